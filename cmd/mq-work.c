@@ -10,7 +10,6 @@
 #include "cli/stop.h"
 
 #define ATTEMPTS_DEFAULT 5
-#define BACKOFF_US MQ_SECOND
 #define GRACE_US (2 * MQ_SECOND)
 #define LEASE_US (30 * MQ_SECOND)
 #define LEASE_MIN_US (100 * MQ_MS)
@@ -203,7 +202,8 @@ main(int argc, char **argv)
 		    .attempts = ATTEMPTS_DEFAULT },
 		.pool = { .crew = { .timeout_us = MQ_NEVER,
 			      .grace_us = GRACE_US,
-			      .results = { .backoff_us = BACKOFF_US } },
+			      .results = { .backoff_us =
+					       MQ_BACKOFF_DEFAULT_US } },
 		    .size = 1,
 		    .max = UINT64_MAX,
 		    .idle_us = MQ_NEVER },

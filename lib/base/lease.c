@@ -1,26 +1,34 @@
 #include "base/lease.h"
 
+#include <bsd/stdlib.h>
+
 #include "base/checksum.h"
-#include "base/clock.h"
 #include "base/text.h"
 
 #define BACKOFF_MAX_US (600 * MQ_SECOND)
+#define JITTER_STEPS 1024
 
 #define CHECKSUM_SIZE 4
 
 /* The flags that a receipt starts with. */
 #define LAST 0x01U
 #define NAMES_STORE 0x02U
+#define NAMES_ATTEMPT \
+	0x04U /* without it, the attempt is the first or the last */
 
 void
 mq_receipt_format(const struct mq_lease *lease, char text[MQ_RECEIPT_SIZE])
 {
 	const size_t group_size = strnlen(lease->group, MQ_NAME_MAX);
+	const bool names_attempt = lease->attempt > 1 && !lease->last;
 	uint8_t bytes[MQ_RECEIPT_SIZE / 2];
 	size_t size = 0;
 
 	size += mq_varint_put(bytes + size,
-	    (lease->last ? LAST : 0) | (lease->store != 0 ? NAMES_STORE : 0));
+	    (lease->last ? LAST : 0) | (lease->store != 0 ? NAMES_STORE : 0) |
+		(names_attempt ? NAMES_ATTEMPT : 0));
+	if (names_attempt)
+		size += mq_varint_put(bytes + size, lease->attempt);
 	if (lease->store != 0) {
 		mq_le_put(bytes + size, lease->store, 8);
 		size += 8;
@@ -42,7 +50,7 @@ mq_receipt_parse(struct mq_bytes text, struct mq_lease *lease,
 {
 	uint8_t bytes[MQ_RECEIPT_SIZE / 2];
 	struct mq_decoder d = { .rest.data = bytes };
-	uint64_t flags, queue;
+	uint64_t flags, attempt, queue;
 
 	if (text.size / 2 < CHECKSUM_SIZE || text.size / 2 > sizeof(bytes) ||
 	    !mq_hex_parse(text, bytes))
@@ -52,15 +60,18 @@ mq_receipt_parse(struct mq_bytes text, struct mq_lease *lease,
 	    mq_checksum(0, d.rest))
 		return false;
 	flags = mq_take_varint(&d);
+	attempt = flags & NAMES_ATTEMPT ? mq_take_varint(&d) : !(flags & LAST);
 	lease->store = flags & NAMES_STORE ? mq_take_le(&d, 8) : 0;
 	lease->generation = mq_take_varint(&d);
 	queue = mq_take_varint(&d);
 	lease->offset = mq_take_varint(&d);
 	lease->token = mq_take_le(&d, 8);
-	if (d.bad || flags > (LAST | NAMES_STORE) || queue > UINT16_MAX ||
+	if (d.bad || flags > (LAST | NAMES_STORE | NAMES_ATTEMPT) ||
+	    attempt > MQ_ATTEMPTS_MAX || queue > UINT16_MAX ||
 	    lease->offset > INT64_MAX || mq_name_fault(d.rest) != NULL)
 		return false;
 	lease->last = flags & LAST;
+	lease->attempt = (uint32_t)attempt;
 	lease->queue = (uint32_t)queue;
 	memcpy(group, d.rest.data, d.rest.size);
 	group[d.rest.size] = '\0';
@@ -69,11 +80,29 @@ mq_receipt_parse(struct mq_bytes text, struct mq_lease *lease,
 }
 
 int64_t
-mq_backoff_us(int64_t first_us, uint32_t attempt)
+mq_backoff_least_us(int64_t first_us, uint32_t attempt)
 {
 	int64_t delay_us = first_us;
 
-	while (--attempt > 0 && delay_us > 0 && delay_us < BACKOFF_MAX_US)
+	while (attempt-- > 1 && delay_us > 0 && delay_us < BACKOFF_MAX_US)
 		delay_us = mq_sooner(2 * delay_us, BACKOFF_MAX_US);
 	return delay_us;
+}
+
+int64_t
+mq_backoff_us(int64_t first_us, uint32_t attempt)
+{
+	const int64_t least_us = mq_backoff_least_us(first_us, attempt);
+	const int64_t most_us = mq_sooner(least_us, BACKOFF_MAX_US) / 4;
+
+	if (most_us == 0)
+		return least_us;
+	return least_us +
+	    most_us * arc4random_uniform(JITTER_STEPS) / JITTER_STEPS;
+}
+
+int64_t
+mq_lease_backoff_us(const struct mq_lease *lease)
+{
+	return mq_backoff_us(MQ_BACKOFF_DEFAULT_US, lease->attempt);
 }

@@ -2,12 +2,14 @@
 #ifndef MQ_BASE_LEASE_H
 #define MQ_BASE_LEASE_H
 
+#include "base/clock.h"
 #include "base/message.h"
 
 #define MQ_ATTEMPTS_MAX 1000000
+#define MQ_BACKOFF_DEFAULT_US MQ_SECOND
 
 /* Hex digits for the numbers, the group and a checksum; and a NUL. */
-#define MQ_RECEIPT_SIZE (2 * (4 * MQ_VARINT_MAX + 16 + MQ_NAME_MAX + 4) + 1)
+#define MQ_RECEIPT_SIZE (2 * (5 * MQ_VARINT_MAX + 16 + MQ_NAME_MAX + 4) + 1)
 
 struct mq_lease {
 	const char *group;
@@ -17,6 +19,7 @@ struct mq_lease {
 	uint32_t queue;
 	bool last;	/* no attempt is to follow */
 	uint64_t store; /* in a cluster, the start of its store's id; else 0 */
+	uint32_t attempt; /* from 1; 0 in the receipt of a last attempt */
 };
 
 void mq_receipt_format(const struct mq_lease *, char text[MQ_RECEIPT_SIZE]);
@@ -26,9 +29,15 @@ void mq_receipt_format(const struct mq_lease *, char text[MQ_RECEIPT_SIZE]);
 bool mq_receipt_parse(struct mq_bytes text, struct mq_lease *,
     char group[MQ_NAME_MAX + 1]);
 
-/* The delay after an attempt has failed: first_us after the first, and doubling
- * up to ten minutes.  A first delay that is longer stays as it was asked for.
- */
+/* The least delay after an attempt has failed: first_us after the first, and
+ * doubling up to ten minutes.  A longer first delay is never shortened. */
+int64_t mq_backoff_least_us(int64_t first_us, uint32_t attempt);
+
+/* mq_backoff_least_us plus jitter of up to a quarter of it, so that messages
+ * which failed together are not all retried together. */
 int64_t mq_backoff_us(int64_t first_us, uint32_t attempt);
+
+/* The delay for a nack that names none: mq-work's default, with jitter. */
+int64_t mq_lease_backoff_us(const struct mq_lease *lease);
 
 #endif

@@ -72,7 +72,8 @@ add_job(struct take *k, const struct mq_message *message)
 	struct mq_job job = { *message,
 		{ options->group, k->source->queue.id.generation,
 		    message->offset, k->lease.token, message->queue,
-		    .last = k->lease.attempts >= options->attempts } };
+		    .last = k->lease.attempts >= options->attempts,
+		    .attempt = k->lease.attempts } };
 	struct mq_bytes *const parts[] = { &job.message.body, &job.message.key,
 		&job.message.tag, &job.message.headers, &job.message.unique };
 	size_t size = 0;

@@ -105,7 +105,9 @@ report_failure(const struct mq_results *results,
 	const bool buried = outcome->result == MQ_BURIED;
 	char delay[MQ_UNITS_TEXT_SIZE];
 
-	mq_duration_format(outcome->delay_us, delay);
+	mq_duration_format(mq_backoff_least_us(results->backoff_us,
+			       remark->attempt),
+	    delay);
 	mq_reportf("%s, queue %" PRIu32 ", offset %" PRIu64 ": attempt %" PRIu32
 		   " of %" PRIu32 ": %s; %s %s%s",
 	    remark->topic, outcome->lease.queue, outcome->lease.offset,

@@ -54,6 +54,7 @@ mq_remote_take_jobs(struct mq_consumer *consumer, size_t max_new,
 		struct mq_job job = { .lease.group = c->options.group };
 
 		mq_code_job(&r->in, &job, topic);
+		job.lease.attempt = job.message.attempt;
 		topic = job.message.topic;
 		r->in.in.bad |= ++count >
 			mq_min(mq_max(max_new, max_again), MQ_OUTCOMES_MAX) ||
