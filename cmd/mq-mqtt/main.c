@@ -16,6 +16,7 @@ enum {
 
 static const struct mq_option options[] = {
 	MQ_LISTEN_OPTION,
+	MQ_GATEWAY_FLUSH_OPTION,
 	MQ_GATE_OPTIONS_UP_TO("16384"),
 	MQ_IDLE_EXIT_OPTION,
 	{ NAME, "name", "NAME",

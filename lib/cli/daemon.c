@@ -34,7 +34,7 @@ was_accepted(int fd, struct mq_address *own)
 }
 
 static int
-serve_one(const struct mq_gate *gate, int in, int out, struct mq_error *e)
+serve_one(struct mq_gate *gate, int in, int out, struct mq_error *e)
 {
 	struct mq_gate_arrival arrival = { .family = AF_UNSPEC,
 		.greeting_fd = -1 };
@@ -46,7 +46,8 @@ serve_one(const struct mq_gate *gate, int in, int out, struct mq_error *e)
 		arrival.family = own.any.sa_family;
 		arrival.tls = mq_exposure_has_tls(&gate->exposure, &own);
 		if (mq_exposure_check(&gate->exposure, &own, arrival.tls, e) ==
-		    -1)
+			-1 ||
+		    mq_gate_add_socket(gate, &own, arrival.tls, e) == -1)
 			return -1;
 	} else if (gate->exposure.has_tls) {
 		return mq_refuse(e, EX_USAGE, TLS_UNUSED);
@@ -62,17 +63,28 @@ serve_one(const struct mq_gate *gate, int in, int out, struct mq_error *e)
 	return rc;
 }
 
-static bool
-any_has_tls(const struct mq_buf *listeners)
+static int
+check_listeners(struct mq_gate *gate, const struct mq_buf *listeners,
+    struct mq_error *e)
 {
-	for (size_t i = 0; i < MQ_BUF_COUNT(listeners, struct mq_listener); i++)
-		if (MQ_BUF_ITEMS(listeners, struct mq_listener)[i].tls)
-			return true;
-	return false;
+	const struct mq_listener *const all = MQ_BUF_ITEMS(listeners,
+	    struct mq_listener);
+	bool any_tls = false;
+
+	for (size_t i = 0; i < MQ_BUF_COUNT(listeners, struct mq_listener);
+	     i++) {
+		if (mq_gate_add_socket(gate, &all[i].address, all[i].tls, e) ==
+		    -1)
+			return -1;
+		any_tls |= all[i].tls;
+	}
+	if (gate->exposure.has_tls && !any_tls)
+		return mq_refuse(e, EX_USAGE, TLS_UNUSED);
+	return 0;
 }
 
 static int
-open_listeners(struct mq_buf *listeners, const struct mq_gate *gate, int passed,
+open_listeners(struct mq_buf *listeners, struct mq_gate *gate, int passed,
     struct mq_error *e)
 {
 	const struct mq_daemon_options *const o = &gate->daemon->options;
@@ -95,9 +107,7 @@ open_listeners(struct mq_buf *listeners, const struct mq_gate *gate, int passed,
 			mq_error_prefix(e, "--listen");
 		return -1;
 	}
-	if (gate->exposure.has_tls && !any_has_tls(listeners))
-		return mq_refuse(e, EX_USAGE, TLS_UNUSED);
-	return 0;
+	return check_listeners(gate, listeners, e);
 }
 
 static int

@@ -34,6 +34,12 @@ mq_daemon_option(struct mq_daemon_options *o, int key, const char *value,
 	case MQ_KEY_TLS_CA:
 		o->tls.ca = value;
 		return 0;
+	case MQ_KEY_PLAINTEXT:
+		o->plaintext = true;
+		return 0;
+	case MQ_KEY_FLUSH:
+		o->flush_given = true;
+		return mq_cli_flush(value, &o->flush, e);
 	case MQ_KEY_MAX_CONNECTIONS:
 		return mq_number_parse(value, 1, MQ_CONNECTIONS_MAX,
 		    &o->max_connections, e);
@@ -54,6 +60,8 @@ mq_daemon_options_finish(struct mq_daemon_options *o)
 		mq_cli_misuse("--tls-cert and --tls-key need each other");
 	if (o->tls.ca != NULL && o->tls.cert == NULL)
 		mq_cli_misuse("--tls-ca needs --tls-cert and --tls-key");
+	if (!o->flush_given)
+		o->flush = MQ_FLUSH_SYNC;
 	if (o->max_connections == 0)
 		o->max_connections = MAX_CONNECTIONS;
 }

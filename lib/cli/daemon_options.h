@@ -15,6 +15,8 @@ enum {
 	MQ_KEY_TLS_CERT,
 	MQ_KEY_TLS_KEY,
 	MQ_KEY_TLS_CA,
+	MQ_KEY_PLAINTEXT,
+	MQ_KEY_FLUSH,
 	MQ_KEY_MAX_CONNECTIONS,
 	MQ_KEY_IDLE_EXIT,
 	MQ_DAEMON_KEYS_END
@@ -26,6 +28,9 @@ enum {
 #define MQ_IDLE_EXIT_OPTION \
 	{ MQ_KEY_IDLE_EXIT, "idle-exit", "DURATION", \
 	    "exit after so long without a client" }
+#define MQ_GATEWAY_FLUSH_OPTION \
+	{ MQ_KEY_FLUSH, "flush", "LEVEL", \
+	    "none, async or sync (the default)" }
 
 #define MQ_GATE_OPTIONS MQ_GATE_OPTIONS_UP_TO("4096")
 #define MQ_GATE_OPTIONS_UP_TO(connections) \
@@ -35,6 +40,8 @@ enum {
 	{ MQ_KEY_TLS_KEY, "tls-key", "FILE", "its private key" }, \
 	{ MQ_KEY_TLS_CA, "tls-ca", "FILE", \
 	    "the authorities for clients' certificates" }, \
+	{ MQ_KEY_PLAINTEXT, "plaintext", NULL, \
+	    "take secrets off loopback without TLS" }, \
 	{ MQ_KEY_MAX_CONNECTIONS, "max-connections", "N", \
 	    "refuse clients past so many (default " connections ")" }
 
@@ -55,6 +62,9 @@ struct mq_daemon_options {
 	const char *user;
 	const char *access;
 	struct mq_tls_files tls;
+	bool plaintext;
+	bool flush_given;
+	enum mq_flush flush; /* of what a gateway acknowledges */
 	uint64_t max_connections;
 	int64_t idle_exit_us;
 };

@@ -10,6 +10,28 @@
 
 #define LINGER_US (250 * MQ_MS)
 
+static int
+check_secrets(const struct mq_gate *gate, const struct mq_access *access,
+    struct mq_error *e)
+{
+	if (gate->unencrypted[0] == '\0' || gate->daemon->options.plaintext ||
+	    access == NULL || !mq_access_has_secrets(access))
+		return 0;
+	return mq_refuse(e, EX_CONFIG,
+	    "serve %s: secrets would cross the network unencrypted; use TLS "
+	    "(--tls-cert and --tls-key), or give --plaintext behind a proxy",
+	    gate->unencrypted);
+}
+
+int
+mq_gate_add_socket(struct mq_gate *gate, const struct mq_address *address,
+    bool tls, struct mq_error *e)
+{
+	if (!tls && !mq_address_is_local(address))
+		mq_address_format(address, gate->unencrypted);
+	return check_secrets(gate, gate->access, e);
+}
+
 int
 mq_gate_load_access(struct mq_gate *gate, struct mq_error *e)
 {
@@ -18,6 +40,10 @@ mq_gate_load_access(struct mq_gate *gate, struct mq_error *e)
 
 	if (path != NULL && mq_access_load(&access, path, e) == -1)
 		return -1;
+	if (check_secrets(gate, access, e) == -1) {
+		mq_access_free(access);
+		return -1;
+	}
 	mq_access_free(gate->access);
 	gate->access = access;
 	return 0;

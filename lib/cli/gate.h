@@ -12,6 +12,9 @@ struct mq_gate {
 	struct mq_access *access;
 	struct mq_tls_config *tls;
 	int signal_fd;
+
+	/* An address served off loopback without TLS; empty if none is. */
+	char unencrypted[MQ_ADDRESS_TEXT_SIZE];
 };
 
 /* A connection that has yet to pass. */
@@ -29,6 +32,12 @@ struct mq_gate_arrival {
  */
 int mq_gate_open(struct mq_gate *, const struct mq_daemon *, struct mq_error *);
 void mq_gate_close(struct mq_gate *);
+
+/* Call this for each socket before serving it.  It fails with EX_CONFIG if
+ * secrets would reach the socket unencrypted from another machine, and so does
+ * a later reload that adds the first secret.  --plaintext allows both. */
+int mq_gate_add_socket(struct mq_gate *gate, const struct mq_address *address,
+    bool tls, struct mq_error *e);
 
 /* Read each again; on failure it stays as it was. */
 int mq_gate_load_access(struct mq_gate *, struct mq_error *);

@@ -11,8 +11,9 @@
 #include "cli/throttle.h"
 #include "store/dir.h"
 
-#define MQ_GATEWAY_OPTIONS \
-	MQ_LISTEN_OPTION, MQ_GATE_OPTIONS, MQ_IDLE_EXIT_OPTION
+#define MQ_GATEWAY_OPTIONS                                          \
+	MQ_LISTEN_OPTION, MQ_GATEWAY_FLUSH_OPTION, MQ_GATE_OPTIONS, \
+	    MQ_IDLE_EXIT_OPTION
 
 /* Set the daemon's options, arg, serve and refuse; the rest is zeros.  A
  * guest's signal_fd is readable, for good, once the gateway is stopping. */
@@ -32,6 +33,23 @@ struct mq_gateway {
 	struct mq_dir quotas; /* the store's directory, or one of our own */
 	bool own_quotas;
 };
+
+/* The level of --flush: how durable a write must be before the gateway
+ * acknowledges it to a client. */
+static inline enum mq_flush
+mq_gateway_flush(const struct mq_gateway *gateway)
+{
+	return gateway->daemon.options.flush;
+}
+
+/* The level for a write that no client is told of.  It waits for no flush, and
+ * gets one within 500 ms unless --flush is none. */
+static inline enum mq_flush
+mq_gateway_background_flush(const struct mq_gateway *gateway)
+{
+	return mq_gateway_flush(gateway) == MQ_FLUSH_NONE ? MQ_FLUSH_NONE :
+							    MQ_FLUSH_ASYNC;
+}
 
 /* After mq_cli_parse.  It exits on misuse, and returns as mq_daemon_run does.
  */

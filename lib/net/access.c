@@ -71,6 +71,17 @@ mq_access_anonymous(const struct mq_access *access)
 	return user;
 }
 
+bool
+mq_access_has_secrets(const struct mq_access *access)
+{
+	const struct mq_user *user = NULL;
+
+	while ((user = next_user(access, user)) != NULL)
+		if (user->hash != NULL)
+			return true;
+	return false;
+}
+
 /* A real hash for a name that has none, and always the same one, so that the
  * name takes as long to refuse as a real user's, whatever methods are in use.
  */

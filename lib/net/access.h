@@ -38,6 +38,9 @@ const struct mq_user *mq_access_identify(const struct mq_access *,
 const struct mq_user *mq_access_find(const struct mq_access *,
     const char *name);
 
+/* Can any user log in with a secret? */
+bool mq_access_has_secrets(const struct mq_access *access);
+
 const char *mq_user_name(const struct mq_user *);
 bool mq_user_is_anonymous(const struct mq_user *);
 
