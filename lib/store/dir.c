@@ -35,19 +35,69 @@ sync_parent(const char *path)
 	return rc;
 }
 
-/* As mkdir -p, and durable. */
+/* Have what root creates belong to a user, until act_as_self.  A chown
+ * afterwards could be cut off by a kill. */
+static void
+act_as(uid_t user, gid_t group)
+{
+	(void)setfsgid(group);
+	(void)setfsuid(user);
+}
+
+static void
+act_as_self(void)
+{
+	act_as(geteuid(), getegid());
+}
+
+/* Is this root with another user's $HOME, as under sudo -E, and is the parent
+ * directory that user's?  A ~/.local of root's would lock the user out of it.
+ */
+static bool
+is_in_users_home(const struct stat *parent)
+{
+	const char *const home = getenv("HOME");
+	struct stat st;
+
+	return geteuid() == 0 && parent->st_uid != 0 && home != NULL &&
+	    (parent->st_mode & S_ISVTX) == 0 && stat(home, &st) == 0 &&
+	    st.st_uid == parent->st_uid;
+}
+
+/* Mode 0700, even if the umask takes away some of the owner's permissions. */
+static int
+make_private(const char *path, const struct stat *parent)
+{
+	const bool for_user = is_in_users_home(parent);
+	struct stat st;
+	int rc;
+
+	if (for_user)
+		act_as(parent->st_uid, parent->st_gid);
+	if ((rc = mkdir(path, S_IRWXU)) == 0 && (rc = stat(path, &st)) == 0 &&
+	    (st.st_mode & S_IRWXU) != S_IRWXU)
+		rc = chmod(path, S_IRWXU | (st.st_mode & S_ISGID));
+	if (for_user)
+		act_as_self();
+	return rc == 0 ? sync_parent(path) : -1;
+}
+
+/* As mkdir -p, but private and durable. */
 static int
 make_path(char *path, struct mq_error *e)
 {
+	struct stat parent;
+
+	if (stat(path[0] == '/' ? "/" : ".", &parent) == -1)
+		return mq_fail(e, errno, "create %s", path);
 	for (char *end = path; *end != '\0';) {
 		char held;
-		int rc;
 
 		end = strchrnul(end + 1, '/');
 		held = *end;
 		*end = '\0';
-		rc = mkdir(path, 0777);
-		if (rc == 0 ? sync_parent(path) == -1 : errno != EEXIST)
+		if ((make_private(path, &parent) == -1 && errno != EEXIST) ||
+		    stat(path, &parent) == -1)
 			return mq_fail(e, errno, "create %s", path);
 		*end = held;
 	}
@@ -86,8 +136,20 @@ mq_dir_close(struct mq_dir *dir)
 	dir->path = NULL;
 }
 
+/* The umask may have left its owner unable to open it. */
+static int
+open_new_directory(int parent, const char *leaf, int flags, mode_t mode)
+{
+	const int fd = openat(parent, leaf, flags | O_NOFOLLOW);
+
+	if (fd != -1 || errno != EACCES ||
+	    fchmodat(parent, leaf, mode, AT_SYMLINK_NOFOLLOW) == -1)
+		return fd;
+	return openat(parent, leaf, flags | O_NOFOLLOW);
+}
+
 /* Create a file or, with O_DIRECTORY, a directory; EEXIST if it is there.
- * Root creates as the owner: a chown afterwards could be cut off by a kill. */
+ * Root creates as the store's owner. */
 static int
 create_at(const struct mq_dir *dir, int parent, const char *leaf, int flags)
 {
@@ -96,18 +158,14 @@ create_at(const struct mq_dir *dir, int parent, const char *leaf, int flags)
 	const mode_t mode = directory ? dir->mode : dir->mode & 0666;
 	int fd = -1;
 
-	if (as_owner) {
-		(void)setfsgid(dir->group);
-		(void)setfsuid(dir->owner);
-	}
+	if (as_owner)
+		act_as(dir->owner, dir->group);
 	if (!directory)
 		fd = openat(parent, leaf, flags | O_CREAT | O_EXCL, mode);
 	else if (mkdirat(parent, leaf, mode) == 0)
-		fd = openat(parent, leaf, flags | O_NOFOLLOW);
-	if (as_owner) {
-		(void)setfsuid(0);
-		(void)setfsgid(getegid());
-	}
+		fd = open_new_directory(parent, leaf, flags, mode);
+	if (as_owner)
+		act_as_self();
 	/* EPERM: we are not in the group, or the file system has no modes. */
 	if (fd != -1 &&
 	    ((fchown(fd, (uid_t)-1, dir->group) == -1 && errno != EPERM &&

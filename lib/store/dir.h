@@ -20,6 +20,7 @@ struct mq_dir {
 	bool ours; /* this process runs as the owner */
 };
 
+/* With create, it and any missing parents are made, with mode 0700. */
 int mq_dir_open(struct mq_dir *, const char *path, bool create,
     struct mq_error *);
 void mq_dir_close(struct mq_dir *);
