@@ -30,6 +30,7 @@ nobody() {
 }
 
 @test "a user who may only read can tail, seek, peek and list" {
+	mkdir store
 	seq 3 | mq-append t
 	mq-tail -g g -m 1 t >/dev/null
 	prints "1 2 3" nobody mq-tail t
@@ -39,6 +40,7 @@ nobody() {
 }
 
 @test "a user who may only read cannot append, commit or change topics" {
+	mkdir store
 	mq-append t <<<a
 	mq-tail -g known -m 0 t
 	refuses 77 denied nobody mq-append t <<<b
@@ -50,12 +52,13 @@ nobody() {
 }
 
 @test "a private store is denied, not waited for" {
-	(umask 077 && mq-append t <<<a)
+	mq-append t <<<a
 	refuses 77 denied nobody mq-tail t
 	refuses 77 denied nobody mq-tail -f t
 }
 
 @test "a user who may only read can read a copy, or the log alone" {
+	mkdir store
 	mq-topic defaults segment-size=4k
 	seq 5000 | mq-append --batch 100 t
 	cp -a store copy
@@ -65,6 +68,7 @@ nobody() {
 }
 
 @test "a user who may only read can follow" {
+	mkdir store
 	mq-append t <<<a
 	spawn_piped "${AS_NOBODY[@]}" mq-tail -f t
 	takes a
@@ -74,6 +78,7 @@ nobody() {
 }
 
 @test "such a follower carries on when a copy is first written to" {
+	mkdir original
 	mq-append -s original t <<<a
 	cp -a original store
 	spawn_piped "${AS_NOBODY[@]}" mq-tail -f t
