@@ -14,14 +14,14 @@ gateway() {
 	((${#under[@]} == 0)) || track "$(children_of "$STOMP_PID" mq-stomp)"
 }
 
-# faulty FAULT: a gateway whose flushes of the log meet that.
+# faulty FAULT [OPTION...]: a gateway whose flushes of the log meet that.
 faulty() {
 	local under=(strace -f -qq -o /dev/null -P "$MQ_STORE/commitlog/00000000000000000000"
 	    -e trace=fdatasync -e "inject=fdatasync:$1")
 
 	mq-topic create safe flush=sync
 	mq-topic create loose flush=none
-	gateway
+	gateway "${@:2}"
 }
 
 plays() {
@@ -84,8 +84,8 @@ has_no_transaction() {
 	stops_cleanly
 }
 
-@test "on a sync topic there is no RECEIPT without the flush" {
-	faulty error=EIO
+@test "on a sync topic there is no RECEIPT without the flush, even with --flush none" {
+	faulty error=EIO --flush none
 	plays failed_flush
 }
 

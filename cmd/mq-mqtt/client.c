@@ -53,8 +53,8 @@ client_need(const struct client *c, unsigned int right, struct mq_bytes name,
 	return mq_pass_need(&c->pass, right, MQ_OF_TOPIC, topic, e);
 }
 
-int
-client_secure(struct client *c, struct mq_error *e)
+static void
+save_if_needed(struct client *c)
 {
 	struct session *const n = c->session;
 
@@ -66,12 +66,35 @@ client_secure(struct client *c, struct mq_error *e)
 			if (sub->share != NULL)
 				save_progress(c->server, sub->share);
 		server_unlock(c->server);
-		c->must_sync = true;
+		c->must_await = c->must_sync = true;
 	}
 	c->must_save = false;
+}
+
+int
+client_record(struct client *c, struct mq_error *e)
+{
+	save_if_needed(c);
+	if (c->must_await && ledger_await(&c->server->ledger, e) == -1)
+		return -1;
+	c->must_await = false;
+	return 0;
+}
+
+/* A failed flush is reported only once, so the output that needed it is dropped
+ * here. */
+int
+client_secure(struct client *c, struct mq_error *e)
+{
+	if (mq_deferred_flush_wait(&c->unflushed, e) == -1) {
+		c->out.size = c->cleared;
+		receipts_doubt(c);
+		return -1;
+	}
+	save_if_needed(c);
 	if (c->must_sync && ledger_sync(&c->server->ledger, e) == -1)
 		return -1;
-	c->must_sync = false;
+	c->must_await = c->must_sync = false;
 	c->cleared = c->out.size;
 	return 0;
 }
@@ -149,7 +172,7 @@ take_packets(struct client *c, struct mq_error *e)
 		else if (size <= d.rest.size)
 			rc = take_packet(c, mq_take(&d, size), e);
 	}
-	if (batch_store(c, rc == -1 ? &later : e) == -1)
+	if (batch_finish(c, rc == -1 ? &later : e) == -1)
 		rc = -1;
 	if (c->session != NULL)
 		c->heard_us = mq_clock_steady_us();
@@ -309,7 +332,7 @@ part(struct client *c, const struct mq_error *why)
 	struct mq_error ignored; /* then it is told nothing that is not so */
 	int64_t deadline_us;
 
-	if (c->out.failed || client_secure(c, &ignored) == -1)
+	if (client_secure(c, &ignored) == -1 || c->out.failed)
 		c->out.size = c->cleared;
 	if (accepted) {
 		server_lock(c->server);

@@ -31,10 +31,13 @@ struct client {
 
 	struct mq_buf in, out, scratch;
 	size_t written;
-	size_t replies; /* bytes of them since the output was last empty */
-	size_t cleared; /* output that waits for nothing to be stored */
-	bool must_save; /* its progress, before more is written */
-	bool must_sync; /* the ledger, likewise */
+	size_t replies;	 /* bytes of them since the output was last empty */
+	size_t cleared;	 /* output that waits for nothing to be stored */
+	bool must_save;	 /* its progress, before more is written */
+	bool must_sync;	 /* the ledger, likewise */
+	bool must_await; /* the ledger's writes, before the batch is stored */
+	struct mq_deferred_flush
+	    unflushed; /* messages that the output acknowledges */
 	struct batch batch;
 	struct mq_buf *aliases;
 	size_t unanswered; /* flights that were sent on this connection */
@@ -44,7 +47,10 @@ struct client {
 int client_serve(void *server, const struct mq_guest *, struct mq_error *);
 void client_refuse(const struct mq_stream *, const struct mq_error *);
 
-/* Store what must_save and must_sync ask for. */
+/* Write the records that the batch depends on, without waiting for a flush. */
+int client_record(struct client *c, struct mq_error *e);
+
+/* Store and flush all that the output promises. */
 int client_secure(struct client *, struct mq_error *);
 
 enum mqtt_reason reason_of(const struct mq_error *);
@@ -63,7 +69,16 @@ int take_disconnect(struct client *, const struct mqtt_packet *,
 int take_publish(struct client *, struct mqtt_packet *, struct mq_error *);
 int take_release(struct client *, const struct mqtt_packet *,
     struct mq_error *);
+
+/* Store the batch and queue its acknowledgements.  batch_store leaves the flush
+ * to client_secure, so that the batches of one read share it; batch_finish is
+ * for the last of them. */
 int batch_store(struct client *, struct mq_error *);
+int batch_finish(struct client *c, struct mq_error *e);
+
+/* After a failed flush: have each QoS 2 message stored again if it is resent.
+ */
+void receipts_doubt(struct client *c);
 
 /* subscribe.c */
 int take_subscribe(struct client *, struct mqtt_packet *, struct mq_error *);

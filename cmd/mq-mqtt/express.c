@@ -25,6 +25,7 @@ express_deliver(struct express *x, struct mq_courier *courier,
 	if (pthread_mutex_trylock(&x->lock) != 0)
 		return mq_courier_deliver(courier, parcel, e);
 	parcel->stored = parcel->uncertain = 0;
+	parcel->ticket.porter = NULL;
 	parcel->done = note_failure;
 	parcel->arg = e;
 	STAILQ_INSERT_TAIL(&parcels, parcel, link);

@@ -151,11 +151,16 @@ ledger_open(struct ledger *l, struct mq_gateway *gateway, const char *name,
 /* Bytes count only now, or a copy would be due before the cursor can pass them.
  */
 static void
-account(struct ledger *l, size_t bytes, const struct mq_error *failure)
+account(struct ledger *l, const struct posting *p,
+    const struct mq_error *failure)
 {
 	(void)pthread_mutex_lock(&l->lock);
 	l->done++;
-	l->bytes += bytes;
+	if (p != NULL) {
+		l->bytes += p->message.key.size + p->value.size +
+		    RECORD_OVERHEAD;
+		mq_deferred_flush_add(&l->unflushed, &p->parcel);
+	}
 	if (failure != NULL) {
 		l->failures++;
 		l->failure = *failure;
@@ -169,8 +174,7 @@ posted(struct mq_parcel *parcel, const struct mq_error *failure)
 {
 	struct posting *const p = (struct posting *)parcel;
 
-	account(parcel->arg,
-	    p->message.key.size + p->value.size + RECORD_OVERHEAD, failure);
+	account(parcel->arg, p, failure);
 	mq_buf_free(&p->value);
 	free(p);
 }
@@ -190,7 +194,7 @@ ledger_put(struct ledger *l, char kind, struct mq_bytes name,
 	if (p == NULL) {
 		(void)mq_fail(&e, l->lost ? EBUSY : ENOMEM, "append to %s",
 		    l->topic);
-		account(l, 0, &e);
+		account(l, NULL, &e);
 		mq_buf_free(value);
 		return;
 	}
@@ -200,8 +204,10 @@ ledger_put(struct ledger *l, char kind, struct mq_bytes name,
 	*value = (struct mq_buf){ 0 };
 	p->message = (struct mq_message){ .body = mq_buf_bytes(&p->value),
 		.key = mq_bytes_at(p->key, 1 + name.size) };
-	p->parcel = (struct mq_parcel){ { .topic = l->topic }, &p->message, 1,
-		.done = posted, .arg = l };
+	p->parcel = (struct mq_parcel){
+		{ .topic = l->topic, .flush = mq_gateway_flush(l->gateway) },
+		&p->message, 1, .done = posted, .arg = l, .defer_flush = true
+	};
 	mq_courier_post(l->gateway->courier, &p->parcel);
 	mq_courier_dispatch(l->gateway->courier);
 }
@@ -218,13 +224,45 @@ await(struct ledger *l, const uint64_t *failures, struct mq_error *e)
 	return -1;
 }
 
+/* With the lock, which it drops meanwhile.  Other threads need the same
+ * tickets, so it works on a copy.  A failure leaves records missing until the
+ * next copy of them all, and until then nobody needs the tickets. */
+static int
+flush(struct ledger *l, struct mq_error *e)
+{
+	struct mq_deferred_flush copy = l->unflushed;
+	int rc;
+
+	(void)pthread_mutex_unlock(&l->lock);
+	rc = mq_deferred_flush_wait(&copy, e);
+	(void)pthread_mutex_lock(&l->lock);
+	if (rc == -1) {
+		l->unflushed.count = 0;
+		l->failures++;
+		l->failure = *e;
+	}
+	return rc;
+}
+
+int
+ledger_await(struct ledger *l, struct mq_error *e)
+{
+	int rc;
+
+	(void)pthread_mutex_lock(&l->lock);
+	rc = await(l, &l->mended, e);
+	(void)pthread_mutex_unlock(&l->lock);
+	return rc;
+}
+
 int
 ledger_sync(struct ledger *l, struct mq_error *e)
 {
 	int rc;
 
 	(void)pthread_mutex_lock(&l->lock);
-	rc = await(l, &l->mended, e);
+	if ((rc = await(l, &l->mended, e)) == 0)
+		rc = flush(l, e);
 	(void)pthread_mutex_unlock(&l->lock);
 	return rc;
 }
@@ -313,7 +351,7 @@ ledger_copy(struct ledger *l, void (*put_all)(void *), void *arg,
 	(void)pthread_mutex_unlock(&l->lock);
 	put_all(arg);
 	(void)pthread_mutex_lock(&l->lock);
-	if ((rc = await(l, &failures, e)) == 0)
+	if ((rc = await(l, &failures, e)) == 0 && (rc = flush(l, e)) == 0)
 		l->mended = failures;
 	l->copy_bytes = l->bytes -= before;
 	(void)pthread_mutex_unlock(&l->lock);

@@ -4,6 +4,7 @@
 #ifndef MQ_MQTT_LEDGER_H
 #define MQ_MQTT_LEDGER_H
 
+#include "cli/deferred_flush.h"
 #include "cli/gateway.h"
 #include "map.h"
 
@@ -27,6 +28,7 @@ struct ledger {
 	uint64_t failures, mended;  /* unequal while a record is missing */
 	uint64_t bytes, copy_bytes; /* since the last copy began, and in it */
 	struct mq_error failure;
+	struct mq_deferred_flush unflushed;
 };
 
 struct record {
@@ -46,7 +48,9 @@ void ledger_close(struct ledger *);
 void ledger_put(struct ledger *, char kind, struct mq_bytes name,
     struct mq_buf *value);
 
-/* Wait until all that has been put is stored. */
+/* Wait until all that has been put is in the log; or is also flushed, if
+ * --flush is sync. */
+int ledger_await(struct ledger *ledger, struct mq_error *e);
 int ledger_sync(struct ledger *, struct mq_error *);
 
 /* The rest are for one thread.  Keep the name, or claim it again. */

@@ -72,7 +72,7 @@ main(int argc, char **argv)
 		    .start = server_start,
 		    .stop = server_stop },
 		.express = { PTHREAD_MUTEX_INITIALIZER,
-		    { .options = &s.gateway.store } },
+		    MQ_PORTER_INITIALIZER(&s.gateway.store) },
 		.tend_us = MQ_NEVER,
 		.name = "state",
 		.max_packet = MAX_PACKET,

@@ -54,6 +54,17 @@ settle_receipt(struct client *c, uint16_t packet_id, bool keep)
 	server_unlock(c->server);
 }
 
+void
+receipts_doubt(struct client *c)
+{
+	struct mq_buf *const receipts = &c->session->receipts;
+
+	server_lock(c->server);
+	for (size_t i = 0; i < MQ_BUF_COUNT(receipts, struct receipt); i++)
+		MQ_BUF_ITEMS(receipts, struct receipt)[i].stored = false;
+	server_unlock(c->server);
+}
+
 static void
 answer(struct client *c, uint8_t qos, uint16_t packet_id,
     enum mqtt_reason reason)
@@ -125,12 +136,13 @@ clear(struct client *c)
 	mq_buf_clear(&b->text);
 }
 
-int
-batch_store(struct client *c, struct mq_error *e)
+static int
+store(struct client *c, bool defer_flush, struct mq_error *e)
 {
 	struct batch *const b = &c->batch;
 	struct item *const items = MQ_BUF_ITEMS(&b->items, struct item);
 	const size_t count = MQ_BUF_COUNT(&b->items, struct item);
+	enum mq_flush flush = mq_gateway_background_flush(&c->server->gateway);
 	int rc;
 
 	if (count == 0)
@@ -140,15 +152,19 @@ batch_store(struct client *c, struct mq_error *e)
 		const struct mq_message m = message_of(b, &items[i]);
 
 		mq_buf_add(&b->messages, &m, sizeof(m));
+		if (items[i].qos > 0)
+			flush = mq_gateway_flush(&c->server->gateway);
 	}
 	if ((rc = mq_buf_check(&b->messages, e)) == 0)
-		rc = client_secure(c, e);
+		rc = client_record(c, e);
 	for (size_t done = 0; rc == 0 && done < count;) {
-		struct mq_parcel parcel = { { b->topic, .queue = MQ_ANY_QUEUE },
+		struct mq_parcel parcel = { { b->topic, MQ_ANY_QUEUE,
+						.flush = flush },
 			MQ_BUF_ITEMS(&b->messages, struct mq_message) + done,
-			.count = count - done };
+			.count = count - done, .defer_flush = defer_flush };
 
 		rc = server_append(c->server, &parcel, e);
+		mq_deferred_flush_add(&c->unflushed, &parcel);
 		for (size_t i = 0; i < parcel.stored; i++, done++)
 			answer(c, items[done].qos, items[done].packet_id,
 			    MQTT_SUCCESS);
@@ -161,6 +177,18 @@ batch_store(struct client *c, struct mq_error *e)
 	}
 	clear(c);
 	return rc;
+}
+
+int
+batch_store(struct client *c, struct mq_error *e)
+{
+	return store(c, true, e);
+}
+
+int
+batch_finish(struct client *c, struct mq_error *e)
+{
+	return store(c, false, e);
 }
 
 static int
@@ -229,7 +257,8 @@ retain(struct client *c, struct item *item, struct mq_error *e)
 		note_drop(note);
 	}
 	server_unlock(c->server);
-	c->must_sync = true;
+	c->must_await = true;
+	c->must_sync |= item->qos > 0;
 	return kept ? 0 :
 		      mqtt_fail(e, MQTT_OVER_QUOTA,
 			  "retained messages would be past --max-retained");

@@ -83,6 +83,7 @@ struct will {
 	struct session *session; /* NULL once nothing can call it off */
 	uint32_t delay;
 	int64_t due_us;
+	bool published; /* and waits for the flush */
 };
 
 /* A connection, as other threads see it. */

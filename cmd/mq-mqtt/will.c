@@ -62,15 +62,18 @@ will_release(struct server *s, struct session *n)
 }
 
 static int
-publish(struct server *s, const struct will *w, struct mq_error *e)
+publish(struct server *s, const struct will *w,
+    struct mq_deferred_flush *unflushed, struct mq_error *e)
 {
 	const struct mq_message m = { w->note->body, w->note->name,
 		.headers = w->note->headers,
 		.unique = w->note->qos == 2 ? w->entry.key : mq_bytes_of(NULL),
 		.time_us = mq_clock_wall_us() };
 	char topic[MQ_NAME_MAX + 1];
-	struct mq_parcel parcel = { { topic, .queue = MQ_ANY_QUEUE }, &m,
-		.count = 1 };
+	struct mq_parcel parcel = {
+		{ topic, MQ_ANY_QUEUE, .flush = mq_gateway_flush(&s->gateway) },
+		&m, .count = 1, .defer_flush = true
+	};
 	int rc;
 
 	if (!mqtt_topic_of(m.key, topic))
@@ -87,8 +90,33 @@ publish(struct server *s, const struct will *w, struct mq_error *e)
 	}
 	server_unlock(s);
 	rc = mq_courier_deliver(s->gateway.courier, &parcel, e);
+	mq_deferred_flush_add(unflushed, &parcel);
 	server_lock(s);
 	return rc;
+}
+
+/* A will's record is deleted only once its message is flushed. */
+static void
+end_published(struct server *s, struct mq_deferred_flush *unflushed)
+{
+	struct will *w, *next;
+	struct mq_error e;
+	int rc;
+
+	server_unlock(s);
+	if ((rc = mq_deferred_flush_wait(unflushed, &e)) == -1)
+		mq_throttle_report(s->gateway.log, "publish a will", e.what);
+	server_lock(s);
+	for (w = map_first(&s->wills); w != NULL; w = next) {
+		next = map_next(w);
+		if (!w->published)
+			continue;
+		w->published = false;
+		if (rc == 0)
+			will_end(s, w);
+		else
+			will_schedule(s, w, mq_clock_wall_us() + RETRY_US);
+	}
 }
 
 /* Nobody else ends a will that has no session, so it outlasts the unlocking. */
@@ -96,6 +124,8 @@ void
 wills_publish(struct server *s)
 {
 	const int64_t now_us = mq_clock_wall_us();
+	struct mq_deferred_flush unflushed = { 0 };
+	bool any = false;
 	struct will *w, *next;
 	struct mq_error e;
 
@@ -108,7 +138,7 @@ wills_publish(struct server *s)
 		if (w->session != NULL)
 			w->session->will = NULL;
 		w->session = NULL;
-		if (publish(s, w, &e) == -1) {
+		if (publish(s, w, &unflushed, &e) == -1) {
 			mq_throttle_report(s->gateway.log, "publish a will",
 			    e.what);
 			if (e.status != EX_DATAERR && e.status != EX_NOINPUT &&
@@ -120,6 +150,8 @@ wills_publish(struct server *s)
 			}
 		}
 		next = map_next(w);
-		will_end(s, w);
+		any = w->published = true;
 	}
+	if (any)
+		end_published(s, &unflushed);
 }

@@ -93,6 +93,16 @@ answer_applies(struct session *s, const struct answer *a)
 }
 
 static void
+wake(struct subscription *sub, bool has_receipt)
+{
+	if (!sub->has_answers)
+		feed_wake(sub);
+	sub->has_answers = true;
+	sub->must_flush |= has_receipt;
+	sub->settled = sub->ended;
+}
+
+static void
 mark(struct subscription *sub, struct held *last, enum mq_verdict verdict)
 {
 	struct held *held = sub->mode == CUMULATIVE ?
@@ -104,21 +114,24 @@ mark(struct subscription *sub, struct held *last, enum mq_verdict verdict)
 			held->answered = true;
 			held->verdict = verdict;
 		}
-	if (!sub->has_answers)
-		feed_wake(sub);
-	sub->has_answers = true;
-	sub->settled = sub->ended;
 }
 
+/* A message that is not held may have been answered before without a receipt,
+ * so a receipt for it waits for every subscription's flush. */
 void
-answer_give(struct session *s, const struct answer *a)
+answer_give(struct session *s, const struct answer *a, bool has_receipt)
 {
 	struct subscription *sub;
 	struct held *held;
 
 	(void)pthread_mutex_lock(&s->link.lock);
-	if ((held = locate(s, a, &sub)) != NULL)
+	if ((held = locate(s, a, &sub)) != NULL) {
 		mark(sub, held, a->verdict);
+		wake(sub, has_receipt);
+	} else if (has_receipt) {
+		LIST_FOREACH(sub, &s->subscriptions, link)
+		wake(sub, true);
+	}
 	(void)pthread_mutex_unlock(&s->link.lock);
 }
 

@@ -141,21 +141,29 @@ settle(struct feed *f, struct mq_error *e)
 	struct subscription *const sub = f->sub;
 	const int64_t now_us = mq_clock_steady_us();
 	const bool renewing = now_us >= f->renew_us;
+	enum mq_flush flush = mq_gateway_background_flush(&f->server->gateway);
 
 	if (renewing)
 		f->renew_us = now_us + f->server->lease_us / RENEWALS;
 	mq_buf_clear(&f->outcomes);
 	(void)pthread_mutex_lock(&f->link->lock);
 	f->ending |= sub->stage == ENDING;
+	/* The RECEIPT of UNSUBSCRIBE or DISCONNECT covers the answers before
+	 * it. */
+	if (sub->must_flush || f->ending)
+		flush = mq_gateway_flush(&f->server->gateway);
+	sub->must_flush = false;
 	review(f, renewing);
 	(void)pthread_mutex_unlock(&f->link->lock);
 	if (mq_buf_check(&f->outcomes, e) == -1 ||
 	    (f->outcomes.size > 0 &&
 		mq_settle(f->mq, MQ_BUF_ITEMS(&f->outcomes, struct mq_outcome),
-		    MQ_BUF_COUNT(&f->outcomes, struct mq_outcome),
-		    MQ_FLUSH_NONE, e) == -1))
+		    MQ_BUF_COUNT(&f->outcomes, struct mq_outcome), flush,
+		    e) == -1))
 		return -1;
-	return now_us >= mq_flush_due(f->mq) ? mq_flush(f->mq, e) : 0;
+	return flush == MQ_FLUSH_SYNC || now_us >= mq_flush_due(f->mq) ?
+	    mq_flush(f->mq, e) :
+	    0;
 }
 
 /* The lease is NULL outside a group. */

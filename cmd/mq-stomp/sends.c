@@ -34,6 +34,7 @@ deliver(struct session *s, struct mq_parcel *parcel, struct mq_error *e)
 	mq_courier_dispatch(courier);
 	link_await(&s->link, &posting.done);
 	parcel->arg = NULL;
+	mq_deferred_flush_add(&s->unflushed, parcel);
 	if (posting.failed && parcel->uncertain > 0)
 		mq_error_suffix(e, "; it may have been stored all the same");
 	return posting.failed ? -1 : 0;
@@ -44,23 +45,26 @@ static void
 answer(struct session *s, size_t stored, const struct mq_error *failure)
 {
 	struct mq_decoder d = { .rest = mq_buf_bytes(&s->sends) };
-	struct mq_buf receipts = { 0 };
 	struct send send;
 
 	for (size_t i = 0; i < stored && send_unpack(&d, &send); i++)
-		frame_add_receipt(&receipts, s->parser.version, send.receipt);
-	link_reply(&s->link, &receipts);
-	mq_buf_free(&receipts);
+		receipts_add(s, send.receipt);
 	if (failure != NULL)
 		session_tell(s, send_unpack(&d, &send) ? send.receipt : NULL,
 		    failure);
 }
 
-int
-sends_store(struct session *s, struct mq_error *e)
+/* The last SENDs of the input are flushed as they are written if a receipt is
+ * waiting, which is quicker than a flush of its own. */
+static int
+store(struct session *s, bool last, struct mq_error *e)
 {
 	struct mq_decoder d = { .rest = mq_buf_bytes(&s->sends) };
-	struct mq_parcel parcel = { .options.queue = MQ_ANY_QUEUE };
+	struct mq_parcel parcel = {
+		.options = { .queue = MQ_ANY_QUEUE,
+		    .flush = mq_gateway_flush(&s->server->gateway) },
+		.defer_flush = true
+	};
 	struct mq_buf messages = { 0 };
 	struct send send;
 	int rc;
@@ -70,6 +74,8 @@ sends_store(struct session *s, struct mq_error *e)
 	while (send_unpack(&d, &send)) {
 		parcel.options.topic = send.topic;
 		parcel.options.delay_us = send.delay_us;
+		if (last && send.receipt != NULL)
+			parcel.defer_flush = false;
 		mq_buf_add(&messages, &send.message, sizeof(send.message));
 	}
 	parcel.messages = MQ_BUF_ITEMS(&messages, struct mq_message);
@@ -80,6 +86,18 @@ sends_store(struct session *s, struct mq_error *e)
 	mq_buf_free(&messages);
 	buffer_reset(&s->sends);
 	return rc;
+}
+
+int
+sends_store(struct session *s, struct mq_error *e)
+{
+	return store(s, false, e);
+}
+
+int
+sends_finish(struct session *s, struct mq_error *e)
+{
+	return store(s, true, e);
 }
 
 int

@@ -110,14 +110,16 @@ take_send(struct session *s, const struct frame *f, struct mq_error *e)
 static int
 take_answer(struct session *s, const struct frame *f, struct mq_error *e)
 {
+	const bool has_receipt = frame_header(f, "receipt") != NULL;
 	struct answer answer;
 
 	if (answer_of(s, f, &answer, e) == -1)
 		return -1;
 	if (frame_header(f, "transaction") != NULL)
 		return transaction_add_answer(s, f, &answer, e);
-	answer_give(s, &answer);
-	return frame_header(f, "receipt") != NULL ? answers_await(s, e) : 0;
+	answer_give(s, &answer, has_receipt);
+	s->awaits_answers |= has_receipt;
+	return 0;
 }
 
 /* Returns as take_send does. */
@@ -131,6 +133,11 @@ obey(struct session *s, const struct frame *f, struct mq_error *e)
 	if (f->command == SEND)
 		return take_send(s, f, e);
 	if (sends_store(s, e) == -1)
+		return -1;
+	/* These can wait long for the store, and no earlier receipt should. */
+	if ((f->command == SUBSCRIBE || f->command == UNSUBSCRIBE ||
+		f->command == DISCONNECT) &&
+	    receipts_send(s, e) == -1)
 		return -1;
 	switch (f->command) {
 	case SUBSCRIBE:
@@ -157,8 +164,9 @@ void
 session_tell(struct session *s, const char *receipt, const struct mq_error *e)
 {
 	struct mq_buf frame = { 0 };
+	struct mq_error unflushed; /* then that has been told instead */
 
-	if (s->told)
+	if (s->told || receipts_send(s, &unflushed) == -1)
 		return;
 	s->told = true;
 	subscriptions_halt(s);
@@ -171,13 +179,9 @@ static int
 take_frame(struct session *s, const struct frame *f, struct mq_error *e)
 {
 	const int rc = obey(s, f, e);
-	const char *const receipt = frame_header(f, "receipt");
 
-	if (rc == 0 && receipt != NULL && f->command != CONNECT) {
-		mq_buf_clear(&s->scratch);
-		frame_add_receipt(&s->scratch, s->parser.version, receipt);
-		link_reply(&s->link, &s->scratch);
-	}
+	if (rc == 0 && f->command != CONNECT)
+		receipts_add(s, frame_header(f, "receipt"));
 	return rc == -1 ? -1 : 0;
 }
 
@@ -195,7 +199,7 @@ take_input(struct session *s, struct mq_error *e)
 		continue;
 	if (rc == -1 && s->stage == GREETING && f->command == SEND)
 		(void)mq_refuse(e, EX_PROTOCOL, "CONNECT must come first");
-	if (sends_store(s, e) == -1)
+	if (sends_finish(s, e) == -1 || receipts_send(s, e) == -1)
 		return -1;
 	if (rc == -1)
 		session_tell(s, frame_header(f, "receipt"), e);
@@ -251,6 +255,7 @@ session_serve(void *server, const struct mq_guest *guest, struct mq_error *e)
 	mq_buf_free(&s.parser.frame.headers);
 	mq_buf_free(&s.scratch);
 	mq_buf_free(&s.sends);
+	mq_buf_free(&s.receipts);
 	free(s.client_id);
 	return stopping ? 0 : rc;
 }

@@ -2,6 +2,7 @@
 #ifndef STOMP_SESSION_H
 #define STOMP_SESSION_H
 
+#include "cli/deferred_flush.h"
 #include "link.h"
 #include "mapping.h"
 
@@ -29,6 +30,10 @@ struct session {
 	bool told; /* its ERROR is queued */
 
 	struct mq_buf sends; /* packed; all for one producer, and not stored */
+	struct mq_deferred_flush unflushed; /* SENDs that are stored */
+	struct mq_buf
+	    receipts; /* the ids of those not yet sent, a NUL after each */
+	bool awaits_answers; /* one of them is for an ACK or a NACK */
 
 	LIST_HEAD(, subscription) subscriptions;
 	size_t subscription_count;
@@ -42,13 +47,21 @@ struct session {
 int session_serve(void *server, const struct mq_guest *, struct mq_error *);
 void session_refuse(const struct mq_stream *, const struct mq_error *);
 
-/* Queue the ERROR, unless one has been.  The receipt may be NULL. */
+/* Queue the RECEIPTs that are due and the ERROR, unless an ERROR has been.  The
+ * receipt may be NULL. */
 void session_tell(struct session *, const char *receipt,
     const struct mq_error *);
 
 /* sends.c: SENDs gather until another frame comes, or the input pauses.  They
- * are then stored, and get their receipts. */
+ * are then stored, and their receipts are added.  sends_store leaves the flush
+ * to receipts_send; sends_finish is for the end of the input. */
 int sends_add(struct session *, const struct send *, struct mq_error *);
 int sends_store(struct session *, struct mq_error *);
+int sends_finish(struct session *s, struct mq_error *e);
+
+/* receipts.c.  The id may be NULL.  Sending waits until all that they promise
+ * is flushed; if that fails, the client gets ERROR instead. */
+void receipts_add(struct session *s, const char *id);
+int receipts_send(struct session *s, struct mq_error *e);
 
 #endif

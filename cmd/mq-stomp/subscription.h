@@ -47,6 +47,7 @@ struct subscription {
 	bool abandoned;	     /* the client went without a word */
 	bool watches_output; /* wake it when that moves */
 	bool has_answers;    /* that the thread has not seen */
+	bool must_flush;     /* a RECEIPT waits for them */
 	bool settled;	     /* it is open, with all answers stored; or ended */
 	bool ended;
 };
@@ -72,9 +73,11 @@ void subscriptions_note_progress(void *session);
 int answer_of(struct session *, const struct frame *, struct answer *,
     struct mq_error *);
 bool answer_applies(struct session *, const struct answer *);
-void answer_give(struct session *, const struct answer *);
+void answer_give(struct session *s, const struct answer *answer,
+    bool has_receipt);
 
-/* Wait until those that have been given are stored. */
+/* Wait until those that have been given are stored, and those with a receipt
+ * flushed. */
 int answers_await(struct session *, struct mq_error *);
 
 /* durable.c.  The group that the frame names; empty if it names none.  The

@@ -129,7 +129,8 @@ store_sends(void *arg, struct mq_error *e)
 
 /* In this order, a crash in between repeats work and loses none. */
 static int
-carry_out(struct session *s, struct transaction *t, struct mq_error *e)
+carry_out(struct session *s, struct transaction *t, bool has_receipt,
+    struct mq_error *e)
 {
 	const struct answer *const answers = MQ_BUF_ITEMS(&t->answers,
 	    struct answer);
@@ -143,7 +144,7 @@ carry_out(struct session *s, struct transaction *t, struct mq_error *e)
 	if (t->sends.size > 0 && link_run(&s->link, store_sends, t, e) == -1)
 		return -1;
 	for (size_t i = 0; i < count; i++)
-		answer_give(s, &answers[i]);
+		answer_give(s, &answers[i], has_receipt);
 	if (count == 0 || answers_await(s, e) == 0)
 		return 0;
 	if (t->sends.size > 0)
@@ -160,7 +161,8 @@ transaction_end(struct session *s, const struct frame *f, bool commit,
 
 	if (need(s, f, &t, e) == -1)
 		return -1;
-	rc = commit ? carry_out(s, t, e) : 0;
+	rc = commit ? carry_out(s, t, frame_header(f, "receipt") != NULL, e) :
+		      0;
 	discard(s, t);
 	return rc;
 }

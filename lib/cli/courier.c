@@ -13,8 +13,6 @@
 #include "base/thread.h"
 #include "cli/porter.h"
 
-#define PORTERS_MAX 16
-
 struct bin {
 	char topic[MQ_NAME_MAX + 1]; /* first, as it is the key */
 	struct mq_parcels parcels;
@@ -39,7 +37,7 @@ struct mq_courier {
 	size_t coming; /* porters that have been called, and have no bin yet */
 	size_t count;
 	bool closing;
-	struct worker workers[PORTERS_MAX];
+	struct worker workers[MQ_PORTERS_MAX];
 };
 
 static int
@@ -63,7 +61,7 @@ call_porter(struct mq_courier *c)
 		w->idle = false;
 		c->coming++;
 		(void)pthread_cond_signal(&w->wake);
-	} else if (c->count < PORTERS_MAX && !c->closing) {
+	} else if (c->count < MQ_PORTERS_MAX && !c->closing) {
 		w = &c->workers[c->count];
 		if (mq_thread_start(&w->thread, work, w) == 0) {
 			c->count++;
@@ -147,8 +145,9 @@ mq_courier_open(struct mq_courier **opened, const struct mq_options *options,
 	*c = (struct mq_courier){ *options, PTHREAD_MUTEX_INITIALIZER,
 		.coming = 1, .count = 1 };
 	STAILQ_INIT(&c->waiting);
-	for (size_t i = 0; i < PORTERS_MAX; i++)
-		c->workers[i] = (struct worker){ c, { .options = &c->options },
+	for (size_t i = 0; i < MQ_PORTERS_MAX; i++)
+		c->workers[i] = (struct worker){ c,
+			MQ_PORTER_INITIALIZER(&c->options),
 			.wake = PTHREAD_COND_INITIALIZER };
 	if ((code = mq_thread_start(&c->workers[0].thread, work, c->workers)) !=
 	    0) {
@@ -208,6 +207,7 @@ mq_courier_post(struct mq_courier *c, struct mq_parcel *parcel)
 
 	parcel->stored = parcel->uncertain = 0;
 	parcel->more = false;
+	parcel->ticket.porter = NULL;
 	if (mq_name_check("topic", parcel->options.topic, &e) == -1) {
 		parcel->done(parcel, &e);
 		return;

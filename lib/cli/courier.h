@@ -9,6 +9,15 @@
 
 #include "mq.h"
 
+#define MQ_PORTERS_MAX 16
+
+/* Names the flush that a parcel still needs; see cli/deferred_flush.h. */
+struct mq_flush_ticket {
+	struct mq_porter *porter; /* NULL if it needs none */
+	uint64_t serial;	  /* of the porter's write */
+	uint64_t failures;	  /* of the porter's flushes, before it */
+};
+
 /* All that it points to is the sender's, and must last until it is done. */
 struct mq_parcel {
 	struct mq_producer_options options; /* not a transaction, nor atomic */
@@ -23,6 +32,11 @@ struct mq_parcel {
 
 	size_t stored;	  /* the first so many are acknowledged, */
 	size_t uncertain; /* and any of so many more may be stored */
+
+	/* With MQ_FLUSH_SYNC, it may be done before the flush, with a ticket.
+	 */
+	bool defer_flush;
+	struct mq_flush_ticket ticket;
 
 	/* The same done is called next: a wake-up can wait for that. */
 	bool more;

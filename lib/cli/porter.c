@@ -6,14 +6,21 @@
 #include <bsd/string.h>
 
 #include "cli/spares.h"
+#include "cluster/cluster.h"
+#include "mq_replica.h"
 
 /* An open store keeps a connection, or files that may have been deleted. */
 #define REST_US (10 * MQ_SECOND)
+
+/* How soon a change to a topic's replicas affects deferred flushes. */
+#define RECHECK_US MQ_SECOND
 
 struct mq_outlet {
 	struct mq_producer_options options;
 	char topic[MQ_NAME_MAX + 1];
 	struct mq_producer *producer;
+	bool unreplicated; /* its writes wait for no replica */
+	int64_t recheck_us;
 };
 
 static void
@@ -25,15 +32,38 @@ close_outlet(struct mq_porter *p, size_t index)
 		p->outlets[index] = p->outlets[index + 1];
 }
 
-int
-mq_porter_close(struct mq_porter *p, struct mq_error *e)
+/* Record the result of a flush for those who hold tickets. */
+static int
+note_flush(struct mq_porter *p, int rc, const struct mq_error *e)
+{
+	if (rc == -1 && p->flushed < p->serial) {
+		p->failure = *e;
+		p->failures++;
+	}
+	p->flushed = p->serial;
+	return rc;
+}
+
+static int
+close_store(struct mq_porter *p, struct mq_error *e)
 {
 	struct mq *const mq = p->mq;
 
 	while (p->count > 0)
 		close_outlet(p, p->count - 1);
 	p->mq = NULL;
-	return mq_close(mq, e);
+	return note_flush(p, mq_close(mq, e), e);
+}
+
+int
+mq_porter_close(struct mq_porter *p, struct mq_error *e)
+{
+	int rc;
+
+	(void)pthread_mutex_lock(&p->lock);
+	rc = close_store(p, e);
+	(void)pthread_mutex_unlock(&p->lock);
+	return rc;
 }
 
 static void
@@ -41,12 +71,40 @@ give_up_store(struct mq_porter *p)
 {
 	struct mq_error e;
 
-	if (mq_porter_close(p, &e) == -1)
+	if (close_store(p, &e) == -1)
 		mq_notice(&p->options->observer, "%s", e.what);
 }
 
-int64_t
-mq_porter_due(const struct mq_porter *p)
+static void
+flush_store(struct mq_porter *p)
+{
+	struct mq_error e; /* closing meets it again, and reports it */
+
+	if (note_flush(p, mq_flush(p->mq, &e), &e) == -1)
+		give_up_store(p);
+}
+
+/* The porter may be busy with another topic, so a ticket that is already
+ * flushed does not wait for its lock. */
+int
+mq_porter_flush(const struct mq_flush_ticket *ticket, struct mq_error *e)
+{
+	struct mq_porter *const p = ticket->porter;
+	bool failed;
+
+	if (p->flushed >= ticket->serial && p->failures == ticket->failures)
+		return 0;
+	(void)pthread_mutex_lock(&p->lock);
+	if (p->flushed < ticket->serial)
+		flush_store(p);
+	if ((failed = p->failures != ticket->failures))
+		*e = p->failure;
+	(void)pthread_mutex_unlock(&p->lock);
+	return failed ? -1 : 0;
+}
+
+static int64_t
+next_due(const struct mq_porter *p)
 {
 	return p->mq == NULL ?
 	    MQ_NEVER :
@@ -54,17 +112,29 @@ mq_porter_due(const struct mq_porter *p)
 		p->used_us + (p->confirmed ? REST_US : MQ_CONFIRM_US));
 }
 
+int64_t
+mq_porter_due(const struct mq_porter *p)
+{
+	return p->due_us;
+}
+
 void
 mq_porter_tend(struct mq_porter *p)
 {
 	const int64_t now_us = mq_clock_steady_us();
-	struct mq_error e; /* closing meets it again */
 
-	if (now_us < mq_porter_due(p))
+	if (now_us < p->due_us)
 		return;
-	if (now_us >= p->used_us + REST_US || mq_flush(p->mq, &e) == -1)
-		give_up_store(p);
-	p->confirmed = true;
+	(void)pthread_mutex_lock(&p->lock);
+	if (now_us >= next_due(p)) {
+		if (now_us >= p->used_us + REST_US)
+			give_up_store(p);
+		else
+			flush_store(p);
+		p->confirmed = true;
+	}
+	p->due_us = next_due(p);
+	(void)pthread_mutex_unlock(&p->lock);
 }
 
 static struct mq_producer_options
@@ -76,19 +146,19 @@ options_of(const struct mq_parcel *parcel)
 	return options;
 }
 
+/* Are they the same, but for the flush level? */
 static bool
-suits(const struct mq_producer_options *a, const struct mq_parcel *parcel)
+are_alike(const struct mq_producer_options *a,
+    const struct mq_producer_options *b)
 {
-	const struct mq_producer_options b = options_of(parcel);
-
-	return a->queue == b.queue && a->flush == b.flush &&
-	    a->compress == b.compress && a->keep_ids == b.keep_ids &&
-	    a->delay_us == b.delay_us && a->at_us == b.at_us &&
-	    a->replicas == b.replicas && strcmp(a->topic, b.topic) == 0;
+	return a->queue == b->queue && a->compress == b->compress &&
+	    a->keep_ids == b->keep_ids && a->delay_us == b->delay_us &&
+	    a->at_us == b->at_us && a->replicas == b->replicas &&
+	    strcmp(a->topic, b->topic) == 0;
 }
 
 static int
-add_outlet(struct mq_porter *p, const struct mq_parcel *parcel,
+add_outlet(struct mq_porter *p, const struct mq_producer_options *options,
     struct mq_error *e)
 {
 	struct mq_outlet *outlet;
@@ -97,11 +167,10 @@ add_outlet(struct mq_porter *p, const struct mq_parcel *parcel,
 		return -1;
 	if (p->count == MQ_PORTER_PRODUCERS)
 		close_outlet(p, p->count - 1);
-	if ((outlet = malloc(sizeof(*outlet))) == NULL)
-		return mq_fail(e, errno, "append to %s", parcel->options.topic);
-	(void)strlcpy(outlet->topic, parcel->options.topic,
-	    sizeof(outlet->topic));
-	outlet->options = options_of(parcel);
+	if ((outlet = calloc(1, sizeof(*outlet))) == NULL)
+		return mq_fail(e, errno, "append to %s", options->topic);
+	(void)strlcpy(outlet->topic, options->topic, sizeof(outlet->topic));
+	outlet->options = *options;
 	outlet->options.topic = outlet->topic;
 	if (mq_producer_open(p->mq, &outlet->options, &outlet->producer, e) ==
 	    -1) {
@@ -112,18 +181,20 @@ add_outlet(struct mq_porter *p, const struct mq_parcel *parcel,
 	return 0;
 }
 
-/* Have the first be one that suits the parcel. */
+/* Have the first be one with these options. */
 static int
-choose_outlet(struct mq_porter *p, const struct mq_parcel *parcel,
+choose_outlet(struct mq_porter *p, const struct mq_producer_options *options,
     struct mq_error *e)
 {
 	struct mq_outlet *chosen;
 	size_t index = 0;
 
-	while (index < p->count && !suits(&p->outlets[index]->options, parcel))
+	while (index < p->count &&
+	    (p->outlets[index]->options.flush != options->flush ||
+		!are_alike(&p->outlets[index]->options, options)))
 		index++;
 	if (index == p->count) {
-		if (add_outlet(p, parcel, e) == -1)
+		if (add_outlet(p, options, e) == -1)
 			return -1;
 		index = p->count - 1;
 	}
@@ -135,22 +206,95 @@ choose_outlet(struct mq_porter *p, const struct mq_parcel *parcel,
 
 /* The parcels that go through one producer together. */
 struct load {
+	struct mq_producer_options options;
+	size_t count;
+	bool deferred; /* its flush */
+	struct mq_flush_ticket ticket;
 	struct mq_producer *producer;
 	struct mq_parcels parcels;
 	uint64_t before; /* acknowledged */
 };
 
+/* Parcels that differ only in their flush level go together at the highest, or
+ * clients of two levels in turn would each pay for a flush. */
+static void
+plan(struct load *load, const struct mq_parcels *parcels)
+{
+	const struct mq_parcel *parcel;
+
+	load->options = options_of(STAILQ_FIRST(parcels));
+	load->deferred = true;
+	STAILQ_FOREACH(parcel, parcels, link)
+	{
+		const struct mq_producer_options options = options_of(parcel);
+
+		if (!are_alike(&load->options, &options))
+			break;
+		load->count++;
+		if (options.flush > load->options.flush)
+			load->options.flush = options.flush;
+		if (options.flush == MQ_FLUSH_SYNC && !parcel->defer_flush)
+			load->deferred = false;
+	}
+	load->deferred &= load->options.flush == MQ_FLUSH_SYNC &&
+	    load->options.replicas == 0;
+}
+
+/* mq_flush does not wait for the disks of replicas, as a write with
+ * MQ_FLUSH_SYNC does.  So it can stand in only where no replica is waited for.
+ * If that cannot be found out, the write itself flushes. */
+static bool
+may_defer(struct mq_porter *p, struct mq_outlet *outlet)
+{
+	const int64_t now_us = mq_clock_steady_us();
+	struct mq_description store = { 0 };
+	struct mq_settings topic;
+	struct mq_error ignored;
+
+	if (now_us >= outlet->recheck_us) {
+		outlet->recheck_us = now_us + RECHECK_US;
+		outlet->unreplicated = mq_topic_settings(p->mq, outlet->topic,
+					   &topic, &ignored) == 0 &&
+		    topic.value[MQ_SET_REPLICAS] == 0 &&
+		    mq_describe(p->mq, MQ_OF_ROLE, &store, &ignored) == 0 &&
+		    store.mandate == MQ_UNELECTED;
+		mq_description_free(&store);
+	}
+	return outlet->unreplicated;
+}
+
+static int
+open_load(struct mq_porter *p, struct load *load, struct mq_error *e)
+{
+	struct mq_producer_options async = load->options;
+
+	async.flush = MQ_FLUSH_ASYNC;
+	if (load->deferred && !mq_is_cluster_url(p->options->store)) {
+		if (choose_outlet(p, &async, e) == -1)
+			return -1;
+		if (may_defer(p, p->outlets[0]))
+			load->ticket = (struct mq_flush_ticket){ p, ++p->serial,
+				p->failures };
+	}
+	if (load->ticket.porter == NULL &&
+	    choose_outlet(p, &load->options, e) == -1)
+		return -1;
+	load->producer = p->outlets[0]->producer;
+	load->before = mq_producer_status(load->producer)->acknowledged;
+	return 0;
+}
+
 /* A message that is refused ends the load, so that it fails no other client. */
 static int
-offer(struct load *load, const struct mq_outlet *outlet,
-    struct mq_parcels *rest, struct mq_error *e)
+offer(struct load *load, struct mq_parcels *rest, struct mq_error *e)
 {
-	struct mq_parcel *parcel;
+	for (size_t taken = 0; taken < load->count; taken++) {
+		struct mq_parcel *const parcel = STAILQ_FIRST(rest);
 
-	while ((parcel = STAILQ_FIRST(rest)) != NULL &&
-	    suits(&outlet->options, parcel)) {
 		STAILQ_REMOVE_HEAD(rest, link);
 		STAILQ_INSERT_TAIL(&load->parcels, parcel, link);
+		if (parcel->options.flush == MQ_FLUSH_SYNC)
+			parcel->ticket = load->ticket;
 		for (size_t i = 0; i < parcel->count; i++)
 			if (mq_produce(load->producer, &parcel->messages[i],
 				e) == -1)
@@ -233,19 +377,18 @@ mq_porter_carry(struct mq_porter *p, struct mq_parcels *parcels)
 {
 	struct mq_error e;
 
+	(void)pthread_mutex_lock(&p->lock);
 	while (!STAILQ_EMPTY(parcels)) {
 		struct load load = {
 			.parcels = STAILQ_HEAD_INITIALIZER(load.parcels)
 		};
 		int rc;
 
-		if ((rc = choose_outlet(p, STAILQ_FIRST(parcels), &e)) == -1) {
+		plan(&load, parcels);
+		if ((rc = open_load(p, &load, &e)) == -1) {
 			turn_away(parcels, &e);
 		} else {
-			load.producer = p->outlets[0]->producer;
-			load.before =
-			    mq_producer_status(load.producer)->acknowledged;
-			rc = offer(&load, p->outlets[0], parcels, &e);
+			rc = offer(&load, parcels, &e);
 			account(&load, parcels, rc == -1 ? &e : NULL);
 			if (rc == -1)
 				close_outlet(p, 0);
@@ -255,4 +398,6 @@ mq_porter_carry(struct mq_porter *p, struct mq_parcels *parcels)
 	}
 	p->used_us = mq_clock_steady_us();
 	p->confirmed = false;
+	p->due_us = next_due(p);
+	(void)pthread_mutex_unlock(&p->lock);
 }
