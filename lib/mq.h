@@ -102,6 +102,11 @@ struct mq_producer_options {
 	/* For an atomic one in a cluster: the topic or glob that its consumer
 	 * reads, on whose broker group it must be, and is created. */
 	const char *beside;
+
+	/* With keep_ids, unless it is NULL: the producer adds a bool for each
+	 * message that it acknowledges, true if the message was dropped as a
+	 * duplicate.  The caller empties the buffer and frees it. */
+	struct mq_buf *dropped;
 };
 
 struct mq_producer_status {
@@ -192,6 +197,10 @@ struct mq_filter {
 	struct mq_bytes headers; /* all of these, packed by mq_header_add */
 };
 
+/* A group's filter is stored with its cursors, and may have so many bytes.  A
+ * member with another gets EX_CONFIG until a seek has cleared it. */
+#define MQ_GROUP_FILTER_MAX 4000
+
 /* How the members of a group divide its work.  Those that are running must
  * agree on this and on the filter; a newcomer that does not gets EX_CONFIG. */
 enum mq_way {
@@ -239,6 +248,11 @@ struct mq_consumer_options {
 	 * each store. */
 	struct mq_buf *bookmarks;
 	uint32_t bookmark_store; /* the library's own */
+
+	/* For one without a group, unless it is NULL: the consumer adds the
+	 * number of messages that expired before it reached them, and goes on.
+	 * Opening adds those that expired after the bookmarks. */
+	uint64_t *missed;
 };
 
 static inline bool
@@ -419,6 +433,9 @@ struct mq_lag {
 	uint64_t dead;	  /* letters of the whole group: the same in each lag */
 
 	uint64_t generation; /* of the topic */
+
+	/* The stored filter as options of mq-tail, shortened to fit; or "". */
+	char filter[128];
 };
 
 /* All zeros to begin.  It may be filled again, and owns the names. */
@@ -474,7 +491,8 @@ enum mq_seek_to {
 	MQ_SEEK_EARLIEST,
 	MQ_SEEK_LATEST,
 	MQ_SEEK_OFFSET,
-	MQ_SEEK_TIME /* the first message stored at or after it */
+	MQ_SEEK_TIME,	/* the first message stored at or after it */
+	MQ_SEEK_CURRENT /* where it is, so that only the filter is cleared */
 };
 
 struct mq_seek_options {
@@ -492,8 +510,8 @@ struct mq_move {
 	uint64_t to, end;
 };
 
-/* Creates the group if need be.  Fills moves, which the caller frees, with a
- * struct mq_move for each queue. */
+/* Creates the group if need be, and clears its filter in those queues.  Fills
+ * moves, which the caller frees, with a struct mq_move for each queue. */
 int mq_group_seek(struct mq *, const struct mq_seek_options *,
     struct mq_buf *moves, struct mq_error *);
 

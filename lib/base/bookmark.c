@@ -38,3 +38,17 @@ mq_bookmark_decode(struct mq_decoder *d, struct mq_bookmark *bookmark)
 	bookmark->epoch_mark = (uint32_t)mq_take_up_to(d, UINT32_MAX);
 	bookmark->offset = mq_take_up_to(d, INT64_MAX);
 }
+
+void
+mq_bookmark_encode_count(const struct mq_bookmark *bookmark, struct mq_buf *out)
+{
+	mq_buf_add_varint(out, bookmark->scope);
+	mq_buf_add_varint(out, bookmark->others);
+}
+
+void
+mq_bookmark_decode_count(struct mq_decoder *d, struct mq_bookmark *bookmark)
+{
+	bookmark->scope = (uint32_t)mq_take_up_to(d, UINT32_MAX);
+	bookmark->others = mq_take_varint(d);
+}
