@@ -280,6 +280,12 @@ release_due(void *arg, struct mq_error *e)
 	    false, &next_us, e);
 }
 
+static bool
+tells_dropped(const struct mq_producer *p)
+{
+	return p->options.keep_ids && p->options.dropped != NULL;
+}
+
 static int
 write_unit(struct sending *s, struct mq_error *e)
 {
@@ -306,6 +312,10 @@ write_unit(struct sending *s, struct mq_error *e)
 			mq_plan_messages(&p->plan) * sizeof(struct mq_id)) ==
 			NULL)
 			return mq_buf_check(&p->ids, e);
+		if (tells_dropped(p) &&
+		    mq_buf_room(p->options.dropped,
+			mq_plan_messages(&p->plan) * sizeof(bool)) == NULL)
+			return mq_buf_check(p->options.dropped, e);
 		write.flush_next = mq_producer_demand(p).flush == MQ_FLUSH_SYNC;
 		if (mq_broker_write(p->mq, &write, e) == -1)
 			return -1;
@@ -348,6 +358,17 @@ runs_ahead(const struct sending *s)
 	    !p->options.keep_ids;
 }
 
+static void
+add_dropped(const struct sending *s, size_t count)
+{
+	const struct mq_staged *const staged =
+	    MQ_BUF_ITEMS(&s->producer->staged, struct mq_staged);
+
+	for (size_t i = 0; i < count; i++)
+		mq_buf_add(s->producer->options.dropped,
+		    &(bool){ s->sifted && staged[i].dropped }, sizeof(bool));
+}
+
 static int
 acknowledge(const struct sending *s, struct mq_error *e)
 {
@@ -371,6 +392,8 @@ acknowledge(const struct sending *s, struct mq_error *e)
 	p->status.acknowledged += count;
 	if (p->options.keep_ids)
 		p->ids.size += count * sizeof(struct mq_id);
+	if (tells_dropped(p))
+		add_dropped(s, count);
 	if (!s->sifted)
 		return 0;
 	p->status.duplicates += p->dedupe.duplicates;

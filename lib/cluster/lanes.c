@@ -34,7 +34,8 @@ static void
 reset(struct mq_lane *lane, bool keep_sender)
 {
 	mq_buf_free(&lane->ids);
-	lane->ids_at = lane->waiting = 0;
+	mq_buf_free(&lane->dropped);
+	lane->ids_at = lane->dropped_at = lane->waiting = 0;
 	lane->failed = false;
 	if (keep_sender)
 		return;
@@ -60,9 +61,11 @@ mq_lanes_free(struct mq_lanes *lanes)
 	free(lanes);
 }
 
-/* Take up to count of those that wait, and add their ids if it has any. */
+/* Take up to count of those that wait, and add their ids if it has any.
+ * dropped may be NULL. */
 static uint64_t
-take_waiting(struct mq_lane *lane, uint64_t count, struct mq_buf *ids)
+take_waiting(struct mq_lane *lane, uint64_t count, struct mq_buf *ids,
+    struct mq_buf *dropped)
 {
 	const uint64_t taken = mq_min(count, lane->waiting);
 	const size_t size = (size_t)taken * sizeof(struct mq_id);
@@ -72,6 +75,12 @@ take_waiting(struct mq_lane *lane, uint64_t count, struct mq_buf *ids)
 	if (size > 0 && lane->ids_at + size <= lane->ids.size) {
 		mq_buf_add(ids, lane->ids.data + lane->ids_at, size);
 		lane->ids_at += size;
+	}
+	if (dropped != NULL && taken > 0 &&
+	    lane->dropped_at + taken <= lane->dropped.size) {
+		mq_buf_add(dropped, lane->dropped.data + lane->dropped_at,
+		    (size_t)taken);
+		lane->dropped_at += (size_t)taken;
 	}
 	return taken;
 }
@@ -84,7 +93,8 @@ take_news(struct mq_lane *lane, struct mq_producer_status *whole)
 	const size_t count = mq_producer_take_ids(mq_lane_producer(lane), &ids);
 
 	mq_buf_drop(&lane->ids, lane->ids_at);
-	lane->ids_at = 0;
+	mq_buf_drop(&lane->dropped, lane->dropped_at);
+	lane->ids_at = lane->dropped_at = 0;
 	if (count > 0)
 		mq_buf_add(&lane->ids, ids, count * sizeof(*ids));
 	lane->waiting += status->acknowledged - lane->acknowledged;
@@ -108,7 +118,7 @@ mq_lanes_collect(struct mq_lanes *lanes, struct mq_tally *tally,
 			take_news(&lanes->all[i], &tally->status);
 	for (; done < MQ_BUF_COUNT(&lanes->stretches, *all); done++) {
 		const uint64_t taken = take_waiting(all[done].lane,
-		    all[done].count, &tally->ids);
+		    all[done].count, &tally->ids, tally->dropped);
 
 		tally->status.acknowledged += taken;
 		tally->status.pending -= taken;
@@ -116,13 +126,16 @@ mq_lanes_collect(struct mq_lanes *lanes, struct mq_tally *tally,
 			break;
 	}
 	mq_buf_drop(&lanes->stretches, done * sizeof(*all));
+	if (tally->dropped != NULL && mq_buf_check(tally->dropped, e) == -1)
+		return -1;
 	return mq_buf_check(&tally->ids, e);
 }
 
 uint64_t
 mq_lanes_carry(struct mq_lanes *to, struct mq_lane *lane, uint64_t count)
 {
-	const uint64_t taken = take_waiting(lane, count, &to->carried.ids);
+	const uint64_t taken = take_waiting(lane, count, &to->carried.ids,
+	    &to->carried.dropped);
 
 	to->carried.waiting += taken;
 	mq_lanes_note(to, &to->carried, taken);

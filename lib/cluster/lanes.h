@@ -18,7 +18,8 @@ struct mq_lane {
 	/* Messages that are stored, and have not been counted to the caller. */
 	uint64_t waiting;
 	struct mq_buf ids;
-	size_t ids_at;
+	struct mq_buf dropped; /* a bool for each id, if the caller asks */
+	size_t ids_at, dropped_at;
 	uint64_t acknowledged, duplicates; /* as last taken from the sender */
 };
 
@@ -40,6 +41,7 @@ struct mq_lanes {
 struct mq_tally {
 	struct mq_producer_status status;
 	struct mq_buf ids;
+	struct mq_buf *dropped; /* the caller's, or NULL */
 	uint64_t reach; /* no message past so many can have been stored */
 };
 

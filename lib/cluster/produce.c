@@ -463,6 +463,7 @@ mq_cluster_producer_open(struct mq *mq,
 	p->driver = c->driver;
 	p->cluster = c;
 	p->options = *options;
+	p->tally.dropped = options->dropped;
 	p->tally.status.batch_bytes = BATCH_BYTES;
 	/* Producers that start a transaction together should meet. */
 	p->rotor = options->transaction != NULL ?

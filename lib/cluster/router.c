@@ -182,17 +182,20 @@ check_copy(struct mq_router *p, struct mq_part *part, struct mq_error *e)
 static struct mq_lane *
 open_lane(struct mq_router *p, struct mq_lane *lane, struct mq_error *e)
 {
+	struct mq_producer_options options = p->options;
 	struct mq_producer *producer;
 
 	if (lane->sender != NULL)
 		return lane;
+	if (options.dropped != NULL)
+		options.dropped = &lane->dropped;
 	if (p->pin != NULL && p->pin != lane->part) {
 		(void)mq_router_straddles(p, p->pin, lane->part, e);
 		return NULL;
 	}
 	if (mq_part_reach(p->cluster, lane->part, e) == -1 ||
 	    check_copy(p, lane->part, e) == -1 ||
-	    mq_producer_open(lane->part->mq, &p->options, &producer, e) == -1) {
+	    mq_producer_open(lane->part->mq, &options, &producer, e) == -1) {
 		(void)mq_part_is_down(lane->part, e);
 		return NULL;
 	}

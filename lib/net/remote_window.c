@@ -1,5 +1,6 @@
 /* Sending a remote producer's batches, and again after a lost link. */
 #include "net/sender.h"
+#include "store/frame.h"
 
 #define WINDOW_BATCHES 256
 
@@ -72,12 +73,65 @@ take_ids(struct mq_sender *p, struct mq_codec *in, uint64_t wanted,
 	return 0;
 }
 
+/* The newest message first; of equal ids, the one that was produced first. */
+static int
+compare_newest(const void *left, const void *right)
+{
+	const struct mq_id *const a = *(const struct mq_id *const *)left;
+	const struct mq_id *const b = *(const struct mq_id *const *)right;
+	int order = mq_order(mq_id_position(b), mq_id_position(a));
+
+	if (order == 0)
+		order = mq_order(mq_id_index(b), mq_id_index(a));
+	return order != 0 ? order : (a > b) - (a < b);
+}
+
+/* Tell which of the last count messages were duplicates; the server says only
+ * how many.  The batch was stored as one unit, so the new messages lie after
+ * every older original in the log, and a repeat within the batch has the id of
+ * a message before it. */
+static int
+add_dropped(struct mq_sender *p, size_t count, uint64_t duplicates,
+    struct mq_error *e)
+{
+	const struct mq_id *const ids = MQ_BUF_ITEMS(&p->ids, struct mq_id) +
+	    (MQ_BUF_COUNT(&p->ids, struct mq_id) - count);
+	bool *const dropped = (bool *)mq_buf_room(p->options.dropped, count);
+	size_t left = count - (size_t)mq_min(duplicates, count);
+	struct mq_buf order = { 0 };
+	const struct mq_id **sorted;
+
+	if (dropped == NULL)
+		return mq_buf_check(p->options.dropped, e);
+	for (size_t i = 0; i < count; i++) {
+		dropped[i] = duplicates > 0;
+		if (duplicates > 0 && left > 0)
+			mq_buf_add(&order, &(const struct mq_id *){ &ids[i] },
+			    sizeof(*sorted));
+	}
+	if (mq_buf_check(&order, e) == -1) {
+		mq_buf_free(&order);
+		return -1;
+	}
+	mq_buf_sort(&order, sizeof(*sorted), compare_newest);
+	sorted = MQ_BUF_ITEMS(&order, const struct mq_id *);
+	for (size_t i = 0; left > 0 && i < MQ_BUF_COUNT(&order, *sorted); i++)
+		if (i == 0 ||
+		    memcmp(sorted[i], sorted[i - 1], sizeof(*ids)) != 0) {
+			dropped[sorted[i] - ids] = false;
+			left--;
+		}
+	mq_buf_free(&order);
+	p->options.dropped->size += count;
+	return 0;
+}
+
 static int
 take_status(struct mq_sender *p, struct mq_packet *packet, struct mq_error *e)
 {
 	struct mq_codec in = mq_decoder_of(packet->fields);
 	struct mq_producer_status status = { 0 };
-	uint64_t gained;
+	uint64_t gained, duplicates;
 
 	mq_code_status(&in, &status);
 	in.in.bad |= packet->type != MQ_RESULT ||
@@ -90,8 +144,15 @@ take_status(struct mq_sender *p, struct mq_packet *packet, struct mq_error *e)
 		    p->remote->options.store);
 	gained = status.acknowledged - p->status.acknowledged;
 	status.pending = p->status.pending - gained;
+	duplicates = status.duplicates - p->status.duplicates;
 	p->status = status;
-	return p->options.keep_ids ? take_ids(p, &in, gained, e) : 0;
+	if (!p->options.keep_ids)
+		return 0;
+	if (take_ids(p, &in, gained, e) == -1)
+		return -1;
+	return p->options.dropped != NULL && gained > 0 ?
+	    add_dropped(p, (size_t)gained, duplicates, e) :
+	    0;
 }
 
 static int
