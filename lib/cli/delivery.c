@@ -146,10 +146,9 @@ static int
 open_sink(struct mq_delivery *d, int fd, const char *name, struct mq_error *e)
 {
 	d->sink = (struct mq_sink){ fd, name,
-		.proving = d->commits == MQ_COMMIT_PROVEN && d->feed == NULL,
+		.proving = d->commits == MQ_COMMIT_PROVEN,
 		.stoppable = d->command == NULL,
 		.restless = d->command != NULL && d->commits != MQ_COMMIT_NEVER,
-		.lenient = d->feed != NULL,
 		.wake_fd = d->feed != NULL ? &d->child.output : NULL,
 		.settle_us = d->settle_us, .hook = keep_up, .arg = d };
 	return mq_sink_open(&d->sink, e);
@@ -215,13 +214,21 @@ end_command(struct mq_delivery *d, int rc, struct mq_error *e)
 	if (d->child.pid != 0) {
 		if (rc == 0)
 			rc = mq_sink_finish(&d->sink, e);
-		if (rc == 0 && d->feed != NULL)
-			rc = drain_filter(d, e);
+		/* A filter that stopped reading must not die of SIGPIPE. */
+		if (d->feed != NULL && (rc == 0 || e->code == EPIPE) &&
+		    drain_filter(d, e) == -1)
+			rc = -1;
 		mq_sink_close(&d->sink);
 		d->status = await_command(d, rc == -1 ? &later : e);
 		d->refused = rc == -1 || d->status != 0;
 		if (d->status == -1 || (rc == -1 && e->code != EPIPE))
 			return -1;
+		if (rc == -1 && d->status == 0 && d->feed != NULL)
+			return mq_refuse(e, EX_DATAERR,
+			    "%s did not read all of its input, so the batch is "
+			    "not stored; to skip the rest, follow it with "
+			    "cat >/dev/null",
+			    d->command[0]);
 		if (rc == -1 && d->status == 0 &&
 		    d->commits == MQ_COMMIT_PROVEN)
 			mq_reportf(
@@ -349,7 +356,8 @@ put_batch(struct mq_delivery *d, const struct mq_batch *batch,
     struct mq_error *e)
 {
 	const int rc = batch->lines.data != NULL &&
-		mq_output_is_verbatim(&d->output, batch->delimiter) ?
+		(d->fetch != NULL ||
+		    mq_output_is_verbatim(&d->output, batch->delimiter)) ?
 	    put_lines(d, batch, e) :
 	    put_messages(d, batch, e);
 
@@ -434,8 +442,11 @@ mq_deliver(struct mq_delivery *d, struct mq_error *e)
 		struct mq_batch batch;
 		struct mq_error fault;
 
-		rc = mq_fetch(d->consumer, &batch, &fault);
-		if (rc == 1)
+		rc = d->fetch != NULL ? d->fetch(d->fetch_arg, &batch, &fault) :
+					mq_fetch(d->consumer, &batch, &fault);
+		if (rc == MQ_BATCH_ENDS)
+			rc = end_command(d, 0, e) == -1 ? -1 : 1;
+		else if (rc == 1)
 			rc = put_batch(d, &batch, e) == -1 ? -1 : 1;
 		else if (rc == 0 && !mq_consumer_finished(d->consumer))
 			rc = rest(d, e);

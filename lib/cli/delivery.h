@@ -2,8 +2,7 @@
  * committing those that are known to have been dealt with.
  *
  * With a feed, the command is a filter: what it prints goes to the feed's
- * atomic producer, and is stored by the commit.  Its exit status then answers
- * for the whole batch, however much of that it has read. */
+ * atomic producer, and is stored by the commit. */
 #ifndef MQ_CLI_DELIVERY_H
 #define MQ_CLI_DELIVERY_H
 
@@ -19,6 +18,9 @@ enum mq_commits {
 	MQ_COMMIT_FIRST	  /* before the messages are written */
 };
 
+/* From a delivery's fetch: the command's batch must end before the next. */
+#define MQ_BATCH_ENDS 2
+
 struct mq_delivery {
 	/* Set by the caller; the rest starts as zeros. */
 	struct mq *mq;
@@ -32,6 +34,10 @@ struct mq_delivery {
 	bool follow;
 	int64_t idle_us; /* MQ_NEVER for no limit */
 	int64_t settle_us;
+	/* NULL, or called in place of mq_fetch.  Its lines are already in the
+	 * output's form, and it may also return MQ_BATCH_ENDS. */
+	int (*fetch)(void *arg, struct mq_batch *batch, struct mq_error *e);
+	void *fetch_arg;
 
 	struct mq_sink sink;
 	struct mq_marks marks;

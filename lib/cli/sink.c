@@ -230,18 +230,13 @@ write_out(struct mq_sink *sink, struct mq_bytes bytes, struct mq_error *e)
 		return 0;
 	if (sink->hook(sink->arg, e) == -1)
 		return -1;
-	if (sink->abandoned)
-		return 0;
 	sink->last_alone = false;
 	rc = sink->kind == MQ_SINK_PIPE && bytes.size > PIPE_BUF ?
 	    write_by_relay(sink, bytes, e) :
 	    write_directly(sink, bytes, e);
-	if (rc == 0 || e->code != EPIPE)
-		return rc;
-	if (sample(sink, e) == -1)
-		return -1;
-	sink->abandoned = sink->lenient;
-	return sink->abandoned ? 0 : -1;
+	if (rc == -1 && e->code == EPIPE)
+		(void)sample(sink, e);
+	return rc;
 }
 
 /* Write all of the buffer but its last keep bytes. */

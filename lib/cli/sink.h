@@ -26,7 +26,6 @@ struct mq_sink {
 	bool proving;	/* someone cares what is proven */
 	bool stoppable; /* a stop signal ends its waits */
 	bool restless; /* no wait for a pipe keeps the hook from being called */
-	bool lenient;  /* once the reader has gone, the rest is thrown away */
 	const int *wake_fd; /* or NULL; input there calls the hook at once */
 	int64_t settle_us;
 	/* Called before each write, and whenever proven may have moved. */
@@ -41,7 +40,7 @@ struct mq_sink {
 
 	enum mq_sink_kind kind;
 	int relay[2];
-	bool widened, abandoned;
+	bool widened;
 	struct mq_buf buffer;
 	size_t held;	    /* the end of buffer, which is the last message */
 	bool last_alone;    /* what was last written went into an empty pipe */
