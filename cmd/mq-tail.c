@@ -1,6 +1,7 @@
 /* mq-tail: print messages, or give them to a command, and keep a group's place.
  */
 #include <errno.h>
+#include <inttypes.h>
 #include <signal.h>
 
 #include "base/text.h"
@@ -61,6 +62,7 @@ struct job {
 	struct mq_delivery delivery;
 	struct mq_buf tags, headers;
 	uint64_t attempts; /* 0 if not given */
+	uint64_t missed;   /* messages that expired before they were read */
 	bool at_most_once, flush_given;
 };
 
@@ -180,6 +182,7 @@ prepare(const struct mq_cli *cli, struct job *job, struct mq_error *e)
 	for (size_t i = 0; i < cli->operand_count; i++)
 		if (mq_topic_pattern_check(cli->operands[i], e) == -1)
 			return -1;
+	read->missed = &job->missed;
 	read->topics = cli->operands;
 	read->topic_count = cli->operand_count;
 	read->filter.tags = mq_buf_bytes(&job->tags);
@@ -232,6 +235,11 @@ tail(const struct mq_cli *cli, struct job *job, struct mq_error *e)
 	rc = job->read.way == MQ_BY_LEASE ? hand_out(job, e) :
 					    mq_deliver(delivery, e);
 	mq_consumer_close(delivery->consumer);
+	if (rc == 0 && job->missed > 0)
+		return mq_refuse(e, EX_IOERR,
+		    "the output lacks %" PRIu64 " message%s that expired "
+		    "unread; a group (-g) makes mq-gc keep them",
+		    job->missed, job->missed == 1 ? "" : "s");
 	return rc;
 }
 

@@ -31,7 +31,7 @@ waits_for_store() {
 }
 
 @test "--idle ends after a silence, having committed" {
-	prints "" mq-tail --idle 20ms t
+	refuses 0 'waiting for topic t: the store .* does not exist' mq-tail --idle 20ms t
 	[[ ! -e store ]]
 	seq 3 | mq-append t
 	prints "" mq-tail --idle 20ms absent
