@@ -10,7 +10,7 @@
 #include <unistd.h>
 
 #include "base/io.h"
-#include "base/text.h"
+#include "cli/habits.h"
 #include "cli/report.h"
 
 #define OPTIONS_MAX 48
@@ -36,8 +36,16 @@ struct parser {
 	const struct mq_option *all[OPTIONS_MAX];
 	struct option names[OPTIONS_MAX + 1];
 	char letters[2 * OPTIONS_MAX + 3];
+	const char *values[OPTIONS_MAX]; /* the last given to each of all */
 	size_t count;
 };
+
+/* Whoever repeats one of these may mean both values, so the later one must not
+ * replace the earlier, as it does for a limit or a timeout. */
+static const char *const single_options[] = { "access", "advertise", "at",
+	"broker", "delay", "delimiter", "etcd", "forget", "format", "group",
+	"key", "key-from", "names", "queue", "store", "tag-from", "tls-ca",
+	"topic", "txn", "unique", "unique-from" };
 
 void
 mq_cli_misuse(const char *format, ...)
@@ -120,11 +128,13 @@ version(const struct mq_program *program)
 	print_and_exit(&text);
 }
 
+/* The name ends at an = or with the text. */
 static bool
 has_option(const struct parser *parser, const char *name)
 {
 	for (size_t i = 0; i < parser->count; i++)
-		if (strcmp(parser->all[i]->name, name) == 0)
+		if (mq_bytes_equal(mq_bytes_of(parser->all[i]->name),
+			mq_bytes_at(name, strcspn(name, "="))))
 			return true;
 	return false;
 }
@@ -179,27 +189,127 @@ default_store(void)
 	return (const char *)path.data;
 }
 
-/* word is what the user typed, for messages. */
+static _Noreturn void
+refuse_unknown(const char *option)
+{
+	const char *const advice = mq_habit_of_option(mq_report_name(), option);
+
+	mq_cli_misuse("unknown option %s%s%s", option,
+	    advice != NULL ? ": " : "", advice != NULL ? advice : "");
+}
+
+/* getopt would read -tag as -t ag, and -json as -j -s on. */
+static void
+check_dashes(const struct parser *parser, const char *word)
+{
+	char doubled[64];
+
+	if (word[1] == '-' || strcspn(word, "=") <= 2)
+		return;
+	(void)snprintf(doubled, sizeof(doubled), "-%.*s",
+	    (int)strcspn(word, "="), word);
+	if (has_option(parser, word + 1))
+		mq_cli_misuse("%s needs two dashes: %s", doubled + 1, doubled);
+	if (mq_habit_of_option(mq_report_name(), doubled) != NULL)
+		refuse_unknown(doubled);
+}
+
+/* Is the word one or more of the program's options, as -j, -fj, -n5 and --json
+ * are?  Other words that start with a dash may well be keys. */
+static bool
+is_option(const struct parser *parser, const char *word)
+{
+	if (word[0] != '-' || word[1] == '\0')
+		return false;
+	if (word[1] == '-')
+		return word[2] == '\0' || has_option(parser, word + 2);
+	while (*++word != '\0') {
+		const char *const letter = strchr(parser->letters + 2, *word);
+
+		if (letter == NULL || *word == ':')
+			return false;
+		if (letter[1] == ':')
+			return word[1 + strspn(word + 1, "0123456789")] == '\0';
+	}
+	return true;
+}
+
+static bool
+is_single(const struct mq_option *option)
+{
+	for (size_t i = 0; i < MQ_COUNT(single_options); i++)
+		if (strcmp(option->name, single_options[i]) == 0)
+			return true;
+	return false;
+}
+
+/* Refuse a value in optarg that was probably meant as something else. */
+static void
+check_value(struct parser *parser, size_t index, char *const *words)
+{
+	const struct mq_option *const option = parser->all[index];
+	const char *const earlier = parser->values[index];
+
+	if (optarg == words[1] && is_option(parser, optarg))
+		mq_cli_misuse(
+		    "--%s needs %s, but the option %s follows it; if that is "
+		    "the value, write --%s=%s",
+		    option->name, option->argument, optarg, option->name,
+		    optarg);
+	if (optarg != words[1] && words[0][1] != '-' && optarg[0] == '=' &&
+	    optarg[strspn(optarg, "=")] != '\0')
+		mq_cli_misuse("%s: a short option takes no =; write -%c %s",
+		    words[0], option->key, optarg + 1);
+	if (earlier != NULL && strcmp(earlier, optarg) != 0 &&
+	    is_single(option))
+		mq_cli_misuse("--%s is given twice; give only one %s",
+		    option->name, option->name);
+	parser->values[index] = optarg;
+}
+
+static void
+check_habit(const struct mq_option *option, const char *value)
+{
+	const char *const advice = value == NULL ?
+	    NULL :
+	    mq_habit_of_value(mq_report_name(), option->name, value);
+
+	if (advice != NULL)
+		mq_cli_misuse("--%s '%.80s': %s", option->name, value, advice);
+}
+
+/* Which of all the options getopt has found in the word. */
+static size_t
+find_option(const struct parser *parser, int key, const char *word)
+{
+	const bool is_long = word[1] == '-';
+	char name[64];
+
+	check_dashes(parser, word);
+	/* An abbreviation would stop working when an option is added. */
+	if (!is_long || has_option(parser, word + 2))
+		for (size_t i = 0; i < parser->count; i++)
+			if (parser->all[i]->key ==
+			    (key == ':' || key == '?' ? optopt : key))
+				return i;
+	if (is_long)
+		(void)snprintf(name, sizeof(name), "%.*s",
+		    (int)strcspn(word, "="), word);
+	else
+		(void)snprintf(name, sizeof(name), "-%c", optopt);
+	refuse_unknown(name);
+}
+
+/* words is the command line from the word that holds the option. */
 static void
 take(struct mq_cli *cli, const struct mq_program *program,
-    const struct parser *parser, int key, const char *word, void *arg)
+    struct parser *parser, int key, char *const *words, void *arg)
 {
-	const bool is_long = strncmp(word, "--", 2) == 0;
-	const int length = (int)(strchrnul(word, '=') - word);
-	const struct mq_option *option = NULL;
+	const size_t index = find_option(parser, key, words[0]);
+	const struct mq_option *const option = parser->all[index];
 	struct mq_error e;
 	int rc = 0;
 
-	for (size_t i = 0; i < parser->count; i++)
-		if (parser->all[i]->key ==
-		    (key == ':' || key == '?' ? optopt : key))
-			option = parser->all[i];
-	/* An abbreviation would stop working when an option is added. */
-	if (is_long &&
-	    (option == NULL || strlen(option->name) != (size_t)length - 2))
-		mq_cli_misuse("unknown option %.*s", length, word);
-	if (option == NULL)
-		mq_cli_misuse("unknown option -%c", optopt);
 	if (key == ':')
 		mq_cli_misuse("--%s needs %s", option->name, option->argument);
 	if (key == '?')
@@ -208,6 +318,9 @@ take(struct mq_cli *cli, const struct mq_program *program,
 		help(program, parser);
 	if (key == KEY_VERSION)
 		version(program);
+	if (option->argument != NULL)
+		check_value(parser, index, words);
+	check_habit(option, option->argument != NULL ? optarg : words[1]);
 	cli->timeout_given |= key == KEY_TIMEOUT;
 	if (key == 's')
 		cli->store = optarg;
@@ -237,7 +350,7 @@ mq_cli_parse(struct mq_cli *cli, const struct mq_program *program, int argc,
 
 	/* Operands are gathered in the part of argv that has been read. */
 	for (;;) {
-		const char *const word = argv[optind];
+		char *const *const words = argv + optind;
 		const int key = getopt_long(argc, argv, parser.letters,
 		    parser.names, NULL);
 
@@ -246,7 +359,7 @@ mq_cli_parse(struct mq_cli *cli, const struct mq_program *program, int argc,
 		if (key == OPERAND)
 			argv[1 + count++] = optarg;
 		else
-			take(cli, program, &parser, key, word, arg);
+			take(cli, program, &parser, key, words, arg);
 	}
 	if (program->runs_command && count > 0 && optind < argc)
 		cli->command = argv + optind;
@@ -292,40 +405,6 @@ mq_cli_finish(struct mq *mq, int rc, struct mq_error *e)
 		return rc;
 	mq_report(e->what);
 	return e->status;
-}
-
-int
-mq_cli_header(struct mq_buf *headers, const char *text, struct mq_error *e)
-{
-	const struct mq_bytes name = { (const uint8_t *)text,
-		strcspn(text, "=") };
-	struct mq_bytes old = mq_buf_bytes(headers), other, value;
-	struct mq_buf merged = { 0 };
-
-	if (name.size == 0 || text[name.size] != '=')
-		return mq_refuse(e, EX_USAGE, "\"%s\" is not NAME=VALUE", text);
-	if (!mq_is_utf8(mq_bytes_of(text)))
-		return mq_refuse(e, EX_USAGE, "\"%s\" is not UTF-8", text);
-	while (mq_header_next(&old, &other, &value))
-		if (!mq_bytes_equal(other, name))
-			mq_header_add(&merged, other, value);
-	mq_header_add(&merged, name, mq_bytes_of(text + name.size + 1));
-	mq_buf_free(headers);
-	*headers = merged;
-	return mq_buf_check(headers, e);
-}
-
-int
-mq_cli_tags(struct mq_buf *tags, const char *list, struct mq_error *e)
-{
-	for (;;) {
-		const size_t size = strcspn(list, ",");
-
-		mq_buf_add_string(tags, mq_bytes_at(list, size));
-		if (list[size] == '\0')
-			return mq_buf_check(tags, e);
-		list += size + 1;
-	}
 }
 
 int

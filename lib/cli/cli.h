@@ -51,11 +51,16 @@ _Noreturn void mq_cli_misuse(const char *, ...) MQ_PRINTF(1, 2);
 /* For a program that takes none. */
 void mq_cli_refuse_operands(const struct mq_cli *);
 
-/* Add NAME=VALUE to packed headers, in place of any of that name. */
-int mq_cli_header(struct mq_buf *headers, const char *, struct mq_error *);
+/* Add NAME=VALUE or "NAME: VALUE" to the packed headers of a filter.  A second
+ * value for one name is refused. */
+int mq_cli_header(struct mq_buf *headers, const char *text, struct mq_error *e);
+
+/* The same for the headers of a message, in place of any of that name. */
+int mq_cli_header_replace(struct mq_buf *headers, const char *text,
+    struct mq_error *e);
 
 /* Add those of TAG[,TAG] to packed tags. */
-int mq_cli_tags(struct mq_buf *tags, const char *, struct mq_error *);
+int mq_cli_tags(struct mq_buf *tags, const char *list, struct mq_error *e);
 
 int mq_cli_queue(const char *, uint32_t *queue, struct mq_error *);
 int mq_cli_flush(const char *, enum mq_flush *, struct mq_error *);

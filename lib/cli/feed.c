@@ -513,6 +513,7 @@ mq_feed_free(struct mq_feed *feed)
 	mq_extract_free(&feed->key_from.extract);
 	mq_extract_free(&feed->tag_from.extract);
 	mq_extract_free(&feed->unique_from.extract);
+	mq_buf_free(&feed->shared_tag);
 	mq_buf_free(&feed->shared_headers);
 	mq_buf_free(&feed->delimiter);
 	mq_buf_free(&feed->input);

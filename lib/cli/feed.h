@@ -29,7 +29,7 @@ struct mq_feed {
 	int64_t linger_us;
 	uint64_t batch_max;	  /* messages; 0 for no limit */
 	struct mq_message shared; /* key, tag, unique id and headers for all */
-	struct mq_buf shared_headers;
+	struct mq_buf shared_tag, shared_headers;
 	struct mq_taker key_from, tag_from, unique_from;
 	struct mq_buf delimiter; /* of fields; empty for blanks */
 	struct mq *mq;

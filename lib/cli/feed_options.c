@@ -21,6 +21,25 @@ set_text(struct mq_bytes *text, const char *value, struct mq_error *e)
 	return 0;
 }
 
+/* The tag is spelled as in a filter, so that the same text selects it. */
+static int
+set_tag(struct mq_feed *feed, const char *value, struct mq_error *e)
+{
+	struct mq_decoder tags = { 0 };
+
+	if (set_text(&feed->shared.tag, value, e) == -1 ||
+	    mq_cli_tags(&feed->shared_tag, value, e) == -1)
+		return -1;
+	tags.rest = mq_buf_bytes(&feed->shared_tag);
+	feed->shared.tag = mq_take_string(&tags);
+	while (mq_decoder_more(&tags))
+		if (!mq_bytes_equal(mq_take_string(&tags), feed->shared.tag))
+			return mq_refuse(e, EX_USAGE,
+			    "a message has only one tag; give more with -H, or "
+			    "write \\, for a comma in the tag");
+	return 0;
+}
+
 int
 mq_feed_choose(struct mq_feed *feed, int key, const char *value,
     struct mq_error *e)
@@ -36,7 +55,7 @@ mq_feed_choose(struct mq_feed *feed, int key, const char *value,
 		feed->shared.key = mq_bytes_of(value);
 		return 0;
 	case 't':
-		return set_text(&feed->shared.tag, value, e);
+		return set_tag(feed, value, e);
 	case 'u':
 		/* An unset variable would make duplicates of everything. */
 		if (value[0] == '\0')
@@ -51,7 +70,8 @@ mq_feed_choose(struct mq_feed *feed, int key, const char *value,
 	case 'd':
 		return mq_field_delimiter(&feed->delimiter, value, e);
 	default:
-		if (mq_cli_header(&feed->shared_headers, value, e) == -1)
+		if (mq_cli_header_replace(&feed->shared_headers, value, e) ==
+		    -1)
 			return -1;
 		feed->shared.headers = mq_buf_bytes(&feed->shared_headers);
 		return 0;
@@ -73,5 +93,7 @@ mq_feed_check_options(const struct mq_feed *feed)
 		mq_cli_misuse("give only one of -u and -U");
 	if (feed->delimiter.size > 0 && key != MQ_EXTRACT_FIELD &&
 	    tag != MQ_EXTRACT_FIELD && unique != MQ_EXTRACT_FIELD)
-		mq_cli_misuse("-d needs a field number, as in -K 2");
+		mq_cli_misuse(
+		    "-d needs a field number, as in -K 2: it separates fields, "
+		    "while a message ends at a newline or, with -0, at NUL");
 }

@@ -1,5 +1,7 @@
 #include "cli/verb.h"
 
+#include <strings.h>
+
 static _Noreturn void
 ask_for_one(const struct mq_verb *verbs, size_t count)
 {
@@ -30,7 +32,7 @@ mq_cli_verb(const struct mq_cli *cli, const struct mq_verb *verbs, size_t count)
 	if (cli->operand_count == 0)
 		ask_for_one(verbs, count);
 	for (size_t i = 0; i < count; i++)
-		if (strcmp(cli->operands[0], verbs[i].name) == 0) {
+		if (strcasecmp(cli->operands[0], verbs[i].name) == 0) {
 			check_operands(cli, &verbs[i]);
 			return i;
 		}
