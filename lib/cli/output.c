@@ -20,6 +20,14 @@ mq_output_choose(struct mq_output *output, int key, const char *value,
 	return output->template == NULL ? -1 : 0;
 }
 
+int
+mq_output_check_commit(const struct mq_output *output, struct mq_error *e)
+{
+	return output->form == 'F' ?
+	    mq_template_check_commit(output->template, e) :
+	    0;
+}
+
 /* The byte that a reader will split at; -1 if there is none. */
 static int
 separator(const struct mq_output *output)

@@ -30,6 +30,10 @@ struct mq_output {
 int mq_output_choose(struct mq_output *, int key, const char *value,
     struct mq_error *);
 
+/* Call this before a group commits or leases what is printed.  It refuses a
+ * template that shows nothing of a message. */
+int mq_output_check_commit(const struct mq_output *output, struct mq_error *e);
+
 /* Are lines with this delimiter already as they should be printed? */
 bool mq_output_is_verbatim(const struct mq_output *, uint8_t delimiter);
 

@@ -1,6 +1,7 @@
 /* A template is compiled once into parts, each a run of text or a field. */
 #include <errno.h>
 #include <stdlib.h>
+#include <strings.h>
 
 #include "base/timestamp.h"
 #include "cli/envelope.h"
@@ -52,17 +53,19 @@ struct part {
 
 struct mq_template {
 	struct mq_buf parts; /* of struct part */
+	size_t fields;	     /* how many of the parts are not text */
 	char source[];	     /* a copy, which the parts point into */
 };
 
-/* The field with this name; TEXT if there is none. */
+/* The field with this name, in any case; TEXT if there is none. */
 static enum kind
-kind_of(struct mq_bytes name)
+kind_of(const char *name, size_t size)
 {
 	enum kind kind = TOPIC;
 
 	while (kind < TEXT &&
-	    !mq_bytes_equal(name, mq_bytes_of(field_names[kind])))
+	    (strlen(field_names[kind]) != size ||
+		strncasecmp(name, field_names[kind], size) != 0))
 		kind++;
 	return kind;
 }
@@ -81,17 +84,28 @@ suffix_fields(struct mq_error *e)
 static size_t
 take_escape(const char *s, struct part *part, struct mq_error *e)
 {
-	static const char written[] = "ntr0\\{}", meant[] = "\n\t\r\0\\{}";
+	static const char written[] = "ntr0\\{}$%", meant[] = "\n\t\r\0\\{}$%";
 	const char *const found = memchr(written, s[1], sizeof(written) - 1);
 
 	if (found == NULL) {
 		mq_error_set(e, EX_USAGE, 0,
-		    "bad template: unknown escape '%.2s'; use \\n \\t \\r \\0 \\\\ \\{ or \\}",
+		    "bad template: unknown escape '%.2s'; use \\n \\t \\r \\0 \\\\ \\{ \\} \\$ or \\%%",
 		    s);
 		return 0;
 	}
 	*part = (struct part){ TEXT, mq_bytes_at(&meant[found - written], 1) };
 	return 2;
+}
+
+/* Does a field's name follow, as in {.body} or { body }? */
+static bool
+is_padded_field(const char *s)
+{
+	const char *const name = s + strspn(s, " .$");
+	const size_t size = strspn(name, LETTERS "_");
+
+	return name != s && kind_of(name, size) != TEXT &&
+	    name[size + strspn(name + size, " ")] == '}';
 }
 
 /* A brace is text unless it looks meant for a field, so that JSON can be
@@ -106,9 +120,16 @@ take_brace(const char *s, struct part *part, struct mq_error *e)
 	const bool dotted = name_size > 0 && name[name_size] == '.';
 	const size_t size = dotted ? strcspn(name, "{}") : name_size;
 	const bool closed = size > 0 && name[size] == '}';
-	const enum kind kind = kind_of(mq_bytes_at(name, name_size));
+	const enum kind kind = kind_of(name, name_size);
 
-	if (!closed && kind == TEXT) {
+	if (is_padded_field(name)) {
+		mq_error_set(e, EX_USAGE, 0,
+		    "bad template: a field is its name alone in braces, as in {body}");
+		return 0;
+	}
+	if (!closed &&
+	    (kind == TEXT ||
+		strncmp(name, field_names[kind], name_size) != 0)) {
 		*part = (struct part){ TEXT, mq_bytes_at(s, 1) };
 		return 1;
 	}
@@ -143,11 +164,89 @@ take_part(const char *s, struct part *part, struct mq_error *e)
 	return part->text.size;
 }
 
+/* Is the field at s written as ${body}, %{body} or {{body}}? */
+static bool
+is_decorated(const char *source, const char *s, size_t size)
+{
+	if (s == source || (s - source >= 2 && s[-2] == '\\'))
+		return false;
+	return s[-1] == '$' || s[-1] == '%' || (s[-1] == '{' && s[size] == '}');
+}
+
+/* Does the source have an unescaped sigil, followed by one of the set? */
+static bool
+has_placeholder(const char *source, char sigil, const char *set)
+{
+	for (const char *s = source; s[0] != '\0' && s[1] != '\0'; s++)
+		if (s[0] == '\\')
+			s++;
+		else if (s[0] == sigil && strchr(set, s[1]) != NULL)
+			return true;
+	return false;
+}
+
+/* The last byte of the template; -1 if that is a field's, or there is none. */
+static int
+last_byte(const struct mq_template *t)
+{
+	const size_t count = MQ_BUF_COUNT(&t->parts, struct part);
+	const struct part *last;
+
+	if (count == 0)
+		return -1;
+	last = &MQ_BUF_ITEMS(&t->parts, struct part)[count - 1];
+	return last->kind == TEXT ? last->text.data[last->text.size - 1] : -1;
+}
+
+static bool
+has_field(const struct mq_template *t, enum kind kind)
+{
+	for (size_t i = 0; i < MQ_BUF_COUNT(&t->parts, struct part); i++)
+		if (MQ_BUF_ITEMS(&t->parts, struct part)[i].kind == kind)
+			return true;
+	return false;
+}
+
+/* A template with no field serves to count messages, as '\n' and 'x' do.  One
+ * with placeholders, or a bare word such as json, was meant as something else.
+ */
+static bool
+is_counter(const struct mq_template *t)
+{
+	const char *const name = t->source + (t->source[0] == '.');
+
+	if (has_placeholder(t->source, '%', LETTERS "0123456789({-.") ||
+	    has_placeholder(t->source, '$', LETTERS "0123456789({_") ||
+	    has_placeholder(t->source, '{', "0123456789{}.") ||
+	    kind_of(name, strspn(name, LETTERS "_")) != TEXT)
+		return false;
+	return strlen(t->source) <= 1 || strpbrk(t->source, "\\\n") != NULL ||
+	    strpbrk(t->source, LETTERS) == NULL;
+}
+
+/* Refuse what is written in another tool's syntax. */
+static int
+check_syntax(const struct mq_template *t, size_t decorated, struct mq_error *e)
+{
+	if (t->fields == 0 && !is_counter(t))
+		return mq_refuse(e, EX_USAGE,
+		    "bad template: '%.80s' has no field, as '{key} {body}\\n' "
+		    "has; -j prints JSON, and -f follows",
+		    t->source);
+	/* One plain field shows that the others are decorated on purpose. */
+	if (t->fields > 0 && decorated == t->fields)
+		return mq_refuse(e, EX_USAGE,
+		    "bad template: a field is written as {body}; to print a $, "
+		    "%% or { before one, put a backslash before that");
+	return 0;
+}
+
 struct mq_template *
 mq_template_compile(const char *source, struct mq_error *e)
 {
 	const size_t source_size = strlen(source) + 1;
 	struct mq_template *const t = calloc(1, sizeof(*t) + source_size);
+	size_t decorated = 0;
 
 	if (t == NULL) {
 		mq_error_set_errno(e, ENOMEM, "compile the template");
@@ -161,9 +260,14 @@ mq_template_compile(const char *source, struct mq_error *e)
 		if (used == 0)
 			goto fail;
 		mq_buf_add(&t->parts, &part, sizeof(part));
+		if (part.kind != TEXT) {
+			t->fields++;
+			decorated += is_decorated(t->source, s, used);
+		}
 		s += used;
 	}
-	if (mq_buf_check(&t->parts, e) == 0)
+	if (mq_buf_check(&t->parts, e) == 0 &&
+	    check_syntax(t, decorated, e) == 0)
 		return t;
 fail:
 	mq_template_free(t);
@@ -271,24 +375,28 @@ fail:
 int
 mq_template_separator(const struct mq_template *t)
 {
-	const struct part *const parts = MQ_BUF_ITEMS(&t->parts, struct part);
-	bool has_body = false;
-	int last = -1;
+	const int last = last_byte(t);
 
-	for (size_t i = 0; i < MQ_BUF_COUNT(&t->parts, struct part); i++) {
-		const struct mq_bytes text = parts[i].text;
-
-		has_body = has_body || parts[i].kind == BODY;
-		last = parts[i].kind == TEXT ? text.data[text.size - 1] : -1;
-	}
-	return has_body && (last == '\n' || last == '\0') ? last : -1;
+	return (last == '\n' || last == '\0') && has_field(t, BODY) ? last : -1;
 }
 
 bool
 mq_template_shows_receipt(const struct mq_template *t)
 {
-	for (size_t i = 0; i < MQ_BUF_COUNT(&t->parts, struct part); i++)
-		if (MQ_BUF_ITEMS(&t->parts, struct part)[i].kind == RECEIPT)
-			return true;
-	return false;
+	return has_field(t, RECEIPT);
+}
+
+int
+mq_template_check_commit(const struct mq_template *t, struct mq_error *e)
+{
+	if (t->fields == 0)
+		return mq_refuse(e, EX_USAGE,
+		    "--format: the template has no field such as {body}, so "
+		    "the group would pass its messages unseen; add one, or "
+		    "count them with --peek");
+	if (!has_field(t, BODY) && has_placeholder(t->source, '%', "s"))
+		return mq_refuse(e, EX_USAGE,
+		    "--format: %%s is not replaced, so the group would pass its "
+		    "messages unseen; write {body}, or \\%%s for that text");
+	return 0;
 }

@@ -22,4 +22,8 @@ int mq_template_separator(const struct mq_template *);
 
 bool mq_template_shows_receipt(const struct mq_template *);
 
+/* A usage error if the template seems to leave out by mistake what a group is
+ * about to commit. */
+int mq_template_check_commit(const struct mq_template *t, struct mq_error *e);
+
 #endif

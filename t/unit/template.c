@@ -87,6 +87,10 @@ keeps_text_and_bytes(void **state)
 	assert_prints("\\n\\t\\r\\0\\\\\\{id\\}", &m,
 	    mq_bytes_at("\n\t\r\0\\{id}", 9));
 	assert_prints("{\"n\":{offset}}", &m, mq_bytes_of("{\"n\":7}"));
+	assert_prints("{OFFSET} ${Offset} {Key: 1}", &m,
+	    mq_bytes_of("7 $7 {Key: 1}"));
+	assert_prints("\\${offset}\\%", &m, mq_bytes_of("$7%"));
+	assert_prints("tick\\n", &m, mq_bytes_of("tick\n"));
 	assert_prints("{{offset}} {} {1} {n:{offset}} %s {", &m,
 	    mq_bytes_of("{7} {} {1} {n:7} %s {"));
 }
@@ -96,7 +100,17 @@ refuses_slips_by_name(void **state)
 {
 	static const char *const cases[][2] = {
 		{ "{ofset}", "unknown field {ofset}" },
-		{ "{Body}", "{header.NAME} {event_time}" },
+		{ "{Bodies}", "{header.NAME} {event_time}" },
+		{ "json", "-j prints JSON" },
+		{ "%k %s\\n", "no field" },
+		{ "$body\\n", "no field" },
+		{ "{}\\n", "no field" },
+		{ ".body\\n", "no field" },
+		{ "{{json .}}\\n", "no field" },
+		{ "${key} ${body}", "written as {body}" },
+		{ "{{body}}", "written as {body}" },
+		{ "{key} {{.Body}}", "name alone" },
+		{ "{{ body }}", "name alone" },
 		{ "{event-time}", "unknown field" },
 		{ "{headers.a}", "unknown field {headers.a}" },
 		{ "{header}", "unknown field" },
