@@ -69,10 +69,11 @@ take(void *arg, int key, const char *value, struct mq_error *e)
 		return 0;
 	case DELAY:
 		job->delay_given = true;
-		return mq_duration_parse(value, &job->producer.delay_us, e);
+		return mq_delay_parse(value, "--at", &job->producer.delay_us,
+		    e);
 	case AT:
 		job->at_given = true;
-		return mq_time_parse(value, mq_clock_wall_us(),
+		return mq_due_time_parse(value, mq_clock_wall_us(), "--delay",
 		    &job->producer.at_us, e);
 	case TXN:
 		job->producer.transaction = value;

@@ -6,14 +6,16 @@
 #include <strings.h>
 #include <time.h>
 
-#include "base/buf.h"
+#include "base/text.h"
 #include "base/timestamp.h"
 #include "base/units.h"
 
 #define BLANKS " \t\r\n"
 #define DIGITS "0123456789"
+#define LETTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ"
 #define FORMS \
-	"write it as 2026-12-25T10:00:00Z, '2026-12-25 10:00', 2026-12-25, @1798192800, '5m ago', now, today or yesterday"
+	"write it as 2026-12-25T10:00:00Z, '2026-12-25 10:00', 2026-12-25, @1798192800, 'tomorrow 9am', '5m ago' or 'in 5m'"
+#define TEXT_MAX 200
 
 #define SECOND_US INT64_C(1000000)
 #define DAY_SECONDS 86400
@@ -22,13 +24,27 @@
 #define FIRST_SECOND INT64_C(-62167219200)
 #define LAST_SECOND INT64_C(253402300799)
 
+/* A date with no year may lie so far on the unexpected side of now. */
+#define YEARLESS_SLACK_SECONDS (31 * DAY_SECONDS)
+
 struct calendar_time {
 	struct tm tm;
 	int weekday; /* as written; -1 if it was not */
 	int64_t fraction_us;
-	long zone_seconds; /* east of UTC */
+	long zone_seconds;	   /* east of UTC */
+	struct mq_bytes zone_name; /* one that has yet to be looked up */
 	bool has_year, has_clock, has_zone;
 };
+
+/* Names that mean one offset wherever they are used, unlike CST, PST or IST. */
+static const struct {
+	const char *name;
+	int hours;
+} zones[] = { { "Z", 0 }, { "UT", 0 }, { "UTC", 0 }, { "GMT", 0 }, { "WET", 0 },
+	{ "WEST", 1 }, { "CET", 1 }, { "CEST", 2 }, { "EET", 2 }, { "EEST", 3 },
+	{ "HKT", 8 }, { "SGT", 8 }, { "JST", 9 }, { "KST", 9 }, { "AEST", 10 },
+	{ "AEDT", 11 }, { "NZST", 12 }, { "NZDT", 13 }, { "EDT", -4 },
+	{ "EST", -5 }, { "MDT", -6 }, { "PDT", -7 } };
 
 static const char *
 skip_blanks(const char *s)
@@ -67,6 +83,23 @@ take_format(const char **s, const char *format, struct tm *tm)
 	*tm = copy;
 	*s = rest;
 	return true;
+}
+
+/* Exactly so many digits, with no separator after them. */
+static int
+take_digits(const char **s, int count)
+{
+	int value = 0;
+
+	while (count-- > 0)
+		value = 10 * value + (*(*s)++ - '0');
+	return value;
+}
+
+static void
+skip_comma(const char **s)
+{
+	*s += **s == ',';
 }
 
 /* Decimals past the sixth are dropped. */
@@ -117,6 +150,107 @@ take_day_name(const char **s, int64_t now_us, struct calendar_time *c)
 	return false;
 }
 
+/* 20261225, which may run on into the time of day. */
+static bool
+take_compact_date(const char **s, struct calendar_time *c)
+{
+	const char *at = skip_blanks(*s);
+	const size_t digits = strspn(at, DIGITS);
+
+	if ((digits != 8 && digits != 12 && digits != 14) ||
+	    (strncmp(at, "19", 2) != 0 && strncmp(at, "20", 2) != 0))
+		return false;
+	c->tm.tm_year = take_digits(&at, 4) - 1900;
+	c->tm.tm_mon = take_digits(&at, 2) - 1;
+	c->tm.tm_mday = take_digits(&at, 2);
+	if (c->tm.tm_mon < 0 || c->tm.tm_mon > 11)
+		return false;
+	c->has_year = true;
+	*s = at + ((*at == '-' || *at == '_') && strspn(at + 1, DIGITS) == 6);
+	return true;
+}
+
+/* The day and month of 01/02/2026, 1.2.26 or 01-02-2026, in some order. */
+static bool
+take_number_pair(const char **s, int pair[2])
+{
+	const char *at = skip_blanks(*s);
+
+	for (int i = 0; i < 2; i++) {
+		const size_t digits = strspn(at, DIGITS);
+
+		if (digits < 1 || digits > 2 || strspn(at + digits, "/.-") != 1)
+			return false;
+		pair[i] = take_digits(&at, (int)digits);
+		at++;
+	}
+	if (!isdigit((unsigned char)*at))
+		return false;
+	*s = at;
+	return true;
+}
+
+/* 25/12/2026 or 12/25/2026, where the order makes no difference. */
+static bool
+take_year_last(const char **s, struct calendar_time *c)
+{
+	const char *at = *s;
+	int pair[2], month, day;
+
+	if (!take_number_pair(&at, pair))
+		return false;
+	month = pair[pair[1] < pair[0]];
+	day = pair[pair[1] >= pair[0]];
+	if (month < 1 || month > 12 || (day <= 12 && day != month) ||
+	    !take_year(&at, c))
+		return false;
+	c->tm.tm_mon = month - 1;
+	c->tm.tm_mday = day;
+	*s = at;
+	return true;
+}
+
+static bool
+take_month(const char **s, struct calendar_time *c)
+{
+	if (take_word(s, "Sept"))
+		c->tm.tm_mon = 8;
+	else if (!take_format(s, " %b", &c->tm))
+		return false;
+	*s += **s == '.';
+	return true;
+}
+
+static bool
+take_day(const char **s, struct calendar_time *c)
+{
+	if (!take_format(s, " %d", &c->tm))
+		return false;
+	if (isalpha((unsigned char)**s))
+		(void)(take_word(s, "st") || take_word(s, "nd") ||
+		    take_word(s, "rd") || take_word(s, "th"));
+	return true;
+}
+
+/* Dec 25, 25 December or 25/Dec, and the year if that comes next. */
+static bool
+take_named_month(const char **s, struct calendar_time *c)
+{
+	if (take_month(s, c)) {
+		if (!take_day(s, c))
+			return false;
+	} else {
+		if (!take_day(s, c))
+			return false;
+		*s += **s == '/' || **s == '-' || **s == '.';
+		if (!take_month(s, c))
+			return false;
+	}
+	*s += **s == '/' || **s == '-' || **s == ',';
+	(void)take_year(s, c);
+	return true;
+}
+
 static bool
 take_date(const char **s, int64_t now_us, struct calendar_time *c)
 {
@@ -124,60 +258,145 @@ take_date(const char **s, int64_t now_us, struct calendar_time *c)
 
 	if (take_day_name(s, now_us, c))
 		return true;
+	if (take_format(s, " %a", &named)) {
+		c->weekday = named.tm_wday;
+		skip_comma(s);
+	}
 	if (take_year(s, c))
 		return take_format(s, "-%m-%d", &c->tm) ||
-		    take_format(s, "/%m/%d", &c->tm);
-
-	/* As date(1) and mail write it.  The year may come after the zone. */
-	if (take_format(s, "%a,", &named) || take_format(s, "%a", &named))
-		c->weekday = named.tm_wday;
-	if (!take_format(s, " %b %d", &c->tm) &&
-	    !take_format(s, " %d %b", &c->tm))
-		return false;
-	(void)take_year(s, c);
-	return true;
+		    take_format(s, "/%m/%d", &c->tm) ||
+		    take_format(s, ".%m.%d", &c->tm) ||
+		    take_format(s, "-%b-%d", &c->tm);
+	return take_compact_date(s, c) || take_year_last(s, c) ||
+	    take_named_month(s, c);
 }
 
+/* 1000 or 100000, as ISO 8601's basic form has them. */
+static bool
+take_compact_clock(const char **s, struct calendar_time *c)
+{
+	const size_t digits = strspn(*s, DIGITS);
+
+	if (digits != 4 && digits != 6)
+		return false;
+	c->tm.tm_hour = take_digits(s, 2);
+	c->tm.tm_min = take_digits(s, 2);
+	if (digits == 6) {
+		c->tm.tm_sec = take_digits(s, 2);
+		c->fraction_us = take_fraction_us(s);
+	}
+	return c->tm.tm_hour < 24 && c->tm.tm_min < 60;
+}
+
+/* Hours to add for am or pm; -1 if neither follows. */
+static int
+take_half_day(const char **s)
+{
+	if (take_word(s, "am") || take_word(s, "a.m."))
+		return 0;
+	return take_word(s, "pm") || take_word(s, "p.m.") ? 12 : -1;
+}
+
+/* It leaves c alone unless it succeeds. */
 static bool
 take_clock(const char **s, struct calendar_time *c)
 {
-	const char *at = *s + (**s == 'T' || **s == 't');
-	bool pm;
+	struct calendar_time read = *c;
+	const char *at = *s;
+	bool only_hour = false;
+	int half;
 
-	if (take_format(&at, " %H:%M:%S", &c->tm))
-		c->fraction_us = take_fraction_us(&at);
-	else if (!take_format(&at, " %H:%M", &c->tm))
-		return false;
-	pm = take_word(&at, "pm");
-	if (pm || take_word(&at, "am")) {
-		if (c->tm.tm_hour < 1 || c->tm.tm_hour > 12)
+	if (strspn(at, "Tt:_,") > 0)
+		at++;
+	(void)take_word(&at, "at");
+	if (take_word(&at, "noon"))
+		read.tm.tm_hour = 12;
+	else if (take_format(&at, " %H:%M:%S", &read.tm))
+		read.fraction_us = take_fraction_us(&at);
+	else if (c->has_year && strspn(at, DIGITS) > 2) {
+		if (!take_compact_clock(&at, &read))
 			return false;
-		c->tm.tm_hour = c->tm.tm_hour % 12 + (pm ? 12 : 0);
-	}
-	/* 60 is a leap second; strptime allows 61 as well. */
-	if (c->tm.tm_sec > 60)
+	} else if (!take_format(&at, " %H:%M", &read.tm) &&
+	    !(only_hour = take_format(&at, " %H", &read.tm)))
 		return false;
+	if ((half = take_half_day(&at)) != -1) {
+		if (read.tm.tm_hour < 1 || read.tm.tm_hour > 12)
+			return false;
+		read.tm.tm_hour = read.tm.tm_hour % 12 + half;
+	} else if (only_hour && **s != 'T')
+		return false;
+	/* 60 is a leap second; strptime allows 61 as well. */
+	if (read.tm.tm_sec > 60)
+		return false;
+	*c = read;
+	c->has_clock = true;
 	*s = at;
 	return true;
 }
 
 static bool
-take_zone(const char **s, struct calendar_time *c)
+take_offset(const char **s, struct calendar_time *c)
 {
-	const char *at = *s;
+	const char *at = skip_blanks(*s);
 	struct tm zone = { 0 };
 
-	if (take_word(s, "Z") || take_word(s, "UTC") || take_word(s, "GMT"))
-		return true;
 	/* Nobody means an offset by the end of 2026-12-25-10:00. */
-	if (!c->has_clock && *at == '-')
-		return false;
-	if (!take_format(&at, " %z", &zone) || at[-1] == ':' ||
+	if ((*at != '+' && *at != '-') || (!c->has_clock && **s == '-') ||
+	    !take_format(&at, "%z", &zone) || at[-1] == ':' ||
 	    labs(zone.tm_gmtoff) >= DAY_SECONDS)
 		return false;
 	c->zone_seconds = zone.tm_gmtoff;
+	c->has_zone = true;
 	*s = at;
 	return true;
+}
+
+static void
+take_zone(const char **s, struct calendar_time *c)
+{
+	const char *at = *s;
+
+	/* JavaScript writes GMT+0100. */
+	(void)(take_word(&at, "GMT") || take_word(&at, "UTC"));
+	if (take_offset(&at, c)) {
+		*s = at;
+		return;
+	}
+	for (size_t i = 0; i < MQ_COUNT(zones); i++)
+		if (take_word(s, zones[i].name)) {
+			c->zone_seconds = zones[i].hours * 3600L;
+			c->has_zone = true;
+			return;
+		}
+	at = skip_blanks(*s);
+	if (c->has_clock && isalpha((unsigned char)*at)) {
+		c->zone_name = mq_bytes_at(at, strspn(at, LETTERS "/_"));
+		*s = at + c->zone_name.size;
+	}
+}
+
+/* After the offset, JavaScript adds "(Central European Time)", Java
+ * "[Europe/Paris]", and Go "CET" or "+01" and its monotonic clock, "m=+0.1". */
+static const char *
+skip_zone_remarks(const char *s)
+{
+	const char *const at = skip_blanks(s);
+	const char *end = at + strspn(at, "ABCDEFGHIJKLMNOPQRSTUVWXYZ");
+
+	if (*at == '(' || *at == '[') {
+		end = strchr(at, *at == '(' ? ')' : ']');
+		return end == NULL ? s : end + 1;
+	}
+	if (at == s || !isdigit((unsigned char)s[-1]))
+		return s;
+	/* Go's name for a zone that has none repeats the offset. */
+	if ((*at == '+' || *at == '-') && strncmp(at, s - 5, 3) == 0)
+		end = at + 1 + strspn(at + 1, DIGITS);
+	else if (end - at < 3)
+		return s;
+	if (strncmp(end, " m=", 3) == 0)
+		end += 3 + strspn(end + 3, "+-." DIGITS);
+	return end;
 }
 
 /* The local zone's distance from UTC at an instant.  localtime_r fails only
@@ -210,6 +429,27 @@ local_zone_fault(time_t wall, struct calendar_time *c)
 	return "it does not exist: local clocks go forward and skip it; add an offset such as +01:00";
 }
 
+/* A name such as CST is clear if the local zone had it at that time. */
+static const char *
+zone_name_fault(time_t wall, struct calendar_time *c)
+{
+	for (int day = -1; day <= 1; day += 2) {
+		const long zone = local_zone_seconds(wall + day * DAY_SECONDS);
+		const time_t instant = wall - zone;
+		struct tm tm;
+
+		if (localtime_r(&instant, &tm) != NULL &&
+		    tm.tm_gmtoff == zone &&
+		    strlen(tm.tm_zone) == c->zone_name.size &&
+		    strncasecmp(tm.tm_zone, (const char *)c->zone_name.data,
+			c->zone_name.size) == 0) {
+			c->zone_seconds = zone;
+			return NULL;
+		}
+	}
+	return "that zone name is unknown or ambiguous; give an offset such as +01:00";
+}
+
 static const char *
 instant_fault(struct calendar_time *c, int64_t *us)
 {
@@ -224,64 +464,94 @@ instant_fault(struct calendar_time *c, int64_t *us)
 	if (c->weekday != -1 && c->weekday != day.tm_wday)
 		return "that date falls on another day of the week";
 	wall = timegm(&c->tm);
-	fault = c->has_zone ? NULL : local_zone_fault(wall, c);
+	if (c->zone_name.size > 0)
+		fault = zone_name_fault(wall, c);
+	else
+		fault = c->has_zone ? NULL : local_zone_fault(wall, c);
 	*us = (wall - c->zone_seconds) * SECOND_US + c->fraction_us;
 	return fault;
 }
 
-/* Such as 01/02/2026, 1.2.26 or 01-02-2026. */
-static bool
-has_doubtful_order(const char *s)
+/* Give a date such as syslog's the year that puts it in the last eleven months,
+ * or with ahead in the next eleven. */
+static void
+infer_year(struct calendar_time *c, int64_t now_us, bool ahead)
 {
-	for (int field = 0; field < 2; field++) {
-		const size_t digits = strspn(s, DIGITS);
+	const time_t limit = whole_seconds(now_us) +
+	    (ahead ? -YEARLESS_SLACK_SECONDS : YEARLESS_SLACK_SECONDS);
+	struct tm edge = { 0 };
+	bool later;
 
-		if (digits < 1 || digits > 2 || strspn(s + digits, "/.-") != 1)
-			return false;
-		s += digits + 1;
-	}
-	return isdigit((unsigned char)*s) != 0;
+	(void)gmtime_r(&limit, &edge); /* cannot fail near the present */
+	later = c->tm.tm_mon != edge.tm_mon ? c->tm.tm_mon > edge.tm_mon :
+					      c->tm.tm_mday > edge.tm_mday;
+	c->tm.tm_year = edge.tm_year + ahead - later;
 }
 
-/* What to say of text that does not start with a date. */
+/* What to say of text that has no date. */
 static const char *
-dateless_fault(const char *s)
+dateless_fault(const char *s, bool has_clock)
 {
-	const char *const rest = skip_blanks(s + strspn(s, DIGITS "."));
+	const char *const rest = s + strspn(s, DIGITS ".");
 	struct mq_error ignored;
 	struct tm tm = { 0 };
+	int pair[2];
 	int64_t us;
 
-	if (has_doubtful_order(s))
+	if (take_number_pair(&s, pair))
 		return "the order of day and month is ambiguous; write the year first, as in 2026-12-25";
 	if (rest != s && *rest == '\0')
-		return "a bare number is ambiguous; write @1798192800 for seconds since 1970, '30s ago', or 2026-12-25";
+		return "a bare number is ambiguous; write @1798192800 for seconds since 1970, a date such as 2026-12-25, '30s ago' or 'in 30s'";
 	if (mq_duration_parse(s, &us, &ignored) == 0)
-		return "that is a duration; add 'ago', as in '5m ago'";
-	if (take_format(&s, "%H:%M", &tm))
+		return "that is a duration; add 'ago', as in '5m ago', or for the future 'in', as in 'in 5m'";
+	if (has_clock)
 		return "it needs a day, as in 'today 10:00' or '2026-12-25 10:00'";
+	(void)(take_word(&s, "next") || take_word(&s, "last"));
+	if (take_format(&s, " %a", &tm) && strspn(s, ", ") + 8 > strlen(s))
+		return "a day of the week is ambiguous; give its date, as in '2026-12-25 10:00'";
 	return FORMS;
 }
 
 static const char *
-calendar_fault(const char *text, int64_t now_us, int64_t *us)
+calendar_fault(const char *text, int64_t now_us, bool ahead, int64_t *us)
 {
 	struct calendar_time c = { .weekday = -1 };
-	const char *s = text;
+	const char *s = text, *fault;
 
 	tzset(); /* localtime_r need not */
+	if (isdigit((unsigned char)*s) || strncasecmp(s, "noon", 4) == 0)
+		if (take_clock(&s, &c))
+			skip_comma(&s);
 	if (!take_date(&s, now_us, &c))
-		return dateless_fault(text);
-	c.has_clock = take_clock(&s, &c);
-	c.has_zone = take_zone(&s, &c);
+		return dateless_fault(text, c.has_clock);
+	if (!c.has_clock)
+		(void)take_clock(&s, &c);
+	/* git puts the year before the zone, and date(1) after it. */
 	if (!c.has_year)
 		(void)take_year(&s, &c);
-	s = skip_blanks(s);
-	if (c.has_clock && !c.has_zone && isalpha((unsigned char)*s))
-		return "zone names other than UTC and GMT are ambiguous; give an offset such as +01:00";
-	if (*s != '\0' || !c.has_year)
+	take_zone(&s, &c);
+	if (c.has_zone)
+		s = skip_zone_remarks(s);
+	if (!c.has_year)
+		(void)take_year(&s, &c);
+	if (*s != '\0')
 		return FORMS;
-	return instant_fault(&c, us);
+	if (!c.has_year)
+		infer_year(&c, now_us, ahead);
+	fault = instant_fault(&c, us);
+	if (fault == NULL && ahead && !c.has_year && *us < now_us)
+		return "that date has just passed; give its year";
+	return fault;
+}
+
+/* Since 2001, and until 2033, a count since 1970 starts with 1 and its length
+ * tells its unit: seconds, milliseconds, microseconds or nanoseconds. */
+static bool
+is_recent_count(const char *s)
+{
+	const size_t digits = strspn(s, DIGITS);
+
+	return *s == '1' && digits >= 10 && digits <= 19 && digits % 3 == 1;
 }
 
 static const char *
@@ -289,61 +559,112 @@ epoch_fault(const char *s, int64_t *us)
 {
 	const bool negative = *s == '-';
 	const char *const digits = s + negative;
-	const int64_t seconds = strtoll(digits, NULL, 10);
+	const size_t count = strspn(digits, DIGITS);
+	const int64_t whole = strtoll(digits, NULL, 10);
 	int64_t fraction_us;
 
-	s = digits + strspn(digits, DIGITS);
+	s = digits + count;
 	fraction_us = take_fraction_us(&s);
-	if (!isdigit((unsigned char)*digits) || *skip_blanks(s) != '\0')
+	if (count == 0 || *s != '\0')
 		return "@ takes seconds since 1970, as in @1798192800.5";
-	if (seconds > LAST_SECOND)
-		return "it is out of range; @ takes seconds, not milliseconds";
-	*us = (seconds * SECOND_US + fraction_us) * (negative ? -1 : 1);
+	if (whole <= LAST_SECOND)
+		*us = (whole * SECOND_US + fraction_us) * (negative ? -1 : 1);
+	else if (negative || !is_recent_count(digits))
+		return "it is out of range; @ takes seconds since 1970";
+	else if (count == 13)
+		*us = whole * 1000 + fraction_us / 1000;
+	else
+		*us = count == 16 ? whole : whole / 1000;
 	return NULL;
 }
 
+/* Cut the text short if it ends in the word. */
 static bool
-is_only_word(const char *s, const char *word)
+cut_last_word(char *text, const char *word)
 {
-	return take_word(&s, word) && *skip_blanks(s) == '\0';
+	size_t size = strlen(text);
+
+	if (size < strlen(word) ||
+	    strcasecmp(text + size - strlen(word), word) != 0)
+		return false;
+	size -= strlen(word);
+	while (size > 0 && text[size - 1] == ' ')
+		size--;
+	text[size] = '\0';
+	return true;
 }
 
-/* The duration is the text up to ago. */
+/* For "5m ago", "-5m" or "now-5m" return -1, and for "in 5m", "+5m" or "5m from
+ * now" 1, with the duration in *duration.  Otherwise return 0. */
 static int
-parse_ago(const char *text, const char *ago, int64_t *us, struct mq_error *e)
+find_relative(char *text, const char **duration)
 {
-	struct mq_buf duration = { 0 };
-	int rc;
+	const char *s = text;
+	int sign = 0;
 
-	mq_buf_add(&duration, text, (size_t)(ago - text));
-	while (duration.size > 0 && isspace(duration.data[duration.size - 1]))
-		duration.size--;
-	mq_buf_add(&duration, "", 1);
-	rc = mq_buf_check(&duration, e);
-	if (rc == 0)
-		rc = mq_duration_parse((const char *)duration.data, us, e);
-	mq_buf_free(&duration);
-	return rc;
+	if (cut_last_word(text, "ago"))
+		sign = -1;
+	else if (cut_last_word(text, "from now") || take_word(&s, "in"))
+		sign = 1;
+	else {
+		(void)take_word(&s, "now");
+		s = skip_blanks(s);
+		/* A signed number with no unit may be an offset or a zone. */
+		if ((*s == '-' || *s == '+') && strpbrk(s, LETTERS) != NULL)
+			sign = *s++ == '-' ? -1 : 1;
+	}
+	*duration = skip_blanks(s);
+	return sign;
 }
 
-int
-mq_time_parse(const char *text, int64_t now_us, int64_t *us, struct mq_error *e)
+/* Copy the text without the blanks and the brackets or quotes around it, and
+ * with a space for each no-break space, which browsers put before AM and PM. */
+static bool
+copy_plain(const char *text, char plain[TEXT_MAX + 1])
 {
-	const char *const s = skip_blanks(text);
-	const char *const ago = strcasestr(s, "ago");
-	const char *fault = NULL;
-	int64_t value = now_us;
+	struct mq_bytes rest = mq_trimmed(mq_bytes_of(text));
+	const char *const opener = rest.size < 2 ? NULL :
+						   strchr("[\"'", rest.data[0]);
 
-	if (ago != NULL && is_only_word(ago, "ago")) {
-		if (parse_ago(s, ago, &value, e) == -1) {
+	if (opener != NULL &&
+	    rest.data[rest.size - 1] == (*opener == '[' ? ']' : *opener))
+		rest = mq_trimmed(mq_bytes_at(rest.data + 1, rest.size - 2));
+	if (rest.size > TEXT_MAX)
+		return false;
+	for (size_t i = 0; i < rest.size; i++) {
+		const char *const at = (const char *)rest.data + i;
+		const size_t extra = strncmp(at, "\u00a0", 2) == 0 ? 1 :
+		    strncmp(at, "\u202f", 3) == 0		   ? 2 :
+								     0;
+
+		*plain++ = extra > 0 ? ' ' : *at;
+		i += extra;
+	}
+	*plain = '\0';
+	return true;
+}
+
+static int
+parse_time(const char *text, int64_t now_us, bool ahead, int64_t *us,
+    struct mq_error *e)
+{
+	char s[TEXT_MAX + 1];
+	const char *fault = NULL, *duration;
+	int64_t value = now_us;
+	int sign;
+
+	if (!copy_plain(text, s))
+		fault = FORMS;
+	else if ((sign = find_relative(s, &duration)) != 0) {
+		if (mq_duration_parse(duration, &value, e) == -1) {
 			mq_error_prefix(e, "bad time '%.80s'", text);
 			return -1;
 		}
-		value = now_us - value;
-	} else if (*s == '@')
-		fault = epoch_fault(s + 1, &value);
-	else if (!is_only_word(s, "now"))
-		fault = calendar_fault(s, now_us, &value);
+		value = now_us + sign * value;
+	} else if (*s == '@' || is_recent_count(s))
+		fault = epoch_fault(s + (*s == '@'), &value);
+	else if (strcasecmp(s, "now") != 0)
+		fault = calendar_fault(s, now_us, ahead, &value);
 	if (fault == NULL &&
 	    (whole_seconds(value) < FIRST_SECOND ||
 		whole_seconds(value) > LAST_SECOND))
@@ -353,6 +674,39 @@ mq_time_parse(const char *text, int64_t now_us, int64_t *us, struct mq_error *e)
 		    fault);
 	*us = value;
 	return 0;
+}
+
+int
+mq_time_parse(const char *text, int64_t now_us, int64_t *us, struct mq_error *e)
+{
+	return parse_time(text, now_us, false, us, e);
+}
+
+int
+mq_due_time_parse(const char *text, int64_t now_us, const char *delay_option,
+    int64_t *us, struct mq_error *e)
+{
+	struct mq_error ignored;
+	int64_t duration_us;
+
+	if (parse_time(text, now_us, true, us, e) == 0)
+		return 0;
+	if (mq_duration_parse(text, &duration_us, &ignored) == -1)
+		return -1;
+	return mq_refuse(e, EX_USAGE,
+	    "bad time '%.80s': that is a duration; give it with %s", text,
+	    delay_option);
+}
+
+int
+mq_delay_parse(const char *text, const char *time_option, int64_t *us,
+    struct mq_error *e)
+{
+	if (mq_duration_parse(text, us, e) == 0)
+		return 0;
+	if (e->code == MQ_TIME_NOT_DURATION)
+		mq_error_suffix(e, ", or give the time with %s", time_option);
+	return -1;
 }
 
 /* This runs for every message of -j, where printf would be most of its cost. */

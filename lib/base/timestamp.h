@@ -13,6 +13,16 @@
  * meaning of "now", "today" and "ago".  A refusal is a usage error. */
 int mq_time_parse(const char *, int64_t now_us, int64_t *us, struct mq_error *);
 
+/* The same for when a message is due: a date with no year is the next such day,
+ * and the refusal of a duration names delay_option, such as "--delay". */
+int mq_due_time_parse(const char *text, int64_t now_us,
+    const char *delay_option, int64_t *us, struct mq_error *e);
+
+/* mq_duration_parse, but the refusal of a time names time_option, such as
+ * "--at". */
+int mq_delay_parse(const char *text, const char *time_option, int64_t *us,
+    struct mq_error *e);
+
 /* RFC 3339 in UTC with six decimals; a time outside the years 0000 to 9999
  * prints as the nearest one inside.  Returns the length. */
 size_t mq_time_format(int64_t us, char text[MQ_TIME_TEXT_SIZE]);

@@ -229,12 +229,37 @@ duration_fault(const char *s, uint64_t *us)
 	return NULL;
 }
 
+/* Such as 10:00, 9am, 2026-12-25, Dec 25, @1798192800 or tomorrow. */
+static bool
+looks_like_time(const char *s)
+{
+	const size_t digits = strspn(s, DIGITS);
+	const char *const word = skip_blanks(s + digits);
+
+	if (*s == '@' ||
+	    (digits > 0 && strspn(s + digits, ":/-T") == 1 &&
+		strspn(s + digits + 1, DIGITS) > 0))
+		return true;
+	return is_among(mq_bytes_at(word, strcspn(word, BLANKS ",/")),
+	    "am pm noon midnight now today tomorrow yesterday "
+	    "jan feb mar apr may jun jul aug sep oct nov dec "
+	    "tue wed thu fri sat sun "
+	    "monday tuesday wednesday thursday friday saturday sunday");
+}
+
 int
 mq_duration_parse(const char *text, int64_t *us, struct mq_error *e)
 {
 	uint64_t value = 0;
 	const char *const fault = duration_fault(skip_blanks(text), &value);
 
+	if (fault != NULL && looks_like_time(skip_blanks(text))) {
+		mq_error_set(e, EX_USAGE, MQ_TIME_NOT_DURATION,
+		    "bad duration '%.80s': that looks like a time; write it as "
+		    "30s, 10m or 1h30m",
+		    text);
+		return -1;
+	}
 	if (fault != NULL)
 		return mq_refuse(e, EX_USAGE, "bad duration '%.80s': %s", text,
 		    fault);

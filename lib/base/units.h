@@ -9,6 +9,9 @@
 
 #define MQ_UNITS_TEXT_SIZE 32
 
+/* The error's code when a duration is refused because it looks like a time. */
+#define MQ_TIME_NOT_DURATION (-100)
+
 /* A whole decimal number from min to max, which is at most INT64_MAX. */
 int mq_number_parse(const char *, uint64_t min, uint64_t max, uint64_t *,
     struct mq_error *);

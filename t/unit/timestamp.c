@@ -6,7 +6,7 @@
 
 #include <cmocka.h>
 
-#include "base/bytes.h"
+#include "base/buf.h"
 #include "base/timestamp.h"
 
 /* Rules rather than names, so that the tests need no zone files. */
@@ -56,7 +56,24 @@ reads_every_spelling_of_one_time(void **state)
 		"Fri Dec 25 01:00:00 PM +03 2026",
 		"Fri 25 Dec 10:00:00 GMT 2026",
 		"Fri, 25 Dec 2026 11:00:00 +0100", "25 December 2026 11:00",
-		"@1798192800", "NOW", "0s ago", "Today 11:00" };
+		"@1798192800", "NOW", "0s ago", "Today 11:00", "today 11am",
+		"11 a.m. today", "today at 11:00",
+		"Fri 2026-12-25 11:00:00 CET", "Fri 2026-12-25 05:00:00 EST",
+		"[25/Dec/2026:10:00:00 +0000]",
+		"Fri Dec 25 11:00:00.000000 2026", "Dec 25 11:00:00",
+		"Fri Dec 25 12:00:00 2026 +0200", "Dec 25th, 2026 11:00 AM",
+		"December 25, 2026 at 11:00\u202fAM", "12/25/2026, 11:00:00 AM",
+		"25.12.2026 11:00", "25-Dec-2026 11:00", "2026.12.25 11:00",
+		"Fri Dec 25 2026 12:00:00 GMT+0200 (Eastern European Time)",
+		"2026-12-25 04:00:00 -0600 CST m=+0.000012",
+		"2026-12-25 13:00:00 +0300 +03",
+		"2026-12-25 10:00:00 +0000 UTC",
+		"2026-12-25T11:00+01:00[Europe/Paris]",
+		"2026-12-25 noon UTC+02:00", "20261225T100000Z",
+		"20261225T1100", "20261225110000", "20261225-110000",
+		"2026-12-25T10Z", "2026-12-25_11:00:00",
+		"\"2026-12-25T10:00:00Z\"", "1798192800", "1798192800000",
+		"@1798192800000", "1798192800000000", "1798192800000000000" };
 
 	(void)state;
 	assert_int_equal(setenv("TZ", BERLIN, 1), 0);
@@ -84,6 +101,75 @@ reads_days_and_fractions(void **state)
 }
 
 static void
+counts_from_now_in_either_direction(void **state)
+{
+	static const char *const before[] = { "-1h", "now-1h", "now - 1 hour" };
+	static const char *const after[] = { "+1h", "now + 60 min", "in 1 hour",
+		"1h from now" };
+
+	(void)state;
+	for (size_t i = 0; i < MQ_COUNT(before); i++)
+		assert_means(before[i], "2026-12-25T09:00:00.000000Z");
+	for (size_t i = 0; i < MQ_COUNT(after); i++)
+		assert_means(after[i], "2026-12-25T11:00:00.000000Z");
+}
+
+static void
+finds_the_year_that_is_left_out(void **state)
+{
+	char text[MQ_TIME_TEXT_SIZE];
+	struct mq_error e;
+	int64_t us = 0;
+
+	(void)state;
+	assert_means("May  1 10:00:00 UTC", "2026-05-01T10:00:00.000000Z");
+	assert_means("Jan  2 10:00:00 UTC", "2027-01-02T10:00:00.000000Z");
+	assert_int_equal(mq_due_time_parse("May 1 9am UTC", NOW_US, "", &us,
+			     &e),
+	    0);
+	mq_time_format(us, text);
+	assert_string_equal(text, "2027-05-01T09:00:00.000000Z");
+	assert_int_equal(mq_due_time_parse("Dec 20", NOW_US, "", &us, &e), -1);
+	assert_non_null(strstr(e.what, "give its year"));
+}
+
+/* Whatever is typed is a time that can be printed, or a usage error. */
+static void
+survives_any_text(void **state)
+{
+	static const char *const pieces[] = { "2026", "12", "25", "1", "0", "-",
+		"/", ":", ".", ",", " ", " ", "T", "+", "@", "Dec", "Fri", "pm",
+		"GMT", "CST", "(", "[", "]", "\"", "ago", "now", "in", "h",
+		"today", "2026-12-25 10:00", "+0100", "\u202f", "\xe2", " m=" };
+	unsigned short seed[3] = { 4, 5, 6 };
+	struct mq_buf text = { 0 };
+	int accepted = 0;
+
+	(void)state;
+	for (int i = 0; i < 100000; i++) {
+		char printed[MQ_TIME_TEXT_SIZE];
+		struct mq_error e;
+		int64_t us = 0, again = 0;
+
+		mq_buf_clear(&text);
+		for (int j = 0; j <= i % 7; j++)
+			mq_buf_printf(&text, "%s",
+			    pieces[(size_t)nrand48(seed) % MQ_COUNT(pieces)]);
+		if (mq_time_parse((const char *)text.data, NOW_US, &us, &e) ==
+		    -1) {
+			assert_int_equal(e.status, EX_USAGE);
+			continue;
+		}
+		mq_time_format(us, printed);
+		assert_int_equal(mq_time_parse(printed, 0, &again, &e), 0);
+		assert_int_equal(again, us);
+		accepted++;
+	}
+	assert_true(accepted > 1000);
+	mq_buf_free(&text);
+}
+
+static void
 refuses_with_a_remedy(void **state)
 {
 	static const char *const malformed[] = { "", "soon", "2026-12",
@@ -92,14 +178,17 @@ refuses_with_a_remedy(void **state)
 		"2026-12-25 10:00:61", "2026-12-25 13:00pm",
 		"2026-12-25 10:00+25",
 		"2026-12-25 10:00+01:", "2026-12-25 10:00 UTC+1",
-		"2026-12-25 10:00Z x", "Dec 25 10:00", "25 Dec 26", "now 5m" };
+		"2026-12-25 10:00Z x", "tomorrow 9", "20261225T250000", "-5",
+		"25 Dec 26", "now 5m" };
 
 	(void)state;
 	for (size_t i = 0; i < MQ_COUNT(malformed); i++)
 		assert_refused(malformed[i], "write it as");
 	assert_refused("01/02/2026", "ambiguous");
 	assert_refused("26-12-25", "ambiguous");
-	assert_refused("1798192800", "write @");
+	assert_refused("2026122510", "write @");
+	assert_refused("next friday", "give its date");
+	assert_refused("9am", "needs a day");
 	assert_refused("2026", "write @");
 	assert_refused("5m", "add 'ago'");
 	assert_refused("5M ago", "ambiguous");
@@ -111,7 +200,7 @@ refuses_with_a_remedy(void **state)
 	assert_refused("Fri Dec 25 10:00:00 CST 2026", "offset");
 	assert_refused("@", "seconds");
 	assert_refused("@1e9", "seconds");
-	assert_refused("@1798192800000", "milliseconds");
+	assert_refused("@17981928000000", "range");
 	assert_refused("@99999999999999999999", "range");
 	assert_refused("9999-12-31T23:59:59-01:00", "outside");
 }
@@ -131,6 +220,9 @@ does_not_guess_when_the_clocks_change(void **state)
 
 	/* Here one day has no midnight and another has two. */
 	assert_int_equal(setenv("TZ", HAVANA, 1), 0);
+	assert_means("2026-11-01 00:30 CDT", "2026-11-01T04:30:00.000000Z");
+	assert_means("2026-11-01 00:30 CST", "2026-11-01T05:30:00.000000Z");
+	assert_refused("2026-07-01 10:00 CST", "offset");
 	assert_means("2026-03-08", "2026-03-08T05:00:00.000000Z");
 	assert_means("2026-11-01", "2026-11-01T04:00:00.000000Z");
 }
@@ -165,6 +257,9 @@ main(void)
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test(reads_every_spelling_of_one_time),
 		cmocka_unit_test(reads_days_and_fractions),
+		cmocka_unit_test(counts_from_now_in_either_direction),
+		cmocka_unit_test(finds_the_year_that_is_left_out),
+		cmocka_unit_test(survives_any_text),
 		cmocka_unit_test(refuses_with_a_remedy),
 		cmocka_unit_test(does_not_guess_when_the_clocks_change),
 		cmocka_unit_test(reads_back_what_it_prints),
