@@ -9,11 +9,13 @@
 
 enum {
 	SINCE = MQ_LONG_ONLY,
-	UNTIL
+	UNTIL,
+	KEY_BASE64
 };
 
 static const struct mq_option options[] = {
 	{ 'k', "key", "KEY", "find the messages with this key" },
+	{ KEY_BASE64, "key-base64", "KEY", "the same, with the key in base64" },
 	{ 'i', "id", NULL, "find the messages whose ids are the operands" },
 	{ SINCE, "since", "TIME", "only those stored at or after TIME" },
 	{ UNTIL, "until", "TIME", "only those stored at or before TIME" },
@@ -39,10 +41,8 @@ take(void *arg, int key, const char *value, struct mq_error *e)
 	job->narrowed |= key == SINCE || key == UNTIL || key == 'm';
 	switch (key) {
 	case 'k':
-		if (job->find.key.data != NULL)
-			mq_cli_misuse("give only one key");
-		job->find.key = mq_bytes_of(value);
-		return 0;
+	case KEY_BASE64:
+		return mq_cli_key(&job->find.key, value, key == KEY_BASE64, e);
 	case 'i':
 		job->by_id = true;
 		return 0;

@@ -1,5 +1,7 @@
-/* Tags and headers as they are typed, for producers and filters alike, so that
+/* Keys, tags and headers as they are typed, for producers and filters alike, so that
  * the text that stores a value also selects it.  mq(7) gives the rules. */
+#include <resolv.h>
+
 #include "base/text.h"
 #include "cli/cli.h"
 
@@ -38,6 +40,26 @@ take_word(const char *text, const char *stops, const char *escapes,
 	*trimmed |= kept < word->size;
 	word->size = kept;
 	return at;
+}
+
+int
+mq_cli_key(struct mq_bytes *key, const char *text, bool base64,
+    struct mq_error *e)
+{
+	static uint8_t decoded[MQ_KEY_MAX + 1];
+	int size;
+
+	if (key->data != NULL && (base64 || key->data == decoded))
+		return mq_refuse(e, EX_USAGE, "give only one key");
+	*key = mq_bytes_of(text);
+	if (!base64)
+		return 0;
+	if ((size = b64_pton(text, decoded, sizeof(decoded))) < 0)
+		return mq_refuse(e, EX_USAGE,
+		    "\"%.80s\" is not the base64 of a key of at most 64 KiB",
+		    text);
+	*key = mq_bytes_at(decoded, (size_t)size);
+	return 0;
 }
 
 int

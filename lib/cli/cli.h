@@ -59,6 +59,11 @@ int mq_cli_header(struct mq_buf *headers, const char *text, struct mq_error *e);
 int mq_cli_header_replace(struct mq_buf *headers, const char *text,
     struct mq_error *e);
 
+/* Set a filter's key from -k, or from --key-base64, which can spell a NUL.  All
+ * keys from base64 share one static buffer. */
+int mq_cli_key(struct mq_bytes *key, const char *text, bool base64,
+    struct mq_error *e);
+
 /* Add those of TAG[,TAG] to packed tags. */
 int mq_cli_tags(struct mq_buf *tags, const char *list, struct mq_error *e);
 
