@@ -132,7 +132,7 @@ read_by() {
 	spread 6 a b c
 	: >all
 	for n in 1 2 3 4 5 6; do
-		spawn mq-tail -g g -f -F "$n\n" t >>all 2>>errors
+		spawn mq-tail -g g -f -F "$n{tag}\n" t >>all 2>>errors
 		case $n in
 		2) shares='3 3' ;;
 		3) shares='2 2 2' ;;
