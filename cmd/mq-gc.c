@@ -13,7 +13,8 @@ enum {
 };
 
 static const struct mq_option options[] = {
-	{ MAX_AGE, "max-age", "DURATION", "expire what is older (default 7d)" },
+	{ MAX_AGE, "max-age", "DURATION",
+	    "expire what is older (7d with a group)" },
 	{ MAX_SIZE, "max-size", "SIZE", "expire the oldest of a larger topic" },
 	{ DROP_UNREAD, "drop-unread", NULL, "even what a group has not read" },
 	{ PACK_AFTER, "pack-after", "DURATION",

@@ -107,6 +107,11 @@ struct mq_producer_options {
 	 * message that it acknowledges, true if the message was dropped as a
 	 * duplicate.  The caller empties the buffer and frees it. */
 	struct mq_buf *dropped;
+
+	/* Messages without keys all go to keyless_queue, modulo the number of
+	 * queues, and are not spread.  Keys still choose their own queues. */
+	bool has_keyless_queue;
+	uint32_t keyless_queue;
 };
 
 struct mq_producer_status {

@@ -295,6 +295,7 @@ hold() {
 	prints "" mq-tail -g g --peek t
 	kill -KILL $!
 	ends_with 137 $!
+	mq-group seek g t current
 	prints "" mq-tail -g g t
 }
 

@@ -2,6 +2,7 @@
 
 #include <inttypes.h>
 
+#include "store/cursor_filter.h"
 #include "store/records.h"
 
 int
@@ -81,12 +82,16 @@ mq_cursor_add(struct mq_store *store, struct mq_bytes group,
 {
 	const struct mq_cursor_record cursor = { mq_bytes_of(queue.topic),
 		queue.id, offset };
+	struct mq_filtered_cursor old;
 	struct mq_buf body = { 0 };
 	int rc;
 
+	old.position = 0;
+	if (mq_filtered_cursor_load(store, queue.id, group, &old, e) == -1)
+		return -1;
 	mq_buf_add_string(&body, group);
 	mq_cursor_encode(&cursor, &body);
-	rc = mq_unit_add_record(store, MQ_FRAME_CURSORS, &body, e);
+	rc = mq_unit_add_cursors(store, &old.filter, &body, e);
 	mq_buf_free(&body);
 	return rc;
 }

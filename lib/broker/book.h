@@ -46,6 +46,7 @@ int mq_books_drop(struct mq_store *, uint64_t generation, const char *group,
 int mq_book_hand_over(struct mq_store *, const char *group, struct mq_queue_id,
     struct mq_error *);
 
+/* Move the group's cursor, and keep its filter. */
 int mq_cursor_add(struct mq_store *, struct mq_bytes group, struct mq_queue,
     uint64_t offset, struct mq_error *);
 

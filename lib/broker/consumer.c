@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <inttypes.h>
+#include <stdio.h>
 #include <stdlib.h>
 
 #include "base/text.h"
@@ -30,6 +31,36 @@ mq_consumer_missed(const struct mq_consumer *c, const struct mq_source *source,
 	    source->queue.id.number, count == 1 ? "it is" : "they are");
 }
 
+void
+mq_consumer_overtaken(struct mq_consumer *c, const struct mq_source *source,
+    uint64_t count)
+{
+	char place[MQ_NAME_MAX + 32] = " since the last read";
+
+	if (source != NULL)
+		(void)snprintf(place, sizeof(place), " of %s, queue %" PRIu32,
+		    source->queue.topic, source->queue.id.number);
+	mq_notice(&c->store->observer,
+	    "missed %s%" PRIu64 " message%s%s: %s no longer stored",
+	    mq_filter_is_empty(&c->options.filter) ? "" : "up to ", count,
+	    count == 1 ? "" : "s", place, count == 1 ? "it is" : "they are");
+	c->missed += count;
+	if (c->options.missed != NULL)
+		*c->options.missed += count;
+}
+
+/* How many of the source's expired messages the consumer would have read. */
+static uint64_t
+count_overtaken(const struct mq_consumer *c, const struct mq_source *source)
+{
+	const uint64_t end = mq_min(source->state.first_offset,
+	    mq_min(source->stop_offset, source->end_offset));
+
+	if (source->before_start && c->options.since_us > mq_clock_wall_us())
+		return 0;
+	return end - mq_min(source->offset, end);
+}
+
 static void
 report_gap(const struct mq_consumer *c, const struct mq_source *source,
     uint64_t first_offset)
@@ -47,6 +78,8 @@ skip_expired(struct mq_consumer *c, uint32_t index)
 	if (source->offset >= first_offset)
 		return;
 	report_gap(c, source, first_offset);
+	if (c->options.group == NULL && count_overtaken(c, source) > 0)
+		mq_consumer_overtaken(c, source, count_overtaken(c, source));
 	mq_local_done(c, index, first_offset);
 	source->offset = first_offset;
 	source->placed = false;
@@ -78,6 +111,7 @@ begin_round(struct mq_consumer *c, struct mq_error *e)
 		return -1;
 	mq_buf_clear(&c->heap);
 	c->refill = NO_SOURCE;
+	c->offset_sum = 0;
 	for (uint32_t i = 0; i < mq_consumer_sources(c); i++) {
 		struct mq_source *const source = mq_consumer_source(c, i);
 
@@ -85,6 +119,7 @@ begin_round(struct mq_consumer *c, struct mq_error *e)
 		    (mq_source_load(c->store, source, e) == -1 ||
 			enqueue(c, i, e) == -1))
 			return -1;
+		c->offset_sum += mq_source_is_read(source) ? source->offset : 0;
 	}
 	c->in_round = true;
 	return 0;
@@ -189,11 +224,13 @@ take_frame(struct mq_consumer *c, struct mq_source *source,
 				       open_batch(c, source, batch, e)) == -1)
 		return -1;
 	if (c->options.bookmarks != NULL &&
-	    mq_bookmark_at(c, entry->position, batch->first_offset,
+	    mq_bookmark_at(c, entry->position, source, batch->first_offset,
 		&batch->bookmark, e) == -1)
 		return -1;
 	report_gap(c, source, batch->first_offset);
+	c->offset_sum -= source->offset;
 	mq_source_advance(source);
+	c->offset_sum += source->offset;
 	source->handed = batch->next_offset;
 	return 1;
 }
@@ -351,6 +388,8 @@ mq_consumer_resume(struct mq *mq, const struct mq_consumer_options *options,
 		rc = mq_broker_need_primary(mq, e);
 	if (rc == 0 && leases)
 		rc = mq_dead_topic(options->group, dead, e);
+	if (rc == 0)
+		rc = mq_group_filter_begin(c, e);
 	if (rc == 0 && resumption != NULL)
 		rc = mq_resume_begin(c, resumption, e);
 	if (rc == 0 && (rc = mq_member_begin(c, e)) == 0)
@@ -378,6 +417,7 @@ mq_local_consumer_close(struct mq_consumer *c)
 	mq_taking_free(&c->taking);
 	mq_subscribe_free(c);
 	mq_buf_free(&c->heap);
+	mq_buf_free(&c->terms);
 	mq_buf_free(&c->cursors);
 	mq_buf_free(&c->epochs);
 	mq_log_close(&c->log);

@@ -54,13 +54,22 @@ struct mq_consumer {
 	struct mq_unpacker unpacker;
 	const char *topic; /* of the batch; NULL if it has no messages */
 
+	uint64_t missed; /* without a group: messages that expired unread */
+
+	/* For bookmarks that count: what they name as their scope, or else 0;
+	 * and the sum of the offsets of the sources that are read. */
+	uint32_t scope;
+	uint64_t offset_sum;
+
 	struct mq_buf epochs; /* for references, as of the frame seen: */
 	uint32_t epochs_mark;
 
 	struct mq_membership member;
 	struct mq_taking taking;
 	struct mq_demand demand; /* of its commits */
-	struct mq_buf cursors;
+	struct mq_buf terms;	 /* its filter, as its commits store it */
+	struct mq_buf cursors;	 /* the body of a frame being built, */
+	uint64_t filtered_from;	 /* and the offset for its head */
 	struct mq_waker waker;
 	int64_t due_us; /* steady; no wait goes past it.  MQ_NEVER if none */
 };
@@ -97,8 +106,14 @@ int mq_consumer_look(struct mq_consumer *, struct mq_error *);
 /* After *e: true if it has been mended, to look again.  *tries starts at 0. */
 bool mq_consumer_retry(struct mq_consumer *, int *tries, struct mq_error *);
 
+/* Tell of messages that are gone unread. */
 void mq_consumer_missed(const struct mq_consumer *, const struct mq_source *,
     uint64_t count);
+
+/* The same for one without a group, which also counts them.  The source is
+ * NULL if they may have been in several. */
+void mq_consumer_overtaken(struct mq_consumer *c,
+    const struct mq_source *source, uint64_t count);
 
 /* Fail if, after a recovery, the log no longer holds what the consumer saw. */
 int mq_consumer_check_log(struct mq_consumer *, struct mq_error *);
@@ -123,10 +138,21 @@ void mq_bookmark_begin(struct mq_consumer *);
 int mq_bookmark_place(struct mq_consumer *, struct mq_error *);
 int mq_bookmark_start(struct mq_consumer *, struct mq_error *);
 
-int mq_bookmark_at(struct mq_consumer *, uint64_t position, uint64_t offset,
-    struct mq_bookmark *, struct mq_error *);
+/* The bookmark before the message at that offset of the source, in the frame at
+ * that position.  With a NULL source, the offset is 0. */
+int mq_bookmark_at(struct mq_consumer *c, uint64_t position,
+    const struct mq_source *source, uint64_t offset,
+    struct mq_bookmark *bookmark, struct mq_error *e);
 
-/* Give the group cursors in the new sources' queues, where it has none. */
+/* group_filter.c.  The first fills in terms.  The second fails with EX_CONFIG
+ * if another filter is stored for a source from first_source on, and returns 1
+ * if the consumer's own has yet to be stored for one. */
+int mq_group_filter_begin(struct mq_consumer *c, struct mq_error *e);
+int mq_group_filter_check(struct mq_consumer *c, size_t first_source,
+    struct mq_error *e);
+
+/* Give the group cursors in the new sources' queues, and store its filter
+ * there, where it has none. */
 int mq_group_join(struct mq_consumer *, struct mq_error *);
 
 /* Returns 1 with the group's cursor in the source, or 0 if it has none. */

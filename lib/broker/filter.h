@@ -3,6 +3,7 @@
 #define MQ_BROKER_FILTER_H
 
 #include "mq.h"
+#include "store/cursor_filter.h"
 #include "store/queue.h"
 
 /* Equal for filters that differ only in the order or repetition of terms. */
@@ -22,5 +23,15 @@ int mq_filter_digest(const struct mq_filter *, struct mq_filter_digest *,
 /* "key", "tag" or "header"; NULL if they are equal. */
 const char *mq_digest_difference(const struct mq_filter_digest *,
     const struct mq_filter_digest *);
+
+/* Fill terms with the filter as a cursors frame stores it: nothing for an empty
+ * one, and the same bytes whatever the order or repetition of its terms. */
+int mq_filter_encode(const struct mq_filter *filter, struct mq_buf *terms,
+    struct mq_error *e);
+
+/* As options of mq-tail, on one line.  If they do not fit, they end in "...".
+ */
+void mq_filter_describe(const struct mq_cursor_filter *filter, char *text,
+    size_t size);
 
 #endif

@@ -1,5 +1,6 @@
 /* A group's cursors: where a member starts, and its commits. */
 #include "broker/consumer.h"
+#include "store/cursor_filter.h"
 #include "store/records.h"
 
 int
@@ -10,10 +11,27 @@ mq_group_cursor(const struct mq_consumer *c, const struct mq_source *source,
 	    mq_bytes_of(c->options.group), offset, e);
 }
 
-/* Add a cursor to the frame being built, unless its topic is gone. */
+static int
+add_frame(struct mq_consumer *c, struct mq_error *e)
+{
+	const struct mq_cursor_filter filter = { c->filtered_from,
+		.terms = mq_buf_bytes(&c->terms) };
+
+	if (c->cursors.size == 0)
+		return mq_buf_check(&c->cursors, e);
+	if (mq_consumer_check_log(c, e) == -1 ||
+	    mq_unit_add_cursors(c->store, &filter, &c->cursors, e) == -1)
+		return -1;
+	mq_buf_clear(&c->cursors);
+	return 0;
+}
+
+/* Add a cursor to the frame being built, unless its topic is gone.  from is
+ * where the filter began in its queue, which all in one frame have in common.
+ */
 static int
 add_cursor(struct mq_consumer *c, const struct mq_source *source,
-    uint64_t offset, struct mq_error *e)
+    uint64_t offset, uint64_t from, struct mq_error *e)
 {
 	struct mq_cursor_record cursor = { mq_bytes_of(source->queue.topic),
 		source->queue.id, offset };
@@ -26,6 +44,12 @@ add_cursor(struct mq_consumer *c, const struct mq_source *source,
 		return -1;
 	if (topic.generation != cursor.queue.generation)
 		return 0;
+	/* What has expired cannot be read again, and 0 lets queues share. */
+	if (c->terms.size == 0 || from <= queue.first_offset)
+		from = 0;
+	if (from != c->filtered_from && add_frame(c, e) == -1)
+		return -1;
+	c->filtered_from = from;
 	if (c->cursors.size == 0)
 		mq_buf_add_string(&c->cursors, mq_bytes_of(c->options.group));
 	cursor.offset = mq_min(offset, queue.next_offset);
@@ -33,32 +57,27 @@ add_cursor(struct mq_consumer *c, const struct mq_source *source,
 	return 0;
 }
 
-static int
-add_frame(struct mq_consumer *c, struct mq_error *e)
-{
-	if (c->cursors.size == 0)
-		return mq_buf_check(&c->cursors, e);
-	if (mq_consumer_check_log(c, e) == -1)
-		return -1;
-	return mq_unit_add_record(c->store, MQ_FRAME_CURSORS, &c->cursors, e);
-}
-
 /* Under the lock, so that of two new members one decides the start. */
 static int
 build_join(struct mq_store *store, void *arg, struct mq_error *e)
 {
 	struct mq_consumer *const c = arg;
+	struct mq_filtered_cursor old;
 
-	(void)store;
+	old.position = 0;
 	mq_buf_clear(&c->cursors);
 	for (size_t i = c->unplaced; i < mq_consumer_sources(c); i++) {
 		const struct mq_source *const source = mq_consumer_source(c, i);
-		uint64_t offset;
-		const int found = mq_group_cursor(c, source, &offset, e);
+		const int found = mq_filtered_cursor_load(store,
+		    source->queue.id, mq_bytes_of(c->options.group), &old, e);
+		const uint64_t offset = found == 1 ? old.offset :
+						     source->offset;
 
-		if (found == -1 ||
-		    (found == 0 &&
-			add_cursor(c, source, source->offset, e) == -1))
+		if (found == -1)
+			return -1;
+		if (found && (c->terms.size == 0 || old.filter.terms.size > 0))
+			continue;
+		if (add_cursor(c, source, offset, offset, e) == -1)
 			return -1;
 	}
 	return add_frame(c, e);
@@ -71,9 +90,12 @@ mq_group_join(struct mq_consumer *c, struct mq_error *e)
 	struct mq_write write = { build_join, c, .producer = false };
 	struct mq_demand demand = c->demand;
 	size_t lacking = 0;
+	int unstored;
 
 	if (c->options.group == NULL)
 		return 0;
+	if ((unstored = mq_group_filter_check(c, c->unplaced, e)) == -1)
+		return -1;
 	for (size_t i = c->unplaced; i < count; i++) {
 		uint64_t offset;
 		const int found = mq_group_cursor(c, mq_consumer_source(c, i),
@@ -85,7 +107,7 @@ mq_group_join(struct mq_consumer *c, struct mq_error *e)
 	}
 	/* One that is to be refused must write nothing, and say only that. */
 	if (!c->started &&
-	    (lacking > 0 || c->options.start != MQ_START_OLDEST) &&
+	    (lacking > 0 || unstored || c->options.start != MQ_START_OLDEST) &&
 	    mq_member_tend(c, e) == -1)
 		return -1;
 	/* The start is for a group's first reading.  To one that is under way,
@@ -103,7 +125,7 @@ mq_group_join(struct mq_consumer *c, struct mq_error *e)
 			    "group %s resumes at its cursor; the start given is ignored",
 			    c->options.group);
 	}
-	if (lacking == 0 || !mq_consumer_commits(c))
+	if ((lacking == 0 && !unstored) || !mq_consumer_commits(c))
 		return 0;
 	/* A lost commit repeats messages, but a lost start would skip some. */
 	if (mq_broker_write(c->mq, &write, e) == -1)
@@ -171,11 +193,31 @@ has_moved(const struct mq_source *source)
 	return source->owned && source->done > source->committed;
 }
 
+/* Only a member with a filter has to read the cursor that it replaces. */
+static int
+add_commit(struct mq_consumer *c, const struct mq_source *source,
+    struct mq_filtered_cursor *old, struct mq_error *e)
+{
+	uint64_t from = 0;
+
+	if (c->terms.size > 0) {
+		if (mq_filtered_cursor_load(c->store, source->queue.id,
+			mq_bytes_of(c->options.group), old, e) == -1)
+			return -1;
+		from = old->filter.terms.size > 0 ? old->filter.from :
+						    source->committed;
+	}
+	return add_cursor(c, source, source->done, from, e);
+}
+
 int
 mq_commit_stage(struct mq_consumer *c, struct mq_error *e)
 {
+	struct mq_filtered_cursor old;
+
 	if (!mq_consumer_commits(c))
 		return 0;
+	old.position = 0;
 	/* First, or a cut would be blamed on another member. */
 	if (mq_consumer_check_log(c, e) == -1 || mq_member_confirm(c, e) == -1)
 		return -1;
@@ -186,7 +228,7 @@ mq_commit_stage(struct mq_consumer *c, struct mq_error *e)
 		if (has_moved(source) &&
 		    ((shares_by_queue(c) &&
 			 mq_share_check_cursor(c, source, e) == -1) ||
-			add_cursor(c, source, source->done, e) == -1))
+			add_commit(c, source, &old, e) == -1))
 			return -1;
 	}
 	return add_frame(c, e);

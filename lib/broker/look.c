@@ -173,7 +173,11 @@ mq_consumer_look(struct mq_consumer *c, struct mq_error *e)
 		(c->resumption != NULL && mq_resume_place(c, e) == -1)))
 		return -1;
 	c->unplaced = mq_consumer_sources(c);
-	if (mq_group_claim(c, e) == -1 || mq_bookmark_place(c, e) == -1)
+	/* The filter is checked again, as another member could store one until
+	 * this one was on the roster. */
+	if (mq_group_claim(c, e) == -1 ||
+	    (!c->started && mq_group_filter_check(c, 0, e) == -1) ||
+	    mq_bookmark_place(c, e) == -1)
 		return -1;
 	c->started = true;
 	return 0;

@@ -93,6 +93,21 @@ agree(const char *group, const struct mq_member *ours,
 	return 0;
 }
 
+int
+mq_member_check_peers(const struct mq_consumer *c, struct mq_error *e)
+{
+	const struct mq_member self = { .way = c->options.way,
+		.filter = c->member.filter };
+	struct mq_roster roster = roster_of(c);
+	int rc = mq_roster_read(&roster, e);
+
+	for (size_t i = 0; rc == 0 && i < mq_roster_size(&roster); i++)
+		rc = agree(c->options.group, &self,
+		    mq_roster_member(&roster, i), e);
+	mq_roster_free(&roster);
+	return rc;
+}
+
 /* Its client has come back over another connection. */
 static int
 supersede(struct mq_consumer *c, struct mq_error *e)

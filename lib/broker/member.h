@@ -58,6 +58,9 @@ int mq_member_conclude(struct mq_consumer *, struct mq_error *);
  * member's file has gone, and fail if it is fenced. */
 int mq_member_confirm(struct mq_consumer *, struct mq_error *);
 
+/* Without joining, fail as a join would if a running member differs. */
+int mq_member_check_peers(const struct mq_consumer *c, struct mq_error *e);
+
 void mq_member_end(struct mq_consumer *);
 
 /* share.c.  Those with a roster need the write lock. */

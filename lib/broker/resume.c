@@ -11,7 +11,8 @@ struct mq_resumption
 mq_resumption_of(const struct mq_consumer *c)
 {
 	return (struct mq_resumption){ mq_consumer_id(c),
-		c->member.peers.size > 0, c->limit, .seen = c->seen };
+		c->member.peers.size > 0, c->limit, .seen = c->seen,
+		.missed = c->missed };
 }
 
 /* A fetch may have moved its offset since, but no commit has. */

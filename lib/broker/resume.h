@@ -20,6 +20,7 @@ struct mq_resumption {
 	bool has_peers;
 	uint64_t limit; /* 0 if it has not begun: then only member counts */
 	struct mq_witness seen;
+	uint64_t missed; /* told to the client: expired unread on this handle */
 	struct mq_buf places;
 };
 

@@ -18,6 +18,7 @@ struct plan {
 	struct mq_source *sources;
 	uint32_t count;
 	uint64_t uncopied; /* messages kept for the replica */
+	bool ageless;	   /* it has no group, and was given no max-age */
 };
 
 uint64_t
@@ -68,7 +69,7 @@ apply_age(const struct plan *plan, struct mq_source *source, struct mq_error *e)
 		/* With no group, nothing has been read. */
 		if (offset == UINT64_MAX)
 			offset = 0;
-	} else if (age != MQ_UNLIMITED &&
+	} else if (age != MQ_UNLIMITED && !plan->ageless &&
 	    find_young(plan->store, source, mq_clock_wall_us() - (int64_t)age,
 		&offset, e) == -1) {
 		return -1;
@@ -187,6 +188,47 @@ name_holders(const struct plan *plan)
 	}
 }
 
+/* The built-in max-age is for queues, whose groups have had the messages.  A
+ * topic without a group may be the only record of them. */
+static bool
+is_ageless(const struct mq *mq, const struct mq_topic *topic,
+    const struct mq_cursors *cursors)
+{
+	struct mq_reading reading = { 0 };
+
+	return !mq_setting_given(&topic->settings, MQ_SET_MAX_AGE) &&
+	    !mq_setting_given(&mq->defaults, MQ_SET_MAX_AGE) &&
+	    !mq_cursors_next(cursors, topic->generation, &reading);
+}
+
+/* Name the topic if it keeps messages that a group would have let expire. */
+static int
+name_ageless(const struct plan *plan, struct mq_error *e)
+{
+	const uint64_t age = plan->settings[MQ_SET_MAX_AGE];
+	const char *const topic = plan->sources[0].queue.topic;
+	char text[MQ_UNITS_TEXT_SIZE];
+	uint64_t old = 0;
+
+	for (uint32_t i = 0; i < plan->count; i++) {
+		const struct mq_source *const source = &plan->sources[i];
+		uint64_t young;
+
+		if (find_young(plan->store, source,
+			mq_clock_wall_us() - (int64_t)age, &young, e) == -1)
+			return -1;
+		old += young - mq_min(source->offset, young);
+	}
+	mq_setting_format(MQ_SET_MAX_AGE, age, text);
+	if (old > 0)
+		mq_notice(&plan->store->observer,
+		    "topic %s: keeping %" PRIu64 " message%s older than %s, as "
+		    "it has no group and no max-age; choose one with mq-topic "
+		    "set %s max-age=%s, or max-age=forever",
+		    topic, old, old == 1 ? "" : "s", text, topic, text);
+	return 0;
+}
+
 static int
 add_expiry(struct plan *plan, const struct mq_source *source,
     struct mq_buf *expiries, struct mq_error *e)
@@ -241,7 +283,8 @@ mq_retention_plan(struct mq *mq, const char *name, const struct mq_topic *topic,
 {
 	struct plan plan = { &mq->store, topic->settings.value,
 		holders->cursors, holders->replica,
-		.count = (uint32_t)topic->settings.value[MQ_SET_QUEUES] };
+		.count = (uint32_t)topic->settings.value[MQ_SET_QUEUES],
+		.ageless = is_ageless(mq, topic, holders->cursors) };
 	int rc = 0;
 
 	if ((plan.sources = calloc(plan.count, sizeof(*plan.sources))) == NULL)
@@ -257,6 +300,8 @@ mq_retention_plan(struct mq *mq, const char *name, const struct mq_topic *topic,
 		rc = add_expiry(&plan, &plan.sources[i], expiries, e);
 	if (rc == 0 && plan.settings[MQ_SET_UNREAD] == MQ_UNREAD_KEEP)
 		name_holders(&plan);
+	if (rc == 0 && plan.ageless)
+		rc = name_ageless(&plan, e);
 	if (rc == 0 && plan.uncopied > 0)
 		mq_notice(&mq->store.observer,
 		    "topic %s: keeping %" PRIu64

@@ -30,7 +30,8 @@ struct mq_holders {
 };
 
 /* Add an expiry to expiries for each queue that has one, and tell the observer
- * of each group or replica that holds messages back. */
+ * of each group or replica that holds messages back, and of old messages that
+ * stay because the topic has neither a group nor a max-age. */
 int mq_retention_plan(struct mq *, const char *name, const struct mq_topic *,
     const struct mq_holders *, struct mq_buf *expiries, struct mq_error *);
 

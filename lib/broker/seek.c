@@ -81,7 +81,7 @@ find_target(const struct seek *s, const struct mq_source *source,
 		return mq_source_find_time(&s->mq->store, source,
 		    s->options->time_us, offset, e);
 	if (s->options->to != MQ_SEEK_OFFSET) {
-		*offset = s->options->to == MQ_SEEK_EARLIEST ? first : end;
+		*offset = s->options->to == MQ_SEEK_LATEST ? end : first;
 		return 0;
 	}
 	if ((*offset = s->options->offset) < first || *offset > end)
@@ -115,13 +115,16 @@ plan(void *arg, struct mq_error *e)
 			return -1;
 		if (!found)
 			move.from = MQ_NO_CURSOR;
+		else if (s->options->to == MQ_SEEK_CURRENT)
+			move.to = move.from;
 		move.end = source.state.next_offset;
 		mq_buf_add(s->moves, &move, sizeof(move));
 	}
 	return mq_buf_check(s->moves, e);
 }
 
-/* Under the write lock nothing expires and no member commits. */
+/* Under the write lock nothing expires and no member commits.  The frame has no
+ * filter, and so clears the group's. */
 static int
 build_seek(struct mq_store *store, void *arg, struct mq_error *e)
 {
@@ -145,8 +148,9 @@ build_seek(struct mq_store *store, void *arg, struct mq_error *e)
 			{ s->first.generation, move->queue }, move->to
 		};
 
-		if (mq_book_drop(store, mq_bytes_of(group), cursor.queue, e) ==
-		    -1)
+		if (s->options->to != MQ_SEEK_CURRENT &&
+		    mq_book_drop(store, mq_bytes_of(group), cursor.queue, e) ==
+			-1)
 			return -1;
 		mq_cursor_encode(&cursor, &s->body);
 	}

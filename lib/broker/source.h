@@ -18,6 +18,7 @@ struct mq_source {
 
 	int64_t probe_us;     /* steady: when next to ask if its lessee lives */
 	uint64_t stop_offset; /* where the time range ends, if that is known */
+	uint64_t end_offset;  /* unless it follows, where the queue ended */
 	bool before_start;    /* the start is still to come */
 	bool owned;	      /* ours to commit */
 	bool leaving;	      /* owned, but due to another member */

@@ -134,9 +134,17 @@ place(struct mq_consumer *c, struct mq_source *source, struct mq_error *e)
 
 	if (mq_source_load(c->store, source, e) == -1)
 		return -1;
-	source->offset = source->state.first_offset;
+	source->offset = options->group == NULL ? 0 :
+						  source->state.first_offset;
 	if (options->start == MQ_START_OFFSET && c->unplaced == 0)
 		source->offset = options->count;
+	/* A reader has not missed what had expired before it started, but has
+	 * missed what has expired from a queue that appeared since. */
+	if (options->group == NULL && !c->started)
+		source->offset = mq_max(source->offset,
+		    source->state.first_offset);
+	source->end_offset = options->follow ? UINT64_MAX :
+					       source->state.next_offset;
 	if (options->start == MQ_START_TIME) {
 		if (mq_source_find_time(c->store, source, options->since_us,
 			&source->offset, e) == -1)

@@ -1,5 +1,5 @@
 /* The figures of topics and groups.  They come from the state table and a few
- * entries of each consume queue; the log is not read. */
+ * entries of each consume queue; the log is read only for groups' filters. */
 #include <stdlib.h>
 
 #include "base/text.h"
@@ -9,6 +9,7 @@
 #include "broker/release.h"
 #include "broker/roster.h"
 #include "broker/source.h"
+#include "store/fault.h"
 
 struct surveyor {
 	struct mq *mq;
@@ -16,6 +17,7 @@ struct surveyor {
 	struct mq_survey *survey;
 	struct mq_cursors cursors;
 	struct mq_state *copy; /* made only if a ledger has to be walked */
+	struct mq_filtered_cursor *cursor; /* the last that was loaded */
 };
 
 /* Returns 1 with the entry of the first message at or after the offset, or 0
@@ -123,6 +125,23 @@ add_ledger(const struct surveyor *s, struct mq_queue_id queue,
 	return 0;
 }
 
+/* A sum has the filter of the first queue with one.  Damage to the log is left
+ * for readers and mq-check to report, as the figures do not depend on it. */
+static int
+add_filter(const struct surveyor *s, struct mq_queue_id queue,
+    struct mq_lag *lag, struct mq_error *e)
+{
+	if (lag->filter[0] != '\0')
+		return 0;
+	if (mq_filtered_cursor_load(&s->mq->store, queue,
+		mq_bytes_of(lag->group), s->cursor, e) == -1)
+		return e->code == MQ_BAD_LOG ? 0 : -1;
+	if (s->cursor->filter.terms.size > 0)
+		mq_filter_describe(&s->cursor->filter, lag->filter,
+		    sizeof(lag->filter));
+	return 0;
+}
+
 static int
 add_lag(const struct surveyor *s, const struct mq_source *source,
     struct mq_lag *lag, struct mq_error *e)
@@ -134,7 +153,7 @@ add_lag(const struct surveyor *s, const struct mq_source *source,
 	int rc = mq_state_get_cursor(&store->state, source->queue.id,
 	    mq_bytes_of(lag->group), &cursor, e);
 
-	if (rc == -1)
+	if (rc == -1 || add_filter(s, source->queue.id, lag, e) == -1)
 		return -1;
 	if (rc == 1 && s->options->by_queue)
 		lag->cursor = cursor;
@@ -300,6 +319,7 @@ survey_topics(void *arg, struct mq_error *e)
 	}
 	survey->time_us = mq_clock_wall_us();
 	mq_state_free(s->copy);
+	s->cursor->position = 0;
 	mq_buf_clear(&survey->topics);
 	mq_buf_clear(&survey->lags);
 	if (mq_topic_names(s->mq, MQ_ANY_RIGHT, &survey->topic_names, e) ==
@@ -374,7 +394,9 @@ mq_local_survey(struct mq *mq, const struct mq_survey_options *options,
     struct mq_survey *survey, struct mq_error *e)
 {
 	struct mq_state copy = { 0 };
-	struct surveyor s = { mq, options, survey, .copy = &copy };
+	struct mq_filtered_cursor cursor;
+	struct surveyor s = { mq, options, survey, .copy = &copy,
+		.cursor = &cursor };
 	const char *const group = options->group;
 	size_t count;
 	int rc;

@@ -1,10 +1,14 @@
 #include "cli/group_rows.h"
 
 #include <inttypes.h>
+#include <strings.h>
 
+#include "base/text.h"
 #include "base/timestamp.h"
 #include "base/units.h"
 #include "cli/listing.h"
+
+#define DIGITS "0123456789"
 
 /* A table gives it in any unit. */
 static const char *
@@ -30,14 +34,33 @@ add_work(struct mq_listing *listing, const struct mq_lag *lag)
 	mq_listing_number(listing, lag->dead);
 }
 
+/* The last column is the filter, which is shown only if some row has one. */
+static bool
+has_filters(const struct mq_survey *survey)
+{
+	for (size_t i = 0; i < MQ_BUF_COUNT(&survey->lags, struct mq_lag); i++)
+		if (MQ_BUF_ITEMS(&survey->lags, struct mq_lag)[i].filter[0] !=
+		    '\0')
+			return true;
+	return false;
+}
+
+static void
+add_filter(struct mq_listing *listing, const struct mq_lag *lag)
+{
+	mq_listing_text(listing, lag->filter[0] != '\0' ? lag->filter : NULL);
+}
+
 void
 mq_add_groups(const struct mq_survey *survey, bool json, const char *type,
     struct mq_buf *out)
 {
 	const char *const columns[] = { "group", "topic", "lag",
-		age_column(json), "members", "leases", "retries", "dead" };
-	struct mq_listing listing = { columns, MQ_COUNT(columns), json,
-		.type = type };
+		age_column(json), "members", "leases", "retries", "dead",
+		"filter" };
+	const bool filters = has_filters(survey);
+	struct mq_listing listing = { columns, MQ_COUNT(columns) - !filters,
+		json, .type = type };
 
 	for (size_t i = 0; i < MQ_BUF_COUNT(&survey->lags, struct mq_lag);
 	     i++) {
@@ -50,6 +73,8 @@ mq_add_groups(const struct mq_survey *survey, bool json, const char *type,
 		mq_listing_age(&listing, lag->age_us);
 		mq_listing_number(&listing, lag->members);
 		add_work(&listing, lag);
+		if (filters)
+			add_filter(&listing, lag);
 	}
 	mq_listing_render(&listing, out);
 }
@@ -73,8 +98,9 @@ add_cursors(const struct mq_survey *survey, const struct mq_survey *by_topic,
 {
 	const char *const columns[] = { "topic", "queue", "cursor", "end",
 		"lag", age_column(json), "held", "members", "leases", "retries",
-		"dead" };
-	struct mq_listing listing = { columns, MQ_COUNT(columns),
+		"dead", "filter" };
+	const bool filters = has_filters(survey);
+	struct mq_listing listing = { columns, MQ_COUNT(columns) - !filters,
 		.json = json };
 
 	for (size_t i = 0; i < MQ_BUF_COUNT(&survey->lags, struct mq_lag);
@@ -91,6 +117,8 @@ add_cursors(const struct mq_survey *survey, const struct mq_survey *by_topic,
 		mq_listing_flag(&listing, lag->members > 0);
 		mq_listing_number(&listing, members_of(by_topic, lag));
 		add_work(&listing, lag);
+		if (filters)
+			add_filter(&listing, lag);
 	}
 	mq_listing_render(&listing, out);
 }
@@ -174,18 +202,43 @@ mq_seek_and_add(struct mq *mq, const struct mq_seek_options *seek, bool json,
 	return rc;
 }
 
+static bool
+parse_keyword(struct mq_bytes word, enum mq_seek_to *to)
+{
+	static const struct {
+		const char *name;
+		enum mq_seek_to to;
+	} keywords[] = { { "earliest", MQ_SEEK_EARLIEST },
+		{ "latest", MQ_SEEK_LATEST }, { "current", MQ_SEEK_CURRENT } };
+
+	for (size_t i = 0; i < MQ_COUNT(keywords); i++)
+		if (word.size == strlen(keywords[i].name) &&
+		    strncasecmp(keywords[i].name, (const char *)word.data,
+			word.size) == 0) {
+			*to = keywords[i].to;
+			return true;
+		}
+	return false;
+}
+
 int
 mq_seek_parse(const char *text, struct mq_seek_options *seek,
     struct mq_error *e)
 {
-	if (strcmp(text, "earliest") == 0 || strcmp(text, "latest") == 0) {
-		seek->to = text[0] == 'e' ? MQ_SEEK_EARLIEST : MQ_SEEK_LATEST;
+	const struct mq_bytes word = mq_trimmed(mq_bytes_of(text));
+	const char *const start = (const char *)word.data;
+
+	if (parse_keyword(word, &seek->to))
 		return 0;
-	}
-	if (text[strspn(text, "0123456789")] == '\0') {
+	if (strspn(start, DIGITS) >= word.size) {
 		seek->to = MQ_SEEK_OFFSET;
-		return mq_number_parse(text, 0, INT64_MAX, &seek->offset, e);
+		return mq_number_parse(start, 0, INT64_MAX, &seek->offset, e);
 	}
+	if ((start[0] == '-' || start[0] == '+') &&
+	    1 + strspn(start + 1, DIGITS) == word.size)
+		return mq_refuse(e, EX_USAGE,
+		    "bad position '%.80s': a cursor is not moved by a count; give earliest, latest, an offset or a time",
+		    text);
 	seek->to = MQ_SEEK_TIME;
 	if (mq_time_parse(text, mq_clock_wall_us(), &seek->time_us, e) == 0)
 		return 0;

@@ -18,6 +18,35 @@ drop_replica(struct mq_referred *r, const struct mq_error *why)
 	r->unread.size = 0;
 }
 
+/* One notice covers a run of frames. */
+static void
+report_missed(struct mq_referred *r)
+{
+	if (r->missed > 0)
+		mq_notice(&r->observer,
+		    "missed %s%" PRIu64 " message%s no longer stored",
+		    mq_filter_is_empty(&r->options->filter) ? "" : "up to ",
+		    r->missed, r->missed == 1 ? ": it is" : "s: they are");
+	r->missed = 0;
+}
+
+/* The batch's frame has been packed away since the primary named it.  A group
+ * starts again, to be told by its cursor; any other reader goes on. */
+static int
+miss(struct mq_referred *r, const struct mq_batch *batch, struct mq_error *e)
+{
+	const uint64_t count = batch->next_offset - batch->first_offset;
+
+	if (r->options->group != NULL)
+		return mq_refuse(e, EX_TEMPFAIL,
+		    "messages were taken out of the log while they were being read; start again");
+	r->missed += count;
+	if (r->options->missed != NULL)
+		*r->options->missed += count;
+	return 0;
+}
+
+/* Returns 1, or 0 if not even the primary has the first frame. */
 static int
 read_frames(struct mq_referred *r, mq_coming_fn *list, void *arg,
     struct mq_error *e)
@@ -33,13 +62,10 @@ read_frames(struct mq_referred *r, mq_coming_fn *list, void *arg,
 	if (found <= 0)
 		found = mq_read_frames(r->primary, references, count,
 		    &r->frames, e);
-	if (found == 0)
-		return mq_refuse(e, EX_TEMPFAIL,
-		    "messages were taken out of the log while they were being read; start again");
-	if (found == -1)
-		return -1;
+	if (found <= 0)
+		return found;
 	r->unread = mq_buf_bytes(&r->frames);
-	return 0;
+	return 1;
 }
 
 static int
@@ -79,14 +105,19 @@ mq_referred_open(struct mq_referred *r, struct mq_batch *batch,
 	if (batch->frame.size == 0)
 		return 0;
 	for (;;) {
-		if (r->unread.size == 0 && read_frames(r, list, arg, e) == -1)
-			return -1;
+		const int found = r->unread.size > 0 ?
+		    1 :
+		    read_frames(r, list, arg, e);
+
+		if (found != 1)
+			return found == 0 ? miss(r, batch, e) : -1;
 		if (take_frame(r, batch, e) == 0)
 			break;
 		if (r->replica == NULL)
 			return -1;
 		drop_replica(r, e);
 	}
+	report_missed(r);
 	if (!mq_batch_is_for(&u->head, r->options->group) ||
 	    (u->delimiter != -1 &&
 		!mq_filter_passes(&r->options->filter, &u->shared)))
@@ -117,6 +148,7 @@ mq_referred_free(struct mq_referred *r)
 {
 	struct mq_error ignored; /* nothing was written there */
 
+	report_missed(r);
 	(void)mq_close(r->replica, &ignored);
 	mq_buf_free(&r->frames);
 	mq_unpack_free(&r->unpacker);

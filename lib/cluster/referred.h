@@ -17,6 +17,7 @@ struct mq_referred {
 
 	struct mq_buf frames;
 	struct mq_bytes unread; /* of those: the next batches' */
+	uint64_t missed;	/* expired unread, and yet to be reported */
 	struct mq_unpacker unpacker;
 	char topic[MQ_NAME_MAX + 1]; /* empty if the batch has no messages */
 };

@@ -160,6 +160,7 @@ probe_last(struct mq_leg *leg, struct mq_buf *stretches, struct mq_error *e)
 
 	options.group = NULL;
 	options.bookmarks = NULL;
+	options.missed = NULL;
 	options.way = MQ_BY_QUEUE;
 	options.peek = options.drain = false;
 	options.cancel_fd = -1;

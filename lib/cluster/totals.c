@@ -131,6 +131,8 @@ add_lag(void *into, const void *row)
 	sum->leases += lag->leases;
 	sum->retries += lag->retries;
 	sum->generation += lag->generation;
+	if (sum->filter[0] == '\0')
+		memcpy(sum->filter, lag->filter, sizeof(sum->filter));
 }
 
 static uint64_t

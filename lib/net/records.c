@@ -1,9 +1,11 @@
 /* The records of requests and replies, field by field. */
 #include <errno.h>
 #include <limits.h>
+#include <stdio.h>
 
 #include <bsd/string.h>
 
+#include "base/text.h"
 #include "net/codec.h"
 #include "store/fault.h"
 #include "store/messages.h"
@@ -99,6 +101,10 @@ mq_code_producer(struct mq_codec *c, struct mq_producer_options *o)
 	c->in.bad |= o->atomic &&
 	    (o->keep_ids || o->delay_us != 0 || o->at_us != 0 ||
 		o->transaction != NULL);
+	if (c->out == NULL)
+		o->has_keyless_queue = mq_decoder_more(&c->in);
+	if (o->has_keyless_queue)
+		o->keyless_queue = mq_code_u32(c, o->keyless_queue);
 }
 
 void
@@ -150,7 +156,8 @@ mq_code_status(struct mq_codec *c, struct mq_producer_status *status)
 	c->in.bad |= status->batch_bytes == 0;
 }
 
-/* It is the consumer's room, which is empty if none are asked for. */
+/* It is the consumer's room, which is empty if none are asked for.  A bookmark
+ * that is sent with a count asks for counts in return. */
 static void
 code_bookmark(struct mq_codec *c, struct mq_consumer_options *o)
 {
@@ -165,6 +172,9 @@ code_bookmark(struct mq_codec *c, struct mq_consumer_options *o)
 		if (o->bookmarks != NULL)
 			mq_bookmark_encode(own != NULL ? own : &bookmark,
 			    &room);
+		if (o->bookmarks != NULL && o->missed != NULL)
+			mq_bookmark_encode_count(own != NULL ? own : &bookmark,
+			    &room);
 		mq_buf_add_string(c->out, mq_buf_bytes(&room));
 		c->out->failed |= room.failed;
 		mq_buf_free(&room);
@@ -176,6 +186,10 @@ code_bookmark(struct mq_codec *c, struct mq_consumer_options *o)
 		return;
 	}
 	mq_bookmark_decode(&in, &bookmark);
+	if (mq_decoder_more(&in))
+		mq_bookmark_decode_count(&in, &bookmark);
+	else
+		o->missed = NULL;
 	c->in.bad |= in.bad || mq_options_commit(o);
 	if (bookmark.position > 0)
 		mq_buf_add(o->bookmarks, &bookmark, sizeof(bookmark));
@@ -217,7 +231,7 @@ mq_code_resumption(struct mq_codec *c, struct mq_resumption *r)
 	r->has_peers = mq_code_bool(c, r->has_peers);
 	r->limit = mq_code_up_to(c, r->limit, INT64_MAX);
 	mq_code_witness(c, &r->seen);
-	mq_code_room(c);
+	r->missed = mq_code_room_with(c, r->missed);
 }
 
 void
@@ -344,6 +358,30 @@ mq_code_topic(struct mq_codec *c, struct mq_topic_figures *t)
 	mq_code_room(c);
 }
 
+/* It is a string in the room of a lag, which stays empty without a filter. */
+static void
+code_filter_text(struct mq_codec *c, char *text, size_t size)
+{
+	struct mq_decoder room = { 0 };
+	struct mq_buf buf = { 0 };
+
+	if (c->out != NULL) {
+		if (text[0] != '\0')
+			mq_buf_add_string(&buf, mq_bytes_of(text));
+		mq_buf_add_string(c->out, mq_buf_bytes(&buf));
+		c->out->failed |= buf.failed;
+		mq_buf_free(&buf);
+		return;
+	}
+	room.rest = mq_take_string(&c->in);
+	if (mq_decoder_more(&room)) {
+		const struct mq_bytes given = mq_take_string(&room);
+
+		if (!room.bad && given.size < size && mq_is_utf8(given))
+			(void)snprintf(text, size, "%.*s", MQ_BYTES_ARG(given));
+	}
+}
+
 void
 mq_code_lag(struct mq_codec *c, struct mq_lag *lag)
 {
@@ -359,7 +397,7 @@ mq_code_lag(struct mq_codec *c, struct mq_lag *lag)
 	lag->leases = mq_code_u64(c, lag->leases);
 	lag->retries = mq_code_u64(c, lag->retries);
 	lag->dead = mq_code_u64(c, lag->dead);
-	mq_code_room(c);
+	code_filter_text(c, lag->filter, sizeof(lag->filter));
 }
 
 void
@@ -387,8 +425,16 @@ mq_code_seek(struct mq_codec *c, struct mq_seek_options *o)
 	o->group = mq_code_name(c, o->group);
 	o->topic = mq_code_name(c, o->topic);
 	o->queue = code_queue(c, o->queue);
+	/* MQ_SEEK_CURRENT is sent as an offset that no queue has, so a server
+	 * that does not know it refuses it, and the connection goes on. */
+	if (o->to == MQ_SEEK_CURRENT) {
+		o->to = MQ_SEEK_OFFSET;
+		o->offset = UINT64_MAX;
+	}
 	o->to = (enum mq_seek_to)mq_code_up_to(c, o->to, MQ_SEEK_TIME);
 	o->offset = mq_code_u64(c, o->offset);
+	if (o->to == MQ_SEEK_OFFSET && o->offset == UINT64_MAX)
+		o->to = MQ_SEEK_CURRENT;
 	o->time_us = mq_code_time(c, o->time_us);
 	o->dry_run = mq_code_bool(c, o->dry_run);
 }

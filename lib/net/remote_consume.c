@@ -74,14 +74,38 @@ take_bookmark(struct mq_remote_consumer *c, const struct mq_packet *packet,
 {
 	struct mq_codec in = mq_decoder_of(packet->fields);
 
-	c->told.store = c->options.bookmark_store;
+	c->told = (struct mq_bookmark){ .store = c->options.bookmark_store };
 	mq_bookmark_decode(&in.in, &c->told);
+	if (mq_decoder_more(&in.in))
+		mq_bookmark_decode_count(&in.in, &c->told);
 	in.in.bad |= c->options.bookmarks == NULL;
 	if (mq_remote_verify(c->remote, &in, e) == -1)
 		return -1;
 	/* Before any place, it tells where the consumer starts. */
 	return c->placed ? 0 :
 			   mq_bookmark_put(c->options.bookmarks, &c->told, e);
+}
+
+void
+mq_remote_pass_missed(const struct mq_remote_consumer *c, uint64_t *count)
+{
+	if (c->options.missed != NULL)
+		*c->options.missed += *count;
+	*count = 0;
+}
+
+/* The server reads ahead, so what it has missed counts only once the caller has
+ * taken the batches that came before. */
+static void
+take_seat(struct mq_remote_consumer *c, struct mq_codec *in)
+{
+	const uint64_t before = c->resumption.missed;
+
+	mq_code_resumption(in, &c->resumption);
+	c->missed += c->resumption.missed -
+	    mq_min(before, c->resumption.missed);
+	if (mq_remote_arrival(c, 0) == NULL)
+		mq_remote_pass_missed(c, &c->missed);
 }
 
 int
@@ -98,7 +122,7 @@ mq_remote_take_place(void *owner, struct mq_packet *packet,
 	if (packet->type != MQ_PLACE)
 		return mq_remote_keep(c->remote, packet, e);
 	in = mq_decoder_of(packet->fields);
-	mq_code_resumption(&in, &c->resumption);
+	take_seat(c, &in);
 	while (mq_code_more(&in)) {
 		const char *const topic = mq_code_name(&in, NULL);
 		struct mq_place place = { 0 };
@@ -147,6 +171,7 @@ mq_remote_reopen(struct mq_remote_consumer *c, struct mq_error *e)
 
 	if (c->connection == r->connection)
 		return 0;
+	c->resumption.missed = 0; /* each handle counts from 0 */
 	out = mq_remote_begin(r, c->handle);
 	mq_code_consumer(&out, &options, NULL);
 	if (mq_code_bool(&out, c->placed || mq_options_commit(&c->options)) &&

@@ -21,6 +21,7 @@ struct mq_arrival {
 	struct mq_batch_span span; /* with our number for the source */
 	struct mq_reference frame; /* of a reference */
 	struct mq_bookmark bookmark;
+	uint64_t missed; /* messages that expired just before it */
 };
 
 struct mq_remote_consumer {
@@ -33,6 +34,7 @@ struct mq_remote_consumer {
 	bool placed;
 	struct mq_bookmark told;	 /* the last that the server sent */
 	struct mq_resumption resumption; /* less the places */
+	uint64_t missed;		 /* since the last of the arrivals */
 	struct mq_buf sources;
 	struct mq_buf numbers; /* uint32_t: ours, for each of the server's */
 	struct mq_buf known;   /* those from earlier connections, sorted */
@@ -78,6 +80,10 @@ mq_remote_source(const struct mq_remote_consumer *c, size_t index)
 mq_answer_fn mq_remote_take_place;
 
 int mq_remote_reopen(struct mq_remote_consumer *, struct mq_error *);
+
+/* Add to the caller's count of missed messages, and make *count 0. */
+void mq_remote_pass_missed(const struct mq_remote_consumer *c, uint64_t *count);
+
 void mq_remote_drop_arrivals(struct mq_remote_consumer *);
 
 /* For one who reads several stores at once, and must wait for none. */

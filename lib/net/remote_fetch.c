@@ -66,6 +66,8 @@ take_batch(struct mq_remote_consumer *c, struct mq_packet *packet,
 	/* The group was moved back while we were away. */
 	if (source->done > arrival.span.first_offset)
 		source->done = arrival.span.committed;
+	arrival.missed = c->missed;
+	c->missed = 0;
 	mq_buf_add(&c->arrivals, &arrival, sizeof(arrival));
 	c->arrived_bytes += arrival_size(&arrival);
 	c->fetched_bytes += arrival_size(&arrival);
@@ -238,6 +240,9 @@ mq_remote_fetch(struct mq_consumer *consumer, struct mq_batch *batch,
 	if (rc != 1)
 		return rc;
 	take_arrival(c);
+	mq_remote_pass_missed(c, &c->batch.missed);
+	if (arrival_count(c) == 0)
+		mq_remote_pass_missed(c, &c->missed);
 	read_ahead(c);
 	mq_remote_alive(consumer);
 	if (c->fenced.status != 0) {

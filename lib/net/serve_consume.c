@@ -27,6 +27,7 @@ tell_place(struct mq_session *s, struct mq_handle *handle, struct mq_error *e)
 
 	if (handle->sources_told == c->unplaced &&
 	    handle->told.limit == resumption.limit &&
+	    handle->told.missed == resumption.missed &&
 	    handle->told.has_peers == resumption.has_peers)
 		return 0;
 	handle->told = resumption;
@@ -51,6 +52,8 @@ tell_bookmark(struct mq_session *s, const struct mq_bookmark *bookmark,
 		return 0;
 	mq_buf_clear(&s->reply);
 	mq_bookmark_encode(bookmark, &s->reply);
+	if (bookmark->scope != 0)
+		mq_bookmark_encode_count(bookmark, &s->reply);
 	return mq_session_send(s, MQ_BOOKMARK, mq_bytes_of(""), e);
 }
 
@@ -122,12 +125,14 @@ mq_serve_consumer(struct mq_session *s, struct mq_codec *c, struct mq_error *e)
 	    e);
 	struct mq_consumer_options options = { 0 };
 	struct mq_resumption resumption = { 0 };
+	uint64_t missed = 0; /* only so that bookmarks may count */
 	bool resumes;
 	int rc = -1;
 
 	if (handle == NULL)
 		return -1;
 	options.bookmarks = &handle->bookmarks;
+	options.missed = &missed;
 	mq_code_consumer(c, &options, &handle->topics);
 	if ((resumes = mq_code_bool(c, false)))
 		mq_code_resumption(c, &resumption);
@@ -153,6 +158,7 @@ mq_serve_consumer(struct mq_session *s, struct mq_codec *c, struct mq_error *e)
 	if (rc == -1)
 		return -1;
 	handle->consumer->leaves_frames = true;
+	handle->consumer->options.missed = NULL;
 	weigh(handle);
 	if (tell_bookmark(s, mq_bookmark_find(options.bookmarks, 0), e) == -1)
 		return -1;

@@ -5,6 +5,7 @@
 #include "base/text.h"
 #include "base/timestamp.h"
 #include "store/check.h"
+#include "store/cursor_filter.h"
 #include "store/lock.h"
 #include "store/messages.h"
 #include "store/progress.h"
@@ -57,6 +58,27 @@ describe_topic(struct mq_decoder *d, struct mq_buf *line)
 		setting.size--;
 		mq_buf_add(line, " ", 1);
 		mq_buf_add_visible(line, setting);
+	}
+}
+
+static void
+describe_filter(struct mq_bytes fields, struct mq_buf *line)
+{
+	struct mq_cursor_filter filter;
+	struct mq_decoder tags = { 0 };
+	struct mq_bytes name, value;
+
+	if (!mq_cursor_filter_decode(fields, &filter))
+		return;
+	mq_buf_printf(line, " from=%" PRIu64, filter.from);
+	if (filter.key.data != NULL)
+		add_name(line, "key", filter.key);
+	for (tags.rest = filter.tags; mq_decoder_more(&tags);)
+		add_name(line, "tag", mq_take_string(&tags));
+	while (mq_header_next(&filter.headers, &name, &value)) {
+		add_name(line, "header", name);
+		mq_buf_add(line, "=", 1);
+		mq_buf_add_visible(line, value);
 	}
 }
 
@@ -247,6 +269,8 @@ describe(void *arg, const struct mq_frame *frame, struct mq_error *e)
 		describe_topic(&d, line);
 	if (frame->type == MQ_FRAME_CURSORS || frame->type == MQ_FRAME_UNGROUP)
 		add_name(line, "group", mq_take_string(&d));
+	if (frame->type == MQ_FRAME_CURSORS)
+		describe_filter(frame->fields, line);
 	if (frame->type == MQ_FRAME_CURSORS || frame->type == MQ_FRAME_EXPIRY)
 		describe_cursors(&d, line);
 	if (describe_content(frame, line, e) == -1)

@@ -298,6 +298,20 @@ mq_state_get_cursor(struct mq_state *state, struct mq_queue_id queue,
 }
 
 int
+mq_state_get_cursor_frame(struct mq_state *state, struct mq_queue_id queue,
+    struct mq_bytes group, uint64_t *offset, uint64_t *position,
+    struct mq_error *e)
+{
+	uint64_t words[2];
+	const int found = mq_state_get(state,
+	    mq_key_in(MQ_KIND_CURSOR, queue, group), words, sizeof(words), e);
+
+	*offset = words[0];
+	*position = words[1];
+	return found;
+}
+
+int
 mq_state_put_cursor(struct mq_state *state, struct mq_queue_id queue,
     struct mq_bytes group, uint64_t offset, uint64_t position,
     struct mq_error *e)

@@ -110,6 +110,11 @@ int mq_state_get_queue(struct mq_state *, struct mq_queue_id,
 int mq_state_get_cursor(struct mq_state *, struct mq_queue_id,
     struct mq_bytes group, uint64_t *offset, struct mq_error *);
 
+/* The same, with the position of the frame that set the cursor. */
+int mq_state_get_cursor_frame(struct mq_state *state, struct mq_queue_id queue,
+    struct mq_bytes group, uint64_t *offset, uint64_t *position,
+    struct mq_error *e);
+
 int mq_state_put_tail(struct mq_state *, const struct mq_tail_state *,
     struct mq_error *);
 int mq_state_put_topic(struct mq_state *, struct mq_bytes name,

@@ -118,12 +118,19 @@ int
 mq_unit_add_record(struct mq_store *store, enum mq_frame_type type,
     const struct mq_buf *record, struct mq_error *e)
 {
+	return mq_unit_add_record_with(store, type, mq_bytes_of(""), record, e);
+}
+
+int
+mq_unit_add_record_with(struct mq_store *store, enum mq_frame_type type,
+    struct mq_bytes fields, const struct mq_buf *record, struct mq_error *e)
+{
 	const struct mq_body body = mq_body_of(mq_buf_bytes(record),
 	    mq_bytes_of(""));
 
 	if (mq_buf_check(record, e) == -1)
 		return -1;
-	return add_frame(store, type, mq_bytes_of(""), &body, true, NULL, e);
+	return add_frame(store, type, fields, &body, true, NULL, e);
 }
 
 int
