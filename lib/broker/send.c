@@ -43,6 +43,11 @@ choose_route(struct mq_producer *p, const struct mq_load *load)
 	}
 	if (route.fixed != MQ_ANY_QUEUE || route.keyless == 0)
 		return route;
+	if (p->options.has_keyless_queue) {
+		route.shares = 1;
+		route.first = p->options.keyless_queue % route.turns;
+		return route;
+	}
 	route.shares = (uint32_t)mq_min(route.keyless, route.turns);
 	if (p->status.acknowledged >= route.turns)
 		route.shares = (uint32_t)mq_min(route.shares, SHARES_MAX);
