@@ -1,6 +1,7 @@
 /* mq-serve: offer a store to clients elsewhere. */
 #include "base/text.h"
 #include "cli/daemon.h"
+#include "cli/store_privacy.h"
 #include "cluster/registrar.h"
 #include "net/dial.h"
 #include "net/session.h"
@@ -134,6 +135,9 @@ main(int argc, char **argv)
 	if (mq_is_url(job.cli.store))
 		mq_cli_misuse("the store to serve must be a directory");
 	check_registration(&job);
+	if (job.daemon.options.access != NULL &&
+	    mq_store_privacy_check(job.cli.store, &e) == -1)
+		return mq_cli_finish(NULL, -1, &e);
 	if (job.registrar.broker != NULL)
 		job.daemon.keep_registered = keep_registered;
 	if (!job.read_only)

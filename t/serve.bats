@@ -135,12 +135,95 @@ activates() {
 	own_network
 	export MQ_CREDENTIALS=$PWD/credentials
 	(umask 077 && mq-user add access ops 'admin=*' >credentials)
-	listens "${inside[@]}" mq-serve -l 0.0.0.0:7700 --access access
+	listens "${inside[@]}" mq-serve -l 0.0.0.0:7700 --access access --plaintext
 	"${inside[@]}" mq-append -s tcp://127.0.0.1:7700 t <<<1
 	run ! "${inside[@]}" mq-tail -s tcp://192.0.2.1:7700 t
 	assert_output --partial cleartext
 	echo 'cleartext = yes' >>credentials
 	prints 1 "${inside[@]}" mq-tail -s tcp://192.0.2.1:7700 t
+}
+
+@test "no server takes secrets off loopback without TLS, unless given --plaintext" {
+	own_network
+	mq-user add access ops 'admin=*' >/dev/null
+	for name in serve names http mqtt stomp; do
+		command=("${inside[@]}" "mq-$name" --access access)
+		for address in 0.0.0.0:0 '[::]:0' 192.0.2.1:0; do
+			refuses 78 'unencrypted.*--plaintext' "${command[@]}" -l 127.0.0.1:0 -l "$address"
+		done
+		refuses 78 unencrypted "${command[@]}" "${tls[@]}" -l 192.0.2.1:0 -l tcp://192.0.2.1:0
+		for allowed in '-l 127.0.0.2:0' '-l [::1]:0' '-l 0.0.0.0:0 --plaintext' \
+		    "-l 0.0.0.0:0 ${tls[*]}"; do
+			read -ra words <<<"$allowed"
+			rm -f log
+			spawn "${command[@]}" "${words[@]}" 2>log
+			eventually logs 'listening on'
+			kill $!
+			ends_with 0 $!
+		done
+	done
+	refuses 78 'not loopback' "${inside[@]}" mq-serve -l 0.0.0.0:0 --plaintext
+}
+
+@test "nor on a socket from systemd or inetd" {
+	own_network
+	mq-user add access ops 'admin=*' >/dev/null
+	port=7700
+	for how in '--fdname=mq mq-serve' '--accept mq-serve' '--accept --inetd mq-serve --stdio'; do
+		read -ra words <<<"$how"
+		# The second takes IPv4 too, as a mapped address.
+		for host in 192.0.2.1 '[::]'; do
+			activates -l "$host:$((++port))" "${words[@]}" --access access
+			run -69 "${inside[@]}" mq-topic list -s "tcp://192.0.2.1:$port" --timeout 0.1
+			eventually logs 'secrets would cross'
+		done
+	done
+	activates -l "[::]:$((++port))" --accept mq-serve --access access
+	refuses 77 'credentials are needed' "${inside[@]}" mq-topic list -s "tcp://127.0.0.1:$port"
+}
+
+@test "nor after a reload that adds the first secret" {
+	own_network
+	mq-user add access guest --no-secret anonymous=yes 'admin=*'
+	listens "${inside[@]}" mq-serve -l 192.0.2.1:0 --access access
+	mq-user add access ops 'admin=*' >credentials
+	echo 'cleartext = yes' >>credentials
+	kill -HUP "$server"
+	eventually logs 'secrets would cross.*the old users stay'
+	prints '' "${inside[@]}" mq-topic list -s "$url" -j
+	MQ_CREDENTIALS=credentials refuses 77 'wrong user' "${inside[@]}" mq-topic list -s "$url"
+}
+
+@test "--access is refused on a store that other users can read" {
+	mq-user add access me --no-secret "uid=$EUID" 'admin=*'
+	export MQ_STORE="it's open"
+	mkdir -m 755 "$MQ_STORE"
+	for how in 'serve -l sock' 'serve --stdio' 'serve --read-only -l sock' 'http -l sock' \
+	    'mqtt -l sock' 'stomp -l sock'; do
+		read -ra words <<<"mq-$how"
+		refuses 78 'other users can read' "${words[@]}" --access access
+	done
+	prints '' ls "$MQ_STORE"
+	run -78 mq-serve --stdio --access access
+	eval "${output##*run: }"
+	serve -l sock --access access
+	works "$url"
+}
+
+@test "--access allows a group that shares the store on purpose" {
+	((EUID == 0)) || skip "only root can choose any group"
+	mq-user add access me --no-secret "uid=$EUID" 'admin=*'
+	command=(mq-serve --access access -l sock --idle-exit 1ms)
+	mkdir -m 750 store
+	says 0 listening "${command[@]}"
+	chgrp 4242 store
+	refuses 78 'in its group.*chmod 700 ' "${command[@]}"
+	for mode in 770 2750; do
+		chmod "$mode" store
+		says 0 listening "${command[@]}"
+	done
+	chmod 2771 store
+	refuses 78 'chmod o-rwx ' "${command[@]}"
 }
 
 @test "--read-only serves, refuses changes and keeps no house" {

@@ -8,6 +8,7 @@
 #include <unistd.h>
 
 #include "cli/report.h"
+#include "cli/store_privacy.h"
 #include "net/dial.h"
 
 int
@@ -87,6 +88,9 @@ serve(struct mq_gateway *g, struct mq_error *e)
 {
 	int rc;
 
+	if (g->daemon.options.access != NULL && !mq_is_url(g->store.store) &&
+	    mq_store_privacy_check(g->store.store, e) == -1)
+		return -1;
 	if (mq_throttle_open(&g->log, e) == -1 ||
 	    mq_spares_open(&g->spares, &g->store, e) == -1 ||
 	    try_store(g, e) == -1 || open_quotas(g, e) == -1 ||
