@@ -233,3 +233,65 @@ sync_calls() {
 	reboot_uncleanly
 	mq-tail t | cmp - <(wide 1 31)
 }
+
+# gateway_survives PROTOCOL directory|remote
+gateway_survives() {
+	make_disk
+	python3 -B "$BATS_TEST_DIRNAME/gateway_power.py" before "$@" 3>&-
+	reboot_uncleanly
+	python3 -B "$BATS_TEST_DIRNAME/gateway_power.py" after "$@" 3>&-
+}
+
+@test "gateways: what MQTT acknowledges survives a power cut" {
+	gateway_survives mqtt directory
+}
+
+@test "gateways: what MQTT acknowledges survives a power cut at a remote store" {
+	gateway_survives mqtt remote
+}
+
+@test "gateways: what STOMP acknowledges survives a power cut" {
+	gateway_survives stomp directory
+}
+
+@test "gateways: what STOMP acknowledges survives a power cut at a remote store" {
+	gateway_survives stomp remote
+}
+
+# loads_gateway LOAD [STRACE-ARGUMENT...]: start the gateway that the load is
+# for, trace its flushes of the log, and leave it running.
+loads_gateway() {
+	end_started
+	use_store "$1"
+	mq-topic create a
+	mq-topic create b
+	# The first start flushes, as it makes the gateway's own topic.
+	"mq-${1%_*}" -l ./socket --idle-exit 1ms 2>log
+	rm -f log trace
+	start_traced -f -qq -P "$(pwd -P)/$1/$FIRST_SEGMENT" -e trace=fdatasync "${@:2}" \
+	    "mq-${1%_*}" -l 127.0.0.1:0 2>log
+	eventually grep -qs 'listening on' log
+	python3 -B "$BATS_TEST_DIRNAME/gateway_load.py" "$1" \
+	    "$(sed -n 's/.*listening on .*://p' log)" 3>&-
+}
+
+@test "gateways: pipelined and concurrent clients share flushes" {
+	for load in mqtt_pipelined mqtt_concurrent stomp_pipelined; do
+		loads_gateway "$load" -e inject=fdatasync:delay_enter=20000
+		assert [ "$(grep -c 'fdatasync(' trace)" -le 25 ]
+	done
+}
+
+@test "gateways: what is not acknowledged is flushed, but not each by itself" {
+	for load in mqtt_unacknowledged stomp_unacknowledged; do
+		loads_gateway "$load"
+		eventually is_flushed
+		assert [ "$(grep -c 'fdatasync(' trace)" -le 100 ]
+	done
+}
+
+@test "gateways: nothing is acknowledged after a shared flush has failed" {
+	for load in mqtt_unflushable stomp_unflushable; do
+		loads_gateway "$load" -e inject=fdatasync:error=EIO
+	done
+}
