@@ -130,6 +130,42 @@ lasts() {
 	refuses 78 'acme.credentials:3: unknown key' as acme mq-tail acme.t
 }
 
+@test "a file that everyone can write is refused" {
+	serve
+	chmod 602 acme.credentials access
+	refuses 78 'everyone can write' as acme mq-tail acme.t
+	refuses 78 'everyone can write' mq-serve --stdio --access access
+}
+
+@test "a heading is a URL, whose scheme and host are in any case" {
+	serve
+	url=tcp://localhost:${url##*:}
+	sed -i "1i [${url^^}]" acme.credentials
+	prints of-acme as acme mq-tail acme.t
+	sed -i "1c [UNIX:$PWD/SOCKET]" acme.credentials
+	refuses 77 'credentials are needed' as acme mq-tail -s "unix:$PWD/socket" acme.t
+	sed -i "1c [${url#tcp://}]" acme.credentials
+	refuses 78 "credentials:1: a heading is a store's URL" as acme mq-tail acme.t
+}
+
+@test "rights in another broker's syntax are refused, not misread" {
+	while IFS=: read -r line why; do
+		printf '[u]\n%s\n' "$line" >access
+		refuses 78 "access:2: .*$why" mq-serve --stdio --access access </dev/null
+	done <<-'END'
+		read = * !zed.t:nothing can be excluded
+		read = .*:not a regular expression
+		read = ^acme:not a regular expression
+		read = acme.t|zed.t:not a regular expression
+		write = acme.{a,b}:braces
+		read = acme.#:the wildcard is
+		read = acme.>:the wildcard is
+		read = group/acme.+.x:the wildcard is
+		certificate = /CN=acme:common name
+	END
+	refuses 64 'user' mq-serve --stdio --access access --user ''
+}
+
 @test "read, write and admin each allow their own" {
 	serve
 	url=unix:$PWD/socket
@@ -370,7 +406,7 @@ lasts() {
 	unshare -rn true || skip "no network namespaces"
 	rm -f log
 	spawn unshare -rn sh -ec 'ip link set lo up; ip address add 192.0.2.1/32 dev lo
-	    exec mq-serve --access access -l tcp://192.0.2.1:0' 2>log
+	    exec mq-serve --access access --plaintext -l tcp://192.0.2.1:0' 2>log
 	inside=(nsenter -t $! -U -n --preserve-credentials)
 	eventually grep -qs 'listening on' log
 	url=$(sed -n 's/.*listening on //p' log)

@@ -41,7 +41,7 @@ has_no_transaction() {
 
 @test "bodies, headers and filters, in both versions and with the shell" {
 	gateway
-	plays mapping fan_out framing
+	plays mapping spellings fan_out framing
 	stops_cleanly
 }
 

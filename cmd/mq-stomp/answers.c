@@ -1,7 +1,5 @@
 /* ACK and NACK.  The header ack is the message's id, a dash, and the number of
  * the subscription. */
-#include <strings.h>
-
 #include "subscription.h"
 
 /* The first that is unanswered, as the same message may have come again. */
@@ -55,15 +53,15 @@ answer_of(struct session *s, const struct frame *f, struct answer *a,
     struct mq_error *e)
 {
 	const bool old = s->parser.version == STOMP_1_1;
-	const char *const requeue = frame_header(f, "requeue");
+	bool requeue = true;
 	const char *text;
 
 	*a = (struct answer){ .verdict = MQ_ACK };
-	if (f->command == NACK)
-		a->verdict = requeue != NULL &&
-			strcasecmp(requeue, "false") == 0 ?
-		    MQ_DEAD :
-		    MQ_RETRY;
+	if (f->command == NACK) {
+		if (frame_flag(f, "requeue", &requeue, e) == -1)
+			return -1;
+		a->verdict = requeue ? MQ_RETRY : MQ_DEAD;
+	}
 	if (frame_need(f, old ? "message-id" : "id", &text, e) == -1 ||
 	    (old && number_by_id(s, f, &a->number, e) == -1))
 		return -1;

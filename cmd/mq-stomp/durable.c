@@ -1,7 +1,5 @@
 /* Durable subscriptions, each a consumer group.  Whoever may read a group can
  * empty it, and so may also make and delete one of these. */
-#include <strings.h>
-
 #include <bsd/string.h>
 
 #include "base/text.h"
@@ -23,20 +21,16 @@ add_part(struct mq_buf *name, const char *text)
 			mq_buf_add(name, text, 1);
 }
 
-static bool
-is_true(const struct frame *f, const char *name)
-{
-	const char *const text = frame_header(f, name);
-
-	return text != NULL && strcasecmp(text, "true") == 0;
-}
-
 static int
 compose(const struct session *s, const struct frame *f, const char *topic,
     struct mq_buf *group, struct mq_error *e)
 {
 	const char *name = frame_header(f, "activemq.subscriptionName");
+	bool durable = false, persistent = false;
 
+	if (frame_flag(f, "durable", &durable, e) == -1 ||
+	    frame_flag(f, "persistent", &persistent, e) == -1)
+		return -1;
 	if (name == NULL)
 		name = frame_header(f, "durable-subscription-name");
 	if (name != NULL) {
@@ -46,7 +40,7 @@ compose(const struct session *s, const struct frame *f, const char *topic,
 		mq_buf_printf(group, "stomp");
 		add_part(group, s->client_id);
 		add_part(group, name);
-	} else if (is_true(f, "durable") || is_true(f, "persistent")) {
+	} else if (durable || persistent) {
 		if (topic == NULL)
 			return mq_refuse(e, EX_USAGE,
 			    "to delete a durable subscription that is not active, give its destination");

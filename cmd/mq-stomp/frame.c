@@ -1,5 +1,7 @@
 #include "frame.h"
 
+#include <strings.h>
+
 #include "base/text.h"
 #include "base/units.h"
 
@@ -16,15 +18,64 @@ frame_next_header(const struct frame *f, const char **name, const char **value)
 	return *name != NULL;
 }
 
-const char *
-frame_header(const struct frame *f, const char *wanted)
+bool
+frame_is_extension(struct mq_bytes name)
+{
+	const char *const text = (const char *)name.data;
+
+	return name.size > 4 &&
+	    (strncasecmp(text, "mq-", 3) == 0 ||
+		strncasecmp(text, "AMQ_", 4) == 0);
+}
+
+static const char *
+find_header(const struct frame *f, const char *wanted,
+    int (*compare)(const char *, const char *))
 {
 	const char *name = NULL, *value = NULL;
 
 	while (frame_next_header(f, &name, &value))
-		if (strcmp(name, wanted) == 0)
+		if (compare(name, wanted) == 0)
 			return value;
 	return NULL;
+}
+
+const char *
+frame_header(const struct frame *f, const char *wanted)
+{
+	const char *const exact = find_header(f, wanted, strcmp);
+
+	if (exact != NULL ||
+	    (f->command == SEND && !frame_is_extension(mq_bytes_of(wanted))))
+		return exact;
+	return find_header(f, wanted, strcasecmp);
+}
+
+bool
+frame_is_word(const char *text, const char *word)
+{
+	const struct mq_bytes bare = mq_trimmed(mq_bytes_of(text));
+
+	return bare.size == strlen(word) &&
+	    strncasecmp((const char *)bare.data, word, bare.size) == 0;
+}
+
+int
+frame_flag(const struct frame *f, const char *name, bool *flag,
+    struct mq_error *e)
+{
+	static const char *const words[] = { "false", "true", "no", "yes",
+		"off", "on", "0", "1" };
+	const char *const text = frame_header(f, name);
+
+	if (text == NULL || frame_is_word(text, ""))
+		return 0;
+	for (size_t i = 0; i < MQ_COUNT(words); i++)
+		if (frame_is_word(text, words[i])) {
+			*flag = i % 2 == 1;
+			return 0;
+		}
+	return mq_refuse(e, EX_USAGE, "%s must be true or false", name);
 }
 
 int
@@ -112,7 +163,7 @@ take_header(struct parser *p, struct mq_bytes line)
 	    (end = decode(p, mq_bytes_at(colon + 1, line.size - size - 1),
 		 end)) == NULL)
 		note_fault(p, "a header has an undefined escape");
-	else if (frame_header(&p->frame, (const char *)room) == NULL)
+	else if (find_header(&p->frame, (const char *)room, strcmp) == NULL)
 		p->frame.headers.size += (size_t)(end - room);
 }
 

@@ -55,10 +55,23 @@ struct parser {
  * frame has the headers that could be read. */
 int frame_parse(struct parser *, struct mq_bytes *input, struct mq_error *);
 
-/* NULL if it has none.  Of repeated headers, only the first is kept. */
+/* Is it one of this gateway's or ActiveMQ's: mq-* or AMQ_*, in any case? */
+bool frame_is_extension(struct mq_bytes name);
+
+/* NULL if it has none.  Of repeated headers, only the first is kept.  A name in
+ * another letter case will do, except where it could be a header of the user's
+ * message: in SEND, only an extension is found so. */
 const char *frame_header(const struct frame *, const char *name);
 int frame_need(const struct frame *, const char *name, const char **value,
     struct mq_error *);
+
+/* Leaves *flag alone if the header is absent or empty.  Anything but true or
+ * false, yes or no, on or off, or 1 or 0 is refused. */
+int frame_flag(const struct frame *f, const char *name, bool *flag,
+    struct mq_error *e);
+
+/* Is the text this word, but for letter case and blanks around it? */
+bool frame_is_word(const char *text, const char *word);
 
 /* Start with *name NULL.  False after the last. */
 bool frame_next_header(const struct frame *, const char **name,

@@ -5,7 +5,6 @@
 #define MAX_TRANSACTION (64 * MQ_MIB)
 #define MAX_SUBSCRIPTIONS 1024
 #define ATTEMPTS_DEFAULT 5
-#define BACKOFF_US MQ_SECOND
 #define LEASE_US (30 * MQ_SECOND)
 #define LEASE_MIN_US (100 * MQ_MS)
 
@@ -84,7 +83,7 @@ main(int argc, char **argv)
 		.max_subscriptions = MAX_SUBSCRIPTIONS,
 		.attempts = ATTEMPTS_DEFAULT,
 		.lease_us = LEASE_US,
-		.backoff_us = BACKOFF_US };
+		.backoff_us = MQ_BACKOFF_DEFAULT_US };
 	struct mq_cli cli;
 	struct mq_error e;
 

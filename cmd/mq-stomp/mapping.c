@@ -1,6 +1,7 @@
 #include "mapping.h"
 
 #include <inttypes.h>
+#include <strings.h>
 
 #include "base/text.h"
 
@@ -15,9 +16,12 @@ is_reserved(struct mq_bytes name)
 		"receipt", "transaction", "message-id", "subscription", "ack",
 		"redelivered", "mq-attempt", "mq-time", "mq-key", "mq-key-hex",
 		"mq-tag", "mq-unique", "mq-delay", "AMQ_SCHEDULED_DELAY" };
+	int (*const compare)(const char *, const char *,
+	    size_t) = frame_is_extension(name) ? strncasecmp : strncmp;
 
 	for (size_t i = 0; i < MQ_COUNT(names); i++)
-		if (mq_bytes_equal(name, mq_bytes_of(names[i])))
+		if (name.size == strlen(names[i]) &&
+		    compare((const char *)name.data, names[i], name.size) == 0)
 			return true;
 	return name.size == 0;
 }
@@ -30,13 +34,29 @@ destination_of(const struct frame *f, struct destination *d, struct mq_error *e)
 
 	if (frame_need(f, "destination", &text, e) == -1)
 		return -1;
-	d->is_queue = strncmp(text, "/queue/", prefix) == 0;
-	if (!d->is_queue && strncmp(text, "/topic/", prefix) != 0)
+	d->is_queue = strncasecmp(text, "/queue/", prefix) == 0;
+	if (!d->is_queue && strncasecmp(text, "/topic/", prefix) != 0)
 		return mq_refuse(e, EX_USAGE,
 		    "destination \"%.200s\" is not /queue/NAME or /topic/NAME",
 		    text);
 	d->topic = text + prefix;
 	return mq_name_check("topic", d->topic, e);
+}
+
+/* To ignore another broker's schedule would deliver the message at once. */
+static int
+refuse_schedule(const char *name, struct mq_error *e)
+{
+	static const char *const names[] = { "AMQ_SCHEDULED_TIME",
+		"AMQ_SCHEDULED_CRON", "AMQ_SCHEDULED_PERIOD",
+		"AMQ_SCHEDULED_REPEAT", "_AMQ_SCHED_DELIVERY", "x-delay" };
+
+	for (size_t i = 0; i < MQ_COUNT(names); i++)
+		if (strcasecmp(name, names[i]) == 0)
+			return mq_refuse(e, EX_USAGE,
+			    "%s is not supported; hold a message back with a header such as mq-delay:30s",
+			    names[i]);
+	return 0;
 }
 
 static int
@@ -73,10 +93,13 @@ send_of(const struct frame *f, struct send *s, struct mq_buf *scratch,
 		    .tag = mq_bytes_of(frame_header(f, "mq-tag")),
 		    .unique = mq_bytes_of(frame_header(f, "mq-unique")) } };
 	mq_buf_clear(scratch);
-	while (frame_next_header(f, &name, &value))
+	while (frame_next_header(f, &name, &value)) {
+		if (refuse_schedule(name, e) == -1)
+			return -1;
 		if (!is_reserved(mq_bytes_of(name)))
 			mq_header_add(scratch, mq_bytes_of(name),
 			    mq_bytes_of(value));
+	}
 	if (scratch->size > 0)
 		s->message.headers = mq_buf_bytes(scratch);
 	return mq_buf_check(scratch, e) == -1 ? -1 :

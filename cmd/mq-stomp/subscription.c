@@ -11,6 +11,7 @@
 #include <bsd/string.h>
 
 #include "base/io.h"
+#include "base/level_wildcard.h"
 #include "base/text.h"
 #include "base/thread.h"
 #include "cli/cli.h"
@@ -37,11 +38,11 @@ take_mode(struct subscription *sub, const struct frame *f, struct mq_error *e)
 {
 	const char *const text = frame_header(f, "ack");
 
-	if (text == NULL || strcmp(text, "auto") == 0)
+	if (text == NULL || frame_is_word(text, "auto"))
 		sub->mode = AUTO;
-	else if (strcmp(text, "client") == 0)
+	else if (frame_is_word(text, "client"))
 		sub->mode = CUMULATIVE;
-	else if (strcmp(text, "client-individual") == 0)
+	else if (frame_is_word(text, "client-individual"))
 		sub->mode = INDIVIDUAL;
 	else
 		return mq_refuse(e, EX_USAGE,
@@ -73,17 +74,40 @@ static int
 refuse_unsupported(const struct frame *f, struct mq_error *e)
 {
 	static const char *const switches[] = { "browser", "no-local",
-		"activemq.noLocal", "activemq.exclusive" };
-	const char *text = frame_header(f, "selector");
+		"activemq.noLocal", "activemq.exclusive",
+		"activemq.retroactive", "exclusive" };
+	const char *const text = frame_header(f, "selector");
 
 	if (text != NULL && mq_trimmed(mq_bytes_of(text)).size > 0)
 		return mq_refuse(e, EX_USAGE,
 		    "selectors are not supported; filter with the headers mq-tag and mq-key");
-	for (size_t i = 0; i < MQ_COUNT(switches); i++)
-		if ((text = frame_header(f, switches[i])) != NULL &&
-		    strcasecmp(text, "true") == 0)
+	for (size_t i = 0; i < MQ_COUNT(switches); i++) {
+		bool wanted = false;
+
+		if (frame_flag(f, switches[i], &wanted, e) == -1)
+			return -1;
+		if (wanted)
 			return mq_refuse(e, EX_USAGE, "%s is not supported",
 			    switches[i]);
+	}
+	return 0;
+}
+
+/* A misspelt filter or group would consume messages that are meant for others.
+ */
+static int
+refuse_misspelt(const struct frame *f, struct mq_error *e)
+{
+	const char *name = NULL, *value = NULL;
+
+	while (frame_next_header(f, &name, &value))
+		if (strncasecmp(name, "mq-", 3) == 0 &&
+		    strcasecmp(name, "mq-tag") != 0 &&
+		    strcasecmp(name, "mq-key") != 0 &&
+		    strcasecmp(name, "mq-group") != 0)
+			return mq_refuse(e, EX_USAGE,
+			    "SUBSCRIBE has no header \"%.200s\"; it has mq-tag, mq-key and mq-group",
+			    name);
 	return 0;
 }
 
@@ -135,8 +159,12 @@ describe(struct subscription *sub, const struct frame *f, const char *id,
 	if (destination_of(f, &d, e) == -1)
 		return -1;
 	(void)strlcpy(sub->topic, d.topic, sizeof(sub->topic));
-	if (refuse_unsupported(f, e) == -1 || take_mode(sub, f, e) == -1 ||
-	    take_prefetch(sub, f, e) == -1 || take_filter(sub, f, e) == -1 ||
+	if (mq_has_level_wildcard(d.topic))
+		return mq_refuse(e, EX_USAGE,
+		    "wildcards are not supported; subscribe to each topic");
+	if (refuse_unsupported(f, e) == -1 || refuse_misspelt(f, e) == -1 ||
+	    take_mode(sub, f, e) == -1 || take_prefetch(sub, f, e) == -1 ||
+	    take_filter(sub, f, e) == -1 ||
 	    take_group(sub, f, d.is_queue, e) == -1)
 		return -1;
 	mq_buf_add_bytes(&sub->head, mq_bytes_of("MESSAGE\n"));

@@ -1,5 +1,6 @@
 #include "cli/daemon_options.h"
 
+#include "base/text.h"
 #include "base/units.h"
 #include "net/access.h"
 
@@ -21,7 +22,7 @@ mq_daemon_option(struct mq_daemon_options *o, int key, const char *value,
 		return 0;
 	case MQ_KEY_USER:
 		o->user = value;
-		return 0;
+		return mq_name_check("user", value, e);
 	case MQ_KEY_ACCESS:
 		o->access = value;
 		return 0;

@@ -1,5 +1,7 @@
 /* Reading the access file.  Whatever is in doubt is refused, since a guess
  * could grant too much. */
+#include <sys/stat.h>
+
 #include <ctype.h>
 #include <errno.h>
 #include <fcntl.h>
@@ -10,6 +12,7 @@
 
 #include "base/ini.h"
 #include "base/io.h"
+#include "base/level_wildcard.h"
 #include "base/text.h"
 #include "base/units.h"
 #include "net/secret.h"
@@ -79,6 +82,10 @@ set_uid(struct reading *r, struct mq_error *e)
 static int
 set_certificate(struct reading *r, struct mq_error *e)
 {
+	if (strcasestr(r->entry.value, "CN=") != NULL ||
+	    strcasestr(r->entry.value, "CN =") != NULL)
+		return mq_refuse(e, EX_CONFIG,
+		    "give only the certificate's common name: what follows 'CN='");
 	if (check_unclaimed(r,
 		mq_access_by_certificate(r->access, r->entry.value), e) == -1)
 		return -1;
@@ -111,7 +118,8 @@ add_rule(struct mq_user *user, enum mq_right right, enum mq_realm realm,
 	return copy(&rule->glob, glob, e);
 }
 
-/* Why no name could match the glob; NULL if one could. */
+/* Why the glob matches no name, or not those that were meant; NULL if it is
+ * sound. */
 static const char *
 glob_fault(const char *glob)
 {
@@ -123,6 +131,16 @@ glob_fault(const char *glob)
 		return "only 'group/' or 'transaction/' can go before one";
 	if (glob[0] == '"' || glob[0] == '\'')
 		return "write it without quotes";
+	/* "read = * !secret" would grant just what it was meant to withhold. */
+	if (glob[0] == '!')
+		return "nothing can be excluded; list what is granted";
+	if (glob[0] == '^' || strcmp(glob, ".*") == 0 ||
+	    strchr(glob, '|') != NULL)
+		return "it is a glob such as 'orders.*', not a regular expression";
+	if ((strchr(glob, '{') == NULL) != (strchr(glob, '}') == NULL))
+		return "braces are not expanded; list each name";
+	if (mq_has_level_wildcard(glob))
+		return "the wildcard is '*'";
 	if (bracket != NULL && strchr(bracket, ']') == NULL)
 		return "'[' is not closed";
 	for (; *glob != '\0' && size < sizeof(name); glob++)
@@ -330,6 +348,20 @@ mq_access_parse(struct mq_access **access, struct mq_bytes text,
 	return 0;
 }
 
+static int
+check_mode(int fd, const char *path, struct mq_error *e)
+{
+	struct stat st;
+
+	if (fstat(fd, &st) == -1)
+		return mq_fail(e, errno, "examine %s", path);
+	if (S_ISREG(st.st_mode) && (st.st_mode & S_IWOTH) != 0)
+		return mq_refuse(e, EX_CONFIG,
+		    "%s: everyone can write it, and so take any right; chmod o-w it",
+		    path);
+	return 0;
+}
+
 int
 mq_access_load(struct mq_access **access, const char *path, struct mq_error *e)
 {
@@ -338,7 +370,8 @@ mq_access_load(struct mq_access **access, const char *path, struct mq_error *e)
 
 	if ((fd = open(path, O_RDONLY | O_CLOEXEC)) == -1)
 		return mq_fail(e, errno, "open %s", path);
-	if ((rc = mq_ini_read(fd, path, &text, e)) == 0)
+	if ((rc = check_mode(fd, path, e)) == 0 &&
+	    (rc = mq_ini_read(fd, path, &text, e)) == 0)
 		rc = mq_access_parse(access, mq_buf_bytes(&text), path, e);
 	mq_close_fd(&fd);
 	mq_buf_free(&text);

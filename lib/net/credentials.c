@@ -4,11 +4,14 @@
 #include <fcntl.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <strings.h>
 
 #include "base/ini.h"
 #include "base/io.h"
 #include "base/text.h"
+#include "net/address.h"
 #include "net/credentials.h"
+#include "net/dial.h"
 
 /* Every section is checked, not only the one that is wanted, so that a mistake
  * shows on the day that it is made. */
@@ -104,15 +107,32 @@ bare_url(const char *url)
 	return bare;
 }
 
+/* Letter case counts in a path, a command and an ssh user, but not in a scheme
+ * or a host name. */
+static bool
+is_same_store(const char *heading, const char *url)
+{
+	const struct mq_bytes a = bare_url(heading), b = bare_url(url);
+	size_t folded = strcspn(heading, ":");
+
+	if (mq_after_scheme(heading, "ssh:") == NULL &&
+	    strncmp(heading + folded, "://", 3) == 0 &&
+	    memchr(a.data + folded + 3, '/',
+		a.size - mq_min(a.size, folded + 3)) == NULL)
+		folded = a.size;
+	return a.size == b.size && strncasecmp(heading, url, folded) == 0 &&
+	    memcmp(a.data + folded, b.data + folded, a.size - folded) == 0;
+}
+
 static int
 take_heading(struct reading *r, const char *url, struct mq_error *e)
 {
 	r->seen = 0;
 	r->section = &r->other;
-	if (strchr(url, ':') == NULL)
+	if (!mq_is_url(url))
 		return mq_refuse(e, EX_CONFIG,
 		    "a heading is a store's URL, such as [tls://HOST:PORT]");
-	if (!mq_bytes_equal(bare_url(url), bare_url(r->url)))
+	if (!is_same_store(url, r->url))
 		return 0;
 	if (r->matched)
 		return mq_refuse(e, EX_CONFIG,
@@ -148,6 +168,11 @@ check(const struct reading *r, int fd, struct mq_error *e)
 	if (r->has_secret && (st.st_mode & S_IROTH) != 0)
 		return mq_refuse(e, EX_CONFIG,
 		    "%s: it holds a secret and everyone can read it; "
+		    "chmod 600 it",
+		    r->path);
+	if (S_ISREG(st.st_mode) && (st.st_mode & S_IWOTH) != 0)
+		return mq_refuse(e, EX_CONFIG,
+		    "%s: everyone can write it, and so choose whom it trusts; "
 		    "chmod 600 it",
 		    r->path);
 	if (c->secret[0] != '\0' && c->user[0] == '\0')

@@ -32,6 +32,19 @@ def mapping():
     c.takes("late")
 
 
+def spellings():
+    c = Client()
+    c.do("subscribe", "/Topic/spelt", "1", ack=" Client", headers={"Durable": " Yes", "MQ-Tag": "t"})
+    c.do("send", "/topic/spelt", "late", headers={"Mq-Delay": "1h", "mq-tag": "t"})
+    c.do("send", "/topic/spelt", "untagged")
+    own = {"Transaction": "7", "mq-own": "a", "MQ-OWN": "b"}
+    c.do("send", "/topic/spelt", "x", headers={"MQ-Key": "k", "MQ-TAG": "t", **own})
+    m, = c.takes("x")
+    same([m.headers.get(name) for name in ("mq-key", "MQ-Key", *own)], ["k", None, *own.values()])
+    c.ack(m, "nack", requeue="0")
+    same(sh("mq-tail stomp-id.spelt.1.dead"), ["x"])
+
+
 def fan_out():
     sh("echo old | mq-append fan")
     a, b = Client(), Client(stomp.Connection11)
@@ -210,6 +223,13 @@ def bad_input():
         (subscribe + b"destination:/queue/t\nack:maybe\n\n\0", b"ack must be"),
         (subscribe + b"destination:/topic/t\ndurable-subscription-name:a\n\n\0", b"client-id"),
         (b"SUBSCRIBE\nid:0\ndestination:/topic/t\n\n\0" + subscribe + b"\n\0", b"limit of 1 sub"),
+        (subscribe + b"destination:/topic/t\ndurable:maybe\n\n\0", b"true or false"),
+        (subscribe + b"destination:/queue/t\nBrowser: 1\n\n\0", b"not supported"),
+        (subscribe + b"destination:/topic/t\nmq-tags:a\n\n\0", b"has no header"),
+        (subscribe + b"destination:/topic/t.>\n\n\0", b"wildcards"),
+        (subscribe + b"destination:/topic/#\n\n\0", b"wildcards"),
+        (send + b"x-delay:5000\n\n\0", b"mq-delay"),
+        (send + b"AMQ_SCHEDULED_CRON:0 * * * *\n\n\0", b"mq-delay"),
         (b"ACK\nreceipt:r\nid:7\n\n\0", b"names no message"),
         (b"BEGIN\nreceipt:r\ntransaction:t\n\nx\0", b"only SEND"),
         (b"STOMP\nreceipt:r\n\n\0", b"already connected"),
