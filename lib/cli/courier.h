@@ -24,6 +24,7 @@ struct mq_parcel {
 	const struct mq_message *messages;
 	size_t count;
 	struct mq_id *ids; /* room for one each; or NULL */
+	bool *dropped;	   /* with ids: is each a duplicate?  Or NULL */
 
 	/* It is called once, from the courier's thread, and must not wait.  The
 	 * error is NULL if all are stored, and lasts only for the call. */

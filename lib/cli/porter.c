@@ -21,12 +21,14 @@ struct mq_outlet {
 	struct mq_producer *producer;
 	bool unreplicated; /* its writes wait for no replica */
 	int64_t recheck_us;
+	struct mq_buf dropped; /* see struct mq_producer_options */
 };
 
 static void
 close_outlet(struct mq_porter *p, size_t index)
 {
 	mq_producer_close(p->outlets[index]->producer);
+	mq_buf_free(&p->outlets[index]->dropped);
 	free(p->outlets[index]);
 	for (p->count--; index < p->count; index++)
 		p->outlets[index] = p->outlets[index + 1];
@@ -172,6 +174,7 @@ add_outlet(struct mq_porter *p, const struct mq_producer_options *options,
 	(void)strlcpy(outlet->topic, options->topic, sizeof(outlet->topic));
 	outlet->options = *options;
 	outlet->options.topic = outlet->topic;
+	outlet->options.dropped = &outlet->dropped;
 	if (mq_producer_open(p->mq, &outlet->options, &outlet->producer, e) ==
 	    -1) {
 		free(outlet);
@@ -211,6 +214,7 @@ struct load {
 	bool deferred; /* its flush */
 	struct mq_flush_ticket ticket;
 	struct mq_producer *producer;
+	struct mq_buf *dropped;
 	struct mq_parcels parcels;
 	uint64_t before; /* acknowledged */
 };
@@ -280,6 +284,8 @@ open_load(struct mq_porter *p, struct load *load, struct mq_error *e)
 	    choose_outlet(p, &load->options, e) == -1)
 		return -1;
 	load->producer = p->outlets[0]->producer;
+	load->dropped = &p->outlets[0]->dropped;
+	mq_buf_clear(load->dropped);
 	load->before = mq_producer_status(load->producer)->acknowledged;
 	return 0;
 }
@@ -313,9 +319,11 @@ account(struct load *load, struct mq_parcels *rest,
 	    mq_producer_status(load->producer);
 	uint64_t stored = status->acknowledged - load->before;
 	uint64_t uncertain = status->uncertain + status->pending;
+	const bool *dropped = MQ_BUF_ITEMS(load->dropped, bool);
 	const struct mq_id *ids;
 	struct mq_parcel *parcel;
 	struct mq_error doubt;
+	size_t known;
 
 	/* Then it is not known whose message was refused. */
 	if (failure != NULL && failure->status == EX_DATAERR && uncertain > 0) {
@@ -323,7 +331,13 @@ account(struct load *load, struct mq_parcels *rest,
 		    "a message of this batch, perhaps another client's, was refused");
 		failure = &doubt;
 	}
-	(void)mq_producer_take_ids(load->producer, &ids);
+	/* A failure may leave a message stored whose id is not known. */
+	known = mq_min(mq_producer_take_ids(load->producer, &ids),
+	    MQ_BUF_COUNT(load->dropped, bool));
+	if (STAILQ_FIRST(&load->parcels)->ids != NULL && known < stored) {
+		uncertain += stored - known;
+		stored = known;
+	}
 	while ((parcel = STAILQ_FIRST(&load->parcels)) != NULL) {
 		bool whole;
 
@@ -336,6 +350,10 @@ account(struct load *load, struct mq_parcels *rest,
 		if (parcel->ids != NULL && parcel->stored > 0) {
 			memcpy(parcel->ids, ids, parcel->stored * sizeof(*ids));
 			ids += parcel->stored;
+			if (parcel->dropped != NULL)
+				memcpy(parcel->dropped, dropped,
+				    parcel->stored * sizeof(*dropped));
+			dropped += parcel->stored;
 		}
 		whole = parcel->stored == parcel->count;
 		parcel->more = whole && !STAILQ_EMPTY(&load->parcels) &&
