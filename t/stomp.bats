@@ -45,6 +45,12 @@ has_no_transaction() {
 	stops_cleanly
 }
 
+@test "a subscriber is told what gc took first, and a group keeps its filter" {
+	gateway
+	plays overtaken stored_filter
+	stops_cleanly
+}
+
 @test "a queue is shared with mq-work, retried, and given back" {
 	gateway --attempts 2 --backoff 20ms
 	plays sharing retries stopping

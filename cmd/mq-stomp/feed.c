@@ -20,6 +20,7 @@ struct feed {
 	const char *topic;
 	struct mq_consumer_options options;
 	struct mq_buf bookmarks;
+	uint64_t missed; /* expired unread, and the client has not been told */
 	struct mq *mq;
 	struct mq_consumer *consumer;
 	bool in_batch;
@@ -59,6 +60,7 @@ open_feed(struct feed *f, struct mq_error *e)
 	} else {
 		o->start = MQ_START_LAST;
 		o->bookmarks = &f->bookmarks;
+		o->missed = &f->missed;
 	}
 	if ((sub->durable && durable_begin(sub, e) == -1) ||
 	    mq_pass_borrow(&sub->session->pass, &f->mq, e) == -1)
@@ -181,6 +183,9 @@ add_message(struct feed *f, const struct mq_message *message,
 	if (sub->mode != AUTO)
 		mq_buf_printf(&f->frames, "ack:%s-%" PRIu64 "\n", id,
 		    sub->number);
+	if (f->missed > 0)
+		mq_buf_printf(&f->frames, "mq-missed:%" PRIu64 "\n", f->missed);
+	f->missed = 0;
 	message_add(&f->frames, sub->version, message);
 	held.end = f->frames.size;
 	if (lease != NULL)

@@ -14,8 +14,9 @@ is_reserved(struct mq_bytes name)
 {
 	static const char *const names[] = { "destination", "content-length",
 		"receipt", "transaction", "message-id", "subscription", "ack",
-		"redelivered", "mq-attempt", "mq-time", "mq-key", "mq-key-hex",
-		"mq-tag", "mq-unique", "mq-delay", "AMQ_SCHEDULED_DELAY" };
+		"redelivered", "mq-attempt", "mq-missed", "mq-time", "mq-key",
+		"mq-key-hex", "mq-tag", "mq-unique", "mq-delay",
+		"AMQ_SCHEDULED_DELAY" };
 	int (*const compare)(const char *, const char *,
 	    size_t) = frame_is_extension(name) ? strncasecmp : strncmp;
 

@@ -56,6 +56,30 @@ def fan_out():
     b.takes("3")
 
 
+def overtaken():
+    c = Client()
+    sh("mq-topic create brief max-age=1ms")
+    c.do("subscribe", "/topic/brief", "1", ack="client", headers={"prefetch-count": 1})
+    sh("echo 1 | mq-append brief")
+    first, = c.takes("1")
+    sh("seq 2 4 | mq-append brief; mq-gc; echo 5 | mq-append brief")
+    c.ack(first)
+    same(c.takes("5")[0].headers.get("mq-missed"), "3")
+
+
+def stored_filter():
+    c, group = Client(), {"mq-group": "picky"}
+    sh("echo 1 | mq-append -t a picked; echo 2 | mq-append -t b picked")
+    c.do("subscribe", "/queue/picked", "1", headers={**group, "mq-tag": "b"})
+    c.takes("2")
+    c.do("unsubscribe", "1")
+    c.refused("filter", "subscribe", "/queue/picked", "1", headers={**group, "mq-tag": "a"})
+    c = Client()
+    for tag in "ab":  # deleting a durable subscription deletes its filter
+        c.do("subscribe", "/topic/picked", "1", durable="true", headers={"mq-tag": tag})
+        c.do("unsubscribe", "1", durable="true")
+
+
 def sharing():
     sh("seq 7 | mq-append jobs")
     a, b = Client(), Client()
