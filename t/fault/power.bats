@@ -74,7 +74,7 @@ sync_calls() {
 
 @test "async: a producer flushes while it waits for input" {
 	make_disk
-	start_writer t
+	start_writer --flush async t
 	send one
 	eventually is_flushed
 	send two

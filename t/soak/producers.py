@@ -32,15 +32,16 @@ class Stream:
     delay: float = 0
 
 
+# Those that name no level are flushed before each id, as -p has it by default.
 STREAMS = [
-    Stream("append", 0.15, steady=True, keyed=False),
+    Stream("append", 0.15, "--flush async", steady=True, keyed=False),
     Stream("append-remote", 0.1, store=SERVER, steady=True, unique=True),
     Stream("keyed", 0.15, "--flush none"),
-    Stream("compressed", 0.15, "-z"),
-    Stream("synced", 0.05, "--flush sync"),
+    Stream("compressed", 0.15, "-z --flush async"),
+    Stream("synced", 0.05),
     Stream("replicated", 0.05, "--replicas 1"),
-    Stream("remote", 0.1, "-z", SHAKY_SERVER),
-    Stream("unique", 0.1, unique=True),
+    Stream("remote", 0.1, "-z --flush async", SHAKY_SERVER),
+    Stream("unique", 0.1, "--flush async", unique=True),
     Stream("unique-remote", 0.08, store=SERVER, unique=True),
     Stream("delayed", 0.05, delay=1.5),
     Stream("jobs", 0.02, topic="jobs"),

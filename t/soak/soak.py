@@ -169,6 +169,8 @@ class Soak:
                 if value != primary[part]:
                     raise Failure(f"the {part} of {replica} are {value}, not {primary[part]}")
         for store in STORE, *REPLICAS:
+            if Path(store).stat().st_mode & 0o077:
+                raise Failure(f"other users can read {store}")
             call("mq-check", "-s", store)
             insist_on_silence(self.stage.programs["mq-check"])
 
