@@ -15,8 +15,9 @@ from report import Result, Target, per_second
 POST_SECONDS = 2
 
 NOTES = """\
-In gateway no side flushes.  In http-post wrk has one thread, and posts the sample's
-first line again and again.  In http-bulk curl sends one body, and asks for no ids."""
+In gateway no side flushes: mq-http has --flush none.  In http-post wrk has one
+thread, and posts the sample's first line again and again.  In http-bulk curl sends
+one body, and asks for no ids."""
 
 
 @contextmanager
@@ -24,7 +25,8 @@ def serving(bench: Bench) -> Iterator[tuple[str, int]]:
     """Serve a new store; gives the URL of topic t's messages, and the process id."""
     port = free_port()
     bench.new_store()
-    with bench.started(f"exec mq-http -l {LOOPBACK}:{port} 2>out/http.log") as server:
+    command = f"exec mq-http --flush none -l {LOOPBACK}:{port} 2>out/http.log"
+    with bench.started(command) as server:
         wait_for("mq-http to listen", partial(is_listening, port))
         yield f"http://{LOOPBACK}:{port}/topics/t/messages", server.pid
 

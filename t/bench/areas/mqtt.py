@@ -21,10 +21,10 @@ MANY_FILES = "ulimit -n hard"
 
 NOTES = """\
 In mqtt one client publishes at QoS 1, and the time runs until another has
-acknowledged it all.  mq writes each message to its log, unflushed, before PUBACK.
-mosquitto stores nothing, queues without limit, and counts with the better of two
-tunings.  The memory is the server's resident set; each idle client has a filter of
-its own."""
+acknowledged it all.  mq-mqtt has --flush none: it writes each message to its log
+before PUBACK, and does not flush.  mosquitto stores nothing, queues without limit,
+and counts with the better of two tunings.  The memory is the server's resident set;
+each idle client has a filter of its own."""
 
 Running = tuple[int, int]  # the port and the process
 Server = Callable[[Bench], AbstractContextManager[Running]]
@@ -41,7 +41,7 @@ def gateway(bench: Bench) -> AbstractContextManager[Running]:
     port = free_port()
     bench.new_store()
     options = f"-l {LOOPBACK}:{port} --max-connections {2 * IDLE_CLIENTS}"
-    return listening(bench, port, f"exec mq-mqtt {options}")
+    return listening(bench, port, f"exec mq-mqtt --flush none {options}")
 
 
 def mosquitto(bench: Bench, tuning: str = "") -> AbstractContextManager[Running]:
