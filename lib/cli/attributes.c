@@ -1,5 +1,5 @@
-/* Keys, tags and headers as they are typed, for producers and filters alike, so that
- * the text that stores a value also selects it.  mq(7) gives the rules. */
+/* Keys, tags and headers as they are typed, for producers and filters alike, so
+ * that the text that stores a value also selects it.  mq(7) gives the rules. */
 #include <resolv.h>
 
 #include "base/text.h"
@@ -89,6 +89,26 @@ mq_cli_tags(struct mq_buf *tags, const char *list, struct mq_error *e)
 		    "a backslash before it",
 		    list);
 	return mq_buf_check(tags, e);
+}
+
+int
+mq_cli_tag(struct mq_buf *packed, const char *text, struct mq_bytes *tag,
+    struct mq_error *e)
+{
+	struct mq_decoder tags = { 0 };
+
+	if (!mq_is_utf8(mq_bytes_of(text)))
+		return mq_refuse(e, EX_USAGE, "\"%.200s\" is not UTF-8", text);
+	if (mq_cli_tags(packed, text, e) == -1)
+		return -1;
+	tags.rest = mq_buf_bytes(packed);
+	*tag = mq_take_string(&tags);
+	while (mq_decoder_more(&tags))
+		if (!mq_bytes_equal(mq_take_string(&tags), *tag))
+			return mq_refuse(e, EX_USAGE,
+			    "a message has only one tag; put more in headers, "
+			    "or write \\, for a comma in the tag");
+	return 0;
 }
 
 static int

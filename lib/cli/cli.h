@@ -67,6 +67,11 @@ int mq_cli_key(struct mq_bytes *key, const char *text, bool base64,
 /* Add those of TAG[,TAG] to packed tags. */
 int mq_cli_tags(struct mq_buf *tags, const char *list, struct mq_error *e);
 
+/* The tag of a message, spelled as in a filter.  It is kept in packed, which
+ * starts empty; another tag for the same buffer is refused. */
+int mq_cli_tag(struct mq_buf *packed, const char *text, struct mq_bytes *tag,
+    struct mq_error *e);
+
 int mq_cli_queue(const char *, uint32_t *queue, struct mq_error *);
 int mq_cli_flush(const char *, enum mq_flush *, struct mq_error *);
 int mq_cli_replicas(const char *, uint32_t *, struct mq_error *);

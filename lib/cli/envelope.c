@@ -4,6 +4,7 @@
 #include <errno.h>
 #include <jansson.h>
 #include <resolv.h>
+#include <stdio.h>
 
 #include "base/clock.h"
 #include "base/text.h"
@@ -95,7 +96,7 @@ load_long_integers(struct mq_bytes line, json_error_t *error)
 			return json;
 	json_decref(json);
 	json = NULL;
-	mq_json_quote(line, MQ_JSON_LONG_INTEGERS, &text);
+	mq_json_quote(line, &text);
 	if (text.failed)
 		*error = (json_error_t){ 0 };
 	else
@@ -107,8 +108,15 @@ load_long_integers(struct mq_bytes line, json_error_t *error)
 static int
 load_object(struct mq_envelope *v, struct mq_bytes line, struct mq_error *e)
 {
+	const struct mq_bytes text = mq_trimmed(line);
 	json_error_t error = { 0 };
 
+	/* Other text, such as a line of a log, may also start with a bracket.
+	 */
+	if (text.size > 0 && text.data[0] == '[' &&
+	    strchr("[]{},", text.data[text.size - 1]) != NULL)
+		return mq_refuse(e, EX_DATAERR,
+		    "an array is not a JSON object; " MQ_JSON_ARRAY_ADVICE);
 	if (mq_json_check_structure(line, e) == -1) {
 		mq_error_suffix(e, ": " HINT);
 		return -1;
@@ -125,8 +133,13 @@ load_object(struct mq_envelope *v, struct mq_bytes line, struct mq_error *e)
 	if (error.text[0] == '\0' ||
 	    json_error_code(&error) == json_error_out_of_memory)
 		return mq_fail(e, ENOMEM, "parse an envelope");
-	return mq_refuse(e, EX_DATAERR, "bad JSON at column %d: %s",
-	    error.column, error.text);
+	return mq_refuse(e, EX_DATAERR, "bad JSON at column %d: %s%s",
+	    error.column, error.text,
+	    json_error_code(&error) == json_error_premature_end_of_input ||
+		    json_error_code(&error) ==
+			json_error_end_of_input_expected ?
+		"; " MQ_JSON_LINES_ADVICE :
+		"");
 }
 
 /* Fills fields with the values that are given and are not null. */
@@ -227,6 +240,9 @@ parse_headers(struct mq_envelope *v, struct mq_message *m, struct mq_error *e)
 		const struct mq_bytes value =
 		    text_of(json_object_iter_value(at), digits);
 
+		if (name[0] == '\0')
+			return mq_refuse(e, EX_DATAERR,
+			    "a header's name cannot be empty");
 		if (value.data == NULL)
 			return mq_refuse(e, EX_DATAERR,
 			    "header \"%.80s\" must be a string or an integer",
@@ -241,9 +257,18 @@ parse_headers(struct mq_envelope *v, struct mq_message *m, struct mq_error *e)
 static int
 parse_event_time(const json_t *value, struct mq_message *m, struct mq_error *e)
 {
-	const char *const text = json_string_value(value);
+	const char *text = json_string_value(value);
+	char number[MQ_TIME_TEXT_SIZE];
 
-	if (text == NULL || strlen(text) != json_string_length(value))
+	if (json_is_integer(value))
+		(void)snprintf(number, sizeof(number), "%" JSON_INTEGER_FORMAT,
+		    json_integer_value(value));
+	else if (json_is_real(value))
+		(void)snprintf(number, sizeof(number), "%.6f",
+		    json_real_value(value));
+	if (json_is_number(value))
+		text = number;
+	else if (text == NULL || strlen(text) != json_string_length(value))
 		return refuse_type(EVENT_TIME,
 		    "a string such as \"2026-12-25T10:00:00Z\" or \"@1798192800\"",
 		    e);
@@ -290,6 +315,10 @@ mq_envelope_parse(struct mq_envelope *v, struct mq_bytes line,
 	    parse_text(fields, UNIQUE, v->unique_digits, &m->unique, e) == -1 ||
 	    (fields[HEADERS] != NULL && parse_headers(v, m, e) == -1))
 		return -1;
+	/* An empty id stands for a missing one, and must not make duplicates of
+	 * all the messages that lack theirs. */
+	if (m->unique.size == 0)
+		m->unique = mq_bytes_of(NULL);
 	return 1;
 }
 

@@ -111,5 +111,6 @@ mq_envelope_parse_plain(struct mq_bytes line, struct mq_buf *scratch,
 	if (!skip(&s, "}"))
 		return false;
 	skip_blanks(&s);
-	return s.at == s.end && m->body.data != NULL;
+	return s.at == s.end && m->body.data != NULL &&
+	    (m->unique.data == NULL || m->unique.size > 0);
 }

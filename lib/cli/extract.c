@@ -17,12 +17,23 @@ mq_extract_parse(struct mq_extract *x, const char *spec, struct mq_error *e)
 		x->kind = MQ_EXTRACT_REGEX;
 		return mq_regex_parse(&x->regex, spec, e);
 	}
+	if (strcmp(spec, "0") == 0)
+		return mq_refuse(e, EX_USAGE, "fields are counted from 1");
 	if (isdigit((unsigned char)spec[0])) {
 		x->kind = MQ_EXTRACT_FIELD;
 		return mq_number_parse(spec, 1, INT32_MAX, &x->field.number, e);
 	}
-	return mq_refuse(e, EX_USAGE,
+	mq_error_set(e, EX_USAGE, 0,
 	    "\"%s\" is not a field number, a .json.path or a /regex/", spec);
+	/* kcat's -K takes the delimiter that ends the key. */
+	if (spec[0] == '\\' ||
+	    (spec[0] != '\0' && spec[1] == '\0' &&
+		!isalpha((unsigned char)spec[0])))
+		mq_error_suffix(e,
+		    "; for the text before it, give -d '%s' and "
+		    "the field 1",
+		    spec);
+	return -1;
 }
 
 /* Without what an editor puts round a line. */
@@ -32,7 +43,7 @@ trimmed(struct mq_bytes text)
 	text = mq_without_bom(text);
 	if (text.size > 0 && text.data[text.size - 1] == '\n')
 		text.size--;
-	if (text.size > 0 && text.data[text.size - 1] == '\r')
+	while (text.size > 0 && text.data[text.size - 1] == '\r')
 		text.size--;
 	return text;
 }

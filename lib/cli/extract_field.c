@@ -1,6 +1,7 @@
 #include "cli/extract_field.h"
 
 #include "base/message.h"
+#include "cli/csv.h"
 
 #define TOO_FEW "there are too few fields"
 
@@ -56,16 +57,6 @@ between_blanks(struct mq_bytes text, uint64_t number)
 	return mq_found_at(start, (size_t)(at - start));
 }
 
-/* With other delimiters, as in logs, quotes and spaces are only characters. */
-static bool
-is_csv(struct mq_bytes delimiter)
-{
-	const uint8_t byte = delimiter.data[0];
-
-	return delimiter.size == 1 &&
-	    (byte == ',' || byte == ';' || byte == '\t');
-}
-
 static size_t
 skip_spaces(struct mq_bytes text, size_t at)
 {
@@ -111,7 +102,7 @@ unquote(struct mq_bytes quoted, struct mq_buf *out, struct mq_found *found,
 static struct mq_bytes
 take_field(struct mq_bytes *text, struct mq_bytes delimiter, bool *quoted)
 {
-	const bool csv = is_csv(delimiter);
+	const bool csv = mq_csv_has_delimiter(delimiter);
 	const size_t start = csv ? skip_spaces(*text, 0) : 0;
 	struct mq_bytes field = { text->data + start, text->size - start };
 	const size_t inside = csv ? quoted_size(field, delimiter.data[0]) : 0;

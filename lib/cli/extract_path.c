@@ -4,7 +4,12 @@
 #include <errno.h>
 #include <jansson.h>
 
+#include "base/lines.h"
+#include "base/text.h"
 #include "cli/json.h"
+
+/* Enough to tell pretty-printed JSON from a line that was cut short. */
+#define LOOKAHEAD_BYTES (4 * MQ_KIB)
 
 /* Other punctuation is refused, as it would mean something else to jq. */
 static bool
@@ -66,78 +71,106 @@ mq_path_parse(struct mq_path *path, const char *spec, struct mq_error *e)
 {
 	const char *at = strcmp(spec, ".") == 0 ? "" : spec;
 
-	if ((path->steps = json_array()) == NULL)
+	if ((path->names = json_array()) == NULL)
 		return mq_fail(e, ENOMEM, "read a JSON path");
-	while (*at != '\0')
-		if (json_array_append_new(path->steps, take_step(&at)) == -1)
+	while (*at != '\0') {
+		json_t *const value = take_step(&at);
+		const struct mq_json_step step = {
+			mq_bytes_at(json_string_value(value),
+			    json_string_length(value)),
+			(uint64_t)json_integer_value(value)
+		};
+
+		if (json_array_append_new(path->names, value) == -1)
 			return mq_refuse(e, EX_USAGE,
 			    "\"%s\" is not a JSON path such as .a.b, .a[0] "
 			    "or .\"odd.name\"",
 			    spec);
-	return 0;
+		mq_buf_add(&path->steps, &step, sizeof(step));
+	}
+	return mq_buf_check(&path->steps, e);
 }
 
-static const json_t *
-follow(const json_t *steps, const json_t *value)
+static int
+scan(struct mq_path *path, struct mq_bytes text, struct mq_error *e)
 {
-	for (size_t i = 0; i < json_array_size(steps); i++) {
-		const json_t *const step = json_array_get(steps, i);
+	return mq_json_scan(&path->scan, text,
+	    MQ_BUF_ITEMS(&path->steps, struct mq_json_step),
+	    MQ_BUF_COUNT(&path->steps, struct mq_json_step), e);
+}
 
-		value = json_is_string(step) ?
-		    json_object_get(value, json_string_value(step)) :
-		    json_array_get(value, (size_t)json_integer_value(step));
-	}
-	return value;
+/* Is the text, which is JSON, an array where the path expects an object? */
+static bool
+is_stray_array(const struct mq_path *path, struct mq_bytes text)
+{
+	return mq_trimmed(text).data[0] == '[' && path->steps.size > 0 &&
+	    MQ_BUF_ITEMS(&path->steps, struct mq_json_step)->name.data != NULL;
 }
 
 static struct mq_found
-text_of(const json_t *value)
+text_of(struct mq_bytes value, struct mq_buf *unquoted)
 {
-	const char *const word = json_is_true(value) ? "true" : "false";
-
-	if (value == NULL)
-		return mq_not_found("there is no such member");
-	if (json_is_string(value))
-		return mq_found_at(json_string_value(value),
-		    json_string_length(value));
-	if (json_is_boolean(value))
-		return mq_found_at(word, strlen(word));
-	return mq_not_found("the value is null, an object or an array");
+	if (value.data[0] == '"' && !mq_is_utf8(value))
+		return mq_not_found("it is not UTF-8, as JSON must be");
+	if (value.data[0] == '"')
+		return (struct mq_found){ .value = mq_json_unquote(value,
+					      unquoted) };
+	/* The letters start null, NaN and Infinity. */
+	if (strchr("{[nNI", value.data[value.data[0] == '-']) != NULL)
+		return mq_not_found("the value is null, an object or an array");
+	return (struct mq_found){ .value = value };
 }
 
 int
 mq_path_find(struct mq_path *path, struct mq_bytes text, struct mq_found *found,
     struct mq_error *e)
 {
-	json_error_t error;
-
-	json_decref(path->body);
-	path->body = NULL;
-	mq_buf_clear(&path->quoted);
-	mq_json_quote(text, MQ_JSON_ALL_NUMBERS, &path->quoted);
-	if (mq_buf_check(&path->quoted, e) == -1)
+	if (scan(path, text, e) == -1)
 		return -1;
-	path->body = json_loadb((const char *)path->quoted.data,
-	    path->quoted.size, JSON_DECODE_ANY | JSON_ALLOW_NUL, &error);
-	if (path->body != NULL) {
-		*found = text_of(follow(path->steps, path->body));
+	if (path->scan.shape == MQ_JSON_BAD)
+		*found = mq_not_found("it is not JSON");
+	else if (path->scan.shape != MQ_JSON_ONE)
+		*found = mq_not_found("it is not JSON; " MQ_JSON_LINES_ADVICE);
+	else if (path->scan.value.data != NULL)
+		*found = text_of(path->scan.value, &path->unquoted);
+	else if (is_stray_array(path, text))
+		*found = mq_not_found("it is an array; " MQ_JSON_ARRAY_ADVICE);
+	else
+		*found = mq_not_found("there is no such member");
+	return mq_buf_check(&path->unquoted, e);
+}
+
+int
+mq_path_check_lines(struct mq_path *path, struct mq_bytes text,
+    struct mq_error *e)
+{
+	struct mq_bytes rest = text = mq_trimmed(text);
+	const struct mq_bytes line = mq_trimmed(mq_lines_take_one(&rest, '\n'));
+
+	if (scan(path, line, e) == -1)
+		return -1;
+	if (path->scan.shape == MQ_JSON_ONE && is_stray_array(path, line))
+		return mq_refuse(e, EX_DATAERR,
+		    "it is a JSON array; " MQ_JSON_ARRAY_ADVICE);
+	if (path->scan.shape != MQ_JSON_UNFINISHED ||
+	    (rest.size == 0 && line.size > strlen("[ {")))
 		return 0;
-	}
-	/* Where an allocation fails, jansson mostly leaves the text empty. */
-	if (error.text[0] == '\0' ||
-	    json_error_code(&error) == json_error_out_of_memory)
-		return mq_fail(e, ENOMEM, "parse a message as JSON");
-	*found = mq_not_found(json_error_code(&error) ==
-		    json_error_invalid_utf8 ?
-		"it is not UTF-8, as JSON must be" :
-		"it is not JSON");
-	return 0;
+	text.size = (size_t)mq_min(text.size, line.size + LOOKAHEAD_BYTES);
+	if (scan(path, text, e) == -1)
+		return -1;
+	if (path->scan.shape == MQ_JSON_BAD)
+		return 0;
+	return mq_refuse(e, EX_DATAERR, "the JSON runs over several lines; %s",
+	    is_stray_array(path, line) ? MQ_JSON_ARRAY_ADVICE :
+					 MQ_JSON_LINES_ADVICE
+		", or store the whole input with -w");
 }
 
 void
 mq_path_free(struct mq_path *path)
 {
-	json_decref(path->steps);
-	json_decref(path->body);
-	mq_buf_free(&path->quoted);
+	json_decref(path->names);
+	mq_buf_free(&path->steps);
+	mq_json_scan_free(&path->scan);
+	mq_buf_free(&path->unquoted);
 }

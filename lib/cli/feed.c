@@ -5,6 +5,7 @@
 #include <inttypes.h>
 #include <limits.h>
 #include <stdio.h>
+#include <strings.h>
 #include <unistd.h>
 
 #include "base/io.h"
@@ -31,6 +32,22 @@ static uint8_t
 delimiter_of(const struct mq_feed *feed)
 {
 	return feed->framing == MQ_IN_NULS ? '\0' : '\n';
+}
+
+/* Is a message a row of CSV, in place of a line? */
+static bool
+reads_rows(const struct mq_feed *feed)
+{
+	return feed->framing == MQ_IN_LINES &&
+	    mq_csv_has_delimiter(mq_buf_bytes(&feed->delimiter));
+}
+
+static bool
+takes_values(const struct mq_feed *feed)
+{
+	return feed->key_from.extract.kind != MQ_EXTRACT_NONE ||
+	    feed->tag_from.extract.kind != MQ_EXTRACT_NONE ||
+	    feed->unique_from.extract.kind != MQ_EXTRACT_NONE;
 }
 
 /* Returns 1 when fd is ready, and 0 at the deadline or on a stop signal.  A
@@ -120,6 +137,20 @@ refuse(struct mq_feed *feed, struct mq_error *e)
 	return -1;
 }
 
+/* Messages after the first get ID/2, ID/3 and so on, or they would be dropped
+ * as duplicates of the first. */
+static int
+apply_shared_unique(struct mq_feed *feed, struct mq_message *message,
+    struct mq_error *e)
+{
+	mq_buf_clear(&feed->unique);
+	mq_buf_add_bytes(&feed->unique, feed->shared.unique);
+	if (++feed->messages > 1)
+		mq_buf_printf(&feed->unique, "/%" PRIu64, feed->messages);
+	message->unique = mq_buf_bytes(&feed->unique);
+	return mq_buf_check(&feed->unique, e);
+}
+
 /* The options' key, tag and unique id take the place of the envelope's; their
  * headers are laid over its own. */
 static int
@@ -133,8 +164,9 @@ apply_shared(struct mq_feed *feed, struct mq_message *message,
 		message->key = shared->key;
 	if (shared->tag.data != NULL)
 		message->tag = shared->tag;
-	if (shared->unique.data != NULL)
-		message->unique = shared->unique;
+	if (shared->unique.data != NULL &&
+	    apply_shared_unique(feed, message, e) == -1)
+		return -1;
 	if (shared->headers.size == 0)
 		return 0;
 	mq_buf_clear(&feed->headers);
@@ -226,10 +258,7 @@ store_lines(struct mq_feed *feed, struct mq_bytes text, struct mq_error *e)
 	    mq_producer_status(feed->producer);
 	const uint8_t delimiter = delimiter_of(feed);
 	const bool one_by_one = feed->framing == MQ_IN_JSON ||
-	    feed->key_from.extract.kind != MQ_EXTRACT_NONE ||
-	    feed->tag_from.extract.kind != MQ_EXTRACT_NONE ||
-	    feed->unique_from.extract.kind != MQ_EXTRACT_NONE ||
-	    feed->shared.unique.data != NULL;
+	    takes_values(feed) || feed->shared.unique.data != NULL;
 
 	while (text.size > 0 && one_by_one) {
 		struct mq_bytes line = mq_lines_take_one(&text, delimiter);
@@ -257,6 +286,119 @@ store_lines(struct mq_feed *feed, struct mq_bytes text, struct mq_error *e)
 	return 0;
 }
 
+/* Returns 1 for a line such as "sep=;", which tells Excel the delimiter. */
+static int
+is_separator_line(const struct mq_feed *feed, struct mq_bytes row,
+    struct mq_error *e)
+{
+	const size_t size = strlen("sep=");
+
+	row = mq_without_bom(row);
+	if (row.size > 0 && row.data[row.size - 1] == '\r')
+		row.size--;
+	if (row.size == size + 3 && row.data[0] == '"' &&
+	    row.data[size + 2] == '"')
+		row = mq_bytes_at(row.data + 1, size + 1);
+	if (row.size != size + 1 ||
+	    strncasecmp((const char *)row.data, "sep=", size) != 0)
+		return 0;
+	if (row.data[size] != feed->delimiter.data[0])
+		return mq_refuse(e, EX_DATAERR,
+		    "the file says that its delimiter is '%c'; give that to -d",
+		    row.data[size]);
+	return 1;
+}
+
+static bool
+is_empty_row(struct mq_bytes row)
+{
+	row = mq_without_bom(row);
+	while (row.size > 0 && row.data[row.size - 1] == '\r')
+		row.size--;
+	return row.size == 0;
+}
+
+static int
+refuse_open_quote(struct mq_feed *feed, struct mq_error *e)
+{
+	mq_error_set(e, EX_DATAERR, 0,
+	    "a cell starts with a quote that is not closed; in CSV, a cell "
+	    "that holds a quote is put in quotes, with that one doubled");
+	return refuse(feed, e);
+}
+
+/* Store the whole rows of the input, and set feed->whole to their size. */
+static int
+store_rows(struct mq_feed *feed, struct mq_error *e)
+{
+	struct mq_bytes rest = mq_buf_bytes(&feed->input);
+	enum mq_csv_result result;
+	struct mq_csv_row row;
+
+	while ((result = mq_csv_find_row(&feed->csv, rest,
+		    feed->delimiter.data[0], feed->ended, &row)) ==
+	    MQ_CSV_ROW) {
+		const struct mq_bytes text = { rest.data, row.size };
+		const int skipped = feed->line == 0 ?
+		    is_separator_line(feed, text, e) :
+		    0;
+
+		if (skipped == -1)
+			return refuse(feed, e);
+		if (skipped || is_empty_row(text))
+			feed->line++;
+		else if (store_one(feed, text, e) == -1)
+			return -1;
+		feed->line += row.breaks;
+		rest = mq_bytes_at(rest.data + row.length,
+		    rest.size - row.length);
+	}
+	feed->whole = feed->input.size - rest.size;
+	return result == MQ_CSV_UNCLOSED ? refuse_open_quote(feed, e) : 0;
+}
+
+/* Refuse input whose start shows that no line of it would be read right. */
+static int
+check_start(struct mq_feed *feed, struct mq_bytes text, struct mq_error *e)
+{
+	struct mq_extract *const extracts[] = { &feed->key_from.extract,
+		&feed->tag_from.extract, &feed->unique_from.extract };
+
+	if (feed->begun ||
+	    !(feed->framing == MQ_IN_JSON ||
+		(feed->framing == MQ_IN_LINES && takes_values(feed))) ||
+	    mq_trimmed(text).size == 0)
+		return 0;
+	feed->begun = true;
+	if (text.size >= 4 &&
+	    (memcmp(text.data, "\xff\xfe", 2) == 0 ||
+		memcmp(text.data, "\xfe\xff", 2) == 0) &&
+	    memchr(text.data, '\0', text.size) != NULL) {
+		mq_error_set(e, EX_DATAERR, 0,
+		    "it is UTF-16; convert it with iconv -f UTF-16 -t UTF-8");
+		return refuse(feed, e);
+	}
+	for (size_t i = 0; i < MQ_COUNT(extracts); i++)
+		if (feed->framing == MQ_IN_LINES &&
+		    extracts[i]->kind == MQ_EXTRACT_PATH &&
+		    mq_path_check_lines(&extracts[i]->path, text, e) == -1)
+			return refuse(feed, e);
+	return 0;
+}
+
+/* Store the first feed->whole bytes of the input. */
+static int
+store_input(struct mq_feed *feed, struct mq_error *e)
+{
+	const struct mq_bytes text = { mq_buf_bytes(&feed->input).data,
+		feed->whole };
+
+	if (check_start(feed, text, e) == -1)
+		return -1;
+	return reads_rows(feed) ? store_rows(feed, e) :
+				  store_lines(feed, text, e);
+}
+
 static size_t
 longest_allowed(const struct mq_feed *feed)
 {
@@ -269,7 +411,7 @@ static int
 read_more(struct mq_feed *feed, size_t size, struct mq_error *e)
 {
 	uint8_t *const room = mq_buf_room(&feed->input, size + 1);
-	const uint8_t *last;
+	const uint8_t *last = NULL;
 	ssize_t n;
 
 	if (room == NULL)
@@ -283,8 +425,12 @@ read_more(struct mq_feed *feed, size_t size, struct mq_error *e)
 	    feed->short_reads + 1 :
 	    0;
 	feed->input.size += (size_t)n;
-	if (feed->framing != MQ_IN_WHOLE &&
-	    (last = memrchr(room, delimiter_of(feed), (size_t)n)) != NULL)
+	if (feed->framing != MQ_IN_WHOLE)
+		last = memrchr(room, delimiter_of(feed), (size_t)n);
+	/* Only store_rows can tell whether a row ends there. */
+	if (last == NULL && reads_rows(feed))
+		last = memrchr(room, '\r', (size_t)n);
+	if (last != NULL)
 		feed->whole = (size_t)(last + 1 - feed->input.data);
 	/* A larger pipe lets the producer run on while we write.  Users may
 	 * have only so many, so it is asked for only now, and may be refused.
@@ -371,10 +517,20 @@ store_rest(struct mq_feed *feed, struct mq_error *e)
 		    "max-message");
 		return refuse(feed, e);
 	}
+	if (too_long && feed->csv.state == MQ_CSV_QUOTED &&
+	    feed->csv.breaks > 0)
+		return refuse_open_quote(feed, e);
 	if (too_long || feed->framing == MQ_IN_WHOLE)
 		return store_one(feed, rest, e);
 	if (rest.size == 0)
 		return 0;
+	if (feed->refuses_last_nul && feed->framing == MQ_IN_LINES &&
+	    rest.data[rest.size - 1] == '\0') {
+		mq_error_set(e, EX_DATAERR, 0,
+		    "it ends in NUL, not newline; -z compresses, and -0 reads "
+		    "messages that end in NUL");
+		return refuse(feed, e);
+	}
 	if (feed->strict) {
 		mq_error_set(e, EX_DATAERR, 0,
 		    "it has no %s, so it may be cut short",
@@ -382,16 +538,15 @@ store_rest(struct mq_feed *feed, struct mq_error *e)
 		return refuse(feed, e);
 	}
 	mq_buf_add(&feed->input, &(uint8_t){ delimiter_of(feed) }, 1);
-	return store_lines(feed, mq_buf_bytes(&feed->input), e);
+	feed->whole = feed->input.size;
+	return store_input(feed, e);
 }
 
 /* Store the whole lines, and see that the limit on the rest is up to date. */
 static int
 store_whole(struct mq_feed *feed, struct mq_error *e)
 {
-	if (store_lines(feed,
-		mq_bytes_at(mq_buf_bytes(&feed->input).data, feed->whole),
-		e) == -1)
+	if (store_input(feed, e) == -1)
 		return -1;
 	mq_buf_drop(&feed->input, feed->whole);
 	feed->whole = 0;
@@ -434,7 +589,8 @@ mq_feed_begin(struct mq_feed *feed, int fd, const char *name)
 	feed->fd = fd;
 	feed->name = name;
 	feed->ended = feed->widened = false;
-	feed->line = 0;
+	feed->line = feed->whole = 0;
+	feed->csv = (struct mq_csv){ 0 };
 	feed->send_by_us = MQ_NEVER;
 	mq_buf_clear(&feed->input);
 }
@@ -466,6 +622,7 @@ mq_feed_file(struct mq_feed *feed, const char *path, struct mq_error *e)
 	if (fd == -1)
 		return mq_fail(e, errno, "open %s", path);
 	mq_feed_begin(feed, fd, is_stdin ? "standard input" : path);
+	feed->begun = false;
 	rc = feed_all(feed, e);
 	if (!is_stdin)
 		mq_close_fd(&feed->fd);
@@ -487,22 +644,12 @@ add_missing(const struct mq_taker *taker, const char *what,
 void
 mq_feed_warn(const struct mq_feed *feed)
 {
-	const struct mq_producer_status *const status =
-	    mq_producer_status(feed->producer);
 	struct mq_error warning;
 
 	warning.what[0] = '\0';
 	add_missing(&feed->key_from, "key", &warning);
 	add_missing(&feed->tag_from, "tag", &warning);
 	add_missing(&feed->unique_from, "unique id", &warning);
-	if (feed->shared.unique.data != NULL && status->acknowledged > 1 &&
-	    status->duplicates > 0)
-		mq_error_suffix(&warning,
-		    "%s-u gave %" PRIu64
-		    " messages one id, so all after the first "
-		    "were dropped; -w makes one message of the input, and -U "
-		    "takes an id from each",
-		    warning.what[0] == '\0' ? "" : "; ", status->acknowledged);
 	if (warning.what[0] != '\0')
 		mq_reportf("%s", warning.what);
 }
@@ -518,5 +665,6 @@ mq_feed_free(struct mq_feed *feed)
 	mq_buf_free(&feed->delimiter);
 	mq_buf_free(&feed->input);
 	mq_buf_free(&feed->headers);
+	mq_buf_free(&feed->unique);
 	mq_envelope_free(&feed->envelope);
 }

@@ -3,6 +3,7 @@
 #ifndef MQ_CLI_FEED_H
 #define MQ_CLI_FEED_H
 
+#include "cli/csv.h"
 #include "cli/envelope.h"
 #include "cli/extract.h"
 #include "mq.h"
@@ -26,6 +27,7 @@ struct mq_feed {
 	/* Set by the caller; the rest starts as zeros. */
 	enum mq_framing framing;
 	bool strict;
+	bool refuses_last_nul; /* as the sign of a missing -0 */
 	int64_t linger_us;
 	uint64_t batch_max;	  /* messages; 0 for no limit */
 	struct mq_message shared; /* key, tag, unique id and headers for all */
@@ -39,6 +41,9 @@ struct mq_feed {
 	const char *name; /* of the file being read */
 	int fd;
 	bool ended, widened;
+	bool begun; /* its first line that is not blank has been checked */
+	struct mq_csv
+	    csv; /* the search for the end of the first row in input */
 	uint64_t short_reads; /* in a row */
 	int64_t send_by_us;
 	int64_t send_cost_us; /* how long the last send took */
@@ -49,7 +54,8 @@ struct mq_feed {
 	uint64_t line; /* how many of the file's have been stored or passed */
 	uint64_t unsent;
 	struct mq_envelope envelope;
-	struct mq_buf headers;
+	struct mq_buf headers, unique;
+	uint64_t messages; /* that have been given the shared unique id */
 };
 
 /* Store all of a file, or of standard input for "-".  On a stop signal it
@@ -62,8 +68,7 @@ int mq_feed_file(struct mq_feed *, const char *path, struct mq_error *);
 void mq_feed_begin(struct mq_feed *, int fd, const char *name);
 int mq_feed_step(struct mq_feed *, struct mq_error *);
 
-/* Say in one line how many messages had no value to take, and how many were
- * dropped for sharing a unique id, if any. */
+/* Say in one line how many messages had no value to take, if any. */
 void mq_feed_warn(const struct mq_feed *);
 void mq_feed_free(struct mq_feed *);
 

@@ -21,25 +21,6 @@ set_text(struct mq_bytes *text, const char *value, struct mq_error *e)
 	return 0;
 }
 
-/* The tag is spelled as in a filter, so that the same text selects it. */
-static int
-set_tag(struct mq_feed *feed, const char *value, struct mq_error *e)
-{
-	struct mq_decoder tags = { 0 };
-
-	if (set_text(&feed->shared.tag, value, e) == -1 ||
-	    mq_cli_tags(&feed->shared_tag, value, e) == -1)
-		return -1;
-	tags.rest = mq_buf_bytes(&feed->shared_tag);
-	feed->shared.tag = mq_take_string(&tags);
-	while (mq_decoder_more(&tags))
-		if (!mq_bytes_equal(mq_take_string(&tags), feed->shared.tag))
-			return mq_refuse(e, EX_USAGE,
-			    "a message has only one tag; give more with -H, or "
-			    "write \\, for a comma in the tag");
-	return 0;
-}
-
 int
 mq_feed_choose(struct mq_feed *feed, int key, const char *value,
     struct mq_error *e)
@@ -55,7 +36,8 @@ mq_feed_choose(struct mq_feed *feed, int key, const char *value,
 		feed->shared.key = mq_bytes_of(value);
 		return 0;
 	case 't':
-		return set_tag(feed, value, e);
+		return mq_cli_tag(&feed->shared_tag, value, &feed->shared.tag,
+		    e);
 	case 'u':
 		/* An unset variable would make duplicates of everything. */
 		if (value[0] == '\0')

@@ -26,27 +26,9 @@ after_string(struct mq_bytes text, size_t at)
 	return at + 1;
 }
 
-/* These are not JSON, but Python writes them.  Returns the size, or 0. */
-static size_t
-non_finite(struct mq_bytes text, size_t at)
-{
-	static const char *const words[] = { "NaN", "Infinity", "-Infinity" };
-
-	for (size_t i = 0; i < MQ_COUNT(words); i++) {
-		const struct mq_bytes word = mq_bytes_of(words[i]);
-
-		if (text.size - at >= word.size &&
-		    memcmp(text.data + at, word.data, word.size) == 0)
-			return word.size;
-	}
-	return 0;
-}
-
 void
-mq_json_quote(struct mq_bytes text, enum mq_json_numbers which,
-    struct mq_buf *out)
+mq_json_quote(struct mq_bytes text, struct mq_buf *out)
 {
-	const bool all = which == MQ_JSON_ALL_NUMBERS;
 	size_t copied = 0;
 
 	for (size_t at = 0, size; at < text.size; at += size) {
@@ -57,17 +39,12 @@ mq_json_quote(struct mq_bytes text, enum mq_json_numbers which,
 			size = after_string(text, at) - at;
 		} else if ((digits = span(text, at + sign, DIGITS)) > 0) {
 			size = span(text, at, DIGITS "+-.eE");
-			if (!all &&
-			    (digits < LONG_DIGITS || size > sign + digits))
+			if (digits < LONG_DIGITS || size > sign + digits)
 				continue;
 			mq_buf_add(out, text.data + copied, at - copied);
 			mq_buf_add(out, "\"", 1);
 			mq_buf_add(out, text.data + at, size);
 			mq_buf_add(out, "\"", 1);
-			copied = at + size;
-		} else if (all && (size = non_finite(text, at)) > 0) {
-			mq_buf_add(out, text.data + copied, at - copied);
-			mq_buf_add_bytes(out, mq_bytes_of("null"));
 			copied = at + size;
 		} else {
 			size = 1;

@@ -5,14 +5,13 @@
 
 #include "base/buf.h"
 
-enum mq_json_numbers {
-	MQ_JSON_LONG_INTEGERS, /* those that may not fit */
-	MQ_JSON_ALL_NUMBERS    /* and NaN and Infinity become null */
-};
+/* For input that is not one value a line. */
+#define MQ_JSON_LINES_ADVICE "give values one a line, as jq -c . prints them"
+#define MQ_JSON_ARRAY_ADVICE \
+	"give its items one a line, as jq -c '.[]' prints them"
 
-/* Add JSON text to out, with quotes round those numbers. */
-void mq_json_quote(struct mq_bytes text, enum mq_json_numbers,
-    struct mq_buf *out);
+/* Add JSON text to out, with quotes round the integers that may not fit. */
+void mq_json_quote(struct mq_bytes text, struct mq_buf *out);
 
 /* jansson takes up to 75 times the size of text that is all structure.  Refuse
  * what has more of that than the largest envelope could need. */
