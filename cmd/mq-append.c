@@ -8,7 +8,7 @@
 
 #include "base/text.h"
 #include "base/timestamp.h"
-#include "cli/cli.h"
+#include "cli/creation.h"
 #include "cli/feed_options.h"
 #include "cli/report.h"
 #include "cli/stop.h"
@@ -44,17 +44,19 @@ static const struct mq_option options[] = {
 	{ 'z', "compress", NULL, "compress with zstd" },
 	{ LINGER, "linger", "DURATION", "wait so long for a fuller batch" },
 	{ BATCH, "batch", "N", "acknowledge at most N messages at a time" },
-	{ FLUSH, "flush", "LEVEL", "none, async (the default) or sync" },
+	{ FLUSH, "flush", "LEVEL",
+	    "none, async or sync (default async; sync with -p)" },
 	{ REPLICAS, "replicas", "N",
 	    "acknowledge once N replicas hold it too" },
-	{ 'p', "print-id", NULL, "print each id once it is acknowledged" },
+	{ 'p', "print-id", NULL, "print each id once it is on the disk" },
+	{ 'v', "verbose", NULL, "count what was stored, and the duplicates" },
 	{ 0 },
 };
 
 struct job {
 	struct mq_producer_options producer;
 	struct mq_feed feed;
-	bool delay_given, at_given, sealed;
+	bool delay_given, at_given, flush_given, verbose, sealed;
 };
 
 static int
@@ -81,7 +83,7 @@ take(void *arg, int key, const char *value, struct mq_error *e)
 	case 'q':
 		return mq_cli_queue(value, &job->producer.queue, e);
 	case 'z':
-		job->producer.compress = true;
+		job->producer.compress = feed->refuses_last_nul = true;
 		return 0;
 	case LINGER:
 		return mq_duration_parse(value, &feed->linger_us, e);
@@ -89,11 +91,15 @@ take(void *arg, int key, const char *value, struct mq_error *e)
 		return mq_number_parse(value, 1, INT64_MAX, &feed->batch_max,
 		    e);
 	case FLUSH:
+		job->flush_given = true;
 		return mq_cli_flush(value, &job->producer.flush, e);
 	case REPLICAS:
 		return mq_cli_replicas(value, &job->producer.replicas, e);
 	case 'p':
 		job->producer.keep_ids = true;
+		return 0;
+	case 'v':
+		job->verbose = true;
 		return 0;
 	default:
 		return mq_feed_choose(feed, key, value, e);
@@ -105,6 +111,22 @@ static const struct mq_program program = { "mq-append",
 	"Store each line of the files, or of standard input, as a message.",
 	options, take, false };
 
+/* "mq-append FILE" and kcat's "-t TOPIC FILE" would make a topic of the file's
+ * name, and store nothing of the file. */
+static void
+check_topic_is_no_file(const struct mq_cli *cli)
+{
+	struct stat topic, input;
+
+	if (cli->operand_count == 1 && stat(cli->operands[0], &topic) == 0 &&
+	    S_ISREG(topic.st_mode) && fstat(STDIN_FILENO, &input) == 0 &&
+	    S_ISCHR(input.st_mode))
+		mq_cli_misuse(
+		    "%s is a file: name a topic before it, with no option; or, "
+		    "if it is the topic, put - after it",
+		    cli->operands[0]);
+}
+
 /* A misspelt name should not leave half of the files stored. */
 static int
 check_files(const struct mq_cli *cli, struct mq_error *e)
@@ -115,8 +137,14 @@ check_files(const struct mq_cli *cli, struct mq_error *e)
 
 		if (strcmp(path, "-") == 0)
 			continue;
-		if (stat(path, &st) == -1 || eaccess(path, R_OK) == -1)
-			return mq_fail(e, errno, "open %s", path);
+		if (stat(path, &st) == -1 || eaccess(path, R_OK) == -1) {
+			mq_error_set_errno(e, errno, "open %s", path);
+			if (e->code == ENOENT)
+				mq_error_suffix(e,
+				    "; files follow the topic, and text is "
+				    "given as in: echo TEXT | mq-append TOPIC");
+			return -1;
+		}
 		if (S_ISDIR(st.st_mode))
 			return mq_fail(e, EISDIR, "read %s", path);
 	}
@@ -127,7 +155,7 @@ static int
 append(const struct mq_cli *cli, struct job *job, struct mq_error *e)
 {
 	struct mq_feed *const feed = &job->feed;
-	int rc = mq_producer_open(feed->mq, &job->producer, &feed->producer, e);
+	int rc = mq_open_writer(feed->mq, &job->producer, &feed->producer, e);
 
 	if (job->producer.keep_ids &&
 	    (feed->batch_max == 0 || feed->batch_max > IDS_MAX))
@@ -151,6 +179,23 @@ append(const struct mq_cli *cli, struct job *job, struct mq_error *e)
 	return 0;
 }
 
+static const char *
+plural(uint64_t count)
+{
+	return count == 1 ? "" : "s";
+}
+
+static void
+report_counts(const struct mq_producer_status *status)
+{
+	const uint64_t stored = status->acknowledged - status->duplicates;
+
+	mq_reportf("%" PRIu64 " message%s stored, %" PRIu64
+		   " duplicate%s dropped",
+	    stored, plural(stored), status->duplicates,
+	    plural(status->duplicates));
+}
+
 /* Flush what was stored, and have an error say how much that is. */
 static int
 conclude(const struct job *job, int rc, struct mq_error *e)
@@ -162,12 +207,17 @@ conclude(const struct job *job, int rc, struct mq_error *e)
 
 	if (rc == 0 && flushed) {
 		mq_feed_warn(feed);
+		if (job->verbose)
+			report_counts(mq_producer_status(feed->producer));
 		return 0;
 	}
 	if (feed->producer != NULL)
 		status = *mq_producer_status(feed->producer);
 	mq_error_suffix(e, "; %" PRIu64 " message%s stored",
-	    status.acknowledged, status.acknowledged == 1 ? "" : "s");
+	    status.acknowledged, plural(status.acknowledged));
+	if (job->verbose && status.duplicates > 0)
+		mq_error_suffix(e, ", counting %" PRIu64 " duplicate%s",
+		    status.duplicates, plural(status.duplicates));
 	if (status.uncertain > 0)
 		mq_error_suffix(e, ", and %" PRIu64 " more may be",
 		    status.uncertain);
@@ -197,13 +247,17 @@ main(int argc, char **argv)
 	if (job.delay_given && job.at_given)
 		mq_cli_misuse("give only one of --delay and --at");
 	mq_feed_check_options(feed);
+	check_topic_is_no_file(&cli);
 	job.producer.topic = cli.operands[0];
+	/* Whoever reads an id takes the message to be safe. */
+	if (job.producer.keep_ids && !job.flush_given)
+		job.producer.flush = MQ_FLUSH_SYNC;
 
 	(void)signal(SIGPIPE, SIG_IGN); /* there is a flush still to do */
 	if (mq_name_check("topic", job.producer.topic, &e) == 0 &&
 	    check_files(&cli, &e) == 0 &&
 	    (feed->stop_fd = mq_stop_catch(&e)) != -1 &&
-	    mq_cli_open(&cli, true, &feed->mq, &e) == 0)
+	    mq_open_for_writing(&cli, &feed->mq, &e) == 0)
 		rc = conclude(&job, append(&cli, &job, &e), &e);
 	mq_producer_close(feed->producer);
 	mq_feed_free(feed);

@@ -25,6 +25,11 @@ hand_over() {
 	eventually is_polling "$1"
 }
 
+# An F for each flush of the log in the trace, and an A for each write of ids.
+flushes_and_ids() {
+	sed -n 's/^fdatasync.*commitlog.*/F/p; s/^write(1.*/A/p' trace | tr -d '\n'
+}
+
 log_bytes() {
 	mq-check --dump -s "$1" | awk '{ sum += $2 } END { print sum }'
 }
@@ -368,17 +373,31 @@ log_bytes() {
 	mq-tail -F '{id}\n' t | cmp - ids
 }
 
+@test "-v counts what is stored and what is dropped" {
+	printf '%s\n' a b a | says 0 ': 2 messages stored, 1 duplicate dropped$' mq-append -v -U 1 t
+	printf 'b\nc\ncut' |
+	    says 65 '2 messages stored, counting 1 duplicate$' mq-append -v --strict -U 1 t
+	prints "a b c" mq-tail t
+}
+
+@test "-u drops a second run, and no line of the first" {
+	seq 3 | prints "" mq-append -u run t
+	seq 3 | says 0 '0 messages stored, 3 duplicates' mq-append -v -u run t
+	prints "run:1 run/2:2 run/3:3" mq-tail -F '{unique}:{body}\n' t
+}
+
 @test "ids that cannot be printed are an error that says what is stored" {
 	says 75 'No space.*; 1 message stored' mq-append -p t <<<a >/dev/full
 	prints a mq-tail t
 }
 
-@test "--flush sync flushes before each --batch is acknowledged" {
+@test "-p flushes once before the ids of each --batch, unless told otherwise" {
 	mq-topic create t
 	seq 5 >in
-	traced fdatasync,write mq-append --flush sync --batch 2 -p t in >ids
-	assert_regex "$(sed -n 's/^fdatasync.*commitlog.*/F/p; s/^write(1.*/A/p' trace |
-	    tr -d '\n')" '^(F+A){3}$'
+	traced fdatasync,write mq-append --batch 2 -p t in >ids
+	assert_regex "$(flushes_and_ids)" '^(F+A){3}$'
+	traced fdatasync,write mq-append --flush none --batch 2 -p t in >ids
+	assert_equal "$(flushes_and_ids)" AAA
 }
 
 @test "the default flushes before exit, none never, and a topic sets a floor" {

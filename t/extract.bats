@@ -47,12 +47,99 @@ lacks() {
 }
 
 @test "quotes and spaces are read as in CSV, but not with other delimiters" {
-	keys '"a,b",c\n"a""","d,""e"""\r\n5",f\n"open,g\n' 'c d,"e" f g' -K 2 -d ,
+	keys '"a,b",c\n"a""","d,""e"""\r\n5",f\n"Hi" he said,g\n' 'c d,"e" f g' -K 2 -d ,
 	keys '"a;b";"c"\n' c -K 2 -d ';'
 	keys '"a"\t"b"\n' b -K 2 -d '\t'
 	keys 'a, b ,c\n "a,a" , " d" , e\n' "b  d" -K 2 -d ,
 	keys '"a|b"|c\n' 'b"' -K 2 -d '|'
 	lacks empty '"",b' -K 1 -d ,
+}
+
+@test "a row of CSV is one message, whatever its line ends" {
+	local end
+
+	for end in '\n' '\r\n' '\r' '\r\r\n'; do
+		keys "\xef\xbb\xbf\"a${end}b\",1${end}\"\"\"${end}\",2${end}${end}c,3" \
+		    "1 2 3" -K 2 -d ,
+		keys "\xef\xbb\xbfsep=;${end}a;1${end}b;2${end}" "1 2" -K 2 -d ';'
+	done
+	keys '1\t"a\r\n\r\nb"\r\n2\t"c\nd"\r\n' "1 2" -K 1 -d '\t'
+	mq-tail -0 t | cmp - <(printf '1\t"a\r\n\r\nb"\r\0002\t"c\nd"\r\0')
+	refuses 65 "line 1: .*';'.*0 messages" mq-append -K 1 -d , t <<<$'sep=;\na;b'
+	iconv -t UTF-16 <<<a,b | refuses 65 'UTF-16.*0 messages' mq-append -K 1 -d , t
+}
+
+@test "a row of CSV is visible once it is whole, and not before" {
+	spawn_fed mq-append -p -K 1 -d , t >ids
+	printf 'a,1\nb,"x\n' >&7
+	eventually has_lines ids 1
+	printf 'y"\n' >&7
+	eventually has_lines ids 2
+	prints "a:3 b:7" mq-tail -F '{key}:{size}\n' t
+}
+
+@test "a quote that is left open is refused by line, and joins no rows" {
+	local rest n=0
+
+	for rest in '' 'c,3\n' 'c,"3"\nd,4\n'; do
+		printf "\"a\n\",1\nb,\"open\n%b" "$rest" |
+		    refuses 65 'line 3: .*not closed.*; 1 message stored' mq-append -K 2 -d , "t$((++n))"
+	done
+	mq-topic create small max-message=1k
+	{ echo '"open'; yes; } | refuses 65 'line 1: .*not closed' mq-append -K 1 -d , small
+}
+
+@test "rows agree with Python's CSV writer, however the input is cut" {
+	python3 - <<-'EOF'
+		import csv, io, json, random, subprocess as sp
+		rng = random.Random(1)
+		for n, end in enumerate(["\n", "\r\n", "\r"]):
+		    keys, bodies, text = [], [], ""
+		    for i in range(1500):
+		        row = ["k" + "".join(rng.choices('ab ,"\r\né', k=rng.randrange(30))) + "k"
+		               for _ in range(3)]
+		        out = io.StringIO()
+		        csv.writer(out).writerow(row)
+		        body = out.getvalue()[:-2]
+		        keys.append(row[n])
+		        bodies.append(body + end[:-1])
+		        text += body + end
+		    data, at = text.encode(), 0
+		    with sp.Popen(["mq-append", "-d,", f"-K{n + 1}", f"t{n}"], stdin=sp.PIPE, bufsize=0) as p:
+		        while at < len(data):
+		            at += p.stdin.write(data[at:at + rng.randrange(1, 40)])
+		    assert p.returncode == 0
+		    got = [json.loads(l) for l in sp.check_output(["mq-tail", "-j", f"t{n}"]).splitlines()]
+		    assert [m["key"] for m in got] == keys
+		    assert [m["body"] for m in got] == bodies
+	EOF
+}
+
+@test "valid JSON keeps its key, whatever its other members hold" {
+	local deep
+
+	deep=$(printf '%50000s' '' | tr ' ' '[')$(printf '%50000s' '' | tr ' ' ']')
+	keys '{"a\\u0000":"\\ud83d","k":1}\n{"k":2,"b":"\\udc00\\u0000"}\n' "1 2" -K .k
+	keys "{\"a\":$deep,\"k\":3}\n" 3 -K .k
+	keys '{"a":{"k":1},"a":{"k":2},"b":{"k":3}}\n' 2 -K .a.k
+	lacks "no such member" '{"a":{"k":1},"a":{}}' -K .a.k
+	keys '{"k":"\\ud83d"}\n{"k":"\\ud83e"}\n' $'\xed\xa0\xbd \xed\xa0\xbe' -K .k
+}
+
+@test "JSON that is not one value a line is refused with the remedy" {
+	local text option
+
+	for text in '{\n "body": "a"\n}\n' '\xef\xbb\xbf\r\n[\r\n {"body": "a"}\r\n]' \
+	    '[{"body":"a"},{"body":"b"}]' '[{"body":"a"},\n{"body":"b"}]\n' \
+	    '{"key":"a",\n"body":"b"}\n'; do
+		for option in -j -K.body -T.body -U.body; do
+			printf %b "$text" >in
+			refuses 65 'one a line, as jq -c.*; 0 messages' mq-append "$option" t in
+		done
+	done
+	printf '{"k":1,"cut\n{"k":2}\n[{"k":3}]\n' >in
+	says 0 '2 messages stored without a key' mq-append -K .k t in
+	prints " 2 " mq-tail -F '{key}\n' t
 }
 
 @test "a JSON path has names, indexes and quoted names" {

@@ -31,3 +31,7 @@ fuzz() {
 @test "stomp" {
 	fuzz stomp 20000
 }
+
+@test "text" {
+	fuzz text 20000
+}

@@ -36,8 +36,8 @@ no_tables() {
 	put "a"
 	printf '%s\n' '{"body":"a"}' '{"body":"x","unique":"d"}' '{"body":"a"}' \
 	    '{"body":"e","unique":""}' '{"body":"y","unique":""}' | mq-append -jz t
-	prints "a b c d a a e" mq-tail t
-	assert_equal "$(uniques_frames)" 3
+	prints "a b c d a a e y" mq-tail t
+	assert_equal "$(uniques_frames)" 2
 }
 
 @test "a large message is dropped like any other" {

@@ -77,6 +77,7 @@ tolerates_what_other_tools_write(void **state)
 		"\ufeff { 'body': 'a' }\r",
 		"{'body':'a','key':null,'tag':null,'headers':null,'event_time':null,'unique':null,'body_base64':null}",
 		"{'body':null,'body_base64':'YQ==','headers':{}}",
+		"{'body':'a','unique':''}",
 		"{'topic':1,'queue':'','offset':[],'id':0,'time':0,'attempt':1,'receipt':'r','body':'a'}",
 	};
 	struct mq_envelope v = { 0 };
@@ -95,6 +96,10 @@ static void
 takes_integers_as_their_digits(void **state)
 {
 	(void)state;
+	assert_prints_as("{'event_time':1798192800500,'body':''}",
+	    "'event_time':'2026-12-25T10:00:00.500000Z','body':''");
+	assert_prints_as("{'event_time':1798192800.5,'body':''}",
+	    "'event_time':'2026-12-25T10:00:00.500000Z','body':''");
 	assert_prints_as(
 	    "{'key':-9223372036854775808,'tag':0,'unique':7,'headers':{'n':8},'body':''}",
 	    "'key':'-9223372036854775808','tag':'0','headers':{'n':'8'},'unique':'7','body':''");
@@ -114,6 +119,9 @@ refuses_by_name(void **state)
 		{ "{'body':'','key':1e999}", "bad JSON" },
 		{ "{'body':'','headers':{'\\u0000':''}}", "bad JSON" },
 		{ "[1]", "not a JSON object" },
+		{ "{", "one a line" },
+		{ "{'body':'a'},", "one a line" },
+		{ "{'body':'','headers':{'':'x'}}", "cannot be empty" },
 		{ "{'user':1}", "unknown field \"user\"" },
 		{ "{'id':1}", "without -j" },
 		{ "{'body_base64':null}", "no field" },
