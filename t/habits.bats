@@ -65,7 +65,6 @@ all_refused() {
 		one.tag mq-append -t a,b t
 		one.tag mq-append -t a -t b t
 		twice mq-append -K 1 -K 2 t
-		twice mq-append -s store -s other t
 		ambiguous mq-append -H Cookie:a=b t
 		blank mq-append -H 'a = b' t
 		--delay mq-append --at 1h t

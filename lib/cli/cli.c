@@ -41,11 +41,11 @@ struct parser {
 };
 
 /* Whoever repeats one of these may mean both values, so the later one must not
- * replace the earlier, as it does for a limit or a timeout. */
-static const char *const single_options[] = { "access", "advertise", "at",
-	"broker", "delay", "delimiter", "etcd", "forget", "format", "group",
-	"key", "key-from", "names", "queue", "store", "tag-from", "tls-ca",
-	"topic", "txn", "unique", "unique-from" };
+ * replace the earlier, as it does for a store, a limit or a timeout. */
+static const char *const single_options[] = { "access", "advertise", "delay",
+	"delimiter", "etcd", "forget", "group", "key", "key-from", "names",
+	"queue", "tag-from", "tls-ca", "topic", "txn", "unique",
+	"unique-from" };
 
 void
 mq_cli_misuse(const char *format, ...)

@@ -286,6 +286,16 @@ store_lines(struct mq_feed *feed, struct mq_bytes text, struct mq_error *e)
 	return 0;
 }
 
+/* Without a byte order mark and the CR of a CRLF. */
+static struct mq_bytes
+bare_row(struct mq_bytes row)
+{
+	row = mq_without_bom(row);
+	while (row.size > 0 && row.data[row.size - 1] == '\r')
+		row.size--;
+	return row;
+}
+
 /* Returns 1 for a line such as "sep=;", which tells Excel the delimiter. */
 static int
 is_separator_line(const struct mq_feed *feed, struct mq_bytes row,
@@ -293,9 +303,6 @@ is_separator_line(const struct mq_feed *feed, struct mq_bytes row,
 {
 	const size_t size = strlen("sep=");
 
-	row = mq_without_bom(row);
-	if (row.size > 0 && row.data[row.size - 1] == '\r')
-		row.size--;
 	if (row.size == size + 3 && row.data[0] == '"' &&
 	    row.data[size + 2] == '"')
 		row = mq_bytes_at(row.data + 1, size + 1);
@@ -307,15 +314,6 @@ is_separator_line(const struct mq_feed *feed, struct mq_bytes row,
 		    "the file says that its delimiter is '%c'; give that to -d",
 		    row.data[size]);
 	return 1;
-}
-
-static bool
-is_empty_row(struct mq_bytes row)
-{
-	row = mq_without_bom(row);
-	while (row.size > 0 && row.data[row.size - 1] == '\r')
-		row.size--;
-	return row.size == 0;
 }
 
 static int
@@ -340,12 +338,12 @@ store_rows(struct mq_feed *feed, struct mq_error *e)
 	    MQ_CSV_ROW) {
 		const struct mq_bytes text = { rest.data, row.size };
 		const int skipped = feed->line == 0 ?
-		    is_separator_line(feed, text, e) :
+		    is_separator_line(feed, bare_row(text), e) :
 		    0;
 
 		if (skipped == -1)
 			return refuse(feed, e);
-		if (skipped || is_empty_row(text))
+		if (skipped || bare_row(text).size == 0)
 			feed->line++;
 		else if (store_one(feed, text, e) == -1)
 			return -1;

@@ -6,7 +6,7 @@
 #include "base/bytes.h"
 
 #define READERS "mq-tail mq-work mq-pipe"
-#define TOPIC_USERS READERS " mq-append mq-query mq-stat"
+#define TOPIC_USERS READERS " mq-append mq-query mq-stat mq-topic"
 
 /* The first three are lists of globs, with a space after each but the last. */
 struct habit {
@@ -28,15 +28,39 @@ static const struct habit unknown_options[] = {
 	{ "mq-tail mq-query", "-z --zero-terminated", "",
 	    "-0 ends each message with NUL" },
 	{ "mq-tail mq-query", "-S -U", "", "give --since or --until" },
-	{ "mq-tail mq-work mq-append", "-p --partition", "",
+	{ "mq-tail mq-work mq-append mq-group", "-p --partition", "",
 	    "a queue is chosen with -q" },
 	{ "mq-append", "-m --message --data --data-*", "",
 	    "messages come on standard input, as in: echo TEXT | mq-append TOPIC" },
 	{ "mq-append", "-f --field --fields", "",
 	    "-K N takes the key from a field" },
+	{ "mq-group",
+	    "--reset-offsets --to-* --by-duration --shift-by --execute", "",
+	    "give seek GROUP TOPIC and then earliest, latest, current, an offset or a time; -n makes it a dry run" },
+	{ "mq-group",
+	    "-g -t --group --topic --all-* --list --describe --delete*", "",
+	    "commands and names take no dashes: list, show GROUP, seek GROUP TOPIC POSITION, delete GROUP" },
+	{ "mq-group", "-[0-9]", "",
+	    "a cursor is not moved by a count; give earliest, latest, an offset or a time" },
+	{ "mq-gc", "-t --topic --topics", "",
+	    "it works on every topic; give one its own limit with mq-topic set TOPIC max-age=DURATION" },
+	{ "mq-gc", "--vacuum-* --retention* --older-than", "",
+	    "give --max-age or --max-size" },
+	{ "mq-topic", "--create --list --delete", "",
+	    "the command comes without dashes, as in: mq-topic create NAME" },
+	{ "mq-topic", "--describe", "", "use mq-topic show NAME" },
+	{ "mq-topic", "--alter", "", "use mq-topic set NAME KEY=VALUE" },
+	{ "mq-topic", "--partitions", "", "write queues=N" },
+	{ "mq-topic", "--replication-factor", "",
+	    "write replicas=N, which does not count the primary" },
+	{ "mq-topic", "--config --add-config", "",
+	    "settings follow the topic, as KEY=VALUE" },
+	{ "mq-topic", "--if-not-exists", "",
+	    "to create a topic that exists is no error" },
 	{ TOPIC_USERS, "-t --topic --topics", "",
 	    "a topic is named without an option" },
-	{ TOPIC_USERS, "-b -h --host --url --broker* --bootstrap-server", "",
+	{ TOPIC_USERS " mq-group mq-gc",
+	    "-b --host --url --broker* --bootstrap-server", "",
 	    "a server is named with -s, as in -s tcp://HOST:PORT" },
 };
 

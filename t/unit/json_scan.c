@@ -82,6 +82,7 @@ agrees_with_jansson(void **state)
 		const size_t steps = (size_t)nrand48(seed) % (STEPS_MAX + 1);
 		struct mq_json_step path[STEPS_MAX];
 		json_t *tree, *want;
+		json_error_t error;
 		struct mq_error e;
 
 		mq_buf_clear(&text);
@@ -90,7 +91,7 @@ agrees_with_jansson(void **state)
 			text.data[(size_t)nrand48(seed) % text.size] =
 			    (uint8_t)PICK(seed, signs);
 		want = tree = json_loadb((const char *)text.data, text.size,
-		    JSON_DECODE_ANY | JSON_ALLOW_NUL, NULL);
+		    JSON_DECODE_ANY | JSON_ALLOW_NUL, &error);
 		for (size_t j = 0; j < steps; j++) {
 			path[j] = PICK(seed, choices);
 			want = path[j].name.data == NULL ?
@@ -104,9 +105,10 @@ agrees_with_jansson(void **state)
 		if (tree != NULL) {
 			assert_int_equal(scan.shape, MQ_JSON_ONE);
 			assert_same_value(scan.value, want);
-		} else if (memchr(text.data, '.', text.size) == NULL) {
-			/* Unlike jansson, it takes a number that is cut short.
-			 */
+		} else if (strstr(error.text, "invalid Unicode") == NULL &&
+		    strstr(error.text, "near '-2.") == NULL) {
+			/* Unlike jansson, it takes a lone surrogate, and a
+			 * number that is cut short. */
 			assert_int_not_equal(scan.shape, MQ_JSON_ONE);
 			refused++;
 		}
