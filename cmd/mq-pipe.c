@@ -3,9 +3,11 @@
 
 #include "base/text.h"
 #include "cli/await.h"
-#include "cli/delivery.h"
 #include "cli/feed_options.h"
+#include "cli/pipe_input.h"
+#include "cli/process.h"
 #include "cli/stop.h"
+#include "cluster/cluster.h"
 
 enum {
 	IDLE = MQ_LONG_ONLY,
@@ -34,7 +36,8 @@ static const struct mq_option options[] = {
 
 struct job {
 	struct mq_consumer_options from;
-	struct mq_producer_options to;
+	struct mq_pipe_input input;
+	struct mq_pipe_output to;
 	struct mq_delivery delivery;
 	struct mq_feed feed;
 };
@@ -60,11 +63,11 @@ take(void *arg, int key, const char *value, struct mq_error *e)
 	case STUCK:
 		return mq_period_parse(value, &job->from.stuck_us, e);
 	case REPLICAS:
-		return mq_cli_replicas(value, &job->to.replicas, e);
+		return mq_cli_replicas(value, &job->to.options.replicas, e);
 	case FLUSH:
-		return mq_cli_flush(value, &job->to.flush, e);
+		return mq_cli_flush(value, &job->to.options.flush, e);
 	case 'z':
-		job->to.compress = true;
+		job->to.options.compress = true;
 		return 0;
 	case '0':
 	case 'j':
@@ -85,6 +88,7 @@ static const struct mq_program program = { "mq-pipe",
 static int
 prepare(const struct mq_cli *cli, struct job *job, struct mq_error *e)
 {
+	struct mq_command filter;
 	const char *from, *to;
 
 	if (job->from.group == NULL)
@@ -102,11 +106,14 @@ prepare(const struct mq_cli *cli, struct job *job, struct mq_error *e)
 	if (mq_is_glob(from) ? mq_glob_matches(from, to) :
 			       strcmp(from, to) == 0)
 		mq_cli_misuse("it would read its own output from topic %s", to);
+	if (mq_command_find(&filter, cli->command, e) == -1)
+		return -1;
 	job->from.topics = cli->operands;
 	job->from.topic_count = 1;
-	job->from.flush = job->to.flush;
-	job->to.topic = to;
-	job->to.beside = from;
+	job->from.flush = job->to.options.flush;
+	job->to.options.topic = to;
+	job->to.options.beside = from;
+	job->to.in_cluster = mq_is_cluster_url(cli->store);
 	job->delivery.command = cli->command;
 	job->delivery.follow = job->from.follow;
 	return 0;
@@ -126,11 +133,13 @@ run(const struct mq_cli *cli, struct job *job, struct mq_error *e)
 	/* First, so that a misspelt FROM creates no TO. */
 	if (mq_consumer_open(d->mq, &job->from, &d->consumer, e) == -1)
 		return -1;
-	feed->mq = d->mq;
-	if ((rc = mq_producer_open(d->mq, &job->to, &feed->producer, e)) == 0 &&
-	    (rc = mq_deliver(d, e)) == 0)
+	mq_report_missing_topics(cli, d->mq, &job->from);
+	feed->mq = job->to.mq = d->mq;
+	if ((rc = mq_pipe_output_open(&job->to, d->follow, &feed->producer,
+		 e)) == 0 &&
+	    (rc = mq_deliver(d, e)) == 0 && feed->producer != NULL)
 		mq_feed_warn(feed);
-	mq_producer_close(feed->producer);
+	mq_pipe_output_close(&job->to);
 	mq_consumer_close(d->consumer);
 	return rc;
 }
@@ -140,24 +149,28 @@ main(int argc, char **argv)
 {
 	struct job job = {
 		.from = { .queue = MQ_ANY_QUEUE, .until_us = MQ_NEVER },
-		.to = { .queue = MQ_ANY_QUEUE,
+		.input = { &job.delivery, .output = &job.to },
+		.to.options = { .queue = MQ_ANY_QUEUE,
 		    .flush = MQ_FLUSH_ASYNC,
 		    .atomic = true },
 		.delivery = { .commits = MQ_COMMIT_PROVEN,
 		    .feed = &job.feed,
 		    .batch_max = UINT64_MAX,
 		    .left = UINT64_MAX,
-		    .idle_us = MQ_NEVER },
+		    .idle_us = MQ_NEVER,
+		    .fetch = mq_pipe_input_fetch,
+		    .fetch_arg = &job.input },
 	};
 	struct mq_cli cli;
 	struct mq_error e;
 	int rc;
 
 	mq_cli_parse(&cli, &program, argc, argv, &job);
-	(void)signal(SIGPIPE, SIG_IGN); /* a filter need not read it all */
+	(void)signal(SIGPIPE, SIG_IGN); /* a filter may stop reading */
 	if ((rc = prepare(&cli, &job, &e)) == 0)
 		rc = run(&cli, &job, &e);
 	mq_output_free(&job.delivery.output);
+	mq_pipe_input_free(&job.input);
 	mq_feed_free(&job.feed);
 	if ((rc = mq_cli_finish(job.delivery.mq, rc, &e)) == 0)
 		mq_stop_raise();

@@ -68,18 +68,19 @@ setup() {
 	prints 500000 cat count
 }
 
-@test "exit 0 vouches for a whole batch that was not all read" {
+@test "a filter that exits 0 without reading its batch stores nothing" {
+	refuses 65 'true did not read all of its input' mq-pipe -g g a b -- true
+	refuses 65 'did not read' mq-pipe -g g a b -- sh -c 'read -r _; exec <&-; seq 100000'
 	seq 6 900000 | mq-append a
-	prints "" mq-pipe -g g --batch 400000 a b -- head -n 1
+	refuses 65 'did not read' mq-pipe -g g a b -- head -n 1
+	lags g a 900000
+	prints "" mq-pipe -g g --batch 400000 a b -- sh -c 'head -n 1; cat >/dev/null'
 	prints "1 400001 800001" mq-tail b
-	lags g a 0
-	prints "" mq-pipe -g h a c -- true
-	lags h a 0
 }
 
 @test "output far larger than the input takes bounded memory" {
 	within_memory 40000 mq-pipe -g g --flush none a b -- \
-	    sh -c 'yes "$(printf %0999d 0)" | head -n 100000'
+	    sh -c 'cat >/dev/null; yes "$(printf %0999d 0)" | head -n 100000'
 	holds b 100000
 }
 
@@ -167,4 +168,100 @@ setup() {
 	exec 7>&-
 	ends_with 75 $frozen
 	prints "x1 x2 x3 x4 x5" mq-tail b
+}
+
+# settings TOPIC: those that can be inherited, each with where it is from.
+settings() {
+	mq-topic show "$1" | gawk '$1 ~ /^(queues|max-age|max-size|unread)$/ { print $2 ":" $3 }'
+}
+
+@test "a new output topic is like the input, and one that exists is left alone" {
+	mq-topic create in queues=4 max-age=forever max-size=1G unread=drop
+	mq-pipe -g g in out -- cat
+	prints "4:topic forever:topic 1G:topic drop:topic" settings out
+	mq-pipe -g g in a -- cat
+	prints "1:topic 7d:built-in unlimited:built-in keep:built-in" settings a
+	mq-topic defaults auto-create=no
+	refuses 66 auto-create mq-pipe -g g in other -- cat
+}
+
+@test "the output of a glob keeps as much as any input, also one that comes later" {
+	mq-topic create x1 queues=2 max-age=30d max-size=1G unread=drop
+	mq-topic create x2 queues=3 max-age=consumed
+	mq-pipe -g g 'x*' out -- cat
+	prints "3:topic 30d:topic unlimited:built-in keep:built-in" settings out
+	spawn mq-pipe -g g -f late out2 -- cat 2>err
+	eventually has_lines err 1
+	mq-topic create late queues=5
+	mq-append -q 4 late <<<m
+	eventually holds out2 1
+	prints 4 mq-tail -F '{queue}\n' out2
+}
+
+@test "output without keys goes to the queue of its input, in order" {
+	mq-topic create in queues=20
+	mq-topic create few queues=3
+	for from in 1 201 401; do
+		seq $from $((from + 199)) | mq-append -K 1 in
+	done
+	mq-pipe -g lines in lines -- cat
+	mq-pipe -g batches --batch 7 in batches -- cat
+	mq-pipe -g json -j in json -- jq -cn 'inputs | del(.key)'
+	mq-pipe -g few in few -- cat
+	placed() {
+		mq-tail -F '{queue} {body}\n' "$1" | sort -s -n -k 1,1
+	}
+	for topic in lines batches json; do
+		cmp <(placed in) <(placed $topic)
+		lags $topic in 0
+	done
+	cmp <(placed in | gawk '{ print $1 % 3, $2 }' | sort) <(placed few | sort)
+}
+
+@test "in one batch, keys from the output choose queues and the rest keep their own" {
+	mq-topic create in queues=4
+	mq-topic create keyed queues=4
+	seq 40 | mq-append -q 2 -k old -t old in
+	seq -f '%g t' 2 2 40 | mq-append -K 1 keyed
+	says 0 '20 messages stored without a key' \
+	    mq-pipe -g g -K 1 -T 2 in out -- gawk '{ print $1 % 2 ? "" : $1 " t" }'
+	cmp <(mq-tail -F '{queue} {key}\n' keyed | sort) <(mq-tail -t t -F '{queue} {key}\n' out | sort)
+	assert_equal "$(mq-tail -q 2 out | grep -cx '')" 20
+}
+
+@test "when one queue's run fails, the others stand and nothing is stored twice" {
+	mq-topic create in queues=3
+	seq 30 | mq-append -K 1 in
+	last=$(mq-tail -q 2 -m 1 in)
+	run -9 mq-pipe -g g in out -- gawk -v n="$last" '{ print } $1 == n { s = 9 } END { exit s }'
+	prints "" mq-tail -q 2 out
+	mq-pipe -g g in out -- cat
+	mq-tail out | sort -n | cmp - <(seq 30)
+}
+
+@test "a body that holds the separator is refused, and those before it stand" {
+	printf 'x\ny' | mq-append -w a
+	refuses 65 'a, queue 0, offset 5: the body holds a newline, which needs -0 or -j' \
+	    mq-pipe -g g a b -- cat
+	holds b 5
+	printf 'x\0y' | mq-append -w a
+	refuses 65 'offset 6: the body holds a NUL' mq-pipe -g g -0 a b -- cat
+	mq-pipe -g g -j a b -- cat
+	cmp <(mq-tail -F '<{body}>' a) <(mq-tail -F '<{body}>' b)
+}
+
+@test "messages that another group redrove are passed over" {
+	mq-topic set a queues=2
+	run -1 mq-work -g other --attempts 1 a -- false
+	mq-group redrive other >/dev/null
+	mq-append -q 0 a <<<6
+	mq-pipe -g g a b -- cat
+	prints "1 2 3 4 5 6" mq-tail b
+	lags g a 0
+}
+
+@test "a misspelt or quoted filter creates nothing" {
+	refuses 66 'run caat' mq-pipe -g g a b -- caat
+	refuses 64 'sh -c' mq-pipe -g g a b -- 'sort | uniq'
+	refuses 66 'no such topic' mq-tail b
 }

@@ -78,6 +78,11 @@ mq_command_find(struct mq_command *command, char *const *argv,
 		code = try_path(command, mq_bytes_of(""));
 	else
 		code = search_path(command);
+	if ((code == ENOENT || code == ENAMETOOLONG) && argv[1] == NULL &&
+	    strpbrk(argv[0], " \t\n|;<>") != NULL)
+		return mq_refuse(e, EX_USAGE,
+		    "run \"%.200s\": no such program; no shell is used, so leave out the quotes or put sh -c before them",
+		    argv[0]);
 	return code == 0 ? 0 : mq_fail(e, code, "run %s", argv[0]);
 }
 

@@ -288,12 +288,12 @@ verify_restated() {
 	mq-topic create to
 	fill_disk
 	refuses 75 'No space' mq-txn commit x
-	refuses 75 'No space' mq-pipe -g g from to -- cat wide.lines
+	refuses 75 'No space' mq-pipe -g g from to -- sh -c 'cat >/dev/null; cat wide.lines'
 	prints "" mq-tail t u to
 	prints "" mq-txn abort y
 	rm disk/filler
 	mq-txn commit x
-	mq-pipe -g g from to -- cat wide.lines
+	mq-pipe -g g from to -- sh -c 'cat >/dev/null; cat wide.lines'
 	mq-tail t u to | cmp - <(cat wide.lines - wide.lines <<<last)
 	assert_sound
 }

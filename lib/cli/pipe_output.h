@@ -1,0 +1,32 @@
+/* mq-pipe's output topic: creating it like the input, and its producers.  There
+ * is a producer for each queue that takes output without keys. */
+#ifndef MQ_CLI_PIPE_OUTPUT_H
+#define MQ_CLI_PIPE_OUTPUT_H
+
+#include "mq.h"
+
+#define MQ_PIPE_PRODUCERS 16 /* kept open at once */
+
+struct mq_pipe_output {
+	/* Set by the caller; the rest starts as zeros. */
+	struct mq *mq;
+	struct mq_producer_options options; /* beside names the input */
+	bool in_cluster;
+
+	struct mq_producer *producers[MQ_PIPE_PRODUCERS];
+	uint32_t queues[MQ_PIPE_PRODUCERS]; /* the keyless queue of each */
+};
+
+/* Create the topic if it is missing, and open the producer for queue 0.  With
+ * may_wait, it does nothing while there is no input topic to copy. */
+int mq_pipe_output_open(struct mq_pipe_output *out, bool may_wait,
+    struct mq_producer **producer, struct mq_error *e);
+
+/* Get the producer that sends output without keys to the queue.  The one got
+ * before may be closed, so its output must have been committed. */
+int mq_pipe_output_select(struct mq_pipe_output *out, uint32_t queue,
+    struct mq_producer **producer, struct mq_error *e);
+
+void mq_pipe_output_close(struct mq_pipe_output *out);
+
+#endif
