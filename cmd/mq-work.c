@@ -16,6 +16,7 @@
 
 enum {
 	IDLE = MQ_LONG_ONLY,
+	KEY_BASE64,
 	ORDERED,
 	TIMEOUT,
 	KILL_AFTER,
@@ -23,6 +24,7 @@ enum {
 	BACKOFF,
 	LEASE,
 	COPROCESS,
+	WINDOW,
 	FLUSH
 };
 
@@ -34,6 +36,7 @@ static const struct mq_option options[] = {
 	{ 'q', "queue", "N", "only this queue" },
 	{ 't', "tag", "TAG[,TAG]", "only messages with one of these tags" },
 	{ 'k', "key", "KEY", "only messages with this key" },
+	{ KEY_BASE64, "key-base64", "KEY", "the same, with the key in base64" },
 	{ 'H', "header", "NAME=VALUE", "only messages with this header" },
 	{ 'P', "parallel", "N", "run up to N commands at once (default 1)" },
 	{ ORDERED, "ordered", NULL, "one message of a queue at a time" },
@@ -47,6 +50,8 @@ static const struct mq_option options[] = {
 	    "keep a message so long if we die (default 30s)" },
 	{ COPROCESS, "coprocess", NULL,
 	    "COMMAND answers each line: ok, retry or dead" },
+	{ WINDOW, "window", "N",
+	    "give it up to N messages at once (default 1)" },
 	{ '0', "null", NULL, "end each body for it with NUL, not newline" },
 	{ 'j', "json", NULL, "give it JSON envelopes" },
 	{ FLUSH, "flush", "LEVEL", "flush results: none, async or sync" },
@@ -100,8 +105,9 @@ take(void *arg, int key, const char *value, struct mq_error *e)
 	case 't':
 		return mq_cli_tags(&work->tags, value, e);
 	case 'k':
-		read->filter.key = mq_bytes_of(value);
-		return 0;
+	case KEY_BASE64:
+		return mq_cli_key(&read->filter.key, value, key == KEY_BASE64,
+		    e);
 	case 'H':
 		return mq_cli_header(&work->headers, value, e);
 	case 'P':
@@ -126,6 +132,10 @@ take(void *arg, int key, const char *value, struct mq_error *e)
 	case COPROCESS:
 		crew->coprocess = true;
 		return 0;
+	case WINDOW:
+		rc = mq_number_parse(value, 1, MQ_WINDOW_MAX, &number, e);
+		crew->window = (size_t)number;
+		return rc;
 	case FLUSH:
 		return mq_cli_flush(value, &read->flush, e);
 	default:
@@ -152,7 +162,15 @@ prepare(const struct mq_cli *cli, struct work *work, struct mq_error *e)
 	if (cli->command == NULL)
 		mq_cli_misuse("name a topic, and then a command after --");
 	if (pool->crew.output.form != 0 && !pool->crew.coprocess)
-		mq_cli_misuse("-%c needs --coprocess", pool->crew.output.form);
+		mq_cli_misuse("-%c needs --coprocess%s", pool->crew.output.form,
+		    pool->crew.output.form == 'j' ?
+			"; -P N runs N jobs at once" :
+			"; a job gets one whole body as its input");
+	if (pool->crew.window != 0 && !pool->crew.coprocess)
+		mq_cli_misuse(
+		    "--window needs --coprocess; -P N runs N jobs at once");
+	if (mq_job_check_command(cli->command, e) == -1)
+		return -1;
 	for (size_t i = 0; i < cli->operand_count; i++)
 		if (mq_topic_pattern_check(cli->operands[i], e) == -1)
 			return -1;
@@ -163,6 +181,7 @@ prepare(const struct mq_cli *cli, struct work *work, struct mq_error *e)
 	read->follow = work->forever || pool->idle_us != MQ_NEVER;
 	read->defers = true;
 	read->drain = !read->follow;
+	pool->crew.window = mq_max(pool->crew.window, 1);
 	pool->crew.results.flush = read->flush;
 	pool->crew.results.lease_us = read->lease_us;
 	pool->crew.results.attempts = read->attempts;

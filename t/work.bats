@@ -76,6 +76,14 @@ answering() {
 		--backoff -g g --backoff soon t -- true
 		needs.--coprocess -g g -j t -- true
 		only.one -g g --coprocess -j -0 t -- true
+		-P.N -g g -j 4 t -- true
+		needs.--coprocess -g g --window 2 t -- true
+		--window -g g --coprocess --window 0 t -- true
+		unknown -g g -n 1 t -- true
+		unknown -g g -I {} t -- echo {}
+		standard.input -g g t -- rm {}
+		standard.input -g g t -- convert - out/{.}.png
+		sh.-c -g g t -- cat|wc
 	EOF
 	refuses 66 store mq-work -g g t -- true
 	[[ ! -e store ]]
@@ -151,6 +159,42 @@ MQ_QUEUE=1 MQ_TAG=tag MQ_TOPIC=t" grep -E '^MQ_(A|G|I|K|O|Q|T)' out
 	prints "1:1 2:1" attempts t
 }
 
+@test "a quoted command and {} are refused, unless the command knows {}" {
+	mq-append t <<<a
+	refuses 64 'leave out the quotes or put sh -c' mq-work -g g t -- 'echo hi'
+	refuses 64 '\{\} is not replaced' mq-work -g g t -- sh -c 'echo "{}" >ran'
+	prints a.png mq-work -g g t -- xargs -0 -I {} echo {}.png
+	prints a mq-work -g h t -- sh -c 'xargs -I {} echo {}'
+	prints "{}" mq-work -g i t -- perl -le 'sub x {} print "{}"'
+	prints "{}" mq-work -g j t -- sh -c 'echo "$2"' - --data {}
+}
+
+@test "a typo behind a shell or an interpreter stops the work, and costs no attempt" {
+	touch plain
+	for count in 1 8; do
+		rm -rf store
+		seq $count | mq-append t
+		for way in -P3 --ordered --coprocess; do
+			work=(mq-work -g g --attempts 1 "$way" t --)
+			run -66 "${work[@]}" sh -c 'ehco ok'
+			assert_line --regexp '^mq-work: sh: exit status 127; the command seems broken'
+			run -77 "${work[@]}" env ./plain
+			run -66 "${work[@]}" perl missing.pl
+		done
+		run -69 "${work[@]}" perl -e 'syntax error ('
+		run -65 "${work[@]}" perl -lne '$| = 1; print "got $_"; print "ok"'
+		assert_output --regexp '^mq-work: perl: answered "got .", not ok, retry or dead; '
+		prints "$(seq -f %g:1 $count | xargs)" attempts t
+	done
+}
+
+@test "status 127 is an ordinary failure once another message shows that the command works" {
+	printf '%s\n' 'exit 127' true 'exit 127' | mq-append t
+	run -1 mq-work "${G[@]}" --attempts 1 t -- sh
+	prints "0 2" letters '{header.mq-origin-offset}'
+	drained t
+}
+
 @test "a job inherits no file of ours, and no ignored or blocked signal" {
 	mq-append t <<<a
 	env --default-signal mq-work -g g t -- \
@@ -177,7 +221,15 @@ MQ_QUEUE=1 MQ_TAG=tag MQ_TOPIC=t" grep -E '^MQ_(A|G|I|K|O|Q|T)' out
 	    at_time '2030-01-01 10:00:00' mq-work -g g -m 1 t -- false
 	mq-check --dump >frames
 	grep -q ' leased=0+1 attempts=1 until=2030-01-01T10:00:30.000000Z' frames
-	grep -q ' waiting=0+1 attempts=1 until=2030-01-01T10:00:01.000000Z' frames
+	grep -q ' waiting=0+1 attempts=1 until=2030-01-01T10:00:01.[012]' frames
+}
+
+@test "messages that fail together are not retried together" {
+	seq 20 | at_time '2030-01-01 10:00:00' mq-append t
+	at_time '2030-01-01 10:00:00' mq-work -g g -m 20 --backoff 4s t -- false 2>err
+	mq-check --dump | grep -o ' waiting=[^ ]* attempts=1 until=[^ ]*' | sed 's/.*=//' | sort -u >times
+	has_lines times 10
+	run -1 grep -v T10:00:04 times
 }
 
 @test "dead letters outlast the store's retention, and mq-gc's options" {
@@ -271,7 +323,7 @@ MQ_QUEUE=1 MQ_TAG=tag MQ_TOPIC=t" grep -E '^MQ_(A|G|I|K|O|Q|T)' out
 	ends_with 0 $!
 	prints "1 2" cat out
 	prints bad letters '{body}'
-	prints "" mq-work -s none -g g --idle 1ms t -- false
+	refuses 0 'waiting for topic t: the store none does not exist' mq-work -s none -g g --idle 1ms t -- false
 }
 
 @test "a timeout fails the attempt, and kills all of the job" {
@@ -434,7 +486,7 @@ MQ_QUEUE=1 MQ_TAG=tag MQ_TOPIC=t" grep -E '^MQ_(A|G|I|K|O|Q|T)' out
 @test "pipes that fill in both directions are no deadlock" {
 	perl -e 'print "x" x ($_ % 50 ? 1000 : 300000), "\n" for 1 .. 600' | mq-append t
 	answering 'print "ok", " " x 4000'
-	prints "" mq-work -g g --coprocess -P 2 t -- "${co[@]}"
+	prints "" mq-work -g g --coprocess --window 500 -P 2 t -- "${co[@]}"
 	assert_equal "$(wc -l <pids)" 2
 	drained t
 }
@@ -467,9 +519,9 @@ fails_on_500() {
 
 @test "a coprocess that dies or talks nonsense is restarted, and one message pays" {
 	fails_on_500 'exit 0' 'exit status 0'
+	fails_on_500 'exit 0' 'exit status 0' --window 100
 	fails_on_500 'kill 9, $$' 'killed by signal 9 (Killed)'
 	fails_on_500 'print "okay"; sleep' 'answered "okay", not ok, retry or dead'
-	fails_on_500 'print ""; sleep' 'answered "", not ok, retry or dead'
 	fails_on_500 'printf "x" while 1' \
 	    "answered \"$(printf 'x%.0s' {1..40})...\", not ok, retry or dead"
 }
@@ -531,4 +583,116 @@ fails_on_500() {
 	    sh -c 'read -r _; echo ok; cat; exit 4'
 	says 0 'sh: timed out after 500ms' mq-work -g h --coprocess --timeout 500ms t -- \
 	    sh -c 'read -r _; echo ok; exec sleep 100'
+}
+
+@test "blank lines and a byte order mark are not answers" {
+	seq 3 | mq-append t
+	answering 'print "\xef\xbb\xbf" x ($. == 1), "\r\n", $_ == 2 ? "dead" : "OK\r", "\n "'
+	says 1 'offset 1: .*answered dead' mq-work -g g --coprocess t -- "${co[@]}"
+	assert_equal "$(wc -l <pids)" 1
+	drained t
+}
+
+@test "an answer to a message that was not read acknowledges nothing" {
+	seq 2 | mq-append t
+	refuses 65 'when no answer was due' mq-work -g g --coprocess t -- \
+	    sh -c 'echo ok; exec sleep 100'
+	prints "1:1 2:1" attempts t
+}
+
+@test "a coprocess that exits between messages costs none an attempt" {
+	seq 20 | mq-append t
+	mq-work -g g --attempts 1 --coprocess t -- sh -c 'read -r b; echo "$b" >>out; echo ok' 2>err
+	seq 20 | cmp - out
+}
+
+@test "an asynchronous Node coprocess has only its failures made dead" {
+	cat >worker.js <<-'EOF'
+		const json = process.argv[2] == "json";
+		require("readline").createInterface({input: process.stdin}).on("line", line => {
+			const job = json ? JSON.parse(line) : {body: line}, n = Number(job.body);
+			const result = n % 10 ? "ok" : "dead";
+			setTimeout(() => console.log(json ? JSON.stringify({id: job.id, result}) : result), n * 7 % 3);
+		});
+	EOF
+	seq 200 | mq-append t
+	run -1 mq-work -g g --coprocess t -- node worker.js
+	letters '{body}' | cmp - <(seq 10 10 200)
+	run -1 mq-work -g h --coprocess -j --window 32 t -- node worker.js json
+	mq-tail h.dead | sort -n | cmp - <(seq 10 10 200)
+}
+
+@test "a window is filled at once and never passed, and answers by id come in any order" {
+	seq 12 | mq-append t
+	run -1 mq-work -g g --attempts 1 --coprocess -j --window 4 t -- python3 -c '
+import json, os
+answers = {"2": {"result": "ERROR"}, "3": {"result": "retry", "error": "busy \u00e9"},
+           "5": {"error": {"errno": "E"}}, "8": {"result": "dead", "error": "x" * 9000}}
+text = b""
+while more := os.read(0, 99999):
+    text += more
+    if text.count(b"\n") >= 4:
+        jobs, text = [json.loads(line) for line in text.splitlines()], b""
+        assert len(jobs) == 4
+        for job in reversed(jobs):
+            answer = answers.get(job["body"], {"result": "ok", "error": None})
+            print(json.dumps({"id": job["id"], **answer}), end="\r\n", flush=True)'
+	letters '{body} {header.mq-error}' | cut -c -24 | sort | diff - <(
+		printf '%s\n' '2 answered retry' '3 busy é' '5 {"errno":"E"}' "8 $(printf 'x%.0s' {1..22})"
+	)
+	drained t
+}
+
+# by_id PERL: as answering, for -j; $n is the body, and ok() answers for it.
+by_id() {
+	answering '($n) = /"body":"(\d+)"/; ($id) = /"id":"(\w+)"/;
+	    sub ok { print qq({"id":"$id","result":"ok"}) }'"$1"
+}
+
+@test "an answer with an unknown id, or none, acknowledges nothing" {
+	seq 2 | mq-append t
+	for answer in '{"id":"@{[ 0 x length $id ]}","result":"ok"}' '{"result":"ok"}' '{"id":"$id"}' \
+	    '{"id":"$id","result":"ok","error":"but"}' '{"id":"$id","result":true}' '{"id":"$id",'; do
+		by_id "print qq($answer)"
+		refuses 65 'answered "\{' mq-work -g g --coprocess -j t -- "${co[@]}"
+	done
+	refuses 65 'needs -j' mq-work -g g --coprocess t -- "${co[@]}"
+	prints "1:1 2:1" attempts t
+}
+
+@test "no damaged answer acknowledges a message" {
+	seq 60 | mq-append t
+	by_id 'srand $n; $answer = qq({"id":"$id","result":"ok"});
+	    substr($answer, rand length $answer, 1) = substr q(\"{[,:z), rand 7, 1 if $n % 2 == 0;
+	    print STDERR $n if $answer ne qq({"id":"$id","result":"ok"}); print $answer'
+	run -1 --separate-stderr mq-work -g g --attempts 1 --coprocess -j t -- "${co[@]}"
+	# shellcheck disable=SC2154 # run sets it
+	letters '{body}' | diff - <(grep -v mq-work <<<"$stderr")
+}
+
+@test "when a coprocess that answers by id dies, only the message that kills it pays" {
+	seq 40 | mq-append t
+	by_id 'exit 3 if $n == 25; ok() unless $n == 20 && !-e "held" && open H, ">held"'
+	run -1 mq-work -g g --attempts 1 --coprocess -j --window 16 t -- "${co[@]}"
+	prints 25 letters '{body}'
+	drained t
+}
+
+@test "answers to other messages do not put off a timeout" {
+	mq-append t <<<1
+	by_id 'ok() if $n != 1'
+	spawn mq-work -f -g g --attempts 1 --timeout 500ms --flush none --coprocess -j --window 2 t -- \
+	    "${co[@]}" 2>err
+	eventually sh -c 'echo 2 | mq-append t; grep -q "offset 0: .*timed out" err'
+}
+
+@test "quick messages do not wait behind a slow one, here or for another member" {
+	seq 4000 | mq-append t
+	answering 'select undef, undef, undef, 0.02 until $_ != 2000 || -e "go"; print STDERR; print "ok"'
+	spawn mq-work -g g -P 2 --coprocess t -- "${co[@]}" 2>out
+	eventually has_lines out 3999
+	spawn mq-work -g h --coprocess t -- "${co[@]}" 2>one
+	eventually has_lines one 1999
+	spawn mq-work -g h --coprocess t -- "${co[@]}" 2>two
+	eventually has_lines two 2000
 }

@@ -1,14 +1,19 @@
 #include "cli/coprocess.h"
 
 #include <sys/epoll.h>
+#include <sys/ioctl.h>
 
 #include <ctype.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <jansson.h>
+#include <stdlib.h>
 #include <strings.h>
 #include <unistd.h>
 
 #include "base/io.h"
+#include "base/text.h"
+#include "cli/json.h"
 
 #define READ_BYTES (64 * MQ_KIB)
 #define KEPT_BYTES (4 * MQ_MIB) /* a larger buffer is not kept for reuse */
@@ -64,48 +69,40 @@ mq_coprocess_start(struct mq_coprocess *co, struct mq_process *process,
 	return rc;
 }
 
-static int
-add_envelope(struct mq_buf *lines, struct mq_output *output,
-    const struct mq_message *message, struct mq_error *e)
-{
-	struct mq_bytes text, end;
-	int more;
-
-	do {
-		more = mq_output_format(output, message, &text, &end, e);
-		if (more != -1)
-			mq_buf_add_bytes(lines, text);
-	} while (more == 1);
-	return more;
-}
-
 int
-mq_coprocess_put(struct mq_coprocess *co, struct mq_output *output,
-    const struct mq_message *message, struct mq_error *e)
+mq_coprocess_put(struct mq_coprocess *co, struct mq_bytes lines,
+    struct mq_error *e)
 {
-	const struct mq_bytes body = message->body;
-	const char end = output->form == '0' ? '\0' : '\n';
 	const size_t unsent = (size_t)(co->queued - co->sent);
-	size_t before;
-	int rc = 0;
 
 	if (co->lines.size > unsent)
 		mq_buf_drop(&co->lines, co->lines.size - unsent);
-	before = co->lines.size;
-	if (output->form == 'j') {
-		rc = add_envelope(&co->lines, output, message, e);
-	} else if (body.size > 0 && memchr(body.data, end, body.size) != NULL) {
-		return 0;
-	} else {
-		mq_buf_add_bytes(&co->lines, body);
-		mq_buf_add(&co->lines, &end, 1);
-	}
-	if (rc == -1 || mq_buf_check(&co->lines, e) == -1) {
-		co->lines.size = before;
+	mq_buf_add_bytes(&co->lines, lines);
+	if (mq_buf_check(&co->lines, e) == -1)
 		return -1;
-	}
-	co->queued += co->lines.size - before;
-	return 1;
+	co->queued += lines.size;
+	return 0;
+}
+
+/* If the pipe cannot say, all that was sent counts as read. */
+static void
+measure_consumed(struct mq_coprocess *co)
+{
+	int unread = 0;
+
+	if (co->input != -1 && co->consumed < co->sent)
+		co->consumed = co->sent -
+		    (ioctl(co->input, FIONREAD, &unread) == -1 ?
+			    0 :
+			    (uint64_t)unread);
+}
+
+static void
+hang_up(struct mq_coprocess *co, const char *which)
+{
+	measure_consumed(co);
+	co->hung_up = which;
+	close_pipe(co->epoll_fd, &co->input);
 }
 
 int
@@ -122,8 +119,7 @@ mq_coprocess_send(struct mq_coprocess *co, struct mq_error *e)
 		if (co->sent == co->queued && co->lines.capacity > KEPT_BYTES)
 			mq_buf_free(&co->lines);
 	} else if (errno == EPIPE) {
-		co->hung_up = "input";
-		mq_coprocess_close_input(co);
+		hang_up(co, "input");
 	} else if (errno != EAGAIN) {
 		return mq_fail(e, errno, "write to the command");
 	}
@@ -144,14 +140,14 @@ mq_coprocess_receive(struct mq_coprocess *co, struct mq_error *e)
 	co->parsed = 0;
 	if ((room = mq_buf_room(&co->answers, READ_BYTES)) == NULL)
 		return mq_buf_check(&co->answers, e);
-	if ((n = read(co->output, room, READ_BYTES)) == -1)
-		return errno == EAGAIN ?
-		    0 :
-		    mq_fail(e, errno, "read from the command");
+	if ((n = read(co->output, room, READ_BYTES)) == -1 && errno != EAGAIN)
+		return mq_fail(e, errno, "read from the command");
+	measure_consumed(co);
+	if (n == -1)
+		return 0;
 	if (n == 0) {
-		co->hung_up = "output";
+		hang_up(co, "output");
 		close_pipe(co->epoll_fd, &co->output);
-		mq_coprocess_close_input(co);
 		if (co->answers.size > 0) /* a last line needs no newline */
 			room[n++] = '\n';
 	}
@@ -187,22 +183,9 @@ take_word(struct mq_answer *answer, const char *word)
 	return true;
 }
 
-int
-mq_coprocess_next(struct mq_coprocess *co, struct mq_answer *answer)
+static bool
+parse_words(struct mq_answer *answer)
 {
-	const struct mq_bytes all = mq_buf_bytes(&co->answers);
-	const uint8_t *const line = all.data + co->parsed;
-	const size_t left = all.size - co->parsed;
-	size_t size = 0;
-
-	while (size < left && line[size] != '\n' && line[size] != '\0')
-		size++;
-	answer->line = trim(line, line + size);
-	if (size > MQ_ANSWER_MAX)
-		return -1;
-	if (size == left)
-		return 0;
-	co->parsed += size + 1;
 	if (answer->line.size == 2 && take_word(answer, "ok"))
 		answer->verdict = MQ_ACK;
 	else if (take_word(answer, "retry"))
@@ -210,13 +193,112 @@ mq_coprocess_next(struct mq_coprocess *co, struct mq_answer *answer)
 	else if (take_word(answer, "dead"))
 		answer->verdict = MQ_DEAD;
 	else
-		return -1;
-	return 1;
+		return false;
+	return true;
+}
+
+static struct mq_bytes
+string_of(const json_t *json)
+{
+	return mq_bytes_at(json_string_value(json), json_string_length(json));
+}
+
+/* An error that is not a string, such as an object, is kept as JSON. */
+static void
+keep_error(const json_t *error, struct mq_buf *text)
+{
+	char *dumped;
+
+	mq_buf_clear(text);
+	if (json_is_string(error)) {
+		mq_buf_add_bytes(text, string_of(error));
+	} else if (error != NULL && !json_is_null(error) &&
+	    !json_is_false(error)) {
+		dumped = json_dumps(error, JSON_COMPACT | JSON_ENCODE_ANY);
+		mq_buf_add_bytes(text,
+		    mq_bytes_of(dumped != NULL ? dumped : "?"));
+		free(dumped);
+	}
+}
+
+static bool
+is_word(const json_t *json, const char *word)
+{
+	return json_string_length(json) == strlen(word) &&
+	    strcasecmp(json_string_value(json), word) == 0;
+}
+
+/* "ok" together with an error could mean either, so it is no answer. */
+static bool
+parse_object(const json_t *object, struct mq_buf *error,
+    struct mq_answer *answer)
+{
+	const json_t *const result = json_object_get(object, "result");
+	const char *const id = json_string_value(json_object_get(object, "id"));
+
+	keep_error(json_object_get(object, "error"), error);
+	answer->text = mq_buf_bytes(error);
+	if (is_word(result, "ok") && error->size == 0 && !error->failed)
+		answer->verdict = MQ_ACK;
+	else if (is_word(result, "retry") || is_word(result, "error") ||
+	    ((result == NULL || json_is_null(result)) && error->size > 0))
+		answer->verdict = MQ_RETRY;
+	else if (is_word(result, "dead"))
+		answer->verdict = MQ_DEAD;
+	else
+		return false;
+	return id != NULL && mq_id_parse(id, &answer->id);
+}
+
+static bool
+parse_json(struct mq_coprocess *co, struct mq_answer *answer)
+{
+	struct mq_error ignored; /* the caller shows the line */
+	json_t *object;
+	bool valid;
+
+	if (mq_json_check_structure(answer->line, &ignored) == -1)
+		return false;
+	object = json_loadb((const char *)answer->line.data, answer->line.size,
+	    JSON_ALLOW_NUL | JSON_DECODE_INT_AS_REAL, NULL);
+	valid = object != NULL && parse_object(object, &co->error, answer);
+	json_decref(object);
+	return valid;
+}
+
+int
+mq_coprocess_next(struct mq_coprocess *co, struct mq_answer *answer)
+{
+	const struct mq_bytes all = mq_buf_bytes(&co->answers);
+
+	do {
+		const uint8_t *const line = all.data + co->parsed;
+		const size_t left = all.size - co->parsed;
+		size_t size = 0;
+
+		while (size < left && line[size] != '\n' && line[size] != '\0')
+			size++;
+		answer->line =
+		    trim(mq_without_bom(mq_bytes_at(line, size)).data,
+			line + size);
+		answer->has_id = answer->line.size > 0 &&
+		    answer->line.data[0] == '{';
+		if (size >
+		    (answer->has_id ? MQ_JSON_ANSWER_MAX : MQ_ANSWER_MAX))
+			return -1;
+		if (size == left)
+			return 0;
+		co->parsed += size + 1;
+	} while (answer->line.size == 0);
+	return (answer->has_id ? parse_json(co, answer) : parse_words(answer)) ?
+	    1 :
+	    -1;
 }
 
 void
 mq_coprocess_close_input(struct mq_coprocess *co)
 {
+	co->consumed = co->sent; /* there will be no way to tell */
 	close_pipe(co->epoll_fd, &co->input);
 }
 
@@ -227,4 +309,5 @@ mq_coprocess_close(struct mq_coprocess *co)
 	close_pipe(co->epoll_fd, &co->output);
 	mq_buf_free(&co->lines);
 	mq_buf_free(&co->answers);
+	mq_buf_free(&co->error);
 }

@@ -3,11 +3,11 @@
 #ifndef MQ_CLI_COPROCESS_H
 #define MQ_CLI_COPROCESS_H
 
-#include "cli/output.h"
 #include "cli/process.h"
 #include "mq.h"
 
 #define MQ_ANSWER_MAX (4 * MQ_KIB)
+#define MQ_JSON_ANSWER_MAX MQ_MIB
 #define MQ_COPROCESS_PIPE_BYTES (256 * MQ_KIB) /* for its input */
 
 struct mq_coprocess {
@@ -18,14 +18,19 @@ struct mq_coprocess {
 
 	uint64_t queued, sent; /* bytes of input, since it started */
 	struct mq_buf lines;   /* the last of those, with all that are unsent */
+	uint64_t
+	    consumed; /* of those sent, how many it had read when last asked */
 	struct mq_buf answers;
-	size_t parsed; /* bytes of those */
+	size_t parsed;	     /* bytes of those */
+	struct mq_buf error; /* of the last JSON answer */
 };
 
 struct mq_answer {
 	struct mq_bytes line;
 	enum mq_verdict verdict;
-	struct mq_bytes text; /* what follows its word */
+	struct mq_bytes text; /* what follows its word, or its "error" */
+	bool has_id;
+	struct mq_id id;
 };
 
 /* Its pipes join the epoll set.  An event's data points to a flag to set, or is
@@ -33,19 +38,19 @@ struct mq_answer {
 int mq_coprocess_start(struct mq_coprocess *, struct mq_process *,
     const struct mq_command *, int epoll_fd, struct mq_error *);
 
-/* Queue a message in the form given.  Returns 0 if its body holds the byte that
- * would end it, and 1 otherwise. */
-int mq_coprocess_put(struct mq_coprocess *, struct mq_output *,
-    const struct mq_message *, struct mq_error *);
+/* Queue whole lines for it. */
+int mq_coprocess_put(struct mq_coprocess *co, struct mq_bytes lines,
+    struct mq_error *e);
 
 /* Write what the pipe will take. */
 int mq_coprocess_send(struct mq_coprocess *, struct mq_error *);
 
-/* Read once.  Returns 1 if that brought anything. */
+/* Read once, and bring consumed up to date.  Returns 1 if that brought
+ * anything. */
 int mq_coprocess_receive(struct mq_coprocess *, struct mq_error *);
 
 /* Returns 1 with the next answer received, good until the next read; 0 if there
- * is none; or -1 for a line that is no answer. */
+ * is none; or -1 for a line that is no answer.  Blank lines are skipped. */
 int mq_coprocess_next(struct mq_coprocess *, struct mq_answer *);
 
 void mq_coprocess_close_input(struct mq_coprocess *);

@@ -5,10 +5,17 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
+#include <regex.h>
 #include <unistd.h>
 
 #include "base/io.h"
 #include "cli/report.h"
+
+/* {} or one of parallel's variants of it, alone or in a file name or URL. */
+#define PLACEHOLDER "[[:alnum:]_./:=?@-]*[{][./]{0,2}[}][[:alnum:]_./-]*"
+
+/* The programs that give {} a meaning themselves. */
+#define USES_BRACES "(^|[ /|;(])(xargs|parallel|find|fd|jq|[gm]?awk)($| )"
 
 static bool
 is_ours(const char *entry)
@@ -140,6 +147,40 @@ mq_job_start(struct mq_process *process, const struct mq_command *command,
 	}
 	mq_close_fd(&input);
 	return rc;
+}
+
+static bool
+matches(const char *pattern, const char *text)
+{
+	regex_t regex;
+	bool found;
+
+	if (regcomp(&regex, pattern, REG_EXTENDED | REG_NOSUB) != 0)
+		return false;
+	found = regexec(&regex, text, 0, NULL, 0) == 0;
+	regfree(&regex);
+	return found;
+}
+
+int
+mq_job_check_command(char *const *argv, struct mq_error *e)
+{
+	bool found = false;
+
+	for (size_t i = 1; !found && argv[i] != NULL; i++)
+		found = strchr(argv[i], '{') != NULL &&
+		    !matches("^(-d|--data.*|--json)$", argv[i - 1]) &&
+		    (matches("^" PLACEHOLDER "$", argv[i]) ||
+			(i > 1 && matches("sh$", argv[i - 2]) &&
+			    matches("^-[a-z]*c$", argv[i - 1]) &&
+			    matches("[ <>]\"?" PLACEHOLDER "\"?($|[ ;|&])",
+				argv[i])));
+	for (size_t i = 0; found && argv[i] != NULL; i++)
+		found = !matches(USES_BRACES, argv[i]);
+	if (!found)
+		return 0;
+	return mq_refuse(e, EX_USAGE,
+	    "{} is not replaced: the body is on standard input; to pass it as an argument, use xargs -0 -I {} COMMAND...");
 }
 
 void

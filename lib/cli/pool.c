@@ -100,19 +100,30 @@ reap(struct mq_pool *pool, struct mq_error *e)
 	return 0;
 }
 
+/* Set the flags of the events that come within the time, or -1 for no limit. */
 static int
-heed_events(struct mq_pool *pool, int64_t now_us, struct mq_error *e)
+collect_events(const struct mq_pool *pool, int timeout_ms, struct mq_error *e)
 {
 	struct epoll_event events[EVENTS_MAX];
-	struct mq_error fault;
-	int count;
+	const int count = epoll_wait(pool->crew.epoll_fd, events, EVENTS_MAX,
+	    timeout_ms);
 
-	if ((count = epoll_wait(pool->crew.epoll_fd, events, EVENTS_MAX, 0)) ==
-	    -1)
+	if (count == -1 && errno != EINTR)
 		return mq_fail(e, errno, "wait for the command");
 	for (int i = 0; i < count; i++)
 		if (events[i].data.ptr != NULL)
 			*(bool *)events[i].data.ptr = true;
+	return 0;
+}
+
+static int
+heed_events(struct mq_pool *pool, int64_t now_us, struct mq_error *e)
+{
+	struct mq_error fault;
+
+	if (!pool->polled && collect_events(pool, 0, e) == -1)
+		return -1;
+	pool->polled = false;
 	if ((pool->stop_ready && heed_stop(pool, now_us, e) == -1) ||
 	    (pool->child_ready && reap(pool, e) == -1))
 		return -1;
@@ -123,8 +134,10 @@ heed_events(struct mq_pool *pool, int64_t now_us, struct mq_error *e)
 }
 
 static bool
-holds_leases(const struct mq_pool *pool)
+has_work(const struct mq_pool *pool)
 {
+	if (mq_prefetch_count(&pool->prefetch) > 0)
+		return true;
 	for (size_t i = 0; i < pool->size; i++)
 		if (mq_worker_load(&pool->workers[i]) > 0)
 			return true;
@@ -137,10 +150,12 @@ renew(struct mq_pool *pool, int64_t now_us, struct mq_error *e)
 {
 	struct mq_results *const results = &pool->crew.results;
 
+	mq_prefetch_return(&pool->prefetch, results);
 	if (mq_results_settle(results, e) == -1)
 		return -1;
 	for (size_t i = 0; i < pool->size; i++)
 		mq_worker_renew(&pool->workers[i]);
+	mq_trial_note(&pool->crew.trial, results, MQ_EXTEND);
 	if (mq_results_settle(results, e) == -1)
 		return -1;
 	for (size_t i = 0; i < pool->size; i++)
@@ -156,7 +171,12 @@ keep_up(struct mq_pool *pool, int64_t now_us, struct mq_error *e)
 
 	if (pool->renew_us != MQ_NEVER)
 		pool->busy_us = now_us;
-	if (!holds_leases(pool))
+	if (pool->closing ||
+	    (pool->crew.singles > 0 &&
+		mq_prefetch_count(&pool->prefetch) > 1) ||
+	    now_us >= mq_prefetch_due(&pool->prefetch))
+		mq_prefetch_return(&pool->prefetch, results);
+	if (!has_work(pool) && pool->crew.trial.held.size == 0)
 		pool->renew_us = MQ_NEVER;
 	if ((now_us >= pool->renew_us && renew(pool, now_us, e) == -1) ||
 	    (now_us >= mq_results_due(results) &&
@@ -188,25 +208,69 @@ allowance(const struct mq_pool *pool)
 	return pool->max - (pool->taken - pool->crew.results.returned);
 }
 
-/* Returns whether there was anything.  A message that has failed before is
- * given only to a worker that has no other. */
+/* A message leased ahead loses an attempt if mq-work is killed, which must not
+ * be its only one. */
+static size_t
+wanted(const struct mq_pool *pool, const struct mq_worker *w, int64_t now_us)
+{
+	const struct mq_crew *const crew = &pool->crew;
+	size_t count = mq_worker_room(w, now_us);
+
+	if (crew->coprocess && crew->results.attempts > 1 && crew->singles == 0)
+		count += mq_prefetch_extra(&pool->prefetch, crew->answers,
+		    now_us);
+	return (size_t)mq_min(count, allowance(pool));
+}
+
+/* Write prefetched messages to the coprocesses that have room, in even shares.
+ * Returns whether none is left. */
+static bool
+distribute(struct mq_pool *pool, int64_t now_us)
+{
+	struct mq_prefetch *const prefetch = &pool->prefetch;
+	const size_t share = (mq_prefetch_count(prefetch) + pool->size - 1) /
+	    pool->size;
+	struct mq_worker *w;
+	struct mq_error e;
+	int rc = 1;
+
+	while (rc > 0 && mq_prefetch_count(prefetch) > 0 &&
+	    (w = neediest(pool, now_us)) != NULL)
+		rc = mq_worker_feed(w, prefetch,
+		    mq_min(mq_min(share, mq_prefetch_count(prefetch)),
+			mq_worker_room(w, now_us)),
+		    now_us, &e);
+	if (rc == -1)
+		fail(pool, &e);
+	return mq_prefetch_count(prefetch) == 0;
+}
+
+/* Returns whether there was anything.  Retries are leased one at a time, since
+ * each may be a last attempt. */
 static bool
 supply(struct mq_pool *pool, struct mq_worker *w, int64_t now_us)
 {
+	struct mq_crew *const crew = &pool->crew;
 	const struct mq_job *jobs;
 	struct mq_error e;
-	const int count = mq_take_jobs(pool->consumer,
-	    mq_min(mq_worker_room(w, now_us), allowance(pool)),
-	    mq_worker_load(w) == 0 ? 1 : 0, &jobs, &e);
+	const int count = mq_take_jobs(pool->consumer, wanted(pool, w, now_us),
+	    1, &jobs, &e);
+	int rc = count;
 
 	if (count > 0) {
 		pool->taken += (uint64_t)count;
 		pool->renew_us = mq_sooner(pool->renew_us,
-		    now_us + pool->crew.results.lease_us / 3);
+		    now_us + crew->results.lease_us / 3);
+		crew->answers = 0;
+		rc = crew->coprocess ?
+		    mq_prefetch_fill(&pool->prefetch, &crew->results,
+			&crew->output, jobs, (size_t)count, &e) :
+		    mq_worker_start_job(w, jobs, &e);
 	}
-	if (count == -1 ||
-	    (count > 0 && mq_worker_give(w, jobs, (size_t)count, &e) == -1))
+	if (rc == -1)
 		fail(pool, &e);
+	else
+		(void)distribute(pool, mq_clock_steady_us());
 	return count != 0;
 }
 
@@ -217,40 +281,56 @@ next_due(const struct mq_pool *pool)
 	int64_t due_us = mq_sooner(pool->renew_us,
 	    mq_sooner(mq_results_due(results), mq_flush_due(results->mq)));
 
+	due_us = mq_sooner(due_us, mq_prefetch_due(&pool->prefetch));
 	for (size_t i = 0; i < pool->size; i++)
 		due_us = mq_sooner(due_us, mq_worker_due(&pool->workers[i]));
 	return due_us;
 }
 
 static int
-await_workers(const struct mq_pool *pool, struct mq_error *e)
+await_workers(struct mq_pool *pool, struct mq_error *e)
 {
-	struct pollfd events = { .fd = pool->crew.epoll_fd, .events = POLLIN };
-	const int64_t due_us = next_due(pool);
+	const int64_t due_us = next_due(pool), now_us = mq_clock_steady_us();
 	int64_t nap_us = MQ_NEVER;
-	bool napping;
 
 	for (size_t i = 0; i < pool->size; i++)
 		nap_us = mq_sooner(nap_us, mq_worker_nap(&pool->workers[i]));
-	napping = nap_us != MQ_NEVER && nap_us > mq_clock_steady_us();
-	if ((napping ? mq_poll(NULL, 0, mq_sooner(nap_us, due_us)) :
-		       mq_poll(&events, 1, due_us)) == -1)
-		return mq_fail(e, errno, "wait for the command");
-	return 0;
+	if (nap_us != MQ_NEVER && nap_us > now_us)
+		return mq_poll(NULL, 0, mq_sooner(nap_us, due_us)) == -1 ?
+		    mq_fail(e, errno, "wait for the command") :
+		    0;
+	pool->polled = true;
+	if (due_us == MQ_NEVER)
+		return collect_events(pool, -1, e);
+	return collect_events(pool,
+	    due_us <= now_us ?
+		0 :
+		(int)mq_sooner((due_us - now_us) / MQ_MS + 1, INT_MAX),
+	    e);
 }
 
-/* A worker is idle, and a take has just found nothing for it. */
+/* No other message is left to show whether the command works. */
+static bool
+fails_trial(struct mq_pool *pool)
+{
+	if (pool->crew.trial.held.size > 0)
+		fail(pool, &pool->crew.trial.fault);
+	return pool->crew.trial.held.size > 0;
+}
+
+/* A worker has room, and a take has just found nothing for it. */
 static int
 await_messages(struct mq_pool *pool, int64_t now_us, struct mq_error *e)
 {
-	const bool busy = holds_leases(pool);
-	const int64_t quit_us = busy || pool->idle_us == MQ_NEVER ||
-		mq_consumer_supply(pool->consumer) == MQ_MORE ?
+	const bool busy = has_work(pool) ||
+	    mq_consumer_supply(pool->consumer) == MQ_MORE;
+	const int64_t quit_us = busy || pool->idle_us == MQ_NEVER ?
 	    MQ_NEVER :
 	    pool->busy_us + pool->idle_us;
 
-	if (now_us >= quit_us ||
-	    (!busy && mq_consumer_finished(pool->consumer))) {
+	if (!busy &&
+	    (fails_trial(pool) || now_us >= quit_us ||
+		mq_consumer_finished(pool->consumer))) {
 		pool->closing = true;
 		return 0;
 	}
@@ -260,21 +340,20 @@ await_messages(struct mq_pool *pool, int64_t now_us, struct mq_error *e)
 static int
 advance(struct mq_pool *pool, int64_t now_us, struct mq_error *e)
 {
-	struct mq_worker *const w = neediest(pool, now_us);
+	struct mq_worker *w;
 
-	if (allowance(pool) == 0 && !holds_leases(pool)) {
+	if (!distribute(pool, now_us))
+		return pool->closing ? 0 : await_workers(pool, e);
+	if (pool->closing || (allowance(pool) == 0 && !has_work(pool))) {
+		(void)fails_trial(pool);
 		pool->closing = true;
 		return 0;
 	}
-	if (w == NULL || allowance(pool) == 0)
+	if ((w = neediest(pool, now_us)) == NULL || allowance(pool) == 0)
 		return await_workers(pool, e);
 	if (mq_results_settle(&pool->crew.results, e) == -1)
 		return -1;
-	if (supply(pool, w, now_us))
-		return 0;
-	/* With none idle, news can wait for the next answer. */
-	return mq_worker_load(w) > 0 ? await_workers(pool, e) :
-				       await_messages(pool, now_us, e);
+	return supply(pool, w, now_us) ? 0 : await_messages(pool, now_us, e);
 }
 
 /* Returns whether any process is left to wait for. */
@@ -318,6 +397,8 @@ mq_pool_run(struct mq_pool *pool, struct mq_error *e)
 		fail(pool, e);
 	for (size_t i = 0; i < pool->size; i++)
 		mq_worker_close(&pool->workers[i]);
+	mq_prefetch_return(&pool->prefetch, results);
+	mq_trial_note(&pool->crew.trial, results, MQ_RETURN);
 	if (mq_results_settle(results, e) == -1)
 		fail(pool, e);
 	if (pool->failure.status == 0)
@@ -330,6 +411,7 @@ void
 mq_pool_close(struct mq_pool *pool)
 {
 	free(pool->workers);
+	mq_prefetch_free(&pool->prefetch);
 	mq_results_free(&pool->crew.results);
 	mq_environment_free(&pool->crew.environment);
 	mq_output_free(&pool->crew.output);

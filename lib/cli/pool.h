@@ -17,8 +17,10 @@ struct mq_pool {
 	int64_t idle_us; /* or MQ_NEVER */
 
 	struct mq_worker *workers;
+	struct mq_prefetch prefetch;
 	int stop_fd, child_fd;
 	bool stop_ready, child_ready;
+	bool polled; /* the last sleep has collected the events */
 	uint64_t taken;
 	int64_t renew_us, busy_us, stopped_us;
 	bool closing;		 /* no more is to be taken */

@@ -14,7 +14,6 @@
 /* What goes with each outcome. */
 struct remark {
 	const char *topic;
-	uint32_t attempt;
 	bool *lost; /* of a task that is being renewed */
 };
 
@@ -51,7 +50,7 @@ mq_results_admit(struct mq_results *results, const struct mq_job *job,
 		results->last_topic = intern(results, topic);
 	*task = (struct mq_task){ .lease = job->lease,
 		.topic = results->last_topic != NULL ? results->last_topic : "",
-		.attempt = job->message.attempt };
+		.id = job->message.id };
 	if (results->last_topic == NULL)
 		return mq_fail(e, ENOMEM, "take a message");
 	return 0;
@@ -75,10 +74,10 @@ mq_results_note(struct mq_results *results, struct mq_task *task,
 		return;
 	}
 	*outcome = (struct mq_outcome){ task->lease, verdict, .error = copy };
-	*remark = (struct remark){ task->topic, task->attempt, NULL };
+	*remark = (struct remark){ task->topic, NULL };
 	if (verdict == MQ_RETRY) {
 		outcome->delay_us = mq_backoff_us(results->backoff_us,
-		    task->attempt);
+		    task->lease.attempt);
 	} else if (verdict == MQ_EXTEND) {
 		outcome->delay_us = results->lease_us;
 		remark->lost = &task->lost;
@@ -106,12 +105,12 @@ report_failure(const struct mq_results *results,
 	char delay[MQ_UNITS_TEXT_SIZE];
 
 	mq_duration_format(mq_backoff_least_us(results->backoff_us,
-			       remark->attempt),
+			       outcome->lease.attempt),
 	    delay);
 	mq_reportf("%s, queue %" PRIu32 ", offset %" PRIu64 ": attempt %" PRIu32
 		   " of %" PRIu32 ": %s; %s %s%s",
 	    remark->topic, outcome->lease.queue, outcome->lease.offset,
-	    remark->attempt, results->attempts, outcome->error,
+	    outcome->lease.attempt, results->attempts, outcome->error,
 	    buried ? "moved to" : "again in",
 	    buried ? outcome->lease.group : delay, buried ? ".dead" : "");
 }

@@ -9,9 +9,9 @@
 struct mq_task {
 	struct mq_lease lease;
 	const char *topic;
-	uint32_t attempt;
-	bool lost;    /* to another member, so a verdict on it is dropped */
-	uint64_t end; /* of its line, in a coprocess's input */
+	struct mq_id id;
+	bool lost; /* to another member, so a verdict on it is dropped */
+	uint64_t start, end; /* of its line, in a coprocess's input */
 };
 
 /* The caller sets the first five, and zeros the rest. */

@@ -11,11 +11,7 @@
 #include "base/units.h"
 #include "cli/report.h"
 
-/* What one coprocess holds, no other can work on.  So its window is what it
- * gets through in a moment, and no more than these. */
-#define WINDOW_US (50 * MQ_MS)
-#define WINDOW_MAX 4096
-#define WINDOW_BYTES MQ_MIB
+#define UNSENT_MAX (512 * MQ_KIB) /* that wait for room in a pipe */
 
 /* To wake us for each answer costs a coprocess as much as the answer.  So while
  * it has work in hand we do not listen, for a time worth sleeping. */
@@ -58,92 +54,91 @@ return_rest(struct mq_worker *w)
 size_t
 mq_worker_room(const struct mq_worker *w, int64_t now_us)
 {
+	const struct mq_crew *const crew = w->crew;
 	const struct mq_coprocess *const co = &w->coprocess;
 	const size_t load = mq_worker_load(w);
-	size_t window;
+	const size_t window = crew->singles > 0 ? 1 : crew->window;
 
 	if (w->process.pid == 0)
-		return now_us >= w->resume_us;
-	if (!w->crew->coprocess || w->process.ending || co->input == -1)
-		return 0;
-	window = mq_min(w->window, 1 + WINDOW_BYTES / w->line_bytes);
-	/* Half a window at a time keeps both it busy and the batches large. */
-	if (load > 0 &&
-	    (w->alone || load > window / 2 ||
-		co->queued - co->sent > WINDOW_BYTES / 2))
+		return now_us >= w->resume_us ? window : 0;
+	if (!crew->coprocess || w->process.ending || co->input == -1 ||
+	    load >= window ||
+	    (load > 0 && (w->alone || co->queued - co->sent > UNSENT_MAX)))
 		return 0;
 	return window - load;
 }
 
+/* Forget the tasks that are done, once that costs little beside their number.
+ */
 static int
-start(struct mq_worker *w, const struct mq_job *job, struct mq_error *e)
+make_room(struct mq_worker *w, size_t count, int64_t now_us, struct mq_error *e)
 {
-	struct mq_crew *const crew = w->crew;
-
-	w->cause[0] = '\0';
-	w->window = w->line_bytes = 1;
-	w->resume_us = 0;
-	if (crew->coprocess)
-		return mq_coprocess_start(&w->coprocess, &w->process,
-		    &crew->command, crew->epoll_fd, e);
-	return mq_job_start(&w->process, &crew->command, &crew->environment,
-	    job, e);
-}
-
-/* Returns 1 if the process has it now, or 0 if it has been given a verdict. */
-static int
-hand_over(struct mq_worker *w, const struct mq_job *job, struct mq_task *task,
-    struct mq_error *e)
-{
-	struct mq_crew *const crew = w->crew;
-	int rc;
-
-	if (mq_buf_room(&w->tasks, sizeof(*task)) == NULL)
-		return mq_buf_check(&w->tasks, e);
-	if (w->process.pid == 0 && start(w, job, e) == -1)
-		return -1;
-	if (!crew->coprocess)
-		return 1;
-	rc = mq_coprocess_put(&w->coprocess, &crew->output, &job->message, e);
-	task->end = w->coprocess.queued;
-	if (rc == 0)
-		mq_results_note(&crew->results, task, MQ_DEAD,
-		    crew->output.form == '0' ?
-			"the body holds a NUL, which needs -j" :
-			"the body holds a newline, which needs -0 or -j");
-	return rc;
+	if (mq_worker_load(w) == 0)
+		w->since_us = w->answered_us = now_us;
+	if (w->done >= mq_worker_load(w)) {
+		mq_buf_drop(&w->tasks, w->done * sizeof(struct mq_task));
+		w->done = 0;
+	}
+	if (w->process.pid == 0) {
+		w->cause[0] = '\0';
+		w->broken = 0;
+		w->timed_out = w->self_ended = w->by_word = w->by_id = false;
+		w->resume_us = 0;
+	}
+	return mq_buf_room(&w->tasks, count * sizeof(struct mq_task)) == NULL ?
+	    mq_buf_check(&w->tasks, e) :
+	    0;
 }
 
 int
-mq_worker_give(struct mq_worker *w, const struct mq_job *jobs, size_t count,
+mq_worker_start_job(struct mq_worker *w, const struct mq_job *job,
     struct mq_error *e)
 {
-	struct mq_results *const results = &w->crew->results;
-	const bool was_idle = mq_worker_load(w) == 0;
-	size_t bytes = 0;
-	int rc = 0;
+	struct mq_crew *const crew = w->crew;
+	struct mq_task task;
 
-	mq_buf_drop(&w->tasks, w->done * sizeof(struct mq_task));
-	w->done = 0;
-	for (size_t i = 0; i < count; i++) {
-		struct mq_task task;
-
-		if (mq_results_admit(results, &jobs[i], &task, e) == -1)
-			rc = -1;
-		if (rc != -1 && (rc = hand_over(w, &jobs[i], &task, e)) == 1)
-			mq_buf_add(&w->tasks, &task, sizeof(task));
-		else if (rc == -1)
-			mq_results_note(results, &task, MQ_RETURN, NULL);
-		bytes += jobs[i].message.body.size + 1;
+	if (mq_results_admit(&crew->results, job, &task, e) == -1 ||
+	    make_room(w, 1, mq_clock_steady_us(), e) == -1 ||
+	    mq_job_start(&w->process, &crew->command, &crew->environment, job,
+		e) == -1) {
+		mq_results_note(&crew->results, &task, MQ_RETURN, NULL);
+		return -1;
 	}
-	if (was_idle)
-		w->since_us = mq_clock_steady_us();
-	if (rc == -1 || count == 0 || !w->crew->coprocess)
-		return rc == -1 ? -1 : 0;
-	w->line_bytes = bytes / count;
-	/* If it kills us all, only the guilty must have used up attempts. */
-	w->alone = jobs[0].message.attempt > 1 || jobs[0].lease.last;
-	return mq_coprocess_send(&w->coprocess, e);
+	mq_buf_add(&w->tasks, &task, sizeof(task));
+	return 0;
+}
+
+int
+mq_worker_feed(struct mq_worker *w, struct mq_prefetch *prefetch, size_t count,
+    int64_t now_us, struct mq_error *e)
+{
+	struct mq_crew *const crew = w->crew;
+	struct mq_coprocess *const co = &w->coprocess;
+	struct mq_task *const tasks = mq_prefetch_first(prefetch);
+	const uint64_t start = tasks[0].start;
+	const size_t size = (size_t)(tasks[count - 1].end - start);
+	/* A message that kills mq-work must not cost others their last attempt.
+	 * Retries are leased singly, so count is 1. */
+	const bool alone = tasks[0].lease.last && tasks[0].lease.attempt > 1;
+
+	if (alone && mq_worker_load(w) > 0)
+		return 0;
+	if (make_room(w, count, now_us, e) == -1 ||
+	    (w->process.pid == 0 &&
+		mq_coprocess_start(co, &w->process, &crew->command,
+		    crew->epoll_fd, e) == -1) ||
+	    mq_coprocess_put(co,
+		mq_bytes_at(prefetch->lines.data + start, size), e) == -1)
+		return -1;
+	for (size_t i = 0; i < count; i++) {
+		tasks[i].start += co->queued - size - start;
+		tasks[i].end += co->queued - size - start;
+	}
+	mq_buf_add(&w->tasks, tasks, count * sizeof(*tasks));
+	prefetch->next += count;
+	w->line_bytes = size / count;
+	w->alone = alone;
+	return mq_coprocess_send(co, e) == -1 ? -1 : (int)count;
 }
 
 static void
@@ -174,6 +169,7 @@ reject(struct mq_worker *w, struct mq_bytes line, const char *why,
 		mq_bytes_at(line.data, mq_min(line.size, QUOTED_BYTES))),
 	    line.size > QUOTED_BYTES ? "..." : "", why);
 	mq_buf_free(&text);
+	w->broken = EX_DATAERR;
 	end(w, now_us);
 }
 
@@ -194,42 +190,82 @@ accept_answer(struct mq_worker *w, const struct mq_answer *answer)
 	}
 }
 
-/* Fit the window to the pace of the latest answers, but at most double it. */
-static void
-adapt(struct mq_worker *w, size_t answers, int64_t now_us)
+/* Move the task with this id ahead of the others, which keep their order. */
+static bool
+bring_forward(struct mq_worker *w, const struct mq_id *id)
 {
-	const uint64_t took_us = mq_max((uint64_t)(now_us - w->since_us), 1);
-	const uint64_t fitting = answers * WINDOW_US / took_us;
+	struct mq_task *const tasks = next_task(w);
 
-	if (!w->alone)
-		w->window = mq_max(1,
-		    mq_min(mq_min(w->window + answers, WINDOW_MAX), fitting));
-	w->pace_ns = took_us * 1000 / answers;
-	w->since_us = now_us;
-	w->pause_us = 0;
-	w->crew->answered = true;
+	for (size_t i = 0; i < mq_worker_load(w); i++) {
+		if (memcmp(&tasks[i].id, id, sizeof(*id)) == 0) {
+			const struct mq_task found = tasks[i];
+
+			memmove(tasks + 1, tasks, i * sizeof(*tasks));
+			tasks[0] = found;
+			return true;
+		}
+	}
+	return false;
+}
+
+/* Returns NULL with the answer's task next, or else what is wrong with it. */
+static const char *
+match(struct mq_worker *w, const struct mq_answer *answer, bool valid)
+{
+	const bool json = w->crew->output.form == 'j';
+
+	if (answer->has_id && !json)
+		return "but an answer in JSON needs -j";
+	if (answer->has_id && !valid)
+		return "not an object with the message's \"id\" and a \"result\" of ok, retry or dead";
+	if (answer->has_id)
+		return bring_forward(w, &answer->id) ?
+		    NULL :
+		    "but no message with that id awaits an answer";
+	if (mq_worker_load(w) == 0 || next_task(w)->end > w->coprocess.sent ||
+	    (valid && next_task(w)->start >= w->coprocess.consumed))
+		return "when no answer was due";
+	if (!valid)
+		return "not ok, retry or dead";
+	return w->by_id && mq_worker_load(w) > 1 ?
+	    "with no id, among answers with ids" :
+	    NULL;
 }
 
 static void
 take_answers(struct mq_worker *w, int64_t now_us)
 {
-	const size_t before = w->done;
+	struct mq_crew *const crew = w->crew;
+	const uint64_t oldest = mq_worker_load(w) > 0 ? next_task(w)->start : 0;
 	struct mq_answer answer;
+	size_t count = 0;
 	int rc;
 
 	while (!w->process.ending &&
 	    (rc = mq_coprocess_next(&w->coprocess, &answer)) != 0) {
-		if (mq_worker_load(w) == 0 ||
-		    next_task(w)->end > w->coprocess.sent)
-			reject(w, answer.line, "when no answer was due",
-			    now_us);
-		else if (rc == -1)
-			reject(w, answer.line, "not ok, retry or dead", now_us);
-		else
-			accept_answer(w, &answer);
+		const char *const fault = match(w, &answer, rc == 1);
+
+		if (fault != NULL) {
+			reject(w, answer.line, fault, now_us);
+			break;
+		}
+		accept_answer(w, &answer);
+		w->by_id |= answer.has_id;
+		w->by_word |= !answer.has_id;
+		count++;
 	}
-	if (w->done > before)
-		adapt(w, w->done - before, now_us);
+	if (count == 0)
+		return;
+	w->pace_ns = (uint64_t)(now_us - w->answered_us) * 1000 / count;
+	w->answered_us = now_us;
+	/* Answers to later messages do not put off the oldest one's timeout. */
+	if (mq_worker_load(w) == 0 || next_task(w)->start != oldest)
+		w->since_us = now_us;
+	w->pause_us = 0;
+	crew->answered = true;
+	crew->answers += count;
+	crew->singles -= mq_min(crew->singles, count);
+	mq_trial_pass(&crew->trial, &crew->results);
 }
 
 static int
@@ -300,7 +336,7 @@ mq_worker_nap(const struct mq_worker *w)
 		return 0;
 	in_hand = mq_min(load, MQ_COPROCESS_PIPE_BYTES / w->line_bytes);
 	nap_us = mq_min(in_hand / 4 * w->pace_ns / 1000, NAP_MAX_US);
-	return nap_us < NAP_MIN_US ? 0 : w->since_us + (int64_t)nap_us;
+	return nap_us < NAP_MIN_US ? 0 : w->answered_us + (int64_t)nap_us;
 }
 
 static void
@@ -318,6 +354,7 @@ watch_clock(struct mq_worker *w, int64_t now_us)
 		mq_duration_format(w->crew->timeout_us, limit);
 		(void)snprintf(w->cause, sizeof(w->cause), "timed out after %s",
 		    limit);
+		w->timed_out = true;
 		end(w, now_us);
 	} else if (now_us >= exit_due(w)) {
 		(void)snprintf(w->cause, sizeof(w->cause), "closed its %s",
@@ -335,6 +372,9 @@ find_cause(struct mq_worker *w, int64_t now_us)
 
 	if (!expected || w->process.status != 0)
 		mq_process_describe(&w->process, w->cause, sizeof(w->cause));
+	w->self_ended = true;
+	if (!w->crew->trial.passed)
+		w->broken = mq_trial_diagnose(&w->crew->command, &w->process);
 	if (!expected)
 		end(w, now_us); /* the rest of it may still be reading */
 }
@@ -347,34 +387,74 @@ reader_is_gone(void)
 	return mq_poll(&output, 1, 0) == 1;
 }
 
+/* The next task has failed for w->cause. */
+static int
+blame(struct mq_worker *w, struct mq_error *e)
+{
+	struct mq_crew *const crew = w->crew;
+
+	if (w->broken == 0 || crew->trial.passed) {
+		judge(w, MQ_RETRY, w->cause);
+		return 0;
+	}
+	mq_trial_hold(&crew->trial, &crew->results, next_task(w), w->cause);
+	w->done++;
+	return mq_trial_strike(&crew->trial, &crew->command, w->broken,
+	    w->cause, e);
+}
+
 static int
 conclude_job(struct mq_worker *w, struct mq_error *e)
 {
-	if (w->cause[0] == '\0') {
-		judge(w, MQ_ACK, NULL); /* dropped, if the lease was lost */
-	} else if (reader_is_gone()) {
+	if (w->cause[0] != '\0' && reader_is_gone()) {
 		/* Every message would fail so, through no fault of its own. */
 		judge(w, MQ_RETURN, NULL);
 		return mq_fail(e, EPIPE, "write standard output");
-	} else {
-		judge(w, MQ_RETRY, w->cause);
 	}
+	if (w->broken == 0)
+		mq_trial_pass(&w->crew->trial, &w->crew->results);
+	if (w->cause[0] != '\0')
+		return blame(w, e);
+	judge(w, MQ_ACK, NULL); /* dropped, if the lease was lost */
 	return 0;
 }
 
-static void
-conclude_coprocess(struct mq_worker *w, int64_t now_us)
+/* Decide which message, if any, is charged with a coprocess's failure. */
+static int
+assign_failure(struct mq_worker *w, struct mq_error *e)
 {
+	struct mq_crew *const crew = w->crew;
+	const size_t load = mq_worker_load(w);
+	const bool unread = load > 0 && w->self_ended &&
+	    next_task(w)->start >= w->coprocess.consumed;
+
+	if (unread && !w->by_word && !w->by_id)
+		return mq_trial_strike(&crew->trial, &crew->command,
+		    w->broken != 0 ? w->broken : EX_UNAVAILABLE, w->cause, e);
+	/* One that answers by id may have been working on any of them. */
+	if (load > 1 && crew->output.form == 'j' && !w->by_word &&
+	    !w->timed_out) {
+		crew->singles += load;
+	} else if (load > 0 && !unread) {
+		crew->singles -= crew->singles > 0;
+		return blame(w, e);
+	}
+	mq_reportf("%s: %s", crew->command.argv[0], w->cause);
+	return 0;
+}
+
+static int
+conclude_coprocess(struct mq_worker *w, int64_t now_us, struct mq_error *e)
+{
+	const int rc = w->cause[0] != '\0' ? assign_failure(w, e) : 0;
+
 	mq_coprocess_close(&w->coprocess);
-	if (w->cause[0] != '\0' && mq_worker_load(w) > 0)
-		judge(w, MQ_RETRY, w->cause);
-	else if (w->cause[0] != '\0')
-		mq_reportf("%s: %s", w->crew->command.argv[0], w->cause);
 	return_rest(w);
 	w->resume_us = now_us + w->pause_us;
 	w->pause_us = w->pause_us == 0 ?
 	    PAUSE_MIN_US :
 	    mq_sooner(2 * w->pause_us, PAUSE_MAX_US);
+	return rc;
 }
 
 int
@@ -399,10 +479,8 @@ mq_worker_tend(struct mq_worker *w, int64_t now_us, struct mq_error *e)
 	if (!mq_process_tend(process, now_us))
 		return 0;
 	*process = (struct mq_process){ 0 };
-	if (!w->crew->coprocess)
-		return conclude_job(w, e);
-	conclude_coprocess(w, now_us);
-	return 0;
+	return w->crew->coprocess ? conclude_coprocess(w, now_us, e) :
+				    conclude_job(w, e);
 }
 
 void

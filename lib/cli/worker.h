@@ -5,7 +5,10 @@
 
 #include "cli/coprocess.h"
 #include "cli/job.h"
-#include "cli/results.h"
+#include "cli/prefetch.h"
+#include "cli/trial.h"
+
+#define MQ_WINDOW_MAX 1000000
 
 /* What the workers of a pool share. */
 struct mq_crew {
@@ -13,29 +16,41 @@ struct mq_crew {
 	int64_t timeout_us; /* for a message; or MQ_NEVER */
 	int64_t grace_us;   /* from SIGTERM to SIGKILL */
 	bool coprocess;
+	size_t window; /* unanswered messages that one coprocess may have */
 	struct mq_output output; /* the form of a coprocess's input */
 	struct mq_results results;
 
 	struct mq_environment environment;
 	int epoll_fd;
-	bool answered; /* a coprocess has, or we have said that none does */
+	bool answered;	  /* a coprocess has, or we have said that none does */
+	uint64_t answers; /* since the last take */
+	struct mq_trial trial;
+
+	/* So many more messages are given one at a time, to find which of a
+	 * window made its coprocess fail. */
+	size_t singles;
 };
 
 /* All zeros, but for the crew, is an idle one. */
 struct mq_worker {
 	struct mq_crew *crew;
 	struct mq_process process;
-	struct mq_buf tasks; /* struct mq_task, in the order given */
-	size_t done;	     /* how many of them have their verdicts */
-	int64_t since_us;    /* when work on the next began */
-	char cause[256]; /* why we are ending the process; "" for no fault */
+	struct mq_buf tasks;	   /* struct mq_task, in the order given */
+	size_t done;		   /* how many of them have their verdicts */
+	int64_t since_us;	   /* when work on the next began */
+	char cause[MQ_CAUSE_SIZE]; /* why the process is ending; "" for no fault
+				    */
+	int broken; /* if that points at the command, the exit status for it */
 
 	struct mq_coprocess coprocess;
-	size_t window;
-	size_t line_bytes; /* on average, of late */
-	uint64_t pace_ns;  /* for an answer, of late */
-	bool alone;	   /* its one message is to have no company */
-	bool dismissed;
+	size_t line_bytes;   /* on average, of late */
+	int64_t answered_us; /* when it last answered, or was last idle */
+	uint64_t pace_ns;    /* for an answer, of late */
+	bool alone;	     /* its one message is to have no company */
+	bool dismissed, timed_out;
+	bool
+	    self_ended; /* it exited, or a signal that was not ours killed it */
+	bool by_word, by_id;	     /* how this process has answered so far */
 	int64_t pause_us, resume_us; /* between failures and the next start */
 };
 
@@ -43,9 +58,15 @@ struct mq_worker {
 size_t mq_worker_load(const struct mq_worker *);
 size_t mq_worker_room(const struct mq_worker *, int64_t now_us);
 
-/* On failure, the jobs that it could not be given are returned. */
-int mq_worker_give(struct mq_worker *, const struct mq_job *, size_t count,
-    struct mq_error *);
+/* Start a job.  On failure its message is returned. */
+int mq_worker_start_job(struct mq_worker *w, const struct mq_job *job,
+    struct mq_error *e);
+
+/* Write up to count of the prefetched messages to a coprocess, which is started
+ * if need be.  Returns how many: 0 if the first must wait for an idle worker.
+ */
+int mq_worker_feed(struct mq_worker *w, struct mq_prefetch *prefetch,
+    size_t count, int64_t now_us, struct mq_error *e);
 
 /* Act on all that has happened, and note the verdicts in the results.  It is to
  * be called after any event, and by the steady time that is due. */
