@@ -66,6 +66,9 @@ lacks() {
 	keys '1\t"a\r\n\r\nb"\r\n2\t"c\nd"\r\n' "1 2" -K 1 -d '\t'
 	mq-tail -0 t | cmp - <(printf '1\t"a\r\n\r\nb"\r\0002\t"c\nd"\r\0')
 	refuses 65 "line 1: .*';'.*0 messages" mq-append -K 1 -d , t <<<$'sep=;\na;b'
+	refuses 65 "give -d ';'; 0 messages" mq-append -K 1 -d , t <<<$'a;b;c\n1;2,5;3'
+	keys 'Sales, May\n  \na;1,5\n' "Sales, May a" -K 1 -d ';'
+	printf 'a 1\rb 2\r' | refuses 65 'end in CR.*0 messages' mq-append -K 1 t
 	iconv -t UTF-16 <<<a,b | refuses 65 'UTF-16.*0 messages' mq-append -K 1 -d , t
 }
 

@@ -4,7 +4,10 @@
  * has been left open, and rows would be joined by mistake. */
 #include "cli/csv.h"
 
+#include "base/lines.h"
 #include "base/text.h"
+
+#define DELIMITERS ",;\t"
 
 typedef uint8_t lanes __attribute__((vector_size(16)));
 
@@ -12,8 +15,32 @@ bool
 mq_csv_has_delimiter(struct mq_bytes delimiter)
 {
 	return delimiter.size == 1 &&
-	    (delimiter.data[0] == ',' || delimiter.data[0] == ';' ||
-		delimiter.data[0] == '\t');
+	    memchr(DELIMITERS, delimiter.data[0], strlen(DELIMITERS)) != NULL;
+}
+
+int
+mq_csv_check_delimiter(struct mq_bytes text, uint8_t delimiter,
+    struct mq_error *e)
+{
+	const struct mq_bytes first = mq_lines_take_one(&text, '\n');
+	const struct mq_bytes second = mq_lines_take_one(&text, '\n');
+	const size_t quotes = mq_lines_count(first, '"');
+
+	/* A line that is one quoted cell, or starts one, may hold anything. */
+	if (mq_lines_count(first, delimiter) > 0 || quotes == 2 ||
+	    quotes % 2 == 1)
+		return 0;
+	for (const char *other = DELIMITERS; *other != '\0'; other++) {
+		const size_t count = mq_lines_count(first, (uint8_t)*other);
+
+		if (count == mq_lines_count(second, (uint8_t)*other) &&
+		    count > mq_lines_count(second, delimiter))
+			return mq_refuse(e, EX_DATAERR,
+			    "its fields are separated by another delimiter; "
+			    "give -d '%s'",
+			    *other == '\t' ? "\\t" : (char[]){ *other, '\0' });
+	}
+	return 0;
 }
 
 /* Where the next quote, CR or LF is; the size if there is none.  Every byte of

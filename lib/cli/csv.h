@@ -36,6 +36,11 @@ enum mq_csv_result {
  * quotes and spaces are only characters. */
 bool mq_csv_has_delimiter(struct mq_bytes delimiter);
 
+/* Refuse text whose first two lines are plainly divided by another of those
+ * delimiters, as when a spreadsheet has saved it with semicolons. */
+int mq_csv_check_delimiter(struct mq_bytes text, uint8_t delimiter,
+    struct mq_error *e);
+
 /* Find the end of the row that starts the text: LF, CRLF or CR outside quotes.
  * ended says that no text will follow; the result is then MQ_CSV_MORE only for
  * a last row that has no line end. */

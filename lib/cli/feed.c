@@ -296,6 +296,15 @@ bare_row(struct mq_bytes row)
 	return row;
 }
 
+static bool
+is_blank_row(struct mq_bytes row)
+{
+	row = bare_row(row);
+	while (row.size > 0 && row.data[row.size - 1] == ' ')
+		row.size--;
+	return row.size == 0;
+}
+
 /* Returns 1 for a line such as "sep=;", which tells Excel the delimiter. */
 static int
 is_separator_line(const struct mq_feed *feed, struct mq_bytes row,
@@ -343,7 +352,7 @@ store_rows(struct mq_feed *feed, struct mq_error *e)
 
 		if (skipped == -1)
 			return refuse(feed, e);
-		if (skipped || bare_row(text).size == 0)
+		if (skipped || is_blank_row(text))
 			feed->line++;
 		else if (store_one(feed, text, e) == -1)
 			return -1;
@@ -376,6 +385,9 @@ check_start(struct mq_feed *feed, struct mq_bytes text, struct mq_error *e)
 		    "it is UTF-16; convert it with iconv -f UTF-16 -t UTF-8");
 		return refuse(feed, e);
 	}
+	if (reads_rows(feed) &&
+	    mq_csv_check_delimiter(text, feed->delimiter.data[0], e) == -1)
+		return refuse(feed, e);
 	for (size_t i = 0; i < MQ_COUNT(extracts); i++)
 		if (feed->framing == MQ_IN_LINES &&
 		    extracts[i]->kind == MQ_EXTRACT_PATH &&
@@ -502,6 +514,15 @@ gather(struct mq_feed *feed, struct mq_error *e)
 	return 0;
 }
 
+/* Would a whole input with no newline give one message the values of many? */
+static bool
+has_cr_line_ends(const struct mq_feed *feed, struct mq_bytes input)
+{
+	return feed->line == 0 && feed->framing == MQ_IN_LINES &&
+	    takes_values(feed) && !reads_rows(feed) &&
+	    memchr(input.data, '\r', input.size) != NULL;
+}
+
 /* What is left when the input ends, or a line outgrows the limit. */
 static int
 store_rest(struct mq_feed *feed, struct mq_error *e)
@@ -522,6 +543,11 @@ store_rest(struct mq_feed *feed, struct mq_error *e)
 		return store_one(feed, rest, e);
 	if (rest.size == 0)
 		return 0;
+	if (has_cr_line_ends(feed, mq_trimmed(rest))) {
+		mq_error_set(e, EX_DATAERR, 0,
+		    "its lines end in CR alone; convert them with tr '\\r' '\\n'");
+		return refuse(feed, e);
+	}
 	if (feed->refuses_last_nul && feed->framing == MQ_IN_LINES &&
 	    rest.data[rest.size - 1] == '\0') {
 		mq_error_set(e, EX_DATAERR, 0,

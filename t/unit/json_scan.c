@@ -94,6 +94,12 @@ agrees_with_jansson(void **state)
 		    JSON_DECODE_ANY | JSON_ALLOW_NUL, &error);
 		for (size_t j = 0; j < steps; j++) {
 			path[j] = PICK(seed, choices);
+			/* Most steps suit the value, or few paths would lead
+			 * anywhere. */
+			for (int tries = 3; tries > 0 &&
+			     json_is_array(want) != (path[j].name.data == NULL);
+			     tries--)
+				path[j] = PICK(seed, choices);
 			want = path[j].name.data == NULL ?
 			    json_array_get(want, (size_t)path[j].index) :
 			    json_object_get(want,
@@ -109,7 +115,10 @@ agrees_with_jansson(void **state)
 		    strstr(error.text, "near '-2.") == NULL) {
 			/* Unlike jansson, it takes a lone surrogate, and a
 			 * number that is cut short. */
-			assert_int_not_equal(scan.shape, MQ_JSON_ONE);
+			if (scan.shape == MQ_JSON_ONE)
+				fail_msg("%.*s: %s",
+				    MQ_BYTES_ARG(mq_buf_bytes(&text)),
+				    error.text);
 			refused++;
 		}
 		found += want != NULL && steps > 1;
