@@ -47,14 +47,15 @@ $(BUILD)/bin/mq-serve $(BUILD)/bin/mq-names: MQ_LIBS += -lgnutls -lsystemd -Wl,-
 $(BUILD)/bin/mq-replicate: MQ_LIBS += -lsystemd
 $(BUILD)/bin/mq-elect: MQ_LIBS += -lcurl -lsystemd
 $(BUILD)/bin/mq-mqtt $(BUILD)/bin/mq-stomp: MQ_LIBS += -lgnutls -lsystemd
-$(BUILD)/bin/mq-http: MQ_LIBS += -lmicrohttpd -lgnutls -lsystemd
+$(BUILD)/bin/mq-http: MQ_LIBS += -lmicrohttpd -lz -lgnutls -lsystemd
 
 # Debian packages; a library is given as PACKAGE:HEADER.
 CORE_LIBRARIES = libc6-dev:stdio.h libbsd-dev:bsd/string.h libzstd-dev:zstd.h \
 	libisal-dev:isa-l/crc.h libjansson-dev:jansson.h libpcre2-dev:pcre2.h \
 	libinih-dev:ini.h libcrypt-dev:crypt.h
 SERVER_LIBRARIES = libgnutls28-dev:gnutls/gnutls.h libsystemd-dev:systemd/sd-daemon.h \
-	libcurl4-gnutls-dev:curl/curl.h libmicrohttpd-dev:microhttpd.h
+	libcurl4-gnutls-dev:curl/curl.h libmicrohttpd-dev:microhttpd.h \
+	zlib1g-dev:zlib.h
 packages-of = $(foreach l,$1,$(firstword $(subst :, ,$l)))
 headers-of = $(foreach l,$1,$(lastword $(subst :, ,$l)))
 

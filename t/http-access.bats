@@ -183,3 +183,40 @@ posts() {
 	ends_with 0 $!
 	prints woken mq-tail t
 }
+
+@test "with users, a directory that others can read is refused" {
+	adds_user ann write=t
+	mq-topic create t
+	for mode in 755 705; do
+		chmod $mode store
+		refuses 78 chmod mq-http -l 127.0.0.1:0 --access access
+	done
+	spawn systemd-socket-activate -E MQ_STORE -E ASAN_OPTIONS -l "$PWD/http.sock" \
+	    mq-http --access access 2>log
+	eventually logs '^Listening on '
+	run ! curl -q -s --unix-socket http.sock http://localhost/health
+	ends_with 78 $!
+	logs chmod
+	chmod 700 store
+	gateway --access access
+	answers 201 $T -u "$login" -d x
+}
+
+# A network namespace keeps the wildcard address from being reachable.  The
+# kernel lists port 7780 as 1E64.
+@test "secrets off loopback need TLS or --plaintext, also on a socket from systemd" {
+	unshare -rn true || skip "no network namespace can be made"
+	adds_user ann write=t
+	# shellcheck disable=SC2016 # the inner shell expands it
+	isolated=(unshare -rn sh -c 'ip link set lo up && exec "$@"' -)
+	# shellcheck disable=SC2016 # likewise
+	activation=(sh -c 'systemd-socket-activate -E MQ_STORE -E ASAN_OPTIONS -l 0.0.0.0:7780 "$@" &
+	    until grep -q ":1E64 " /proc/net/tcp; do kill -0 $! || exit; done
+	    curl -q -s --noproxy "*" -u "$0" -d x http://127.0.0.1:7780/topics/t/messages
+	    wait $!' "$login")
+	refuses 78 'TLS.*--plaintext' "${isolated[@]}" mq-http -l 0.0.0.0:7780 --access access
+	run -78 "${isolated[@]}" "${activation[@]}" mq-http --access access
+	assert_output --partial --plaintext
+	run -0 "${isolated[@]}" "${activation[@]}" mq-http --access access --plaintext --idle-exit 500ms
+	holds t 1
+}

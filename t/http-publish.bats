@@ -101,7 +101,7 @@ publishes_everything() {
 	answers 201 $T -H 'Idempotency-Key: once' -d x
 	first=$reply
 	answers 201 "$T?unique=once" -d again
-	assert_equal "$reply" "$first"
+	assert_equal "$reply" "${first%\}},\"duplicate\":true}"
 	answers 201 "$T?delay=1h" -d later
 	answers 201 "$T?at=2040-01-01" -d later
 	holds t 5

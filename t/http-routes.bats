@@ -153,6 +153,107 @@ resumes_exactly() {
 	fails 409 "not in this store's log" "/topics/t/messages?after=$after"
 }
 
+tells_of_expiry() {
+	mq-topic create t queues=2 max-age=1h
+	seq 5 | at_time '2026-01-01 10:00:00' mq-append t
+	mq-append t <<<live
+	"$1"
+	page 1 '/topics/t/messages?max=1'
+	run -1 grep -i missed head
+	mq-gc >/dev/null
+	answers 200 "/topics/t/messages?format=sse&max=1&after=$after"
+	assert_regex "$reply" $'\nevent: missed\ndata: \\{"missed":4}\n\ndata: [^\n]*"live"'
+	page live '/topics/t/messages?max=1'
+	has_header 'MQ-Missed: 4'
+	page '' '/topics/t/messages?max=1'
+	run -1 grep -i missed head
+
+	# This reader is overtaken while it waits for its client.
+	mq-topic create big max-age=1h
+	seq -f %0999.0f 40000 | at_time '2026-01-01 10:00:00' mq-append big
+	http /topics/big/messages 2>error | { head -c 1; mq-gc; wc -l >count; } >/dev/null || true
+	(($(<count) < 40000))
+	grep -F 'curl: (18)' error
+}
+
+@test "a reader is told of messages that expired before it reached them" {
+	tells_of_expiry gateway
+}
+
+@test "a reader of a remote store is told of messages that expired" {
+	tells_of_expiry remote_gateway
+}
+
+@test "a lease with another filter than its group's is refused, and no read commits" {
+	mq-append -t red t <<<a
+	mq-append -t blue t <<<b
+	gateway
+	bodies b '/groups/g/lease?topic=t&tag=blue' -X POST
+	mv reply leased
+	fails 409 'filter.*passed over' '/groups/g/lease?topic=t&tag=red' -X POST
+	fails 409 filter '/groups/g/lease?topic=t' -X POST
+	gives .settled 1 /receipts/ack --data-binary @leased
+	answers 200 '/groups/g/seek?topic=t&to=EARLIEST' -X POST
+	for query in '' '&wait=1s' '&format=sse&max=2'; do
+		answers 200 "/topics/t/messages?group=g$query"
+		assert_regex "$reply" '"a".*"b"'
+	done
+	lags g t 2
+	bodies a '/groups/g/lease?topic=t&tag=red' -X POST
+}
+
+@test "parameters are read as people type them" {
+	at_time '2026-06-01 07:59:00' mq-append -t paid t <<<early
+	at_time '2026-06-01 08:01:00' mq-append -t sent -H X-Id=a=b t <<<late
+	gateway
+	for time in 2026-06-01T10:00:00+02:00 2026-06-01T10:00%2B02 20260601T100000+0200 \
+	    '01/Jun/2026:10:00:00%20+0200' 'Mon+Jun+01+2026+10:00:00+GMT+0200+(CEST)' \
+	    %202026-06-01T08:00Z; do
+		bodies late "/topics/t/messages?since=$time"
+		bodies early "/topics/t/messages?until=$time"
+		gives .new 1 "/groups/g/seek?topic=t&to=$time&dry-run=ON" -X POST
+	done
+	bodies 'early late' '/topics/t/messages?Tag=paid,+sent&FORMAT=JSONL'
+	bodies late '/topics/t/messages?header=X-Id:+a=b'
+	answers 201 '/topics/t/messages?at=+1h' -d held
+	answers 201 '/topics/t/messages?at=2040-01-01T10:00+02:00' -d held
+	answers 201 '/topics/t/messages?tag-header=X-Event&header=a=1&header=a:+2' \
+	    -H 'X-Event: push  ' -d hook
+	bodies hook '/topics/t/messages?tag=push&header=a=2'
+	while read -r method path regex; do
+		fails 400 "$regex" "$path" -X "$method"
+	done <<-'END'
+		GET /topics/t/messages?last=+5 give offset
+		GET /topics/t/messages?since=2026-06-01+10 bad time
+		POST /groups/g/seek?topic=t&to=+5 not moved by a count
+		POST /topics/t/messages?at=1h with delay=
+		POST /topics/t/messages?delay=tomorrow with at=
+		POST /topics/t/messages?unique-header= not the name of one header
+		POST /topics/t/messages?unique-header=X-Id: not the name of one header
+	END
+	holds t 3
+}
+
+@test "bodies are read as people save them, or the mistake is named" {
+	gateway
+	answers 201 /topics/t -X PUT \
+	    --data-binary $'\xef\xbb\xbf# queues=9\r\n\r\n Queues = 2\r\n; more\r\nmax-age=3+hours&flush=sync'
+	gives '.queues, .max_age, .flush' '2 3h sync' /topics
+	printf '%s\n' '# orders' queues=3 >settings
+	fails 400 'one comment.*data-binary' /topics/u -X PUT -d @settings
+	fails 400 'JSON object' /topics/u -X PUT -d '[{"queues":2}]'
+	fails 400 'takes no body' /groups/g/lease -d topic=t
+	printf '{"body":"%s","receipt":"00"}\n' a b >lines
+	for path in '/topics/t/messages?format=jsonl' /receipts/ack; do
+		fails 400 data-binary "$path" -d @lines
+	done
+	fails 400 'format=jsonl takes envelopes' '/topics/t/messages?format=jsonl' -d '{"a":1}'
+	gzip lines
+	fails 400 'send Content-Encoding: gzip' '/topics/t/messages?format=jsonl' --data-binary @lines.gz
+	holds t 0
+	gives .topic t /topics
+}
+
 @test "a long reply is streamed, and a page of it ends where its token says" {
 	seq 20000 | mq-append t
 	head -c 3000000 /dev/zero | tr '\0' x | mq-append -w t
@@ -200,7 +301,7 @@ resumes_exactly() {
 	bodies 'a b' "$lease&max=2" -X POST
 	mapfile -t receipts < <(jq -r .receipt reply)
 	gives .settled 1 "/receipts/extend?lease=2h&receipt=${receipts[0]}" -X POST
-	gives '.settled, .dead' '1 0' /receipts/nack -d $'\xef\xbb\xbf"'"${receipts[0]}"$'"\r\n\r\n'
+	gives '.settled, .dead' '1 0' '/receipts/nack?delay=0' -d $'\xef\xbb\xbf"'"${receipts[0]}"$'"\r\n\r\n'
 	fails 409 'stale receipt' /receipts/ack -d "${receipts[0]}"$'\n'"${receipts[1]}"
 	prints "1 ${receipts[0]}" jq -r '.settled, .stale[]' reply
 	gives '.body, .attempt' 'a 2 c 1' "$lease&max=9" -X POST
@@ -215,6 +316,27 @@ resumes_exactly() {
 	bodies '' "$lease" -X POST
 	gives .retries 2 /groups/g
 	stops_cleanly
+}
+
+@test "a nack with no delay backs off, each message for a time of its own" {
+	seq 40 | mq-append t
+	gateway
+	lease='/groups/g/lease?topic=t&max=40&lease=1h'
+	for _ in {1..10}; do
+		http "$lease&attempts=99" -X POST >leased
+		gives .settled 40 '/receipts/nack?delay=0&flush=none' --data-binary @leased
+	done
+	gives .attempt "$(yes 11 | head -n 40 | xargs)" "$lease&attempts=99" -X POST
+	mv reply leased
+	gives .settled 40 /receipts/nack --data-binary @leased
+	bodies '' "$lease" -X POST
+	# The eleventh waits ten minutes, and up to a quarter more.
+	for minutes in 9 11 13; do
+		at_time "$(date -u -d "$minutes minutes 15 seconds" '+%F %T')" \
+		    mq-tail -g g --lease 1h --attempts 99 -j t | wc -l
+	done >counts
+	mapfile -t due <counts
+	((due[0] == 0 && due[1] > 0 && due[2] > 0 && due[1] + due[2] == 40))
 }
 
 @test "lease requests share a group with each other and with mq-work" {
@@ -495,17 +617,18 @@ has_confirmed() {
 	answers 201 '/topics/t/messages?flush=async' -d x
 	answers 200 '/groups/g/lease?topic=t' -X POST
 	mv reply leased
-	gives .settled 1 /receipts/ack --data-binary @leased
+	gives .settled 1 '/receipts/ack?flush=async' --data-binary @leased
 	eventually has_confirmed 2
 	kills server
 	stops_cleanly
 }
 
-@test "acknowledgements share their flushes, which come by themselves" {
+@test "with --flush async, acknowledgements share their flushes, which come by themselves" {
 	seq 51 | mq-append t
 	mq-tail -g g --lease 1h -j t | jq -r '.receipt | @uri' >receipts
 	ASAN_OPTIONS=${ASAN_OPTIONS-}:detect_leaks=0 gateway_by strace -Dfqq -o trace \
-	    -P "$(echo "$PWD"/store/commitlog/*)" -e trace=fdatasync mq-http -l 127.0.0.1:0
+	    -P "$(echo "$PWD"/store/commitlog/*)" -e trace=fdatasync \
+	    mq-http -l 127.0.0.1:0 --flush async
 	gives .settled 1 "/receipts/ack?receipt=$(head -n 1 receipts)" -X POST
 	eventually grep -q fdatasync trace
 	sed "1d; s|.*|url = $base/receipts/ack?receipt=&|" receipts >urls

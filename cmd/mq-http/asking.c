@@ -1,12 +1,17 @@
 #include "asking.h"
 
+#include <ctype.h>
 #include <errno.h>
+#include <inttypes.h>
 #include <stdio.h>
 
 #include "base/lines.h"
 #include "base/text.h"
 #include "base/timestamp.h"
 #include "cli/cli.h"
+
+/* No spelling of a time is longer. */
+#define TIME_TEXT_MAX 128
 
 void
 ask_check(struct asking *a, const char *name, int rc)
@@ -55,15 +60,15 @@ ask_needed(struct asking *a, const char *name)
 bool
 ask_flag(struct asking *a, const char *name)
 {
-	static const char *const words[] = { "no", "false", "0", "yes", "true",
-		"1", "" };
+	static const char *const words[] = { "no", "false", "off", "0", "yes",
+		"true", "on", "1", "" };
 	const char *const text = ask_text(a, name);
 
 	if (text == NULL)
 		return false;
 	for (size_t i = 0; i < MQ_COUNT(words); i++)
 		if (strcasecmp(text, words[i]) == 0)
-			return i >= 3;
+			return i >= 4;
 	ask_check(a, name,
 	    mq_refuse(a->e, EX_USAGE, "\"%s\" is neither yes nor no", text));
 	return false;
@@ -100,6 +105,61 @@ ask_duration(struct asking *a, const char *name, int64_t min_us, int64_t max_us,
 	return 0;
 }
 
+/* A + starts a span after "now", or a zone after a time of day.  Anywhere else
+ * it could give a meaning to a mistake, as in "2026-01-01 10". */
+static bool
+may_be_plus(const char *text, size_t at)
+{
+	if (text[at] != ' ' || !isdigit((uint8_t)text[at + 1]))
+		return false;
+	if (strncasecmp(text, "now", strlen("now")) == 0 ||
+	    memchr(text, ':', at) != NULL)
+		return true;
+	for (size_t i = 1; i + 1 < at; i++)
+		if (toupper((uint8_t)text[i]) == 'T' &&
+		    isdigit((uint8_t)text[i - 1]))
+			return true;
+	return false;
+}
+
+/* A blank before the first digit is tried as a + first: "+1h" is not "1h". */
+int
+parse_query_time(const char *text, time_parse_fn *parse, void *result,
+    struct mq_error *e)
+{
+	const size_t size = strlen(text);
+	char mended[TIME_TEXT_MAX + 1];
+	struct mq_error ignored;
+
+	if (size > TIME_TEXT_MAX)
+		return parse(text, result, e);
+	memcpy(mended, text, size + 1);
+	if (text[0] == ' ' && isdigit((uint8_t)text[1])) {
+		mended[0] = '+';
+		if (parse(mended, result, e) == 0)
+			return 0;
+		if (strpbrk(text, "-:/") == NULL)
+			return -1;
+		mended[0] = ' ';
+	}
+	if (parse(text, result, e) == 0)
+		return 0;
+	for (size_t at = size; at-- > 0;)
+		if (may_be_plus(text, at)) {
+			mended[at] = '+';
+			if (parse(mended, result, &ignored) == 0)
+				return 0;
+			mended[at] = ' ';
+		}
+	return -1;
+}
+
+static int
+parse_time(const char *text, void *us, struct mq_error *e)
+{
+	return mq_time_parse(text, mq_clock_wall_us(), us, e);
+}
+
 int64_t
 ask_time(struct asking *a, const char *name, int64_t us)
 {
@@ -107,7 +167,7 @@ ask_time(struct asking *a, const char *name, int64_t us)
 
 	if (text != NULL)
 		ask_check(a, name,
-		    mq_time_parse(text, mq_clock_wall_us(), &us, a->e));
+		    parse_query_time(text, parse_time, &us, a->e));
 	return us;
 }
 
@@ -184,12 +244,12 @@ with_figures(struct exchange *x, work_fn *work, struct mq_error *e)
 }
 
 void
-tell_total(struct exchange *x, size_t count)
+tell_count(struct exchange *x, const char *header, uint64_t count)
 {
 	char text[MQ_UNITS_TEXT_SIZE];
 
-	(void)snprintf(text, sizeof(text), "%zu", count);
-	exchange_add_header(x, "MQ-Total", text);
+	(void)snprintf(text, sizeof(text), "%" PRIu64, count);
+	exchange_add_header(x, header, text);
 }
 
 void

@@ -9,6 +9,9 @@
 #define TYPE_JSON "application/json"
 #define TYPE_ROWS "application/x-ndjson"
 
+#define JOINED_LINES_HINT \
+	"curl -d removes a file's line ends, so use --data-binary"
+
 /* Of a long poll. */
 #define WAIT_MAX_US (300 * MQ_SECOND)
 
@@ -38,6 +41,12 @@ const char *ask_pattern(struct asking *, const char *name);
 struct mq_filter ask_filter(struct asking *, struct mq_buf *tags,
     struct mq_buf *headers);
 
+/* Parse a parameter that may be a time.  In a query a + that was not escaped
+ * has become a blank, which is taken for a + again where only that fits. */
+typedef int time_parse_fn(const char *text, void *result, struct mq_error *e);
+int parse_query_time(const char *text, time_parse_fn *parse, void *result,
+    struct mq_error *e);
+
 /* Note the outcome of parsing that parameter. */
 void ask_check(struct asking *, const char *name, int rc);
 
@@ -59,7 +68,8 @@ int reply_object(struct exchange *, unsigned int status, json_t *,
 /* The objects of JSON Lines; NULL if they cannot be had. */
 json_t *array_of_rows(const struct mq_buf *);
 
-void tell_total(struct exchange *, size_t count);
+/* Add a header to the reply. */
+void tell_count(struct exchange *x, const char *header, uint64_t count);
 void tell_missing(struct exchange *, const struct mq_error *missing);
 
 #endif

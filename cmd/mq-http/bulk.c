@@ -2,12 +2,15 @@
  * the next piece is taken, so nothing is stored after a line that fails. */
 #include <inttypes.h>
 
+#include "asking.h"
 #include "base/lines.h"
 #include "base/text.h"
 #include "cli/envelope.h"
 #include "publish.h"
 
 #define IDS_MAX 1000000
+#define GZIP_MAGIC "\x1f\x8b"
+#define ZSTD_MAGIC "\x28\xb5\x2f\xfd"
 
 /* JSON may spell a byte as six. */
 #define ENVELOPE_MAX(body) (6 * ((body) + MQ_HEADERS_MAX + 3 * MQ_KEY_MAX))
@@ -25,8 +28,13 @@ struct bulk {
 	struct mq_buf messages, lines, parts;
 	struct mq_buf headers, unique;
 
+	bool any_unique;
+	struct mq_buf dropped; /* a bool for each */
+
 	uint64_t stored, uncertain;
+	uint64_t duplicates; /* among those stored */
 	struct mq_buf ids;
+	struct mq_buf duplicate_indexes; /* uint32_t, into ids */
 };
 
 #define PARTS_OF(m)                                                           \
@@ -52,6 +60,43 @@ point_at_parts(struct bulk *b)
 	}
 }
 
+static void
+count_stored(struct bulk *b, const struct mq_parcel *parcel)
+{
+	for (size_t i = 0; parcel->dropped != NULL && i < parcel->stored; i++) {
+		const uint32_t index = (uint32_t)(b->stored + i);
+
+		b->duplicates += parcel->dropped[i];
+		if (parcel->dropped[i] && b->with_ids)
+			mq_buf_add(&b->duplicate_indexes, &index,
+			    sizeof(index));
+	}
+	b->stored += parcel->stored;
+	b->uncertain = parcel->uncertain;
+	if (b->with_ids)
+		b->ids.size += parcel->stored * sizeof(*parcel->ids);
+}
+
+/* The courier tells of duplicates only with ids.  All room is made first, as
+ * nothing may fail between storing and counting. */
+static int
+make_room(struct bulk *b, struct mq_parcel *parcel, struct mq_error *e)
+{
+	if (b->with_ids || b->any_unique)
+		parcel->ids = (void *)mq_buf_room(&b->ids,
+		    parcel->count * sizeof(*parcel->ids));
+	if (b->any_unique) {
+		parcel->dropped = (bool *)mq_buf_room(&b->dropped,
+		    parcel->count * sizeof(*parcel->dropped));
+		(void)mq_buf_room(&b->duplicate_indexes,
+		    parcel->count * sizeof(uint32_t));
+	}
+	if (mq_buf_check(&b->ids, e) == -1 ||
+	    mq_buf_check(&b->dropped, e) == -1)
+		return -1;
+	return mq_buf_check(&b->duplicate_indexes, e);
+}
+
 static int
 send_batch(struct bulk *b, struct mq_error *e)
 {
@@ -61,10 +106,7 @@ send_batch(struct bulk *b, struct mq_error *e)
 		.count = MQ_BUF_COUNT(&b->messages, struct mq_message) };
 	int rc;
 
-	if (b->with_ids)
-		parcel.ids = (void *)mq_buf_room(&b->ids,
-		    parcel.count * sizeof(*parcel.ids));
-	if (mq_buf_check(&b->ids, e) == -1 ||
+	if (make_room(b, &parcel, e) == -1 ||
 	    mq_buf_check(&b->messages, e) == -1 ||
 	    mq_buf_check(&b->lines, e) == -1 ||
 	    mq_buf_check(&b->parts, e) == -1)
@@ -73,16 +115,14 @@ send_batch(struct bulk *b, struct mq_error *e)
 		return 0;
 	point_at_parts(b);
 	rc = mq_courier_deliver(c->server->gateway.courier, &parcel, e);
-	b->stored += parcel.stored;
-	b->uncertain = parcel.uncertain;
-	if (b->with_ids)
-		b->ids.size += parcel.stored * sizeof(*parcel.ids);
+	count_stored(b, &parcel);
 	if (rc == -1) {
 		b->line = MQ_BUF_ITEMS(&b->lines, uint64_t)[parcel.stored];
 		return exchange_fail(&c->exchange,
 		    e->status == EX_DATAERR ? 413 : 0);
 	}
 	b->messages.size = b->lines.size = b->parts.size = 0;
+	b->any_unique = false;
 	return 0;
 }
 
@@ -118,6 +158,35 @@ apply_shared(struct bulk *b, struct mq_message *m, uint64_t number,
 	return mq_buf_check(&b->headers, e);
 }
 
+static bool
+starts_with(struct mq_bytes line, const char *magic)
+{
+	return line.size >= strlen(magic) &&
+	    memcmp(line.data, magic, strlen(magic)) == 0;
+}
+
+/* For a bad line: name the mistakes that only HTTP's clients make, and HTTP's
+ * parameter in place of mq-append's option. */
+static void
+advise(struct mq_bytes line, struct mq_error *e)
+{
+	char *const hint = strstr(e->what, ": -j takes");
+
+	if (hint != NULL) {
+		*hint = '\0';
+		mq_error_suffix(e,
+		    ": format=jsonl takes envelopes such as {\"body\":\"text\"}, "
+		    "which jq -c '{body: tojson}' makes of other JSON");
+	}
+	if (starts_with(line, GZIP_MAGIC) || starts_with(line, ZSTD_MAGIC))
+		mq_error_set(e, EX_DATAERR, 0,
+		    "the body is compressed; send Content-Encoding: %s",
+		    starts_with(line, GZIP_MAGIC) ? "gzip" : "zstd");
+	else if (memmem(line.data, line.size, "}{\"", 3) != NULL)
+		mq_error_set(e, EX_DATAERR, 0,
+		    "give one envelope a line; " JOINED_LINES_HINT);
+}
+
 static int
 add_line(struct bulk *b, struct mq_bytes line, struct mq_error *e)
 {
@@ -127,6 +196,8 @@ add_line(struct bulk *b, struct mq_bytes line, struct mq_error *e)
 	struct mq_bytes *const parts[] = PARTS_OF(&m);
 	const int rc = mq_envelope_parse(&b->envelope, line, &m, e);
 
+	if (rc == -1 && e->status == EX_DATAERR)
+		advise(line, e);
 	if (rc != 1)
 		return rc;
 	if (b->with_ids && number > IDS_MAX) {
@@ -140,6 +211,7 @@ add_line(struct bulk *b, struct mq_bytes line, struct mq_error *e)
 	for (size_t i = 0; i < MQ_COUNT(parts); i++)
 		if (parts[i]->size > 0)
 			mq_buf_add_bytes(&b->parts, *parts[i]);
+	b->any_unique |= m.unique.data != NULL;
 	mq_buf_add(&b->messages, &m, sizeof(m));
 	mq_buf_add(&b->lines, &b->line, sizeof(b->line));
 	return 0;
@@ -258,6 +330,19 @@ add_ids(const struct bulk *b, struct mq_buf *out)
 	mq_buf_printf(out, "]");
 }
 
+static void
+add_duplicates(const struct bulk *b, struct mq_buf *out)
+{
+	mq_buf_printf(out, ",\"duplicates\":%" PRIu64, b->duplicates);
+	if (!b->with_ids)
+		return;
+	mq_buf_printf(out, ",\"duplicate_indexes\":");
+	for (size_t i = 0; i < b->duplicates; i++)
+		mq_buf_printf(out, "%c%" PRIu32, i == 0 ? '[' : ',',
+		    MQ_BUF_ITEMS(&b->duplicate_indexes, uint32_t)[i]);
+	mq_buf_printf(out, "]");
+}
+
 void
 publish_bulk(struct client *c, bool with_ids)
 {
@@ -280,6 +365,8 @@ publish_bulk(struct client *c, bool with_ids)
 	mq_buf_printf(&r->reply, "\"stored\":%" PRIu64, b.stored);
 	if (with_ids)
 		add_ids(&b, &r->reply);
+	if (b.duplicates > 0)
+		add_duplicates(&b, &r->reply);
 	mq_buf_printf(&r->reply, "}\n");
 	mq_envelope_free(&b.envelope);
 	mq_buf_free(&b.partial);
@@ -289,4 +376,6 @@ publish_bulk(struct client *c, bool with_ids)
 	mq_buf_free(&b.headers);
 	mq_buf_free(&b.unique);
 	mq_buf_free(&b.ids);
+	mq_buf_free(&b.dropped);
+	mq_buf_free(&b.duplicate_indexes);
 }

@@ -65,6 +65,9 @@ answer(struct client *c)
 	if ((rc = run_route(c, &e)) == -1 && !r->streaming)
 		reply_error(c, &e);
 	mq_buf_free(&r->body);
+	mq_buf_free(&r->decoded);
+	decoder_free(r->decoder);
+	r->decoder = NULL;
 	(void)exchange_hold(&c->exchange, 0, &e);
 	if (!r->failed)
 		(void)exchange_charge(&c->exchange, r->reply.size, MQ_NEVER,

@@ -4,6 +4,7 @@
 #ifndef MQ_HTTP_CLIENT_H
 #define MQ_HTTP_CLIENT_H
 
+#include "decoder.h"
 #include "exchange.h"
 
 #define JSON_TYPE "application/json"
@@ -53,7 +54,8 @@ struct request {
 	int64_t began_us;
 	const struct route *route;
 	bool is_head, is_write;
-	uint64_t length; /* of the body */
+	uint64_t length; /* of the body, as it is sent */
+	enum coding coding;
 
 	/* Packed as a message's headers are, with a NUL ending each part. */
 	struct mq_buf parameters, headers;
@@ -63,11 +65,19 @@ struct request {
 	int64_t allowance_us; /* for waiting on more of it */
 	uint64_t held;	      /* of the server's buffered bytes */
 
+	uint64_t received; /* of the body, as it is sent */
+
+	/* Of a compressed body. */
+	struct decoder *decoder;
+	struct mq_bytes undecoded; /* the rest of piece */
+	struct mq_buf decoded;
+
 	/* The message that it publishes. */
 	struct mq_parcel parcel;
 	struct mq_message message;
 	struct mq_buf message_headers;
 	struct mq_id id;
+	bool dropped; /* as a duplicate */
 
 	unsigned int status;
 	const char *type;
@@ -132,8 +142,8 @@ bool is_logged_in(const struct client *);
 bool could_log_in(const struct client *);
 void log_out(struct client *);
 
-/* exchange.c.  Read the next piece of the body, which is good until the next
- * call; it is empty at the end. */
+/* exchange.c.  Read the next piece of the body, decompressed, which is good
+ * until the next call; it is empty at the end. */
 int exchange_read(struct exchange *, struct mq_bytes *, struct mq_error *);
 
 /* Read it all, or fail with 413 and the name of the limit. */

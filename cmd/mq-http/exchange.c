@@ -9,6 +9,13 @@
 /* Each byte of a body earns so much waiting for the next: 1 KiB a second. */
 #define EARNED_US_PER_BYTE (MQ_SECOND / 1024)
 
+/* A compressed body is decoded in pieces of this size.  One that fits in a
+ * piece has passed its checksum before any of it is used. */
+#define DECODED_BYTES MQ_MIB
+
+/* A compressor adds far less than this to what it cannot compress. */
+#define COMPRESSED_MAX(size) ((size) + (size) / 8 + SMALL_BODY_BYTES)
+
 struct mq_bytes
 exchange_parameter(const struct exchange *x, const char *wanted, size_t index)
 {
@@ -70,6 +77,12 @@ refuse_gone(struct mq_error *e)
 	return mq_refuse(e, EX_UNAVAILABLE, "the client has gone");
 }
 
+static int
+refuse_stopping(struct mq_error *e)
+{
+	return mq_refuse(e, EX_UNAVAILABLE, "the gateway is stopping");
+}
+
 int
 exchange_charge(struct exchange *x, uint64_t bytes, int64_t deadline_us,
     struct mq_error *e)
@@ -98,6 +111,8 @@ exchange_hold(struct exchange *x, uint64_t bytes, struct mq_error *e)
 	uint64_t others;
 	bool fits;
 
+	if (r->decoder != NULL)
+		bytes += decoder_bytes(r->decoder) + r->decoded.size;
 	if (bytes <= SMALL_BODY_BYTES && r->held == 0)
 		return 0;
 	(void)pthread_mutex_lock(&s->lock);
@@ -130,8 +145,7 @@ await_piece(struct client *c, struct mq_error *e)
 
 		r->allowance_us = deadline_us - now_us;
 		if (now_us >= s->stop_us && !r->body_ended)
-			return mq_refuse(e, EX_UNAVAILABLE,
-			    "the gateway is stopping");
+			return refuse_stopping(e);
 		if (r->inbox.size > 0 || r->body_ended)
 			return 0;
 		if (c->gone)
@@ -147,8 +161,22 @@ await_piece(struct client *c, struct mq_error *e)
 	}
 }
 
-int
-exchange_read(struct exchange *x, struct mq_bytes *piece, struct mq_error *e)
+static int
+check_running(struct client *c, struct mq_error *e)
+{
+	int rc = 0;
+
+	(void)pthread_mutex_lock(&c->server->lock);
+	if (mq_clock_steady_us() >= c->server->stop_us)
+		rc = refuse_stopping(e);
+	else if (c->gone)
+		rc = refuse_gone(e);
+	(void)pthread_mutex_unlock(&c->server->lock);
+	return rc;
+}
+
+static int
+receive_piece(struct exchange *x, struct mq_bytes *piece, struct mq_error *e)
 {
 	struct client *const c = client_of(x);
 	struct request *const r = &c->request;
@@ -171,9 +199,65 @@ exchange_read(struct exchange *x, struct mq_bytes *piece, struct mq_error *e)
 	if (rc == -1 || mq_buf_check(&r->piece, e) == -1)
 		return -1;
 	*piece = mq_buf_bytes(&r->piece);
+	r->received += piece->size;
 	r->allowance_us = mq_sooner(c->server->client_timeout_us,
 	    r->allowance_us + (int64_t)piece->size * EARNED_US_PER_BYTE);
 	return exchange_charge(x, piece->size, MQ_NEVER, e);
+}
+
+/* A client that sends chunks may be following a stream, so its pieces are not
+ * held back.  The decoder may yet hold output when its input is used up. */
+static int
+decode_piece(struct exchange *x, uint64_t sent_max, struct mq_error *e)
+{
+	struct request *const r = &client_of(x)->request;
+
+	for (;;) {
+		if (decoder_run(r->decoder, &r->undecoded, &r->decoded,
+			DECODED_BYTES, e) == -1 ||
+		    exchange_hold(x, r->body.size, e) == -1)
+			return -1;
+		if (r->decoded.size == DECODED_BYTES ||
+		    r->received > sent_max ||
+		    (r->decoded.size > 0 && r->length == UNKNOWN_LENGTH))
+			return 0;
+		if (receive_piece(x, &r->undecoded, e) == -1)
+			return -1;
+		if (r->undecoded.size == 0)
+			return decoder_finish(r->decoder, e);
+	}
+}
+
+/* The decoded bytes count against the quota too: they are what is stored. */
+static int
+read_piece(struct exchange *x, uint64_t sent_max, struct mq_bytes *piece,
+    struct mq_error *e)
+{
+	struct request *const r = &client_of(x)->request;
+	const uint64_t before = r->received;
+
+	if (r->coding == CODING_IDENTITY)
+		return receive_piece(x, piece, e);
+	if (r->decoder == NULL) {
+		if ((r->decoder = decoder_new(r->coding, e)) == NULL)
+			return -1;
+		r->undecoded = mq_bytes_of("");
+	}
+	mq_buf_clear(&r->decoded);
+	/* What has been received may take long to decode. */
+	if ((r->undecoded.size > 0 && check_running(client_of(x), e) == -1) ||
+	    decode_piece(x, sent_max, e) == -1)
+		return -1;
+	*piece = mq_buf_bytes(&r->decoded);
+	return exchange_charge(x,
+	    piece->size - mq_min(piece->size, r->received - before), MQ_NEVER,
+	    e);
+}
+
+int
+exchange_read(struct exchange *x, struct mq_bytes *piece, struct mq_error *e)
+{
+	return read_piece(x, UINT64_MAX, piece, e);
 }
 
 int
@@ -181,12 +265,17 @@ exchange_read_body(struct exchange *x, size_t max, const char *limit,
     struct mq_error *e)
 {
 	struct request *const r = &client_of(x)->request;
+	const uint64_t sent_max = r->coding == CODING_IDENTITY ?
+	    max :
+	    COMPRESSED_MAX((uint64_t)max);
 	char size[MQ_UNITS_TEXT_SIZE];
 	struct mq_bytes piece;
 
-	while (r->length <= max || r->length == UNKNOWN_LENGTH) {
-		if (exchange_read(x, &piece, e) == -1)
+	while (r->length <= sent_max || r->length == UNKNOWN_LENGTH) {
+		if (read_piece(x, sent_max, &piece, e) == -1)
 			return -1;
+		if (r->received > sent_max)
+			break;
 		if (piece.size == 0) {
 			x->body = mq_buf_bytes(&r->body);
 			return mq_buf_check(&r->body, e);
@@ -197,9 +286,12 @@ exchange_read_body(struct exchange *x, size_t max, const char *limit,
 			return -1;
 		mq_buf_add_bytes(&r->body, piece);
 	}
+	if (max == 0)
+		return mq_refuse(e, EX_USAGE,
+		    "this route takes no body; put its parameters in the query");
 	mq_size_format(max, size);
-	mq_error_set(e, EX_DATAERR, 0, "the body is larger than %s of %s",
-	    limit, size);
+	mq_error_set(e, EX_DATAERR, 0, "the %sbody is larger than %s of %s",
+	    r->coding == CODING_IDENTITY ? "" : "decompressed ", limit, size);
 	return exchange_fail(x, 413);
 }
 

@@ -27,7 +27,7 @@ list(struct exchange *x, struct mq *mq, struct mq_error *e)
 			if (match == NULL ||
 			    mq_glob_matches(match, lags[i].group))
 				lags[kept++] = lags[i];
-		tell_total(x, kept);
+		tell_count(x, "MQ-Total", kept);
 		survey.lags.size = (size_t)mq_min(kept, max) * sizeof(*lags);
 		mq_add_groups(&survey, true, NULL, &rows);
 	}
@@ -47,6 +47,12 @@ show(struct exchange *x, struct mq *mq, struct mq_error *e)
 }
 
 static int
+parse_position(const char *text, void *options, struct mq_error *e)
+{
+	return mq_seek_parse(text, options, e);
+}
+
+static int
 seek(struct exchange *x, struct mq *mq, struct mq_error *e)
 {
 	struct asking a = { x, .e = e };
@@ -56,7 +62,8 @@ seek(struct exchange *x, struct mq *mq, struct mq_error *e)
 	struct mq_buf rows = { 0 };
 
 	if (to != NULL)
-		ask_check(&a, "to", mq_seek_parse(to, &options, e));
+		ask_check(&a, "to",
+		    parse_query_time(to, parse_position, &options, e));
 	options.queue = ask_queue(&a);
 	options.dry_run = ask_flag(&a, "dry-run");
 	if (a.failed || mq_name_check("topic", options.topic, e) == -1)

@@ -1,11 +1,13 @@
 /* The head of a request: its copy, its route, and what can be refused at sight.
  */
+#include <ctype.h>
 #include <microhttpd.h>
 #include <strings.h>
 
 #include "client.h"
 
 #define NAME_MARK "{name}"
+#define CODING_HEADER MHD_HTTP_HEADER_CONTENT_ENCODING
 #define KEPT_BYTES (4 * MQ_KIB) /* of each buffer, between requests */
 
 const struct route *
@@ -28,11 +30,13 @@ recycled(struct mq_buf *buf, size_t kept)
 static void
 reset(struct request *r, size_t kept)
 {
+	decoder_free(r->decoder);
 	*r = (struct request){ .parameters = recycled(&r->parameters, kept),
 		.headers = recycled(&r->headers, kept),
 		.name = recycled(&r->name, kept),
 		.body = recycled(&r->body, kept),
 		.piece = recycled(&r->piece, kept),
+		.decoded = recycled(&r->decoded, kept),
 		.message_headers = recycled(&r->message_headers, kept),
 		.reply = recycled(&r->reply, kept),
 		.reply_headers = recycled(&r->reply_headers, kept),
@@ -65,6 +69,20 @@ decoded(struct mq_buf *to, struct mq_bytes text)
 	return mq_buf_bytes(to);
 }
 
+/* libmicrohttpd leaves blanks after a value, which are no part of it. */
+static void
+add_header(struct request *r, const char *name, const char *value)
+{
+	size_t size = strlen(value);
+
+	while (size > 0 && isblank((uint8_t)value[size - 1]))
+		size--;
+	mq_buf_add_string(&r->headers, mq_bytes_at(name, strlen(name) + 1));
+	mq_buf_add_varint(&r->headers, size + 1);
+	mq_buf_add(&r->headers, value, size);
+	mq_buf_add(&r->headers, "", 1);
+}
+
 static enum MHD_Result
 copy_value(void *arg, enum MHD_ValueKind kind, const char *name,
     const char *value)
@@ -74,11 +92,14 @@ copy_value(void *arg, enum MHD_ValueKind kind, const char *name,
 	if (value == NULL)
 		value = "";
 	if (kind == MHD_HEADER_KIND) {
-		mq_header_add(&r->headers, mq_bytes_at(name, strlen(name) + 1),
-		    mq_bytes_at(value, strlen(value) + 1));
+		add_header(r, name, value);
 	} else if (name[0] != '\0' || value[0] != '\0') {
-		mq_header_add(&r->parameters,
-		    decoded(&r->name, mq_bytes_of(name)),
+		const struct mq_bytes key = decoded(&r->name,
+		    mq_bytes_of(name));
+
+		for (size_t i = 0; i < r->name.size; i++)
+			r->name.data[i] = (uint8_t)tolower(r->name.data[i]);
+		mq_header_add(&r->parameters, key,
 		    decoded(&r->piece, mq_bytes_of(value)));
 		r->parameters.failed |= r->name.failed || r->piece.failed;
 	}
@@ -113,6 +134,25 @@ take_length(struct request *r, struct mq_error *e)
 	r->length = UNKNOWN_LENGTH;
 	return mq_refuse(e, EX_USAGE,
 	    "give one Content-Length, or Transfer-Encoding: chunked");
+}
+
+/* A client may send the header with every request, also those with no body.
+ * But an empty message is not what a compressor makes of anything. */
+static int
+take_coding(struct client *c, struct mq_error *e)
+{
+	struct request *const r = &c->request;
+	struct mq_bytes rest = mq_buf_bytes(&r->headers), name, value;
+
+	if (r->length == 0 && r->route != &publishing)
+		return 0;
+	while (mq_header_next(&rest, &name, &value))
+		if (name.size == sizeof(CODING_HEADER) &&
+		    strcasecmp((const char *)name.data, CODING_HEADER) == 0 &&
+		    coding_parse((const char *)value.data, &r->coding, e) == -1)
+			return exchange_fail(&c->exchange,
+			    MHD_HTTP_UNSUPPORTED_MEDIA_TYPE);
+	return 0;
 }
 
 static bool
@@ -222,7 +262,7 @@ head_take(struct client *c, const char *method, const char *path,
 	    MHD_HEADER_KIND | MHD_GET_ARGUMENT_KIND, copy_value, r);
 	if (take_length(r, e) == -1 || mq_buf_check(&r->headers, e) == -1 ||
 	    mq_buf_check(&r->parameters, e) == -1 ||
-	    find_route(c, method, path, e) == -1)
+	    find_route(c, method, path, e) == -1 || take_coding(c, e) == -1)
 		return -1;
 	return check_parameters(r, e);
 }

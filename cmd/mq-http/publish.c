@@ -5,6 +5,7 @@
 #include <stdio.h>
 #include <strings.h>
 
+#include "asking.h"
 #include "base/text.h"
 #include "base/timestamp.h"
 
@@ -40,6 +41,12 @@ take_only(const struct exchange *x, const char *name, const char **value,
 }
 
 static int
+parse_due_time(const char *text, void *us, struct mq_error *e)
+{
+	return mq_due_time_parse(text, mq_clock_wall_us(), "delay=", us, e);
+}
+
+static int
 parse_option(struct mq_producer_options *o, const char *name, const char *value,
     struct mq_error *e)
 {
@@ -50,8 +57,8 @@ parse_option(struct mq_producer_options *o, const char *name, const char *value,
 	if (strcmp(name, "replicas") == 0)
 		return mq_cli_replicas(value, &o->replicas, e);
 	if (strcmp(name, "delay") == 0)
-		return mq_duration_parse(value, &o->delay_us, e);
-	return mq_time_parse(value, mq_clock_wall_us(), &o->at_us, e);
+		return mq_delay_parse(value, "at=", &o->delay_us, e);
+	return parse_query_time(value, parse_due_time, &o->at_us, e);
 }
 
 static int
@@ -91,8 +98,14 @@ take_part(const struct exchange *x, const char *name, const char *indirect,
 	if (header != NULL && part->data != NULL)
 		return mq_refuse(e, EX_USAGE, "give only one of %s and %s",
 		    name, indirect);
-	if (header != NULL)
-		*part = mq_bytes_of(exchange_header(x, header));
+	if (header == NULL)
+		return 0;
+	/* No request could have it, so every message would go without. */
+	if (header[0] == '\0' || strpbrk(header, ":=, \t") != NULL)
+		return mq_refuse(e, EX_USAGE,
+		    "%s: \"%.80s\" is not the name of one header", indirect,
+		    header);
+	*part = mq_bytes_of(exchange_header(x, header));
 	return 0;
 }
 
@@ -124,6 +137,15 @@ is_listed(const char *list, const char *header)
 	return false;
 }
 
+/* Such a header would be false of the body that is stored. */
+static bool
+describes_compressed(const struct request *r, const char *header)
+{
+	return r->coding != CODING_IDENTITY &&
+	    (strcmp(header, "content-encoding") == 0 ||
+		strcmp(header, "content-length") == 0);
+}
+
 /* Under names in lower case, as senders and proxies differ in theirs. */
 static void
 keep_headers(struct request *r, const char *list)
@@ -136,7 +158,7 @@ keep_headers(struct request *r, const char *list)
 			continue;
 		for (size_t i = 0; i < name.size; i++)
 			lower[i] = (char)tolower(name.data[i]);
-		if (is_listed(list, lower) &&
+		if (is_listed(list, lower) && !describes_compressed(r, lower) &&
 		    mq_header_find(mq_buf_bytes(&r->message_headers),
 			mq_bytes_of(lower))
 			    .data == NULL)
@@ -155,7 +177,8 @@ take_headers(struct client *c, struct mq_error *e)
 		if (take_text(&c->exchange, "header", i, &value, e) == -1)
 			return -1;
 		if (value != NULL &&
-		    mq_cli_header(&r->message_headers, value, e) == -1) {
+		    mq_cli_header_replace(&r->message_headers, value, e) ==
+			-1) {
 			mq_error_prefix(e, "header");
 			return -1;
 		}
@@ -204,11 +227,15 @@ publish_prepare(struct client *c, struct mq_error *e)
 	struct request *const r = &c->request;
 	struct mq_message *const m = &r->message;
 
-	r->parcel = (struct mq_parcel){ .options = { .topic = x->name,
-					    .queue = MQ_ANY_QUEUE },
+	r->parcel = (struct mq_parcel){
+		.options = { .topic = x->name,
+		    .queue = MQ_ANY_QUEUE,
+		    .flush = mq_gateway_flush(&c->server->gateway) },
 		.messages = m,
 		.count = 1,
-		.ids = &r->id };
+		.ids = &r->id,
+		.dropped = &r->dropped
+	};
 	if (mq_name_check("topic", x->name, e) == -1 ||
 	    mq_pass_need(x->pass, MQ_WRITE, MQ_OF_TOPIC, x->name, e) == -1 ||
 	    take_options(x, &r->parcel.options, e) == -1 ||
@@ -228,6 +255,7 @@ publish_is_quick(const struct client *c)
 	const struct exchange *const x = &c->exchange;
 
 	return c->request.route == &publishing &&
+	    c->request.coding == CODING_IDENTITY &&
 	    c->request.length <= SMALL_BODY_BYTES && is_logged_in(c) &&
 	    (c->pass.user == NULL ||
 		mq_user_limits(c->pass.user).bytes_per_second == 0) &&
@@ -257,7 +285,8 @@ publish_answer(struct client *c, const struct mq_error *failure)
 	r->type = JSON_TYPE;
 	mq_buf_add_bytes(&r->reply, mq_bytes_of("{\"id\":\""));
 	mq_buf_add_bytes(&r->reply, mq_bytes_of(id));
-	mq_buf_add_bytes(&r->reply, mq_bytes_of("\"}\n"));
+	mq_buf_add_bytes(&r->reply,
+	    mq_bytes_of(r->dropped ? "\",\"duplicate\":true}\n" : "\"}\n"));
 }
 
 /* A topic that is yet to be made will have the store's default. */
@@ -301,30 +330,33 @@ publish_one(struct client *c, struct mq_error *e)
 }
 
 static int
-take_choice(const struct exchange *x, const char *name, const char *yes,
-    const char *no, bool *choice, struct mq_error *e)
+take_format(const struct exchange *x, bool *in_bulk, struct mq_error *e)
 {
 	const char *value;
 
-	if (take_only(x, name, &value, e) == -1)
+	if (take_only(x, "format", &value, e) == -1)
 		return -1;
-	if (value == NULL)
+	*in_bulk = value != NULL && strcasecmp(value, "jsonl") == 0;
+	if (*in_bulk || value == NULL || strcasecmp(value, "raw") == 0)
 		return 0;
-	*choice = strcasecmp(value, yes) == 0;
-	if (*choice || strcasecmp(value, no) == 0)
-		return 0;
-	return mq_refuse(e, EX_USAGE, "%s: \"%.80s\" is neither %s nor %s",
-	    name, value, yes, no);
+	return mq_refuse(e, EX_USAGE,
+	    "format: \"%.80s\" is neither jsonl, for an envelope on each line, "
+	    "nor raw, for one message",
+	    value);
 }
 
 static int
 publish(struct exchange *x, struct mq_error *e)
 {
-	bool in_bulk = false, with_ids = true;
+	struct asking a = { x, .e = e };
+	bool in_bulk, with_ids;
 
 	if (publish_prepare(client_of(x), e) == -1 ||
-	    take_choice(x, "format", "jsonl", "raw", &in_bulk, e) == -1 ||
-	    take_choice(x, "ids", "yes", "no", &with_ids, e) == -1)
+	    take_format(x, &in_bulk, e) == -1)
+		return -1;
+	with_ids = exchange_parameter(x, "ids", 0).data == NULL ||
+	    ask_flag(&a, "ids");
+	if (a.failed)
 		return -1;
 	if (!in_bulk && !with_ids)
 		return mq_refuse(e, EX_USAGE, "ids=no needs format=jsonl");

@@ -1,4 +1,7 @@
 /* Reading a topic: all that is there, a page of it, or a stream of events. */
+#include <inttypes.h>
+#include <stdio.h>
+
 #include "asking.h"
 #include "routes.h"
 #include "spout.h"
@@ -19,6 +22,7 @@ struct reading {
 	bool paged; /* it ends once its token has gone out */
 	bool any;   /* message has been given */
 	uint64_t left;
+	uint64_t missed; /* expired unread, and the client has not been told */
 	int64_t deadline_us; /* of the wait, or for the next keep-alive */
 	struct mq_consumer *consumer;
 };
@@ -39,6 +43,11 @@ ask_start(struct asking *a, struct reading *r)
 		    "give only one of last, offset and since");
 		a->failed = true;
 	}
+	/* To tail, +5 is the fifth line on.  The + arrives as a blank. */
+	if (last != UINT64_MAX && !a->failed && ask_text(a, "last")[0] == ' ')
+		ask_check(a, "last",
+		    mq_refuse(a->e, EX_USAGE,
+			"it counts from the end and takes no +; to count from the start, give offset"));
 	if (last != UINT64_MAX) {
 		o->start = MQ_START_LAST;
 		o->count = last;
@@ -104,7 +113,7 @@ prepare(struct exchange *x, struct reading *r, struct mq_error *e)
 	r->left = ask_number(&a, "max", 1, INT64_MAX, UINT64_MAX);
 	*o = (struct mq_consumer_options){ &x->name, 1,
 		.follow = r->events || wait_us > 0, .cancel_fd = x->cancel_fd,
-		.bookmarks = &r->token.bookmarks };
+		.bookmarks = &r->token.bookmarks, .missed = &r->missed };
 	o->queue = ask_queue(&a);
 	o->filter = ask_filter(&a, &r->tags, &r->headers);
 	o->until_us = ask_time(&a, "until", MQ_NEVER);
@@ -121,12 +130,17 @@ prepare(struct exchange *x, struct reading *r, struct mq_error *e)
 
 /* The token already counts the message that is going out. */
 static int
-tell_token(void *arg, struct mq_error *e)
+add_headers(void *arg, struct mq_error *e)
 {
 	struct reading *const r = arg;
 	const char *text;
 
-	if (r->events || (!r->paged && r->consumer != NULL))
+	if (r->events)
+		return 0;
+	if (r->missed > 0)
+		tell_count(r->spout.exchange, "MQ-Missed", r->missed);
+	r->missed = 0;
+	if (!r->paged && r->consumer != NULL)
 		return 0;
 	if ((text = token_format(&r->token, e)) == NULL)
 		return -1;
@@ -148,6 +162,27 @@ end_event(struct reading *r, struct mq_error *e)
 	    say(r, token_format(&r->token, e), e) == -1)
 		return -1;
 	return say(r, "\n\n", e);
+}
+
+/* Call this before the messages that follow a gap.  Once a reply's headers have
+ * gone, only a failure can tell its client. */
+static int
+tell_missed(struct reading *r, struct mq_error *e)
+{
+	char text[64];
+
+	if (r->missed == 0 || (!r->events && !r->spout.streaming))
+		return 0;
+	if (!r->events)
+		return spout_flush(&r->spout, e) == -1 ?
+		    -1 :
+		    mq_refuse(e, EX_IOERR,
+			"%" PRIu64 " messages expired before they were read",
+			r->missed);
+	(void)snprintf(text, sizeof(text),
+	    "event: missed\ndata: {\"missed\":%" PRIu64 "}\n\n", r->missed);
+	r->missed = 0;
+	return say(r, text, e);
 }
 
 static int
@@ -208,12 +243,12 @@ catch_up(struct reading *r, struct mq_error *e)
 	for (size_t count = 1;
 	     !is_full(r) && (rc = mq_fetch(r->consumer, &batch, e)) == 1;
 	     count++)
-		if (give_batch(r, &batch, e) == -1 ||
+		if (tell_missed(r, e) == -1 || give_batch(r, &batch, e) == -1 ||
 		    (count % GLANCE_BATCHES == 0 &&
 			(check_wanted(r->spout.exchange, e) == -1 ||
 			    (r->events && keep_alive(r, e) == -1))))
 			return -1;
-	return rc == -1 ? -1 : 0;
+	return rc == -1 ? -1 : tell_missed(r, e);
 }
 
 static int
@@ -254,7 +289,7 @@ give_events(struct mq *mq, struct reading *r, struct mq_error *e)
 static int
 read_messages(struct exchange *x, struct mq *mq, struct mq_error *e)
 {
-	struct reading r = { .spout = { x, .begin = tell_token, .arg = &r } };
+	struct reading r = { .spout = { x, .begin = add_headers, .arg = &r } };
 	int rc = prepare(x, &r, e);
 
 	if (rc == 0 &&

@@ -80,6 +80,8 @@ reply_begin_error(struct client *c, const struct mq_error *e)
 	if (r->status == MHD_HTTP_UNAUTHORIZED)
 		exchange_add_header(&c->exchange, "WWW-Authenticate",
 		    "Basic realm=\"mq\", charset=\"UTF-8\"");
+	if (r->status == MHD_HTTP_UNSUPPORTED_MEDIA_TYPE)
+		exchange_add_header(&c->exchange, "Accept-Encoding", CODINGS);
 	if (r->status == MHD_HTTP_TOO_MANY_REQUESTS ||
 	    r->status == MHD_HTTP_SERVICE_UNAVAILABLE)
 		exchange_add_header(&c->exchange, "Retry-After", "1");

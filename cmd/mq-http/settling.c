@@ -13,6 +13,8 @@
 
 struct settling {
 	struct mq_outcome verdict; /* for all; without a lease */
+	bool backs_off; /* each has its attempt's delay, not the verdict's */
+	enum mq_flush flush;
 	struct mq_buf outcomes;
 	struct mq_buf groups; /* the name for each, with a NUL after it */
 };
@@ -31,6 +33,8 @@ add_receipt(struct settling *s, struct mq_bytes text, struct mq_error *e)
 		    "not a whole receipt: \"%.*s%s\"",
 		    (int)mq_min(text.size, SHOWN_MAX), (const char *)text.data,
 		    text.size > SHOWN_MAX ? "..." : "");
+	if (s->backs_off)
+		outcome.delay_us = mq_lease_backoff_us(&outcome.lease);
 	mq_buf_add(&s->outcomes, &outcome, sizeof(outcome));
 	mq_buf_add(&s->groups, group, strlen(group) + 1);
 	return mq_buf_check(&s->outcomes, e) == -1 ?
@@ -46,12 +50,18 @@ add_line(struct settling *s, struct mq_bytes line, struct mq_error *e)
 	const char *receipt;
 	int rc;
 
+	if (line.data[0] == '[')
+		return mq_refuse(e, EX_DATAERR,
+		    "a JSON array; give one receipt or envelope a line, as jq -c '.[]' does");
 	if (line.data[0] != '{' && line.data[0] != '"')
 		return add_receipt(s, line, e);
 	if (mq_json_check_structure(line, e) == -1)
 		return -1;
 	json = json_loadb((const char *)line.data, line.size,
 	    JSON_DECODE_ANY | JSON_ALLOW_NUL, NULL);
+	if (json == NULL)
+		return mq_refuse(e, EX_DATAERR,
+		    "not an envelope; give one a line, as jq -c does; " JOINED_LINES_HINT);
 	receipt = json_string_value(json_is_object(json) ?
 		json_object_get(json, "receipt") :
 		json);
@@ -133,7 +143,7 @@ settle_all(struct exchange *x, struct settling *s, struct mq_error *e)
 		all[i].lease.group = group = mq_names_next(&s->groups, group);
 	if (mq_pass_borrow_as(x->pass, MQ_LOAN_BRIEF, &mq, e) == -1)
 		return -1;
-	rc = mq_settle(mq, all, count, MQ_FLUSH_ASYNC, e);
+	rc = mq_settle(mq, all, count, s->flush, e);
 	mq_pass_return(x->pass, mq, rc == -1 ? e : NULL);
 	return rc == -1 ? -1 : reply(x, all, count, e);
 }
@@ -141,9 +151,18 @@ settle_all(struct exchange *x, struct settling *s, struct mq_error *e)
 static int
 settle(struct exchange *x, struct mq_outcome verdict, struct mq_error *e)
 {
-	struct settling s = { .verdict = verdict };
+	struct asking a = { x, .e = e };
+	const char *const flush = ask_text(&a, "flush");
+	struct settling s = { .verdict = verdict,
+		.backs_off = verdict.verdict == MQ_RETRY &&
+		    exchange_parameter(x, "delay", 0).data == NULL,
+		.flush = mq_gateway_flush(x->pass->gateway) };
 	int rc;
 
+	if (flush != NULL)
+		ask_check(&a, "flush", mq_cli_flush(flush, &s.flush, e));
+	if (a.failed)
+		return -1;
 	s.verdict.punctual = true;
 	if ((rc = gather(x, &s, e)) == 0)
 		rc = settle_all(x, &s, e);

@@ -5,7 +5,7 @@
 #include "base/checksum.h"
 #include "base/text.h"
 
-#define VERSION 1
+#define VERSION 2 /* the bookmarks of version 1 have no counts */
 #define CHECKSUM_BYTES 4
 #define BYTES_MAX (8 * MQ_KIB)
 
@@ -22,6 +22,7 @@ token_parse(struct token *token, const char *text, struct mq_error *e)
 	const struct mq_bytes hex = mq_trimmed(mq_bytes_of(text));
 	uint8_t bytes[BYTES_MAX];
 	struct mq_decoder d = { 0 };
+	uint64_t version;
 
 	if (hex.size / 2 <= CHECKSUM_BYTES || hex.size > 2 * BYTES_MAX ||
 	    !mq_hex_parse(hex, bytes))
@@ -29,14 +30,16 @@ token_parse(struct token *token, const char *text, struct mq_error *e)
 	d.rest = mq_bytes_at(bytes, hex.size / 2 - CHECKSUM_BYTES);
 	if (mq_checksum(0, d.rest) !=
 		mq_le_get(bytes + d.rest.size, CHECKSUM_BYTES) ||
-	    mq_take_varint(&d) != VERSION)
+	    (version = mq_take_up_to(&d, VERSION)) == 0)
 		return refuse(e);
 	token->since_us = (int64_t)mq_take_up_to(&d, INT64_MAX);
 	while (mq_decoder_more(&d)) {
-		struct mq_bookmark bookmark;
+		struct mq_bookmark bookmark = { 0 };
 
 		bookmark.store = (uint32_t)mq_take_up_to(&d, UINT32_MAX);
 		mq_bookmark_decode(&d, &bookmark);
+		if (version > 1)
+			mq_bookmark_decode_count(&d, &bookmark);
 		d.bad |= bookmark.position == 0;
 		if (mq_bookmark_put(&token->bookmarks, &bookmark, e) == -1)
 			return -1;
@@ -58,6 +61,7 @@ token_format(struct token *token, struct mq_error *e)
 	for (size_t i = 0; i < MQ_BUF_COUNT(&token->bookmarks, *all); i++) {
 		mq_buf_add_varint(packed, all[i].store);
 		mq_bookmark_encode(&all[i], packed);
+		mq_bookmark_encode_count(&all[i], packed);
 	}
 	mq_buf_add_le(packed, mq_checksum(0, mq_buf_bytes(packed)),
 	    CHECKSUM_BYTES);

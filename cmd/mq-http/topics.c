@@ -1,7 +1,9 @@
 /* Listing, showing and changing topics. */
 #include <microhttpd.h>
+#include <strings.h>
 
 #include "asking.h"
+#include "base/ini.h"
 #include "base/lines.h"
 #include "base/text.h"
 #include "cli/figures.h"
@@ -35,7 +37,7 @@ choose(struct exchange *x, struct mq_buf *names, struct mq_error *e)
 			left--;
 		}
 	}
-	tell_total(x, total);
+	tell_count(x, "MQ-Total", total);
 	mq_buf_free(names);
 	*names = chosen;
 	return mq_buf_check(names, e);
@@ -249,7 +251,8 @@ parse_object(struct mq_bytes body, struct mq_settings *settings,
 	int rc = 0;
 
 	if (object == NULL)
-		return mq_refuse(e, EX_USAGE, "bad JSON at column %d: %s",
+		return mq_refuse(e, EX_USAGE,
+		    "bad JSON at line %d, column %d: %s", error.line,
 		    error.column, error.text);
 	for (void *at = json_object_iter(object); rc == 0 && at != NULL;
 	     at = json_object_iter_next(object, at))
@@ -260,40 +263,81 @@ parse_object(struct mq_bytes body, struct mq_settings *settings,
 	return rc;
 }
 
-/* Lines, or the fields of a form. */
+/* A form spells a blank as +, but the name of a broker group may have a +. */
 static int
-parse_pairs(struct mq_bytes body, struct mq_settings *settings,
+assign_field(struct mq_settings *settings, struct mq_bytes field,
     struct mq_buf *text, struct mq_error *e)
 {
-	while (body.size > 0) {
-		struct mq_bytes line = mq_lines_take_one(&body, '\n');
+	mq_buf_add_bytes(text, field);
+	mq_buf_add(text, "", 1);
+	if (mq_buf_check(text, e) == -1)
+		return -1;
+	if (strncasecmp((char *)text->data, "brokers=", strlen("brokers=")) !=
+	    0)
+		for (size_t i = 0; i < field.size; i++)
+			if (text->data[i] == '+')
+				text->data[i] = ' ';
+	text->size = MHD_http_unescape((char *)text->data);
+	return assign(settings, text, e);
+}
 
-		while (line.size > 0) {
-			struct mq_bytes pair = mq_lines_take_one(&line, '&');
+struct settings_text {
+	struct mq_settings *settings;
+	struct mq_buf *text;
+	struct mq_buf line;
+	size_t count; /* of lines that are not comments */
+};
 
-			pair.size -= pair.data[pair.size - 1] == '&';
-			if ((pair = mq_trimmed(pair)).size == 0)
-				continue;
-			mq_buf_add_bytes(text, pair);
-			mq_buf_add(text, "", 1);
-			if (mq_buf_check(text, e) == -1)
-				return -1;
-			text->size = memchr(pair.data, '\0', pair.size) ==
-				NULL ?
-			    MHD_http_unescape((char *)text->data) :
-			    pair.size;
-			if (assign(settings, text, e) == -1)
-				return -1;
-		}
+/* A line may be a whole form, with & between its fields. */
+static int
+take_line(void *arg, const struct mq_ini_entry *entry, struct mq_error *e)
+{
+	struct settings_text *const t = arg;
+	struct mq_bytes rest;
+
+	if (entry->key == NULL)
+		return mq_refuse(e, EX_USAGE,
+		    "give KEY=VALUE lines with no heading, or one JSON object");
+	t->count++;
+	mq_buf_clear(&t->line);
+	mq_buf_printf(&t->line, "%s=%s", entry->key, entry->value);
+	if (mq_buf_check(&t->line, e) == -1)
+		return -1;
+	for (rest = mq_buf_bytes(&t->line); rest.size > 0;) {
+		struct mq_bytes field = mq_lines_take_one(&rest, '&');
+
+		field.size -= field.data[field.size - 1] == '&';
+		if ((field = mq_trimmed(field)).size > 0 &&
+		    assign_field(t->settings, field, t->text, e) == -1)
+			return -1;
 	}
 	return 0;
+}
+
+/* curl -d @FILE removes line ends, which would turn a file that starts with a
+ * comment into one long comment. */
+static int
+parse_lines(struct mq_bytes body, struct mq_settings *settings,
+    struct mq_buf *text, struct mq_error *e)
+{
+	struct settings_text t = { settings, .text = text };
+	int rc = mq_ini_parse(body, "settings", take_line, &t, e);
+
+	mq_buf_free(&t.line);
+	if (rc == -1 && e->status == EX_CONFIG)
+		e->status = EX_USAGE;
+	if (rc == 0 && t.count == 0 &&
+	    memchr(body.data, '=', body.size) != NULL &&
+	    memchr(body.data, '\n', body.size) == NULL)
+		rc = mq_refuse(e, EX_USAGE,
+		    "the settings are all one comment; " JOINED_LINES_HINT);
+	return rc;
 }
 
 static int
 change(struct exchange *x, enum mq_change how, struct mq_error *e)
 {
-	const struct mq_bytes body = x->body.size == 0 ? x->body :
-							 mq_trimmed(x->body);
+	const struct mq_bytes body = mq_trimmed(x->body);
 	struct mq_settings settings = { 0 };
 	struct mq_buf text = { 0 };
 	struct mq *mq;
@@ -303,7 +347,7 @@ change(struct exchange *x, enum mq_change how, struct mq_error *e)
 		return -1;
 	rc = body.size > 0 && body.data[0] == '{' ?
 	    parse_object(body, &settings, &text, e) :
-	    parse_pairs(body, &settings, &text, e);
+	    parse_lines(x->body, &settings, &text, e);
 	mq_buf_free(&text);
 	if (rc == -1 || mq_pass_borrow(x->pass, &mq, e) == -1)
 		return -1;

@@ -20,6 +20,7 @@ class Tail {
 	paused = false;
 	live = false;
 	skipped = false;
+	expired = false;
 	/** @type {Error | null} */
 	error = null;
 
@@ -88,6 +89,10 @@ class Tail {
 			this.draw();
 		};
 		this.#source.onmessage = event => this.#take(event);
+		this.#source.addEventListener("missed", () => {
+			this.expired = true;
+			this.draw();
+		});
 		this.#source.onerror = () => this.#retryLater(new Failure(503, "the stream of messages was broken off"));
 	}
 
@@ -140,7 +145,8 @@ export function tailPage(page, topic) {
 			tail.live ? badge("good", "live") : badge("plain", tail.paused ? "paused" : "connecting"),
 			h("span", { class: "nothing" }, `${plural(tail.received, "message")} received`,
 				tail.received > KEPT && `; the newest ${count(KEPT)} are shown`,
-				tail.skipped && ". They came too fast, so some were skipped.")),
+				tail.skipped && ". They came too fast, so some were skipped.",
+				tail.expired && `${tail.skipped ? "" : "."} Some expired before they were read.`)),
 		tail.rows.length > 0 ? messageTable(tail.rows) :
 			empty("Waiting for messages", "Each will show here as it is stored.",
 				`echo hello | mq-append ${shellWord(topic)}`),
