@@ -295,3 +295,27 @@ loads_gateway() {
 		loads_gateway "$load" -e inject=fdatasync:error=EIO
 	done
 }
+
+@test "gateways: no RECEIPT covers a SEND that a remote store has lost meanwhile" {
+	make_disk
+	mq-topic create a
+	# This server is killed while its first flush waits to begin.
+	spawn setsid "${STRACE[@]}" -f -qq -e trace=fdatasync,fsync \
+	    -e inject=fdatasync,fsync:delay_enter=60s mq-serve -l ./store.socket 2>server.log
+	server=$!
+	eventually grep -qs 'listening on' server.log
+	spawn mq-stomp -s unix:store.socket -l 127.0.0.1:0 2>log
+	eventually grep -qs 'listening on' log
+	exec {client}<>"/dev/tcp/127.0.0.1/$(sed -n 's/.*listening on .*://p' log)"
+	printf 'STOMP\naccept-version:1.2\n\n\0SEND\ndestination:/queue/a\n\nx\0' >&"$client"
+	eventually holds a 1
+	kill -KILL -- "-$server"
+	reboot_uncleanly
+	assert_holds a
+	spawn mq-serve -l ./store.socket 2>server.log
+	printf 'DISCONNECT\nreceipt:bye\n\n\0' >&"$client"
+	run timeout 30 tr -d '\0' <&"$client"
+	assert_line ERROR
+	refute_line RECEIPT
+	assert_line receipt-id:bye
+}
