@@ -24,8 +24,8 @@ frame_is_extension(struct mq_bytes name)
 	const char *const text = (const char *)name.data;
 
 	return name.size > 4 &&
-	    (strncasecmp(text, "mq-", 3) == 0 ||
-		strncasecmp(text, "AMQ_", 4) == 0);
+	    ((text[2] == '-' && strncasecmp(text, "mq", 2) == 0) ||
+		(text[3] == '_' && strncasecmp(text, "AMQ", 3) == 0));
 }
 
 static const char *
@@ -43,10 +43,13 @@ find_header(const struct frame *f, const char *wanted,
 const char *
 frame_header(const struct frame *f, const char *wanted)
 {
-	const char *const exact = find_header(f, wanted, strcmp);
+	const char *exact;
 
-	if (exact != NULL ||
-	    (f->command == SEND && !frame_is_extension(mq_bytes_of(wanted))))
+	if (f->command == SEND && !frame_is_extension(mq_bytes_of(wanted)))
+		return find_header(f, wanted, strcmp);
+	if (f->command == SEND && !f->has_extension)
+		return NULL;
+	if ((exact = find_header(f, wanted, strcmp)) != NULL)
 		return exact;
 	return find_header(f, wanted, strcasecmp);
 }
@@ -98,6 +101,7 @@ note_fault(struct parser *p, const char *fault)
 static void
 take_command(struct parser *p, struct mq_bytes line)
 {
+	p->frame.has_extension = false;
 	p->frame.command = mq_bytes_equal(line, mq_bytes_of("STOMP")) ?
 	    CONNECT :
 	    UNKNOWN;
@@ -152,6 +156,8 @@ take_header(struct parser *p, struct mq_bytes line)
 	uint8_t *const room = mq_buf_room(&p->frame.headers, line.size + 1);
 	uint8_t *end;
 
+	p->frame.has_extension |=
+	    frame_is_extension(mq_bytes_at(line.data, size));
 	if (room == NULL)
 		note_fault(p, "there is no memory for its headers");
 	else if (size == 0)

@@ -31,6 +31,8 @@ struct frame {
 	enum command command;
 	struct mq_buf headers; /* names and values, a NUL after each */
 	struct mq_bytes body;  /* in the input */
+	bool has_extension;    /* among its headers, which spares most SENDs a
+				  search */
 };
 
 /* Set version and body_max, at any time between frames; the rest is zeros. */

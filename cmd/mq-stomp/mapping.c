@@ -1,5 +1,6 @@
 #include "mapping.h"
 
+#include <ctype.h>
 #include <inttypes.h>
 #include <strings.h>
 
@@ -12,17 +13,23 @@
 static bool
 is_reserved(struct mq_bytes name)
 {
-	static const char *const names[] = { "destination", "content-length",
+	static const char *const standard[] = { "destination", "content-length",
 		"receipt", "transaction", "message-id", "subscription", "ack",
-		"redelivered", "mq-attempt", "mq-missed", "mq-time", "mq-key",
-		"mq-key-hex", "mq-tag", "mq-unique", "mq-delay",
-		"AMQ_SCHEDULED_DELAY" };
-	int (*const compare)(const char *, const char *,
-	    size_t) = frame_is_extension(name) ? strncasecmp : strncmp;
+		"redelivered" };
+	static const char *const extensions[] = { "mq-attempt", "mq-missed",
+		"mq-time", "mq-key", "mq-key-hex", "mq-tag", "mq-unique",
+		"mq-delay", "AMQ_SCHEDULED_DELAY" };
 
-	for (size_t i = 0; i < MQ_COUNT(names); i++)
-		if (name.size == strlen(names[i]) &&
-		    compare((const char *)name.data, names[i], name.size) == 0)
+	if (frame_is_extension(name)) {
+		for (size_t i = 0; i < MQ_COUNT(extensions); i++)
+			if (name.size == strlen(extensions[i]) &&
+			    strncasecmp((const char *)name.data, extensions[i],
+				name.size) == 0)
+				return true;
+		return false;
+	}
+	for (size_t i = 0; i < MQ_COUNT(standard); i++)
+		if (mq_bytes_equal(name, mq_bytes_of(standard[i])))
 			return true;
 	return name.size == 0;
 }
@@ -53,7 +60,8 @@ refuse_schedule(const char *name, struct mq_error *e)
 		"AMQ_SCHEDULED_REPEAT", "_AMQ_SCHED_DELIVERY", "x-delay" };
 
 	for (size_t i = 0; i < MQ_COUNT(names); i++)
-		if (strcasecmp(name, names[i]) == 0)
+		if (tolower((unsigned char)name[0]) == tolower(names[i][0]) &&
+		    strcasecmp(name, names[i]) == 0)
 			return mq_refuse(e, EX_USAGE,
 			    "%s is not supported; hold a message back with a header such as mq-delay:30s",
 			    names[i]);
