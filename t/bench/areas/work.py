@@ -17,6 +17,7 @@ TIMERS = 10**6
 LEASES = 10**5
 PROBES = 20
 UNIQUE_IDS = 10**6
+COPROCESS = "--coprocess --window 4096"
 
 NOTES = """\
 In coprocess both sides print or answer through a small C program, and Redis is
@@ -82,13 +83,13 @@ def coprocess(bench: Bench) -> Iterator[Result]:
         lines = bulk_input(bench, sample, PEER_BYTES)
         rates = bench.medians(
             {
-                "mq": partial(worker_rate, bench, lines, "--coprocess -- answer"),
+                "mq": partial(worker_rate, bench, lines, f"{COPROCESS} -- answer"),
                 Redis.name: partial(redis_ack_rate, bench, lines),
             }
         )
         baseline = (Redis.name, rates[Redis.name])
         yield Result(
-            "--coprocess",
+            COPROCESS,
             sample.label,
             per_second,
             rates["mq"],
