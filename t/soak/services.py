@@ -23,6 +23,7 @@ READERS = [
     Reader("command", "events", ordered=True),
     Reader("mirror", "events", ordered=True),
     Reader("coprocess", "events", leases=True),
+    Reader("window", "events", leases=True),
     Reader("parallel", "jobs", leases=True),
     Reader("ordered", "jobs", ordered=True, leases=True),
 ]
@@ -106,6 +107,7 @@ def by_pipe(group: str, store: str) -> list[str]:
 def by_work(group: str, store: str) -> list[str]:
     manner = {
         "coprocess": ["--coprocess", "-j", "events", "--", WORKER, "coprocess"],
+        "window": ["--coprocess", "--window", "64", "-j", "events", "--", WORKER, "window"],
         "parallel": ["-P", "3", "jobs", "--", WORKER, "job"],
         "ordered": ["-P", "2", "--ordered", "jobs", "--", WORKER, "job"],
     }[group]
@@ -123,6 +125,7 @@ def members(ledger: Ledger) -> list[Service]:
         ("mirror", by_rule, None, [REPLICAS[1]]),
         ("stage", by_pipe, STORE, [STORE, SHAKY_SERVER]),
         ("coprocess", by_work, STORE, [STORE, SERVER]),
+        ("window", by_work, STORE, [SERVER]),
         ("parallel", by_work, SERVER, [STORE]),
         ("ordered", by_work, STORE, [STORE, SHAKY_SERVER]),
     ]:
@@ -162,6 +165,8 @@ def observe(ledger: Ledger, line: str) -> None:
 def hear_workers(loop: Loop, ledger: Ledger) -> None:
     def hear(line: str) -> None:
         group, attempt, answer, body = line.split(" ", 3)
+        if answer == "early":
+            raise Failure(f"{group} got a message before it had answered the last")
         ledger.attempt(group, int(attempt), answer == "ok", body)
 
     os.mkfifo("reports")
