@@ -97,7 +97,9 @@ take(void *arg, int key, const char *value, struct mq_error *e)
 		return mq_name_check("broker", job->broker = value, e);
 	case ADVERTISE:
 		job->node.address = job->address;
-		return mq_node_address(value, job->address, e);
+		if (mq_node_address(value, job->address, e) == -1)
+			return -1;
+		return mq_advertised_check(job->address, e);
 	case NAME:
 		return mq_name_check("node", job->node.name = value, e);
 	case SWITCH_TO:

@@ -3,6 +3,7 @@
 #include <signal.h>
 #include <systemd/sd-daemon.h>
 
+#include "base/path_check.h"
 #include "base/text.h"
 #include "cli/cli.h"
 #include "cli/stop.h"
@@ -56,7 +57,10 @@ check_primary(const char *store, struct mq_error *e)
 	    (path != NULL && path[0] != '/'))
 		return mq_refuse(e, EX_USAGE,
 		    "give an absolute path, or a URL other than exec:");
-	if (path != NULL || mq_after_scheme(store, "ssh://") != NULL ||
+	if (path != NULL)
+		return path == store ? mq_store_path_check(path, e) :
+				       mq_socket_path_check(path, e);
+	if (mq_after_scheme(store, "ssh://") != NULL ||
 	    mq_after_scheme(store, "cluster://") != NULL)
 		return 0;
 	return mq_node_address(store, url, e);
@@ -100,6 +104,10 @@ copy(const struct mq_cli *cli, struct job *job, struct mq_error *e)
 		mq_cli_misuse("name two stores, FROM and TO, without -s");
 	if (copy->term != 0 && mq_is_url(cli->operands[1]))
 		mq_cli_misuse("with --term, TO must be a directory");
+	/* Now, since TO is opened only once FROM has been reached. */
+	if (!mq_is_url(cli->operands[1]) &&
+	    mq_store_path_check(cli->operands[1], e) == -1)
+		return -1;
 	copy->from = mq_cli_options(cli, false);
 	copy->to = mq_cli_options(cli, true);
 	copy->from.store = cli->operands[0];

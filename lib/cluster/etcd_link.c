@@ -50,14 +50,19 @@ has_part(CURLU *url, CURLUPart part, const char *const *values)
 static const char *
 fault_of(const struct mq_etcd *etcd, CURLU *url, const char *text)
 {
-	const unsigned int guess = etcd->options.ca != NULL ?
+	const unsigned int guess = etcd->options.ca != NULL ||
+		etcd->options.cert != NULL ?
 	    CURLU_DEFAULT_SCHEME :
 	    CURLU_GUESS_SCHEME;
 
+	if (strpbrk(text, " \t") != NULL)
+		return "separate the members with commas";
 	if (curl_url_set(url, CURLUPART_URL, text, guess) != CURLUE_OK ||
 	    !has_part(url, CURLUPART_SCHEME, ONE_OF("http", "https")) ||
 	    !has_part(url, CURLUPART_PATH, ONE_OF("/")) ||
-	    has_part(url, CURLUPART_QUERY, NULL))
+	    has_part(url, CURLUPART_QUERY, NULL) ||
+	    (strstr(text, "://") == NULL &&
+		!has_part(url, CURLUPART_PORT, NULL)))
 		return "give http://HOST:PORT or https://HOST:PORT";
 	if (has_part(url, CURLUPART_USER, NULL))
 		return "a user does not belong in a URL; give --etcd-user";

@@ -2,6 +2,7 @@
 
 #include <stdio.h>
 
+#include "base/path_check.h"
 #include "base/text.h"
 #include "net/address.h"
 #include "net/dial.h"
@@ -39,6 +40,24 @@ mq_is_node_address(const char *url)
 	struct mq_error ignored;
 
 	return mq_is_url(url) && mq_node_address(url, unused, &ignored) == 0;
+}
+
+int
+mq_advertised_check(const char *url, struct mq_error *e)
+{
+	const char *const path = mq_after_scheme(url, "unix:");
+	struct mq_endpoint to;
+
+	if (path != NULL)
+		return mq_socket_path_check(path, e);
+	if (mq_endpoint_parse_whole(&to, url + strlen("tcp://"), e) == -1)
+		return -1;
+	if (to.host[strspn(to.host, "0.:")] == '\0' ||
+	    to.port[strspn(to.port, "0")] == '\0')
+		return mq_refuse(e, EX_USAGE,
+		    "%s is no address for others to connect to; give this machine's name and the port",
+		    url);
+	return 0;
 }
 
 const char *

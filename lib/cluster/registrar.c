@@ -86,7 +86,10 @@ mq_registrar_locate(struct mq_registrar *r, const char *given,
 	    !mq_is_node_address(r->address))
 		return mq_refuse(e, EX_USAGE,
 		    "--advertise: give HOST:PORT, alone or after tcp:// or tls://, or the whole path of a socket");
-	return 0;
+	if (mq_advertised_check(r->address, e) == 0)
+		return 0;
+	mq_error_prefix(e, "--advertise");
+	return -1;
 }
 
 static int

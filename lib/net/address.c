@@ -63,6 +63,15 @@ parse_port(struct mq_endpoint *to, struct mq_bytes port, struct mq_error *e)
 {
 	uint64_t unused;
 
+	for (size_t i = 1; i < port.size; i++)
+		if (isspace(port.data[i]) || port.data[i] == ',')
+			return mq_refuse(e, EX_USAGE,
+			    "the port is followed by %s",
+			    port.data[i] == '\r' ?
+				"a CR, as from a file with CRLF line ends" :
+				port.data[i] == ',' ?
+				"a comma, but only one address is taken here" :
+				"a blank; a list, where one is taken, needs commas");
 	(void)snprintf(to->port, sizeof(to->port), "%.*s", MQ_BYTES_ARG(port));
 	if (port.size >= sizeof(to->port) || !mq_is_plain_word(port, "") ||
 	    mq_number_parse(to->port, 0, UINT16_MAX, &unused, e) == -1)
@@ -85,6 +94,10 @@ mq_endpoint_parse(struct mq_endpoint *to, struct mq_bytes text,
 
 	*to = (struct mq_endpoint){ 0 };
 	(void)snprintf(to->host, sizeof(to->host), "%.*s", MQ_BYTES_ARG(host));
+	if (!bracketed && mark == text.data && text.size > 1 &&
+	    isdigit(mark[1]))
+		return mq_refuse(e, EX_USAGE,
+		    "the host is missing: give HOST:PORT, such as 127.0.0.1:7700");
 	if (host.size > MQ_HOST_MAX ||
 	    !mq_is_plain_word(host, bracketed ? ".-_:%" : ".-_") ||
 	    (bracketed && (mark == NULL || !is_ipv6(to->host))) ||
@@ -106,6 +119,11 @@ mq_endpoint_parse_whole(struct mq_endpoint *to, const char *text,
 
 	if (mq_endpoint_parse(to, mq_bytes_at(text, size), e) == -1)
 		return -1;
+	if (to->port[0] == '\0' &&
+	    to->host[strspn(to->host, "0123456789")] == '\0')
+		return mq_refuse(e, EX_USAGE,
+		    "no port, or no host before it: give HOST:PORT, such as 127.0.0.1:%s",
+		    to->host);
 	if (to->port[0] == '\0')
 		return mq_refuse(e, EX_USAGE, "no port: give HOST:PORT");
 	if (strlen(text) > size + 1)

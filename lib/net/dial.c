@@ -10,6 +10,7 @@
 
 #include "base/buf.h"
 #include "base/io.h"
+#include "base/path_check.h"
 #include "net/connect.h"
 #include "net/helper.h"
 
@@ -72,6 +73,15 @@ dial_exec(struct mq_link *link, const char *command, struct mq_error *e)
 	if (command[0] == '\0')
 		return mq_refuse(e, EX_USAGE, "no command: give exec:COMMAND");
 	return run(link, argv, e);
+}
+
+static int
+dial_unix(struct mq_link *link, const char *path, int64_t deadline_us,
+    struct mq_error *e)
+{
+	if (mq_socket_path_check(path, e) == -1)
+		return -1;
+	return adopt(link, mq_connect_unix(path, deadline_us, e));
 }
 
 static int
@@ -173,12 +183,31 @@ dial_ssh(struct mq_link *link, const char *rest, struct mq_error *e)
 	if (user.data != NULL && !mq_is_plain_word(user, ".-_@"))
 		return mq_refuse(e, EX_USAGE, "the user is not a plain name");
 	if (mq_endpoint_parse(&server, mq_bytes_at(host, (size_t)(dir - host)),
-		e) == -1)
+		e) == -1) {
+		mq_error_suffix(e, "; give ssh://[USER@]HOST[:PORT]/DIR");
 		return -1;
+	}
 	if (strlen(dir) < 2)
 		return mq_refuse(e, EX_USAGE,
 		    "no directory: give ssh://[USER@]HOST[:PORT]/DIR");
 	return run_ssh(link, user, &server, dir, e);
+}
+
+static int
+refuse_scheme(const char *url, struct mq_error *e)
+{
+	const char *const file = mq_after_scheme(url, "file://");
+
+	if (file != NULL && file[0] == '/')
+		return mq_refuse(e, EX_USAGE,
+		    "unknown scheme; a directory needs none: write %s", file);
+	if (mq_after_scheme(url, "http://") != NULL ||
+	    mq_after_scheme(url, "https://") != NULL)
+		return mq_refuse(e, EX_USAGE,
+		    "unknown scheme; mq-http is for HTTP clients: give the tcp:// or tls:// address of mq-serve");
+	return mq_refuse(e, EX_USAGE,
+	    "unknown scheme; use a directory, unix:, tcp://, tls://, ssh://, "
+	    "exec: or cluster://");
 }
 
 static int
@@ -188,7 +217,7 @@ dial(struct mq_link *link, const char *url, const char *cluster,
 	const char *rest;
 
 	if ((rest = mq_after_scheme(url, "unix:")) != NULL)
-		return adopt(link, mq_connect_unix(rest, deadline_us, e));
+		return dial_unix(link, rest, deadline_us, e);
 	if ((rest = mq_after_scheme(url, "exec:")) != NULL)
 		return dial_exec(link, rest, e);
 	if ((rest = after_any_scheme(url)) != NULL && user_of(rest).size > 0 &&
@@ -202,9 +231,7 @@ dial(struct mq_link *link, const char *url, const char *cluster,
 		return dial_tls(link, url, rest, cluster, e);
 	if ((rest = mq_after_scheme(url, "ssh://")) != NULL)
 		return dial_ssh(link, rest, e);
-	return mq_refuse(e, EX_USAGE,
-	    "unknown scheme; use a directory, unix:, tcp://, tls://, ssh://, "
-	    "exec: or cluster://");
+	return refuse_scheme(url, e);
 }
 
 int

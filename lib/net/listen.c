@@ -2,12 +2,15 @@
 
 #include <sys/stat.h>
 
+#include <ctype.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <stdio.h>
+#include <strings.h>
 #include <unistd.h>
 
 #include "base/io.h"
+#include "base/path_check.h"
 
 #define SOCKET_TYPE (SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK)
 
@@ -130,7 +133,8 @@ listen_unix(struct mq_buf *listeners, const char *path, struct mq_error *e)
 	struct mq_listener l = { 0 };
 	struct stat st;
 
-	if (mq_address_of_path(&l.address, path, e) == -1)
+	if (mq_socket_path_check(path, e) == -1 ||
+	    mq_address_of_path(&l.address, path, e) == -1)
 		return -1;
 	if ((l.fd = socket(AF_UNIX, SOCKET_TYPE, 0)) == -1 ||
 	    bind_path(l.fd, &l.address) == -1 ||
@@ -222,13 +226,44 @@ listen_tcp(struct mq_buf *listeners, const char *text, bool tls,
 	return rc;
 }
 
-/* A bare number was meant for a port, and is refused as one. */
 static bool
-is_path(const char *text)
+is_own_host(const char *name)
 {
-	return strchr(text, '/') != NULL ||
-	    (strchr(text, ':') == NULL &&
-		text[strspn(text, "0123456789")] != '\0');
+	char own[MQ_HOST_MAX + 1] = "";
+
+	return strcasecmp(name, "localhost") == 0 ||
+	    (gethostname(own, sizeof(own) - 1) == 0 &&
+		strcasecmp(name, own) == 0);
+}
+
+/* For a name without a slash, which might be a host that lacks its port. */
+static bool
+is_socket_name(const char *name)
+{
+	const char *const dot = strrchr(name, '.');
+
+	if (!mq_is_plain_word(mq_bytes_of(name), ".-_"))
+		return false;
+	if (dot != NULL)
+		return strcmp(dot, ".sock") == 0 || strcmp(dot, ".socket") == 0;
+	return !isdigit((uint8_t)name[0]) && !is_own_host(name);
+}
+
+/* Text that has no scheme. */
+static int
+listen_bare(struct mq_buf *listeners, const char *text,
+    const struct mq_exposure *exposure, struct mq_error *e)
+{
+	const char mark = text[strcspn(text, ":/")];
+
+	if (mark == ':' || text[strspn(text, "0123456789")] == '\0')
+		return listen_tcp(listeners, text, exposure->has_tls, exposure,
+		    e);
+	if (mark == '/' || is_socket_name(text))
+		return listen_unix(listeners, text, e);
+	return mq_refuse(e, EX_USAGE,
+	    "\"%s\" has no port: give HOST:PORT, or ./%s for a socket of that name",
+	    text, text);
 }
 
 int
@@ -246,9 +281,7 @@ mq_listen(struct mq_buf *listeners, const char *text,
 	if (strstr(text, "://") != NULL)
 		return mq_refuse(e, EX_USAGE,
 		    "unknown scheme; use unix:, tcp:// or tls://");
-	if (is_path(text))
-		return listen_unix(listeners, text, e);
-	return listen_tcp(listeners, text, exposure->has_tls, exposure, e);
+	return listen_bare(listeners, text, exposure, e);
 }
 
 int

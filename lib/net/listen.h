@@ -31,7 +31,7 @@ int mq_exposure_check(const struct mq_exposure *, const struct mq_address *,
 
 /* Each adds to a buffer of struct mq_listener.  The text is a path, unix:PATH,
  * or HOST:PORT, alone or after tcp:// or tls://.  A host gets a listener for
- * each of its addresses. */
+ * each of its addresses.  A path that could be a host is EX_USAGE. */
 int mq_listen(struct mq_buf *listeners, const char *,
     const struct mq_exposure *, struct mq_error *);
 int mq_listen_adopt(struct mq_buf *listeners, int fd,

@@ -119,6 +119,11 @@ mq_dir_open(struct mq_dir *dir, const char *path, bool create,
 			return -1;
 		dir->fd = open(path, flags);
 	}
+	if (dir->fd == -1 && errno == ENOTDIR && stat(path, &st) == 0 &&
+	    S_ISSOCK(st.st_mode))
+		return mq_refuse(e, EX_USAGE,
+		    "store \"%s\" is a socket; did you mean unix:%s", path,
+		    path);
 	if (dir->fd == -1 || fstat(dir->fd, &st) == -1)
 		return mq_fail(e, errno, "open store %s", path);
 	dir->owner = st.st_uid;

@@ -4,10 +4,12 @@
 #include <unistd.h>
 
 #include "base/io.h"
+#include "base/path_check.h"
 #include "store/election.h"
 #include "store/fault.h"
 #include "store/history.h"
 #include "store/lock.h"
+#include "store/network_fs.h"
 #include "store/recover.h"
 #include "store/view.h"
 
@@ -19,7 +21,9 @@ mq_store_open(struct mq_store *store, const char *path, bool create,
 	store->pid = getpid();
 	mq_log_init(&store->log, &store->dir);
 	mq_queues_init(&store->queues, &store->dir, "queues", false);
-	if (mq_dir_open(&store->dir, path, create, e) == -1 ||
+	if (mq_store_path_check(path, e) == -1 ||
+	    mq_network_fs_check(path, e) == -1 ||
+	    mq_dir_open(&store->dir, path, create, e) == -1 ||
 	    mq_format_open(&store->format, &store->dir, create, e) == -1) {
 		mq_store_close(store);
 		return -1;
