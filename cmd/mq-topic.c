@@ -1,7 +1,11 @@
 /* mq-topic: create, change, show and delete topics, and the store's defaults.
  */
+#include <unistd.h>
+
 #include "base/text.h"
+#include "cli/creation.h"
 #include "cli/listing.h"
+#include "cli/report.h"
 #include "cli/topic_rows.h"
 #include "cli/verb.h"
 
@@ -30,6 +34,20 @@ static const struct mq_program program = { "mq-topic",
 	"[options] defaults [KEY=VALUE...]",
 	"Manage topics and their settings.", options, take, false };
 
+/* The table has no room to say this, and scripts read its columns. */
+static void
+explain_max_age(struct mq *mq)
+{
+	struct mq_settings defaults;
+	struct mq_error ignored; /* the list is right without the note */
+
+	if (isatty(STDOUT_FILENO) &&
+	    mq_topic_settings(mq, "", &defaults, &ignored) == 0 &&
+	    !mq_setting_given(&defaults, MQ_SET_MAX_AGE))
+		mq_report(
+		    "the built-in max-age applies only to topics that have a group");
+}
+
 static int
 list(struct mq *mq, bool json, struct mq_error *e)
 {
@@ -39,8 +57,11 @@ list(struct mq *mq, bool json, struct mq_error *e)
 
 	if (mq_is_showable(mq_topic_list(mq, &names, e), e, &missing))
 		rc = mq_add_topic_list(mq, &names, json, &out, &missing, e);
+	rc = mq_unless_missing(mq_print_rows(rc, &out, e), &missing, e);
+	if (rc == 0 && !json && names.size > 0)
+		explain_max_age(mq);
 	mq_buf_free(&names);
-	return mq_unless_missing(mq_print_rows(rc, &out, e), &missing, e);
+	return rc;
 }
 
 static int
@@ -69,6 +90,27 @@ static const struct mq_verb verbs[] = {
 	[DEFAULTS] = { "defaults", { NULL }, true },
 };
 
+/* Each operand may be the text of a whole file.  If the shell has split that
+ * into words, a setting that was commented out would come back to life. */
+static int
+parse_settings(const struct mq_cli *cli, size_t first, size_t count,
+    struct mq_settings *settings, struct mq_error *e)
+{
+	for (size_t i = first; i < cli->operand_count; i++) {
+		const char *const text = cli->operands[i];
+		const struct mq_bytes bare = mq_trimmed(mq_bytes_of(text));
+
+		if (bare.size > 0 && mq_settings_line_is_empty(bare) &&
+		    strpbrk(text, " \t\n") == NULL)
+			return mq_refuse(e, EX_USAGE,
+			    "the comment \"%s\" may have been split into words; give a file of settings in quotes: \"$(cat FILE)\"",
+			    text);
+		if (mq_settings_parse(settings, text, count, e) == -1)
+			return -1;
+	}
+	return 0;
+}
+
 static int
 run(const struct mq_cli *cli, bool json, struct mq **mq, struct mq_error *e)
 {
@@ -80,11 +122,17 @@ run(const struct mq_cli *cli, bool json, struct mq **mq, struct mq_error *e)
 
 	if (named && mq_name_check("topic", name, e) == -1)
 		return -1;
-	for (size_t i = named ? 2 : 1; i < cli->operand_count; i++)
-		if (mq_settings_assign(&settings, cli->operands[i],
-			named ? MQ_TOPIC_SETTINGS : MQ_SETTINGS, e) == -1)
-			return -1;
-	if (mq_cli_open(cli, verb == CREATE || changes, mq, e) == -1)
+	if (verb == CREATE && mq_is_setting(name))
+		mq_cli_misuse("create needs a topic before %s", name);
+	if (parse_settings(cli, named ? 2 : 1,
+		named ? MQ_TOPIC_SETTINGS : MQ_SETTINGS, &settings, e) == -1)
+		return -1;
+	if ((verb == SET || changes) &&
+	    (settings.given | settings.cleared) == 0 &&
+	    settings.placement.brokers[0] == '\0')
+		mq_cli_misuse("%s needs KEY=VALUE", verbs[verb].name);
+	if ((verb == CREATE || changes ? mq_open_for_writing(cli, mq, e) :
+					 mq_cli_open(cli, false, mq, e)) == -1)
 		return -1;
 	if (verb == LIST)
 		return list(*mq, json, e);

@@ -77,6 +77,62 @@ auto-create=yes" cat found
 	prints "3 topic" setting queues show new
 }
 
+@test "the table says when the built-in max-age applies" {
+	mq-topic create t
+	mq-topic show t | grep -E '^max-age +7d +built-in .*only for a topic that has a group'
+	script -qec 'mq-topic list' /dev/null | grep 'applies only to topics that have a group'
+	mq-topic defaults max-age=7d
+	mq-topic show t | grep -E '^max-age +7d +store$'
+	run -0 script -qec 'mq-topic list' /dev/null
+	refute_output --partial group
+}
+
+@test "settings may be the text of a file, with comments, CRLF and a BOM" {
+	printf '\xef\xbb\xbf# orders\r\n\r\nQueues = 3\r\n\t; flush=sync\r\n MAX_AGE=Forever \r\n' >file
+	prints "" mq-topic create t "$(<file)"
+	prints "3 topic" setting queues show t
+	prints "forever topic" setting max-age show t
+	prints "none built-in" setting flush show t
+	# shellcheck disable=SC2046 # the mistake is what is tested
+	refuses 64 'split into words' mq-topic set t $(echo '# max-age=1s')
+	refuses 64 'a line of its own' mq-topic set t 'max-age=1s # short'
+	refuses 64 'a CR within' mq-topic set t $'# old\rmax-age=1s'
+	refuses 64 'needs KEY=VALUE' mq-topic set t '# max-age=1s'
+	refuses 64 'longer than' mq-topic set t "max-age=$(printf %09000d 1)"
+	prints "forever topic" setting max-age show t
+}
+
+@test "a setting is the same however its line is decorated" {
+	local blanks=('' ' ' $'\t' '  ') ends=($'\n' $'\r\n') text size
+	local noise=('' '#' '# queues=9' ';flush=sync' ' # a = b & c')
+
+	RANDOM=1
+	mq-topic create t
+	for size in {1..25}; do
+		text=${noise[RANDOM % 5]}${ends[RANDOM % 2]}${blanks[RANDOM % 4]}Max-Message
+		text+=${blanks[RANDOM % 4]}=${blanks[RANDOM % 4]}$size${blanks[RANDOM % 4]}
+		text+=${ends[RANDOM % 2]}${noise[RANDOM % 5]}
+		mq-topic set t "$text"
+		run -0 mq-topic show t
+		assert_line --regexp "^max-message +$size +topic"
+		assert_line --regexp '^queues +1 '
+		assert_line --regexp '^flush +none '
+	done
+}
+
+@test "habits from kafka-topics are refused with what to write" {
+	refuses 64 'use queues=N' mq-topic create t partitions=3
+	refuses 64 'does not count the primary' mq-topic create t replication-factor=3
+	refuses 64 'use max-age with a unit' mq-topic create t retention.ms=604800000
+	refuses 64 'needs a unit' mq-topic create t max-age=604800000
+	refuses 64 'needs a unit, as in 7d' mq-topic defaults max-age=7
+	refuses 64 'needs a topic before queues=3' mq-topic create queues=3
+	refuses 64 queues mq-topic create t queues=3,flush=sync
+	[[ ! -e store ]]
+	mq-topic create t max-age=604800000ms unique-window=3600
+	prints "7d topic" setting max-age show t
+}
+
 @test "a bad setting changes nothing" {
 	for bad in queues=0 queues=65537 queues=x queues flush=maybe max-age=-1 \
 	    max-size=1x max-message=0 max-message=2g colour=red segment-size=4k =1; do

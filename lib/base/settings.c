@@ -1,13 +1,17 @@
 #include "base/settings.h"
 
+#include <ctype.h>
 #include <inttypes.h>
 #include <stdio.h>
 #include <strings.h>
 
 #include "base/clock.h"
+#include "base/lines.h"
 #include "base/replica.h"
+#include "base/text.h"
 
 #define HOUR (3600 * (uint64_t)MQ_SECOND)
+#define VALUE_MAX 8192
 
 enum kind {
 	WORD,
@@ -70,6 +74,19 @@ mq_setting_name(enum mq_setting setting)
 	return rules[setting].name;
 }
 
+/* A bare number is seconds elsewhere in mq, but days to find(1) and
+ * milliseconds to Kafka, and a wrong max-age deletes messages.  Scripts use 0
+ * and 1 to expire everything, so those stay. */
+static bool
+lacks_unit(const char *text)
+{
+	struct mq_error ignored;
+	uint64_t number;
+
+	return text[strspn(text, "0123456789")] == '\0' &&
+	    mq_number_parse(text, 2, INT64_MAX, &number, &ignored) == 0;
+}
+
 int
 mq_setting_parse(enum mq_setting setting, const char *text, uint64_t *value,
     struct mq_error *e)
@@ -83,6 +100,10 @@ mq_setting_parse(enum mq_setting setting, const char *text, uint64_t *value,
 			*value = word->value;
 			return 0;
 		}
+	if (setting == MQ_SET_MAX_AGE && lacks_unit(text))
+		return mq_refuse(e, EX_USAGE,
+		    "%s needs a unit, as in %sd, %ss or %sms", text, text, text,
+		    text);
 	if (rule->kind == NUMBER)
 		rc = mq_number_parse(text, rule->min, rule->max, value, e);
 	if (rule->kind == SIZE)
@@ -118,11 +139,62 @@ mq_setting_format(enum mq_setting setting, uint64_t value,
 		(void)snprintf(text, MQ_UNITS_TEXT_SIZE, "%" PRIu64, value);
 }
 
-static int
-unknown(const char *key, size_t size, size_t count, struct mq_error *e)
+/* Kafka's names are refused and not translated, as their units and scopes
+ * differ from ours. */
+static const struct {
+	const char *key, *advice;
+} kafka_keys[] = {
+	{ "partitions", "queues=N" },
+	{ "num.partitions", "queues=N" },
+	{ "replication-factor",
+	    "replicas=N, which does not count the primary" },
+	{ "min.insync.replicas",
+	    "replicas=N, which does not count the primary" },
+	{ "retention.ms",
+	    "max-age with a unit, as in max-age=7d, or max-age=forever" },
+	{ "retention.bytes", "max-size, which is for the whole topic" },
+	{ "max.message.bytes", "max-message=SIZE" },
+	{ "compression.type", "compress=yes" },
+	{ "segment.bytes", "mq-topic defaults segment-size=SIZE" },
+	{ "flush.messages", "flush=sync" },
+	{ "auto.create.topics.enable", "mq-topic defaults auto-create=no" },
+};
+
+/* In any letter case, and with _ for -, as the columns of mq-topic list have.
+ */
+static bool
+is_key(struct mq_bytes text, const char *key)
 {
-	mq_error_set(e, EX_USAGE, 0, "unknown setting \"%.*s\": use", (int)size,
-	    key);
+	if (text.size != strlen(key))
+		return false;
+	for (size_t i = 0; i < text.size; i++)
+		if ((text.data[i] == '_' ? '-' : tolower(text.data[i])) !=
+		    key[i])
+			return false;
+	return true;
+}
+
+static const char *
+kafka_advice(struct mq_bytes key)
+{
+	for (size_t i = 0; i < MQ_COUNT(kafka_keys); i++)
+		if (is_key(key, kafka_keys[i].key))
+			return kafka_keys[i].advice;
+	return NULL;
+}
+
+static int
+unknown(struct mq_bytes key, size_t count, struct mq_error *e)
+{
+	const char *const advice = kafka_advice(key);
+
+	key.size = mq_min(key.size, MQ_NAME_MAX);
+	mq_error_set(e, EX_USAGE, 0, "unknown setting \"%.*s\": use",
+	    MQ_BYTES_ARG(key));
+	if (advice != NULL) {
+		mq_error_suffix(e, " %s", advice);
+		return -1;
+	}
 	for (size_t i = 0; i < count; i++)
 		mq_error_suffix(e, "%s %s", i > 0 ? "," : "", rules[i].name);
 	if (count == MQ_TOPIC_SETTINGS)
@@ -130,45 +202,49 @@ unknown(const char *key, size_t size, size_t count, struct mq_error *e)
 	return -1;
 }
 
-/* The rest is what follows the key. */
 static int
-assign_brokers(struct mq_settings *settings, const char *rest, size_t count,
+assign_brokers(struct mq_settings *settings, const char *value, size_t count,
     struct mq_error *e)
 {
 	if (count != MQ_TOPIC_SETTINGS)
 		return mq_refuse(e, EX_USAGE,
 		    "brokers is a setting of a topic, and has no default");
-	if (rest[0] != '=' || rest[1] == '\0')
+	if (value == NULL || value[0] == '\0')
 		return mq_refuse(e, EX_USAGE,
 		    "brokers needs a value: write brokers=NAME[,NAME...]");
-	if (mq_brokers_parse(rest + 1, settings->placement.brokers, e) == 0)
+	if (mq_brokers_parse(value, settings->placement.brokers, e) == 0)
 		return 0;
 	mq_error_prefix(e, "brokers");
 	return -1;
 }
 
-int
-mq_settings_assign(struct mq_settings *settings, const char *text, size_t count,
-    struct mq_error *e)
+/* MQ_SETTINGS if there is none of that name. */
+static size_t
+find_setting(struct mq_bytes key)
 {
-	const size_t size = strcspn(text, "=");
-	const char *const value = text + size + 1;
 	size_t i = 0;
 
-	if (size == strlen("brokers") &&
-	    strncasecmp(text, "brokers", size) == 0)
-		return assign_brokers(settings, text + size, count, e);
-	while (i < MQ_SETTINGS &&
-	    (strlen(rules[i].name) != size ||
-		strncasecmp(text, rules[i].name, size) != 0))
+	while (i < MQ_SETTINGS && !is_key(key, rules[i].name))
 		i++;
+	return i;
+}
+
+/* value is NULL if the text had no "=". */
+static int
+assign_value(struct mq_settings *settings, struct mq_bytes key,
+    const char *value, size_t count, struct mq_error *e)
+{
+	const size_t i = find_setting(key);
+
+	if (is_key(key, "brokers"))
+		return assign_brokers(settings, value, count, e);
 	if (i == MQ_SETTINGS)
-		return unknown(text, size, count, e);
+		return unknown(key, count, e);
 	if (i >= count)
 		return mq_refuse(e, EX_USAGE,
 		    "%s is a setting of the store: use mq-topic defaults",
 		    rules[i].name);
-	if (text[size] != '=')
+	if (value == NULL)
 		return mq_refuse(e, EX_USAGE,
 		    "%s needs a value: write %s=VALUE", rules[i].name,
 		    rules[i].name);
@@ -183,6 +259,73 @@ mq_settings_assign(struct mq_settings *settings, const char *text, size_t count,
 		return -1;
 	}
 	settings->given |= 1U << i;
+	settings->cleared &= ~(1U << i);
+	return 0;
+}
+
+static int
+assign_line(struct mq_settings *settings, struct mq_bytes line, size_t count,
+    struct mq_error *e)
+{
+	const uint8_t *const equals = memchr(line.data, '=', line.size);
+	struct mq_bytes key, value;
+	char text[VALUE_MAX + 1];
+
+	if (equals == NULL)
+		return assign_value(settings, mq_trimmed(line), NULL, count, e);
+	key = mq_bytes_at(line.data, (size_t)(equals - line.data));
+	value = mq_trimmed(mq_bytes_at(equals + 1, line.size - key.size - 1));
+	if (value.size > VALUE_MAX)
+		return mq_refuse(e, EX_USAGE,
+		    "a setting's value is longer than %d bytes", VALUE_MAX);
+	(void)snprintf(text, sizeof(text), "%.*s", MQ_BYTES_ARG(value));
+	if (strstr(text, " #") != NULL || strstr(text, " ;") != NULL ||
+	    strstr(text, "\t#") != NULL || strstr(text, "\t;") != NULL)
+		return mq_refuse(e, EX_USAGE,
+		    "'#' or ';' after a blank; give a comment a line of its own");
+	return assign_value(settings, mq_trimmed(key), text, count, e);
+}
+
+int
+mq_settings_assign(struct mq_settings *settings, const char *text, size_t count,
+    struct mq_error *e)
+{
+	return assign_line(settings, mq_bytes_of(text), count, e);
+}
+
+bool
+mq_is_setting(const char *text)
+{
+	const struct mq_bytes key = mq_bytes_at(text, strcspn(text, "="));
+
+	return text[key.size] == '=' &&
+	    (find_setting(key) < MQ_SETTINGS || is_key(key, "brokers"));
+}
+
+bool
+mq_settings_line_is_empty(struct mq_bytes line)
+{
+	line = mq_trimmed(line);
+	return line.size == 0 ||
+	    ((line.data[0] == '#' || line.data[0] == ';') &&
+		memchr(line.data, '\r', line.size) == NULL);
+}
+
+int
+mq_settings_parse(struct mq_settings *settings, const char *text, size_t count,
+    struct mq_error *e)
+{
+	for (struct mq_bytes rest = mq_bytes_of(text); rest.size > 0;) {
+		const struct mq_bytes line =
+		    mq_trimmed(mq_lines_take_one(&rest, '\n'));
+
+		if (memchr(line.data, '\r', line.size) != NULL)
+			return mq_refuse(e, EX_USAGE,
+			    "a CR within a line of settings; end lines with LF or CRLF");
+		if (!mq_settings_line_is_empty(line) &&
+		    assign_line(settings, line, count, e) == -1)
+			return -1;
+	}
 	return 0;
 }
 

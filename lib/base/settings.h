@@ -64,6 +64,17 @@ int mq_settings_assign(struct mq_settings *, const char *, size_t count,
 int mq_settings_take(struct mq_settings *, const char *, size_t count,
     struct mq_error *);
 
+/* Take lines of KEY=VALUE as people write them in a file: with comments, blank
+ * lines, CRLF and a byte order mark. */
+int mq_settings_parse(struct mq_settings *settings, const char *text,
+    size_t count, struct mq_error *e);
+
+/* Is the line blank, or a comment? */
+bool mq_settings_line_is_empty(struct mq_bytes line);
+
+/* Is it KEY=VALUE with a key that mq knows? */
+bool mq_is_setting(const char *text);
+
 /* Lay a change over some settings. */
 void mq_settings_apply(struct mq_settings *, const struct mq_settings *change);
 

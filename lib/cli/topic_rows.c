@@ -88,6 +88,9 @@ mq_add_settings(struct mq *mq, const char *name, bool json, struct mq_buf *out,
 		const char *from = mq_setting_given(&defaults, i) ? "store" :
 								    "built-in";
 
+		if (!json && i == MQ_SET_MAX_AGE &&
+		    !mq_setting_given(&defaults, i))
+			from = "built-in (only for a topic that has a group)";
 		mq_listing_text(&listing, mq_setting_name(i));
 		add_value(&listing, &own, i);
 		mq_listing_text(&listing,
