@@ -6,6 +6,7 @@
 #include "broker/book.h"
 #include "store/election.h"
 #include "store/fault.h"
+#include "store/flush.h"
 #include "store/records.h"
 #include "store/work.h"
 
@@ -343,8 +344,12 @@ build_change(struct mq_store *store, void *arg, struct mq_error *e)
 	    (r->change != MQ_TOPIC_DELETE &&
 		check_placement(r, &topic, found, e) == -1))
 		return -1;
-	if (found && r->change == MQ_TOPIC_CREATE)
-		return check_same(r, &topic, e);
+	if (found && r->change == MQ_TOPIC_CREATE) {
+		if (check_same(r, &topic, e) == -1)
+			return -1;
+		/* Whoever created it may not have flushed it. */
+		return r->implicit ? 0 : mq_store_vouch(store, e);
+	}
 	if (!found && !is_defaults && r->change != MQ_TOPIC_CREATE)
 		return mq_topic_missing(r->mq, r->name, e);
 	if (r->implicit && !r->mq->defaults.value[MQ_SET_AUTO_CREATE]) {
