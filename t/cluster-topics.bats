@@ -81,6 +81,24 @@ kills_group() {
 	refuses 66 'no such topic in cluster://' mq-topic show t
 }
 
+@test "a group that joins takes the defaults that protect messages" {
+	groups a
+	mq-topic defaults max-age=forever flush=sync max-size=1M
+	groups b c
+	mq-topic create placed brokers=a,b
+	MQ_STORE=b1 prints forever setting placed max-age
+	MQ_STORE=b1 prints sync setting placed flush
+	MQ_STORE=b1 prints unlimited setting placed max-size
+
+	mq-topic -s c1 defaults flush=async
+	for topic in t{1..12}; do
+		mq-append "$topic" </dev/null
+	done
+	topic=$(mq-topic -s c1 list | awk 'NR == 2 { print $1 }')
+	prints forever setting "$topic" max-age
+	prints async setting "$topic" flush
+}
+
 @test "a placement that cannot be is refused, and leaves nothing" {
 	groups a b
 	refuses 64 '1 cannot be spread over 2' mq-topic create t queues=1 brokers=a,b

@@ -43,6 +43,8 @@ write_copy(void *arg, struct mq_part *part, struct mq_error *e)
 
 	if (part == m->arbiter && m->decided)
 		return 0;
+	if (!mq_parts_have(m->copies, part))
+		mq_defaults_inherit(m->cluster, part);
 	(void)strlcpy(settings->placement.self, part->broker,
 	    sizeof(settings->placement.self));
 	settings->cleared = ~settings->given & ((1U << MQ_TOPIC_SETTINGS) - 1);

@@ -46,6 +46,8 @@ mq_topic_birthplace(struct mq_cluster *c, const char *topic, struct mq_error *e)
 			if (is_nearer(mq_parts_at(&parts, i), best, topic))
 				best = mq_parts_at(&parts, i);
 	mq_buf_free(&parts);
+	if (best != NULL)
+		mq_defaults_inherit(c, best);
 	return best;
 }
 

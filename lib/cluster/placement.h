@@ -32,7 +32,8 @@ int mq_whereabouts_need_all(const struct mq_cluster *, const char *topic,
 int mq_whereabouts_need_none(const char *topic, const struct mq_whereabouts *,
     struct mq_error *);
 
-/* The group for a new topic of that name; NULL on failure. */
+/* The group for a new topic of that name, made ready for it by
+ * mq_defaults_inherit; NULL on failure. */
 struct mq_part *mq_topic_birthplace(struct mq_cluster *, const char *topic,
     struct mq_error *);
 
@@ -50,6 +51,10 @@ mq_cursor_sum(uint64_t a, uint64_t b)
  */
 int mq_txn_holders(struct mq_cluster *, const char *name, struct mq_buf *parts,
     struct mq_error *);
+
+/* defaults.c.  Call before creating a topic on the group.  If the user may not
+ * change its defaults, the observer is told. */
+void mq_defaults_inherit(struct mq_cluster *c, struct mq_part *part);
 
 /* move.c.  Create or change a topic that has brokers, or is to have. */
 int mq_topic_place(struct mq_cluster *, enum mq_change, const char *topic,
