@@ -26,9 +26,9 @@ carries() {
 # carries_each_way URL URL: pulled, pushed, and with both ends remote.
 carries_each_way() {
 	carries "$1" b
-	rm -r a b
+	eventually rm -rf a b # a server may still be writing there
 	carries a "$2"
-	rm -r a b
+	eventually rm -rf a b
 	carries "$1" "$2"
 }
 
