@@ -129,7 +129,7 @@ is_refused() {
 	export HOME=$PWD/home
 	mq-append t <<<a
 	for name in '~/mq' '$HOME/mq' '${HOME}/mq' '"~/mq"' %h/mq "'$HOME/mq'" \
-	    "$HOME/mq"{' ',$'\r'} $'\xef\xbb\xbf'"$HOME/mq" " $HOME/mq"; do
+	    "$HOME/mq " "$HOME/mq"$'\r' $'\xef\xbb\xbf'"$HOME/mq" " $HOME/mq"; do
 		is_refused "$name" "mean $HOME/mq;"
 	done
 	is_refused "$PWD/\$USER/mq" variable
@@ -166,7 +166,7 @@ is_refused() {
 }
 
 @test "any name is either refused with nothing created, or is the store" {
-	local parts=(a tcp : / '~' ' ' '"' '$' @ 1 , '[' ']' $'\r' file '#' '{') name i j
+	local parts=(a tcp : / '~' ' ' '"' '$' @ 1 ',' '[' ']' $'\r' file '#' '{') name i j
 
 	RANDOM=1
 	for i in {1..150}; do

@@ -93,8 +93,7 @@ auto-create=yes" cat found
 	prints "3 topic" setting queues show t
 	prints "forever topic" setting max-age show t
 	prints "none built-in" setting flush show t
-	# shellcheck disable=SC2046 # the mistake is what is tested
-	refuses 64 'split into words' mq-topic set t $(echo '# max-age=1s')
+	refuses 64 'split into words' mq-topic set t '#' max-age=1s
 	refuses 64 'a line of its own' mq-topic set t 'max-age=1s # short'
 	refuses 64 'a CR within' mq-topic set t $'# old\rmax-age=1s'
 	refuses 64 'needs KEY=VALUE' mq-topic set t '# max-age=1s'

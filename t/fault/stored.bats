@@ -1,6 +1,6 @@
 #!/usr/bin/env bats
 # What the commands that change or copy a store have reported survives a power cut.
-# shellcheck disable=SC2154 # replicas.bash sets follower
+# shellcheck disable=SC2034,SC2154 # the fixtures read broker, and set follower
 
 load replicas
 load ../servers
