@@ -13,7 +13,8 @@ enum {
 
 static const struct mq_option options[] = {
 	{ NACK, "nack", NULL, "the attempt failed: offer the message again" },
-	{ DELAY, "delay", "DURATION", "with --nack, only after so long" },
+	{ DELAY, "delay", "DURATION",
+	    "with --nack, wait so long (default: back off)" },
 	{ EXTEND, "extend", "DURATION", "have the lease end so long from now" },
 	{ 0 },
 };
@@ -37,7 +38,7 @@ take(void *arg, int key, const char *value, struct mq_error *e)
 }
 
 static const struct mq_program program = { "mq-ack", "[options] [RECEIPT...]",
-	"Acknowledge leased messages, by receipts given here or on standard input.",
+	"Acknowledge leased messages, by receipts or envelopes given here or on standard input.",
 	options, take, false };
 
 int
@@ -59,14 +60,18 @@ main(int argc, char **argv)
 		receipts->verdict.verdict = job.nack ? MQ_RETRY : MQ_EXTEND;
 	if (job.nack)
 		receipts->verdict.error = "refused with mq-ack --nack";
+	receipts->backs_off = job.nack && !job.delay;
 
 	rc = mq_receipts_settle(receipts, &e);
+	/* Closing flushes, so the dead letters are safe before they are told
+	 * of. */
+	rc = mq_cli_finish(receipts->mq, rc, &e);
 	if (receipts->buried > 0)
 		mq_reportf("%" PRIu64
 			   " message%s ran out of attempts and became %s",
 		    receipts->buried, receipts->buried == 1 ? "" : "s",
 		    receipts->buried == 1 ? "a dead letter" : "dead letters");
-	if ((rc = mq_cli_finish(receipts->mq, rc, &e)) != 0)
+	if (rc != 0)
 		return rc;
 	mq_stop_raise();
 	return receipts->refused > 0 ? EX_DATAERR : 0;
