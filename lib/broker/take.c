@@ -299,15 +299,21 @@ take_from_source(struct take *k, struct mq_error *e)
 	struct mq_consumer *const c = k->c;
 	struct mq_write write = { build, k, .producer = false };
 	const uint64_t written = c->store->units;
+	int rc = 1;
 
 	k->demand = c->demand;
 	if (mq_broker_write(c->mq, &write, e) == -1)
 		return -1;
 	k->t->buried += k->buried;
-	report(k);
+	/* Dead letters are reported, so they must survive a power cut. */
+	if (k->buried > 0)
+		k->demand.flush = MQ_FLUSH_SYNC;
 	if (c->store->units == written)
-		return k->deferred;
-	return mq_broker_fulfil(c->mq, k->demand, e) == -1 ? -1 : 1;
+		rc = k->deferred;
+	else if (mq_broker_fulfil(c->mq, k->demand, e) == -1)
+		rc = -1;
+	report(k);
+	return rc;
 }
 
 static void

@@ -153,6 +153,15 @@ review(struct mq_results *results, const struct mq_outcome *outcomes,
 		    stale - 1);
 }
 
+static bool
+any_buried(const struct mq_outcome *outcomes, size_t count)
+{
+	for (size_t i = 0; i < count; i++)
+		if (outcomes[i].result == MQ_BURIED)
+			return true;
+	return false;
+}
+
 int
 mq_results_settle(struct mq_results *results, struct mq_error *e)
 {
@@ -164,6 +173,10 @@ mq_results_settle(struct mq_results *results, struct mq_error *e)
 
 	if (rc == 0 && count > 0)
 		rc = mq_settle(results->mq, outcomes, count, results->flush, e);
+	/* Dead letters are reported, so they must survive a power cut. */
+	if (rc == 0 && results->flush == MQ_FLUSH_ASYNC &&
+	    any_buried(outcomes, count))
+		rc = mq_flush(results->mq, e);
 	if (rc == 0)
 		review(results, outcomes,
 		    MQ_BUF_ITEMS(&results->remarks, struct remark), count);

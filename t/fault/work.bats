@@ -223,6 +223,28 @@ verify_restated() {
 	assert_holds t first second
 }
 
+@test "what mq-ack, mq-pipe and mq-work have reported outlives a power cut" {
+	make_disk
+	mq-topic create t queues=2 max-age=forever
+	seq 3 | mq-append -q 1 t
+	lease g t >taken
+	settle taken '1|2'
+	cut_power && remount_disk
+	lags g t 1
+	mq-pipe -g p t u -- cat
+	cut_power && remount_disk
+	prints "1 2 3" mq-tail -q 1 u
+	lags p t 0
+	# It is killed as soon as it has spoken, before any timed flush.
+	spawn_piped sh -c 'exec "$@" 2>&1' - mq-work -f -g w --attempts 1 t -- grep -qv 3
+	read -r -u 8 line
+	kill -KILL $!
+	ends_with 137 $!
+	assert_regex "$line" 'moved to w.dead'
+	cut_power && remount_disk
+	assert_holds w.dead 3
+}
+
 # A full disk
 
 @test "a full disk: leases are taken and settled, and gc makes room" {
