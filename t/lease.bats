@@ -80,8 +80,9 @@ figures_are() {
 	takes_leases "1:1 2:1 3:1"
 	mq-ack "$(receipt 3:1)"
 	prints "" mq-ack --nack --delay 10m "$(receipt 1:1)"
-	prints "" mq-ack --nack "$(receipt 2:1)"
-	clock=+9m takes_leases 2:2
+	prints "" mq-ack --nack --delay 0 "$(receipt 2:1)"
+	takes_leases 2:2
+	clock=+9m takes_leases ""
 	clock=+11m takes_leases 1:2
 	prints "1 2 3" mq-tail -g other t
 }
@@ -89,7 +90,7 @@ figures_are() {
 @test "refused at its last attempt, a message is a dead letter with its origin" {
 	id=$(mq-append -p -k key -t tag -H a=b t <<<bad)
 	takes_leases bad:1 --attempts 2 -o 3
-	mq-ack --nack "$(receipt bad:1)"
+	mq-ack --nack --delay 0 "$(receipt bad:1)"
 	takes_leases bad:2 --attempts 2
 	refuses 0 '1 message .* dead letter' mq-ack --nack "$(receipt bad:2)"
 	takes_leases ""
@@ -275,4 +276,82 @@ figures_are() {
 	echo wanted | mq-append -k rare t
 	assert_equal "$(mq-tail -g a -k rare --lease 1m --idle 0 -j t | jq -r .body)" wanted
 	assert_equal "$(mq-work -g b -k rare --idle 0 t -- cat)" wanted
+}
+
+@test "a nack with no delay backs off by its attempt" {
+	for step in 1:00.0:00.9 2:01.3:03.2 3:03.9:07.8 4:09.0:16.9; do
+		IFS=: read -r n start early <<<"$step"
+		clock="2040-01-01 10:00:$start"
+		takes_leases "1:$n" -m 1
+		at_time "$clock" mq-ack --nack "$(receipt "1:$n")"
+		if ((n == 1)); then
+			takes_leases "2:1 3:1"
+		fi
+		clock="2040-01-01 10:00:$early" takes_leases ""
+	done
+}
+
+@test "mq-ack takes envelopes, on its input or as operands" {
+	printf 'a\0"receipt":"x"' | mq-append -w -H receipt=x t
+	head -c 2M /dev/urandom | mq-append -w t
+	seq 3 | mq-append t
+	mq-tail -g g --lease 1h -j t >leased
+	{ printf '\xef\xbb\xbf'; sed 's/$/\r\n/; 5q' leased; } | prints "" mq-ack -
+	prints "" mq-ack "$(sed -n 6p leased | jq .)" "$(sed -n 7,8p leased)"
+	prints 8:0 figures '.cursor, .leases'
+}
+
+@test "mq-ack refuses other JSON in one line, and says what to do" {
+	mq-tail -g g --lease 1h -j t >leased
+	jq . leased | refuses 65 'line 1: JSON on several lines.*jq -c \. ' mq-ack
+	jq -s . leased | refuses 65 "jq -c '\.\[\]'" mq-ack
+	jq -sc . leased | refuses 65 "an array.*jq -c '\.\[\]'" mq-ack
+	mq-tail -m 1 -j t | refuses 65 'no receipt.*--lease' mq-ack
+	line=$(head -n 1 leased)
+	for ((size = 2; size < ${#line}; size++)); do
+		echo "${line:0:size}"
+	done >short
+	run -65 mq-ack <short
+	assert_equal "${#lines[@]}" "$(wc -l <short)"
+	prints 3 figures .leases
+}
+
+@test "a dead letter is flushed before it is reported" {
+	# reported_after_flush COMMAND...: no write to the log is unflushed by then.
+	reported_after_flush() {
+		run traced fdatasync,pwritev,pwritev2,pwrite64,write,writev "$@"
+		gawk '/commitlog/ { flushed = /fdatasync/ } /write.*\(2[<,].*(mq-|dead)/ { told = 1; exit }
+		    END { exit !(told && flushed) }' trace
+	}
+	local_store
+	reported_after_flush mq-work -g g --attempts 1 -m 1 t -- false
+	takes_leases "2:1 3:1" --attempts 1
+	reported_after_flush mq-ack --nack "$(receipt 2:1)"
+	mq-ack --extend 0 "$(receipt 3:1)"
+	reported_after_flush mq-tail -g g --lease 1h --attempts 1 -j t
+}
+
+@test "a lease is renewed while its message lies in the pipe" {
+	spawn_piped mq-tail -g g --lease 400ms --flush none -F "$FORM" t
+	eventually read -t 0 -u 8
+	takes_leases "2:1 3:1" --idle 800ms
+	read -r -u 8 receipt line
+	assert_equal "$line" 1:1
+	mq-ack "$receipt"
+}
+
+@test "behind a buffer, leases last while the reader settles others, and then run out" {
+	seq 4 12 | mq-append t
+	mkfifo pipe
+	spawn sh -c 'exec cat <pipe >leased'
+	spawn sh -c 'exec "$@" >pipe' - mq-tail -g g --lease 1s --flush none -f -F "$FORM" t
+	eventually has_lines leased 12
+	mq-ack --extend 1h "$(receipt 12:1)"
+	for n in {1..8}; do
+		sleep 0.2 # the work, which takes longer in all than a lease
+		mq-ack "$(receipt "$n:1")"
+	done
+	eventually has_lines leased 15
+	prints "9:2 10:2 11:2" sed -n '13,15s/.* //p' leased
+	mq-ack "$(receipt 12:1)"
 }

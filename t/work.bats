@@ -227,9 +227,9 @@ MQ_QUEUE=1 MQ_TAG=tag MQ_TOPIC=t" grep -E '^MQ_(A|G|I|K|O|Q|T)' out
 @test "messages that fail together are not retried together" {
 	seq 20 | at_time '2030-01-01 10:00:00' mq-append t
 	at_time '2030-01-01 10:00:00' mq-work -g g -m 20 --backoff 4s t -- false 2>err
-	mq-check --dump | grep -o ' waiting=[^ ]* attempts=1 until=[^ ]*' | sed 's/.*=//' | sort -u >times
-	has_lines times 10
-	run -1 grep -v T10:00:04 times
+	mq-check --dump | grep -o ' waiting=[^ ]* attempts=1 until=[^ ]*' | sed 's/.*=//' | sort -u >ends
+	has_lines ends 10
+	run -1 grep -v T10:00:04 ends
 }
 
 @test "dead letters outlast the store's retention, and mq-gc's options" {

@@ -108,6 +108,9 @@ settle_one(struct settling *s, struct mq_outcome *outcome, struct mq_error *e)
 	} else if (outcome->verdict == MQ_EXTEND) {
 		run.status = MQ_RUN_LEASED;
 		run.token = outcome->lease.token;
+		/* A renewal must not undo a longer mq-ack --extend. */
+		if (!outcome->punctual && s->run.until_us > run.until_us)
+			run.until_us = s->run.until_us;
 	} else if (outcome->verdict == MQ_RETURN) {
 		run.attempts -= run.attempts > 0;
 		run.until_us = 0;

@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <unistd.h>
 
+#include "cli/renewal.h"
 #include "cli/report.h"
 #include "cli/sink.h"
 #include "cli/stop.h"
@@ -13,6 +14,7 @@
 struct run {
 	const struct mq_handout *handout;
 	struct mq_sink sink;
+	struct mq_renewal renewal;
 	uint64_t taken;
 	uint64_t batch_size;
 	int64_t quiet_since_us; /* 0 while there are messages */
@@ -23,13 +25,37 @@ struct run {
 	uint64_t ends[BATCH_MAX]; /* of those, in the sink's stream */
 };
 
-/* Also the sink's hook. */
-static int
-flush_if_due(void *arg, struct mq_error *e)
+/* How many of the last jobs have not wholly left the pipe. */
+static size_t
+count_unread(const struct run *run)
 {
-	struct mq *const mq = arg;
+	size_t read = run->formatted;
 
-	return mq_clock_steady_us() >= mq_flush_due(mq) ? mq_flush(mq, e) : 0;
+	while (read > 0 && run->ends[read - 1] > run->sink.drained)
+		read--;
+	return run->job_count - read;
+}
+
+static int64_t
+next_due(const struct run *run)
+{
+	return mq_sooner(mq_flush_due(run->handout->mq),
+	    mq_renewal_due(&run->renewal, count_unread(run)));
+}
+
+/* Renew and flush, if that is due.  It is also the sink's hook. */
+static int
+keep_up(void *arg, struct mq_error *e)
+{
+	struct run *const run = arg;
+	struct mq *const mq = run->handout->mq;
+	const int64_t now_us = mq_clock_steady_us();
+
+	if (now_us >= run->renewal.due_us &&
+	    now_us >= mq_renewal_due(&run->renewal, count_unread(run)) &&
+	    mq_renewal_run(&run->renewal, count_unread(run), e) == -1)
+		return -1;
+	return now_us >= mq_flush_due(mq) ? mq_flush(mq, e) : 0;
 }
 
 static int
@@ -110,6 +136,7 @@ hand_out_batch(struct run *run, struct mq_error *e)
 	const struct mq_handout *const h = run->handout;
 	const size_t wanted = (size_t)mq_min(run->batch_size,
 	    h->max - run->taken);
+	const int64_t taken_us = mq_clock_steady_us();
 	const int count = mq_take_jobs(h->consumer, wanted, wanted, &run->jobs,
 	    e);
 	struct mq_error later;
@@ -122,6 +149,10 @@ hand_out_batch(struct run *run, struct mq_error *e)
 	run->job_count = (size_t)count;
 	run->taken += run->job_count;
 	run->quiet_since_us = 0;
+	/* A file has no reader that could be on its way to them. */
+	if (run->sink.kind != MQ_SINK_FILE)
+		mq_renewal_add(&run->renewal, run->jobs, run->job_count,
+		    taken_us);
 	if (put_jobs(run, e) == 0)
 		return 1;
 	/* A signal or a reader's going is no error, and must not hide one. */
@@ -147,9 +178,9 @@ rest(struct run *run, struct mq_error *e)
 	    mq_consumer_supply(h->consumer) != MQ_MORE &&
 	    now_us >= (deadline_us = run->quiet_since_us + h->idle_us))
 		return 0;
-	if (flush_if_due(h->mq, e) == -1 ||
+	if (keep_up(run, e) == -1 ||
 	    (cancelled = mq_wait(h->consumer,
-		 mq_sooner(deadline_us, mq_flush_due(h->mq)), e)) == -1)
+		 mq_sooner(deadline_us, next_due(run)), e)) == -1)
 		return -1;
 	if (cancelled && !mq_stop_requested())
 		return mq_fail(e, EPIPE, "write standard output");
@@ -161,7 +192,8 @@ mq_hand_out(const struct mq_handout *h, struct mq_error *e)
 {
 	struct run run = { .handout = h,
 		.sink = { STDOUT_FILENO, "standard output", .proving = true,
-		    .stoppable = true, .hook = flush_if_due, .arg = h->mq },
+		    .stoppable = true, .hook = keep_up, .arg = &run },
+		.renewal = { h->mq, h->lease_us, .flush = h->flush },
 		.batch_size = 1 };
 	int rc = mq_sink_open(&run.sink, e) == -1 ? -1 : 1;
 
@@ -170,5 +202,6 @@ mq_hand_out(const struct mq_handout *h, struct mq_error *e)
 		    !mq_consumer_finished(h->consumer))
 			rc = rest(&run, e);
 	mq_sink_close(&run.sink);
+	mq_renewal_free(&run.renewal);
 	return rc == -1 && e->code != EINTR ? -1 : 0;
 }

@@ -1,8 +1,8 @@
 /* Leasing a consumer's messages, and printing each with its receipt.
  *
- * A lease runs while its message lies in a pipe.  So the next batch is taken
- * only once the last has been read, and batches grow only while that is quick.
- */
+ * No other member can have a message that lies in a pipe.  So the next batch is
+ * taken only once the last has been read, and batches grow only while that is
+ * quick.  Leases are renewed until the reader reaches them; see renewal.h. */
 #ifndef MQ_CLI_HANDOUT_H
 #define MQ_CLI_HANDOUT_H
 
@@ -16,6 +16,7 @@ struct mq_handout {
 	uint64_t max;	 /* messages in all */
 	int64_t idle_us; /* MQ_NEVER for no limit */
 	enum mq_flush flush;
+	int64_t lease_us;
 };
 
 /* What cannot reach the reader is given back, at the cost of no attempt.  If
