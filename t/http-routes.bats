@@ -220,18 +220,22 @@ tells_of_expiry() {
 	answers 201 '/topics/t/messages?tag-header=X-Event&header=a=1&header=a:+2' \
 	    -H 'X-Event: push  ' -d hook
 	bodies hook '/topics/t/messages?tag=push&header=a=2'
+	answers 201 '/topics/t/messages?tag=a\,b' -d comma
+	answers 201 '/topics/t/messages?tag-header=X-Event' -H 'X-Event: a,b' -d data
+	bodies 'comma data' '/topics/t/messages?tag=a\,b'
 	while read -r method path regex; do
 		fails 400 "$regex" "$path" -X "$method"
 	done <<-'END'
 		GET /topics/t/messages?last=+5 give offset
 		GET /topics/t/messages?since=2026-06-01+10 bad time
 		POST /groups/g/seek?topic=t&to=+5 not moved by a count
+		POST /topics/t/messages?tag=a,b only one tag
 		POST /topics/t/messages?at=1h with delay=
 		POST /topics/t/messages?delay=tomorrow with at=
 		POST /topics/t/messages?unique-header= not the name of one header
 		POST /topics/t/messages?unique-header=X-Id: not the name of one header
 	END
-	holds t 3
+	holds t 5
 }
 
 @test "bodies are read as people save them, or the mistake is named" {
@@ -245,6 +249,8 @@ tells_of_expiry() {
 	fails 400 'takes no body' /groups/g/lease -d topic=t
 	printf '{"body":"%s","receipt":"00"}\n' a b >lines
 	for path in '/topics/t/messages?format=jsonl' /receipts/ack; do
+		fails 400 'one a line.*jq -c' "$path" --data-binary "$(jq . lines)"
+		fails 400 'one a line.*jq -c' "$path" --data-binary "$(jq -sc . lines)"
 		fails 400 data-binary "$path" -d @lines
 	done
 	fails 400 'format=jsonl takes envelopes' '/topics/t/messages?format=jsonl' -d '{"a":1}'

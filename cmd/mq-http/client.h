@@ -64,6 +64,7 @@ struct request {
 	struct mq_buf piece;  /* of the body, as last read */
 	int64_t allowance_us; /* for waiting on more of it */
 	uint64_t held;	      /* of the server's buffered bytes */
+	uint64_t route_bytes; /* of those, all but the decoder's */
 
 	uint64_t received; /* of the body, as it is sent */
 
@@ -75,7 +76,7 @@ struct request {
 	/* The message that it publishes. */
 	struct mq_parcel parcel;
 	struct mq_message message;
-	struct mq_buf message_headers;
+	struct mq_buf message_tag, message_headers;
 	struct mq_id id;
 	bool dropped; /* as a duplicate */
 

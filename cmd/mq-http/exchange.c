@@ -111,6 +111,7 @@ exchange_hold(struct exchange *x, uint64_t bytes, struct mq_error *e)
 	uint64_t others;
 	bool fits;
 
+	r->route_bytes = bytes;
 	if (r->decoder != NULL)
 		bytes += decoder_bytes(r->decoder) + r->decoded.size;
 	if (bytes <= SMALL_BODY_BYTES && r->held == 0)
@@ -215,7 +216,7 @@ decode_piece(struct exchange *x, uint64_t sent_max, struct mq_error *e)
 	for (;;) {
 		if (decoder_run(r->decoder, &r->undecoded, &r->decoded,
 			DECODED_BYTES, e) == -1 ||
-		    exchange_hold(x, r->body.size, e) == -1)
+		    exchange_hold(x, r->route_bytes, e) == -1)
 			return -1;
 		if (r->decoded.size == DECODED_BYTES ||
 		    r->received > sent_max ||

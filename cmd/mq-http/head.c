@@ -37,6 +37,7 @@ reset(struct request *r, size_t kept)
 		.body = recycled(&r->body, kept),
 		.piece = recycled(&r->piece, kept),
 		.decoded = recycled(&r->decoded, kept),
+		.message_tag = recycled(&r->message_tag, kept),
 		.message_headers = recycled(&r->message_headers, kept),
 		.reply = recycled(&r->reply, kept),
 		.reply_headers = recycled(&r->reply_headers, kept),

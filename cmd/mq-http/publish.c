@@ -109,6 +109,25 @@ take_part(const struct exchange *x, const char *name, const char *indirect,
 	return 0;
 }
 
+/* The query spells a tag as a filter does, so that the same text selects it.
+ * One from a header is the sender's data, and is taken as it is. */
+static int
+take_tag(struct client *c, struct mq_error *e)
+{
+	struct request *const r = &c->request;
+	const char *text;
+
+	if (take_part(&c->exchange, "tag", "tag-header", &r->message.tag, e) ==
+		-1 ||
+	    take_text(&c->exchange, "tag", 0, &text, e) == -1)
+		return -1;
+	if (text == NULL ||
+	    mq_cli_tag(&r->message_tag, text, &r->message.tag, e) == 0)
+		return 0;
+	mq_error_prefix(e, "tag");
+	return -1;
+}
+
 static bool
 is_secret(const char *header)
 {
@@ -240,7 +259,7 @@ publish_prepare(struct client *c, struct mq_error *e)
 	    mq_pass_need(x->pass, MQ_WRITE, MQ_OF_TOPIC, x->name, e) == -1 ||
 	    take_options(x, &r->parcel.options, e) == -1 ||
 	    take_part(x, "key", "key-header", &m->key, e) == -1 ||
-	    take_part(x, "tag", "tag-header", &m->tag, e) == -1 ||
+	    take_tag(c, e) == -1 ||
 	    take_part(x, "unique", "unique-header", &m->unique, e) == -1 ||
 	    take_headers(c, e) == -1)
 		return -1;

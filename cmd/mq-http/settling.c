@@ -52,7 +52,7 @@ add_line(struct settling *s, struct mq_bytes line, struct mq_error *e)
 
 	if (line.data[0] == '[')
 		return mq_refuse(e, EX_DATAERR,
-		    "a JSON array; give one receipt or envelope a line, as jq -c '.[]' does");
+		    "a JSON array: " MQ_JSON_ARRAY_ADVICE);
 	if (line.data[0] != '{' && line.data[0] != '"')
 		return add_receipt(s, line, e);
 	if (mq_json_check_structure(line, e) == -1)
@@ -61,7 +61,8 @@ add_line(struct settling *s, struct mq_bytes line, struct mq_error *e)
 	    JSON_DECODE_ANY | JSON_ALLOW_NUL, NULL);
 	if (json == NULL)
 		return mq_refuse(e, EX_DATAERR,
-		    "not an envelope; give one a line, as jq -c does; " JOINED_LINES_HINT);
+		    "not an envelope: " MQ_JSON_LINES_ADVICE
+		    "; " JOINED_LINES_HINT);
 	receipt = json_string_value(json_is_object(json) ?
 		json_object_get(json, "receipt") :
 		json);

@@ -98,6 +98,7 @@ add_dropped(struct mq_sender *p, size_t count, uint64_t duplicates,
 	    (MQ_BUF_COUNT(&p->ids, struct mq_id) - count);
 	bool *const dropped = (bool *)mq_buf_room(p->options.dropped, count);
 	size_t left = count - (size_t)mq_min(duplicates, count);
+	const size_t item_size = sizeof(const struct mq_id *);
 	struct mq_buf order = { 0 };
 	const struct mq_id **sorted;
 
@@ -107,15 +108,15 @@ add_dropped(struct mq_sender *p, size_t count, uint64_t duplicates,
 		dropped[i] = duplicates > 0;
 		if (duplicates > 0 && left > 0)
 			mq_buf_add(&order, &(const struct mq_id *){ &ids[i] },
-			    sizeof(*sorted));
+			    item_size);
 	}
 	if (mq_buf_check(&order, e) == -1) {
 		mq_buf_free(&order);
 		return -1;
 	}
-	mq_buf_sort(&order, sizeof(*sorted), compare_newest);
+	mq_buf_sort(&order, item_size, compare_newest);
 	sorted = MQ_BUF_ITEMS(&order, const struct mq_id *);
-	for (size_t i = 0; left > 0 && i < MQ_BUF_COUNT(&order, *sorted); i++)
+	for (size_t i = 0; left > 0 && i < order.size / item_size; i++)
 		if (i == 0 ||
 		    memcmp(sorted[i], sorted[i - 1], sizeof(*ids)) != 0) {
 			dropped[sorted[i] - ids] = false;
