@@ -265,3 +265,15 @@ settings() {
 	refuses 64 'sh -c' mq-pipe -g g a b -- 'sort | uniq'
 	refuses 66 'no such topic' mq-tail b
 }
+
+@test "a user who may not set topics gets the defaults, and is told" {
+	local_store
+	mq-topic create in queues=2 max-age=forever
+	mq-append -q 1 in <<<m
+	mq-user add access writer 'read=in,group/g' 'write=out' >credentials
+	spawn mq-serve --access access -l tcp://127.0.0.1:0 2>log
+	eventually grep -qs 'listening on tcp:' log
+	MQ_CREDENTIALS=credentials says 0 'admin right: mq-topic set out queues=2 max-age=forever$' \
+	    mq-pipe -s "$(sed -n 's/.*listening on //p' log)" -g g in out -- cat
+	prints m mq-tail out
+}

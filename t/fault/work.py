@@ -393,8 +393,10 @@ def check(run: Run) -> None:
     for group in GROUPS:
         check_group(group, run.stored)
     check_order(run.stored)
-    bodies = "".join(message["body"] + "\n" for message in run.stored)
-    assert calmly("mq-tail", "piped") == calmly(*FILTER, text=bodies), "piped"
+    for queue in range(3):
+        bodies = "".join(m["body"] + "\n" for m in run.stored if m["queue"] == queue)
+        piped = calmly("mq-tail", "-q", str(queue), "piped")
+        assert piped == calmly(*FILTER, text=bodies), ("piped", queue)
     calmly("mq-gc", "--pack-after", "0")
     assert not calmly("mq-tail", "jobs"), "what is consumed is still kept"
     frames = calmly("mq-check", "--dump").count("Z work ")
