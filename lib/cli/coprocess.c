@@ -69,21 +69,6 @@ mq_coprocess_start(struct mq_coprocess *co, struct mq_process *process,
 	return rc;
 }
 
-int
-mq_coprocess_put(struct mq_coprocess *co, struct mq_bytes lines,
-    struct mq_error *e)
-{
-	const size_t unsent = (size_t)(co->queued - co->sent);
-
-	if (co->lines.size > unsent)
-		mq_buf_drop(&co->lines, co->lines.size - unsent);
-	mq_buf_add_bytes(&co->lines, lines);
-	if (mq_buf_check(&co->lines, e) == -1)
-		return -1;
-	co->queued += lines.size;
-	return 0;
-}
-
 /* If the pipe cannot say, all that was sent counts as read. */
 static void
 measure_consumed(struct mq_coprocess *co)
@@ -105,24 +90,55 @@ hang_up(struct mq_coprocess *co, const char *which)
 	close_pipe(co->epoll_fd, &co->input);
 }
 
+/* Write what the pipe will take of the next bytes to be sent. */
+static int
+write_some(struct mq_coprocess *co, struct mq_bytes bytes, struct mq_error *e)
+{
+	ssize_t n;
+
+	if (bytes.size == 0 || co->input == -1)
+		return 0;
+	if ((n = write(co->input, bytes.data, bytes.size)) >= 0)
+		co->sent += (size_t)n;
+	else if (errno == EPIPE)
+		hang_up(co, "input");
+	else if (errno != EAGAIN)
+		return mq_fail(e, errno, "write to the command");
+	return 0;
+}
+
 int
 mq_coprocess_send(struct mq_coprocess *co, struct mq_error *e)
 {
 	const size_t unsent = (size_t)(co->queued - co->sent);
-	ssize_t n;
+	int rc;
 
-	if (unsent == 0 || co->input == -1)
+	if (unsent == 0)
 		return 0;
-	n = write(co->input, co->lines.data + co->lines.size - unsent, unsent);
-	if (n >= 0) {
-		co->sent += (size_t)n;
-		if (co->sent == co->queued && co->lines.capacity > KEPT_BYTES)
-			mq_buf_free(&co->lines);
-	} else if (errno == EPIPE) {
-		hang_up(co, "input");
-	} else if (errno != EAGAIN) {
-		return mq_fail(e, errno, "write to the command");
-	}
+	rc = write_some(co,
+	    mq_bytes_at(co->lines.data + co->lines.size - unsent, unsent), e);
+	if (co->sent == co->queued && co->lines.capacity > KEPT_BYTES)
+		mq_buf_free(&co->lines);
+	return rc;
+}
+
+int
+mq_coprocess_put(struct mq_coprocess *co, struct mq_bytes lines,
+    struct mq_error *e)
+{
+	const size_t unsent = (size_t)(co->queued - co->sent);
+	const uint64_t sent = co->sent;
+	size_t written;
+
+	if (co->lines.size > unsent)
+		mq_buf_drop(&co->lines, co->lines.size - unsent);
+	if (mq_buf_room(&co->lines, lines.size) == NULL)
+		return mq_buf_check(&co->lines, e);
+	if (unsent == 0 && write_some(co, lines, e) == -1)
+		return -1;
+	written = (size_t)(co->sent - sent);
+	mq_buf_add(&co->lines, lines.data + written, lines.size - written);
+	co->queued += lines.size;
 	return 0;
 }
 
@@ -271,6 +287,15 @@ mq_coprocess_next(struct mq_coprocess *co, struct mq_answer *answer)
 {
 	const struct mq_bytes all = mq_buf_bytes(&co->answers);
 
+	/* By far the most common answer needs no parsing. */
+	if (all.size - co->parsed >= 3 &&
+	    memcmp(all.data + co->parsed, "ok\n", 3) == 0) {
+		*answer = (struct mq_answer){
+			mq_bytes_at(all.data + co->parsed, 2), .verdict = MQ_ACK
+		};
+		co->parsed += 3;
+		return 1;
+	}
 	do {
 		const uint8_t *const line = all.data + co->parsed;
 		const size_t left = all.size - co->parsed;

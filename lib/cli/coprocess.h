@@ -38,7 +38,7 @@ struct mq_answer {
 int mq_coprocess_start(struct mq_coprocess *, struct mq_process *,
     const struct mq_command *, int epoll_fd, struct mq_error *);
 
-/* Queue whole lines for it. */
+/* Write whole lines to it, and keep what does not fit for mq_coprocess_send. */
 int mq_coprocess_put(struct mq_coprocess *co, struct mq_bytes lines,
     struct mq_error *e);
 

@@ -138,7 +138,7 @@ mq_worker_feed(struct mq_worker *w, struct mq_prefetch *prefetch, size_t count,
 	prefetch->next += count;
 	w->line_bytes = size / mq_max(count, 1);
 	w->alone = alone;
-	return mq_coprocess_send(co, e) == -1 ? -1 : (int)count;
+	return (int)count;
 }
 
 static void
