@@ -259,6 +259,18 @@ publishes_everything() {
 	answers 201 $T -H 'Transfer-Encoding: chunked' -d "$(printf %01024d 0)"
 }
 
+@test "a refusal is not lost to the rest of its body" {
+	mq-topic create t max-message=1k
+	ASAN_OPTIONS=${ASAN_OPTIONS-}:detect_leaks=0 gateway_by strace -Dfqq -o trace \
+	    -e trace=write -e inject=write:delay_enter=100000 mq-http -l 127.0.0.1:0
+	connects
+	begins $T 'Transfer-Encoding: chunked'
+	chunk "$(printf %01025d 0)"
+	eventually grep -q 'HTTP/1.1 413' trace
+	chunk more
+	hears 413
+}
+
 @test "a body that is cut short is not stored, though its whole lines are" {
 	gateway
 	for length in 'Content-Length: 10' 'Content-Length: 100000'; do

@@ -75,15 +75,18 @@ answer(struct client *c)
 	(void)pthread_mutex_lock(&s->lock);
 	r->failed |= rc == -1 && !(r->is_head && r->stream_ended);
 	r->stream_ended = true;
-	c->stage = ANSWERED;
-	/* libmicrohttpd takes no reply between a head and its body's end. */
+	/* libmicrohttpd takes no reply between a head and its body's end.  The
+	 * stage changes only after ours is written, as the loop shuts down the
+	 * socket of a request that is abandoned. */
 	if (r->length > 0 && r->body_wanted && !r->body_ended) {
-		c->stage = ABANDONED;
-		c->due_us = mq_clock_steady_us() + LINGER_US;
 		(void)pthread_mutex_unlock(&s->lock);
 		reply_directly(r, &stream, mq_clock_steady_us() + LINGER_US);
 		(void)shutdown(c->fd, SHUT_WR);
 		(void)pthread_mutex_lock(&s->lock);
+		c->stage = ABANDONED;
+		c->due_us = mq_clock_steady_us() + LINGER_US;
+	} else {
+		c->stage = ANSWERED;
 	}
 	loop_wake(c);
 }
