@@ -2,18 +2,26 @@
 #include "base/text.h"
 #include "cli/group_rows.h"
 #include "cli/listing.h"
+#include "cli/report.h"
+#include "cli/typo.h"
 #include "cli/verb.h"
+
+enum {
+	CREATE = MQ_LONG_ONLY
+};
 
 static const struct mq_option options[] = {
 	{ 'q', "queue", "N", "seek in this queue only" },
 	{ 'n', "dry-run", NULL, "only print where seek would go" },
+	{ CREATE, "create", NULL,
+	    "seek a new group, even if it looks mistyped" },
 	{ 'j', "json", NULL, "print JSON Lines, not a table" },
 	{ 0 },
 };
 
 struct job {
 	struct mq_seek_options seek;
-	bool json;
+	bool json, create;
 };
 
 static int
@@ -22,6 +30,7 @@ take(void *arg, int key, const char *value, struct mq_error *e)
 	struct job *const job = arg;
 
 	job->seek.dry_run |= key == 'n';
+	job->create |= key == CREATE;
 	job->json |= key == 'j';
 	return key == 'q' ? mq_cli_queue(value, &job->seek.queue, e) : 0;
 }
@@ -29,7 +38,7 @@ take(void *arg, int key, const char *value, struct mq_error *e)
 static const struct mq_program program = { "mq-group",
 	"[options] list\n"
 	"[options] show GROUP\n"
-	"[options] seek GROUP TOPIC earliest|latest|OFFSET|TIME\n"
+	"[options] seek GROUP TOPIC earliest|latest|current|OFFSET|TIME\n"
 	"[options] redrive GROUP\n"
 	"[options] delete GROUP",
 	"Show and move the cursors of groups, and retry their dead letters.",
@@ -74,14 +83,100 @@ show(struct mq *mq, const char *group, bool json, struct mq_error *e)
 	return mq_unless_missing(mq_print_rows(rc, &out, e), &missing, e);
 }
 
+/* After a seek has found no such topic. */
+static void
+suggest_topic(struct mq *mq, const struct mq_seek_options *seek,
+    struct mq_error *e)
+{
+	struct mq_buf names = { 0 };
+	struct mq_error ignored; /* the first error says enough */
+	const char *name = NULL;
+
+	(void)mq_topic_list(mq, &names, &ignored);
+	while ((name = mq_names_next(&names, name)) != NULL &&
+	    strcmp(name, seek->group) != 0 && !mq_is_typo(seek->topic, name))
+		continue;
+	if (name != NULL && strcmp(name, seek->group) == 0)
+		mq_error_suffix(e,
+		    "; give the group first, and then the topic");
+	else if (name != NULL)
+		mq_error_suffix(e, "; did you mean %s?", name);
+	mq_buf_free(&names);
+}
+
+/* Another group of the topic that the seek's group may be a typo of; or NULL.
+ * A group with a cursor that the seek did not make is no typo. */
+static const char *
+find_meant_group(const struct mq_survey *survey,
+    const struct mq_seek_options *seek)
+{
+	const struct mq_lag *const lags = MQ_BUF_ITEMS(&survey->lags,
+	    struct mq_lag);
+	const char *meant = NULL;
+
+	for (size_t i = 0; i < MQ_BUF_COUNT(&survey->lags, *lags); i++) {
+		const bool same_topic = strcmp(lags[i].topic, seek->topic) == 0;
+		const bool elsewhere = !same_topic ||
+		    (lags[i].queue != seek->queue &&
+			lags[i].cursor != MQ_NO_CURSOR);
+
+		if (elsewhere && strcmp(lags[i].group, seek->group) == 0)
+			return NULL;
+		if (same_topic && mq_is_typo(seek->group, lags[i].group))
+			meant = lags[i].group;
+	}
+	return meant;
+}
+
+/* A mistyped group would leave the real one where it was, and would hold back
+ * mq-gc for ever.  Only the answer to a seek tells that the group is new, so
+ * such a group is deleted again. */
+static int
+check_new_group(struct mq *mq, const struct mq_seek_options *seek,
+    struct mq_error *e)
+{
+	const struct mq_survey_options all = { .by_queue = seek->queue !=
+		    MQ_ANY_QUEUE };
+	struct mq_survey survey = { 0 };
+	struct mq_error ignored; /* without all the groups, none is blamed */
+	const char *meant = NULL;
+	int rc = 0;
+
+	if (mq_survey(mq, &all, &survey, &ignored) == 0)
+		meant = find_meant_group(&survey, seek);
+	if (meant != NULL && !seek->dry_run)
+		rc = mq_group_delete(mq, seek->group, e);
+	if (meant != NULL && rc == 0)
+		rc = mq_refuse(e, EX_USAGE,
+		    "there is no group %s; did you mean %s? To make a new group, add --create",
+		    seek->group, meant);
+	mq_survey_free(&survey);
+	return rc;
+}
+
+static bool
+had_no_cursor(const struct mq_buf *moves)
+{
+	for (size_t i = 0; i < MQ_BUF_COUNT(moves, struct mq_move); i++)
+		if (MQ_BUF_ITEMS(moves, struct mq_move)[i].from != MQ_NO_CURSOR)
+			return false;
+	return true;
+}
+
 static int
 seek(struct mq *mq, const struct job *job, struct mq_error *e)
 {
-	struct mq_buf out = { 0 };
+	struct mq_buf moves = { 0 }, out = { 0 };
+	int rc = mq_group_seek(mq, &job->seek, &moves, e);
 
-	return mq_print_rows(mq_seek_and_add(mq, &job->seek, job->json, &out,
-				 e),
-	    &out, e);
+	if (rc == -1 && e->status == EX_NOINPUT)
+		suggest_topic(mq, &job->seek, e);
+	if (rc == 0 && !job->create && had_no_cursor(&moves))
+		rc = check_new_group(mq, &job->seek, e);
+	if (rc == 0)
+		mq_add_moves(job->seek.topic, &moves, job->json, &out);
+	mq_buf_free(&moves);
+	return mq_print_rows(rc, &out, e);
 }
 
 static int
@@ -102,8 +197,9 @@ run(const struct mq_cli *cli, struct job *job, struct mq **mq,
 
 	/* Or "delete -n" would delete. */
 	if (verb != SEEK &&
-	    (job->seek.dry_run || job->seek.queue != MQ_ANY_QUEUE))
-		mq_cli_misuse("-n and -q are only for seek");
+	    (job->seek.dry_run || job->seek.queue != MQ_ANY_QUEUE ||
+		job->create))
+		mq_cli_misuse("-n, -q and --create are only for seek");
 	if (group != NULL && mq_name_check("group", group, e) == -1)
 		return -1;
 	if (verb == SEEK) {

@@ -48,9 +48,40 @@ holds_no_deleted_file() {
 	[[ -z $(find "/proc/$1/fd" -lname '*/store/*(deleted)') ]]
 }
 
-@test "by default messages go after seven days, and offsets go on" {
+@test "by default a topic with no group keeps its messages, and is named" {
+	for topic in t u; do
+		printf 'older\nold\n' | aged 8 mq-append $topic
+	done
+	aged 6 mq-append t <<<young
+	aged 6 mq-append recent <<<young
+	mq-topic set u max-age=7d
+	says 0 'topic t: keeping 2 messages older than 7d.*no group' mq-gc -n >out
+	says 0 'topic t: keeping 2 messages .*mq-topic set t max-age=7d' mq-gc
+	prints "older old young" mq-tail t
+	prints "" mq-tail u
+	prints "" mq-gc --max-age forever
+	prints "" mq-gc --max-age 9d
+	mq-topic defaults max-age=7d
+	prints "" mq-gc
+	prints young mq-tail t
+	mq-topic defaults max-age=default
+	prints "" mq-gc --max-size 0
+	prints "" mq-tail '*'
+}
+
+@test "an age without a unit is refused" {
+	aged 1 mq-append t <<<kept
+	for age in 7 ' 30' +1 604800000; do
+		refuses 64 'needs a unit' mq-gc --max-age "$age"
+	done
+	prints "" mq-gc --max-age FOREVER --max-size Unlimited
+	prints kept mq-tail t
+}
+
+@test "by default a group's topic loses messages after seven days, and offsets go on" {
 	aged 8 mq-append t <<<old
 	aged 6 mq-append t <<<young
+	mq-group seek g t latest
 	prints "" mq-gc
 	mq-append t <<<new
 	prints "1:young 2:new" mq-tail -F '{offset}:{body}\n' t
@@ -246,6 +277,7 @@ holds_no_deleted_file() {
 }
 
 @test "a quiet store's open segment expires too" {
+	mq-topic defaults max-age=7d
 	bulk 1 10 | aged 8 mq-append t
 	mq-gc
 	(($(log_bytes) < 1024))
@@ -277,6 +309,7 @@ holds_no_deleted_file() {
 }
 
 @test "-v reports what expired, and without it nothing is said" {
+	mq-topic defaults max-age=7d
 	for store in quiet loud; do
 		seq 3 | aged 8 mq-append -s $store t
 	done
@@ -319,6 +352,7 @@ holds_no_deleted_file() {
 }
 
 @test "a write from the far future goes with its neighbours, not sooner or later" {
+	mq-topic defaults max-age=7d
 	aged 9 mq-append t <<<old
 	at_time '2099-01-01 00:00:00' mq-append t <<<future
 	aged 3 mq-append t <<<young
@@ -331,6 +365,7 @@ holds_no_deleted_file() {
 }
 
 @test "a write from the far past takes no younger message with it" {
+	mq-topic defaults max-age=7d
 	aged 9 mq-append t <<<old
 	aged 3 mq-append t <<<young
 	at_time '1980-01-01 00:00:00' mq-append t <<<past
@@ -342,6 +377,7 @@ holds_no_deleted_file() {
 }
 
 @test "-n with a filter does not look for frames that were packed away" {
+	mq-topic defaults max-age=7d
 	aged 8 mq-append -k k t <<<old
 	fill t 1 20
 	mq-append -k k t <<<new
@@ -354,6 +390,7 @@ holds_no_deleted_file() {
 }
 
 @test "a reader misses nothing when its queue is rebuilt shorter" {
+	mq-topic defaults max-age=7d
 	mq-topic defaults segment-size=64k
 	mq-topic create t queues=65 # more than a reader keeps open
 	seq 100 | aged 8 mq-append --batch 1 -q 0 t

@@ -83,6 +83,9 @@ class Model:
         self.log: list[Message] = []
         self.consumed: dict[str, set[Message]] = {g: set() for g in GROUPS}
         self.joined: set[tuple[str, str]] = set()  # group and topic
+        # By group and topic: the stored tag, and what it has passed over.
+        self.filters: dict[tuple[str, str], str] = {}
+        self.passed: dict[str, set[Message]] = {g: set() for g in GROUPS}
         self.ends: Counter[tuple[str, int]] = Counter()
         self.ages: dict[Message, int] = {}
         self.age = OLDEST
@@ -176,11 +179,35 @@ class Model:
         group = self.random.choice(list(self.consumed))
         done, topics = self.consumed[group], self.some_topics()
         options = self.random.choice([[], [], ["--peek"], ["--at-most-once"]])
+        stored_tag = self.filters.get((group, topics[0]))
+        tag = self.random.choice([stored_tag] * 4 + TAGS)
+        arguments = [*topics, "-g", group, *options, *option("-t", tag)]
         waiting = [m for m in self.log if m.topic in topics and m not in done]
-        taken = self.check([*topics, "-g", group, *options], waiting)
-        if "--peek" not in options:
-            done.update(taken)
+        wanted = [m for m in waiting if tag in (None, m.tag)]
+        others = [t for t in topics if self.filters.get((group, t), tag) != tag]
+        if "--peek" in options:
+            self.check(arguments, wanted)
+        elif others:
+            self.refused(arguments, {m for t in others for m in self.of(t)} & self.passed[group])
+        elif tag is None:
+            done.update(self.check(arguments, waiting))
             self.joined.update((group, topic) for topic in topics)
+        else:  # to the end, so that it is known what the filter has passed over
+            assert list(map(parse, run("mq-tail", "-j", *arguments).splitlines())) == wanted
+            done.update(waiting)
+            self.passed[group].update(set(waiting) - set(wanted))
+            self.joined.update((group, topic) for topic in topics)
+            self.filters.update(((group, topic), tag) for topic in topics)
+
+    def refused(self, arguments: list[str], passed: set[Message]) -> None:
+        print("mq-tail", *arguments, flush=True)
+        result = subprocess.run(["mq-tail", *arguments], capture_output=True, timeout=60)
+        assert (result.returncode, result.stdout) == (78, b""), result
+        assert f"passed over {len(passed)} message".encode() in result.stderr, (passed, result)
+
+    def clear_filter(self, group: str, topic: str) -> None:
+        self.filters.pop((group, topic), None)
+        self.passed[group].difference_update(self.of(topic))
 
     def seek(self) -> None:
         group, topic = self.random.choice(GROUPS), self.random.choice(list(TOPICS))
@@ -190,6 +217,7 @@ class Model:
         place = self.random.choice(list(places))
         run("mq-group", "seek", group, topic, place)
         self.joined.add((group, topic))
+        self.clear_filter(group, topic)
         done = self.consumed[group]
         done.difference_update(self.of(topic))
         done.update(m for m in self.of(topic) if m.offset < places[place])
@@ -200,6 +228,8 @@ class Model:
             run("mq-group", "delete", group)
         self.joined -= {(group, topic) for topic in TOPICS}
         self.consumed[group].clear()
+        for topic in TOPICS:
+            self.clear_filter(group, topic)
 
     def query(self) -> None:
         key = self.random.choice(KEYS[1:])
@@ -250,6 +280,8 @@ class Model:
 
     def recreate(self) -> None:
         topic = self.random.choice(list(TOPICS))
+        for group in GROUPS:
+            self.clear_filter(group, topic)
         run("mq-topic", "delete", topic)
         run("mq-topic", "create", topic, f"queues={TOPICS[topic]}")
         self.log = [m for m in self.log if m.topic != topic]
@@ -267,6 +299,9 @@ class Model:
         for group, done in self.consumed.items():
             found = run("mq-tail", "-j", "--peek", "-g", group, *TOPICS).splitlines()
             assert list(map(parse, found)) == [m for m in self.log if m not in done]
+        rows = map(json.loads, run("mq-group", "list", "-j").splitlines())
+        shown = {(r["group"], r["topic"]): r["filter"] for r in rows if r.get("filter")}
+        assert shown == {place: f"-t {tag}" for place, tag in self.filters.items()}
 
     def drop_derived(self) -> None:
         self.verify()

@@ -191,6 +191,39 @@ bury() {
 	prints b mq-tail -g g t
 }
 
+@test "a position is taken in any case and with blanks, but not as a count" {
+	seq 3 | mq-append t
+	for place in LATEST:3 ' Earliest ':0 $'2\r':2 Current:2; do
+		prints "${place##*:}" jq .new <(mq-group SEEK -j g t "${place%:*}")
+	done
+	refuses 64 '@SECONDS' mq-group seek g t 1798192800
+	refuses 64 'not moved by a count' mq-group seek g t +1
+	refuses 64 'not moved by a count' mq-group seek g t -- -1
+	refuses 64 'earliest' mq-group seek g t --to-earliest
+	refuses 64 'show GROUP' mq-group --describe --group g
+	prints 3 mq-tail -g g t
+}
+
+@test "a seek with a mistyped name moves nothing and leaves no group" {
+	mq-topic create orders queues=2
+	mq-group seek billing orders latest
+	mq-group seek worker-a orders latest
+	for typo in biling Billing billnig billings bulling; do
+		refuses 64 "no group $typo; did you mean billing" mq-group seek $typo orders earliest
+	done
+	refuses 64 'did you mean billing' mq-group seek -n biling orders earliest
+	refuses 64 'did you mean billing' mq-group seek -q 1 biling orders 0
+	refuses 66 'did you mean orders' mq-group seek billing order earliest
+	refuses 66 'the group first' mq-group seek orders billing earliest
+	prints "billing worker-a" jq -r .group <(mq-group list -j)
+
+	mq-group seek --create -q 0 biling orders 0
+	mq-group seek -q 1 biling orders 0
+	mq-group seek billing2 orders latest
+	mq-group seek worker-b orders latest
+	prints "biling billing billing2 worker-a worker-b" jq -r .group <(mq-group list -j)
+}
+
 @test "bad requests are refused and change nothing" {
 	refuses 66 store mq-group list
 	refuses 66 store mq-group seek g t latest

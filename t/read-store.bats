@@ -71,6 +71,19 @@ one_message() {
 	second='0174 45 00 01 01'
 }
 
+@test "a group's filter, until a seek or a deletion clears it" {
+	mq-topic create t queues=2
+	seq 3 | mq-append -q 1 t
+	mq-tail -g g -m 2 t
+	mq-tail -g g -t b,a,b -k '' -H z=1 -H y= t
+	mq-tail -g h -t c t
+	mq-group delete h
+	mq-group seek -q 0 g t current
+	prints '{"group":"g","queue":1,"from":2,"key":"","tags":["a","b"],"headers":[["y",""],["z","1"]]}' \
+	    read_store --filters store t
+	dump_has ' cursors group=g from=2 key= tag=a tag=b header=y= header=z=1 t/1=3$'
+}
+
 @test "lines, NULs and records" {
 	printf 'a\n\n\xff\r\nnul\0here\n\x1f"\\é\n' | mq-append t
 	printf 'two\nlines\0\0' | mq-append -0 t

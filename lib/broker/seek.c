@@ -10,6 +10,9 @@
 #include "broker/source.h"
 #include "store/records.h"
 
+/* From here on, a number may have been meant as a date such as 20261225. */
+#define TIME_LIKE 19700101
+
 struct seek {
 	struct mq *mq;
 	const struct mq_seek_options *options;
@@ -87,9 +90,12 @@ find_target(const struct seek *s, const struct mq_source *source,
 	if ((*offset = s->options->offset) < first || *offset > end)
 		return mq_refuse(e, EX_USAGE,
 		    "offset %" PRIu64 " is outside topic %s, queue %" PRIu32
-		    ": give one from %" PRIu64 " to %" PRIu64,
+		    ": give one from %" PRIu64 " to %" PRIu64 "%s",
 		    *offset, source->queue.topic, source->queue.id.number,
-		    first, end);
+		    first, end,
+		    *offset >= TIME_LIKE ?
+			", or a time as @SECONDS or 2026-12-25" :
+			"");
 	return 0;
 }
 
