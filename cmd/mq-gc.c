@@ -38,21 +38,6 @@ stand_in(struct mq_settings *settings, enum mq_setting setting,
 	return mq_setting_parse(setting, value, &settings->value[setting], e);
 }
 
-/* A bare number is seconds elsewhere in mq, but days to find and
- * milliseconds to Kafka, and the wrong guess deletes messages. */
-static int
-check_age_unit(const char *value, struct mq_error *e)
-{
-	uint64_t number;
-	struct mq_error ignored; /* it is no bare number */
-
-	if (mq_number_parse(value, 1, INT64_MAX, &number, &ignored) == -1)
-		return 0;
-	return mq_refuse(e, EX_USAGE,
-	    "%" PRIu64 " needs a unit, as in %" PRIu64 "d or %" PRIu64 "s",
-	    number, number, number);
-}
-
 static int
 take(void *arg, int key, const char *value, struct mq_error *e)
 {
@@ -60,8 +45,6 @@ take(void *arg, int key, const char *value, struct mq_error *e)
 
 	switch (key) {
 	case MAX_AGE:
-		if (check_age_unit(value, e) == -1)
-			return -1;
 		return stand_in(&job->gc.stand_ins, MQ_SET_MAX_AGE, value, e);
 	case MAX_SIZE:
 		return stand_in(&job->gc.stand_ins, MQ_SET_MAX_SIZE, value, e);

@@ -364,7 +364,8 @@ struct mq_outcome {
 	int64_t delay_us;
 	const char *error; /* for the dead letter: UTF-8 */
 
-	/* Stale once it has run out, not only once taken again. */
+	/* Stale once it has run out, not only once taken again.  Without this,
+	 * MQ_EXTEND is a renewal, which never shortens the lease. */
 	bool punctual;
 
 	enum mq_result result; /* filled in */

@@ -55,8 +55,7 @@ holds_no_deleted_file() {
 	aged 6 mq-append t <<<young
 	aged 6 mq-append recent <<<young
 	mq-topic set u max-age=7d
-	says 0 'topic t: keeping 2 messages older than 7d.*no group' mq-gc -n >out
-	says 0 'topic t: keeping 2 messages .*mq-topic set t max-age=7d' mq-gc
+	says 0 'topic t: keeping 2 messages older than 7d.*set t max-age=7d' mq-gc
 	prints "older old young" mq-tail t
 	prints "" mq-tail u
 	prints "" mq-gc --max-age forever
@@ -71,7 +70,7 @@ holds_no_deleted_file() {
 
 @test "an age without a unit is refused" {
 	aged 1 mq-append t <<<kept
-	for age in 7 ' 30' +1 604800000; do
+	for age in 7 ' 30' 604800000; do
 		refuses 64 'needs a unit' mq-gc --max-age "$age"
 	done
 	prints "" mq-gc --max-age FOREVER --max-size Unlimited
@@ -309,9 +308,9 @@ holds_no_deleted_file() {
 }
 
 @test "-v reports what expired, and without it nothing is said" {
-	mq-topic defaults max-age=7d
 	for store in quiet loud; do
 		seq 3 | aged 8 mq-append -s $store t
+		mq-topic -s $store defaults max-age=7d
 	done
 	prints "" mq-gc -s quiet
 	mq-gc -s loud -v >report

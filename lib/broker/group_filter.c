@@ -23,7 +23,8 @@ struct conflict {
 
 	struct mq_reader reader;
 	uint64_t passed_over, bytes_read;
-	bool partial; /* the count stopped at its limit */
+	bool partial; /* it stopped at its limit, or other stores may add to it
+		       */
 };
 
 /* mq-mqtt joins with a random key, so that a second gateway is refused while it
@@ -108,6 +109,18 @@ add_conflict(struct mq_consumer *c, const struct mq_source *source,
 	return count_passed_over(c, source, cursor, conflict, e);
 }
 
+static bool
+reads_spread_topic(const struct mq_consumer *c)
+{
+	const struct mq_subscription *const topics =
+	    MQ_BUF_ITEMS(&c->subscriptions, struct mq_subscription);
+
+	for (size_t i = 0; i < MQ_BUF_COUNT(&c->subscriptions, *topics); i++)
+		if (topics[i].spread)
+			return true;
+	return false;
+}
+
 /* An offset is exact, but serves only one queue. */
 static void
 advise_seek(const struct mq_consumer *c, const struct conflict *conflict,
@@ -116,6 +129,7 @@ advise_seek(const struct mq_consumer *c, const struct conflict *conflict,
 	const struct mq_source *const source = conflict->first;
 	const bool any = conflict->passed_over > 0 || conflict->partial;
 	const bool by_offset = any && source == conflict->last &&
+	    !reads_spread_topic(c) &&
 	    conflict->from > source->state.first_offset;
 
 	mq_error_suffix(e, "; to clear it%s, run mq-group seek",
@@ -176,8 +190,10 @@ mq_group_filter_check(struct mq_consumer *c, size_t first_source,
 			     mq_buf_bytes(&c->terms)))
 			rc = add_conflict(c, source, &cursor, &conflict, e);
 	}
-	if (rc != -1 && conflict.first != NULL)
+	if (rc != -1 && conflict.first != NULL) {
+		conflict.partial |= reads_spread_topic(c);
 		rc = refuse(c, &conflict, e);
+	}
 	mq_reader_free(&conflict.reader);
 	mq_buf_free(&conflict.other_topics);
 	return rc == -1 ? -1 : unstored;

@@ -1,0 +1,69 @@
+#!/usr/bin/env bats
+# Stored filters and missed messages, across the broker groups of a cluster.
+# shellcheck disable=SC2154 # cluster.bash sets them
+
+load helpers
+load cluster
+
+setup() {
+	fresh_cluster
+	name_servers 1
+}
+
+two_groups() {
+	node a1
+	node b1
+	eventually is_listed a1 primary
+	eventually is_listed b1 primary
+	mq-topic create t queues=2 brokers=a,b
+}
+
+# accounts_for TOTAL PID: the reader on descriptor 8, of which one line has been
+# taken, prints or tells of just so many messages, and exits 74.
+accounts_for() {
+	local told
+
+	cat <&8 >out
+	ends_with 74 "$2"
+	told=$(sed -nE 's/.*missed ([0-9]+) messages.*/\1/p' errors | paste -sd +)
+	assert_equal $((1 + $(wc -l <out) + told)) "$1"
+	grep -q "lacks $((told)) messages" errors
+}
+
+@test "a filter holds on every broker group, and one seek clears it" {
+	two_groups
+	mq-append -q 0 -t paid t <<<1
+	mq-append -q 1 -t new t <<<2
+	prints 1 mq-tail -g g -t paid t
+	prints '-t paid' jq -r .filter <(mq-group list -j)
+	refuses 78 'passed over at least .* seek g t earliest$' mq-tail -g g t
+	mq-group seek g t earliest
+	prints 2 mq-tail -g g -t new t
+	mq-group seek g t current
+	prints "" mq-tail -g g t
+}
+
+@test "a reader is told what it missed on each broker group" {
+	two_groups
+	for node in a1:0 b1:1; do
+		mq-topic -s "$here/${node%:*}" defaults segment-size=256k
+		seq -f %0999g 16000 | mq-append -s "$here/${node%:*}" -q "${node#*:}" --flush none t
+	done
+	spawn_piped mq-tail t 2>errors
+	read -r -u 8 _
+	mq-gc --max-size 1M
+	accounts_for 32000 $!
+}
+
+@test "so is one whose backlog is packed away after the primary has named it" {
+	mq-topic -s "$here/a1" defaults segment-size=1M
+	seq -f %0999g 40000 | mq-append -s "$here/a1" --flush none t
+	broker_group a 2
+	spawn_piped mq-tail t 2>errors
+	reader=$!
+	head -c 5000000 <&8 >/dev/null
+	kills a2
+	mq-gc -s "$here/a1" --max-size 1M --drop-unread
+	accounts_for 35001 $reader
+	grep -q 'missed [0-9]* messages: ' errors
+}
