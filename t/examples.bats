@@ -160,6 +160,7 @@ cron_runs() {
 }
 
 @test "the crontab expires, packs and indexes quietly, and reports lag" {
+	mq-topic defaults max-age=7d
 	at_time '2020-01-01 00:00:00' mq-append old <<<expired
 	at_time '2020-01-01 00:00:00' mq-topic create kept max-age=forever
 	at_time '2020-01-01 00:00:00' mq-append -k key kept <<<packed

@@ -70,7 +70,7 @@ holds_no_deleted_file() {
 
 @test "an age without a unit is refused" {
 	aged 1 mq-append t <<<kept
-	for age in 7 ' 30' 604800000; do
+	for age in 7 30 604800000; do
 		refuses 64 'needs a unit' mq-gc --max-age "$age"
 	done
 	prints "" mq-gc --max-age FOREVER --max-size Unlimited

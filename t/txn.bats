@@ -56,7 +56,7 @@ has_prepared() {
 }
 
 @test "an open transaction outlasts retention and a rebuild" {
-	mq-topic defaults segment-size=1M
+	mq-topic defaults segment-size=1M max-age=7d
 	at_time -30d mq-append --txn x -k key t <<<kept
 	seq 500000 | at_time -30d mq-append t
 	mq-gc
