@@ -99,8 +99,9 @@ struct mq_producer_options {
 
 	uint32_t replicas; /* the topic's is a floor */
 
-	/* For an atomic one in a cluster: the topic or glob that its consumer
-	 * reads, on whose broker group it must be, and is created. */
+	/* For an atomic one: the topic or glob that its consumer reads.  A new
+	 * topic gets its queues and retention, and in a cluster is created on
+	 * its broker group. */
 	const char *beside;
 
 	/* With keep_ids, unless it is NULL: the producer adds a bool for each

@@ -103,8 +103,11 @@ mq_code_producer(struct mq_codec *c, struct mq_producer_options *o)
 		o->transaction != NULL);
 	if (c->out == NULL)
 		o->has_keyless_queue = mq_decoder_more(&c->in);
-	if (o->has_keyless_queue)
-		o->keyless_queue = mq_code_u32(c, o->keyless_queue);
+	if (!o->has_keyless_queue)
+		return;
+	o->keyless_queue = mq_code_u32(c, o->keyless_queue);
+	if (c->out != NULL || mq_decoder_more(&c->in))
+		o->beside = mq_code_text(c, o->beside);
 }
 
 void
