@@ -9,7 +9,8 @@ all_refused() {
 	local regex command
 
 	while read -r regex command; do
-		eval "refuses 64 \"\$regex\" $command" </dev/null || return
+		eval "set -- $command"
+		refuses 64 "$regex" "$@" </dev/null || return
 	done
 }
 

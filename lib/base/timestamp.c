@@ -637,7 +637,7 @@ copy_plain(const char *text, char plain[TEXT_MAX + 1])
 		    strncmp(at, "\u202f", 3) == 0		   ? 2 :
 								     0;
 
-		*plain++ = extra > 0 ? ' ' : *at;
+		*plain++ = (char)(extra > 0 ? ' ' : *at);
 		i += extra;
 	}
 	*plain = '\0';

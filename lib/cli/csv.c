@@ -7,16 +7,7 @@
 #include "base/lines.h"
 #include "base/text.h"
 
-#define DELIMITERS ",;\t"
-
 typedef uint8_t lanes __attribute__((vector_size(16)));
-
-bool
-mq_csv_has_delimiter(struct mq_bytes delimiter)
-{
-	return delimiter.size == 1 &&
-	    memchr(DELIMITERS, delimiter.data[0], strlen(DELIMITERS)) != NULL;
-}
 
 int
 mq_csv_check_delimiter(struct mq_bytes text, uint8_t delimiter,
@@ -30,7 +21,7 @@ mq_csv_check_delimiter(struct mq_bytes text, uint8_t delimiter,
 	if (mq_lines_count(first, delimiter) > 0 || quotes == 2 ||
 	    quotes % 2 == 1)
 		return 0;
-	for (const char *other = DELIMITERS; *other != '\0'; other++) {
+	for (const char *other = ",;\t"; *other != '\0'; other++) {
 		const size_t count = mq_lines_count(first, (uint8_t)*other);
 
 		if (count == mq_lines_count(second, (uint8_t)*other) &&
@@ -48,20 +39,20 @@ mq_csv_check_delimiter(struct mq_bytes text, uint8_t delimiter,
 static inline size_t
 find_special(struct mq_bytes text, size_t at)
 {
-	for (; text.size - at >= sizeof(lanes); at += sizeof(lanes)) {
+	for (; at + sizeof(lanes) <= text.size; at += sizeof(lanes)) {
+		uint64_t hits[2];
 		lanes bytes;
 
 		memcpy(&bytes, text.data + at, sizeof(bytes));
 		bytes = (lanes)((bytes == '"') | (bytes == '\r') |
 		    (bytes == '\n'));
-		for (size_t half = 0; half < sizeof(lanes); half += 8) {
-			const uint64_t hits =
-			    mq_le_get((const uint8_t *)&bytes + half, 8);
-
-			if (hits != 0)
-				return at + half +
-				    (size_t)__builtin_ctzll(hits) / 8;
-		}
+		memcpy(hits, &bytes, sizeof(hits));
+		if ((hits[0] | hits[1]) == 0)
+			continue;
+		if (hits[0] != 0)
+			return at +
+			    (size_t)__builtin_ctzll(le64toh(hits[0])) / 8;
+		return at + 8 + (size_t)__builtin_ctzll(le64toh(hits[1])) / 8;
 	}
 	while (at < text.size && text.data[at] != '"' &&
 	    text.data[at] != '\r' && text.data[at] != '\n')

@@ -34,7 +34,13 @@ enum mq_csv_result {
 
 /* Is the delimiter a comma, a semicolon or a tab?  With others, as in logs,
  * quotes and spaces are only characters. */
-bool mq_csv_has_delimiter(struct mq_bytes delimiter);
+static inline bool
+mq_csv_has_delimiter(struct mq_bytes delimiter)
+{
+	return delimiter.size == 1 &&
+	    (delimiter.data[0] == ',' || delimiter.data[0] == ';' ||
+		delimiter.data[0] == '\t');
+}
 
 /* Refuse text whose first two lines are plainly divided by another of those
  * delimiters, as when a spreadsheet has saved it with semicolons. */

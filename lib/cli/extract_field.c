@@ -106,8 +106,11 @@ take_field(struct mq_bytes *text, struct mq_bytes delimiter, bool *quoted)
 	const size_t start = csv ? skip_spaces(*text, 0) : 0;
 	struct mq_bytes field = { text->data + start, text->size - start };
 	const size_t inside = csv ? quoted_size(field, delimiter.data[0]) : 0;
-	const uint8_t *const end = memmem(field.data + inside,
-	    field.size - inside, delimiter.data, delimiter.size);
+	/* memmem would find one byte too, but more slowly. */
+	const uint8_t *const end = delimiter.size == 1 ?
+	    memchr(field.data + inside, delimiter.data[0],
+		field.size - inside) :
+	    memmem(field.data, field.size, delimiter.data, delimiter.size);
 
 	*text = mq_bytes_of(NULL);
 	if (end != NULL) {

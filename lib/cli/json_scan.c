@@ -56,7 +56,7 @@ static bool
 take_escape(struct scanner *s)
 {
 	if (s->at < s->end &&
-	    memchr(ESCAPES, *s->at, strlen(ESCAPES)) != NULL) {
+	    memchr(ESCAPES, *s->at, sizeof(ESCAPES) - 1) != NULL) {
 		s->at++;
 		return true;
 	}

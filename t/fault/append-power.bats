@@ -5,7 +5,7 @@ load helpers
 
 # Have commands reach the store on the disk through a server of their own.
 use_server() {
-	MQ_STORE="exec:exec mq-serve --stdio -s '$PWD/disk/store'"
+	export MQ_STORE="exec:exec mq-serve --stdio -s '$PWD/disk/store'"
 }
 
 # The writer is still running, so it has not flushed on its way out.

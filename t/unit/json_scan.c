@@ -12,6 +12,7 @@
 #define PICK(seed, items) ((items)[(size_t)nrand48(seed) % MQ_COUNT(items)])
 #define STEPS_MAX 3
 
+/* NOLINTBEGIN(misc-no-recursion): depth bounds it */
 static void
 add_random_value(unsigned short seed[3], int depth, struct mq_buf *text)
 {
@@ -38,6 +39,7 @@ add_random_value(unsigned short seed[3], int depth, struct mq_buf *text)
 	}
 	mq_buf_printf(text, is_object ? "}" : "]");
 }
+/* NOLINTEND(misc-no-recursion) */
 
 static void
 assert_same_value(struct mq_bytes got, const json_t *want)
