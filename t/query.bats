@@ -209,7 +209,7 @@ indexed_past() {
 	echo here | mq-append -k k1 kept
 	seq 20000 | at_time '2020-01-01 00:00:00' mq-append -K 1 large
 	mq-index
-	mq-gc
+	mq-gc --max-age 7d
 	assert_equal "$(index_files)" ""
 	prints here mq-query -k k1
 	(($(cat store/index/* | wc -c) < 1024))
