@@ -670,3 +670,19 @@ is_everywhere_or_refused() {
 	mq-txn commit x
 	prints '1 2 3' mq-tail t
 }
+
+@test "mq-pipe's new topic is like its input, and on the same group" {
+	groups a b
+	mq-topic create from brokers=b queues=3 max-age=forever
+	mq-topic create plain queues=3 max-age=forever
+	for from in from plain; do
+		seq 2 | mq-append -q 2 $from
+		for topic in "$from-"{1..3}; do
+			mq-pipe -g "$topic" $from "$topic" -- cat
+			prints '1 2' mq-tail -q 2 "$topic"
+			mq-topic show "$topic" | grep -q '^max-age *forever'
+		done
+	done
+	mq-pipe -g glob 'from-?' all -- cat
+	prints '1 2 1 2 1 2' on b mq-tail -q 2 all
+}
