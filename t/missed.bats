@@ -93,3 +93,46 @@ expire_replica() {
 		prints 6 mq-tail $start t
 	done
 }
+
+# page QUERY: read t over HTTP, keeping the reply's token and count of missed.
+page() {
+	curl -q -sS --noproxy '*' -D head "$url/topics/t/messages?wait=0&$1" | jq -r .body
+	token=$(sed -nE 's/^mq-after: (.*)\r/\1/ip' head)
+	missed=$(sed -nE 's/^mq-missed: (.*)\r/\1/ip' head)
+}
+
+@test "a reader that resumes from a bookmark is told what expired after it" {
+	mq-topic create t queues=3
+	for i in 1 2 3 4 5 6 7; do
+		mq-append -q $((i % 3)) t <<<$i
+	done
+	spawn mq-http -l 127.0.0.1:0 2>log
+	eventually grep -q listening log
+	url=http://$(grep -om 1 '127.0.0.1:[0-9]*' log)
+	prints "1 2" page max=2
+	mq-gc --max-age 0
+	mq-append t <<<8
+	prints 8 page "after=$token"
+	assert_equal "$missed" 5
+
+	mq-gc --max-age 0
+	mq-append t <<<9
+	prints 9 page "after=$token"
+	assert_equal "$missed" ""
+}
+
+@test "a remote reader is told what expired while its link was down" {
+	local_store
+	seq 3 | mq-append t
+	spawn_piped mq-tail -s 'exec:exec mq-serve --stdio -s store' -f -m 4 t 2>errors
+	takes 1 2 3
+	kill -STOP $!
+	kill -KILL "$(children_of $! mq-serve)"
+	seq 4 8 | mq-append t
+	mq-gc --max-age 0
+	mq-append t <<<9
+	kill -CONT $!
+	takes 9
+	ends_with 74 $!
+	grep 'lacks 5 messages' errors
+}

@@ -84,6 +84,27 @@ one_message() {
 	dump_has ' cursors group=g from=2 key= tag=a tag=b header=y= header=z=1 t/1=3$'
 }
 
+@test "random head fields of a cursors frame are a filter to both, or to neither" {
+	local pieces=(00 00 00 01 0161 020161 0401610162 05 80) terms group
+
+	one_message
+	RANDOM=1
+	for group in {a..p}; do
+		terms=
+		for _ in 1 2 3; do
+			terms+=${pieces[RANDOM % ${#pieces[@]}]}
+		done
+		forge 6 0 "00$(printf %02x $((${#terms} / 2)))$terms" \
+		    "01$(printf %02x "'$group")0174450001"
+	done
+	read_store --filters store t | jq -r .group >ours
+	mq-check --dump | sed -nE 's/.* cursors group=(.) from=.*/\1/p' | diff ours -
+	(($(wc -l <ours) > 0 && $(wc -l <ours) < 16))
+	for group in {a..p}; do
+		run "-$(grep -qx "$group" ours && echo 78 || echo 0)" mq-tail -g "$group" t
+	done
+}
+
 @test "lines, NULs and records" {
 	printf 'a\n\n\xff\r\nnul\0here\n\x1f"\\é\n' | mq-append t
 	printf 'two\nlines\0\0' | mq-append -0 t

@@ -221,7 +221,7 @@ mq_filter_describe(const struct mq_cursor_filter *filter, char *text,
 	bool cut;
 
 	add_options(filter, &options);
-	if ((cut = options.size >= size)) {
+	if ((cut = options.data != NULL && options.size >= size)) {
 		options.size = size - sizeof("...");
 		while (mq_is_continuation(options.data[options.size]))
 			options.size--;

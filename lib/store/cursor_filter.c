@@ -6,6 +6,19 @@
 /* Enough for the head of a frame with an ordinary filter. */
 #define READ_AHEAD 128
 
+/* Take a string that must itself hold nothing but strings. */
+static struct mq_bytes
+take_strings(struct mq_decoder *d)
+{
+	const struct mq_bytes packed = mq_take_string(d);
+	struct mq_decoder inner = { .rest = packed };
+
+	while (mq_decoder_more(&inner))
+		(void)mq_take_string(&inner);
+	d->bad |= inner.bad;
+	return packed;
+}
+
 bool
 mq_cursor_filter_decode(struct mq_bytes fields, struct mq_cursor_filter *filter)
 {
@@ -13,12 +26,12 @@ mq_cursor_filter_decode(struct mq_bytes fields, struct mq_cursor_filter *filter)
 
 	filter->from = mq_take_varint(&head);
 	filter->terms = terms.rest = mq_take_string(&head);
-	key.rest = mq_take_string(&terms);
+	key.rest = take_strings(&terms);
 	filter->key = mq_decoder_more(&key) ? mq_take_string(&key) :
 					      mq_bytes_of(NULL);
-	filter->tags = mq_take_string(&terms);
-	filter->headers = mq_take_string(&terms);
-	if (head.bad || terms.bad || key.bad)
+	filter->tags = take_strings(&terms);
+	filter->headers = take_strings(&terms);
+	if (head.bad || terms.bad)
 		*filter = (struct mq_cursor_filter){ 0 };
 	return filter->terms.size > 0;
 }
