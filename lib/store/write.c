@@ -356,8 +356,11 @@ commit(struct mq_store *store, const struct mq_write *write, struct mq_error *e)
 			*e = undo;
 		return -1;
 	}
+	/* The zeros must not take the space that is kept for consumers. */
 	if (write->producer && write->flush_next && unit->end > file_end &&
-	    unit->end - start < PREALLOCATE_BYTES / 8)
+	    unit->end - start < PREALLOCATE_BYTES / 8 &&
+	    mq_reserve_admit(store, PREALLOCATE_BYTES, write->min_free_bytes,
+		&undo) == 0)
 		preallocate(store, unit->end);
 	if (control->office.mandate != MQ_UNELECTED)
 		await_members(store, write);
