@@ -156,7 +156,7 @@ verify_repairable() {
 
 @test "a running writer drops the unit of one that died before publishing" {
 	mq-topic create t queues=4
-	start_writer -q 0 t
+	start_writer --flush async -q 0 t
 	send before
 	wide 1 8 >lines
 	run -137 traced -e inject=pwritev:signal=KILL:when=3 mq-append t lines

@@ -364,7 +364,7 @@ is_served_waiting() {
 	make_disk
 	mq-append t <<<kept
 	# A server that is killed at its first sync has flushed nothing.
-	start_writer --timeout 30s t -s "exec:test -e cut && exec mq-serve --stdio
+	start_writer --flush async --timeout 30s t -s "exec:test -e cut && exec mq-serve --stdio
 	    test -e trace && exit 69
 	    exec ${STRACE[*]} -e trace=fdatasync -e inject=fdatasync:signal=KILL mq-serve --stdio"
 	send lost
@@ -414,7 +414,7 @@ has_ended_or_printed() {
 @test "a producer is told of a power cut whose traces have been packed away" {
 	make_disk
 	mq-append t <<<kept
-	start_writer --timeout 30s t -s "exec:test -e cut && exec mq-serve --stdio
+	start_writer --flush async --timeout 30s t -s "exec:test -e cut && exec mq-serve --stdio
 	    test -e trace && exit 69
 	    exec ${STRACE[*]} -e trace=fdatasync -e inject=fdatasync:signal=KILL mq-serve --stdio"
 	send lost
@@ -430,7 +430,7 @@ has_ended_or_printed() {
 @test "what a killed server had not flushed is flushed by the next" {
 	make_disk
 	mq-append t <<<kept
-	start_writer --timeout 30s t -s "exec:test -e trace && exec mq-serve --stdio
+	start_writer --flush async --timeout 30s t -s "exec:test -e trace && exec mq-serve --stdio
 	    exec ${STRACE[*]} -e trace=fdatasync -e inject=fdatasync:signal=KILL mq-serve --stdio"
 	send saved
 	eventually grep -q SIGKILL trace
@@ -494,7 +494,7 @@ has_ended_or_printed() {
 	start_unix
 	follow out -s "$url" -n 0
 	eventually is_served_waiting
-	start_writer -s "$url" t
+	start_writer --flush async -s "$url" t
 	send one
 	eventually has_lines out 1
 	kill_server
@@ -505,7 +505,8 @@ has_ended_or_printed() {
 	send two
 	finish_writer
 	eventually has_lines out 2
-	assert_equal "$(cat out out.said)" $'one\ntwo'
+	prints "one two" cat out
+	assert_regex "$(<out.said)" '^mq-tail: missed 40 messages of t[^'$'\n'']*$'
 }
 
 @test "a follower goes on after gc has removed the segment that it was in" {
@@ -523,7 +524,8 @@ has_ended_or_printed() {
 	start_unix
 	mq-append t <<<next
 	eventually has_printed out next
-	assert_equal "$(cat out out.said)" "$(wide 20 20)"$'\nnext'
+	prints "$(wide 20 20) next" cat out
+	assert_regex "$(<out.said)" '^mq-tail: missed 40 messages of t[^'$'\n'']*$'
 }
 
 @test "a group that is moved back in an outage commits only what it does again" {
