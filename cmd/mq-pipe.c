@@ -7,7 +7,6 @@
 #include "cli/pipe_input.h"
 #include "cli/process.h"
 #include "cli/stop.h"
-#include "cluster/cluster.h"
 
 enum {
 	IDLE = MQ_LONG_ONLY,
@@ -113,7 +112,6 @@ prepare(const struct mq_cli *cli, struct job *job, struct mq_error *e)
 	job->from.flush = job->to.options.flush;
 	job->to.options.topic = to;
 	job->to.options.beside = from;
-	job->to.in_cluster = mq_is_cluster_url(cli->store);
 	job->delivery.command = cli->command;
 	job->delivery.follow = job->from.follow;
 	return 0;
@@ -135,9 +133,10 @@ run(const struct mq_cli *cli, struct job *job, struct mq_error *e)
 		return -1;
 	mq_report_missing_topics(cli, d->mq, &job->from);
 	feed->mq = job->to.mq = d->mq;
-	if ((rc = mq_pipe_output_open(&job->to, d->follow, &feed->producer,
-		 e)) == 0 &&
-	    (rc = mq_deliver(d, e)) == 0 && feed->producer != NULL)
+	rc = 0;
+	if (!d->follow || mq_pipe_output_has_input(&job->to))
+		rc = mq_pipe_output_select(&job->to, 0, &feed->producer, e);
+	if (rc == 0 && (rc = mq_deliver(d, e)) == 0 && feed->producer != NULL)
 		mq_feed_warn(feed);
 	mq_pipe_output_close(&job->to);
 	mq_consumer_close(d->consumer);

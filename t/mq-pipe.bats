@@ -266,14 +266,14 @@ settings() {
 	refuses 66 'no such topic' mq-tail b
 }
 
-@test "a user who may not set topics gets the defaults, and is told" {
+@test "the output topic inherits also for a user who may not set topics" {
 	local_store
 	mq-topic create in queues=2 max-age=forever
 	mq-append -q 1 in <<<m
 	mq-user add access writer 'read=in,group/g' 'write=out' >credentials
 	spawn mq-serve --access access -l tcp://127.0.0.1:0 2>log
 	eventually grep -qs 'listening on tcp:' log
-	MQ_CREDENTIALS=credentials says 0 'admin right: mq-topic set out queues=2 max-age=forever$' \
-	    mq-pipe -s "$(sed -n 's/.*listening on //p' log)" -g g in out -- cat
-	prints m mq-tail out
+	MQ_CREDENTIALS=credentials mq-pipe -s "$(sed -n 's/.*listening on //p' log)" -g g in out -- cat
+	prints "2:topic forever:topic unlimited:built-in keep:built-in" settings out
+	prints m mq-tail -q 1 out
 }

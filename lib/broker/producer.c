@@ -7,6 +7,7 @@
 #include "base/checksum.h"
 #include "base/lines.h"
 #include "base/text.h"
+#include "broker/inherit.h"
 #include "store/flush.h"
 
 #define LARGE_BODY (128 * MQ_KIB) /* is sent from where it lies */
@@ -66,7 +67,8 @@ mq_local_producer_refresh(struct mq_producer *p, struct mq_error *e)
 	int found;
 
 	while ((found = mq_broker_read(p->mq, load_topic, p, e)) == 0)
-		if (mq_topic_ensure(p->mq, p->options.topic, e) == -1 ||
+		if (mq_topic_ensure_like(p->mq, p->options.topic,
+			p->options.beside, e) == -1 ||
 		    mq_broker_promise(p->mq,
 			(enum mq_flush)mq_min(p->options.flush, MQ_FLUSH_ASYNC),
 			e) == -1)

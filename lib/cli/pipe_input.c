@@ -192,7 +192,7 @@ mq_pipe_input_fetch(void *arg, struct mq_batch *batch, struct mq_error *e)
 		if ((rc = mq_fetch(d->consumer, batch, e)) != 1)
 			return rc;
 		if (d->feed->producer == NULL &&
-		    mq_pipe_output_open(in->output, false, &d->feed->producer,
+		    mq_pipe_output_select(in->output, 0, &d->feed->producer,
 			e) == -1)
 			return -1;
 		/* With nothing to sort or to check, nothing need be copied. */

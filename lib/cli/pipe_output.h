@@ -1,5 +1,5 @@
-/* mq-pipe's output topic: creating it like the input, and its producers.  There
- * is a producer for each queue that takes output without keys. */
+/* The producers of mq-pipe's output topic: one for each queue that takes output
+ * without keys. */
 #ifndef MQ_CLI_PIPE_OUTPUT_H
 #define MQ_CLI_PIPE_OUTPUT_H
 
@@ -11,16 +11,14 @@ struct mq_pipe_output {
 	/* Set by the caller; the rest starts as zeros. */
 	struct mq *mq;
 	struct mq_producer_options options; /* beside names the input */
-	bool in_cluster;
 
 	struct mq_producer *producers[MQ_PIPE_PRODUCERS];
 	uint32_t queues[MQ_PIPE_PRODUCERS]; /* the keyless queue of each */
 };
 
-/* Create the topic if it is missing, and open the producer for queue 0.  With
- * may_wait, it does nothing while there is no input topic to copy. */
-int mq_pipe_output_open(struct mq_pipe_output *out, bool may_wait,
-    struct mq_producer **producer, struct mq_error *e);
+/* Does an input topic exist?  Opening a producer creates the output topic with
+ * the settings of the input, so a follower must not do that sooner. */
+bool mq_pipe_output_has_input(const struct mq_pipe_output *out);
 
 /* Get the producer that sends output without keys to the queue.  The one got
  * before may be closed, so its output must have been committed. */
