@@ -128,13 +128,13 @@ wants_more(const struct mq_pipe_input *in)
 static int
 read_ahead(struct mq_pipe_input *in, struct mq_batch *batch, struct mq_error *e)
 {
-	int rc;
+	int fetched = 1, rc;
 
 	mq_buf_clear(&in->text);
 	mq_buf_clear(&in->pieces);
 	in->messages = 0;
 	while ((rc = add_batch(in, batch, e)) == 0 && wants_more(in) &&
-	    (rc = mq_fetch(in->delivery->consumer, batch, e)) == 1)
+	    (rc = fetched = mq_fetch(in->delivery->consumer, batch, e)) == 1)
 		mq_alive(in->delivery->consumer);
 	in->next = piece_count(in);
 	/* ESTALE: the queues are now another member's. */
@@ -144,6 +144,8 @@ read_ahead(struct mq_pipe_input *in, struct mq_batch *batch, struct mq_error *e)
 		return -1;
 	if (rc == -1)
 		in->fault = *e;
+	in->finished = fetched == 0 &&
+	    mq_consumer_finished(in->delivery->consumer);
 	if (piece_count(in) > 1)
 		qsort(in->pieces.data, piece_count(in), sizeof(struct piece),
 		    compare_pieces);
@@ -189,6 +191,8 @@ mq_pipe_input_fetch(void *arg, struct mq_batch *batch, struct mq_error *e)
 			*e = in->fault;
 			return -1;
 		}
+		if (in->finished)
+			return 0;
 		if ((rc = mq_fetch(d->consumer, batch, e)) != 1)
 			return rc;
 		if (d->feed->producer == NULL &&

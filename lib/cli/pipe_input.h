@@ -20,6 +20,7 @@ struct mq_pipe_input {
 	size_t next;	       /* the first piece that is not delivered yet */
 	uint64_t messages;     /* in the text */
 	uint32_t queue;	       /* of the output, for the current run */
+	bool finished;	       /* nothing follows the pieces */
 	struct mq_error fault; /* to report once the pieces are delivered */
 };
 
