@@ -20,6 +20,7 @@ enum {
 	UNTIL,
 	PEEK,
 	ONCE,
+	KEY_BASE64,
 	SETTLE,
 	STUCK,
 	LEASE,
@@ -41,6 +42,7 @@ static const struct mq_option options[] = {
 	{ 'q', "queue", "N", "only this queue" },
 	{ 't', "tag", "TAG[,TAG]", "only messages with one of these tags" },
 	{ 'k', "key", "KEY", "only messages with this key" },
+	{ KEY_BASE64, "key-base64", "KEY", "the same, with the key in base64" },
 	{ 'H', "header", "NAME=VALUE", "only messages with this header" },
 	MQ_OUTPUT_OPTIONS,
 	{ PEEK, "peek", NULL, "never commit" },
@@ -109,8 +111,9 @@ take(void *arg, int key, const char *value, struct mq_error *e)
 	case 't':
 		return mq_cli_tags(&job->tags, value, e);
 	case 'k':
-		read->filter.key = mq_bytes_of(value);
-		return 0;
+	case KEY_BASE64:
+		return mq_cli_key(&read->filter.key, value, key == KEY_BASE64,
+		    e);
 	case 'H':
 		return mq_cli_header(&job->headers, value, e);
 	case PEEK:
@@ -179,6 +182,9 @@ prepare(const struct mq_cli *cli, struct job *job, struct mq_error *e)
 		mq_cli_misuse("--at-most-once needs -g, and excludes --peek");
 	if (delivery->batch_max != UINT64_MAX && cli->command == NULL)
 		mq_cli_misuse("--batch needs a command after --");
+	if (mq_options_commit(read) &&
+	    mq_output_check_commit(&delivery->output, e) == -1)
+		return -1;
 	for (size_t i = 0; i < cli->operand_count; i++)
 		if (mq_topic_pattern_check(cli->operands[i], e) == -1)
 			return -1;
@@ -208,7 +214,8 @@ hand_out(struct job *job, struct mq_error *e)
 		.output = &d->output,
 		.max = d->left,
 		.idle_us = d->idle_us,
-		.flush = job->read.flush };
+		.flush = job->read.flush,
+		.lease_us = job->read.lease_us };
 
 	return mq_hand_out(&handout, e);
 }
@@ -219,6 +226,14 @@ tail(const struct mq_cli *cli, struct job *job, struct mq_error *e)
 	struct mq_delivery *const delivery = &job->delivery;
 	int stop_fd = -1, rc;
 
+	if (delivery->commits == MQ_COMMIT_PROVEN && cli->command == NULL &&
+	    job->read.way == MQ_BY_QUEUE &&
+	    mq_delivery_prepare_pipeline(e) == -1)
+		return -1;
+	if (job->read.group != NULL &&
+	    mq_handover_begin(&delivery->handover, cli->store, &job->read, e) ==
+		-1)
+		return -1;
 	/* With nothing to commit, a signal may as well kill at once. */
 	if ((delivery->commits != MQ_COMMIT_NEVER &&
 		(stop_fd = mq_stop_catch(e)) == -1) ||
@@ -266,6 +281,7 @@ main(int argc, char **argv)
 		rc = tail(&cli, &job, &e);
 	reader_gone = rc == -1 && e.code == EPIPE;
 	mq_output_free(&job.delivery.output);
+	mq_handover_free(&job.delivery.handover);
 	mq_buf_free(&job.tags);
 	mq_buf_free(&job.headers);
 	rc = mq_cli_finish(job.delivery.mq, reader_gone ? 0 : rc, &e);

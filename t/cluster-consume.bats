@@ -148,22 +148,22 @@ read_by() {
 @test "a follower goes on while a group fails over, and commits there afterwards" {
 	broker_group a 2
 	spread 2 a b
-	spawn_piped mq-tail -g g -f --settle 1h t 2>errors
+	spawn_worked mq-tail -g g -f --settle 1h t 2>errors
 	reader=$!
 	puts a1 0 1
-	takes 1
+	works_on 1
 	eventually prints 1 mq-tail -s "$here/a2" t
 	kills a1
 	for n in 2 3 4; do
 		puts b1 1 "$n"
-		takes "$n"
+		works_on "$n"
 	done
 	eventually cursor_lags b1 1
 	cursor_lags a2 1
 	promotes a2
 	eventually cursor_lags a2 0
 	puts a2 0 5
-	takes 5
+	works_on 5
 	kill -TERM "$reader"
 	ends_with 143 "$reader"
 	says 0 'broker group a is down' bash -c 'cat errors >&2'
@@ -171,31 +171,31 @@ read_by() {
 
 @test "a group that is frozen holds up no other" {
 	spread 2 a b
-	spawn_piped mq-tail -g g -f --timeout 1h --settle 1h t 2>errors
+	spawn_worked mq-tail -g g -f --timeout 1h --settle 1h t 2>errors
 	puts a1 0 1
-	takes 1
+	works_on 1
 	signals STOP a1
 	for n in 2 3 4; do
 		puts b1 1 "$n"
-		takes "$n"
+		works_on "$n"
 	done
 	eventually cursor_lags b1 1
 	eventually grep -q 'broker group a is down' errors
 	signals CONT a1
 	puts a1 0 5
-	takes 5
+	works_on 5
 	eventually cursor_lags b1 0
 }
 
 @test "what cannot be read or committed in time is exit 75, naming the group" {
 	spread 2 a b
-	spawn_piped mq-tail -g g -f --timeout 200ms --settle 1h t 2>errors
+	spawn_worked mq-tail -g g -f --timeout 200ms --settle 1h t 2>errors
 	reader=$!
 	puts a1 0 1
-	takes 1
+	works_on 1
 	kills a1
 	puts b1 1 2
-	takes 2
+	works_on 2
 	kill -TERM "$reader"
 	ends_with 75 "$reader"
 	grep -q 'broker group a is down.*not all committed' errors

@@ -27,14 +27,14 @@ waits_for_store() {
 	seq 3 4 | mq-append -t yes t
 	ends_with 0 $!
 	prints "1 3" cat out
-	prints 4 mq-tail -g g t
+	prints 4 mq-tail -g g -t yes t
 }
 
 @test "--idle ends after a silence, having committed" {
 	refuses 0 'waiting for topic t: the store .* does not exist' mq-tail --idle 20ms t
 	[[ ! -e store ]]
 	seq 3 | mq-append t
-	prints "" mq-tail --idle 20ms absent
+	refuses 0 'waiting for topic absent' mq-tail --idle 20ms absent
 	mq-tail -g g --idle 20ms --settle 1h t | cmp - <(seq 3)
 	lags g t 0
 }
@@ -166,11 +166,11 @@ waits_for_store() {
 	local_store
 	mq-append t <<<a
 	start=${EPOCHREALTIME/[.,]/}
-	spawn_piped ASAN_OPTIONS="${ASAN_OPTIONS-}:verify_asan_link_order=0" \
+	spawn_worked ASAN_OPTIONS="${ASAN_OPTIONS-}:verify_asan_link_order=0" \
 	    faketime -f '+0 x10' mq-tail -g g -f t
-	takes a
+	works_on a
 	eventually lags g t 0
 	((${EPOCHREALTIME/[.,]/} - start >= 500000))
-	exec 8<&-
+	kill "$worker"
 	eventually has_ended $!
 }

@@ -165,6 +165,22 @@ spawn_piped() {
 	exec 8<piped.fifo
 }
 
+# spawn_worked COMMAND...: spawn it, writing to a worker that copies each line to
+# the file "worked".  The worker's id is in $worker.
+spawn_worked() {
+	rm -f worked.fifo && mkfifo worked.fifo
+	cat <worked.fifo >worked 3>&- 7>&- 8<&- &
+	worker=$!
+	track "$worker"
+	env --default-signal "$@" >worked.fifo 3>&- 7>&- 8<&- &
+	track $!
+}
+
+# works_on LINE: that worker comes to the line.
+works_on() {
+	eventually grep -qxF -- "$1" worked
+}
+
 # takes LINE...: read just these lines from that pipe.
 takes() {
 	local expected line

@@ -95,19 +95,18 @@ for n, line in enumerate(sys.stdin):
 
 @test "the last message is committed when the reader takes another" {
 	seq 2 | mq-append t
-	spawn_piped mq-tail -g g -f --settle 1h t
-	takes 1 2
+	spawn_worked mq-tail -g g -f --settle 1h t
+	eventually has_lines worked 2
 	eventually lags g t 1
 	mq-append t <<<3
-	takes 3
+	eventually has_lines worked 3
 	eventually lags g t 1
 	prints 3 mq-tail -g g --peek t
 }
 
 @test "the last message is committed once the reader outlives --settle" {
 	seq 2 | mq-append t
-	spawn_piped mq-tail -g g -f --settle 50ms t
-	takes 1 2
+	spawn_worked mq-tail -g g -f --settle 50ms t
 	eventually lags g t 0
 }
 
@@ -123,18 +122,17 @@ for n, line in enumerate(sys.stdin):
 
 @test "a worker that dies while the topic is idle frees its queue" {
 	seq 3 | mq-append t
-	spawn_piped mq-tail -g g -f --settle 1h t
-	takes 1 2 3
-	eventually is_waiting $!
-	exec 8<&-
+	spawn_worked mq-tail -g g -f --settle 1h t
+	eventually lags g t 1
+	kill -KILL "$worker"
 	ends_with 141 $!
 	prints 3 mq-tail -g g t
 }
 
 @test "a signal commits what a live reader has taken" {
 	seq 3 | mq-append t
-	spawn_piped mq-tail -g g -f --settle 1h t
-	takes 1 2 3
+	spawn_worked mq-tail -g g -f --settle 1h t
+	eventually has_lines worked 3
 	kill $!
 	ends_with 143 $!
 	lags g t 0
@@ -169,4 +167,148 @@ for n, line in enumerate(sys.stdin):
 	run ! prlimit --fsize=1500000 sh -c 'exec mq-tail -g g t >out'
 	assert_output --partial 'write standard output: File too large'
 	(($(mq-tail -g g -m 1 t) <= $(wc -l <out) + 1))
+}
+
+@test "a stage that fails at the end of its input commits nothing, and is named" {
+	seq 1000 | mq-append t
+	run -75 bash -c 'mq-tail -g g t | gzip 2>/dev/null >/dev/full; exit "${PIPESTATUS[0]}"'
+	assert_output --regexp '^mq-tail: gzip exited 1, so .* delivered again$'
+	lags g t 1000
+}
+
+@test "filters that succeed commit everything, even grep without a match" {
+	local filter group=0
+
+	seq 1000 | mq-append t
+	for filter in 'wc -l' gzip 'jq .' 'grep none' 'timeout 60 grep none' \
+	    'grep none | sort' 'tail -n 1' tac; do
+		bash -c "mq-tail -g g$((++group)) t | $filter >out" || true
+		lags "g$group" t 0
+	done
+}
+
+@test "a stage that exits 0 with input left over has not finished" {
+	seq 1000 | mq-append t
+	mq-tail -g g t | jq . | head -n 990 >out
+	(($(mq-tail -g g --peek -m 1 t) <= 991))
+	mq-tail -g h t | sort -n | head -n 5 >out
+	lags h t 1000
+}
+
+@test "a reader may exit as soon as it has the last message" {
+	seq 9 | mq-append t
+	mq-tail -g g -m 3 t | head -n 3 >out
+	lags g t 6
+	mq-tail -g g -m 1 t | jq . | { read -r _; }
+	lags g t 5
+	read -r _ < <(mq-tail -g g -m 1 t)
+	lags g t 4
+}
+
+@test "a script's next command finds the cursor moved" {
+	local lines
+
+	seq 12 | mq-append t
+	assert_equal "$(mq-tail -g g -m 2 t)" $'1\n2'
+	mapfile -t lines < <(mq-tail -g g -m 2 t)
+	assert_equal "${lines[*]}" "3 4"
+	timeout 60 mq-tail -g g -m 2 t | sort >out
+	assert_equal "$(mq-tail -g g -m 1 t | sort)" 7
+	{
+		mq-tail -g g -m 2 t | sort
+		mq-tail -g g -m 2 t
+		mq-tail -g g --peek t | wc -l
+	} | tail
+	lags g t 1
+}
+
+@test "a parent that waits without reading is told, and loses nothing" {
+	seq 3 | mq-append t
+	says 75 'not being read' python3 -c 'import subprocess, sys
+sys.exit(subprocess.Popen("mq-tail -g g t".split(), stdout=subprocess.PIPE).wait())'
+	lags g t 3
+}
+
+@test "what a compressor or sort still holds is not committed when it is killed" {
+	seq 1700000 | mq-append t
+	for filter in gzip sort; do
+		rm -f fifo && mkfifo fifo
+		"$filter" <fifo >"$filter.out" 3>&- &
+		reader=$!
+		track "$reader"
+		spawn sh -c "exec mq-tail -g $filter -f --settle 0 t >fifo"
+		eventually has_read "$reader" "$(seq 1700000 | wc -c)"
+		eventually is_waiting $!
+		kill -KILL "$reader"
+		ends_with 141 $!
+	done
+	lags sort t 1700000
+	(($(mq-tail -g gzip -m 1 t) <= $(zcat <gzip.out 2>/dev/null | wc -l) + 1))
+	(($(mq-tail -g gzip -m 1 t) > 1))
+}
+
+has_read() {
+	(($(awk '/^rchar/ { print $2 }' "/proc/$1/io") >= $2))
+}
+
+@test "a worker's buffered results are not committed because it sleeps" {
+	seq 100 | mq-append t
+	mq-tail -g g t | python3 -I -c 'import os, sys, time
+for line in sys.stdin:
+    if line == "90\n":
+        os.kill(os.getpid(), 9)
+    time.sleep(0.002)
+    print(line, end="")' >out || true
+	prints "" cat out
+	lags g t 100
+}
+
+@test "a follower commits what has left a filter's buffer, and no more" {
+	seq 10000 | mq-append t
+	spawn bash -c 'mq-tail -g g -f --settle 20ms t | jq . | cat >out'
+	eventually has_lines out 9000
+	eventually is_past 5000
+	(($(mq-tail -g g --peek -m 1 t) <= $(wc -l <out) + 1))
+	pkill -P $!
+}
+
+is_past() {
+	(($(mq-tail -g g --peek -m 1 t) > $1))
+}
+
+@test "parallel jobs that wait for each other are all given their messages" {
+	seq 4 | mq-append t
+	# shellcheck disable=SC2016 # the job expands it
+	mq-tail -g g t | timeout 60 xargs -P 4 -n 1 sh -c \
+	    'echo >>started; until [ "$(wc -l <started)" = 4 ]; do sleep 0.02; done'
+	lags g t 0
+}
+
+@test "a worker with a coprocess or a background job ends, and commits" {
+	seq 100 | mq-append t
+	# shellcheck disable=SC2016 # awk's
+	mq-tail -g g t | gawk '{ print |& "cat"; "cat" |& getline echo; print echo }' >out
+	lags g t 0
+	mq-tail -g h t | { sleep 60 3>&- & echo $! >job; cat >out; }
+	kill "$(<job)"
+	lags h t 0
+}
+
+@test "a follower that timeout ends commits what its pipeline then finishes" {
+	seq 5 | mq-append t
+	timeout 1 mq-tail -g g -f t | sort -n >out
+	eventually lags g t 0
+	seq 5 | cmp - out
+}
+
+@test "an idle follower leaves its pipeline alone" {
+	local before
+
+	seq 3 | mq-append t
+	spawn_worked mq-tail -g g -f --settle 10ms t
+	eventually lags g t 0
+	eventually is_waiting $!
+	before=$(grep ^syscr "/proc/$!/io")
+	refuses 0 'waiting' mq-tail --idle 300ms absent
+	[[ ${MQ_REMOTE-} ]] || assert_equal "$(grep ^syscr "/proc/$!/io")" "$before"
 }

@@ -15,7 +15,7 @@ TEST_PACKAGES = bats bats-assert bats-support libcmocka-dev strace fiu-utils \
 	ca-certificates curl shellcheck mandoc clang-format clang-tidy \
 	clang libclang-rt-dev chromium chromium-driver python3-selenium \
 	mosquitto-clients python3-paho-mqtt python3-stomp \
-	man-db git mypy nodejs mawk ksh socat
+	man-db git mypy nodejs mawk ksh socat bindfs
 
 UNIT_TESTS = $(patsubst t/unit/%.c,$(BUILD)/t/%,$(wildcard t/unit/*.c))
 FAULT_HELPERS = $(patsubst t/fault/%.c,$(BUILD)/t/%,$(wildcard t/fault/*.c))

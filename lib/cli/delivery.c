@@ -10,6 +10,7 @@
 
 #include "base/io.h"
 #include "base/lines.h"
+#include "cli/detach.h"
 #include "cli/report.h"
 #include "cli/stop.h"
 
@@ -38,6 +39,31 @@ mq_delivery_cancel_fd(int stop_fd, struct mq_error *e)
 		    errno != EPERM)))
 		mq_close_fd(&fd);
 	return fd == -1 ? mq_fail(e, errno, "watch standard output") : fd;
+}
+
+int
+mq_delivery_prepare_pipeline(struct mq_error *e)
+{
+	struct stat st;
+
+	if (fstat(STDOUT_FILENO, &st) == -1 ||
+	    !(S_ISFIFO(st.st_mode) || S_ISSOCK(st.st_mode)) ||
+	    !mq_pipeline_may_outlast_us())
+		return 0;
+	return mq_detach_prepare(e);
+}
+
+static bool
+follows_pipe_rule(const struct mq_delivery *d)
+{
+	return d->rule.sink != NULL;
+}
+
+/* How much of standard output is known to have been dealt with. */
+static uint64_t
+proven_output(const struct mq_delivery *d)
+{
+	return follows_pipe_rule(d) ? d->rule.proven : d->sink.written;
 }
 
 static int
@@ -83,21 +109,24 @@ commit(struct mq_delivery *d, struct mq_error *e)
 	if (store_cursors(d, e) == -1)
 		return -1;
 	d->uncommitted = false;
+	d->committed_bytes = d->rule.proven;
 	d->commit_us = mq_clock_steady_us() +
 	    (d->sink.kind == MQ_SINK_FILE ? FILE_COMMIT_US : COMMIT_US);
 	return 0;
 }
 
-/* Only a reader that leaves its input lying is stuck.  A command never is: it
- * is ours to wait for, however long it takes. */
+/* Only a pipeline that has work and does not get on with it is stuck.  A
+ * command never is: it is ours to wait for, however long it takes. */
 static void
 show_life(struct mq_delivery *d)
 {
 	const struct mq_sink *const sink = &d->sink;
-	const uint64_t progress = sink->proving ? sink->drained : sink->written;
+	const uint64_t progress = sink->proving ?
+	    sink->drained + d->rule.progress :
+	    sink->written;
 
 	if (d->command != NULL || progress != d->progress ||
-	    sink->drained == sink->written)
+	    (sink->drained == sink->written && !d->rule.held_up))
 		mq_alive(d->consumer);
 	d->progress = progress;
 }
@@ -119,6 +148,15 @@ read_filter(struct mq_delivery *d, struct mq_error *e)
 	return ended == -1 ? -1 : 0;
 }
 
+/* The pipe rule's first rounds take less than COMMIT_US between them, and a
+ * kill should repeat only the last of them. */
+static bool
+is_growing(const struct mq_delivery *d)
+{
+	return follows_pipe_rule(d) &&
+	    d->rule.proven > d->committed_bytes + d->committed_bytes / 8;
+}
+
 /* The sink's hook: commit and flush whatever is due. */
 static int
 keep_up(void *arg, struct mq_error *e)
@@ -132,10 +170,12 @@ keep_up(void *arg, struct mq_error *e)
 		return 0;
 	show_life(d);
 	if (read_filter(d, e) == -1 ||
-	    retire(d, by_sink ? d->sink.proven : UINT64_MAX, e) == -1)
+	    retire(d, by_sink ? proven_output(d) : UINT64_MAX, e) == -1)
 		return -1;
+	if (follows_pipe_rule(d))
+		mq_marks_thin(&d->marks, d->rule.round_start, d->sink.written);
 	now_us = mq_clock_steady_us();
-	if ((by_sink ? now_us >= d->commit_us :
+	if ((by_sink ? now_us >= d->commit_us || is_growing(d) :
 		       d->commits == MQ_COMMIT_FIRST) &&
 	    commit(d, e) == -1)
 		return -1;
@@ -150,8 +190,31 @@ open_sink(struct mq_delivery *d, int fd, const char *name, struct mq_error *e)
 		.stoppable = d->command == NULL,
 		.restless = d->command != NULL && d->commits != MQ_COMMIT_NEVER,
 		.wake_fd = d->feed != NULL ? &d->child.output : NULL,
-		.settle_us = d->settle_us, .hook = keep_up, .arg = d };
+		.hook = keep_up, .arg = d };
 	return mq_sink_open(&d->sink, e);
+}
+
+static int
+open_output(struct mq_delivery *d, struct mq_error *e)
+{
+	if (open_sink(d, STDOUT_FILENO, "standard output", e) == -1)
+		return -1;
+	if (!mq_sink_has_reader(&d->sink))
+		return 0;
+	d->rule = (struct mq_pipe_rule){ &d->sink, d->settle_us, d->follow,
+		&d->handover };
+	return d->handover.printed.size > 0 ?
+	    mq_pipe_rule_take_over(&d->rule, e) :
+	    0;
+}
+
+static int
+put(struct mq_delivery *d, struct mq_bytes text, struct mq_bytes end,
+    size_t last_size, struct mq_error *e)
+{
+	return follows_pipe_rule(d) ?
+	    mq_pipe_rule_put(&d->rule, text, end, last_size, e) :
+	    mq_sink_put(&d->sink, text, end, last_size, e);
 }
 
 static int
@@ -271,6 +334,78 @@ goes_on(const struct mq_delivery *d)
 	return d->left > 0 && !d->refused && !mq_stop_requested();
 }
 
+/* Has an earlier mq-tail handed over, or might this one? */
+static bool
+tracks_printed(const struct mq_delivery *d)
+{
+	return d->handover.printed.size > 0 ||
+	    (follows_pipe_rule(d) && mq_can_detach());
+}
+
+/* Returns 1 if an earlier mq-tail has printed the message. */
+static int
+note_printed(struct mq_delivery *d, uint32_t source,
+    const struct mq_message *message, struct mq_error *e)
+{
+	uint64_t *printed = mq_handover_offset(&d->handover, source);
+
+	if (printed == NULL) {
+		if (mq_handover_identify(&d->handover, source, message, e) ==
+		    -1)
+			return -1;
+		printed = mq_handover_offset(&d->handover, source);
+	}
+	if (message->offset < *printed) {
+		mq_marks_add(&d->marks, d->sink.taken, source,
+		    message->offset + 1);
+		return 1;
+	}
+	*printed = message->offset + 1;
+	return 0;
+}
+
+static size_t
+last_line_size(struct mq_bytes lines, uint8_t delimiter)
+{
+	const uint8_t *const before = memrchr(lines.data, delimiter,
+	    lines.size - 1);
+
+	return before == NULL ? lines.size :
+				(size_t)(lines.data + lines.size - before - 1);
+}
+
+/* Take the lines that may go out next off *rest, which has *count of them, and
+ * set *count to how many were taken.  The pipe rule gets no more than it has
+ * room for, and the last line apart, as it may want the last two to go singly.
+ */
+static struct mq_bytes
+take_lines(const struct mq_delivery *d, struct mq_bytes *rest,
+    uint8_t delimiter, uint64_t *count)
+{
+	struct mq_bytes lines = *rest;
+
+	if (*count > allowance(d)) {
+		*count = allowance(d);
+		lines = mq_lines_take(&lines, delimiter, count);
+	}
+	if (follows_pipe_rule(d) && *count > 1) {
+		const uint64_t room = mq_pipe_rule_room(&d->rule);
+
+		lines.size -= last_line_size(lines, delimiter);
+		--*count;
+		if (room < lines.size) {
+			struct mq_bytes beyond = { lines.data + room - 1,
+				lines.size - room + 1 };
+
+			(void)mq_lines_take_one(&beyond, delimiter);
+			lines.size -= beyond.size;
+			*count = mq_lines_count(lines, delimiter);
+		}
+	}
+	*rest = mq_bytes_at(rest->data + lines.size, rest->size - lines.size);
+	return lines;
+}
+
 /* Returns 1 if all of the batch went out. */
 static int
 put_lines(struct mq_delivery *d, const struct mq_batch *batch,
@@ -280,29 +415,27 @@ put_lines(struct mq_delivery *d, const struct mq_batch *batch,
 
 	for (uint64_t offset = batch->first_offset; rest.size > 0;) {
 		uint64_t count = batch->next_offset - offset;
-		struct mq_bytes lines = rest;
-		const uint8_t *before;
+		struct mq_bytes lines;
+		size_t last_size;
 
 		if (!goes_on(d))
 			return 0;
 		if (start_command(d, e) == -1)
 			return -1;
-		if (count > allowance(d)) {
-			count = allowance(d);
-			lines = mq_lines_take(&rest, batch->delimiter, &count);
-		} else {
-			rest.size = 0;
-		}
-		if (d->commits != MQ_COMMIT_NEVER)
-			mq_marks_add_lines(&d->marks, d->sink.taken,
-			    batch->source, offset, lines, batch->delimiter);
+		lines = take_lines(d, &rest, batch->delimiter, &count);
+		last_size = last_line_size(lines, batch->delimiter);
 		offset += count;
-		before = memrchr(lines.data, batch->delimiter, lines.size - 1);
-		if (mq_sink_put(&d->sink, lines, mq_bytes_of(""),
-			before == NULL ?
-			    lines.size :
-			    (size_t)(lines.data + lines.size - before - 1),
-			e) == -1 ||
+		if (tracks_printed(d))
+			*mq_handover_offset(&d->handover,
+			    batch->source) = offset;
+		if (follows_pipe_rule(d) && count > 1)
+			mq_marks_add(&d->marks,
+			    d->sink.taken + lines.size - last_size,
+			    batch->source, offset - 1);
+		if (d->commits != MQ_COMMIT_NEVER)
+			mq_marks_add(&d->marks, d->sink.taken + lines.size,
+			    batch->source, offset);
+		if (put(d, lines, mq_bytes_of(""), last_size, e) == -1 ||
 		    count_out(d, count, e) == -1)
 			return -1;
 	}
@@ -322,8 +455,7 @@ put_message(struct mq_delivery *d, uint32_t source,
 	do {
 		if ((more = mq_output_format(&d->output, message, &text, &end,
 			 e)) == -1 ||
-		    mq_sink_put(&d->sink, text, end, text.size + end.size, e) ==
-			-1)
+		    put(d, text, end, text.size + end.size, e) == -1)
 			return -1;
 	} while (more);
 	if (d->commits == MQ_COMMIT_PROVEN)
@@ -343,6 +475,12 @@ put_messages(struct mq_delivery *d, const struct mq_batch *batch,
 	while (goes_on(d)) {
 		if ((rc = mq_next(d->consumer, &message, e)) != 1)
 			return rc == 0 ? 1 : -1;
+		if (tracks_printed(d) &&
+		    (rc = note_printed(d, batch->source, &message, e)) != 0) {
+			if (rc == -1)
+				return -1;
+			continue;
+		}
 		if (start_command(d, e) == -1 ||
 		    put_message(d, batch->source, &message, e) == -1 ||
 		    count_out(d, 1, e) == -1)
@@ -351,15 +489,26 @@ put_messages(struct mq_delivery *d, const struct mq_batch *batch,
 	return 0;
 }
 
+/* Lines do not name their queue, as a message does. */
+static bool
+can_put_lines(const struct mq_delivery *d, const struct mq_batch *batch)
+{
+	const uint64_t *const printed = mq_handover_offset(&d->handover,
+	    batch->source);
+
+	return batch->lines.data != NULL &&
+	    (d->fetch != NULL ||
+		mq_output_is_verbatim(&d->output, batch->delimiter)) &&
+	    (!tracks_printed(d) ||
+		(printed != NULL && *printed <= batch->first_offset));
+}
+
 static int
 put_batch(struct mq_delivery *d, const struct mq_batch *batch,
     struct mq_error *e)
 {
-	const int rc = batch->lines.data != NULL &&
-		(d->fetch != NULL ||
-		    mq_output_is_verbatim(&d->output, batch->delimiter)) ?
-	    put_lines(d, batch, e) :
-	    put_messages(d, batch, e);
+	const int rc = can_put_lines(d, batch) ? put_lines(d, batch, e) :
+						 put_messages(d, batch, e);
 
 	/* What the filter left out is done once all before it is. */
 	if (rc == 1 && d->commits != MQ_COMMIT_NEVER && !d->refused)
@@ -371,6 +520,15 @@ put_batch(struct mq_delivery *d, const struct mq_batch *batch,
 							       0;
 }
 
+/* Write all that is in hand.  *again_us is when to call this again. */
+static int
+pause_output(struct mq_delivery *d, int64_t *again_us, struct mq_error *e)
+{
+	return follows_pipe_rule(d) ?
+	    mq_pipe_rule_pause(&d->rule, again_us, e) :
+	    mq_sink_write_until(&d->sink, d->sink.taken, e);
+}
+
 /* Having caught up, wait for more.  Returns 1 if that is worth looking for. */
 static int
 rest(struct mq_delivery *d, struct mq_error *e)
@@ -378,10 +536,9 @@ rest(struct mq_delivery *d, struct mq_error *e)
 	int64_t deadline_us = MQ_NEVER;
 	int cancelled;
 
-	if (d->command != NULL ? end_command(d, 0, e) == -1 :
-				 mq_sink_pause(&d->sink, e) == -1 ||
-		    mq_sink_tend(&d->sink, &deadline_us, e) == -1 ||
-		    keep_up(d, e) == -1)
+	if (d->command != NULL ?
+		end_command(d, 0, e) == -1 :
+		pause_output(d, &deadline_us, e) == -1 || keep_up(d, e) == -1)
 		return -1;
 	if (d->refused)
 		return 0;
@@ -401,8 +558,6 @@ rest(struct mq_delivery *d, struct mq_error *e)
 	    mq_sooner(deadline_us, mq_flush_due(d->mq)), e);
 	if (cancelled != 1 || mq_stop_requested())
 		return cancelled == -1 ? -1 : 1;
-	if (d->command == NULL && mq_sink_tend(&d->sink, &deadline_us, e) == -1)
-		return -1;
 	return mq_fail(e, EPIPE, "write standard output");
 }
 
@@ -411,22 +566,28 @@ rest(struct mq_delivery *d, struct mq_error *e)
 static int
 end_output(struct mq_delivery *d, int rc, struct mq_error *e)
 {
-	if (rc == 0 && mq_stop_requested() && d->commits == MQ_COMMIT_PROVEN &&
-	    d->sink.kind == MQ_SINK_PIPE)
+	struct mq_error later;
+
+	if (rc == 0 && mq_stop_requested() && follows_pipe_rule(d))
 		rc = mq_fail(e, EINTR, "deliver");
 	if (rc == 0)
-		rc = mq_sink_finish(&d->sink, e);
+		rc = follows_pipe_rule(d) ? mq_pipe_rule_finish(&d->rule, e) :
+					    mq_sink_finish(&d->sink, e);
 	if (rc == -1 && e->code == EINTR) {
-		mq_sink_stop(&d->sink);
+		if (follows_pipe_rule(d))
+			mq_pipe_rule_stop(&d->rule);
 		rc = 0;
 	}
 	mq_sink_close(&d->sink);
-	if (rc == -1 && (e->code != EPIPE || d->sink.kind != MQ_SINK_PIPE))
-		return -1;
-	if (d->commits != MQ_COMMIT_NEVER &&
-	    (retire(d, d->sink.proven, e) == -1 || commit(d, e) == -1))
-		return -1;
-	return rc;
+	/* A file that failed may have lost what was written before. */
+	if (d->commits == MQ_COMMIT_NEVER ||
+	    (rc == -1 && !follows_pipe_rule(d) && e->code != EPIPE))
+		return rc;
+	if (retire(d, proven_output(d), &later) == 0 && commit(d, &later) == 0)
+		return rc;
+	if (rc == 0 || e->code == EPIPE)
+		*e = later;
+	return -1;
 }
 
 int
@@ -435,8 +596,7 @@ mq_deliver(struct mq_delivery *d, struct mq_error *e)
 	struct mq_error reading = { 0 };
 	int rc = 1;
 
-	if (d->command == NULL &&
-	    open_sink(d, STDOUT_FILENO, "standard output", e) == -1)
+	if (d->command == NULL && open_output(d, e) == -1)
 		return -1;
 	while (rc == 1 && goes_on(d)) {
 		struct mq_batch batch;
@@ -462,6 +622,7 @@ mq_deliver(struct mq_delivery *d, struct mq_error *e)
 									   0;
 	rc = d->command != NULL ? end_command(d, rc, e) : end_output(d, rc, e);
 	mq_marks_free(&d->marks);
+	mq_pipe_rule_free(&d->rule);
 	if (reading.status != 0) {
 		*e = reading;
 		return -1;

@@ -10,11 +10,12 @@
 #include "cli/feed.h"
 #include "cli/marks.h"
 #include "cli/output.h"
-#include "cli/sink.h"
+#include "cli/pipe_rule.h"
 
 enum mq_commits {
 	MQ_COMMIT_NEVER,
-	MQ_COMMIT_PROVEN, /* by the sink, or by the command's exit status */
+	MQ_COMMIT_PROVEN, /* by the pipe rule, or by the command's exit status
+			   */
 	MQ_COMMIT_FIRST	  /* before the messages are written */
 };
 
@@ -38,12 +39,15 @@ struct mq_delivery {
 	 * output's form, and it may also return MQ_BATCH_ENDS. */
 	int (*fetch)(void *arg, struct mq_batch *batch, struct mq_error *e);
 	void *fetch_arg;
+	struct mq_handover handover; /* begun, if there is a group to commit */
 
 	struct mq_sink sink;
+	struct mq_pipe_rule rule; /* in use if it has a sink */
 	struct mq_marks marks;
 	bool uncommitted, ending;
-	int64_t commit_us; /* when the next commit may be */
-	uint64_t progress; /* of the sink, when it was last looked at */
+	int64_t commit_us;	  /* when the next commit may be */
+	uint64_t committed_bytes; /* of the output, under the pipe rule */
+	uint64_t progress; /* of the readers, when it was last looked at */
 	int64_t last_message_us;
 	struct mq_child child;
 	char output_name[256]; /* of a filter, for the feed */
@@ -55,6 +59,10 @@ struct mq_delivery {
 /* A descriptor that is readable after a stop signal, if stop_fd is not -1, or
  * once standard output has lost its reader. */
 int mq_delivery_cancel_fd(int stop_fd, struct mq_error *);
+
+/* Call it before opening the store, if the pipe rule is to apply to standard
+ * output.  It may return in a new process; see detach.h. */
+int mq_delivery_prepare_pipeline(struct mq_error *e);
 
 /* Returns the exit status: 0, or the command's.  If the reader has gone it
  * fails with the code EPIPE, having committed what it could. */

@@ -1,11 +1,10 @@
 #include "cli/marks.h"
 
-#include "base/lines.h"
+#define THIN_EVERY 4096
 
-/* Past so many marks, tiny messages share them, which bounds their memory by
- * the size of the pipe. */
-#define FINE_MARKS 4096
-#define COARSE_BYTES 32
+/* Behind a stage that never acts, a follower would gather marks without end.
+ * Past so many, the newer ones are merged, and are retired later for it. */
+#define MARKS_MAX 65536
 
 struct mark {
 	uint64_t end;
@@ -19,63 +18,53 @@ count(const struct mq_marks *marks)
 	return MQ_BUF_COUNT(&marks->list, struct mark);
 }
 
-/* Numbers start at 1, so that 0 is none. */
-static uint64_t *
-latest_of(struct mq_marks *marks, uint32_t source)
-{
-	while (MQ_BUF_COUNT(&marks->latest, uint64_t) <= source &&
-	    !marks->latest.failed)
-		mq_buf_add_le(&marks->latest, 0, sizeof(uint64_t));
-	marks->list.failed |= marks->latest.failed;
-	return marks->latest.failed ?
-	    NULL :
-	    &MQ_BUF_ITEMS(&marks->latest, uint64_t)[source];
-}
-
 void
 mq_marks_add(struct mq_marks *marks, uint64_t end, uint32_t source,
     uint64_t offset)
 {
 	const struct mark mark = { end, offset, source };
-	struct mark *const list = MQ_BUF_ITEMS(&marks->list, struct mark);
-	uint64_t *const latest = latest_of(marks, source);
+	struct mark *const last = count(marks) > marks->first ?
+	    &MQ_BUF_ITEMS(&marks->list, struct mark)[count(marks) - 1] :
+	    NULL;
 
-	if (latest == NULL)
-		return;
-	if (*latest > marks->dropped + marks->first) {
-		const size_t at = (size_t)(*latest - 1 - marks->dropped);
-
-		if (list[at].end == end ||
-		    (at + 1 == count(marks) && at - marks->first > FINE_MARKS &&
-			end - list[at - 1].end <= COARSE_BYTES)) {
-			list[at] = mark;
-			return;
-		}
-	}
-	mq_buf_add(&marks->list, &mark, sizeof(mark));
-	*latest = marks->dropped + count(marks);
+	if (last != NULL && last->end == end && last->source == source)
+		*last = mark;
+	else
+		mq_buf_add(&marks->list, &mark, sizeof(mark));
 }
 
-/* The hot loop of a group's output, so it goes round mq_marks_add. */
-void
-mq_marks_add_lines(struct mq_marks *marks, uint64_t start, uint32_t source,
-    uint64_t offset, struct mq_bytes lines, uint8_t delimiter)
+/* Returns true the first time for each source. */
+static bool
+see(struct mq_buf *seen, uint32_t source)
 {
-	struct mark mark = { start, offset, source };
-	uint64_t marked = start;
+	while (seen->size <= source && !seen->failed)
+		mq_buf_add_le(seen, 0, 1);
+	if (seen->failed)
+		return true;
+	if (seen->data[source] != 0)
+		return false;
+	seen->data[source] = 1;
+	return true;
+}
 
-	for (;;) {
-		mark.end += mq_lines_take_one(&lines, delimiter).size;
-		mark.offset++;
-		if (lines.size == 0)
-			break;
-		if (mark.end - marked >= COARSE_BYTES ||
-		    count(marks) - marks->first <= FINE_MARKS) {
-			mq_buf_add(&marks->list, &mark, sizeof(mark));
-			marked = mark.end;
-		}
-	}
-	mq_marks_add(marks, mark.end, source, mark.offset);
+void
+mq_marks_thin(struct mq_marks *marks, uint64_t after, uint64_t until)
+{
+	struct mark *const list = MQ_BUF_ITEMS(&marks->list, struct mark);
+	const size_t total = count(marks);
+	size_t kept = total;
+
+	if (total < marks->thinned + mq_max(marks->thinned / 2, THIN_EVERY))
+		return;
+	mq_buf_clear(&marks->seen);
+	for (size_t i = total; i-- > marks->first;)
+		if (list[i].end > until ||
+		    (list[i].end <= after && i - marks->first < MARKS_MAX) ||
+		    see(&marks->seen, list[i].source))
+			list[--kept] = list[i];
+	mq_buf_drop(&marks->list, kept * sizeof(*list));
+	marks->first = 0;
+	marks->thinned = count(marks);
 }
 
 int
@@ -93,10 +82,9 @@ mq_marks_retire(struct mq_marks *marks, uint64_t proven,
 		    list[at + 1].source != list[at].source)
 			mq_done(consumer, list[at].source, list[at].offset);
 	marks->first = at;
-	if (at > total - total / 4) {
+	if (at > total - total / 4 || at == total) {
 		mq_buf_drop(&marks->list, at * sizeof(*list));
-		marks->dropped += at;
-		marks->first = 0;
+		marks->first = marks->thinned = 0;
 	}
 	return at > before;
 }
@@ -105,5 +93,5 @@ void
 mq_marks_free(struct mq_marks *marks)
 {
 	mq_buf_free(&marks->list);
-	mq_buf_free(&marks->latest);
+	mq_buf_free(&marks->seen);
 }

@@ -1,11 +1,14 @@
 #include "cli/sink.h"
 
 #include <sys/ioctl.h>
+#include <sys/socket.h>
 #include <sys/stat.h>
 
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
+#include <linux/sockios.h>
+#include <sched.h>
 #include <unistd.h>
 
 #include "base/clock.h"
@@ -17,19 +20,13 @@
 #define PIPE_BYTES (1024 * MQ_KIB)
 #define RELAY_BYTES (512 * MQ_KIB)
 
-/* A pipeful can be read between two samples, and then none of it is proven.  So
- * that a worker which keeps dying still gets on, its pipe is widened only once
- * it has proven more than that. */
-#define TRUSTED_BYTES (2 * PIPE_BYTES)
-
 /* Nothing signals that a pipe has drained, so it is sampled: at intervals of a
  * sixteenth of the wait so far, between these bounds. */
 #define SAMPLE_MIN_US 20
 #define SAMPLE_MAX_US (100 * MQ_MS)
-#define SAMPLE_IDLE_US (20 * MQ_MS)
 
-/* Ctrl-C reaches the worker too; this is how long its death may take. */
-#define GRACE_US (200 * MQ_MS)
+/* A quick reader is done sooner than the shortest sleep would end. */
+#define YIELD_US 100
 
 static int
 failed(const struct mq_sink *sink, int code, struct mq_error *e)
@@ -48,6 +45,8 @@ mq_sink_open(struct mq_sink *sink, struct mq_error *e)
 	sink->kind = MQ_SINK_OTHER;
 	if (S_ISFIFO(st.st_mode))
 		sink->kind = MQ_SINK_PIPE;
+	if (S_ISSOCK(st.st_mode))
+		sink->kind = MQ_SINK_SOCKET;
 	if (S_ISREG(st.st_mode))
 		sink->kind = MQ_SINK_FILE;
 	return 0;
@@ -61,27 +60,32 @@ mq_sink_close(struct mq_sink *sink)
 	mq_buf_free(&sink->buffer);
 }
 
-static bool
-follows_rule(const struct mq_sink *sink)
+bool
+mq_sink_has_reader(const struct mq_sink *sink)
 {
-	return sink->proving && sink->kind == MQ_SINK_PIPE;
+	return sink->proving &&
+	    (sink->kind == MQ_SINK_PIPE || sink->kind == MQ_SINK_SOCKET);
 }
 
-/* Bytes that others have put in the pipe only make it seem less drained. */
+/* Bytes that others have put in the pipe only make it seem less drained, as
+ * does the overhead that a Unix socket counts. */
 static int
-sample(struct mq_sink *sink, struct mq_error *e)
+measure(struct mq_sink *sink, struct mq_error *e)
 {
+	const bool is_pipe = sink->kind == MQ_SINK_PIPE;
+	struct pollfd reset = { .fd = sink->fd };
 	int unread;
 
-	if (!follows_rule(sink) || sink->drained == sink->written)
+	if (!mq_sink_has_reader(sink) || sink->drained == sink->written)
 		return 0;
-	if (ioctl(sink->fd, FIONREAD, &unread) == -1)
+	if (ioctl(sink->fd, is_pipe ? FIONREAD : SIOCOUTQ, &unread) == -1)
 		return failed(sink, errno, e);
-	if ((uint64_t)unread < sink->written - sink->drained) {
-		sink->proven = mq_max(sink->proven, sink->drained);
+	/* A socket that is closed with input unread throws that away. */
+	if (!is_pipe && poll(&reset, 1, 0) == 1 &&
+	    (reset.revents & POLLERR) != 0)
+		return failed(sink, EPIPE, e);
+	if ((uint64_t)unread < sink->written - sink->drained)
 		sink->drained = sink->written - (uint64_t)unread;
-		sink->drained_us = mq_clock_steady_us();
-	}
 	return 0;
 }
 
@@ -94,8 +98,8 @@ next_sample(int64_t since_us, int64_t least_us)
 	    mq_sooner(least_us + (now_us - since_us) / 16, SAMPLE_MAX_US);
 }
 
-/* Wait for the events, or until the deadline, and then sample.  Returns the
- * events that came. */
+/* Wait for the events, or until the deadline, and then measure.  Returns
+ * the events that came. */
 static int
 watch(struct mq_sink *sink, short events, int64_t deadline_us,
     struct mq_error *e)
@@ -108,7 +112,7 @@ watch(struct mq_sink *sink, short events, int64_t deadline_us,
 		return failed(sink, EINTR, e);
 	if (mq_poll(fds, MQ_COUNT(fds), deadline_us) == -1)
 		return failed(sink, errno, e);
-	if (sample(sink, e) == -1 || sink->hook(sink->arg, e) == -1)
+	if (measure(sink, e) == -1 || sink->hook(sink->arg, e) == -1)
 		return -1;
 	return fds[0].revents;
 }
@@ -129,47 +133,57 @@ await_room(struct mq_sink *sink, struct mq_error *e)
 	return events == -1 ? -1 : 0; /* on an error, the write says which */
 }
 
-static int
-await_empty(struct mq_sink *sink, struct mq_error *e)
+int
+mq_sink_sample(struct mq_sink *sink, struct mq_error *e)
 {
-	const int64_t since_us = mq_clock_steady_us();
+	struct pollfd reader = { .fd = sink->fd };
+	const bool gone = poll(&reader, 1, 0) == 1;
 
-	if (sample(sink, e) == -1)
+	if (measure(sink, e) == -1)
 		return -1;
-	while (sink->drained < sink->written) {
-		const int events = watch(sink, 0,
-		    next_sample(since_us, SAMPLE_MIN_US), e);
+	return gone ? failed(sink, EPIPE, e) : 0;
+}
 
-		if (events == -1)
-			return -1;
-		if (events != 0 && sink->drained < sink->written)
-			return failed(sink, EPIPE, e);
-	}
-	return 0;
+int
+mq_sink_wait(struct mq_sink *sink, int64_t since_us, struct mq_error *e)
+{
+	const bool brief = mq_clock_steady_us() - since_us < YIELD_US;
+	int events;
+
+	if (brief)
+		(void)sched_yield();
+	events = watch(sink, 0,
+	    brief ? 0 : next_sample(since_us, SAMPLE_MIN_US), e);
+	return events <= 0 ? events : failed(sink, EPIPE, e);
 }
 
 static int
 write_directly(struct mq_sink *sink, struct mq_bytes bytes, struct mq_error *e)
 {
+	const bool is_socket = sink->kind == MQ_SINK_SOCKET;
+
 	/* With room for anything, a pipe has room for PIPE_BUF. */
-	if ((follows_rule(sink) || sink->restless) &&
+	if (sink->kind == MQ_SINK_PIPE && (sink->proving || sink->restless) &&
 	    sink->drained < sink->written && await_room(sink, e) == -1)
 		return -1;
 	while (bytes.size > 0) {
-		const ssize_t n = write(sink->fd, bytes.data, bytes.size);
+		const ssize_t n = is_socket ?
+		    send(sink->fd, bytes.data, bytes.size, MSG_DONTWAIT) :
+		    write(sink->fd, bytes.data, bytes.size);
 
 		if (n >= 0) {
 			bytes.data += n;
 			bytes.size -= (size_t)n;
 			sink->written += (size_t)n;
 		} else if (errno != EINTR && errno != EAGAIN) {
-			return failed(sink, errno, e);
+			return failed(sink, errno == ECONNRESET ? EPIPE : errno,
+			    e);
 		}
 		if (bytes.size > 0 && await_room(sink, e) == -1)
 			return -1;
 	}
-	if (sink->kind != MQ_SINK_PIPE)
-		sink->proven = sink->drained = sink->written;
+	if (sink->kind != MQ_SINK_PIPE && !mq_sink_has_reader(sink))
+		sink->drained = sink->written;
 	return 0;
 }
 
@@ -191,8 +205,7 @@ write_by_relay(struct mq_sink *sink, struct mq_bytes bytes, struct mq_error *e)
 	if (sink->relay[0] == -1 &&
 	    pipe2(sink->relay, O_CLOEXEC | O_NONBLOCK) == -1)
 		return failed(sink, errno, e);
-	if (!sink->widened && bytes.size >= BUFFER_BYTES / 2 &&
-	    (!follows_rule(sink) || sink->proven >= TRUSTED_BYTES)) {
+	if (!sink->widened && bytes.size >= BUFFER_BYTES / 2) {
 		widen(sink);
 		sink->widened = true;
 	}
@@ -215,7 +228,7 @@ write_by_relay(struct mq_sink *sink, struct mq_bytes bytes, struct mq_error *e)
 			inside -= (size_t)n;
 			sink->written += (size_t)n;
 		}
-		if ((inside > 0 ? await_room(sink, e) : sample(sink, e)) == -1)
+		if ((inside > 0 ? await_room(sink, e) : measure(sink, e)) == -1)
 			return -1;
 	}
 	return 0;
@@ -230,20 +243,20 @@ write_out(struct mq_sink *sink, struct mq_bytes bytes, struct mq_error *e)
 		return 0;
 	if (sink->hook(sink->arg, e) == -1)
 		return -1;
-	sink->last_alone = false;
 	rc = sink->kind == MQ_SINK_PIPE && bytes.size > PIPE_BUF ?
 	    write_by_relay(sink, bytes, e) :
 	    write_directly(sink, bytes, e);
 	if (rc == -1 && e->code == EPIPE)
-		(void)sample(sink, e);
+		(void)measure(sink, e);
 	return rc;
 }
 
-/* Write all of the buffer but its last keep bytes. */
-static int
-write_buffer(struct mq_sink *sink, size_t keep, struct mq_error *e)
+int
+mq_sink_write_until(struct mq_sink *sink, uint64_t position, struct mq_error *e)
 {
-	const size_t size = sink->buffer.size - keep;
+	const size_t size = position > sink->written ?
+	    (size_t)(position - sink->written) :
+	    0;
 
 	if (write_out(sink, mq_bytes_at(sink->buffer.data, size), e) == -1)
 		return -1;
@@ -256,16 +269,16 @@ mq_sink_put(struct mq_sink *sink, struct mq_bytes text, struct mq_bytes end,
     size_t last_size, struct mq_error *e)
 {
 	/* Of a long message its end will do: the reader comes back for that. */
-	const size_t held = follows_rule(sink) ?
+	const size_t held = mq_sink_has_reader(sink) ?
 	    (size_t)mq_min(last_size, PIPE_BUF) :
 	    0;
 
 	if (text.size + end.size == 0)
 		return 0;
-	sink->taken += text.size + end.size;
 	if ((text.size >= DIRECT_BYTES || sink->buffer.size >= BUFFER_BYTES) &&
-	    write_buffer(sink, 0, e) == -1)
+	    mq_sink_write_until(sink, sink->taken, e) == -1)
 		return -1;
+	sink->taken += text.size + end.size;
 	if (text.size >= DIRECT_BYTES) {
 		const size_t now = text.size - (held - mq_min(held, end.size));
 
@@ -279,60 +292,26 @@ mq_sink_put(struct mq_sink *sink, struct mq_bytes text, struct mq_bytes end,
 	return mq_buf_check(&sink->buffer, e);
 }
 
-int
-mq_sink_pause(struct mq_sink *sink, struct mq_error *e)
+static int
+await_empty(struct mq_sink *sink, struct mq_error *e)
 {
-	if (sink->buffer.size == 0)
-		return 0;
-	if (follows_rule(sink) &&
-	    (write_buffer(sink, sink->held, e) == -1 ||
-		await_empty(sink, e) == -1))
-		return -1;
-	if (write_buffer(sink, 0, e) == -1)
-		return -1;
-	sink->last_alone = true;
-	sink->drained_us = mq_clock_steady_us();
-	return 0;
-}
+	const int64_t since_us = mq_clock_steady_us();
 
-int
-mq_sink_tend(struct mq_sink *sink, int64_t *again_us, struct mq_error *e)
-{
-	int events;
-
-	*again_us = MQ_NEVER;
-	if (!follows_rule(sink) || sink->proven == sink->written)
-		return 0;
-	if ((events = watch(sink, 0, 0, e)) != 0)
-		return events == -1 ? -1 : failed(sink, EPIPE, e);
-	if (sink->drained < sink->written)
-		*again_us = next_sample(sink->drained_us, SAMPLE_IDLE_US);
-	else if (mq_clock_steady_us() < sink->drained_us + sink->settle_us)
-		*again_us = sink->drained_us + sink->settle_us;
-	else
-		sink->proven = sink->written;
+	if (measure(sink, e) == -1)
+		return -1;
+	while (mq_sink_has_reader(sink) && sink->drained < sink->written)
+		if (mq_sink_wait(sink, since_us, e) == -1 &&
+		    (e->code != EPIPE || sink->drained < sink->written))
+			return -1;
 	return 0;
 }
 
 int
 mq_sink_finish(struct mq_sink *sink, struct mq_error *e)
 {
-	if (mq_sink_pause(sink, e) == -1 ||
-	    (follows_rule(sink) && await_empty(sink, e) == -1))
+	if (mq_sink_write_until(sink, sink->taken - sink->held, e) == -1 ||
+	    await_empty(sink, e) == -1 ||
+	    mq_sink_write_until(sink, sink->taken, e) == -1)
 		return -1;
-	sink->proven = sink->written;
-	return 0;
-}
-
-void
-mq_sink_stop(struct mq_sink *sink)
-{
-	struct pollfd reader = { .fd = sink->fd };
-	struct mq_error ignored; /* then nothing more is proven */
-
-	if (follows_rule(sink) && sample(sink, &ignored) == 0 &&
-	    sink->last_alone && sink->proven < sink->written &&
-	    mq_poll(&reader, 1, mq_clock_steady_us() + GRACE_US) == 0 &&
-	    sample(sink, &ignored) == 0 && sink->drained == sink->written)
-		sink->proven = sink->written;
+	return await_empty(sink, e);
 }

@@ -1,13 +1,8 @@
-/* Where messages are written, and how much of that its reader has finished.
- *
- * For a pipe this is the pipe rule of mq(7).  That bytes were written proves
- * nothing, nor that they were read, since readers buffer.  The proof is that
- * the reader came back for more: when the pipe is seen to have drained further,
- * all that had drained before is done.  The last message is held back until the
- * pipe is empty, so that its being read vouches for all the others.
+/* Where messages are written: a buffer, and writes that never block for long
+ * without calling a hook.
  *
  * Failures have the code EPIPE if the reader has gone, and EINTR on a stop
- * signal; proven still holds after either. */
+ * signal. */
 #ifndef MQ_CLI_SINK_H
 #define MQ_CLI_SINK_H
 
@@ -15,6 +10,7 @@
 
 enum mq_sink_kind {
 	MQ_SINK_PIPE,
+	MQ_SINK_SOCKET,
 	MQ_SINK_FILE,
 	MQ_SINK_OTHER
 };
@@ -23,50 +19,54 @@ struct mq_sink {
 	/* Set by the caller before mq_sink_open; the rest starts as zeros. */
 	int fd;
 	const char *name;
-	bool proving;	/* someone cares what is proven */
+	bool proving;	/* keep track of how much has been read */
 	bool stoppable; /* a stop signal ends its waits */
 	bool restless; /* no wait for a pipe keeps the hook from being called */
 	const int *wake_fd; /* or NULL; input there calls the hook at once */
-	int64_t settle_us;
-	/* Called before each write, and whenever proven may have moved. */
+	/* Called before each write, and during each wait. */
 	int (*hook)(void *arg, struct mq_error *);
 	void *arg;
 
 	/* Positions in the stream; none is beyond the one before. */
 	uint64_t taken;
 	uint64_t written;
-	uint64_t drained;
-	uint64_t proven;
+	uint64_t drained; /* read from the pipe or socket; otherwise written */
 
 	enum mq_sink_kind kind;
 	int relay[2];
 	bool widened;
-	struct mq_buf buffer;
-	size_t held;	    /* the end of buffer, which is the last message */
-	bool last_alone;    /* what was last written went into an empty pipe */
-	int64_t drained_us; /* when drained last moved */
+	struct mq_buf buffer; /* what is taken and not yet written */
+	size_t held;	      /* the end of that, which is the last message */
 };
 
-int mq_sink_open(struct mq_sink *, struct mq_error *);
+int mq_sink_open(struct mq_sink *sink, struct mq_error *e);
 
 /* Does not close fd. */
-void mq_sink_close(struct mq_sink *);
+void mq_sink_close(struct mq_sink *sink);
+
+/* Is it a pipe or a socket whose draining is tracked? */
+bool mq_sink_has_reader(const struct mq_sink *sink);
 
 /* Take whole messages: text and then end, of which the last message makes up
- * last_size bytes. */
-int mq_sink_put(struct mq_sink *, struct mq_bytes text, struct mq_bytes end,
-    size_t last_size, struct mq_error *);
+ * last_size bytes.  With a reader, the end of that message is not written
+ * before the next call. */
+int mq_sink_put(struct mq_sink *sink, struct mq_bytes text, struct mq_bytes end,
+    size_t last_size, struct mq_error *e);
 
-/* There is no more for now: write all that was taken. */
-int mq_sink_pause(struct mq_sink *, struct mq_error *);
+/* Write what has been taken before that position. */
+int mq_sink_write_until(struct mq_sink *sink, uint64_t position,
+    struct mq_error *e);
 
-/* While paused: look at the reader, and set *again_us to when to look next. */
-int mq_sink_tend(struct mq_sink *, int64_t *again_us, struct mq_error *);
+/* Bring drained up to date.  It fails if the reader has gone. */
+int mq_sink_sample(struct mq_sink *sink, struct mq_error *e);
 
-/* There is no more at all: write it, and wait until it has been read. */
-int mq_sink_finish(struct mq_sink *, struct mq_error *);
+/* One step of a wait for the reader that began at since_us: sleep, for longer
+ * as the wait goes on, and then sample. */
+int mq_sink_wait(struct mq_sink *sink, int64_t since_us, struct mq_error *e);
 
-/* After a stop signal: prove what can be without writing more. */
-void mq_sink_stop(struct mq_sink *);
+/* Write all that was taken, and wait until it has been read.  The last message
+ * goes into an empty pipe, so a reader that stops early, as head does, is seen
+ * not to have come back for it. */
+int mq_sink_finish(struct mq_sink *sink, struct mq_error *e);
 
 #endif

@@ -8,7 +8,14 @@
 #include <stdint.h>
 #include <unistd.h>
 
+#include "base/clock.h"
+
+/* timeout(1) signals its child and then its whole process group, so a signal
+ * that comes again so soon is the same request. */
+#define REPEAT_US (200 * MQ_MS)
+
 static volatile sig_atomic_t caught;
+static bool second_kills;
 static int event_fd = -1;
 
 static void
@@ -16,18 +23,23 @@ note(int number)
 {
 	const uint64_t one = 1;
 	const int saved = errno;
+	static int64_t first_us;
 
+	if (caught != number)
+		first_us = mq_clock_steady_us();
+	else if (second_kills && mq_clock_steady_us() - first_us >= REPEAT_US)
+		mq_stop_die(number);
 	caught = number;
 	if (write(event_fd, &one, sizeof(one)) == -1)
 		errno = saved;
 }
 
 static int
-catch_signals(int flags, struct mq_error *e)
+catch_signals(struct mq_error *e)
 {
 	/* No SA_RESTART: a blocked write has to come back and look. */
 	const struct sigaction action = { .sa_handler = note,
-		.sa_flags = flags };
+		.sa_flags = SA_NODEFER };
 	struct sigaction hangup;
 
 	if ((event_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)) == -1 ||
@@ -43,19 +55,26 @@ catch_signals(int flags, struct mq_error *e)
 int
 mq_stop_catch(struct mq_error *e)
 {
-	return catch_signals((int)SA_RESETHAND, e);
+	second_kills = true;
+	return catch_signals(e);
 }
 
 int
 mq_stop_catch_each(struct mq_error *e)
 {
-	return catch_signals(0, e);
+	return catch_signals(e);
 }
 
 bool
 mq_stop_requested(void)
 {
 	return caught != 0;
+}
+
+int
+mq_stop_signal(void)
+{
+	return caught;
 }
 
 void

@@ -15,6 +15,9 @@ int mq_stop_catch_each(struct mq_error *);
 
 bool mq_stop_requested(void);
 
+/* The signal that came; 0 if none has. */
+int mq_stop_signal(void);
+
 /* Die of the signal that came, if one did, so that the shell knows. */
 void mq_stop_raise(void);
 

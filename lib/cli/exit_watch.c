@@ -1,0 +1,190 @@
+#include "cli/exit_watch.h"
+
+#include <sys/epoll.h>
+#include <sys/ioctl.h>
+#include <sys/pidfd.h>
+#include <sys/ptrace.h>
+#include <sys/signalfd.h>
+#include <sys/syscall.h>
+#include <sys/utsname.h>
+#include <sys/wait.h>
+
+#include <errno.h>
+#include <signal.h>
+#include <unistd.h>
+
+#include "base/io.h"
+
+/* The kernel's struct pidfd_info, which older headers lack. */
+struct process_info {
+	uint64_t mask;
+	uint32_t unused[13];
+	int32_t exit_status;
+};
+
+#define GET_INFO _IOWR(0xFF, 11, struct process_info)
+#define INFO_EXIT (UINT64_C(1) << 3)
+
+/* Linux 6.13 and 6.14 have the request, but never give a status. */
+static bool
+kernel_tells(int pidfd)
+{
+	struct process_info info = { 0 };
+	struct utsname system;
+
+	return ioctl(pidfd, GET_INFO, &info) == 0 && uname(&system) == 0 &&
+	    strverscmp(system.release, "6.15") >= 0;
+}
+
+static void
+wake_on(const struct mq_exit_watch *watch, int fd, uint32_t events)
+{
+	struct epoll_event event = { .events = events };
+
+	/* Without it, the next update merely comes later. */
+	(void)epoll_ctl(watch->event_fd, EPOLL_CTL_ADD, fd, &event);
+}
+
+static bool
+trace(struct mq_exit_watch *watch, pid_t pid)
+{
+	sigset_t child;
+
+	if (watch->signal_fd == -1) {
+		(void)sigemptyset(&child);
+		(void)sigaddset(&child, SIGCHLD);
+		if (pthread_sigmask(SIG_BLOCK, &child, NULL) != 0 ||
+		    (watch->signal_fd = signalfd(-1, &child,
+			 SFD_CLOEXEC | SFD_NONBLOCK)) == -1)
+			return false;
+		wake_on(watch, watch->signal_fd, EPOLLIN);
+	}
+	return ptrace(PTRACE_SEIZE, pid, NULL, NULL) == 0;
+}
+
+int
+mq_exit_watch_add(struct mq_exit_watch *watch, const struct mq_proc *proc,
+    uint64_t tag, struct mq_error *e)
+{
+	struct mq_watched *const all = MQ_BUF_ITEMS(&watch->watched,
+	    struct mq_watched);
+	struct mq_watched added = { *proc, tag, .status = MQ_STATUS_UNKNOWN };
+
+	for (size_t i = 0; i < MQ_BUF_COUNT(&watch->watched, *all); i++)
+		if (all[i].proc.pid == proc->pid) {
+			all[i].proc = *proc;
+			all[i].tag = tag;
+			return 0;
+		}
+	if (mq_buf_room(&watch->watched, sizeof(added)) == NULL)
+		return mq_buf_check(&watch->watched, e);
+	if (!watch->begun) {
+		watch->begun = true;
+		watch->event_fd = epoll_create1(EPOLL_CLOEXEC);
+		watch->signal_fd = -1;
+	}
+	if ((added.pidfd = pidfd_open(proc->pid, 0)) != -1) {
+		wake_on(watch, added.pidfd, EPOLLIN | EPOLLONESHOT);
+		watch->kernel_tells = watch->kernel_tells ||
+		    kernel_tells(added.pidfd);
+	}
+	if (added.pidfd == -1 || !watch->kernel_tells) {
+		added.traced = trace(watch, proc->pid);
+		watch->must_spin |= !added.traced && !proc->hidden;
+	}
+	mq_buf_add(&watch->watched, &added, sizeof(added));
+	return 0;
+}
+
+/* A stop is looked at without being taken.  If we die before the process is
+ * resumed, the kernel then still delivers its signal, such as a Ctrl-C. */
+static void
+serve_tracee(struct mq_watched *w)
+{
+	const pid_t pid = w->proc.pid;
+	siginfo_t event = { 0 };
+	int number;
+
+	if (waitid(P_PID, (id_t)pid, &event,
+		WEXITED | WNOHANG | WNOWAIT | __WALL) == -1) {
+		w->ended = errno != EINTR;
+		return;
+	}
+	if (event.si_pid == 0)
+		return;
+	if (event.si_code != CLD_TRAPPED) {
+		/* Only now can its parent wait for it. */
+		w->ended = waitpid(pid, &w->status, __WALL | WNOHANG) != 0;
+		return;
+	}
+	number = event.si_status & 0xff;
+	if (event.si_status >> 8 != PTRACE_EVENT_STOP)
+		(void)syscall(SYS_ptrace, PTRACE_CONT, pid, 0L, (long)number);
+	else /* job control has stopped it, or has let it go on */
+		(void)ptrace(number == SIGTRAP ? PTRACE_CONT : PTRACE_LISTEN,
+		    pid, NULL, NULL);
+}
+
+/* The pidfd has the status only once the parent has waited.  Until then it is
+ * in /proc, which shows 0 for another user's process. */
+static void
+look_at(const struct mq_exit_watch *watch, struct mq_watched *w)
+{
+	struct pollfd exited = { .fd = w->pidfd, .events = POLLIN };
+	struct process_info info = { .mask = INFO_EXIT };
+	const bool told = watch->kernel_tells && w->pidfd != -1;
+	struct mq_proc now;
+
+	if (told && poll(&exited, 1, 0) != 1)
+		return;
+	mq_proc_read_brief(w->proc.pid, &now);
+	if (told && ioctl(w->pidfd, GET_INFO, &info) == 0 &&
+	    (info.mask & INFO_EXIT) != 0) {
+		w->status = info.exit_status;
+		w->ended = true;
+	} else if (now.exit_status != -1 && !w->proc.hidden) {
+		w->status = now.exit_status;
+		w->ended = true;
+	} else if (!told) {
+		w->ended = now.state == MQ_PROC_GONE ||
+		    now.state == MQ_PROC_ZOMBIE;
+	}
+}
+
+void
+mq_exit_watch_update(struct mq_exit_watch *watch)
+{
+	struct mq_watched *const all = MQ_BUF_ITEMS(&watch->watched,
+	    struct mq_watched);
+	struct epoll_event events[16];
+	struct signalfd_siginfo signal;
+
+	if (!watch->begun)
+		return;
+	(void)epoll_wait(watch->event_fd, events, MQ_COUNT(events), 0);
+	while (watch->signal_fd != -1 &&
+	    read(watch->signal_fd, &signal, sizeof(signal)) > 0)
+		continue;
+	for (size_t i = 0; i < MQ_BUF_COUNT(&watch->watched, *all); i++) {
+		if (!all[i].ended && all[i].traced)
+			serve_tracee(&all[i]);
+		else if (!all[i].ended)
+			look_at(watch, &all[i]);
+		watch->any_ended |= all[i].ended;
+	}
+}
+
+void
+mq_exit_watch_free(struct mq_exit_watch *watch)
+{
+	struct mq_watched *const all = MQ_BUF_ITEMS(&watch->watched,
+	    struct mq_watched);
+
+	for (size_t i = 0; i < MQ_BUF_COUNT(&watch->watched, *all); i++)
+		mq_close_fd(&all[i].pidfd);
+	mq_buf_free(&watch->watched);
+	if (watch->begun) {
+		mq_close_fd(&watch->event_fd);
+		mq_close_fd(&watch->signal_fd);
+	}
+}

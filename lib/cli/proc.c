@@ -1,0 +1,419 @@
+#include "cli/proc.h"
+
+#include <sys/socket.h>
+#include <sys/stat.h>
+
+#include <dirent.h>
+#include <fcntl.h>
+#include <linux/rtnetlink.h>
+#include <linux/sock_diag.h>
+#include <linux/unix_diag.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#define NAME_SIZE 32
+#define PATH_SIZE 64
+#define EXITING_FLAG 0x4 /* PF_EXITING */
+
+/* Fields of /proc/PID/stat, numbered as in proc(5). */
+enum {
+	STAT_PARENT = 4,
+	STAT_GROUP = 5,
+	STAT_FLAGS = 9,
+	STAT_CHILD_FAULTS = 11,
+	STAT_USER_TICKS = 14,
+	STAT_SYSTEM_TICKS = 15,
+	STAT_THREADS = 20,
+	STAT_MEMORY = 23,
+	STAT_EXIT_STATUS = 52
+};
+
+/* Parts of the names of the kernel functions in which a process sleeps.  The
+ * full names differ between versions.  The first match counts. */
+static const struct {
+	const char *part;
+	enum mq_proc_state state;
+} sleep_reasons[] = {
+	{ "pipe_read", MQ_PROC_READING },
+	{ "unix_stream_data_wait", MQ_PROC_READING },
+	{ "unix_stream_read", MQ_PROC_READING }, { "do_wait", MQ_PROC_WAITING },
+	{ "sigsuspend", MQ_PROC_WAITING }, { "poll", MQ_PROC_POLLING },
+	{ "select", MQ_PROC_POLLING }, { "futex", MQ_PROC_POLLING },
+	{ "io_cqring", MQ_PROC_POLLING },
+	{ "pipe_wait_readable", MQ_PROC_POLLING }, /* splice(2) */
+};
+
+static int
+open_entry(pid_t pid, const char *name, int flags)
+{
+	char path[PATH_SIZE];
+
+	(void)snprintf(path, sizeof(path), "/proc/%d/%s", (int)pid, name);
+	return open(path, flags | O_CLOEXEC);
+}
+
+/* Read the start of a file as a string.  Returns false if nothing came. */
+static bool
+read_entry(pid_t pid, const char *name, char *text, size_t size)
+{
+	const int fd = open_entry(pid, name, O_RDONLY);
+	const ssize_t n = fd == -1 ? -1 : read(fd, text, size - 1);
+
+	if (fd != -1)
+		(void)close(fd);
+	text[n > 0 ? n : 0] = '\0';
+	return n > 0;
+}
+
+static uint64_t
+number_after(const char *text, const char *label)
+{
+	const char *const found = strstr(text, label);
+
+	return found == NULL ? 0 : strtoull(found + strlen(label), NULL, 10);
+}
+
+void
+mq_proc_read_brief(pid_t pid, struct mq_proc *proc)
+{
+	uint64_t fields[STAT_EXIT_STATUS + 1] = { 0 };
+	char text[1024], *name, *next;
+
+	*proc = (struct mq_proc){ .pid = pid, .exit_status = -1 };
+	if (!read_entry(pid, "stat", text, sizeof(text)) ||
+	    (name = strchr(text, '(')) == NULL ||
+	    (next = strrchr(text, ')')) == NULL || strlen(next) < 4)
+		return;
+	(void)snprintf(proc->name, sizeof(proc->name), "%.*s",
+	    (int)(next - name - 1), name + 1);
+	proc->state = next[2] == 'S' ? MQ_PROC_SLEEPING :
+	    next[2] == 'Z'	     ? MQ_PROC_ZOMBIE :
+				       MQ_PROC_RUNNING;
+	next += 3;
+	for (size_t i = STAT_PARENT; i < MQ_COUNT(fields); i++)
+		fields[i] = strtoull(next, &next, 10);
+	proc->parent = (pid_t)fields[STAT_PARENT];
+	proc->group = (pid_t)fields[STAT_GROUP];
+	proc->threads = (uint32_t)fields[STAT_THREADS];
+	proc->usage.child_faults = fields[STAT_CHILD_FAULTS];
+	proc->usage.cpu_ticks = fields[STAT_USER_TICKS] +
+	    fields[STAT_SYSTEM_TICKS];
+	/* A first thread that has exited shows as a zombie while others run. */
+	if (proc->state == MQ_PROC_ZOMBIE && proc->threads > 1)
+		proc->state = MQ_PROC_RUNNING;
+	/* The kernel sets the status before it frees the memory. */
+	if ((fields[STAT_FLAGS] & EXITING_FLAG) != 0 &&
+	    fields[STAT_MEMORY] == 0 && proc->threads == 1)
+		proc->exit_status = (int)fields[STAT_EXIT_STATUS];
+}
+
+/* The file that the first argument of its system call names, once the offset is
+ * taken off.  Yama may hide that. */
+static ino_t
+find_input(pid_t pid, int fd_offset)
+{
+	struct mq_open_file file;
+	char text[256];
+	const char *argument;
+
+	if (!read_entry(pid, "syscall", text, sizeof(text)) ||
+	    (argument = strchr(text, ' ')) == NULL ||
+	    !mq_proc_file(pid, (int)strtol(argument, NULL, 16) - fd_offset,
+		&file))
+		return 0;
+	return file.inode;
+}
+
+/* A script's process has the script's name, so this goes by the program. */
+static bool
+is_bash(pid_t pid)
+{
+	char path[PATH_SIZE], program[256];
+	ssize_t size;
+
+	(void)snprintf(path, sizeof(path), "/proc/%d/exe", (int)pid);
+	size = readlink(path, program, sizeof(program));
+	return size >= 5 && memcmp(program + size - 5, "/bash", 5) == 0;
+}
+
+static void
+find_sleep_reason(struct mq_proc *proc)
+{
+	char function[128];
+
+	/* "0" is also given for a process that has yet to leave the CPU. */
+	if (!read_entry(proc->pid, "wchan", function, sizeof(function)) ||
+	    function[0] == '0') {
+		proc->state = MQ_PROC_RUNNING;
+		return;
+	}
+	for (size_t i = MQ_COUNT(sleep_reasons); i-- > 0;)
+		if (strstr(function, sleep_reasons[i].part) != NULL)
+			proc->state = sleep_reasons[i].state;
+	proc->event_loop = strstr(function, "ep_poll") != NULL ||
+	    strstr(function, "epoll") != NULL;
+	/* "read -t" waits in select(2), for its one descriptor. */
+	if (proc->state == MQ_PROC_POLLING && proc->threads == 1 &&
+	    !proc->event_loop && is_bash(proc->pid) &&
+	    (proc->input = find_input(proc->pid, 1)) != 0) {
+		proc->state = MQ_PROC_READING;
+		return;
+	}
+	if (proc->state != MQ_PROC_READING)
+		return;
+	/* Many a worker reads a database's reply from a Unix socket. */
+	if ((proc->input = find_input(proc->pid, 0)) == 0 &&
+	    strstr(function, "pipe") == NULL)
+		proc->state = MQ_PROC_POLLING;
+}
+
+void
+mq_proc_read(pid_t pid, struct mq_proc *proc)
+{
+	char text[256];
+
+	mq_proc_read_brief(pid, proc);
+	if (proc->state == MQ_PROC_GONE || proc->state == MQ_PROC_ZOMBIE)
+		return;
+	if (proc->state == MQ_PROC_SLEEPING)
+		find_sleep_reason(proc);
+	/* Last, so that they hold all that it did before it went to sleep. */
+	if (!read_entry(pid, "io", text, sizeof(text))) {
+		/* The files of a process that is exiting belong to root. */
+		const bool had_memory = proc->exit_status == -1;
+
+		mq_proc_read_brief(pid, proc);
+		proc->hidden = had_memory && proc->exit_status == -1 &&
+		    proc->state != MQ_PROC_GONE;
+		if (proc->state == MQ_PROC_SLEEPING)
+			proc->state = MQ_PROC_POLLING;
+		return;
+	}
+	proc->usage.read_bytes = number_after(text, "rchar:");
+	proc->usage.written_bytes = number_after(text, "wchar:");
+	proc->usage.reads = number_after(text, "syscr:");
+	proc->usage.writes = number_after(text, "syscw:");
+}
+
+uint64_t
+mq_proc_count_sleeps(pid_t pid)
+{
+	char text[8192];
+
+	(void)read_entry(pid, "status", text, sizeof(text));
+	return number_after(text, "\nvoluntary_ctxt_switches:");
+}
+
+/* Add an int to numbers for each name in the directory that is a number. */
+static void
+list_numbers(int directory, struct mq_buf *numbers)
+{
+	_Alignas(struct dirent64) char entries[4096];
+	ssize_t size;
+
+	while ((size = getdents64(directory, entries, sizeof(entries))) > 0)
+		for (ssize_t at = 0; at < size;) {
+			const struct dirent64 *const entry =
+			    (const void *)(entries + at);
+			char *end;
+			const int number = (int)strtol(entry->d_name, &end, 10);
+
+			if (*end == '\0')
+				mq_buf_add(numbers, &number, sizeof(number));
+			at += entry->d_reclen;
+		}
+}
+
+static void
+add_children_of_thread(pid_t pid, pid_t thread, struct mq_buf *pids)
+{
+	char name[NAME_SIZE], text[4096];
+	pid_t child = 0;
+	ssize_t size;
+	int fd;
+
+	(void)snprintf(name, sizeof(name), "task/%d/children", (int)thread);
+	if ((fd = open_entry(pid, name, O_RDONLY)) == -1)
+		return;
+	while ((size = read(fd, text, sizeof(text))) > 0)
+		for (ssize_t i = 0; i < size; i++) {
+			if (text[i] != ' ') {
+				child = child * 10 + (text[i] - '0');
+				continue;
+			}
+			mq_buf_add(pids, &child, sizeof(child));
+			child = 0;
+		}
+	(void)close(fd);
+}
+
+void
+mq_proc_children(const struct mq_proc *proc, struct mq_buf *pids)
+{
+	struct mq_buf threads = { 0 };
+	int directory;
+
+	if (proc->threads <= 1) {
+		add_children_of_thread(proc->pid, proc->pid, pids);
+		return;
+	}
+	if ((directory = open_entry(proc->pid, "task", O_RDONLY)) == -1)
+		return;
+	list_numbers(directory, &threads);
+	(void)close(directory);
+	for (size_t i = 0; i < MQ_BUF_COUNT(&threads, pid_t); i++)
+		add_children_of_thread(proc->pid,
+		    MQ_BUF_ITEMS(&threads, pid_t)[i], pids);
+	pids->failed |= threads.failed;
+	mq_buf_free(&threads);
+}
+
+void
+mq_proc_list_all(struct mq_buf *pids)
+{
+	const int directory = open("/proc", O_RDONLY | O_CLOEXEC);
+
+	if (directory == -1)
+		return;
+	list_numbers(directory, pids);
+	(void)close(directory);
+}
+
+/* The mode of the link itself shows how the file was opened. */
+static bool
+describe_file(int directory, const char *path, struct mq_open_file *file)
+{
+	struct stat target, link;
+
+	if (fstatat(directory, path, &target, 0) == -1 ||
+	    !(S_ISFIFO(target.st_mode) || S_ISSOCK(target.st_mode) ||
+		S_ISREG(target.st_mode)) ||
+	    fstatat(directory, path, &link, AT_SYMLINK_NOFOLLOW) == -1)
+		return false;
+	file->type = target.st_mode & S_IFMT;
+	file->device = target.st_dev;
+	file->inode = target.st_ino;
+	file->size = (uint64_t)target.st_size;
+	file->readable = (link.st_mode & S_IRUSR) != 0;
+	file->writable = (link.st_mode & S_IWUSR) != 0;
+	return true;
+}
+
+bool
+mq_proc_file(pid_t pid, int fd, struct mq_open_file *file)
+{
+	char path[PATH_SIZE];
+
+	*file = (struct mq_open_file){ pid, fd };
+	(void)snprintf(path, sizeof(path), "/proc/%d/fd/%d", (int)pid, fd);
+	return describe_file(AT_FDCWD, path, file);
+}
+
+bool
+mq_proc_still_holds(const struct mq_open_file *file)
+{
+	struct mq_open_file now;
+
+	return mq_proc_file(file->pid, file->fd, &now) &&
+	    mq_is_same_file(&now, file);
+}
+
+bool
+mq_proc_shares_output(pid_t pid, pid_t other)
+{
+	char path[PATH_SIZE];
+	struct stat outputs[2];
+
+	for (size_t i = 0; i < MQ_COUNT(outputs); i++) {
+		(void)snprintf(path, sizeof(path), "/proc/%d/fd/1",
+		    (int)(i == 0 ? pid : other));
+		if (stat(path, &outputs[i]) == -1)
+			return false;
+	}
+	return outputs[0].st_dev == outputs[1].st_dev &&
+	    outputs[0].st_ino == outputs[1].st_ino;
+}
+
+bool
+mq_proc_is_named(const struct mq_proc *proc, const char *const *names)
+{
+	while (*names != NULL && strcmp(proc->name, *names) != 0)
+		names++;
+	return *names != NULL;
+}
+
+bool
+mq_proc_files(pid_t pid, struct mq_buf *files)
+{
+	const int directory = open_entry(pid, "fd", O_RDONLY);
+	struct mq_buf fds = { 0 };
+
+	if (directory == -1)
+		return false;
+	list_numbers(directory, &fds);
+	for (size_t i = 0; i < MQ_BUF_COUNT(&fds, int); i++) {
+		struct mq_open_file file = { pid, MQ_BUF_ITEMS(&fds, int)[i] };
+		char name[NAME_SIZE];
+
+		(void)snprintf(name, sizeof(name), "%d", file.fd);
+		if (describe_file(directory, name, &file))
+			mq_buf_add(files, &file, sizeof(file));
+	}
+	files->failed |= fds.failed;
+	mq_buf_free(&fds);
+	(void)close(directory);
+	return true;
+}
+
+int
+mq_proc_reopen(const struct mq_open_file *file, int access_mode)
+{
+	char name[NAME_SIZE];
+	struct stat st;
+	int handle, fd = -1;
+
+	/* The descriptor may by now be a device, which opening would affect. */
+	(void)snprintf(name, sizeof(name), "fd/%d", file->fd);
+	if (file->type != S_IFIFO ||
+	    (handle = open_entry(file->pid, name, O_PATH)) == -1)
+		return -1;
+	(void)snprintf(name, sizeof(name), "/proc/self/fd/%d", handle);
+	if (fstat(handle, &st) == 0 && st.st_dev == file->device &&
+	    st.st_ino == file->inode)
+		fd = open(name, access_mode | O_NONBLOCK | O_CLOEXEC);
+	(void)close(handle);
+	return fd;
+}
+
+ino_t
+mq_socket_peer(ino_t socket_inode)
+{
+	const struct {
+		struct nlmsghdr head;
+		struct unix_diag_req body;
+	} request = { { sizeof(request), SOCK_DIAG_BY_FAMILY, NLM_F_REQUEST },
+		{ .sdiag_family = AF_UNIX,
+		    .udiag_ino = (uint32_t)socket_inode,
+		    .udiag_show = UDIAG_SHOW_PEER,
+		    .udiag_cookie = { UINT32_MAX, UINT32_MAX } } };
+	struct {
+		struct nlmsghdr head;
+		struct unix_diag_msg body;
+		struct rtattr attribute;
+		uint32_t peer;
+	} reply;
+	const int fd = socket(AF_NETLINK, SOCK_DGRAM | SOCK_CLOEXEC,
+	    NETLINK_SOCK_DIAG);
+	bool found;
+
+	if (fd == -1)
+		return 0;
+	found = send(fd, &request, sizeof(request), 0) != -1 &&
+	    recv(fd, &reply, sizeof(reply), MSG_DONTWAIT) ==
+		(ssize_t)sizeof(reply) &&
+	    reply.head.nlmsg_type == SOCK_DIAG_BY_FAMILY &&
+	    reply.attribute.rta_type == UNIX_DIAG_PEER;
+	(void)close(fd);
+	return found ? reply.peer : 0;
+}
