@@ -13,7 +13,8 @@ _mq_options() {
 		    -t= --tag= -K= --key-from= -T= --tag-from= -d= --delimiter= \
 		    -H= --header= -q= --queue= -z --compress \
 		    -u= --unique= -U= --unique-from= --delay= --at= --txn= \
-		    --linger= --batch= --flush= --replicas= -p --print-id ;;
+		    --linger= --batch= --flush= --replicas= -p --print-id \
+		    -v --verbose ;;
 	mq-check) echo --repair --dump ;;
 	mq-elect)
 		echo --etcd= --broker= --advertise= --name= --learner --lease= \
@@ -23,7 +24,7 @@ _mq_options() {
 	mq-gc)
 		echo --max-age= --max-size= --drop-unread --pack-after= \
 		    -n --dry-run -v --verbose -j --json ;;
-	mq-group) echo -q= --queue= -n --dry-run -j --json ;;
+	mq-group) echo -q= --queue= --create -n --dry-run -j --json ;;
 	mq-index) echo -f --follow --rebuild ;;
 	mq-pipe)
 		echo -g= --group= -f --follow --idle= --batch= --stuck= --flush= \
@@ -31,7 +32,7 @@ _mq_options() {
 		    -T= --tag-from= -d= --delimiter= -H= --header= -z --compress \
 		    --replicas= ;;
 	mq-query)
-		echo -k= --key= -i --id --since= --until= -m= --max= \
+		echo -k= --key= --key-base64= -i --id --since= --until= -m= --max= \
 		    -0 --null -w --whole -j --json -F= --format= ;;
 	mq-replicate)
 		echo -f --follow --demote --reseed --name= --primary= --promote \
@@ -39,31 +40,32 @@ _mq_options() {
 	mq-serve)
 		echo -l= --listen= --stdio --user= --access= --tls-cert= --tls-key= \
 		    --tls-ca= --max-connections= --idle-exit= --read-only \
-		    --names= --broker= --advertise= ;;
+		    --plaintext --names= --broker= --advertise= ;;
 	mq-http)
 		echo -l= --listen= --access= --tls-cert= --tls-key= --tls-ca= \
 		    --max-connections= --idle-exit= --host= --client-timeout= \
-		    --max-buffered= ;;
+		    --max-buffered= --plaintext --flush= ;;
 	mq-mqtt)
 		echo -l= --listen= --access= --tls-cert= --tls-key= --tls-ca= \
 		    --max-connections= --idle-exit= --name= --max-packet= \
-		    --max-retained= ;;
+		    --max-retained= --plaintext --flush= ;;
 	mq-stomp)
 		echo -l= --listen= --access= --tls-cert= --tls-key= --tls-ca= \
 		    --max-connections= --idle-exit= --attempts= --backoff= --lease= \
-		    --max-body= --max-transaction= --max-subscriptions= ;;
+		    --max-body= --max-transaction= --max-subscriptions= \
+		    --plaintext --flush= ;;
 	mq-tls) echo --cluster= ;;
 	mq-names)
 		echo -l= --listen= --access= --tls-cert= --tls-key= --tls-ca= \
 		    --max-connections= --warm-up= --list -t= --topic= -j --json \
-		    --forget= ;;
+		    --forget= --plaintext ;;
 	mq-stat) echo -j --json --prometheus --watch --interval= --max-lag= ;;
 	mq-tail)
 		echo -g= --group= -f --follow --idle= -m= --max= -n= --last= \
 		    -o= --offset= --since= --until= -q= --queue= -t= --tag= \
 		    -k= --key= -H= --header= -0 --null -w --whole -j --json \
 		    -F= --format= --peek --at-most-once --settle= --stuck= \
-		    --lease= --attempts= --flush= --batch= ;;
+		    --lease= --attempts= --flush= --batch= --key-base64= ;;
 	mq-topic) echo -j --json ;;
 	mq-txn) echo --older= -j --json ;;
 	mq-user) echo --no-secret -j --json ;;
@@ -71,7 +73,7 @@ _mq_options() {
 		echo -g= --group= -f --follow --idle= -m= --max= -q= --queue= \
 		    -t= --tag= -k= --key= -H= --header= -P= --parallel= --ordered \
 		    --kill-after= --attempts= --backoff= --lease= --coprocess \
-		    -0 --null -j --json --flush= ;;
+		    --window= -0 --null -j --json --flush= --key-base64= ;;
 	esac
 }
 
@@ -203,7 +205,7 @@ _mq_operand() {
 	mq-group:0:*) _mq_offer list show seek redrive delete ;;
 	mq-group:1:show | mq-group:1:seek | mq-group:1:redrive | mq-group:1:delete)
 		_mq_names mq-group ;;
-	mq-group:3:seek) _mq_offer earliest latest now today yesterday ;;
+	mq-group:3:seek) _mq_offer earliest latest current now today yesterday ;;
 	mq-append:*) compopt -o default 2>/dev/null ;;
 	mq-replicate:[01]:*) compopt -o dirnames 2>/dev/null ;;
 	mq-topic:0:*) _mq_offer list create set show delete defaults ;;

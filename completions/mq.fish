@@ -87,6 +87,7 @@ complete -c mq-append -l linger -x -d 'Wait so long for a fuller batch'
 complete -c mq-append -l batch -x -d 'Most messages in a batch'
 complete -c mq-append -l flush -xa 'none async sync' -d 'Flush level'
 complete -c mq-append -s p -l print-id -d 'Print each id once it is acknowledged'
+complete -c mq-append -s v -l verbose -d 'Count what was stored, and the duplicates'
 
 complete -c mq-check -l repair -d 'Step over damage, saving its bytes'
 complete -c mq-check -l dump -d 'Print a line for each frame'
@@ -120,8 +121,9 @@ complete -c mq-gc -s j -l json -d 'Report in JSON Lines, not a table'
 complete -c mq-group -n '__mq_after ""' -a 'list show seek redrive delete'
 complete -c mq-group -n '__mq_after "(show|seek|redrive|delete) "' -a '(__mq_names group)'
 complete -c mq-group -n '__mq_after "seek [^ ]+ "' -a '(__mq_names topic)'
-complete -c mq-group -n '__mq_after "seek [^ ]+ [^ ]+ "' -a 'earliest latest now today yesterday'
+complete -c mq-group -n '__mq_after "seek [^ ]+ [^ ]+ "' -a 'earliest latest current now today yesterday'
 complete -c mq-group -s q -l queue -x -d 'Seek in this queue only'
+complete -c mq-group -l create -d 'Seek a new group, though its name is like another'
 complete -c mq-group -s n -l dry-run -d 'Only print where seek would go'
 complete -c mq-group -s j -l json -d 'Print JSON Lines, not a table'
 
@@ -140,6 +142,7 @@ complete -c mq-pipe -s j -l json -d 'Messages are JSON envelopes, in and out'
 
 complete -c mq-query -n '__mq_after ""; and not __fish_contains_opt -s i id' -a '(__mq_names topic)'
 complete -c mq-query -s k -l key -x -d 'Find the messages with this key'
+complete -c mq-query -l key-base64 -x -d 'Find the messages with this key, in base64'
 complete -c mq-query -s i -l id -d 'The operands are ids'
 complete -c mq-query -l since -xa 'now today yesterday' -d 'Only those stored from this time'
 complete -c mq-query -l until -xa 'now today yesterday' -d 'Only those stored up to this time'
@@ -161,6 +164,14 @@ complete -c mq-replicate -l primary -xa '(__fish_complete_directories)' -d 'Wher
 complete -c mq-replicate -l term -x -d 'For mq-elect: the source is the primary of this term'
 complete -c mq-replicate -l promote -d 'Make the store the primary'
 complete -c mq-replicate -l forget -x -d 'Keep nothing for this replica'
+
+for program in mq-http mq-mqtt mq-names mq-serve mq-stomp
+    complete -c $program -l plaintext -d 'Take secrets off loopback without TLS'
+end
+
+for program in mq-http mq-mqtt mq-stomp
+    complete -c $program -l flush -xa 'none async sync' -d 'Flush level before an acknowledgement'
+end
 
 complete -c mq-serve -s l -l listen -rF -d 'Listen at a path, or at HOST:PORT'
 complete -c mq-serve -l stdio -d 'Serve one client on standard input and output'
@@ -240,6 +251,7 @@ for program in mq-tail mq-work
     complete -c $program -s q -l queue -x -d 'Only this queue'
     complete -c $program -s t -l tag -x -d 'Only messages with one of these tags'
     complete -c $program -s k -l key -x -d 'Only messages with this key'
+    complete -c $program -l key-base64 -x -d 'Only messages with this key, in base64'
     complete -c $program -s H -l header -x -d 'Only messages with this header'
 end
 
@@ -285,6 +297,7 @@ complete -c mq-work -l attempts -x -d 'Attempts before a message is dead'
 complete -c mq-work -l backoff -x -d 'First wait before a retry'
 complete -c mq-work -l lease -x -d 'Keep a message so long after a crash'
 complete -c mq-work -l coprocess -d 'One command answers each line'
+complete -c mq-work -l window -x -d 'Messages that a coprocess may have at once'
 complete -c mq-work -s 0 -l null -d 'End each body with NUL'
 complete -c mq-work -s j -l json -d 'Give JSON envelopes'
 complete -c mq-work -l flush -xa 'none async sync' -d 'Flush level of results'

@@ -13,7 +13,7 @@ setup() {
 # Each of these prints the options of a program, one a line.
 
 options_in_help() {
-	"$1" --help | grep -oE '^ +(-., )?--[a-z-]+' | grep -oE -- '-[^, ]+'
+	"$1" --help | grep -oE '^ +(-., )?--[a-z0-9-]+' | grep -oE -- '-[^, ]+'
 }
 
 options_in_page() {

@@ -134,7 +134,6 @@ try_briefly() {
 
 @test "a traced stage still gets its signals" {
 	seq 3 | mq-append t
-	mkfifo gate
 	spawn hide-exits bash -c 'mq-tail -g g t | sort |
 	    sh -c "trap \"echo caught; exit 1\" USR1; cat; echo \$\$ >pid; while :; do sleep 0.02; done"' >out
 	eventually test -s pid
@@ -150,14 +149,14 @@ try_briefly() {
 	seq 3 | mq-append t
 	mkfifo gate
 	spawn hide-exits -t bash -c 'set -o pipefail; { echo $BASHPID >tail; exec mq-tail -g g t; } |
-	    sh -c "wc >count; echo \$\$ >pid; read -r _ <gate"' 2>errors
+	    perl -e "1 while <STDIN>; qx(echo \$\$ >pid); open GATE, q(gate)"' 2>errors
 	eventually test -s pid
 	kill -STOP "$(<tail)"
-	echo >gate
+	: >gate
 	eventually test ! -e "/proc/$(<pid)"
 	kill -CONT "$(<tail)"
 	ends_with 75 $!
-	assert_regex "$(<errors)" 'does not tell how sh ended.*-- COMMAND'
+	assert_regex "$(<errors)" 'does not tell how perl ended.*-- COMMAND'
 	lags g t 3
 }
 
