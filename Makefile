@@ -7,7 +7,7 @@
 #
 # The targets that test, lint and measure are in t/rules.mk.
 
-VERSION = 0.1.0
+VERSION = 0.2.0
 # Every file in the tarball and the package has this date.
 RELEASED = 2027-01-02
 
