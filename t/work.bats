@@ -691,7 +691,7 @@ by_id() {
 	answering 'select undef, undef, undef, 0.02 until $_ != 2000 || -e "go"; print STDERR; print "ok"'
 	spawn mq-work -g g -P 2 --coprocess t -- "${co[@]}" 2>out
 	eventually has_lines out 3999
-	spawn mq-work -g h --coprocess t -- "${co[@]}" 2>one
+	spawn mq-work -g h --lease 1h --coprocess t -- "${co[@]}" 2>one
 	eventually has_lines one 1999
 	spawn mq-work -g h --coprocess t -- "${co[@]}" 2>two
 	eventually has_lines two 2000
