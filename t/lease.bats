@@ -355,3 +355,20 @@ figures_are() {
 	prints "9:2 10:2 11:2" sed -n '13,15s/.* //p' leased
 	mq-ack "$(receipt 12:1)"
 }
+
+@test "after its last message, mq-tail renews for the rest of the pipeline" {
+	seq 4 8 | mq-append t
+	mq-tail -g g --lease 1s --flush none -j t 2>&1 | jq -cn '[inputs][]' | while read -r job; do
+		sleep 0.2 # the work, which takes longer in all than a lease
+		echo "$job"
+	done | mq-ack
+	prints 8 figures .cursor
+}
+
+@test "mq-tail does not wait for leases that its parent or a finished pipeline has" {
+	leased=$(mq-tail -g a --lease 1h -j t)
+	mq-tail -g b --lease 1h -j t | cat | prints 3 wc -l
+	timeout 1h mq-tail -g c --lease 1h -j t | prints 3 wc -l
+	sh -c 'mq-tail -g d --lease 1h -j t | cat; echo' | prints 4 wc -l
+	mq-ack "$leased"
+}

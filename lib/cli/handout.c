@@ -1,15 +1,21 @@
 #include "cli/handout.h"
 
+#include <sys/syscall.h>
+
 #include <errno.h>
 #include <unistd.h>
 
+#include "base/io.h"
+#include "cli/detach.h"
+#include "cli/pipeline.h"
 #include "cli/renewal.h"
 #include "cli/report.h"
 #include "cli/sink.h"
 #include "cli/stop.h"
 
 #define BATCH_MAX 4096
-#define QUICK_US (20 * MQ_MS) /* for a batch to be written and read */
+#define QUICK_US (20 * MQ_MS)  /* for a batch to be written and read */
+#define WIRING_US (20 * MQ_MS) /* for a shell to start a pipeline's stages */
 
 struct run {
 	const struct mq_handout *handout;
@@ -187,6 +193,78 @@ rest(struct run *run, struct mq_error *e)
 	return 1;
 }
 
+/* Renew until the process exits, or until no lease is left to renew. */
+static int
+renew_during(struct run *run, pid_t pid, struct mq_error *e)
+{
+	struct pollfd process = { (int)syscall(SYS_pidfd_open, pid, 0),
+		.events = POLLIN };
+	int rc = 0;
+
+	while (rc == 0 && process.fd != -1 && process.revents == 0 &&
+	    !mq_stop_requested() &&
+	    mq_renewal_due(&run->renewal, 0) != MQ_NEVER)
+		rc = mq_poll(&process, 1,
+			 mq_sooner(next_due(run),
+			     mq_clock_steady_us() + MQ_SECOND)) == -1 ?
+		    mq_fail(e, errno, "wait for the pipeline") :
+		    keep_up(run, e);
+	mq_close_fd(&process.fd);
+	return rc;
+}
+
+/* Are the readers of our output known, and will they see its end if we close
+ * it? Without /proc they are not, and the leases just run. */
+static bool
+find_stages(struct mq_pipeline *pipeline)
+{
+	const int64_t deadline_us = mq_clock_steady_us() + WIRING_US;
+	struct mq_error ignored;
+
+	while (mq_pipeline_sample(pipeline, &ignored) != -1 &&
+	    mq_stage_count(pipeline) > 0) {
+		const struct mq_stage *const first = mq_stage_at(pipeline, 0);
+		const int64_t now_us = mq_clock_steady_us();
+
+		if (!pipeline->unsettled || now_us >= deadline_us)
+			return first->kind == MQ_STAGE_ORDINARY &&
+			    !first->shared;
+		(void)mq_poll(NULL, 0, now_us + MQ_MS); /* at worst, no pause */
+	}
+	return false;
+}
+
+/* All is written, but later stages of a pipeline may have much of it in their
+ * buffers.  The shell waits for those stages anyway, so waiting here delays
+ * nothing.  That is not so if one of our ancestors reads or holds the pipe. */
+static int
+renew_for_pipeline(struct run *run, struct mq_error *e)
+{
+	struct mq_pipeline pipeline = { 0 };
+	int rc = 0;
+
+	if (run->sink.kind == MQ_SINK_PIPE &&
+	    mq_renewal_due(&run->renewal, 0) != MQ_NEVER &&
+	    find_stages(&pipeline)) {
+		rc = mq_close_inherited(&mq_stage_at(&pipeline, 0)->write_end,
+		    e);
+		for (size_t i = 0; rc == 0 && i < mq_process_count(&pipeline);
+		     i++) {
+			const struct mq_stage_process *const p =
+			    mq_process_at(&pipeline, i);
+			const struct mq_stage *const stage =
+			    mq_stage_at(&pipeline, p->stage);
+
+			if (p->reads && stage->kind == MQ_STAGE_ORDINARY &&
+			    !stage->shared &&
+			    mq_stage_matters(&pipeline, p->stage))
+				rc = renew_during(run, p->proc.pid, e);
+		}
+	}
+	mq_pipeline_free(&pipeline);
+	return rc;
+}
+
 int
 mq_hand_out(const struct mq_handout *h, struct mq_error *e)
 {
@@ -202,6 +280,8 @@ mq_hand_out(const struct mq_handout *h, struct mq_error *e)
 		    !mq_consumer_finished(h->consumer))
 			rc = rest(&run, e);
 	mq_sink_close(&run.sink);
+	if (rc != -1 && !mq_stop_requested())
+		rc = renew_for_pipeline(&run, e);
 	mq_renewal_free(&run.renewal);
 	return rc == -1 && e->code != EINTR ? -1 : 0;
 }
