@@ -152,7 +152,8 @@ setup() {
 		kill -KILL $!
 		ends_with 137 $!
 	done
-	mq-pipe -g g a b -- cat
+	# A filter that was just being started holds the queue until its exec.
+	eventually prints "" mq-pipe -g g a b -- cat
 	mq-tail b | cmp - <(seq 3000)
 }
 

@@ -171,11 +171,11 @@ keep_up(struct mq_pool *pool, int64_t now_us, struct mq_error *e)
 
 	if (pool->renew_us != MQ_NEVER)
 		pool->busy_us = now_us;
-	if (pool->closing ||
-	    (pool->crew.singles > 0 &&
-		mq_prefetch_count(&pool->prefetch) > 1) ||
+	/* After a failure, the messages that it returned come before these. */
+	if (pool->closing || pool->crew.lost_process ||
 	    now_us >= mq_prefetch_due(&pool->prefetch))
 		mq_prefetch_return(&pool->prefetch, results);
+	pool->crew.lost_process = false;
 	if (!has_work(pool) && pool->crew.trial.held.size == 0)
 		pool->renew_us = MQ_NEVER;
 	if ((now_us >= pool->renew_us && renew(pool, now_us, e) == -1) ||

@@ -450,6 +450,7 @@ conclude_coprocess(struct mq_worker *w, int64_t now_us, struct mq_error *e)
 
 	mq_coprocess_close(&w->coprocess);
 	return_rest(w);
+	w->crew->lost_process = true;
 	w->resume_us = now_us + w->pause_us;
 	w->pause_us = w->pause_us == 0 ?
 	    PAUSE_MIN_US :

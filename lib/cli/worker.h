@@ -22,8 +22,9 @@ struct mq_crew {
 
 	struct mq_environment environment;
 	int epoll_fd;
-	bool answered;	  /* a coprocess has, or we have said that none does */
-	uint64_t answers; /* since the last take */
+	bool answered;	   /* a coprocess has, or we have said that none does */
+	uint64_t answers;  /* since the last take */
+	bool lost_process; /* a coprocess has ended; for the pool to clear */
 	struct mq_trial trial;
 
 	/* So many more messages are given one at a time, to find which of a
