@@ -78,16 +78,25 @@ has_groups() {
 	assert_whole 30000
 }
 
+# gated_owner: a follower whose worker does one message, and the rest only once a
+# line is written to "gate".
+gated_owner() {
+	mkfifo stage gate
+	# shellcheck disable=SC2016 # sh expands it
+	spawn sh -c 'exec <stage >worked; read -r line; echo "$line"; read -r _ <gate; exec cat'
+	spawn sh -c 'exec mq-tail -g g -f --settle 0 t >stage'
+	eventually has_lines worked 1
+}
+
 @test "a queue moves only when what was read from it is committed" {
 	mq-topic create t queues=2
 	seq 3 | mq-append -q 1 t
-	spawn_piped mq-tail -g g -f --settle 0 t
-	takes 1
+	gated_owner
 	member b t
 	mq-append -q 1 t <<<4
 	eventually members_are 2
 	[[ ! -s all ]]
-	takes 2 3
+	echo >gate
 	eventually has_lines all 1
 	assert_equal "$(<all)" 'b t/1 4'
 }
@@ -140,12 +149,11 @@ has_groups() {
 @test "a member without -f waits for its share of a backlog" {
 	mq-topic create t queues=2
 	seq 3 | mq-append -q 1 t
-	spawn_piped mq-tail -g g -f --settle 0 t
-	takes 1
+	gated_owner
 	mq-append -q 1 t <<<4
 	spawn mq-tail -g g t >out
 	eventually members_are 2
-	takes 2 3
+	echo >gate
 	ends_with 0 $!
 	prints 4 cat out
 }
@@ -189,9 +197,9 @@ has_groups() {
 
 @test "a stopped owner is evicted, and does not move the cursor back" {
 	seq 3 | mq-append t
-	spawn_piped mq-tail -g g -f --stuck 1s --settle 1h t 2>err
+	spawn_worked mq-tail -g g -f --stuck 1s --settle 1h t 2>err
 	owner=$!
-	takes 1 2 3
+	works_on 3
 	eventually lags g t 1
 	eventually is_waiting "$owner"
 	kill -STOP "$owner"
@@ -201,8 +209,34 @@ has_groups() {
 	prints "3 4 5 6" cat out
 	kill -CONT "$owner"
 	ends_with 75 "$owner"
-	prints "" cat <&8
+	prints "1 2 3" cat worked
 	lags g t 0
+}
+
+@test "a queue is handed over though a stage of the owner's pipeline holds it" {
+	mq-topic create t queues=2
+	mq-append -q 0 t <<<x0
+	mq-append -q 1 t <<<x1
+	mkfifo stage
+	spawn bash -c 'grep x <stage | cat >worked'
+	spawn bash -c 'exec mq-tail -g g -f --stuck 1s --idle 1h t >stage 2>err'
+	owner=$!
+	eventually is_waiting "$owner"
+	spawn mq-tail -g g -f -m 1 t >out
+	ends_with 0 $!
+	grep -x 'x[01]' out
+	grep 'leaving t, queue . to another member' err
+
+	# The owner goes on, and what it then proves of that queue does no harm.
+	seq -f x%g 5000 | mq-append -q 0 t
+	seq -f x%g 5001 10000 | mq-append -q 1 t
+	eventually has_lines worked 8000
+	refute has_ended "$owner"
+	kill "$owner"
+	eventually has_ended "$owner"
+	mq-tail -g g t >>out
+	# shellcheck disable=SC2016 # eval expands it
+	eventually eval '[[ $(sort -u worked out | grep -cx "x[0-9]*") == 10001 ]]'
 }
 
 # hold NAME ARGUMENT...: a member whose command takes its input, and ends only

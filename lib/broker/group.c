@@ -243,6 +243,7 @@ mq_commit_finish(struct mq_consumer *c)
 		if (!has_moved(source))
 			continue;
 		source->committed = source->done;
+		c->member.blocking_us = 0;
 		if (source->leaving && source->committed >= source->handed)
 			c->member.stale = true;
 	}

@@ -4,7 +4,8 @@
  * Nobody is in charge.  Whenever the roster changes, each member reviews it
  * under the write lock and does its own part of the balance: it takes what is
  * due to it and free, and stops reading what is due to another, which it
- * releases once all that it has handed out from there is committed. */
+ * releases once all that it has handed out from there is committed, or once it
+ * has waited for its stuck time without a commit. */
 #ifndef MQ_BROKER_MEMBER_H
 #define MQ_BROKER_MEMBER_H
 
@@ -37,6 +38,11 @@ struct mq_membership {
 	int64_t truce_us;  /* it takes nothing before this */
 	int64_t glance_us; /* when a round next stops to look at the roster */
 	int64_t beat_us;   /* of the last beat */
+
+	/* Time spent waiting, since the last commit, while another member was
+	 * due a queue with messages outstanding. */
+	int64_t blocking_us;
+	bool abandoned; /* it has given up such a queue */
 
 	struct mq_buf peers; /* empty unless it shares by queue with another */
 	int64_t polled_us;
@@ -86,6 +92,10 @@ int mq_share_awaits(struct mq_consumer *, struct mq_error *);
 
 /* Has all that it handed out been committed? */
 bool mq_share_is_clear(const struct mq_consumer *);
+
+/* The member has slept for so long in a wait.  That may make it give up the
+ * queues that are due to others, whatever is outstanding there. */
+void mq_share_note_idle(struct mq_consumer *c, int64_t slept_us);
 
 /* peers.c */
 

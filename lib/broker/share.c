@@ -209,3 +209,42 @@ mq_share_is_clear(const struct mq_consumer *c)
 			return false;
 	return true;
 }
+
+static bool
+blocks_heir(const struct mq_source *source)
+{
+	return source->leaving && is_outstanding(source);
+}
+
+/* The next review releases the queue, and its heir starts at the cursor. */
+static void
+abandon(struct mq_consumer *c, struct mq_source *source)
+{
+	mq_notice(&c->store->observer,
+	    "group %s: leaving %s, queue %" PRIu32
+	    " to another member, which repeats what was not committed",
+	    c->options.group, source->queue.topic, source->queue.id.number);
+	source->handed = source->done = source->committed;
+	c->member.stale = c->member.abandoned = true;
+}
+
+/* A stage of a pipeline, such as grep, may hold messages until more come, and
+ * no more do from a queue that is leaving.  A member that has stopped beating
+ * is left to be evicted. */
+void
+mq_share_note_idle(struct mq_consumer *c, int64_t slept_us)
+{
+	struct mq_membership *const m = &c->member;
+	const int64_t stuck_us = mq_stuck_us(&c->options);
+	bool blocks = false;
+
+	for (size_t i = 0; i < mq_consumer_sources(c); i++)
+		blocks |= blocks_heir(mq_consumer_source(c, i));
+	m->blocking_us = blocks ? m->blocking_us + slept_us : 0;
+	if (m->blocking_us < stuck_us ||
+	    mq_clock_steady_us() - m->beat_us > stuck_us - MQ_POLL_US)
+		return;
+	for (size_t i = 0; i < mq_consumer_sources(c); i++)
+		if (blocks_heir(mq_consumer_source(c, i)))
+			abandon(c, mq_consumer_source(c, i));
+}

@@ -1,5 +1,7 @@
 /* The atomic step: what a producer was given and its consumer's commit, as one
  * unit. */
+#include <errno.h>
+
 #include "broker/consumer.h"
 #include "broker/producer.h"
 
@@ -28,6 +30,13 @@ build_step(struct mq_store *store, void *arg, struct mq_error *e)
 	struct mq_producer *const p = step->producer;
 	struct mq_progress last;
 
+	/* The output would be stored again by whoever has that input now. */
+	if (step->consumer->member.abandoned) {
+		mq_error_set(e, EX_TEMPFAIL, ESTALE,
+		    "group %s: a queue went to another member while output was being made from it; start again",
+		    step->consumer->options.group);
+		return -1;
+	}
 	if (mq_named_check(p, &last, e) == -1 ||
 	    mq_commit_stage(step->consumer, e) == -1 ||
 	    mq_producer_load_topic(p, e) == -1)

@@ -47,6 +47,8 @@ mq_local_wait(struct mq_consumer *c, int64_t deadline_us, struct mq_error *e)
 		now_us +
 		    (c->store->view == MQ_VIEW_SHARED ? IDLE_US : RETRY_US)),
 	    e);
+	if (c->member.peers.size > 0)
+		mq_share_note_idle(c, mq_clock_steady_us() - now_us);
 	/* An idle reader must not keep deleted files on the disk. */
 	if (mq_clock_steady_us() >= now_us + IDLE_US) {
 		mq_log_close(&c->log);
