@@ -1,5 +1,5 @@
 #!/usr/bin/env bats
-# Stored filters and missed messages, across the broker groups of a cluster.
+# Stored filters, missed messages and handovers, across a cluster's broker groups.
 # shellcheck disable=SC2154 # cluster.bash sets them
 
 load helpers
@@ -66,4 +66,19 @@ accounts_for() {
 	mq-gc -s "$here/a1" --max-size 1M --drop-unread
 	accounts_for 35001 $reader
 	grep -q 'missed [0-9]* messages: ' errors
+}
+
+@test "a queue that the owner's pipeline holds is handed over on any broker group" {
+	two_groups
+	mq-append -q 0 t <<<x0
+	mq-append -q 1 t <<<x1
+	mkfifo stage
+	spawn sh -c 'grep x <stage | cat >worked'
+	spawn sh -c 'exec mq-tail -g g -f --stuck 1s t >stage 2>errors'
+	owner=$!
+	eventually eval "mq-group show -j g | jq -se 'map(.held) == [true, true]'"
+	spawn mq-tail -g g -f -m 1 t >out
+	ends_with 0 $!
+	grep -x 'x[01]' out
+	refute has_ended "$owner"
 }
