@@ -171,6 +171,7 @@ waits_for_store() {
 	works_on a
 	eventually lags g t 0
 	((${EPOCHREALTIME/[.,]/} - start >= 500000))
+	# shellcheck disable=SC2154 # spawn_worked sets it
 	kill "$worker"
 	eventually has_ended $!
 }

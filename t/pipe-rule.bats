@@ -1,5 +1,6 @@
 #!/usr/bin/env bats
 # mq-tail -g GROUP TOPIC | worker: a worker that dies loses no message.
+# shellcheck disable=SC2016,SC2154 # other shells expand; the helpers set worker
 
 load helpers
 
@@ -278,7 +279,6 @@ is_past() {
 
 @test "parallel jobs that wait for each other are all given their messages" {
 	seq 4 | mq-append t
-	# shellcheck disable=SC2016 # the job expands it
 	mq-tail -g g t | timeout 60 xargs -P 4 -n 1 sh -c \
 	    'echo >>started; until [ "$(wc -l <started)" = 4 ]; do sleep 0.02; done'
 	lags g t 0
@@ -286,7 +286,6 @@ is_past() {
 
 @test "a worker with a coprocess or a background job ends, and commits" {
 	seq 100 | mq-append t
-	# shellcheck disable=SC2016 # awk's
 	mq-tail -g g t | gawk '{ print |& "cat"; "cat" |& getline echo; print echo }' >out
 	lags g t 0
 	mq-tail -g h t | { sleep 60 3>&- & echo $! >job; cat >out; }

@@ -2,7 +2,7 @@
 # mq-tail -g GROUP TOPIC | ... | worker: whatever the pipeline, a failure loses no
 # message and a success leaves none to repeat.  t/pipelines/try runs each through
 # success, an exit, a kill, Ctrl-C and a kill of all, and with --idle through -f.
-# shellcheck disable=SC2016 # the pipelines are for another shell
+# shellcheck disable=SC2016,SC2154 # another shell expands; the helpers set port
 
 load helpers
 load servers
@@ -148,13 +148,13 @@ try_briefly() {
 @test "where tracing is forbidden too, an unknown status commits nothing" {
 	seq 3 | mq-append t
 	mkfifo gate
-	spawn hide-exits -t bash -c 'set -o pipefail; { echo $BASHPID >tail; exec mq-tail -g g t; } |
+	spawn hide-exits -t bash -c 'set -o pipefail; { echo $BASHPID >tail.pid; exec mq-tail -g g t; } |
 	    perl -e "1 while <STDIN>; qx(echo \$\$ >pid); open GATE, q(gate)"' 2>errors
 	eventually test -s pid
-	kill -STOP "$(<tail)"
+	kill -STOP "$(<tail.pid)"
 	: >gate
 	eventually test ! -e "/proc/$(<pid)"
-	kill -CONT "$(<tail)"
+	kill -CONT "$(<tail.pid)"
 	ends_with 75 $!
 	assert_regex "$(<errors)" 'does not tell how perl ended.*-- COMMAND'
 	lags g t 3
@@ -169,7 +169,7 @@ as_another_user() {
 	cd "$open" && mkdir -m 777 store || return
 	STORE_DIRECTORY=$open/store WORKERS=$open/workers PATH=$open:$PATH
 	[[ $MQ_STORE == exec:* ]] || MQ_STORE=$STORE_DIRECTORY
-	ASAN_OPTIONS=detect_leaks=0 UBSAN_OPTIONS=''
+	export ASAN_OPTIONS=detect_leaks=0 UBSAN_OPTIONS=''
 	nobody="setpriv --reuid 65534 --regid 65534 --clear-groups"
 }
 

@@ -202,7 +202,7 @@ open_output(struct mq_delivery *d, struct mq_error *e)
 	if (!mq_sink_has_reader(&d->sink))
 		return 0;
 	d->rule = (struct mq_pipe_rule){ &d->sink, d->settle_us, d->follow,
-		&d->handover };
+		.handover = &d->handover };
 	return d->handover.printed.size > 0 ?
 	    mq_pipe_rule_take_over(&d->rule, e) :
 	    0;

@@ -86,20 +86,19 @@ mq_is_detached(void)
 	return detached;
 }
 
-/* All that we open ourselves is closed on exec, and nothing inherited is. */
 int
 mq_close_inherited(const struct mq_open_file *only, struct mq_error *e)
 {
 	struct mq_buf files = { 0 };
 	int null = open("/dev/null", O_RDWR | O_CLOEXEC), rc = null;
 
-	(void)mq_proc_files(getpid(), &files);
+	mq_inherited_files(&files);
 	for (size_t i = 0;
 	     i < MQ_BUF_COUNT(&files, struct mq_open_file) && rc != -1; i++) {
 		const struct mq_open_file *const file = &MQ_BUF_ITEMS(&files,
 		    struct mq_open_file)[i];
 
-		if (file->type != S_IFREG && fcntl(file->fd, F_GETFD) == 0 &&
+		if (file->type != S_IFREG &&
 		    (only == NULL || mq_is_same_file(file, only)))
 			rc = dup2(null, file->fd);
 	}

@@ -35,7 +35,7 @@ choose_address(struct sockaddr_un *address, const char *store,
 
 	for (size_t i = 0; i < options->topic_count; i++)
 		topics = add_name(topics, options->topics[i]);
-	*address = (struct sockaddr_un){ AF_UNIX };
+	*address = (struct sockaddr_un){ .sun_family = AF_UNIX };
 	(void)snprintf(address->sun_path + 1, sizeof(address->sun_path) - 1,
 	    "mq-tail/%zu/%u/%08" PRIx32 "/%08" PRIx32 "/%08" PRIx32 "/%" PRIu32,
 	    sizeof(struct printed), (unsigned int)geteuid(),

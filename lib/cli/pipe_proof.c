@@ -117,6 +117,7 @@ judge(const struct mq_pipeline *pipeline, size_t index,
 		    h->swallows ? h->lagging : h->received);
 		h->lagging = h->received;
 		h->swallowed = 0;
+		h->acted = true;
 	} else if (slept && !out->piped) {
 		h->presumed = h->buffers_output ? h->presumed : received;
 	} else if ((h->swallowed += read) >= SWALLOW_BYTES) {
@@ -152,17 +153,19 @@ advance(const struct mq_pipeline *pipeline, size_t index, uint64_t received,
 					    (readers >> index & 1) != 0;
 
 	h->handed_on = out.all_pipes_moved || (h->handed_on && !had_input);
-	if (h->finished || (index > 0 && stage->kind == MQ_STAGE_ANCESTOR))
+	if (h->rests == 0 &&
+	    (received > 0 || (stage->shared && pipeline->taken_over)))
+		h->rounds_until_prompt =
+		    PROMPT_ROUNDS; /* what it did is unknown */
+	if (h->finished ||
+	    (index > 0 &&
+		(stage->kind == MQ_STAGE_ANCESTOR ||
+		    (!had_input && mq_stage_is_prompt(stage)))))
 		h->passed = received;
 	else if (h->opaque)
 		h->presumed = h->handed_on ? received : h->presumed;
-	else if (h->rests == 0 &&
-	    (received > 0 || (stage->shared && pipeline->taken_over)))
-		h->rounds_until_prompt = PROMPT_ROUNDS;
 	else if (had_input && h->rests > 0)
 		judge(pipeline, index, &out, received);
-	else if (index > 0 && mq_stage_is_prompt(stage))
-		h->passed = received;
 	h->received = received;
 }
 

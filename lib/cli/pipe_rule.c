@@ -80,7 +80,7 @@ update_proven(struct mq_pipe_rule *rule)
 	rule->proven = mq_max(rule->proven, mq_proof_position(&rule->pipeline));
 }
 
-/* Until something has been proven, small rounds would gain nothing. */
+/* Until every stage that has had input acts, small rounds would prove nothing. */
 static void
 size_next_round(struct mq_pipe_rule *rule)
 {
@@ -88,14 +88,14 @@ size_next_round(struct mq_pipe_rule *rule)
 	const int64_t spent_us = mq_clock_steady_us() - rule->round_us + 1;
 	const double in_time = (double)(written - rule->round_start) *
 	    (double)ROUND_US / (double)spent_us;
-	bool passing = false;
+	bool passing = true;
 
 	for (size_t i = 0; i < mq_stage_count(&rule->pipeline); i++) {
 		const struct mq_stage *const stage =
 		    mq_stage_at(&rule->pipeline, i);
 
-		passing |= stage->history.passed > 0 ||
-		    stage->history.lagging > 0 || mq_stage_is_prompt(stage);
+		passing &= !mq_stage_matters(&rule->pipeline, i) ||
+		    stage->history.acted || mq_stage_is_prompt(stage);
 	}
 	rule->portion_bytes = mq_min(passing ? written / 4 : 3 * written,
 	    (uint64_t)in_time);

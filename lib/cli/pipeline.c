@@ -351,23 +351,25 @@ is_judged(const struct mq_pipeline *pipeline, size_t index)
 	    mq_stage_matters(pipeline, index);
 }
 
-/* Sum up the calls that the judged processes have made, and count those
- * processes. */
+/* Sum up the calls that the judged processes have made.  Sets *in_order if each
+ * of them is read after all that can wake it. */
 static uint64_t
-count_calls(const struct mq_pipeline *pipeline, size_t *judged)
+count_calls(const struct mq_pipeline *pipeline, bool *in_order)
 {
-	uint64_t calls = 0;
+	uint64_t calls = 0, seen = 0;
 
-	*judged = 0;
+	*in_order = true;
 	for (size_t i = 0; i < mq_process_count(pipeline); i++) {
 		const struct mq_stage_process *const p = mq_process_at(pipeline,
 		    i);
 
-		if (is_judged(pipeline, p->stage)) {
-			calls += p->proc.usage.reads + p->proc.usage.writes +
-			    p->proc.usage.child_faults;
-			++*judged;
-		}
+		if (!is_judged(pipeline, p->stage))
+			continue;
+		calls += p->proc.usage.reads + p->proc.usage.writes +
+		    p->proc.usage.child_faults;
+		*in_order &= !p->has_children && (seen >> p->stage & 1) == 0 &&
+		    (mq_stage_at(pipeline, p->stage)->upstream & ~seen) == 0;
+		seen |= UINT64_C(1) << p->stage;
 	}
 	return calls;
 }
@@ -377,16 +379,16 @@ mq_pipeline_sample(struct mq_pipeline *pipeline, struct mq_error *e)
 {
 	int at_rest = look(pipeline, e);
 	uint64_t calls;
-	size_t judged;
+	bool in_order;
 
 	if (at_rest != 1)
 		return at_rest;
 	/* Processes are read one after another, and one may wake another in
 	 * between.  If none has moved by a second look, all were at rest. */
-	calls = count_calls(pipeline, &judged);
-	if (judged <= 1 || (at_rest = look(pipeline, e)) != 1)
+	calls = count_calls(pipeline, &in_order);
+	if (in_order || (at_rest = look(pipeline, e)) != 1)
 		return at_rest;
-	return calls == count_calls(pipeline, &judged);
+	return calls == count_calls(pipeline, &in_order);
 }
 
 void

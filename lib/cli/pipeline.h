@@ -35,7 +35,7 @@ struct mq_stage_history {
 	struct mq_usage usage; /* at the last rest */
 	uint64_t file_size;    /* of its output at the last rest */
 	uint64_t swallowed;    /* bytes read since it last acted */
-	bool buffers_output, swallows;
+	bool acted, buffers_output, swallows;
 	bool handed_on; /* the next stages have read since its last input */
 	unsigned int rounds_until_prompt;
 

@@ -48,7 +48,11 @@ list_files(struct scan *scan, pid_t pid)
 	for (size_t i = 0; i < MQ_BUF_COUNT(&scan->listed, *all); i++)
 		if (all[i].pid == pid)
 			return all[i];
-	listing.visible = mq_proc_files(pid, &scan->files);
+	listing.visible = true;
+	if (pid == getpid())
+		mq_inherited_files(&scan->files);
+	else
+		listing.visible = mq_proc_files(pid, &scan->files);
 	listing.end = MQ_BUF_COUNT(&scan->files, struct mq_open_file);
 	mq_buf_add(&scan->listed, &listing, sizeof(listing));
 	return listing;
@@ -478,14 +482,14 @@ keep_histories(const struct mq_pipeline *pipeline, const struct mq_buf *before)
 int
 mq_pipeline_scan(struct mq_pipeline *pipeline, struct mq_error *e)
 {
-	struct scan scan = { pipeline };
+	struct scan scan = { .pipeline = pipeline };
 	struct mq_buf before = pipeline->stages;
 	struct mq_open_file output;
 
 	if (begin_scan(&scan, e) == -1)
 		return -1;
-	if (!mq_proc_file(getpid(), STDOUT_FILENO, &output))
-		return mq_fail(e, errno, "look at standard output in /proc");
+	if (!mq_inherited_file(STDOUT_FILENO, &output))
+		return mq_fail(e, errno, "look at standard output");
 	pipeline->stages = (struct mq_buf){ 0 };
 	mq_buf_clear(&pipeline->processes);
 	pipeline->unsettled = pipeline->truncated = false;
@@ -507,7 +511,7 @@ bool
 mq_pipeline_may_outlast_us(void)
 {
 	struct mq_pipeline pipeline = { 0 };
-	struct scan scan = { &pipeline };
+	struct scan scan = { .pipeline = &pipeline };
 	struct mq_open_file file;
 	struct mq_proc parent;
 	struct mq_error ignored; /* the scan that follows will meet it too */
@@ -516,7 +520,7 @@ mq_pipeline_may_outlast_us(void)
 	if (!list_files(&scan, getppid()).visible) {
 		mq_proc_read_brief(getppid(), &parent);
 		outlasts = mq_proc_is_named(&parent, wrappers);
-	} else if ((mq_proc_file(getpid(), STDOUT_FILENO, &file) &&
+	} else if ((mq_inherited_file(STDOUT_FILENO, &file) &&
 		       holds(&scan, getppid(), false, &file)) ||
 	    (mq_proc_file(getppid(), STDOUT_FILENO, &file) &&
 		file.type != S_IFREG)) {

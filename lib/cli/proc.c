@@ -8,12 +8,14 @@
 #include <linux/rtnetlink.h>
 #include <linux/sock_diag.h>
 #include <linux/unix_diag.h>
+#include <poll.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
 
 #define NAME_SIZE 32
 #define PATH_SIZE 64
+#define INHERITED_MAX 1024
 #define EXITING_FLAG 0x4 /* PF_EXITING */
 
 /* Fields of /proc/PID/stat, numbered as in proc(5). */
@@ -280,24 +282,65 @@ mq_proc_list_all(struct mq_buf *pids)
 	(void)close(directory);
 }
 
+static bool
+describe_target(const struct stat *target, struct mq_open_file *file)
+{
+	file->type = target->st_mode & S_IFMT;
+	file->device = target->st_dev;
+	file->inode = target->st_ino;
+	file->size = (uint64_t)target->st_size;
+	return file->type == S_IFIFO || file->type == S_IFSOCK ||
+	    file->type == S_IFREG;
+}
+
 /* The mode of the link itself shows how the file was opened. */
 static bool
 describe_file(int directory, const char *path, struct mq_open_file *file)
 {
-	struct stat target, link;
+	struct stat st;
 
-	if (fstatat(directory, path, &target, 0) == -1 ||
-	    !(S_ISFIFO(target.st_mode) || S_ISSOCK(target.st_mode) ||
-		S_ISREG(target.st_mode)) ||
-	    fstatat(directory, path, &link, AT_SYMLINK_NOFOLLOW) == -1)
+	if (fstatat(directory, path, &st, 0) == -1 ||
+	    !describe_target(&st, file) ||
+	    fstatat(directory, path, &st, AT_SYMLINK_NOFOLLOW) == -1)
 		return false;
-	file->type = target.st_mode & S_IFMT;
-	file->device = target.st_dev;
-	file->inode = target.st_ino;
-	file->size = (uint64_t)target.st_size;
-	file->readable = (link.st_mode & S_IRUSR) != 0;
-	file->writable = (link.st_mode & S_IWUSR) != 0;
+	file->readable = (st.st_mode & S_IRUSR) != 0;
+	file->writable = (st.st_mode & S_IWUSR) != 0;
 	return true;
+}
+
+/* All that we open ourselves is closed on exec, and nothing inherited is. */
+bool
+mq_inherited_file(int fd, struct mq_open_file *file)
+{
+	struct stat st;
+	int flags;
+
+	*file = (struct mq_open_file){ .pid = getpid(), .fd = fd };
+	if (fcntl(fd, F_GETFD) != 0 || fstat(fd, &st) == -1 ||
+	    !describe_target(&st, file) || (flags = fcntl(fd, F_GETFL)) == -1)
+		return false;
+	file->readable = (flags & O_ACCMODE) != O_WRONLY;
+	file->writable = (flags & O_ACCMODE) != O_RDONLY;
+	return true;
+}
+
+/* One poll finds the open descriptors in a tenth of the time that /proc takes.
+ */
+void
+mq_inherited_files(struct mq_buf *files)
+{
+	struct pollfd fds[INHERITED_MAX];
+	const size_t count = (size_t)mq_min(MQ_COUNT(fds),
+	    (uint64_t)sysconf(_SC_OPEN_MAX));
+	struct mq_open_file file;
+
+	for (size_t i = 0; i < count; i++)
+		fds[i] = (struct pollfd){ .fd = (int)i };
+	(void)poll(fds, count, 0); /* if it fails, all are tried */
+	for (size_t i = 0; i < count; i++)
+		if ((fds[i].revents & POLLNVAL) == 0 &&
+		    mq_inherited_file((int)i, &file))
+			mq_buf_add(files, &file, sizeof(file));
 }
 
 bool
@@ -305,7 +348,7 @@ mq_proc_file(pid_t pid, int fd, struct mq_open_file *file)
 {
 	char path[PATH_SIZE];
 
-	*file = (struct mq_open_file){ pid, fd };
+	*file = (struct mq_open_file){ .pid = pid, .fd = fd };
 	(void)snprintf(path, sizeof(path), "/proc/%d/fd/%d", (int)pid, fd);
 	return describe_file(AT_FDCWD, path, file);
 }
@@ -353,7 +396,8 @@ mq_proc_files(pid_t pid, struct mq_buf *files)
 		return false;
 	list_numbers(directory, &fds);
 	for (size_t i = 0; i < MQ_BUF_COUNT(&fds, int); i++) {
-		struct mq_open_file file = { pid, MQ_BUF_ITEMS(&fds, int)[i] };
+		struct mq_open_file file = { .pid = pid,
+			.fd = MQ_BUF_ITEMS(&fds, int)[i] };
 		char name[NAME_SIZE];
 
 		(void)snprintf(name, sizeof(name), "%d", file.fd);
@@ -392,7 +436,9 @@ mq_socket_peer(ino_t socket_inode)
 	const struct {
 		struct nlmsghdr head;
 		struct unix_diag_req body;
-	} request = { { sizeof(request), SOCK_DIAG_BY_FAMILY, NLM_F_REQUEST },
+	} request = { { .nlmsg_len = sizeof(request),
+			  .nlmsg_type = SOCK_DIAG_BY_FAMILY,
+			  .nlmsg_flags = NLM_F_REQUEST },
 		{ .sdiag_family = AF_UNIX,
 		    .udiag_ino = (uint32_t)socket_inode,
 		    .udiag_show = UDIAG_SHOW_PEER,

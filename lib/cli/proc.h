@@ -81,6 +81,11 @@ bool mq_proc_files(pid_t pid, struct mq_buf *files);
 /* Returns false if that descriptor is not a pipe, socket or regular file. */
 bool mq_proc_file(pid_t pid, int fd, struct mq_open_file *file);
 
+/* As mq_proc_file and mq_proc_files, for the descriptors that we were started
+ * with, of those below 1024. */
+bool mq_inherited_file(int fd, struct mq_open_file *file);
+void mq_inherited_files(struct mq_buf *files);
+
 /* Is the file still open in that process, under that descriptor? */
 bool mq_proc_still_holds(const struct mq_open_file *file);
 
