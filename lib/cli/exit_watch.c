@@ -13,7 +13,11 @@
 #include <signal.h>
 #include <unistd.h>
 
+#include "base/clock.h"
 #include "base/io.h"
+
+/* A pager catches Ctrl-Z, and stops itself within so long. */
+#define STOP_US (500 * MQ_MS)
 
 /* The kernel's struct pidfd_info, which older headers lack. */
 struct process_info {
@@ -45,17 +49,20 @@ wake_on(const struct mq_exit_watch *watch, int fd, uint32_t events)
 	(void)epoll_ctl(watch->event_fd, EPOLL_CTL_ADD, fd, &event);
 }
 
+/* Job control's signals are taken with SIGCHLD; see stop_with_job. */
 static bool
 trace(struct mq_exit_watch *watch, pid_t pid)
 {
-	sigset_t child;
+	const int numbers[] = { SIGCHLD, SIGTSTP, SIGTTIN, SIGTTOU };
+	sigset_t signals;
 
 	if (watch->signal_fd == -1) {
-		(void)sigemptyset(&child);
-		(void)sigaddset(&child, SIGCHLD);
-		if (pthread_sigmask(SIG_BLOCK, &child, NULL) != 0 ||
-		    (watch->signal_fd = signalfd(-1, &child,
-			 SFD_CLOEXEC | SFD_NONBLOCK)) == -1)
+		(void)sigemptyset(&signals);
+		for (size_t i = 0; i < MQ_COUNT(numbers); i++)
+			(void)sigaddset(&signals, numbers[i]);
+		if ((watch->signal_fd = signalfd(-1, &signals,
+			 SFD_CLOEXEC | SFD_NONBLOCK)) == -1 ||
+		    pthread_sigmask(SIG_BLOCK, &signals, NULL) != 0)
 			return false;
 		wake_on(watch, watch->signal_fd, EPOLLIN);
 	}
@@ -118,10 +125,12 @@ serve_tracee(struct mq_watched *w)
 		return;
 	}
 	number = event.si_status & 0xff;
+	w->stopped = event.si_status >> 8 == PTRACE_EVENT_STOP &&
+	    number != SIGTRAP;
 	if (event.si_status >> 8 != PTRACE_EVENT_STOP)
 		(void)syscall(SYS_ptrace, PTRACE_CONT, pid, 0L, (long)number);
 	else /* job control has stopped it, or has let it go on */
-		(void)ptrace(number == SIGTRAP ? PTRACE_CONT : PTRACE_LISTEN,
+		(void)ptrace(w->stopped ? PTRACE_LISTEN : PTRACE_CONT,
 		    pid, NULL, NULL);
 }
 
@@ -151,20 +160,21 @@ look_at(const struct mq_exit_watch *watch, struct mq_watched *w)
 	}
 }
 
-void
-mq_exit_watch_update(struct mq_exit_watch *watch)
+/* Returns a job control signal that has come for us, or 0. */
+static int
+update(struct mq_exit_watch *watch)
 {
 	struct mq_watched *const all = MQ_BUF_ITEMS(&watch->watched,
 	    struct mq_watched);
 	struct epoll_event events[16];
 	struct signalfd_siginfo signal;
+	int stop_signal = 0;
 
-	if (!watch->begun)
-		return;
 	(void)epoll_wait(watch->event_fd, events, MQ_COUNT(events), 0);
 	while (watch->signal_fd != -1 &&
 	    read(watch->signal_fd, &signal, sizeof(signal)) > 0)
-		continue;
+		if (signal.ssi_signo != SIGCHLD)
+			stop_signal = (int)signal.ssi_signo;
 	for (size_t i = 0; i < MQ_BUF_COUNT(&watch->watched, *all); i++) {
 		if (!all[i].ended && all[i].traced)
 			serve_tracee(&all[i]);
@@ -172,6 +182,47 @@ mq_exit_watch_update(struct mq_exit_watch *watch)
 			look_at(watch, &all[i]);
 		watch->any_ended |= all[i].ended;
 	}
+	return stop_signal;
+}
+
+static bool
+has_job_stopped(const struct mq_exit_watch *watch)
+{
+	const struct mq_watched *const all = MQ_BUF_ITEMS(&watch->watched,
+	    struct mq_watched);
+
+	for (size_t i = 0; i < MQ_BUF_COUNT(&watch->watched, *all); i++)
+		if (all[i].traced && !all[i].ended && !all[i].stopped &&
+		    all[i].proc.group == getpgrp())
+			return false;
+	return true;
+}
+
+/* A traced process stops only once we have passed it the signal.  If we stopped
+ * first, the shell would wait for ever for the rest of the job. */
+static void
+stop_with_job(struct mq_exit_watch *watch, int number)
+{
+	const int64_t deadline_us = mq_clock_steady_us() + STOP_US;
+	struct pollfd news = { .fd = watch->event_fd, .events = POLLIN };
+	sigset_t only;
+
+	while (!has_job_stopped(watch) && mq_poll(&news, 1, deadline_us) == 1)
+		(void)update(watch);
+	(void)sigemptyset(&only);
+	(void)sigaddset(&only, number);
+	(void)raise(number);
+	(void)pthread_sigmask(SIG_UNBLOCK, &only, NULL);
+	(void)pthread_sigmask(SIG_BLOCK, &only, NULL);
+}
+
+void
+mq_exit_watch_update(struct mq_exit_watch *watch)
+{
+	const int stop_signal = watch->begun ? update(watch) : 0;
+
+	if (stop_signal != 0)
+		stop_with_job(watch, stop_signal);
 }
 
 void

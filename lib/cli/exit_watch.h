@@ -18,7 +18,7 @@ struct mq_watched {
 	int status; /* once ended: as from wait(2), or MQ_STATUS_UNKNOWN */
 
 	int pidfd;
-	bool traced;
+	bool traced, stopped;
 };
 
 /* All zeros is an empty watch. */

@@ -156,25 +156,33 @@ mq_handover_listen(struct mq_handover *handover)
 }
 
 bool
-mq_handover_answer(struct mq_handover *handover,
-    bool (*is_successor)(const void *arg, pid_t pid), const void *arg)
+mq_handover_accept(const struct mq_handover *handover,
+    struct mq_handover_call *call)
+{
+	uint8_t may_take_over = 0;
+
+	call->connection = accept4(handover->listener, NULL, NULL, SOCK_CLOEXEC);
+	if (call->connection == -1 ||
+	    (call->pid = find_peer(call->connection)) == 0 ||
+	    recv(call->connection, &may_take_over, 1, 0) != 1) {
+		mq_close_fd(&call->connection);
+		return false;
+	}
+	call->may_take_over = may_take_over != 0;
+	return true;
+}
+
+void
+mq_handover_send(const struct mq_handover *handover,
+    const struct mq_handover_call *call)
 {
 	const struct printed *const all = MQ_BUF_ITEMS(&handover->printed,
 	    struct printed);
-	int fd = accept4(handover->listener, NULL, NULL, SOCK_CLOEXEC);
-	const pid_t pid = fd == -1 ? 0 : find_peer(fd);
-	uint8_t may_take_over = 0;
 
-	if (pid == 0 || recv(fd, &may_take_over, 1, 0) != 1 ||
-	    may_take_over == 0 || !is_successor(arg, pid)) {
-		mq_close_fd(&fd);
-		return false;
-	}
-	for (size_t i = 0; i < MQ_BUF_COUNT(&handover->printed, *all) &&
-	     send(fd, &all[i], sizeof(*all), MSG_NOSIGNAL) != -1;
-	     i++)
-		continue;
-	return true;
+	for (size_t i = 0; i < MQ_BUF_COUNT(&handover->printed, *all); i++)
+		if (send(call->connection, &all[i], sizeof(*all),
+			MSG_NOSIGNAL) == -1)
+			return;
 }
 
 void

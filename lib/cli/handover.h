@@ -25,6 +25,12 @@ struct mq_handover {
 	struct mq_buf by_source; /* size_t: 1 + its index in printed; or 0 */
 };
 
+struct mq_handover_call {
+	int connection;
+	pid_t pid;
+	bool may_take_over; /* it shares by queue, and commits */
+};
+
 /* Call it before joining the group.  It returns once any earlier mq-tail has
  * answered, and then printed is not empty if that has handed over. */
 int mq_handover_begin(struct mq_handover *handover, const char *store,
@@ -40,10 +46,14 @@ int mq_handover_identify(struct mq_handover *handover, uint32_t source,
 /* Start taking calls at the listener, unless another mq-tail already does. */
 void mq_handover_listen(struct mq_handover *handover);
 
-/* Take a call, and hand over if the function says so of the caller's process.
- * Returns true if it has; the caller goes on when we exit. */
-bool mq_handover_answer(struct mq_handover *handover,
-    bool (*is_successor)(const void *arg, pid_t pid), const void *arg);
+/* Take a call from a later mq-tail.  Returns false if there is none, or if it is
+ * another user's.  The caller goes on once the connection is closed. */
+bool mq_handover_accept(const struct mq_handover *handover,
+    struct mq_handover_call *call);
+
+/* Hand over.  The connection must then stay open until we have left the group. */
+void mq_handover_send(const struct mq_handover *handover,
+    const struct mq_handover_call *call);
 
 /* The listener stays open, so that callers wait until we have left the group.
  */

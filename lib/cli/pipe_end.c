@@ -58,7 +58,7 @@ struct ending {
 	uint64_t activity;
 	int64_t activity_us;
 	bool called; /* a later mq-tail was waiting at the last pause */
-	bool handed_over;
+	bool handed_over, came_back;
 };
 
 static bool
@@ -325,24 +325,51 @@ close_output(struct ending *end, struct mq_error *e)
 	return 0;
 }
 
-/* Was the process started by the script whose output a stage is waiting for? */
+/* Was the process started by the script whose output a stage is waiting for, or
+ * by the ancestor that has read ours? */
 static bool
-is_successor(const void *arg, pid_t pid)
+is_of_same_script(const struct mq_pipeline *pipeline, pid_t pid)
 {
-	const struct mq_pipeline *const pipeline = arg;
+	const struct mq_stage *const first = mq_stage_at(pipeline, 0);
 	struct mq_proc proc = { .parent = pid };
 	struct mq_open_file output;
 
-	while (mq_is_detached() && proc.parent > 0) {
+	while (proc.parent > 0) {
+		if (first->kind == MQ_STAGE_ANCESTOR &&
+		    proc.parent == first->read_end.pid)
+			return true;
 		mq_proc_read_brief(proc.parent, &proc);
+		if (!mq_proc_file(proc.pid, STDOUT_FILENO, &output))
+			continue;
 		for (size_t i = 0; i < mq_stage_count(pipeline); i++)
 			if (mq_stage_matters(pipeline, i) &&
-			    mq_proc_file(proc.pid, STDOUT_FILENO, &output) &&
 			    mq_is_same_file(&output,
 				&mq_stage_at(pipeline, i)->write_end))
 				return true;
 	}
 	return false;
+}
+
+/* An ancestor that runs mq-tail again has come back for more, so what it had is
+ * finished.  A script's later mq-tail takes over instead. */
+static void
+answer_call(struct ending *end)
+{
+	struct mq_handover *const handover = end->rule->handover;
+	const struct mq_stage *const first = mq_stage_at(end->pipeline, 0);
+	struct mq_handover_call call;
+
+	if (!mq_handover_accept(handover, &call))
+		return;
+	if (mq_is_detached() && is_of_same_script(end->pipeline, call.pid)) {
+		end->came_back = first->kind == MQ_STAGE_ANCESTOR &&
+		    !first->history.finished;
+		end->handed_over = !end->came_back && call.may_take_over;
+	}
+	if (end->handed_over)
+		mq_handover_send(handover, &call);
+	else if (!end->came_back)
+		mq_close_fd(&call.connection);
 }
 
 /* Sleep a little, or until there is news.  A later mq-tail is answered only
@@ -362,8 +389,7 @@ pause_briefly(struct ending *end, struct mq_error *e)
 	    exits->must_spin ? MQ_MS : SAMPLE_MAX_US);
 
 	if (end->called)
-		end->handed_over = mq_handover_answer(end->rule->handover,
-		    is_successor, end->pipeline);
+		answer_call(end);
 	if (end->handed_over || now_us >= end->deadline_us ||
 	    (sink->stoppable && mq_stop_requested()))
 		return mq_fail(e, EINTR, "wait for the pipeline");
@@ -371,6 +397,8 @@ pause_briefly(struct ending *end, struct mq_error *e)
 		(void)sched_yield();
 		sleep_us = 0;
 	}
+	if (end->came_back)
+		return 0;
 	if (mq_poll(news, MQ_COUNT(news), now_us + sleep_us) == -1)
 		return mq_fail(e, errno, "wait for the pipeline");
 	end->called = news[0].revents != 0;
@@ -488,14 +516,30 @@ is_ancestor_done(const struct ending *end)
 {
 	const struct mq_stage *const stage = mq_stage_at(end->pipeline, 0);
 	const int64_t now_us = mq_clock_steady_us();
+	const int64_t settle_us = end->rule->settle_us;
 
-	if (stage->history.finished || stage->waits_for_us)
+	if (stage->history.finished || stage->waits_for_us || end->came_back)
 		return true;
+	if (mq_is_detached())
+		return now_us - end->activity_us >= settle_us ||
+		    now_us - end->event_us >= MQ_SURVIVAL_SETTLES * settle_us;
 	return end->pipeline->later_stages_rest &&
 	    ((stage->at_rest && !stage->history.opaque) || has_moved_on(end) ||
-		now_us - end->event_us >= end->rule->settle_us ||
+		now_us - end->event_us >= settle_us ||
 		(now_us - end->activity_us >= QUIET_US &&
 		    !stage->waits_for_job && !stage->running));
+}
+
+/* An event loop may be working through a backlog while it seems quiet, so it is
+ * given longer.  It may also be waiting for our exit, which must not be late. */
+static bool
+is_parent_asynchronous(const struct ending *end)
+{
+	const struct mq_stage *const stage = mq_stage_at(end->pipeline, 0);
+	const struct mq_stage_process *const p = mq_process_find(end->pipeline,
+	    stage->read_end.pid);
+
+	return p != NULL && p->proc.event_loop && !stage->shared;
 }
 
 /* An ancestor has read everything, and its input has ended if it can. */
@@ -505,6 +549,9 @@ await_ancestor(struct ending *end, struct mq_error *e)
 	while (sample(end, e) != -1 && check_exits(end, e) == 0) {
 		if (is_ancestor_done(end))
 			return check_exits(end, e);
+		if (is_parent_asynchronous(end) && mq_can_detach() &&
+		    !mq_is_detached() && mq_detach(e) == -1)
+			break;
 		if (pause_briefly(end, e) == -1)
 			break;
 	}

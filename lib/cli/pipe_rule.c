@@ -26,10 +26,6 @@
 /* A reader that is waiting for input takes it within so long. */
 #define REACTION_US (50 * MQ_MS)
 
-/* An opaque stage that never goes idle is trusted with a message once it has
- * outlived it by so many times the settling time. */
-#define SURVIVAL_SETTLES 12
-
 /* Ctrl-C reaches the workers too; this is how long their death may take. */
 #define GRACE_US (200 * MQ_MS)
 
@@ -110,7 +106,7 @@ end_round(struct mq_pipe_rule *rule)
 	mq_proof_end_round(&rule->pipeline, written);
 	if (rule->follow)
 		mq_proof_age(&rule->pipeline,
-		    SURVIVAL_SETTLES * rule->settle_us);
+		    MQ_SURVIVAL_SETTLES * rule->settle_us);
 	update_proven(rule);
 	if (written > rule->round_start) {
 		size_next_round(rule);

@@ -17,6 +17,10 @@
 #include "cli/pipeline.h"
 #include "cli/sink.h"
 
+/* An opaque stage that never goes idle is trusted with a message once it has
+ * outlived it by so many times the settling time. */
+#define MQ_SURVIVAL_SETTLES 12
+
 struct mq_pipe_rule {
 	/* Set by the caller; the rest starts as zeros. */
 	struct mq_sink *sink; /* on standard output, and draining */

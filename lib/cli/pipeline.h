@@ -135,8 +135,8 @@ void mq_pipeline_add_children(struct mq_pipeline *pipeline, size_t index);
 /* Find the stages and their processes anew. */
 int mq_pipeline_scan(struct mq_pipeline *pipeline, struct mq_error *e);
 
-/* Might a stage get the end of its input only after our parent has seen us
- * exit, as in "timeout 5 mq-tail ... | sort"? */
+/* Might a stage finish only after our parent has seen us exit, as in
+ * "timeout 5 mq-tail ... | sort", or when the parent is the reader? */
 bool mq_pipeline_may_outlast_us(void);
 
 /* Look at every stage, scanning first if need be.  Returns 1 if all that matter

@@ -505,8 +505,16 @@ mq_pipeline_scan(struct mq_pipeline *pipeline, struct mq_error *e)
 	return end_scan(&scan, e);
 }
 
-/* The stages may not exist yet, so this goes by what our parent holds: our own
- * output, or a pipe that the last stage will inherit as its output. */
+static bool
+is_read_by(struct scan *scan, pid_t pid, struct mq_open_file file)
+{
+	if (file.type == S_IFSOCK)
+		file.inode = mq_socket_peer(file.inode);
+	return holds(scan, pid, true, &file);
+}
+
+/* The stages may not exist yet, so this goes by what our parent holds: either end
+ * of our own output, or a pipe that the last stage will inherit as its output. */
 bool
 mq_pipeline_may_outlast_us(void)
 {
@@ -520,6 +528,9 @@ mq_pipeline_may_outlast_us(void)
 	if (!list_files(&scan, getppid()).visible) {
 		mq_proc_read_brief(getppid(), &parent);
 		outlasts = mq_proc_is_named(&parent, wrappers);
+	} else if (mq_inherited_file(STDOUT_FILENO, &file) &&
+	    is_read_by(&scan, getppid(), file)) {
+		outlasts = true;
 	} else if ((mq_inherited_file(STDOUT_FILENO, &file) &&
 		       holds(&scan, getppid(), false, &file)) ||
 	    (mq_proc_file(getppid(), STDOUT_FILENO, &file) &&
