@@ -130,8 +130,8 @@ serve_tracee(struct mq_watched *w)
 	if (event.si_status >> 8 != PTRACE_EVENT_STOP)
 		(void)syscall(SYS_ptrace, PTRACE_CONT, pid, 0L, (long)number);
 	else /* job control has stopped it, or has let it go on */
-		(void)ptrace(w->stopped ? PTRACE_LISTEN : PTRACE_CONT,
-		    pid, NULL, NULL);
+		(void)ptrace(w->stopped ? PTRACE_LISTEN : PTRACE_CONT, pid,
+		    NULL, NULL);
 }
 
 /* The pidfd has the status only once the parent has waited.  Until then it is

@@ -161,7 +161,8 @@ mq_handover_accept(const struct mq_handover *handover,
 {
 	uint8_t may_take_over = 0;
 
-	call->connection = accept4(handover->listener, NULL, NULL, SOCK_CLOEXEC);
+	call->connection = accept4(handover->listener, NULL, NULL,
+	    SOCK_CLOEXEC);
 	if (call->connection == -1 ||
 	    (call->pid = find_peer(call->connection)) == 0 ||
 	    recv(call->connection, &may_take_over, 1, 0) != 1) {

@@ -46,12 +46,13 @@ int mq_handover_identify(struct mq_handover *handover, uint32_t source,
 /* Start taking calls at the listener, unless another mq-tail already does. */
 void mq_handover_listen(struct mq_handover *handover);
 
-/* Take a call from a later mq-tail.  Returns false if there is none, or if it is
- * another user's.  The caller goes on once the connection is closed. */
+/* Take a call from a later mq-tail.  Returns false if there is none, or if it
+ * is another user's.  The caller goes on once the connection is closed. */
 bool mq_handover_accept(const struct mq_handover *handover,
     struct mq_handover_call *call);
 
-/* Hand over.  The connection must then stay open until we have left the group. */
+/* Hand over.  The connection must then stay open until we have left the group.
+ */
 void mq_handover_send(const struct mq_handover *handover,
     const struct mq_handover_call *call);
 

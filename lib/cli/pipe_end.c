@@ -295,20 +295,25 @@ release_if_due(struct ending *end, size_t index)
 	}
 }
 
+/* A shared pipe stays open until we detach, unless an ancestor reads our output
+ * and so does not wait for us. */
 static void
 hold_pipes(struct ending *end)
 {
+	const bool waited_for = mq_stage_at(end->pipeline, 0)->kind !=
+	    MQ_STAGE_ANCESTOR;
+
 	for (size_t i = 1; i < mq_stage_count(end->pipeline); i++) {
 		const struct mq_stage *const stage = mq_stage_at(end->pipeline,
 		    i);
+		const bool stays_open = stage->shared && waited_for;
 		struct stage_end *const s = &end->stages[i];
 
 		if (stage->history.rested && stage->read_end.pid != 0 &&
 		    mq_stage_matters(end->pipeline, i) &&
-		    (!stage->shared || stage->kind == MQ_STAGE_ANCESTOR))
+		    (!stays_open || stage->kind == MQ_STAGE_ANCESTOR))
 			s->hold = mq_proc_reopen(&stage->read_end, O_WRONLY);
-		/* Unless it is held, its input may end at any time. */
-		s->input_ended = s->hold == -1 && !stage->shared;
+		s->input_ended = s->hold == -1 && !stays_open;
 	}
 }
 
@@ -531,7 +536,8 @@ is_ancestor_done(const struct ending *end)
 }
 
 /* An event loop may be working through a backlog while it seems quiet, so it is
- * given longer.  It may also be waiting for our exit, which must not be late. */
+ * given longer.  It may also be waiting for our exit, which must not be late.
+ */
 static bool
 is_parent_asynchronous(const struct ending *end)
 {
@@ -589,7 +595,7 @@ await_later_stages(struct ending *end, struct mq_error *e)
 			    end->rule->sink->written);
 			return !more_exits || is_proven(end);
 		}
-		if (is_waited_for(end))
+		if (is_waited_for(end) && !mq_is_detached())
 			return !more_exits;
 		if (more_exits &&
 		    mq_clock_steady_us() - end->activity_us >= EXIT_US)
@@ -614,10 +620,10 @@ static int
 finish_detached(struct ending *end, struct mq_error *e)
 {
 	const struct mq_stage *const first = mq_stage_at(end->pipeline, 0);
+	int rc;
 
 	if (!mq_can_detach() && first->kind != MQ_STAGE_ANCESTOR)
 		return still_open(e);
-	end->awaited = find_stages_that_exit(end->pipeline, true);
 	for (size_t i = 0; i < mq_stage_count(end->pipeline); i++)
 		if (mq_stage_at(end->pipeline, i)->shared &&
 		    end->stages[i].hold == -1)
@@ -628,9 +634,13 @@ finish_detached(struct ending *end, struct mq_error *e)
 	end->deadline_us = MQ_NEVER;
 	end->rule->held_up = true; /* the script may run on for ever */
 	end->rule->sink->stoppable = !mq_stop_requested();
-	if (await_exits(end, e) == -1 || await_later_stages(end, e) == -1)
-		return -1;
-	return 0;
+	/* A stage that has had no input so far may yet come to matter. */
+	do {
+		end->awaited = find_stages_that_exit(end->pipeline, true);
+		if (await_exits(end, e) == -1)
+			return -1;
+	} while ((rc = await_later_stages(end, e)) == 0);
+	return rc == 1 ? 0 : -1;
 }
 
 static int

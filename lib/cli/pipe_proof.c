@@ -16,7 +16,7 @@
 /* Where a stage's results go, and whether they went there in this round. */
 struct outputs {
 	bool piped;	/* to a pipe of the pipeline's own */
-	bool elsewhere; /* to a file, or to a pipe that a script shares */
+	bool elsewhere; /* to a file, a log, a viewer or a script's output */
 	bool all_pipes_moved, any_moved;
 };
 
@@ -54,7 +54,9 @@ look_at_outputs(const struct mq_pipeline *pipeline, size_t index,
 		    next->kind == MQ_STAGE_UNSEEN)
 			continue;
 		out.any_moved |= moved;
-		if (next->shared || !mq_stage_matters(pipeline, i)) {
+		if (next->shared || next->is_log ||
+		    !mq_stage_matters(pipeline, i) ||
+		    mq_stage_only_displays(pipeline, i)) {
 			out.elsewhere = true;
 		} else {
 			out.piped = true;

@@ -7,7 +7,7 @@
 #include "base/io.h"
 #include "cli/pipe_end.h"
 #include "cli/pipe_proof.h"
-#include "cli/stop.h"
+#include "cli/report.h"
 
 /* A failure repeats up to two rounds for each stage. */
 #define ROUND_US (100 * MQ_MS)
@@ -29,13 +29,17 @@
 /* Ctrl-C reaches the workers too; this is how long their death may take. */
 #define GRACE_US (200 * MQ_MS)
 
+/* A follower that has committed nothing for so long says so. */
+#define WARN_US (60 * MQ_SECOND)
+
 /* While paused, the pipeline is sampled at intervals between these. */
 #define PAUSE_SAMPLE_MIN_US (MQ_MS / 2)
 #define PAUSE_SAMPLE_MAX_US MQ_SECOND
 
 enum wait_for {
-	FOR_ROOM, /* rest, or a first stage that could use more */
-	FOR_END	  /* rest after the last message */
+	FOR_START, /* rest before the first message */
+	FOR_ROOM,  /* rest, or a first stage that could use more */
+	FOR_END	   /* rest after the last message */
 };
 
 static struct mq_stage *
@@ -76,7 +80,8 @@ update_proven(struct mq_pipe_rule *rule)
 	rule->proven = mq_max(rule->proven, mq_proof_position(&rule->pipeline));
 }
 
-/* Until every stage that has had input acts, small rounds would prove nothing. */
+/* Until every stage that has had input acts, small rounds would prove nothing.
+ */
 static void
 size_next_round(struct mq_pipe_rule *rule)
 {
@@ -114,6 +119,7 @@ end_round(struct mq_pipe_rule *rule)
 	}
 	rule->round_start = rule->portion_start = written;
 	rule->probes = 0;
+	rule->long_job = 0;
 }
 
 /* Could the pipeline start on more at once, with no input piling up? */
@@ -164,7 +170,10 @@ lose_patience(struct mq_pipe_rule *rule, int64_t waited_us)
 {
 	struct mq_stage *const first = first_stage(rule);
 
-	if (first->wants_input || first->history.opaque) {
+	if (first->oldest_job != 0) {
+		rule->long_job = first->oldest_job;
+		rule->long_job_us = mq_clock_steady_us() - waited_us;
+	} else if (first->wants_input || first->history.opaque) {
 		rule->latency_us = mq_sooner(waited_us, PATIENCE_MAX_US);
 		rule->round_us = mq_clock_steady_us();
 	} else if (++rule->probes > 2) {
@@ -172,6 +181,27 @@ lose_patience(struct mq_pipe_rule *rule, int64_t waited_us)
 		first->history.opaque = true;
 		rule->probes = 0;
 	}
+}
+
+/* Is it better to write more now than to wait for rest?  A job that outlasted
+ * our patience may be a helper that never ends, so only its end tells how long
+ * to wait for others. */
+static bool
+should_overlap(struct mq_pipe_rule *rule, int64_t now_us)
+{
+	const struct mq_stage_process *const job =
+	    mq_process_find(&rule->pipeline, rule->long_job);
+
+	if (rule->long_job != 0 &&
+	    (job == NULL || job->proc.state == MQ_PROC_ZOMBIE)) {
+		rule->latency_us = mq_sooner(now_us - rule->long_job_us,
+		    PATIENCE_MAX_US);
+		rule->long_job = 0;
+	}
+	return (rule->long_job != 0 ||
+		   now_us - rule->round_us <
+		       ROUND_LATENCIES * rule->latency_us) &&
+	    has_room(rule);
 }
 
 /* An ancestor may read only after we have exited, or never. */
@@ -229,7 +259,7 @@ is_worth_waiting(const struct mq_pipe_rule *rule, enum wait_for goal,
 		return waited_us < patience(rule);
 	if (!first->history.rested)
 		return waited_us < (first->running ? PATIENCE_US : REACTION_US);
-	if (goal == FOR_ROOM)
+	if (goal != FOR_END)
 		return waited_us < patience(rule);
 	return waited_us < rule->settle_us ||
 	    (first->waits_for_job && idle_us >= waited_us / 2);
@@ -257,10 +287,10 @@ await_pipeline(struct mq_pipe_rule *rule, enum wait_for goal,
 		}
 		if (wanted_us == 0 && first_stage(rule)->wants_input)
 			wanted_us = now_us;
-		if (goal == FOR_ROOM &&
-		    now_us - rule->round_us <
-			ROUND_LATENCIES * rule->latency_us &&
-		    has_room(rule))
+		if (goal == FOR_START && !rule->pipeline.taken_over &&
+		    mq_pipeline_note_helpers(&rule->pipeline))
+			continue;
+		if (goal == FOR_ROOM && should_overlap(rule, now_us))
 			break;
 		if (!is_worth_waiting(rule, goal, now_us - since_us)) {
 			if (goal == FOR_ROOM)
@@ -279,9 +309,9 @@ await_pipeline(struct mq_pipe_rule *rule, enum wait_for goal,
 static int
 begin(struct mq_pipe_rule *rule, struct mq_error *e)
 {
-	rule->begun = true;
+	rule->begun_us = mq_clock_steady_us();
 	rule->patience_us = PATIENCE_US;
-	if (await_pipeline(rule, FOR_END, e) == -1)
+	if (await_pipeline(rule, FOR_START, e) == -1)
 		return -1;
 	rule->latency_us = 0;
 	rule->round_us = mq_clock_steady_us();
@@ -339,7 +369,7 @@ mq_pipe_rule_put(struct mq_pipe_rule *rule, struct mq_bytes text,
 
 	if (size == 0)
 		return 0;
-	if (!rule->begun && begin(rule, e) == -1)
+	if (rule->begun_us == 0 && begin(rule, e) == -1)
 		return -1;
 	if (last_start > rule->portion_start &&
 	    last_start - rule->portion_start >= rule->portion_bytes &&
@@ -377,6 +407,20 @@ has_dead_stage(const struct mq_pipeline *pipeline)
 	return dead;
 }
 
+/* A follower can run for weeks like this, and would then repeat all of it. */
+static void
+warn_if_never_proven(struct mq_pipe_rule *rule)
+{
+	if (rule->warned || rule->proven > 0 ||
+	    mq_clock_steady_us() - rule->begun_us <
+		WARN_US + 2 * MQ_SURVIVAL_SETTLES * rule->settle_us)
+		return;
+	rule->warned = true;
+	mq_report("nothing has been committed yet, as the pipeline is not seen "
+		  "to finish any message; make its stages unbuffered, or give "
+		  "the command after --");
+}
+
 /* While paused, at rest: returns when to look again. */
 static int64_t
 settle(struct mq_pipe_rule *rule)
@@ -411,6 +455,7 @@ mq_pipe_rule_pause(struct mq_pipe_rule *rule, int64_t *again_us,
 		if (send_all_but_last(rule, e) == -1 ||
 		    write_until(rule, sink->taken, e) == -1)
 			return -1;
+		warn_if_never_proven(rule);
 		rule->progress_us = mq_clock_steady_us();
 		*again_us = rule->progress_us + PAUSE_SAMPLE_MIN_US;
 		return 0;

@@ -36,18 +36,21 @@ struct mq_pipe_rule {
 
 	struct mq_pipeline pipeline;
 	struct mq_exit_watch exits;
-	bool begun;
+	int64_t begun_us; /* when the first message came; or 0 */
 	bool held_up; /* another member could do better than wait as we do */
 	bool unread;  /* an ancestor holds the pipe, and is not reading it */
 	uint64_t rounds;
 	uint64_t portion_bytes; /* to write before looking at the pipeline */
 	int64_t round_us;	/* when this round began */
 	int64_t latency_us;	/* of one message, past the first reader */
+	pid_t long_job;		/* not waited for, as it may never end; or 0 */
+	int64_t long_job_us;	/* since when it has been running */
 	int64_t patience_us;
 	unsigned int probes; /* portions sent in a row to a busy first stage */
 	uint64_t progress;   /* of the pipeline, as last seen */
 	int64_t progress_us; /* when that changed */
-	bool settled;	     /* nothing can be proven without more output */
+	bool warned;
+	bool settled; /* nothing can be proven without more output */
 };
 
 /* Call it first, if an earlier mq-tail has handed over.  Position 1 then stands

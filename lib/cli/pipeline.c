@@ -140,6 +140,61 @@ classify(struct mq_stage *stage, bool polls, bool threads, int64_t now_us)
 	}
 }
 
+/* Parents come before their children in the list. */
+static void
+mark_helpers(const struct mq_pipeline *pipeline)
+{
+	const pid_t *const pids = MQ_BUF_ITEMS(&pipeline->helpers, pid_t);
+	const size_t count = MQ_BUF_COUNT(&pipeline->helpers, pid_t);
+
+	for (size_t i = 0; i < mq_process_count(pipeline) && count > 0; i++) {
+		struct mq_stage_process *const p = mq_process_at(pipeline, i);
+		const struct mq_stage_process *const parent =
+		    mq_process_find(pipeline, p->proc.parent);
+
+		p->helper = parent != NULL && parent->helper &&
+		    parent->stage == p->stage;
+		for (size_t j = 0; j < count; j++)
+			p->helper |= pids[j] == p->proc.pid;
+	}
+}
+
+static bool
+leads_to_reader(const struct mq_pipeline *pipeline, pid_t pid)
+{
+	for (size_t i = 0; i < mq_process_count(pipeline); i++) {
+		const struct mq_stage_process *p = mq_process_at(pipeline, i);
+
+		if (!wants_input(mq_stage_at(pipeline, p->stage), p))
+			continue;
+		while (p != NULL && p->proc.pid != pid)
+			p = mq_process_find(pipeline, p->proc.parent);
+		if (p != NULL)
+			return true;
+	}
+	return false;
+}
+
+bool
+mq_pipeline_note_helpers(struct mq_pipeline *pipeline)
+{
+	const size_t before = pipeline->helpers.size;
+
+	for (size_t i = 0; i < mq_process_count(pipeline); i++) {
+		const struct mq_stage_process *const p = mq_process_at(pipeline,
+		    i);
+		const struct mq_stage_process *const parent =
+		    mq_process_find(pipeline, p->proc.parent);
+
+		if (!p->helper && parent != NULL && parent->stage == p->stage &&
+		    wants_input(mq_stage_at(pipeline, p->stage), parent) &&
+		    !leads_to_reader(pipeline, p->proc.pid))
+			mq_buf_add(&pipeline->helpers, &p->proc.pid,
+			    sizeof(pid_t));
+	}
+	return pipeline->helpers.size > before;
+}
+
 static void
 sample_stage(const struct mq_pipeline *pipeline, size_t index, int64_t now_us)
 {
@@ -149,13 +204,14 @@ sample_stage(const struct mq_pipeline *pipeline, size_t index, int64_t now_us)
 
 	stage->wants_input = stage->waits_for_us = stage->waits_for_job = false;
 	stage->running = false;
+	stage->oldest_job = 0;
 	stage->usage = (struct mq_usage){ 0 };
 	for (size_t i = 0; i < mq_process_count(pipeline); i++) {
 		const struct mq_stage_process *const p = mq_process_at(pipeline,
 		    i);
 		const enum mq_proc_state state = p->proc.state;
 
-		if (p->stage != index)
+		if (p->stage != index || p->helper)
 			continue;
 		/* Its parent has yet to learn that this job failed. */
 		if (state == MQ_PROC_ZOMBIE) {
@@ -180,6 +236,9 @@ sample_stage(const struct mq_pipeline *pipeline, size_t index, int64_t now_us)
 			    (state == MQ_PROC_POLLING ||
 				state == MQ_PROC_SLEEPING);
 		}
+		if (stage->wants_input && stage->oldest_job == 0 &&
+		    !wants_input(stage, p))
+			stage->oldest_job = p->proc.pid;
 		/* recv(2) is not counted as a read, but its wait is a sleep. */
 		if (p->reads && (h->sleeps || stage->read_end.type == S_IFSOCK))
 			stage->usage.sleeps +=
@@ -304,6 +363,7 @@ sample_stages(struct mq_pipeline *pipeline)
 	const int64_t now_us = mq_clock_steady_us();
 	bool at_rest = true;
 
+	mark_helpers(pipeline);
 	for (size_t i = 0; i < mq_stage_count(pipeline); i++)
 		sample_stage(pipeline, i, now_us);
 	find_mattering(pipeline);
@@ -396,4 +456,5 @@ mq_pipeline_free(struct mq_pipeline *pipeline)
 {
 	mq_buf_free(&pipeline->stages);
 	mq_buf_free(&pipeline->processes);
+	mq_buf_free(&pipeline->helpers);
 }

@@ -53,6 +53,7 @@ struct mq_stage {
 	struct mq_open_file write_end, read_end; /* the second may be unknown */
 	uint64_t upstream; /* a bit for each stage that writes to it */
 	bool shared;	   /* an ancestor of ours holds it open for writing */
+	bool is_log;	   /* it is also the standard error of its writer */
 	bool answers;	   /* its output goes back to the stage before it */
 	bool viewer; /* such as tail or less, with nowhere to store results */
 	bool named;  /* a FIFO in the file system */
@@ -61,6 +62,7 @@ struct mq_stage {
 
 	/* From the last sample. */
 	bool running;
+	pid_t oldest_job;   /* of the busy processes; or 0 */
 	bool wants_input;   /* a process is blocked in a read of the input */
 	bool at_rest;	    /* and all others are too, or wait for a child */
 	bool waits_for_us;  /* an ancestor has nothing to wait for but us */
@@ -76,6 +78,7 @@ struct mq_stage_process {
 	bool reads;   /* it has the stage's pipe open */
 	bool scanned; /* its files are known */
 	bool has_children;
+	bool helper;	   /* it is a stage's background process, not a job */
 	pid_t child_to_us; /* for an ancestor, the child that leads to us */
 };
 
@@ -85,6 +88,7 @@ struct mq_pipeline {
 	bool fixed;	 /* scan no more, as the pipeline is ending */
 	bool truncated;	 /* it is beyond the limits, so nothing can be proven */
 	struct mq_buf stages;	 /* struct mq_stage */
+	struct mq_buf helpers;	 /* pid_t; see mq_pipeline_note_helpers */
 	struct mq_buf processes; /* struct mq_stage_process */
 
 	uint64_t mattering, displaying; /* a bit for each stage; see below */
@@ -142,6 +146,12 @@ bool mq_pipeline_may_outlast_us(void);
 /* Look at every stage, scanning first if need be.  Returns 1 if all that matter
  * and are not opaque were at rest at one moment. */
 int mq_pipeline_sample(struct mq_pipeline *pipeline, struct mq_error *e);
+
+/* Call it before any message is written.  What a stage that wants input is
+ * running then is no job, and is left out of its samples.  Returns true if
+ * there is any.
+ */
+bool mq_pipeline_note_helpers(struct mq_pipeline *pipeline);
 
 /* A stage does not matter if it only collects or displays a script's output, if
  * it is another stage's coprocess, or if it follows only such stages. */

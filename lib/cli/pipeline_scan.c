@@ -11,6 +11,9 @@
 #include "base/io.h"
 #include "cli/detach.h"
 
+/* bash gives <(...) a descriptor from 63 down. */
+#define SUBSTITUTION_FD_MIN 50
+
 struct scan {
 	struct mq_pipeline *pipeline;
 	struct mq_buf files;  /* struct mq_open_file, of the listed processes */
@@ -33,8 +36,8 @@ static const char *const wrappers[] = { "sudo", "su", "doas", "runuser",
 /* Programs that do nothing with their input but print it, or a part or summary
  * of it.  In "script | tail" they stand for the terminal. */
 static const char *const viewers[] = { "cat", "column", "cut", "fold", "grep",
-	"head", "less", "more", "nl", "sed", "sort", "tail", "tr", "ts", "uniq",
-	"wc", NULL };
+	"head", "less", "logger", "more", "nl", "sed", "sort", "tail", "tr",
+	"ts", "uniq", "wc", NULL };
 
 /* Each process is listed at most once in a scan. */
 static struct listing
@@ -282,20 +285,42 @@ has_lost_its_readers(const struct mq_open_file *write_end)
 	return lost;
 }
 
-static enum mq_stage_kind
-kind_of_readers(const struct mq_pipeline *pipeline, size_t index)
+/* The shell starts us before "sort" in "sort <(mq-tail ... | jq .) | worker",
+ * so that is our ancestor.  It is a filter like any other: it has a pipe of its
+ * own to write to, and was given ours as its input or by name. */
+static bool
+is_filter(struct scan *scan, const struct mq_stage_process *p)
 {
-	enum mq_stage_kind kind = MQ_STAGE_ORDINARY;
+	const struct mq_stage *const stage = mq_stage_at(scan->pipeline,
+	    p->stage);
+	const struct listing listing = list_files(scan, p->proc.pid);
+	size_t inputs = 0;
+	bool given = false, piped = false;
 
-	/* An ancestor's children inherit its input, but exit as they please. */
-	for (size_t i = 0; i < mq_process_count(pipeline); i++) {
-		const struct mq_stage_process *const p = mq_process_at(pipeline,
-		    i);
+	for (size_t i = listing.first; i < listing.end; i++) {
+		const struct mq_open_file file = file_at(scan, i);
 
-		if (p->stage == index && p->child_to_us != 0)
-			kind = MQ_STAGE_ANCESTOR;
+		piped |= file.fd == STDOUT_FILENO && file.type == S_IFIFO;
+		if (mq_is_same_file(&file, &stage->read_end))
+			given |= file.fd == STDIN_FILENO ||
+			    file.fd >= SUBSTITUTION_FD_MIN || ++inputs > 1;
 	}
-	return kind;
+	return stage->shared && given && piped &&
+	    !mq_proc_shares_output(p->proc.pid, p->proc.parent);
+}
+
+static enum mq_stage_kind
+kind_of_readers(struct scan *scan, size_t index)
+{
+	for (size_t i = 0; i < mq_process_count(scan->pipeline); i++) {
+		const struct mq_stage_process *const p =
+		    mq_process_at(scan->pipeline, i);
+
+		if (p->stage == index && p->child_to_us != 0 &&
+		    !is_filter(scan, p))
+			return MQ_STAGE_ANCESTOR;
+	}
+	return MQ_STAGE_ORDINARY;
 }
 
 /* Returns false if the stage turns out to lead back to an earlier one. */
@@ -309,7 +334,7 @@ find_readers(struct scan *scan, size_t index)
 		return false;
 	if (found || search_relatives(scan, index) ||
 	    (stage->named && search_everyone(scan, index)))
-		stage->kind = kind_of_readers(scan->pipeline, index);
+		stage->kind = kind_of_readers(scan, index);
 	else if (has_lost_its_readers(&stage->write_end))
 		stage->kind = MQ_STAGE_DEAD;
 	else
@@ -317,7 +342,8 @@ find_readers(struct scan *scan, size_t index)
 	return true;
 }
 
-static void
+/* Returns the stage if it is new, and otherwise NULL. */
+static struct mq_stage *
 add_stage(struct scan *scan, const struct mq_open_file *write_end,
     uint64_t upstream)
 {
@@ -333,12 +359,12 @@ add_stage(struct scan *scan, const struct mq_open_file *write_end,
 			if (i > 0)
 				known->upstream |= upstream &
 				    ~(UINT64_C(1) << i);
-			return;
+			return NULL;
 		}
 	}
 	if (mq_stage_count(pipeline) == MQ_STAGES_MAX) {
 		pipeline->truncated = true;
-		return;
+		return NULL;
 	}
 	stage.read_end.pid = 0;
 	if (write_end->type == S_IFSOCK)
@@ -346,6 +372,9 @@ add_stage(struct scan *scan, const struct mq_open_file *write_end,
 	else
 		stage.named = write_end->device != scan->pipe_device;
 	mq_buf_add(&pipeline->stages, &stage, sizeof(stage));
+	return pipeline->stages.failed ?
+	    NULL :
+	    mq_stage_at(pipeline, mq_stage_count(pipeline) - 1);
 }
 
 /* Such as a script's log, or the pipes of make's job server. */
@@ -381,7 +410,14 @@ follow_outputs(struct scan *scan, const struct mq_stage_process *p)
 		} else if (is_output ||
 		    (file.type == S_IFIFO && p->proc.threads == 1 &&
 			p->child_to_us == 0 && !is_inherited(scan, file))) {
-			add_stage(scan, &file, UINT64_C(1) << p->stage);
+			struct mq_stage *const next = add_stage(scan, &file,
+			    UINT64_C(1) << p->stage);
+			struct mq_open_file errors;
+
+			if (next != NULL && is_output)
+				next->is_log |= mq_proc_file(p->proc.pid,
+						    STDERR_FILENO, &errors) &&
+				    mq_is_same_file(&errors, &file);
 		}
 	}
 }
@@ -493,7 +529,7 @@ mq_pipeline_scan(struct mq_pipeline *pipeline, struct mq_error *e)
 	pipeline->stages = (struct mq_buf){ 0 };
 	mq_buf_clear(&pipeline->processes);
 	pipeline->unsettled = pipeline->truncated = false;
-	add_stage(&scan, &output, 0);
+	(void)add_stage(&scan, &output, 0);
 	for (size_t index = 0; index < mq_stage_count(pipeline);) {
 		if (find_readers(&scan, index))
 			follow_stage(&scan, index++);
@@ -513,8 +549,9 @@ is_read_by(struct scan *scan, pid_t pid, struct mq_open_file file)
 	return holds(scan, pid, true, &file);
 }
 
-/* The stages may not exist yet, so this goes by what our parent holds: either end
- * of our own output, or a pipe that the last stage will inherit as its output. */
+/* The stages may not exist yet, so this goes by what our parent holds: either
+ * end of our own output, or a pipe that the last stage will inherit as its
+ * output. */
 bool
 mq_pipeline_may_outlast_us(void)
 {
@@ -535,11 +572,11 @@ mq_pipeline_may_outlast_us(void)
 		       holds(&scan, getppid(), false, &file)) ||
 	    (mq_proc_file(getppid(), STDOUT_FILENO, &file) &&
 		file.type != S_IFREG)) {
-		add_stage(&scan, &file, 0);
+		(void)add_stage(&scan, &file, 0);
 		outlasts = mq_stage_count(&pipeline) == 1 &&
 		    search_relatives(&scan, 0) &&
 		    (pipeline.unsettled ||
-			kind_of_readers(&pipeline, 0) == MQ_STAGE_ORDINARY);
+			kind_of_readers(&scan, 0) == MQ_STAGE_ORDINARY);
 	}
 	(void)end_scan(&scan, &ignored);
 	mq_pipeline_free(&pipeline);
