@@ -228,7 +228,7 @@ tail(const struct mq_cli *cli, struct job *job, struct mq_error *e)
 
 	if (delivery->commits == MQ_COMMIT_PROVEN && cli->command == NULL &&
 	    job->read.way == MQ_BY_QUEUE &&
-	    mq_delivery_prepare_pipeline(e) == -1)
+	    mq_delivery_prepare_pipeline(delivery, e) == -1)
 		return -1;
 	if (job->read.group != NULL &&
 	    mq_handover_begin(&delivery->handover, cli->store, &job->read, e) ==

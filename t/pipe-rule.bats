@@ -223,11 +223,43 @@ for n, line in enumerate(sys.stdin):
 	lags g t 1
 }
 
-@test "a parent that waits without reading is told, and loses nothing" {
+@test "a parent that waits before it reads has its messages committed only if it reads" {
+	local start='import subprocess, sys
+child = subprocess.Popen(sys.argv[1:], stdout=subprocess.PIPE)
+status = child.wait()'
+
 	seq 3 | mq-append t
-	says 75 'not being read' python3 -c 'import subprocess, sys
-sys.exit(subprocess.Popen("mq-tail -g g t".split(), stdout=subprocess.PIPE).wait())'
+	python3 -c "$start" mq-tail -g g t
 	lags g t 3
+	python3 -c "$start; child.stdout.read()" mq-tail -g g t
+	eventually lags g t 0
+	says 75 'not being read' python3 -c "$start; sys.exit(status)" sh -c 'mq-tail -g h t; exit'
+	lags h t 3
+}
+
+@test "an asynchronous parent with slow jobs loses nothing, and one that waits is not kept" {
+	seq 9 | mq-append t
+	run -1 node -e 'const child = require("child_process").spawn("mq-tail", ["-g", "g", "t"]);
+	    child.stdout.resume().on("end", () => setTimeout(() => process.exit(1), 500))'
+	lags g t 9
+	prints "1 2 3 4" node -e 'for (const _ of [1, 2])
+	    process.stdout.write(require("child_process").execSync("mq-tail -g g -m 2 --settle 1h t"))'
+	eventually lags g t 5
+}
+
+@test "a worker's background process does not keep a follower from committing" {
+	seq 9 | mq-append t
+	spawn bash -c 'mq-tail -g g -f --settle 20ms t |
+	    { sleep 60 & echo $! >job; while read -r line; do echo "$line" >>out; done; }'
+	eventually lags g t 0
+	kill "$(<job)"
+	pkill -P $!
+}
+
+@test "a file that the script's caller gave is no terminal" {
+	seq 9 | mq-append t
+	run ! bash -c '{ timeout 60 mq-tail -g g t | sort -n; } >/dev/full'
+	lags g t 9
 }
 
 @test "what a compressor or sort still holds is not committed when it is killed" {
@@ -261,6 +293,50 @@ for line in sys.stdin:
     time.sleep(0.002)
     print(line, end="")' >out || true
 	prints "" cat out
+	lags g t 100
+}
+
+@test "nor because it logs, or writes a temporary file" {
+	seq 200000 | mq-append t
+	mq-tail -g g t | python3 -I -c 'import os, sys
+for line in sys.stdin:
+    if line == "900\n":
+        os.kill(os.getpid(), 9)
+    print("working on", line, file=sys.stderr)
+    print(line, end="")' >out 2>log || true
+	prints "" cat out
+	lags g t 200000
+	mq-tail -g g t 2>/dev/null | tac 2>/dev/null >/dev/full || true
+	lags g t 200000
+}
+
+@test "a follower does not trust a compressor that has threads" {
+	seq 1000 | mq-append t
+	run ! bash -c 'mq-tail -g g -f --idle 200ms --settle 10ms t | zstd >/dev/full'
+	lags g t 1000
+}
+
+@test "a worker that logs in first still resumes near its failure" {
+	seq 1000 | mq-append t
+	mq-tail -g g t | python3 -I -c 'import os, select, sys
+select.select([os.pipe()[0]], [], [], 0.1)
+for line in sys.stdin:
+    if line == "500\n":
+        sys.exit(1)
+    os.write(1, line.encode())' >out || true
+	is_past 250
+}
+
+@test "a worker that answers a signal by exiting 0 has not finished its backlog" {
+	seq 100 | mq-append t
+	spawn bash -c '{ echo $BASHPID >tail.pid; exec mq-tail -g g t; } |
+	    perl -e "\$SIG{TERM} = sub { exit }; @all = <>; qx(echo \$\$ >worker.pid); sleep 60"'
+	eventually test -s worker.pid
+	kill -STOP "$(<tail.pid)"
+	kill "$(<worker.pid)" "$(<tail.pid)"
+	eventually has_ended "$(<worker.pid)"
+	kill -CONT "$(<tail.pid)"
+	ends_with 0 $!
 	lags g t 100
 }
 

@@ -37,6 +37,7 @@ try_briefly() {
 	try --repeats 25 --idle 600 '. "$WORKERS/sh-worker" < <(TAIL)'
 	try --repeats 25 --idle 600 'py-worker TAIL'
 	try --repeats 25 --idle 600 --shell 'zsh -f' 'TAIL | . "$WORKERS/sh-worker"'
+	try_briefly --shell 'fish -N' --total 60 'TAIL | while read job; sh-worker $job; or exit 1; end'
 }
 
 @test "a worker that reads with a timeout is still a lone worker" {
@@ -54,6 +55,11 @@ try_briefly() {
 @test "behind cat or tee" {
 	try --repeats 40 --long --idle 600 'TAIL | cat | perl-worker'
 	try --repeats 40 --idle 600 'TAIL | tee copy | sh-worker'
+}
+
+@test "a quiet worker with a log behind it" {
+	try_briefly --idle 600 'TAIL | sh-worker 2>&1 | tee log'
+	try_briefly --idle 600 'TAIL | sh-worker | tail'
 }
 
 @test "behind a filter that buffers" {
@@ -100,7 +106,9 @@ try_briefly() {
 	try_briefly 'TAIL | timeout 100 grep . | sh-worker'
 	try_briefly 'TAIL 2>&1 | grep . | sh-worker'
 	try_briefly 'TAIL > >(grep . | sh-worker)'
-	try_briefly 'sort -n <(TAIL) | sh-worker'
+	try_briefly 'sort -n <(TAIL) <(sleep 0.3) | sh-worker'
+	try_briefly 'sort -n <(TAIL | jq .) | sh-worker'
+	try 'paste <(TAIL) <(true) | cut -f 1 | grep . | sh-worker'
 	try_briefly '. "$WORKERS/sh-worker" < <(TAIL | jq -c .)'
 	try_briefly 'mkfifo p$$; grep . <p$$ | sh-worker & TAIL >p$$; wait'
 }
@@ -130,6 +138,14 @@ try_briefly() {
 	try_briefly --under hide-exits 'TAIL | tee >(sort -n | sh-worker) >/dev/null'
 	try_briefly --under hide-exits 'timeout 100 TAIL | grep . | sh-worker'
 	try_briefly --under hide-exits 'py-worker --all TAIL'
+}
+
+@test "there, two groups can feed one pipeline, though it can have one tracer" {
+	seq 1000 | mq-append t
+	hide-exits bash -c '{ mq-tail -g g t; mq-tail -g h t; true; } | sort | wc -l >count'
+	prints 2000 cat count
+	eventually lags g t 0
+	eventually lags h t 0
 }
 
 @test "a traced stage still gets its signals" {

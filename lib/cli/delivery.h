@@ -62,7 +62,8 @@ int mq_delivery_cancel_fd(int stop_fd, struct mq_error *);
 
 /* Call it before opening the store, if the pipe rule is to apply to standard
  * output.  It may return in a new process; see detach.h. */
-int mq_delivery_prepare_pipeline(struct mq_error *e);
+int mq_delivery_prepare_pipeline(const struct mq_delivery *delivery,
+    struct mq_error *e);
 
 /* Returns the exit status: 0, or the command's.  If the reader has gone it
  * fails with the code EPIPE, having committed what it could. */

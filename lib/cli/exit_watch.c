@@ -1,6 +1,7 @@
 #include "cli/exit_watch.h"
 
 #include <sys/epoll.h>
+#include <sys/file.h>
 #include <sys/ioctl.h>
 #include <sys/pidfd.h>
 #include <sys/ptrace.h>
@@ -10,7 +11,9 @@
 #include <sys/wait.h>
 
 #include <errno.h>
+#include <fcntl.h>
 #include <signal.h>
+#include <stdio.h>
 #include <unistd.h>
 
 #include "base/clock.h"
@@ -18,6 +21,8 @@
 
 /* A pager catches Ctrl-Z, and stops itself within so long. */
 #define STOP_US (500 * MQ_MS)
+
+#define WATCHERS_US MQ_SECOND /* see open_lock */
 
 /* The kernel's struct pidfd_info, which older headers lack. */
 struct process_info {
@@ -69,13 +74,39 @@ trace(struct mq_exit_watch *watch, pid_t pid)
 	return ptrace(PTRACE_SEIZE, pid, NULL, NULL) == 0;
 }
 
+/* A process can have only one tracer, so another mq-tail that watches it must
+ * find its status in /proc.  That one holds a shared lock until it has, and the
+ * tracer leaves the zombie there meanwhile. */
+static int
+open_lock(pid_t pid, bool traced)
+{
+	char path[32];
+	int fd;
+
+	(void)snprintf(path, sizeof(path), "/proc/%d", (int)pid);
+	if ((fd = open(path, O_RDONLY | O_CLOEXEC)) != -1 && !traced)
+		(void)flock(fd, LOCK_SH | LOCK_NB);
+	return fd;
+}
+
+static void
+await_other_watchers(const struct mq_watched *w)
+{
+	const int64_t deadline_us = mq_clock_steady_us() + WATCHERS_US;
+
+	while (flock(w->lock_fd, LOCK_EX | LOCK_NB) == -1 &&
+	    errno == EWOULDBLOCK && mq_clock_steady_us() < deadline_us)
+		(void)mq_poll(NULL, 0, mq_clock_steady_us() + MQ_MS);
+}
+
 int
 mq_exit_watch_add(struct mq_exit_watch *watch, const struct mq_proc *proc,
     uint64_t tag, struct mq_error *e)
 {
 	struct mq_watched *const all = MQ_BUF_ITEMS(&watch->watched,
 	    struct mq_watched);
-	struct mq_watched added = { *proc, tag, .status = MQ_STATUS_UNKNOWN };
+	struct mq_watched added = { *proc, tag, .status = MQ_STATUS_UNKNOWN,
+		.lock_fd = -1 };
 
 	for (size_t i = 0; i < MQ_BUF_COUNT(&watch->watched, *all); i++)
 		if (all[i].proc.pid == proc->pid) {
@@ -97,6 +128,7 @@ mq_exit_watch_add(struct mq_exit_watch *watch, const struct mq_proc *proc,
 	}
 	if (added.pidfd == -1 || !watch->kernel_tells) {
 		added.traced = trace(watch, proc->pid);
+		added.lock_fd = open_lock(proc->pid, added.traced);
 		watch->must_spin |= !added.traced && !proc->hidden;
 	}
 	mq_buf_add(&watch->watched, &added, sizeof(added));
@@ -120,6 +152,7 @@ serve_tracee(struct mq_watched *w)
 	if (event.si_pid == 0)
 		return;
 	if (event.si_code != CLD_TRAPPED) {
+		await_other_watchers(w);
 		/* Only now can its parent wait for it. */
 		w->ended = waitpid(pid, &w->status, __WALL | WNOHANG) != 0;
 		return;
@@ -180,6 +213,8 @@ update(struct mq_exit_watch *watch)
 			serve_tracee(&all[i]);
 		else if (!all[i].ended)
 			look_at(watch, &all[i]);
+		if (all[i].ended)
+			mq_close_fd(&all[i].lock_fd);
 		watch->any_ended |= all[i].ended;
 	}
 	return stop_signal;
@@ -231,8 +266,10 @@ mq_exit_watch_free(struct mq_exit_watch *watch)
 	struct mq_watched *const all = MQ_BUF_ITEMS(&watch->watched,
 	    struct mq_watched);
 
-	for (size_t i = 0; i < MQ_BUF_COUNT(&watch->watched, *all); i++)
+	for (size_t i = 0; i < MQ_BUF_COUNT(&watch->watched, *all); i++) {
 		mq_close_fd(&all[i].pidfd);
+		mq_close_fd(&all[i].lock_fd);
+	}
 	mq_buf_free(&watch->watched);
 	if (watch->begun) {
 		mq_close_fd(&watch->event_fd);

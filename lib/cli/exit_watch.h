@@ -17,7 +17,7 @@ struct mq_watched {
 	bool ended;
 	int status; /* once ended: as from wait(2), or MQ_STATUS_UNKNOWN */
 
-	int pidfd;
+	int pidfd, lock_fd;
 	bool traced, stopped;
 };
 

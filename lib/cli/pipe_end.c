@@ -8,6 +8,7 @@
  * exit, so we detach.  An ancestor that reads does not exit at all. */
 #include "cli/pipe_end.h"
 
+#include <sys/ioctl.h>
 #include <sys/wait.h>
 
 #include <errno.h>
@@ -57,7 +58,9 @@ struct ending {
 	int64_t event_us; /* when an input last ended */
 	uint64_t activity;
 	int64_t activity_us;
-	bool called; /* a later mq-tail was waiting at the last pause */
+	int unread_fd;	   /* a read end of our own pipe, if input lies there */
+	int64_t unread_us; /* when it last did */
+	bool called;	   /* a later mq-tail was waiting at the last pause */
 	bool handed_over, came_back;
 };
 
@@ -320,11 +323,18 @@ hold_pipes(struct ending *end)
 static int
 close_output(struct ending *end, struct mq_error *e)
 {
+	const struct mq_open_file *const output =
+	    &mq_stage_at(end->pipeline, 0)->write_end;
+	struct mq_sink *const sink = end->rule->sink;
 	struct pollfd reader = { .fd = STDOUT_FILENO };
 
 	end->stages[0].left_early = poll(&reader, 1, 0) == 1;
-	if (mq_close_inherited(&mq_stage_at(end->pipeline, 0)->write_end, e) ==
-	    -1)
+	end->unread_us = mq_clock_steady_us();
+	if (sink->drained < sink->written &&
+	    (end->unread_fd = mq_proc_reopen(output, O_RDONLY)) == -1)
+		return mq_fail(e, errno, "look at standard output");
+	sink->drained = sink->written;
+	if (mq_close_inherited(output, e) == -1)
 		return -1;
 	end_stage_input(end, 0);
 	return 0;
@@ -368,8 +378,9 @@ answer_call(struct ending *end)
 		return;
 	if (mq_is_detached() && is_of_same_script(end->pipeline, call.pid)) {
 		end->came_back = first->kind == MQ_STAGE_ANCESTOR &&
-		    !first->history.finished;
-		end->handed_over = !end->came_back && call.may_take_over;
+		    !first->history.finished && end->unread_fd == -1;
+		end->handed_over = !end->came_back && call.may_take_over &&
+		    end->unread_fd == -1;
 	}
 	if (end->handed_over)
 		mq_handover_send(handover, &call);
@@ -501,62 +512,99 @@ is_proven(const struct ending *end)
 	return mq_proof_position(end->pipeline) == end->rule->sink->written;
 }
 
-/* An ancestor with one thread and no event loop, that has closed the pipe and
- * gone to sleep, is not in the middle of failing. */
+static const struct mq_proc *
+find_ancestor(const struct ending *end)
+{
+	const struct mq_stage_process *const p = mq_process_find(end->pipeline,
+	    mq_stage_at(end->pipeline, 0)->read_end.pid);
+
+	return p == NULL || p->proc.state == MQ_PROC_ZOMBIE ? NULL : &p->proc;
+}
+
+/* An ancestor that has closed the pipe and gone to sleep is not in the middle
+ * of failing.  An event loop may have a backlog still, and a filter its output.
+ */
 static bool
 has_moved_on(const struct ending *end)
 {
 	const struct mq_stage *const stage = mq_stage_at(end->pipeline, 0);
-	const struct mq_stage_process *const p = mq_process_find(end->pipeline,
-	    stage->read_end.pid);
+	const struct mq_proc *const ancestor = find_ancestor(end);
 
-	return p != NULL && p->proc.threads == 1 && !p->proc.event_loop &&
-	    p->proc.state != MQ_PROC_RUNNING &&
-	    p->proc.state != MQ_PROC_ZOMBIE &&
+	return ancestor != NULL && !ancestor->event_loop && !stage->filter &&
+	    ancestor->state != MQ_PROC_RUNNING &&
 	    !mq_proc_still_holds(&stage->read_end);
+}
+
+/* With nothing better to go by, time speaks for an ancestor.  It gets longer if
+ * we can detach, as it may be waiting for our exit. */
+static bool
+has_outlived_doubt(const struct ending *end)
+{
+	const struct mq_stage *const stage = mq_stage_at(end->pipeline, 0);
+	const int64_t now_us = mq_clock_steady_us();
+	const int64_t settle_us = end->rule->settle_us;
+	const bool busy = stage->waits_for_job || stage->running;
+
+	if (!mq_can_detach())
+		return now_us - end->event_us >= settle_us ||
+		    (!busy && now_us - end->activity_us >= QUIET_US);
+	return mq_is_detached() &&
+	    (now_us - end->unread_us >= MQ_SURVIVAL_SETTLES * settle_us ||
+		(!busy && now_us - end->activity_us >= settle_us));
 }
 
 static bool
 is_ancestor_done(const struct ending *end)
 {
 	const struct mq_stage *const stage = mq_stage_at(end->pipeline, 0);
-	const int64_t now_us = mq_clock_steady_us();
-	const int64_t settle_us = end->rule->settle_us;
 
-	if (stage->history.finished || stage->waits_for_us || end->came_back)
+	if (stage->history.finished || end->came_back)
 		return true;
-	if (mq_is_detached())
-		return now_us - end->activity_us >= settle_us ||
-		    now_us - end->event_us >= MQ_SURVIVAL_SETTLES * settle_us;
+	/* It has closed the pipe, perhaps to wait for us and then fail. */
+	if (end->stages[0].left_early && mq_can_detach())
+		return mq_is_detached() &&
+		    mq_clock_steady_us() - end->event_us >= QUIET_US;
+	if (stage->waits_for_us)
+		return true;
 	return end->pipeline->later_stages_rest &&
 	    ((stage->at_rest && !stage->history.opaque) || has_moved_on(end) ||
-		now_us - end->event_us >= settle_us ||
-		(now_us - end->activity_us >= QUIET_US &&
-		    !stage->waits_for_job && !stage->running));
+		has_outlived_doubt(end));
 }
 
-/* An event loop may be working through a backlog while it seems quiet, so it is
- * given longer.  It may also be waiting for our exit, which must not be late.
- */
-static bool
-is_parent_asynchronous(const struct ending *end)
+/* Returns 1 if the ancestor has yet to read some of our output. */
+static int
+check_unread(struct ending *end, struct mq_error *e)
 {
 	const struct mq_stage *const stage = mq_stage_at(end->pipeline, 0);
-	const struct mq_stage_process *const p = mq_process_find(end->pipeline,
-	    stage->read_end.pid);
+	const bool is_open = mq_proc_still_holds(&stage->read_end);
+	int unread = 0;
 
-	return p != NULL && p->proc.event_loop && !stage->shared;
+	if (end->unread_fd != -1 &&
+	    ioctl(end->unread_fd, FIONREAD, &unread) == -1)
+		return mq_fail(e, errno, "look at standard output");
+	if (unread == 0) {
+		mq_close_fd(&end->unread_fd);
+		return 0;
+	}
+	end->unread_us = mq_clock_steady_us();
+	return is_open ? 1 : reader_gone(e);
 }
 
-/* An ancestor has read everything, and its input has ended if it can. */
+/* An ancestor's input has ended, if it can.  Most then wait for us at once. */
 static int
 await_ancestor(struct ending *end, struct mq_error *e)
 {
-	while (sample(end, e) != -1 && check_exits(end, e) == 0) {
-		if (is_ancestor_done(end))
+	const struct mq_stage *const stage = mq_stage_at(end->pipeline, 0);
+	int unread;
+
+	while (sample(end, e) != -1 && check_exits(end, e) == 0 &&
+	    (unread = check_unread(end, e)) != -1) {
+		if (!unread && is_ancestor_done(end))
 			return check_exits(end, e);
-		if (is_parent_asynchronous(end) && mq_can_detach() &&
-		    !mq_is_detached() && mq_detach(e) == -1)
+		if (mq_can_detach() && !mq_is_detached() &&
+		    (!stage->running ||
+			mq_clock_steady_us() - end->event_us >= QUIET_US) &&
+		    mq_detach(e) == -1)
 			break;
 		if (pause_briefly(end, e) == -1)
 			break;
@@ -687,8 +735,8 @@ mq_pipe_end(struct mq_pipe_rule *rule, bool may_leave_early,
     int64_t deadline_us, struct mq_error *e)
 {
 	struct ending end = { rule, &rule->pipeline,
-		.may_leave_early = may_leave_early,
-		.deadline_us = deadline_us };
+		.may_leave_early = may_leave_early, .deadline_us = deadline_us,
+		.unread_fd = -1 };
 	int rc;
 
 	for (size_t i = 0; i < MQ_STAGES_MAX; i++)
@@ -696,7 +744,11 @@ mq_pipe_end(struct mq_pipe_rule *rule, bool may_leave_early,
 	rc = finish(&end, e);
 	for (size_t i = 0; i < MQ_STAGES_MAX; i++)
 		mq_close_fd(&end.stages[i].hold);
+	mq_close_fd(&end.unread_fd);
 	if (end.handed_over)
 		return 0;
+	/* The stages may have answered the same signal by exiting 0. */
+	if (rc == 0 && rule->sink->stoppable && mq_stop_requested())
+		return mq_fail(e, EINTR, "wait for the pipeline");
 	return rc == -1 ? -1 : 1;
 }

@@ -9,8 +9,8 @@
  * has the last message, so call this before writing that. */
 int mq_pipe_end_prepare(struct mq_pipe_rule *rule, struct mq_error *e);
 
-/* All has been written and read.  Returns 1 if all is finished too, and 0 if
- * a later mq-tail has taken over.
+/* All has been written, and read unless rule->unread is set.  Returns 1 if all
+ * is finished too, and 0 if a later mq-tail has taken over.
  *
  * With may_leave_early, the last message reached each stage by itself, so one
  * that exits 0 without waiting for the end of its input has skipped nothing.

@@ -107,9 +107,12 @@ judge(const struct mq_pipeline *pipeline, size_t index,
 	bool acted;
 
 	h->buffers_output |= out->any_moved && !unbuffered;
-	if (out->piped)
+	if (stage->is_shell)
+		acted = wrote || slept;
+	else if (out->piped)
 		acted = wrote && out->all_pipes_moved;
-	else if (out->elsewhere && (h->buffers_output || h->swallows))
+	else if (stage->prints_results ||
+	    (out->elsewhere && (h->buffers_output || h->swallows)))
 		acted = wrote && out->any_moved;
 	else
 		acted = wrote || (slept && !may_hold_results(pipeline, index));
@@ -120,12 +123,13 @@ judge(const struct mq_pipeline *pipeline, size_t index,
 		h->lagging = h->received;
 		h->swallowed = 0;
 		h->acted = true;
-	} else if (slept && !out->piped) {
+	} else if ((slept || (wrote && unbuffered && !h->swallows)) &&
+	    !out->piped) {
 		h->presumed = h->buffers_output ? h->presumed : received;
 	} else if ((h->swallowed += read) >= SWALLOW_BYTES) {
 		h->swallows = true;
 	}
-	if (!acted || !unbuffered)
+	if (!acted || !(unbuffered || stage->is_shell))
 		h->rounds_until_prompt = PROMPT_ROUNDS;
 	else if (h->rounds_until_prompt > 0 && --h->rounds_until_prompt == 0)
 		h->swallows = false;
@@ -154,7 +158,8 @@ advance(const struct mq_pipeline *pipeline, size_t index, uint64_t received,
 	const bool had_input = index == 0 ? received > h->received :
 					    (readers >> index & 1) != 0;
 
-	h->handed_on = out.all_pipes_moved || (h->handed_on && !had_input);
+	h->handed_on = !stage->compresses &&
+	    (out.all_pipes_moved || (h->handed_on && !had_input));
 	if (h->rests == 0 &&
 	    (received > 0 || (stage->shared && pipeline->taken_over)))
 		h->rounds_until_prompt =

@@ -5,6 +5,7 @@
 
 #include "base/clock.h"
 #include "base/io.h"
+#include "cli/detach.h"
 #include "cli/pipe_end.h"
 #include "cli/pipe_proof.h"
 #include "cli/report.h"
@@ -245,7 +246,8 @@ await_drain(struct mq_pipe_rule *rule, struct mq_error *e)
 }
 
 /* After the last message, only an ancestor has no exit status to speak for it.
- * It gets the settling time, or as long as it waits for one job. */
+ * Unless we can detach, it gets the settling time, or as long as it waits for
+ * one job. */
 static bool
 is_worth_waiting(const struct mq_pipe_rule *rule, enum wait_for goal,
     int64_t waited_us)
@@ -259,7 +261,7 @@ is_worth_waiting(const struct mq_pipe_rule *rule, enum wait_for goal,
 		return waited_us < patience(rule);
 	if (!first->history.rested)
 		return waited_us < (first->running ? PATIENCE_US : REACTION_US);
-	if (goal != FOR_END)
+	if (goal != FOR_END || mq_can_detach())
 		return waited_us < patience(rule);
 	return waited_us < rule->settle_us ||
 	    (first->waits_for_job && idle_us >= waited_us / 2);
@@ -520,7 +522,8 @@ mq_pipe_rule_finish(struct mq_pipe_rule *rule, struct mq_error *e)
 	rc = await_pipeline(rule, FOR_END, e);
 	if (rc == -1 && (e->code != EPIPE || !is_drained(rule)))
 		return -1;
-	if (rule->unread && !is_drained(rule))
+	if (rule->unread && !is_drained(rule) &&
+	    (!mq_can_detach() || sink->kind != MQ_SINK_PIPE))
 		return mq_refuse(e, EX_TEMPFAIL,
 		    "the output is not being read, so it will be delivered "
 		    "again; read it before waiting for the exit");

@@ -7,6 +7,7 @@
 
 #include "base/clock.h"
 #include "base/io.h"
+#include "cli/detach.h"
 
 /* Processes open files as they go, so the scan is repeated now and then. */
 #define SCAN_FIRST_US (5 * MQ_MS)
@@ -35,7 +36,7 @@ mq_pipeline_add_children(struct mq_pipeline *pipeline, size_t index)
 {
 	const struct mq_stage_process parent = *mq_process_at(pipeline, index);
 	struct mq_buf children = { 0 };
-	bool younger = parent.child_to_us == 0, any = false;
+	bool younger = parent.child_to_us == 0 || mq_is_detached(), any = false;
 
 	mq_proc_children(&parent.proc, &children);
 	for (size_t i = 0; i < MQ_BUF_COUNT(&children, pid_t); i++) {
@@ -47,8 +48,8 @@ mq_pipeline_add_children(struct mq_pipeline *pipeline, size_t index)
 		const struct mq_stage_process *const known =
 		    mq_process_find(pipeline, child.proc.pid);
 
-		if (!younger) {
-			younger = child.proc.pid == parent.child_to_us;
+		if (!younger || child.proc.pid == parent.child_to_us) {
+			younger |= child.proc.pid == parent.child_to_us;
 			continue;
 		}
 		any |= known == NULL || parent.child_to_us == 0 ||
@@ -221,17 +222,21 @@ sample_stage(const struct mq_pipeline *pipeline, size_t index, int64_t now_us)
 		add_usage(&stage->usage, &p->proc.usage);
 		stage->running |= state == MQ_PROC_RUNNING;
 		threads |= p->proc.hidden || p->proc.threads > 1;
+		stage->waits_for_job |= p->child_to_us != 0 &&
+		    p->has_children && !wants_input(stage, p);
 		if (wants_input(stage, p)) {
 			stage->wants_input = true;
 		} else if (state == MQ_PROC_WAITING) {
 			stage->waits_for_us |= p->child_to_us != 0 &&
-			    !p->has_children;
-			stage->waits_for_job |= p->child_to_us != 0 &&
-			    p->has_children;
+			    !p->has_children && !mq_is_detached();
 			busy |= !p->has_children;
 		} else {
 			busy = true;
-			polls |= state == MQ_PROC_POLLING;
+			polls = polls ||
+			    (state == MQ_PROC_POLLING &&
+				(h->rested || h->opaque || p->has_children ||
+				    mq_proc_may_poll(p->proc.pid,
+					stage->read_end.inode)));
 			h->sleeps |= h->rested && p->reads &&
 			    (state == MQ_PROC_POLLING ||
 				state == MQ_PROC_SLEEPING);

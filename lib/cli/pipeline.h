@@ -54,10 +54,14 @@ struct mq_stage {
 	uint64_t upstream; /* a bit for each stage that writes to it */
 	bool shared;	   /* an ancestor of ours holds it open for writing */
 	bool is_log;	   /* it is also the standard error of its writer */
-	bool answers;	   /* its output goes back to the stage before it */
-	bool viewer; /* such as tail or less, with nowhere to store results */
-	bool named;  /* a FIFO in the file system */
-	bool has_own_file;	    /* it has a file open for its results */
+	bool filter;  /* an ancestor that passes its input on, as sort <(...) */
+	bool answers; /* its output goes back to the stage before it */
+	bool viewer;  /* such as tail or less, with nowhere to store results */
+	bool named;   /* a FIFO in the file system */
+	bool prints_results; /* its output was sent to a file or device apart */
+	bool is_shell;	     /* or xargs, and so keeps no results in a buffer */
+	bool compresses;     /* so idleness does not empty it */
+	bool has_own_file;   /* it has a file open for its results */
 	struct mq_open_file output; /* its standard output, if a regular file */
 
 	/* From the last sample. */
@@ -140,8 +144,9 @@ void mq_pipeline_add_children(struct mq_pipeline *pipeline, size_t index);
 int mq_pipeline_scan(struct mq_pipeline *pipeline, struct mq_error *e);
 
 /* Might a stage finish only after our parent has seen us exit, as in
- * "timeout 5 mq-tail ... | sort", or when the parent is the reader? */
-bool mq_pipeline_may_outlast_us(void);
+ * "timeout 5 mq-tail ... | sort", or with parent_too
+ * because the parent is the reader? */
+bool mq_pipeline_may_outlast_us(bool parent_too);
 
 /* Look at every stage, scanning first if need be.  Returns 1 if all that matter
  * and are not opaque were at rest at one moment. */

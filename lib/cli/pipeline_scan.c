@@ -34,10 +34,19 @@ static const char *const wrappers[] = { "sudo", "su", "doas", "runuser",
 	"timeout", "time", NULL };
 
 /* Programs that do nothing with their input but print it, or a part or summary
- * of it.  In "script | tail" they stand for the terminal. */
-static const char *const viewers[] = { "cat", "column", "cut", "fold", "grep",
-	"head", "less", "logger", "more", "nl", "sed", "sort", "tail", "tr",
-	"ts", "uniq", "wc", NULL };
+ * of it.  In "script | tail" they stand for the terminal.  What the second kind
+ * prints into a file may be wanted as a result. */
+static const char *const pagers[] = { "grep", "head", "less", "logger", "more",
+	"tail", "ts", "wc", NULL };
+static const char *const formatters[] = { "cat", "column", "cut", "fold", "nl",
+	"sed", "sort", "tr", "uniq", NULL };
+
+static const char *const shells[] = { "bash", "dash", "zsh", "ksh93", "fish",
+	"xargs", NULL };
+
+/* These may have threads, and hold their output until the end. */
+static const char *const compressors[] = { "lbzip2", "lz4", "pbzip2", "pigz",
+	"pixz", "pzstd", "sort", "xz", "zstd", "zstdmt", NULL };
 
 /* Each process is listed at most once in a scan. */
 static struct listing
@@ -305,19 +314,24 @@ is_filter(struct scan *scan, const struct mq_stage_process *p)
 			given |= file.fd == STDIN_FILENO ||
 			    file.fd >= SUBSTITUTION_FD_MIN || ++inputs > 1;
 	}
-	return stage->shared && given && piped &&
+	return given && piped &&
 	    !mq_proc_shares_output(p->proc.pid, p->proc.parent);
 }
 
+/* A filter whose pipe is shared exits once we have detached, as others do. */
 static enum mq_stage_kind
 kind_of_readers(struct scan *scan, size_t index)
 {
+	struct mq_stage *const stage = mq_stage_at(scan->pipeline, index);
+
 	for (size_t i = 0; i < mq_process_count(scan->pipeline); i++) {
 		const struct mq_stage_process *const p =
 		    mq_process_at(scan->pipeline, i);
 
-		if (p->stage == index && p->child_to_us != 0 &&
-		    !is_filter(scan, p))
+		if (p->stage != index || p->child_to_us == 0)
+			continue;
+		stage->filter = is_filter(scan, p);
+		if (!stage->filter || !stage->shared)
 			return MQ_STAGE_ANCESTOR;
 	}
 	return MQ_STAGE_ORDINARY;
@@ -422,16 +436,35 @@ follow_outputs(struct scan *scan, const struct mq_stage_process *p)
 	}
 }
 
-/* Does it print where its parent does, or into a pipe? */
 static bool
 is_viewer(const struct mq_stage_process *p)
 {
+	const bool pager = mq_proc_is_named(&p->proc, pagers);
 	struct mq_open_file output;
 
-	return mq_proc_is_named(&p->proc, viewers) &&
-	    (mq_proc_shares_output(p->proc.pid, p->proc.parent) ||
-		(mq_proc_file(p->proc.pid, STDOUT_FILENO, &output) &&
-		    output.type != S_IFREG));
+	if (!pager && !mq_proc_is_named(&p->proc, formatters))
+		return false;
+	if (mq_proc_file(p->proc.pid, STDOUT_FILENO, &output) &&
+	    output.type != S_IFREG)
+		return true;
+	return pager ? mq_proc_shares_output(p->proc.pid, p->proc.parent) :
+		       mq_proc_output_device(p->proc.pid) == MQ_DEVICE_TERMINAL;
+}
+
+/* As with "worker >out", but not "worker >log 2>&1". */
+static bool
+prints_results(const struct mq_stage_process *p)
+{
+	struct mq_open_file output, errors;
+
+	if (mq_proc_shares_output(p->proc.pid, p->proc.parent))
+		return false;
+	if (!mq_proc_file(p->proc.pid, STDOUT_FILENO, &output))
+		return !p->proc.hidden &&
+		    mq_proc_output_device(p->proc.pid) == MQ_DEVICE_OTHER;
+	return output.type == S_IFREG &&
+	    !(mq_proc_file(p->proc.pid, STDERR_FILENO, &errors) &&
+		mq_is_same_file(&output, &errors));
 }
 
 /* Of an ancestor, only what it does with our own output is of interest. */
@@ -441,7 +474,7 @@ follow_stage(struct scan *scan, size_t index)
 	const struct mq_pipeline *const pipeline = scan->pipeline;
 	const bool ordinary = mq_stage_at(pipeline, index)->kind ==
 	    MQ_STAGE_ORDINARY;
-	bool viewer = ordinary;
+	bool viewer = ordinary, shell = true;
 
 	for (size_t i = 0; i < mq_process_count(pipeline); i++) {
 		const struct mq_stage_process *const p = mq_process_at(pipeline,
@@ -450,10 +483,16 @@ follow_stage(struct scan *scan, size_t index)
 		if (p->stage != index || !p->reads)
 			continue;
 		viewer = viewer && is_viewer(p);
+		shell = shell && mq_proc_runs(p->proc.pid, shells);
+		mq_stage_at(pipeline, index)->compresses |=
+		    mq_proc_is_named(&p->proc, compressors);
+		mq_stage_at(pipeline, index)->prints_results |= ordinary &&
+		    prints_results(p);
 		if (ordinary || (index == 0 && p->proc.threads == 1))
 			follow_outputs(scan, p);
 	}
 	mq_stage_at(pipeline, index)->viewer = viewer;
+	mq_stage_at(pipeline, index)->is_shell = shell;
 }
 
 static void
@@ -553,7 +592,7 @@ is_read_by(struct scan *scan, pid_t pid, struct mq_open_file file)
  * end of our own output, or a pipe that the last stage will inherit as its
  * output. */
 bool
-mq_pipeline_may_outlast_us(void)
+mq_pipeline_may_outlast_us(bool parent_too)
 {
 	struct mq_pipeline pipeline = { 0 };
 	struct scan scan = { .pipeline = &pipeline };
@@ -565,7 +604,7 @@ mq_pipeline_may_outlast_us(void)
 	if (!list_files(&scan, getppid()).visible) {
 		mq_proc_read_brief(getppid(), &parent);
 		outlasts = mq_proc_is_named(&parent, wrappers);
-	} else if (mq_inherited_file(STDOUT_FILENO, &file) &&
+	} else if (parent_too && mq_inherited_file(STDOUT_FILENO, &file) &&
 	    is_read_by(&scan, getppid(), file)) {
 		outlasts = true;
 	} else if ((mq_inherited_file(STDOUT_FILENO, &file) &&

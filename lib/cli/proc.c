@@ -1,7 +1,9 @@
 #include "cli/proc.h"
 
+#include <sys/select.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
+#include <sys/syscall.h>
 
 #include <dirent.h>
 #include <fcntl.h>
@@ -16,7 +18,18 @@
 #define NAME_SIZE 32
 #define PATH_SIZE 64
 #define INHERITED_MAX 1024
+#define LINK_SIZE 256
+#define CALL_WORDS 3
+#define POLLED_MAX 64
 #define EXITING_FLAG 0x4 /* PF_EXITING */
+
+/* Newer architectures have only the general forms. */
+#ifndef SYS_poll
+#define SYS_poll SYS_ppoll
+#endif
+#ifndef SYS_select
+#define SYS_select SYS_pselect6
+#endif
 
 /* Fields of /proc/PID/stat, numbered as in proc(5). */
 enum {
@@ -110,38 +123,111 @@ mq_proc_read_brief(pid_t pid, struct mq_proc *proc)
 		proc->exit_status = (int)fields[STAT_EXIT_STATUS];
 }
 
-/* The file that the first argument of its system call names, once the offset is
- * taken off.  Yama may hide that. */
-static ino_t
-find_input(pid_t pid, int fd_offset)
+/* The number and the first arguments of the system call that it is blocked in.
+ * Yama may hide them. */
+static bool
+read_call(pid_t pid, uint64_t call[CALL_WORDS])
 {
-	struct mq_open_file file;
-	char text[256];
-	const char *argument;
+	char text[256], *next = text;
 
 	if (!read_entry(pid, "syscall", text, sizeof(text)) ||
-	    (argument = strchr(text, ' ')) == NULL ||
-	    !mq_proc_file(pid, (int)strtol(argument, NULL, 16) - fd_offset,
-		&file))
-		return 0;
-	return file.inode;
+	    strchr(text, ' ') == NULL)
+		return false;
+	for (size_t i = 0; i < CALL_WORDS; i++)
+		call[i] = strtoull(next, &next, 0);
+	return true;
 }
 
-/* A script's process has the script's name, so this goes by the program. */
-static bool
-is_bash(pid_t pid)
+static ino_t
+inode_of(pid_t pid, uint64_t fd)
 {
-	char path[PATH_SIZE], program[256];
+	struct mq_open_file file;
+
+	return mq_proc_file(pid, (int)fd, &file) ? file.inode : 0;
+}
+
+/* Where a link such as "exe" leads; empty if that is hidden. */
+static void
+read_link(pid_t pid, const char *name, char target[LINK_SIZE])
+{
+	char path[PATH_SIZE];
 	ssize_t size;
 
-	(void)snprintf(path, sizeof(path), "/proc/%d/exe", (int)pid);
-	size = readlink(path, program, sizeof(program));
-	return size >= 5 && memcmp(program + size - 5, "/bash", 5) == 0;
+	(void)snprintf(path, sizeof(path), "/proc/%d/%s", (int)pid, name);
+	size = readlink(path, target, LINK_SIZE - 1);
+	target[size > 0 ? size : 0] = '\0';
+}
+
+static bool
+is_among(const char *name, const char *const *names)
+{
+	while (*names != NULL && strcmp(name, *names) != 0)
+		names++;
+	return *names != NULL;
+}
+
+bool
+mq_proc_runs(pid_t pid, const char *const *programs)
+{
+	char path[LINK_SIZE];
+
+	read_link(pid, "exe", path);
+	return is_among(basename(path), programs);
+}
+
+static bool
+peek(pid_t pid, uint64_t address, void *to, size_t size)
+{
+	const int fd = open_entry(pid, "mem", O_RDONLY);
+	const bool whole = fd != -1 &&
+	    pread(fd, to, size, (off_t)address) == (ssize_t)size;
+
+	if (fd != -1)
+		(void)close(fd);
+	return whole;
+}
+
+static bool
+is_call(uint64_t number, long first, long second)
+{
+	return number == (uint64_t)first || number == (uint64_t)second;
+}
+
+bool
+mq_proc_may_poll(pid_t pid, ino_t input)
+{
+	uint64_t call[CALL_WORDS];
+	struct pollfd fds[POLLED_MAX];
+	fd_set readers;
+
+	FD_ZERO(&readers);
+	if (!read_call(pid, call))
+		return true;
+	if (is_call(call[0], SYS_ppoll, SYS_poll) && call[2] <= POLLED_MAX &&
+	    peek(pid, call[1], fds, (size_t)call[2] * sizeof(*fds))) {
+		for (size_t i = 0; i < call[2]; i++)
+			if (fds[i].fd >= 0 &&
+			    inode_of(pid, (uint64_t)fds[i].fd) == input)
+				return true;
+		return false;
+	}
+	if (is_call(call[0], SYS_pselect6, SYS_select) &&
+	    call[1] <= POLLED_MAX &&
+	    (call[2] == 0 || peek(pid, call[2], &readers, sizeof(uint64_t)))) {
+		for (size_t fd = 0; fd < call[1]; fd++)
+			if (FD_ISSET(fd, &readers) &&
+			    inode_of(pid, fd) == input)
+				return true;
+		return false;
+	}
+	return true;
 }
 
 static void
 find_sleep_reason(struct mq_proc *proc)
 {
+	static const char *const bash[] = { "bash", NULL };
+	uint64_t call[CALL_WORDS];
 	char function[128];
 
 	/* "0" is also given for a process that has yet to leave the CPU. */
@@ -157,16 +243,18 @@ find_sleep_reason(struct mq_proc *proc)
 	    strstr(function, "epoll") != NULL;
 	/* "read -t" waits in select(2), for its one descriptor. */
 	if (proc->state == MQ_PROC_POLLING && proc->threads == 1 &&
-	    !proc->event_loop && is_bash(proc->pid) &&
-	    (proc->input = find_input(proc->pid, 1)) != 0) {
+	    !proc->event_loop && mq_proc_runs(proc->pid, bash) &&
+	    read_call(proc->pid, call) &&
+	    (proc->input = inode_of(proc->pid, call[1] - 1)) != 0) {
 		proc->state = MQ_PROC_READING;
 		return;
 	}
 	if (proc->state != MQ_PROC_READING)
 		return;
 	/* Many a worker reads a database's reply from a Unix socket. */
-	if ((proc->input = find_input(proc->pid, 0)) == 0 &&
-	    strstr(function, "pipe") == NULL)
+	if (read_call(proc->pid, call))
+		proc->input = inode_of(proc->pid, call[1]);
+	if (proc->input == 0 && strstr(function, "pipe") == NULL)
 		proc->state = MQ_PROC_POLLING;
 }
 
@@ -378,12 +466,25 @@ mq_proc_shares_output(pid_t pid, pid_t other)
 	    outputs[0].st_ino == outputs[1].st_ino;
 }
 
+enum mq_device
+mq_proc_output_device(pid_t pid)
+{
+	char path[LINK_SIZE];
+
+	read_link(pid, "fd/1", path);
+	if (strncmp(path, "/dev/pts/", 9) == 0 ||
+	    strncmp(path, "/dev/tty", 8) == 0 ||
+	    strcmp(path, "/dev/console") == 0)
+		return MQ_DEVICE_TERMINAL;
+	if (strcmp(path, "/dev/null") == 0)
+		return MQ_DEVICE_NULL;
+	return MQ_DEVICE_OTHER;
+}
+
 bool
 mq_proc_is_named(const struct mq_proc *proc, const char *const *names)
 {
-	while (*names != NULL && strcmp(proc->name, *names) != 0)
-		names++;
-	return *names != NULL;
+	return is_among(proc->name, names);
 }
 
 bool

@@ -92,6 +92,22 @@ bool mq_proc_still_holds(const struct mq_open_file *file);
 /* Have the two processes the same standard output, of whatever kind? */
 bool mq_proc_shares_output(pid_t pid, pid_t other);
 
+enum mq_device {
+	MQ_DEVICE_TERMINAL,
+	MQ_DEVICE_NULL,
+	MQ_DEVICE_OTHER /* or no device at all */
+};
+
+enum mq_device mq_proc_output_device(pid_t pid);
+
+/* For a process that is polling: false if that is sure not to be for the input.
+ */
+bool mq_proc_may_poll(pid_t pid, ino_t input);
+
+/* Is its program in the list, which ends with NULL?  The name of a process that
+ * runs a script is the script's. */
+bool mq_proc_runs(pid_t pid, const char *const *programs);
+
 /* Is its name in the list, which ends with NULL? */
 bool mq_proc_is_named(const struct mq_proc *proc, const char *const *names);
 
