@@ -77,6 +77,14 @@ all_refused() {
 	printf 'a\0b\0' | refuses 65 '-0 reads.*0 messages' mq-append -z t
 }
 
+@test "the value of another option is not taken for a habit" {
+	echo a | mq-append -zt gzip fresh
+	prints gzip mq-tail -m 1 -fF '{tag}\n' fresh
+	prints a mq-tail -m 1 -f -F'{body}\n' fresh
+	prints a mq-tail -m 1 -f --format='{body}\n' fresh
+	prints "" mq-work -g w --coprocess -jP 4 fresh -- sed -u 's/.*/ok/'
+}
+
 @test "a habit with one meaning has that meaning" {
 	mq-append -t paid -H 'Content-Type: text/plain; charset=utf-8' -H Accept:all t <<<1
 	mq-append -t sent -k -x --flush none --flush SYNC --key=-x t <<<2

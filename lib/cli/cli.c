@@ -278,6 +278,16 @@ check_habit(const struct mq_option *option, const char *value)
 		mq_cli_misuse("--%s '%.80s': %s", option->name, value, advice);
 }
 
+/* The operand right after an option that takes no value; or NULL.  In -fF WORD
+ * the word is the value of -F, and getopt has not left -fF yet. */
+static const char *
+operand_after(char *const *words, char *const *unread)
+{
+	return unread > words && unread[0] != NULL && unread[0][0] != '-' ?
+	    unread[0] :
+	    NULL;
+}
+
 /* Which of all the options getopt has found in the word. */
 static size_t
 find_option(const struct parser *parser, int key, const char *word)
@@ -300,10 +310,12 @@ find_option(const struct parser *parser, int key, const char *word)
 	refuse_unknown(name);
 }
 
-/* words is the command line from the word that holds the option. */
+/* words is the command line from the word that holds the option, and unread is
+ * the part that getopt has yet to finish. */
 static void
 take(struct mq_cli *cli, const struct mq_program *program,
-    struct parser *parser, int key, char *const *words, void *arg)
+    struct parser *parser, int key, char *const *words, char *const *unread,
+    void *arg)
 {
 	const size_t index = find_option(parser, key, words[0]);
 	const struct mq_option *const option = parser->all[index];
@@ -320,7 +332,8 @@ take(struct mq_cli *cli, const struct mq_program *program,
 		version(program);
 	if (option->argument != NULL)
 		check_value(parser, index, words);
-	check_habit(option, option->argument != NULL ? optarg : words[1]);
+	check_habit(option,
+	    option->argument != NULL ? optarg : operand_after(words, unread));
 	cli->timeout_given |= key == KEY_TIMEOUT;
 	if (key == 's')
 		cli->store = optarg;
@@ -359,7 +372,8 @@ mq_cli_parse(struct mq_cli *cli, const struct mq_program *program, int argc,
 		if (key == OPERAND)
 			argv[1 + count++] = optarg;
 		else
-			take(cli, program, &parser, key, words, arg);
+			take(cli, program, &parser, key, words, argv + optind,
+			    arg);
 	}
 	if (program->runs_command && count > 0 && optind < argc)
 		cli->command = argv + optind;
