@@ -188,6 +188,17 @@ MQ_QUEUE=1 MQ_TAG=tag MQ_TOPIC=t" grep -E '^MQ_(A|G|I|K|O|Q|T)' out
 	done
 }
 
+@test "a job's failure counts though an argument looks like a missing script" {
+	mq-append t <<<a
+	mkdir elsewhere
+	echo 'exit 3' >elsewhere/job.sh
+	run -1 mq-work -g g --attempts 1 t -- env -C elsewhere sh job.sh
+	assert_output --partial 'exit status 3; moved to g.dead'
+	run -1 mq-work -g h --attempts 1 t -- sh elsewhere/job.sh output.js
+	assert_output --partial 'exit status 3; moved to h.dead'
+	run -66 mq-work -g i --attempts 1 t -- "$(command -v perl)" -w job.pl
+}
+
 @test "status 127 is an ordinary failure once another message shows that the command works" {
 	printf '%s\n' 'exit 127' true 'exit 127' | mq-append t
 	run -1 mq-work "${G[@]}" --attempts 1 t -- sh

@@ -3,6 +3,7 @@
 #include <sys/wait.h>
 
 #include <errno.h>
+#include <fnmatch.h>
 #include <stdio.h>
 #include <unistd.h>
 
@@ -17,21 +18,37 @@ struct held {
 	char cause[MQ_CAUSE_SIZE];
 };
 
-/* Interpreters have no common exit status for a script that is missing. */
 static bool
-is_missing_script(const char *argument)
+matches_any(const char *const *globs, const char *text)
 {
-	static const char *const suffixes[] = { ".awk", ".cjs", ".jar", ".jq",
-		".js", ".lua", ".mjs", ".php", ".pl", ".py", ".rb", ".sh",
-		".ts" };
-	const char *const dot = strrchr(argument, '.');
+	while (*globs != NULL && fnmatch(*globs, text, 0) != 0)
+		globs++;
+	return *globs != NULL;
+}
 
-	if (dot == NULL || strpbrk(argument, " \t\n=:") != NULL)
+/* Interpreters have no common exit status for a script that is missing.  Only
+ * an interpreter's first operand counts: ssh, docker and the like look for a
+ * script elsewhere, and later operands may be files that the job is to make. */
+static bool
+lacks_script(char *const *argv)
+{
+	static const char *const interpreters[] = { "awk", "[gmn]awk", "bash",
+		"bun", "dash", "deno", "java", "jq", "lua*", "node", "nodejs",
+		"perl*", "php*", "python*", "ruby*", "sh", "tsx", "[kz]sh",
+		NULL };
+	static const char *const scripts[] = { "*.awk", "*.[cm]js", "*.jar",
+		"*.j[qs]", "*.lua", "*.php", "*.p[ly]", "*.rb", "*.sh", "*.ts",
+		NULL };
+	const char *const slash = strrchr(argv[0], '/');
+
+	if (!matches_any(interpreters, slash != NULL ? slash + 1 : argv[0]))
 		return false;
-	for (size_t i = 0; i < MQ_COUNT(suffixes); i++)
-		if (strcmp(dot, suffixes[i]) == 0)
-			return access(argument, F_OK) == -1 && errno == ENOENT;
-	return false;
+	do
+		argv++;
+	while (*argv != NULL && (**argv == '-' || strcmp(*argv, "run") == 0));
+	return *argv != NULL && strpbrk(*argv, " \t\n=:") == NULL &&
+	    matches_any(scripts, *argv) && access(*argv, F_OK) == -1 &&
+	    errno == ENOENT;
 }
 
 int
@@ -46,11 +63,7 @@ mq_trial_diagnose(const struct mq_command *command,
 		return EX_NOPERM;
 	if (status == STATUS_NOT_FOUND)
 		return EX_NOINPUT;
-	for (char *const *arg = command->argv + 1; status != 0 && *arg != NULL;
-	     arg++)
-		if (is_missing_script(*arg))
-			return EX_NOINPUT;
-	return 0;
+	return status != 0 && lacks_script(command->argv) ? EX_NOINPUT : 0;
 }
 
 int
