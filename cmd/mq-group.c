@@ -104,49 +104,49 @@ suggest_topic(struct mq *mq, const struct mq_seek_options *seek,
 	mq_buf_free(&names);
 }
 
-/* Another group of the topic that the seek's group may be a typo of; or NULL.
- * A group with a cursor that the seek did not make is no typo. */
+/* Another group in the topic's survey that this one may be a typo of; or NULL.
+ */
 static const char *
-find_meant_group(const struct mq_survey *survey,
-    const struct mq_seek_options *seek)
+find_meant_group(const struct mq_survey *survey, const char *group)
 {
 	const struct mq_lag *const lags = MQ_BUF_ITEMS(&survey->lags,
 	    struct mq_lag);
-	const char *meant = NULL;
 
-	for (size_t i = 0; i < MQ_BUF_COUNT(&survey->lags, *lags); i++) {
-		const bool same_topic = strcmp(lags[i].topic, seek->topic) == 0;
-		const bool elsewhere = !same_topic ||
-		    (lags[i].queue != seek->queue &&
-			lags[i].cursor != MQ_NO_CURSOR);
+	for (size_t i = 0; i < MQ_BUF_COUNT(&survey->lags, *lags); i++)
+		if (mq_is_typo(group, lags[i].group))
+			return lags[i].group;
+	return NULL;
+}
 
-		if (elsewhere && strcmp(lags[i].group, seek->group) == 0)
-			return NULL;
-		if (same_topic && mq_is_typo(seek->group, lags[i].group))
-			meant = lags[i].group;
-	}
-	return meant;
+static bool
+is_missing(struct mq *mq, const char *group)
+{
+	const struct mq_survey_options wanted = { .group = group };
+	struct mq_survey survey = { 0 };
+	struct mq_error e;
+	const bool missing = mq_survey(mq, &wanted, &survey, &e) == -1 &&
+	    e.status == EX_NOINPUT;
+
+	mq_survey_free(&survey);
+	return missing;
 }
 
 /* A mistyped group would leave the real one where it was, and would hold back
- * mq-gc for ever.  Only the answer to a seek tells that the group is new, so
- * such a group is deleted again. */
+ * mq-gc for ever. */
 static int
 check_new_group(struct mq *mq, const struct mq_seek_options *seek,
     struct mq_error *e)
 {
-	const struct mq_survey_options all = { .by_queue = seek->queue !=
-		    MQ_ANY_QUEUE };
+	const struct mq_survey_options wanted = { &seek->topic,
+		.topic_count = 1 };
 	struct mq_survey survey = { 0 };
-	struct mq_error ignored; /* without all the groups, none is blamed */
+	struct mq_error ignored; /* the seek reports what is wrong */
 	const char *meant = NULL;
 	int rc = 0;
 
-	if (mq_survey(mq, &all, &survey, &ignored) == 0)
-		meant = find_meant_group(&survey, seek);
-	if (meant != NULL && !seek->dry_run)
-		rc = mq_group_delete(mq, seek->group, e);
-	if (meant != NULL && rc == 0)
+	if (mq_survey(mq, &wanted, &survey, &ignored) == 0)
+		meant = find_meant_group(&survey, seek->group);
+	if (meant != NULL && is_missing(mq, seek->group))
 		rc = mq_refuse(e, EX_USAGE,
 		    "there is no group %s; did you mean %s? To make a new group, add --create",
 		    seek->group, meant);
@@ -154,28 +154,17 @@ check_new_group(struct mq *mq, const struct mq_seek_options *seek,
 	return rc;
 }
 
-static bool
-had_no_cursor(const struct mq_buf *moves)
-{
-	for (size_t i = 0; i < MQ_BUF_COUNT(moves, struct mq_move); i++)
-		if (MQ_BUF_ITEMS(moves, struct mq_move)[i].from != MQ_NO_CURSOR)
-			return false;
-	return true;
-}
-
 static int
 seek(struct mq *mq, const struct job *job, struct mq_error *e)
 {
-	struct mq_buf moves = { 0 }, out = { 0 };
-	int rc = mq_group_seek(mq, &job->seek, &moves, e);
+	struct mq_buf out = { 0 };
+	int rc;
 
+	if (!job->create && check_new_group(mq, &job->seek, e) == -1)
+		return -1;
+	rc = mq_seek_and_add(mq, &job->seek, job->json, &out, e);
 	if (rc == -1 && e->status == EX_NOINPUT)
 		suggest_topic(mq, &job->seek, e);
-	if (rc == 0 && !job->create && had_no_cursor(&moves))
-		rc = check_new_group(mq, &job->seek, e);
-	if (rc == 0)
-		mq_add_moves(job->seek.topic, &moves, job->json, &out);
-	mq_buf_free(&moves);
 	return mq_print_rows(rc, &out, e);
 }
 
