@@ -43,6 +43,22 @@ accounts_for() {
 	prints "" mq-tail -g g t
 }
 
+@test "a filter holds after a move, and a refused one is stored nowhere" {
+	local from to
+
+	two_groups
+	for from in a b; do
+		[[ $from == a ]] && to=b || to=a
+		mq-topic create "on-$from" brokers="$from"
+		mq-append -t paid "on-$from" <<<1
+		prints 1 mq-tail -g g -t paid "on-$from"
+		mq-topic set "on-$from" brokers="$to"
+		mq-append -t paid "on-$from" <<<2
+		refuses 78 'stored filter .-t paid' mq-tail -g g -t new "on-$from"
+		prints 2 mq-tail -g g -t paid "on-$from"
+	done
+}
+
 @test "a reader is told what it missed on each broker group" {
 	two_groups
 	for node in a1:0 b1:1; do

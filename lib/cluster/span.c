@@ -126,6 +126,44 @@ add_holders(struct mq_spanning *s, const char *topic, struct mq_error *e)
 	return rc == -1 ? -1 : 0;
 }
 
+/* False also if the survey fails: attaching the leg then reports why. */
+static bool
+has_stored_filter(const struct mq_leg *leg)
+{
+	const struct mq_survey_options options = { leg->options.topics,
+		leg->options.topic_count, true, .group = leg->options.group };
+	struct mq_survey survey = { 0 };
+	struct mq_error ignored;
+	bool found = false;
+
+	if (mq_survey(leg->part->mq, &options, &survey, &ignored) == 0)
+		for (size_t i = 0;
+		     i < MQ_BUF_COUNT(&survey.lags, struct mq_lag); i++)
+			found |= MQ_BUF_ITEMS(&survey.lags, struct mq_lag)[i]
+				     .filter[0] != '\0';
+	mq_survey_free(&survey);
+	return found;
+}
+
+/* Joining stores a member's filter where the group has none, as on a broker
+ * group that the topic has just moved to.  So the legs that may refuse the
+ * filter go first, or a wrong one would lock the right one out. */
+static int
+attach_filtered_legs(struct mq_spanning *s, struct mq_error *e)
+{
+	if (mq_span_width(s) < 2 || !mq_options_commit(&s->options) ||
+	    mq_filter_is_empty(&s->options.filter))
+		return 0;
+	for (size_t i = 0; i < mq_span_width(s); i++) {
+		struct mq_leg *const leg = mq_span_leg(s, i);
+
+		if (mq_leg_is_up(leg) && has_stored_filter(leg) &&
+		    mq_leg_attach(leg, e) == -1)
+			return -1;
+	}
+	return 0;
+}
+
 static int
 begin(struct mq_spanning *s, struct mq_error *e)
 {
@@ -139,6 +177,8 @@ begin(struct mq_spanning *s, struct mq_error *e)
 	    mq_span_place(s, e) == -1)
 		return -1;
 	s->placed = true;
+	if (attach_filtered_legs(s, e) == -1)
+		return -1;
 	for (size_t i = 0; i < mq_span_width(s); i++)
 		if (mq_leg_is_up(mq_span_leg(s, i)) &&
 		    mq_leg_attach(mq_span_leg(s, i), e) == -1)
