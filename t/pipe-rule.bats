@@ -369,6 +369,12 @@ is_past() {
 	lags h t 0
 }
 
+@test "a failure that a job tolerates is not the pipeline's" {
+	seq 2 | mq-append t
+	mq-tail -g g t | while read -r n; do sleep "$((n == 1 ? 3 : 0))" | (cat; exit 3) || true; done
+	lags g t 0
+}
+
 @test "a follower that timeout ends commits what its pipeline then finishes" {
 	seq 5 | mq-append t
 	timeout 1 mq-tail -g g -f t | sort -n >out

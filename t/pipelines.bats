@@ -111,6 +111,10 @@ try_briefly() {
 	try 'paste <(TAIL) <(true) | cut -f 1 | grep . | sh-worker'
 	try_briefly '. "$WORKERS/sh-worker" < <(TAIL | jq -c .)'
 	try_briefly 'mkfifo p$$; grep . <p$$ | sh-worker & TAIL >p$$; wait'
+	try_briefly 'mkfifo p$$; exec 3<>p$$; sort -n <p$$ 3>&- | sh-worker 3>&- &
+	    until [[ $(</proc/$!/wchan) == *pipe_read ]]; do :; done
+	    TAIL >p$$ 3>&-; exec 3>&-; wait'
+	try_briefly '{ TAIL & } | grep . | sh-worker'
 }
 
 @test "under timeout, in braces and in functions, which keep the pipe open" {

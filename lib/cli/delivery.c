@@ -346,24 +346,25 @@ tracks_printed(const struct mq_delivery *d)
 
 /* Returns 1 if an earlier mq-tail has printed the message. */
 static int
-note_printed(struct mq_delivery *d, uint32_t source,
+skip_if_printed(struct mq_delivery *d, uint32_t source,
     const struct mq_message *message, struct mq_error *e)
 {
-	uint64_t *printed = mq_handover_offset(&d->handover, source);
+	if (!tracks_printed(d))
+		return 0;
+	if (mq_handover_offset(&d->handover, source) == NULL &&
+	    mq_handover_identify(&d->handover, source, message, e) == -1)
+		return -1;
+	if (message->offset >= *mq_handover_offset(&d->handover, source))
+		return 0;
+	mq_marks_add(&d->marks, d->sink.taken, source, message->offset + 1);
+	return 1;
+}
 
-	if (printed == NULL) {
-		if (mq_handover_identify(&d->handover, source, message, e) ==
-		    -1)
-			return -1;
-		printed = mq_handover_offset(&d->handover, source);
-	}
-	if (message->offset < *printed) {
-		mq_marks_add(&d->marks, d->sink.taken, source,
-		    message->offset + 1);
-		return 1;
-	}
-	*printed = message->offset + 1;
-	return 0;
+static void
+note_printed(const struct mq_delivery *d, uint32_t source, uint64_t next_offset)
+{
+	if (tracks_printed(d))
+		*mq_handover_offset(&d->handover, source) = next_offset;
 }
 
 static size_t
@@ -427,9 +428,6 @@ put_lines(struct mq_delivery *d, const struct mq_batch *batch,
 		lines = take_lines(d, &rest, batch->delimiter, &count);
 		last_size = last_line_size(lines, batch->delimiter);
 		offset += count;
-		if (tracks_printed(d))
-			*mq_handover_offset(&d->handover,
-			    batch->source) = offset;
 		if (follows_pipe_rule(d) && count > 1)
 			mq_marks_add(&d->marks,
 			    d->sink.taken + lines.size - last_size,
@@ -437,8 +435,10 @@ put_lines(struct mq_delivery *d, const struct mq_batch *batch,
 		if (d->commits != MQ_COMMIT_NEVER)
 			mq_marks_add(&d->marks, d->sink.taken + lines.size,
 			    batch->source, offset);
-		if (put(d, lines, mq_bytes_of(""), last_size, e) == -1 ||
-		    count_out(d, count, e) == -1)
+		if (put(d, lines, mq_bytes_of(""), last_size, e) == -1)
+			return -1;
+		note_printed(d, batch->source, offset);
+		if (count_out(d, count, e) == -1)
 			return -1;
 	}
 	return 1;
@@ -460,6 +460,7 @@ put_message(struct mq_delivery *d, uint32_t source,
 		    put(d, text, end, text.size + end.size, e) == -1)
 			return -1;
 	} while (more);
+	note_printed(d, source, message->offset + 1);
 	if (d->commits == MQ_COMMIT_PROVEN)
 		mq_marks_add(&d->marks, d->sink.taken, source,
 		    message->offset + 1);
@@ -477,12 +478,10 @@ put_messages(struct mq_delivery *d, const struct mq_batch *batch,
 	while (goes_on(d)) {
 		if ((rc = mq_next(d->consumer, &message, e)) != 1)
 			return rc == 0 ? 1 : -1;
-		if (tracks_printed(d) &&
-		    (rc = note_printed(d, batch->source, &message, e)) != 0) {
-			if (rc == -1)
-				return -1;
+		if ((rc = skip_if_printed(d, batch->source, &message, e)) == -1)
+			return -1;
+		if (rc == 1)
 			continue;
-		}
 		if (start_command(d, e) == -1 ||
 		    put_message(d, batch->source, &message, e) == -1 ||
 		    count_out(d, 1, e) == -1)

@@ -11,7 +11,7 @@
 #include "base/io.h"
 
 /* For an answer, or for the earlier one's commit and exit. */
-#define PATIENCE_US (10 * MQ_SECOND)
+#define PATIENCE_US (3 * MQ_SECOND)
 
 struct printed {
 	char topic[MQ_NAME_MAX + 1];

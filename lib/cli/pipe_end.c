@@ -118,6 +118,26 @@ watch_stages(struct mq_pipe_rule *rule, uint64_t stages, struct mq_error *e)
 	return 0;
 }
 
+/* A pipe that a stage has made since the last rest belongs to the job in hand,
+ * and that stage will judge how the job ends. */
+static void
+leave_out_jobs(struct mq_pipeline *pipeline)
+{
+	if (mq_stage_at(pipeline, 0)->history.rests == 0)
+		return;
+	for (size_t i = 1; i < mq_stage_count(pipeline); i++) {
+		struct mq_stage *const stage = mq_stage_at(pipeline, i);
+		const struct mq_stage_process *const reader =
+		    mq_process_find(pipeline, stage->read_end.pid);
+
+		if (stage->history.rests == 0 && reader != NULL &&
+		    mq_process_find(pipeline, reader->proc.parent) != NULL) {
+			stage->answers = true;
+			pipeline->mattering &= ~(UINT64_C(1) << i);
+		}
+	}
+}
+
 int
 mq_pipe_end_prepare(struct mq_pipe_rule *rule, struct mq_error *e)
 {
@@ -128,6 +148,7 @@ mq_pipe_end_prepare(struct mq_pipe_rule *rule, struct mq_error *e)
 	    mq_pipeline_sample(pipeline, e) == -1)
 		return -1;
 	pipeline->fixed = true;
+	leave_out_jobs(pipeline);
 	for (size_t i = 0; i < mq_stage_count(pipeline); i++)
 		if (mq_stage_matters(pipeline, i) ||
 		    (mq_stage_at(pipeline, i)->kind == MQ_STAGE_ORDINARY &&
@@ -372,6 +393,7 @@ answer_call(struct ending *end)
 {
 	struct mq_handover *const handover = end->rule->handover;
 	const struct mq_stage *const first = mq_stage_at(end->pipeline, 0);
+	const struct mq_sink *const sink = end->rule->sink;
 	struct mq_handover_call call;
 
 	if (!mq_handover_accept(handover, &call))
@@ -382,9 +404,10 @@ answer_call(struct ending *end)
 		end->handed_over = !end->came_back && call.may_take_over &&
 		    end->unread_fd == -1;
 	}
-	if (end->handed_over)
+	/* After a signal, not all that was taken may have been written. */
+	if (end->handed_over && sink->written == sink->taken)
 		mq_handover_send(handover, &call);
-	else if (!end->came_back)
+	if (!end->handed_over && !end->came_back)
 		mq_close_fd(&call.connection);
 }
 
@@ -676,7 +699,6 @@ finish_detached(struct ending *end, struct mq_error *e)
 		if (mq_stage_at(end->pipeline, i)->shared &&
 		    end->stages[i].hold == -1)
 			end_stage_input(end, i);
-	mq_handover_listen(end->rule->handover);
 	if (mq_detach(e) == -1)
 		return -1;
 	end->deadline_us = MQ_NEVER;
@@ -713,8 +735,7 @@ finish(struct ending *end, struct mq_error *e)
 		    mq_stage_only_displays(end->pipeline, 0))))
 		return 0;
 	hold_pipes(end);
-	if (first->kind == MQ_STAGE_ANCESTOR)
-		mq_handover_listen(end->rule->handover);
+	mq_handover_listen(end->rule->handover);
 	if (close_output(end, e) == -1)
 		return -1;
 	if (first->kind == MQ_STAGE_ANCESTOR) {

@@ -16,6 +16,7 @@
 
 struct scan {
 	struct mq_pipeline *pipeline;
+	struct mq_buf before; /* the stages of the last scan */
 	struct mq_buf files;  /* struct mq_open_file, of the listed processes */
 	struct mq_buf listed; /* struct listing */
 	pid_t parent;	      /* of the process that was started */
@@ -102,6 +103,17 @@ reads_stage(struct scan *scan, pid_t pid, size_t index)
 	    &mq_stage_at(scan->pipeline, index)->read_end);
 }
 
+/* This is much cheaper than listing its files. */
+static bool
+has_as_input(const struct scan *scan, pid_t pid, size_t index)
+{
+	struct mq_open_file input;
+
+	return mq_proc_file(pid, STDIN_FILENO, &input) &&
+	    mq_is_same_file(&input,
+		&mq_stage_at(scan->pipeline, index)->read_end);
+}
+
 /* Add a process that is not yet known, and its descendants. */
 static void
 add_tree(struct scan *scan, pid_t pid, size_t index, pid_t child_to_us)
@@ -182,7 +194,6 @@ search_children(struct scan *scan, size_t index, const struct mq_proc *parent,
 	mq_proc_children(parent, &children);
 	for (size_t i = 0; i < MQ_BUF_COUNT(&children, pid_t); i++) {
 		const pid_t pid = MQ_BUF_ITEMS(&children, pid_t)[i];
-		struct mq_open_file input;
 		struct mq_proc child;
 
 		if (pid == ours->pid) {
@@ -190,11 +201,7 @@ search_children(struct scan *scan, size_t index, const struct mq_proc *parent,
 			continue;
 		}
 		if (mq_process_find(scan->pipeline, pid) != NULL ||
-		    (!younger &&
-			!(mq_proc_file(pid, STDIN_FILENO, &input) &&
-			    mq_is_same_file(&input,
-				&mq_stage_at(scan->pipeline, index)
-				     ->read_end))))
+		    (!younger && !has_as_input(scan, pid, index)))
 			continue;
 		if (reads_stage(scan, pid, index)) {
 			add_tree(scan, pid, index, 0);
@@ -233,8 +240,10 @@ search_relatives(struct scan *scan, size_t index)
 		mq_buf_clear(&hidden);
 		found = search_children(scan, index, &ancestor, &ours, &hidden);
 		writes = holds(scan, ancestor.pid, false, &written);
-		/* systemd keeps a spare copy of the journal's sockets. */
+		/* systemd keeps a spare copy of the journal's sockets, and a
+		 * script may hold both ends of a FIFO to keep it open. */
 		if (strcmp(ancestor.name, "systemd") != 0 &&
+		    !(found && writes) &&
 		    reads_stage(scan, ancestor.pid, index)) {
 			add_tree(scan, ancestor.pid, index, ours.pid);
 			found = true;
@@ -260,10 +269,12 @@ search_relatives(struct scan *scan, size_t index)
 	return found;
 }
 
-/* Anyone may open a FIFO that has a name. */
+/* Anyone may open a FIFO that has a name, and an orphan's reader is no longer
+ * its relative.  A pipe with no name is sought only as a standard input. */
 static bool
 search_everyone(struct scan *scan, size_t index)
 {
+	const bool named = mq_stage_at(scan->pipeline, index)->named;
 	struct mq_buf pids = { 0 };
 	bool found = false;
 
@@ -271,7 +282,9 @@ search_everyone(struct scan *scan, size_t index)
 	for (size_t i = 0; i < MQ_BUF_COUNT(&pids, pid_t); i++) {
 		const pid_t pid = MQ_BUF_ITEMS(&pids, pid_t)[i];
 
-		if (pid != getpid() && reads_stage(scan, pid, index)) {
+		if (pid != getpid() &&
+		    (named || has_as_input(scan, pid, index)) &&
+		    reads_stage(scan, pid, index)) {
 			add_tree(scan, pid, index, 0);
 			found = true;
 		}
@@ -279,6 +292,20 @@ search_everyone(struct scan *scan, size_t index)
 	scan->files.failed |= pids.failed;
 	mq_buf_free(&pids);
 	return found;
+}
+
+/* The search of every process is slow, so it is not repeated in vain. */
+static bool
+is_worth_a_full_search(const struct scan *scan, const struct mq_stage *stage)
+{
+	const struct mq_stage *const old = MQ_BUF_ITEMS(&scan->before,
+	    struct mq_stage);
+
+	for (size_t i = 0; i < MQ_BUF_COUNT(&scan->before, *old); i++)
+		if (old[i].kind == MQ_STAGE_UNSEEN &&
+		    mq_is_same_file(&old[i].write_end, &stage->write_end))
+			return false;
+	return stage->write_end.type == S_IFIFO;
 }
 
 static bool
@@ -347,7 +374,8 @@ find_readers(struct scan *scan, size_t index)
 	if (!claim_descendants(scan, index, &found))
 		return false;
 	if (found || search_relatives(scan, index) ||
-	    (stage->named && search_everyone(scan, index)))
+	    (is_worth_a_full_search(scan, stage) &&
+		search_everyone(scan, index)))
 		stage->kind = kind_of_readers(scan, index);
 	else if (has_lost_its_readers(&stage->write_end))
 		stage->kind = MQ_STAGE_DEAD;
@@ -557,8 +585,7 @@ keep_histories(const struct mq_pipeline *pipeline, const struct mq_buf *before)
 int
 mq_pipeline_scan(struct mq_pipeline *pipeline, struct mq_error *e)
 {
-	struct scan scan = { .pipeline = pipeline };
-	struct mq_buf before = pipeline->stages;
+	struct scan scan = { pipeline, .before = pipeline->stages };
 	struct mq_open_file output;
 
 	if (begin_scan(&scan, e) == -1)
@@ -575,8 +602,8 @@ mq_pipeline_scan(struct mq_pipeline *pipeline, struct mq_error *e)
 		else
 			remove_stage(pipeline, index);
 	}
-	keep_histories(pipeline, &before);
-	mq_buf_free(&before);
+	keep_histories(pipeline, &scan.before);
+	mq_buf_free(&scan.before);
 	return end_scan(&scan, e);
 }
 
