@@ -1,29 +1,17 @@
-#include "cli/delivery.h"
-
 #include <sys/epoll.h>
 #include <sys/stat.h>
 
 #include <errno.h>
-#include <fcntl.h>
-#include <stdio.h>
 #include <unistd.h>
 
 #include "base/io.h"
 #include "base/lines.h"
+#include "cli/delivery_steps.h"
 #include "cli/detach.h"
-#include "cli/report.h"
 #include "cli/stop.h"
-
-/* What a kill can cause to be delivered again.  A file is flushed each time,
- * so that is done less often. */
-#define COMMIT_US (50 * MQ_MS)
-#define FILE_COMMIT_US MQ_SECOND
 
 /* When following, a command's batch ends here even if the input does not. */
 #define BATCH_BYTES (64 * MQ_MIB)
-
-/* How often the group hears that a command is still running. */
-#define ALIVE_US (200 * MQ_MS)
 
 int
 mq_delivery_cancel_fd(int stop_fd, struct mq_error *e)
@@ -55,151 +43,10 @@ mq_delivery_prepare_pipeline(const struct mq_delivery *d, struct mq_error *e)
 	return mq_detach_prepare(e);
 }
 
-static bool
-follows_pipe_rule(const struct mq_delivery *d)
-{
-	return d->rule.sink != NULL;
-}
-
-/* How much of standard output is known to have been dealt with. */
-static uint64_t
-proven_output(const struct mq_delivery *d)
-{
-	return follows_pipe_rule(d) ? d->rule.proven : d->sink.written;
-}
-
-static int
-retire(struct mq_delivery *d, uint64_t proven, struct mq_error *e)
-{
-	const int rc = mq_marks_retire(&d->marks, proven, d->consumer, e);
-
-	d->uncommitted |= rc == 1;
-	return rc == -1 ? -1 : 0;
-}
-
-/* A file must not lose what the cursor has passed, whether we wrote it or the
- * command did. */
-static int
-secure_output(struct mq_error *e)
-{
-	struct stat st;
-
-	/* EINVAL: a file such as those in /proc, which has nothing to flush. */
-	if (fstat(STDOUT_FILENO, &st) == -1 ||
-	    (S_ISREG(st.st_mode) && fdatasync(STDOUT_FILENO) == -1 &&
-		errno != EINVAL))
-		return mq_fail(e, errno, "flush standard output");
-	return 0;
-}
-
-static int
-store_cursors(struct mq_delivery *d, struct mq_error *e)
-{
-	if (d->feed != NULL)
-		return mq_producer_commit(d->feed->producer, d->consumer, e);
-	if (d->commits == MQ_COMMIT_PROVEN && secure_output(e) == -1)
-		return -1;
-	return mq_commit(d->consumer, e);
-}
-
-static int
-commit(struct mq_delivery *d, struct mq_error *e)
-{
-	/* The consumer may still have passed expired messages by itself. */
-	if (!d->uncommitted)
-		return d->ending ? mq_commit(d->consumer, e) : 0;
-	if (store_cursors(d, e) == -1)
-		return -1;
-	d->uncommitted = false;
-	d->committed_bytes = d->rule.proven;
-	d->commit_us = mq_clock_steady_us() +
-	    (d->sink.kind == MQ_SINK_FILE ? FILE_COMMIT_US : COMMIT_US);
-	return 0;
-}
-
-/* Only a pipeline that has work and does not get on with it is stuck.  A
- * command never is: it is ours to wait for, however long it takes. */
-static void
-show_life(struct mq_delivery *d)
-{
-	const struct mq_sink *const sink = &d->sink;
-	const uint64_t progress = sink->proving ?
-	    sink->drained + d->rule.progress :
-	    sink->written;
-
-	if (d->command != NULL || progress != d->progress ||
-	    (sink->drained == sink->written && !d->rule.held_up))
-		mq_alive(d->consumer);
-	d->progress = progress;
-}
-
-static bool
-is_filtering(const struct mq_delivery *d)
-{
-	return d->feed != NULL && d->child.pid != 0 && d->child.output != -1;
-}
-
-/* A filter may not read on until what it has printed is taken. */
-static int
-read_filter(struct mq_delivery *d, struct mq_error *e)
-{
-	const int ended = is_filtering(d) ? mq_feed_step(d->feed, e) : 0;
-
-	if (ended == 1)
-		mq_close_fd(&d->child.output);
-	return ended == -1 ? -1 : 0;
-}
-
-/* The pipe rule's first rounds take less than COMMIT_US between them, and a
- * kill should repeat only the last of them. */
-static bool
-is_growing(const struct mq_delivery *d)
-{
-	return follows_pipe_rule(d) &&
-	    d->rule.proven > d->committed_bytes + d->committed_bytes / 8;
-}
-
-/* The sink's hook: commit and flush whatever is due. */
-static int
-keep_up(void *arg, struct mq_error *e)
-{
-	struct mq_delivery *const d = arg;
-	const bool by_sink = d->commits == MQ_COMMIT_PROVEN &&
-	    d->command == NULL;
-	int64_t now_us;
-
-	if (d->commits == MQ_COMMIT_NEVER)
-		return 0;
-	show_life(d);
-	if (read_filter(d, e) == -1 ||
-	    retire(d, by_sink ? proven_output(d) : UINT64_MAX, e) == -1)
-		return -1;
-	if (follows_pipe_rule(d))
-		mq_marks_thin(&d->marks, d->rule.round_start, d->sink.written);
-	now_us = mq_clock_steady_us();
-	if ((by_sink ? now_us >= d->commit_us || is_growing(d) :
-		       d->commits == MQ_COMMIT_FIRST) &&
-	    commit(d, e) == -1)
-		return -1;
-	return now_us >= mq_flush_due(d->mq) ? mq_flush(d->mq, e) : 0;
-}
-
-static int
-open_sink(struct mq_delivery *d, int fd, const char *name, struct mq_error *e)
-{
-	d->sink = (struct mq_sink){ fd, name,
-		.proving = d->commits == MQ_COMMIT_PROVEN,
-		.stoppable = d->command == NULL,
-		.restless = d->command != NULL && d->commits != MQ_COMMIT_NEVER,
-		.wake_fd = d->feed != NULL ? &d->child.output : NULL,
-		.hook = keep_up, .arg = d };
-	return mq_sink_open(&d->sink, e);
-}
-
 static int
 open_output(struct mq_delivery *d, struct mq_error *e)
 {
-	if (open_sink(d, STDOUT_FILENO, "standard output", e) == -1)
+	if (mq_delivery_open_sink(d, STDOUT_FILENO, "standard output", e) == -1)
 		return -1;
 	if (!mq_sink_has_reader(&d->sink))
 		return 0;
@@ -214,99 +61,9 @@ static int
 put(struct mq_delivery *d, struct mq_bytes text, struct mq_bytes end,
     size_t last_size, struct mq_error *e)
 {
-	return follows_pipe_rule(d) ?
+	return mq_follows_pipe_rule(d) ?
 	    mq_pipe_rule_put(&d->rule, text, end, last_size, e) :
 	    mq_sink_put(&d->sink, text, end, last_size, e);
-}
-
-static int
-begin_filter(struct mq_delivery *d, struct mq_error *e)
-{
-	(void)snprintf(d->output_name, sizeof(d->output_name), "output of %s",
-	    d->command[0]);
-	mq_feed_begin(d->feed, d->child.output, d->output_name);
-	if (fcntl(d->child.output, F_SETFL, O_NONBLOCK) == -1)
-		return mq_fail(e, errno, "read %s", d->output_name);
-	return 0;
-}
-
-static int
-drain_filter(struct mq_delivery *d, struct mq_error *e)
-{
-	mq_close_fd(&d->child.input);
-	while (is_filtering(d)) {
-		struct pollfd output = { .fd = d->child.output,
-			.events = POLLIN };
-
-		if (mq_poll(&output, 1, mq_clock_steady_us() + ALIVE_US) == -1)
-			return mq_fail(e, errno, "wait for %s", d->output_name);
-		if (keep_up(d, e) == -1)
-			return -1;
-	}
-	return 0;
-}
-
-static int
-start_command(struct mq_delivery *d, struct mq_error *e)
-{
-	if (d->command == NULL || d->child.pid != 0)
-		return 0;
-	d->in_batch = 0;
-	if (retire(d, UINT64_MAX, e) == -1 ||
-	    mq_child_start(&d->child, d->command,
-		d->feed != NULL ? MQ_CHILD_BOTH : MQ_CHILD_INPUT, e) == -1 ||
-	    open_sink(d, d->child.input, "to the command", e) == -1)
-		return -1;
-	return d->feed != NULL ? begin_filter(d, e) : 0;
-}
-
-static int
-await_command(struct mq_delivery *d, struct mq_error *e)
-{
-	while (d->commits != MQ_COMMIT_NEVER &&
-	    !mq_child_ends_by(&d->child, mq_clock_steady_us() + ALIVE_US))
-		mq_alive(d->consumer);
-	return mq_child_wait(&d->child, e);
-}
-
-/* Wait for the command, and commit its batch if it took all of it well.  rc
- * and *e tell how feeding it has gone. */
-static int
-end_command(struct mq_delivery *d, int rc, struct mq_error *e)
-{
-	struct mq_error later;
-
-	if (d->child.pid != 0) {
-		if (rc == 0)
-			rc = mq_sink_finish(&d->sink, e);
-		/* A filter that stopped reading must not die of SIGPIPE. */
-		if (d->feed != NULL && (rc == 0 || e->code == EPIPE) &&
-		    drain_filter(d, e) == -1)
-			rc = -1;
-		mq_sink_close(&d->sink);
-		d->status = await_command(d, rc == -1 ? &later : e);
-		d->refused = rc == -1 || d->status != 0;
-		if (d->status == -1 || (rc == -1 && e->code != EPIPE))
-			return -1;
-		if (rc == -1 && d->status == 0 && d->feed != NULL)
-			return mq_refuse(e, EX_DATAERR,
-			    "%s did not read all of its input, so the batch is "
-			    "not stored; to skip the rest, follow it with "
-			    "cat >/dev/null",
-			    d->command[0]);
-		if (rc == -1 && d->status == 0 &&
-		    d->commits == MQ_COMMIT_PROVEN)
-			mq_reportf(
-			    "%s did not read all of its input, so none of "
-			    "that is committed",
-			    d->command[0]);
-		rc = 0;
-	}
-	if (rc == -1 || d->refused)
-		return rc;
-	if (retire(d, UINT64_MAX, e) == -1 || commit(d, e) == -1)
-		return -1;
-	return mq_flush(d->mq, e); /* the next may run for long */
 }
 
 /* How many more messages may go out before something else has to happen. */
@@ -326,7 +83,7 @@ count_out(struct mq_delivery *d, uint64_t count, struct mq_error *e)
 	d->in_batch += count;
 	if (d->in_batch == d->batch_max ||
 	    (d->follow && d->sink.taken >= BATCH_BYTES))
-		return end_command(d, 0, e);
+		return mq_delivery_end_command(d, 0, e);
 	return 0;
 }
 
@@ -341,7 +98,7 @@ static bool
 tracks_printed(const struct mq_delivery *d)
 {
 	return d->handover.printed.size > 0 ||
-	    (follows_pipe_rule(d) && mq_can_detach());
+	    (mq_follows_pipe_rule(d) && mq_can_detach());
 }
 
 /* Returns 1 if an earlier mq-tail has printed the message. */
@@ -379,8 +136,8 @@ last_line_size(struct mq_bytes lines, uint8_t delimiter)
 
 /* Take the lines that may go out next off *rest, which has *count of them, and
  * set *count to how many were taken.  The pipe rule gets no more than it has
- * room for, and the last line apart, as it may want the last two to go singly.
- */
+ * room for.  It gets the last line apart, as it may want the last two to go
+ * singly. */
 static struct mq_bytes
 take_lines(const struct mq_delivery *d, struct mq_bytes *rest,
     uint8_t delimiter, uint64_t *count)
@@ -391,7 +148,7 @@ take_lines(const struct mq_delivery *d, struct mq_bytes *rest,
 		*count = allowance(d);
 		lines = mq_lines_take(&lines, delimiter, count);
 	}
-	if (follows_pipe_rule(d) && *count > 1) {
+	if (mq_follows_pipe_rule(d) && *count > 1) {
 		const uint64_t room = mq_pipe_rule_room(&d->rule);
 
 		lines.size -= last_line_size(lines, delimiter);
@@ -423,12 +180,12 @@ put_lines(struct mq_delivery *d, const struct mq_batch *batch,
 
 		if (!goes_on(d))
 			return 0;
-		if (start_command(d, e) == -1)
+		if (mq_delivery_start_command(d, e) == -1)
 			return -1;
 		lines = take_lines(d, &rest, batch->delimiter, &count);
 		last_size = last_line_size(lines, batch->delimiter);
 		offset += count;
-		if (follows_pipe_rule(d) && count > 1)
+		if (mq_follows_pipe_rule(d) && count > 1)
 			mq_marks_add(&d->marks,
 			    d->sink.taken + lines.size - last_size,
 			    batch->source, offset - 1);
@@ -482,7 +239,7 @@ put_messages(struct mq_delivery *d, const struct mq_batch *batch,
 			return -1;
 		if (rc == 1)
 			continue;
-		if (start_command(d, e) == -1 ||
+		if (mq_delivery_start_command(d, e) == -1 ||
 		    put_message(d, batch->source, &message, e) == -1 ||
 		    count_out(d, 1, e) == -1)
 			return -1;
@@ -517,15 +274,16 @@ put_batch(struct mq_delivery *d, const struct mq_batch *batch,
 		    batch->next_offset);
 	if (rc == -1)
 		return -1;
-	return d->commits == MQ_COMMIT_PROVEN && !d->refused ? keep_up(d, e) :
-							       0;
+	return d->commits == MQ_COMMIT_PROVEN && !d->refused ?
+	    mq_delivery_keep_up(d, e) :
+	    0;
 }
 
 /* Write all that is in hand.  *again_us is when to call this again. */
 static int
 pause_output(struct mq_delivery *d, int64_t *again_us, struct mq_error *e)
 {
-	return follows_pipe_rule(d) ?
+	return mq_follows_pipe_rule(d) ?
 	    mq_pipe_rule_pause(&d->rule, again_us, e) :
 	    mq_sink_write_until(&d->sink, d->sink.taken, e);
 }
@@ -537,9 +295,9 @@ rest(struct mq_delivery *d, struct mq_error *e)
 	int64_t deadline_us = MQ_NEVER;
 	int cancelled;
 
-	if (d->command != NULL ?
-		end_command(d, 0, e) == -1 :
-		pause_output(d, &deadline_us, e) == -1 || keep_up(d, e) == -1)
+	if (d->command != NULL ? mq_delivery_end_command(d, 0, e) == -1 :
+				 pause_output(d, &deadline_us, e) == -1 ||
+		    mq_delivery_keep_up(d, e) == -1)
 		return -1;
 	if (d->refused)
 		return 0;
@@ -569,22 +327,24 @@ end_output(struct mq_delivery *d, int rc, struct mq_error *e)
 {
 	struct mq_error later;
 
-	if (rc == 0 && mq_stop_requested() && follows_pipe_rule(d))
+	if (rc == 0 && mq_stop_requested() && mq_follows_pipe_rule(d))
 		rc = mq_fail(e, EINTR, "deliver");
 	if (rc == 0)
-		rc = follows_pipe_rule(d) ? mq_pipe_rule_finish(&d->rule, e) :
-					    mq_sink_finish(&d->sink, e);
+		rc = mq_follows_pipe_rule(d) ?
+		    mq_pipe_rule_finish(&d->rule, e) :
+		    mq_sink_finish(&d->sink, e);
 	if (rc == -1 && e->code == EINTR) {
-		if (follows_pipe_rule(d))
+		if (mq_follows_pipe_rule(d))
 			mq_pipe_rule_stop(&d->rule);
 		rc = 0;
 	}
 	mq_sink_close(&d->sink);
 	/* A file that failed may have lost what was written before. */
 	if (d->commits == MQ_COMMIT_NEVER ||
-	    (rc == -1 && !follows_pipe_rule(d) && e->code != EPIPE))
+	    (rc == -1 && !mq_follows_pipe_rule(d) && e->code != EPIPE))
 		return rc;
-	if (retire(d, proven_output(d), &later) == 0 && commit(d, &later) == 0)
+	if (mq_delivery_retire(d, mq_delivery_proven(d), &later) == 0 &&
+	    mq_delivery_commit(d, &later) == 0)
 		return rc;
 	if (rc == 0 || e->code == EPIPE)
 		*e = later;
@@ -606,7 +366,7 @@ mq_deliver(struct mq_delivery *d, struct mq_error *e)
 		rc = d->fetch != NULL ? d->fetch(d->fetch_arg, &batch, &fault) :
 					mq_fetch(d->consumer, &batch, &fault);
 		if (rc == MQ_BATCH_ENDS)
-			rc = end_command(d, 0, e) == -1 ? -1 : 1;
+			rc = mq_delivery_end_command(d, 0, e) == -1 ? -1 : 1;
 		else if (rc == 1)
 			rc = put_batch(d, &batch, e) == -1 ? -1 : 1;
 		else if (rc == 0 && !mq_consumer_finished(d->consumer))
@@ -621,7 +381,8 @@ mq_deliver(struct mq_delivery *d, struct mq_error *e)
 		*e = reading;
 	rc = rc == -1 && (reading.status == 0 || reading.code == ESTALE) ? -1 :
 									   0;
-	rc = d->command != NULL ? end_command(d, rc, e) : end_output(d, rc, e);
+	rc = d->command != NULL ? mq_delivery_end_command(d, rc, e) :
+				  end_output(d, rc, e);
 	mq_marks_free(&d->marks);
 	mq_pipe_rule_free(&d->rule);
 	if (reading.status != 0) {

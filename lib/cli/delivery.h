@@ -14,8 +14,7 @@
 
 enum mq_commits {
 	MQ_COMMIT_NEVER,
-	MQ_COMMIT_PROVEN, /* by the pipe rule, or by the command's exit status
-			   */
+	MQ_COMMIT_PROVEN, /* by the pipe rule, or the command's status */
 	MQ_COMMIT_FIRST	  /* before the messages are written */
 };
 

@@ -51,13 +51,11 @@ void mq_handover_listen(struct mq_handover *handover);
 bool mq_handover_accept(const struct mq_handover *handover,
     struct mq_handover_call *call);
 
-/* Hand over.  The connection must then stay open until we have left the group.
- */
+/* Hand over.  Leave the connection open, so that it ends only as we exit. */
 void mq_handover_send(const struct mq_handover *handover,
     const struct mq_handover_call *call);
 
-/* The listener stays open, so that callers wait until we have left the group.
- */
+/* The listener stays open, so that callers wait until we have exited. */
 void mq_handover_free(struct mq_handover *handover);
 
 #endif

@@ -48,7 +48,7 @@ look_at_outputs(const struct mq_pipeline *pipeline, size_t index,
 
 	for (size_t i = 1; i < mq_stage_count(pipeline); i++) {
 		const struct mq_stage *const next = mq_stage_at(pipeline, i);
-		const bool moved = (readers >> i & 1) != 0;
+		const bool moved = mq_has_stage(readers, i);
 
 		if (!mq_stage_follows(next, index) ||
 		    next->kind == MQ_STAGE_UNSEEN)
@@ -156,7 +156,7 @@ advance(const struct mq_pipeline *pipeline, size_t index, uint64_t received,
 	struct mq_stage_history *const h = &stage->history;
 	const struct outputs out = look_at_outputs(pipeline, index, readers);
 	const bool had_input = index == 0 ? received > h->received :
-					    (readers >> index & 1) != 0;
+					    mq_has_stage(readers, index);
 
 	h->handed_on = !stage->compresses &&
 	    (out.all_pipes_moved || (h->handed_on && !had_input));

@@ -65,8 +65,7 @@ sample(struct mq_pipe_rule *rule, struct mq_error *e)
 
 	if (at_rest == -1)
 		return -1;
-	/* A first stage that leaves its input lying is busy with other things.
-	 */
+	/* A first stage that leaves input lying is not getting on. */
 	progress = mq_pipeline_progress(&rule->pipeline, drained ? 0 : 1) +
 	    rule->sink->drained;
 	if (progress != rule->progress || rule->progress_us == 0)
@@ -81,8 +80,7 @@ update_proven(struct mq_pipe_rule *rule)
 	rule->proven = mq_max(rule->proven, mq_proof_position(&rule->pipeline));
 }
 
-/* Until every stage that has had input acts, small rounds would prove nothing.
- */
+/* Small rounds prove nothing until every stage with input has acted. */
 static void
 size_next_round(struct mq_pipe_rule *rule)
 {

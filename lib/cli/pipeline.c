@@ -18,8 +18,7 @@
 #define POLLS_US (20 * MQ_MS)
 
 /* A running ancestor that holds a pipe may be about to read it, or may be a
- * shell that has yet to start the reader.  It is given so long to show which.
- */
+ * shell that has yet to start the reader.  It has so long to show which. */
 #define ANCESTOR_US (500 * MQ_MS)
 
 struct mq_stage_process *
@@ -285,7 +284,7 @@ find_displaying(const struct mq_pipeline *pipeline)
 				continue;
 			if (!stage->viewer || stage->has_own_file)
 				set &= ~(UINT64_C(1) << i);
-			if ((set >> i & 1) == 0)
+			if (!mq_has_stage(set, i))
 				set &= ~stage->upstream;
 		}
 	} while (set != before);
@@ -432,7 +431,8 @@ count_calls(const struct mq_pipeline *pipeline, bool *in_order)
 			continue;
 		calls += p->proc.usage.reads + p->proc.usage.writes +
 		    p->proc.usage.child_faults;
-		*in_order &= !p->has_children && (seen >> p->stage & 1) == 0 &&
+		*in_order &= !p->has_children &&
+		    !mq_has_stage(seen, p->stage) &&
 		    (mq_stage_at(pipeline, p->stage)->upstream & ~seen) == 0;
 		seen |= UINT64_C(1) << p->stage;
 	}

@@ -30,21 +30,24 @@ struct mq_stage_history {
 	uint64_t first_read_bytes;
 	int64_t polls_us; /* since when it has been polling; or 0 */
 
-	/* The rest belongs to pipe_proof.c. */
-	uint64_t rests;
+	/* The rest belongs to pipe_proof.c, whose header has the terms. */
+	uint64_t rests;	       /* how many rounds it has seen end */
 	struct mq_usage usage; /* at the last rest */
 	uint64_t file_size;    /* of its output at the last rest */
 	uint64_t swallowed;    /* bytes read since it last acted */
-	bool acted, buffers_output, swallows;
+	bool acted;	       /* in any round so far */
+	bool buffers_output;   /* it has been seen to write whole buffers */
+	bool swallows;	       /* it has read a great deal without acting */
 	bool handed_on; /* the next stages have read since its last input */
 	unsigned int rounds_until_prompt;
 
-	/* Positions in our output. */
-	uint64_t received; /* all that comes of it has reached this stage */
-	uint64_t passed;   /* all that comes of it has left this stage */
-	uint64_t lagging;  /* received, before it last acted */
-	uint64_t presumed; /* passed, if the stage lives on for long enough */
-	uint64_t aging;	   /* presumed, as it was at aging_us */
+	/* Positions in our output, up to which the messages... */
+	uint64_t received; /* have reached this stage */
+	uint64_t passed;   /* have left it, with all their results */
+	uint64_t lagging; /* had reached it in the round before it last acted */
+	uint64_t
+	    presumed;	/* count as passed once it has lived on long enough */
+	uint64_t aging; /* were presumed so at aging_us */
 	int64_t aging_us;
 };
 
@@ -55,7 +58,7 @@ struct mq_stage {
 	bool shared;	   /* an ancestor of ours holds it open for writing */
 	bool is_log;	   /* it is also the standard error of its writer */
 	bool filter;  /* an ancestor that passes its input on, as sort <(...) */
-	bool answers; /* its output goes back to the stage before it */
+	bool answers; /* to the stage before it, as a coprocess or a job does */
 	bool viewer;  /* such as tail or less, with nowhere to store results */
 	bool named;   /* a FIFO in the file system */
 	bool prints_results; /* its output was sent to a file or device apart */
@@ -113,10 +116,17 @@ mq_stage_at(const struct mq_pipeline *pipeline, size_t index)
 	return &MQ_BUF_ITEMS(&pipeline->stages, struct mq_stage)[index];
 }
 
+/* A set of stages has a bit for each, by its index. */
+static inline bool
+mq_has_stage(uint64_t set, size_t index)
+{
+	return (set >> index & 1) != 0;
+}
+
 static inline bool
 mq_stage_follows(const struct mq_stage *stage, size_t upstream_index)
 {
-	return (stage->upstream >> upstream_index & 1) != 0;
+	return mq_has_stage(stage->upstream, upstream_index);
 }
 
 static inline size_t
@@ -140,21 +150,23 @@ struct mq_stage_process *mq_process_find(const struct mq_pipeline *pipeline,
  * stage.  Of an ancestor's children, only those younger than us count. */
 void mq_pipeline_add_children(struct mq_pipeline *pipeline, size_t index);
 
+/* Set viewer, is_shell, compresses and prints_results, during a scan. */
+void mq_stage_find_traits(const struct mq_pipeline *pipeline, size_t index);
+
 /* Find the stages and their processes anew. */
 int mq_pipeline_scan(struct mq_pipeline *pipeline, struct mq_error *e);
 
 /* Might a stage finish only after our parent has seen us exit, as in
- * "timeout 5 mq-tail ... | sort", or with parent_too
- * because the parent is the reader? */
+ * "timeout 5 mq-tail ... | sort"?  With parent_too, that is also taken to be so
+ * if the parent is the reader. */
 bool mq_pipeline_may_outlast_us(bool parent_too);
 
 /* Look at every stage, scanning first if need be.  Returns 1 if all that matter
  * and are not opaque were at rest at one moment. */
 int mq_pipeline_sample(struct mq_pipeline *pipeline, struct mq_error *e);
 
-/* Call it before any message is written.  What a stage that wants input is
- * running then is no job, and is left out of its samples.  Returns true if
- * there is any.
+/* Call it before any message is written.  The children that a stage has then
+ * are not jobs, and are left out of its samples.  Returns true if it finds any.
  */
 bool mq_pipeline_note_helpers(struct mq_pipeline *pipeline);
 
@@ -163,14 +175,14 @@ bool mq_pipeline_note_helpers(struct mq_pipeline *pipeline);
 static inline bool
 mq_stage_matters(const struct mq_pipeline *pipeline, size_t index)
 {
-	return (pipeline->mattering >> index & 1) != 0;
+	return mq_has_stage(pipeline->mattering, index);
 }
 
 /* Are this stage and all that follow it viewers? */
 static inline bool
 mq_stage_only_displays(const struct mq_pipeline *pipeline, size_t index)
 {
-	return (pipeline->displaying >> index & 1) != 0;
+	return mq_has_stage(pipeline->displaying, index);
 }
 
 /* Is no input lying in the pipe?  True also if that cannot be seen. */

@@ -34,21 +34,6 @@ struct listing {
 static const char *const wrappers[] = { "sudo", "su", "doas", "runuser",
 	"timeout", "time", NULL };
 
-/* Programs that do nothing with their input but print it, or a part or summary
- * of it.  In "script | tail" they stand for the terminal.  What the second kind
- * prints into a file may be wanted as a result. */
-static const char *const pagers[] = { "grep", "head", "less", "logger", "more",
-	"tail", "ts", "wc", NULL };
-static const char *const formatters[] = { "cat", "column", "cut", "fold", "nl",
-	"sed", "sort", "tr", "uniq", NULL };
-
-static const char *const shells[] = { "bash", "dash", "zsh", "ksh93", "fish",
-	"xargs", NULL };
-
-/* These may have threads, and hold their output until the end. */
-static const char *const compressors[] = { "lbzip2", "lz4", "pbzip2", "pigz",
-	"pixz", "pzstd", "sort", "xz", "zstd", "zstdmt", NULL };
-
 /* Each process is listed at most once in a scan. */
 static struct listing
 list_files(struct scan *scan, pid_t pid)
@@ -464,63 +449,23 @@ follow_outputs(struct scan *scan, const struct mq_stage_process *p)
 	}
 }
 
-static bool
-is_viewer(const struct mq_stage_process *p)
-{
-	const bool pager = mq_proc_is_named(&p->proc, pagers);
-	struct mq_open_file output;
-
-	if (!pager && !mq_proc_is_named(&p->proc, formatters))
-		return false;
-	if (mq_proc_file(p->proc.pid, STDOUT_FILENO, &output) &&
-	    output.type != S_IFREG)
-		return true;
-	return pager ? mq_proc_shares_output(p->proc.pid, p->proc.parent) :
-		       mq_proc_output_device(p->proc.pid) == MQ_DEVICE_TERMINAL;
-}
-
-/* As with "worker >out", but not "worker >log 2>&1". */
-static bool
-prints_results(const struct mq_stage_process *p)
-{
-	struct mq_open_file output, errors;
-
-	if (mq_proc_shares_output(p->proc.pid, p->proc.parent))
-		return false;
-	if (!mq_proc_file(p->proc.pid, STDOUT_FILENO, &output))
-		return !p->proc.hidden &&
-		    mq_proc_output_device(p->proc.pid) == MQ_DEVICE_OTHER;
-	return output.type == S_IFREG &&
-	    !(mq_proc_file(p->proc.pid, STDERR_FILENO, &errors) &&
-		mq_is_same_file(&output, &errors));
-}
-
-/* Of an ancestor, only what it does with our own output is of interest. */
+/* An ancestor's output is followed only if it reads our own. */
 static void
 follow_stage(struct scan *scan, size_t index)
 {
 	const struct mq_pipeline *const pipeline = scan->pipeline;
 	const bool ordinary = mq_stage_at(pipeline, index)->kind ==
 	    MQ_STAGE_ORDINARY;
-	bool viewer = ordinary, shell = true;
 
+	mq_stage_find_traits(pipeline, index);
 	for (size_t i = 0; i < mq_process_count(pipeline); i++) {
 		const struct mq_stage_process *const p = mq_process_at(pipeline,
 		    i);
 
-		if (p->stage != index || !p->reads)
-			continue;
-		viewer = viewer && is_viewer(p);
-		shell = shell && mq_proc_runs(p->proc.pid, shells);
-		mq_stage_at(pipeline, index)->compresses |=
-		    mq_proc_is_named(&p->proc, compressors);
-		mq_stage_at(pipeline, index)->prints_results |= ordinary &&
-		    prints_results(p);
-		if (ordinary || (index == 0 && p->proc.threads == 1))
+		if (p->stage == index && p->reads &&
+		    (ordinary || (index == 0 && p->proc.threads == 1)))
 			follow_outputs(scan, p);
 	}
-	mq_stage_at(pipeline, index)->viewer = viewer;
-	mq_stage_at(pipeline, index)->is_shell = shell;
 }
 
 static void

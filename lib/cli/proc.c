@@ -412,8 +412,7 @@ mq_inherited_file(int fd, struct mq_open_file *file)
 	return true;
 }
 
-/* One poll finds the open descriptors in a tenth of the time that /proc takes.
- */
+/* One poll finds the open descriptors much sooner than /proc would. */
 void
 mq_inherited_files(struct mq_buf *files)
 {

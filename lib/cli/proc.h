@@ -13,8 +13,7 @@
 enum mq_proc_state {
 	MQ_PROC_GONE,
 	MQ_PROC_ZOMBIE,
-	MQ_PROC_RUNNING, /* or asleep for a reason that the kernel does not name
-			  */
+	MQ_PROC_RUNNING, /* or asleep for a reason that is not known */
 	MQ_PROC_READING, /* blocked in a read of a pipe or a Unix socket */
 	MQ_PROC_WAITING, /* for a child */
 	MQ_PROC_POLLING, /* for one of several events, perhaps for input */
@@ -100,8 +99,7 @@ enum mq_device {
 
 enum mq_device mq_proc_output_device(pid_t pid);
 
-/* For a process that is polling: false if that is sure not to be for the input.
- */
+/* Of a process that is polling: false if it surely is not for that input. */
 bool mq_proc_may_poll(pid_t pid, ino_t input);
 
 /* Is its program in the list, which ends with NULL?  The name of a process that
