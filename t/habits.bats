@@ -5,6 +5,7 @@
 load helpers
 
 # all_refused: each line of input is a regex for the error, and a command.
+# shellcheck disable=SC2120 # the eval sets its arguments
 all_refused() {
 	local regex command
 
