@@ -59,6 +59,12 @@ children_of() {
 	return "$status"
 }
 
+# signal_tail SIGNAL PID: mq-tail may do its work in a second process.
+signal_tail() {
+	# shellcheck disable=SC2046 # there may be none
+	kill "-$1" "$2" $(children_of "$2" mq-tail)
+}
+
 # server_of PID: print the process that has the command's store open.
 server_of() {
 	if [[ ${MQ_REMOTE-} ]]; then

@@ -332,10 +332,11 @@ for line in sys.stdin:
 	spawn bash -c '{ echo $BASHPID >tail.pid; exec mq-tail -g g t; } |
 	    perl -e "\$SIG{TERM} = sub { exit }; @all = <>; qx(echo \$\$ >worker.pid); sleep 60"'
 	eventually test -s worker.pid
-	kill -STOP "$(<tail.pid)"
-	kill "$(<worker.pid)" "$(<tail.pid)"
+	signal_tail STOP "$(<tail.pid)"
+	signal_tail TERM "$(<tail.pid)"
+	kill "$(<worker.pid)"
 	eventually has_ended "$(<worker.pid)"
-	kill -CONT "$(<tail.pid)"
+	signal_tail CONT "$(<tail.pid)"
 	ends_with 0 $!
 	lags g t 100
 }

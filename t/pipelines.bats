@@ -171,10 +171,10 @@ try_briefly() {
 	spawn hide-exits -t bash -c 'set -o pipefail; { echo $BASHPID >tail.pid; exec mq-tail -g g t; } |
 	    perl -e "1 while <STDIN>; qx(echo \$\$ >pid); open GATE, q(gate)"' 2>errors
 	eventually test -s pid
-	kill -STOP "$(<tail.pid)"
+	signal_tail STOP "$(<tail.pid)"
 	: >gate
 	eventually test ! -e "/proc/$(<pid)"
-	kill -CONT "$(<tail.pid)"
+	signal_tail CONT "$(<tail.pid)"
 	ends_with 75 $!
 	assert_regex "$(<errors)" 'does not tell how perl ended.*-- COMMAND'
 	lags g t 3

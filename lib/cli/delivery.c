@@ -1,5 +1,4 @@
 #include <sys/epoll.h>
-#include <sys/stat.h>
 
 #include <errno.h>
 #include <unistd.h>
@@ -34,13 +33,8 @@ mq_delivery_prepare_pipeline(const struct mq_delivery *d, struct mq_error *e)
 {
 	const bool endless = d->follow && d->idle_us == MQ_NEVER &&
 	    d->left == UINT64_MAX;
-	struct stat st;
 
-	if (fstat(STDOUT_FILENO, &st) == -1 ||
-	    !(S_ISFIFO(st.st_mode) || S_ISSOCK(st.st_mode)) ||
-	    !mq_pipeline_may_outlast_us(!endless))
-		return 0;
-	return mq_detach_prepare(e);
+	return mq_pipeline_may_outlast_us(endless) ? mq_detach_prepare(e) : 0;
 }
 
 static int

@@ -157,9 +157,9 @@ void mq_stage_find_traits(const struct mq_pipeline *pipeline, size_t index);
 int mq_pipeline_scan(struct mq_pipeline *pipeline, struct mq_error *e);
 
 /* Might a stage finish only after our parent has seen us exit, as in
- * "timeout 5 mq-tail ... | sort"?  With parent_too, that is also taken to be so
- * if the parent is the reader. */
-bool mq_pipeline_may_outlast_us(bool parent_too);
+ * "timeout 5 mq-tail ... | sort", or when the parent is the reader?  Of a
+ * follower that only a signal ends, just the first is asked. */
+bool mq_pipeline_may_outlast_us(bool endless);
 
 /* Look at every stage, scanning first if need be.  Returns 1 if all that matter
  * and are not opaque were at rest at one moment. */

@@ -3,9 +3,11 @@
 #include "cli/pipeline.h"
 
 #include <sys/stat.h>
+#include <sys/vfs.h>
 
 #include <errno.h>
 #include <fcntl.h>
+#include <linux/magic.h>
 #include <unistd.h>
 
 #include "base/io.h"
@@ -34,7 +36,7 @@ struct listing {
 static const char *const wrappers[] = { "sudo", "su", "doas", "runuser",
 	"timeout", "time", NULL };
 
-/* Each process is listed at most once in a scan. */
+/* A list is kept for the rest of the scan, unless it is forgotten. */
 static struct listing
 list_files(struct scan *scan, pid_t pid)
 {
@@ -54,6 +56,16 @@ list_files(struct scan *scan, pid_t pid)
 	listing.end = MQ_BUF_COUNT(&scan->files, struct mq_open_file);
 	mq_buf_add(&scan->listed, &listing, sizeof(listing));
 	return listing;
+}
+
+static void
+forget_files(const struct scan *scan, pid_t pid)
+{
+	struct listing *const all = MQ_BUF_ITEMS(&scan->listed, struct listing);
+
+	for (size_t i = 0; i < MQ_BUF_COUNT(&scan->listed, *all); i++)
+		if (all[i].pid == pid)
+			all[i].pid = 0;
 }
 
 static struct mq_open_file
@@ -94,7 +106,7 @@ has_as_input(const struct scan *scan, pid_t pid, size_t index)
 {
 	struct mq_open_file input;
 
-	return mq_proc_file(pid, STDIN_FILENO, &input) &&
+	return mq_proc_file(pid, STDIN_FILENO, &input) && input.readable &&
 	    mq_is_same_file(&input,
 		&mq_stage_at(scan->pipeline, index)->read_end);
 }
@@ -115,11 +127,13 @@ add_tree(struct scan *scan, pid_t pid, size_t index, pid_t child_to_us)
 	for (size_t i = first; i < mq_process_count(pipeline); i++) {
 		struct mq_stage_process *const p = mq_process_at(pipeline, i);
 
-		/* Its files are sure only if it was asleep before the look. */
+		/* A process that is starting may yet replace its files, so only
+		 * a list that is made after it was seen asleep is sure. */
 		mq_proc_read(p->proc.pid, &p->proc);
+		forget_files(scan, p->proc.pid);
 		pipeline->unsettled |= p->proc.state == MQ_PROC_RUNNING;
-		p->reads = i == first || reads_stage(scan, p->proc.pid, index);
-		p->scanned = true;
+		p->reads = reads_stage(scan, p->proc.pid, index) || i == first;
+		p->scanned = p->proc.state == MQ_PROC_READING;
 		mq_pipeline_add_children(pipeline, i);
 	}
 }
@@ -185,13 +199,13 @@ search_children(struct scan *scan, size_t index, const struct mq_proc *parent,
 			younger = true;
 			continue;
 		}
-		if (mq_process_find(scan->pipeline, pid) != NULL ||
-		    (!younger && !has_as_input(scan, pid, index)))
+		if (mq_process_find(scan->pipeline, pid) != NULL)
 			continue;
-		if (reads_stage(scan, pid, index)) {
+		if (has_as_input(scan, pid, index) ||
+		    (younger && reads_stage(scan, pid, index))) {
 			add_tree(scan, pid, index, 0);
 			found = true;
-		} else if (!list_files(scan, pid).visible) {
+		} else if (younger && !list_files(scan, pid).visible) {
 			mq_proc_read(pid, &child);
 			if (child.hidden && child.group == ours->group)
 				mq_buf_add(hidden, &pid, sizeof(pid));
@@ -552,42 +566,54 @@ mq_pipeline_scan(struct mq_pipeline *pipeline, struct mq_error *e)
 	return end_scan(&scan, e);
 }
 
+/* A named pipe does not count, as its reader need not be the one who waits. */
 static bool
 is_read_by(struct scan *scan, pid_t pid, struct mq_open_file file)
 {
+	struct statfs system;
+
 	if (file.type == S_IFSOCK)
 		file.inode = mq_socket_peer(file.inode);
+	else if (fstatfs(file.fd, &system) == -1 ||
+	    system.f_type != PIPEFS_MAGIC)
+		return false;
 	return holds(scan, pid, true, &file);
+}
+
+static bool
+is_read_by_a_stage(struct scan *scan, const struct mq_open_file *file)
+{
+	return add_stage(scan, file, 0) != NULL && search_relatives(scan, 0) &&
+	    (scan->pipeline->unsettled ||
+		kind_of_readers(scan, 0) == MQ_STAGE_ORDINARY);
 }
 
 /* The stages may not exist yet, so this goes by what our parent holds: either
  * end of our own output, or a pipe that the last stage will inherit as its
  * output. */
 bool
-mq_pipeline_may_outlast_us(bool parent_too)
+mq_pipeline_may_outlast_us(bool endless)
 {
+	const pid_t pid = getppid();
 	struct mq_pipeline pipeline = { 0 };
 	struct scan scan = { .pipeline = &pipeline };
-	struct mq_open_file file;
+	struct mq_open_file ours, theirs;
 	struct mq_proc parent;
 	struct mq_error ignored; /* the scan that follows will meet it too */
 	bool outlasts = false;
 
-	if (!list_files(&scan, getppid()).visible) {
-		mq_proc_read_brief(getppid(), &parent);
+	if (!mq_inherited_file(STDOUT_FILENO, &ours) || ours.type == S_IFREG)
+		return false;
+	if (!list_files(&scan, pid).visible) {
+		mq_proc_read_brief(pid, &parent);
 		outlasts = mq_proc_is_named(&parent, wrappers);
-	} else if (parent_too && mq_inherited_file(STDOUT_FILENO, &file) &&
-	    is_read_by(&scan, getppid(), file)) {
+	} else if (!endless && is_read_by(&scan, pid, ours)) {
 		outlasts = true;
-	} else if ((mq_inherited_file(STDOUT_FILENO, &file) &&
-		       holds(&scan, getppid(), false, &file)) ||
-	    (mq_proc_file(getppid(), STDOUT_FILENO, &file) &&
-		file.type != S_IFREG)) {
-		(void)add_stage(&scan, &file, 0);
-		outlasts = mq_stage_count(&pipeline) == 1 &&
-		    search_relatives(&scan, 0) &&
-		    (pipeline.unsettled ||
-			kind_of_readers(&scan, 0) == MQ_STAGE_ORDINARY);
+	} else if (holds(&scan, pid, false, &ours)) {
+		outlasts = is_read_by_a_stage(&scan, &ours);
+	} else if (!endless && mq_proc_file(pid, STDOUT_FILENO, &theirs) &&
+	    theirs.type != S_IFREG) {
+		outlasts = is_read_by_a_stage(&scan, &theirs);
 	}
 	(void)end_scan(&scan, &ignored);
 	mq_pipeline_free(&pipeline);
