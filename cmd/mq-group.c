@@ -6,22 +6,16 @@
 #include "cli/typo.h"
 #include "cli/verb.h"
 
-enum {
-	CREATE = MQ_LONG_ONLY
-};
-
 static const struct mq_option options[] = {
 	{ 'q', "queue", "N", "seek in this queue only" },
 	{ 'n', "dry-run", NULL, "only print where seek would go" },
-	{ CREATE, "create", NULL,
-	    "seek a new group, even if it looks mistyped" },
 	{ 'j', "json", NULL, "print JSON Lines, not a table" },
 	{ 0 },
 };
 
 struct job {
 	struct mq_seek_options seek;
-	bool json, create;
+	bool json;
 };
 
 static int
@@ -30,7 +24,6 @@ take(void *arg, int key, const char *value, struct mq_error *e)
 	struct job *const job = arg;
 
 	job->seek.dry_run |= key == 'n';
-	job->create |= key == CREATE;
 	job->json |= key == 'j';
 	return key == 'q' ? mq_cli_queue(value, &job->seek.queue, e) : 0;
 }
@@ -104,67 +97,50 @@ suggest_topic(struct mq *mq, const struct mq_seek_options *seek,
 	mq_buf_free(&names);
 }
 
-/* Another group in the topic's survey that this one may be a typo of; or NULL.
- */
-static const char *
-find_meant_group(const struct mq_survey *survey, const char *group)
-{
-	const struct mq_lag *const lags = MQ_BUF_ITEMS(&survey->lags,
-	    struct mq_lag);
-
-	for (size_t i = 0; i < MQ_BUF_COUNT(&survey->lags, *lags); i++)
-		if (mq_is_typo(group, lags[i].group))
-			return lags[i].group;
-	return NULL;
-}
-
-static bool
-is_missing(struct mq *mq, const char *group)
-{
-	const struct mq_survey_options wanted = { .group = group };
-	struct mq_survey survey = { 0 };
-	struct mq_error e;
-	const bool missing = mq_survey(mq, &wanted, &survey, &e) == -1 &&
-	    e.status == EX_NOINPUT;
-
-	mq_survey_free(&survey);
-	return missing;
-}
-
-/* A mistyped group would leave the real one where it was, and would hold back
- * mq-gc for ever. */
-static int
-check_new_group(struct mq *mq, const struct mq_seek_options *seek,
-    struct mq_error *e)
+/* A mistyped group leaves the real one where it was, and holds back mq-gc. */
+static void
+warn_of_typo(struct mq *mq, const struct mq_seek_options *seek)
 {
 	const struct mq_survey_options wanted = { &seek->topic,
 		.topic_count = 1 };
 	struct mq_survey survey = { 0 };
-	struct mq_error ignored; /* the seek reports what is wrong */
-	const char *meant = NULL;
-	int rc = 0;
+	struct mq_error ignored; /* the seek itself has succeeded */
+	const struct mq_lag *lag;
 
-	if (mq_survey(mq, &wanted, &survey, &ignored) == 0)
-		meant = find_meant_group(&survey, seek->group);
-	if (meant != NULL && is_missing(mq, seek->group))
-		rc = mq_refuse(e, EX_USAGE,
-		    "there is no group %s; did you mean %s? To make a new group, add --create",
-		    seek->group, meant);
+	(void)mq_survey(mq, &wanted, &survey, &ignored);
+	lag = MQ_BUF_ITEMS(&survey.lags, struct mq_lag);
+	for (size_t left = MQ_BUF_COUNT(&survey.lags, *lag); left > 0;
+	     left--, lag++)
+		if (mq_is_typo(seek->group, lag->group)) {
+			mq_reportf("group %s is new to %s; did you mean %s?",
+			    seek->group, seek->topic, lag->group);
+			break;
+		}
 	mq_survey_free(&survey);
-	return rc;
+}
+
+static bool
+had_no_cursor(const struct mq_buf *moves)
+{
+	for (size_t i = 0; i < MQ_BUF_COUNT(moves, struct mq_move); i++)
+		if (MQ_BUF_ITEMS(moves, struct mq_move)[i].from != MQ_NO_CURSOR)
+			return false;
+	return true;
 }
 
 static int
 seek(struct mq *mq, const struct job *job, struct mq_error *e)
 {
-	struct mq_buf out = { 0 };
-	int rc;
+	struct mq_buf moves = { 0 }, out = { 0 };
+	const int rc = mq_group_seek(mq, &job->seek, &moves, e);
 
-	if (!job->create && check_new_group(mq, &job->seek, e) == -1)
-		return -1;
-	rc = mq_seek_and_add(mq, &job->seek, job->json, &out, e);
 	if (rc == -1 && e->status == EX_NOINPUT)
 		suggest_topic(mq, &job->seek, e);
+	if (rc == 0 && had_no_cursor(&moves))
+		warn_of_typo(mq, &job->seek);
+	if (rc == 0)
+		mq_add_moves(job->seek.topic, &moves, job->json, &out);
+	mq_buf_free(&moves);
 	return mq_print_rows(rc, &out, e);
 }
 
@@ -186,9 +162,8 @@ run(const struct mq_cli *cli, struct job *job, struct mq **mq,
 
 	/* Or "delete -n" would delete. */
 	if (verb != SEEK &&
-	    (job->seek.dry_run || job->seek.queue != MQ_ANY_QUEUE ||
-		job->create))
-		mq_cli_misuse("-n, -q and --create are only for seek");
+	    (job->seek.dry_run || job->seek.queue != MQ_ANY_QUEUE))
+		mq_cli_misuse("-n and -q are only for seek");
 	if (group != NULL && mq_name_check("group", group, e) == -1)
 		return -1;
 	if (verb == SEEK) {

@@ -24,7 +24,7 @@ _mq_options() {
 	mq-gc)
 		echo --max-age= --max-size= --drop-unread --pack-after= \
 		    -n --dry-run -v --verbose -j --json ;;
-	mq-group) echo -q= --queue= --create -n --dry-run -j --json ;;
+	mq-group) echo -q= --queue= -n --dry-run -j --json ;;
 	mq-index) echo -f --follow --rebuild ;;
 	mq-pipe)
 		echo -g= --group= -f --follow --idle= --batch= --stuck= --flush= \

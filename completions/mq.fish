@@ -123,7 +123,6 @@ complete -c mq-group -n '__mq_after "(show|seek|redrive|delete) "' -a '(__mq_nam
 complete -c mq-group -n '__mq_after "seek [^ ]+ "' -a '(__mq_names topic)'
 complete -c mq-group -n '__mq_after "seek [^ ]+ [^ ]+ "' -a 'earliest latest current now today yesterday'
 complete -c mq-group -s q -l queue -x -d 'Seek in this queue only'
-complete -c mq-group -l create -d 'Seek a new group, though its name is like another'
 complete -c mq-group -s n -l dry-run -d 'Only print where seek would go'
 complete -c mq-group -s j -l json -d 'Print JSON Lines, not a table'
 

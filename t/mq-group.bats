@@ -204,24 +204,22 @@ bury() {
 	prints 3 mq-tail -g g t
 }
 
-@test "a seek with a mistyped name moves nothing and leaves no group" {
+@test "a seek with a mistyped name says what may have been meant" {
 	mq-topic create orders queues=2
 	mq-group seek billing orders latest
 	mq-group seek worker-a orders latest
 	for typo in biling Billing billnig billings bulling; do
-		refuses 64 "no group $typo; did you mean billing" mq-group seek $typo orders earliest
+		says 0 "group $typo is new to orders; did you mean billing" \
+		    mq-group seek -n $typo orders earliest
 	done
-	refuses 64 'did you mean billing' mq-group seek -n biling orders earliest
-	refuses 64 'did you mean billing' mq-group seek -q 1 biling orders 0
+	says 0 'did you mean billing' mq-group seek biling orders earliest
 	refuses 66 'did you mean orders' mq-group seek billing order earliest
 	refuses 66 'the group first' mq-group seek orders billing earliest
-	prints "billing worker-a" jq -r .group <(mq-group list -j)
 
-	mq-group seek --create -q 0 biling orders 0
-	mq-group seek -q 1 biling orders 0
-	mq-group seek billing2 orders latest
-	mq-group seek worker-b orders latest
-	prints "biling billing billing2 worker-a worker-b" jq -r .group <(mq-group list -j)
+	for group in biling billing billing2 worker-b; do
+		mq-group seek "$group" orders latest 2>>errors
+	done
+	prints "" cat errors
 }
 
 @test "bad requests are refused and change nothing" {

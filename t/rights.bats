@@ -436,12 +436,3 @@ lasts() {
 	grep -Fx 'mq_request_failures_total{request="change"} 1' mq.prom
 	grep '_bucket{request="change"' mq.prom | sort -cs -nk 2
 }
-
-@test "a seek that looks like a typo leaves the cursors that the user cannot see" {
-	user tender 'read=acme.*' 'admin=group/*'
-	mq-group seek billing acme.t latest
-	mq-group seek --create billings zed.t earliest
-	serve
-	refuses 64 'did you mean billing' as tender mq-group seek billings acme.t earliest
-	prints zed.t jq -r 'select(.group == "billings" and .topic != "acme.t") | .topic' <(mq-group list -j)
-}

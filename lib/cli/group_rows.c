@@ -167,8 +167,8 @@ mq_redrive_and_add(struct mq *mq, const char *group, bool json,
 	return 0;
 }
 
-static void
-add_moves(const char *topic, const struct mq_buf *moves, bool json,
+void
+mq_add_moves(const char *topic, const struct mq_buf *moves, bool json,
     struct mq_buf *out)
 {
 	static const char *const columns[] = { "topic", "queue", "old", "new",
@@ -197,7 +197,7 @@ mq_seek_and_add(struct mq *mq, const struct mq_seek_options *seek, bool json,
 	const int rc = mq_group_seek(mq, seek, &moves, e);
 
 	if (rc == 0)
-		add_moves(seek->topic, &moves, json, out);
+		mq_add_moves(seek->topic, &moves, json, out);
 	mq_buf_free(&moves);
 	return rc;
 }

@@ -18,6 +18,10 @@ int mq_redrive_and_add(struct mq *, const char *group, bool json,
 int mq_seek_and_add(struct mq *, const struct mq_seek_options *, bool json,
     struct mq_buf *out, struct mq_error *);
 
+/* A row for each struct mq_move of a seek. */
+void mq_add_moves(const char *topic, const struct mq_buf *moves, bool json,
+    struct mq_buf *out);
+
 /* earliest, latest, current, an offset or a time. */
 int mq_seek_parse(const char *, struct mq_seek_options *, struct mq_error *);
 
