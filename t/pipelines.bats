@@ -91,8 +91,9 @@ try_briefly() {
 
 	for shell in dash 'zsh -f' 'fish -N' ksh93; do
 		try --shell "$shell" --idle 600 'TAIL | cat | sh-worker'
-		try_briefly --shell "$shell" 'TAIL | grep . | sh-worker'
+		try_briefly --shell "$shell" 'TAIL | grep . | sort -n | sh-worker'
 	done
+	try_briefly --shell 'fish -N' 'function f; TAIL | cat; end; f | sort -n | sh-worker'
 }
 
 @test "a branch of tee" {

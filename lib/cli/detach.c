@@ -117,7 +117,7 @@ mq_detach(struct mq_error *e)
 	/* Whoever reads one of them may be waiting for its end. */
 	if (mq_close_inherited(NULL, e) == -1)
 		return -1;
-	if (mq_can_detach() &&
+	if (mq_can_detach() && !detached &&
 	    (prctl(PR_SET_PDEATHSIG, 0) == -1 ||
 		sigqueue(original_pid, DETACH_SIGNAL, value) == -1))
 		return mq_fail(e, errno, "detach");

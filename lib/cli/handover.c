@@ -1,5 +1,7 @@
 #include "cli/handover.h"
 
+#include <sys/pidfd.h>
+
 #include <errno.h>
 #include <inttypes.h>
 #include <limits.h>
@@ -73,6 +75,17 @@ receive(int connection, struct mq_buf *printed)
 	}
 }
 
+/* A process closes its files before it lets go of those that it traces. */
+static void
+await_exit(pid_t pid)
+{
+	struct pollfd exited = { .fd = pidfd_open(pid, 0), .events = POLLIN };
+
+	if (exited.fd != -1)
+		(void)mq_poll(&exited, 1, mq_clock_steady_us() + PATIENCE_US);
+	mq_close_fd(&exited.fd);
+}
+
 int
 mq_handover_begin(struct mq_handover *handover, const char *store,
     const struct mq_consumer_options *options, struct mq_error *e)
@@ -81,6 +94,7 @@ mq_handover_begin(struct mq_handover *handover, const char *store,
 	    0);
 	const uint8_t may_take_over = mq_options_commit(options) &&
 	    options->way == MQ_BY_QUEUE;
+	pid_t peer = 0;
 
 	*handover = (struct mq_handover){ .listener = -1 };
 	choose_address(&handover->address, store, options);
@@ -88,10 +102,12 @@ mq_handover_begin(struct mq_handover *handover, const char *store,
 	if (fd != -1 &&
 	    connect(fd, (const void *)&handover->address,
 		sizeof(handover->address)) == 0 &&
-	    find_peer(fd) != 0 &&
+	    (peer = find_peer(fd)) != 0 &&
 	    send(fd, &may_take_over, 1, MSG_NOSIGNAL) == 1)
 		receive(fd, &handover->printed);
 	mq_close_fd(&fd);
+	if (handover->printed.size > 0)
+		await_exit(peer);
 	return mq_buf_check(&handover->printed, e);
 }
 

@@ -137,8 +137,10 @@ await_later_stages(struct mq_pipe_ending *end, struct mq_error *e)
 	if (mq_stage_count(end->pipeline) ==
 	    (size_t)__builtin_popcountll(end->awaited))
 		return 1;
-	while ((at_rest = mq_pipe_sample_ending(end, e)) != -1 &&
-	    mq_pipe_check_exits(end, e) == 0) {
+	/* Exits first: a rest that was seen before a stage's exit says nothing
+	 * of what that stage wrote last. */
+	while (mq_pipe_check_exits(end, e) == 0 &&
+	    (at_rest = mq_pipe_sample_ending(end, e)) != -1) {
 		const bool more_exits = find_stages_that_exit(end->pipeline,
 					    true) != end->awaited;
 

@@ -160,10 +160,6 @@ advance(const struct mq_pipeline *pipeline, size_t index, uint64_t received,
 
 	h->handed_on = !stage->compresses &&
 	    (out.all_pipes_moved || (h->handed_on && !had_input));
-	if (h->rests == 0 &&
-	    (received > 0 || (stage->shared && pipeline->taken_over)))
-		h->rounds_until_prompt =
-		    PROMPT_ROUNDS; /* what it did is unknown */
 	if (h->finished ||
 	    (index > 0 &&
 		(stage->kind == MQ_STAGE_ANCESTOR ||
@@ -190,6 +186,9 @@ mq_proof_end_round(struct mq_pipeline *pipeline, uint64_t written)
 
 		if (stage->kind == MQ_STAGE_DEAD)
 			continue;
+		/* It may have had input before we first saw it at rest. */
+		if (stage->history.rests == 0 && written > 0)
+			stage->history.rounds_until_prompt = PROMPT_ROUNDS;
 		if (mq_stage_matters(pipeline, i))
 			advance(pipeline, i,
 			    i == 0 || stage->history.finished ?

@@ -258,7 +258,7 @@ is_worth_waiting(const struct mq_pipe_rule *rule, enum wait_for goal,
 	if (first->kind != MQ_STAGE_ANCESTOR)
 		return waited_us < patience(rule);
 	if (!first->history.rested)
-		return waited_us < (first->running ? PATIENCE_US : REACTION_US);
+		return first->undecided || waited_us < REACTION_US;
 	if (goal != FOR_END || mq_can_detach())
 		return waited_us < patience(rule);
 	return waited_us < rule->settle_us ||

@@ -4,6 +4,7 @@
 #include <sys/stat.h>
 
 #include <fcntl.h>
+#include <unistd.h>
 
 #include "base/clock.h"
 #include "base/io.h"
@@ -17,9 +18,11 @@
  * wait for its input that way. */
 #define POLLS_US (20 * MQ_MS)
 
-/* A running ancestor that holds a pipe may be about to read it, or may be a
- * shell that has yet to start the reader.  It has so long to show which. */
-#define ANCESTOR_US (500 * MQ_MS)
+/* An ancestor that holds a pipe may be about to read it, or may be a shell that
+ * has yet to start the reader.  It has at most so long to show which, and a
+ * shell has done so once it has slept for so long. */
+#define ANCESTOR_US MQ_SECOND
+#define SHELL_ASLEEP_US (100 * MQ_MS)
 
 struct mq_stage_process *
 mq_process_find(const struct mq_pipeline *pipeline, pid_t pid)
@@ -94,6 +97,14 @@ refresh_processes(struct mq_pipeline *pipeline)
 		if (mq_process_at(pipeline, i)->proc.state != MQ_PROC_GONE)
 			*mq_process_at(pipeline,
 			    kept++) = *mq_process_at(pipeline, i);
+	for (size_t i = 0; i < mq_stage_count(pipeline); i++) {
+		const struct mq_open_file *const copy =
+		    &mq_stage_at(pipeline, i)->shared_end;
+
+		/* A shell holds both ends while it starts a pipeline. */
+		outdated |= copy->fd > STDERR_FILENO &&
+		    !mq_proc_still_holds(copy);
+	}
 	pipeline->processes.size = kept * sizeof(struct mq_stage_process);
 	return outdated || (pipeline->unsettled && !running);
 }
@@ -118,6 +129,20 @@ wants_input(const struct mq_stage *stage, const struct mq_stage_process *p)
 				  p->proc.input == stage->read_end.inode);
 }
 
+static bool
+is_undecided(const struct mq_stage *stage, int64_t now_us)
+{
+	const struct mq_stage_history *const h = &stage->history;
+
+	if (stage->kind != MQ_STAGE_ANCESTOR || stage->at_rest || h->rested ||
+	    h->opaque || h->rests > 0 || stage->waits_for_us ||
+	    now_us - h->seen_us >= ANCESTOR_US)
+		return false;
+	return stage->running ||
+	    (stage->is_shell && !stage->named &&
+		now_us - h->running_us < SHELL_ASLEEP_US);
+}
+
 /* Decide whether the stage's rest can be seen.  One that has been seen at rest
  * may poll as it likes: that is how many workers wait for the network. */
 static void
@@ -129,13 +154,15 @@ classify(struct mq_stage *stage, bool polls, bool threads, int64_t now_us)
 		h->polls_us = 0;
 	else if (h->polls_us == 0)
 		h->polls_us = now_us;
+	if (stage->running || h->running_us == 0)
+		h->running_us = now_us;
+	stage->undecided = is_undecided(stage, now_us);
 	if (stage->at_rest) {
 		h->opaque = threads;
 		h->rested = !threads;
-	} else if (!h->rested) {
+	} else if (!h->rested && !stage->undecided) {
 		h->opaque |= stage->kind == MQ_STAGE_UNSEEN ||
-		    (threads && !stage->running &&
-			(stage->kind != MQ_STAGE_ANCESTOR || stage->shared)) ||
+		    (threads && !stage->running) ||
 		    (polls && now_us - h->polls_us >= POLLS_US);
 	}
 }
@@ -155,7 +182,8 @@ mark_helpers(const struct mq_pipeline *pipeline)
 		p->helper = parent != NULL && parent->helper &&
 		    parent->stage == p->stage;
 		for (size_t j = 0; j < count; j++)
-			p->helper |= pids[j] == p->proc.pid;
+			p->helper |= pids[j] == p->proc.pid && parent != NULL &&
+			    parent->stage == p->stage;
 	}
 }
 
@@ -180,6 +208,10 @@ mq_pipeline_note_helpers(struct mq_pipeline *pipeline)
 {
 	const size_t before = pipeline->helpers.size;
 
+	/* A process that is starting may yet turn out to be a stage. */
+	for (size_t i = 0; i < mq_stage_count(pipeline); i++)
+		if (pipeline->unsettled || mq_stage_at(pipeline, i)->running)
+			return false;
 	for (size_t i = 0; i < mq_process_count(pipeline); i++) {
 		const struct mq_stage_process *const p = mq_process_at(pipeline,
 		    i);
@@ -249,12 +281,12 @@ sample_stage(const struct mq_pipeline *pipeline, size_t index, int64_t now_us)
 			    mq_proc_count_sleeps(p->proc.pid);
 	}
 	stage->at_rest = stage->wants_input && !busy;
-	classify(stage, polls, threads, now_us);
 	if (h->seen_us == 0) {
 		h->seen_us = now_us;
 		h->first_read_bytes = stage->usage.read_bytes;
 		h->got_input = pipeline->taken_over;
 	}
+	classify(stage, polls, threads, now_us);
 	h->got_input = h->got_input ||
 	    stage->usage.read_bytes != h->first_read_bytes ||
 	    (stage->shared && !stage->at_rest &&
@@ -295,12 +327,15 @@ static bool
 may_matter(const struct mq_pipeline *pipeline, size_t index)
 {
 	const struct mq_stage *const stage = mq_stage_at(pipeline, index);
+	bool fed = stage->history.got_input;
 
 	if (collects(stage) || stage->answers)
 		return false;
+	for (size_t i = 0; i < mq_stage_count(pipeline); i++)
+		fed |= mq_stage_follows(stage, i) &&
+		    mq_stage_at(pipeline, i)->filter;
 	return stage->kind == MQ_STAGE_ANCESTOR || !stage->shared ||
-	    (stage->history.got_input &&
-		!mq_stage_only_displays(pipeline, index));
+	    (fed && !mq_stage_only_displays(pipeline, index));
 }
 
 static void
@@ -351,17 +386,6 @@ mq_pipeline_progress(const struct mq_pipeline *pipeline, size_t first)
 }
 
 static bool
-is_undecided(const struct mq_stage *stage, int64_t now_us)
-{
-	const struct mq_stage_history *const h = &stage->history;
-
-	return stage->kind == MQ_STAGE_ANCESTOR && h->rests == 0 &&
-	    !h->rested && !h->opaque && !stage->waits_for_us &&
-	    (stage->running || !stage->shared) &&
-	    now_us - h->seen_us < (stage->running ? ANCESTOR_US : POLLS_US);
-}
-
-static bool
 sample_stages(struct mq_pipeline *pipeline)
 {
 	const int64_t now_us = mq_clock_steady_us();
@@ -379,7 +403,7 @@ sample_stages(struct mq_pipeline *pipeline)
 		if (stage->kind == MQ_STAGE_DEAD || stage->history.finished)
 			rests = true;
 		else if (!mq_stage_matters(pipeline, i))
-			rests = !is_undecided(stage, now_us);
+			rests = !stage->undecided;
 		else if (stage->history.opaque)
 			rests = i == 0 || mq_stage_is_drained(stage);
 		at_rest &= rests;

@@ -28,7 +28,8 @@ struct mq_stage_history {
 	bool finished;	 /* its processes have exited with success */
 	int64_t seen_us; /* when it was first seen */
 	uint64_t first_read_bytes;
-	int64_t polls_us; /* since when it has been polling; or 0 */
+	int64_t running_us; /* when it was last seen running */
+	int64_t polls_us;   /* since when it has been polling; or 0 */
 
 	/* The rest belongs to pipe_proof.c, whose header has the terms. */
 	uint64_t rests;	       /* how many rounds it has seen end */
@@ -56,7 +57,8 @@ struct mq_stage {
 	struct mq_open_file write_end, read_end; /* the second may be unknown */
 	uint64_t upstream; /* a bit for each stage that writes to it */
 	bool shared;	   /* an ancestor of ours holds it open for writing */
-	bool is_log;	   /* it is also the standard error of its writer */
+	struct mq_open_file shared_end; /* the nearest such; or zeros */
+	bool is_log;  /* it is also the standard error of its writer */
 	bool filter;  /* an ancestor that passes its input on, as sort <(...) */
 	bool answers; /* to the stage before it, as a coprocess or a job does */
 	bool viewer;  /* such as tail or less, with nowhere to store results */
@@ -69,6 +71,7 @@ struct mq_stage {
 
 	/* From the last sample. */
 	bool running;
+	bool undecided;	    /* an ancestor that may or may not be the reader */
 	pid_t oldest_job;   /* of the busy processes; or 0 */
 	bool wants_input;   /* a process is blocked in a read of the input */
 	bool at_rest;	    /* and all others are too, or wait for a child */

@@ -16,6 +16,8 @@
 /* bash gives <(...) a descriptor from 63 down. */
 #define SUBSTITUTION_FD_MIN 50
 
+#define SEARCHES 4
+
 struct scan {
 	struct mq_pipeline *pipeline;
 	struct mq_buf before; /* the stages of the last scan */
@@ -216,6 +218,51 @@ search_children(struct scan *scan, size_t index, const struct mq_proc *parent,
 	return found;
 }
 
+static const struct mq_stage *
+find_old_stage(const struct scan *scan, const struct mq_stage *stage)
+{
+	const struct mq_stage *const old = MQ_BUF_ITEMS(&scan->before,
+	    struct mq_stage);
+
+	for (size_t i = 0; i < MQ_BUF_COUNT(&scan->before, *old); i++)
+		if (mq_is_same_file(&old[i].write_end, &stage->write_end))
+			return &old[i];
+	return NULL;
+}
+
+/* An ancestor may keep a copy of a pipe that it has made another child's input,
+ * as fish does.  It is no reader, unless it has been seen to be one. */
+static bool
+has_given_away(const struct scan *scan, pid_t ancestor, size_t index)
+{
+	const struct mq_stage *const stage = mq_stage_at(scan->pipeline, index);
+	const struct mq_stage *const old = find_old_stage(scan, stage);
+
+	return stage->read_end.fd == STDIN_FILENO &&
+	    !has_as_input(scan, ancestor, index) &&
+	    (old == NULL || old->kind != MQ_STAGE_ANCESTOR ||
+		!old->history.rested);
+}
+
+/* fish runs a function that is a stage, such as its grep, by itself.  It holds
+ * both of that stage's pipes meanwhile, but is not waiting for us. */
+static bool
+runs_upstream(struct scan *scan, pid_t ancestor, size_t index)
+{
+	const struct mq_stage *const stage = mq_stage_at(scan->pipeline, index);
+
+	for (size_t i = 0; i < index; i++) {
+		struct mq_open_file input =
+		    mq_stage_at(scan->pipeline, i)->read_end;
+
+		if (mq_stage_follows(stage, i) &&
+		    mq_process_find(scan->pipeline, ancestor) == NULL &&
+		    holds(scan, ancestor, true, &input))
+			return true;
+	}
+	return false;
+}
+
 /* Go up through our ancestors, until one of them or of their children reads the
  * stage.  Another user's process shows no files, so it is taken for a reader if
  * it is where the shell would have put one. */
@@ -237,12 +284,16 @@ search_relatives(struct scan *scan, size_t index)
 		ours = ancestor;
 		mq_proc_read_brief(ours.parent, &ancestor);
 		mq_buf_clear(&hidden);
+		/* Its files first, as it closes a pipe after starting the
+		 * reader. */
+		writes = holds(scan, ancestor.pid, false, &written) &&
+		    !runs_upstream(scan, ancestor.pid, index);
 		found = search_children(scan, index, &ancestor, &ours, &hidden);
-		writes = holds(scan, ancestor.pid, false, &written);
-		/* systemd keeps a spare copy of the journal's sockets, and a
-		 * script may hold both ends of a FIFO to keep it open. */
+		if (writes && stage->shared_end.pid == 0)
+			stage->shared_end = written;
+		/* systemd keeps a spare copy of the journal's sockets. */
 		if (strcmp(ancestor.name, "systemd") != 0 &&
-		    !(found && writes) &&
+		    !(found && has_given_away(scan, ancestor.pid, index)) &&
 		    reads_stage(scan, ancestor.pid, index)) {
 			add_tree(scan, ancestor.pid, index, ours.pid);
 			found = true;
@@ -269,42 +320,56 @@ search_relatives(struct scan *scan, size_t index)
 }
 
 /* Anyone may open a FIFO that has a name, and an orphan's reader is no longer
- * its relative.  A pipe with no name is sought only as a standard input. */
+ * its relative.  In a pipe with no name, a process of our session that has it
+ * elsewhere than as its input counts only if there is no other: it is the
+ * shell, about to start the reader. */
 static bool
 search_everyone(struct scan *scan, size_t index)
 {
 	const bool named = mq_stage_at(scan->pipeline, index)->named;
+	const pid_t session = getsid(0);
 	struct mq_buf pids = { 0 };
 	bool found = false;
 
 	mq_proc_list_all(&pids);
-	for (size_t i = 0; i < MQ_BUF_COUNT(&pids, pid_t); i++) {
-		const pid_t pid = MQ_BUF_ITEMS(&pids, pid_t)[i];
+	for (int turn = 0; turn < 2 && !found; turn++)
+		for (size_t i = 0; i < MQ_BUF_COUNT(&pids, pid_t); i++) {
+			const pid_t pid = MQ_BUF_ITEMS(&pids, pid_t)[i];
 
-		if (pid != getpid() &&
-		    (named || has_as_input(scan, pid, index)) &&
-		    reads_stage(scan, pid, index)) {
+			if (pid == getpid() ||
+			    !(turn == 0 ? has_as_input(scan, pid, index) :
+					  (named || getsid(pid) == session) &&
+					reads_stage(scan, pid, index)))
+				continue;
 			add_tree(scan, pid, index, 0);
 			found = true;
 		}
-	}
 	scan->files.failed |= pids.failed;
 	mq_buf_free(&pids);
 	return found;
 }
 
-/* The search of every process is slow, so it is not repeated in vain. */
+/* A read end is missed if it moves while we look: from the shell to its child,
+ * or to that child's standard input.  It cannot do so in every one of several
+ * searches.  Those are slow, and are not repeated for a reader known to be
+ * unseen.
+ */
 static bool
-is_worth_a_full_search(const struct scan *scan, const struct mq_stage *stage)
+search(struct scan *scan, size_t index)
 {
-	const struct mq_stage *const old = MQ_BUF_ITEMS(&scan->before,
-	    struct mq_stage);
+	const struct mq_stage *const stage = mq_stage_at(scan->pipeline, index);
+	const struct mq_stage *const old = find_old_stage(scan, stage);
 
-	for (size_t i = 0; i < MQ_BUF_COUNT(&scan->before, *old); i++)
-		if (old[i].kind == MQ_STAGE_UNSEEN &&
-		    mq_is_same_file(&old[i].write_end, &stage->write_end))
-			return false;
-	return stage->write_end.type == S_IFIFO;
+	if (old != NULL && old->kind == MQ_STAGE_UNSEEN)
+		return search_relatives(scan, index);
+	for (int i = 0; i < SEARCHES; i++) {
+		if (search_relatives(scan, index) ||
+		    (stage->write_end.type == S_IFIFO &&
+			search_everyone(scan, index)))
+			return true;
+		mq_buf_clear(&scan->listed);
+	}
+	return false;
 }
 
 static bool
@@ -372,9 +437,7 @@ find_readers(struct scan *scan, size_t index)
 
 	if (!claim_descendants(scan, index, &found))
 		return false;
-	if (found || search_relatives(scan, index) ||
-	    (is_worth_a_full_search(scan, stage) &&
-		search_everyone(scan, index)))
+	if (found || search(scan, index))
 		stage->kind = kind_of_readers(scan, index);
 	else if (has_lost_its_readers(&stage->write_end))
 		stage->kind = MQ_STAGE_DEAD;
@@ -524,20 +587,15 @@ end_scan(struct scan *scan, struct mq_error *e)
 }
 
 static void
-keep_histories(const struct mq_pipeline *pipeline, const struct mq_buf *before)
+keep_histories(const struct scan *scan)
 {
-	const struct mq_stage *const old = MQ_BUF_ITEMS(before,
-	    struct mq_stage);
+	for (size_t i = 0; i < mq_stage_count(scan->pipeline); i++) {
+		struct mq_stage *const stage = mq_stage_at(scan->pipeline, i);
+		const struct mq_stage *const old = find_old_stage(scan, stage);
 
-	for (size_t i = 0; i < mq_stage_count(pipeline); i++) {
-		struct mq_stage *const stage = mq_stage_at(pipeline, i);
-
-		for (size_t j = 0; j < MQ_BUF_COUNT(before, *old); j++)
-			if (mq_is_same_file(&old[j].write_end,
-				&stage->write_end) &&
-			    (old[j].kind == stage->kind ||
-				stage->kind == MQ_STAGE_DEAD))
-				stage->history = old[j].history;
+		if (old != NULL &&
+		    (old->kind == stage->kind || stage->kind == MQ_STAGE_DEAD))
+			stage->history = old->history;
 	}
 }
 
@@ -561,7 +619,7 @@ mq_pipeline_scan(struct mq_pipeline *pipeline, struct mq_error *e)
 		else
 			remove_stage(pipeline, index);
 	}
-	keep_histories(pipeline, &scan.before);
+	keep_histories(&scan);
 	mq_buf_free(&scan.before);
 	return end_scan(&scan, e);
 }
@@ -583,9 +641,11 @@ is_read_by(struct scan *scan, pid_t pid, struct mq_open_file file)
 static bool
 is_read_by_a_stage(struct scan *scan, const struct mq_open_file *file)
 {
-	return add_stage(scan, file, 0) != NULL && search_relatives(scan, 0) &&
-	    (scan->pipeline->unsettled ||
-		kind_of_readers(scan, 0) == MQ_STAGE_ORDINARY);
+	if (add_stage(scan, file, 0) == NULL)
+		return false;
+	return (search_relatives(scan, 0) &&
+		   kind_of_readers(scan, 0) == MQ_STAGE_ORDINARY) ||
+	    scan->pipeline->unsettled;
 }
 
 /* The stages may not exist yet, so this goes by what our parent holds: either
@@ -594,6 +654,8 @@ is_read_by_a_stage(struct scan *scan, const struct mq_open_file *file)
 bool
 mq_pipeline_may_outlast_us(bool endless)
 {
+	/* fish does not make a function's output its own. */
+	static const char *const fish[] = { "fish", NULL };
 	const pid_t pid = getppid();
 	struct mq_pipeline pipeline = { 0 };
 	struct scan scan = { .pipeline = &pipeline };
@@ -607,7 +669,8 @@ mq_pipeline_may_outlast_us(bool endless)
 	if (!list_files(&scan, pid).visible) {
 		mq_proc_read_brief(pid, &parent);
 		outlasts = mq_proc_is_named(&parent, wrappers);
-	} else if (!endless && is_read_by(&scan, pid, ours)) {
+	} else if (!endless &&
+	    (is_read_by(&scan, pid, ours) || mq_proc_runs(pid, fish))) {
 		outlasts = true;
 	} else if (holds(&scan, pid, false, &ours)) {
 		outlasts = is_read_by_a_stage(&scan, &ours);
