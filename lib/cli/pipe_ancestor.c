@@ -23,16 +23,17 @@ find_ancestor(const struct mq_pipe_ending *end)
 }
 
 /* An ancestor that has closed the pipe and gone to sleep is not in the middle
- * of failing.  An event loop may have a backlog still, and a filter its output.
- */
+ * of failing.  An event loop or another thread may still have a backlog, and a
+ * filter its output. */
 static bool
 has_moved_on(const struct mq_pipe_ending *end)
 {
 	const struct mq_stage *const stage = mq_stage_at(end->pipeline, 0);
 	const struct mq_proc *const ancestor = find_ancestor(end);
 
-	return ancestor != NULL && !ancestor->event_loop && !stage->filter &&
-	    ancestor->state != MQ_PROC_RUNNING &&
+	return ancestor != NULL && !stage->history.event_loop &&
+	    !stage->filter && ancestor->state != MQ_PROC_RUNNING &&
+	    (ancestor->threads == 1 || ancestor->state != MQ_PROC_POLLING) &&
 	    !mq_proc_still_holds(&stage->read_end);
 }
 

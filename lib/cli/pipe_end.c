@@ -80,6 +80,23 @@ has_other_writers(const struct mq_stage *stage)
 	return open || stage->at_rest;
 }
 
+/* Is an awaited stage's pipe kept open by a process that we did not know of? */
+static bool
+is_kept_open(const struct mq_pipe_ending *end)
+{
+	for (size_t i = 0; i < mq_stage_count(end->pipeline); i++) {
+		const struct mq_stage *const stage = mq_stage_at(end->pipeline,
+		    i);
+
+		if (mq_has_stage(end->awaited, i) && !stage->history.finished &&
+		    end->stages[i].input_ended &&
+		    have_finished(end, stage->upstream) &&
+		    has_other_writers(stage))
+			return true;
+	}
+	return false;
+}
+
 /* Wait until the awaited stages have exited.  Returns 1 if they have, and 0 if
  * they will not while we wait. */
 static int
@@ -97,11 +114,10 @@ await_exits(struct mq_pipe_ending *end, struct mq_error *e)
 			if (mq_pipe_sample_ending(end, e) == -1)
 				return -1;
 			now_us = mq_clock_steady_us();
-			/* The reader of a named pipe may wait for another
-			 * writer.  Any other pipe has one that we missed. */
+			/* The reader of a named pipe may not exit at all. */
 			if (!mq_is_detached() &&
 			    now_us - end->activity_us >= end->rule->settle_us &&
-			    (first->named || has_other_writers(first)))
+			    (first->named || is_kept_open(end)))
 				return 0;
 		}
 		if (mq_pipe_pause_briefly(end, e) == -1)
@@ -217,7 +233,7 @@ await_attached(struct mq_pipe_ending *end, struct mq_error *e)
 	} else if ((exited = await_exits(end, e)) == -1) {
 		return -1;
 	} else if (!exited) {
-		return first->named ? 1 : still_open(e);
+		return first->named;
 	}
 	return await_later_stages(end, e);
 }

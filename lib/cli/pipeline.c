@@ -99,7 +99,7 @@ refresh_processes(struct mq_pipeline *pipeline)
 			    kept++) = *mq_process_at(pipeline, i);
 	for (size_t i = 0; i < mq_stage_count(pipeline); i++) {
 		const struct mq_open_file *const copy =
-		    &mq_stage_at(pipeline, i)->shared_end;
+		    &mq_stage_at(pipeline, i)->ancestors_copy;
 
 		/* A shell holds both ends while it starts a pipeline. */
 		outdated |= copy->fd > STDERR_FILENO &&
@@ -251,6 +251,7 @@ sample_stage(const struct mq_pipeline *pipeline, size_t index, int64_t now_us)
 			continue;
 		}
 		add_usage(&stage->usage, &p->proc.usage);
+		h->event_loop |= p->proc.event_loop;
 		stage->running |= state == MQ_PROC_RUNNING;
 		threads |= p->proc.hidden || p->proc.threads > 1;
 		stage->waits_for_job |= p->child_to_us != 0 &&

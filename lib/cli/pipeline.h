@@ -23,6 +23,7 @@ enum mq_stage_kind {
 struct mq_stage_history {
 	bool rested;	 /* it has been seen blocked in a read of its input */
 	bool opaque;	 /* its rest cannot be seen, as with an event loop */
+	bool event_loop; /* it has been seen in one */
 	bool sleeps;	 /* it has been seen waiting for something else */
 	bool got_input;	 /* it has read something since it was first seen */
 	bool finished;	 /* its processes have exited with success */
@@ -57,7 +58,7 @@ struct mq_stage {
 	struct mq_open_file write_end, read_end; /* the second may be unknown */
 	uint64_t upstream; /* a bit for each stage that writes to it */
 	bool shared;	   /* an ancestor of ours holds it open for writing */
-	struct mq_open_file shared_end; /* the nearest such; or zeros */
+	struct mq_open_file ancestors_copy; /* which decided that; or zeros */
 	bool is_log;  /* it is also the standard error of its writer */
 	bool filter;  /* an ancestor that passes its input on, as sort <(...) */
 	bool answers; /* to the stage before it, as a coprocess or a job does */

@@ -249,7 +249,7 @@ has_given_away(const struct scan *scan, pid_t ancestor, size_t index)
 static bool
 runs_upstream(struct scan *scan, pid_t ancestor, size_t index)
 {
-	const struct mq_stage *const stage = mq_stage_at(scan->pipeline, index);
+	struct mq_stage *const stage = mq_stage_at(scan->pipeline, index);
 
 	for (size_t i = 0; i < index; i++) {
 		struct mq_open_file input =
@@ -257,8 +257,10 @@ runs_upstream(struct scan *scan, pid_t ancestor, size_t index)
 
 		if (mq_stage_follows(stage, i) &&
 		    mq_process_find(scan->pipeline, ancestor) == NULL &&
-		    holds(scan, ancestor, true, &input))
+		    holds(scan, ancestor, true, &input)) {
+			stage->ancestors_copy = input;
 			return true;
+		}
 	}
 	return false;
 }
@@ -289,8 +291,8 @@ search_relatives(struct scan *scan, size_t index)
 		writes = holds(scan, ancestor.pid, false, &written) &&
 		    !runs_upstream(scan, ancestor.pid, index);
 		found = search_children(scan, index, &ancestor, &ours, &hidden);
-		if (writes && stage->shared_end.pid == 0)
-			stage->shared_end = written;
+		if (writes && stage->ancestors_copy.pid == 0)
+			stage->ancestors_copy = written;
 		/* systemd keeps a spare copy of the journal's sockets. */
 		if (strcmp(ancestor.name, "systemd") != 0 &&
 		    !(found && has_given_away(scan, ancestor.pid, index)) &&
