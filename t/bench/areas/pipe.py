@@ -159,6 +159,29 @@ def tail(bench: Bench) -> Iterator[Result]:
         yield from bulk_results("-g | wc -l", sample, rates)
 
 
+def small_read_seconds(bench: Bench, runs: int, options: str, output: str) -> float:
+    bench.new_store()
+    bench.run(f"seq {3 * runs} | mq-append t")
+    pipeline = f"mq-tail -g g -m 3 --flush none {options} t | wc -l"
+    seconds, _ = bench.timed(f"for _ in {{1..{runs}}}; do {pipeline}; done {output}")
+    expect("messages left", bench.run("mq-tail -g g --peek t | wc -l").strip(), "0")
+    return seconds / runs
+
+
+def small(bench: Bench) -> Iterator[Result]:
+    """what the pipe rule adds to a group's read of three messages into wc -l"""
+    trial = partial(small_read_seconds, bench, bench.scaled(CALLS // 2, least=50))
+    for work, output in ("output to a file", ">out/g"), ("output to a parent", ""):
+        seconds = bench.medians(
+            {
+                "rule": partial(trial, "", output),
+                "none": partial(trial, "--at-most-once", output),
+            }
+        )
+        added = seconds["rule"] - seconds["none"]
+        yield Result(work, "short", microseconds, added, Target("<=", 0.001))
+
+
 def call_seconds(bench: Bench, lines: Input, command: str) -> float:
     seconds = bench.run(f"calls {lines.name} {lines.count} {command} 2>&1 >>out/g")
     return float(seconds) / lines.count
@@ -402,6 +425,7 @@ ROWS = {
     "append": append,
     "append-flushed": append_flushed,
     "tail": tail,
+    "small": small,
     "call": call,
     "sync-1": sync_one,
     "sync-16": sync_many,
