@@ -201,7 +201,7 @@ teardown() {
 	forms a b c
 	mq-append -s a t <<<1
 	mv a gone
-	rm -r gone
+	eventually rm -r gone # the node may be making a file in it
 	eventually has_primary '[bc]'
 	eventually stands a replica yes
 	eventually reads a 1

@@ -182,11 +182,12 @@ gated_owner() {
 	spawn_piped mq-tail -g g -f --stuck 1s --settle 0 t 2>err
 	owner=$!
 	eventually members_are 1
+	member=$(server_of "$owner")
 	mkfifo gate
 	# The heir commits nothing yet, so the cursor alone would not tell.
 	spawn mq-tail -g g -f t -- sh -c 'cat; read -r _ <gate' >out 2>heir.err
 	eventually has_lines out 3
-	grep -q "process $(server_of "$owner") of group g has been stuck for 1s" heir.err
+	grep -q "process $member of group g has been stuck for 1s" heir.err
 	cat <&8 >/dev/null 3>&- &
 	ends_with 75 "$owner"
 	assert_regex "$(<err)" '^mq-tail: group g: t, queue 0 was taken[^'$'\n'']*$'

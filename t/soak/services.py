@@ -117,7 +117,8 @@ def by_work(group: str, store: str) -> list[str]:
 
 def members(ledger: Ledger) -> list[Service]:
     """Those named for their group alone are the steady ones."""
-    witness = [*tail(WITNESS, STORE), "-F", SEEN, "*"]
+    # Its reader is our event loop, which is trusted only as time passes.
+    witness = [*tail(WITNESS, STORE), "--settle", "50ms", "-F", SEEN, "*"]
     services = [Service(WITNESS, witness, steady=True, listener=lambda s: observe(ledger, s))]
     for group, form, steady_store, stores in [
         ("rule", by_rule, SERVER, [STORE, SHAKY_SERVER]),
