@@ -66,6 +66,17 @@ mq_pipeline_add_children(struct mq_pipeline *pipeline, size_t index)
 	mq_buf_free(&children);
 }
 
+/* An ancestor that polls for what the stages print has no part in any proof, so
+ * it is not looked at again. */
+static bool
+is_known_collector(const struct mq_pipeline *pipeline, size_t index)
+{
+	const struct mq_stage *const stage = mq_stage_at(pipeline, index);
+
+	return index > 0 && stage->kind == MQ_STAGE_ANCESTOR &&
+	    stage->history.opaque;
+}
+
 /* Read every process again.  Returns true if the last scan is out of date. */
 static bool
 refresh_processes(struct mq_pipeline *pipeline)
@@ -77,6 +88,8 @@ refresh_processes(struct mq_pipeline *pipeline)
 		struct mq_stage_process *const p = mq_process_at(pipeline, i);
 		const pid_t parent = p->proc.parent;
 
+		if (is_known_collector(pipeline, p->stage))
+			continue;
 		mq_proc_read(p->proc.pid, &p->proc);
 		if (!p->reads && p->proc.parent != parent)
 			p->proc.state = MQ_PROC_GONE; /* it is a daemon now */
@@ -288,9 +301,12 @@ sample_stage(const struct mq_pipeline *pipeline, size_t index, int64_t now_us)
 		h->got_input = pipeline->taken_over;
 	}
 	classify(stage, polls, threads, now_us);
+	h->opaque |= index > 0 && stage->kind == MQ_STAGE_ANCESTOR && polls &&
+	    !h->rested && !stage->is_shell;
 	h->got_input = h->got_input ||
 	    stage->usage.read_bytes != h->first_read_bytes ||
-	    (stage->shared && !stage->at_rest &&
+	    (stage->shared && stage->kind == MQ_STAGE_ORDINARY &&
+		!stage->at_rest &&
 		(h->rested || stage->running || !mq_stage_is_drained(stage)));
 }
 

@@ -23,7 +23,7 @@ struct scan {
 	struct mq_buf before; /* the stages of the last scan */
 	struct mq_buf files;  /* struct mq_open_file, of the listed processes */
 	struct mq_buf listed; /* struct listing */
-	pid_t parent;	      /* of the process that was started */
+	struct mq_proc self;  /* the process that was started; once needed */
 	dev_t pipe_device;    /* of pipes that have no name */
 };
 
@@ -276,8 +276,9 @@ search_relatives(struct scan *scan, size_t index)
 	struct mq_buf hidden = { 0 };
 	bool found, may_guess = true;
 
-	mq_proc_read_brief(mq_detach_original_pid(), &ancestor);
-	scan->parent = ancestor.parent;
+	if (scan->self.pid == 0)
+		mq_proc_read_brief(mq_detach_original_pid(), &scan->self);
+	ancestor = scan->self;
 	found = search_children(scan, index, &ancestor, &ours, &hidden);
 	while (!found && ancestor.parent > 0) {
 		struct mq_open_file written = stage->write_end;
@@ -488,7 +489,7 @@ static bool
 is_inherited(struct scan *scan, struct mq_open_file file)
 {
 	return holds(scan, getpid(), false, &file) ||
-	    holds(scan, scan->parent, false, &file);
+	    holds(scan, scan->self.parent, false, &file);
 }
 
 /* Note where a reader's results go.  An ancestor or a process with threads may
@@ -640,6 +641,19 @@ is_read_by(struct scan *scan, pid_t pid, struct mq_open_file file)
 	return holds(scan, pid, true, &file);
 }
 
+/* The usual case, in which the process's parent collects its output, is quicker
+ * to see than to search for. */
+static bool
+is_polled_for(struct scan *scan, pid_t pid, struct mq_open_file output)
+{
+	struct mq_proc proc;
+
+	mq_proc_read_brief(pid, &proc);
+	mq_proc_read(proc.parent, &proc);
+	return proc.state == MQ_PROC_POLLING && proc.threads == 1 &&
+	    output.type == S_IFIFO && holds(scan, proc.pid, true, &output);
+}
+
 static bool
 is_read_by_a_stage(struct scan *scan, const struct mq_open_file *file)
 {
@@ -677,7 +691,7 @@ mq_pipeline_may_outlast_us(bool endless)
 	} else if (holds(&scan, pid, false, &ours)) {
 		outlasts = is_read_by_a_stage(&scan, &ours);
 	} else if (!endless && mq_proc_file(pid, STDOUT_FILENO, &theirs) &&
-	    theirs.type != S_IFREG) {
+	    theirs.type != S_IFREG && !is_polled_for(&scan, pid, theirs)) {
 		outlasts = is_read_by_a_stage(&scan, &theirs);
 	}
 	(void)end_scan(&scan, &ignored);
