@@ -450,6 +450,15 @@ release(struct server *s)
 	free(s->figures);
 }
 
+/* From version 0.9.77-7, MHD_add_connection only queues the connection unless
+ * it is promised a single thread, and we need its callback before it returns.
+ */
+#if MHD_VERSION >= 0x00097707
+#define SINGLE_THREAD MHD_USE_NO_THREAD_SAFETY
+#else
+#define SINGLE_THREAD MHD_NO_FLAG
+#endif
+
 /* Its own timeout is for clients that do not read; ours come first. */
 static struct MHD_Daemon *
 start_daemon(struct server *s)
@@ -457,7 +466,7 @@ start_daemon(struct server *s)
 	const uint64_t seconds = (uint64_t)(s->client_timeout_us / MQ_SECOND);
 
 	return MHD_start_daemon(MHD_USE_EPOLL | MHD_USE_NO_LISTEN_SOCKET |
-		MHD_ALLOW_SUSPEND_RESUME,
+		MHD_ALLOW_SUSPEND_RESUME | SINGLE_THREAD,
 	    0, NULL, NULL, handle, s, MHD_OPTION_NOTIFY_COMPLETED, completed, s,
 	    MHD_OPTION_NOTIFY_CONNECTION, notice_connection, s,
 	    MHD_OPTION_UNESCAPE_CALLBACK, keep_escapes, NULL,
