@@ -266,7 +266,7 @@ status = child.wait()'
 	seq 1700000 | mq-append t
 	for filter in gzip sort; do
 		rm -f fifo && mkfifo fifo
-		"$filter" <fifo >"$filter.out" 3>&- &
+		TMPDIR=$PWD "$filter" <fifo >"$filter.out" 3>&- &
 		reader=$!
 		track "$reader"
 		spawn sh -c "exec mq-tail -g $filter -f --settle 0 t >fifo"
