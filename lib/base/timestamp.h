@@ -13,8 +13,9 @@
  * meaning of "now", "today" and "ago".  A refusal is a usage error. */
 int mq_time_parse(const char *, int64_t now_us, int64_t *us, struct mq_error *);
 
-/* The same for when a message is due: a date with no year is the next such day,
- * and the refusal of a duration names delay_option, such as "--delay". */
+/* Parse when a message is due, in any form in mq(7).  A date with no year is
+ * the next such day, and the refusal of a duration names delay_option, such as
+ * "--delay". */
 int mq_due_time_parse(const char *text, int64_t now_us,
     const char *delay_option, int64_t *us, struct mq_error *e);
 

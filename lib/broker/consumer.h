@@ -110,8 +110,8 @@ bool mq_consumer_retry(struct mq_consumer *, int *tries, struct mq_error *);
 void mq_consumer_missed(const struct mq_consumer *, const struct mq_source *,
     uint64_t count);
 
-/* The same for one without a group, which also counts them.  The source is
- * NULL if they may have been in several. */
+/* Tell a consumer without a group of messages that are gone unread, and count
+ * them.  The source is NULL if they may have been in several. */
 void mq_consumer_overtaken(struct mq_consumer *c,
     const struct mq_source *source, uint64_t count);
 

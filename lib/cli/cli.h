@@ -55,7 +55,8 @@ void mq_cli_refuse_operands(const struct mq_cli *);
  * value for one name is refused. */
 int mq_cli_header(struct mq_buf *headers, const char *text, struct mq_error *e);
 
-/* The same for the headers of a message, in place of any of that name. */
+/* Add NAME=VALUE or "NAME: VALUE" to the packed headers of a message, in place
+ * of any of that name. */
 int mq_cli_header_replace(struct mq_buf *headers, const char *text,
     struct mq_error *e);
 

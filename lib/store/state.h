@@ -110,7 +110,7 @@ int mq_state_get_queue(struct mq_state *, struct mq_queue_id,
 int mq_state_get_cursor(struct mq_state *, struct mq_queue_id,
     struct mq_bytes group, uint64_t *offset, struct mq_error *);
 
-/* The same, with the position of the frame that set the cursor. */
+/* Get a group's cursor, and the position of the frame that set it. */
 int mq_state_get_cursor_frame(struct mq_state *state, struct mq_queue_id queue,
     struct mq_bytes group, uint64_t *offset, uint64_t *position,
     struct mq_error *e);

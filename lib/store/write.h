@@ -74,7 +74,7 @@ int mq_unit_add_batch(struct mq_store *, struct mq_batch_head *,
 int mq_unit_add_record(struct mq_store *, enum mq_frame_type,
     const struct mq_buf *body, struct mq_error *);
 
-/* The same with head fields, which are copied too. */
+/* Add a frame with head fields and a body to the unit; both are copied. */
 int mq_unit_add_record_with(struct mq_store *store, enum mq_frame_type type,
     struct mq_bytes fields, const struct mq_buf *record, struct mq_error *e);
 
