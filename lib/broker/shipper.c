@@ -9,6 +9,7 @@
 #include "broker/release.h"
 #include "broker/standing.h"
 #include "broker/waker.h"
+#include "store/damage.h"
 #include "store/fault.h"
 #include "store/horizon.h"
 #include "store/index_log.h"
@@ -116,6 +117,10 @@ attach(struct mq *mq, const struct mq_ship_options *options, struct mq_error *e)
 	if (options->anonymous || !store->format.writable ||
 	    store->view != MQ_VIEW_SHARED)
 		return 0;
+	/* Only the replica verifies what is shipped.  One that has been sent a
+	 * damaged frame attaches again just before it. */
+	mq_damage_search(store, options->holding.held,
+	    options->holding.held + MQ_SHIPMENT_TARGET);
 	if (mq_store_lock(store, e) == -1)
 		return -1;
 	if ((rc = look(mq, e)) == 0)

@@ -1,6 +1,9 @@
 #include "store/check.h"
 
+#include <errno.h>
+
 #include "store/census.h"
+#include "store/damage.h"
 #include "store/fault.h"
 #include "store/lock.h"
 #include "store/shadow.h"
@@ -74,6 +77,23 @@ check_queue(void *arg, const struct mq_queue *queue,
 	return rc == -1 ? mq_census_excuse(store, queue, e) : 0;
 }
 
+/* A log that the disk cannot read is damaged too. */
+static int
+walk_and_mark(struct mq_walk *walk, struct mq_error *e)
+{
+	const struct mq_store *const store = walk->store;
+	const int rc = mq_walk(walk, e);
+	const bool damaged = walk->damages > 0 || (rc == -1 && e->code == EIO);
+	struct mq_error failure;
+
+	if (!store->format.writable || (rc == -1 && !damaged))
+		return rc;
+	if ((damaged ? mq_damage_mark(&store->dir, &failure) :
+		       mq_damage_clear(&store->dir, &failure)) == -1)
+		mq_notice(&store->observer, "%s", failure.what);
+	return rc;
+}
+
 static int
 check_once(struct mq_store *store, struct mq_error *e)
 {
@@ -90,7 +110,7 @@ check_once(struct mq_store *store, struct mq_error *e)
 		goto out;
 	if (store->damage.status == 0)
 		walk.floor = walk.limit = mq_table_position(&state.staged);
-	if (mq_walk(&walk, e) == -1)
+	if (walk_and_mark(&walk, e) == -1)
 		goto out;
 	if (walk.damages > 0)
 		rc = 1;

@@ -5,7 +5,8 @@
 #include "store/store.h"
 
 /* Returns 1 if it found damage that it did not mend, having told the observer.
- * Derived files are mended if they can be written. */
+ * If the store can be written, derived files are mended, and the mark of
+ * damage.h is set or cleared. */
 int mq_store_check(struct mq_store *, struct mq_error *);
 
 /* Turn each damaged stretch of the log into padding, then rebuild. */

@@ -9,6 +9,7 @@
 #include "store/check.h"
 #include "store/checkpoint.h"
 #include "store/cut.h"
+#include "store/damage.h"
 #include "store/fault.h"
 #include "store/held.h"
 #include "store/lock.h"
@@ -246,7 +247,9 @@ repair_locked(struct repair *r, struct mq_error *e)
 		rc = mq_walk(&walk, e);
 	}
 	mq_shadow_free(&r->shadow);
-	return rc == -1 ? -1 : mq_recover_locked(store, MQ_FROM_START, e);
+	if (rc == -1 || mq_recover_locked(store, MQ_FROM_START, e) == -1)
+		return -1;
+	return mq_damage_clear(&store->dir, e);
 }
 
 int

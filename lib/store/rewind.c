@@ -11,6 +11,7 @@
 #include "base/io.h"
 #include "store/checkpoint.h"
 #include "store/cut.h"
+#include "store/damage.h"
 #include "store/index_log.h"
 #include "store/lock.h"
 #include "store/packer.h"
@@ -287,7 +288,7 @@ mq_store_rename(struct mq_store *store, const struct mq_id *id,
 
 	if (mq_file_remove(dir, WIPED, e) == -1 ||
 	    mq_file_remove(dir, "index", e) == -1 ||
-	    mq_whole_remove(dir, e) == -1)
+	    mq_whole_remove(dir, e) == -1 || mq_damage_clear(dir, e) == -1)
 		return -1;
 	if (memcmp(id, &store->format.store_id, sizeof(*id)) == 0)
 		return 0;

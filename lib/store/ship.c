@@ -6,9 +6,6 @@
 #include "store/index_log.h"
 #include "store/whole.h"
 
-/* Small enough to stay in the processor's cache from its read to its write. */
-#define TARGET_BYTES (256 * MQ_KIB)
-
 #define SMALL_FRAME (32 * MQ_KIB)
 
 /* Of the log, padding included, so that a replica can keep its files bounded.
@@ -109,7 +106,9 @@ read_head(struct load *l, struct mq_frame *frame, struct mq_error *e)
 
 	if (mq_log_read_head(&s->log, s->position, ahead, frame, e) == -1)
 		return e->code == MQ_BAD_LOG ? pad_from(s, frame, e) : -1;
-	s->ahead = frame->size < SMALL_FRAME ? TARGET_BYTES + SMALL_FRAME : 0;
+	s->ahead = frame->size < SMALL_FRAME ?
+	    MQ_SHIPMENT_TARGET + SMALL_FRAME :
+	    0;
 	return 0;
 }
 
@@ -172,7 +171,7 @@ is_enough(const struct load *l, bool began_in_unit)
 		return true;
 	return is_between_units(s) &&
 	    (began_in_unit || l->sealed || s->position >= l->limit ||
-		load_size(l) >= TARGET_BYTES - SMALL_FRAME ||
+		load_size(l) >= MQ_SHIPMENT_TARGET - SMALL_FRAME ||
 		s->position - l->start >= SPAN_MAX);
 }
 

@@ -5,6 +5,10 @@
 
 #include "store/store.h"
 
+/* A shipment's last unit starts within this many bytes, so that a shipment
+ * stays in the processor's cache from its read to its write. */
+#define MQ_SHIPMENT_TARGET (256 * MQ_KIB)
+
 struct mq_shipping {
 	struct mq_store *store;
 	struct mq_log log;
