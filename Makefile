@@ -33,7 +33,7 @@ MQ_LDFLAGS = -pthread -Wl,--gc-sections -Wl,--as-needed
 # Each shared library adds to the start-up of every call, so those that
 # Debian ships as archives are linked in.  STATIC=no links them as usual.
 STATIC ?= yes
-ARCHIVES = -linih -lzstd -ljansson -lpcre2-8 -lbsd -lmd -lresolv
+ARCHIVES = -lzstd -ljansson -lpcre2-8 -lbsd -lmd -lresolv
 ifeq ($(STATIC),yes)
 MQ_LIBS = -Wl,-Bstatic $(ARCHIVES) -Wl,-Bdynamic -lisal -lcrypt
 else
@@ -52,7 +52,7 @@ $(BUILD)/bin/mq-http: MQ_LIBS += -lmicrohttpd -lz -lgnutls -lsystemd
 # Debian packages; a library is given as PACKAGE:HEADER.
 CORE_LIBRARIES = libc6-dev:stdio.h libbsd-dev:bsd/string.h libzstd-dev:zstd.h \
 	libisal-dev:isa-l/crc.h libjansson-dev:jansson.h libpcre2-dev:pcre2.h \
-	libinih-dev:ini.h libcrypt-dev:crypt.h
+	libcrypt-dev:crypt.h
 SERVER_LIBRARIES = libgnutls28-dev:gnutls/gnutls.h libsystemd-dev:systemd/sd-daemon.h \
 	libcurl4-gnutls-dev:curl/curl.h libmicrohttpd-dev:microhttpd.h \
 	zlib1g-dev:zlib.h

@@ -137,3 +137,11 @@ faulty() {
 	sed -n '/^# Everything/,/^\.Ed/{/^\./!p}' "$BATS_TEST_DIRNAME/../man/mq-access.5" >access
 	prints 'ops acme acme-billing guest' shown .user
 }
+
+@test "a key ends at the first = or colon, and a line with neither is refused" {
+	printf '[ann]\nanonymous: yes\nREAD\t=  a=b:c\nwrite:=d\n' >split.ini
+	prints 'a=b:c =d' jq -r '.read, .write' < <(mq-user list -j split.ini)
+	printf '\nadmin\n[\n' >>split.ini
+	run -78 mq-user list split.ini
+	assert_output 'mq-user: split.ini:6: expected [NAME] or KEY = VALUE'
+}

@@ -1,9 +1,5 @@
-/* inih does the parsing, and is fed a line at a time so that it cuts nothing in
- * silence: left to itself it splits a long line, keeps 49 bytes of a heading,
- * and does not report a section that has no keys. */
 #include <ctype.h>
 #include <errno.h>
-#include <ini.h>
 #include <strings.h>
 #include <unistd.h>
 
@@ -14,13 +10,11 @@
 #define KEY_SIZE 32 /* more than any that is known */
 
 struct parse {
-	struct mq_bytes rest, line;
-	int number; /* of that line */
+	struct mq_bytes line;
 	char section[MQ_INI_LINE_MAX];
 	mq_ini_fn *fn;
 	void *arg;
 	struct mq_error *e;
-	bool failed;
 };
 
 int
@@ -71,12 +65,45 @@ take_heading(struct parse *p, struct mq_bytes line)
 	return p->fn(p->arg, &entry, p->e);
 }
 
+static bool
+is_quoted(const char *value)
+{
+	return (value[0] == '"' || value[0] == '\'') &&
+	    value[strlen(value) - 1] == value[0];
+}
+
+/* The first '=' or ':' ends the key, so a value may contain either. */
 static int
-take_line(struct parse *p, char *to, size_t size)
+take_key(struct parse *p, struct mq_bytes line)
+{
+	char text[MQ_INI_LINE_MAX], lower[KEY_SIZE] = "";
+	struct mq_ini_entry entry = { p->section, lower, NULL, p->line };
+	const char *separator;
+	size_t size;
+
+	*(char *)mempcpy(text, line.data, line.size) = '\0';
+	if ((separator = strpbrk(text, "=:")) == NULL)
+		return mq_refuse(p->e, EX_CONFIG,
+		    "expected [NAME] or KEY = VALUE");
+	size = (size_t)(separator - text);
+	while (size > 0 && isspace(line.data[size - 1]))
+		size--;
+	for (size_t i = 0; i < mq_min(size, KEY_SIZE - 1); i++)
+		lower[i] = (char)tolower(line.data[i]);
+	entry.value = separator + 1;
+	while (isspace((unsigned char)*entry.value))
+		entry.value++;
+	if (is_quoted(entry.value))
+		return mq_refuse(p->e, EX_CONFIG,
+		    "write the value without quotes");
+	return p->fn(p->arg, &entry, p->e);
+}
+
+static int
+take_line(struct parse *p)
 {
 	const struct mq_bytes line = mq_trimmed(p->line);
 
-	to[0] = '\0';
 	if (memchr(line.data, '\0', line.size) != NULL)
 		return mq_refuse(p->e, EX_CONFIG,
 		    "a NUL byte; save the file as UTF-8");
@@ -85,81 +112,32 @@ take_line(struct parse *p, char *to, size_t size)
 		    "a CR within the line; end lines with LF or CRLF");
 	if (line.size == 0 || line.data[0] == '#' || line.data[0] == ';')
 		return 0;
-	if (line.size >= mq_min(size, MQ_INI_LINE_MAX))
+	if (line.size >= MQ_INI_LINE_MAX)
 		return mq_refuse(p->e, EX_CONFIG,
 		    "the line is longer than %d bytes", MQ_INI_LINE_MAX - 1);
 	if (has_comment(line))
 		return mq_refuse(p->e, EX_CONFIG,
 		    "'#' or ';' after a blank; give a comment a line of its own");
-	if (line.data[0] == '[')
-		return take_heading(p, line);
-	*(char *)mempcpy(to, line.data, line.size) = '\0';
-	return 0;
-}
-
-static char *
-next_line(char *to, int size, void *arg)
-{
-	struct parse *const p = arg;
-
-	if (p->failed || p->rest.size == 0)
-		return NULL;
-	p->line = mq_lines_take_one(&p->rest, '\n');
-	p->number++;
-	p->failed = take_line(p, to, (size_t)size) == -1;
-	return p->failed ? NULL : to;
-}
-
-static bool
-is_quoted(const char *value)
-{
-	return (value[0] == '"' || value[0] == '\'') &&
-	    value[strlen(value) - 1] == value[0];
-}
-
-/* It never reports failure, so what inih returns is a fault of syntax. */
-static int
-take_key(void *arg, const char *cut_section, const char *key, const char *value)
-{
-	struct parse *const p = arg;
-	char lower[KEY_SIZE] = "";
-	const struct mq_ini_entry entry = { p->section, lower, value, p->line };
-
-	(void)cut_section;
-	for (size_t i = 0; i < KEY_SIZE - 1 && key[i] != '\0'; i++)
-		lower[i] = (char)tolower((unsigned char)key[i]);
-	if (is_quoted(value)) {
-		mq_error_set(p->e, EX_CONFIG, 0,
-		    "write the value without quotes");
-		p->failed = true;
-	} else {
-		p->failed = p->fn(p->arg, &entry, p->e) == -1;
-	}
-	return 1;
+	return line.data[0] == '[' ? take_heading(p, line) : take_key(p, line);
 }
 
 int
 mq_ini_parse(struct mq_bytes text, const char *path, mq_ini_fn *fn, void *arg,
     struct mq_error *e)
 {
-	struct parse p = { .rest = text, .fn = fn, .arg = arg, .e = e };
-	int bad_line;
+	struct parse p = { .fn = fn, .arg = arg, .e = e };
 
-	ini_max_line = MQ_INI_LINE_MAX + 2;
-	ini_allow_inline_comments = false;
-	ini_allow_multiline = false;
-	if ((bad_line = ini_parse_stream(next_line, &p, take_key, &p)) < 0)
-		return mq_fail(e, ENOMEM, "parse settings");
-	if (bad_line > 0)
-		mq_error_set(e, EX_CONFIG, 0, "expected [NAME] or KEY = VALUE");
-	else if (!p.failed)
-		return 0;
-	if (e->code != ENOMEM)
-		e->status = EX_CONFIG;
-	if (path != NULL)
-		mq_error_prefix(e, "%s:%d", path,
-		    bad_line > 0 ? bad_line : p.number);
-	return -1;
+	for (int number = 1; text.size > 0; number++) {
+		p.line = mq_lines_take_one(&text, '\n');
+		if (take_line(&p) == 0)
+			continue;
+		if (e->code != ENOMEM)
+			e->status = EX_CONFIG;
+		if (path != NULL)
+			mq_error_prefix(e, "%s:%d", path, number);
+		return -1;
+	}
+	return 0;
 }
 
 int
