@@ -2,13 +2,18 @@
 # shellcheck disable=SC2034,SC2154 # the suites use and set these variables
 
 # authority NAME; certificate NAME AUTHORITY EXTENSION: make NAME.pem and .key.
+# From 3.13, Python refuses an authority that has no keyUsage.
 authority() {
+	make_certificate "$1" -addext keyUsage=critical,keyCertSign,cRLSign
+}
+
+make_certificate() {
 	openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes \
 	    -keyout "$1.key" -out "$1.pem" -subj "/CN=$1" "${@:2}" 2>/dev/null
 }
 
 certificate() {
-	authority "$1" -CA "$2.pem" -CAkey "$2.key" \
+	make_certificate "$1" -CA "$2.pem" -CAkey "$2.key" \
 	    -addext basicConstraints=CA:FALSE -addext "$3"
 }
 
