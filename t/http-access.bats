@@ -85,6 +85,20 @@ posts() {
 	refuses 78 access mq-http -l 0.0.0.0:0
 }
 
+@test "a target that is a whole URL is routed, and overrules Host" {
+	gateway
+	answers 200 / --request-target HTTP://localhost:1/health -H 'Host: rebound.example'
+	answers 200 / --request-target http://localhost
+	fails 403 'unknown host' / --request-target http://rebound.example/health
+	for target in http:///health http://ann@localhost/health; do
+		fails 400 'must have a host' / --request-target "$target"
+	done
+	target=(--request-target "http://localhost:1$T?key=k" -d x)
+	fails 403 'another origin' / "${target[@]}" -H "Origin: $base"
+	answers 201 / "${target[@]}" -H 'Origin: http://localhost:1'
+	prints k mq-tail -F '{key}\n' t
+}
+
 @test "a page of another origin may not write" {
 	gateway
 	for header in 'Origin: http://other.example' 'Origin: null' 'Origin: http://127.0.0.1:1' \

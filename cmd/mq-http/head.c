@@ -72,10 +72,8 @@ decoded(struct mq_buf *to, struct mq_bytes text)
 
 /* libmicrohttpd leaves blanks after a value, which are no part of it. */
 static void
-add_header(struct request *r, const char *name, const char *value)
+add_header(struct request *r, const char *name, const char *value, size_t size)
 {
-	size_t size = strlen(value);
-
 	while (size > 0 && isblank((uint8_t)value[size - 1]))
 		size--;
 	mq_buf_add_string(&r->headers, mq_bytes_at(name, strlen(name) + 1));
@@ -93,7 +91,7 @@ copy_value(void *arg, enum MHD_ValueKind kind, const char *name,
 	if (value == NULL)
 		value = "";
 	if (kind == MHD_HEADER_KIND) {
-		add_header(r, name, value);
+		add_header(r, name, value, strlen(value));
 	} else if (name[0] != '\0' || value[0] != '\0') {
 		const struct mq_bytes key = decoded(&r->name,
 		    mq_bytes_of(name));
@@ -105,6 +103,28 @@ copy_value(void *arg, enum MHD_ValueKind kind, const char *name,
 		r->parameters.failed |= r->name.failed || r->piece.failed;
 	}
 	return MHD_YES;
+}
+
+/* Reduce a target such as http://host/health to its path.  Its authority
+ * overrules the Host header (RFC 9112, section 3.2.2), so it is added as one
+ * before the client's headers are: the first of a name is the one used. */
+static int
+take_authority(struct request *r, const char **target, struct mq_error *e)
+{
+	const char *authority = mq_after_scheme(*target, "http://");
+	size_t size;
+
+	if (authority == NULL &&
+	    (authority = mq_after_scheme(*target, "https://")) == NULL)
+		return 0;
+	size = strcspn(authority, "/");
+	if (size == 0 || authority[0] == ':' ||
+	    memchr(authority, '@', size) != NULL)
+		return mq_refuse(e, EX_USAGE,
+		    "a URL as the target must have a host, and no user");
+	add_header(r, MHD_HTTP_HEADER_HOST, authority, size);
+	*target = authority[size] != '\0' ? authority + size : "/";
+	return 0;
 }
 
 /* A proxy might take a body of doubtful length to end elsewhere than we do. */
@@ -254,6 +274,7 @@ head_take(struct client *c, const char *method, const char *path,
     struct mq_error *e)
 {
 	struct request *const r = &c->request;
+	const int taken = take_authority(r, &path, e);
 
 	r->began_us = mq_clock_steady_us();
 	r->allowance_us = c->server->client_timeout_us;
@@ -261,7 +282,8 @@ head_take(struct client *c, const char *method, const char *path,
 	r->is_write = !r->is_head && strcmp(method, "GET") != 0;
 	(void)MHD_get_connection_values(c->connection,
 	    MHD_HEADER_KIND | MHD_GET_ARGUMENT_KIND, copy_value, r);
-	if (take_length(r, e) == -1 || mq_buf_check(&r->headers, e) == -1 ||
+	if (take_length(r, e) == -1 || taken == -1 ||
+	    mq_buf_check(&r->headers, e) == -1 ||
 	    mq_buf_check(&r->parameters, e) == -1 ||
 	    find_route(c, method, path, e) == -1 || take_coding(c, e) == -1)
 		return -1;
