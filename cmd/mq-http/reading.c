@@ -3,12 +3,15 @@
 #include <stdio.h>
 
 #include "asking.h"
+#include "base/text.h"
+#include "client.h"
 #include "routes.h"
 #include "spout.h"
 #include "token.h"
 
 #define TYPE_EVENTS "text/event-stream"
 #define KEEP_ALIVE_US (15 * MQ_SECOND)
+#define RETRY_MS 1000 /* before a browser asks again in an outage */
 
 /* Between looks at the client and the clock, while a filter passes nothing. */
 #define GLANCE_BATCHES 1024
@@ -287,28 +290,57 @@ give_events(struct mq *mq, struct reading *r, struct mq_error *e)
 }
 
 static int
-read_messages(struct exchange *x, struct mq *mq, struct mq_error *e)
+read_messages(struct mq *mq, struct reading *r, struct mq_error *e)
 {
-	struct reading r = { .spout = { x, .begin = add_headers, .arg = &r } };
-	int rc = prepare(x, &r, e);
+	int rc;
 
-	if (rc == 0 &&
-	    (rc = mq_consumer_open(mq, &r.options, &r.consumer, e)) == 0) {
-		rc = r.events ? give_events(mq, &r, e) : give_rows(mq, &r, e);
-		mq_consumer_close(r.consumer);
-		r.consumer = NULL;
-	}
-	if (rc == 0)
-		rc = spout_finish(&r.spout, e);
-	spout_free(&r.spout);
-	token_free(&r.token);
-	mq_buf_free(&r.tags);
-	mq_buf_free(&r.headers);
-	return rc;
+	if (mq_consumer_open(mq, &r->options, &r->consumer, e) == -1)
+		return -1;
+	rc = r->events ? give_events(mq, r, e) : give_rows(mq, r, e);
+	mq_consumer_close(r->consumer);
+	r->consumer = NULL;
+	return rc == -1 ? -1 : spout_finish(&r->spout, e);
+}
+
+static bool
+is_outage(const struct mq_error *e)
+{
+	return e->status == EX_UNAVAILABLE || e->status == EX_TEMPFAIL ||
+	    e->status == EX_IOERR;
+}
+
+/* A browser's EventSource gives up for good at any status but 200, and connects
+ * again when a stream ends.  So *e becomes a stream with no events. */
+static int
+reply_retry(struct exchange *x, struct mq_error *e)
+{
+	struct mq_buf body = { 0 };
+
+	if (e->status == EX_IOERR)
+		mq_throttle_report(client_of(x)->server->gateway.log, x->name,
+		    e->what);
+	mq_buf_printf(&body, ": ");
+	mq_buf_add_visible(&body, mq_bytes_of(e->what));
+	mq_buf_printf(&body, "\nretry: %d\n\n", RETRY_MS);
+	return exchange_reply(x, 200, TYPE_EVENTS, &body, e);
 }
 
 int
 route_read(struct exchange *x, struct mq_error *e)
 {
-	return with_store(x, read_messages, e);
+	struct reading r = { .spout = { x, .begin = add_headers, .arg = &r } };
+	struct mq *mq;
+	int rc = prepare(x, &r, e);
+
+	if (rc == 0 && (rc = mq_pass_borrow(x->pass, &mq, e)) == 0) {
+		rc = read_messages(mq, &r, e);
+		mq_pass_return(x->pass, mq, rc == -1 ? e : NULL);
+	}
+	if (rc == -1 && r.events && !r.spout.streaming && is_outage(e))
+		rc = reply_retry(x, e);
+	spout_free(&r.spout);
+	token_free(&r.token);
+	mq_buf_free(&r.tags);
+	mq_buf_free(&r.headers);
+	return rc;
 }
