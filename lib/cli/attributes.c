@@ -1,7 +1,6 @@
 /* Keys, tags and headers as they are typed, for producers and filters alike, so
  * that the text that stores a value also selects it.  mq(7) gives the rules. */
-#include <resolv.h>
-
+#include "base/base64.h"
 #include "base/text.h"
 #include "cli/cli.h"
 
@@ -47,14 +46,14 @@ mq_cli_key(struct mq_bytes *key, const char *text, bool base64,
     struct mq_error *e)
 {
 	static uint8_t decoded[MQ_KEY_MAX + 1];
-	int size;
+	ssize_t size;
 
 	if (key->data != NULL && (base64 || key->data == decoded))
 		return mq_refuse(e, EX_USAGE, "give only one key");
 	*key = mq_bytes_of(text);
 	if (!base64)
 		return 0;
-	if ((size = b64_pton(text, decoded, sizeof(decoded))) < 0)
+	if ((size = mq_base64_decode(*key, decoded, sizeof(decoded))) < 0)
 		return mq_refuse(e, EX_USAGE,
 		    "\"%.80s\" is not the base64 of a key of at most 64 KiB",
 		    text);

@@ -2,10 +2,10 @@
 
 #include <errno.h>
 #include <jansson.h>
-#include <resolv.h>
 
 #include <bsd/stdlib.h>
 
+#include "base/base64.h"
 #include "base/text.h"
 
 #define PIECE_BYTES (192 * MQ_KIB) /* a whole number of base64 groups */
@@ -90,15 +90,12 @@ decode_string(uint8_t *text, size_t *size, struct mq_buf *quoted,
 	return 0;
 }
 
-/* b64_pton never writes ahead of what it has read. */
 static int
 decode_base64(uint8_t *text, size_t *size, struct mq_error *e)
 {
-	int decoded = -1;
+	const ssize_t decoded = mq_base64_decode(mq_bytes_at(text, *size), text,
+	    *size);
 
-	text[*size] = '\0'; /* at the latest, where the closing quote was */
-	if (strlen((char *)text) == *size)
-		decoded = b64_pton((char *)text, text, *size);
 	if (decoded < 0)
 		return mq_refuse(e, EX_DATAERR,
 		    "field \"body_base64\" must be base64");
@@ -193,12 +190,11 @@ mq_bulky_continue(struct mq_bytes *body, bool base64, struct mq_buf *out,
 		(size_t)mq_min(body->size, PIECE_BYTES) };
 
 	if (base64) {
-		const size_t capacity = PIECE_BYTES / 3 * 4 + 1;
-		char *const room = (char *)mq_buf_room(out, capacity);
+		char *const room = (char *)mq_buf_room(out,
+		    MQ_BASE64_SIZE(piece.size));
 
 		if (room != NULL)
-			out->size += (size_t)b64_ntop(piece.data, piece.size,
-			    room, capacity);
+			out->size += mq_base64_encode(piece, room);
 	} else {
 		while (piece.size < body->size &&
 		    mq_is_continuation(body->data[piece.size]))

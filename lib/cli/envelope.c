@@ -3,9 +3,9 @@
  * is not copied again. */
 #include <errno.h>
 #include <jansson.h>
-#include <resolv.h>
 #include <stdio.h>
 
+#include "base/base64.h"
 #include "base/clock.h"
 #include "base/text.h"
 #include "base/timestamp.h"
@@ -203,7 +203,7 @@ parse_base64(const json_t *const fields[], enum field field,
 	const char *const text = json_string_value(fields[field]);
 	const size_t length = json_string_length(fields[field]);
 	const size_t capacity = length / 4 * 3 + 3;
-	int size;
+	ssize_t size;
 
 	if (fields[field] == NULL)
 		return 0;
@@ -216,9 +216,9 @@ parse_base64(const json_t *const fields[], enum field field,
 	mq_buf_clear(decoded);
 	if (mq_buf_room(decoded, capacity) == NULL)
 		return mq_fail(e, ENOMEM, "decode %s", field_names[field]);
-	size = b64_pton(text, decoded->data, capacity);
-	/* b64_pton would take a NUL for the end. */
-	if (size < 0 || strlen(text) != length)
+	size = mq_base64_decode(mq_bytes_at(text, length), decoded->data,
+	    capacity);
+	if (size < 0)
 		return refuse_type(field,
 		    "base64: A-Z, a-z, 0-9, + and /, padded with =", e);
 	*bytes = mq_bytes_at(decoded->data, (size_t)size);
@@ -368,18 +368,14 @@ static bool
 set_bytes(json_t *object, enum field field, struct mq_bytes bytes,
     struct mq_buf *out)
 {
-	const size_t capacity = (bytes.size + 2) / 3 * 4 + 1;
-	uint8_t *room;
-	int size;
+	char *room;
 
 	if (mq_is_utf8(bytes))
 		return set_text(object, field, bytes);
-	room = mq_buf_room(out, capacity);
-	if (room == NULL)
-		return false;
-	size = b64_ntop(bytes.data, bytes.size, (char *)room, capacity);
-	return size >= 0 &&
-	    set_text(object, field + 1, mq_bytes_at(room, (size_t)size));
+	room = (char *)mq_buf_room(out, MQ_BASE64_SIZE(bytes.size));
+	return room != NULL &&
+	    set_text(object, field + 1,
+		mq_bytes_at(room, mq_base64_encode(bytes, room)));
 }
 
 /* Of two headers with one name the first counts, as in mq_header_find. */
