@@ -22,8 +22,8 @@ UNITDIR ?= $(PREFIX)/lib/systemd/system
 SYSUSERSDIR ?= $(PREFIX)/lib/sysusers.d
 
 CFLAGS ?= -O2 -g
-MQ_CPPFLAGS = -D_GNU_SOURCE -D_FILE_OFFSET_BITS=64 -DPCRE2_CODE_UNIT_WIDTH=8 \
-	-DMQ_VERSION='"$(VERSION)"' -Ilib
+MQ_CPPFLAGS = -D_GNU_SOURCE -D_FILE_OFFSET_BITS=64 -D_TIME_BITS=64 \
+	-DPCRE2_CODE_UNIT_WIDTH=8 -DMQ_VERSION='"$(VERSION)"' -Ilib
 # Members left out of an initializer are meant to be zero, and clang objects
 # even to { NULL }.  "make lint" has gcc look for the doubtful cases.
 MQ_CFLAGS = -std=c17 -pthread -Wall -Wextra -Wno-missing-field-initializers \

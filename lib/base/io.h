@@ -10,6 +10,7 @@
 #include <stdio.h>
 
 #include "base/bytes.h"
+#include "base/compat.h"
 
 /* Fewer bytes than asked for means the end of the file. */
 ssize_t mq_read_at(int fd, void *to, size_t size, uint64_t offset);

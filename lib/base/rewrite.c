@@ -6,6 +6,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <libgen.h>
+#include <linux/limits.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
@@ -85,7 +86,7 @@ set_permissions(const struct mq_rewrite *r, int fd)
 		return fchmod(fd, (st.st_mode & S_ISGID) != 0 ? 0640 : 0600);
 	if (fchown(fd, st.st_uid, st.st_gid) == -1 || copy_acl(r->fd, fd) == -1)
 		return -1;
-	return fchmod(fd, st.st_mode & ALLPERMS);
+	return fchmod(fd, st.st_mode & 07777);
 }
 
 int

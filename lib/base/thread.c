@@ -11,27 +11,46 @@ int
 mq_thread_start(pthread_t *thread, void *(*run)(void *), void *arg)
 {
 	pthread_attr_t attributes;
-	sigset_t all;
+	sigset_t all, before;
 	int code;
 
 	(void)sigfillset(&all);
 	if ((code = pthread_attr_init(&attributes)) != 0)
 		return code;
-	if ((code = pthread_attr_setsigmask_np(&attributes, &all)) == 0 &&
-	    (code = pthread_attr_setstacksize(&attributes, STACK_BYTES)) == 0)
+	/* The new thread inherits the mask. */
+	if ((code = pthread_attr_setstacksize(&attributes, STACK_BYTES)) == 0 &&
+	    (code = pthread_sigmask(SIG_SETMASK, &all, &before)) == 0) {
 		code = pthread_create(thread, &attributes, run, arg);
+		(void)pthread_sigmask(SIG_SETMASK, &before, NULL);
+	}
 	(void)pthread_attr_destroy(&attributes);
 	return code;
+}
+
+static struct timespec
+timespec_of(int64_t us)
+{
+	return (struct timespec){ .tv_sec = us / MQ_SECOND,
+		.tv_nsec = (long)(us % MQ_SECOND * 1000) };
 }
 
 int
 mq_thread_wait(pthread_cond_t *change, pthread_mutex_t *lock,
     int64_t deadline_us)
 {
-	const struct timespec until = { deadline_us / MQ_SECOND,
-		deadline_us % MQ_SECOND * 1000 };
+	struct timespec until;
 
-	return deadline_us == MQ_NEVER ?
-	    pthread_cond_wait(change, lock) :
-	    pthread_cond_clockwait(change, lock, CLOCK_MONOTONIC, &until);
+	if (deadline_us == MQ_NEVER)
+		return pthread_cond_wait(change, lock);
+#ifdef __GLIBC__
+	until = timespec_of(deadline_us);
+	return pthread_cond_clockwait(change, lock, CLOCK_MONOTONIC, &until);
+#else
+	/* musl has no pthread_cond_clockwait.  It turns this time into an
+	 * interval before it sleeps, so setting the clock does not affect it.
+	 */
+	until = timespec_of(deadline_us - mq_clock_steady_us() +
+	    mq_clock_wall_us());
+	return pthread_cond_timedwait(change, lock, &until);
+#endif
 }

@@ -334,18 +334,29 @@ take_clock(const char **s, struct calendar_time *c)
 	return true;
 }
 
+/* +01, +0100 or +01:00.  strptime's %z is not in every C library. */
 static bool
 take_offset(const char **s, struct calendar_time *c)
 {
-	const char *at = skip_blanks(*s);
-	struct tm zone = { 0 };
+	const char *const sign = skip_blanks(*s);
+	const char *at = sign + 1;
+	int hours, minutes = 0;
 
 	/* Nobody means an offset by the end of 2026-12-25-10:00. */
-	if ((*at != '+' && *at != '-') || (!c->has_clock && **s == '-') ||
-	    !take_format(&at, "%z", &zone) || at[-1] == ':' ||
-	    labs(zone.tm_gmtoff) >= DAY_SECONDS)
+	if ((*sign != '+' && *sign != '-') || (!c->has_clock && **s == '-') ||
+	    strspn(at, DIGITS) < 2)
 		return false;
-	c->zone_seconds = zone.tm_gmtoff;
+	hours = take_digits(&at, 2);
+	if (*at == ':' || isdigit((unsigned char)*at)) {
+		at += *at == ':';
+		if (strspn(at, DIGITS) != 2)
+			return false;
+		minutes = take_digits(&at, 2);
+	}
+	if (hours >= 24 || minutes >= 60)
+		return false;
+	c->zone_seconds = (hours * 3600L + minutes * 60L) *
+	    (*sign == '-' ? -1 : 1);
 	c->has_zone = true;
 	*s = at;
 	return true;

@@ -170,9 +170,11 @@ bool
 mq_proc_runs(pid_t pid, const char *const *programs)
 {
 	char path[LINK_SIZE];
+	const char *slash;
 
 	read_link(pid, "exe", path);
-	return is_among(basename(path), programs);
+	slash = strrchr(path, '/');
+	return slash != NULL && is_among(slash + 1, programs);
 }
 
 static bool
@@ -295,16 +297,18 @@ mq_proc_count_sleeps(pid_t pid)
 	return number_after(text, "\nvoluntary_ctxt_switches:");
 }
 
-/* Add an int to numbers for each name in the directory that is a number. */
+/* Add an int to numbers for each name in the directory that is a number.  With
+ * 64-bit file offsets, struct dirent is what getdents64(2) writes. */
 static void
 list_numbers(int directory, struct mq_buf *numbers)
 {
-	_Alignas(struct dirent64) char entries[4096];
+	_Alignas(struct dirent) char entries[4096];
 	ssize_t size;
 
-	while ((size = getdents64(directory, entries, sizeof(entries))) > 0)
+	while ((size = syscall(SYS_getdents64, directory, entries,
+		    sizeof(entries))) > 0)
 		for (ssize_t at = 0; at < size;) {
-			const struct dirent64 *const entry =
+			const struct dirent *const entry =
 			    (const void *)(entries + at);
 			char *end;
 			const int number = (int)strtol(entry->d_name, &end, 10);

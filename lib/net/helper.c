@@ -1,7 +1,6 @@
 #include "net/helper.h"
 
 #include <sys/mman.h>
-#include <sys/pidfd.h>
 #include <sys/prctl.h>
 #include <sys/socket.h>
 #include <sys/stat.h>

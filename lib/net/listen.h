@@ -2,6 +2,8 @@
 #ifndef MQ_NET_LISTEN_H
 #define MQ_NET_LISTEN_H
 
+#include <sys/types.h>
+
 #include "base/buf.h"
 #include "net/address.h"
 
