@@ -18,7 +18,8 @@ enum mq_fault {
 	MQ_START_OVER =
 	    -8, /* a replica and its source must be compared again */
 	MQ_MISPLACED = -12, /* a queue is closed, or a placement is stale */
-	MQ_NEEDS_RESEED = -13
+	MQ_NEEDS_RESEED = -13,
+	MQ_REPLACED = -14 /* its path no longer leads to the handle's store */
 };
 
 #define mq_fault(e, fault, ...) \
