@@ -29,6 +29,23 @@ nobody() {
 	"${AS_NOBODY[@]}" "$@"
 }
 
+# Past a user's quota, every new pipe of that user would get only 8 KiB.
+@test "of a user's readers, only 16 have their pipes enlarged, and none that never reads" {
+	# shellcheck disable=SC2016 # Perl expands these
+	local count='use Fcntl "F_GETPIPE_SZ";
+	    for (1 .. 20) {
+		open my $pipe, "-|", "mq-tail", "t" or die;
+		read $pipe, my $text, $ARGV[0];
+		push @pipes, $pipe;
+	    }
+	    printf "%d\n", scalar grep { fcntl($_, F_GETPIPE_SZ, 0) >= 1 << 20 } @pipes'
+
+	mkdir store
+	head -c 4M /dev/zero | base64 | mq-append t
+	prints 16 unshare -n "${AS_NOBODY[@]}" perl -e "$count" 3000000
+	prints 0 unshare -n "${AS_NOBODY[@]}" perl -e "$count" 1
+}
+
 @test "a user who may only read can tail, seek, peek and list" {
 	mkdir store
 	seq 3 | mq-append t

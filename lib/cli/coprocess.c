@@ -63,9 +63,6 @@ mq_coprocess_start(struct mq_coprocess *co, struct mq_process *process,
 	mq_close_fd(&output);
 	if (rc == -1)
 		mq_coprocess_close(co);
-	else /* a smaller pipe is only slower */
-		(void)fcntl(co->input, F_SETPIPE_SZ,
-		    (int)MQ_COPROCESS_PIPE_BYTES);
 	return rc;
 }
 
@@ -137,6 +134,9 @@ mq_coprocess_put(struct mq_coprocess *co, struct mq_bytes lines,
 	if (unsent == 0 && write_some(co, lines, e) == -1)
 		return -1;
 	written = (size_t)(co->sent - sent);
+	if (written < lines.size && !co->permit.requested)
+		mq_pipe_enlarge(&co->permit, co->input,
+		    MQ_COPROCESS_PIPE_BYTES);
 	mq_buf_add(&co->lines, lines.data + written, lines.size - written);
 	co->queued += lines.size;
 	return 0;
@@ -332,6 +332,7 @@ mq_coprocess_close(struct mq_coprocess *co)
 {
 	close_pipe(co->epoll_fd, &co->input);
 	close_pipe(co->epoll_fd, &co->output);
+	mq_pipe_permit_release(&co->permit);
 	mq_buf_free(&co->lines);
 	mq_buf_free(&co->answers);
 	mq_buf_free(&co->error);

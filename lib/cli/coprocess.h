@@ -3,6 +3,7 @@
 #ifndef MQ_CLI_COPROCESS_H
 #define MQ_CLI_COPROCESS_H
 
+#include "cli/pipe_size.h"
 #include "cli/process.h"
 #include "mq.h"
 
@@ -15,6 +16,7 @@ struct mq_coprocess {
 	int input, output;   /* our ends of its pipes; -1 once closed */
 	bool readable;	     /* for whoever reads the epoll events to set */
 	const char *hung_up; /* what it has closed, if anything */
+	struct mq_pipe_permit permit;
 
 	uint64_t queued, sent; /* bytes of input, since it started */
 	struct mq_buf lines;   /* the last of those, with all that are unsent */

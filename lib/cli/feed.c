@@ -442,11 +442,10 @@ read_more(struct mq_feed *feed, size_t size, struct mq_error *e)
 		last = memrchr(room, '\r', (size_t)n);
 	if (last != NULL)
 		feed->whole = (size_t)(last + 1 - feed->input.data);
-	/* A larger pipe lets the producer run on while we write.  Users may
-	 * have only so many, so it is asked for only now, and may be refused.
-	 */
+	/* With bulk input, a larger pipe lets the producer run on while we
+	 * write. */
 	if ((size_t)n >= BUSY_BYTES && !feed->widened) {
-		(void)fcntl(feed->fd, F_SETPIPE_SZ, PIPE_BYTES);
+		mq_pipe_enlarge(&feed->permit, feed->fd, PIPE_BYTES);
 		feed->widened = true;
 	}
 	return 0;
@@ -681,6 +680,7 @@ mq_feed_warn(const struct mq_feed *feed)
 void
 mq_feed_free(struct mq_feed *feed)
 {
+	mq_pipe_permit_release(&feed->permit);
 	mq_extract_free(&feed->key_from.extract);
 	mq_extract_free(&feed->tag_from.extract);
 	mq_extract_free(&feed->unique_from.extract);

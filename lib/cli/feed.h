@@ -6,6 +6,7 @@
 #include "cli/csv.h"
 #include "cli/envelope.h"
 #include "cli/extract.h"
+#include "cli/pipe_size.h"
 #include "mq.h"
 
 enum mq_framing {
@@ -41,6 +42,7 @@ struct mq_feed {
 	const char *name; /* of the file being read */
 	int fd;
 	bool ended, widened;
+	struct mq_pipe_permit permit;
 	bool begun; /* its first line that is not blank has been checked */
 	struct mq_csv
 	    csv; /* the search for the end of the first row in input */

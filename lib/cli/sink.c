@@ -57,6 +57,7 @@ mq_sink_close(struct mq_sink *sink)
 {
 	mq_close_fd(&sink->relay[0]);
 	mq_close_fd(&sink->relay[1]);
+	mq_pipe_permit_release(&sink->permit);
 	mq_buf_free(&sink->buffer);
 }
 
@@ -187,15 +188,6 @@ write_directly(struct mq_sink *sink, struct mq_bytes bytes, struct mq_error *e)
 	return 0;
 }
 
-/* Larger pipes are a bonus, which the user's quota of them may deny. */
-static void
-widen(const struct mq_sink *sink)
-{
-	(void)fcntl(sink->relay[1], F_SETPIPE_SZ, RELAY_BYTES);
-	if (fcntl(sink->fd, F_GETPIPE_SZ) < (int)PIPE_BYTES)
-		(void)fcntl(sink->fd, F_SETPIPE_SZ, PIPE_BYTES);
-}
-
 /* Through a pipe of our own.  The splice from it need not block, though the
  * reader's pipe is not ours to make non-blocking; and the copy is made without
  * the lock of that pipe, so that the reader works meanwhile. */
@@ -205,8 +197,12 @@ write_by_relay(struct mq_sink *sink, struct mq_bytes bytes, struct mq_error *e)
 	if (sink->relay[0] == -1 &&
 	    pipe2(sink->relay, O_CLOEXEC | O_NONBLOCK) == -1)
 		return failed(sink, errno, e);
-	if (!sink->widened && bytes.size >= BUFFER_BYTES / 2) {
-		widen(sink);
+	/* A slow or stopped reader gains nothing from a larger pipe, so the
+	 * reader must first have read about as much as that holds. */
+	if (!sink->widened && bytes.size >= BUFFER_BYTES / 2 &&
+	    sink->written >= PIPE_BYTES) {
+		mq_pipe_enlarge(&sink->permit, sink->relay[1], RELAY_BYTES);
+		mq_pipe_enlarge(&sink->permit, sink->fd, PIPE_BYTES);
 		sink->widened = true;
 	}
 	for (size_t inside = 0; inside > 0 || bytes.size > 0;) {

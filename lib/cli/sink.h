@@ -7,6 +7,7 @@
 #define MQ_CLI_SINK_H
 
 #include "base/buf.h"
+#include "cli/pipe_size.h"
 
 enum mq_sink_kind {
 	MQ_SINK_PIPE,
@@ -35,6 +36,7 @@ struct mq_sink {
 	enum mq_sink_kind kind;
 	int relay[2];
 	bool widened;
+	struct mq_pipe_permit permit;
 	struct mq_buf buffer; /* what is taken and not yet written */
 	size_t held;	      /* the end of that, which is the last message */
 };
