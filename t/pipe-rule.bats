@@ -206,6 +206,21 @@ for n, line in enumerate(sys.stdin):
 	lags g t 4
 }
 
+@test "a script that takes one message at a time, and never waits for mq-tail, gets each once" {
+	seq 40 | mq-append t
+	bash -c 'for _ in {1..40}; do read -r n < <(mq-tail -g g -m 1 t); echo "$n"; done' >out
+	seq 40 | cmp - out
+}
+
+@test "a job that looks at its own group does not make its message count as done" {
+	seq 2 | mq-append t
+	run -1 bash -c 'while read -r n; do
+		mq-tail -g g --peek t >"seen$n"
+		((n == 1)) || exit 1
+	done < <(mq-tail -g g t)'
+	[[ $(tail -n 1 seen2) == 2 && $(mq-tail -g g --peek t | tail -n 1) == 2 ]]
+}
+
 @test "a script's next command finds the cursor moved" {
 	local lines
 

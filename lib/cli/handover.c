@@ -59,23 +59,30 @@ find_peer(int connection)
 	    0;
 }
 
-/* Read until the connection ends.  What is cut short is only printed again. */
-static void
+/* Read the earlier mq-tail's answer.  Returns true if the connection ended,
+ * which means that it is exiting.  A list that is cut short only causes
+ * repeats. */
+static bool
 receive(int connection, struct mq_buf *printed)
 {
 	const int64_t deadline_us = mq_clock_steady_us() + PATIENCE_US;
 	struct pollfd input = { .fd = connection, .events = POLLIN };
 	struct printed record;
 
-	while (mq_poll(&input, 1, deadline_us) == 1 &&
-	    recv(connection, &record, sizeof(record), 0) ==
-		(ssize_t)sizeof(record)) {
+	while (mq_poll(&input, 1, deadline_us) == 1) {
+		const ssize_t n = recv(connection, &record, sizeof(record), 0);
+
+		if (n != (ssize_t)sizeof(record))
+			return n <= 0;
 		record.topic[MQ_NAME_MAX] = '\0';
 		mq_buf_add(printed, &record, sizeof(record));
 	}
+	return false;
 }
 
-/* A process closes its files before it lets go of those that it traces. */
+/* An exiting process may close the connection before it has closed its
+ * listener, whose name we will need, or let go of the processes that it traces.
+ */
 static void
 await_exit(pid_t pid)
 {
@@ -103,11 +110,10 @@ mq_handover_begin(struct mq_handover *handover, const char *store,
 	    connect(fd, (const void *)&handover->address,
 		sizeof(handover->address)) == 0 &&
 	    (peer = find_peer(fd)) != 0 &&
-	    send(fd, &may_take_over, 1, MSG_NOSIGNAL) == 1)
-		receive(fd, &handover->printed);
-	mq_close_fd(&fd);
-	if (handover->printed.size > 0)
+	    send(fd, &may_take_over, 1, MSG_NOSIGNAL) == 1 &&
+	    receive(fd, &handover->printed))
 		await_exit(peer);
+	mq_close_fd(&fd);
 	return mq_buf_check(&handover->printed, e);
 }
 
@@ -187,6 +193,15 @@ mq_handover_accept(const struct mq_handover *handover,
 	}
 	call->may_take_over = may_take_over != 0;
 	return true;
+}
+
+void
+mq_handover_decline(struct mq_handover_call *call)
+{
+	/* Any answer shorter than a record means no.  If it cannot be sent, the
+	 * caller has gone. */
+	(void)send(call->connection, "", 1, MSG_NOSIGNAL);
+	mq_close_fd(&call->connection);
 }
 
 void

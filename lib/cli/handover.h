@@ -1,15 +1,15 @@
 /* Between an mq-tail that is waiting for its pipeline to end, and a later one
- *of the same group and topics.
+ * of the same group and topics.
  *
  * The earlier one still owns its queues.  In a loop such as
  *
- *	while :; do mq-tail -g g t; sleep 1; done | jq . | worker
+ *     while :; do mq-tail -g g t; sleep 1; done | jq . | worker
  *
  * that pipeline never ends, so the earlier one hands over: it says how far it
- *has printed, and leaves.  The later one prints from there, and commits both
- *parts together.  Any other later one just waits for an earlier one that is
- *about to commit.  They meet at a socket in the abstract namespace, if they run
- *as the same user. */
+ * has printed, and leaves.  The later one prints from there, and commits both
+ * parts together.  Any other later one just waits for an earlier one that is
+ * about to commit.  They meet at a socket in the abstract namespace, if they
+ * run as the same user. */
 #ifndef MQ_CLI_HANDOVER_H
 #define MQ_CLI_HANDOVER_H
 
@@ -47,9 +47,12 @@ int mq_handover_identify(struct mq_handover *handover, uint32_t source,
 void mq_handover_listen(struct mq_handover *handover);
 
 /* Take a call from a later mq-tail.  Returns false if there is none, or if it
- * is another user's.  The caller goes on once the connection is closed. */
+ * is another user's.  The caller waits until it is declined or we exit. */
 bool mq_handover_accept(const struct mq_handover *handover,
     struct mq_handover_call *call);
+
+/* Let the caller go on, as another member of the group. */
+void mq_handover_decline(struct mq_handover_call *call);
 
 /* Hand over.  Leave the connection open, so that it ends only as we exit. */
 void mq_handover_send(const struct mq_handover *handover,

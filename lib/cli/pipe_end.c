@@ -260,7 +260,6 @@ finish(struct mq_pipe_ending *end, struct mq_error *e)
 		    mq_stage_only_displays(end->pipeline, 0))))
 		return 0;
 	mq_pipe_hold_inputs(end);
-	mq_handover_listen(end->rule->handover);
 	if (close_output(end, e) == -1 || (done = await_attached(end, e)) == -1)
 		return -1;
 	return done ? 0 : finish_detached(end, e);

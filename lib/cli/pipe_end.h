@@ -5,8 +5,9 @@
 
 #include "cli/pipe_rule.h"
 
-/* Start watching for the exits of the stages.  A stage may exit as soon as it
- * has the last message, so call this before writing that. */
+/* Start watching for the exits of the stages, and listening for a later
+ * mq-tail. As soon as it has the last message, a stage may exit and a script
+ * may run mq-tail again, so call this before writing that message. */
 int mq_pipe_end_prepare(struct mq_pipe_rule *rule, struct mq_error *e);
 
 /* All has been written, and read unless rule->unread is set.  Returns 1 if all

@@ -62,6 +62,7 @@ mq_pipe_end_prepare(struct mq_pipe_rule *rule, struct mq_error *e)
 	    mq_pipeline_sample(pipeline, e) == -1)
 		return -1;
 	pipeline->fixed = true;
+	mq_handover_listen(rule->handover);
 	leave_out_jobs(pipeline);
 	for (size_t i = 0; i < mq_stage_count(pipeline); i++)
 		if (mq_stage_matters(pipeline, i) ||

@@ -1,7 +1,6 @@
 #include "cli/pipe_rule.h"
 
 #include <errno.h>
-#include <limits.h>
 
 #include "base/clock.h"
 #include "base/io.h"
@@ -112,10 +111,8 @@ end_round(struct mq_pipe_rule *rule)
 		mq_proof_age(&rule->pipeline,
 		    MQ_SURVIVAL_SETTLES * rule->settle_us);
 	update_proven(rule);
-	if (written > rule->round_start) {
+	if (written > rule->round_start)
 		size_next_round(rule);
-		rule->rounds++;
-	}
 	rule->round_start = rule->portion_start = written;
 	rule->probes = 0;
 	rule->long_job = 0;
@@ -217,6 +214,25 @@ check_unread(struct mq_pipe_rule *rule, int64_t waited_us, struct mq_error *e)
 	return 0;
 }
 
+/* One step of a wait for the pipeline.  A later mq-tail that calls while the
+ * reader still has the pipe open may be one of its jobs, so it is turned away
+ * rather than kept waiting. */
+static int
+wait_briefly(struct mq_pipe_rule *rule, int64_t since_us, struct mq_error *e)
+{
+	struct pollfd caller = { .fd = rule->handover->listener,
+		.events = POLLIN };
+	const bool called = caller.fd != -1 && poll(&caller, 1, 0) == 1;
+	struct mq_handover_call call;
+
+	mq_exit_watch_update(&rule->exits);
+	if (mq_sink_wait(rule->sink, since_us, e) == -1)
+		return -1;
+	if (called && mq_handover_accept(rule->handover, &call))
+		mq_handover_decline(&call);
+	return 0;
+}
+
 static int
 await_drain(struct mq_pipe_rule *rule, struct mq_error *e)
 {
@@ -229,8 +245,7 @@ await_drain(struct mq_pipe_rule *rule, struct mq_error *e)
 	rule->unread &= rule->sink->drained == before;
 	while (!is_drained(rule) && !rule->unread) {
 		waited_us = mq_clock_steady_us() - since_us;
-		mq_exit_watch_update(&rule->exits);
-		if (mq_sink_wait(rule->sink, since_us, e) == -1 ||
+		if (wait_briefly(rule, since_us, e) == -1 ||
 		    (!is_drained(rule) &&
 			check_unread(rule, waited_us, e) == -1))
 			return -1;
@@ -297,8 +312,7 @@ await_pipeline(struct mq_pipe_rule *rule, enum wait_for goal,
 				lose_patience(rule, now_us - since_us);
 			break;
 		}
-		mq_exit_watch_update(&rule->exits);
-		if (mq_sink_wait(rule->sink, since_us, e) == -1)
+		if (wait_briefly(rule, since_us, e) == -1)
 			return -1;
 	}
 	rule->portion_start = rule->sink->written;
@@ -393,18 +407,24 @@ send_all_but_last(struct mq_pipe_rule *rule, struct mq_error *e)
 }
 
 static bool
+has_opaque_stage(const struct mq_pipeline *pipeline)
+{
+	for (size_t i = 0; i < mq_stage_count(pipeline); i++)
+		if (mq_stage_at(pipeline, i)->history.opaque &&
+		    mq_stage_matters(pipeline, i))
+			return true;
+	return false;
+}
+
+/* Beside an opaque stage, a pipe that has lost its reader may only be that of a
+ * finished job. */
+static bool
 has_dead_stage(const struct mq_pipeline *pipeline)
 {
-	bool dead = false;
-
-	for (size_t i = 0; i < mq_stage_count(pipeline); i++) {
-		const struct mq_stage *const stage = mq_stage_at(pipeline, i);
-
-		if (stage->history.opaque && mq_stage_matters(pipeline, i))
-			return false; /* the pipe may be one of its jobs' */
-		dead |= stage->kind == MQ_STAGE_DEAD;
-	}
-	return dead;
+	for (size_t i = 0; i < mq_stage_count(pipeline); i++)
+		if (mq_stage_at(pipeline, i)->kind == MQ_STAGE_DEAD)
+			return !has_opaque_stage(pipeline);
+	return false;
 }
 
 /* A follower can run for weeks like this, and would then repeat all of it. */
@@ -530,16 +550,6 @@ mq_pipe_rule_finish(struct mq_pipe_rule *rule, struct mq_error *e)
 	return end_input(rule, may_leave_early, MQ_NEVER, e);
 }
 
-static bool
-has_opaque_stage(const struct mq_pipeline *pipeline)
-{
-	for (size_t i = 0; i < mq_stage_count(pipeline); i++)
-		if (mq_stage_at(pipeline, i)->history.opaque &&
-		    mq_stage_matters(pipeline, i))
-			return true;
-	return false;
-}
-
 /* An opaque stage may answer the same signal by dropping its backlog and
  * exiting 0, so its status would prove nothing. */
 void
@@ -554,12 +564,9 @@ mq_pipe_rule_stop(struct mq_pipe_rule *rule)
 	    has_opaque_stage(&rule->pipeline))
 		return;
 	sink->stoppable = false;
-	do
-		mq_exit_watch_update(&rule->exits);
-	while (mq_poll(&reader, 1,
-		   mq_sooner(grace_us, mq_clock_steady_us() + MQ_MS * 10)) ==
-		0 &&
-	    mq_clock_steady_us() < grace_us);
+	while (mq_poll(&reader, 1, grace_us) == 0 &&
+	    mq_clock_steady_us() < grace_us)
+		continue;
 	if (reader.revents != 0 || mq_sink_sample(sink, &ignored) == -1 ||
 	    sample(rule, &ignored) != 1)
 		return;

@@ -39,7 +39,6 @@ struct mq_pipe_rule {
 	int64_t begun_us; /* when the first message came; or 0 */
 	bool held_up; /* another member could do better than wait as we do */
 	bool unread;  /* an ancestor holds the pipe, and is not reading it */
-	uint64_t rounds;
 	uint64_t portion_bytes; /* to write before looking at the pipeline */
 	int64_t round_us;	/* when this round began */
 	int64_t latency_us;	/* of one message, past the first reader */

@@ -49,17 +49,22 @@ answer_call(struct mq_pipe_ending *end)
 
 	if (!mq_handover_accept(handover, &call))
 		return;
-	if (mq_is_detached() && is_of_same_script(end->pipeline, call.pid)) {
+	if (end->unread_fd == -1 &&
+	    is_of_same_script(end->pipeline, call.pid)) {
+		/* An ancestor that has closed the pipe need not wait for our
+		 * exit, as in: read -r x < <(mq-tail ...) */
 		end->came_back = first->kind == MQ_STAGE_ANCESTOR &&
-		    !first->history.finished && end->unread_fd == -1;
-		end->handed_over = !end->came_back && call.may_take_over &&
-		    end->unread_fd == -1;
+		    !first->history.finished &&
+		    (mq_is_detached() ||
+			!mq_proc_still_holds(&first->read_end));
+		end->handed_over = !end->came_back && mq_is_detached() &&
+		    call.may_take_over;
 	}
 	/* After a signal, not all that was taken may have been written. */
 	if (end->handed_over && sink->written == sink->taken)
 		mq_handover_send(handover, &call);
 	if (!end->handed_over && !end->came_back)
-		mq_close_fd(&call.connection);
+		mq_handover_decline(&call);
 }
 
 int
