@@ -2,6 +2,7 @@
 #
 # make test-deps test    install the test tools and test; TESTS=FILE... for some
 # make lint              check format, warnings, scripts, types and manuals
+# make lint-deep         run the C analyser at its full depth, before a release
 # make cluster-rounds    as root, put a cluster through ROUNDS of faults from SEED
 # make cluster-unfenced  as root, see those rounds catch builds without fencing
 # make soak              run everything under kills for SOAK_SECONDS; also soak-sanitized
@@ -10,7 +11,7 @@
 # make distcheck         build, install and run from the tarball, package and a clone
 
 TEST_PACKAGES = bats bats-assert bats-support libcmocka-dev strace fiu-utils \
-	xfsprogs e2fsprogs faketime jq gawk python3 perl zstd zsh fish mount \
+	xfsprogs btrfs-progs e2fsprogs faketime jq gawk python3 perl zstd zsh fish mount \
 	util-linux procps time sqlite3 iproute2 openssl openssh-client systemd \
 	ca-certificates curl shellcheck mandoc clang-format clang-tidy \
 	clang libclang-rt-dev chromium chromium-driver python3-selenium \
@@ -133,18 +134,26 @@ PYTHON_EXAMPLES = $(shell grep -rl '^.!.*python' examples)
 $(BUILD)/lint/lib/% $(BUILD)/lint/cmd/%: STRICT = -Wshadow \
 	-Wstrict-prototypes -Wmissing-prototypes -Wcast-qual
 
+# How many steps clang's analyser may explore in each function.  Its own default,
+# which lint-deep uses, takes six times as long.
+ANALYZER_NODES = 20000
+
 # The object is only a stamp: it is deleted if clang-tidy then objects.
 $(BUILD)/lint/%.o: %.c .clang-tidy | $(BUILD)/libraries.ok
 	@mkdir -p $(@D)
 	@echo lint $<
-	@$(COMPILE) -Wconversion -Wmissing-field-initializers -Werror $(STRICT) -o $@ $<
-	@clang-tidy --quiet $< -- $(MQ_CPPFLAGS) $(CPPFLAGS) -std=c17 -fno-caret-diagnostics
+	@$(COMPILE) -g0 -Wconversion -Wmissing-field-initializers -Werror $(STRICT) -o $@ $<
+	@clang-tidy --quiet $< -- $(MQ_CPPFLAGS) $(CPPFLAGS) -std=c17 -fno-caret-diagnostics \
+		-Xclang -analyzer-config -Xclang max-nodes=$(ANALYZER_NODES)
 
 lint: | $(SETUP)
 	@$(MAKE) $(SUBMAKE) -k -Otarget lint-format lint-scripts lint-python \
 		lint-manuals lint-c
 
 lint-c: $(patsubst %.c,$(BUILD)/lint/%.o,$(filter %.c,$(C_FILES)))
+
+lint-deep:
+	@$(MAKE) $(SUBMAKE) -k -Otarget BUILD=$(BUILD)/deep ANALYZER_NODES=225000 lint-c
 
 lint-format:
 	@clang-format --dry-run -Werror $(C_FILES)
@@ -166,4 +175,4 @@ lint-manuals:
 
 .PHONY: test-deps test-programs test cluster-rounds cluster-unfenced distcheck \
 	soak soak-sanitized fuzz fuzz-programs bench \
-	lint lint-c lint-format lint-scripts lint-python lint-manuals
+	lint lint-deep lint-c lint-format lint-scripts lint-python lint-manuals
