@@ -5,6 +5,7 @@
 
 #include "base/io.h"
 #include "base/path_check.h"
+#include "store/damage.h"
 #include "store/election.h"
 #include "store/fault.h"
 #include "store/history.h"
@@ -238,6 +239,9 @@ mq_store_heal(struct mq_store *store, int *tries, struct mq_error *e)
 			   e->code == MQ_BAD_QUEUE || again ? MQ_FROM_START :
 							      MQ_FROM_SNAPSHOT,
 			   e) == 0;
+	case MQ_BAD_LOG:
+		mq_damage_confirm(store, e);
+		return false;
 	default:
 		return false;
 	}
