@@ -63,6 +63,14 @@ record_checksum(const uint8_t *at, const struct mq_record *record)
 	    mq_bytes_at(at + AT_KEY_SIZE, record_size(record) - AT_KEY_SIZE));
 }
 
+bool
+mq_record_is_intact(const struct mq_record *record)
+{
+	const uint8_t *const at = record->key.data - RECORD_HEAD;
+
+	return mq_le_get(at + AT_CHECKSUM, 4) == record_checksum(at, record);
+}
+
 static int
 damaged(struct mq_error *e)
 {

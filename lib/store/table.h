@@ -38,6 +38,9 @@ int mq_table_find(const struct mq_table *, struct mq_bytes key,
 int mq_table_next(const struct mq_table *, size_t *cursor, struct mq_record *,
     struct mq_error *);
 
+/* Does the checksum hold of a record that mq_table_next has given? */
+bool mq_record_is_intact(const struct mq_record *record);
+
 /* Add to *room what putting the record in the table would use. */
 int mq_table_measure(const struct mq_table *, const struct mq_record *,
     struct mq_room *, struct mq_error *);
