@@ -5,6 +5,7 @@
 
 #include "base/checksum.h"
 #include "base/text.h"
+#include "store/reserve.h"
 
 #define SUFFIX ".dead"
 #define ERROR_MAX 1024
@@ -110,6 +111,18 @@ mq_unit_add_message(struct mq_store *store, struct mq_batch_head *head,
 	return rc;
 }
 
+/* The unit is a consumer's, and so could take all the room of the others. */
+static int
+check_room(struct mq *mq, const struct mq_message *message, struct mq_error *e)
+{
+	struct mq_store *const store = &mq->store;
+
+	return mq_reserve_admit_copy(store,
+	    store->unit.end - store->control->end + message->body.size +
+		message->key.size + message->headers.size,
+	    mq->defaults.value[MQ_SET_MIN_FREE], e);
+}
+
 int
 mq_dead_add(struct mq *mq, const char *group, const struct mq_message *message,
     uint32_t attempts, const char *error, struct mq_demand *demand,
@@ -123,6 +136,7 @@ mq_dead_add(struct mq *mq, const char *group, const struct mq_message *message,
 	int rc;
 
 	if (mq_dead_topic(group, name, e) == -1 ||
+	    check_room(mq, message, e) == -1 ||
 	    mq_topic_add_lasting(mq, name, &topic, e) == -1)
 		return -1;
 	mq_demand_raise_unit(mq, demand, &topic);

@@ -10,7 +10,8 @@ int mq_dead_topic(const char *group, char name[MQ_NAME_MAX + 1],
     struct mq_error *);
 
 /* These are for build functions.  The first raises the demand to what the dead
- * letters' topic demands. */
+ * letters' topic demands.  If the disk has no room for the letter, it fails
+ * with ENOSPC before it adds anything, and the unit may go on without it. */
 int mq_dead_add(struct mq *, const char *group, const struct mq_message *,
     uint32_t attempts, const char *error, struct mq_demand *,
     struct mq_error *);

@@ -10,6 +10,7 @@
 #include "store/reclaim.h"
 #include "store/records.h"
 #include "store/replicas.h"
+#include "store/reserve.h"
 #include "store/role.h"
 
 struct gc {
@@ -228,6 +229,8 @@ set_terms(const struct gc *gc, struct mq_reclaim *reclaim)
 
 	reclaim->replica = gc->replica;
 	reclaim->segment_bytes = gc->mq->defaults.value[MQ_SET_SEGMENT_SIZE];
+	reclaim->low_on_space = mq_reserve_is_low(&gc->mq->store,
+	    gc->mq->defaults.value[MQ_SET_MIN_FREE]);
 	reclaim->unique_window_us = (int64_t)gc->unique_window_us;
 	reclaim->pack_before_us = after_us == MQ_NEVER ?
 	    INT64_MIN :
@@ -297,7 +300,7 @@ report_topics(const struct gc *gc, struct mq_gc_report *report)
 static int
 expire(struct gc *gc, struct mq_error *e)
 {
-	struct mq_write write = { build_expiry, gc, .producer = false };
+	struct mq_write write = { build_expiry, gc, .frees_space = true };
 
 	if (mq_release_all(gc->mq, e) == -1 ||
 	    mq_named_sweep(gc->mq, e) == -1 ||

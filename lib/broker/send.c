@@ -4,6 +4,7 @@
 #include "base/lines.h"
 #include "broker/producer.h"
 #include "broker/release.h"
+#include "store/fault.h"
 
 /* Once every queue has had a turn, a batch is cut no finer than this. */
 #define SHARES_MAX 64
@@ -421,6 +422,8 @@ send_load(struct mq_producer *p, struct mq_load *load, struct mq_error *e)
 						     mq_producer_put_by(p, e);
 	if (write_unit(&s, e) == 0)
 		return acknowledge(&s, e);
+	if (e->code == MQ_IN_DOUBT)
+		p->status.uncertain += accepted_count(&s);
 	(void)mq_producer_catch_up(p, &later);
 	return -1;
 }

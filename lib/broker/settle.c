@@ -5,6 +5,7 @@
 #include "broker/book.h"
 #include "broker/dead.h"
 #include "broker/reader.h"
+#include "store/reserve.h"
 
 struct settling {
 	struct mq *mq;
@@ -17,6 +18,7 @@ struct settling {
 	bool readable;	   /* its topic, by whoever is asking */
 	struct mq_run run; /* the last that was looked up in the book */
 	struct mq_reader reader;
+	struct mq_error no_room; /* for a rejected message, if status */
 };
 
 static int
@@ -98,9 +100,18 @@ settle_one(struct settling *s, struct mq_outcome *outcome, struct mq_error *e)
 		return held;
 	if (outcome->verdict == MQ_DEAD ||
 	    (outcome->verdict == MQ_RETRY && outcome->lease.last)) {
-		if (bury(s, outcome, e) == -1)
+		if (bury(s, outcome, e) == 0) {
+			outcome->result = MQ_BURIED;
+		} else if (!mq_is_disk_full(e)) {
 			return -1;
-		outcome->result = MQ_BURIED;
+		} else if (!outcome->lease.last) {
+			/* The other outcomes are stored all the same. */
+			s->no_room = *e;
+			return 0;
+		} else {
+			/* With no attempt left, a later take buries it. */
+			run.until_us = s->now_us;
+		}
 	}
 	if (outcome->verdict == MQ_ACK || outcome->result == MQ_BURIED) {
 		run = (struct mq_run){ offset, offset + 1,
@@ -198,5 +209,11 @@ mq_local_settle(struct mq *mq, struct mq_outcome *outcomes, size_t count,
 	mq_reader_free(&s.reader);
 	mq_book_free(&s.book);
 	free(s.order);
-	return rc == -1 ? -1 : mq_broker_fulfil(mq, s.demand, e);
+	if (rc == -1 || mq_broker_fulfil(mq, s.demand, e) == -1)
+		return -1;
+	if (s.no_room.status == 0)
+		return 0;
+	*e = s.no_room;
+	mq_error_prefix(e, "store a dead letter");
+	return -1;
 }

@@ -4,6 +4,7 @@
 
 #include "broker/consumer.h"
 #include "broker/producer.h"
+#include "store/fault.h"
 
 struct step {
 	struct mq_producer *producer;
@@ -85,6 +86,8 @@ mq_local_producer_commit(struct mq_producer *p, struct mq_consumer *c,
 		rc = mq_broker_write(p->mq, &write, e);
 	mq_spool_free(&p->spool);
 	p->status.pending = 0;
+	if (rc == -1 && e->code == MQ_IN_DOUBT)
+		p->status.uncertain += count;
 	if (rc == -1)
 		return -1;
 	mq_commit_finish(c);

@@ -80,7 +80,9 @@ mq_checkpoint_write(struct mq_store *store, uint64_t position,
 		    O_WRONLY | O_CREAT, e);
 	if (store->checkpoint_fd == -1)
 		return -1;
-	if (mq_flushed_write(store->checkpoint_fd, position) == -1)
+	/* It may lag, and on btrfs even writing over it needs a free block. */
+	if (mq_flushed_write(store->checkpoint_fd, position) == -1 &&
+	    errno != ENOSPC && errno != EDQUOT)
 		return mq_file_fail(e, &store->dir, "write", NAME);
 	store->checkpoint_unsynced = true;
 	return 0;

@@ -5,7 +5,8 @@
 #include "base/error.h"
 
 enum mq_fault {
-	MQ_BAD_LOG = -1,     /* no intact frame where one was looked for */
+	MQ_BAD_LOG = -1,   /* no intact frame where one was looked for */
+	MQ_IN_DOUBT = -20, /* a write failed, but may yet prove to be stored */
 	MQ_BAD_UNIQUES = -2, /* a table of unique ids must be made again */
 	/* mq_store_heal mends the rest, and the work can be tried again. */
 	MQ_MOVED = -3,	   /* another process is changing the derived files */

@@ -1,4 +1,6 @@
 /* Reading the log: bytes, through a window, and verified frames. */
+#include <sys/stat.h>
+
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
@@ -211,8 +213,28 @@ gap(const struct mq_log *log, uint64_t position, struct mq_error *e)
 	return mq_log_damaged(log, position, why, e);
 }
 
-int
-mq_log_read_head(struct mq_log *log, uint64_t position, size_t ahead,
+/* On a full disk, mq-gc writes over the file of a segment that it has replaced.
+ * If that is the file being read, close it and return true. */
+static bool
+leave_recycled(struct mq_log *log)
+{
+	struct mq_segment *const segment = &log->reading;
+	char name[MQ_PATH_SIZE];
+	struct stat open, named;
+
+	mq_segment_name(segment->base, segment->packed, name);
+	if (segment->fd == -1 || fstat(segment->fd, &open) == -1 ||
+	    open.st_nlink == 0 ||
+	    (fstatat(log->dir->fd, name, &named, 0) == 0 &&
+		named.st_ino == open.st_ino))
+		return false;
+	mq_close_fd(&segment->fd);
+	mq_buf_clear(&log->window);
+	return true;
+}
+
+static int
+read_head(struct mq_log *log, uint64_t position, size_t ahead,
     struct mq_frame *frame, struct mq_error *e)
 {
 	struct mq_bytes bytes;
@@ -234,7 +256,18 @@ mq_log_read_head(struct mq_log *log, uint64_t position, size_t ahead,
 }
 
 int
-mq_log_read_body(struct mq_log *log, size_t ahead, struct mq_frame *frame,
+mq_log_read_head(struct mq_log *log, uint64_t position, size_t ahead,
+    struct mq_frame *frame, struct mq_error *e)
+{
+	const int rc = read_head(log, position, ahead, frame, e);
+
+	return rc == -1 && log->window.size > 0 && leave_recycled(log) ?
+	    read_head(log, position, ahead, frame, e) :
+	    rc;
+}
+
+static int
+read_body(struct mq_log *log, size_t ahead, struct mq_frame *frame,
     struct mq_error *e)
 {
 	const size_t head_size = mq_frame_head_size(frame);
@@ -253,6 +286,17 @@ mq_log_read_body(struct mq_log *log, size_t ahead, struct mq_frame *frame,
 		return mq_log_damaged(log, frame->position,
 		    "the frame's body fails its checksum", e);
 	return 0;
+}
+
+int
+mq_log_read_body(struct mq_log *log, size_t ahead, struct mq_frame *frame,
+    struct mq_error *e)
+{
+	const int rc = read_body(log, ahead, frame, e);
+
+	return rc == -1 && leave_recycled(log) ?
+	    read_body(log, ahead, frame, e) :
+	    rc;
 }
 
 int

@@ -26,8 +26,7 @@ mq_packer_begin(struct mq_packer *p, const struct mq_dir *dir, uint64_t base,
 	(void)ZSTD_CCtx_setParameter(p->zstd, ZSTD_c_compressionLevel,
 	    ZSTD_LEVEL);
 	(void)ZSTD_CCtx_setParameter(p->zstd, ZSTD_c_checksumFlag, 1);
-	p->fd = mq_file_open(dir, MQ_PACK_DRAFT, O_WRONLY | O_CREAT | O_TRUNC,
-	    e);
+	p->fd = mq_file_open(dir, MQ_PACK_DRAFT, O_WRONLY | O_CREAT, e);
 	return p->fd == -1 ? -1 : 0;
 }
 
@@ -139,6 +138,8 @@ mq_packer_commit(struct mq_packer *p, struct mq_error *e)
 	if (mq_buf_check(&p->pack.packed, e) == -1 ||
 	    write_bytes(p, mq_buf_bytes(&p->pack.packed), e) == -1)
 		return -1;
+	if (ftruncate(p->fd, (off_t)p->file_size) == -1)
+		return mq_file_fail(e, p->dir, "truncate", MQ_PACK_DRAFT);
 	if (fdatasync(p->fd) == -1)
 		return mq_file_fail(e, p->dir, "sync", MQ_PACK_DRAFT);
 	mq_segment_name(p->base, true, name);
@@ -150,9 +151,6 @@ mq_packer_commit(struct mq_packer *p, struct mq_error *e)
 void
 mq_packer_close(struct mq_packer *p)
 {
-	struct mq_error ignored; /* the next to pack writes over it */
-
-	(void)mq_file_remove(p->dir, MQ_PACK_DRAFT, &ignored);
 	mq_close_fd(&p->fd);
 	mq_pack_free(&p->pack);
 	(void)ZSTD_freeCCtx(p->zstd);

@@ -18,6 +18,7 @@ struct mq_packer {
 	struct ZSTD_CCtx_s *zstd;
 };
 
+/* If the draft exists, it is written over, and so needs no new blocks. */
 int mq_packer_begin(struct mq_packer *, const struct mq_dir *, uint64_t base,
     struct mq_error *);
 
@@ -32,7 +33,7 @@ int mq_packer_pad(struct mq_packer *, uint64_t end, struct mq_error *);
 /* Make it durable under its name, where it hides a plain segment. */
 int mq_packer_commit(struct mq_packer *, struct mq_error *);
 
-/* Call this in any case; it removes a draft that was not committed. */
+/* Call this in any case.  A draft that was not committed stays. */
 void mq_packer_close(struct mq_packer *);
 
 #endif

@@ -1,7 +1,7 @@
 #include "store/reclaim.h"
 
-#include <errno.h>
-
+#include "base/clock.h"
+#include "base/io.h"
 #include "store/flush.h"
 #include "store/horizon.h"
 #include "store/lock.h"
@@ -15,17 +15,22 @@
 
 /* Rewriting once a quarter is dead copies at most three bytes to free one. */
 #define DEAD_SHARE 4
+#define DEAD_SHARE_LOW 16 /* when the disk is nearly full */
 
 /* Neighbours with less than this share of a segment live are merged. */
 #define SMALL_SHARE 16
 
 /* Less is not worth a new segment, unless it is messages. */
 #define SEAL_MIN (64 * MQ_KIB)
+#define SEAL_MIN_LOW (16 * MQ_KIB)
+
+#define LOCK_POLL_US (20 * MQ_MS)
 
 struct run {
 	struct mq_store *store;
 	struct mq_reclaim *reclaim;
 	struct mq_census census;
+	bool recycling;	      /* replaced files are kept as room for the next */
 	bool declared;	      /* the file "whole" is ready for packing */
 	uint64_t done, total; /* for the progress line */
 };
@@ -49,14 +54,17 @@ is_due(const struct mq_reclaim *reclaim, const struct mq_tally *tally)
 {
 	return is_old(reclaim, tally) ||
 	    (dead_bytes(tally) > 0 &&
-		dead_bytes(tally) >= tally->frame_bytes / DEAD_SHARE);
+		dead_bytes(tally) >= tally->frame_bytes /
+			(reclaim->low_on_space ? DEAD_SHARE_LOW : DEAD_SHARE));
 }
 
 static bool
 is_worth_sealing(const struct mq_reclaim *reclaim, const struct mq_tally *open)
 {
 	return !reclaim->replica && is_due(reclaim, open) &&
-	    (reclaim->expired || dead_bytes(open) >= SEAL_MIN ||
+	    (reclaim->expired ||
+		dead_bytes(open) >=
+		    (reclaim->low_on_space ? SEAL_MIN_LOW : SEAL_MIN) ||
 		(is_old(reclaim, open) && open->newest_us != INT64_MIN));
 }
 
@@ -151,11 +159,37 @@ declare(struct run *run, struct mq_error *e)
 	    (struct mq_landmark){
 		mq_table_position(&state->staged), (uint32_t)tail.epoch_mark },
 	    e);
-	if (rc == -1 && (e->code == ENOSPC || e->code == EDQUOT))
+	if (rc == -1 && mq_is_disk_full(e))
 		rc = mq_whole_remove(dir, e);
 	mq_store_unlock(run->store);
 	run->declared = rc == 0;
 	return rc;
+}
+
+/* Remove a file, or keep it as the reserve's room for packing. */
+static int
+discard(struct run *run, const char *name, struct mq_error *e)
+{
+	if (run->recycling) {
+		if (mq_store_lock(run->store, e) == -1)
+			return -1;
+		mq_reserve_recycle(run->store, name);
+		mq_store_unlock(run->store);
+	}
+	return mq_file_remove(&run->store->dir, name, e);
+}
+
+static int
+discard_segment(struct run *run, uint64_t base, bool packed_too,
+    struct mq_error *e)
+{
+	char name[MQ_PATH_SIZE];
+
+	mq_segment_name(base, false, name);
+	if (discard(run, name, e) == -1)
+		return -1;
+	mq_segment_name(base, true, name);
+	return packed_too ? discard(run, name, e) : 0;
 }
 
 /* Put one packed file in place of count segments.  It hides them all from the
@@ -167,6 +201,7 @@ pack(struct run *run, struct mq_tally *tallies, size_t count,
 {
 	const struct mq_dir *const dir = &run->store->dir;
 	struct mq_packer packer;
+	struct mq_error ignored; /* the next run removes the draft */
 	int rc;
 
 	if (declare(run, e) == -1)
@@ -178,8 +213,10 @@ pack(struct run *run, struct mq_tally *tallies, size_t count,
 	if (rc == 0 && (rc = mq_packer_commit(&packer, e)) == 0)
 		run->reclaim->bytes_after += packer.file_size;
 	mq_packer_close(&packer);
+	if (rc == -1)
+		(void)discard(run, MQ_PACK_DRAFT, &ignored);
 	for (size_t i = 0; rc == 0 && i < count; i++) {
-		rc = mq_segment_remove(dir, tallies[i].base, i > 0, e);
+		rc = discard_segment(run, tallies[i].base, i > 0, e);
 		run->reclaim->segments++;
 		run->reclaim->bytes_before += tallies[i].disk_bytes;
 		tallies[i].packed = true; /* and so no longer due */
@@ -190,14 +227,14 @@ pack(struct run *run, struct mq_tally *tallies, size_t count,
 
 /* How many segments from first on go into one file; 0 if it stays as it is. */
 static size_t
-group_size(const struct run *run, size_t first, bool merge)
+group_size(const struct run *run, size_t first)
 {
 	const struct mq_reclaim *const reclaim = run->reclaim;
 	const size_t sealed = tally_count(&run->census) - 1;
 	uint64_t live = 0;
 	size_t count = 0;
 
-	while (merge && first + count < sealed &&
+	while (first + count < sealed &&
 	    live < reclaim->segment_bytes + 4 * MQ_KIB &&
 	    is_small(reclaim, tally_at(&run->census, first + count)))
 		live += tally_at(&run->census, first + count++)->live_bytes;
@@ -207,53 +244,133 @@ group_size(const struct run *run, size_t first, bool merge)
 
 /* Returns 1 if some had to be left for want of room. */
 static int
-pack_all(struct run *run, bool merge, struct mq_error *e)
+pack_all(struct run *run, struct mq_error *e)
 {
 	int cramped = 0;
 
 	for (size_t i = 0, count; i + 1 < tally_count(&run->census);
 	     i += (size_t)mq_max(count, 1)) {
-		count = group_size(run, i, merge);
+		count = group_size(run, i);
 		if (count == 0 ||
 		    pack(run, tally_at(&run->census, i), count, e) == 0)
 			continue;
-		if (e->code != ENOSPC && e->code != EDQUOT)
+		if (!mq_is_disk_full(e))
 			return -1;
 		cramped = 1;
 	}
 	return cramped;
 }
 
-static bool
-spend_reserve(struct mq_store *store, const struct mq_error *full)
+/* Have every follower take a new view, and so close the files that are gone. */
+static void
+dismiss_readers(struct mq_store *store)
 {
-	struct mq_error ignored; /* the full disk is the error to report */
-	bool spent = false;
+	struct mq_error ignored; /* they also close them after a long silence */
 
-	if (mq_store_lock(store, &ignored) == 0) {
-		spent = mq_reserve_spend(store, full);
-		mq_store_unlock(store);
-	}
-	return spent;
+	if (mq_store_lock(store, &ignored) == -1)
+		return;
+	store->state.table_version = ++store->control->table_version;
+	mq_store_unlock(store);
+	mq_control_announce(store->control, NULL);
 }
 
-/* On a full disk the emptiest segments make room for packing the others. */
+static int
+pack_in_reserve(struct run *run, struct mq_tally *tally, struct mq_error *e)
+{
+	if (mq_store_lock(run->store, e) == -1)
+		return -1;
+	(void)mq_reserve_take_pack(run->store, MQ_PACK_DRAFT);
+	mq_store_unlock(run->store);
+	return pack(run, tally, 1, e);
+}
+
+static int
+compare_larger(const void *left, const void *right)
+{
+	const struct mq_tally *const a = *(struct mq_tally *const *)left;
+	const struct mq_tally *const b = *(struct mq_tally *const *)right;
+
+	return a->disk_bytes != b->disk_bytes ?
+	    mq_order(b->disk_bytes, a->disk_bytes) :
+	    mq_order(a->base, b->base);
+}
+
+/* Pack the due segments one by one.  The largest goes first, so that each file
+ * that is replaced has room for the next.  Returns 1 if some had to be left. */
+static int
+pack_each(struct run *run, struct mq_error *e)
+{
+	struct mq_buf due = { 0 };
+	int rc;
+
+	for (size_t i = 0; i + 1 < tally_count(&run->census); i++) {
+		struct mq_tally *const tally = tally_at(&run->census, i);
+
+		if (is_due(run->reclaim, tally))
+			mq_buf_add(&due, &tally, sizeof(struct mq_tally *));
+	}
+	mq_buf_sort(&due, sizeof(struct mq_tally *), compare_larger);
+	rc = mq_buf_check(&due, e);
+	for (size_t i = 0;
+	     rc != -1 && i < MQ_BUF_COUNT(&due, struct mq_tally *); i++) {
+		struct mq_tally *const tally = MQ_BUF_ITEMS(&due,
+		    struct mq_tally *)[i];
+		struct mq_error failure;
+
+		if (pack(run, tally, 1, &failure) == 0 ||
+		    (run->recycling && mq_is_disk_full(&failure) &&
+			pack_in_reserve(run, tally, &failure) == 0))
+			continue;
+		*e = failure;
+		rc = mq_is_disk_full(e) ? 1 : -1;
+	}
+	mq_buf_free(&due);
+	return rc;
+}
+
+/* The segments that fit make room for the others. */
 static int
 pack_while_room(struct run *run, struct mq_error *e)
 {
-	uint64_t before = UINT64_MAX;
+	uint64_t before;
+	int rc;
+
+	do {
+		before = run->reclaim->segments;
+		rc = pack_each(run, e);
+	} while (rc == 1 && run->reclaim->segments > before);
+	return rc;
+}
+
+static int
+pack_on_full_disk(struct run *run, struct mq_error *e)
+{
+	int rc;
+
+	dismiss_readers(run->store);
+	run->recycling = true;
+	if ((rc = pack_while_room(run, e)) != 1)
+		return rc;
+	/* Writing over a file takes new blocks where they are copied on write.
+	 */
+	if (mq_store_lock(run->store, e) == -1)
+		return -1;
+	mq_reserve_release(run->store);
+	mq_store_unlock(run->store);
+	run->recycling = false;
+	return pack_while_room(run, e);
+}
+
+static int
+pack_due(struct run *run, struct mq_error *e)
+{
 	int rc;
 
 	for (size_t i = 0; i + 1 < tally_count(&run->census); i++)
 		if (is_due(run->reclaim, tally_at(&run->census, i)))
 			run->total += tally_at(&run->census, i)->live_bytes;
-	for (bool merge = true; (rc = pack_all(run, merge, e)) == 1;
-	     merge = false) {
-		if (run->reclaim->segments == before &&
-		    !spend_reserve(run->store, e))
-			break;
-		before = run->reclaim->segments;
-	}
+	if ((rc = pack_all(run, e)) == 1)
+		rc = pack_on_full_disk(run, e);
 	mq_progress(&run->store->observer, "packing", 1, 1);
 	return rc == 0 ? 0 : -1;
 }
@@ -290,44 +407,35 @@ remove_hidden(struct run *run, struct mq_error *e)
 
 	/* The name that hides them may not have been flushed. */
 	if (mq_file_sync(dir, "commitlog", e) == -1 ||
-	    mq_file_remove(dir, MQ_PACK_DRAFT, e) == -1)
+	    discard(run, MQ_PACK_DRAFT, e) == -1)
 		return -1;
 	for (size_t i = 0; i < MQ_BUF_COUNT(&census->hidden, uint64_t); i++)
-		if (mq_segment_remove(dir,
+		if (discard_segment(run,
 			MQ_BUF_ITEMS(&census->hidden, uint64_t)[i], true,
 			e) == -1)
 			return -1;
 	for (size_t i = 0; i < tally_count(census); i++)
 		if (tally_at(census, i)->packed &&
-		    mq_segment_remove(dir, tally_at(census, i)->base, false,
-			e) == -1)
+		    discard_segment(run, tally_at(census, i)->base, false, e) ==
+			-1)
 			return -1;
 	return 0;
-}
-
-/* Have every follower take a new view, and so close the files that are gone. */
-static void
-dismiss_readers(struct mq_store *store)
-{
-	struct mq_error ignored; /* they also close them after a long silence */
-
-	if (mq_store_lock(store, &ignored) == -1)
-		return;
-	store->state.table_version = ++store->control->table_version;
-	mq_store_unlock(store);
-	mq_control_announce(store->control, NULL);
 }
 
 static int
 reclaim_locked(struct run *run, struct mq_error *e)
 {
-	const struct mq_write seal = { build_nothing, .segment_bytes = 1 };
+	const struct mq_write seal = { build_nothing, .segment_bytes = 1,
+		.frees_space = true };
 	struct mq_census *const census = &run->census;
 	struct mq_landmark whole;
 
 	/* A replay under way may span one round of packing, but not two. */
 	if (mq_store_lock(run->store, e) == -1)
 		return -1;
+	/* What a killed run has left may be all the room that there is. */
+	run->recycling = run->reclaim->low_on_space &&
+	    run->store->control->reserve_spent;
 	mq_store_unlock(run->store);
 	if ((!run->reclaim->replica &&
 		mq_store_restate(run->store, run->reclaim->unique_window_us,
@@ -347,9 +455,36 @@ reclaim_locked(struct run *run, struct mq_error *e)
 	/* What makes the old frames needless must not be cut by a failover. */
 	if (mq_horizon_need_soon(run->store,
 		mq_table_position(&census->state.staged), e) == -1 ||
-	    remove_hidden(run, e) == -1 || pack_while_room(run, e) == -1)
+	    remove_hidden(run, e) == -1 || pack_due(run, e) == -1)
 		return -1;
 	return mq_store_sweep(run->store, census, e);
+}
+
+/* On a disk that is nearly full, the holder is likely a consumer that is making
+ * room, and the next run may be too late. */
+static int
+lock_layout(const struct run *run, struct mq_error *e)
+{
+	const int64_t deadline_us = mq_clock_steady_us() +
+	    mq_min(run->store->timeout_us, 10 * MQ_SECOND);
+	int rc;
+
+	while ((rc = mq_layout_lock(run->store, MQ_LAYOUT_TRY, e)) == 0 &&
+	    run->reclaim->low_on_space && mq_clock_steady_us() < deadline_us)
+		(void)mq_poll(NULL, 0, mq_clock_steady_us() + LOCK_POLL_US);
+	return rc;
+}
+
+static int
+renew_reserve(struct mq_store *store, struct mq_error *e)
+{
+	int rc = mq_store_lock(store, e);
+
+	if (rc == 0) {
+		rc = mq_reserve_renew(store, MQ_PACK_DRAFT, e);
+		mq_store_unlock(store);
+	}
+	return rc;
 }
 
 int
@@ -357,7 +492,8 @@ mq_store_reclaim(struct mq_store *store, struct mq_reclaim *reclaim,
     struct mq_error *e)
 {
 	struct run run = { store, reclaim, .done = 0 };
-	int rc = mq_layout_lock(store, MQ_LAYOUT_TRY, e);
+	struct mq_error later; /* the first error is the one to report */
+	int rc = lock_layout(&run, e);
 
 	if (rc == 0)
 		mq_notice(&store->observer,
@@ -368,6 +504,10 @@ mq_store_reclaim(struct mq_store *store, struct mq_reclaim *reclaim,
 	rc = reclaim_locked(&run, e);
 	if (reclaim->segments > 0)
 		dismiss_readers(store);
+	if (rc == 0)
+		rc = renew_reserve(store, e);
+	else if (mq_is_disk_full(e))
+		(void)renew_reserve(store, &later);
 	mq_layout_unlock(store);
 	mq_census_free(&run.census);
 	return rc;

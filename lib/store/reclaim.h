@@ -12,6 +12,7 @@ struct mq_reclaim {
 	int64_t unique_window_us; /* the longest of any topic */
 	bool replica;		  /* it writes no frames of its own */
 	bool expired;		  /* messages have just expired */
+	bool low_on_space;	  /* smaller gains are worth the copying */
 
 	uint64_t segments; /* how many were replaced */
 	uint64_t bytes_before, bytes_after;

@@ -1,71 +1,346 @@
 #include "store/reserve.h"
 
+#include <sys/ioctl.h>
+#include <sys/stat.h>
 #include <sys/statvfs.h>
 
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
+#include <linux/fs.h>
+#include <stdio.h>
 #include <unistd.h>
 
 #include "base/io.h"
 #include "base/settings.h"
+#include "store/view.h"
 
-#define NAME "run/reserve"
-#define RESERVE_BYTES (128 * MQ_KIB)
+#define CONSUMERS_FILE "run/reserve"
+#define CONSUMERS_BYTES (128 * MQ_KIB)
+#define CONSUMERS_INODES 8
+
+#define SPARE_DIR "run/spare"
+#define PACK_FILE SPARE_DIR "/pack"
+#define SPARES 6
+#define SPARE_BYTES (16 * MQ_KIB) /* beyond the size of the state table */
+#define SPARE_SHARE 128
+
 #define MIN_FREE_BYTES (64 * MQ_MIB)
 
-/* Neither takes more of a small file system than 1 in this. */
+/* On a small file system, each of min-free, the consumers' reserve and a
+ * segment is at most 1 in this of it. */
 #define SHARE 16
+
+#define SEGMENT_STEP_MIN (32 * MQ_KIB)
 
 /* With this much to spare, the log may grow by that much before we ask again.
  */
 #define AMPLE_BYTES MQ_GIB
 #define UNASKED_BYTES (64 * MQ_KIB)
 
-static int
-refill(struct mq_store *store, uint64_t bytes, struct mq_error *e)
-{
-	int fd = mq_file_open(&store->dir, NAME, O_WRONLY | O_CREAT, e);
+/* The file system, and the sizes that the reserve's files should have on it. */
+struct budget {
+	uint64_t total; /* 0 if it has no fixed size */
+	uint64_t available;
+	uint64_t consumers, spare, pack;
+};
 
-	if (fd == -1)
+struct name {
+	char text[32];
+};
+
+bool
+mq_is_disk_full(const struct mq_error *e)
+{
+	return e->code == ENOSPC || e->code == EDQUOT;
+}
+
+static struct name
+numbered(const char *kind, uint32_t number)
+{
+	struct name name;
+
+	(void)snprintf(name.text, sizeof(name.text), SPARE_DIR "/%s%" PRIu32,
+	    kind, number);
+	return name;
+}
+
+/* Returns false if there is no such file.  Holes do not count, and neither does
+ * a file with another name, such as in a backup made of hard links. */
+static bool
+measure_file(const struct mq_dir *dir, const char *name, uint64_t *bytes)
+{
+	struct stat st;
+
+	*bytes = 0;
+	if (fstatat(dir->fd, name, &st, AT_SYMLINK_NOFOLLOW) == -1 ||
+	    !S_ISREG(st.st_mode) || st.st_nlink != 1)
+		return false;
+	*bytes = mq_min((uint64_t)st.st_size, 512 * (uint64_t)st.st_blocks);
+	return true;
+}
+
+static uint64_t
+held_by(const struct mq_dir *dir, const char *name)
+{
+	uint64_t bytes;
+
+	(void)measure_file(dir, name, &bytes);
+	return bytes;
+}
+
+static uint64_t
+lack_of(const struct mq_dir *dir, const char *name, uint64_t wanted)
+{
+	return wanted - mq_min(held_by(dir, name), wanted);
+}
+
+/* Round a segment's length up by at most an eighth.  The reserve is checked
+ * only when the result changes, which keeps system calls off the usual path. */
+static uint64_t
+round_length(uint64_t length)
+{
+	uint64_t step = SEGMENT_STEP_MIN;
+
+	while (16 * step < length)
+		step *= 2;
+	return (mq_max(length, 1) + step - 1) / step * step;
+}
+
+static int
+make_budget(const struct mq_store *store, struct budget *b, struct mq_error *e)
+{
+	struct statvfs fs;
+
+	if (fstatvfs(store->dir.fd, &fs) == -1)
+		return mq_file_fail(e, &store->dir, "measure", ".");
+	*b = (struct budget){ .total = (uint64_t)fs.f_blocks * fs.f_frsize,
+		.available = (uint64_t)fs.f_bavail * fs.f_frsize };
+	b->consumers = mq_min(CONSUMERS_BYTES, b->total / SHARE);
+	b->spare = mq_min(store->state.shared.size + SPARE_BYTES,
+	    b->total / SPARE_SHARE);
+	return 0;
+}
+
+/* A segment that is worth packing shrinks, so its own length is enough. */
+static void
+allow_for_segment(struct budget *b, uint64_t length)
+{
+	b->pack = mq_max(b->pack,
+	    mq_min(round_length(length), 2 * b->total / SHARE));
+}
+
+static int
+allow_for_log(struct mq_store *store, struct budget *b, struct mq_error *e)
+{
+	struct mq_buf names = { 0 };
+	const char *name = NULL;
+	const int rc = mq_dir_list(&store->dir, "commitlog", &names, e);
+
+	while ((name = mq_names_next(&names, name)) != NULL) {
+		char path[MQ_PATH_SIZE];
+
+		(void)snprintf(path, sizeof(path), "commitlog/%s", name);
+		allow_for_segment(b, held_by(&store->dir, path));
+		store->control->heartbeat++;
+	}
+	mq_buf_free(&names);
+	return rc;
+}
+
+static uint64_t
+resolve_min_free(const struct budget *b, uint64_t min_free)
+{
+	return min_free == MQ_AUTO ? mq_min(MIN_FREE_BYTES, b->total / SHARE) :
+				     min_free;
+}
+
+/* What is left to consumers after copies of acknowledged messages. */
+static uint64_t
+least_free(const struct budget *b, uint64_t min_free)
+{
+	return mq_min(resolve_min_free(b, min_free),
+		   resolve_min_free(b, MQ_AUTO)) /
+	    2;
+}
+
+/* Otherwise btrfs needs a free block for each write to a part of a used one. */
+static void
+disable_copy_on_write(int fd)
+{
+	int flags = 0;
+
+	if (ioctl(fd, FS_IOC_GETFLAGS, &flags) == 0) {
+		flags |= FS_NOCOW_FL;
+		(void)ioctl(fd, FS_IOC_SETFLAGS, &flags);
+	}
+}
+
+static int
+allocate(const struct mq_dir *dir, const char *name, uint64_t bytes,
+    struct mq_error *e)
+{
+	uint64_t held;
+	const bool exists = measure_file(dir, name, &held);
+	int fd;
+
+	if (exists && held >= bytes)
+		return 0;
+	if ((!exists && mq_file_remove(dir, name, e) == -1) ||
+	    (fd = mq_file_open(dir, name, O_WRONLY | O_CREAT, e)) == -1)
 		return -1;
-	errno = posix_fallocate(fd, 0, (off_t)bytes);
+	if (!exists && bytes > 0)
+		disable_copy_on_write(fd);
+	errno = bytes == 0 ? 0 : posix_fallocate(fd, 0, (off_t)bytes);
 	mq_close_fd(&fd);
-	if (errno != 0)
-		return mq_file_fail(e, &store->dir, "allocate", NAME);
+	return errno != 0 ? mq_file_fail(e, dir, "allocate", name) : 0;
+}
+
+static int
+allocate_each(const struct mq_dir *dir, const char *kind, uint32_t count,
+    uint64_t bytes, struct mq_error *e)
+{
+	for (uint32_t i = 0; i < count; i++)
+		if (allocate(dir, numbered(kind, i).text, bytes, e) == -1)
+			return -1;
+	return 0;
+}
+
+static uint64_t
+shortfall(const struct mq_dir *dir, const struct budget *b)
+{
+	uint64_t bytes = lack_of(dir, CONSUMERS_FILE, b->consumers) +
+	    lack_of(dir, PACK_FILE, b->pack);
+
+	for (uint32_t i = 0; i < SPARES; i++)
+		bytes += lack_of(dir, numbered("file", i).text, b->spare);
+	return bytes;
+}
+
+/* The most important files come first, as the room may not last. */
+static int
+refill(struct mq_store *store, const struct budget *b, struct mq_error *e)
+{
+	const struct mq_dir *const dir = &store->dir;
+
+	if (allocate_each(dir, "file", SPARES, b->spare, e) == -1 ||
+	    allocate(dir, PACK_FILE, b->pack, e) == -1 ||
+	    allocate(dir, CONSUMERS_FILE, b->consumers, e) == -1 ||
+	    allocate_each(dir, "inode", CONSUMERS_INODES, 0, e) == -1)
+		return -1;
 	store->control->reserve_spent = 0;
 	return 0;
+}
+
+/* Fail unless these bytes leave min_free and the whole reserve. */
+static int
+admit(struct mq_store *store, struct budget *b, uint64_t bytes,
+    uint64_t min_free, struct mq_error *e)
+{
+	const bool check = b->pack > 0 || store->control->reserve_spent;
+	uint64_t owed = 0;
+
+	if (b->total == 0) {
+		store->control->reserve_spent = 0;
+		return 0;
+	}
+	if (check) {
+		if (held_by(&store->dir, PACK_FILE) == 0 &&
+		    allow_for_log(store, b, e) == -1)
+			return -1;
+		owed = shortfall(&store->dir, b);
+	}
+	if (b->available < bytes + owed + min_free) {
+		mq_error_set(e, EX_TEMPFAIL, ENOSPC,
+		    "write to store %s: No space left on device, but for "
+		    "%" PRIu64
+		    " bytes kept for consumers and mq-gc; make room, "
+		    "or lower min-free",
+		    store->dir.path, mq_min(b->available, owed + min_free));
+		return -1;
+	}
+	b->available -= bytes + owed + min_free;
+	return check ? refill(store, b, e) : 0;
+}
+
+/* A consumer may use all that is free, provided that half of the spares remain.
+ * Otherwise it could use up the room in each one that is taken for the log. */
+static int
+admit_consumer(struct mq_store *store, struct budget *b, uint64_t bytes,
+    uint64_t min_free, struct mq_error *e)
+{
+	const struct mq_dir *const dir = &store->dir;
+
+	if (admit(store, b, bytes, least_free(b, min_free), e) == 0)
+		return 0;
+	store->control->reserve_spent = 1;
+	return allocate_each(dir, "file", SPARES / 2,
+	    mq_min(b->spare, SPARE_BYTES), e);
+}
+
+static bool
+is_admitted(const struct mq_store *store, uint64_t bytes)
+{
+	return store->control->end + bytes <= store->admitted_end &&
+	    !store->control->reserve_spent;
+}
+
+static int
+admit_to_log(struct mq_store *store, struct budget *b, uint64_t bytes,
+    uint64_t min_free, struct mq_error *e)
+{
+	if (admit(store, b, bytes, min_free, e) == -1)
+		return -1;
+	if (b->available >= AMPLE_BYTES)
+		store->admitted_end = store->control->end + bytes +
+		    UNASKED_BYTES;
+	return 0;
+}
+
+int
+mq_reserve_admit_write(struct mq_store *store, const struct mq_write *write,
+    uint64_t bytes, struct mq_error *e)
+{
+	const struct mq_control *const control = store->control;
+	const uint64_t length = control->end - control->segment;
+	const uint64_t min_free = write->min_free_bytes;
+	const bool grows = round_length(length + bytes) != round_length(length);
+	struct budget b;
+	bool splits;
+	int rc;
+
+	if (!grows &&
+	    (write->producer ? is_admitted(store, bytes) :
+			       !control->reserve_spent))
+		return 0;
+	if (make_budget(store, &b, e) == -1)
+		return -1;
+	splits = grows && length > 0 && b.total > 0 &&
+	    length + bytes > mq_max(b.total / SHARE, SEGMENT_STEP_MIN);
+	if (grows || control->reserve_spent)
+		allow_for_segment(&b, splits ? bytes : length + bytes);
+	if (!write->producer)
+		rc = admit_consumer(store, &b, bytes, min_free, e);
+	else if (write->accepted)
+		rc = admit(store, &b, bytes, least_free(&b, min_free), e);
+	else
+		rc = admit_to_log(store, &b, bytes,
+		    resolve_min_free(&b, min_free), e);
+	return rc == -1 ? -1 : splits;
 }
 
 int
 mq_reserve_admit(struct mq_store *store, uint64_t bytes, uint64_t min_free,
     struct mq_error *e)
 {
-	const uint64_t end = store->control->end + bytes;
-	uint64_t share, available, owed = 0;
-	struct statvfs fs;
+	struct budget b;
 
-	if (end <= store->admitted_end && !store->control->reserve_spent)
+	if (is_admitted(store, bytes))
 		return 0;
-	if (fstatvfs(store->dir.fd, &fs) == -1)
-		return mq_file_fail(e, &store->dir, "measure", ".");
-	if (fs.f_blocks == 0)
-		return 0; /* it has no fixed size */
-	share = (uint64_t)fs.f_blocks * fs.f_frsize / SHARE;
-	available = (uint64_t)fs.f_bavail * fs.f_frsize;
-	if (min_free == MQ_AUTO)
-		min_free = mq_min(MIN_FREE_BYTES, share);
-	if (store->control->reserve_spent)
-		owed = mq_min(RESERVE_BYTES, share);
-	if (available < bytes + owed + min_free)
-		return mq_refuse(e, EX_TEMPFAIL,
-		    "write to store %s: No space left on device, but for "
-		    "%" PRIu64 " bytes kept for consumers; make room, or lower "
-		    "min-free",
-		    store->dir.path, mq_min(available, min_free));
-	if (available - bytes - owed - min_free >= AMPLE_BYTES)
-		store->admitted_end = end + UNASKED_BYTES;
-	return owed > 0 ? refill(store, owed, e) : 0;
+	if (make_budget(store, &b, e) == -1)
+		return -1;
+	return admit_to_log(store, &b, bytes, resolve_min_free(&b, min_free),
+	    e);
 }
 
 int
@@ -81,19 +356,185 @@ mq_reserve_admit_file(struct mq_store *store, uint64_t bytes, uint64_t min_free,
 	return rc;
 }
 
+int
+mq_reserve_admit_copy(struct mq_store *store, uint64_t bytes, uint64_t min_free,
+    struct mq_error *e)
+{
+	struct budget b;
+
+	if (make_budget(store, &b, e) == -1)
+		return -1;
+	return admit(store, &b, bytes, least_free(&b, min_free), e);
+}
+
+bool
+mq_reserve_is_low(const struct mq_store *store, uint64_t min_free)
+{
+	struct mq_error ignored; /* the work that follows meets it again */
+	struct budget b;
+
+	return make_budget(store, &b, &ignored) == 0 && b.total > 0 &&
+	    b.available / 2 < mq_max(resolve_min_free(&b, min_free),
+				  resolve_min_free(&b, MQ_AUTO));
+}
+
+static void
+mark_spent(struct mq_store *store)
+{
+	if (store->control != NULL)
+		store->control->reserve_spent = 1;
+}
+
+static bool
+release(const struct mq_dir *dir, const char *name)
+{
+	struct mq_error ignored; /* the full disk is the error to report */
+	uint64_t bytes;
+
+	return measure_file(dir, name, &bytes) &&
+	    mq_file_remove(dir, name, &ignored) == 0;
+}
+
+static bool
+release_consumers(struct mq_store *store)
+{
+	bool freed = release(&store->dir, CONSUMERS_FILE);
+
+	mark_spent(store);
+	for (uint32_t i = 0; i < CONSUMERS_INODES; i++)
+		freed |= release(&store->dir, numbered("inode", i).text);
+	return freed;
+}
+
 bool
 mq_reserve_spend(struct mq_store *store, const struct mq_error *e)
 {
-	struct mq_error ignored; /* the full disk is the error to report */
-	bool freed;
-	int fd;
+	return mq_is_disk_full(e) && release_consumers(store);
+}
 
-	if ((e->code != ENOSPC && e->code != EDQUOT) ||
-	    (fd = mq_file_open(&store->dir, NAME, O_WRONLY, &ignored)) == -1)
+void
+mq_reserve_release(struct mq_store *store)
+{
+	(void)release_consumers(store);
+	(void)release(&store->dir, PACK_FILE);
+	for (uint32_t i = SPARES / 2; i < SPARES; i++)
+		(void)release(&store->dir, numbered("file", i).text);
+}
+
+static bool
+move(const struct mq_dir *dir, const char *from, const char *to)
+{
+	struct mq_error ignored; /* the full disk is the error to report */
+
+	return held_by(dir, from) > 0 &&
+	    mq_file_rename(dir, from, to, &ignored) == 0;
+}
+
+bool
+mq_reserve_take(const struct mq_dir *dir, const char *name)
+{
+	/* From the last, so that consumers need only check the first half. */
+	for (uint32_t i = SPARES; i > 0; i--)
+		if (move(dir, numbered("file", i - 1).text, name))
+			return true;
+	return false;
+}
+
+bool
+mq_reserve_take_draft(const struct mq_dir *dir, const char *name)
+{
+	char draft[MQ_PATH_SIZE];
+
+	(void)snprintf(draft, sizeof(draft), "%s.new", name);
+	return held_by(dir, draft) > 0 || mq_reserve_take(dir, draft);
+}
+
+bool
+mq_reserve_yield(struct mq_store *store, uint32_t *step,
+    const struct mq_error *e)
+{
+	enum {
+		TAKE_SPARE,
+		RELEASE_CONSUMERS,
+		RELEASE_ALL
+	};
+
+	if (!mq_is_disk_full(e) || *step > RELEASE_ALL)
 		return false;
-	if (store->control != NULL)
-		store->control->reserve_spent = 1;
-	freed = lseek(fd, 0, SEEK_END) > 0 && ftruncate(fd, 0) == 0;
+	mark_spent(store);
+	if (*step == RELEASE_CONSUMERS)
+		(void)release_consumers(store);
+	if (*step == RELEASE_ALL)
+		mq_reserve_release(store);
+	else
+		(void)mq_reserve_take_draft(&store->dir, MQ_TABLE_FILE);
+	++*step;
+	return true;
+}
+
+bool
+mq_reserve_take_pack(struct mq_store *store, const char *name)
+{
+	mark_spent(store);
+	return move(&store->dir, PACK_FILE, name) ||
+	    mq_reserve_take(&store->dir, name);
+}
+
+void
+mq_reserve_recycle(struct mq_store *store, const char *name)
+{
+	if (held_by(&store->dir, name) > held_by(&store->dir, PACK_FILE))
+		(void)move(&store->dir, name, PACK_FILE);
+}
+
+/* Cut the spare for packing down to size.  Returns 1 if it is recycled. */
+static int
+trim_pack(const struct mq_dir *dir, uint64_t bytes, struct mq_error *e)
+{
+	const uint64_t held = held_by(dir, PACK_FILE);
+	uint64_t start = 0;
+	int fd, rc = 0;
+
+	if (held == 0)
+		return 0;
+	if ((fd = mq_file_open(dir, PACK_FILE, O_RDWR, e)) == -1)
+		return -1;
+	if (mq_read_at(fd, &start, sizeof(start), 0) == -1 ||
+	    (held > bytes && ftruncate(fd, (off_t)bytes) == -1))
+		rc = mq_file_fail(e, dir, "trim", PACK_FILE);
 	mq_close_fd(&fd);
-	return freed;
+	return rc == -1 ? -1 : start != 0;
+}
+
+int
+mq_reserve_renew(struct mq_store *store, const char *scratch,
+    struct mq_error *e)
+{
+	const struct mq_dir *const dir = &store->dir;
+	struct budget b, after;
+	int rc;
+
+	if (make_budget(store, &b, e) == -1 ||
+	    allow_for_log(store, &b, e) == -1)
+		return -1;
+	if (b.total == 0)
+		return 0;
+	mark_spent(store);
+	/* A recycled file holds expired messages, and may be copied on write.
+	 */
+	rc = trim_pack(dir, b.pack, e);
+	if (rc == 1 && b.available >= 2 * b.pack &&
+	    (rc = allocate(dir, scratch, b.pack, e)) == 0)
+		rc = mq_file_rename(dir, scratch, PACK_FILE, e);
+	if ((rc == -1 && !mq_is_disk_full(e)) ||
+	    mq_file_remove(dir, scratch, e) == -1 ||
+	    mq_file_remove(dir, MQ_TABLE_FILE ".new", e) == -1 ||
+	    make_budget(store, &after, e) == -1)
+		return -1;
+	/* Consumers must keep some room, or nothing more becomes garbage. */
+	if (after.available >= shortfall(dir, &b))
+		rc = refill(store, &b, e);
+	else
+		rc = allocate_each(dir, "file", SPARES, b.spare, e);
+	return rc == -1 && !mq_is_disk_full(e) ? -1 : 0;
 }

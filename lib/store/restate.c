@@ -212,9 +212,8 @@ int
 mq_store_restate(struct mq_store *store, int64_t window_us, struct mq_error *e)
 {
 	struct restating r = { store, .window_us = window_us };
-	/* As a producer, so that the reserve is left for packing. */
 	const struct mq_write write = { build, &r, UINT64_MAX,
-		.producer = true };
+		.frees_space = true };
 	int rc = mq_store_write(store, &write, e);
 
 	if (rc == 0 && r.body.size > 0)

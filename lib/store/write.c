@@ -11,6 +11,7 @@
 #include "store/fault.h"
 #include "store/horizon.h"
 #include "store/publish.h"
+#include "store/reclaim.h"
 #include "store/records.h"
 #include "store/reserve.h"
 #include "store/role.h"
@@ -26,6 +27,12 @@
 
 /* From this size, one allocation is cheaper than one for each block. */
 #define BULK_BYTES (64 * MQ_KIB)
+
+/* A segment this long is closed when consumers start on their reserve. */
+#define LONG_SEGMENT (256 * MQ_KIB)
+
+/* How often one write of a consumer may pack the log to make room. */
+#define RECLAIMS_MAX 4
 
 struct staged_frame {
 	struct mq_frame frame;
@@ -323,6 +330,92 @@ await_members(struct mq_store *store, const struct mq_write *write)
 		    store->unit.end);
 }
 
+/* Go on in a new segment: an empty file, or a spare whose blocks are there. */
+static int
+start_segment(struct mq_store *store, bool from_spare, struct mq_error *e)
+{
+	struct mq_control *const control = store->control;
+	char name[MQ_PATH_SIZE];
+	uint64_t file_end;
+
+	if (select_segment(store, &file_end, e) == -1 ||
+	    (file_end > control->end &&
+		mq_log_truncate(&store->log, control->end, e) == -1))
+		return -1;
+	if (from_spare) {
+		/* Others may have open an empty segment that this replaces. */
+		store->state.table_version = ++control->table_version;
+		control->reserve_spent = 1;
+		mq_log_close(&store->log);
+		mq_segment_name(control->end, false, name);
+		if (!mq_reserve_take(&store->dir, name))
+			return mq_fail(e, ENOSPC, "create %s/%s",
+			    store->dir.path, name);
+	}
+	if (mq_log_select(&store->log, control->end, O_CREAT, &file_end, e) ==
+	    -1)
+		return -1;
+	control->segment = control->end;
+	return 0;
+}
+
+/* A promotion or a repair may be all that lets mq-gc run. */
+static bool
+may_use_spares(const struct mq_write *write)
+{
+	return write->frees_space ||
+	    (write->kind != MQ_WRITE_OWN && !write->producer);
+}
+
+static int
+admit(struct mq_store *store, const struct mq_write *write, uint64_t size,
+    struct mq_error *e)
+{
+	const int splits = may_use_spares(write) ?
+	    0 :
+	    mq_reserve_admit_write(store, write, size, e);
+
+	if (splits == 1 && start_segment(store, false, e) == -1)
+		return write->producer || !mq_is_disk_full(e) ? -1 : 0;
+	return splits == -1 ? -1 : 0;
+}
+
+int
+mq_store_drop_unpublished(struct mq_store *store, struct mq_error *e)
+{
+	struct mq_control *const control = store->control;
+
+	if (mq_log_truncate(&store->log, control->end, e) == -1)
+		return -1;
+	if (mq_log_sync(&store->log, UINT64_MAX, control->segment, e) == 0)
+		return 0;
+	/* The kernel will not report this failure to the next flush. */
+	control->flush_failed = 1;
+	return -1;
+}
+
+static int
+leave_in_doubt(struct mq_error *e)
+{
+	e->status = EX_IOERR;
+	e->code = MQ_IN_DOUBT;
+	mq_error_suffix(e,
+	    "; the write could not be undone, and may be stored");
+	return -1;
+}
+
+/* The kernel may have written the whole unit to the disk already. */
+static int
+undo(struct mq_store *store, struct mq_error *e)
+{
+	struct mq_error ignored; /* the next holder of the lock tries again */
+
+	if (mq_store_drop_unpublished(store, &ignored) == -1)
+		return leave_in_doubt(e);
+	store->control->writing = 0;
+	return -1;
+}
+
 static int
 commit(struct mq_store *store, const struct mq_write *write, struct mq_error *e)
 {
@@ -332,41 +425,40 @@ commit(struct mq_store *store, const struct mq_write *write, struct mq_error *e)
 	const uint64_t size = unit->verbatim != NULL ?
 	    unit->verbatim->bytes.size :
 	    unit->end - start;
-	struct mq_error undo;
+	const size_t table_size = store->state.shared.size;
+	struct mq_error ignored;
 	uint64_t file_end;
 
 	if (encode_heads(store, e) == -1 ||
-	    select_segment(store, &file_end, e) == -1 ||
-	    (write->producer &&
-		mq_reserve_admit(store, size,
-		    write->accepted ? 0 : write->min_free_bytes, e) == -1))
+	    admit(store, write, size, e) == -1 ||
+	    select_segment(store, &file_end, e) == -1)
 		return -1;
 	control->writing = 1;
 	control->entries += MQ_BUF_COUNT(&store->state.entries,
 	    struct mq_pending);
-	if (size >= BULK_BYTES && size == unit->end - start)
-		mq_log_allocate(&store->log, start, unit->end);
-	if (mq_publish_prepare(store, e) == -1 ||
-	    write_log(store, start, e) == -1 ||
-	    mq_queues_write(&store->queues, &store->state, e) == -1) {
-		/* If this fails too, the next holder of the lock does it. */
-		if (mq_log_truncate(&store->log, start, &undo) == 0)
-			control->writing = 0;
-		else if (e->code < 0 || e->code == ENOSPC || e->code == EDQUOT)
-			*e = undo;
+	if (mq_publish_prepare(store, e) == -1) {
+		control->writing = 0;
 		return -1;
 	}
+	/* The spare files have to grow with the table. */
+	if (store->state.shared.size > table_size)
+		control->reserve_spent = 1;
+	if (size >= BULK_BYTES && size == unit->end - start)
+		mq_log_allocate(&store->log, start, unit->end);
+	if (write_log(store, start, e) == -1 ||
+	    mq_queues_write(&store->queues, &store->state, e) == -1)
+		return undo(store, e);
 	/* The zeros must not take the space that is kept for consumers. */
 	if (write->producer && write->flush_next && unit->end > file_end &&
 	    unit->end - start < PREALLOCATE_BYTES / 8 &&
 	    mq_reserve_admit(store, PREALLOCATE_BYTES, write->min_free_bytes,
-		&undo) == 0)
+		&ignored) == 0)
 		preallocate(store, unit->end);
 	if (control->office.mandate != MQ_UNELECTED)
 		await_members(store, write);
 	/* Whatever a replica comes to write by itself is of another history. */
 	if (mq_publish(store, write->kind >= MQ_WRITE_COPY, e) == -1)
-		return -1;
+		return leave_in_doubt(e);
 	store->units++;
 	store->unflushed = (struct mq_witness){ unit->tail.last_position,
 		unit->end, (uint32_t)unit->tail.last_checksum,
@@ -384,7 +476,6 @@ roll(struct mq_store *store, const struct mq_write *write, struct mq_error *e)
 	static const struct mq_buf nothing;
 	struct mq_control *const control = store->control;
 	struct mq_tail_state tail;
-	uint64_t file_end;
 
 	if (control->end == control->segment)
 		return 0;
@@ -400,14 +491,7 @@ roll(struct mq_store *store, const struct mq_write *write, struct mq_error *e)
 		    commit(store, write, e) == -1)
 			return -1;
 	}
-	if (select_segment(store, &file_end, e) == -1 ||
-	    (file_end > control->end &&
-		mq_log_truncate(&store->log, control->end, e) == -1) ||
-	    mq_log_select(&store->log, control->end, O_CREAT, &file_end, e) ==
-		-1)
-		return -1;
-	control->segment = control->end;
-	return 0;
+	return start_segment(store, false, e);
 }
 
 static int
@@ -469,15 +553,56 @@ write_locked(struct mq_store *store, const struct mq_write *write,
 	return commit(store, write, e);
 }
 
+static bool
+lacks_room(const struct mq_store *store, const struct mq_error *e)
+{
+	return mq_is_disk_full(e) && store->view == MQ_VIEW_SHARED;
+}
+
+/* The log is the likeliest file to have lacked room, so it is given a spare
+ * first.  A failed write truncates that, so it is given a second. */
+static int
+retry_with_spares(struct mq_store *store, const struct mq_write *write,
+    struct mq_error *e)
+{
+	struct mq_error ignored; /* the full disk is the error to report */
+	uint32_t step = 0;
+
+	do {
+		if (step <= 1)
+			(void)start_segment(store, true, &ignored);
+		if (write_locked(store, write, e) == 0)
+			return 0;
+	} while (lacks_room(store, e) && mq_reserve_yield(store, &step, e));
+	return -1;
+}
+
+/* What consumers write is soon garbage, and is cheapest to free if it has a
+ * segment to itself. */
+static int
+retry_with_reserve(struct mq_store *store, const struct mq_write *write,
+    struct mq_error *e)
+{
+	const struct mq_control *const control = store->control;
+	struct mq_error ignored; /* the present segment will do */
+
+	if (!mq_reserve_spend(store, e))
+		return -1;
+	if (control->end - control->segment >= LONG_SEGMENT)
+		(void)start_segment(store, false, &ignored);
+	return write_locked(store, write, e);
+}
+
 static int
 write_once(struct mq_store *store, const struct mq_write *write,
     struct mq_buckets *touched, struct mq_error *e)
 {
 	int rc = write_locked(store, write, e);
 
-	if (rc == -1 && !write->producer && store->view == MQ_VIEW_SHARED &&
-	    mq_reserve_spend(store, e))
-		rc = write_locked(store, write, e);
+	if (rc == -1 && !write->producer && lacks_room(store, e))
+		rc = may_use_spares(write) ?
+		    retry_with_spares(store, write, e) :
+		    retry_with_reserve(store, write, e);
 	*touched = store->state.touched;
 	mq_state_clear(&store->state);
 	return rc;
@@ -495,11 +620,32 @@ mq_store_write_locked(struct mq_store *store, const struct mq_write *write,
 	return 0;
 }
 
+/* Consumers' own records would otherwise fill the disk and stop them until
+ * mq-gc runs.  This packs the log, and expires nothing. */
+static bool
+has_made_room(struct mq_store *store, const struct mq_write *write,
+    uint32_t *reclaims, const struct mq_error *e)
+{
+	struct mq_reclaim reclaim = { .segment_bytes = write->segment_bytes,
+		.pack_before_us = INT64_MIN,
+		.unique_window_us = MQ_NEVER / 2,
+		.low_on_space = true };
+	struct mq_error ignored; /* the full disk is the error to report */
+
+	if (write->producer || may_use_spares(write) || !lacks_room(store, e) ||
+	    ++*reclaims > RECLAIMS_MAX)
+		return false;
+	(void)mq_store_reclaim(store, &reclaim, &ignored);
+	/* Another consumer may have done the packing. */
+	return reclaim.segments > 0 || *reclaims == 1;
+}
+
 int
 mq_store_write(struct mq_store *store, const struct mq_write *write,
     struct mq_error *e)
 {
 	struct mq_buckets touched;
+	uint32_t reclaims = 0;
 	int tries = 0, rc;
 
 	do {
@@ -507,7 +653,9 @@ mq_store_write(struct mq_store *store, const struct mq_write *write,
 			return -1;
 		rc = write_once(store, write, &touched, e);
 		mq_store_unlock(store);
-	} while (rc == -1 && mq_store_heal(store, &tries, e));
+	} while (rc == -1 &&
+	    (mq_store_heal(store, &tries, e) ||
+		has_made_room(store, write, &reclaims, e)));
 	if (rc == -1)
 		return -1;
 	if (store->control->office.mandate == MQ_UNELECTED) {

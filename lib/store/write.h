@@ -42,14 +42,19 @@ struct mq_write {
 	uint64_t min_free_bytes;
 	bool producer; /* must leave min_free_bytes and the reserve */
 
-	/* Its messages have been acknowledged: only the reserve. */
+	/* Its messages have been acknowledged: it may use part of min-free. */
 	bool accepted;
+
+	/* It lets mq-gc free space, and so may use the spare files. */
+	bool frees_space;
 
 	bool flush_next; /* a flush follows at once */
 	enum mq_write_kind kind;
 	bool starts_segment; /* even without a seal */
 };
 
+/* After a failure the unit is gone, even after a power cut, unless the code is
+ * MQ_IN_DOUBT. */
 int mq_store_write(struct mq_store *, const struct mq_write *,
     struct mq_error *);
 
@@ -57,6 +62,10 @@ int mq_store_write(struct mq_store *, const struct mq_write *,
  * It wakes every follower. */
 int mq_store_write_locked(struct mq_store *, const struct mq_write *,
     struct mq_error *);
+
+/* With the write lock held and the last segment selected, durably cut off what
+ * lies past the published end. */
+int mq_store_drop_unpublished(struct mq_store *store, struct mq_error *e);
 
 struct mq_body mq_body_of(struct mq_bytes first, struct mq_bytes second);
 
