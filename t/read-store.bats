@@ -388,11 +388,13 @@ small_beside_large() {
 	mq-gc --pack-after 0
 	zstd -dc $first_segment.zst | cmp -n "$(stat -c %s plain)" - plain
 	segments=(store/commitlog/*)
-	read -ra words < <(tail -c 61 $first_segment.zst | od -An -v -w64 -N 56 -tu4)
-	assert_equal "${words[*]:0:6}" "$((0x184d2a5d)) 28 0 0 $((10#${segments[1]##*/})) 0"
-	assert_equal "${words[*]:9:3}" \
-	    "$((0x184d2a5e)) 17 $(($(stat -c %s $first_segment.zst) - 61))"
-	assert_equal "$(tail -c 9 $first_segment.zst | od -An -tx1)" ' 01 00 00 00 00 b1 ea 92 8f'
+	end=$((10#${segments[1]##*/}))
+	read -ra words < <(tail -c 77 $first_segment.zst | od -An -v -w80 -N 68 -tu4)
+	assert_equal "${words[*]:0:8}" "$((0x184d2a5d)) 36 0 0 $end 0 $end 0"
+	# The seek table has an entry for each frame before it, skippable or not.
+	assert_equal "${words[*]:11:6}" \
+	    "$((0x184d2a5e)) 25 $(($(stat -c %s $first_segment.zst) - 77)) $end 44 0"
+	assert_equal "$(tail -c 9 $first_segment.zst | od -An -tx1)" ' 02 00 00 00 00 b1 ea 92 8f'
 }
 
 @test "merged segments, with the topic's frame after its messages and a deleted group" {

@@ -15,6 +15,8 @@
 #define SEEK_TABLE_MAGIC 0x184d2a5eU
 #define SEEKABLE_MAGIC 0x8f92eab1U
 
+#define PACKED_MAX (2 * MQ_CHUNK_MAX) /* of one entry in the seek table */
+
 enum {
 	SKIPPABLE_HEAD = 8,
 	POSITIONS_FIXED = 8 + 8 + 4, /* end, frame bytes, checksum */
@@ -37,19 +39,27 @@ tables_checksum(struct mq_bytes tables, size_t at)
 	    mq_bytes_at(tables.data + at + 4, tables.size - at - 4));
 }
 
+/* The seekable format wants an entry for every frame before the seek table, so
+ * the table of positions is listed too, as an empty chunk at the end.  One that
+ * is too large for readers to accept as a chunk is left out. */
 void
 mq_pack_encode_tables(const struct mq_pack *pack, struct mq_buf *out)
 {
 	const struct mq_chunk *const chunks = MQ_BUF_ITEMS(&pack->chunks,
 	    struct mq_chunk);
-	const size_t count = chunk_count(pack);
+	const size_t real = chunk_count(pack);
+	const struct mq_chunk positions = { .position = pack->end,
+		.packed_size = (uint32_t)(SKIPPABLE_HEAD + 8 * (real + 1) +
+		    POSITIONS_FIXED) };
+	const size_t count = real + (positions.packed_size <= PACKED_MAX);
 	size_t checksum_at;
 
 	mq_buf_clear(out);
 	mq_buf_add_le(out, POSITIONS_MAGIC, 4);
 	mq_buf_add_le(out, 8 * count + POSITIONS_FIXED, 4);
 	for (size_t i = 0; i < count; i++)
-		mq_buf_add_le(out, chunks[i].position, 8);
+		mq_buf_add_le(out, (i < real ? chunks[i] : positions).position,
+		    8);
 	mq_buf_add_le(out, pack->end, 8);
 	mq_buf_add_le(out, pack->frame_bytes, 8);
 	checksum_at = out->size;
@@ -58,8 +68,10 @@ mq_pack_encode_tables(const struct mq_pack *pack, struct mq_buf *out)
 	mq_buf_add_le(out, SEEK_TABLE_MAGIC, 4);
 	mq_buf_add_le(out, 8 * count + SEEK_FOOTER, 4);
 	for (size_t i = 0; i < count; i++) {
-		mq_buf_add_le(out, chunks[i].packed_size, 4);
-		mq_buf_add_le(out, chunks[i].size, 4);
+		const struct mq_chunk chunk = i < real ? chunks[i] : positions;
+
+		mq_buf_add_le(out, chunk.packed_size, 4);
+		mq_buf_add_le(out, chunk.size, 4);
 	}
 	mq_buf_add_le(out, count, 4);
 	mq_buf_add_le(out, 0, 1);
@@ -88,8 +100,7 @@ decode_tables(struct mq_pack *pack, struct mq_bytes tables, size_t count)
 		chunk.packed_size = (uint32_t)mq_le_get(sizes + 8 * i, 4);
 		chunk.size = (uint32_t)mq_le_get(sizes + 8 * i + 4, 4);
 		if (chunk.position < earliest || chunk.position > INT64_MAX ||
-		    chunk.size > MQ_CHUNK_MAX ||
-		    chunk.packed_size > 2 * MQ_CHUNK_MAX)
+		    chunk.size > MQ_CHUNK_MAX || chunk.packed_size > PACKED_MAX)
 			return;
 		mq_buf_add(&pack->chunks, &chunk, sizeof(chunk));
 	}
