@@ -2,34 +2,55 @@
 #include <sys/stat.h>
 #include <sys/statvfs.h>
 
+#include <dirent.h>
 #include <errno.h>
-#include <fts.h>
+#include <fcntl.h>
 
+#include "base/io.h"
 #include "broker/broker.h"
+
+/* Add the bytes allocated to a directory and to all below it.  What mq-gc has
+ * just removed, or this user may not see, is left out.  It sets errno. */
+static int
+add_usage(int parent_fd, const char *name, uint64_t *bytes)
+{
+	int fd = openat(parent_fd, name, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+	DIR *const list = fd == -1 ? NULL : fdopendir(fd);
+	const struct dirent *entry;
+	struct stat st;
+	int code;
+
+	if (list == NULL) {
+		mq_close_fd(&fd);
+		return errno == ENOENT || errno == EACCES ? 0 : -1;
+	}
+	for (errno = 0; (entry = readdir(list)) != NULL; errno = 0) {
+		if (strcmp(entry->d_name, "..") == 0 ||
+		    fstatat(fd, entry->d_name, &st, AT_SYMLINK_NOFOLLOW) == -1)
+			continue;
+		if (S_ISREG(st.st_mode) || strcmp(entry->d_name, ".") == 0)
+			*bytes += 512 * (uint64_t)st.st_blocks;
+		else if (S_ISDIR(st.st_mode) &&
+		    add_usage(fd, entry->d_name, bytes) == -1)
+			break;
+	}
+	code = errno;
+	(void)closedir(list);
+	errno = code;
+	return code == 0 ? 0 : -1;
+}
 
 int
 mq_local_space(struct mq *mq, struct mq_space *space, struct mq_error *e)
 {
 	const struct mq_dir *const dir = &mq->store.dir;
-	char *const roots[] = { dir->path, NULL };
-	const FTSENT *file;
+	uint64_t used_bytes = 0;
 	struct statvfs fs;
-	FTS *walk;
-	int rc = 0;
 
 	if (fstatvfs(dir->fd, &fs) == -1 ||
-	    (walk = fts_open(roots, FTS_PHYSICAL | FTS_COMFOLLOW | FTS_NOCHDIR,
-		 NULL)) == NULL)
+	    add_usage(dir->fd, ".", &used_bytes) == -1)
 		return mq_fail(e, errno, "measure %s", dir->path);
-	*space = (struct mq_space){ 0, (uint64_t)fs.f_bavail * fs.f_frsize };
-	/* What mq-gc has just removed, or this user may not see, is left out.
-	 */
-	for (errno = 0; (file = fts_read(walk)) != NULL; errno = 0)
-		if (file->fts_info == FTS_F || file->fts_info == FTS_D)
-			space->used_bytes += 512 *
-			    (uint64_t)file->fts_statp->st_blocks;
-	if (errno != 0)
-		rc = mq_fail(e, errno, "measure %s", dir->path);
-	(void)fts_close(walk); /* it fails only in changing directory */
-	return rc;
+	*space = (struct mq_space){ used_bytes,
+		(uint64_t)fs.f_bavail * fs.f_frsize };
+	return 0;
 }
