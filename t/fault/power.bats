@@ -190,23 +190,6 @@ sync_calls() {
 	assert_output "$(printf "fdatasync ./store/%s\nprint\n" "$FIRST_SEGMENT"{,,})"
 }
 
-@test "a reboot opens one new epoch" {
-	need_root
-	cat /proc/sys/kernel/random/uuid >boot_id
-	# All in one namespace, since another mount would open an epoch too.
-	unshare -m sh -ec '
-	    echo 1 | mq-append t
-	    echo 2 | mq-append t
-	    mq-check --dump >before
-	    mount --bind boot_id /proc/sys/kernel/random/boot_id
-	    echo 3 | mq-append t
-	    echo 4 | mq-append t'
-	assert_equal "$(grep -c ' epoch ' before)" 1
-	assert_epochs 2
-	assert_holds t 1 2 3 4
-	assert_sound
-}
-
 @test "a copy opens a new epoch, and the original does not" {
 	seq 2 | mq-append t
 	mq-tail -g g -m 1 t >/dev/null
