@@ -5,10 +5,11 @@
 
 #include <errno.h>
 #include <gnutls/gnutls.h>
-#include <resolv.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <strings.h>
 
+#include "base/base64.h"
 #include "client.h"
 
 #define CREDENTIAL_MAX (4 * MQ_KIB)
@@ -68,7 +69,8 @@ split_credential(const char *given, char text[CREDENTIAL_MAX])
 	int size = -1;
 
 	if (basic != NULL)
-		size = b64_pton(basic, (uint8_t *)text, CREDENTIAL_MAX - 1);
+		size = (int)mq_base64_decode(mq_bytes_of(basic), text,
+		    CREDENTIAL_MAX - 1);
 	else if (bearer != NULL)
 		size = snprintf(text, CREDENTIAL_MAX, "%s",
 		    bearer + strspn(bearer, " "));
