@@ -9,6 +9,7 @@
 #include "cli/acceptor.h"
 
 #include <sys/signalfd.h>
+#include <sys/stat.h>
 #include <sys/wait.h>
 
 #include <errno.h>
@@ -54,6 +55,9 @@ struct acceptor {
 	struct mq_throttle *log;
 	struct chore chores[MQ_DUTIES];
 	bool stopping;
+
+	bool could_write;      /* to the store's directory, at the start, */
+	struct stat directory; /* which was this one */
 
 	int64_t resume_us;	 /* accept nothing before then */
 	int64_t last_client_us;	 /* when one was last here */
@@ -321,6 +325,26 @@ may_accept(const struct acceptor *a, int64_t now_us)
 	    now_us >= a->resume_us;
 }
 
+/* A sandbox such as systemd's makes only the directory itself writable, by a
+ * bind mount.  One that is put in its place is read-only until we are started
+ * again.  The same directory on a disk that has become read-only may recover.
+ */
+static int
+check_directory(const struct acceptor *a, struct mq_error *e)
+{
+	const char *const path = a->gate->daemon->directory;
+	struct stat now;
+
+	if (!a->could_write || access(path, W_OK) == 0 || errno != EROFS ||
+	    stat(path, &now) == -1 ||
+	    (now.st_dev == a->directory.st_dev &&
+		now.st_ino == a->directory.st_ino))
+		return 0;
+	return mq_refuse(e, EX_TEMPFAIL,
+	    "store %s was replaced while in use, and is now read-only; start again",
+	    path);
+}
+
 static int
 turn(struct acceptor *a, struct mq_error *e)
 {
@@ -361,9 +385,13 @@ turn(struct acceptor *a, struct mq_error *e)
 	}
 	if (a->fds[0].revents != 0 && take_signals(a, e) == -1)
 		return -1;
-	for (size_t i = 0; i < a->listener_count; i++)
-		if (doors[i].revents != 0 && may_accept(a, now_us))
-			accept_one(a, &a->listeners[i]);
+	for (size_t i = 0; i < a->listener_count; i++) {
+		if (doors[i].revents == 0 || !may_accept(a, now_us))
+			continue;
+		if (check_directory(a, e) == -1)
+			return -1;
+		accept_one(a, &a->listeners[i]);
+	}
 	return 0;
 }
 
@@ -392,9 +420,12 @@ mq_acceptor_run(struct mq_gate *gate, struct mq_buf *listeners,
 		.listeners = MQ_BUF_ITEMS(listeners, struct mq_listener),
 		.listener_count = MQ_BUF_COUNT(listeners, struct mq_listener),
 		.last_client_us = mq_clock_steady_us() };
+	const char *const directory = gate->daemon->directory;
 	size_t killed;
 	int rc;
 
+	a.could_write = directory != NULL && access(directory, W_OK) == 0 &&
+	    stat(directory, &a.directory) == 0;
 	a.fds = calloc(2 + a.listener_count + MQ_LOBBY_SEATS, sizeof(*a.fds));
 	if (a.fds == NULL)
 		return mq_fail(e, errno, "wait for clients");

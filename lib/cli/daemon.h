@@ -21,7 +21,8 @@ struct mq_guest {
 struct mq_daemon {
 	struct mq_daemon_options options;
 	void *arg;
-	bool in_threads; /* it must listen, and has no chores */
+	bool in_threads;       /* it must listen, and has no chores */
+	const char *directory; /* of its store; NULL if that is not local */
 
 	int (*serve)(void *arg, const struct mq_guest *, struct mq_error *);
 	/* In place of that, without waiting: tell a client why not. */
