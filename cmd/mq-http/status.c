@@ -42,7 +42,7 @@ sees_all(const struct exchange *x)
 static const char *
 store_name(const struct exchange *x)
 {
-	const char *const store = x->pass->gateway->store.store;
+	const char *const store = x->pass->gateway->store.options.store;
 
 	return strncmp(store, "exec:", strlen("exec:")) == 0 ? "exec:" : store;
 }
@@ -299,7 +299,7 @@ route_metrics(struct exchange *x, struct mq_error *e)
 static bool
 store_answers(const struct mq_gateway *gateway)
 {
-	const struct mq_options options = { gateway->store.store,
+	const struct mq_options options = { gateway->store.options.store,
 		.timeout_us = PROBE_TIMEOUT_US, .hasty = true };
 	struct mq_settings defaults;
 	struct mq_error e;

@@ -4,6 +4,7 @@
 
 #include "base/io.h"
 #include "server.h"
+#include "store/fault.h"
 
 #define RETRY_US (500 * MQ_MS)
 #define TURN_MESSAGES 512 /* for which it keeps the lock */
@@ -138,10 +139,12 @@ follow(struct server *s, struct mq *mq, struct mq_consumer *consumer,
 }
 
 static void
-rewind_all(struct server *s)
+rewind_all(struct server *s, const struct mq_error *why)
 {
 	server_lock(s);
 	if (s->marks.size > 0) {
+		ledger_doubt(&s->ledger, why);
+		keeper_remind(s);
 		mq_buf_clear(&s->marks);
 		for (struct session *n = map_first(&s->sessions); n != NULL;
 		     n = map_next(n))
@@ -153,9 +156,10 @@ rewind_all(struct server *s)
 	server_unlock(s);
 }
 
-/* Only this thread moves the hub's marks, so it may read them freely. */
+/* A store that has been moved or mounted again is still ours if it has all that
+ * the hub has read.  The sessions in memory do not belong to any other. */
 static int
-attend(struct server *s, struct mq_error *e)
+resume(struct server *s, struct mq *mq, bool *moved, struct mq_error *e)
 {
 	static const char *const all = "*";
 	struct mq_buf marks = { 0 };
@@ -165,21 +169,40 @@ attend(struct server *s, struct mq_error *e)
 		.until_us = MQ_NEVER, .follow = true, .cancel_fd = s->stop_fd,
 		.bookmarks = &marks };
 	struct mq_consumer *consumer;
-	struct mq *mq;
 	int rc;
 
-	if (mq_gateway_borrow(&s->gateway, &mq, e) == -1)
-		return -1;
+	/* Only this thread moves the hub's marks, so it may read them freely.
+	 */
 	marks_raise_all(&marks, &s->marks);
 	if ((rc = mq_buf_check(&marks, e)) == 0 &&
 	    (rc = mq_consumer_open(mq, &options, &consumer, e)) == 0) {
+		*moved = false;
 		rc = follow(s, mq, consumer, e);
 		mq_consumer_close(consumer);
+	} else if (e->status == EX_CONFIG && *moved) {
+		(void)mq_gateway_store_replaced(&s->gateway.store, e);
+		server_abandon(s, e);
 	} else if (e->status == EX_CONFIG) {
-		rewind_all(s);
+		rewind_all(s, e);
 	}
-	mq_gateway_return(&s->gateway, mq, rc == -1 ? e : NULL);
+	*moved |= rc == -1 && e->code == MQ_REPLACED && s->gateway.store.pinned;
 	mq_buf_free(&marks);
+	return rc;
+}
+
+static int
+attend(struct server *s, bool *moved, struct mq_error *e)
+{
+	struct mq *mq;
+	int rc;
+
+	if (mq_gateway_borrow(&s->gateway, &mq, e) == -1) {
+		if (e->code == MQ_REPLACED && s->gateway.store.pinned)
+			server_abandon(s, e);
+		return -1;
+	}
+	rc = resume(s, mq, moved, e);
+	mq_gateway_return(&s->gateway, mq, rc == -1 ? e : NULL);
 	return rc;
 }
 
@@ -187,10 +210,19 @@ void *
 hub_run(void *server)
 {
 	struct server *const s = server;
+	bool moved = false;
 	struct mq_error e;
 
-	while (attend(s, &e) == -1) {
-		mq_throttle_report(s->gateway.log, "follow the store", e.what);
+	while (attend(s, &moved, &e) == -1 && !s->ledger.lost) {
+		/* What comes of a replacement is reported by the next try. */
+		if (e.code != MQ_REPLACED)
+			mq_throttle_report(s->gateway.log, "follow the store",
+			    e.what);
+		/* The ledger's handle has probably failed in the same way. */
+		server_lock(s);
+		s->claim_us = 0;
+		(void)pthread_cond_signal(&s->chores);
+		server_unlock(s);
 		if (!pause_until(s, mq_clock_steady_us() + RETRY_US))
 			break;
 	}

@@ -32,6 +32,17 @@ server_append(struct server *s, struct mq_parcel *parcel, struct mq_error *e)
 }
 
 void
+server_abandon(struct server *s, const struct mq_error *why)
+{
+	server_lock(s);
+	if (s->failure.status == 0)
+		s->failure = *why;
+	s->ledger.lost = true;
+	server_unlock(s);
+	(void)kill(getpid(), SIGTERM);
+}
+
+void
 keeper_call(struct server *s, int64_t due_us)
 {
 	if (due_us < s->due_us) {
@@ -125,26 +136,28 @@ tend(struct server *s)
 	s->tend_us = mq_sooner(s->tend_us, due_us);
 }
 
-static int64_t
+/* A claim on a local store lasts, unless the hub has met a failure. */
+static void
 keep_name(struct server *s)
 {
 	struct mq_error e;
+	int rc;
 
+	s->claim_us = MQ_NEVER;
 	server_unlock(s);
-	if (ledger_hold(&s->ledger, &e) == -1 && s->ledger.lost) {
-		s->failure = e;
-		(void)kill(getpid(), SIGTERM);
-	}
+	if ((rc = ledger_hold(&s->ledger, &e)) == -1 && s->ledger.lost)
+		server_abandon(s, &e);
 	server_lock(s);
-	return s->ledger.lost ? MQ_NEVER :
-				mq_clock_steady_us() + CLAIM_EVERY_US;
+	if (!s->ledger.lost &&
+	    (rc == -1 || mq_is_url(s->gateway.store.options.store)))
+		s->claim_us = mq_sooner(s->claim_us,
+		    mq_clock_steady_us() + CLAIM_EVERY_US);
 }
 
 static void *
 keeper_run(void *server)
 {
 	struct server *const s = server;
-	int64_t claim_us = mq_is_url(s->gateway.store.store) ? 0 : MQ_NEVER;
 
 	server_lock(s);
 	while (!s->stopping) {
@@ -153,8 +166,8 @@ keeper_run(void *server)
 
 		if (s->tend_us <= mq_clock_steady_us()) {
 			tend(s);
-		} else if (claim_us <= mq_clock_steady_us()) {
-			claim_us = keep_name(s);
+		} else if (s->claim_us <= mq_clock_steady_us()) {
+			keep_name(s);
 		} else if (s->due_us <= mq_clock_wall_us()) {
 			s->due_us = MQ_NEVER;
 			expire(s);
@@ -164,7 +177,7 @@ keeper_run(void *server)
 		} else {
 			(void)mq_thread_wait(&s->chores, &s->lock,
 			    mq_sooner(mq_sooner(save_us,
-					  mq_sooner(s->tend_us, claim_us)),
+					  mq_sooner(s->tend_us, s->claim_us)),
 				s->due_us == MQ_NEVER ?
 				    MQ_NEVER :
 				    mq_clock_steady_at(s->due_us)));
@@ -213,6 +226,7 @@ server_start(void *server, struct mq_error *e)
 	if ((s->stop_fd = eventfd(0, EFD_CLOEXEC)) == -1)
 		return mq_fail(e, errno, "start");
 	s->dirty = true;
+	s->claim_us = mq_is_url(s->gateway.store.options.store) ? 0 : MQ_NEVER;
 	if (load(s, e) == 0) {
 		if ((code = mq_thread_start(&s->hub, hub_run, s)) == 0) {
 			if ((code = mq_thread_start(&s->keeper, keeper_run,
@@ -239,7 +253,7 @@ server_stop(void *server)
 	(void)pthread_cond_signal(&s->chores);
 	server_unlock(s);
 	(void)pthread_join(s->keeper, NULL);
-	if (express_close(&s->express, &e) == -1)
+	if (express_close(&s->express, &e) == -1 && s->failure.status == 0)
 		s->failure = e;
 	ledger_close(&s->ledger);
 }

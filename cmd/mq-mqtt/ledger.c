@@ -66,10 +66,12 @@ static int
 claim(struct ledger *l, struct mq_error *e)
 {
 	const int64_t deadline_us = mq_clock_steady_us() + CLAIM_US;
-	struct mq_options store = l->gateway->store;
+	struct mq_options store = l->gateway->store.options;
 
 	store.patient = true;
-	if (mq_open(&l->mq, &store, e) == -1 || create(l, e) == -1)
+	if (mq_gateway_store_open(&l->gateway->store, &store, &l->mq, e) ==
+		-1 ||
+	    create(l, e) == -1)
 		return -1;
 	while (mq_consumer_open(l->mq, &l->options, &l->member, e) == -1) {
 		l->member = NULL;
@@ -145,7 +147,10 @@ ledger_open(struct ledger *l, struct mq_gateway *gateway, const char *name,
 		.filter.key = mq_bytes_at(&l->token, sizeof(l->token)),
 		.until_us = MQ_NEVER, .follow = true, .group = l->topic,
 		.cancel_fd = -1 };
-	return claim(l, e) == -1 ? -1 : load(l, records, e);
+	if (claim(l, e) == -1 ||
+	    mq_gateway_store_pin(&gateway->store, l->mq, e) == -1)
+		return -1;
+	return load(l, records, e);
 }
 
 /* Bytes count only now, or a copy would be due before the cursor can pass them.
@@ -265,6 +270,15 @@ ledger_sync(struct ledger *l, struct mq_error *e)
 		rc = flush(l, e);
 	(void)pthread_mutex_unlock(&l->lock);
 	return rc;
+}
+
+void
+ledger_doubt(struct ledger *l, const struct mq_error *why)
+{
+	(void)pthread_mutex_lock(&l->lock);
+	l->failures++;
+	l->failure = *why;
+	(void)pthread_mutex_unlock(&l->lock);
 }
 
 bool

@@ -20,7 +20,7 @@ struct ledger {
 	struct mq *mq;
 	struct mq_consumer *member;
 	uint64_t passed;   /* the offset that it has reached */
-	_Atomic bool lost; /* to another gateway, so nothing more is put */
+	_Atomic bool lost; /* the name or the store, so nothing more is put */
 
 	pthread_mutex_t lock; /* of what follows */
 	pthread_cond_t change;
@@ -52,6 +52,9 @@ void ledger_put(struct ledger *, char kind, struct mq_bytes name,
  * --flush is sync. */
 int ledger_await(struct ledger *ledger, struct mq_error *e);
 int ledger_sync(struct ledger *, struct mq_error *);
+
+/* The log may have lost records, so all of them need to be put again. */
+void ledger_doubt(struct ledger *ledger, const struct mq_error *why);
 
 /* The rest are for one thread.  Keep the name, or claim it again. */
 int ledger_hold(struct ledger *, struct mq_error *);

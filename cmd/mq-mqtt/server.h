@@ -147,6 +147,7 @@ struct server {
 	int64_t marks_us;
 	int64_t due_us;		 /* of the keeper's next round */
 	_Atomic int64_t tend_us; /* the express, on the steady clock */
+	int64_t claim_us;	 /* when it next claims the gateway's name */
 	int64_t kept_us;	 /* when it last saved */
 	uint64_t begun, ended;	 /* rounds of saving */
 	struct map held; /* topics, or *, whose groups are known to exist */
@@ -263,6 +264,9 @@ void server_stop(void *server);
 
 /* Without the lock; it is as mq_courier_deliver. */
 int server_append(struct server *, struct mq_parcel *, struct mq_error *);
+
+/* Without the lock: stop the gateway with this failure, and save nothing. */
+void server_abandon(struct server *s, const struct mq_error *why);
 
 void keeper_call(struct server *, int64_t due_us);
 

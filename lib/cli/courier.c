@@ -29,7 +29,6 @@ struct worker {
 };
 
 struct mq_courier {
-	struct mq_options options;
 	pthread_mutex_t lock;
 	void *bins;		    /* a tree of all, by topic */
 	STAILQ_HEAD(, bin) waiting; /* for a porter */
@@ -134,7 +133,7 @@ work(void *arg)
 }
 
 int
-mq_courier_open(struct mq_courier **opened, const struct mq_options *options,
+mq_courier_open(struct mq_courier **opened, struct mq_gateway_store *store,
     struct mq_error *e)
 {
 	struct mq_courier *const c = malloc(sizeof(*c));
@@ -142,12 +141,12 @@ mq_courier_open(struct mq_courier **opened, const struct mq_options *options,
 
 	if (c == NULL)
 		return mq_fail(e, errno, "start appending");
-	*c = (struct mq_courier){ *options, PTHREAD_MUTEX_INITIALIZER,
-		.coming = 1, .count = 1 };
+	*c = (struct mq_courier){ PTHREAD_MUTEX_INITIALIZER, .coming = 1,
+		.count = 1 };
 	STAILQ_INIT(&c->waiting);
 	for (size_t i = 0; i < MQ_PORTERS_MAX; i++)
 		c->workers[i] = (struct worker){ c,
-			MQ_PORTER_INITIALIZER(&c->options),
+			MQ_PORTER_INITIALIZER(store),
 			.wake = PTHREAD_COND_INITIALIZER };
 	if ((code = mq_thread_start(&c->workers[0].thread, work, c->workers)) !=
 	    0) {

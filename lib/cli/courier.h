@@ -7,7 +7,7 @@
 
 #include <bsd/sys/queue.h>
 
-#include "mq.h"
+#include "cli/gateway_store.h"
 
 #define MQ_PORTERS_MAX 16
 
@@ -47,8 +47,8 @@ struct mq_parcel {
 
 struct mq_courier;
 
-/* What the options point to must outlive it.  Closing delivers what is left. */
-int mq_courier_open(struct mq_courier **, const struct mq_options *,
+/* The store must outlive it.  Closing delivers what is left. */
+int mq_courier_open(struct mq_courier **, struct mq_gateway_store *store,
     struct mq_error *);
 int mq_courier_close(struct mq_courier *, struct mq_error *);
 

@@ -10,6 +10,8 @@
 #include "cli/report.h"
 #include "cli/store_privacy.h"
 #include "net/dial.h"
+#include "store/dir.h"
+#include "store/fault.h"
 
 int
 mq_gateway_borrow(struct mq_gateway *g, struct mq **mq, struct mq_error *e)
@@ -17,11 +19,13 @@ mq_gateway_borrow(struct mq_gateway *g, struct mq **mq, struct mq_error *e)
 	return mq_spares_take(g->spares, MQ_LOAN_PLAIN, mq, e);
 }
 
+/* EX_NOPERM counts, as a handle that was opened while the disk was read-only
+ * stays read-only. */
 static bool
 spoils(const struct mq_error *e)
 {
 	return e != NULL && e->status != EX_USAGE && e->status != EX_DATAERR &&
-	    e->status != EX_NOINPUT && e->status != EX_NOPERM;
+	    e->status != EX_NOINPUT;
 }
 
 void
@@ -30,6 +34,8 @@ mq_gateway_return(struct mq_gateway *g, struct mq *mq,
 {
 	struct mq_error e;
 
+	if (failure != NULL && failure->code == MQ_REPLACED)
+		mq_spares_clear(g->spares);
 	if (mq != NULL && !spoils(failure))
 		mq_spares_put(g->spares, mq);
 	else if (mq_close(mq, &e) == -1)
@@ -59,28 +65,29 @@ open_quotas(struct mq_gateway *g, struct mq_error *e)
 	const char *const temporary = getenv("TMPDIR");
 	char path[PATH_MAX];
 
-	if (g->daemon.options.access == NULL)
+	if (g->daemon.options.access == NULL ||
+	    !mq_is_url(g->store.options.store))
 		return 0;
-	if (!mq_is_url(g->store.store))
-		return mq_dir_open(&g->quotas, g->store.store, false, e);
 	(void)snprintf(path, sizeof(path), "%s/mq-quotas.XXXXXX",
 	    temporary != NULL && temporary[0] != '\0' ? temporary : P_tmpdir);
-	if (mkdtemp(path) == NULL)
+	if (mkdtemp(path) == NULL || (g->own_quotas = strdup(path)) == NULL)
 		return mq_fail(e, errno, "create %s", path);
-	g->own_quotas = true;
-	return mq_dir_open(&g->quotas, path, false, e);
+	return 0;
 }
 
 static void
 close_quotas(struct mq_gateway *g)
 {
 	struct mq_error ignored; /* it is temporary */
+	struct mq_dir dir;
 
-	if (g->quotas.path == NULL)
-		return;
-	if (g->own_quotas && mq_file_remove(&g->quotas, "run", &ignored) == 0)
-		(void)rmdir(g->quotas.path);
-	mq_dir_close(&g->quotas);
+	if (g->own_quotas != NULL &&
+	    mq_dir_open(&dir, g->own_quotas, false, &ignored) == 0) {
+		if (mq_file_remove(&dir, "run", &ignored) == 0)
+			(void)rmdir(g->own_quotas);
+		mq_dir_close(&dir);
+	}
+	free(g->own_quotas);
 }
 
 static int
@@ -88,8 +95,9 @@ serve(struct mq_gateway *g, struct mq_error *e)
 {
 	int rc;
 
-	if (g->daemon.options.access != NULL && !mq_is_url(g->store.store) &&
-	    mq_store_privacy_check(g->store.store, e) == -1)
+	if (g->daemon.options.access != NULL &&
+	    !mq_is_url(g->store.options.store) &&
+	    mq_store_privacy_check(g->store.options.store, e) == -1)
 		return -1;
 	if (mq_throttle_open(&g->log, e) == -1 ||
 	    mq_spares_open(&g->spares, &g->store, e) == -1 ||
@@ -113,8 +121,9 @@ mq_gateway_run(struct mq_gateway *g, const struct mq_cli *cli,
 	mq_cli_refuse_operands(cli);
 	mq_daemon_options_finish(&g->daemon.options);
 	g->daemon.in_threads = true;
-	g->store = mq_cli_options(cli, true);
-	g->store.observer.progress = NULL;
+	g->daemon.directory = mq_is_url(cli->store) ? NULL : cli->store;
+	g->store.options = mq_cli_options(cli, true);
+	g->store.options.observer.progress = NULL;
 	rc = serve(g, e);
 	if (mq_courier_close(g->courier, rc == -1 ? &later : e) == -1)
 		rc = -1;

@@ -9,7 +9,6 @@
 #include "cli/daemon.h"
 #include "cli/spares.h"
 #include "cli/throttle.h"
-#include "store/dir.h"
 
 #define MQ_GATEWAY_OPTIONS                                          \
 	MQ_LISTEN_OPTION, MQ_GATEWAY_FLUSH_OPTION, MQ_GATE_OPTIONS, \
@@ -25,13 +24,12 @@ struct mq_gateway {
 	int (*start)(void *arg, struct mq_error *);
 	void (*stop)(void *arg);
 
-	struct mq_options store;
+	struct mq_gateway_store store;
 	struct mq_courier *courier;
 	struct mq_spares *spares;
 	struct mq_throttle *log;
 
-	struct mq_dir quotas; /* the store's directory, or one of our own */
-	bool own_quotas;
+	char *own_quotas; /* their directory, if the store has none here */
 };
 
 /* The level of --flush: how durable a write must be before the gateway

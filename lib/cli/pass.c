@@ -3,6 +3,30 @@
 #include "cli/crew.h"
 #include "cluster/guarded.h"
 
+/* The directory is opened for each login, as the store may have been replaced
+ * since the last. */
+static int
+open_quota(struct mq_pass *pass, struct mq_error *e)
+{
+	const struct mq_gateway *const g = pass->gateway;
+	struct mq_limits limits = { 0 };
+
+	if (pass->user != NULL)
+		limits = mq_user_limits(pass->user);
+	if (limits.bytes_per_second == 0 && limits.connections == 0)
+		return 0;
+	if (mq_dir_open(&pass->quota_dir,
+		g->own_quotas != NULL ? g->own_quotas : g->store.options.store,
+		false, e) == -1) {
+		e->status = EX_UNAVAILABLE;
+		return -1;
+	}
+	if (mq_quota_open(&pass->quota, &pass->quota_dir, pass->user, e) == 0)
+		return 0;
+	mq_dir_close(&pass->quota_dir);
+	return -1;
+}
+
 int
 mq_pass_open(struct mq_pass *pass, struct mq_gateway *gateway,
     const struct mq_guest *guest, const char *user, const char *secret,
@@ -15,7 +39,7 @@ mq_pass_open(struct mq_pass *pass, struct mq_gateway *gateway,
 	claim.secret = secret;
 	if (mq_crew_identify(guest->hand, &claim, &pass->access, &pass->user,
 		e) == 0 &&
-	    mq_quota_open(&pass->quota, &gateway->quotas, pass->user, e) == 0)
+	    open_quota(pass, e) == 0)
 		return 0;
 	mq_pass_close(pass);
 	return -1;
@@ -24,7 +48,10 @@ mq_pass_open(struct mq_pass *pass, struct mq_gateway *gateway,
 void
 mq_pass_close(struct mq_pass *pass)
 {
-	mq_quota_close(pass->quota);
+	if (pass->quota != NULL) {
+		mq_quota_close(pass->quota);
+		mq_dir_close(&pass->quota_dir);
+	}
 	mq_access_free(pass->access);
 	*pass = (struct mq_pass){ NULL };
 }

@@ -5,6 +5,7 @@
 
 #include "cli/gateway.h"
 #include "net/quota.h"
+#include "store/dir.h"
 
 /* All zeros is none. */
 struct mq_pass {
@@ -12,6 +13,7 @@ struct mq_pass {
 	struct mq_access *access;
 	const struct mq_user *user; /* NULL without an access file */
 	struct mq_quota *quota;	    /* for mq_quota_charge */
+	struct mq_dir quota_dir;    /* open while there is a quota */
 };
 
 /* The user and the secret are as the client gives them, or NULL.  It counts as

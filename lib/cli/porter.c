@@ -8,9 +8,7 @@
 #include "cli/spares.h"
 #include "cluster/cluster.h"
 #include "mq_replica.h"
-
-/* An open store keeps a connection, or files that may have been deleted. */
-#define REST_US (10 * MQ_SECOND)
+#include "store/fault.h"
 
 /* How soon a change to a topic's replicas affects deferred flushes. */
 #define RECHECK_US MQ_SECOND
@@ -74,7 +72,7 @@ give_up_store(struct mq_porter *p)
 	struct mq_error e;
 
 	if (close_store(p, &e) == -1)
-		mq_notice(&p->options->observer, "%s", e.what);
+		mq_notice(&p->store->options.observer, "%s", e.what);
 }
 
 static void
@@ -111,7 +109,7 @@ next_due(const struct mq_porter *p)
 	return p->mq == NULL ?
 	    MQ_NEVER :
 	    mq_sooner(mq_flush_due(p->mq),
-		p->used_us + (p->confirmed ? REST_US : MQ_CONFIRM_US));
+		p->used_us + (p->confirmed ? MQ_REST_US : MQ_CONFIRM_US));
 }
 
 int64_t
@@ -129,7 +127,7 @@ mq_porter_tend(struct mq_porter *p)
 		return;
 	(void)pthread_mutex_lock(&p->lock);
 	if (now_us >= next_due(p)) {
-		if (now_us >= p->used_us + REST_US)
+		if (now_us >= p->used_us + MQ_REST_US)
 			give_up_store(p);
 		else
 			flush_store(p);
@@ -165,7 +163,9 @@ add_outlet(struct mq_porter *p, const struct mq_producer_options *options,
 {
 	struct mq_outlet *outlet;
 
-	if (p->mq == NULL && mq_open(&p->mq, p->options, e) == -1)
+	if (p->mq == NULL &&
+	    mq_gateway_store_open(p->store, &p->store->options, &p->mq, e) ==
+		-1)
 		return -1;
 	if (p->count == MQ_PORTER_PRODUCERS)
 		close_outlet(p, p->count - 1);
@@ -273,7 +273,7 @@ open_load(struct mq_porter *p, struct load *load, struct mq_error *e)
 	struct mq_producer_options async = load->options;
 
 	async.flush = MQ_FLUSH_ASYNC;
-	if (load->deferred && !mq_is_cluster_url(p->options->store)) {
+	if (load->deferred && !mq_is_cluster_url(p->store->options.store)) {
 		if (choose_outlet(p, &async, e) == -1)
 			return -1;
 		if (may_defer(p, p->outlets[0]))
@@ -390,6 +390,19 @@ is_refusal(const struct mq_error *e)
 	return e->status == EX_USAGE || e->status == EX_DATAERR;
 }
 
+/* Did the load fail, with nothing written, only because the handle is of a
+ * store that has been replaced?  Then it can go to the new one. */
+static bool
+met_old_store(const struct load *load, const struct mq_error *e)
+{
+	const struct mq_producer_status *status;
+
+	if (e->code != MQ_REPLACED || load->producer == NULL)
+		return e->code == MQ_REPLACED;
+	status = mq_producer_status(load->producer);
+	return status->acknowledged == load->before && status->uncertain == 0;
+}
+
 void
 mq_porter_carry(struct mq_porter *p, struct mq_parcels *parcels)
 {
@@ -400,13 +413,18 @@ mq_porter_carry(struct mq_porter *p, struct mq_parcels *parcels)
 		struct load load = {
 			.parcels = STAILQ_HEAD_INITIALIZER(load.parcels)
 		};
+		const bool was_open = p->mq != NULL;
 		int rc;
 
 		plan(&load, parcels);
-		if ((rc = open_load(p, &load, &e)) == -1) {
+		if ((rc = open_load(p, &load, &e)) == 0)
+			rc = offer(&load, parcels, &e);
+		if (rc == -1 && was_open && met_old_store(&load, &e)) {
+			STAILQ_CONCAT(&load.parcels, parcels);
+			STAILQ_CONCAT(parcels, &load.parcels);
+		} else if (load.producer == NULL) {
 			turn_away(parcels, &e);
 		} else {
-			rc = offer(&load, parcels, &e);
 			account(&load, parcels, rc == -1 ? &e : NULL);
 			if (rc == -1)
 				close_outlet(p, 0);

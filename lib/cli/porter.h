@@ -12,7 +12,7 @@ STAILQ_HEAD(mq_parcels, mq_parcel);
 
 /* One thread at a time uses it, but any may call mq_porter_flush. */
 struct mq_porter {
-	const struct mq_options *options;
+	struct mq_gateway_store *store;
 	int64_t due_us;
 	_Atomic uint64_t flushed;  /* the last serial that is on the disk */
 	_Atomic uint64_t failures; /* of flushes that a ticket needed */
@@ -28,10 +28,10 @@ struct mq_porter {
 	    *outlets[MQ_PORTER_PRODUCERS]; /* the last used first */
 };
 
-#define MQ_PORTER_INITIALIZER(store)                    \
-	{                                               \
-		.options = (store), .due_us = MQ_NEVER, \
-		.lock = PTHREAD_MUTEX_INITIALIZER       \
+#define MQ_PORTER_INITIALIZER(served)                  \
+	{                                              \
+		.store = (served), .due_us = MQ_NEVER, \
+		.lock = PTHREAD_MUTEX_INITIALIZER      \
 	}
 
 /* Store them all, in order, and tell each that it is done. */

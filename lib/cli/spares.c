@@ -14,7 +14,7 @@
 
 struct spare {
 	struct mq *mq;
-	int64_t due_us; /* for a flush */
+	int64_t due_us; /* for a flush, or if it owes none for closing */
 };
 
 struct shelf {
@@ -23,7 +23,7 @@ struct shelf {
 };
 
 struct mq_spares {
-	struct mq_options options;
+	struct mq_gateway_store *store;
 	bool remote, cluster;
 	pthread_t thread;
 
@@ -45,13 +45,21 @@ remove_spare(struct shelf *shelf, size_t index)
 }
 
 static void
+discard(const struct mq_spares *s, struct mq *mq)
+{
+	struct mq_error e;
+
+	if (mq_close(mq, &e) == -1)
+		mq_notice(&s->store->options.observer, "%s", e.what);
+}
+
+static void
 shelve(struct mq_spares *s, struct mq *mq, int64_t due_us)
 {
 	struct shelf *const shelf = s->cluster &&
 		mq_cluster_of(mq)->options.hasty ?
 	    &s->hasty :
 	    &s->plain;
-	struct mq_error e;
 
 	(void)pthread_mutex_lock(&s->lock);
 	if (shelf->count < SPARES_MAX) {
@@ -61,21 +69,29 @@ shelve(struct mq_spares *s, struct mq *mq, int64_t due_us)
 			(void)pthread_cond_signal(&s->change);
 	}
 	(void)pthread_mutex_unlock(&s->lock);
-	if (mq_close(mq, &e) == -1)
-		mq_notice(&s->options.observer, "%s", e.what);
+	discard(s, mq);
 }
 
+static int64_t
+local_due_us(const struct mq *mq)
+{
+	return mq_sooner(mq_flush_due(mq), mq_clock_steady_us() + MQ_REST_US);
+}
+
+/* A remote handle holds none of the store's files here, so it is kept. */
 static void
-flush_spare(struct mq_spares *s, struct mq *mq)
+tend_spare(struct mq_spares *s, struct mq *mq)
 {
 	struct mq_error e, again;
 
-	if (mq_flush(mq, &e) == 0) {
-		shelve(s, mq, MQ_NEVER);
-		return;
+	if (!s->remote && mq_flush_due(mq) == MQ_NEVER) {
+		discard(s, mq);
+	} else if (mq_flush(mq, &e) == 0) {
+		shelve(s, mq, s->remote ? MQ_NEVER : local_due_us(mq));
+	} else {
+		mq_notice(&s->store->options.observer, "%s", e.what);
+		(void)mq_close(mq, &again);
 	}
-	mq_notice(&s->options.observer, "%s", e.what);
-	(void)mq_close(mq, &again);
 }
 
 /* The hasty only read. */
@@ -102,7 +118,7 @@ keep(void *arg)
 		}
 		mq = remove_spare(&s->plain, first);
 		(void)pthread_mutex_unlock(&s->lock);
-		flush_spare(s, mq);
+		tend_spare(s, mq);
 		(void)pthread_mutex_lock(&s->lock);
 	}
 	(void)pthread_mutex_unlock(&s->lock);
@@ -110,15 +126,16 @@ keep(void *arg)
 }
 
 int
-mq_spares_open(struct mq_spares **opened, const struct mq_options *options,
+mq_spares_open(struct mq_spares **opened, struct mq_gateway_store *store,
     struct mq_error *e)
 {
+	const struct mq_options *const options = &store->options;
 	struct mq_spares *const s = malloc(sizeof(*s));
 	int code;
 
 	if (s == NULL)
 		return mq_fail(e, errno, "open store %s", options->store);
-	*s = (struct mq_spares){ *options, mq_is_url(options->store),
+	*s = (struct mq_spares){ store, mq_is_url(options->store),
 		mq_is_cluster_url(options->store),
 		.lock = PTHREAD_MUTEX_INITIALIZER,
 		.change = PTHREAD_COND_INITIALIZER };
@@ -176,7 +193,7 @@ int
 mq_spares_take(struct mq_spares *s, enum mq_loan loan, struct mq **mq,
     struct mq_error *e)
 {
-	struct mq_options options = s->options;
+	struct mq_options options = s->store->options;
 
 	if (loan == MQ_LOAN_HASTY && s->cluster) {
 		options.hasty = true;
@@ -187,7 +204,8 @@ mq_spares_take(struct mq_spares *s, enum mq_loan loan, struct mq **mq,
 	*mq = choose(options.hasty ? &s->hasty : &s->plain,
 	    loan == MQ_LOAN_BRIEF);
 	(void)pthread_mutex_unlock(&s->lock);
-	return *mq != NULL ? 0 : mq_open(mq, &options, e);
+	return *mq != NULL ? 0 :
+			     mq_gateway_store_open(s->store, &options, mq, e);
 }
 
 void
@@ -195,5 +213,20 @@ mq_spares_put(struct mq_spares *s, struct mq *mq)
 {
 	shelve(s, mq,
 	    s->remote ? mq_clock_steady_us() + MQ_CONFIRM_US :
-			mq_flush_due(mq));
+			local_due_us(mq));
+}
+
+void
+mq_spares_clear(struct mq_spares *s)
+{
+	struct shelf shelves[2];
+
+	(void)pthread_mutex_lock(&s->lock);
+	shelves[0] = s->plain;
+	shelves[1] = s->hasty;
+	s->plain.count = s->hasty.count = 0;
+	(void)pthread_mutex_unlock(&s->lock);
+	for (size_t i = 0; i < MQ_COUNT(shelves); i++)
+		while (shelves[i].count > 0)
+			discard(s, remove_spare(&shelves[i], 0));
 }
