@@ -25,9 +25,10 @@ CFLAGS ?= -O2 -g
 MQ_CPPFLAGS = -D_GNU_SOURCE -D_FILE_OFFSET_BITS=64 -D_TIME_BITS=64 \
 	-DPCRE2_CODE_UNIT_WIDTH=8 -DMQ_VERSION='"$(VERSION)"' -Ilib
 # Members left out of an initializer are meant to be zero, and clang objects
-# even to { NULL }.  "make lint" has gcc look for the doubtful cases.
+# even to { NULL }.  "make lint" has gcc look for the doubtful cases.  On
+# 32-bit x86, gcc would note in every file that version 11 realigned atomics.
 MQ_CFLAGS = -std=c17 -pthread -Wall -Wextra -Wno-missing-field-initializers \
-	-ffunction-sections -fdata-sections
+	-Wno-psabi -ffunction-sections -fdata-sections
 MQ_LDFLAGS = -pthread -Wl,--gc-sections -Wl,--as-needed
 
 # Each shared library adds to the start-up of every call, so those that
