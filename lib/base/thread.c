@@ -15,6 +15,8 @@ mq_thread_start(pthread_t *thread, void *(*run)(void *), void *arg)
 	int code;
 
 	(void)sigfillset(&all);
+	/* A blocked SIGBUS would bypass its handler and kill the process. */
+	(void)sigdelset(&all, SIGBUS);
 	if ((code = pthread_attr_init(&attributes)) != 0)
 		return code;
 	/* The new thread inherits the mask. */
