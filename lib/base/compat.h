@@ -28,6 +28,10 @@ statx(int dirfd, const char *path, int flags, unsigned int mask,
 {
 	return (int)syscall(SYS_statx, dirfd, path, flags, mask, st);
 }
+#elif !defined(STATX_MNT_ID) && !defined(__GLIBC__)
+/* musl 1.2.5 has statx, but leaves this member of the result unnamed. */
+#define STATX_MNT_ID 0x1000U
+#define stx_mnt_id __pad1[0]
 #endif
 
 #ifndef RENAME_NOREPLACE
