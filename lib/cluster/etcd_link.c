@@ -201,7 +201,8 @@ transfer(struct mq_etcd *etcd, const char *path, const json_t *request)
 	return code;
 }
 
-/* On a stream, as of a lease's renewal, the error is an object. */
+/* On a stream, as of a lease's renewal, the error is an object.  Its code is in
+ * "grpc_code" with version 1 of grpc-gateway, and in "code" with version 2. */
 static int
 refuse(struct mq_etcd *etcd, const json_t *reply, struct mq_error *e)
 {
@@ -209,12 +210,21 @@ refuse(struct mq_etcd *etcd, const json_t *reply, struct mq_error *e)
 	const json_t *const detail = json_is_object(error) ? error : reply;
 	const char *const text =
 	    json_string_value(json_object_get(detail, "message"));
-	const json_int_t code = json_integer_value(json_object_get(detail,
-	    json_is_object(error) ? "grpc_code" : "code"));
+	const json_t *const old_code = json_object_get(detail, "grpc_code");
+	const json_int_t code = json_integer_value(old_code != NULL ?
+		old_code :
+		json_object_get(detail, "code"));
 	struct mq_bytes said = mq_trimmed(text != NULL ?
 		mq_bytes_of(text) :
 		mq_buf_bytes(&etcd->reply));
+	long status = 0;
 
+	(void)curl_easy_getinfo(etcd->curl, CURLINFO_RESPONSE_CODE, &status);
+	/* The gateway's own 404, as for an unknown lease, is JSON. */
+	if (status == 404 && text == NULL)
+		return mq_refuse(e, EX_UNAVAILABLE,
+		    "etcd at %s has no JSON gateway under /v3; give its client port, and set enable-grpc-gateway to true in its configuration",
+		    etcd->endpoints[etcd->current]);
 	said.size = (size_t)mq_min(said.size, 200);
 	/* A missing or outdated token is an invalid argument. */
 	return mq_refuse(e,

@@ -3,6 +3,7 @@
 #define MQ_CLUSTER_ETCD_LINK_H
 
 #include <jansson.h>
+#include <stdint.h>
 
 #include "base/error.h"
 
