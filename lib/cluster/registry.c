@@ -223,6 +223,32 @@ leader_of(const struct mq_registry *r, const struct group *g, int64_t now_us)
 	return leader;
 }
 
+/* Has mq-elect --force given the group another store?  That is under a later
+ * term.  It is believed at once if the group has no topic to lose, and
+ * otherwise when the group has no primary and one of its nodes has copied that
+ * store. */
+static bool
+is_displaced(const struct mq_registry *r, const struct group *g,
+    const struct mq_beat *beat, int64_t now_us)
+{
+	bool known = false;
+
+	if (!g->written || beat->node.term <= g->term || beat->node.end == 0 ||
+	    mq_same_store(&g->store_id, &beat->store_id))
+		return false;
+	if (beat->node.primary)
+		return g->digest != 0 && g->topics == 0;
+	for (size_t i = 0; i < g->member_count; i++) {
+		const struct mq_node node = node_of(g, &members_of(r, g)[i],
+		    now_us);
+
+		if (node.primary && !node.silent)
+			return false;
+		known |= strcmp(node.address, beat->node.address) == 0;
+	}
+	return known;
+}
+
 /* A dead group keeps its name, or the first stray store would get its keys. */
 static int
 check_store(const struct mq_registry *r, const struct group *own,
@@ -241,7 +267,8 @@ check_store(const struct mq_registry *r, const struct group *own,
 	}
 	if (own == NULL || is_retired(own, now_us) || !own->written ||
 	    beat->node.end == 0 ||
-	    mq_same_store(&own->store_id, &beat->store_id))
+	    mq_same_store(&own->store_id, &beat->store_id) ||
+	    is_displaced(r, own, beat, now_us))
 		return 0;
 	mq_hex_format(mq_bytes_at(&own->store_id, sizeof(own->store_id)), id);
 	return mq_refuse(e, EX_CONFIG,
@@ -320,7 +347,8 @@ hear(struct mq_registry *r, const struct mq_beat *beat, uint64_t ticket,
 	bool leads;
 
 	if (check_store(r, g, beat, now_us, e) == -1 ||
-	    ((g == NULL || is_retired(g, now_us)) &&
+	    ((g == NULL || is_retired(g, now_us) ||
+		 is_displaced(r, g, beat, now_us)) &&
 		(g = renew(r, g, beat->broker, now_us, e)) == NULL) ||
 	    (m = seat(r, g, beat->node.address, now_us, e)) == NULL)
 		return -1;
