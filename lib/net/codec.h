@@ -70,6 +70,8 @@ struct mq_end {
 	struct mq_error error; /* its status is 0 for success */
 	uint64_t value;
 	struct mq_witness unflushed;
+	bool node_failed; /* the error is the node's own, so a failover is
+			     likely */
 };
 
 /* What comes before the body of an append. */

@@ -223,6 +223,26 @@ turn_away(struct mq_remote *r, struct mq_error *e)
 	return mq_remote_fail(r, e);
 }
 
+/* A primary that has failed is usually replaced within seconds.  But there may
+ * be no better node, as when all are full.  So before the timeout is over its
+ * errors are passed on, and they keep being passed on while they last. */
+static bool
+expects_failover(struct mq_remote *r)
+{
+	struct mq_remote_outage *const outage = &r->outage;
+	const int64_t timeout_us = r->options.timeout_us;
+	const int64_t now_us = mq_clock_steady_us();
+
+	if (!r->greeted)
+		return true;
+	if (outage->last_us == 0 || outage->term != r->lead.term ||
+	    (now_us - outage->last_us) / 2 > timeout_us)
+		*outage = (struct mq_remote_outage){ r->lead.term,
+			.first_us = now_us };
+	outage->last_us = now_us;
+	return now_us - outage->first_us < timeout_us / 4 * 3;
+}
+
 static int
 take_packet(struct mq_remote *r, struct mq_packet *packet, struct mq_error *e)
 {
@@ -237,7 +257,8 @@ take_packet(struct mq_remote *r, struct mq_packet *packet, struct mq_error *e)
 		if (mq_remote_verify(r, &in, e) == -1)
 			return -1;
 		if (r->guide != NULL && r->end.error.status != 0 &&
-		    r->end.error.code == MQ_NOT_PRIMARY)
+		    (r->end.error.code == MQ_NOT_PRIMARY ||
+			(r->end.node_failed && expects_failover(r))))
 			return turn_away(r, e);
 	}
 	/* The server is ending the session, and says why. */

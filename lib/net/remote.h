@@ -32,6 +32,12 @@ struct mq_remote_frames {
 	int64_t hungry_us;   /* a reader that is back by then is sent more */
 };
 
+/* A run of failures that one primary has reported as its own. */
+struct mq_remote_outage {
+	uint64_t term;
+	int64_t first_us, last_us; /* steady; 0 if there has been none */
+};
+
 struct mq_remote {
 	const struct mq_driver *driver;
 	struct mq_options options; /* it owns the URL */
@@ -47,6 +53,7 @@ struct mq_remote {
 	const char *cluster; /* the URL of one that it is a part of; or NULL */
 	struct mq_guide *guide; /* with one, the URL is the lead's address */
 	struct mq_lead lead;
+	struct mq_remote_outage outage;
 
 	struct mq_link link;
 	struct mq_wire wire;

@@ -201,6 +201,12 @@ connect_by(struct mq_remote *r, bool first, int64_t deadline_us,
 	const int64_t longest_us = r->guide != NULL ? GUIDED_PAUSE_MAX_US :
 						      PAUSE_MAX_US;
 
+	/* A primary that has just failed a request still accepts a hello. */
+	if (r->outage.last_us != 0 &&
+	    mq_poll(&cancel, 1,
+		mq_sooner(r->outage.last_us + GUIDED_PAUSE_MAX_US,
+		    last_try_us)) == 1)
+		return 0;
 	for (int64_t pause_us = PAUSE_MIN_US;
 	     connect_once(r, first ? FIRST : 0, deadline_us, e) == -1;
 	     pause_us = mq_sooner(2 * pause_us, longest_us)) {

@@ -9,6 +9,7 @@
 
 #include "base/io.h"
 #include "net/serving.h"
+#include "store/election.h"
 #include "store/fault.h"
 
 /* For a reply that is not read, and a request that stops in the middle. */
@@ -384,6 +385,26 @@ leave_quota(struct mq_session *s)
 	mq_quota_close(s->quota);
 }
 
+/* Is the failure this node's own, such that mq-elect may replace it?  If the
+ * store could not even be opened, we cannot tell whether it is under mq-elect.
+ * Upkeep is about this node, and is not to be repeated on another. */
+static bool
+is_node_failure(const struct mq_session *s, const struct mq_error *failure)
+{
+	struct mq_error ignored; /* then the disk has failed */
+
+	if (s->mq == NULL)
+		return failure->code > 0 && failure->code != ENOENT;
+	if (mq_is_upkeep(s->request.type))
+		return false;
+	if (mq_election_note_failure(&s->mq->store, failure))
+		return true;
+	return (failure->code == EBUSY || failure->code == MQ_BAD_LOG ||
+		   (failure->status == EX_NOPERM &&
+		       !s->mq->store.format.writable)) &&
+	    mq_store_mandate(&s->mq->store, &ignored) != MQ_UNELECTED;
+}
+
 static int
 send_end(struct mq_session *s, int rc, const struct mq_error *failure,
     struct mq_error *e)
@@ -396,6 +417,7 @@ send_end(struct mq_session *s, int rc, const struct mq_error *failure,
 	end.error.status = 0;
 	if (rc == -1)
 		end.error = *failure;
+	end.node_failed = rc == -1 && is_node_failure(s, failure);
 	/* What a mirror has not flushed, its source sends again. */
 	if (s->mq != NULL && mq_flush_due(s->mq) != MQ_NEVER &&
 	    s->request.type < MQ_MIRROR)

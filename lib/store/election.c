@@ -1,14 +1,17 @@
 #include "store/election.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <stdio.h>
 
 #include <bsd/string.h>
 
+#include "base/io.h"
 #include "store/lock.h"
 #include "store/note.h"
 
 #define NAME "elected"
+#define FAILURE_NAME "run/failure"
 
 static void
 take_line(void *arg, const char *key, const char *value)
@@ -113,4 +116,65 @@ mq_store_mandate(const struct mq_store *store, struct mq_error *e)
 	if (mq_enrolment_read(&store->dir, &enrolment, e) == -1)
 		return -1;
 	return enrolment.elected ? MQ_NO_MANDATE : MQ_UNELECTED;
+}
+
+static bool
+is_out_of_space(int code)
+{
+	return code == ENOSPC || code == EDQUOT;
+}
+
+/* EPERM is what an immutable file gives; EUCLEAN and EBADMSG are how file
+ * systems report their own corruption. */
+static bool
+is_disk_error(int code)
+{
+	return is_out_of_space(code) || code == EIO || code == EROFS ||
+	    code == EFBIG || code == EPERM || code == EUCLEAN ||
+	    code == EBADMSG;
+}
+
+bool
+mq_election_note_failure(const struct mq_store *store,
+    const struct mq_error *failure)
+{
+	struct mq_error ignored; /* such a disk fails mq-elect's probe too */
+	int fd;
+
+	if (!is_disk_error(failure->code) ||
+	    mq_store_mandate(store, &ignored) == MQ_UNELECTED)
+		return false;
+	fd = mq_file_open(&store->dir, FAILURE_NAME,
+	    O_WRONLY | O_CREAT | O_TRUNC, &ignored);
+	if (fd != -1)
+		(void)dprintf(fd, "%s %s\n",
+		    is_out_of_space(failure->code) ? "full" : "failed",
+		    failure->what);
+	mq_close_fd(&fd);
+	return true;
+}
+
+static void
+take_failure_line(void *failure, const char *key, const char *value)
+{
+	if (strcmp(key, "full") == 0)
+		mq_error_set(failure, EX_TEMPFAIL, ENOSPC, "%s", value);
+	else if (strcmp(key, "failed") == 0)
+		mq_error_set(failure, EX_IOERR, EIO, "%s", value);
+}
+
+/* A file that is still empty is left for its writer to fill. */
+bool
+mq_election_take_failure(const struct mq_dir *dir, struct mq_error *failure)
+{
+	struct mq_error found = { .status = 0 };
+	struct mq_error ignored; /* such a disk fails mq-elect's probe too */
+
+	(void)mq_note_read(dir, FAILURE_NAME, take_failure_line, &found,
+	    &ignored);
+	if (found.status == 0)
+		return false;
+	(void)mq_file_remove(dir, FAILURE_NAME, &ignored);
+	*failure = found;
+	return true;
 }

@@ -29,6 +29,16 @@ void mq_election_renew(struct mq_control *);
 int mq_election_need_idle(const struct mq_store *, struct mq_error *);
 int mq_election_leave(struct mq_store *, struct mq_error *);
 
+/* Call this after an operation has failed.  If the store is under mq-elect and
+ * the disk is the cause, leave the error in run/failure for mq-elect, whose own
+ * probe may not meet it, and return true. */
+bool mq_election_note_failure(const struct mq_store *store,
+    const struct mq_error *failure);
+
+/* Move that error to *failure and return true, if there is one. */
+bool mq_election_take_failure(const struct mq_dir *dir,
+    struct mq_error *failure);
+
 /* Returns an enum mq_mandate, or -1. */
 int mq_store_mandate(const struct mq_store *, struct mq_error *);
 
