@@ -154,6 +154,7 @@ run(const struct mq_cli *cli, struct job *job, struct mq_roll *roll,
 		    cli->timeout_us, e);
 	if (mq_is_url(cli->store))
 		mq_cli_misuse("the store must be a directory");
+	job->node.etcd = &job->etcd;
 	job->node.store = mq_cli_options(cli, true);
 	if (job->node.name == NULL)
 		job->node.name = mq_node_name(job->address, job->name);

@@ -1,6 +1,7 @@
 #include "broker/mandate.h"
 
 #include <inttypes.h>
+#include <stdio.h>
 
 #include <bsd/string.h>
 
@@ -10,6 +11,7 @@
 #include "store/flush.h"
 #include "store/horizon.h"
 #include "store/lock.h"
+#include "store/rewind.h"
 #include "store/view.h"
 
 int
@@ -80,6 +82,12 @@ refresh(struct mq_store *store, struct mq_error *e)
 	return mq_store_refresh(store, e);
 }
 
+static int
+read_defaults(void *mq, struct mq_error *e)
+{
+	return mq_defaults_load(mq, e);
+}
+
 int
 mq_mandate_look(struct mq *mq, struct mq_fitness *fitness, struct mq_error *e)
 {
@@ -95,7 +103,8 @@ mq_mandate_look(struct mq *mq, struct mq_fitness *fitness, struct mq_error *e)
 		return e->code == MQ_BAD_LOG ? 0 : -1;
 	/* First, so that what follows is of this life or a later one. */
 	fitness->life = store->control->office.life;
-	if (mq_local_describe(mq, MQ_OF_ROLE, &d, e) == -1)
+	if (mq_local_describe(mq, MQ_OF_ROLE, &d, e) == -1 ||
+	    mq_broker_read(mq, read_defaults, mq, e) == -1)
 		return -1;
 	fitness->store_id = d.store_id;
 	fitness->term = d.term;
@@ -110,6 +119,45 @@ bool
 mq_mandate_has_followed(const struct mq *mq)
 {
 	return mq->store.control->office.term_start == 0;
+}
+
+int
+mq_mandate_is_blank(struct mq *mq, struct mq_error *e)
+{
+	struct mq_buf topics = { 0 };
+	const int rc = mq_state_list(&mq->store.state, MQ_KIND_TOPIC, &topics,
+	    e);
+	const bool blank = topics.size == 0;
+
+	mq_buf_free(&topics);
+	return rc == -1 ? -1 : blank;
+}
+
+int
+mq_mandate_set_aside(struct mq *mq, struct mq_error *e)
+{
+	struct mq_store *const store = &mq->store;
+	char kept[MQ_PATH_SIZE];
+	int rc = mq_layout_lock(store, MQ_LAYOUT_TRY, e);
+
+	if (rc == 0)
+		return mq_refuse(e, EX_TEMPFAIL,
+		    "set aside the log of %s: another program is reading all of it",
+		    store->dir.path);
+	if (rc == -1)
+		return -1;
+	(void)snprintf(kept, sizeof(kept), "lost/replaced.%" PRId64,
+	    mq_clock_wall_us());
+	if ((rc = mq_store_lock(store, e)) == 0) {
+		rc = mq_store_wipe(store, kept, e);
+		mq_store_unlock(store);
+	}
+	mq_layout_unlock(store);
+	if (rc == 0)
+		mq_notice(&store->observer,
+		    "--force has given the group another store; the former log is now the store %s/%s",
+		    store->dir.path, kept);
+	return rc;
 }
 
 bool

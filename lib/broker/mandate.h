@@ -19,11 +19,19 @@ int mq_mandate_enrol(struct mq *, const char *broker, bool *joined,
     struct mq_error *);
 int mq_mandate_join(struct mq *, const char *broker, struct mq_error *);
 
+/* Unless the store is damaged, this also brings mq->defaults up to date. */
 int mq_mandate_look(struct mq *, struct mq_fitness *, struct mq_error *);
 
 /* After a look that found no damage: has it been told another primary's horizon
  * since it was last in office? */
 bool mq_mandate_has_followed(const struct mq *);
+
+/* Likewise: returns 1 if the store has no topic, and so nothing to lose. */
+int mq_mandate_is_blank(struct mq *mq, struct mq_error *e);
+
+/* Move the whole log to a store under lost/, so that this one can copy another.
+ */
+int mq_mandate_set_aside(struct mq *mq, struct mq_error *e);
 
 /* A process that is killed in a flush takes the outcome with it, and so ends
  * the store's life.  Wait for one under way, and keep others from beginning.

@@ -3,6 +3,7 @@
 #include <sys/signalfd.h>
 
 #include <errno.h>
+#include <setjmp.h>
 #include <signal.h>
 #include <systemd/sd-daemon.h>
 #include <unistd.h>
@@ -44,18 +45,44 @@ await_signal(int fd, int64_t deadline_us, struct mq_error *e)
 	return ready == 1 ? (int)info.ssi_signo : 0;
 }
 
+static sigjmp_buf disk_fault;
+
+static void
+leave_turn(int number)
+{
+	siglongjmp(disk_fault, number);
+}
+
+/* The store's control page is a mapped file, and touching it on a failed disk
+ * raises SIGBUS.  The process must live on, to report the failure and to rejoin
+ * when the disk is back.  Only this thread maps the store. */
+static int64_t
+take_turn(struct mq_elector *elector)
+{
+	int64_t next_us;
+
+	if (sigsetjmp(disk_fault, 1) == 0) {
+		(void)signal(SIGBUS, leave_turn);
+		next_us = mq_elector_turn(elector);
+	} else {
+		mq_elector_drop_store(elector);
+		next_us = mq_clock_steady_us() + MQ_SECOND;
+	}
+	(void)signal(SIGBUS, SIG_DFL);
+	return next_us;
+}
+
 static int
-take_part(struct mq_elector *elector, struct mq_copier *copier,
-    struct mq_etcd *etcd, int signal_fd, struct mq_error *e)
+take_part(struct mq_elector *elector, struct mq_copier *copier, int signal_fd,
+    struct mq_error *e)
 {
 	int caught;
 
 	(void)sd_notify(0, "READY=1");
-	while ((caught = await_signal(signal_fd, mq_elector_turn(elector),
-		    e)) == 0 ||
+	while ((caught = await_signal(signal_fd, take_turn(elector), e)) == 0 ||
 	    caught == SIGHUP) {
 		if (caught == SIGHUP)
-			mq_etcd_reload(etcd);
+			mq_elector_reload(elector);
 		if ((caught == SIGHUP && mq_elector_pause(elector, e) == -1) ||
 		    mq_copier_tend(copier, e) == -1)
 			mq_report(e->what);
@@ -79,7 +106,7 @@ mq_election_run(struct mq_elector_options *options, struct mq_roll *roll,
 	options->arg = &copier;
 	if (signal_fd != -1 &&
 	    mq_elector_open(&elector, options, roll, e) == 0) {
-		rc = take_part(elector, &copier, roll->etcd, signal_fd, e);
+		rc = take_part(elector, &copier, signal_fd, e);
 		if (mq_elector_close(elector, rc == -1 ? &later : e) == -1)
 			rc = -1;
 	}
@@ -93,6 +120,23 @@ is_in_office(const struct mq_roll *roll, const struct mq_candidate *node)
 {
 	return node != NULL && node == mq_ballot_incumbent(roll) &&
 	    node->fitness.office == roll->group.term;
+}
+
+static const char *
+problem_of(const struct mq_roll *roll, const char *name)
+{
+	const struct mq_candidate *const node = mq_roll_node(roll, name);
+	const struct mq_health *const health = mq_roll_health(roll, name);
+
+	if (health->level != MQ_HEALTHY)
+		return health->problem;
+	if (node == NULL)
+		return "its mq-elect is stopped, frozen or cut off from etcd";
+	if (node->fitness.life == 0)
+		return MQ_DAMAGED_PROBLEM;
+	return mq_ballot_is_rival(roll, node) ?
+	    "it holds the data of an earlier group; see --force" :
+	    NULL;
 }
 
 static void
@@ -117,18 +161,20 @@ list_node(struct mq_listing *list, const struct mq_roll *roll, const char *name)
 	mq_listing_number(list,
 	    node == NULL ? roll->group.term : node->fitness.term);
 	mq_listing_text(list, node == NULL ? NULL : node->address);
+	mq_listing_text(list, problem_of(roll, name));
 }
 
 int
 mq_election_show(struct mq_roll *roll, bool json, struct mq_error *e)
 {
 	static const char *const columns[] = { "node", "role", "in_sync",
-		"term", "address" };
+		"term", "address", "problem" };
 	struct mq_listing list = { columns, MQ_COUNT(columns), .json = json };
 
 	if (mq_roll_read(roll, e) == -1)
 		return -1;
-	if (roll->group.revision == 0 && roll->count == 0)
+	if (roll->group.revision == 0 && roll->count == 0 &&
+	    roll->health_count == 0)
 		return mq_refuse(e, EX_NOINPUT,
 		    "broker group %s: etcd knows none of that name",
 		    roll->broker);
@@ -137,6 +183,10 @@ mq_election_show(struct mq_roll *roll, bool json, struct mq_error *e)
 	for (size_t i = 0; i < roll->group.count; i++)
 		if (mq_roll_node(roll, roll->group.set[i].name) == NULL)
 			list_node(&list, roll, roll->group.set[i].name);
+	for (size_t i = 0; i < roll->health_count; i++)
+		if (mq_roll_node(roll, roll->health[i].name) == NULL &&
+		    mq_set_find(&roll->group, roll->health[i].name) == NULL)
+			list_node(&list, roll, roll->health[i].name);
 	if (mq_listing_print(&list, e) == -1)
 		return -1;
 	if (is_in_office(roll, mq_ballot_incumbent(roll)))

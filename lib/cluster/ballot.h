@@ -17,6 +17,20 @@ const struct mq_candidate *mq_ballot_incumbent(const struct mq_roll *);
 bool mq_ballot_allows(const struct mq_roll *, const struct mq_candidate *,
     struct mq_error *why);
 
+/* May this node take the office from an incumbent that is sick?  Its health in
+ * the roll must be its own, which has its room.  needs_replica says that no
+ * write is taken without one. */
+bool mq_ballot_may_replace(const struct mq_roll *roll,
+    const struct mq_candidate *node, bool needs_replica);
+
+/* Does the node hold the log of an earlier group, and not this group's?  That
+ * happens if etcd loses its keys and an empty node then founds the group. */
+bool mq_ballot_is_rival(const struct mq_roll *roll,
+    const struct mq_candidate *node);
+
+/* A rival whose store --force has not displaced, or NULL. */
+const struct mq_candidate *mq_ballot_rival(const struct mq_roll *roll);
+
 /* The group with that node as the primary of the next term. */
 struct mq_record_of_group mq_ballot_result(const struct mq_roll *,
     const struct mq_candidate *);

@@ -3,13 +3,17 @@
  * While etcd cannot be reached, the node goes on as it was. */
 #include "cluster/elect.h"
 
+#include <sys/stat.h>
+
 #include <errno.h>
 #include <inttypes.h>
 #include <stdlib.h>
 
 #include <bsd/string.h>
 
+#include "cluster/atlas.h"
 #include "cluster/ballot.h"
+#include "cluster/monitor.h"
 #include "cluster/reign.h"
 
 #define TURNS_A_LEASE 8
@@ -26,6 +30,7 @@ struct mq_elector {
 	struct mq_elector_options options;
 	struct mq_roll *roll;
 	struct mq *mq; /* NULL after a failure */
+	struct mq_monitor *monitor;
 	bool joined, leaving;
 	struct mq_fitness fitness;
 	struct mq_candidate self;
@@ -52,11 +57,34 @@ close_store(struct mq_elector *el)
 	el->reign.term = 0;
 }
 
+void
+mq_elector_drop_store(struct mq_elector *el)
+{
+	struct mq *const mq = el->mq;
+
+	el->mq = NULL;
+	el->reign.term = 0;
+	if (mq != NULL)
+		mq_store_close(&mq->store);
+	free(mq);
+}
+
+/* A failed disk may have been detached, and mounted again at the same path. */
+static bool
+is_at_path(const struct mq_dir *dir)
+{
+	struct stat opened, named;
+
+	return fstat(dir->fd, &opened) == 0 && stat(dir->path, &named) == 0 &&
+	    opened.st_dev == named.st_dev && opened.st_ino == named.st_ino;
+}
+
 static int
 open_store(struct mq_elector *el, struct mq_error *e)
 {
-	if (el->mq != NULL)
+	if (el->mq != NULL && is_at_path(&el->mq->store.dir))
 		return 0;
+	close_store(el);
 	if (mq_local_open(&el->mq, &el->options.store, e) == 0 &&
 	    mq_mandate_enrol(el->mq, el->roll->broker, &el->joined, e) == 0)
 		return 0;
@@ -111,14 +139,23 @@ sign(struct mq_elector *el, struct mq_error *e)
 	    el->self.name);
 	const bool at_rest = el->followed == 0 &&
 	    (el->fitness.office == 0 || el->roll->group.revision == 0);
+	/* An empty group must not tell clients that their topics are gone. */
+	const int yields = el->fitness.life != 0 &&
+		mq_ballot_rival(el->roll) != NULL &&
+		mq_same_store(&el->fitness.store_id,
+		    &el->roll->group.store_id) ?
+	    mq_mandate_is_blank(el->mq, e) :
+	    0;
 
+	if (yields == -1)
+		return -1;
 	/* Ours from before a restart has our life, or is about to expire. */
-	if (known != NULL && known->lease != el->self.lease &&
+	if (known != NULL && known->lease.id != el->self.lease.id &&
 	    known->fitness.life != el->fitness.life)
 		return mq_refuse(e, EX_TEMPFAIL,
 		    "waiting for another node named %s to go", el->self.name);
 	el->self.fitness = el->fitness;
-	el->self.abstains = mq_clock_steady_us() < el->abstain_us;
+	el->self.abstains = yields || mq_clock_steady_us() < el->abstain_us;
 	el->self.at_rest_for = at_rest ? el->roll->group.revision : -1;
 	if (!at_rest)
 		el->self.fitness.end = 0;
@@ -138,8 +175,8 @@ static void
 begin_reign(struct mq_elector *el, int64_t doubted)
 {
 	el->reign = (struct mq_reign){ el->mq, el->roll, el->options.max_lag_us,
-		el->options.lease_us, el->roll->group.term, el->reign.resigned,
-		.doubted = doubted };
+		el->self.lease.seconds * MQ_SECOND, el->roll->group.term,
+		el->reign.resigned, .doubted = doubted };
 }
 
 static int
@@ -220,6 +257,35 @@ found_group(struct mq_elector *el, struct mq_error *e)
 }
 
 static int
+set_log_aside(struct mq_elector *el, struct mq_error *e)
+{
+	return follow(el, NULL, e) == -1 ||
+		mq_mandate_set_aside(el->mq, e) == -1 ?
+	    -1 :
+	    1;
+}
+
+/* A member may take the office at any time, as reign.c explains, so this needs
+ * nothing of the primary. */
+static int
+follow_or_replace(struct mq_elector *el, const struct mq_candidate *primary,
+    struct mq_error *e)
+{
+	const struct mq_roll *const roll = el->roll;
+
+	if (mq_ballot_may_replace(roll, mq_roll_node(roll, el->self.name),
+		el->mq->defaults.value[MQ_SET_REPLICAS] > 0)) {
+		mq_notice(observer_of(el), "taking over from %s: %s",
+		    primary->name,
+		    mq_roll_health(roll, primary->name)->problem);
+		return stand(el, e);
+	}
+	return primary->fitness.office == roll->group.term ?
+	    follow(el, primary, e) :
+	    0;
+}
+
+static int
 decide(struct mq_elector *el, struct mq_error *e)
 {
 	const struct mq_roll *const roll = el->roll;
@@ -237,13 +303,15 @@ decide(struct mq_elector *el, struct mq_error *e)
 		mq_notice(observer_of(el), "no longer the primary");
 		return 1;
 	}
+	if (el->fitness.end > 0 &&
+	    mq_same_store(&el->fitness.store_id, &roll->group.replaced_id) &&
+	    !mq_same_store(&el->fitness.store_id, &roll->group.store_id))
+		return set_log_aside(el, e);
 	if (primary == NULL)
 		return fill_vacancy(el, e);
 	if (strcmp(primary->name, el->self.name) == 0)
 		return lead(el, e);
-	if (primary->fitness.office != roll->group.term || el->leaving)
-		return 0;
-	return follow(el, primary, e);
+	return el->leaving ? 0 : follow_or_replace(el, primary, e);
 }
 
 /* Returns 1 if it has changed something, and must look again. */
@@ -251,18 +319,27 @@ static int
 step(struct mq_elector *el, struct mq_error *e)
 {
 	const int64_t now_us = mq_clock_steady_us();
+	struct mq_health health;
 	int rc;
 
 	if (look(el, e) == -1)
 		return -1;
+	if (el->fitness.life != 0)
+		mq_monitor_set_min_free(el->monitor,
+		    el->mq->defaults.value[MQ_SET_MIN_FREE]);
 	if (now_us >= el->renew_us) {
 		if (mq_etcd_keep_lease(el->roll->etcd, &el->self.lease,
 			el->options.lease_us / MQ_SECOND, e) == -1)
 			return -1;
-		el->renew_us = now_us + el->options.lease_us / 5;
+		el->renew_us = now_us +
+		    mq_sooner(el->options.lease_us,
+			el->self.lease.seconds * MQ_SECOND) /
+			5;
 	}
 	if (mq_roll_read(el->roll, e) == -1)
 		return -1;
+	mq_monitor_read(el->monitor, &health);
+	mq_roll_set_health(el->roll, el->self.name, &health);
 	if (el->roll->group.revision != el->revision)
 		el->hurry_us = now_us + HURRY_FOR_US;
 	el->revision = el->roll->group.revision;
@@ -302,6 +379,13 @@ mq_elector_turn(struct mq_elector *el)
 			TURN_MAX_US));
 }
 
+void
+mq_elector_reload(struct mq_elector *el)
+{
+	mq_etcd_reload(el->roll->etcd);
+	mq_monitor_reload(el->monitor);
+}
+
 int
 mq_elector_open(struct mq_elector **opened,
     const struct mq_elector_options *options, struct mq_roll *roll,
@@ -318,7 +402,9 @@ mq_elector_open(struct mq_elector **opened,
 	(void)strlcpy(el->self.name, options->name, sizeof(el->self.name));
 	(void)strlcpy(el->self.address, options->address,
 	    sizeof(el->self.address));
-	if (look(el, e) == -1) {
+	if (look(el, e) == -1 ||
+	    mq_monitor_start(&el->monitor, &el->options, roll, e) == -1) {
+		close_store(el);
 		free(el);
 		return -1;
 	}
@@ -337,8 +423,10 @@ mq_elector_close(struct mq_elector *el, struct mq_error *e)
 	if (el->fitness.office != 0)
 		(void)take_steps(el, &ignored);
 	rc = follow(el, NULL, e);
-	if (el->self.lease != 0)
-		(void)mq_etcd_revoke(el->roll->etcd, el->self.lease, &ignored);
+	if (el->self.lease.id != 0)
+		(void)mq_etcd_revoke(el->roll->etcd, el->self.lease.id,
+		    &ignored);
+	mq_monitor_stop(el->monitor);
 	close_store(el);
 	free(el);
 	return rc;

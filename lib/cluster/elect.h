@@ -7,6 +7,7 @@
 /* What it points to must outlive the elector. */
 struct mq_elector_options {
 	struct mq_options store; /* a directory */
+	const struct mq_etcd_options *etcd;
 	const char *name, *address;
 	bool learner;
 	int64_t lease_us, max_lag_us;
@@ -32,6 +33,13 @@ int64_t mq_elector_turn(struct mq_elector *);
 
 /* Call stop, at a moment when that does the store no harm. */
 int mq_elector_pause(struct mq_elector *, struct mq_error *);
+
+/* Have the files for etcd read again. */
+void mq_elector_reload(struct mq_elector *el);
+
+/* After a call here was cut short by SIGBUS, which is how a failed disk answers
+ * a touch of a mapped file: close the store.  The next turn opens it again. */
+void mq_elector_drop_store(struct mq_elector *el);
 
 /* A primary hands over first, if there is a member to take it. */
 int mq_elector_close(struct mq_elector *, struct mq_error *);

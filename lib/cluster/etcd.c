@@ -3,22 +3,21 @@
 #include "cluster/etcd.h"
 
 #include <errno.h>
-#include <resolv.h>
 #include <stdlib.h>
 
+#include "base/base64.h"
 #include "base/buf.h"
 
 static json_t *
 encode(const char *text)
 {
 	const size_t size = text == NULL ? 0 : strlen(text);
-	const size_t room = size / 3 * 4 + 5;
-	char *const digits = text == NULL ? NULL : malloc(room);
+	char *const digits = text == NULL ? NULL : malloc(MQ_BASE64_SIZE(size));
 	json_t *string = NULL;
 
-	if (digits != NULL &&
-	    b64_ntop((const uint8_t *)text, size, digits, room) != -1)
-		string = json_string(digits);
+	if (digits != NULL)
+		string = json_stringn(digits,
+		    mq_base64_encode(mq_bytes_of(text), digits));
 	free(digits);
 	return string;
 }
@@ -42,7 +41,8 @@ decode(const json_t *object, const char *field)
 	char *const text = calloc(1, room);
 
 	if (text != NULL && json_is_string(digits) &&
-	    b64_pton(json_string_value(digits), (uint8_t *)text, room) == -1)
+	    mq_base64_decode(mq_bytes_of(json_string_value(digits)), text,
+		room - 1) == -1)
 		text[0] = '\0';
 	return text;
 }
@@ -150,28 +150,30 @@ mq_etcd_swap(struct mq_etcd *etcd, const char *key, int64_t revision,
 }
 
 int
-mq_etcd_keep_lease(struct mq_etcd *etcd, int64_t *lease, int64_t seconds,
-    struct mq_error *e)
+mq_etcd_keep_lease(struct mq_etcd *etcd, struct mq_etcd_lease *lease,
+    int64_t seconds, struct mq_error *e)
 {
 	json_t *reply;
 
-	if (*lease != 0) {
+	if (lease->id != 0) {
 		reply = mq_etcd_call(etcd, "lease/keepalive",
-		    json_pack("{so}", "ID", decimal(*lease)), e);
+		    json_pack("{so}", "ID", decimal(lease->id)), e);
 		/* That of an expired lease is a success with no TTL. */
 		if (reply != NULL &&
 		    number_of(json_object_get(reply, "result"), "TTL") <= 0)
-			*lease = 0;
-		if (discard(reply) == -1 || *lease != 0)
+			lease->id = 0;
+		if (discard(reply) == -1 || lease->id != 0)
 			return reply == NULL ? -1 : 0;
 	}
 	reply = mq_etcd_call(etcd, "lease/grant",
 	    json_pack("{so}", "TTL", decimal(seconds)), e);
-	*lease = number_of(reply, "ID");
+	lease->id = number_of(reply, "ID");
+	lease->seconds = number_of(reply, "TTL");
 	if (discard(reply) == -1)
 		return -1;
-	return *lease != 0 ? 0 :
-			     mq_refuse(e, EX_UNAVAILABLE, "etcd gave no lease");
+	return lease->id != 0 && lease->seconds > 0 ?
+	    0 :
+	    mq_refuse(e, EX_UNAVAILABLE, "etcd gave no lease");
 }
 
 int

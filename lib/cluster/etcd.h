@@ -28,9 +28,14 @@ int mq_etcd_put(struct mq_etcd *, const char *key, const json_t *value,
 int mq_etcd_swap(struct mq_etcd *, const char *key, int64_t revision,
     const json_t *value, struct mq_error *);
 
-/* Renew *lease; if that is 0 or has expired, get another. */
-int mq_etcd_keep_lease(struct mq_etcd *, int64_t *lease, int64_t seconds,
-    struct mq_error *);
+struct mq_etcd_lease {
+	int64_t id;	 /* 0 if there is none */
+	int64_t seconds; /* as granted, which may be more than was asked */
+};
+
+/* Renew the lease; if there is none or it has expired, ask for another. */
+int mq_etcd_keep_lease(struct mq_etcd *etcd, struct mq_etcd_lease *lease,
+    int64_t seconds, struct mq_error *e);
 int mq_etcd_revoke(struct mq_etcd *, int64_t lease, struct mq_error *);
 
 #endif

@@ -41,6 +41,12 @@ is_member(const struct turn *t, const char *name)
 	return mq_set_find(&t->roll->group, name) != NULL;
 }
 
+static enum mq_health_level
+level_of(const struct turn *t, const char *name)
+{
+	return mq_roll_health(t->roll, name)->level;
+}
+
 static int
 swap(struct turn *t, struct mq_error *e)
 {
@@ -140,14 +146,15 @@ static const char *
 fault_of(const struct turn *t, const struct mq_watch *w)
 {
 	const struct mq_candidate *const node = mq_roll_node(t->roll, w->name);
+	const struct mq_health *const health = mq_roll_health(t->roll, w->name);
 	const int64_t max_lag_us = t->reign->max_lag_us;
 	struct mq_error ignored; /* its silence will tell */
 
 	if (node != NULL && node->learner)
 		return "it is a learner";
-	if (node == NULL &&
+	if ((node == NULL || health->level > MQ_SUSPECT) &&
 	    mq_replica_is_attached(t->store, w->name, &ignored) == 0)
-		return "it is not running";
+		return node == NULL ? "it is not running" : health->problem;
 	if (t->now_us - w->heard_us > max_lag_us + MQ_ELECTED_IDLE_US)
 		return "it is silent";
 	return t->now_us - w->goal_us > max_lag_us ? "it lags" : NULL;
@@ -219,9 +226,19 @@ comes_before(const struct turn *t, const char *a, const char *b)
 	return a_wraps != b_wraps ? b_wraps : strcmp(a, b) < 0;
 }
 
-/* The next member that could be elected, and has not been heard for so long. */
+/* A node that has died seems to run until its lease is over. */
+static int64_t
+outlived_us(const struct turn *t, const struct mq_candidate *node)
+{
+	return (node->lease.seconds > 0 ? node->lease.seconds * MQ_SECOND :
+					  t->reign->lease_us) +
+	    MQ_ELECTED_IDLE_US + EXPIRY_US;
+}
+
+/* The next healthy member that could be elected, and has not been heard for the
+ * maximum lag.  With proven, it must also have renewed its lease since. */
 static const struct mq_candidate *
-find_unheard(const struct turn *t, int64_t silence_us)
+find_unheard(const struct turn *t, bool proven)
 {
 	const struct mq_candidate *found = NULL;
 
@@ -231,7 +248,10 @@ find_unheard(const struct turn *t, int64_t silence_us)
 		    w->name);
 
 		if (mq_ballot_is_eligible(t->roll, node) &&
-		    t->now_us - w->heard_us > silence_us &&
+		    level_of(t, w->name) == MQ_HEALTHY &&
+		    t->now_us - w->heard_us > t->reign->max_lag_us &&
+		    (!proven ||
+			t->now_us - w->heard_us > outlived_us(t, node)) &&
 		    (found == NULL || comes_before(t, node->name, found->name)))
 			found = node;
 	}
@@ -249,7 +269,7 @@ may_be_alone(const struct turn *t, struct mq_error *e)
 	int needs;
 
 	if (!mq_mandate_is_confirmed(r->mq))
-		return r->resigned || find_unheard(t, r->max_lag_us) == NULL;
+		return r->resigned || find_unheard(t, false) == NULL;
 	return (needs = mq_mandate_needs_replica(r->mq, e)) == -1 ? -1 : !needs;
 }
 
@@ -266,15 +286,29 @@ is_sound(const struct turn *t, const struct mq_watch *w)
 		    mq_replica_is_attached(t->store, w->name, &ignored) == 1));
 }
 
+/* A primary that may be failing must keep a member that can replace it. */
+static bool
+is_needed_as_successor(const struct turn *t, const char *name)
+{
+	const enum mq_health_level own = level_of(t, t->roll->group.primary);
+
+	return (own == MQ_SUSPECT || own == MQ_FAILED) &&
+	    level_of(t, name) == MQ_HEALTHY &&
+	    mq_ballot_is_eligible(t->roll, mq_roll_node(t->roll, name));
+}
+
 static int
 drop_failing(struct turn *t, struct mq_error *e)
 {
 	struct mq_reign *const r = t->reign;
-	int may = t->roll->group.count == 1;
+	bool any_sound = false;
+	int may;
 
 	for (size_t i = 0; i < r->count; i++)
-		may |= mq_set_find(&t->next, r->watches[i].name) != NULL &&
+		any_sound |= mq_set_find(&t->next, r->watches[i].name) !=
+			NULL &&
 		    is_sound(t, &r->watches[i]);
+	may = any_sound || t->roll->group.count == 1;
 	if (!may && (may = may_be_alone(t, e)) == -1)
 		return -1;
 	if (!may && r->stranded_us == 0)
@@ -287,7 +321,8 @@ drop_failing(struct turn *t, struct mq_error *e)
 		struct mq_watch *const w = &r->watches[i];
 		const char *const fault = fault_of(t, w);
 
-		if (fault == NULL || !is_member(t, w->name))
+		if (fault == NULL || !is_member(t, w->name) ||
+		    (!any_sound && is_needed_as_successor(t, w->name)))
 			continue;
 		mq_set_remove(&t->next, w->name);
 		t->changed = true;
@@ -299,39 +334,32 @@ drop_failing(struct turn *t, struct mq_error *e)
 	return 0;
 }
 
-/* If the members run and none is heard, the fault is most likely here.  One
- * that has died seems to run until its lease is over. */
-static const struct mq_candidate *
-choose_relief(const struct turn *t)
-{
-	const struct mq_reign *const r = t->reign;
-	const int64_t outlived_us = r->lease_us + MQ_ELECTED_IDLE_US +
-	    EXPIRY_US;
-
-	if (t->now_us - r->stranded_us <= MQ_ELECTED_IDLE_US)
-		return NULL;
-	return find_unheard(t,
-	    outlived_us > r->max_lag_us ? outlived_us : r->max_lag_us);
-}
-
 static const struct mq_candidate *
 choose_successor(const struct turn *t, bool leaving)
 {
 	const struct mq_reign *const r = t->reign;
+	const struct mq_candidate *best = NULL;
 
+	/* If healthy members run and none is heard, the fault is likely here.
+	 */
 	if (r->stranded_us != 0)
-		return choose_relief(t);
+		return t->now_us - r->stranded_us > MQ_ELECTED_IDLE_US ?
+		    find_unheard(t, true) :
+		    NULL;
 	for (size_t i = 0; i < r->count; i++) {
 		const struct mq_watch *const w = &r->watches[i];
 		const struct mq_candidate *const node = mq_roll_node(t->roll,
 		    w->name);
+		const bool wished = strcmp(t->roll->wish, w->name) == 0 &&
+		    level_of(t, w->name) <= level_of(t, t->roll->group.primary);
 
-		if (mq_ballot_is_eligible(t->roll, node) &&
-		    (leaving || strcmp(t->roll->wish, w->name) == 0) &&
-		    fault_of(t, w) == NULL)
-			return node;
+		if ((leaving || wished) &&
+		    mq_ballot_is_eligible(t->roll, node) && is_sound(t, w) &&
+		    (best == NULL ||
+			level_of(t, w->name) < level_of(t, best->name)))
+			best = node;
 	}
-	return NULL;
+	return best;
 }
 
 /* The wait only spares the writes under way from being sent again. */

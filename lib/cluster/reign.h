@@ -22,7 +22,7 @@ struct mq_watch {
 struct mq_reign {
 	struct mq *mq;
 	struct mq_roll *roll;
-	int64_t max_lag_us, lease_us;
+	int64_t max_lag_us, lease_us; /* the lease as etcd has granted it */
 	uint64_t term;
 
 	/* It has handed over as no member reached it, and has followed no

@@ -13,7 +13,7 @@ struct switching {
 	struct mq_roll *roll;
 	const char *name;
 	bool force;
-	int64_t lease;
+	struct mq_etcd_lease lease;
 };
 
 static int
@@ -25,6 +25,8 @@ appoint(const struct switching *s, const struct mq_candidate *node,
 	if (node->fitness.life == 0 || !node->fitness.whole)
 		return mq_refuse(e, EX_CONFIG,
 		    "its log is damaged, or not yet whole");
+	if (mq_ballot_is_rival(s->roll, node))
+		next.replaced_id = s->roll->group.store_id;
 	next.count = 0;
 	mq_set_put(&next, node->name, node->fitness.life);
 	return mq_roll_swap(s->roll, &next, e) == -1 ? -1 : 0;
@@ -36,6 +38,7 @@ step(struct switching *s, struct mq_error *e)
 {
 	const struct mq_roll *const roll = s->roll;
 	const struct mq_candidate *node, *primary;
+	const struct mq_health *health;
 	const char *awaited = "the primary has not handed over";
 
 	if (mq_roll_read(s->roll, e) == -1)
@@ -44,6 +47,7 @@ step(struct switching *s, struct mq_error *e)
 		return mq_refuse(e, EX_NOINPUT,
 		    "no such node of %s is running; --status lists them",
 		    roll->broker);
+	health = mq_roll_health(roll, s->name);
 	if (node->learner)
 		return mq_refuse(e, EX_CONFIG,
 		    "it is a learner; start its mq-elect without --learner");
@@ -51,19 +55,22 @@ step(struct switching *s, struct mq_error *e)
 		if (node->fitness.office == roll->group.term)
 			return 1;
 		awaited = "it has been elected, but has not taken office";
-	} else if (primary == NULL) {
+	} else if (primary == NULL || mq_ballot_is_rival(roll, node)) {
 		if (s->force && appoint(s, node, e) == -1)
 			return -1;
-		awaited =
-		    "the group has no primary; --force appoints one, and may lose writes";
+		awaited = primary == NULL ?
+		    "the group has no primary; --force appoints one, and may lose writes" :
+		    "it holds the data of an earlier group; --force appoints it, and has the other nodes set theirs aside";
 	} else {
 		if (mq_etcd_keep_lease(roll->etcd, &s->lease, WISH_SECONDS,
 			e) == -1 ||
 		    (strcmp(roll->wish, s->name) != 0 &&
-			mq_roll_wish(roll, s->name, s->lease, e) == -1))
+			mq_roll_wish(roll, s->name, s->lease.id, e) == -1))
 			return -1;
 		if (!mq_ballot_is_intact(roll, node))
 			awaited = "it is not in sync";
+		if (health->level > mq_roll_health(roll, primary->name)->level)
+			awaited = health->problem;
 	}
 	(void)mq_refuse(e, EX_TEMPFAIL, "%s", awaited);
 	return 0;
@@ -80,8 +87,8 @@ mq_switch_over(struct mq_roll *roll, const char *node, bool force,
 
 	while ((rc = step(&s, e)) == 0 && mq_clock_steady_us() < deadline_us)
 		(void)mq_poll(NULL, 0, mq_clock_steady_us() + LOOK_US);
-	if (s.lease != 0)
-		(void)mq_etcd_revoke(roll->etcd, s.lease, &ignored);
+	if (s.lease.id != 0)
+		(void)mq_etcd_revoke(roll->etcd, s.lease.id, &ignored);
 	if (rc == 1)
 		return 0;
 	mq_error_prefix(e, "switch to %s", node);
