@@ -1,7 +1,5 @@
 #include "cli/handover.h"
 
-#include <sys/pidfd.h>
-
 #include <errno.h>
 #include <inttypes.h>
 #include <limits.h>

@@ -7,7 +7,6 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
-#include <linux/sockios.h>
 #include <sched.h>
 #include <unistd.h>
 
@@ -79,7 +78,7 @@ measure(struct mq_sink *sink, struct mq_error *e)
 
 	if (!mq_sink_has_reader(sink) || sink->drained == sink->written)
 		return 0;
-	if (ioctl(sink->fd, is_pipe ? FIONREAD : SIOCOUTQ, &unread) == -1)
+	if (ioctl(sink->fd, is_pipe ? FIONREAD : TIOCOUTQ, &unread) == -1)
 		return failed(sink, errno, e);
 	/* A socket that is closed with input unread throws that away. */
 	if (!is_pipe && poll(&reset, 1, 0) == 1 &&
