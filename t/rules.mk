@@ -1,6 +1,7 @@
 # Included by the Makefile, and run from its directory.
 #
 # make test-deps test    install the test tools and test; TESTS=FILE... for some
+# make test-quick        all but the slow and fault suites, without sanitizers
 # make lint              check format, warnings, scripts, types and manuals
 # make lint-deep         run the C analyser at its full depth, before a release
 # make cluster-rounds    as root, put a cluster through ROUNDS of faults from SEED
@@ -8,15 +9,18 @@
 # make soak              run everything under kills for SOAK_SECONDS; also soak-sanitized
 # make fuzz              fuzz each target for FUZZ_SECONDS
 # make bench             measure; BENCH=ARGUMENTS, see t/bench/run --help
-# make distcheck         build, install and run from the tarball, package and a clone
+# make distcheck         build, install and run from the tarball, package and a clone;
+#                        then, as root, on Debian 13, musl and 32 bits.
+#                        CHROOTS=DIRECTORY keeps the chroot for the next run
 
-TEST_PACKAGES = bats bats-assert bats-support libcmocka-dev strace fiu-utils \
+QUICK_PACKAGES = bats bats-assert bats-support libcmocka-dev strace fiu-utils \
 	xfsprogs btrfs-progs e2fsprogs faketime jq gawk python3 perl zstd zsh fish mount \
 	util-linux procps time sqlite3 iproute2 openssl openssh-client systemd \
-	ca-certificates curl shellcheck mandoc clang-format clang-tidy \
-	clang libclang-rt-dev chromium chromium-driver python3-selenium \
-	mosquitto-clients python3-paho-mqtt python3-stomp \
-	man-db git mypy nodejs mawk ksh socat bindfs
+	ca-certificates curl mandoc mosquitto-clients python3-paho-mqtt \
+	python3-stomp man-db git mawk ksh socat bindfs nodejs
+TEST_PACKAGES = $(QUICK_PACKAGES) shellcheck clang-format clang-tidy clang \
+	libclang-rt-dev chromium chromium-driver python3-selenium mypy \
+	debootstrap
 
 UNIT_TESTS = $(patsubst t/unit/%.c,$(BUILD)/t/%,$(wildcard t/unit/*.c))
 FAULT_HELPERS = $(patsubst t/fault/%.c,$(BUILD)/t/%,$(wildcard t/fault/*.c))
@@ -35,7 +39,7 @@ SANITIZE = CFLAGS='-O1 -g -fsanitize=address,undefined -fno-sanitize-recover=all
 	-fno-omit-frame-pointer -fno-pie' \
 	LDFLAGS='-static-libasan -static-libubsan -no-pie'
 
-$(UNIT_TESTS): $(BUILD)/t/%: $(BUILD)/obj/t/unit/%.o $(BUILD)/libmq.a
+$(UNIT_TESTS): $(BUILD)/t/%: $(BUILD)/obj/t/unit/%.o $(BUILD)/libmq-core.a
 	$(LINK) $(MQ_LIBS) -lcmocka
 
 $(FAULT_HELPERS): $(BUILD)/t/%: $(BUILD)/obj/t/fault/%.o $(BUILD)/libmq.a
@@ -52,11 +56,20 @@ MOSQUITTO = $(BUILD)/peers/mosquitto
 $(PROMETHEUS) $(OPENSSH) $(ETCD) $(MOSQUITTO): | $(SETUP)
 	t/tools/unpack $@ $(@F)
 
+RUN_TESTS = PATH="$(abspath $(PROMETHEUS))/usr/bin:$(abspath $(ETCD))/usr/bin:$$PATH" \
+	OPENSSH_ROOT="$(abspath $(OPENSSH))" t/run -b $(BUILD)
+
 test: test-programs fuzz-programs | $(SETUP) $(PROMETHEUS) $(OPENSSH) $(ETCD) $(MOSQUITTO)
 	$(MAKE) $(SUBMAKE) -s BUILD=$(BUILD)/sanitize $(SANITIZE) test-programs
-	@PATH="$(abspath $(PROMETHEUS))/usr/bin:$(abspath $(ETCD))/usr/bin:$$PATH" \
-		OPENSSH_ROOT="$(abspath $(OPENSSH))" \
-		t/run -b $(BUILD) -s $(BUILD)/sanitize $(TESTS)
+	@$(RUN_TESTS) -s $(BUILD)/sanitize $(TESTS)
+
+# Of the cluster's suites only the election's is kept, as it depends on etcd.
+SLOW_SUITES = t/cluster-% t/replicate% \
+	$(patsubst %,t/%.bats,append console fuzz gc manual property read-store work)
+
+test-quick: test-programs | $(SETUP) $(PROMETHEUS) $(OPENSSH) $(ETCD) $(MOSQUITTO)
+	@$(RUN_TESTS) t/cluster-elect.bats \
+		$(filter-out $(SLOW_SUITES),$(wildcard t/*.bats t/unit/*.c))
 
 ROUNDS = 100
 SEED = 0
@@ -81,6 +94,7 @@ soak-sanitized:
 
 distcheck: dist
 	@t/distcheck "$(DISTDIR)/mq-$(VERSION).tar.gz"
+	@t/portable/run "$(DISTDIR)/mq-$(VERSION).tar.gz" $(CHROOTS)
 
 # Fuzzing
 
@@ -173,6 +187,6 @@ lint-manuals:
 	@! stdbuf -oL mandoc -Tlint $(MANUALS:%=man/%) 2>&1 </dev/null | \
 		grep -Ev 'referenced manual not found|outdated mandoc.db'
 
-.PHONY: test-deps test-programs test cluster-rounds cluster-unfenced distcheck \
+.PHONY: test-deps test-programs test test-quick cluster-rounds cluster-unfenced distcheck \
 	soak soak-sanitized fuzz fuzz-programs bench \
 	lint lint-deep lint-c lint-format lint-scripts lint-python lint-manuals
