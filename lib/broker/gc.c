@@ -21,6 +21,7 @@ struct gc {
 	struct mq_buf replicas;
 	bool replica; /* the store is one, and expires nothing by itself */
 	struct mq_buf expiries;
+	struct mq_gap_plan gaps;
 	uint64_t histories; /* when they were planned */
 	bool replanned;
 	uint64_t unique_window_us; /* the longest */
@@ -68,6 +69,7 @@ plan(void *arg, struct mq_error *e)
 		return -1;
 	}
 	mq_buf_clear(&gc->expiries);
+	mq_gap_plan_free(&gc->gaps);
 	gc->histories = mq->store.histories;
 	if (mq_defaults_load(mq, e) == -1 ||
 	    mq_topic_names(mq, MQ_ADMIN, &gc->names, e) == -1 ||
@@ -86,10 +88,11 @@ plan(void *arg, struct mq_error *e)
 			    topic.settings.value[MQ_SET_UNIQUE_WINDOW]);
 			stand_ins.given &= ~topic.settings.given;
 			mq_settings_apply(&topic.settings, &stand_ins);
-			rc = gc->replica ? mq_retention_follow(mq, name, &topic,
-					       &gc->expiries, e) :
-					   mq_retention_plan(mq, name, &topic,
-					       &holders, &gc->expiries, e);
+			rc = gc->replica ?
+			    mq_retention_follow(mq, name, &topic, &gc->expiries,
+				e) :
+			    mq_retention_plan(mq, name, &topic, &holders,
+				&gc->expiries, &gc->gaps, e);
 		}
 		/* Another run may just have trimmed the queue. */
 		if (rc == -1 && e->code == MQ_BAD_QUEUE && !gc->replanned) {
@@ -128,7 +131,10 @@ build_expiry(struct mq_store *store, void *arg, struct mq_error *e)
 	struct gc *const gc = arg;
 
 	mq_buf_clear(&gc->body);
-	if (mq_cursors_load(&gc->cursors, &store->state, e) == -1)
+	if (gc->histories != store->histories)
+		mq_gap_plan_free(&gc->gaps);
+	if (mq_cursors_load(&gc->cursors, &store->state, e) == -1 ||
+	    mq_gap_plan_write(&gc->gaps, store, &gc->cursors, e) == -1)
 		return -1;
 	for (size_t i = 0; i < expiry_count(gc); i++) {
 		struct mq_expiry *const expiry = expiry_at(gc, i);
@@ -205,6 +211,8 @@ leave_replicas_behind(struct gc *gc, struct mq_error *e)
 	for (size_t i = 0; i < expiry_count(gc); i++)
 		if (expiry_at(gc, i)->to_offset > expiry_at(gc, i)->from_offset)
 			reach = mq_max(reach, expiry_at(gc, i)->reach);
+	for (size_t i = 0; i < mq_gap_plan_size(&gc->gaps); i++)
+		reach = mq_max(reach, mq_gap_plan_at(&gc->gaps, i)->reach);
 	for (size_t i = 0; i < MQ_BUF_COUNT(&gc->replicas, struct mq_replica);
 	     i++) {
 		const struct mq_replica *const replica =
@@ -238,12 +246,20 @@ set_terms(const struct gc *gc, struct mq_reclaim *reclaim)
 	for (size_t i = 0; i < expiry_count(gc); i++)
 		reclaim->expired |= expiry_at(gc, i)->to_offset !=
 		    expiry_at(gc, i)->from_offset;
+	for (size_t i = 0; i < mq_gap_plan_size(&gc->gaps); i++)
+		reclaim->expired |= mq_gap_plan_at(&gc->gaps, i)->messages > 0;
+}
+
+static void
+foresee_gaps(void *plan, struct mq_queue_id queue, struct mq_gaps *gaps)
+{
+	mq_gap_plan_apply(plan, queue, gaps);
 }
 
 static int
 estimate(struct gc *gc, struct mq_reclaim *reclaim, struct mq_error *e)
 {
-	struct mq_census census = { 0 };
+	struct mq_census census = { .foresee = foresee_gaps, .arg = &gc->gaps };
 	int rc = mq_store_copy_state(&gc->mq->store, &census.state, e);
 
 	set_terms(gc, reclaim);
@@ -272,28 +288,50 @@ rehearse(struct gc *gc, struct mq_reclaim *reclaim, struct mq_error *e)
 	return rc;
 }
 
+/* Topics come in the order of their names. */
+static void
+report_loss(struct mq_gc_report *report, const char *name, uint64_t messages,
+    uint64_t bytes)
+{
+	const size_t count = MQ_BUF_COUNT(&report->topics, struct mq_gc_topic);
+	struct mq_gc_topic *const topics = MQ_BUF_ITEMS(&report->topics,
+	    struct mq_gc_topic);
+	struct mq_gc_topic topic = { .messages = messages, .bytes = bytes };
+
+	if (count > 0 && strcmp(topics[count - 1].name, name) == 0) {
+		topics[count - 1].messages += messages;
+		topics[count - 1].bytes += bytes;
+	} else if (messages > 0) {
+		(void)strlcpy(topic.name, name, sizeof(topic.name));
+		mq_buf_add(&report->topics, &topic, sizeof(topic));
+	}
+}
+
 static void
 report_topics(const struct gc *gc, struct mq_gc_report *report)
 {
-	struct mq_gc_topic *last = NULL;
+	const char *name = NULL;
+	size_t i = 0, j = 0;
 
-	for (size_t i = 0; i < expiry_count(gc); i++) {
-		const struct mq_expiry *const expiry = expiry_at(gc, i);
-		const char *const name = (const char *)gc->names.data +
-		    expiry->name;
+	while ((name = mq_names_next(&gc->names, name)) != NULL) {
+		const size_t at = (size_t)(name - (const char *)gc->names.data);
 
-		if (expiry->to_offset == expiry->from_offset)
-			continue;
-		if (last == NULL || strcmp(last->name, name) != 0) {
-			if ((last = (void *)mq_buf_room(&report->topics,
-				 sizeof(*last))) == NULL)
-				return;
-			report->topics.size += sizeof(*last);
-			*last = (struct mq_gc_topic){ 0 };
-			(void)strlcpy(last->name, name, sizeof(last->name));
+		for (; i < expiry_count(gc) && expiry_at(gc, i)->name == at;
+		     i++) {
+			const struct mq_expiry *const expiry = expiry_at(gc, i);
+
+			if (expiry->to_offset > expiry->from_offset)
+				report_loss(report, name,
+				    expiry->to_offset - expiry->from_offset -
+					expiry->gap_messages,
+				    expiry->bytes - expiry->gap_bytes);
 		}
-		last->messages += expiry->to_offset - expiry->from_offset;
-		last->bytes += expiry->bytes;
+		for (; j < mq_gap_plan_size(&gc->gaps) &&
+		     strcmp(mq_gap_plan_at(&gc->gaps, j)->topic, name) == 0;
+		     j++)
+			report_loss(report, name,
+			    mq_gap_plan_at(&gc->gaps, j)->messages,
+			    mq_gap_plan_at(&gc->gaps, j)->bytes);
 	}
 }
 
@@ -305,7 +343,7 @@ expire(struct gc *gc, struct mq_error *e)
 	if (mq_release_all(gc->mq, e) == -1 ||
 	    mq_named_sweep(gc->mq, e) == -1 ||
 	    mq_broker_read(gc->mq, plan, gc, e) == -1 ||
-	    (expiry_count(gc) > 0 &&
+	    (expiry_count(gc) + mq_gap_plan_size(&gc->gaps) > 0 &&
 		(mq_broker_write(gc->mq, &write, e) == -1 ||
 		    mq_broker_fulfil_change(gc->mq, e) == -1)))
 		return -1;
@@ -362,6 +400,7 @@ mq_local_gc(struct mq *mq, const struct mq_gc_options *options,
 	mq_buf_free(&gc.names);
 	mq_cursors_free(&gc.cursors);
 	mq_buf_free(&gc.expiries);
+	mq_gap_plan_free(&gc.gaps);
 	mq_buf_free(&gc.body);
 	return rc;
 }

@@ -3,6 +3,7 @@
 
 #include "base/text.h"
 #include "broker/release.h"
+#include "store/gaps.h"
 #include "store/horizon.h"
 #include "store/index.h"
 
@@ -114,7 +115,9 @@ is_wanted(struct mq_query *q, const struct mq_batch_head *head,
     struct mq_error *e)
 {
 	struct mq_store *const store = &q->mq->store;
+	const struct mq_queue_id id = { head->generation, head->queue };
 	struct mq_queue_state queue;
+	struct mq_gaps gaps;
 	int tries = 0, found;
 
 	if (!mq_guard_allows(&q->mq->guard, MQ_READ, MQ_OF_TOPIC, q->topic))
@@ -124,14 +127,15 @@ is_wanted(struct mq_query *q, const struct mq_batch_head *head,
 		&head->generation) == NULL)
 		return 0;
 	do
-		found = mq_state_get_queue(&store->state,
-		    (struct mq_queue_id){ head->generation, head->queue },
-		    &queue, e);
+		found = mq_gaps_get(store, &store->state, id, &gaps, e) == -1 ?
+		    -1 :
+		    mq_state_get_queue(&store->state, id, &queue, e);
 	while (found == -1 && mq_store_heal(store, &tries, e));
 	if (found != 1)
 		return found;
 	q->first_offset = queue.first_offset;
-	return head->first_offset + head->count > queue.first_offset;
+	return head->first_offset + head->count > queue.first_offset &&
+	    mq_gaps_find(&gaps, head->first_offset, head->count) == NULL;
 }
 
 /* Returns 1 with the unpacker at its start, or 0 if it is of no interest. */

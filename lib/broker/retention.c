@@ -15,6 +15,7 @@ struct plan {
 	const uint64_t *settings;
 	const struct mq_cursors *cursors;
 	const struct mq_replica *replica;
+	struct mq_gap_plan *gaps;
 	struct mq_source *sources;
 	uint32_t count;
 	uint64_t uncopied; /* messages kept for the replica */
@@ -89,8 +90,11 @@ measure(struct mq_store *store, const struct mq_source *source,
 		&source->queue, source->state.first_entry,
 		.end = source->state.next_entry };
 	const struct mq_entry *entry;
+	struct mq_gaps gaps;
 	int rc;
 
+	if (mq_gaps_get(store, &store->state, source->queue.id, &gaps, e) == -1)
+		return -1;
 	expiry->queue = source->queue.id;
 	expiry->from_offset = source->state.first_offset;
 	expiry->from_entry = expiry->first_entry = source->state.first_entry;
@@ -107,7 +111,12 @@ measure(struct mq_store *store, const struct mq_source *source,
 			break;
 		expiry->first_entry++;
 		expiry->bytes += entry->size;
+		if (mq_gaps_find(&gaps, entry->first_offset, entry->count) !=
+		    NULL)
+			expiry->gap_bytes += entry->size;
 	}
+	expiry->gap_messages = mq_gaps_overlap(&gaps, expiry->from_offset,
+	    expiry->to_offset);
 	return rc == -1 ? -1 : 0;
 }
 
@@ -146,7 +155,11 @@ apply_size(const struct plan *plan, struct mq_error *e)
 
 		rc = measure(plan->store, &plan->sources[i], UINT64_MAX, &aged,
 		    e);
-		total -= aged.bytes;
+		if (rc == 0)
+			rc = mq_source_measure_gaps(plan->store,
+			    &plan->sources[i], aged.to_offset,
+			    &aged.gap_messages, &aged.gap_bytes, e);
+		total -= mq_min(aged.bytes + aged.gap_bytes, total);
 		if (rc == 0)
 			rc = rank(plan, i, &heap, e);
 	}
@@ -161,8 +174,8 @@ apply_size(const struct plan *plan, struct mq_error *e)
 	return rc;
 }
 
-static void
-name_holders(const struct plan *plan)
+static int
+name_holders(const struct plan *plan, struct mq_error *e)
 {
 	const struct mq_queue *const first = &plan->sources[0].queue;
 	struct mq_reading reading = { 0 };
@@ -173,11 +186,19 @@ name_holders(const struct plan *plan)
 		for (uint32_t i = 0; i < plan->count; i++) {
 			const struct mq_source *const source =
 			    &plan->sources[i];
+			const uint64_t from =
+			    mq_max(mq_reading_offset(&reading, i),
+				source->state.first_offset);
+			struct mq_gaps gaps;
 
-			unread += source->offset -
-			    mq_min(source->offset,
-				mq_max(mq_reading_offset(&reading, i),
-				    source->state.first_offset));
+			if (from >= source->offset)
+				continue;
+			if (mq_gaps_get(plan->store, &plan->store->state,
+				source->queue.id, &gaps, e) == -1)
+				return -1;
+			mq_gap_plan_apply(plan->gaps, source->queue.id, &gaps);
+			unread += source->offset - from -
+			    mq_gaps_overlap(&gaps, from, source->offset);
 		}
 		if (unread > 0)
 			mq_notice(&plan->store->observer,
@@ -186,6 +207,7 @@ name_holders(const struct plan *plan)
 			    first->topic, unread, unread == 1 ? "" : "s",
 			    reading.cursors->group);
 	}
+	return 0;
 }
 
 /* The built-in max-age is for queues, whose groups have had the messages.  A
@@ -245,6 +267,15 @@ add_expiry(struct plan *plan, const struct mq_source *source,
 	if (expiry.spares_unread)
 		expiry.to_offset = mq_min(expiry.to_offset,
 		    mq_unread_floor(plan->cursors, source->queue.id));
+	if (mq_gap_plan_add(plan->gaps, plan->store, source, plan->cursors,
+		(struct mq_gap_bounds){
+		    mq_max(expiry.to_offset, source->state.first_offset),
+		    plan->settings[MQ_SET_MAX_AGE] == MQ_CONSUMED ?
+			source->state.next_offset :
+			source->offset,
+		    awaited },
+		e) == -1)
+		return -1;
 	if ((wanted = expiry.to_offset) <= source->state.first_offset)
 		return 0;
 	if (measure(plan->store, source, awaited, &expiry, e) == -1)
@@ -279,10 +310,10 @@ mq_retention_follow(struct mq *mq, const char *name,
 int
 mq_retention_plan(struct mq *mq, const char *name, const struct mq_topic *topic,
     const struct mq_holders *holders, struct mq_buf *expiries,
-    struct mq_error *e)
+    struct mq_gap_plan *gaps, struct mq_error *e)
 {
 	struct plan plan = { &mq->store, topic->settings.value,
-		holders->cursors, holders->replica,
+		holders->cursors, holders->replica, gaps,
 		.count = (uint32_t)topic->settings.value[MQ_SET_QUEUES],
 		.ageless = is_ageless(mq, topic, holders->cursors) };
 	int rc = 0;
@@ -299,7 +330,7 @@ mq_retention_plan(struct mq *mq, const char *name, const struct mq_topic *topic,
 	for (uint32_t i = 0; rc == 0 && i < plan.count; i++)
 		rc = add_expiry(&plan, &plan.sources[i], expiries, e);
 	if (rc == 0 && plan.settings[MQ_SET_UNREAD] == MQ_UNREAD_KEEP)
-		name_holders(&plan);
+		rc = name_holders(&plan, e);
 	if (rc == 0 && plan.ageless)
 		rc = name_ageless(&plan, e);
 	if (rc == 0 && plan.uncopied > 0)

@@ -3,7 +3,7 @@
 #define MQ_BROKER_RETENTION_H
 
 #include "broker/broker.h"
-#include "broker/cursors.h"
+#include "broker/gap_plan.h"
 
 /* A queue's head moved forward. */
 struct mq_expiry {
@@ -17,6 +17,8 @@ struct mq_expiry {
 	uint64_t reach;
 
 	uint64_t bytes; /* of the frames that die */
+	uint64_t gap_messages,
+	    gap_bytes; /* of those, what had expired before */
 };
 
 /* The least offset that some group has still to read; UINT64_MAX if none reads
@@ -29,11 +31,13 @@ struct mq_holders {
 	const struct mq_replica *replica; /* the one furthest behind, or NULL */
 };
 
-/* Add an expiry to expiries for each queue that has one, and tell the observer
+/* Add an expiry to expiries for each queue that has one, add to gaps what
+ * expires behind an unfinished job, and tell the observer
  * of each group or replica that holds messages back, and of old messages that
  * stay because the topic has neither a group nor a max-age. */
 int mq_retention_plan(struct mq *, const char *name, const struct mq_topic *,
-    const struct mq_holders *, struct mq_buf *expiries, struct mq_error *);
+    const struct mq_holders *, struct mq_buf *expiries,
+    struct mq_gap_plan *gaps, struct mq_error *);
 
 /* For a replica: add one, which expires nothing more, for each queue whose
  * first entries are of frames that the log says have expired. */

@@ -5,6 +5,7 @@
 
 #include "base/clock.h"
 #include "store/fault.h"
+#include "store/gaps.h"
 #include "store/view.h"
 
 int
@@ -107,21 +108,39 @@ mq_source_find_time(struct mq_store *store, const struct mq_source *source,
 }
 
 int
-mq_source_peek(struct mq_store *store, struct mq_source *source, size_t burst,
+mq_source_measure_gaps(struct mq_store *store, const struct mq_source *source,
+    uint64_t offset, uint64_t *messages, uint64_t *bytes, struct mq_error *e)
+{
+	struct mq_entries entries = { &store->queues, &store->state,
+		.queue = &source->queue };
+	const struct mq_entry *entry;
+	struct mq_gaps gaps;
+	int rc;
+
+	if (mq_gaps_get(store, &store->state, source->queue.id, &gaps, e) == -1)
+		return -1;
+	*bytes = 0;
+	if ((*messages = mq_gaps_overlap(&gaps, offset, UINT64_MAX)) == 0)
+		return 0;
+	if (mq_source_find_offset(store, source, offset, &entries.index, e) ==
+		-1 ||
+	    mq_source_find_offset(store, source, gaps.list[gaps.count - 1].end,
+		&entries.end, e) == -1)
+		return -1;
+	while ((rc = mq_entries_next(&entries, &entry, e)) == 1)
+		if (mq_gaps_find(&gaps, entry->first_offset, entry->count) !=
+		    NULL)
+			*bytes += entry->size;
+	return rc;
+}
+
+/* Returns 1 with up to burst entries from the source's index on, or 0. */
+static int
+read_entries(struct mq_store *store, struct mq_source *source, size_t burst,
     struct mq_error *e)
 {
 	int count;
 
-	if (!source->placed || source->index < source->state.first_entry) {
-		source->at = source->have = 0;
-		if (mq_source_find_offset(store, source, source->offset,
-			&source->index, e) == -1)
-			return -1;
-		/* An offset that is still to come has no entry yet. */
-		source->placed = source->offset <= source->state.next_offset;
-	}
-	if (source->at < source->have)
-		return 1;
 	if (source->index >= source->state.next_entry)
 		return 0;
 	burst = (size_t)mq_min(burst, source->state.next_entry - source->index);
@@ -146,6 +165,62 @@ mq_source_peek(struct mq_store *store, struct mq_source *source, size_t burst,
 		source->have = 0;
 		return mq_fault(e, MQ_MOVED,
 		    "the consume queues keep being rebuilt");
+	}
+	return 1;
+}
+
+/* Keep the entries before the first that is in a gap.  If that leaves none,
+ * move the index past the gap. */
+static int
+stop_at_gap(struct mq_store *store, struct mq_source *source,
+    struct mq_error *e)
+{
+	const size_t count = source->have;
+	const struct mq_gap *gap = NULL;
+	struct mq_gaps gaps;
+
+	if (source->begun == 0)
+		source->begun = mq_store_end(store);
+	source->have = 0;
+	if (mq_gaps_get(store, &store->state, source->queue.id, &gaps, e) == -1)
+		return -1;
+	if (gaps.count == 0)
+		source->have = count;
+	while (source->have < count &&
+	    (gap = mq_gaps_find(&gaps,
+		 source->entries[source->have].first_offset,
+		 source->entries[source->have].count)) == NULL)
+		source->have++;
+	if (gap == NULL || source->have > 0)
+		return 0;
+	source->overtaken |= gaps.position >= source->begun;
+	source->placed = false; /* if the search fails */
+	if (mq_source_find_offset(store, source, gap->end, &source->index, e) ==
+	    -1)
+		return -1;
+	source->placed = true;
+	return 0;
+}
+
+int
+mq_source_peek(struct mq_store *store, struct mq_source *source, size_t burst,
+    struct mq_error *e)
+{
+	if (!source->placed || source->index < source->state.first_entry) {
+		source->at = source->have = 0;
+		if (mq_source_find_offset(store, source, source->offset,
+			&source->index, e) == -1)
+			return -1;
+		/* An offset that is still to come has no entry yet. */
+		source->placed = source->offset <= source->state.next_offset;
+	}
+	while (source->at >= source->have) {
+		const int rc = read_entries(store, source, burst, e);
+
+		if (rc != 1)
+			return rc;
+		if (stop_at_gap(store, source, e) == -1)
+			return -1;
 	}
 	return 1;
 }

@@ -15,6 +15,8 @@ struct mq_source {
 	uint64_t index; /* of entries[at] */
 	size_t at, have, capacity;
 	struct mq_entry *entries;
+	uint64_t begun; /* the end of the log when it first read entries */
+	bool overtaken; /* it has passed a gap that may have opened since */
 
 	int64_t probe_us;     /* steady: when next to ask if its lessee lives */
 	uint64_t stop_offset; /* where the time range ends, if that is known */
@@ -49,8 +51,14 @@ int mq_source_find_offset(struct mq_store *, const struct mq_source *,
 int mq_source_find_time(struct mq_store *, const struct mq_source *,
     int64_t time_us, uint64_t *offset, struct mq_error *);
 
-/* Returns 1 with the next entry in entries[at], reading up to burst of them if
- * need be; or 0 at the end of what was loaded. */
+/* Count the messages from the offset on that are in gaps, and the bytes of the
+ * entries that the queue still has for them. */
+int mq_source_measure_gaps(struct mq_store *store,
+    const struct mq_source *source, uint64_t offset, uint64_t *messages,
+    uint64_t *bytes, struct mq_error *e);
+
+/* Returns 1 with the next entry outside a gap in entries[at], reading up to
+ * burst of them if need be; or 0 at the end of what was loaded. */
 int mq_source_peek(struct mq_store *, struct mq_source *, size_t burst,
     struct mq_error *);
 

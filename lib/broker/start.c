@@ -5,6 +5,7 @@
 #include "broker/consumer.h"
 #include "broker/filter.h"
 #include "broker/heap.h"
+#include "store/gaps.h"
 
 /* Move the source's offset back into the entry's frame, by as many messages
  * that pass the filter as are wanted and are there. */
@@ -53,12 +54,27 @@ offer_previous(struct mq_consumer *c, uint32_t which, struct mq_entry *entries,
     struct mq_error *e)
 {
 	struct mq_source *const source = mq_consumer_source(c, which);
+	const struct mq_gap *gap;
+	struct mq_gaps gaps;
 
-	if (source->index <= source->state.first_entry)
-		return 0;
-	if (mq_source_entry(c->store, source, --source->index, &entries[which],
+	if (mq_gaps_get(c->store, &c->store->state, source->queue.id, &gaps,
 		e) == -1)
 		return -1;
+	do {
+		if (source->index <= source->state.first_entry)
+			return 0;
+		if (mq_source_entry(c->store, source, --source->index,
+			&entries[which], e) == -1)
+			return -1;
+		gap = mq_gaps_find(&gaps, entries[which].first_offset,
+		    entries[which].count);
+		if (gap != NULL &&
+		    entries[which].first_offset >
+			mq_max(gap->first, source->state.first_offset) &&
+		    mq_source_find_offset(c->store, source, gap->first,
+			&source->index, e) == -1)
+			return -1;
+	} while (gap != NULL);
 	/* A rebuild lists expired frames, which may be packed away since. */
 	if (entries[which].first_offset + entries[which].count <=
 	    source->state.first_offset)

@@ -58,6 +58,7 @@ add_queue(const struct surveyor *s, const struct mq_source *source,
 	const struct mq_queue_state *const state = &source->state;
 	const int64_t since_us = s->survey->time_us - MQ_RECENT_US;
 	uint64_t index, bytes, recent = state->next_offset;
+	uint64_t start, gap_messages, gap_bytes;
 	struct mq_entry first;
 	int rc;
 
@@ -66,13 +67,16 @@ add_queue(const struct surveyor *s, const struct mq_source *source,
 		return 0;
 	if ((rc = entry_at(store, source, 0, &index, &first, e)) != 1)
 		return rc;
+	start = mq_max(state->first_offset, first.first_offset);
 	if (live_bytes(store, source, index, &bytes, e) == -1 ||
+	    mq_source_measure_gaps(store, source, start, &gap_messages,
+		&gap_bytes, e) == -1 ||
 	    (state->last_time_us >= since_us &&
 		mq_source_find_time(store, source, since_us, &recent, e) == -1))
 		return -1;
 	topic->messages += state->next_offset -
-	    mq_max(state->first_offset, first.first_offset);
-	topic->bytes += bytes;
+	    mq_min(start + gap_messages, state->next_offset);
+	topic->bytes += bytes - mq_min(gap_bytes, bytes);
 	topic->recent += state->next_offset - recent;
 	topic->oldest_us = mq_sooner(topic->oldest_us, first.time_us);
 	if (topic->newest_us == MQ_NEVER ||

@@ -214,14 +214,29 @@ count_queue(void *arg, const struct mq_queue *queue,
 	struct mq_entries entries = { &counting->store->queues,
 		&counting->store->state, queue, state->first_entry,
 		.end = state->next_entry };
+	struct mq_census *const census = counting->census;
+	const struct mq_gap *last = NULL;
 	const struct mq_entry *entry;
+	struct mq_gaps gaps;
 	int rc;
 
+	if (mq_gaps_get(counting->store, &census->state, queue->id, &gaps, e) ==
+	    -1)
+		return -1;
+	if (census->foresee != NULL)
+		census->foresee(census->arg, queue->id, &gaps);
 	while ((rc = mq_entries_next(&entries, &entry, e)) == 1) {
-		struct mq_tally *const tally = tally_of(counting->census,
+		const struct mq_gap *const gap = mq_gaps_find(&gaps,
+		    entry->first_offset, entry->count);
+		struct mq_tally *const tally = tally_of(census,
 		    entry->position);
 
 		if (entry->first_offset + entry->count <= state->first_offset)
+			continue;
+		if (gap != NULL && gap != last)
+			mq_buf_add(&census->gap_starts, &entry->position,
+			    sizeof(entry->position));
+		if ((last = gap) != NULL)
 			continue;
 		tally->live_bytes += entry->size;
 		if (entry->time_us > tally->newest_us &&
@@ -295,13 +310,16 @@ mq_census_take(struct mq_store *store, struct mq_census *census,
 	mq_buf_clear(&census->chains);
 	mq_buf_clear(&census->tallies);
 	mq_buf_clear(&census->hidden);
+	mq_buf_clear(&census->gap_starts);
 	if (list_segments(store, census, e) == -1 ||
 	    count_pinned(store, census, e) == -1 ||
 	    count_held(census, e) == -1 ||
 	    count_chains(store, census, e) == -1 ||
 	    mq_queues_visit(&census->state, count_queue, &counting, e) == -1 ||
-	    count_awaited(store, census, e) == -1)
+	    count_awaited(store, census, e) == -1 ||
+	    mq_buf_check(&census->gap_starts, e) == -1)
 		return -1;
+	mq_buf_sort_unique(&census->gap_starts);
 	return count_later_work(census, e);
 }
 
@@ -335,14 +353,32 @@ are_uniques_live(const struct mq_census *census, const struct mq_frame *frame,
 	    mq_census_oldest_uniques(census, head.generation);
 }
 
-int
-mq_census_is_live(struct mq_census *census, const struct mq_frame *frame,
-    struct mq_error *e)
+static int
+are_messages_live(struct mq_store *store, struct mq_census *census,
+    const struct mq_frame *frame, struct mq_error *e)
 {
 	struct mq_queue_state queue;
 	struct mq_batch_head head;
+	struct mq_queue_id id;
+	struct mq_gaps gaps;
 	int found;
 
+	if (mq_batch_head_decode(&head, frame, e) == -1)
+		return -1;
+	id = (struct mq_queue_id){ head.generation, head.queue };
+	if ((found = mq_state_get_queue(&census->state, id, &queue, e)) != 1)
+		return found;
+	if (head.first_offset + head.count <= queue.first_offset)
+		return 0;
+	if (mq_gaps_get(store, &census->state, id, &gaps, e) == -1)
+		return -1;
+	return mq_gaps_find(&gaps, head.first_offset, head.count) == NULL;
+}
+
+int
+mq_census_is_live(struct mq_store *store, struct mq_census *census,
+    const struct mq_frame *frame, struct mq_error *e)
+{
 	if (frame->position >= census->awaited ||
 	    mq_buf_find(&census->pinned, sizeof(uint64_t), mq_compare_u64,
 		&frame->position) != NULL)
@@ -356,12 +392,7 @@ mq_census_is_live(struct mq_census *census, const struct mq_frame *frame,
 	/* A frame of an unknown type is not ours to judge. */
 	if (frame->type != MQ_FRAME_MESSAGES)
 		return mq_frame_type_name(frame->type) == NULL;
-	if (mq_batch_head_decode(&head, frame, e) == -1 ||
-	    (found = mq_state_get_queue(&census->state,
-		 (struct mq_queue_id){ head.generation, head.queue }, &queue,
-		 e)) == -1)
-		return -1;
-	return found && head.first_offset + head.count > queue.first_offset;
+	return are_messages_live(store, census, frame, e);
 }
 
 void
@@ -372,4 +403,5 @@ mq_census_free(struct mq_census *census)
 	mq_buf_free(&census->chains);
 	mq_buf_free(&census->tallies);
 	mq_buf_free(&census->hidden);
+	mq_buf_free(&census->gap_starts);
 }

@@ -6,7 +6,7 @@
 #ifndef MQ_STORE_CENSUS_H
 #define MQ_STORE_CENSUS_H
 
-#include "store/store.h"
+#include "store/gaps.h"
 
 struct mq_tally {
 	uint64_t base;
@@ -25,15 +25,21 @@ struct mq_census {
 	struct mq_buf pinned; /* sorted positions of frames that it names */
 	struct mq_buf chains; /* of the topics whose unique ids still count */
 	struct mq_buf tallies;
-	struct mq_buf hidden; /* bases of covered files that a crash left */
+	struct mq_buf hidden;	  /* bases of covered files that a crash left */
+	struct mq_buf gap_starts; /* sorted positions of gaps' first frames */
+
+	/* For a dry run; it may replace a queue's gaps by those to come. */
+	void (*foresee)(void *arg, struct mq_queue_id queue,
+	    struct mq_gaps *gaps);
+	void *arg;
 };
 
 /* Count afresh, from the state that the caller has put there. */
 int mq_census_take(struct mq_store *, struct mq_census *, struct mq_error *);
 
 /* Returns 1 if the frame is live; its body need not have been read. */
-int mq_census_is_live(struct mq_census *, const struct mq_frame *,
-    struct mq_error *);
+int mq_census_is_live(struct mq_store *store, struct mq_census *census,
+    const struct mq_frame *frame, struct mq_error *e);
 
 /* The position of the topic's oldest uniques frame whose ids still count;
  * UINT64_MAX if there is none. */

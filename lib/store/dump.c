@@ -6,6 +6,7 @@
 #include "base/timestamp.h"
 #include "store/check.h"
 #include "store/cursor_filter.h"
+#include "store/gaps.h"
 #include "store/lock.h"
 #include "store/messages.h"
 #include "store/progress.h"
@@ -219,6 +220,29 @@ describe_progress(const struct mq_frame *frame, struct mq_buf *line,
 
 /* The types that may fail to decode with an error of their own. */
 static int
+describe_gaps(const struct mq_frame *frame, struct mq_buf *line,
+    struct mq_error *e)
+{
+	struct mq_cursor_record head;
+	struct mq_buf list = { 0 };
+	const int rc = mq_gaps_decode(frame, &head, &list, e);
+
+	if (rc == 0) {
+		add_name(line, "topic", head.topic);
+		mq_buf_printf(line, " queue=%" PRIu32, head.queue.number);
+	}
+	for (size_t i = 0; rc == 0 && i < MQ_BUF_COUNT(&list, struct mq_gap);
+	     i++) {
+		const struct mq_gap gap = MQ_BUF_ITEMS(&list, struct mq_gap)[i];
+
+		mq_buf_printf(line, " gap=%" PRIu64 "+%" PRIu64, gap.first,
+		    gap.end - gap.first);
+	}
+	mq_buf_free(&list);
+	return rc;
+}
+
+static int
 describe_content(const struct mq_frame *frame, struct mq_buf *line,
     struct mq_error *e)
 {
@@ -229,6 +253,8 @@ describe_content(const struct mq_frame *frame, struct mq_buf *line,
 	struct mq_frame inner;
 	int rc = 0;
 
+	if (frame->type == MQ_FRAME_GAPS)
+		return describe_gaps(frame, line, e);
 	if (frame->type == MQ_FRAME_PROGRESS)
 		return describe_progress(frame, line, e);
 	if (frame->type == MQ_FRAME_UNIQUES)

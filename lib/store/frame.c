@@ -115,6 +115,7 @@ mq_frame_type_name(uint8_t type)
 		[MQ_FRAME_WORK] = "work",
 		[MQ_FRAME_UNIQUES] = "uniques",
 		[MQ_FRAME_PROGRESS] = "progress",
+		[MQ_FRAME_GAPS] = "gaps",
 	};
 
 	return type < MQ_COUNT(names) ? names[type] : NULL;

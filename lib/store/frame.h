@@ -22,7 +22,8 @@ enum mq_frame_type {
 	MQ_FRAME_HELD = 9,
 	MQ_FRAME_WORK = 10,
 	MQ_FRAME_UNIQUES = 11,
-	MQ_FRAME_PROGRESS = 12
+	MQ_FRAME_PROGRESS = 12,
+	MQ_FRAME_GAPS = 13
 };
 
 enum mq_frame_flag {

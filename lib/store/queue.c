@@ -40,7 +40,7 @@ void
 mq_queues_init(struct mq_queues *queues, const struct mq_dir *dir,
     const char *root, bool writable)
 {
-	*queues = (struct mq_queues){ dir, root, writable, { { 0 } } };
+	*queues = (struct mq_queues){ dir, root, .writable = writable };
 	for (size_t i = 0; i < MQ_QUEUE_FILES; i++)
 		queues->files[i].fd = -1;
 }
@@ -48,8 +48,11 @@ mq_queues_init(struct mq_queues *queues, const struct mq_dir *dir,
 void
 mq_queues_close(struct mq_queues *queues)
 {
-	for (size_t i = 0; i < MQ_QUEUE_FILES; i++)
+	for (size_t i = 0; i < MQ_QUEUE_FILES; i++) {
 		mq_close_fd(&queues->files[i].fd);
+		mq_buf_free(&queues->gaps[i].list);
+		queues->gaps[i].position = 0;
+	}
 }
 
 uint64_t

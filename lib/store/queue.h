@@ -41,6 +41,12 @@ struct mq_queues {
 		struct mq_queue_id queue;
 		uint64_t first;
 	} files[MQ_QUEUE_FILES];
+
+	/* Decoded gaps frames, for gaps.c. */
+	struct mq_gap_cache {
+		uint64_t position;
+		struct mq_buf list;
+	} gaps[MQ_QUEUE_FILES];
 };
 
 void mq_queues_init(struct mq_queues *, const struct mq_dir *, const char *root,

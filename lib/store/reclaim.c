@@ -2,6 +2,7 @@
 
 #include "base/clock.h"
 #include "base/io.h"
+#include "base/search.h"
 #include "store/flush.h"
 #include "store/horizon.h"
 #include "store/lock.h"
@@ -112,6 +113,18 @@ is_repair(const struct mq_frame *frame)
 	return frame->type == MQ_FRAME_PADDING && frame->flags & MQ_FRAME_LOST;
 }
 
+/* A program that skips gaps frames follows a consume queue into the gap.  If it
+ * finds the head of padding there, it rebuilds the queue and reads on. */
+static bool
+pads_alone(const struct run *run, struct mq_frame *frame)
+{
+	if (mq_buf_find(&run->census.gap_starts, sizeof(uint64_t),
+		mq_compare_u64, &frame->position) == NULL)
+		return false;
+	frame->type = MQ_FRAME_PADDING;
+	return true;
+}
+
 static int
 copy_live(struct run *run, struct mq_packer *packer,
     const struct mq_tally *tally, struct mq_error *e)
@@ -128,9 +141,10 @@ copy_live(struct run *run, struct mq_packer *packer,
 		int live;
 
 		if (mq_scan_next(&scan, &frame, e) == -1 ||
-		    (live = mq_census_is_live(&run->census, &frame, e)) == -1 ||
+		    (live = mq_census_is_live(run->store, &run->census, &frame,
+			 e)) == -1 ||
 		    (live && mq_log_read_body(log, 0, &frame, e) == -1) ||
-		    ((live || is_repair(&frame)) &&
+		    ((live || is_repair(&frame) || pads_alone(run, &frame)) &&
 			mq_packer_keep(packer, &frame, e) == -1))
 			return -1;
 		if (live && run->done + frame.size < run->total)

@@ -42,6 +42,7 @@
 struct budget {
 	uint64_t total; /* 0 if it has no fixed size */
 	uint64_t available;
+	bool out_of_inodes;
 	uint64_t consumers, spare, pack;
 };
 
@@ -108,15 +109,24 @@ round_length(uint64_t length)
 }
 
 static int
-make_budget(const struct mq_store *store, struct budget *b, struct mq_error *e)
+measure_disk(const struct mq_dir *dir, struct budget *b, struct mq_error *e)
 {
 	struct statvfs fs;
 
-	if (fstatvfs(store->dir.fd, &fs) == -1)
-		return mq_file_fail(e, &store->dir, "measure", ".");
+	if (fstatvfs(dir->fd, &fs) == -1)
+		return mq_file_fail(e, dir, "measure", ".");
 	*b = (struct budget){ .total = (uint64_t)fs.f_blocks * fs.f_frsize,
-		.available = (uint64_t)fs.f_bavail * fs.f_frsize };
+		.available = (uint64_t)fs.f_bavail * fs.f_frsize,
+		.out_of_inodes = fs.f_files > 0 && fs.f_favail == 0 };
 	b->consumers = mq_min(CONSUMERS_BYTES, b->total / SHARE);
+	return 0;
+}
+
+static int
+make_budget(const struct mq_store *store, struct budget *b, struct mq_error *e)
+{
+	if (measure_disk(&store->dir, b, e) == -1)
+		return -1;
 	b->spare = mq_min(store->state.shared.size + SPARE_BYTES,
 	    b->total / SPARE_SHARE);
 	return 0;
@@ -365,6 +375,22 @@ mq_reserve_admit_copy(struct mq_store *store, uint64_t bytes, uint64_t min_free,
 	if (make_budget(store, &b, e) == -1)
 		return -1;
 	return admit(store, &b, bytes, least_free(&b, min_free), e);
+}
+
+int
+mq_reserve_room(const struct mq_dir *dir, uint64_t min_free, uint64_t *room,
+    struct mq_error *e)
+{
+	struct budget b;
+	uint64_t kept;
+
+	if (measure_disk(dir, &b, e) == -1)
+		return -1;
+	kept = resolve_min_free(&b, min_free) + shortfall(dir, &b);
+	*room = b.out_of_inodes ? 0 : b.available - mq_min(kept, b.available);
+	if (b.total == 0)
+		*room = UINT64_MAX;
+	return 0;
 }
 
 bool

@@ -34,6 +34,11 @@ int mq_reserve_admit_file(struct mq_store *store, uint64_t bytes,
 int mq_reserve_admit_copy(struct mq_store *store, uint64_t bytes,
     uint64_t min_free, struct mq_error *e);
 
+/* Set *room to the bytes that producers may still write: 0 if no inode is left,
+ * and UINT64_MAX if the file system has no fixed size.  This needs no lock. */
+int mq_reserve_room(const struct mq_dir *dir, uint64_t min_free, uint64_t *room,
+    struct mq_error *e);
+
 /* Are producers being refused, or nearly so?  This needs no lock. */
 bool mq_reserve_is_low(const struct mq_store *store, uint64_t min_free);
 

@@ -65,7 +65,8 @@ add_frame(struct mq_store *store, enum mq_frame_type type,
 	staged.frame = (struct mq_frame){ .body_checksum = body->checksum,
 		.size = (uint32_t)size,
 		.type = (uint8_t)type,
-		.flags = type == MQ_FRAME_UNIQUES || type == MQ_FRAME_PROGRESS ?
+		.flags = type == MQ_FRAME_UNIQUES ||
+			type == MQ_FRAME_PROGRESS || type == MQ_FRAME_GAPS ?
 		    MQ_FRAME_IGNORABLE :
 		    0,
 		.position = unit->end,
