@@ -9,6 +9,7 @@
 #include <unistd.h>
 
 #include "base/io.h"
+#include "store/reserve.h"
 
 #define CONNECT_US (10 * MQ_SECOND)
 #define FAREWELL_US MQ_SECOND
@@ -81,6 +82,18 @@ client_record(struct client *c, struct mq_error *e)
 	return 0;
 }
 
+/* A session that is only being resumed is promised nothing new.  It must be let
+ * in on a full disk, as its backlog may be what fills that. */
+static int
+sync_ledger(struct client *c, struct mq_error *e)
+{
+	if (ledger_sync(&c->server->ledger, e) == -1)
+		return !c->must_sync && mq_is_disk_full(e) ? 0 : -1;
+	if (c->session != NULL)
+		c->session->altered = false;
+	return 0;
+}
+
 /* A failed flush is reported only once, so the output that needed it is dropped
  * here. */
 int
@@ -92,9 +105,9 @@ client_secure(struct client *c, struct mq_error *e)
 		return -1;
 	}
 	save_if_needed(c);
-	if (c->must_sync && ledger_sync(&c->server->ledger, e) == -1)
+	if ((c->must_sync || c->should_sync) && sync_ledger(c, e) == -1)
 		return -1;
-	c->must_await = c->must_sync = false;
+	c->must_await = c->must_sync = c->should_sync = false;
 	c->cleared = c->out.size;
 	return 0;
 }

@@ -31,11 +31,12 @@ struct client {
 
 	struct mq_buf in, out, scratch;
 	size_t written;
-	size_t replies;	 /* bytes of them since the output was last empty */
-	size_t cleared;	 /* output that waits for nothing to be stored */
-	bool must_save;	 /* its progress, before more is written */
-	bool must_sync;	 /* the ledger, likewise */
-	bool must_await; /* the ledger's writes, before the batch is stored */
+	size_t replies;	  /* bytes of them since the output was last empty */
+	size_t cleared;	  /* output that waits for nothing to be stored */
+	bool must_save;	  /* its progress, before more is written */
+	bool must_sync;	  /* the ledger, likewise */
+	bool should_sync; /* the same, unless the disk is full */
+	bool must_await;  /* the ledger's writes, before the batch is stored */
 	struct mq_deferred_flush
 	    unflushed; /* messages that the output acknowledges */
 	struct batch batch;

@@ -123,6 +123,9 @@ attach(struct client *c, const struct mqtt_packet *p, struct note *last_words,
 	const bool stored = old != NULL && old->stored;
 	struct session *n = take_over(s, key, p->connect.clean);
 	const bool present = n != NULL;
+	const uint32_t expiry = mqtt_property_number(p->properties,
+	    MQTT_SESSION_EXPIRY,
+	    c->version == MQTT_5 || p->connect.clean ? 0 : FOREVER);
 	struct will *will = NULL;
 
 	if (!present && s->session_count >= SESSIONS_MAX) {
@@ -145,14 +148,15 @@ attach(struct client *c, const struct mqtt_packet *p, struct note *last_words,
 	c->session = n;
 	n->presence = &c->presence;
 	n->joined_us = mq_clock_wall_us();
-	n->expiry = mqtt_property_number(p->properties, MQTT_SESSION_EXPIRY,
-	    c->version == MQTT_5 || p->connect.clean ? 0 : FOREVER);
+	n->altered |= !present || n->expiry != expiry;
+	n->expiry = expiry;
 	save_session(s, n);
 	if ((n->will = will) != NULL) {
 		will->session = n;
 		save_will(s, will, true);
 	}
-	c->must_sync = stored || n->stored || will != NULL;
+	c->should_sync = stored || n->stored;
+	c->must_sync = (c->should_sync && n->altered) || will != NULL;
 	return present;
 }
 

@@ -9,6 +9,7 @@
 #include "base/thread.h"
 #include "net/dial.h"
 #include "server.h"
+#include "store/reserve.h"
 
 #define SAVE_EVERY_US (500 * MQ_MS)
 
@@ -95,11 +96,15 @@ save_dirty(struct server *s, struct map *sessions)
 }
 
 /* It drops the lock meanwhile.  The pins move only once what is in flight is
- * stored, as they do not cover that; and only to the places of that moment. */
+ * stored, as they do not cover that; and only to the places of that moment.
+ * On a full disk nothing can be stored until they move, so then they are made
+ * to cover what is in flight. */
 static void
 keep(struct server *s)
 {
+	const bool was_full = s->full;
 	struct mq_error e, unplanned;
+	bool full;
 	int64_t any_us;
 	int planned, rc;
 
@@ -112,12 +117,16 @@ keep(struct server *s)
 	rc = ledger_sync(&s->ledger, &e);
 	if (ledger_needs_copy(&s->ledger))
 		rc = ledger_copy(&s->ledger, save_all, s, &e);
+	full = rc == -1 && mq_is_disk_full(&e);
+	if (full && was_full)
+		rc = 0;
 	if (rc == 0 && (rc = planned) == -1)
 		e = unplanned;
 	if (rc == -1 || (rc = pins_move(s, any_us, &e)) == -1)
 		mq_throttle_report(s->gateway.log, "save the sessions", e.what);
 	server_lock(s);
-	s->dirty |= rc == -1;
+	s->dirty |= rc == -1 || full;
+	s->full = full;
 	s->kept_us = mq_clock_steady_us();
 	s->ended++;
 	(void)pthread_cond_broadcast(&s->kept);

@@ -75,7 +75,8 @@ gather(struct server *s, struct map *sessions, int64_t *any_us)
 
 		if (!session_lasts(n))
 			continue;
-		place_us = session_place(s, n, NULL);
+		place_us = s->full ? session_oldest_us(s, n) :
+				     session_place(s, n, NULL);
 		for (struct subscription *sub = map_first(&n->subscriptions);
 		     sub != NULL; sub = map_next(sub)) {
 			const int64_t time_us = place_us > sub->since_us ?

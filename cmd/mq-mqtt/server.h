@@ -104,6 +104,7 @@ struct session {
 	size_t subscription_count, no_locals, shares;
 	struct will *will;
 	bool stored, dirty;
+	bool altered; /* by its client, and that is not known to be stored */
 
 	struct deliveries queue, flights;
 	uint16_t last_id;
@@ -152,6 +153,7 @@ struct server {
 	uint64_t begun, ended;	 /* rounds of saving */
 	struct map held; /* topics, or *, whose groups are known to exist */
 	bool dirty, hurried, stopping;
+	bool full; /* the last round of saving met a full disk */
 
 	int stop_fd;
 	pthread_t hub, keeper;
@@ -189,6 +191,9 @@ bool session_queue(struct session *, const struct delivery *);
  * The marks may be NULL. */
 int64_t session_place(const struct server *, const struct session *,
     struct mq_buf *marks);
+
+/* The time of the oldest message that its client has yet to acknowledge. */
+int64_t session_oldest_us(const struct server *s, const struct session *n);
 
 /* Forget places in a log whose end has been lost, and go by the time. */
 void session_rewind(struct server *, struct session *);

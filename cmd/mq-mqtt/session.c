@@ -187,6 +187,12 @@ session_place(const struct server *s, const struct session *n,
 	return go_back(&n->queue, NULL, marks, time_us);
 }
 
+int64_t
+session_oldest_us(const struct server *s, const struct session *n)
+{
+	return go_back(&n->flights, NULL, NULL, session_place(s, n, NULL));
+}
+
 void
 session_rewind(struct server *s, struct session *n)
 {

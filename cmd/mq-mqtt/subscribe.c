@@ -36,6 +36,9 @@ enter(struct client *c, const struct mqtt_filter *f, uint32_t id,
 	    (sub = subscription_make(c->server, n, f->text, since, since_us)) ==
 		NULL)
 		return mq_fail(e, ENOMEM, "subscribe");
+	n->altered |= is_new || sub->terms.id != id ||
+	    sub->terms.qos != f->qos || sub->terms.no_local != f->no_local ||
+	    sub->terms.retain_as_published != f->retain_as_published;
 	subscription_set(sub,
 	    (struct terms){ id, f->qos, f->no_local, f->retain_as_published });
 	if (sub->share == NULL &&
@@ -87,7 +90,8 @@ conclude(struct client *c, enum mqtt_type type, uint16_t id, struct mq_error *e)
 {
 	server_lock(c->server);
 	save_session(c->server, c->session);
-	c->must_sync |= c->session->stored;
+	c->should_sync |= c->session->stored;
+	c->must_sync |= c->session->stored && c->session->altered;
 	server_unlock(c->server);
 	if (mq_buf_check(&c->scratch, e) == -1)
 		return -1;
@@ -135,6 +139,7 @@ take_unsubscribe(struct client *c, struct mqtt_packet *p, struct mq_error *e)
 
 		mq_buf_add_le(&c->scratch,
 		    sub == NULL ? MQTT_NO_SUBSCRIPTION : MQTT_SUCCESS, 1);
+		c->session->altered |= sub != NULL;
 		if (sub != NULL)
 			subscription_end(c->server, sub);
 	}
