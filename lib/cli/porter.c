@@ -25,10 +25,12 @@ struct mq_outlet {
 static void
 close_outlet(struct mq_porter *p, size_t index)
 {
+	const size_t last = --p->count;
+
 	mq_producer_close(p->outlets[index]->producer);
 	mq_buf_free(&p->outlets[index]->dropped);
 	free(p->outlets[index]);
-	for (p->count--; index < p->count; index++)
+	for (; index < last; index++)
 		p->outlets[index] = p->outlets[index + 1];
 }
 

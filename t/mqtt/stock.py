@@ -54,7 +54,7 @@ class Client:
         clean = not lasting if clean is None else clean
 
         self.paho = paho.Client(
-            name,
+            client_id=name,
             clean_session=clean if version == V3 else None,
             protocol=version,
             reconnect_on_failure=False,
