@@ -24,6 +24,8 @@ struct mq_mirror_options {
 	uint64_t token; /* the same in each try of one program */
 	bool demote;	/* in doubt, the source is right */
 	bool reseed;
+	bool automatic;	    /* nobody has asked for that reseed */
+	bool skips_expired; /* it may go on past what the source has dropped */
 
 	/* For mq-elect, and a local store: the source must be the primary of
 	 * this term, and is then right in any doubt.  Otherwise 0. */

@@ -19,7 +19,8 @@ struct mq_replica {
 	bool attached;
 	bool in_sync;		/* writes wait for it, and it can be elected */
 	uint64_t held, flushed; /* positions */
-	int64_t lag_us;		/* the age of the first frame that it lacks */
+	bool released;	/* mq-gc keeps nothing for it; only known locally */
+	int64_t lag_us; /* the age of the first frame that it lacks */
 };
 
 /* What mq-elect allows a store to do. */
@@ -72,7 +73,9 @@ struct mq_landmark {
 /* How much of the log a replica has. */
 struct mq_holding {
 	uint64_t held, flushed;
-	bool whole; /* it could be promoted */
+	bool whole;   /* it could be promoted */
+	bool full;    /* its disk has less than min-free left */
+	bool damaged; /* it has the mark of store/damage.h */
 
 	/* Of its last frame; both 0 if that is padding, or there is none. */
 	uint64_t last_position;
@@ -92,6 +95,10 @@ struct mq_shipment {
 	uint64_t source_end;	  /* of the log that it comes from */
 	uint64_t horizon;	  /* under mq-elect; 0 if it is not known */
 	struct mq_landmark whole; /* what its padding counts on, if any */
+
+	/* In the first shipment to a full replica, what a copy of the whole log
+	 * would take; otherwise 0. */
+	uint64_t log_bytes;
 };
 
 #define MQ_SHIPMENT_MAX (4 * MQ_MIB)

@@ -8,12 +8,14 @@
 
 #include "broker/standing.h"
 #include "broker/succession.h"
+#include "store/damage.h"
 #include "store/election.h"
 #include "store/fault.h"
 #include "store/lock.h"
 #include "store/replicas.h"
 #include "store/rewind.h"
 #include "store/role.h"
+#include "store/walk.h"
 #include "store/whole.h"
 
 struct aligning {
@@ -192,9 +194,10 @@ check_log(const struct aligning *a, struct mq_error *e)
 	int whole;
 
 	if (a->damaged)
-		return refuse_log(a, e,
-		    "the target is damaged at position %" PRIu64
+		return mq_may_reseed(e,
+		    "copy %s to %s: the target is damaged at position %" PRIu64
 			MQ_RESEED_REMEDY,
+		    a->options->source_name, a->store->dir.path,
 		    mq_store_end(a->store));
 	if ((a->role.repaired && a->own.end > 0) ||
 	    (repair == UINT64_MAX &&
@@ -319,10 +322,9 @@ set_tail_aside(const struct aligning *a, struct mq_error *e)
 
 /* For a log that may hold, anywhere, what the source lacks. */
 static int
-set_log_aside(const struct aligning *a, struct mq_error *e)
+set_log_aside(const struct aligning *a, const char *what, struct mq_error *e)
 {
 	struct mq_store *const store = a->store;
-	const char *const what = a->damaged ? "damaged" : "replaced";
 	char kept[MQ_PATH_SIZE];
 
 	(void)snprintf(kept, sizeof(kept), "lost/%s.%" PRId64, what,
@@ -350,13 +352,70 @@ cut_tail(const struct aligning *a, struct mq_error *e)
 }
 
 static int
+note_last(void *last, const struct mq_frame *frame, struct mq_error *e)
+{
+	(void)e;
+	if (frame->type != MQ_FRAME_PADDING)
+		*(struct mq_landmark *)last = (struct mq_landmark){
+			frame->position + frame->size, frame->epoch_mark
+		};
+	return 0;
+}
+
+/* Returns 1 if the source has all that a log which cannot be recovered ever
+ * had.  Its state ends at the damage, so its last frame has to be looked for.
+ */
+static int
+is_all_at_source(const struct aligning *a, struct mq_error *e)
+{
+	const struct mq_description *const source = a->options->source;
+	struct mq_landmark last = { 0 };
+	struct mq_walk walk = { .frame = note_last, .arg = &last };
+
+	if (mq_walk_of_view(&walk, a->store, e) == -1 ||
+	    mq_walk(&walk, e) == -1)
+		return -1;
+	return last.position >= mq_max(walk.floor, 1) &&
+	    last.position <= source->end &&
+	    mq_epochs_mark(&source->epochs, last.position - 1) ==
+	    last.epoch_mark &&
+	    first_repair(source, &a->own, last.position) == UINT64_MAX;
+}
+
+/* Until the new copy is complete, the damaged log is all that would be left if
+ * the source failed.  After that it is removed, unless it has more than the
+ * source. */
+static int
+replace_damaged(const struct aligning *a, struct mq_error *e)
+{
+	struct mq_store *const store = a->store;
+	int redundant = 1;
+
+	if (a->damaged)
+		redundant = is_all_at_source(a, e);
+	else if (a->fork < a->own.end)
+		redundant = set_tail_aside(a, e) == 0;
+	if (redundant != 1)
+		return set_log_aside(a, "damaged", e);
+	if (mq_file_remove(&store->dir, MQ_RESEEDING_DIR, e) == -1)
+		return -1;
+	return mq_store_wipe(store, MQ_RESEEDING_DIR, e);
+}
+
+static int
 take_back(const struct aligning *a, struct mq_error *e)
 {
 	const bool forked = a->fork < a->own.end;
+	int damaged = a->damaged;
 
-	if (a->damaged ||
-	    first_repair(a->options->source, &a->own, a->fork) != UINT64_MAX)
-		return set_log_aside(a, e);
+	if (first_repair(a->options->source, &a->own, a->fork) != UINT64_MAX)
+		return set_log_aside(a, damaged ? "damaged" : "replaced", e);
+	if (a->options->automatic && !damaged &&
+	    (damaged = mq_damage_is_marked(&a->store->dir, e)) == -1)
+		return -1;
+	if (damaged)
+		return a->options->automatic ? replace_damaged(a, e) :
+					       set_log_aside(a, "damaged", e);
 	if (forked && set_tail_aside(a, e) == -1)
 		return -1;
 	if (a->options->reseed && a->own.end > 0)

@@ -10,16 +10,26 @@
 
 #include "base/io.h"
 #include "broker/standing.h"
+#include "store/damage.h"
 #include "store/fault.h"
 #include "store/flush.h"
 #include "store/horizon.h"
 #include "store/lock.h"
+#include "store/rewind.h"
 #include "store/role.h"
+#include "store/room.h"
+#include "store/ship.h"
 #include "store/verbatim.h"
 #include "store/whole.h"
 
 /* A segment with more holes than this might pass a file system's limit. */
 #define SEGMENT_SPAN_MAX (UINT64_C(1024) * MQ_GIB)
+
+/* How much of min-free a replica may use. */
+#define OVERDRAFT_BYTES ((int64_t)(64 * MQ_MIB))
+
+/* Between looks at the damage mark and the free space. */
+#define LOOK_US MQ_SECOND
 
 struct mq_mirror {
 	char *source_name;
@@ -28,6 +38,10 @@ struct mq_mirror {
 	uint64_t seeding;
 	struct mq_landmark whole; /* as the store has it */
 	struct mq_holding holding;
+	bool skips_expired;
+	bool seeded; /* MQ_RESEEDING_DIR has been removed */
+	int64_t look_us;
+	uint64_t source_bytes; /* its log's size, until something is stored */
 
 	/* What has come of a unit: the first shipment, but for its bytes. */
 	struct mq_shipment begun;
@@ -83,6 +97,7 @@ mq_local_mirror_begin(struct mq *mq, const struct mq_mirror_options *options,
 	if ((m = calloc(1, sizeof(*m))) == NULL)
 		return mq_fail(e, errno, "copy to %s", mq->store.dir.path);
 	m->spool_fd = -1;
+	m->skips_expired = options->skips_expired;
 	write.arg = mq->mirror = m;
 	if ((m->source_name = strdup(options->source_name)) == NULL)
 		(void)mq_fail(e, errno, "copy to %s", mq->store.dir.path);
@@ -135,13 +150,50 @@ check_shipment(const struct mq *mq, struct storing *s, struct mq_error *e)
 
 	if (mq_verbatim_verify(&s->verbatim, e) == -1)
 		return -1;
-	if (s->verbatim.dropped != UINT64_MAX &&
-	    s->verbatim.dropped >= mq_max(m->seeding, m->whole.position))
+	if (s->verbatim.dropped == UINT64_MAX ||
+	    s->verbatim.dropped < mq_max(m->seeding, m->whole.position))
+		return 0;
+	if (!m->skips_expired)
 		return mq_needs_reseed(e,
 		    "copy %s to %s: the target is behind retention, as the source has dropped what it had at position %" PRIu64
 			MQ_RESEED_REMEDY,
 		    m->source_name, mq->store.dir.path, s->verbatim.dropped);
+	/* The log is then as valid as one that mq-gc has packed only in part.
+	 */
+	mq_notice(&mq->store.observer,
+	    "%s is behind retention from position %" PRIu64
+	    ", and skips what has expired at %s",
+	    mq->store.dir.path, s->verbatim.dropped, m->source_name);
 	return 0;
+}
+
+static bool
+is_full(const struct mq_error *e)
+{
+	return e->code == ENOSPC || e->code == EDQUOT;
+}
+
+/* Only commits and expiries free a replica's space, and they come after the
+ * messages that did not fit.  So it reports that it is full, which stops the
+ * producers that wait for it, and goes on into min-free. */
+static int
+write_copy(struct mq *mq, struct mq_write *write, size_t bytes,
+    struct mq_error *e)
+{
+	struct mq_error ignored; /* the full disk is the error to report */
+	struct mq_disk_room room;
+
+	if (mq_broker_write(mq, write, e) == 0)
+		return 0;
+	if (!is_full(e))
+		return -1;
+	mq->mirror->holding.full = true;
+	if (mq_store_refresh(&mq->store, &ignored) == -1 ||
+	    mq_room_measure(&mq->store, &room, &ignored) == -1 ||
+	    room.spare_bytes + OVERDRAFT_BYTES < (int64_t)bytes)
+		return -1;
+	write->accepted = true;
+	return mq_broker_write(mq, write, e);
 }
 
 static int
@@ -165,12 +217,13 @@ store_units(struct mq *mq, const struct mq_shipment *shipment,
 		    SEGMENT_SPAN_MAX &&
 		store->log.writing.fd != -1);
 	if (check_shipment(mq, &s, e) == -1 ||
-	    mq_broker_write(mq, &write, e) == -1) {
+	    write_copy(mq, &write, shipment->bytes.size, e) == -1) {
 		if (e->code == MQ_BAD_LOG)
 			mq_error_prefix(e, "copy %s", m->source_name);
 		return -1;
 	}
 	hold(m, &store->unit.tail, s.verbatim.end);
+	m->source_bytes = 0;
 	/* The next segment is started at once, so that this one can be packed.
 	 */
 	write = (struct mq_write){ build_nothing, &s, .kind = MQ_WRITE_COPY };
@@ -222,6 +275,8 @@ static int
 take_shipment(struct mq *mq, const struct mq_shipment *shipment,
     struct mq_error *e)
 {
+	if (shipment->log_bytes != 0)
+		mq->mirror->source_bytes = shipment->log_bytes;
 	if (shipment->bytes.size == 0)
 		return 0;
 	if (!shipment->more && mq->mirror->spool_fd == -1)
@@ -254,6 +309,42 @@ take_horizon(struct mq *mq, uint64_t horizon, struct mq_error *e)
 	return 0;
 }
 
+/* Would a fresh copy fit in the space that the log would leave?  An eighth is
+ * allowed for growth, so that one reseed does not lead to the next. */
+static bool
+would_fit_afresh(struct mq *mq)
+{
+	const uint64_t wanted = mq->mirror->source_bytes;
+	struct mq_error ignored; /* the full disk is the error to report */
+	struct mq_log_size size;
+	struct mq_disk_room room;
+
+	if (wanted == 0 || wanted > INT64_MAX / 4 ||
+	    mq_store_refresh(&mq->store, &ignored) == -1 ||
+	    mq_log_measure(&mq->store.dir, &size, &ignored) == -1 ||
+	    mq_room_measure(&mq->store, &room, &ignored) == -1)
+		return false;
+	return wanted + wanted / 8 +
+	    (room.spare_bytes < 0 ? (uint64_t)-room.spare_bytes : 0) <=
+	    size.disk_bytes;
+}
+
+/* After a shipment has not fitted.  mq-gc packs only up to the horizon, which
+ * would otherwise stay short of the last shipment that did. */
+static void
+give_way(struct mq *mq, const struct mq_shipment *shipment, struct mq_error *e)
+{
+	struct mq_error ignored; /* the full disk is the error to report */
+
+	e->code = ENOSPC; /* the protocol has no cause for a quota */
+	(void)take_horizon(mq, shipment->horizon, &ignored);
+	(void)mq_file_remove(&mq->store.dir, MQ_RESEEDING_DIR, &ignored);
+	if (would_fit_afresh(mq))
+		(void)mq_may_reseed(e,
+		    "copy %s to %s: No space left on device, which is full of what has expired at the source" MQ_RESEED_REMEDY,
+		    mq->mirror->source_name, mq->store.dir.path);
+}
+
 /* After a failure, what was sent behind it is refused. */
 int
 mq_local_mirror_write(struct mq *mq, const struct mq_shipment *shipment,
@@ -264,8 +355,26 @@ mq_local_mirror_write(struct mq *mq, const struct mq_shipment *shipment,
 	    mq_broker_promise(mq,
 		shipment->sync ? MQ_FLUSH_SYNC : MQ_FLUSH_ASYNC, e) == 0)
 		return 0;
+	if (mq->mirror != NULL && is_full(e))
+		give_way(mq, shipment, e);
 	mq_mirror_close(mq);
 	return -1;
+}
+
+static int
+look_at_disk(void *arg, struct mq_error *e)
+{
+	struct mq *const mq = arg;
+	struct mq_holding *const holding = &mq->mirror->holding;
+	const int damaged = mq_damage_is_marked(&mq->store.dir, e);
+	struct mq_disk_room room;
+
+	if (damaged == -1 || mq_room_measure(&mq->store, &room, e) == -1)
+		return -1;
+	holding->damaged = damaged;
+	holding->full = room.spare_bytes < 0;
+	mq->mirror->look_us = mq_clock_steady_us() + LOOK_US;
+	return 0;
 }
 
 /* A replica that has been promoted must not go on vouching for its source. */
@@ -278,6 +387,8 @@ mq_local_mirror_holding(struct mq *mq, bool flush, struct mq_holding *holding,
 
 	if (need_mirror(mq, e) == -1 || mq_store_refresh(store, e) == -1 ||
 	    (flush && mq_broker_promise(mq, MQ_FLUSH_SYNC, e) == -1) ||
+	    ((m->holding.full || mq_clock_steady_us() >= m->look_us) &&
+		mq_broker_read(mq, look_at_disk, mq, e) == -1) ||
 	    check_turn(store, m, e) == -1)
 		return -1;
 	if (store->unflushed.end == 0)
@@ -287,7 +398,11 @@ mq_local_mirror_holding(struct mq *mq, bool flush, struct mq_holding *holding,
 		    m->holding.held);
 	store->promised = store->unflushed;
 	*holding = m->holding;
-	return 0;
+	if (m->seeded ||
+	    holding->flushed < mq_max(m->seeding, m->whole.position))
+		return 0;
+	m->seeded = true;
+	return mq_file_remove(&store->dir, MQ_RESEEDING_DIR, e);
 }
 
 void

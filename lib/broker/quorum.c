@@ -51,7 +51,8 @@ is_elected(const struct mq_store *store)
 	return store->control->office.mandate != MQ_UNELECTED;
 }
 
-/* The members that etcd is known to have; with attached, those here now. */
+/* The members that etcd is known to have; with attached, only those that are
+ * here now and are not full. */
 static int
 count_members(const struct mq_store *store, bool attached, struct mq_error *e)
 {
@@ -66,7 +67,8 @@ count_members(const struct mq_store *store, bool attached, struct mq_error *e)
 		    (counts = mq_replica_is_attached(store, member->name, e)) ==
 			-1)
 			return -1;
-		count += counts;
+		count += counts &&
+		    !(attached && mq_replica_is_full(store, member->name));
 	}
 	return count;
 }
@@ -84,6 +86,25 @@ too_few(const struct mq *mq, uint32_t count, uint32_t wanted, const char *what,
 	    mq->store.dir.path, waited, count, wanted, what);
 }
 
+static int
+not_admitted(const struct mq *mq, uint32_t count, uint32_t wanted,
+    struct mq_error *e)
+{
+	const int full = mq_replicas_full(&mq->store, e);
+
+	if (full == -1)
+		return -1;
+	if (full > 0)
+		return too_few(mq, count, wanted,
+		    "have room: No space left on device of a replica", e);
+	return too_few(mq, count, wanted,
+	    is_elected(&mq->store) ? "are attached and in sync" :
+				     "are attached",
+	    e);
+}
+
+/* A full replica is not counted, so that producers stop while it can still copy
+ * the commits and expiries that will free its space. */
 int
 mq_broker_admit(struct mq *mq, uint32_t replicas, struct mq_error *e)
 {
@@ -105,10 +126,7 @@ mq_broker_admit(struct mq *mq, uint32_t replicas, struct mq_error *e)
 		if ((rc = sleep_for_acks(mq, seen, deadline_us, e)) == -1)
 			return -1;
 		if (rc == 0)
-			return too_few(mq, (uint32_t)count, replicas,
-			    is_elected(store) ? "are attached and in sync" :
-						"are attached",
-			    e);
+			return not_admitted(mq, (uint32_t)count, replicas, e);
 	}
 	return -1;
 }

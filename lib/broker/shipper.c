@@ -32,6 +32,7 @@ struct mq_shipper {
 	struct mq_waker waker;
 	int cancel_fd;
 	struct mq_holding holding;
+	struct mq_log_size size; /* for a full replica's first shipment */
 
 	/* The round. */
 	size_t budget;
@@ -129,7 +130,7 @@ attach(struct mq *mq, const struct mq_ship_options *options, struct mq_error *e)
 	mq_store_unlock(store);
 	return rc == -1 ? -1 :
 			  mq_berth_enrol(&mq->shipper->berth, store,
-			      options->name, options->holding.flushed, e);
+			      options->name, &options->holding, e);
 }
 
 int
@@ -147,7 +148,9 @@ mq_local_ship_begin(struct mq *mq, const struct mq_ship_options *options,
 	s->cancel_fd = options->cancel_fd;
 	s->holding = options->holding;
 	s->due_us = s->tell_us = MQ_NEVER;
-	if (attach(mq, options, e) == 0)
+	if (attach(mq, options, e) == 0 &&
+	    (!options->holding.full ||
+		mq_log_measure(&mq->store.dir, &s->size, e) == 0))
 		return 0;
 	mq_shipper_close(mq);
 	return -1;
@@ -298,6 +301,8 @@ mq_local_ship_next(struct mq *mq, struct mq_shipment *shipment,
 		shipment->sync = wants_sync(mq);
 	}
 	shipment->source_end = mq_store_end(store);
+	shipment->log_bytes = s->size.copy_bytes;
+	s->size.copy_bytes = 0;
 	return 1;
 }
 

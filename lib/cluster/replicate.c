@@ -1,6 +1,7 @@
 /* Each try opens both stores, compares them, and then goes round: tell the
  * source what the replica holds, and store what it ships in return.  Nothing is
- * kept from one try to the next, so any interruption is like a fresh start. */
+ * kept from one try to the next but what went wrong, so any interruption is
+ * like a fresh start. */
 #include "cluster/replicate.h"
 
 #include <errno.h>
@@ -12,6 +13,7 @@
 
 #include "base/io.h"
 #include "base/text.h"
+#include "cluster/self_repair.h"
 #include "net/address.h"
 #include "net/dial.h"
 #include "net/protocol.h"
@@ -38,6 +40,7 @@ struct copying {
 	bool begun;   /* some try has reached both stores */
 	bool working; /* this try has been round */
 	uint64_t damaged_at;
+	struct mq_self_repair repair;
 	char reported[sizeof(((struct mq_error *)NULL)->what)];
 };
 
@@ -149,6 +152,24 @@ check_source(const struct copying *c, struct mq_error *e)
 	return damaged;
 }
 
+/* Returns 1 if the replica may skip what has expired.  One that the source was
+ * told to forget may only if it follows, for nobody is then there to ask. */
+static int
+may_skip(const struct copying *c, const char *name, struct mq_error *e)
+{
+	struct mq_description d = { 0 };
+	int rc = c->job.follow ? 1 :
+				 mq_describe(c->from, MQ_OF_REPLICAS, &d, e);
+
+	for (size_t i = 0;
+	     rc == 0 && i < MQ_BUF_COUNT(&d.replicas, struct mq_replica); i++)
+		rc =
+		    strcmp(MQ_BUF_ITEMS(&d.replicas, struct mq_replica)[i].name,
+			name) == 0;
+	mq_description_free(&d);
+	return rc;
+}
+
 static int
 begin(struct copying *c, struct mq_error *e)
 {
@@ -159,10 +180,18 @@ begin(struct copying *c, struct mq_error *e)
 	struct mq_ship_options ship = { c->job.name != NULL ? c->job.name :
 							      n.replica,
 		.follows = c->job.follow, .cancel_fd = c->job.stop_fd };
+	int skips, automatic = 0;
 
 	if (open_both(c, e) == -1 || check_source(c, e) == -1)
 		return -1;
 	name_replica(&c->target, n.replica);
+	if ((skips = may_skip(c, ship.name, e)) == -1 ||
+	    (!c->job.reseed &&
+		(automatic = mq_self_repair_prepare(&c->repair, c->from,
+		     &c->source, c->to, e)) == -1))
+		return -1;
+	mirror.skips_expired = skips;
+	mirror.reseed |= mirror.automatic = automatic;
 	name_primary(c, &mirror, &n);
 	if (mq_mirror_begin(c->to, &mirror, &c->holding, e) == -1)
 		return -1;
@@ -175,6 +204,8 @@ begin(struct copying *c, struct mq_error *e)
 	c->start = c->holding.held;
 	c->flush_us = MQ_NEVER;
 	c->watch_us = mq_clock_steady_us() + IDLE_US;
+	c->repair.wants_reseed = false;
+	c->holding.full |= c->repair.stopped_full && !mirror.reseed;
 	ship.holding = c->holding;
 	return mq_ship_begin(c->from, &ship, e);
 }
@@ -277,13 +308,17 @@ copy(struct copying *c, struct mq_error *e)
 
 		if (go_round(c, e) == -1)
 			return -1;
+		c->repair.stopped_full = false;
 		c->working |= c->job.follow || c->holding.held > before;
 		if (c->reported[0] != '\0')
 			mq_notice(&c->job.from.observer, "copying again");
 		c->reported[0] = '\0';
 		stopped = is_stopped(c, 0);
 		if (!stopped &&
-		    watch_role(c, c->holding.held == before, e) == -1)
+		    (watch_role(c, c->holding.held == before, e) == -1 ||
+			(c->job.follow &&
+			    mq_self_repair_tend(&c->repair, c->to, &c->holding,
+				c->holding.held == before, e) == -1)))
 			return -1;
 	} while (!is_done(c) && !stopped);
 	return finish(c, stopped, e);
@@ -310,16 +345,21 @@ may_pass(struct copying *c, const struct mq_error *e)
 {
 	const bool new_damage = e->status == EX_IOERR &&
 	    c->damaged_at != c->holding.held;
+	const bool was_full = c->repair.stopped_full;
 
 	if (e->status == EX_IOERR)
 		c->damaged_at = c->holding.held;
 	if (e->code == MQ_START_OVER || new_damage)
 		return true;
 	/* An elected primary has all that was acknowledged. */
-	if (e->code == MQ_NEEDS_RESEED && c->job.term != 0)
-		return c->job.reseed = true;
+	if ((e->code == MQ_NEEDS_RESEED && c->job.term != 0) ||
+	    (e->code == MQ_MAY_RESEED && c->job.follow))
+		return c->repair.wants_reseed = true;
+	c->repair.stopped_full |= e->code == ENOSPC;
 	if (!c->job.follow)
-		return e->code == MQ_LINK_LOST && c->begun;
+		return c->begun &&
+		    (e->code == MQ_LINK_LOST ||
+			(e->code == ENOSPC && !was_full));
 	return e->status == EX_UNAVAILABLE || e->status == EX_TEMPFAIL ||
 	    e->code == ENOENT;
 }
@@ -335,7 +375,8 @@ report(struct copying *c, const struct mq_error *e)
 int
 mq_replicate(const struct mq_replication *job, struct mq_error *e)
 {
-	struct copying c = { *job, mq_ticket_new(), .damaged_at = UINT64_MAX };
+	struct copying c = { *job, mq_ticket_new(), .damaged_at = UINT64_MAX,
+		.repair.job = job };
 	int64_t pause_us = PAUSE_MIN_US, failing_us = 0;
 	int rc;
 
@@ -351,7 +392,11 @@ mq_replicate(const struct mq_replication *job, struct mq_error *e)
 		if (job->follow && e->status != EX_IOERR &&
 		    (e->code != MQ_START_OVER || !c.working))
 			report(&c, e);
-		if (is_stopped(&c, now_us + pause_us)) {
+		if (is_stopped(&c,
+			c.repair.stopped_full && job->follow &&
+				c.repair.gc_us > now_us + pause_us ?
+			    c.repair.gc_us :
+			    now_us + pause_us)) {
 			rc = 0;
 			break;
 		}

@@ -25,6 +25,17 @@ code_list(struct mq_codec *c, struct mq_buf *list, size_t item_size)
 	return count;
 }
 
+/* Two flags at the start of a room, as bits 0 and 1 of a number. */
+static void
+code_room_flags(struct mq_codec *c, bool *first, bool *second)
+{
+	const uint64_t flags = mq_code_room_with(c,
+	    c->out == NULL ? 0 : (*first ? 1U : 0) | (*second ? 2U : 0));
+
+	*first = flags & 1;
+	*second = flags & 2;
+}
+
 static void
 code_replica(struct mq_codec *c, struct mq_replica *replica)
 {
@@ -96,7 +107,7 @@ mq_code_mirror(struct mq_codec *c, struct mq_mirror_options *o)
 	o->token = mq_code_u64(c, o->token);
 	o->demote = mq_code_bool(c, o->demote);
 	o->reseed = mq_code_bool(c, o->reseed);
-	mq_code_room(c);
+	code_room_flags(c, &o->automatic, &o->skips_expired);
 }
 
 void
@@ -109,7 +120,7 @@ mq_code_holding(struct mq_codec *c, struct mq_holding *holding)
 	    holding->held);
 	holding->last_checksum = mq_code_u32(c, holding->last_checksum);
 	holding->life = mq_code_u64(c, holding->life);
-	mq_code_room(c);
+	code_room_flags(c, &holding->full, &holding->damaged);
 }
 
 void
@@ -131,7 +142,7 @@ mq_code_shipment(struct mq_codec *c, struct mq_shipment *s)
 	s->horizon = code_position(c, s->horizon);
 	s->whole.position = code_position(c, s->whole.position);
 	s->whole.epoch_mark = mq_code_u32(c, s->whole.epoch_mark);
-	mq_code_room(c);
+	s->log_bytes = mq_code_room_with(c, s->log_bytes);
 	if (c->out == NULL)
 		s->bytes = c->in.rest;
 }

@@ -20,6 +20,7 @@ enum mq_fault {
 	    -8, /* a replica and its source must be compared again */
 	MQ_MISPLACED = -12, /* a queue is closed, or a placement is stale */
 	MQ_NEEDS_RESEED = -13,
+	MQ_MAY_RESEED = -20, /* the same, and nobody has to decide on it */
 	MQ_REPLACED = -14 /* its path no longer leads to the handle's store */
 };
 
@@ -32,5 +33,7 @@ enum mq_fault {
 #define MQ_RESEED_REMEDY "; --reseed copies it afresh"
 #define mq_needs_reseed(e, ...) \
 	(mq_error_set(e, EX_CONFIG, MQ_NEEDS_RESEED, __VA_ARGS__), mq_failed())
+#define mq_may_reseed(e, ...) \
+	(mq_error_set(e, EX_CONFIG, MQ_MAY_RESEED, __VA_ARGS__), mq_failed())
 
 #endif

@@ -18,9 +18,26 @@
 #include "store/fault.h"
 #include "store/horizon.h"
 #include "store/lock.h"
+#include "store/note.h"
+#include "store/room.h"
 
 #define DIRECTORY "replicas"
 #define NOTE_US MQ_SECOND
+
+/* The size of the line that mq_flushed_write writes, and the line after it. */
+#define FLUSHED_BYTES 29
+#define FULL_WORD "full"
+
+/* A replica may always lag by this much, or on a small disk by this share. */
+#define LAG_BYTES (16 * MQ_MIB)
+#define LAG_SHARE 64
+
+/* The values of a slot's "follows". */
+enum {
+	COPIES_ONCE,
+	FOLLOWS,
+	FOLLOWS_FULL
+};
 
 static void
 path_of(const char *name, char path[MQ_PATH_SIZE])
@@ -68,20 +85,33 @@ choose_slot(struct mq_store *store, const char *name, struct mq_error *e)
 }
 
 static int
-note(struct mq_berth *berth, const struct mq_store *store, uint64_t flushed,
-    struct mq_error *e)
+note(struct mq_berth *berth, const struct mq_store *store,
+    const struct mq_holding *holding, struct mq_error *e)
 {
-	berth->noted = flushed;
+	int rc = mq_flushed_write(berth->fd, holding->flushed);
+
+	if (rc == 0 && holding->full)
+		rc = mq_write_at(berth->fd, mq_bytes_of(FULL_WORD "\n"),
+		    FLUSHED_BYTES);
+	else if (rc == 0 && berth->noted_full)
+		rc = ftruncate(berth->fd, FLUSHED_BYTES);
+	berth->noted = holding->flushed;
+	berth->noted_full = holding->full;
 	berth->noted_us = mq_clock_steady_us();
-	if (mq_flushed_write(berth->fd, flushed) == -1)
-		return mq_file_fail(e, &store->dir, "write", DIRECTORY);
-	return 0;
+	return rc == -1 ? mq_file_fail(e, &store->dir, "write", DIRECTORY) : 0;
+}
+
+static void
+find_full(void *full, const char *key, const char *value)
+{
+	(void)value;
+	*(bool *)full |= strcmp(key, FULL_WORD) == 0;
 }
 
 /* A file that lags only keeps more, so it is synced when it goes back. */
 static int
 enrol(struct mq_berth *berth, const struct mq_store *store, const char *name,
-    uint64_t flushed, struct mq_error *e)
+    const struct mq_holding *holding, struct mq_error *e)
 {
 	char path[MQ_PATH_SIZE];
 	uint64_t before;
@@ -89,11 +119,13 @@ enrol(struct mq_berth *berth, const struct mq_store *store, const char *name,
 
 	path_of(name, path);
 	if ((known = mq_flushed_read(&store->dir, path, &before, e)) == -1 ||
+	    mq_note_read(&store->dir, path, find_full, &berth->noted_full, e) ==
+		-1 ||
 	    (berth->fd = mq_file_open(&store->dir, path, O_WRONLY | O_CREAT,
 		 e)) == -1 ||
-	    note(berth, store, flushed, e) == -1)
+	    note(berth, store, holding, e) == -1)
 		return -1;
-	if (known && before <= flushed)
+	if (known && before <= holding->flushed)
 		return 0;
 	if (mq_file_sync(&store->dir, path, e) == -1 ||
 	    mq_file_sync(&store->dir, DIRECTORY, e) == -1)
@@ -112,8 +144,13 @@ tell_writers(struct mq_store *store)
 }
 
 static void
-fill(struct mq_replica_slot *slot, const struct mq_holding *holding)
+fill(const struct mq_berth *berth, const struct mq_holding *holding)
 {
+	struct mq_replica_slot *const slot = berth->slot;
+
+	slot->follows = !berth->follows ? COPIES_ONCE :
+	    holding->full		? FOLLOWS_FULL :
+					  FOLLOWS;
 	if (!holding->whole)
 		slot->whole = 0;
 	slot->held = holding->held;
@@ -128,7 +165,7 @@ mq_berth_take(struct mq_berth *berth, struct mq_store *store, const char *name,
 {
 	const int number = choose_slot(store, name, e);
 
-	*berth = (struct mq_berth){ .fd = -1 };
+	*berth = (struct mq_berth){ .follows = follows, .fd = -1 };
 	if (number == -1 ||
 	    mq_presence_show(store, MQ_PRESENCE_SLOTS + (uint32_t)number, e) ==
 		-1)
@@ -138,9 +175,8 @@ mq_berth_take(struct mq_berth *berth, struct mq_store *store, const char *name,
 	berth->ticket = mq_ticket_new();
 	(void)strlcpy(berth->slot->name, name, sizeof(berth->slot->name));
 	berth->slot->incarnation = store->incarnation;
-	berth->slot->follows = follows;
 	berth->slot->life = holding->life;
-	fill(berth->slot, holding);
+	fill(berth, holding);
 	berth->slot->ticket = berth->ticket;
 	mq_horizon_advance(store);
 	mq_control_wake_writers(store->control);
@@ -149,9 +185,9 @@ mq_berth_take(struct mq_berth *berth, struct mq_store *store, const char *name,
 
 int
 mq_berth_enrol(struct mq_berth *berth, const struct mq_store *store,
-    const char *name, uint64_t flushed, struct mq_error *e)
+    const char *name, const struct mq_holding *holding, struct mq_error *e)
 {
-	if (enrol(berth, store, name, flushed, e) == 0)
+	if (enrol(berth, store, name, holding, e) == 0)
 		return 0;
 	/* A full primary is the one that most needs copying. */
 	if (e->code != ENOSPC && e->code != EDQUOT)
@@ -187,12 +223,15 @@ mq_berth_report(struct mq_berth *berth, struct mq_store *store,
 		return 0;
 	if (berth->slot->ticket != berth->ticket)
 		return lose_berth(berth, store, e);
-	fill(berth->slot, holding);
+	fill(berth, holding);
 	tell_writers(store);
-	if (berth->fd == -1 || holding->flushed == berth->noted ||
-	    (!last && mq_clock_steady_us() < berth->noted_us + NOTE_US))
+	if (berth->fd == -1 ||
+	    (holding->full == berth->noted_full &&
+		(holding->flushed == berth->noted ||
+		    (!last &&
+			mq_clock_steady_us() < berth->noted_us + NOTE_US))))
 		return 0;
-	return note(berth, store, holding->flushed, e);
+	return note(berth, store, holding, e);
 }
 
 void
@@ -213,19 +252,35 @@ is_attached(const struct mq_store *store, uint32_t number, struct mq_error *e)
 	    0;
 }
 
-int
-mq_replicas_following(const struct mq_store *store, struct mq_error *e)
+static int
+count_attached(const struct mq_store *store, uint32_t follows,
+    struct mq_error *e)
 {
 	int count = 0;
 
 	for (uint32_t i = 0; i < MQ_SLOTS; i++) {
-		const int attached = is_attached(store, i, e);
+		const int attached = store->control->slots[i].follows ==
+			follows ?
+		    is_attached(store, i, e) :
+		    0;
 
 		if (attached == -1)
 			return -1;
-		count += attached && store->control->slots[i].follows;
+		count += attached;
 	}
 	return count;
+}
+
+int
+mq_replicas_following(const struct mq_store *store, struct mq_error *e)
+{
+	return count_attached(store, FOLLOWS, e);
+}
+
+int
+mq_replicas_full(const struct mq_store *store, struct mq_error *e)
+{
+	return count_attached(store, FOLLOWS_FULL, e);
 }
 
 static int
@@ -261,6 +316,15 @@ mq_replica_holding(const struct mq_store *store, const char *name,
 	if (!is_valid(store, slot) || !is_named(slot, name) ||
 	    slot->ticket != ticket || !holding->whole)
 		*holding = (struct mq_holding){ 0 };
+}
+
+bool
+mq_replica_is_full(const struct mq_store *store, const char *name)
+{
+	const int number = slot_of(store, name);
+
+	return number != -1 &&
+	    store->control->slots[number].follows == FOLLOWS_FULL;
 }
 
 uint64_t
@@ -304,15 +368,28 @@ mq_replicas_holding(const struct mq_store *store, uint64_t end, bool flushed)
 	return count;
 }
 
-/* A damaged file reads as 0, which keeps everything. */
+/* What is kept for a replica may take a quarter of the space that producers
+ * would otherwise have, so that they still have most of it until the next run
+ * of mq-gc. */
+static bool
+lags_too_far(uint64_t lag_bytes, const struct mq_disk_room *room)
+{
+	return lag_bytes > mq_min(LAG_BYTES, room->disk_bytes / LAG_SHARE) &&
+	    (int64_t)lag_bytes > room->spare_bytes / 3;
+}
+
+/* A damaged file reads as 0, which keeps everything that there is room for. */
 static int
-describe(const struct mq_store *store, struct mq_replica *replica,
-    struct mq_error *e)
+describe(struct mq_store *store, struct mq_replica *replica, struct mq_error *e)
 {
 	char path[MQ_PATH_SIZE];
+	struct mq_disk_room room;
+	bool full = false;
 
 	path_of(replica->name, path);
-	if (mq_flushed_read(&store->dir, path, &replica->flushed, e) == -1)
+	if (mq_flushed_read(&store->dir, path, &replica->flushed, e) == -1 ||
+	    mq_note_read(&store->dir, path, find_full, &full, e) == -1 ||
+	    mq_room_measure(store, &room, e) == -1)
 		return -1;
 	replica->held = replica->flushed;
 	for (uint32_t i = 0; store->view == MQ_VIEW_SHARED && i < MQ_SLOTS;
@@ -341,6 +418,8 @@ describe(const struct mq_store *store, struct mq_replica *replica,
 	}
 	replica->held = mq_min(replica->held, mq_store_end(store));
 	replica->flushed = mq_min(replica->flushed, replica->held);
+	replica->released = (full && !replica->attached) ||
+	    lags_too_far(mq_store_end(store) - replica->flushed, &room);
 	return 0;
 }
 
@@ -353,7 +432,7 @@ compare_names(const void *left, const void *right)
 }
 
 int
-mq_replicas_list(const struct mq_store *store, struct mq_buf *replicas,
+mq_replicas_list(struct mq_store *store, struct mq_buf *replicas,
     struct mq_error *e)
 {
 	struct mq_buf names = { 0 };
@@ -385,7 +464,8 @@ mq_replicas_last(const struct mq_buf *replicas)
 	const struct mq_replica *last = NULL;
 
 	for (size_t i = 0; i < MQ_BUF_COUNT(replicas, struct mq_replica); i++)
-		if (last == NULL || all[i].flushed < last->flushed)
+		if (!all[i].released &&
+		    (last == NULL || all[i].flushed < last->flushed))
 			last = &all[i];
 	return last;
 }

@@ -1,6 +1,10 @@
 /* The replicas that copy from this store.  Each is known by a file under
  * replicas/, which has mq-gc keep what it lacks; and while it is attached it
- * has a slot in the control page, where writers see how much it holds. */
+ * has a slot in the control page, where writers see how much it holds.
+ *
+ * A replica must not fill the disk of its source.  One that is too far behind,
+ * or has stopped because it is full, is released: nothing is kept for it, and
+ * it later skips what has expired. */
 #ifndef MQ_STORE_REPLICAS_H
 #define MQ_STORE_REPLICAS_H
 
@@ -11,6 +15,8 @@ struct mq_berth {
 	struct mq_replica_slot *slot; /* NULL if it has none */
 	uint32_t number;
 	uint64_t ticket;
+	bool follows;
+	bool noted_full;  /* the file says so */
 	int fd;		  /* of the file, or -1 */
 	uint64_t noted;	  /* in it */
 	int64_t noted_us; /* steady */
@@ -23,18 +29,21 @@ int mq_berth_take(struct mq_berth *, struct mq_store *, const char *name,
 
 /* Then, without the lock, as it may sync: make or update its file. */
 int mq_berth_enrol(struct mq_berth *, const struct mq_store *, const char *name,
-    uint64_t flushed, struct mq_error *);
+    const struct mq_holding *, struct mq_error *);
 
 /* With a current view.  Fails with MQ_START_OVER if the slot is another's. */
 int mq_berth_report(struct mq_berth *, struct mq_store *,
     const struct mq_holding *, bool last, struct mq_error *);
 void mq_berth_leave(struct mq_berth *, const struct mq_store *);
 
-/* These need the shared view.  How many follow now; and how many have the log
- * up to end, on their disks if flushed. */
+/* These need the shared view.  How many follow now and are not full; and how
+ * many have the log up to end, on their disks if flushed. */
 int mq_replicas_following(const struct mq_store *, struct mq_error *);
 uint32_t mq_replicas_holding(const struct mq_store *, uint64_t end,
     bool flushed);
+
+/* How many follow now and are full. */
+int mq_replicas_full(const struct mq_store *store, struct mq_error *e);
 
 /* And these are about a replica that is under mq-elect.  One that is not known,
  * or not whole, holds nothing. */
@@ -43,14 +52,17 @@ void mq_replica_holding(const struct mq_store *, const char *name,
 int mq_replica_is_attached(const struct mq_store *, const char *name,
     struct mq_error *);
 
+bool mq_replica_is_full(const struct mq_store *store, const char *name);
+
 /* It changes each time that the replica reports; 0 if that is not known. */
 uint64_t mq_replica_reports(const struct mq_store *, const char *name);
 
 /* With a view, fill replicas with the known ones, less their lag_us. */
-int mq_replicas_list(const struct mq_store *, struct mq_buf *replicas,
+int mq_replicas_list(struct mq_store *, struct mq_buf *replicas,
     struct mq_error *);
 
-/* The one that has flushed least; NULL if there is none. */
+/* Of those not released, the one that has flushed least; NULL if there is none.
+ */
 const struct mq_replica *mq_replicas_last(const struct mq_buf *replicas);
 
 /* With the write lock held.  Returns 1 if it was known.  NULL forgets all. */

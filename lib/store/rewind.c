@@ -248,7 +248,7 @@ move_log(struct mq_store *store, const char *name, struct mq_error *e)
 
 /* One rename takes the whole log, so a crash leaves all of it or none.  One
  * that is kept goes before the checkpoint, or recovery would cut it at any
- * damage. */
+ * damage.  One that is not goes before the recovery, which needs space. */
 static int
 wipe_locked(struct mq_store *store, const char *name, struct mq_error *e)
 {
@@ -261,7 +261,8 @@ wipe_locked(struct mq_store *store, const char *name, struct mq_error *e)
 	    mq_file_remove(dir, MQ_SNAPSHOT_FILE, e) == -1 ||
 	    (name == NULL &&
 		(mq_file_rename(dir, "commitlog", WIPED, e) == -1 ||
-		    mq_file_sync(dir, ".", e) == -1)))
+		    mq_file_sync(dir, ".", e) == -1 ||
+		    mq_file_remove(dir, WIPED, e) == -1)))
 		return -1;
 	return mq_recover_locked(store, MQ_FROM_START, e);
 }

@@ -5,6 +5,9 @@
 
 #include "store/store.h"
 
+/* Where a damaged log stays while a copy that has all of it is being made. */
+#define MQ_RESEEDING_DIR "lost/reseeding"
+
 /* Copy the log from a position on to a store
  * of its own under lost/, and name that. */
 int mq_store_set_aside(struct mq_store *, uint64_t from,

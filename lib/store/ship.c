@@ -1,5 +1,8 @@
 #include "store/ship.h"
 
+#include <sys/stat.h>
+
+#include <errno.h>
 #include <inttypes.h>
 
 #include "store/fault.h"
@@ -246,4 +249,41 @@ mq_shipping_next(struct mq_shipping *s, uint64_t limit,
 		return 0;
 	}
 	return read_exactly(s, l.start, size, &shipment->bytes, e);
+}
+
+static int
+measure_segment(struct mq_log *log, uint64_t base, struct mq_log_size *size,
+    struct mq_error *e)
+{
+	struct stat st;
+	uint64_t bytes;
+
+	/* mq-gc may have merged it with another since it was listed. */
+	if (mq_log_read_segment(log, base, e) == -1)
+		return e->code == ENOENT ? 0 : -1;
+	if (fstat(log->reading.fd, &st) == -1)
+		return mq_file_fail(e, log->dir, "examine", "commitlog");
+	/* A replica's plain segments have holes. */
+	bytes = mq_min((uint64_t)st.st_size, 512 * (uint64_t)st.st_blocks);
+	size->disk_bytes += bytes;
+	size->copy_bytes += log->reading.packed ? log->pack.frame_bytes : bytes;
+	return 0;
+}
+
+int
+mq_log_measure(const struct mq_dir *dir, struct mq_log_size *size,
+    struct mq_error *e)
+{
+	struct mq_log log;
+	int rc;
+
+	*size = (struct mq_log_size){ 0 };
+	mq_log_init(&log, dir);
+	rc = mq_log_list(&log, e);
+	for (size_t i = 0; rc == 0 && i < MQ_BUF_COUNT(&log.bases, uint64_t);
+	     i++)
+		rc = measure_segment(&log,
+		    MQ_BUF_ITEMS(&log.bases, uint64_t)[i], size, e);
+	mq_log_close(&log);
+	return rc;
 }

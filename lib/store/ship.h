@@ -32,4 +32,12 @@ void mq_shipping_end(struct mq_shipping *);
 int mq_shipping_next(struct mq_shipping *, uint64_t limit, struct mq_shipment *,
     struct mq_error *);
 
+struct mq_log_size {
+	uint64_t disk_bytes; /* what its segments take */
+	uint64_t copy_bytes; /* what a first copy stores, which is not packed */
+};
+
+int mq_log_measure(const struct mq_dir *dir, struct mq_log_size *size,
+    struct mq_error *e);
+
 #endif
