@@ -288,14 +288,14 @@ is_refused() {
 	prints "" mq-tail t
 }
 
-@test "a replica behind retention is refused until it is reseeded" {
+@test "a single copy to a replica that was left behind is refused until it is reseeded" {
 	fill 1 10
 	copies --name standby a b
 	fill 11 3000
 	says 0 'standby is left behind.*--reseed' mq-gc --max-age 0 --drop-unread
 	fill 3001 3010
 	refuses 78 'behind retention.*--reseed' mq-replicate --name standby a b
-	refuses 78 'behind retention.*--reseed' mq-replicate -f a "$(through b)"
+	refuses 78 'behind retention.*--reseed' mq-replicate --name standby a "$(through b)"
 	spans b 1 10
 	copies --reseed a "$(through b)"
 	spans b 3001 3010

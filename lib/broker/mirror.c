@@ -15,6 +15,7 @@
 #include "store/flush.h"
 #include "store/horizon.h"
 #include "store/lock.h"
+#include "store/reserve.h"
 #include "store/rewind.h"
 #include "store/role.h"
 #include "store/room.h"
@@ -25,7 +26,7 @@
 /* A segment with more holes than this might pass a file system's limit. */
 #define SEGMENT_SPAN_MAX (UINT64_C(1024) * MQ_GIB)
 
-/* How much of min-free a replica may use. */
+/* Of a large min-free, a replica uses no more than this for messages. */
 #define OVERDRAFT_BYTES ((int64_t)(64 * MQ_MIB))
 
 /* Between looks at the damage mark and the free space. */
@@ -167,31 +168,28 @@ check_shipment(const struct mq *mq, struct storing *s, struct mq_error *e)
 	return 0;
 }
 
-static bool
-is_full(const struct mq_error *e)
-{
-	return e->code == ENOSPC || e->code == EDQUOT;
-}
-
 /* Only commits and expiries free a replica's space, and they come after the
  * messages that did not fit.  So it reports that it is full, which stops the
  * producers that wait for it, and goes on into min-free. */
 static int
-write_copy(struct mq *mq, struct mq_write *write, size_t bytes,
-    struct mq_error *e)
+write_copy(struct mq *mq, struct mq_write *write,
+    const struct mq_verbatim *units, struct mq_error *e)
 {
 	struct mq_error ignored; /* the full disk is the error to report */
 	struct mq_disk_room room;
 
 	if (mq_broker_write(mq, write, e) == 0)
 		return 0;
-	if (!is_full(e))
+	if (!mq_is_disk_full(e))
 		return -1;
 	mq->mirror->holding.full = true;
-	if (mq_store_refresh(&mq->store, &ignored) == -1 ||
-	    mq_room_measure(&mq->store, &room, &ignored) == -1 ||
-	    room.spare_bytes + OVERDRAFT_BYTES < (int64_t)bytes)
+	if (units->has_messages &&
+	    (mq_store_refresh(&mq->store, &ignored) == -1 ||
+		mq_room_measure(&mq->store, &room, &ignored) == -1 ||
+		room.spare_bytes + OVERDRAFT_BYTES <
+		    (int64_t)units->bytes.size))
 		return -1;
+	write->producer = units->has_messages;
 	write->accepted = true;
 	return mq_broker_write(mq, write, e);
 }
@@ -217,7 +215,7 @@ store_units(struct mq *mq, const struct mq_shipment *shipment,
 		    SEGMENT_SPAN_MAX &&
 		store->log.writing.fd != -1);
 	if (check_shipment(mq, &s, e) == -1 ||
-	    write_copy(mq, &write, shipment->bytes.size, e) == -1) {
+	    write_copy(mq, &write, &s.verbatim, e) == -1) {
 		if (e->code == MQ_BAD_LOG)
 			mq_error_prefix(e, "copy %s", m->source_name);
 		return -1;
@@ -355,7 +353,7 @@ mq_local_mirror_write(struct mq *mq, const struct mq_shipment *shipment,
 	    mq_broker_promise(mq,
 		shipment->sync ? MQ_FLUSH_SYNC : MQ_FLUSH_ASYNC, e) == 0)
 		return 0;
-	if (mq->mirror != NULL && is_full(e))
+	if (mq->mirror != NULL && mq_is_disk_full(e))
 		give_way(mq, shipment, e);
 	mq_mirror_close(mq);
 	return -1;

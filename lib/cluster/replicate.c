@@ -37,8 +37,10 @@ struct copying {
 	int64_t flush_us; /* when the replica is next to be flushed */
 	int64_t watch_us; /* and the source's role next to be looked at */
 
-	bool begun;   /* some try has reached both stores */
-	bool working; /* this try has been round */
+	bool begun;		    /* some try has reached both stores */
+	bool working;		    /* this try has been round */
+	char name[MQ_NAME_MAX + 1]; /* by which the source knows the replica */
+	bool unknown; /* it did not, and so the replica may not skip anything */
 	uint64_t damaged_at;
 	struct mq_self_repair repair;
 	char reported[sizeof(((struct mq_error *)NULL)->what)];
@@ -46,7 +48,6 @@ struct copying {
 
 /* Room for what a beginning makes up. */
 struct naming {
-	char replica[MQ_NAME_MAX + 1];
 	char host[MQ_HOST_SIZE]; /* ours */
 	char socket[sizeof("unix:") + PATH_MAX];
 };
@@ -155,7 +156,7 @@ check_source(const struct copying *c, struct mq_error *e)
 /* Returns 1 if the replica may skip what has expired.  One that the source was
  * told to forget may only if it follows, for nobody is then there to ask. */
 static int
-may_skip(const struct copying *c, const char *name, struct mq_error *e)
+may_skip(const struct copying *c, struct mq_error *e)
 {
 	struct mq_description d = { 0 };
 	int rc = c->job.follow ? 1 :
@@ -165,7 +166,7 @@ may_skip(const struct copying *c, const char *name, struct mq_error *e)
 	     rc == 0 && i < MQ_BUF_COUNT(&d.replicas, struct mq_replica); i++)
 		rc =
 		    strcmp(MQ_BUF_ITEMS(&d.replicas, struct mq_replica)[i].name,
-			name) == 0;
+			c->name) == 0;
 	mq_description_free(&d);
 	return rc;
 }
@@ -177,20 +178,23 @@ begin(struct copying *c, struct mq_error *e)
 		.token = c->token, .demote = c->job.demote,
 		.reseed = c->job.reseed, .term = c->job.term };
 	struct naming n;
-	struct mq_ship_options ship = { c->job.name != NULL ? c->job.name :
-							      n.replica,
-		.follows = c->job.follow, .cancel_fd = c->job.stop_fd };
+	struct mq_ship_options ship = { c->name, .follows = c->job.follow,
+		.cancel_fd = c->job.stop_fd };
 	int skips, automatic = 0;
 
 	if (open_both(c, e) == -1 || check_source(c, e) == -1)
 		return -1;
-	name_replica(&c->target, n.replica);
-	if ((skips = may_skip(c, ship.name, e)) == -1 ||
+	if (c->job.name != NULL)
+		(void)strlcpy(c->name, c->job.name, sizeof(c->name));
+	else
+		name_replica(&c->target, c->name);
+	if ((skips = may_skip(c, e)) == -1 ||
 	    (!c->job.reseed &&
 		(automatic = mq_self_repair_prepare(&c->repair, c->from,
 		     &c->source, c->to, e)) == -1))
 		return -1;
 	mirror.skips_expired = skips;
+	c->unknown = !skips;
 	mirror.reseed |= mirror.automatic = automatic;
 	name_primary(c, &mirror, &n);
 	if (mq_mirror_begin(c->to, &mirror, &c->holding, e) == -1)
@@ -331,6 +335,9 @@ try_once(struct copying *c, struct mq_error *e)
 	struct mq_error later;
 
 	mq_progress(&c->job.from.observer, "copying", 1, 1);
+	/* Attaching has made it known, and the next copy would skip. */
+	if (rc == -1 && c->unknown && c->begun && e->status == EX_CONFIG)
+		(void)mq_forget_replica(c->from, c->name, &later);
 	if (mq_close(c->to, rc == -1 ? &later : e) == -1)
 		rc = -1;
 	(void)mq_close(c->from, &later); /* it owes nothing */

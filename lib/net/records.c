@@ -68,6 +68,9 @@ mq_code_end(struct mq_codec *c, struct mq_end *end)
 	c->in.bad |= error->status < EX__BASE;
 	error->code = code_cause(c, error->code);
 	mq_code_array(c, error->what, sizeof(error->what));
+	end->node_failed = (c->out != NULL ? end->node_failed :
+					     mq_code_more(c)) &&
+	    mq_code_bool(c, end->node_failed);
 }
 
 /* 0 is any, so that the usual case is the shortest. */

@@ -19,6 +19,7 @@
 #include "store/horizon.h"
 #include "store/lock.h"
 #include "store/note.h"
+#include "store/reserve.h"
 #include "store/room.h"
 
 #define DIRECTORY "replicas"
@@ -190,7 +191,7 @@ mq_berth_enrol(struct mq_berth *berth, const struct mq_store *store,
 	if (enrol(berth, store, name, holding, e) == 0)
 		return 0;
 	/* A full primary is the one that most needs copying. */
-	if (e->code != ENOSPC && e->code != EDQUOT)
+	if (!mq_is_disk_full(e))
 		return -1;
 	mq_close_fd(&berth->fd);
 	mq_notice(&store->observer,

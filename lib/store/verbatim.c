@@ -52,7 +52,7 @@ mq_verbatim_verify(struct mq_verbatim *v, struct mq_error *e)
 
 	v->end = v->position;
 	v->dropped = UINT64_MAX;
-	v->padded = v->sealed = false;
+	v->padded = v->sealed = v->has_messages = false;
 	while (mq_decoder_more(&d)) {
 		struct mq_frame frame;
 		const char *why;
@@ -63,6 +63,7 @@ mq_verbatim_verify(struct mq_verbatim *v, struct mq_error *e)
 			return damaged(frame.position, why, e);
 		in_unit = frame.flags & MQ_FRAME_MORE;
 		v->sealed = frame.type == MQ_FRAME_SEAL;
+		v->has_messages |= mq_frame_has_messages(&frame);
 		v->padded |= frame.type == MQ_FRAME_PADDING;
 		if (frame.type == MQ_FRAME_PADDING &&
 		    !(frame.flags & MQ_FRAME_LOST))

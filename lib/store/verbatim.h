@@ -12,7 +12,7 @@ struct mq_verbatim {
 	/* Set by verifying. */
 	uint64_t end;
 	uint64_t dropped; /* where packing's first padding is, or UINT64_MAX */
-	bool padded, sealed;
+	bool padded, sealed, has_messages;
 };
 
 /* See that they are whole units of intact frames; MQ_BAD_LOG if not, with a
