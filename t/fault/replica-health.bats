@@ -48,7 +48,7 @@ small_primary() {
 	says 0 'skips what has expired' copy --name standby
 	numbered store 9201 9300
 	run -66 mq-tail deleted
-	assert_equal "$(mq-stat -j delayed | jq .delayed)" 1
+	assert_equal "$(mq-stat -j delayed | jq -s '.[0].delayed')" 1
 	assert_clean
 	mq-replicate --promote
 	mq-tail -g g t | cmp - <(wide 9201 9300)
