@@ -372,3 +372,37 @@ figures_are() {
 	sh -c 'mq-tail -g d --lease 1h -j t | cat; echo' | prints 4 wc -l
 	mq-ack "$leased"
 }
+
+@test "a lease or a retry from a clock far ahead lasts only its own length" {
+	local ahead
+
+	for ahead in +365d +3h; do
+		mq-group delete g 2>/dev/null || true
+		: >leased
+		clock=$ahead takes_leases "1:1 2:1 3:1"
+		at_time "$ahead" mq-ack --nack --delay 10m "$(receipt 2:1)"
+		clock=+0 takes_leases ""
+		clock=+9m takes_leases ""
+		clock=+11m takes_leases "2:2"
+		mq-index --rebuild
+		clock=+59m takes_leases ""
+		clock=+61m takes_leases "1:2 3:2"
+		prints "" mq-check
+	done
+}
+
+@test "a lease from the future can be acknowledged, or left for a plain reader" {
+	clock=+365d takes_leases "1:1 2:1 3:1"
+	says 0 'was sharing t by lease' mq-tail -g g -m 1 t
+	clock=+365d takes_leases "2:1 3:1"
+	mq-ack "$(receipt 2:1 | tail -n 1)"
+	clock=+61m takes_leases "3:2"
+}
+
+@test "a clock far behind takes no lease from its holder" {
+	takes_leases "1:1 2:1 3:1"
+	clock=-365d takes_leases ""
+	takes_leases ""
+	receipt 1:1 2:1 3:1 | mq-ack
+	lags g t 0
+}

@@ -194,3 +194,10 @@ has_prepared() {
 	assert_equal "$(mq-txn list -j | jq -r .transaction)" theirs
 	refuses 64 'only one glob' mq-txn list a b
 }
+
+@test "one opened under a clock far ahead is old enough to be resolved" {
+	at_time +365d mq-append --txn wrong t <<<a
+	mq-append --txn young t <<<b
+	prints "" mq-txn resolve --older 10m -- sh -c 'echo commit'
+	prints a mq-tail t
+}

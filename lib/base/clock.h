@@ -2,6 +2,7 @@
 #ifndef MQ_BASE_CLOCK_H
 #define MQ_BASE_CLOCK_H
 
+#include <stdbool.h>
 #include <stdint.h>
 #include <time.h>
 
@@ -11,6 +12,13 @@
 
 /* A stored time further ahead of the clock than this was a mistake. */
 #define MQ_CLOCK_SLACK_US (60 * MQ_SECOND)
+
+static inline bool
+mq_is_future(int64_t stored_us, int64_t now_us)
+{
+	return stored_us > now_us &&
+	    (uint64_t)stored_us - (uint64_t)now_us > MQ_CLOCK_SLACK_US;
+}
 
 int64_t mq_clock_wall_us(void);
 int64_t mq_clock_steady_us(void);

@@ -6,7 +6,7 @@
 #include "store/records.h"
 
 int
-mq_book_open(struct mq_book *book, struct mq_store *store,
+mq_book_peek(struct mq_book *book, struct mq_store *store,
     struct mq_bytes group, struct mq_queue queue, struct mq_error *e)
 {
 	const int found = mq_ledger_get(&store->state, queue.id, group,
@@ -24,8 +24,20 @@ mq_book_open(struct mq_book *book, struct mq_store *store,
 	book->exists = found;
 	book->next_offset = found ? book->ledger.next_offset : book->cursor;
 	book->last = (struct mq_run){ 0 };
-	book->hurries = false;
+	book->hurries = book->clock_moved = false;
 	mq_buf_clear(&book->runs);
+	return 0;
+}
+
+int
+mq_book_open(struct mq_book *book, struct mq_store *store,
+    struct mq_bytes group, struct mq_queue queue, struct mq_error *e)
+{
+	if (mq_book_peek(book, store, group, queue, e) == -1)
+		return -1;
+	/* Applying the unit's ledger record will do the same. */
+	book->clock_moved = mq_ledger_follow_clock(&book->ledger,
+	    store->unit.time_us);
 	return 0;
 }
 
@@ -67,7 +79,7 @@ add_runs(struct mq_book *book, struct mq_error *e)
 	encode_last(book);
 	if (mq_buf_check(&book->runs, e) == -1)
 		return -1;
-	if (book->runs.size == 0 &&
+	if (book->runs.size == 0 && !book->clock_moved &&
 	    (!book->exists || book->next_offset == book->ledger.next_offset))
 		return 0;
 	mq_buf_clear(&book->body);
@@ -146,7 +158,8 @@ mq_books_drop(struct mq_store *store, uint64_t generation, const char *group,
     struct mq_error *e)
 {
 	struct mq_buf keys = { 0 };
-	int rc = mq_state_list(&store->state, MQ_KIND_LEDGER, &keys, e);
+	int rc = mq_state_list_of(&store->state, MQ_KIND_LEDGER, generation,
+	    &keys, e);
 	struct mq_decoder d = { .rest = mq_buf_bytes(&keys) };
 
 	while (rc == 0 && mq_decoder_more(&d)) {
@@ -173,9 +186,11 @@ mq_book_hand_over(struct mq_store *store, const char *group,
 
 	if (rc != 1)
 		return rc;
+	/* A lease from the future would keep the reader out until then. */
 	walk = mq_ledger_walk(&store->state, &ledger, mq_clock_wall_us());
 	while ((rc = mq_ledger_next_due(&walk, &run, e)) == 1)
-		if (run.status == MQ_RUN_LEASED)
+		if (run.status == MQ_RUN_LEASED &&
+		    !mq_ledger_is_ahead(&ledger, store->unit.time_us))
 			return mq_refuse(e, EX_CONFIG,
 			    "group %s shares %s by lease, and some leases are open; read it by lease too, or wait until they end",
 			    group, ledger.topic);

@@ -20,11 +20,16 @@ struct mq_book {
 
 	struct mq_run last;
 	bool hurries; /* a member that sleeps would now have something to do */
+	bool clock_moved; /* the close must record that */
 	struct mq_buf runs, body;
 };
 
-/* This needs no lock.  Without a topic's name the ledger's is used; and if
- * there is no ledger either, nothing may be noted. */
+/* Read the ledger and the cursor, with no lock. */
+int mq_book_peek(struct mq_book *book, struct mq_store *store,
+    struct mq_bytes group, struct mq_queue queue, struct mq_error *e);
+
+/* The same for a build function.  Without a topic's name the ledger's is used;
+ * and if there is no ledger either, nothing may be noted. */
 int mq_book_open(struct mq_book *, struct mq_store *, struct mq_bytes group,
     struct mq_queue, struct mq_error *);
 

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "base/search.h"
+#include "broker/broker.h"
 
 static int
 compare_cursors(const void *left, const void *right)
@@ -15,12 +16,33 @@ compare_cursors(const void *left, const void *right)
 	return order != 0 ? order : mq_order(a->queue.number, b->queue.number);
 }
 
+static int
+index_state(void *state, struct mq_error *e)
+{
+	return mq_state_index(state, e);
+}
+
+int
+mq_cursors_prepare(struct mq *mq, struct mq_error *e)
+{
+	return mq_broker_read(mq, index_state, &mq->store.state, e);
+}
+
 int
 mq_cursors_load(struct mq_cursors *cursors, struct mq_state *state,
     struct mq_error *e)
 {
+	return mq_cursors_load_of(cursors, state, 0, e);
+}
+
+int
+mq_cursors_load_of(struct mq_cursors *cursors, struct mq_state *state,
+    uint64_t generation, struct mq_error *e)
+{
 	struct mq_buf keys = { 0 };
-	int rc = mq_state_list(state, MQ_KIND_CURSOR, &keys, e);
+	int rc = generation == 0 ?
+	    mq_state_list(state, MQ_KIND_CURSOR, &keys, e) :
+	    mq_state_list_of(state, MQ_KIND_CURSOR, generation, &keys, e);
 	struct mq_decoder d = { .rest = mq_buf_bytes(&keys) };
 
 	mq_buf_clear(&cursors->list);

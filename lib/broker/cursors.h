@@ -39,4 +39,13 @@ bool mq_cursors_next(const struct mq_cursors *, uint64_t generation,
     struct mq_reading *);
 uint64_t mq_reading_offset(const struct mq_reading *, uint32_t queue);
 
+/* As mq_cursors_load, for a build function that needs only one topic's. */
+int mq_cursors_load_of(struct mq_cursors *cursors, struct mq_state *state,
+    uint64_t generation, struct mq_error *e);
+
+/* Call this before a write that lists cursors or ledgers, so that the walk of
+ * the state table is done without the write lock. */
+struct mq;
+int mq_cursors_prepare(struct mq *mq, struct mq_error *e);
+
 #endif

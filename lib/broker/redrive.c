@@ -31,6 +31,7 @@ struct redrive {
 	uint64_t moved, kept;
 	struct mq_reader reader;
 	struct mq_cursors cursors;
+	uint64_t cursors_of; /* the generation that has those; 0 for none */
 	struct mq_buf headers, targets, body;
 };
 
@@ -99,6 +100,9 @@ excuse_others(struct redrive *r, const struct target *target,
 	struct mq_queue_state queue;
 	int rc = mq_state_get_queue(&store->state, target->id, &queue, e);
 
+	if (rc != -1 && r->cursors_of != target->id.generation)
+		rc = mq_cursors_load_of(&r->cursors, &store->state,
+		    r->cursors_of = target->id.generation, e);
 	while (rc != -1 &&
 	    mq_cursors_next(&r->cursors, target->id.generation, &reading)) {
 		const char *const group = reading.cursors->group;
@@ -121,7 +125,7 @@ build(struct mq_store *store, void *arg, struct mq_error *e)
 	struct mq_message letter;
 	int rc = mq_reader_turn(&r->reader, r->dead, e);
 
-	r->moved = r->kept = r->reader.effort = 0;
+	r->moved = r->kept = r->reader.effort = r->cursors_of = 0;
 	mq_buf_clear(&r->targets);
 	if (rc == -1)
 		return -1;
@@ -134,7 +138,7 @@ build(struct mq_store *store, void *arg, struct mq_error *e)
 		1)
 		if (move_letter(r, &letter, e) == -1)
 			return -1;
-	if (rc == -1 || mq_cursors_load(&r->cursors, &store->state, e) == -1)
+	if (rc == -1)
 		return -1;
 	for (size_t i = 0; i < MQ_BUF_COUNT(&r->targets, struct target); i++)
 		if (excuse_others(r,
@@ -196,6 +200,7 @@ mq_local_group_redrive(struct mq *mq, const char *group, uint64_t *moved,
 	mq_reader_init(&r.reader, &mq->store, group);
 	if (mq_name_check("group", group, e) == 0 &&
 	    mq_dead_topic(group, r.name, e) == 0 &&
+	    mq_cursors_prepare(mq, e) == 0 &&
 	    mq_broker_read(mq, find_letters, &r, e) != -1)
 		rc = move_all(&r, moved, e);
 	mq_reader_free(&r.reader);

@@ -213,7 +213,8 @@ mq_local_group_delete(struct mq *mq, const char *group, struct mq_error *e)
 	struct mq_roster roster = { &mq->store.dir, .group = group };
 	struct mq_write write = { build_delete, &roster, .frees_space = true };
 
-	if (mq_name_check("group", group, e) == -1)
+	if (mq_name_check("group", group, e) == -1 ||
+	    mq_cursors_prepare(mq, e) == -1)
 		return -1;
 	return change(mq, &write, e);
 }

@@ -7,6 +7,7 @@
 
 #include "broker/consumer.h"
 #include "broker/dead.h"
+#include "store/reserve.h"
 
 #define JOBS_MAX 8192
 #define JOB_BYTES (512 * MQ_KIB)
@@ -30,6 +31,7 @@ struct take {
 	bool full, deferred;
 	uint64_t buried, missed;
 	struct mq_demand demand;
+	struct mq_error no_room; /* for a dead letter, if status */
 };
 
 static size_t
@@ -114,17 +116,29 @@ count_missed(struct take *k, uint64_t first, uint64_t end)
 	k->missed += end - mq_min(first, end);
 }
 
+/* If the disk has no room for its dead letter, the message stays as it is. */
 static int
 bury(struct take *k, const struct mq_run *run, const struct mq_message *message,
     struct mq_error *e)
 {
+	if (mq_dead_add(k->c->mq, k->c->options.group, message, run->attempts,
+		run->status == MQ_RUN_LEASED ?
+		    "the lease ended with no answer" :
+		    "no attempt is left",
+		&k->demand, e) == -1) {
+		k->no_room = *e;
+		return mq_is_disk_full(e) ? 0 : -1;
+	}
 	k->buried++;
 	note_done(k, message->offset, message->offset + 1);
-	return mq_dead_add(k->c->mq, k->c->options.group, message,
-	    run->attempts,
-	    run->status == MQ_RUN_LEASED ? "the lease ended with no answer" :
-					   "no attempt is left",
-	    &k->demand, e);
+	return 0;
+}
+
+static bool
+awaits_room(const struct take *k, const struct mq_run *run)
+{
+	return k->no_room.status != 0 &&
+	    run->attempts >= k->c->options.attempts;
 }
 
 /* What has expired, or what a filter of today leaves out, is done. */
@@ -138,7 +152,8 @@ offer_run(struct take *k, const struct mq_run *run, struct mq_error *e)
 
 	k->deferred = !spent && max == 0;
 	k->lease.attempts = run->attempts + 1;
-	while (rc == 1 && has_room(k, spent ? JOBS_MAX : max)) {
+	while (rc == 1 && !awaits_room(k, run) &&
+	    has_room(k, spent ? JOBS_MAX : max)) {
 		const uint64_t from = offset;
 		struct mq_message message;
 
@@ -152,7 +167,7 @@ offer_run(struct take *k, const struct mq_run *run, struct mq_error *e)
 		else if (rc == 1 && bury(k, run, &message, e) == -1)
 			return -1;
 	}
-	return offset == run->end;
+	return offset == run->end || awaits_room(k, run);
 }
 
 /* A queue in order would stand still until a dead member's lease ran out. */
@@ -186,8 +201,8 @@ offer_due(struct take *k, struct mq_error *e)
 		if (job_count(k->t) > 0 &&
 		    (run.attempts == 0) != (k->lease.attempts == 1))
 			break;
-		any = 1;
 		rc = offer_run(k, &run, e);
+		any |= !awaits_room(k, &run);
 	}
 	return rc == -1 ? -1 : any;
 }
@@ -254,7 +269,7 @@ is_promising(struct take *k, struct mq_error *e)
 	struct mq_book *const book = &k->t->book;
 	const bool in_order = c->options.way == MQ_IN_ORDER;
 
-	if (mq_book_open(book, c->store, mq_bytes_of(c->options.group),
+	if (mq_book_peek(book, c->store, mq_bytes_of(c->options.group),
 		source->queue, e) == -1 ||
 	    mq_source_load(c->store, source, e) == -1)
 		return -1;
@@ -271,6 +286,7 @@ is_promising(struct take *k, struct mq_error *e)
 		c->due_us = mq_sooner(c->due_us, source->probe_us);
 	}
 	return k->probing || is_due(k, book->ledger.first_due_us) ||
+	    mq_ledger_is_ahead(&book->ledger, k->now_us) ||
 	    (!(in_order && book->exists) &&
 		book->next_offset <
 		    mq_min(source->stop_offset, source->state.next_offset));
@@ -328,6 +344,19 @@ pass_turn(struct mq_taking *t, size_t skipped)
 		t->turn++;
 }
 
+/* Nothing is left to take but messages whose dead letters do not fit. */
+static int
+wait_for_room(const struct take *k, struct mq_error *e)
+{
+	if (k->c->options.follow) {
+		k->c->due_us = mq_clock_steady_us() + MQ_POLL_US;
+		return 0;
+	}
+	*e = k->no_room;
+	mq_error_prefix(e, "store a dead letter");
+	return -1;
+}
+
 static int
 take_from_any(struct take *k, struct mq_error *e)
 {
@@ -337,6 +366,7 @@ take_from_any(struct take *k, struct mq_error *e)
 
 	mq_buf_clear(&t->jobs);
 	t->pending = t->passing = false;
+	k->no_room.status = 0;
 	k->now_us = mq_clock_wall_us();
 	for (size_t i = 0; i < count; i++) {
 		int rc;
@@ -359,9 +389,9 @@ take_from_any(struct take *k, struct mq_error *e)
 			t->turn += i;
 		else
 			pass_turn(t, i);
-		break;
+		return (int)job_count(t);
 	}
-	return (int)job_count(t);
+	return k->no_room.status != 0 ? wait_for_room(k, e) : 0;
 }
 
 static int

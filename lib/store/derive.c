@@ -21,7 +21,7 @@ set_topic(struct mq_state *state, const struct mq_topic_record *record,
 		return -1;
 	if (found &&
 	    (record->queues == 0 || record->generation != topic.generation) &&
-	    mq_state_drop_topic(state, topic.generation, e) == -1)
+	    mq_state_drop_topic(state, topic.generation, topic.queues, e) == -1)
 		return -1;
 	topic.position = position;
 	topic.generation = record->generation;

@@ -1,6 +1,6 @@
 #include "store/ledger.h"
 
-#include "base/clock.h"
+#define SKEW_MAX_US ((uint64_t)INT64_MAX)
 
 /* A run is an item in each of two lists, with the same words in two orders.
  * Its length, attempts and status share one. */
@@ -9,16 +9,17 @@ item_of(enum mq_list_kind kind, const struct mq_ledger *ledger,
     const struct mq_run *run)
 {
 	const bool by_offset = kind == MQ_LIST_RUNS;
+	const uint64_t until = (uint64_t)run->until_us + ledger->skew_us;
 
 	return (struct mq_item){ { mq_list(kind, ledger->id),
-	    by_offset ? run->end : (uint64_t)run->until_us,
-	    by_offset ? (uint64_t)run->until_us : run->end, run->token,
+	    by_offset ? run->end : until, by_offset ? until : run->end,
+	    run->token,
 	    (run->end - run->first) << 32 | (uint64_t)run->attempts << 2 |
 		run->status } };
 }
 
 static struct mq_run
-run_of(enum mq_list_kind kind, const struct mq_item *item)
+run_of(enum mq_list_kind kind, const struct mq_item *item, uint64_t skew_us)
 {
 	const bool by_offset = kind == MQ_LIST_RUNS;
 	const uint64_t end = item->word[by_offset ? 1 : 2];
@@ -26,7 +27,8 @@ run_of(enum mq_list_kind kind, const struct mq_item *item)
 	return (struct mq_run){ end - (item->word[4] >> 32), end,
 		(enum mq_run_status)(item->word[4] & 3),
 		(uint32_t)item->word[4] >> 2,
-		(int64_t)item->word[by_offset ? 2 : 1], item->word[3] };
+		(int64_t)(item->word[by_offset ? 2 : 1] - skew_us),
+		item->word[3] };
 }
 
 int
@@ -42,6 +44,27 @@ mq_ledger_get(struct mq_state *state, struct mq_queue_id queue,
 	return found;
 }
 
+bool
+mq_ledger_follow_clock(struct mq_ledger *ledger, int64_t now_us)
+{
+	const uint64_t now = (uint64_t)now_us,
+		       then = (uint64_t)ledger->clock_us;
+	uint64_t skew_us = ledger->skew_us;
+
+	if (mq_ledger_is_ahead(ledger, now_us))
+		skew_us += mq_min(then - now, SKEW_MAX_US - skew_us);
+	else if (skew_us > 0 && now_us > ledger->clock_us &&
+	    now - then >= skew_us)
+		skew_us = 0;
+	else
+		return false;
+	ledger->first_due_us = (int64_t)((uint64_t)ledger->first_due_us +
+	    ledger->skew_us - skew_us);
+	ledger->skew_us = skew_us;
+	ledger->clock_us = now_us;
+	return true;
+}
+
 int
 mq_ledger_find(struct mq_state *state, const struct mq_ledger *ledger,
     uint64_t offset, struct mq_run *run, struct mq_error *e)
@@ -53,7 +76,7 @@ mq_ledger_find(struct mq_state *state, const struct mq_ledger *ledger,
 	    mq_tree_find(state, item, &item, e);
 
 	if (found == 1)
-		*run = run_of(MQ_LIST_RUNS, &item);
+		*run = run_of(MQ_LIST_RUNS, &item, ledger->skew_us);
 	return found;
 }
 
@@ -63,7 +86,8 @@ mq_ledger_walk(struct mq_state *state, const struct mq_ledger *ledger,
 {
 	return (struct mq_items){ state,
 		.from.word = { mq_list(MQ_LIST_DEADLINES, ledger->id),
-		    (uint64_t)from_us } };
+		    from_us > 0 ? (uint64_t)from_us + ledger->skew_us : 0 },
+		.context = ledger->skew_us };
 }
 
 int
@@ -74,7 +98,7 @@ mq_ledger_next_due(struct mq_items *walk, struct mq_run *run,
 	const int found = mq_items_next(walk, &item, e);
 
 	if (found == 1)
-		*run = run_of(MQ_LIST_DEADLINES, &item);
+		*run = run_of(MQ_LIST_DEADLINES, &item, walk->context);
 	return found;
 }
 

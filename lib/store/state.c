@@ -2,6 +2,7 @@
 #include <stdlib.h>
 
 #include "store/fault.h"
+#include "store/ledger.h"
 #include "store/state.h"
 
 #define TOPIC_HEAD 20 /* generation, position, queues */
@@ -141,6 +142,15 @@ get(struct mq_state *state, struct mq_key key, struct value *value,
 	return found == 1 && value->gone ? 0 : found;
 }
 
+static void
+index_free(struct mq_kind_index *index)
+{
+	for (size_t i = 0; index->walked > 0 && i < MQ_KIND_LETTERS; i++)
+		mq_buf_free(&index->places[i]);
+	index->base = NULL;
+	index->walked = 0;
+}
+
 static int
 stage(struct mq_state *state, const struct mq_record *record,
     struct mq_error *e)
@@ -153,6 +163,7 @@ stage(struct mq_state *state, const struct mq_record *record,
 		if (mq_table_expand(&state->staged, room,
 			state->shared.base != NULL, &larger, e) == -1)
 			return -1;
+		index_free(&state->staged_index);
 		mq_table_free(&state->staged);
 		state->staged = larger;
 	}
@@ -322,14 +333,13 @@ mq_state_put_cursor(struct mq_state *state, struct mq_queue_id queue,
 	    words, sizeof(words), e);
 }
 
-/* Drop the queues or the cursors of a group, or if that is absent of a topic.
- */
+/* Drop the cursors of a group, or if that is absent of a topic. */
 static int
-drop_all(struct mq_state *state, enum mq_kind kind, uint64_t generation,
-    struct mq_bytes group, struct mq_error *e)
+drop_cursors(struct mq_state *state, uint64_t generation, struct mq_bytes group,
+    struct mq_error *e)
 {
 	struct mq_buf keys = { 0 };
-	int rc = mq_state_list(state, kind, &keys, e);
+	int rc = mq_state_list_of(state, MQ_KIND_CURSOR, generation, &keys, e);
 	struct mq_decoder d = { .rest = mq_buf_bytes(&keys) };
 
 	while (rc == 0 && mq_decoder_more(&d)) {
@@ -339,8 +349,8 @@ drop_all(struct mq_state *state, enum mq_kind kind, uint64_t generation,
 
 		if (group.data != NULL ? mq_bytes_equal(rest, group) :
 					 queue.generation == generation)
-			rc = put(state, mq_key_of(kind, key), mq_bytes_of(NULL),
-			    e);
+			rc = put(state, mq_key_of(MQ_KIND_CURSOR, key),
+			    mq_bytes_of(NULL), e);
 	}
 	mq_buf_free(&keys);
 	return rc;
@@ -348,22 +358,30 @@ drop_all(struct mq_state *state, enum mq_kind kind, uint64_t generation,
 
 int
 mq_state_drop_topic(struct mq_state *state, uint64_t generation,
-    struct mq_error *e)
+    uint32_t queues, struct mq_error *e)
 {
 	if (mq_state_remove(state, mq_key_at(MQ_KIND_UNIQUES, generation),
-		sizeof(uint64_t), e) == -1 ||
-	    drop_all(state, MQ_KIND_QUEUE, generation, mq_bytes_of(NULL), e) ==
-		-1)
+		sizeof(uint64_t), e) == -1)
 		return -1;
-	return drop_all(state, MQ_KIND_CURSOR, generation, mq_bytes_of(NULL),
-	    e);
+	for (struct mq_queue_id id = { generation, 0 }; id.number < queues;
+	     id.number++) {
+		const struct mq_key key = mq_key_in(MQ_KIND_QUEUE, id,
+		    mq_bytes_of(""));
+		struct value value;
+		const int found = get(state, key, &value, e);
+
+		if (found == -1 ||
+		    (found && put(state, key, mq_bytes_of(NULL), e) == -1))
+			return -1;
+	}
+	return drop_cursors(state, generation, mq_bytes_of(NULL), e);
 }
 
 int
 mq_state_drop_group(struct mq_state *state, struct mq_bytes group,
     uint64_t position, struct mq_error *e)
 {
-	if (drop_all(state, MQ_KIND_CURSOR, 0, group, e) == -1)
+	if (drop_cursors(state, 0, group, e) == -1)
 		return -1;
 	return mq_state_put(state, mq_key_of(MQ_KIND_UNGROUP, group), &position,
 	    sizeof(position), e);
@@ -436,6 +454,10 @@ mq_state_lasting(const struct mq_record *record)
 	if (record->key.data[0] == MQ_KIND_QUEUE)
 		value.size = (size_t)mq_min(value.size,
 		    offsetof(struct mq_queue_state, first_entry));
+	/* The first release writes a ledger without its last two words. */
+	if (record->key.data[0] == MQ_KIND_LEDGER)
+		value.size = (size_t)mq_min(value.size,
+		    offsetof(struct mq_ledger, clock_us));
 	return value;
 }
 
@@ -449,42 +471,96 @@ compare_keys(const void *left, const void *right)
 	return order != 0 ? order : mq_order(a->size, b->size);
 }
 
-/* Keys never change, so walking them needs no lock.  Each is looked up, of
- * whatever kind, or one that damage had altered would just seem absent. */
+/* Keys never change, so walking them needs no lock.  Each record is verified,
+ * or one whose kind damage had altered would just seem absent.  A checksum also
+ * fails while a writer changes the value, which only a look-up tells apart. */
 static int
-collect(struct mq_state *state, const struct mq_table *table, enum mq_kind kind,
-    struct mq_buf *found, struct mq_error *e)
+index_update(struct mq_state *state, const struct mq_table *table,
+    struct mq_kind_index *index, struct mq_error *e)
 {
 	struct mq_record record;
 	struct value value;
-	size_t cursor = 0;
 	int rc;
 
-	while ((rc = mq_table_next(table, &cursor, &record, e)) == 1) {
-		if ((rc = find(state, record.key, &value, e)) == 0)
+	if (index->base != table->base ||
+	    index->version != state->table_version)
+		index_free(index);
+	index->base = table->base;
+	index->version = state->table_version;
+	while ((rc = mq_table_next(table, &index->walked, &record, e)) == 1) {
+		const size_t letter = (size_t)(record.key.data[0] - 'A');
+		const uint32_t place[] = { (uint32_t)(record.key.data -
+					       table->base),
+			(uint32_t)record.key.size };
+
+		if (!mq_record_is_intact(&record) &&
+		    (rc = find(state, record.key, &value, e)) == 0)
 			rc = lost_record(e);
+		if (rc == 1 && letter < MQ_KIND_LETTERS) {
+			mq_buf_add(&index->places[letter], place,
+			    sizeof(place));
+			rc = mq_buf_check(&index->places[letter], e);
+		}
 		if (rc == -1)
-			return -1;
-		if (kind == MQ_KIND_TOPIC && value.size >= TOPIC_HEAD &&
-		    mq_le_get(value.data + 16, 4) == 0)
-			continue; /* a deletion */
-		if (record.key.data[0] == kind && !value.gone)
-			mq_buf_add(found, &record.key, sizeof(record.key));
+			break;
 	}
-	return rc == -1 ? -1 : mq_buf_check(found, e);
+	if (rc == -1)
+		index_free(index);
+	return rc;
 }
 
 int
-mq_state_list(struct mq_state *state, enum mq_kind kind, struct mq_buf *keys,
-    struct mq_error *e)
+mq_state_index(struct mq_state *state, struct mq_error *e)
+{
+	return index_update(state, &state->shared, &state->shared_index, e);
+}
+
+/* Add the table's keys that start with the prefix, and are not gone. */
+static int
+collect(struct mq_state *state, const struct mq_table *table,
+    struct mq_kind_index *index, const struct mq_key *prefix,
+    struct mq_buf *found, struct mq_error *e)
+{
+	const struct mq_buf *const places =
+	    &index->places[prefix->data[0] - 'A'];
+
+	if (index_update(state, table, index, e) == -1)
+		return -1;
+	for (size_t i = 0; i < MQ_BUF_COUNT(places, uint32_t); i += 2) {
+		const uint32_t *const place = &MQ_BUF_ITEMS(places,
+		    uint32_t)[i];
+		const struct mq_bytes key = { table->base + place[0],
+			place[1] };
+		struct value value;
+		int rc;
+
+		if (key.size < prefix->size ||
+		    memcmp(key.data, prefix->data, prefix->size) != 0)
+			continue;
+		if ((rc = find(state, key, &value, e)) != 1)
+			return rc == 0 ? lost_record(e) : -1;
+		if (key.data[0] == MQ_KIND_TOPIC && value.size >= TOPIC_HEAD &&
+		    mq_le_get(value.data + 16, 4) == 0)
+			continue; /* a deletion */
+		if (!value.gone)
+			mq_buf_add(found, &key, sizeof(key));
+	}
+	return mq_buf_check(found, e);
+}
+
+static int
+list(struct mq_state *state, struct mq_kind_index *staged_index,
+    struct mq_key prefix, struct mq_buf *keys, struct mq_error *e)
 {
 	struct mq_buf found = { 0 };
 	const struct mq_bytes *key;
 	size_t count;
 
 	mq_buf_clear(keys);
-	if (collect(state, &state->shared, kind, &found, e) == -1 ||
-	    collect(state, &state->staged, kind, &found, e) == -1) {
+	if (collect(state, &state->shared, &state->shared_index, &prefix,
+		&found, e) == -1 ||
+	    collect(state, &state->staged, staged_index, &prefix, &found, e) ==
+		-1) {
 		mq_buf_free(&found);
 		return -1;
 	}
@@ -500,9 +576,33 @@ mq_state_list(struct mq_state *state, enum mq_kind kind, struct mq_buf *keys,
 	return mq_buf_check(keys, e);
 }
 
+/* The staged table of a copy may have been replaced since the last listing. */
+int
+mq_state_list(struct mq_state *state, enum mq_kind kind, struct mq_buf *keys,
+    struct mq_error *e)
+{
+	struct mq_kind_index staged_index = { 0 };
+	const int rc = list(state, &staged_index,
+	    mq_key_of(kind, mq_bytes_of("")), keys, e);
+
+	index_free(&staged_index);
+	return rc;
+}
+
+int
+mq_state_list_of(struct mq_state *state, enum mq_kind kind, uint64_t generation,
+    struct mq_buf *keys, struct mq_error *e)
+{
+	return list(state, &state->staged_index,
+	    generation == 0 ? mq_key_of(kind, mq_bytes_of("")) :
+			      mq_key_at(kind, generation),
+	    keys, e);
+}
+
 void
 mq_state_clear(struct mq_state *state)
 {
+	index_free(&state->staged_index);
 	mq_table_clear(&state->staged);
 	mq_buf_clear(&state->entries);
 	mq_buf_clear(&state->names);
@@ -513,6 +613,8 @@ mq_state_clear(struct mq_state *state)
 void
 mq_state_free(struct mq_state *state)
 {
+	index_free(&state->shared_index);
+	index_free(&state->staged_index);
 	mq_table_free(&state->staged);
 	mq_buf_free(&state->entries);
 	mq_buf_free(&state->names);

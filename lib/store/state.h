@@ -10,6 +10,19 @@
 
 #define MQ_SETTINGS_MAX 4096
 
+#define MQ_KIND_LETTERS 26
+
+/* Where the records of each kind lie in a table, which only ever grows at its
+ * end.  It spares a listing the walk through all the other kinds. */
+struct mq_kind_index {
+	const uint8_t *base; /* of the table, */
+	uint32_t version;    /* and of its file */
+	size_t walked;
+
+	/* Two uint32_t for each key: its offset in the table, and its size. */
+	struct mq_buf places[MQ_KIND_LETTERS];
+};
+
 struct mq_state {
 	struct mq_table shared;
 	const struct mq_control *control; /* guards shared; NULL without it */
@@ -20,6 +33,8 @@ struct mq_state {
 	struct mq_buf names;   /* of their topics */
 	struct mq_buckets touched;
 	bool topics_changed;
+
+	struct mq_kind_index shared_index, staged_index;
 };
 
 /* The values are whole words, packed alike. */
@@ -126,8 +141,8 @@ int mq_state_put_cursor(struct mq_state *, struct mq_queue_id,
     struct mq_error *);
 
 /* Remove a topic's queues, their cursors, and its unique ids. */
-int mq_state_drop_topic(struct mq_state *, uint64_t generation,
-    struct mq_error *);
+int mq_state_drop_topic(struct mq_state *state, uint64_t generation,
+    uint32_t queues, struct mq_error *e);
 
 /* Remove a group's cursors, by the frame at position. */
 int mq_state_drop_group(struct mq_state *, struct mq_bytes group,
@@ -146,6 +161,15 @@ struct mq_bytes mq_state_lasting(const struct mq_record *);
  * kind's letter; read them back with mq_take_string. */
 int mq_state_list(struct mq_state *, enum mq_kind, struct mq_buf *keys,
     struct mq_error *);
+
+/* The same for cursors or ledgers, of one generation or, with 0, of all.  It is
+ * for a state that frames are being applied to, and not for a copy. */
+int mq_state_list_of(struct mq_state *state, enum mq_kind kind,
+    uint64_t generation, struct mq_buf *keys, struct mq_error *e);
+
+/* Walk the shared table now, so that a listing under the write lock has only to
+ * look at what has been added since. */
+int mq_state_index(struct mq_state *state, struct mq_error *e);
 
 /* What such a key names; what follows that is left in *key. */
 uint64_t mq_key_number(struct mq_bytes *key);

@@ -60,6 +60,7 @@ struct mq_page {
 struct mq_items {
 	struct mq_state *state;
 	struct mq_item from;
+	uint64_t context; /* the caller's own */
 	bool started, last_leaf;
 	uint64_t list;
 	size_t at;

@@ -25,7 +25,9 @@ mq_work_encode(const struct mq_work_record *r, struct mq_buf *body)
 		    r->ledger.queue.number, r->ledger.next_offset },
 		[MQ_WORK_RUN] = { r->run.status == MQ_RUN_DONE ? 3 : 6,
 		    r->run.first, r->run.end - r->run.first, r->run.status,
-		    r->run.attempts, (uint64_t)r->run.until_us, r->run.token },
+		    r->run.attempts,
+		    r->run.until_us > 0 ? (uint64_t)r->run.until_us : 0,
+		    r->run.token },
 	};
 	uint8_t bytes[FIELDS_MAX * MQ_VARINT_MAX + 2 * (2 + MQ_NAME_MAX)];
 	const struct mq_bytes names[] = { r->name,
@@ -40,6 +42,9 @@ mq_work_encode(const struct mq_work_record *r, struct mq_buf *body)
 		memcpy(bytes + size, names[i].data, names[i].size);
 		size += names[i].size;
 	}
+	if (r->kind == MQ_WORK_LEDGER && r->ledger.clock_us > 0)
+		size += mq_varint_put(bytes + size,
+		    (uint64_t)r->ledger.clock_us);
 	mq_buf_add_varint(body, r->kind);
 	mq_buf_add_string(body, mq_bytes_at(bytes, size));
 }
@@ -86,6 +91,12 @@ decode_ledger(struct mq_decoder *d, struct mq_work_record *r)
 	r->ledger.next_offset = mq_take_up_to(d, INT64_MAX);
 	r->name = take_name(d);
 	r->ledger.topic = take_name(d);
+	if (mq_decoder_more(d)) {
+		struct mq_decoder rest = *d;
+		const uint64_t clock_us = mq_take_up_to(&rest, INT64_MAX);
+
+		r->ledger.clock_us = rest.bad ? 0 : (int64_t)clock_us;
+	}
 }
 
 static void
@@ -198,6 +209,10 @@ open_ledger(struct applying *a, const struct mq_work_record *r,
 		memcpy(a->ledger.topic, r->ledger.topic.data,
 		    r->ledger.topic.size);
 	}
+	if (r->ledger.clock_us > 0)
+		a->ledger.clock_us = r->ledger.clock_us;
+	else
+		(void)mq_ledger_follow_clock(&a->ledger, a->frame->time_us);
 	a->ledger.next_offset = r->ledger.next_offset;
 	a->named = *r;
 	return found == -1 ? -1 : 0;
@@ -213,15 +228,24 @@ close_ledger(struct applying *a, struct mq_error *e)
 	    &a->ledger, e);
 }
 
+static int
+set_run(struct applying *a, const struct mq_run *run, struct mq_error *e)
+{
+	if (a->named.kind != MQ_WORK_LEDGER)
+		return mq_frame_malformed(a->frame, e);
+	if (run->until_us > 0 && a->named.ledger.clock_us == 0 &&
+	    a->frame->time_us > a->ledger.clock_us)
+		a->ledger.clock_us = a->frame->time_us;
+	return mq_ledger_set(a->state, &a->ledger, run, e);
+}
+
 /* Before the last restatement, frames may be missing from any replay, so no
  * record can insist on what it finds. */
 static int
 apply(struct applying *a, const struct mq_work_record *r, struct mq_error *e)
 {
 	if (r->kind == MQ_WORK_RUN)
-		return a->named.kind == MQ_WORK_LEDGER ?
-		    mq_ledger_set(a->state, &a->ledger, &r->run, e) :
-		    mq_frame_malformed(a->frame, e);
+		return set_run(a, &r->run, e);
 	if (close_ledger(a, e) == -1)
 		return -1;
 	switch (r->kind) {

@@ -31,6 +31,7 @@ struct mq_work_record {
 			struct mq_bytes topic;
 			struct mq_queue_id queue;
 			uint64_t next_offset;
+			int64_t clock_us; /* in a restatement; 0 for none */
 		} ledger;
 		struct mq_run run;
 	};
