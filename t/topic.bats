@@ -215,3 +215,41 @@ auto-create=yes" cat found
 	mq-append t <<<c
 	prints c mq-tail -g g t
 }
+
+@test "queues do not grow past a backlog in a queue that has no cursor yet" {
+	mq-append t <<<1
+	prints 1 mq-tail -g g t
+	mq-topic set t queues=2
+	mq-append -q 1 t <<<2
+	refuses 75 'group g has a backlog' mq-topic set t queues=3
+}
+
+@test "queues do not grow while messages are prepared or delayed" {
+	mq-append --txn elsewhere u <<<other
+	mq-append -k c --txn x t <<<1
+	refuses 75 'prepared messages.*commit or abort' mq-topic set t queues=4
+	mq-txn commit x
+	mq-append -k c --delay 1h t <<<2
+	refuses 75 'delayed messages.*wait until' mq-topic set t queues=4
+	mq-topic set t max-age=1d queues=1
+	at_time +2h mq-topic set t queues=4
+	prints "0:1 0:2" mq-tail -F '{queue}:{body}\n' t
+}
+
+@test "deleting topics takes only their own cursors, in a replay too" {
+	local_store
+	local n
+
+	mq-append kept <<<a
+	prints a mq-tail -g g kept
+	for n in {1..12}; do
+		mq-topic create "t$n" queues=9
+		mq-group seek g "t$n" earliest >/dev/null
+	done
+	for n in {1..12}; do
+		mq-topic delete "t$n"
+	done
+	mq-index --rebuild
+	prints kept eval 'mq-group -j show g | jq -r .topic'
+	prints "" mq-check
+}

@@ -1,9 +1,11 @@
 /* Topics and their settings. */
 #include <inttypes.h>
-#include <stdio.h>
 
 #include "base/text.h"
 #include "broker/book.h"
+#include "broker/cursors.h"
+#include "broker/growth.h"
+#include "broker/release.h"
 #include "store/election.h"
 #include "store/fault.h"
 #include "store/flush.h"
@@ -159,50 +161,6 @@ mq_local_topic_settings(struct mq *mq, const char *name,
 	return mq_broker_read(mq, read_settings, &r, e);
 }
 
-/* The group may be another user's, and then it is not named. */
-static int
-refuse_growth(const struct mq *mq, const char *name, struct mq_bytes group,
-    struct mq_error *e)
-{
-	char text[MQ_NAME_MAX + 1];
-	bool visible;
-
-	(void)snprintf(text, sizeof(text), "%.*s", MQ_BYTES_ARG(group));
-	visible = mq_guard_allows(&mq->guard, MQ_READ, MQ_OF_GROUP, text);
-	return mq_refuse(e, EX_TEMPFAIL,
-	    "add queues to %s: %s%s has a backlog, which would lose its order; "
-	    "let it catch up first",
-	    name, visible ? "group " : "a group", visible ? text : "");
-}
-
-/* More queues send keys elsewhere, which would reorder a backlog. */
-static int
-check_growth(struct mq *mq, const char *name, uint64_t generation,
-    struct mq_error *e)
-{
-	struct mq_state *const state = &mq->store.state;
-	struct mq_buf keys = { 0 };
-	int rc = mq_state_list(state, MQ_KIND_CURSOR, &keys, e);
-	struct mq_decoder d = { .rest = mq_buf_bytes(&keys) };
-
-	while (rc == 0 && mq_decoder_more(&d)) {
-		struct mq_bytes group = mq_take_string(&d);
-		const struct mq_queue_id id = mq_key_queue(&group);
-		struct mq_queue_state queue;
-		uint64_t offset;
-
-		if (id.generation != generation)
-			continue;
-		if (mq_state_get_cursor(state, id, group, &offset, e) == -1 ||
-		    mq_state_get_queue(state, id, &queue, e) == -1)
-			rc = -1;
-		else if (mq_max(offset, queue.first_offset) < queue.next_offset)
-			rc = refuse_growth(mq, name, group, e);
-	}
-	mq_buf_free(&keys);
-	return rc;
-}
-
 static int
 add_topic_frame(struct mq_store *store, const char *name,
     const struct mq_topic *topic, uint64_t queues, struct mq_error *e)
@@ -331,6 +289,33 @@ check_placement(const struct request *r, const struct mq_topic *topic,
 	return -1;
 }
 
+/* A move first closes the queues, so that nothing more can be held back, and
+ * then waits by itself for the backlog of every copy.  The code MQ_MISPLACED
+ * lets a later move pass over an interrupted one that this copy refuses. */
+static int
+check_growth(const struct request *r, const struct mq_topic *topic,
+    uint64_t before, struct mq_error *e)
+{
+	const struct mq_placement *const placement = &r->wanted->placement;
+	struct mq *const mq = r->mq;
+
+	if (placement->version > 0) {
+		if (placement->next_queues <= before ||
+		    mq_growth_check_held(mq, r->name, topic->generation, e) ==
+			0)
+			return 0;
+		if (e->code == 0)
+			e->code = MQ_MISPLACED;
+		return -1;
+	}
+	if (topic->settings.value[MQ_SET_QUEUES] == before)
+		return 0;
+	if (mq_growth_check_held(mq, r->name, topic->generation, e) == -1)
+		return -1;
+	return mq_growth_check_groups(mq, r->name, topic->generation,
+	    (uint32_t)before, e);
+}
+
 static int
 build_change(struct mq_store *store, void *arg, struct mq_error *e)
 {
@@ -372,10 +357,7 @@ build_change(struct mq_store *store, void *arg, struct mq_error *e)
 		return mq_refuse(e, EX_USAGE,
 		    "queues: topic %s has %" PRIu64 ", and they can only grow",
 		    r->name, before);
-	/* A move has waited for the backlog of every copy. */
-	if (found && !is_defaults && queues > before &&
-	    r->wanted->placement.version == 0 &&
-	    check_growth(r->mq, r->name, topic.generation, e) == -1)
+	if (found && !is_defaults && check_growth(r, &topic, before, e) == -1)
 		return -1;
 	return add_topic_frame(store, r->name, &topic, queues, e);
 }
@@ -385,12 +367,19 @@ mq_local_topic_change(struct mq *mq, enum mq_change change, const char *name,
     const struct mq_settings *settings, struct mq_error *e)
 {
 	struct request r = { mq, name, change, .wanted = settings };
-	struct mq_write write = { build_change, &r, .producer = false };
+	struct mq_write write = { build_change, &r,
+		.frees_space = change != MQ_TOPIC_CREATE };
 
 	if ((name[0] != '\0' || change != MQ_TOPIC_SET) &&
 	    mq_name_check("topic", name, e) == -1)
 		return -1;
-	if (mq_broker_write(mq, &write, e) == -1)
+	/* Delayed messages that are due need not keep a topic from growing. */
+	if (change == MQ_TOPIC_SET &&
+	    ((settings->given | settings->cleared) & 1U << MQ_SET_QUEUES) &&
+	    mq_release_all(mq, e) == -1)
+		return -1;
+	if ((change != MQ_TOPIC_CREATE && mq_cursors_prepare(mq, e) == -1) ||
+	    mq_broker_write(mq, &write, e) == -1)
 		return -1;
 	return mq_broker_fulfil_change(mq, e);
 }

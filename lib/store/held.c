@@ -86,6 +86,21 @@ mq_held_next(struct mq_items *items, struct mq_held *held, struct mq_error *e)
 }
 
 int
+mq_held_has_prepared(struct mq_state *state, uint64_t generation,
+    struct mq_error *e)
+{
+	struct mq_items walk = mq_held_walk(state, MQ_LIST_PREPARED, 0);
+	struct mq_held held;
+	int rc;
+
+	walk.started = true; /* so that it goes on through the later lists */
+	while ((rc = mq_held_next(&walk, &held, e)) == 1 &&
+	    held.generation != generation)
+		continue;
+	return rc;
+}
+
+int
 mq_timers_get(struct mq_state *state, uint64_t generation,
     struct mq_timers *timers, struct mq_error *e)
 {

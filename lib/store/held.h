@@ -48,6 +48,10 @@ struct mq_items mq_held_walk(struct mq_state *, enum mq_list_kind,
     uint64_t owner);
 int mq_held_next(struct mq_items *, struct mq_held *, struct mq_error *);
 
+/* Returns 1 if an open transaction has a message for this generation. */
+int mq_held_has_prepared(struct mq_state *state, uint64_t generation,
+    struct mq_error *e);
+
 enum mq_txn_status {
 	MQ_TXN_OPEN,
 	MQ_TXN_COMMITTED,
