@@ -316,3 +316,25 @@ no_tables() {
 	prints 'later lost1 lost2 lost3' mq-tail t
 	mq-check
 }
+
+@test "other writers do not wait for a table to be made again" {
+	local_store
+	local builder
+
+	put "$(seq 40000)"
+	rm -r store/state/unique
+	seq 40000 40001 >lines
+	# It stops for good in the midst of filling the table.
+	ASAN_OPTIONS=${ASAN_OPTIONS-}:detect_leaks=0 spawn strace -D -o trace \
+	    -e inject=pwritev:signal=STOP:when=100 mq-append -U 1 t lines
+	builder=$!
+	eventually grep -qs 'stopped by SIGSTOP' trace
+	mq-append t <<<plain
+	mq-append -u x other <<<unique
+	# A producer that needs this table gives up on it, and makes its own.
+	ASAN_OPTIONS=${ASAN_OPTIONS-}:verify_asan_link_order=0 faketime -f '+0 x10' \
+	    mq-append --flush none -U 1 t lines
+	kill -CONT "$builder"
+	ends_with 0 "$builder"
+	holds t 40002
+}

@@ -32,6 +32,22 @@ mq_dedupe_add(struct mq_dedupe *d, size_t number, struct mq_bytes unique)
 	mq_buf_add(&d->probes, &probe, sizeof(probe));
 }
 
+int
+mq_dedupe_write(struct mq_dedupe *d, struct mq *mq, struct mq_write *write,
+    struct mq_error *e)
+{
+	struct mq_unique_index index;
+	int rc;
+
+	d->index = &index;
+	do
+		rc = mq_broker_write(mq, write, e);
+	while (rc == -1 && e->code == MQ_UNIQUES_LATE &&
+	    mq_unique_index_update(&index, e) == 0);
+	d->index = NULL;
+	return rc;
+}
+
 static uint64_t
 window_of(const struct mq_sieve *sieve)
 {
@@ -123,8 +139,8 @@ find_claims(struct sifting *s, struct mq_probe *probes, size_t count,
 	    &s->sieve->party->mq->defaults;
 	bool any = false;
 
-	if (mq_unique_index_find(&s->link, defaults->value[MQ_SET_MIN_FREE],
-		probes, count, e) == -1)
+	if (mq_unique_index_find(s->dedupe->index, &s->link,
+		defaults->value[MQ_SET_MIN_FREE], probes, count, e) == -1)
 		return -1;
 	for (size_t i = 0; i < count; i++)
 		any |= probes[i].slot.position != 0;

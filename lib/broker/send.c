@@ -323,7 +323,7 @@ write_unit(struct sending *s, struct mq_error *e)
 			mq_plan_messages(&p->plan) * sizeof(bool)) == NULL)
 			return mq_buf_check(p->options.dropped, e);
 		write.flush_next = mq_producer_demand(p).flush == MQ_FLUSH_SYNC;
-		if (mq_broker_write(p->mq, &write, e) == -1)
+		if (mq_dedupe_write(&p->dedupe, p->mq, &write, e) == -1)
 			return -1;
 	} while (s->rerouted || s->overtaking);
 	if (s->misplaced.status == 0)

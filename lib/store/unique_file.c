@@ -2,6 +2,7 @@
  * sorted probes visit each bucket once, whatever the size of the table. */
 #include "store/unique_file.h"
 
+#include <sys/file.h>
 #include <sys/stat.h>
 
 #include <assert.h>
@@ -10,15 +11,22 @@
 #include <fcntl.h>
 #include <inttypes.h>
 #include <stdio.h>
+#include <unistd.h>
 
 #include "base/checksum.h"
 #include "base/clock.h"
 #include "base/io.h"
-#include "store/fault.h"
 #include "store/reserve.h"
 
 #define BLOCK_BYTES (4 * MQ_KIB)
 #define BITS_MAX 40
+
+/* The largest table that is grown or cleared under the write lock. */
+#define SMALL_BYTES MQ_MIB
+
+/* After so long without a change to the file, its holder is taken as frozen. */
+#define FROZEN_US (5 * MQ_SECOND)
+#define PAUSE_MAX_US (20 * MQ_MS)
 
 static_assert(sizeof(struct mq_unique_bucket) == BLOCK_BYTES,
     "a bucket is one page, which a kill cannot tear");
@@ -80,7 +88,8 @@ read_block(const struct mq_unique_file *f, uint64_t offset, void *block,
 	const ssize_t n = mq_read_at(f->fd, block, size, offset);
 	uint32_t checksum;
 
-	f->store->control->heartbeat++;
+	if (f->write_locked)
+		f->store->control->heartbeat++;
 	if (n == -1)
 		return mq_file_fail(e, &f->store->dir, "read", f->name);
 	if ((size_t)n < size)
@@ -136,44 +145,96 @@ take_up(struct mq_unique_file *f, uint64_t bucket, struct mq_error *e)
 	return 0;
 }
 
-static void
-reset(struct mq_unique_file *f)
-{
-	mq_unique_file_close(f);
-	f->in_hand = UINT64_MAX;
-	f->changed = false;
-	(void)snprintf(f->name, sizeof(f->name), MQ_UNIQUE_DIR "/%" PRIu64,
-	    f->generation);
-}
-
 int
 mq_unique_file_open(struct mq_unique_file *f, struct mq_error *e)
 {
-	struct stat st;
+	f->write_locked = true;
+	(void)snprintf(f->name, sizeof(f->name),
+	    MQ_UNIQUE_DIR "/%" PRIu64 MQ_UNIQUE_SUFFIX, f->generation);
+	f->fd = mq_file_open(&f->store->dir, f->name, O_RDWR | O_CREAT, e);
+	return f->fd == -1 ? -1 : 0;
+}
 
-	reset(f);
-	if ((f->fd = mq_file_open(&f->store->dir, f->name, O_RDWR, e)) == -1)
-		return e->code == ENOENT ? damaged(f, e) : -1;
-	if (fstat(f->fd, &st) == -1)
-		return mq_file_fail(e, &f->store->dir, "examine", f->name);
-	if (read_block(f, 0, &f->header, sizeof(f->header), e) == -1)
-		return -1;
-	if (f->header.bits > BITS_MAX ||
-	    (uint64_t)st.st_size != offset_of(UINT64_C(1) << f->header.bits))
-		return damaged(f, e);
-	return 0;
+static int
+try_lock(const struct mq_unique_file *f, struct mq_error *e)
+{
+	if (flock(f->fd, LOCK_EX | LOCK_NB) == 0)
+		return 1;
+	return errno == EWOULDBLOCK ?
+	    0 :
+	    mq_file_fail(e, &f->store->dir, "lock", f->name);
+}
+
+/* A frozen holder is left with a file that has no name, and the next writer
+ * makes another. */
+static int
+wait_for_lock(const struct mq_unique_file *f, struct mq_error *e)
+{
+	int64_t deadline_us = 0, pause_us = MQ_MS / 4;
+	struct timespec changed = { .tv_nsec = -1 };
+	int rc;
+
+	while ((rc = try_lock(f, e)) == 0) {
+		const int64_t now_us = mq_clock_steady_us();
+		struct stat st;
+
+		if (fstat(f->fd, &st) == -1)
+			return mq_file_fail(e, &f->store->dir, "examine",
+			    f->name);
+		if (st.st_nlink == 0)
+			return 0;
+		if (st.st_mtim.tv_sec != changed.tv_sec ||
+		    st.st_mtim.tv_nsec != changed.tv_nsec)
+			deadline_us = now_us + FROZEN_US;
+		if (now_us >= deadline_us)
+			return mq_file_remove(&f->store->dir, f->name, e);
+		changed = st.st_mtim;
+		(void)mq_poll(NULL, 0, now_us + pause_us);
+		pause_us = mq_sooner(2 * pause_us, PAUSE_MAX_US);
+	}
+	return rc;
 }
 
 int
-mq_unique_file_create(struct mq_unique_file *f, struct mq_error *e)
+mq_unique_file_lock(struct mq_unique_file *f, struct mq_error *e)
 {
-	const struct mq_dir *const dir = &f->store->dir;
+	const int rc = f->write_locked ? try_lock(f, e) : wait_for_lock(f, e);
 
-	reset(f);
-	/* Truncating the old one would have ext4 write the new one out. */
-	if (mq_file_remove(dir, f->name, e) == -1 ||
-	    (f->fd = mq_file_open(dir, f->name, O_RDWR | O_CREAT, e)) == -1)
+	if (rc != 1)
+		return rc == 0 && f->write_locked ? mq_uniques_late(e) : rc;
+	f->in_hand = UINT64_MAX;
+	f->changed = false;
+	if (read_block(f, 0, &f->header, sizeof(f->header), e) == -1)
 		return -1;
+	return f->header.bits > BITS_MAX ? damaged(f, e) : 1;
+}
+
+void
+mq_unique_file_touch(const struct mq_unique_file *f)
+{
+	(void)futimens(f->fd, NULL); /* at worst the work is done twice */
+}
+
+int
+mq_unique_file_clear(struct mq_unique_file *f, struct mq_error *e)
+{
+	static const struct mq_unique_header invalid;
+	const struct mq_dir *const dir = &f->store->dir;
+	const off_t size = lseek(f->fd, 0, SEEK_END);
+
+	/* The header goes first, so that whoever comes next clears it too. */
+	if (size == -1 ||
+	    (size > 0 &&
+		mq_write_at(f->fd, mq_bytes_at(&invalid, sizeof(invalid)), 0) ==
+		    -1))
+		return mq_file_fail(e, dir, "write", f->name);
+	if (f->write_locked && (uint64_t)size > SMALL_BYTES)
+		return mq_uniques_late(e);
+	/* Not to nothing, or ext4 would write the file out when it is closed.
+	 */
+	if ((uint64_t)size > offset_of(1) &&
+	    ftruncate(f->fd, (off_t)offset_of(1)) == -1)
+		return mq_file_fail(e, dir, "truncate", f->name);
 	f->header = (struct mq_unique_header){ .coverage = {
 						   0, INT64_MIN, MQ_NEVER } };
 	arc4random_buf(f->header.salt, sizeof(f->header.salt));
@@ -221,16 +282,31 @@ split(struct mq_unique_file *f, uint64_t bucket, struct mq_error *e)
 	return 0;
 }
 
-/* In place, and so from the end.  A kill on the way leaves a size that the
- * header denies. */
+/* Only the holder of the write lock may ask for room. */
+static int
+admit(struct mq_unique_file *f, uint64_t bytes, struct mq_error *e)
+{
+	int rc;
+
+	if (f->write_locked && bytes > SMALL_BYTES / 2)
+		return mq_uniques_late(e);
+	if (!f->write_locked && mq_store_lock(f->store, e) == -1)
+		return -1;
+	rc = mq_reserve_admit_file(f->store, bytes, f->min_free_bytes, e);
+	if (!f->write_locked)
+		mq_store_unlock(f->store);
+	return rc;
+}
+
+/* In place, and so from the end.  After a kill on the way, the buckets that
+ * have been written over fail their checksums, and the others are still right.
+ */
 static int
 grow(struct mq_unique_file *f, struct mq_error *e)
 {
 	const uint64_t buckets = UINT64_C(1) << f->header.bits;
 
-	if (put_back(f, e) == -1 ||
-	    mq_reserve_admit_file(f->store, buckets * BLOCK_BYTES,
-		f->min_free_bytes, e) == -1)
+	if (put_back(f, e) == -1 || admit(f, buckets * BLOCK_BYTES, e) == -1)
 		return -1;
 	for (uint64_t bucket = buckets; bucket-- > 0;)
 		if (split(f, bucket, e) == -1)

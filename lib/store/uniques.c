@@ -122,6 +122,18 @@ mq_uniques_until(const struct mq_uniques_head *head)
 	    until_us;
 }
 
+bool
+mq_uniques_are_needed(const struct mq_uniques_head *head, int64_t now_us,
+    int64_t *bound_us)
+{
+	struct mq_uniques_head dated = *head;
+
+	if (now_us >= mq_uniques_from(head))
+		*bound_us = head->time_us;
+	dated.time_us = *bound_us;
+	return now_us < mq_uniques_until(&dated);
+}
+
 int
 mq_uniques_last(struct mq_state *state, uint64_t generation, uint64_t *position,
     struct mq_error *e)

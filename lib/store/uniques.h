@@ -81,6 +81,12 @@ mq_uniques_count_at(const struct mq_uniques_head *head, int64_t now_us)
 	    now_us < mq_uniques_until(head);
 }
 
+/* Must packing keep the frame?  Ask of each in a chain, from the last, with
+ * *bound_us at first MQ_NEVER.  A frame from the future may be right and the
+ * clock behind, so it stays for a window after the next one that is not. */
+bool mq_uniques_are_needed(const struct mq_uniques_head *head, int64_t now_us,
+    int64_t *bound_us);
+
 /* The position of a topic's last uniques frame; 0 if it has none. */
 int mq_uniques_last(struct mq_state *, uint64_t generation, uint64_t *position,
     struct mq_error *);
