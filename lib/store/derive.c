@@ -2,6 +2,7 @@
 
 #include <inttypes.h>
 
+#include "store/gaps.h"
 #include "store/history.h"
 #include "store/messages.h"
 #include "store/progress.h"
@@ -190,6 +191,27 @@ derive_offsets(struct mq_state *state, const struct mq_frame *frame,
 }
 
 static int
+derive_gaps(struct mq_state *state, const struct mq_frame *frame,
+    struct mq_error *e)
+{
+	struct mq_cursor_record head;
+	struct mq_queue_state queue;
+	int found;
+
+	if (mq_gaps_decode(frame, &head, NULL, e) == -1)
+		return -1;
+	if ((found = find_queue(state, head.topic, head.queue, &queue, e)) != 1)
+		return found;
+	/* After a repair, a new message must not get an offset in a gap. */
+	queue.next_offset = mq_max(queue.next_offset, head.offset);
+	if (mq_state_put_queue(state, head.queue, &queue, e) == -1)
+		return -1;
+	return mq_state_put(state,
+	    mq_key_in(MQ_KIND_GAPS, head.queue, mq_bytes_of("")),
+	    &frame->position, sizeof(frame->position), e);
+}
+
+static int
 derive_ungroup(struct mq_state *state, const struct mq_frame *frame,
     struct mq_error *e)
 {
@@ -270,6 +292,8 @@ mq_derive(struct mq_state *state, struct mq_tail_state *tail,
 	case MQ_FRAME_CURSORS:
 	case MQ_FRAME_EXPIRY:
 		return derive_offsets(state, frame, e);
+	case MQ_FRAME_GAPS:
+		return derive_gaps(state, frame, e);
 	case MQ_FRAME_UNGROUP:
 		return derive_ungroup(state, frame, e);
 	case MQ_FRAME_HELD:

@@ -8,8 +8,6 @@
 #include "store/records.h"
 #include "store/store.h"
 
-#define MQ_KIND_GAPS ((enum mq_kind)'A')
-
 struct mq_gap {
 	uint64_t first, end;
 };

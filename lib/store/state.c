@@ -370,8 +370,13 @@ mq_state_drop_topic(struct mq_state *state, uint64_t generation,
 		struct value value;
 		const int found = get(state, key, &value, e);
 
+		if (found == 0)
+			continue;
 		if (found == -1 ||
-		    (found && put(state, key, mq_bytes_of(NULL), e) == -1))
+		    put(state, key, mq_bytes_of(NULL), e) == -1 ||
+		    mq_state_remove(state,
+			mq_key_in(MQ_KIND_GAPS, id, mq_bytes_of("")),
+			sizeof(uint64_t), e) == -1)
 			return -1;
 	}
 	return drop_cursors(state, generation, mq_bytes_of(NULL), e);
@@ -407,6 +412,7 @@ pinned_by(const struct mq_record *record)
 	case MQ_KIND_CURSOR:
 		(void)mq_take(&d, 8);
 		break;
+	case MQ_KIND_GAPS:
 	case MQ_KIND_UNGROUP:
 	case MQ_KIND_UNIQUES:
 	case MQ_KIND_WORK:

@@ -85,6 +85,7 @@ enum mq_kind {
 	MQ_KIND_REPAIR = 'D',	/* position */
 	MQ_KIND_TOPIC = 'T',	/* name */
 	MQ_KIND_QUEUE = 'Q',	/* queue id */
+	MQ_KIND_GAPS = 'A',	/* queue id */
 	MQ_KIND_CURSOR = 'C',	/* queue id, group */
 	MQ_KIND_UNGROUP = 'U',	/* a group that was deleted */
 	MQ_KIND_PROGRESS = 'P', /* a producer's name */
