@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "store/check.h"
+#include "store/election.h"
 #include "store/flush.h"
 #include "store/index_build.h"
 #include "store/recover.h"
@@ -96,9 +97,12 @@ mq_broker_read(struct mq *mq, int (*read)(void *, struct mq_error *), void *arg,
 
 	if (mq_store_refresh(&mq->store, e) == -1)
 		return -1;
-	do
+	do {
 		rc = read(arg, e);
-	while (rc == -1 && mq_store_heal(&mq->store, &tries, e));
+		/* What could not be read has passed for zeros. */
+		if (mq->store.control_file.failure == EIO)
+			rc = mq_dir_check_mappings(&mq->store.dir, e);
+	} while (rc == -1 && mq_store_heal(&mq->store, &tries, e));
 	return rc;
 }
 
@@ -127,7 +131,10 @@ mq_broker_write(struct mq *mq, struct mq_write *write, struct mq_error *e)
 		return -1;
 	write->segment_bytes = mq->defaults.value[MQ_SET_SEGMENT_SIZE];
 	write->min_free_bytes = mq->defaults.value[MQ_SET_MIN_FREE];
-	return mq_store_write(&mq->store, write, e);
+	if (mq_store_write(&mq->store, write, e) == 0)
+		return 0;
+	(void)mq_election_note_failure(&mq->store, e);
+	return -1;
 }
 
 int

@@ -275,6 +275,9 @@ fetch(struct mq_consumer *c, struct mq_batch *batch, struct mq_error *e)
 		*e = c->store->damage;
 		return -1;
 	}
+	/* A state table that cannot be read looks like the end of the topic. */
+	if (rc == 0 && c->store->control_file.failure == EIO)
+		return mq_dir_check_mappings(&c->store->dir, e);
 	return rc;
 }
 

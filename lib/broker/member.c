@@ -5,6 +5,7 @@
 #include <bsd/stdlib.h>
 
 #include "broker/consumer.h"
+#include "store/lock.h"
 
 #define STUCK_US (30 * MQ_SECOND)
 
@@ -71,25 +72,28 @@ mq_member_begin(struct mq_consumer *c, struct mq_error *e)
 
 /* Members that differed would each commit past the other's messages. */
 static int
-agree(const char *group, const struct mq_member *ours,
+agree(const struct mq_consumer *c, const struct mq_member *ours,
     const struct mq_member *theirs, struct mq_error *e)
 {
 	static const char *const ways[] = { [MQ_BY_QUEUE] = "by queue",
 		[MQ_BY_LEASE] = "by lease",
 		[MQ_IN_ORDER] = "by lease in order" };
+	const char *const group = c->options.group;
+	const struct mq_dir *const dir = &c->store->dir;
 	const char *const part = mq_digest_difference(&ours->filter,
 	    &theirs->filter);
 
 	if (ours->way != theirs->way)
 		return mq_refuse(e, EX_CONFIG,
-		    "join group %s: process %" PRIu64 " shares it %s, not %s; "
+		    "join group %s: %s shares it %s, not %s; "
 		    "stop that, or use another group",
-		    group, theirs->pid, ways[theirs->way], ways[ours->way]);
+		    group, mq_process_name(dir, theirs->pid).text,
+		    ways[theirs->way], ways[ours->way]);
 	if (part != NULL)
 		return mq_refuse(e, EX_CONFIG,
-		    "join group %s: process %" PRIu64 " reads it with a "
+		    "join group %s: %s reads it with a "
 		    "different %s filter; give the same, or use another group",
-		    group, theirs->pid, part);
+		    group, mq_process_name(dir, theirs->pid).text, part);
 	return 0;
 }
 
@@ -102,8 +106,7 @@ mq_member_check_peers(const struct mq_consumer *c, struct mq_error *e)
 	int rc = mq_roster_read(&roster, e);
 
 	for (size_t i = 0; rc == 0 && i < mq_roster_size(&roster); i++)
-		rc = agree(c->options.group, &self,
-		    mq_roster_member(&roster, i), e);
+		rc = agree(c, &self, mq_roster_member(&roster, i), e);
 	mq_roster_free(&roster);
 	return rc;
 }
@@ -135,7 +138,7 @@ enter(struct review *r, struct mq_error *e)
 
 		if (other->id == self.id)
 			return mq_seat_is_held(&m->seat) ? 0 : supersede(c, e);
-		if (agree(c->options.group, &self, other, e) == -1)
+		if (agree(c, &self, other, e) == -1)
 			return -1;
 		self.order = other->order + 1;
 	}

@@ -1,9 +1,8 @@
 /* Members that share by queue watch each other: for a death, which frees queues
  * unannounced, and for a beat that has stopped.  Watching takes no lock. */
-#include <inttypes.h>
-
 #include "base/units.h"
 #include "broker/consumer.h"
+#include "store/lock.h"
 
 #define BEAT_US (100 * MQ_MS)
 
@@ -196,10 +195,9 @@ evict(struct mq_consumer *c, struct peer *peer, struct mq_error *e)
 	mq_duration_format(peer->stuck_us, stuck);
 	if (eviction.done)
 		mq_notice(&c->store->observer,
-		    "process %" PRIu64
-		    " of group %s has been stuck for %s, and "
-		    "loses its queues",
-		    peer->pid, c->options.group, stuck);
+		    "%s of group %s has been stuck for %s, and loses its queues",
+		    mq_process_name(&c->store->dir, peer->pid).text,
+		    c->options.group, stuck);
 	return 0;
 }
 

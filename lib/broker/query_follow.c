@@ -9,7 +9,7 @@
 /* The rest after each round, so that a trickle is indexed in batches. */
 #define PACE_US (250 * MQ_MS)
 
-/* Nothing announces a deleted file, nor room on the disk. */
+/* Nothing announces room on the disk. */
 #define IDLE_US (10 * MQ_SECOND)
 
 struct follower {
@@ -65,6 +65,6 @@ mq_local_index_follow(struct mq *mq, struct mq_error *e)
 			mq_futex_wait(&store->control->any_news, f.news,
 			    UINT32_MAX,
 			    mq_sooner(f.due_us,
-				mq_clock_steady_us() + IDLE_US));
+				mq_clock_steady_us() + MQ_RECHECK_US));
 	}
 }

@@ -1,11 +1,27 @@
 /* A consumer's sleep until there is news. */
 #include "broker/consumer.h"
+#include "store/view.h"
 
 /* Nothing announces that a store which we cannot recover has been. */
 #define RETRY_US (200 * MQ_MS)
 
-/* Nor that the control page has been deleted. */
+/* After so long a reader closes its files, which may have been deleted. */
 #define IDLE_US (10 * MQ_SECOND)
+
+/* Has anything happened that nobody has woken us for?  The caller looks at the
+ * store after each true, so it has seen all that the note of progress covers.
+ */
+static bool
+has_missed_news(struct mq_consumer *c)
+{
+	const struct mq_control *const control = c->store->control;
+	const uint64_t before = c->waker.progress;
+
+	if (!mq_view_is_current(c->store))
+		return true;
+	c->waker.progress = control->sequence + control->office.horizon;
+	return c->waker.progress != before;
+}
 
 static int
 sleep_until(struct mq_consumer *c, int64_t deadline_us, struct mq_error *e)
@@ -14,6 +30,8 @@ sleep_until(struct mq_consumer *c, int64_t deadline_us, struct mq_error *e)
 	struct mq_sleep sleep = { .seen = c->news,
 		.cancel_fd = c->options.cancel_fd,
 		.deadline_us = deadline_us };
+	int64_t recheck_us;
+	int rc;
 
 	if (c->store->view == MQ_VIEW_SHARED) {
 		sleep.word = mq_control_channel(control, &c->buckets,
@@ -23,7 +41,12 @@ sleep_until(struct mq_consumer *c, int64_t deadline_us, struct mq_error *e)
 		if (sleep.word != &control->any_news)
 			sleep.bits = 1U << c->store->pid % 32;
 	}
-	return mq_waker_sleep(&c->waker, &sleep, e);
+	do {
+		recheck_us = mq_clock_steady_us() + MQ_RECHECK_US;
+		rc = mq_waker_sleep(&c->waker, &sleep, e);
+	} while (rc == 0 && recheck_us < deadline_us &&
+	    mq_clock_steady_us() >= recheck_us && !has_missed_news(c));
+	return rc;
 }
 
 int

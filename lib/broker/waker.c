@@ -121,7 +121,8 @@ mq_waker_sleep(struct mq_waker *waker, const struct mq_sleep *sleep,
 	waker->sleeping_on = sleep->word;
 	if (waker->state == WATCHING)
 		mq_futex_wait(sleep->word, sleep->seen, sleep->bits,
-		    sleep->deadline_us);
+		    mq_sooner(sleep->deadline_us,
+			mq_clock_steady_us() + MQ_RECHECK_US));
 	waker->sleeping_on = NULL;
 	return waker->state == FIRED ? poll_cancel(sleep->cancel_fd, 0, e) : 0;
 }

@@ -15,6 +15,7 @@ struct mq_waker {
 	_Atomic(const mq_word *) sleeping_on;
 	_Atomic uint32_t bits; /* that it sleeps with */
 	mq_word state;
+	uint64_t progress; /* of the store, for wait.c */
 };
 
 struct mq_sleep {
@@ -24,7 +25,8 @@ struct mq_sleep {
 	int64_t deadline_us;
 };
 
-/* Returns 1 if cancel_fd is readable, and otherwise 0. */
+/* Returns 1 if cancel_fd is readable, and otherwise 0.  A sleep on a word lasts
+ * MQ_RECHECK_US at most. */
 int mq_waker_sleep(struct mq_waker *, const struct mq_sleep *,
     struct mq_error *);
 void mq_waker_stop(struct mq_waker *);

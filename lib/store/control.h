@@ -1,24 +1,26 @@
 /* The control page, run/control: what the processes using a store share in
  * memory.  It means something only within one life of the page cache, so it is
- * in the machine's own layout and names the boot, file and mount it is for. */
+ * in the machine's own layout and names the file and the cache it is for. */
 #ifndef MQ_STORE_CONTROL_H
 #define MQ_STORE_CONTROL_H
 
 #include <stdatomic.h>
+#include <stddef.h>
 
+#include "base/clock.h"
 #include "base/replica.h"
-#include "store/dir.h"
+#include "store/identity.h"
+#include "store/mapping.h"
 
 #define MQ_BUCKETS 256 /* topics hash to these, for waking */
 #define MQ_LOCKS 3
 #define MQ_SLOTS (2 * MQ_REPLICAS_MAX)
 
-struct mq_identity {
-	char boot[40];
-	uint64_t device;
-	uint64_t inode;	     /* of the format file */
-	uint64_t changed_ns; /* its ctime, which no copy can keep */
-};
+#define MQ_CACHE_IDS 64
+
+/* The longest sleep on a futex of the control page.  Nothing wakes a sleeper if
+ * a writer is killed just after it has published, or the store is replaced. */
+#define MQ_RECHECK_US (750 * MQ_MS)
 
 typedef _Atomic uint32_t mq_word; /* what a futex can sleep on */
 
@@ -62,7 +64,7 @@ struct mq_control {
 	mq_word ready; /* MQ_CONTROL_READY, or nothing below is to be trusted */
 	mq_word incarnation; /* raised by each recovery */
 	struct mq_identity identity;
-	_Atomic uint64_t mount;
+	_Atomic uint64_t mount; /* for release 0.1, which trusts by it */
 
 	/* Changed under the write lock. */
 	_Atomic uint64_t end;	  /* of the published log */
@@ -102,32 +104,21 @@ struct mq_control {
 	mq_word rosters[MQ_BUCKETS]; /* raised when a group's members change */
 	struct mq_office office;
 	struct mq_replica_slot slots[MQ_SLOTS];
+
+	/* Release 0.1 may be using the page too, and its page ends here.  What
+	 * follows starts as zeros, and a recovery by 0.1 leaves it as it is. */
+
+	/* Those for which the page is good, each at its value modulo the count.
+	 */
+	_Atomic uint64_t cache_ids[MQ_CACHE_IDS];
 };
 
-#define MQ_CONTROL_READY (0x4d510000U + (uint32_t)sizeof(struct mq_control))
+#define MQ_CONTROL_LEAST offsetof(struct mq_control, cache_ids)
+#define MQ_CONTROL_READY (0x4d510000U + (uint32_t)MQ_CONTROL_LEAST)
 
-/* A file mapped shared.  base is NULL when there is none. */
-struct mq_mapping {
-	int fd;
-	void *base;
-	size_t size;
-};
-
-/* Returns 1, or 0 if the file is missing or shorter than least. */
-int mq_mapping_open(struct mq_mapping *, const struct mq_dir *,
-    const char *name, size_t least, bool writable, struct mq_error *);
-
-/* Map for writing a file that any number may be creating at once, as zeros. */
-int mq_mapping_share(struct mq_mapping *, const struct mq_dir *,
-    const char *name, size_t size, struct mq_error *);
-void mq_mapping_close(struct mq_mapping *);
-
-/* False once the file is deleted or cut short, when a touch could be fatal. */
-bool mq_mapping_intact(const struct mq_mapping *);
-
-/* Who we are: the boot, and the store's format file and its mount. */
-int mq_identity_read(struct mq_identity *, uint64_t *mount, int format_fd,
-    struct mq_error *);
+_Static_assert((sizeof(struct mq_control) - 1) / 4096 ==
+	MQ_CONTROL_LEAST / 4096,
+    "a mapping of the shorter file must cover every field");
 
 /* Sleep while *word is seen, until a wake that shares a bit with bits. */
 void mq_futex_wait(const mq_word *word, uint32_t seen, uint32_t bits,

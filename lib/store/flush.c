@@ -18,6 +18,7 @@ needs_recovery(const struct mq_store *store)
 	const struct mq_control *const control = store->control;
 
 	return store->view != MQ_VIEW_SHARED ||
+	    store->control_file.failure != 0 ||
 	    control->ready != MQ_CONTROL_READY || control->flush_failed ||
 	    control->incarnation != store->incarnation;
 }
@@ -78,6 +79,9 @@ lead(struct mq_store *store, struct mq_error *e)
 	}
 	control->flushing = 1;
 	control->flush_goal = end;
+	/* Others could not learn that the sync had failed. */
+	if (mq_dir_check_mappings(&store->dir, e) == -1)
+		return -1;
 	if (sync_log(store, e) == -1) {
 		control->flush_failed = 1;
 		store->lost = *e;

@@ -7,6 +7,7 @@
 #include <bsd/stdlib.h>
 
 #include "base/io.h"
+#include "store/create.h"
 #include "store/format.h"
 
 #define VERSION_LINE "mq store 1\n"
@@ -39,19 +40,6 @@ mq_format_write(int fd, const struct mq_id *store_id)
 	return mq_write_at(fd, mq_bytes_of(text), 0) == -1 ? -1 : fsync(fd);
 }
 
-/* Fails with EEXIST if there is one.  NFS, most FUSE file systems and OpenZFS
- * before 2.2 lack RENAME_NOREPLACE. */
-static int
-name_format(const struct mq_dir *dir, const char *draft)
-{
-	if (renameat2(dir->fd, draft, dir->fd, "format", RENAME_NOREPLACE) == 0)
-		return 0;
-	if (errno != EINVAL ||
-	    linkat(dir->fd, draft, dir->fd, "format", 0) == -1)
-		return -1;
-	return unlinkat(dir->fd, draft, 0);
-}
-
 /* Of several processes that race here, one names the store. */
 static int
 write_format(const struct mq_dir *dir, struct mq_error *e)
@@ -65,7 +53,8 @@ write_format(const struct mq_dir *dir, struct mq_error *e)
 	(void)snprintf(draft, sizeof(draft), DRAFT_PREFIX "%s", hex);
 	if ((fd = mq_file_open(dir, draft, O_WRONLY | O_CREAT, e)) == -1)
 		return -1;
-	if (mq_format_write(fd, &id) == -1 || name_format(dir, draft) == -1) {
+	if (mq_format_write(fd, &id) == -1 ||
+	    mq_rename_exclusive(dir->fd, draft, "format") == -1) {
 		if (errno != EEXIST)
 			rc = mq_file_fail(e, dir, "create", "format");
 		(void)unlinkat(dir->fd, draft, 0);

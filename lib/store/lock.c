@@ -1,9 +1,13 @@
 #include "store/lock.h"
 
+#include <sys/stat.h>
+
 #include <errno.h>
 #include <fcntl.h>
+#include <inttypes.h>
 #include <limits.h>
 #include <sched.h>
+#include <stdio.h>
 
 #include "base/clock.h"
 #include "base/io.h"
@@ -24,6 +28,72 @@ range(enum mq_lock lock, short type, off_t length)
 		.l_whence = SEEK_SET,
 		.l_start = (off_t)lock << 32,
 		.l_len = length };
+}
+
+/* A pid means something only in its own namespace.  Whoever has taken a lock
+ * keeps a read lock on one byte of the store's directory, whose offset is made
+ * of its pid and its namespace.  On the format file, so many locks would slow
+ * every write. */
+#define PIDS_START (INT64_C(1) << 60)
+#define NAMESPACES (INT64_C(1) << 32)
+
+static struct flock
+pid_bytes(short type, uint64_t pid, off_t first, off_t count)
+{
+	return (struct flock){ .l_type = type,
+		.l_whence = SEEK_SET,
+		.l_start = PIDS_START + (off_t)(pid % (1 << 24)) * NAMESPACES +
+		    first,
+		.l_len = count };
+}
+
+/* From 1 to NAMESPACES - 2. */
+static off_t
+pid_namespace(void)
+{
+	struct stat st;
+
+	return stat("/proc/self/ns/pid", &st) == -1 ?
+	    1 :
+	    (off_t)(st.st_ino % (uint64_t)(NAMESPACES - 2)) + 1;
+}
+
+static void
+show_pid(struct mq_store *store)
+{
+	struct flock ours = pid_bytes(F_RDLCK, (uint64_t)store->pid,
+	    pid_namespace(), 1);
+
+	(void)fcntl(store->dir.fd, F_OFD_SETLK, &ours);
+	store->pid_shown = true;
+}
+
+static bool
+is_shown(const struct mq_dir *dir, uint64_t pid, off_t first, off_t end)
+{
+	struct flock theirs = pid_bytes(F_WRLCK, pid, first, end - first);
+
+	return fcntl(dir->fd, F_OFD_GETLK, &theirs) == 0 &&
+	    theirs.l_type != F_UNLCK;
+}
+
+struct mq_process_name
+mq_process_name(const struct mq_dir *dir, uint64_t pid)
+{
+	const off_t ours = pid_namespace();
+	struct mq_process_name name;
+
+	if (!is_shown(dir, pid, 0, ours) &&
+	    !is_shown(dir, pid, ours + 1, NAMESPACES))
+		(void)snprintf(name.text, sizeof(name.text), "process %" PRIu64,
+		    pid);
+	else
+		(void)snprintf(name.text, sizeof(name.text),
+		    "a process in %s pid namespace (%" PRIu64 " there)",
+		    is_shown(dir, pid, ours, ours + 1) ? "this or another" :
+							 "another",
+		    pid);
+	return name;
 }
 
 /* Ctrl-Z waits until we hold no lock. */
@@ -57,6 +127,8 @@ mq_lock_try(struct mq_store *store, enum mq_lock lock,
 	struct flock ours = range(lock, F_WRLCK, store->pid);
 	int rc = 0;
 
+	if (!store->pid_shown)
+		show_pid(store);
 	if (patience != NULL && store->control != NULL)
 		patience->releases = store->control->releases[lock];
 	enter(store);
@@ -103,10 +175,12 @@ give_up(const struct mq_store *store, enum mq_lock lock, struct mq_error *e)
 	if (held != 1)
 		return held;
 	mq_duration_format(store->timeout_us, waited);
-	return mq_refuse(e, EX_TEMPFAIL,
-	    "lock %s: process %ld has held it for %s without progress; resume "
-	    "or end that process",
-	    store->dir.path, holder, waited);
+	mq_error_set(e, EX_TEMPFAIL, EBUSY,
+	    "lock %s: %s has held it for %s without progress; resume or end "
+	    "that process",
+	    store->dir.path,
+	    mq_process_name(&store->dir, (uint64_t)holder).text, waited);
+	return -1;
 }
 
 /* Each holding of a lock is a round, and sleepers say which they wait for. */

@@ -41,6 +41,14 @@ void mq_lock_release(struct mq_store *, enum mq_lock);
 /* Returns 1 if another process holds it. */
 int mq_lock_is_held(const struct mq_store *, enum mq_lock, struct mq_error *);
 
+/* How a message names a process that holds a lock or is a member of a group:
+ * "process 12", unless that is its pid in another namespace. */
+struct mq_process_name {
+	char text[80];
+};
+
+struct mq_process_name mq_process_name(const struct mq_dir *dir, uint64_t pid);
+
 /* For work that must have the store to itself. */
 int mq_lock_take_rest(struct mq_store *, struct mq_error *);
 void mq_lock_release_rest(struct mq_store *);

@@ -36,6 +36,8 @@ mq_log_write(struct mq_log *log, uint64_t position, struct iovec *parts,
 {
 	const struct mq_segment *const segment = &log->writing;
 
+	if (mq_dir_check_mappings(log->dir, e) == -1)
+		return -1;
 	if (mq_writev_at(segment->fd, parts, count, position - segment->base) ==
 	    -1)
 		return mq_segment_fail(log, "write", segment, e);
@@ -54,6 +56,9 @@ mq_log_truncate(struct mq_log *log, uint64_t position, struct mq_error *e)
 {
 	const struct mq_segment *const segment = &log->writing;
 
+	/* A position read from a control page that has failed may be 0. */
+	if (mq_dir_check_mappings(log->dir, e) == -1)
+		return -1;
 	mq_buf_clear(&log->window);
 	if (ftruncate(segment->fd, (off_t)(position - segment->base)) == -1)
 		return mq_segment_fail(log, "truncate", segment, e);

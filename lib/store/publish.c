@@ -33,6 +33,9 @@ mq_publish_prepare(struct mq_store *store, struct mq_error *e)
 	size_t cursor = 0;
 	int rc;
 
+	/* Others must be able to see that a write is under way. */
+	if (mq_dir_check_mappings(&store->dir, e) == -1)
+		return -1;
 	for (; (rc = mq_table_next(&state->staged, &cursor, &record, e)) == 1;
 	     all.records++)
 		if (mq_table_measure(&state->shared, &record, &room, e) == -1)
@@ -82,17 +85,18 @@ mq_publish(struct mq_store *store, bool epoch_due, struct mq_error *e)
 			-1 ||
 		    mq_table_put(&state->shared, &record, e) == -1)
 			break;
-	if (rc != 0) {
-		/* The odd sequence brings a recovery, which will find the unit
-		 * in the log: it must not be written again. */
-		e->code = 0;
-		return -1;
+	if (rc == 0) {
+		mq_table_set_position(&state->shared, store->unit.end);
+		control->end = store->seen_end = store->unit.end;
+		control->topics_version += state->topics_changed;
+		control->sequence++;
+		control->epoch_due = epoch_due;
+		control->writing = 0;
 	}
-	mq_table_set_position(&state->shared, store->unit.end);
-	control->end = store->unit.end;
-	control->topics_version += state->topics_changed;
-	control->sequence++;
-	control->epoch_due = epoch_due;
-	control->writing = 0;
-	return 0;
+	if (mq_dir_check_mappings(&store->dir, e) == 0 && rc == 0)
+		return 0;
+	/* The odd sequence brings a recovery, which will find the unit in the
+	 * log: it must not be written again. */
+	e->code = 0;
+	return -1;
 }

@@ -172,18 +172,37 @@ mq_recover_privately(struct mq_store *store, enum mq_depth depth,
 	return 0;
 }
 
-/* Written out, not left a hole: a store to a hole on a full disk is SIGBUS. */
+/* Returns 1 if the page is a copy-on-write file, as release 0.1 makes it on
+ * btrfs, and nobody can be using it. */
+static int
+wants_rewriting(struct mq_store *store, struct mq_error *e)
+{
+	int trusted;
+
+	if (!mq_file_is_copied_on_write(store->control_file.fd))
+		return 0;
+	trusted = mq_view_trusts_control(store, e);
+	return trusted == -1 ? -1 : !trusted;
+}
+
+/* The file is written out, so that changing it needs no space. */
 static int
 create_control(struct mq_store *store, struct mq_error *e)
 {
-	static const struct mq_control blank;
+	struct mq_control page = { 0 };
 	const int mapped = mq_view_map_control(store, e);
+	const int needed = mapped == 1 ? wants_rewriting(store, e) : 1;
 
-	if (mapped != 0)
-		return mapped == -1 ? -1 : 0;
+	if (mapped == -1 || needed != 1)
+		return mapped == -1 ? -1 : needed;
+	/* The old page still says whether a flush has failed. */
+	if (mapped == 1)
+		memcpy(&page, store->control, MQ_CONTROL_LEAST);
+	page.ready = 0;
 	if (mq_file_replace(&store->dir, MQ_CONTROL_FILE,
-		mq_bytes_at(&blank, sizeof(blank)), 0, false, e) == -1 ||
-	    mq_view_map_control(store, e) == -1)
+		mq_bytes_at(&page, sizeof(page)), 0, false, e) == -1)
+		return mapped == 1 ? 0 : -1;
+	if (mq_view_map_control(store, e) == -1)
 		return -1;
 	if (store->control == NULL)
 		return mq_fail(e, ENOENT, "map %s/" MQ_CONTROL_FILE,
@@ -216,16 +235,9 @@ static int
 renew_control(struct mq_store *store, uint64_t flushed, struct mq_error *e)
 {
 	struct mq_control *const control = store->control;
-	struct mq_identity identity;
-	uint64_t mount;
 
-	if (mq_identity_read(&identity, &mount, store->format.fd, e) == -1)
+	if (mq_view_claim_control(store, e) == -1)
 		return -1;
-	if (identity.inode != control->identity.inode ||
-	    identity.changed_ns != control->identity.changed_ns)
-		control->flush_all = 1;
-	control->identity = identity;
-	control->mount = mount;
 	control->flushed = flushed;
 	control->flushing = 0;
 	control->flush_failed = 0;
@@ -252,6 +264,8 @@ install(struct replay *r, struct mq_error *e)
 
 	control->sequence |= 1;
 	control->incarnation++;
+	if (mq_dir_check_mappings(&store->dir, e) == -1)
+		return -1;
 	if (!r->has_checkpoint && mq_checkpoint_create(&store->dir, e) == -1)
 		return -1;
 	/* Those tables may have lost any page, or know frames that are cut. */
@@ -287,7 +301,7 @@ install(struct replay *r, struct mq_error *e)
 	control->sequence++;
 	control->ready = MQ_CONTROL_READY;
 	mq_control_announce(control, NULL);
-	return 0;
+	return mq_dir_check_mappings(&store->dir, e);
 }
 
 static int
@@ -319,6 +333,11 @@ rebuild(struct mq_store *store, enum mq_depth depth, struct mq_error *e)
 	mq_queues_close(&draft);
 	if (rc == -1)
 		(void)mq_file_remove(&store->dir, DRAFT_QUEUES, &ignored);
+	/* The old queues hold the room that the next attempt needs. */
+	if (rc == -1 && r.start == 0 && mq_is_disk_full(e)) {
+		store->control->ready = 0;
+		(void)install_queues(store, &ignored);
+	}
 	return rc;
 }
 
@@ -326,10 +345,12 @@ int
 mq_recover_locked(struct mq_store *store, enum mq_depth depth,
     struct mq_error *e)
 {
-	int rc = rebuild(store, depth, e);
+	uint32_t step = 0;
+	int rc;
 
-	if (rc == -1 && mq_reserve_spend(store, e))
+	do
 		rc = rebuild(store, depth, e);
+	while (rc == -1 && mq_reserve_yield(store, &step, e));
 	if (rc == 0 && (rc = mq_view_attach(store, e)) == 0)
 		rc = mq_refuse(e, EX_TEMPFAIL,
 		    "recover %s: its files were changed meanwhile",
@@ -365,7 +386,7 @@ mq_recover_drop_unit(struct mq_store *store, struct mq_error *e)
 		control->ready = 0;
 		return 0;
 	}
-	if (mq_log_truncate(&store->log, control->end, e) == -1)
+	if (mq_store_drop_unpublished(store, e) == -1)
 		return -1;
 	if (mq_queues_visit(&store->state, trim_queue, &store->queues, e) == -1)
 		return e->code == MQ_BAD_TABLE ? 0 : -1;

@@ -12,6 +12,7 @@
 #include "store/lock.h"
 #include "store/network_fs.h"
 #include "store/recover.h"
+#include "store/reserve.h"
 #include "store/view.h"
 
 int
@@ -25,7 +26,8 @@ mq_store_open(struct mq_store *store, const char *path, bool create,
 	if (mq_store_path_check(path, e) == -1 ||
 	    mq_network_fs_check(path, e) == -1 ||
 	    mq_dir_open(&store->dir, path, create, e) == -1 ||
-	    mq_format_open(&store->format, &store->dir, create, e) == -1) {
+	    mq_format_open(&store->format, &store->dir, create, e) == -1 ||
+	    mq_view_begin(store, e) == -1) {
 		mq_store_close(store);
 		return -1;
 	}
@@ -36,9 +38,7 @@ mq_store_open(struct mq_store *store, const char *path, bool create,
 void
 mq_store_close(struct mq_store *store)
 {
-	mq_view_detach(store);
-	mq_mapping_close(&store->control_file);
-	store->control = NULL;
+	mq_view_end(store);
 	mq_buf_free(&store->unit.frames);
 	mq_buf_free(&store->unit.heads);
 	mq_buf_free(&store->unit.parts);
@@ -135,7 +135,7 @@ mq_store_lock(struct mq_store *store, struct mq_error *e)
 	if (mq_store_need_write(store, e) == -1 ||
 	    mq_lock_take(store, MQ_LOCK_WRITE, e) == -1)
 		return -1;
-	if (settle(store, e) == 0)
+	if (settle(store, e) == 0 && mq_dir_check_mappings(&store->dir, e) == 0)
 		return 0;
 	mq_view_detach(store);
 	mq_store_unlock(store);
@@ -227,6 +227,11 @@ mq_store_heal(struct mq_store *store, int *tries, struct mq_error *e)
 
 	if (*tries >= MOVES_MAX)
 		return false;
+	/* A mapping lacked room, which spending the reserve may have made. */
+	if (store->control_file.failure != 0 && mq_is_disk_full(e)) {
+		*tries += REBUILD_COST;
+		return *tries < MOVES_MAX && mq_store_refresh(store, e) == 0;
+	}
 	switch (e->code) {
 	case MQ_MOVED:
 		++*tries;

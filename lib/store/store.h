@@ -53,6 +53,15 @@ struct mq_store {
 	struct mq_mapping control_file, table_file;
 	struct mq_control *control; /* NULL while there is none */
 	bool control_live;	    /* seen to be of this page cache */
+	int64_t pattern_us;	    /* when we set the cache pattern, or 0 */
+
+	/* For noticing that the store has been replaced. */
+	char *control_path;
+	uint64_t control_device, control_inode;
+	uint64_t changed_ns; /* the format file's ctime, when the view began */
+	int64_t recheck_us;  /* when to compare that again */
+	uint64_t seen_end;   /* of the log in the shared view */
+	bool replaced;
 
 	enum mq_view view;
 	uint64_t views;	    /* counts them: what was read in another is stale */
@@ -63,6 +72,7 @@ struct mq_store {
 	struct mq_error damage; /* what ended a private view early, if status */
 
 	pid_t pid;
+	bool pid_shown; /* see mq_process_name */
 	unsigned int locks_held;
 	sigset_t unlocked_signals;
 	struct mq_unit unit;

@@ -1,9 +1,22 @@
 #include "store/view.h"
 
+#include <sys/stat.h>
+#include <sys/sysmacros.h>
+
 #include <errno.h>
 #include <fcntl.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <unistd.h>
 
 #include "base/io.h"
+
+/* Copying a backup over the store's files keeps their inodes, and shows only in
+ * the format file's ctime.  A busy process looks at that so often. */
+#define CTIME_CHECK_US (10 * MQ_MS)
+
+/* After so long, the kernel may have dropped the cache pattern. */
+#define PATTERN_AGE_US (60 * MQ_SECOND)
 
 /* Each process with a shared view holds this on the control file. */
 static struct flock
@@ -15,48 +28,190 @@ presence(short type)
 }
 
 int
+mq_view_begin(struct mq_store *store, struct mq_error *e)
+{
+	struct mq_dir *const dir = &store->dir;
+	struct stat st;
+
+	if (fstat(store->format.fd, &st) == -1)
+		return mq_file_fail(e, dir, "examine", "format");
+	if (asprintf(&store->control_path, "%s/" MQ_CONTROL_FILE, dir->path) ==
+	    -1) {
+		store->control_path = NULL;
+		return mq_fail(e, ENOMEM, "open store %s", dir->path);
+	}
+	dir->format_device = st.st_dev;
+	dir->format_inode = st.st_ino;
+	dir->control = &store->control_file;
+	store->control_file.partner = &store->table_file;
+	store->table_file.partner = &store->control_file;
+	return 0;
+}
+
+void
+mq_view_end(struct mq_store *store)
+{
+	if (store->pattern_us != 0 &&
+	    mq_clock_steady_us() > store->pattern_us + PATTERN_AGE_US &&
+	    mq_mapping_intact(&store->control_file))
+		mq_cache_pattern_set(&store->dir, store->control_file.fd);
+	mq_view_detach(store);
+	mq_mapping_close(&store->control_file);
+	store->control = NULL;
+	free(store->control_path);
+	store->control_path = NULL;
+}
+
+/* A handle that has once lost its store stays without one. */
+static int
+check_path(struct mq_store *store, uint64_t *changed_ns, struct mq_error *e)
+{
+	if (!store->replaced &&
+	    mq_dir_check_path(&store->dir, changed_ns, e) == 0)
+		return 0;
+	store->replaced = true;
+	store->dir.format_device = UINT64_MAX;
+	return mq_dir_fail_replaced(&store->dir, e);
+}
+
+/* Like mq_mapping_open, for the control page. */
+static int
+open_control(struct mq_store *store, struct mq_error *e)
+{
+	struct mq_mapping *const file = &store->control_file;
+	const int mapped = mq_mapping_open(file, &store->dir, MQ_CONTROL_FILE,
+	    MQ_CONTROL_LEAST, store->format.writable, e);
+	struct statx st = { 0 };
+
+	store->control = file->base;
+	store->seen_end = 0;
+	store->pattern_us = 0;
+	if (mapped != 1)
+		return mapped;
+	/* A failure of either only makes later checks slower. */
+	(void)statx(file->fd, "", AT_EMPTY_PATH, STATX_INO, &st);
+	store->control_device = makedev(st.stx_dev_major, st.stx_dev_minor);
+	store->control_inode = st.stx_ino;
+	if (file->writable && file->size < sizeof(struct mq_control))
+		(void)!ftruncate(file->fd, sizeof(struct mq_control));
+	return 1;
+}
+
+/* Asking by the store's path checks that too, in the same system call. */
+static bool
+control_is_in_place(struct mq_store *store)
+{
+	const struct mq_mapping *const file = &store->control_file;
+	struct mq_error ignored; /* the next attempt to map it says why */
+	struct statx st;
+
+	if (file->base == NULL || file->failure != 0 || store->replaced)
+		return false;
+	if (statx(store->dir.origin, store->control_path, 0,
+		STATX_INO | STATX_SIZE, &st) == 0 &&
+	    st.stx_ino == store->control_inode &&
+	    makedev(st.stx_dev_major, st.stx_dev_minor) ==
+		store->control_device)
+		return st.stx_size >= file->size;
+	return check_path(store, NULL, &ignored) == 0 &&
+	    mq_mapping_intact(file);
+}
+
+int
 mq_view_map_control(struct mq_store *store, struct mq_error *e)
 {
-	int mapped = 1;
+	if (control_is_in_place(store))
+		return 1;
+	mq_view_detach(store);
+	if (check_path(store, NULL, e) == -1)
+		return -1;
+	store->log.heartbeat = NULL;
+	store->control_live = false;
+	store->histories++;
+	return open_control(store, e);
+}
 
-	if (!mq_mapping_intact(&store->control_file)) {
-		mq_view_detach(store);
-		store->log.heartbeat = NULL;
-		store->control_live = false;
-		store->histories++;
-		mapped = mq_mapping_open(&store->control_file, &store->dir,
-		    MQ_CONTROL_FILE, sizeof(struct mq_control),
-		    store->format.writable, e);
-		store->control = store->control_file.base;
-	}
-	return mapped;
+/* Has an earlier page, or another store's, been copied over the one we had? */
+static bool
+is_overwritten(const struct mq_store *store, const struct mq_identity *identity)
+{
+	const struct mq_control *const control = store->control;
+
+	return store->seen_end > 0 &&
+	    control->identity.changed_ns != identity->changed_ns &&
+	    (control->identity.inode != identity->inode ||
+		(control->end < store->seen_end &&
+		    control->incarnation <= store->incarnation));
+}
+
+/* Returns 1 if the page was written in the page cache that we are using. */
+static int
+is_of_this_cache(struct mq_store *store, uint64_t id, struct mq_error *e)
+{
+	const int fd = store->control_file.fd;
+	struct flock others = presence(F_WRLCK);
+
+	if (store->control->cache_ids[id % MQ_CACHE_IDS] == id)
+		return 1;
+	if (fcntl(fd, F_OFD_GETLK, &others) == -1)
+		return mq_file_fail(e, &store->dir, "lock", MQ_CONTROL_FILE);
+	if (others.l_type == F_UNLCK &&
+	    !mq_cache_pattern_holds(&store->dir, fd))
+		return 0;
+	/* Not through the mapping, so that a full disk cannot fail a reader. */
+	if (store->format.writable)
+		(void)!pwrite(fd, &id, sizeof(id),
+		    (off_t)(offsetof(struct mq_control, cache_ids) +
+			id % MQ_CACHE_IDS * sizeof(id)));
+	return 1;
 }
 
 int
 mq_view_trusts_control(struct mq_store *store, struct mq_error *e)
 {
-	struct mq_control *const control = store->control;
-	struct flock others = presence(F_WRLCK);
+	const struct mq_control *const control = store->control;
 	struct mq_identity identity;
 	uint64_t mount;
 
-	if (control == NULL || control->ready != MQ_CONTROL_READY ||
-	    control->flush_failed)
+	if (check_path(store, &store->changed_ns, e) == -1)
+		return -1;
+	store->recheck_us = mq_clock_steady_us() + CTIME_CHECK_US;
+	if (control == NULL || control->ready != MQ_CONTROL_READY)
 		return 0;
 	if (mq_identity_read(&identity, &mount, store->format.fd, e) == -1)
 		return -1;
-	if (memcmp(&identity, &control->identity, sizeof(identity)) != 0)
+	if (is_overwritten(store, &identity)) {
+		store->replaced = true;
+		return check_path(store, NULL, e);
+	}
+	store->seen_end = 0;
+	if (control->flush_failed ||
+	    !mq_identity_same_file(&identity, &control->identity))
 		return 0;
-	if (store->control_live || control->mount == mount)
+	if (store->control_live)
 		return 1;
-	/* Another mount may be a container's view of the same page cache, or
-	 * the disk mounted again after it was pulled.  Only someone who is
-	 * using the page now can tell us that it is the first. */
-	if (fcntl(store->control_file.fd, F_OFD_GETLK, &others) == -1)
-		return mq_file_fail(e, &store->dir, "lock", MQ_CONTROL_FILE);
-	if (others.l_type != F_UNLCK && store->format.writable)
-		control->mount = mount;
-	return others.l_type != F_UNLCK;
+	return is_of_this_cache(store,
+	    mq_cache_id(&identity, mount, store->control_file.fd), e);
+}
+
+int
+mq_view_claim_control(struct mq_store *store, struct mq_error *e)
+{
+	struct mq_control *const control = store->control;
+	struct mq_identity identity;
+	uint64_t mount, id;
+
+	if (mq_identity_read(&identity, &mount, store->format.fd, e) == -1)
+		return -1;
+	if (identity.inode != control->identity.inode ||
+	    identity.changed_ns != control->identity.changed_ns)
+		control->flush_all = 1;
+	control->identity = identity;
+	control->mount = mount;
+	id = mq_cache_id(&identity, mount, store->control_file.fd);
+	for (size_t i = 0; i < MQ_CACHE_IDS; i++)
+		control->cache_ids[i] = i == id % MQ_CACHE_IDS ? id : 0;
+	return 0;
 }
 
 int
@@ -91,16 +246,21 @@ mq_view_attach(struct mq_store *store, struct mq_error *e)
 	if ((rc = mq_view_map_control(store, e)) != 1)
 		return rc;
 	incarnation = store->control->incarnation;
+	rc = mq_view_trusts_control(store, e);
 	store->histories += incarnation != store->incarnation;
 	store->incarnation = incarnation;
-	if ((rc = mq_view_trusts_control(store, e)) != 1 ||
-	    (rc = mq_view_map_table(store, e)) != 1)
+	if (rc != 1 || (rc = mq_view_map_table(store, e)) != 1)
 		return rc;
 	if (mq_format_read(&store->format, &store->dir, e) == -1)
 		return -1;
 	if (fcntl(store->control_file.fd, F_OFD_SETLK, &ours) == -1)
 		return mq_file_fail(e, &store->dir, "lock", MQ_CONTROL_FILE);
+	if (store->pattern_us == 0 && store->format.writable) {
+		mq_cache_pattern_set(&store->dir, store->control_file.fd);
+		store->pattern_us = mq_clock_steady_us();
+	}
 	store->control_live = true;
+	store->seen_end = store->control->end;
 	store->view = MQ_VIEW_SHARED;
 	return 1;
 }
@@ -125,13 +285,10 @@ private_is_current(struct mq_store *store)
 	const bool had_control = store->control != NULL;
 	struct mq_error ignored; /* the refresh that follows meets it again */
 
-	if (had_control && !mq_mapping_intact(&store->control_file))
+	if (had_control && !control_is_in_place(store))
 		return false;
 	if (!had_control) {
-		(void)mq_mapping_open(&store->control_file, &store->dir,
-		    MQ_CONTROL_FILE, sizeof(struct mq_control),
-		    store->format.writable, &ignored);
-		store->control = store->control_file.base;
+		(void)open_control(store, &ignored);
 		return store->control == NULL;
 	}
 	if (store->control->incarnation == store->incarnation &&
@@ -141,19 +298,40 @@ private_is_current(struct mq_store *store)
 	return false;
 }
 
+static bool
+format_is_unchanged(struct mq_store *store)
+{
+	const int64_t now_us = mq_clock_steady_us();
+	uint64_t changed_ns = store->changed_ns;
+	struct mq_error ignored; /* the refresh that follows meets it again */
+
+	if (now_us < store->recheck_us)
+		return true;
+	if (check_path(store, &changed_ns, &ignored) == -1 ||
+	    changed_ns != store->changed_ns)
+		return false;
+	store->recheck_us = now_us + CTIME_CHECK_US;
+	return true;
+}
+
 bool
 mq_view_is_current(struct mq_store *store)
 {
 	const struct mq_control *const control = store->control;
 
+	if (store->view == MQ_VIEW_NONE || !format_is_unchanged(store))
+		return false;
 	if (store->view == MQ_VIEW_PRIVATE)
 		return private_is_current(store);
-	return store->view == MQ_VIEW_SHARED &&
-	    mq_mapping_intact(&store->control_file) &&
-	    control->ready == MQ_CONTROL_READY && !control->flush_failed &&
-	    control->incarnation == store->incarnation &&
-	    control->table_version == store->state.table_version &&
-	    mq_mapping_intact(&store->table_file);
+	if (!control_is_in_place(store) || control->ready != MQ_CONTROL_READY ||
+	    control->flush_failed ||
+	    control->incarnation != store->incarnation ||
+	    control->table_version != store->state.table_version ||
+	    control->identity.changed_ns != store->changed_ns ||
+	    control->end < store->seen_end)
+		return false;
+	store->seen_end = control->end;
+	return mq_mapping_intact(&store->table_file);
 }
 
 int

@@ -7,11 +7,18 @@
 #define MQ_CONTROL_FILE "run/control"
 #define MQ_TABLE_FILE "state/table"
 
+/* After the format file is opened, and before it is closed. */
+int mq_view_begin(struct mq_store *store, struct mq_error *e);
+void mq_view_end(struct mq_store *store);
+
 /* Returns 1 if there is a control page, and 0 if not. */
 int mq_view_map_control(struct mq_store *, struct mq_error *);
 
 /* Returns 1 if it describes this store in this life of the page cache. */
 int mq_view_trusts_control(struct mq_store *, struct mq_error *);
+
+/* For a recovery: have the page name this store and this page cache. */
+int mq_view_claim_control(struct mq_store *store, struct mq_error *e);
 
 /* Each returns 1, or 0 if it takes a recovery. */
 int mq_view_map_table(struct mq_store *, struct mq_error *);
