@@ -85,6 +85,21 @@ skip_expired(struct mq_consumer *c, uint32_t index)
 	source->placed = false;
 }
 
+/* Tell a reader without a group of a gap that has opened ahead of it. */
+static void
+pass_gap(struct mq_consumer *c, struct mq_source *source, uint64_t next_offset)
+{
+	const uint64_t end = mq_min(next_offset,
+	    mq_min(source->stop_offset, source->end_offset));
+
+	source->overtaken = false;
+	if (c->options.group != NULL || source->before_start ||
+	    end <= source->offset)
+		return;
+	mq_consumer_overtaken(c, source, end - source->offset);
+	source->offset = end;
+}
+
 /* Put the source in the heap if it has a frame for this round. */
 static int
 enqueue(struct mq_consumer *c, uint32_t index, struct mq_error *e)
@@ -97,6 +112,10 @@ enqueue(struct mq_consumer *c, uint32_t index, struct mq_error *e)
 	if (source->offset < source->stop_offset)
 		rc = mq_source_peek(c->store, source,
 		    (size_t)mq_min(burst, 256), e);
+	if (rc != -1 && source->overtaken)
+		pass_gap(c, source,
+		    rc == 1 ? source->entries[source->at].first_offset :
+			      source->state.next_offset);
 	if (rc == 1 && source->entries[source->at].position < c->limit)
 		mq_heap_push(&c->heap,
 		    (struct mq_ranked){
