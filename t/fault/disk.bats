@@ -190,3 +190,31 @@ shortened() {
 	assert_holds t kept after
 	assert_sound
 }
+
+# The writer waits to fail on the consume queue until the log is on the disk.
+@test "a refused write does not come back after a power cut" {
+	make_disk
+	echo kept | mq-append --flush sync t
+	echo refused >line
+	start_traced -P "$(pwd -P)/disk/store/queues/t/0/00000000000000000000" \
+	    -e inject=pwritev:error=ENOSPC:signal=STOP mq-append t line 2>errors
+	writer=$!
+	eventually grep -qs 'stopped by SIGSTOP' trace
+	sync -d "$MQ_STORE/$FIRST_SEGMENT"
+	kill -CONT "$writer"
+	wait "$writer" || (($? == 75))
+	assert_regex "$(<errors)" '; 0 messages stored$'
+	cut_power
+	remount_disk
+	assert_holds t kept
+}
+
+@test "a failed write that cannot be undone says that it may be stored" {
+	echo kept | mq-append t
+	for call in ftruncate fdatasync; do
+		run -74 traced -e inject=pwritev:error=ENOSPC:when=2 \
+		    -e "inject=$call:error=EIO:when=1" mq-append t <<<doubtful
+		assert_output --regexp 'may be stored; 0 messages stored, and 1 more'
+		assert_holds t kept
+	done
+}
