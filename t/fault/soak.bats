@@ -8,4 +8,5 @@ load helpers
 	run -0 "$BATS_TEST_DIRNAME/../soak/run" --build "$MQ_BUILD" --seconds 3 \
 	    --rate 100 --seed "${FAULT_SEED:-0}"
 	assert_line --partial "passed: nothing was lost; flatness is not judged"
+	((EUID != 0)) || assert_line --regexp ' 1  full disks$'
 }

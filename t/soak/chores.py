@@ -50,6 +50,7 @@ class Chores:
         counts = self.stage.counts
         counts["runs of mq-gc"] += program.status == 0
         if store == STORE:
+            counts["runs of mq-gc on the primary"] += program.status == 0
             counts["messages expired"] += sum(json.loads(s)["expired"] for s in program.output)
             if packed := re.search(r"packed (\d+)", program.last_words):
                 counts["segments packed"] += int(packed[1])

@@ -8,6 +8,7 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
+import disk
 import services
 from chores import Chores, insist_on_silence
 from gauges import SAMPLES, Gauges
@@ -19,6 +20,7 @@ from stage import PATIENCE_SECONDS, Condition, Script, Stage, pause
 
 MAX_AGE_SECONDS = 20
 UNIQUE_WINDOW_SECONDS = 70
+SECONDS_AN_OUTAGE = 120  # of load, for each full disk that follows it
 KEEPSAKE = "stored first, and never to expire"
 
 # However slow the machine, a run goes on until it has seen each of these.
@@ -34,7 +36,8 @@ RECORDS = "transactions aborted", "transactions committed", "remote producers ki
 
 
 class Soak:
-    def __init__(self, seed: int, seconds: float, rate: float, blows: float) -> None:
+    def __init__(self, seed: int, seconds: float, rate: float, blows: float, fills: bool) -> None:
+        self.fills = fills
         self.seconds, self.rate, self.blows = seconds, rate, blows
         self.max_age = min(seconds / 4, MAX_AGE_SECONDS)
         self.loop = Loop(Path("journal"))
@@ -103,7 +106,7 @@ class Soak:
             self.gauges.sample(self.loop.now())
             rested = pause(max(self.seconds / SAMPLES, 1))
             yield lambda: rested() or not self.stage.busy
-            if not self.stage.busy:
+            if not self.stage.busy or self.stage.disk_fills:
                 return
 
     def supervise(self, began: float) -> Script[None]:
@@ -129,6 +132,9 @@ class Soak:
         stage.await_all("the first samples", [lambda: self.gauges.series])
         for event in EVENTS:
             stage.await_all(event, [lambda: self.counts[event]])
+        # These come last, as they end the steady producers, whose memory is sampled.
+        for _ in range(self.fills * (1 + int(self.seconds / SECONDS_AN_OUTAGE))):
+            disk.run_outage(stage)
         stage.busy = False
         stage.await_all("the load to end", ended)
 

@@ -19,6 +19,7 @@ from loop import Failure, Listener, Loop, Process
 PATIENCE_SECONDS = 120
 TIMEOUT = ("--timeout", "100s")  # a starved machine is not to look like a fault
 FREEZE_SECONDS = 0.4
+PRODUCERS = "mq-append", "mq-pipe", "mq-txn"
 ALARMS = re.compile("damaged|differ|missed|rebuilding")
 
 T = TypeVar("T")
@@ -50,6 +51,7 @@ class Program(Process):
     ) -> None:
         tied = ["setpriv", "--pdeathsig", "KILL", *command]
         super().__init__(loop, name, tied, listener, fed)
+        self.produces = command[0] in PRODUCERS
         self.excused: set[int] = set()
         self.doomed = self.frozen = False
 
@@ -93,6 +95,7 @@ class Stage:
         self.scripts: dict[Script[None], Condition] = {}
         self.programs: dict[str, Program] = {}  # the latest of each name
         self.busy = True  # the load and the blows go on
+        self.disk_fills = False  # producers may be refused from now on
         loop.tickers.append(self.tick)
 
     def chance(self, name: str) -> random.Random:
@@ -131,6 +134,10 @@ class Stage:
         yield lambda: program.has_ended() or late()
         if not program.has_ended():
             raise Failure(f"{program.name} has not ended in {PATIENCE_SECONDS}s")
+        refused = program.status == 75 and "No space left" in program.last_words
+        if refused and program.produces and self.disk_fills and 75 not in program.excused:
+            program.excused.add(75)
+            self.counts["producers refused on a full disk"] += 1
         program.judge(*statuses)
 
     def strike(self, program: Program, chance: random.Random, parent: bool = False) -> None:
