@@ -34,7 +34,7 @@ MQ_LDFLAGS = -pthread -Wl,--gc-sections -Wl,--as-needed
 # Each shared library adds to the start-up of every call, so those that
 # Debian ships as archives are linked in.  STATIC=no links them as usual.
 STATIC ?= yes
-ARCHIVES = -lzstd -ljansson -lpcre2-8 -lbsd -lmd -lresolv
+ARCHIVES = -lzstd -ljansson -lpcre2-8 -lbsd -lmd
 ifeq ($(STATIC),yes)
 MQ_LIBS = -Wl,-Bstatic $(ARCHIVES) -Wl,-Bdynamic -lisal -lcrypt
 else
