@@ -63,13 +63,19 @@ prepares_sshd() {
 # shellcheck disable=SC2016 # sh expands it
 runs_sshd() {
 	local openssh=${OPENSSH_ROOT:-$MQ_BUILD/peers/openssh-server} private=()
+	local helpers=() part
 
 	[[ -d $openssh ]] || skip "make test unpacks sshd"
 	((EUID != 0)) || private=(unshare -m sh -c 'mount -t tmpfs tmpfs /run &&
 	    mkdir /run/sshd && mount --bind passwd /etc/passwd && exec "$@"' -)
+	# From version 9.8, sshd runs other programs for each connection.
+	for part in session auth; do
+		[[ ! -e $openssh/usr/lib/openssh/sshd-$part ]] ||
+		    helpers+=(-o "Sshd${part^}Path $openssh/usr/lib/openssh/sshd-$part")
+	done
 	rm -f log
 	spawn "${private[@]}" env LD_LIBRARY_PATH="$(echo "$openssh"/usr/lib/*-linux-*)" \
-	    "$openssh/usr/sbin/sshd" -D -e -f /dev/null -h "$PWD/host" \
+	    "$openssh/usr/sbin/sshd" -D -e -f /dev/null -h "$PWD/host" "${helpers[@]}" \
 	    -o "ListenAddress 127.0.0.1:$port" -o "AuthorizedKeysFile $PWD/authorized" \
 	    -o "SetEnv PATH=$MQ_BUILD/bin HOME=$PWD" -o 'StrictModes no' -o 'PidFile none' \
 	    -o 'PasswordAuthentication no' -o 'KbdInteractiveAuthentication no' 2>log

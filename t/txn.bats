@@ -138,7 +138,7 @@ has_prepared() {
 	assert_line -n 1 --regexp '^old +2 +0 +2030-01-01T10:00:00Z +5m00s$'
 	assert_line -n 2 --regexp '^new +1 '
 	prints "" at_time '2030-01-01 10:05:00' mq-txn resolve --older 2m -- sh -c 'echo commit'
-	prints new:0 open '.transaction, .age_seconds'
+	prints new:0 open '.transaction, .age_seconds + 0'
 	prints "" open .transaction --older 1s
 }
 
