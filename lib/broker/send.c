@@ -5,6 +5,7 @@
 #include "broker/producer.h"
 #include "broker/release.h"
 #include "store/fault.h"
+#include "store/replicas.h"
 
 /* Once every queue has had a turn, a batch is cut no finer than this. */
 #define SHARES_MAX 64
@@ -292,6 +293,19 @@ tells_dropped(const struct mq_producer *p)
 	return p->options.keep_ids && p->options.dropped != NULL;
 }
 
+/* When running ahead, the wait for the last batch shows that the replicas are
+ * there, but not that they have room. */
+static bool
+needs_admission(const struct mq_producer *p)
+{
+	const struct mq_store *const store = &p->mq->store;
+	struct mq_error ignored; /* the admission meets it again */
+
+	return p->ahead.frame.end == 0 ||
+	    (store->view == MQ_VIEW_SHARED &&
+		mq_replicas_full(store, &ignored) != 0);
+}
+
 static int
 write_unit(struct sending *s, struct mq_error *e)
 {
@@ -305,9 +319,7 @@ write_unit(struct sending *s, struct mq_error *e)
 			mq_broker_read(p->mq, release_due, s, e) == -1))
 			return -1;
 		s->rerouted = s->overtaking = false;
-		/* Running ahead, the wait for the last batch stands in for it.
-		 */
-		if ((p->ahead.frame.end == 0 &&
+		if ((needs_admission(p) &&
 			mq_broker_admit(p->mq, mq_producer_demand(p).replicas,
 			    e) == -1) ||
 		    route_and_plan(s, e) == -1)

@@ -237,6 +237,16 @@ watch_role(struct copying *c, bool idle, struct mq_error *e)
 	return rc;
 }
 
+static int
+look_after(struct copying *c, bool idle, struct mq_error *e)
+{
+	if (watch_role(c, idle, e) == -1)
+		return -1;
+	return c->job.follow ? mq_self_repair_tend(&c->repair, &c->source,
+				   c->to, &c->holding, idle, e) :
+			       0;
+}
+
 static void
 show_progress(const struct copying *c, uint64_t position)
 {
@@ -262,6 +272,7 @@ go_round(struct copying *c, struct mq_error *e)
 	    -1)
 		return -1;
 	while ((rc = mq_ship_next(c->from, &shipment, e)) == 1) {
+		mq_self_repair_screen(&c->repair, &shipment);
 		if (mq_mirror_write(c->to, &shipment, e) == -1)
 			return -1;
 		show_progress(c, shipment.position);
@@ -319,10 +330,7 @@ copy(struct copying *c, struct mq_error *e)
 		c->reported[0] = '\0';
 		stopped = is_stopped(c, 0);
 		if (!stopped &&
-		    (watch_role(c, c->holding.held == before, e) == -1 ||
-			(c->job.follow &&
-			    mq_self_repair_tend(&c->repair, c->to, &c->holding,
-				c->holding.held == before, e) == -1)))
+		    look_after(c, c->holding.held == before, e) == -1)
 			return -1;
 	} while (!is_done(c) && !stopped);
 	return finish(c, stopped, e);
@@ -379,6 +387,17 @@ report(struct copying *c, const struct mq_error *e)
 	memcpy(c->reported, e->what, sizeof(c->reported));
 }
 
+/* The next try of a full replica begins with gc, which must not run all the
+ * time. */
+static int64_t
+retry_time(const struct copying *c, int64_t usual_us)
+{
+	return c->job.follow && c->repair.stopped_full &&
+		c->repair.gc_us > usual_us ?
+	    c->repair.gc_us :
+	    usual_us;
+}
+
 int
 mq_replicate(const struct mq_replication *job, struct mq_error *e)
 {
@@ -399,11 +418,7 @@ mq_replicate(const struct mq_replication *job, struct mq_error *e)
 		if (job->follow && e->status != EX_IOERR &&
 		    (e->code != MQ_START_OVER || !c.working))
 			report(&c, e);
-		if (is_stopped(&c,
-			c.repair.stopped_full && job->follow &&
-				c.repair.gc_us > now_us + pause_us ?
-			    c.repair.gc_us :
-			    now_us + pause_us)) {
+		if (is_stopped(&c, retry_time(&c, now_us + pause_us))) {
 			rc = 0;
 			break;
 		}

@@ -58,18 +58,37 @@ mq_self_repair_prepare(struct mq_self_repair *repair, struct mq *from,
 		    job->from.store,
 		    source->goal == source->end ? "damaged" : "not yet whole");
 	} else {
+		repair->reseeded_bytes = repair->source_bytes;
 		mq_notice(&job->from.observer, "reseeding %s from %s",
 		    job->to.store, job->from.store);
 	}
 	return !unfit;
 }
 
+/* A copy can take more space than the source has estimated.  If one has not
+ * fitted, the next is made only once the source has shrunk. */
+void
+mq_self_repair_screen(struct mq_self_repair *repair,
+    struct mq_shipment *shipment)
+{
+	const uint64_t failed = repair->reseeded_bytes;
+
+	if (shipment->log_bytes != 0)
+		repair->source_bytes = shipment->log_bytes;
+	if (!repair->job->follow ||
+	    (failed != 0 && shipment->log_bytes > failed - failed / 8))
+		shipment->log_bytes = 0;
+}
+
 int
-mq_self_repair_tend(struct mq_self_repair *repair, struct mq *to,
+mq_self_repair_tend(struct mq_self_repair *repair,
+    const struct mq_description *source, struct mq *to,
     const struct mq_holding *holding, bool idle, struct mq_error *e)
 {
 	int damaged;
 
+	if (holding->held >= source->end && !holding->full)
+		repair->source_bytes = repair->reseeded_bytes = 0;
 	/* Only after an idle round has the horizon reached the end of the log,
 	 * which mq_gc waits for. */
 	if (holding->full && idle && holding->held != repair->collected &&

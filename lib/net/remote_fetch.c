@@ -175,6 +175,21 @@ read_ahead(struct mq_remote_consumer *c)
 		(void)ask(c, 0, &ignored);
 }
 
+/* The server sends a frame without verifying it.  Asked for that frame alone,
+ * it does, and so marks its store as damaged. */
+static void
+show_damage(struct mq_remote_consumer *c, const struct mq_frame *frame)
+{
+	const struct mq_reference reference = { frame->position, frame->size,
+		frame->epoch_mark };
+	struct mq_error ignored; /* the damage is the error to report */
+	struct mq_buf frames = { 0 };
+
+	(void)mq_remote_read_frames((struct mq *)(void *)c->remote, &reference,
+	    1, &frames, &ignored);
+	mq_buf_free(&frames);
+}
+
 static int
 open_frame(struct mq_remote_consumer *c, struct mq_batch *batch,
     struct mq_error *e)
@@ -189,11 +204,13 @@ open_frame(struct mq_remote_consumer *c, struct mq_batch *batch,
 	frame.body = mq_bytes_at(bytes.data + mq_frame_head_size(&frame),
 	    bytes.size - mq_frame_head_size(&frame));
 	/* The server has not looked at it. */
-	if (mq_checksum(0, frame.body) != frame.body_checksum)
+	if (mq_checksum(0, frame.body) != frame.body_checksum) {
+		show_damage(c, &frame);
 		return mq_fault(e, MQ_BAD_LOG,
 		    "%s: the log is damaged at position %" PRIu64
 		    ": the frame's body fails its checksum; mq-check --repair steps over it",
 		    c->remote->options.store, frame.position);
+	}
 	if (mq_batch_head_decode(&u->head, &frame, e) == 0 &&
 	    u->head.plain_size > MQ_EXPANSION_MAX)
 		return mq_remote_reject(c->remote,

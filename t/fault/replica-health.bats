@@ -162,13 +162,14 @@ three_frames() {
 	three_frames
 	cp -a "$primary" pristine
 	spoil "$primary" "$body"
-	for finder in "mq-check -s $primary" "mq-tail -s $primary t" \
-	    "mq-replicate $primary other"; do
-		# shellcheck disable=SC2086 # it is a command with its arguments
-		run ! $finder
+	for store in "$primary" "exec:exec mq-serve --stdio -s $primary"; do
+		run -74 mq-tail -s "$store" t
+		rm "$primary/damaged"
+		run -74 mq-replicate "$store" other
 		rm "$primary/damaged"
 	done
 	run -1 mq-check -s "$primary"
+	[[ -e $primary/damaged ]]
 	mq-check -s "$primary" --repair 2>remarks
 	[[ ! -e $primary/damaged ]]
 	spoil store "$body"

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterator
+from pathlib import Path
 
 from history import FORMAT, PLAIN, SYNCED, Entry, Violation
 from loop import Failure, Loop
@@ -55,7 +56,8 @@ class Cluster:
             for daemon in machine.daemons.values():
                 if not daemon.killed and daemon.has_ended():
                     daemon.killed = True
-                    raise Failure(f"{daemon.name} ended unasked: {daemon.outcome}")
+                    if not (machine.disk and machine.disk.dead):
+                        raise Failure(f"{daemon.name} ended unasked: {daemon.outcome}")
 
     def found(self) -> None:
         self.heal()
@@ -78,17 +80,23 @@ class Cluster:
         process = self.loop.attempt(*self.clients.inside(*command.split(), "-j"))
         return [json.loads(line) for line in process.output]
 
-    def roles(self) -> dict[object, object]:
-        """Of the nodes that are in sync."""
+    def roles(self, sound: bool = False) -> dict[object, object]:
+        """Of the nodes that are in sync; with sound, of those without a problem."""
         rows = self.ask(f"{self.elect} --status")
-        return {row["node"]: row["role"] for row in rows if row["in_sync"]}
+        return {
+            row["node"]: row["role"]
+            for row in rows
+            if row["in_sync"] and not (sound and row["problem"])
+        }
 
     def primary(self) -> Machine | None:
         roles = self.roles()
         return next((m for m in self.nodes if roles.get(m.name) == "primary"), None)
 
     def is_healthy(self) -> bool:
-        if sorted(self.roles().values()) != ["primary", "replica", "replica"]:
+        if any(Path(store_of(node), "damaged").exists() for node in self.nodes):
+            return False
+        if sorted(self.roles(sound=True).values()) != ["primary", "replica", "replica"]:
             return False
         for server in self.names:
             rows = self.ask(f"mq-names --list cluster://{endpoint(server)}")
@@ -101,6 +109,8 @@ class Cluster:
         while True:
             self.loop.until("all to be in sync and registered", self.is_healthy, 0.2)
             if primary := self.primary():
+                for node in self.nodes:
+                    node.sick_until = min(node.sick_until, self.loop.now())
                 return primary
 
     def logs(self) -> dict[str, list[Entry]]:

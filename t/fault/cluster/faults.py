@@ -1,12 +1,14 @@
-"""The kinds of fault.  Cluster.heal undoes them all."""
+"""The kinds of fault.  Cluster.heal undoes all but damage to a log."""
 
+import math
 import random
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
 from signal import SIGKILL, SIGSTOP, Signals
 
-from cluster import Cluster
+from cluster import Cluster, store_of
 from machines import Machine
 
 SKEWS = [5, 90, 3600, 3 * 86400, 400 * 86400]
@@ -46,6 +48,54 @@ def cut_power(*machines: Machine) -> None:
         machine.signal(SIGSTOP)
     for machine in machines:
         machine.power_off()
+
+
+def fill_disk(node: Machine, scene: Scene) -> None:
+    assert node.disk
+    node.disk.fill()
+
+
+def kill_disk(node: Machine, scene: Scene) -> None:
+    """The programs go on running."""
+    assert node.disk
+    node.sick_until = math.inf
+    node.disk.shut_down()
+
+
+def damage_log(node: Machine, scene: Scene) -> None:
+    """Flip a byte that every node has long had.  Nothing here repairs it."""
+    loop, store = scene.cluster.loop, Path(store_of(node))
+
+    def flip_and_check() -> bool:
+        """mq-gc may pack the byte away before the check."""
+        try:
+            segment = min((store / "commitlog").iterdir())
+            with segment.open("r+b") as file:
+                written = file.read().rstrip(b"\0")
+                offset = scene.random.randrange(len(written) // 2)
+                file.seek(offset)
+                file.write(bytes([written[offset] ^ 0xFF]))
+        except FileNotFoundError:
+            return False
+        scene.say(f"byte {offset} of {segment} is flipped")
+        return loop.attempt("mq-check", "-s", str(store)).status == 1
+
+    node.sick_until = math.inf
+    loop.until("mq-check to find damage", flip_and_check)
+
+
+def freeze_lock_holder(node: Machine, scene: Scene) -> None:
+    """--forget opens the replica's file with the write lock held, in either role."""
+    command = f"""strace -P replicas/nobody -e inject=openat:signal=STOP:when=1
+        mq-replicate --forget nobody {store_of(node)}"""
+    holder = node.spawn(f"{node.name} lock holder", command.split())
+    scene.cluster.loop.until(
+        "the lock holder to stop", lambda: "stopped by SIGSTOP" in holder.last_words
+    )
+
+
+def afflict(fault: Callable[[Machine, Scene], None], role: str, scene: Scene) -> None:
+    fault(getattr(scene, role), scene)
 
 
 def cut_off(scene: Scene, *groups: list[Machine], both_ways: bool = True) -> None:
@@ -137,4 +187,14 @@ FAULTS |= {
     "clock-behind+kill": Fault(partial(then_kill, partial(skew, -1))),
     "two-faults": Fault(partial(mix, 2), survivable=False),
     "three-faults": Fault(partial(mix, 3), survivable=False),
+}
+FAULTS |= {
+    f"{name}-{role}": Fault(partial(afflict, fault, role))
+    for name, fault in (
+        ("full", fill_disk),
+        ("dead-disk", kill_disk),
+        ("damaged", damage_log),
+        ("frozen-lock", freeze_lock_holder),
+    )
+    for role in ("primary", "replica")
 }

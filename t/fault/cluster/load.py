@@ -4,6 +4,7 @@ import os
 import random
 from collections import deque
 from contextlib import suppress
+from signal import SIGBUS
 
 from cluster import CHAFF, Cluster, endpoint, store_of
 from history import FORMAT, PLAIN, SYNCED, Entry, History, Reading, Violation, Write
@@ -23,6 +24,7 @@ class Client:
         self.load, self.name, self.machine, self.store = load, name, machine, store
         self.loop, self.history = machine.loop, load.history
         self.routed = store.startswith("cluster://")
+        self.host = machine  # of the store, if the client is not routed
         self.process: Process | None = None
         self.started = self.start_due = 0.0
 
@@ -34,6 +36,11 @@ class Client:
         pass
 
     def may_exit(self, process: Process) -> bool:
+        if self.started < self.host.sick_until:
+            # A mapped page that a dead disk cannot supply is a SIGBUS.
+            dead = self.host.disk is not None and self.host.disk.dead
+            if process.status == os.EX_IOERR or (dead and process.status == -SIGBUS):
+                return True
         return process.status in (os.EX_TEMPFAIL, os.EX_UNAVAILABLE) and (
             process.last_words.startswith("mq-")
         )
@@ -74,6 +81,7 @@ class Producer(Client):
     ) -> None:
         super().__init__(load, name, machine, store)
         self.topic, self.node = topic, node and node.name
+        self.host = node or machine
         self.random = random.Random(name)
         self.count = 0
         self.unanswered: deque[Write] = deque()

@@ -4,6 +4,8 @@ All this runs in private mount, network and process namespaces, whose network is
 the router between the machines.  When they go, nothing is left.
 """
 
+import errno
+import math
 import os
 import signal
 from collections.abc import Iterable
@@ -31,6 +33,8 @@ class Disk:
     def __init__(self, loop: Loop, name: str) -> None:
         self.loop, self.path = loop, ROOT / name
         self.image = f"{self.path}.image"
+        self.filler = self.path / "filler"
+        self.dead = False
         self.path.mkdir()
         loop.run("mkfs.ext4", "-q", "-b", "4096", "-N", "8192", self.image, "1G")
         (self.device,) = loop.run("losetup", "--find", "--show", self.image)
@@ -42,14 +46,35 @@ class Disk:
         """Nothing reaches the image in the time of a round unless it is synced."""
         options = "commit=600,noauto_da_alloc,noinit_itable"
         self.loop.run("mount", "-o", options, self.device, str(self.path))
+        self.dead = False
 
-    def cut_power(self) -> None:
-        """The shutdown stops whichever file system holds the path, so be sure."""
+    def need_mounted(self) -> None:
+        """A fault hits whichever file system holds the path, so be sure."""
         mounted = self.loop.run("findmnt", "-no", "SOURCE", "-M", str(self.path))
         attached = self.loop.run("losetup", "-nO", "NAME", "-j", self.image)
         if not mounted == attached == [self.device]:
             raise Failure(f"{self.path} is not the mounted image")
-        self.loop.run("xfs_io", "-x", "-c", "shutdown", str(self.path))
+
+    def shut_down(self) -> None:
+        """What was not synced is lost, and whatever uses the disk now fails."""
+        if not self.dead:
+            self.need_mounted()
+            self.loop.run("xfs_io", "-x", "-c", "shutdown", str(self.path))
+        self.dead = True
+
+    def fill(self) -> None:
+        """Take every free block, those reserved for root too."""
+        self.need_mounted()
+        with self.filler.open("ab") as file:
+            size, step = 0, 1 << 30
+            while step >= 4096:
+                try:
+                    os.posix_fallocate(file.fileno(), size, step)
+                    size += step
+                except OSError as error:
+                    if error.errno != errno.ENOSPC:
+                        raise
+                    step //= 2
 
     def unmount(self) -> None:
         loop, state = self.loop, Path("/sys/fs/ext4", Path(self.device).name)
@@ -66,6 +91,7 @@ class Machine:
         self.daemons: dict[str, Process] = {}
         self.processes: list[Process] = []
         self.powered = self.running = False
+        self.sick_until = -math.inf  # while its disk is dead or its log damaged
         self.set_clock(0)
 
     def set_clock(self, offset_seconds: int) -> None:
@@ -97,9 +123,13 @@ class Machine:
         return process
 
     def start(self) -> None:
-        """Bring back whatever is off, frozen or dead."""
+        """Bring back whatever is off, frozen, dead or full."""
+        if self.disk and self.disk.dead:
+            self.power_off()
         if not self.powered:
             self.power_on()
+        if self.disk:
+            self.disk.filler.unlink(missing_ok=True)
         self.signal(signal.SIGCONT)
         for name, command in self.commands.items():
             if name not in self.daemons or self.daemons[name].killed:
@@ -132,7 +162,7 @@ class Machine:
         self.signal(signal.SIGSTOP)
         self.powered = False
         if self.disk:
-            self.disk.cut_power()
+            self.disk.shut_down()
         self.loop.run("ip", "link", "delete", self.name)
         self.signal(signal.SIGKILL)
         for process in self.processes:
