@@ -32,24 +32,13 @@ mq_note_read(const struct mq_dir *dir, const char *name, mq_note_fn *take,
 	return 1;
 }
 
-/* A change of role may be what lets a full store be emptied. */
-static int
-replace(const struct mq_dir *dir, const char *name, struct mq_bytes text,
-    struct mq_error *e)
-{
-	if (mq_file_replace(dir, name, text, 0, true, e) == 0)
-		return 0;
-	if (!mq_is_disk_full(e) || !mq_reserve_take_draft(dir, name))
-		return -1;
-	return mq_file_replace(dir, name, text, 0, true, e);
-}
-
 int
 mq_note_write(const struct mq_dir *dir, const char *name, const char *text,
     struct mq_error *e)
 {
+	/* A change of role may be what lets a full store be emptied. */
 	if (text != NULL)
-		return replace(dir, name, mq_bytes_of(text), e);
+		return mq_reserve_replace(dir, name, mq_bytes_of(text), e);
 	return mq_file_remove(dir, name, e) == -1 ? -1 :
 						    mq_file_sync(dir, ".", e);
 }

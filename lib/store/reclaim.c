@@ -361,6 +361,8 @@ pack_on_full_disk(struct run *run, struct mq_error *e)
 {
 	int rc;
 
+	if (run->reclaim->for_consumer)
+		return pack_while_room(run, e);
 	dismiss_readers(run->store);
 	run->recycling = true;
 	if ((rc = pack_while_room(run, e)) != 1)
@@ -439,21 +441,25 @@ remove_hidden(struct run *run, struct mq_error *e)
 static int
 reclaim_locked(struct run *run, struct mq_error *e)
 {
+	const bool for_consumer = run->reclaim->for_consumer;
 	const struct mq_write seal = { build_nothing, .segment_bytes = 1,
-		.frees_space = true };
+		.frees_space = !for_consumer, .reclaiming = true };
 	struct mq_census *const census = &run->census;
 	struct mq_landmark whole;
+	struct mq_error later; /* the first error is the one to report */
 
 	/* A replay under way may span one round of packing, but not two. */
 	if (mq_store_lock(run->store, e) == -1)
 		return -1;
 	/* What a killed run has left may be all the room that there is. */
-	run->recycling = run->reclaim->low_on_space &&
+	run->recycling = !for_consumer && run->reclaim->low_on_space &&
 	    run->store->control->reserve_spent;
+	if (for_consumer)
+		mq_reserve_release_extra(run->store);
 	mq_store_unlock(run->store);
 	if ((!run->reclaim->replica &&
 		mq_store_restate(run->store, run->reclaim->unique_window_us,
-		    e) == -1) ||
+		    !for_consumer, e) == -1) ||
 	    count(run, e) == -1)
 		return -1;
 	/* A first copy is not yet a state to judge by. */
@@ -469,9 +475,14 @@ reclaim_locked(struct run *run, struct mq_error *e)
 	/* What makes the old frames needless must not be cut by a failover. */
 	if (mq_horizon_need_soon(run->store,
 		mq_table_position(&census->state.staged), e) == -1 ||
-	    remove_hidden(run, e) == -1 || pack_due(run, e) == -1)
+	    remove_hidden(run, e) == -1)
 		return -1;
-	return mq_store_sweep(run->store, census, e);
+	if (pack_due(run, e) == 0)
+		return mq_store_sweep(run->store, census, e);
+	/* The derived files may hold the room that the next run needs. */
+	if (mq_is_disk_full(e))
+		(void)mq_store_sweep(run->store, census, &later);
+	return -1;
 }
 
 /* On a disk that is nearly full, the holder is likely a consumer that is making

@@ -13,6 +13,7 @@ struct mq_reclaim {
 	bool replica;		  /* it writes no frames of its own */
 	bool expired;		  /* messages have just expired */
 	bool low_on_space;	  /* smaller gains are worth the copying */
+	bool for_consumer;	  /* it leaves the spares that gc needs */
 
 	uint64_t segments; /* how many were replaced */
 	uint64_t bytes_before, bytes_after;

@@ -21,7 +21,8 @@
 
 #define SPARE_DIR "run/spare"
 #define PACK_FILE SPARE_DIR "/pack"
-#define SPARES 6
+#define SPARES 8
+#define SPARES_KEPT 4 /* for work without which no space can be freed */
 #define SPARE_BYTES (16 * MQ_KIB) /* beyond the size of the state table */
 #define SPARE_SHARE 128
 
@@ -273,7 +274,7 @@ admit(struct mq_store *store, struct budget *b, uint64_t bytes,
 	return check ? refill(store, b, e) : 0;
 }
 
-/* A consumer may use all that is free, provided that half of the spares remain.
+/* A consumer may use all that is free, provided that the kept spares remain.
  * Otherwise it could use up the room in each one that is taken for the log. */
 static int
 admit_consumer(struct mq_store *store, struct budget *b, uint64_t bytes,
@@ -284,7 +285,7 @@ admit_consumer(struct mq_store *store, struct budget *b, uint64_t bytes,
 	if (admit(store, b, bytes, least_free(b, min_free), e) == 0)
 		return 0;
 	store->control->reserve_spent = 1;
-	return allocate_each(dir, "file", SPARES / 2,
+	return allocate_each(dir, "file", SPARES_KEPT,
 	    mq_min(b->spare, SPARE_BYTES), e);
 }
 
@@ -439,12 +440,18 @@ mq_reserve_spend(struct mq_store *store, const struct mq_error *e)
 }
 
 void
-mq_reserve_release(struct mq_store *store)
+mq_reserve_release_extra(struct mq_store *store)
 {
 	(void)release_consumers(store);
-	(void)release(&store->dir, PACK_FILE);
-	for (uint32_t i = SPARES / 2; i < SPARES; i++)
+	for (uint32_t i = SPARES_KEPT; i < SPARES; i++)
 		(void)release(&store->dir, numbered("file", i).text);
+}
+
+void
+mq_reserve_release(struct mq_store *store)
+{
+	mq_reserve_release_extra(store);
+	(void)release(&store->dir, PACK_FILE);
 }
 
 static bool
@@ -456,23 +463,39 @@ move(const struct mq_dir *dir, const char *from, const char *to)
 	    mq_file_rename(dir, from, to, &ignored) == 0;
 }
 
-bool
-mq_reserve_take(const struct mq_dir *dir, const char *name)
+static bool
+take_spare(const struct mq_dir *dir, const char *name, uint32_t kept)
 {
-	/* From the last, so that consumers need only check the first half. */
-	for (uint32_t i = SPARES; i > 0; i--)
+	for (uint32_t i = SPARES; i > kept; i--)
 		if (move(dir, numbered("file", i - 1).text, name))
 			return true;
 	return false;
 }
 
-bool
-mq_reserve_take_draft(const struct mq_dir *dir, const char *name)
+static bool
+take_draft(const struct mq_dir *dir, const char *name, uint32_t kept)
 {
 	char draft[MQ_PATH_SIZE];
 
 	(void)snprintf(draft, sizeof(draft), "%s.new", name);
-	return held_by(dir, draft) > 0 || mq_reserve_take(dir, draft);
+	return held_by(dir, draft) > 0 || take_spare(dir, draft, kept);
+}
+
+bool
+mq_reserve_take(const struct mq_dir *dir, const char *name)
+{
+	return take_spare(dir, name, 0);
+}
+
+int
+mq_reserve_replace(const struct mq_dir *dir, const char *name,
+    struct mq_bytes content, struct mq_error *e)
+{
+	if (mq_file_replace(dir, name, content, 0, true, e) == 0)
+		return 0;
+	if (!mq_is_disk_full(e) || !take_draft(dir, name, SPARES_KEPT))
+		return -1;
+	return mq_file_replace(dir, name, content, 0, true, e);
 }
 
 bool
@@ -493,7 +516,7 @@ mq_reserve_yield(struct mq_store *store, uint32_t *step,
 	if (*step == RELEASE_ALL)
 		mq_reserve_release(store);
 	else
-		(void)mq_reserve_take_draft(&store->dir, MQ_TABLE_FILE);
+		(void)take_draft(&store->dir, MQ_TABLE_FILE, 0);
 	++*step;
 	return true;
 }

@@ -49,8 +49,10 @@ bool mq_reserve_spend(struct mq_store *store, const struct mq_error *e);
 /* Rename a spare file, which holds zeros, to name.  False if none is left. */
 bool mq_reserve_take(const struct mq_dir *dir, const char *name);
 
-/* Do that for the draft that mq_file_replace makes of name. */
-bool mq_reserve_take_draft(const struct mq_dir *dir, const char *name);
+/* Replace a small file durably.  On a full disk the draft is a spare, unless
+ * only those are left that gc cannot do without. */
+int mq_reserve_replace(const struct mq_dir *dir, const char *name,
+    struct mq_bytes content, struct mq_error *e);
 
 /* Call this after each failure of a recovery or of a write that frees space,
  * with *step 0 at first.  If *e is a full disk, it gives up more of the reserve
@@ -67,7 +69,9 @@ bool mq_reserve_take_pack(struct mq_store *store, const char *name);
  * it is larger than that.  Otherwise it is left as it is. */
 void mq_reserve_recycle(struct mq_store *store, const char *name);
 
-/* Release all but half of the small spares to the file system. */
+/* Release to the file system what gc can do without; or that, and the spare for
+ * packing. */
+void mq_reserve_release_extra(struct mq_store *store);
 void mq_reserve_release(struct mq_store *store);
 
 /* Bring the reserve to the size that the store needs now, as far as there is

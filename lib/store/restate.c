@@ -209,11 +209,12 @@ build(struct mq_store *store, void *arg, struct mq_error *e)
 }
 
 int
-mq_store_restate(struct mq_store *store, int64_t window_us, struct mq_error *e)
+mq_store_restate(struct mq_store *store, int64_t window_us, bool may_use_spares,
+    struct mq_error *e)
 {
 	struct restating r = { store, .window_us = window_us };
 	const struct mq_write write = { build, &r, UINT64_MAX,
-		.frees_space = true };
+		.frees_space = may_use_spares, .reclaiming = true };
 	int rc = mq_store_write(store, &write, e);
 
 	if (rc == 0 && r.body.size > 0)

@@ -7,7 +7,8 @@
 /* It does nothing unless that would free enough to be worth the writing.  The
  * unique ids of a transaction count only while its outcome is known, so that is
  * kept for at least the window. */
-int mq_store_restate(struct mq_store *, int64_t window_us, struct mq_error *);
+int mq_store_restate(struct mq_store *store, int64_t window_us,
+    bool may_use_spares, struct mq_error *e);
 
 /* Where the last padding that a repair has left ends, or 0. */
 struct mq_loss {

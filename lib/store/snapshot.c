@@ -9,6 +9,7 @@
 #include "base/checksum.h"
 #include "base/io.h"
 #include "store/lock.h"
+#include "store/reserve.h"
 
 #define CHECKSUM_SIZE MQ_TABLE_TRAILER
 
@@ -129,17 +130,20 @@ sync_queues(struct mq_store *store, struct mq_state *state, struct mq_error *e)
 }
 
 static int
-write_table(struct mq_store *store, struct mq_table *table, struct mq_error *e)
+write_table(struct mq_store *store, struct mq_table *table, bool needed,
+    struct mq_error *e)
 {
 	const struct mq_bytes used = mq_table_used(table);
+	const struct mq_bytes file = { table->base, used.size + CHECKSUM_SIZE };
 
 	mq_le_put(table->base + used.size, mq_checksum(0, used), CHECKSUM_SIZE);
-	return mq_file_replace(&store->dir, MQ_SNAPSHOT_FILE,
-	    mq_bytes_at(table->base, used.size + CHECKSUM_SIZE), 0, true, e);
+	return needed ?
+	    mq_reserve_replace(&store->dir, MQ_SNAPSHOT_FILE, file, e) :
+	    mq_file_replace(&store->dir, MQ_SNAPSHOT_FILE, file, 0, true, e);
 }
 
-int
-mq_snapshot_save(struct mq_store *store, struct mq_state *copy,
+static int
+save(struct mq_store *store, struct mq_state *copy, bool needed,
     struct mq_error *e)
 {
 	const uint64_t position = mq_table_position(&copy->staged);
@@ -154,10 +158,24 @@ mq_snapshot_save(struct mq_store *store, struct mq_state *copy,
 	    control->ready == MQ_CONTROL_READY &&
 	    position > control->snapshot &&
 	    (rc = sync_queues(store, copy, e)) == 0 &&
-	    (rc = write_table(store, &copy->staged, e)) == 0) {
+	    (rc = write_table(store, &copy->staged, needed, e)) == 0) {
 		control->snapshot = position;
 		control->entries = 0;
 	}
 	mq_lock_release(store, MQ_LOCK_SNAPSHOT);
 	return rc;
+}
+
+int
+mq_snapshot_save(struct mq_store *store, struct mq_state *copy,
+    struct mq_error *e)
+{
+	return save(store, copy, false, e);
+}
+
+int
+mq_snapshot_save_packed(struct mq_store *store, struct mq_state *copy,
+    struct mq_error *e)
+{
+	return save(store, copy, true, e);
 }

@@ -19,4 +19,10 @@ bool mq_snapshot_is_due(const struct mq_store *);
 int mq_snapshot_save(struct mq_store *, struct mq_state *copy,
     struct mq_error *);
 
+/* The same after packing, which may have dropped the last frame of the previous
+ * snapshot.  Without one, a recovery needs room for all the consume queues, so
+ * this may use the reserve. */
+int mq_snapshot_save_packed(struct mq_store *store, struct mq_state *copy,
+    struct mq_error *e);
+
 #endif

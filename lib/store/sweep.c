@@ -58,7 +58,7 @@ mq_store_sweep(struct mq_store *store, const struct mq_census *census,
 		return -1;
 	/* Entries go only once no snapshot counts on them. */
 	if ((rc = mq_store_flush_state(store, &copy, e)) == 0 &&
-	    (rc = mq_snapshot_save(store, &copy, e)) == -1 &&
+	    (rc = mq_snapshot_save_packed(store, &copy, e)) == -1 &&
 	    e->status == EX_TEMPFAIL)
 		rc = 0;
 	histories = store->histories;

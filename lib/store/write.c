@@ -630,11 +630,12 @@ has_made_room(struct mq_store *store, const struct mq_write *write,
 	struct mq_reclaim reclaim = { .segment_bytes = write->segment_bytes,
 		.pack_before_us = INT64_MIN,
 		.unique_window_us = MQ_NEVER / 2,
-		.low_on_space = true };
+		.low_on_space = true,
+		.for_consumer = true };
 	struct mq_error ignored; /* the full disk is the error to report */
 
-	if (write->producer || may_use_spares(write) || !lacks_room(store, e) ||
-	    ++*reclaims > RECLAIMS_MAX)
+	if (write->producer || write->reclaiming || may_use_spares(write) ||
+	    !lacks_room(store, e) || ++*reclaims > RECLAIMS_MAX)
 		return false;
 	(void)mq_store_reclaim(store, &reclaim, &ignored);
 	/* Another consumer may have done the packing. */

@@ -48,6 +48,8 @@ struct mq_write {
 	/* It lets mq-gc free space, and so may use the spare files. */
 	bool frees_space;
 
+	bool reclaiming; /* it is part of packing, and must not start that */
+
 	bool flush_next; /* a flush follows at once */
 	enum mq_write_kind kind;
 	bool starts_segment; /* even without a seal */

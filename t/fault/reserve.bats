@@ -25,6 +25,17 @@ make_small() {
 	use_store disk/store
 }
 
+# Have the commands in $as run as a user who owns the store.
+make_public() {
+	make_small ext4
+	mkdir disk/store
+	cp "$MQ_BUILD"/bin/mq-{append,tail,group,topic,gc,work} .
+	chown 65534:65534 disk/store
+	chmod 755 . disk
+	export MQ_STORE=disk/store
+	as=(env PATH=.:/usr/bin:/bin "${AS_NOBODY[@]}")
+}
+
 # Take every block, root's too.  Some come free only after a sync.
 take_blocks() {
 	local size
@@ -107,15 +118,23 @@ take_both() {
 }
 
 @test "ext4: a user frees space on a disk that root has filled" {
-	make_small ext4
-	mkdir disk/store
-	cp "$MQ_BUILD"/bin/mq-{append,tail,group,topic,gc} .
-	chown 65534:65534 disk/store
-	chmod 755 . disk
-	export MQ_STORE=disk/store
-	as=(env PATH=.:/usr/bin:/bin "${AS_NOBODY[@]}")
+	make_public
 	empty_full_disk take_both
 	assert_clean
+}
+
+@test "ext4: workers who meet a full disk leave mq-gc its reserve" {
+	make_public
+	interleave
+	"${as[@]}" mq-append t < <(seq 300)
+	take_blocks
+	for _ in {1..4}; do
+		run "${as[@]}" mq-work -g w --coprocess t -- \
+		    sh -c 'while read -r _; do echo ok; done'
+	done
+	"${as[@]}" mq-topic delete doomed
+	"${as[@]}" mq-gc
+	(($(log_kb) < 1500))
 }
 
 @test "XFS: space is freed with no block left" {
@@ -159,6 +178,7 @@ take_both() {
 			run traced -e "trace=$call" \
 			    -e "inject=$call:signal=KILL:when=$n" mq-gc
 			((status == 137)) || break
+			distrust
 			fill_disk
 			mq-gc
 			(($(log_kb) < 170))
@@ -198,4 +218,18 @@ take_both() {
 	run -1 mq-work -g w --attempts 1 t -- false
 	assert_output --partial "went to w.dead"
 	mq-tail -m 1 t | cmp - <(mq-tail w.dead)
+}
+
+@test "consume queues are rebuilt in the room of the old ones" {
+	mount_tmpfs disk 4m
+	use_store disk/store
+	seq 20000 >lines
+	mq-append --batch 1 t lines
+	rm "$MQ_STORE/state/snapshot"
+	distrust
+	fill_disk
+	mq-topic set t max-size=100k
+	mq-gc
+	mq-append t <<<more
+	assert_clean
 }
