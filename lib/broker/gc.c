@@ -224,7 +224,7 @@ leave_replicas_behind(struct gc *gc, struct mq_error *e)
 		    e->status != EX_NOINPUT)
 			return -1;
 		mq_notice(&store->observer,
-		    "replica %s is left behind; it needs mq-replicate --reseed",
+		    "replica %s is left behind; it needs mq-replicate -f or --reseed",
 		    replica->name);
 	}
 	return 0;
@@ -335,6 +335,21 @@ report_topics(const struct gc *gc, struct mq_gc_report *report)
 	}
 }
 
+static void
+name_released(const struct gc *gc)
+{
+	for (size_t i = 0; i < MQ_BUF_COUNT(&gc->replicas, struct mq_replica);
+	     i++) {
+		const struct mq_replica *const replica =
+		    &MQ_BUF_ITEMS(&gc->replicas, struct mq_replica)[i];
+
+		if (replica->released)
+			mq_notice(&gc->mq->store.observer,
+			    "replica %s is full or too far behind; nothing is kept for it",
+			    replica->name);
+	}
+}
+
 static int
 expire(struct gc *gc, struct mq_error *e)
 {
@@ -344,7 +359,8 @@ expire(struct gc *gc, struct mq_error *e)
 	    mq_named_sweep(gc->mq, e) == -1 ||
 	    mq_broker_read(gc->mq, plan, gc, e) == -1 ||
 	    (expiry_count(gc) + mq_gap_plan_size(&gc->gaps) > 0 &&
-		(mq_broker_write(gc->mq, &write, e) == -1 ||
+		(mq_cursors_prepare(gc->mq, e) == -1 ||
+		    mq_broker_write(gc->mq, &write, e) == -1 ||
 		    mq_broker_fulfil_change(gc->mq, e) == -1)))
 		return -1;
 	return drops_unread(gc) ? leave_replicas_behind(gc, e) : 0;
@@ -378,6 +394,7 @@ collect(struct gc *gc, struct mq_gc_report *report, struct mq_error *e)
 	const int rc = gc->options->dry_run ? rehearse(gc, &reclaim, e) :
 					      perform(gc, &reclaim, e);
 
+	name_released(gc);
 	if (rc == 0)
 		report_topics(gc, report);
 	report->segments = reclaim.segments;

@@ -1,13 +1,12 @@
 #include "store/reserve.h"
 
-#include <sys/ioctl.h>
 #include <sys/stat.h>
-#include <sys/statvfs.h>
+#include <sys/statfs.h>
 
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
-#include <linux/fs.h>
+#include <linux/magic.h>
 #include <stdio.h>
 #include <unistd.h>
 
@@ -25,6 +24,10 @@
 #define SPARES_KEPT 4 /* for work without which no space can be freed */
 #define SPARE_BYTES (16 * MQ_KIB) /* beyond the size of the state table */
 #define SPARE_SHARE 128
+
+/* XFS creates no file unless some 300 KiB are free, so there the consumers'
+ * reserve and the spares are so many times larger. */
+#define XFS_FACTOR 8
 
 #define MIN_FREE_BYTES (64 * MQ_MIB)
 
@@ -72,14 +75,17 @@ numbered(const char *kind, uint32_t number)
 static bool
 measure_file(const struct mq_dir *dir, const char *name, uint64_t *bytes)
 {
+	struct mq_error ignored; /* whoever goes on to use it is told */
+	int fd = mq_file_open(dir, name, O_PATH | O_NOFOLLOW, &ignored);
 	struct stat st;
+	const bool found = fd != -1 && fstat(fd, &st) == 0 &&
+	    S_ISREG(st.st_mode) && st.st_nlink == 1;
 
-	*bytes = 0;
-	if (fstatat(dir->fd, name, &st, AT_SYMLINK_NOFOLLOW) == -1 ||
-	    !S_ISREG(st.st_mode) || st.st_nlink != 1)
-		return false;
-	*bytes = mq_min((uint64_t)st.st_size, 512 * (uint64_t)st.st_blocks);
-	return true;
+	mq_close_fd(&fd);
+	*bytes = found ?
+	    mq_min((uint64_t)st.st_size, 512 * (uint64_t)st.st_blocks) :
+	    0;
+	return found;
 }
 
 static uint64_t
@@ -112,14 +118,18 @@ round_length(uint64_t length)
 static int
 measure_disk(const struct mq_dir *dir, struct budget *b, struct mq_error *e)
 {
-	struct statvfs fs;
+	struct statfs fs;
+	uint64_t factor;
 
-	if (fstatvfs(dir->fd, &fs) == -1)
+	if (fstatfs(dir->fd, &fs) == -1)
 		return mq_file_fail(e, dir, "measure", ".");
-	*b = (struct budget){ .total = (uint64_t)fs.f_blocks * fs.f_frsize,
-		.available = (uint64_t)fs.f_bavail * fs.f_frsize,
-		.out_of_inodes = fs.f_files > 0 && fs.f_favail == 0 };
-	b->consumers = mq_min(CONSUMERS_BYTES, b->total / SHARE);
+	*b = (struct budget){ .total = (uint64_t)fs.f_blocks *
+		    (uint64_t)fs.f_frsize,
+		.available = (uint64_t)fs.f_bavail * (uint64_t)fs.f_frsize,
+		.out_of_inodes = fs.f_files > 0 && fs.f_ffree == 0 };
+	factor = fs.f_type == XFS_SUPER_MAGIC ? XFS_FACTOR : 1;
+	b->consumers = mq_min(factor * CONSUMERS_BYTES, b->total / SHARE);
+	b->spare = mq_min(factor * SPARE_BYTES, b->total / SPARE_SHARE);
 	return 0;
 }
 
@@ -128,7 +138,7 @@ make_budget(const struct mq_store *store, struct budget *b, struct mq_error *e)
 {
 	if (measure_disk(&store->dir, b, e) == -1)
 		return -1;
-	b->spare = mq_min(store->state.shared.size + SPARE_BYTES,
+	b->spare = mq_min(store->state.shared.size + b->spare,
 	    b->total / SPARE_SHARE);
 	return 0;
 }
@@ -175,18 +185,6 @@ least_free(const struct budget *b, uint64_t min_free)
 	    2;
 }
 
-/* Otherwise btrfs needs a free block for each write to a part of a used one. */
-static void
-disable_copy_on_write(int fd)
-{
-	int flags = 0;
-
-	if (ioctl(fd, FS_IOC_GETFLAGS, &flags) == 0) {
-		flags |= FS_NOCOW_FL;
-		(void)ioctl(fd, FS_IOC_SETFLAGS, &flags);
-	}
-}
-
 static int
 allocate(const struct mq_dir *dir, const char *name, uint64_t bytes,
     struct mq_error *e)
@@ -201,7 +199,7 @@ allocate(const struct mq_dir *dir, const char *name, uint64_t bytes,
 	    (fd = mq_file_open(dir, name, O_WRONLY | O_CREAT, e)) == -1)
 		return -1;
 	if (!exists && bytes > 0)
-		disable_copy_on_write(fd);
+		mq_file_write_in_place(fd);
 	errno = bytes == 0 ? 0 : posix_fallocate(fd, 0, (off_t)bytes);
 	mq_close_fd(&fd);
 	return errno != 0 ? mq_file_fail(e, dir, "allocate", name) : 0;

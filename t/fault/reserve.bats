@@ -83,6 +83,10 @@ distrust() {
 # empty_full_disk FILL: each step finds the disk full again.
 empty_full_disk() {
 	interleave
+	distrust
+	$1
+	# A user gets nothing from released blocks while root has more than its share.
+	((${#as[@]} == 0)) || rm disk/filler disk/names/*
 	"${as[@]}" mq-tail -g idle -m 1 kept >/dev/null
 	distrust
 	$1
