@@ -1,8 +1,6 @@
 /* A replica's side of replication: storing shipments.  A unit that comes in
  * several waits in a nameless file, as no lock is held while more is awaited.
  */
-#include <sys/mman.h>
-
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
@@ -254,18 +252,19 @@ static int
 store_spool(struct mq *mq, struct mq_error *e)
 {
 	struct mq_mirror *const m = mq->mirror;
-	const size_t size = (size_t)m->spooled;
-	void *const base = mmap(NULL, size, PROT_READ, MAP_SHARED, m->spool_fd,
-	    0);
-	int rc;
+	struct mq_mapping spool = { 0 };
+	int rc = mq_mapping_adopt(&spool, m->spool_fd, (size_t)m->spooled,
+	    false);
 
-	mq_close_fd(&m->spool_fd);
-	if (base == MAP_FAILED)
+	m->spool_fd = -1;
+	if (rc == -1)
 		return mq_fail(e, errno, "map a temporary file in %s",
 		    mq->store.dir.path);
-	m->begun.bytes = mq_bytes_at(base, size);
-	rc = store_units(mq, &m->begun, e);
-	(void)munmap(base, size);
+	m->begun.bytes = mq_bytes_at(spool.base, spool.size);
+	/* A page that cannot be read becomes zeros, and fails a checksum. */
+	if ((rc = store_units(mq, &m->begun, e)) == -1)
+		(void)mq_mapping_check(&spool, &mq->store.dir, e);
+	mq_mapping_close(&spool);
 	return rc;
 }
 

@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 #include "base/io.h"
 #include "store/fault.h"
@@ -23,7 +24,9 @@ mq_damage_is_marked(const struct mq_dir *dir, struct mq_error *e)
 	return 1;
 }
 
-/* The file is empty so that it can be created on a disk with no free blocks. */
+/* The file is written in place, as any number of readers may do so at once.  On
+ * a disk with no free blocks it stays empty, which is enough except in a sticky
+ * directory, where an empty file counts as absent. */
 int
 mq_damage_mark(const struct mq_dir *dir, struct mq_error *e)
 {
@@ -31,6 +34,8 @@ mq_damage_mark(const struct mq_dir *dir, struct mq_error *e)
 
 	if (fd == -1)
 		return -1;
+	if (mq_write_at(fd, mq_bytes_of(NAME "\n"), 0) == 0)
+		(void)fsync(fd); /* the name alone is a mark */
 	mq_close_fd(&fd);
 	return mq_file_sync(dir, ".", e);
 }

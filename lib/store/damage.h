@@ -1,4 +1,4 @@
-/* The empty file "damaged" records that damage was found in the log, so that
+/* The file "damaged" records that damage was found in the log, so that
  * mq-elect and mq-replicate can act on it without reading the log.  A repair, a
  * reseed, or a check that finds the log sound removes it. */
 #ifndef MQ_STORE_DAMAGE_H

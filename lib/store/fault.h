@@ -20,7 +20,7 @@ enum mq_fault {
 	    -8, /* a replica and its source must be compared again */
 	MQ_MISPLACED = -12, /* a queue is closed, or a placement is stale */
 	MQ_NEEDS_RESEED = -13,
-	MQ_MAY_RESEED = -20, /* the same, but it needs nobody's decision */
+	MQ_MAY_RESEED = -21, /* the same, but it needs nobody's decision */
 	MQ_REPLACED = -14 /* its path no longer leads to the handle's store */
 };
 
