@@ -135,6 +135,7 @@ main(int argc, char **argv)
 	if (mq_is_url(job.cli.store))
 		mq_cli_misuse("the store to serve must be a directory");
 	check_registration(&job);
+	job.daemon.directory = job.cli.store;
 	if (job.daemon.options.access != NULL &&
 	    mq_store_privacy_check(job.cli.store, &e) == -1)
 		return mq_cli_finish(NULL, -1, &e);

@@ -22,6 +22,13 @@ teardown() {
 	end_group
 }
 
+# From here on, etcd is reached by way of etcd_gateway.py.
+runs_gateway() {
+	spawn python3 "$BATS_TEST_DIRNAME/etcd_gateway.py" "$etcd" >gateway
+	eventually has_lines gateway 1
+	etcd=$(<gateway)
+}
+
 @test "a member takes over from a killed primary, which rejoins without its tail" {
 	forms a b c
 	seq 3 | mq-append -s a t
@@ -139,19 +146,41 @@ teardown() {
 	says 66 'no such node of group[0-9]+ is running' elect --switch-to c
 }
 
+# guards NODE...: their servers are to start with an access file that admits us.
+guards() {
+	local node
+
+	for node; do
+		printf '[node]\nuid = %d\nadmin = *\n' "$EUID" >"$node.access"
+		chmod 600 "$node.access"
+	done
+}
+
+# shuts_out NODE...: their servers still answer, but refuse the other nodes.
+shuts_out() {
+	local node
+
+	for node; do
+		echo '[nobody]' >"$node.access"
+		kill -HUP "${serve_pid[$node]}"
+	done
+}
+
 @test "a primary that nobody can reach hands over, until one is reached" {
+	guards a b
 	forms a b c
 	mq-append -s a t <<<1
-	kill "${serve_pid[a]}" "${serve_pid[b]}"
+	shuts_out a b
 	eventually has_primary c
 	mq-append -s c t <<<2
 	eventually reads a '1 2'
 }
 
 @test "when none can be reached, the office goes round only once" {
+	guards a b
 	forms a b
 	mq-append -s a t <<<1
-	kill "${serve_pid[a]}" "${serve_pid[b]}"
+	shuts_out a b
 	eventually grep -q 'handing over to a' b.log
 	eventually grep -q 'b leaves the in-sync set' a.log
 	prints 1 mq-tail -s a t
@@ -249,6 +278,61 @@ teardown() {
 	eventually stands a primary yes b replica yes
 	mq-append -s a t <<<3
 	eventually reads b '1 2 3'
+}
+
+@test "when an empty node has founded a lost group, --force brings the data back" {
+	local lost=(--etcd-prefix /lost)
+
+	runs_names
+	forms a b
+	seq 3 | mq-append t
+	signals KILL a b
+	runs_names
+	elect() {
+		mq-elect --etcd "$etcd" --broker "$broker" "${lost[@]}" "$@"
+	}
+	starts c "${lost[@]}"
+	eventually has_primary c
+	eventually mq-topic list
+	starts a "${lost[@]}"
+	starts b "${lost[@]}"
+	eventually has_problem a 'data of an earlier group'
+	eventually stands c replica yes
+	says 1 'no primary.*--switch-to [ab] --force' elect --status >/dev/null
+	elect --switch-to a --force --timeout 30s
+	eventually stands a primary yes b replica yes c replica yes
+	eventually reads "$MQ_STORE" '1 2 3'
+	assert [ -d c/lost/replaced.* ]
+}
+
+@test "a stale token is renewed, in either form of a stream's error" {
+	local form
+
+	echo secret >password
+	runs_gateway
+	starts a --etcd-user me --etcd-password-file password
+	eventually grep -q 'primary in term' a.log
+	for form in grpc_code code; do
+		rm -f logins
+		echo "$form" >next && mv next stale
+		eventually test -e logins
+	done
+}
+
+@test "a dead member is not handed the office while etcd's longer lease lasts" {
+	echo 7 >ttl
+	runs_gateway
+	forms a b
+	: >a.log
+	signals KILL b
+	eventually stands b down yes
+	refute grep -q 'handing over' a.log
+}
+
+@test "an etcd without its JSON gateway is explained" {
+	touch no-gateway
+	runs_gateway
+	says 69 'no JSON gateway.*enable-grpc-gateway' elect --status
 }
 
 @test "etcd is reached over TLS, as a user, at whichever endpoint answers" {

@@ -15,7 +15,7 @@ runs_etcd() {
 	    --initial-advertise-peer-urls "$peer" --initial-cluster "default=$peer" \
 	    --heartbeat-interval 50 --election-timeout 250 "${@:3}" &>"$1.log"
 	etcd_pid=$!
-	eventually grep -qs 'serving.* client requests' "$1.log"
+	eventually grep -qsE 'serving.* client (requests|traffic)' "$1.log"
 }
 
 # For setup_file: one etcd for all the tests, each with a group of its own.
@@ -34,6 +34,10 @@ fresh_group() {
 
 end_group() {
 	end_started
+	show_logs
+}
+
+show_logs() {
 	[[ ${BATS_TEST_COMPLETED-} ]] || tail -n 20 ./?.log
 }
 
@@ -43,14 +47,30 @@ reads() {
 }
 
 declare -gA serve_pid elect_pid
+declare -ga serve_under=() # a command that runs each server
 
 elect() {
 	mq-elect --etcd "$etcd" --broker "$broker" "$@"
 }
 
-# serves NODE; elects NODE [OPTION...]: the store is the directory NODE.
+# Nodes that start after this register with a name server, and MQ_STORE is the
+# cluster.
+runs_names() {
+	MQ_STORE=cluster://127.0.0.1:$(free_port)
+	export MQ_STORE XDG_CACHE_HOME=$PWD/cache
+	spawn mq-names -l "${MQ_STORE#*//}" --warm-up 0 2>>names.log
+	names_pid=$!
+}
+
+# serves NODE; elects NODE [OPTION...]: the store is the directory NODE.  The
+# server has the access file NODE.access, if there is one.
 serves() {
-	spawn mq-serve -s "$1" -l "$PWD/$1.sock" 2>>"$1.log"
+	local options=()
+
+	[[ ! -e $1.access ]] || options+=(--access "$1.access")
+	[[ -z ${names_pid-} ]] || options+=(--names "$MQ_STORE" --broker "$broker")
+	spawn "${serve_under[@]}" mq-serve -s "$1" -l "$PWD/$1.sock" "${options[@]}" \
+	    2>>"$1.log"
 	serve_pid[$1]=$!
 }
 
@@ -122,6 +142,14 @@ stands() {
 	done
 }
 
+# has_problem NODE PATTERN: so says the status; a healthy node has "-".
+has_problem() {
+	local row
+
+	row=$(elect --status 2>/dev/null | grep "^$1 ") || true
+	[[ $row =~ \ .*($2) ]] || not_yet
+}
+
 # has_primary [PATTERN]: sets primary, whose name matches.
 has_primary() {
 	local table
@@ -141,6 +169,6 @@ forms() {
 	for node; do
 		eventually stands "$node" '[a-z]+' yes
 	done
-	elect --switch-to "$1"
+	elect --switch-to "$1" --timeout 30s
 	eventually mq-append -s "$1" --replicas $(($# - 1)) ready <<<'' 2>/dev/null
 }

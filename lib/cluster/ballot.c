@@ -82,7 +82,7 @@ mq_ballot_may_replace(const struct mq_roll *roll,
 		return false;
 	own = mq_roll_health(roll, node->name);
 	if (own->level != MQ_HEALTHY)
-		return primary->level == MQ_FAILED &&
+		return primary->level >= MQ_UNSERVED &&
 		    (own->level == MQ_FULL || own->level == MQ_DAMAGED);
 	return primary->level != MQ_FULL ||
 	    (own->room / 2 > primary->room &&

@@ -3,8 +3,6 @@
  * While etcd cannot be reached, the node goes on as it was. */
 #include "cluster/elect.h"
 
-#include <sys/stat.h>
-
 #include <errno.h>
 #include <inttypes.h>
 #include <stdlib.h>
@@ -14,6 +12,7 @@
 #include "cluster/atlas.h"
 #include "cluster/ballot.h"
 #include "cluster/monitor.h"
+#include "cluster/mount.h"
 #include "cluster/reign.h"
 
 #define TURNS_A_LEASE 8
@@ -30,6 +29,7 @@ struct mq_elector {
 	struct mq_elector_options options;
 	struct mq_roll *roll;
 	struct mq *mq; /* NULL after a failure */
+	struct mq_mount mount;
 	struct mq_monitor *monitor;
 	bool joined, leaving;
 	struct mq_fitness fitness;
@@ -69,40 +69,6 @@ mq_elector_drop_store(struct mq_elector *el)
 	free(mq);
 }
 
-/* A failed disk may have been detached, and mounted again at the same path. */
-static bool
-is_at_path(const struct mq_dir *dir)
-{
-	struct stat opened, named;
-
-	return fstat(dir->fd, &opened) == 0 && stat(dir->path, &named) == 0 &&
-	    opened.st_dev == named.st_dev && opened.st_ino == named.st_ino;
-}
-
-static int
-open_store(struct mq_elector *el, struct mq_error *e)
-{
-	if (el->mq != NULL && is_at_path(&el->mq->store.dir))
-		return 0;
-	close_store(el);
-	if (mq_local_open(&el->mq, &el->options.store, e) == 0 &&
-	    mq_mandate_enrol(el->mq, el->roll->broker, &el->joined, e) == 0)
-		return 0;
-	close_store(el);
-	return -1;
-}
-
-static int
-look(struct mq_elector *el, struct mq_error *e)
-{
-	if (open_store(el, e) == 0 &&
-	    mq_mandate_look(el->mq, &el->fitness, e) == 0 &&
-	    (el->fitness.office == 0 || mq_mandate_tend(el->mq, e) == 0))
-		return 0;
-	close_store(el);
-	return -1;
-}
-
 int
 mq_elector_pause(struct mq_elector *el, struct mq_error *e)
 {
@@ -129,6 +95,37 @@ follow(struct mq_elector *el, const struct mq_candidate *primary,
 	el->followed = term;
 	return el->options.follow(el->options.arg,
 	    primary == NULL ? NULL : primary->address, term, e);
+}
+
+static int
+open_store(struct mq_elector *el, struct mq_error *e)
+{
+	if (el->mq != NULL && mq_mount_is_at_path(&el->mq->store.dir))
+		return 0;
+	close_store(el);
+	/* A deleted store is made again, but not under an empty mount point. */
+	if (mq_mount_check(&el->mount, el->options.store.store, e) == -1) {
+		struct mq_error ignored; /* it is tried in every turn */
+
+		(void)follow(el, NULL, &ignored);
+		return -1;
+	}
+	if (mq_local_open(&el->mq, &el->options.store, e) == 0 &&
+	    mq_mandate_enrol(el->mq, el->roll->broker, &el->joined, e) == 0)
+		return 0;
+	close_store(el);
+	return -1;
+}
+
+static int
+look(struct mq_elector *el, struct mq_error *e)
+{
+	if (open_store(el, e) == 0 &&
+	    mq_mandate_look(el->mq, &el->fitness, e) == 0 &&
+	    (el->fitness.office == 0 || mq_mandate_tend(el->mq, e) == 0))
+		return 0;
+	close_store(el);
+	return -1;
 }
 
 /* The length of a growing log would be a write to etcd in every turn. */

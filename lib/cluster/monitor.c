@@ -24,17 +24,19 @@ static const struct check {
 	mq_probe_fn *probe;
 	uint32_t pause_ticks;
 	uint32_t limit_ticks; /* for a result; it is slow after half of that */
+	enum mq_health_level level; /* once that has passed */
 	const char *slow, *stalled;
 } checks[] = {
-	{ mq_probe_store, 4, 40, "its disk is slow",
+	{ mq_probe_store, 4, 40, MQ_FAILED, "its disk is slow",
 	    "its disk does not respond" },
-	{ mq_probe_disk, 8, 40, "its disk is slow",
+	{ mq_probe_disk, 8, 40, MQ_FAILED, "its disk is slow",
 	    "its disk does not respond" },
-	{ mq_probe_write_lock, 4, 18, "its write lock is held for long",
+	{ mq_probe_write_lock, 4, 18, MQ_FAILED,
+	    "its write lock is held for long",
 	    "a process holds its write lock and does not let go" },
-	{ mq_probe_flush_lock, 4, 40, "a flush is slow",
+	{ mq_probe_flush_lock, 4, 40, MQ_FAILED, "a flush is slow",
 	    "a flush does not finish" },
-	{ mq_probe_server, 6, 16, "mq-serve is slow to answer",
+	{ mq_probe_server, 6, 16, MQ_UNSERVED, "mq-serve is slow to answer",
 	    "mq-serve does not answer" },
 };
 
@@ -137,7 +139,7 @@ judge_prober(const struct prober *p)
 	struct mq_health health = p->result;
 
 	if (p->busy_ticks > p->check->limit_ticks)
-		mq_health_set(&health, MQ_FAILED, p->check->stalled);
+		mq_health_set(&health, p->check->level, p->check->stalled);
 	else if (health.level != MQ_HEALTHY && p->bad_ticks < GRACE_TICKS)
 		health.level = MQ_SUSPECT;
 	else if (health.level == MQ_HEALTHY && p->slow_ticks > 0)

@@ -1,7 +1,5 @@
 #include "cluster/probe.h"
 
-#include <sys/statvfs.h>
-
 #include <errno.h>
 #include <fcntl.h>
 #include <stddef.h>
@@ -14,6 +12,7 @@
 #include "net/remote.h"
 #include "store/damage.h"
 #include "store/election.h"
+#include "store/reserve.h"
 #include "store/view.h"
 
 #define PROBE_FILE "run/probe"
@@ -48,8 +47,7 @@ mq_health_set(struct mq_health *health, enum mq_health_level level,
 static void
 set_error(struct mq_health *health, const struct mq_error *e)
 {
-	mq_health_set(health,
-	    e->code == ENOSPC || e->code == EDQUOT ? MQ_FULL : MQ_FAILED,
+	mq_health_set(health, mq_is_disk_full(e) ? MQ_FULL : MQ_FAILED,
 	    e->what);
 }
 
@@ -69,7 +67,7 @@ mq_probe_server(struct mq_probe *probe, struct mq_health *health)
 		e.status != EX_NOPERM && e.status != EX_CONFIG &&
 		e.status != EX_TEMPFAIL)) {
 		mq_error_prefix(&e, "mq-serve");
-		mq_health_set(health, MQ_FAILED, e.what);
+		mq_health_set(health, MQ_UNSERVED, e.what);
 	}
 	if (remote != NULL)
 		(void)mq_remote_close((struct mq *)(void *)remote, &e);
@@ -119,26 +117,6 @@ mq_probe_disk(struct mq_probe *probe, struct mq_health *health)
 		set_error(health, &e);
 	mq_store_close(&store);
 	return true;
-}
-
-static int
-mq_reserve_room(const struct mq_dir *dir, uint64_t min_free, uint64_t *room,
-    struct mq_error *e)
-{
-	struct statvfs fs;
-	uint64_t available;
-
-	if (fstatvfs(dir->fd, &fs) == -1)
-		return mq_file_fail(e, dir, "measure", ".");
-	available = (uint64_t)fs.f_bavail * fs.f_frsize;
-	if (min_free == MQ_AUTO)
-		min_free = mq_min(64 * MQ_MIB,
-		    (uint64_t)fs.f_blocks * fs.f_frsize / 16);
-	*room = fs.f_blocks == 0 ? UINT64_MAX :
-				   available - mq_min(available, min_free);
-	if (fs.f_files != 0 && fs.f_favail == 0)
-		*room = 0;
-	return 0;
 }
 
 bool

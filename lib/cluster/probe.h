@@ -15,6 +15,8 @@ enum mq_health_level {
 	MQ_SUSPECT, /* slow, or not failing for long enough to be replaced */
 	MQ_FULL,
 	MQ_DAMAGED,
+	MQ_UNSERVED, /* it can copy and store, but its mq-serve does not answer
+		      */
 	MQ_FAILED
 };
 

@@ -147,12 +147,14 @@ fault_of(const struct turn *t, const struct mq_watch *w)
 {
 	const struct mq_candidate *const node = mq_roll_node(t->roll, w->name);
 	const struct mq_health *const health = mq_roll_health(t->roll, w->name);
+	const bool cannot_copy = health->level > MQ_SUSPECT &&
+	    health->level != MQ_UNSERVED;
 	const int64_t max_lag_us = t->reign->max_lag_us;
 	struct mq_error ignored; /* its silence will tell */
 
 	if (node != NULL && node->learner)
 		return "it is a learner";
-	if ((node == NULL || health->level > MQ_SUSPECT) &&
+	if ((node == NULL || cannot_copy) &&
 	    mq_replica_is_attached(t->store, w->name, &ignored) == 0)
 		return node == NULL ? "it is not running" : health->problem;
 	if (t->now_us - w->heard_us > max_lag_us + MQ_ELECTED_IDLE_US)
@@ -292,7 +294,7 @@ is_needed_as_successor(const struct turn *t, const char *name)
 {
 	const enum mq_health_level own = level_of(t, t->roll->group.primary);
 
-	return (own == MQ_SUSPECT || own == MQ_FAILED) &&
+	return (own == MQ_SUSPECT || own >= MQ_UNSERVED) &&
 	    level_of(t, name) == MQ_HEALTHY &&
 	    mq_ballot_is_eligible(t->roll, mq_roll_node(t->roll, name));
 }
@@ -326,7 +328,7 @@ drop_failing(struct turn *t, struct mq_error *e)
 			continue;
 		mq_set_remove(&t->next, w->name);
 		t->changed = true;
-		if (w->heard_us == t->now_us)
+		if (w->reports != 0 && w->heard_us == t->now_us)
 			w->barred_us = t->now_us + r->max_lag_us;
 		mq_notice(&t->store->observer, "%s leaves the in-sync set: %s",
 		    w->name, fault);

@@ -17,6 +17,7 @@ static const char *const level_names[] = { [MQ_HEALTHY] = "healthy",
 	[MQ_SUSPECT] = "suspect",
 	[MQ_FULL] = "full",
 	[MQ_DAMAGED] = "damaged",
+	[MQ_UNSERVED] = "unserved",
 	[MQ_FAILED] = "failed" };
 
 static const char *

@@ -8,6 +8,7 @@
 #include "base/io.h"
 #include "net/credentials.h"
 #include "net/remote.h"
+#include "store/fault.h"
 
 #define PATIENCE_MIN_US (500 * MQ_MS)
 
@@ -35,11 +36,14 @@ enum occasion {
 
 static const struct mq_driver driver = { MQ_DRIVER_TABLE(mq_remote_) };
 
+/* Only the first connection may create the store.  Later, a missing one may be
+ * on a disk that is not mounted. */
 static int
-encode_hello(struct mq_remote *r, struct mq_buf *fields, struct mq_error *e)
+encode_hello(struct mq_remote *r, bool first, struct mq_buf *fields,
+    struct mq_error *e)
 {
 	struct mq_hello hello = { MQ_PROTOCOL_VERSION, MQ_PROTOCOL_VERSION,
-		r->options.create, r->options.timeout_us,
+		first && r->options.create, r->options.timeout_us,
 		.unflushed = r->unflushed, .primary = r->guide != NULL,
 		.term = r->lead.term };
 	struct mq_codec out = mq_encoder(fields);
@@ -69,7 +73,7 @@ greet(struct mq_remote *r, bool first, struct mq_error *e)
 {
 	struct mq_buf fields = { 0 };
 	struct mq_id store_id;
-	int version = encode_hello(r, &fields, e);
+	int version = encode_hello(r, first, &fields, e);
 
 	if (version == 0)
 		version = mq_remote_call(r,
@@ -94,7 +98,7 @@ greet(struct mq_remote *r, bool first, struct mq_error *e)
 		return mq_refuse(e, EX_UNAVAILABLE,
 		    "%s: it serves another store", r->options.store);
 	if (!first && memcmp(&store_id, &r->store_id, sizeof(store_id)) != 0) {
-		mq_error_set(e, EX_TEMPFAIL, 0,
+		mq_error_set(e, EX_TEMPFAIL, MQ_REPLACED,
 		    "%s: the store was deleted or replaced while in use; start again",
 		    r->options.store);
 		return mq_remote_fail(r, e);

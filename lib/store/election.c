@@ -7,8 +7,10 @@
 #include <bsd/string.h>
 
 #include "base/io.h"
+#include "store/fault.h"
 #include "store/lock.h"
 #include "store/note.h"
+#include "store/reserve.h"
 
 #define NAME "elected"
 #define FAILURE_NAME "run/failure"
@@ -118,20 +120,16 @@ mq_store_mandate(const struct mq_store *store, struct mq_error *e)
 	return enrolment.elected ? MQ_NO_MANDATE : MQ_UNELECTED;
 }
 
-static bool
-is_out_of_space(int code)
-{
-	return code == ENOSPC || code == EDQUOT;
-}
-
 /* EPERM is what an immutable file gives; EUCLEAN and EBADMSG are how file
  * systems report their own corruption. */
 static bool
-is_disk_error(int code)
+is_disk_error(const struct mq_error *e)
 {
-	return is_out_of_space(code) || code == EIO || code == EROFS ||
+	const int code = e->code;
+
+	return mq_is_disk_full(e) || code == EIO || code == EROFS ||
 	    code == EFBIG || code == EPERM || code == EUCLEAN ||
-	    code == EBADMSG;
+	    code == EBADMSG || code == MQ_IN_DOUBT;
 }
 
 bool
@@ -141,14 +139,14 @@ mq_election_note_failure(const struct mq_store *store,
 	struct mq_error ignored; /* such a disk fails mq-elect's probe too */
 	int fd;
 
-	if (!is_disk_error(failure->code) ||
+	if (!is_disk_error(failure) ||
 	    mq_store_mandate(store, &ignored) == MQ_UNELECTED)
 		return false;
 	fd = mq_file_open(&store->dir, FAILURE_NAME,
 	    O_WRONLY | O_CREAT | O_TRUNC, &ignored);
 	if (fd != -1)
 		(void)dprintf(fd, "%s %s\n",
-		    is_out_of_space(failure->code) ? "full" : "failed",
+		    mq_is_disk_full(failure) ? "full" : "failed",
 		    failure->what);
 	mq_close_fd(&fd);
 	return true;

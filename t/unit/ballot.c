@@ -18,6 +18,7 @@
 /* What is true of a node, whether or not it runs. */
 struct node {
 	struct mq_candidate candidate;
+	struct mq_health health;
 	bool member, running, intact, willing, claims;
 };
 
@@ -53,6 +54,8 @@ make_node(struct node *n, size_t number, bool founded)
 	f->end = below(3);
 	f->whole = !seldom();
 	f->office = seldom() ? below(5) : 0;
+	n->health.level = below(2) == 0 ? MQ_HEALTHY : below(MQ_FAILED + 1);
+	n->health.room = below(8);
 	n->member = founded && (number == 0 || below(3) > 0);
 	n->running = !seldom();
 	n->intact = n->member && f->life == RECORDED_LIFE;
@@ -81,19 +84,32 @@ make_roll(void)
 		if (n->member)
 			mq_set_put(&roll.group, n->candidate.name,
 			    RECORDED_LIFE);
+		mq_roll_set_health(&roll, n->candidate.name, &n->health);
 		if (n->running)
 			roll.nodes[roll.count++] = n->candidate;
 	}
 }
 
-/* By term, then length, then willingness, then name. */
+/* By term, then length, then willingness, then health, then name. */
 static uint64_t
 rank(const struct node *n)
 {
 	const struct mq_fitness *const f = &n->candidate.fitness;
 
-	return ((f->term * 3 + f->end) * 2 + n->willing) * NODES +
+	return (((f->term * 3 + f->end) * 2 + n->willing) * (MQ_FAILED + 1) +
+		   MQ_FAILED - n->health.level) *
+	    NODES +
 	    (uint64_t)(&nodes[NODES - 1] - n);
+}
+
+static bool
+is_outranked(const struct node *n)
+{
+	for (const struct node *o = nodes; o < nodes + NODES; o++)
+		if (o->running && o->intact && o->willing &&
+		    o->health.level < n->health.level)
+			return true;
+	return false;
 }
 
 static bool
@@ -102,7 +118,7 @@ deserves(const struct node *n)
 	if (!n->running || !n->willing)
 		return false;
 	if (n->intact)
-		return true;
+		return !is_outranked(n);
 	for (const struct node *o = nodes; o < nodes + NODES; o++) {
 		const bool counts = o->member ||
 		    (roll.group.revision == 0 && o->running);
@@ -170,11 +186,47 @@ just_those_who_hold_everything_may_be_elected(void **state)
 	assert_true(intact > 1000 && longest > 1000 && founders > 1000);
 }
 
+static void
+a_sick_primary_is_replaced_only_by_a_better_member(void **state)
+{
+	const struct mq_health *const primary = &nodes[0].health;
+	size_t replaced[MQ_FAILED + 1] = { 0 };
+
+	(void)state;
+	for (int i = 0; i < ROLLS; i++) {
+		make_roll();
+		if (mq_ballot_incumbent(&roll) == NULL)
+			continue;
+		for (const struct node *n = nodes + 1; n < nodes + NODES; n++) {
+			const bool best = n->running && n->intact &&
+			    n->willing && !is_outranked(n);
+
+			if (!mq_ballot_may_replace(&roll,
+				mq_roll_node(&roll, n->candidate.name),
+				false)) {
+				assert_false(best &&
+				    n->health.level == MQ_HEALTHY &&
+				    primary->level > MQ_FULL);
+				continue;
+			}
+			assert_true(best && n->health.level != MQ_SUSPECT &&
+			    n->health.level < primary->level);
+			assert_true(primary->level != MQ_FULL ||
+			    n->health.room > 2 * primary->room);
+			replaced[primary->level]++;
+		}
+	}
+	assert_true(replaced[MQ_SUSPECT] == 0 && replaced[MQ_FULL] > 0 &&
+	    replaced[MQ_DAMAGED] > 0 && replaced[MQ_FAILED] > 0);
+}
+
 int
 main(void)
 {
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test(just_those_who_hold_everything_may_be_elected),
+		cmocka_unit_test(
+		    a_sick_primary_is_replaced_only_by_a_better_member),
 	};
 
 	return cmocka_run_group_tests(tests, NULL, NULL);
