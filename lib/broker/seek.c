@@ -8,6 +8,7 @@
 #include "broker/release.h"
 #include "broker/roster.h"
 #include "broker/source.h"
+#include "store/lock.h"
 #include "store/records.h"
 
 /* From here on, a number may have been meant as a date such as 20261225. */
@@ -38,9 +39,9 @@ check_unused(struct mq_roster *roster, const struct mq_span *queues,
 		    mq_spans_meet(&member->owns, *queues))
 			rc = mq_refuse(e, EX_TEMPFAIL,
 			    "%s group %s: a member is running, and would "
-			    "overwrite the change; stop process %" PRIu64
-			    " first",
-			    verb, roster->group, member->pid);
+			    "overwrite the change; stop %s first",
+			    verb, roster->group,
+			    mq_process_name(roster->dir, member->pid).text);
 	}
 	mq_roster_free(roster);
 	return rc;

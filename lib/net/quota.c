@@ -28,7 +28,7 @@
 #define ROUNDS 4 /* over the seats, while others race for them */
 
 struct bucket {
-	_Atomic int64_t paid_ns; /* on the steady clock */
+	_Atomic int64_t paid_ns; /* on the host's steady clock */
 	mq_word boot;		 /* whose clock that is */
 };
 
@@ -44,6 +44,7 @@ struct mq_quota {
 	struct bucket own;
 	uint32_t sharers; /* of the rate, when the bucket is our own */
 	int64_t review_us;
+	int64_t offset_us; /* of our steady clock from the host's */
 };
 
 static struct flock
@@ -129,6 +130,24 @@ count_others(int fd, off_t first, off_t end) /* NOLINT: bounded */
 	    count_others(fd, seat + 1, end);
 }
 
+/* It is 0 outside a time namespace. */
+static int64_t
+read_clock_offset_us(void)
+{
+	static const char word[] = "monotonic";
+	int fd = open("/proc/self/timens_offsets", O_RDONLY | O_CLOEXEC);
+	char text[128] = { 0 }, *rest;
+	int64_t seconds;
+
+	if (fd != -1)
+		(void)mq_read_at(fd, text, sizeof(text) - 1, 0);
+	mq_close_fd(&fd);
+	if (strncmp(text, word, strlen(word)) != 0)
+		return 0;
+	seconds = strtoll(text + strlen(word), &rest, 10);
+	return seconds * MQ_SECOND + strtoll(rest, NULL, 10) / 1000;
+}
+
 static bool
 map_bucket(struct mq_quota *q)
 {
@@ -182,11 +201,12 @@ mq_quota_open(struct mq_quota **quota, const struct mq_dir *dir,
 		return mq_fail(e, errno, "count a connection");
 	q->dir = dir;
 	q->limits = limits;
+	q->offset_us = read_clock_offset_us();
 	(void)snprintf(q->user, sizeof(q->user), "%s", mq_user_name(user));
 	q->first_seat = (off_t)mq_checksum(0, mq_bytes_of(q->user)) *
 	    MQ_CONNECTIONS_MAX;
 	/* Empty, or connecting again would be a way to fill it. */
-	q->own.paid_ns = mq_clock_steady_us() * 1000;
+	q->own.paid_ns = (mq_clock_steady_us() - q->offset_us) * 1000;
 	if ((q->fd = mq_file_open(dir, ".", O_RDONLY | O_DIRECTORY, e)) == -1 ||
 	    take_seat(q, e) == -1) {
 		mq_quota_close(q);
@@ -219,9 +239,9 @@ int
 mq_quota_charge(struct mq_quota *q, uint64_t bytes, int64_t deadline_us,
     int64_t *resume_us, struct mq_error *e)
 {
-	const int64_t now_us = mq_clock_steady_us(), now_ns = now_us * 1000;
+	const int64_t now_us = mq_clock_steady_us();
 	struct bucket *bucket;
-	int64_t paid_ns, next_ns;
+	int64_t now_ns, paid_ns, next_ns;
 
 	*resume_us = now_us;
 	if (q == NULL || q->limits.bytes_per_second == 0)
@@ -229,9 +249,11 @@ mq_quota_charge(struct mq_quota *q, uint64_t bytes, int64_t deadline_us,
 	if (now_us >= q->review_us)
 		review(q, now_us);
 	bucket = q->shared.base != NULL ? q->shared.base : &q->own;
+	now_ns = (now_us - q->offset_us) * 1000;
 	paid_ns = bucket->paid_ns;
 	do {
-		if (paid_ns > now_ns && paid_ns / 1000 > deadline_us)
+		if (paid_ns > now_ns &&
+		    paid_ns / 1000 + q->offset_us > deadline_us)
 			return refuse_bytes(q, e);
 		next_ns = mq_sooner(paid_ns, now_ns + DEBT_MAX_NS);
 		if (next_ns < now_ns - BURST_NS)
@@ -240,7 +262,7 @@ mq_quota_charge(struct mq_quota *q, uint64_t bytes, int64_t deadline_us,
 	} while (!atomic_compare_exchange_weak(&bucket->paid_ns, &paid_ns,
 	    next_ns));
 	if (next_ns > now_ns)
-		*resume_us = next_ns / 1000;
+		*resume_us = next_ns / 1000 + q->offset_us;
 	return 0;
 }
 

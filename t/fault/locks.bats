@@ -81,3 +81,21 @@ check_suspended() {
 	stop_at fdatasync TSTP
 	check_suspended
 }
+
+# A follower's longest sleep is what bounds the delay, so that is what is checked.
+@test "a follower finds what a writer published before it was killed" {
+	echo first | mq-append t
+	env "$LEAKS_OFF" strace -D -o sleeps -e trace=futex,clock_gettime \
+	    mq-tail -f t >followed 3>&- &
+	track
+	follower=$!
+	eventually has_lines followed 1
+	eventually is_waiting "$follower"
+	run -137 traced -e trace=futex -e inject=futex:signal=KILL:when=1 \
+	    mq-append t <<<second
+	eventually has_lines followed 2
+	run awk -F 'tv_n?sec=' '{ time = $2 + $3 / 1e9 }
+	    /^clock_gettime/ { now = time }
+	    /FUTEX_WAIT_BITSET,/ { print (time - now < 1 ? "short" : $0) }' sleeps
+	assert_equal "$(sort -u <<<"$output")" short
+}
