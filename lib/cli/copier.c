@@ -15,6 +15,9 @@
 
 #define PAUSE_US (250 * MQ_MS)
 
+/* After an I/O error, so that a dead disk does not flood the log. */
+#define DISK_PAUSE_US (2 * MQ_SECOND)
+
 /* After a refusal, which needs a person. */
 #define LONG_PAUSE_US (10 * MQ_SECOND)
 
@@ -70,6 +73,16 @@ start(struct mq_copier *c, struct mq_error *e)
 	return rc;
 }
 
+static int64_t
+pause_after(int status)
+{
+	const int code = WIFEXITED(status) ? WEXITSTATUS(status) : 0;
+
+	if (code >= EX_NOPERM)
+		return LONG_PAUSE_US;
+	return code == EX_IOERR ? DISK_PAUSE_US : PAUSE_US;
+}
+
 int
 mq_copier_tend(struct mq_copier *c, struct mq_error *e)
 {
@@ -79,11 +92,7 @@ mq_copier_tend(struct mq_copier *c, struct mq_error *e)
 	if (c->process.pid == 0)
 		return c->term != 0 && now_us >= c->start_us ? start(c, e) : 0;
 	if ((ended = reap(c, false, e)) == 1)
-		c->start_us = now_us +
-		    (WIFEXITED(c->process.status) &&
-				WEXITSTATUS(c->process.status) >= EX_NOPERM ?
-			    LONG_PAUSE_US :
-			    PAUSE_US);
+		c->start_us = now_us + pause_after(c->process.status);
 	return ended == -1 ? -1 : 0;
 }
 
