@@ -72,7 +72,7 @@ count_members_with_room(const struct mq_roll *roll)
  * room, as equal disks fill up together. */
 bool
 mq_ballot_may_replace(const struct mq_roll *roll,
-    const struct mq_candidate *node, bool needs_replica)
+    const struct mq_candidate *node, bool needs_replica, bool overdue)
 {
 	const struct mq_health *const primary = mq_roll_health(roll,
 	    roll->group.primary);
@@ -83,7 +83,8 @@ mq_ballot_may_replace(const struct mq_roll *roll,
 	own = mq_roll_health(roll, node->name);
 	if (own->level != MQ_HEALTHY)
 		return primary->level >= MQ_UNSERVED &&
-		    (own->level == MQ_FULL || own->level == MQ_DAMAGED);
+		    own->level < MQ_UNSERVED &&
+		    (own->level != MQ_SUSPECT || overdue);
 	return primary->level != MQ_FULL ||
 	    (own->room / 2 > primary->room &&
 		(!needs_replica || count_members_with_room(roll) > 1));

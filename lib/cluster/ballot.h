@@ -19,9 +19,10 @@ bool mq_ballot_allows(const struct mq_roll *, const struct mq_candidate *,
 
 /* May this node take the office from an incumbent that is sick?  Its health in
  * the roll must be its own, which has its room.  needs_replica says that no
- * write is taken without one. */
+ * write is taken without one.  overdue says that the incumbent has been unable
+ * to serve for so long that even a suspect node is better. */
 bool mq_ballot_may_replace(const struct mq_roll *roll,
-    const struct mq_candidate *node, bool needs_replica);
+    const struct mq_candidate *node, bool needs_replica, bool overdue);
 
 /* Does the node hold the log of an earlier group, and not this group's?  That
  * happens if etcd loses its keys and an empty node then founds the group. */

@@ -25,6 +25,10 @@
 /* For the other nodes of a new group to start, as one of them may have data. */
 #define FOUNDING_US MQ_SECOND
 
+/* For a primary that cannot serve to recover, if no member is in full health.
+ */
+#define OVERDUE_LEASES 2
+
 struct mq_elector {
 	struct mq_elector_options options;
 	struct mq_roll *roll;
@@ -35,7 +39,9 @@ struct mq_elector {
 	struct mq_fitness fitness;
 	struct mq_candidate self;
 	struct mq_reign reign;
-	uint64_t followed; /* the term; 0 while it does not follow */
+	uint64_t followed;     /* the term; 0 while it does not follow */
+	uint64_t failing_term; /* whose primary, if it keeps failing, */
+	int64_t overdue_us;    /* is overdue from then on */
 	int64_t revision;
 	int64_t renew_us, found_us, abstain_us, hurry_us;
 	char said[sizeof(((struct mq_error *)NULL)->what)];
@@ -269,9 +275,15 @@ follow_or_replace(struct mq_elector *el, const struct mq_candidate *primary,
     struct mq_error *e)
 {
 	const struct mq_roll *const roll = el->roll;
+	const int64_t now_us = mq_clock_steady_us();
 
+	if (el->failing_term != roll->group.term ||
+	    mq_roll_health(roll, primary->name)->level < MQ_UNSERVED)
+		el->overdue_us = now_us + OVERDUE_LEASES * el->options.lease_us;
+	el->failing_term = roll->group.term;
 	if (mq_ballot_may_replace(roll, mq_roll_node(roll, el->self.name),
-		el->mq->defaults.value[MQ_SET_REPLICAS] > 0)) {
+		el->mq->defaults.value[MQ_SET_REPLICAS] > 0,
+		now_us > el->overdue_us)) {
 		mq_notice(observer_of(el), "taking over from %s: %s",
 		    primary->name,
 		    mq_roll_health(roll, primary->name)->problem);

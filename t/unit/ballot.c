@@ -200,16 +200,21 @@ a_sick_primary_is_replaced_only_by_a_better_member(void **state)
 		for (const struct node *n = nodes + 1; n < nodes + NODES; n++) {
 			const bool best = n->running && n->intact &&
 			    n->willing && !is_outranked(n);
+			const bool overdue = seldom();
 
 			if (!mq_ballot_may_replace(&roll,
-				mq_roll_node(&roll, n->candidate.name),
-				false)) {
+				mq_roll_node(&roll, n->candidate.name), false,
+				overdue)) {
 				assert_false(best &&
 				    n->health.level == MQ_HEALTHY &&
 				    primary->level > MQ_FULL);
+				assert_false(best && overdue &&
+				    n->health.level < MQ_UNSERVED &&
+				    primary->level >= MQ_UNSERVED);
 				continue;
 			}
-			assert_true(best && n->health.level != MQ_SUSPECT &&
+			assert_true(best &&
+			    (n->health.level != MQ_SUSPECT || overdue) &&
 			    n->health.level < primary->level);
 			assert_true(primary->level != MQ_FULL ||
 			    n->health.room > 2 * primary->room);
