@@ -124,7 +124,8 @@ APT = $(SUDO) env DEBIAN_FRONTEND=noninteractive apt-get -q
 SETUP = $(filter core-deps deps test-deps,$(MAKECMDGOALS))
 
 define install-packages
-@missing=$$(for p in $1; do dpkg-query -W -f '$${Status}' $$p 2>/dev/null | \
+@native=$$(dpkg --print-architecture); missing=$$(for p in $1; do \
+	dpkg-query -W -f '$${Status}' $$p:$$native $$p:all 2>/dev/null | \
 	grep -q 'ok installed' || echo $$p; done); \
 [ -z "$$missing" ] || { $(APT) update && \
 	$(APT) install -y --no-install-recommends $$missing; }
