@@ -433,3 +433,30 @@ holds_no_deleted_file() {
 	says 0 'packed' mq-gc -v
 	prints "" mq-gc -v
 }
+
+@test "messages from the future expire, though none comes after them" {
+	mq-topic defaults max-age=7d
+	mq-append t <<<now
+	at_time +365d mq-append t <<<future
+	at_time +1d mq-gc --pack-after 0
+	at_time +170h mq-gc --pack-after 0
+	prints future mq-tail t
+	at_time +15d mq-gc
+	holds t 0
+	prints "" mq-check
+}
+
+@test "a run keeps what a wrong clock needs: the time of a lease, and unique ids" {
+	mq-topic defaults max-age=7d segment-size=4k
+	seq 900 | mq-append -U 1 --batch 100 t
+	at_time +365d mq-tail -g g --lease 1h -m 1 -j t >/dev/null
+	mq-gc
+	mq-tail -g g --lease 1h -m 1 -j t >/dev/null
+	at_time +61m mq-tail -g g --lease 1h -m 1 -j t | grep -q '"attempt":2'
+	mq-group delete g
+	at_time -365d mq-gc --pack-after 0
+	mq-gc
+	rm -r store/state/unique
+	seq 900 | mq-append -U 1 t
+	holds t 900
+}

@@ -153,10 +153,11 @@ build_expiry(struct mq_store *store, void *arg, struct mq_error *e)
 		    queue.first_offset != expiry->from_offset ||
 		    (expiry->spares_unread &&
 			mq_unread_floor(&gc->cursors, expiry->queue) <
-			    expiry->to_offset))
+			    expiry->to_offset &&
+			expiry->to_offset > expiry->from_offset)) {
 			expiry->to_offset = expiry->from_offset;
-		if (expiry->to_offset == expiry->from_offset)
 			continue;
+		}
 		if (move_head(&store->state, expiry, e) == -1)
 			return -1;
 		mq_cursor_encode(&record, &gc->body);

@@ -34,6 +34,51 @@ mq_unread_floor(const struct mq_cursors *cursors, struct mq_queue_id queue)
 	return floor;
 }
 
+/* Messages from the future at the end of a queue have no later one to give them
+ * an age.  An expiry frame does that, as packing keeps a queue's last.  Returns
+ * 1 if they need one, and otherwise 0 with its time, or MQ_NEVER for no such
+ * messages. */
+static int
+date_future(struct mq_store *store, const struct mq_queue_state *queue,
+    int64_t *time_us, struct mq_error *e)
+{
+	const int64_t now_us = mq_clock_wall_us();
+	struct mq_frame frame;
+
+	*time_us = MQ_NEVER;
+	if (queue->first_offset == queue->next_offset ||
+	    !mq_is_future(queue->last_time_us, now_us))
+		return 0;
+	if (queue->expiry_position < queue->last_position)
+		return 1;
+	if (mq_log_read_head(&store->log, queue->expiry_position, 0, &frame,
+		e) == -1)
+		return -1;
+	*time_us = frame.time_us;
+	return mq_is_future(frame.time_us, now_us);
+}
+
+/* Raise *offset past such messages if they are old, and all before them are. */
+static int
+pass_future(struct mq_store *store, const struct mq_source *source,
+    int64_t since_us, uint64_t *offset, struct mq_error *e)
+{
+	struct mq_entry entry;
+	int64_t time_us;
+	uint64_t index;
+
+	if (date_future(store, &source->state, &time_us, e) == -1)
+		return -1;
+	if (time_us >= since_us || *offset >= source->state.next_offset)
+		return 0;
+	if (mq_source_find_offset(store, source, *offset, &index, e) == -1 ||
+	    mq_source_entry(store, source, index, &entry, e) == -1)
+		return -1;
+	if (mq_is_future(entry.time_us, mq_clock_wall_us()))
+		*offset = source->state.next_offset;
+	return 0;
+}
+
 /* Set *offset to the first message that is kept.  Those stored under a clock
  * that was far ahead go only with the message after them, which is younger. */
 static int
@@ -54,7 +99,7 @@ find_young(struct mq_store *store, const struct mq_source *source,
 			break;
 		*offset = entry.first_offset;
 	}
-	return 0;
+	return pass_future(store, source, since_us, offset, e);
 }
 
 static int
@@ -263,7 +308,12 @@ add_expiry(struct plan *plan, const struct mq_source *source,
 	    plan->replica->flushed :
 	    UINT64_MAX;
 	uint64_t wanted;
+	int64_t time_us;
+	const int undated = date_future(plan->store, &source->state, &time_us,
+	    e);
 
+	if (undated == -1)
+		return -1;
 	if (expiry.spares_unread)
 		expiry.to_offset = mq_min(expiry.to_offset,
 		    mq_unread_floor(plan->cursors, source->queue.id));
@@ -276,12 +326,14 @@ add_expiry(struct plan *plan, const struct mq_source *source,
 		    awaited },
 		e) == -1)
 		return -1;
-	if ((wanted = expiry.to_offset) <= source->state.first_offset)
+	wanted = mq_max(expiry.to_offset, source->state.first_offset);
+	if ((expiry.to_offset = wanted) == source->state.first_offset &&
+	    !undated)
 		return 0;
 	if (measure(plan->store, source, awaited, &expiry, e) == -1)
 		return -1;
 	plan->uncopied += wanted - expiry.to_offset;
-	if (expiry.to_offset > expiry.from_offset)
+	if (expiry.to_offset > expiry.from_offset || undated)
 		mq_buf_add(expiries, &expiry, sizeof(expiry));
 	return mq_buf_check(expiries, e);
 }

@@ -141,6 +141,7 @@ count_chain(struct mq_census *census, struct mq_chain_link *link,
     struct mq_error *e)
 {
 	const int64_t now_us = mq_clock_wall_us();
+	int64_t bound_us = MQ_NEVER;
 	struct chain chain = { link->generation, UINT64_MAX };
 	uint64_t last, at;
 	int rc;
@@ -149,7 +150,7 @@ count_chain(struct mq_census *census, struct mq_chain_link *link,
 		return -1;
 	for (at = last; (rc = mq_chain_read(link, at, e)) == 1;
 	     at = link->head.previous)
-		if (mq_uniques_count_at(&link->head, now_us))
+		if (mq_uniques_are_needed(&link->head, now_us, &bound_us))
 			chain.oldest = at;
 	if (rc == -1 || chain.oldest == UINT64_MAX)
 		return rc;
