@@ -159,7 +159,7 @@ name_server() {
 @test "clients give the recorded output from each release's servers" {
 	for each in "${releases[@]}"; do
 		enter "$each"
-		rm -r store replica small
+		rm -r ./*
 		MQ_STORE=unix:store.sock at wire clients "$release/recording" >played
 		prints "$(grep -c '^\$ ' "$release/recording")" cat played
 	done
