@@ -96,7 +96,8 @@ visit(struct mq *mq, const struct job *job, char **command, struct mq_error *e)
 
 	for (size_t i = 0; i < MQ_BUF_COUNT(&open, *txns); i++)
 		if ((age_us(&txns[i], now_us) >= job->older_us ||
-			mq_is_future(txns[i].opened_us, now_us)) &&
+			(command != NULL &&
+			    mq_is_future(txns[i].opened_us, now_us))) &&
 		    mq_glob_matches(job->glob, txns[i].name))
 			txns[count++] = txns[i];
 	if (rc == 0)
