@@ -236,7 +236,7 @@ mq_create_like(int model_fd, int parent, const char *leaf, int flags)
 	if (fstat(model_fd, &model) == -1)
 		return -1;
 	mode = model.st_mode & (directory ? S_ISGID | 0777 : 0666);
-	if ((mode & (S_IWGRP | S_IWOTH)) != 0) {
+	if ((mode & SHARED) != 0) {
 		(void)snprintf(draft, sizeof(draft),
 		    MQ_CREATING_PREFIX "%08x%08x", arc4random(), arc4random());
 		name = draft;
