@@ -156,8 +156,7 @@ rewind_all(struct server *s, const struct mq_error *why)
 	server_unlock(s);
 }
 
-/* A store that has been moved or mounted again is still ours if it has all that
- * the hub has read.  The sessions in memory do not belong to any other. */
+/* Only this thread moves the hub's marks, so it may read them freely. */
 static int
 resume(struct server *s, struct mq *mq, bool *moved, struct mq_error *e)
 {
@@ -171,39 +170,41 @@ resume(struct server *s, struct mq *mq, bool *moved, struct mq_error *e)
 	struct mq_consumer *consumer;
 	int rc;
 
-	/* Only this thread moves the hub's marks, so it may read them freely.
-	 */
 	marks_raise_all(&marks, &s->marks);
 	if ((rc = mq_buf_check(&marks, e)) == 0 &&
 	    (rc = mq_consumer_open(mq, &options, &consumer, e)) == 0) {
 		*moved = false;
 		rc = follow(s, mq, consumer, e);
 		mq_consumer_close(consumer);
-	} else if (e->status == EX_CONFIG && *moved) {
-		(void)mq_gateway_store_replaced(&s->gateway.store, e);
-		server_abandon(s, e);
 	} else if (e->status == EX_CONFIG) {
 		rewind_all(s, e);
 	}
-	*moved |= rc == -1 && e->code == MQ_REPLACED && s->gateway.store.pinned;
+	*moved |= rc == -1 && e->code == MQ_REPLACED;
 	mq_buf_free(&marks);
 	return rc;
 }
 
+/* *moved is set once the path has stopped leading to the store that was being
+ * followed.  What is there afterwards may be the same log, moved or mounted
+ * again; but if it lacks the end, it is a backup and not a failover. */
 static int
 attend(struct server *s, bool *moved, struct mq_error *e)
 {
 	struct mq *mq;
 	int rc;
 
-	if (mq_gateway_borrow(&s->gateway, &mq, e) == -1) {
-		if (e->code == MQ_REPLACED && s->gateway.store.pinned)
-			server_abandon(s, e);
-		return -1;
+	if (mq_gateway_borrow(&s->gateway, &mq, e) == 0) {
+		rc = resume(s, mq, moved, e);
+		mq_gateway_return(&s->gateway, mq, rc == -1 ? e : NULL);
+		return rc;
 	}
-	rc = resume(s, mq, moved, e);
-	mq_gateway_return(&s->gateway, mq, rc == -1 ? e : NULL);
-	return rc;
+	if (e->code == MQ_START_OVER && !*moved) {
+		rewind_all(s, e);
+	} else if (e->code == MQ_START_OVER || e->code == MQ_REPLACED) {
+		(void)guard_fail(s, MQ_REPLACED, e);
+		server_abandon(s, e);
+	}
+	return -1;
 }
 
 void *

@@ -9,6 +9,7 @@
 #include "base/thread.h"
 #include "net/dial.h"
 #include "server.h"
+#include "store/fault.h"
 #include "store/reserve.h"
 
 #define SAVE_EVERY_US (500 * MQ_MS)
@@ -122,7 +123,10 @@ keep(struct server *s)
 		rc = 0;
 	if (rc == 0 && (rc = planned) == -1)
 		e = unplanned;
-	if (rc == -1 || (rc = pins_move(s, any_us, &e)) == -1)
+	if (rc == 0)
+		rc = pins_move(s, any_us, &e);
+	/* The hub reports what comes of a change of store. */
+	if (rc == -1 && e.code != MQ_REPLACED && e.code != MQ_START_OVER)
 		mq_throttle_report(s->gateway.log, "save the sessions", e.what);
 	server_lock(s);
 	s->dirty |= rc == -1 || full;
@@ -210,7 +214,8 @@ load(struct server *s, struct mq_error *e)
 	s->marks_us = mq_clock_wall_us();
 	if (ledger_open(&s->ledger, &s->gateway, s->name, &records, e) == -1 ||
 	    hub_find_end(s, "*", &s->marks, e) == -1 ||
-	    restore_all(s, &records, e) == -1 || pins_find(s, e) == -1)
+	    guard_start(s, e) == -1 || restore_all(s, &records, e) == -1 ||
+	    pins_find(s, e) == -1)
 		rc = -1;
 	while ((r = map_first(&records)) != NULL) {
 		mq_buf_free(&r->value);

@@ -147,10 +147,7 @@ ledger_open(struct ledger *l, struct mq_gateway *gateway, const char *name,
 		.filter.key = mq_bytes_at(&l->token, sizeof(l->token)),
 		.until_us = MQ_NEVER, .follow = true, .group = l->topic,
 		.cancel_fd = -1 };
-	if (claim(l, e) == -1 ||
-	    mq_gateway_store_pin(&gateway->store, l->mq, e) == -1)
-		return -1;
-	return load(l, records, e);
+	return claim(l, e) == -1 ? -1 : load(l, records, e);
 }
 
 /* Bytes count only now, or a copy would be due before the cursor can pass them.

@@ -135,6 +135,7 @@ struct server {
 	struct mq_gateway gateway;
 	const char *name;
 	uint64_t max_packet, max_retained;
+	struct mq_id store_id; /* unless it is a cluster */
 	struct ledger ledger;
 	struct express express;
 	struct mq_error failure; /* to exit with; its status is 0 if none */
@@ -227,6 +228,12 @@ void *hub_run(void *server);
 
 /* Queue more for a session that is behind, and whose reading the caller set. */
 int backlog_read(struct server *, struct session *, struct mq_error *);
+
+/* guard.c, without the lock.  From the first call on, a new handle fails with
+ * the code MQ_REPLACED if it is of another store, and with MQ_START_OVER if its
+ * log lacks some of what the hub has read. */
+int guard_start(struct server *s, struct mq_error *e);
+int guard_fail(const struct server *s, int code, struct mq_error *e);
 
 /* retained.c.  An empty body clears; false if there is no room. */
 bool retained_set(struct server *, struct note *, bool save);
