@@ -108,3 +108,57 @@ at() {
 	mq-topic create t
 	prints "" at 10:02:00 mq-tail t
 }
+
+@test "a delay from a clock far ahead runs its length, and a date stays a date" {
+	local ahead
+
+	for ahead in '2031-01-01 10:00:00' '2030-01-01 11:00:00'; do
+		rm -rf store
+		at 09:59:00 mq-append --delay 40m t <<<right
+		at_time "$ahead" mq-append --delay 20m t <<<long
+		at_time "$ahead" mq-append --delay 10m -p t <<<short >id
+		at_time "$ahead" mq-append --at '2031-01-01 10:01:00' t <<<dated
+		prints "" at 10:00:00 mq-tail t
+		prints "" at 10:09:59 mq-tail t
+		prints "$(<id)" at 10:10:30 mq-tail -F '{id}\n' t
+		at 10:15:00 mq-gc --pack-after 0
+		prints "short long" at 10:20:30 mq-tail t
+		prints "short long right" at 12:00:00 mq-tail t
+		prints "" mq-check
+		mq-index --rebuild
+		prints "short long right dated" at_time '2032-01-01 00:00:00' mq-tail t
+	done
+}
+
+@test "a follower gets a short delay from a clock far ahead" {
+	at_time +365d mq-append --delay 100ms t <<<soon
+	prints soon timeout 30 mq-tail -f -m 1 t
+}
+
+@test "a clock far behind brings no delayed message early" {
+	at 10:00:00 mq-append --delay 1h t <<<late
+	prints "" at_time '2029-01-01 10:00:00' mq-tail t
+	prints "" at 10:59:59 mq-tail t
+	prints late at 11:00:00 mq-tail t
+}
+
+@test "the many timers of a deleted topic go in steps, and after a kill with mq-gc" {
+	local_store
+	seq 9000 | mq-append --flush none --batch 1 --delay 1h t
+	mq-append --delay 1h kept <<<kept
+	mq-append --txn x kept <<<aborted
+	mq-txn abort x
+	mq-gc
+	prints "" mq-check
+	cp -a store whole
+	mq-topic -s whole delete t
+	mq-check -s whole --dump | grep -c release >steps
+	prints 2 cat steps
+	ASAN_OPTIONS=${ASAN_OPTIONS-}:detect_leaks=0 run -137 strace -o trace \
+	    -P "$(realpath store/commitlog/* | tail -n 1)" \
+	    -e inject=pwritev:signal=KILL:when=2 mq-topic delete t
+	refuses 66 "no such topic" mq-topic show t
+	mq-gc --pack-after 0
+	assert_equal "$(mq-check --dump | grep -c ' held ')" 1
+	prints kept at_time +2h mq-tail kept
+}

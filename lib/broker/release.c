@@ -2,6 +2,8 @@
 
 #include <stdio.h>
 
+#include "broker/delays.h"
+#include "broker/discard.h"
 #include "store/fault.h"
 #include "store/role.h"
 
@@ -129,21 +131,29 @@ build_due(struct mq_store *store, void *arg, struct mq_error *e)
 
 /* One that is lost is made again, so it is flushed only where the topic asks;
  * and then at once, as a plain reader does not come back to flush. */
+int
+mq_release_write(struct mq_release *r, struct mq *mq, struct mq_write write,
+    struct mq_error *e)
+{
+	int rc;
+
+	write.producer = write.accepted = true;
+	mq_release_init(r, mq);
+	rc = mq_broker_write(mq, &write, e);
+	if (rc == 0 && r->demand.flush != MQ_FLUSH_NONE)
+		rc = mq_broker_promise(mq, MQ_FLUSH_SYNC, e);
+	mq_release_free(r);
+	return rc;
+}
+
 static int
 release_some(struct mq *mq, uint64_t generation, int64_t now_us,
     struct mq_error *e)
 {
 	struct due due = { .generation = generation, .now_us = now_us };
-	struct mq_write write = { build_due, &due, .producer = true,
-		.accepted = true };
-	int rc;
 
-	mq_release_init(&due.release, mq);
-	rc = mq_broker_write(mq, &write, e);
-	if (rc == 0 && due.release.demand.flush != MQ_FLUSH_NONE)
-		rc = mq_broker_promise(mq, MQ_FLUSH_SYNC, e);
-	mq_release_free(&due.release);
-	return rc;
+	return mq_release_write(&due.release, mq,
+	    (struct mq_write){ build_due, .arg = &due }, e);
 }
 
 static void
@@ -212,7 +222,12 @@ mq_release_due(struct mq *mq, uint64_t generation, bool promptly,
 		mq->release_stalled = false;
 		released = 1;
 	}
-	return found == -1 ? -1 : released;
+	if (found != 1)
+		return found == -1 ? -1 : released;
+	if ((found = mq_delays_review(mq, generation, now_us, next_us, e)) ==
+	    -1)
+		return stall(mq, next_us, e) == -1 ? -1 : released;
+	return released || found;
 }
 
 int
@@ -239,7 +254,9 @@ release_each(void *mq, struct mq_error *e)
 {
 	int64_t next_us = MQ_NEVER;
 
-	return mq_release_each(mq, &next_us, e);
+	return mq_timers_discard_orphans(mq, e) == -1 ?
+	    -1 :
+	    mq_release_each(mq, &next_us, e);
 }
 
 int

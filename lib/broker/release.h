@@ -29,6 +29,11 @@ int mq_release_add(struct mq_release *, struct mq_error *);
 
 void mq_release_free(struct mq_release *);
 
+/* Make such a unit, from the start of *r to its end, and flush it if need be.
+ */
+int mq_release_write(struct mq_release *r, struct mq *mq, struct mq_write write,
+    struct mq_error *e);
+
 /* Release those of the topic's timers that are due: all, or with promptly only
  * as many as one short write takes.  It needs a view, and may change it. Lowers
  * *next_us, on the steady clock, to when it is worth calling again.  Returns 1

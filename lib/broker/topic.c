@@ -4,13 +4,13 @@
 #include "base/text.h"
 #include "broker/book.h"
 #include "broker/cursors.h"
+#include "broker/discard.h"
 #include "broker/growth.h"
 #include "broker/release.h"
 #include "store/election.h"
 #include "store/fault.h"
 #include "store/flush.h"
 #include "store/records.h"
-#include "store/work.h"
 
 uint32_t
 mq_topics_version(const struct mq *mq)
@@ -117,6 +117,7 @@ struct request {
 	const struct mq_settings *wanted;
 	struct mq_settings *settings;
 	struct mq_buf *names;
+	uint64_t deleted; /* the generation */
 };
 
 static int
@@ -188,18 +189,8 @@ static int
 add_deletion(struct mq_store *store, const char *name,
     const struct mq_topic *topic, struct mq_error *e)
 {
-	const struct mq_work_record all = { MQ_WORK_RELEASE,
-		.held = { UINT64_MAX, topic->generation, .due_us = MQ_NEVER } };
-	struct mq_buf body = { 0 };
-	struct mq_timers timers;
-	int rc = mq_timers_get(&store->state, topic->generation, &timers, e);
-
-	if (rc == 1) {
-		mq_work_encode(&all, &body);
-		rc = mq_unit_add_record(store, MQ_FRAME_WORK, &body, e);
-	}
-	mq_buf_free(&body);
-	if (rc == -1 || mq_books_drop(store, topic->generation, NULL, e) == -1)
+	if (mq_timers_discard_some(store, topic->generation, e) == -1 ||
+	    mq_books_drop(store, topic->generation, NULL, e) == -1)
 		return -1;
 	return add_topic_frame(store, name, topic, 0, e);
 }
@@ -319,7 +310,7 @@ check_growth(const struct request *r, const struct mq_topic *topic,
 static int
 build_change(struct mq_store *store, void *arg, struct mq_error *e)
 {
-	const struct request *const r = arg;
+	struct request *const r = arg;
 	const bool is_defaults = r->name[0] == '\0';
 	struct mq_topic topic;
 	const int found = mq_topic_find(r->mq, r->name, &topic, e);
@@ -343,8 +334,10 @@ build_change(struct mq_store *store, void *arg, struct mq_error *e)
 		    ", and auto-create is off; use mq-topic create");
 		return -1;
 	}
-	if (r->change == MQ_TOPIC_DELETE)
+	if (r->change == MQ_TOPIC_DELETE) {
+		r->deleted = topic.generation;
 		return add_deletion(store, r->name, &topic, e);
+	}
 	if (!found)
 		topic.generation = store->unit.end;
 	before = topic.settings.value[MQ_SET_QUEUES];
@@ -380,6 +373,8 @@ mq_local_topic_change(struct mq *mq, enum mq_change change, const char *name,
 		return -1;
 	if ((change != MQ_TOPIC_CREATE && mq_cursors_prepare(mq, e) == -1) ||
 	    mq_broker_write(mq, &write, e) == -1)
+		return -1;
+	if (r.deleted != 0 && mq_timers_discard(mq, r.deleted, e) == -1)
 		return -1;
 	return mq_broker_fulfil_change(mq, e);
 }

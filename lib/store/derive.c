@@ -241,7 +241,10 @@ derive_held(struct mq_state *state, const struct mq_frame *frame,
 	/* A follower may now have to wake sooner. */
 	if (held.transaction == 0)
 		mq_buckets_add(&state->touched, mq_topic_bucket(head.topic));
-	return mq_held_add(state, &held, e);
+	if ((head.options & MQ_BATCH_RELATIVE) &&
+	    mq_delays_note(state, head.generation, frame->time_us, e) == -1)
+		return -1;
+	return mq_held_add(state, &held, 1, e);
 }
 
 /* It brings its topic into being, as messages do: packing may have left only

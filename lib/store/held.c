@@ -123,20 +123,72 @@ put_timers(struct mq_state *state, uint64_t generation,
 	    mq_state_put(state, key, timers, sizeof(*timers), e);
 }
 
-int
-mq_held_add(struct mq_state *state, const struct mq_held *held,
+static int
+count_timers(struct mq_state *state, const struct mq_held *added, size_t count,
     struct mq_error *e)
 {
-	const int added = mq_tree_add(state, item_of(held), e);
 	struct mq_timers timers;
 
-	if (added != 1 || held->transaction != 0)
-		return added == -1 ? -1 : 0;
-	if (mq_timers_get(state, held->generation, &timers, e) == -1)
+	if (mq_timers_get(state, added->generation, &timers, e) == -1)
 		return -1;
-	timers.messages += held->count;
-	timers.first_due_us = mq_sooner(timers.first_due_us, held->due_us);
-	return put_timers(state, held->generation, &timers, e);
+	for (size_t i = 0; i < count; i++)
+		timers.messages += added[i].count;
+	timers.first_due_us = mq_sooner(timers.first_due_us, added->due_us);
+	return put_timers(state, added->generation, &timers, e);
+}
+
+int
+mq_held_add(struct mq_state *state, const struct mq_held *held, size_t count,
+    struct mq_error *e)
+{
+	while (count > 0) {
+		struct mq_item items[MQ_PAGE_WORDS / MQ_ITEM_WORDS];
+		size_t n = 1;
+		int added;
+
+		items[0] = item_of(held);
+		while (n < count && n < MQ_COUNT(items) &&
+		    (items[n] = item_of(&held[n])).word[0] == items[0].word[0])
+			n++;
+		if ((added = mq_tree_add_some(state, items, n, e)) == -1 ||
+		    (added > 0 && held->transaction == 0 &&
+			count_timers(state, held, (size_t)added, e) == -1))
+			return -1;
+		n = added > 0 ? (size_t)added : 1;
+		held += n;
+		count -= n;
+	}
+	return 0;
+}
+
+int
+mq_delays_get(struct mq_state *state, uint64_t generation,
+    struct mq_delays *delays, struct mq_error *e)
+{
+	return mq_state_get(state, mq_key_at(MQ_KIND_CLOCK, generation), delays,
+	    sizeof(*delays), e);
+}
+
+int
+mq_delays_put(struct mq_state *state, uint64_t generation,
+    const struct mq_delays *delays, struct mq_error *e)
+{
+	return mq_state_put(state, mq_key_at(MQ_KIND_CLOCK, generation), delays,
+	    sizeof(*delays), e);
+}
+
+int
+mq_delays_note(struct mq_state *state, uint64_t generation, int64_t time_us,
+    struct mq_error *e)
+{
+	struct mq_delays delays;
+
+	if (mq_delays_get(state, generation, &delays, e) == -1)
+		return -1;
+	if (time_us <= delays.newest_us)
+		return 0;
+	return mq_delays_put(state, generation,
+	    &(struct mq_delays){ .newest_us = time_us }, e);
 }
 
 static int

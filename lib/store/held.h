@@ -32,7 +32,31 @@ struct mq_timers {
 int mq_timers_get(struct mq_state *, uint64_t generation, struct mq_timers *,
     struct mq_error *);
 
-int mq_held_add(struct mq_state *, const struct mq_held *, struct mq_error *);
+/* Many go in faster if they are in the order of a walk. */
+int mq_held_add(struct mq_state *state, const struct mq_held *held,
+    size_t count, struct mq_error *e);
+
+/* What tells that a topic has relative delays from a wrong clock.  Only the
+ * first word comes from the log; without the others, such delays start anew. */
+struct mq_delays {
+	int64_t newest_us; /* none was stored later than this */
+
+	/* When that was first seen to be in the future, and where the log then
+	 * ended; 0 if it has not been. */
+	int64_t noticed_us;
+	uint64_t noticed_position;
+
+	int64_t review_us; /* when the next of them will have run its length */
+};
+
+int mq_delays_get(struct mq_state *state, uint64_t generation,
+    struct mq_delays *delays, struct mq_error *e);
+int mq_delays_put(struct mq_state *state, uint64_t generation,
+    const struct mq_delays *delays, struct mq_error *e);
+
+/* Take account of a relative delay that was stored at that time. */
+int mq_delays_note(struct mq_state *state, uint64_t generation, int64_t time_us,
+    struct mq_error *e);
 
 /* Returns 1 if it is still waiting, otherwise 0. */
 int mq_held_waits(struct mq_state *, const struct mq_held *, struct mq_error *);

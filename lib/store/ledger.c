@@ -1,5 +1,7 @@
 #include "store/ledger.h"
 
+#define MAIN_SIZE offsetof(struct mq_ledger, clock_us)
+#define CLOCK_SIZE (sizeof(struct mq_ledger) - MAIN_SIZE)
 #define SKEW_MAX_US ((uint64_t)INT64_MAX)
 
 /* A run is an item in each of two lists, with the same words in two orders.
@@ -41,6 +43,9 @@ mq_ledger_get(struct mq_state *state, struct mq_queue_id queue,
 
 	if (found != 1)
 		ledger->first_due_us = MQ_NEVER;
+	else if (mq_state_get(state, mq_key_in(MQ_KIND_CLOCK, queue, group),
+		     (uint8_t *)ledger + MAIN_SIZE, CLOCK_SIZE, e) == -1)
+		return -1;
 	return found;
 }
 
@@ -123,6 +128,21 @@ change(struct mq_state *state, struct mq_ledger *ledger, bool add,
 	return 0;
 }
 
+static int
+clear(struct mq_state *state, struct mq_ledger *ledger, struct mq_error *e)
+{
+	const struct mq_item runs = { { mq_list(MQ_LIST_RUNS, ledger->id),
+	    UINT64_MAX } };
+	const struct mq_item deadlines = {
+		{ mq_list(MQ_LIST_DEADLINES, ledger->id), UINT64_MAX }
+	};
+
+	ledger->leased = ledger->waiting = 0;
+	if (mq_tree_remove_below(state, runs, e) == -1)
+		return -1;
+	return mq_tree_remove_below(state, deadlines, e);
+}
+
 int
 mq_ledger_set(struct mq_state *state, struct mq_ledger *ledger,
     const struct mq_run *run, struct mq_error *e)
@@ -130,6 +150,9 @@ mq_ledger_set(struct mq_state *state, struct mq_ledger *ledger,
 	struct mq_run old = { .end = run->first };
 	int rc = 0;
 
+	if (run->status == MQ_RUN_DONE && run->first == 0 &&
+	    run->end == INT64_MAX)
+		return clear(state, ledger, e);
 	while (old.end < run->end &&
 	    (rc = mq_ledger_find(state, ledger, old.end, &old, e)) == 1 &&
 	    old.first < run->end)
@@ -147,19 +170,108 @@ mq_ledger_set(struct mq_state *state, struct mq_ledger *ledger,
 	    change(state, ledger, true, *run, run->first, run->end, e);
 }
 
+static int
+list_sorted(enum mq_list_kind kind, const struct mq_ledger *ledger,
+    const struct mq_run *runs, size_t count, struct mq_buf *items,
+    struct mq_error *e)
+{
+	mq_buf_clear(items);
+	for (size_t i = 0; i < count; i++) {
+		const struct mq_item item = item_of(kind, ledger, &runs[i]);
+
+		mq_buf_add(items, &item, sizeof(item));
+	}
+	mq_buf_sort(items, sizeof(struct mq_item), mq_item_order);
+	return mq_buf_check(items, e);
+}
+
+/* Are these items, in order of offset, all of runs that last and lie apart? */
+static bool
+are_apart(const struct mq_item *items, size_t count)
+{
+	uint64_t end = 0;
+
+	for (size_t i = 0; i < count; i++) {
+		const struct mq_run run = run_of(MQ_LIST_RUNS, &items[i], 0);
+
+		if (run.status == MQ_RUN_DONE || run.first < end ||
+		    run.first == run.end)
+			return false;
+		end = run.end;
+	}
+	return true;
+}
+
+static int
+add_items(struct mq_state *state, const struct mq_buf *items,
+    struct mq_error *e)
+{
+	const size_t count = MQ_BUF_COUNT(items, struct mq_item);
+	int added = 0;
+
+	for (size_t i = 0;
+	     added != -1 && i<count; i += added> 0 ? (size_t)added : 1)
+		added = mq_tree_add_some(state,
+		    MQ_BUF_ITEMS(items, struct mq_item) + i, count - i, e);
+	return added == -1 ? -1 : 0;
+}
+
+/* Returns 1 if an empty ledger could be filled a page at a time. */
+static int
+fill(struct mq_state *state, struct mq_ledger *ledger,
+    const struct mq_run *runs, size_t count, struct mq_buf *items,
+    struct mq_error *e)
+{
+	if (ledger->leased + ledger->waiting > 0)
+		return 0;
+	if (list_sorted(MQ_LIST_RUNS, ledger, runs, count, items, e) == -1)
+		return -1;
+	if (!are_apart(MQ_BUF_ITEMS(items, struct mq_item), count))
+		return 0;
+	if (add_items(state, items, e) == -1 ||
+	    list_sorted(MQ_LIST_DEADLINES, ledger, runs, count, items, e) ==
+		-1 ||
+	    add_items(state, items, e) == -1)
+		return -1;
+	for (size_t i = 0; i < count; i++)
+		*(runs[i].status == MQ_RUN_LEASED ?
+			&ledger->leased :
+			&ledger->waiting) += runs[i].end - runs[i].first;
+	return 1;
+}
+
+int
+mq_ledger_set_all(struct mq_state *state, struct mq_ledger *ledger,
+    const struct mq_run *runs, size_t count, struct mq_error *e)
+{
+	struct mq_buf items = { 0 };
+	int rc = count > 1 ? fill(state, ledger, runs, count, &items, e) : 0;
+
+	mq_buf_free(&items);
+	for (size_t i = 0; rc == 0 && i < count; i++)
+		rc = mq_ledger_set(state, ledger, &runs[i], e);
+	return rc == -1 ? -1 : 0;
+}
+
 int
 mq_ledger_put(struct mq_state *state, struct mq_queue_id queue,
     struct mq_bytes group, struct mq_ledger *ledger, struct mq_error *e)
 {
 	const struct mq_key key = mq_key_in(MQ_KIND_LEDGER, queue, group);
+	const struct mq_key clock_key = mq_key_in(MQ_KIND_CLOCK, queue, group);
 	struct mq_items walk = mq_ledger_walk(state, ledger, 0);
 	struct mq_run first;
 	const int found = mq_ledger_next_due(&walk, &first, e);
 
-	if (found != 1)
-		return found == -1 ?
+	if (found == -1)
+		return -1;
+	if (found == 0)
+		return mq_state_remove(state, key, MAIN_SIZE, e) == -1 ?
 		    -1 :
-		    mq_state_remove(state, key, sizeof(*ledger), e);
+		    mq_state_remove(state, clock_key, CLOCK_SIZE, e);
 	ledger->first_due_us = first.until_us;
-	return mq_state_put(state, key, ledger, sizeof(*ledger), e);
+	if (mq_state_put(state, key, ledger, MAIN_SIZE, e) == -1)
+		return -1;
+	return mq_state_put(state, clock_key, (uint8_t *)ledger + MAIN_SIZE,
+	    CLOCK_SIZE, e);
 }

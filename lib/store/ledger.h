@@ -37,6 +37,7 @@ struct mq_ledger {
 	int64_t first_due_us; /* MQ_NEVER if there is no ledger */
 	char topic[MQ_NAME_MAX + 8];
 
+	/* The rest is a record of its own in the state. */
 	int64_t clock_us; /* the latest time at which a deadline was set */
 
 	/* The sum of those moves.  The tree has each deadline plus this, so
@@ -63,6 +64,10 @@ int mq_ledger_set(struct mq_state *, struct mq_ledger *, const struct mq_run *,
     struct mq_error *);
 int mq_ledger_put(struct mq_state *, struct mq_queue_id, struct mq_bytes group,
     struct mq_ledger *, struct mq_error *);
+
+/* As mq_ledger_set for each run in turn, but faster on an empty ledger. */
+int mq_ledger_set_all(struct mq_state *state, struct mq_ledger *ledger,
+    const struct mq_run *runs, size_t count, struct mq_error *e);
 
 /* Each returns 1 with a run, or 0: the first that ends after the offset; and
  * the next of a walk, which goes by deadline, from 0 for all of them. */

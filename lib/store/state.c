@@ -2,7 +2,6 @@
 #include <stdlib.h>
 
 #include "store/fault.h"
-#include "store/ledger.h"
 #include "store/state.h"
 
 #define TOPIC_HEAD 20 /* generation, position, queues */
@@ -361,7 +360,9 @@ mq_state_drop_topic(struct mq_state *state, uint64_t generation,
     uint32_t queues, struct mq_error *e)
 {
 	if (mq_state_remove(state, mq_key_at(MQ_KIND_UNIQUES, generation),
-		sizeof(uint64_t), e) == -1)
+		sizeof(uint64_t), e) == -1 ||
+	    mq_state_remove(state, mq_key_at(MQ_KIND_CLOCK, generation), 0,
+		e) == -1)
 		return -1;
 	for (struct mq_queue_id id = { generation, 0 }; id.number < queues;
 	     id.number++) {
@@ -460,10 +461,6 @@ mq_state_lasting(const struct mq_record *record)
 	if (record->key.data[0] == MQ_KIND_QUEUE)
 		value.size = (size_t)mq_min(value.size,
 		    offsetof(struct mq_queue_state, first_entry));
-	/* The first release writes a ledger without its last two words. */
-	if (record->key.data[0] == MQ_KIND_LEDGER)
-		value.size = (size_t)mq_min(value.size,
-		    offsetof(struct mq_ledger, clock_us));
 	return value;
 }
 

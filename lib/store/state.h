@@ -95,7 +95,12 @@ enum mq_kind {
 	MQ_KIND_TRANSACTION = 'X', /* name */
 	MQ_KIND_LEDGER = 'G',	   /* queue id, group */
 	MQ_KIND_ROOT = 'R',	   /* of the tree */
-	MQ_KIND_PAGE = 'N'	   /* number */
+	MQ_KIND_PAGE = 'N',	   /* number */
+
+	/* When deadlines were set: of a ledger (queue id, group), or of a
+	 * topic's delays (generation).  It shares the letter of the root, which
+	 * the first release neither lists nor compares with the log. */
+	MQ_KIND_CLOCK = 'R',
 };
 
 struct mq_key {

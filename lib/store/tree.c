@@ -54,6 +54,14 @@ compare(const uint64_t *a, const uint64_t *b)
 	return mq_order(a[i], b[i]);
 }
 
+int
+mq_item_order(const void *left, const void *right)
+{
+	const struct mq_item *const a = left, *const b = right;
+
+	return compare(a->word, b->word);
+}
+
 /* How many slots are below the item; or, above a leaf, not above it. */
 static size_t
 rank(struct mq_page *page, const struct mq_item *item)
@@ -199,16 +207,63 @@ grow(struct path *path, const uint64_t words[MQ_ITEM_WORDS + 1],
 	return allocate(path, &top, &path->root.page, e);
 }
 
+/* The least item, or bound of a later leaf, after where the path ends. */
+static const uint64_t *
+next_bound(struct path *path)
+{
+	for (size_t level = path->depth; level > 0; level--) {
+		struct step *const step = &path->steps[level - 1];
+		const size_t slot = step->slot + (step->page.height > 0);
+
+		if (slot < step->page.count)
+			return slot_at(&step->page, slot);
+	}
+	return NULL;
+}
+
+/* How many of the items rise, and fit in the leaf where the path ends. */
+static size_t
+count_fitting(struct path *path, const struct mq_item *items, size_t count)
+{
+	const uint64_t *const bound = next_bound(path);
+	const size_t room = MQ_PAGE_WORDS / MQ_ITEM_WORDS -
+	    (size_t)path->steps[path->depth - 1].page.count;
+	size_t n = 1;
+
+	while (n < count && n < room &&
+	    compare(items[n - 1].word, items[n].word) < 0 &&
+	    (bound == NULL || compare(items[n].word, bound) < 0))
+		n++;
+	return n;
+}
+
 int
 mq_tree_add(struct mq_state *state, struct mq_item item, struct mq_error *e)
 {
+	return mq_tree_add_some(state, &item, 1, e);
+}
+
+int
+mq_tree_add_some(struct mq_state *state, const struct mq_item *items,
+    size_t count, struct mq_error *e)
+{
 	uint64_t words[MQ_ITEM_WORDS + 1] = { 0 };
 	struct path path;
-	const int found = descend(&path, state, &item, e);
+	const int found = descend(&path, state, items, e);
 
 	if (found != 0)
 		return found == 1 ? 0 : -1;
-	memcpy(words, &item, sizeof(item));
+	if (count > 1 && path.depth > 0 &&
+	    (count = count_fitting(&path, items, count)) > 1) {
+		struct step *const leaf = &path.steps[path.depth - 1];
+
+		for (size_t i = 0; i < count; i++)
+			insert(&leaf->page, leaf->slot + i, items[i].word);
+		return save(state, leaf->number, &leaf->page, e) == -1 ?
+		    -1 :
+		    (int)count;
+	}
+	memcpy(words, items, sizeof(*items));
 	for (size_t level = path.depth; level > 0; level--) {
 		struct step *const step = &path.steps[level - 1];
 

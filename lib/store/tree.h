@@ -17,6 +17,9 @@ struct mq_item {
 	uint64_t word[MQ_ITEM_WORDS];
 };
 
+/* That order, for qsort. */
+int mq_item_order(const void *left, const void *right);
+
 enum mq_list_kind {
 	MQ_LIST_TIMERS = 1, /* of a topic's generation */
 	MQ_LIST_PREPARED,   /* of a transaction */
@@ -35,6 +38,11 @@ mq_list(enum mq_list_kind kind, uint64_t owner)
 /* Each returns 1, or 0 if it was so already. */
 int mq_tree_add(struct mq_state *, struct mq_item, struct mq_error *);
 int mq_tree_remove(struct mq_state *, struct mq_item, struct mq_error *);
+
+/* Add the first item, and as many of the next as go straight after it in the
+ * same page.  Returns how many, or 0 if the first was there already. */
+int mq_tree_add_some(struct mq_state *state, const struct mq_item *items,
+    size_t count, struct mq_error *e);
 
 /* Remove all that comes before the limit in its list, a page at a time. */
 int mq_tree_remove_below(struct mq_state *, struct mq_item limit,

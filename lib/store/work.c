@@ -6,6 +6,7 @@
 #include "store/records.h"
 
 #define FIELDS_MAX 6
+#define HOLDS_BYTES (64 * MQ_KIB)
 #define FIRST_IGNORABLE_KIND 64
 
 /* A record is its kind and a string: its numbers, and then its names. */
@@ -167,6 +168,10 @@ struct applying {
 	struct mq_work_state work;
 	struct mq_work_record named; /* the ledger in hand, if it has a kind */
 	struct mq_ledger ledger;
+
+	/* Consecutive records of one kind, to be applied together. */
+	struct mq_buf holds; /* struct mq_held */
+	struct mq_buf runs;  /* struct mq_run; only in a restatement */
 };
 
 static int
@@ -224,6 +229,12 @@ close_ledger(struct applying *a, struct mq_error *e)
 	if (a->named.kind != MQ_WORK_LEDGER)
 		return 0;
 	a->named.kind = 0;
+	if (mq_buf_check(&a->runs, e) == -1 ||
+	    mq_ledger_set_all(a->state, &a->ledger,
+		MQ_BUF_ITEMS(&a->runs, struct mq_run),
+		MQ_BUF_COUNT(&a->runs, struct mq_run), e) == -1)
+		return -1;
+	mq_buf_clear(&a->runs);
 	return mq_ledger_put(a->state, a->named.ledger.queue, a->named.name,
 	    &a->ledger, e);
 }
@@ -236,7 +247,22 @@ set_run(struct applying *a, const struct mq_run *run, struct mq_error *e)
 	if (run->until_us > 0 && a->named.ledger.clock_us == 0 &&
 	    a->frame->time_us > a->ledger.clock_us)
 		a->ledger.clock_us = a->frame->time_us;
-	return mq_ledger_set(a->state, &a->ledger, run, e);
+	if (a->work.base_position != a->frame->position)
+		return mq_ledger_set(a->state, &a->ledger, run, e);
+	mq_buf_add(&a->runs, run, sizeof(*run));
+	return 0;
+}
+
+static int
+add_holds(struct applying *a, struct mq_error *e)
+{
+	const size_t count = MQ_BUF_COUNT(&a->holds, struct mq_held);
+
+	if (mq_buf_check(&a->holds, e) == -1)
+		return -1;
+	mq_buf_clear(&a->holds);
+	return mq_held_add(a->state, MQ_BUF_ITEMS(&a->holds, struct mq_held),
+	    count, e);
 }
 
 /* Before the last restatement, frames may be missing from any replay, so no
@@ -246,13 +272,16 @@ apply(struct applying *a, const struct mq_work_record *r, struct mq_error *e)
 {
 	if (r->kind == MQ_WORK_RUN)
 		return set_run(a, &r->run, e);
-	if (close_ledger(a, e) == -1)
+	if (close_ledger(a, e) == -1 ||
+	    ((r->kind != MQ_WORK_HOLD || a->holds.size >= HOLDS_BYTES) &&
+		add_holds(a, e) == -1))
 		return -1;
 	switch (r->kind) {
 	case MQ_WORK_RESTATE:
 		return forget_all(a, e);
 	case MQ_WORK_HOLD:
-		return mq_held_add(a->state, &r->held, e);
+		mq_buf_add(&a->holds, &r->held, sizeof(r->held));
+		return 0;
 	case MQ_WORK_RELEASE:
 		return mq_timers_remove(a->state, r->held.generation,
 		    r->held.due_us, r->held.position, e);
@@ -275,10 +304,14 @@ mq_work_derive(struct mq_state *state, const struct mq_frame *frame,
 	if (mq_work_get(state, &a.work, e) == -1)
 		return -1;
 	a.work.later_bytes += frame->size;
-	while ((rc = mq_work_next(frame, &d, &record, e)) == 1)
-		if (apply(&a, &record, e) == -1)
-			return -1;
-	if (rc == -1 || close_ledger(&a, e) == -1)
+	while ((rc = mq_work_next(frame, &d, &record, e)) == 1 &&
+	    (rc = apply(&a, &record, e)) != -1)
+		continue;
+	if (rc != -1 && (rc = close_ledger(&a, e)) != -1)
+		rc = add_holds(&a, e);
+	mq_buf_free(&a.holds);
+	mq_buf_free(&a.runs);
+	if (rc == -1)
 		return -1;
 	return mq_state_put(state, work_key(), &a.work, sizeof(a.work), e);
 }

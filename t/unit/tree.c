@@ -346,6 +346,41 @@ ledgers_agree_with_arrays(void **unused)
 	assert_false(mq_tree_is_used(&state, &error));
 }
 
+/* Runs that lie apart go in a page at a time, and any others one by one. */
+static void
+ledgers_are_filled_at_once(void **unused)
+{
+	static struct mq_run models[4][OFFSETS], runs[OFFSETS];
+
+	(void)unused;
+	for (uint32_t n = 0; n < MQ_COUNT(models); n++) {
+		/* So that later ledgers go in among the items of earlier ones.
+		 */
+		const struct mq_queue_id queue = { 7, n * 3 % 4 };
+		struct mq_ledger ledger = { .id = 1 + queue.number };
+
+		for (uint32_t i = 0; i < OFFSETS; i++) {
+			runs[i] = random_run();
+			if (n > 0) {
+				runs[i].first = OFFSETS - 1 - i;
+				runs[i].end = OFFSETS - i;
+				runs[i].status = MQ_RUN_LEASED + below(2);
+			}
+			for (uint64_t at = runs[i].first; at < runs[i].end;
+			     at++)
+				models[queue.number][at] = runs[i];
+		}
+		assert_int_equal(mq_ledger_set_all(&state, &ledger, runs,
+				     OFFSETS, &error),
+		    0);
+		assert_int_equal(mq_ledger_put(&state, queue, mq_bytes_of("g"),
+				     &ledger, &error),
+		    0);
+	}
+	for (uint32_t n = 0; n < MQ_COUNT(models); n++)
+		check_ledger((struct mq_queue_id){ 7, n }, models[n]);
+}
+
 #define TEST(name) \
 	cmocka_unit_test_setup_teardown(name, start_empty, free_state)
 
@@ -358,6 +393,7 @@ main(void)
 		TEST(tree_drops_the_start_of_a_list),
 		TEST(tree_stays_small_when_items_fall),
 		TEST(ledgers_agree_with_arrays),
+		TEST(ledgers_are_filled_at_once),
 	};
 
 	return cmocka_run_group_tests(tests, NULL, NULL);
