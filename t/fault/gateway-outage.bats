@@ -37,7 +37,7 @@ tells_browsers_to_retry() {
 	before_outage
 	fill_disk
 	head -c 900000 /dev/zero >large
-	fails 503 . $T --data-binary @large
+	fails 503 . "$T" --data-binary @large
 	run ! pub -t t -f large
 	answers 200 "$T?max=1"
 	rm disk/filler

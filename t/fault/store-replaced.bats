@@ -47,8 +47,8 @@ starts() {
 
 # gives_up NAME STATUS REGEX: that program ends so, with one line that matches.
 gives_up() {
-	ends_with "$2" "${pids[$1]}" &&
-	    [[ $(wc -l <"$1.err") == 1 && $(<"$1.err") =~ $3 ]] ||
+	ends_with "$2" "${pids[$1]}" || fail "$1: $(<"$1.err")" || return
+	[[ $(wc -l <"$1.err") == 1 && $(<"$1.err") =~ $3 ]] ||
 	    fail "$1: $(<"$1.err")"
 }
 
@@ -170,7 +170,7 @@ gateways_move_on() {
 	token=$(sed -n 's/^id: //p' events | tail -n 1)
 
 	"$1"
-	answers 201 $T -d http-two
+	answers 201 "$T" -d http-two
 	ends_with 18 "$stream"
 	stomp_hears ERROR replaced
 	stomp_stores stomp-two
@@ -215,11 +215,11 @@ gateways_move_on() {
 	mount --bind --make-private -o ro host sandbox
 	mount --bind host/store sandbox/store
 	gateway -s sandbox/store
-	answers 201 $T -d b
+	answers 201 "$T" -d b
 	umount -l sandbox/store
 	mv host/store host/old
 	mq-append -s host/store t <<<c
-	run ! http $T -d d
+	run ! http "$T" -d d
 	ends_with 75 "$gateway"
 	assert_regex "$(<http.log)" 'replaced while in use, and is now read-only'
 }
