@@ -288,6 +288,15 @@ open_name(const struct mq_dir *dir, const char *name, int flags)
 	return fd;
 }
 
+/* After a stall, the name may be of a new store's file in the same directory.
+ * Consume queues are opened too often to ask, and are checked when read. */
+static bool
+needs_path_check(const char *name, int flags)
+{
+	return (flags & O_ACCMODE) != O_RDONLY &&
+	    strncmp(name, "queues/", strlen("queues/")) != 0;
+}
+
 int
 mq_file_open(const struct mq_dir *dir, const char *name, int flags,
     struct mq_error *e)
@@ -303,6 +312,10 @@ mq_file_open(const struct mq_dir *dir, const char *name, int flags,
 		if (check_may_change(dir, e) == -1)
 			return -1;
 		fd = open_name(dir, name, flags);
+	} else if (fd != -1 && needs_path_check(name, flags) &&
+	    mq_dir_check_path(dir, NULL, e) == -1) {
+		mq_close_fd(&fd);
+		return -1;
 	}
 	if (fd != -1 && !create && is_pinned(dir, name) &&
 	    fstat(fd, &st) == 0 && S_ISREG(st.st_mode) && st.st_size == 0) {

@@ -17,11 +17,13 @@ with_boot_id() {
 }
 
 # It shares only the store, and sees that at another path.
+# shellcheck disable=SC2016 # the inner shell expands them
 with_nothing_shared() {
 	mkdir -p volume
 	with_boot_id sh -ec 'mount -t tmpfs none /sys
 	    mount --bind "$MQ_STORE" volume
-	    MQ_STORE=volume exec unshare -rpfnT --monotonic 99999 "$@"' - "$@"
+	    MQ_STORE=volume exec unshare -rpfnT --monotonic 99999 "$@"' - \
+	    env "$LEAKS_OFF" "$@"
 }
 
 CONTAINERS=(with_mounts with_boot_id with_nothing_shared)
@@ -112,4 +114,15 @@ evict_pattern() {
 	refuses 75 ": process $holder has" mq-append --timeout 50ms t <<<b
 	refuses 75 "another pid namespace \\($holder there\\)" \
 	    unshare -pf --mount-proc env "$LEAKS_OFF" mq-append --timeout 50ms t <<<b
+}
+
+@test "a byte quota is shared with a container whose clock is ahead" {
+	local server="exec:mq-serve --stdio -s store --access access --user u"
+
+	need_root
+	mq-append t <<<a
+	printf '[u]\nwrite = *\nbytes-per-second = 1M\n' >access
+	unshare -Tf --monotonic 99999 mq-append -s "$server" t <<<b
+	mq-append -s "$server" t <<<c
+	assert_holds t a b c
 }

@@ -1,5 +1,6 @@
 #!/usr/bin/env bats
 # A full or dead disk under a mapped file is an error, never a signal.
+# shellcheck disable=SC2154 # start_writer sets "writer"
 
 load helpers
 
@@ -91,11 +92,11 @@ fill_btrfs() {
 	echo b >line
 	start_traced -e trace=pwritev -e inject=pwritev:signal=STOP:when=1 \
 	    mq-append t line 2>errors
-	writer=$!
+	stopped=$!
 	eventually grep -qs "stopped by SIGSTOP" trace
 	: >store/run/control
-	kill -CONT "$writer"
-	ends_with 74 "$writer"
+	kill -CONT "$stopped"
+	ends_with 74 "$stopped"
 	assert_regex "$(<errors)" 'may be stored'
 	assert_holds t a b
 	assert_sound

@@ -60,6 +60,21 @@ is_noticed() {
 	is_noticed empty_directory
 }
 
+@test "a flush that outlasts its store leaves the new checkpoint alone" {
+	wide 1 9 | mq-append t
+	echo a >line
+	start_traced -e trace=fdatasync -e inject=fdatasync:signal=STOP:when=1 \
+	    mq-append --flush sync t line 2>errors
+	stopped=$!
+	eventually grep -qs "stopped by SIGSTOP" trace
+	empty_directory
+	mq-append t <<<new
+	cp store/checkpoint before
+	kill -CONT "$stopped"
+	ends_with 75 "$stopped"
+	cmp store/checkpoint before
+}
+
 @test "a backup that is copied over the store's files" {
 	start_writer --flush none t
 	send a

@@ -8,9 +8,7 @@ ANN=61001 BOB=61002 EVE=61003 STAFF=61000
 setup() {
 	((EUID == 0)) || skip "only root can act as another user"
 	fresh_store
-	mounts=() loop=
 	public=$(mktemp -d /tmp/mq-users.XXXXXX)
-	mounts+=("$public")
 	mount -t tmpfs -o mode=755 tmpfs "$public"
 	cd "$public" || return
 	install -D -t bin "$MQ_BUILD"/bin/mq-{append,tail,gc,check,index,replicate,topic}
