@@ -16,6 +16,7 @@
 
 /* A holder that dies wakes nobody. */
 #define RETRY_US (20 * MQ_MS)
+#define GIVE_WAY_US 200
 #define SPIN_US 10
 #define YIELDS 3
 
@@ -289,6 +290,14 @@ mq_lock_release(struct mq_store *store, enum mq_lock lock)
 			    round_bit(round));
 	}
 	leave(store);
+}
+
+void
+mq_lock_give_way(const struct mq_store *store)
+{
+	if (store->control != NULL &&
+	    store->control->waiters[MQ_LOCK_WRITE] > 0)
+		(void)mq_poll(NULL, 0, mq_clock_steady_us() + GIVE_WAY_US);
 }
 
 void

@@ -38,6 +38,10 @@ void mq_lock_decline(struct mq_store *, enum mq_lock,
 int mq_lock_take(struct mq_store *, enum mq_lock, struct mq_error *);
 void mq_lock_release(struct mq_store *, enum mq_lock);
 
+/* Call this between the writes of a long job.  A writer that has just been
+ * woken would otherwise find the write lock taken again every time. */
+void mq_lock_give_way(const struct mq_store *store);
+
 /* Returns 1 if another process holds it. */
 int mq_lock_is_held(const struct mq_store *, enum mq_lock, struct mq_error *);
 
