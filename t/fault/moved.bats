@@ -29,7 +29,7 @@ is_noticed() {
 
 	start_writer --flush none t
 	send a
-	spawn mq-tail -f -g g t >followed 2>remarks
+	spawn mq-tail -f -g g t >followed 2>remarks {feed}>&-
 	follower=$!
 	eventually lags g t 0
 	eventually is_waiting "$follower"
