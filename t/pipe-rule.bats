@@ -248,7 +248,11 @@ status = child.wait()'
 	lags g t 3
 	python3 -c "$start; child.stdout.read()" mq-tail -g g t
 	eventually lags g t 0
-	says 75 'not being read' python3 -c "$start; sys.exit(status)" sh -c 'mq-tail -g h t; exit'
+	# Under a parent that is still running, mq-tail would prepare to detach.
+	says 75 'not being read' python3 -c "$start; sys.exit(status)" sh -c '(
+		until grep -q wait /proc/$$/wchan && grep -q wait /proc/$PPID/wchan; do :; done
+		exec mq-tail -g h t
+	); exit'
 	lags h t 3
 }
 

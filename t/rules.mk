@@ -17,7 +17,7 @@ QUICK_PACKAGES = bats bats-assert bats-support libcmocka-dev strace fiu-utils \
 	xfsprogs btrfs-progs e2fsprogs faketime jq gawk python3 perl zstd zsh fish mount \
 	util-linux procps time sqlite3 iproute2 openssl openssh-client systemd \
 	ca-certificates curl mandoc mosquitto-clients python3-paho-mqtt \
-	python3-stomp man-db git mawk ksh socat bindfs nodejs
+	python3-stomp man-db git mawk ksh socat bindfs nodejs acl
 TEST_PACKAGES = $(QUICK_PACKAGES) shellcheck clang-format clang-tidy clang \
 	libclang-rt-dev chromium chromium-driver python3-selenium mypy \
 	debootstrap
