@@ -10,13 +10,13 @@ teardown() {
 	[[ -z ${disk-} ]] || umount -l "$disk"
 }
 
-# image_of TYPE SIZE OPTION...: put the store on such a file system.
+# image_of TYPE SIZE: put the store on such a file system.
 image_of() {
 	need_root
 	grep -qw "$1" /proc/filesystems || modprobe "$1" || skip "no $1 here"
 	image=$PWD/image
 	truncate -s "$2" "$image"
-	"mkfs.$1" -q "${@:3}" "$image" >/dev/null
+	"mkfs.$1" -q "$image" >/dev/null
 	mkdir disk
 	mount -o loop "$image" disk
 	disk=$PWD/disk
@@ -75,25 +75,29 @@ fill_btrfs() {
 	assert_clean
 }
 
-@test "a disk that dies under running programs ends them with errors" {
-	image_of xfs 320M
-	use_store disk/store
-	start_writer --flush sync t
-	send a
-	sync -f disk
-	cut_power
-	offer b
-	finish_writer 74
-	assert_regex "$(<errors)" 'Input/output error'
-}
-
-@test "a control page that is truncated in the middle of a write loses nothing" {
+# Stop a writer of "b" once it has written to the log.  Its id is in $stopped.
+stop_in_write() {
 	mq-append t <<<a
 	echo b >line
 	start_traced -e trace=pwritev -e inject=pwritev:signal=STOP:when=1 \
 	    mq-append t line 2>errors
 	stopped=$!
 	eventually grep -qs "stopped by SIGSTOP" trace
+}
+
+@test "a disk that dies in the middle of a write ends it with an error" {
+	image_of xfs 320M
+	use_store disk/store
+	stop_in_write
+	sync -f disk
+	cut_power
+	kill -CONT "$stopped"
+	ends_with 74 "$stopped"
+	assert_regex "$(<errors)" 'Input/output error'
+}
+
+@test "a control page that is truncated in the middle of a write loses nothing" {
+	stop_in_write
 	: >store/run/control
 	kill -CONT "$stopped"
 	ends_with 74 "$stopped"
