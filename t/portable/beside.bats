@@ -17,8 +17,9 @@ both_ways() {
 }
 
 read_what_the_other_wrote() {
-	"$a/mq-topic" create jobs queues=4 segment-size=16k
-	seq 5000 | sed 's/.*/{"key":"k&","body":"&"}/' | "$a/mq-append" -j jobs
+	"$a/mq-topic" defaults segment-size=16k
+	"$a/mq-topic" create jobs queues=4
+	seq 5000 | sed 's/.*/{"key":"k&","body":"&"}/' | "$a/mq-append" -j --batch 200 jobs
 	"$a/mq-tail" -g g -m 2000 jobs >seen
 	"$b/mq-tail" -g g jobs >>seen
 	sort -n seen | cmp - <(seq 5000)
