@@ -74,6 +74,7 @@ term_of() {
 	starts a
 	serve_under=()
 	eventually has_primary a
+	eventually has_problem a ' -$'
 	starts b
 	starts c
 	eventually stands a primary yes b replica yes c replica yes
