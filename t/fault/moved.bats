@@ -1,5 +1,6 @@
 #!/usr/bin/env bats
 # A handle whose store is no longer at its path says so, and changes nothing.
+# shellcheck disable=SC2154 # start_writer sets "feed"
 
 load helpers
 
