@@ -17,8 +17,8 @@ numbers() {
 leave_two_jobs() {
 	mq-topic defaults segment-size=64k
 	mq-topic create t "$@"
-	lines 0 399 >jobs
-	mq-append --batch 10 -K 1 t jobs
+	lines 0 399 >input
+	mq-append --batch 10 -K 1 t input
 	mq-tail -g w --lease 1h -F '{receipt}\n' t >receipts
 	sed -n 1p receipts | mq-ack --nack --delay 1d
 	sed '1d;201d' receipts | mq-ack
@@ -98,8 +98,8 @@ log_kb() {
 
 @test "a reader without a group is told of a gap that opens ahead of it" {
 	leave_two_jobs max-size=1
-	lines 0 699 >more
-	for _ in 1 2 3 4 5 6; do mq-append --batch 100 t more; done
+	lines 0 699 >input
+	for _ in 1 2 3 4 5 6; do mq-append --batch 100 t input; done
 	mq-tail -g w --lease 1h -F '{receipt}\n' t | mq-ack
 	mkfifo pipe
 	mq-tail t >pipe 2>errors 3>&- &

@@ -25,6 +25,7 @@
 #define SEAL_MIN (64 * MQ_KIB)
 #define SEAL_MIN_LOW (16 * MQ_KIB)
 
+#define LOCK_WAIT_US (10 * MQ_SECOND)
 #define LOCK_POLL_US (20 * MQ_MS)
 
 struct run {
@@ -491,7 +492,7 @@ static int
 lock_layout(const struct run *run, struct mq_error *e)
 {
 	const int64_t deadline_us = mq_clock_steady_us() +
-	    mq_min(run->store->timeout_us, 10 * MQ_SECOND);
+	    mq_sooner(run->store->timeout_us, LOCK_WAIT_US);
 	int rc;
 
 	while ((rc = mq_layout_lock(run->store, MQ_LAYOUT_TRY, e)) == 0 &&

@@ -192,17 +192,18 @@ take_both() {
 	done
 }
 
+# Each job takes a lease of its own, and the long name makes that large.
 @test "workers go on through many times the room that is left to them" {
 	mount_tmpfs disk 2m,nr_inodes=100
 	use_store disk/store
-	seq 4000 >jobs
-	mq-append t jobs
+	seq 1000 >input
+	mq-append t input
 	take_inodes
 	fill_disk
 	# shellcheck disable=SC2016 # for the worker
-	mq-work -g w --coprocess t -- \
+	mq-work -g "$(printf %0190d 0)" --ordered --coprocess t -- \
 	    sh -c 'while read -r job; do echo "$job" >&9; echo ok; done' 9>done.jobs
-	cmp done.jobs jobs
+	cmp done.jobs input
 	assert_equal "$(mq-group -j list | jq .lag)" 0
 	assert_clean
 }
