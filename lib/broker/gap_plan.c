@@ -43,7 +43,7 @@ find_undone(struct mq_state *state, const struct mq_cursors *cursors,
 		    mq_bytes_of(reading.cursors->group);
 		struct mq_ledger ledger;
 		struct mq_run run;
-		uint64_t first;
+		uint64_t first = 0;
 		int found = mq_ledger_get(state, queue, group, &ledger, e);
 
 		if (found == 0) {

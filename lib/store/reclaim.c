@@ -1,5 +1,11 @@
 #include "store/reclaim.h"
 
+#include <sys/stat.h>
+
+#include <errno.h>
+#include <fcntl.h>
+#include <unistd.h>
+
 #include "base/clock.h"
 #include "base/io.h"
 #include "base/search.h"
@@ -181,6 +187,24 @@ declare(struct run *run, struct mq_error *e)
 	return rc;
 }
 
+/* A reader that has the file open, such as the consumer that needs the room,
+ * would keep its blocks.  Once it is empty, readers look for its successor. */
+static int
+remove_and_empty(const struct mq_dir *dir, const char *name, struct mq_error *e)
+{
+	struct mq_error ignored; /* it is then only removed */
+	int fd = mq_file_open(dir, name, O_WRONLY | O_NOFOLLOW, &ignored);
+	int rc = mq_file_remove(dir, name, e);
+	struct stat st;
+
+	if (rc == 0 && fd != -1 &&
+	    (fstat(fd, &st) == -1 ||
+		(st.st_nlink == 0 && ftruncate(fd, 0) == -1)))
+		rc = mq_file_fail(e, dir, "empty", name);
+	mq_close_fd(&fd);
+	return rc;
+}
+
 /* Remove a file, or keep it as the reserve's room for packing. */
 static int
 discard(struct run *run, const char *name, struct mq_error *e)
@@ -191,6 +215,8 @@ discard(struct run *run, const char *name, struct mq_error *e)
 		mq_reserve_recycle(run->store, name);
 		mq_store_unlock(run->store);
 	}
+	if (run->recycling || run->reclaim->for_consumer)
+		return remove_and_empty(&run->store->dir, name, e);
 	return mq_file_remove(&run->store->dir, name, e);
 }
 
@@ -456,7 +482,7 @@ reclaim_locked(struct run *run, struct mq_error *e)
 	run->recycling = !for_consumer && run->reclaim->low_on_space &&
 	    run->store->control->reserve_spent;
 	if (for_consumer)
-		mq_reserve_release_extra(run->store);
+		mq_reserve_begin_packing(run->store);
 	mq_store_unlock(run->store);
 	if ((!run->reclaim->replica &&
 		mq_store_restate(run->store, run->reclaim->unique_window_us,
@@ -496,8 +522,11 @@ lock_layout(const struct run *run, struct mq_error *e)
 	int rc;
 
 	while ((rc = mq_layout_lock(run->store, MQ_LAYOUT_TRY, e)) == 0 &&
-	    run->reclaim->low_on_space && mq_clock_steady_us() < deadline_us)
+	    run->reclaim->low_on_space && mq_clock_steady_us() < deadline_us) {
+		run->reclaim->waited = true;
 		(void)mq_poll(NULL, 0, mq_clock_steady_us() + LOCK_POLL_US);
+	}
+	run->reclaim->locked_out = rc == 0;
 	return rc;
 }
 
@@ -527,12 +556,16 @@ mq_store_reclaim(struct mq_store *store, struct mq_reclaim *reclaim,
 		    store->dir.path);
 	if (rc != 1)
 		return rc;
+	if (reclaim->for_consumer && reclaim->waited) {
+		mq_layout_unlock(store); /* the holder may have made room */
+		return 0;
+	}
 	rc = reclaim_locked(&run, e);
 	if (reclaim->segments > 0)
 		dismiss_readers(store);
 	if (rc == 0)
 		rc = renew_reserve(store, e);
-	else if (mq_is_disk_full(e))
+	else if (mq_is_disk_full(e) || reclaim->for_consumer)
 		(void)renew_reserve(store, &later);
 	mq_layout_unlock(store);
 	mq_census_free(&run.census);

@@ -17,6 +17,7 @@ struct mq_reclaim {
 
 	uint64_t segments; /* how many were replaced */
 	uint64_t bytes_before, bytes_after;
+	bool waited, locked_out; /* for the layout lock, and in vain */
 };
 
 /* Close the open segment if that is worthwhile, and pack all that is. */

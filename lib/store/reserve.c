@@ -16,7 +16,7 @@
 
 #define CONSUMERS_FILE "run/reserve"
 #define CONSUMERS_BYTES (128 * MQ_KIB)
-#define CONSUMERS_INODES 8
+#define CONSUMERS_INODES 20
 
 #define SPARE_DIR "run/spare"
 #define PACK_FILE SPARE_DIR "/pack"
@@ -42,6 +42,14 @@
 #define AMPLE_BYTES MQ_GIB
 #define UNASKED_BYTES (64 * MQ_KIB)
 
+/* The values of the control page's reserve_spent. */
+enum {
+	WHOLE,
+	SPENT,
+	PACKING /* and a consumer is using the room that is left to pack the log
+		 */
+};
+
 /* The file system, and the sizes that the reserve's files should have on it. */
 struct budget {
 	uint64_t total; /* 0 if it has no fixed size */
@@ -58,6 +66,13 @@ bool
 mq_is_disk_full(const struct mq_error *e)
 {
 	return e->code == ENOSPC || e->code == EDQUOT;
+}
+
+static void
+mark_spent(struct mq_store *store)
+{
+	if (store->control != NULL && store->control->reserve_spent == WHOLE)
+		store->control->reserve_spent = SPENT;
 }
 
 static struct name
@@ -237,7 +252,7 @@ refill(struct mq_store *store, const struct budget *b, struct mq_error *e)
 	    allocate(dir, CONSUMERS_FILE, b->consumers, e) == -1 ||
 	    allocate_each(dir, "inode", CONSUMERS_INODES, 0, e) == -1)
 		return -1;
-	store->control->reserve_spent = 0;
+	store->control->reserve_spent = WHOLE;
 	return 0;
 }
 
@@ -250,7 +265,7 @@ admit(struct mq_store *store, struct budget *b, uint64_t bytes,
 	uint64_t owed = 0;
 
 	if (b->total == 0) {
-		store->control->reserve_spent = 0;
+		store->control->reserve_spent = WHOLE;
 		return 0;
 	}
 	if (check) {
@@ -276,13 +291,16 @@ admit(struct mq_store *store, struct budget *b, uint64_t bytes,
  * Otherwise it could use up the room in each one that is taken for the log. */
 static int
 admit_consumer(struct mq_store *store, struct budget *b, uint64_t bytes,
-    uint64_t min_free, struct mq_error *e)
+    const struct mq_write *write, struct mq_error *e)
 {
 	const struct mq_dir *const dir = &store->dir;
 
-	if (admit(store, b, bytes, least_free(b, min_free), e) == 0)
+	if (admit(store, b, bytes, least_free(b, write->min_free_bytes), e) ==
+	    0)
 		return 0;
-	store->control->reserve_spent = 1;
+	if (store->control->reserve_spent == PACKING && !write->reclaiming)
+		return -1;
+	mark_spent(store);
 	return allocate_each(dir, "file", SPARES_KEPT,
 	    mq_min(b->spare, SPARE_BYTES), e);
 }
@@ -329,7 +347,7 @@ mq_reserve_admit_write(struct mq_store *store, const struct mq_write *write,
 	if (grows || control->reserve_spent)
 		allow_for_segment(&b, splits ? bytes : length + bytes);
 	if (!write->producer)
-		rc = admit_consumer(store, &b, bytes, min_free, e);
+		rc = admit_consumer(store, &b, bytes, write, e);
 	else if (write->accepted)
 		rc = admit(store, &b, bytes, least_free(&b, min_free), e);
 	else
@@ -403,13 +421,6 @@ mq_reserve_is_low(const struct mq_store *store, uint64_t min_free)
 				  resolve_min_free(&b, MQ_AUTO));
 }
 
-static void
-mark_spent(struct mq_store *store)
-{
-	if (store->control != NULL)
-		store->control->reserve_spent = 1;
-}
-
 static bool
 release(const struct mq_dir *dir, const char *name)
 {
@@ -437,8 +448,8 @@ mq_reserve_spend(struct mq_store *store, const struct mq_error *e)
 	return mq_is_disk_full(e) && release_consumers(store);
 }
 
-void
-mq_reserve_release_extra(struct mq_store *store)
+static void
+release_extra(struct mq_store *store)
 {
 	(void)release_consumers(store);
 	for (uint32_t i = SPARES_KEPT; i < SPARES; i++)
@@ -446,9 +457,16 @@ mq_reserve_release_extra(struct mq_store *store)
 }
 
 void
+mq_reserve_begin_packing(struct mq_store *store)
+{
+	release_extra(store);
+	store->control->reserve_spent = PACKING;
+}
+
+void
 mq_reserve_release(struct mq_store *store)
 {
-	mq_reserve_release_extra(store);
+	release_extra(store);
 	(void)release(&store->dir, PACK_FILE);
 }
 
@@ -561,12 +579,12 @@ mq_reserve_renew(struct mq_store *store, const char *scratch,
 	struct budget b, after;
 	int rc;
 
+	store->control->reserve_spent = SPENT;
 	if (make_budget(store, &b, e) == -1 ||
 	    allow_for_log(store, &b, e) == -1)
 		return -1;
 	if (b.total == 0)
 		return 0;
-	mark_spent(store);
 	/* A recycled file holds expired messages, and may be copied on write.
 	 */
 	rc = trim_pack(dir, b.pack, e);

@@ -69,9 +69,11 @@ bool mq_reserve_take_pack(struct mq_store *store, const char *name);
  * it is larger than that.  Otherwise it is left as it is. */
 void mq_reserve_recycle(struct mq_store *store, const char *name);
 
-/* Release to the file system what gc can do without; or that, and the spare for
- * packing. */
-void mq_reserve_release_extra(struct mq_store *store);
+/* For a consumer that packs the log: release the spares that gc can do without,
+ * and refuse other consumers that room until mq_reserve_renew. */
+void mq_reserve_begin_packing(struct mq_store *store);
+
+/* Release those, the consumers' reserve and the spare for packing. */
 void mq_reserve_release(struct mq_store *store);
 
 /* Bring the reserve to the size that the store needs now, as far as there is

@@ -31,8 +31,10 @@
 /* A segment this long is closed when consumers start on their reserve. */
 #define LONG_SEGMENT (256 * MQ_KIB)
 
-/* How often one write of a consumer may pack the log to make room. */
-#define RECLAIMS_MAX 4
+/* What one write of a consumer may spend on making room, and the cost of an
+ * attempt that frees nothing.  Any other costs 1. */
+#define RECLAIMS_MAX 48
+#define FRUITLESS_COST 16
 
 struct staged_frame {
 	struct mq_frame frame;
@@ -635,11 +637,13 @@ has_made_room(struct mq_store *store, const struct mq_write *write,
 	struct mq_error ignored; /* the full disk is the error to report */
 
 	if (write->producer || write->reclaiming || may_use_spares(write) ||
-	    !lacks_room(store, e) || ++*reclaims > RECLAIMS_MAX)
+	    !lacks_room(store, e) || *reclaims >= RECLAIMS_MAX)
 		return false;
 	(void)mq_store_reclaim(store, &reclaim, &ignored);
-	/* Another consumer may have done the packing. */
-	return reclaim.segments > 0 || *reclaims == 1;
+	/* Even if this freed nothing, another consumer may have. */
+	*reclaims += reclaim.segments > 0 || reclaim.waited ? 1 :
+							      FRUITLESS_COST;
+	return !reclaim.locked_out;
 }
 
 int

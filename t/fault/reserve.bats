@@ -200,11 +200,18 @@ take_both() {
 	mq-append t input
 	take_inodes
 	fill_disk
-	# shellcheck disable=SC2016 # for the worker
-	mq-work -g "$(printf %0190d 0)" --ordered --coprocess t -- \
-	    sh -c 'while read -r job; do echo "$job" >&9; echo ok; done' 9>done.jobs
-	cmp done.jobs input
-	assert_equal "$(mq-group -j list | jq .lag)" 0
+	for n in 1 2; do
+		# shellcheck disable=SC2016 # for the worker
+		mq-work -g "$(printf %0190d "$n")" --ordered --coprocess t -- \
+		    sh -c 'while read -r job; do echo "$job" >&9; echo ok; done' \
+		    9>"done.$n" 3>&- &
+		track
+		workers[n]=$!
+	done
+	for n in 1 2; do
+		wait "${workers[n]}"
+		cmp "done.$n" input
+	done
 	assert_clean
 }
 
