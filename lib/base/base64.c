@@ -33,9 +33,9 @@ mq_base64_decode(struct mq_bytes text, void *to, size_t room)
 	size_t size = 0, padding = 0;
 
 	for (size_t i = 0; i < text.size; i++) {
-		const char *const digit = memchr(digits, text.data[i], 64);
+		const char *const digit = strchr(digits, text.data[i]);
 
-		if (digit != NULL && padding == 0) {
+		if (digit != NULL && *digit != '\0' && padding == 0) {
 			bits = bits << 6 | (uint32_t)(digit - digits);
 			count += 6;
 		} else if (text.data[i] == '=') {
