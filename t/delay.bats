@@ -148,7 +148,9 @@ at() {
 	mq-append --delay 1h kept <<<kept
 	mq-append --txn x kept <<<aborted
 	mq-txn abort x
-	mq-gc
+	seq 9 | mq-append jobs
+	mq-tail -g g --lease 1h -m 2 -j jobs >/dev/null
+	mq-gc --pack-after 0
 	prints "" mq-check
 	cp -a store whole
 	mq-topic -s whole delete t

@@ -321,9 +321,9 @@ no_tables() {
 	local_store
 	local builder
 
-	put "$(seq 40000)"
+	seq 80000 | mq-append --flush none -U 1 t
 	rm -r store/state/unique
-	seq 40000 40001 >lines
+	seq 80000 80001 >lines
 	# It stops for good in the midst of filling the table.
 	ASAN_OPTIONS=${ASAN_OPTIONS-}:detect_leaks=0 spawn strace -D -o trace \
 	    -e inject=pwritev:signal=STOP:when=100 mq-append -U 1 t lines
@@ -336,5 +336,5 @@ no_tables() {
 	    mq-append --flush none -U 1 t lines
 	kill -CONT "$builder"
 	ends_with 0 "$builder"
-	holds t 40002
+	holds t 80002
 }

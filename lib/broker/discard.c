@@ -1,5 +1,6 @@
 #include "broker/discard.h"
 
+#include "store/lock.h"
 #include "store/role.h"
 #include "store/work.h"
 
@@ -67,7 +68,7 @@ mq_timers_discard(struct mq *mq, uint64_t generation, struct mq_error *e)
 
 	while ((rc = mq_broker_read(mq, has_timers, &d, e)) == 1 &&
 	    (rc = mq_broker_write(mq, &write, e)) == 0)
-		continue;
+		mq_lock_give_way(&mq->store);
 	return rc == -1 && e->status != EX_TEMPFAIL ? -1 : 0;
 }
 

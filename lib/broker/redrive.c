@@ -9,6 +9,7 @@
 #include "broker/dead.h"
 #include "broker/reader.h"
 #include "broker/roster.h"
+#include "store/lock.h"
 #include "store/records.h"
 
 #define UNIT_LETTERS 1024
@@ -180,6 +181,7 @@ move_all(struct redrive *r, uint64_t *moved, struct mq_error *e)
 				return -1;
 			*moved += r->moved;
 			kept += r->kept;
+			mq_lock_give_way(&r->mq->store);
 		}
 	if (kept > 0)
 		mq_notice(&r->mq->store.observer,

@@ -5,6 +5,7 @@
 #include "broker/delays.h"
 #include "broker/discard.h"
 #include "store/fault.h"
+#include "store/lock.h"
 #include "store/role.h"
 
 #define READ_AHEAD (16 * MQ_KIB)
@@ -217,6 +218,8 @@ mq_release_due(struct mq *mq, uint64_t generation, bool promptly,
 			    next_us);
 			break;
 		}
+		if (released)
+			mq_lock_give_way(&mq->store);
 		if (release_some(mq, generation, now_us, e) == -1)
 			return stall(mq, next_us, e) == -1 ? -1 : released;
 		mq->release_stalled = false;

@@ -1,7 +1,6 @@
 #include "store/ledger.h"
 
-#define MAIN_SIZE offsetof(struct mq_ledger, clock_us)
-#define CLOCK_SIZE (sizeof(struct mq_ledger) - MAIN_SIZE)
+#define CLOCK_SIZE (sizeof(struct mq_ledger) - MQ_LEDGER_RECORD_SIZE)
 #define SKEW_MAX_US ((uint64_t)INT64_MAX)
 
 /* A run is an item in each of two lists, with the same words in two orders.
@@ -44,7 +43,8 @@ mq_ledger_get(struct mq_state *state, struct mq_queue_id queue,
 	if (found != 1)
 		ledger->first_due_us = MQ_NEVER;
 	else if (mq_state_get(state, mq_key_in(MQ_KIND_CLOCK, queue, group),
-		     (uint8_t *)ledger + MAIN_SIZE, CLOCK_SIZE, e) == -1)
+		     (uint8_t *)ledger + MQ_LEDGER_RECORD_SIZE, CLOCK_SIZE,
+		     e) == -1)
 		return -1;
 	return found;
 }
@@ -266,12 +266,13 @@ mq_ledger_put(struct mq_state *state, struct mq_queue_id queue,
 	if (found == -1)
 		return -1;
 	if (found == 0)
-		return mq_state_remove(state, key, MAIN_SIZE, e) == -1 ?
+		return mq_state_remove(state, key, MQ_LEDGER_RECORD_SIZE, e) ==
+			-1 ?
 		    -1 :
 		    mq_state_remove(state, clock_key, CLOCK_SIZE, e);
 	ledger->first_due_us = first.until_us;
-	if (mq_state_put(state, key, ledger, MAIN_SIZE, e) == -1)
+	if (mq_state_put(state, key, ledger, MQ_LEDGER_RECORD_SIZE, e) == -1)
 		return -1;
-	return mq_state_put(state, clock_key, (uint8_t *)ledger + MAIN_SIZE,
-	    CLOCK_SIZE, e);
+	return mq_state_put(state, clock_key,
+	    (uint8_t *)ledger + MQ_LEDGER_RECORD_SIZE, CLOCK_SIZE, e);
 }

@@ -45,6 +45,8 @@ struct mq_ledger {
 	uint64_t skew_us;
 };
 
+#define MQ_LEDGER_RECORD_SIZE offsetof(struct mq_ledger, clock_us)
+
 static inline bool
 mq_ledger_is_ahead(const struct mq_ledger *ledger, int64_t now_us)
 {

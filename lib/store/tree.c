@@ -355,6 +355,17 @@ mq_tree_clear(struct mq_state *state, struct mq_error *e)
 }
 
 int
+mq_tree_room(struct mq_state *state, uint64_t *items, struct mq_error *e)
+{
+	struct root root;
+
+	if (mq_state_get(state, root_key(), &root, sizeof(root), e) == -1)
+		return -1;
+	*items = root.pages * (MQ_PAGE_WORDS / MQ_ITEM_WORDS);
+	return 0;
+}
+
+int
 mq_tree_is_used(struct mq_state *state, struct mq_error *e)
 {
 	struct root root;

@@ -50,6 +50,9 @@ int mq_tree_remove_below(struct mq_state *, struct mq_item limit,
 
 int mq_tree_clear(struct mq_state *, struct mq_error *);
 
+/* How many items its pages could hold, counting those that are free. */
+int mq_tree_room(struct mq_state *state, uint64_t *items, struct mq_error *e);
+
 /* Returns 1 if it has any item.  This alone needs no lock. */
 int mq_tree_is_used(struct mq_state *, struct mq_error *);
 

@@ -11,7 +11,7 @@
 
 /* The most that is caught up under the write lock: about one large batch.  Both
  * are in ids. */
-#define EFFORT_MAX 32768
+#define EFFORT_MAX (GATHER_BYTES / sizeof(struct mq_probe))
 #define FRAME_EFFORT 16
 
 struct catching_up {

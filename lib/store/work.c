@@ -165,41 +165,112 @@ mq_work_get(struct mq_state *state, struct mq_work_state *work,
 struct applying {
 	struct mq_state *state;
 	const struct mq_frame *frame;
+	const struct mq_decoder *rest; /* of its body */
 	struct mq_work_state work;
 	struct mq_work_record named; /* the ledger in hand, if it has a kind */
 	struct mq_ledger ledger;
+
+	bool holds_stand; /* a restatement names just those that wait already */
 
 	/* Consecutive records of one kind, to be applied together. */
 	struct mq_buf holds; /* struct mq_held */
 	struct mq_buf runs;  /* struct mq_run; only in a restatement */
 };
 
+static bool
+is_same_held(const struct mq_held *a, const struct mq_held *b)
+{
+	return a->position == b->position && a->generation == b->generation &&
+	    a->transaction == b->transaction && a->due_us == b->due_us &&
+	    a->count == b->count && a->size == b->size;
+}
+
+/* Returns 1 if the rest of a restatement would put back the very held frames
+ * that wait now.  It is far quicker to see that than to do it.  But only a tree
+ * that is made anew gives up its free pages, so most must be in use. */
+static int
+do_holds_stand(const struct applying *a, struct mq_decoder rest,
+    struct mq_error *e)
+{
+	struct mq_items walk = mq_held_walk(a->state, 0, 0);
+	struct mq_work_record r;
+	struct mq_held held;
+	uint64_t holds = 0, runs = 0, room;
+	int rc;
+
+	while ((rc = mq_work_next(a->frame, &rest, &r, e)) == 1) {
+		runs += r.kind == MQ_WORK_RUN;
+		if (r.kind == MQ_WORK_RUN || r.kind == MQ_WORK_LEDGER ||
+		    (r.kind == MQ_WORK_TRANSACTION && holds == 0))
+			continue;
+		if (r.kind != MQ_WORK_HOLD)
+			return 0;
+		if ((rc = mq_held_next(&walk, &held, e)) != 1)
+			return rc;
+		if (!is_same_held(&held, &r.held))
+			return 0;
+		holds++;
+	}
+	if (rc == -1 || (rc = mq_held_next(&walk, &held, e)) == -1 ||
+	    mq_tree_room(a->state, &room, e) == -1)
+		return -1;
+	return rc == 0 && holds > 2 * runs && holds > room / 4;
+}
+
+static int
+forget_each(struct mq_state *state, enum mq_kind kind, size_t size,
+    struct mq_error *e)
+{
+	struct mq_buf keys = { 0 };
+	int rc = mq_state_list(state, kind, &keys, e);
+	struct mq_decoder d = { .rest = mq_buf_bytes(&keys) };
+
+	while (rc == 0 && mq_decoder_more(&d))
+		rc = mq_state_remove(state, mq_key_of(kind, mq_take_string(&d)),
+		    size, e);
+	mq_buf_free(&keys);
+	return rc;
+}
+
+/* The lists of the ledgers are the last in the tree. */
+static int
+forget_runs(struct mq_state *state, struct mq_error *e)
+{
+	for (;;) {
+		struct mq_items walk = { state,
+			.from.word[0] = mq_list(MQ_LIST_RUNS, 0),
+			.started = true };
+		struct mq_item item;
+		const int found = mq_items_next(&walk, &item, e);
+
+		if (found != 1)
+			return found;
+		item.word[1] = UINT64_MAX;
+		if (mq_tree_remove_below(state, item, e) == -1)
+			return -1;
+	}
+}
+
 static int
 forget_all(struct applying *a, struct mq_error *e)
 {
-	static const struct {
-		enum mq_kind kind;
-		size_t size;
-	} kinds[] = { { MQ_KIND_TIMERS, sizeof(struct mq_timers) },
-		{ MQ_KIND_TRANSACTION, sizeof(struct mq_txn_state) },
-		{ MQ_KIND_LEDGER, sizeof(struct mq_ledger) } };
-	struct mq_buf keys = { 0 };
-	int rc = mq_tree_clear(a->state, e);
+	struct mq_state *const state = a->state;
+	const int stand = do_holds_stand(a, *a->rest, e);
 
-	for (size_t i = 0; rc == 0 && i < MQ_COUNT(kinds); i++) {
-		struct mq_decoder d = { 0 };
-
-		rc = mq_state_list(a->state, kinds[i].kind, &keys, e);
-		d.rest = mq_buf_bytes(&keys);
-		while (rc == 0 && mq_decoder_more(&d))
-			rc = mq_state_remove(a->state,
-			    mq_key_of(kinds[i].kind, mq_take_string(&d)),
-			    kinds[i].size, e);
-	}
-	mq_buf_free(&keys);
+	if (stand == -1)
+		return -1;
+	a->holds_stand = stand;
 	a->work = (struct mq_work_state){ a->frame->position,
 		.base_bytes = a->frame->size };
-	return rc;
+	if (stand ? forget_runs(state, e) == -1 :
+		    mq_tree_clear(state, e) == -1 ||
+		    forget_each(state, MQ_KIND_TIMERS, sizeof(struct mq_timers),
+			e) == -1)
+		return -1;
+	if (forget_each(state, MQ_KIND_TRANSACTION, sizeof(struct mq_txn_state),
+		e) == -1)
+		return -1;
+	return forget_each(state, MQ_KIND_LEDGER, MQ_LEDGER_RECORD_SIZE, e);
 }
 
 static int
@@ -280,12 +351,18 @@ apply(struct applying *a, const struct mq_work_record *r, struct mq_error *e)
 	case MQ_WORK_RESTATE:
 		return forget_all(a, e);
 	case MQ_WORK_HOLD:
-		mq_buf_add(&a->holds, &r->held, sizeof(r->held));
+		if (!a->holds_stand)
+			mq_buf_add(&a->holds, &r->held, sizeof(r->held));
 		return 0;
 	case MQ_WORK_RELEASE:
 		return mq_timers_remove(a->state, r->held.generation,
 		    r->held.due_us, r->held.position, e);
 	case MQ_WORK_TRANSACTION:
+		/* On an emptied tree it would take nothing away. */
+		if (a->holds_stand)
+			return mq_state_put(a->state,
+			    mq_key_of(MQ_KIND_TRANSACTION, r->name), &r->txn,
+			    sizeof(r->txn), e);
 		return mq_txn_put(a->state, r->name, &r->txn, e);
 	default:
 		return open_ledger(a, r, e);
@@ -296,8 +373,8 @@ int
 mq_work_derive(struct mq_state *state, const struct mq_frame *frame,
     struct mq_error *e)
 {
-	struct applying a = { state, .frame = frame };
 	struct mq_decoder d = { .rest = frame->body };
+	struct applying a = { state, frame, .rest = &d };
 	struct mq_work_record record = { 0 };
 	int rc;
 
