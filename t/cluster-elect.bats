@@ -252,7 +252,11 @@ shuts_out() {
 	starts a
 	eventually reads a '1 2 3'
 	eventually stands a replica yes
-	assert [ -d a/lost/damaged.* ]
+	grep -q 'reseeding a' a.log
+	mq-check -s a
+	# The primary has all that the damaged log had, so that is not kept.
+	eventually test ! -e a/lost/reseeding
+	refute [ -d a/lost/damaged.* ]
 
 	signals KILL b
 	says 78 "belongs to broker group $broker" mq-elect -s b --etcd "$etcd" \
