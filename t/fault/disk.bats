@@ -120,7 +120,9 @@ load helpers
 
 @test "a failed fdatasync fails a commit" {
 	echo one | mq-append t
-	run -74 traced -e inject=fdatasync:error=EIO mq-tail -g g --flush sync t
+	# To a file: with a pipe, the commit may be left to a child that is not traced.
+	run -74 traced -e inject=fdatasync:error=EIO \
+	    sh -c 'exec mq-tail -g g --flush sync t >out'
 	assert_output --partial "Input/output error"
 }
 
