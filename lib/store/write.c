@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <unistd.h>
 
 #include <bsd/stdlib.h>
 
@@ -333,11 +334,35 @@ await_members(struct mq_store *store, const struct mq_write *write)
 		    store->unit.end);
 }
 
-/* Go on in a new segment: an empty file, or a spare whose blocks are there. */
+/* Make the file of the open segment: an empty one, or a spare with blocks. */
+static int
+create_segment(struct mq_store *store, const char *name, bool from_spare,
+    struct mq_error *e)
+{
+	struct mq_control *const control = store->control;
+	uint64_t file_end;
+
+	if (from_spare) {
+		/* Others may have open an empty segment that this replaces. */
+		store->state.table_version = ++control->table_version;
+		control->reserve_spent = 1;
+		mq_log_close(&store->log);
+		if (!mq_reserve_take(&store->dir, name))
+			return mq_fail(e, ENOSPC, "create %s/%s",
+			    store->dir.path, name);
+	}
+	return mq_log_select(&store->log, control->segment, O_CREAT, &file_end,
+	    e);
+}
+
+/* Go on in a new segment.  Its file would hide whatever was added to the old
+ * one, so the control page names it before it exists.  If we die in between,
+ * the missing file has the next writer recover the store. */
 static int
 start_segment(struct mq_store *store, bool from_spare, struct mq_error *e)
 {
 	struct mq_control *const control = store->control;
+	const uint64_t previous = control->segment;
 	char name[MQ_PATH_SIZE];
 	uint64_t file_end;
 
@@ -345,21 +370,13 @@ start_segment(struct mq_store *store, bool from_spare, struct mq_error *e)
 	    (file_end > control->end &&
 		mq_log_truncate(&store->log, control->end, e) == -1))
 		return -1;
-	if (from_spare) {
-		/* Others may have open an empty segment that this replaces. */
-		store->state.table_version = ++control->table_version;
-		control->reserve_spent = 1;
-		mq_log_close(&store->log);
-		mq_segment_name(control->end, false, name);
-		if (!mq_reserve_take(&store->dir, name))
-			return mq_fail(e, ENOSPC, "create %s/%s",
-			    store->dir.path, name);
-	}
-	if (mq_log_select(&store->log, control->end, O_CREAT, &file_end, e) ==
-	    -1)
-		return -1;
+	mq_segment_name(control->end, false, name);
 	control->segment = control->end;
-	return 0;
+	if (create_segment(store, name, from_spare, e) == 0)
+		return 0;
+	if (faccessat(store->dir.fd, name, F_OK, 0) == -1 && errno == ENOENT)
+		control->segment = previous;
+	return -1;
 }
 
 /* A promotion or a repair may be all that lets mq-gc run. */
