@@ -318,7 +318,10 @@ dismiss_readers(struct mq_store *store)
 static int
 pack_in_reserve(struct run *run, struct mq_tally *tally, struct mq_error *e)
 {
-	if (mq_store_lock(run->store, e) == -1)
+	/* The spare may be a replaced segment.  A power cut must not give it
+	 * back its old name once it has been written over. */
+	if (mq_file_sync(&run->store->dir, "commitlog", e) == -1 ||
+	    mq_store_lock(run->store, e) == -1)
 		return -1;
 	(void)mq_reserve_take_pack(run->store, MQ_PACK_DRAFT);
 	mq_store_unlock(run->store);
