@@ -111,3 +111,10 @@ log_kb() {
 	wait "$reader" || (($? == 74))
 	assert_regex "$(<errors)" 'missed [0-9]+ messages of t'
 }
+
+@test "a group's lag leaves out the gaps ahead of it" {
+	leave_two_jobs max-size=1
+	mq-gc
+	mq-tail -g late -m 5 t >/dev/null
+	assert_equal "$(mq-stat -j | jq 'select(.group == "late") | .lag')" 25
+}

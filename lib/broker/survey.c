@@ -10,6 +10,7 @@
 #include "broker/roster.h"
 #include "broker/source.h"
 #include "store/fault.h"
+#include "store/gaps.h"
 
 struct surveyor {
 	struct mq *mq;
@@ -154,6 +155,7 @@ add_lag(const struct surveyor *s, const struct mq_source *source,
 	const uint64_t end = source->state.next_offset;
 	uint64_t cursor, index;
 	struct mq_entry oldest;
+	struct mq_gaps gaps;
 	int rc = mq_state_get_cursor(&store->state, source->queue.id,
 	    mq_bytes_of(lag->group), &cursor, e);
 
@@ -168,9 +170,11 @@ add_lag(const struct surveyor *s, const struct mq_source *source,
 	if ((rc = entry_at(store, source, cursor, &index, &oldest, e)) != 1)
 		return rc;
 	cursor = mq_max(cursor, oldest.first_offset);
-	if (add_ledger(s, source->queue.id, lag, &cursor, e) == -1)
+	if (add_ledger(s, source->queue.id, lag, &cursor, e) == -1 ||
+	    mq_gaps_get(store, &store->state, source->queue.id, &gaps, e) == -1)
 		return -1;
-	lag->messages += end - mq_min(cursor, end);
+	lag->messages += end - mq_min(cursor, end) -
+	    mq_gaps_overlap(&gaps, cursor, end);
 	if (s->survey->time_us - oldest.time_us > lag->age_us)
 		lag->age_us = s->survey->time_us - oldest.time_us;
 	return 0;
