@@ -148,27 +148,32 @@ mq_probe_store(struct mq_probe *probe, struct mq_health *health)
 	return true;
 }
 
-/* It stays 0 while there is no control page. */
+/* The result changes when the lock is released, and while the holder of the
+ * write lock is at long work, which would take as long on any other node.  It
+ * stays 0 while there is no control page. */
 static uint32_t
-count_releases(const struct mq_dir *dir, enum mq_lock lock)
+read_progress(const struct mq_dir *dir, enum mq_lock lock)
 {
 	struct mq_error ignored;
 	int fd = mq_file_open(dir, MQ_CONTROL_FILE, O_RDONLY, &ignored);
-	uint32_t releases = 0;
+	uint32_t releases = 0, heartbeat = 0;
 
-	if (fd != -1)
-		(void)mq_read_at(fd, &releases, sizeof(releases),
-		    offsetof(struct mq_control, releases) +
-			lock * sizeof(mq_word));
+	if (fd == -1)
+		return 0;
+	(void)mq_read_at(fd, &releases, sizeof(releases),
+	    offsetof(struct mq_control, releases) + lock * sizeof(mq_word));
+	if (lock == MQ_LOCK_WRITE)
+		(void)mq_read_at(fd, &heartbeat, sizeof(heartbeat),
+		    offsetof(struct mq_control, heartbeat));
 	mq_close_fd(&fd);
-	return releases;
+	return releases + heartbeat;
 }
 
 static bool
 probe_lock(struct mq_probe *probe, enum mq_lock lock, struct mq_health *health)
 {
 	const bool was_held = probe->held;
-	const uint32_t before = probe->releases;
+	const uint32_t before = probe->progress;
 	struct mq_store store;
 	struct mq_error e;
 	int held;
@@ -178,9 +183,9 @@ probe_lock(struct mq_probe *probe, enum mq_lock lock, struct mq_health *health)
 	if ((held = mq_lock_is_held(&store, lock, &e)) == -1)
 		set_error(health, &e);
 	if ((probe->held = held == 1))
-		probe->releases = count_releases(&store.dir, lock);
+		probe->progress = read_progress(&store.dir, lock);
 	mq_store_close(&store);
-	return !probe->held || (was_held && probe->releases != before);
+	return !probe->held || (was_held && probe->progress != before);
 }
 
 bool

@@ -39,7 +39,7 @@ struct mq_probe {
 	_Atomic uint64_t min_free; /* the store's setting */
 
 	bool held;		  /* the lock, at the last run, */
-	uint32_t releases;	  /* having been released so many times */
+	uint32_t progress;	  /* and how far its holders had come */
 	struct mq_error failure;  /* the last that a writer has left, */
 	int64_t failure_until_us; /* which counts until then */
 };
@@ -57,7 +57,7 @@ mq_probe_fn mq_probe_disk;
 /* Is there room, and has no other process met damage or a disk error? */
 mq_probe_fn mq_probe_store;
 
-/* Is the lock free, or changing hands? */
+/* Is the lock free, or are its holders making progress? */
 mq_probe_fn mq_probe_write_lock, mq_probe_flush_lock;
 
 #endif

@@ -66,6 +66,17 @@ term_of() {
 	eventually has_problem a ' -$'
 }
 
+@test "a long write that makes progress is no problem" {
+	mq-topic -s a defaults replicas=0
+	starts a
+	eventually has_primary a
+	head -c 3000000 /dev/urandom | base64 -w 400000 | mq-append -s a --txn large t
+	"${STRACE[@]}" -qq -P "$(pwd -P)/a/$FIRST_SEGMENT" -e trace=pwritev \
+	    -e inject=pwritev:delay_exit=400ms mq-txn -s a commit large
+	assert [ "$(grep -c DELAYED trace)" -ge 10 ]
+	refute grep -q 'holds its write lock' a.log
+}
+
 @test "a primary is replaced if only its server's writes fail" {
 	runs_names
 	serve_under=(env "$LEAKS_OFF" strace -Dfqq --seccomp-bpf -o /dev/null
