@@ -241,6 +241,25 @@ heartbeat() {
 	has_copy a4 x
 }
 
+@test "a node whose store was swapped for another's replica does not take the name" {
+	name_servers 1
+	pair
+	mq-append t <<<1
+	eventually has_copy a2 1
+	mq-append -s other t <<<stray
+	mq-replicate --promote other
+	mq-replicate --promote other
+	kills a1 a2
+	eventually is_listed a1 silent
+	rm -r a1
+	mq-replicate other a1
+	node a1
+	eventually logged a1 'register: .*broker group a has another store'
+	node a2
+	promotes a2
+	prints 1 mq-tail t
+}
+
 @test "a name server that restarts is told all again, and says that it is new" {
 	name_servers 1
 	pair

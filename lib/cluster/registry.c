@@ -30,6 +30,7 @@ struct member {
 struct group {
 	char broker[MQ_NAME_MAX + 1];
 	struct mq_id store_id;
+	struct mq_id copied_id; /* another store, which a node has turned to */
 	bool written; /* until then, its nodes have yet to agree on an id */
 	uint64_t term;
 	int64_t silent_us; /* of its last node */
@@ -223,30 +224,46 @@ leader_of(const struct mq_registry *r, const struct group *g, int64_t now_us)
 	return leader;
 }
 
-/* Has mq-elect --force given the group another store?  That is under a later
- * term.  It is believed at once if the group has no topic to lose, and
+static bool
+is_later_store(const struct group *g, const struct mq_beat *beat)
+{
+	return g->written && beat->node.term > g->term && beat->node.end > 0 &&
+	    !mq_same_store(&g->store_id, &beat->store_id);
+}
+
+static void
+note_copy(const struct mq_registry *r, struct group *g,
+    const struct mq_beat *beat)
+{
+	if (beat->node.primary || !is_later_store(g, beat))
+		return;
+	for (size_t i = 0; i < g->member_count; i++)
+		if (strcmp(members_of(r, g)[i].node.address,
+			beat->node.address) == 0)
+			g->copied_id = beat->store_id;
+}
+
+/* Has mq-elect --force given the group another store?  Only a primary of a
+ * later term shows that, as a node may have been given a wrong store by
+ * mistake.  It is believed at once if the group has no topic to lose, and
  * otherwise when the group has no primary and one of its nodes has copied that
  * store. */
 static bool
 is_displaced(const struct mq_registry *r, const struct group *g,
     const struct mq_beat *beat, int64_t now_us)
 {
-	bool known = false;
-
-	if (!g->written || beat->node.term <= g->term || beat->node.end == 0 ||
-	    mq_same_store(&g->store_id, &beat->store_id))
+	if (!beat->node.primary || !is_later_store(g, beat))
 		return false;
-	if (beat->node.primary)
-		return g->digest != 0 && g->topics == 0;
+	if (g->digest != 0 && g->topics == 0)
+		return true;
 	for (size_t i = 0; i < g->member_count; i++) {
 		const struct mq_node node = node_of(g, &members_of(r, g)[i],
 		    now_us);
 
 		if (node.primary && !node.silent)
 			return false;
-		known |= strcmp(node.address, beat->node.address) == 0;
 	}
-	return known;
+	return mq_same_store(&g->copied_id, &beat->store_id);
 }
 
 /* A dead group keeps its name, or the first stray store would get its keys. */
@@ -346,6 +363,8 @@ hear(struct mq_registry *r, const struct mq_beat *beat, uint64_t ticket,
 	struct member *m;
 	bool leads;
 
+	if (g != NULL)
+		note_copy(r, g, beat);
 	if (check_store(r, g, beat, now_us, e) == -1 ||
 	    ((g == NULL || is_retired(g, now_us) ||
 		 is_displaced(r, g, beat, now_us)) &&
