@@ -236,6 +236,15 @@ shuts_out() {
 	eventually reads a 1
 }
 
+@test "the status names a node whose store is not the group's" {
+	mq-append -s b t <<<foreign
+	starts a
+	eventually has_primary a
+	starts b
+	eventually has_problem b "another store than the group's"
+	eventually has_problem a ' -$'
+}
+
 @test "a damaged replica is copied afresh, and an existing store founds its group" {
 	seq 3 | mq-append -s c t
 	starts a
@@ -307,6 +316,22 @@ shuts_out() {
 	eventually stands a primary yes b replica yes c replica yes
 	eventually reads "$MQ_STORE" '1 2 3'
 	assert [ -d c/lost/replaced.* ]
+}
+
+@test "name servers follow --force from a new group that has taken writes" {
+	mq-append -s a t <<<earlier
+	mq-replicate --promote a
+	runs_names
+	starts c
+	eventually has_primary c
+	mq-topic -s c defaults replicas=0
+	mq-append --timeout 30s t <<<later
+	eventually mq-names --list -t t >/dev/null
+	starts a
+	eventually has_problem a 'data of an earlier group'
+	elect --switch-to a --force --timeout 30s
+	eventually reads "$MQ_STORE" earlier
+	prints later mq-tail -s c/lost/replaced.* t
 }
 
 @test "a stale token is renewed, in either form of a stream's error" {

@@ -134,8 +134,10 @@ problem_of(const struct mq_roll *roll, const char *name)
 		return "its mq-elect is stopped, frozen or cut off from etcd";
 	if (node->fitness.life == 0)
 		return MQ_DAMAGED_PROBLEM;
-	return mq_ballot_is_rival(roll, node) ?
-	    "it holds the data of an earlier group; see --force" :
+	if (mq_ballot_is_rival(roll, node))
+		return "it holds the data of an earlier group; see --force";
+	return mq_ballot_is_foreign(roll, node) ?
+	    "it has another store than the group's; give it an empty one" :
 	    NULL;
 }
 

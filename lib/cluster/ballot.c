@@ -91,6 +91,14 @@ mq_ballot_may_replace(const struct mq_roll *roll,
 }
 
 bool
+mq_ballot_is_foreign(const struct mq_roll *roll,
+    const struct mq_candidate *node)
+{
+	return roll->group.revision != 0 && node->fitness.end > 0 &&
+	    !mq_same_store(&node->fitness.store_id, &roll->group.store_id);
+}
+
+bool
 mq_ballot_is_rival(const struct mq_roll *roll, const struct mq_candidate *node)
 {
 	return roll->group.revision != 0 && node->fitness.term > 0 &&

@@ -24,6 +24,10 @@ bool mq_ballot_allows(const struct mq_roll *, const struct mq_candidate *,
 bool mq_ballot_may_replace(const struct mq_roll *roll,
     const struct mq_candidate *node, bool needs_replica, bool overdue);
 
+/* Does the node's store have data, and another id than the group's? */
+bool mq_ballot_is_foreign(const struct mq_roll *roll,
+    const struct mq_candidate *node);
+
 /* Does the node hold the log of an earlier group, and not this group's?  That
  * happens if etcd loses its keys and an empty node then founds the group. */
 bool mq_ballot_is_rival(const struct mq_roll *roll,

@@ -160,7 +160,9 @@ sign(struct mq_elector *el, struct mq_error *e)
 	el->self.fitness = el->fitness;
 	el->self.abstains = yields || mq_clock_steady_us() < el->abstain_us;
 	el->self.at_rest_for = at_rest ? el->roll->group.revision : -1;
-	if (!at_rest)
+	/* A store that is not the group's does not grow, and --status tells it
+	 * from an empty one by its length. */
+	if (!at_rest && !mq_ballot_is_foreign(el->roll, &el->self))
 		el->self.fitness.end = 0;
 	return mq_roll_sign(el->roll, &el->self, e);
 }
