@@ -113,8 +113,14 @@ mq_store_mandate(const struct mq_store *store, struct mq_error *e)
 {
 	struct mq_enrolment enrolment;
 
-	if (store->view == MQ_VIEW_SHARED)
-		return (int)store->control->office.mandate;
+	if (store->view == MQ_VIEW_SHARED) {
+		const uint32_t mandate = store->control->office.mandate;
+
+		/* A page that cannot be read is all zeros, and so would excuse
+		 * a writer from waiting for the in-sync set. */
+		if (mandate != MQ_UNELECTED || store->control_file.failure == 0)
+			return (int)mandate;
+	}
 	if (mq_enrolment_read(&store->dir, &enrolment, e) == -1)
 		return -1;
 	return enrolment.elected ? MQ_NO_MANDATE : MQ_UNELECTED;
