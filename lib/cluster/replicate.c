@@ -387,17 +387,6 @@ report(struct copying *c, const struct mq_error *e)
 	memcpy(c->reported, e->what, sizeof(c->reported));
 }
 
-/* The next try of a full replica begins with gc, which must not run all the
- * time. */
-static int64_t
-retry_time(const struct copying *c, int64_t usual_us)
-{
-	return c->job.follow && c->repair.stopped_full &&
-		c->repair.gc_us > usual_us ?
-	    c->repair.gc_us :
-	    usual_us;
-}
-
 int
 mq_replicate(const struct mq_replication *job, struct mq_error *e)
 {
@@ -418,7 +407,7 @@ mq_replicate(const struct mq_replication *job, struct mq_error *e)
 		if (job->follow && e->status != EX_IOERR &&
 		    (e->code != MQ_START_OVER || !c.working))
 			report(&c, e);
-		if (is_stopped(&c, retry_time(&c, now_us + pause_us))) {
+		if (is_stopped(&c, now_us + pause_us)) {
 			rc = 0;
 			break;
 		}

@@ -44,7 +44,9 @@ mq_self_repair_prepare(struct mq_self_repair *repair, struct mq *from,
 	int unfit = 1;
 
 	if (!repair->wants_reseed || start_us < repair->reseed_us) {
-		if (repair->stopped_full)
+		repair->gc_was_first = repair->stopped_full &&
+		    start_us >= repair->gc_us;
+		if (repair->gc_was_first)
 			collect_garbage(repair, to);
 		return 0;
 	}
@@ -65,8 +67,9 @@ mq_self_repair_prepare(struct mq_self_repair *repair, struct mq *from,
 	return !unfit;
 }
 
-/* A copy can take more space than the source has estimated.  If one has not
- * fitted, the next is made only once the source has shrunk. */
+/* Only a replica that gc has not helped is reseeded.  A copy can take more
+ * space than the source has estimated.  If one has not fitted, the next is made
+ * only once the source has shrunk. */
 void
 mq_self_repair_screen(struct mq_self_repair *repair,
     struct mq_shipment *shipment)
@@ -75,7 +78,7 @@ mq_self_repair_screen(struct mq_self_repair *repair,
 
 	if (shipment->log_bytes != 0)
 		repair->source_bytes = shipment->log_bytes;
-	if (!repair->job->follow ||
+	if (!repair->job->follow || !repair->gc_was_first ||
 	    (failed != 0 && shipment->log_bytes > failed - failed / 8))
 		shipment->log_bytes = 0;
 }

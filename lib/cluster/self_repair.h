@@ -9,6 +9,7 @@
 struct mq_self_repair {
 	const struct mq_replication *job;
 	bool stopped_full; /* the last connection ended on a full disk */
+	bool gc_was_first; /* this connection began with gc */
 	bool wants_reseed;
 
 	/* The size of the source's log as last heard, and as it was at a reseed

@@ -400,7 +400,6 @@ is_node_failure(const struct mq_session *s, const struct mq_error *failure)
 	if (mq_election_note_failure(&s->mq->store, failure))
 		return true;
 	return (failure->code == EBUSY || failure->code == MQ_BAD_LOG ||
-		   failure->code == MQ_IN_DOUBT ||
 		   (failure->status == EX_NOPERM &&
 		       !s->mq->store.format.writable)) &&
 	    mq_store_mandate(&s->mq->store, &ignored) != MQ_UNELECTED;
