@@ -686,3 +686,22 @@ is_everywhere_or_refused() {
 	mq-pipe -g glob 'from-?' all -- cat
 	prints '1 2 1 2 1 2' on b mq-tail -q 2 all
 }
+
+@test "a topic does not grow while a broker group has messages held back" {
+	groups a b
+	mq-topic create t queues=2 brokers=a,b
+	mq-append -q 1 --txn x t <<<prepared
+	says 75 'prepared messages' mq-topic set t queues=4
+	prints '' setting t moving
+	mq-txn commit x
+	mq-append -q 0 --delay 1h t <<<delayed
+	says 75 'delayed messages' mq-topic set t queues=4
+	prints 2 setting t queues
+	mq-append -q 1 t <<<open
+	at_time +2h mq-gc -s a1
+	mq-topic set t queues=4
+	prints 4 setting t queues
+
+	mq-append --delay 1h plain <<<delayed
+	says 75 'delayed messages' mq-topic set plain queues=2
+}

@@ -77,6 +77,9 @@ struct mq_holding {
 	bool full;    /* its disk has less than min-free left */
 	bool damaged; /* it has the mark of store/damage.h */
 
+	/* What it can still store before it is full; 0 if that is ample. */
+	uint32_t room_kib;
+
 	/* Of its last frame; both 0 if that is padding, or there is none. */
 	uint64_t last_position;
 	uint32_t last_checksum;

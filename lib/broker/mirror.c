@@ -27,8 +27,12 @@
 /* Of a large min-free, a replica uses no more than this for messages. */
 #define OVERDRAFT_BYTES ((int64_t)(64 * MQ_MIB))
 
-/* Between looks at the damage mark and the free space. */
+/* A replica with less room than this reports it after every round. */
+#define AMPLE_BYTES ((int64_t)(256 * MQ_MIB))
+
+/* Otherwise, between looks at the damage mark and the free space. */
 #define LOOK_US MQ_SECOND
+#define LOOK_BYTES (64 * MQ_MIB)
 
 struct mq_mirror {
 	char *source_name;
@@ -38,8 +42,9 @@ struct mq_mirror {
 	struct mq_landmark whole; /* as the store has it */
 	struct mq_holding holding;
 	bool skips_expired;
-	bool seeded; /* MQ_RESEEDING_DIR has been removed */
-	int64_t look_us;
+	bool seeded;	       /* MQ_RESEEDING_DIR has been removed */
+	int64_t look_us;       /* when the next look is due, */
+	uint64_t look_end;     /* or at which end of the log */
 	uint64_t source_bytes; /* its log's size, until something is stored */
 
 	/* What has come of a unit: the first shipment, but for its bytes. */
@@ -369,8 +374,14 @@ look_at_disk(void *arg, struct mq_error *e)
 	if (damaged == -1 || mq_room_measure(&mq->store, &room, e) == -1)
 		return -1;
 	holding->damaged = damaged;
-	holding->full = room.spare_bytes < 0;
-	mq->mirror->look_us = mq_clock_steady_us() + LOOK_US;
+	holding->full = room.spare_bytes < (int64_t)MQ_KIB;
+	holding->room_kib = holding->full || room.spare_bytes >= AMPLE_BYTES ?
+	    0 :
+	    (uint32_t)((uint64_t)room.spare_bytes / MQ_KIB);
+	mq->mirror->look_us = room.spare_bytes < AMPLE_BYTES ?
+	    0 :
+	    mq_clock_steady_us() + LOOK_US;
+	mq->mirror->look_end = holding->held + LOOK_BYTES;
 	return 0;
 }
 
@@ -384,7 +395,8 @@ mq_local_mirror_holding(struct mq *mq, bool flush, struct mq_holding *holding,
 
 	if (need_mirror(mq, e) == -1 || mq_store_refresh(store, e) == -1 ||
 	    (flush && mq_broker_promise(mq, MQ_FLUSH_SYNC, e) == -1) ||
-	    ((m->holding.full || mq_clock_steady_us() >= m->look_us) &&
+	    ((m->holding.full || m->holding.held >= m->look_end ||
+		 mq_clock_steady_us() >= m->look_us) &&
 		mq_broker_read(mq, look_at_disk, mq, e) == -1) ||
 	    check_turn(store, m, e) == -1)
 		return -1;

@@ -1,8 +1,9 @@
 /* A writer's waits for replicas: for enough to be attached, and for them to
  * hold what it has written. */
+#include "broker/quorum.h"
+
 #include <inttypes.h>
 
-#include "broker/broker.h"
 #include "store/election.h"
 #include "store/history.h"
 #include "store/horizon.h"
@@ -52,9 +53,10 @@ is_elected(const struct mq_store *store)
 }
 
 /* The members that etcd is known to have; with attached, only those that are
- * here now and are not full. */
+ * here now and have room for so many bytes. */
 static int
-count_members(const struct mq_store *store, bool attached, struct mq_error *e)
+count_members(const struct mq_store *store, bool attached, uint64_t bytes,
+    struct mq_error *e)
 {
 	int count = 0;
 
@@ -68,7 +70,8 @@ count_members(const struct mq_store *store, bool attached, struct mq_error *e)
 			-1)
 			return -1;
 		count += counts &&
-		    !(attached && mq_replica_is_full(store, member->name));
+		    (!attached ||
+			mq_replica_has_room(store, member->name, bytes));
 	}
 	return count;
 }
@@ -88,9 +91,9 @@ too_few(const struct mq *mq, uint32_t count, uint32_t wanted, const char *what,
 
 static int
 not_admitted(const struct mq *mq, uint32_t count, uint32_t wanted,
-    struct mq_error *e)
+    uint64_t bytes, struct mq_error *e)
 {
-	const int full = mq_replicas_full(&mq->store, e);
+	const int full = mq_replicas_without_room(&mq->store, bytes, e);
 
 	if (full == -1)
 		return -1;
@@ -103,10 +106,11 @@ not_admitted(const struct mq *mq, uint32_t count, uint32_t wanted,
 	    e);
 }
 
-/* A full replica is not counted, so that producers stop while it can still copy
- * the commits and expiries that will free its space. */
+/* A replica cannot skip a write that does not fit, and so would never get the
+ * later commits and expiries that free its space. */
 int
-mq_broker_admit(struct mq *mq, uint32_t replicas, struct mq_error *e)
+mq_quorum_admit(struct mq *mq, uint32_t replicas, uint64_t bytes,
+    struct mq_error *e)
 {
 	struct mq_store *const store = &mq->store;
 	int64_t deadline_us;
@@ -117,8 +121,8 @@ mq_broker_admit(struct mq *mq, uint32_t replicas, struct mq_error *e)
 	while (look(store, e) == 0 && mq_store_need_primary(store, e) == 0) {
 		const uint32_t seen = store->control->acks;
 		const int count = is_elected(store) ?
-		    count_members(store, true, e) :
-		    mq_replicas_following(store, e);
+		    count_members(store, true, bytes, e) :
+		    mq_replicas_with_room(store, bytes, e);
 		int rc;
 
 		if (count == -1 || (uint32_t)count >= replicas)
@@ -126,7 +130,8 @@ mq_broker_admit(struct mq *mq, uint32_t replicas, struct mq_error *e)
 		if ((rc = sleep_for_acks(mq, seen, deadline_us, e)) == -1)
 			return -1;
 		if (rc == 0)
-			return not_admitted(mq, (uint32_t)count, replicas, e);
+			return not_admitted(mq, (uint32_t)count, replicas,
+			    bytes, e);
 	}
 	return -1;
 }
@@ -164,7 +169,7 @@ tally_set(struct mq_store *store, uint64_t end, bool sync, struct tally *tally,
 	mq_horizon_advance(store);
 	tally->awaits_member = office->horizon < end ||
 	    (sync && office->durable < end);
-	tally->count = (uint32_t)count_members(store, false, e);
+	tally->count = (uint32_t)count_members(store, false, 0, e);
 	tally->awaits_member |= office->term_start == 0 ||
 	    store->control->incarnation != store->incarnation;
 	return !tally->awaits_member || mq_mandate_is_held(office->mandate) ?

@@ -3,6 +3,7 @@
 #include "base/checksum.h"
 #include "base/lines.h"
 #include "broker/producer.h"
+#include "broker/quorum.h"
 #include "broker/release.h"
 #include "store/fault.h"
 #include "store/replicas.h"
@@ -295,17 +296,26 @@ tells_dropped(const struct mq_producer *p)
 	return p->options.keep_ids && p->options.dropped != NULL;
 }
 
-/* When running ahead, the wait for the last batch shows that the replicas are
- * there, but not that they have room. */
-static bool
-needs_admission(const struct mq_producer *p)
+static int
+await_replicas(const struct mq_producer *p, struct mq_error *e)
 {
+	const struct mq_planned *const frames = MQ_BUF_ITEMS(&p->plan.frames,
+	    struct mq_planned);
+	const uint32_t replicas = mq_producer_demand(p).replicas;
 	const struct mq_store *const store = &p->mq->store;
-	struct mq_error ignored; /* the admission meets it again */
+	uint64_t bytes = 0;
+	int full = 1;
 
-	return p->ahead.frame.end == 0 ||
-	    (store->view == MQ_VIEW_SHARED &&
-		mq_replicas_full(store, &ignored) != 0);
+	if (replicas == 0)
+		return 0;
+	for (size_t i = 0; i < MQ_BUF_COUNT(&p->plan.frames, *frames); i++)
+		bytes += frames[i].body.parts[0].size +
+		    frames[i].body.parts[1].size;
+	/* When running ahead, the wait for the last batch shows that they are
+	 * there, but not that they have room. */
+	if (p->ahead.frame.end != 0 && store->view == MQ_VIEW_SHARED)
+		full = mq_replicas_without_room(store, bytes, e);
+	return full > 0 ? mq_quorum_admit(p->mq, replicas, bytes, e) : full;
 }
 
 static int
@@ -321,10 +331,7 @@ write_unit(struct sending *s, struct mq_error *e)
 			mq_broker_read(p->mq, release_due, s, e) == -1))
 			return -1;
 		s->rerouted = s->overtaking = false;
-		if ((needs_admission(p) &&
-			mq_broker_admit(p->mq, mq_producer_demand(p).replicas,
-			    e) == -1) ||
-		    route_and_plan(s, e) == -1)
+		if (route_and_plan(s, e) == -1 || await_replicas(p, e) == -1)
 			return -1;
 		/* Once they are stored, nothing may keep their ids from us. */
 		if (p->options.keep_ids &&

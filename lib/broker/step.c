@@ -4,6 +4,7 @@
 
 #include "broker/consumer.h"
 #include "broker/producer.h"
+#include "broker/quorum.h"
 #include "store/fault.h"
 
 struct step {
@@ -82,7 +83,8 @@ mq_local_producer_commit(struct mq_producer *p, struct mq_consumer *c,
 	write.producer = count > 0;
 	write.flush_next = demand_of(&step).flush == MQ_FLUSH_SYNC;
 	if (rc == 0 &&
-	    (rc = mq_broker_admit(p->mq, demand_of(&step).replicas, e)) == 0)
+	    (rc = mq_quorum_admit(p->mq, demand_of(&step).replicas,
+		 p->spool.filed + p->spool.recent.size, e)) == 0)
 		rc = mq_broker_write(p->mq, &write, e);
 	mq_spool_free(&p->spool);
 	p->status.pending = 0;

@@ -256,6 +256,15 @@ show_progress(const struct copying *c, uint64_t position)
 		    c->source.end - c->start);
 }
 
+/* Producers may be waiting to hear that a replica has room again. */
+static int64_t
+idle_time(const struct copying *c)
+{
+	return c->job.term != 0 || c->holding.full || c->holding.room_kib != 0 ?
+	    MQ_ELECTED_IDLE_US :
+	    IDLE_US;
+}
+
 static int
 go_round(struct copying *c, struct mq_error *e)
 {
@@ -263,8 +272,7 @@ go_round(struct copying *c, struct mq_error *e)
 	const int64_t wait_us = !c->job.follow || !c->working ||
 		c->flush_us < now_us ?
 	    0 :
-	    mq_sooner(c->flush_us - now_us,
-		c->job.term != 0 ? MQ_ELECTED_IDLE_US : IDLE_US);
+	    mq_sooner(c->flush_us - now_us, idle_time(c));
 	struct mq_shipment shipment;
 	int rc;
 

@@ -7,6 +7,10 @@
  */
 #define PAUSE_FACTOR 5
 
+/* A replica with less room than this is likely to be refusing producers. */
+#define LOW_KIB (64 * 1024)
+
+#define GC_PAUSE_US MQ_SECOND
 #define RESEED_PAUSE_US (10 * MQ_SECOND)
 
 static int64_t
@@ -94,8 +98,10 @@ mq_self_repair_tend(struct mq_self_repair *repair,
 		repair->source_bytes = repair->reseeded_bytes = 0;
 	/* Only after an idle round has the horizon reached the end of the log,
 	 * which mq_gc waits for. */
-	if (holding->full && idle && holding->held != repair->collected &&
-	    mq_clock_steady_us() >= repair->gc_us) {
+	if ((holding->full ||
+		(holding->room_kib != 0 && holding->room_kib < LOW_KIB)) &&
+	    idle && holding->held != repair->collected &&
+	    mq_clock_steady_us() >= repair->gc_us + GC_PAUSE_US) {
 		repair->collected = holding->held;
 		collect_garbage(repair, to);
 	}

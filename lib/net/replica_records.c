@@ -25,15 +25,18 @@ code_list(struct mq_codec *c, struct mq_buf *list, size_t item_size)
 	return count;
 }
 
-/* Two flags at the start of a room, as bits 0 and 1 of a number. */
-static void
-code_room_flags(struct mq_codec *c, bool *first, bool *second)
+/* Two flags and a count at the start of a room, packed into one number. */
+static uint32_t
+code_room_flags(struct mq_codec *c, bool *first, bool *second, uint32_t count)
 {
-	const uint64_t flags = mq_code_room_with(c,
-	    c->out == NULL ? 0 : (*first ? 1U : 0) | (*second ? 2U : 0));
+	const uint64_t packed = mq_code_room_with(c,
+	    c->out == NULL ?
+		0 :
+		(*first ? 1U : 0) | (*second ? 2U : 0) | (uint64_t)count << 2);
 
-	*first = flags & 1;
-	*second = flags & 2;
+	*first = packed & 1;
+	*second = packed & 2;
+	return (uint32_t)mq_min(packed >> 2, INT32_MAX);
 }
 
 static void
@@ -107,7 +110,7 @@ mq_code_mirror(struct mq_codec *c, struct mq_mirror_options *o)
 	o->token = mq_code_u64(c, o->token);
 	o->demote = mq_code_bool(c, o->demote);
 	o->reseed = mq_code_bool(c, o->reseed);
-	code_room_flags(c, &o->automatic, &o->skips_expired);
+	(void)code_room_flags(c, &o->automatic, &o->skips_expired, 0);
 }
 
 void
@@ -120,7 +123,8 @@ mq_code_holding(struct mq_codec *c, struct mq_holding *holding)
 	    holding->held);
 	holding->last_checksum = mq_code_u32(c, holding->last_checksum);
 	holding->life = mq_code_u64(c, holding->life);
-	code_room_flags(c, &holding->full, &holding->damaged);
+	holding->room_kib = code_room_flags(c, &holding->full,
+	    &holding->damaged, holding->room_kib);
 }
 
 void

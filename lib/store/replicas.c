@@ -33,7 +33,8 @@
 #define LAG_BYTES (16 * MQ_MIB)
 #define LAG_SHARE 64
 
-/* The values of a slot's "follows". */
+/* The values of a slot's "follows".  One above FOLLOWS_FULL exceeds it by the
+ * KiB that the replica has room for. */
 enum {
 	COPIES_ONCE,
 	FOLLOWS,
@@ -144,14 +145,33 @@ tell_writers(struct mq_store *store)
 		mq_horizon_advance(store);
 }
 
+static uint32_t
+encode_room(const struct mq_holding *holding)
+{
+	if (holding->full)
+		return FOLLOWS_FULL;
+	return holding->room_kib == 0 ? FOLLOWS :
+					FOLLOWS_FULL + holding->room_kib;
+}
+
+/* What it has yet to copy needs room too. */
+static bool
+has_room(const struct mq_store *store, const struct mq_replica_slot *slot,
+    uint64_t bytes)
+{
+	const uint32_t follows = slot->follows;
+
+	return follows < FOLLOWS_FULL ||
+	    store->control->end + bytes <
+	    slot->held + (uint64_t)(follows - FOLLOWS_FULL) * MQ_KIB;
+}
+
 static void
 fill(const struct mq_berth *berth, const struct mq_holding *holding)
 {
 	struct mq_replica_slot *const slot = berth->slot;
 
-	slot->follows = !berth->follows ? COPIES_ONCE :
-	    holding->full		? FOLLOWS_FULL :
-					  FOLLOWS;
+	slot->follows = berth->follows ? encode_room(holding) : COPIES_ONCE;
 	if (!holding->whole)
 		slot->whole = 0;
 	slot->held = holding->held;
@@ -254,18 +274,20 @@ is_attached(const struct mq_store *store, uint32_t number, struct mq_error *e)
 }
 
 static int
-count_attached(const struct mq_store *store, uint32_t follows,
+count_following(const struct mq_store *store, uint64_t bytes, bool with_room,
     struct mq_error *e)
 {
 	int count = 0;
 
 	for (uint32_t i = 0; i < MQ_SLOTS; i++) {
-		const int attached = store->control->slots[i].follows ==
-			follows ?
-		    is_attached(store, i, e) :
-		    0;
+		const struct mq_replica_slot *const slot =
+		    &store->control->slots[i];
+		int attached;
 
-		if (attached == -1)
+		if (slot->follows == COPIES_ONCE ||
+		    has_room(store, slot, bytes) != with_room)
+			continue;
+		if ((attached = is_attached(store, i, e)) == -1)
 			return -1;
 		count += attached;
 	}
@@ -273,15 +295,17 @@ count_attached(const struct mq_store *store, uint32_t follows,
 }
 
 int
-mq_replicas_following(const struct mq_store *store, struct mq_error *e)
+mq_replicas_with_room(const struct mq_store *store, uint64_t bytes,
+    struct mq_error *e)
 {
-	return count_attached(store, FOLLOWS, e);
+	return count_following(store, bytes, true, e);
 }
 
 int
-mq_replicas_full(const struct mq_store *store, struct mq_error *e)
+mq_replicas_without_room(const struct mq_store *store, uint64_t bytes,
+    struct mq_error *e)
 {
-	return count_attached(store, FOLLOWS_FULL, e);
+	return count_following(store, bytes, false, e);
 }
 
 static int
@@ -320,12 +344,13 @@ mq_replica_holding(const struct mq_store *store, const char *name,
 }
 
 bool
-mq_replica_is_full(const struct mq_store *store, const char *name)
+mq_replica_has_room(const struct mq_store *store, const char *name,
+    uint64_t bytes)
 {
 	const int number = slot_of(store, name);
 
 	return number != -1 &&
-	    store->control->slots[number].follows == FOLLOWS_FULL;
+	    has_room(store, &store->control->slots[number], bytes);
 }
 
 uint64_t
@@ -419,7 +444,7 @@ describe(struct mq_store *store, struct mq_replica *replica, struct mq_error *e)
 	}
 	replica->held = mq_min(replica->held, mq_store_end(store));
 	replica->flushed = mq_min(replica->flushed, replica->held);
-	replica->released = (full && !replica->attached) ||
+	replica->released = full ||
 	    lags_too_far(mq_store_end(store) - replica->flushed, &room);
 	return 0;
 }

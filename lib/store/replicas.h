@@ -3,7 +3,7 @@
  * has a slot in the control page, where writers see how much it holds.
  *
  * A replica must not fill the disk of its source.  One that is too far behind,
- * or has stopped because it is full, is released: nothing is kept for it, and
+ * or is full, is released: nothing is kept for it, and
  * it later skips what has expired. */
 #ifndef MQ_STORE_REPLICAS_H
 #define MQ_STORE_REPLICAS_H
@@ -36,14 +36,16 @@ int mq_berth_report(struct mq_berth *, struct mq_store *,
     const struct mq_holding *, bool last, struct mq_error *);
 void mq_berth_leave(struct mq_berth *, const struct mq_store *);
 
-/* These need the shared view.  How many follow now and are not full; and how
- * many have the log up to end, on their disks if flushed. */
-int mq_replicas_following(const struct mq_store *, struct mq_error *);
+/* These need the shared view.  The first two count those that follow now and
+ * have room for so many more bytes of the log, and those that lack it. */
+int mq_replicas_with_room(const struct mq_store *store, uint64_t bytes,
+    struct mq_error *e);
+int mq_replicas_without_room(const struct mq_store *store, uint64_t bytes,
+    struct mq_error *e);
+
+/* How many have the log up to end, on their disks if flushed. */
 uint32_t mq_replicas_holding(const struct mq_store *, uint64_t end,
     bool flushed);
-
-/* How many follow now and are full. */
-int mq_replicas_full(const struct mq_store *store, struct mq_error *e);
 
 /* And these are about a replica that is under mq-elect.  One that is not known,
  * or not whole, holds nothing. */
@@ -51,8 +53,8 @@ void mq_replica_holding(const struct mq_store *, const char *name,
     struct mq_holding *);
 int mq_replica_is_attached(const struct mq_store *, const char *name,
     struct mq_error *);
-
-bool mq_replica_is_full(const struct mq_store *store, const char *name);
+bool mq_replica_has_room(const struct mq_store *store, const char *name,
+    uint64_t bytes);
 
 /* It changes each time that the replica reports; 0 if that is not known. */
 uint64_t mq_replica_reports(const struct mq_store *, const char *name);

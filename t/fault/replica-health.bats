@@ -86,12 +86,6 @@ small_primary() {
 
 # The replica's disk
 
-# Gc runs until it meets the follower between two of its attempts.
-expires_all_read() {
-	mq-gc -s "$primary" --max-age consumed 2>/dev/null &&
-	    numbered "$primary" "$1" "$2"
-}
-
 @test "a follower that is full of what has expired is reseeded, and only then" {
 	small_disk
 	mq-topic -s "$primary" defaults segment-size=64k
@@ -102,8 +96,7 @@ expires_all_read() {
 	mq-tail -m 1000 t | cmp - <(wide 1 1000)
 	run -1 remarks reseeding
 	# What is left still comes before the expiry, and does not fit.
-	mq-tail -s "$primary" -g g -m 5000 t >/dev/null
-	eventually expires_all_read 5001 6000
+	consume 5000
 	put 6001 6010 --replicas 1 --timeout 30s
 	numbered "$MQ_STORE" 5001 6010
 	remarks reseeding
@@ -145,6 +138,18 @@ expires_all_read() {
 	put 1 1000 --timeout 30s
 	numbered "$MQ_STORE" 1 1000
 	run -1 remarks reseeding
+}
+
+@test "a batch that a waited-for replica could not hold is not stored" {
+	small_disk
+	mq-topic -s "$primary" create t replicas=1
+	follow "$primary" "$MQ_STORE"
+	put 1 20 --timeout 30s
+	printf '%03000000d\n' 0 >large
+	refuses 75 'No space left on device of a replica' \
+	    mq-append -s "$primary" --timeout 200ms t large
+	put 21 40 --timeout 30s
+	numbered "$MQ_STORE" 1 40
 }
 
 # Damage
