@@ -33,7 +33,7 @@ judge(struct review *r, struct mq_index_log *in, const struct mq_held *held,
 		return found;
 	if (mq_held_decode(&frame, &stored, &head, &inner, e) == -1)
 		return -1;
-	if (!(head.options & MQ_BATCH_RELATIVE) ||
+	if (head.first_offset != MQ_HELD_RELATIVE ||
 	    !mq_is_future(frame.time_us, r->now_us))
 		return 0;
 	/* It is the first review, or the clock has been ahead again. */

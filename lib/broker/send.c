@@ -127,9 +127,10 @@ static int
 add_held(struct mq_producer *p, const struct mq_held *held,
     struct mq_planned *planned, struct mq_error *e)
 {
-	planned->head.first_offset = 0;
-	if (p->options.delay_us > 0 && p->options.at_us == 0)
-		planned->head.options |= MQ_BATCH_RELATIVE;
+	planned->head.first_offset = p->options.delay_us > 0 &&
+		p->options.at_us == 0 ?
+	    MQ_HELD_RELATIVE :
+	    0;
 	mq_buf_clear(&p->fields);
 	mq_held_head_encode(held, &p->fields);
 	mq_batch_head_encode(&planned->head, &p->fields);

@@ -241,7 +241,7 @@ derive_held(struct mq_state *state, const struct mq_frame *frame,
 	/* A follower may now have to wake sooner. */
 	if (held.transaction == 0)
 		mq_buckets_add(&state->touched, mq_topic_bucket(head.topic));
-	if ((head.options & MQ_BATCH_RELATIVE) &&
+	if (head.first_offset == MQ_HELD_RELATIVE &&
 	    mq_delays_note(state, head.generation, frame->time_us, e) == -1)
 		return -1;
 	return mq_held_add(state, &held, 1, e);

@@ -7,6 +7,10 @@
 #include "store/messages.h"
 #include "store/tree.h"
 
+/* A held frame has this in place of an offset if it waits for a duration, and
+ * not until a date. */
+#define MQ_HELD_RELATIVE 1
+
 /* What the state knows of a held frame. */
 struct mq_held {
 	uint64_t position;

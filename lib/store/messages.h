@@ -19,8 +19,7 @@ enum mq_batch_option {
 	MQ_BATCH_PRIVATE = 0x20, /* only one group sees it */
 	MQ_BATCH_MOVED = 0x40,	 /* its messages keep their former ids */
 	MQ_BATCH_UNKNOWN = 0x80,
-	MQ_BATCH_MANDATORY = 0xff, /* higher bits are safe to ignore */
-	MQ_BATCH_RELATIVE = 0x100  /* held for a duration, not until a date */
+	MQ_BATCH_MANDATORY = 0xff /* higher bits are safe to ignore */
 };
 
 struct mq_batch_head {
