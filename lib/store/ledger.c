@@ -260,7 +260,7 @@ mq_ledger_put(struct mq_state *state, struct mq_queue_id queue,
 	const struct mq_key key = mq_key_in(MQ_KIND_LEDGER, queue, group);
 	const struct mq_key clock_key = mq_key_in(MQ_KIND_CLOCK, queue, group);
 	struct mq_items walk = mq_ledger_walk(state, ledger, 0);
-	struct mq_run first;
+	struct mq_run first = { 0 };
 	const int found = mq_ledger_next_due(&walk, &first, e);
 
 	if (found == -1)

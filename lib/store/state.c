@@ -527,6 +527,8 @@ collect(struct mq_state *state, const struct mq_table *table,
 	const struct mq_buf *const places =
 	    &index->places[prefix->data[0] - 'A'];
 
+	if (table->base == NULL)
+		return 0;
 	if (index_update(state, table, index, e) == -1)
 		return -1;
 	for (size_t i = 0; i < MQ_BUF_COUNT(places, uint32_t); i += 2) {

@@ -193,7 +193,7 @@ do_holds_stand(const struct applying *a, struct mq_decoder rest,
     struct mq_error *e)
 {
 	struct mq_items walk = mq_held_walk(a->state, 0, 0);
-	struct mq_work_record r;
+	struct mq_work_record r = { 0 };
 	struct mq_held held;
 	uint64_t holds = 0, runs = 0, room;
 	int rc;
