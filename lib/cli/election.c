@@ -3,7 +3,6 @@
 #include <sys/signalfd.h>
 
 #include <errno.h>
-#include <setjmp.h>
 #include <signal.h>
 #include <systemd/sd-daemon.h>
 #include <unistd.h>
@@ -45,33 +44,6 @@ await_signal(int fd, int64_t deadline_us, struct mq_error *e)
 	return ready == 1 ? (int)info.ssi_signo : 0;
 }
 
-static sigjmp_buf disk_fault;
-
-static void
-leave_turn(int number)
-{
-	siglongjmp(disk_fault, number);
-}
-
-/* The store's control page is a mapped file, and touching it on a failed disk
- * raises SIGBUS.  The process must live on, to report the failure and to rejoin
- * when the disk is back.  Only this thread maps the store. */
-static int64_t
-take_turn(struct mq_elector *elector)
-{
-	int64_t next_us;
-
-	if (sigsetjmp(disk_fault, 1) == 0) {
-		(void)signal(SIGBUS, leave_turn);
-		next_us = mq_elector_turn(elector);
-	} else {
-		mq_elector_drop_store(elector);
-		next_us = mq_clock_steady_us() + MQ_SECOND;
-	}
-	(void)signal(SIGBUS, SIG_DFL);
-	return next_us;
-}
-
 static int
 take_part(struct mq_elector *elector, struct mq_copier *copier, int signal_fd,
     struct mq_error *e)
@@ -79,7 +51,8 @@ take_part(struct mq_elector *elector, struct mq_copier *copier, int signal_fd,
 	int caught;
 
 	(void)sd_notify(0, "READY=1");
-	while ((caught = await_signal(signal_fd, take_turn(elector), e)) == 0 ||
+	while ((caught = await_signal(signal_fd, mq_elector_turn(elector),
+		    e)) == 0 ||
 	    caught == SIGHUP) {
 		if (caught == SIGHUP)
 			mq_elector_reload(elector);

@@ -63,18 +63,6 @@ close_store(struct mq_elector *el)
 	el->reign.term = 0;
 }
 
-void
-mq_elector_drop_store(struct mq_elector *el)
-{
-	struct mq *const mq = el->mq;
-
-	el->mq = NULL;
-	el->reign.term = 0;
-	if (mq != NULL)
-		mq_store_close(&mq->store);
-	free(mq);
-}
-
 int
 mq_elector_pause(struct mq_elector *el, struct mq_error *e)
 {

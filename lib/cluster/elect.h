@@ -37,10 +37,6 @@ int mq_elector_pause(struct mq_elector *, struct mq_error *);
 /* Have the files for etcd read again. */
 void mq_elector_reload(struct mq_elector *el);
 
-/* After a call here was cut short by SIGBUS, which is how a failed disk answers
- * a touch of a mapped file: close the store.  The next turn opens it again. */
-void mq_elector_drop_store(struct mq_elector *el);
-
 /* A primary hands over first, if there is a member to take it. */
 int mq_elector_close(struct mq_elector *, struct mq_error *);
 
