@@ -19,6 +19,7 @@ struct settling {
 	struct mq_run run; /* the last that was looked up in the book */
 	struct mq_reader reader;
 	struct mq_error no_room; /* for a rejected message, if status */
+	size_t no_room_at;	 /* the index of that message in order */
 };
 
 static int
@@ -106,7 +107,10 @@ settle_one(struct settling *s, struct mq_outcome *outcome, struct mq_error *e)
 			return -1;
 		} else if (!outcome->lease.last) {
 			/* The other outcomes are stored all the same. */
-			s->no_room = *e;
+			if (s->no_room.status == 0) {
+				s->no_room = *e;
+				s->no_room_at = s->reached;
+			}
 			return 0;
 		} else {
 			/* With no attempt left, a later take buries it. */
@@ -175,6 +179,9 @@ build(struct mq_store *store, void *arg, struct mq_error *e)
 	(void)store;
 	s->now_us = mq_clock_wall_us();
 	s->reader.effort = 0;
+	/* A write that is built again may find room this time. */
+	if (s->no_room_at >= s->done)
+		s->no_room.status = 0;
 	for (s->reached = s->done; has_more(s);)
 		if (settle_ledger(s, e) == -1)
 			return -1;
