@@ -92,6 +92,25 @@ runs_gateway() {
 	eventually reads a '1 2'
 }
 
+@test "a writer that loses the control page still waits for the in-sync set" {
+	local writer
+
+	forms a b
+	mq-topic -s a create lax replicas=0
+	signals KILL a b
+	mq-tail -s a --timeout 1ms lax || true # finishes what a kill has left
+	# It is stopped as it lets go of the write lock.
+	ASAN_OPTIONS=${ASAN_OPTIONS-}:detect_leaks=0 spawn strace -Dqq -o trace \
+	    -P "$PWD/a/format" -e trace=fcntl -e inject=fcntl:signal=STOP:when=2 \
+	    mq-append -s a --flush none --timeout 200ms lax <<<alone
+	writer=$!
+	eventually grep -qs 'stopped by SIGSTOP' trace
+	assert grep -q F_UNLCK trace
+	: >a/run/control
+	kill -CONT "$writer"
+	ends_with 75 "$writer"
+}
+
 @test "a rebooted member is not elected while another may be intact" {
 	forms a b c
 	seq 2 | mq-append -s a t
