@@ -68,13 +68,9 @@ mq_demand_raise_unit(struct mq *mq, struct mq_demand *demand,
 	mq->store.unit.synced |= demand->flush == MQ_FLUSH_SYNC;
 }
 
-/* quorum.c.  Before a write, wait until so many replicas follow, so that a
- * refusal can be sure that nothing is stored. */
-int mq_broker_admit(struct mq *, uint32_t replicas, struct mq_error *);
-
-/* After one: make the promise, and wait until the replicas hold it, and
- * any in-sync set.  The first
- * is for the last write, and the second for the frame given. */
+/* quorum.c.  After a write: make the promise, and wait until the replicas hold
+ * it, and any in-sync set.  The first is for the last write, and the second for
+ * the frame given. */
 int mq_broker_fulfil(struct mq *, struct mq_demand, struct mq_error *);
 int mq_broker_confirm(struct mq *, struct mq_demand, const struct mq_written *,
     struct mq_error *);

@@ -59,9 +59,8 @@ load ../servers
 	cp -a primary before
 	mq-append -s primary t <<<old
 	copy
-	# As a virtual machine is, with its memory; the format file stays.
-	rm -r primary/{commitlog,queues,state,run,checkpoint}
-	cp -a before/{commitlog,queues,state,run,checkpoint} primary
+	# As a virtual machine is, with its memory; the files keep their inodes.
+	cp -r before/{commitlog,queues,state,run,checkpoint} primary
 	mq-append -s primary t <<<new
 	refuses 78 'differs from primary .* within one epoch' copy
 	assert_holds t kept old
