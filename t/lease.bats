@@ -403,6 +403,9 @@ figures_are() {
 	takes_leases "1:1 2:1 3:1"
 	clock=-365d takes_leases ""
 	takes_leases ""
+	clock=-365d takes_leases ""
+	at_time -365d mq-gc
+	takes_leases ""
 	receipt 1:1 2:1 3:1 | mq-ack
 	lags g t 0
 }

@@ -154,6 +154,7 @@ add_ledger(struct restating *r, struct mq_bytes key, struct mq_error *e)
 	record.ledger.topic = mq_bytes_of(ledger.topic);
 	record.ledger.next_offset = ledger.next_offset;
 	record.ledger.clock_us = ledger.clock_us;
+	record.ledger.skew_us = ledger.skew_us;
 	if (r->loss != NULL && (rc = is_unsafe(r, &record, e)) != 0)
 		return rc == -1 ? -1 : 0;
 	mq_work_encode(&record, &r->body);

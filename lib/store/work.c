@@ -43,9 +43,11 @@ mq_work_encode(const struct mq_work_record *r, struct mq_buf *body)
 		memcpy(bytes + size, names[i].data, names[i].size);
 		size += names[i].size;
 	}
-	if (r->kind == MQ_WORK_LEDGER && r->ledger.clock_us > 0)
+	if (r->kind == MQ_WORK_LEDGER && r->ledger.clock_us > 0) {
 		size += mq_varint_put(bytes + size,
 		    (uint64_t)r->ledger.clock_us);
+		size += mq_varint_put(bytes + size, r->ledger.skew_us);
+	}
 	mq_buf_add_varint(body, r->kind);
 	mq_buf_add_string(body, mq_bytes_at(bytes, size));
 }
@@ -95,8 +97,10 @@ decode_ledger(struct mq_decoder *d, struct mq_work_record *r)
 	if (mq_decoder_more(d)) {
 		struct mq_decoder rest = *d;
 		const uint64_t clock_us = mq_take_up_to(&rest, INT64_MAX);
+		const uint64_t skew_us = mq_take_up_to(&rest, INT64_MAX);
 
 		r->ledger.clock_us = rest.bad ? 0 : (int64_t)clock_us;
+		r->ledger.skew_us = rest.bad ? 0 : skew_us;
 	}
 }
 
@@ -284,6 +288,7 @@ open_ledger(struct applying *a, const struct mq_work_record *r,
 		a->ledger.id = ++a->work.ledgers;
 		memcpy(a->ledger.topic, r->ledger.topic.data,
 		    r->ledger.topic.size);
+		a->ledger.skew_us = r->ledger.skew_us;
 	}
 	if (r->ledger.clock_us > 0)
 		a->ledger.clock_us = r->ledger.clock_us;

@@ -32,6 +32,7 @@ struct mq_work_record {
 			struct mq_queue_id queue;
 			uint64_t next_offset;
 			int64_t clock_us; /* in a restatement; 0 for none */
+			uint64_t skew_us; /* likewise */
 		} ledger;
 		struct mq_run run;
 	};
