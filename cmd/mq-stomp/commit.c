@@ -125,7 +125,7 @@ commit_sends(struct mq_gateway *gateway, struct mq_bytes sends,
 static int
 abort_orphans(struct mq *mq, struct mq_error *e)
 {
-	const int64_t before_us = mq_clock_wall_us() - ORPHAN_US;
+	const int64_t now_us = mq_clock_wall_us();
 	struct mq_buf open = { 0 };
 	int rc = mq_txn_list(mq, &open, e);
 	const struct mq_transaction *const all = MQ_BUF_ITEMS(&open,
@@ -133,7 +133,8 @@ abort_orphans(struct mq *mq, struct mq_error *e)
 
 	for (size_t i = 0; i < MQ_BUF_COUNT(&open, *all); i++)
 		if (strncmp(all[i].name, PREFIX, strlen(PREFIX)) == 0 &&
-		    all[i].opened_us < before_us &&
+		    (all[i].opened_us < now_us - ORPHAN_US ||
+			mq_is_future(all[i].opened_us, now_us)) &&
 		    mq_txn_decide(mq, all[i].name, false, e) == -1)
 			rc = -1;
 	mq_buf_free(&open);
