@@ -138,6 +138,7 @@ at() {
 @test "a clock far behind brings no delayed message early" {
 	at 10:00:00 mq-append --delay 1h t <<<late
 	prints "" at_time '2029-01-01 10:00:00' mq-tail t
+	prints "" at_time '2029-12-31 10:00:00' mq-tail t
 	prints "" at 10:59:59 mq-tail t
 	prints late at 11:00:00 mq-tail t
 }

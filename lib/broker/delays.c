@@ -135,6 +135,15 @@ build(struct mq_store *store, void *arg, struct mq_error *e)
 	return mq_unit_add_record(store, MQ_FRAME_WORK, &r->release.records, e);
 }
 
+/* A clock that was far behind may be put right in steps.  A leap past the
+ * review and most of the way to the newest timer is taken for one of those. */
+static bool
+has_leapt(const struct mq_delays *delays, int64_t now_us)
+{
+	return mq_is_future(now_us, delays->review_us) &&
+	    now_us > delays->noticed_us / 2 + delays->newest_us / 2;
+}
+
 static int
 review(struct mq *mq, uint64_t generation, int64_t now_us,
     struct mq_delays *delays, struct mq_error *e)
@@ -145,7 +154,8 @@ review(struct mq *mq, uint64_t generation, int64_t now_us,
 		.after = *delays };
 	int rc;
 
-	if (mq_is_future(delays->noticed_us, now_us))
+	if (mq_is_future(delays->noticed_us, now_us) ||
+	    has_leapt(delays, now_us))
 		r.after.noticed_position = 0;
 	if ((rc = find_due(&r, &mq->store, e)) == 0 &&
 	    (rc = mq_release_write(&r.release, mq,
