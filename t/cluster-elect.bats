@@ -264,6 +264,17 @@ shuts_out() {
 	eventually has_problem a ' -$'
 }
 
+@test "a node that died while setting another store's log aside joins" {
+	seq 3 | mq-append -s a t
+	starts a
+	eventually stands a primary yes
+	mq-append -s b other <<<foreign
+	mv b/commitlog aside
+	starts b
+	eventually reads b '1 2 3'
+	eventually stands b replica yes
+}
+
 @test "a damaged replica is copied afresh, and an existing store founds its group" {
 	seq 3 | mq-append -s c t
 	starts a

@@ -81,8 +81,14 @@ judge(struct aligning *a, struct mq_error *e)
 
 	if (source->instance == a->own.instance)
 		return refuse(a, e, "%s", "they are the same store");
-	/* What lies past the damage may be anything. */
-	a->own.end += a->damaged && a->own.end == 0;
+	/* What lies past the damage may be anything.  But mq-elect leaves no
+	 * segment at all if it dies while it sets a log aside. */
+	if (a->damaged && a->own.end == 0) {
+		if (mq_log_list(&a->store->log, e) == -1)
+			return -1;
+		a->own.end = a->options->term == 0 ||
+		    a->store->log.bases.size > 0;
+	}
 	succession = mq_succession_of(source, &a->own, &a->fork);
 	if (a->damaged && succession == MQ_FOLLOWS && !a->own.replica)
 		succession = MQ_UNBEATEN;
@@ -320,16 +326,27 @@ set_tail_aside(const struct aligning *a, struct mq_error *e)
 	return 0;
 }
 
+/* The goal is noted first, or a crash would leave an empty log that counts as
+ * whole and can be elected. */
+static int
+wipe(struct aligning *a, const char *kept, struct mq_error *e)
+{
+	a->role.seeding = a->options->source->goal;
+	if (mq_role_write(a->store, &a->role, e) == -1)
+		return -1;
+	return mq_store_wipe(a->store, kept, e);
+}
+
 /* For a log that may hold, anywhere, what the source lacks. */
 static int
-set_log_aside(const struct aligning *a, const char *what, struct mq_error *e)
+set_log_aside(struct aligning *a, const char *what, struct mq_error *e)
 {
 	struct mq_store *const store = a->store;
 	char kept[MQ_PATH_SIZE];
 
 	(void)snprintf(kept, sizeof(kept), "lost/%s.%" PRId64, what,
 	    mq_clock_wall_us());
-	if (mq_store_wipe(store, kept, e) == -1)
+	if (wipe(a, kept, e) == -1)
 		return -1;
 	mq_notice(&store->observer,
 	    "the %s log is now the store %s/%s; remove it when it is of no more use",
@@ -386,7 +403,7 @@ is_all_at_source(const struct aligning *a, struct mq_error *e)
  * the source failed.  After that it is removed, unless it has more than the
  * source. */
 static int
-replace_damaged(const struct aligning *a, struct mq_error *e)
+replace_damaged(struct aligning *a, struct mq_error *e)
 {
 	struct mq_store *const store = a->store;
 	int redundant = 1;
@@ -399,11 +416,11 @@ replace_damaged(const struct aligning *a, struct mq_error *e)
 		return set_log_aside(a, "damaged", e);
 	if (mq_file_remove(&store->dir, MQ_RESEEDING_DIR, e) == -1)
 		return -1;
-	return mq_store_wipe(store, MQ_RESEEDING_DIR, e);
+	return wipe(a, MQ_RESEEDING_DIR, e);
 }
 
 static int
-take_back(const struct aligning *a, struct mq_error *e)
+take_back(struct aligning *a, struct mq_error *e)
 {
 	const bool forked = a->fork < a->own.end;
 	int damaged = a->damaged;
@@ -419,7 +436,7 @@ take_back(const struct aligning *a, struct mq_error *e)
 	if (forked && set_tail_aside(a, e) == -1)
 		return -1;
 	if (a->options->reseed && a->own.end > 0)
-		return mq_store_wipe(a->store, NULL, e);
+		return wipe(a, NULL, e);
 	return forked ? cut_tail(a, e) : 0;
 }
 

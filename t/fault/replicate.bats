@@ -272,6 +272,8 @@ overpacked_store() {
 }
 
 verify_reseed() {
+	# Once the log is gone, the role says how much it must copy to be whole.
+	[[ -n $(dump "$MQ_STORE" 2>/dev/null) ]] || grep -q '^seeding [1-9]' "$MQ_STORE/role"
 	[[ $(mq-tail t 2>&1) == stray ]] || assert_set_aside "$MQ_STORE" stray
 	copy --reseed 2>remarks
 	assert_same_log
