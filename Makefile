@@ -60,10 +60,11 @@ SERVER_LIBRARIES = libgnutls28-dev:gnutls/gnutls.h libsystemd-dev:systemd/sd-dae
 packages-of = $(foreach l,$1,$(firstword $(subst :, ,$l)))
 headers-of = $(foreach l,$1,$(lastword $(subst :, ,$l)))
 
-# A program is a file in cmd, or for a gateway a directory with a main.c.
+# A program is a file in cmd, or a directory there with a main.c.
 NAMES = $(basename $(notdir $(patsubst %/main.c,%,$(wildcard cmd/*.c cmd/*/main.c))))
 PROGRAMS = $(NAMES:%=$(BUILD)/bin/%)
-LIB_OBJECTS = $(patsubst %.c,$(BUILD)/obj/%.o,$(wildcard lib/*/*.c))
+LIB_SOURCES = $(wildcard lib/*/*.c lib/*/*/*.c)
+LIB_OBJECTS = $(LIB_SOURCES:%.c=$(BUILD)/obj/%.o)
 MANUALS = $(notdir $(wildcard man/*.[157]))
 UNITS = $(notdir $(wildcard $(addprefix examples/systemd/*.,service socket timer)))
 
@@ -71,7 +72,7 @@ UNITS = $(notdir $(wildcard $(addprefix examples/systemd/*.,service socket timer
 # header of SERVER_LIBRARIES.
 SERVER_NAMES = mq-elect mq-http mq-mqtt mq-names mq-replicate mq-serve mq-stomp mq-tls
 SERVER_SOURCES := $(shell grep -lF \
-	$(patsubst %,-e '<%>',$(call headers-of,$(SERVER_LIBRARIES))) lib/*/*.c)
+	$(patsubst %,-e '<%>',$(call headers-of,$(SERVER_LIBRARIES))) $(LIB_SOURCES))
 CORE_NAMES = $(filter-out $(SERVER_NAMES),$(NAMES))
 CORE_PROGRAMS = $(CORE_NAMES:%=$(BUILD)/bin/%)
 CORE_OBJECTS = $(filter-out $(SERVER_SOURCES:%.c=$(BUILD)/obj/%.o),$(LIB_OBJECTS))

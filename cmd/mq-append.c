@@ -8,10 +8,10 @@
 
 #include "base/text.h"
 #include "base/timestamp.h"
-#include "cli/creation.h"
-#include "cli/feed_options.h"
-#include "cli/report.h"
+#include "cli/creation_notice.h"
+#include "cli/diagnostics.h"
 #include "cli/stop.h"
+#include "pipe/input_options.h"
 
 #define UNSEALED "transaction %s can now only be aborted"
 

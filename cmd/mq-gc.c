@@ -2,8 +2,8 @@
 #include <inttypes.h>
 
 #include "cli/cli.h"
-#include "cli/listing.h"
-#include "cli/report.h"
+#include "cli/diagnostics.h"
+#include "report/listing.h"
 
 enum {
 	MAX_AGE = MQ_LONG_ONLY,

@@ -2,8 +2,8 @@
 #include "base/timestamp.h"
 #include "base/units.h"
 #include "cli/cli.h"
-#include "cli/output.h"
-#include "cli/report.h"
+#include "cli/diagnostics.h"
+#include "cli/output_format.h"
 
 #define PENDING_MAX (64 * MQ_KIB)
 

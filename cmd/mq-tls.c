@@ -3,12 +3,12 @@
 #include <unistd.h>
 
 #include "base/io.h"
-#include "cli/borrow.h"
 #include "cli/cli.h"
-#include "net/connect.h"
-#include "net/credentials.h"
-#include "net/relay.h"
-#include "net/tls.h"
+#include "cli/stdio_stream.h"
+#include "client/credentials.h"
+#include "wire/connect.h"
+#include "wire/relay.h"
+#include "wire/tls.h"
 
 static const struct mq_option options[] = {
 	{ MQ_LONG_ONLY, "cluster", "URL",

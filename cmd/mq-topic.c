@@ -3,11 +3,11 @@
 #include <unistd.h>
 
 #include "base/text.h"
-#include "cli/creation.h"
-#include "cli/listing.h"
-#include "cli/report.h"
-#include "cli/topic_rows.h"
-#include "cli/verb.h"
+#include "cli/creation_notice.h"
+#include "cli/diagnostics.h"
+#include "cli/subcommand.h"
+#include "report/listing.h"
+#include "report/topic_rows.h"
 
 static const struct mq_option options[] = {
 	{ 'j', "json", NULL, "print JSON Lines, not a table" },

@@ -10,14 +10,14 @@
 #ifndef MQ_H
 #define MQ_H
 
-#include "base/bookmark.h"
 #include "base/clock.h"
-#include "base/lease.h"
-#include "base/message.h"
 #include "base/observer.h"
-#include "base/replica.h"
-#include "base/requests.h"
-#include "base/settings.h"
+#include "model/bookmark.h"
+#include "model/lease.h"
+#include "model/message.h"
+#include "model/replica.h"
+#include "model/request_counts.h"
+#include "model/settings.h"
 
 struct mq;
 struct mq_producer;

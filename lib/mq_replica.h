@@ -8,6 +8,9 @@
 
 #include "mq.h"
 
+/* With a term, the replica reports at least so often. */
+#define MQ_ELECTED_IDLE_US MQ_SECOND
+
 int mq_describe(struct mq *, enum mq_detail, struct mq_description *,
     struct mq_error *);
 

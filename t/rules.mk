@@ -39,8 +39,9 @@ SANITIZE = CFLAGS='-O1 -g -fsanitize=address,undefined -fno-sanitize-recover=all
 	-fno-omit-frame-pointer -fno-pie' \
 	LDFLAGS='-static-libasan -static-libubsan -no-pie'
 
+$(BUILD)/t/routes: $(BUILD)/obj/cmd/mq-names/registry.o
 $(UNIT_TESTS): $(BUILD)/t/%: $(BUILD)/obj/t/unit/%.o $(BUILD)/libmq-core.a
-	$(LINK) $(MQ_LIBS) -lcmocka
+	$(LINK) $(BUILD)/libmq-core.a $(MQ_LIBS) -lcmocka
 
 $(FAULT_HELPERS): $(BUILD)/t/%: $(BUILD)/obj/t/fault/%.o $(BUILD)/libmq.a
 	$(LINK) $(MQ_LIBS)
@@ -99,9 +100,10 @@ distcheck: dist
 # Fuzzing
 
 # For the short run only the decoders are compiled again; "make fuzz" takes all.
-FUZZED = $(wildcard $(addprefix lib/net/,wire.c codec.c *records.c session.c \
-	handles.c serve_*.c remote*.c) $(addprefix lib/store/,messages.c work.c derive.c) \
-	$(addprefix lib/cluster/,atlas.c name_service.c registry.c route_merge.c topic_list.c))
+FUZZED = $(wildcard $(addprefix lib/,wire/packet.c wire/codec.c wire/*records.c \
+	server/native/session.c server/native/handles.c server/native/serve_*.c \
+	client/remote*.c log/messages.c store/state/work_records.c store/state/apply.c \
+	cluster/route/route_table.c cluster/route/route_merge.c cluster/route/topic_list.c))
 FUZZ_BUILD = $(BUILD)/fuzz
 FUZZ_CFLAGS = -O0
 FUZZ_SECONDS = 60
@@ -115,6 +117,7 @@ $(FUZZ_BUILD)/obj/%.o: %.c | $(BUILD)/libraries.ok
 
 $(FUZZ_BUILD)/mqtt: $(patsubst %,$(FUZZ_BUILD)/obj/cmd/mq-mqtt/%.o,compose names packet properties)
 $(FUZZ_BUILD)/stomp: $(patsubst %,$(FUZZ_BUILD)/obj/cmd/mq-stomp/%.o,frame mapping)
+$(FUZZ_BUILD)/names: $(patsubst %,$(FUZZ_BUILD)/obj/cmd/mq-names/%.o,name_service registry)
 $(FUZZ_BUILD)/replies: MQ_LIBS += -Wl,--wrap=mq_dial
 $(FUZZ_TARGETS:%=$(FUZZ_BUILD)/%): $(FUZZ_BUILD)/%: $(FUZZ_BUILD)/obj/t/fuzz/%.o \
 	$(FUZZED:%.c=$(FUZZ_BUILD)/obj/%.o) $(BUILD)/libmq.a
@@ -124,7 +127,7 @@ fuzz-programs: $(FUZZ_TARGETS:%=$(FUZZ_BUILD)/%)
 
 fuzz: all
 	$(MAKE) $(SUBMAKE) -s FUZZ_BUILD=$(BUILD)/fuzz-all FUZZ_CFLAGS=-O1 \
-		FUZZED='$(wildcard lib/base/*.c lib/store/*.c lib/broker/*.c) $(FUZZED)' fuzz-programs
+		FUZZED='$(sort $(filter lib/base/% lib/model/% lib/log/% lib/store/% lib/broker/%,$(LIB_SOURCES)) $(FUZZED))' fuzz-programs
 	set -e; for t in $(FUZZ_TARGETS); do PATH="$(abspath $(BUILD))/bin:$$PATH" \
 		t/fuzz/run $(BUILD)/fuzz-all $$t -max_total_time=$(FUZZ_SECONDS); done
 

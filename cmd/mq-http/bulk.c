@@ -2,11 +2,11 @@
  * the next piece is taken, so nothing is stored after a line that fails. */
 #include <inttypes.h>
 
-#include "asking.h"
 #include "base/lines.h"
 #include "base/text.h"
-#include "cli/envelope.h"
+#include "params.h"
 #include "publish.h"
+#include "text/envelope.h"
 
 #define IDS_MAX 1000000
 #define GZIP_MAGIC "\x1f\x8b"

@@ -11,7 +11,7 @@
 
 #include "base/io.h"
 #include "base/thread.h"
-#include "net/relay.h"
+#include "wire/relay.h"
 
 #define QUOTA_WAIT_US (5 * MQ_SECOND)
 #define LINGER_US (5 * MQ_SECOND)

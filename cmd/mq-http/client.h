@@ -137,7 +137,7 @@ const struct route *route_at(size_t index); /* NULL after the last */
 void request_reset(struct request *);
 void request_free(struct request *);
 
-/* admit.c.  The first may take a while, unless the second is true. */
+/* auth.c.  The first may take a while, unless the second is true. */
 int admit(struct client *, struct mq_error *);
 bool is_logged_in(const struct client *);
 bool could_log_in(const struct client *);

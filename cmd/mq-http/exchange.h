@@ -3,7 +3,7 @@
 #ifndef MQ_HTTP_EXCHANGE_H
 #define MQ_HTTP_EXCHANGE_H
 
-#include "cli/pass.h"
+#include "server/login.h"
 
 struct exchange {
 	const struct mq_pass *pass;

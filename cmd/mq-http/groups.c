@@ -1,8 +1,8 @@
 /* Listing, showing and moving groups. */
-#include "asking.h"
 #include "base/text.h"
-#include "cli/figures.h"
-#include "cli/group_rows.h"
+#include "params.h"
+#include "report/group_rows.h"
+#include "report/stats.h"
 #include "routes.h"
 
 static int

@@ -1,7 +1,7 @@
 /* Finding messages by key and by id. */
-#include "asking.h"
+#include "message_writer.h"
+#include "params.h"
 #include "routes.h"
-#include "spout.h"
 
 static int
 find_key(struct exchange *x, struct mq *mq, struct mq_error *e)

@@ -5,9 +5,9 @@
 #include <stdio.h>
 #include <strings.h>
 
-#include "asking.h"
 #include "base/text.h"
 #include "base/timestamp.h"
+#include "params.h"
 
 #define HEADER_NAME_SIZE 256
 

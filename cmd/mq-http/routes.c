@@ -1,9 +1,9 @@
 /* The table of routes.  openapi.json and mq-http(1) describe the same. */
 #include "routes.h"
 
-#include "asking.h"
 #include "console.h"
 #include "embed.h"
+#include "params.h"
 
 #define SETTINGS_BYTES (64 * MQ_KIB)
 #define RECEIPTS_BYTES (16 * MQ_MIB)

@@ -4,10 +4,10 @@
 
 #include "exchange.h"
 
-/* reading.c and lookup.c */
+/* read.c and lookup.c */
 route_fn route_read, route_find_key, route_find_id;
 
-/* leasing.c and settling.c */
+/* lease.c and ack.c */
 route_fn route_lease, route_ack, route_nack, route_extend;
 
 /* topics.c */

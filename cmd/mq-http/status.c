@@ -1,12 +1,12 @@
 /* How the store is doing: for the console, for Prometheus, and for a probe. */
 #include <errno.h>
 
-#include "asking.h"
 #include "base/text.h"
 #include "base/timestamp.h"
-#include "cli/metrics.h"
 #include "client.h"
 #include "cluster/cluster.h"
+#include "params.h"
+#include "report/metrics.h"
 #include "routes.h"
 
 #define TYPE_METRICS "text/plain; version=0.0.4; charset=utf-8"

@@ -3,7 +3,7 @@
 #ifndef MQ_HTTP_TOKEN_H
 #define MQ_HTTP_TOKEN_H
 
-#include "base/bookmark.h"
+#include "model/bookmark.h"
 
 /* All zeros is the start of everything. */
 struct token {

@@ -2,13 +2,13 @@
 #include <microhttpd.h>
 #include <strings.h>
 
-#include "asking.h"
 #include "base/ini.h"
 #include "base/lines.h"
 #include "base/text.h"
-#include "cli/figures.h"
-#include "cli/group_rows.h"
-#include "cli/topic_rows.h"
+#include "params.h"
+#include "report/group_rows.h"
+#include "report/stats.h"
+#include "report/topic_rows.h"
 #include "routes.h"
 
 /* A server surveys so many names at a time; for more, all is asked for. */

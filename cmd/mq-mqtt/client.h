@@ -3,8 +3,8 @@
 #ifndef MQ_MQTT_CLIENT_H
 #define MQ_MQTT_CLIENT_H
 
-#include "cli/pass.h"
 #include "server.h"
+#include "server/login.h"
 
 #define RECEIVE_MAX 1024
 #define ALIASES_MAX 64

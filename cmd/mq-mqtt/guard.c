@@ -1,9 +1,9 @@
 /* The sessions in memory belong to one log.  They must not be saved in, or
  * served from, another store or a backup that has taken its place. */
 #include "cluster/cluster.h"
+#include "log/error_codes.h"
 #include "mq_replica.h"
 #include "server.h"
-#include "store/fault.h"
 
 int
 guard_fail(const struct server *s, int code, struct mq_error *e)

@@ -2,7 +2,7 @@
 #ifndef MQ_MQTT_NAMES_H
 #define MQ_MQTT_NAMES_H
 
-#include "base/message.h"
+#include "model/message.h"
 
 #define MQTT_LEVELS_MAX 128
 

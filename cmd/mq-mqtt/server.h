@@ -9,11 +9,11 @@
 #ifndef MQ_MQTT_SERVER_H
 #define MQ_MQTT_SERVER_H
 
-#include "express.h"
-#include "ledger.h"
-#include "marks.h"
+#include "direct_append.h"
+#include "message.h"
 #include "names.h"
-#include "note.h"
+#include "positions.h"
+#include "state_log.h"
 
 #define SESSIONS_MAX 1000000
 #define SUBSCRIPTIONS_MAX 1024 /* of a session */
@@ -221,7 +221,7 @@ void share_deal(struct session *share);
 /* Give back what a member has of one share, or for NULL of any. */
 void share_take_back(struct session *member, const struct session *share);
 
-/* hub.c and backlog.c, without the lock. */
+/* fanout.c and backlog.c, without the lock. */
 int hub_find_end(struct server *, const char *topic, struct mq_buf *marks,
     struct mq_error *);
 void *hub_run(void *server);
@@ -262,7 +262,8 @@ void save_will(struct server *, const struct will *, bool live);
 void save_all(void *server); /* without the lock */
 int restore_all(struct server *, struct map *records, struct mq_error *);
 
-/* pins.c, without the lock but for pins_plan, whose places pins_move takes. */
+/* retention_hold.c, without the lock but for pins_plan, whose places pins_move
+ * takes. */
 int pins_find(struct server *, struct mq_error *);
 int pins_plan(struct server *, int64_t *any_us, struct mq_error *);
 int pins_move(struct server *, int64_t any_us, struct mq_error *);
@@ -270,7 +271,7 @@ int pins_move(struct server *, int64_t any_us, struct mq_error *);
 /* Wait until a lasting subscription to the topic, or to *, holds it. */
 void pins_await(struct server *, const char *topic, bool may_create);
 
-/* keeper.c */
+/* timers.c */
 int server_start(void *server, struct mq_error *);
 void server_stop(void *server);
 

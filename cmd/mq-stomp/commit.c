@@ -11,7 +11,7 @@
 #include "base/io.h"
 #include "base/text.h"
 #include "base/thread.h"
-#include "cli/report.h"
+#include "cli/diagnostics.h"
 #include "transaction.h"
 
 #define PREFIX "stomp-commit."

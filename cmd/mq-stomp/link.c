@@ -8,7 +8,7 @@
 
 #include "base/io.h"
 #include "base/thread.h"
-#include "net/tls.h"
+#include "wire/tls.h"
 
 #define READ_BYTES (128 * MQ_KIB)
 #define OUT_BYTES (128 * MQ_KIB)

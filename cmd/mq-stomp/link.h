@@ -4,7 +4,7 @@
 #ifndef STOMP_LINK_H
 #define STOMP_LINK_H
 
-#include "cli/pass.h"
+#include "server/login.h"
 
 struct link {
 	const struct mq_guest *guest;

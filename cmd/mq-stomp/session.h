@@ -2,9 +2,9 @@
 #ifndef STOMP_SESSION_H
 #define STOMP_SESSION_H
 
-#include "cli/deferred_flush.h"
 #include "link.h"
 #include "mapping.h"
+#include "server/deferred_flush.h"
 
 struct server {
 	struct mq_gateway gateway;

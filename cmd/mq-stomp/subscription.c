@@ -11,10 +11,10 @@
 #include <bsd/string.h>
 
 #include "base/io.h"
-#include "base/level_wildcard.h"
 #include "base/text.h"
 #include "base/thread.h"
 #include "cli/cli.h"
+#include "model/level_wildcard.h"
 
 #define SUBSCRIPTIONS_MAX 128 /* of a connection */
 #define PREFETCH 100

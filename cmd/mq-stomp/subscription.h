@@ -1,4 +1,5 @@
-/* A subscription.  Its own thread, in feed.c, does all that needs the store. */
+/* A subscription.  Its own thread, in subscription_thread.c, does all that
+ * needs the store. */
 #ifndef STOMP_SUBSCRIPTION_H
 #define STOMP_SUBSCRIPTION_H
 
@@ -69,7 +70,7 @@ void subscriptions_halt(struct session *);
 /* For the link. */
 void subscriptions_note_progress(void *session);
 
-/* answers.c.  One for a message that is not held does nothing. */
+/* ack.c.  One for a message that is not held does nothing. */
 int answer_of(struct session *, const struct frame *, struct answer *,
     struct mq_error *);
 bool answer_applies(struct session *, const struct answer *);
@@ -89,7 +90,7 @@ int durable_name(const struct session *, const struct frame *,
 int durable_begin(const struct subscription *, struct mq_error *);
 int durable_delete(struct session *, const char *group, struct mq_error *);
 
-/* feed.c */
+/* subscription_thread.c */
 void *feed_run(void *subscription);
 void feed_wake(const struct subscription *);
 

@@ -5,7 +5,6 @@
 #include <jansson.h>
 #include <locale.h>
 
-#include "base/message.h"
 #include "base/text.h"
 
 #define ILL_FORMED UINT32_MAX
@@ -131,6 +130,14 @@ mq_name_fault(struct mq_bytes name)
 			return "a name cannot hold '/', '*', '?', '[' or ','";
 	}
 	return NULL;
+}
+
+bool
+mq_name_is_safe(struct mq_bytes name)
+{
+	return name.size > 0 && name.size <= MQ_NAME_MAX &&
+	    name.data[0] != '.' && memchr(name.data, '/', name.size) == NULL &&
+	    memchr(name.data, '\0', name.size) == NULL;
 }
 
 int

@@ -4,6 +4,9 @@
 
 #include "base/buf.h"
 
+/* The longest name of a topic, group or transaction, in bytes. */
+#define MQ_NAME_MAX 200
+
 bool mq_is_utf8(struct mq_bytes);
 
 /* A byte of a UTF-8 character other than its first. */
@@ -29,6 +32,9 @@ struct mq_bytes mq_trimmed(struct mq_bytes);
 
 /* Why this cannot name a topic, group or transaction; NULL if it can. */
 const char *mq_name_fault(struct mq_bytes name);
+
+/* A topic's name becomes a path, so no log may supply one that is unsafe. */
+bool mq_name_is_safe(struct mq_bytes);
 
 /* kind is "topic" or "group".  A bad name is a usage error. */
 int mq_name_check(const char *kind, const char *name, struct mq_error *);

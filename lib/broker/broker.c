@@ -3,12 +3,12 @@
 #include <errno.h>
 #include <stdlib.h>
 
-#include "store/check.h"
-#include "store/election.h"
+#include "store/check/check.h"
 #include "store/flush.h"
-#include "store/index_build.h"
+#include "store/index/index_build.h"
 #include "store/recover.h"
-#include "store/role.h"
+#include "store/replica/election.h"
+#include "store/replica/role.h"
 
 /* The promise is 500 ms; the rest is for the sync itself. */
 #define ASYNC_FLUSH_US (300 * MQ_MS)

@@ -2,8 +2,8 @@
 #ifndef MQ_BROKER_BROKER_H
 #define MQ_BROKER_BROKER_H
 
-#include "base/guard.h"
-#include "broker/driver.h"
+#include "driver.h"
+#include "model/rights.h"
 #include "store/write.h"
 
 MQ_DRIVER_DECLARE(mq_local_);
@@ -85,7 +85,8 @@ struct mq_witness mq_broker_owed(struct mq *);
 /* Fail, naming the primary, if the store is a replica. */
 int mq_broker_need_primary(struct mq *, struct mq_error *);
 
-/* shipper.c and mirror.c.  They free what the handle has, if anything. */
+/* replica_source.c and replica_target.c.  They free what the handle has, if
+ * anything. */
 void mq_shipper_close(struct mq *);
 void mq_mirror_close(struct mq *);
 

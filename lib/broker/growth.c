@@ -1,7 +1,7 @@
 #include "broker/growth.h"
 
-#include "broker/cursors.h"
-#include "store/held.h"
+#include "broker/group/cursors.h"
+#include "store/state/deferred.h"
 
 int
 mq_growth_check_held(struct mq *mq, const char *name, uint64_t generation,

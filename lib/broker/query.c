@@ -2,10 +2,10 @@
 #include <stdlib.h>
 
 #include "base/text.h"
-#include "broker/release.h"
-#include "store/gaps.h"
-#include "store/horizon.h"
-#include "store/index.h"
+#include "broker/produce/release.h"
+#include "store/index/index.h"
+#include "store/replica/high_watermark.h"
+#include "store/state/gaps.h"
 
 struct mq_query {
 	const struct mq_driver *driver;

@@ -3,8 +3,8 @@
 #include <errno.h>
 
 #include "base/io.h"
-#include "broker/release.h"
-#include "store/index_build.h"
+#include "broker/produce/release.h"
+#include "store/index/index_build.h"
 
 /* The rest after each round, so that a trickle is indexed in batches. */
 #define PACE_US (250 * MQ_MS)

@@ -2,15 +2,15 @@
 #include <inttypes.h>
 
 #include "base/text.h"
-#include "broker/book.h"
-#include "broker/cursors.h"
-#include "broker/discard.h"
+#include "broker/gc/discard.h"
+#include "broker/group/cursors.h"
 #include "broker/growth.h"
-#include "broker/release.h"
-#include "store/election.h"
-#include "store/fault.h"
+#include "broker/lease/inflight_update.h"
+#include "broker/produce/release.h"
+#include "log/error_codes.h"
 #include "store/flush.h"
-#include "store/records.h"
+#include "store/replica/election.h"
+#include "store/state/records.h"
 
 uint32_t
 mq_topics_version(const struct mq *mq)

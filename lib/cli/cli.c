@@ -10,8 +10,8 @@
 #include <unistd.h>
 
 #include "base/io.h"
-#include "cli/habits.h"
-#include "cli/report.h"
+#include "cli/diagnostics.h"
+#include "cli/foreign_options.h"
 
 #define OPTIONS_MAX 48
 #define TIMEOUT_US (10 * MQ_SECOND)

@@ -3,7 +3,7 @@
 #ifndef MQ_CLI_LINE_H
 #define MQ_CLI_LINE_H
 
-#include "cli/output.h"
+#include "cli/output_format.h"
 
 /* Returns 1 if the message was added to lines, or 0 if its body holds the byte
  * that would end it.  On failure nothing is added. */

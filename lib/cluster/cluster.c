@@ -7,7 +7,7 @@
 #include <bsd/string.h>
 
 #include "base/io.h"
-#include "net/remote.h"
+#include "client/remote.h"
 
 #define TRIES_US (3 * MQ_SECOND)
 #define PAUSE_US (25 * MQ_MS)

@@ -3,8 +3,8 @@
 #ifndef MQ_CLUSTER_CLUSTER_H
 #define MQ_CLUSTER_CLUSTER_H
 
-#include "broker/driver.h"
-#include "cluster/routes.h"
+#include "cluster/route/routes.h"
+#include "driver.h"
 
 MQ_DRIVER_DECLARE(mq_cluster_);
 
@@ -81,7 +81,7 @@ int mq_part_call(struct mq_cluster *, struct mq_part *, mq_visit_fn *,
 int mq_cluster_visit(struct mq_cluster *, mq_visit_fn *, void *arg,
     struct mq_error *);
 
-/* totals.c.  Sort rows of that size, and add each to the first of its equals.
+/* stats.c.  Sort rows of that size, and add each to the first of its equals.
  */
 typedef void mq_fold_fn(void *sum, const void *row);
 void mq_rows_fold(struct mq_buf *rows, size_t size, mq_order_fn *,

@@ -2,7 +2,7 @@
 #include <errno.h>
 #include <stdlib.h>
 
-#include "cluster/span.h"
+#include "cluster/consume/consumer.h"
 
 static const struct mq_driver driver = { MQ_DRIVER_TABLE(mq_cluster_) };
 

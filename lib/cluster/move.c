@@ -14,7 +14,7 @@
 
 #include "base/io.h"
 #include "cluster/placement.h"
-#include "store/fault.h"
+#include "log/error_codes.h"
 
 #define PAUSE_MIN_US (5 * MQ_MS)
 #define PAUSE_MAX_US (200 * MQ_MS)

@@ -8,9 +8,9 @@
 #include <stddef.h>
 
 #include "base/clock.h"
-#include "base/replica.h"
+#include "log/mapping.h"
+#include "model/replica.h"
 #include "store/identity.h"
-#include "store/mapping.h"
 
 #define MQ_BUCKETS 256 /* topics hash to these, for waking */
 #define MQ_LOCKS 3
@@ -49,7 +49,7 @@ struct mq_set_member {
 	char name[MQ_NAME_MAX + 1];
 };
 
-/* The store's part in an election; see election.h and horizon.h. */
+/* The store's part in an election; see election.h and high_watermark.h. */
 struct mq_office {
 	mq_word mandate;
 	_Atomic uint64_t life; /* renewed whenever frames may have been lost */

@@ -6,7 +6,7 @@
 #include "base/clock.h"
 #include "store/checkpoint.h"
 #include "store/lock.h"
-#include "store/snapshot.h"
+#include "store/state/snapshot.h"
 #include "store/view.h"
 
 #define WRITE_BEHIND_BYTES (8 * MQ_MIB)

@@ -7,7 +7,7 @@
 #ifndef MQ_STORE_IDENTITY_H
 #define MQ_STORE_IDENTITY_H
 
-#include "store/dir.h"
+#include "log/dir.h"
 
 struct mq_identity {
 	char boot[40]; /* as this process sees it */

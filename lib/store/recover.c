@@ -4,16 +4,16 @@
 #include <fcntl.h>
 
 #include "base/io.h"
+#include "log/error_codes.h"
+#include "store/check/truncate.h"
 #include "store/checkpoint.h"
-#include "store/cut.h"
-#include "store/derive.h"
-#include "store/election.h"
-#include "store/fault.h"
+#include "store/index/unique_file.h"
 #include "store/lock.h"
+#include "store/replica/election.h"
+#include "store/replica/role.h"
 #include "store/reserve.h"
-#include "store/role.h"
-#include "store/snapshot.h"
-#include "store/unique_file.h"
+#include "store/state/apply.h"
+#include "store/state/snapshot.h"
 #include "store/view.h"
 
 #define DRAFT_QUEUES "queues.new"

@@ -3,7 +3,7 @@
 #ifndef MQ_STORE_RECOVER_H
 #define MQ_STORE_RECOVER_H
 
-#include "store/scan.h"
+#include "log/scan.h"
 #include "store/store.h"
 
 enum mq_depth {

@@ -11,7 +11,7 @@
 #include <unistd.h>
 
 #include "base/io.h"
-#include "base/settings.h"
+#include "model/settings.h"
 #include "store/view.h"
 
 #define CONSUMERS_FILE "run/reserve"

@@ -4,7 +4,7 @@
 
 #include <errno.h>
 
-#include "base/settings.h"
+#include "model/settings.h"
 
 /* More than any disk has, and small enough to add to. */
 #define UNBOUNDED (INT64_MAX / 4)

@@ -5,14 +5,14 @@
 
 #include "base/io.h"
 #include "base/path_check.h"
-#include "store/damage.h"
-#include "store/election.h"
-#include "store/fault.h"
-#include "store/history.h"
+#include "log/error_codes.h"
+#include "log/network_fs.h"
+#include "store/check/damage.h"
 #include "store/lock.h"
-#include "store/network_fs.h"
 #include "store/recover.h"
+#include "store/replica/election.h"
 #include "store/reserve.h"
+#include "store/state/history.h"
 #include "store/view.h"
 
 int

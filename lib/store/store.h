@@ -9,9 +9,9 @@
 #include <signal.h>
 
 #include "base/observer.h"
-#include "store/format.h"
-#include "store/log.h"
-#include "store/queue.h"
+#include "log/format.h"
+#include "log/log.h"
+#include "store/state/consume_queue.h"
 
 enum mq_view {
 	MQ_VIEW_NONE,

@@ -8,15 +8,15 @@
 
 #include "base/checksum.h"
 #include "base/clock.h"
-#include "store/derive.h"
-#include "store/fault.h"
-#include "store/horizon.h"
-#include "store/publish.h"
-#include "store/reclaim.h"
-#include "store/records.h"
+#include "log/error_codes.h"
+#include "store/gc/reclaim.h"
+#include "store/replica/high_watermark.h"
+#include "store/replica/replica_write.h"
+#include "store/replica/role.h"
 #include "store/reserve.h"
-#include "store/role.h"
-#include "store/verbatim.h"
+#include "store/state/apply.h"
+#include "store/state/records.h"
+#include "store/state_commit.h"
 
 /* A clock further behind the log than this is believed: it is more likely
  * that the last write was wrong, and clamping would spread its error. */

@@ -4,7 +4,7 @@
 #ifndef MQ_STORE_WRITE_H
 #define MQ_STORE_WRITE_H
 
-#include "store/messages.h"
+#include "log/messages.h"
 #include "store/store.h"
 
 struct mq_fetcher {

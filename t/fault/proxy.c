@@ -28,8 +28,8 @@
 #include <bsd/stdlib.h>
 
 #include "base/io.h"
-#include "net/address.h"
-#include "net/wire.h"
+#include "wire/address.h"
+#include "wire/packet.h"
 
 #define REPORT_FD 4
 

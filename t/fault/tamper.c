@@ -12,7 +12,7 @@
 
 #include <bsd/stdlib.h>
 
-#include "store/frame.h"
+#include "log/frame.h"
 
 static long long
 number(const char *text, long long most)

@@ -1,9 +1,9 @@
 /* The input is a log: decode its frames, derive the state, read the messages.
  */
 #include "fuzz.h"
-#include "store/derive.h"
-#include "store/held.h"
-#include "store/messages.h"
+#include "log/messages.h"
+#include "store/state/apply.h"
+#include "store/state/deferred.h"
 
 static void
 read_messages(const struct mq_frame *frame, struct mq_unpacker *u)

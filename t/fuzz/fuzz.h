@@ -7,7 +7,7 @@
 #include <stdlib.h>
 
 #include "base/checksum.h"
-#include "net/codec.h"
+#include "wire/codec.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *, size_t);
 

@@ -5,9 +5,9 @@
 #include <fcntl.h>
 #include <unistd.h>
 
+#include "../../cmd/mq-names/name_service.h"
 #include "base/io.h"
-#include "cluster/name_service.h"
-#include "cluster/routing.h"
+#include "cluster/route/routes_internal.h"
 #include "fuzz.h"
 
 static struct mq_error e;

@@ -7,8 +7,8 @@
 #include <unistd.h>
 
 #include "base/io.h"
+#include "client/dial.h"
 #include "fuzz.h"
-#include "net/dial.h"
 
 #define ROUNDS_MAX 64
 

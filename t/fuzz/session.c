@@ -10,7 +10,7 @@
 
 #include "base/io.h"
 #include "fuzz.h"
-#include "net/session.h"
+#include "server/native/session.h"
 
 #define SEGMENT "commitlog/00000000000000000000"
 

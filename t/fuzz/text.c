@@ -4,9 +4,9 @@
 #include <jansson.h>
 
 #include "base/timestamp.h"
-#include "cli/csv.h"
-#include "cli/json_scan.h"
 #include "fuzz.h"
+#include "text/csv.h"
+#include "text/json_scan.h"
 
 static void
 check_json(struct mq_bytes text)

@@ -10,11 +10,11 @@
 
 #include <cmocka.h>
 
+#include "auth/quota.h"
+#include "auth/secret.h"
 #include "base/clock.h"
-#include "net/credentials.h"
-#include "net/quota.h"
-#include "net/secret.h"
-#include "store/traffic.h"
+#include "client/credentials.h"
+#include "store/request_stats.h"
 
 #define HOUR (3600 * MQ_SECOND)
 

@@ -8,7 +8,7 @@
 
 #include <cmocka.h>
 
-#include "cluster/ballot.h"
+#include "failover/candidates.h"
 
 #define NODES 4
 #define ROLLS 100000

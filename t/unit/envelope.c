@@ -6,8 +6,8 @@
 
 #include <cmocka.h>
 
-#include "cli/envelope.h"
-#include "cli/envelope_plain.h"
+#include "text/envelope.h"
+#include "text/envelope_plain.h"
 
 /* JSON is written here with ' for ", which keeps it legible. */
 static struct mq_bytes

@@ -7,7 +7,7 @@
 
 #include <cmocka.h>
 
-#include "cli/json_scan.h"
+#include "text/json_scan.h"
 
 #define PICK(seed, items) ((items)[(size_t)nrand48(seed) % MQ_COUNT(items)])
 #define STEPS_MAX 3

@@ -12,8 +12,8 @@
 
 #include <cmocka.h>
 
-#include "cluster/registry.h"
-#include "cluster/routing.h"
+#include "../../cmd/mq-names/registry.h"
+#include "cluster/route/routes_internal.h"
 
 #define DAY (24 * 3600 * MQ_SECOND)
 

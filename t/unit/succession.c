@@ -9,7 +9,7 @@
 
 #include <cmocka.h>
 
-#include "broker/succession.h"
+#include "broker/replica/divergence.h"
 
 #define STORES 4
 #define STEPS 40 /* each adds two frames at most */

@@ -6,7 +6,7 @@
 
 #include <cmocka.h>
 
-#include "cli/template.h"
+#include "text/template.h"
 
 static void
 assert_prints(const char *source, const struct mq_message *m,

@@ -6,8 +6,8 @@
 
 #include <cmocka.h>
 
-#include "base/message.h"
 #include "base/text.h"
+#include "model/message.h"
 
 static const char *const ill_formed[] = { "\x80", "\xff", "\xc3", "\xc3(",
 	"\xc0\xaf", "\xe0\x80\xaf", "\xe2\x82", "\xed\xa0\x80",

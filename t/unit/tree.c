@@ -9,8 +9,8 @@
 #include <cmocka.h>
 
 #include "base/clock.h"
-#include "base/lease.h"
-#include "store/ledger.h"
+#include "model/lease.h"
+#include "store/state/inflight.h"
 
 #define LISTS 3
 #define LIST_ITEMS 4096U

@@ -10,8 +10,8 @@
 
 #include "../turns.h"
 #include "base/checksum.h"
-#include "net/codec.h"
-#include "net/dial.h"
+#include "client/dial.h"
+#include "wire/codec.h"
 
 struct client {
 	struct mq_link link;

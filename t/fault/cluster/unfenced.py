@@ -20,7 +20,7 @@ PATCHES = {
         "lost",
         [
             (
-                "lib/broker/quorum.c",
+                "lib/broker/produce/quorum.c",
                 "if (!tally.awaits_member && tally.count >= demand.replicas)",
                 "if (true)",
             )
@@ -30,9 +30,9 @@ PATCHES = {
     "readers": Patch(
         "vanished",
         [
-            ("lib/broker/look.c", "if (horizon <= tail.last_position)", "if (false)"),
+            ("lib/broker/consume/consumer_refresh.c", "if (horizon <= tail.last_position)", "if (false)"),
             (
-                "lib/store/horizon.c",
+                "lib/store/replica/high_watermark.c",
                 "\tmeasure(store, &horizon, &durable);",
                 "\tmeasure(store, &horizon, &durable);\n\twake_readers(control, false);",
             ),

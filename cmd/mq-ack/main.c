@@ -1,0 +1,78 @@
+/* mq-ack: acknowledge, refuse or extend leases by their receipts. */
+#include <inttypes.h>
+
+#include "cli/diagnostics.h"
+#include "cli/stop.h"
+#include "receipts.h"
+
+enum {
+	NACK = MQ_LONG_ONLY,
+	DELAY,
+	EXTEND
+};
+
+static const struct mq_option options[] = {
+	{ NACK, "nack", NULL, "the attempt failed: offer the message again" },
+	{ DELAY, "delay", "DURATION",
+	    "with --nack, wait so long (default: back off)" },
+	{ EXTEND, "extend", "DURATION", "have the lease end so long from now" },
+	{ 0 },
+};
+
+struct job {
+	struct mq_receipts receipts;
+	bool nack, delay, extend;
+};
+
+static int
+take(void *arg, int key, const char *value, struct mq_error *e)
+{
+	struct job *const job = arg;
+
+	job->nack |= key == NACK;
+	job->delay |= key == DELAY;
+	job->extend |= key == EXTEND;
+	if (key == NACK)
+		return 0;
+	return mq_duration_parse(value, &job->receipts.verdict.delay_us, e);
+}
+
+static const struct mq_program program = { "mq-ack", "[options] [RECEIPT...]",
+	"Acknowledge leased messages, by receipts or envelopes given here or on standard input.",
+	options, take, false };
+
+int
+main(int argc, char **argv)
+{
+	struct mq_cli cli;
+	struct job job = { .receipts = { &cli,
+			       { .verdict = MQ_ACK, .punctual = true } } };
+	struct mq_receipts *const receipts = &job.receipts;
+	struct mq_error e;
+	int rc;
+
+	mq_cli_parse(&cli, &program, argc, argv, &job);
+	if (job.nack && job.extend)
+		mq_cli_misuse("give only one of --nack and --extend");
+	if (job.delay && !job.nack)
+		mq_cli_misuse("--delay needs --nack");
+	if (job.nack || job.extend)
+		receipts->verdict.verdict = job.nack ? MQ_RETRY : MQ_EXTEND;
+	if (job.nack)
+		receipts->verdict.error = "refused with mq-ack --nack";
+	receipts->backs_off = job.nack && !job.delay;
+
+	rc = mq_receipts_settle(receipts, &e);
+	/* Closing flushes, so the dead letters are safe before they are told
+	 * of. */
+	rc = mq_cli_finish(receipts->mq, rc, &e);
+	if (receipts->buried > 0)
+		mq_reportf("%" PRIu64
+			   " message%s ran out of attempts and became %s",
+		    receipts->buried, receipts->buried == 1 ? "" : "s",
+		    receipts->buried == 1 ? "a dead letter" : "dead letters");
+	if (rc != 0)
+		return rc;
+	mq_stop_raise();
+	return receipts->refused > 0 ? EX_DATAERR : 0;
+}

@@ -1,0 +1,173 @@
+#include "election.h"
+
+#include <sys/signalfd.h>
+
+#include <errno.h>
+#include <signal.h>
+#include <systemd/sd-daemon.h>
+#include <unistd.h>
+
+#include "base/io.h"
+#include "cli/diagnostics.h"
+#include "failover/candidates.h"
+#include "replicate_child.h"
+#include "report/listing.h"
+
+static int
+watch_signals(struct mq_error *e)
+{
+	sigset_t set;
+	int fd;
+
+	(void)sigemptyset(&set);
+	(void)sigaddset(&set, SIGHUP);
+	(void)sigaddset(&set, SIGINT);
+	(void)sigaddset(&set, SIGTERM);
+	if (signal(SIGPIPE, SIG_IGN) == SIG_ERR ||
+	    signal(SIGCHLD, SIG_DFL) == SIG_ERR ||
+	    sigprocmask(SIG_BLOCK, &set, NULL) == -1 ||
+	    (fd = signalfd(-1, &set, SFD_CLOEXEC | SFD_NONBLOCK)) == -1)
+		return mq_fail(e, errno, "watch for signals");
+	return fd;
+}
+
+/* Returns the signal, or 0 at the deadline. */
+static int
+await_signal(int fd, int64_t deadline_us, struct mq_error *e)
+{
+	struct pollfd signals = { .fd = fd, .events = POLLIN };
+	struct signalfd_siginfo info;
+	const int ready = mq_poll(&signals, 1, deadline_us);
+
+	if (ready == -1 || (ready == 1 && read(fd, &info, sizeof(info)) == -1))
+		return mq_fail(e, errno, "wait for a signal");
+	return ready == 1 ? (int)info.ssi_signo : 0;
+}
+
+static int
+take_part(struct mq_elector *elector, struct mq_copier *copier, int signal_fd,
+    struct mq_error *e)
+{
+	int caught;
+
+	(void)sd_notify(0, "READY=1");
+	while ((caught = await_signal(signal_fd, mq_elector_turn(elector),
+		    e)) == 0 ||
+	    caught == SIGHUP) {
+		if (caught == SIGHUP)
+			mq_elector_reload(elector);
+		if ((caught == SIGHUP && mq_elector_pause(elector, e) == -1) ||
+		    mq_copier_tend(copier, e) == -1)
+			mq_report(e->what);
+	}
+	(void)sd_notify(0, "STOPPING=1");
+	return caught == -1 ? -1 : 0;
+}
+
+int
+mq_election_run(struct mq_elector_options *options, struct mq_roll *roll,
+    struct mq_error *e)
+{
+	struct mq_copier copier = { options->store.store, options->name,
+		.timeout_us = options->max_lag_us };
+	struct mq_elector *elector;
+	struct mq_error later;
+	int signal_fd = watch_signals(e), rc = -1;
+
+	options->follow = mq_copier_follow;
+	options->stop = mq_copier_stop;
+	options->arg = &copier;
+	if (signal_fd != -1 &&
+	    mq_elector_open(&elector, options, roll, e) == 0) {
+		rc = take_part(elector, &copier, signal_fd, e);
+		if (mq_elector_close(elector, rc == -1 ? &later : e) == -1)
+			rc = -1;
+	}
+	options->arg = NULL;
+	mq_close_fd(&signal_fd);
+	return rc;
+}
+
+static bool
+is_in_office(const struct mq_roll *roll, const struct mq_candidate *node)
+{
+	return node != NULL && node == mq_ballot_incumbent(roll) &&
+	    node->fitness.office == roll->group.term;
+}
+
+static const char *
+problem_of(const struct mq_roll *roll, const char *name)
+{
+	const struct mq_candidate *const node = mq_roll_node(roll, name);
+	const struct mq_health *const health = mq_roll_health(roll, name);
+
+	if (health->level != MQ_HEALTHY)
+		return health->problem;
+	if (node == NULL)
+		return "its mq-elect is stopped, frozen or cut off from etcd";
+	if (node->fitness.life == 0)
+		return MQ_DAMAGED_PROBLEM;
+	if (mq_ballot_is_rival(roll, node))
+		return "it holds the data of an earlier group; see --force";
+	return mq_ballot_is_foreign(roll, node) ?
+	    "it has another store than the group's; give it an empty one" :
+	    NULL;
+}
+
+static void
+list_node(struct mq_listing *list, const struct mq_roll *roll, const char *name)
+{
+	const struct mq_candidate *const node = mq_roll_node(roll, name);
+	const char *role = "replica";
+
+	if (node == NULL)
+		role = "down";
+	else if (node->learner)
+		role = "learner";
+	else if (node->fitness.life == 0)
+		role = "damaged";
+	else if (is_in_office(roll, node))
+		role = "primary";
+	mq_listing_text(list, name);
+	mq_listing_text(list, role);
+	mq_listing_flag(list,
+	    node == NULL ? mq_set_find(&roll->group, name) != NULL :
+			   mq_ballot_is_intact(roll, node));
+	mq_listing_number(list,
+	    node == NULL ? roll->group.term : node->fitness.term);
+	mq_listing_text(list, node == NULL ? NULL : node->address);
+	mq_listing_text(list, problem_of(roll, name));
+}
+
+int
+mq_election_show(struct mq_roll *roll, bool json, struct mq_error *e)
+{
+	static const char *const columns[] = { "node", "role", "in_sync",
+		"term", "address", "problem" };
+	struct mq_listing list = { columns, MQ_COUNT(columns), .json = json };
+
+	if (mq_roll_read(roll, e) == -1)
+		return -1;
+	if (roll->group.revision == 0 && roll->count == 0 &&
+	    roll->health_count == 0)
+		return mq_refuse(e, EX_NOINPUT,
+		    "broker group %s: etcd knows none of that name",
+		    roll->broker);
+	for (size_t i = 0; i < roll->count; i++)
+		list_node(&list, roll, roll->nodes[i].name);
+	for (size_t i = 0; i < roll->group.count; i++)
+		if (mq_roll_node(roll, roll->group.set[i].name) == NULL)
+			list_node(&list, roll, roll->group.set[i].name);
+	for (size_t i = 0; i < roll->health_count; i++)
+		if (mq_roll_node(roll, roll->health[i].name) == NULL &&
+		    mq_set_find(&roll->group, roll->health[i].name) == NULL)
+			list_node(&list, roll, roll->health[i].name);
+	if (mq_listing_print(&list, e) == -1)
+		return -1;
+	if (is_in_office(roll, mq_ballot_incumbent(roll)))
+		return 0;
+	(void)mq_ballot_allows(roll, NULL, e);
+	mq_reportf("broker group %s has no primary: %s", roll->broker,
+	    e->status != 0 ? e->what : "none has taken office yet");
+	return 1;
+}

@@ -1,0 +1,208 @@
+/* Settling leases by their receipts.  All are parsed before any is settled. */
+#include <errno.h>
+
+#include "base/lines.h"
+#include "base/text.h"
+#include "params.h"
+#include "routes.h"
+#include "text/json.h"
+
+#define RECEIPTS_MAX 10000
+#define ERROR_MAX 1000
+#define SHOWN_MAX 60 /* bytes of a malformed one */
+
+struct settling {
+	struct mq_outcome verdict; /* for all; without a lease */
+	bool backs_off; /* each has its attempt's delay, not the verdict's */
+	enum mq_flush flush;
+	struct mq_buf outcomes;
+	struct mq_buf groups; /* the name for each, with a NUL after it */
+};
+
+static int
+add_receipt(struct settling *s, struct mq_bytes text, struct mq_error *e)
+{
+	struct mq_outcome outcome = s->verdict;
+	char group[MQ_NAME_MAX + 1];
+
+	if (MQ_BUF_COUNT(&s->outcomes, outcome) == RECEIPTS_MAX)
+		return mq_refuse(e, EX_DATAERR,
+		    "a request may have at most %d receipts", RECEIPTS_MAX);
+	if (!mq_receipt_parse(text, &outcome.lease, group))
+		return mq_refuse(e, EX_DATAERR,
+		    "not a whole receipt: \"%.*s%s\"",
+		    (int)mq_min(text.size, SHOWN_MAX), (const char *)text.data,
+		    text.size > SHOWN_MAX ? "..." : "");
+	if (s->backs_off)
+		outcome.delay_us = mq_lease_backoff_us(&outcome.lease);
+	mq_buf_add(&s->outcomes, &outcome, sizeof(outcome));
+	mq_buf_add(&s->groups, group, strlen(group) + 1);
+	return mq_buf_check(&s->outcomes, e) == -1 ?
+	    -1 :
+	    mq_buf_check(&s->groups, e);
+}
+
+/* A receipt, bare or as a JSON string, or an envelope that has one. */
+static int
+add_line(struct settling *s, struct mq_bytes line, struct mq_error *e)
+{
+	json_t *json;
+	const char *receipt;
+	int rc;
+
+	if (line.data[0] == '[')
+		return mq_refuse(e, EX_DATAERR,
+		    "a JSON array: " MQ_JSON_ARRAY_ADVICE);
+	if (line.data[0] != '{' && line.data[0] != '"')
+		return add_receipt(s, line, e);
+	if (mq_json_check_structure(line, e) == -1)
+		return -1;
+	json = json_loadb((const char *)line.data, line.size,
+	    JSON_DECODE_ANY | JSON_ALLOW_NUL, NULL);
+	if (json == NULL)
+		return mq_refuse(e, EX_DATAERR,
+		    "not an envelope: " MQ_JSON_LINES_ADVICE
+		    "; " JOINED_LINES_HINT);
+	receipt = json_string_value(json_is_object(json) ?
+		json_object_get(json, "receipt") :
+		json);
+	rc = receipt != NULL ?
+	    add_receipt(s, mq_bytes_of(receipt), e) :
+	    mq_refuse(e, EX_DATAERR, "not an envelope with a receipt");
+	json_decref(json);
+	return rc;
+}
+
+static int
+gather(const struct exchange *x, struct settling *s, struct mq_error *e)
+{
+	struct mq_bytes rest = x->body, text;
+
+	for (size_t i = 0;
+	     (text = exchange_parameter(x, "receipt", i)).data != NULL; i++)
+		if (add_receipt(s, mq_trimmed(text), e) == -1)
+			return -1;
+	for (size_t number = 1; rest.size > 0; number++) {
+		text = mq_trimmed(mq_lines_take_one(&rest, '\n'));
+		if (text.size > 0 && add_line(s, text, e) == -1) {
+			mq_error_prefix(e, "line %zu", number);
+			return -1;
+		}
+	}
+	return 0;
+}
+
+static int
+reply(struct exchange *x, const struct mq_outcome *all, size_t count,
+    struct mq_error *e)
+{
+	json_t *const stale = json_array();
+	json_int_t dead = 0, settled = 0;
+	bool whole = true;
+
+	for (size_t i = 0; i < count; i++) {
+		char receipt[MQ_RECEIPT_SIZE];
+
+		dead += all[i].result == MQ_BURIED;
+		settled += all[i].result != MQ_STALE;
+		if (all[i].result != MQ_STALE)
+			continue;
+		mq_receipt_format(&all[i].lease, receipt);
+		whole &= json_array_append_new(stale, json_string(receipt)) ==
+		    0;
+	}
+	if (!whole) {
+		json_decref(stale);
+		return mq_fail(e, ENOMEM, "make the reply");
+	}
+	if (json_array_size(stale) == 0)
+		return reply_object(x, 200,
+		    json_pack("{sI sI so}", "settled", settled, "dead", dead,
+			"stale", stale),
+		    e);
+	return reply_object(x, 409,
+	    json_pack("{ss si sI sI so}", "error",
+		"stale receipt: the lease has run out, is settled, or is not of this store",
+		"status", 409, "settled", settled, "dead", dead, "stale",
+		stale),
+	    e);
+}
+
+static int
+settle_all(struct exchange *x, struct settling *s, struct mq_error *e)
+{
+	struct mq_outcome *const all = MQ_BUF_ITEMS(&s->outcomes,
+	    struct mq_outcome);
+	const size_t count = MQ_BUF_COUNT(&s->outcomes, *all);
+	const char *group = NULL;
+	struct mq *mq;
+	int rc;
+
+	if (count == 0)
+		return reply(x, all, 0, e);
+	for (size_t i = 0; i < count; i++)
+		all[i].lease.group = group = mq_names_next(&s->groups, group);
+	if (mq_pass_borrow_as(x->pass, MQ_LOAN_BRIEF, &mq, e) == -1)
+		return -1;
+	rc = mq_settle(mq, all, count, s->flush, e);
+	mq_pass_return(x->pass, mq, rc == -1 ? e : NULL);
+	return rc == -1 ? -1 : reply(x, all, count, e);
+}
+
+static int
+settle(struct exchange *x, struct mq_outcome verdict, struct mq_error *e)
+{
+	struct asking a = { x, .e = e };
+	const char *const flush = ask_text(&a, "flush");
+	struct settling s = { .verdict = verdict,
+		.backs_off = verdict.verdict == MQ_RETRY &&
+		    exchange_parameter(x, "delay", 0).data == NULL,
+		.flush = mq_gateway_flush(x->pass->gateway) };
+	int rc;
+
+	if (flush != NULL)
+		ask_check(&a, "flush", mq_cli_flush(flush, &s.flush, e));
+	if (a.failed)
+		return -1;
+	s.verdict.punctual = true;
+	if ((rc = gather(x, &s, e)) == 0)
+		rc = settle_all(x, &s, e);
+	mq_buf_free(&s.outcomes);
+	mq_buf_free(&s.groups);
+	return rc;
+}
+
+int
+route_ack(struct exchange *x, struct mq_error *e)
+{
+	return settle(x, (struct mq_outcome){ .verdict = MQ_ACK }, e);
+}
+
+int
+route_nack(struct exchange *x, struct mq_error *e)
+{
+	struct asking a = { x, .e = e };
+	struct mq_outcome verdict = { .error = ask_text(&a, "error") };
+	const struct mq_bytes error = mq_bytes_of(verdict.error);
+
+	if (verdict.error == NULL)
+		verdict.error = "refused through mq-http";
+	else if (error.size > ERROR_MAX || !mq_is_utf8(error))
+		ask_check(&a, "error",
+		    mq_refuse(e, EX_USAGE,
+			"it must be UTF-8, of at most %d bytes", ERROR_MAX));
+	verdict.verdict = ask_flag(&a, "dead") ? MQ_DEAD : MQ_RETRY;
+	verdict.delay_us = ask_duration(&a, "delay", 0, MQ_NEVER, 0);
+	return a.failed ? -1 : settle(x, verdict, e);
+}
+
+int
+route_extend(struct exchange *x, struct mq_error *e)
+{
+	struct asking a = { x, .e = e };
+	struct mq_outcome verdict = { .verdict = MQ_EXTEND };
+
+	(void)ask_needed(&a, "lease");
+	verdict.delay_us = ask_duration(&a, "lease", 0, MQ_NEVER, 0);
+	return a.failed ? -1 : settle(x, verdict, e);
+}

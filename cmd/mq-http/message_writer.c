@@ -1,0 +1,106 @@
+#include "message_writer.h"
+
+#include <errno.h>
+
+#include "base/io.h"
+
+#define HELD_MAX MQ_MIB
+#define PART_BYTES (64 * MQ_KIB)
+
+int
+check_wanted(const struct exchange *x, struct mq_error *e)
+{
+	struct pollfd cancel = { .fd = x->cancel_fd, .events = POLLIN };
+
+	if (mq_poll(&cancel, 1, 0) == -1)
+		return mq_fail(e, errno, "watch the client");
+	if (cancel.revents != 0)
+		return mq_refuse(e, EX_UNAVAILABLE,
+		    "the client has gone, or the gateway is stopping");
+	return 0;
+}
+
+int
+await_news(struct mq *mq, struct mq_consumer *consumer, int64_t deadline_us,
+    struct mq_error *e)
+{
+	if (mq_clock_steady_us() >= mq_flush_due(mq) && mq_flush(mq, e) == -1)
+		return -1;
+	return mq_wait(consumer, mq_sooner(deadline_us, mq_flush_due(mq)), e);
+}
+
+static int
+begin(const struct spout *s, struct mq_error *e)
+{
+	return s->begin == NULL ? 0 : s->begin(s->arg, e);
+}
+
+static int
+pour(struct spout *s, struct mq_bytes bytes, struct mq_error *e)
+{
+	if (!s->streaming &&
+	    (begin(s, e) == -1 ||
+		exchange_stream(s->exchange, s->type, e) == -1))
+		return -1;
+	s->streaming = true;
+	return bytes.size == 0 ? 0 : exchange_write(s->exchange, bytes, e);
+}
+
+int
+spout_flush(struct spout *s, struct mq_error *e)
+{
+	const struct mq_bytes held = mq_buf_bytes(&s->held);
+
+	mq_buf_clear(&s->held);
+	return pour(s, held, e);
+}
+
+int
+spout_add(struct spout *s, struct mq_bytes bytes, struct mq_error *e)
+{
+	if (s->held.size + bytes.size >
+		(s->streaming ? PART_BYTES : HELD_MAX) &&
+	    spout_flush(s, e) == -1)
+		return -1;
+	if (s->streaming && bytes.size > PART_BYTES)
+		return pour(s, bytes, e);
+	mq_buf_add_bytes(&s->held, bytes);
+	return mq_buf_check(&s->held, e);
+}
+
+int
+spout_add_message(struct spout *s, const struct mq_message *message,
+    struct mq_error *e)
+{
+	struct mq_bytes text, end;
+	int more;
+
+	s->output.form = 'j';
+	do
+		if ((more = mq_output_format(&s->output, message, &text, &end,
+			 e)) == -1 ||
+		    spout_add(s, text, e) == -1)
+			return -1;
+	while (more);
+	return 0;
+}
+
+int
+spout_finish(struct spout *s, struct mq_error *e)
+{
+	struct mq_buf whole = s->held;
+
+	if (s->streaming)
+		return spout_flush(s, e);
+	if (begin(s, e) == -1)
+		return -1;
+	s->held = (struct mq_buf){ 0 };
+	return exchange_reply(s->exchange, 200, s->type, &whole, e);
+}
+
+void
+spout_free(struct spout *s)
+{
+	mq_buf_free(&s->held);
+	mq_output_free(&s->output);
+}

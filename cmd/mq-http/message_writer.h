@@ -1,0 +1,43 @@
+/* A reply of messages.  One that is short goes whole, so that a failure can
+ * still be its status; a longer one is streamed. */
+#ifndef MQ_HTTP_MESSAGE_WRITER_H
+#define MQ_HTTP_MESSAGE_WRITER_H
+
+#include "cli/output_format.h"
+#include "exchange.h"
+
+/* All zeros but for the first four. */
+struct spout {
+	struct exchange *exchange;
+	const char *type;
+
+	/* If set, it is called just before the headers go out. */
+	int (*begin)(void *arg, struct mq_error *);
+	void *arg;
+
+	bool streaming;
+	struct mq_buf held;
+	struct mq_output output;
+};
+
+int spout_add(struct spout *, struct mq_bytes, struct mq_error *);
+
+/* Its envelope, and a newline. */
+int spout_add_message(struct spout *, const struct mq_message *,
+    struct mq_error *);
+
+/* Send what is held, as part of a stream; or as the end of the reply. */
+int spout_flush(struct spout *, struct mq_error *);
+int spout_finish(struct spout *, struct mq_error *);
+
+void spout_free(struct spout *);
+
+/* Fails if the client has gone or we are stopping. */
+int check_wanted(const struct exchange *, struct mq_error *);
+
+/* After a fetch or a take found nothing, wait for news until the deadline.
+ * Returns 1 if the client has gone or we are stopping. */
+int await_news(struct mq *, struct mq_consumer *, int64_t deadline_us,
+    struct mq_error *);
+
+#endif

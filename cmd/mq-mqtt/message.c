@@ -1,0 +1,228 @@
+#include "message.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "base/clock.h"
+#include "base/text.h"
+#include "names.h"
+
+#define OURS "mqtt-"
+#define QUOTED OURS "user-" /* before a user property that looks like ours */
+#define QOS OURS "qos"
+#define RETAIN OURS "retain"
+#define ORIGIN OURS "origin"
+#define EXPIRY OURS "expiry"
+#define FORMAT OURS "payload-format"
+#define CONTENT_TYPE OURS "content-type"
+#define RESPONSE_TOPIC OURS "response-topic"
+#define CORRELATION OURS "correlation-data"
+
+static bool
+starts(struct mq_bytes text, const char *prefix)
+{
+	return text.size >= strlen(prefix) &&
+	    memcmp(text.data, prefix, strlen(prefix)) == 0;
+}
+
+static bool
+is(struct mq_bytes text, const char *word)
+{
+	return mq_bytes_equal(text, mq_bytes_of(word));
+}
+
+static uint32_t
+number_of(struct mq_bytes text, uint32_t otherwise)
+{
+	uint64_t value = 0;
+
+	for (size_t i = 0; i < text.size; i++) {
+		value = value * 10 + (uint8_t)(text.data[i] - '0');
+		if (text.data[i] < '0' || text.data[i] > '9' ||
+		    value > UINT32_MAX)
+			return otherwise;
+	}
+	return text.size == 0 ? otherwise : (uint32_t)value;
+}
+
+static void
+add_header(struct mq_buf *headers, const struct mqtt_property *p)
+{
+	struct mq_buf text = { 0 };
+
+	if (p->id == MQTT_USER_PROPERTY) {
+		if (p->name.size == 0 || starts(p->name, OURS))
+			mq_buf_add_bytes(&text, mq_bytes_of(QUOTED));
+		mq_buf_add_bytes(&text, p->name);
+		mq_header_add(headers, mq_buf_bytes(&text), p->bytes);
+	} else if (p->id == MQTT_CONTENT_TYPE) {
+		mq_header_add(headers, mq_bytes_of(CONTENT_TYPE), p->bytes);
+	} else if (p->id == MQTT_RESPONSE_TOPIC) {
+		mq_header_add(headers, mq_bytes_of(RESPONSE_TOPIC), p->bytes);
+	} else if (p->id == MQTT_MESSAGE_EXPIRY ||
+	    p->id == MQTT_PAYLOAD_FORMAT) {
+		mq_buf_printf(&text, "%" PRIu32, p->number);
+		mq_header_add(headers,
+		    mq_bytes_of(p->id == MQTT_MESSAGE_EXPIRY ? EXPIRY : FORMAT),
+		    mq_buf_bytes(&text));
+	} else if (p->id == MQTT_CORRELATION_DATA &&
+	    mq_buf_room(&text, 2 * p->bytes.size + 1) != NULL) {
+		mq_hex_format(p->bytes, (char *)text.data);
+		mq_header_add(headers, mq_bytes_of(CORRELATION),
+		    mq_bytes_at(text.data, 2 * p->bytes.size));
+	}
+	headers->failed |= text.failed;
+	mq_buf_free(&text);
+}
+
+void
+note_add_headers(struct mq_buf *headers, const struct mqtt_message *m,
+    struct mq_bytes origin)
+{
+	struct mq_bytes rest = m->properties;
+	struct mqtt_property property;
+
+	while (mqtt_property_next(&rest, &property))
+		add_header(headers, &property);
+	if (m->qos < 2)
+		mq_header_add(headers, mq_bytes_of(QOS),
+		    mq_bytes_of(m->qos == 0 ? "0" : "1"));
+	if (m->retain)
+		mq_header_add(headers, mq_bytes_of(RETAIN), mq_bytes_of("1"));
+	if (origin.data != NULL)
+		mq_header_add(headers, mq_bytes_of(ORIGIN), origin);
+}
+
+static struct mq_bytes
+copy(uint8_t **to, struct mq_bytes bytes)
+{
+	const struct mq_bytes copied = { *to, bytes.size };
+
+	if (bytes.size > 0)
+		memcpy(*to, bytes.data, bytes.size);
+	*to += bytes.size;
+	return copied;
+}
+
+struct note *
+note_make(struct mq_bytes name, const struct mq_message *m)
+{
+	const size_t size = sizeof(struct note) + name.size + m->headers.size +
+	    m->body.size;
+	struct note *const n = malloc(size);
+	struct mq_bytes rest, header, value;
+	uint8_t *to;
+
+	if (n == NULL)
+		return NULL;
+	*n = (struct note){ 1, size, .time_us = m->time_us,
+		.expires_us = MQ_NEVER, .qos = 2 };
+	to = (uint8_t *)(n + 1);
+	n->name = copy(&to, name);
+	n->body = copy(&to, m->body);
+	rest = n->headers = copy(&to, m->headers);
+	while (mq_header_next(&rest, &header, &value))
+		if (is(header, QOS))
+			n->qos = (uint8_t)mq_min(number_of(value, 2), 2);
+		else if (is(header, RETAIN))
+			n->retain = is(value, "1");
+		else if (is(header, ORIGIN))
+			n->origin = value;
+		else if (is(header, EXPIRY))
+			n->expires_us = n->time_us +
+			    number_of(value, UINT32_MAX) * MQ_SECOND;
+	return n;
+}
+
+struct note *
+note_hold(struct note *n)
+{
+	n->holds++;
+	return n;
+}
+
+void
+note_drop(struct note *n)
+{
+	if (n != NULL && --n->holds == 0)
+		free(n);
+}
+
+/* False if the header stands for none.  It may point into the scratch. */
+static bool
+property_of(struct mq_bytes name, struct mq_bytes value, struct mq_buf *scratch,
+    struct mqtt_property *p)
+{
+	*p = (struct mqtt_property){ MQTT_USER_PROPERTY, .name = name,
+		.bytes = value };
+	if (starts(name, QUOTED)) {
+		p->name = mq_bytes_at(name.data + strlen(QUOTED),
+		    name.size - strlen(QUOTED));
+	} else if (is(name, CONTENT_TYPE)) {
+		p->id = MQTT_CONTENT_TYPE;
+	} else if (is(name, RESPONSE_TOPIC)) {
+		p->id = MQTT_RESPONSE_TOPIC;
+	} else if (is(name, FORMAT)) {
+		p->id = MQTT_PAYLOAD_FORMAT;
+		return (p->number = number_of(value, 2)) < 2;
+	} else if (is(name, CORRELATION)) {
+		p->id = MQTT_CORRELATION_DATA;
+		p->bytes = mq_bytes_at(mq_buf_room(scratch, value.size / 2 + 1),
+		    value.size / 2);
+		return p->bytes.data != NULL && p->bytes.size <= UINT16_MAX &&
+		    mq_hex_parse(value, scratch->data);
+	} else if (starts(name, OURS)) {
+		return false;
+	}
+	return true;
+}
+
+void
+note_add_properties(const struct note *n, int64_t now_us, struct mq_buf *out)
+{
+	struct mq_bytes rest = n->headers, name, value;
+	struct mq_buf scratch = { 0 };
+	struct mqtt_property p;
+	uint64_t seen = 0;
+
+	while (mq_header_next(&rest, &name, &value))
+		if (property_of(name, value, &scratch, &p) &&
+		    (p.id == MQTT_USER_PROPERTY || (seen >> p.id & 1) == 0) &&
+		    mqtt_property_add(out, &p))
+			seen |= UINT64_C(1) << p.id;
+	if (n->expires_us != MQ_NEVER) {
+		p = (struct mqtt_property){ .id = MQTT_MESSAGE_EXPIRY };
+		if (n->expires_us > now_us)
+			p.number = (uint32_t)mq_min(UINT32_MAX,
+			    (uint64_t)((n->expires_us - now_us + MQ_SECOND -
+					   1) /
+				MQ_SECOND));
+		(void)mqtt_property_add(out, &p);
+	}
+	out->failed |= scratch.failed;
+	mq_buf_free(&scratch);
+}
+
+void
+note_encode(const struct note *n, struct mq_buf *out)
+{
+	mq_buf_add_string(out, n->name);
+	mq_buf_add_string(out, n->headers);
+	mq_buf_add_string(out, n->body);
+	mq_buf_add_varint(out, (uint64_t)n->time_us);
+}
+
+struct note *
+note_decode(struct mq_decoder *d)
+{
+	const struct mq_bytes name = mq_take_string(d);
+	struct mq_message m = { .headers = mq_take_string(d) };
+	struct note *n;
+
+	m.body = mq_take_string(d);
+	m.time_us = (int64_t)mq_take_up_to(d, INT64_MAX / 2);
+	n = d->bad || !mqtt_is_name(name) ? NULL : note_make(name, &m);
+	d->bad |= n == NULL;
+	return n;
+}

@@ -1,0 +1,38 @@
+/* A message in memory, and how MQTT's properties stand in its headers. */
+#ifndef MQ_MQTT_MESSAGE_H
+#define MQ_MQTT_MESSAGE_H
+
+#include "model/bookmark.h"
+#include "model/message.h"
+#include "packet.h"
+
+/* Its holds are counted under the server's lock. */
+struct note {
+	size_t holds, size;
+	struct mq_bytes name, headers, body;
+	struct mq_bytes origin; /* a client that does not want it back */
+	int64_t time_us, expires_us;
+
+	/* Position 0 unless it was read from the log. */
+	struct mq_bookmark place;
+
+	uint8_t qos;
+	bool retain;
+};
+
+/* The origin may be absent. */
+void note_add_headers(struct mq_buf *, const struct mqtt_message *,
+    struct mq_bytes origin);
+
+/* Copy the message's headers, body and time.  NULL if there is no memory. */
+struct note *note_make(struct mq_bytes name, const struct mq_message *);
+struct note *note_hold(struct note *);
+void note_drop(struct note *);
+
+/* Headers that MQTT cannot carry are left out. */
+void note_add_properties(const struct note *, int64_t now_us, struct mq_buf *);
+
+void note_encode(const struct note *, struct mq_buf *);
+struct note *note_decode(struct mq_decoder *);
+
+#endif

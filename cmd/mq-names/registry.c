@@ -1,0 +1,559 @@
+/* It is one sparse file in memory: the table, and after it a place for each
+ * group's topics.  The lock is a record lock on that file, which the kernel
+ * gives back at a death.  If the dead was changing the table, all is forgotten,
+ * which for a name server is no more than a restart. */
+#include "registry.h"
+
+#include <sys/mman.h>
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdatomic.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include <bsd/string.h>
+
+#include "base/io.h"
+#include "base/text.h"
+#include "cluster/route/name_servers.h"
+#include "cluster/route/node_address.h"
+#include "cluster/route/topic_list.h"
+
+struct member {
+	struct mq_node node; /* as it says */
+	struct mq_id store_id;
+	int64_t silent_us; /* from when, unless it is heard again */
+	uint64_t ticket;
+};
+
+struct group {
+	char broker[MQ_NAME_MAX + 1];
+	struct mq_id store_id;
+	struct mq_id copied_id; /* another store, which a node has turned to */
+	bool written; /* until then, its nodes have yet to agree on an id */
+	uint64_t term;
+	int64_t silent_us; /* of its last node */
+
+	uint64_t digest; /* of its list of topics; 0 if there is none */
+	uint64_t list_term, list_end; /* of a log that has those */
+	uint64_t list_size, topics, queues;
+
+	size_t member_count; /* 0 once it is retired */
+};
+
+struct table {
+	atomic_bool changing;
+	int64_t complete_us;
+	size_t group_count;
+	struct group groups[MQ_BROKERS_MAX];
+	struct member members[MQ_BROKERS_MAX][MQ_NODES_MAX];
+};
+
+#define LISTS_OFFSET ((sizeof(struct table) / MQ_MIB + 1) * MQ_MIB)
+#define FILE_SIZE (LISTS_OFFSET + (uint64_t)MQ_BROKERS_MAX * MQ_TOPIC_LIST_MAX)
+
+struct mq_registry {
+	int fd;
+	struct table *table;
+	int64_t warm_up_us;
+};
+
+int
+mq_registry_open(struct mq_registry **opened, int64_t warm_up_us,
+    int64_t now_us, struct mq_error *e)
+{
+	struct mq_registry *const r = calloc(1, sizeof(*r));
+
+	if (r == NULL)
+		return mq_fail(e, errno, "make the table of routes");
+	if ((r->fd = memfd_create("mq-names", MFD_CLOEXEC)) == -1 ||
+	    ftruncate(r->fd, (off_t)FILE_SIZE) == -1 ||
+	    (r->table = mmap(NULL, sizeof(*r->table), PROT_READ | PROT_WRITE,
+		 MAP_SHARED, r->fd, 0)) == MAP_FAILED) {
+		(void)mq_fail(e, errno, "make the table of routes");
+		mq_close_fd(&r->fd);
+		free(r);
+		return -1;
+	}
+	r->warm_up_us = warm_up_us;
+	r->table->complete_us = now_us + warm_up_us;
+	*opened = r;
+	return 0;
+}
+
+void
+mq_registry_close(struct mq_registry *r)
+{
+	if (r == NULL)
+		return;
+	(void)munmap(r->table, sizeof(*r->table));
+	mq_close_fd(&r->fd);
+	free(r);
+}
+
+static int
+set_lock(const struct mq_registry *r, short type)
+{
+	struct flock lock = { .l_type = type };
+	int rc;
+
+	while ((rc = fcntl(r->fd, F_SETLKW, &lock)) == -1 && errno == EINTR)
+		continue;
+	return rc;
+}
+
+static void
+unlock(struct mq_registry *r)
+{
+	r->table->changing = false;
+	(void)set_lock(r, F_UNLCK); /* that cannot fail for the whole file */
+}
+
+static int
+lock_to_change(struct mq_registry *r, int64_t now_us, struct mq_error *e)
+{
+	if (set_lock(r, F_WRLCK) == -1)
+		return mq_fail(e, errno, "lock the table of routes");
+	if (atomic_exchange(&r->table->changing, true)) {
+		r->table->group_count = 0;
+		r->table->complete_us = now_us + r->warm_up_us;
+	}
+	return 0;
+}
+
+static int
+lock_to_read(struct mq_registry *r, int64_t now_us, struct mq_error *e)
+{
+	if (set_lock(r, F_RDLCK) == -1)
+		return mq_fail(e, errno, "lock the table of routes");
+	if (!r->table->changing)
+		return 0;
+	(void)set_lock(r, F_UNLCK);
+	return lock_to_change(r, now_us, e);
+}
+
+static struct member *
+members_of(const struct mq_registry *r, const struct group *g)
+{
+	return r->table->members[g - r->table->groups];
+}
+
+static uint64_t
+list_offset(const struct mq_registry *r, const struct group *g)
+{
+	return LISTS_OFFSET +
+	    (uint64_t)(g - r->table->groups) * MQ_TOPIC_LIST_MAX;
+}
+
+static bool
+is_retired(const struct group *g, int64_t now_us)
+{
+	return g->member_count == 0 ||
+	    (g->digest != 0 && g->topics == 0 &&
+		now_us >= g->silent_us + MQ_ABSENCE_US);
+}
+
+static struct group *
+find(const struct mq_registry *r, const char *broker)
+{
+	for (size_t i = 0; i < r->table->group_count; i++)
+		if (strcmp(r->table->groups[i].broker, broker) == 0)
+			return &r->table->groups[i];
+	return NULL;
+}
+
+/* If this fails, only memory is wasted. */
+static void
+drop_list(const struct mq_registry *r, struct group *g)
+{
+	g->digest = g->list_size = g->topics = g->queues = 0;
+	(void)fallocate(r->fd, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE,
+	    (off_t)list_offset(r, g), MQ_TOPIC_LIST_MAX);
+}
+
+/* An empty group of that name, in g unless that is NULL. */
+static struct group *
+renew(struct mq_registry *r, struct group *g, const char *broker,
+    int64_t now_us, struct mq_error *e)
+{
+	struct table *const t = r->table;
+
+	if (g == NULL && t->group_count < MQ_BROKERS_MAX)
+		g = &t->groups[t->group_count++];
+	for (size_t i = 0; g == NULL && i < t->group_count; i++)
+		if (is_retired(&t->groups[i], now_us))
+			g = &t->groups[i];
+	if (g == NULL) {
+		mq_error_set(e, EX_CONFIG, 0,
+		    "a cluster has at most %d broker groups", MQ_BROKERS_MAX);
+		return NULL;
+	}
+	*g = (struct group){ .member_count = 0 };
+	(void)strlcpy(g->broker, broker, sizeof(g->broker));
+	drop_list(r, g);
+	return g;
+}
+
+/* An empty store of another id is a replica to be, whatever it says. */
+static struct mq_node
+node_of(const struct group *g, const struct member *m, int64_t now_us)
+{
+	struct mq_node node = m->node;
+
+	node.silent = now_us >= m->silent_us;
+	node.primary &= !g->written ||
+	    mq_same_store(&m->store_id, &g->store_id);
+	return node;
+}
+
+static const struct member *
+leader_of(const struct mq_registry *r, const struct group *g, int64_t now_us)
+{
+	const struct member *const all = members_of(r, g), *leader = all;
+	struct mq_node best = node_of(g, leader, now_us);
+
+	for (size_t i = 1; i < g->member_count; i++) {
+		const struct mq_node node = node_of(g, &all[i], now_us);
+
+		if (mq_node_order(&node, &best) < 0) {
+			best = node;
+			leader = &all[i];
+		}
+	}
+	return leader;
+}
+
+static bool
+is_later_store(const struct group *g, const struct mq_beat *beat)
+{
+	return g->written && beat->node.term > g->term && beat->node.end > 0 &&
+	    !mq_same_store(&g->store_id, &beat->store_id);
+}
+
+static void
+note_copy(const struct mq_registry *r, struct group *g,
+    const struct mq_beat *beat)
+{
+	if (beat->node.primary || !is_later_store(g, beat))
+		return;
+	for (size_t i = 0; i < g->member_count; i++)
+		if (strcmp(members_of(r, g)[i].node.address,
+			beat->node.address) == 0)
+			g->copied_id = beat->store_id;
+}
+
+/* Has mq-elect --force given the group another store?  Only a primary of a
+ * later term shows that, as a node may have been given a wrong store by
+ * mistake.  It is believed at once if the group has no topic to lose, and
+ * otherwise when the group has no primary and one of its nodes has copied that
+ * store. */
+static bool
+is_displaced(const struct mq_registry *r, const struct group *g,
+    const struct mq_beat *beat, int64_t now_us)
+{
+	if (!beat->node.primary || !is_later_store(g, beat))
+		return false;
+	if (g->digest != 0 && g->topics == 0)
+		return true;
+	for (size_t i = 0; i < g->member_count; i++) {
+		const struct mq_node node = node_of(g, &members_of(r, g)[i],
+		    now_us);
+
+		if (node.primary && !node.silent)
+			return false;
+	}
+	return mq_same_store(&g->copied_id, &beat->store_id);
+}
+
+/* A dead group keeps its name, or the first stray store would get its keys. */
+static int
+check_store(const struct mq_registry *r, const struct group *own,
+    const struct mq_beat *beat, int64_t now_us, struct mq_error *e)
+{
+	char id[2 * MQ_ID_SIZE + 1];
+
+	for (size_t i = 0; i < r->table->group_count; i++) {
+		const struct group *const g = &r->table->groups[i];
+
+		if (g != own && mq_same_store(&g->store_id, &beat->store_id) &&
+		    !is_retired(g, now_us))
+			return mq_refuse(e, EX_CONFIG,
+			    "this store is already that of broker group %s; to rename it, stop its nodes and run mq-names --forget %s",
+			    g->broker, g->broker);
+	}
+	if (own == NULL || is_retired(own, now_us) || !own->written ||
+	    beat->node.end == 0 ||
+	    mq_same_store(&own->store_id, &beat->store_id) ||
+	    is_displaced(r, own, beat, now_us))
+		return 0;
+	mq_hex_format(mq_bytes_at(&own->store_id, sizeof(own->store_id)), id);
+	return mq_refuse(e, EX_CONFIG,
+	    "broker group %s has another store, %s; make this a replica of that, or if that is gone for good, run mq-names --forget %s",
+	    own->broker, id, own->broker);
+}
+
+static struct member *
+seat(const struct mq_registry *r, struct group *g, const char *address,
+    int64_t now_us, struct mq_error *e)
+{
+	struct member *const all = members_of(r, g), *oldest = all;
+
+	for (size_t i = 0; i < g->member_count; i++) {
+		if (strcmp(all[i].node.address, address) == 0)
+			return &all[i];
+		if (all[i].silent_us < oldest->silent_us)
+			oldest = &all[i];
+	}
+	if (g->member_count < MQ_NODES_MAX)
+		return &all[g->member_count++];
+	if (now_us >= oldest->silent_us)
+		return oldest;
+	mq_error_set(e, EX_CONFIG, 0, "a broker group has at most %d nodes",
+	    MQ_NODES_MAX);
+	return NULL;
+}
+
+static void
+drop_absent(const struct mq_registry *r, struct group *g, int64_t now_us)
+{
+	struct member *const all = members_of(r, g);
+
+	for (size_t i = g->member_count; i-- > 0;)
+		if (now_us >= all[i].silent_us + MQ_ABSENCE_US)
+			all[i] = all[--g->member_count];
+}
+
+/* The list is the primary's.  Failing that it is a replica's, but not one that
+ * is behind: that would lose a dead group some of its topics. */
+static int
+update_list(const struct mq_registry *r, struct group *g,
+    const struct mq_beat *beat, const struct mq_holder *counts,
+    struct mq_error *e)
+{
+	const struct mq_node *const node = &beat->node;
+
+	if (g->digest != 0 && !node->primary && node->term <= g->list_term &&
+	    node->end <= g->list_end)
+		return 0;
+	if (beat->digest != g->digest) {
+		if (beat->digest != 0 && beat->list.data == NULL)
+			return 1;
+		drop_list(r, g);
+		if (beat->digest == 0)
+			return 0;
+		if (mq_write_at(r->fd, beat->list, list_offset(r, g)) == -1)
+			return mq_fail(e, errno, "keep a list of topics");
+		g->digest = beat->digest;
+		g->list_size = beat->list.size;
+		g->topics = counts->topics;
+		g->queues = counts->queues;
+	}
+	g->list_term = node->term;
+	g->list_end = node->end;
+	return 0;
+}
+
+static int
+hear(struct mq_registry *r, const struct mq_beat *beat, uint64_t ticket,
+    const struct mq_holder *counts, int64_t now_us, struct mq_error *e)
+{
+	struct group *g = find(r, beat->broker);
+	const struct member *leader;
+	struct member *m;
+	bool leads;
+
+	if (g != NULL)
+		note_copy(r, g, beat);
+	if (check_store(r, g, beat, now_us, e) == -1 ||
+	    ((g == NULL || is_retired(g, now_us) ||
+		 is_displaced(r, g, beat, now_us)) &&
+		(g = renew(r, g, beat->broker, now_us, e)) == NULL) ||
+	    (m = seat(r, g, beat->node.address, now_us, e)) == NULL)
+		return -1;
+	g->silent_us = now_us + MQ_SILENCE_US;
+	*m = (struct member){ beat->node, beat->store_id, g->silent_us,
+		ticket };
+	if (beat->node.end == 0)
+		m->node.term = m->node.epoch = 0;
+	g->term = mq_max(g->term, m->node.term);
+	leader = leader_of(r, g, now_us);
+	if (!g->written)
+		g->store_id = beat->node.end > 0 ? m->store_id :
+						   leader->store_id;
+	g->written |= beat->node.end > 0;
+	m->node.primary &= m->node.term == g->term;
+	leads = leader == m && m->node.term == g->term &&
+	    mq_same_store(&m->store_id, &g->store_id);
+	if (leads && m->node.primary)
+		drop_absent(r, g, now_us);
+	return leads ? update_list(r, g, beat, counts, e) : 0;
+}
+
+int
+mq_registry_hear(struct mq_registry *r, const struct mq_beat *beat,
+    uint64_t ticket, int64_t now_us, struct mq_error *e)
+{
+	struct mq_holder counts = { .topics = 0 };
+	int rc;
+
+	if (mq_name_check("broker", beat->broker, e) == -1)
+		return -1;
+	if (!mq_is_node_address(beat->node.address))
+		return mq_refuse(e, EX_USAGE,
+		    "a node's address is tcp://HOST:PORT, tls://HOST:PORT or unix:/PATH");
+	if (beat->list.size > MQ_TOPIC_LIST_MAX)
+		return mq_refuse(e, EX_DATAERR,
+		    "the list of topics is longer than %zu MiB",
+		    MQ_TOPIC_LIST_MAX / MQ_MIB);
+	if (beat->list.data != NULL &&
+	    !mq_topic_list_check(beat->list, &counts))
+		return mq_refuse(e, EX_DATAERR,
+		    "the list of topics is malformed");
+	if (lock_to_change(r, now_us, e) == -1)
+		return -1;
+	rc = hear(r, beat, ticket, &counts, now_us, e);
+	unlock(r);
+	return rc;
+}
+
+/* If this fails, the node falls silent in its own time. */
+void
+mq_registry_miss(struct mq_registry *r, const char *broker, uint64_t ticket,
+    int64_t now_us)
+{
+	struct mq_error ignored;
+	struct group *g;
+
+	if (lock_to_change(r, now_us, &ignored) == -1)
+		return;
+	g = find(r, broker);
+	for (size_t i = 0; g != NULL && i < g->member_count; i++) {
+		struct member *const m = &members_of(r, g)[i];
+
+		if (m->ticket == ticket)
+			m->silent_us = mq_sooner(m->silent_us, now_us);
+	}
+	unlock(r);
+}
+
+int
+mq_registry_retire(struct mq_registry *r, const char *broker, int64_t now_us,
+    struct mq_error *e)
+{
+	struct group *g;
+	int rc = 0;
+
+	if (mq_name_check("broker", broker, e) == -1 ||
+	    lock_to_change(r, now_us, e) == -1)
+		return -1;
+	g = find(r, broker);
+	for (size_t i = 0; g != NULL && i < g->member_count; i++)
+		if (now_us < members_of(r, g)[i].silent_us)
+			rc = mq_refuse(e, EX_TEMPFAIL,
+			    "broker group %s still has a node, %s; stop it first",
+			    broker, members_of(r, g)[i].node.address);
+	if (rc == 0 && renew(r, g, broker, now_us, e) == NULL)
+		rc = -1;
+	unlock(r);
+	return rc;
+}
+
+static void
+add_dossier(const struct mq_registry *r, const struct group *g,
+    struct mq_atlas *atlas, int64_t now_us)
+{
+	struct mq_dossier dossier = { .route.store_id = g->store_id,
+		.term = g->term,
+		.retired = is_retired(g, now_us),
+		.listed = g->digest != 0,
+		.topics = g->topics,
+		.queues = g->queues };
+	struct mq_dossier *added;
+
+	memcpy(dossier.route.broker, g->broker, sizeof(g->broker));
+	if ((added = mq_atlas_add(atlas, &dossier)) == NULL || dossier.retired)
+		return;
+	for (size_t i = 0; i < g->member_count; i++) {
+		const struct mq_node node = node_of(g, &members_of(r, g)[i],
+		    now_us);
+
+		mq_buf_add(&added->route.nodes, &node, sizeof(node));
+	}
+	mq_nodes_sort(&added->route);
+}
+
+int
+mq_registry_read(struct mq_registry *r, struct mq_atlas *atlas, int64_t now_us,
+    struct mq_error *e)
+{
+	if (lock_to_read(r, now_us, e) == -1)
+		return -1;
+	atlas->complete = now_us >= r->table->complete_us;
+	for (size_t i = 0; i < r->table->group_count; i++)
+		add_dossier(r, &r->table->groups[i], atlas, now_us);
+	unlock(r);
+	return mq_atlas_check(atlas, e);
+}
+
+static int
+copy_lines(const struct mq_registry *r, const struct group *g,
+    const char *topic, struct mq_buf *lines, struct mq_error *e)
+{
+	const size_t size = (size_t)g->list_size;
+	void *list;
+
+	mq_buf_clear(lines);
+	if (size == 0)
+		return 0;
+	if ((list = mmap(NULL, size, PROT_READ, MAP_SHARED, r->fd,
+		 (off_t)list_offset(r, g))) == MAP_FAILED)
+		return mq_fail(e, errno, "read a list of topics");
+	mq_buf_add_bytes(lines,
+	    mq_topic_list_narrow(mq_bytes_at(list, size), topic));
+	(void)munmap(list, size);
+	return mq_buf_check(lines, e);
+}
+
+/* Returns 1 with the group's name and the lines that may match, or 0 if there
+ * is no such group. */
+static int
+look_up(struct mq_registry *r, size_t index, const char *topic,
+    struct mq_holder *holder, struct mq_buf *lines, int64_t now_us,
+    struct mq_error *e)
+{
+	const struct group *const g = &r->table->groups[index];
+	int rc = 0;
+
+	if (lock_to_read(r, now_us, e) == -1)
+		return -1;
+	if (index < r->table->group_count) {
+		memcpy(holder->broker, g->broker, sizeof(g->broker));
+		rc = copy_lines(r, g, topic, lines, e) == -1 ? -1 : 1;
+	}
+	unlock(r);
+	return rc;
+}
+
+/* A glob can be slow, so it is matched with no lock held. */
+int
+mq_registry_holders(struct mq_registry *r, const char *topic,
+    const struct mq_guard *guard, struct mq_buf *holders, int64_t now_us,
+    struct mq_error *e)
+{
+	struct mq_buf lines = { 0 };
+	int rc = 1;
+
+	for (size_t i = 0; rc == 1 && i < MQ_BROKERS_MAX; i++) {
+		struct mq_holder holder = { .topics = 0 };
+
+		if ((rc = look_up(r, i, topic, &holder, &lines, now_us, e)) ==
+		    1)
+			mq_topic_list_match(mq_buf_bytes(&lines), topic, guard,
+			    &holder);
+		if (holder.topics > 0)
+			mq_buf_add(holders, &holder, sizeof(holder));
+	}
+	mq_buf_free(&lines);
+	return rc == -1 ? -1 : mq_buf_check(holders, e);
+}

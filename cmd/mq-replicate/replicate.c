@@ -1,0 +1,428 @@
+/* Each try opens both stores, compares them, and then goes round: tell the
+ * source what the replica holds, and store what it ships in return.  Nothing is
+ * kept from one try to the next but what went wrong, so any interruption is
+ * like a fresh start. */
+#include "replicate.h"
+
+#include <errno.h>
+#include <limits.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include <bsd/string.h>
+
+#include "base/io.h"
+#include "base/text.h"
+#include "client/dial.h"
+#include "log/error_codes.h"
+#include "self_repair.h"
+#include "store/control.h"
+#include "wire/address.h"
+#include "wire/protocol.h"
+
+/* So that each side hears from us well within its patience. */
+#define IDLE_US (5 * MQ_SECOND)
+
+#define FLUSH_US (300 * MQ_MS)
+#define PAUSE_MIN_US (10 * MQ_MS)
+#define PAUSE_MAX_US MQ_SECOND
+
+struct copying {
+	struct mq_replication job;
+	uint64_t token;
+	struct mq *from, *to;
+	struct mq_description source, target; /* as this try found them */
+	struct mq_holding holding;
+	uint64_t start;	  /* of the progress line */
+	int64_t flush_us; /* when the replica is next to be flushed */
+	int64_t watch_us; /* and the source's role next to be looked at */
+
+	bool begun;		    /* some try has reached both stores */
+	bool working;		    /* this try has been round */
+	char name[MQ_NAME_MAX + 1]; /* by which the source knows the replica */
+	bool unknown; /* it did not, and so the replica may not skip anything */
+	uint64_t damaged_at;
+	struct mq_self_repair repair;
+	char reported[sizeof(((struct mq_error *)NULL)->what)];
+};
+
+/* Room for what a beginning makes up. */
+struct naming {
+	char host[MQ_HOST_SIZE]; /* ours */
+	char socket[sizeof("unix:") + PATH_MAX];
+};
+
+static bool
+is_stopped(const struct copying *c, int64_t deadline_us)
+{
+	struct pollfd stop = { .fd = c->job.stop_fd, .events = POLLIN };
+
+	return mq_poll(&stop, 1, deadline_us) == 1;
+}
+
+/* HOST:DIR.  Of a long one the
+ * end is kept, as that is where directories differ. */
+static void
+name_replica(const struct mq_description *d, char name[MQ_NAME_MAX + 1])
+{
+	const char *path = d->directory;
+	size_t room;
+
+	(void)strlcpy(name, d->host, MQ_NAME_MAX / 2 + 1);
+	(void)strlcat(name, ":", MQ_NAME_MAX + 1);
+	room = MQ_NAME_MAX - strlen(name);
+	path += strlen(path) > room ? strlen(path) - room : path[0] == '/';
+	(void)strlcat(name, path, MQ_NAME_MAX + 1);
+	mq_name_make(name);
+}
+
+/* FROM, as the replica's users can reach it.  A command is never passed on: it
+ * may hold a secret, and would be run by whoever reads the replica. */
+static const char *
+locate_source(const struct copying *c, struct naming *n)
+{
+	const char *const from = c->job.from.store;
+	const char *const socket = mq_after_scheme(from, "unix:");
+
+	if (!mq_is_url(from) || mq_after_scheme(from, "exec:") != NULL ||
+	    (socket != NULL && strcmp(c->target.host, n->host) != 0))
+		return c->source.directory;
+	if (socket == NULL || socket[0] == '/')
+		return from;
+	(void)strlcpy(n->socket, "unix:", sizeof(n->socket));
+	return realpath(socket, n->socket + strlen(n->socket)) != NULL ?
+	    n->socket :
+	    from;
+}
+
+/* The source's primary may be the very store that is being demoted. */
+static bool
+leaves_no_primary(const struct copying *c)
+{
+	return c->job.demote && c->source.replica && !c->target.replica &&
+	    c->target.end > 0 && c->source.term <= c->target.term;
+}
+
+static void
+name_primary(const struct copying *c, struct mq_mirror_options *options,
+    struct naming *n)
+{
+	mq_host_name(n->host);
+	options->primary_host = c->source.host;
+	if (c->job.primary != NULL) {
+		options->primary_host = n->host;
+		options->primary = c->job.primary;
+	} else if (c->source.replica && !leaves_no_primary(c)) {
+		options->primary = c->source.primary;
+	} else {
+		options->primary = locate_source(c, n);
+	}
+	/* The replica keeps it as a line of a file. */
+	if (strpbrk(options->primary, "\r\n") != NULL)
+		options->primary = "";
+}
+
+/* The source is opened first, so that a misspelt one creates no replica. */
+static int
+open_both(struct copying *c, struct mq_error *e)
+{
+	if (mq_open(&c->from, &c->job.from, e) == -1 ||
+	    mq_describe(c->from, MQ_OF_HISTORY, &c->source, e) == -1 ||
+	    mq_open(&c->to, &c->job.to, e) == -1 ||
+	    mq_describe(c->to, MQ_OF_ROLE, &c->target, e) == -1)
+		return -1;
+	if (c->begun && !c->target.replica && c->target.term > c->source.term)
+		return mq_refuse(e, EX_CONFIG,
+		    "copy %s to %s: the target has been promoted; to rejoin the source, copy the other way",
+		    c->job.from.store, c->job.to.store);
+	return 0;
+}
+
+/* A reseed gives up what may be the only sound copy. */
+static int
+check_source(const struct copying *c, struct mq_error *e)
+{
+	const int damaged = c->job.reseed && c->target.end > 0 ?
+	    mq_check(c->from, false, e) :
+	    0;
+
+	if (damaged == 1)
+		return mq_refuse(e, EX_CONFIG,
+		    "reseed %s: its source %s is damaged; see mq-check",
+		    c->job.to.store, c->job.from.store);
+	return damaged;
+}
+
+/* Returns 1 if the replica may skip what has expired.  One that the source was
+ * told to forget may only if it follows, for nobody is then there to ask. */
+static int
+may_skip(const struct copying *c, struct mq_error *e)
+{
+	struct mq_description d = { 0 };
+	int rc = c->job.follow ? 1 :
+				 mq_describe(c->from, MQ_OF_REPLICAS, &d, e);
+
+	for (size_t i = 0;
+	     rc == 0 && i < MQ_BUF_COUNT(&d.replicas, struct mq_replica); i++)
+		rc =
+		    strcmp(MQ_BUF_ITEMS(&d.replicas, struct mq_replica)[i].name,
+			c->name) == 0;
+	mq_description_free(&d);
+	return rc;
+}
+
+static int
+begin(struct copying *c, struct mq_error *e)
+{
+	struct mq_mirror_options mirror = { &c->source, c->job.from.store,
+		.token = c->token, .demote = c->job.demote,
+		.reseed = c->job.reseed, .term = c->job.term };
+	struct naming n;
+	struct mq_ship_options ship = { c->name, .follows = c->job.follow,
+		.cancel_fd = c->job.stop_fd };
+	int skips, automatic = 0;
+
+	if (open_both(c, e) == -1 || check_source(c, e) == -1)
+		return -1;
+	if (c->job.name != NULL)
+		(void)strlcpy(c->name, c->job.name, sizeof(c->name));
+	else
+		name_replica(&c->target, c->name);
+	if ((skips = may_skip(c, e)) == -1 ||
+	    (!c->job.reseed &&
+		(automatic = mq_self_repair_prepare(&c->repair, c->from,
+		     &c->source, c->to, e)) == -1))
+		return -1;
+	mirror.skips_expired = skips;
+	c->unknown = !skips;
+	mirror.reseed |= mirror.automatic = automatic;
+	name_primary(c, &mirror, &n);
+	if (mq_mirror_begin(c->to, &mirror, &c->holding, e) == -1)
+		return -1;
+	if (leaves_no_primary(c))
+		mq_notice(&c->job.from.observer,
+		    "%s and %s are now both replicas; give one to mq-replicate --promote",
+		    c->job.from.store, c->job.to.store);
+	c->job.demote = c->job.reseed = false;
+	c->begun = true;
+	c->start = c->holding.held;
+	c->flush_us = MQ_NEVER;
+	c->watch_us = mq_clock_steady_us() + IDLE_US;
+	c->repair.wants_reseed = false;
+	c->holding.full |= c->repair.stopped_full && !mirror.reseed;
+	ship.holding = c->holding;
+	return mq_ship_begin(c->from, &ship, e);
+}
+
+/* The replica names the primary as it was at the beginning, and no frame tells
+ * of another.  Asking takes a round trip, so a busy link is seldom asked. */
+static int
+watch_role(struct copying *c, bool idle, struct mq_error *e)
+{
+	const int64_t now_us = mq_clock_steady_us();
+	struct mq_description d = { 0 };
+	int rc;
+
+	if (!c->job.follow || c->job.primary != NULL || c->job.term != 0 ||
+	    (!idle && now_us < c->watch_us))
+		return 0;
+	c->watch_us = now_us + IDLE_US;
+	rc = mq_describe(c->from, MQ_OF_ROLE, &d, e);
+	mq_description_free(&d);
+	if (rc == 0 &&
+	    (d.replica != c->source.replica ||
+		strcmp(d.primary, c->source.primary) != 0))
+		return mq_start_over(e, "%s has another primary",
+		    c->job.from.store);
+	return rc;
+}
+
+static int
+look_after(struct copying *c, bool idle, struct mq_error *e)
+{
+	if (watch_role(c, idle, e) == -1)
+		return -1;
+	return c->job.follow ? mq_self_repair_tend(&c->repair, &c->source,
+				   c->to, &c->holding, idle, e) :
+			       0;
+}
+
+static void
+show_progress(const struct copying *c, uint64_t position)
+{
+	if (c->source.end > c->start)
+		mq_progress(&c->job.from.observer, "copying",
+		    mq_min(position, c->source.end) - c->start,
+		    c->source.end - c->start);
+}
+
+/* Producers may be waiting to hear that a replica has room again. */
+static int64_t
+idle_time(const struct copying *c)
+{
+	return c->job.term != 0 || c->holding.full || c->holding.room_kib != 0 ?
+	    MQ_ELECTED_IDLE_US :
+	    IDLE_US;
+}
+
+static int
+go_round(struct copying *c, struct mq_error *e)
+{
+	int64_t now_us = mq_clock_steady_us();
+	const int64_t wait_us = !c->job.follow || !c->working ||
+		c->flush_us < now_us ?
+	    0 :
+	    mq_sooner(c->flush_us - now_us, idle_time(c));
+	struct mq_shipment shipment;
+	int rc;
+
+	if (mq_ship_ask(c->from, &c->holding, MQ_PULL_BYTES_MAX, wait_us, e) ==
+	    -1)
+		return -1;
+	while ((rc = mq_ship_next(c->from, &shipment, e)) == 1) {
+		mq_self_repair_screen(&c->repair, &shipment);
+		if (mq_mirror_write(c->to, &shipment, e) == -1)
+			return -1;
+		show_progress(c, shipment.position);
+	}
+	now_us = mq_clock_steady_us();
+	if (rc == -1 ||
+	    mq_mirror_holding(c->to, now_us >= c->flush_us, &c->holding, e) ==
+		-1)
+		return -1;
+	if (c->holding.flushed == c->holding.held)
+		c->flush_us = MQ_NEVER;
+	else
+		c->flush_us = mq_sooner(c->flush_us, now_us + FLUSH_US);
+	show_progress(c, c->holding.held);
+	return 0;
+}
+
+/* The source is told last, so that it keeps nothing that it need not. */
+static int
+finish(struct copying *c, bool stopped, struct mq_error *e)
+{
+	struct mq_shipment none;
+
+	if (mq_mirror_holding(c->to, true, &c->holding, e) == -1)
+		return -1;
+	if (mq_ship_ask(c->from, &c->holding, 0, 0, e) == -1 ||
+	    mq_ship_next(c->from, &none, e) == -1)
+		return stopped ? 0 : -1;
+	return 0;
+}
+
+static bool
+is_done(const struct copying *c)
+{
+	return !c->job.follow && c->holding.held >= c->source.end &&
+	    (c->holding.whole || c->source.replica);
+}
+
+static int
+copy(struct copying *c, struct mq_error *e)
+{
+	bool stopped = false;
+
+	if (begin(c, e) == -1)
+		return -1;
+	do {
+		const uint64_t before = c->holding.held;
+
+		if (go_round(c, e) == -1)
+			return -1;
+		c->repair.stopped_full = false;
+		c->working |= c->job.follow || c->holding.held > before;
+		if (c->reported[0] != '\0')
+			mq_notice(&c->job.from.observer, "copying again");
+		c->reported[0] = '\0';
+		stopped = is_stopped(c, 0);
+		if (!stopped &&
+		    look_after(c, c->holding.held == before, e) == -1)
+			return -1;
+	} while (!is_done(c) && !stopped);
+	return finish(c, stopped, e);
+}
+
+static int
+try_once(struct copying *c, struct mq_error *e)
+{
+	int rc = copy(c, e);
+	struct mq_error later;
+
+	mq_progress(&c->job.from.observer, "copying", 1, 1);
+	/* Attaching has made it known, and the next copy would skip. */
+	if (rc == -1 && c->unknown && c->begun && e->status == EX_CONFIG)
+		(void)mq_forget_replica(c->from, c->name, &later);
+	if (mq_close(c->to, rc == -1 ? &later : e) == -1)
+		rc = -1;
+	(void)mq_close(c->from, &later); /* it owes nothing */
+	c->from = c->to = NULL;
+	return rc;
+}
+
+/* What was read as the source was cut or packed can look like damage, so that
+ * is believed only if it is met twice from one place. */
+static bool
+may_pass(struct copying *c, const struct mq_error *e)
+{
+	const bool new_damage = e->status == EX_IOERR &&
+	    c->damaged_at != c->holding.held;
+	const bool was_full = c->repair.stopped_full;
+
+	if (e->status == EX_IOERR)
+		c->damaged_at = c->holding.held;
+	if (e->code == MQ_START_OVER || new_damage)
+		return true;
+	/* An elected primary has all that was acknowledged. */
+	if ((e->code == MQ_NEEDS_RESEED && c->job.term != 0) ||
+	    (e->code == MQ_MAY_RESEED && c->job.follow))
+		return c->repair.wants_reseed = true;
+	c->repair.stopped_full |= e->code == ENOSPC;
+	if (!c->job.follow)
+		return c->begun &&
+		    (e->code == MQ_LINK_LOST ||
+			(e->code == ENOSPC && !was_full));
+	return e->status == EX_UNAVAILABLE || e->status == EX_TEMPFAIL ||
+	    e->code == ENOENT;
+}
+
+static void
+report(struct copying *c, const struct mq_error *e)
+{
+	if (strcmp(c->reported, e->what) != 0)
+		mq_notice(&c->job.from.observer, "%s; trying again", e->what);
+	memcpy(c->reported, e->what, sizeof(c->reported));
+}
+
+int
+mq_replicate(const struct mq_replication *job, struct mq_error *e)
+{
+	struct copying c = { *job, mq_ticket_new(), .damaged_at = UINT64_MAX,
+		.repair.job = job };
+	int64_t pause_us = PAUSE_MIN_US, failing_us = 0;
+	int rc;
+
+	while ((rc = try_once(&c, e)) == -1 && may_pass(&c, e)) {
+		const int64_t now_us = mq_clock_steady_us();
+
+		if (c.working || failing_us == 0) {
+			failing_us = now_us;
+			pause_us = PAUSE_MIN_US;
+		}
+		if (!job->follow && now_us > failing_us + job->from.timeout_us)
+			break;
+		if (job->follow && e->status != EX_IOERR &&
+		    (e->code != MQ_START_OVER || !c.working))
+			report(&c, e);
+		if (is_stopped(&c, now_us + pause_us)) {
+			rc = 0;
+			break;
+		}
+		pause_us = mq_sooner(2 * pause_us, PAUSE_MAX_US);
+		c.working = false;
+	}
+	mq_description_free(&c.source);
+	mq_description_free(&c.target);
+	return rc;
+}

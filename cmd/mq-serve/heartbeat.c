@@ -1,0 +1,260 @@
+/* One thread looks at the store, and each name server has another, so that none
+ * can hold up the rest.  A beat goes out only after a look: a node whose store
+ * hangs or fails falls silent. */
+#include "heartbeat.h"
+
+#include <errno.h>
+#include <limits.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include <bsd/string.h>
+
+#include "base/io.h"
+#include "base/thread.h"
+#include "broker/broker.h"
+#include "cluster/route/node_address.h"
+#include "cluster/route/topic_list.h"
+
+#define LOOK_US (100 * MQ_MS)
+#define RETRY_US (200 * MQ_MS)	   /* after a name server was not reached */
+#define TIMEOUT_US (2 * MQ_SECOND) /* for one that is silent */
+
+/* What the threads share, under the lock. */
+struct board {
+	struct mq_observer observer;
+	pthread_mutex_t lock;
+	pthread_cond_t looked;
+	uint64_t looks, changes;
+	struct mq_beat beat;
+	struct mq_buf list;
+};
+
+struct courier {
+	struct board *board;
+	struct mq_name_link link;
+	struct mq_buf fields;
+	uint64_t looks, changes; /* of the board, as last seen and sent */
+	int64_t due_us;
+	int trouble; /* the status of the failure last told; or 0 */
+};
+
+struct lookout {
+	struct mq *mq;
+	struct mq_description description;
+	struct mq_buf list;
+	uint64_t digest;
+	uint64_t view;	  /* in which the list was made, plus one, */
+	uint32_t version; /* and at which version of its topics */
+};
+
+static bool
+is_wildcard(const struct mq_address *address)
+{
+	if (address->any.sa_family == AF_INET6)
+		return IN6_IS_ADDR_UNSPECIFIED(&address->ipv6.sin6_addr);
+	return address->any.sa_family == AF_INET &&
+	    address->ipv4.sin_addr.s_addr == htonl(INADDR_ANY);
+}
+
+int
+mq_registrar_locate(struct mq_registrar *r, const char *given,
+    const struct mq_listener *listener, struct mq_error *e)
+{
+	char url[MQ_LISTENER_URL_SIZE], path[PATH_MAX];
+	const char *scheme = "", *relative;
+
+	mq_listener_url(listener, url);
+	if (given == NULL && is_wildcard(&listener->address))
+		return mq_refuse(e, EX_USAGE,
+		    "%s is no address for clients; give --advertise HOST:PORT",
+		    url);
+	if (given == NULL &&
+	    (relative = mq_after_scheme(url, "unix:")) != NULL &&
+	    realpath(relative, path) != NULL)
+		given = path;
+	if (given == NULL)
+		given = url;
+	else if (given[0] == '/')
+		scheme = "unix:";
+	else if (!mq_is_url(given))
+		scheme = listener->tls ? "tls://" : "tcp://";
+	if (strlcpy(r->address, scheme, sizeof(r->address)) >=
+		sizeof(r->address) ||
+	    strlcat(r->address, given, sizeof(r->address)) >=
+		sizeof(r->address) ||
+	    !mq_is_node_address(r->address))
+		return mq_refuse(e, EX_USAGE,
+		    "--advertise: give HOST:PORT, alone or after tcp:// or tls://, or the whole path of a socket");
+	if (mq_advertised_check(r->address, e) == 0)
+		return 0;
+	mq_error_prefix(e, "--advertise");
+	return -1;
+}
+
+static int
+send_beat(struct courier *c, bool with_list, struct mq_error *e)
+{
+	struct board *const b = c->board;
+	struct mq_codec out = mq_encoder(&c->fields);
+	struct mq_beat beat;
+	int rc;
+
+	(void)pthread_mutex_lock(&b->lock);
+	beat = b->beat;
+	if (with_list && beat.digest != 0)
+		beat.list = mq_buf_bytes(&b->list);
+	mq_code_beat(&out, &beat);
+	c->changes = b->changes;
+	(void)pthread_mutex_unlock(&b->lock);
+	rc = mq_name_link_call(&c->link, MQ_REGISTER, &c->fields, e);
+	if (with_list)
+		mq_buf_free(&c->fields);
+	return rc;
+}
+
+static void
+deliver(struct courier *c)
+{
+	const struct mq_observer *const observer = &c->board->observer;
+	struct mq_error e;
+	int rc = send_beat(c, false, &e);
+
+	if (rc == 1)
+		rc = send_beat(c, true, &e);
+	if (rc == -1 && e.status != c->trouble)
+		mq_notice(observer, "register: %s", e.what);
+	else if (rc != -1 && c->trouble != 0)
+		mq_notice(observer, "registered with %s", c->link.url);
+	c->trouble = rc == -1 ? e.status : 0;
+	c->due_us = mq_clock_steady_us() - LOOK_US / 2 +
+	    (c->trouble == EX_UNAVAILABLE ? RETRY_US : MQ_BEAT_US);
+}
+
+/* A name server that has hung up may be back at once, knowing nothing. */
+static void *
+run_courier(void *arg)
+{
+	struct courier *const c = arg;
+	struct board *const b = c->board;
+
+	for (;;) {
+		bool changed;
+
+		(void)pthread_mutex_lock(&b->lock);
+		while (c->looks == b->looks)
+			(void)pthread_cond_wait(&b->looked, &b->lock);
+		c->looks = b->looks;
+		changed = c->changes != b->changes;
+		(void)pthread_mutex_unlock(&b->lock);
+		if (changed || mq_clock_steady_us() >= c->due_us ||
+		    (c->trouble == 0 && !mq_name_link_is_up(&c->link)))
+			deliver(c);
+	}
+	return NULL;
+}
+
+/* Returns 1 if it has made l->list anew, otherwise 0. */
+static int
+look(struct lookout *l, const struct mq_options *options, struct mq_error *e)
+{
+	bool was_long;
+
+	if (l->mq == NULL) {
+		l->view = 0;
+		if (mq_local_open(&l->mq, options, e) == -1)
+			return -1;
+	}
+	if (mq_local_describe(l->mq, MQ_OF_ROLE, &l->description, e) == -1)
+		return -1;
+	if (l->view == l->mq->store.views + 1 &&
+	    l->version == mq_topics_version(l->mq))
+		return 0;
+	was_long = l->view != 0 && l->digest == 0;
+	l->view = l->mq->store.views + 1;
+	l->version = mq_topics_version(l->mq);
+	if (mq_topic_list_make(l->mq, &l->list, e) == -1)
+		return -1;
+	l->digest = l->list.size > MQ_TOPIC_LIST_MAX ?
+	    0 :
+	    mq_list_digest(mq_buf_bytes(&l->list));
+	if (l->digest == 0 && !was_long)
+		mq_notice(&options->observer,
+		    "register: the topics' names take more than %zu MiB, so clients have to ask this group for them",
+		    MQ_TOPIC_LIST_MAX / MQ_MIB);
+	return 1;
+}
+
+static void
+post(struct board *b, struct lookout *l, bool relisted, bool read_only)
+{
+	const struct mq_description *const d = &l->description;
+	const bool primary = mq_takes_writes(d) && !read_only;
+	struct mq_node *const node = &b->beat.node;
+
+	(void)pthread_mutex_lock(&b->lock);
+	b->changes += primary != node->primary || d->term != node->term ||
+	    d->epoch != node->epoch || l->digest != b->beat.digest ||
+	    !mq_same_store(&d->store_id, &b->beat.store_id);
+	b->beat.store_id = d->store_id;
+	b->beat.digest = l->digest;
+	node->primary = primary;
+	node->term = d->term;
+	node->epoch = d->epoch;
+	node->end = d->end;
+	if (relisted) {
+		const struct mq_buf spare = b->list;
+
+		b->list = l->list;
+		l->list = spare;
+	}
+	b->looks++;
+	(void)pthread_mutex_unlock(&b->lock);
+	(void)pthread_cond_broadcast(&b->looked);
+}
+
+int
+mq_registrar_run(const struct mq_registrar *r, const struct mq_options *options,
+    bool read_only, struct mq_error *e)
+{
+	/* The threads outlive this call. */
+	static struct board board = { .lock = PTHREAD_MUTEX_INITIALIZER,
+		.looked = PTHREAD_COND_INITIALIZER };
+	static struct courier couriers[MQ_NAME_SERVERS_MAX];
+	struct lookout lookout = { 0 };
+	bool failing = false;
+
+	board.observer = options->observer;
+	board.beat.broker = r->broker;
+	memcpy(board.beat.node.address, r->address, sizeof(r->address));
+	for (size_t i = 0; i < r->servers.count; i++) {
+		pthread_t thread;
+		int code;
+
+		couriers[i] = (struct courier){ &board,
+			.link = { r->servers.urls[i], r->servers.cluster,
+			    .timeout_us = TIMEOUT_US } };
+		if ((code = mq_thread_start(&thread, run_courier,
+			 &couriers[i])) != 0)
+			return mq_fail(e, code, "start a thread");
+	}
+	for (;;) {
+		const int rc = look(&lookout, options, e);
+
+		if (rc != -1) {
+			post(&board, &lookout, rc == 1, read_only);
+		} else {
+			if (!failing)
+				mq_notice(&board.observer, "register: %s",
+				    e->what);
+			if (lookout.mq != NULL)
+				(void)mq_local_close(lookout.mq, e);
+			lookout.mq = NULL;
+		}
+		failing = rc == -1;
+		if (mq_poll(NULL, 0,
+			mq_clock_steady_us() +
+			    (failing ? MQ_BEAT_US : LOOK_US)) == -1)
+			return mq_fail(e, errno, "wait");
+	}
+}

@@ -1,0 +1,12 @@
+/* Deciding transactions by asking a user's command about each. */
+#ifndef MQ_TXN_CHECKBACK_H
+#define MQ_TXN_CHECKBACK_H
+
+#include "mq.h"
+
+/* Returns 1 if any could not be decided, having reported why for each.  Only a
+ * failure of the store keeps the rest from being tried. */
+int mq_resolve(struct mq *, const struct mq_transaction *, size_t count,
+    char *const *command, struct mq_error *);
+
+#endif

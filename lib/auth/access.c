@@ -1,0 +1,251 @@
+/* Who a client is, and what a user may do. */
+#include "auth/secret.h"
+#include "auth/user.h"
+#include "base/checksum.h"
+#include "base/text.h"
+
+static const struct mq_user *
+next_user(const struct mq_access *access, const struct mq_user *previous)
+{
+	const struct mq_user *const users = MQ_BUF_ITEMS(&access->users,
+	    struct mq_user);
+	const size_t i = previous == NULL ? 0 : (size_t)(previous - users) + 1;
+
+	return i < MQ_BUF_COUNT(&access->users, struct mq_user) ? &users[i] :
+								  NULL;
+}
+
+static bool
+is_given(const char *text)
+{
+	return text != NULL && text[0] != '\0';
+}
+
+static bool
+same_text(const char *a, const char *b)
+{
+	return a == NULL || b == NULL ? a == b : strcmp(a, b) == 0;
+}
+
+const struct mq_user *
+mq_access_find(const struct mq_access *access, const char *name)
+{
+	const struct mq_user *user = NULL;
+
+	while ((user = next_user(access, user)) != NULL)
+		if (same_text(user->name, name))
+			break;
+	return user;
+}
+
+const struct mq_user *
+mq_access_by_certificate(const struct mq_access *access, const char *name)
+{
+	const struct mq_user *user = NULL;
+
+	while ((user = next_user(access, user)) != NULL)
+		if (same_text(user->certificate, name))
+			break;
+	return user;
+}
+
+const struct mq_user *
+mq_access_by_uid(const struct mq_access *access, uid_t uid)
+{
+	const struct mq_user *user = NULL;
+
+	while ((user = next_user(access, user)) != NULL)
+		if (user->has_uid && user->uid == uid)
+			break;
+	return user;
+}
+
+const struct mq_user *
+mq_access_anonymous(const struct mq_access *access)
+{
+	const struct mq_user *user = NULL;
+
+	while ((user = next_user(access, user)) != NULL)
+		if (user->anonymous)
+			break;
+	return user;
+}
+
+bool
+mq_access_has_secrets(const struct mq_access *access)
+{
+	const struct mq_user *user = NULL;
+
+	while ((user = next_user(access, user)) != NULL)
+		if (user->hash != NULL)
+			return true;
+	return false;
+}
+
+/* A real hash for a name that has none, and always the same one, so that the
+ * name takes as long to refuse as a real user's, whatever methods are in use.
+ */
+static const char *
+decoy_for(const struct mq_access *access, const char *name)
+{
+	const uint32_t seed = mq_checksum(0, mq_bytes_of(name));
+	const struct mq_user *user = NULL;
+	const char *decoy = NULL;
+	uint32_t best = 0;
+
+	while ((user = next_user(access, user)) != NULL) {
+		uint32_t score;
+
+		if (user->hash == NULL)
+			continue;
+		if ((score = mq_checksum(seed, mq_bytes_of(user->hash))) >=
+		    best) {
+			best = score;
+			decoy = user->hash;
+		}
+	}
+	return decoy;
+}
+
+static const struct mq_user *
+by_secret(const struct mq_access *access, const char *name, const char *secret)
+{
+	const struct mq_user *const user = mq_access_find(access, name);
+	const char *const decoy = decoy_for(access, name);
+
+	if (user != NULL && user->hash != NULL)
+		return mq_secret_matches(secret, user->hash) ? user : NULL;
+	if (decoy != NULL)
+		(void)mq_secret_matches(secret, decoy);
+	return NULL;
+}
+
+/* The first that the transport bears out, and that has the name if there is
+ * one. */
+static const struct mq_user *
+by_transport(const struct mq_access *access, const struct mq_claim *claim)
+{
+	const struct mq_user *const candidates[] = {
+		is_given(claim->certificate) ?
+		    mq_access_by_certificate(access, claim->certificate) :
+		    NULL,
+		claim->has_uid ? mq_access_by_uid(access, claim->uid) : NULL,
+		mq_access_anonymous(access),
+	};
+
+	for (size_t i = 0; i < MQ_COUNT(candidates); i++)
+		if (candidates[i] != NULL &&
+		    (!is_given(claim->user) ||
+			strcmp(candidates[i]->name, claim->user) == 0))
+			return candidates[i];
+	return NULL;
+}
+
+/* The name that the client gave is not quoted: it may be a misplaced secret. */
+const struct mq_user *
+mq_access_identify(const struct mq_access *access, const struct mq_claim *claim,
+    struct mq_error *e)
+{
+	const struct mq_user *user;
+
+	if (is_given(claim->vouched)) {
+		if ((user = mq_access_find(access, claim->vouched)) == NULL)
+			mq_error_set(e, EX_NOPERM, 0,
+			    "log in: the access file has no user %s",
+			    claim->vouched);
+		return user;
+	}
+	if (is_given(claim->secret))
+		user = by_secret(access, claim->user == NULL ? "" : claim->user,
+		    claim->secret);
+	else
+		user = by_transport(access, claim);
+	if (user == NULL)
+		mq_error_set(e, EX_NOPERM, 0, "log in: %s",
+		    is_given(claim->user) || is_given(claim->secret) ?
+			"wrong user or secret" :
+			"credentials are needed; name their file in MQ_CREDENTIALS");
+	return user;
+}
+
+const char *
+mq_user_name(const struct mq_user *user)
+{
+	return user->name;
+}
+
+bool
+mq_user_is_anonymous(const struct mq_user *user)
+{
+	return user->anonymous;
+}
+
+bool
+mq_user_may(const struct mq_user *user, unsigned int rights,
+    enum mq_realm realm, const char *name)
+{
+	const struct mq_rule *const rules = MQ_BUF_ITEMS(&user->rules,
+	    struct mq_rule);
+
+	if (user->rules_store)
+		return true;
+	for (size_t i = 0; i < MQ_BUF_COUNT(&user->rules, struct mq_rule); i++)
+		if (rules[i].realm == realm &&
+		    (rules[i].right & (rights | MQ_ADMIN)) != 0 &&
+		    (name == NULL || mq_glob_matches(rules[i].glob, name)))
+			return true;
+	return false;
+}
+
+int
+mq_user_need(const struct mq_user *user, unsigned int rights,
+    enum mq_realm realm, const char *name, struct mq_error *e)
+{
+	static const char *const realms[] = { "the store", "topic ", "group ",
+		"transaction " };
+	const char *verb = "use";
+
+	if (mq_user_may(user, rights, realm, name))
+		return 0;
+	if (rights == MQ_READ)
+		verb = "read";
+	else if (rights == MQ_WRITE)
+		verb = "write to";
+	else if (rights == MQ_ADMIN)
+		verb = "administer";
+	return mq_refuse(e, EX_NOPERM,
+	    "permission denied: user %s may not %s %s%s", mq_user_name(user),
+	    verb, realms[realm], name != NULL ? name : "");
+}
+
+static bool
+same_rules(const struct mq_buf *a, const struct mq_buf *b)
+{
+	const struct mq_rule *const x = MQ_BUF_ITEMS(a, struct mq_rule);
+	const struct mq_rule *const y = MQ_BUF_ITEMS(b, struct mq_rule);
+
+	if (a->size != b->size)
+		return false;
+	for (size_t i = 0; i < MQ_BUF_COUNT(a, struct mq_rule); i++)
+		if (x[i].right != y[i].right || x[i].realm != y[i].realm ||
+		    strcmp(x[i].glob, y[i].glob) != 0)
+			return false;
+	return true;
+}
+
+bool
+mq_user_same(const struct mq_user *a, const struct mq_user *b)
+{
+	return same_text(a->name, b->name) && same_text(a->hash, b->hash) &&
+	    same_text(a->certificate, b->certificate) &&
+	    a->has_uid == b->has_uid && a->uid == b->uid &&
+	    a->anonymous == b->anonymous && same_rules(&a->rules, &b->rules) &&
+	    a->limits.bytes_per_second == b->limits.bytes_per_second &&
+	    a->limits.connections == b->limits.connections;
+}
+
+struct mq_limits
+mq_user_limits(const struct mq_user *user)
+{
+	return user->limits;
+}

@@ -1,0 +1,410 @@
+/* Reading the access file.  Whatever is in doubt is refused, since a guess
+ * could grant too much. */
+#include <sys/stat.h>
+
+#include <ctype.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <pwd.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <strings.h>
+
+#include "auth/secret.h"
+#include "auth/user.h"
+#include "base/ini.h"
+#include "base/io.h"
+#include "base/text.h"
+#include "base/units.h"
+#include "model/level_wildcard.h"
+
+#define SEPARATORS " \t,"
+
+struct reading {
+	struct mq_access *access;
+	struct mq_user *user; /* the last; NULL before the first */
+	unsigned int seen;    /* a bit for each of keys that it has */
+	struct mq_ini_entry entry;
+};
+
+static int
+copy(char **to, const char *text, struct mq_error *e)
+{
+	if ((*to = strdup(text)) == NULL)
+		return mq_fail(e, errno, "keep a setting");
+	return 0;
+}
+
+static int
+check_unclaimed(const struct reading *r, const struct mq_user *rival,
+    struct mq_error *e)
+{
+	if (rival != NULL)
+		return mq_refuse(e, EX_CONFIG, "user %s has '%s = %s' already",
+		    rival->name, r->entry.key, r->entry.value);
+	return 0;
+}
+
+static int
+set_secret(struct reading *r, struct mq_error *e)
+{
+	if (!mq_is_hash(r->entry.value))
+		return mq_refuse(e, EX_CONFIG,
+		    "the secret is not a strong crypt(3) hash; "
+		    "mq-user and 'openssl passwd -6' make one");
+	return copy(&r->user->hash, r->entry.value, e);
+}
+
+static int
+set_uid(struct reading *r, struct mq_error *e)
+{
+	const char *const value = r->entry.value;
+	const struct passwd *login;
+	uint64_t uid;
+
+	if (value[strspn(value, "0123456789")] == '\0') {
+		if (mq_number_parse(value, 0, (uid_t)-2, &uid, e) == -1)
+			return -1;
+	} else if ((login = getpwnam(value)) != NULL) {
+		uid = login->pw_uid;
+	} else {
+		return mq_refuse(e, EX_CONFIG,
+		    "this machine has no login name '%s'", value);
+	}
+	if (check_unclaimed(r, mq_access_by_uid(r->access, (uid_t)uid), e) ==
+	    -1)
+		return -1;
+	r->user->has_uid = true;
+	r->user->uid = (uid_t)uid;
+	return 0;
+}
+
+static int
+set_certificate(struct reading *r, struct mq_error *e)
+{
+	if (strcasestr(r->entry.value, "CN=") != NULL ||
+	    strcasestr(r->entry.value, "CN =") != NULL)
+		return mq_refuse(e, EX_CONFIG,
+		    "give only the certificate's common name: what follows 'CN='");
+	if (check_unclaimed(r,
+		mq_access_by_certificate(r->access, r->entry.value), e) == -1)
+		return -1;
+	return copy(&r->user->certificate, r->entry.value, e);
+}
+
+static int
+set_anonymous(struct reading *r, struct mq_error *e)
+{
+	const struct mq_user *const rival = mq_access_anonymous(r->access);
+
+	if (mq_ini_flag(&r->entry, &r->user->anonymous, e) == -1)
+		return -1;
+	return r->user->anonymous ? check_unclaimed(r, rival, e) : 0;
+}
+
+static int
+add_rule(struct mq_user *user, enum mq_right right, enum mq_realm realm,
+    const char *glob, struct mq_error *e)
+{
+	struct mq_rule *const rule = (void *)mq_buf_room(&user->rules,
+	    sizeof(*rule));
+
+	if (rule == NULL)
+		return mq_buf_check(&user->rules, e);
+	*rule = (struct mq_rule){ right, realm, NULL };
+	user->rules.size += sizeof(*rule);
+	if (right == MQ_ADMIN && realm == MQ_OF_TOPIC && strcmp(glob, "*") == 0)
+		user->rules_store = true;
+	return copy(&rule->glob, glob, e);
+}
+
+/* Why the glob matches no name, or not those that were meant; NULL if it is
+ * sound. */
+static const char *
+glob_fault(const char *glob)
+{
+	const char *const bracket = strrchr(glob, '[');
+	char name[MQ_NAME_MAX + 2];
+	size_t size = 0;
+
+	if (strchr(glob, '/') != NULL)
+		return "only 'group/' or 'transaction/' can go before one";
+	if (glob[0] == '"' || glob[0] == '\'')
+		return "write it without quotes";
+	/* "read = * !secret" would grant just what it was meant to withhold. */
+	if (glob[0] == '!')
+		return "nothing can be excluded; list what is granted";
+	if (glob[0] == '^' || strcmp(glob, ".*") == 0 ||
+	    strchr(glob, '|') != NULL)
+		return "it is a glob such as 'orders.*', not a regular expression";
+	if ((strchr(glob, '{') == NULL) != (strchr(glob, '}') == NULL))
+		return "braces are not expanded; list each name";
+	if (mq_has_level_wildcard(glob))
+		return "the wildcard is '*'";
+	if (bracket != NULL && strchr(bracket, ']') == NULL)
+		return "'[' is not closed";
+	for (; *glob != '\0' && size < sizeof(name); glob++)
+		if (strchr("*?[", *glob) == NULL)
+			name[size++] = *glob;
+		else if (*glob != '*' || size == 0)
+			name[size++] = 'x';
+	return mq_name_fault(mq_bytes_at(name, size));
+}
+
+static bool
+skip_prefix(const char **text, const char *prefix)
+{
+	if (strncasecmp(*text, prefix, strlen(prefix)) != 0)
+		return false;
+	*text += strlen(prefix);
+	return true;
+}
+
+static int
+add_pattern(struct mq_user *user, enum mq_right right, const char *pattern,
+    struct mq_error *e)
+{
+	enum mq_realm realm = MQ_OF_TOPIC;
+	const char *glob = pattern, *fault;
+
+	if (skip_prefix(&glob, mq_realm_prefix(MQ_OF_GROUP)))
+		realm = MQ_OF_GROUP;
+	else if (skip_prefix(&glob, mq_realm_prefix(MQ_OF_TRANSACTION)))
+		realm = MQ_OF_TRANSACTION;
+	if ((fault = glob_fault(glob)) != NULL)
+		return mq_refuse(e, EX_CONFIG, "bad pattern '%.*s': %s",
+		    MQ_NAME_MAX, pattern, fault);
+	return add_rule(user, right, realm, glob, e);
+}
+
+static int
+add_patterns(struct reading *r, enum mq_right right, struct mq_error *e)
+{
+	char *words, *rest;
+	int rc = 0;
+
+	if (copy(&words, r->entry.value, e) == -1)
+		return -1;
+	for (const char *word = strtok_r(words, SEPARATORS, &rest);
+	     word != NULL && rc == 0; word = strtok_r(NULL, SEPARATORS, &rest))
+		rc = add_pattern(r->user, right, word, e);
+	free(words);
+	return rc;
+}
+
+static int
+add_read(struct reading *r, struct mq_error *e)
+{
+	return add_patterns(r, MQ_READ, e);
+}
+
+static int
+add_write(struct reading *r, struct mq_error *e)
+{
+	return add_patterns(r, MQ_WRITE, e);
+}
+
+static int
+add_admin(struct reading *r, struct mq_error *e)
+{
+	return add_patterns(r, MQ_ADMIN, e);
+}
+
+static int
+add_prefix(struct reading *r, struct mq_error *e)
+{
+	const char *const prefix = r->entry.value;
+	char glob[MQ_NAME_MAX + 2];
+
+	if (mq_name_check("prefix", prefix, e) == -1)
+		return -1;
+	/* Or the tenant "acme" would own all of "acme2". */
+	if (!ispunct((unsigned char)prefix[strlen(prefix) - 1]))
+		return mq_refuse(e, EX_CONFIG,
+		    "a prefix must end in punctuation, as in '%s.'", prefix);
+	(void)snprintf(glob, sizeof(glob), "%s*", prefix);
+	if (add_rule(r->user, MQ_ADMIN, MQ_OF_TOPIC, glob, e) == -1 ||
+	    add_rule(r->user, MQ_ADMIN, MQ_OF_GROUP, glob, e) == -1)
+		return -1;
+	return add_rule(r->user, MQ_ADMIN, MQ_OF_TRANSACTION, glob, e);
+}
+
+static int
+set_rate(struct reading *r, struct mq_error *e)
+{
+	uint64_t *const rate = &r->user->limits.bytes_per_second;
+
+	if (mq_size_parse(r->entry.value, rate, e) == -1)
+		return -1;
+	if (*rate == 0)
+		return mq_refuse(e, EX_CONFIG,
+		    "bytes-per-second cannot be 0; leave it out for no limit");
+	return 0;
+}
+
+static int
+set_connections(struct reading *r, struct mq_error *e)
+{
+	uint64_t count;
+
+	if (mq_number_parse(r->entry.value, 1, MQ_CONNECTIONS_MAX, &count, e) ==
+	    -1)
+		return -1;
+	r->user->limits.connections = (uint32_t)count;
+	return 0;
+}
+
+static const struct {
+	const char *name;
+	int (*take)(struct reading *, struct mq_error *);
+	bool repeats;
+} keys[] = {
+	{ "secret", set_secret, false },
+	{ "uid", set_uid, false },
+	{ "certificate", set_certificate, false },
+	{ "anonymous", set_anonymous, false },
+	{ "read", add_read, true },
+	{ "write", add_write, true },
+	{ "admin", add_admin, true },
+	{ "prefix", add_prefix, true },
+	{ "bytes-per-second", set_rate, false },
+	{ "connections", set_connections, false },
+};
+
+static int
+take_key(struct reading *r, struct mq_error *e)
+{
+	const char *const key = r->entry.key;
+	size_t i = 0;
+
+	while (i < MQ_COUNT(keys) && strcmp(keys[i].name, key) != 0)
+		i++;
+	if (i == MQ_COUNT(keys)) {
+		/* Not quoted: the line may be a secret, pasted by mistake. */
+		mq_error_set(e, EX_CONFIG, 0, "unknown key; the keys are");
+		for (i = 0; i < MQ_COUNT(keys); i++)
+			mq_error_suffix(e, "%s %s", i > 0 ? "," : "",
+			    keys[i].name);
+		return -1;
+	}
+	if (r->user == NULL)
+		return mq_refuse(e, EX_CONFIG, "%s comes before any [USER]",
+		    key);
+	if (r->entry.value[0] == '\0')
+		return mq_refuse(e, EX_CONFIG, "%s has no value", key);
+	if (!keys[i].repeats && (r->seen & 1U << i) != 0)
+		return mq_refuse(e, EX_CONFIG, "user %s has %s twice",
+		    r->user->name, key);
+	r->seen |= 1U << i;
+	return keys[i].take(r, e);
+}
+
+static int
+take_user(struct reading *r, struct mq_error *e)
+{
+	const char *const name = r->entry.section;
+	struct mq_buf *const users = &r->access->users;
+
+	if (mq_name_check("user", name, e) == -1)
+		return -1;
+	/* A credentials file could not name such a user. */
+	if (strchr("#;\"'", name[0]) != NULL)
+		return mq_refuse(e, EX_CONFIG,
+		    "a user's name cannot start with '#', ';' or a quote");
+	if (mq_access_find(r->access, name) != NULL)
+		return mq_refuse(e, EX_CONFIG, "a second section for user %s",
+		    name);
+	mq_buf_add(users, &(struct mq_user){ 0 }, sizeof(struct mq_user));
+	if (mq_buf_check(users, e) == -1)
+		return -1;
+	r->user = MQ_BUF_ITEMS(users, struct mq_user) +
+	    MQ_BUF_COUNT(users, struct mq_user) - 1;
+	r->seen = 0;
+	return copy(&r->user->name, name, e);
+}
+
+static int
+take_entry(void *arg, const struct mq_ini_entry *entry, struct mq_error *e)
+{
+	struct reading *const r = arg;
+
+	r->entry = *entry;
+	return entry->key == NULL ? take_user(r, e) : take_key(r, e);
+}
+
+int
+mq_access_parse(struct mq_access **access, struct mq_bytes text,
+    const char *path, struct mq_error *e)
+{
+	struct reading r = { .access = calloc(1, sizeof(*r.access)) };
+
+	if (r.access == NULL)
+		return mq_fail(e, errno, "parse the access file");
+	if (mq_ini_parse(text, path, take_entry, &r, e) == -1) {
+		mq_access_free(r.access);
+		return -1;
+	}
+	*access = r.access;
+	return 0;
+}
+
+static int
+check_mode(int fd, const char *path, struct mq_error *e)
+{
+	struct stat st;
+
+	if (fstat(fd, &st) == -1)
+		return mq_fail(e, errno, "examine %s", path);
+	if (S_ISREG(st.st_mode) && (st.st_mode & S_IWOTH) != 0)
+		return mq_refuse(e, EX_CONFIG,
+		    "%s: everyone can write it, and so take any right; chmod o-w it",
+		    path);
+	return 0;
+}
+
+int
+mq_access_load(struct mq_access **access, const char *path, struct mq_error *e)
+{
+	struct mq_buf text = { 0 };
+	int fd, rc;
+
+	if ((fd = open(path, O_RDONLY | O_CLOEXEC)) == -1)
+		return mq_fail(e, errno, "open %s", path);
+	if ((rc = check_mode(fd, path, e)) == 0 &&
+	    (rc = mq_ini_read(fd, path, &text, e)) == 0)
+		rc = mq_access_parse(access, mq_buf_bytes(&text), path, e);
+	mq_close_fd(&fd);
+	mq_buf_free(&text);
+	return rc;
+}
+
+static void
+free_user(struct mq_user *user)
+{
+	for (size_t i = 0; i < MQ_BUF_COUNT(&user->rules, struct mq_rule); i++)
+		free(MQ_BUF_ITEMS(&user->rules, struct mq_rule)[i].glob);
+	mq_buf_free(&user->rules);
+	free(user->name);
+	free(user->hash);
+	free(user->certificate);
+}
+
+struct mq_access *
+mq_access_hold(struct mq_access *access)
+{
+	if (access != NULL)
+		access->holds++;
+	return access;
+}
+
+void
+mq_access_free(struct mq_access *access)
+{
+	if (access == NULL || access->holds-- > 0)
+		return;
+	for (size_t i = 0; i < MQ_BUF_COUNT(&access->users, struct mq_user);
+	     i++)
+		free_user(&MQ_BUF_ITEMS(&access->users, struct mq_user)[i]);
+	mq_buf_free(&access->users);
+	free(access);
+}

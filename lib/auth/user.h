@@ -1,0 +1,47 @@
+/* A user of the access file, as the code that reads it and the code that
+ * consults it share one. */
+#ifndef MQ_AUTH_USER_H
+#define MQ_AUTH_USER_H
+
+#include "auth/access.h"
+#include "base/buf.h"
+
+/* What a pattern starts with. */
+static inline const char *
+mq_realm_prefix(enum mq_realm realm)
+{
+	if (realm == MQ_OF_GROUP)
+		return "group/";
+	return realm == MQ_OF_TRANSACTION ? "transaction/" : "";
+}
+
+struct mq_rule {
+	enum mq_right right;
+	enum mq_realm realm;
+	char *glob;
+};
+
+struct mq_user {
+	char *name;
+	char *hash, *certificate; /* NULL for none */
+	bool has_uid;
+	uid_t uid;
+	bool anonymous;
+	bool rules_store;    /* admin = * */
+	struct mq_buf rules; /* struct mq_rule */
+	struct mq_limits limits;
+};
+
+struct mq_access {
+	_Atomic size_t holds; /* besides the first */
+	struct mq_buf users;  /* struct mq_user */
+};
+
+/* The user to whom a certificate or a uid belongs, and the one who needs no
+ * proof; or NULL. */
+const struct mq_user *mq_access_by_certificate(const struct mq_access *,
+    const char *);
+const struct mq_user *mq_access_by_uid(const struct mq_access *, uid_t);
+const struct mq_user *mq_access_anonymous(const struct mq_access *);
+
+#endif

@@ -1,0 +1,164 @@
+/* A consumer's bookmark.  Frames are read in the order of their positions, so
+ * one position stands for a place in every queue. */
+#include "base/checksum.h"
+#include "broker/consume/consumer.h"
+#include "broker/consume/heap.h"
+
+static const struct mq_bookmark *
+given(const struct mq_consumer *c)
+{
+	return mq_bookmark_find(c->options.bookmarks,
+	    c->options.bookmark_store);
+}
+
+int
+mq_bookmark_at(struct mq_consumer *c, uint64_t position,
+    const struct mq_source *source, uint64_t offset,
+    struct mq_bookmark *bookmark, struct mq_error *e)
+{
+	*bookmark = (struct mq_bookmark){ c->options.bookmark_store,
+		.position = position, .offset = offset, .scope = c->scope,
+		.others = c->offset_sum -
+		    (source != NULL ? source->offset : 0) };
+	return position <= 1 ?
+	    0 :
+	    mq_consumer_mark_at(c, position - 1, &bookmark->epoch_mark, e);
+}
+
+/* Sums of offsets can be compared only if they are over the same queues, and if
+ * no group or end time has moved or stopped the reader in some of them. */
+static uint32_t
+scope_of(const struct mq_consumer_options *options)
+{
+	uint32_t hash = options->queue;
+
+	if (options->bookmarks == NULL || options->missed == NULL ||
+	    options->group != NULL || options->until_us != MQ_NEVER)
+		return 0;
+	for (size_t i = 0; i < options->topic_count; i++)
+		hash += mq_checksum(0, mq_bytes_of(options->topics[i]));
+	return hash | 1U << 31;
+}
+
+void
+mq_bookmark_begin(struct mq_consumer *c)
+{
+	c->scope = scope_of(&c->options);
+	if (given(c) != NULL && c->options.start != MQ_START_OFFSET)
+		c->options.start = MQ_START_OLDEST;
+}
+
+/* The positions of another history would pass over what was never read. */
+static int
+check(struct mq_consumer *c, const struct mq_bookmark *bookmark,
+    struct mq_error *e)
+{
+	struct mq_bookmark here;
+
+	if (bookmark->position <= 1)
+		return 0;
+	if (mq_bookmark_at(c, bookmark->position, NULL, 0, &here, e) == -1)
+		return -1;
+	if (bookmark->position <= mq_store_end(c->store) &&
+	    (here.epoch_mark == 0 || here.epoch_mark == bookmark->epoch_mark))
+		return 0;
+	return mq_refuse(e, EX_CONFIG,
+	    "the place to go on from is not in this store's log: it is of "
+	    "another store, or the end of the log was lost; start again");
+}
+
+static int
+skip_read(struct mq_consumer *c, struct mq_source *source,
+    const struct mq_bookmark *bookmark, struct mq_error *e)
+{
+	uint64_t low, high, offset;
+
+	if (mq_source_load(c->store, source, e) == -1)
+		return -1;
+	offset = source->state.next_offset;
+	for (low = source->state.first_entry, high = source->state.next_entry;
+	     low < high;) {
+		const uint64_t middle = low + (high - low) / 2;
+		struct mq_entry entry;
+
+		if (mq_source_entry(c->store, source, middle, &entry, e) == -1)
+			return -1;
+		if (entry.position < bookmark->position) {
+			low = middle + 1;
+			continue;
+		}
+		high = middle;
+		offset = entry.first_offset;
+		if (entry.position == bookmark->position)
+			offset = mq_min(mq_max(offset, bookmark->offset),
+			    offset + entry.count);
+	}
+	/* A resumed reader's own place shows what has expired unread. */
+	if (offset > source->state.first_offset)
+		source->offset = mq_max(source->offset, offset);
+	source->handed = source->done = source->committed = source->offset;
+	source->placed = false;
+	return 0;
+}
+
+/* The positions of expired frames are no longer known, but the sum of the
+ * offsets is: it has grown by what expired between the bookmark and here.  Only
+ * a queue that is read from its oldest message, and has lost some since, can
+ * have had any. */
+static void
+count_missed(struct mq_consumer *c, const struct mq_bookmark *bookmark)
+{
+	const uint64_t before = bookmark->others + bookmark->offset;
+	uint64_t sum = 0, most = 0;
+
+	for (size_t i = 0; i < mq_consumer_sources(c); i++) {
+		const struct mq_source *const source = mq_consumer_source(c, i);
+
+		sum += source->offset;
+		if (source->offset == source->state.first_offset &&
+		    source->state.expiry_position >= bookmark->position)
+			most += source->offset;
+	}
+	if (sum > before && most > 0)
+		mq_consumer_overtaken(c,
+		    mq_consumer_sources(c) == 1 ? mq_consumer_source(c, 0) :
+						  NULL,
+		    mq_min(sum - before, most));
+}
+
+int
+mq_bookmark_place(struct mq_consumer *c, struct mq_error *e)
+{
+	const struct mq_bookmark *const bookmark = c->started ? NULL : given(c);
+
+	if (bookmark == NULL)
+		return 0;
+	if (check(c, bookmark, e) == -1)
+		return -1;
+	for (size_t i = 0; i < mq_consumer_sources(c); i++)
+		if (skip_read(c, mq_consumer_source(c, i), bookmark, e) == -1)
+			return -1;
+	if (c->scope != 0 && c->scope == bookmark->scope &&
+	    (c->resumption == NULL || c->resumption->limit == 0))
+		count_missed(c, bookmark);
+	return 0;
+}
+
+int
+mq_bookmark_start(struct mq_consumer *c, struct mq_error *e)
+{
+	const struct mq_ranked *const first = MQ_BUF_ITEMS(&c->heap,
+	    struct mq_ranked);
+	const bool any = c->heap.size > 0;
+	const struct mq_source *const source = any ?
+	    mq_consumer_source(c, first->source) :
+	    NULL;
+	struct mq_bookmark start;
+
+	if (c->options.bookmarks == NULL || c->options.start != MQ_START_LAST)
+		return 0;
+	if (mq_bookmark_at(c, any ? first->rank : c->limit, source,
+		any ? source->offset : 0, &start, e) == -1)
+		return -1;
+	return mq_bookmark_put(c->options.bookmarks, &start, e);
+}

@@ -1,0 +1,448 @@
+#include "broker/consume/consumer.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "base/text.h"
+#include "broker/consume/filter.h"
+#include "broker/consume/heap.h"
+#include "broker/lease/dead_letters.h"
+#include "log/error_codes.h"
+
+#define READ_AHEAD (256 * MQ_KIB)
+#define READ_GAP (8 * MQ_KIB) /* cheaper to read through than to seek over */
+#define NO_SOURCE UINT32_MAX
+#define ENTRIES_KEPT 65536 /* among all the sources */
+#define FRESH_LOOKS 4
+
+/* Between looks at the roster within a round. */
+#define GLANCE_US (20 * MQ_MS)
+
+void
+mq_consumer_missed(const struct mq_consumer *c, const struct mq_source *source,
+    uint64_t count)
+{
+	mq_notice(&c->store->observer,
+	    "group %s missed %" PRIu64 " message%s of %s, queue %" PRIu32
+	    ": %s no longer stored",
+	    c->options.group, count, count == 1 ? "" : "s", source->queue.topic,
+	    source->queue.id.number, count == 1 ? "it is" : "they are");
+}
+
+void
+mq_consumer_overtaken(struct mq_consumer *c, const struct mq_source *source,
+    uint64_t count)
+{
+	char place[MQ_NAME_MAX + 32] = " since the last read";
+
+	if (source != NULL)
+		(void)snprintf(place, sizeof(place), " of %s, queue %" PRIu32,
+		    source->queue.topic, source->queue.id.number);
+	mq_notice(&c->store->observer,
+	    "missed %s%" PRIu64 " message%s%s: %s no longer stored",
+	    mq_filter_is_empty(&c->options.filter) ? "" : "up to ", count,
+	    count == 1 ? "" : "s", place, count == 1 ? "it is" : "they are");
+	c->missed += count;
+	if (c->options.missed != NULL)
+		*c->options.missed += count;
+}
+
+/* How many of the source's expired messages the consumer would have read. */
+static uint64_t
+count_overtaken(const struct mq_consumer *c, const struct mq_source *source)
+{
+	const uint64_t end = mq_min(source->state.first_offset,
+	    mq_min(source->stop_offset, source->end_offset));
+
+	if (source->before_start && c->options.since_us > mq_clock_wall_us())
+		return 0;
+	return end - mq_min(source->offset, end);
+}
+
+static void
+report_gap(const struct mq_consumer *c, const struct mq_source *source,
+    uint64_t first_offset)
+{
+	if (c->options.group != NULL && first_offset > source->offset)
+		mq_consumer_missed(c, source, first_offset - source->offset);
+}
+
+static void
+skip_expired(struct mq_consumer *c, uint32_t index)
+{
+	struct mq_source *const source = mq_consumer_source(c, index);
+	const uint64_t first_offset = source->state.first_offset;
+
+	if (source->offset >= first_offset)
+		return;
+	report_gap(c, source, first_offset);
+	if (c->options.group == NULL && count_overtaken(c, source) > 0)
+		mq_consumer_overtaken(c, source, count_overtaken(c, source));
+	mq_local_done(c, index, first_offset);
+	source->offset = first_offset;
+	source->placed = false;
+}
+
+/* Tell a reader without a group of a gap that has opened ahead of it. */
+static void
+pass_gap(struct mq_consumer *c, struct mq_source *source, uint64_t next_offset)
+{
+	const uint64_t end = mq_min(next_offset,
+	    mq_min(source->stop_offset, source->end_offset));
+
+	source->overtaken = false;
+	if (c->options.group != NULL || source->before_start ||
+	    end <= source->offset)
+		return;
+	mq_consumer_overtaken(c, source, end - source->offset);
+	source->offset = end;
+}
+
+/* Put the source in the heap if it has a frame for this round. */
+static int
+enqueue(struct mq_consumer *c, uint32_t index, struct mq_error *e)
+{
+	struct mq_source *const source = mq_consumer_source(c, index);
+	const size_t burst = ENTRIES_KEPT / mq_consumer_sources(c) + 1;
+	int rc = 0;
+
+	skip_expired(c, index);
+	if (source->offset < source->stop_offset)
+		rc = mq_source_peek(c->store, source,
+		    (size_t)mq_min(burst, 256), e);
+	if (rc != -1 && source->overtaken)
+		pass_gap(c, source,
+		    rc == 1 ? source->entries[source->at].first_offset :
+			      source->state.next_offset);
+	if (rc == 1 && source->entries[source->at].position < c->limit)
+		mq_heap_push(&c->heap,
+		    (struct mq_ranked){
+			source->entries[source->at].position, index });
+	return rc == -1 ? -1 : mq_buf_check(&c->heap, e);
+}
+
+static int
+begin_round(struct mq_consumer *c, struct mq_error *e)
+{
+	if (mq_consumer_look(c, e) == -1)
+		return -1;
+	mq_buf_clear(&c->heap);
+	c->refill = NO_SOURCE;
+	c->offset_sum = 0;
+	for (uint32_t i = 0; i < mq_consumer_sources(c); i++) {
+		struct mq_source *const source = mq_consumer_source(c, i);
+
+		if (mq_source_is_read(source) &&
+		    (mq_source_load(c->store, source, e) == -1 ||
+			enqueue(c, i, e) == -1))
+			return -1;
+		c->offset_sum += mq_source_is_read(source) ? source->offset : 0;
+	}
+	c->in_round = true;
+	return 0;
+}
+
+/* How much to read for the source's next frame and those close behind it. */
+static size_t
+read_ahead(const struct mq_consumer *c, const struct mq_source *source)
+{
+	const struct mq_entry *const first = &source->entries[source->at];
+	uint64_t end = first->position + first->size;
+
+	if (first->position >= c->log.window_start &&
+	    end <= c->log.window_start + c->log.window.size)
+		return first->size;
+	for (size_t i = source->at + 1; i < source->have; i++) {
+		const struct mq_entry *const next = &source->entries[i];
+
+		if (next->position - end > READ_GAP ||
+		    next->position + next->size - first->position >
+			READ_AHEAD ||
+		    !mq_filter_may_pass(&c->options.filter, next))
+			break;
+		end = next->position + next->size;
+	}
+	return (size_t)(end - first->position);
+}
+
+/* For a server, which sends the frame as it is. */
+static int
+find_frame(struct mq_consumer *c, const struct mq_source *source,
+    struct mq_error *e)
+{
+	const struct mq_entry *const entry = &source->entries[source->at];
+	struct mq_unpacker *const u = &c->unpacker;
+
+	return mq_source_read_head(source, entry, &c->log,
+	    entry->size < READ_GAP ? read_ahead(c, source) : MQ_HEAD_MAX,
+	    &u->frame, &u->head, e);
+}
+
+/* Leave the unpacker at the batch's first message. */
+static int
+open_batch(struct mq_consumer *c, const struct mq_source *source,
+    struct mq_batch *batch, struct mq_error *e)
+{
+	const bool leaves = c->leaves_frames &&
+	    mq_filter_is_empty(&c->options.filter);
+	struct mq_unpacker *const u = &c->unpacker;
+
+	if ((leaves ? find_frame(c, source, e) :
+		      mq_source_unpack(c->store, source,
+			  &source->entries[source->at], &c->log,
+			  read_ahead(c, source), u, e)) == -1)
+		return -1;
+	if (!mq_batch_is_for(&u->head, c->options.group) ||
+	    (!leaves && u->delimiter != -1 &&
+		!mq_filter_passes(&c->options.filter, &u->shared)))
+		return 0;
+	batch->delimiter = (uint8_t)u->delimiter;
+	if (!leaves &&
+	    mq_unpack_skip(u, batch->first_offset - u->head.first_offset,
+		&batch->lines, e) == -1)
+		return -1;
+	c->topic = source->queue.topic;
+	return 0;
+}
+
+static int
+refer(struct mq_consumer *c, const struct mq_entry *entry,
+    struct mq_batch *batch, struct mq_error *e)
+{
+	batch->frame.position = entry->position;
+	batch->frame.size = entry->size;
+	return mq_consumer_mark_at(c, entry->position, &batch->frame.epoch_mark,
+	    e);
+}
+
+/* Returns 1 with the source's next frame as the batch, or 0 if it has ended. */
+static int
+take_frame(struct mq_consumer *c, struct mq_source *source,
+    struct mq_batch *batch, struct mq_error *e)
+{
+	const struct mq_entry *const entry = &source->entries[source->at];
+
+	batch->first_offset =
+	    mq_max(mq_max(entry->first_offset, source->offset),
+		source->state.first_offset);
+	batch->next_offset = entry->first_offset + entry->count;
+	batch->time_us = entry->time_us;
+	if (batch->first_offset >= source->stop_offset ||
+	    (source->stop_offset == UINT64_MAX &&
+		entry->time_us > c->options.until_us)) {
+		source->stop_offset = source->offset;
+		return 0;
+	}
+	if (entry->time_us >= c->options.since_us)
+		source->before_start = false;
+	if (!source->before_start &&
+	    mq_filter_may_pass(&c->options.filter, entry) &&
+	    (c->options.by_reference ? refer(c, entry, batch, e) :
+				       open_batch(c, source, batch, e)) == -1)
+		return -1;
+	if (c->options.bookmarks != NULL &&
+	    mq_bookmark_at(c, entry->position, source, batch->first_offset,
+		&batch->bookmark, e) == -1)
+		return -1;
+	report_gap(c, source, batch->first_offset);
+	c->offset_sum -= source->offset;
+	mq_source_advance(source);
+	c->offset_sum += source->offset;
+	source->handed = batch->next_offset;
+	return 1;
+}
+
+/* A round may be long, and the group cannot wait for its end.  This goes by the
+ * clock, as after a pause the control page is not safe to touch unchecked. */
+static int
+glance(struct mq_consumer *c, struct mq_error *e)
+{
+	const int64_t now_us = mq_clock_steady_us();
+
+	if (!c->member.stale && now_us < c->member.glance_us)
+		return 0;
+	c->member.glance_us = now_us + GLANCE_US;
+	return mq_store_refresh(c->store, e) == -1 ? -1 : mq_member_tend(c, e);
+}
+
+static int
+fetch(struct mq_consumer *c, struct mq_batch *batch, struct mq_error *e)
+{
+	struct mq_ranked top;
+	int rc = 0;
+
+	c->topic = NULL;
+	if (c->in_round && mq_consumer_commits(c) && glance(c, e) == -1)
+		return -1;
+	if (c->view != c->store->views || c->member.reshared)
+		c->in_round = false;
+	if (!c->in_round && begin_round(c, e) == -1)
+		return -1;
+	/* Not before now, so that a fault cannot cost the batch just taken. */
+	if (c->refill != NO_SOURCE && enqueue(c, c->refill, e) == -1)
+		return -1;
+	c->refill = NO_SOURCE;
+	while (rc == 0 && mq_heap_pop(&c->heap, &top)) {
+		*batch = (struct mq_batch){ .source = top.source };
+		rc = take_frame(c, mq_consumer_source(c, top.source), batch, e);
+		if (rc == 1)
+			c->refill = top.source;
+	}
+	if (rc == 0 && c->store->damage.status != 0) {
+		*e = c->store->damage;
+		return -1;
+	}
+	/* A state table that cannot be read looks like the end of the topic. */
+	if (rc == 0 && c->store->control_file.failure == EIO)
+		return mq_dir_check_mappings(&c->store->dir, e);
+	return rc;
+}
+
+/* A fault may only mean that the topic was deleted or trimmed under us, so the
+ * first few are answered with a fresh look rather than a rebuild. */
+bool
+mq_consumer_retry(struct mq_consumer *c, int *tries, struct mq_error *e)
+{
+	c->in_round = false;
+	c->topics_version--;
+	if (*tries < FRESH_LOOKS &&
+	    (e->code == MQ_BAD_QUEUE || e->code == MQ_BAD_LOG) &&
+	    c->store->damage.status == 0)
+		e->code = MQ_MOVED;
+	return mq_store_heal(c->store, tries, e);
+}
+
+static bool
+is_bounded(const struct mq_consumer *c)
+{
+	return !c->options.follow || c->past_until;
+}
+
+bool
+mq_consumer_lingers(const struct mq_consumer *c)
+{
+	return c->stays && !c->member.retired && !c->member.awaiting &&
+	    c->member.peers.size > 0;
+}
+
+int
+mq_local_fetch(struct mq_consumer *c, struct mq_batch *batch,
+    struct mq_error *e)
+{
+	int tries = 0, rc;
+
+	do {
+		rc = fetch(c, batch, e);
+		if (rc == 0 && is_bounded(c) && !mq_consumer_lingers(c))
+			rc = mq_member_conclude(c, e);
+	} while (rc == -1 ? mq_consumer_retry(c, &tries, e) :
+			    rc == 0 && c->member.reshared);
+	if (rc == 0 && (c->options.follow || c->member.awaiting))
+		c->in_round = false;
+	if (rc == 1)
+		mq_local_alive(c);
+	return rc;
+}
+
+int
+mq_local_next(struct mq_consumer *c, struct mq_message *message,
+    struct mq_error *e)
+{
+	int rc = 0;
+
+	while (c->topic != NULL &&
+	    (rc = mq_unpack_next(&c->unpacker, message, e)) == 1 &&
+	    !mq_filter_passes(&c->options.filter, message))
+		continue;
+	message->topic = c->topic;
+	return rc;
+}
+
+enum mq_supply
+mq_local_consumer_supply(const struct mq_consumer *c)
+{
+	if (c->taking.passing)
+		return MQ_MORE;
+	return is_bounded(c) && !c->member.awaiting && !c->taking.pending ?
+	    MQ_FINISHED :
+	    MQ_CAUGHT_UP;
+}
+
+int
+mq_local_consumer_open(struct mq *mq, const struct mq_consumer_options *options,
+    struct mq_consumer **opened, struct mq_error *e)
+{
+	return mq_consumer_resume(mq, options, NULL, opened, e);
+}
+
+int
+mq_consumer_resume(struct mq *mq, const struct mq_consumer_options *options,
+    struct mq_resumption *resumption, struct mq_consumer **opened,
+    struct mq_error *e)
+{
+	struct mq_consumer *const c = calloc(1, sizeof(*c));
+	const bool leases = options->way != MQ_BY_QUEUE;
+	char dead[MQ_NAME_MAX + 1];
+	int tries = 0, rc;
+
+	if (c == NULL)
+		return mq_fail(e, errno, "start reading");
+	c->driver = mq->driver;
+	c->mq = mq;
+	c->store = &mq->store;
+	c->options = *options;
+	c->demand.flush = options->flush;
+	c->member.seat.fd = -1;
+	c->due_us = MQ_NEVER;
+	mq_log_init(&c->log, &mq->store.dir);
+	mq_reader_init(&c->taking.reader, c->store, options->group);
+	mq_bookmark_begin(c);
+	rc = mq_subscribe_begin(c, e);
+	if (rc == 0 && options->group != NULL)
+		rc = mq_name_check("group", options->group, e);
+	if (rc == 0 && mq_consumer_commits(c) &&
+	    (rc = mq_store_need_write(c->store, e)) == -1)
+		mq_error_suffix(e,
+		    "; a group needs write access, but for --peek");
+	if (rc == 0 && mq_consumer_commits(c))
+		rc = mq_broker_need_primary(mq, e);
+	if (rc == 0 && leases)
+		rc = mq_dead_topic(options->group, dead, e);
+	if (rc == 0)
+		rc = mq_group_filter_begin(c, e);
+	if (rc == 0 && resumption != NULL)
+		rc = mq_resume_begin(c, resumption, e);
+	if (rc == 0 && (rc = mq_member_begin(c, e)) == 0)
+		do
+			if ((rc = leases ? mq_consumer_look(c, e) :
+					   begin_round(c, e)) == 0)
+				rc = mq_bookmark_start(c, e);
+		while (rc == -1 && mq_consumer_retry(c, &tries, e));
+	if (rc == -1) {
+		mq_local_consumer_close(c);
+		return -1;
+	}
+	if (leases)
+		mq_taking_begin(c);
+	c->resumption = NULL;
+	*opened = c;
+	return 0;
+}
+
+void
+mq_local_consumer_close(struct mq_consumer *c)
+{
+	mq_waker_stop(&c->waker);
+	mq_member_end(c);
+	mq_taking_free(&c->taking);
+	mq_subscribe_free(c);
+	mq_buf_free(&c->heap);
+	mq_buf_free(&c->terms);
+	mq_buf_free(&c->cursors);
+	mq_buf_free(&c->epochs);
+	mq_log_close(&c->log);
+	mq_unpack_free(&c->unpacker);
+	free(c);
+}

@@ -1,0 +1,76 @@
+/* Supplying the frames that a consumer of another copy of the log has named. */
+#include <stdio.h>
+
+#include "broker/broker.h"
+#include "store/index/index_log.h"
+
+/* The frame that reaches this is the last. */
+#define ANSWER_BYTES (4 * MQ_MIB)
+
+struct supplying {
+	struct mq *mq;
+	const struct mq_reference *references;
+	size_t count;
+	struct mq_buf *frames;
+};
+
+static int
+may_read(const struct mq *mq, const struct mq_frame *frame, struct mq_error *e)
+{
+	struct mq_batch_head head;
+	char topic[MQ_NAME_MAX + 1];
+
+	if (mq_batch_head_decode(&head, frame, e) == -1)
+		return -1;
+	(void)snprintf(topic, sizeof(topic), "%.*s", MQ_BYTES_ARG(head.topic));
+	return mq_guard_allows(&mq->guard, MQ_READ, MQ_OF_TOPIC, topic);
+}
+
+/* Returns 1 if the log has it.  A position and a mark name one frame in every
+ * copy. */
+static int
+add_frame(const struct supplying *s, struct mq_index_log *in,
+    const struct mq_reference *reference, struct mq_error *e)
+{
+	struct mq_frame frame;
+	int rc;
+
+	if (reference->position >= in->limit)
+		return 0;
+	if ((rc = mq_index_log_head(in, reference->position, &frame, e)) != 1)
+		return rc;
+	if (frame.size != reference->size ||
+	    frame.epoch_mark != reference->epoch_mark)
+		return 0;
+	if ((rc = may_read(s->mq, &frame, e)) != 1 ||
+	    (rc = mq_index_log_body(in, &frame, e)) != 1)
+		return rc;
+	mq_buf_add(s->frames, frame.fields.data - MQ_FRAME_MIN, frame.size);
+	return mq_buf_check(s->frames, e) == -1 ? -1 : 1;
+}
+
+static int
+supply(void *arg, struct mq_error *e)
+{
+	const struct supplying *const s = arg;
+	struct mq_index_log in;
+	int rc = mq_index_log_open(&in, &s->mq->store, e), count = 0;
+
+	mq_buf_clear(s->frames);
+	while (rc != -1 && (size_t)count < s->count &&
+	    s->frames->size < ANSWER_BYTES &&
+	    (rc = add_frame(s, &in, &s->references[count], e)) == 1)
+		count++;
+	mq_index_log_close(&in);
+	/* Damage is met again, after the frames before it have been read. */
+	return rc == -1 && (count == 0 || s->frames->failed) ? -1 : count;
+}
+
+int
+mq_local_read_frames(struct mq *mq, const struct mq_reference *references,
+    size_t count, struct mq_buf *frames, struct mq_error *e)
+{
+	struct supplying s = { mq, references, count, frames };
+
+	return mq_broker_read(mq, supply, &s, e);
+}

@@ -1,0 +1,133 @@
+#include "broker/consume/offset_reader.h"
+
+#include <stdlib.h>
+
+#include "broker/consume/filter.h"
+
+#define BURST 64
+#define ENTRY_EFFORT 512
+
+void
+mq_reader_init(struct mq_reader *r, struct mq_store *store, const char *group)
+{
+	*r = (struct mq_reader){ store, .group = group };
+	mq_log_init(&r->log, &store->dir);
+}
+
+int
+mq_reader_turn(struct mq_reader *r, struct mq_queue queue, struct mq_error *e)
+{
+	struct mq_source *const source = &r->source;
+	/* What the unit has added to the queue is not in its files yet. */
+	struct mq_state published = { r->store->state.shared,
+		r->store->state.control,
+		.table_version = r->store->state.table_version };
+
+	if (r->view != r->store->views)
+		mq_log_close(&r->log);
+	if (r->view != r->store->views ||
+	    source->queue.id.generation != queue.id.generation ||
+	    source->queue.id.number != queue.id.number)
+		source->placed = r->unpacking = false;
+	r->view = r->store->views;
+	source->queue = queue;
+	return mq_state_get_queue(&published, queue.id, &source->state, e) ==
+		-1 ?
+	    -1 :
+	    0;
+}
+
+static bool
+unpacker_reaches(const struct mq_reader *r, uint64_t offset)
+{
+	const struct mq_batch_head *const head = &r->unpacker.head;
+
+	return r->unpacking &&
+	    offset >= head->first_offset + r->unpacker.index &&
+	    offset < head->first_offset + head->count;
+}
+
+/* Returns 1 with the first entry that ends after the offset, or 0. */
+static int
+find_entry(struct mq_reader *r, uint64_t offset, const struct mq_entry **entry,
+    struct mq_error *e)
+{
+	struct mq_source *const source = &r->source;
+	int rc;
+
+	while (source->placed && source->at < source->have &&
+	    source->entries[source->at].first_offset +
+		    source->entries[source->at].count <=
+		offset)
+		mq_source_advance(source);
+	if (offset < source->offset ||
+	    (source->at == source->have && offset > source->offset))
+		source->placed = false;
+	if (!source->placed)
+		source->offset = offset;
+	if ((rc = mq_source_peek(r->store, source, BURST, e)) == 1)
+		*entry = &source->entries[source->at];
+	return rc;
+}
+
+/* Start on the frame of *offset, or else move that past one of no interest. */
+static int
+enter_frame(struct mq_reader *r, uint64_t *offset, uint64_t end,
+    struct mq_error *e)
+{
+	const struct mq_entry *entry;
+	const int found = find_entry(r, *offset, &entry, e);
+
+	r->unpacking = false;
+	r->effort += ENTRY_EFFORT;
+	if (found != 1 || entry->first_offset >= end) {
+		*offset = found == -1 ? *offset : end;
+		return found == -1 ? -1 : 0;
+	}
+	if (r->filter == NULL || mq_filter_may_pass(r->filter, entry)) {
+		if (mq_source_unpack(r->store, &r->source, entry, &r->log,
+			entry->size, &r->unpacker, e) == -1)
+			return -1;
+		r->effort += entry->size;
+		r->unpacking = mq_batch_is_for(&r->unpacker.head, r->group);
+	}
+	*offset = r->unpacking ?
+	    mq_max(*offset, entry->first_offset) :
+	    mq_min(end, entry->first_offset + entry->count);
+	return 0;
+}
+
+int
+mq_reader_next(struct mq_reader *r, uint64_t *offset, uint64_t end,
+    struct mq_message *message, struct mq_error *e)
+{
+	*offset = mq_max(*offset, mq_min(end, r->source.state.first_offset));
+	while (*offset < end) {
+		if (!unpacker_reaches(r, *offset)) {
+			if (r->effort >= MQ_EFFORT_MAX)
+				break;
+			if (enter_frame(r, offset, end, e) == -1)
+				return -1;
+			continue;
+		}
+		if (mq_unpack_next(&r->unpacker, message, e) == -1) {
+			r->unpacking = false;
+			return -1;
+		}
+		if (message->offset < *offset)
+			continue;
+		++*offset;
+		message->topic = r->source.queue.topic;
+		if (r->filter == NULL || mq_filter_passes(r->filter, message))
+			return 1;
+	}
+	return 0;
+}
+
+void
+mq_reader_free(struct mq_reader *r)
+{
+	free(r->source.entries);
+	mq_log_close(&r->log);
+	mq_unpack_free(&r->unpacker);
+}

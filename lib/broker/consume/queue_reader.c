@@ -1,0 +1,269 @@
+#include "broker/consume/queue_reader.h"
+
+#include <errno.h>
+#include <stdlib.h>
+
+#include "base/clock.h"
+#include "log/error_codes.h"
+#include "store/state/gaps.h"
+#include "store/view.h"
+
+int
+mq_source_load(struct mq_store *store, struct mq_source *source,
+    struct mq_error *e)
+{
+	return mq_state_get_queue(&store->state, source->queue.id,
+		   &source->state, e) == -1 ?
+	    -1 :
+	    0;
+}
+
+int
+mq_source_entry(struct mq_store *store, const struct mq_source *source,
+    uint64_t index, struct mq_entry *entry, struct mq_error *e)
+{
+	return mq_queue_read(&store->queues, &store->state, &source->queue,
+		   index, 1, entry, e) == -1 ?
+	    -1 :
+	    0;
+}
+
+/* What a search looks for: an entry that reaches both. */
+struct goal {
+	uint64_t offset;
+	int64_t time_us;
+};
+
+/* Narrow *low to the first entry before high that reaches the goal, and set
+ * *found to it; if none does, *low becomes high. */
+static int
+search(struct mq_store *store, const struct mq_source *source, struct goal goal,
+    uint64_t *low, uint64_t high, struct mq_entry *found, struct mq_error *e)
+{
+	/* Readers are mostly near the end, so the last entry is tried first. */
+	for (uint64_t probe = high - 1; *low < high;
+	     probe = *low + (high - *low) / 2) {
+		struct mq_entry entry;
+
+		if (mq_source_entry(store, source, probe, &entry, e) == -1)
+			return -1;
+		if (entry.first_offset + entry.count > goal.offset &&
+		    entry.time_us >= goal.time_us) {
+			*found = entry;
+			high = probe;
+		} else {
+			*low = probe + 1;
+		}
+	}
+	return 0;
+}
+
+int
+mq_source_find_offset(struct mq_store *store, const struct mq_source *source,
+    uint64_t offset, uint64_t *index, struct mq_error *e)
+{
+	const struct mq_queue_state *const state = &source->state;
+	struct mq_entry found;
+	const struct goal goal = { mq_max(offset, state->first_offset),
+		INT64_MIN };
+
+	*index = goal.offset >= state->next_offset ? state->next_entry :
+						     state->first_entry;
+	if (goal.offset == 0)
+		return 0;
+	return search(store, source, goal, index, state->next_entry, &found, e);
+}
+
+/* Times rise but for the rare large step back, so the queue is a few rising
+ * runs.  Each is searched, from the last, and the earliest find wins; but not
+ * one from the future that a later run has disowned. */
+int
+mq_source_find_time(struct mq_store *store, const struct mq_source *source,
+    int64_t time_us, uint64_t *offset, struct mq_error *e)
+{
+	const struct mq_queue_state *const state = &source->state;
+	const int64_t future_us = mq_clock_wall_us() + MQ_CLOCK_SLACK_US;
+
+	*offset = state->next_offset;
+	for (uint64_t end = state->next_entry; end > state->first_entry;) {
+		struct mq_entry entry;
+		uint64_t start, index;
+
+		if (mq_source_entry(store, source, end - 1, &entry, e) == -1)
+			return -1;
+		start = end - 1 -
+		    mq_min(entry.rising, end - 1 - state->first_entry);
+		index = start;
+		if (search(store, source, (struct goal){ 0, time_us }, &index,
+			end, &entry, e) == -1)
+			return -1;
+		if (index < end &&
+		    (entry.time_us <= future_us || time_us > future_us ||
+			end == state->next_entry))
+			*offset = mq_max(entry.first_offset,
+			    state->first_offset);
+		end = start;
+	}
+	return 0;
+}
+
+int
+mq_source_measure_gaps(struct mq_store *store, const struct mq_source *source,
+    uint64_t offset, uint64_t *messages, uint64_t *bytes, struct mq_error *e)
+{
+	struct mq_entries entries = { &store->queues, &store->state,
+		.queue = &source->queue };
+	const struct mq_entry *entry;
+	struct mq_gaps gaps;
+	int rc;
+
+	if (mq_gaps_get(store, &store->state, source->queue.id, &gaps, e) == -1)
+		return -1;
+	*bytes = 0;
+	if ((*messages = mq_gaps_overlap(&gaps, offset, UINT64_MAX)) == 0)
+		return 0;
+	if (mq_source_find_offset(store, source, offset, &entries.index, e) ==
+		-1 ||
+	    mq_source_find_offset(store, source, gaps.list[gaps.count - 1].end,
+		&entries.end, e) == -1)
+		return -1;
+	while ((rc = mq_entries_next(&entries, &entry, e)) == 1)
+		if (mq_gaps_find(&gaps, entry->first_offset, entry->count) !=
+		    NULL)
+			*bytes += entry->size;
+	return rc;
+}
+
+/* Returns 1 with up to burst entries from the source's index on, or 0. */
+static int
+read_entries(struct mq_store *store, struct mq_source *source, size_t burst,
+    struct mq_error *e)
+{
+	int count;
+
+	if (source->index >= source->state.next_entry)
+		return 0;
+	burst = (size_t)mq_min(burst, source->state.next_entry - source->index);
+	if (burst > source->capacity) {
+		free(source->entries);
+		source->entries = calloc(burst, sizeof(*source->entries));
+		source->capacity = source->entries == NULL ? 0 : burst;
+		if (source->entries == NULL)
+			return mq_fail(e, errno, "read a consume queue");
+	}
+	count = mq_queue_read(&store->queues, &store->state, &source->queue,
+	    source->index, burst, source->entries, e);
+	source->at = 0;
+	source->have = count == -1 ? 0 : (size_t)count;
+	if (count == -1)
+		return -1;
+	/* A rebuild leaves out what has been packed away, so in its files our
+	 * index is that of a later frame. */
+	if (source->entries[0].first_offset >
+		mq_max(source->offset, source->state.first_offset) &&
+	    !mq_view_is_current(store)) {
+		source->have = 0;
+		return mq_fault(e, MQ_MOVED,
+		    "the consume queues keep being rebuilt");
+	}
+	return 1;
+}
+
+/* Keep the entries before the first that is in a gap.  If that leaves none,
+ * move the index past the gap. */
+static int
+stop_at_gap(struct mq_store *store, struct mq_source *source,
+    struct mq_error *e)
+{
+	const size_t count = source->have;
+	const struct mq_gap *gap = NULL;
+	struct mq_gaps gaps;
+
+	if (source->begun == 0)
+		source->begun = mq_store_end(store);
+	source->have = 0;
+	if (mq_gaps_get(store, &store->state, source->queue.id, &gaps, e) == -1)
+		return -1;
+	if (gaps.count == 0)
+		source->have = count;
+	while (source->have < count &&
+	    (gap = mq_gaps_find(&gaps,
+		 source->entries[source->have].first_offset,
+		 source->entries[source->have].count)) == NULL)
+		source->have++;
+	if (gap == NULL || source->have > 0)
+		return 0;
+	source->overtaken |= gaps.position >= source->begun;
+	source->placed = false; /* if the search fails */
+	if (mq_source_find_offset(store, source, gap->end, &source->index, e) ==
+	    -1)
+		return -1;
+	source->placed = true;
+	return 0;
+}
+
+int
+mq_source_peek(struct mq_store *store, struct mq_source *source, size_t burst,
+    struct mq_error *e)
+{
+	if (!source->placed || source->index < source->state.first_entry) {
+		source->at = source->have = 0;
+		if (mq_source_find_offset(store, source, source->offset,
+			&source->index, e) == -1)
+			return -1;
+		/* An offset that is still to come has no entry yet. */
+		source->placed = source->offset <= source->state.next_offset;
+	}
+	while (source->at >= source->have) {
+		const int rc = read_entries(store, source, burst, e);
+
+		if (rc != 1)
+			return rc;
+		if (stop_at_gap(store, source, e) == -1)
+			return -1;
+	}
+	return 1;
+}
+
+int
+mq_source_read_head(const struct mq_source *source,
+    const struct mq_entry *entry, struct mq_log *log, size_t ahead,
+    struct mq_frame *frame, struct mq_batch_head *head, struct mq_error *e)
+{
+	if (mq_log_read_head(log, entry->position, ahead, frame, e) == -1 ||
+	    (frame->type == MQ_FRAME_MESSAGES &&
+		mq_batch_head_decode(head, frame, e) == -1))
+		return -1;
+	if (frame->type != MQ_FRAME_MESSAGES ||
+	    head->generation != source->queue.id.generation ||
+	    head->queue != source->queue.id.number ||
+	    head->first_offset != entry->first_offset)
+		return mq_fault(e, MQ_BAD_QUEUE,
+		    "a consume queue of topic %s differs from the log",
+		    source->queue.topic);
+	return 0;
+}
+
+int
+mq_source_unpack(struct mq_store *store, const struct mq_source *source,
+    const struct mq_entry *entry, struct mq_log *log, size_t ahead,
+    struct mq_unpacker *unpacker, struct mq_error *e)
+{
+	struct mq_frame frame;
+
+	if (mq_source_read_head(source, entry, log, ahead, &frame,
+		&unpacker->head, e) == -1 ||
+	    mq_log_read_body(log, ahead, &frame, e) == -1)
+		return -1;
+	return mq_unpack_start(unpacker, &frame, &store->format.store_id, e);
+}
+
+void
+mq_source_advance(struct mq_source *source)
+{
+	const struct mq_entry *const entry = &source->entries[source->at++];
+
+	source->offset = mq_max(source->offset,
+	    entry->first_offset + entry->count);
+	source->index++;
+}

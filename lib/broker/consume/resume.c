@@ -1,0 +1,107 @@
+#include "broker/consume/resume.h"
+
+#include <stdlib.h>
+
+#include "broker/consume/consumer.h"
+
+/* After a restart, the time that members leave each other to come back. */
+#define TRUCE_US MQ_SECOND
+
+struct mq_resumption
+mq_resumption_of(const struct mq_consumer *c)
+{
+	return (struct mq_resumption){ mq_consumer_id(c),
+		c->member.peers.size > 0, c->limit, .seen = c->seen,
+		.missed = c->missed };
+}
+
+/* A fetch may have moved its offset since, but no commit has. */
+struct mq_place
+mq_place_of(const struct mq_source *source)
+{
+	const uint64_t start = source->owned ? source->committed :
+					       source->offset;
+
+	return (struct mq_place){ source->queue.id, start, source->stop_offset,
+		source->before_start, .committed = start };
+}
+
+/* The process that had the seat may live on, unaware; without its file it can
+ * commit nothing more. */
+int
+mq_resume_begin(struct mq_consumer *c, struct mq_resumption *resumption,
+    struct mq_error *e)
+{
+	int rc;
+
+	c->resumption = resumption;
+	if (mq_consumer_commits(c))
+		c->member.seat.id = resumption->member;
+	if (resumption->limit == 0)
+		return 0;
+	mq_buf_sort(&resumption->places, sizeof(struct mq_place),
+	    mq_queue_order);
+	/* All that is in a queue which it has not met is new. */
+	if (c->options.start != MQ_START_TIME || mq_consumer_commits(c))
+		c->options.start = MQ_START_OLDEST;
+	c->seen = resumption->seen;
+	c->histories = c->store->histories - 1; /* so that the log is checked */
+	if (!mq_consumer_commits(c) || resumption->member == 0)
+		return 0;
+	if (resumption->has_peers || c->options.way == MQ_IN_ORDER)
+		c->member.truce_us = mq_clock_steady_us() + TRUCE_US;
+	if (mq_store_lock(c->store, e) == -1)
+		return -1;
+	rc = mq_member_remove(&c->store->dir, c->options.group,
+	    resumption->member, e);
+	mq_store_unlock(c->store);
+	return rc;
+}
+
+/* A member claims the queue as one that it owns.  The review that follows
+ * fences it if another has the queue, or has moved the cursor. */
+static int
+resume_source(struct mq_consumer *c, struct mq_source *source,
+    const struct mq_place *place, struct mq_error *e)
+{
+	uint64_t cursor = 0;
+
+	source->stop_offset = place->stop_offset;
+	if (c->options.way != MQ_BY_QUEUE)
+		return 0;
+	if (mq_consumer_commits(c) &&
+	    mq_group_cursor(c, source, &cursor, e) == -1)
+		return -1;
+	source->offset = source->handed = mq_min(place->offset,
+	    mq_consumer_commits(c) ? source->state.next_offset : UINT64_MAX);
+	source->done = source->committed = cursor != 0 &&
+		cursor == place->doubtful ?
+	    cursor :
+	    place->committed;
+	source->before_start = place->before_start;
+	source->placed = false;
+	source->owned = true;
+	return 0;
+}
+
+int
+mq_resume_place(struct mq_consumer *c, struct mq_error *e)
+{
+	const struct mq_buf *const places = &c->resumption->places;
+
+	if (c->resumption->limit == 0)
+		return 0;
+	if (!c->options.follow && !c->options.drain)
+		c->limit = c->resumption->limit;
+	for (size_t i = 0; places->size > 0 && i < mq_consumer_sources(c);
+	     i++) {
+		struct mq_source *const source = mq_consumer_source(c, i);
+		const struct mq_place *const place = mq_buf_find(places,
+		    sizeof(*place), mq_queue_order, &source->queue.id);
+
+		source->probe_us = c->member.truce_us;
+		if (place != NULL && resume_source(c, source, place, e) == -1)
+			return -1;
+	}
+	return 0;
+}

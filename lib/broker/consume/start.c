@@ -1,0 +1,194 @@
+/* Where a consumer starts and stops in each queue. */
+#include <errno.h>
+#include <stdlib.h>
+
+#include "broker/consume/consumer.h"
+#include "broker/consume/filter.h"
+#include "broker/consume/heap.h"
+#include "store/state/gaps.h"
+
+/* Move the source's offset back into the entry's frame, by as many messages
+ * that pass the filter as are wanted and are there. */
+static int
+step_back(struct mq_consumer *c, struct mq_source *source,
+    const struct mq_entry *entry, uint64_t *wanted, struct mq_error *e)
+{
+	const uint64_t first = mq_max(entry->first_offset,
+	    source->state.first_offset);
+	const uint64_t end = mq_max(entry->first_offset + entry->count, first);
+	struct mq_buf passed = { 0 };
+	struct mq_message message;
+	uint64_t count;
+	int rc;
+
+	if (entry->is_private)
+		return 0;
+	if (mq_filter_is_empty(&c->options.filter)) {
+		count = mq_min(*wanted, end - first);
+		source->offset = end - count;
+		*wanted -= count;
+		return 0;
+	}
+	if (!mq_filter_may_pass(&c->options.filter, entry))
+		return 0;
+	rc = mq_source_unpack(c->store, source, entry, &c->log, entry->size,
+	    &c->unpacker, e);
+	while (rc != -1 &&
+	    (rc = mq_unpack_next(&c->unpacker, &message, e)) == 1)
+		if (message.offset >= first &&
+		    mq_filter_passes(&c->options.filter, &message))
+			mq_buf_add(&passed, &message.offset, sizeof(uint64_t));
+	count = mq_min(*wanted, MQ_BUF_COUNT(&passed, uint64_t));
+	if (rc == 0 && (rc = mq_buf_check(&passed, e)) == 0 && count > 0) {
+		source->offset = MQ_BUF_ITEMS(&passed,
+		    uint64_t)[MQ_BUF_COUNT(&passed, uint64_t) - count];
+		*wanted -= count;
+	}
+	mq_buf_free(&passed);
+	return rc;
+}
+
+/* Rank the source by the entry before its index, the latest first. */
+static int
+offer_previous(struct mq_consumer *c, uint32_t which, struct mq_entry *entries,
+    struct mq_error *e)
+{
+	struct mq_source *const source = mq_consumer_source(c, which);
+	const struct mq_gap *gap;
+	struct mq_gaps gaps;
+
+	if (mq_gaps_get(c->store, &c->store->state, source->queue.id, &gaps,
+		e) == -1)
+		return -1;
+	do {
+		if (source->index <= source->state.first_entry)
+			return 0;
+		if (mq_source_entry(c->store, source, --source->index,
+			&entries[which], e) == -1)
+			return -1;
+		gap = mq_gaps_find(&gaps, entries[which].first_offset,
+		    entries[which].count);
+		if (gap != NULL &&
+		    entries[which].first_offset >
+			mq_max(gap->first, source->state.first_offset) &&
+		    mq_source_find_offset(c->store, source, gap->first,
+			&source->index, e) == -1)
+			return -1;
+	} while (gap != NULL);
+	/* A rebuild lists expired frames, which may be packed away since. */
+	if (entries[which].first_offset + entries[which].count <=
+	    source->state.first_offset)
+		return 0;
+	mq_heap_push(&c->heap,
+	    (struct mq_ranked){ UINT64_MAX - entries[which].position, which });
+	return mq_buf_check(&c->heap, e);
+}
+
+/* The merge of all the queues, run backwards from the end. */
+static int
+place_last(struct mq_consumer *c, struct mq_error *e)
+{
+	struct mq_entry *const entries = calloc(mq_consumer_sources(c),
+	    sizeof(*entries));
+	uint64_t wanted = c->options.count;
+	struct mq_ranked top;
+	int rc = entries == NULL ? mq_fail(e, errno, "find the start") : 0;
+
+	mq_buf_clear(&c->heap);
+	for (uint32_t i = 0; rc == 0 && i < mq_consumer_sources(c); i++) {
+		struct mq_source *const source = mq_consumer_source(c, i);
+
+		source->offset = mq_min(source->stop_offset,
+		    source->state.next_offset);
+		rc = mq_source_find_offset(c->store, source, source->offset,
+		    &source->index, e);
+		if (rc == 0)
+			rc = offer_previous(c, i, entries, e);
+	}
+	while (rc == 0 && mq_heap_pop(&c->heap, &top)) {
+		struct mq_source *const source = mq_consumer_source(c,
+		    top.source);
+		const struct mq_entry *const entry = &entries[top.source];
+
+		if (entry->position >= c->limit) /* came since we began */
+			source->offset = entry->first_offset;
+		else if (wanted == 0)
+			break;
+		else
+			rc = step_back(c, source, entry, &wanted, e);
+		if (rc == 0)
+			rc = offer_previous(c, top.source, entries, e);
+	}
+	free(entries);
+	return rc;
+}
+
+/* Frames past the limit may yet be replaced in a failover, so no start is
+ * counted from them: their times are looked at when they are read. */
+static int
+stay_within_limit(struct mq_consumer *c, struct mq_source *source,
+    struct mq_error *e)
+{
+	for (uint64_t index = source->state.next_entry;
+	     index > source->state.first_entry;) {
+		struct mq_entry entry;
+
+		if (mq_source_entry(c->store, source, --index, &entry, e) == -1)
+			return -1;
+		if (entry.position < c->limit)
+			break;
+		source->before_start |= entry.first_offset <= source->offset;
+		source->offset = mq_min(source->offset, entry.first_offset);
+	}
+	return 0;
+}
+
+static int
+place(struct mq_consumer *c, struct mq_source *source, struct mq_error *e)
+{
+	const struct mq_consumer_options *const options = &c->options;
+
+	if (mq_source_load(c->store, source, e) == -1)
+		return -1;
+	source->offset = options->group == NULL ? 0 :
+						  source->state.first_offset;
+	if (options->start == MQ_START_OFFSET && c->unplaced == 0)
+		source->offset = options->count;
+	/* A reader has not missed what had expired before it started, but has
+	 * missed what has expired from a queue that appeared since. */
+	if (options->group == NULL && !c->started)
+		source->offset = mq_max(source->offset,
+		    source->state.first_offset);
+	source->end_offset = options->follow ? UINT64_MAX :
+					       source->state.next_offset;
+	if (options->start == MQ_START_TIME) {
+		if (mq_source_find_time(c->store, source, options->since_us,
+			&source->offset, e) == -1)
+			return -1;
+		source->before_start = source->offset ==
+		    source->state.next_offset;
+		if (stay_within_limit(c, source, e) == -1)
+			return -1;
+	}
+	if (options->until_us == MQ_NEVER)
+		return 0;
+	if (mq_source_find_time(c->store, source, options->until_us + 1,
+		&source->stop_offset, e) == -1)
+		return -1;
+	if (options->follow && !c->past_until &&
+	    source->stop_offset == source->state.next_offset)
+		source->stop_offset = UINT64_MAX;
+	return 0;
+}
+
+int
+mq_start_place(struct mq_consumer *c, struct mq_error *e)
+{
+	for (size_t i = c->unplaced; i < mq_consumer_sources(c); i++)
+		if (place(c, mq_consumer_source(c, i), e) == -1)
+			return -1;
+	/* All that is in a queue which appears later is new. */
+	if (c->options.start == MQ_START_LAST && !c->started)
+		return place_last(c, e);
+	return 0;
+}

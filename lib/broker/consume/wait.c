@@ -1,0 +1,82 @@
+/* A consumer's sleep until there is news. */
+#include "broker/consume/consumer.h"
+#include "store/view.h"
+
+/* Nothing announces that a store which we cannot recover has been. */
+#define RETRY_US (200 * MQ_MS)
+
+/* After so long a reader closes its files, which may have been deleted. */
+#define IDLE_US (10 * MQ_SECOND)
+
+/* Has anything happened that nobody has woken us for?  The caller looks at the
+ * store after each true, so it has seen all that the note of progress covers.
+ */
+static bool
+has_missed_news(struct mq_consumer *c)
+{
+	const struct mq_control *const control = c->store->control;
+	const uint64_t before = c->waker.progress;
+
+	if (!mq_view_is_current(c->store))
+		return true;
+	c->waker.progress = control->sequence + control->office.horizon;
+	return c->waker.progress != before;
+}
+
+static int
+sleep_until(struct mq_consumer *c, int64_t deadline_us, struct mq_error *e)
+{
+	const struct mq_control *const control = c->store->control;
+	struct mq_sleep sleep = { .seen = c->news,
+		.cancel_fd = c->options.cancel_fd,
+		.deadline_us = deadline_us };
+	int64_t recheck_us;
+	int rc;
+
+	if (c->store->view == MQ_VIEW_SHARED) {
+		sleep.word = mq_control_channel(control, &c->buckets,
+		    &sleep.bits);
+		/* News of one bucket wakes every bit, so there we can have a
+		 * bit that lets our waker leave most other followers asleep. */
+		if (sleep.word != &control->any_news)
+			sleep.bits = 1U << c->store->pid % 32;
+	}
+	do {
+		recheck_us = mq_clock_steady_us() + MQ_RECHECK_US;
+		rc = mq_waker_sleep(&c->waker, &sleep, e);
+	} while (rc == 0 && recheck_us < deadline_us &&
+	    mq_clock_steady_us() >= recheck_us && !has_missed_news(c));
+	return rc;
+}
+
+int
+mq_local_wait(struct mq_consumer *c, int64_t deadline_us, struct mq_error *e)
+{
+	const int64_t now_us = mq_clock_steady_us();
+	int rc;
+
+	if (mq_peers_idle(c, e) == -1)
+		return -1;
+	if (c->view != c->store->views || c->member.stale || c->member.reshared)
+		return 0; /* what the round found is out of date */
+	deadline_us = mq_sooner(deadline_us,
+	    mq_sooner(c->due_us, mq_peers_due(c)));
+	if (c->options.until_us != MQ_NEVER && c->options.follow &&
+	    !c->past_until)
+		deadline_us = mq_sooner(deadline_us,
+		    now_us + 1 + c->options.until_us - mq_clock_wall_us());
+	rc = sleep_until(c,
+	    mq_sooner(deadline_us,
+		now_us +
+		    (c->store->view == MQ_VIEW_SHARED ? IDLE_US : RETRY_US)),
+	    e);
+	if (c->member.peers.size > 0)
+		mq_share_note_idle(c, mq_clock_steady_us() - now_us);
+	/* An idle reader must not keep deleted files on the disk. */
+	if (mq_clock_steady_us() >= now_us + IDLE_US) {
+		mq_log_close(&c->log);
+		mq_log_close(&c->store->log);
+		mq_queues_close(&c->store->queues);
+	}
+	return rc;
+}

@@ -1,0 +1,128 @@
+#include "broker/futex_cancel.h"
+
+#include <sys/eventfd.h>
+
+#include <errno.h>
+#include <limits.h>
+
+#include "base/clock.h"
+#include "base/io.h"
+#include "base/thread.h"
+
+#define PARKED_US (3600 * MQ_SECOND)
+
+/* A wake that comes just before the sleep is lost, so it is repeated. */
+#define REWAKE_US 50
+
+enum {
+	WATCHING,
+	FIRED, /* the descriptor was readable; the sleeper re-arms it */
+	QUITTING
+};
+
+static void *
+watch(void *arg)
+{
+	struct mq_waker *const waker = arg;
+	struct pollfd fds[] = { { .fd = waker->quit_fd, .events = POLLIN },
+		{ .fd = waker->cancel_fd, .events = POLLIN } };
+
+	for (;;) {
+		uint32_t state = WATCHING;
+
+		while (mq_poll(fds, MQ_COUNT(fds), MQ_NEVER) == 0)
+			continue;
+		if (!atomic_compare_exchange_strong(&waker->state, &state,
+			FIRED))
+			return NULL;
+		/* One who is not yet asleep will see the state, and not be. */
+		while (waker->state == FIRED) {
+			const mq_word *const word = waker->sleeping_on;
+
+			if (word != NULL)
+				mq_futex_wake(word, INT_MAX, waker->bits);
+			mq_futex_wait(&waker->state, FIRED, UINT32_MAX,
+			    mq_clock_steady_us() +
+				(word != NULL ? REWAKE_US : PARKED_US));
+		}
+	}
+}
+
+static void
+set_state(struct mq_waker *waker, uint32_t state)
+{
+	waker->state = state;
+	mq_futex_wake(&waker->state, 1, UINT32_MAX);
+}
+
+static int
+start_waker(struct mq_waker *waker, int cancel_fd, struct mq_error *e)
+{
+	int code;
+
+	waker->cancel_fd = cancel_fd;
+	if ((waker->quit_fd = eventfd(0, EFD_CLOEXEC)) == -1)
+		return mq_fail(e, errno, "prepare to wait");
+	if ((code = mq_thread_start(&waker->thread, watch, waker)) != 0) {
+		mq_close_fd(&waker->quit_fd);
+		return mq_fail(e, code, "start a thread to wait with");
+	}
+	waker->started = true;
+	return 0;
+}
+
+void
+mq_waker_stop(struct mq_waker *waker)
+{
+	if (!waker->started)
+		return;
+	set_state(waker, QUITTING);
+	if (eventfd_write(waker->quit_fd, 1) == 0)
+		(void)pthread_join(waker->thread, NULL);
+	mq_close_fd(&waker->quit_fd);
+	waker->started = false;
+}
+
+/* Returns 1 if it is readable by the deadline. */
+static int
+poll_cancel(int cancel_fd, int64_t deadline_us, struct mq_error *e)
+{
+	struct pollfd cancel = { .fd = cancel_fd, .events = POLLIN };
+	const int ready = mq_poll(&cancel, 1, deadline_us);
+
+	return ready == -1 ? mq_fail(e, errno, "wait") : ready;
+}
+
+/* Have cancel_fd watched, or return 1 if it is still readable. */
+static int
+arm(struct mq_waker *waker, int cancel_fd, struct mq_error *e)
+{
+	int ready = 0;
+
+	if (cancel_fd != -1 && !waker->started)
+		return start_waker(waker, cancel_fd, e);
+	if (waker->state == FIRED &&
+	    (ready = poll_cancel(cancel_fd, 0, e)) == 0)
+		set_state(waker, WATCHING);
+	return ready;
+}
+
+int
+mq_waker_sleep(struct mq_waker *waker, const struct mq_sleep *sleep,
+    struct mq_error *e)
+{
+	int rc;
+
+	if (sleep->word == NULL)
+		return poll_cancel(sleep->cancel_fd, sleep->deadline_us, e);
+	if ((rc = arm(waker, sleep->cancel_fd, e)) != 0)
+		return rc;
+	waker->bits = sleep->bits;
+	waker->sleeping_on = sleep->word;
+	if (waker->state == WATCHING)
+		mq_futex_wait(sleep->word, sleep->seen, sleep->bits,
+		    mq_sooner(sleep->deadline_us,
+			mq_clock_steady_us() + MQ_RECHECK_US));
+	waker->sleeping_on = NULL;
+	return waker->state == FIRED ? poll_cancel(sleep->cancel_fd, 0, e) : 0;
+}

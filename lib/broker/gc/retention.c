@@ -1,0 +1,398 @@
+#include "broker/gc/retention.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <stdlib.h>
+
+#include "broker/consume/heap.h"
+#include "broker/consume/queue_reader.h"
+
+#define ENTRIES_KEPT 65536 /* among all the queues */
+
+/* Each source's offset is the first that the settings keep. */
+struct plan {
+	struct mq_store *store;
+	const uint64_t *settings;
+	const struct mq_cursors *cursors;
+	const struct mq_replica *replica;
+	struct mq_gap_plan *gaps;
+	struct mq_source *sources;
+	uint32_t count;
+	uint64_t uncopied; /* messages kept for the replica */
+	bool ageless;	   /* it has no group, and was given no max-age */
+};
+
+uint64_t
+mq_unread_floor(const struct mq_cursors *cursors, struct mq_queue_id queue)
+{
+	struct mq_reading reading = { 0 };
+	uint64_t floor = UINT64_MAX;
+
+	while (mq_cursors_next(cursors, queue.generation, &reading))
+		floor = mq_min(floor,
+		    mq_reading_offset(&reading, queue.number));
+	return floor;
+}
+
+/* Messages from the future at the end of a queue have no later one to give them
+ * an age.  An expiry frame does that, as packing keeps a queue's last.  Returns
+ * 1 if they need one, and otherwise 0 with its time, or MQ_NEVER for no such
+ * messages. */
+static int
+date_future(struct mq_store *store, const struct mq_queue_state *queue,
+    int64_t *time_us, struct mq_error *e)
+{
+	const int64_t now_us = mq_clock_wall_us();
+	struct mq_frame frame;
+
+	*time_us = MQ_NEVER;
+	if (queue->first_offset == queue->next_offset ||
+	    !mq_is_future(queue->last_time_us, now_us))
+		return 0;
+	if (queue->expiry_position < queue->last_position)
+		return 1;
+	if (mq_log_read_head(&store->log, queue->expiry_position, 0, &frame,
+		e) == -1)
+		return -1;
+	*time_us = frame.time_us;
+	return mq_is_future(frame.time_us, now_us);
+}
+
+/* Raise *offset past such messages if they are old, and all before them are. */
+static int
+pass_future(struct mq_store *store, const struct mq_source *source,
+    int64_t since_us, uint64_t *offset, struct mq_error *e)
+{
+	struct mq_entry entry;
+	int64_t time_us;
+	uint64_t index;
+
+	if (date_future(store, &source->state, &time_us, e) == -1)
+		return -1;
+	if (time_us >= since_us || *offset >= source->state.next_offset)
+		return 0;
+	if (mq_source_find_offset(store, source, *offset, &index, e) == -1 ||
+	    mq_source_entry(store, source, index, &entry, e) == -1)
+		return -1;
+	if (mq_is_future(entry.time_us, mq_clock_wall_us()))
+		*offset = source->state.next_offset;
+	return 0;
+}
+
+/* Set *offset to the first message that is kept.  Those stored under a clock
+ * that was far ahead go only with the message after them, which is younger. */
+static int
+find_young(struct mq_store *store, const struct mq_source *source,
+    int64_t since_us, uint64_t *offset, struct mq_error *e)
+{
+	uint64_t index;
+
+	if (mq_source_find_time(store, source, since_us, offset, e) == -1 ||
+	    mq_source_find_offset(store, source, *offset, &index, e) == -1)
+		return -1;
+	for (; index > source->state.first_entry; index--) {
+		struct mq_entry entry;
+
+		if (mq_source_entry(store, source, index - 1, &entry, e) == -1)
+			return -1;
+		if (entry.time_us < since_us)
+			break;
+		*offset = entry.first_offset;
+	}
+	return pass_future(store, source, since_us, offset, e);
+}
+
+static int
+apply_age(const struct plan *plan, struct mq_source *source, struct mq_error *e)
+{
+	const uint64_t age = plan->settings[MQ_SET_MAX_AGE];
+	uint64_t offset = 0;
+
+	if (mq_source_load(plan->store, source, e) == -1)
+		return -1;
+	if (age == MQ_CONSUMED) {
+		offset = mq_unread_floor(plan->cursors, source->queue.id);
+		/* With no group, nothing has been read. */
+		if (offset == UINT64_MAX)
+			offset = 0;
+	} else if (age != MQ_UNLIMITED && !plan->ageless &&
+	    find_young(plan->store, source, mq_clock_wall_us() - (int64_t)age,
+		&offset, e) == -1) {
+		return -1;
+	}
+	source->offset = mq_min(mq_max(offset, source->state.first_offset),
+	    source->state.next_offset);
+	return 0;
+}
+
+/* Fill in the rest of an expiry that has its to_offset, first lowering that so
+ * that no frame from the position awaited on is touched. */
+static int
+measure(struct mq_store *store, const struct mq_source *source,
+    uint64_t awaited, struct mq_expiry *expiry, struct mq_error *e)
+{
+	struct mq_entries entries = { &store->queues, &store->state,
+		&source->queue, source->state.first_entry,
+		.end = source->state.next_entry };
+	const struct mq_entry *entry;
+	struct mq_gaps gaps;
+	int rc;
+
+	if (mq_gaps_get(store, &store->state, source->queue.id, &gaps, e) == -1)
+		return -1;
+	expiry->queue = source->queue.id;
+	expiry->from_offset = source->state.first_offset;
+	expiry->from_entry = expiry->first_entry = source->state.first_entry;
+	while ((rc = mq_entries_next(&entries, &entry, e)) == 1 &&
+	    entry->first_offset < expiry->to_offset) {
+		if (entry->position >= awaited &&
+		    entry->first_offset + entry->count > expiry->from_offset) {
+			expiry->to_offset = mq_max(entry->first_offset,
+			    expiry->from_offset);
+			break;
+		}
+		expiry->reach = entry->position + 1;
+		if (entry->first_offset + entry->count > expiry->to_offset)
+			break;
+		expiry->first_entry++;
+		expiry->bytes += entry->size;
+		if (mq_gaps_find(&gaps, entry->first_offset, entry->count) !=
+		    NULL)
+			expiry->gap_bytes += entry->size;
+	}
+	expiry->gap_messages = mq_gaps_overlap(&gaps, expiry->from_offset,
+	    expiry->to_offset);
+	return rc == -1 ? -1 : 0;
+}
+
+static int
+rank(const struct plan *plan, uint32_t which, struct mq_buf *heap,
+    struct mq_error *e)
+{
+	struct mq_source *const source = &plan->sources[which];
+	const int rc = mq_source_peek(plan->store, source,
+	    (size_t)mq_min(ENTRIES_KEPT / plan->count + 1, 256), e);
+
+	if (rc == 1)
+		mq_heap_push(heap,
+		    (struct mq_ranked){
+			source->entries[source->at].position, which });
+	return rc == -1 ? -1 : mq_buf_check(heap, e);
+}
+
+/* The oldest frames go first, whichever queues they are in. */
+static int
+apply_size(const struct plan *plan, struct mq_error *e)
+{
+	const uint64_t limit = plan->settings[MQ_SET_MAX_SIZE];
+	struct mq_buf heap = { 0 };
+	struct mq_ranked top;
+	uint64_t total = 0;
+	int rc = 0;
+
+	for (uint32_t i = 0; i < plan->count; i++)
+		total += plan->sources[i].state.bytes;
+	if (total <= limit)
+		return 0;
+	for (uint32_t i = 0; rc == 0 && i < plan->count; i++) {
+		struct mq_expiry aged = { .to_offset =
+					      plan->sources[i].offset };
+
+		rc = measure(plan->store, &plan->sources[i], UINT64_MAX, &aged,
+		    e);
+		if (rc == 0)
+			rc = mq_source_measure_gaps(plan->store,
+			    &plan->sources[i], aged.to_offset,
+			    &aged.gap_messages, &aged.gap_bytes, e);
+		total -= mq_min(aged.bytes + aged.gap_bytes, total);
+		if (rc == 0)
+			rc = rank(plan, i, &heap, e);
+	}
+	while (rc == 0 && total > limit && mq_heap_pop(&heap, &top)) {
+		struct mq_source *const source = &plan->sources[top.source];
+
+		total -= source->entries[source->at].size;
+		mq_source_advance(source);
+		rc = rank(plan, top.source, &heap, e);
+	}
+	mq_buf_free(&heap);
+	return rc;
+}
+
+static int
+name_holders(const struct plan *plan, struct mq_error *e)
+{
+	const struct mq_queue *const first = &plan->sources[0].queue;
+	struct mq_reading reading = { 0 };
+
+	while (mq_cursors_next(plan->cursors, first->id.generation, &reading)) {
+		uint64_t unread = 0;
+
+		for (uint32_t i = 0; i < plan->count; i++) {
+			const struct mq_source *const source =
+			    &plan->sources[i];
+			const uint64_t from =
+			    mq_max(mq_reading_offset(&reading, i),
+				source->state.first_offset);
+			struct mq_gaps gaps;
+
+			if (from >= source->offset)
+				continue;
+			if (mq_gaps_get(plan->store, &plan->store->state,
+				source->queue.id, &gaps, e) == -1)
+				return -1;
+			mq_gap_plan_apply(plan->gaps, source->queue.id, &gaps);
+			unread += source->offset - from -
+			    mq_gaps_overlap(&gaps, from, source->offset);
+		}
+		if (unread > 0)
+			mq_notice(&plan->store->observer,
+			    "topic %s: keeping %" PRIu64
+			    " expired message%s that group %s has not read",
+			    first->topic, unread, unread == 1 ? "" : "s",
+			    reading.cursors->group);
+	}
+	return 0;
+}
+
+/* The built-in max-age is for queues, whose groups have had the messages.  A
+ * topic without a group may be the only record of them. */
+static bool
+is_ageless(const struct mq *mq, const struct mq_topic *topic,
+    const struct mq_cursors *cursors)
+{
+	struct mq_reading reading = { 0 };
+
+	return !mq_setting_given(&topic->settings, MQ_SET_MAX_AGE) &&
+	    !mq_setting_given(&mq->defaults, MQ_SET_MAX_AGE) &&
+	    !mq_cursors_next(cursors, topic->generation, &reading);
+}
+
+/* Name the topic if it keeps messages that a group would have let expire. */
+static int
+name_ageless(const struct plan *plan, struct mq_error *e)
+{
+	const uint64_t age = plan->settings[MQ_SET_MAX_AGE];
+	const char *const topic = plan->sources[0].queue.topic;
+	char text[MQ_UNITS_TEXT_SIZE];
+	uint64_t old = 0;
+
+	for (uint32_t i = 0; i < plan->count; i++) {
+		const struct mq_source *const source = &plan->sources[i];
+		uint64_t young;
+
+		if (find_young(plan->store, source,
+			mq_clock_wall_us() - (int64_t)age, &young, e) == -1)
+			return -1;
+		old += young - mq_min(source->offset, young);
+	}
+	mq_setting_format(MQ_SET_MAX_AGE, age, text);
+	if (old > 0)
+		mq_notice(&plan->store->observer,
+		    "topic %s: keeping %" PRIu64 " message%s older than %s, as "
+		    "it has no group and no max-age; choose one with mq-topic "
+		    "set %s max-age=%s, or max-age=forever",
+		    topic, old, old == 1 ? "" : "s", text, topic, text);
+	return 0;
+}
+
+static int
+add_expiry(struct plan *plan, const struct mq_source *source,
+    struct mq_buf *expiries, struct mq_error *e)
+{
+	struct mq_expiry expiry = { .spares_unread =
+					plan->settings[MQ_SET_UNREAD] ==
+		    MQ_UNREAD_KEEP,
+		.to_offset = source->offset };
+	const uint64_t awaited = expiry.spares_unread && plan->replica != NULL ?
+	    plan->replica->flushed :
+	    UINT64_MAX;
+	uint64_t wanted;
+	int64_t time_us;
+	const int undated = date_future(plan->store, &source->state, &time_us,
+	    e);
+
+	if (undated == -1)
+		return -1;
+	if (expiry.spares_unread)
+		expiry.to_offset = mq_min(expiry.to_offset,
+		    mq_unread_floor(plan->cursors, source->queue.id));
+	if (mq_gap_plan_add(plan->gaps, plan->store, source, plan->cursors,
+		(struct mq_gap_bounds){
+		    mq_max(expiry.to_offset, source->state.first_offset),
+		    plan->settings[MQ_SET_MAX_AGE] == MQ_CONSUMED ?
+			source->state.next_offset :
+			source->offset,
+		    awaited },
+		e) == -1)
+		return -1;
+	wanted = mq_max(expiry.to_offset, source->state.first_offset);
+	if ((expiry.to_offset = wanted) == source->state.first_offset &&
+	    !undated)
+		return 0;
+	if (measure(plan->store, source, awaited, &expiry, e) == -1)
+		return -1;
+	plan->uncopied += wanted - expiry.to_offset;
+	if (expiry.to_offset > expiry.from_offset || undated)
+		mq_buf_add(expiries, &expiry, sizeof(expiry));
+	return mq_buf_check(expiries, e);
+}
+
+int
+mq_retention_follow(struct mq *mq, const char *name,
+    const struct mq_topic *topic, struct mq_buf *expiries, struct mq_error *e)
+{
+	for (uint32_t i = 0; i < topic->settings.value[MQ_SET_QUEUES]; i++) {
+		struct mq_source source = { .queue = { name,
+						{ topic->generation, i } } };
+		struct mq_expiry expiry = { 0 };
+
+		if (mq_source_load(&mq->store, &source, e) == -1)
+			return -1;
+		expiry.to_offset = source.state.first_offset;
+		if (expiry.to_offset > 0 &&
+		    measure(&mq->store, &source, UINT64_MAX, &expiry, e) == -1)
+			return -1;
+		if (expiry.first_entry > expiry.from_entry)
+			mq_buf_add(expiries, &expiry, sizeof(expiry));
+	}
+	return mq_buf_check(expiries, e);
+}
+
+int
+mq_retention_plan(struct mq *mq, const char *name, const struct mq_topic *topic,
+    const struct mq_holders *holders, struct mq_buf *expiries,
+    struct mq_gap_plan *gaps, struct mq_error *e)
+{
+	struct plan plan = { &mq->store, topic->settings.value,
+		holders->cursors, holders->replica, gaps,
+		.count = (uint32_t)topic->settings.value[MQ_SET_QUEUES],
+		.ageless = is_ageless(mq, topic, holders->cursors) };
+	int rc = 0;
+
+	if ((plan.sources = calloc(plan.count, sizeof(*plan.sources))) == NULL)
+		return mq_fail(e, errno, "examine topic %s", name);
+	for (uint32_t i = 0; rc == 0 && i < plan.count; i++) {
+		plan.sources[i].queue = (struct mq_queue){ name,
+			{ topic->generation, i } };
+		rc = apply_age(&plan, &plan.sources[i], e);
+	}
+	if (rc == 0)
+		rc = apply_size(&plan, e);
+	for (uint32_t i = 0; rc == 0 && i < plan.count; i++)
+		rc = add_expiry(&plan, &plan.sources[i], expiries, e);
+	if (rc == 0 && plan.settings[MQ_SET_UNREAD] == MQ_UNREAD_KEEP)
+		rc = name_holders(&plan, e);
+	if (rc == 0 && plan.ageless)
+		rc = name_ageless(&plan, e);
+	if (rc == 0 && plan.uncopied > 0)
+		mq_notice(&mq->store.observer,
+		    "topic %s: keeping %" PRIu64
+		    " expired message%s that replica %s has not copied",
+		    name, plan.uncopied, plan.uncopied == 1 ? "" : "s",
+		    plan.replica->name);
+	for (uint32_t i = 0; i < plan.count; i++)
+		free(plan.sources[i].entries);
+	free(plan.sources);
+	return rc;
+}

@@ -1,0 +1,279 @@
+/* A group's cursors: where a member starts, and its commits. */
+#include "broker/consume/consumer.h"
+#include "store/state/cursor_filter.h"
+#include "store/state/records.h"
+
+int
+mq_group_cursor(const struct mq_consumer *c, const struct mq_source *source,
+    uint64_t *offset, struct mq_error *e)
+{
+	return mq_state_get_cursor(&c->store->state, source->queue.id,
+	    mq_bytes_of(c->options.group), offset, e);
+}
+
+static int
+add_frame(struct mq_consumer *c, struct mq_error *e)
+{
+	const struct mq_cursor_filter filter = { c->filtered_from,
+		.terms = mq_buf_bytes(&c->terms) };
+
+	if (c->cursors.size == 0)
+		return mq_buf_check(&c->cursors, e);
+	if (mq_consumer_check_log(c, e) == -1 ||
+	    mq_unit_add_cursors(c->store, &filter, &c->cursors, e) == -1)
+		return -1;
+	mq_buf_clear(&c->cursors);
+	return 0;
+}
+
+/* Add a cursor to the frame being built, unless its topic is gone.  from is
+ * where the filter began in its queue, which all in one frame have in common.
+ */
+static int
+add_cursor(struct mq_consumer *c, const struct mq_source *source,
+    uint64_t offset, uint64_t from, struct mq_error *e)
+{
+	struct mq_cursor_record cursor = { mq_bytes_of(source->queue.topic),
+		source->queue.id, offset };
+	struct mq_topic_state topic;
+	struct mq_queue_state queue;
+
+	if (mq_state_get_topic(&c->store->state, cursor.topic, &topic, e) ==
+		-1 ||
+	    mq_state_get_queue(&c->store->state, cursor.queue, &queue, e) == -1)
+		return -1;
+	if (topic.generation != cursor.queue.generation)
+		return 0;
+	/* What has expired cannot be read again, and 0 lets queues share. */
+	if (c->terms.size == 0 || from <= queue.first_offset)
+		from = 0;
+	if (from != c->filtered_from && add_frame(c, e) == -1)
+		return -1;
+	c->filtered_from = from;
+	if (c->cursors.size == 0)
+		mq_buf_add_string(&c->cursors, mq_bytes_of(c->options.group));
+	cursor.offset = mq_min(offset, queue.next_offset);
+	mq_cursor_encode(&cursor, &c->cursors);
+	return 0;
+}
+
+/* Under the lock, so that of two new members one decides the start. */
+static int
+build_join(struct mq_store *store, void *arg, struct mq_error *e)
+{
+	struct mq_consumer *const c = arg;
+	struct mq_filtered_cursor old;
+
+	old.position = 0;
+	mq_buf_clear(&c->cursors);
+	for (size_t i = c->unplaced; i < mq_consumer_sources(c); i++) {
+		const struct mq_source *const source = mq_consumer_source(c, i);
+		const int found = mq_filtered_cursor_load(store,
+		    source->queue.id, mq_bytes_of(c->options.group), &old, e);
+		const uint64_t offset = found == 1 ? old.offset :
+						     source->offset;
+
+		if (found == -1)
+			return -1;
+		if (found && (c->terms.size == 0 || old.filter.terms.size > 0))
+			continue;
+		if (add_cursor(c, source, offset, offset, e) == -1)
+			return -1;
+	}
+	return add_frame(c, e);
+}
+
+int
+mq_group_join(struct mq_consumer *c, struct mq_error *e)
+{
+	const size_t count = mq_consumer_sources(c);
+	struct mq_write write = { build_join, c, .producer = false };
+	struct mq_demand demand = c->demand;
+	size_t lacking = 0;
+	int unstored;
+
+	if (c->options.group == NULL)
+		return 0;
+	if ((unstored = mq_group_filter_check(c, c->unplaced, e)) == -1)
+		return -1;
+	for (size_t i = c->unplaced; i < count; i++) {
+		uint64_t offset;
+		const int found = mq_group_cursor(c, mq_consumer_source(c, i),
+		    &offset, e);
+
+		if (found == -1)
+			return -1;
+		lacking += !found;
+	}
+	/* One that is to be refused must write nothing, and say only that. */
+	if (!c->started &&
+	    (lacking > 0 || unstored || c->options.start != MQ_START_OLDEST) &&
+	    mq_member_tend(c, e) == -1)
+		return -1;
+	/* The start is for a group's first reading.  To one that is under way,
+	 * all that is in a queue it has not met is new. */
+	if (lacking < count) {
+		for (size_t i = c->unplaced; i < count; i++) {
+			struct mq_source *const source = mq_consumer_source(c,
+			    i);
+
+			source->offset = source->state.first_offset;
+			source->before_start = false;
+		}
+		if (c->unplaced == 0 && c->options.start != MQ_START_OLDEST)
+			mq_notice(&c->store->observer,
+			    "group %s resumes at its cursor; the start given is ignored",
+			    c->options.group);
+	}
+	if ((lacking == 0 && !unstored) || !mq_consumer_commits(c))
+		return 0;
+	/* A lost commit repeats messages, but a lost start would skip some. */
+	if (mq_broker_write(c->mq, &write, e) == -1)
+		return -1;
+	if (c->options.start != MQ_START_OLDEST)
+		demand.flush = MQ_FLUSH_SYNC;
+	return mq_broker_fulfil(c->mq, demand, e);
+}
+
+int
+mq_group_resume(struct mq_consumer *c, struct mq_source *source,
+    struct mq_error *e)
+{
+	uint64_t cursor;
+	const int found = c->options.group == NULL ?
+	    0 :
+	    mq_group_cursor(c, source, &cursor, e);
+
+	if (found == -1)
+		return -1;
+	if (found == 1)
+		source->offset = cursor;
+	source->handed = source->done = source->committed = source->offset;
+	source->placed = false;
+	source->owned = true;
+	return 0;
+}
+
+static bool
+shares_by_queue(const struct mq_consumer *c)
+{
+	return mq_consumer_commits(c) && c->options.way == MQ_BY_QUEUE;
+}
+
+int
+mq_group_claim(struct mq_consumer *c, struct mq_error *e)
+{
+	if (mq_member_tend(c, e) == -1)
+		return -1;
+	c->member.reshared = false;
+	if (shares_by_queue(c) || c->owns_all)
+		return 0;
+	for (size_t i = 0; i < mq_consumer_sources(c); i++) {
+		struct mq_source *const source = mq_consumer_source(c, i);
+
+		if (!source->owned && !source->gone &&
+		    mq_group_resume(c, source, e) == -1)
+			return -1;
+	}
+	c->owns_all = true;
+	return 0;
+}
+
+void
+mq_local_done(struct mq_consumer *c, uint32_t source, uint64_t offset)
+{
+	struct mq_source *const queue = mq_consumer_source(c, source);
+
+	queue->done = mq_max(queue->done, offset);
+}
+
+static bool
+has_moved(const struct mq_source *source)
+{
+	return source->owned && source->done > source->committed;
+}
+
+/* Only a member with a filter has to read the cursor that it replaces. */
+static int
+add_commit(struct mq_consumer *c, const struct mq_source *source,
+    struct mq_filtered_cursor *old, struct mq_error *e)
+{
+	uint64_t from = 0;
+
+	if (c->terms.size > 0) {
+		if (mq_filtered_cursor_load(c->store, source->queue.id,
+			mq_bytes_of(c->options.group), old, e) == -1)
+			return -1;
+		from = old->filter.terms.size > 0 ? old->filter.from :
+						    source->committed;
+	}
+	return add_cursor(c, source, source->done, from, e);
+}
+
+int
+mq_commit_stage(struct mq_consumer *c, struct mq_error *e)
+{
+	struct mq_filtered_cursor old;
+
+	if (!mq_consumer_commits(c))
+		return 0;
+	old.position = 0;
+	/* First, or a cut would be blamed on another member. */
+	if (mq_consumer_check_log(c, e) == -1 || mq_member_confirm(c, e) == -1)
+		return -1;
+	mq_buf_clear(&c->cursors);
+	for (size_t i = 0; i < mq_consumer_sources(c); i++) {
+		const struct mq_source *const source = mq_consumer_source(c, i);
+
+		if (has_moved(source) &&
+		    ((shares_by_queue(c) &&
+			 mq_share_check_cursor(c, source, e) == -1) ||
+			add_commit(c, source, &old, e) == -1))
+			return -1;
+	}
+	return add_frame(c, e);
+}
+
+void
+mq_commit_finish(struct mq_consumer *c)
+{
+	for (size_t i = 0; i < mq_consumer_sources(c); i++) {
+		struct mq_source *const source = mq_consumer_source(c, i);
+
+		if (!has_moved(source))
+			continue;
+		source->committed = source->done;
+		c->member.blocking_us = 0;
+		if (source->leaving && source->committed >= source->handed)
+			c->member.stale = true;
+	}
+}
+
+static int
+build_commit(struct mq_store *store, void *arg, struct mq_error *e)
+{
+	(void)store;
+	return mq_commit_stage(arg, e);
+}
+
+int
+mq_local_commit(struct mq_consumer *c, struct mq_error *e)
+{
+	struct mq_write write = { build_commit, c, .producer = false };
+	bool moved = false;
+
+	for (size_t i = 0; i < mq_consumer_sources(c); i++)
+		moved |= has_moved(mq_consumer_source(c, i));
+	if (!moved || !mq_consumer_commits(c))
+		return 0;
+	if (mq_broker_write(c->mq, &write, e) == 0) {
+		/* Flushed or not, these are now the cursors that others see. */
+		mq_commit_finish(c);
+		/* With a slow reader, the next fetch may be long in coming. */
+		if (mq_broker_fulfil(c->mq, c->demand, e) == 0)
+			return mq_member_tend(c, e);
+	}
+	if (c->member.fenced.status == 0)
+		mq_error_prefix(e, "commit group %s", c->options.group);
+	return -1;
+}

@@ -1,0 +1,200 @@
+/* Holding a group to its stored filter.  A cursor also passes the messages that
+ * the filter leaves out, so a member with another filter would never get
+ * those. */
+#include <inttypes.h>
+
+#include "broker/consume/consumer.h"
+#include "broker/consume/filter.h"
+#include "store/state/cursor_filter.h"
+
+/* A refusal reads about this much to count what was passed over. */
+#define COUNT_BYTES_MAX (256 * MQ_MIB)
+
+/* The name of mq-mqtt's group, and of the one topic that it reads, starts so.
+ */
+#define MQTT_PREFIX "mq-mqtt."
+
+/* The queues whose stored filter is not the consumer's. */
+struct conflict {
+	const struct mq_source *first, *last;
+	uint64_t from; /* of the first */
+	char filter[400];
+	struct mq_buf other_topics; /* their names, for the user */
+
+	struct mq_reader reader;
+	uint64_t passed_over, bytes_read;
+	bool partial; /* it stopped at its limit, or other stores may add to it
+		       */
+};
+
+/* mq-mqtt joins with a random key, so that a second gateway is refused while it
+ * runs, and reads nothing through that filter. */
+static bool
+uses_filter_as_lock(const struct mq_consumer_options *options)
+{
+	return strncmp(options->group, MQTT_PREFIX, strlen(MQTT_PREFIX)) == 0 &&
+	    options->topic_count == 1 &&
+	    strcmp(options->topics[0], options->group) == 0;
+}
+
+int
+mq_group_filter_begin(struct mq_consumer *c, struct mq_error *e)
+{
+	if (!mq_consumer_commits(c) || uses_filter_as_lock(&c->options))
+		return 0;
+	if (mq_filter_encode(&c->options.filter, &c->terms, e) == -1)
+		return -1;
+	if (c->terms.size > MQ_GROUP_FILTER_MAX)
+		return mq_refuse(e, EX_USAGE,
+		    "group %s: its filter takes %zu bytes, and at most %d can be stored",
+		    c->options.group, c->terms.size, MQ_GROUP_FILTER_MAX);
+	return 0;
+}
+
+static struct mq_filter
+filter_of(const struct mq_cursor_filter *stored)
+{
+	return (struct mq_filter){ stored->key, stored->tags, stored->headers };
+}
+
+/* A group that shares by lease has passed messages beyond its cursor. */
+static int
+count_passed_over(struct mq_consumer *c, const struct mq_source *source,
+    const struct mq_filtered_cursor *cursor, struct conflict *conflict,
+    struct mq_error *e)
+{
+	const struct mq_filter filter = filter_of(&cursor->filter);
+	struct mq_reader *const reader = &conflict->reader;
+	uint64_t offset = cursor->filter.from, end;
+	struct mq_message message;
+	struct mq_ledger ledger;
+
+	if (mq_ledger_get(&c->store->state, source->queue.id,
+		mq_bytes_of(c->options.group), &ledger, e) == -1 ||
+	    mq_reader_turn(reader, source->queue, e) == -1)
+		return -1;
+	end = mq_max(cursor->offset, ledger.next_offset);
+	while (offset < end && conflict->bytes_read < COUNT_BYTES_MAX) {
+		const int rc = mq_reader_next(reader, &offset, end, &message,
+		    e);
+
+		if (rc == -1)
+			return -1;
+		conflict->passed_over += rc == 1 &&
+		    !mq_filter_passes(&filter, &message);
+		conflict->bytes_read += reader->effort;
+		reader->effort = 0;
+	}
+	conflict->partial |= offset < end;
+	return 0;
+}
+
+static int
+add_conflict(struct mq_consumer *c, const struct mq_source *source,
+    const struct mq_filtered_cursor *cursor, struct conflict *conflict,
+    struct mq_error *e)
+{
+	if (conflict->first == NULL) {
+		conflict->first = source;
+		conflict->from = cursor->filter.from;
+		mq_filter_describe(&cursor->filter, conflict->filter,
+		    sizeof(conflict->filter));
+	} else if (source->queue.topic != conflict->last->queue.topic) {
+		mq_buf_printf(&conflict->other_topics, "%s%s",
+		    conflict->other_topics.size == 0 ? ", and the same for " :
+						       ", ",
+		    source->queue.topic);
+	}
+	conflict->last = source;
+	return count_passed_over(c, source, cursor, conflict, e);
+}
+
+static bool
+reads_spread_topic(const struct mq_consumer *c)
+{
+	const struct mq_subscription *const topics =
+	    MQ_BUF_ITEMS(&c->subscriptions, struct mq_subscription);
+
+	for (size_t i = 0; i < MQ_BUF_COUNT(&c->subscriptions, *topics); i++)
+		if (topics[i].spread)
+			return true;
+	return false;
+}
+
+/* An offset is exact, but serves only one queue. */
+static void
+advise_seek(const struct mq_consumer *c, const struct conflict *conflict,
+    struct mq_error *e)
+{
+	const struct mq_source *const source = conflict->first;
+	const bool any = conflict->passed_over > 0 || conflict->partial;
+	const bool by_offset = any && source == conflict->last &&
+	    !reads_spread_topic(c) &&
+	    conflict->from > source->state.first_offset;
+
+	mq_error_suffix(e, "; to clear it%s, run mq-group seek",
+	    any ? " and get them" : "");
+	if (c->options.queue != MQ_ANY_QUEUE ||
+	    (by_offset && mq_consumer_sources(c) > 1))
+		mq_error_suffix(e, " -q %" PRIu32, source->queue.id.number);
+	mq_error_suffix(e, " %s %s ", c->options.group, source->queue.topic);
+	if (by_offset)
+		mq_error_suffix(e, "%" PRIu64, conflict->from);
+	else
+		mq_error_suffix(e, "%s", any ? "earliest" : "current");
+	mq_error_suffix(e, "%.*s",
+	    MQ_BYTES_ARG(mq_buf_bytes(&conflict->other_topics)));
+}
+
+static int
+refuse(const struct mq_consumer *c, const struct conflict *conflict,
+    struct mq_error *e)
+{
+	/* A running member that differs is named, as it has to be stopped. */
+	if (mq_member_check_peers(c, e) == 0)
+		mq_error_set(e, EX_CONFIG, 0,
+		    "join group %s: it was read with %s filter; give the same, or use another group",
+		    c->options.group, c->terms.size > 0 ? "a different" : "a");
+	if (e->status != EX_CONFIG)
+		return -1;
+	mq_error_suffix(e,
+	    "; the stored filter (%s) passed over %s%" PRIu64 " message%s",
+	    conflict->filter, conflict->partial ? "at least " : "",
+	    conflict->passed_over, conflict->passed_over == 1 ? "" : "s");
+	advise_seek(c, conflict, e);
+	return -1;
+}
+
+int
+mq_group_filter_check(struct mq_consumer *c, size_t first_source,
+    struct mq_error *e)
+{
+	struct conflict conflict = { 0 };
+	struct mq_filtered_cursor cursor;
+	bool unstored = false;
+	int rc = 0;
+
+	if (!mq_consumer_commits(c) || first_source == mq_consumer_sources(c))
+		return 0;
+	cursor.position = 0;
+	mq_reader_init(&conflict.reader, c->store, c->options.group);
+	for (size_t i = first_source; rc != -1 && i < mq_consumer_sources(c);
+	     i++) {
+		const struct mq_source *const source = mq_consumer_source(c, i);
+
+		rc = mq_filtered_cursor_load(c->store, source->queue.id,
+		    mq_bytes_of(c->options.group), &cursor, e);
+		if (rc == -1 || cursor.filter.terms.size == 0)
+			unstored = c->terms.size > 0;
+		else if (!mq_bytes_equal(cursor.filter.terms,
+			     mq_buf_bytes(&c->terms)))
+			rc = add_conflict(c, source, &cursor, &conflict, e);
+	}
+	if (rc != -1 && conflict.first != NULL) {
+		conflict.partial |= reads_spread_topic(c);
+		rc = refuse(c, &conflict, e);
+	}
+	mq_reader_free(&conflict.reader);
+	mq_buf_free(&conflict.other_topics);
+	return rc == -1 ? -1 : unstored;
+}

@@ -1,0 +1,356 @@
+/* Joining a group's roster, keeping one's entry true, and leaving. */
+#include <errno.h>
+#include <inttypes.h>
+
+#include <bsd/stdlib.h>
+
+#include "broker/consume/consumer.h"
+#include "store/lock.h"
+
+#define STUCK_US (30 * MQ_SECOND)
+
+/* Any less, and an idle member could seem stuck between two of its polls. */
+#define STUCK_MIN_US (4 * MQ_POLL_US)
+
+/* When run/ is deleted, the time that members leave each other to come back. */
+#define TRUCE_US (2 * MQ_POLL_US)
+
+struct review {
+	struct mq_consumer *consumer;
+	bool concluding;
+	struct mq_roster roster;
+	uint32_t self;
+	struct mq_buf plan;
+};
+
+static struct mq_roster
+roster_of(const struct mq_consumer *c)
+{
+	return (struct mq_roster){ &c->store->dir, .group = c->options.group };
+}
+
+static mq_word *
+version_word(const struct mq_consumer *c)
+{
+	return mq_control_roster(c->store->control,
+	    mq_bytes_of(c->options.group));
+}
+
+int64_t
+mq_stuck_us(const struct mq_consumer_options *options)
+{
+	if (options->stuck_us >= STUCK_MIN_US)
+		return options->stuck_us;
+	return options->stuck_us == 0 ? STUCK_US : STUCK_MIN_US;
+}
+
+uint64_t
+mq_member_new_id(void)
+{
+	uint64_t id;
+
+	do {
+		arc4random_buf(&id, sizeof(id));
+		id >>= 64 - MQ_MEMBER_ID_BITS;
+	} while (id == 0);
+	return id;
+}
+
+int
+mq_member_begin(struct mq_consumer *c, struct mq_error *e)
+{
+	struct mq_membership *const m = &c->member;
+
+	if (!mq_consumer_commits(c))
+		return 0;
+	if (m->seat.id == 0)
+		m->seat.id = mq_member_new_id();
+	m->stale = true;
+	m->beat_us = mq_clock_steady_us();
+	return mq_filter_digest(&c->options.filter, &m->filter, e);
+}
+
+/* Members that differed would each commit past the other's messages. */
+static int
+agree(const struct mq_consumer *c, const struct mq_member *ours,
+    const struct mq_member *theirs, struct mq_error *e)
+{
+	static const char *const ways[] = { [MQ_BY_QUEUE] = "by queue",
+		[MQ_BY_LEASE] = "by lease",
+		[MQ_IN_ORDER] = "by lease in order" };
+	const char *const group = c->options.group;
+	const struct mq_dir *const dir = &c->store->dir;
+	const char *const part = mq_digest_difference(&ours->filter,
+	    &theirs->filter);
+
+	if (ours->way != theirs->way)
+		return mq_refuse(e, EX_CONFIG,
+		    "join group %s: %s shares it %s, not %s; "
+		    "stop that, or use another group",
+		    group, mq_process_name(dir, theirs->pid).text,
+		    ways[theirs->way], ways[ours->way]);
+	if (part != NULL)
+		return mq_refuse(e, EX_CONFIG,
+		    "join group %s: %s reads it with a "
+		    "different %s filter; give the same, or use another group",
+		    group, mq_process_name(dir, theirs->pid).text, part);
+	return 0;
+}
+
+int
+mq_member_check_peers(const struct mq_consumer *c, struct mq_error *e)
+{
+	const struct mq_member self = { .way = c->options.way,
+		.filter = c->member.filter };
+	struct mq_roster roster = roster_of(c);
+	int rc = mq_roster_read(&roster, e);
+
+	for (size_t i = 0; rc == 0 && i < mq_roster_size(&roster); i++)
+		rc = agree(c, &self, mq_roster_member(&roster, i), e);
+	mq_roster_free(&roster);
+	return rc;
+}
+
+/* Its client has come back over another connection. */
+static int
+supersede(struct mq_consumer *c, struct mq_error *e)
+{
+	mq_error_set(&c->member.fenced, EX_TEMPFAIL, ESTALE,
+	    "group %s: another process has taken this member's place",
+	    c->options.group);
+	*e = c->member.fenced;
+	return -1;
+}
+
+/* Find the member on the roster, or add it at the end. */
+static int
+enter(struct review *r, struct mq_error *e)
+{
+	struct mq_consumer *const c = r->consumer;
+	struct mq_membership *const m = &c->member;
+	struct mq_member self = { m->seat.id, .pid = (uint64_t)c->store->pid,
+		.way = c->options.way, .filter = m->filter,
+		.stuck_us = mq_stuck_us(&c->options) };
+
+	for (r->self = 0; r->self < mq_roster_size(&r->roster); r->self++) {
+		const struct mq_member *const other =
+		    mq_roster_member(&r->roster, r->self);
+
+		if (other->id == self.id)
+			return mq_seat_is_held(&m->seat) ? 0 : supersede(c, e);
+		if (agree(c, &self, other, e) == -1)
+			return -1;
+		self.order = other->order + 1;
+	}
+	if (m->peers.size > 0)
+		m->truce_us = mq_clock_steady_us() + TRUCE_US;
+	mq_buf_add(&r->roster.members, &self, sizeof(self));
+	if (mq_buf_check(&r->roster.members, e) == -1)
+		return -1;
+	return mq_seat_take(&m->seat, &r->roster, e);
+}
+
+/* Retiring in the same step as the last look means that no queue is left to a
+ * member that will not come for it. */
+static int
+share_queues(struct review *r, struct mq_error *e)
+{
+	struct mq_consumer *const c = r->consumer;
+	struct mq_membership *const m = &c->member;
+	int awaits;
+
+	if (mq_share_describe(c, mq_roster_member(&r->roster, r->self), e) ==
+		-1 ||
+	    mq_balance(&r->roster, &r->plan, e) == -1 ||
+	    mq_share_follow(c, &r->plan, r->self, e) == -1 ||
+	    mq_peers_choose(c, &r->roster, &r->plan, r->self, e) == -1)
+		return -1;
+	if (!r->concluding || m->reshared)
+		return 0;
+	if ((awaits = mq_share_awaits(c, e)) == -1)
+		return -1;
+	m->awaiting = awaits == 1;
+	m->retired = awaits == 0;
+	return 0;
+}
+
+static int
+record(struct review *r, struct mq_error *e)
+{
+	struct mq_consumer *const c = r->consumer;
+	struct mq_membership *const m = &c->member;
+	struct mq_member *const self = mq_roster_member(&r->roster, r->self);
+	int changed;
+
+	if (mq_share_describe(c, self, e) == -1 ||
+	    (changed = mq_seat_write(&m->seat, &r->roster, self, e)) == -1)
+		return -1;
+	if (changed == 1 || m->announce) {
+		++*version_word(c);
+		m->version++;
+		if (m->peers.size > 0)
+			mq_control_announce(c->store->control, &c->buckets);
+	}
+	m->announce = false;
+	return 0;
+}
+
+/* In the same step as entering, or its last holder could come back between. */
+static int
+clear_seat(const struct mq_consumer *c, struct mq_error *e)
+{
+	if (c->resumption == NULL || c->member.seat.fd != -1)
+		return 0;
+	return mq_member_remove(&c->store->dir, c->options.group,
+	    c->member.seat.id, e);
+}
+
+/* A write that adds no frame.  If it fails half way, the sources may claim more
+ * than the file does, which the next review's verifying puts right. */
+static int
+build_review(struct mq_store *store, void *arg, struct mq_error *e)
+{
+	struct review *const r = arg;
+	struct mq_consumer *const c = r->consumer;
+	struct mq_membership *const m = &c->member;
+	const bool by_queue = c->options.way == MQ_BY_QUEUE;
+
+	m->stale = true;
+	m->version = *version_word(c); /* first, as leaving takes no lock */
+	m->histories = store->histories;
+	m->placed = c->unplaced;
+	r->roster = roster_of(c);
+	if (mq_consumer_check_log(c, e) == 0 && clear_seat(c, e) == 0 &&
+	    mq_roster_sweep(&r->roster, e) == 0) {
+		m->announce |= r->roster.swept;
+		m->stale = (by_queue &&
+			       mq_share_verify(c, &r->roster, e) == -1) ||
+		    enter(r, e) == -1 ||
+		    (by_queue && share_queues(r, e) == -1) ||
+		    record(r, e) == -1;
+	}
+	mq_roster_free(&r->roster);
+	mq_buf_free(&r->plan);
+	return m->stale ? -1 : 0;
+}
+
+static void
+say_if_shareless(struct mq_consumer *c)
+{
+	struct mq_membership *const m = &c->member;
+
+	for (size_t i = 0; m->shareless && !m->said_so; i++) {
+		const struct mq_source *const source = mq_consumer_source(c, i);
+
+		if (source->gone)
+			continue;
+		mq_notice(&c->store->observer,
+		    "another member of group %s is reading %s, queue %" PRIu32
+		    "; %s",
+		    c->options.group, source->queue.topic,
+		    source->queue.id.number,
+		    c->options.follow ? "standing by" : "leaving it to them");
+		break;
+	}
+	m->said_so = m->shareless;
+}
+
+static int
+review(struct mq_consumer *c, bool concluding, struct mq_error *e)
+{
+	struct review r = { c, .concluding = concluding };
+	struct mq_write write = { build_review, &r, .producer = false };
+
+	if (mq_broker_write(c->mq, &write, e) == -1)
+		return -1;
+	say_if_shareless(c);
+	return 0;
+}
+
+static int
+check_fence(const struct mq_membership *m, struct mq_error *e)
+{
+	if (m->fenced.status == 0)
+		return 0;
+	*e = m->fenced;
+	return -1;
+}
+
+/* A recovery may have made a new control page, whose word tells nothing. */
+static bool
+has_news(struct mq_consumer *c)
+{
+	struct mq_membership *const m = &c->member;
+	uint32_t version;
+
+	if (c->store->view != MQ_VIEW_SHARED)
+		return false;
+	version = *version_word(c);
+	if (version == m->version && c->store->histories == m->histories)
+		return false;
+	if (c->options.way == MQ_BY_QUEUE || !mq_seat_is_held(&m->seat))
+		return true;
+	m->version = version; /* who else there is does not matter to it */
+	m->histories = c->store->histories;
+	return false;
+}
+
+int
+mq_member_tend(struct mq_consumer *c, struct mq_error *e)
+{
+	const struct mq_membership *const m = &c->member;
+
+	if (!mq_consumer_commits(c))
+		return 0;
+	if (check_fence(m, e) == -1 || mq_peers_poll(c, e) == -1)
+		return -1;
+	if (m->stale || m->placed != c->unplaced || has_news(c))
+		return review(c, false, e);
+	return 0;
+}
+
+int
+mq_member_conclude(struct mq_consumer *c, struct mq_error *e)
+{
+	struct mq_membership *const m = &c->member;
+	int awaits;
+
+	/* One that has been alone has read everything. */
+	m->awaiting = false;
+	if (m->retired || mq_peers_due(c) == MQ_NEVER)
+		return 0;
+	if (mq_store_refresh(c->store, e) == -1 ||
+	    (awaits = mq_share_awaits(c, e)) == -1)
+		return -1;
+	m->awaiting = awaits == 1;
+	return m->awaiting ? 0 : review(c, true, e);
+}
+
+int
+mq_member_confirm(struct mq_consumer *c, struct mq_error *e)
+{
+	struct review r = { .consumer = c };
+
+	if (check_fence(&c->member, e) == -1)
+		return -1;
+	if (!mq_consumer_commits(c) || mq_seat_is_held(&c->member.seat))
+		return 0;
+	return build_review(c->store, &r, e);
+}
+
+void
+mq_member_end(struct mq_consumer *c)
+{
+	struct mq_membership *const m = &c->member;
+	const struct mq_roster roster = roster_of(c);
+	const bool joined = m->seat.fd != -1, alone = m->peers.size == 0;
+
+	mq_seat_leave(&m->seat, &roster);
+	mq_buf_free(&m->peers);
+	if (!joined)
+		return;
+	mq_store_resume(c->store);
+	if (c->store->view == MQ_VIEW_SHARED &&
+	    ((*version_word(c))++ != m->version || !alone))
+		mq_control_announce(c->store->control, &c->buckets);
+}

@@ -1,0 +1,218 @@
+/* Members that share by queue watch each other: for a death, which frees queues
+ * unannounced, and for a beat that has stopped.  Watching takes no lock. */
+#include "base/units.h"
+#include "broker/consume/consumer.h"
+#include "store/lock.h"
+
+#define BEAT_US (100 * MQ_MS)
+
+/* Of a longer gap between two polls the rest does not count: whatever held us
+ * up may have held the peer up too. */
+#define AWAKE_US (2 * MQ_POLL_US)
+
+struct peer {
+	uint64_t id, pid;
+	int64_t stuck_us;
+	bool in_the_way; /* it owns or is due a queue that we could read */
+	uint64_t beat;
+	int64_t silent_us; /* for how long that has been seen not to change */
+};
+
+struct eviction {
+	struct mq_consumer *consumer;
+	struct peer *peer;
+	bool done;
+};
+
+static size_t
+peer_count(const struct mq_buf *peers)
+{
+	return MQ_BUF_COUNT(peers, struct peer);
+}
+
+static struct peer *
+peer_at(const struct mq_buf *peers, size_t index)
+{
+	return &MQ_BUF_ITEMS(peers, struct peer)[index];
+}
+
+void
+mq_local_alive(struct mq_consumer *c)
+{
+	struct mq_membership *const m = &c->member;
+	int64_t now_us;
+
+	if (m->seat.fd == -1 || c->options.way != MQ_BY_QUEUE ||
+	    (now_us = mq_clock_steady_us()) < m->beat_us + BEAT_US)
+		return;
+	m->beat_us = now_us;
+	mq_seat_beat(&m->seat, (uint64_t)now_us);
+}
+
+/* A review must not forgive a silence. */
+static int64_t
+silence_of(const struct mq_buf *peers, const struct mq_member *member)
+{
+	for (size_t i = 0; i < peer_count(peers); i++) {
+		const struct peer *const peer = peer_at(peers, i);
+
+		if (peer->id == member->id && peer->beat == member->beat)
+			return peer->silent_us;
+	}
+	return 0;
+}
+
+static void
+mark_in_the_way(const struct mq_consumer *c, const struct mq_buf *plan,
+    const struct mq_buf *everyone)
+{
+	for (size_t i = 0; i < mq_consumer_sources(c); i++) {
+		const struct mq_allotment *const allotment =
+		    mq_allotment_of(plan, mq_consumer_source(c, i)->queue.id);
+
+		if (allotment == NULL)
+			continue;
+		peer_at(everyone, allotment->heir)->in_the_way = true;
+		if (allotment->owner != MQ_NOBODY)
+			peer_at(everyone, allotment->owner)->in_the_way = true;
+	}
+}
+
+/* Those in the way; or failing them any one other, to learn when there is
+ * nobody left to beat for. */
+int
+mq_peers_choose(struct mq_consumer *c, const struct mq_roster *roster,
+    const struct mq_buf *plan, uint32_t self, struct mq_error *e)
+{
+	struct mq_membership *const m = &c->member;
+	const size_t count = mq_roster_size(roster);
+	struct mq_buf everyone = { 0 };
+	int rc;
+
+	for (size_t i = 0; i < count; i++) {
+		const struct mq_member *const member = mq_roster_member(roster,
+		    i);
+		const struct peer peer = { member->id, member->pid,
+			member->stuck_us, false, member->beat,
+			silence_of(&m->peers, member) };
+
+		mq_buf_add(&everyone, &peer, sizeof(peer));
+	}
+	if (m->peers.size == 0)
+		m->polled_us = mq_clock_steady_us();
+	mq_buf_clear(&m->peers);
+	if ((rc = mq_buf_check(&everyone, e)) == 0 && count > 1) {
+		mark_in_the_way(c, plan, &everyone);
+		for (size_t i = 0; i < count; i++)
+			if (i != self && peer_at(&everyone, i)->in_the_way)
+				mq_buf_add(&m->peers, peer_at(&everyone, i),
+				    sizeof(struct peer));
+		if (m->peers.size == 0)
+			mq_buf_add(&m->peers,
+			    peer_at(&everyone, (self + 1) % count),
+			    sizeof(struct peer));
+		rc = mq_buf_check(&m->peers, e);
+	}
+	mq_buf_free(&everyone);
+	return rc;
+}
+
+int64_t
+mq_peers_due(const struct mq_consumer *c)
+{
+	const struct mq_membership *const m = &c->member;
+
+	return m->peers.size > 0 || m->unsettled ? m->polled_us + MQ_POLL_US :
+						   MQ_NEVER;
+}
+
+/* Returns 1 if it is alive. */
+static int
+look_at(struct mq_consumer *c, struct peer *peer, int64_t passed_us,
+    struct mq_error *e)
+{
+	const uint64_t before = peer->beat;
+	const int alive = mq_member_lives(&c->store->dir, c->options.group,
+	    peer->id, &peer->beat, e);
+
+	peer->silent_us = alive == 1 && peer->in_the_way &&
+		peer->beat == before ?
+	    peer->silent_us + passed_us :
+	    0;
+	c->member.stale |= alive == 0;
+	return alive;
+}
+
+int
+mq_peers_poll(struct mq_consumer *c, struct mq_error *e)
+{
+	struct mq_membership *const m = &c->member;
+	const int64_t now_us = mq_clock_steady_us();
+	const int64_t passed_us = mq_sooner(now_us - m->polled_us, AWAKE_US);
+
+	if (now_us < mq_peers_due(c))
+		return 0;
+	m->polled_us = now_us;
+	m->stale |= m->unsettled || !mq_seat_is_held(&m->seat);
+	for (size_t i = 0; i < peer_count(&m->peers); i++)
+		if (look_at(c, peer_at(&m->peers, i), passed_us, e) == -1)
+			return -1;
+	return 0;
+}
+
+static bool
+is_stuck(const struct peer *peer)
+{
+	return peer->in_the_way && peer->silent_us >= peer->stuck_us;
+}
+
+/* Under the lock, so that a commit of the peer's is wholly before or after. */
+static int
+build_eviction(struct mq_store *store, void *arg, struct mq_error *e)
+{
+	struct eviction *const eviction = arg;
+	struct mq_consumer *const c = eviction->consumer;
+
+	if (look_at(c, eviction->peer, 0, e) == -1)
+		return -1;
+	if (!is_stuck(eviction->peer))
+		return 0;
+	eviction->done = c->member.stale = c->member.announce = true;
+	return mq_member_remove(&store->dir, c->options.group,
+	    eviction->peer->id, e);
+}
+
+static int
+evict(struct mq_consumer *c, struct peer *peer, struct mq_error *e)
+{
+	struct eviction eviction = { c, peer, .done = false };
+	struct mq_write write = { build_eviction, &eviction,
+		.producer = false };
+	char stuck[MQ_UNITS_TEXT_SIZE];
+
+	if (mq_broker_write(c->mq, &write, e) == -1)
+		return -1;
+	mq_duration_format(peer->stuck_us, stuck);
+	if (eviction.done)
+		mq_notice(&c->store->observer,
+		    "%s of group %s has been stuck for %s, and loses its queues",
+		    mq_process_name(&c->store->dir, peer->pid).text,
+		    c->options.group, stuck);
+	return 0;
+}
+
+/* With messages outstanding, only the caller knows whether work goes on. */
+int
+mq_peers_idle(struct mq_consumer *c, struct mq_error *e)
+{
+	const struct mq_buf *const peers = &c->member.peers;
+
+	if (peers->size == 0 || !mq_share_is_clear(c))
+		return 0;
+	mq_local_alive(c);
+	for (size_t i = 0; i < peer_count(peers); i++)
+		if (is_stuck(peer_at(peers, i)) &&
+		    evict(c, peer_at(peers, i), e) == -1)
+			return -1;
+	return 0;
+}

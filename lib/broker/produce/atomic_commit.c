@@ -1,0 +1,102 @@
+/* The atomic step: what a producer was given and its consumer's commit, as one
+ * unit. */
+#include <errno.h>
+
+#include "broker/consume/consumer.h"
+#include "broker/produce/producer.h"
+#include "broker/produce/quorum.h"
+#include "log/error_codes.h"
+
+struct step {
+	struct mq_producer *producer;
+	struct mq_consumer *consumer;
+};
+
+int
+mq_producer_put_by(struct mq_producer *p, struct mq_error *e)
+{
+	if (mq_placed_check(p, e) == -1)
+		return -1;
+	if (p->status.pending == 0) {
+		p->spooled_generation = p->topic.generation;
+		p->spooled_placement = p->status.placement;
+	}
+	p->status.pending += mq_plan_messages(&p->plan);
+	return mq_spool_add(&p->spool, &p->plan, e);
+}
+
+static int
+build_step(struct mq_store *store, void *arg, struct mq_error *e)
+{
+	const struct step *const step = arg;
+	struct mq_producer *const p = step->producer;
+	struct mq_progress last;
+
+	/* The output would be stored again by whoever has that input now. */
+	if (step->consumer->member.abandoned) {
+		mq_error_set(e, EX_TEMPFAIL, ESTALE,
+		    "group %s: a queue went to another member while output was being made from it; start again",
+		    step->consumer->options.group);
+		return -1;
+	}
+	if (mq_named_check(p, &last, e) == -1 ||
+	    mq_commit_stage(step->consumer, e) == -1 ||
+	    mq_producer_load_topic(p, e) == -1)
+		return -1;
+	if (p->status.pending > 0 &&
+	    p->topic.generation != p->spooled_generation)
+		return mq_refuse(e, EX_TEMPFAIL,
+		    "topic %s was deleted while output was being made for it; start again",
+		    p->options.topic);
+	if (p->status.pending > 0 &&
+	    p->status.placement != p->spooled_placement)
+		return mq_refuse(e, EX_TEMPFAIL,
+		    "topic %s was moved while output was being made for it; start again",
+		    p->options.topic);
+	if (mq_spool_write(&p->spool, store, p->options.topic,
+		p->topic.generation, e) == -1)
+		return -1;
+	return p->status.pending == 0 ?
+	    0 :
+	    mq_named_add(p, MQ_PRODUCING, p->status.pending, 0, NULL, e);
+}
+
+static struct mq_demand
+demand_of(const struct step *step)
+{
+	const struct mq_demand in = step->consumer->demand,
+			       out = mq_producer_demand(step->producer);
+
+	return (struct mq_demand){ (enum mq_flush)mq_max(in.flush, out.flush),
+		(uint32_t)mq_max(in.replicas, out.replicas) };
+}
+
+int
+mq_local_producer_commit(struct mq_producer *p, struct mq_consumer *c,
+    struct mq_error *e)
+{
+	struct step step = { p, c };
+	struct mq_write write = { build_step, &step, .producer = false };
+	int rc = mq_local_producer_send(p, e);
+	const uint64_t count = p->status.pending;
+
+	write.producer = count > 0;
+	write.flush_next = demand_of(&step).flush == MQ_FLUSH_SYNC;
+	if (rc == 0 &&
+	    (rc = mq_quorum_admit(p->mq, demand_of(&step).replicas,
+		 p->spool.filed + p->spool.recent.size, e)) == 0)
+		rc = mq_broker_write(p->mq, &write, e);
+	mq_spool_free(&p->spool);
+	p->status.pending = 0;
+	if (rc == -1 && e->code == MQ_IN_DOUBT)
+		p->status.uncertain += count;
+	if (rc == -1)
+		return -1;
+	mq_commit_finish(c);
+	if (mq_broker_fulfil(p->mq, demand_of(&step), e) == -1) {
+		p->status.uncertain += count;
+		return -1;
+	}
+	p->status.acknowledged += count;
+	return mq_member_tend(c, e);
+}

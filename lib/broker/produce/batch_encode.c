@@ -1,0 +1,348 @@
+#include "broker/produce/batch_encode.h"
+
+#include <errno.h>
+#include <zstd.h>
+
+#include "base/checksum.h"
+#include "base/lines.h"
+#include "mq.h"
+
+#define ZSTD_LEVEL 1
+
+/* A huge message that shrinks less than to this is stored as it is, so that
+ * nobody ever needs room for it twice. */
+#define PACKED_MAX (6 * MQ_MIB)
+
+static void
+start(struct mq_plan *plan)
+{
+	mq_buf_clear(&plan->frames);
+	mq_buf_clear(&plan->tags);
+	mq_buf_clear(&plan->order);
+}
+
+static uint32_t
+queue_of_share(const struct mq_routing *route, uint32_t share)
+{
+	const uint32_t turn = (route->first + share) % route->turns;
+
+	return route->listed != NULL ? route->listed[turn] : turn;
+}
+
+/* The frame's tags are those added to the plan since tags_at. */
+static void
+add_frame(struct mq_plan *plan, uint32_t queue, uint64_t count,
+    uint64_t options, size_t tags_at, struct mq_bytes first,
+    struct mq_bytes second)
+{
+	const size_t tags_size = plan->tags.size - tags_at;
+	const struct mq_planned planned = {
+		.head = { .queue = queue,
+		    .count = (uint32_t)count,
+		    .options = options | (tags_size > 0 ? MQ_BATCH_TAGGED : 0),
+		    .tag_hashes.size = tags_size },
+		.tags_at = tags_at,
+		.body.parts = { first, second },
+	};
+
+	mq_buf_add(&plan->frames, &planned, sizeof(planned));
+}
+
+/* Take one frame's worth of lines off *text, and set *count. */
+static struct mq_bytes
+take_frame(struct mq_bytes *text, uint8_t delimiter, uint64_t *count)
+{
+	struct mq_bytes taken = *text;
+
+	if (text->size > MQ_FRAME_TARGET + MQ_FRAME_TARGET / 8) {
+		struct mq_bytes rest = { text->data + MQ_FRAME_TARGET,
+			text->size - MQ_FRAME_TARGET };
+
+		taken.size = MQ_FRAME_TARGET +
+		    mq_lines_take_one(&rest, delimiter).size;
+	}
+	*count = mq_lines_count(taken, delimiter);
+	if (*count > MQ_FRAME_MESSAGES_MAX) {
+		*count = MQ_FRAME_MESSAGES_MAX;
+		return mq_lines_take(text, delimiter, count);
+	}
+	text->data += taken.size;
+	text->size -= taken.size;
+	return taken;
+}
+
+void
+mq_plan_lines(struct mq_plan *plan, const struct mq_routing *route,
+    struct mq_bytes text, uint8_t delimiter, struct mq_bytes shared,
+    struct mq_bytes tag)
+{
+	const uint64_t options = (shared.size > 0 ? MQ_BATCH_SHARED : 0) |
+	    (delimiter == '\0' ? MQ_BATCH_NULS : MQ_BATCH_NEWLINES);
+
+	start(plan);
+	if (tag.data != NULL)
+		mq_buf_add_le(&plan->tags, mq_checksum(0, tag), 4);
+	for (uint32_t share = 0; text.size > 0; share++) {
+		struct mq_bytes lines = text;
+		uint32_t queue = route->fixed;
+		uint64_t count;
+
+		if (queue == MQ_ANY_QUEUE) {
+			count = route->keyless / route->shares +
+			    (share < route->keyless % route->shares);
+			lines = mq_lines_take(&text, delimiter, &count);
+			queue = queue_of_share(route, share);
+		} else {
+			text.size = 0;
+		}
+		while (lines.size > 0) {
+			const struct mq_bytes body = take_frame(&lines,
+			    delimiter, &count);
+
+			add_frame(plan, queue, count, options, 0, shared, body);
+		}
+	}
+}
+
+static void
+choose_queues(const struct mq_routing *route, struct mq_staged *staged,
+    size_t count)
+{
+	uint64_t left = 0; /* in the present share */
+	uint32_t shares = 0;
+
+	for (size_t i = 0; i < count; i++) {
+		if (route->fixed != MQ_ANY_QUEUE) {
+			staged[i].queue = route->fixed;
+			continue;
+		}
+		if (staged[i].has_key) {
+			staged[i].queue = staged[i].key_hash % route->queues;
+			continue;
+		}
+		if (left == 0)
+			left = route->keyless / route->shares +
+			    (shares++ < route->keyless % route->shares);
+		staged[i].queue = queue_of_share(route, shares - 1);
+		left--;
+	}
+}
+
+/* A counting sort, which keeps the order within each queue.  It starts from
+ * the first share's queue, so that keyless messages keep theirs throughout. */
+static bool
+sort_by_queue(struct mq_plan *plan, const struct mq_routing *route,
+    const struct mq_staged *staged, size_t count)
+{
+	const size_t size = route->queues * sizeof(uint32_t);
+	const uint32_t first = queue_of_share(route, 0);
+	uint32_t *next, *order, total = 0;
+
+	mq_buf_clear(&plan->counts);
+	if (mq_buf_room(&plan->counts, size) == NULL ||
+	    mq_buf_room(&plan->order, count * sizeof(uint32_t)) == NULL)
+		return false;
+	next = memset(plan->counts.data, 0, size);
+	order = MQ_BUF_ITEMS(&plan->order, uint32_t);
+	for (size_t i = 0; i < count; i++)
+		next[staged[i].queue]++;
+	for (uint32_t i = 0; i < route->queues; i++) {
+		const uint32_t queue = (first + i) % route->queues;
+		const uint32_t here = next[queue];
+
+		next[queue] = total;
+		total += here;
+	}
+	for (size_t i = 0; i < count; i++)
+		order[next[staged[i].queue]++] = (uint32_t)i;
+	plan->order.size = count * sizeof(uint32_t);
+	return true;
+}
+
+/* Returns how many are left. */
+static size_t
+leave_out_dropped(struct mq_plan *plan, const struct mq_staged *staged)
+{
+	uint32_t *const order = MQ_BUF_ITEMS(&plan->order, uint32_t);
+	size_t kept = 0;
+
+	for (size_t i = 0; i < MQ_BUF_COUNT(&plan->order, uint32_t); i++)
+		if (!staged[order[i]].dropped)
+			order[kept++] = order[i];
+	plan->order.size = kept * sizeof(*order);
+	return kept;
+}
+
+/* Returns false if the frame has no room for another tag. */
+static bool
+note_tag(struct mq_plan *plan, size_t tags_at, const struct mq_staged *message)
+{
+	if (!message->has_tag)
+		return true;
+	for (size_t at = tags_at; at < plan->tags.size; at += 4)
+		if (mq_le_get(plan->tags.data + at, 4) == message->tag_hash)
+			return true;
+	if (plan->tags.size - tags_at == 4 * (size_t)MQ_FRAME_TAGS_MAX)
+		return false;
+	mq_buf_add_le(&plan->tags, message->tag_hash, 4);
+	return true;
+}
+
+void
+mq_plan_records(struct mq_plan *plan, const struct mq_routing *route,
+    struct mq_staged *staged, size_t count, struct mq_bytes records,
+    struct mq_bytes rest)
+{
+	const bool gather = route->fixed == MQ_ANY_QUEUE || route->thinned;
+	const uint8_t *from = records.data;
+	const uint32_t *order;
+
+	start(plan);
+	mq_buf_clear(&plan->sorted);
+	choose_queues(route, staged, count);
+	if (!sort_by_queue(plan, route, staged, count) ||
+	    (gather &&
+		(from = mq_buf_room(&plan->sorted, records.size)) == NULL)) {
+		plan->frames.failed = true;
+		return;
+	}
+	if (route->thinned)
+		count = leave_out_dropped(plan, staged);
+	order = MQ_BUF_ITEMS(&plan->order, uint32_t);
+	for (size_t i = 0, n; i < count; i += n) {
+		const uint32_t queue = staged[order[i]].queue;
+		const size_t tags_at = plan->tags.size;
+		size_t size = 0;
+
+		for (n = 0; i + n < count && n < MQ_FRAME_MESSAGES_MAX &&
+		     size < 2 * MQ_FRAME_TARGET;
+		     n++) {
+			const struct mq_staged *const m = &staged[order[i + n]];
+
+			if (m->queue != queue || !note_tag(plan, tags_at, m))
+				break;
+			if (gather)
+				mq_buf_add(&plan->sorted, records.data + m->at,
+				    m->size);
+			size += m->size;
+		}
+		add_frame(plan, queue, n, 0, tags_at, mq_bytes_at(from, size),
+		    rest);
+		from += size;
+	}
+}
+
+static size_t
+plain_size(const struct mq_planned *planned)
+{
+	return planned->body.parts[0].size + planned->body.parts[1].size;
+}
+
+/* Leaves the frame as it is unless it shrinks. */
+static void
+compress_frame(struct mq_plan *plan, struct mq_planned *planned)
+{
+	const struct mq_bytes *const parts = planned->body.parts;
+	const size_t size = plain_size(planned);
+	ZSTD_inBuffer first = { parts[0].data, parts[0].size, 0 };
+	ZSTD_inBuffer second = { parts[1].data, parts[1].size, 0 };
+	ZSTD_outBuffer out = { plan->packed.data + plan->packed.size,
+		(size_t)mq_min(size - 1, PACKED_MAX), 0 };
+
+	if (ZSTD_isError(ZSTD_CCtx_reset(plan->zstd,
+		ZSTD_reset_session_only)) ||
+	    ZSTD_isError(ZSTD_CCtx_setPledgedSrcSize(plan->zstd, size)) ||
+	    (first.size > 0 &&
+		ZSTD_isError(ZSTD_compressStream2(plan->zstd, &out, &first,
+		    ZSTD_e_continue))) ||
+	    first.pos < first.size ||
+	    ZSTD_compressStream2(plan->zstd, &out, &second, ZSTD_e_end) != 0)
+		return;
+	plan->packed.size += out.pos;
+	planned->head.options |= MQ_BATCH_ZSTD;
+	planned->head.plain_size = size;
+	planned->body.parts[0] = mq_bytes_at(out.dst, out.pos);
+	planned->body.parts[1] = mq_bytes_of("");
+}
+
+static int
+prepare_zstd(struct mq_plan *plan, size_t room, struct mq_error *e)
+{
+	if (plan->zstd == NULL && (plan->zstd = ZSTD_createCCtx()) != NULL)
+		(void)ZSTD_CCtx_setParameter(plan->zstd,
+		    ZSTD_c_compressionLevel, ZSTD_LEVEL);
+	mq_buf_clear(&plan->packed);
+	if (plan->zstd == NULL || mq_buf_room(&plan->packed, room) == NULL)
+		return mq_fail(e, ENOMEM, "compress a batch");
+	return 0;
+}
+
+int
+mq_plan_finish(struct mq_plan *plan, bool compress, struct mq_error *e)
+{
+	struct mq_planned *const frames = MQ_BUF_ITEMS(&plan->frames,
+	    struct mq_planned);
+	const size_t count = MQ_BUF_COUNT(&plan->frames, struct mq_planned);
+	size_t room = 0;
+
+	if (mq_buf_check(&plan->frames, e) == -1 ||
+	    mq_buf_check(&plan->tags, e) == -1)
+		return -1;
+	for (size_t i = 0; i < count; i++)
+		room += (size_t)mq_min(plain_size(&frames[i]), PACKED_MAX);
+	if (compress && prepare_zstd(plan, room, e) == -1)
+		return -1;
+	for (size_t i = 0; i < count; i++) {
+		struct mq_planned *const planned = &frames[i];
+
+		if (compress)
+			compress_frame(plan, planned);
+		if (planned->head.tag_hashes.size > 0)
+			planned->head.tag_hashes.data = plan->tags.data +
+			    planned->tags_at;
+		planned->body = mq_body_of(planned->body.parts[0],
+		    planned->body.parts[1]);
+	}
+	return 0;
+}
+
+size_t
+mq_plan_messages(const struct mq_plan *plan)
+{
+	size_t count = 0;
+
+	for (size_t i = 0; i < MQ_BUF_COUNT(&plan->frames, struct mq_planned);
+	     i++)
+		count += MQ_BUF_ITEMS(&plan->frames, struct mq_planned)[i]
+			     .head.count;
+	return count;
+}
+
+void
+mq_plan_ids(const struct mq_plan *plan, const struct mq_id *store_id,
+    struct mq_id *ids)
+{
+	const struct mq_planned *planned = MQ_BUF_ITEMS(&plan->frames,
+	    struct mq_planned);
+	const uint32_t *const order = MQ_BUF_ITEMS(&plan->order, uint32_t);
+	const size_t count = mq_plan_messages(plan);
+
+	for (size_t n = 0; n < count; planned++)
+		for (uint32_t i = 0; i < planned->head.count; i++, n++)
+			mq_frame_id(&planned->frame, store_id, i,
+			    &ids[plan->order.size > 0 ? order[n] : n]);
+}
+
+void
+mq_plan_free(struct mq_plan *plan)
+{
+	mq_buf_free(&plan->frames);
+	mq_buf_free(&plan->tags);
+	mq_buf_free(&plan->order);
+	mq_buf_free(&plan->counts);
+	mq_buf_free(&plan->sorted);
+	mq_buf_free(&plan->packed);
+	if (plan->zstd != NULL) /* or its code is paged in for nothing */
+		(void)ZSTD_freeCCtx(plan->zstd);
+	plan->zstd = NULL;
+}

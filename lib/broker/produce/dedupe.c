@@ -1,0 +1,276 @@
+#include "broker/produce/dedupe.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "store/flush.h"
+#include "store/index/unique_index.h"
+#include "store/state/deferred.h"
+
+/* What a uniques frame means for a message that has one of its ids. */
+enum standing {
+	VOID,
+	STORED,
+	UNDECIDED
+};
+
+struct sifting {
+	struct mq_dedupe *dedupe;
+	const struct mq_sieve *sieve;
+	struct mq_store *store;
+	struct mq_chain_link link;
+	uint64_t judged; /* the position of the frame that has this standing: */
+	enum standing standing;
+};
+
+void
+mq_dedupe_add(struct mq_dedupe *d, size_t number, struct mq_bytes unique)
+{
+	const struct mq_probe probe = { .slot.digest = mq_digest_of(unique),
+		.number = (uint32_t)number };
+
+	mq_buf_add(&d->probes, &probe, sizeof(probe));
+}
+
+int
+mq_dedupe_write(struct mq_dedupe *d, struct mq *mq, struct mq_write *write,
+    struct mq_error *e)
+{
+	struct mq_unique_index index;
+	int rc;
+
+	d->index = &index;
+	do
+		rc = mq_broker_write(mq, write, e);
+	while (rc == -1 && e->code == MQ_UNIQUES_LATE &&
+	    mq_unique_index_update(&index, e) == 0);
+	d->index = NULL;
+	return rc;
+}
+
+static uint64_t
+window_of(const struct mq_sieve *sieve)
+{
+	return sieve->topic->settings.value[MQ_SET_UNIQUE_WINDOW];
+}
+
+static int
+judge_transaction(struct sifting *s, struct mq_error *e)
+{
+	const struct mq_uniques_head *const head = &s->link.head;
+	struct mq_txn_state txn;
+
+	if (mq_txn_get(&s->store->state, head->transaction_name, &txn, e) == -1)
+		return -1;
+	/* A name that has been forgotten may have been used again. */
+	if (txn.id == head->transaction && txn.status != MQ_TXN_ABORTED)
+		s->standing = txn.status == MQ_TXN_OPEN ? UNDECIDED : STORED;
+	return 0;
+}
+
+static int
+judge(struct sifting *s, uint64_t position, struct mq_error *e)
+{
+	struct mq_uniques_head *const head = &s->link.head;
+	int found;
+
+	if (position == s->judged)
+		return 0;
+	s->judged = position;
+	s->standing = VOID;
+	if ((found = mq_chain_read(&s->link, position, e)) != 1 ||
+	    (found = mq_chain_read_body(&s->link, e)) != 1)
+		return found;
+	/* A window that has been shortened applies at once. */
+	head->window_us = mq_min(head->window_us, window_of(s->sieve));
+	if (!mq_uniques_count_at(head, s->store->unit.time_us))
+		return 0;
+	if (head->transaction != 0 && head->transaction != s->sieve->party->id)
+		return judge_transaction(s, e);
+	s->standing = STORED;
+	return 0;
+}
+
+/* The table only says where to look: no message is dropped on its word alone.
+ * Leaves the probe's position 0 unless the log has a claim to the id. */
+static int
+verify(struct sifting *s, struct mq_probe *probe, struct mq_error *e)
+{
+	const struct mq_chain_link *const link = &s->link;
+	struct mq_dedupe *const d = s->dedupe;
+	struct mq_slot *const slot = &probe->slot;
+	struct mq_digest digest;
+
+	if (judge(s, slot->position, e) == -1)
+		return -1;
+	slot->position = 0;
+	if (s->standing == VOID || slot->entry >= link->head.count)
+		return 0;
+	digest = mq_uniques_digest(&link->frame, slot->entry);
+	if (!mq_digest_equal(&digest, &slot->digest))
+		return 0;
+	slot->position = link->frame.position;
+	mq_uniques_message(&link->frame, slot->entry,
+	    &s->store->format.store_id,
+	    &MQ_BUF_ITEMS(&d->ids, struct mq_id)[probe->number]);
+	if (s->standing == UNDECIDED && probe->number < d->accepted) {
+		d->accepted = probe->number;
+		(void)snprintf(d->rival, sizeof(d->rival), "%.*s",
+		    MQ_BYTES_ARG(link->head.transaction_name));
+	}
+	return 0;
+}
+
+/* So that each frame is read once.  Equal ids stay side by side. */
+static int
+compare_places(const void *left, const void *right)
+{
+	const struct mq_probe *const a = left, *const b = right;
+	const int order = mq_order(a->slot.position, b->slot.position);
+
+	return order != 0 ? order : mq_probe_order(a, b);
+}
+
+static int
+find_claims(struct sifting *s, struct mq_probe *probes, size_t count,
+    struct mq_error *e)
+{
+	const struct mq_settings *const defaults =
+	    &s->sieve->party->mq->defaults;
+	bool any = false;
+
+	if (mq_unique_index_find(s->dedupe->index, &s->link,
+		defaults->value[MQ_SET_MIN_FREE], probes, count, e) == -1)
+		return -1;
+	for (size_t i = 0; i < count; i++)
+		any |= probes[i].slot.position != 0;
+	if (any)
+		qsort(probes, count, sizeof(*probes), compare_places);
+	for (size_t i = 0; any && i < count; i++)
+		if (verify(s, &probes[i], e) == -1)
+			return -1;
+	return 0;
+}
+
+/* Does an earlier message of the batch have the same id? */
+static bool
+repeats(const struct mq_probe *probes, size_t i)
+{
+	return i > 0 &&
+	    mq_digest_equal(&probes[i].slot.digest, &probes[i - 1].slot.digest);
+}
+
+int
+mq_dedupe_sift(struct mq_dedupe *d, const struct mq_sieve *sieve,
+    struct mq_error *e)
+{
+	struct mq_probe *const probes = MQ_BUF_ITEMS(&d->probes,
+	    struct mq_probe);
+	const size_t count = MQ_BUF_COUNT(&d->probes, struct mq_probe);
+	struct mq_store *const store = &sieve->party->mq->store;
+	struct mq_index_log in;
+	struct sifting s = { d, sieve, store,
+		.link = { &in, .generation = sieve->topic->generation } };
+	int rc;
+
+	d->accepted = sieve->count;
+	d->duplicates = 0;
+	if (mq_buf_room(&d->ids, sieve->count * sizeof(struct mq_id)) == NULL)
+		return mq_buf_check(&d->ids, e);
+	if ((rc = mq_index_log_open(&in, store, e)) == 0) {
+		in.log.heartbeat = &store->control->heartbeat;
+		rc = find_claims(&s, probes, count, e);
+	}
+	mq_index_log_close(&in);
+	if (rc == -1)
+		return -1;
+	for (size_t i = 0; i < sieve->count; i++)
+		sieve->staged[i].dropped = i >= d->accepted;
+	for (size_t i = 0; i < count; i++)
+		if (probes[i].number < d->accepted &&
+		    (probes[i].slot.position != 0 || repeats(probes, i))) {
+			sieve->staged[probes[i].number].dropped = true;
+			d->duplicates++;
+		}
+	/* Whoever stored an original may not have flushed it. */
+	return d->duplicates > 0 ? mq_store_vouch(store, e) : 0;
+}
+
+/* Add a frame of the entries that the body has from start on. */
+static int
+add_frame(struct mq_dedupe *d, const struct mq_sieve *sieve, size_t start,
+    struct mq_error *e)
+{
+	struct mq_store *const store = &sieve->party->mq->store;
+	struct mq_uniques_head head = { mq_bytes_of(sieve->name),
+		sieve->topic->generation, .window_us = window_of(sieve),
+		.transaction = sieve->party->id,
+		.transaction_name = mq_bytes_of(sieve->party->name) };
+	const struct mq_body body =
+	    mq_body_of(mq_bytes_at(d->body.data + start, d->body.size - start),
+		mq_bytes_of(""));
+
+	if (mq_uniques_last(&store->state, head.generation, &head.previous,
+		e) == -1)
+		return -1;
+	mq_buf_clear(&d->fields);
+	mq_uniques_head_encode(&head, &d->fields);
+	if (mq_buf_check(&d->fields, e) == -1)
+		return -1;
+	return mq_unit_add(store, MQ_FRAME_UNIQUES, mq_buf_bytes(&d->fields),
+	    &body, NULL, e);
+}
+
+int
+mq_dedupe_record(struct mq_dedupe *d, const struct mq_sieve *sieve,
+    const struct mq_plan *plan, struct mq_error *e)
+{
+	const size_t full = (size_t)MQ_UNIQUES_MAX * MQ_UNIQUE_ENTRY_SIZE;
+	const struct mq_probe *const probes = MQ_BUF_ITEMS(&d->probes,
+	    struct mq_probe);
+	const size_t count = MQ_BUF_COUNT(&d->probes, struct mq_probe);
+	const struct mq_store *const store = &sieve->party->mq->store;
+	struct mq_id *const ids = MQ_BUF_ITEMS(&d->ids, struct mq_id);
+	size_t start = 0;
+
+	/* The unit borrows the body, so it must not move as it grows. */
+	mq_buf_clear(&d->body);
+	if (mq_buf_room(&d->body, count * MQ_UNIQUE_ENTRY_SIZE) == NULL)
+		return mq_buf_check(&d->body, e);
+	mq_plan_ids(plan, &store->format.store_id, ids);
+	for (size_t i = 0; i < count; i++) {
+		const struct mq_probe *const probe = &probes[i];
+
+		if (probe->number >= d->accepted || probe->slot.position != 0)
+			continue;
+		if (repeats(probes, i)) {
+			ids[probe->number] = ids[probes[i - 1].number];
+			continue;
+		}
+		mq_uniques_add(&d->body, store->unit.end, &probe->slot.digest,
+		    &ids[probe->number]);
+		if (d->body.size - start < full)
+			continue;
+		if (add_frame(d, sieve, start, e) == -1)
+			return -1;
+		start = d->body.size;
+	}
+	return d->body.size > start ? add_frame(d, sieve, start, e) : 0;
+}
+
+int
+mq_dedupe_refuse(const struct mq_dedupe *d, struct mq_error *e)
+{
+	return mq_refuse(e, EX_TEMPFAIL,
+	    "a unique id is held by the open transaction %s; try again once that is committed or aborted",
+	    d->rival);
+}
+
+void
+mq_dedupe_free(struct mq_dedupe *d)
+{
+	mq_buf_free(&d->probes);
+	mq_buf_free(&d->ids);
+	mq_buf_free(&d->body);
+	mq_buf_free(&d->fields);
+}

@@ -1,0 +1,187 @@
+#include "broker/produce/delays.h"
+
+#include "broker/produce/release.h"
+#include "store/index/index_log.h"
+
+#define UNIT_BYTES (32 * MQ_MIB)
+
+/* A review reads the head of every timer, so the next waits for this many
+ * times as long as that took. */
+#define REST_FACTOR 10
+
+struct review {
+	struct mq_release release;
+	uint64_t generation;
+	int64_t now_us;
+	struct mq_delays before, after;
+	struct mq_buf due; /* struct mq_held, in the order of a walk */
+	uint64_t due_bytes;
+};
+
+static int
+judge(struct review *r, struct mq_index_log *in, const struct mq_held *held,
+    struct mq_error *e)
+{
+	struct mq_delays *const after = &r->after;
+	struct mq_frame frame, inner;
+	struct mq_batch_head head;
+	struct mq_held stored;
+	int64_t due_us;
+	const int found = mq_index_log_at(in, held->position, &frame, e);
+
+	if (found != 1 || frame.type != MQ_FRAME_HELD)
+		return found;
+	if (mq_held_decode(&frame, &stored, &head, &inner, e) == -1)
+		return -1;
+	if (head.first_offset != MQ_HELD_RELATIVE ||
+	    !mq_is_future(frame.time_us, r->now_us))
+		return 0;
+	/* It is the first review, or the clock has been ahead again. */
+	if (held->position >= after->noticed_position) {
+		after->noticed_us = r->now_us;
+		after->noticed_position = in->limit;
+	}
+	due_us = held->due_us - (frame.time_us - after->noticed_us);
+	if (due_us > r->now_us || r->due_bytes >= UNIT_BYTES) {
+		after->review_us = mq_sooner(after->review_us, due_us);
+	} else {
+		mq_buf_add(&r->due, held, sizeof(*held));
+		r->due_bytes += held->size;
+	}
+	return mq_buf_check(&r->due, e);
+}
+
+/* On a copy of the state, with no lock held. */
+static int
+find_due(struct review *r, struct mq_store *store, struct mq_error *e)
+{
+	const int64_t start_us = mq_clock_steady_us();
+	struct mq_state copy = { 0 };
+	struct mq_items walk = mq_held_walk(&copy, MQ_LIST_TIMERS,
+	    r->generation);
+	struct mq_index_log in;
+	struct mq_held held;
+	int64_t rested_us;
+	int rc = mq_index_log_open(&in, store, e);
+
+	if (rc == 0 && (rc = mq_store_copy_state(store, &copy, e)) == 0)
+		rc = mq_held_has_prepared(&copy, r->generation, e);
+	in.limit = mq_table_position(&copy.staged);
+	/* A commit may turn those into timers. */
+	r->after.review_us = rc == 1 ? r->now_us + MQ_CLOCK_SLACK_US : MQ_NEVER;
+	while (rc != -1 && (rc = mq_held_next(&walk, &held, e)) == 1)
+		if (mq_is_future(held.due_us, r->now_us))
+			rc = judge(r, &in, &held, e);
+	mq_index_log_close(&in);
+	mq_state_free(&copy);
+	rested_us = r->now_us + REST_FACTOR * (mq_clock_steady_us() - start_us);
+	if (r->after.review_us == MQ_NEVER)
+		r->after = (struct mq_delays){ .newest_us = r->now_us };
+	else if (r->after.review_us < rested_us)
+		r->after.review_us = rested_us;
+	return rc;
+}
+
+static bool
+is_before(const struct mq_held *a, const struct mq_held *b)
+{
+	return a->due_us < b->due_us ||
+	    (a->due_us == b->due_us && a->position < b->position);
+}
+
+/* A release record takes away every timer up to the one that it names, so those
+ * among them that are not due are held again. */
+static int
+add_due(struct review *r, struct mq_state *state, struct mq_error *e)
+{
+	const struct mq_held *due = MQ_BUF_ITEMS(&r->due, struct mq_held);
+	const struct mq_held *const last =
+	    &due[MQ_BUF_COUNT(&r->due, struct mq_held) - 1];
+	struct mq_items walk = mq_held_walk(state, MQ_LIST_TIMERS,
+	    r->generation);
+	struct mq_work_record record = { MQ_WORK_RELEASE, .held = *last };
+	int rc;
+
+	mq_work_encode(&record, &r->release.records);
+	record.kind = MQ_WORK_HOLD;
+	while ((rc = mq_held_next(&walk, &record.held, e)) == 1 &&
+	    !is_before(last, &record.held)) {
+		while (is_before(due, &record.held))
+			due++;
+		if (due->position != record.held.position)
+			mq_work_encode(&record, &r->release.records);
+		else if ((rc = mq_release_open(&r->release, due, e)) == -1 ||
+		    (rc == 1 && mq_release_add(&r->release, e) == -1))
+			return -1;
+	}
+	return rc == -1 ? -1 : 0;
+}
+
+/* The state changes only with a frame, so there is one even if it is empty. */
+static int
+build(struct mq_store *store, void *arg, struct mq_error *e)
+{
+	struct review *const r = arg;
+	struct mq_delays delays;
+
+	mq_release_begin(&r->release);
+	if (mq_delays_get(&store->state, r->generation, &delays, e) == -1)
+		return -1;
+	if (memcmp(&delays, &r->before, sizeof(delays)) != 0)
+		return 0; /* another process was first */
+	if ((r->due.size > 0 && add_due(r, &store->state, e) == -1) ||
+	    mq_delays_put(&store->state, r->generation, &r->after, e) == -1)
+		return -1;
+	return mq_unit_add_record(store, MQ_FRAME_WORK, &r->release.records, e);
+}
+
+/* A clock that was far behind may be put right in steps.  A leap past the
+ * review and most of the way to the newest timer is taken for one of those. */
+static bool
+has_leapt(const struct mq_delays *delays, int64_t now_us)
+{
+	return mq_is_future(now_us, delays->review_us) &&
+	    now_us > delays->noticed_us / 2 + delays->newest_us / 2;
+}
+
+static int
+review(struct mq *mq, uint64_t generation, int64_t now_us,
+    struct mq_delays *delays, struct mq_error *e)
+{
+	struct review r = { .generation = generation,
+		.now_us = now_us,
+		.before = *delays,
+		.after = *delays };
+	int rc;
+
+	if (mq_is_future(delays->noticed_us, now_us) ||
+	    has_leapt(delays, now_us))
+		r.after.noticed_position = 0;
+	if ((rc = find_due(&r, &mq->store, e)) == 0 &&
+	    (rc = mq_release_write(&r.release, mq,
+		 (struct mq_write){ build, .arg = &r }, e)) == 0)
+		rc = r.due.size > 0;
+	*delays = r.after;
+	mq_buf_free(&r.due);
+	return rc;
+}
+
+int
+mq_delays_review(struct mq *mq, uint64_t generation, int64_t now_us,
+    int64_t *next_us, struct mq_error *e)
+{
+	struct mq_delays delays;
+	int rc = mq_delays_get(&mq->store.state, generation, &delays, e);
+
+	if (rc != 1 || !mq_is_future(delays.newest_us, now_us) ||
+	    mq->store.view != MQ_VIEW_SHARED || !mq->store.format.writable)
+		return rc == -1 ? -1 : 0;
+	rc = 0;
+	if (now_us >= delays.review_us ||
+	    mq_is_future(delays.noticed_us, now_us))
+		rc = review(mq, generation, now_us, &delays, e);
+	if (rc != -1 && delays.review_us != 0)
+		*next_us = mq_sooner(*next_us,
+		    mq_clock_steady_at(delays.review_us));
+	return rc;
+}

@@ -1,0 +1,176 @@
+/* Producers that have a name, and whose progress is in the log.  Each unit of
+ * theirs checks under the lock that it follows the last, so of two processes
+ * that serve one producer only one stores a batch. */
+#include "broker/produce/producer.h"
+#include "store/flush.h"
+#include "store/index/index_log.h"
+
+/* mq-gc forgets a producer that has been silent for so long.  That harms only
+ * one whose last batch is still in doubt, or that has a transaction to seal. */
+#define SILENT_US (MQ_SECOND * 24 * 3600)
+#define UNSEALED_US (30 * SILENT_US)
+
+static int
+add_frame(struct mq_store *store, const struct mq_id *name,
+    const struct mq_progress *progress, const struct mq_buf *ids,
+    struct mq_error *e)
+{
+	const struct mq_body body = mq_body_of(mq_buf_bytes(ids),
+	    mq_bytes_of(""));
+	struct mq_buf *const fields = &store->unit.fields;
+
+	mq_buf_clear(fields);
+	mq_progress_encode(name, progress, fields);
+	if (mq_buf_check(fields, e) == -1 || mq_buf_check(ids, e) == -1)
+		return -1;
+	return mq_unit_add(store, MQ_FRAME_PROGRESS, mq_buf_bytes(fields),
+	    &body, NULL, e);
+}
+
+int
+mq_named_check(struct mq_producer *p, struct mq_progress *last,
+    struct mq_error *e)
+{
+	const int found = p->named ?
+	    mq_progress_get(&p->mq->store.state, &p->name, last, e) :
+	    0;
+
+	if (found != 1 || last->messages == p->status.acknowledged)
+		return found;
+	mq_error_set(e, EX_TEMPFAIL, MQ_OVERTAKEN,
+	    "another connection has written for this producer");
+	return -1;
+}
+
+int
+mq_named_add(struct mq_producer *p, enum mq_stage stage, uint64_t messages,
+    uint64_t duplicates, const struct mq_id *ids, struct mq_error *e)
+{
+	const struct mq_progress progress = { stage,
+		p->status.acknowledged + messages,
+		p->status.duplicates + duplicates, .transaction = p->party.id };
+
+	if (!p->named)
+		return 0;
+	mq_buf_clear(&p->runs);
+	mq_ids_encode(ids, ids != NULL ? (size_t)messages : 0, &p->runs);
+	return add_frame(&p->mq->store, &p->name, &progress, &p->runs, e);
+}
+
+/* If a repair has taken the frame, the ids are simply not known. */
+static int
+read_ids(struct mq_producer *p, uint64_t position, struct mq_error *e)
+{
+	struct mq_index_log in;
+	struct mq_frame frame;
+	int rc = mq_index_log_open(&in, &p->mq->store, e);
+
+	mq_buf_clear(&p->ids);
+	if (rc == 0 && (rc = mq_index_log_at(&in, position, &frame, e)) == 1 &&
+	    frame.type == MQ_FRAME_PROGRESS &&
+	    (rc = mq_index_log_body(&in, &frame, e)) == 1)
+		mq_ids_decode(&(struct mq_decoder){ .rest = frame.body },
+		    UINT32_MAX, &p->ids);
+	mq_index_log_close(&in);
+	return rc == -1 ? -1 : mq_buf_check(&p->ids, e);
+}
+
+/* Whoever wrote that may have died before its flush. */
+static int
+build_recall(struct mq_store *store, void *arg, struct mq_error *e)
+{
+	struct mq_producer *const p = arg;
+	const int found = mq_progress_get(&store->state, &p->name, &p->recalled,
+	    e);
+
+	if (found != 1)
+		return found;
+	if (p->options.keep_ids && read_ids(p, p->recalled.position, e) == -1)
+		return -1;
+	return mq_store_vouch(store, e);
+}
+
+int
+mq_named_recall(struct mq_producer *p, struct mq_error *e)
+{
+	struct mq_write write = { build_recall, p, .producer = false };
+
+	if (mq_broker_write(p->mq, &write, e) == -1)
+		return -1;
+	if (p->recalled.position == 0)
+		return 0;
+	if (mq_broker_fulfil(p->mq, mq_producer_demand(p), e) == -1)
+		return -1;
+	p->status.acknowledged = p->recalled.messages;
+	p->status.duplicates = p->recalled.duplicates;
+	return 0;
+}
+
+static int
+add_forgetting(struct mq_store *store, const struct mq_id *name,
+    struct mq_error *e)
+{
+	static const struct mq_buf no_ids;
+
+	return add_frame(store, name,
+	    &(struct mq_progress){ .stage = MQ_FORGOTTEN }, &no_ids, e);
+}
+
+static int
+build_forget(struct mq_store *store, void *arg, struct mq_error *e)
+{
+	const struct mq_producer *const p = arg;
+	struct mq_progress last;
+	const int found = mq_progress_get(&store->state, &p->name, &last, e);
+
+	return found == 1 ? add_forgetting(store, &p->name, e) : found;
+}
+
+/* It is not what the client waits to have flushed. */
+void
+mq_named_forget(struct mq_producer *p)
+{
+	const struct mq_witness unflushed = p->mq->store.unflushed;
+	struct mq_write write = { build_forget, p, .producer = true,
+		.accepted = true };
+	struct mq_error ignored; /* then mq-gc does it */
+
+	(void)mq_broker_write(p->mq, &write, &ignored);
+	p->mq->store.unflushed = unflushed;
+}
+
+static int
+build_sweep(struct mq_store *store, void *arg, struct mq_error *e)
+{
+	struct mq_buf *const keys = arg;
+	int rc = mq_state_list(&store->state, MQ_KIND_PROGRESS, keys, e);
+	struct mq_decoder d = { .rest = mq_buf_bytes(keys) };
+
+	while (rc != -1 && mq_decoder_more(&d)) {
+		struct mq_progress last;
+		struct mq_id name;
+
+		mq_take_id(&(struct mq_decoder){ .rest = mq_take_string(&d) },
+		    &name);
+		if ((rc = mq_progress_get(&store->state, &name, &last, e)) ==
+			1 &&
+		    last.time_us < store->unit.time_us -
+			    (last.transaction != 0 && last.stage != MQ_SEALED ?
+				    UNSEALED_US :
+				    SILENT_US))
+			rc = add_forgetting(store, &name, e);
+	}
+	return rc == -1 ? -1 : 0;
+}
+
+int
+mq_named_sweep(struct mq *mq, struct mq_error *e)
+{
+	struct mq_buf keys = { 0 };
+	struct mq_write write = { build_sweep, &keys, .producer = true,
+		.accepted = true };
+	const int rc = mq_broker_write(mq, &write, e);
+
+	mq_buf_free(&keys);
+	return rc == -1 && e->status != EX_TEMPFAIL ? -1 : 0;
+}

@@ -1,0 +1,60 @@
+/* Producing to a topic that is placed on broker groups: this store takes only
+ * what belongs in its own queues, and nothing for one that is being moved. */
+#include <inttypes.h>
+
+#include "broker/produce/producer.h"
+
+int
+mq_placed_load(struct mq_producer *p, struct mq_error *e)
+{
+	const struct mq_placement *const placement =
+	    &p->topic.settings.placement;
+
+	p->status.placement = placement->version;
+	if (!(p->placed |= placement->version > 0))
+		return 0;
+	p->stake = mq_stake_of(placement, placement->self,
+	    mq_producer_queues(p));
+	mq_buf_clear(&p->open);
+	for (uint32_t queue = 0; queue < mq_producer_queues(p); queue++)
+		if (mq_stake_is_open(&p->stake, queue))
+			mq_buf_add(&p->open, &queue, sizeof(queue));
+	return mq_buf_check(&p->open, e);
+}
+
+static int
+refuse(const struct mq_producer *p, uint32_t queue, struct mq_error *e)
+{
+	const struct mq_placement *const placement =
+	    &p->topic.settings.placement;
+	const char *const topic = p->options.topic;
+	char home[MQ_NAME_MAX + 1];
+
+	mq_brokers_home(placement->brokers, queue, home);
+	if (placement->version == 0)
+		mq_error_set(e, EX_TEMPFAIL, 0,
+		    "topic %s was deleted while in use; start again", topic);
+	else if (p->stake.moving &&
+	    (mq_stake_owns(&p->stake, queue) || p->open.size == 0))
+		mq_placement_say_moving(placement, topic, e);
+	else
+		mq_error_set(e, EX_TEMPFAIL, 0,
+		    "topic %s: queue %" PRIu32
+		    " is on broker group %s, and this is %s; use -s cluster://...",
+		    topic, queue, home, placement->self);
+	e->code = MQ_MISPLACED;
+	return -1;
+}
+
+int
+mq_placed_check(const struct mq_producer *p, struct mq_error *e)
+{
+	const struct mq_planned *const frames = MQ_BUF_ITEMS(&p->plan.frames,
+	    struct mq_planned);
+
+	for (size_t i = 0;
+	     p->placed && i < MQ_BUF_COUNT(&p->plan.frames, *frames); i++)
+		if (!mq_stake_is_open(&p->stake, frames[i].head.queue))
+			return refuse(p, frames[i].head.queue, e);
+	return 0;
+}

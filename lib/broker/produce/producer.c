@@ -1,0 +1,310 @@
+/* Producing: taking messages one by one, or lines in bulk, into batches. */
+#include "broker/produce/producer.h"
+
+#include <errno.h>
+#include <stdlib.h>
+
+#include "base/checksum.h"
+#include "base/lines.h"
+#include "base/text.h"
+#include "broker/produce/inherit.h"
+#include "store/flush.h"
+
+#define LARGE_BODY (128 * MQ_KIB) /* is sent from where it lies */
+#define SYNC_BATCH (2 * MQ_MIB)	  /* shares the wait for a disk or a replica */
+#define UNIQUE_BATCH (2 * MQ_MIB) /* shares the reads of a table of ids */
+#define QUEUE_BATCH (5 * MQ_KIB)  /* shares the cost of a queue's frame */
+
+/* For all copies of a batch: as it came, by queue, and perhaps compressed. */
+#define BATCH_MEMORY (96 * MQ_MIB)
+
+int
+mq_producer_load_topic(struct mq_producer *p, struct mq_error *e)
+{
+	const uint64_t *const value = p->topic.settings.value;
+	const uint32_t version = mq_topics_version(p->mq);
+	const uint64_t generation = p->topic.generation;
+	const bool loaded = p->status.queues > 0;
+	const int found = mq_topic_find(p->mq, p->options.topic, &p->topic, e);
+	const struct mq_demand demand = mq_producer_demand(p);
+
+	if (found == -1)
+		return -1;
+	/* While the producer was idle, the topic may have moved away. */
+	if (p->mq->clustered && p->named)
+		p->placed |= loaded ?
+		    !found || p->topic.generation != generation :
+		    !found && p->status.acknowledged > 0;
+	if (mq_placed_load(p, e) == -1)
+		return -1;
+	/* One broker group must not bring back a topic that was on several. */
+	if (!found && (loaded || !p->placed))
+		return p->placed;
+	if (found && p->options.queue != MQ_ANY_QUEUE &&
+	    p->options.queue >= mq_producer_queues(p))
+		return mq_queue_missing(p->options.topic, p->options.queue,
+		    mq_producer_queues(p), e);
+	p->view = p->mq->store.views;
+	p->topics_version = version;
+	p->status.max_message = (size_t)value[MQ_SET_MAX_MESSAGE];
+	p->status.queues = mq_producer_queues(p);
+	p->status.batch_bytes = demand.flush == MQ_FLUSH_SYNC ||
+		(p->named && demand.replicas > 0) ?
+	    SYNC_BATCH :
+	    2 * MQ_FRAME_TARGET;
+	return 1;
+}
+
+static int
+load_topic(void *p, struct mq_error *e)
+{
+	return mq_producer_load_topic(p, e);
+}
+
+int
+mq_local_producer_refresh(struct mq_producer *p, struct mq_error *e)
+{
+	int found;
+
+	while ((found = mq_broker_read(p->mq, load_topic, p, e)) == 0)
+		if (mq_topic_ensure_like(p->mq, p->options.topic,
+			p->options.beside, e) == -1 ||
+		    mq_broker_promise(p->mq,
+			(enum mq_flush)mq_min(p->options.flush, MQ_FLUSH_ASYNC),
+			e) == -1)
+			return -1;
+	return found == -1 ? -1 : 0;
+}
+
+/* A named producer joins once, however often it is opened. */
+static int
+build_join(struct mq_store *store, void *arg, struct mq_error *e)
+{
+	struct mq_producer *const p = arg;
+	struct mq_progress last;
+	const int found = p->named ?
+	    mq_progress_get(&store->state, &p->name, &last, e) :
+	    0;
+
+	if (found == 1)
+		p->party.id = last.transaction;
+	if (found == 1 && last.transaction == 0)
+		return mq_refuse(e, EX_USAGE,
+		    "the producer was opened before without a transaction");
+	if (found != 0)
+		return found == -1 ? -1 : 0;
+	return mq_party_join(&p->party, e) == -1 ?
+	    -1 :
+	    mq_named_add(p, MQ_PRODUCING, 0, 0, NULL, e);
+}
+
+int
+mq_local_producer_open(struct mq *mq, const struct mq_producer_options *options,
+    struct mq_producer **opened, struct mq_error *e)
+{
+	return mq_producer_resume(mq, options, NULL, opened, e);
+}
+
+int
+mq_producer_resume(struct mq *mq, const struct mq_producer_options *options,
+    const struct mq_naming *naming, struct mq_producer **opened,
+    struct mq_error *e)
+{
+	struct mq_write join = { build_join, .producer = true };
+	struct mq_producer *p;
+
+	if (mq_name_check("topic", options->topic, e) == -1 ||
+	    (options->transaction != NULL &&
+		mq_name_check("transaction", options->transaction, e) == -1) ||
+	    mq_broker_need_primary(mq, e) == -1)
+		return -1;
+	if ((p = calloc(1, sizeof(*p))) == NULL)
+		return mq_fail(e, errno, "open topic %s", options->topic);
+	p->driver = mq->driver;
+	p->mq = mq;
+	p->options = *options;
+	p->party = (struct mq_party){ mq, .name = options->transaction };
+	p->spool = (struct mq_spool){ &mq->store.dir, .fd = -1 };
+	if ((p->named = naming != NULL)) {
+		p->name = naming->name;
+		p->status.acknowledged = naming->acknowledged;
+		p->status.duplicates = naming->duplicates;
+	}
+	join.arg = p;
+	if (mq_local_producer_refresh(p, e) == -1 ||
+	    (p->party.name != NULL && mq_broker_write(mq, &join, e) == -1) ||
+	    (p->named && mq_named_recall(p, e) == -1)) {
+		mq_local_producer_close(p);
+		return -1;
+	}
+	*opened = p;
+	return 0;
+}
+
+static int
+send_staged(struct mq_producer *p, struct mq_error *e)
+{
+	struct mq_load load = { .large_body = mq_bytes_of("") };
+
+	return p->staged.size == 0 ? 0 : mq_producer_write(p, &load, e);
+}
+
+int
+mq_local_producer_send(struct mq_producer *p, struct mq_error *e)
+{
+	return send_staged(p, e) == -1 ? -1 : mq_producer_catch_up(p, e);
+}
+
+static int
+build_seal(struct mq_store *store, void *arg, struct mq_error *e)
+{
+	struct mq_producer *const p = arg;
+	struct mq_progress last;
+	const int found = mq_named_check(p, &last, e);
+
+	if (found == 1 && last.stage == MQ_SEALED)
+		return mq_store_vouch(store, e);
+	if (found == -1 ||
+	    mq_party_seal(&p->party,
+		p->status.acknowledged - p->status.duplicates, e) == -1)
+		return -1;
+	return mq_named_add(p, MQ_SEALED, 0, 0, NULL, e);
+}
+
+int
+mq_local_producer_seal(struct mq_producer *p, struct mq_error *e)
+{
+	struct mq_write write = { build_seal, p, .producer = false };
+
+	if (mq_local_producer_send(p, e) == -1)
+		return -1;
+	if (p->party.id == 0)
+		return 0;
+	if (mq_broker_write(p->mq, &write, e) == -1)
+		return -1;
+	return mq_broker_fulfil(p->mq, mq_producer_demand(p), e);
+}
+
+/* Only the ids of a named producer's last unit can be recalled, so its client
+ * decides where one ends. */
+static bool
+is_paced(const struct mq_producer *p)
+{
+	return p->named && p->options.keep_ids;
+}
+
+static bool
+is_full(const struct mq_producer *p)
+{
+	const size_t probes = p->dedupe.probes.size;
+
+	return p->records.size + p->staged.size + probes >=
+	    mq_max(probes > 0 ? UNIQUE_BATCH : p->status.batch_bytes,
+		mq_min(mq_producer_queues(p) * QUEUE_BATCH,
+		    BATCH_MEMORY / (mq_producer_compresses(p) ? 3 : 2)));
+}
+
+int
+mq_local_produce(struct mq_producer *p, const struct mq_message *message,
+    struct mq_error *e)
+{
+	struct mq_load large = { .large_body = message->body };
+	const bool is_large = message->body.size >= LARGE_BODY && !is_paced(p);
+	struct mq_staged staged = { .has_key = message->key.data != NULL,
+		.has_tag = message->tag.data != NULL };
+	int refused;
+
+	if ((p->staged.size == 0 ||
+		message->body.size > p->status.max_message) &&
+	    mq_local_producer_refresh(p, e) == -1)
+		return -1;
+	refused = mq_message_check(message, p->status.max_message, e);
+	if (((refused || is_large) && mq_local_producer_send(p, e) == -1) ||
+	    refused)
+		return -1;
+	staged.at = (uint32_t)p->records.size;
+	mq_buf_clear(&p->attributes);
+	mq_attributes_encode(message, &p->attributes);
+	p->records.failed |= p->attributes.failed;
+	mq_record_begin(&p->records, mq_buf_bytes(&p->attributes),
+	    message->body);
+	if (!is_large)
+		mq_buf_add_bytes(&p->records, message->body);
+	staged.size = (uint32_t)p->records.size - staged.at;
+	if (staged.has_key)
+		staged.key_hash = mq_checksum(0, message->key);
+	if (staged.has_tag)
+		staged.tag_hash = mq_checksum(0, message->tag);
+	p->keyless += !staged.has_key;
+	if (message->unique.data != NULL && !p->options.atomic)
+		mq_dedupe_add(&p->dedupe,
+		    MQ_BUF_COUNT(&p->staged, struct mq_staged),
+		    message->unique);
+	mq_buf_add(&p->staged, &staged, sizeof(staged));
+	if (is_large)
+		return mq_producer_write(p, &large, e);
+	return is_full(p) && !is_paced(p) ? mq_local_producer_send(p, e) : 0;
+}
+
+int
+mq_local_produce_lines(struct mq_producer *p, struct mq_bytes text,
+    uint8_t delimiter, const struct mq_message *shared, struct mq_error *e)
+{
+	struct mq_load load = {
+		.text = text, .delimiter = delimiter, .shared = shared
+	};
+	const struct mq_message long_one = { .body.size = SIZE_MAX };
+
+	if (send_staged(p, e) == -1 ||
+	    mq_message_check(shared, p->status.max_message, e) == -1 ||
+	    (mq_lines_within(text, delimiter, p->status.max_message).size <
+		    text.size &&
+		mq_local_producer_refresh(p, e) == -1))
+		return -1;
+	if (text.size > 0) {
+		mq_buf_clear(&p->attributes);
+		mq_attributes_encode(shared, &p->attributes);
+		if (p->attributes.size > 0)
+			mq_buf_add_string(&p->records,
+			    mq_buf_bytes(&p->attributes));
+		if (mq_producer_write(p, &load, e) == -1)
+			return -1;
+	}
+	if (load.text.size == text.size)
+		return 0;
+	return mq_producer_catch_up(p, e) == -1 ?
+	    -1 :
+	    mq_message_check(&long_one, p->status.max_message, e);
+}
+
+size_t
+mq_local_producer_take_ids(struct mq_producer *p, const struct mq_id **ids)
+{
+	const size_t count = MQ_BUF_COUNT(&p->ids, struct mq_id);
+
+	*ids = MQ_BUF_ITEMS(&p->ids, struct mq_id);
+	mq_buf_clear(&p->ids);
+	return count;
+}
+
+const struct mq_producer_status *
+mq_local_producer_status(const struct mq_producer *p)
+{
+	return &p->status;
+}
+
+void
+mq_local_producer_close(struct mq_producer *p)
+{
+	mq_buf_free(&p->records);
+	mq_buf_free(&p->staged);
+	mq_buf_free(&p->attributes);
+	mq_buf_free(&p->fields);
+	mq_buf_free(&p->ids);
+	mq_buf_free(&p->runs);
+	mq_buf_free(&p->open);
+	mq_dedupe_free(&p->dedupe);
+	mq_plan_free(&p->plan);
+	mq_spool_free(&p->spool);
+	free(p);
+}

@@ -1,0 +1,464 @@
+/* Sending a batch.  Its frames are planned before the lock is taken, on the
+ * guess that the topic stays as it is and that no message is a duplicate. */
+#include "base/checksum.h"
+#include "base/lines.h"
+#include "broker/produce/producer.h"
+#include "broker/produce/quorum.h"
+#include "broker/produce/release.h"
+#include "log/error_codes.h"
+#include "store/replica/replicas.h"
+
+/* Once every queue has had a turn, a batch is cut no finer than this. */
+#define SHARES_MAX 64
+
+struct sending {
+	struct mq_producer *producer;
+	struct mq_load *load;
+	struct mq_routing route;
+	bool rerouted;	 /* the topic changed under the plan */
+	bool overtaking; /* delayed messages are due, and must go first */
+	bool released;	 /* they have had their turn */
+	bool sifted;	 /* the producer's dedupe has the outcome */
+	struct mq_error misplaced; /* why nothing was stored, if status */
+};
+
+static struct mq_routing
+choose_route(struct mq_producer *p, const struct mq_load *load)
+{
+	struct mq_control *const control = p->mq->store.control;
+	struct mq_routing route = { mq_producer_queues(p), p->options.queue,
+		.keyless = p->keyless, .turns = mq_producer_queues(p) };
+
+	/* With none open, any plan will do to be refused. */
+	if (p->open.size > 0) {
+		route.turns = (uint32_t)MQ_BUF_COUNT(&p->open, uint32_t);
+		route.listed = MQ_BUF_ITEMS(&p->open, uint32_t);
+	}
+	if (route.queues == 1)
+		route.fixed = 0;
+	if (route.fixed == MQ_ANY_QUEUE && load->shared != NULL) {
+		if (load->shared->key.data != NULL)
+			route.fixed = mq_checksum(0, load->shared->key) %
+			    route.queues;
+		else
+			route.keyless = mq_lines_count(load->text,
+			    load->delimiter);
+	}
+	if (route.fixed != MQ_ANY_QUEUE || route.keyless == 0)
+		return route;
+	if (p->options.has_keyless_queue) {
+		route.shares = 1;
+		route.first = p->options.keyless_queue % route.turns;
+		return route;
+	}
+	route.shares = (uint32_t)mq_min(route.keyless, route.turns);
+	if (p->status.acknowledged >= route.turns)
+		route.shares = (uint32_t)mq_min(route.shares, SHARES_MAX);
+	/* Shared, so that one call after another also takes turns. */
+	mq_store_resume(&p->mq->store);
+	if (p->mq->store.view == MQ_VIEW_SHARED)
+		route.first =
+		    atomic_fetch_add(&control->rotors[mq_topic_bucket(
+					 mq_bytes_of(p->options.topic))],
+			route.shares < route.turns ?
+			    route.shares :
+			    (uint32_t)(route.keyless % route.turns)) %
+		    route.turns;
+	return route;
+}
+
+static size_t
+staged_count(const struct mq_producer *p)
+{
+	return MQ_BUF_COUNT(&p->staged, struct mq_staged);
+}
+
+static int
+plan(const struct sending *s, struct mq_error *e)
+{
+	struct mq_producer *const p = s->producer;
+	const struct mq_load *const load = s->load;
+
+	if (load->shared != NULL)
+		mq_plan_lines(&p->plan, &s->route, load->text, load->delimiter,
+		    mq_buf_bytes(&p->records), load->shared->tag);
+	else
+		mq_plan_records(&p->plan, &s->route,
+		    MQ_BUF_ITEMS(&p->staged, struct mq_staged), staged_count(p),
+		    mq_buf_bytes(&p->records), load->large_body);
+	return mq_plan_finish(&p->plan, mq_producer_compresses(p), e);
+}
+
+static int
+route_and_plan(struct sending *s, struct mq_error *e)
+{
+	struct mq_load *const load = s->load;
+
+	if (load->shared != NULL)
+		load->text = mq_lines_within(load->text, load->delimiter,
+		    s->producer->status.max_message);
+	s->route = choose_route(s->producer, load);
+	return plan(s, e);
+}
+
+/* Under the lock, see if the plan is still good. */
+static int
+check_route(struct sending *s, struct mq_error *e)
+{
+	struct mq_producer *const p = s->producer;
+	const uint32_t queues = mq_producer_queues(p);
+	const size_t max_message = p->status.max_message;
+	const uint32_t replicas = mq_producer_demand(p).replicas;
+	const uint64_t placement = p->status.placement;
+	int found;
+
+	if (p->view == p->mq->store.views &&
+	    p->topics_version == mq_topics_version(p->mq))
+		return 0;
+	found = mq_producer_load_topic(p, e);
+	s->rerouted |= found != 1 || mq_producer_queues(p) != queues ||
+	    p->status.placement != placement ||
+	    p->status.max_message < max_message ||
+	    mq_producer_demand(p).replicas > replicas;
+	return found == -1 ? -1 : 0;
+}
+
+static int
+add_held(struct mq_producer *p, const struct mq_held *held,
+    struct mq_planned *planned, struct mq_error *e)
+{
+	planned->head.first_offset = p->options.delay_us > 0 &&
+		p->options.at_us == 0 ?
+	    MQ_HELD_RELATIVE :
+	    0;
+	mq_buf_clear(&p->fields);
+	mq_held_head_encode(held, &p->fields);
+	mq_batch_head_encode(&planned->head, &p->fields);
+	if (mq_buf_check(&p->fields, e) == -1)
+		return -1;
+	return mq_unit_add(&p->mq->store, MQ_FRAME_HELD,
+	    mq_buf_bytes(&p->fields), &planned->body, &planned->frame, e);
+}
+
+/* 0 if there is nothing to wait for. */
+static int64_t
+due_time(const struct mq_producer *p)
+{
+	const struct mq_producer_options *const options = &p->options;
+	int64_t due_us = 0;
+
+	if (options->delay_us > 0)
+		due_us = p->mq->store.unit.time_us + options->delay_us;
+	if (options->at_us > due_us && options->at_us > mq_clock_wall_us())
+		due_us = options->at_us;
+	return due_us > 0 ? due_us : 0;
+}
+
+static bool
+holds(const struct mq_held *held)
+{
+	return held->transaction != 0 || held->due_us != 0;
+}
+
+static int
+add_planned(struct mq_producer *p, const struct mq_held *held,
+    struct mq_error *e)
+{
+	for (size_t i = 0; i < MQ_BUF_COUNT(&p->plan.frames, struct mq_planned);
+	     i++) {
+		struct mq_planned *const planned =
+		    &MQ_BUF_ITEMS(&p->plan.frames, struct mq_planned)[i];
+
+		planned->head.topic = mq_bytes_of(p->options.topic);
+		planned->head.generation = p->topic.generation;
+		if ((holds(held) ? add_held(p, held, planned, e) :
+				   mq_unit_add_batch(&p->mq->store,
+				       &planned->head, &planned->body, false,
+				       &planned->frame, e)) == -1)
+			return -1;
+	}
+	return 0;
+}
+
+/* Plan again if any message is to be left out, or was by an earlier build. */
+static int
+thin(struct sending *s, bool thinned, struct mq_error *e)
+{
+	if (!thinned && !s->route.thinned)
+		return 0;
+	s->route.thinned = thinned;
+	return plan(s, e);
+}
+
+static int
+add_sifted(struct sending *s, const struct mq_held *held, struct mq_error *e)
+{
+	struct mq_producer *const p = s->producer;
+	struct mq_dedupe *const d = &p->dedupe;
+	const struct mq_sieve sieve = { &p->party, p->options.topic, &p->topic,
+		MQ_BUF_ITEMS(&p->staged, struct mq_staged), staged_count(p) };
+
+	if (mq_dedupe_sift(d, &sieve, e) == -1 ||
+	    thin(s, d->accepted - d->duplicates < sieve.count, e) == -1 ||
+	    add_planned(p, held, e) == -1)
+		return -1;
+	return mq_dedupe_record(d, &sieve, &p->plan, e);
+}
+
+static size_t
+accepted_count(const struct sending *s)
+{
+	return s->sifted ? s->producer->dedupe.accepted :
+			   mq_plan_messages(&s->producer->plan);
+}
+
+/* Into the room after those that are kept, where they count once acknowledged.
+ */
+static const struct mq_id *
+list_ids(const struct sending *s)
+{
+	struct mq_producer *const p = s->producer;
+	struct mq_id *const ids = MQ_BUF_ITEMS(&p->ids, struct mq_id) +
+	    MQ_BUF_COUNT(&p->ids, struct mq_id);
+
+	if (s->sifted)
+		memcpy(ids, p->dedupe.ids.data,
+		    accepted_count(s) * sizeof(*ids));
+	else
+		mq_plan_ids(&p->plan, &p->mq->store.format.store_id, ids);
+	return ids;
+}
+
+/* Its client will send the batch elsewhere, so no earlier connection may store
+ * it here, even if the queue opens again: the producer's name is spent. */
+static int
+add_refusal(struct mq_producer *p, struct mq_error *e)
+{
+	return p->party.id == 0 ? mq_named_add(p, MQ_SEALED, 0, 0, NULL, e) : 0;
+}
+
+static int
+build(struct mq_store *store, void *arg, struct mq_error *e)
+{
+	struct sending *const s = arg;
+	struct mq_producer *const p = s->producer;
+	const struct mq_held held = { .transaction = p->party.id,
+		.due_us = due_time(p) };
+	struct mq_timers timers = { .first_due_us = MQ_NEVER };
+	struct mq_progress last = { .stage = MQ_PRODUCING };
+
+	if (mq_named_check(p, &last, e) == -1)
+		return -1;
+	s->misplaced.status = 0;
+	if (last.stage == MQ_SEALED && p->party.id == 0) {
+		mq_error_set(e, EX_TEMPFAIL, MQ_MISPLACED,
+		    "topic %s: a queue has moved to another broker group; start again",
+		    p->options.topic);
+		return -1;
+	}
+	if (last.stage == MQ_SEALED)
+		return mq_refuse(e, EX_USAGE, "the producer has been sealed");
+	if (check_route(s, e) == -1 ||
+	    (held.transaction != 0 && mq_party_check(&p->party, e) == -1) ||
+	    (!holds(&held) && !s->released &&
+		mq_timers_get(&store->state, p->topic.generation, &timers, e) ==
+		    -1))
+		return -1;
+	s->overtaking = timers.first_due_us <= store->unit.time_us;
+	if (s->rerouted || s->overtaking)
+		return 0;
+	if (mq_placed_check(p, &s->misplaced) == -1)
+		return add_refusal(p, e);
+	s->sifted = p->dedupe.probes.size > 0 &&
+	    p->topic.settings.value[MQ_SET_UNIQUE_WINDOW] > 0;
+	if (s->sifted ?
+		add_sifted(s, &held, e) == -1 :
+		thin(s, false, e) == -1 || add_planned(p, &held, e) == -1)
+		return -1;
+	return mq_named_add(p, MQ_PRODUCING, accepted_count(s),
+	    s->sifted ? p->dedupe.duplicates : 0,
+	    p->options.keep_ids ? list_ids(s) : NULL, e);
+}
+
+static int
+release_due(void *arg, struct mq_error *e)
+{
+	struct sending *const s = arg;
+	int64_t next_us = MQ_NEVER;
+
+	s->released = true;
+	return mq_release_due(s->producer->mq, s->producer->topic.generation,
+	    false, &next_us, e);
+}
+
+static bool
+tells_dropped(const struct mq_producer *p)
+{
+	return p->options.keep_ids && p->options.dropped != NULL;
+}
+
+static int
+await_replicas(const struct mq_producer *p, struct mq_error *e)
+{
+	const struct mq_planned *const frames = MQ_BUF_ITEMS(&p->plan.frames,
+	    struct mq_planned);
+	const uint32_t replicas = mq_producer_demand(p).replicas;
+	const struct mq_store *const store = &p->mq->store;
+	uint64_t bytes = 0;
+	int full = 1;
+
+	if (replicas == 0)
+		return 0;
+	for (size_t i = 0; i < MQ_BUF_COUNT(&p->plan.frames, *frames); i++)
+		bytes += frames[i].body.parts[0].size +
+		    frames[i].body.parts[1].size;
+	/* When running ahead, the wait for the last batch shows that they are
+	 * there, but not that they have room. */
+	if (p->ahead.frame.end != 0 && store->view == MQ_VIEW_SHARED)
+		full = mq_replicas_without_room(store, bytes, e);
+	return full > 0 ? mq_quorum_admit(p->mq, replicas, bytes, e) : full;
+}
+
+static int
+write_unit(struct sending *s, struct mq_error *e)
+{
+	struct mq_producer *const p = s->producer;
+	struct mq_write write = { build, s, .producer = true };
+	const struct mq_witness unflushed = p->mq->store.unflushed;
+
+	do {
+		if ((s->rerouted && mq_local_producer_refresh(p, e) == -1) ||
+		    (s->overtaking &&
+			mq_broker_read(p->mq, release_due, s, e) == -1))
+			return -1;
+		s->rerouted = s->overtaking = false;
+		if (route_and_plan(s, e) == -1 || await_replicas(p, e) == -1)
+			return -1;
+		/* Once they are stored, nothing may keep their ids from us. */
+		if (p->options.keep_ids &&
+		    mq_buf_room(&p->ids,
+			mq_plan_messages(&p->plan) * sizeof(struct mq_id)) ==
+			NULL)
+			return mq_buf_check(&p->ids, e);
+		if (tells_dropped(p) &&
+		    mq_buf_room(p->options.dropped,
+			mq_plan_messages(&p->plan) * sizeof(bool)) == NULL)
+			return mq_buf_check(p->options.dropped, e);
+		write.flush_next = mq_producer_demand(p).flush == MQ_FLUSH_SYNC;
+		if (mq_dedupe_write(&p->dedupe, p->mq, &write, e) == -1)
+			return -1;
+	} while (s->rerouted || s->overtaking);
+	if (s->misplaced.status == 0)
+		return 0;
+	/* A refusal is not what the client waits to have flushed. */
+	p->mq->store.unflushed = unflushed;
+	*e = s->misplaced;
+	return -1;
+}
+
+int
+mq_producer_catch_up(struct mq_producer *p, struct mq_error *e)
+{
+	const struct mq_written ahead = p->ahead;
+	const uint64_t count = p->status.pending;
+	int rc;
+
+	if (ahead.frame.end == 0)
+		return 0;
+	p->ahead.frame.end = 0;
+	p->status.pending = 0;
+	rc = mq_broker_confirm(p->mq, mq_producer_demand(p), &ahead, e);
+	*(rc == 0 ? &p->status.acknowledged : &p->status.uncertain) += count;
+	return rc;
+}
+
+/* The replicas copy one batch of lines while the next is read and written.  A
+ * name or an id would tie each batch to the acknowledgement of the last. */
+static bool
+runs_ahead(const struct sending *s)
+{
+	const struct mq_producer *const p = s->producer;
+	const struct mq_demand demand = mq_producer_demand(p);
+
+	return demand.replicas > 0 && demand.flush != MQ_FLUSH_SYNC &&
+	    s->load->shared != NULL &&
+	    s->load->text.size >= MQ_FRAME_TARGET / 2 && !p->named &&
+	    !p->options.keep_ids;
+}
+
+static void
+add_dropped(const struct sending *s, size_t count)
+{
+	const struct mq_staged *const staged =
+	    MQ_BUF_ITEMS(&s->producer->staged, struct mq_staged);
+
+	for (size_t i = 0; i < count; i++)
+		mq_buf_add(s->producer->options.dropped,
+		    &(bool){ s->sifted && staged[i].dropped }, sizeof(bool));
+}
+
+static int
+acknowledge(const struct sending *s, struct mq_error *e)
+{
+	struct mq_producer *const p = s->producer;
+	const size_t count = accepted_count(s);
+	const struct mq_written written = p->mq->store.written;
+	const struct mq_demand demand = mq_producer_demand(p);
+	const bool ahead = runs_ahead(s);
+
+	if (mq_producer_catch_up(p, e) == -1 ||
+	    (ahead ? mq_broker_promise(p->mq, demand.flush, e) :
+		     mq_broker_fulfil(p->mq, demand, e)) == -1) {
+		p->status.uncertain += count;
+		return -1;
+	}
+	if (ahead) {
+		p->ahead = written;
+		p->status.pending = count;
+		return 0;
+	}
+	p->status.acknowledged += count;
+	if (p->options.keep_ids)
+		p->ids.size += count * sizeof(struct mq_id);
+	if (tells_dropped(p))
+		add_dropped(s, count);
+	if (!s->sifted)
+		return 0;
+	p->status.duplicates += p->dedupe.duplicates;
+	return count < staged_count(p) ? mq_dedupe_refuse(&p->dedupe, e) : 0;
+}
+
+static int
+send_load(struct mq_producer *p, struct mq_load *load, struct mq_error *e)
+{
+	struct sending s = { p, .load = load };
+	struct mq_error later; /* the counts tell of it */
+
+	if (mq_buf_check(&p->records, e) == -1 ||
+	    mq_buf_check(&p->staged, e) == -1 ||
+	    mq_buf_check(&p->attributes, e) == -1 ||
+	    mq_buf_check(&p->dedupe.probes, e) == -1)
+		return -1;
+	if (p->options.atomic)
+		return route_and_plan(&s, e) == -1 ? -1 :
+						     mq_producer_put_by(p, e);
+	if (write_unit(&s, e) == 0)
+		return acknowledge(&s, e);
+	if (e->code == MQ_IN_DOUBT)
+		p->status.uncertain += accepted_count(&s);
+	(void)mq_producer_catch_up(p, &later);
+	return -1;
+}
+
+int
+mq_producer_write(struct mq_producer *p, struct mq_load *load,
+    struct mq_error *e)
+{
+	const int rc = send_load(p, load, e);
+
+	mq_buf_clear(&p->records);
+	mq_buf_clear(&p->staged);
+	mq_buf_clear(&p->dedupe.probes);
+	p->keyless = 0;
+	return rc;
+}

@@ -1,0 +1,476 @@
+/* Making a store the replica of another.  It is judged, made a replica and cut
+ * in one hold of the write lock, so that neither a promotion nor another
+ * connection comes between the steps. */
+#include <errno.h>
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "broker/replica/divergence.h"
+#include "broker/replica/replica_status.h"
+#include "log/error_codes.h"
+#include "store/check/damage.h"
+#include "store/check/verify_log.h"
+#include "store/gc/min_end.h"
+#include "store/lock.h"
+#include "store/replica/election.h"
+#include "store/replica/replicas.h"
+#include "store/replica/rewind.h"
+#include "store/replica/role.h"
+
+struct aligning {
+	struct mq_store *store;
+	const struct mq_mirror_options *options;
+	struct mq_description own;
+	struct mq_role role;
+	bool damaged;
+	bool may_cut; /* the layout lock is ours */
+	uint64_t fork;
+	uint64_t ticket;
+};
+
+#define refuse(a, e, format, ...)                         \
+	mq_refuse(e, EX_CONFIG, "copy %s to %s: " format, \
+	    (a)->options->source_name, (a)->store->dir.path, __VA_ARGS__)
+
+/* An earlier connection of this program may not know yet that it is dead. */
+static int
+check_vacancy(const struct aligning *a, struct mq_error *e)
+{
+	const struct mq_control *const control = a->store->control;
+	const int taken = mq_presence_test(a->store, MQ_PRESENCE_MIRROR, e);
+
+	if (taken == 1 && control->mirror_ticket != 0 &&
+	    control->mirror_token != a->options->token)
+		return mq_refuse(e, EX_TEMPFAIL,
+		    "copy to %s: another mq-replicate is doing so",
+		    a->store->dir.path);
+	return taken == -1 ? -1 : 0;
+}
+
+/* A primary in office loses nothing, so a replica that seems to be ahead of it
+ * has been compared with an old description. */
+static int
+judge_by_term(const struct aligning *a, enum mq_succession succession,
+    struct mq_error *e)
+{
+	const struct mq_description *const source = a->options->source;
+	const uint64_t term = a->options->term;
+
+	if (a->own.mandate == MQ_UNELECTED)
+		return refuse(a, e, "%s", "the target is not under mq-elect");
+	if (a->own.term > term)
+		return refuse(a, e,
+		    "the target is the newer, of term %" PRIu64
+		    " against %" PRIu64,
+		    a->own.term, term);
+	if (source->replica || source->term != term ||
+	    !mq_mandate_is_held(source->mandate) || succession == MQ_AHEAD)
+		return mq_start_over(e, "%s is not in office for term %" PRIu64,
+		    a->options->source_name, term);
+	return 0;
+}
+
+static int
+judge(struct aligning *a, struct mq_error *e)
+{
+	static const char demote[] =
+	    "; if the source is the one to keep, give --demote";
+	const struct mq_description *const source = a->options->source;
+	enum mq_succession succession;
+
+	if (source->instance == a->own.instance)
+		return refuse(a, e, "%s", "they are the same store");
+	/* What lies past the damage may be anything.  But mq-elect leaves no
+	 * segment at all if it dies while it sets a log aside. */
+	if (a->damaged && a->own.end == 0) {
+		if (mq_log_list(&a->store->log, e) == -1)
+			return -1;
+		a->own.end = a->options->term == 0 ||
+		    a->store->log.bases.size > 0;
+	}
+	succession = mq_succession_of(source, &a->own, &a->fork);
+	if (a->damaged && succession == MQ_FOLLOWS && !a->own.replica)
+		succession = MQ_UNBEATEN;
+	/* Its repair wrote frames of its own; it can only be reseeded. */
+	if (a->role.repaired &&
+	    (succession == MQ_AHEAD || succession == MQ_FORKED))
+		succession = MQ_FOLLOWS;
+	if (succession == MQ_FOREIGN)
+		return refuse(a, e, "%s",
+		    "the target is another store, and not empty; name a new directory");
+	if (a->options->term != 0)
+		return judge_by_term(a, succession, e);
+	if (mq_election_need_idle(a->store, e) == -1)
+		return -1;
+	if (succession == MQ_NEWER)
+		return refuse(a, e,
+		    "the target is the newer, of term %" PRIu64
+		    " against %" PRIu64
+		    "; are FROM and TO swapped?  To overrule it, promote the source and give --demote",
+		    a->own.term, source->term);
+	if (succession == MQ_FOLLOWS || a->options->demote)
+		return 0;
+	if (succession == MQ_RIVAL)
+		return refuse(a, e,
+		    "both have been promoted since position %" PRIu64 "%s",
+		    a->fork, demote);
+	if (succession == MQ_UNBEATEN)
+		return refuse(a, e,
+		    "the target is a primary that the source has not superseded; are FROM and TO swapped?  If not, %s",
+		    source->replica ? "promote the source, or give --demote" :
+				      "give --demote");
+	/* Another may have copied more since the source was described. */
+	if (check_vacancy(a, e) == -1)
+		return -1;
+	if (succession == MQ_FORKED)
+		return refuse(a, e,
+		    "their logs differ from position %" PRIu64 "%s", a->fork,
+		    demote);
+	(void)refuse(a, e,
+	    "the target is ahead of the source by %" PRIu64 " bytes; %s",
+	    a->own.end - a->fork,
+	    "promote it, or give --demote to set those aside");
+	/* One that is itself a replica may yet catch up. */
+	if (source->replica)
+		e->status = EX_TEMPFAIL;
+	return -1;
+}
+
+static int
+has_packed(struct mq_log *log, struct mq_error *e)
+{
+	if (mq_log_list(log, e) == -1)
+		return -1;
+	for (size_t i = 0; i < MQ_BUF_COUNT(&log->bases, uint64_t); i++) {
+		if (mq_log_read_segment(log,
+			MQ_BUF_ITEMS(&log->bases, uint64_t)[i], e) == -1)
+			return -1;
+		if (log->reading.packed)
+			return 1;
+	}
+	return 0;
+}
+
+/* Returns 1 if the frames that its padding counts on are the source's too. */
+static int
+stays_whole(const struct aligning *a, struct mq_error *e)
+{
+	const struct mq_description *const source = a->options->source;
+	struct mq_landmark whole;
+	int found = mq_whole_read(&a->store->dir, &whole, e);
+
+	if (found == 0 && a->fork < a->own.end)
+		return (found = has_packed(&a->store->log, e)) == -1 ? -1 :
+								       !found;
+	if (found != 1 || whole.position <= a->fork || a->own.end == 0)
+		return found == -1 ? -1 : 1;
+	if (a->fork < a->own.end || whole.position > source->goal)
+		return 0;
+	return whole.position > source->end ||
+	    mq_epochs_mark(&source->epochs, whole.position - 1) ==
+	    whole.epoch_mark;
+}
+
+/* A repair changes the log within an epoch.  Returns the first before the fork
+ * that one log has had and the other not, or UINT64_MAX. */
+static uint64_t
+first_repair(const struct mq_description *of,
+    const struct mq_description *not_of, uint64_t fork)
+{
+	const uint64_t *const all = MQ_BUF_ITEMS(&of->repairs, uint64_t);
+
+	for (size_t i = 0;
+	     i < MQ_BUF_COUNT(&of->repairs, uint64_t) && all[i] < fork; i++)
+		if (mq_buf_find(&not_of->repairs, sizeof(*all), mq_compare_u64,
+			&all[i]) == NULL)
+			return all[i];
+	return UINT64_MAX;
+}
+
+#define refuse_log(a, e, format, ...)                \
+	mq_needs_reseed(e, "copy %s to %s: " format, \
+	    (a)->options->source_name, (a)->store->dir.path, __VA_ARGS__)
+
+static int
+check_log(const struct aligning *a, struct mq_error *e)
+{
+	const struct mq_description *const source = a->options->source;
+	const uint64_t repair = first_repair(source, &a->own, a->fork);
+	int whole;
+
+	if (a->damaged)
+		return mq_may_reseed(e,
+		    "copy %s to %s: the target is damaged at position %" PRIu64
+			MQ_RESEED_REMEDY,
+		    a->options->source_name, a->store->dir.path,
+		    mq_store_end(a->store));
+	if ((a->role.repaired && a->own.end > 0) ||
+	    (repair == UINT64_MAX &&
+		first_repair(&a->own, source, a->fork) != UINT64_MAX))
+		return refuse_log(a, e, "%s",
+		    "the target has been repaired" MQ_RESEED_REMEDY);
+	if ((whole = stays_whole(a, e)) == 0)
+		return refuse_log(a, e,
+		    "the target's log is packed by a history that the source does not share after position %" PRIu64
+			MQ_RESEED_REMEDY,
+		    a->fork);
+	if (whole == 1 && repair != UINT64_MAX)
+		return refuse_log(a, e,
+		    "the source was repaired at position %" PRIu64
+		    ", and the target may hold what it lost; promote that, or give --reseed",
+		    repair);
+	return whole == -1 ? -1 : 0;
+}
+
+/* The replicas that a former primary knew may include its new primary. */
+static int
+submit(struct aligning *a, struct mq_error *e)
+{
+	struct mq_role role = a->role;
+
+	role.replica = true;
+	if (a->options->term != 0)
+		a->store->control->office.mandate = MQ_NO_MANDATE;
+	if (mq_location_from(a->options->primary_host, a->options->primary,
+		role.primary, e) == -1 ||
+	    mq_presence_show(a->store, MQ_PRESENCE_MIRROR, e) == -1 ||
+	    (!a->role.replica && mq_replica_forget(a->store, NULL, e) == -1))
+		return -1;
+	/* Whoever last changed "role" or "whole" may have died before the sync.
+	 */
+	if ((a->role.replica && strcmp(role.primary, a->role.primary) == 0 ?
+		    mq_file_sync(&a->store->dir, ".", e) :
+		    mq_role_write(a->store, &role, e)) == -1)
+		return -1;
+	if (a->options->term == 0 && mq_election_leave(a->store, e) == -1)
+		return -1;
+	a->role = role;
+	a->store->control->mirror_token = a->options->token;
+	a->store->control->mirror_ticket = a->ticket = mq_ticket_new();
+	return 0;
+}
+
+/* A damaged store has no shared view, but nobody can write to it either. */
+static int
+lock(struct aligning *a, struct mq_error *e)
+{
+	struct mq_store *const store = a->store;
+
+	if (mq_store_lock(store, e) == 0)
+		return 0;
+	if (e->code != MQ_BAD_LOG || mq_store_refresh(store, e) == -1)
+		return -1;
+	if (store->damage.status == 0 || store->control == NULL)
+		return mq_start_over(e, "%s is being repaired",
+		    store->dir.path);
+	a->damaged = true;
+	return mq_lock_take(store, MQ_LOCK_WRITE, e);
+}
+
+/* Returns 1, or 0 if the log is to be cut and we may not. */
+static int
+claim(struct aligning *a, struct mq_error *e)
+{
+	struct mq_store *const store = a->store;
+
+	if (mq_standing_describe(store, MQ_OF_HISTORY, &a->own, e) == -1 ||
+	    mq_role_read(&store->dir, &a->role, e) == -1 || judge(a, e) == -1 ||
+	    (!a->options->reseed && check_log(a, e) == -1) ||
+	    check_vacancy(a, e) == -1)
+		return -1;
+	if (!a->may_cut && (a->options->reseed || a->fork < a->own.end))
+		return 0;
+	return submit(a, e) == -1 ? -1 : 1;
+}
+
+int
+mq_align_check(const struct mq_store *store, uint64_t ticket,
+    struct mq_error *e)
+{
+	if (store->control->mirror_ticket != ticket)
+		return mq_start_over(e,
+		    "%s has been promoted, or given to another mq-replicate",
+		    store->dir.path);
+	return 0;
+}
+
+/* Until it has what the source had to begin with, it may pass expired data. */
+static int
+start_afresh(struct aligning *a, struct mq_error *e)
+{
+	const struct mq_description *const source = a->options->source;
+
+	if (mq_store_rename(a->store, &source->store_id, e) == -1)
+		return -1;
+	if (a->role.seeding == source->goal && !a->role.repaired)
+		return 0;
+	a->role.seeding = source->goal;
+	a->role.repaired = false;
+	return mq_role_write(a->store, &a->role, e);
+}
+
+static int
+set_tail_aside(const struct aligning *a, struct mq_error *e)
+{
+	struct mq_store *const store = a->store;
+	char kept[MQ_PATH_SIZE];
+
+	if (mq_store_set_aside(store, a->fork, kept, e) == -1)
+		return -1;
+	mq_notice(&store->observer,
+	    "set aside the last %" PRIu64
+	    " bytes of the log, which %s does not have; read them with mq-tail -s %s/%s -j '*'",
+	    a->own.end - a->fork, a->options->source_name, store->dir.path,
+	    kept);
+	return 0;
+}
+
+/* The goal is noted first, or a crash would leave an empty log that counts as
+ * whole and can be elected. */
+static int
+wipe(struct aligning *a, const char *kept, struct mq_error *e)
+{
+	a->role.seeding = a->options->source->goal;
+	if (mq_role_write(a->store, &a->role, e) == -1)
+		return -1;
+	return mq_store_wipe(a->store, kept, e);
+}
+
+/* For a log that may hold, anywhere, what the source lacks. */
+static int
+set_log_aside(struct aligning *a, const char *what, struct mq_error *e)
+{
+	struct mq_store *const store = a->store;
+	char kept[MQ_PATH_SIZE];
+
+	(void)snprintf(kept, sizeof(kept), "lost/%s.%" PRId64, what,
+	    mq_clock_wall_us());
+	if (wipe(a, kept, e) == -1)
+		return -1;
+	mq_notice(&store->observer,
+	    "the %s log is now the store %s/%s; remove it when it is of no more use",
+	    what, store->dir.path, kept);
+	return 0;
+}
+
+/* Nothing acknowledged is in the tail that an earlier term has left, so the
+ * store can still be elected.  If we die on the way, it must first catch up. */
+static int
+cut_tail(const struct aligning *a, struct mq_error *e)
+{
+	const uint64_t life = a->store->control->office.life;
+
+	if (mq_store_rewind(a->store, a->fork, e) == -1)
+		return -1;
+	if (a->own.term < a->options->term)
+		a->store->control->office.life = life;
+	return 0;
+}
+
+static int
+note_last(void *last, const struct mq_frame *frame, struct mq_error *e)
+{
+	(void)e;
+	if (frame->type != MQ_FRAME_PADDING)
+		*(struct mq_landmark *)last = (struct mq_landmark){
+			frame->position + frame->size, frame->epoch_mark
+		};
+	return 0;
+}
+
+/* Returns 1 if the source has all that a log which cannot be recovered ever
+ * had.  Its state ends at the damage, so its last frame has to be looked for.
+ */
+static int
+is_all_at_source(const struct aligning *a, struct mq_error *e)
+{
+	const struct mq_description *const source = a->options->source;
+	struct mq_landmark last = { 0 };
+	struct mq_walk walk = { .frame = note_last, .arg = &last };
+
+	if (mq_walk_of_view(&walk, a->store, e) == -1 ||
+	    mq_walk(&walk, e) == -1)
+		return -1;
+	return last.position >= mq_max(walk.floor, 1) &&
+	    last.position <= source->end &&
+	    mq_epochs_mark(&source->epochs, last.position - 1) ==
+	    last.epoch_mark &&
+	    first_repair(source, &a->own, last.position) == UINT64_MAX;
+}
+
+/* Until the new copy is complete, the damaged log is all that would be left if
+ * the source failed.  After that it is removed, unless it has more than the
+ * source. */
+static int
+replace_damaged(struct aligning *a, struct mq_error *e)
+{
+	struct mq_store *const store = a->store;
+	int redundant = 1;
+
+	if (a->damaged)
+		redundant = is_all_at_source(a, e);
+	else if (a->fork < a->own.end)
+		redundant = set_tail_aside(a, e) == 0;
+	if (redundant != 1)
+		return set_log_aside(a, "damaged", e);
+	if (mq_file_remove(&store->dir, MQ_RESEEDING_DIR, e) == -1)
+		return -1;
+	return wipe(a, MQ_RESEEDING_DIR, e);
+}
+
+static int
+take_back(struct aligning *a, struct mq_error *e)
+{
+	const bool forked = a->fork < a->own.end;
+	int damaged = a->damaged;
+
+	if (first_repair(a->options->source, &a->own, a->fork) != UINT64_MAX)
+		return set_log_aside(a, damaged ? "damaged" : "replaced", e);
+	if (a->options->automatic && !damaged &&
+	    (damaged = mq_damage_is_marked(&a->store->dir, e)) == -1)
+		return -1;
+	if (damaged)
+		return a->options->automatic ? replace_damaged(a, e) :
+					       set_log_aside(a, "damaged", e);
+	if (forked && set_tail_aside(a, e) == -1)
+		return -1;
+	if (a->options->reseed && a->own.end > 0)
+		return wipe(a, NULL, e);
+	return forked ? cut_tail(a, e) : 0;
+}
+
+/* Returns as claim does. */
+static int
+align(struct aligning *a, struct mq_error *e)
+{
+	int rc;
+
+	if (lock(a, e) == -1)
+		return -1;
+	if ((rc = claim(a, e)) == 1 &&
+	    (take_back(a, e) == -1 ||
+		(mq_store_end(a->store) == 0 && start_afresh(a, e) == -1)))
+		rc = -1;
+	mq_store_unlock(a->store);
+	return rc;
+}
+
+int
+mq_align(struct mq_store *store, const struct mq_mirror_options *options,
+    uint64_t *ticket, struct mq_error *e)
+{
+	struct aligning a = { store, .options = options };
+	int rc = mq_store_need_write(store, e) == -1 ? -1 : align(&a, e);
+
+	/* Only a cut waits for packing, a check or a backup to end. */
+	if (rc == 0 && (rc = mq_layout_lock(store, MQ_LAYOUT_ALONE, e)) == 1) {
+		a.may_cut = true;
+		a.damaged = false;
+		rc = align(&a, e);
+		mq_layout_unlock(store);
+	}
+	mq_description_free(&a.own);
+	*ticket = a.ticket;
+	return rc == -1 ? -1 : 0;
+}

@@ -1,0 +1,329 @@
+#include "broker/replica/leadership.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+
+#include <bsd/string.h>
+
+#include "broker/replica/replica_status.h"
+#include "log/error_codes.h"
+#include "store/flush.h"
+#include "store/lock.h"
+#include "store/replica/election.h"
+#include "store/replica/high_watermark.h"
+#include "store/replica/rewind.h"
+#include "store/view.h"
+
+int
+mq_mandate_enrol(struct mq *mq, const char *broker, bool *joined,
+    struct mq_error *e)
+{
+	struct mq_store *const store = &mq->store;
+	struct mq_enrolment enrolment;
+	int others;
+
+	if (mq_store_need_write(store, e) == -1 ||
+	    mq_presence_show(store, MQ_PRESENCE_ELECT, e) == -1 ||
+	    (others = mq_presence_test(store, MQ_PRESENCE_ELECT, e)) == -1 ||
+	    mq_enrolment_read(&store->dir, &enrolment, e) == -1)
+		return -1;
+	if (others)
+		return mq_refuse(e, EX_TEMPFAIL,
+		    "%s: another mq-elect is running on it", store->dir.path);
+	if (enrolment.joined && strcmp(enrolment.broker, broker) != 0)
+		return mq_refuse(e, EX_CONFIG,
+		    "%s belongs to broker group %s; mq-replicate --promote takes it out",
+		    store->dir.path, enrolment.broker);
+	if ((*joined = enrolment.joined))
+		return 0;
+	enrolment.elected = true;
+	(void)strlcpy(enrolment.broker, broker, sizeof(enrolment.broker));
+	return mq_enrolment_write(&store->dir, &enrolment, e);
+}
+
+int
+mq_mandate_join(struct mq *mq, const char *broker, struct mq_error *e)
+{
+	struct mq_enrolment enrolment = { true, .joined = true };
+
+	(void)strlcpy(enrolment.broker, broker, sizeof(enrolment.broker));
+	return mq_enrolment_write(&mq->store.dir, &enrolment, e);
+}
+
+static int
+load_enrolment(struct mq_store *store, struct mq_error *e)
+{
+	int rc;
+
+	if (store->view == MQ_VIEW_SHARED &&
+	    store->control->office.mandate != MQ_UNELECTED)
+		return 0;
+	if (mq_store_lock(store, e) == -1)
+		return -1;
+	rc = mq_election_load(store, e);
+	mq_store_unlock(store);
+	return rc;
+}
+
+/* After a chmod, those who come distrust the control page.  One who may only
+ * read cannot recover it, and would never learn the horizon. */
+static int
+refresh(struct mq_store *store, struct mq_error *e)
+{
+	int trusted = 1;
+
+	if (mq_store_refresh(store, e) == -1 ||
+	    (store->view == MQ_VIEW_SHARED &&
+		(trusted = mq_view_trusts_control(store, e)) == -1))
+		return -1;
+	if (trusted)
+		return 0;
+	mq_view_detach(store);
+	return mq_store_refresh(store, e);
+}
+
+static int
+read_defaults(void *mq, struct mq_error *e)
+{
+	return mq_defaults_load(mq, e);
+}
+
+int
+mq_mandate_look(struct mq *mq, struct mq_fitness *fitness, struct mq_error *e)
+{
+	struct mq_store *const store = &mq->store;
+	struct mq_description d = { 0 };
+
+	*fitness = (struct mq_fitness){ .life = 0 };
+	if (refresh(store, e) == -1)
+		return -1;
+	if (store->damage.status != 0)
+		return 0;
+	if (load_enrolment(store, e) == -1)
+		return e->code == MQ_BAD_LOG ? 0 : -1;
+	/* First, so that what follows is of this life or a later one. */
+	fitness->life = store->control->office.life;
+	if (mq_local_describe(mq, MQ_OF_ROLE, &d, e) == -1 ||
+	    mq_broker_read(mq, read_defaults, mq, e) == -1)
+		return -1;
+	fitness->store_id = d.store_id;
+	fitness->term = d.term;
+	fitness->end = d.end;
+	fitness->whole = d.goal == d.end;
+	if (mq_mandate_is_held(d.mandate))
+		fitness->office = store->control->office.term;
+	return 0;
+}
+
+bool
+mq_mandate_has_followed(const struct mq *mq)
+{
+	return mq->store.control->office.term_start == 0;
+}
+
+int
+mq_mandate_is_blank(struct mq *mq, struct mq_error *e)
+{
+	struct mq_buf topics = { 0 };
+	const int rc = mq_state_list(&mq->store.state, MQ_KIND_TOPIC, &topics,
+	    e);
+	const bool blank = topics.size == 0;
+
+	mq_buf_free(&topics);
+	return rc == -1 ? -1 : blank;
+}
+
+int
+mq_mandate_set_aside(struct mq *mq, struct mq_error *e)
+{
+	struct mq_store *const store = &mq->store;
+	char kept[MQ_PATH_SIZE];
+	int rc = mq_layout_lock(store, MQ_LAYOUT_TRY, e);
+
+	if (rc == 0)
+		return mq_refuse(e, EX_TEMPFAIL,
+		    "set aside the log of %s: another program is reading all of it",
+		    store->dir.path);
+	if (rc == -1)
+		return -1;
+	(void)snprintf(kept, sizeof(kept), "lost/replaced.%" PRId64,
+	    mq_clock_wall_us());
+	if ((rc = mq_store_lock(store, e)) == 0) {
+		rc = mq_store_wipe(store, kept, e);
+		mq_store_unlock(store);
+	}
+	mq_layout_unlock(store);
+	if (rc == 0)
+		mq_notice(&store->observer,
+		    "--force has given the group another store; the former log is now the store %s/%s",
+		    store->dir.path, kept);
+	return rc;
+}
+
+bool
+mq_mandate_hold_flushes(struct mq *mq)
+{
+	struct mq_store *const store = &mq->store;
+	struct mq_error ignored; /* the store then begins a new life */
+
+	return mq_view_map_control(store, &ignored) == 1 &&
+	    mq_lock_take(store, MQ_LOCK_FLUSH, &ignored) == 0;
+}
+
+void
+mq_mandate_release_flushes(struct mq *mq)
+{
+	mq_lock_release(&mq->store, MQ_LOCK_FLUSH);
+}
+
+static struct mq_set_member *
+find_member(struct mq_office *office, const char *name)
+{
+	for (size_t i = 0; i < MQ_REPLICAS_MAX; i++)
+		if (office->members[i].standing != MQ_OUTSIDE &&
+		    strcmp(office->members[i].name, name) == 0)
+			return &office->members[i];
+	return NULL;
+}
+
+static int
+place(struct mq_office *office, const char *name, enum mq_set_standing standing,
+    struct mq_error *e)
+{
+	struct mq_set_member *member = find_member(office, name);
+
+	for (size_t i = 0; member == NULL && i < MQ_REPLICAS_MAX; i++)
+		if (office->members[i].standing == MQ_OUTSIDE) {
+			member = &office->members[i];
+			(void)strlcpy(member->name, name, sizeof(member->name));
+		}
+	if (member == NULL)
+		return mq_refuse(e, EX_CONFIG,
+		    "an in-sync set has at most %d replicas; make %s a learner",
+		    MQ_REPLICAS_MAX, name);
+	member->standing = standing;
+	return 0;
+}
+
+struct taking {
+	uint64_t term;
+	const char *const *members;
+	size_t count;
+};
+
+static int
+install(struct mq_store *store, void *arg, struct mq_error *e)
+{
+	struct mq_office *const office = &store->control->office;
+	const struct taking *const t = arg;
+	struct mq_tail_state tail;
+
+	if (mq_state_get_tail(&store->state, &tail, e) == -1)
+		return -1;
+	if (tail.term != t->term)
+		return mq_refuse(e, EX_TEMPFAIL,
+		    "promote %s: it is already past term %" PRIu64,
+		    store->dir.path, t->term);
+	for (size_t i = 0; i < MQ_REPLICAS_MAX; i++)
+		office->members[i].standing = MQ_OUTSIDE;
+	for (size_t i = 0; i < t->count; i++)
+		if (place(office, t->members[i], MQ_RECORDED, e) == -1)
+			return -1;
+	office->term = t->term;
+	office->term_start = store->control->end;
+	office->mandate = MQ_IN_OFFICE;
+	return 0;
+}
+
+int
+mq_mandate_take(struct mq *mq, uint64_t term, uint64_t life,
+    const char *const *members, size_t count, struct mq_error *e)
+{
+	struct taking t = { term, members, count };
+
+	return mq_standing_promote(mq, term,
+	    &(struct mq_elevation){ life, install, &t }, e);
+}
+
+void
+mq_mandate_drop(struct mq *mq)
+{
+	mq->store.control->office.mandate = MQ_NO_MANDATE;
+	mq_control_wake_writers(mq->store.control);
+}
+
+int
+mq_mandate_admit(struct mq *mq, bool writers, struct mq_error *e)
+{
+	const uint32_t wanted = writers ? MQ_IN_OFFICE : MQ_HANDING_OVER;
+	struct mq_store *const store = &mq->store;
+
+	if (store->control->office.mandate == wanted)
+		return 0;
+	if (mq_store_lock(store, e) == -1)
+		return -1;
+	if (mq_mandate_is_held(store->control->office.mandate))
+		store->control->office.mandate = wanted;
+	mq_store_unlock(store);
+	return 0;
+}
+
+int
+mq_mandate_place(struct mq *mq, const char *member,
+    enum mq_set_standing standing, struct mq_error *e)
+{
+	if (mq_mandate_standing(mq, member) == standing)
+		return 0;
+	if (place(&mq->store.control->office, member, standing, e) == -1)
+		return -1;
+	mq_horizon_advance(&mq->store);
+	mq_control_wake_writers(mq->store.control);
+	return 0;
+}
+
+enum mq_set_standing
+mq_mandate_standing(const struct mq *mq, const char *member)
+{
+	const struct mq_set_member *const found =
+	    find_member(&mq->store.control->office, member);
+
+	return found == NULL ? MQ_OUTSIDE :
+			       (enum mq_set_standing)found->standing;
+}
+
+bool
+mq_mandate_is_confirmed(const struct mq *mq)
+{
+	const struct mq_office *const office = &mq->store.control->office;
+
+	return office->horizon >= office->term_start;
+}
+
+int
+mq_mandate_needs_replica(struct mq *mq, struct mq_error *e)
+{
+	if (mq_defaults_load(mq, e) == -1)
+		return -1;
+	return mq->defaults.value[MQ_SET_REPLICAS] > 0;
+}
+
+int
+mq_mandate_tend(struct mq *mq, struct mq_error *e)
+{
+	struct mq_store *const store = &mq->store;
+	const struct mq_control *const control = store->control;
+	bool alone = true;
+	int rc;
+
+	mq_horizon_advance(store);
+	for (size_t i = 0; i < MQ_REPLICAS_MAX; i++)
+		alone &= control->office.members[i].standing == MQ_OUTSIDE;
+	if (!alone ||
+	    mq_min(control->sync_wanted, control->end) <= control->flushed)
+		return 0;
+	if (mq_store_lock(store, e) == -1)
+		return -1;
+	rc = mq_store_vouch(store, e);
+	mq_store_unlock(store);
+	return rc == -1 ? -1 : mq_store_flush(store, e);
+}

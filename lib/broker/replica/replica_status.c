@@ -1,0 +1,284 @@
+/* A store's standing among its copies: describing it, and promoting it. */
+#include <errno.h>
+#include <inttypes.h>
+#include <stdlib.h>
+
+#include <bsd/string.h>
+
+#include "base/checksum.h"
+#include "base/text.h"
+#include "broker/replica/replica_status.h"
+#include "store/flush.h"
+#include "store/gc/min_end.h"
+#include "store/index/index_log.h"
+#include "store/replica/election.h"
+#include "store/replica/high_watermark.h"
+#include "store/replica/replicas.h"
+#include "store/replica/role.h"
+#include "store/state/history.h"
+
+struct describing {
+	struct mq_store *store;
+	enum mq_detail detail;
+	struct mq_description *description;
+};
+
+static int
+describe_place(const struct mq_store *store, struct mq_description *d,
+    struct mq_error *e)
+{
+	char *const path = realpath(store->dir.path, NULL);
+	struct mq_identity identity;
+	uint64_t mount;
+
+	if (path == NULL)
+		return mq_fail(e, errno, "find store %s", store->dir.path);
+	if (strlcpy(d->directory, path, sizeof(d->directory)) >=
+	    sizeof(d->directory))
+		d->directory[0] = '\0';
+	free(path);
+	mq_host_name(d->host);
+	d->store_id = store->format.store_id;
+	if (mq_identity_read(&identity, &mount, store->format.fd, e) == -1)
+		return -1;
+	d->instance = mq_checksum(0, mq_bytes_at(&identity, sizeof(identity)));
+	return 0;
+}
+
+/* Padding has no time, so the next frame's stands in. */
+static int
+measure_lag(struct mq_store *store, struct mq_replica *replica,
+    struct mq_error *e)
+{
+	struct mq_index_log in;
+	struct mq_frame frame = { .type = MQ_FRAME_PADDING };
+	int rc = mq_index_log_open(&in, store, e);
+
+	for (uint64_t at = replica->held;
+	     rc == 0 && at < in.limit && frame.type == MQ_FRAME_PADDING;
+	     at = frame.position + frame.size)
+		rc = mq_index_log_around(&in, at, &frame, e);
+	mq_index_log_close(&in);
+	if (rc == 0 && frame.type != MQ_FRAME_PADDING)
+		replica->lag_us = mq_clock_wall_us() - frame.time_us;
+	if (replica->lag_us < 0)
+		replica->lag_us = 0;
+	return rc;
+}
+
+static int
+describe_replicas(struct mq_store *store, struct mq_description *d,
+    struct mq_error *e)
+{
+	int rc = mq_replicas_list(store, &d->replicas, e);
+
+	for (size_t i = 0;
+	     rc == 0 && i < MQ_BUF_COUNT(&d->replicas, struct mq_replica);
+	     i++) {
+		struct mq_replica *const replica = &MQ_BUF_ITEMS(&d->replicas,
+		    struct mq_replica)[i];
+
+		rc = measure_lag(store, replica, e);
+		replica->held = mq_min(replica->held, d->end);
+		replica->flushed = mq_min(replica->flushed, d->end);
+	}
+	return rc;
+}
+
+/* The tail may be of a later moment than the end; the epochs listed are not. */
+static int
+describe_history(struct mq_store *store, struct mq_description *d,
+    struct mq_error *e)
+{
+	struct mq_epoch last = { 0 };
+
+	if (mq_epochs_list(&store->state, d->end, &d->epochs, e) == -1)
+		return -1;
+	if (d->epochs.size > 0)
+		memcpy(&last, d->epochs.data + d->epochs.size - sizeof(last),
+		    sizeof(last));
+	d->epoch = last.number;
+	d->term = last.term;
+	return mq_repairs_list(&store->state, d->end, &d->repairs, e);
+}
+
+int
+mq_standing_describe(struct mq_store *store, enum mq_detail detail,
+    struct mq_description *d, struct mq_error *e)
+{
+	struct mq_landmark whole;
+	struct mq_tail_state tail;
+	struct mq_role role;
+	int mandate;
+
+	mq_buf_clear(&d->replicas);
+	mq_buf_clear(&d->epochs);
+	mq_buf_clear(&d->repairs);
+	/* Before the end, which is then of this mandate or a later one. */
+	if ((mandate = mq_store_mandate(store, e)) == -1)
+		return -1;
+	d->mandate = (enum mq_mandate)mandate;
+	d->end = mq_store_end(store);
+	if (mq_horizon_get(store, &d->horizon, e) == -1 ||
+	    describe_place(store, d, e) == -1 ||
+	    mq_role_read(&store->dir, &role, e) == -1 ||
+	    mq_whole_read(&store->dir, &whole, e) == -1 ||
+	    mq_state_get_tail(&store->state, &tail, e) == -1)
+		return -1;
+	d->horizon = mq_min(d->horizon, d->end);
+	d->replica = role.replica;
+	memcpy(d->primary, role.primary, sizeof(d->primary));
+	d->resting = store->view != MQ_VIEW_SHARED || store->control->epoch_due;
+	d->epoch = tail.epoch;
+	d->term = tail.term;
+	d->goal = role.replica ?
+	    mq_max(d->end, mq_max(role.seeding, whole.position)) :
+	    d->end;
+	if (detail == MQ_OF_ROLE)
+		return 0;
+	return detail == MQ_OF_REPLICAS ? describe_replicas(store, d, e) :
+					  describe_history(store, d, e);
+}
+
+static int
+describe(void *arg, struct mq_error *e)
+{
+	const struct describing *const d = arg;
+
+	if (d->detail == MQ_OF_HISTORY && d->store->damage.status != 0) {
+		*e = d->store->damage;
+		return -1;
+	}
+	return mq_standing_describe(d->store, d->detail, d->description, e);
+}
+
+int
+mq_local_describe(struct mq *mq, enum mq_detail detail,
+    struct mq_description *description, struct mq_error *e)
+{
+	struct describing d = { &mq->store, detail, description };
+
+	if (mq_broker_read(mq, describe, &d, e) == -1)
+		return -1;
+	if (detail == MQ_OF_HISTORY)
+		mq->described = mq->store.histories + 1;
+	return 0;
+}
+
+struct promotion {
+	uint64_t least_term;
+	const struct mq_elevation *elevation; /* NULL if it is by hand */
+	uint64_t epoch_mark; /* of the epoch that it has opened */
+};
+
+static int
+check_right(const struct mq_store *store, const struct promotion *p,
+    struct mq_error *e)
+{
+	if (p->elevation == NULL)
+		return mq_election_need_idle(store, e);
+	if (store->control->office.life != p->elevation->life)
+		return mq_refuse(e, EX_TEMPFAIL,
+		    "promote %s: it may have lost data since it was elected",
+		    store->dir.path);
+	return 0;
+}
+
+/* From this frame on no source is followed unasked, whatever the role says. */
+static int
+build_promotion(struct mq_store *store, void *arg, struct mq_error *e)
+{
+	struct promotion *const p = arg;
+	const int replica = mq_store_is_replica(store, e);
+	struct mq_landmark whole;
+
+	if (replica == -1 || check_right(store, p, e) == -1 ||
+	    mq_whole_read(&store->dir, &whole, e) == -1)
+		return -1;
+	if (replica && store->unit.end < whole.position)
+		return mq_refuse(e, EX_CONFIG,
+		    "promote %s: it began past expired data, and its groups and timers are not whole before it has copied %" PRIu64
+		    " more bytes",
+		    store->dir.path, whole.position - store->unit.end);
+	if (mq_unit_add_epoch(store,
+		mq_max(store->unit.tail.term + 1, p->least_term), e) == -1)
+		return -1;
+	p->epoch_mark = store->unit.tail.epoch_mark;
+	store->control->mirror_ticket = 0;
+	return 0;
+}
+
+static int
+stop_following(struct mq_store *store, const struct promotion *p,
+    struct mq_error *e)
+{
+	const int replica = mq_store_is_replica(store, e);
+	struct mq_tail_state tail;
+
+	if (replica != 1)
+		return replica;
+	if (mq_state_get_tail(&store->state, &tail, e) == -1)
+		return -1;
+	if (tail.epoch_mark != p->epoch_mark ||
+	    store->control->mirror_ticket != 0)
+		return mq_refuse(e, EX_TEMPFAIL,
+		    "promote %s: another mq-replicate has changed it meanwhile",
+		    store->dir.path);
+	return mq_role_write(store, &(struct mq_role){ .replica = false }, e);
+}
+
+static int
+take_office(struct mq_store *store, const struct promotion *p,
+    struct mq_error *e)
+{
+	if (check_right(store, p, e) == -1 || stop_following(store, p, e) == -1)
+		return -1;
+	if (p->elevation == NULL)
+		return mq_election_leave(store, e);
+	return p->elevation->install(store, p->elevation->arg, e);
+}
+
+/* The term is on the disk before anything can be written under it. */
+int
+mq_standing_promote(struct mq *mq, uint64_t term,
+    const struct mq_elevation *elevation, struct mq_error *e)
+{
+	struct mq_store *const store = &mq->store;
+	struct promotion p = { term, .elevation = elevation };
+	struct mq_write write = { build_promotion, &p,
+		.kind = MQ_WRITE_PROMOTION };
+	int rc;
+
+	if (mq_broker_write(mq, &write, e) == -1 ||
+	    mq_broker_promise(mq, MQ_FLUSH_SYNC, e) == -1 ||
+	    mq_store_lock(store, e) == -1)
+		return -1;
+	rc = take_office(store, &p, e);
+	mq_store_unlock(store);
+	/* Its followers now have timers to release. */
+	mq_control_announce(store->control, NULL);
+	return rc;
+}
+
+int
+mq_local_promote(struct mq *mq, uint64_t term, struct mq_error *e)
+{
+	return mq_standing_promote(mq, term, NULL, e);
+}
+
+int
+mq_local_forget_replica(struct mq *mq, const char *name, struct mq_error *e)
+{
+	int known;
+
+	if (mq_name_check("replica", name, e) == -1 ||
+	    mq_store_lock(&mq->store, e) == -1)
+		return -1;
+	known = mq_replica_forget(&mq->store, name, e);
+	mq_store_unlock(&mq->store);
+	if (known == 0)
+		return mq_refuse(e, EX_NOINPUT,
+		    "replica %s: no such replica of %s; mq-stat lists them",
+		    name, mq->store.dir.path);
+	return known == -1 ? -1 : 0;
+}

@@ -1,0 +1,429 @@
+/* A replica's side of replication: storing shipments.  A unit that comes in
+ * several waits in a nameless file, as no lock is held while more is awaited.
+ */
+#include <errno.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <stdlib.h>
+
+#include "base/io.h"
+#include "broker/replica/replica_status.h"
+#include "log/error_codes.h"
+#include "store/check/damage.h"
+#include "store/flush.h"
+#include "store/gc/min_end.h"
+#include "store/lock.h"
+#include "store/replica/high_watermark.h"
+#include "store/replica/replica_read.h"
+#include "store/replica/replica_write.h"
+#include "store/replica/rewind.h"
+#include "store/replica/role.h"
+#include "store/reserve.h"
+#include "store/room.h"
+
+/* A segment with more holes than this might pass a file system's limit. */
+#define SEGMENT_SPAN_MAX (UINT64_C(1024) * MQ_GIB)
+
+/* Of a large min-free, a replica uses no more than this for messages. */
+#define OVERDRAFT_BYTES ((int64_t)(64 * MQ_MIB))
+
+/* A replica with less room than this reports it after every round. */
+#define AMPLE_BYTES ((int64_t)(256 * MQ_MIB))
+
+/* Otherwise, between looks at the damage mark and the free space. */
+#define LOOK_US MQ_SECOND
+#define LOOK_BYTES (64 * MQ_MIB)
+
+struct mq_mirror {
+	char *source_name;
+	uint64_t ticket;
+	uint64_t histories;
+	uint64_t seeding;
+	struct mq_landmark whole; /* as the store has it */
+	struct mq_holding holding;
+	bool skips_expired;
+	bool seeded;	       /* MQ_RESEEDING_DIR has been removed */
+	int64_t look_us;       /* when the next look is due, */
+	uint64_t look_end;     /* or at which end of the log */
+	uint64_t source_bytes; /* its log's size, until something is stored */
+
+	/* What has come of a unit: the first shipment, but for its bytes. */
+	struct mq_shipment begun;
+	int spool_fd;
+	uint64_t spooled;
+};
+
+struct storing {
+	struct mq_mirror *mirror;
+	struct mq_verbatim verbatim;
+	struct mq_landmark whole;
+};
+
+/* Only padding has no time. */
+static void
+hold(struct mq_mirror *m, const struct mq_tail_state *tail, uint64_t end)
+{
+	const bool real = tail->last_time_us != 0;
+
+	m->holding.held = end;
+	m->holding.whole = end >= m->whole.position;
+	m->holding.last_position = real ? tail->last_position : 0;
+	m->holding.last_checksum = real ? (uint32_t)tail->last_checksum : 0;
+}
+
+/* Whoever stored its last frames may have died before the flush. */
+static int
+build_start(struct mq_store *store, void *arg, struct mq_error *e)
+{
+	struct mq_mirror *const m = arg;
+	struct mq_role role;
+
+	if (mq_align_check(store, m->ticket, e) == -1 ||
+	    mq_role_read(&store->dir, &role, e) == -1 ||
+	    mq_whole_read(&store->dir, &m->whole, e) == -1)
+		return -1;
+	m->histories = store->histories;
+	m->seeding = role.seeding;
+	if (store->control->office.mandate != MQ_UNELECTED)
+		m->holding.life = store->control->office.life;
+	hold(m, &store->unit.tail, store->unit.end);
+	return mq_store_vouch(store, e);
+}
+
+int
+mq_local_mirror_begin(struct mq *mq, const struct mq_mirror_options *options,
+    struct mq_holding *holding, struct mq_error *e)
+{
+	struct mq_write write = { build_start, .kind = MQ_WRITE_COPY };
+	struct mq_mirror *m;
+
+	mq_mirror_close(mq);
+	if ((m = calloc(1, sizeof(*m))) == NULL)
+		return mq_fail(e, errno, "copy to %s", mq->store.dir.path);
+	m->spool_fd = -1;
+	m->skips_expired = options->skips_expired;
+	write.arg = mq->mirror = m;
+	if ((m->source_name = strdup(options->source_name)) == NULL)
+		(void)mq_fail(e, errno, "copy to %s", mq->store.dir.path);
+	else if (mq_align(&mq->store, options, &m->ticket, e) == 0 &&
+	    mq_broker_write(mq, &write, e) == 0 &&
+	    mq_local_mirror_holding(mq, true, holding, e) == 0)
+		return 0;
+	mq_mirror_close(mq);
+	return -1;
+}
+
+static int
+check_turn(const struct mq_store *store, const struct mq_mirror *m,
+    struct mq_error *e)
+{
+	if (store->histories != m->histories)
+		return mq_start_over(e, "%s has been recovered",
+		    store->dir.path);
+	return mq_align_check(store, m->ticket, e);
+}
+
+static int
+build_copy(struct mq_store *store, void *arg, struct mq_error *e)
+{
+	struct storing *const s = arg;
+	struct mq_mirror *const m = s->mirror;
+
+	if (check_turn(store, m, e) == -1)
+		return -1;
+	if (s->verbatim.padded && s->whole.position > m->whole.position) {
+		if (mq_whole_raise(&store->dir, s->whole, e) == -1)
+			return -1;
+		m->whole = s->whole;
+	}
+	return mq_unit_add_verbatim(store, &s->verbatim, e);
+}
+
+static int
+build_nothing(struct mq_store *store, void *arg, struct mq_error *e)
+{
+	const struct storing *const s = arg;
+
+	return check_turn(store, s->mirror, e);
+}
+
+static int
+check_shipment(const struct mq *mq, struct storing *s, struct mq_error *e)
+{
+	const struct mq_mirror *const m = s->mirror;
+
+	if (mq_verbatim_verify(&s->verbatim, e) == -1)
+		return -1;
+	if (s->verbatim.dropped == UINT64_MAX ||
+	    s->verbatim.dropped < mq_max(m->seeding, m->whole.position))
+		return 0;
+	if (!m->skips_expired)
+		return mq_needs_reseed(e,
+		    "copy %s to %s: the target is behind retention, as the source has dropped what it had at position %" PRIu64
+			MQ_RESEED_REMEDY,
+		    m->source_name, mq->store.dir.path, s->verbatim.dropped);
+	/* The log is then as valid as one that mq-gc has packed only in part.
+	 */
+	mq_notice(&mq->store.observer,
+	    "%s is behind retention from position %" PRIu64
+	    ", and skips what has expired at %s",
+	    mq->store.dir.path, s->verbatim.dropped, m->source_name);
+	return 0;
+}
+
+/* Only commits and expiries free a replica's space, and they come after the
+ * messages that did not fit.  So it reports that it is full, which stops the
+ * producers that wait for it, and goes on into min-free. */
+static int
+write_copy(struct mq *mq, struct mq_write *write,
+    const struct mq_verbatim *units, struct mq_error *e)
+{
+	struct mq_error ignored; /* the full disk is the error to report */
+	struct mq_disk_room room;
+
+	if (mq_broker_write(mq, write, e) == 0)
+		return 0;
+	if (!mq_is_disk_full(e))
+		return -1;
+	mq->mirror->holding.full = true;
+	if (units->has_messages &&
+	    (mq_store_refresh(&mq->store, &ignored) == -1 ||
+		mq_room_measure(&mq->store, &room, &ignored) == -1 ||
+		room.spare_bytes + OVERDRAFT_BYTES <
+		    (int64_t)units->bytes.size))
+		return -1;
+	write->producer = units->has_messages;
+	write->accepted = true;
+	return mq_broker_write(mq, write, e);
+}
+
+static int
+store_units(struct mq *mq, const struct mq_shipment *shipment,
+    struct mq_error *e)
+{
+	struct mq_store *const store = &mq->store;
+	struct mq_mirror *const m = mq->mirror;
+	struct storing s = { m,
+		{ .position = shipment->position, .bytes = shipment->bytes },
+		shipment->whole };
+	struct mq_write write = { build_copy, &s, .producer = true,
+		.flush_next = shipment->sync, .kind = MQ_WRITE_COPY };
+
+	if (shipment->position != m->holding.held)
+		return mq_start_over(e, "%s: a shipment is out of turn",
+		    store->dir.path);
+	write.starts_segment = shipment->starts_segment ||
+	    (store->view == MQ_VIEW_SHARED &&
+		shipment->position - store->log.writing.base >=
+		    SEGMENT_SPAN_MAX &&
+		store->log.writing.fd != -1);
+	if (check_shipment(mq, &s, e) == -1 ||
+	    write_copy(mq, &write, &s.verbatim, e) == -1) {
+		if (e->code == MQ_BAD_LOG)
+			mq_error_prefix(e, "copy %s", m->source_name);
+		return -1;
+	}
+	hold(m, &store->unit.tail, s.verbatim.end);
+	m->source_bytes = 0;
+	/* The next segment is started at once, so that this one can be packed.
+	 */
+	write = (struct mq_write){ build_nothing, &s, .kind = MQ_WRITE_COPY };
+	return s.verbatim.sealed ? mq_broker_write(mq, &write, e) : 0;
+}
+
+static int
+spool(struct mq *mq, const struct mq_shipment *shipment, struct mq_error *e)
+{
+	const struct mq_dir *const dir = &mq->store.dir;
+	struct mq_mirror *const m = mq->mirror;
+
+	if (m->spool_fd == -1) {
+		m->begun = *shipment;
+		m->spooled = 0;
+		m->spool_fd = openat(dir->fd, ".",
+		    O_TMPFILE | O_RDWR | O_CLOEXEC, 0600);
+	}
+	if (m->spool_fd == -1 ||
+	    mq_write_at(m->spool_fd, shipment->bytes, m->spooled) == -1)
+		return mq_fail(e, errno, "write a temporary file in %s",
+		    dir->path);
+	m->spooled += shipment->bytes.size;
+	if (shipment->whole.position > m->begun.whole.position)
+		m->begun.whole = shipment->whole;
+	return 0;
+}
+
+static int
+store_spool(struct mq *mq, struct mq_error *e)
+{
+	struct mq_mirror *const m = mq->mirror;
+	struct mq_mapping spool = { 0 };
+	int rc = mq_mapping_adopt(&spool, m->spool_fd, (size_t)m->spooled,
+	    false);
+
+	m->spool_fd = -1;
+	if (rc == -1)
+		return mq_fail(e, errno, "map a temporary file in %s",
+		    mq->store.dir.path);
+	m->begun.bytes = mq_bytes_at(spool.base, spool.size);
+	/* A page that cannot be read becomes zeros, and fails a checksum. */
+	if ((rc = store_units(mq, &m->begun, e)) == -1)
+		(void)mq_mapping_check(&spool, &mq->store.dir, e);
+	mq_mapping_close(&spool);
+	return rc;
+}
+
+static int
+take_shipment(struct mq *mq, const struct mq_shipment *shipment,
+    struct mq_error *e)
+{
+	if (shipment->log_bytes != 0)
+		mq->mirror->source_bytes = shipment->log_bytes;
+	if (shipment->bytes.size == 0)
+		return 0;
+	if (!shipment->more && mq->mirror->spool_fd == -1)
+		return store_units(mq, shipment, e);
+	if (spool(mq, shipment, e) == -1)
+		return -1;
+	return shipment->more ? 0 : store_spool(mq, e);
+}
+
+static int
+need_mirror(const struct mq *mq, struct mq_error *e)
+{
+	if (mq->mirror == NULL)
+		return mq_start_over(e, "%s: no copy is under way",
+		    mq->store.dir.path);
+	return 0;
+}
+
+static int
+take_horizon(struct mq *mq, uint64_t horizon, struct mq_error *e)
+{
+	struct mq_store *const store = &mq->store;
+	const struct mq_mirror *const m = mq->mirror;
+
+	if (m->holding.life == 0)
+		return 0;
+	if (mq_store_refresh(store, e) == -1 || check_turn(store, m, e) == -1)
+		return -1;
+	mq_horizon_adopt(store, mq_min(horizon, m->holding.held));
+	return 0;
+}
+
+/* Would a fresh copy fit in the space that the log would leave?  An eighth is
+ * allowed for growth, so that one reseed does not lead to the next. */
+static bool
+would_fit_afresh(struct mq *mq)
+{
+	const uint64_t wanted = mq->mirror->source_bytes;
+	struct mq_error ignored; /* the full disk is the error to report */
+	struct mq_log_size size;
+	struct mq_disk_room room;
+
+	if (wanted == 0 || wanted > INT64_MAX / 4 ||
+	    mq_store_refresh(&mq->store, &ignored) == -1 ||
+	    mq_log_measure(&mq->store.dir, &size, &ignored) == -1 ||
+	    mq_room_measure(&mq->store, &room, &ignored) == -1)
+		return false;
+	return wanted + wanted / 8 +
+	    (room.spare_bytes < 0 ? (uint64_t)-room.spare_bytes : 0) <=
+	    size.disk_bytes;
+}
+
+/* After a shipment has not fitted.  mq-gc packs only up to the horizon, which
+ * would otherwise stay short of the last shipment that did. */
+static void
+give_way(struct mq *mq, const struct mq_shipment *shipment, struct mq_error *e)
+{
+	struct mq_error ignored; /* the full disk is the error to report */
+
+	e->code = ENOSPC; /* the protocol has no cause for a quota */
+	(void)take_horizon(mq, shipment->horizon, &ignored);
+	(void)mq_file_remove(&mq->store.dir, MQ_RESEEDING_DIR, &ignored);
+	if (would_fit_afresh(mq))
+		(void)mq_may_reseed(e,
+		    "copy %s to %s: No space left on device, which is full of what has expired at the source" MQ_RESEED_REMEDY,
+		    mq->mirror->source_name, mq->store.dir.path);
+}
+
+/* After a failure, what was sent behind it is refused. */
+int
+mq_local_mirror_write(struct mq *mq, const struct mq_shipment *shipment,
+    struct mq_error *e)
+{
+	if (need_mirror(mq, e) == 0 && take_shipment(mq, shipment, e) == 0 &&
+	    take_horizon(mq, shipment->horizon, e) == 0 &&
+	    mq_broker_promise(mq,
+		shipment->sync ? MQ_FLUSH_SYNC : MQ_FLUSH_ASYNC, e) == 0)
+		return 0;
+	if (mq->mirror != NULL && mq_is_disk_full(e))
+		give_way(mq, shipment, e);
+	mq_mirror_close(mq);
+	return -1;
+}
+
+static int
+look_at_disk(void *arg, struct mq_error *e)
+{
+	struct mq *const mq = arg;
+	struct mq_holding *const holding = &mq->mirror->holding;
+	const int damaged = mq_damage_is_marked(&mq->store.dir, e);
+	struct mq_disk_room room;
+
+	if (damaged == -1 || mq_room_measure(&mq->store, &room, e) == -1)
+		return -1;
+	holding->damaged = damaged;
+	holding->full = room.spare_bytes < (int64_t)MQ_KIB;
+	holding->room_kib = holding->full || room.spare_bytes >= AMPLE_BYTES ?
+	    0 :
+	    (uint32_t)((uint64_t)room.spare_bytes / MQ_KIB);
+	mq->mirror->look_us = room.spare_bytes < AMPLE_BYTES ?
+	    0 :
+	    mq_clock_steady_us() + LOOK_US;
+	mq->mirror->look_end = holding->held + LOOK_BYTES;
+	return 0;
+}
+
+/* A replica that has been promoted must not go on vouching for its source. */
+int
+mq_local_mirror_holding(struct mq *mq, bool flush, struct mq_holding *holding,
+    struct mq_error *e)
+{
+	struct mq_store *const store = &mq->store;
+	struct mq_mirror *const m = mq->mirror;
+
+	if (need_mirror(mq, e) == -1 || mq_store_refresh(store, e) == -1 ||
+	    (flush && mq_broker_promise(mq, MQ_FLUSH_SYNC, e) == -1) ||
+	    ((m->holding.full || m->holding.held >= m->look_end ||
+		 mq_clock_steady_us() >= m->look_us) &&
+		mq_broker_read(mq, look_at_disk, mq, e) == -1) ||
+	    check_turn(store, m, e) == -1)
+		return -1;
+	if (store->unflushed.end == 0)
+		m->holding.flushed = m->holding.held;
+	else if (!store->control->flush_all)
+		m->holding.flushed = mq_min(store->control->flushed,
+		    m->holding.held);
+	store->promised = store->unflushed;
+	*holding = m->holding;
+	if (m->seeded ||
+	    holding->flushed < mq_max(m->seeding, m->whole.position))
+		return 0;
+	m->seeded = true;
+	return mq_file_remove(&store->dir, MQ_RESEEDING_DIR, e);
+}
+
+void
+mq_mirror_close(struct mq *mq)
+{
+	struct mq_mirror *const m = mq->mirror;
+
+	if (m == NULL)
+		return;
+	mq_presence_hide(&mq->store, MQ_PRESENCE_MIRROR);
+	mq_close_fd(&m->spool_fd);
+	free(m->source_name);
+	free(m);
+	mq->mirror = NULL;
+}

@@ -1,0 +1,9 @@
+/* What the store's servers have counted. */
+#include "broker/broker.h"
+#include "store/request_stats.h"
+
+int
+mq_local_requests(struct mq *mq, struct mq_buf *figures, struct mq_error *e)
+{
+	return mq_traffic_read(&mq->store.dir, figures, e);
+}

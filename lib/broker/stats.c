@@ -1,0 +1,437 @@
+/* The figures of topics and groups.  They come from the state table and a few
+ * entries of each consume queue; the log is read only for groups' filters. */
+#include <stdlib.h>
+
+#include "base/text.h"
+#include "broker/broker.h"
+#include "broker/consume/queue_reader.h"
+#include "broker/group/cursors.h"
+#include "broker/group/members.h"
+#include "broker/lease/dead_letters.h"
+#include "broker/produce/release.h"
+#include "log/error_codes.h"
+#include "store/state/gaps.h"
+
+struct surveyor {
+	struct mq *mq;
+	const struct mq_survey_options *options;
+	struct mq_survey *survey;
+	struct mq_cursors cursors;
+	struct mq_state *copy; /* made only if a ledger has to be walked */
+	struct mq_filtered_cursor *cursor; /* the last that was loaded */
+};
+
+/* Returns 1 with the entry of the first message at or after the offset, or 0
+ * if there is none, as when a repair has lost them. */
+static int
+entry_at(struct mq_store *store, const struct mq_source *source,
+    uint64_t offset, uint64_t *index, struct mq_entry *entry,
+    struct mq_error *e)
+{
+	if (mq_source_find_offset(store, source, offset, index, e) == -1)
+		return -1;
+	if (*index >= source->state.next_entry)
+		return 0;
+	return mq_source_entry(store, source, *index, entry, e) == -1 ? -1 : 1;
+}
+
+/* After a replay, entries that have expired may still be counted. */
+static int
+live_bytes(struct mq_store *store, const struct mq_source *source,
+    uint64_t first_live, uint64_t *bytes, struct mq_error *e)
+{
+	struct mq_entries dead = { &store->queues, &store->state,
+		&source->queue, source->state.first_entry, .end = first_live };
+	const struct mq_entry *entry;
+	int rc;
+
+	*bytes = source->state.bytes;
+	while ((rc = mq_entries_next(&dead, &entry, e)) == 1)
+		*bytes -= mq_min(entry->size, *bytes);
+	return rc;
+}
+
+static int
+add_queue(const struct surveyor *s, const struct mq_source *source,
+    struct mq_topic_figures *topic, struct mq_error *e)
+{
+	struct mq_store *const store = &s->mq->store;
+	const struct mq_queue_state *const state = &source->state;
+	const int64_t since_us = s->survey->time_us - MQ_RECENT_US;
+	uint64_t index, bytes, recent = state->next_offset;
+	uint64_t start, gap_messages, gap_bytes;
+	struct mq_entry first;
+	int rc;
+
+	topic->appended += state->next_offset;
+	if (state->first_offset >= state->next_offset)
+		return 0;
+	if ((rc = entry_at(store, source, 0, &index, &first, e)) != 1)
+		return rc;
+	start = mq_max(state->first_offset, first.first_offset);
+	if (live_bytes(store, source, index, &bytes, e) == -1 ||
+	    mq_source_measure_gaps(store, source, start, &gap_messages,
+		&gap_bytes, e) == -1 ||
+	    (state->last_time_us >= since_us &&
+		mq_source_find_time(store, source, since_us, &recent, e) == -1))
+		return -1;
+	topic->messages += state->next_offset -
+	    mq_min(start + gap_messages, state->next_offset);
+	topic->bytes += bytes - mq_min(gap_bytes, bytes);
+	topic->recent += state->next_offset - recent;
+	topic->oldest_us = mq_sooner(topic->oldest_us, first.time_us);
+	if (topic->newest_us == MQ_NEVER ||
+	    topic->newest_us < state->last_time_us)
+		topic->newest_us = state->last_time_us;
+	return 0;
+}
+
+/* A lease that has run out is a retry that nobody has taken up yet. */
+static int
+count_lapsed(const struct surveyor *s, struct mq_queue_id queue,
+    struct mq_bytes group, uint64_t *lapsed, struct mq_error *e)
+{
+	struct mq_ledger ledger;
+	struct mq_items walk;
+	struct mq_run run;
+	int rc;
+
+	if ((s->copy->staged.base == NULL &&
+		mq_store_copy_state(&s->mq->store, s->copy, e) == -1) ||
+	    (rc = mq_ledger_get(s->copy, queue, group, &ledger, e)) == -1)
+		return -1;
+	walk = mq_ledger_walk(s->copy, &ledger, 0);
+	while (rc == 1 && (rc = mq_ledger_next_due(&walk, &run, e)) == 1 &&
+	    run.until_us <= s->survey->time_us)
+		if (run.status == MQ_RUN_LEASED)
+			*lapsed += run.end - run.first;
+	return rc == -1 ? -1 : 0;
+}
+
+/* Count what the ledger lists, and raise *unoffered to where it ends. */
+static int
+add_ledger(const struct surveyor *s, struct mq_queue_id queue,
+    struct mq_lag *lag, uint64_t *unoffered, struct mq_error *e)
+{
+	const struct mq_bytes group = mq_bytes_of(lag->group);
+	struct mq_ledger ledger;
+	uint64_t lapsed = 0;
+
+	if (mq_ledger_get(&s->mq->store.state, queue, group, &ledger, e) ==
+		-1 ||
+	    (ledger.leased > 0 && ledger.first_due_us <= s->survey->time_us &&
+		count_lapsed(s, queue, group, &lapsed, e) == -1))
+		return -1;
+	lapsed = mq_min(lapsed, ledger.leased);
+	lag->leases += ledger.leased - lapsed;
+	lag->retries += ledger.waiting + lapsed;
+	lag->messages += ledger.leased + ledger.waiting;
+	*unoffered = mq_max(*unoffered, ledger.next_offset);
+	return 0;
+}
+
+/* A sum has the filter of the first queue with one.  Damage to the log is left
+ * for readers and mq-check to report, as the figures do not depend on it. */
+static int
+add_filter(const struct surveyor *s, struct mq_queue_id queue,
+    struct mq_lag *lag, struct mq_error *e)
+{
+	if (lag->filter[0] != '\0')
+		return 0;
+	if (mq_filtered_cursor_load(&s->mq->store, queue,
+		mq_bytes_of(lag->group), s->cursor, e) == -1)
+		return e->code == MQ_BAD_LOG ? 0 : -1;
+	if (s->cursor->filter.terms.size > 0)
+		mq_filter_describe(&s->cursor->filter, lag->filter,
+		    sizeof(lag->filter));
+	return 0;
+}
+
+static int
+add_lag(const struct surveyor *s, const struct mq_source *source,
+    struct mq_lag *lag, struct mq_error *e)
+{
+	struct mq_store *const store = &s->mq->store;
+	const uint64_t end = source->state.next_offset;
+	uint64_t cursor, index;
+	struct mq_entry oldest;
+	struct mq_gaps gaps;
+	int rc = mq_state_get_cursor(&store->state, source->queue.id,
+	    mq_bytes_of(lag->group), &cursor, e);
+
+	if (rc == -1 || add_filter(s, source->queue.id, lag, e) == -1)
+		return -1;
+	if (rc == 1 && s->options->by_queue)
+		lag->cursor = cursor;
+	lag->end += mq_max(end, cursor); /* the cursor was read later */
+	cursor = mq_max(cursor, source->state.first_offset);
+	if (cursor >= end)
+		return 0;
+	if ((rc = entry_at(store, source, cursor, &index, &oldest, e)) != 1)
+		return rc;
+	cursor = mq_max(cursor, oldest.first_offset);
+	if (add_ledger(s, source->queue.id, lag, &cursor, e) == -1 ||
+	    mq_gaps_get(store, &store->state, source->queue.id, &gaps, e) == -1)
+		return -1;
+	lag->messages += end - mq_min(cursor, end) -
+	    mq_gaps_overlap(&gaps, cursor, end);
+	if (s->survey->time_us - oldest.time_us > lag->age_us)
+		lag->age_us = s->survey->time_us - oldest.time_us;
+	return 0;
+}
+
+/* Start a lag for each of the topic's groups that is wanted. */
+static int
+begin_lags(const struct surveyor *s, const struct mq_queue *queue,
+    struct mq_error *e)
+{
+	const char *const only = s->options->group;
+	struct mq_reading reading = { 0 };
+
+	while (mq_cursors_next(&s->cursors, queue->id.generation, &reading)) {
+		const struct mq_lag lag = { reading.cursors->group,
+			queue->topic,
+			s->options->by_queue ? queue->id.number : MQ_ANY_QUEUE,
+			MQ_NO_CURSOR, .generation = queue->id.generation };
+
+		if ((only == NULL || strcmp(only, lag.group) == 0) &&
+		    mq_guard_allows(&s->mq->guard, MQ_READ, MQ_OF_GROUP,
+			lag.group))
+			mq_buf_add(&s->survey->lags, &lag, sizeof(lag));
+	}
+	return mq_buf_check(&s->survey->lags, e);
+}
+
+/* Queue by queue, so that each file is opened once for all the groups. */
+static int
+survey_topic(const struct surveyor *s, const char *name, struct mq_error *e)
+{
+	const struct mq_buf *const lags = &s->survey->lags;
+	const bool with_topics = s->options->group == NULL;
+	struct mq_topic_figures topic = { name, .oldest_us = MQ_NEVER,
+		.newest_us = MQ_NEVER };
+	struct mq_source source = { .queue.topic = name };
+	struct mq_queue_id *const id = &source.queue.id;
+	struct mq_topic_state state;
+	struct mq_timers timers;
+	size_t first = 0;
+	const int found = mq_state_get_topic(&s->mq->store.state,
+	    mq_bytes_of(name), &state, e);
+
+	if (found != 1)
+		return found;
+	if (mq_timers_get(&s->mq->store.state, state.generation, &timers, e) ==
+	    -1)
+		return -1;
+	topic.delayed = timers.messages;
+	topic.queues = state.queues;
+	for (id->generation = state.generation; id->number < state.queues;
+	     id->number++) {
+		if (id->number == 0 || s->options->by_queue) {
+			first = MQ_BUF_COUNT(lags, struct mq_lag);
+			if (begin_lags(s, &source.queue, e) == -1)
+				return -1;
+		}
+		if (mq_source_load(&s->mq->store, &source, e) == -1 ||
+		    (with_topics && add_queue(s, &source, &topic, e) == -1))
+			return -1;
+		for (size_t i = first; i < MQ_BUF_COUNT(lags, struct mq_lag);
+		     i++)
+			if (add_lag(s, &source,
+				&MQ_BUF_ITEMS(lags, struct mq_lag)[i], e) == -1)
+				return -1;
+	}
+	if (with_topics)
+		mq_buf_add(&s->survey->topics, &topic, sizeof(topic));
+	return mq_buf_check(&s->survey->topics, e);
+}
+
+static int
+count_dead(struct mq_state *state, const char *group, uint64_t *dead,
+    struct mq_error *e)
+{
+	char name[MQ_NAME_MAX + 1];
+	struct mq_topic_state topic;
+	struct mq_queue_state queue;
+
+	*dead = 0;
+	if (mq_dead_topic(group, name, e) == -1)
+		return 0; /* it can have none */
+	if (mq_state_get_topic(state, mq_bytes_of(name), &topic, e) == -1)
+		return -1;
+	for (uint32_t i = 0; i < topic.queues; i++) {
+		if (mq_state_get_queue(state,
+			(struct mq_queue_id){ topic.generation, i }, &queue,
+			e) == -1)
+			return -1;
+		*dead += queue.next_offset - queue.first_offset;
+	}
+	return 0;
+}
+
+/* Put the lags in order, and then count once for each group. */
+static int
+finish_lags(const struct surveyor *s, struct mq_error *e)
+{
+	struct mq_lag *const lags = MQ_BUF_ITEMS(&s->survey->lags,
+	    struct mq_lag);
+	const size_t count = MQ_BUF_COUNT(&s->survey->lags, struct mq_lag);
+
+	if (count > 0)
+		qsort(lags, count, sizeof(*lags), mq_lag_order);
+	for (size_t i = 0; i < count; i++)
+		if (i > 0 && strcmp(lags[i].group, lags[i - 1].group) == 0)
+			lags[i].dead = lags[i - 1].dead;
+		else if (count_dead(&s->mq->store.state, lags[i].group,
+			     &lags[i].dead, e) == -1)
+			return -1;
+	return 0;
+}
+
+static bool
+is_wanted(const struct mq_survey_options *options, const char *name)
+{
+	for (size_t i = 0; i < options->topic_count; i++)
+		if (mq_glob_matches(options->topics[i], name))
+			return true;
+	return options->topic_count == 0;
+}
+
+static int
+check_present(const struct surveyor *s, struct mq_error *e)
+{
+	for (size_t i = 0; i < s->options->topic_count; i++) {
+		const char *const pattern = s->options->topics[i];
+		const char *name = NULL;
+
+		do
+			name = mq_names_next(&s->survey->topic_names, name);
+		while (name != NULL && !mq_glob_matches(pattern, name));
+		if (name == NULL)
+			return mq_topic_missing(s->mq, pattern, e);
+	}
+	return 0;
+}
+
+static int
+survey_topics(void *arg, struct mq_error *e)
+{
+	struct surveyor *const s = arg;
+	struct mq_survey *const survey = s->survey;
+	const char *name = NULL;
+
+	/* Figures of only a part of the log would pass for the whole. */
+	if (s->mq->store.damage.status != 0) {
+		*e = s->mq->store.damage;
+		return -1;
+	}
+	survey->time_us = mq_clock_wall_us();
+	mq_state_free(s->copy);
+	s->cursor->position = 0;
+	mq_buf_clear(&survey->topics);
+	mq_buf_clear(&survey->lags);
+	if (mq_topic_names(s->mq, MQ_ANY_RIGHT, &survey->topic_names, e) ==
+		-1 ||
+	    (!s->options->may_be_missing && check_present(s, e) == -1) ||
+	    mq_cursors_load(&s->cursors, &s->mq->store.state, e) == -1)
+		return -1;
+	while ((name = mq_names_next(&survey->topic_names, name)) != NULL)
+		if (is_wanted(s->options, name) &&
+		    survey_topic(s, name, e) == -1)
+			return -1;
+	return finish_lags(s, e);
+}
+
+int
+mq_topic_order(const void *left, const void *right)
+{
+	const struct mq_topic_figures *const a = left, *const b = right;
+
+	return strcmp(a->name, b->name);
+}
+
+int
+mq_lag_order(const void *left, const void *right)
+{
+	const struct mq_lag *const a = left, *const b = right;
+	int order = strcmp(a->group, b->group);
+
+	if (order == 0)
+		order = strcmp(a->topic, b->topic);
+	return order != 0 ? order : mq_order(a->queue, b->queue);
+}
+
+static bool
+counts_in(const struct mq_member *member, const struct mq_lag *lag)
+{
+	if (lag->queue == MQ_ANY_QUEUE)
+		return mq_spans_meet(&member->wants,
+		    (struct mq_span){ lag->generation, 0, UINT32_MAX });
+	return mq_spans_hold(&member->owns,
+	    (struct mq_queue_id){ lag->generation, lag->queue });
+}
+
+/* The lags are in order, so each group's roster is read once. */
+static int
+count_members(const struct mq_dir *dir, struct mq_lag *lags, size_t count,
+    struct mq_error *e)
+{
+	struct mq_roster roster = { dir, .group = "" };
+	int rc = 0;
+
+	for (size_t i = 0; rc == 0 && i < count; i++) {
+		struct mq_lag *const lag = &lags[i];
+
+		if (strcmp(roster.group, lag->group) != 0) {
+			roster.group = lag->group;
+			rc = mq_roster_read(&roster, e);
+		}
+		for (size_t j = 0; j < mq_roster_size(&roster); j++)
+			lag->members += counts_in(mq_roster_member(&roster, j),
+			    lag);
+		/* It may have been read in both files as it changed hands. */
+		if (lag->queue != MQ_ANY_QUEUE && lag->members > 1)
+			lag->members = 1;
+	}
+	mq_roster_free(&roster);
+	return rc;
+}
+
+int
+mq_local_survey(struct mq *mq, const struct mq_survey_options *options,
+    struct mq_survey *survey, struct mq_error *e)
+{
+	struct mq_state copy = { 0 };
+	struct mq_filtered_cursor cursor;
+	struct surveyor s = { mq, options, survey, .copy = &copy,
+		.cursor = &cursor };
+	const char *const group = options->group;
+	size_t count;
+	int rc;
+
+	if ((group != NULL && mq_name_check("group", group, e) == -1) ||
+	    (mq->store.format.writable && mq_release_all(mq, e) == -1))
+		return -1;
+	s.cursors.names = survey->group_names; /* the lags point into them */
+	rc = mq_broker_read(mq, survey_topics, &s, e);
+	survey->group_names = s.cursors.names;
+	mq_buf_free(&s.cursors.list);
+	mq_state_free(&copy);
+	if (rc == -1)
+		return -1;
+	if ((count = MQ_BUF_COUNT(&survey->lags, struct mq_lag)) == 0)
+		return group == NULL ?
+		    0 :
+		    mq_group_missing(&mq->store.dir, group, e);
+	return count_members(&mq->store.dir,
+	    MQ_BUF_ITEMS(&survey->lags, struct mq_lag), count, e);
+}
+
+void
+mq_survey_free(struct mq_survey *survey)
+{
+	mq_buf_free(&survey->topics);
+	mq_buf_free(&survey->lags);
+	mq_buf_free(&survey->topic_names);
+	mq_buf_free(&survey->group_names);
+}

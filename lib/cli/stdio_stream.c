@@ -1,0 +1,27 @@
+#include "cli/stdio_stream.h"
+
+#include <errno.h>
+#include <fcntl.h>
+
+int
+mq_borrow(struct mq_loan *loan, int in, int out, struct mq_error *e)
+{
+	/* Both are read before either is set, as they may be one. */
+	*loan = (struct mq_loan){ .stream = { .in = in, .out = out } };
+	if ((loan->in_flags = fcntl(in, F_GETFL)) == -1 ||
+	    (loan->out_flags = fcntl(out, F_GETFL)) == -1)
+		return mq_fail(e, errno, "examine the connection");
+	if (fcntl(in, F_SETFL, loan->in_flags | O_NONBLOCK) == 0 &&
+	    fcntl(out, F_SETFL, loan->out_flags | O_NONBLOCK) == 0)
+		return 0;
+	mq_error_set_errno(e, errno, "make the connection non-blocking");
+	mq_give_back(loan);
+	return -1;
+}
+
+void
+mq_give_back(const struct mq_loan *loan)
+{
+	(void)fcntl(loan->stream.in, F_SETFL, loan->in_flags);
+	(void)fcntl(loan->stream.out, F_SETFL, loan->out_flags);
+}

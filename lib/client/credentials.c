@@ -1,0 +1,222 @@
+#include <sys/stat.h>
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <strings.h>
+
+#include "base/ini.h"
+#include "base/io.h"
+#include "base/text.h"
+#include "client/credentials.h"
+#include "client/dial.h"
+#include "wire/address.h"
+
+/* Every section is checked, not only the one that is wanted, so that a mistake
+ * shows on the day that it is made. */
+struct reading {
+	const char *path, *url;
+	struct mq_credentials *wanted, other;
+	struct mq_credentials *section; /* one of those two */
+	bool matched;			/* a section has had the URL */
+	unsigned int seen;		/* a bit for each key of the section */
+	bool has_secret;		/* in any section */
+};
+
+enum key {
+	USER,
+	SECRET,
+	CLEARTEXT,
+	TLS_CA,
+	TLS_CERT,
+	TLS_KEY,
+	KEY_COUNT
+};
+
+static const char *const keys[KEY_COUNT] = { "user", "secret", "cleartext",
+	"tls-ca", "tls-cert", "tls-key" };
+
+static int
+set_text(char *to, size_t size, const struct mq_ini_entry *entry,
+    struct mq_error *e)
+{
+	if ((size_t)snprintf(to, size, "%s", entry->value) >= size)
+		return mq_refuse(e, EX_CONFIG, "%s is longer than %zu bytes",
+		    entry->key, size - 1);
+	return 0;
+}
+
+static int
+set_path(char to[PATH_MAX], const char *file, const struct mq_ini_entry *entry,
+    struct mq_error *e)
+{
+	const char *const slash = strrchr(file, '/');
+	const bool relative = entry->value[0] != '/' && entry->value[0] != '\0';
+	const int directory = relative && slash != NULL ?
+	    (int)(slash + 1 - file) :
+	    0;
+
+	if (snprintf(to, PATH_MAX, "%.*s%s", directory, file, entry->value) >=
+	    PATH_MAX)
+		return mq_fail(e, ENAMETOOLONG, "%s", entry->key);
+	return 0;
+}
+
+static int
+take_key(struct reading *r, const struct mq_ini_entry *entry,
+    struct mq_error *e)
+{
+	struct mq_credentials *const c = r->section;
+	enum key key = USER;
+
+	while (key < KEY_COUNT && strcmp(keys[key], entry->key) != 0)
+		key++;
+	if ((r->seen & 1U << key) != 0)
+		return mq_refuse(e, EX_CONFIG, "%s is given twice", entry->key);
+	r->seen |= 1U << key;
+	switch (key) {
+	case USER:
+		return set_text(c->user, sizeof(c->user), entry, e);
+	case SECRET:
+		r->has_secret |= entry->value[0] != '\0';
+		return set_text(c->secret, sizeof(c->secret), entry, e);
+	case CLEARTEXT:
+		return mq_ini_flag(entry, &c->cleartext, e);
+	case TLS_CA:
+		return set_path(c->tls_ca, r->path, entry, e);
+	case TLS_CERT:
+		return set_path(c->tls_cert, r->path, entry, e);
+	case TLS_KEY:
+		return set_path(c->tls_key, r->path, entry, e);
+	default:
+		return mq_refuse(e, EX_CONFIG,
+		    "unknown key; the keys are user, secret, cleartext, tls-ca, "
+		    "tls-cert, tls-key");
+	}
+}
+
+/* Slashes at the end make no other store. */
+static struct mq_bytes
+bare_url(const char *url)
+{
+	struct mq_bytes bare = mq_bytes_of(url);
+
+	while (bare.size > 0 && bare.data[bare.size - 1] == '/')
+		bare.size--;
+	return bare;
+}
+
+/* Letter case counts in a path, a command and an ssh user, but not in a scheme
+ * or a host name. */
+static bool
+is_same_store(const char *heading, const char *url)
+{
+	const struct mq_bytes a = bare_url(heading), b = bare_url(url);
+	size_t folded = strcspn(heading, ":");
+
+	if (mq_after_scheme(heading, "ssh:") == NULL &&
+	    strncmp(heading + folded, "://", 3) == 0 &&
+	    memchr(a.data + folded + 3, '/',
+		a.size - mq_min(a.size, folded + 3)) == NULL)
+		folded = a.size;
+	return a.size == b.size && strncasecmp(heading, url, folded) == 0 &&
+	    memcmp(a.data + folded, b.data + folded, a.size - folded) == 0;
+}
+
+static int
+take_heading(struct reading *r, const char *url, struct mq_error *e)
+{
+	r->seen = 0;
+	r->section = &r->other;
+	if (!mq_is_url(url))
+		return mq_refuse(e, EX_CONFIG,
+		    "a heading is a store's URL, such as [tls://HOST:PORT]");
+	if (!is_same_store(url, r->url))
+		return 0;
+	if (r->matched)
+		return mq_refuse(e, EX_CONFIG,
+		    "a second section for this store");
+	r->matched = true;
+	r->section = r->wanted;
+	return 0;
+}
+
+static int
+take_entry(void *arg, const struct mq_ini_entry *entry, struct mq_error *e)
+{
+	struct reading *const r = arg;
+
+	if (entry->key == NULL)
+		return take_heading(r, entry->section, e);
+	/* A section's own user is not to be sent with another's secret. */
+	if (r->matched && r->section == r->wanted &&
+	    strcmp(entry->key, keys[USER]) == 0 &&
+	    (r->seen & 1U << SECRET) == 0)
+		r->wanted->secret[0] = '\0';
+	return take_key(r, entry, e);
+}
+
+static int
+check(const struct reading *r, int fd, struct mq_error *e)
+{
+	const struct mq_credentials *const c = r->wanted;
+	struct stat st;
+
+	if (fstat(fd, &st) == -1)
+		return mq_fail(e, errno, "examine %s", r->path);
+	if (r->has_secret && (st.st_mode & S_IROTH) != 0)
+		return mq_refuse(e, EX_CONFIG,
+		    "%s: it holds a secret and everyone can read it; "
+		    "chmod 600 it",
+		    r->path);
+	if (S_ISREG(st.st_mode) && (st.st_mode & S_IWOTH) != 0)
+		return mq_refuse(e, EX_CONFIG,
+		    "%s: everyone can write it, and so choose whom it trusts; "
+		    "chmod 600 it",
+		    r->path);
+	if (c->secret[0] != '\0' && c->user[0] == '\0')
+		return mq_refuse(e, EX_CONFIG, "%s: a secret needs a user",
+		    r->path);
+	if ((c->tls_cert[0] == '\0') != (c->tls_key[0] == '\0'))
+		return mq_refuse(e, EX_CONFIG,
+		    "%s: tls-cert and tls-key go together", r->path);
+	return 0;
+}
+
+static int
+pick(struct reading *r, const struct mq_buf *text, const char *url,
+    struct mq_error *e)
+{
+	*r->wanted = (struct mq_credentials){ 0 };
+	r->url = url;
+	r->section = r->wanted;
+	r->seen = 0;
+	return mq_ini_parse(mq_buf_bytes(text), r->path, take_entry, r, e);
+}
+
+int
+mq_credentials_load(struct mq_credentials *c, const char *url,
+    const char *cluster, struct mq_error *e)
+{
+	struct reading r = { .path = getenv("MQ_CREDENTIALS"), .wanted = c };
+	struct mq_buf text = { 0 };
+	int fd, rc = -1;
+
+	*c = (struct mq_credentials){ 0 };
+	if (r.path == NULL || r.path[0] == '\0')
+		return 0;
+	/* The variable is not quoted, in case it was given the secret itself;
+	 * and ENOENT would be taken for a store that does not exist yet. */
+	if ((fd = open(r.path, O_RDONLY | O_CLOEXEC)) == -1)
+		return mq_refuse(e, EX_CONFIG,
+		    "open the file named by MQ_CREDENTIALS: %s",
+		    strerror(errno));
+	if (mq_ini_read(fd, r.path, &text, e) == 0 &&
+	    pick(&r, &text, url, e) == 0 &&
+	    (r.matched || cluster == NULL || pick(&r, &text, cluster, e) == 0))
+		rc = check(&r, fd, e);
+	mq_close_fd(&fd);
+	mq_buf_free(&text);
+	return rc;
+}

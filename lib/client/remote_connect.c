@@ -1,0 +1,400 @@
+/* Opening a remote store, connecting to it again, and closing it. */
+#include <errno.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include <bsd/stdlib.h>
+
+#include "base/io.h"
+#include "client/credentials.h"
+#include "client/remote.h"
+#include "log/error_codes.h"
+
+#define PATIENCE_MIN_US (500 * MQ_MS)
+
+/* A server that is not there at the start may only be restarting. */
+#define FIRST_TRIES_US MQ_SECOND
+
+/* ssh may be asking for a password. */
+#define PROMPT_US (120 * MQ_SECOND)
+
+#define PAUSE_MIN_US (5 * MQ_MS)
+#define PAUSE_MAX_US (250 * MQ_MS)
+
+/* While a connection is being made, a guide cannot be heard. */
+#define GUIDED_DIAL_US (500 * MQ_MS)
+#define GUIDED_PAUSE_MAX_US (100 * MQ_MS)
+
+/* Frames that were asked for ahead are awaited at the close only to spare the
+ * server a broken connection. */
+#define UNWANTED_US (100 * MQ_MS)
+
+enum occasion {
+	FIRST = 1,  /* it has never been connected */
+	HURRIED = 2 /* there is to be just this one try */
+};
+
+static const struct mq_driver driver = { MQ_DRIVER_TABLE(mq_remote_) };
+
+/* Only the first connection may create the store.  Later, a missing one may be
+ * on a disk that is not mounted. */
+static int
+encode_hello(struct mq_remote *r, bool first, struct mq_buf *fields,
+    struct mq_error *e)
+{
+	struct mq_hello hello = { MQ_PROTOCOL_VERSION, MQ_PROTOCOL_VERSION,
+		first && r->options.create, r->options.timeout_us,
+		.unflushed = r->unflushed, .primary = r->guide != NULL,
+		.term = r->lead.term };
+	struct mq_codec out = mq_encoder(fields);
+	struct mq_credentials credentials;
+	int rc = mq_credentials_load(&credentials, r->options.store, r->cluster,
+	    e);
+
+	if (rc == 0 && credentials.secret[0] != '\0' && !r->link.confidential &&
+	    !credentials.cleartext)
+		rc = mq_refuse(e, EX_CONFIG,
+		    "%s: the secret would cross the network in clear; use tls:// or ssh://, or put \"cleartext = yes\" in the credentials",
+		    r->options.store);
+	if (rc == 0) {
+		hello.user = credentials.user[0] != '\0' ? credentials.user :
+							   NULL;
+		hello.secret = credentials.secret[0] != '\0' ?
+		    credentials.secret :
+		    NULL;
+		mq_code_hello(&out, &hello);
+	}
+	explicit_bzero(&credentials, sizeof(credentials));
+	return rc;
+}
+
+static int
+greet(struct mq_remote *r, bool first, struct mq_error *e)
+{
+	struct mq_buf fields = { 0 };
+	struct mq_id store_id;
+	int version = encode_hello(r, first, &fields, e);
+
+	if (version == 0)
+		version = mq_remote_call(r,
+		    &(struct mq_ask){ MQ_HELLO, .fields = &fields }, e);
+	freezero(fields.data, fields.size);
+	if (version == -1)
+		return -1;
+	if (version > MQ_PROTOCOL_VERSION) {
+		mq_error_set(e, EX_CONFIG, 0,
+		    "%s: the server speaks protocol version %d, and this client only %d; upgrade mq",
+		    r->options.store, version, MQ_PROTOCOL_VERSION);
+		return mq_remote_fail(r, e);
+	}
+	mq_code_id(&r->in, &store_id);
+	if (r->guide != NULL)
+		r->lead.term = mq_code_u64(&r->in, 0);
+	r->in.in.bad |= version != MQ_PROTOCOL_VERSION;
+	if (mq_remote_verify(r, &r->in, e) == -1)
+		return -1;
+	if (r->guide != NULL &&
+	    memcmp(&store_id, &r->lead.store_id, sizeof(store_id)) != 0)
+		return mq_refuse(e, EX_UNAVAILABLE,
+		    "%s: it serves another store", r->options.store);
+	if (!first && memcmp(&store_id, &r->store_id, sizeof(store_id)) != 0) {
+		mq_error_set(e, EX_TEMPFAIL, MQ_REPLACED,
+		    "%s: the store was deleted or replaced while in use; start again",
+		    r->options.store);
+		return mq_remote_fail(r, e);
+	}
+	r->store_id = store_id;
+	r->greeted = true;
+	return 0;
+}
+
+static int
+watch(void *remote, int64_t *due_us, struct mq_error *e)
+{
+	struct mq_remote *const r = remote;
+
+	if (r->guide->look(r->guide, due_us, e) == 0)
+		return 0;
+	e->code = MQ_LINK_LOST;
+	mq_link_abandon(&r->link);
+	return -1;
+}
+
+static int
+connect_within(struct mq_remote *r, bool first, int64_t dial_us,
+    int64_t hello_us, struct mq_error *e)
+{
+	if (mq_dial(&r->link, r->options.store, r->cluster,
+		mq_clock_steady_us() + dial_us, e) == -1) {
+		e->code = e->status == EX_UNAVAILABLE ? MQ_LINK_LOST : 0;
+		return -1;
+	}
+	r->wire = (struct mq_wire){ r->link.stream, hello_us, .duplex = true,
+		.watch = r->guide != NULL ? watch : NULL, .watcher = r };
+	if (greet(r, first, e) == -1) {
+		mq_remote_hang_up(r, NULL);
+		return -1;
+	}
+	r->wire.patience_us = r->patience_us;
+	return 0;
+}
+
+/* An old address may by now be anything's, which is no reason to give up. */
+static int
+follow_lead(struct mq_remote *r, unsigned int occasion, int64_t left_us,
+    struct mq_error *e)
+{
+	bool again = true;
+	int rc = -1;
+
+	while (again) {
+		again = false;
+		if ((rc = r->guide->next(r->guide, occasion & HURRIED, &r->lead,
+			 e)) == 0) {
+			const int64_t hello_us = mq_sooner(left_us,
+			    r->lead.patience_us);
+
+			rc = connect_within(r, occasion & FIRST,
+			    mq_sooner(hello_us, GUIDED_DIAL_US), hello_us, e);
+			again = r->guide->tried(r->guide, rc == -1 ? e : NULL,
+			    r->lead.term);
+		}
+		if (rc == 0 ||
+		    (e->status != EX_UNAVAILABLE && e->status != EX_NOINPUT &&
+			e->code != MQ_LINK_LOST))
+			break;
+		e->code = MQ_LINK_LOST;
+		r->failed.status = 0;
+	}
+	return rc;
+}
+
+static int
+connect_once(struct mq_remote *r, unsigned int occasion, int64_t deadline_us,
+    struct mq_error *e)
+{
+	const bool first = occasion & FIRST;
+	const bool may_prompt = first &&
+	    strncasecmp(r->options.store, "ssh:", 4) == 0 &&
+	    isatty(STDERR_FILENO);
+	const int64_t now_us = mq_clock_steady_us();
+	const int64_t left_us = deadline_us - now_us > PATIENCE_MIN_US ?
+	    deadline_us - now_us :
+	    PATIENCE_MIN_US;
+
+	if (r->guide != NULL)
+		return follow_lead(r, occasion, left_us, e);
+	return connect_within(r, first, left_us,
+	    may_prompt ? PROMPT_US : left_us, e);
+}
+
+static void
+give_up(struct mq_remote *r, struct mq_error *e)
+{
+	if (r->guide != NULL && e->code == MQ_LINK_LOST)
+		r->guide->give_up(r->guide, e);
+}
+
+/* Too many connections may be our own, which the server has not yet missed.
+ * Returns 1, or 0 if cancel_fd ended the tries. */
+static int
+connect_by(struct mq_remote *r, bool first, int64_t deadline_us,
+    int64_t last_try_us, int cancel_fd, struct mq_error *e)
+{
+	struct pollfd cancel = { .fd = cancel_fd, .events = POLLIN };
+	const int64_t longest_us = r->guide != NULL ? GUIDED_PAUSE_MAX_US :
+						      PAUSE_MAX_US;
+
+	/* A primary that has just failed a request still accepts a hello. */
+	if (r->outage.last_us != 0 &&
+	    mq_poll(&cancel, 1,
+		mq_sooner(r->outage.last_us + GUIDED_PAUSE_MAX_US,
+		    last_try_us)) == 1)
+		return 0;
+	for (int64_t pause_us = PAUSE_MIN_US;
+	     connect_once(r, first ? FIRST : 0, deadline_us, e) == -1;
+	     pause_us = mq_sooner(2 * pause_us, longest_us)) {
+		const int64_t now_us = mq_clock_steady_us();
+		const bool passing = e->code == MQ_LINK_LOST ||
+		    (e->status == EX_TEMPFAIL && !first);
+
+		if (!passing || r->failed.status != 0 || now_us >= last_try_us)
+			return -1;
+		if (mq_poll(&cancel, 1,
+			mq_sooner(now_us + pause_us / 2 +
+				arc4random_uniform((uint32_t)pause_us / 2),
+			    last_try_us)) == 1)
+			return 0;
+	}
+	return 1;
+}
+
+int
+mq_remote_mend_unless(struct mq_remote *r, int cancel_fd, int64_t *deadline_us,
+    struct mq_error *e)
+{
+	const int64_t now_us = mq_clock_steady_us();
+	int rc = -1;
+
+	if (e->code != MQ_LINK_LOST || r->failed.status != 0 ||
+	    r->hurry_us != 0)
+		return -1;
+	if (*deadline_us == 0)
+		*deadline_us = now_us + r->options.timeout_us;
+	if (now_us <= *deadline_us)
+		rc = connect_by(r, false, *deadline_us, *deadline_us, cancel_fd,
+		    e);
+	if (rc == -1) {
+		give_up(r, e);
+		r->failed = *e;
+	}
+	return rc;
+}
+
+bool
+mq_remote_mend(struct mq_remote *r, int64_t *deadline_us, struct mq_error *e)
+{
+	return mq_remote_mend_unless(r, -1, deadline_us, e) == 1;
+}
+
+bool
+mq_remote_try_mending(struct mq_remote *r)
+{
+	struct mq_error ignored;
+
+	return r->failed.status == 0 &&
+	    (r->greeted ||
+		(r->hurry_us == 0 &&
+		    connect_once(r, HURRIED, 0, &ignored) == 0));
+}
+
+int
+mq_remote_insist(struct mq_remote *r, const struct mq_ask *ask,
+    struct mq_error *e)
+{
+	int64_t deadline_us = 0;
+	int rc;
+
+	do
+		rc = mq_remote_call(r, ask, e);
+	while (rc == -1 && mq_remote_mend(r, &deadline_us, e));
+	return rc;
+}
+
+/* The server flushes in time by itself. */
+int64_t
+mq_remote_flush_due(const struct mq *mq)
+{
+	(void)mq;
+	return MQ_NEVER;
+}
+
+int
+mq_remote_flush(struct mq *mq, struct mq_error *e)
+{
+	static const struct mq_buf nothing;
+	struct mq_remote *const r = mq_remote_of(mq);
+
+	if (r->unflushed.end == 0)
+		return 0;
+	return mq_remote_insist(r,
+	    &(struct mq_ask){ MQ_FLUSH, .fields = &nothing }, e);
+}
+
+/* Waiting for the last answers lets the next command find the queues free. */
+int
+mq_remote_close(struct mq *mq, struct mq_error *e)
+{
+	struct mq_remote *const r = mq_remote_of(mq);
+	const int rc = mq_remote_flush(mq, e);
+	struct mq_error ignored;
+
+	if (r->frames.pieces > 0)
+		r->hurry_us = mq_clock_steady_us() + UNWANTED_US;
+	(void)mq_remote_drain(r, &ignored);
+	/* A replica is free for the next copy only once the session has ended.
+	 */
+	if (r->copy.pushing && r->link.stream.in != -1)
+		mq_linger(r->link.stream.in, r->link.stream.out,
+		    mq_sooner(r->patience_us, MQ_SECOND));
+	mq_remote_hang_up(r, NULL);
+	mq_buf_free(&r->awaited);
+	mq_buf_free(&r->frames.asked);
+	mq_buf_free(&r->request);
+	mq_buf_free(&r->result);
+	if (r->guide != NULL)
+		r->guide->close(r->guide);
+	else
+		free(mq_unconst(r->options.store));
+	free(r);
+	return rc;
+}
+
+struct mq_remote *
+mq_remote_make(const struct mq_options *options, const char *cluster,
+    struct mq_guide *guide, struct mq_error *e)
+{
+	struct mq_remote *const r = calloc(1, sizeof(*r));
+
+	if (r != NULL) {
+		*r = (struct mq_remote){ &driver, *options,
+			options->timeout_us > PATIENCE_MIN_US ?
+			    options->timeout_us :
+			    PATIENCE_MIN_US,
+			.cluster = cluster, .guide = guide,
+			.link.stream.in = -1, .connection = 1 };
+		r->options.store = guide != NULL ? r->lead.address :
+						   strdup(options->store);
+		if (r->options.store != NULL)
+			return r;
+	}
+	(void)mq_fail(e, errno, "open store %s", options->store);
+	if (guide != NULL)
+		guide->close(guide);
+	free(r);
+	return NULL;
+}
+
+int
+mq_remote_connect(struct mq_remote *r, struct mq_error *e)
+{
+	const int64_t now_us = mq_clock_steady_us();
+	const int64_t timeout_us = r->options.timeout_us;
+
+	if (connect_by(r, true, now_us + timeout_us,
+		now_us +
+		    (r->options.patient ?
+			    timeout_us :
+			    mq_sooner(timeout_us, FIRST_TRIES_US)),
+		-1, e) == 1)
+		return 0;
+	give_up(r, e);
+	return -1;
+}
+
+int
+mq_remote_try_connecting(struct mq_remote *r, struct mq_error *e)
+{
+	if (connect_once(r, FIRST | HURRIED,
+		mq_clock_steady_us() + r->options.timeout_us, e) == 0)
+		return 0;
+	give_up(r, e);
+	return -1;
+}
+
+int
+mq_remote_open(struct mq **opened, const struct mq_options *options,
+    struct mq_error *e)
+{
+	struct mq_remote *const r = mq_remote_make(options, NULL, NULL, e);
+	struct mq_error ignored;
+
+	if (r == NULL)
+		return -1;
+	if (mq_remote_connect(r, e) == -1) {
+		(void)mq_remote_close((struct mq *)(void *)r, &ignored);
+		return -1;
+	}
+	*opened = (struct mq *)(void *)r;
+	return 0;
+}

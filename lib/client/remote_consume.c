@@ -1,0 +1,403 @@
+#include "client/remote_consume.h"
+
+#include <errno.h>
+#include <stdlib.h>
+
+#include "broker/group/member.h"
+
+#define NO_NUMBER UINT32_MAX
+#define ALIVE_US (200 * MQ_MS)
+
+/* Far more than any store has, and a bound on what a server can make us keep.
+ */
+#define SOURCES_MAX (1U << 22)
+
+struct known {
+	struct mq_queue_id queue;
+	uint32_t index;
+};
+
+static size_t
+source_count(const struct mq_remote_consumer *c)
+{
+	return MQ_BUF_COUNT(&c->sources, struct mq_remote_source);
+}
+
+/* Neighbours are mostly of one topic. */
+static const char *
+own_name(struct mq_remote_consumer *c, const char *name)
+{
+	const size_t count = MQ_BUF_COUNT(&c->topics, char *);
+	char *copy;
+
+	if (count > 0 &&
+	    strcmp(MQ_BUF_ITEMS(&c->topics, char *)[count - 1], name) == 0)
+		return MQ_BUF_ITEMS(&c->topics, char *)[count - 1];
+	if (mq_buf_room(&c->topics, sizeof(copy)) == NULL ||
+	    (copy = strdup(name)) == NULL)
+		return NULL;
+	MQ_BUF_ITEMS(&c->topics, char *)[count] = copy;
+	c->topics.size += sizeof(copy);
+	return copy;
+}
+
+/* Our place in a source that we know stands, whatever the server starts from.
+ */
+static int
+add_source(struct mq_remote_consumer *c, const char *topic,
+    const struct mq_place *place, struct mq_error *e)
+{
+	const struct known *const known = mq_buf_find(&c->known, sizeof(*known),
+	    mq_queue_order, &place->queue);
+	const uint32_t index = known != NULL ? known->index :
+					       (uint32_t)source_count(c);
+	const uint32_t number = (uint32_t)MQ_BUF_COUNT(&c->numbers, uint32_t);
+
+	if (known == NULL) {
+		const struct mq_remote_source source = { own_name(c, topic),
+			.place = *place };
+
+		c->sources.failed |= source.topic == NULL;
+		mq_buf_add(&c->sources, &source, sizeof(source));
+	}
+	mq_buf_add(&c->numbers, &index, sizeof(index));
+	if (mq_buf_check(&c->sources, e) == -1 ||
+	    mq_buf_check(&c->numbers, e) == -1)
+		return -1;
+	mq_remote_source(c, index)->number = number;
+	return 0;
+}
+
+static int
+take_bookmark(struct mq_remote_consumer *c, const struct mq_packet *packet,
+    struct mq_error *e)
+{
+	struct mq_codec in = mq_decoder_of(packet->fields);
+
+	c->told = (struct mq_bookmark){ .store = c->options.bookmark_store };
+	mq_bookmark_decode(&in.in, &c->told);
+	if (mq_decoder_more(&in.in))
+		mq_bookmark_decode_count(&in.in, &c->told);
+	in.in.bad |= c->options.bookmarks == NULL;
+	if (mq_remote_verify(c->remote, &in, e) == -1)
+		return -1;
+	/* Before any place, it tells where the consumer starts. */
+	return c->placed ? 0 :
+			   mq_bookmark_put(c->options.bookmarks, &c->told, e);
+}
+
+void
+mq_remote_pass_missed(const struct mq_remote_consumer *c, uint64_t *count)
+{
+	if (c->options.missed != NULL)
+		*c->options.missed += *count;
+	*count = 0;
+}
+
+/* The server reads ahead, so what it has missed counts only once the caller has
+ * taken the batches that came before. */
+static void
+take_seat(struct mq_remote_consumer *c, struct mq_codec *in)
+{
+	const uint64_t before = c->resumption.missed;
+
+	mq_code_resumption(in, &c->resumption);
+	c->missed += c->resumption.missed -
+	    mq_min(before, c->resumption.missed);
+	if (mq_remote_arrival(c, 0) == NULL)
+		mq_remote_pass_missed(c, &c->missed);
+}
+
+int
+mq_remote_take_place(void *owner, struct mq_packet *packet,
+    const struct mq_end *end, struct mq_error *e)
+{
+	struct mq_remote_consumer *const c = owner;
+	struct mq_codec in;
+
+	if (end != NULL)
+		return 0;
+	if (packet->type == MQ_BOOKMARK)
+		return take_bookmark(c, packet, e);
+	if (packet->type != MQ_PLACE)
+		return mq_remote_keep(c->remote, packet, e);
+	in = mq_decoder_of(packet->fields);
+	take_seat(c, &in);
+	while (mq_code_more(&in)) {
+		const char *const topic = mq_code_name(&in, NULL);
+		struct mq_place place = { 0 };
+
+		mq_code_place(&in, &place);
+		in.in.bad |= strlen(topic) > MQ_NAME_MAX ||
+		    MQ_BUF_COUNT(&c->numbers, uint32_t) >= SOURCES_MAX;
+		if (!in.in.bad && add_source(c, topic, &place, e) == -1)
+			return -1;
+	}
+	c->placed = true;
+	return mq_remote_verify(c->remote, &in, e);
+}
+
+/* A member needs to name only the queues where it is ahead of its commits: in
+ * the others, the group's cursor is its place. */
+static int
+list_places(struct mq_remote_consumer *c, struct mq_codec *out,
+    struct mq_error *e)
+{
+	const bool by_cursor = mq_options_commit(&c->options) &&
+	    c->options.way == MQ_BY_QUEUE;
+
+	mq_code_resumption(out, &c->resumption);
+	mq_buf_clear(&c->known);
+	for (size_t i = 0; i < source_count(c); i++) {
+		struct mq_remote_source *const source = mq_remote_source(c, i);
+		const struct known known = { source->place.queue, (uint32_t)i };
+
+		if (!by_cursor ||
+		    source->place.offset > source->place.committed)
+			mq_code_place(out, &source->place);
+		source->number = NO_NUMBER;
+		mq_buf_add(&c->known, &known, sizeof(known));
+	}
+	mq_buf_sort(&c->known, sizeof(struct known), mq_queue_order);
+	return mq_buf_check(&c->known, e);
+}
+
+int
+mq_remote_reopen(struct mq_remote_consumer *c, struct mq_error *e)
+{
+	struct mq_remote *const r = c->remote;
+	struct mq_consumer_options options = c->options;
+	struct mq_codec out;
+
+	if (c->connection == r->connection)
+		return 0;
+	c->resumption.missed = 0; /* each handle counts from 0 */
+	out = mq_remote_begin(r, c->handle);
+	mq_code_consumer(&out, &options, NULL);
+	if (mq_code_bool(&out, c->placed || mq_options_commit(&c->options)) &&
+	    list_places(c, &out, e) == -1)
+		return -1;
+	mq_buf_clear(&c->numbers);
+	c->asking = false;
+	if (mq_remote_call(r,
+		&(struct mq_ask){ MQ_CONSUMER, &r->request,
+		    .answer = mq_remote_take_place, .owner = c },
+		e) == -1)
+		return -1;
+	c->connection = r->connection;
+	return 0;
+}
+
+int
+mq_remote_attach(struct mq_consumer *consumer, struct mq_error *e)
+{
+	return mq_remote_reopen(mq_remote_consumer_of(consumer), e);
+}
+
+void
+mq_remote_done(struct mq_consumer *consumer, uint32_t index, uint64_t offset)
+{
+	struct mq_remote_source *const source =
+	    mq_remote_source(mq_remote_consumer_of(consumer), index);
+
+	source->done = mq_max(source->done, offset);
+}
+
+void
+mq_remote_list_done(struct mq_consumer *consumer, struct mq_codec *out,
+    bool doubting)
+{
+	const struct mq_remote_consumer *const c =
+	    mq_remote_consumer_of(consumer);
+
+	(void)mq_code_u32(out, c->handle);
+	for (size_t i = 0; i < source_count(c); i++) {
+		struct mq_remote_source *const source = mq_remote_source(c, i);
+
+		if (source->done <= source->place.committed ||
+		    source->number == NO_NUMBER)
+			continue;
+		if (doubting)
+			source->place.doubtful = source->done;
+		(void)mq_code_u32(out, source->number);
+		(void)mq_code_u64(out, source->done);
+	}
+}
+
+void
+mq_remote_committed(struct mq_consumer *consumer)
+{
+	const struct mq_remote_consumer *const c =
+	    mq_remote_consumer_of(consumer);
+
+	for (size_t i = 0; i < source_count(c); i++) {
+		struct mq_remote_source *const source = mq_remote_source(c, i);
+
+		source->place.committed = mq_max(source->place.committed,
+		    source->done);
+		source->place.doubtful = 0;
+	}
+}
+
+static bool
+has_moved(const struct mq_remote_consumer *c)
+{
+	for (size_t i = 0; i < source_count(c); i++)
+		if (mq_remote_source(c, i)->done >
+		    mq_remote_source(c, i)->place.committed)
+			return true;
+	return false;
+}
+
+/* With nothing done, it is only for what the server has found expired, and is
+ * not worth a wait for a lost link. */
+int
+mq_remote_commit(struct mq_consumer *consumer, struct mq_error *e)
+{
+	struct mq_remote_consumer *const c = mq_remote_consumer_of(consumer);
+	struct mq_remote *const r = c->remote;
+	int64_t deadline_us = 0;
+	int rc;
+
+	if (!mq_options_commit(&c->options) ||
+	    (c->connection != r->connection && !has_moved(c)))
+		return 0;
+	do {
+		if ((rc = mq_remote_reopen(c, e)) == 0) {
+			struct mq_codec out = mq_encoder(&r->request);
+
+			mq_remote_list_done(consumer, &out, true);
+			rc = mq_remote_call(r,
+			    &(struct mq_ask){
+				MQ_COMMIT, .fields = &r->request },
+			    e);
+		}
+		if (rc == -1 && e->code == MQ_LINK_LOST && !has_moved(c))
+			return 0;
+	} while (rc == -1 && mq_remote_mend(r, &deadline_us, e));
+	if (rc == -1)
+		return -1;
+	mq_remote_committed(consumer);
+	return 0;
+}
+
+static void
+note_fence(struct mq_remote_consumer *c, const struct mq_error *e)
+{
+	if (e->status != 0 && e->code == ESTALE)
+		c->fenced = *e;
+}
+
+static int
+take_standing(void *owner, struct mq_packet *packet, const struct mq_end *end,
+    struct mq_error *e)
+{
+	struct mq_remote_consumer *const c = owner;
+
+	if (end == NULL)
+		return mq_remote_keep(c->remote, packet, e);
+	note_fence(c, &end->error);
+	return 0;
+}
+
+/* What has come is read too, or the server might be stuck sending it.  A member
+ * that stayed away from a server that is back would lose its queues.  One that
+ * has been silent for long waits to hear that they are still its own, before it
+ * hands out what it had read ahead. */
+void
+mq_remote_alive(struct mq_consumer *consumer)
+{
+	struct mq_remote_consumer *const c = mq_remote_consumer_of(consumer);
+	struct mq_remote *const r = c->remote;
+	const struct mq_ask ask = { MQ_ALIVE, &r->request,
+		.answer = take_standing, .owner = c };
+	const int64_t late_us = mq_clock_steady_us() - c->alive_us;
+	struct mq_error e; /* the next fetch or commit meets it again */
+
+	if (!mq_options_commit(&c->options) || late_us < 0 ||
+	    c->fenced.status != 0)
+		return;
+	(void)mq_remote_catch_up(r, &e);
+	if (mq_remote_try_mending(r)) {
+		if (mq_remote_reopen(c, &e) == 0) {
+			(void)mq_remote_begin(r, c->handle);
+			(void)(late_us < mq_stuck_us(&c->options) / 2 ?
+				mq_remote_send(r, &ask, &e) :
+				mq_remote_call(r, &ask, &e));
+		} else {
+			note_fence(c, &e);
+		}
+	}
+	c->alive_us = mq_clock_steady_us() + ALIVE_US;
+}
+
+enum mq_supply
+mq_remote_consumer_supply(const struct mq_consumer *consumer)
+{
+	return mq_remote_consumer_of(consumer)->supply;
+}
+
+void
+mq_remote_consumer_close(struct mq_consumer *consumer)
+{
+	struct mq_remote_consumer *const c = mq_remote_consumer_of(consumer);
+
+	mq_remote_release(c->remote, c->handle, c->connection, c, false);
+	mq_remote_drop_arrivals(c);
+	for (size_t i = 0; i < MQ_BUF_COUNT(&c->topics, char *); i++)
+		free(MQ_BUF_ITEMS(&c->topics, char *)[i]);
+	mq_buf_free(&c->topics);
+	mq_buf_free(&c->sources);
+	mq_buf_free(&c->numbers);
+	mq_buf_free(&c->known);
+	mq_buf_free(&c->jobs);
+	mq_buf_free(&c->taken);
+	free(c);
+}
+
+struct mq_remote_consumer *
+mq_remote_consumer_make(struct mq_remote *r,
+    const struct mq_consumer_options *options, uint64_t member,
+    struct mq_error *e)
+{
+	const int handle = mq_remote_claim(r, e);
+	struct mq_remote_consumer *c;
+
+	if (handle == -1)
+		return NULL;
+	if ((c = calloc(1, sizeof(*c))) == NULL) {
+		r->handles[handle] = false;
+		(void)mq_fail(e, errno, "start reading");
+		return NULL;
+	}
+	*c = (struct mq_remote_consumer){ r->driver, r, (uint32_t)handle,
+		.options = *options, .resumption.member = member,
+		.alive_us = mq_clock_steady_us() + ALIVE_US,
+		.refers = options->by_reference };
+	return c;
+}
+
+int
+mq_remote_consumer_open(struct mq *mq,
+    const struct mq_consumer_options *options, struct mq_consumer **opened,
+    struct mq_error *e)
+{
+	struct mq_remote *const r = mq_remote_of(mq);
+	/* Ours to choose, as the answer that told it might be lost, and the
+	 * queues left with a session that nobody could then replace. */
+	struct mq_remote_consumer *const c = mq_remote_consumer_make(r, options,
+	    mq_options_commit(options) ? mq_member_new_id() : 0, e);
+	int64_t deadline_us = 0;
+
+	if (c == NULL)
+		return -1;
+	while (mq_remote_reopen(c, e) == -1) {
+		if (!mq_remote_mend(r, &deadline_us, e)) {
+			mq_remote_consumer_close((struct mq_consumer *)(void *)
+				c);
+			return -1;
+		}
+	}
+	*opened = (struct mq_consumer *)(void *)c;
+	return 0;
+}

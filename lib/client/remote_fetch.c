@@ -1,0 +1,403 @@
+/* Fetching from a remote store: the next batches are asked for while the last
+ * are being handed out, and a wait is a fetch that the server keeps open. */
+#include <inttypes.h>
+
+#include "base/checksum.h"
+#include "base/io.h"
+#include "client/remote_consume.h"
+#include "log/error_codes.h"
+
+/* A reader may want only one message, so the first fetch asks for little. */
+#define FIRST_BUDGET (32 * MQ_KIB)
+#define FULL_BUDGET (2 * MQ_MIB)
+
+/* Asking again this often shows each side that the other is there. */
+#define POLL_US (10 * MQ_SECOND)
+
+static size_t
+arrival_count(const struct mq_remote_consumer *c)
+{
+	return MQ_BUF_COUNT(&c->arrivals, struct mq_arrival) - c->first_arrival;
+}
+
+static size_t
+arrival_size(const struct mq_arrival *arrival)
+{
+	return sizeof(*arrival) + arrival->packet.fields.size +
+	    arrival->frame.size;
+}
+
+static int
+take_batch(struct mq_remote_consumer *c, struct mq_packet *packet,
+    struct mq_error *e)
+{
+	struct mq_arrival arrival = { .kept = c->spare, .bookmark = c->told };
+	struct mq_codec in = mq_decoder_of(packet->fields);
+	struct mq_remote_source *source;
+
+	mq_code_span(&in, &arrival.span);
+	if (packet->type == MQ_REFERENCE)
+		mq_code_reference(&in, &arrival.frame);
+	in.in.bad |= arrival.span.source >=
+		MQ_BUF_COUNT(&c->numbers, uint32_t) ||
+	    arrival.span.first_offset >= arrival.span.next_offset ||
+	    c->options.way != MQ_BY_QUEUE;
+	if (mq_remote_verify(c->remote, &in, e) == -1)
+		return -1;
+	/* The last batch of a fetch may go past its budget, but none follows.
+	 */
+	if (c->fetched_bytes > 2 * c->budget)
+		return mq_remote_reject(c->remote,
+		    "it sends more than was asked for", e);
+	if (mq_buf_room(&c->arrivals, sizeof(arrival)) == NULL)
+		return mq_buf_check(&c->arrivals, e);
+	arrival.packet = (struct mq_packet){ packet->type, in.in.rest };
+	c->spare = (struct mq_buf){ 0 };
+	if (mq_wire_keep(&c->remote->wire, &arrival.packet, &arrival.kept, e) ==
+	    -1) {
+		c->spare = arrival.kept;
+		return -1;
+	}
+	arrival.span.source = MQ_BUF_ITEMS(&c->numbers,
+	    uint32_t)[arrival.span.source];
+	source = mq_remote_source(c, arrival.span.source);
+	source->place.offset = arrival.span.next_offset;
+	source->place.committed = arrival.span.committed;
+	/* The group was moved back while we were away. */
+	if (source->done > arrival.span.first_offset)
+		source->done = arrival.span.committed;
+	arrival.missed = c->missed;
+	c->missed = 0;
+	mq_buf_add(&c->arrivals, &arrival, sizeof(arrival));
+	c->arrived_bytes += arrival_size(&arrival);
+	c->fetched_bytes += arrival_size(&arrival);
+	c->waiting_us = 0;
+	return 0;
+}
+
+static int
+take_answer(void *owner, struct mq_packet *packet, const struct mq_end *end,
+    struct mq_error *e)
+{
+	struct mq_remote_consumer *const c = owner;
+
+	if (end == NULL)
+		return packet->type ==
+			    (c->options.by_reference ? MQ_REFERENCE :
+						       MQ_FRAME) ||
+			packet->type == MQ_MESSAGES ?
+		    take_batch(c, packet, e) :
+		    mq_remote_take_place(c, packet, NULL, e);
+	c->asking = false;
+	c->failure = end->error;
+	if (c->options.way == MQ_BY_QUEUE) {
+		c->answered = true;
+		c->supply = (enum mq_supply)mq_min(end->value, MQ_FINISHED);
+	}
+	return 0;
+}
+
+static int
+ask(struct mq_remote_consumer *c, int64_t wait_us, struct mq_error *e)
+{
+	const bool fetches = c->options.way == MQ_BY_QUEUE;
+	const enum mq_packet_type fetch = c->refers ? MQ_REFER : MQ_FETCH;
+	struct mq_codec out = mq_remote_begin(c->remote, c->handle);
+
+	c->budget =
+	    (size_t)mq_min(mq_max(FIRST_BUDGET, c->budget + c->fetched_bytes),
+		FULL_BUDGET);
+	if (fetches)
+		(void)mq_code_u64(&out, c->budget);
+	(void)mq_code_duration(&out, wait_us);
+	c->options.by_reference = c->refers;
+	c->asked_us = mq_clock_steady_us();
+	c->asking = true;
+	c->answered = false;
+	c->fetched_bytes = 0;
+	c->waiting_us = wait_us == 0 ?
+	    0 :
+	    c->asked_us + wait_us + c->remote->patience_us;
+	return mq_remote_send(c->remote,
+	    &(struct mq_ask){ fetches ? fetch : MQ_WAIT, &c->remote->request,
+		.answer = take_answer, .owner = c },
+	    e);
+}
+
+static int
+take_failure(struct mq_remote_consumer *c, struct mq_error *e)
+{
+	*e = c->failure;
+	c->failure.status = 0;
+	c->answered = false;
+	return -1;
+}
+
+/* Returns 1 once a batch has come, or 0 if none is coming for now. */
+static int
+try_fetching(struct mq_remote_consumer *c, struct mq_error *e)
+{
+	while (arrival_count(c) == 0) {
+		int rc = 0;
+
+		if (c->failure.status != 0)
+			return take_failure(c, e);
+		if (c->answered && c->supply != MQ_MORE) {
+			c->answered = false;
+			return 0;
+		}
+		if (mq_remote_reopen(c, e) == -1 ||
+		    (!c->asking && ask(c, 0, e) == -1))
+			return -1;
+		if (c->waiting_us != 0 &&
+		    (rc = mq_remote_poll(c->remote, -1, 0, e)) != 1)
+			return rc;
+		if (rc == 0 && mq_remote_pump(c->remote, e) == -1)
+			return -1;
+	}
+	return 1;
+}
+
+/* Keep the server busy meanwhile.  If the link is lost, that shows in time. */
+static void
+read_ahead(struct mq_remote_consumer *c)
+{
+	struct mq_error ignored;
+
+	if (c->connection != c->remote->connection)
+		return;
+	/* The end of the answer is right behind its last batch. */
+	if (c->asking && c->fetched_bytes >= c->budget)
+		(void)mq_remote_poll(c->remote, -1, 0, &ignored);
+	if (c->answered && c->supply == MQ_MORE && c->failure.status == 0 &&
+	    c->arrived_bytes < c->budget / 2 && c->budget > FIRST_BUDGET &&
+	    c->fetched_bytes >= c->budget / 4)
+		(void)ask(c, 0, &ignored);
+}
+
+/* The server sends a frame without verifying it.  Asked for that frame alone,
+ * it does, and so marks its store as damaged. */
+static void
+show_damage(struct mq_remote_consumer *c, const struct mq_frame *frame)
+{
+	const struct mq_reference reference = { frame->position, frame->size,
+		frame->epoch_mark };
+	struct mq_error ignored; /* the damage is the error to report */
+	struct mq_buf frames = { 0 };
+
+	(void)mq_remote_read_frames((struct mq *)(void *)c->remote, &reference,
+	    1, &frames, &ignored);
+	mq_buf_free(&frames);
+}
+
+static int
+open_frame(struct mq_remote_consumer *c, struct mq_batch *batch,
+    struct mq_error *e)
+{
+	const struct mq_bytes bytes = c->batch.packet.fields;
+	struct mq_unpacker *const u = &c->unpacker;
+	struct mq_frame frame;
+
+	if (mq_frame_decode(&frame, bytes, mq_frame_position(bytes)) != NULL ||
+	    frame.size != bytes.size || frame.type != MQ_FRAME_MESSAGES)
+		return mq_remote_reject(c->remote, "a frame is malformed", e);
+	frame.body = mq_bytes_at(bytes.data + mq_frame_head_size(&frame),
+	    bytes.size - mq_frame_head_size(&frame));
+	/* The server has not looked at it. */
+	if (mq_checksum(0, frame.body) != frame.body_checksum) {
+		show_damage(c, &frame);
+		return mq_fault(e, MQ_BAD_LOG,
+		    "%s: the log is damaged at position %" PRIu64
+		    ": the frame's body fails its checksum; mq-check --repair steps over it",
+		    c->remote->options.store, frame.position);
+	}
+	if (mq_batch_head_decode(&u->head, &frame, e) == 0 &&
+	    u->head.plain_size > MQ_EXPANSION_MAX)
+		return mq_remote_reject(c->remote,
+		    "a frame expands past the limit", e);
+	if (mq_unpack_start(u, &frame, &c->remote->store_id, e) == -1)
+		return -1;
+	if (batch->first_offset < u->head.first_offset ||
+	    batch->next_offset != u->head.first_offset + u->head.count)
+		return mq_remote_reject(c->remote,
+		    "a frame is not the one that it announces", e);
+	batch->delimiter = (uint8_t)u->delimiter;
+	return mq_unpack_skip(u, batch->first_offset - u->head.first_offset,
+	    &batch->lines, e);
+}
+
+static void
+take_arrival(struct mq_remote_consumer *c)
+{
+	mq_buf_free(&c->spare);
+	c->spare = c->batch.kept;
+	c->batch = MQ_BUF_ITEMS(&c->arrivals,
+	    struct mq_arrival)[c->first_arrival++];
+	c->arrived_bytes -= arrival_size(&c->batch);
+	if (c->first_arrival >= arrival_count(c)) {
+		mq_buf_drop(&c->arrivals, c->first_arrival * sizeof(c->batch));
+		c->first_arrival = 0;
+	}
+}
+
+int
+mq_remote_fetch(struct mq_consumer *consumer, struct mq_batch *batch,
+    struct mq_error *e)
+{
+	struct mq_remote_consumer *const c = mq_remote_consumer_of(consumer);
+	int64_t deadline_us = 0;
+	int rc;
+
+	c->batch.packet.type = 0;
+	do
+		rc = try_fetching(c, e);
+	while (rc == -1 &&
+	    (rc = mq_remote_mend_unless(c->remote, c->options.cancel_fd,
+		 &deadline_us, e)) == 1);
+	if (rc != 1)
+		return rc;
+	take_arrival(c);
+	mq_remote_pass_missed(c, &c->batch.missed);
+	if (arrival_count(c) == 0)
+		mq_remote_pass_missed(c, &c->missed);
+	read_ahead(c);
+	mq_remote_alive(consumer);
+	if (c->fenced.status != 0) {
+		c->batch.packet.type = 0;
+		*e = c->fenced;
+		return -1;
+	}
+	*batch = (struct mq_batch){ c->batch.span.source,
+		c->batch.span.first_offset,
+		.next_offset = c->batch.span.next_offset,
+		.frame = c->batch.frame, .bookmark = c->batch.bookmark };
+	c->messages = mq_decoder_of(c->batch.packet.fields);
+	return c->batch.packet.type == MQ_FRAME &&
+		open_frame(c, batch, e) == -1 ?
+	    -1 :
+	    1;
+}
+
+int
+mq_remote_next(struct mq_consumer *consumer, struct mq_message *message,
+    struct mq_error *e)
+{
+	struct mq_remote_consumer *const c = mq_remote_consumer_of(consumer);
+	const char *topic;
+	int rc;
+
+	if (c->batch.packet.type == 0 || c->batch.packet.type == MQ_REFERENCE)
+		return 0;
+	topic = mq_remote_source(c, c->batch.span.source)->topic;
+	if (c->batch.packet.type == MQ_FRAME) {
+		rc = mq_unpack_next(&c->unpacker, message, e);
+		message->topic = topic;
+		return rc;
+	}
+	if (!mq_code_more(&c->messages))
+		return 0;
+	*message = (struct mq_message){ 0 };
+	mq_code_message(&c->messages, message, topic);
+	return mq_remote_verify(c->remote, &c->messages, e) == -1 ? -1 : 1;
+}
+
+/* A wait that the caller leaves stays open, and serves for its next. */
+static int
+try_waiting(struct mq_remote_consumer *c, int64_t deadline_us,
+    struct mq_error *e)
+{
+	struct pollfd cancel = { .fd = c->options.cancel_fd, .events = POLLIN };
+
+	if (c->connection != c->remote->connection)
+		return mq_poll(&cancel, 1, 0) == 1;
+	if (arrival_count(c) > 0 || c->failure.status != 0)
+		return 0;
+	if (!c->asking && ask(c, POLL_US, e) == -1)
+		return -1;
+	while (c->asking && c->waiting_us != 0) {
+		const uint64_t traffic = c->remote->wire.traffic;
+		const int rc = mq_remote_poll(c->remote, cancel.fd,
+		    mq_sooner(deadline_us, c->waiting_us), e);
+		const int64_t now_us = mq_clock_steady_us();
+
+		if (rc == -1)
+			return -1;
+		if (rc == 0 && mq_poll(&cancel, 1, 0) == 1)
+			return 1;
+		if (c->remote->wire.traffic != traffic && c->waiting_us != 0 &&
+		    c->waiting_us < now_us + c->remote->patience_us)
+			c->waiting_us = now_us + c->remote->patience_us;
+		if (rc == 0 && now_us >= c->waiting_us)
+			return mq_remote_silent(c->remote, e);
+		if (rc == 0 && now_us >= deadline_us)
+			break;
+	}
+	return 0;
+}
+
+/* Mending is left to the fetch that follows. */
+int
+mq_remote_wait(struct mq_consumer *consumer, int64_t deadline_us,
+    struct mq_error *e)
+{
+	const int rc = try_waiting(mq_remote_consumer_of(consumer), deadline_us,
+	    e);
+
+	return rc == -1 && e->code == MQ_LINK_LOST ? 0 : rc;
+}
+
+int
+mq_remote_prospect(struct mq_remote_consumer *c, struct mq_error *e)
+{
+	if (arrival_count(c) > 0)
+		return MQ_BATCH_HERE;
+	if (c->failure.status != 0)
+		return take_failure(c, e);
+	if (c->answered && c->supply != MQ_MORE)
+		return MQ_NO_BATCH;
+	if (!c->asking && ask(c, 0, e) == -1)
+		return -1;
+	return c->waiting_us == 0 || mq_wire_unread(&c->remote->wire).size > 0 ?
+	    MQ_BATCH_DUE :
+	    MQ_NO_BATCH;
+}
+
+int
+mq_remote_arm(struct mq_remote_consumer *c, struct mq_error *e)
+{
+	return c->asking ? 0 : ask(c, POLL_US, e);
+}
+
+const struct mq_arrival *
+mq_remote_arrival(const struct mq_remote_consumer *c, size_t index)
+{
+	if (index >= arrival_count(c))
+		return NULL;
+	return &MQ_BUF_ITEMS(&c->arrivals,
+	    struct mq_arrival)[c->first_arrival + index];
+}
+
+int64_t
+mq_arrival_time(const struct mq_arrival *arrival)
+{
+	const struct mq_bytes bytes = arrival->packet.fields;
+	struct mq_frame frame;
+
+	if (arrival->packet.type != MQ_FRAME)
+		return arrival->span.time_us;
+	return mq_frame_decode(&frame, bytes, mq_frame_position(bytes)) ==
+		NULL ?
+	    frame.time_us :
+	    0;
+}
+
+void
+mq_remote_drop_arrivals(struct mq_remote_consumer *c)
+{
+	while (arrival_count(c) > 0)
+		take_arrival(c);
+	mq_buf_free(&c->arrivals);
+	mq_buf_free(&c->batch.kept);
+	mq_buf_free(&c->spare);
+	mq_unpack_free(&c->unpacker);
+}

@@ -1,0 +1,108 @@
+/* Reading frames by reference from a remote store.  They come a piece at a
+ * time, and the next pieces are on their way while the reader works on one. */
+#include "client/remote.h"
+
+/* The frame that reaches this is a piece's last.  Larger ones leave the cache.
+ */
+#define PIECE_BYTES (512 * MQ_KIB)
+#define PIECES_MAX 4
+
+/* Nothing is sent ahead to a reader that takes longer over a piece: the server
+ * hangs up on one that leaves its answers unread. */
+#define HUNGRY_US (100 * MQ_MS)
+
+/* Returns how many of them make a whole piece, or 0 if all do not. */
+static size_t
+piece_of(const struct mq_reference *references, size_t count)
+{
+	size_t bytes = 0;
+
+	for (size_t i = 0; i < count; i++)
+		if ((bytes += references[i].size) >= PIECE_BYTES)
+			return i + 1;
+	return 0;
+}
+
+static int
+ask(struct mq_remote *r, const struct mq_reference *references, size_t count,
+    struct mq_error *e)
+{
+	struct mq_codec out = mq_encoder(&r->request);
+
+	for (size_t i = 0; i < count; i++) {
+		struct mq_reference reference = references[i];
+
+		mq_code_reference(&out, &reference);
+	}
+	mq_buf_add(&r->frames.asked, references, count * sizeof(*references));
+	r->frames.pieces++;
+	if (mq_buf_check(&r->frames.asked, e) == -1)
+		return -1;
+	return mq_remote_send(r,
+	    &(struct mq_ask){ MQ_FRAMES, .fields = &r->request }, e);
+}
+
+static bool
+are_coming(const struct mq_remote *r, const struct mq_reference *references,
+    size_t count)
+{
+	const struct mq_buf *const asked = &r->frames.asked;
+
+	return r->frames.pieces > 0 &&
+	    r->frames.pieces == mq_remote_awaited(r) &&
+	    asked->size <= count * sizeof(*references) &&
+	    memcmp(asked->data, references, asked->size) == 0;
+}
+
+/* Returns how many frames of the first piece are in r->in. */
+static int
+read_piece(struct mq_remote *r, const struct mq_reference *references,
+    size_t count, size_t depth, struct mq_error *e)
+{
+	struct mq_remote_frames *const f = &r->frames;
+	const size_t whole = piece_of(references, count);
+	const size_t first = whole > 0 ? whole : count;
+	size_t asked, more;
+	int found;
+
+	if (!are_coming(r, references, count)) {
+		f->pieces = 0;
+		mq_buf_clear(&f->asked);
+		if (ask(r, references, first, e) == -1)
+			return -1;
+	}
+	for (asked = MQ_BUF_COUNT(&f->asked, *references); f->pieces < depth &&
+	     (more = piece_of(references + asked, count - asked)) > 0;
+	     asked += more)
+		if (ask(r, references + asked, more, e) == -1)
+			return -1;
+	mq_buf_drop(&f->asked, first * sizeof(*references));
+	if ((found = mq_remote_await(r, --f->pieces, e)) > (int)first)
+		return mq_remote_reject(r, "it sends more than was asked for",
+		    e);
+	return found;
+}
+
+int
+mq_remote_read_frames(struct mq *mq, const struct mq_reference *references,
+    size_t count, struct mq_buf *frames, struct mq_error *e)
+{
+	struct mq_remote *const r = mq_remote_of(mq);
+	/* Whatever is open on the link would take answers that came ahead. */
+	const bool ahead = mq_clock_steady_us() < r->frames.hungry_us &&
+	    memchr(r->handles, true, sizeof(r->handles)) == NULL;
+	int64_t deadline_us = 0;
+	int found;
+
+	while ((found = read_piece(r, references, count, ahead ? PIECES_MAX : 1,
+		    e)) == -1) {
+		/* Or the answer to some later request might pass for one. */
+		r->frames.pieces = 0;
+		if (!mq_remote_mend(r, &deadline_us, e))
+			return -1;
+	}
+	r->frames.hungry_us = mq_clock_steady_us() + HUNGRY_US;
+	mq_buf_clear(frames);
+	mq_buf_add_bytes(frames, r->in.in.rest);
+	return mq_buf_check(frames, e) == -1 ? -1 : found;
+}

@@ -1,0 +1,128 @@
+/* Leases on a remote store.  Takes are numbered, so that if the answer to one
+ * is lost, the server can give back its leases with no attempt counted. */
+#include "client/remote_consume.h"
+
+#define SETTLE_BYTES MQ_MIB
+
+static int
+take_once(struct mq_remote_consumer *c, size_t max_new, size_t max_again,
+    bool repeated, struct mq_error *e)
+{
+	struct mq_remote *const r = c->remote;
+	struct mq_codec out;
+
+	if (mq_remote_reopen(c, e) == -1)
+		return -1;
+	out = mq_remote_begin(r, c->handle);
+	(void)mq_code_u64(&out, mq_min(max_new, UINT32_MAX));
+	(void)mq_code_u64(&out, mq_min(max_again, UINT32_MAX));
+	(void)mq_code_u64(&out, c->takes);
+	(void)mq_code_bool(&out, repeated);
+	return mq_remote_call(r,
+	    &(struct mq_ask){ MQ_TAKE, &r->request,
+		.answer = mq_remote_take_place, .owner = c },
+	    e);
+}
+
+int
+mq_remote_take_jobs(struct mq_consumer *consumer, size_t max_new,
+    size_t max_again, const struct mq_job **jobs, struct mq_error *e)
+{
+	struct mq_remote_consumer *const c = mq_remote_consumer_of(consumer);
+	struct mq_remote *const r = c->remote;
+	const char *topic = NULL;
+	int64_t deadline_us = 0;
+	size_t count = 0;
+	int supply;
+
+	c->takes += !c->take_lost;
+	while ((supply = take_once(c, max_new, max_again, c->take_lost, e)) ==
+	    -1) {
+		int mended;
+
+		c->take_lost |= e->code == MQ_LINK_LOST || e->code == MQ_LATE;
+		if ((mended = mq_remote_mend_unless(r, c->options.cancel_fd,
+			 &deadline_us, e)) != 1)
+			return mended;
+	}
+	c->take_lost = false;
+	c->failure.status = 0; /* of a wait; the take would have met it too */
+	c->supply = (enum mq_supply)mq_min((uint64_t)supply, MQ_FINISHED);
+	c->buried += mq_code_u64(&r->in, 0);
+	mq_buf_clear(&c->jobs);
+	while (mq_code_more(&r->in)) {
+		struct mq_job job = { .lease.group = c->options.group };
+
+		mq_code_job(&r->in, &job, topic);
+		job.lease.attempt = job.message.attempt;
+		topic = job.message.topic;
+		r->in.in.bad |= ++count >
+			mq_min(mq_max(max_new, max_again), MQ_OUTCOMES_MAX) ||
+		    strlen(topic) > MQ_NAME_MAX;
+		mq_buf_add(&c->jobs, &job, sizeof(job));
+	}
+	mq_remote_adopt(r, &c->taken);
+	*jobs = MQ_BUF_ITEMS(&c->jobs, struct mq_job);
+	return mq_remote_verify(r, &r->in, e) == -1 ||
+		mq_buf_check(&c->jobs, e) == -1 ?
+	    -1 :
+	    (int)count;
+}
+
+uint64_t
+mq_remote_consumer_buried(const struct mq_consumer *consumer)
+{
+	return mq_remote_consumer_of(consumer)->buried;
+}
+
+/* Returns how many of them it has settled. */
+static int
+settle_some(struct mq_remote *r, struct mq_buf *fields,
+    struct mq_outcome *outcomes, size_t count, enum mq_flush flush,
+    struct mq_error *e)
+{
+	struct mq_codec out = mq_encoder(fields);
+	const uint64_t connection = r->connection;
+	bool stale = false;
+	size_t n;
+
+	(void)mq_code_flush(&out, flush);
+	for (n = 0;
+	     n < mq_min(count, MQ_OUTCOMES_MAX) && fields->size < SETTLE_BYTES;
+	     n++) {
+		struct mq_outcome outcome = outcomes[n];
+
+		mq_code_outcome(&out, &outcome,
+		    n > 0 ? outcomes[n - 1].lease.group : NULL);
+	}
+	if (mq_remote_insist(r, &(struct mq_ask){ MQ_SETTLE, .fields = fields },
+		e) == -1) {
+		if (e->code == MQ_LINK_LOST)
+			mq_error_suffix(e, "; outcome unknown");
+		return -1;
+	}
+	for (size_t i = 0; i < n; i++) {
+		outcomes[i].result = (enum mq_result)mq_code_up_to(&r->in, 0,
+		    MQ_STALE);
+		stale |= outcomes[i].result == MQ_STALE;
+	}
+	if (stale && r->connection != connection)
+		mq_notice(&r->options.observer,
+		    "%s: outcome unknown: a lease that now seems stale may have been settled as the connection was lost",
+		    r->options.store);
+	return mq_remote_verify(r, &r->in, e) == -1 ? -1 : (int)n;
+}
+
+int
+mq_remote_settle(struct mq *mq, struct mq_outcome *outcomes, size_t count,
+    enum mq_flush flush, struct mq_error *e)
+{
+	struct mq_buf fields = { 0 };
+	int n = 0;
+
+	for (size_t done = 0; n != -1 && done < count; done += (size_t)n)
+		n = settle_some(mq_remote_of(mq), &fields, outcomes + done,
+		    count - done, flush, e);
+	mq_buf_free(&fields);
+	return n == -1 ? -1 : 0;
+}

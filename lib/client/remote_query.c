@@ -1,0 +1,167 @@
+/* Lookups in a remote store. */
+#include <errno.h>
+#include <stdlib.h>
+
+#include "client/remote.h"
+
+struct query {
+	const struct mq_driver *driver;
+	struct mq_remote *remote;
+	uint32_t handle;
+	uint64_t connection; /* that it is open on */
+	struct mq_query_options options;
+
+	struct mq_buf kept;
+	struct mq_codec matches;
+	bool finished;
+	struct mq_error failure; /* to follow the matches, if status */
+
+	/* Over a new connection the matches start again, and are passed over up
+	 * to the last that was given. */
+	uint64_t given;
+	struct mq_id last;
+	bool repeating;
+};
+
+static struct query *
+query_of(struct mq_query *q)
+{
+	return (struct query *)(void *)q;
+}
+
+static int
+attach(struct query *q, struct mq_error *e)
+{
+	struct mq_remote *const r = q->remote;
+	struct mq_query_options options = q->options;
+	struct mq_codec out;
+
+	if (q->connection == r->connection)
+		return 0;
+	out = mq_remote_begin(r, q->handle);
+	mq_code_query(&out, &options);
+	if (mq_remote_call(r,
+		&(struct mq_ask){ MQ_QUERY, .fields = &r->request }, e) == -1)
+		return -1;
+	q->connection = r->connection;
+	q->repeating = q->given > 0;
+	return 0;
+}
+
+/* Only open it; or ask for the next matches, or for the message with the id. */
+static int
+insist(struct query *q, enum mq_packet_type type, const struct mq_id *id,
+    struct mq_error *e)
+{
+	struct mq_remote *const r = q->remote;
+	int64_t deadline_us = 0;
+	int rc;
+
+	do {
+		if ((rc = attach(q, e)) == 0 && type != MQ_QUERY) {
+			struct mq_codec out = mq_remote_begin(r, q->handle);
+
+			if (id != NULL)
+				mq_code_id(&out, mq_unconst(id));
+			else /* the caller may want few, and they may be far
+				apart */
+				(void)mq_code_u64(&out, 4 * q->given + 1);
+			rc = mq_remote_call(r,
+			    &(struct mq_ask){ type, .fields = &r->request }, e);
+		}
+	} while (rc == -1 && mq_remote_mend(r, &deadline_us, e));
+	q->matches = r->failed.status == 0 ? r->in :
+					     mq_decoder_of(mq_bytes_of(NULL));
+	mq_remote_adopt(r, &q->kept);
+	return rc;
+}
+
+/* Returns 1 with the next of the matches that have come, or 0. */
+static int
+take_match(struct query *q, struct mq_message *message, struct mq_error *e)
+{
+	if (!mq_code_more(&q->matches))
+		return 0;
+	*message = (struct mq_message){ 0 };
+	mq_code_message(&q->matches, message, NULL);
+	q->matches.in.bad |= strlen(message->topic) > MQ_NAME_MAX;
+	return mq_remote_verify(q->remote, &q->matches, e) == -1 ? -1 : 1;
+}
+
+int
+mq_remote_query_next(struct mq_query *query, struct mq_message *message,
+    struct mq_error *e)
+{
+	struct query *const q = query_of(query);
+	int rc;
+
+	while ((rc = take_match(q, message, e)) == 1 ?
+		q->repeating :
+		rc == 0 && !q->finished) {
+		if (rc == 1) {
+			q->repeating = memcmp(&message->id, &q->last,
+					   sizeof(q->last)) != 0;
+			continue;
+		}
+		rc = insist(q, MQ_MATCHES, NULL, e);
+		q->finished = rc != MQ_MORE;
+		if (rc == -1)
+			q->failure = *e;
+	}
+	if (rc == 1) {
+		q->given++;
+		q->last = message->id;
+	} else if (rc == 0 && q->failure.status != 0) {
+		*e = q->failure;
+		return -1;
+	} else if (rc == 0 && q->repeating) {
+		return mq_refuse(e, EX_TEMPFAIL,
+		    "%s: the connection was lost, and the last match has expired since; start again",
+		    q->remote->options.store);
+	}
+	return rc;
+}
+
+int
+mq_remote_query_id(struct mq_query *query, const struct mq_id *id,
+    struct mq_message *message, struct mq_error *e)
+{
+	struct query *const q = query_of(query);
+
+	return insist(q, MQ_LOOKUP, id, e) == -1 ? -1 :
+						   take_match(q, message, e);
+}
+
+void
+mq_remote_query_close(struct mq_query *query)
+{
+	struct query *const q = query_of(query);
+
+	mq_remote_release(q->remote, q->handle, q->connection, q, false);
+	mq_buf_free(&q->kept);
+	free(q);
+}
+
+int
+mq_remote_query_open(struct mq *mq, const struct mq_query_options *options,
+    struct mq_query **opened, struct mq_error *e)
+{
+	struct mq_remote *const r = mq_remote_of(mq);
+	const int handle = mq_remote_claim(r, e);
+	struct query *q;
+
+	if (handle == -1)
+		return -1;
+	if ((q = calloc(1, sizeof(*q))) == NULL) {
+		r->handles[handle] = false;
+		return mq_fail(e, errno, "start a query");
+	}
+	*q = (struct query){ r->driver, r, (uint32_t)handle,
+		.options = *options };
+	if (insist(q, MQ_QUERY, NULL, e) == -1) {
+		mq_remote_query_close((struct mq_query *)(void *)q);
+		return -1;
+	}
+	*opened = (struct mq_query *)(void *)q;
+	return 0;
+}

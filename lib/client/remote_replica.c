@@ -1,0 +1,222 @@
+/* Replication with a remote store.  A copy under way does not outlive its
+ * connection: the two logs are compared afresh after any break. */
+#include "base/io.h"
+#include "client/remote.h"
+
+/* Shipments sent ahead of their answers: many, to fill a long link. */
+#define APPLIES_MAX 256
+
+static int
+call(struct mq_remote *r, enum mq_packet_type type, struct mq_error *e)
+{
+	return mq_remote_call(r,
+	    &(struct mq_ask){ type, .fields = &r->request }, e);
+}
+
+int
+mq_remote_describe(struct mq *mq, enum mq_detail detail,
+    struct mq_description *description, struct mq_error *e)
+{
+	struct mq_remote *const r = mq_remote_of(mq);
+	struct mq_codec out = mq_encoder(&r->request);
+
+	(void)mq_code_u64(&out, detail);
+	if (mq_remote_insist(r,
+		&(struct mq_ask){ MQ_DESCRIBE, .fields = &r->request },
+		e) == -1)
+		return -1;
+	mq_code_description(&r->in, description);
+	return mq_remote_verify(r, &r->in, e);
+}
+
+/* To promote twice only skips a term. */
+int
+mq_remote_promote(struct mq *mq, uint64_t term, struct mq_error *e)
+{
+	struct mq_remote *const r = mq_remote_of(mq);
+	struct mq_codec out = mq_encoder(&r->request);
+
+	(void)mq_code_u64(&out, term);
+	return mq_remote_insist(r,
+	    &(struct mq_ask){ MQ_PROMOTE, .fields = &r->request }, e);
+}
+
+int
+mq_remote_forget_replica(struct mq *mq, const char *name, struct mq_error *e)
+{
+	struct mq_remote *const r = mq_remote_of(mq);
+	struct mq_codec out = mq_encoder(&r->request);
+
+	(void)mq_code_name(&out, name);
+	return call(r, MQ_FORGET, e);
+}
+
+int
+mq_remote_ship_begin(struct mq *mq, const struct mq_ship_options *options,
+    struct mq_error *e)
+{
+	struct mq_remote *const r = mq_remote_of(mq);
+	struct mq_codec out = mq_encoder(&r->request);
+	struct mq_ship_options sent = *options;
+
+	r->copy.cancel_fd = options->cancel_fd;
+	mq_code_ship(&out, &sent);
+	return call(r, MQ_SHIP, e);
+}
+
+/* The bytes are left in the wire, which is not read until they are done with.
+ */
+static int
+take_shipment(void *owner, struct mq_packet *packet, const struct mq_end *end,
+    struct mq_error *e)
+{
+	struct mq_remote *const r = owner;
+	struct mq_codec in;
+
+	if (end != NULL) {
+		r->copy.pulling = false;
+		r->copy.failure = end->error;
+		return 0;
+	}
+	in = mq_decoder_of(packet->fields);
+	mq_code_shipment(&in, &r->copy.shipment);
+	in.in.bad |= packet->type != MQ_SHIPMENT;
+	r->copy.arrived = true;
+	return mq_remote_verify(r, &in, e);
+}
+
+int
+mq_remote_ship_ask(struct mq *mq, const struct mq_holding *holding,
+    size_t bytes, int64_t wait_us, struct mq_error *e)
+{
+	struct mq_remote *const r = mq_remote_of(mq);
+	struct mq_codec out = mq_encoder(&r->request);
+	struct mq_holding sent = *holding;
+
+	mq_code_holding(&out, &sent);
+	(void)mq_code_u64(&out, bytes);
+	(void)mq_code_duration(&out, wait_us);
+	r->copy.pulling = true;
+	r->copy.cancels = bytes > 0;
+	return mq_remote_send(r,
+	    &(struct mq_ask){
+		MQ_PULL, &r->request, .answer = take_shipment, .owner = r },
+	    e);
+}
+
+static int
+copy_failure(struct mq_remote *r, struct mq_error *e)
+{
+	if (r->copy.failure.status == 0)
+		return 0;
+	*e = r->copy.failure;
+	return -1;
+}
+
+/* The server pings while it waits, so silence always means a lost link.  After
+ * a cancellation the round is not worth waiting for, nor the connection
+ * keeping.
+ */
+int
+mq_remote_ship_next(struct mq *mq, struct mq_shipment *shipment,
+    struct mq_error *e)
+{
+	struct mq_remote *const r = mq_remote_of(mq);
+	struct pollfd cancel = { .fd = r->copy.cancels ? r->copy.cancel_fd : -1,
+		.events = POLLIN };
+
+	for (r->copy.arrived = false; r->copy.pulling && !r->copy.arrived;) {
+		const int64_t deadline_us = mq_clock_steady_us() +
+		    r->patience_us;
+		const uint64_t traffic = r->wire.traffic;
+		const int rc = mq_remote_poll(r, cancel.fd, deadline_us, e);
+
+		if (rc == -1)
+			return -1;
+		if (rc == 0 && mq_poll(&cancel, 1, 0) == 1) {
+			mq_remote_hang_up(r, NULL);
+			r->copy.pulling = false;
+		} else if (rc == 0 && r->wire.traffic == traffic &&
+		    mq_clock_steady_us() >= deadline_us) {
+			return mq_remote_silent(r, e);
+		}
+	}
+	*shipment = r->copy.shipment;
+	return r->copy.arrived ? 1 : copy_failure(r, e);
+}
+
+static int
+take_holding(struct mq_remote *r, enum mq_packet_type type,
+    struct mq_holding *holding, struct mq_error *e)
+{
+	const int rc = call(r, type, e);
+
+	/* A failure that came before is the cause of this one. */
+	if (copy_failure(r, e) == -1 || rc == -1)
+		return -1;
+	*holding = (struct mq_holding){ 0 };
+	mq_code_holding(&r->in, holding);
+	return mq_remote_verify(r, &r->in, e);
+}
+
+int
+mq_remote_mirror_begin(struct mq *mq, const struct mq_mirror_options *options,
+    struct mq_holding *holding, struct mq_error *e)
+{
+	struct mq_remote *const r = mq_remote_of(mq);
+	struct mq_codec out = mq_encoder(&r->request);
+	struct mq_mirror_options sent = *options;
+	struct mq_description source = *options->source;
+
+	r->copy = (struct mq_remote_copy){ .pushing = true };
+	mq_code_mirror(&out, &sent);
+	mq_code_description(&out, &source);
+	return take_holding(r, MQ_MIRROR, holding, e);
+}
+
+static int
+take_applied(void *owner, struct mq_packet *packet, const struct mq_end *end,
+    struct mq_error *e)
+{
+	struct mq_remote *const r = owner;
+
+	(void)packet;
+	if (end == NULL)
+		return mq_remote_reject(r, "a reply is of the wrong type", e);
+	r->copy.applies--;
+	if (r->copy.failure.status == 0)
+		r->copy.failure = end->error;
+	return 0;
+}
+
+int
+mq_remote_mirror_write(struct mq *mq, const struct mq_shipment *shipment,
+    struct mq_error *e)
+{
+	struct mq_remote *const r = mq_remote_of(mq);
+	struct mq_codec out = mq_encoder(&r->request);
+	struct mq_shipment sent = *shipment;
+
+	mq_code_shipment(&out, &sent);
+	r->copy.applies++;
+	if (mq_remote_send(r,
+		&(struct mq_ask){ MQ_APPLY, &r->request, { shipment->bytes },
+		    take_applied, r },
+		e) == -1)
+		return -1;
+	while (r->copy.applies > APPLIES_MAX)
+		if (mq_remote_pump(r, e) == -1)
+			return -1;
+	return copy_failure(r, e);
+}
+
+int
+mq_remote_mirror_holding(struct mq *mq, bool flush, struct mq_holding *holding,
+    struct mq_error *e)
+{
+	struct mq_remote *const r = mq_remote_of(mq);
+	struct mq_codec out = mq_encoder(&r->request);
+
+	(void)mq_code_bool(&out, flush);
+	return take_holding(r, MQ_HOLDING, holding, e);
+}

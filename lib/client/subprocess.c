@@ -1,0 +1,231 @@
+#include "client/subprocess.h"
+
+#include <sys/mman.h>
+#include <sys/prctl.h>
+#include <sys/socket.h>
+#include <sys/stat.h>
+#include <sys/wait.h>
+
+#include <errno.h>
+#include <fcntl.h>
+#include <paths.h>
+#include <signal.h>
+#include <unistd.h>
+
+#include "base/clock.h"
+#include "base/io.h"
+#include "base/text.h"
+
+#define GRACE_US MQ_SECOND /* before SIGTERM, and again before SIGKILL */
+#define LAST_WORDS_MAX 512
+
+#define SHELL_CANNOT_RUN 126
+#define SHELL_NOT_FOUND 127
+#define SSH_FAILED 255
+
+/* All signals are blocked until they have their actions: none of the client's
+ * handlers may run here.  The signal for our death comes when the thread ends,
+ * so the helper of a link that may outlive its thread has only its input's end.
+ */
+static _Noreturn void
+become(const char *const *argv, const struct mq_stream *stream, int errors,
+    pid_t parent, int death_signal)
+{
+	sigset_t none;
+
+	for (int number = 1; number < NSIG; number++)
+		(void)signal(number,
+		    number == SIGINT || number == SIGHUP ? SIG_IGN : SIG_DFL);
+	(void)sigemptyset(&none);
+	if (prctl(PR_SET_PDEATHSIG, death_signal) == 0 && getppid() == parent &&
+	    dup2(stream->in, STDIN_FILENO) != -1 &&
+	    dup2(stream->out, STDOUT_FILENO) != -1 &&
+	    dup2(errors, STDERR_FILENO) != -1 &&
+	    pthread_sigmask(SIG_SETMASK, &none, NULL) == 0) {
+		closefrom(STDERR_FILENO + 1);
+		(void)execv(_PATH_BSHELL, mq_unconst(argv));
+	}
+	_exit(SHELL_CANNOT_RUN);
+}
+
+/* posix_spawn can neither ignore a signal nor set the one for our death. */
+static pid_t
+spawn(const char *const *argv, const struct mq_stream *stream, int errors)
+{
+	const pid_t parent = getpid();
+	const int death_signal = gettid() == parent ? SIGTERM : 0;
+	sigset_t all, before;
+	pid_t pid;
+
+	(void)sigfillset(&all);
+	(void)pthread_sigmask(SIG_SETMASK, &all, &before);
+	if ((pid = fork()) == 0)
+		become(argv, stream, errors, parent, death_signal);
+	(void)pthread_sigmask(SIG_SETMASK, &before, NULL);
+	return pid;
+}
+
+static int
+make_pair(int *ours, int *theirs)
+{
+	int ends[2];
+
+	if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) == -1)
+		return -1;
+	*ours = ends[0];
+	*theirs = ends[1];
+	return fcntl(*ours, F_SETFL, O_NONBLOCK);
+}
+
+/* Each way has its own socket.  In "mq-serve --stdio | pv" the server would
+ * otherwise make the filter's output non-blocking along with its own input. */
+int
+mq_helper_start(struct mq_link *link, const char *const *argv,
+    struct mq_error *e)
+{
+	int errors = memfd_create("mq-helper-errors", MFD_CLOEXEC);
+	struct mq_stream ours = { -1, .out = -1 }, theirs = ours;
+	pid_t pid = -1;
+
+	if (errors != -1 && fcntl(errors, F_SETFL, O_APPEND) == 0 &&
+	    make_pair(&ours.in, &theirs.out) == 0 &&
+	    make_pair(&ours.out, &theirs.in) == 0)
+		pid = spawn(argv, &theirs, errors);
+	mq_close_fd(&theirs.in);
+	mq_close_fd(&theirs.out);
+	if (pid == -1) {
+		mq_close_fd(&ours.in);
+		mq_close_fd(&ours.out);
+		mq_close_fd(&errors);
+		return mq_fail(e, errno, "start a helper");
+	}
+	link->stream = ours;
+	link->helper = pid;
+	link->helper_errors = errors;
+	return 0;
+}
+
+/* The status is left alone if it was not kept, as when SIGCHLD is ignored. */
+static bool
+ends_in_grace(pid_t pid, int *status)
+{
+	const int64_t deadline_us = mq_clock_steady_us() + GRACE_US;
+	struct pollfd ended = { .fd = pidfd_open(pid, 0), .events = POLLIN };
+	pid_t found;
+
+	while ((found = waitpid(pid, status, WNOHANG)) == 0 &&
+	    mq_clock_steady_us() < deadline_us &&
+	    mq_poll(&ended, 1, deadline_us) != -1)
+		continue;
+	mq_close_fd(&ended.fd);
+	return found != 0;
+}
+
+static void
+end_by_force(pid_t pid)
+{
+	if ((kill(pid, SIGTERM) == 0 && ends_in_grace(pid, NULL)) ||
+	    kill(pid, SIGKILL) == -1)
+		return;
+	while (waitpid(pid, NULL, 0) == -1 && errno == EINTR)
+		continue;
+}
+
+/* The last line that is not blank; empty if there is none. */
+static struct mq_bytes
+last_words(int errors, uint8_t tail[LAST_WORDS_MAX])
+{
+	struct mq_bytes text;
+	const uint8_t *newline;
+	struct stat st;
+	ssize_t size;
+
+	if (fstat(errors, &st) == -1 ||
+	    (size = mq_read_at(errors, tail, LAST_WORDS_MAX,
+		 mq_max((uint64_t)st.st_size, LAST_WORDS_MAX) -
+		     LAST_WORDS_MAX)) <= 0)
+		return mq_bytes_of("");
+	text = mq_trimmed(mq_bytes_at(tail, (size_t)size));
+	if ((newline = memrchr(text.data, '\n', text.size)) == NULL)
+		return text;
+	return mq_bytes_at(newline + 1,
+	    (size_t)(text.data + text.size - newline - 1));
+}
+
+/* ssh has one status for all its failures.  To try these again would only
+ * prompt again, or get us banned. */
+static bool
+is_ssh_denial(const char *words)
+{
+	return strstr(words, "Permission denied") != NULL ||
+	    strstr(words, "Too many authentication failures") != NULL ||
+	    strstr(words, "Host key verification failed") != NULL;
+}
+
+static int
+verdict(int exit_code, const char *words)
+{
+	switch (exit_code) {
+	case EX_USAGE:
+	case EX_DATAERR:
+	case EX_NOINPUT:
+	case EX_NOPERM:
+	case EX_CONFIG:
+		return exit_code;
+	case SHELL_CANNOT_RUN:
+	case SHELL_NOT_FOUND:
+		return EX_CONFIG;
+	case SSH_FAILED:
+		return is_ssh_denial(words) ? EX_NOPERM : EX_UNAVAILABLE;
+	default:
+		return EX_UNAVAILABLE;
+	}
+}
+
+static int
+judge(int status, int errors, struct mq_error *e)
+{
+	uint8_t tail[LAST_WORDS_MAX];
+	struct mq_bytes words;
+
+	/* SIGPIPE is what comes of our hanging up. */
+	if (status == 0 || (WIFSIGNALED(status) && WTERMSIG(status) == SIGPIPE))
+		return 0;
+	if (WIFSIGNALED(status))
+		return mq_refuse(e, EX_UNAVAILABLE, "the helper died: %s",
+		    strsignal(WTERMSIG(status)));
+	if ((words = last_words(errors, tail)).size > 0)
+		mq_error_set(e, 0, 0, "%.*s", MQ_BYTES_ARG(words));
+	else
+		mq_error_set(e, 0, 0, "the helper exited with status %d",
+		    WEXITSTATUS(status));
+	e->status = verdict(WEXITSTATUS(status), e->what);
+	return -1;
+}
+
+int
+mq_helper_end(struct mq_link *link, struct mq_error *e)
+{
+	int status = 0, rc = 0;
+
+	if (ends_in_grace(link->helper, &status))
+		rc = judge(status, link->helper_errors, e);
+	else
+		end_by_force(link->helper);
+	link->helper = 0;
+	mq_close_fd(&link->helper_errors);
+	return rc;
+}
+
+const char *
+mq_sibling_program(const char *name, char path[PATH_MAX])
+{
+	const size_t room = strlen(name) + 1;
+	const ssize_t size = readlink("/proc/self/exe", path, PATH_MAX - room);
+	char *const slash = size > 0 ? memrchr(path, '/', (size_t)size) : NULL;
+
+	if (slash == NULL)
+		return name;
+	memcpy(slash + 1, name, room);
+	return access(path, X_OK) == 0 ? path : name;
+}

@@ -1,0 +1,164 @@
+/* Reading a backlog from a replica.  The leg stays a consumer of the primary,
+ * which decides what it gets; but while it is far behind it asks only for
+ * references, and has a replica supply the frames. */
+#include <bsd/stdlib.h>
+
+#include "cluster/consume/shard.h"
+
+/* Of the log, from the batch being read to the primary's end. */
+#define FAR_BYTES (16 * MQ_MIB)
+#define NEAR_BYTES (4 * MQ_MIB)
+
+#define STEER_US (100 * MQ_MS)	 /* between looks for a replica */
+#define SHUN_US (10 * MQ_SECOND) /* after one has failed */
+
+static size_t
+list_coming(void *arg, struct mq_reference references[MQ_REFERENCES_MAX])
+{
+	struct mq_remote_consumer *const c = arg;
+	const struct mq_arrival *arrival;
+	struct mq_error ignored; /* a lost link shows at the next fetch */
+	size_t count = 0;
+
+	(void)mq_remote_catch_up(c->remote, &ignored);
+	for (size_t i = 0; count < MQ_REFERENCES_MAX &&
+	     (arrival = mq_remote_arrival(c, i)) != NULL;
+	     i++)
+		if (arrival->frame.size > 0)
+			references[count++] = arrival->frame;
+	return count;
+}
+
+static uint64_t
+lead_of(const struct mq_node *node, uint64_t position)
+{
+	return node->end > position ? node->end - position : 0;
+}
+
+static bool
+can_supply(const struct mq_node *node, uint64_t position)
+{
+	return !node->primary && !node->silent &&
+	    lead_of(node, position) >= FAR_BYTES / 2;
+}
+
+/* One at random, so that readers spread over the replicas; or NULL. */
+static const struct mq_node *
+choose_replica(const struct mq_route *route, uint64_t position)
+{
+	const struct mq_node *const nodes = MQ_BUF_ITEMS(&route->nodes,
+	    struct mq_node);
+	const struct mq_node *chosen = NULL;
+	uint32_t seen = 0;
+
+	for (size_t i = 0; i < MQ_BUF_COUNT(&route->nodes, *nodes); i++)
+		if (can_supply(&nodes[i], position) &&
+		    arc4random_uniform(++seen) == 0)
+			chosen = &nodes[i];
+	return chosen;
+}
+
+static void
+open_replica(struct mq_leg *leg, const struct mq_node *node)
+{
+	struct mq_cluster *const cluster = leg->span->cluster;
+	struct mq_options options = cluster->options;
+	struct mq_error e, ignored;
+	struct mq_remote *r;
+
+	options.create = false;
+	options.timeout_us = MQ_LATE_US;
+	options.store = node->address;
+	leg->replica_end = node->end;
+	r = mq_remote_make(&options, cluster->options.store, NULL, &e);
+	if (r != NULL && mq_remote_try_connecting(r, &e) == 0) {
+		r->hurry_us = MQ_NEVER;
+		leg->referred.replica = (struct mq *)(void *)r;
+		return;
+	}
+	(void)mq_close((struct mq *)(void *)r, &ignored);
+	mq_notice(&options.observer, "%s; reading from the primary", e.what);
+	leg->steer_us = mq_clock_steady_us() + SHUN_US;
+}
+
+static void
+look_for_replica(struct mq_leg *leg, uint64_t position)
+{
+	const struct mq_route *const route =
+	    mq_routes_find(leg->span->cluster->routes, leg->part->broker);
+	const struct mq_node *node;
+
+	leg->steer_us = mq_clock_steady_us() + STEER_US;
+	if (route != NULL && route->nodes.size > 0 &&
+	    lead_of(MQ_BUF_ITEMS(&route->nodes, struct mq_node), position) >=
+		FAR_BYTES &&
+	    (node = choose_replica(route, position)) != NULL)
+		open_replica(leg, node);
+}
+
+/* Decide how to ask next, having got as far as the position.  A filter by key
+ * or header stays at the primary, as a replica would send all that it rejects.
+ */
+static void
+steer(struct mq_leg *leg, uint64_t position)
+{
+	struct mq_remote_consumer *const c = leg->consumer;
+	struct mq_referred *const referred = &leg->referred;
+	struct mq_error ignored; /* nothing was written there */
+
+	if (c->options.filter.key.data != NULL ||
+	    c->options.filter.headers.size > 0)
+		return;
+	if (referred->replica == NULL && c->supply == MQ_MORE &&
+	    leg->span->now_us >= leg->steer_us)
+		look_for_replica(leg, position);
+	c->refers = referred->replica != NULL &&
+	    position + NEAR_BYTES < leg->replica_end;
+	if (referred->replica != NULL && !c->refers &&
+	    c->batch.packet.type == MQ_FRAME) {
+		(void)mq_close(referred->replica, &ignored);
+		referred->replica = NULL;
+	}
+}
+
+/* The reference is taken only once its frame is here, so a failure loses none.
+ */
+static int
+fetch_referred(struct mq_leg *leg, struct mq_batch *batch, struct mq_error *e)
+{
+	struct mq_remote_consumer *const c = leg->consumer;
+	const struct mq_arrival *const next = mq_remote_arrival(c, 0);
+	struct mq_referred *const referred = &leg->referred;
+	const bool had_replica = referred->replica != NULL;
+	struct mq_batch taken;
+	int rc;
+
+	*batch = (struct mq_batch){ next->span.source, next->span.first_offset,
+		next->span.next_offset, .frame = next->frame,
+		.bookmark = next->bookmark };
+	referred->primary = leg->part->mq;
+	referred->store_id = c->remote->store_id;
+	rc = mq_referred_open(referred, batch, list_coming, c, e);
+	if (had_replica && referred->replica == NULL)
+		leg->steer_us = mq_clock_steady_us() + SHUN_US;
+	return rc == -1 ? -1 : mq_fetch(mq_leg_inner(leg), &taken, e);
+}
+
+int
+mq_leg_fetch(struct mq_leg *leg, struct mq_batch *batch, struct mq_error *e)
+{
+	struct mq_remote_consumer *const c = leg->consumer;
+	int rc;
+
+	mq_leg_enter(leg);
+	rc = mq_remote_arrival(c, 0)->frame.size > 0 ?
+	    fetch_referred(leg, batch, e) :
+	    mq_fetch(mq_leg_inner(leg), batch, e);
+	if ((rc = mq_leg_leave(leg, rc, e)) != 1)
+		return rc;
+	if (batch->frame.size > 0)
+		steer(leg, batch->frame.position);
+	else if (c->batch.packet.type == MQ_FRAME)
+		steer(leg, c->unpacker.frame.position);
+	return 1;
+}

@@ -1,0 +1,179 @@
+/* Lookups in a cluster.  An id names its store; a key may be anywhere. */
+#include <errno.h>
+#include <stdlib.h>
+
+#include "cluster/placement.h"
+#include "log/frame.h"
+
+struct branch {
+	struct mq_part *part;
+	struct mq_query *query;
+	struct mq_message next; /* if it has one */
+	bool has_next, ended;
+};
+
+struct lookup {
+	const struct mq_driver *driver;
+	struct mq_cluster *cluster;
+	struct mq_query_options options;
+	struct mq_buf branches;
+};
+
+static struct lookup *
+lookup_of(struct mq_query *query)
+{
+	return (struct lookup *)(void *)query;
+}
+
+static size_t
+branch_count(const struct lookup *l)
+{
+	return MQ_BUF_COUNT(&l->branches, struct branch);
+}
+
+static struct branch *
+branch_at(const struct lookup *l, size_t index)
+{
+	return &MQ_BUF_ITEMS(&l->branches, struct branch)[index];
+}
+
+static int
+branch_failed(const struct branch *branch, struct mq_error *e)
+{
+	(void)mq_part_is_down(branch->part, e);
+	return -1;
+}
+
+/* NULL on failure. */
+static struct branch *
+branch_for(struct lookup *l, struct mq_part *part, struct mq_error *e)
+{
+	struct branch branch = { .part = part };
+
+	for (size_t i = 0; i < branch_count(l); i++)
+		if (branch_at(l, i)->part == part)
+			return branch_at(l, i);
+	(void)mq_buf_room(&l->branches, sizeof(branch));
+	if (mq_buf_check(&l->branches, e) == -1 ||
+	    mq_part_reach(l->cluster, part, e) == -1 ||
+	    mq_query_open(part->mq, &l->options, &branch.query, e) == -1) {
+		(void)branch_failed(&branch, e);
+		return NULL;
+	}
+	mq_buf_add(&l->branches, &branch, sizeof(branch));
+	return branch_at(l, branch_count(l) - 1);
+}
+
+int
+mq_cluster_query_next(struct mq_query *query, struct mq_message *message,
+    struct mq_error *e)
+{
+	const struct lookup *const l = lookup_of(query);
+	struct branch *oldest = NULL;
+
+	for (size_t i = 0; i < branch_count(l); i++) {
+		struct branch *const branch = branch_at(l, i);
+
+		if (!branch->has_next && !branch->ended) {
+			const int rc = mq_query_next(branch->query,
+			    &branch->next, e);
+
+			if (rc == -1)
+				return branch_failed(branch, e);
+			branch->has_next = rc == 1;
+			branch->ended = rc == 0;
+		}
+		if (branch->has_next &&
+		    (oldest == NULL ||
+			branch->next.time_us < oldest->next.time_us))
+			oldest = branch;
+	}
+	if (oldest == NULL)
+		return 0;
+	*message = oldest->next;
+	oldest->has_next = false;
+	return 1;
+}
+
+static bool
+may_have(const struct mq_cluster *c, const struct mq_part *part,
+    const struct mq_id *id)
+{
+	const struct mq_route *const route = mq_routes_find(c->routes,
+	    part->broker);
+
+	return route != NULL && mq_id_is_of(id, &route->store_id);
+}
+
+int
+mq_cluster_query_id(struct mq_query *query, const struct mq_id *id,
+    struct mq_message *message, struct mq_error *e)
+{
+	struct lookup *const l = lookup_of(query);
+	struct mq_buf parts = { 0 };
+	int rc = mq_cluster_parts(l->cluster, &parts, e);
+
+	for (size_t i = 0; rc == 0 && i < mq_parts_count(&parts); i++) {
+		struct mq_part *const part = mq_parts_at(&parts, i);
+		const struct branch *branch;
+
+		if (!may_have(l->cluster, part, id))
+			continue;
+		if ((branch = branch_for(l, part, e)) == NULL)
+			rc = -1;
+		else if ((rc = mq_query_id(branch->query, id, message, e)) ==
+		    -1)
+			(void)branch_failed(branch, e);
+	}
+	mq_buf_free(&parts);
+	return rc;
+}
+
+void
+mq_cluster_query_close(struct mq_query *query)
+{
+	struct lookup *const l = lookup_of(query);
+
+	for (size_t i = 0; i < branch_count(l); i++)
+		mq_query_close(branch_at(l, i)->query);
+	mq_buf_free(&l->branches);
+	free(l);
+}
+
+/* With a group missing, the first matches might not be the oldest. */
+static int
+open_branches(struct lookup *l, struct mq_error *e)
+{
+	const char *const topic = l->options.topic;
+	struct mq_buf parts = { 0 };
+	int rc = topic == NULL ?
+	    mq_cluster_parts(l->cluster, &parts, e) :
+	    mq_placement_holders(l->cluster, topic, &parts, e);
+
+	for (size_t i = 0; rc == 0 && i < mq_parts_count(&parts); i++)
+		if (branch_for(l, mq_parts_at(&parts, i), e) == NULL &&
+		    e->status != EX_NOINPUT)
+			rc = -1;
+	mq_buf_free(&parts);
+	return rc == 0 && topic != NULL && branch_count(l) == 0 ?
+	    mq_cluster_missing(l->cluster, "topic", topic, e) :
+	    rc;
+}
+
+int
+mq_cluster_query_open(struct mq *mq, const struct mq_query_options *options,
+    struct mq_query **opened, struct mq_error *e)
+{
+	struct mq_cluster *const c = mq_cluster_of(mq);
+	struct lookup *const l = calloc(1, sizeof(*l));
+
+	if (l == NULL)
+		return mq_fail(e, errno, "start a query");
+	*l = (struct lookup){ c->driver, c, .options = *options };
+	if (options->key.data != NULL && open_branches(l, e) == -1) {
+		mq_cluster_query_close((struct mq_query *)(void *)l);
+		return -1;
+	}
+	*opened = (struct mq_query *)(void *)l;
+	return 0;
+}

@@ -1,0 +1,264 @@
+#include "cluster/route/route_table.h"
+
+#include <isa-l/crc64.h>
+#include <stdlib.h>
+
+#include "base/text.h"
+#include "cluster/route/name_servers.h"
+#include "cluster/route/node_address.h"
+
+bool
+mq_route_is_live(const struct mq_route *route)
+{
+	return mq_node_count(route) > 0 && mq_node_at(route, 0)->primary &&
+	    !mq_node_at(route, 0)->silent;
+}
+
+/* A dossier starts with its name. */
+static int
+compare_name(const void *name, const void *dossier)
+{
+	return strcmp(name, dossier);
+}
+
+struct mq_dossier *
+mq_atlas_find(const struct mq_atlas *atlas, const char *broker)
+{
+	return mq_buf_find(&atlas->dossiers, sizeof(struct mq_dossier),
+	    compare_name, broker);
+}
+
+struct mq_node *
+mq_node_find(const struct mq_route *route, const char *address)
+{
+	for (size_t i = 0; i < mq_node_count(route); i++)
+		if (strcmp(mq_node_at(route, i)->address, address) == 0)
+			return mq_node_at(route, i);
+	return NULL;
+}
+
+/* The ends do not count, or replicas would keep changing places. */
+int
+mq_node_order(const void *first, const void *second)
+{
+	const struct mq_node *const a = first, *const b = second;
+	const int orders[] = { mq_order(b->term, a->term),
+		mq_order(a->silent, b->silent),
+		mq_order(b->primary, a->primary),
+		mq_order(b->epoch, a->epoch) };
+
+	for (size_t i = 0; i < MQ_COUNT(orders); i++)
+		if (orders[i] != 0)
+			return orders[i];
+	return strcmp(a->address, b->address);
+}
+
+void
+mq_nodes_sort(struct mq_route *route)
+{
+	mq_buf_sort(&route->nodes, sizeof(struct mq_node), mq_node_order);
+}
+
+static struct mq_buf
+copy_of(const struct mq_buf *buf)
+{
+	struct mq_buf copy = { 0 };
+
+	if (buf->size > 0)
+		mq_buf_add_bytes(&copy, mq_buf_bytes(buf));
+	return copy;
+}
+
+struct mq_dossier *
+mq_atlas_add(struct mq_atlas *atlas, const struct mq_dossier *dossier)
+{
+	size_t index = mq_atlas_count(atlas);
+	struct mq_dossier *added;
+
+	if (mq_buf_room(&atlas->dossiers, sizeof(*dossier)) == NULL)
+		return NULL;
+	for (; index > 0 &&
+	     compare_name(dossier->route.broker,
+		 mq_atlas_at(atlas, index - 1)) < 0;
+	     index--)
+		*mq_atlas_at(atlas, index) = *mq_atlas_at(atlas, index - 1);
+	atlas->dossiers.size += sizeof(*dossier);
+	added = mq_atlas_at(atlas, index);
+	*added = *dossier;
+	added->route.nodes = copy_of(&dossier->route.nodes);
+	added->held = copy_of(&dossier->held);
+	return added;
+}
+
+int
+mq_atlas_copy(struct mq_atlas *to, const struct mq_atlas *from,
+    struct mq_error *e)
+{
+	struct mq_atlas copy = { .complete = from->complete };
+
+	for (size_t i = 0; i < mq_atlas_count(from); i++)
+		(void)mq_atlas_add(&copy, mq_atlas_at(from, i));
+	if (mq_atlas_check(&copy, e) == -1) {
+		mq_atlas_free(&copy);
+		return -1;
+	}
+	mq_atlas_free(to);
+	*to = copy;
+	return 0;
+}
+
+int
+mq_atlas_check(const struct mq_atlas *atlas, struct mq_error *e)
+{
+	for (size_t i = 0; i < mq_atlas_count(atlas); i++)
+		if (mq_buf_check(&mq_atlas_at(atlas, i)->route.nodes, e) ==
+			-1 ||
+		    mq_buf_check(&mq_atlas_at(atlas, i)->held, e) == -1)
+			return -1;
+	return mq_buf_check(&atlas->dossiers, e);
+}
+
+void
+mq_atlas_free(struct mq_atlas *atlas)
+{
+	for (size_t i = 0; i < mq_atlas_count(atlas); i++) {
+		mq_buf_free(&mq_atlas_at(atlas, i)->route.nodes);
+		mq_buf_free(&mq_atlas_at(atlas, i)->held);
+	}
+	mq_buf_free(&atlas->dossiers);
+	atlas->complete = false;
+}
+
+static uint64_t
+digest_of(uint64_t before, const void *data, size_t size)
+{
+	return crc64_ecma_refl(before, data, size);
+}
+
+uint64_t
+mq_list_digest(struct mq_bytes list)
+{
+	return mq_max(digest_of(0, list.data, list.size), 1);
+}
+
+uint64_t
+mq_atlas_digest(const struct mq_atlas *atlas)
+{
+	uint64_t sum = 1 + (uint64_t)atlas->complete;
+
+	for (size_t i = 0; i < mq_atlas_count(atlas); i++) {
+		const struct mq_dossier *const dossier = mq_atlas_at(atlas, i);
+		const struct mq_route *const route = &dossier->route;
+		const uint64_t facts[] = { dossier->term, dossier->retired,
+			dossier->listed, dossier->topics > 0 };
+
+		sum = digest_of(sum, route->broker, strlen(route->broker) + 1);
+		sum = digest_of(sum, &route->store_id, sizeof(route->store_id));
+		sum = digest_of(sum, facts, sizeof(facts));
+		for (size_t j = 0; j < mq_node_count(route); j++) {
+			const struct mq_node *const n = mq_node_at(route, j);
+			const uint64_t state[] = { n->primary, n->silent,
+				n->term, n->epoch };
+
+			sum = digest_of(sum, n->address,
+			    strlen(n->address) + 1);
+			sum = digest_of(sum, state, sizeof(state));
+		}
+	}
+	return mq_max(sum, 1);
+}
+
+static void
+code_broker(struct mq_codec *c, char name[MQ_NAME_MAX + 1])
+{
+	mq_code_array(c, name, MQ_NAME_MAX + 1);
+	c->in.bad |= mq_name_fault(mq_bytes_of(name)) != NULL;
+}
+
+static void
+code_node(struct mq_codec *c, struct mq_node *node)
+{
+	mq_code_array(c, node->address, sizeof(node->address));
+	node->primary = mq_code_bool(c, node->primary);
+	node->silent = mq_code_bool(c, node->silent);
+	node->term = mq_code_u64(c, node->term);
+	node->epoch = mq_code_u64(c, node->epoch);
+	node->end = mq_code_u64(c, node->end);
+	mq_code_room(c);
+}
+
+static void
+code_nodes(struct mq_codec *c, struct mq_route *route, bool local)
+{
+	const uint64_t count = mq_code_up_to(c, mq_node_count(route),
+	    MQ_NODES_MAX);
+
+	for (size_t i = 0; c->out != NULL && i < count; i++)
+		code_node(c, mq_node_at(route, i));
+	for (size_t i = 0; c->out == NULL && i < count && !c->in.bad; i++) {
+		struct mq_node node = { 0 };
+
+		code_node(c, &node);
+		if (!c->in.bad && mq_is_node_address(node.address) &&
+		    (local || mq_after_scheme(node.address, "unix:") == NULL) &&
+		    mq_node_find(route, node.address) == NULL)
+			mq_buf_add(&route->nodes, &node, sizeof(node));
+	}
+	mq_nodes_sort(route);
+}
+
+static void
+code_dossier(struct mq_codec *c, struct mq_dossier *dossier, bool local)
+{
+	code_broker(c, dossier->route.broker);
+	mq_code_id(c, &dossier->route.store_id);
+	dossier->term = mq_code_u64(c, dossier->term);
+	dossier->retired = mq_code_bool(c, dossier->retired);
+	dossier->listed = mq_code_bool(c, dossier->listed);
+	dossier->topics = mq_code_u64(c, dossier->topics);
+	dossier->queues = mq_code_u64(c, dossier->queues);
+	code_nodes(c, &dossier->route, local);
+	mq_code_room(c);
+}
+
+void
+mq_code_atlas(struct mq_codec *c, struct mq_atlas *atlas, bool local)
+{
+	struct mq_error ignored;
+	uint64_t count;
+
+	atlas->complete = mq_code_bool(c, atlas->complete);
+	count = mq_code_up_to(c, mq_atlas_count(atlas), MQ_BROKERS_MAX);
+	for (size_t i = 0; c->out != NULL && i < count; i++)
+		code_dossier(c, mq_atlas_at(atlas, i), local);
+	for (size_t i = 0; c->out == NULL && i < count && !c->in.bad; i++) {
+		struct mq_dossier dossier = { 0 };
+
+		code_dossier(c, &dossier, local);
+		c->in.bad |= dossier.route.nodes.failed ||
+		    mq_atlas_find(atlas, dossier.route.broker) != NULL;
+		if (!c->in.bad)
+			(void)mq_atlas_add(atlas, &dossier);
+		mq_buf_free(&dossier.route.nodes);
+	}
+	c->in.bad |= mq_atlas_check(atlas, &ignored) == -1;
+}
+
+void
+mq_code_beat(struct mq_codec *c, struct mq_beat *beat)
+{
+	beat->broker = mq_code_name(c, beat->broker);
+	mq_code_id(c, &beat->store_id);
+	code_node(c, &beat->node);
+	beat->digest = mq_code_u64(c, beat->digest);
+	beat->list = mq_code_bytes(c, beat->list);
+}
+
+void
+mq_code_holder(struct mq_codec *c, struct mq_holder *holder)
+{
+	code_broker(c, holder->broker);
+	holder->topics = mq_code_u64(c, holder->topics);
+	holder->queues = mq_code_u64(c, holder->queues);
+	mq_code_room(c);
+}

@@ -1,0 +1,477 @@
+/* Keeping the routes up to date.  The name server that answered last is asked
+ * first, and the others only if it is slow, fails, or knows too little. */
+#include <errno.h>
+#include <stdlib.h>
+
+#include <bsd/string.h>
+
+#include "base/io.h"
+#include "cluster/route/routes_internal.h"
+
+#define NEXT_US (100 * MQ_MS) /* before the next is asked as well */
+
+/* For an answer, with old routes to go by. */
+#define PATIENCE_US (500 * MQ_MS)
+
+#define FIRST_TRIES_US MQ_SECOND /* one that is away may be restarting */
+#define PAUSE_US (50 * MQ_MS)
+
+/* So long before the newest answer, another still has a say. */
+#define FRESH_US (1500 * MQ_MS)
+
+static bool
+owes(const struct mq_informant *informant)
+{
+	return informant->answered < informant->asked;
+}
+
+static void
+ask(struct mq_routes *r, size_t server, uint64_t number, const char *topic,
+    bool in_full)
+{
+	struct mq_informant *const informant = &r->informants[server];
+	struct mq_question question = { number,
+		.digest = in_full ? 0 : informant->last.digest };
+
+	if (topic != NULL)
+		(void)strlcpy(question.topic, topic, sizeof(question.topic));
+	r->asked_us = mq_clock_steady_us();
+	if (!owes(informant))
+		informant->busy_us = r->asked_us;
+	informant->asked = number;
+	mq_inquiry_ask(r->inquiry, server, &question);
+}
+
+void
+mq_routes_note(struct mq_routes *r)
+{
+	const uint64_t digest = mq_atlas_digest(&r->known);
+
+	r->unsaved |= digest != r->known_digest;
+	r->known_digest = digest;
+	if (r->unsaved && r->known.complete)
+		mq_route_cache_save(r);
+}
+
+/* If memory runs out, the routes stay as they were. */
+static void
+merge(struct mq_routes *r, const struct mq_answer *newest)
+{
+	const struct mq_atlas *answers[MQ_NAME_SERVERS_MAX] = {
+		&newest->atlas
+	};
+	const int64_t wall_us = mq_clock_wall_us();
+	struct mq_error ignored;
+	size_t count = 1;
+
+	for (size_t i = 0; i < r->servers.count; i++) {
+		const struct mq_answer *const other = &r->informants[i].last;
+
+		if (other != newest && other->number != 0 &&
+		    r->informants[i].failure.status == 0 &&
+		    other->time_us > newest->time_us - FRESH_US)
+			answers[count++] = &other->atlas;
+	}
+	if (mq_atlas_merge(&r->known, answers, count, wall_us, &ignored) == -1)
+		return;
+	for (size_t i = 0; i < mq_atlas_count(&r->known); i++)
+		r->unsaved |= mq_atlas_at(&r->known, i)->confirmed_us ==
+		    wall_us;
+	mq_routes_note(r);
+}
+
+/* Is it complete, with the topics and the primary of every group that we know?
+ * Otherwise another may hear what this one does not. */
+static bool
+is_full(const struct mq_routes *r, const struct mq_atlas *answer)
+{
+	for (size_t i = 0; i < mq_atlas_count(&r->known); i++) {
+		const struct mq_dossier *const said = mq_atlas_find(answer,
+		    mq_atlas_at(&r->known, i)->route.broker);
+
+		if (said == NULL || !said->listed ||
+		    !mq_route_is_live(&said->route) ||
+		    said->term < mq_atlas_at(&r->known, i)->term)
+			return false;
+	}
+	return answer->complete;
+}
+
+static bool
+is_dependable(const struct mq_routes *r, size_t server, int64_t now_us)
+{
+	const struct mq_informant *const informant = &r->informants[server];
+
+	return informant->failure.status == 0 &&
+	    !(owes(informant) && now_us >= informant->busy_us + NEXT_US) &&
+	    (informant->last.number == 0 || is_full(r, &informant->last.atlas));
+}
+
+/* Take in an answer; false if none comes by the deadline. */
+static bool
+take(struct mq_routes *r, int64_t deadline_us)
+{
+	struct mq_informant *informant;
+	struct mq_answer answer;
+	size_t server;
+
+	if (!mq_inquiry_take(r->inquiry, deadline_us, &server, &answer))
+		return false;
+	informant = &r->informants[server];
+	informant->answered = answer.number;
+	informant->busy_us = answer.time_us;
+	informant->failure = answer.failure;
+	if (answer.failure.status != 0 ||
+	    (answer.unchanged && answer.digest != informant->last.digest)) {
+		mq_answer_free(&answer);
+		return true;
+	}
+	if (answer.unchanged) {
+		answer.atlas = informant->last.atlas;
+		informant->last.atlas = (struct mq_atlas){ 0 };
+	}
+	mq_answer_free(&informant->last);
+	informant->last = answer;
+	if (server != r->preferred &&
+	    !is_dependable(r, r->preferred, answer.time_us) &&
+	    is_dependable(r, server, answer.time_us)) {
+		r->preferred = server;
+		r->unsaved = true;
+	}
+	merge(r, &informant->last);
+	return true;
+}
+
+const struct mq_answer *
+mq_routes_answer(const struct mq_routes *r, size_t server, uint64_t number)
+{
+	const struct mq_answer *const last = &r->informants[server].last;
+
+	return last->number == number ? last : NULL;
+}
+
+static bool
+has_full_answer(const struct mq_routes *r, uint64_t number)
+{
+	for (size_t i = 0; i < r->servers.count; i++)
+		if (mq_routes_answer(r, i, number) != NULL &&
+		    is_full(r, &r->informants[i].last.atlas))
+			return true;
+	return false;
+}
+
+/* Until when an answer is worth waiting for; 0 if none is to come.  One that
+ * has long been silent has had its time. */
+static int64_t
+hope_of(const struct mq_routes *r, uint64_t number)
+{
+	bool informed = r->known.complete;
+	int64_t hope_us = 0;
+
+	for (size_t i = 0; i < r->servers.count; i++) {
+		const struct mq_informant *const informant = &r->informants[i];
+
+		informed |= mq_routes_answer(r, i, number) != NULL;
+		if (informant->asked == number && owes(informant) &&
+		    informant->busy_us > hope_us)
+			hope_us = informant->busy_us;
+	}
+	if (hope_us == 0)
+		return 0;
+	return hope_us +
+	    (informed || r->options.timeout_us < PATIENCE_US ?
+		    PATIENCE_US :
+		    r->options.timeout_us);
+}
+
+uint64_t
+mq_routes_consult(struct mq_routes *r, const char *topic)
+{
+	const uint64_t number = ++r->questions;
+	size_t first, asked = 0;
+
+	while (take(r, 0))
+		continue;
+	first = r->preferred;
+	while (!has_full_answer(r, number)) {
+		const int64_t now_us = mq_clock_steady_us();
+		int64_t until_us = hope_of(r, number);
+
+		if (asked < r->servers.count)
+			until_us = mq_sooner(until_us, r->asked_us + NEXT_US);
+		if (now_us < until_us)
+			(void)take(r, until_us);
+		else if (asked < r->servers.count)
+			ask(r, (first + asked++) % r->servers.count, number,
+			    topic, topic == NULL);
+		else
+			break;
+	}
+	r->consulted_us = mq_clock_steady_us();
+	return number;
+}
+
+int64_t
+mq_routes_tend(struct mq_routes *r, int64_t gap_us, bool in_doubt)
+{
+	int64_t now_us, since_us;
+	bool owed = false;
+
+	while (take(r, 0))
+		continue;
+	now_us = mq_clock_steady_us();
+	if (now_us >= r->asked_us + gap_us) {
+		const uint64_t number = ++r->questions;
+
+		in_doubt |= !is_dependable(r, r->preferred, now_us);
+		for (size_t i = 0; i < r->servers.count; i++)
+			if ((in_doubt || i == r->preferred) &&
+			    !owes(&r->informants[i]))
+				ask(r, i, number, NULL, false);
+		r->asked_us = now_us;
+	}
+	for (size_t i = 0; i < r->servers.count; i++)
+		owed |= owes(&r->informants[i]);
+	/* An answer wakes nobody, so it is looked for at growing intervals. */
+	since_us = now_us - r->asked_us;
+	return mq_sooner(r->asked_us + gap_us,
+	    owed ? now_us + since_us + PAUSE_US / 2 : MQ_NEVER);
+}
+
+bool
+mq_routes_are_fresh(const struct mq_routes *r)
+{
+	const int64_t now_us = mq_clock_steady_us();
+
+	for (size_t i = 0; i < r->servers.count; i++)
+		if (r->informants[i].failure.status == 0 &&
+		    r->informants[i].last.atlas.complete &&
+		    r->informants[i].last.time_us > now_us - FRESH_US)
+			return true;
+	return false;
+}
+
+/* Have all who answered only just started? */
+static bool
+are_young(const struct mq_routes *r, uint64_t number)
+{
+	bool any = false;
+
+	for (size_t i = 0; i < r->servers.count; i++) {
+		const struct mq_answer *const answer = mq_routes_answer(r, i,
+		    number);
+
+		if (answer != NULL && answer->atlas.complete)
+			return false;
+		any |= answer != NULL;
+	}
+	return any;
+}
+
+static int
+pause_until(int64_t deadline_us, struct mq_error *e)
+{
+	if (mq_poll(NULL, 0,
+		mq_sooner(deadline_us, mq_clock_steady_us() + PAUSE_US)) == -1)
+		return mq_fail(e, errno, "wait for the name servers");
+	return 0;
+}
+
+static int
+await_age(const struct mq_routes *r, int64_t deadline_us, struct mq_error *e)
+{
+	if (mq_clock_steady_us() >= deadline_us)
+		return mq_refuse(e, EX_TEMPFAIL,
+		    "%s: the name servers have only just started, and may not have heard of every broker",
+		    r->servers.cluster);
+	return pause_until(deadline_us, e);
+}
+
+/* Is what is known enough to start with, or might it be of another cluster? */
+static bool
+can_start(const struct mq_routes *r, uint64_t number)
+{
+	for (size_t i = 0; are_young(r, number) && i < r->servers.count; i++)
+		if (mq_routes_answer(r, i, number) != NULL &&
+		    mq_atlas_is_foreign(&r->known,
+			&r->informants[i].last.atlas))
+			return false;
+	return r->known.complete;
+}
+
+/* If none has answered: the failure most worth telling. */
+static bool
+all_failed(const struct mq_routes *r, uint64_t number, struct mq_error *e)
+{
+	mq_error_set(e, EX_UNAVAILABLE, 0, "%s: the server does not answer",
+	    r->servers.urls[r->preferred]);
+	for (size_t i = r->servers.count; i-- > 0;) {
+		if (mq_routes_answer(r, i, number) != NULL)
+			return false;
+		if (r->informants[i].failure.status != 0 &&
+		    e->status == EX_UNAVAILABLE)
+			*e = r->informants[i].failure;
+	}
+	e->code = 0;
+	return true;
+}
+
+static int
+learn(struct mq_routes *r, struct mq_error *e)
+{
+	const int64_t start_us = mq_clock_steady_us();
+	const int64_t deadline_us = start_us + r->options.timeout_us;
+	const int64_t last_try_us = r->options.patient ?
+	    deadline_us :
+	    mq_sooner(deadline_us, start_us + FIRST_TRIES_US);
+
+	for (;;) {
+		const uint64_t number = mq_routes_consult(r, NULL);
+		const bool failed = all_failed(r, number, e);
+
+		if (failed &&
+		    (e->status == EX_NOPERM || e->status == EX_CONFIG))
+			return -1;
+		if (has_full_answer(r, number))
+			mq_route_cache_renew(r);
+		if (can_start(r, number))
+			return 0;
+		if (failed && mq_clock_steady_us() >= last_try_us) {
+			mq_error_prefix(e,
+			    "no name server can be reached, and no routes are cached");
+			return -1;
+		}
+		if ((failed ? pause_until(last_try_us, e) :
+			      await_age(r, deadline_us, e)) == -1)
+			return -1;
+	}
+}
+
+static int
+show(struct mq_routes *r, struct mq_error *e)
+{
+	if (r->shown_digest != r->known_digest) {
+		if (mq_atlas_copy(&r->shown, &r->known, e) == -1)
+			return -1;
+		r->shown_digest = r->known_digest;
+		return 1;
+	}
+	for (size_t i = 0; i < mq_atlas_count(&r->shown); i++) {
+		const struct mq_route *const to = mq_routes_at(r, i);
+		const struct mq_dossier *const from = mq_atlas_find(&r->known,
+		    to->broker);
+
+		for (size_t j = 0; from != NULL && j < mq_node_count(to) &&
+		     j < mq_node_count(&from->route);
+		     j++)
+			mq_node_at(to, j)->end =
+			    mq_node_at(&from->route, j)->end;
+	}
+	return 0;
+}
+
+/* A writer that is running goes by routes a heartbeat old, and so may one that
+ * is run for each message.  It is spared a connection. */
+static bool
+can_go_by_cache(struct mq_routes *r, int64_t age_us)
+{
+	bool live = mq_atlas_count(&r->known) > 0;
+
+	for (size_t i = 0; i < mq_atlas_count(&r->known); i++)
+		live &= mq_route_is_live(&mq_atlas_at(&r->known, i)->route);
+	if (!r->options.create || !live || age_us >= MQ_BEAT_US)
+		return false;
+	r->asked_us = mq_clock_steady_us();
+	return true;
+}
+
+static int
+start(struct mq_routes *r, const struct mq_options *options, struct mq_error *e)
+{
+	int64_t age_us;
+
+	if (mq_name_servers_parse(&r->servers, options->store, e) == -1) {
+		mq_error_prefix(e, "reach the cluster");
+		return -1;
+	}
+	r->options = *options;
+	r->options.store = r->servers.cluster;
+	r->informants = calloc(r->servers.count, sizeof(*r->informants));
+	if (r->informants == NULL)
+		return mq_fail(e, errno, "open store %s", options->store);
+	if (mq_inquiry_open(&r->inquiry, &r->servers, options->timeout_us, e) ==
+	    -1)
+		return -1;
+	age_us = mq_route_cache_load(r);
+	r->known_digest = mq_atlas_digest(&r->known);
+	if (!can_go_by_cache(r, age_us) && learn(r, e) == -1)
+		return -1;
+	return show(r, e) == -1 ? -1 : 0;
+}
+
+int
+mq_routes_open(struct mq_routes **opened, const struct mq_options *options,
+    struct mq_error *e)
+{
+	struct mq_routes *const r = calloc(1, sizeof(*r));
+
+	if (r == NULL)
+		return mq_fail(e, errno, "open store %s", options->store);
+	if (start(r, options, e) == -1) {
+		mq_routes_close(r);
+		return -1;
+	}
+	*opened = r;
+	return 0;
+}
+
+void
+mq_routes_close(struct mq_routes *r)
+{
+	if (r == NULL)
+		return;
+	mq_inquiry_close(r->inquiry);
+	for (size_t i = 0; r->informants != NULL && i < r->servers.count; i++)
+		mq_answer_free(&r->informants[i].last);
+	free(r->informants);
+	mq_atlas_free(&r->known);
+	mq_atlas_free(&r->shown);
+	mq_buf_free(&r->rests);
+	free(r);
+}
+
+int
+mq_routes_refresh(struct mq_routes *r, bool urgent, struct mq_error *e)
+{
+	bool in_doubt = false;
+
+	for (size_t i = 0; i < mq_atlas_count(&r->known); i++)
+		in_doubt |=
+		    !mq_route_is_live(&mq_atlas_at(&r->known, i)->route);
+	if (urgent && mq_clock_steady_us() >= r->consulted_us + PAUSE_US)
+		(void)mq_routes_consult(r, NULL);
+	else
+		(void)mq_routes_tend(r, MQ_BEAT_US, in_doubt);
+	return show(r, e);
+}
+
+size_t
+mq_routes_count(const struct mq_routes *r)
+{
+	return mq_atlas_count(&r->shown);
+}
+
+const struct mq_route *
+mq_routes_at(const struct mq_routes *r, size_t index)
+{
+	return &mq_atlas_at(&r->shown, index)->route;
+}
+
+const struct mq_route *
+mq_routes_find(const struct mq_routes *r, const char *broker)
+{
+	const struct mq_dossier *const dossier = mq_atlas_find(&r->shown,
+	    broker);
+
+	return dossier == NULL ? NULL : &dossier->route;
+}

@@ -1,0 +1,227 @@
+#include "failover/candidates.h"
+
+#include <bsd/string.h>
+
+#include "cluster/route/route_table.h"
+
+bool
+mq_ballot_is_intact(const struct mq_roll *roll, const struct mq_candidate *node)
+{
+	const struct mq_set_entry *const entry = node == NULL ?
+	    NULL :
+	    mq_set_find(&roll->group, node->name);
+
+	return entry != NULL && entry->life != 0 &&
+	    entry->life == node->fitness.life;
+}
+
+static bool
+is_willing(const struct mq_candidate *node)
+{
+	return !node->learner && !node->abstains;
+}
+
+bool
+mq_ballot_is_eligible(const struct mq_roll *roll,
+    const struct mq_candidate *node)
+{
+	return mq_ballot_is_intact(roll, node) && is_willing(node);
+}
+
+const struct mq_candidate *
+mq_ballot_incumbent(const struct mq_roll *roll)
+{
+	const struct mq_candidate *const node = mq_roll_node(roll,
+	    roll->group.primary);
+
+	return mq_ballot_is_eligible(roll, node) ? node : NULL;
+}
+
+static enum mq_health_level
+level_of(const struct mq_roll *roll, const struct mq_candidate *node)
+{
+	return mq_roll_health(roll, node->name)->level;
+}
+
+/* Is it eligible, and is no other that is eligible in better health? */
+static bool
+is_healthiest(const struct mq_roll *roll, const struct mq_candidate *node)
+{
+	if (!mq_ballot_is_eligible(roll, node))
+		return false;
+	for (size_t i = 0; i < roll->count; i++)
+		if (mq_ballot_is_eligible(roll, &roll->nodes[i]) &&
+		    level_of(roll, &roll->nodes[i]) < level_of(roll, node))
+			return false;
+	return true;
+}
+
+static size_t
+count_members_with_room(const struct mq_roll *roll)
+{
+	size_t count = 0;
+
+	for (size_t i = 0; i < roll->count; i++)
+		count += mq_ballot_is_intact(roll, &roll->nodes[i]) &&
+		    level_of(roll, &roll->nodes[i]) != MQ_FULL;
+	return count;
+}
+
+/* A full primary still serves consumers, who free its space.  So it is replaced
+ * only if the group can then take writes; and only by a node with much more
+ * room, as equal disks fill up together. */
+bool
+mq_ballot_may_replace(const struct mq_roll *roll,
+    const struct mq_candidate *node, bool needs_replica, bool overdue)
+{
+	const struct mq_health *const primary = mq_roll_health(roll,
+	    roll->group.primary);
+	const struct mq_health *own;
+
+	if (primary->level <= MQ_SUSPECT || !is_healthiest(roll, node))
+		return false;
+	own = mq_roll_health(roll, node->name);
+	if (own->level != MQ_HEALTHY)
+		return primary->level >= MQ_UNSERVED &&
+		    own->level < MQ_UNSERVED &&
+		    (own->level != MQ_SUSPECT || overdue);
+	return primary->level != MQ_FULL ||
+	    (own->room / 2 > primary->room &&
+		(!needs_replica || count_members_with_room(roll) > 1));
+}
+
+bool
+mq_ballot_is_foreign(const struct mq_roll *roll,
+    const struct mq_candidate *node)
+{
+	return roll->group.revision != 0 && node->fitness.end > 0 &&
+	    !mq_same_store(&node->fitness.store_id, &roll->group.store_id);
+}
+
+bool
+mq_ballot_is_rival(const struct mq_roll *roll, const struct mq_candidate *node)
+{
+	return roll->group.revision != 0 && node->fitness.term > 0 &&
+	    !mq_same_store(&node->fitness.store_id, &roll->group.store_id);
+}
+
+const struct mq_candidate *
+mq_ballot_rival(const struct mq_roll *roll)
+{
+	for (size_t i = 0; i < roll->count; i++)
+		if (mq_ballot_is_rival(roll, &roll->nodes[i]) &&
+		    !mq_same_store(&roll->nodes[i].fitness.store_id,
+			&roll->group.replaced_id))
+			return &roll->nodes[i];
+	return NULL;
+}
+
+/* Has it a log that could be the group's? */
+static bool
+has_claim(const struct mq_roll *roll, const struct mq_candidate *node)
+{
+	return node->fitness.life != 0 && node->fitness.whole &&
+	    (roll->group.revision == 0 ?
+		    !node->learner :
+		    memcmp(&node->fitness.store_id, &roll->group.store_id,
+			sizeof(struct mq_id)) == 0);
+}
+
+static bool
+is_ahead(const struct mq_roll *roll, const struct mq_candidate *a,
+    const struct mq_candidate *b)
+{
+	if (a->fitness.term != b->fitness.term)
+		return a->fitness.term > b->fitness.term;
+	if (a->fitness.end != b->fitness.end)
+		return a->fitness.end > b->fitness.end;
+	if (is_willing(a) != is_willing(b))
+		return is_willing(a);
+	if (level_of(roll, a) != level_of(roll, b))
+		return level_of(roll, a) < level_of(roll, b);
+	return strcmp(a->name, b->name) < 0;
+}
+
+/* Of the members, or of all if there is no group yet.  NULL if one of them has
+ * yet to say what it holds, or if none has a claim. */
+static const struct mq_candidate *
+find_longest(const struct mq_roll *roll, struct mq_error *why)
+{
+	const struct mq_candidate *best = NULL;
+
+	for (size_t i = 0; i < roll->count; i++) {
+		const struct mq_candidate *const node = &roll->nodes[i];
+
+		if (roll->group.revision != 0 &&
+		    mq_set_find(&roll->group, node->name) == NULL)
+			continue;
+		if (node->at_rest_for != roll->group.revision)
+			return NULL;
+		if (has_claim(roll, node) &&
+		    (best == NULL || is_ahead(roll, node, best)))
+			best = node;
+	}
+	if (best == NULL)
+		(void)mq_refuse(why, EX_TEMPFAIL,
+		    "no node that could be elected has a whole log");
+	return best;
+}
+
+/* Unless every member may have lost data, one of them has not. */
+static bool
+have_all_lost(const struct mq_roll *roll, struct mq_error *why)
+{
+	for (size_t i = 0; i < roll->group.count; i++) {
+		const char *const name = roll->group.set[i].name;
+		const struct mq_candidate *const node = mq_roll_node(roll,
+		    name);
+
+		if (node == NULL || mq_ballot_is_intact(roll, node)) {
+			(void)mq_refuse(why, EX_TEMPFAIL,
+			    "%s may hold writes that no other has, and %s",
+			    name,
+			    node == NULL      ? "is not running" :
+				node->learner ? "is a learner" :
+						"declines the office");
+			return false;
+		}
+	}
+	return true;
+}
+
+bool
+mq_ballot_allows(const struct mq_roll *roll, const struct mq_candidate *node,
+    struct mq_error *why)
+{
+	const struct mq_candidate *const rival = mq_ballot_rival(roll);
+
+	why->status = 0;
+	for (size_t i = 0; i < roll->count; i++)
+		if (mq_ballot_is_eligible(roll, &roll->nodes[i]))
+			return is_healthiest(roll, node);
+	if (have_all_lost(roll, why) && find_longest(roll, why) == node &&
+	    node != NULL && is_willing(node))
+		return true;
+	if (rival != NULL && why->status != 0)
+		mq_error_suffix(why,
+		    "; %s holds the data of an earlier group, which mq-elect --switch-to %s --force brings back",
+		    rival->name, rival->name);
+	return false;
+}
+
+/* The set is left as it is until the winner has flushed its log. */
+struct mq_record_of_group
+mq_ballot_result(const struct mq_roll *roll, const struct mq_candidate *node)
+{
+	struct mq_record_of_group next = roll->group;
+
+	for (size_t i = 0; i < roll->count; i++)
+		next.term = mq_max(next.term,
+		    mq_max(roll->nodes[i].fitness.term,
+			roll->nodes[i].fitness.office));
+	next.term++;
+	next.store_id = node->fitness.store_id;
+	(void)strlcpy(next.primary, node->name, sizeof(next.primary));
+	mq_set_put(&next, node->name, node->fitness.life);
+	return next;
+}

@@ -1,0 +1,432 @@
+/* Each turn looks at the store and reads the roll afresh, and takes one step.
+ * The lease only says when to hold an election; leader.c says why it is safe.
+ * While etcd cannot be reached, the node goes on as it was. */
+#include "failover/elect.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <stdlib.h>
+
+#include <bsd/string.h>
+
+#include "cluster/route/route_table.h"
+#include "failover/candidates.h"
+#include "failover/leader.h"
+#include "failover/monitor.h"
+#include "failover/mount.h"
+
+#define TURNS_A_LEASE 8
+#define TURN_MAX_US MQ_SECOND
+#define HURRY_US (50 * MQ_MS)
+
+/* After a change, more is likely to follow. */
+#define HURRY_FOR_US (500 * MQ_MS)
+
+/* For the other nodes of a new group to start, as one of them may have data. */
+#define FOUNDING_US MQ_SECOND
+
+/* For a primary that cannot serve to recover, if no member is in full health.
+ */
+#define OVERDUE_LEASES 2
+
+struct mq_elector {
+	struct mq_elector_options options;
+	struct mq_roll *roll;
+	struct mq *mq; /* NULL after a failure */
+	struct mq_mount mount;
+	struct mq_monitor *monitor;
+	bool joined, leaving;
+	struct mq_fitness fitness;
+	struct mq_candidate self;
+	struct mq_reign reign;
+	uint64_t followed;     /* the term; 0 while it does not follow */
+	uint64_t failing_term; /* whose primary, if it keeps failing, */
+	int64_t overdue_us;    /* is overdue from then on */
+	int64_t revision;
+	int64_t renew_us, found_us, abstain_us, hurry_us;
+	char said[sizeof(((struct mq_error *)NULL)->what)];
+};
+
+static const struct mq_observer *
+observer_of(const struct mq_elector *el)
+{
+	return &el->options.store.observer;
+}
+
+static void
+close_store(struct mq_elector *el)
+{
+	struct mq_error ignored; /* it has acknowledged nothing */
+
+	(void)mq_close(el->mq, &ignored);
+	el->mq = NULL;
+	el->reign.term = 0;
+}
+
+int
+mq_elector_pause(struct mq_elector *el, struct mq_error *e)
+{
+	const bool held = el->followed != 0 && el->mq != NULL &&
+	    mq_mandate_hold_flushes(el->mq);
+	const int rc = el->options.stop(el->options.arg, e);
+
+	if (held)
+		mq_mandate_release_flushes(el->mq);
+	return rc;
+}
+
+static int
+follow(struct mq_elector *el, const struct mq_candidate *primary,
+    struct mq_error *e)
+{
+	const uint64_t term = primary == NULL ? 0 : el->roll->group.term;
+
+	if (term != el->followed && mq_elector_pause(el, e) == -1)
+		return -1;
+	if (term != 0 && term != el->followed)
+		mq_notice(observer_of(el), "following %s in term %" PRIu64,
+		    primary->name, term);
+	el->followed = term;
+	return el->options.follow(el->options.arg,
+	    primary == NULL ? NULL : primary->address, term, e);
+}
+
+static int
+open_store(struct mq_elector *el, struct mq_error *e)
+{
+	if (el->mq != NULL && mq_mount_is_at_path(&el->mq->store.dir))
+		return 0;
+	close_store(el);
+	/* A deleted store is made again, but not under an empty mount point. */
+	if (mq_mount_check(&el->mount, el->options.store.store, e) == -1) {
+		struct mq_error ignored; /* it is tried in every turn */
+
+		(void)follow(el, NULL, &ignored);
+		return -1;
+	}
+	if (mq_local_open(&el->mq, &el->options.store, e) == 0 &&
+	    mq_mandate_enrol(el->mq, el->roll->broker, &el->joined, e) == 0)
+		return 0;
+	close_store(el);
+	return -1;
+}
+
+static int
+look(struct mq_elector *el, struct mq_error *e)
+{
+	if (open_store(el, e) == 0 &&
+	    mq_mandate_look(el->mq, &el->fitness, e) == 0 &&
+	    (el->fitness.office == 0 || mq_mandate_tend(el->mq, e) == 0))
+		return 0;
+	close_store(el);
+	return -1;
+}
+
+/* The length of a growing log would be a write to etcd in every turn. */
+static int
+sign(struct mq_elector *el, struct mq_error *e)
+{
+	const struct mq_candidate *const known = mq_roll_node(el->roll,
+	    el->self.name);
+	const bool at_rest = el->followed == 0 &&
+	    (el->fitness.office == 0 || el->roll->group.revision == 0);
+	/* An empty group must not tell clients that their topics are gone. */
+	const int yields = el->fitness.life != 0 &&
+		mq_ballot_rival(el->roll) != NULL &&
+		mq_same_store(&el->fitness.store_id,
+		    &el->roll->group.store_id) ?
+	    mq_mandate_is_blank(el->mq, e) :
+	    0;
+
+	if (yields == -1)
+		return -1;
+	/* Ours from before a restart has our life, or is about to expire. */
+	if (known != NULL && known->lease.id != el->self.lease.id &&
+	    known->fitness.life != el->fitness.life)
+		return mq_refuse(e, EX_TEMPFAIL,
+		    "waiting for another node named %s to go", el->self.name);
+	el->self.fitness = el->fitness;
+	el->self.abstains = yields || mq_clock_steady_us() < el->abstain_us;
+	el->self.at_rest_for = at_rest ? el->roll->group.revision : -1;
+	/* A store that is not the group's does not grow, and --status tells it
+	 * from an empty one by its length. */
+	if (!at_rest && !mq_ballot_is_foreign(el->roll, &el->self))
+		el->self.fitness.end = 0;
+	return mq_roll_sign(el->roll, &el->self, e);
+}
+
+static int
+stand(struct mq_elector *el, struct mq_error *e)
+{
+	const struct mq_record_of_group next = mq_ballot_result(el->roll,
+	    &el->self);
+
+	return mq_roll_swap(el->roll, &next, e) == -1 ? -1 : 1;
+}
+
+static void
+begin_reign(struct mq_elector *el, int64_t doubted)
+{
+	el->reign = (struct mq_reign){ el->mq, el->roll, el->options.max_lag_us,
+		el->self.lease.seconds * MQ_SECOND, el->roll->group.term,
+		el->reign.resigned, .doubted = doubted };
+}
+
+static int
+take_office(struct mq_elector *el, struct mq_error *e)
+{
+	const struct mq_record_of_group *const group = &el->roll->group;
+	const char *others[MQ_SET_MAX];
+	size_t count = 0;
+
+	for (size_t i = 0; i < group->count; i++)
+		if (strcmp(group->set[i].name, el->self.name) != 0)
+			others[count++] = group->set[i].name;
+	if (mq_mandate_has_followed(el->mq))
+		el->reign.resigned = false;
+	if (mq_mandate_take(el->mq, group->term, el->fitness.life, others,
+		count, e) == -1) {
+		el->abstain_us = mq_clock_steady_us() + el->options.lease_us;
+		return -1;
+	}
+	mq_notice(observer_of(el), "primary in term %" PRIu64, group->term);
+	begin_reign(el, 0);
+	return 1;
+}
+
+static int
+lead(struct mq_elector *el, struct mq_error *e)
+{
+	const struct mq_record_of_group *const group = &el->roll->group;
+
+	if (el->followed != 0)
+		return follow(el, NULL, e) == -1 ? -1 : 1;
+	/* A term is taken up only once. */
+	if (el->fitness.office != group->term)
+		return el->fitness.term < group->term ? take_office(el, e) :
+							stand(el, e);
+	/* An earlier process may have left a swap on its way. */
+	if (el->reign.term != group->term)
+		begin_reign(el, group->revision);
+	return mq_reign_turn(&el->reign, el->leaving, e);
+}
+
+static int
+fill_vacancy(struct mq_elector *el, struct mq_error *e)
+{
+	const struct mq_roll *const roll = el->roll;
+	const struct mq_candidate *const self = mq_roll_node(roll,
+	    el->self.name);
+
+	if (el->leaving)
+		return 0;
+	if (mq_ballot_allows(roll, self, e))
+		return stand(el, e);
+	/* The members' logs can be compared only at rest. */
+	if (el->followed != 0 &&
+	    mq_set_find(&roll->group, self->name) != NULL &&
+	    !mq_ballot_is_intact(roll, self))
+		return follow(el, NULL, e) == -1 ? -1 : 1;
+	if (e->status == 0)
+		return 0;
+	mq_error_prefix(e, "broker group %s has no primary", roll->broker);
+	return -1;
+}
+
+static int
+found_group(struct mq_elector *el, struct mq_error *e)
+{
+	const int64_t now_us = mq_clock_steady_us();
+
+	if (el->joined)
+		return mq_refuse(e, EX_CONFIG,
+		    "etcd has lost broker group %s; name its primary with mq-elect --switch-to NODE --force",
+		    el->roll->broker);
+	el->found_us = mq_sooner(el->found_us, now_us + FOUNDING_US);
+	for (size_t i = 0; i < el->roll->count; i++)
+		if (el->roll->nodes[i].fitness.office != 0)
+			return 0;
+	return now_us < el->found_us ? 0 : fill_vacancy(el, e);
+}
+
+static int
+set_log_aside(struct mq_elector *el, struct mq_error *e)
+{
+	return follow(el, NULL, e) == -1 ||
+		mq_mandate_set_aside(el->mq, e) == -1 ?
+	    -1 :
+	    1;
+}
+
+/* A member may take the office at any time, as leader.c explains, so this needs
+ * nothing of the primary. */
+static int
+follow_or_replace(struct mq_elector *el, const struct mq_candidate *primary,
+    struct mq_error *e)
+{
+	const struct mq_roll *const roll = el->roll;
+	const int64_t now_us = mq_clock_steady_us();
+
+	if (el->failing_term != roll->group.term ||
+	    mq_roll_health(roll, primary->name)->level < MQ_UNSERVED)
+		el->overdue_us = now_us + OVERDUE_LEASES * el->options.lease_us;
+	el->failing_term = roll->group.term;
+	if (mq_ballot_may_replace(roll, mq_roll_node(roll, el->self.name),
+		el->mq->defaults.value[MQ_SET_REPLICAS] > 0,
+		now_us > el->overdue_us)) {
+		mq_notice(observer_of(el), "taking over from %s: %s",
+		    primary->name,
+		    mq_roll_health(roll, primary->name)->problem);
+		return stand(el, e);
+	}
+	return primary->fitness.office == roll->group.term ?
+	    follow(el, primary, e) :
+	    0;
+}
+
+static int
+decide(struct mq_elector *el, struct mq_error *e)
+{
+	const struct mq_roll *const roll = el->roll;
+	const struct mq_candidate *const primary = mq_ballot_incumbent(roll);
+
+	if (roll->group.revision == 0)
+		return found_group(el, e);
+	if (!el->joined && mq_mandate_join(el->mq, roll->broker, e) == -1)
+		return -1;
+	el->joined = true;
+	if (el->fitness.office != 0 &&
+	    (el->fitness.office != roll->group.term || primary == NULL ||
+		strcmp(primary->name, el->self.name) != 0)) {
+		mq_mandate_drop(el->mq);
+		mq_notice(observer_of(el), "no longer the primary");
+		return 1;
+	}
+	if (el->fitness.end > 0 &&
+	    mq_same_store(&el->fitness.store_id, &roll->group.replaced_id) &&
+	    !mq_same_store(&el->fitness.store_id, &roll->group.store_id))
+		return set_log_aside(el, e);
+	if (primary == NULL)
+		return fill_vacancy(el, e);
+	if (strcmp(primary->name, el->self.name) == 0)
+		return lead(el, e);
+	return el->leaving ? 0 : follow_or_replace(el, primary, e);
+}
+
+/* Returns 1 if it has changed something, and must look again. */
+static int
+step(struct mq_elector *el, struct mq_error *e)
+{
+	const int64_t now_us = mq_clock_steady_us();
+	struct mq_health health;
+	int rc;
+
+	if (look(el, e) == -1)
+		return -1;
+	if (el->fitness.life != 0)
+		mq_monitor_set_min_free(el->monitor,
+		    el->mq->defaults.value[MQ_SET_MIN_FREE]);
+	if (now_us >= el->renew_us) {
+		if (mq_etcd_keep_lease(el->roll->etcd, &el->self.lease,
+			el->options.lease_us / MQ_SECOND, e) == -1)
+			return -1;
+		el->renew_us = now_us +
+		    mq_sooner(el->options.lease_us,
+			el->self.lease.seconds * MQ_SECOND) /
+			5;
+	}
+	if (mq_roll_read(el->roll, e) == -1)
+		return -1;
+	mq_monitor_read(el->monitor, &health);
+	mq_roll_set_health(el->roll, el->self.name, &health);
+	if (el->roll->group.revision != el->revision)
+		el->hurry_us = now_us + HURRY_FOR_US;
+	el->revision = el->roll->group.revision;
+	return (rc = sign(el, e)) != 0 ? rc : decide(el, e);
+}
+
+/* Enough for any one change of role. */
+#define STEPS_MAX 12
+
+static int
+take_steps(struct mq_elector *el, struct mq_error *e)
+{
+	int rc = 1;
+
+	for (int i = 0; rc == 1 && i < STEPS_MAX; i++)
+		rc = step(el, e);
+	return rc == -1 ? -1 : 0;
+}
+
+int64_t
+mq_elector_turn(struct mq_elector *el)
+{
+	struct mq_error e;
+	int64_t now_us;
+
+	if (take_steps(el, &e) == 0) {
+		el->said[0] = '\0';
+	} else if (strcmp(el->said, e.what) != 0) {
+		mq_notice(observer_of(el), "%s", e.what);
+		memcpy(el->said, e.what, sizeof(el->said));
+	}
+	now_us = mq_clock_steady_us();
+	return now_us +
+	    (now_us < el->hurry_us ?
+		    HURRY_US :
+		    mq_sooner(el->options.lease_us / TURNS_A_LEASE,
+			TURN_MAX_US));
+}
+
+void
+mq_elector_reload(struct mq_elector *el)
+{
+	mq_etcd_reload(el->roll->etcd);
+	mq_monitor_reload(el->monitor);
+}
+
+int
+mq_elector_open(struct mq_elector **opened,
+    const struct mq_elector_options *options, struct mq_roll *roll,
+    struct mq_error *e)
+{
+	struct mq_elector *const el = calloc(1, sizeof(*el));
+
+	if (el == NULL)
+		return mq_fail(e, errno, "start electing");
+	el->options = *options;
+	el->roll = roll;
+	el->found_us = MQ_NEVER;
+	el->self.learner = options->learner;
+	(void)strlcpy(el->self.name, options->name, sizeof(el->self.name));
+	(void)strlcpy(el->self.address, options->address,
+	    sizeof(el->self.address));
+	if (look(el, e) == -1 ||
+	    mq_monitor_start(&el->monitor, &el->options, roll, e) == -1) {
+		close_store(el);
+		free(el);
+		return -1;
+	}
+	*opened = el;
+	return 0;
+}
+
+/* A primary that nobody can take over from keeps its mandate. */
+int
+mq_elector_close(struct mq_elector *el, struct mq_error *e)
+{
+	struct mq_error ignored; /* the lease expires by itself */
+	int rc;
+
+	el->leaving = true;
+	if (el->fitness.office != 0)
+		(void)take_steps(el, &ignored);
+	rc = follow(el, NULL, e);
+	if (el->self.lease.id != 0)
+		(void)mq_etcd_revoke(el->roll->etcd, el->self.lease.id,
+		    &ignored);
+	mq_monitor_stop(el->monitor);
+	close_store(el);
+	free(el);
+	return rc;
+}

@@ -1,0 +1,340 @@
+#include "failover/etcd_state.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include <bsd/string.h>
+
+#include "base/text.h"
+
+#define KEY_SIZE (4 * MQ_NAME_MAX)
+#define NODES "nodes/"
+#define HEALTH "health/"
+#define VERSION 1
+
+static const char *const level_names[] = { [MQ_HEALTHY] = "healthy",
+	[MQ_SUSPECT] = "suspect",
+	[MQ_FULL] = "full",
+	[MQ_DAMAGED] = "damaged",
+	[MQ_UNSERVED] = "unserved",
+	[MQ_FAILED] = "failed" };
+
+static const char *
+key_of(const struct mq_roll *roll, const char *first, const char *second,
+    char key[KEY_SIZE])
+{
+	(void)snprintf(key, KEY_SIZE, "%s/%s/%s%s", roll->prefix, roll->broker,
+	    first, second);
+	return key;
+}
+
+/* A life has more bits than JSON's numbers. */
+static json_t *
+life_to_json(uint64_t life)
+{
+	return json_sprintf("%016" PRIx64, life);
+}
+
+static json_t *
+id_to_json(const struct mq_id *id)
+{
+	char text[MQ_ID_TEXT_SIZE];
+
+	mq_id_format(id, text);
+	return json_string(text);
+}
+
+static bool
+take_name(char name[MQ_NAME_MAX + 1], const char *text)
+{
+	(void)strlcpy(name, text, MQ_NAME_MAX + 1);
+	return mq_name_fault(mq_bytes_of(text)) == NULL;
+}
+
+static bool
+take_group(struct mq_record_of_group *group, json_t *value)
+{
+	const char *primary, *store, *name, *replaced = NULL;
+	json_int_t version, term;
+	json_t *set, *life;
+
+	if (json_unpack(value, "{sI, sI, ss, ss, so, s?s}", "version", &version,
+		"term", &term, "store", &store, "primary", &primary, "set",
+		&set, "replaced", &replaced) == -1 ||
+	    version != VERSION || term < 1 ||
+	    json_object_size(set) > MQ_SET_MAX)
+		return false;
+	group->term = (uint64_t)term;
+	json_object_foreach(set, name, life)
+	{
+		struct mq_set_entry *const entry = &group->set[group->count++];
+
+		if (!take_name(entry->name, name) || !json_is_string(life))
+			return false;
+		entry->life = strtoull(json_string_value(life), NULL, 16);
+	}
+	return take_name(group->primary, primary) &&
+	    mq_id_parse(store, &group->store_id) &&
+	    (replaced == NULL || mq_id_parse(replaced, &group->replaced_id)) &&
+	    mq_set_find(group, primary) != NULL;
+}
+
+static json_t *
+group_to_json(const struct mq_record_of_group *group)
+{
+	json_t *set = json_object();
+
+	for (size_t i = 0; set != NULL && i < group->count; i++)
+		if (json_object_set_new(set, group->set[i].name,
+			life_to_json(group->set[i].life)) == -1) {
+			json_decref(set);
+			set = NULL;
+		}
+	return json_pack("{si, sI, so, ss, so, so}", "version", VERSION, "term",
+	    (json_int_t)group->term, "store", id_to_json(&group->store_id),
+	    "primary", group->primary, "set", set, "replaced",
+	    id_to_json(&group->replaced_id));
+}
+
+static bool
+take_node(struct mq_candidate *node, const char *name, json_t *value)
+{
+	const char *address, *store, *life;
+	json_int_t office, term, end, at_rest_for, ttl = 0;
+	int learner, abstains, whole;
+
+	if (json_unpack(value, "{ss, ss, ss, sb, sb, sb, sI, sI, sI, sI, s?I}",
+		"address", &address, "store", &store, "life", &life, "learner",
+		&learner, "abstains", &abstains, "whole", &whole, "office",
+		&office, "term", &term, "end", &end, "at_rest_for",
+		&at_rest_for, "ttl", &ttl) == -1 ||
+	    ttl > INT32_MAX || ttl < 0)
+		return false;
+	*node = (struct mq_candidate){ .learner = learner,
+		.abstains = abstains,
+		.fitness = { .life = strtoull(life, NULL, 16),
+		    .term = (uint64_t)term,
+		    .end = (uint64_t)end,
+		    .whole = whole,
+		    .office = (uint64_t)office },
+		.at_rest_for = at_rest_for,
+		.lease.seconds = ttl };
+	return take_name(node->name, name) && term >= 0 &&
+	    mq_id_parse(store, &node->fitness.store_id) &&
+	    strlcpy(node->address, address, sizeof(node->address)) <
+	    sizeof(node->address);
+}
+
+static json_t *
+node_to_json(const struct mq_candidate *node)
+{
+	const struct mq_fitness *const f = &node->fitness;
+
+	return json_pack("{ss, so, so, sb, sb, sb, sI, sI, sI, sI, sI}",
+	    "address", node->address, "store", id_to_json(&f->store_id), "life",
+	    life_to_json(f->life), "learner", node->learner, "abstains",
+	    node->abstains, "whole", f->whole, "office", (json_int_t)f->office,
+	    "term", (json_int_t)f->term, "end", (json_int_t)f->end,
+	    "at_rest_for", (json_int_t)node->at_rest_for, "ttl",
+	    (json_int_t)node->lease.seconds);
+}
+
+/* A level that a later release has added counts as the worst. */
+static void
+take_health(struct mq_roll *roll, const char *key, json_t *value)
+{
+	struct mq_health health = { MQ_HEALTHY };
+	char name[MQ_NAME_MAX + 1];
+	const char *level, *problem;
+	json_int_t room;
+
+	if (!take_name(name, key) ||
+	    json_unpack(value, "{ss, ss, sI}", "level", &level, "problem",
+		&problem, "room", &room) == -1)
+		return;
+	while (health.level < MQ_FAILED &&
+	    strcmp(level, level_names[health.level]) != 0)
+		health.level++;
+	mq_health_set(&health, health.level, problem);
+	health.room = (uint64_t)room;
+	mq_roll_set_health(roll, name, &health);
+}
+
+/* A node that cannot be understood is as good as absent.  The group is not. */
+static int
+take_entry(void *arg, const struct mq_etcd_entry *entry, struct mq_error *e)
+{
+	struct mq_roll *const roll = arg;
+	const char *const wish =
+	    json_string_value(json_object_get(entry->value, "primary"));
+
+	if (strcmp(entry->key, "group") == 0) {
+		roll->group.revision = entry->revision;
+		if (!take_group(&roll->group, entry->value))
+			return mq_refuse(e, EX_CONFIG,
+			    "etcd's key %s/%s/group is not one that this mq-elect can read",
+			    roll->prefix, roll->broker);
+	} else if (strcmp(entry->key, "wish") == 0 && wish != NULL) {
+		(void)strlcpy(roll->wish, wish, sizeof(roll->wish));
+	} else if (strncmp(entry->key, HEALTH, strlen(HEALTH)) == 0) {
+		take_health(roll, entry->key + strlen(HEALTH), entry->value);
+	} else if (strncmp(entry->key, NODES, strlen(NODES)) == 0) {
+		if (roll->count == MQ_CANDIDATES_MAX)
+			return 0;
+		if (take_node(&roll->nodes[roll->count],
+			entry->key + strlen(NODES), entry->value))
+			roll->nodes[roll->count++].lease.id = entry->lease;
+	}
+	return 0;
+}
+
+int
+mq_roll_read(struct mq_roll *roll, struct mq_error *e)
+{
+	char prefix[KEY_SIZE];
+
+	roll->group = (struct mq_record_of_group){ .revision = 0 };
+	roll->count = roll->health_count = 0;
+	roll->wish[0] = '\0';
+	return mq_etcd_list(roll->etcd, key_of(roll, "", "", prefix),
+	    take_entry, roll, e);
+}
+
+int
+mq_roll_swap(const struct mq_roll *roll, const struct mq_record_of_group *group,
+    struct mq_error *e)
+{
+	json_t *const value = group_to_json(group);
+	char key[KEY_SIZE];
+	const int rc = mq_etcd_swap(roll->etcd, key_of(roll, "group", "", key),
+	    roll->group.revision, value, e);
+
+	json_decref(value);
+	return rc;
+}
+
+int
+mq_roll_sign(const struct mq_roll *roll, const struct mq_candidate *node,
+    struct mq_error *e)
+{
+	const struct mq_candidate *const known = mq_roll_node(roll, node->name);
+	json_t *const before = known != NULL ? node_to_json(known) : NULL;
+	json_t *const value = node_to_json(node);
+	char key[KEY_SIZE];
+	int rc = 0;
+
+	if (known == NULL && roll->count == MQ_CANDIDATES_MAX)
+		rc = mq_refuse(e, EX_TEMPFAIL,
+		    "broker group %s already has %d nodes", roll->broker,
+		    MQ_CANDIDATES_MAX);
+	else if (known == NULL || known->lease.id != node->lease.id ||
+	    !json_equal(before, value))
+		rc = mq_etcd_put(roll->etcd,
+			 key_of(roll, NODES, node->name, key), value,
+			 node->lease.id, e) == -1 ?
+		    -1 :
+		    1;
+	json_decref(before);
+	json_decref(value);
+	return rc;
+}
+
+int
+mq_roll_wish(const struct mq_roll *roll, const char *node, int64_t lease,
+    struct mq_error *e)
+{
+	json_t *const value = json_pack("{ss}", "primary", node);
+	char key[KEY_SIZE];
+	const int rc = mq_etcd_put(roll->etcd, key_of(roll, "wish", "", key),
+	    value, lease, e);
+
+	json_decref(value);
+	return rc;
+}
+
+int
+mq_roll_put_health(const struct mq_roll *roll, const char *name,
+    const struct mq_health *health, int64_t lease, struct mq_error *e)
+{
+	json_t *const value = json_pack("{ss, ss, sI}", "level",
+	    level_names[health->level], "problem", health->problem, "room",
+	    (json_int_t)health->room);
+	char key[KEY_SIZE];
+	const int rc = mq_etcd_put(roll->etcd, key_of(roll, HEALTH, name, key),
+	    value, lease, e);
+
+	json_decref(value);
+	return rc;
+}
+
+/* Returns health_count if there is none. */
+static size_t
+find_health(const struct mq_roll *roll, const char *name)
+{
+	size_t i = 0;
+
+	while (i < roll->health_count &&
+	    strcmp(roll->health[i].name, name) != 0)
+		i++;
+	return i;
+}
+
+const struct mq_health *
+mq_roll_health(const struct mq_roll *roll, const char *name)
+{
+	static const struct mq_health healthy = { MQ_HEALTHY };
+	const size_t i = find_health(roll, name);
+
+	return i < roll->health_count ? &roll->health[i].health : &healthy;
+}
+
+void
+mq_roll_set_health(struct mq_roll *roll, const char *name,
+    const struct mq_health *health)
+{
+	const size_t i = find_health(roll, name);
+
+	if (i == MQ_COUNT(roll->health))
+		return;
+	(void)strlcpy(roll->health[i].name, name, sizeof(roll->health[i].name));
+	roll->health[i].health = *health;
+	roll->health_count += i == roll->health_count;
+}
+
+const struct mq_candidate *
+mq_roll_node(const struct mq_roll *roll, const char *name)
+{
+	for (size_t i = 0; i < roll->count; i++)
+		if (strcmp(roll->nodes[i].name, name) == 0)
+			return &roll->nodes[i];
+	return NULL;
+}
+
+const struct mq_set_entry *
+mq_set_find(const struct mq_record_of_group *group, const char *name)
+{
+	for (size_t i = 0; i < group->count; i++)
+		if (strcmp(group->set[i].name, name) == 0)
+			return &group->set[i];
+	return NULL;
+}
+
+void
+mq_set_remove(struct mq_record_of_group *group, const char *name)
+{
+	const struct mq_set_entry *const entry = mq_set_find(group, name);
+
+	if (entry != NULL)
+		group->set[entry - group->set] = group->set[--group->count];
+}
+
+void
+mq_set_put(struct mq_record_of_group *group, const char *name, uint64_t life)
+{
+	mq_set_remove(group, name);
+	if (group->count == MQ_SET_MAX)
+		return;
+	(void)strlcpy(group->set[group->count].name, name, MQ_NAME_MAX + 1);
+	group->set[group->count++].life = life;
+}

@@ -1,0 +1,96 @@
+#include "failover/switchover.h"
+
+#include "base/io.h"
+#include "base/units.h"
+#include "failover/candidates.h"
+
+#define LOOK_US (50 * MQ_MS)
+
+/* So that the wish of a command that is killed does not stand for long. */
+#define WISH_SECONDS 2
+
+struct switching {
+	struct mq_roll *roll;
+	const char *name;
+	bool force;
+	struct mq_etcd_lease lease;
+};
+
+static int
+appoint(const struct switching *s, const struct mq_candidate *node,
+    struct mq_error *e)
+{
+	struct mq_record_of_group next = mq_ballot_result(s->roll, node);
+
+	if (node->fitness.life == 0 || !node->fitness.whole)
+		return mq_refuse(e, EX_CONFIG,
+		    "its log is damaged, or not yet whole");
+	if (mq_ballot_is_rival(s->roll, node))
+		next.replaced_id = s->roll->group.store_id;
+	next.count = 0;
+	mq_set_put(&next, node->name, node->fitness.life);
+	return mq_roll_swap(s->roll, &next, e) == -1 ? -1 : 0;
+}
+
+/* Returns 1 once it is done, or 0 with what is awaited in *e. */
+static int
+step(struct switching *s, struct mq_error *e)
+{
+	const struct mq_roll *const roll = s->roll;
+	const struct mq_candidate *node, *primary;
+	const struct mq_health *health;
+	const char *awaited = "the primary has not handed over";
+
+	if (mq_roll_read(s->roll, e) == -1)
+		return -1;
+	if ((node = mq_roll_node(roll, s->name)) == NULL)
+		return mq_refuse(e, EX_NOINPUT,
+		    "no such node of %s is running; --status lists them",
+		    roll->broker);
+	health = mq_roll_health(roll, s->name);
+	if (node->learner)
+		return mq_refuse(e, EX_CONFIG,
+		    "it is a learner; start its mq-elect without --learner");
+	if ((primary = mq_ballot_incumbent(roll)) == node) {
+		if (node->fitness.office == roll->group.term)
+			return 1;
+		awaited = "it has been elected, but has not taken office";
+	} else if (primary == NULL || mq_ballot_is_rival(roll, node)) {
+		if (s->force && appoint(s, node, e) == -1)
+			return -1;
+		awaited = primary == NULL ?
+		    "the group has no primary; --force appoints one, and may lose writes" :
+		    "it holds the data of an earlier group; --force appoints it, and has the other nodes set theirs aside";
+	} else {
+		if (mq_etcd_keep_lease(roll->etcd, &s->lease, WISH_SECONDS,
+			e) == -1 ||
+		    (strcmp(roll->wish, s->name) != 0 &&
+			mq_roll_wish(roll, s->name, s->lease.id, e) == -1))
+			return -1;
+		if (!mq_ballot_is_intact(roll, node))
+			awaited = "it is not in sync";
+		if (health->level > mq_roll_health(roll, primary->name)->level)
+			awaited = health->problem;
+	}
+	(void)mq_refuse(e, EX_TEMPFAIL, "%s", awaited);
+	return 0;
+}
+
+int
+mq_switch_over(struct mq_roll *roll, const char *node, bool force,
+    int64_t timeout_us, struct mq_error *e)
+{
+	const int64_t deadline_us = mq_clock_steady_us() + timeout_us;
+	struct switching s = { roll, node, .force = force };
+	struct mq_error ignored; /* the lease expires by itself */
+	int rc;
+
+	while ((rc = step(&s, e)) == 0 && mq_clock_steady_us() < deadline_us)
+		(void)mq_poll(NULL, 0, mq_clock_steady_us() + LOOK_US);
+	if (s.lease.id != 0)
+		(void)mq_etcd_revoke(roll->etcd, s.lease.id, &ignored);
+	if (rc == 1)
+		return 0;
+	mq_error_prefix(e, "switch to %s", node);
+	return -1;
+}

@@ -1,0 +1,88 @@
+#include "model/message.h"
+
+#include "base/text.h"
+#include "base/units.h"
+
+void
+mq_id_format(const struct mq_id *id, char text[MQ_ID_TEXT_SIZE])
+{
+	mq_hex_format(mq_bytes_at(id->bytes, MQ_ID_SIZE), text);
+}
+
+bool
+mq_id_parse(const char *text, struct mq_id *id)
+{
+	const size_t size = strspn(text, "0123456789abcdefABCDEF");
+
+	return size == MQ_ID_TEXT_SIZE - 1 &&
+	    mq_hex_parse(mq_bytes_at(text, size), id->bytes);
+}
+
+void
+mq_take_id(struct mq_decoder *d, struct mq_id *id)
+{
+	const struct mq_bytes bytes = mq_take(d, MQ_ID_SIZE);
+
+	*id = (struct mq_id){ 0 };
+	memcpy(id->bytes, bytes.data, bytes.size);
+}
+
+void
+mq_header_add(struct mq_buf *headers, struct mq_bytes name,
+    struct mq_bytes value)
+{
+	mq_buf_add_string(headers, name);
+	mq_buf_add_string(headers, value);
+}
+
+bool
+mq_header_next(struct mq_bytes *headers, struct mq_bytes *name,
+    struct mq_bytes *value)
+{
+	struct mq_decoder d = { .rest = *headers };
+
+	*name = mq_take_string(&d);
+	*value = mq_take_string(&d);
+	if (!d.bad)
+		*headers = d.rest;
+	return !d.bad;
+}
+
+struct mq_bytes
+mq_header_find(struct mq_bytes headers, struct mq_bytes name)
+{
+	struct mq_bytes candidate, value;
+
+	while (mq_header_next(&headers, &candidate, &value))
+		if (mq_bytes_equal(candidate, name))
+			return value;
+	return mq_bytes_of(NULL);
+}
+
+static int
+too_long(const char *what, size_t limit, const char *remedy, struct mq_error *e)
+{
+	char text[MQ_UNITS_TEXT_SIZE];
+
+	mq_size_format(limit, text);
+	return mq_refuse(e, EX_DATAERR,
+	    "the %s is longer than the limit of %s%s", what, text, remedy);
+}
+
+int
+mq_message_check(const struct mq_message *message, size_t max_message,
+    struct mq_error *e)
+{
+	if (message->body.size > max_message)
+		return too_long("message", max_message,
+		    " (the topic's max-message)", e);
+	if (message->key.size > MQ_KEY_MAX)
+		return too_long("key", MQ_KEY_MAX, "", e);
+	if (message->tag.size > MQ_KEY_MAX)
+		return too_long("tag", MQ_KEY_MAX, "", e);
+	if (message->unique.size > MQ_KEY_MAX)
+		return too_long("unique id", MQ_KEY_MAX, "", e);
+	if (message->headers.size > MQ_HEADERS_MAX)
+		return too_long("set of headers", MQ_HEADERS_MAX, "", e);
+	return 0;
+}

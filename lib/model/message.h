@@ -1,0 +1,61 @@
+/* A message as programs see it.  It borrows all its bytes. */
+#ifndef MQ_MODEL_MESSAGE_H
+#define MQ_MODEL_MESSAGE_H
+
+#include "base/text.h"
+
+#define MQ_KEY_MAX (64 * MQ_KIB) /* also a tag, and a unique id */
+#define MQ_HEADERS_MAX MQ_MIB	 /* all names and values together */
+#define MQ_BODY_MAX MQ_GIB	 /* the ceiling of max-message */
+
+#define MQ_ID_SIZE 16
+#define MQ_ID_TEXT_SIZE (2 * MQ_ID_SIZE + 1)
+
+struct mq_id {
+	uint8_t bytes[MQ_ID_SIZE];
+};
+
+struct mq_message {
+	/* Given by the producer.  Any may be absent. */
+	struct mq_bytes body;
+	struct mq_bytes key;
+	struct mq_bytes tag;	 /* UTF-8 */
+	struct mq_bytes headers; /* packed by mq_header_add; UTF-8 */
+	struct mq_bytes unique;	 /* UTF-8 */
+	bool has_event_time;
+	int64_t event_time_us;
+
+	/* Given by the store. */
+	const char *topic;
+	uint32_t queue;
+	uint64_t offset;
+	int64_t time_us;
+	struct mq_id id;
+
+	/* Under a lease; otherwise 0 and NULL. */
+	uint32_t attempt;
+	const char *receipt; /* for whoever prints it to set */
+};
+
+/* Fail with EX_DATAERR if any part is past its limit. */
+int mq_message_check(const struct mq_message *, size_t max_message,
+    struct mq_error *);
+
+void mq_id_format(const struct mq_id *, char text[MQ_ID_TEXT_SIZE]);
+
+/* False unless the text starts with exactly 32 hex digits. */
+bool mq_id_parse(const char *text, struct mq_id *);
+
+void mq_take_id(struct mq_decoder *, struct mq_id *);
+
+void mq_header_add(struct mq_buf *headers, struct mq_bytes name,
+    struct mq_bytes value);
+
+/* Take the first header off *headers; false when none is left. */
+bool mq_header_next(struct mq_bytes *headers, struct mq_bytes *name,
+    struct mq_bytes *value);
+
+/* The value of the named header; absent if there is none. */
+struct mq_bytes mq_header_find(struct mq_bytes headers, struct mq_bytes name);
+
+#endif

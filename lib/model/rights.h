@@ -1,0 +1,39 @@
+/* Rights, and how the library asks about them where a name is not known before.
+ */
+#ifndef MQ_MODEL_RIGHTS_H
+#define MQ_MODEL_RIGHTS_H
+
+#include <stdbool.h>
+#include <stddef.h>
+
+enum mq_right {
+	MQ_READ = 1,
+	MQ_WRITE = 2,
+	MQ_ADMIN = 4,
+	MQ_ANY_RIGHT = MQ_READ | MQ_WRITE | MQ_ADMIN
+};
+
+enum mq_realm {
+	MQ_OF_STORE,
+	MQ_OF_TOPIC,
+	MQ_OF_GROUP,
+	MQ_OF_TRANSACTION
+};
+
+/* All zeros allows everything. */
+struct mq_guard {
+	bool (*allows)(const void *arg, unsigned int rights, enum mq_realm,
+	    const char *name);
+	const void *arg;
+};
+
+/* Any of the rights will do. */
+static inline bool
+mq_guard_allows(const struct mq_guard *guard, unsigned int rights,
+    enum mq_realm realm, const char *name)
+{
+	return guard->allows == NULL ||
+	    guard->allows(guard->arg, rights, realm, name);
+}
+
+#endif

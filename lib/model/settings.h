@@ -1,0 +1,90 @@
+/* The settings of a topic and of the store, and their text form. */
+#ifndef MQ_MODEL_SETTINGS_H
+#define MQ_MODEL_SETTINGS_H
+
+#include "base/units.h"
+#include "model/placement.h"
+
+enum mq_setting {
+	MQ_SET_QUEUES,
+	MQ_SET_FLUSH,
+	MQ_SET_REPLICAS,
+	MQ_SET_COMPRESS,
+	MQ_SET_MAX_AGE,
+	MQ_SET_MAX_SIZE,
+	MQ_SET_UNREAD,
+	MQ_SET_MAX_MESSAGE,
+	MQ_SET_UNIQUE_WINDOW,
+	MQ_TOPIC_SETTINGS, /* the rest are the store's alone */
+	MQ_SET_SEGMENT_SIZE = MQ_TOPIC_SETTINGS,
+	MQ_SET_MIN_FREE,
+	MQ_SET_AUTO_CREATE,
+	MQ_SETTINGS
+};
+
+enum mq_flush {
+	MQ_FLUSH_NONE,
+	MQ_FLUSH_ASYNC,
+	MQ_FLUSH_SYNC
+};
+enum mq_unread {
+	MQ_UNREAD_KEEP,
+	MQ_UNREAD_DROP
+};
+
+/* Values that are words: max-age and max-size, max-age, and min-free. */
+#define MQ_UNLIMITED UINT64_MAX
+#define MQ_CONSUMED (UINT64_MAX - 1)
+#define MQ_AUTO UINT64_MAX
+
+/* All zeros has nothing set.  Durations are in microseconds. */
+struct mq_settings {
+	uint32_t given;	  /* a bit for each setting */
+	uint32_t cleared; /* in a change: go back to the default */
+	uint64_t value[MQ_SETTINGS];
+	struct mq_placement placement; /* given if it has brokers */
+};
+
+static inline bool
+mq_setting_given(const struct mq_settings *settings, enum mq_setting setting)
+{
+	return (settings->given >> setting & 1) != 0;
+}
+
+const char *mq_setting_name(enum mq_setting);
+int mq_setting_parse(enum mq_setting, const char *, uint64_t *value,
+    struct mq_error *);
+void mq_setting_format(enum mq_setting, uint64_t value,
+    char text[MQ_UNITS_TEXT_SIZE]);
+
+/* Take KEY=VALUE, where KEY is brokers or one of the first count settings.  The
+ * second is for a line of what encoding writes, which has keys of its own. */
+int mq_settings_assign(struct mq_settings *, const char *, size_t count,
+    struct mq_error *);
+int mq_settings_take(struct mq_settings *, const char *, size_t count,
+    struct mq_error *);
+
+/* Take lines of KEY=VALUE as people write them in a file: with comments, blank
+ * lines, CRLF and a byte order mark. */
+int mq_settings_parse(struct mq_settings *settings, const char *text,
+    size_t count, struct mq_error *e);
+
+/* Is the line blank, or a comment? */
+bool mq_settings_line_is_empty(struct mq_bytes line);
+
+/* Is it KEY=VALUE with a key that mq knows? */
+bool mq_is_setting(const char *text);
+
+/* Lay a change over some settings. */
+void mq_settings_apply(struct mq_settings *, const struct mq_settings *change);
+
+/* Give each value that is not given the one in defaults, or else mq's own.
+ * given still tells which were.  defaults may be NULL. */
+void mq_settings_complete(struct mq_settings *,
+    const struct mq_settings *defaults);
+
+/* As the log holds them: a line of KEY=VALUE for each that is given. */
+void mq_settings_encode(const struct mq_settings *, struct mq_buf *);
+void mq_settings_decode(struct mq_settings *, const char *text);
+
+#endif

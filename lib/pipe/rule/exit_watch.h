@@ -1,0 +1,45 @@
+/* Learning the exit status of processes that are not our children.
+ *
+ * Linux 6.15 and later keep the status for whoever holds a pidfd.  On an older
+ * kernel the process is traced instead, and its signals are passed on.  Where
+ * tracing is forbidden too, the status can only be read from /proc between the
+ * exit and the parent's wait, which may be missed. */
+#ifndef MQ_PIPE_RULE_EXIT_WATCH_H
+#define MQ_PIPE_RULE_EXIT_WATCH_H
+
+#include "pipe/rule/proc.h"
+
+#define MQ_STATUS_UNKNOWN (-1)
+
+struct mq_watched {
+	struct mq_proc proc; /* as it was when it was added */
+	uint64_t tag;	     /* the caller's */
+	bool ended;
+	int status; /* once ended: as from wait(2), or MQ_STATUS_UNKNOWN */
+
+	int pidfd, lock_fd;
+	bool traced, stopped;
+};
+
+/* All zeros is an empty watch. */
+struct mq_exit_watch {
+	struct mq_buf watched; /* struct mq_watched */
+	bool any_ended;
+	bool begun;
+	bool kernel_tells;
+	bool must_spin; /* some status can only be caught in /proc */
+	int event_fd;	/* once begun: readable when an update is due, or -1 */
+	int signal_fd;
+};
+
+/* Adding a process again changes only its tag and its name. */
+int mq_exit_watch_add(struct mq_exit_watch *watch, const struct mq_proc *proc,
+    uint64_t tag, struct mq_error *e);
+
+/* Note who has ended.  A traced process that gets a signal stays stopped until
+ * this is called, or until we exit. */
+void mq_exit_watch_update(struct mq_exit_watch *watch);
+
+void mq_exit_watch_free(struct mq_exit_watch *watch);
+
+#endif

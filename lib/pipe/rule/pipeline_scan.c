@@ -1,0 +1,700 @@
+/* Finding the stages of a pipeline, by matching the inodes of open files among
+ * our relatives in the process tree. */
+#include "pipe/rule/pipeline.h"
+
+#include <sys/stat.h>
+#include <sys/vfs.h>
+
+#include <errno.h>
+#include <fcntl.h>
+#include <linux/magic.h>
+#include <unistd.h>
+
+#include "base/io.h"
+#include "pipe/rule/detach.h"
+
+/* bash gives <(...) a descriptor from 63 down. */
+#define SUBSTITUTION_FD_MIN 50
+
+#define SEARCHES 4
+
+struct scan {
+	struct mq_pipeline *pipeline;
+	struct mq_buf before; /* the stages of the last scan */
+	struct mq_buf files;  /* struct mq_open_file, of the listed processes */
+	struct mq_buf listed; /* struct listing */
+	struct mq_proc self;  /* the process that was started; once needed */
+	dev_t pipe_device;    /* of pipes that have no name */
+};
+
+struct listing {
+	pid_t pid;
+	bool visible;
+	size_t first, end; /* in files */
+};
+
+/* Programs that start a command and keep its standard files open.  They matter
+ * when they belong to another user, which hides those files from us. */
+static const char *const wrappers[] = { "sudo", "su", "doas", "runuser",
+	"timeout", "time", NULL };
+
+/* A list is kept for the rest of the scan, unless it is forgotten. */
+static struct listing
+list_files(struct scan *scan, pid_t pid)
+{
+	const struct listing *const all = MQ_BUF_ITEMS(&scan->listed,
+	    struct listing);
+	struct listing listing = { pid,
+		.first = MQ_BUF_COUNT(&scan->files, struct mq_open_file) };
+
+	for (size_t i = 0; i < MQ_BUF_COUNT(&scan->listed, *all); i++)
+		if (all[i].pid == pid)
+			return all[i];
+	listing.visible = true;
+	if (pid == getpid())
+		mq_inherited_files(&scan->files);
+	else
+		listing.visible = mq_proc_files(pid, &scan->files);
+	listing.end = MQ_BUF_COUNT(&scan->files, struct mq_open_file);
+	mq_buf_add(&scan->listed, &listing, sizeof(listing));
+	return listing;
+}
+
+static void
+forget_files(const struct scan *scan, pid_t pid)
+{
+	struct listing *const all = MQ_BUF_ITEMS(&scan->listed, struct listing);
+
+	for (size_t i = 0; i < MQ_BUF_COUNT(&scan->listed, *all); i++)
+		if (all[i].pid == pid)
+			all[i].pid = 0;
+}
+
+static struct mq_open_file
+file_at(const struct scan *scan, size_t index)
+{
+	return MQ_BUF_ITEMS(&scan->files, struct mq_open_file)[index];
+}
+
+/* Has the process that file open, for reading or else for writing?  If so,
+ * *file gets its lowest such descriptor. */
+static bool
+holds(struct scan *scan, pid_t pid, bool reading, struct mq_open_file *file)
+{
+	const struct listing listing = list_files(scan, pid);
+
+	for (size_t i = listing.first; i < listing.end; i++) {
+		const struct mq_open_file other = file_at(scan, i);
+
+		if (mq_is_same_file(&other, file) &&
+		    (reading ? other.readable : other.writable)) {
+			*file = other;
+			return true;
+		}
+	}
+	return false;
+}
+
+static bool
+reads_stage(struct scan *scan, pid_t pid, size_t index)
+{
+	return holds(scan, pid, true,
+	    &mq_stage_at(scan->pipeline, index)->read_end);
+}
+
+/* This is much cheaper than listing its files. */
+static bool
+has_as_input(const struct scan *scan, pid_t pid, size_t index)
+{
+	struct mq_open_file input;
+
+	return mq_proc_file(pid, STDIN_FILENO, &input) && input.readable &&
+	    mq_is_same_file(&input,
+		&mq_stage_at(scan->pipeline, index)->read_end);
+}
+
+/* Add a process that is not yet known, and its descendants. */
+static void
+add_tree(struct scan *scan, pid_t pid, size_t index, pid_t child_to_us)
+{
+	struct mq_pipeline *const pipeline = scan->pipeline;
+	const struct mq_stage_process root = {
+		.proc.pid = pid, .stage = index, .child_to_us = child_to_us
+	};
+	const size_t first = mq_process_count(pipeline);
+
+	if (mq_process_find(pipeline, pid) != NULL)
+		return;
+	mq_buf_add(&pipeline->processes, &root, sizeof(root));
+	for (size_t i = first; i < mq_process_count(pipeline); i++) {
+		struct mq_stage_process *const p = mq_process_at(pipeline, i);
+
+		/* A process that is starting may yet replace its files, so only
+		 * a list that is made after it was seen asleep is sure. */
+		mq_proc_read(p->proc.pid, &p->proc);
+		forget_files(scan, p->proc.pid);
+		pipeline->unsettled |= p->proc.state == MQ_PROC_RUNNING;
+		p->reads = reads_stage(scan, p->proc.pid, index) || i == first;
+		p->scanned = p->proc.state == MQ_PROC_READING;
+		mq_pipeline_add_children(pipeline, i);
+	}
+}
+
+/* The stage at index is read by the earlier one.  A coprocess is that stage's
+ * to judge: ssh, for one, ends its proxy command with a signal. */
+static void
+mark_coprocesses(const struct mq_pipeline *pipeline, size_t index,
+    size_t earlier)
+{
+	for (size_t i = earlier + 1; i < index; i++)
+		if (mq_stage_follows(mq_stage_at(pipeline, index), i) &&
+		    mq_stage_follows(mq_stage_at(pipeline, i), earlier))
+			mq_stage_at(pipeline, i)->answers = true;
+}
+
+/* Move the descendants of earlier stages that read this one, such as the worker
+ * in "sh -c 'grep x | worker'".  Returns false if only an earlier stage's own
+ * reader does, as when a worker reads a coprocess's answers. */
+static bool
+claim_descendants(struct scan *scan, size_t index, bool *found)
+{
+	const struct mq_pipeline *const pipeline = scan->pipeline;
+	bool leads_back = false;
+
+	for (size_t i = 0; i < mq_process_count(pipeline); i++) {
+		struct mq_stage_process *const p = mq_process_at(pipeline, i);
+		const struct mq_stage_process *const parent =
+		    mq_process_find(pipeline, p->proc.parent);
+
+		if (!reads_stage(scan, p->proc.pid, index)) {
+			if (parent != NULL && parent->stage == index &&
+			    !p->reads)
+				p->stage = index;
+		} else if (p->reads &&
+		    mq_stage_at(pipeline, index)->read_end.fd != STDIN_FILENO) {
+			leads_back = true;
+			mark_coprocesses(pipeline, index, p->stage);
+		} else {
+			p->stage = index;
+			p->reads = *found = true;
+		}
+	}
+	return *found || !leads_back;
+}
+
+/* Add the parent's children that read the stage, and fill hidden with those
+ * that might.  A process may have thousands of older children, so of those only
+ * the standard input is looked at.  Returns true if any reads it. */
+static bool
+search_children(struct scan *scan, size_t index, const struct mq_proc *parent,
+    const struct mq_proc *ours, struct mq_buf *hidden)
+{
+	struct mq_buf children = { 0 };
+	bool younger = false, found = false;
+
+	mq_proc_children(parent, &children);
+	for (size_t i = 0; i < MQ_BUF_COUNT(&children, pid_t); i++) {
+		const pid_t pid = MQ_BUF_ITEMS(&children, pid_t)[i];
+		struct mq_proc child;
+
+		if (pid == ours->pid) {
+			younger = true;
+			continue;
+		}
+		if (mq_process_find(scan->pipeline, pid) != NULL)
+			continue;
+		if (has_as_input(scan, pid, index) ||
+		    (younger && reads_stage(scan, pid, index))) {
+			add_tree(scan, pid, index, 0);
+			found = true;
+		} else if (younger && !list_files(scan, pid).visible) {
+			mq_proc_read(pid, &child);
+			if (child.hidden && child.group == ours->group)
+				mq_buf_add(hidden, &pid, sizeof(pid));
+		}
+	}
+	hidden->failed |= children.failed;
+	mq_buf_free(&children);
+	return found;
+}
+
+static const struct mq_stage *
+find_old_stage(const struct scan *scan, const struct mq_stage *stage)
+{
+	const struct mq_stage *const old = MQ_BUF_ITEMS(&scan->before,
+	    struct mq_stage);
+
+	for (size_t i = 0; i < MQ_BUF_COUNT(&scan->before, *old); i++)
+		if (mq_is_same_file(&old[i].write_end, &stage->write_end))
+			return &old[i];
+	return NULL;
+}
+
+/* An ancestor may keep a copy of a pipe that it has made another child's input,
+ * as fish does.  It is no reader, unless it has been seen to be one. */
+static bool
+has_given_away(const struct scan *scan, pid_t ancestor, size_t index)
+{
+	const struct mq_stage *const stage = mq_stage_at(scan->pipeline, index);
+	const struct mq_stage *const old = find_old_stage(scan, stage);
+
+	return stage->read_end.fd == STDIN_FILENO &&
+	    !has_as_input(scan, ancestor, index) &&
+	    (old == NULL || old->kind != MQ_STAGE_ANCESTOR ||
+		!old->history.rested);
+}
+
+/* fish runs a function that is a stage, such as its grep, by itself.  It holds
+ * both of that stage's pipes meanwhile, but is not waiting for us. */
+static bool
+runs_upstream(struct scan *scan, pid_t ancestor, size_t index)
+{
+	struct mq_stage *const stage = mq_stage_at(scan->pipeline, index);
+
+	for (size_t i = 0; i < index; i++) {
+		struct mq_open_file input =
+		    mq_stage_at(scan->pipeline, i)->read_end;
+
+		if (mq_stage_follows(stage, i) &&
+		    mq_process_find(scan->pipeline, ancestor) == NULL &&
+		    holds(scan, ancestor, true, &input)) {
+			stage->ancestors_copy = input;
+			return true;
+		}
+	}
+	return false;
+}
+
+/* Go up through our ancestors, until one of them or of their children reads the
+ * stage.  Another user's process shows no files, so it is taken for a reader if
+ * it is where the shell would have put one. */
+static bool
+search_relatives(struct scan *scan, size_t index)
+{
+	struct mq_stage *const stage = mq_stage_at(scan->pipeline, index);
+	struct mq_proc ours = { .pid = getpid() }, ancestor;
+	struct mq_buf hidden = { 0 };
+	bool found, may_guess = true;
+
+	if (scan->self.pid == 0)
+		mq_proc_read_brief(mq_detach_original_pid(), &scan->self);
+	ancestor = scan->self;
+	found = search_children(scan, index, &ancestor, &ours, &hidden);
+	while (!found && ancestor.parent > 0) {
+		struct mq_open_file written = stage->write_end;
+		bool writes;
+
+		ours = ancestor;
+		mq_proc_read_brief(ours.parent, &ancestor);
+		mq_buf_clear(&hidden);
+		/* Its files first, as it closes a pipe after starting the
+		 * reader. */
+		writes = holds(scan, ancestor.pid, false, &written) &&
+		    !runs_upstream(scan, ancestor.pid, index);
+		found = search_children(scan, index, &ancestor, &ours, &hidden);
+		if (writes && stage->ancestors_copy.pid == 0)
+			stage->ancestors_copy = written;
+		/* systemd keeps a spare copy of the journal's sockets. */
+		if (strcmp(ancestor.name, "systemd") != 0 &&
+		    !(found && has_given_away(scan, ancestor.pid, index)) &&
+		    reads_stage(scan, ancestor.pid, index)) {
+			add_tree(scan, ancestor.pid, index, ours.pid);
+			found = true;
+		}
+		if (!found && may_guess && !writes) {
+			for (size_t i = 0; i < MQ_BUF_COUNT(&hidden, pid_t);
+			     i++)
+				add_tree(scan, MQ_BUF_ITEMS(&hidden, pid_t)[i],
+				    index, 0);
+			found = hidden.size > 0;
+		}
+		writes |= !found && !list_files(scan, ancestor.pid).visible &&
+		    mq_proc_is_named(&ancestor, wrappers);
+		/* A shell holds both ends while it starts a pipeline. */
+		scan->pipeline->unsettled |= ancestor.state ==
+			MQ_PROC_RUNNING &&
+		    (writes || hidden.size > 0 || !found) && may_guess;
+		stage->shared |= writes;
+		may_guess &= writes;
+	}
+	scan->files.failed |= hidden.failed;
+	mq_buf_free(&hidden);
+	return found;
+}
+
+/* Anyone may open a FIFO that has a name, and an orphan's reader is no longer
+ * its relative.  In a pipe with no name, a process of our session that has it
+ * elsewhere than as its input counts only if there is no other: it is the
+ * shell, about to start the reader. */
+static bool
+search_everyone(struct scan *scan, size_t index)
+{
+	const bool named = mq_stage_at(scan->pipeline, index)->named;
+	const pid_t session = getsid(0);
+	struct mq_buf pids = { 0 };
+	bool found = false;
+
+	mq_proc_list_all(&pids);
+	for (int turn = 0; turn < 2 && !found; turn++)
+		for (size_t i = 0; i < MQ_BUF_COUNT(&pids, pid_t); i++) {
+			const pid_t pid = MQ_BUF_ITEMS(&pids, pid_t)[i];
+
+			if (pid == getpid() ||
+			    !(turn == 0 ? has_as_input(scan, pid, index) :
+					  (named || getsid(pid) == session) &&
+					reads_stage(scan, pid, index)))
+				continue;
+			add_tree(scan, pid, index, 0);
+			found = true;
+		}
+	scan->files.failed |= pids.failed;
+	mq_buf_free(&pids);
+	return found;
+}
+
+/* A read end is missed if it moves while we look: from the shell to its child,
+ * or to that child's standard input.  It cannot do so in every one of several
+ * searches.  Those are slow, and are not repeated for a reader known to be
+ * unseen.
+ */
+static bool
+search(struct scan *scan, size_t index)
+{
+	const struct mq_stage *const stage = mq_stage_at(scan->pipeline, index);
+	const struct mq_stage *const old = find_old_stage(scan, stage);
+
+	if (old != NULL && old->kind == MQ_STAGE_UNSEEN)
+		return search_relatives(scan, index);
+	for (int i = 0; i < SEARCHES; i++) {
+		if (search_relatives(scan, index) ||
+		    (stage->write_end.type == S_IFIFO &&
+			search_everyone(scan, index)))
+			return true;
+		mq_buf_clear(&scan->listed);
+	}
+	return false;
+}
+
+static bool
+has_lost_its_readers(const struct mq_open_file *write_end)
+{
+	struct pollfd end = { .fd = mq_proc_reopen(write_end, O_WRONLY) };
+	bool lost;
+
+	if (end.fd == -1)
+		return write_end->type == S_IFIFO && errno == ENXIO;
+	lost = poll(&end, 1, 0) == 1;
+	mq_close_fd(&end.fd);
+	return lost;
+}
+
+/* The shell starts us before "sort" in "sort <(mq-tail ... | jq .) | worker",
+ * so that is our ancestor.  It is a filter like any other: it has a pipe of its
+ * own to write to, and was given ours as its input or by name. */
+static bool
+is_filter(struct scan *scan, const struct mq_stage_process *p)
+{
+	const struct mq_stage *const stage = mq_stage_at(scan->pipeline,
+	    p->stage);
+	const struct listing listing = list_files(scan, p->proc.pid);
+	size_t inputs = 0;
+	bool given = false, piped = false;
+
+	for (size_t i = listing.first; i < listing.end; i++) {
+		const struct mq_open_file file = file_at(scan, i);
+
+		piped |= file.fd == STDOUT_FILENO && file.type == S_IFIFO;
+		if (mq_is_same_file(&file, &stage->read_end))
+			given |= file.fd == STDIN_FILENO ||
+			    file.fd >= SUBSTITUTION_FD_MIN || ++inputs > 1;
+	}
+	return given && piped &&
+	    !mq_proc_shares_output(p->proc.pid, p->proc.parent);
+}
+
+/* A filter whose pipe is shared exits once we have detached, as others do. */
+static enum mq_stage_kind
+kind_of_readers(struct scan *scan, size_t index)
+{
+	struct mq_stage *const stage = mq_stage_at(scan->pipeline, index);
+
+	for (size_t i = 0; i < mq_process_count(scan->pipeline); i++) {
+		const struct mq_stage_process *const p =
+		    mq_process_at(scan->pipeline, i);
+
+		if (p->stage != index || p->child_to_us == 0)
+			continue;
+		stage->filter = is_filter(scan, p);
+		if (!stage->filter || !stage->shared)
+			return MQ_STAGE_ANCESTOR;
+	}
+	return MQ_STAGE_ORDINARY;
+}
+
+/* Returns false if the stage turns out to lead back to an earlier one. */
+static bool
+find_readers(struct scan *scan, size_t index)
+{
+	struct mq_stage *const stage = mq_stage_at(scan->pipeline, index);
+	bool found = false;
+
+	if (!claim_descendants(scan, index, &found))
+		return false;
+	if (found || search(scan, index))
+		stage->kind = kind_of_readers(scan, index);
+	else if (has_lost_its_readers(&stage->write_end))
+		stage->kind = MQ_STAGE_DEAD;
+	else
+		stage->kind = MQ_STAGE_UNSEEN;
+	return true;
+}
+
+/* Returns the stage if it is new, and otherwise NULL. */
+static struct mq_stage *
+add_stage(struct scan *scan, const struct mq_open_file *write_end,
+    uint64_t upstream)
+{
+	struct mq_pipeline *const pipeline = scan->pipeline;
+	struct mq_stage stage = { .write_end = *write_end,
+		.read_end = *write_end,
+		.upstream = upstream };
+
+	for (size_t i = 0; i < mq_stage_count(pipeline); i++) {
+		struct mq_stage *const known = mq_stage_at(pipeline, i);
+
+		if (mq_is_same_file(&known->write_end, write_end)) {
+			if (i > 0)
+				known->upstream |= upstream &
+				    ~(UINT64_C(1) << i);
+			return NULL;
+		}
+	}
+	if (mq_stage_count(pipeline) == MQ_STAGES_MAX) {
+		pipeline->truncated = true;
+		return NULL;
+	}
+	stage.read_end.pid = 0;
+	if (write_end->type == S_IFSOCK)
+		stage.read_end.inode = mq_socket_peer(write_end->inode);
+	else
+		stage.named = write_end->device != scan->pipe_device;
+	mq_buf_add(&pipeline->stages, &stage, sizeof(stage));
+	return pipeline->stages.failed ?
+	    NULL :
+	    mq_stage_at(pipeline, mq_stage_count(pipeline) - 1);
+}
+
+/* Such as a script's log, or the pipes of make's job server. */
+static bool
+is_inherited(struct scan *scan, struct mq_open_file file)
+{
+	return holds(scan, getpid(), false, &file) ||
+	    holds(scan, scan->self.parent, false, &file);
+}
+
+/* Note where a reader's results go.  An ancestor or a process with threads may
+ * have any number of helpers, so only its standard output is followed. */
+static void
+follow_outputs(struct scan *scan, const struct mq_stage_process *p)
+{
+	const struct listing listing = list_files(scan, p->proc.pid);
+
+	for (size_t i = listing.first; i < listing.end; i++) {
+		const struct mq_open_file file = file_at(scan, i);
+		struct mq_stage *const stage = mq_stage_at(scan->pipeline,
+		    p->stage);
+		const bool is_output = file.fd == STDOUT_FILENO;
+
+		if (!file.writable || file.fd == STDERR_FILENO)
+			continue;
+		if (file.type == S_IFREG) {
+			stage->has_own_file |= !is_inherited(scan, file) &&
+			    !(is_output &&
+				mq_proc_shares_output(p->proc.pid,
+				    p->proc.parent));
+			if (is_output)
+				stage->output = file;
+		} else if (is_output ||
+		    (file.type == S_IFIFO && p->proc.threads == 1 &&
+			p->child_to_us == 0 && !is_inherited(scan, file))) {
+			struct mq_stage *const next = add_stage(scan, &file,
+			    UINT64_C(1) << p->stage);
+			struct mq_open_file errors;
+
+			if (next != NULL && is_output)
+				next->is_log |= mq_proc_file(p->proc.pid,
+						    STDERR_FILENO, &errors) &&
+				    mq_is_same_file(&errors, &file);
+		}
+	}
+}
+
+/* An ancestor's output is followed only if it reads our own. */
+static void
+follow_stage(struct scan *scan, size_t index)
+{
+	const struct mq_pipeline *const pipeline = scan->pipeline;
+	const bool ordinary = mq_stage_at(pipeline, index)->kind ==
+	    MQ_STAGE_ORDINARY;
+
+	mq_stage_find_traits(pipeline, index);
+	for (size_t i = 0; i < mq_process_count(pipeline); i++) {
+		const struct mq_stage_process *const p = mq_process_at(pipeline,
+		    i);
+
+		if (p->stage == index && p->reads &&
+		    (ordinary || (index == 0 && p->proc.threads == 1)))
+			follow_outputs(scan, p);
+	}
+}
+
+static void
+remove_stage(struct mq_pipeline *pipeline, size_t index)
+{
+	struct mq_stage *const stage = mq_stage_at(pipeline, index);
+
+	/* Later stages have no processes yet, and nothing follows them. */
+	memmove(stage, stage + 1,
+	    (mq_stage_count(pipeline) - index - 1) * sizeof(*stage));
+	pipeline->stages.size -= sizeof(*stage);
+}
+
+static int
+begin_scan(struct scan *scan, struct mq_error *e)
+{
+	struct stat st;
+	int ends[2], rc;
+
+	if (pipe2(ends, O_CLOEXEC) == -1)
+		return mq_fail(e, errno, "look at the pipeline");
+	if ((rc = fstat(ends[0], &st)) == 0)
+		scan->pipe_device = st.st_dev;
+	else
+		rc = mq_fail(e, errno, "look at the pipeline");
+	mq_close_fd(&ends[0]);
+	mq_close_fd(&ends[1]);
+	return rc;
+}
+
+static int
+end_scan(struct scan *scan, struct mq_error *e)
+{
+	const bool failed = mq_buf_check(&scan->files, e) == -1 ||
+	    mq_buf_check(&scan->listed, e) == -1 ||
+	    mq_buf_check(&scan->pipeline->stages, e) == -1 ||
+	    mq_buf_check(&scan->pipeline->processes, e) == -1;
+
+	mq_buf_free(&scan->files);
+	mq_buf_free(&scan->listed);
+	return failed ? -1 : 0;
+}
+
+static void
+keep_histories(const struct scan *scan)
+{
+	for (size_t i = 0; i < mq_stage_count(scan->pipeline); i++) {
+		struct mq_stage *const stage = mq_stage_at(scan->pipeline, i);
+		const struct mq_stage *const old = find_old_stage(scan, stage);
+
+		if (old != NULL &&
+		    (old->kind == stage->kind || stage->kind == MQ_STAGE_DEAD))
+			stage->history = old->history;
+	}
+}
+
+int
+mq_pipeline_scan(struct mq_pipeline *pipeline, struct mq_error *e)
+{
+	struct scan scan = { pipeline, .before = pipeline->stages };
+	struct mq_open_file output;
+
+	if (begin_scan(&scan, e) == -1)
+		return -1;
+	if (!mq_inherited_file(STDOUT_FILENO, &output))
+		return mq_fail(e, errno, "look at standard output");
+	pipeline->stages = (struct mq_buf){ 0 };
+	mq_buf_clear(&pipeline->processes);
+	pipeline->unsettled = pipeline->truncated = false;
+	(void)add_stage(&scan, &output, 0);
+	for (size_t index = 0; index < mq_stage_count(pipeline);) {
+		if (find_readers(&scan, index))
+			follow_stage(&scan, index++);
+		else
+			remove_stage(pipeline, index);
+	}
+	keep_histories(&scan);
+	mq_buf_free(&scan.before);
+	return end_scan(&scan, e);
+}
+
+/* A named pipe does not count, as its reader need not be the one who waits. */
+static bool
+is_read_by(struct scan *scan, pid_t pid, struct mq_open_file file)
+{
+	struct statfs system;
+
+	if (file.type == S_IFSOCK)
+		file.inode = mq_socket_peer(file.inode);
+	else if (fstatfs(file.fd, &system) == -1 ||
+	    system.f_type != PIPEFS_MAGIC)
+		return false;
+	return holds(scan, pid, true, &file);
+}
+
+/* The usual case, in which the process's parent collects its output, is quicker
+ * to see than to search for. */
+static bool
+is_polled_for(struct scan *scan, pid_t pid, struct mq_open_file output)
+{
+	struct mq_proc proc;
+
+	mq_proc_read_brief(pid, &proc);
+	mq_proc_read(proc.parent, &proc);
+	return proc.state == MQ_PROC_POLLING && proc.threads == 1 &&
+	    output.type == S_IFIFO && holds(scan, proc.pid, true, &output);
+}
+
+static bool
+is_read_by_a_stage(struct scan *scan, const struct mq_open_file *file)
+{
+	if (add_stage(scan, file, 0) == NULL)
+		return false;
+	return (search_relatives(scan, 0) &&
+		   kind_of_readers(scan, 0) == MQ_STAGE_ORDINARY) ||
+	    scan->pipeline->unsettled;
+}
+
+/* The stages may not exist yet, so this goes by what our parent holds: either
+ * end of our own output, or a pipe that the last stage will inherit as its
+ * output. */
+bool
+mq_pipeline_may_outlast_us(bool endless)
+{
+	/* fish does not make a function's output its own. */
+	static const char *const fish[] = { "fish", NULL };
+	const pid_t pid = getppid();
+	struct mq_pipeline pipeline = { 0 };
+	struct scan scan = { .pipeline = &pipeline };
+	struct mq_open_file ours, theirs;
+	struct mq_proc parent;
+	struct mq_error ignored; /* the scan that follows will meet it too */
+	bool outlasts = false;
+
+	if (!mq_inherited_file(STDOUT_FILENO, &ours) || ours.type == S_IFREG)
+		return false;
+	if (!list_files(&scan, pid).visible) {
+		mq_proc_read_brief(pid, &parent);
+		outlasts = mq_proc_is_named(&parent, wrappers);
+	} else if (!endless &&
+	    (is_read_by(&scan, pid, ours) || mq_proc_runs(pid, fish))) {
+		outlasts = true;
+	} else if (holds(&scan, pid, false, &ours)) {
+		outlasts = is_read_by_a_stage(&scan, &ours);
+	} else if (!endless && mq_proc_file(pid, STDOUT_FILENO, &theirs) &&
+	    theirs.type != S_IFREG && !is_polled_for(&scan, pid, theirs)) {
+		outlasts = is_read_by_a_stage(&scan, &theirs);
+	}
+	(void)end_scan(&scan, &ignored);
+	mq_pipeline_free(&pipeline);
+	return outlasts;
+}

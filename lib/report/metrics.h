@@ -1,0 +1,14 @@
+/* The figures in the text format of Prometheus. */
+#ifndef MQ_REPORT_METRICS_H
+#define MQ_REPORT_METRICS_H
+
+#include "report/stats.h"
+
+void mq_add_metrics(const struct mq_figures *, struct mq_buf *out);
+
+/* Of mq-http's own requests: struct mq_request_figures. */
+void mq_add_http_metrics(const struct mq_buf *requests, struct mq_buf *out);
+
+int mq_print_metrics(const struct mq_figures *, struct mq_error *);
+
+#endif

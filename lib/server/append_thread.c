@@ -1,0 +1,441 @@
+#include "server/append_thread.h"
+
+#include <errno.h>
+#include <stdlib.h>
+
+#include <bsd/string.h>
+
+#include "cluster/cluster.h"
+#include "log/error_codes.h"
+#include "mq_replica.h"
+#include "server/handle_pool.h"
+
+/* How soon a change to a topic's replicas affects deferred flushes. */
+#define RECHECK_US MQ_SECOND
+
+struct mq_outlet {
+	struct mq_producer_options options;
+	char topic[MQ_NAME_MAX + 1];
+	struct mq_producer *producer;
+	bool unreplicated; /* its writes wait for no replica */
+	int64_t recheck_us;
+	struct mq_buf dropped; /* see struct mq_producer_options */
+};
+
+static void
+close_outlet(struct mq_porter *p, size_t index)
+{
+	const size_t last = --p->count;
+
+	mq_producer_close(p->outlets[index]->producer);
+	mq_buf_free(&p->outlets[index]->dropped);
+	free(p->outlets[index]);
+	for (; index < last; index++)
+		p->outlets[index] = p->outlets[index + 1];
+}
+
+/* Record the result of a flush for those who hold tickets. */
+static int
+note_flush(struct mq_porter *p, int rc, const struct mq_error *e)
+{
+	if (rc == -1 && p->flushed < p->serial) {
+		p->failure = *e;
+		p->failures++;
+	}
+	p->flushed = p->serial;
+	return rc;
+}
+
+static int
+close_store(struct mq_porter *p, struct mq_error *e)
+{
+	struct mq *const mq = p->mq;
+
+	while (p->count > 0)
+		close_outlet(p, p->count - 1);
+	p->mq = NULL;
+	return note_flush(p, mq_close(mq, e), e);
+}
+
+int
+mq_porter_close(struct mq_porter *p, struct mq_error *e)
+{
+	int rc;
+
+	(void)pthread_mutex_lock(&p->lock);
+	rc = close_store(p, e);
+	(void)pthread_mutex_unlock(&p->lock);
+	return rc;
+}
+
+static void
+give_up_store(struct mq_porter *p)
+{
+	struct mq_error e;
+
+	if (close_store(p, &e) == -1)
+		mq_notice(&p->store->options.observer, "%s", e.what);
+}
+
+static void
+flush_store(struct mq_porter *p)
+{
+	struct mq_error e; /* closing meets it again, and reports it */
+
+	if (note_flush(p, mq_flush(p->mq, &e), &e) == -1)
+		give_up_store(p);
+}
+
+/* The porter may be busy with another topic, so a ticket that is already
+ * flushed does not wait for its lock. */
+int
+mq_porter_flush(const struct mq_flush_ticket *ticket, struct mq_error *e)
+{
+	struct mq_porter *const p = ticket->porter;
+	bool failed;
+
+	if (p->flushed >= ticket->serial && p->failures == ticket->failures)
+		return 0;
+	(void)pthread_mutex_lock(&p->lock);
+	if (p->flushed < ticket->serial)
+		flush_store(p);
+	if ((failed = p->failures != ticket->failures))
+		*e = p->failure;
+	(void)pthread_mutex_unlock(&p->lock);
+	return failed ? -1 : 0;
+}
+
+static int64_t
+next_due(const struct mq_porter *p)
+{
+	return p->mq == NULL ?
+	    MQ_NEVER :
+	    mq_sooner(mq_flush_due(p->mq),
+		p->used_us + (p->confirmed ? MQ_REST_US : MQ_CONFIRM_US));
+}
+
+int64_t
+mq_porter_due(const struct mq_porter *p)
+{
+	return p->due_us;
+}
+
+void
+mq_porter_tend(struct mq_porter *p)
+{
+	const int64_t now_us = mq_clock_steady_us();
+
+	if (now_us < p->due_us)
+		return;
+	(void)pthread_mutex_lock(&p->lock);
+	if (now_us >= next_due(p)) {
+		if (now_us >= p->used_us + MQ_REST_US)
+			give_up_store(p);
+		else
+			flush_store(p);
+		p->confirmed = true;
+	}
+	p->due_us = next_due(p);
+	(void)pthread_mutex_unlock(&p->lock);
+}
+
+static struct mq_producer_options
+options_of(const struct mq_parcel *parcel)
+{
+	struct mq_producer_options options = parcel->options;
+
+	options.keep_ids = parcel->ids != NULL;
+	return options;
+}
+
+/* Are they the same, but for the flush level? */
+static bool
+are_alike(const struct mq_producer_options *a,
+    const struct mq_producer_options *b)
+{
+	return a->queue == b->queue && a->compress == b->compress &&
+	    a->keep_ids == b->keep_ids && a->delay_us == b->delay_us &&
+	    a->at_us == b->at_us && a->replicas == b->replicas &&
+	    strcmp(a->topic, b->topic) == 0;
+}
+
+static int
+add_outlet(struct mq_porter *p, const struct mq_producer_options *options,
+    struct mq_error *e)
+{
+	struct mq_outlet *outlet;
+
+	if (p->mq == NULL &&
+	    mq_gateway_store_open(p->store, &p->store->options, &p->mq, e) ==
+		-1)
+		return -1;
+	if (p->count == MQ_PORTER_PRODUCERS)
+		close_outlet(p, p->count - 1);
+	if ((outlet = calloc(1, sizeof(*outlet))) == NULL)
+		return mq_fail(e, errno, "append to %s", options->topic);
+	(void)strlcpy(outlet->topic, options->topic, sizeof(outlet->topic));
+	outlet->options = *options;
+	outlet->options.topic = outlet->topic;
+	outlet->options.dropped = &outlet->dropped;
+	if (mq_producer_open(p->mq, &outlet->options, &outlet->producer, e) ==
+	    -1) {
+		free(outlet);
+		return -1;
+	}
+	p->outlets[p->count++] = outlet;
+	return 0;
+}
+
+/* Have the first be one with these options. */
+static int
+choose_outlet(struct mq_porter *p, const struct mq_producer_options *options,
+    struct mq_error *e)
+{
+	struct mq_outlet *chosen;
+	size_t index = 0;
+
+	while (index < p->count &&
+	    (p->outlets[index]->options.flush != options->flush ||
+		!are_alike(&p->outlets[index]->options, options)))
+		index++;
+	if (index == p->count) {
+		if (add_outlet(p, options, e) == -1)
+			return -1;
+		index = p->count - 1;
+	}
+	for (chosen = p->outlets[index]; index > 0; index--)
+		p->outlets[index] = p->outlets[index - 1];
+	p->outlets[0] = chosen;
+	return 0;
+}
+
+/* The parcels that go through one producer together. */
+struct load {
+	struct mq_producer_options options;
+	size_t count;
+	bool deferred; /* its flush */
+	struct mq_flush_ticket ticket;
+	struct mq_producer *producer;
+	struct mq_buf *dropped;
+	struct mq_parcels parcels;
+	uint64_t before; /* acknowledged */
+};
+
+/* Parcels that differ only in their flush level go together at the highest, or
+ * clients of two levels in turn would each pay for a flush. */
+static void
+plan(struct load *load, const struct mq_parcels *parcels)
+{
+	const struct mq_parcel *parcel;
+
+	load->options = options_of(STAILQ_FIRST(parcels));
+	load->deferred = true;
+	STAILQ_FOREACH(parcel, parcels, link)
+	{
+		const struct mq_producer_options options = options_of(parcel);
+
+		if (!are_alike(&load->options, &options))
+			break;
+		load->count++;
+		if (options.flush > load->options.flush)
+			load->options.flush = options.flush;
+		if (options.flush == MQ_FLUSH_SYNC && !parcel->defer_flush)
+			load->deferred = false;
+	}
+	load->deferred &= load->options.flush == MQ_FLUSH_SYNC &&
+	    load->options.replicas == 0;
+}
+
+/* mq_flush does not wait for the disks of replicas, as a write with
+ * MQ_FLUSH_SYNC does.  So it can stand in only where no replica is waited for.
+ * If that cannot be found out, the write itself flushes. */
+static bool
+may_defer(struct mq_porter *p, struct mq_outlet *outlet)
+{
+	const int64_t now_us = mq_clock_steady_us();
+	struct mq_description store = { 0 };
+	struct mq_settings topic;
+	struct mq_error ignored;
+
+	if (now_us >= outlet->recheck_us) {
+		outlet->recheck_us = now_us + RECHECK_US;
+		outlet->unreplicated = mq_topic_settings(p->mq, outlet->topic,
+					   &topic, &ignored) == 0 &&
+		    topic.value[MQ_SET_REPLICAS] == 0 &&
+		    mq_describe(p->mq, MQ_OF_ROLE, &store, &ignored) == 0 &&
+		    store.mandate == MQ_UNELECTED;
+		mq_description_free(&store);
+	}
+	return outlet->unreplicated;
+}
+
+static int
+open_load(struct mq_porter *p, struct load *load, struct mq_error *e)
+{
+	struct mq_producer_options async = load->options;
+
+	async.flush = MQ_FLUSH_ASYNC;
+	if (load->deferred && !mq_is_cluster_url(p->store->options.store)) {
+		if (choose_outlet(p, &async, e) == -1)
+			return -1;
+		if (may_defer(p, p->outlets[0]))
+			load->ticket = (struct mq_flush_ticket){ p, ++p->serial,
+				p->failures };
+	}
+	if (load->ticket.porter == NULL &&
+	    choose_outlet(p, &load->options, e) == -1)
+		return -1;
+	load->producer = p->outlets[0]->producer;
+	load->dropped = &p->outlets[0]->dropped;
+	mq_buf_clear(load->dropped);
+	load->before = mq_producer_status(load->producer)->acknowledged;
+	return 0;
+}
+
+/* A message that is refused ends the load, so that it fails no other client. */
+static int
+offer(struct load *load, struct mq_parcels *rest, struct mq_error *e)
+{
+	for (size_t taken = 0; taken < load->count; taken++) {
+		struct mq_parcel *const parcel = STAILQ_FIRST(rest);
+
+		STAILQ_REMOVE_HEAD(rest, link);
+		STAILQ_INSERT_TAIL(&load->parcels, parcel, link);
+		if (parcel->options.flush == MQ_FLUSH_SYNC)
+			parcel->ticket = load->ticket;
+		for (size_t i = 0; i < parcel->count; i++)
+			if (mq_produce(load->producer, &parcel->messages[i],
+				e) == -1)
+				return -1;
+	}
+	return mq_producer_send(load->producer, e);
+}
+
+/* If a message was refused only when its batch was sent, the parcels behind its
+ * own have not been stored, and go back to be tried again. */
+static void
+account(struct load *load, struct mq_parcels *rest,
+    const struct mq_error *failure)
+{
+	const struct mq_producer_status *const status =
+	    mq_producer_status(load->producer);
+	uint64_t stored = status->acknowledged - load->before;
+	uint64_t uncertain = status->uncertain + status->pending;
+	const bool *dropped = MQ_BUF_ITEMS(load->dropped, bool);
+	const struct mq_id *ids;
+	struct mq_parcel *parcel;
+	struct mq_error doubt;
+	size_t known;
+
+	/* Then it is not known whose message was refused. */
+	if (failure != NULL && failure->status == EX_DATAERR && uncertain > 0) {
+		mq_error_set(&doubt, EX_TEMPFAIL, 0,
+		    "a message of this batch, perhaps another client's, was refused");
+		failure = &doubt;
+	}
+	/* A failure may leave a message stored whose id is not known. */
+	known = mq_min(mq_producer_take_ids(load->producer, &ids),
+	    MQ_BUF_COUNT(load->dropped, bool));
+	if (STAILQ_FIRST(&load->parcels)->ids != NULL && known < stored) {
+		uncertain += stored - known;
+		stored = known;
+	}
+	while ((parcel = STAILQ_FIRST(&load->parcels)) != NULL) {
+		bool whole;
+
+		STAILQ_REMOVE_HEAD(&load->parcels, link);
+		parcel->stored = (size_t)mq_min(stored, parcel->count);
+		parcel->uncertain = (size_t)mq_min(uncertain,
+		    parcel->count - parcel->stored);
+		stored -= parcel->stored;
+		uncertain -= parcel->uncertain;
+		if (parcel->ids != NULL && parcel->stored > 0) {
+			memcpy(parcel->ids, ids, parcel->stored * sizeof(*ids));
+			ids += parcel->stored;
+			if (parcel->dropped != NULL)
+				memcpy(parcel->dropped, dropped,
+				    parcel->stored * sizeof(*dropped));
+			dropped += parcel->stored;
+		}
+		whole = parcel->stored == parcel->count;
+		parcel->more = whole && !STAILQ_EMPTY(&load->parcels) &&
+		    STAILQ_FIRST(&load->parcels)->done == parcel->done;
+		parcel->done(parcel, whole ? NULL : failure);
+		if (!whole && failure != NULL &&
+		    failure->status == EX_DATAERR) {
+			STAILQ_CONCAT(&load->parcels, rest);
+			STAILQ_CONCAT(rest, &load->parcels);
+		}
+	}
+}
+
+/* Those that would only meet the same fault, each after a timeout of its own.
+ */
+static void
+turn_away(struct mq_parcels *parcels, const struct mq_error *failure)
+{
+	const bool all = failure->status != EX_USAGE;
+	struct mq_parcel *parcel;
+
+	do {
+		if ((parcel = STAILQ_FIRST(parcels)) == NULL)
+			break;
+		STAILQ_REMOVE_HEAD(parcels, link);
+		parcel->done(parcel, failure);
+	} while (all);
+}
+
+/* Is it the request that is wrong, and not the store? */
+static bool
+is_refusal(const struct mq_error *e)
+{
+	return e->status == EX_USAGE || e->status == EX_DATAERR;
+}
+
+/* Did the load fail, with nothing written, only because the handle is of a
+ * store that has been replaced?  Then it can go to the new one. */
+static bool
+met_old_store(const struct load *load, const struct mq_error *e)
+{
+	const struct mq_producer_status *status;
+
+	if (e->code != MQ_REPLACED || load->producer == NULL)
+		return e->code == MQ_REPLACED;
+	status = mq_producer_status(load->producer);
+	return status->acknowledged == load->before && status->uncertain == 0;
+}
+
+void
+mq_porter_carry(struct mq_porter *p, struct mq_parcels *parcels)
+{
+	struct mq_error e;
+
+	(void)pthread_mutex_lock(&p->lock);
+	while (!STAILQ_EMPTY(parcels)) {
+		struct load load = {
+			.parcels = STAILQ_HEAD_INITIALIZER(load.parcels)
+		};
+		const bool was_open = p->mq != NULL;
+		int rc;
+
+		plan(&load, parcels);
+		if ((rc = open_load(p, &load, &e)) == 0)
+			rc = offer(&load, parcels, &e);
+		if (rc == -1 && was_open && met_old_store(&load, &e)) {
+			STAILQ_CONCAT(&load.parcels, parcels);
+			STAILQ_CONCAT(parcels, &load.parcels);
+		} else if (load.producer == NULL) {
+			turn_away(parcels, &e);
+		} else {
+			account(&load, parcels, rc == -1 ? &e : NULL);
+			if (rc == -1)
+				close_outlet(p, 0);
+		}
+		if (rc == -1 && !is_refusal(&e))
+			give_up_store(p);
+	}
+	p->used_us = mq_clock_steady_us();
+	p->confirmed = false;
+	p->due_us = next_due(p);
+	(void)pthread_mutex_unlock(&p->lock);
+}

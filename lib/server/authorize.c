@@ -1,0 +1,394 @@
+/* What is named is checked here, and what is found is sifted.  A local store
+ * also has the guard itself, for what it finds on the way; a server does not
+ * know the user, and so is not asked for what would need that. */
+#include "server/authorize.h"
+
+#include <errno.h>
+#include <stdlib.h>
+
+#include "base/text.h"
+#include "broker/lease/dead_letters.h"
+
+struct guarded {
+	const struct mq_driver *driver;
+	struct mq *inner;
+	const struct mq_user *user;
+};
+
+struct guarded_query {
+	const struct mq_driver *driver;
+	struct mq_query *inner;
+	const struct mq_user *user;
+};
+
+static const struct mq_driver driver;
+
+static const struct guarded *
+guarded_of(const struct mq *mq)
+{
+	return (const void *)mq;
+}
+
+static bool
+is_local(const struct guarded *g)
+{
+	return g->inner->driver->close == mq_local_close;
+}
+
+static int64_t
+flush_due(const struct mq *mq)
+{
+	return mq_flush_due(guarded_of(mq)->inner);
+}
+
+static int
+flush(struct mq *mq, struct mq_error *e)
+{
+	return mq_flush(guarded_of(mq)->inner, e);
+}
+
+static int
+topic_change(struct mq *mq, enum mq_change change, const char *name,
+    const struct mq_settings *settings, struct mq_error *e)
+{
+	const struct guarded *const g = guarded_of(mq);
+	const bool of_store = name[0] == '\0';
+
+	if (mq_user_need(g->user, MQ_ADMIN,
+		of_store ? MQ_OF_STORE : MQ_OF_TOPIC, of_store ? NULL : name,
+		e) == -1)
+		return -1;
+	return mq_topic_change(g->inner, change, name, settings, e);
+}
+
+static int
+topic_settings(struct mq *mq, const char *name, struct mq_settings *settings,
+    struct mq_error *e)
+{
+	const struct guarded *const g = guarded_of(mq);
+
+	if (name[0] != '\0' &&
+	    mq_user_need(g->user, MQ_ANY_RIGHT, MQ_OF_TOPIC, name, e) == -1)
+		return -1;
+	return mq_topic_settings(g->inner, name, settings, e);
+}
+
+static int
+topic_list(struct mq *mq, struct mq_buf *names, struct mq_error *e)
+{
+	const struct guarded *const g = guarded_of(mq);
+	struct mq_buf all = { 0 };
+	const int rc = mq_topic_list(g->inner, &all, e);
+	const char *name = NULL;
+
+	while ((name = mq_names_next(&all, name)) != NULL)
+		if (mq_user_may(g->user, MQ_ANY_RIGHT, MQ_OF_TOPIC, name))
+			mq_buf_add(names, name, strlen(name) + 1);
+	mq_buf_free(&all);
+	return rc == -1 ? -1 : mq_buf_check(names, e);
+}
+
+static int
+producer_open(struct mq *mq, const struct mq_producer_options *options,
+    struct mq_producer **opened, struct mq_error *e)
+{
+	const struct guarded *const g = guarded_of(mq);
+
+	if (mq_user_need(g->user, MQ_WRITE, MQ_OF_TOPIC, options->topic, e) ==
+		-1 ||
+	    (options->transaction != NULL &&
+		mq_user_need(g->user, MQ_WRITE, MQ_OF_TRANSACTION,
+		    options->transaction, e) == -1))
+		return -1;
+	return mq_producer_open(g->inner, options, opened, e);
+}
+
+static int
+txn_decide(struct mq *mq, const char *name, bool commit, struct mq_error *e)
+{
+	const struct guarded *const g = guarded_of(mq);
+
+	if (mq_user_need(g->user, MQ_WRITE, MQ_OF_TRANSACTION, name, e) == -1)
+		return -1;
+	return mq_txn_decide(g->inner, name, commit, e);
+}
+
+static int
+need_topics(const struct guarded *g, unsigned int rights,
+    const char *const *topics, size_t count, struct mq_error *e)
+{
+	for (size_t i = 0; i < count; i++)
+		if (!mq_is_glob(topics[i]) &&
+		    mq_user_need(g->user, rights, MQ_OF_TOPIC, topics[i], e) ==
+			-1)
+			return -1;
+	return 0;
+}
+
+static int
+need_group(const struct guarded *g, unsigned int rights, const char *group,
+    struct mq_error *e)
+{
+	return group == NULL ?
+	    0 :
+	    mq_user_need(g->user, rights, MQ_OF_GROUP, group, e);
+}
+
+static int
+consumer_open(struct mq *mq, const struct mq_consumer_options *options,
+    struct mq_consumer **opened, struct mq_error *e)
+{
+	const struct guarded *const g = guarded_of(mq);
+
+	for (size_t i = 0; i < options->topic_count; i++)
+		if (!is_local(g) && mq_is_glob(options->topics[i]))
+			return mq_refuse(e, EX_NOPERM,
+			    "permission denied: user %s must name each topic, as the store is remote",
+			    mq_user_name(g->user));
+	if (need_topics(g, MQ_READ, options->topics, options->topic_count, e) ==
+		-1 ||
+	    need_group(g, MQ_READ, options->group, e) == -1)
+		return -1;
+	return mq_consumer_open(g->inner, options, opened, e);
+}
+
+static int
+settle(struct mq *mq, struct mq_outcome *outcomes, size_t count,
+    enum mq_flush level, struct mq_error *e)
+{
+	const struct guarded *const g = guarded_of(mq);
+
+	for (size_t i = 0; i < count; i++)
+		if (need_group(g, MQ_READ, outcomes[i].lease.group, e) == -1)
+			return -1;
+	return mq_settle(g->inner, outcomes, count, level, e);
+}
+
+static int
+query_open(struct mq *mq, const struct mq_query_options *options,
+    struct mq_query **opened, struct mq_error *e)
+{
+	const struct guarded *const g = guarded_of(mq);
+	struct guarded_query *q;
+
+	if (need_topics(g, MQ_READ, &options->topic, options->topic != NULL,
+		e) == -1)
+		return -1;
+	if ((q = malloc(sizeof(*q))) == NULL)
+		return mq_fail(e, errno, "start a query");
+	*q = (struct guarded_query){ &driver, .user = g->user };
+	if (mq_query_open(g->inner, options, &q->inner, e) == -1) {
+		free(q);
+		return -1;
+	}
+	*opened = (void *)q;
+	return 0;
+}
+
+static int
+query_next(struct mq_query *query, struct mq_message *message,
+    struct mq_error *e)
+{
+	const struct guarded_query *const q = (void *)query;
+	int rc;
+
+	while ((rc = mq_query_next(q->inner, message, e)) == 1 &&
+	    !mq_user_may(q->user, MQ_READ, MQ_OF_TOPIC, message->topic))
+		continue;
+	return rc;
+}
+
+static int
+query_id(struct mq_query *query, const struct mq_id *id,
+    struct mq_message *message, struct mq_error *e)
+{
+	const struct guarded_query *const q = (void *)query;
+	const int rc = mq_query_id(q->inner, id, message, e);
+
+	return rc == 1 ?
+	    mq_user_may(q->user, MQ_READ, MQ_OF_TOPIC, message->topic) :
+	    rc;
+}
+
+static void
+query_close(struct mq_query *query)
+{
+	struct guarded_query *const q = (void *)query;
+
+	mq_query_close(q->inner);
+	free(q);
+}
+
+static void
+sift_survey(const struct mq_user *user, struct mq_survey *survey)
+{
+	struct mq_topic_figures *const topics = MQ_BUF_ITEMS(&survey->topics,
+	    struct mq_topic_figures);
+	struct mq_lag *const lags = MQ_BUF_ITEMS(&survey->lags, struct mq_lag);
+	size_t kept = 0;
+
+	for (size_t i = 0; i < MQ_BUF_COUNT(&survey->topics, *topics); i++)
+		if (mq_user_may(user, MQ_ANY_RIGHT, MQ_OF_TOPIC,
+			topics[i].name))
+			topics[kept++] = topics[i];
+	survey->topics.size = kept * sizeof(*topics);
+	kept = 0;
+	for (size_t i = 0; i < MQ_BUF_COUNT(&survey->lags, *lags); i++)
+		if (mq_user_may(user, MQ_ANY_RIGHT, MQ_OF_TOPIC,
+			lags[i].topic) &&
+		    mq_user_may(user, MQ_READ, MQ_OF_GROUP, lags[i].group))
+			lags[kept++] = lags[i];
+	survey->lags.size = kept * sizeof(*lags);
+}
+
+/* A cluster fills in what it can even when it fails. */
+static int
+survey(struct mq *mq, const struct mq_survey_options *options,
+    struct mq_survey *found, struct mq_error *e)
+{
+	const struct guarded *const g = guarded_of(mq);
+	int rc;
+
+	if (need_topics(g, MQ_ANY_RIGHT, options->topics, options->topic_count,
+		e) == -1 ||
+	    need_group(g, MQ_READ, options->group, e) == -1)
+		return -1;
+	rc = mq_survey(g->inner, options, found, e);
+	sift_survey(g->user, found);
+	return rc;
+}
+
+static int
+space(struct mq *mq, struct mq_space *found, struct mq_error *e)
+{
+	return mq_space(guarded_of(mq)->inner, found, e);
+}
+
+/* They tell of all users, so this one gets none. */
+static int
+requests(struct mq *mq, struct mq_buf *figures, struct mq_error *e)
+{
+	(void)mq;
+	(void)e;
+	mq_buf_clear(figures);
+	return 0;
+}
+
+static int
+describe(struct mq *mq, enum mq_detail detail,
+    struct mq_description *description, struct mq_error *e)
+{
+	(void)detail;
+	return mq_describe(guarded_of(mq)->inner, MQ_OF_ROLE, description, e);
+}
+
+/* A confined user is shown no nodes, as describe shows no replicas. */
+static int
+brokers(struct mq *mq, struct mq_buf *found, struct mq_error *e)
+{
+	(void)mq;
+	(void)found;
+	(void)e;
+	return 0;
+}
+
+static int
+group_seek(struct mq *mq, const struct mq_seek_options *options,
+    struct mq_buf *moves, struct mq_error *e)
+{
+	const struct guarded *const g = guarded_of(mq);
+
+	if (need_group(g, options->dry_run ? MQ_READ : MQ_ADMIN, options->group,
+		e) == -1 ||
+	    mq_user_need(g->user, MQ_READ, MQ_OF_TOPIC, options->topic, e) ==
+		-1)
+		return -1;
+	return mq_group_seek(g->inner, options, moves, e);
+}
+
+static int
+group_delete(struct mq *mq, const char *group, struct mq_error *e)
+{
+	const struct guarded *const g = guarded_of(mq);
+
+	return need_group(g, MQ_ADMIN, group, e) == -1 ?
+	    -1 :
+	    mq_group_delete(g->inner, group, e);
+}
+
+/* One who can write a dead letter can name any topic as its origin. */
+static int
+group_redrive(struct mq *mq, const char *group, uint64_t *moved,
+    struct mq_error *e)
+{
+	const struct guarded *const g = guarded_of(mq);
+	char dead[MQ_NAME_MAX + 1];
+
+	*moved = 0;
+	if (need_group(g, MQ_ADMIN, group, e) == -1 ||
+	    mq_dead_topic(group, dead, e) == -1 ||
+	    mq_user_need(g->user, MQ_READ, MQ_OF_TOPIC, dead, e) == -1)
+		return -1;
+	if (!is_local(g))
+		return mq_refuse(e, EX_NOPERM,
+		    "permission denied: as the store is remote, user %s can redrive only with mq-group",
+		    mq_user_name(g->user));
+	return mq_group_redrive(g->inner, group, moved, e);
+}
+
+/* Producers and consumers are the inner store's own. */
+static const struct mq_driver driver = { .flush_due = flush_due,
+	.flush = flush,
+	.topic_change = topic_change,
+	.topic_settings = topic_settings,
+	.topic_list = topic_list,
+	.producer_open = producer_open,
+	.txn_decide = txn_decide,
+	.consumer_open = consumer_open,
+	.settle = settle,
+	.query_open = query_open,
+	.query_next = query_next,
+	.query_id = query_id,
+	.query_close = query_close,
+	.survey = survey,
+	.space = space,
+	.requests = requests,
+	.brokers = brokers,
+	.group_seek = group_seek,
+	.group_delete = group_delete,
+	.group_redrive = group_redrive,
+	.describe = describe };
+
+static bool
+allows(const void *user, unsigned int rights, enum mq_realm realm,
+    const char *name)
+{
+	return mq_user_may(user, rights, realm, name);
+}
+
+int
+mq_guarded_open(struct mq **opened, struct mq *inner,
+    const struct mq_user *user, struct mq_error *e)
+{
+	struct guarded *const g = malloc(sizeof(*g));
+
+	if (g == NULL)
+		return mq_fail(e, errno, "open the store");
+	*g = (struct guarded){ &driver, inner, user };
+	if (is_local(g))
+		inner->guard = (struct mq_guard){ allows, user };
+	*opened = (void *)g;
+	return 0;
+}
+
+struct mq *
+mq_guarded_unwrap(struct mq *mq)
+{
+	struct guarded *const g = (void *)mq;
+	struct mq *const inner = g->inner;
+
+	if (is_local(g))
+		inner->guard = (struct mq_guard){ NULL };
+	free(g);
+	return inner;
+}

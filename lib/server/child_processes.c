@@ -1,0 +1,167 @@
+#include "server/child_processes.h"
+
+#include <sys/prctl.h>
+#include <sys/wait.h>
+
+#include <errno.h>
+#include <fcntl.h>
+#include <signal.h>
+#include <unistd.h>
+
+#include "base/clock.h"
+#include "base/io.h"
+
+#define GRACE_US (5 * MQ_SECOND) /* after SIGTERM, and again after SIGKILL */
+
+struct child {
+	pid_t pid;
+	enum mq_duty duty;
+};
+
+static void
+leave_home(struct mq_brood *b, pid_t parent)
+{
+	if (prctl(PR_SET_PDEATHSIG, SIGTERM) == -1 || getppid() != parent)
+		_exit(EX_OSERR);
+	for (size_t i = 0; i < b->seated; i++)
+		mq_close_fd(&b->lobby[i].fd);
+}
+
+pid_t
+mq_brood_fork(struct mq_brood *b, enum mq_duty duty, int *seat_fd,
+    struct mq_error *e)
+{
+	const pid_t parent = getpid();
+	struct child child = { -1, duty };
+	int ends[2] = { -1, -1 };
+
+	/* Room first: a child that we could not note would never be stopped. */
+	if (mq_buf_room(&b->children, sizeof(child)) == NULL) {
+		b->children.failed = false;
+		return mq_fail(e, ENOMEM, "start a process");
+	}
+	if (seat_fd == NULL || pipe2(ends, O_CLOEXEC) == 0)
+		child.pid = fork();
+	if (child.pid == 0) {
+		leave_home(b, parent);
+		mq_close_fd(&ends[0]);
+		if (seat_fd != NULL)
+			*seat_fd = ends[1];
+		return 0;
+	}
+	mq_close_fd(&ends[1]);
+	if (child.pid == -1) {
+		mq_close_fd(&ends[0]);
+		return mq_fail(e, errno, "start a process");
+	}
+	mq_buf_add(&b->children, &child, sizeof(child));
+	b->count[duty]++;
+	if (seat_fd != NULL) {
+		b->lobby[b->seated++] = (struct mq_lobby_seat){ child.pid,
+			ends[0] };
+		b->moved_us = mq_clock_steady_us();
+	}
+	return child.pid;
+}
+
+static void
+free_seat(struct mq_brood *b, size_t i)
+{
+	mq_close_fd(&b->lobby[i].fd);
+	b->lobby[i] = b->lobby[--b->seated];
+}
+
+/* False for a child that is not ours: the first process of a container inherits
+ * orphans. */
+static bool
+forget(struct mq_brood *b, struct mq_death *death)
+{
+	struct child *const all = MQ_BUF_ITEMS(&b->children, struct child);
+	const size_t count = MQ_BUF_COUNT(&b->children, struct child);
+
+	for (size_t i = b->seated; i-- > 0;)
+		if (b->lobby[i].pid == death->pid)
+			free_seat(b, i);
+	for (size_t i = 0; i < count; i++) {
+		if (all[i].pid != death->pid)
+			continue;
+		death->duty = all[i].duty;
+		b->count[death->duty]--;
+		all[i] = all[count - 1];
+		b->children.size -= sizeof(*all);
+		return true;
+	}
+	return false;
+}
+
+bool
+mq_brood_reap(struct mq_brood *b, struct mq_death *death)
+{
+	while ((death->pid = waitpid(-1, &death->status, WNOHANG)) > 0)
+		if (forget(b, death))
+			return true;
+	return false;
+}
+
+/* A child keeps its id until we reap it, so kill(2) cannot go astray. */
+void
+mq_brood_signal(const struct mq_brood *b, int number)
+{
+	for (size_t i = 0; i < MQ_BUF_COUNT(&b->children, struct child); i++)
+		(void)kill(MQ_BUF_ITEMS(&b->children, struct child)[i].pid,
+		    number);
+}
+
+void
+mq_lobby_watch(const struct mq_brood *b, struct pollfd *fds)
+{
+	for (size_t i = 0; i < b->seated; i++)
+		fds[i] = (struct pollfd){ .fd = b->lobby[i].fd };
+}
+
+void
+mq_lobby_update(struct mq_brood *b, const struct pollfd *fds)
+{
+	for (size_t i = b->seated; i-- > 0;)
+		if (fds[i].revents != 0)
+			free_seat(b, i);
+}
+
+void
+mq_lobby_clear(struct mq_brood *b)
+{
+	for (size_t i = 0; i < b->seated; i++)
+		(void)kill(b->lobby[i].pid, SIGTERM);
+	b->moved_us = mq_clock_steady_us();
+}
+
+/* Returns how many are left after the grace. */
+static size_t
+end_with(struct mq_brood *b, int number)
+{
+	const int64_t deadline_us = mq_clock_steady_us() + GRACE_US;
+	struct mq_death death;
+	sigset_t ending;
+
+	(void)sigemptyset(&ending);
+	(void)sigaddset(&ending, SIGCHLD);
+	mq_brood_signal(b, number);
+	while (b->children.size > 0) {
+		const struct timespec left = mq_clock_left(deadline_us);
+
+		if (!mq_brood_reap(b, &death) &&
+		    sigtimedwait(&ending, NULL, &left) == -1 && errno != EINTR)
+			break;
+	}
+	return MQ_BUF_COUNT(&b->children, struct child);
+}
+
+size_t
+mq_brood_end(struct mq_brood *b)
+{
+	const size_t stubborn = end_with(b, SIGTERM);
+
+	(void)end_with(b, SIGKILL);
+	mq_buf_free(&b->children);
+	return stubborn;
+}

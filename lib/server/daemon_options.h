@@ -1,0 +1,78 @@
+/* The options that daemons share. */
+#ifndef MQ_SERVER_DAEMON_OPTIONS_H
+#define MQ_SERVER_DAEMON_OPTIONS_H
+
+#include "cli/cli.h"
+#include "wire/tls.h"
+
+#define MQ_LISTEN_MAX 32
+
+/* A daemon's own keys start at MQ_DAEMON_KEYS_END. */
+enum {
+	MQ_KEY_STDIO = MQ_LONG_ONLY,
+	MQ_KEY_USER,
+	MQ_KEY_ACCESS,
+	MQ_KEY_TLS_CERT,
+	MQ_KEY_TLS_KEY,
+	MQ_KEY_TLS_CA,
+	MQ_KEY_PLAINTEXT,
+	MQ_KEY_FLUSH,
+	MQ_KEY_MAX_CONNECTIONS,
+	MQ_KEY_IDLE_EXIT,
+	MQ_DAEMON_KEYS_END
+};
+
+/* clang-format off */
+#define MQ_LISTEN_OPTION \
+	{ 'l', "listen", "ADDRESS", "listen at a path, or at HOST:PORT" }
+#define MQ_IDLE_EXIT_OPTION \
+	{ MQ_KEY_IDLE_EXIT, "idle-exit", "DURATION", \
+	    "exit after so long without a client" }
+#define MQ_GATEWAY_FLUSH_OPTION \
+	{ MQ_KEY_FLUSH, "flush", "LEVEL", \
+	    "none, async or sync (the default)" }
+
+#define MQ_GATE_OPTIONS MQ_GATE_OPTIONS_UP_TO("4096")
+#define MQ_GATE_OPTIONS_UP_TO(connections) \
+	{ MQ_KEY_ACCESS, "access", "FILE", "the users and their rights" }, \
+	{ MQ_KEY_TLS_CERT, "tls-cert", "FILE", \
+	    "speak TLS, with this certificate" }, \
+	{ MQ_KEY_TLS_KEY, "tls-key", "FILE", "its private key" }, \
+	{ MQ_KEY_TLS_CA, "tls-ca", "FILE", \
+	    "the authorities for clients' certificates" }, \
+	{ MQ_KEY_PLAINTEXT, "plaintext", NULL, \
+	    "take secrets off loopback without TLS" }, \
+	{ MQ_KEY_MAX_CONNECTIONS, "max-connections", "N", \
+	    "refuse clients past so many (default " connections ")" }
+
+#define MQ_DAEMON_OPTIONS \
+	MQ_LISTEN_OPTION, \
+	{ MQ_KEY_STDIO, "stdio", NULL, \
+	    "serve one client on standard input and output" }, \
+	{ MQ_KEY_USER, "user", "NAME", "take that client for this user" }, \
+	MQ_GATE_OPTIONS, \
+	MQ_IDLE_EXIT_OPTION
+/* clang-format on */
+
+/* What is not given is zero. */
+struct mq_daemon_options {
+	const char *listen[MQ_LISTEN_MAX];
+	size_t listen_count;
+	bool stdio;
+	const char *user;
+	const char *access;
+	struct mq_tls_files tls;
+	bool plaintext;
+	bool flush_given;
+	enum mq_flush flush; /* of what a gateway acknowledges */
+	uint64_t max_connections;
+	int64_t idle_exit_us;
+};
+
+int mq_daemon_option(struct mq_daemon_options *, int key, const char *value,
+    struct mq_error *);
+
+/* After the last: fill in the defaults, and exit on misuse. */
+void mq_daemon_options_finish(struct mq_daemon_options *);
+
+#endif

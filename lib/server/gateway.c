@@ -1,0 +1,135 @@
+#include "server/gateway.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <limits.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "cli/diagnostics.h"
+#include "client/dial.h"
+#include "log/dir.h"
+#include "log/error_codes.h"
+#include "server/store_privacy.h"
+
+int
+mq_gateway_borrow(struct mq_gateway *g, struct mq **mq, struct mq_error *e)
+{
+	return mq_spares_take(g->spares, MQ_LOAN_PLAIN, mq, e);
+}
+
+/* EX_NOPERM counts, as a handle that was opened while the disk was read-only
+ * stays read-only. */
+static bool
+spoils(const struct mq_error *e)
+{
+	return e != NULL && e->status != EX_USAGE && e->status != EX_DATAERR &&
+	    e->status != EX_NOINPUT;
+}
+
+void
+mq_gateway_return(struct mq_gateway *g, struct mq *mq,
+    const struct mq_error *failure)
+{
+	struct mq_error e;
+
+	if (failure != NULL && failure->code == MQ_REPLACED)
+		mq_spares_clear(g->spares);
+	if (mq != NULL && !spoils(failure))
+		mq_spares_put(g->spares, mq);
+	else if (mq_close(mq, &e) == -1)
+		mq_report(e.what);
+}
+
+/* A remote store may come later, but a wrong URL or directory will not mend. */
+static int
+try_store(struct mq_gateway *g, struct mq_error *e)
+{
+	struct mq *mq;
+
+	if (mq_gateway_borrow(g, &mq, e) == 0) {
+		mq_gateway_return(g, mq, NULL);
+		return 0;
+	}
+	if (e->status != EX_UNAVAILABLE && e->status != EX_TEMPFAIL)
+		return -1;
+	mq_reportf("%s; each client will try again", e->what);
+	return 0;
+}
+
+/* With the store's own, the quotas are shared with its other servers. */
+static int
+open_quotas(struct mq_gateway *g, struct mq_error *e)
+{
+	const char *const temporary = getenv("TMPDIR");
+	char path[PATH_MAX];
+
+	if (g->daemon.options.access == NULL ||
+	    !mq_is_url(g->store.options.store))
+		return 0;
+	(void)snprintf(path, sizeof(path), "%s/mq-quotas.XXXXXX",
+	    temporary != NULL && temporary[0] != '\0' ? temporary : P_tmpdir);
+	if (mkdtemp(path) == NULL || (g->own_quotas = strdup(path)) == NULL)
+		return mq_fail(e, errno, "create %s", path);
+	return 0;
+}
+
+static void
+close_quotas(struct mq_gateway *g)
+{
+	struct mq_error ignored; /* it is temporary */
+	struct mq_dir dir;
+
+	if (g->own_quotas != NULL &&
+	    mq_dir_open(&dir, g->own_quotas, false, &ignored) == 0) {
+		if (mq_file_remove(&dir, "run", &ignored) == 0)
+			(void)rmdir(g->own_quotas);
+		mq_dir_close(&dir);
+	}
+	free(g->own_quotas);
+}
+
+static int
+serve(struct mq_gateway *g, struct mq_error *e)
+{
+	int rc;
+
+	if (g->daemon.options.access != NULL &&
+	    !mq_is_url(g->store.options.store) &&
+	    mq_store_privacy_check(g->store.options.store, e) == -1)
+		return -1;
+	if (mq_throttle_open(&g->log, e) == -1 ||
+	    mq_spares_open(&g->spares, &g->store, e) == -1 ||
+	    try_store(g, e) == -1 || open_quotas(g, e) == -1 ||
+	    mq_courier_open(&g->courier, &g->store, e) == -1 ||
+	    (g->start != NULL && g->start(g->daemon.arg, e) == -1))
+		return -1;
+	rc = mq_daemon_run(&g->daemon, e);
+	if (g->stop != NULL)
+		g->stop(g->daemon.arg);
+	return rc;
+}
+
+int
+mq_gateway_run(struct mq_gateway *g, const struct mq_cli *cli,
+    struct mq_error *e)
+{
+	struct mq_error later;
+	int rc;
+
+	mq_cli_refuse_operands(cli);
+	mq_daemon_options_finish(&g->daemon.options);
+	g->daemon.in_threads = true;
+	g->daemon.directory = mq_is_url(cli->store) ? NULL : cli->store;
+	g->store.options = mq_cli_options(cli, true);
+	g->store.options.observer.progress = NULL;
+	rc = serve(g, e);
+	if (mq_courier_close(g->courier, rc == -1 ? &later : e) == -1)
+		rc = -1;
+	if (mq_spares_close(g->spares, rc == -1 ? &later : e) == -1)
+		rc = -1;
+	close_quotas(g);
+	mq_throttle_close(g->log);
+	return rc;
+}

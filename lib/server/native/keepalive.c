@@ -1,0 +1,68 @@
+/* A request may take long: a slow disk, a lock, a gc.  A second thread says
+ * meanwhile that the server lives, so that to a client silence always means a
+ * lost link.  It sleeps for good while nothing is asked. */
+
+#include "base/thread.h"
+#include "server/native/session_internal.h"
+
+static void
+beat(struct mq_session *s)
+{
+	struct mq_pulse *const pulse = &s->pulse;
+	const int64_t now_us = mq_clock_steady_us();
+
+	if (pulse->busy_us <= now_us - pulse->interval_us / 2) {
+		if (s->wire.out.size == 0)
+			mq_wire_put(&s->wire, MQ_PING, mq_bytes_of(""), 0);
+		mq_wire_push(&s->wire);
+	}
+	(void)mq_thread_wait(&pulse->change, &pulse->lock,
+	    now_us + pulse->interval_us / 2);
+}
+
+static void *
+run(void *arg)
+{
+	struct mq_session *const s = arg;
+	struct mq_pulse *const pulse = &s->pulse;
+
+	(void)pthread_mutex_lock(&pulse->lock);
+	while (!pulse->quitting) {
+		beat(s);
+		pulse->parked = pulse->busy_us == MQ_NEVER;
+		while (pulse->parked && !pulse->quitting)
+			(void)pthread_cond_wait(&pulse->change, &pulse->lock);
+	}
+	(void)pthread_mutex_unlock(&pulse->lock);
+	return NULL;
+}
+
+/* Without the thread, a client only gives up on long work sooner. */
+void
+mq_pulse_busy(struct mq_session *s, bool busy)
+{
+	struct mq_pulse *const pulse = &s->pulse;
+
+	(void)pthread_mutex_lock(&pulse->lock);
+	pulse->busy_us = busy ? mq_clock_steady_us() : MQ_NEVER;
+	if (busy && !pulse->started)
+		pulse->started = mq_thread_start(&pulse->thread, run, s) == 0;
+	if (busy && pulse->parked) {
+		pulse->parked = false;
+		(void)pthread_cond_signal(&pulse->change);
+	}
+	(void)pthread_mutex_unlock(&pulse->lock);
+}
+
+void
+mq_pulse_stop(struct mq_pulse *pulse)
+{
+	if (!pulse->started)
+		return;
+	(void)pthread_mutex_lock(&pulse->lock);
+	pulse->quitting = true;
+	(void)pthread_cond_signal(&pulse->change);
+	(void)pthread_mutex_unlock(&pulse->lock);
+	(void)pthread_join(pulse->thread, NULL);
+	pulse->started = false;
+}

@@ -1,0 +1,311 @@
+/* Serving the requests that need no handle: topics, groups, transactions,
+ * figures and upkeep. */
+#include "base/text.h"
+#include "broker/lease/dead_letters.h"
+#include "server/native/session_internal.h"
+
+/* For a result that tells how far a failure got. */
+static int
+send_anyway(struct mq_session *s, int rc, struct mq_error *e)
+{
+	struct mq_error later;
+
+	return mq_session_result(s, rc == -1 ? &later : e) == -1 ? -1 : rc;
+}
+
+/* After the last field of a request that changes something. */
+static int
+admit(struct mq_session *s, const struct mq_codec *c, unsigned int right,
+    enum mq_realm realm, const char *name, struct mq_error *e)
+{
+	if (mq_session_check(s, c, e) == -1 ||
+	    mq_session_need_writable(s, e) == -1)
+		return -1;
+	return mq_session_need(s, right, realm, name, e);
+}
+
+int
+mq_serve_topics(struct mq_session *s, struct mq_codec *c, struct mq_error *e)
+{
+	struct mq_codec out = mq_encoder(&s->reply);
+	struct mq_buf names = { 0 };
+	const char *name = NULL;
+	const int rc = mq_topic_list(s->mq, &names, e);
+
+	(void)c;
+	while (rc == 0 && (name = mq_names_next(&names, name)) != NULL)
+		(void)mq_code_name(&out, name);
+	mq_buf_free(&names);
+	return rc == -1 ? -1 : mq_session_result(s, e);
+}
+
+int
+mq_serve_settings(struct mq_session *s, struct mq_codec *c, struct mq_error *e)
+{
+	const char *const name = mq_code_name(c, NULL);
+	struct mq_codec out = mq_encoder(&s->reply);
+	struct mq_settings settings;
+
+	if (mq_session_check(s, c, e) == -1 ||
+	    (name[0] != '\0' &&
+		(mq_name_check("topic", name, e) == -1 ||
+		    mq_session_need(s, MQ_ANY_RIGHT, MQ_OF_TOPIC, name, e) ==
+			-1)) ||
+	    mq_topic_settings(s->mq, name, &settings, e) == -1)
+		return -1;
+	mq_code_settings(&out, &settings, 0);
+	settings.given = (1U << MQ_SETTINGS) - 1;
+	mq_code_settings(&out, &settings, 0);
+	return mq_session_result(s, e);
+}
+
+int
+mq_serve_change(struct mq_session *s, struct mq_codec *c, struct mq_error *e)
+{
+	const enum mq_change change = (enum mq_change)mq_code_up_to(c, 0,
+	    MQ_TOPIC_DELETE);
+	const char *const name = mq_code_name(c, NULL);
+	char *const text = mq_unconst(mq_code_name(c, NULL));
+	const bool of_store = name[0] == '\0';
+	struct mq_settings settings;
+
+	/* A later client may know more settings, and is told which we lack. */
+	if (admit(s, c, MQ_ADMIN, of_store ? MQ_OF_STORE : MQ_OF_TOPIC,
+		of_store ? NULL : name, e) == -1 ||
+	    mq_settings_take_lines(&settings, text,
+		of_store ? MQ_SETTINGS : MQ_TOPIC_SETTINGS, e) == -1)
+		return -1;
+	return mq_topic_change(s->mq, change, name, &settings, e);
+}
+
+static int
+check_survey(struct mq_session *s, const struct mq_survey_options *options,
+    struct mq_error *e)
+{
+	for (size_t i = 0; i < options->topic_count; i++)
+		if (!mq_is_glob(options->topics[i]) &&
+		    mq_session_need(s, MQ_ANY_RIGHT, MQ_OF_TOPIC,
+			options->topics[i], e) == -1)
+			return -1;
+	return options->group == NULL ?
+	    0 :
+	    mq_session_need(s, MQ_READ, MQ_OF_GROUP, options->group, e);
+}
+
+int
+mq_serve_survey(struct mq_session *s, struct mq_codec *c, struct mq_error *e)
+{
+	struct mq_codec out = mq_encoder(&s->reply);
+	struct mq_survey_options options = { 0 };
+	struct mq_survey survey = { 0 };
+	struct mq_buf names = { 0 };
+	int rc = -1;
+
+	mq_code_survey(c, &options, &names);
+	if (mq_session_check(s, c, e) == 0 &&
+	    mq_serve_check_globs(options.topics, options.topic_count, e) == 0 &&
+	    check_survey(s, &options, e) == 0 &&
+	    mq_survey(s->mq, &options, &survey, e) == 0) {
+		const size_t topics = MQ_BUF_COUNT(&survey.topics,
+		    struct mq_topic_figures);
+
+		(void)mq_code_time(&out, survey.time_us);
+		(void)mq_code_u64(&out, topics);
+		for (size_t i = 0; i < topics; i++)
+			mq_code_topic(&out,
+			    &MQ_BUF_ITEMS(&survey.topics,
+				struct mq_topic_figures)[i]);
+		for (size_t i = 0;
+		     i < MQ_BUF_COUNT(&survey.lags, struct mq_lag); i++)
+			mq_code_lag(&out,
+			    &MQ_BUF_ITEMS(&survey.lags, struct mq_lag)[i]);
+		rc = mq_session_result(s, e);
+	}
+	mq_survey_free(&survey);
+	mq_buf_free(&names);
+	return rc;
+}
+
+int
+mq_serve_space(struct mq_session *s, struct mq_codec *c, struct mq_error *e)
+{
+	struct mq_codec out = mq_encoder(&s->reply);
+	struct mq_space space;
+
+	(void)c;
+	if (mq_space(s->mq, &space, e) == -1)
+		return -1;
+	mq_code_space(&out, &space);
+	return mq_session_result(s, e);
+}
+
+/* They tell of all users, so others get none. */
+int
+mq_serve_requests(struct mq_session *s, struct mq_codec *c, struct mq_error *e)
+{
+	struct mq_codec out = mq_encoder(&s->reply);
+	struct mq_buf figures = { 0 };
+	const int rc = mq_session_may(s, MQ_ANY_RIGHT, MQ_OF_STORE, NULL) ?
+	    mq_requests(s->mq, &figures, e) :
+	    0;
+
+	(void)c;
+	for (size_t i = 0;
+	     rc == 0 && i < MQ_BUF_COUNT(&figures, struct mq_request_figures);
+	     i++)
+		mq_code_requests(&out,
+		    &MQ_BUF_ITEMS(&figures, struct mq_request_figures)[i]);
+	mq_buf_free(&figures);
+	return rc == -1 ? -1 : mq_session_result(s, e);
+}
+
+int
+mq_serve_seek(struct mq_session *s, struct mq_codec *c, struct mq_error *e)
+{
+	struct mq_codec out = mq_encoder(&s->reply);
+	struct mq_seek_options options = { 0 };
+	struct mq_buf moves = { 0 };
+	int rc;
+
+	mq_code_seek(c, &options);
+	if (mq_session_check(s, c, e) == -1 ||
+	    (!options.dry_run && mq_session_need_writable(s, e) == -1) ||
+	    mq_session_need(s, options.dry_run ? MQ_READ : MQ_ADMIN,
+		MQ_OF_GROUP, options.group, e) == -1 ||
+	    mq_session_need(s, MQ_READ, MQ_OF_TOPIC, options.topic, e) == -1)
+		return -1;
+	rc = mq_group_seek(s->mq, &options, &moves, e);
+	for (size_t i = 0; rc == 0 && i < MQ_BUF_COUNT(&moves, struct mq_move);
+	     i++)
+		mq_code_move(&out, &MQ_BUF_ITEMS(&moves, struct mq_move)[i]);
+	mq_buf_free(&moves);
+	return rc == -1 ? -1 : mq_session_result(s, e);
+}
+
+int
+mq_serve_ungroup(struct mq_session *s, struct mq_codec *c, struct mq_error *e)
+{
+	const char *const group = mq_code_name(c, NULL);
+
+	return admit(s, c, MQ_ADMIN, MQ_OF_GROUP, group, e) == -1 ?
+	    -1 :
+	    mq_group_delete(s->mq, group, e);
+}
+
+int
+mq_serve_redrive(struct mq_session *s, struct mq_codec *c, struct mq_error *e)
+{
+	const char *const group = mq_code_name(c, NULL);
+	struct mq_codec out = mq_encoder(&s->reply);
+	char dead[MQ_NAME_MAX + 1];
+	uint64_t moved;
+	int rc;
+
+	if (admit(s, c, MQ_ADMIN, MQ_OF_GROUP, group, e) == -1 ||
+	    mq_dead_topic(group, dead, e) == -1 ||
+	    mq_session_need(s, MQ_READ, MQ_OF_TOPIC, dead, e) == -1)
+		return -1;
+	rc = mq_group_redrive(s->mq, group, &moved, e);
+	(void)mq_code_u64(&out, moved);
+	return send_anyway(s, rc, e);
+}
+
+int
+mq_serve_transactions(struct mq_session *s, struct mq_codec *c,
+    struct mq_error *e)
+{
+	struct mq_codec out = mq_encoder(&s->reply);
+	struct mq_buf open = { 0 };
+	const int rc = mq_txn_list(s->mq, &open, e);
+
+	(void)c;
+	for (size_t i = 0;
+	     rc == 0 && i < MQ_BUF_COUNT(&open, struct mq_transaction); i++) {
+		struct mq_transaction *const txn = &MQ_BUF_ITEMS(&open,
+		    struct mq_transaction)[i];
+
+		if (mq_session_may(s, MQ_ANY_RIGHT, MQ_OF_TRANSACTION,
+			txn->name))
+			mq_code_transaction(&out, txn);
+	}
+	mq_buf_free(&open);
+	return rc == -1 ? -1 : mq_session_result(s, e);
+}
+
+int
+mq_serve_decide(struct mq_session *s, struct mq_codec *c, struct mq_error *e)
+{
+	const char *const name = mq_code_name(c, NULL);
+	const bool commit = mq_code_bool(c, false);
+
+	return admit(s, c, MQ_WRITE, MQ_OF_TRANSACTION, name, e) == -1 ?
+	    -1 :
+	    mq_txn_decide(s->mq, name, commit, e);
+}
+
+int
+mq_serve_gc(struct mq_session *s, struct mq_codec *c, struct mq_error *e)
+{
+	struct mq_codec out = mq_encoder(&s->reply);
+	struct mq_gc_options options = { 0 };
+	struct mq_gc_report report = { 0 };
+	int rc;
+
+	mq_code_gc(c, &options);
+	if (mq_session_admit(s, c, !options.dry_run, e) == -1)
+		return -1;
+	rc = mq_gc(s->mq, &options, &report, e);
+	mq_code_gc_totals(&out, &report);
+	for (size_t i = 0; i < MQ_BUF_COUNT(&report.topics, struct mq_gc_topic);
+	     i++)
+		mq_code_gc_topic(&out,
+		    &MQ_BUF_ITEMS(&report.topics, struct mq_gc_topic)[i]);
+	mq_buf_free(&report.topics);
+	return send_anyway(s, rc, e);
+}
+
+int
+mq_serve_check(struct mq_session *s, struct mq_codec *c, struct mq_error *e)
+{
+	const bool repair = mq_code_bool(c, false);
+
+	return mq_session_admit(s, c, repair, e) == -1 ?
+	    -1 :
+	    mq_check(s->mq, repair, e);
+}
+
+static int
+send_line(void *session, struct mq_bytes line, struct mq_error *e)
+{
+	struct mq_session *const s = session;
+
+	mq_buf_clear(&s->reply);
+	return mq_session_send(s, MQ_RESULT, line, e);
+}
+
+/* It cannot be taken up again, and its reader may well be a pager. */
+int
+mq_serve_dump(struct mq_session *s, struct mq_codec *c, struct mq_error *e)
+{
+	const int64_t patience_us = s->wire.patience_us;
+	int rc;
+
+	if (mq_session_admit(s, c, false, e) == -1)
+		return -1;
+	s->wire.patience_us = MQ_NEVER;
+	if ((rc = mq_dump(s->mq, send_line, s, e)) != -1 &&
+	    mq_session_flush(s, e) == -1)
+		rc = -1;
+	s->wire.patience_us = patience_us;
+	return rc;
+}
+
+int
+mq_serve_index(struct mq_session *s, struct mq_codec *c, struct mq_error *e)
+{
+	const bool rebuild = mq_code_bool(c, false);
+
+	return mq_session_admit(s, c, true, e) == -1 ?
+	    -1 :
+	    mq_index(s->mq, rebuild, e);
+}

@@ -1,0 +1,172 @@
+/* Serving replication, as the source or as the replica. */
+#include "broker/replica/replica_status.h"
+#include "server/native/session_internal.h"
+
+static int
+send_holding(struct mq_session *s, struct mq_holding *holding,
+    struct mq_error *e)
+{
+	struct mq_codec out = mq_encoder(&s->reply);
+
+	mq_code_holding(&out, holding);
+	return mq_session_result(s, e);
+}
+
+/* Anyone who is refused a write is told the primary anyway. */
+int
+mq_serve_describe(struct mq_session *s, struct mq_codec *c, struct mq_error *e)
+{
+	enum mq_detail detail = (enum mq_detail)mq_code_up_to(c, 0,
+	    MQ_OF_HISTORY);
+	struct mq_description description = { 0 };
+	int rc = detail == MQ_OF_HISTORY ? mq_session_admit(s, c, false, e) :
+					   mq_session_check(s, c, e);
+
+	if (!mq_session_may(s, MQ_ANY_RIGHT, MQ_OF_STORE, NULL))
+		detail = MQ_OF_ROLE;
+	if (rc == 0 &&
+	    (rc = mq_describe(s->mq, detail, &description, e)) == 0) {
+		struct mq_codec out = mq_encoder(&s->reply);
+
+		mq_code_description(&out, &description);
+		rc = mq_session_result(s, e);
+	}
+	mq_description_free(&description);
+	return rc;
+}
+
+int
+mq_serve_promote(struct mq_session *s, struct mq_codec *c, struct mq_error *e)
+{
+	const uint64_t term = mq_code_up_to(c, 0, INT64_MAX);
+
+	return mq_session_admit(s, c, true, e) == -1 ?
+	    -1 :
+	    mq_promote(s->mq, term, e);
+}
+
+int
+mq_serve_forget(struct mq_session *s, struct mq_codec *c, struct mq_error *e)
+{
+	const char *const name = mq_code_name(c, NULL);
+
+	return mq_session_admit(s, c, true, e) == -1 ?
+	    -1 :
+	    mq_forget_replica(s->mq, name, e);
+}
+
+int
+mq_serve_ship(struct mq_session *s, struct mq_codec *c, struct mq_error *e)
+{
+	struct mq_ship_options options = { .anonymous = s->service->read_only };
+
+	mq_code_ship(c, &options);
+	if (mq_session_admit(s, c, false, e) == -1 ||
+	    mq_session_watch(s, e) == -1)
+		return -1;
+	options.cancel_fd = s->cancel_fd;
+	if (mq_ship_begin(s->mq, &options, e) == -1)
+		return -1;
+	if (s->sends_files)
+		mq_shipper_leave_bytes(s->mq);
+	return 0;
+}
+
+static int
+send_shipment(struct mq_session *s, struct mq_shipment *shipment,
+    struct mq_error *e)
+{
+	const struct mq_segment *const segment = mq_shipper_segment(s->mq);
+	struct mq_codec out = mq_encoder(&s->reply);
+
+	mq_code_shipment(&out, shipment);
+	if (shipment->bytes.data != NULL)
+		return mq_session_send(s, MQ_SHIPMENT, shipment->bytes, e);
+	return mq_session_send_file(s, MQ_SHIPMENT, segment->fd,
+	    shipment->position - segment->base, shipment->bytes.size, e);
+}
+
+int
+mq_serve_pull(struct mq_session *s, struct mq_codec *c, struct mq_error *e)
+{
+	const int64_t start_us = mq_clock_steady_us();
+	struct mq_holding holding = { 0 };
+	struct mq_shipment shipment;
+	size_t bytes;
+	int64_t wait_us;
+	int rc;
+
+	mq_code_holding(c, &holding);
+	bytes = (size_t)mq_min(mq_code_u64(c, 0), MQ_PULL_BYTES_MAX);
+	wait_us = mq_sooner(mq_code_duration(c, 0), MQ_WAIT_MAX_US);
+	if (mq_session_check(s, c, e) == -1 ||
+	    mq_ship_ask(s->mq, &holding, bytes, wait_us, e) == -1 ||
+	    mq_session_flush(s, e) == -1)
+		return -1;
+	rc = mq_ship_next(s->mq, &shipment, e);
+	s->waited_us += mq_clock_steady_us() - start_us;
+	while (rc == 1 && (rc = send_shipment(s, &shipment, e)) == 0)
+		rc = mq_ship_next(s->mq, &shipment, e);
+	return rc;
+}
+
+int
+mq_serve_mirror(struct mq_session *s, struct mq_codec *c, struct mq_error *e)
+{
+	struct mq_description source = { 0 };
+	struct mq_mirror_options options = { .source = &source };
+	struct mq_holding holding;
+	int rc;
+
+	mq_code_mirror(c, &options);
+	if ((rc = mq_session_admit(s, c, true, e)) == 0) {
+		mq_code_description(c, &source);
+		rc = mq_session_check(s, c, e);
+	}
+	if (rc == 0)
+		rc = mq_mirror_begin(s->mq, &options, &holding, e);
+	mq_description_free(&source);
+	s->store_id = s->mq->store.format.store_id;
+	return rc == -1 ? -1 : send_holding(s, &holding, e);
+}
+
+int
+mq_serve_apply(struct mq_session *s, struct mq_codec *c, struct mq_error *e)
+{
+	struct mq_shipment shipment = { 0 };
+
+	mq_code_shipment(c, &shipment);
+	return mq_session_check(s, c, e) == -1 ?
+	    -1 :
+	    mq_mirror_write(s->mq, &shipment, e);
+}
+
+int
+mq_serve_holding(struct mq_session *s, struct mq_codec *c, struct mq_error *e)
+{
+	const bool flush = mq_code_bool(c, false);
+	struct mq_holding holding;
+
+	if (mq_session_check(s, c, e) == -1 ||
+	    mq_mirror_holding(s->mq, flush, &holding, e) == -1)
+		return -1;
+	return send_holding(s, &holding, e);
+}
+
+int
+mq_serve_frames(struct mq_session *s, struct mq_codec *c, struct mq_error *e)
+{
+	struct mq_reference references[MQ_REFERENCES_MAX] = { 0 };
+	size_t count = 0;
+	int found;
+
+	while (mq_code_more(c) && count < MQ_COUNT(references))
+		mq_code_reference(c, &references[count++]);
+	c->in.bad |= mq_code_more(c);
+	if (mq_session_check(s, c, e) == -1 ||
+	    (found = mq_read_frames(s->mq, references, count, &s->reply, e)) ==
+		-1 ||
+	    mq_session_result(s, e) == -1)
+		return -1;
+	return found;
+}

@@ -1,0 +1,20 @@
+/* Verifying a store, and salvaging one whose log is damaged. */
+#ifndef MQ_STORE_CHECK_CHECK_H
+#define MQ_STORE_CHECK_CHECK_H
+
+#include "store/store.h"
+
+/* Returns 1 if it found damage that it did not mend, having told the observer.
+ * If the store can be written, derived files are mended, and the mark of
+ * damage.h is set or cleared. */
+int mq_store_check(struct mq_store *, struct mq_error *);
+
+/* Turn each damaged stretch of the log into padding, then rebuild. */
+int mq_store_repair(struct mq_store *, struct mq_error *);
+
+/* Call emit with a line for each frame.  Returns 1 if there was damage. */
+int mq_store_dump(struct mq_store *,
+    int (*emit)(void *arg, struct mq_bytes line, struct mq_error *), void *arg,
+    struct mq_error *);
+
+#endif

@@ -1,0 +1,110 @@
+#include "store/gc/gc_derived.h"
+
+#include <errno.h>
+#include <stdio.h>
+
+#include "store/flush.h"
+#include "store/index/index_build.h"
+#include "store/index/unique_index.h"
+#include "store/state/snapshot.h"
+
+/* Where a deleted topic's queues go, to be removed without the write lock. */
+#define DISCARDED "queues.old"
+
+struct sweep {
+	struct mq_store *store;
+	uint64_t histories, position; /* of the copy of the state */
+};
+
+/* The write lock is taken for each queue, so that other writers get a turn. */
+static int
+drop_head(void *arg, const struct mq_queue *queue,
+    const struct mq_queue_state *state, struct mq_error *e)
+{
+	const struct sweep *const sweep = arg;
+	struct mq_store *const store = sweep->store;
+	struct mq_queue_state now;
+	int rc = 0;
+
+	if (state->first_entry == 0)
+		return 0;
+	if (mq_store_lock(store, e) == -1)
+		return -1;
+	/* A topic made again since has the same files. */
+	if (store->histories == sweep->histories &&
+	    store->control->snapshot >= sweep->position &&
+	    (rc = mq_state_get_queue(&store->state, queue->id, &now, e)) == 1)
+		rc = mq_queue_drop_head(&store->queues, queue, state, e);
+	mq_store_unlock(store);
+	return rc;
+}
+
+/* Under the write lock, or a topic of that name could come meanwhile. */
+static int
+remove_if_deleted(struct mq_store *store, const char *name, struct mq_error *e)
+{
+	struct mq_topic_state topic;
+	char path[MQ_PATH_SIZE];
+	int rc;
+
+	(void)snprintf(path, sizeof(path), "queues/%s", name);
+	if (mq_store_lock(store, e) == -1)
+		return -1;
+	rc = mq_state_get_topic(&store->state, mq_bytes_of(name), &topic, e);
+	/* A full disk may have no room for the new name. */
+	if (rc == 0 && mq_file_rename(&store->dir, path, DISCARDED, e) == -1)
+		rc = mq_file_remove(&store->dir, path, e);
+	mq_store_unlock(store);
+	return rc == 0 ? mq_file_remove(&store->dir, DISCARDED, e) : rc;
+}
+
+static int
+remove_deleted_topics(struct mq_store *store, struct mq_state *copy,
+    struct mq_error *e)
+{
+	struct mq_buf names = { 0 };
+	const char *name = NULL;
+	int rc = mq_file_remove(&store->dir, DISCARDED, e);
+
+	if (rc == 0 &&
+	    (rc = mq_dir_list(&store->dir, "queues", &names, e)) == -1 &&
+	    e->code == ENOENT)
+		rc = 0;
+	while (rc != -1 && (name = mq_names_next(&names, name)) != NULL) {
+		struct mq_topic_state topic;
+
+		if ((rc = mq_state_get_topic(copy, mq_bytes_of(name), &topic,
+			 e)) == 0)
+			rc = remove_if_deleted(store, name, e);
+	}
+	mq_buf_free(&names);
+	return rc == -1 ? -1 : 0;
+}
+
+int
+mq_store_sweep(struct mq_store *store, const struct mq_census *census,
+    struct mq_error *e)
+{
+	struct mq_state copy = { 0 };
+	struct sweep sweep = { .store = store };
+	int rc;
+
+	if (mq_index_sweep(store, census, e) == -1)
+		return -1;
+	/* Entries go only once no snapshot counts on them. */
+	if ((rc = mq_store_flush_state(store, &copy, e)) == 0 &&
+	    (rc = mq_snapshot_save_packed(store, &copy, e)) == -1 &&
+	    e->status == EX_TEMPFAIL)
+		rc = 0;
+	sweep.histories = store->histories;
+	sweep.position = mq_table_position(&copy.staged);
+	if (rc == 0)
+		rc = mq_queues_visit(&copy, drop_head, &sweep, e);
+	if (rc == 0)
+		rc = remove_deleted_topics(store, &copy, e);
+	if (rc == 0)
+		rc = mq_unique_index_sweep(store, census, e);
+	mq_queues_close(&store->queues);
+	mq_state_free(&copy);
+	return rc;
+}

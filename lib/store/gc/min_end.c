@@ -1,0 +1,44 @@
+#include "store/gc/min_end.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+
+#include "store/checkpoint.h"
+#include "store/kvfile.h"
+
+#define NAME "whole"
+
+int
+mq_whole_read(const struct mq_dir *dir, struct mq_landmark *whole,
+    struct mq_error *e)
+{
+	uint64_t numbers[2];
+	const int found = mq_numbers_read(dir, NAME, "at", numbers,
+	    MQ_COUNT(numbers), e);
+
+	*whole = (struct mq_landmark){ numbers[0], (uint32_t)numbers[1] };
+	return found;
+}
+
+int
+mq_whole_raise(const struct mq_dir *dir, struct mq_landmark whole,
+    struct mq_error *e)
+{
+	struct mq_landmark before;
+	char text[64];
+
+	if (mq_whole_read(dir, &before, e) == -1)
+		return -1;
+	/* Whoever raised it may have died before the sync. */
+	if (before.position >= whole.position)
+		return mq_file_sync(dir, ".", e);
+	(void)snprintf(text, sizeof(text), "at %020" PRIu64 " %020" PRIu32 "\n",
+	    whole.position, whole.epoch_mark);
+	return mq_note_write(dir, NAME, text, e);
+}
+
+int
+mq_whole_remove(const struct mq_dir *dir, struct mq_error *e)
+{
+	return mq_note_write(dir, NAME, NULL, e);
+}

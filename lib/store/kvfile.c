@@ -1,0 +1,44 @@
+#include "store/kvfile.h"
+
+#include <errno.h>
+#include <fcntl.h>
+
+#include "base/io.h"
+#include "store/reserve.h"
+
+#define NOTE_MAX (4 * MQ_KIB)
+
+int
+mq_note_read(const struct mq_dir *dir, const char *name, mq_note_fn *take,
+    void *arg, struct mq_error *e)
+{
+	int fd = mq_file_open(dir, name, O_RDONLY, e);
+	char text[NOTE_MAX], *rest = text;
+	ssize_t n;
+
+	if (fd == -1)
+		return e->code == ENOENT ? 0 : -1;
+	n = mq_read_at(fd, text, sizeof(text) - 1, 0);
+	mq_close_fd(&fd);
+	if (n == -1)
+		return mq_file_fail(e, dir, "read", name);
+	text[n] = '\0';
+	while (rest != NULL) {
+		char *line = strsep(&rest, "\r\n");
+		const char *const key = strsep(&line, " ");
+
+		take(arg, key, line != NULL ? line : "");
+	}
+	return 1;
+}
+
+int
+mq_note_write(const struct mq_dir *dir, const char *name, const char *text,
+    struct mq_error *e)
+{
+	/* A change of role may be what lets a full store be emptied. */
+	if (text != NULL)
+		return mq_reserve_replace(dir, name, mq_bytes_of(text), e);
+	return mq_file_remove(dir, name, e) == -1 ? -1 :
+						    mq_file_sync(dir, ".", e);
+}

@@ -1,0 +1,289 @@
+#include "store/replica/replica_read.h"
+
+#include <sys/stat.h>
+
+#include <errno.h>
+#include <inttypes.h>
+
+#include "log/error_codes.h"
+#include "store/gc/min_end.h"
+#include "store/index/index_log.h"
+
+#define SMALL_FRAME (32 * MQ_KIB)
+
+/* Of the log, padding included, so that a replica can keep its files bounded.
+ */
+#define SPAN_MAX (UINT64_C(64) * MQ_GIB)
+
+struct load {
+	struct mq_shipping *s;
+	uint64_t start, limit;
+	uint64_t segment;
+	bool copies; /* the bytes so far are in s->copy */
+	bool padded, repaired, sealed;
+};
+
+void
+mq_shipping_begin(struct mq_shipping *s, struct mq_store *store,
+    uint64_t position)
+{
+	*s = (struct mq_shipping){ store, .position = position,
+		.frame_end = position };
+	mq_log_init(&s->log, &store->dir);
+}
+
+void
+mq_shipping_end(struct mq_shipping *s)
+{
+	mq_log_close(&s->log);
+	mq_buf_free(&s->copy);
+}
+
+static size_t
+load_size(const struct load *l)
+{
+	return l->copies ? l->s->copy.size :
+			   (size_t)(l->s->position - l->start);
+}
+
+static int
+read_exactly(struct mq_shipping *s, uint64_t position, size_t size,
+    struct mq_bytes *bytes, struct mq_error *e)
+{
+	if (mq_log_read(&s->log, position, size, 0, bytes, e) == -1)
+		return -1;
+	if (bytes->size < size)
+		return mq_log_damaged(&s->log, position,
+		    "the segment is cut short", e);
+	bytes->size = size;
+	return 0;
+}
+
+static int
+copy_bytes(struct mq_shipping *s, uint64_t position, size_t size,
+    struct mq_error *e)
+{
+	struct mq_bytes bytes;
+
+	if (size == 0)
+		return 0;
+	if (read_exactly(s, position, size, &bytes, e) == -1)
+		return -1;
+	mq_buf_add_bytes(&s->copy, bytes);
+	return 0;
+}
+
+/* The replica ends inside what has since become padding here, so it is given
+ * padding that starts at its end.  That takes in the next frame of padding too
+ * if there would be no room for a head. */
+static int
+pad_from(struct mq_shipping *s, struct mq_frame *frame, struct mq_error *e)
+{
+	struct mq_index_log in;
+	uint64_t end = s->position;
+	int rc = mq_index_log_open(&in, s->store, e);
+
+	while (rc == 0 && end < s->position + MQ_FRAME_MIN &&
+	    (rc = mq_index_log_around(&in, end, frame, e)) == 0) {
+		if (frame->type != MQ_FRAME_PADDING)
+			rc = mq_refuse(e, EX_CONFIG,
+			    "%s has no frame at position %" PRIu64
+			    ", where the replica ends; start it afresh with --reseed",
+			    s->store->dir.path, s->position);
+		end = frame->position + frame->size;
+	}
+	mq_index_log_close(&in);
+	if (rc == -1)
+		return -1;
+	*frame = mq_frame_padding(s->position, end, s->in_unit,
+	    frame->flags & MQ_FRAME_MORE);
+	return 0;
+}
+
+static int
+read_head(struct load *l, struct mq_frame *frame, struct mq_error *e)
+{
+	struct mq_shipping *const s = l->s;
+	const size_t ahead = (size_t)mq_min(mq_max(s->ahead, MQ_HEAD_MAX),
+	    l->limit - s->position);
+
+	if (mq_log_read_head(&s->log, s->position, ahead, frame, e) == -1)
+		return e->code == MQ_BAD_LOG ? pad_from(s, frame, e) : -1;
+	s->ahead = frame->size < SMALL_FRAME ?
+	    MQ_SHIPMENT_TARGET + SMALL_FRAME :
+	    0;
+	return 0;
+}
+
+static int
+start_copying(struct load *l, struct mq_error *e)
+{
+	const size_t size = load_size(l);
+
+	if (l->copies)
+		return 0;
+	l->copies = true;
+	return copy_bytes(l->s, l->start, size, e);
+}
+
+/* Returns 1 having begun the next frame, or 0 if it is another segment's. */
+static int
+enter_frame(struct load *l, struct mq_error *e)
+{
+	struct mq_shipping *const s = l->s;
+	struct mq_frame frame;
+	uint8_t head[MQ_FRAME_MIN];
+
+	if (read_head(l, &frame, e) == -1)
+		return -1;
+	if (s->position == l->start)
+		l->segment = s->log.reading.base;
+	else if (s->log.reading.base != l->segment && !s->in_unit)
+		return 0;
+	/* A packed segment would have to be expanded twice. */
+	if ((frame.type == MQ_FRAME_PADDING || s->log.reading.packed) &&
+	    start_copying(l, e) == -1)
+		return -1;
+	s->frame_end = s->position + frame.size;
+	s->in_unit = frame.flags & MQ_FRAME_MORE;
+	l->sealed = frame.type == MQ_FRAME_SEAL;
+	if (frame.type != MQ_FRAME_PADDING)
+		return 1;
+	l->padded = true;
+	l->repaired |= (frame.flags & MQ_FRAME_LOST) != 0;
+	frame.fields = mq_bytes_of("");
+	mq_frame_encode(&frame, head);
+	mq_buf_add(&s->copy, head, sizeof(head));
+	s->position = s->frame_end;
+	return 1;
+}
+
+static bool
+is_between_units(const struct mq_shipping *s)
+{
+	return s->position == s->frame_end && !s->in_unit;
+}
+
+/* One that began inside a unit ends with it, as the replica has to spool it. */
+static bool
+is_enough(const struct load *l, bool began_in_unit)
+{
+	const struct mq_shipping *const s = l->s;
+
+	if (load_size(l) + MQ_FRAME_MIN > MQ_SHIPMENT_MAX)
+		return true;
+	return is_between_units(s) &&
+	    (began_in_unit || l->sealed || s->position >= l->limit ||
+		load_size(l) >= MQ_SHIPMENT_TARGET - SMALL_FRAME ||
+		s->position - l->start >= SPAN_MAX);
+}
+
+static int
+gather(struct load *l, struct mq_error *e)
+{
+	struct mq_shipping *const s = l->s;
+	const bool began_in_unit = !is_between_units(s);
+
+	do {
+		size_t size;
+		int rc;
+
+		if (s->position == s->frame_end &&
+		    (rc = enter_frame(l, e)) != 1)
+			return rc;
+		size = (size_t)mq_min(s->frame_end - s->position,
+		    MQ_SHIPMENT_MAX - load_size(l));
+		if (l->copies && copy_bytes(s, s->position, size, e) == -1)
+			return -1;
+		s->position += size;
+	} while (!is_enough(l, began_in_unit));
+	return 0;
+}
+
+/* The file is raised before any packing, so it is read after the padding.  What
+ * a repair has left is put right by frames that may be anywhere after it. */
+static int
+find_whole(const struct load *l, struct mq_landmark *whole, struct mq_error *e)
+{
+	struct mq_store *const store = l->s->store;
+	const int found = mq_whole_read(&store->dir, whole, e);
+	struct mq_tail_state tail;
+	uint64_t end;
+
+	if (found == -1 || (found && !l->repaired))
+		return found;
+	do {
+		end = mq_store_end(store);
+		if (mq_state_get_tail(&store->state, &tail, e) == -1)
+			return -1;
+	} while (tail.last_position >= end);
+	if (end > whole->position)
+		*whole = (struct mq_landmark){ end, (uint32_t)tail.epoch_mark };
+	return 0;
+}
+
+int
+mq_shipping_next(struct mq_shipping *s, uint64_t limit,
+    struct mq_shipment *shipment, struct mq_error *e)
+{
+	struct load l = { s, s->position, limit, .segment = UINT64_MAX };
+	const bool between_units = is_between_units(s);
+	size_t size;
+
+	/* It may reach past what was published when it was read. */
+	mq_buf_clear(&s->log.window);
+	mq_buf_clear(&s->copy);
+	if (gather(&l, e) == -1 || mq_buf_check(&s->copy, e) == -1)
+		return -1;
+	size = load_size(&l);
+	*shipment = (struct mq_shipment){ l.start, mq_buf_bytes(&s->copy),
+		.more = !is_between_units(s),
+		.starts_segment = between_units && l.segment == l.start };
+	if (l.copies)
+		return l.padded && find_whole(&l, &shipment->whole, e) == -1 ?
+		    -1 :
+		    0;
+	if (s->leaves_bytes && size >= SMALL_FRAME && s->log.reading.fd != -1 &&
+	    s->log.reading.base == l.segment) {
+		shipment->bytes = mq_bytes_at(NULL, size);
+		return 0;
+	}
+	return read_exactly(s, l.start, size, &shipment->bytes, e);
+}
+
+static int
+measure_segment(struct mq_log *log, uint64_t base, struct mq_log_size *size,
+    struct mq_error *e)
+{
+	struct stat st;
+	uint64_t bytes;
+
+	/* mq-gc may have merged it with another since it was listed. */
+	if (mq_log_read_segment(log, base, e) == -1)
+		return e->code == ENOENT ? 0 : -1;
+	if (fstat(log->reading.fd, &st) == -1)
+		return mq_file_fail(e, log->dir, "examine", "commitlog");
+	/* A replica's plain segments have holes. */
+	bytes = mq_min((uint64_t)st.st_size, 512 * (uint64_t)st.st_blocks);
+	size->disk_bytes += bytes;
+	size->copy_bytes += log->reading.packed ? log->pack.frame_bytes : bytes;
+	return 0;
+}
+
+int
+mq_log_measure(const struct mq_dir *dir, struct mq_log_size *size,
+    struct mq_error *e)
+{
+	struct mq_log log;
+	int rc;
+
+	*size = (struct mq_log_size){ 0 };
+	mq_log_init(&log, dir);
+	rc = mq_log_list(&log, e);
+	for (size_t i = 0; rc == 0 && i < MQ_BUF_COUNT(&log.bases, uint64_t);
+	     i++)
+		rc = measure_segment(&log,
+		    MQ_BUF_ITEMS(&log.bases, uint64_t)[i], size, e);
+	mq_log_close(&log);
+	return rc;
+}

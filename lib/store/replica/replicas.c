@@ -1,0 +1,518 @@
+#include "store/replica/replicas.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <limits.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include <bsd/stdlib.h>
+#include <bsd/string.h>
+
+#include "base/clock.h"
+#include "base/io.h"
+#include "base/text.h"
+#include "log/error_codes.h"
+#include "store/checkpoint.h"
+#include "store/kvfile.h"
+#include "store/lock.h"
+#include "store/replica/election.h"
+#include "store/replica/high_watermark.h"
+#include "store/reserve.h"
+#include "store/room.h"
+
+#define DIRECTORY "replicas"
+#define NOTE_US MQ_SECOND
+
+/* The size of the line that mq_flushed_write writes, and the line after it. */
+#define FLUSHED_BYTES 29
+#define FULL_WORD "full"
+
+/* A replica may always lag by this much, or on a small disk by this share. */
+#define LAG_BYTES (16 * MQ_MIB)
+#define LAG_SHARE 64
+
+/* The values of a slot's "follows".  One above FOLLOWS_FULL exceeds it by the
+ * KiB that the replica has room for. */
+enum {
+	COPIES_ONCE,
+	FOLLOWS,
+	FOLLOWS_FULL
+};
+
+static void
+path_of(const char *name, char path[MQ_PATH_SIZE])
+{
+	(void)snprintf(path, MQ_PATH_SIZE, DIRECTORY "/%s", name);
+}
+
+/* What was held of the log before a recovery may be of another history. */
+static bool
+is_valid(const struct mq_store *store, const struct mq_replica_slot *slot)
+{
+	return slot->ticket != 0 && slot->incarnation == store->incarnation;
+}
+
+static bool
+is_named(const struct mq_replica_slot *slot, const char *name)
+{
+	return strncmp(slot->name, name, sizeof(slot->name)) == 0;
+}
+
+/* Those that have gone are freed, or one that came back under another name
+ * would count twice. */
+static int
+choose_slot(struct mq_store *store, const char *name, struct mq_error *e)
+{
+	int chosen = -1;
+
+	for (int i = MQ_SLOTS - 1; i >= 0; i--) {
+		struct mq_replica_slot *const slot = &store->control->slots[i];
+		const int attached = mq_presence_test(store,
+		    MQ_PRESENCE_SLOTS + (uint32_t)i, e);
+
+		if (attached == -1)
+			return -1;
+		if (!attached || is_named(slot, name))
+			slot->ticket = 0;
+		if (!attached)
+			chosen = i;
+	}
+	if (chosen == -1)
+		return mq_refuse(e, EX_TEMPFAIL,
+		    "%s already has %d replicas attached; copy from one of them",
+		    store->dir.path, MQ_SLOTS);
+	return chosen;
+}
+
+static int
+note(struct mq_berth *berth, const struct mq_store *store,
+    const struct mq_holding *holding, struct mq_error *e)
+{
+	int rc = mq_flushed_write(berth->fd, holding->flushed);
+
+	if (rc == 0 && holding->full)
+		rc = mq_write_at(berth->fd, mq_bytes_of(FULL_WORD "\n"),
+		    FLUSHED_BYTES);
+	else if (rc == 0 && berth->noted_full)
+		rc = ftruncate(berth->fd, FLUSHED_BYTES);
+	berth->noted = holding->flushed;
+	berth->noted_full = holding->full;
+	berth->noted_us = mq_clock_steady_us();
+	return rc == -1 ? mq_file_fail(e, &store->dir, "write", DIRECTORY) : 0;
+}
+
+static void
+find_full(void *full, const char *key, const char *value)
+{
+	(void)value;
+	*(bool *)full |= strcmp(key, FULL_WORD) == 0;
+}
+
+/* A file that lags only keeps more, so it is synced when it goes back. */
+static int
+enrol(struct mq_berth *berth, const struct mq_store *store, const char *name,
+    const struct mq_holding *holding, struct mq_error *e)
+{
+	char path[MQ_PATH_SIZE];
+	uint64_t before;
+	int known;
+
+	path_of(name, path);
+	if ((known = mq_flushed_read(&store->dir, path, &before, e)) == -1 ||
+	    mq_note_read(&store->dir, path, find_full, &berth->noted_full, e) ==
+		-1 ||
+	    (berth->fd = mq_file_open(&store->dir, path, O_WRONLY | O_CREAT,
+		 e)) == -1 ||
+	    note(berth, store, holding, e) == -1)
+		return -1;
+	if (known && before <= holding->flushed)
+		return 0;
+	if (mq_file_sync(&store->dir, path, e) == -1 ||
+	    mq_file_sync(&store->dir, DIRECTORY, e) == -1)
+		return -1;
+	return mq_file_sync(&store->dir, ".", e);
+}
+
+/* Under mq-elect they are woken only once the slowest member has reported. */
+static void
+tell_writers(struct mq_store *store)
+{
+	if (store->control->office.mandate == MQ_UNELECTED)
+		mq_control_wake_writers(store->control);
+	else
+		mq_horizon_advance(store);
+}
+
+static uint32_t
+encode_room(const struct mq_holding *holding)
+{
+	if (holding->full)
+		return FOLLOWS_FULL;
+	return holding->room_kib == 0 ? FOLLOWS :
+					FOLLOWS_FULL + holding->room_kib;
+}
+
+/* What it has yet to copy needs room too. */
+static bool
+has_room(const struct mq_store *store, const struct mq_replica_slot *slot,
+    uint64_t bytes)
+{
+	const uint32_t follows = slot->follows;
+
+	return follows < FOLLOWS_FULL ||
+	    store->control->end + bytes <
+	    slot->held + (uint64_t)(follows - FOLLOWS_FULL) * MQ_KIB;
+}
+
+static void
+fill(const struct mq_berth *berth, const struct mq_holding *holding)
+{
+	struct mq_replica_slot *const slot = berth->slot;
+
+	slot->follows = berth->follows ? encode_room(holding) : COPIES_ONCE;
+	if (!holding->whole)
+		slot->whole = 0;
+	slot->held = holding->held;
+	slot->flushed = holding->flushed;
+	slot->whole = holding->whole;
+	slot->reports++;
+}
+
+int
+mq_berth_take(struct mq_berth *berth, struct mq_store *store, const char *name,
+    const struct mq_holding *holding, bool follows, struct mq_error *e)
+{
+	const int number = choose_slot(store, name, e);
+
+	*berth = (struct mq_berth){ .follows = follows, .fd = -1 };
+	if (number == -1 ||
+	    mq_presence_show(store, MQ_PRESENCE_SLOTS + (uint32_t)number, e) ==
+		-1)
+		return -1;
+	berth->number = (uint32_t)number;
+	berth->slot = &store->control->slots[number];
+	berth->ticket = mq_ticket_new();
+	(void)strlcpy(berth->slot->name, name, sizeof(berth->slot->name));
+	berth->slot->incarnation = store->incarnation;
+	berth->slot->life = holding->life;
+	fill(berth, holding);
+	berth->slot->ticket = berth->ticket;
+	mq_horizon_advance(store);
+	mq_control_wake_writers(store->control);
+	return 0;
+}
+
+int
+mq_berth_enrol(struct mq_berth *berth, const struct mq_store *store,
+    const char *name, const struct mq_holding *holding, struct mq_error *e)
+{
+	if (enrol(berth, store, name, holding, e) == 0)
+		return 0;
+	/* A full primary is the one that most needs copying. */
+	if (!mq_is_disk_full(e))
+		return -1;
+	mq_close_fd(&berth->fd);
+	mq_notice(&store->observer,
+	    "%s; mq-gc may not keep what replica %s lacks", e->what, name);
+	return 0;
+}
+
+/* Two of one name would otherwise take the slot from each other for ever. */
+static int
+lose_berth(const struct mq_berth *berth, const struct mq_store *store,
+    struct mq_error *e)
+{
+	const char *const name = berth->slot->name;
+
+	for (size_t i = 0; i < MQ_SLOTS; i++)
+		if (is_valid(store, &store->control->slots[i]) &&
+		    is_named(&store->control->slots[i], name))
+			return mq_refuse(e, EX_CONFIG,
+			    "%s: another replica named %.*s has attached; give each its own --name",
+			    store->dir.path, MQ_NAME_MAX, name);
+	return mq_start_over(e, "%s has forgotten its replica",
+	    store->dir.path);
+}
+
+int
+mq_berth_report(struct mq_berth *berth, struct mq_store *store,
+    const struct mq_holding *holding, bool last, struct mq_error *e)
+{
+	if (berth->slot == NULL)
+		return 0;
+	if (berth->slot->ticket != berth->ticket)
+		return lose_berth(berth, store, e);
+	fill(berth, holding);
+	tell_writers(store);
+	if (berth->fd == -1 ||
+	    (holding->full == berth->noted_full &&
+		(holding->flushed == berth->noted ||
+		    (!last &&
+			mq_clock_steady_us() < berth->noted_us + NOTE_US))))
+		return 0;
+	return note(berth, store, holding, e);
+}
+
+void
+mq_berth_leave(struct mq_berth *berth, const struct mq_store *store)
+{
+	if (berth->slot == NULL)
+		return;
+	mq_presence_hide(store, MQ_PRESENCE_SLOTS + berth->number);
+	mq_close_fd(&berth->fd);
+	berth->slot = NULL;
+}
+
+static int
+is_attached(const struct mq_store *store, uint32_t number, struct mq_error *e)
+{
+	return is_valid(store, &store->control->slots[number]) ?
+	    mq_presence_test(store, MQ_PRESENCE_SLOTS + number, e) :
+	    0;
+}
+
+static int
+count_following(const struct mq_store *store, uint64_t bytes, bool with_room,
+    struct mq_error *e)
+{
+	int count = 0;
+
+	for (uint32_t i = 0; i < MQ_SLOTS; i++) {
+		const struct mq_replica_slot *const slot =
+		    &store->control->slots[i];
+		int attached;
+
+		if (slot->follows == COPIES_ONCE ||
+		    has_room(store, slot, bytes) != with_room)
+			continue;
+		if ((attached = is_attached(store, i, e)) == -1)
+			return -1;
+		count += attached;
+	}
+	return count;
+}
+
+int
+mq_replicas_with_room(const struct mq_store *store, uint64_t bytes,
+    struct mq_error *e)
+{
+	return count_following(store, bytes, true, e);
+}
+
+int
+mq_replicas_without_room(const struct mq_store *store, uint64_t bytes,
+    struct mq_error *e)
+{
+	return count_following(store, bytes, false, e);
+}
+
+static int
+slot_of(const struct mq_store *store, const char *name)
+{
+	for (int i = 0; i < MQ_SLOTS; i++) {
+		const struct mq_replica_slot *const slot =
+		    &store->control->slots[i];
+
+		if (is_valid(store, slot) && slot->life != 0 &&
+		    is_named(slot, name))
+			return i;
+	}
+	return -1;
+}
+
+void
+mq_replica_holding(const struct mq_store *store, const char *name,
+    struct mq_holding *holding)
+{
+	const int number = slot_of(store, name);
+	const struct mq_replica_slot *slot;
+	uint64_t ticket;
+
+	*holding = (struct mq_holding){ 0 };
+	if (number == -1)
+		return;
+	slot = &store->control->slots[number];
+	ticket = slot->ticket;
+	*holding = (struct mq_holding){ slot->held, slot->flushed, slot->whole,
+		.life = slot->life };
+	/* It may have changed hands meanwhile. */
+	if (!is_valid(store, slot) || !is_named(slot, name) ||
+	    slot->ticket != ticket || !holding->whole)
+		*holding = (struct mq_holding){ 0 };
+}
+
+bool
+mq_replica_has_room(const struct mq_store *store, const char *name,
+    uint64_t bytes)
+{
+	const int number = slot_of(store, name);
+
+	return number != -1 &&
+	    has_room(store, &store->control->slots[number], bytes);
+}
+
+uint64_t
+mq_replica_reports(const struct mq_store *store, const char *name)
+{
+	const int number = slot_of(store, name);
+	const struct mq_replica_slot *const slots = store->control->slots;
+
+	return number == -1 ? 0 : slots[number].ticket + slots[number].reports;
+}
+
+int
+mq_replica_is_attached(const struct mq_store *store, const char *name,
+    struct mq_error *e)
+{
+	const int number = slot_of(store, name);
+
+	return number == -1 ? 0 : is_attached(store, (uint32_t)number, e);
+}
+
+/* A replica that moves to another slot meanwhile must not be counted in both,
+ * so the count stands only if no slot has changed hands. */
+uint32_t
+mq_replicas_holding(const struct mq_store *store, uint64_t end, bool flushed)
+{
+	const struct mq_replica_slot *const slots = store->control->slots;
+	uint64_t tickets[MQ_SLOTS];
+	uint32_t count = 0;
+
+	for (size_t i = 0; i < MQ_SLOTS; i++) {
+		const struct mq_replica_slot *const slot = &slots[i];
+
+		tickets[i] = slot->ticket;
+		if (!is_valid(store, slot) ||
+		    (flushed ? slot->flushed : slot->held) < end ||
+		    !slot->whole || !slot->follows)
+			tickets[i] = 0;
+	}
+	for (size_t i = 0; i < MQ_SLOTS; i++)
+		count += tickets[i] != 0 && tickets[i] == slots[i].ticket;
+	return count;
+}
+
+/* What is kept for a replica may take a quarter of the space that producers
+ * would otherwise have, so that they still have most of it until the next run
+ * of mq-gc. */
+static bool
+lags_too_far(uint64_t lag_bytes, const struct mq_disk_room *room)
+{
+	return lag_bytes > mq_min(LAG_BYTES, room->disk_bytes / LAG_SHARE) &&
+	    (int64_t)lag_bytes > room->spare_bytes / 3;
+}
+
+/* A damaged file reads as 0, which keeps everything that there is room for. */
+static int
+describe(struct mq_store *store, struct mq_replica *replica, struct mq_error *e)
+{
+	char path[MQ_PATH_SIZE];
+	struct mq_disk_room room;
+	bool full = false;
+
+	path_of(replica->name, path);
+	if (mq_flushed_read(&store->dir, path, &replica->flushed, e) == -1 ||
+	    mq_note_read(&store->dir, path, find_full, &full, e) == -1 ||
+	    mq_room_measure(store, &room, e) == -1)
+		return -1;
+	replica->held = replica->flushed;
+	for (uint32_t i = 0; store->view == MQ_VIEW_SHARED && i < MQ_SLOTS;
+	     i++) {
+		const struct mq_replica_slot *const slot =
+		    &store->control->slots[i];
+		int attached;
+
+		if (!is_valid(store, slot) || !is_named(slot, replica->name))
+			continue;
+		if ((attached = is_attached(store, i, e)) == -1)
+			return -1;
+		replica->attached = attached;
+		replica->flushed = slot->flushed;
+		replica->held = slot->held;
+	}
+	for (size_t i = 0; store->view == MQ_VIEW_SHARED &&
+	     mq_mandate_is_held(store->control->office.mandate) &&
+	     i < MQ_REPLICAS_MAX;
+	     i++) {
+		const struct mq_set_member *const member =
+		    &store->control->office.members[i];
+
+		replica->in_sync |= member->standing == MQ_RECORDED &&
+		    strncmp(member->name, replica->name, MQ_NAME_MAX) == 0;
+	}
+	replica->held = mq_min(replica->held, mq_store_end(store));
+	replica->flushed = mq_min(replica->flushed, replica->held);
+	replica->released = full ||
+	    lags_too_far(mq_store_end(store) - replica->flushed, &room);
+	return 0;
+}
+
+static int
+compare_names(const void *left, const void *right)
+{
+	const struct mq_replica *const a = left, *const b = right;
+
+	return strcmp(a->name, b->name);
+}
+
+int
+mq_replicas_list(struct mq_store *store, struct mq_buf *replicas,
+    struct mq_error *e)
+{
+	struct mq_buf names = { 0 };
+	const char *name = NULL;
+	int rc = mq_dir_list(&store->dir, DIRECTORY, &names, e);
+
+	if (rc == -1 && e->code == ENOENT)
+		rc = 0;
+	mq_buf_clear(replicas);
+	while (rc == 0 && (name = mq_names_next(&names, name)) != NULL) {
+		struct mq_replica replica = { 0 };
+
+		if (mq_name_fault(mq_bytes_of(name)) != NULL)
+			continue;
+		(void)strlcpy(replica.name, name, sizeof(replica.name));
+		rc = describe(store, &replica, e);
+		mq_buf_add(replicas, &replica, sizeof(replica));
+	}
+	mq_buf_free(&names);
+	mq_buf_sort(replicas, sizeof(struct mq_replica), compare_names);
+	return rc == -1 ? -1 : mq_buf_check(replicas, e);
+}
+
+const struct mq_replica *
+mq_replicas_last(const struct mq_buf *replicas)
+{
+	const struct mq_replica *const all = MQ_BUF_ITEMS(replicas,
+	    struct mq_replica);
+	const struct mq_replica *last = NULL;
+
+	for (size_t i = 0; i < MQ_BUF_COUNT(replicas, struct mq_replica); i++)
+		if (!all[i].released &&
+		    (last == NULL || all[i].flushed < last->flushed))
+			last = &all[i];
+	return last;
+}
+
+int
+mq_replica_forget(struct mq_store *store, const char *name, struct mq_error *e)
+{
+	char path[MQ_PATH_SIZE] = DIRECTORY;
+	int fd;
+
+	if (name != NULL)
+		path_of(name, path);
+	/* One that is attached will come again, and be known again. */
+	for (size_t i = 0; store->control != NULL && i < MQ_SLOTS; i++)
+		if (name == NULL || is_named(&store->control->slots[i], name))
+			store->control->slots[i].ticket = 0;
+	if ((fd = mq_file_open(&store->dir, path, O_RDONLY, e)) == -1)
+		return e->code == ENOENT ? 0 : -1;
+	mq_close_fd(&fd);
+	if (mq_file_remove(&store->dir, path, e) == -1 ||
+	    mq_file_sync(&store->dir, name != NULL ? DIRECTORY : ".", e) == -1)
+		return -1;
+	return 1;
+}

@@ -1,0 +1,318 @@
+#include "store/state/apply.h"
+
+#include <inttypes.h>
+
+#include "log/messages.h"
+#include "store/state/consume_queue.h"
+#include "store/state/gaps.h"
+#include "store/state/history.h"
+#include "store/state/producer_sequence.h"
+#include "store/state/records.h"
+#include "store/state/uniques.h"
+#include "store/state/work_records.h"
+
+static int
+set_topic(struct mq_state *state, const struct mq_topic_record *record,
+    uint64_t position, struct mq_error *e)
+{
+	struct mq_topic_state topic;
+	const int found = mq_state_get_topic(state, record->name, &topic, e);
+
+	if (found == -1)
+		return -1;
+	if (found &&
+	    (record->queues == 0 || record->generation != topic.generation) &&
+	    mq_state_drop_topic(state, topic.generation, topic.queues, e) == -1)
+		return -1;
+	topic.position = position;
+	topic.generation = record->generation;
+	topic.queues = record->queues;
+	memmove(topic.settings, record->settings.data, record->settings.size);
+	topic.settings[record->settings.size] = '\0';
+	return mq_state_put_topic(state, record->name, &topic, e);
+}
+
+static int
+derive_topic(struct mq_state *state, const struct mq_frame *frame,
+    struct mq_error *e)
+{
+	struct mq_decoder d = { .rest = frame->body };
+	struct mq_topic_record record;
+
+	mq_topic_decode(&d, &record);
+	return d.bad ? mq_frame_malformed(frame, e) :
+		       set_topic(state, &record, frame->position, e);
+}
+
+/* Returns 1 with the queue's state, or 0 if its topic has since been made
+ * anew.  A repair may have cost the topic's own frame, so a queue that is
+ * spoken of comes to exist. */
+static int
+find_queue(struct mq_state *state, struct mq_bytes name, struct mq_queue_id id,
+    struct mq_queue_state *queue, struct mq_error *e)
+{
+	struct mq_topic_record record = { name, id.generation, id.number + 1,
+		mq_bytes_of("") };
+	struct mq_topic_state topic;
+	int found = mq_state_get_queue(state, id, queue, e);
+
+	if (found != 0)
+		return found;
+	if ((found = mq_state_get_topic(state, name, &topic, e)) == -1)
+		return -1;
+	if (found && topic.generation > id.generation)
+		return 0;
+	if (found && topic.generation == id.generation) {
+		if (id.number < topic.queues)
+			return 1;
+		record.settings = mq_bytes_of(topic.settings);
+	}
+	return set_topic(state, &record, topic.position, e) == -1 ? -1 : 1;
+}
+
+/* Where the topic's name is kept for the pending entries. */
+static size_t
+remember_name(struct mq_state *state, const struct mq_batch_head *head)
+{
+	const size_t count = MQ_BUF_COUNT(&state->entries, struct mq_pending);
+	const struct mq_pending *const pending = MQ_BUF_ITEMS(&state->entries,
+	    struct mq_pending);
+	const size_t at = state->names.size;
+
+	if (count > 0 &&
+	    pending[count - 1].queue.generation == head->generation)
+		return pending[count - 1].name;
+	mq_buf_add_bytes(&state->names, head->topic);
+	mq_buf_add(&state->names, "", 1);
+	mq_buckets_add(&state->touched, mq_topic_bucket(head->topic));
+	return at;
+}
+
+static int
+derive_messages(struct mq_state *state, const struct mq_frame *frame,
+    struct mq_error *e)
+{
+	struct mq_pending pending = { 0 };
+	struct mq_queue_state queue;
+	struct mq_batch_head head;
+	int found;
+
+	if (mq_batch_head_decode(&head, frame, e) == -1)
+		return -1;
+	if (!mq_name_is_safe(head.topic))
+		return mq_frame_malformed(frame, e);
+	pending.queue = (struct mq_queue_id){ head.generation, head.queue };
+	found = find_queue(state, head.topic, pending.queue, &queue, e);
+	if (found != 1)
+		return found;
+	if (head.first_offset < queue.next_offset)
+		return mq_frame_malformed(frame, e);
+
+	if (queue.next_entry == 0 || frame->time_us < queue.last_time_us ||
+	    queue.rising == UINT32_MAX)
+		queue.rising = 0;
+	else
+		queue.rising++;
+	pending.index = queue.next_entry++;
+	pending.name = remember_name(state, &head);
+	pending.entry = (struct mq_entry){ .first_offset = head.first_offset,
+		.position = frame->position,
+		.time_us = frame->time_us,
+		.size = frame->size,
+		.count = head.count,
+		.is_private = (head.options & MQ_BATCH_PRIVATE) != 0,
+		.rising = (uint32_t)queue.rising };
+	for (size_t at = 0; at < head.tag_hashes.size; at += 4)
+		pending.entry.tags |=
+		    mq_tag_bits((uint32_t)mq_le_get(head.tag_hashes.data + at,
+			4));
+	mq_buf_add(&state->entries, &pending, sizeof(pending));
+
+	queue.next_offset = head.first_offset + head.count;
+	queue.bytes += frame->size;
+	queue.last_position = frame->position;
+	queue.last_time_us = frame->time_us;
+	if (mq_buf_check(&state->entries, e) == -1 ||
+	    mq_buf_check(&state->names, e) == -1)
+		return -1;
+	return mq_state_put_queue(state, pending.queue, &queue, e);
+}
+
+/* A group's cursor or, if the group is absent, the queue's first offset. */
+static int
+set_offset(struct mq_state *state, const struct mq_cursor_record *record,
+    struct mq_bytes group, uint64_t position, struct mq_error *e)
+{
+	struct mq_queue_state queue;
+	const int found = find_queue(state, record->topic, record->queue,
+	    &queue, e);
+
+	if (found != 1)
+		return found;
+	/* A cursor must leave no record of an empty queue: that would outlast
+	 * the group here, but not in a replay of the packed log. */
+	if (group.data != NULL && record->offset <= queue.next_offset)
+		return mq_state_put_cursor(state, record->queue, group,
+		    record->offset, position, e);
+	if (group.data == NULL) {
+		queue.first_offset = mq_max(queue.first_offset, record->offset);
+		queue.expiry_position = position;
+	}
+	/* The frames before it may have been packed away or lost; their offsets
+	 * are not used again. */
+	queue.next_offset = mq_max(queue.next_offset, record->offset);
+	if (mq_state_put_queue(state, record->queue, &queue, e) == -1)
+		return -1;
+	return group.data == NULL ? 0 :
+				    mq_state_put_cursor(state, record->queue,
+					group, record->offset, position, e);
+}
+
+static int
+derive_offsets(struct mq_state *state, const struct mq_frame *frame,
+    struct mq_error *e)
+{
+	struct mq_decoder d = { .rest = frame->body };
+	struct mq_bytes group = { 0 };
+
+	if (frame->type == MQ_FRAME_CURSORS) {
+		group = mq_take_string(&d);
+		d.bad |= !mq_name_is_safe(group);
+	}
+	while (mq_decoder_more(&d)) {
+		struct mq_cursor_record record;
+
+		mq_cursor_decode(&d, &record);
+		if (!d.bad &&
+		    set_offset(state, &record, group, frame->position, e) == -1)
+			return -1;
+	}
+	return d.bad ? mq_frame_malformed(frame, e) : 0;
+}
+
+static int
+derive_gaps(struct mq_state *state, const struct mq_frame *frame,
+    struct mq_error *e)
+{
+	struct mq_cursor_record head;
+	struct mq_queue_state queue;
+	int found;
+
+	if (mq_gaps_decode(frame, &head, NULL, e) == -1)
+		return -1;
+	if ((found = find_queue(state, head.topic, head.queue, &queue, e)) != 1)
+		return found;
+	/* After a repair, a new message must not get an offset in a gap. */
+	queue.next_offset = mq_max(queue.next_offset, head.offset);
+	if (mq_state_put_queue(state, head.queue, &queue, e) == -1)
+		return -1;
+	return mq_state_put(state,
+	    mq_key_in(MQ_KIND_GAPS, head.queue, mq_bytes_of("")),
+	    &frame->position, sizeof(frame->position), e);
+}
+
+static int
+derive_ungroup(struct mq_state *state, const struct mq_frame *frame,
+    struct mq_error *e)
+{
+	struct mq_decoder d = { .rest = frame->body };
+	const struct mq_bytes group = mq_take_string(&d);
+
+	if (d.bad || !mq_name_is_safe(group))
+		return mq_frame_malformed(frame, e);
+	return mq_state_drop_group(state, group, frame->position, e);
+}
+
+static int
+derive_held(struct mq_state *state, const struct mq_frame *frame,
+    struct mq_error *e)
+{
+	struct mq_batch_head head;
+	struct mq_frame inner;
+	struct mq_queue_state queue;
+	struct mq_held held;
+
+	/* Without its topic it would be dropped when it fell due. */
+	if (mq_held_decode(frame, &held, &head, &inner, e) == -1 ||
+	    find_queue(state, head.topic,
+		(struct mq_queue_id){ head.generation, head.queue }, &queue,
+		e) == -1)
+		return -1;
+	/* A follower may now have to wake sooner. */
+	if (held.transaction == 0)
+		mq_buckets_add(&state->touched, mq_topic_bucket(head.topic));
+	if (head.first_offset == MQ_HELD_RELATIVE &&
+	    mq_delays_note(state, head.generation, frame->time_us, e) == -1)
+		return -1;
+	return mq_held_add(state, &held, 1, e);
+}
+
+/* It brings its topic into being, as messages do: packing may have left only
+ * the frame that deletes the topic, which must find it in order to drop this.
+ */
+static int
+derive_uniques(struct mq_state *state, const struct mq_frame *frame,
+    struct mq_error *e)
+{
+	struct mq_uniques_head head;
+	struct mq_queue_state queue;
+	int found;
+
+	if (mq_uniques_head_decode(&head, frame, e) == -1)
+		return -1;
+	found = find_queue(state, head.topic,
+	    (struct mq_queue_id){ head.generation, 0 }, &queue, e);
+	if (found != 1)
+		return found;
+	return mq_state_put(state, mq_key_at(MQ_KIND_UNIQUES, head.generation),
+	    &frame->position, sizeof(frame->position), e);
+}
+
+int
+mq_derive(struct mq_state *state, struct mq_tail_state *tail,
+    const struct mq_frame *frame, struct mq_error *e)
+{
+	if (frame->type != MQ_FRAME_PADDING)
+		tail->epoch_mark = frame->epoch_mark;
+	tail->last_position = frame->position;
+	tail->last_checksum = frame->head_checksum;
+	tail->last_time_us = frame->time_us;
+	tail->sealed = frame->type == MQ_FRAME_SEAL;
+
+	switch (frame->type) {
+	case MQ_FRAME_PADDING:
+		return frame->flags & MQ_FRAME_LOST ?
+		    mq_repair_derive(state, frame, e) :
+		    0;
+	case MQ_FRAME_SEAL:
+		return 0;
+	case MQ_FRAME_EPOCH:
+		return mq_epoch_derive(state, tail, frame, e);
+	case MQ_FRAME_TOPIC:
+		return derive_topic(state, frame, e);
+	case MQ_FRAME_MESSAGES:
+		return derive_messages(state, frame, e);
+	case MQ_FRAME_CURSORS:
+	case MQ_FRAME_EXPIRY:
+		return derive_offsets(state, frame, e);
+	case MQ_FRAME_GAPS:
+		return derive_gaps(state, frame, e);
+	case MQ_FRAME_UNGROUP:
+		return derive_ungroup(state, frame, e);
+	case MQ_FRAME_HELD:
+		return derive_held(state, frame, e);
+	case MQ_FRAME_WORK:
+		return mq_work_derive(state, frame, e);
+	case MQ_FRAME_PROGRESS:
+		return mq_progress_derive(state, frame, e);
+	case MQ_FRAME_UNIQUES:
+		return derive_uniques(state, frame, e);
+	default:
+		if (frame->flags & MQ_FRAME_IGNORABLE)
+			return 0;
+		return mq_refuse(e, EX_CONFIG,
+		    "the frame at position %" PRIu64
+		    " is of type %u, which this mq does not know; upgrade mq",
+		    frame->position, frame->type);
+	}
+}

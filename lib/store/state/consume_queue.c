@@ -1,0 +1,538 @@
+#include <errno.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "base/checksum.h"
+#include "base/io.h"
+#include "base/search.h"
+#include "log/error_codes.h"
+#include "store/state/consume_queue.h"
+
+#define FILE_ENTRIES 65536
+#define BURST 256 /* entries in one read or write */
+
+/* Making and opening a file for each of thousands of queues costs more than
+ * storing their messages, so the later queues of a topic share files, in which
+ * they take turns by the block.  More sharers would gain little, and leave more
+ * holes beside one busy queue. */
+#define FIRST_SHARER 64
+#define SHARERS 16
+#define BLOCK 4096
+#define BLOCK_ENTRIES (BLOCK / ENTRY_SIZE)
+
+enum {
+	AT_FIRST_OFFSET = 0,
+	AT_POSITION = 8,
+	AT_TIME = 16,
+	AT_TAGS = 24,
+	AT_SIZE = 32,
+	AT_COUNT = 36,
+	AT_PRIVATE = 39,
+	AT_RISING = 40,
+	AT_CHECKSUM = 44,
+	ENTRY_SIZE = 48
+};
+
+void
+mq_queues_init(struct mq_queues *queues, const struct mq_dir *dir,
+    const char *root, bool writable)
+{
+	*queues = (struct mq_queues){ dir, root, .writable = writable };
+	for (size_t i = 0; i < MQ_QUEUE_FILES; i++)
+		queues->files[i].fd = -1;
+}
+
+void
+mq_queues_close(struct mq_queues *queues)
+{
+	for (size_t i = 0; i < MQ_QUEUE_FILES; i++) {
+		mq_close_fd(&queues->files[i].fd);
+		mq_buf_free(&queues->gaps[i].list);
+		queues->gaps[i].position = 0;
+	}
+}
+
+uint64_t
+mq_tag_bits(uint32_t tag_hash)
+{
+	/* Similar tags have related checksums; the product scatters them. */
+	uint64_t mixed = (tag_hash + 1) * UINT64_C(0x9e3779b97f4a7c15);
+	uint64_t bits = 0;
+
+	for (int i = 0; i < 5; i++, mixed <<= 6)
+		bits |= UINT64_C(1) << (mixed >> 58);
+	return bits;
+}
+
+/* Bound to its queue and index, so an entry out of place does not pass. */
+static uint32_t
+entry_checksum(const uint8_t *at, struct mq_queue_id queue, uint64_t index)
+{
+	const uint64_t place[] = { htole64(queue.generation),
+		htole64(queue.number), htole64(index) };
+
+	return mq_checksum(mq_checksum(MQ_DERIVED_VERSION,
+			       mq_bytes_at(place, sizeof(place))),
+	    mq_bytes_at(at, AT_CHECKSUM));
+}
+
+static void
+encode(uint8_t *at, const struct mq_pending *pending)
+{
+	const struct mq_entry *const entry = &pending->entry;
+
+	mq_le_put(at + AT_FIRST_OFFSET, entry->first_offset, 8);
+	mq_le_put(at + AT_POSITION, entry->position, 8);
+	mq_le_put(at + AT_TIME, (uint64_t)entry->time_us, 8);
+	mq_le_put(at + AT_TAGS, entry->tags, 8);
+	mq_le_put(at + AT_SIZE, entry->size, 4);
+	mq_le_put(at + AT_COUNT, entry->count, 3);
+	at[AT_PRIVATE] = entry->is_private;
+	mq_le_put(at + AT_RISING, entry->rising, 4);
+	mq_le_put(at + AT_CHECKSUM,
+	    entry_checksum(at, pending->queue, pending->index), 4);
+}
+
+static bool
+decode(const uint8_t *at, struct mq_queue_id queue, uint64_t index,
+    struct mq_entry *entry)
+{
+	entry->first_offset = mq_le_get(at + AT_FIRST_OFFSET, 8);
+	entry->position = mq_le_get(at + AT_POSITION, 8);
+	entry->time_us = (int64_t)mq_le_get(at + AT_TIME, 8);
+	entry->tags = mq_le_get(at + AT_TAGS, 8);
+	entry->size = (uint32_t)mq_le_get(at + AT_SIZE, 4);
+	entry->count = (uint32_t)mq_le_get(at + AT_COUNT, 3);
+	entry->is_private = at[AT_PRIVATE] != 0;
+	entry->rising = (uint32_t)mq_le_get(at + AT_RISING, 4);
+	return mq_le_get(at + AT_CHECKSUM, 4) ==
+	    entry_checksum(at, queue, index);
+}
+
+static uint64_t
+file_start(uint64_t index)
+{
+	return index - index % FILE_ENTRIES;
+}
+
+static bool
+shares_files(struct mq_queue_id queue)
+{
+	return queue.number >= FIRST_SHARER;
+}
+
+/* The first of the queues that are in the same files. */
+static struct mq_queue_id
+file_owner(struct mq_queue_id queue)
+{
+	if (shares_files(queue))
+		queue.number -= queue.number % SHARERS;
+	return queue;
+}
+
+/* Where an entry is in its file, and how many can follow on from there. */
+struct stretch {
+	uint64_t offset;
+	size_t entries;
+};
+
+static struct stretch
+stretch_at(struct mq_queue_id queue, uint64_t index)
+{
+	const size_t at = index % FILE_ENTRIES, within = at % BLOCK_ENTRIES;
+	const size_t block = at / BLOCK_ENTRIES * SHARERS +
+	    queue.number % SHARERS;
+
+	if (!shares_files(queue))
+		return (struct stretch){ at * ENTRY_SIZE,
+			(size_t)mq_min(BURST, FILE_ENTRIES - at) };
+	return (struct stretch){ block * BLOCK + within * ENTRY_SIZE,
+		(size_t)mq_min(BLOCK_ENTRIES - within, FILE_ENTRIES - at) };
+}
+
+static void
+file_name(const struct mq_queues *queues, const struct mq_queue *queue,
+    uint64_t index, char name[MQ_PATH_SIZE])
+{
+	(void)snprintf(name, MQ_PATH_SIZE, "%s/%s/%" PRIu32 "%c%020" PRIu64,
+	    queues->root, queue->topic, file_owner(queue->id).number,
+	    shares_files(queue->id) ? '+' : '/', file_start(index));
+}
+
+static int
+file_fail(const struct mq_queues *queues, const char *verb,
+    const struct mq_queue *queue, uint64_t index, struct mq_error *e)
+{
+	char name[MQ_PATH_SIZE];
+
+	file_name(queues, queue, index, name);
+	return mq_file_fail(e, queues->dir, verb, name);
+}
+
+static bool
+same_queue(struct mq_queue_id a, struct mq_queue_id b)
+{
+	return a.generation == b.generation && a.number == b.number;
+}
+
+/* The descriptor, which stays ours, of the file that holds index. */
+static int
+file_of(struct mq_queues *queues, const struct mq_queue *queue, uint64_t index,
+    int flags, struct mq_error *e)
+{
+	const struct mq_queue_id owner = file_owner(queue->id);
+	const uint64_t hash =
+	    (owner.generation * UINT64_C(0x9e3779b97f4a7c15) >> 32) +
+	    (shares_files(owner) ? owner.number / SHARERS : owner.number);
+	struct mq_queue_file *const file =
+	    &queues->files[hash % MQ_QUEUE_FILES];
+	char name[MQ_PATH_SIZE];
+
+	if (file->fd != -1 && same_queue(file->queue, owner) &&
+	    file->first == file_start(index))
+		return file->fd;
+	mq_close_fd(&file->fd);
+	file_name(queues, queue, index, name);
+	file->fd = mq_file_open(queues->dir, name,
+	    flags | (queues->writable ? O_RDWR : O_RDONLY), e);
+	file->queue = owner;
+	file->first = file_start(index);
+	return file->fd;
+}
+
+static int
+compare_pending(const void *left, const void *right)
+{
+	const struct mq_pending *const a = left, *const b = right;
+
+	if (a->queue.generation != b->queue.generation)
+		return mq_order(a->queue.generation, b->queue.generation);
+	if (a->queue.number != b->queue.number)
+		return mq_order(a->queue.number, b->queue.number);
+	return mq_order(a->index, b->index);
+}
+
+void
+mq_pending_sort(struct mq_state *state)
+{
+	mq_buf_sort(&state->entries, sizeof(struct mq_pending),
+	    compare_pending);
+}
+
+int
+mq_queues_write(struct mq_queues *queues, struct mq_state *state,
+    struct mq_error *e)
+{
+	const struct mq_pending *const pending = MQ_BUF_ITEMS(&state->entries,
+	    struct mq_pending);
+	const size_t count = MQ_BUF_COUNT(&state->entries, struct mq_pending);
+	uint8_t bytes[BURST * ENTRY_SIZE];
+
+	mq_pending_sort(state);
+	for (size_t i = 0, n; i < count; i += n) {
+		const uint64_t index = pending[i].index;
+		const struct mq_queue queue = {
+			(const char *)state->names.data + pending[i].name,
+			pending[i].queue
+		};
+		const struct stretch stretch = stretch_at(queue.id, index);
+		const int fd = file_of(queues, &queue, index, O_CREAT, e);
+
+		if (fd == -1)
+			return -1;
+		for (n = 0; n < stretch.entries && i + n < count &&
+		     same_queue(pending[i + n].queue, queue.id);
+		     n++)
+			encode(bytes + n * ENTRY_SIZE, &pending[i + n]);
+		if (mq_write_at(fd, mq_bytes_at(bytes, n * ENTRY_SIZE),
+			stretch.offset) == -1)
+			return file_fail(queues, "write", &queue, index, e);
+	}
+	mq_buf_clear(&state->entries);
+	mq_buf_clear(&state->names);
+	return 0;
+}
+
+static int
+read_file(struct mq_queues *queues, const struct mq_queue *queue,
+    uint64_t index, size_t count, struct mq_entry *entries, struct mq_error *e)
+{
+	const struct stretch stretch = stretch_at(queue->id, index);
+	const int fd = file_of(queues, queue, index, 0, e);
+	uint8_t bytes[BURST * ENTRY_SIZE];
+	ssize_t size = 0;
+	size_t n = 0;
+
+	count = (size_t)mq_min(count, stretch.entries);
+	if (fd == -1 && e->code != ENOENT)
+		return -1;
+	if (fd != -1 &&
+	    (size = mq_read_at(fd, bytes, count * ENTRY_SIZE,
+		 stretch.offset)) == -1)
+		return file_fail(queues, "read", queue, index, e);
+	while (n < (size_t)size / ENTRY_SIZE &&
+	    decode(bytes + n * ENTRY_SIZE, queue->id, index + n, &entries[n]))
+		n++;
+	if (n == 0)
+		return mq_fault(e, MQ_BAD_QUEUE,
+		    "the consume queue %s/%s/%s/%" PRIu32 " is damaged",
+		    queues->dir->path, queues->root, queue->topic,
+		    queue->id.number);
+	return (int)n;
+}
+
+int
+mq_queue_read(struct mq_queues *queues, const struct mq_state *state,
+    const struct mq_queue *queue, uint64_t index, size_t count,
+    struct mq_entry *entries, struct mq_error *e)
+{
+	const struct mq_pending wanted = { .queue = queue->id, .index = index };
+	const size_t total = MQ_BUF_COUNT(&state->entries, struct mq_pending);
+	const struct mq_pending *const first = MQ_BUF_ITEMS(&state->entries,
+	    struct mq_pending);
+	const size_t low = mq_lower_bound(first, total, sizeof(*first),
+	    compare_pending, &wanted);
+	size_t n = 0;
+
+	/* Past where the pending entries start, the file is out of date. */
+	if (low < total && same_queue(first[low].queue, queue->id) &&
+	    first[low].index > index)
+		count = (size_t)mq_min(count, first[low].index - index);
+	for (; n < count && low + n < total &&
+	     same_queue(first[low + n].queue, queue->id) &&
+	     first[low + n].index == index + n;
+	     n++)
+		entries[n] = first[low + n].entry;
+	return n > 0 ? (int)n :
+		       read_file(queues, queue, index, count, entries, e);
+}
+
+int
+mq_entries_next(struct mq_entries *entries, const struct mq_entry **entry,
+    struct mq_error *e)
+{
+	if (entries->at == entries->have) {
+		int count;
+
+		if (entries->index >= entries->end)
+			return 0;
+		count = mq_queue_read(entries->queues, entries->state,
+		    entries->queue, entries->index,
+		    (size_t)mq_min(entries->end - entries->index,
+			MQ_COUNT(entries->burst)),
+		    entries->burst, e);
+		if (count == -1)
+			return -1;
+		entries->at = 0;
+		entries->have = (size_t)count;
+		entries->index += entries->have;
+	}
+	*entry = &entries->burst[entries->at++];
+	return 1;
+}
+
+static const uint8_t blank[BLOCK];
+
+/* Returns how many bytes a shared file has from that entry to the end of its
+ * block, or 0 if they are all blank. */
+static ssize_t
+written_from(struct mq_queues *queues, const struct mq_queue *queue,
+    uint64_t index, struct mq_error *e)
+{
+	const struct stretch stretch = stretch_at(queue->id, index);
+	const int fd = file_of(queues, queue, index, 0, e);
+	uint8_t bytes[BLOCK];
+	ssize_t size;
+
+	if (fd == -1)
+		return e->code == ENOENT ? 0 : -1;
+	if ((size = mq_read_at(fd, bytes, stretch.entries * ENTRY_SIZE,
+		 stretch.offset)) == -1)
+		return file_fail(queues, "read", queue, index, e);
+	return memcmp(bytes, blank, (size_t)size) == 0 ? 0 : size;
+}
+
+static uint64_t
+block_start(uint64_t index)
+{
+	return index - index % FILE_ENTRIES % BLOCK_ENTRIES;
+}
+
+/* Where the file system cannot, the space stays taken. */
+static int
+punch(int fd, uint64_t offset, uint64_t size)
+{
+	const int rc = fallocate(fd, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE,
+	    (off_t)offset, (off_t)size);
+
+	return rc == -1 && errno != EOPNOTSUPP && errno != ENOSPC ? -1 : 0;
+}
+
+/* A spent file is emptied but stays: a slower queue may yet come to it, through
+ * a descriptor that some writer has kept. */
+static int
+drop_shared_head(struct mq_queues *queues, const struct mq_queue *queue,
+    uint64_t first, struct mq_error *e)
+{
+	const uint64_t end = block_start(first);
+	uint64_t index = end;
+	ssize_t written = 0;
+
+	/* Oldest first, so that what a crash leaves is found again. */
+	while (index > 0 &&
+	    (written = written_from(queues, queue, block_start(index - 1), e)) >
+		0)
+		index = block_start(index - 1);
+	if (written == -1)
+		return -1;
+	while (index < end) {
+		const struct stretch stretch = stretch_at(queue->id, index);
+		const uint64_t next = index + stretch.entries;
+		const int fd = file_of(queues, queue, index, 0, e);
+
+		if (fd == -1)
+			return -1;
+		if (punch(fd, stretch.offset, BLOCK) == -1 ||
+		    (next == file_start(next) &&
+			lseek(fd, 0, SEEK_DATA) == -1 && errno == ENXIO &&
+			ftruncate(fd, 0) == -1))
+			return file_fail(queues, "free a block of", queue,
+			    index, e);
+		index = next;
+	}
+	return 0;
+}
+
+int
+mq_queue_drop_head(struct mq_queues *queues, const struct mq_queue *queue,
+    const struct mq_queue_state *state, struct mq_error *e)
+{
+	const uint64_t first = state->first_entry;
+	const uint64_t dead = first % FILE_ENTRIES * ENTRY_SIZE / BLOCK * BLOCK;
+	uint64_t index = file_start(first);
+	char name[MQ_PATH_SIZE];
+	int fd;
+
+	if (shares_files(queue->id))
+		return drop_shared_head(queues, queue, first, e);
+
+	/* Oldest first, so that what a crash leaves is found again. */
+	while (index > 0 && file_of(queues, queue, index - 1, 0, e) != -1)
+		index -= FILE_ENTRIES;
+	if (index > 0 && e->code != ENOENT)
+		return -1;
+	for (; index < file_start(first); index += FILE_ENTRIES) {
+		file_name(queues, queue, index, name);
+		if (mq_file_remove(queues->dir, name, e) == -1)
+			return -1;
+	}
+	if (dead == 0)
+		return 0;
+	if ((fd = file_of(queues, queue, first, 0, e)) == -1)
+		return e->code == ENOENT ? 0 : -1;
+	if (punch(fd, 0, dead) == -1)
+		return file_fail(queues, "free the start of", queue, first, e);
+	return 0;
+}
+
+int
+mq_queue_sync(struct mq_queues *queues, const struct mq_queue *queue,
+    const struct mq_queue_state *state, uint64_t position, struct mq_error *e)
+{
+	uint64_t index = state->next_entry;
+	char name[MQ_PATH_SIZE], *slash;
+	struct mq_entry first;
+
+	do {
+		index = mq_max(file_start(index - 1), state->first_entry);
+		file_name(queues, queue, index, name);
+		if (read_file(queues, queue, index, 1, &first, e) == -1 ||
+		    mq_file_sync(queues->dir, name, e) == -1)
+			return -1;
+		if (first.position < position && index == state->first_entry &&
+		    file_start(state->next_entry - 1) == file_start(index))
+			return 0; /* no name is new */
+	} while (first.position >= position && index > state->first_entry);
+	while ((slash = strrchr(name, '/')) != NULL) {
+		*slash = '\0';
+		if (mq_file_sync(queues->dir, name, e) == -1)
+			return -1;
+	}
+	return 0;
+}
+
+static int
+trim_shared(struct mq_queues *queues, const struct mq_queue *queue,
+    uint64_t index, struct mq_error *e)
+{
+	ssize_t size;
+
+	while ((size = written_from(queues, queue, index, e)) > 0) {
+		const struct stretch stretch = stretch_at(queue->id, index);
+		const int fd = file_of(queues, queue, index, 0, e);
+
+		if (fd == -1)
+			return -1;
+		if (mq_write_at(fd, mq_bytes_at(blank, (size_t)size),
+			stretch.offset) == -1)
+			return file_fail(queues, "write", queue, index, e);
+		index += stretch.entries;
+	}
+	return size == -1 ? -1 : 0;
+}
+
+int
+mq_queue_trim(struct mq_queues *queues, const struct mq_queue *queue,
+    const struct mq_queue_state *state, struct mq_error *e)
+{
+	const uint64_t index = state->next_entry;
+	const off_t size = (off_t)(index % FILE_ENTRIES * ENTRY_SIZE);
+	char name[MQ_PATH_SIZE];
+	int fd;
+
+	if (shares_files(queue->id))
+		return trim_shared(queues, queue, index, e);
+	if (size == 0) {
+		file_name(queues, queue, index, name);
+		mq_queues_close(queues);
+		return mq_file_remove(queues->dir, name, e);
+	}
+	if ((fd = file_of(queues, queue, index, 0, e)) == -1)
+		return e->code == ENOENT ? 0 : -1;
+	if (lseek(fd, 0, SEEK_END) > size && ftruncate(fd, size) == -1)
+		return file_fail(queues, "truncate", queue, index, e);
+	return 0;
+}
+
+int
+mq_queues_visit(struct mq_state *state, mq_queue_visit *visit, void *arg,
+    struct mq_error *e)
+{
+	struct mq_buf names = { 0 };
+	int rc = mq_state_list(state, MQ_KIND_TOPIC, &names, e);
+	struct mq_decoder d = { .rest = mq_buf_bytes(&names) };
+
+	while (rc != -1 && mq_decoder_more(&d)) {
+		const struct mq_bytes name = mq_take_string(&d);
+		char text[MQ_NAME_MAX + 1];
+		struct mq_topic_state topic;
+		struct mq_queue_state value;
+		struct mq_queue queue = { .topic = text };
+
+		(void)snprintf(text, sizeof(text), "%.*s", MQ_BYTES_ARG(name));
+		rc = mq_state_get_topic(state, name, &topic, e);
+		queue.id.generation = topic.generation;
+		for (; rc != -1 && name.size > 0 &&
+		     queue.id.number < topic.queues;
+		     queue.id.number++) {
+			rc = mq_state_get_queue(state, queue.id, &value, e);
+			if (rc != -1)
+				rc = visit(arg, &queue, &value, e);
+		}
+	}
+	mq_buf_free(&names);
+	return rc == -1 ? -1 : 0;
+}

@@ -1,0 +1,101 @@
+#include "store/state/producer_sequence.h"
+
+#include "log/messages.h"
+
+void
+mq_progress_encode(const struct mq_id *id, const struct mq_progress *progress,
+    struct mq_buf *fields)
+{
+	mq_buf_add(fields, id->bytes, MQ_ID_SIZE);
+	mq_buf_add_varint(fields, progress->stage);
+	mq_buf_add_varint(fields, progress->messages);
+	mq_buf_add_varint(fields, progress->duplicates);
+	mq_buf_add_varint(fields, progress->transaction);
+}
+
+int
+mq_progress_decode(const struct mq_frame *frame, struct mq_id *id,
+    struct mq_progress *progress, struct mq_error *e)
+{
+	struct mq_decoder d = { .rest = frame->fields };
+
+	mq_take_id(&d, id);
+	progress->stage = mq_take_up_to(&d, MQ_FORGOTTEN);
+	progress->messages = mq_take_up_to(&d, INT64_MAX);
+	progress->duplicates = mq_take_up_to(&d, progress->messages);
+	progress->transaction = mq_take_varint(&d);
+	progress->position = frame->position;
+	progress->time_us = frame->time_us;
+	return d.bad ? mq_frame_malformed(frame, e) : 0;
+}
+
+static struct mq_key
+key_of(const struct mq_id *id)
+{
+	return mq_key_of(MQ_KIND_PROGRESS, mq_bytes_at(id->bytes, MQ_ID_SIZE));
+}
+
+int
+mq_progress_get(struct mq_state *state, const struct mq_id *id,
+    struct mq_progress *progress, struct mq_error *e)
+{
+	return mq_state_get(state, key_of(id), progress, sizeof(*progress), e);
+}
+
+int
+mq_progress_derive(struct mq_state *state, const struct mq_frame *frame,
+    struct mq_error *e)
+{
+	struct mq_progress progress;
+	struct mq_id id;
+
+	if (mq_progress_decode(frame, &id, &progress, e) == -1)
+		return -1;
+	if (progress.stage == MQ_FORGOTTEN)
+		return mq_state_remove(state, key_of(&id), sizeof(progress), e);
+	return mq_state_put(state, key_of(&id), &progress, sizeof(progress), e);
+}
+
+int
+mq_progress_is_live(struct mq_state *state, const struct mq_frame *frame,
+    struct mq_error *e)
+{
+	struct mq_progress progress;
+	struct mq_id id;
+
+	if (mq_progress_decode(frame, &id, &progress, e) == -1 ||
+	    mq_progress_get(state, &id, &progress, e) == -1)
+		return -1;
+	return progress.position == frame->position;
+}
+
+void
+mq_ids_encode(const struct mq_id *ids, size_t count, struct mq_buf *out)
+{
+	for (size_t i = 0, n; i < count; i += n) {
+		struct mq_id next = ids[i];
+
+		for (n = 1; i + n < count && mq_id_index(&next) < UINT16_MAX;
+		     n++) {
+			mq_id_set_index(&next, mq_id_index(&next) + 1);
+			if (memcmp(&next, &ids[i + n], sizeof(next)) != 0)
+				break;
+		}
+		mq_buf_add(out, ids[i].bytes, MQ_ID_SIZE);
+		mq_buf_add_varint(out, n);
+	}
+}
+
+void
+mq_ids_decode(struct mq_decoder *d, size_t max, struct mq_buf *ids)
+{
+	while (mq_decoder_more(d)) {
+		struct mq_id id;
+
+		mq_take_id(d, &id);
+		for (uint64_t n = mq_take_up_to(d, max); n > 0; n--, max--) {
+			mq_buf_add(ids, &id, sizeof(id));
+			mq_id_set_index(&id, mq_id_index(&id) + 1);
+		}
+	}
+}

@@ -1,0 +1,108 @@
+/* The uniques frame, which says what unique ids were stored in its unit.  It is
+ * apart from the messages because it may have to outlive them.  It comes after
+ * them, and has IGNORABLE: it changes nothing that a reader sees.
+ *
+ * Its head fields are:
+ *
+ *	string	topic
+ *	varint	generation
+ *	varint	position of the topic's previous uniques frame; 0 for none
+ *	varint	window: for how many microseconds after the frame's time the ids
+ *		count; below 2^63
+ *	varint	id of the transaction that holds the messages; 0 for none
+ *	string	its name; empty for none
+ *
+ * Its body is 1 to 4096 entries of 22 bytes, in no order:
+ *
+ *	16 bytes  digest: the first half of the SHA-256 of the unique id
+ *	u32	  how many bytes before this frame the message's frame starts
+ *	u16	  the message's index in that frame
+ *
+ * A topic's frames thus form a chain, of which the state names the last link.
+ * Packing keeps that link, and all back to the oldest that still counts. */
+#ifndef MQ_STORE_STATE_UNIQUES_H
+#define MQ_STORE_STATE_UNIQUES_H
+
+#include "store/index/index_log.h"
+
+#define MQ_DIGEST_SIZE 16
+#define MQ_UNIQUE_ENTRY_SIZE (MQ_DIGEST_SIZE + 4 + 2)
+#define MQ_UNIQUES_MAX 4096 /* so that reading one entry stays cheap */
+
+struct mq_digest {
+	uint8_t bytes[MQ_DIGEST_SIZE];
+};
+
+struct mq_digest mq_digest_of(struct mq_bytes unique);
+
+static inline bool
+mq_digest_equal(const struct mq_digest *a, const struct mq_digest *b)
+{
+	return memcmp(a, b, sizeof(*a)) == 0;
+}
+
+struct mq_uniques_head {
+	struct mq_bytes topic;
+	uint64_t generation;
+	uint64_t previous;
+	uint64_t window_us;
+	uint64_t transaction;
+	struct mq_bytes transaction_name;
+
+	/* Decoding takes these from the rest of the frame. */
+	int64_t time_us;
+	uint32_t count;
+};
+
+void mq_uniques_head_encode(const struct mq_uniques_head *,
+    struct mq_buf *fields);
+int mq_uniques_head_decode(struct mq_uniques_head *, const struct mq_frame *,
+    struct mq_error *);
+
+/* Add an entry to the body of a frame that will be at position. */
+void mq_uniques_add(struct mq_buf *body, uint64_t position,
+    const struct mq_digest *, const struct mq_id *message);
+
+/* The parts of an entry, from a frame whose body has been read. */
+struct mq_digest mq_uniques_digest(const struct mq_frame *, uint32_t entry);
+void mq_uniques_message(const struct mq_frame *, uint32_t entry,
+    const struct mq_id *store_id, struct mq_id *);
+
+/* The ids count from the first time until just before the second.  The first is
+ * as far before the frame's time as the second is after it, and at least a
+ * minute: a frame further ahead of the clock was written under a wrong one. */
+int64_t mq_uniques_from(const struct mq_uniques_head *);
+int64_t mq_uniques_until(const struct mq_uniques_head *);
+
+static inline bool
+mq_uniques_count_at(const struct mq_uniques_head *head, int64_t now_us)
+{
+	return now_us >= mq_uniques_from(head) &&
+	    now_us < mq_uniques_until(head);
+}
+
+/* Must packing keep the frame?  Ask of each in a chain, from the last, with
+ * *bound_us at first MQ_NEVER.  A frame from the future may be right and the
+ * clock behind, so it stays for a window after the next one that is not. */
+bool mq_uniques_are_needed(const struct mq_uniques_head *head, int64_t now_us,
+    int64_t *bound_us);
+
+/* The position of a topic's last uniques frame; 0 if it has none. */
+int mq_uniques_last(struct mq_state *, uint64_t generation, uint64_t *position,
+    struct mq_error *);
+
+/* One frame of a topic's chain.  Set the first two.  The bytes are good until
+ * the log is next read. */
+struct mq_chain_link {
+	struct mq_index_log *in;
+	uint64_t generation;
+	struct mq_frame frame;
+	struct mq_uniques_head head;
+};
+
+/* Read a head, and then its body.  Each returns 1, or 0 if packing or a repair
+ * has taken it.  The chain ends at a head that is gone, as it does at 0. */
+int mq_chain_read(struct mq_chain_link *, uint64_t position, struct mq_error *);
+int mq_chain_read_body(struct mq_chain_link *, struct mq_error *);
+
+#endif

@@ -1,0 +1,399 @@
+#include "store/state/work_records.h"
+
+#include <inttypes.h>
+
+#include "model/lease.h"
+#include "store/state/records.h"
+
+#define FIELDS_MAX 6
+#define HOLDS_BYTES (64 * MQ_KIB)
+#define FIRST_IGNORABLE_KIND 64
+
+/* A record is its kind and a string: its numbers, and then its names. */
+void
+mq_work_encode(const struct mq_work_record *r, struct mq_buf *body)
+{
+	const uint64_t fields[][FIELDS_MAX + 1] = {
+		[MQ_WORK_HOLD] = { 6, r->held.generation,
+		    (uint64_t)r->held.due_us, r->held.position,
+		    r->held.transaction, r->held.count, r->held.size },
+		[MQ_WORK_RELEASE] = { 3, r->held.generation,
+		    (uint64_t)r->held.due_us, r->held.position },
+		[MQ_WORK_TRANSACTION] = { 5, r->txn.id, r->txn.status,
+		    r->txn.unsealed, r->txn.messages,
+		    (uint64_t)r->txn.time_us },
+		[MQ_WORK_LEDGER] = { 3, r->ledger.queue.generation,
+		    r->ledger.queue.number, r->ledger.next_offset },
+		[MQ_WORK_RUN] = { r->run.status == MQ_RUN_DONE ? 3 : 6,
+		    r->run.first, r->run.end - r->run.first, r->run.status,
+		    r->run.attempts,
+		    r->run.until_us > 0 ? (uint64_t)r->run.until_us : 0,
+		    r->run.token },
+	};
+	uint8_t bytes[FIELDS_MAX * MQ_VARINT_MAX + 2 * (2 + MQ_NAME_MAX)];
+	const struct mq_bytes names[] = { r->name,
+		r->kind == MQ_WORK_LEDGER ? r->ledger.topic :
+					    mq_bytes_of(NULL) };
+	size_t size = 0;
+
+	for (size_t i = 1; i <= fields[r->kind][0]; i++)
+		size += mq_varint_put(bytes + size, fields[r->kind][i]);
+	for (size_t i = 0; i < MQ_COUNT(names) && names[i].size > 0; i++) {
+		size += mq_varint_put(bytes + size, names[i].size);
+		memcpy(bytes + size, names[i].data, names[i].size);
+		size += names[i].size;
+	}
+	if (r->kind == MQ_WORK_LEDGER && r->ledger.clock_us > 0) {
+		size += mq_varint_put(bytes + size,
+		    (uint64_t)r->ledger.clock_us);
+		size += mq_varint_put(bytes + size, r->ledger.skew_us);
+	}
+	mq_buf_add_varint(body, r->kind);
+	mq_buf_add_string(body, mq_bytes_at(bytes, size));
+}
+
+static struct mq_bytes
+take_name(struct mq_decoder *d)
+{
+	const struct mq_bytes name = mq_take_string(d);
+
+	d->bad |= !mq_name_is_safe(name);
+	return name;
+}
+
+static void
+decode_held(struct mq_decoder *d, struct mq_work_record *r)
+{
+	r->held.generation = mq_take_up_to(d, MQ_LIST_OWNER_MAX);
+	r->held.due_us = (int64_t)mq_take_up_to(d, INT64_MAX);
+	r->held.position = mq_take_varint(d);
+	if (r->kind == MQ_WORK_RELEASE)
+		return;
+	r->held.transaction = mq_take_up_to(d, MQ_LIST_OWNER_MAX);
+	r->held.count = (uint32_t)mq_take_up_to(d, MQ_FRAME_MESSAGES_MAX);
+	r->held.size = (uint32_t)mq_take_up_to(d, MQ_FRAME_MAX);
+	d->bad |= r->held.count == 0;
+}
+
+static void
+decode_txn(struct mq_decoder *d, struct mq_work_record *r)
+{
+	r->txn.id = mq_take_up_to(d, MQ_LIST_OWNER_MAX);
+	r->txn.status = mq_take_up_to(d, MQ_TXN_ABORTED);
+	r->txn.unsealed = mq_take_varint(d);
+	r->txn.messages = mq_take_varint(d);
+	r->txn.time_us = (int64_t)mq_take_varint(d);
+	r->name = take_name(d);
+}
+
+static void
+decode_ledger(struct mq_decoder *d, struct mq_work_record *r)
+{
+	r->ledger.queue.generation = mq_take_varint(d);
+	r->ledger.queue.number = (uint32_t)mq_take_up_to(d, MQ_QUEUES_MAX - 1);
+	r->ledger.next_offset = mq_take_up_to(d, INT64_MAX);
+	r->name = take_name(d);
+	r->ledger.topic = take_name(d);
+	if (mq_decoder_more(d)) {
+		struct mq_decoder rest = *d;
+		const uint64_t clock_us = mq_take_up_to(&rest, INT64_MAX);
+		const uint64_t skew_us = mq_take_up_to(&rest, INT64_MAX);
+
+		r->ledger.clock_us = rest.bad ? 0 : (int64_t)clock_us;
+		r->ledger.skew_us = rest.bad ? 0 : skew_us;
+	}
+}
+
+static void
+decode_run(struct mq_decoder *d, struct mq_run *run)
+{
+	run->first = mq_take_up_to(d, INT64_MAX);
+	run->end = run->first + mq_take_up_to(d, INT64_MAX - run->first);
+	run->status = (enum mq_run_status)mq_take_up_to(d, MQ_RUN_WAITING);
+	if (run->status == MQ_RUN_DONE)
+		return;
+	run->attempts = (uint32_t)mq_take_up_to(d, MQ_ATTEMPTS_MAX);
+	run->until_us = (int64_t)mq_take_up_to(d, INT64_MAX);
+	run->token = mq_take_varint(d);
+	d->bad |= run->end - run->first > UINT32_MAX;
+}
+
+int
+mq_work_next(const struct mq_frame *frame, struct mq_decoder *body,
+    struct mq_work_record *r, struct mq_error *e)
+{
+	struct mq_decoder d = { 0 };
+	uint64_t kind;
+
+	do {
+		if (!mq_decoder_more(body))
+			return 0;
+		kind = mq_take_varint(body);
+		d.rest = mq_take_string(body);
+		if (body->bad || kind == 0)
+			return mq_frame_malformed(frame, e);
+	} while (kind >= FIRST_IGNORABLE_KIND);
+	if (kind > MQ_WORK_RUN)
+		return mq_refuse(e, EX_CONFIG,
+		    "the frame at position %" PRIu64
+		    " has a record of kind %" PRIu64
+		    ", which this mq does not know; upgrade mq",
+		    frame->position, kind);
+	memset(r, 0, sizeof(*r));
+	r->kind = (enum mq_work_kind)kind;
+	if (kind == MQ_WORK_HOLD || kind == MQ_WORK_RELEASE)
+		decode_held(&d, r);
+	else if (kind == MQ_WORK_TRANSACTION)
+		decode_txn(&d, r);
+	else if (kind == MQ_WORK_LEDGER)
+		decode_ledger(&d, r);
+	else if (kind == MQ_WORK_RUN)
+		decode_run(&d, &r->run);
+	return d.bad ? mq_frame_malformed(frame, e) : 1;
+}
+
+static struct mq_key
+work_key(void)
+{
+	return mq_key_of(MQ_KIND_WORK, mq_bytes_of(""));
+}
+
+int
+mq_work_get(struct mq_state *state, struct mq_work_state *work,
+    struct mq_error *e)
+{
+	return mq_state_get(state, work_key(), work, sizeof(*work), e);
+}
+
+/* One frame being applied. */
+struct applying {
+	struct mq_state *state;
+	const struct mq_frame *frame;
+	const struct mq_decoder *rest; /* of its body */
+	struct mq_work_state work;
+	struct mq_work_record named; /* the ledger in hand, if it has a kind */
+	struct mq_ledger ledger;
+
+	bool holds_stand; /* a restatement names just those that wait already */
+
+	/* Consecutive records of one kind, to be applied together. */
+	struct mq_buf holds; /* struct mq_held */
+	struct mq_buf runs;  /* struct mq_run; only in a restatement */
+};
+
+static bool
+is_same_held(const struct mq_held *a, const struct mq_held *b)
+{
+	return a->position == b->position && a->generation == b->generation &&
+	    a->transaction == b->transaction && a->due_us == b->due_us &&
+	    a->count == b->count && a->size == b->size;
+}
+
+/* Returns 1 if the rest of a restatement would put back the very held frames
+ * that wait now.  It is far quicker to see that than to do it.  But only a tree
+ * that is made anew gives up its free pages, so most must be in use. */
+static int
+do_holds_stand(const struct applying *a, struct mq_decoder rest,
+    struct mq_error *e)
+{
+	struct mq_items walk = mq_held_walk(a->state, 0, 0);
+	struct mq_work_record r = { 0 };
+	struct mq_held held;
+	uint64_t holds = 0, runs = 0, room;
+	int rc;
+
+	while ((rc = mq_work_next(a->frame, &rest, &r, e)) == 1) {
+		runs += r.kind == MQ_WORK_RUN;
+		if (r.kind == MQ_WORK_RUN || r.kind == MQ_WORK_LEDGER ||
+		    (r.kind == MQ_WORK_TRANSACTION && holds == 0))
+			continue;
+		if (r.kind != MQ_WORK_HOLD)
+			return 0;
+		if ((rc = mq_held_next(&walk, &held, e)) != 1)
+			return rc;
+		if (!is_same_held(&held, &r.held))
+			return 0;
+		holds++;
+	}
+	if (rc == -1 || (rc = mq_held_next(&walk, &held, e)) == -1 ||
+	    mq_tree_room(a->state, &room, e) == -1)
+		return -1;
+	return rc == 0 && holds > 2 * runs && holds > room / 4;
+}
+
+static int
+forget_each(struct mq_state *state, enum mq_kind kind, size_t size,
+    struct mq_error *e)
+{
+	struct mq_buf keys = { 0 };
+	int rc = mq_state_list(state, kind, &keys, e);
+	struct mq_decoder d = { .rest = mq_buf_bytes(&keys) };
+
+	while (rc == 0 && mq_decoder_more(&d))
+		rc = mq_state_remove(state, mq_key_of(kind, mq_take_string(&d)),
+		    size, e);
+	mq_buf_free(&keys);
+	return rc;
+}
+
+/* The lists of the ledgers are the last in the tree. */
+static int
+forget_runs(struct mq_state *state, struct mq_error *e)
+{
+	for (;;) {
+		struct mq_items walk = { state,
+			.from.word[0] = mq_list(MQ_LIST_RUNS, 0),
+			.started = true };
+		struct mq_item item;
+		const int found = mq_items_next(&walk, &item, e);
+
+		if (found != 1)
+			return found;
+		item.word[1] = UINT64_MAX;
+		if (mq_tree_remove_below(state, item, e) == -1)
+			return -1;
+	}
+}
+
+static int
+forget_all(struct applying *a, struct mq_error *e)
+{
+	struct mq_state *const state = a->state;
+	const int stand = do_holds_stand(a, *a->rest, e);
+
+	if (stand == -1)
+		return -1;
+	a->holds_stand = stand;
+	a->work = (struct mq_work_state){ a->frame->position,
+		.base_bytes = a->frame->size };
+	if (stand ? forget_runs(state, e) == -1 :
+		    mq_tree_clear(state, e) == -1 ||
+		    forget_each(state, MQ_KIND_TIMERS, sizeof(struct mq_timers),
+			e) == -1)
+		return -1;
+	if (forget_each(state, MQ_KIND_TRANSACTION, sizeof(struct mq_txn_state),
+		e) == -1)
+		return -1;
+	return forget_each(state, MQ_KIND_LEDGER, MQ_LEDGER_RECORD_SIZE, e);
+}
+
+static int
+open_ledger(struct applying *a, const struct mq_work_record *r,
+    struct mq_error *e)
+{
+	const int found = mq_ledger_get(a->state, r->ledger.queue, r->name,
+	    &a->ledger, e);
+
+	if (found == 0) {
+		a->ledger.id = ++a->work.ledgers;
+		memcpy(a->ledger.topic, r->ledger.topic.data,
+		    r->ledger.topic.size);
+		a->ledger.skew_us = r->ledger.skew_us;
+	}
+	if (r->ledger.clock_us > 0)
+		a->ledger.clock_us = r->ledger.clock_us;
+	else
+		(void)mq_ledger_follow_clock(&a->ledger, a->frame->time_us);
+	a->ledger.next_offset = r->ledger.next_offset;
+	a->named = *r;
+	return found == -1 ? -1 : 0;
+}
+
+static int
+close_ledger(struct applying *a, struct mq_error *e)
+{
+	if (a->named.kind != MQ_WORK_LEDGER)
+		return 0;
+	a->named.kind = 0;
+	if (mq_buf_check(&a->runs, e) == -1 ||
+	    mq_ledger_set_all(a->state, &a->ledger,
+		MQ_BUF_ITEMS(&a->runs, struct mq_run),
+		MQ_BUF_COUNT(&a->runs, struct mq_run), e) == -1)
+		return -1;
+	mq_buf_clear(&a->runs);
+	return mq_ledger_put(a->state, a->named.ledger.queue, a->named.name,
+	    &a->ledger, e);
+}
+
+static int
+set_run(struct applying *a, const struct mq_run *run, struct mq_error *e)
+{
+	if (a->named.kind != MQ_WORK_LEDGER)
+		return mq_frame_malformed(a->frame, e);
+	if (run->until_us > 0 && a->named.ledger.clock_us == 0 &&
+	    a->frame->time_us > a->ledger.clock_us)
+		a->ledger.clock_us = a->frame->time_us;
+	if (a->work.base_position != a->frame->position)
+		return mq_ledger_set(a->state, &a->ledger, run, e);
+	mq_buf_add(&a->runs, run, sizeof(*run));
+	return 0;
+}
+
+static int
+add_holds(struct applying *a, struct mq_error *e)
+{
+	const size_t count = MQ_BUF_COUNT(&a->holds, struct mq_held);
+
+	if (mq_buf_check(&a->holds, e) == -1)
+		return -1;
+	mq_buf_clear(&a->holds);
+	return mq_held_add(a->state, MQ_BUF_ITEMS(&a->holds, struct mq_held),
+	    count, e);
+}
+
+/* Before the last restatement, frames may be missing from any replay, so no
+ * record can insist on what it finds. */
+static int
+apply(struct applying *a, const struct mq_work_record *r, struct mq_error *e)
+{
+	if (r->kind == MQ_WORK_RUN)
+		return set_run(a, &r->run, e);
+	if (close_ledger(a, e) == -1 ||
+	    ((r->kind != MQ_WORK_HOLD || a->holds.size >= HOLDS_BYTES) &&
+		add_holds(a, e) == -1))
+		return -1;
+	switch (r->kind) {
+	case MQ_WORK_RESTATE:
+		return forget_all(a, e);
+	case MQ_WORK_HOLD:
+		if (!a->holds_stand)
+			mq_buf_add(&a->holds, &r->held, sizeof(r->held));
+		return 0;
+	case MQ_WORK_RELEASE:
+		return mq_timers_remove(a->state, r->held.generation,
+		    r->held.due_us, r->held.position, e);
+	case MQ_WORK_TRANSACTION:
+		/* On an emptied tree it would take nothing away. */
+		if (a->holds_stand)
+			return mq_state_put(a->state,
+			    mq_key_of(MQ_KIND_TRANSACTION, r->name), &r->txn,
+			    sizeof(r->txn), e);
+		return mq_txn_put(a->state, r->name, &r->txn, e);
+	default:
+		return open_ledger(a, r, e);
+	}
+}
+
+int
+mq_work_derive(struct mq_state *state, const struct mq_frame *frame,
+    struct mq_error *e)
+{
+	struct mq_decoder d = { .rest = frame->body };
+	struct applying a = { state, frame, .rest = &d };
+	struct mq_work_record record = { 0 };
+	int rc;
+
+	if (mq_work_get(state, &a.work, e) == -1)
+		return -1;
+	a.work.later_bytes += frame->size;
+	while ((rc = mq_work_next(frame, &d, &record, e)) == 1 &&
+	    (rc = apply(&a, &record, e)) != -1)
+		continue;
+	if (rc != -1 && (rc = close_ledger(&a, e)) != -1)
+		rc = add_holds(&a, e);
+	mq_buf_free(&a.holds);
+	mq_buf_free(&a.runs);
+	if (rc == -1)
+		return -1;
+	return mq_state_put(state, work_key(), &a.work, sizeof(a.work), e);
+}

@@ -1,0 +1,242 @@
+#include "store/state/work_snapshot.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "base/clock.h"
+#include "store/index/index_log.h"
+#include "store/state/work_records.h"
+#include "store/state_commit.h"
+#include "store/write.h"
+
+/* For so long, a second commit is told from one of an unknown transaction. */
+#define OUTCOME_US (MQ_SECOND * 7 * 24 * 3600)
+
+/* At most four bytes are written again for each that goes. */
+#define LATER_SHARE 4
+
+struct restating {
+	struct mq_store *store;
+	struct mq_buf body;
+	int64_t window_us; /* the longest for which unique ids count */
+
+	/* For a repair. */
+	const struct mq_loss *loss;
+	bool doubts_ledgers;
+	bool amended;	    /* the body is not what the state says */
+	struct mq_buf open; /* ids of transactions */
+};
+
+static int
+is_intact(struct mq_index_log *in, uint64_t position, struct mq_error *e)
+{
+	struct mq_frame frame;
+
+	if (mq_index_log_around(in, position, &frame, e) == -1)
+		return -1;
+	if (frame.position != position || frame.type != MQ_FRAME_HELD)
+		return 0;
+	return mq_index_log_body(in, &frame, e);
+}
+
+static bool
+is_orphan(const struct restating *r, const struct mq_held *held)
+{
+	return held->transaction != 0 &&
+	    mq_buf_find(&r->open, sizeof(uint64_t), mq_compare_u64,
+		&held->transaction) == NULL;
+}
+
+/* Frames whose transaction is lost get another, or nobody could decide them. */
+static void
+adopt(struct restating *r, const struct mq_txn_state *txn)
+{
+	char name[MQ_NAME_MAX + 1];
+
+	if (txn->messages == 0)
+		return;
+	(void)snprintf(name, sizeof(name), "lost-%" PRIu64, txn->id);
+	mq_work_encode(&(struct mq_work_record){ MQ_WORK_TRANSACTION,
+			   mq_bytes_of(name), .txn = *txn },
+	    &r->body);
+	r->amended = true;
+	mq_notice(&r->store->observer,
+	    "transaction %s now has what is left of one whose record is lost; it may be incomplete, or have been decided before",
+	    name);
+}
+
+static int
+add_held(struct restating *r, struct mq_error *e)
+{
+	struct mq_store *const store = r->store;
+	struct mq_items walk = mq_held_walk(&store->state, 0, 0);
+	struct mq_work_record record = { .kind = MQ_WORK_HOLD };
+	struct mq_txn_state orphans = { .time_us = store->unit.time_us };
+	struct mq_index_log in;
+	int rc = mq_index_log_open(&in, store, e);
+
+	while (rc != -1 && (rc = mq_held_next(&walk, &record.held, e)) == 1) {
+		store->control->heartbeat++;
+		if (r->loss != NULL &&
+		    (rc = is_intact(&in, record.held.position, e)) != 1) {
+			r->amended = true;
+			continue;
+		}
+		mq_work_encode(&record, &r->body);
+		if (r->loss == NULL || !is_orphan(r, &record.held))
+			continue;
+		if (orphans.id != record.held.transaction) {
+			adopt(r, &orphans);
+			orphans.id = record.held.transaction;
+			orphans.messages = 0;
+		}
+		orphans.messages += record.held.count;
+	}
+	adopt(r, &orphans);
+	mq_index_log_close(&in);
+	return rc;
+}
+
+static int
+add_transaction(struct restating *r, struct mq_bytes name, struct mq_error *e)
+{
+	struct mq_work_record record = { MQ_WORK_TRANSACTION, .name = name };
+
+	if (mq_txn_get(&r->store->state, name, &record.txn, e) == -1)
+		return -1;
+	if (record.txn.status == MQ_TXN_OPEN)
+		mq_buf_add(&r->open, &record.txn.id, sizeof(record.txn.id));
+	if (record.txn.status == MQ_TXN_OPEN ||
+	    record.txn.time_us >= r->store->unit.time_us -
+		    (r->window_us > OUTCOME_US ? r->window_us : OUTCOME_US))
+		mq_work_encode(&record, &r->body);
+	return mq_buf_check(&r->open, e);
+}
+
+/* A ledger calls done whatever it does not list: a message whose lease was in
+ * a lost frame, or a new one that gets the offset of a lost one.  The cursor
+ * never says too much.  Returns 1 if the group has to go back to that. */
+static int
+is_unsafe(struct restating *r, const struct mq_work_record *named,
+    struct mq_error *e)
+{
+	struct mq_queue_state queue;
+
+	if (mq_state_get_queue(&r->store->state, named->ledger.queue, &queue,
+		e) == -1)
+		return -1;
+	if (!r->doubts_ledgers &&
+	    named->ledger.next_offset <= queue.next_offset)
+		return 0;
+	r->amended = true;
+	mq_notice(&r->store->observer,
+	    "group %.*s: its leases in %.*s, queue %" PRIu32
+	    ", are void; it goes on from the first message not done, so later ones may be repeated",
+	    MQ_BYTES_ARG(named->name), MQ_BYTES_ARG(named->ledger.topic),
+	    named->ledger.queue.number);
+	return 1;
+}
+
+static int
+add_ledger(struct restating *r, struct mq_bytes key, struct mq_error *e)
+{
+	struct mq_work_record record = { .kind = MQ_WORK_LEDGER };
+	struct mq_state *const state = &r->store->state;
+	struct mq_ledger ledger;
+	struct mq_items walk;
+	int rc;
+
+	record.ledger.queue = mq_key_queue(&key);
+	if (mq_ledger_get(state, record.ledger.queue, key, &ledger, e) == -1)
+		return -1;
+	record.name = key;
+	record.ledger.topic = mq_bytes_of(ledger.topic);
+	record.ledger.next_offset = ledger.next_offset;
+	record.ledger.clock_us = ledger.clock_us;
+	record.ledger.skew_us = ledger.skew_us;
+	if (r->loss != NULL && (rc = is_unsafe(r, &record, e)) != 0)
+		return rc == -1 ? -1 : 0;
+	mq_work_encode(&record, &r->body);
+	record = (struct mq_work_record){ .kind = MQ_WORK_RUN };
+	walk = mq_ledger_walk(state, &ledger, 0);
+	while ((rc = mq_ledger_next_due(&walk, &record.run, e)) == 1)
+		mq_work_encode(&record, &r->body);
+	return rc;
+}
+
+static int
+add_each(struct restating *r, enum mq_kind kind,
+    int (*add)(struct restating *, struct mq_bytes, struct mq_error *),
+    struct mq_error *e)
+{
+	struct mq_buf keys = { 0 };
+	int rc = mq_state_list(&r->store->state, kind, &keys, e);
+	struct mq_decoder d = { .rest = mq_buf_bytes(&keys) };
+
+	while (rc == 0 && mq_decoder_more(&d))
+		rc = add(r, mq_take_string(&d), e);
+	mq_buf_free(&keys);
+	return rc;
+}
+
+static int
+build(struct mq_store *store, void *arg, struct mq_error *e)
+{
+	const struct mq_work_record restate = { .kind = MQ_WORK_RESTATE };
+	struct restating *const r = arg;
+	struct mq_work_state work;
+
+	mq_buf_clear(&r->body);
+	mq_buf_clear(&r->open);
+	if (mq_work_get(&store->state, &work, e) == -1)
+		return -1;
+	if (r->loss == NULL &&
+	    work.later_bytes <= work.base_bytes / LATER_SHARE)
+		return 0;
+	/* A restatement after a loss tells the next repair that it is over. */
+	r->amended = r->loss == NULL || r->loss->end > work.base_position;
+	r->doubts_ledgers = r->loss != NULL &&
+	    r->loss->work_end > work.base_position;
+	mq_work_encode(&restate, &r->body);
+	if (add_each(r, MQ_KIND_TRANSACTION, add_transaction, e) == -1)
+		return -1;
+	mq_buf_sort_unique(&r->open);
+	if (add_held(r, e) == -1 ||
+	    add_each(r, MQ_KIND_LEDGER, add_ledger, e) == -1)
+		return -1;
+	return r->amended ?
+	    mq_unit_add_record(store, MQ_FRAME_WORK, &r->body, e) :
+	    0;
+}
+
+int
+mq_store_restate(struct mq_store *store, int64_t window_us, bool may_use_spares,
+    struct mq_error *e)
+{
+	struct restating r = { store, .window_us = window_us };
+	const struct mq_write write = { build, &r, UINT64_MAX,
+		.frees_space = may_use_spares, .reclaiming = true };
+	int rc = mq_store_write(store, &write, e);
+
+	if (rc == 0 && r.body.size > 0)
+		rc = mq_store_compact(store, e);
+	mq_buf_free(&r.body);
+	mq_buf_free(&r.open);
+	/* Without room it waits for a run that has made some. */
+	return rc == -1 && e->status != EX_TEMPFAIL ? -1 : 0;
+}
+
+int
+mq_store_restate_intact(struct mq_store *store, const struct mq_loss *loss,
+    struct mq_error *e)
+{
+	struct restating r = { store, .window_us = MQ_NEVER / 2, .loss = loss };
+	const struct mq_write write = { build, &r, .segment_bytes = UINT64_MAX,
+		.kind = MQ_WRITE_SALVAGE };
+	const int rc = mq_store_write_locked(store, &write, e);
+
+	mq_buf_free(&r.body);
+	mq_buf_free(&r.open);
+	return rc;
+}

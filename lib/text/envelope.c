@@ -1,0 +1,487 @@
+/* jansson writes all the JSON and reads all but the plainest, and libresolv
+ * does the base64.  A parsed message points into jansson's own strings, so text
+ * is not copied again. */
+#include <errno.h>
+#include <jansson.h>
+#include <stdio.h>
+
+#include "base/base64.h"
+#include "base/clock.h"
+#include "base/text.h"
+#include "base/timestamp.h"
+#include "text/envelope.h"
+#include "text/envelope_plain.h"
+#include "text/json.h"
+
+#define HINT \
+	"-j takes envelopes such as {\"body\":\"text\"}; plain JSON Lines go in without -j"
+#define PLAIN_KEPT_BYTES (64 * MQ_KIB)
+#define LOAD_FLAGS (JSON_REJECT_DUPLICATES | JSON_ALLOW_NUL | JSON_DECODE_ANY)
+
+enum field {
+	BODY,
+	BODY_BASE64,
+	KEY,
+	KEY_BASE64,
+	TAG,
+	HEADERS,
+	EVENT_TIME,
+	UNIQUE,
+	FIELD_COUNT
+};
+
+static const char *const field_names[] = {
+	[BODY] = "body",
+	[BODY_BASE64] = "body_base64",
+	[KEY] = "key",
+	[KEY_BASE64] = "key_base64",
+	[TAG] = "tag",
+	[HEADERS] = "headers",
+	[EVENT_TIME] = "event_time",
+	[UNIQUE] = "unique",
+	/* The store gives these afresh, so on input they are ignored. */
+	[FIELD_COUNT] = "topic",
+	"queue",
+	"offset",
+	"id",
+	"time",
+	"attempt",
+	"receipt",
+};
+
+static struct mq_bytes
+bytes_of_string(const json_t *string)
+{
+	return mq_bytes_at(json_string_value(string),
+	    json_string_length(string));
+}
+
+static int
+refuse_type(enum field field, const char *wanted, struct mq_error *e)
+{
+	return mq_refuse(e, EX_DATAERR, "field \"%s\" must be %s",
+	    field_names[field], wanted);
+}
+
+static bool
+is_blank(struct mq_bytes line)
+{
+	for (size_t i = 0; i < line.size; i++)
+		if (line.data[i] != ' ' && line.data[i] != '\t' &&
+		    line.data[i] != '\r')
+			return false;
+	return true;
+}
+
+static json_t *
+load(struct mq_bytes text, size_t flags, json_error_t *error)
+{
+	return json_loadb((const char *)text.data, text.size,
+	    LOAD_FLAGS | flags, error);
+}
+
+/* jansson stops at an integer past 63 bits, yet ids of 20 digits are common. */
+static json_t *
+load_long_integers(struct mq_bytes line, json_error_t *error)
+{
+	static const enum field strings[] = { BODY, BODY_BASE64, KEY_BASE64,
+		EVENT_TIME };
+	struct mq_buf text = { 0 };
+	json_t *json = load(line, JSON_DECODE_INT_AS_REAL, NULL);
+
+	/* Quoting must not disguise a number where only a string will do. */
+	for (size_t i = 0; i < MQ_COUNT(strings); i++)
+		if (json_is_number(json_object_get(json,
+			field_names[strings[i]])))
+			return json;
+	json_decref(json);
+	json = NULL;
+	mq_json_quote(line, &text);
+	if (text.failed)
+		*error = (json_error_t){ 0 };
+	else
+		json = load(mq_buf_bytes(&text), 0, error);
+	mq_buf_free(&text);
+	return json;
+}
+
+static int
+load_object(struct mq_envelope *v, struct mq_bytes line, struct mq_error *e)
+{
+	const struct mq_bytes text = mq_trimmed(line);
+	json_error_t error = { 0 };
+
+	/* Other text, such as a line of a log, may also start with a bracket.
+	 */
+	if (text.size > 0 && text.data[0] == '[' &&
+	    strchr("[]{},", text.data[text.size - 1]) != NULL)
+		return mq_refuse(e, EX_DATAERR,
+		    "an array is not a JSON object; " MQ_JSON_ARRAY_ADVICE);
+	if (mq_json_check_structure(line, e) == -1) {
+		mq_error_suffix(e, ": " HINT);
+		return -1;
+	}
+	v->json = load(line, 0, &error);
+	if (v->json == NULL &&
+	    json_error_code(&error) == json_error_numeric_overflow)
+		v->json = load_long_integers(line, &error);
+	if (json_is_object(v->json))
+		return 0;
+	if (v->json != NULL)
+		return mq_refuse(e, EX_DATAERR, "not a JSON object: " HINT);
+	/* Where an allocation fails, jansson mostly leaves the text empty. */
+	if (error.text[0] == '\0' ||
+	    json_error_code(&error) == json_error_out_of_memory)
+		return mq_fail(e, ENOMEM, "parse an envelope");
+	return mq_refuse(e, EX_DATAERR, "bad JSON at column %d: %s%s",
+	    error.column, error.text,
+	    json_error_code(&error) == json_error_premature_end_of_input ||
+		    json_error_code(&error) ==
+			json_error_end_of_input_expected ?
+		"; " MQ_JSON_LINES_ADVICE :
+		"");
+}
+
+/* Fills fields with the values that are given and are not null. */
+static int
+sort_fields(json_t *object, const json_t *fields[FIELD_COUNT],
+    struct mq_error *e)
+{
+	for (void *at = json_object_iter(object); at != NULL;
+	     at = json_object_iter_next(object, at)) {
+		const char *const name = json_object_iter_key(at);
+		const json_t *const value = json_object_iter_value(at);
+		size_t i = 0;
+
+		while (i < MQ_COUNT(field_names) &&
+		    strcmp(name, field_names[i]) != 0)
+			i++;
+		if (i == MQ_COUNT(field_names))
+			return mq_refuse(e, EX_DATAERR,
+			    "unknown field \"%.80s\": " HINT, name);
+		if (i < FIELD_COUNT && !json_is_null(value))
+			fields[i] = value;
+	}
+	if (fields[BODY] == NULL && fields[BODY_BASE64] == NULL &&
+	    json_object_get(object, field_names[BODY]) == NULL)
+		return mq_refuse(e, EX_DATAERR,
+		    "no field \"body\" or \"body_base64\": " HINT);
+	return 0;
+}
+
+/* A string, or an integer's digits; absent for anything else. */
+static struct mq_bytes
+text_of(const json_t *value, char digits[MQ_ENVELOPE_DIGITS_SIZE])
+{
+	size_t size;
+
+	if (!json_is_integer(value))
+		return bytes_of_string(value);
+	size = json_dumpb(value, digits, MQ_ENVELOPE_DIGITS_SIZE,
+	    JSON_ENCODE_ANY);
+	return mq_bytes_at(size == 0 ? NULL : digits, size);
+}
+
+static int
+parse_text(const json_t *const fields[], enum field field,
+    char digits[MQ_ENVELOPE_DIGITS_SIZE], struct mq_bytes *text,
+    struct mq_error *e)
+{
+	if (fields[field] == NULL)
+		return 0;
+	*text = text_of(fields[field], digits);
+	if (text->data == NULL)
+		return refuse_type(field, "a string, an integer or null", e);
+	return 0;
+}
+
+/* Decode the field that stands in for the one before it, if it is given. */
+static int
+parse_base64(const json_t *const fields[], enum field field,
+    struct mq_buf *decoded, struct mq_bytes *bytes, struct mq_error *e)
+{
+	const char *const text = json_string_value(fields[field]);
+	const size_t length = json_string_length(fields[field]);
+	const size_t capacity = length / 4 * 3 + 3;
+	ssize_t size;
+
+	if (fields[field] == NULL)
+		return 0;
+	if (fields[field - 1] != NULL)
+		return mq_refuse(e, EX_DATAERR,
+		    "both \"%s\" and \"%s\" are given: keep one",
+		    field_names[field - 1], field_names[field]);
+	if (text == NULL)
+		return refuse_type(field, "a string", e);
+	mq_buf_clear(decoded);
+	if (mq_buf_room(decoded, capacity) == NULL)
+		return mq_fail(e, ENOMEM, "decode %s", field_names[field]);
+	size = mq_base64_decode(mq_bytes_at(text, length), decoded->data,
+	    capacity);
+	if (size < 0)
+		return refuse_type(field,
+		    "base64: A-Z, a-z, 0-9, + and /, padded with =", e);
+	*bytes = mq_bytes_at(decoded->data, (size_t)size);
+	return 0;
+}
+
+static int
+parse_headers(struct mq_envelope *v, struct mq_message *m, struct mq_error *e)
+{
+	json_t *const object = json_object_get(v->json, field_names[HEADERS]);
+
+	if (!json_is_object(object))
+		return refuse_type(HEADERS, "an object or null", e);
+	mq_buf_clear(&v->headers);
+	for (void *at = json_object_iter(object); at != NULL;
+	     at = json_object_iter_next(object, at)) {
+		const char *const name = json_object_iter_key(at);
+		char digits[MQ_ENVELOPE_DIGITS_SIZE];
+		const struct mq_bytes value =
+		    text_of(json_object_iter_value(at), digits);
+
+		if (name[0] == '\0')
+			return mq_refuse(e, EX_DATAERR,
+			    "a header's name cannot be empty");
+		if (value.data == NULL)
+			return mq_refuse(e, EX_DATAERR,
+			    "header \"%.80s\" must be a string or an integer",
+			    name);
+		mq_header_add(&v->headers, mq_bytes_of(name), value);
+	}
+	if (v->headers.size > 0)
+		m->headers = mq_buf_bytes(&v->headers);
+	return mq_buf_check(&v->headers, e);
+}
+
+static int
+parse_event_time(const json_t *value, struct mq_message *m, struct mq_error *e)
+{
+	const char *text = json_string_value(value);
+	char number[MQ_TIME_TEXT_SIZE];
+
+	if (json_is_integer(value))
+		(void)snprintf(number, sizeof(number), "%" JSON_INTEGER_FORMAT,
+		    json_integer_value(value));
+	else if (json_is_real(value))
+		(void)snprintf(number, sizeof(number), "%.6f",
+		    json_real_value(value));
+	if (json_is_number(value))
+		text = number;
+	else if (text == NULL || strlen(text) != json_string_length(value))
+		return refuse_type(EVENT_TIME,
+		    "a string such as \"2026-12-25T10:00:00Z\" or \"@1798192800\"",
+		    e);
+	if (mq_time_parse(text, mq_clock_wall_us(), &m->event_time_us, e) ==
+	    -1) {
+		if (e->status == EX_USAGE)
+			e->status = EX_DATAERR;
+		mq_error_prefix(e, "field \"%s\"", field_names[EVENT_TIME]);
+		return -1;
+	}
+	m->has_event_time = true;
+	return 0;
+}
+
+int
+mq_envelope_parse(struct mq_envelope *v, struct mq_bytes line,
+    struct mq_message *m, struct mq_error *e)
+{
+	const json_t *fields[FIELD_COUNT] = { NULL };
+
+	/* First, so that two large messages are never held at once. */
+	json_decref(v->json);
+	v->json = NULL;
+
+	line = mq_without_bom(line);
+	if (is_blank(line))
+		return 0;
+	if (mq_envelope_parse_plain(line, &v->body, m))
+		return 1;
+	if (v->body.failed || v->body.capacity > PLAIN_KEPT_BYTES)
+		mq_buf_free(&v->body);
+	if (load_object(v, line, e) == -1 ||
+	    sort_fields(v->json, fields, e) == -1)
+		return -1;
+	if (fields[BODY] != NULL && !json_is_string(fields[BODY]))
+		return refuse_type(BODY, "a string or null: " HINT, e);
+	*m = (struct mq_message){ .body = bytes_of_string(fields[BODY]) };
+	if (parse_base64(fields, BODY_BASE64, &v->body, &m->body, e) == -1 ||
+	    parse_base64(fields, KEY_BASE64, &v->key, &m->key, e) == -1 ||
+	    (fields[EVENT_TIME] != NULL &&
+		parse_event_time(fields[EVENT_TIME], m, e) == -1) ||
+	    parse_text(fields, KEY, v->key_digits, &m->key, e) == -1 ||
+	    parse_text(fields, TAG, v->tag_digits, &m->tag, e) == -1 ||
+	    parse_text(fields, UNIQUE, v->unique_digits, &m->unique, e) == -1 ||
+	    (fields[HEADERS] != NULL && parse_headers(v, m, e) == -1))
+		return -1;
+	/* An empty id stands for a missing one, and must not make duplicates of
+	 * all the messages that lack theirs. */
+	if (m->unique.size == 0)
+		m->unique = mq_bytes_of(NULL);
+	return 1;
+}
+
+void
+mq_envelope_free(struct mq_envelope *v)
+{
+	json_decref(v->json);
+	mq_buf_free(&v->body);
+	mq_buf_free(&v->key);
+	mq_buf_free(&v->headers);
+	*v = (struct mq_envelope){ 0 };
+}
+
+/* Takes the value over, even on failure.  A NULL object or value is one, so
+ * the calls that make them need no check of their own. */
+static bool
+set(json_t *object, const char *name, json_t *value)
+{
+	return json_object_set_new_nocheck(object, name, value) == 0;
+}
+
+/* Unchecked here because jansson checks the UTF-8 again as it writes. */
+static json_t *
+string_of(struct mq_bytes text)
+{
+	return json_stringn_nocheck((const char *)text.data, text.size);
+}
+
+static json_t *
+string_of_time(int64_t us)
+{
+	char text[MQ_TIME_TEXT_SIZE];
+
+	return json_stringn_nocheck(text, mq_time_format(us, text));
+}
+
+static bool
+set_text(json_t *object, enum field field, struct mq_bytes text)
+{
+	return text.data == NULL ||
+	    set(object, field_names[field], string_of(text));
+}
+
+/* Set the field, or the base64 one after it.  That is encoded in the room at
+ * the end of out, which the line is about to need anyway. */
+static bool
+set_bytes(json_t *object, enum field field, struct mq_bytes bytes,
+    struct mq_buf *out)
+{
+	char *room;
+
+	if (mq_is_utf8(bytes))
+		return set_text(object, field, bytes);
+	room = (char *)mq_buf_room(out, MQ_BASE64_SIZE(bytes.size));
+	return room != NULL &&
+	    set_text(object, field + 1,
+		mq_bytes_at(room, mq_base64_encode(bytes, room)));
+}
+
+/* Of two headers with one name the first counts, as in mq_header_find. */
+static json_t *
+object_of_headers(struct mq_bytes headers)
+{
+	json_t *const object = json_object();
+	struct mq_bytes name, value;
+
+	while (mq_header_next(&headers, &name, &value)) {
+		const char *const key = (const char *)name.data;
+
+		if (json_object_getn(object, key, name.size) == NULL &&
+		    json_object_setn_new_nocheck(object, key, name.size,
+			string_of(value)) == -1) {
+			json_decref(object);
+			return NULL;
+		}
+	}
+	return object;
+}
+
+/* jansson writes the fields in the order in which they are set. */
+static json_t *
+object_of_message(const struct mq_message *m, struct mq_buf *out)
+{
+	json_t *const o = json_object();
+	char id[MQ_ID_TEXT_SIZE];
+
+	mq_id_format(&m->id, id);
+	if (set(o, "topic", json_string_nocheck(m->topic)) &&
+	    set(o, "queue", json_integer(m->queue)) &&
+	    set(o, "offset", json_integer((json_int_t)m->offset)) &&
+	    set(o, "id", json_string_nocheck(id)) &&
+	    set(o, "time", string_of_time(m->time_us)) &&
+	    set_bytes(o, KEY, m->key, out) && set_text(o, TAG, m->tag) &&
+	    (m->headers.size == 0 ||
+		set(o, field_names[HEADERS], object_of_headers(m->headers))) &&
+	    (!m->has_event_time ||
+		set(o, field_names[EVENT_TIME],
+		    string_of_time(m->event_time_us))) &&
+	    set_text(o, UNIQUE, m->unique) &&
+	    (m->attempt == 0 || set(o, "attempt", json_integer(m->attempt))) &&
+	    (m->receipt == NULL ||
+		set(o, "receipt", json_string_nocheck(m->receipt))) &&
+	    (m->body.data == NULL ? set(o, field_names[BODY], json_null()) :
+				    set_bytes(o, BODY, m->body, out)))
+		return o;
+	json_decref(o);
+	return NULL;
+}
+
+static int
+add_piece(const char *piece, size_t size, void *context)
+{
+	struct mq_buf *const out = context;
+
+	mq_buf_add(out, piece, size);
+	return out->failed ? -1 : 0;
+}
+
+/* jansson 2.14 passes over a failure to write a name, leaving bad JSON. */
+static bool
+has_utf8_names(struct mq_bytes headers)
+{
+	struct mq_bytes name, value;
+
+	while (mq_header_next(&headers, &name, &value))
+		if (!mq_is_utf8(name))
+			return false;
+	return true;
+}
+
+/* Add all of the object and then end, or nothing.  Frees the object. */
+static int
+add_object(json_t *object, struct mq_bytes headers, const char *end,
+    struct mq_buf *out, struct mq_error *e)
+{
+	const size_t start = out->size;
+	bool written;
+
+	if (object == NULL)
+		return mq_fail(e, ENOMEM, "make an envelope");
+	written = has_utf8_names(headers) &&
+	    json_dump_callback(object, add_piece, out, JSON_COMPACT) == 0;
+	json_decref(object);
+	mq_buf_add_bytes(out, mq_bytes_of(end));
+	if (written && !out->failed)
+		return 0;
+	out->size = start;
+	if (mq_buf_check(out, e) == -1)
+		return -1;
+	return mq_refuse(e, EX_DATAERR,
+	    "make an envelope: a tag, header or unique id is not UTF-8");
+}
+
+int
+mq_envelope_format(const struct mq_message *m, struct mq_buf *out,
+    struct mq_error *e)
+{
+	return add_object(object_of_message(m, out), m->headers, "\n", out, e);
+}
+
+int
+mq_envelope_format_headers(struct mq_bytes headers, struct mq_buf *out,
+    struct mq_error *e)
+{
+	return add_object(object_of_headers(headers), headers, "", out, e);
+}

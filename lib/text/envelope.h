@@ -1,0 +1,32 @@
+/* The JSON envelope of -j, in both directions; mq(7) lists its fields. */
+#ifndef MQ_TEXT_ENVELOPE_H
+#define MQ_TEXT_ENVELOPE_H
+
+#include "model/message.h"
+
+#define MQ_ENVELOPE_DIGITS_SIZE 24
+
+/* Holds what a parsed message borrows.  All zeros is a fresh one. */
+struct mq_envelope {
+	struct json_t *json;
+	struct mq_buf body, key, headers;
+	char key_digits[MQ_ENVELOPE_DIGITS_SIZE];
+	char tag_digits[MQ_ENVELOPE_DIGITS_SIZE];
+	char unique_digits[MQ_ENVELOPE_DIGITS_SIZE];
+};
+
+/* Parse one line, without its newline.  Returns 1 with *message good until
+ * the next call, 0 for a blank line, or -1 for bad input. */
+int mq_envelope_parse(struct mq_envelope *, struct mq_bytes line,
+    struct mq_message *, struct mq_error *);
+void mq_envelope_free(struct mq_envelope *);
+
+/* Add the message to out as one object and a newline, or add nothing. */
+int mq_envelope_format(const struct mq_message *, struct mq_buf *out,
+    struct mq_error *);
+
+/* Add packed headers to out as the object that an envelope holds. */
+int mq_envelope_format_headers(struct mq_bytes headers, struct mq_buf *out,
+    struct mq_error *);
+
+#endif

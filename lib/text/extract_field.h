@@ -1,0 +1,20 @@
+/* A numbered field, between blanks as in awk or delimiters as in cut. */
+#ifndef MQ_TEXT_EXTRACT_FIELD_H
+#define MQ_TEXT_EXTRACT_FIELD_H
+
+#include "text/extract_found.h"
+
+struct mq_field {
+	uint64_t number; /* from 1 */
+	struct mq_buf unquoted;
+};
+
+/* Set delimiter from the text of -d, which may have backslash escapes. */
+int mq_field_delimiter(struct mq_buf *delimiter, const char *,
+    struct mq_error *);
+
+/* An empty delimiter means blanks. */
+int mq_field_find(struct mq_field *, struct mq_bytes text,
+    struct mq_bytes delimiter, struct mq_found *, struct mq_error *);
+
+#endif

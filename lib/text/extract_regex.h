@@ -1,0 +1,24 @@
+/* The first group of a PCRE2 expression, given as /re/ and perhaps flags. */
+#ifndef MQ_TEXT_EXTRACT_REGEX_H
+#define MQ_TEXT_EXTRACT_REGEX_H
+
+#include <pcre2.h>
+
+#include "text/extract_found.h"
+
+/* All zeros to begin.  It is compiled for UTF-8 and for other bodies, since
+ * either alone would cut some values short; it may be valid for only one. */
+struct mq_regex {
+	pcre2_code *for_text, *for_bytes;
+	uint32_t groups;
+	pcre2_match_data *match;
+	pcre2_match_context *limits;
+	pcre2_jit_stack *stack;
+};
+
+int mq_regex_parse(struct mq_regex *, const char *spec, struct mq_error *);
+int mq_regex_find(struct mq_regex *, struct mq_bytes text, struct mq_found *,
+    struct mq_error *);
+void mq_regex_free(struct mq_regex *);
+
+#endif
