@@ -43,15 +43,16 @@ struct mq_options {
 };
 
 /* A store that does not exist yet fails with the code ENOENT. */
-int mq_open(struct mq **, const struct mq_options *, struct mq_error *);
+int mq_open(struct mq **opened, const struct mq_options *options,
+    struct mq_error *e);
 
 /* When writes made with MQ_FLUSH_ASYNC need mq_flush, on the steady clock;
  * MQ_NEVER if there are none.  A program must not sleep past it. */
-int64_t mq_flush_due(const struct mq *);
-int mq_flush(struct mq *, struct mq_error *);
+int64_t mq_flush_due(const struct mq *mq);
+int mq_flush(struct mq *mq, struct mq_error *e);
 
 /* Flushes what is due, and frees the handle even if that fails. */
-int mq_close(struct mq *, struct mq_error *);
+int mq_close(struct mq *mq, struct mq_error *e);
 
 /* Topics. */
 
@@ -63,16 +64,16 @@ enum mq_change {
 
 /* The name "" sets the store's defaults.  In a cluster, a change of brokers or
  * queues waits up to the timeout for groups to consume what moves. */
-int mq_topic_change(struct mq *, enum mq_change, const char *name,
-    const struct mq_settings *, struct mq_error *);
+int mq_topic_change(struct mq *mq, enum mq_change change, const char *name,
+    const struct mq_settings *settings, struct mq_error *e);
 
 /* Every value is filled in; given tells which are the topic's own.  In a
  * cluster, the placement of a topic without brokers has only self: its home. */
-int mq_topic_settings(struct mq *, const char *name, struct mq_settings *,
-    struct mq_error *);
+int mq_topic_settings(struct mq *mq, const char *name,
+    struct mq_settings *settings, struct mq_error *e);
 
 /* Sorted names, a NUL after each; walk them with mq_names_next. */
-int mq_topic_list(struct mq *, struct mq_buf *names, struct mq_error *);
+int mq_topic_list(struct mq *mq, struct mq_buf *names, struct mq_error *e);
 
 /* Producing.  A message is acknowledged once it is in the log and in those of
  * so many replicas and, with MQ_FLUSH_SYNC, on their disks.  After a failure,
@@ -127,45 +128,47 @@ struct mq_producer_status {
 };
 
 /* Creates the topic if need be, and if the store allows. */
-int mq_producer_open(struct mq *, const struct mq_producer_options *,
-    struct mq_producer **, struct mq_error *);
+int mq_producer_open(struct mq *mq, const struct mq_producer_options *options,
+    struct mq_producer **opened, struct mq_error *e);
 
 /* Take up changes to the topic's settings, as sending does.  For use before
  * refusing a message on the strength of the status. */
-int mq_producer_refresh(struct mq_producer *, struct mq_error *);
+int mq_producer_refresh(struct mq_producer *producer, struct mq_error *e);
 
 /* Add a message to the batch, which is sent if that fills it.  Only
  * mq_producer_send is sure to wait for the acknowledgements.  A message that is
  * refused, with EX_DATAERR, is refused after those before it are sent. */
-int mq_produce(struct mq_producer *, const struct mq_message *,
-    struct mq_error *);
-int mq_producer_send(struct mq_producer *, struct mq_error *);
+int mq_produce(struct mq_producer *producer, const struct mq_message *message,
+    struct mq_error *e);
+int mq_producer_send(struct mq_producer *producer, struct mq_error *e);
 
 /* Send lines, each ended by the delimiter: a newline or NUL.  All have the
  * key, tag and headers of shared.  This is the fast way: nothing is copied. */
-int mq_produce_lines(struct mq_producer *, struct mq_bytes text,
-    uint8_t delimiter, const struct mq_message *shared, struct mq_error *);
+int mq_produce_lines(struct mq_producer *producer, struct mq_bytes text,
+    uint8_t delimiter, const struct mq_message *shared, struct mq_error *e);
 
 /* The input has come to a clean end: send the rest.  A transaction can be
  * committed only if each of its producers has said so.  A producer whose
  * transaction has been decided fails with the code ECANCELED; and the code is
  * EINPROGRESS if it is not known whether it was sealed. */
-int mq_producer_seal(struct mq_producer *, struct mq_error *);
+int mq_producer_seal(struct mq_producer *producer, struct mq_error *e);
 
 /* For an atomic producer: store all that it has been given since the last call
  * and commit the consumer, of the same store, as one step. */
-int mq_producer_commit(struct mq_producer *, struct mq_consumer *,
-    struct mq_error *);
+int mq_producer_commit(struct mq_producer *producer,
+    struct mq_consumer *consumer, struct mq_error *e);
 
 /* With keep_ids, the ids acknowledged since the last call, in the order
  * produced; a duplicate has its original's.  They are good until the producer
  * is next used. */
-size_t mq_producer_take_ids(struct mq_producer *, const struct mq_id **);
+size_t mq_producer_take_ids(struct mq_producer *producer,
+    const struct mq_id **ids);
 
-const struct mq_producer_status *mq_producer_status(const struct mq_producer *);
+const struct mq_producer_status *mq_producer_status(const struct mq_producer
+	*producer);
 
 /* Messages that were not sent are dropped. */
-void mq_producer_close(struct mq_producer *);
+void mq_producer_close(struct mq_producer *producer);
 
 /* Transactions. */
 
@@ -177,16 +180,16 @@ struct mq_transaction {
 };
 
 /* Oldest first; for qsort. */
-int mq_transaction_order(const void *, const void *);
+int mq_transaction_order(const void *left, const void *right);
 
 /* Fills open, which the caller frees, with the undecided ones, in that order.
  */
-int mq_txn_list(struct mq *, struct mq_buf *open, struct mq_error *);
+int mq_txn_list(struct mq *mq, struct mq_buf *open, struct mq_error *e);
 
 /* Commit or abort, and flush.  To repeat a decision is no error.  An unknown
  * name is EX_NOINPUT; one unsealed or decided otherwise, EX_DATAERR. */
-int mq_txn_decide(struct mq *, const char *name, bool commit,
-    struct mq_error *);
+int mq_txn_decide(struct mq *mq, const char *name, bool commit,
+    struct mq_error *e);
 
 /* Consuming.  Messages come in the order they were stored. */
 
@@ -283,16 +286,18 @@ struct mq_batch {
 };
 
 /* What opening checks of each name or glob, for use before there is a store. */
-int mq_topic_pattern_check(const char *, struct mq_error *);
+int mq_topic_pattern_check(const char *pattern, struct mq_error *e);
 
-int mq_consumer_open(struct mq *, const struct mq_consumer_options *,
-    struct mq_consumer **, struct mq_error *);
+int mq_consumer_open(struct mq *mq, const struct mq_consumer_options *options,
+    struct mq_consumer **opened, struct mq_error *e);
 
 /* Returns 1 with a batch, or 0 when there is no more for now. */
-int mq_fetch(struct mq_consumer *, struct mq_batch *, struct mq_error *);
+int mq_fetch(struct mq_consumer *consumer, struct mq_batch *batch,
+    struct mq_error *e);
 
 /* Returns 1 with the batch's next message, or 0 after its last. */
-int mq_next(struct mq_consumer *, struct mq_message *, struct mq_error *);
+int mq_next(struct mq_consumer *consumer, struct mq_message *message,
+    struct mq_error *e);
 
 /* What it means that a fetch found nothing. */
 enum mq_supply {
@@ -301,7 +306,7 @@ enum mq_supply {
 	MQ_FINISHED /* none will ever find anything */
 };
 
-enum mq_supply mq_consumer_supply(const struct mq_consumer *);
+enum mq_supply mq_consumer_supply(const struct mq_consumer *consumer);
 
 static inline bool
 mq_consumer_finished(const struct mq_consumer *consumer)
@@ -311,21 +316,22 @@ mq_consumer_finished(const struct mq_consumer *consumer)
 
 /* After a fetch found nothing, sleep until another might, or until the steady
  * deadline.  Returns 1 if cancel_fd ended it, otherwise 0. */
-int mq_wait(struct mq_consumer *, int64_t deadline_us, struct mq_error *);
+int mq_wait(struct mq_consumer *consumer, int64_t deadline_us,
+    struct mq_error *e);
 
 /* Note that all before the offset is done; and store what has been noted as
  * the group's cursors. */
-void mq_done(struct mq_consumer *, uint32_t source, uint64_t offset);
-int mq_commit(struct mq_consumer *, struct mq_error *);
+void mq_done(struct mq_consumer *consumer, uint32_t source, uint64_t offset);
+int mq_commit(struct mq_consumer *consumer, struct mq_error *e);
 
 /* Show the other members that work goes on; it is cheap.  One that does not for
  * its stuck_us, while another waits, loses its queues.  If it had fetched from
  * them more than it committed, every fetch and commit from then on fails with
  * EX_TEMPFAIL and the code ESTALE. */
-void mq_alive(struct mq_consumer *);
+void mq_alive(struct mq_consumer *consumer);
 
 /* Gives up the group's queues.  It does not commit. */
-void mq_consumer_close(struct mq_consumer *);
+void mq_consumer_close(struct mq_consumer *consumer);
 
 /* Leases.  A take stands in for a fetch, also to mq_wait and
  * mq_consumer_supply. */
@@ -339,11 +345,11 @@ struct mq_job {
  * any is due for another attempt, only such are given, up to max_again;
  * otherwise up to max_new.  The jobs are good until the next take, and copies
  * of their leases for as long as the consumer. */
-int mq_take_jobs(struct mq_consumer *, size_t max_new, size_t max_again,
-    const struct mq_job **, struct mq_error *);
+int mq_take_jobs(struct mq_consumer *consumer, size_t max_new, size_t max_again,
+    const struct mq_job **jobs, struct mq_error *e);
 
 /* How many messages its takes have found out of attempts, and made dead. */
-uint64_t mq_consumer_buried(const struct mq_consumer *);
+uint64_t mq_consumer_buried(const struct mq_consumer *consumer);
 
 enum mq_verdict {
 	MQ_ACK,
@@ -374,8 +380,8 @@ struct mq_outcome {
 
 /* Store the outcomes, in order.  It is quickest with neighbouring messages side
  * by side.  The topics' flush settings are floors. */
-int mq_settle(struct mq *, struct mq_outcome *, size_t count, enum mq_flush,
-    struct mq_error *);
+int mq_settle(struct mq *mq, struct mq_outcome *outcomes, size_t count,
+    enum mq_flush flush, struct mq_error *e);
 
 /* Finding messages by key or by id. */
 
@@ -388,16 +394,17 @@ struct mq_query_options {
 
 /* A query sees the log as it stands now.  One by key brings the key index up to
  * date if it can, and is right whether or not. */
-int mq_query_open(struct mq *, const struct mq_query_options *,
-    struct mq_query **, struct mq_error *);
+int mq_query_open(struct mq *mq, const struct mq_query_options *options,
+    struct mq_query **opened, struct mq_error *e);
 
 /* Each returns 1 with a live message, good until the next call, or 0.  The
  * first gives those with the key, in the order they were stored. */
-int mq_query_next(struct mq_query *, struct mq_message *, struct mq_error *);
-int mq_query_id(struct mq_query *, const struct mq_id *, struct mq_message *,
-    struct mq_error *);
+int mq_query_next(struct mq_query *query, struct mq_message *message,
+    struct mq_error *e);
+int mq_query_id(struct mq_query *query, const struct mq_id *id,
+    struct mq_message *message, struct mq_error *e);
 
-void mq_query_close(struct mq_query *);
+void mq_query_close(struct mq_query *query);
 
 /* Surveys.  They need no right to write, and take a lock only to release what
  * is due, so the figures of two queues may be of slightly different moments. */
@@ -453,24 +460,24 @@ struct mq_survey {
 	struct mq_buf topic_names, group_names;
 };
 
-int mq_survey(struct mq *, const struct mq_survey_options *, struct mq_survey *,
-    struct mq_error *);
-void mq_survey_free(struct mq_survey *);
+int mq_survey(struct mq *mq, const struct mq_survey_options *options,
+    struct mq_survey *survey, struct mq_error *e);
+void mq_survey_free(struct mq_survey *survey);
 
 /* By name; and by group, topic and queue.  They are for qsort and bsearch. */
-int mq_topic_order(const void *, const void *);
-int mq_lag_order(const void *, const void *);
+int mq_topic_order(const void *left, const void *right);
+int mq_lag_order(const void *left, const void *right);
 
 struct mq_space {
 	uint64_t used_bytes; /* by the store's files, on the disk */
 	uint64_t free_bytes; /* on its file system, to any user */
 };
 
-int mq_space(struct mq *, struct mq_space *, struct mq_error *);
+int mq_space(struct mq *mq, struct mq_space *space, struct mq_error *e);
 
 /* Fills figures, which the caller frees, with a struct mq_request_figures for
  * each kind that has been served. */
-int mq_requests(struct mq *, struct mq_buf *figures, struct mq_error *);
+int mq_requests(struct mq *mq, struct mq_buf *figures, struct mq_error *e);
 
 /* One mq-serve of a broker group, as the name servers last heard it. */
 struct mq_broker_node {
@@ -488,7 +495,7 @@ struct mq_broker {
 
 /* Fills brokers, all zeros to begin, with a cluster's broker groups by name,
  * whether up or down.  Any other store has none. */
-int mq_brokers(struct mq *, struct mq_buf *brokers, struct mq_error *);
+int mq_brokers(struct mq *mq, struct mq_buf *brokers, struct mq_error *e);
 void mq_brokers_free(struct mq_buf *brokers);
 
 /* Groups.  A group exists while it has cursors.  A change is flushed, and is
@@ -519,15 +526,15 @@ struct mq_move {
 
 /* Creates the group if need be, and clears its filter in those queues.  Fills
  * moves, which the caller frees, with a struct mq_move for each queue. */
-int mq_group_seek(struct mq *, const struct mq_seek_options *,
-    struct mq_buf *moves, struct mq_error *);
+int mq_group_seek(struct mq *mq, const struct mq_seek_options *options,
+    struct mq_buf *moves, struct mq_error *e);
 
-int mq_group_delete(struct mq *, const char *group, struct mq_error *);
+int mq_group_delete(struct mq *mq, const char *group, struct mq_error *e);
 
 /* Move the group's dead letters back to the ends of their queues, where only it
  * sees them.  Members may be running.  Sets *moved even on failure. */
-int mq_group_redrive(struct mq *, const char *group, uint64_t *moved,
-    struct mq_error *);
+int mq_group_redrive(struct mq *mq, const char *group, uint64_t *moved,
+    struct mq_error *e);
 
 /* Upkeep.  Findings go to the observer. */
 
@@ -551,23 +558,23 @@ struct mq_gc_report {
 };
 
 /* Expire what the topics' settings no longer keep, and reclaim its space. */
-int mq_gc(struct mq *, const struct mq_gc_options *, struct mq_gc_report *,
-    struct mq_error *);
+int mq_gc(struct mq *mq, const struct mq_gc_options *options,
+    struct mq_gc_report *report, struct mq_error *e);
 
 /* Verify the log and the derived files.  Returns 1 if damage is left. */
-int mq_check(struct mq *, bool repair, struct mq_error *);
+int mq_check(struct mq *mq, bool repair, struct mq_error *e);
 
 /* Describe each frame in a line.  Returns 1 if it stepped over damage. */
 typedef int mq_line_fn(void *arg, struct mq_bytes line, struct mq_error *);
-int mq_dump(struct mq *, mq_line_fn *, void *arg, struct mq_error *);
+int mq_dump(struct mq *mq, mq_line_fn *emit, void *arg, struct mq_error *e);
 
 /* Bring the derived files up to date, or make them all again, and flush them.
  */
-int mq_index(struct mq *, bool rebuild, struct mq_error *);
+int mq_index(struct mq *mq, bool rebuild, struct mq_error *e);
 
 /* Keep the key index up to date, and release delayed messages when due.  It
  * returns only on failure; nothing is lost by ending the process at any moment.
  */
-int mq_index_follow(struct mq *, struct mq_error *);
+int mq_index_follow(struct mq *mq, struct mq_error *e);
 
 #endif

@@ -11,13 +11,13 @@
 /* With a term, the replica reports at least so often. */
 #define MQ_ELECTED_IDLE_US MQ_SECOND
 
-int mq_describe(struct mq *, enum mq_detail, struct mq_description *,
-    struct mq_error *);
+int mq_describe(struct mq *mq, enum mq_detail detail,
+    struct mq_description *description, struct mq_error *e);
 
 /* Make it a primary of a new term, which is at least the one given. */
-int mq_promote(struct mq *, uint64_t term, struct mq_error *);
+int mq_promote(struct mq *mq, uint64_t term, struct mq_error *e);
 
-int mq_forget_replica(struct mq *, const char *name, struct mq_error *);
+int mq_forget_replica(struct mq *mq, const char *name, struct mq_error *e);
 
 struct mq_mirror_options {
 	const struct mq_description *source; /* with its history */
@@ -37,14 +37,15 @@ struct mq_mirror_options {
 
 /* Make the store a replica whose log is a part of the source's, setting aside
  * any other.  If that needs someone's decision, it is EX_CONFIG. */
-int mq_mirror_begin(struct mq *, const struct mq_mirror_options *,
-    struct mq_holding *, struct mq_error *);
+int mq_mirror_begin(struct mq *mq, const struct mq_mirror_options *options,
+    struct mq_holding *holding, struct mq_error *e);
 
 /* The first may return before the shipment is stored, and leave its failure to
  * a later call.  The second waits for that, and flushes if asked to. */
-int mq_mirror_write(struct mq *, const struct mq_shipment *, struct mq_error *);
-int mq_mirror_holding(struct mq *, bool flush, struct mq_holding *,
-    struct mq_error *);
+int mq_mirror_write(struct mq *mq, const struct mq_shipment *shipment,
+    struct mq_error *e);
+int mq_mirror_holding(struct mq *mq, bool flush, struct mq_holding *holding,
+    struct mq_error *e);
 
 struct mq_ship_options {
 	const char *name; /* of the replica */
@@ -58,20 +59,21 @@ struct mq_ship_options {
 };
 
 /* It comes after the description of the history, on the same handle. */
-int mq_ship_begin(struct mq *, const struct mq_ship_options *,
-    struct mq_error *);
+int mq_ship_begin(struct mq *mq, const struct mq_ship_options *options,
+    struct mq_error *e);
 
 /* Say what the replica holds now, and ask for about so many bytes more, which
  * may be none.  Then take each shipment, which is good until the next call,
  * until that returns 0.  If there is nothing to ship, it waits so long. */
-int mq_ship_ask(struct mq *, const struct mq_holding *, size_t bytes,
-    int64_t wait_us, struct mq_error *);
-int mq_ship_next(struct mq *, struct mq_shipment *, struct mq_error *);
+int mq_ship_ask(struct mq *mq, const struct mq_holding *holding, size_t bytes,
+    int64_t wait_us, struct mq_error *e);
+int mq_ship_next(struct mq *mq, struct mq_shipment *shipment,
+    struct mq_error *e);
 
 /* Fill frames with those named, up to the first that the store does not have,
  * and return how many, which may be fewer if they are large. */
 #define MQ_REFERENCES_MAX 1024
-int mq_read_frames(struct mq *, const struct mq_reference *, size_t count,
-    struct mq_buf *frames, struct mq_error *);
+int mq_read_frames(struct mq *mq, const struct mq_reference *references,
+    size_t count, struct mq_buf *frames, struct mq_error *e);
 
 #endif

@@ -18,6 +18,6 @@ struct mq_receipts {
 /* Settle the operands or, with none, the lines of standard input.  Each is a
  * receipt or an envelope.  On a stop
  * signal it settles the whole lines that it has read, and returns. */
-int mq_receipts_settle(struct mq_receipts *, struct mq_error *);
+int mq_receipts_settle(struct mq_receipts *receipts, struct mq_error *e);
 
 #endif

@@ -19,10 +19,10 @@ struct mq_copier {
 
 /* As the follow and the stop of struct mq_elector_options. */
 int mq_copier_follow(void *copier, const char *address, uint64_t term,
-    struct mq_error *);
-int mq_copier_stop(void *copier, struct mq_error *);
+    struct mq_error *e);
+int mq_copier_stop(void *copier, struct mq_error *e);
 
 /* Start it again: at once if it was stopped, and after a pause if it ended. */
-int mq_copier_tend(struct mq_copier *, struct mq_error *);
+int mq_copier_tend(struct mq_copier *c, struct mq_error *e);
 
 #endif

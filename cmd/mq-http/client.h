@@ -118,59 +118,60 @@ client_of(const struct exchange *x)
 }
 
 /* client.c: the daemon's serve and refuse. */
-int client_serve(void *server, const struct mq_guest *, struct mq_error *);
-void client_refuse(const struct mq_stream *, const struct mq_error *);
+int client_serve(void *arg, const struct mq_guest *guest, struct mq_error *e);
+void client_refuse(const struct mq_stream *stream, const struct mq_error *why);
 
 /* loop.c: the gateway's start and stop. */
-int loop_start(void *server, struct mq_error *);
-void loop_stop(void *server);
+int loop_start(void *arg, struct mq_error *e);
+void loop_stop(void *arg);
 
 /* With the lock: have the loop look at the client again. */
-void loop_wake(struct client *);
+void loop_wake(struct client *c);
 
 /* head.c.  Copy the head, and find the route. */
-int head_take(struct client *, const char *method, const char *path,
-    struct mq_error *);
+int head_take(struct client *c, const char *method, const char *path,
+    struct mq_error *e);
 const struct route *route_at(size_t index); /* NULL after the last */
 
 /* Make it ready for the next, or with the second free all of it. */
-void request_reset(struct request *);
-void request_free(struct request *);
+void request_reset(struct request *r);
+void request_free(struct request *r);
 
 /* auth.c.  The first may take a while, unless the second is true. */
-int admit(struct client *, struct mq_error *);
-bool is_logged_in(const struct client *);
-bool could_log_in(const struct client *);
-void log_out(struct client *);
+int admit(struct client *c, struct mq_error *e);
+bool is_logged_in(const struct client *c);
+bool could_log_in(const struct client *c);
+void log_out(struct client *c);
 
 /* exchange.c.  Read the next piece of the body, decompressed, which is good
  * until the next call; it is empty at the end. */
-int exchange_read(struct exchange *, struct mq_bytes *, struct mq_error *);
+int exchange_read(struct exchange *x, struct mq_bytes *piece,
+    struct mq_error *e);
 
 /* Read it all, or fail with 413 and the name of the limit. */
-int exchange_read_body(struct exchange *, size_t max, const char *limit,
-    struct mq_error *);
+int exchange_read_body(struct exchange *x, size_t max, const char *limit,
+    struct mq_error *e);
 
 /* Say how much memory the body takes now; it fails if there is no room. */
-int exchange_hold(struct exchange *, uint64_t bytes, struct mq_error *);
+int exchange_hold(struct exchange *x, uint64_t bytes, struct mq_error *e);
 
 /* Pay the user's quota and wait until that is earned; or fail with 429 if the
  * debt already reaches past the deadline. */
-int exchange_charge(struct exchange *, uint64_t bytes, int64_t deadline_us,
-    struct mq_error *);
+int exchange_charge(struct exchange *x, uint64_t bytes, int64_t deadline_us,
+    struct mq_error *e);
 
 /* reply.c.  Make the error the reply.  Fields may be added to its object before
  * the second is called. */
-void reply_begin_error(struct client *, const struct mq_error *);
-void reply_end_error(struct client *);
-void reply_error(struct client *, const struct mq_error *);
+void reply_begin_error(struct client *c, const struct mq_error *e);
+void reply_end_error(struct client *c);
+void reply_error(struct client *c, const struct mq_error *e);
 
 /* Pass each header of the reply to add. */
 typedef bool header_fn(void *arg, const char *name, const char *value);
-bool reply_headers(const struct request *, header_fn *add, void *arg);
+bool reply_headers(const struct request *r, header_fn *add, void *arg);
 
 /* Where libmicrohttpd cannot: write the reply, which ends the connection. */
-void reply_directly(const struct request *, const struct mq_stream *,
+void reply_directly(const struct request *r, const struct mq_stream *stream,
     int64_t deadline_us);
 
 #endif

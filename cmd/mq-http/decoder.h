@@ -22,17 +22,17 @@ struct decoder;
 
 /* NULL on failure.  The coding is not CODING_IDENTITY. */
 struct decoder *decoder_new(enum coding coding, struct mq_error *e);
-void decoder_free(struct decoder *decoder);
+void decoder_free(struct decoder *d);
 
 /* Take bytes off *input, and add what they decode to, until output holds max
  * bytes or more input is needed.  Bad input is EX_DATAERR. */
-int decoder_run(struct decoder *decoder, struct mq_bytes *input,
+int decoder_run(struct decoder *d, struct mq_bytes *input,
     struct mq_buf *output, size_t max, struct mq_error *e);
 
 /* At the end of the input: fail with EX_DATAERR if the stream is cut short. */
-int decoder_finish(const struct decoder *decoder, struct mq_error *e);
+int decoder_finish(const struct decoder *d, struct mq_error *e);
 
 /* The memory that it takes now. */
-size_t decoder_bytes(const struct decoder *decoder);
+size_t decoder_bytes(const struct decoder *d);
 
 #endif

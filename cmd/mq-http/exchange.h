@@ -32,30 +32,31 @@ extern const struct route routes[];
 
 /* The index-th value of a query's parameter, decoded; absent if there is none,
  * and empty if it has no "=".  A NUL follows it, and it may hold one. */
-struct mq_bytes exchange_parameter(const struct exchange *, const char *name,
+struct mq_bytes exchange_parameter(const struct exchange *x, const char *wanted,
     size_t index);
 
 /* In any letter case.  NULL if the request has none. */
-const char *exchange_header(const struct exchange *, const char *name);
+const char *exchange_header(const struct exchange *x, const char *wanted);
 
 /* For the reply, before it begins. */
-void exchange_add_header(struct exchange *, const char *name,
+void exchange_add_header(struct exchange *x, const char *name,
     const char *value);
 
 /* Reply with the whole body, whose memory it takes. */
-int exchange_reply(struct exchange *, unsigned int status, const char *type,
-    struct mq_buf *body, struct mq_error *);
+int exchange_reply(struct exchange *x, unsigned int status, const char *type,
+    struct mq_buf *body, struct mq_error *e);
 
 /* Or begin a reply of status 200, and write its parts.  A write waits while the
  * client is slow, and fails once it has gone. */
-int exchange_stream(struct exchange *, const char *type, struct mq_error *);
-int exchange_write(struct exchange *, struct mq_bytes, struct mq_error *);
+int exchange_stream(struct exchange *x, const char *type, struct mq_error *e);
+int exchange_write(struct exchange *x, struct mq_bytes bytes,
+    struct mq_error *e);
 
 /* For a failure that is to be told with another status than its own. */
-int exchange_fail(struct exchange *, unsigned int status);
+int exchange_fail(struct exchange *x, unsigned int status);
 
 /* The counts and times of this gateway's requests, by route, as mq_requests. */
-int exchange_figures(const struct exchange *, struct mq_buf *figures,
-    struct mq_error *);
+int exchange_figures(const struct exchange *x, struct mq_buf *figures,
+    struct mq_error *e);
 
 #endif

@@ -20,24 +20,24 @@ struct spout {
 	struct mq_output output;
 };
 
-int spout_add(struct spout *, struct mq_bytes, struct mq_error *);
+int spout_add(struct spout *s, struct mq_bytes bytes, struct mq_error *e);
 
 /* Its envelope, and a newline. */
-int spout_add_message(struct spout *, const struct mq_message *,
-    struct mq_error *);
+int spout_add_message(struct spout *s, const struct mq_message *message,
+    struct mq_error *e);
 
 /* Send what is held, as part of a stream; or as the end of the reply. */
-int spout_flush(struct spout *, struct mq_error *);
-int spout_finish(struct spout *, struct mq_error *);
+int spout_flush(struct spout *s, struct mq_error *e);
+int spout_finish(struct spout *s, struct mq_error *e);
 
-void spout_free(struct spout *);
+void spout_free(struct spout *s);
 
 /* Fails if the client has gone or we are stopping. */
-int check_wanted(const struct exchange *, struct mq_error *);
+int check_wanted(const struct exchange *x, struct mq_error *e);
 
 /* After a fetch or a take found nothing, wait for news until the deadline.
  * Returns 1 if the client has gone or we are stopping. */
-int await_news(struct mq *, struct mq_consumer *, int64_t deadline_us,
-    struct mq_error *);
+int await_news(struct mq *mq, struct mq_consumer *consumer, int64_t deadline_us,
+    struct mq_error *e);
 
 #endif

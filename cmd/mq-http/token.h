@@ -12,11 +12,11 @@ struct token {
 	struct mq_buf packed, text;
 };
 
-int token_parse(struct token *, const char *text, struct mq_error *);
+int token_parse(struct token *token, const char *text, struct mq_error *e);
 
 /* It is good until the next call; NULL on failure. */
-const char *token_format(struct token *, struct mq_error *);
+const char *token_format(struct token *token, struct mq_error *e);
 
-void token_free(struct token *);
+void token_free(struct token *token);
 
 #endif

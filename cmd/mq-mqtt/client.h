@@ -45,36 +45,37 @@ struct client {
 	bool resending;
 };
 
-int client_serve(void *server, const struct mq_guest *, struct mq_error *);
-void client_refuse(const struct mq_stream *, const struct mq_error *);
+int client_serve(void *server, const struct mq_guest *guest,
+    struct mq_error *e);
+void client_refuse(const struct mq_stream *stream, const struct mq_error *why);
 
 /* Write the records that the batch depends on, without waiting for a flush. */
 int client_record(struct client *c, struct mq_error *e);
 
 /* Store and flush all that the output promises. */
-int client_secure(struct client *, struct mq_error *);
+int client_secure(struct client *c, struct mq_error *e);
 
-enum mqtt_reason reason_of(const struct mq_error *);
+enum mqtt_reason reason_of(const struct mq_error *e);
 
 /* Set the topic of a name or filter, if the client has that right to it. */
-int client_need(const struct client *, unsigned int right, struct mq_bytes name,
-    char topic[MQ_NAME_MAX + 1], struct mq_error *);
+int client_need(const struct client *c, unsigned int right,
+    struct mq_bytes name, char topic[MQ_NAME_MAX + 1], struct mq_error *e);
 
 /* connect.c */
-int take_connect(struct client *, const struct mqtt_packet *,
-    struct mq_error *);
-int take_disconnect(struct client *, const struct mqtt_packet *,
-    struct mq_error *);
+int take_connect(struct client *c, const struct mqtt_packet *p,
+    struct mq_error *e);
+int take_disconnect(struct client *c, const struct mqtt_packet *p,
+    struct mq_error *e);
 
 /* publish.c.  The packet's bytes must last until the batch is stored. */
-int take_publish(struct client *, struct mqtt_packet *, struct mq_error *);
-int take_release(struct client *, const struct mqtt_packet *,
-    struct mq_error *);
+int take_publish(struct client *c, struct mqtt_packet *p, struct mq_error *e);
+int take_release(struct client *c, const struct mqtt_packet *p,
+    struct mq_error *e);
 
 /* Store the batch and queue its acknowledgements.  batch_store leaves the flush
  * to client_secure, so that the batches of one read share it; batch_finish is
  * for the last of them. */
-int batch_store(struct client *, struct mq_error *);
+int batch_store(struct client *c, struct mq_error *e);
 int batch_finish(struct client *c, struct mq_error *e);
 
 /* After a failed flush: have each QoS 2 message stored again if it is resent.
@@ -82,12 +83,14 @@ int batch_finish(struct client *c, struct mq_error *e);
 void receipts_doubt(struct client *c);
 
 /* subscribe.c */
-int take_subscribe(struct client *, struct mqtt_packet *, struct mq_error *);
-int take_unsubscribe(struct client *, struct mqtt_packet *, struct mq_error *);
+int take_subscribe(struct client *c, struct mqtt_packet *p, struct mq_error *e);
+int take_unsubscribe(struct client *c, struct mqtt_packet *p,
+    struct mq_error *e);
 
 /* deliver.c.  The first returns 1 if it should be called again once the output
  * has been written. */
-int deliver(struct client *, struct mq_error *);
-int take_answer(struct client *, const struct mqtt_packet *, struct mq_error *);
+int deliver(struct client *c, struct mq_error *e);
+int take_answer(struct client *c, const struct mqtt_packet *p,
+    struct mq_error *e);
 
 #endif

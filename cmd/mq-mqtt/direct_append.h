@@ -13,10 +13,10 @@ struct express {
 };
 
 /* As mq_courier_deliver.  Both set when to tend it, on the steady clock. */
-int express_deliver(struct express *, struct mq_courier *, struct mq_parcel *,
-    int64_t *due_us, struct mq_error *);
-void express_tend(struct express *, int64_t *due_us);
+int express_deliver(struct express *x, struct mq_courier *courier,
+    struct mq_parcel *parcel, int64_t *due_us, struct mq_error *e);
+void express_tend(struct express *x, int64_t *due_us);
 
-int express_close(struct express *, struct mq_error *);
+int express_close(struct express *x, struct mq_error *e);
 
 #endif

@@ -15,15 +15,15 @@ struct entry {
 RB_HEAD(map, entry);
 
 /* Add so many zeros, with a copy of a key that is not there yet; or NULL. */
-void *map_add(struct map *, struct mq_bytes key, size_t size);
+void *map_add(struct map *map, struct mq_bytes key, size_t size);
 
 /* It frees the thing. */
-void map_delete(struct map *, void *thing);
+void map_delete(struct map *map, void *thing);
 
 /* Each returns NULL if there is none. */
-void *map_find(struct map *, struct mq_bytes key);
-void *map_from(struct map *, struct mq_bytes least_key);
-void *map_first(struct map *);
+void *map_find(struct map *map, struct mq_bytes key);
+void *map_from(struct map *map, struct mq_bytes least_key);
+void *map_first(struct map *map);
 void *map_next(void *thing);
 
 #endif

@@ -21,18 +21,19 @@ struct note {
 };
 
 /* The origin may be absent. */
-void note_add_headers(struct mq_buf *, const struct mqtt_message *,
+void note_add_headers(struct mq_buf *headers, const struct mqtt_message *m,
     struct mq_bytes origin);
 
 /* Copy the message's headers, body and time.  NULL if there is no memory. */
-struct note *note_make(struct mq_bytes name, const struct mq_message *);
-struct note *note_hold(struct note *);
-void note_drop(struct note *);
+struct note *note_make(struct mq_bytes name, const struct mq_message *m);
+struct note *note_hold(struct note *n);
+void note_drop(struct note *n);
 
 /* Headers that MQTT cannot carry are left out. */
-void note_add_properties(const struct note *, int64_t now_us, struct mq_buf *);
+void note_add_properties(const struct note *n, int64_t now_us,
+    struct mq_buf *out);
 
-void note_encode(const struct note *, struct mq_buf *);
-struct note *note_decode(struct mq_decoder *);
+void note_encode(const struct note *n, struct mq_buf *out);
+struct note *note_decode(struct mq_decoder *d);
 
 #endif

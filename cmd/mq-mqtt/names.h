@@ -8,7 +8,7 @@
 
 /* For text: is it not empty, without wildcards, and within the levels' limit?
  */
-bool mqtt_is_name(struct mq_bytes);
+bool mqtt_is_name(struct mq_bytes name);
 
 /* Of $share/GROUP/FILTER set both; of another, the group is absent.  False if
  * it is not a valid filter. */
@@ -26,12 +26,13 @@ struct mq_bytes mqtt_level_next(struct mq_bytes *rest);
 bool mqtt_escape(struct mq_bytes text, char name[MQ_NAME_MAX + 1]);
 
 /* The mq topic of a name, or of a filter that starts with no wildcard. */
-bool mqtt_topic_of(struct mq_bytes, char topic[MQ_NAME_MAX + 1]);
+bool mqtt_topic_of(struct mq_bytes name, char topic[MQ_NAME_MAX + 1]);
 
 /* The name under which a stored message is published: its key, if that is a
  * name of its topic; or else the topic's level, followed by a slash and any key
  * that makes a name so.  It is the key itself, or is made in the buffer. Absent
  * if no name stands for the topic. */
-struct mq_bytes mqtt_name_of(const struct mq_message *, struct mq_buf *);
+struct mq_bytes mqtt_name_of(const struct mq_message *message,
+    struct mq_buf *made);
 
 #endif

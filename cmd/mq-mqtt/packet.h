@@ -54,12 +54,12 @@ struct mqtt_packet {
 
 /* Returns 1 with the size of the whole packet that the bytes start, 0 if more
  * are needed to tell, or -1.  These two fail as mqtt_fail does. */
-int mqtt_measure(struct mq_bytes start, size_t *size, struct mq_error *);
+int mqtt_measure(struct mq_bytes start, size_t *size, struct mq_error *e);
 
 /* Parse and check one whole packet from a client.  The version is that of the
  * connection; or 0, and then it must be a CONNECT, and otherwise must not. */
-int mqtt_parse(struct mq_bytes, uint8_t version, struct mqtt_packet *,
-    struct mq_error *);
+int mqtt_parse(struct mq_bytes bytes, uint8_t version,
+    struct mqtt_packet *packet, struct mq_error *e);
 
 /* Of a SUBSCRIBE or an UNSUBSCRIBE.  The text is UTF-8; see names.h for more.
  */
@@ -70,23 +70,23 @@ struct mqtt_filter {
 };
 
 /* Take the first off the packet's filters; false when none is left. */
-bool mqtt_filter_next(struct mqtt_packet *, struct mqtt_filter *);
+bool mqtt_filter_next(struct mqtt_packet *packet, struct mqtt_filter *filter);
 
 /* Each adds a packet for a client of that version.  In 3.1.1 the properties are
  * left out, and reasons become what it has, if anything. */
-void mqtt_add_connack(struct mq_buf *, uint8_t version, bool present,
-    enum mqtt_reason, struct mq_bytes properties);
-void mqtt_add_publish(struct mq_buf *, uint8_t version, uint16_t id,
-    const struct mqtt_message *);
-void mqtt_add_ack(struct mq_buf *, uint8_t version, enum mqtt_type, uint16_t id,
-    enum mqtt_reason);
-void mqtt_add_suback(struct mq_buf *, uint8_t version, enum mqtt_type,
+void mqtt_add_connack(struct mq_buf *out, uint8_t version, bool present,
+    enum mqtt_reason reason, struct mq_bytes properties);
+void mqtt_add_publish(struct mq_buf *out, uint8_t version, uint16_t id,
+    const struct mqtt_message *m);
+void mqtt_add_ack(struct mq_buf *out, uint8_t version, enum mqtt_type type,
+    uint16_t id, enum mqtt_reason reason);
+void mqtt_add_suback(struct mq_buf *out, uint8_t version, enum mqtt_type type,
     uint16_t id, struct mq_bytes reasons);
-void mqtt_add_pingresp(struct mq_buf *);
-void mqtt_add_disconnect(struct mq_buf *, uint8_t version, enum mqtt_reason,
-    struct mq_bytes properties);
+void mqtt_add_pingresp(struct mq_buf *out);
+void mqtt_add_disconnect(struct mq_buf *out, uint8_t version,
+    enum mqtt_reason reason, struct mq_bytes properties);
 
 /* Of the packet that mqtt_add_publish would add. */
-size_t mqtt_publish_size(uint8_t version, const struct mqtt_message *);
+size_t mqtt_publish_size(uint8_t version, const struct mqtt_message *m);
 
 #endif

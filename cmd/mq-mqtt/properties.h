@@ -75,28 +75,28 @@ struct mqtt_property {
 
 /* Fail unless a client may send these, each once and in range, in a packet of
  * that type; or with 0, in a will. */
-int mqtt_properties_check(struct mq_bytes, unsigned int type,
-    struct mq_error *);
+int mqtt_properties_check(struct mq_bytes properties, unsigned int type,
+    struct mq_error *e);
 
 /* Take the first off checked properties; false when none is left. */
-bool mqtt_property_next(struct mq_bytes *, struct mqtt_property *);
-bool mqtt_property_find(struct mq_bytes, enum mqtt_property_id,
-    struct mqtt_property *);
-uint32_t mqtt_property_number(struct mq_bytes, enum mqtt_property_id,
-    uint32_t otherwise);
+bool mqtt_property_next(struct mq_bytes *properties, struct mqtt_property *p);
+bool mqtt_property_find(struct mq_bytes properties, enum mqtt_property_id id,
+    struct mqtt_property *p);
+uint32_t mqtt_property_number(struct mq_bytes properties,
+    enum mqtt_property_id id, uint32_t otherwise);
 
 /* Returns false, adding nothing, if its text is not what MQTT can carry. */
-bool mqtt_property_add(struct mq_buf *, const struct mqtt_property *);
+bool mqtt_property_add(struct mq_buf *out, const struct mqtt_property *p);
 
 /* UTF-8 without a NUL, of at most 65535 bytes. */
-bool mqtt_is_text(struct mq_bytes);
+bool mqtt_is_text(struct mq_bytes text);
 
 /* Fields.  A fault makes the decoder bad. */
-uint32_t mqtt_take_number(struct mq_decoder *, size_t width);
-uint32_t mqtt_take_length(struct mq_decoder *);
-struct mq_bytes mqtt_take_bytes(struct mq_decoder *);
-struct mq_bytes mqtt_take_text(struct mq_decoder *);
-void mqtt_add_number(struct mq_buf *, uint32_t, size_t width);
-void mqtt_add_bytes(struct mq_buf *, struct mq_bytes);
+uint32_t mqtt_take_number(struct mq_decoder *d, size_t width);
+uint32_t mqtt_take_length(struct mq_decoder *d);
+struct mq_bytes mqtt_take_bytes(struct mq_decoder *d);
+struct mq_bytes mqtt_take_text(struct mq_decoder *d);
+void mqtt_add_number(struct mq_buf *out, uint32_t number, size_t width);
+void mqtt_add_bytes(struct mq_buf *out, struct mq_bytes bytes);
 
 #endif

@@ -174,60 +174,60 @@ server_unlock(struct server *s)
 }
 
 /* session.c */
-void deliveries_add(struct deliveries *, struct delivery *);
-void deliveries_remove(struct deliveries *, struct delivery *);
-void delivery_free(struct delivery *);
-struct session *session_make(struct server *, struct mq_bytes key, bool share);
-void session_end(struct server *, struct session *);
-void session_leave(struct server *, struct session *);
-void session_wake(struct session *);
-bool session_is_full(const struct session *);
-bool session_lasts(const struct session *);
-int64_t session_ends_us(const struct session *);
+void deliveries_add(struct deliveries *all, struct delivery *d);
+void deliveries_remove(struct deliveries *all, struct delivery *d);
+void delivery_free(struct delivery *d);
+struct session *session_make(struct server *s, struct mq_bytes key, bool share);
+void session_end(struct server *s, struct session *n);
+void session_leave(struct server *s, struct session *n);
+void session_wake(struct session *n);
+bool session_is_full(const struct session *n);
+bool session_lasts(const struct session *n);
+int64_t session_ends_us(const struct session *n);
 
 /* Queue a copy of the delivery; false if there is no memory. */
-bool session_queue(struct session *, const struct delivery *);
+bool session_queue(struct session *n, const struct delivery *offer);
 
 /* Set marks to where it would go on after a crash, and return the time there.
  * The marks may be NULL. */
-int64_t session_place(const struct server *, const struct session *,
+int64_t session_place(const struct server *s, const struct session *n,
     struct mq_buf *marks);
 
 /* The time of the oldest message that its client has yet to acknowledge. */
 int64_t session_oldest_us(const struct server *s, const struct session *n);
 
 /* Forget places in a log whose end has been lost, and go by the time. */
-void session_rewind(struct server *, struct session *);
+void session_rewind(struct server *s, struct session *n);
 
 /* subscription.c.  The text must be valid, and new to the session. */
-struct subscription *subscription_make(struct server *, struct session *,
+struct subscription *subscription_make(struct server *s, struct session *n,
     struct mq_bytes text, const struct mq_buf *since, int64_t since_us);
-void subscription_set(struct subscription *, struct terms);
-void subscription_end(struct server *, struct subscription *);
+void subscription_set(struct subscription *sub, struct terms terms);
+void subscription_end(struct server *s, struct subscription *sub);
 bool filter_starts_wild(struct mq_bytes filter);
 
 /* Return the sessions that want the note, linked by next_offered, each with its
  * offer filled in.  The caller sets each offer's note back to NULL. */
-struct session *subscriptions_match(struct server *, struct note *);
-bool subscriptions_cover(struct server *, struct mq_bytes name);
+struct session *subscriptions_match(struct server *s, struct note *note);
+bool subscriptions_cover(struct server *s, struct mq_bytes name);
 
 /* Add what one subscription asks for to an offer of a note that matches it. */
-void subscription_offer(const struct subscription *, struct note *,
+void subscription_offer(const struct subscription *sub, struct note *note,
     struct delivery *offer);
 
 /* share.c */
 void share_deal(struct session *share);
 
 /* Give back what a member has of one share, or for NULL of any. */
-void share_take_back(struct session *member, const struct session *share);
+void share_take_back(struct session *n, const struct session *only);
 
 /* fanout.c and backlog.c, without the lock. */
-int hub_find_end(struct server *, const char *topic, struct mq_buf *marks,
-    struct mq_error *);
+int hub_find_end(struct server *s, const char *topic, struct mq_buf *marks,
+    struct mq_error *e);
 void *hub_run(void *server);
 
 /* Queue more for a session that is behind, and whose reading the caller set. */
-int backlog_read(struct server *, struct session *, struct mq_error *);
+int backlog_read(struct server *s, struct session *n, struct mq_error *e);
 
 /* guard.c, without the lock.  From the first call on, a new handle fails with
  * the code MQ_REPLACED if it is of another store, and with MQ_START_OVER if its
@@ -236,57 +236,60 @@ int guard_start(struct server *s, struct mq_error *e);
 int guard_fail(const struct server *s, int code, struct mq_error *e);
 
 /* retained.c.  An empty body clears; false if there is no room. */
-bool retained_set(struct server *, struct note *, bool save);
-bool retained_queue(struct server *, const struct subscription *);
+bool retained_set(struct server *s, struct note *note, bool save);
+bool retained_queue(struct server *s, const struct subscription *sub);
 
 /* Put back what it replaced, which may be NULL, unless another has come. */
-void retained_undo(struct server *, const struct note *, struct note *replaced);
-void retained_drop(struct server *, struct retained *, bool save);
+void retained_undo(struct server *s, const struct note *note,
+    struct note *replaced);
+void retained_drop(struct server *s, struct retained *r, bool save);
 
 /* will.c.  It takes the note; the key is absent for a new one. */
-struct will *will_make(struct server *, struct mq_bytes key, struct note *,
+struct will *will_make(struct server *s, struct mq_bytes key, struct note *note,
     uint32_t delay);
-void will_end(struct server *, struct will *);
-void will_schedule(struct server *, struct will *, int64_t due_us);
-void will_release(struct server *, struct session *);
+void will_end(struct server *s, struct will *w);
+void will_schedule(struct server *s, struct will *w, int64_t due_us);
+void will_release(struct server *s, struct session *n);
 
 /* Publish those that are due, dropping the lock meanwhile. */
-void wills_publish(struct server *);
+void wills_publish(struct server *s);
 
 /* records.c */
-void save_session(struct server *, struct session *);
-void save_progress(struct server *, struct session *);
-void save_end(struct server *, struct session *);
-void save_retained(struct server *, struct mq_bytes name, const struct note *);
-void save_will(struct server *, const struct will *, bool live);
+void save_session(struct server *s, struct session *n);
+void save_progress(struct server *s, struct session *n);
+void save_end(struct server *s, struct session *n);
+void save_retained(struct server *s, struct mq_bytes name,
+    const struct note *note);
+void save_will(struct server *s, const struct will *w, bool live);
 void save_all(void *server); /* without the lock */
-int restore_all(struct server *, struct map *records, struct mq_error *);
+int restore_all(struct server *s, struct map *records, struct mq_error *e);
 
 /* retention_hold.c, without the lock but for pins_plan, whose places pins_move
  * takes. */
-int pins_find(struct server *, struct mq_error *);
-int pins_plan(struct server *, int64_t *any_us, struct mq_error *);
-int pins_move(struct server *, int64_t any_us, struct mq_error *);
+int pins_find(struct server *s, struct mq_error *e);
+int pins_plan(struct server *s, int64_t *any_us, struct mq_error *e);
+int pins_move(struct server *s, int64_t any_us, struct mq_error *e);
 
 /* Wait until a lasting subscription to the topic, or to *, holds it. */
-void pins_await(struct server *, const char *topic, bool may_create);
+void pins_await(struct server *s, const char *topic, bool may_create);
 
 /* timers.c */
-int server_start(void *server, struct mq_error *);
+int server_start(void *server, struct mq_error *e);
 void server_stop(void *server);
 
 /* Without the lock; it is as mq_courier_deliver. */
-int server_append(struct server *, struct mq_parcel *, struct mq_error *);
+int server_append(struct server *s, struct mq_parcel *parcel,
+    struct mq_error *e);
 
 /* Without the lock: stop the gateway with this failure, and save nothing. */
 void server_abandon(struct server *s, const struct mq_error *why);
 
-void keeper_call(struct server *, int64_t due_us);
+void keeper_call(struct server *s, int64_t due_us);
 
 /* Something is to be saved, or a place has moved; there is no hurry. */
-void keeper_remind(struct server *);
+void keeper_remind(struct server *s);
 
 /* Have that done now, dropping the lock meanwhile. */
-void keeper_hurry(struct server *);
+void keeper_hurry(struct server *s);
 
 #endif

@@ -39,29 +39,29 @@ struct record {
 bool ledger_hides(const char *topic);
 
 /* Fill records with the live ones.  Close it even on failure. */
-int ledger_open(struct ledger *, struct mq_gateway *, const char *name,
-    struct map *records, struct mq_error *);
-void ledger_close(struct ledger *);
+int ledger_open(struct ledger *l, struct mq_gateway *gateway, const char *name,
+    struct map *records, struct mq_error *e);
+void ledger_close(struct ledger *l);
 
 /* Records are stored in the order put, under a key made of the kind and the
  * name.  It takes the value, which is empty to delete, and does not wait. */
-void ledger_put(struct ledger *, char kind, struct mq_bytes name,
+void ledger_put(struct ledger *l, char kind, struct mq_bytes name,
     struct mq_buf *value);
 
 /* Wait until all that has been put is in the log; or is also flushed, if
  * --flush is sync. */
-int ledger_await(struct ledger *ledger, struct mq_error *e);
-int ledger_sync(struct ledger *, struct mq_error *);
+int ledger_await(struct ledger *l, struct mq_error *e);
+int ledger_sync(struct ledger *l, struct mq_error *e);
 
 /* The log may have lost records, so all of them need to be put again. */
-void ledger_doubt(struct ledger *ledger, const struct mq_error *why);
+void ledger_doubt(struct ledger *l, const struct mq_error *why);
 
 /* The rest are for one thread.  Keep the name, or claim it again. */
-int ledger_hold(struct ledger *, struct mq_error *);
+int ledger_hold(struct ledger *l, struct mq_error *e);
 
 /* Have every live record put again, and let the rest expire. */
-bool ledger_needs_copy(struct ledger *);
-int ledger_copy(struct ledger *, void (*put_all)(void *), void *arg,
-    struct mq_error *);
+bool ledger_needs_copy(struct ledger *l);
+int ledger_copy(struct ledger *l, void (*put_all)(void *), void *arg,
+    struct mq_error *e);
 
 #endif

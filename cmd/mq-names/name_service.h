@@ -7,7 +7,8 @@
 #include "server/native/session.h"
 
 /* As mq_session_run.  The service has no store. */
-int mq_name_service_run(const struct mq_service *, struct mq_registry *,
-    const struct mq_stream *, const struct mq_claim *, struct mq_error *);
+int mq_name_service_run(const struct mq_service *service,
+    struct mq_registry *registry, const struct mq_stream *stream,
+    const struct mq_claim *claim, struct mq_error *e);
 
 #endif

@@ -14,28 +14,28 @@
 struct mq_registry;
 
 /* For warm_up_us it does not claim to be complete. */
-int mq_registry_open(struct mq_registry **, int64_t warm_up_us, int64_t now_us,
-    struct mq_error *);
-void mq_registry_close(struct mq_registry *);
+int mq_registry_open(struct mq_registry **opened, int64_t warm_up_us,
+    int64_t now_us, struct mq_error *e);
+void mq_registry_close(struct mq_registry *r);
 
 /* Returns 1 if it wants the node's list of topics, otherwise 0.  The ticket
  * tells one connection from another. */
-int mq_registry_hear(struct mq_registry *, const struct mq_beat *,
-    uint64_t ticket, int64_t now_us, struct mq_error *);
+int mq_registry_hear(struct mq_registry *r, const struct mq_beat *beat,
+    uint64_t ticket, int64_t now_us, struct mq_error *e);
 
 /* The connection has ended, so its node is silent from now. */
-void mq_registry_miss(struct mq_registry *, const char *broker, uint64_t ticket,
-    int64_t now_us);
+void mq_registry_miss(struct mq_registry *r, const char *broker,
+    uint64_t ticket, int64_t now_us);
 
 /* It is refused while any node of the group is heard. */
-int mq_registry_retire(struct mq_registry *, const char *broker, int64_t now_us,
-    struct mq_error *);
+int mq_registry_retire(struct mq_registry *r, const char *broker,
+    int64_t now_us, struct mq_error *e);
 
 /* Each adds to an empty one; holders is of struct mq_holder. */
-int mq_registry_read(struct mq_registry *, struct mq_atlas *, int64_t now_us,
-    struct mq_error *);
-int mq_registry_holders(struct mq_registry *, const char *topic,
-    const struct mq_guard *, struct mq_buf *holders, int64_t now_us,
-    struct mq_error *);
+int mq_registry_read(struct mq_registry *r, struct mq_atlas *atlas,
+    int64_t now_us, struct mq_error *e);
+int mq_registry_holders(struct mq_registry *r, const char *topic,
+    const struct mq_guard *guard, struct mq_buf *holders, int64_t now_us,
+    struct mq_error *e);
 
 #endif

@@ -29,6 +29,6 @@ struct mq_pipe_input {
  */
 int mq_pipe_input_fetch(void *arg, struct mq_batch *batch, struct mq_error *e);
 
-void mq_pipe_input_free(struct mq_pipe_input *input);
+void mq_pipe_input_free(struct mq_pipe_input *in);
 
 #endif

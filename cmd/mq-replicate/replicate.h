@@ -19,6 +19,6 @@ struct mq_replication {
 
 /* A lost link is tried again for the source's timeout.  With follow, all that
  * may pass is tried again for ever, and its observer is told. */
-int mq_replicate(const struct mq_replication *, struct mq_error *);
+int mq_replicate(const struct mq_replication *job, struct mq_error *e);
 
 #endif

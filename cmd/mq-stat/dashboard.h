@@ -13,6 +13,7 @@ struct mq_watch {
 };
 
 /* Until the user quits, or a signal comes that mq_stop_raise can pass on. */
-int mq_dashboard(struct mq *, const struct mq_watch *, struct mq_error *);
+int mq_dashboard(struct mq *mq, const struct mq_watch *watch,
+    struct mq_error *e);
 
 #endif

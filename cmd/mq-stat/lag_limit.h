@@ -10,10 +10,12 @@ struct mq_lag_limit {
 };
 
 /* A number sets the first, and a duration with a unit the second. */
-int mq_lag_limit_parse(const char *, struct mq_lag_limit *, struct mq_error *);
-bool mq_lag_exceeds(const struct mq_lag *, const struct mq_lag_limit *);
+int mq_lag_limit_parse(const char *text, struct mq_lag_limit *limit,
+    struct mq_error *e);
+bool mq_lag_exceeds(const struct mq_lag *lag, const struct mq_lag_limit *limit);
 
 /* A line on standard error for each that exceeds it.  Is there any? */
-bool mq_report_laggards(const struct mq_survey *, const struct mq_lag_limit *);
+bool mq_report_laggards(const struct mq_survey *survey,
+    const struct mq_lag_limit *limit);
 
 #endif

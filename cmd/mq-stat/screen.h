@@ -24,15 +24,16 @@ enum mq_screen_event {
 bool mq_screen_possible(void);
 
 /* Close it even if opening fails. */
-int mq_screen_open(struct mq_screen *, struct mq_error *);
-void mq_screen_close(struct mq_screen *);
+int mq_screen_open(struct mq_screen *screen, struct mq_error *e);
+void mq_screen_close(struct mq_screen *screen);
 
 /* Show these lines, cut to the window.  The first, and each that follows an
  * empty one, is a heading. */
-int mq_screen_draw(const struct mq_screen *, struct mq_bytes lines,
-    struct mq_error *);
+int mq_screen_draw(const struct mq_screen *screen, struct mq_bytes lines,
+    struct mq_error *e);
 
 /* Returns an event, at the latest by the steady deadline. */
-int mq_screen_wait(struct mq_screen *, int64_t deadline_us, struct mq_error *);
+int mq_screen_wait(struct mq_screen *screen, int64_t deadline_us,
+    struct mq_error *e);
 
 #endif

@@ -22,12 +22,12 @@ struct mq_trends {
 };
 
 /* Take another survey.  One that lacks a broker group is kept, but fails. */
-int mq_trends_update(struct mq_trends *, struct mq *,
-    const struct mq_survey_options *, struct mq_error *);
-void mq_trends_free(struct mq_trends *);
+int mq_trends_update(struct mq_trends *trends, struct mq *mq,
+    const struct mq_survey_options *options, struct mq_error *e);
+void mq_trends_free(struct mq_trends *trends);
 
 /* A bar for each sample, the latest on the right, scaled to the highest. */
-void mq_trend_graph(const struct mq_trend *, bool utf8,
+void mq_trend_graph(const struct mq_trend *trend, bool utf8,
     char text[MQ_TREND_TEXT_SIZE]);
 
 #endif

@@ -55,7 +55,7 @@ struct parser {
 /* Take what it can off the input; the rest must be given again, with more.
  * Returns 1 with a frame, good until the next call, or 0.  After a failure the
  * frame has the headers that could be read. */
-int frame_parse(struct parser *, struct mq_bytes *input, struct mq_error *);
+int frame_parse(struct parser *p, struct mq_bytes *input, struct mq_error *e);
 
 /* Is it one of this gateway's or ActiveMQ's: mq-* or AMQ_*, in any case? */
 bool frame_is_extension(struct mq_bytes name);
@@ -63,9 +63,9 @@ bool frame_is_extension(struct mq_bytes name);
 /* NULL if it has none.  Of repeated headers, only the first is kept.  A name in
  * another letter case will do, except where it could be a header of the user's
  * message: in SEND, only an extension is found so. */
-const char *frame_header(const struct frame *, const char *name);
-int frame_need(const struct frame *, const char *name, const char **value,
-    struct mq_error *);
+const char *frame_header(const struct frame *f, const char *wanted);
+int frame_need(const struct frame *f, const char *name, const char **value,
+    struct mq_error *e);
 
 /* Leaves *flag alone if the header is absent or empty.  Anything but true or
  * false, yes or no, on or off, or 1 or 0 is refused. */
@@ -76,23 +76,23 @@ int frame_flag(const struct frame *f, const char *name, bool *flag,
 bool frame_is_word(const char *text, const char *word);
 
 /* Start with *name NULL.  False after the last. */
-bool frame_next_header(const struct frame *, const char **name,
+bool frame_next_header(const struct frame *f, const char **name,
     const char **value);
 
 /* No version can escape a NUL, which becomes U+FFFD. */
-void frame_add_header(struct mq_buf *, enum version, struct mq_bytes name,
-    struct mq_bytes value);
+void frame_add_header(struct mq_buf *to, enum version version,
+    struct mq_bytes name, struct mq_bytes value);
 
 /* Nothing, if the value is NULL. */
-void frame_add_text(struct mq_buf *, enum version, const char *name,
+void frame_add_text(struct mq_buf *to, enum version version, const char *name,
     const char *value);
 
 /* Its length, and all that follows the headers. */
-void frame_add_body(struct mq_buf *, struct mq_bytes);
+void frame_add_body(struct mq_buf *to, struct mq_bytes body);
 
 /* Nothing, if the id is NULL. */
-void frame_add_receipt(struct mq_buf *, enum version, const char *id);
-void frame_add_error(struct mq_buf *, enum version, const char *receipt,
-    const char *what);
+void frame_add_receipt(struct mq_buf *to, enum version version, const char *id);
+void frame_add_error(struct mq_buf *to, enum version version,
+    const char *receipt, const char *what);
 
 #endif

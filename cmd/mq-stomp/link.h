@@ -30,38 +30,38 @@ struct link {
 	struct mq_error failure;  /* of another thread, if it has a status */
 };
 
-int link_open(struct link *, const struct mq_guest *, struct mq_error *);
-void link_close(struct link *);
+int link_open(struct link *l, const struct mq_guest *guest, struct mq_error *e);
+void link_close(struct link *l);
 
 /* From any thread, with the lock. */
-bool link_has_room(const struct link *);
-void link_queue(struct link *, const struct mq_buf *frames);
-void link_wake(struct link *);
+bool link_has_room(const struct link *l);
+void link_queue(struct link *l, const struct mq_buf *frames);
+void link_wake(struct link *l);
 
 /* The rest are for the connection's thread, without the lock. */
-void link_reply(struct link *, const struct mq_buf *frames);
+void link_reply(struct link *l, const struct mq_buf *frames);
 
 /* Fail if another thread has. */
-int link_check(struct link *, struct mq_error *);
+int link_check(struct link *l, struct mq_error *e);
 
 /* Add to the input.  Returns 1, or 0 at its end.  It fails with the code
  * ESHUTDOWN if the gateway is stopping, and ETIMEDOUT at the deadline. */
-int link_read(struct link *, int64_t deadline_us, struct mq_error *);
+int link_read(struct link *l, int64_t deadline_us, struct mq_error *e);
 
 /* Until *done, which is set with the lock and then link_wake. */
-void link_await(struct link *, const bool *done);
+void link_await(struct link *l, const bool *done);
 
 /* Run a task in a thread of its own, and wait for it. */
-int link_run(struct link *, int (*task)(void *arg, struct mq_error *),
-    void *arg, struct mq_error *);
+int link_run(struct link *l, int (*task)(void *, struct mq_error *), void *arg,
+    struct mq_error *e);
 
 /* Give the client a little while to take what has been queued. */
-void link_drain(struct link *);
+void link_drain(struct link *l);
 
 /* End the output, and give it as long to hang up. */
-void link_linger(struct link *);
+void link_linger(struct link *l);
 
 /* Empty a buffer, and let go of it if some large frame has stretched it. */
-void buffer_reset(struct mq_buf *);
+void buffer_reset(struct mq_buf *b);
 
 #endif

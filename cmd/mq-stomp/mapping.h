@@ -10,8 +10,8 @@ struct destination {
 	const char *topic; /* in the frame */
 };
 
-int destination_of(const struct frame *, struct destination *,
-    struct mq_error *);
+int destination_of(const struct frame *f, struct destination *d,
+    struct mq_error *e);
 
 /* A SEND.  It borrows all its bytes. */
 struct send {
@@ -22,14 +22,15 @@ struct send {
 };
 
 /* Its headers are kept in scratch. */
-int send_of(const struct frame *, struct send *, struct mq_buf *scratch,
-    struct mq_error *);
+int send_of(const struct frame *f, struct send *s, struct mq_buf *scratch,
+    struct mq_error *e);
 
 /* To keep sends, in a buffer; and to take the first off what was kept. */
-void send_pack(struct mq_buf *, const struct send *);
-bool send_unpack(struct mq_decoder *, struct send *);
+void send_pack(struct mq_buf *to, const struct send *s);
+bool send_unpack(struct mq_decoder *d, struct send *s);
 
 /* The headers that are the message's own, and its body. */
-void message_add(struct mq_buf *, enum version, const struct mq_message *);
+void message_add(struct mq_buf *to, enum version version,
+    const struct mq_message *m);
 
 #endif

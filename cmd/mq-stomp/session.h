@@ -44,19 +44,20 @@ struct session {
 	size_t transaction_count, transaction_bytes;
 };
 
-int session_serve(void *server, const struct mq_guest *, struct mq_error *);
-void session_refuse(const struct mq_stream *, const struct mq_error *);
+int session_serve(void *server, const struct mq_guest *guest,
+    struct mq_error *e);
+void session_refuse(const struct mq_stream *stream, const struct mq_error *why);
 
 /* Queue the RECEIPTs that are due and the ERROR, unless an ERROR has been.  The
  * receipt may be NULL. */
-void session_tell(struct session *, const char *receipt,
-    const struct mq_error *);
+void session_tell(struct session *s, const char *receipt,
+    const struct mq_error *e);
 
 /* sends.c: SENDs gather until another frame comes, or the input pauses.  They
  * are then stored, and their receipts are added.  sends_store leaves the flush
  * to receipts_send; sends_finish is for the end of the input. */
-int sends_add(struct session *, const struct send *, struct mq_error *);
-int sends_store(struct session *, struct mq_error *);
+int sends_add(struct session *s, const struct send *send, struct mq_error *e);
+int sends_store(struct session *s, struct mq_error *e);
 int sends_finish(struct session *s, struct mq_error *e);
 
 /* receipts.c.  The id may be NULL.  Sending waits until all that they promise

@@ -60,38 +60,37 @@ struct answer {
 	enum mq_verdict verdict;
 };
 
-int subscribe(struct session *, const struct frame *, struct mq_error *);
-int unsubscribe(struct session *, const struct frame *, struct mq_error *);
-int subscriptions_end(struct session *, bool abandoned, struct mq_error *);
+int subscribe(struct session *s, const struct frame *f, struct mq_error *e);
+int unsubscribe(struct session *s, const struct frame *f, struct mq_error *e);
+int subscriptions_end(struct session *s, bool abandoned, struct mq_error *e);
 
 /* Have them queue no more messages. */
-void subscriptions_halt(struct session *);
+void subscriptions_halt(struct session *s);
 
 /* For the link. */
-void subscriptions_note_progress(void *session);
+void subscriptions_note_progress(void *arg);
 
 /* ack.c.  One for a message that is not held does nothing. */
-int answer_of(struct session *, const struct frame *, struct answer *,
-    struct mq_error *);
-bool answer_applies(struct session *, const struct answer *);
-void answer_give(struct session *s, const struct answer *answer,
-    bool has_receipt);
+int answer_of(struct session *s, const struct frame *f, struct answer *a,
+    struct mq_error *e);
+bool answer_applies(struct session *s, const struct answer *a);
+void answer_give(struct session *s, const struct answer *a, bool has_receipt);
 
 /* Wait until those that have been given are stored, and those with a receipt
  * flushed. */
-int answers_await(struct session *, struct mq_error *);
+int answers_await(struct session *s, struct mq_error *e);
 
 /* durable.c.  The group that the frame names; empty if it names none.  The
  * topic is NULL if it is not known. */
-int durable_name(const struct session *, const struct frame *,
-    const char *topic, char group[MQ_NAME_MAX + 1], struct mq_error *);
+int durable_name(const struct session *s, const struct frame *f,
+    const char *topic, char group[MQ_NAME_MAX + 1], struct mq_error *e);
 
 /* Have the group start at the topic's end, unless it has a place there. */
-int durable_begin(const struct subscription *, struct mq_error *);
-int durable_delete(struct session *, const char *group, struct mq_error *);
+int durable_begin(const struct subscription *sub, struct mq_error *e);
+int durable_delete(struct session *s, const char *group, struct mq_error *e);
 
 /* subscription_thread.c */
-void *feed_run(void *subscription);
-void feed_wake(const struct subscription *);
+void *feed_run(void *arg);
+void feed_wake(const struct subscription *sub);
 
 #endif

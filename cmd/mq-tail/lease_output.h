@@ -21,6 +21,6 @@ struct mq_handout {
 
 /* What cannot reach the reader is given back, at the cost of no attempt.  If
  * the reader has gone it fails with the code EPIPE. */
-int mq_hand_out(const struct mq_handout *, struct mq_error *);
+int mq_hand_out(const struct mq_handout *h, struct mq_error *e);
 
 #endif

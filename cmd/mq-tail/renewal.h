@@ -23,15 +23,14 @@ struct mq_renewal {
 };
 
 /* Keep track of jobs that were leased at the steady time. */
-void mq_renewal_add(struct mq_renewal *renewal, const struct mq_job *jobs,
+void mq_renewal_add(struct mq_renewal *r, const struct mq_job *jobs,
     size_t count, int64_t taken_us);
 
 /* When mq_renewal_run is next needed; MQ_NEVER if nothing can be unreached.  In
  * both, unread counts the last jobs added that have not left the pipe. */
-int64_t mq_renewal_due(const struct mq_renewal *renewal, size_t unread);
-int mq_renewal_run(struct mq_renewal *renewal, size_t unread,
-    struct mq_error *e);
+int64_t mq_renewal_due(const struct mq_renewal *r, size_t unread);
+int mq_renewal_run(struct mq_renewal *r, size_t unread, struct mq_error *e);
 
-void mq_renewal_free(struct mq_renewal *renewal);
+void mq_renewal_free(struct mq_renewal *r);
 
 #endif

@@ -6,7 +6,7 @@
 
 /* Returns 1 if any could not be decided, having reported why for each.  Only a
  * failure of the store keeps the rest from being tried. */
-int mq_resolve(struct mq *, const struct mq_transaction *, size_t count,
-    char *const *command, struct mq_error *);
+int mq_resolve(struct mq *mq, const struct mq_transaction *txns, size_t count,
+    char *const *command, struct mq_error *e);
 
 #endif

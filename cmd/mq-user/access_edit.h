@@ -14,10 +14,10 @@ struct mq_access_edit {
 };
 
 /* Each of the settings is KEY=VALUE. */
-int mq_access_add(struct mq_access_edit *, const char *const *settings,
-    size_t count, struct mq_error *);
+int mq_access_add(struct mq_access_edit *edit, const char *const *settings,
+    size_t count, struct mq_error *e);
 
-int mq_access_renew(struct mq_access_edit *, struct mq_error *);
-int mq_access_remove(struct mq_access_edit *, struct mq_error *);
+int mq_access_renew(struct mq_access_edit *edit, struct mq_error *e);
+int mq_access_remove(struct mq_access_edit *edit, struct mq_error *e);
 
 #endif

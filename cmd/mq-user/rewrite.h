@@ -14,14 +14,14 @@ struct mq_rewrite {
 
 /* Wait for others who rewrite a file in that directory, until the steady
  * deadline.  End it even if this fails. */
-int mq_rewrite_begin(struct mq_rewrite *, const char *path, bool create,
-    int64_t deadline_us, struct mq_error *);
+int mq_rewrite_begin(struct mq_rewrite *r, const char *path, bool create,
+    int64_t deadline_us, struct mq_error *e);
 
 /* Durably, and with the old owner, mode and ACL.  A new file is for its owner;
  * in a set-group-ID directory, the group may read it too. */
-int mq_rewrite_commit(const struct mq_rewrite *, struct mq_bytes,
-    struct mq_error *);
+int mq_rewrite_commit(const struct mq_rewrite *r, struct mq_bytes text,
+    struct mq_error *e);
 
-void mq_rewrite_end(struct mq_rewrite *);
+void mq_rewrite_end(struct mq_rewrite *r);
 
 #endif

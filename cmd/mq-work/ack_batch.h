@@ -29,18 +29,18 @@ struct mq_results {
 };
 
 /* Even on failure the task is good enough to return. */
-int mq_results_admit(struct mq_results *, const struct mq_job *,
-    struct mq_task *, struct mq_error *);
+int mq_results_admit(struct mq_results *results, const struct mq_job *job,
+    struct mq_task *task, struct mq_error *e);
 
 /* The error, which is copied, is for MQ_RETRY and MQ_DEAD.  For MQ_EXTEND the
  * task must stay in place until it is settled, which may mark it lost. */
-void mq_results_note(struct mq_results *, struct mq_task *, enum mq_verdict,
-    const char *error);
+void mq_results_note(struct mq_results *results, struct mq_task *task,
+    enum mq_verdict verdict, const char *error);
 
 /* When what has been noted must be settled; MQ_NEVER if there is nothing. */
-int64_t mq_results_due(const struct mq_results *);
-int mq_results_settle(struct mq_results *, struct mq_error *);
+int64_t mq_results_due(const struct mq_results *results);
+int mq_results_settle(struct mq_results *results, struct mq_error *e);
 
-void mq_results_free(struct mq_results *);
+void mq_results_free(struct mq_results *results);
 
 #endif

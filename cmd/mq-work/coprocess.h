@@ -37,25 +37,25 @@ struct mq_answer {
 
 /* Its pipes join the epoll set.  An event's data points to a flag to set, or is
  * NULL.  Unless this fails, it must be closed. */
-int mq_coprocess_start(struct mq_coprocess *, struct mq_process *,
-    const struct mq_command *, int epoll_fd, struct mq_error *);
+int mq_coprocess_start(struct mq_coprocess *co, struct mq_process *process,
+    const struct mq_command *command, int epoll_fd, struct mq_error *e);
 
 /* Write whole lines to it, and keep what does not fit for mq_coprocess_send. */
 int mq_coprocess_put(struct mq_coprocess *co, struct mq_bytes lines,
     struct mq_error *e);
 
 /* Write what the pipe will take. */
-int mq_coprocess_send(struct mq_coprocess *, struct mq_error *);
+int mq_coprocess_send(struct mq_coprocess *co, struct mq_error *e);
 
 /* Read once, and bring consumed up to date.  Returns 1 if that brought
  * anything. */
-int mq_coprocess_receive(struct mq_coprocess *, struct mq_error *);
+int mq_coprocess_receive(struct mq_coprocess *co, struct mq_error *e);
 
 /* Returns 1 with the next answer received, good until the next read; 0 if there
  * is none; or -1 for a line that is no answer.  Blank lines are skipped. */
-int mq_coprocess_next(struct mq_coprocess *, struct mq_answer *);
+int mq_coprocess_next(struct mq_coprocess *co, struct mq_answer *answer);
 
-void mq_coprocess_close_input(struct mq_coprocess *);
-void mq_coprocess_close(struct mq_coprocess *);
+void mq_coprocess_close_input(struct mq_coprocess *co);
+void mq_coprocess_close(struct mq_coprocess *co);
 
 #endif

@@ -15,13 +15,13 @@ struct mq_environment {
 };
 
 /* It never waits for the command to read. */
-int mq_job_start(struct mq_process *, const struct mq_command *,
-    struct mq_environment *, const struct mq_job *, struct mq_error *);
+int mq_job_start(struct mq_process *process, const struct mq_command *command,
+    struct mq_environment *env, const struct mq_job *job, struct mq_error *e);
 
 /* Refuse a command with a {} that its user expects to be replaced by the body,
  * as xargs and parallel would. */
 int mq_job_check_command(char *const *argv, struct mq_error *e);
 
-void mq_environment_free(struct mq_environment *);
+void mq_environment_free(struct mq_environment *env);
 
 #endif

@@ -30,11 +30,11 @@ struct mq_pool {
 
 /* Catches the stop signals.  The crew's epoll descriptor is then the one for
  * the consumer's cancel_fd.  Close the pool even if this fails. */
-int mq_pool_open(struct mq_pool *, char *const *argv, struct mq_error *);
+int mq_pool_open(struct mq_pool *pool, char *const *argv, struct mq_error *e);
 
 /* Returns 1 if any message became a dead letter, otherwise 0. */
-int mq_pool_run(struct mq_pool *, struct mq_error *);
+int mq_pool_run(struct mq_pool *pool, struct mq_error *e);
 
-void mq_pool_close(struct mq_pool *);
+void mq_pool_close(struct mq_pool *pool);
 
 #endif

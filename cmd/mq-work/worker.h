@@ -56,8 +56,8 @@ struct mq_worker {
 };
 
 /* How many messages await its verdict, and how many more it wants now. */
-size_t mq_worker_load(const struct mq_worker *);
-size_t mq_worker_room(const struct mq_worker *, int64_t now_us);
+size_t mq_worker_load(const struct mq_worker *w);
+size_t mq_worker_room(const struct mq_worker *w, int64_t now_us);
 
 /* Start a job.  On failure its message is returned. */
 int mq_worker_start_job(struct mq_worker *w, const struct mq_job *job,
@@ -71,21 +71,21 @@ int mq_worker_feed(struct mq_worker *w, struct mq_prefetch *prefetch,
 
 /* Act on all that has happened, and note the verdicts in the results.  It is to
  * be called after any event, and by the steady time that is due. */
-int mq_worker_tend(struct mq_worker *, int64_t now_us, struct mq_error *);
-int64_t mq_worker_due(const struct mq_worker *);
+int mq_worker_tend(struct mq_worker *w, int64_t now_us, struct mq_error *e);
+int64_t mq_worker_due(const struct mq_worker *w);
 
 /* Until when its events had better go unwatched; MQ_NEVER if it is idle. */
-int64_t mq_worker_nap(const struct mq_worker *);
+int64_t mq_worker_nap(const struct mq_worker *w);
 
 /* Note a renewal of each lease; and once they are settled, end the process if
  * any was lost. */
-void mq_worker_renew(struct mq_worker *);
-void mq_worker_check_leases(struct mq_worker *, int64_t now_us);
+void mq_worker_renew(struct mq_worker *w);
+void mq_worker_check_leases(struct mq_worker *w, int64_t now_us);
 
 /* There will be no more: let a coprocess see the end of its input. */
-void mq_worker_dismiss(struct mq_worker *, int64_t now_us);
+void mq_worker_dismiss(struct mq_worker *w, int64_t now_us);
 
 /* Kill what is running, and return its messages. */
-void mq_worker_close(struct mq_worker *);
+void mq_worker_close(struct mq_worker *w);
 
 #endif

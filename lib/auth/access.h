@@ -21,40 +21,41 @@ struct mq_claim {
 };
 
 /* A fault in the file is EX_CONFIG, with its line. */
-int mq_access_load(struct mq_access **, const char *path, struct mq_error *);
-int mq_access_parse(struct mq_access **, struct mq_bytes text, const char *path,
-    struct mq_error *);
+int mq_access_load(struct mq_access **access, const char *path,
+    struct mq_error *e);
+int mq_access_parse(struct mq_access **access, struct mq_bytes text,
+    const char *path, struct mq_error *e);
 
 /* It is freed once more often than it is held, by any threads.  It may be NULL.
  */
-struct mq_access *mq_access_hold(struct mq_access *);
-void mq_access_free(struct mq_access *);
+struct mq_access *mq_access_hold(struct mq_access *access);
+void mq_access_free(struct mq_access *access);
 
 /* The user, who lasts as long as the file does; or NULL, with EX_NOPERM. */
-const struct mq_user *mq_access_identify(const struct mq_access *,
-    const struct mq_claim *, struct mq_error *);
+const struct mq_user *mq_access_identify(const struct mq_access *access,
+    const struct mq_claim *claim, struct mq_error *e);
 
 /* NULL if there is none of that name. */
-const struct mq_user *mq_access_find(const struct mq_access *,
+const struct mq_user *mq_access_find(const struct mq_access *access,
     const char *name);
 
 /* Can any user log in with a secret? */
 bool mq_access_has_secrets(const struct mq_access *access);
 
-const char *mq_user_name(const struct mq_user *);
-bool mq_user_is_anonymous(const struct mq_user *);
+const char *mq_user_name(const struct mq_user *user);
+bool mq_user_is_anonymous(const struct mq_user *user);
 
 /* Has the user any of these rights?  Admin includes the others.  The name is
  * NULL for the store; and for another realm, it asks about anything in it. */
-bool mq_user_may(const struct mq_user *, unsigned int rights, enum mq_realm,
-    const char *name);
+bool mq_user_may(const struct mq_user *user, unsigned int rights,
+    enum mq_realm realm, const char *name);
 
 /* Fails with EX_NOPERM if not. */
-int mq_user_need(const struct mq_user *, unsigned int rights, enum mq_realm,
-    const char *name, struct mq_error *);
+int mq_user_need(const struct mq_user *user, unsigned int rights,
+    enum mq_realm realm, const char *name, struct mq_error *e);
 
 /* Do two readings of the file say the same of them? */
-bool mq_user_same(const struct mq_user *, const struct mq_user *);
+bool mq_user_same(const struct mq_user *a, const struct mq_user *b);
 
 #define MQ_CONNECTIONS_MAX 1000000
 
@@ -64,6 +65,6 @@ struct mq_limits {
 	uint32_t connections;
 };
 
-struct mq_limits mq_user_limits(const struct mq_user *);
+struct mq_limits mq_user_limits(const struct mq_user *user);
 
 #endif

@@ -11,10 +11,10 @@ struct mq_secret {
 	char hash[128];
 };
 
-int mq_secret_generate(struct mq_secret *, struct mq_error *);
+int mq_secret_generate(struct mq_secret *secret, struct mq_error *e);
 
 /* Is it a whole hash, of 256 bits or more, by a method that libcrypt has? */
-bool mq_is_hash(const char *);
+bool mq_is_hash(const char *text);
 
 bool mq_secret_matches(const char *secret, const char *hash);
 

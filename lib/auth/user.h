@@ -39,9 +39,10 @@ struct mq_access {
 
 /* The user to whom a certificate or a uid belongs, and the one who needs no
  * proof; or NULL. */
-const struct mq_user *mq_access_by_certificate(const struct mq_access *,
-    const char *);
-const struct mq_user *mq_access_by_uid(const struct mq_access *, uid_t);
-const struct mq_user *mq_access_anonymous(const struct mq_access *);
+const struct mq_user *mq_access_by_certificate(const struct mq_access *access,
+    const char *name);
+const struct mq_user *mq_access_by_uid(const struct mq_access *access,
+    uid_t uid);
+const struct mq_user *mq_access_anonymous(const struct mq_access *access);
 
 #endif

@@ -19,27 +19,28 @@ struct mq_buf {
 #define MQ_BUF_ITEMS(buf, type) ((type *)(void *)(buf)->data)
 #define MQ_BUF_COUNT(buf, type) ((buf)->size / sizeof(type))
 
-bool mq_buf_grow(struct mq_buf *, size_t more);
-int mq_buf_check(const struct mq_buf *, struct mq_error *);
-void mq_buf_free(struct mq_buf *);
+bool mq_buf_grow(struct mq_buf *b, size_t more);
+int mq_buf_check(const struct mq_buf *b, struct mq_error *e);
+void mq_buf_free(struct mq_buf *b);
 
 /* Forget the first size bytes and move the rest down. */
-void mq_buf_drop(struct mq_buf *, size_t size);
+void mq_buf_drop(struct mq_buf *b, size_t size);
 
 /* qsort and bsearch over items of a size.  Unlike those, they take the null
  * data of an empty buffer. */
 typedef int mq_order_fn(const void *, const void *);
-void mq_buf_sort(struct mq_buf *, size_t size, mq_order_fn *);
-void *mq_buf_find(const struct mq_buf *, size_t size, mq_order_fn *,
+void mq_buf_sort(struct mq_buf *b, size_t size, mq_order_fn *order);
+void *mq_buf_find(const struct mq_buf *b, size_t size, mq_order_fn *order,
     const void *key);
 
 /* Of a buffer of uint64_t. */
-void mq_buf_sort_unique(struct mq_buf *);
+void mq_buf_sort_unique(struct mq_buf *b);
 
-void mq_buf_printf(struct mq_buf *, const char *, ...) MQ_PRINTF(2, 3);
-void mq_buf_add_le(struct mq_buf *, uint64_t value, size_t width);
-void mq_buf_add_varint(struct mq_buf *, uint64_t value);
-void mq_buf_add_string(struct mq_buf *, struct mq_bytes); /* length first */
+void mq_buf_printf(struct mq_buf *b, const char *format, ...);
+void mq_buf_add_le(struct mq_buf *b, uint64_t value, size_t width);
+void mq_buf_add_varint(struct mq_buf *b, uint64_t value);
+void mq_buf_add_string(struct mq_buf *b,
+    struct mq_bytes string); /* length first */
 
 /* In a buffer of names with a NUL after each: the one after previous, or the
  * first for NULL; NULL after the last. */

@@ -13,14 +13,13 @@ struct mq_error {
 	char what[1024]; /* "what failed: why", without a newline */
 };
 
-void mq_error_set(struct mq_error *, int status, int code, const char *, ...)
-    MQ_PRINTF(4, 5);
-void mq_error_set_errno(struct mq_error *, int code, const char *, ...)
-    MQ_PRINTF(3, 4);
+void mq_error_set(struct mq_error *e, int status, int code, const char *format,
+    ...);
+void mq_error_set_errno(struct mq_error *e, int code, const char *format, ...);
 
 /* Put text and ": " before the message, or text alone after it. */
-void mq_error_prefix(struct mq_error *, const char *, ...) MQ_PRINTF(2, 3);
-void mq_error_suffix(struct mq_error *, const char *, ...) MQ_PRINTF(2, 3);
+void mq_error_prefix(struct mq_error *e, const char *format, ...);
+void mq_error_suffix(struct mq_error *e, const char *format, ...);
 
 /* Macros, so that the compiler sees the -1 that callers return. */
 static inline int

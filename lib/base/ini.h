@@ -21,14 +21,15 @@ typedef int mq_ini_fn(void *arg, const struct mq_ini_entry *,
 
 /* Add all that the descriptor has to text. */
 int mq_ini_read(int fd, const char *path, struct mq_buf *text,
-    struct mq_error *);
+    struct mq_error *e);
 
 /* It stops at the first fault, the function's included: that is EX_CONFIG, with
  * the path and the line put before it, unless the path is NULL. */
-int mq_ini_parse(struct mq_bytes text, const char *path, mq_ini_fn *, void *arg,
-    struct mq_error *);
+int mq_ini_parse(struct mq_bytes text, const char *path, mq_ini_fn *fn,
+    void *arg, struct mq_error *e);
 
 /* The value as yes or no. */
-int mq_ini_flag(const struct mq_ini_entry *, bool *, struct mq_error *);
+int mq_ini_flag(const struct mq_ini_entry *entry, bool *flag,
+    struct mq_error *e);
 
 #endif

@@ -15,14 +15,14 @@
 /* Fewer bytes than asked for means the end of the file. */
 ssize_t mq_read_at(int fd, void *to, size_t size, uint64_t offset);
 
-int mq_write_at(int fd, struct mq_bytes, uint64_t offset);
-int mq_writev_at(int fd, struct iovec *, size_t count, uint64_t offset);
+int mq_write_at(int fd, struct mq_bytes bytes, uint64_t offset);
+int mq_writev_at(int fd, struct iovec *parts, size_t count, uint64_t offset);
 
 /* Waits even if someone has made the descriptor non-blocking. */
-int mq_write_all(int fd, struct mq_bytes);
+int mq_write_all(int fd, struct mq_bytes bytes);
 
 /* Wait until a steady deadline.  A signal counts as nothing ready. */
-int mq_poll(struct pollfd *, size_t count, int64_t deadline_us);
+int mq_poll(struct pollfd *fds, size_t count, int64_t deadline_us);
 
 /* To close a socket with input unread resets it, which could cost the peer our
  * last words.  So end the output, and for so long drop input until its end. */

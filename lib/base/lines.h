@@ -4,7 +4,7 @@
 
 #include "base/bytes.h"
 
-size_t mq_lines_count(struct mq_bytes, uint8_t delimiter);
+size_t mq_lines_count(struct mq_bytes text, uint8_t delimiter);
 
 /* Take the first line off *text, delimiter and all.  If there is no
  * delimiter, that is all of the text. */

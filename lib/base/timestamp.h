@@ -11,7 +11,8 @@
 
 /* Any form in mq(7), in the local zone unless it gives one.  now_us is the
  * meaning of "now", "today" and "ago".  A refusal is a usage error. */
-int mq_time_parse(const char *, int64_t now_us, int64_t *us, struct mq_error *);
+int mq_time_parse(const char *text, int64_t now_us, int64_t *us,
+    struct mq_error *e);
 
 /* Parse when a message is due, in any form in mq(7).  A date with no year is
  * the next such day, and the refusal of a duration names delay_option, such as

@@ -34,14 +34,14 @@ struct mq_topic {
 };
 
 /* Have a view and run read in it, again if the derived files need mending. */
-int mq_broker_read(struct mq *, int (*read)(void *arg, struct mq_error *),
-    void *arg, struct mq_error *);
+int mq_broker_read(struct mq *mq, int (*read)(void *, struct mq_error *),
+    void *arg, struct mq_error *e);
 
 /* Write a unit; the store's limits are filled in here. */
-int mq_broker_write(struct mq *, struct mq_write *, struct mq_error *);
+int mq_broker_write(struct mq *mq, struct mq_write *write, struct mq_error *e);
 
 /* Make what has been written as durable as flush says, now or in time. */
-int mq_broker_promise(struct mq *, enum mq_flush, struct mq_error *);
+int mq_broker_promise(struct mq *mq, enum mq_flush flush, struct mq_error *e);
 
 /* How durable a write is to be before it is acknowledged. */
 struct mq_demand {
@@ -71,48 +71,49 @@ mq_demand_raise_unit(struct mq *mq, struct mq_demand *demand,
 /* quorum.c.  After a write: make the promise, and wait until the replicas hold
  * it, and any in-sync set.  The first is for the last write, and the second for
  * the frame given. */
-int mq_broker_fulfil(struct mq *, struct mq_demand, struct mq_error *);
-int mq_broker_confirm(struct mq *, struct mq_demand, const struct mq_written *,
-    struct mq_error *);
+int mq_broker_fulfil(struct mq *mq, struct mq_demand demand,
+    struct mq_error *e);
+int mq_broker_confirm(struct mq *mq, struct mq_demand demand,
+    const struct mq_written *written, struct mq_error *e);
 
 /* That, for a change of settings or of a group: it is flushed, and waits for no
  * replicas but an in-sync set. */
-int mq_broker_fulfil_change(struct mq *, struct mq_error *);
+int mq_broker_fulfil_change(struct mq *mq, struct mq_error *e);
 
 /* The last frame that has been acknowledged and is still to be flushed. */
-struct mq_witness mq_broker_owed(struct mq *);
+struct mq_witness mq_broker_owed(struct mq *mq);
 
 /* Fail, naming the primary, if the store is a replica. */
-int mq_broker_need_primary(struct mq *, struct mq_error *);
+int mq_broker_need_primary(struct mq *mq, struct mq_error *e);
 
 /* replica_source.c and replica_target.c.  They free what the handle has, if
  * anything. */
-void mq_shipper_close(struct mq *);
-void mq_mirror_close(struct mq *);
+void mq_shipper_close(struct mq *mq);
+void mq_mirror_close(struct mq *mq);
 
 /* Changes whenever a topic frame may have come, within one view. */
-uint32_t mq_topics_version(const struct mq *);
+uint32_t mq_topics_version(const struct mq *mq);
 
 /* These need a view.  The first brings mq->defaults up to date; the second
  * returns 1 with the topic, or 0. */
-int mq_defaults_load(struct mq *, struct mq_error *);
-int mq_topic_find(struct mq *, const char *name, struct mq_topic *,
-    struct mq_error *);
+int mq_defaults_load(struct mq *mq, struct mq_error *e);
+int mq_topic_find(struct mq *mq, const char *name, struct mq_topic *topic,
+    struct mq_error *e);
 
 /* Those on which the guard allows any of the rights. */
-int mq_topic_names(struct mq *, unsigned int rights, struct mq_buf *names,
-    struct mq_error *);
+int mq_topic_names(struct mq *mq, unsigned int rights, struct mq_buf *names,
+    struct mq_error *e);
 
-int mq_topic_missing(const struct mq *, const char *name, struct mq_error *);
+int mq_topic_missing(const struct mq *mq, const char *name, struct mq_error *e);
 int mq_queue_missing(const char *topic, uint32_t queue, uint64_t queues,
-    struct mq_error *);
+    struct mq_error *e);
 
 /* Create the topic with the defaults, unless it exists or that is forbidden. */
-int mq_topic_ensure(struct mq *, const char *name, struct mq_error *);
+int mq_topic_ensure(struct mq *mq, const char *name, struct mq_error *e);
 
 /* For a build function: see that the topic exists, and that nothing in it
  * expires but by a setting of its own. */
-int mq_topic_add_lasting(struct mq *, const char *name, struct mq_topic *,
-    struct mq_error *);
+int mq_topic_add_lasting(struct mq *mq, const char *name,
+    struct mq_topic *topic, struct mq_error *e);
 
 #endif

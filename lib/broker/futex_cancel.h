@@ -27,8 +27,8 @@ struct mq_sleep {
 
 /* Returns 1 if cancel_fd is readable, and otherwise 0.  A sleep on a word lasts
  * MQ_RECHECK_US at most. */
-int mq_waker_sleep(struct mq_waker *, const struct mq_sleep *,
-    struct mq_error *);
-void mq_waker_stop(struct mq_waker *);
+int mq_waker_sleep(struct mq_waker *waker, const struct mq_sleep *sleep,
+    struct mq_error *e);
+void mq_waker_stop(struct mq_waker *waker);
 
 #endif

@@ -22,14 +22,14 @@ struct mq_child {
 	int input, output; /* our ends of its pipes, or -1 */
 };
 
-int mq_child_start(struct mq_child *, char *const *argv, enum mq_child_pipes,
-    struct mq_error *);
+int mq_child_start(struct mq_child *child, char *const *argv,
+    enum mq_child_pipes pipes, struct mq_error *e);
 
 /* Close its pipes, and say whether it has ended by the steady deadline.  It may
  * give up sooner; once it is true, mq_child_wait does not block. */
-bool mq_child_ends_by(struct mq_child *, int64_t deadline_us);
+bool mq_child_ends_by(struct mq_child *child, int64_t deadline_us);
 
 /* Close its pipes, wait for it, and return its status as a shell would. */
-int mq_child_wait(struct mq_child *, struct mq_error *);
+int mq_child_wait(struct mq_child *child, struct mq_error *e);
 
 #endif

@@ -35,21 +35,21 @@ struct mq_cli {
 };
 
 /* Call this first.  It answers --help and --version, and exits on misuse. */
-void mq_cli_parse(struct mq_cli *, const struct mq_program *, int argc,
-    char **argv, void *arg);
+void mq_cli_parse(struct mq_cli *cli, const struct mq_program *program,
+    int argc, char **argv, void *arg);
 
-struct mq_options mq_cli_options(const struct mq_cli *, bool create);
-int mq_cli_open(const struct mq_cli *, bool create, struct mq **,
-    struct mq_error *);
+struct mq_options mq_cli_options(const struct mq_cli *cli, bool create);
+int mq_cli_open(const struct mq_cli *cli, bool create, struct mq **mq,
+    struct mq_error *e);
 
 /* Close the store, which may be NULL, and give the exit code for rc: -1 with
  * *e, which is printed, or else the code itself. */
-int mq_cli_finish(struct mq *, int rc, struct mq_error *e);
+int mq_cli_finish(struct mq *mq, int rc, struct mq_error *e);
 
-_Noreturn void mq_cli_misuse(const char *, ...) MQ_PRINTF(1, 2);
+_Noreturn void mq_cli_misuse(const char *format, ...);
 
 /* For a program that takes none. */
-void mq_cli_refuse_operands(const struct mq_cli *);
+void mq_cli_refuse_operands(const struct mq_cli *cli);
 
 /* Add NAME=VALUE or "NAME: VALUE" to the packed headers of a filter.  A second
  * value for one name is refused. */
@@ -73,11 +73,11 @@ int mq_cli_tags(struct mq_buf *tags, const char *list, struct mq_error *e);
 int mq_cli_tag(struct mq_buf *packed, const char *text, struct mq_bytes *tag,
     struct mq_error *e);
 
-int mq_cli_queue(const char *, uint32_t *queue, struct mq_error *);
-int mq_cli_flush(const char *, enum mq_flush *, struct mq_error *);
-int mq_cli_replicas(const char *, uint32_t *, struct mq_error *);
+int mq_cli_queue(const char *text, uint32_t *queue, struct mq_error *e);
+int mq_cli_flush(const char *text, enum mq_flush *flush, struct mq_error *e);
+int mq_cli_replicas(const char *text, uint32_t *replicas, struct mq_error *e);
 
 /* Write to standard output. */
-int mq_cli_print(struct mq_bytes, struct mq_error *);
+int mq_cli_print(struct mq_bytes bytes, struct mq_error *e);
 
 #endif

@@ -10,8 +10,8 @@ void mq_report_begin(const char *program);
 const char *mq_report_name(void);
 
 /* One line, after the program's name, whatever bytes the text holds. */
-void mq_report(const char *);
-void mq_reportf(const char *, ...) MQ_PRINTF(1, 2);
+void mq_report(const char *text);
+void mq_reportf(const char *format, ...);
 
 /* On a terminal, a line that shows how far long work has come. */
 void mq_report_progress(const char *work, uint64_t done, uint64_t total);

@@ -27,22 +27,22 @@ struct mq_output {
 };
 
 /* Take one of those options. */
-int mq_output_choose(struct mq_output *, int key, const char *value,
-    struct mq_error *);
+int mq_output_choose(struct mq_output *output, int key, const char *value,
+    struct mq_error *e);
 
 /* Call this before a group commits or leases what is printed.  It refuses a
  * template that shows nothing of a message. */
 int mq_output_check_commit(const struct mq_output *output, struct mq_error *e);
 
 /* Are lines with this delimiter already as they should be printed? */
-bool mq_output_is_verbatim(const struct mq_output *, uint8_t delimiter);
+bool mq_output_is_verbatim(const struct mq_output *output, uint8_t delimiter);
 
-bool mq_output_shows_receipt(const struct mq_output *);
+bool mq_output_shows_receipt(const struct mq_output *output);
 
 /* The message is *text and then *end, good until the next call.  Returns 1 if
  * that is only a part of it, to be called again for the next. */
-int mq_output_format(struct mq_output *, const struct mq_message *,
-    struct mq_bytes *text, struct mq_bytes *end, struct mq_error *);
-void mq_output_free(struct mq_output *);
+int mq_output_format(struct mq_output *output, const struct mq_message *message,
+    struct mq_bytes *text, struct mq_bytes *end, struct mq_error *e);
+void mq_output_free(struct mq_output *output);
 
 #endif

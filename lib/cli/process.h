@@ -25,25 +25,28 @@ struct mq_process {
 };
 
 /* Look for argv[0] in PATH, once for all its runs. */
-int mq_command_find(struct mq_command *, char *const *argv, struct mq_error *);
+int mq_command_find(struct mq_command *command, char *const *argv,
+    struct mq_error *e);
 
 /* Call this first.  Returns a signalfd that is readable when there may be a
  * child to reap; orphans of our processes become our children too. */
-int mq_process_watch(struct mq_error *);
+int mq_process_watch(struct mq_error *e);
 
 /* Run the command, never through a shell.  An output of -1 leaves it ours. */
-int mq_process_start(struct mq_process *, const struct mq_command *,
-    char *const *environment, int input, int output, struct mq_error *);
+int mq_process_start(struct mq_process *process,
+    const struct mq_command *command, char *const *environment, int input,
+    int output, struct mq_error *e);
 
 /* Send the group SIGTERM, and have SIGKILL follow at a steady time. */
-void mq_process_end(struct mq_process *, int64_t kill_us);
-void mq_process_kill(struct mq_process *);
+void mq_process_end(struct mq_process *process, int64_t kill_us);
+void mq_process_kill(struct mq_process *process);
 
 /* Send SIGKILL if it is due.  True once the process is reaped and, if it was
  * being ended, the rest of its group is gone or killed. */
-bool mq_process_tend(struct mq_process *, int64_t now_us);
+bool mq_process_tend(struct mq_process *process, int64_t now_us);
 
 /* How a reaped one ended, such as "exit status 3". */
-void mq_process_describe(const struct mq_process *, char *text, size_t size);
+void mq_process_describe(const struct mq_process *process, char *text,
+    size_t size);
 
 #endif

@@ -11,7 +11,7 @@ struct mq_loan {
 	int in_flags, out_flags;
 };
 
-int mq_borrow(struct mq_loan *, int in, int out, struct mq_error *);
-void mq_give_back(const struct mq_loan *);
+int mq_borrow(struct mq_loan *loan, int in, int out, struct mq_error *e);
+void mq_give_back(const struct mq_loan *loan);
 
 #endif

@@ -8,10 +8,10 @@
 #include "base/error.h"
 
 /* Start catching them.  Returns a descriptor that is readable once one came. */
-int mq_stop_catch(struct mq_error *);
+int mq_stop_catch(struct mq_error *e);
 
 /* The same, but none kills.  The descriptor is an eventfd that counts them. */
-int mq_stop_catch_each(struct mq_error *);
+int mq_stop_catch_each(struct mq_error *e);
 
 bool mq_stop_requested(void);
 
@@ -22,6 +22,6 @@ int mq_stop_signal(void);
 void mq_stop_raise(void);
 
 /* Die of this one. */
-_Noreturn void mq_stop_die(int signal);
+_Noreturn void mq_stop_die(int number);
 
 #endif

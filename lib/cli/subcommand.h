@@ -11,6 +11,7 @@ struct mq_verb {
 };
 
 /* The index of the verb that was given.  It exits on misuse. */
-size_t mq_cli_verb(const struct mq_cli *, const struct mq_verb *, size_t count);
+size_t mq_cli_verb(const struct mq_cli *cli, const struct mq_verb *verbs,
+    size_t count);
 
 #endif

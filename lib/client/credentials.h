@@ -19,7 +19,7 @@ struct mq_credentials {
 /* Those for this store; none if the variable is not set.  If it is a server of
  * a cluster, and has no section, the cluster's stands in; otherwise give NULL.
  */
-int mq_credentials_load(struct mq_credentials *, const char *url,
-    const char *cluster, struct mq_error *);
+int mq_credentials_load(struct mq_credentials *c, const char *url,
+    const char *cluster, struct mq_error *e);
 
 #endif

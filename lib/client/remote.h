@@ -81,15 +81,15 @@ mq_remote_of(struct mq *mq)
 }
 
 /* Returns a free handle's number. */
-int mq_remote_claim(struct mq_remote *, struct mq_error *);
+int mq_remote_claim(struct mq_remote *r, struct mq_error *e);
 
 /* Free the number, close it at the server if it is open on this connection, and
  * drop what the owner was waiting for. */
-void mq_remote_release(struct mq_remote *, uint32_t handle, uint64_t connection,
-    const void *owner, bool forget);
+void mq_remote_release(struct mq_remote *r, uint32_t handle,
+    uint64_t connection, const void *owner, bool forget);
 
 /* Start the fields of a request on a handle, in r->request. */
-struct mq_codec mq_remote_begin(struct mq_remote *, uint32_t handle);
+struct mq_codec mq_remote_begin(struct mq_remote *r, uint32_t handle);
 
 struct mq_ask {
 	enum mq_packet_type type;
@@ -102,87 +102,88 @@ struct mq_ask {
 /* These fail with the code MQ_LINK_LOST if mending may help.  The first does
  * not wait for the answer.  The second does, and returns its value or its
  * error. */
-int mq_remote_send(struct mq_remote *, const struct mq_ask *,
-    struct mq_error *);
-int mq_remote_call(struct mq_remote *, const struct mq_ask *,
-    struct mq_error *);
+int mq_remote_send(struct mq_remote *r, const struct mq_ask *ask,
+    struct mq_error *e);
+int mq_remote_call(struct mq_remote *r, const struct mq_ask *ask,
+    struct mq_error *e);
 
 /* Hand the next packet to its owner.  The first returns 0 if none comes before
  * the deadline or cancel_fd; the second fails if the server is silent for long.
  */
-int mq_remote_poll(struct mq_remote *, int cancel_fd, int64_t deadline_us,
-    struct mq_error *);
-int mq_remote_pump(struct mq_remote *, struct mq_error *);
+int mq_remote_poll(struct mq_remote *r, int cancel_fd, int64_t deadline_us,
+    struct mq_error *e);
+int mq_remote_pump(struct mq_remote *r, struct mq_error *e);
 
 /* Hand on all that has come, without waiting; so a lost link is noticed. */
-int mq_remote_catch_up(struct mq_remote *, struct mq_error *);
+int mq_remote_catch_up(struct mq_remote *r, struct mq_error *e);
 
 /* Pump until every request has been answered. */
-int mq_remote_drain(struct mq_remote *, struct mq_error *);
+int mq_remote_drain(struct mq_remote *r, struct mq_error *e);
 
 /* How many have not been.  The second is the wait of a call, for the one that
  * has so many others behind it. */
-size_t mq_remote_awaited(const struct mq_remote *);
-int mq_remote_await(struct mq_remote *, size_t behind, struct mq_error *);
+size_t mq_remote_awaited(const struct mq_remote *r);
+int mq_remote_await(struct mq_remote *r, size_t behind, struct mq_error *e);
 
 /* For an owner: keep a result in r->result, and refuse any other packet. */
-int mq_remote_keep(struct mq_remote *, struct mq_packet *, struct mq_error *);
+int mq_remote_keep(struct mq_remote *r, struct mq_packet *packet,
+    struct mq_error *e);
 
 /* Make the last result last as long as *owner, whose buffer it takes. */
-void mq_remote_adopt(struct mq_remote *, struct mq_buf *owner);
+void mq_remote_adopt(struct mq_remote *r, struct mq_buf *owner);
 
 /* The server has broken the protocol, and is given up; or has if the codec is
  * bad.
  */
-int mq_remote_reject(struct mq_remote *, const char *why, struct mq_error *);
-int mq_remote_verify(struct mq_remote *, const struct mq_codec *,
-    struct mq_error *);
+int mq_remote_reject(struct mq_remote *r, const char *why, struct mq_error *e);
+int mq_remote_verify(struct mq_remote *r, const struct mq_codec *c,
+    struct mq_error *e);
 
 /* End the connection.  The first may improve on *why, unless that is NULL.  The
  * second gives the server up unless *e is a lost link, and the third is that
  * for a server that does not answer; both return -1. */
-void mq_remote_hang_up(struct mq_remote *, struct mq_error *why);
-int mq_remote_fail(struct mq_remote *, struct mq_error *);
-int mq_remote_silent(struct mq_remote *, struct mq_error *);
+void mq_remote_hang_up(struct mq_remote *r, struct mq_error *why);
+int mq_remote_fail(struct mq_remote *r, struct mq_error *e);
+int mq_remote_silent(struct mq_remote *r, struct mq_error *e);
 
 /* Fail with the code MQ_LATE, and keep the connection. */
-int mq_remote_late(const struct mq_remote *, struct mq_error *);
+int mq_remote_late(const struct mq_remote *r, struct mq_error *e);
 
 /* remote_connect.c.  Make one that has yet to connect.  The cluster must
  * outlive it.  It closes the guide, which may be NULL, even on failure. */
-struct mq_remote *mq_remote_make(const struct mq_options *, const char *cluster,
-    struct mq_guide *, struct mq_error *);
+struct mq_remote *mq_remote_make(const struct mq_options *options,
+    const char *cluster, struct mq_guide *guide, struct mq_error *e);
 
 /* Connect for the first time: by as many tries as the options allow, or by one.
  */
-int mq_remote_connect(struct mq_remote *, struct mq_error *);
-int mq_remote_try_connecting(struct mq_remote *, struct mq_error *);
+int mq_remote_connect(struct mq_remote *r, struct mq_error *e);
+int mq_remote_try_connecting(struct mq_remote *r, struct mq_error *e);
 
 /* After *e: if the link was lost, connect again and return
  * true.  *deadline_us starts at 0, and bounds all the mending of one operation.
  */
-bool mq_remote_mend(struct mq_remote *, int64_t *deadline_us,
-    struct mq_error *);
+bool mq_remote_mend(struct mq_remote *r, int64_t *deadline_us,
+    struct mq_error *e);
 
 /* The same, for one that has nothing to save: returns 1 if it has connected, 0
  * if cancel_fd became readable first, or -1. */
-int mq_remote_mend_unless(struct mq_remote *, int cancel_fd,
-    int64_t *deadline_us, struct mq_error *);
+int mq_remote_mend_unless(struct mq_remote *r, int cancel_fd,
+    int64_t *deadline_us, struct mq_error *e);
 
 /* One try at that, whose failure is left for the next operation to meet.  With
  * a guide it is quick, and may be called in a loop; and one that waits on the
  * link by itself must poll it by wire.watch_us, to learn of a failover. */
-bool mq_remote_try_mending(struct mq_remote *);
+bool mq_remote_try_mending(struct mq_remote *r);
 
 /* Call, and mend, for a request that may be repeated. */
-int mq_remote_insist(struct mq_remote *, const struct mq_ask *,
-    struct mq_error *);
+int mq_remote_insist(struct mq_remote *r, const struct mq_ask *ask,
+    struct mq_error *e);
 
 /* remote_consume.c: the parts of a commit, for a step.  Attach before listing.
  */
-int mq_remote_attach(struct mq_consumer *, struct mq_error *);
-void mq_remote_list_done(struct mq_consumer *, struct mq_codec *,
+int mq_remote_attach(struct mq_consumer *consumer, struct mq_error *e);
+void mq_remote_list_done(struct mq_consumer *consumer, struct mq_codec *out,
     bool doubting);
-void mq_remote_committed(struct mq_consumer *);
+void mq_remote_committed(struct mq_consumer *consumer);
 
 #endif

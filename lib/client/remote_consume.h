@@ -79,19 +79,20 @@ mq_remote_source(const struct mq_remote_consumer *c, size_t index)
 /* An answer that may tell of new sources, and may have a result. */
 mq_answer_fn mq_remote_take_place;
 
-int mq_remote_reopen(struct mq_remote_consumer *, struct mq_error *);
+int mq_remote_reopen(struct mq_remote_consumer *c, struct mq_error *e);
 
 /* Add to the caller's count of missed messages, and make *count 0. */
 void mq_remote_pass_missed(const struct mq_remote_consumer *c, uint64_t *count);
 
-void mq_remote_drop_arrivals(struct mq_remote_consumer *);
+void mq_remote_drop_arrivals(struct mq_remote_consumer *c);
 
 /* For one who reads several stores at once, and must wait for none. */
 
 /* A consumer that mq_remote_reopen is yet to open; NULL on failure.  The
  * options may be changed until then. */
-struct mq_remote_consumer *mq_remote_consumer_make(struct mq_remote *,
-    const struct mq_consumer_options *, uint64_t member, struct mq_error *);
+struct mq_remote_consumer *mq_remote_consumer_make(struct mq_remote *r,
+    const struct mq_consumer_options *options, uint64_t member,
+    struct mq_error *e);
 
 enum mq_prospect {
 	MQ_NO_BATCH, /* it has caught up, or finished */
@@ -101,17 +102,17 @@ enum mq_prospect {
 
 /* What a fetch would find, by the packets that have been taken in.  It asks the
  * server if that is not known. */
-int mq_remote_prospect(struct mq_remote_consumer *, struct mq_error *);
+int mq_remote_prospect(struct mq_remote_consumer *c, struct mq_error *e);
 
 /* Have the server answer when there is news, unless it has been asked already.
  */
-int mq_remote_arm(struct mq_remote_consumer *, struct mq_error *);
+int mq_remote_arm(struct mq_remote_consumer *c, struct mq_error *e);
 
 /* One of the batches that have come, the next being 0; NULL after the last. */
-const struct mq_arrival *mq_remote_arrival(const struct mq_remote_consumer *,
+const struct mq_arrival *mq_remote_arrival(const struct mq_remote_consumer *c,
     size_t index);
 
 /* When it was stored; 0 if it is malformed, which the fetch will say. */
-int64_t mq_arrival_time(const struct mq_arrival *);
+int64_t mq_arrival_time(const struct mq_arrival *arrival);
 
 #endif

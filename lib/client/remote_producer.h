@@ -69,39 +69,41 @@ mq_sender_count(const struct mq_sender *p)
 
 /* Send what has been gathered, and take the acknowledgements that have come.
  * With keep_ids, mq_producer_send must be next. */
-int mq_sender_push(struct mq_sender *, struct mq_error *);
+int mq_sender_push(struct mq_sender *p, struct mq_error *e);
 
 /* After mq_producer_send: the next message that was returned, which must exist.
  * It is good until the next call. */
-int mq_sender_take_back(struct mq_sender *, struct mq_message *,
-    struct mq_error *);
+int mq_sender_take_back(struct mq_sender *p, struct mq_message *message,
+    struct mq_error *e);
 
 /* remote_window.c: the batches that are not yet acknowledged. */
-size_t mq_window_count(const struct mq_sender *);
-void mq_window_drop(struct mq_sender *);
+size_t mq_window_count(const struct mq_sender *p);
+void mq_window_drop(struct mq_sender *p);
 
 /* Put the next batch in the window, and start another. */
-int mq_window_enter(struct mq_sender *, struct mq_error *);
+int mq_window_enter(struct mq_sender *p, struct mq_error *e);
 
 /* Open the producer on this connection if it is not, and drop what the server
  * already has. */
-int mq_window_attach(struct mq_sender *, struct mq_error *);
+int mq_window_attach(struct mq_sender *p, struct mq_error *e);
 
 /* Make the request that has been begun, whose answer is a status. */
-int mq_window_call(struct mq_sender *, enum mq_packet_type, struct mq_error *);
+int mq_window_call(struct mq_sender *p, enum mq_packet_type type,
+    struct mq_error *e);
 
 /* Send what has not been, and wait until no more than so much is
  * unacknowledged.  The second mends the link, and gives up if it fails. */
-int mq_window_try(struct mq_sender *, size_t bytes, struct mq_error *);
-int mq_window_advance(struct mq_sender *, size_t bytes, struct mq_error *);
+int mq_window_try(struct mq_sender *p, size_t bytes, struct mq_error *e);
+int mq_window_advance(struct mq_sender *p, size_t bytes, struct mq_error *e);
 
 /* Drop the window after *e, counting what is in doubt.  Returns -1. */
-int mq_window_give_up(struct mq_sender *, struct mq_error *);
+int mq_window_give_up(struct mq_sender *p, struct mq_error *e);
 
 /* remote_atomic.c: keep the next batch for the step, store all that was kept
  * together with the consumer's commit, and let go of it. */
-int mq_step_spool(struct mq_sender *, struct mq_error *);
-int mq_step_take(struct mq_sender *, struct mq_consumer *, struct mq_error *);
-void mq_step_drop(struct mq_sender *);
+int mq_step_spool(struct mq_sender *p, struct mq_error *e);
+int mq_step_take(struct mq_sender *p, struct mq_consumer *consumer,
+    struct mq_error *e);
+void mq_step_drop(struct mq_sender *p);
 
 #endif

@@ -13,12 +13,12 @@
 #include "client/dial.h"
 
 /* The arguments are those of /bin/sh, ended by NULL. */
-int mq_helper_start(struct mq_link *, const char *const *argv,
-    struct mq_error *);
+int mq_helper_start(struct mq_link *link, const char *const *argv,
+    struct mq_error *e);
 
 /* Once its stream is closed, see it out, by force if it lingers.  Returns -1
  * with its last words if it failed of itself. */
-int mq_helper_end(struct mq_link *, struct mq_error *);
+int mq_helper_end(struct mq_link *link, struct mq_error *e);
 
 /* The program of that name beside the running one, which is of the same
  * version; or else the name itself, for a search of PATH. */

@@ -18,27 +18,27 @@ struct mq_whereabouts {
 };
 
 /* The first asks every group, and the second as few as will do to produce. */
-int mq_topic_search(struct mq_cluster *, const char *topic,
-    struct mq_whereabouts *, struct mq_error *);
-int mq_topic_locate(struct mq_cluster *, const char *topic,
-    struct mq_whereabouts *, struct mq_error *);
-void mq_whereabouts_free(struct mq_whereabouts *);
+int mq_topic_search(struct mq_cluster *c, const char *topic,
+    struct mq_whereabouts *w, struct mq_error *e);
+int mq_topic_locate(struct mq_cluster *c, const char *topic,
+    struct mq_whereabouts *w, struct mq_error *e);
+void mq_whereabouts_free(struct mq_whereabouts *w);
 
 /* Fail unless the topic exists and every copy of it has answered. */
-int mq_whereabouts_need_all(const struct mq_cluster *, const char *topic,
-    const struct mq_whereabouts *, struct mq_error *);
+int mq_whereabouts_need_all(const struct mq_cluster *c, const char *topic,
+    const struct mq_whereabouts *w, struct mq_error *e);
 
 /* Fail, for a topic that was not found, if a group that is down may have it. */
-int mq_whereabouts_need_none(const char *topic, const struct mq_whereabouts *,
-    struct mq_error *);
+int mq_whereabouts_need_none(const char *topic, const struct mq_whereabouts *w,
+    struct mq_error *e);
 
 /* The group for a new topic of that name, made ready for it by
  * mq_defaults_inherit; NULL on failure. */
-struct mq_part *mq_topic_birthplace(struct mq_cluster *, const char *topic,
-    struct mq_error *);
+struct mq_part *mq_topic_birthplace(struct mq_cluster *c, const char *topic,
+    struct mq_error *e);
 
-int mq_cluster_missing(const struct mq_cluster *, const char *kind,
-    const char *name, struct mq_error *);
+int mq_cluster_missing(const struct mq_cluster *c, const char *kind,
+    const char *name, struct mq_error *e);
 
 /* Of two copies of one queue. */
 static inline uint64_t
@@ -49,16 +49,16 @@ mq_cursor_sum(uint64_t a, uint64_t b)
 
 /* transactions.c.  Fill parts with the groups on which the transaction is open.
  */
-int mq_txn_holders(struct mq_cluster *, const char *name, struct mq_buf *parts,
-    struct mq_error *);
+int mq_txn_holders(struct mq_cluster *c, const char *name, struct mq_buf *parts,
+    struct mq_error *e);
 
 /* defaults.c.  Call before creating a topic on the group.  If the user may not
  * change its defaults, the observer is told. */
 void mq_defaults_inherit(struct mq_cluster *c, struct mq_part *part);
 
 /* move.c.  Create or change a topic that has brokers, or is to have. */
-int mq_topic_place(struct mq_cluster *, enum mq_change, const char *topic,
-    const struct mq_settings *wanted, struct mq_whereabouts *,
-    struct mq_error *);
+int mq_topic_place(struct mq_cluster *c, enum mq_change kind, const char *topic,
+    const struct mq_settings *wanted, struct mq_whereabouts *w,
+    struct mq_error *e);
 
 #endif

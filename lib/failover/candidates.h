@@ -6,16 +6,18 @@
 
 /* Is it a member that has lost nothing since it was recorded?  And the second,
  * one that is also willing?  The node may be NULL. */
-bool mq_ballot_is_intact(const struct mq_roll *, const struct mq_candidate *);
-bool mq_ballot_is_eligible(const struct mq_roll *, const struct mq_candidate *);
+bool mq_ballot_is_intact(const struct mq_roll *roll,
+    const struct mq_candidate *node);
+bool mq_ballot_is_eligible(const struct mq_roll *roll,
+    const struct mq_candidate *node);
 
 /* The recorded primary, if it is running and eligible; otherwise NULL. */
-const struct mq_candidate *mq_ballot_incumbent(const struct mq_roll *);
+const struct mq_candidate *mq_ballot_incumbent(const struct mq_roll *roll);
 
 /* Without one, may this node take the office?  If no node can, *why says what
  * is awaited; otherwise its status is 0. */
-bool mq_ballot_allows(const struct mq_roll *, const struct mq_candidate *,
-    struct mq_error *why);
+bool mq_ballot_allows(const struct mq_roll *roll,
+    const struct mq_candidate *node, struct mq_error *why);
 
 /* May this node take the office from an incumbent that is sick?  Its health in
  * the roll must be its own, which has its room.  needs_replica says that no
@@ -37,7 +39,7 @@ bool mq_ballot_is_rival(const struct mq_roll *roll,
 const struct mq_candidate *mq_ballot_rival(const struct mq_roll *roll);
 
 /* The group with that node as the primary of the next term. */
-struct mq_record_of_group mq_ballot_result(const struct mq_roll *,
-    const struct mq_candidate *);
+struct mq_record_of_group mq_ballot_result(const struct mq_roll *roll,
+    const struct mq_candidate *node);
 
 #endif

@@ -24,20 +24,21 @@ struct mq_elector_options {
 
 struct mq_elector;
 
-int mq_elector_open(struct mq_elector **, const struct mq_elector_options *,
-    struct mq_roll *, struct mq_error *);
+int mq_elector_open(struct mq_elector **opened,
+    const struct mq_elector_options *options, struct mq_roll *roll,
+    struct mq_error *e);
 
 /* Do what is due.  Returns when to come again, on the steady clock.  What fails
  * is told to the observer, and tried again. */
-int64_t mq_elector_turn(struct mq_elector *);
+int64_t mq_elector_turn(struct mq_elector *el);
 
 /* Call stop, at a moment when that does the store no harm. */
-int mq_elector_pause(struct mq_elector *, struct mq_error *);
+int mq_elector_pause(struct mq_elector *el, struct mq_error *e);
 
 /* Have the files for etcd read again. */
 void mq_elector_reload(struct mq_elector *el);
 
 /* A primary hands over first, if there is a member to take it. */
-int mq_elector_close(struct mq_elector *, struct mq_error *);
+int mq_elector_close(struct mq_elector *el, struct mq_error *e);
 
 #endif

@@ -60,18 +60,18 @@ struct mq_roll {
 	char wish[MQ_NAME_MAX + 1];
 };
 
-int mq_roll_read(struct mq_roll *, struct mq_error *);
+int mq_roll_read(struct mq_roll *roll, struct mq_error *e);
 
 /* Replace the group that was read.  Returns as mq_etcd_swap. */
-int mq_roll_swap(const struct mq_roll *, const struct mq_record_of_group *,
-    struct mq_error *);
+int mq_roll_swap(const struct mq_roll *roll,
+    const struct mq_record_of_group *group, struct mq_error *e);
 
 /* Put the node on its lease, unless it was read so.  Returns 1 if it was not.
  */
-int mq_roll_sign(const struct mq_roll *, const struct mq_candidate *,
-    struct mq_error *);
-int mq_roll_wish(const struct mq_roll *, const char *node, int64_t lease,
-    struct mq_error *);
+int mq_roll_sign(const struct mq_roll *roll, const struct mq_candidate *node,
+    struct mq_error *e);
+int mq_roll_wish(const struct mq_roll *roll, const char *node, int64_t lease,
+    struct mq_error *e);
 
 /* Publish a node's problem in etcd, on that lease. */
 int mq_roll_put_health(const struct mq_roll *roll, const char *name,
@@ -85,12 +85,14 @@ void mq_roll_set_health(struct mq_roll *roll, const char *name,
     const struct mq_health *health);
 
 /* These return NULL if there is none. */
-const struct mq_candidate *mq_roll_node(const struct mq_roll *, const char *);
-const struct mq_set_entry *mq_set_find(const struct mq_record_of_group *,
-    const char *);
+const struct mq_candidate *mq_roll_node(const struct mq_roll *roll,
+    const char *name);
+const struct mq_set_entry *mq_set_find(const struct mq_record_of_group *group,
+    const char *name);
 
 /* Add a member, if there is room, or give it another life. */
-void mq_set_put(struct mq_record_of_group *, const char *, uint64_t life);
-void mq_set_remove(struct mq_record_of_group *, const char *);
+void mq_set_put(struct mq_record_of_group *group, const char *name,
+    uint64_t life);
+void mq_set_remove(struct mq_record_of_group *group, const char *name);
 
 #endif

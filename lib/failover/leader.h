@@ -39,6 +39,6 @@ struct mq_reign {
 /* After a look at the store and a reading of the roll, both of which say that
  * it is the primary of that term.  If leaving, it hands over if it can. Returns
  * 1 if the group has been changed, or 0. */
-int mq_reign_turn(struct mq_reign *, bool leaving, struct mq_error *);
+int mq_reign_turn(struct mq_reign *r, bool leaving, struct mq_error *e);
 
 #endif

@@ -30,9 +30,9 @@ struct mq_dir {
 };
 
 /* With create, it and any missing parents are made, with mode 0700. */
-int mq_dir_open(struct mq_dir *, const char *path, bool create,
-    struct mq_error *);
-void mq_dir_close(struct mq_dir *);
+int mq_dir_open(struct mq_dir *dir, const char *path, bool create,
+    struct mq_error *e);
+void mq_dir_close(struct mq_dir *dir);
 
 /* Fail with MQ_REPLACED unless the path still leads to the format file that was
  * opened.  If changed_ns is not NULL it gets that file's ctime, when known. */
@@ -46,32 +46,34 @@ int mq_dir_fail_replaced(const struct mq_dir *dir, struct mq_error *e);
 int mq_dir_check_mappings(const struct mq_dir *dir, struct mq_error *e);
 
 /* Returns a descriptor.  O_CREAT also makes the directories on the way. */
-int mq_file_open(const struct mq_dir *, const char *name, int flags,
-    struct mq_error *);
+int mq_file_open(const struct mq_dir *dir, const char *name, int flags,
+    struct mq_error *e);
 
 /* Give the file this content, all or nothing; the caller excludes rivals.
  * spare bytes are allocated after it.  One that is not durable is
  * taken to be for mapping, and is written in place. */
-int mq_file_replace(const struct mq_dir *, const char *name, struct mq_bytes,
-    size_t spare, bool durable, struct mq_error *);
+int mq_file_replace(const struct mq_dir *dir, const char *name,
+    struct mq_bytes content, size_t spare, bool durable, struct mq_error *e);
 
 /* Turn off copy-on-write for an empty file, so that changing it later needs no
  * free space.  The second is true of a file that has it on. */
 void mq_file_write_in_place(int fd);
 bool mq_file_is_copied_on_write(int fd);
 
-int mq_file_rename(const struct mq_dir *, const char *from, const char *to,
-    struct mq_error *);
+int mq_file_rename(const struct mq_dir *dir, const char *from, const char *to,
+    struct mq_error *e);
 
 /* Remove a file or a whole directory.  Its absence is no error. */
-int mq_file_remove(const struct mq_dir *, const char *name, struct mq_error *);
+int mq_file_remove(const struct mq_dir *dir, const char *name,
+    struct mq_error *e);
 
 /* Flush a file or a directory. */
-int mq_file_sync(const struct mq_dir *, const char *name, struct mq_error *);
+int mq_file_sync(const struct mq_dir *dir, const char *name,
+    struct mq_error *e);
 
 /* Add the names in a directory to names, a NUL after each, in no order. */
-int mq_dir_list(const struct mq_dir *, const char *name, struct mq_buf *names,
-    struct mq_error *);
+int mq_dir_list(const struct mq_dir *dir, const char *name,
+    struct mq_buf *names, struct mq_error *e);
 
 /* Fail with errno, as "verb STORE/name: why". */
 #define mq_file_fail(e, dir, verb, name) \

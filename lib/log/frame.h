@@ -75,13 +75,13 @@ mq_frame_is_of_epoch(const struct mq_frame *frame, uint32_t epoch_mark)
 }
 
 /* Write the head, of mq_frame_head_size bytes, and set head_checksum. */
-void mq_frame_encode(struct mq_frame *, uint8_t *head);
+void mq_frame_encode(struct mq_frame *frame, uint8_t *head);
 
 /* The position that a head names for itself; 0 if it is too short to. */
-uint64_t mq_frame_position(struct mq_bytes);
+uint64_t mq_frame_position(struct mq_bytes bytes);
 
 /* Read the head that should be at position.  Returns NULL, or why not. */
-const char *mq_frame_decode(struct mq_frame *, struct mq_bytes,
+const char *mq_frame_decode(struct mq_frame *frame, struct mq_bytes bytes,
     uint64_t position);
 
 /* The first padding frame of those that fill from position to end, which is at
@@ -93,13 +93,13 @@ struct mq_frame mq_frame_padding(uint64_t position, uint64_t end,
 const char *mq_frame_type_name(uint8_t type);
 
 /* An id is that of its frame's first message, but for the index. */
-bool mq_id_is_of(const struct mq_id *, const struct mq_id *store_id);
-uint64_t mq_id_position(const struct mq_id *);
-uint32_t mq_id_index(const struct mq_id *);
-void mq_id_set_index(struct mq_id *, uint32_t index);
+bool mq_id_is_of(const struct mq_id *id, const struct mq_id *store_id);
+uint64_t mq_id_position(const struct mq_id *id);
+uint32_t mq_id_index(const struct mq_id *id);
+void mq_id_set_index(struct mq_id *id, uint32_t index);
 
 /* The id of the message at index in the frame. */
-void mq_frame_id(const struct mq_frame *, const struct mq_id *store_id,
-    uint32_t index, struct mq_id *);
+void mq_frame_id(const struct mq_frame *frame, const struct mq_id *store_id,
+    uint32_t index, struct mq_id *id);
 
 #endif

@@ -35,9 +35,10 @@ struct mq_batch_head {
 	struct mq_id origin;	    /* of the first message of a moved one */
 };
 
-void mq_batch_head_encode(const struct mq_batch_head *, struct mq_buf *fields);
-int mq_batch_head_decode(struct mq_batch_head *, const struct mq_frame *,
-    struct mq_error *);
+void mq_batch_head_encode(const struct mq_batch_head *head,
+    struct mq_buf *fields);
+int mq_batch_head_decode(struct mq_batch_head *head,
+    const struct mq_frame *frame, struct mq_error *e);
 
 /* The group may be NULL. */
 static inline bool
@@ -48,10 +49,10 @@ mq_batch_is_for(const struct mq_batch_head *head, const char *group)
 }
 
 /* All that the producer gave besides the body; nothing if it gave nothing. */
-void mq_attributes_encode(const struct mq_message *, struct mq_buf *);
+void mq_attributes_encode(const struct mq_message *message, struct mq_buf *out);
 
 /* The part of a record before the bytes of its body. */
-void mq_record_begin(struct mq_buf *, struct mq_bytes attributes,
+void mq_record_begin(struct mq_buf *out, struct mq_bytes attributes,
     struct mq_bytes body);
 
 /* Takes the messages out of one frame after another.  All zeros to begin. */
@@ -67,23 +68,23 @@ struct mq_unpacker {
 };
 
 /* The frame's bytes must outlive the messages taken from it. */
-int mq_unpack_start(struct mq_unpacker *, const struct mq_frame *,
-    const struct mq_id *store_id, struct mq_error *);
+int mq_unpack_start(struct mq_unpacker *u, const struct mq_frame *frame,
+    const struct mq_id *store_id, struct mq_error *e);
 
 /* The same for a batch that is in no frame: set head and frame.body first. */
-int mq_unpack_body(struct mq_unpacker *, struct mq_error *);
+int mq_unpack_body(struct mq_unpacker *u, struct mq_error *e);
 
 /* Pass over the first so many, which must leave some.  If the rest are lines,
  * they are given as such; otherwise *lines is absent. */
-int mq_unpack_skip(struct mq_unpacker *, uint64_t count, struct mq_bytes *lines,
-    struct mq_error *);
+int mq_unpack_skip(struct mq_unpacker *u, uint64_t count,
+    struct mq_bytes *lines, struct mq_error *e);
 
 /* Returns 1 with all of *message but its topic, 0 after the last, or -1. */
-int mq_unpack_next(struct mq_unpacker *, struct mq_message *,
-    struct mq_error *);
-void mq_unpack_free(struct mq_unpacker *);
+int mq_unpack_next(struct mq_unpacker *u, struct mq_message *message,
+    struct mq_error *e);
+void mq_unpack_free(struct mq_unpacker *u);
 
 /* For a frame that passes its checksums but makes no sense. */
-int mq_frame_malformed(const struct mq_frame *, struct mq_error *);
+int mq_frame_malformed(const struct mq_frame *frame, struct mq_error *e);
 
 #endif

@@ -30,15 +30,15 @@ struct mq_pack {
 /* These fail as system calls do.  Damage is no failure: a file with damaged
  * tables reads as empty and a damaged chunk as zeros, which the checksums of
  * the frames then show. */
-int mq_pack_load(struct mq_pack *, int fd);
-ssize_t mq_pack_read(struct mq_pack *, int fd, uint8_t *to, size_t size,
+int mq_pack_load(struct mq_pack *pack, int fd);
+ssize_t mq_pack_read(struct mq_pack *pack, int fd, uint8_t *to, size_t size,
     uint64_t position);
-void mq_pack_free(struct mq_pack *);
+void mq_pack_free(struct mq_pack *pack);
 
 /* The first position from this one on that is in a chunk, or else the end. */
-uint64_t mq_pack_skip_hole(const struct mq_pack *, uint64_t position);
+uint64_t mq_pack_skip_hole(const struct mq_pack *pack, uint64_t position);
 
 /* Add the two tables that end the file, for the pack's chunks. */
-void mq_pack_encode_tables(const struct mq_pack *, struct mq_buf *);
+void mq_pack_encode_tables(const struct mq_pack *pack, struct mq_buf *out);
 
 #endif

@@ -19,21 +19,21 @@ struct mq_packer {
 };
 
 /* If the draft exists, it is written over, and so needs no new blocks. */
-int mq_packer_begin(struct mq_packer *, const struct mq_dir *, uint64_t base,
-    struct mq_error *);
+int mq_packer_begin(struct mq_packer *p, const struct mq_dir *dir,
+    uint64_t base, struct mq_error *e);
 
 /* Keep a frame that was read whole, or padding; all since the last becomes
  * padding. */
-int mq_packer_keep(struct mq_packer *, const struct mq_frame *,
-    struct mq_error *);
+int mq_packer_keep(struct mq_packer *p, const struct mq_frame *frame,
+    struct mq_error *e);
 
 /* Pad up to where a segment ends, so that a frame starts there as before. */
-int mq_packer_pad(struct mq_packer *, uint64_t end, struct mq_error *);
+int mq_packer_pad(struct mq_packer *p, uint64_t end, struct mq_error *e);
 
 /* Make it durable under its name, where it hides a plain segment. */
-int mq_packer_commit(struct mq_packer *, struct mq_error *);
+int mq_packer_commit(struct mq_packer *p, struct mq_error *e);
 
 /* Call this in any case.  A draft that was not committed stays. */
-void mq_packer_close(struct mq_packer *);
+void mq_packer_close(struct mq_packer *p);
 
 #endif

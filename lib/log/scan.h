@@ -18,11 +18,12 @@ struct mq_scan {
 
 /* Read the next frame.  At the end of the log, as at damage, this fails with
  * MQ_BAD_LOG, and position stays where the whole units end. */
-int mq_scan_next(struct mq_scan *, struct mq_frame *, struct mq_error *);
+int mq_scan_next(struct mq_scan *scan, struct mq_frame *frame,
+    struct mq_error *e);
 
 /* Find the first intact frame after the broken one at position.  Returns 1
  * with *frame, or 0. */
-int mq_scan_resume(struct mq_log *, uint64_t position, struct mq_frame *,
-    struct mq_error *);
+int mq_scan_resume(struct mq_log *log, uint64_t position,
+    struct mq_frame *frame, struct mq_error *e);
 
 #endif

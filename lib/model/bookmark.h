@@ -17,15 +17,15 @@ struct mq_bookmark {
 };
 
 /* In a buffer of them, which may be NULL; NULL if the store has none. */
-struct mq_bookmark *mq_bookmark_find(const struct mq_buf *, uint32_t store);
+struct mq_bookmark *mq_bookmark_find(const struct mq_buf *all, uint32_t store);
 
 /* In place of any other of its store. */
-int mq_bookmark_put(struct mq_buf *, const struct mq_bookmark *,
-    struct mq_error *);
+int mq_bookmark_put(struct mq_buf *all, const struct mq_bookmark *bookmark,
+    struct mq_error *e);
 
 /* The position, the epoch mark and the offset. */
-void mq_bookmark_encode(const struct mq_bookmark *, struct mq_buf *);
-void mq_bookmark_decode(struct mq_decoder *, struct mq_bookmark *);
+void mq_bookmark_encode(const struct mq_bookmark *bookmark, struct mq_buf *out);
+void mq_bookmark_decode(struct mq_decoder *d, struct mq_bookmark *bookmark);
 
 /* The scope and the sum. */
 void mq_bookmark_encode_count(const struct mq_bookmark *bookmark,

@@ -22,11 +22,12 @@ struct mq_lease {
 	uint32_t attempt; /* from 1; 0 in the receipt of a last attempt */
 };
 
-void mq_receipt_format(const struct mq_lease *, char text[MQ_RECEIPT_SIZE]);
+void mq_receipt_format(const struct mq_lease *lease,
+    char text[MQ_RECEIPT_SIZE]);
 
 /* False unless it is a whole receipt, in either case.  The lease's group is
  * kept in the space given. */
-bool mq_receipt_parse(struct mq_bytes text, struct mq_lease *,
+bool mq_receipt_parse(struct mq_bytes text, struct mq_lease *lease,
     char group[MQ_NAME_MAX + 1]);
 
 /* The least delay after an attempt has failed: first_us after the first, and

@@ -38,15 +38,15 @@ struct mq_message {
 };
 
 /* Fail with EX_DATAERR if any part is past its limit. */
-int mq_message_check(const struct mq_message *, size_t max_message,
-    struct mq_error *);
+int mq_message_check(const struct mq_message *message, size_t max_message,
+    struct mq_error *e);
 
-void mq_id_format(const struct mq_id *, char text[MQ_ID_TEXT_SIZE]);
+void mq_id_format(const struct mq_id *id, char text[MQ_ID_TEXT_SIZE]);
 
 /* False unless the text starts with exactly 32 hex digits. */
-bool mq_id_parse(const char *text, struct mq_id *);
+bool mq_id_parse(const char *text, struct mq_id *id);
 
-void mq_take_id(struct mq_decoder *, struct mq_id *);
+void mq_take_id(struct mq_decoder *d, struct mq_id *id);
 
 void mq_header_add(struct mq_buf *headers, struct mq_bytes name,
     struct mq_bytes value);

@@ -22,8 +22,8 @@ struct mq_placement {
 };
 
 /* Take a list as a user types it. */
-int mq_brokers_parse(const char *, char list[MQ_BROKERS_SIZE],
-    struct mq_error *);
+int mq_brokers_parse(const char *text, char list[MQ_BROKERS_SIZE],
+    struct mq_error *e);
 
 uint32_t mq_brokers_count(const char *list);
 
@@ -34,13 +34,13 @@ uint32_t mq_brokers_index(const char *list, const char *broker);
 void mq_brokers_home(const char *list, uint32_t queue,
     char broker[MQ_NAME_MAX + 1]);
 
-bool mq_placement_equal(const struct mq_placement *,
-    const struct mq_placement *);
+bool mq_placement_equal(const struct mq_placement *a,
+    const struct mq_placement *b);
 
 /* Take one line of what encoding writes.  Returns 1, or 0 for another's. */
-int mq_placement_take(struct mq_placement *, const char *line,
-    struct mq_error *);
-void mq_placement_encode(const struct mq_placement *, struct mq_buf *);
+int mq_placement_take(struct mq_placement *p, const char *line,
+    struct mq_error *e);
+void mq_placement_encode(const struct mq_placement *p, struct mq_buf *out);
 
 /* One group's part in a placement. */
 struct mq_stake {
@@ -48,7 +48,7 @@ struct mq_stake {
 	bool moving, growing;
 };
 
-struct mq_stake mq_stake_of(const struct mq_placement *, const char *broker,
+struct mq_stake mq_stake_of(const struct mq_placement *p, const char *broker,
     uint32_t queues);
 
 static inline bool
@@ -68,7 +68,7 @@ mq_stake_is_open(const struct mq_stake *stake, uint32_t queue)
 }
 
 /* What a producer is told of a closed queue. */
-void mq_placement_say_moving(const struct mq_placement *, const char *topic,
-    struct mq_error *);
+void mq_placement_say_moving(const struct mq_placement *p, const char *topic,
+    struct mq_error *e);
 
 #endif

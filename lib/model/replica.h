@@ -113,7 +113,7 @@ struct mq_reference {
 	uint32_t epoch_mark;
 };
 
-void mq_description_free(struct mq_description *);
+void mq_description_free(struct mq_description *d);
 
 /* The mark of the frame that holds position; 0 if no epoch does. */
 uint32_t mq_epochs_mark(const struct mq_buf *epochs, uint64_t position);
@@ -123,6 +123,6 @@ void mq_host_name(char host[MQ_HOST_SIZE]);
 /* How to reach from here what is called location on that host: a directory of
  * another machine is reached by ssh. */
 int mq_location_from(const char *host, const char *location,
-    char here[MQ_LOCATION_SIZE], struct mq_error *);
+    char here[MQ_LOCATION_SIZE], struct mq_error *e);
 
 #endif

@@ -51,18 +51,18 @@ mq_setting_given(const struct mq_settings *settings, enum mq_setting setting)
 	return (settings->given >> setting & 1) != 0;
 }
 
-const char *mq_setting_name(enum mq_setting);
-int mq_setting_parse(enum mq_setting, const char *, uint64_t *value,
-    struct mq_error *);
-void mq_setting_format(enum mq_setting, uint64_t value,
+const char *mq_setting_name(enum mq_setting setting);
+int mq_setting_parse(enum mq_setting setting, const char *text, uint64_t *value,
+    struct mq_error *e);
+void mq_setting_format(enum mq_setting setting, uint64_t value,
     char text[MQ_UNITS_TEXT_SIZE]);
 
 /* Take KEY=VALUE, where KEY is brokers or one of the first count settings.  The
  * second is for a line of what encoding writes, which has keys of its own. */
-int mq_settings_assign(struct mq_settings *, const char *, size_t count,
-    struct mq_error *);
-int mq_settings_take(struct mq_settings *, const char *, size_t count,
-    struct mq_error *);
+int mq_settings_assign(struct mq_settings *settings, const char *text,
+    size_t count, struct mq_error *e);
+int mq_settings_take(struct mq_settings *settings, const char *line,
+    size_t count, struct mq_error *e);
 
 /* Take lines of KEY=VALUE as people write them in a file: with comments, blank
  * lines, CRLF and a byte order mark. */
@@ -76,15 +76,16 @@ bool mq_settings_line_is_empty(struct mq_bytes line);
 bool mq_is_setting(const char *text);
 
 /* Lay a change over some settings. */
-void mq_settings_apply(struct mq_settings *, const struct mq_settings *change);
+void mq_settings_apply(struct mq_settings *settings,
+    const struct mq_settings *change);
 
 /* Give each value that is not given the one in defaults, or else mq's own.
  * given still tells which were.  defaults may be NULL. */
-void mq_settings_complete(struct mq_settings *,
+void mq_settings_complete(struct mq_settings *settings,
     const struct mq_settings *defaults);
 
 /* As the log holds them: a line of KEY=VALUE for each that is given. */
-void mq_settings_encode(const struct mq_settings *, struct mq_buf *);
-void mq_settings_decode(struct mq_settings *, const char *text);
+void mq_settings_encode(const struct mq_settings *settings, struct mq_buf *out);
+void mq_settings_decode(struct mq_settings *settings, const char *text);
 
 #endif

@@ -62,16 +62,16 @@ struct mq_feed {
 
 /* Store all of a file, or of standard input for "-".  On a stop signal it
  * stores the whole lines that it has read, and returns. */
-int mq_feed_file(struct mq_feed *, const char *path, struct mq_error *);
+int mq_feed_file(struct mq_feed *feed, const char *path, struct mq_error *e);
 
 /* For a caller that does the waiting, and closes fd, which must not block.  A
  * step reads once, and sends only full batches before the input has ended.  It
  * returns 1 after that, and otherwise 0. */
-void mq_feed_begin(struct mq_feed *, int fd, const char *name);
-int mq_feed_step(struct mq_feed *, struct mq_error *);
+void mq_feed_begin(struct mq_feed *feed, int fd, const char *name);
+int mq_feed_step(struct mq_feed *feed, struct mq_error *e);
 
 /* Say in one line how many messages had no value to take, if any. */
-void mq_feed_warn(const struct mq_feed *);
-void mq_feed_free(struct mq_feed *);
+void mq_feed_warn(const struct mq_feed *feed);
+void mq_feed_free(struct mq_feed *feed);
 
 #endif

@@ -16,10 +16,10 @@
 /* clang-format on */
 
 /* Take one of those options, or -0, -w, -j, -u or -U. */
-int mq_feed_choose(struct mq_feed *, int key, const char *value,
-    struct mq_error *);
+int mq_feed_choose(struct mq_feed *feed, int key, const char *value,
+    struct mq_error *e);
 
 /* After the last of them.  It exits on misuse. */
-void mq_feed_check_options(const struct mq_feed *);
+void mq_feed_check_options(const struct mq_feed *feed);
 
 #endif

@@ -57,15 +57,15 @@ struct mq_delivery {
 
 /* A descriptor that is readable after a stop signal, if stop_fd is not -1, or
  * once standard output has lost its reader. */
-int mq_delivery_cancel_fd(int stop_fd, struct mq_error *);
+int mq_delivery_cancel_fd(int stop_fd, struct mq_error *e);
 
 /* Call it before opening the store, if the pipe rule is to apply to standard
  * output.  It may return in a new process; see detach.h. */
-int mq_delivery_prepare_pipeline(const struct mq_delivery *delivery,
+int mq_delivery_prepare_pipeline(const struct mq_delivery *d,
     struct mq_error *e);
 
 /* Returns the exit status: 0, or the command's.  If the reader has gone it
  * fails with the code EPIPE, having committed what it could. */
-int mq_deliver(struct mq_delivery *, struct mq_error *);
+int mq_deliver(struct mq_delivery *d, struct mq_error *e);
 
 #endif

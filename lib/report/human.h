@@ -9,14 +9,14 @@ struct mq_human {
 };
 
 struct mq_human mq_human_size(uint64_t bytes); /* 512, 1.5k, 128M */
-struct mq_human mq_human_rate(double);	       /* 0.02, 4.5, 120, 1.2M */
+struct mq_human mq_human_rate(double rate);    /* 0.02, 4.5, 120, 1.2M */
 struct mq_human mq_human_age(int64_t us);      /* 0s, 250ms, 5m03s, 2d04h */
 struct mq_human mq_human_latency(int64_t us);  /* 85us, 1.2ms, 4.2s, 5m03s */
 
 /* Of UTF-8, in a terminal's columns: a character may take none or two. */
-size_t mq_human_width(const char *);
+size_t mq_human_width(const char *text);
 
 /* The longest start of the text that is at most so wide. */
-struct mq_bytes mq_human_clip(struct mq_bytes, size_t width);
+struct mq_bytes mq_human_clip(struct mq_bytes text, size_t width);
 
 #endif

@@ -20,33 +20,33 @@ struct mq_listing {
 };
 
 /* NULL is "-" in a table and null in JSON. */
-void mq_listing_text(struct mq_listing *, const char *);
-void mq_listing_number(struct mq_listing *, uint64_t);
-void mq_listing_flag(struct mq_listing *, bool);
+void mq_listing_text(struct mq_listing *listing, const char *text);
+void mq_listing_number(struct mq_listing *listing, uint64_t number);
+void mq_listing_flag(struct mq_listing *listing, bool flag);
 
 /* These are exact in JSON, as bytes, a number, seconds and RFC 3339, and are
  * rounded in a table.  A time of MQ_NEVER is absent. */
-void mq_listing_size(struct mq_listing *, uint64_t bytes);
-void mq_listing_rate(struct mq_listing *, double);
-void mq_listing_age(struct mq_listing *, int64_t us);
-void mq_listing_latency(struct mq_listing *, int64_t us);
-void mq_listing_time(struct mq_listing *, int64_t us);
+void mq_listing_size(struct mq_listing *listing, uint64_t bytes);
+void mq_listing_rate(struct mq_listing *listing, double rate);
+void mq_listing_age(struct mq_listing *listing, int64_t us);
+void mq_listing_latency(struct mq_listing *listing, int64_t us);
+void mq_listing_time(struct mq_listing *listing, int64_t us);
 
 /* Add what mq_listing_print would print to out, and free it. */
-void mq_listing_render(struct mq_listing *, struct mq_buf *out);
+void mq_listing_render(struct mq_listing *listing, struct mq_buf *out);
 
 /* Print it and free it.  With no rows, nothing is printed. */
-int mq_listing_print(struct mq_listing *, struct mq_error *);
+int mq_listing_print(struct mq_listing *listing, struct mq_error *e);
 
 /* Print rows, unless making them ended with an rc of -1, and free them. */
-int mq_print_rows(int rc, struct mq_buf *, struct mq_error *);
+int mq_print_rows(int rc, struct mq_buf *out, struct mq_error *e);
 
 /* After a listing has returned rc: is there something to show?  If it lacks a
  * broker group, that is kept in *missing, whose status is otherwise left. */
-bool mq_is_showable(int rc, const struct mq_error *, struct mq_error *missing);
+bool mq_is_showable(int rc, const struct mq_error *e, struct mq_error *missing);
 
 /* After showing it, with the outcome rc: fail if it lacked one. */
 int mq_unless_missing(int rc, const struct mq_error *missing,
-    struct mq_error *);
+    struct mq_error *e);
 
 #endif

@@ -4,11 +4,11 @@
 
 #include "report/stats.h"
 
-void mq_add_metrics(const struct mq_figures *, struct mq_buf *out);
+void mq_add_metrics(const struct mq_figures *figures, struct mq_buf *out);
 
 /* Of mq-http's own requests: struct mq_request_figures. */
 void mq_add_http_metrics(const struct mq_buf *requests, struct mq_buf *out);
 
-int mq_print_metrics(const struct mq_figures *, struct mq_error *);
+int mq_print_metrics(const struct mq_figures *figures, struct mq_error *e);
 
 #endif

@@ -20,8 +20,9 @@ struct mq_standing {
 	struct mq_buf brokers; /* struct mq_broker */
 };
 
-int mq_standing_take(struct mq *, struct mq_standing *, struct mq_error *);
-void mq_standing_free(struct mq_standing *);
+int mq_standing_take(struct mq *mq, struct mq_standing *standing,
+    struct mq_error *e);
+void mq_standing_free(struct mq_standing *standing);
 
 /* Is it a replica, has it any, or was it ever promoted? */
 static inline bool
@@ -47,17 +48,17 @@ mq_replica_lag_bytes(const struct mq_description *d,
 	return d->end - mq_min(replica->held, d->end);
 }
 
-const char *mq_mandate_name(enum mq_mandate);
+const char *mq_mandate_name(enum mq_mandate mandate);
 
 /* The cells of a store's replica.  The last is there only under mq-elect. */
 #define MQ_REPLICA_COLUMNS(json)                             \
 	"replica", "attached", (json) ? "lag_bytes" : "lag", \
 	    (json) ? "lag_seconds" : "behind", "in_sync"
-void mq_add_replica(struct mq_listing *, const struct mq_description *,
+void mq_add_replica(struct mq_listing *listing, const struct mq_description *d,
     size_t index);
 
 /* A path need not be UTF-8, as JSON must. */
-void mq_add_location(struct mq_listing *, const char *);
+void mq_add_location(struct mq_listing *listing, const char *location);
 
 /* All that mq-stat shows. */
 struct mq_figures {
@@ -68,19 +69,19 @@ struct mq_figures {
 };
 
 /* missing is as for mq_is_showable. */
-int mq_figures_take(struct mq *, const struct mq_survey_options *,
-    struct mq_figures *, struct mq_error *missing, struct mq_error *);
-void mq_figures_free(struct mq_figures *);
+int mq_figures_take(struct mq *mq, const struct mq_survey_options *wanted,
+    struct mq_figures *figures, struct mq_error *missing, struct mq_error *e);
+void mq_figures_free(struct mq_figures *figures);
 
-int mq_print_store(const char *store, const struct mq_figures *, bool json,
-    struct mq_error *);
+int mq_print_store(const char *store, const struct mq_figures *figures,
+    bool json, struct mq_error *e);
 
 /* The last of what mq_print_store shows: replicas, broker groups, the store. */
-void mq_add_copies(const char *store, const struct mq_figures *, bool json,
-    struct mq_buf *out);
+void mq_add_copies(const char *store, const struct mq_figures *figures,
+    bool json, struct mq_buf *out);
 
 /* A row for each topic.  type may be NULL. */
-void mq_add_topics(const struct mq_survey *, bool json, const char *type,
+void mq_add_topics(const struct mq_survey *survey, bool json, const char *type,
     struct mq_buf *out);
 
 #endif

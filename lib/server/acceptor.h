@@ -6,7 +6,7 @@
 
 /* Fork a process for each client, until stopped or idle for long enough.  Then
  * close the listeners, and see the processes out. */
-int mq_acceptor_run(struct mq_gate *, struct mq_buf *listeners,
-    struct mq_error *);
+int mq_acceptor_run(struct mq_gate *gate, struct mq_buf *listeners,
+    struct mq_error *e);
 
 #endif

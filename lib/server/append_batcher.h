@@ -48,18 +48,18 @@ struct mq_parcel {
 struct mq_courier;
 
 /* The store must outlive it.  Closing delivers what is left. */
-int mq_courier_open(struct mq_courier **, struct mq_gateway_store *store,
-    struct mq_error *);
-int mq_courier_close(struct mq_courier *, struct mq_error *);
+int mq_courier_open(struct mq_courier **opened, struct mq_gateway_store *store,
+    struct mq_error *e);
+int mq_courier_close(struct mq_courier *c, struct mq_error *e);
 
 /* From any thread.  A topic's parcels are stored in the order posted, but one
  * that fails does not stop the next.  Nothing need move before a dispatch, so
  * post all that is at hand first.  A failure to post calls done at once. */
-void mq_courier_post(struct mq_courier *, struct mq_parcel *);
-void mq_courier_dispatch(struct mq_courier *);
+void mq_courier_post(struct mq_courier *c, struct mq_parcel *parcel);
+void mq_courier_dispatch(struct mq_courier *c);
 
 /* Both, and wait for it; done and arg are set here. */
-int mq_courier_deliver(struct mq_courier *, struct mq_parcel *,
-    struct mq_error *);
+int mq_courier_deliver(struct mq_courier *c, struct mq_parcel *parcel,
+    struct mq_error *e);
 
 #endif

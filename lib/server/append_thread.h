@@ -35,18 +35,18 @@ struct mq_porter {
 	}
 
 /* Store them all, in order, and tell each that it is done. */
-void mq_porter_carry(struct mq_porter *, struct mq_parcels *);
+void mq_porter_carry(struct mq_porter *p, struct mq_parcels *parcels);
 
 /* Flush if that is due or after a short rest, and after a long one close the
  * store.  A failure is told to the observer.  The first says when, on the
  * steady clock. */
-int64_t mq_porter_due(const struct mq_porter *);
-void mq_porter_tend(struct mq_porter *);
+int64_t mq_porter_due(const struct mq_porter *p);
+void mq_porter_tend(struct mq_porter *p);
 
 /* Wait until the ticket's write is on the disk.  It fails if any deferred flush
  * of that porter has failed since. */
 int mq_porter_flush(const struct mq_flush_ticket *ticket, struct mq_error *e);
 
-int mq_porter_close(struct mq_porter *, struct mq_error *);
+int mq_porter_close(struct mq_porter *p, struct mq_error *e);
 
 #endif

@@ -43,23 +43,23 @@ struct mq_death {
 
 /* Returns as fork(2) does.  With seat_fd, which needs a seat to be free, that
  * is set in the child to its end of the pipe. */
-pid_t mq_brood_fork(struct mq_brood *, enum mq_duty, int *seat_fd,
-    struct mq_error *);
+pid_t mq_brood_fork(struct mq_brood *b, enum mq_duty duty, int *seat_fd,
+    struct mq_error *e);
 
 /* Without waiting; false if no more have ended. */
-bool mq_brood_reap(struct mq_brood *, struct mq_death *);
+bool mq_brood_reap(struct mq_brood *b, struct mq_death *death);
 
-void mq_brood_signal(const struct mq_brood *, int signal);
+void mq_brood_signal(const struct mq_brood *b, int number);
 
 /* Fill one entry for each seat taken; and after polling, free those left. */
-void mq_lobby_watch(const struct mq_brood *, struct pollfd *);
-void mq_lobby_update(struct mq_brood *, const struct pollfd *);
+void mq_lobby_watch(const struct mq_brood *b, struct pollfd *fds);
+void mq_lobby_update(struct mq_brood *b, const struct pollfd *fds);
 
 /* End all who are in it. */
-void mq_lobby_clear(struct mq_brood *);
+void mq_lobby_clear(struct mq_brood *b);
 
 /* End them all, by force after a while, and free the rest.  SIGCHLD must be
  * blocked.  Returns how many needed force. */
-size_t mq_brood_end(struct mq_brood *);
+size_t mq_brood_end(struct mq_brood *b);
 
 #endif

@@ -39,6 +39,6 @@ struct mq_daemon {
 };
 
 /* Returns once stopped, idle for long enough, or done with its only client. */
-int mq_daemon_run(const struct mq_daemon *, struct mq_error *);
+int mq_daemon_run(const struct mq_daemon *daemon, struct mq_error *e);
 
 #endif

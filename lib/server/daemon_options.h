@@ -69,10 +69,10 @@ struct mq_daemon_options {
 	int64_t idle_exit_us;
 };
 
-int mq_daemon_option(struct mq_daemon_options *, int key, const char *value,
-    struct mq_error *);
+int mq_daemon_option(struct mq_daemon_options *o, int key, const char *value,
+    struct mq_error *e);
 
 /* After the last: fill in the defaults, and exit on misuse. */
-void mq_daemon_options_finish(struct mq_daemon_options *);
+void mq_daemon_options_finish(struct mq_daemon_options *o);
 
 #endif

@@ -51,14 +51,14 @@ mq_gateway_background_flush(const struct mq_gateway *gateway)
 
 /* After mq_cli_parse.  It exits on misuse, and returns as mq_daemon_run does.
  */
-int mq_gateway_run(struct mq_gateway *, const struct mq_cli *,
-    struct mq_error *);
+int mq_gateway_run(struct mq_gateway *g, const struct mq_cli *cli,
+    struct mq_error *e);
 
 /* Lend a handle with the gateway's own rights, to any thread.  Close what was
  * opened from it before giving it back.  After a failure, pass that on, as it
  * may have spoilt the handle.  What it owes then is flushed in time. */
-int mq_gateway_borrow(struct mq_gateway *, struct mq **, struct mq_error *);
-void mq_gateway_return(struct mq_gateway *, struct mq *,
+int mq_gateway_borrow(struct mq_gateway *g, struct mq **mq, struct mq_error *e);
+void mq_gateway_return(struct mq_gateway *g, struct mq *mq,
     const struct mq_error *failure);
 
 #endif

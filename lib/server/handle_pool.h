@@ -25,16 +25,16 @@ enum mq_loan {
 struct mq_spares;
 
 /* The store must outlive it.  Closing flushes what is owed. */
-int mq_spares_open(struct mq_spares **, struct mq_gateway_store *store,
-    struct mq_error *);
-int mq_spares_close(struct mq_spares *, struct mq_error *);
+int mq_spares_open(struct mq_spares **opened, struct mq_gateway_store *store,
+    struct mq_error *e);
+int mq_spares_close(struct mq_spares *s, struct mq_error *e);
 
 /* From any thread.  A flush that fails later is told to the observer. */
-int mq_spares_take(struct mq_spares *, enum mq_loan, struct mq **,
-    struct mq_error *);
-void mq_spares_put(struct mq_spares *, struct mq *);
+int mq_spares_take(struct mq_spares *s, enum mq_loan loan, struct mq **mq,
+    struct mq_error *e);
+void mq_spares_put(struct mq_spares *s, struct mq *mq);
 
 /* Close every handle that is not lent, as when the store has been replaced. */
-void mq_spares_clear(struct mq_spares *spares);
+void mq_spares_clear(struct mq_spares *s);
 
 #endif

@@ -30,8 +30,9 @@ struct mq_gate_arrival {
 /* Read the files, and from now on take signals through signal_fd: SIGHUP,
  * SIGTERM, SIGINT unless it is ignored, and SIGCHLD.  Close it even on failure.
  */
-int mq_gate_open(struct mq_gate *, const struct mq_daemon *, struct mq_error *);
-void mq_gate_close(struct mq_gate *);
+int mq_gate_open(struct mq_gate *gate, const struct mq_daemon *daemon,
+    struct mq_error *e);
+void mq_gate_close(struct mq_gate *gate);
 
 /* Call this for each socket before serving it.  It fails with EX_CONFIG if
  * secrets would reach the socket unencrypted from another machine, and so does
@@ -40,14 +41,14 @@ int mq_gate_add_socket(struct mq_gate *gate, const struct mq_address *address,
     bool tls, struct mq_error *e);
 
 /* Read each again; on failure it stays as it was. */
-int mq_gate_load_access(struct mq_gate *, struct mq_error *);
-int mq_gate_load_tls(struct mq_gate *, struct mq_error *);
+int mq_gate_load_access(struct mq_gate *gate, struct mq_error *e);
+int mq_gate_load_tls(struct mq_gate *gate, struct mq_error *e);
 
 /* Have SIGTERM and SIGINT kill, or be taken through signal_fd again. */
-void mq_gate_set_mortal(bool);
+void mq_gate_set_mortal(bool mortal);
 
 /* Serve it to its end, or refuse it.  Returns -1 with a line for the log. */
-int mq_gate_admit(const struct mq_gate *, const struct mq_gate_arrival *,
-    struct mq_error *);
+int mq_gate_admit(const struct mq_gate *gate,
+    const struct mq_gate_arrival *arrival, struct mq_error *e);
 
 #endif

@@ -7,11 +7,11 @@
 
 struct mq_throttle;
 
-int mq_throttle_open(struct mq_throttle **, struct mq_error *);
+int mq_throttle_open(struct mq_throttle **opened, struct mq_error *e);
 
 /* How many lines were left out is said before the next, and on closing. */
-void mq_throttle_report(struct mq_throttle *, const char *who,
+void mq_throttle_report(struct mq_throttle *t, const char *who,
     const char *what);
-void mq_throttle_close(struct mq_throttle *);
+void mq_throttle_close(struct mq_throttle *t);
 
 #endif

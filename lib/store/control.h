@@ -128,7 +128,7 @@ void mq_futex_wake(const mq_word *word, int count, uint32_t bits);
 uint32_t mq_topic_bucket(struct mq_bytes topic);
 
 /* The word that the group shares with the others of its bucket. */
-mq_word *mq_control_roster(struct mq_control *, struct mq_bytes group);
+mq_word *mq_control_roster(struct mq_control *control, struct mq_bytes group);
 
 /* A set of buckets. */
 struct mq_buckets {
@@ -145,22 +145,23 @@ mq_buckets_add(struct mq_buckets *set, uint32_t bucket)
 uint64_t mq_ticket_new(void);
 
 /* Returns true if it was lower. */
-bool mq_position_raise(_Atomic uint64_t *, uint64_t position);
+bool mq_position_raise(_Atomic uint64_t *shared, uint64_t position);
 
 /* Wake those who wait for replicas, if any sleep. */
-void mq_control_wake_writers(struct mq_control *);
+void mq_control_wake_writers(struct mq_control *control);
 
 /* Ask the replicas to flush up to there. */
-void mq_control_want_sync(struct mq_control *, uint64_t end);
+void mq_control_want_sync(struct mq_control *control, uint64_t end);
 
 /* Wake those who copy the log, if any sleep. */
-void mq_control_wake_shippers(struct mq_control *);
+void mq_control_wake_shippers(struct mq_control *control);
 
 /* That, and wake the followers of these buckets; NULL wakes them all. */
-void mq_control_announce(struct mq_control *, const struct mq_buckets *);
+void mq_control_announce(struct mq_control *control,
+    const struct mq_buckets *set);
 
 /* What a follower of these buckets sleeps on, and with which bits. */
-const mq_word *mq_control_channel(const struct mq_control *,
-    const struct mq_buckets *, uint32_t *bits);
+const mq_word *mq_control_channel(const struct mq_control *control,
+    const struct mq_buckets *set, uint32_t *bits);
 
 #endif

@@ -22,28 +22,29 @@ struct mq_patience {
 
 /* Returns 1 if the lock is now ours, and 0 if it is another's.  patience may
  * be NULL if no wait is to follow. */
-int mq_lock_try(struct mq_store *, enum mq_lock, struct mq_patience *,
-    struct mq_error *);
+int mq_lock_try(struct mq_store *store, enum mq_lock lock,
+    struct mq_patience *patience, struct mq_error *e);
 
 /* Sleep until it is worth trying again.  Fails, naming the holder, once there
  * has been no sign of life for the store's timeout. */
-int mq_lock_wait(struct mq_store *, enum mq_lock, struct mq_patience *,
-    struct mq_error *);
+int mq_lock_wait(struct mq_store *store, enum mq_lock lock,
+    struct mq_patience *patience, struct mq_error *e);
 
 /* Having waited for the next round, and not needing it after all, pass the
  * turn to one who may. */
-void mq_lock_decline(struct mq_store *, enum mq_lock,
-    const struct mq_patience *);
+void mq_lock_decline(struct mq_store *store, enum mq_lock lock,
+    const struct mq_patience *patience);
 
-int mq_lock_take(struct mq_store *, enum mq_lock, struct mq_error *);
-void mq_lock_release(struct mq_store *, enum mq_lock);
+int mq_lock_take(struct mq_store *store, enum mq_lock lock, struct mq_error *e);
+void mq_lock_release(struct mq_store *store, enum mq_lock lock);
 
 /* Call this between the writes of a long job.  A writer that has just been
  * woken would otherwise find the write lock taken again every time. */
 void mq_lock_give_way(const struct mq_store *store);
 
 /* Returns 1 if another process holds it. */
-int mq_lock_is_held(const struct mq_store *, enum mq_lock, struct mq_error *);
+int mq_lock_is_held(const struct mq_store *store, enum mq_lock lock,
+    struct mq_error *e);
 
 /* How a message names a process that holds a lock or is a member of a group:
  * "process 12", unless that is its pid in another namespace. */
@@ -54,8 +55,8 @@ struct mq_process_name {
 struct mq_process_name mq_process_name(const struct mq_dir *dir, uint64_t pid);
 
 /* For work that must have the store to itself. */
-int mq_lock_take_rest(struct mq_store *, struct mq_error *);
-void mq_lock_release_rest(struct mq_store *);
+int mq_lock_take_rest(struct mq_store *store, struct mq_error *e);
+void mq_lock_release_rest(struct mq_store *store);
 
 /* The layout lock keeps packing away from whoever walks the whole log.  It is
  * taken before the others, and may be held for long. */
@@ -67,8 +68,9 @@ enum mq_layout {
 
 /* Wait to share it or to have it alone, or try for that.  Returns 1 if it is
  * ours. */
-int mq_layout_lock(const struct mq_store *, enum mq_layout, struct mq_error *);
-void mq_layout_unlock(const struct mq_store *);
+int mq_layout_lock(const struct mq_store *store, enum mq_layout how,
+    struct mq_error *e);
+void mq_layout_unlock(const struct mq_store *store);
 
 /* A presence is a byte that any number share, to show that they are alive.  The
  * test returns 1 if another handle shows it. */
@@ -78,8 +80,10 @@ enum {
 	MQ_PRESENCE_SLOTS /* and one for each slot */
 };
 
-int mq_presence_show(const struct mq_store *, uint32_t, struct mq_error *);
-void mq_presence_hide(const struct mq_store *, uint32_t);
-int mq_presence_test(const struct mq_store *, uint32_t, struct mq_error *);
+int mq_presence_show(const struct mq_store *store, uint32_t presence,
+    struct mq_error *e);
+void mq_presence_hide(const struct mq_store *store, uint32_t presence);
+int mq_presence_test(const struct mq_store *store, uint32_t presence,
+    struct mq_error *e);
 
 #endif

@@ -14,25 +14,28 @@ enum mq_depth {
 };
 
 /* With the write lock held.  It ends with the shared view, or with none. */
-int mq_recover(struct mq_store *, enum mq_depth, struct mq_error *);
+int mq_recover(struct mq_store *store, enum mq_depth depth, struct mq_error *e);
 
 /* The same for a caller that holds all the locks. */
-int mq_recover_locked(struct mq_store *, enum mq_depth, struct mq_error *);
+int mq_recover_locked(struct mq_store *store, enum mq_depth depth,
+    struct mq_error *e);
 
 /* With the write lock held, undo the unit that a dead writer left unpublished.
  * Returns 1, or 0 if it takes a recovery. */
-int mq_recover_drop_unit(struct mq_store *, struct mq_error *);
+int mq_recover_drop_unit(struct mq_store *store, struct mq_error *e);
 
 /* Replay into memory and change no file.  Damage ends the view early. */
-int mq_recover_privately(struct mq_store *, enum mq_depth, struct mq_error *);
+int mq_recover_privately(struct mq_store *store, enum mq_depth depth,
+    struct mq_error *e);
 
 /* Sets *floor to where the log is known to have been whole up to.  Returns 1
  * if that is from a control page that can be trusted, otherwise 0. */
-int mq_recover_floor(struct mq_store *, uint64_t *floor, struct mq_error *);
+int mq_recover_floor(struct mq_store *store, uint64_t *floor,
+    struct mq_error *e);
 
 /* Returns 1 if a crash explains why the scan has stopped, and 0 if that is
  * damage.  sealed tells whether the frame before was a seal. */
-int mq_recover_is_tear(const struct mq_scan *, uint64_t floor, bool sealed,
-    struct mq_error *);
+int mq_recover_is_tear(const struct mq_scan *scan, uint64_t floor, bool sealed,
+    struct mq_error *e);
 
 #endif

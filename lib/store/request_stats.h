@@ -15,13 +15,13 @@ struct mq_traffic {
 };
 
 /* Best effort: a server that cannot count still serves. */
-void mq_traffic_open(struct mq_traffic *, const struct mq_dir *);
-void mq_traffic_note(struct mq_traffic *, unsigned int kind, const char *name,
-    int64_t taken_us, bool failed);
-void mq_traffic_close(struct mq_traffic *);
+void mq_traffic_open(struct mq_traffic *traffic, const struct mq_dir *dir);
+void mq_traffic_note(struct mq_traffic *traffic, unsigned int kind,
+    const char *name, int64_t taken_us, bool failed);
+void mq_traffic_close(struct mq_traffic *traffic);
 
 /* Fills figures with a struct mq_request_figures for each kind served. */
-int mq_traffic_read(const struct mq_dir *, struct mq_buf *figures,
-    struct mq_error *);
+int mq_traffic_read(const struct mq_dir *dir, struct mq_buf *figures,
+    struct mq_error *e);
 
 #endif

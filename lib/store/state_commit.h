@@ -6,10 +6,10 @@
 
 /* With the write lock held.  The first sees that the table has room, so that
  * the second cannot fail. */
-int mq_publish_prepare(struct mq_store *, struct mq_error *);
-int mq_publish(struct mq_store *, bool epoch_due, struct mq_error *);
+int mq_publish_prepare(struct mq_store *store, struct mq_error *e);
+int mq_publish(struct mq_store *store, bool epoch_due, struct mq_error *e);
 
 /* Make the state table smaller, if most of it is no longer used. */
-int mq_store_compact(struct mq_store *, struct mq_error *);
+int mq_store_compact(struct mq_store *store, struct mq_error *e);
 
 #endif

@@ -90,33 +90,33 @@ struct mq_store {
 };
 
 /* Opening touches only the format file; the first use does the rest. */
-int mq_store_open(struct mq_store *, const char *path, bool create,
-    struct mq_error *);
-void mq_store_close(struct mq_store *);
+int mq_store_open(struct mq_store *store, const char *path, bool create,
+    struct mq_error *e);
+void mq_store_close(struct mq_store *store);
 
 /* Have a good view, for reading.  It takes no lock unless something is amiss.
  */
-int mq_store_refresh(struct mq_store *, struct mq_error *);
+int mq_store_refresh(struct mq_store *store, struct mq_error *e);
 
 /* After a pause, let go of the view if it is no longer safe to touch. */
-void mq_store_resume(struct mq_store *);
+void mq_store_resume(struct mq_store *store);
 
 /* The end of the log in the view. */
-uint64_t mq_store_end(const struct mq_store *);
+uint64_t mq_store_end(const struct mq_store *store);
 
 /* Take the write lock, with a good shared view and no unit left half done. */
-int mq_store_lock(struct mq_store *, struct mq_error *);
-void mq_store_unlock(struct mq_store *);
+int mq_store_lock(struct mq_store *store, struct mq_error *e);
+void mq_store_unlock(struct mq_store *store);
 
 /* After *e: if it is a fault of the derived files, mend them and return true.
  * *tries starts at 0 and bounds the loop. */
-bool mq_store_heal(struct mq_store *, int *tries, struct mq_error *);
+bool mq_store_heal(struct mq_store *store, int *tries, struct mq_error *e);
 
 /* A private copy of the whole state as of one moment, in copy->staged. */
-int mq_store_copy_state(struct mq_store *, struct mq_state *copy,
-    struct mq_error *);
+int mq_store_copy_state(struct mq_store *store, struct mq_state *copy,
+    struct mq_error *e);
 
 /* Fail unless this process may write. */
-int mq_store_need_write(const struct mq_store *, struct mq_error *);
+int mq_store_need_write(const struct mq_store *store, struct mq_error *e);
 
 #endif

@@ -57,13 +57,13 @@ struct mq_write {
 
 /* After a failure the unit is gone, even after a power cut, unless the code is
  * MQ_IN_DOUBT. */
-int mq_store_write(struct mq_store *, const struct mq_write *,
-    struct mq_error *);
+int mq_store_write(struct mq_store *store, const struct mq_write *write,
+    struct mq_error *e);
 
 /* The same for one who has recovered the store and still holds the write lock.
  * It wakes every follower. */
-int mq_store_write_locked(struct mq_store *, const struct mq_write *,
-    struct mq_error *);
+int mq_store_write_locked(struct mq_store *store, const struct mq_write *write,
+    struct mq_error *e);
 
 /* With the write lock held and the last segment selected, durably cut off what
  * lies past the published end. */
@@ -73,23 +73,26 @@ struct mq_body mq_body_of(struct mq_bytes first, struct mq_bytes second);
 
 /* Add a frame, whose body must last until the write returns, and apply it to
  * the state.  Sets *frame, if not NULL, to where and when it will be. */
-int mq_unit_add(struct mq_store *, enum mq_frame_type, struct mq_bytes fields,
-    const struct mq_body *, struct mq_frame *, struct mq_error *);
+int mq_unit_add(struct mq_store *store, enum mq_frame_type type,
+    struct mq_bytes fields, const struct mq_body *body, struct mq_frame *frame,
+    struct mq_error *e);
 
 /* The same for messages, at the end of their queue: sets head->first_offset.
  * With copy, the body need not last, and is all in its first part. */
-int mq_unit_add_batch(struct mq_store *, struct mq_batch_head *,
-    const struct mq_body *, bool copy, struct mq_frame *, struct mq_error *);
+int mq_unit_add_batch(struct mq_store *store, struct mq_batch_head *head,
+    const struct mq_body *body, bool copy, struct mq_frame *frame,
+    struct mq_error *e);
 
 /* And for a frame with no fields; its body is copied. */
-int mq_unit_add_record(struct mq_store *, enum mq_frame_type,
-    const struct mq_buf *body, struct mq_error *);
+int mq_unit_add_record(struct mq_store *store, enum mq_frame_type type,
+    const struct mq_buf *record, struct mq_error *e);
 
 /* Add a frame with head fields and a body to the unit; both are copied. */
 int mq_unit_add_record_with(struct mq_store *store, enum mq_frame_type type,
     struct mq_bytes fields, const struct mq_buf *record, struct mq_error *e);
 
 /* For a promotion: open an epoch of this term. */
-int mq_unit_add_epoch(struct mq_store *, uint64_t term, struct mq_error *);
+int mq_unit_add_epoch(struct mq_store *store, uint64_t term,
+    struct mq_error *e);
 
 #endif

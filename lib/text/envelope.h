@@ -17,16 +17,16 @@ struct mq_envelope {
 
 /* Parse one line, without its newline.  Returns 1 with *message good until
  * the next call, 0 for a blank line, or -1 for bad input. */
-int mq_envelope_parse(struct mq_envelope *, struct mq_bytes line,
-    struct mq_message *, struct mq_error *);
-void mq_envelope_free(struct mq_envelope *);
+int mq_envelope_parse(struct mq_envelope *v, struct mq_bytes line,
+    struct mq_message *m, struct mq_error *e);
+void mq_envelope_free(struct mq_envelope *v);
 
 /* Add the message to out as one object and a newline, or add nothing. */
-int mq_envelope_format(const struct mq_message *, struct mq_buf *out,
-    struct mq_error *);
+int mq_envelope_format(const struct mq_message *m, struct mq_buf *out,
+    struct mq_error *e);
 
 /* Add packed headers to out as the object that an envelope holds. */
 int mq_envelope_format_headers(struct mq_bytes headers, struct mq_buf *out,
-    struct mq_error *);
+    struct mq_error *e);
 
 #endif

@@ -8,6 +8,6 @@
  * only strings, for the body, key, tag and unique id, and no \u in them.  It
  * judges no other line.  The message points into the scratch. */
 bool mq_envelope_parse_plain(struct mq_bytes line, struct mq_buf *scratch,
-    struct mq_message *);
+    struct mq_message *m);
 
 #endif

@@ -23,12 +23,13 @@ struct mq_extract {
 };
 
 /* In place of any spec before it.  A bad one is a usage error. */
-int mq_extract_parse(struct mq_extract *, const char *spec, struct mq_error *);
+int mq_extract_parse(struct mq_extract *x, const char *spec,
+    struct mq_error *e);
 
 /* The value is never empty, and is good until the next call or as long as the
  * body, whichever ends first.  No content of the body is an error. */
-int mq_extract(struct mq_extract *, struct mq_bytes body,
-    struct mq_bytes delimiter, struct mq_found *, struct mq_error *);
-void mq_extract_free(struct mq_extract *);
+int mq_extract(struct mq_extract *x, struct mq_bytes body,
+    struct mq_bytes delimiter, struct mq_found *found, struct mq_error *e);
+void mq_extract_free(struct mq_extract *x);
 
 #endif

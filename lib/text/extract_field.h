@@ -10,11 +10,11 @@ struct mq_field {
 };
 
 /* Set delimiter from the text of -d, which may have backslash escapes. */
-int mq_field_delimiter(struct mq_buf *delimiter, const char *,
-    struct mq_error *);
+int mq_field_delimiter(struct mq_buf *delimiter, const char *text,
+    struct mq_error *e);
 
 /* An empty delimiter means blanks. */
-int mq_field_find(struct mq_field *, struct mq_bytes text,
-    struct mq_bytes delimiter, struct mq_found *, struct mq_error *);
+int mq_field_find(struct mq_field *field, struct mq_bytes text,
+    struct mq_bytes delimiter, struct mq_found *found, struct mq_error *e);
 
 #endif

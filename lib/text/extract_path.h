@@ -13,15 +13,15 @@ struct mq_path {
 	struct mq_buf unquoted;
 };
 
-int mq_path_parse(struct mq_path *, const char *spec, struct mq_error *);
-int mq_path_find(struct mq_path *, struct mq_bytes text, struct mq_found *,
-    struct mq_error *);
+int mq_path_parse(struct mq_path *path, const char *spec, struct mq_error *e);
+int mq_path_find(struct mq_path *path, struct mq_bytes text,
+    struct mq_found *found, struct mq_error *e);
 
 /* Refuse input that is not one value a line, in which the path would be found
  * in no line: pretty-printed JSON, or an array of the values.  text is the
  * input from its first line that is not blank. */
 int mq_path_check_lines(struct mq_path *path, struct mq_bytes text,
     struct mq_error *e);
-void mq_path_free(struct mq_path *);
+void mq_path_free(struct mq_path *path);
 
 #endif

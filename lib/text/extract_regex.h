@@ -16,9 +16,9 @@ struct mq_regex {
 	pcre2_jit_stack *stack;
 };
 
-int mq_regex_parse(struct mq_regex *, const char *spec, struct mq_error *);
-int mq_regex_find(struct mq_regex *, struct mq_bytes text, struct mq_found *,
-    struct mq_error *);
-void mq_regex_free(struct mq_regex *);
+int mq_regex_parse(struct mq_regex *re, const char *spec, struct mq_error *e);
+int mq_regex_find(struct mq_regex *re, struct mq_bytes text,
+    struct mq_found *found, struct mq_error *e);
+void mq_regex_free(struct mq_regex *re);
 
 #endif

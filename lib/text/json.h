@@ -15,6 +15,6 @@ void mq_json_quote(struct mq_bytes text, struct mq_buf *out);
 
 /* jansson takes up to 75 times the size of text that is all structure.  Refuse
  * what has more of that than the largest envelope could need. */
-int mq_json_check_structure(struct mq_bytes text, struct mq_error *);
+int mq_json_check_structure(struct mq_bytes text, struct mq_error *e);
 
 #endif

@@ -36,33 +36,36 @@ const char *mq_after_scheme(const char *text, const char *prefix);
 
 /* Has it only letters, digits and the others, and no leading "-"?  Then it can
  * pass neither for an option nor for shell syntax. */
-bool mq_is_plain_word(struct mq_bytes, const char *others);
+bool mq_is_plain_word(struct mq_bytes word, const char *others);
 
-bool mq_is_numeric_host(const char *);
+bool mq_is_numeric_host(const char *host);
 
 /* HOST[:PORT], where HOST is a plain word or an IPv6 address in brackets. */
-int mq_endpoint_parse(struct mq_endpoint *, struct mq_bytes, struct mq_error *);
+int mq_endpoint_parse(struct mq_endpoint *to, struct mq_bytes text,
+    struct mq_error *e);
 
 /* HOST:PORT, and perhaps a slash. */
-int mq_endpoint_parse_whole(struct mq_endpoint *, const char *,
-    struct mq_error *);
+int mq_endpoint_parse_whole(struct mq_endpoint *to, const char *text,
+    struct mq_error *e);
 
 /* Free the list with freeaddrinfo.  Only the resolver's own timeouts apply. */
-int mq_endpoint_resolve(const struct mq_endpoint *, struct addrinfo **,
-    struct mq_error *);
+int mq_endpoint_resolve(const struct mq_endpoint *endpoint,
+    struct addrinfo **list, struct mq_error *e);
 
-int mq_address_of_path(struct mq_address *, const char *, struct mq_error *);
-void mq_address_of_info(struct mq_address *, const struct addrinfo *);
+int mq_address_of_path(struct mq_address *address, const char *path,
+    struct mq_error *e);
+void mq_address_of_info(struct mq_address *address,
+    const struct addrinfo *info);
 
 /* Of a socket's own end, and of the other.  They return -1 and set errno. */
-int mq_address_of_socket(struct mq_address *, int fd);
-int mq_address_of_peer(struct mq_address *, int fd);
+int mq_address_of_socket(struct mq_address *address, int fd);
+int mq_address_of_peer(struct mq_address *address, int fd);
 
 /* Is it on loopback, or of a Unix socket? */
-bool mq_address_is_local(const struct mq_address *);
+bool mq_address_is_local(const struct mq_address *address);
 
 /* HOST:PORT in numbers, or a path. */
-void mq_address_format(const struct mq_address *,
+void mq_address_format(const struct mq_address *address,
     char text[MQ_ADDRESS_TEXT_SIZE]);
 
 /* Have a TCP socket send at once, and notice in about a minute that a silent

@@ -5,10 +5,10 @@
 
 #include "wire/address.h"
 
-int mq_connect_unix(const char *path, int64_t deadline_us, struct mq_error *);
+int mq_connect_unix(const char *path, int64_t deadline_us, struct mq_error *e);
 
 /* Tries each of the host's addresses in turn. */
-int mq_connect_tcp(const struct mq_endpoint *, int64_t deadline_us,
-    struct mq_error *);
+int mq_connect_tcp(const struct mq_endpoint *endpoint, int64_t deadline_us,
+    struct mq_error *e);
 
 #endif

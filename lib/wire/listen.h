@@ -25,22 +25,24 @@ struct mq_listener {
 };
 
 /* Is a socket of this address, which we were handed, under TLS? */
-bool mq_exposure_has_tls(const struct mq_exposure *, const struct mq_address *);
+bool mq_exposure_has_tls(const struct mq_exposure *exposure,
+    const struct mq_address *address);
 
 /* Fails with EX_CONFIG if the address may not be served. */
-int mq_exposure_check(const struct mq_exposure *, const struct mq_address *,
-    bool tls, struct mq_error *);
+int mq_exposure_check(const struct mq_exposure *exposure,
+    const struct mq_address *address, bool tls, struct mq_error *e);
 
 /* Each adds to a buffer of struct mq_listener.  The text is a path, unix:PATH,
  * or HOST:PORT, alone or after tcp:// or tls://.  A host gets a listener for
  * each of its addresses.  A path that could be a host is EX_USAGE. */
-int mq_listen(struct mq_buf *listeners, const char *,
-    const struct mq_exposure *, struct mq_error *);
+int mq_listen(struct mq_buf *listeners, const char *text,
+    const struct mq_exposure *exposure, struct mq_error *e);
 int mq_listen_adopt(struct mq_buf *listeners, int fd,
-    const struct mq_exposure *, struct mq_error *);
+    const struct mq_exposure *exposure, struct mq_error *e);
 
 /* What a client would be given. */
-void mq_listener_url(const struct mq_listener *, char[MQ_LISTENER_URL_SIZE]);
+void mq_listener_url(const struct mq_listener *l,
+    char url[MQ_LISTENER_URL_SIZE]);
 
 /* Close them all, remove the files that they made, and free the buffer. */
 void mq_listeners_close(struct mq_buf *listeners);

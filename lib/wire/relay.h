@@ -9,6 +9,6 @@
  * and all that it sent is written, or once nobody reads that.  SIGPIPE must be
  * ignored. */
 int mq_relay(const struct mq_stream *plain, const struct mq_stream *tls,
-    struct mq_error *);
+    struct mq_error *e);
 
 #endif

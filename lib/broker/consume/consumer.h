@@ -101,14 +101,14 @@ mq_consumer_id(const struct mq_consumer *c)
 
 /* Have a view, and bring all but the place in each source up to date with it.
  */
-int mq_consumer_look(struct mq_consumer *, struct mq_error *);
+int mq_consumer_look(struct mq_consumer *c, struct mq_error *e);
 
 /* After *e: true if it has been mended, to look again.  *tries starts at 0. */
-bool mq_consumer_retry(struct mq_consumer *, int *tries, struct mq_error *);
+bool mq_consumer_retry(struct mq_consumer *c, int *tries, struct mq_error *e);
 
 /* Tell of messages that are gone unread. */
-void mq_consumer_missed(const struct mq_consumer *, const struct mq_source *,
-    uint64_t count);
+void mq_consumer_missed(const struct mq_consumer *c,
+    const struct mq_source *source, uint64_t count);
 
 /* Tell a consumer without a group of messages that are gone unread, and count
  * them.  The source is NULL if they may have been in several. */
@@ -116,27 +116,27 @@ void mq_consumer_overtaken(struct mq_consumer *c,
     const struct mq_source *source, uint64_t count);
 
 /* Fail if, after a recovery, the log no longer holds what the consumer saw. */
-int mq_consumer_check_log(struct mq_consumer *, struct mq_error *);
+int mq_consumer_check_log(struct mq_consumer *c, struct mq_error *e);
 
 /* Check the names, and note which buckets they can match. */
-int mq_subscribe_begin(struct mq_consumer *, struct mq_error *);
+int mq_subscribe_begin(struct mq_consumer *c, struct mq_error *e);
 
 /* Add sources for new topics and queues, and mark those that are gone. */
-int mq_subscribe(struct mq_consumer *, struct mq_error *);
-void mq_subscribe_free(struct mq_consumer *);
+int mq_subscribe(struct mq_consumer *c, struct mq_error *e);
+void mq_subscribe_free(struct mq_consumer *c);
 
 /* Give the new sources the start and the stop that the options ask for. */
-int mq_start_place(struct mq_consumer *, struct mq_error *);
+int mq_start_place(struct mq_consumer *c, struct mq_error *e);
 
 /* The log is not touched: a frame's mark is that of its epoch. */
-int mq_consumer_mark_at(struct mq_consumer *, uint64_t position, uint32_t *mark,
-    struct mq_error *);
+int mq_consumer_mark_at(struct mq_consumer *c, uint64_t position,
+    uint32_t *mark, struct mq_error *e);
 
 /* bookmarks.c.  The steps of opening: before the first look, once the sources
  * are placed, and once the first round has begun. */
-void mq_bookmark_begin(struct mq_consumer *);
-int mq_bookmark_place(struct mq_consumer *, struct mq_error *);
-int mq_bookmark_start(struct mq_consumer *, struct mq_error *);
+void mq_bookmark_begin(struct mq_consumer *c);
+int mq_bookmark_place(struct mq_consumer *c, struct mq_error *e);
+int mq_bookmark_start(struct mq_consumer *c, struct mq_error *e);
 
 /* The bookmark before the message at that offset of the source, in the frame at
  * that position.  With a NULL source, the offset is 0. */
@@ -153,26 +153,26 @@ int mq_group_filter_check(struct mq_consumer *c, size_t first_source,
 
 /* Give the group cursors in the new sources' queues, and store its filter
  * there, where it has none. */
-int mq_group_join(struct mq_consumer *, struct mq_error *);
+int mq_group_join(struct mq_consumer *c, struct mq_error *e);
 
 /* Returns 1 with the group's cursor in the source, or 0 if it has none. */
-int mq_group_cursor(const struct mq_consumer *, const struct mq_source *,
-    uint64_t *offset, struct mq_error *);
+int mq_group_cursor(const struct mq_consumer *c, const struct mq_source *source,
+    uint64_t *offset, struct mq_error *e);
 
 /* Own the source, from the group's cursor on if there is one. */
-int mq_group_resume(struct mq_consumer *, struct mq_source *,
-    struct mq_error *);
+int mq_group_resume(struct mq_consumer *c, struct mq_source *source,
+    struct mq_error *e);
 
 /* Own the consumer's share of the sources: all, unless it shares by queue. */
-int mq_group_claim(struct mq_consumer *, struct mq_error *);
+int mq_group_claim(struct mq_consumer *c, struct mq_error *e);
 
 /* A commit in two halves, so that it can be part of another unit.  Call the
  * first from the write's build, each time, and the second once the write has
  * succeeded, with no mq_done between.  Flushing is left to the caller. */
-int mq_commit_stage(struct mq_consumer *, struct mq_error *);
-void mq_commit_finish(struct mq_consumer *);
+int mq_commit_stage(struct mq_consumer *c, struct mq_error *e);
+void mq_commit_finish(struct mq_consumer *c);
 
 /* Has it put off leaving its peers, because it stays? */
-bool mq_consumer_lingers(const struct mq_consumer *);
+bool mq_consumer_lingers(const struct mq_consumer *c);
 
 #endif

@@ -11,18 +11,20 @@ struct mq_filter_digest {
 	uint64_t key, tags, headers;
 };
 
-bool mq_filter_is_empty(const struct mq_filter *);
-bool mq_filter_passes(const struct mq_filter *, const struct mq_message *);
+bool mq_filter_is_empty(const struct mq_filter *filter);
+bool mq_filter_passes(const struct mq_filter *filter,
+    const struct mq_message *message);
 
 /* False if the entry alone shows that nothing in its frame can pass. */
-bool mq_filter_may_pass(const struct mq_filter *, const struct mq_entry *);
+bool mq_filter_may_pass(const struct mq_filter *filter,
+    const struct mq_entry *entry);
 
-int mq_filter_digest(const struct mq_filter *, struct mq_filter_digest *,
-    struct mq_error *);
+int mq_filter_digest(const struct mq_filter *filter,
+    struct mq_filter_digest *digest, struct mq_error *e);
 
 /* "key", "tag" or "header"; NULL if they are equal. */
-const char *mq_digest_difference(const struct mq_filter_digest *,
-    const struct mq_filter_digest *);
+const char *mq_digest_difference(const struct mq_filter_digest *a,
+    const struct mq_filter_digest *b);
 
 /* Fill terms with the filter as a cursors frame stores it: nothing for an empty
  * one, and the same bytes whatever the order or repetition of its terms. */

@@ -9,7 +9,7 @@ struct mq_ranked {
 	uint32_t source;
 };
 
-void mq_heap_push(struct mq_buf *heap, struct mq_ranked);
+void mq_heap_push(struct mq_buf *heap, struct mq_ranked item);
 
 /* False if it is empty. */
 bool mq_heap_pop(struct mq_buf *heap, struct mq_ranked *top);

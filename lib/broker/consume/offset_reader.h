@@ -23,18 +23,20 @@ struct mq_reader {
 /* Past this effort a read gives up, so that others get the lock. */
 #define MQ_EFFORT_MAX (2 * MQ_MIB)
 
-void mq_reader_init(struct mq_reader *, struct mq_store *, const char *group);
+void mq_reader_init(struct mq_reader *r, struct mq_store *store,
+    const char *group);
 
 /* Turn to a queue, each time that the lock is taken.  Sets source.state to
  * what it was before the unit. */
-int mq_reader_turn(struct mq_reader *, struct mq_queue, struct mq_error *);
+int mq_reader_turn(struct mq_reader *r, struct mq_queue queue,
+    struct mq_error *e);
 
 /* Returns 1 with the first message from *offset on and before end, good until
  * the next call, and *offset just past it.  Or returns 0, with *offset as far
  * as there are none. */
-int mq_reader_next(struct mq_reader *, uint64_t *offset, uint64_t end,
-    struct mq_message *, struct mq_error *);
+int mq_reader_next(struct mq_reader *r, uint64_t *offset, uint64_t end,
+    struct mq_message *message, struct mq_error *e);
 
-void mq_reader_free(struct mq_reader *);
+void mq_reader_free(struct mq_reader *r);
 
 #endif

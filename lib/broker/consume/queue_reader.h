@@ -37,19 +37,21 @@ mq_source_is_read(const struct mq_source *source)
 }
 
 /* Bring state up to date. */
-int mq_source_load(struct mq_store *, struct mq_source *, struct mq_error *);
+int mq_source_load(struct mq_store *store, struct mq_source *source,
+    struct mq_error *e);
 
-int mq_source_entry(struct mq_store *, const struct mq_source *, uint64_t index,
-    struct mq_entry *, struct mq_error *);
+int mq_source_entry(struct mq_store *store, const struct mq_source *source,
+    uint64_t index, struct mq_entry *entry, struct mq_error *e);
 
 /* The index of the first entry with a message at or after the offset. */
-int mq_source_find_offset(struct mq_store *, const struct mq_source *,
-    uint64_t offset, uint64_t *index, struct mq_error *);
+int mq_source_find_offset(struct mq_store *store,
+    const struct mq_source *source, uint64_t offset, uint64_t *index,
+    struct mq_error *e);
 
 /* The offset of the first message stored at or after the time; the queue's
  * next offset if there is none. */
-int mq_source_find_time(struct mq_store *, const struct mq_source *,
-    int64_t time_us, uint64_t *offset, struct mq_error *);
+int mq_source_find_time(struct mq_store *store, const struct mq_source *source,
+    int64_t time_us, uint64_t *offset, struct mq_error *e);
 
 /* Count the messages from the offset on that are in gaps, and the bytes of the
  * entries that the queue still has for them. */
@@ -59,19 +61,19 @@ int mq_source_measure_gaps(struct mq_store *store,
 
 /* Returns 1 with the next entry outside a gap in entries[at], reading up to
  * burst of them if need be; or 0 at the end of what was loaded. */
-int mq_source_peek(struct mq_store *, struct mq_source *, size_t burst,
-    struct mq_error *);
+int mq_source_peek(struct mq_store *store, struct mq_source *source,
+    size_t burst, struct mq_error *e);
 
 /* Read the head of the entry's frame through the log given; or all of it, and
  * start the unpacker on it. */
-int mq_source_read_head(const struct mq_source *, const struct mq_entry *,
-    struct mq_log *, size_t ahead, struct mq_frame *, struct mq_batch_head *,
-    struct mq_error *);
-int mq_source_unpack(struct mq_store *, const struct mq_source *,
-    const struct mq_entry *, struct mq_log *, size_t ahead,
-    struct mq_unpacker *, struct mq_error *);
+int mq_source_read_head(const struct mq_source *source,
+    const struct mq_entry *entry, struct mq_log *log, size_t ahead,
+    struct mq_frame *frame, struct mq_batch_head *head, struct mq_error *e);
+int mq_source_unpack(struct mq_store *store, const struct mq_source *source,
+    const struct mq_entry *entry, struct mq_log *log, size_t ahead,
+    struct mq_unpacker *unpacker, struct mq_error *e);
 
 /* Move past that entry. */
-void mq_source_advance(struct mq_source *);
+void mq_source_advance(struct mq_source *source);
 
 #endif

@@ -25,17 +25,18 @@ struct mq_resumption {
 };
 
 /* As mq_consumer_open, which is this with NULL.  It sorts the places. */
-int mq_consumer_resume(struct mq *, const struct mq_consumer_options *,
-    struct mq_resumption *, struct mq_consumer **, struct mq_error *);
+int mq_consumer_resume(struct mq *mq, const struct mq_consumer_options *options,
+    struct mq_resumption *resumption, struct mq_consumer **opened,
+    struct mq_error *e);
 
 /* What there is to go on from; the second is for a source just placed. */
-struct mq_resumption mq_resumption_of(const struct mq_consumer *);
-struct mq_place mq_place_of(const struct mq_source *);
+struct mq_resumption mq_resumption_of(const struct mq_consumer *c);
+struct mq_place mq_place_of(const struct mq_source *source);
 
 /* The steps of opening: before the first look, and once the sources are placed.
  */
-int mq_resume_begin(struct mq_consumer *, struct mq_resumption *,
-    struct mq_error *);
-int mq_resume_place(struct mq_consumer *, struct mq_error *);
+int mq_resume_begin(struct mq_consumer *c, struct mq_resumption *resumption,
+    struct mq_error *e);
+int mq_resume_place(struct mq_consumer *c, struct mq_error *e);
 
 #endif

@@ -23,7 +23,8 @@ struct mq_expiry {
 
 /* The least offset that some group has still to read; UINT64_MAX if none reads
  * the topic. */
-uint64_t mq_unread_floor(const struct mq_cursors *, struct mq_queue_id);
+uint64_t mq_unread_floor(const struct mq_cursors *cursors,
+    struct mq_queue_id queue);
 
 /* What holds expired messages back. */
 struct mq_holders {
@@ -35,13 +36,13 @@ struct mq_holders {
  * expires behind an unfinished job, and tell the observer
  * of each group or replica that holds messages back, and of old messages that
  * stay because the topic has neither a group nor a max-age. */
-int mq_retention_plan(struct mq *, const char *name, const struct mq_topic *,
-    const struct mq_holders *, struct mq_buf *expiries,
-    struct mq_gap_plan *gaps, struct mq_error *);
+int mq_retention_plan(struct mq *mq, const char *name,
+    const struct mq_topic *topic, const struct mq_holders *holders,
+    struct mq_buf *expiries, struct mq_gap_plan *gaps, struct mq_error *e);
 
 /* For a replica: add one, which expires nothing more, for each queue whose
  * first entries are of frames that the log says have expired. */
-int mq_retention_follow(struct mq *, const char *name, const struct mq_topic *,
-    struct mq_buf *expiries, struct mq_error *);
+int mq_retention_follow(struct mq *mq, const char *name,
+    const struct mq_topic *topic, struct mq_buf *expiries, struct mq_error *e);
 
 #endif

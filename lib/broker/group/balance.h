@@ -24,11 +24,11 @@ struct mq_allotment {
 };
 
 /* Fill plan with a struct mq_allotment for each queue that a member wants. */
-int mq_balance(const struct mq_roster *, struct mq_buf *plan,
-    struct mq_error *);
+int mq_balance(const struct mq_roster *roster, struct mq_buf *plan,
+    struct mq_error *e);
 
 /* NULL if nobody wants the queue. */
 struct mq_allotment *mq_allotment_of(const struct mq_buf *plan,
-    struct mq_queue_id);
+    struct mq_queue_id queue);
 
 #endif

@@ -18,14 +18,16 @@ struct mq_cursors {
 	struct mq_buf names;
 };
 
-int mq_cursors_load(struct mq_cursors *, struct mq_state *, struct mq_error *);
-void mq_cursors_free(struct mq_cursors *);
+int mq_cursors_load(struct mq_cursors *cursors, struct mq_state *state,
+    struct mq_error *e);
+void mq_cursors_free(struct mq_cursors *cursors);
 
-int mq_group_missing(const struct mq_dir *, const char *group,
-    struct mq_error *);
+int mq_group_missing(const struct mq_dir *dir, const char *group,
+    struct mq_error *e);
 
 /* Fail unless the group has a cursor. */
-int mq_group_check(struct mq_store *, const char *group, struct mq_error *);
+int mq_group_check(struct mq_store *store, const char *group,
+    struct mq_error *e);
 
 /* One group's cursors in one topic.  Where it has none, as in a queue added
  * since it last read, it is at the start. */
@@ -35,9 +37,9 @@ struct mq_reading {
 };
 
 /* Move *reading, all zeros at first, to the topic's next group. */
-bool mq_cursors_next(const struct mq_cursors *, uint64_t generation,
-    struct mq_reading *);
-uint64_t mq_reading_offset(const struct mq_reading *, uint32_t queue);
+bool mq_cursors_next(const struct mq_cursors *cursors, uint64_t generation,
+    struct mq_reading *reading);
+uint64_t mq_reading_offset(const struct mq_reading *reading, uint32_t queue);
 
 /* As mq_cursors_load, for a build function that needs only one topic's. */
 int mq_cursors_load_of(struct mq_cursors *cursors, struct mq_state *state,

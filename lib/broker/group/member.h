@@ -50,48 +50,48 @@ struct mq_membership {
 
 /* member.c.  All do nothing for a consumer that does not commit. */
 
-int mq_member_begin(struct mq_consumer *, struct mq_error *);
+int mq_member_begin(struct mq_consumer *c, struct mq_error *e);
 
 /* With a current view: join, or review the roster if there is reason to.  Only
  * sources that are placed are taken. */
-int mq_member_tend(struct mq_consumer *, struct mq_error *);
+int mq_member_tend(struct mq_consumer *c, struct mq_error *e);
 
 /* The same, once there is nothing left to read and no more is to come.  It
  * leaves reshared or awaiting set, or the member has finished. */
-int mq_member_conclude(struct mq_consumer *, struct mq_error *);
+int mq_member_conclude(struct mq_consumer *c, struct mq_error *e);
 
 /* Under the write lock, before staging anything for the group: rejoin if the
  * member's file has gone, and fail if it is fenced. */
-int mq_member_confirm(struct mq_consumer *, struct mq_error *);
+int mq_member_confirm(struct mq_consumer *c, struct mq_error *e);
 
 /* Without joining, fail as a join would if a running member differs. */
 int mq_member_check_peers(const struct mq_consumer *c, struct mq_error *e);
 
-void mq_member_end(struct mq_consumer *);
+void mq_member_end(struct mq_consumer *c);
 
 /* assign.c.  Those with a roster need the write lock. */
 
 /* Give up what another has taken or touched; that may fence the member. */
-int mq_share_verify(struct mq_consumer *, const struct mq_roster *,
-    struct mq_error *);
+int mq_share_verify(struct mq_consumer *c, const struct mq_roster *roster,
+    struct mq_error *e);
 
 /* Fence the member unless the source's cursor is where it left it. */
-int mq_share_check_cursor(struct mq_consumer *, const struct mq_source *,
-    struct mq_error *);
+int mq_share_check_cursor(struct mq_consumer *c, const struct mq_source *source,
+    struct mq_error *e);
 
 /* Fill in what it wants and owns. */
-int mq_share_describe(const struct mq_consumer *, struct mq_member *,
-    struct mq_error *);
+int mq_share_describe(const struct mq_consumer *c, struct mq_member *member,
+    struct mq_error *e);
 
 /* Do the part of the roster's member self. */
-int mq_share_follow(struct mq_consumer *, const struct mq_buf *plan,
-    uint32_t self, struct mq_error *);
+int mq_share_follow(struct mq_consumer *c, const struct mq_buf *plan,
+    uint32_t self, struct mq_error *e);
 
 /* Returns 1 if a queue that is coming to it has messages to read. */
-int mq_share_awaits(struct mq_consumer *, struct mq_error *);
+int mq_share_awaits(struct mq_consumer *c, struct mq_error *e);
 
 /* Has all that it handed out been committed? */
-bool mq_share_is_clear(const struct mq_consumer *);
+bool mq_share_is_clear(const struct mq_consumer *c);
 
 /* The member has slept for so long in a wait.  That may make it give up the
  * queues that are due to others, whatever is outstanding there. */
@@ -100,19 +100,19 @@ void mq_share_note_idle(struct mq_consumer *c, int64_t slept_us);
 /* watch.c */
 
 /* Choose whom to watch. */
-int mq_peers_choose(struct mq_consumer *, const struct mq_roster *,
-    const struct mq_buf *plan, uint32_t self, struct mq_error *);
+int mq_peers_choose(struct mq_consumer *c, const struct mq_roster *roster,
+    const struct mq_buf *plan, uint32_t self, struct mq_error *e);
 
 /* When they are next to be looked at, or MQ_NEVER; and look, if it is time. */
-int64_t mq_peers_due(const struct mq_consumer *);
-int mq_peers_poll(struct mq_consumer *, struct mq_error *);
+int64_t mq_peers_due(const struct mq_consumer *c);
+int mq_peers_poll(struct mq_consumer *c, struct mq_error *e);
 
 /* The member is about to sleep: beat and evict, if it has the right to. */
-int mq_peers_idle(struct mq_consumer *, struct mq_error *);
+int mq_peers_idle(struct mq_consumer *c, struct mq_error *e);
 
 uint64_t mq_member_new_id(void);
 
 /* The silence after which a member with these options may be evicted. */
-int64_t mq_stuck_us(const struct mq_consumer_options *);
+int64_t mq_stuck_us(const struct mq_consumer_options *options);
 
 #endif

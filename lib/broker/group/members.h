@@ -53,12 +53,12 @@ struct mq_seat {
 };
 
 /* Add a queue, in any order, and sort after the last. */
-void mq_spans_add(struct mq_buf *spans, struct mq_queue_id);
-int mq_spans_sort(struct mq_buf *spans, struct mq_error *);
+void mq_spans_add(struct mq_buf *spans, struct mq_queue_id queue);
+int mq_spans_sort(struct mq_buf *spans, struct mq_error *e);
 
 /* Do they hold any of these queues; or this one? */
-bool mq_spans_meet(const struct mq_buf *spans, struct mq_span);
-bool mq_spans_hold(const struct mq_buf *spans, struct mq_queue_id);
+bool mq_spans_meet(const struct mq_buf *spans, struct mq_span span);
+bool mq_spans_hold(const struct mq_buf *spans, struct mq_queue_id queue);
 
 static inline size_t
 mq_roster_size(const struct mq_roster *roster)
@@ -74,34 +74,36 @@ mq_roster_member(const struct mq_roster *roster, size_t index)
 
 /* Read it.  The first needs no lock and no right to write.  The second needs
  * the write lock, and unlinks the files that are dead or spoilt. */
-int mq_roster_read(struct mq_roster *, struct mq_error *);
-int mq_roster_sweep(struct mq_roster *, struct mq_error *);
-void mq_roster_free(struct mq_roster *);
+int mq_roster_read(struct mq_roster *roster, struct mq_error *e);
+int mq_roster_sweep(struct mq_roster *roster, struct mq_error *e);
+void mq_roster_free(struct mq_roster *roster);
 
 /* These need no lock.  Each returns 1 if the member is alive, setting *beat
  * unless it is NULL; or if any member of the group is. */
-int mq_member_lives(const struct mq_dir *, const char *group, uint64_t id,
-    uint64_t *beat, struct mq_error *);
-int mq_group_lives(const struct mq_dir *, const char *group, struct mq_error *);
+int mq_member_lives(const struct mq_dir *dir, const char *group, uint64_t id,
+    uint64_t *beat, struct mq_error *e);
+int mq_group_lives(const struct mq_dir *dir, const char *group,
+    struct mq_error *e);
 
 /* Unlink one member's file; or all that the group has in run/. */
-int mq_member_remove(const struct mq_dir *, const char *group, uint64_t id,
-    struct mq_error *);
-int mq_roster_remove(const struct mq_roster *, struct mq_error *);
+int mq_member_remove(const struct mq_dir *dir, const char *group, uint64_t id,
+    struct mq_error *e);
+int mq_roster_remove(const struct mq_roster *roster, struct mq_error *e);
 
 /* Create and lock a file for the seat, in place of any that it had.  It must be
  * written before the write lock is released. */
-int mq_seat_take(struct mq_seat *, const struct mq_roster *, struct mq_error *);
+int mq_seat_take(struct mq_seat *seat, const struct mq_roster *roster,
+    struct mq_error *e);
 
 /* Returns 1, or 0 if the file says all this already. */
-int mq_seat_write(struct mq_seat *, const struct mq_roster *,
-    const struct mq_member *, struct mq_error *);
+int mq_seat_write(struct mq_seat *seat, const struct mq_roster *roster,
+    const struct mq_member *member, struct mq_error *e);
 
-void mq_seat_beat(const struct mq_seat *, uint64_t beat);
+void mq_seat_beat(const struct mq_seat *seat, uint64_t beat);
 
 /* False once its file has been unlinked. */
-bool mq_seat_is_held(const struct mq_seat *);
+bool mq_seat_is_held(const struct mq_seat *seat);
 
-void mq_seat_leave(struct mq_seat *, const struct mq_roster *);
+void mq_seat_leave(struct mq_seat *seat, const struct mq_roster *roster);
 
 #endif

@@ -30,29 +30,29 @@ int mq_book_peek(struct mq_book *book, struct mq_store *store,
 
 /* The same for a build function.  Without a topic's name the ledger's is used;
  * and if there is no ledger either, nothing may be noted. */
-int mq_book_open(struct mq_book *, struct mq_store *, struct mq_bytes group,
-    struct mq_queue, struct mq_error *);
+int mq_book_open(struct mq_book *book, struct mq_store *store,
+    struct mq_bytes group, struct mq_queue queue, struct mq_error *e);
 
 /* The ledger does not show a note until the close, which adds the frames. */
-void mq_book_note(struct mq_book *, const struct mq_run *);
-int mq_book_close(struct mq_book *, struct mq_error *);
-void mq_book_free(struct mq_book *);
+void mq_book_note(struct mq_book *book, const struct mq_run *run);
+int mq_book_close(struct mq_book *book, struct mq_error *e);
+void mq_book_free(struct mq_book *book);
 
 /* These are for build functions too.  Forget a ledger, so that all from the
  * cursor on is new again; or all the ledgers of a group or, if that is NULL, of
  * a topic. */
-int mq_book_drop(struct mq_store *, struct mq_bytes group, struct mq_queue_id,
-    struct mq_error *);
-int mq_books_drop(struct mq_store *, uint64_t generation, const char *group,
-    struct mq_error *);
+int mq_book_drop(struct mq_store *store, struct mq_bytes group,
+    struct mq_queue_id queue, struct mq_error *e);
+int mq_books_drop(struct mq_store *store, uint64_t generation,
+    const char *group, struct mq_error *e);
 
 /* Before the queue is read in order: drop its ledger, unless a lease is open.
  */
-int mq_book_hand_over(struct mq_store *, const char *group, struct mq_queue_id,
-    struct mq_error *);
+int mq_book_hand_over(struct mq_store *store, const char *group,
+    struct mq_queue_id queue, struct mq_error *e);
 
 /* Move the group's cursor, and keep its filter. */
-int mq_cursor_add(struct mq_store *, struct mq_bytes group, struct mq_queue,
-    uint64_t offset, struct mq_error *);
+int mq_cursor_add(struct mq_store *store, struct mq_bytes group,
+    struct mq_queue queue, uint64_t offset, struct mq_error *e);
 
 #endif

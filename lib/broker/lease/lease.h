@@ -20,12 +20,12 @@ struct mq_taking {
 };
 
 /* After the consumer's first round. */
-void mq_taking_begin(struct mq_consumer *);
-void mq_taking_free(struct mq_taking *);
+void mq_taking_begin(struct mq_consumer *c);
+void mq_taking_free(struct mq_taking *t);
 
 /* Give the next take this number.  If it repeats one whose jobs never reached
  * the member, first give those back, untried. */
-int mq_taking_number(struct mq_consumer *, uint64_t number, bool repeated,
-    struct mq_error *);
+int mq_taking_number(struct mq_consumer *c, uint64_t number, bool repeated,
+    struct mq_error *e);
 
 #endif

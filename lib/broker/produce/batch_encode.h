@@ -54,23 +54,23 @@ struct mq_plan {
 };
 
 /* Each starts the plan afresh.  shared is a packed string, or empty. */
-void mq_plan_lines(struct mq_plan *, const struct mq_routing *,
+void mq_plan_lines(struct mq_plan *plan, const struct mq_routing *route,
     struct mq_bytes text, uint8_t delimiter, struct mq_bytes shared,
     struct mq_bytes tag);
 
 /* With rest, the one message's record is records and then rest. */
-void mq_plan_records(struct mq_plan *, const struct mq_routing *,
-    struct mq_staged *, size_t count, struct mq_bytes records,
+void mq_plan_records(struct mq_plan *plan, const struct mq_routing *route,
+    struct mq_staged *staged, size_t count, struct mq_bytes records,
     struct mq_bytes rest);
 
-int mq_plan_finish(struct mq_plan *, bool compress, struct mq_error *);
-size_t mq_plan_messages(const struct mq_plan *);
+int mq_plan_finish(struct mq_plan *plan, bool compress, struct mq_error *e);
+size_t mq_plan_messages(const struct mq_plan *plan);
 
 /* Once the frames are in a unit: set the id of each message that is in one, at
  * its number in the batch. */
-void mq_plan_ids(const struct mq_plan *, const struct mq_id *store_id,
+void mq_plan_ids(const struct mq_plan *plan, const struct mq_id *store_id,
     struct mq_id *ids);
 
-void mq_plan_free(struct mq_plan *);
+void mq_plan_free(struct mq_plan *plan);
 
 #endif

@@ -31,7 +31,7 @@ struct mq_sieve {
 };
 
 /* Note the id of the message that has this number in its batch. */
-void mq_dedupe_add(struct mq_dedupe *, size_t number, struct mq_bytes unique);
+void mq_dedupe_add(struct mq_dedupe *d, size_t number, struct mq_bytes unique);
 
 /* As mq_broker_write, for a build function that may sift.  Long work on the
  * table of ids is done between two attempts, without the write lock. */
@@ -41,14 +41,14 @@ int mq_dedupe_write(struct mq_dedupe *d, struct mq *mq, struct mq_write *write,
 /* For that build function.  The first starts afresh, and marks the messages
  * that are not to be stored.  The second follows once the plan of the others is
  * in the unit; it adds the uniques frames, and completes ids. */
-int mq_dedupe_sift(struct mq_dedupe *, const struct mq_sieve *,
-    struct mq_error *);
-int mq_dedupe_record(struct mq_dedupe *, const struct mq_sieve *,
-    const struct mq_plan *, struct mq_error *);
+int mq_dedupe_sift(struct mq_dedupe *d, const struct mq_sieve *sieve,
+    struct mq_error *e);
+int mq_dedupe_record(struct mq_dedupe *d, const struct mq_sieve *sieve,
+    const struct mq_plan *plan, struct mq_error *e);
 
 /* Fail for the message that came after those accepted. */
-int mq_dedupe_refuse(const struct mq_dedupe *, struct mq_error *);
+int mq_dedupe_refuse(const struct mq_dedupe *d, struct mq_error *e);
 
-void mq_dedupe_free(struct mq_dedupe *);
+void mq_dedupe_free(struct mq_dedupe *d);
 
 #endif

@@ -69,20 +69,20 @@ mq_producer_compresses(const struct mq_producer *p)
 }
 
 /* It needs a view.  Returns 1 with the topic up to date, or 0 if it is gone. */
-int mq_producer_load_topic(struct mq_producer *, struct mq_error *);
+int mq_producer_load_topic(struct mq_producer *p, struct mq_error *e);
 
 /* placement_check.c.  The first takes up the placement of the topic just
  * loaded.  The second fails with MQ_MISPLACED unless that allows all of the
  * plan. */
-int mq_placed_load(struct mq_producer *, struct mq_error *);
-int mq_placed_check(const struct mq_producer *, struct mq_error *);
+int mq_placed_load(struct mq_producer *p, struct mq_error *e);
+int mq_placed_check(const struct mq_producer *p, struct mq_error *e);
 
 /* Send the load and start a new batch.  Its text is cut to what is allowed. */
-int mq_producer_write(struct mq_producer *, struct mq_load *,
-    struct mq_error *);
+int mq_producer_write(struct mq_producer *p, struct mq_load *load,
+    struct mq_error *e);
 
 /* Wait for the replicas to hold the lines that were written ahead. */
-int mq_producer_catch_up(struct mq_producer *, struct mq_error *);
+int mq_producer_catch_up(struct mq_producer *p, struct mq_error *e);
 
 /* A producer's name, and how far its client knows it to be; the log overrules
  * that.
@@ -93,26 +93,27 @@ struct mq_naming {
 };
 
 /* As mq_producer_open, which is this with NULL. */
-int mq_producer_resume(struct mq *, const struct mq_producer_options *,
-    const struct mq_naming *, struct mq_producer **, struct mq_error *);
+int mq_producer_resume(struct mq *mq, const struct mq_producer_options *options,
+    const struct mq_naming *naming, struct mq_producer **opened,
+    struct mq_error *e);
 
 /* idempotent.c.  The first two are for build functions, and do nothing for a
  * producer without a name.  The check returns 1 with its last progress, or 0;
  * it fails with MQ_OVERTAKEN, which a recall puts right, if that is not the
  * producer's own. */
-int mq_named_check(struct mq_producer *, struct mq_progress *last,
-    struct mq_error *);
-int mq_named_add(struct mq_producer *, enum mq_stage, uint64_t messages,
-    uint64_t duplicates, const struct mq_id *ids, struct mq_error *);
+int mq_named_check(struct mq_producer *p, struct mq_progress *last,
+    struct mq_error *e);
+int mq_named_add(struct mq_producer *p, enum mq_stage stage, uint64_t messages,
+    uint64_t duplicates, const struct mq_id *ids, struct mq_error *e);
 
 /* Take the counts from the log, and the ids of the last unit. */
-int mq_named_recall(struct mq_producer *, struct mq_error *);
-void mq_named_forget(struct mq_producer *);
+int mq_named_recall(struct mq_producer *p, struct mq_error *e);
+void mq_named_forget(struct mq_producer *p);
 
 /* Forget those that have long been silent. */
-int mq_named_sweep(struct mq *, struct mq_error *);
+int mq_named_sweep(struct mq *mq, struct mq_error *e);
 
 /* Keep the planned frames for mq_producer_commit. */
-int mq_producer_put_by(struct mq_producer *, struct mq_error *);
+int mq_producer_put_by(struct mq_producer *p, struct mq_error *e);
 
 #endif

@@ -18,16 +18,16 @@ struct mq_release {
 	struct mq_demand demand; /* the most that the topics demand */
 };
 
-void mq_release_init(struct mq_release *, struct mq *);
+void mq_release_init(struct mq_release *r, struct mq *mq);
 
 /* These are for a build function, which calls the first at its start.  Opening
  * returns 0 if the frame's topic has been deleted. */
-void mq_release_begin(struct mq_release *);
-int mq_release_open(struct mq_release *, const struct mq_held *,
-    struct mq_error *);
-int mq_release_add(struct mq_release *, struct mq_error *);
+void mq_release_begin(struct mq_release *r);
+int mq_release_open(struct mq_release *r, const struct mq_held *held,
+    struct mq_error *e);
+int mq_release_add(struct mq_release *r, struct mq_error *e);
 
-void mq_release_free(struct mq_release *);
+void mq_release_free(struct mq_release *r);
 
 /* Make such a unit, from the start of *r to its end, and flush it if need be.
  */
@@ -39,11 +39,11 @@ int mq_release_write(struct mq_release *r, struct mq *mq, struct mq_write write,
  * *next_us, on the steady clock, to when it is worth calling again.  Returns 1
  * if it released any.  If it cannot write, the observer is told and they wait.
  */
-int mq_release_due(struct mq *, uint64_t generation, bool promptly,
-    int64_t *next_us, struct mq_error *);
+int mq_release_due(struct mq *mq, uint64_t generation, bool promptly,
+    int64_t *next_us, struct mq_error *e);
 
 /* The same, in full, for every topic.  The second needs no view. */
-int mq_release_each(struct mq *, int64_t *next_us, struct mq_error *);
-int mq_release_all(struct mq *, struct mq_error *);
+int mq_release_each(struct mq *mq, int64_t *next_us, struct mq_error *e);
+int mq_release_all(struct mq *mq, struct mq_error *e);
 
 #endif

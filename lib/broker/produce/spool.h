@@ -16,13 +16,14 @@ struct mq_spool {
 	struct mq_fetcher fetcher;
 };
 
-int mq_spool_add(struct mq_spool *, const struct mq_plan *, struct mq_error *);
+int mq_spool_add(struct mq_spool *spool, const struct mq_plan *plan,
+    struct mq_error *e);
 
 /* For a build function. */
-int mq_spool_write(struct mq_spool *, struct mq_store *, const char *topic,
-    uint64_t generation, struct mq_error *);
+int mq_spool_write(struct mq_spool *spool, struct mq_store *store,
+    const char *topic, uint64_t generation, struct mq_error *e);
 
 /* It can be used again. */
-void mq_spool_free(struct mq_spool *);
+void mq_spool_free(struct mq_spool *spool);
 
 #endif

@@ -13,11 +13,11 @@ struct mq_party {
 
 /* All are for build functions.  Open the transaction if need be, and bar its
  * commit until the seal. */
-int mq_party_join(struct mq_party *, struct mq_error *);
-int mq_party_seal(const struct mq_party *, uint64_t messages,
-    struct mq_error *);
+int mq_party_join(struct mq_party *party, struct mq_error *e);
+int mq_party_seal(const struct mq_party *party, uint64_t messages,
+    struct mq_error *e);
 
 /* Fail if it has been aborted since. */
-int mq_party_check(const struct mq_party *, struct mq_error *);
+int mq_party_check(const struct mq_party *party, struct mq_error *e);
 
 #endif

@@ -8,8 +8,8 @@
 /* As mq_consumer_open.  If the store is a replica and the consumer commits, *mq
  * becomes a handle on the primary, opened with these options but for the store.
  * The consumer then keeps the replica, or closes it if it leases. */
-int mq_consumer_open_anywhere(struct mq **, const struct mq_options *,
-    const struct mq_consumer_options *, struct mq_consumer **,
-    struct mq_error *);
+int mq_consumer_open_anywhere(struct mq **mq, const struct mq_options *options,
+    const struct mq_consumer_options *wanted, struct mq_consumer **opened,
+    struct mq_error *e);
 
 #endif

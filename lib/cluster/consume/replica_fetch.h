@@ -27,13 +27,13 @@ struct mq_referred {
 typedef size_t mq_coming_fn(void *arg, struct mq_reference[MQ_REFERENCES_MAX]);
 
 /* Give the batch its messages.  Every batch listed must be opened, in turn. */
-int mq_referred_open(struct mq_referred *, struct mq_batch *, mq_coming_fn *,
-    void *arg, struct mq_error *);
+int mq_referred_open(struct mq_referred *r, struct mq_batch *batch,
+    mq_coming_fn *list, void *arg, struct mq_error *e);
 
 /* As mq_next. */
-int mq_referred_next(struct mq_referred *, struct mq_message *,
-    struct mq_error *);
+int mq_referred_next(struct mq_referred *r, struct mq_message *message,
+    struct mq_error *e);
 
-void mq_referred_free(struct mq_referred *);
+void mq_referred_free(struct mq_referred *r);
 
 #endif

@@ -123,67 +123,68 @@ mq_leg_owes(const struct mq_leg *leg)
 }
 
 /* consumer.c.  Add legs for the groups that have come to hold its topics. */
-int mq_span_discover(struct mq_spanning *, struct mq_error *);
+int mq_span_discover(struct mq_spanning *s, struct mq_error *e);
 
 /* The leg there, if what is to be stored at that group may be put off. */
-struct mq_leg *mq_span_deferring(const struct mq_cluster *,
-    const struct mq_part *);
+struct mq_leg *mq_span_deferring(const struct mq_cluster *cluster,
+    const struct mq_part *part);
 
-void mq_leg_free(struct mq_leg *);
+void mq_leg_free(struct mq_leg *leg);
 
 /* start.c.  Give each leg its topics and its start. */
-int mq_span_place(struct mq_spanning *, struct mq_error *);
+int mq_span_place(struct mq_spanning *s, struct mq_error *e);
 
 /* shard.c */
 
 /* Is there no end to its reading, as yet? */
-bool mq_span_follows(const struct mq_spanning *);
+bool mq_span_follows(const struct mq_spanning *s);
 
 /* May it go on without the legs that are down? */
-bool mq_span_does_without(const struct mq_spanning *);
+bool mq_span_does_without(const struct mq_spanning *s);
 
 /* Bracket a call on the leg's store, so that it neither mends nor waits long.
  * The second is given what the call returned, and returns that; but 0 if the
  * failure has only put the leg down. */
-void mq_leg_enter(struct mq_leg *);
-int mq_leg_leave(struct mq_leg *, int rc, struct mq_error *);
+void mq_leg_enter(struct mq_leg *leg);
+int mq_leg_leave(struct mq_leg *leg, int rc, struct mq_error *e);
 
 /* After *e: returns 0 having put the leg down, or -1 if that is no remedy. */
-int mq_leg_fail(struct mq_leg *, struct mq_error *);
+int mq_leg_fail(struct mq_leg *leg, struct mq_error *e);
 
 /* Open its consumer on this connection, and store what it owes. */
-int mq_leg_attach(struct mq_leg *, struct mq_error *);
+int mq_leg_attach(struct mq_leg *leg, struct mq_error *e);
 
 /* Take in what has come, up to a batch, and notice a link that is lost. */
-int mq_leg_hear(struct mq_leg *, struct mq_error *);
+int mq_leg_hear(struct mq_leg *leg, struct mq_error *e);
 
 /* Do whatever is due: look for new legs, and try those that are down. */
-int mq_span_tend(struct mq_spanning *, struct mq_error *);
+int mq_span_tend(struct mq_spanning *s, struct mq_error *e);
 
 /* Sleep until a connection has input, or there is tending to do.  Returns 1 if
  * cancel_fd is readable. */
-int mq_span_poll(struct mq_spanning *, int cancel_fd, int64_t deadline_us,
-    struct mq_error *);
+int mq_span_poll(struct mq_spanning *s, int cancel_fd, int64_t deadline_us,
+    struct mq_error *e);
 
 /* Fail if a leg that is needed has been down for longer than the timeout. */
 typedef bool mq_leg_test(const struct mq_leg *);
-int mq_span_check(const struct mq_spanning *, mq_leg_test *needed,
-    struct mq_error *);
+int mq_span_check(const struct mq_spanning *s, mq_leg_test *needed,
+    struct mq_error *e);
 
 /* Wait, within that bound, until no leg is both needed and down.  Returns 1 if
  * cancel_fd ended it. */
-int mq_span_await(struct mq_spanning *, mq_leg_test *needed, int cancel_fd,
-    struct mq_error *);
+int mq_span_await(struct mq_spanning *s, mq_leg_test *needed, int cancel_fd,
+    struct mq_error *e);
 
 /* Has it more to give, that reading cannot go on without? */
 mq_leg_test mq_leg_is_needed;
 
 /* commit.c and lease.c.  Store what the leg owes. */
-int mq_leg_commit(struct mq_leg *, struct mq_error *);
-int mq_leg_settle_owed(struct mq_leg *, struct mq_error *);
-void mq_leg_drop_owed(struct mq_leg *);
+int mq_leg_commit(struct mq_leg *leg, struct mq_error *e);
+int mq_leg_settle_owed(struct mq_leg *leg, struct mq_error *e);
+void mq_leg_drop_owed(struct mq_leg *leg);
 
 /* backlog.c.  As mq_fetch, for a leg that has a batch at hand. */
-int mq_leg_fetch(struct mq_leg *, struct mq_batch *, struct mq_error *);
+int mq_leg_fetch(struct mq_leg *leg, struct mq_batch *batch,
+    struct mq_error *e);
 
 #endif

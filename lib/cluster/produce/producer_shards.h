@@ -52,9 +52,9 @@ mq_lane_producer(const struct mq_lane *lane)
 }
 
 /* NULL on failure.  Freeing closes the senders. */
-struct mq_lanes *mq_lanes_new(struct mq_cluster *, const char *brokers,
-    uint32_t queues, struct mq_error *);
-void mq_lanes_free(struct mq_lanes *);
+struct mq_lanes *mq_lanes_new(struct mq_cluster *c, const char *brokers,
+    uint32_t queues, struct mq_error *e);
+void mq_lanes_free(struct mq_lanes *lanes);
 
 static inline void
 mq_lanes_note(struct mq_lanes *lanes, struct mq_lane *lane, uint64_t count)
@@ -71,23 +71,25 @@ mq_lanes_note(struct mq_lanes *lanes, struct mq_lane *lane, uint64_t count)
 }
 
 /* Take what the lanes have acknowledged, and pass on as much as is in order. */
-int mq_lanes_collect(struct mq_lanes *, struct mq_tally *, struct mq_error *);
+int mq_lanes_collect(struct mq_lanes *lanes, struct mq_tally *tally,
+    struct mq_error *e);
 
 /* Of the lane's next so many, carry those that are stored over to other lanes,
  * and return how many. */
-uint64_t mq_lanes_carry(struct mq_lanes *to, struct mq_lane *, uint64_t count);
+uint64_t mq_lanes_carry(struct mq_lanes *to, struct mq_lane *lane,
+    uint64_t count);
 
 /* After collecting: raise the tally's reach to what these may have stored. */
-void mq_lanes_measure(const struct mq_lanes *, struct mq_tally *);
+void mq_lanes_measure(const struct mq_lanes *lanes, struct mq_tally *tally);
 
 /* Send what each has gathered; the second also waits for it all. */
-int mq_lanes_push(struct mq_lanes *, struct mq_error *);
-int mq_lanes_send(struct mq_lanes *, struct mq_error *);
+int mq_lanes_push(struct mq_lanes *lanes, struct mq_error *e);
+int mq_lanes_send(struct mq_lanes *lanes, struct mq_error *e);
 
 /* After *e from its sender.  Returns -1. */
-int mq_lane_fail(struct mq_lane *, struct mq_error *);
+int mq_lane_fail(struct mq_lane *lane, struct mq_error *e);
 
 /* Forget all that is not acknowledged, and unless kept close the senders. */
-void mq_lanes_reset(struct mq_lanes *, bool keep_senders);
+void mq_lanes_reset(struct mq_lanes *lanes, bool keep_senders);
 
 #endif

@@ -33,27 +33,27 @@ mq_router_is_pinned(const struct mq_router *p)
 }
 
 /* Sleep before another try; false if the time is up. */
-bool mq_router_pause(struct mq_router *);
+bool mq_router_pause(struct mq_router *p);
 
 /* Set the pin, if what has gone before decides it. */
-int mq_router_pin(struct mq_router *, struct mq_error *);
+int mq_router_pin(struct mq_router *p, struct mq_error *e);
 
 /* Refuse, as the two groups cannot share one step. */
-int mq_router_straddles(const struct mq_router *, const struct mq_part *,
-    const struct mq_part *, struct mq_error *);
+int mq_router_straddles(const struct mq_router *p, const struct mq_part *one,
+    const struct mq_part *other, struct mq_error *e);
 
 /* Make lanes for the topic's placement; NULL on failure.  After a refusal, it
  * first waits for a move to end, if that could be in the way. */
-struct mq_lanes *mq_router_map(struct mq_router *, bool refused,
-    struct mq_error *);
+struct mq_lanes *mq_router_map(struct mq_router *p, bool refused,
+    struct mq_error *e);
 
 /* Fail, with the code MQ_MISPLACED, if a move has closed every queue. */
-int mq_router_need_open(const struct mq_router *, const struct mq_lanes *,
-    struct mq_error *);
+int mq_router_need_open(const struct mq_router *p, const struct mq_lanes *lanes,
+    struct mq_error *e);
 
 /* The lane for a message, with its sender; NULL on failure.  The code
  * MQ_MISPLACED means that a later placement may have one. */
-struct mq_lane *mq_router_choose(struct mq_router *, const struct mq_message *,
-    struct mq_error *);
+struct mq_lane *mq_router_choose(struct mq_router *p,
+    const struct mq_message *message, struct mq_error *e);
 
 #endif

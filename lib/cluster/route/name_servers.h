@@ -17,11 +17,11 @@ struct mq_name_servers {
 
 /* The list may start with cluster://.  An item is HOST:PORT or unix:PATH; a
  * tls:// or tcp:// before one holds for those that follow too. */
-int mq_name_servers_parse(struct mq_name_servers *, const char *list,
-    struct mq_error *);
+int mq_name_servers_parse(struct mq_name_servers *s, const char *list,
+    struct mq_error *e);
 
 /* Is the URL of a node or a name server sure to be of this machine? */
-bool mq_is_local_url(const char *);
+bool mq_is_local_url(const char *url);
 
 /* Set the first three; the rest starts as zeros. */
 struct mq_name_link {
@@ -32,13 +32,13 @@ struct mq_name_link {
 
 /* Connect if need be, and return the answer's value.  Its fields are in
  * link->remote->in.  A failure names the server. */
-int mq_name_link_call(struct mq_name_link *, enum mq_packet_type,
-    const struct mq_buf *fields, struct mq_error *);
+int mq_name_link_call(struct mq_name_link *link, enum mq_packet_type type,
+    const struct mq_buf *fields, struct mq_error *e);
 
 /* Is it connected, for all that shows without asking? */
-bool mq_name_link_is_up(struct mq_name_link *);
+bool mq_name_link_is_up(struct mq_name_link *link);
 
 /* It can be used again. */
-void mq_name_link_close(struct mq_name_link *);
+void mq_name_link_close(struct mq_name_link *link);
 
 #endif

@@ -26,20 +26,21 @@ struct mq_answer {
 	struct mq_buf holders; /* struct mq_holder */
 };
 
-void mq_answer_free(struct mq_answer *);
+void mq_answer_free(struct mq_answer *answer);
 
-int mq_inquiry_open(struct mq_inquiry **, const struct mq_name_servers *,
-    int64_t timeout_us, struct mq_error *);
+int mq_inquiry_open(struct mq_inquiry **opened,
+    const struct mq_name_servers *servers, int64_t timeout_us,
+    struct mq_error *e);
 
 /* It does not wait for a thread that is waiting itself. */
-void mq_inquiry_close(struct mq_inquiry *);
+void mq_inquiry_close(struct mq_inquiry *q);
 
 /* It takes the place of any question that the server has not been put yet. */
-void mq_inquiry_ask(struct mq_inquiry *, size_t server,
-    const struct mq_question *);
+void mq_inquiry_ask(struct mq_inquiry *q, size_t server,
+    const struct mq_question *question);
 
 /* Take an answer, waiting for one until the deadline; false if none came. */
-bool mq_inquiry_take(struct mq_inquiry *, int64_t deadline_us, size_t *server,
-    struct mq_answer *);
+bool mq_inquiry_take(struct mq_inquiry *q, int64_t deadline_us, size_t *server,
+    struct mq_answer *answer);
 
 #endif

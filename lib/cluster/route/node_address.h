@@ -7,11 +7,11 @@
 /* Make a tcp://, tls:// or unix: URL of one, of HOST:PORT or of an absolute
  * path.  Anything else is EX_USAGE. */
 int mq_node_address(const char *text, char url[MQ_LOCATION_SIZE],
-    struct mq_error *);
+    struct mq_error *e);
 
 /* Is it such a URL already?  No other may be taken from a name server, as
  * ssh:// and exec: would run a command. */
-bool mq_is_node_address(const char *);
+bool mq_is_node_address(const char *url);
 
 /* For the URL that a node gives for itself: EX_USAGE if nobody could connect to
  * it, as to a listener's 0.0.0.0 or port 0. */

@@ -62,27 +62,29 @@ mq_same_store(const struct mq_id *a, const struct mq_id *b)
 }
 
 /* Each gives NULL if there is none. */
-struct mq_dossier *mq_atlas_find(const struct mq_atlas *, const char *broker);
-struct mq_node *mq_node_find(const struct mq_route *, const char *address);
+struct mq_dossier *mq_atlas_find(const struct mq_atlas *atlas,
+    const char *broker);
+struct mq_node *mq_node_find(const struct mq_route *route, const char *address);
 
 /* In order of preference, for qsort. */
-int mq_node_order(const void *, const void *);
-void mq_nodes_sort(struct mq_route *);
+int mq_node_order(const void *first, const void *second);
+void mq_nodes_sort(struct mq_route *route);
 
 /* Add a copy of one that it lacks.  Returns that, good until the next. */
-struct mq_dossier *mq_atlas_add(struct mq_atlas *, const struct mq_dossier *);
-int mq_atlas_copy(struct mq_atlas *to, const struct mq_atlas *,
-    struct mq_error *);
+struct mq_dossier *mq_atlas_add(struct mq_atlas *atlas,
+    const struct mq_dossier *dossier);
+int mq_atlas_copy(struct mq_atlas *to, const struct mq_atlas *from,
+    struct mq_error *e);
 
 /* Fail if memory ran out while it was being made. */
-int mq_atlas_check(const struct mq_atlas *, struct mq_error *);
-void mq_atlas_free(struct mq_atlas *);
+int mq_atlas_check(const struct mq_atlas *atlas, struct mq_error *e);
+void mq_atlas_free(struct mq_atlas *atlas);
 
 /* Of all that it says but the ends of the logs; never 0. */
-uint64_t mq_atlas_digest(const struct mq_atlas *);
+uint64_t mq_atlas_digest(const struct mq_atlas *atlas);
 
 /* Without local, nodes at a Unix socket are not read, as it is not here. */
-void mq_code_atlas(struct mq_codec *, struct mq_atlas *, bool local);
+void mq_code_atlas(struct mq_codec *c, struct mq_atlas *atlas, bool local);
 
 /* A heartbeat.  The list is of its topics. */
 struct mq_beat {
@@ -93,8 +95,8 @@ struct mq_beat {
 	struct mq_bytes list; /* absent unless it has been asked for */
 };
 
-void mq_code_beat(struct mq_codec *, struct mq_beat *);
-uint64_t mq_list_digest(struct mq_bytes);
+void mq_code_beat(struct mq_codec *c, struct mq_beat *beat);
+uint64_t mq_list_digest(struct mq_bytes list);
 
 /* How many of a group's topics match, and their queues. */
 struct mq_holder {
@@ -102,6 +104,6 @@ struct mq_holder {
 	uint64_t topics, queues;
 };
 
-void mq_code_holder(struct mq_codec *, struct mq_holder *);
+void mq_code_holder(struct mq_codec *c, struct mq_holder *holder);
 
 #endif

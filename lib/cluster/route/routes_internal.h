@@ -45,23 +45,23 @@ struct mq_routes {
 /* routes.c.  Ask one name server after another, until one has a full answer or
  * all have had their time.  The topic may be NULL.  Returns the question's
  * number. */
-uint64_t mq_routes_consult(struct mq_routes *, const char *topic);
+uint64_t mq_routes_consult(struct mq_routes *r, const char *topic);
 
 /* Its answer to that question; NULL if it has given none. */
-const struct mq_answer *mq_routes_answer(const struct mq_routes *,
+const struct mq_answer *mq_routes_answer(const struct mq_routes *r,
     size_t server, uint64_t number);
 
 /* Take in what has come and, if it is gap_us since the last time, ask again:
  * all of them if in doubt.  It never waits.  Returns when to call it next. */
-int64_t mq_routes_tend(struct mq_routes *, int64_t gap_us, bool in_doubt);
+int64_t mq_routes_tend(struct mq_routes *r, int64_t gap_us, bool in_doubt);
 
 /* After a change to known. */
-void mq_routes_note(struct mq_routes *);
+void mq_routes_note(struct mq_routes *r);
 
 /* route_merge.c.  Bring known up to date with answers, the newest first. */
 int mq_atlas_merge(struct mq_atlas *known,
     const struct mq_atlas *const *answers, size_t count, int64_t wall_us,
-    struct mq_error *);
+    struct mq_error *e);
 
 /* Has the answer groups, and none with a store that is known? */
 bool mq_atlas_is_foreign(const struct mq_atlas *known,
@@ -69,8 +69,8 @@ bool mq_atlas_is_foreign(const struct mq_atlas *known,
 
 /* route_cache.c.  None can fail: without a cache there is only less known.  The
  * first returns how long ago it was saved or renewed, or MQ_NEVER. */
-int64_t mq_route_cache_load(struct mq_routes *);
-void mq_route_cache_renew(const struct mq_routes *);
-void mq_route_cache_save(struct mq_routes *);
+int64_t mq_route_cache_load(struct mq_routes *r);
+void mq_route_cache_renew(const struct mq_routes *r);
+void mq_route_cache_save(struct mq_routes *r);
 
 #endif

@@ -28,11 +28,13 @@ struct mq_service {
 /* The claim has what the transport knows.  Returns 0 once the client has gone
  * or a signal has come; or -1 with a line for the log, which the client has
  * been told if it could be.  SIGPIPE must be ignored. */
-int mq_session_run(const struct mq_service *, const struct mq_stream *,
-    const struct mq_claim *, struct mq_error *);
+int mq_session_run(const struct mq_service *service,
+    const struct mq_stream *stream, const struct mq_claim *claim,
+    struct mq_error *e);
 
 /* In place of a session, and without waiting: tell a client why it gets none.
  */
-void mq_session_refuse(const struct mq_stream *, const struct mq_error *);
+void mq_session_refuse(const struct mq_stream *stream,
+    const struct mq_error *why);
 
 #endif

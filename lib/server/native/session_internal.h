@@ -81,44 +81,46 @@ mq_serve_fn mq_serve_describe, mq_serve_promote, mq_serve_forget, mq_serve_ship,
     mq_serve_frames;
 
 /* Fail unless it has a version in common with us. */
-int mq_hello_check(const struct mq_hello *, struct mq_error *);
+int mq_hello_check(const struct mq_hello *hello, struct mq_error *e);
 
-int mq_serve_hello(struct mq_session *, struct mq_codec *,
-    const struct mq_claim *, const struct mq_observer *, struct mq_error *);
+int mq_serve_hello(struct mq_session *s, struct mq_codec *c,
+    const struct mq_claim *known, const struct mq_observer *observer,
+    struct mq_error *e);
 
 /* Say that the client has broken the protocol, which ends the session. */
-int mq_session_reject(struct mq_session *, const char *why, struct mq_error *);
+int mq_session_reject(struct mq_session *s, const char *why,
+    struct mq_error *e);
 
 /* After the last field of a request: reject it if any was bad. */
-int mq_session_check(struct mq_session *, const struct mq_codec *,
-    struct mq_error *);
+int mq_session_check(struct mq_session *s, const struct mq_codec *c,
+    struct mq_error *e);
 
 /* Has the client any of the rights?  The second fails if not. */
-bool mq_session_may(const struct mq_session *, unsigned int rights,
-    enum mq_realm, const char *name);
-int mq_session_need(const struct mq_session *, unsigned int rights,
-    enum mq_realm, const char *name, struct mq_error *);
+bool mq_session_may(const struct mq_session *s, unsigned int rights,
+    enum mq_realm realm, const char *name);
+int mq_session_need(const struct mq_session *s, unsigned int rights,
+    enum mq_realm realm, const char *name, struct mq_error *e);
 
 /* Fail if the server takes no writes. */
-int mq_session_need_writable(const struct mq_session *, struct mq_error *);
+int mq_session_need_writable(const struct mq_session *s, struct mq_error *e);
 
 /* For a request about the whole store, after its last field: check it, and the
  * rights to it. */
-int mq_session_admit(struct mq_session *, const struct mq_codec *, bool writes,
-    struct mq_error *);
+int mq_session_admit(struct mq_session *s, const struct mq_codec *c,
+    bool writes, struct mq_error *e);
 
 /* Have cancel_fd, which is readable when the client says more, or goes, or when
  * we are signalled. */
-int mq_session_watch(struct mq_session *, struct mq_error *);
+int mq_session_watch(struct mq_session *s, struct mq_error *e);
 
 /* Send s->reply as a packet's fields, and then these bytes.  What is small
  * waits for company. */
-int mq_session_send(struct mq_session *, enum mq_packet_type,
-    struct mq_bytes rest, struct mq_error *);
-int mq_session_send_file(struct mq_session *, enum mq_packet_type, int fd,
-    uint64_t offset, size_t size, struct mq_error *);
-int mq_session_result(struct mq_session *, struct mq_error *);
-int mq_session_flush(struct mq_session *, struct mq_error *);
+int mq_session_send(struct mq_session *s, enum mq_packet_type type,
+    struct mq_bytes rest, struct mq_error *e);
+int mq_session_send_file(struct mq_session *s, enum mq_packet_type type, int fd,
+    uint64_t offset, size_t size, struct mq_error *e);
+int mq_session_result(struct mq_session *s, struct mq_error *e);
+int mq_session_flush(struct mq_session *s, struct mq_error *e);
 
 /* handles.c.  These read a handle's number.  For a free one the request is
  * kept, and the codec turned to the copy. */
@@ -129,10 +131,10 @@ enum mq_handle_kind {
 	MQ_QUERY_HANDLE
 };
 
-struct mq_handle *mq_handle_take(struct mq_session *, struct mq_codec *,
-    enum mq_handle_kind, struct mq_error *);
+struct mq_handle *mq_handle_take(struct mq_session *s, struct mq_codec *c,
+    enum mq_handle_kind kind, struct mq_error *e);
 mq_serve_fn mq_serve_close, mq_serve_alive;
-void mq_handles_free(struct mq_session *);
+void mq_handles_free(struct mq_session *s);
 
 static inline void
 mq_handle_weigh(struct mq_handle *handle, size_t bytes)
@@ -142,27 +144,28 @@ mq_handle_weigh(struct mq_handle *handle, size_t bytes)
 
 /* Before work that may add to a handle's weight: fail if the others hold much.
  */
-int mq_handles_need_room(const struct mq_session *, const struct mq_handle *,
-    struct mq_error *);
+int mq_handles_need_room(const struct mq_session *s,
+    const struct mq_handle *handle, struct mq_error *e);
 
 /* The largest request that the open producers allow. */
-size_t mq_handles_limit(const struct mq_session *);
+size_t mq_handles_limit(const struct mq_session *s);
 
 /* How long the client may be silent, given the groups that it is a member of.
  */
-int64_t mq_handles_silence_us(const struct mq_session *);
+int64_t mq_handles_silence_us(const struct mq_session *s);
 
 /* Refuse names and globs that would be slow to match with every topic. */
-int mq_serve_check_globs(const char *const *, size_t count, struct mq_error *);
+int mq_serve_check_globs(const char *const *names, size_t count,
+    struct mq_error *e);
 
 /* Note the offsets that a commit or a step lists. */
-int mq_serve_done(struct mq_session *, struct mq_codec *, struct mq_consumer *,
-    struct mq_error *);
+int mq_serve_done(struct mq_session *s, struct mq_codec *c,
+    struct mq_consumer *consumer, struct mq_error *e);
 
 /* keepalive.c */
 
 /* The client is now waiting for us, or no longer is. */
-void mq_pulse_busy(struct mq_session *, bool);
-void mq_pulse_stop(struct mq_pulse *);
+void mq_pulse_busy(struct mq_session *s, bool busy);
+void mq_pulse_stop(struct mq_pulse *pulse);
 
 #endif

@@ -16,11 +16,12 @@ struct mq_shadow {
 };
 
 /* A walk's frame function; arg is the shadow. */
-int mq_shadow_frame(void *arg, const struct mq_frame *, struct mq_error *);
+int mq_shadow_frame(void *arg, const struct mq_frame *frame,
+    struct mq_error *e);
 
 /* Tell the observer that these offsets of the head's queue are gone. */
-void mq_shadow_name_loss(const struct mq_shadow *, const struct mq_batch_head *,
-    uint64_t first, uint64_t next);
-void mq_shadow_free(struct mq_shadow *);
+void mq_shadow_name_loss(const struct mq_shadow *shadow,
+    const struct mq_batch_head *head, uint64_t first, uint64_t next);
+void mq_shadow_free(struct mq_shadow *shadow);
 
 #endif

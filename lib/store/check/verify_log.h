@@ -27,8 +27,9 @@ struct mq_walk {
 };
 
 /* Set store, floor and limit for the log as the store's view has it. */
-int mq_walk_of_view(struct mq_walk *, struct mq_store *, struct mq_error *);
+int mq_walk_of_view(struct mq_walk *walk, struct mq_store *store,
+    struct mq_error *e);
 
-int mq_walk(struct mq_walk *, struct mq_error *);
+int mq_walk(struct mq_walk *walk, struct mq_error *e);
 
 #endif

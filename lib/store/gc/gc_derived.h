@@ -4,7 +4,7 @@
 
 #include "store/gc/liveness.h"
 
-int mq_store_sweep(struct mq_store *, const struct mq_census *,
-    struct mq_error *);
+int mq_store_sweep(struct mq_store *store, const struct mq_census *census,
+    struct mq_error *e);
 
 #endif

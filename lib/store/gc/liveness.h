@@ -35,7 +35,8 @@ struct mq_census {
 };
 
 /* Count afresh, from the state that the caller has put there. */
-int mq_census_take(struct mq_store *, struct mq_census *, struct mq_error *);
+int mq_census_take(struct mq_store *store, struct mq_census *census,
+    struct mq_error *e);
 
 /* Returns 1 if the frame is live; its body need not have been read. */
 int mq_census_is_live(struct mq_store *store, struct mq_census *census,
@@ -43,14 +44,14 @@ int mq_census_is_live(struct mq_store *store, struct mq_census *census,
 
 /* The position of the topic's oldest uniques frame whose ids still count;
  * UINT64_MAX if there is none. */
-uint64_t mq_census_oldest_uniques(const struct mq_census *,
+uint64_t mq_census_oldest_uniques(const struct mq_census *census,
     uint64_t generation);
 
-void mq_census_free(struct mq_census *);
+void mq_census_free(struct mq_census *census);
 
 /* After *e, met in a queue that a copy of the state names: returns 0 if its
  * topic has been deleted since, for a new one may then have the files. */
-int mq_census_excuse(struct mq_store *, const struct mq_queue *,
-    struct mq_error *);
+int mq_census_excuse(struct mq_store *store, const struct mq_queue *queue,
+    struct mq_error *e);
 
 #endif

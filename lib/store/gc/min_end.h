@@ -8,13 +8,13 @@
 #include "model/replica.h"
 
 /* Returns 1, or 0 with zeros if there is no such file, or it is damaged. */
-int mq_whole_read(const struct mq_dir *, struct mq_landmark *,
-    struct mq_error *);
+int mq_whole_read(const struct mq_dir *dir, struct mq_landmark *whole,
+    struct mq_error *e);
 
 /* These need the write lock, and are durable when they return.  The first never
  * moves it back. */
-int mq_whole_raise(const struct mq_dir *, struct mq_landmark,
-    struct mq_error *);
-int mq_whole_remove(const struct mq_dir *, struct mq_error *);
+int mq_whole_raise(const struct mq_dir *dir, struct mq_landmark whole,
+    struct mq_error *e);
+int mq_whole_remove(const struct mq_dir *dir, struct mq_error *e);
 
 #endif

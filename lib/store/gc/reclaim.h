@@ -21,9 +21,11 @@ struct mq_reclaim {
 };
 
 /* Close the open segment if that is worthwhile, and pack all that is. */
-int mq_store_reclaim(struct mq_store *, struct mq_reclaim *, struct mq_error *);
+int mq_store_reclaim(struct mq_store *store, struct mq_reclaim *reclaim,
+    struct mq_error *e);
 
 /* Only count the segments that this census would have packed. */
-void mq_reclaim_estimate(const struct mq_census *, struct mq_reclaim *);
+void mq_reclaim_estimate(const struct mq_census *census,
+    struct mq_reclaim *reclaim);
 
 #endif

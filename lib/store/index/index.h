@@ -19,11 +19,12 @@ struct mq_lookup {
 };
 
 /* It brings the index up to date if it can.  The times are inclusive. */
-void mq_lookup_begin(struct mq_lookup *, struct mq_index_log *,
+void mq_lookup_begin(struct mq_lookup *lookup, struct mq_index_log *in,
     struct mq_bytes key, int64_t since_us, int64_t until_us);
 
 /* Returns 1 with the head of a messages frame of those times, or 0. */
-int mq_lookup_next(struct mq_lookup *, struct mq_frame *, struct mq_error *);
-void mq_lookup_end(struct mq_lookup *);
+int mq_lookup_next(struct mq_lookup *lookup, struct mq_frame *frame,
+    struct mq_error *e);
+void mq_lookup_end(struct mq_lookup *lookup);
 
 #endif

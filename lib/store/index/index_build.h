@@ -14,10 +14,11 @@ enum mq_index_depth {
 
 /* Index up to the end of the view.  Returns 1, or 0 if it was left to another.
  */
-int mq_index_update(struct mq_store *, enum mq_index_depth, struct mq_error *);
+int mq_index_update(struct mq_store *store, enum mq_index_depth depth,
+    struct mq_error *e);
 
 /* Drop the files that have little or nothing live left to point to. */
-int mq_index_sweep(struct mq_store *, const struct mq_census *,
-    struct mq_error *);
+int mq_index_sweep(struct mq_store *store, const struct mq_census *census,
+    struct mq_error *e);
 
 #endif

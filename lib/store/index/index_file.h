@@ -48,24 +48,25 @@ mq_index_blocks(const struct mq_index_head *head)
 
 /* The ranges of the files, as struct mq_range, with rising starts and ends.
  * A file that lies within another is left out, and with prune removed. */
-int mq_index_list(const struct mq_store *, bool prune, struct mq_buf *ranges,
-    struct mq_error *);
-int mq_index_remove(const struct mq_store *, struct mq_range,
-    struct mq_error *);
+int mq_index_list(const struct mq_store *store, bool prune,
+    struct mq_buf *ranges, struct mq_error *e);
+int mq_index_remove(const struct mq_store *store, struct mq_range range,
+    struct mq_error *e);
 
 /* The caller excludes other writers. */
-int mq_index_file_write(const struct mq_store *, const struct mq_index_head *,
-    const uint64_t *entries, struct mq_error *);
+int mq_index_file_write(const struct mq_store *store,
+    const struct mq_index_head *head, const uint64_t *entries,
+    struct mq_error *e);
 
 /* Each is false if the file is of no use, for whatever reason: the log can
  * always stand in for it. */
-bool mq_index_file_open(struct mq_index_file *, const struct mq_store *,
-    struct mq_range);
-bool mq_index_file_read(struct mq_index_file *, uint64_t block);
+bool mq_index_file_open(struct mq_index_file *file,
+    const struct mq_store *store, struct mq_range range);
+bool mq_index_file_read(struct mq_index_file *file, uint64_t block);
 
 /* Set *found to the least entry not below wanted; UINT64_MAX if none is. */
-bool mq_index_file_seek(struct mq_index_file *, uint64_t wanted,
+bool mq_index_file_seek(struct mq_index_file *file, uint64_t wanted,
     uint64_t *found);
-void mq_index_file_close(struct mq_index_file *);
+void mq_index_file_close(struct mq_index_file *file);
 
 #endif

@@ -19,28 +19,28 @@ struct mq_index_log {
 };
 
 /* It needs a view.  Close it even if this fails. */
-int mq_index_log_open(struct mq_index_log *, struct mq_store *,
-    struct mq_error *);
-void mq_index_log_close(struct mq_index_log *);
+int mq_index_log_open(struct mq_index_log *in, struct mq_store *store,
+    struct mq_error *e);
+void mq_index_log_close(struct mq_index_log *in);
 
 /* Read the head of the frame that holds position, wherever that starts. */
-int mq_index_log_around(struct mq_index_log *, uint64_t position,
-    struct mq_frame *, struct mq_error *);
+int mq_index_log_around(struct mq_index_log *in, uint64_t position,
+    struct mq_frame *frame, struct mq_error *e);
 
 /* Returns 1 with the head of a frame that starts at position, or 0 if none
  * does.  The second finds only a messages frame. */
-int mq_index_log_at(struct mq_index_log *, uint64_t position, struct mq_frame *,
-    struct mq_error *);
-int mq_index_log_head(struct mq_index_log *, uint64_t position,
-    struct mq_frame *, struct mq_error *);
+int mq_index_log_at(struct mq_index_log *in, uint64_t position,
+    struct mq_frame *frame, struct mq_error *e);
+int mq_index_log_head(struct mq_index_log *in, uint64_t position,
+    struct mq_frame *frame, struct mq_error *e);
 
 /* Returns 1 with the frame's body, or 0 if it has become padding. */
-int mq_index_log_body(struct mq_index_log *, struct mq_frame *,
-    struct mq_error *);
+int mq_index_log_body(struct mq_index_log *in, struct mq_frame *frame,
+    struct mq_error *e);
 
 /* Open a file, unless the log is no longer the one that it was made from. */
-bool mq_index_log_open_file(struct mq_index_log *, struct mq_range,
-    struct mq_index_file *);
+bool mq_index_log_open_file(struct mq_index_log *in, struct mq_range range,
+    struct mq_index_file *file);
 
 /* Plain lines have a key only if they share one. */
 static inline bool

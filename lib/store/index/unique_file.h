@@ -88,19 +88,19 @@ void mq_unique_file_touch(const struct mq_unique_file *f);
 /* Each sorts the probes by hash, digest and number.  The first keeps the later
  * of two positions for a digest, and may drop slots that have lapsed at now_us.
  * The second gives position 0 to a digest that is not there. */
-int mq_unique_file_add(struct mq_unique_file *, struct mq_probe *, size_t count,
-    int64_t now_us, struct mq_error *);
-int mq_unique_file_find(struct mq_unique_file *, struct mq_probe *,
-    size_t count, struct mq_error *);
+int mq_unique_file_add(struct mq_unique_file *f, struct mq_probe *probes,
+    size_t count, int64_t now_us, struct mq_error *e);
+int mq_unique_file_find(struct mq_unique_file *f, struct mq_probe *probes,
+    size_t count, struct mq_error *e);
 
 /* Put an empty table in place of whatever is there. */
-int mq_unique_file_clear(struct mq_unique_file *, struct mq_error *);
-int mq_unique_file_cover(struct mq_unique_file *, struct mq_coverage,
-    struct mq_error *);
-void mq_unique_file_close(struct mq_unique_file *);
+int mq_unique_file_clear(struct mq_unique_file *f, struct mq_error *e);
+int mq_unique_file_cover(struct mq_unique_file *f, struct mq_coverage coverage,
+    struct mq_error *e);
+void mq_unique_file_close(struct mq_unique_file *f);
 
 /* That order, for qsort. */
-int mq_probe_order(const void *, const void *);
+int mq_probe_order(const void *left, const void *right);
 
 #define mq_uniques_late(e) \
 	mq_fault(e, MQ_UNIQUES_LATE, "the table of unique ids is not ready")

@@ -30,7 +30,7 @@ int mq_unique_index_find(struct mq_unique_index *index,
 int mq_unique_index_update(struct mq_unique_index *index, struct mq_error *e);
 
 /* Remove the tables in which nothing counts any more.  It needs no lock. */
-int mq_unique_index_sweep(struct mq_store *, const struct mq_census *,
-    struct mq_error *);
+int mq_unique_index_sweep(struct mq_store *store,
+    const struct mq_census *census, struct mq_error *e);
 
 #endif

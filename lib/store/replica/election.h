@@ -11,23 +11,23 @@ struct mq_enrolment {
 	bool joined; /* etcd has been seen to know the group */
 };
 
-int mq_enrolment_read(const struct mq_dir *, struct mq_enrolment *,
-    struct mq_error *);
+int mq_enrolment_read(const struct mq_dir *dir, struct mq_enrolment *enrolment,
+    struct mq_error *e);
 
 /* It is durable when this returns, and counts from the next load. */
-int mq_enrolment_write(const struct mq_dir *, const struct mq_enrolment *,
-    struct mq_error *);
+int mq_enrolment_write(const struct mq_dir *dir,
+    const struct mq_enrolment *enrolment, struct mq_error *e);
 
 /* With the write lock held, make the control page agree with the file. */
-int mq_election_load(struct mq_store *, struct mq_error *);
+int mq_election_load(struct mq_store *store, struct mq_error *e);
 
 /* The store may have lost frames: it begins a new life, with no mandate. */
-void mq_election_renew(struct mq_control *);
+void mq_election_renew(struct mq_control *control);
 
 /* With the write lock held, before something is done by hand: fail if mq-elect
  * is running.  The second then takes the store out of the election. */
-int mq_election_need_idle(const struct mq_store *, struct mq_error *);
-int mq_election_leave(struct mq_store *, struct mq_error *);
+int mq_election_need_idle(const struct mq_store *store, struct mq_error *e);
+int mq_election_leave(struct mq_store *store, struct mq_error *e);
 
 /* Call this after an operation has failed.  If the store is under mq-elect and
  * the disk is the cause, leave the error in run/failure for mq-elect, whose own
@@ -40,7 +40,7 @@ bool mq_election_take_failure(const struct mq_dir *dir,
     struct mq_error *failure);
 
 /* Returns an enum mq_mandate, or -1. */
-int mq_store_mandate(const struct mq_store *, struct mq_error *);
+int mq_store_mandate(const struct mq_store *store, struct mq_error *e);
 
 static inline bool
 mq_mandate_is_held(uint32_t mandate)

@@ -23,14 +23,14 @@ struct mq_shipping {
 	bool leaves_bytes;
 };
 
-void mq_shipping_begin(struct mq_shipping *, struct mq_store *,
+void mq_shipping_begin(struct mq_shipping *s, struct mq_store *store,
     uint64_t position);
-void mq_shipping_end(struct mq_shipping *);
+void mq_shipping_end(struct mq_shipping *s);
 
 /* With a view: the next shipment, short of limit, which ends a unit and is past
  * the position.  Its bytes are good until the next call. */
-int mq_shipping_next(struct mq_shipping *, uint64_t limit, struct mq_shipment *,
-    struct mq_error *);
+int mq_shipping_next(struct mq_shipping *s, uint64_t limit,
+    struct mq_shipment *shipment, struct mq_error *e);
 
 struct mq_log_size {
 	uint64_t disk_bytes; /* what its segments take */

@@ -17,15 +17,15 @@ struct mq_verbatim {
 
 /* See that they are whole units of intact frames; MQ_BAD_LOG if not, with a
  * message that does not say whose log it is.  It needs no lock. */
-int mq_verbatim_verify(struct mq_verbatim *, struct mq_error *);
+int mq_verbatim_verify(struct mq_verbatim *v, struct mq_error *e);
 
 /* For a build function: make them the unit, and apply them to the state.  They
  * must last until the write returns. */
-int mq_unit_add_verbatim(struct mq_store *, const struct mq_verbatim *,
-    struct mq_error *);
+int mq_unit_add_verbatim(struct mq_store *store, const struct mq_verbatim *v,
+    struct mq_error *e);
 
 /* Write them to the selected segment, with holes for the bodies of padding. */
-int mq_verbatim_write(struct mq_log *, const struct mq_verbatim *,
-    struct mq_error *);
+int mq_verbatim_write(struct mq_log *log, const struct mq_verbatim *v,
+    struct mq_error *e);
 
 #endif

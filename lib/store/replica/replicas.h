@@ -24,17 +24,18 @@ struct mq_berth {
 
 /* With the write lock held.  It takes over from any earlier connection of that
  * name.  Only a replica that follows is waited for by writers. */
-int mq_berth_take(struct mq_berth *, struct mq_store *, const char *name,
-    const struct mq_holding *, bool follows, struct mq_error *);
+int mq_berth_take(struct mq_berth *berth, struct mq_store *store,
+    const char *name, const struct mq_holding *holding, bool follows,
+    struct mq_error *e);
 
 /* Then, without the lock, as it may sync: make or update its file. */
-int mq_berth_enrol(struct mq_berth *, const struct mq_store *, const char *name,
-    const struct mq_holding *, struct mq_error *);
+int mq_berth_enrol(struct mq_berth *berth, const struct mq_store *store,
+    const char *name, const struct mq_holding *holding, struct mq_error *e);
 
 /* With a current view.  Fails with MQ_START_OVER if the slot is another's. */
-int mq_berth_report(struct mq_berth *, struct mq_store *,
-    const struct mq_holding *, bool last, struct mq_error *);
-void mq_berth_leave(struct mq_berth *, const struct mq_store *);
+int mq_berth_report(struct mq_berth *berth, struct mq_store *store,
+    const struct mq_holding *holding, bool last, struct mq_error *e);
+void mq_berth_leave(struct mq_berth *berth, const struct mq_store *store);
 
 /* These need the shared view.  The first two count those that follow now and
  * have room for so many more bytes of the log, and those that lack it. */
@@ -44,30 +45,31 @@ int mq_replicas_without_room(const struct mq_store *store, uint64_t bytes,
     struct mq_error *e);
 
 /* How many have the log up to end, on their disks if flushed. */
-uint32_t mq_replicas_holding(const struct mq_store *, uint64_t end,
+uint32_t mq_replicas_holding(const struct mq_store *store, uint64_t end,
     bool flushed);
 
 /* And these are about a replica that is under mq-elect.  One that is not known,
  * or not whole, holds nothing. */
-void mq_replica_holding(const struct mq_store *, const char *name,
-    struct mq_holding *);
-int mq_replica_is_attached(const struct mq_store *, const char *name,
-    struct mq_error *);
+void mq_replica_holding(const struct mq_store *store, const char *name,
+    struct mq_holding *holding);
+int mq_replica_is_attached(const struct mq_store *store, const char *name,
+    struct mq_error *e);
 bool mq_replica_has_room(const struct mq_store *store, const char *name,
     uint64_t bytes);
 
 /* It changes each time that the replica reports; 0 if that is not known. */
-uint64_t mq_replica_reports(const struct mq_store *, const char *name);
+uint64_t mq_replica_reports(const struct mq_store *store, const char *name);
 
 /* With a view, fill replicas with the known ones, less their lag_us. */
-int mq_replicas_list(struct mq_store *, struct mq_buf *replicas,
-    struct mq_error *);
+int mq_replicas_list(struct mq_store *store, struct mq_buf *replicas,
+    struct mq_error *e);
 
 /* Of those not released, the one that has flushed least; NULL if there is none.
  */
 const struct mq_replica *mq_replicas_last(const struct mq_buf *replicas);
 
 /* With the write lock held.  Returns 1 if it was known.  NULL forgets all. */
-int mq_replica_forget(struct mq_store *, const char *name, struct mq_error *);
+int mq_replica_forget(struct mq_store *store, const char *name,
+    struct mq_error *e);
 
 #endif

@@ -12,19 +12,21 @@ struct mq_role {
 	bool repaired;	  /* its log is no longer its primary's */
 };
 
-int mq_role_read(const struct mq_dir *, struct mq_role *, struct mq_error *);
+int mq_role_read(const struct mq_dir *dir, struct mq_role *role,
+    struct mq_error *e);
 
 /* With the write lock held.  It is durable when this returns. */
-int mq_role_write(struct mq_store *, const struct mq_role *, struct mq_error *);
+int mq_role_write(struct mq_store *store, const struct mq_role *role,
+    struct mq_error *e);
 
 /* With the write lock held, fill the cache from the file. */
-int mq_role_load(struct mq_store *, struct mq_error *);
+int mq_role_load(struct mq_store *store, struct mq_error *e);
 
 /* Returns 1 for a replica, and 0 for a primary. */
-int mq_store_is_replica(const struct mq_store *, struct mq_error *);
+int mq_store_is_replica(const struct mq_store *store, struct mq_error *e);
 
 /* Fail with MQ_NOT_PRIMARY, naming the primary, if it is a replica; or if it
  * is under mq-elect and not in office. */
-int mq_store_need_primary(const struct mq_store *, struct mq_error *);
+int mq_store_need_primary(const struct mq_store *store, struct mq_error *e);
 
 #endif

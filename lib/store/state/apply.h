@@ -8,7 +8,7 @@
 
 /* Stage the frame's effects and move *tail past it; the caller puts the tail
  * when done.  Where the head suffices, the body is not looked at. */
-int mq_derive(struct mq_state *, struct mq_tail_state *tail,
-    const struct mq_frame *, struct mq_error *);
+int mq_derive(struct mq_state *state, struct mq_tail_state *tail,
+    const struct mq_frame *frame, struct mq_error *e);
 
 #endif

@@ -49,24 +49,25 @@ struct mq_queues {
 	} gaps[MQ_QUEUE_FILES];
 };
 
-void mq_queues_init(struct mq_queues *, const struct mq_dir *, const char *root,
-    bool writable);
-void mq_queues_close(struct mq_queues *);
+void mq_queues_init(struct mq_queues *queues, const struct mq_dir *dir,
+    const char *root, bool writable);
+void mq_queues_close(struct mq_queues *queues);
 
 /* A few bits that stand for the tag; a frame may have it if it has them all. */
 uint64_t mq_tag_bits(uint32_t tag_hash);
 
 /* Put the state's pending entries in order, as mq_queue_read needs them. */
-void mq_pending_sort(struct mq_state *);
+void mq_pending_sort(struct mq_state *state);
 
 /* Move the state's pending entries to their files. */
-int mq_queues_write(struct mq_queues *, struct mq_state *, struct mq_error *);
+int mq_queues_write(struct mq_queues *queues, struct mq_state *state,
+    struct mq_error *e);
 
 /* Read from 1 to count entries, from index on, and return how many.  They
  * must exist: MQ_BAD_QUEUE otherwise. */
-int mq_queue_read(struct mq_queues *, const struct mq_state *,
-    const struct mq_queue *, uint64_t index, size_t count, struct mq_entry *,
-    struct mq_error *);
+int mq_queue_read(struct mq_queues *queues, const struct mq_state *state,
+    const struct mq_queue *queue, uint64_t index, size_t count,
+    struct mq_entry *entries, struct mq_error *e);
 
 /* Reads a range of entries in order.  Set the first five. */
 struct mq_entries {
@@ -79,25 +80,25 @@ struct mq_entries {
 };
 
 /* Returns 1 with *entry, good until the next call, or 0 at the end. */
-int mq_entries_next(struct mq_entries *, const struct mq_entry **,
-    struct mq_error *);
+int mq_entries_next(struct mq_entries *entries, const struct mq_entry **entry,
+    struct mq_error *e);
 
 /* Give back the space of the entries before the queue's first. */
-int mq_queue_drop_head(struct mq_queues *, const struct mq_queue *,
-    const struct mq_queue_state *, struct mq_error *);
+int mq_queue_drop_head(struct mq_queues *queues, const struct mq_queue *queue,
+    const struct mq_queue_state *state, struct mq_error *e);
 
 /* Flush the entries of frames from position on, and their directories. */
-int mq_queue_sync(struct mq_queues *, const struct mq_queue *,
-    const struct mq_queue_state *, uint64_t position, struct mq_error *);
+int mq_queue_sync(struct mq_queues *queues, const struct mq_queue *queue,
+    const struct mq_queue_state *state, uint64_t position, struct mq_error *e);
 
 /* Drop what the files hold past the queue's last entry. */
-int mq_queue_trim(struct mq_queues *, const struct mq_queue *,
-    const struct mq_queue_state *, struct mq_error *);
+int mq_queue_trim(struct mq_queues *queues, const struct mq_queue *queue,
+    const struct mq_queue_state *state, struct mq_error *e);
 
 /* Call visit for each queue of each topic, until one call fails. */
 typedef int mq_queue_visit(void *arg, const struct mq_queue *,
     const struct mq_queue_state *, struct mq_error *);
-int mq_queues_visit(struct mq_state *, mq_queue_visit *, void *arg,
-    struct mq_error *);
+int mq_queues_visit(struct mq_state *state, mq_queue_visit *visit, void *arg,
+    struct mq_error *e);
 
 #endif

@@ -21,11 +21,11 @@ struct mq_held {
 };
 
 /* The fields that come before those of a messages frame. */
-void mq_held_head_encode(const struct mq_held *, struct mq_buf *fields);
+void mq_held_head_encode(const struct mq_held *held, struct mq_buf *fields);
 
 /* Sets *inner to the frame as if it were one of messages, at the same place. */
-int mq_held_decode(const struct mq_frame *, struct mq_held *,
-    struct mq_batch_head *, struct mq_frame *inner, struct mq_error *);
+int mq_held_decode(const struct mq_frame *frame, struct mq_held *held,
+    struct mq_batch_head *head, struct mq_frame *inner, struct mq_error *e);
 
 /* The sum of a topic's timers, which can be read without the lock. */
 struct mq_timers {
@@ -33,8 +33,8 @@ struct mq_timers {
 	int64_t first_due_us; /* MQ_NEVER if there are none */
 };
 
-int mq_timers_get(struct mq_state *, uint64_t generation, struct mq_timers *,
-    struct mq_error *);
+int mq_timers_get(struct mq_state *state, uint64_t generation,
+    struct mq_timers *timers, struct mq_error *e);
 
 /* Many go in faster if they are in the order of a walk. */
 int mq_held_add(struct mq_state *state, const struct mq_held *held,
@@ -63,18 +63,20 @@ int mq_delays_note(struct mq_state *state, uint64_t generation, int64_t time_us,
     struct mq_error *e);
 
 /* Returns 1 if it is still waiting, otherwise 0. */
-int mq_held_waits(struct mq_state *, const struct mq_held *, struct mq_error *);
+int mq_held_waits(struct mq_state *state, const struct mq_held *held,
+    struct mq_error *e);
 
 /* Remove a topic's timers up to this one, in the order they fall due. */
-int mq_timers_remove(struct mq_state *, uint64_t generation, int64_t due_us,
-    uint64_t position, struct mq_error *);
+int mq_timers_remove(struct mq_state *state, uint64_t generation,
+    int64_t due_us, uint64_t position, struct mq_error *e);
 
 /* Start a walk of one list, or with 0 of every list; then get from it 1 with
  * the next held frame, or 0.  Timers come as they fall due, and a transaction's
  * frames as they were written. */
-struct mq_items mq_held_walk(struct mq_state *, enum mq_list_kind,
+struct mq_items mq_held_walk(struct mq_state *state, enum mq_list_kind kind,
     uint64_t owner);
-int mq_held_next(struct mq_items *, struct mq_held *, struct mq_error *);
+int mq_held_next(struct mq_items *items, struct mq_held *held,
+    struct mq_error *e);
 
 /* Returns 1 if an open transaction has a message for this generation. */
 int mq_held_has_prepared(struct mq_state *state, uint64_t generation,
@@ -94,11 +96,11 @@ struct mq_txn_state {
 	int64_t time_us;   /* when it was opened, or decided */
 };
 
-int mq_txn_get(struct mq_state *, struct mq_bytes name, struct mq_txn_state *,
-    struct mq_error *);
+int mq_txn_get(struct mq_state *state, struct mq_bytes name,
+    struct mq_txn_state *txn, struct mq_error *e);
 
 /* Once it is decided, its frames no longer wait. */
-int mq_txn_put(struct mq_state *, struct mq_bytes name,
-    const struct mq_txn_state *, struct mq_error *);
+int mq_txn_put(struct mq_state *state, struct mq_bytes name,
+    const struct mq_txn_state *txn, struct mq_error *e);
 
 #endif

@@ -57,15 +57,15 @@ mq_ledger_is_ahead(const struct mq_ledger *ledger, int64_t now_us)
  * *ledger changes. */
 bool mq_ledger_follow_clock(struct mq_ledger *ledger, int64_t now_us);
 
-int mq_ledger_get(struct mq_state *, struct mq_queue_id, struct mq_bytes group,
-    struct mq_ledger *, struct mq_error *);
+int mq_ledger_get(struct mq_state *state, struct mq_queue_id queue,
+    struct mq_bytes group, struct mq_ledger *ledger, struct mq_error *e);
 
 /* Make the run true of its offsets, whatever was before; then, after the last
  * such change, put the ledger. */
-int mq_ledger_set(struct mq_state *, struct mq_ledger *, const struct mq_run *,
-    struct mq_error *);
-int mq_ledger_put(struct mq_state *, struct mq_queue_id, struct mq_bytes group,
-    struct mq_ledger *, struct mq_error *);
+int mq_ledger_set(struct mq_state *state, struct mq_ledger *ledger,
+    const struct mq_run *run, struct mq_error *e);
+int mq_ledger_put(struct mq_state *state, struct mq_queue_id queue,
+    struct mq_bytes group, struct mq_ledger *ledger, struct mq_error *e);
 
 /* As mq_ledger_set for each run in turn, but faster on an empty ledger. */
 int mq_ledger_set_all(struct mq_state *state, struct mq_ledger *ledger,
@@ -73,10 +73,11 @@ int mq_ledger_set_all(struct mq_state *state, struct mq_ledger *ledger,
 
 /* Each returns 1 with a run, or 0: the first that ends after the offset; and
  * the next of a walk, which goes by deadline, from 0 for all of them. */
-int mq_ledger_find(struct mq_state *, const struct mq_ledger *, uint64_t offset,
-    struct mq_run *, struct mq_error *);
-int mq_ledger_next_due(struct mq_items *, struct mq_run *, struct mq_error *);
-struct mq_items mq_ledger_walk(struct mq_state *, const struct mq_ledger *,
-    int64_t from_us);
+int mq_ledger_find(struct mq_state *state, const struct mq_ledger *ledger,
+    uint64_t offset, struct mq_run *run, struct mq_error *e);
+int mq_ledger_next_due(struct mq_items *walk, struct mq_run *run,
+    struct mq_error *e);
+struct mq_items mq_ledger_walk(struct mq_state *state,
+    const struct mq_ledger *ledger, int64_t from_us);
 
 #endif

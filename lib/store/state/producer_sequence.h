@@ -29,22 +29,22 @@ struct mq_progress {
 	int64_t time_us;
 };
 
-void mq_progress_encode(const struct mq_id *, const struct mq_progress *,
-    struct mq_buf *fields);
-int mq_progress_decode(const struct mq_frame *, struct mq_id *,
-    struct mq_progress *, struct mq_error *);
+void mq_progress_encode(const struct mq_id *id,
+    const struct mq_progress *progress, struct mq_buf *fields);
+int mq_progress_decode(const struct mq_frame *frame, struct mq_id *id,
+    struct mq_progress *progress, struct mq_error *e);
 
-int mq_progress_get(struct mq_state *, const struct mq_id *,
-    struct mq_progress *, struct mq_error *);
-int mq_progress_derive(struct mq_state *, const struct mq_frame *,
-    struct mq_error *);
-int mq_progress_is_live(struct mq_state *, const struct mq_frame *,
-    struct mq_error *);
+int mq_progress_get(struct mq_state *state, const struct mq_id *id,
+    struct mq_progress *progress, struct mq_error *e);
+int mq_progress_derive(struct mq_state *state, const struct mq_frame *frame,
+    struct mq_error *e);
+int mq_progress_is_live(struct mq_state *state, const struct mq_frame *frame,
+    struct mq_error *e);
 
 /* Ids as runs, each an id and a count; the body of the frame, if its producer
  * wants ids.  Decoding adds up to max to a buffer, and takes all that is left.
  */
-void mq_ids_encode(const struct mq_id *, size_t count, struct mq_buf *);
-void mq_ids_decode(struct mq_decoder *, size_t max, struct mq_buf *ids);
+void mq_ids_encode(const struct mq_id *ids, size_t count, struct mq_buf *out);
+void mq_ids_decode(struct mq_decoder *d, size_t max, struct mq_buf *ids);
 
 #endif

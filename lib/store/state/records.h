@@ -29,13 +29,14 @@ struct mq_cursor_record {
 	uint64_t offset; /* of the first message that is not done */
 };
 
-void mq_epoch_encode(const struct mq_epoch_record *, struct mq_buf *);
-void mq_topic_encode(const struct mq_topic_record *, struct mq_buf *);
-void mq_cursor_encode(const struct mq_cursor_record *, struct mq_buf *);
+void mq_epoch_encode(const struct mq_epoch_record *epoch, struct mq_buf *out);
+void mq_topic_encode(const struct mq_topic_record *topic, struct mq_buf *out);
+void mq_cursor_encode(const struct mq_cursor_record *cursor,
+    struct mq_buf *out);
 
 /* Each leaves the decoder bad if the record is. */
-void mq_epoch_decode(struct mq_decoder *, struct mq_epoch_record *);
-void mq_topic_decode(struct mq_decoder *, struct mq_topic_record *);
-void mq_cursor_decode(struct mq_decoder *, struct mq_cursor_record *);
+void mq_epoch_decode(struct mq_decoder *d, struct mq_epoch_record *epoch);
+void mq_topic_decode(struct mq_decoder *d, struct mq_topic_record *topic);
+void mq_cursor_decode(struct mq_decoder *d, struct mq_cursor_record *cursor);
 
 #endif

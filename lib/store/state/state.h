@@ -76,7 +76,7 @@ struct mq_queue_id {
 };
 
 /* For qsort and bsearch, of anything that starts with one. */
-int mq_queue_order(const void *, const void *);
+int mq_queue_order(const void *left, const void *right);
 
 /* A key is one of these and then what the comment says. */
 enum mq_kind {
@@ -108,65 +108,65 @@ struct mq_key {
 	uint8_t data[1 + 8 + 2 + MQ_NAME_MAX];
 };
 
-struct mq_key mq_key_of(enum mq_kind, struct mq_bytes name);
-struct mq_key mq_key_at(enum mq_kind, uint64_t number);
-struct mq_key mq_key_in(enum mq_kind, struct mq_queue_id,
+struct mq_key mq_key_of(enum mq_kind kind, struct mq_bytes rest);
+struct mq_key mq_key_at(enum mq_kind kind, uint64_t number);
+struct mq_key mq_key_in(enum mq_kind kind, struct mq_queue_id queue,
     struct mq_bytes group);
 
 /* Each get returns 1, or 0 with a value of zeros, or -1.  These three are for
  * any value of whole words; a removal keeps its room for the next put. */
-int mq_state_get(struct mq_state *, struct mq_key, void *, size_t size,
-    struct mq_error *);
-int mq_state_put(struct mq_state *, struct mq_key, const void *, size_t size,
-    struct mq_error *);
-int mq_state_remove(struct mq_state *, struct mq_key, size_t size,
-    struct mq_error *);
+int mq_state_get(struct mq_state *state, struct mq_key key, void *to,
+    size_t size, struct mq_error *e);
+int mq_state_put(struct mq_state *state, struct mq_key key, const void *from,
+    size_t size, struct mq_error *e);
+int mq_state_remove(struct mq_state *state, struct mq_key key, size_t size,
+    struct mq_error *e);
 
-int mq_state_get_tail(struct mq_state *, struct mq_tail_state *,
-    struct mq_error *);
-int mq_state_get_topic(struct mq_state *, struct mq_bytes name,
-    struct mq_topic_state *, struct mq_error *);
-int mq_state_get_queue(struct mq_state *, struct mq_queue_id,
-    struct mq_queue_state *, struct mq_error *);
-int mq_state_get_cursor(struct mq_state *, struct mq_queue_id,
-    struct mq_bytes group, uint64_t *offset, struct mq_error *);
+int mq_state_get_tail(struct mq_state *state, struct mq_tail_state *tail,
+    struct mq_error *e);
+int mq_state_get_topic(struct mq_state *state, struct mq_bytes name,
+    struct mq_topic_state *topic, struct mq_error *e);
+int mq_state_get_queue(struct mq_state *state, struct mq_queue_id queue,
+    struct mq_queue_state *value, struct mq_error *e);
+int mq_state_get_cursor(struct mq_state *state, struct mq_queue_id queue,
+    struct mq_bytes group, uint64_t *offset, struct mq_error *e);
 
 /* Get a group's cursor, and the position of the frame that set it. */
 int mq_state_get_cursor_frame(struct mq_state *state, struct mq_queue_id queue,
     struct mq_bytes group, uint64_t *offset, uint64_t *position,
     struct mq_error *e);
 
-int mq_state_put_tail(struct mq_state *, const struct mq_tail_state *,
-    struct mq_error *);
-int mq_state_put_topic(struct mq_state *, struct mq_bytes name,
-    const struct mq_topic_state *, struct mq_error *);
-int mq_state_put_queue(struct mq_state *, struct mq_queue_id,
-    const struct mq_queue_state *, struct mq_error *);
-int mq_state_put_cursor(struct mq_state *, struct mq_queue_id,
+int mq_state_put_tail(struct mq_state *state, const struct mq_tail_state *tail,
+    struct mq_error *e);
+int mq_state_put_topic(struct mq_state *state, struct mq_bytes name,
+    const struct mq_topic_state *topic, struct mq_error *e);
+int mq_state_put_queue(struct mq_state *state, struct mq_queue_id queue,
+    const struct mq_queue_state *value, struct mq_error *e);
+int mq_state_put_cursor(struct mq_state *state, struct mq_queue_id queue,
     struct mq_bytes group, uint64_t offset, uint64_t position,
-    struct mq_error *);
+    struct mq_error *e);
 
 /* Remove a topic's queues, their cursors, and its unique ids. */
 int mq_state_drop_topic(struct mq_state *state, uint64_t generation,
     uint32_t queues, struct mq_error *e);
 
 /* Remove a group's cursors, by the frame at position. */
-int mq_state_drop_group(struct mq_state *, struct mq_bytes group,
-    uint64_t position, struct mq_error *);
+int mq_state_drop_group(struct mq_state *state, struct mq_bytes group,
+    uint64_t position, struct mq_error *e);
 
 /* The sorted positions of the frames, other than messages, that a replay needs
  * to arrive at this state, which must be a private copy. */
-int mq_state_pinned(const struct mq_state *, struct mq_buf *positions,
-    struct mq_error *);
+int mq_state_pinned(const struct mq_state *state, struct mq_buf *positions,
+    struct mq_error *e);
 
 /* The part of a value that every replay of the log agrees on; absent if they
  * need not even agree that there is one. */
-struct mq_bytes mq_state_lasting(const struct mq_record *);
+struct mq_bytes mq_state_lasting(const struct mq_record *record);
 
 /* Fill keys with the sorted keys of one kind, each as a string that lacks the
  * kind's letter; read them back with mq_take_string. */
-int mq_state_list(struct mq_state *, enum mq_kind, struct mq_buf *keys,
-    struct mq_error *);
+int mq_state_list(struct mq_state *state, enum mq_kind kind,
+    struct mq_buf *keys, struct mq_error *e);
 
 /* The same for cursors or ledgers, of one generation or, with 0, of all.  It is
  * for a state that frames are being applied to, and not for a copy. */
@@ -182,7 +182,7 @@ uint64_t mq_key_number(struct mq_bytes *key);
 struct mq_queue_id mq_key_queue(struct mq_bytes *key);
 
 /* Forget what is staged. */
-void mq_state_clear(struct mq_state *);
-void mq_state_free(struct mq_state *);
+void mq_state_clear(struct mq_state *state);
+void mq_state_free(struct mq_state *state);
 
 #endif

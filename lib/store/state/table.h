@@ -30,44 +30,44 @@ struct mq_room {
 };
 
 /* Returns 1 with *record, which may be gone, or 0. */
-int mq_table_find(const struct mq_table *, struct mq_bytes key,
-    struct mq_record *, struct mq_error *);
+int mq_table_find(const struct mq_table *table, struct mq_bytes key,
+    struct mq_record *record, struct mq_error *e);
 
 /* Walk every record ever put, unverified; start with *cursor 0.  A key comes
  * again if its value changed size.  Returns 1, or 0 at the end. */
-int mq_table_next(const struct mq_table *, size_t *cursor, struct mq_record *,
-    struct mq_error *);
+int mq_table_next(const struct mq_table *table, size_t *cursor,
+    struct mq_record *record, struct mq_error *e);
 
 /* Does the checksum hold of a record that mq_table_next has given? */
 bool mq_record_is_intact(const struct mq_record *record);
 
 /* Add to *room what putting the record in the table would use. */
-int mq_table_measure(const struct mq_table *, const struct mq_record *,
-    struct mq_room *, struct mq_error *);
-bool mq_table_fits(const struct mq_table *, struct mq_room);
+int mq_table_measure(const struct mq_table *table,
+    const struct mq_record *record, struct mq_room *room, struct mq_error *e);
+bool mq_table_fits(const struct mq_table *table, struct mq_room room);
 
 /* The room must be there. */
-int mq_table_put(struct mq_table *, const struct mq_record *,
-    struct mq_error *);
+int mq_table_put(struct mq_table *table, const struct mq_record *record,
+    struct mq_error *e);
 
 /* Private memory for one: zeros, with room after it for a snapshot's checksum.
  * It sets errno. */
 #define MQ_TABLE_TRAILER 4
-int mq_table_allocate(struct mq_table *, size_t size);
+int mq_table_allocate(struct mq_table *table, size_t size);
 
 /* Make a private *copy, with the current records and so much to spare.  Those
  * that are gone are worth keeping only above an older table. */
-int mq_table_expand(const struct mq_table *, struct mq_room spare,
-    bool keep_gone, struct mq_table *copy, struct mq_error *);
-void mq_table_clear(struct mq_table *);
-void mq_table_free(struct mq_table *);
+int mq_table_expand(const struct mq_table *table, struct mq_room spare,
+    bool keep_gone, struct mq_table *copy, struct mq_error *e);
+void mq_table_clear(struct mq_table *table);
+void mq_table_free(struct mq_table *table);
 
 /* The log position that the table describes. */
-uint64_t mq_table_position(const struct mq_table *);
-void mq_table_set_position(struct mq_table *, uint64_t);
+uint64_t mq_table_position(const struct mq_table *table);
+void mq_table_set_position(struct mq_table *table, uint64_t position);
 
 /* The part in use; the rest of size is spare. */
-struct mq_bytes mq_table_used(const struct mq_table *);
+struct mq_bytes mq_table_used(const struct mq_table *table);
 
 /* The size of the table that starts so, or 0 if it is none of this version. */
 size_t mq_table_size_of(struct mq_bytes start);

@@ -36,8 +36,10 @@ mq_list(enum mq_list_kind kind, uint64_t owner)
 }
 
 /* Each returns 1, or 0 if it was so already. */
-int mq_tree_add(struct mq_state *, struct mq_item, struct mq_error *);
-int mq_tree_remove(struct mq_state *, struct mq_item, struct mq_error *);
+int mq_tree_add(struct mq_state *state, struct mq_item item,
+    struct mq_error *e);
+int mq_tree_remove(struct mq_state *state, struct mq_item item,
+    struct mq_error *e);
 
 /* Add the first item, and as many of the next as go straight after it in the
  * same page.  Returns how many, or 0 if the first was there already. */
@@ -45,20 +47,20 @@ int mq_tree_add_some(struct mq_state *state, const struct mq_item *items,
     size_t count, struct mq_error *e);
 
 /* Remove all that comes before the limit in its list, a page at a time. */
-int mq_tree_remove_below(struct mq_state *, struct mq_item limit,
-    struct mq_error *);
+int mq_tree_remove_below(struct mq_state *state, struct mq_item limit,
+    struct mq_error *e);
 
-int mq_tree_clear(struct mq_state *, struct mq_error *);
+int mq_tree_clear(struct mq_state *state, struct mq_error *e);
 
 /* How many items its pages could hold, counting those that are free. */
 int mq_tree_room(struct mq_state *state, uint64_t *items, struct mq_error *e);
 
 /* Returns 1 if it has any item.  This alone needs no lock. */
-int mq_tree_is_used(struct mq_state *, struct mq_error *);
+int mq_tree_is_used(struct mq_state *state, struct mq_error *e);
 
 /* Returns 1 with the first item of from's list that is not below it, or 0. */
-int mq_tree_find(struct mq_state *, struct mq_item from, struct mq_item *,
-    struct mq_error *);
+int mq_tree_find(struct mq_state *state, struct mq_item from,
+    struct mq_item *item, struct mq_error *e);
 
 struct mq_page {
 	uint64_t count;
@@ -79,6 +81,7 @@ struct mq_items {
 };
 
 /* Returns 1 with the next, or 0. */
-int mq_items_next(struct mq_items *, struct mq_item *, struct mq_error *);
+int mq_items_next(struct mq_items *items, struct mq_item *item,
+    struct mq_error *e);
 
 #endif

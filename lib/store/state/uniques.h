@@ -54,25 +54,26 @@ struct mq_uniques_head {
 	uint32_t count;
 };
 
-void mq_uniques_head_encode(const struct mq_uniques_head *,
+void mq_uniques_head_encode(const struct mq_uniques_head *head,
     struct mq_buf *fields);
-int mq_uniques_head_decode(struct mq_uniques_head *, const struct mq_frame *,
-    struct mq_error *);
+int mq_uniques_head_decode(struct mq_uniques_head *head,
+    const struct mq_frame *frame, struct mq_error *e);
 
 /* Add an entry to the body of a frame that will be at position. */
 void mq_uniques_add(struct mq_buf *body, uint64_t position,
-    const struct mq_digest *, const struct mq_id *message);
+    const struct mq_digest *digest, const struct mq_id *message);
 
 /* The parts of an entry, from a frame whose body has been read. */
-struct mq_digest mq_uniques_digest(const struct mq_frame *, uint32_t entry);
-void mq_uniques_message(const struct mq_frame *, uint32_t entry,
-    const struct mq_id *store_id, struct mq_id *);
+struct mq_digest mq_uniques_digest(const struct mq_frame *frame,
+    uint32_t entry);
+void mq_uniques_message(const struct mq_frame *frame, uint32_t entry,
+    const struct mq_id *store_id, struct mq_id *id);
 
 /* The ids count from the first time until just before the second.  The first is
  * as far before the frame's time as the second is after it, and at least a
  * minute: a frame further ahead of the clock was written under a wrong one. */
-int64_t mq_uniques_from(const struct mq_uniques_head *);
-int64_t mq_uniques_until(const struct mq_uniques_head *);
+int64_t mq_uniques_from(const struct mq_uniques_head *head);
+int64_t mq_uniques_until(const struct mq_uniques_head *head);
 
 static inline bool
 mq_uniques_count_at(const struct mq_uniques_head *head, int64_t now_us)
@@ -88,8 +89,8 @@ bool mq_uniques_are_needed(const struct mq_uniques_head *head, int64_t now_us,
     int64_t *bound_us);
 
 /* The position of a topic's last uniques frame; 0 if it has none. */
-int mq_uniques_last(struct mq_state *, uint64_t generation, uint64_t *position,
-    struct mq_error *);
+int mq_uniques_last(struct mq_state *state, uint64_t generation,
+    uint64_t *position, struct mq_error *e);
 
 /* One frame of a topic's chain.  Set the first two.  The bytes are good until
  * the log is next read. */
@@ -102,7 +103,8 @@ struct mq_chain_link {
 
 /* Read a head, and then its body.  Each returns 1, or 0 if packing or a repair
  * has taken it.  The chain ends at a head that is gone, as it does at 0. */
-int mq_chain_read(struct mq_chain_link *, uint64_t position, struct mq_error *);
-int mq_chain_read_body(struct mq_chain_link *, struct mq_error *);
+int mq_chain_read(struct mq_chain_link *link, uint64_t position,
+    struct mq_error *e);
+int mq_chain_read_body(struct mq_chain_link *link, struct mq_error *e);
 
 #endif

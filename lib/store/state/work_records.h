@@ -38,11 +38,11 @@ struct mq_work_record {
 	};
 };
 
-void mq_work_encode(const struct mq_work_record *, struct mq_buf *body);
+void mq_work_encode(const struct mq_work_record *r, struct mq_buf *body);
 
 /* Take the next record of the frame's body.  Returns 1, or 0 at its end. */
-int mq_work_next(const struct mq_frame *, struct mq_decoder *,
-    struct mq_work_record *, struct mq_error *);
+int mq_work_next(const struct mq_frame *frame, struct mq_decoder *body,
+    struct mq_work_record *r, struct mq_error *e);
 
 struct mq_work_state {
 	uint64_t base_position; /* of the last restatement, or 0 */
@@ -51,8 +51,9 @@ struct mq_work_state {
 	uint64_t ledgers;     /* made since, which gives each its id */
 };
 
-int mq_work_get(struct mq_state *, struct mq_work_state *, struct mq_error *);
-int mq_work_derive(struct mq_state *, const struct mq_frame *,
-    struct mq_error *);
+int mq_work_get(struct mq_state *state, struct mq_work_state *work,
+    struct mq_error *e);
+int mq_work_derive(struct mq_state *state, const struct mq_frame *frame,
+    struct mq_error *e);
 
 #endif

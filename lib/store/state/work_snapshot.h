@@ -18,7 +18,7 @@ struct mq_loss {
 
 /* At the end of a repair, with the write lock still held: restate the work so
  * that it agrees with what is left of the log, and tell the observer how. */
-int mq_store_restate_intact(struct mq_store *, const struct mq_loss *,
-    struct mq_error *);
+int mq_store_restate_intact(struct mq_store *store, const struct mq_loss *loss,
+    struct mq_error *e);
 
 #endif
