@@ -6,7 +6,7 @@
 #include "store/check/check.h"
 #include "store/flush.h"
 #include "store/index/index_build.h"
-#include "store/recover.h"
+#include "store/rebuild.h"
 #include "store/replica/election.h"
 #include "store/replica/role.h"
 
@@ -173,10 +173,10 @@ mq_local_index(struct mq *mq, bool rebuild, struct mq_error *e)
 		rebuild ? MQ_INDEX_AFRESH : MQ_INDEX_VERIFY };
 	int rc;
 
-	if (mq_store_lock(&mq->store, e) == -1)
-		return -1;
-	rc = rebuild ? mq_recover(&mq->store, MQ_VERIFYING, e) : 0;
-	mq_store_unlock(&mq->store);
+	if (rebuild)
+		rc = mq_store_rebuild(&mq->store, e);
+	else if ((rc = mq_store_lock(&mq->store, e)) == 0)
+		mq_store_unlock(&mq->store);
 	if (rc == -1 || mq_store_snapshot(&mq->store, e) == -1)
 		return -1;
 	return mq_broker_read(mq, index_keys, &indexing, e) == -1 ? -1 : 0;

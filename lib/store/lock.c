@@ -329,15 +329,21 @@ mq_lock_release_rest(struct mq_store *store)
 	mq_lock_release(store, MQ_LOCK_SNAPSHOT);
 }
 
-int
-mq_layout_lock(const struct mq_store *store, enum mq_layout how,
-    struct mq_error *e)
-{
-	const bool shared = how == MQ_LAYOUT_READ;
-	struct flock ours = range(MQ_LOCKS, shared ? F_RDLCK : F_WRLCK, 1);
+/* The layout lock has two bytes. */
+enum layout_byte {
+	LAYOUT_BYTE,
+	REBUILD_BYTE,
+	LAYOUT_BYTES
+};
 
-	while (fcntl(store->format.fd,
-		   how == MQ_LAYOUT_TRY ? F_OFD_SETLK : F_OFD_SETLKW,
+static int
+lock_layout_byte(const struct mq_store *store, enum layout_byte byte,
+    short type, bool wait, struct mq_error *e)
+{
+	struct flock ours = range(MQ_LOCKS, type, 1);
+
+	ours.l_start += byte;
+	while (fcntl(store->format.fd, wait ? F_OFD_SETLKW : F_OFD_SETLK,
 		   &ours) == -1) {
 		if (errno == EAGAIN || errno == EACCES)
 			return 0;
@@ -347,10 +353,27 @@ mq_layout_lock(const struct mq_store *store, enum mq_layout how,
 	return 1;
 }
 
+int
+mq_layout_lock(const struct mq_store *store, enum mq_layout how,
+    struct mq_error *e)
+{
+	const bool shared = how == MQ_LAYOUT_READ || how == MQ_LAYOUT_REBUILD;
+	int rc = how == MQ_LAYOUT_REBUILD ?
+	    lock_layout_byte(store, REBUILD_BYTE, F_WRLCK, true, e) :
+	    1;
+
+	if (rc == 1)
+		rc = lock_layout_byte(store, LAYOUT_BYTE,
+		    shared ? F_RDLCK : F_WRLCK, how != MQ_LAYOUT_TRY, e);
+	if (rc == -1 && how == MQ_LAYOUT_REBUILD)
+		mq_layout_unlock(store);
+	return rc;
+}
+
 void
 mq_layout_unlock(const struct mq_store *store)
 {
-	struct flock ours = range(MQ_LOCKS, F_UNLCK, 1);
+	struct flock ours = range(MQ_LOCKS, F_UNLCK, LAYOUT_BYTES);
 
 	(void)fcntl(store->format.fd, F_OFD_SETLK, &ours);
 }

@@ -63,7 +63,8 @@ void mq_lock_release_rest(struct mq_store *store);
 enum mq_layout {
 	MQ_LAYOUT_READ,
 	MQ_LAYOUT_ALONE,
-	MQ_LAYOUT_TRY
+	MQ_LAYOUT_TRY,
+	MQ_LAYOUT_REBUILD /* shared with readers, but with no other rebuild */
 };
 
 /* Wait to share it or to have it alone, or try for that.  Returns 1 if it is

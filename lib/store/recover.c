@@ -17,12 +17,12 @@
 #include "store/view.h"
 
 #define DRAFT_QUEUES "queues.new"
-#define PENDING_MAX (2 * MQ_MIB)
 
 struct replay {
 	struct mq_store *store;
-	struct mq_queues *queues; /* NULL keeps the entries in memory */
-	bool trusted;		  /* the control page is good */
+	struct mq_queues *queues;    /* NULL keeps the entries in memory */
+	struct mq_state *head_start; /* see mq_recover_from; or NULL */
+	bool trusted;		     /* the control page is good */
 	uint64_t floor;
 	uint64_t flushed; /* as the checkpoint has it */
 	bool has_checkpoint;
@@ -88,13 +88,18 @@ start_replay(struct replay *r, enum mq_depth depth, struct mq_error *e)
 	/* The page cache then holds what the disk does not. */
 	if (r->flush_failed && mq_log_uncache(&store->log, r->flushed, e) == -1)
 		return -1;
+	if (r->head_start != NULL) {
+		*state = *r->head_start;
+		*r->head_start = (struct mq_state){ 0 };
+	}
 	if ((depth <= MQ_FROM_SNAPSHOT &&
 		mq_snapshot_load(store, state, e) == -1) ||
 	    mq_state_get_tail(state, &r->tail, e) == -1)
 		return -1;
-	r->start = mq_table_position(&state->staged);
+	r->start = r->head_start != NULL ? 0 :
+					   mq_table_position(&state->staged);
 	r->scan = (struct mq_scan){ .log = &store->log,
-		.position = r->start,
+		.position = mq_table_position(&state->staged),
 		.epoch_mark = (uint32_t)r->tail.epoch_mark,
 		.trusted = depth == MQ_VERIFYING ? 0 : r->floor };
 	return 0;
@@ -114,7 +119,8 @@ replay(struct replay *r, struct mq_error *e)
 		if (mq_derive(state, &r->tail, &frame, e) == -1)
 			return -1;
 		r->frames++;
-		if (r->queues != NULL && state->entries.size >= PENDING_MAX &&
+		if (r->queues != NULL &&
+		    state->entries.size >= MQ_REPLAY_PENDING_MAX &&
 		    mq_queues_write(r->queues, state, e) == -1)
 			return -1;
 		if (r->scan.position < r->floor)
@@ -219,10 +225,16 @@ trim_queue(void *arg, const struct mq_queue *queue,
 
 /* The old snapshot counts entries in the old files, so it goes first. */
 static int
-install_queues(struct mq_store *store, struct mq_error *e)
+install_queues(struct mq_store *store, bool keep_old, struct mq_error *e)
 {
-	if (mq_file_remove(&store->dir, MQ_SNAPSHOT_FILE, e) == -1 ||
-	    mq_file_remove(&store->dir, "queues", e) == -1)
+	struct mq_error ignored; /* then they are removed here */
+
+	if (mq_file_remove(&store->dir, MQ_SNAPSHOT_FILE, e) == -1)
+		return -1;
+	if (keep_old)
+		(void)mq_file_rename(&store->dir, "queues", MQ_REBUILD_QUEUES,
+		    &ignored);
+	if (mq_file_remove(&store->dir, "queues", e) == -1)
 		return -1;
 	if (mq_file_rename(&store->dir, DRAFT_QUEUES, "queues", e) == -1 &&
 	    e->code != ENOENT)
@@ -276,7 +288,8 @@ install(struct replay *r, struct mq_error *e)
 	if (r->flush_failed &&
 	    mq_log_rewrite(&store->log, r->flushed, end, e) == -1)
 		return -1;
-	if ((r->start == 0 && install_queues(store, e) == -1) ||
+	if ((r->start == 0 &&
+		install_queues(store, r->head_start != NULL, e) == -1) ||
 	    (cut = mq_log_cut(store, &r->scan, &segment, e)) == -1)
 		return -1;
 	if (r->start > 0 && (cut || control->end > end) &&
@@ -305,9 +318,12 @@ install(struct replay *r, struct mq_error *e)
 }
 
 static int
-rebuild(struct mq_store *store, enum mq_depth depth, struct mq_error *e)
+rebuild(struct mq_store *store, enum mq_depth depth,
+    struct mq_state *head_start, struct mq_error *e)
 {
-	struct replay r = { .store = store, .queues = &store->queues };
+	struct replay r = { .store = store,
+		.queues = &store->queues,
+		.head_start = head_start };
 	struct mq_queues draft;
 	struct mq_error ignored;
 	int rc;
@@ -326,6 +342,12 @@ rebuild(struct mq_store *store, enum mq_depth depth, struct mq_error *e)
 	if (r.start == 0)
 		r.queues = &draft;
 	rc = mq_file_remove(&store->dir, DRAFT_QUEUES, e);
+	/* A log without messages has made no queues. */
+	if (rc == 0 && head_start != NULL &&
+	    mq_file_rename(&store->dir, MQ_REBUILD_QUEUES, DRAFT_QUEUES, e) ==
+		-1 &&
+	    e->code != ENOENT)
+		rc = -1;
 	if (rc == -1 || replay(&r, e) == -1 || finish_table(&r, e) == -1 ||
 	    mq_queues_write(r.queues, &store->state, e) == -1 ||
 	    install(&r, e) == -1)
@@ -336,21 +358,20 @@ rebuild(struct mq_store *store, enum mq_depth depth, struct mq_error *e)
 	/* The old queues hold the room that the next attempt needs. */
 	if (rc == -1 && r.start == 0 && mq_is_disk_full(e)) {
 		store->control->ready = 0;
-		(void)install_queues(store, &ignored);
+		(void)install_queues(store, false, &ignored);
 	}
 	return rc;
 }
 
-int
-mq_recover_locked(struct mq_store *store, enum mq_depth depth,
-    struct mq_error *e)
+static int
+recover_locked(struct mq_store *store, enum mq_depth depth,
+    struct mq_state *head_start, struct mq_error *e)
 {
 	uint32_t step = 0;
-	int rc;
+	int rc = rebuild(store, depth, head_start, e);
 
-	do
-		rc = rebuild(store, depth, e);
-	while (rc == -1 && mq_reserve_yield(store, &step, e));
+	while (rc == -1 && mq_reserve_yield(store, &step, e))
+		rc = rebuild(store, depth, NULL, e);
 	if (rc == 0 && (rc = mq_view_attach(store, e)) == 0)
 		rc = mq_refuse(e, EX_TEMPFAIL,
 		    "recover %s: its files were changed meanwhile",
@@ -361,15 +382,36 @@ mq_recover_locked(struct mq_store *store, enum mq_depth depth,
 }
 
 int
-mq_recover(struct mq_store *store, enum mq_depth depth, struct mq_error *e)
+mq_recover_locked(struct mq_store *store, enum mq_depth depth,
+    struct mq_error *e)
+{
+	return recover_locked(store, depth, NULL, e);
+}
+
+static int
+recover(struct mq_store *store, enum mq_depth depth,
+    struct mq_state *head_start, struct mq_error *e)
 {
 	int rc;
 
 	if (mq_lock_take_rest(store, e) == -1)
 		return -1;
-	rc = mq_recover_locked(store, depth, e);
+	rc = recover_locked(store, depth, head_start, e);
 	mq_lock_release_rest(store);
 	return rc;
+}
+
+int
+mq_recover(struct mq_store *store, enum mq_depth depth, struct mq_error *e)
+{
+	return recover(store, depth, NULL, e);
+}
+
+int
+mq_recover_from(struct mq_store *store, struct mq_state *draft,
+    struct mq_error *e)
+{
+	return recover(store, MQ_VERIFYING, draft, e);
 }
 
 int

@@ -6,6 +6,12 @@
 #include "log/scan.h"
 #include "store/store.h"
 
+/* Where a rebuild writes consume queues without the write lock. */
+#define MQ_REBUILD_QUEUES "queues.rebuild"
+
+/* A replay writes its entries to the consume queues at this many bytes. */
+#define MQ_REPLAY_PENDING_MAX (2 * MQ_MIB)
+
 enum mq_depth {
 	MQ_IF_NEEDED,	  /* nothing is known to be wrong */
 	MQ_FROM_SNAPSHOT, /* make the table again */
@@ -16,7 +22,13 @@ enum mq_depth {
 /* With the write lock held.  It ends with the shared view, or with none. */
 int mq_recover(struct mq_store *store, enum mq_depth depth, struct mq_error *e);
 
-/* The same for a caller that holds all the locks. */
+/* Like mq_recover with MQ_VERIFYING, but go on from a replay of the start of
+ * the log, whose entries are in MQ_REBUILD_QUEUES.  It takes over *draft, and
+ * leaves the old queues under that name for the caller to remove. */
+int mq_recover_from(struct mq_store *store, struct mq_state *draft,
+    struct mq_error *e);
+
+/* Like mq_recover, for a caller that holds all the locks. */
 int mq_recover_locked(struct mq_store *store, enum mq_depth depth,
     struct mq_error *e);
 

@@ -99,3 +99,70 @@ check_suspended() {
 	    /FUTEX_WAIT_BITSET,/ { print (time - now < 1 ? "short" : $0) }' sleeps
 	assert_equal "$(sort -u <<<"$output")" short
 }
+
+# Have a rebuild stopped when it has read the log and begins to write its own
+# queues.  Sets $rebuilder.
+stop_rebuild() {
+	start_traced -e trace=mkdirat -e inject=mkdirat:signal=STOP:when=1 \
+	    mq-index --rebuild
+	rebuilder=$!
+	eventually grep -qs "stopped by SIGSTOP" trace
+	[[ -d store/queues.rebuild ]]
+}
+
+@test "writers go on during a rebuild, which keeps what they wrote" {
+	mq-topic defaults segment-size=64k
+	append_wide 1 10
+	echo old | mq-append u
+	# Few enough to be left for the locked replay, and then too many.
+	for range in "11 20" "21 1000"; do
+		stop_rebuild
+		append_wide "${range% *}" "${range#* }" --batch 50 --timeout 100ms
+		mq-topic delete u
+		mq-append u <<<"$range"
+		mq-tail -g g -m 3 t >/dev/null
+		assert_clean
+		kill -CONT "$rebuilder"
+		wait "$rebuilder"
+		rm trace
+		[[ ! -e store/queues.rebuild ]]
+		mq-tail t | cmp - <(wide 1 "${range#* }")
+		assert_holds u "$range"
+	done
+	mq-tail -g g --peek t | cmp - <(wide 7 1000)
+	assert_sound
+}
+
+@test "a rebuild starts again if a recovery cuts what it has replayed" {
+	echo kept | mq-append --flush sync t
+	echo lost | mq-append --flush none t
+	stop_rebuild
+	truncate -s "$(position_of messages 2)" "store/$FIRST_SEGMENT"
+	echo "written after the cut" | mq-append t
+	kill -CONT "$rebuilder"
+	wait "$rebuilder"
+	assert_holds t kept "written after the cut"
+	assert_sound
+}
+
+@test "mq-gc removes the queues of a killed rebuild, and not of a live one" {
+	echo first | mq-append t
+	stop_rebuild
+	mq-gc --timeout 100ms
+	[[ -d store/queues.rebuild ]]
+	kill -KILL "$rebuilder"
+	wait "$rebuilder" || true
+	mq-gc
+	[[ ! -e store/queues.rebuild ]]
+	assert_holds t first
+	assert_sound
+}
+
+@test "a rebuild takes no room below min-free while others can write" {
+	echo first | mq-append t
+	mq-topic defaults min-free=1000000g
+	traced -e trace=mkdirat mq-index --rebuild
+	run -1 grep queues.rebuild trace
+	assert_holds t first
+	assert_clean
+}

@@ -6,6 +6,7 @@
 #include "store/flush.h"
 #include "store/index/index_build.h"
 #include "store/index/unique_index.h"
+#include "store/recover.h"
 #include "store/state/snapshot.h"
 
 /* Where a deleted topic's queues go, to be removed without the write lock. */
@@ -89,7 +90,10 @@ mq_store_sweep(struct mq_store *store, const struct mq_census *census,
 	struct sweep sweep = { .store = store };
 	int rc;
 
-	if (mq_index_sweep(store, census, e) == -1)
+	/* A killed rebuild leaves its queues; the layout lock excludes a live
+	 * one. */
+	if (mq_file_remove(&store->dir, MQ_REBUILD_QUEUES, e) == -1 ||
+	    mq_index_sweep(store, census, e) == -1)
 		return -1;
 	/* Entries go only once no snapshot counts on them. */
 	if ((rc = mq_store_flush_state(store, &copy, e)) == 0 &&
