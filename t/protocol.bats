@@ -290,3 +290,18 @@ has_members() {
 		wait "$pid"
 	done
 }
+
+@test "mq-gc forgets a producer that has been silent for a day, and no sooner" {
+	serve
+	spawn_fed "$client" "$url" append t
+	appender=$!
+	echo one >&7
+	eventually prints one mq-tail t
+	kill -KILL "$appender"
+	wait "$appender" || true
+	mq-gc
+	mq-check --dump | grep ' progress ' >before
+	run -1 grep forgotten before
+	at_time +2d mq-gc
+	mq-check --dump | grep -q ' progress forgotten='
+}

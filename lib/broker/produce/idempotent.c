@@ -4,11 +4,14 @@
 #include "broker/produce/producer.h"
 #include "store/flush.h"
 #include "store/index/index_log.h"
+#include "store/lock.h"
 
 /* mq-gc forgets a producer that has been silent for so long.  That harms only
  * one whose last batch is still in doubt, or that has a transaction to seal. */
 #define SILENT_US (MQ_SECOND * 24 * 3600)
 #define UNSEALED_US (30 * SILENT_US)
+
+#define UNIT_PRODUCERS 1024
 
 static int
 add_frame(struct mq_store *store, const struct mq_id *name,
@@ -139,38 +142,85 @@ mq_named_forget(struct mq_producer *p)
 	p->mq->store.unflushed = unflushed;
 }
 
-static int
-build_sweep(struct mq_store *store, void *arg, struct mq_error *e)
-{
-	struct mq_buf *const keys = arg;
-	int rc = mq_state_list(&store->state, MQ_KIND_PROGRESS, keys, e);
-	struct mq_decoder d = { .rest = mq_buf_bytes(keys) };
+struct sweep {
+	struct mq_store *store;
+	struct mq_buf
+	    names; /* struct mq_id: those found silent without the lock */
+	size_t first, end; /* the ones for this unit */
+};
 
+/* Returns 1 if the producer has been silent for long enough to forget it. */
+static int
+is_silent(struct mq_state *state, const struct mq_id *name, int64_t now_us,
+    struct mq_error *e)
+{
+	struct mq_progress last;
+	const int found = mq_progress_get(state, name, &last, e);
+
+	if (found != 1)
+		return found;
+	return last.time_us < now_us -
+	    (last.transaction != 0 && last.stage != MQ_SEALED ? UNSEALED_US :
+								SILENT_US);
+}
+
+static int
+find_silent(void *arg, struct mq_error *e)
+{
+	struct sweep *const sweep = arg;
+	struct mq_state *const state = &sweep->store->state;
+	const int64_t now_us = mq_clock_wall_us();
+	struct mq_buf keys = { 0 };
+	int rc = mq_state_list(state, MQ_KIND_PROGRESS, &keys, e);
+	struct mq_decoder d = { .rest = mq_buf_bytes(&keys) };
+
+	mq_buf_clear(&sweep->names);
 	while (rc != -1 && mq_decoder_more(&d)) {
-		struct mq_progress last;
 		struct mq_id name;
 
 		mq_take_id(&(struct mq_decoder){ .rest = mq_take_string(&d) },
 		    &name);
-		if ((rc = mq_progress_get(&store->state, &name, &last, e)) ==
-			1 &&
-		    last.time_us < store->unit.time_us -
-			    (last.transaction != 0 && last.stage != MQ_SEALED ?
-				    UNSEALED_US :
-				    SILENT_US))
-			rc = add_forgetting(store, &name, e);
+		if ((rc = is_silent(state, &name, now_us, e)) == 1)
+			mq_buf_add(&sweep->names, &name, sizeof(name));
 	}
+	mq_buf_free(&keys);
+	return rc == -1 ? -1 : mq_buf_check(&sweep->names, e);
+}
+
+/* A producer may have written again since it was found. */
+static int
+build_sweep(struct mq_store *store, void *arg, struct mq_error *e)
+{
+	const struct sweep *const sweep = arg;
+	const struct mq_id *const names = MQ_BUF_ITEMS(&sweep->names,
+	    struct mq_id);
+	int rc = 0;
+
+	for (size_t i = sweep->first; rc != -1 && i < sweep->end; i++)
+		if ((rc = is_silent(&store->state, &names[i],
+			 store->unit.time_us, e)) == 1)
+			rc = add_forgetting(store, &names[i], e);
 	return rc == -1 ? -1 : 0;
 }
 
 int
 mq_named_sweep(struct mq *mq, struct mq_error *e)
 {
-	struct mq_buf keys = { 0 };
-	struct mq_write write = { build_sweep, &keys, .producer = true,
+	struct sweep sweep = { .store = &mq->store };
+	struct mq_write write = { build_sweep, &sweep, .producer = true,
 		.accepted = true };
-	const int rc = mq_broker_write(mq, &write, e);
+	int rc = mq_broker_read(mq, find_silent, &sweep, e);
+	const size_t count = MQ_BUF_COUNT(&sweep.names, struct mq_id);
 
-	mq_buf_free(&keys);
+	/* Even with none to forget: the write refuses a store that is not
+	 * primary. */
+	while (rc == 0) {
+		sweep.end = (size_t)mq_min(sweep.first + UNIT_PRODUCERS, count);
+		rc = mq_broker_write(mq, &write, e);
+		if ((sweep.first = sweep.end) == count)
+			break;
+		mq_lock_give_way(&mq->store);
+	}
+	mq_buf_free(&sweep.names);
 	return rc == -1 && e->status != EX_TEMPFAIL ? -1 : 0;
 }
