@@ -43,7 +43,7 @@ runs_mosquitto() {
 
 # client NAME ARGUMENT...: run that program of t/mqtt.
 client() {
-	python3 -B "$BATS_TEST_DIRNAME/mqtt/$1.py" "${@:2}"
+	python3 -B "$BATS_TEST_DIRNAME/../mqtt/$1.py" "${@:2}"
 }
 
 # pub OPTION...; sub OPTION...: mosquitto's clients, at QoS 1 unless told.

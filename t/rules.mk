@@ -1,6 +1,7 @@
 # Included by the Makefile, and run from its directory.
 #
 # make test-deps test    install the test tools and test; TESTS=FILE... for some
+# make test-full         the same, with the slowest suites on both builds
 # make test-quick        all but the slow and fault suites, without sanitizers
 # make lint              check format, warnings, scripts, types and manuals
 # make lint-deep         run the C analyser at its full depth, before a release
@@ -64,13 +65,17 @@ test: test-programs fuzz-programs | $(SETUP) $(PROMETHEUS) $(OPENSSH) $(ETCD) $(
 	$(MAKE) $(SUBMAKE) -s BUILD=$(BUILD)/sanitize $(SANITIZE) test-programs
 	@$(RUN_TESTS) -s $(BUILD)/sanitize $(TESTS)
 
+test-full: export TEST_FULL = yes
+test-full: test
+
 # Of the cluster's suites only the election's is kept, as it depends on etcd.
-SLOW_SUITES = t/cluster-% t/replicate% \
-	$(patsubst %,t/%.bats,append console fuzz gc manual property read-store work)
+SLOW_SUITES = t/cluster/% t/console/% t/fault/% t/fuzz/% t/portable/% t/net/replicate% \
+	$(patsubst %,t/cmd/%.bats,append gc property work) \
+	$(patsubst %,t/project/%.bats,manual read-store)
 
 test-quick: test-programs | $(SETUP) $(PROMETHEUS) $(OPENSSH) $(ETCD) $(MOSQUITTO)
-	@$(RUN_TESTS) t/cluster-elect.bats \
-		$(filter-out $(SLOW_SUITES),$(wildcard t/*.bats t/unit/*.c))
+	@$(RUN_TESTS) t/cluster/elect.bats \
+		$(filter-out $(SLOW_SUITES),$(wildcard t/*/*.bats t/unit/*.c))
 
 ROUNDS = 100
 SEED = 0
@@ -190,6 +195,6 @@ lint-manuals:
 	@! stdbuf -oL mandoc -Tlint $(MANUALS:%=man/%) 2>&1 </dev/null | \
 		grep -Ev 'referenced manual not found|outdated mandoc.db'
 
-.PHONY: test-deps test-programs test test-quick cluster-rounds cluster-unfenced distcheck \
+.PHONY: test-deps test-programs test test-full test-quick cluster-rounds cluster-unfenced distcheck \
 	soak soak-sanitized fuzz fuzz-programs bench \
 	lint lint-deep lint-c lint-format lint-scripts lint-python lint-manuals
