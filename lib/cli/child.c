@@ -5,51 +5,20 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <signal.h>
-#include <spawn.h>
 #include <unistd.h>
 
 #include "base/clock.h"
 #include "base/io.h"
-
-/* These two return 0, or the errno of the failure. */
-static int
-redirect(posix_spawn_file_actions_t *actions, int input, int output)
-{
-	const int code = input == -1 ?
-	    posix_spawn_file_actions_addopen(actions, STDIN_FILENO, "/dev/null",
-		O_RDONLY, 0) :
-	    posix_spawn_file_actions_adddup2(actions, input, STDIN_FILENO);
-
-	if (code != 0 || output == -1)
-		return code;
-	return posix_spawn_file_actions_adddup2(actions, output, STDOUT_FILENO);
-}
+#include "base/spawn.h"
 
 static int
-spawn(pid_t *pid, char *const *argv, int input, int output)
+open_pipes(enum mq_child_pipes pipes, int in[2], int out[2])
 {
-	posix_spawn_file_actions_t actions;
-	posix_spawnattr_t attributes;
-	sigset_t ignored; /* by us, which is not for the command to inherit */
-	int code;
-
-	(void)sigemptyset(&ignored);
-	(void)sigaddset(&ignored, SIGPIPE);
-	(void)sigaddset(&ignored, SIGXFSZ);
-	if ((code = posix_spawnattr_init(&attributes)) != 0)
-		return code;
-	if ((code = posix_spawn_file_actions_init(&actions)) == 0) {
-		if ((code = posix_spawnattr_setsigdefault(&attributes,
-			 &ignored)) == 0 &&
-		    (code = posix_spawnattr_setflags(&attributes,
-			 POSIX_SPAWN_SETSIGDEF)) == 0 &&
-		    (code = redirect(&actions, input, output)) == 0)
-			code = posix_spawnp(pid, argv[0], &actions, &attributes,
-			    argv, environ);
-		(void)posix_spawn_file_actions_destroy(&actions);
-	}
-	(void)posix_spawnattr_destroy(&attributes);
-	return code;
+	if ((pipes & MQ_CHILD_OUTPUT) != 0 && pipe2(out, O_CLOEXEC) == -1)
+		return -1;
+	if ((pipes & MQ_CHILD_INPUT) != 0)
+		return pipe2(in, O_CLOEXEC);
+	return in[0] = open("/dev/null", O_RDONLY | O_CLOEXEC);
 }
 
 static void
@@ -63,14 +32,20 @@ int
 mq_child_start(struct mq_child *child, char *const *argv,
     enum mq_child_pipes pipes, struct mq_error *e)
 {
-	int in[2] = { -1, -1 }, out[2] = { -1, -1 }, code;
+	char path[PATH_MAX];
+	int in[2] = { -1, -1 }, out[2] = { -1, -1 };
+	int code = mq_find_program(argv[0], path);
 
 	(void)signal(SIGCHLD, SIG_DFL); /* if ignored, there is no status */
-	if (((pipes & MQ_CHILD_INPUT) != 0 && pipe2(in, O_CLOEXEC) == -1) ||
-	    ((pipes & MQ_CHILD_OUTPUT) != 0 && pipe2(out, O_CLOEXEC) == -1))
+	if (code == 0 && open_pipes(pipes, in, out) == -1)
 		code = errno;
-	else
-		code = spawn(&child->pid, argv, in[0], out[1]);
+	if (code == 0) {
+		const struct mq_spawn command = { MQ_SPAWN_COMMAND, path, argv,
+			environ, { in[0], out[1], -1 } };
+
+		if ((child->pid = mq_spawn(&command)) == -1)
+			code = errno;
+	}
 	mq_close_fd(&in[0]);
 	mq_close_fd(&out[1]);
 	child->input = in[1];
