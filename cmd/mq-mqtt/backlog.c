@@ -18,8 +18,8 @@ struct reading {
 static bool
 wants(struct session *n, const char *topic)
 {
-	for (struct subscription *sub = map_first(&n->subscriptions);
-	     sub != NULL; sub = map_next(sub))
+	for (struct subscription *sub = mq_map_first(&n->subscriptions);
+	     sub != NULL; sub = mq_map_next(sub))
 		if (sub->share == NULL &&
 		    (sub->topic == NULL || strcmp(sub->topic, topic) == 0))
 			return !ledger_hides(topic);
@@ -38,8 +38,8 @@ prepare(struct reading *r, struct mq *mq, struct mq_error *e)
 	marks_raise_all(&r->goal, &n->missed);
 	marks_raise_all(&r->listed, &r->server->marks);
 	r->since_us = mq_clock_wall_us();
-	for (struct subscription *sub = map_first(&n->subscriptions);
-	     sub != NULL; sub = map_next(sub))
+	for (struct subscription *sub = mq_map_first(&n->subscriptions);
+	     sub != NULL; sub = mq_map_next(sub))
 		r->since_us = mq_sooner(r->since_us, sub->since_us);
 	server_unlock(r->server);
 	if (mq_topic_list(mq, &r->names, e) == -1)
@@ -69,8 +69,8 @@ consider(struct reading *r, const struct mq_message *m,
 	if ((note = note_make(name, m)) == NULL)
 		return mq_fail(e, errno, "read topic %s", m->topic);
 	note->place = *place;
-	for (struct subscription *sub = map_first(&n->subscriptions);
-	     sub != NULL; sub = map_next(sub))
+	for (struct subscription *sub = mq_map_first(&n->subscriptions);
+	     sub != NULL; sub = mq_map_next(sub))
 		if (sub->share == NULL &&
 		    mqtt_filter_matches(sub->filter, name))
 			subscription_offer(sub, note, &offer);

@@ -62,8 +62,8 @@ save_if_needed(struct client *c)
 	if (c->must_save && n != NULL && n->expiry > 0) {
 		server_lock(c->server);
 		save_progress(c->server, n);
-		for (struct subscription *sub = map_first(&n->subscriptions);
-		     n->shares > 0 && sub != NULL; sub = map_next(sub))
+		for (struct subscription *sub = mq_map_first(&n->subscriptions);
+		     n->shares > 0 && sub != NULL; sub = mq_map_next(sub))
 			if (sub->share != NULL)
 				save_progress(c->server, sub->share);
 		server_unlock(c->server);

@@ -78,7 +78,7 @@ take_over(struct server *s, struct mq_bytes key, bool clean)
 {
 	struct session *n;
 
-	while ((n = map_find(&s->sessions, key)) != NULL &&
+	while ((n = mq_map_find(&s->sessions, key)) != NULL &&
 	    n->presence != NULL) {
 		n->presence->ousted = true;
 		session_wake(n);
@@ -101,8 +101,8 @@ resume(struct client *c, struct session *n)
 		will_release(c->server, n);
 	else if (n->will != NULL)
 		will_end(c->server, n->will);
-	for (sub = map_first(&n->subscriptions); sub != NULL; sub = next) {
-		next = map_next(sub);
+	for (sub = mq_map_first(&n->subscriptions); sub != NULL; sub = next) {
+		next = mq_map_next(sub);
 		if (sub->topic != NULL &&
 		    !mq_pass_may(&c->pass, MQ_READ, MQ_OF_TOPIC, sub->topic))
 			subscription_end(c->server, sub);
@@ -119,7 +119,7 @@ attach(struct client *c, const struct mqtt_packet *p, struct note *last_words,
 {
 	struct server *const s = c->server;
 	const struct mq_bytes key = mq_buf_bytes(&c->scratch);
-	const struct session *const old = map_find(&s->sessions, key);
+	const struct session *const old = mq_map_find(&s->sessions, key);
 	const bool stored = old != NULL && old->stored;
 	struct session *n = take_over(s, key, p->connect.clean);
 	const bool present = n != NULL;

@@ -127,8 +127,8 @@ replenish(struct session *n)
 	struct session *starved = is_starved(n) ? n : NULL;
 
 	for (struct subscription *sub =
-		 n->shares > 0 ? map_first(&n->subscriptions) : NULL;
-	     sub != NULL; sub = map_next(sub)) {
+		 n->shares > 0 ? mq_map_first(&n->subscriptions) : NULL;
+	     sub != NULL; sub = mq_map_next(sub)) {
 		if (sub->share == NULL)
 			continue;
 		share_deal(sub->share);

@@ -146,11 +146,11 @@ rewind_all(struct server *s, const struct mq_error *why)
 		ledger_doubt(&s->ledger, why);
 		keeper_remind(s);
 		mq_buf_clear(&s->marks);
-		for (struct session *n = map_first(&s->sessions); n != NULL;
-		     n = map_next(n))
+		for (struct session *n = mq_map_first(&s->sessions); n != NULL;
+		     n = mq_map_next(n))
 			session_rewind(s, n);
-		for (struct session *n = map_first(&s->shares); n != NULL;
-		     n = map_next(n))
+		for (struct session *n = mq_map_first(&s->shares); n != NULL;
+		     n = mq_map_next(n))
 			session_rewind(s, n);
 	}
 	server_unlock(s);

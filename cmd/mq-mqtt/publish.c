@@ -248,7 +248,7 @@ retain(struct client *c, struct item *item, struct mq_error *e)
 	if ((note = note_make(m.key, &m)) == NULL)
 		return mq_fail(e, errno, "retain a message");
 	server_lock(c->server);
-	if ((old = map_find(&c->server->retained, m.key)) != NULL)
+	if ((old = mq_map_find(&c->server->retained, m.key)) != NULL)
 		item->replaced = note_hold(old->note);
 	if ((kept = retained_set(c->server, note, true))) {
 		item->retained = note;

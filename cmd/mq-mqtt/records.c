@@ -136,8 +136,8 @@ save_session(struct server *s, struct session *n)
 	out = begin();
 	mq_buf_add_varint(&out, n->expiry);
 	mq_buf_add_varint(&out, n->presence != NULL ? 0 : (uint64_t)n->left_us);
-	for (struct subscription *sub = map_first(&n->subscriptions);
-	     sub != NULL; sub = map_next(sub)) {
+	for (struct subscription *sub = mq_map_first(&n->subscriptions);
+	     sub != NULL; sub = mq_map_next(sub)) {
 		mq_buf_add_string(&out, sub->entry.key);
 		mq_buf_add_varint(&out, sub->terms.id);
 		mq_buf_add_varint(&out, sub->terms.qos);
@@ -166,7 +166,7 @@ restore_subscription(struct server *s, struct session *n, struct mq_decoder *d)
 	terms.retain_as_published = mq_take_up_to(d, 1);
 	since_us = take_time(d);
 	marks_decode(d, &since);
-	if (d->bad || map_find(&n->subscriptions, text) != NULL ||
+	if (d->bad || mq_map_find(&n->subscriptions, text) != NULL ||
 	    (sub = subscription_make(s, n, text, &since, since_us)) == NULL)
 		d->bad = true;
 	else
@@ -247,7 +247,7 @@ save_will(struct server *s, const struct will *w, bool live)
 static void
 restore_will(struct server *s, struct mq_bytes key, struct mq_decoder *d)
 {
-	struct session *const n = map_find(&s->sessions, mq_take_string(d));
+	struct session *const n = mq_map_find(&s->sessions, mq_take_string(d));
 	const uint32_t delay = (uint32_t)mq_take_up_to(d, UINT32_MAX);
 	struct will *const w = will_make(s, key, note_decode(d), delay);
 
@@ -270,17 +270,18 @@ save_all(void *server)
 	struct retained *r, *next;
 
 	server_lock(s);
-	for (struct session *n = map_first(&s->sessions); n != NULL;
-	     n = map_next(n))
+	for (struct session *n = mq_map_first(&s->sessions); n != NULL;
+	     n = mq_map_next(n))
 		save_session(s, n);
-	for (r = map_first(&s->retained); r != NULL; r = next) {
-		next = map_next(r);
+	for (r = mq_map_first(&s->retained); r != NULL; r = next) {
+		next = mq_map_next(r);
 		if (r->note->expires_us <= now_us)
 			retained_drop(s, r, false);
 		else
 			save_retained(s, r->entry.key, r->note);
 	}
-	for (struct will *w = map_first(&s->wills); w != NULL; w = map_next(w))
+	for (struct will *w = mq_map_first(&s->wills); w != NULL;
+	     w = mq_map_next(w))
 		save_will(s, w, true);
 	server_unlock(s);
 }
@@ -298,8 +299,8 @@ restore(struct server *s, const struct record *r)
 	if (kind == SESSION)
 		restore_session(s, key, &d);
 	else if (kind == SHARE || kind == PROGRESS)
-		restore_progress(map_find(kind == SHARE ? &s->shares :
-							  &s->sessions,
+		restore_progress(mq_map_find(kind == SHARE ? &s->shares :
+							     &s->sessions,
 				     key),
 		    &d);
 	else if (kind == RETAINED)
@@ -312,20 +313,20 @@ restore(struct server *s, const struct record *r)
 }
 
 static void
-fall_behind(struct server *s, struct map *sessions)
+fall_behind(struct server *s, struct mq_map *sessions)
 {
-	for (struct session *n = map_first(sessions); n != NULL;
-	     n = map_next(n)) {
+	for (struct session *n = mq_map_first(sessions); n != NULL;
+	     n = mq_map_next(n)) {
 		n->behind = true;
 		marks_raise_all(&n->missed, &s->marks);
 	}
 }
 
 int
-restore_all(struct server *s, struct map *records, struct mq_error *e)
+restore_all(struct server *s, struct mq_map *records, struct mq_error *e)
 {
-	for (struct record *r = map_first(records); r != NULL;
-	     r = map_next(r)) {
+	for (struct record *r = mq_map_first(records); r != NULL;
+	     r = mq_map_next(r)) {
 		struct mq_decoder d = { .rest = mq_buf_bytes(&r->value) };
 		const uint64_t version = mq_take_varint(&d);
 

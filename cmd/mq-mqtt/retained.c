@@ -8,13 +8,13 @@ retained_drop(struct server *s, struct retained *r, bool save)
 		save_retained(s, r->entry.key, NULL);
 	s->retained_bytes -= r->note->size;
 	note_drop(r->note);
-	map_delete(&s->retained, r);
+	mq_map_delete(&s->retained, r);
 }
 
 bool
 retained_set(struct server *s, struct note *note, bool save)
 {
-	struct retained *r = map_find(&s->retained, note->name);
+	struct retained *r = mq_map_find(&s->retained, note->name);
 	const size_t others = s->retained_bytes -
 	    (r == NULL ? 0 : r->note->size);
 
@@ -27,7 +27,7 @@ retained_set(struct server *s, struct note *note, bool save)
 		others + note->size >
 		    mq_max(s->max_retained, s->retained_bytes)) ||
 	    (r == NULL &&
-		(r = map_add(&s->retained, note->name, sizeof(*r))) == NULL))
+		(r = mq_map_add(&s->retained, note->name, sizeof(*r))) == NULL))
 		return false;
 	note_drop(r->note);
 	r->note = note_hold(note);
@@ -40,7 +40,7 @@ retained_set(struct server *s, struct note *note, bool save)
 void
 retained_undo(struct server *s, const struct note *note, struct note *replaced)
 {
-	struct retained *const r = map_find(&s->retained, note->name);
+	struct retained *const r = mq_map_find(&s->retained, note->name);
 
 	if (r == NULL ? note->body.size > 0 : r->note != note)
 		return;
@@ -65,7 +65,7 @@ retained_queue(struct server *s, const struct subscription *sub)
 	const int64_t now_us = mq_clock_wall_us();
 	struct retained *r, *next;
 
-	for (r = map_from(&s->retained, stem);
+	for (r = mq_map_from(&s->retained, stem);
 	     r != NULL && r->entry.key.size >= stem.size &&
 	     memcmp(r->entry.key.data, stem.data, stem.size) == 0;
 	     r = next) {
@@ -75,7 +75,7 @@ retained_queue(struct server *s, const struct subscription *sub)
 			.qos = (uint8_t)mq_min(sub->terms.qos, r->note->qos),
 			.retain = true };
 
-		next = stem.size == sub->filter.size ? NULL : map_next(r);
+		next = stem.size == sub->filter.size ? NULL : mq_map_next(r);
 		if (r->note->expires_us <= now_us)
 			retained_drop(s, r, true);
 		else if (mqtt_filter_matches(sub->filter, r->entry.key) &&

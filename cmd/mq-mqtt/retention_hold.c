@@ -9,8 +9,8 @@
 #include "server.h"
 
 struct pin {
-	struct entry entry; /* the topic */
-	int64_t at_us;	    /* MQ_NEVER while it has no group */
+	struct mq_map_entry entry; /* the topic */
+	int64_t at_us;		   /* MQ_NEVER while it has no group */
 	int64_t wanted_us;
 	bool exists;
 };
@@ -28,10 +28,11 @@ name_group(const struct server *s, const char *topic,
 static struct pin *
 pin_of(struct server *s, const char *topic)
 {
-	struct pin *pin = map_find(&s->pins, mq_bytes_of(topic));
+	struct pin *pin = mq_map_find(&s->pins, mq_bytes_of(topic));
 
 	if (pin == NULL &&
-	    (pin = map_add(&s->pins, mq_bytes_of(topic), sizeof(*pin))) != NULL)
+	    (pin = mq_map_add(&s->pins, mq_bytes_of(topic), sizeof(*pin))) !=
+		NULL)
 		pin->at_us = pin->wanted_us = MQ_NEVER;
 	return pin;
 }
@@ -66,10 +67,10 @@ pins_find(struct server *s, struct mq_error *e)
 
 /* False if there is no memory. */
 static bool
-gather(struct server *s, struct map *sessions, int64_t *any_us)
+gather(struct server *s, struct mq_map *sessions, int64_t *any_us)
 {
-	for (struct session *n = map_first(sessions); n != NULL;
-	     n = map_next(n)) {
+	for (struct session *n = mq_map_first(sessions); n != NULL;
+	     n = mq_map_next(n)) {
 		int64_t place_us;
 		struct pin *pin;
 
@@ -77,8 +78,8 @@ gather(struct server *s, struct map *sessions, int64_t *any_us)
 			continue;
 		place_us = s->full ? session_oldest_us(s, n) :
 				     session_place(s, n, NULL);
-		for (struct subscription *sub = map_first(&n->subscriptions);
-		     sub != NULL; sub = map_next(sub)) {
+		for (struct subscription *sub = mq_map_first(&n->subscriptions);
+		     sub != NULL; sub = mq_map_next(sub)) {
 			const int64_t time_us = place_us > sub->since_us ?
 			    place_us :
 			    sub->since_us;
@@ -132,14 +133,14 @@ move(struct server *s, struct mq *mq, struct pin *pin, struct mq_error *e)
 static void
 note_held(struct server *s, struct mq_bytes topic, bool held)
 {
-	struct entry *known;
+	struct mq_map_entry *known;
 
 	server_lock(s);
-	known = map_find(&s->held, topic);
+	known = mq_map_find(&s->held, topic);
 	if (held && known == NULL)
-		(void)map_add(&s->held, topic, sizeof(*known));
+		(void)mq_map_add(&s->held, topic, sizeof(*known));
 	else if (!held && known != NULL)
-		map_delete(&s->held, known);
+		mq_map_delete(&s->held, known);
 	server_unlock(s);
 }
 
@@ -163,15 +164,15 @@ move_all(struct server *s, struct mq *mq, int64_t any_us, struct mq_error *e)
 			pin->wanted_us = mq_sooner(pin->wanted_us, any_us);
 	}
 	mq_buf_free(&names);
-	for (pin = map_first(&s->pins); rc == 0 && pin != NULL; pin = next) {
-		next = map_next(pin);
+	for (pin = mq_map_first(&s->pins); rc == 0 && pin != NULL; pin = next) {
+		next = mq_map_next(pin);
 		if (!pin->exists)
 			pin->at_us = MQ_NEVER;
 		else if (pin->at_us != pin->wanted_us)
 			rc = move(s, mq, pin, e);
 		note_held(s, pin->entry.key, pin->at_us != MQ_NEVER);
 		if (pin->at_us == MQ_NEVER)
-			map_delete(&s->pins, pin);
+			mq_map_delete(&s->pins, pin);
 	}
 	note_held(s, mq_bytes_of("*"), rc == 0 && any_us != MQ_NEVER);
 	return rc;
@@ -181,8 +182,8 @@ int
 pins_plan(struct server *s, int64_t *any_us, struct mq_error *e)
 {
 	*any_us = MQ_NEVER;
-	for (struct pin *pin = map_first(&s->pins); pin != NULL;
-	     pin = map_next(pin)) {
+	for (struct pin *pin = mq_map_first(&s->pins); pin != NULL;
+	     pin = mq_map_next(pin)) {
 		pin->wanted_us = MQ_NEVER;
 		pin->exists = false;
 	}
@@ -233,7 +234,7 @@ pins_await(struct server *s, const char *topic, bool may_create)
 	bool held;
 
 	server_lock(s);
-	held = map_find(&s->held, mq_bytes_of(topic)) != NULL;
+	held = mq_map_find(&s->held, mq_bytes_of(topic)) != NULL;
 	server_unlock(s);
 	if (held)
 		return;

@@ -42,9 +42,9 @@ struct deliveries {
 };
 
 struct level {
-	struct entry entry;
+	struct mq_map_entry entry;
 	struct level *parent;
-	struct map children;
+	struct mq_map children;
 	LIST_HEAD(, subscription) subscriptions;
 };
 
@@ -55,7 +55,7 @@ struct terms {
 };
 
 struct subscription {
-	struct entry entry; /* the text as given */
+	struct mq_map_entry entry; /* the text as given */
 	struct mq_bytes filter;
 	char *topic; /* NULL if the filter starts with a wildcard */
 	struct session *session;
@@ -78,7 +78,7 @@ struct receipt {
 };
 
 struct will {
-	struct entry entry;
+	struct mq_map_entry entry;
 	struct note *note;
 	struct session *session; /* NULL once nothing can call it off */
 	uint32_t delay;
@@ -95,12 +95,13 @@ struct presence {
 
 /* A shared subscription is one too, which deals its queue out to members. */
 struct session {
-	struct entry entry; /* USER/CLIENT, or for a share, USER$share/... */
+	struct mq_map_entry
+	    entry; /* USER/CLIENT, or for a share, USER$share/... */
 	struct mq_bytes client;
 	struct presence *presence; /* NULL while it is away */
 	uint32_t expiry;	   /* in seconds */
 	int64_t joined_us, left_us;
-	struct map subscriptions;
+	struct mq_map subscriptions;
 	size_t subscription_count, no_locals, shares;
 	struct will *will;
 	bool stored, dirty;
@@ -127,7 +128,7 @@ struct session {
 };
 
 struct retained {
-	struct entry entry;
+	struct mq_map_entry entry;
 	struct note *note;
 };
 
@@ -142,7 +143,7 @@ struct server {
 
 	pthread_mutex_t lock;
 	pthread_cond_t departure, chores, kept;
-	struct map sessions, shares, retained, wills;
+	struct mq_map sessions, shares, retained, wills;
 	size_t session_count, retained_bytes;
 	struct level root;
 	struct mq_buf marks; /* the hub's */
@@ -152,13 +153,13 @@ struct server {
 	int64_t claim_us;	 /* when it next claims the gateway's name */
 	int64_t kept_us;	 /* when it last saved */
 	uint64_t begun, ended;	 /* rounds of saving */
-	struct map held; /* topics, or *, whose groups are known to exist */
+	struct mq_map held; /* topics, or *, whose groups are known to exist */
 	bool dirty, hurried, stopping;
 	bool full; /* the last round of saving met a full disk */
 
 	int stop_fd;
 	pthread_t hub, keeper;
-	struct map pins; /* the keeper's own */
+	struct mq_map pins; /* the keeper's own */
 };
 
 static inline void
@@ -262,7 +263,7 @@ void save_retained(struct server *s, struct mq_bytes name,
     const struct note *note);
 void save_will(struct server *s, const struct will *w, bool live);
 void save_all(void *server); /* without the lock */
-int restore_all(struct server *s, struct map *records, struct mq_error *e);
+int restore_all(struct server *s, struct mq_map *records, struct mq_error *e);
 
 /* retention_hold.c, without the lock but for pins_plan, whose places pins_move
  * takes. */

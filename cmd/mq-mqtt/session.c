@@ -49,7 +49,7 @@ deliveries_free(struct deliveries *all)
 struct session *
 session_make(struct server *s, struct mq_bytes key, bool share)
 {
-	struct session *const n = map_add(share ? &s->shares : &s->sessions,
+	struct session *const n = mq_map_add(share ? &s->shares : &s->sessions,
 	    key, sizeof(*n));
 
 	if (n == NULL)
@@ -71,7 +71,7 @@ session_end(struct server *s, struct session *n)
 
 	will_release(s, n);
 	save_end(s, n);
-	while ((sub = map_first(&n->subscriptions)) != NULL)
+	while ((sub = mq_map_first(&n->subscriptions)) != NULL)
 		subscription_end(s, sub);
 	deliveries_free(&n->queue);
 	deliveries_free(&n->flights);
@@ -79,7 +79,7 @@ session_end(struct server *s, struct session *n)
 	mq_buf_free(&n->marks);
 	mq_buf_free(&n->missed);
 	s->session_count--;
-	map_delete(n->is_share ? &s->shares : &s->sessions, n);
+	mq_map_delete(n->is_share ? &s->shares : &s->sessions, n);
 }
 
 void
@@ -200,8 +200,8 @@ session_rewind(struct server *s, struct session *n)
 
 	mq_buf_clear(&n->marks);
 	mq_buf_clear(&n->missed);
-	for (struct subscription *sub = map_first(&n->subscriptions);
-	     sub != NULL; sub = map_next(sub)) {
+	for (struct subscription *sub = mq_map_first(&n->subscriptions);
+	     sub != NULL; sub = mq_map_next(sub)) {
 		mq_buf_clear(&sub->since);
 		if (sub->since_us < time_us)
 			sub->since_us = time_us;

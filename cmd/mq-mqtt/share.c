@@ -79,8 +79,8 @@ share_take_back(struct session *n, const struct session *only)
 	TAILQ_FOREACH(d, &n->flights.list, link)
 	if (d->share == only)
 		d->share = NULL;
-	for (struct subscription *sub = map_first(&n->subscriptions);
-	     sub != NULL; sub = map_next(sub))
+	for (struct subscription *sub = mq_map_first(&n->subscriptions);
+	     sub != NULL; sub = mq_map_next(sub))
 		if (sub->share != NULL && (only == NULL || sub->share == only))
 			share_deal(sub->share);
 }

@@ -88,26 +88,26 @@ claim(struct ledger *l, struct mq_error *e)
 }
 
 static int
-take_record(struct ledger *l, struct map *records, const struct mq_message *m,
-    struct mq_error *e)
+take_record(struct ledger *l, struct mq_map *records,
+    const struct mq_message *m, struct mq_error *e)
 {
-	struct record *r = map_find(records, m->key);
+	struct record *r = mq_map_find(records, m->key);
 
 	l->bytes += m->key.size + m->body.size + RECORD_OVERHEAD;
 	if (r != NULL) {
 		mq_buf_free(&r->value);
-		map_delete(records, r);
+		mq_map_delete(records, r);
 	}
 	if (m->key.size == 0 || m->body.size == 0)
 		return 0;
-	if ((r = map_add(records, m->key, sizeof(*r))) == NULL)
+	if ((r = mq_map_add(records, m->key, sizeof(*r))) == NULL)
 		return mq_fail(e, errno, "read %s", l->topic);
 	mq_buf_add_bytes(&r->value, m->body);
 	return mq_buf_check(&r->value, e);
 }
 
 static int
-load(struct ledger *l, struct map *records, struct mq_error *e)
+load(struct ledger *l, struct mq_map *records, struct mq_error *e)
 {
 	struct mq_consumer_options options = l->options;
 	struct mq_consumer *reader;
@@ -136,7 +136,7 @@ load(struct ledger *l, struct map *records, struct mq_error *e)
 
 int
 ledger_open(struct ledger *l, struct mq_gateway *gateway, const char *name,
-    struct map *records, struct mq_error *e)
+    struct mq_map *records, struct mq_error *e)
 {
 	*l = (struct ledger){ gateway, .topics = { l->topic },
 		.lock = PTHREAD_MUTEX_INITIALIZER,

@@ -4,7 +4,7 @@
 #ifndef MQ_MQTT_STATE_LOG_H
 #define MQ_MQTT_STATE_LOG_H
 
-#include "map.h"
+#include "base/map.h"
 #include "server/deferred_flush.h"
 #include "server/gateway.h"
 
@@ -32,7 +32,7 @@ struct ledger {
 };
 
 struct record {
-	struct entry entry;
+	struct mq_map_entry entry;
 	struct mq_buf value;
 };
 
@@ -40,7 +40,7 @@ bool ledger_hides(const char *topic);
 
 /* Fill records with the live ones.  Close it even on failure. */
 int ledger_open(struct ledger *l, struct mq_gateway *gateway, const char *name,
-    struct map *records, struct mq_error *e);
+    struct mq_map *records, struct mq_error *e);
 void ledger_close(struct ledger *l);
 
 /* Records are stored in the order put, under a key made of the kind and the

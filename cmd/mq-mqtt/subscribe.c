@@ -17,7 +17,7 @@ enter(struct client *c, const struct mqtt_filter *f, uint32_t id,
     const struct mq_buf *since, int64_t since_us, struct mq_error *e)
 {
 	struct session *const n = c->session;
-	struct subscription *sub = map_find(&n->subscriptions, f->text);
+	struct subscription *sub = mq_map_find(&n->subscriptions, f->text);
 	const bool is_new = sub == NULL;
 
 	if (is_new && n->subscription_count >= SUBSCRIPTIONS_MAX)
@@ -135,7 +135,7 @@ take_unsubscribe(struct client *c, struct mqtt_packet *p, struct mq_error *e)
 	server_lock(c->server);
 	while (mqtt_filter_next(p, &f)) {
 		struct subscription *const sub =
-		    map_find(&c->session->subscriptions, f.text);
+		    mq_map_find(&c->session->subscriptions, f.text);
 
 		mq_buf_add_le(&c->scratch,
 		    sub == NULL ? MQTT_NO_SUBSCRIPTION : MQTT_SUCCESS, 1);

@@ -16,7 +16,7 @@ prune(struct level *level)
 	    LIST_EMPTY(&level->subscriptions)) {
 		struct level *const parent = level->parent;
 
-		map_delete(&parent->children, level);
+		mq_map_delete(&parent->children, level);
 		level = parent;
 	}
 }
@@ -28,11 +28,11 @@ plant(struct server *s, struct subscription *sub)
 
 	for (struct mq_bytes rest = sub->filter; rest.data != NULL;) {
 		const struct mq_bytes word = mqtt_level_next(&rest);
-		struct level *child = map_find(&level->children, word);
+		struct level *child = mq_map_find(&level->children, word);
 
 		if (child == NULL &&
-		    (child = map_add(&level->children, word, sizeof(*child))) ==
-			NULL) {
+		    (child = mq_map_add(&level->children, word,
+			 sizeof(*child))) == NULL) {
 			prune(level);
 			return false;
 		}
@@ -49,7 +49,7 @@ static struct subscription *
 begin(struct session *n, struct mq_bytes text, size_t filter_size,
     const struct mq_buf *since, int64_t since_us)
 {
-	struct subscription *const sub = map_add(&n->subscriptions, text,
+	struct subscription *const sub = mq_map_add(&n->subscriptions, text,
 	    sizeof(*sub));
 	char topic[MQ_NAME_MAX + 1];
 
@@ -68,7 +68,7 @@ begin(struct session *n, struct mq_bytes text, size_t filter_size,
 		return sub;
 	}
 	mq_buf_free(&sub->since);
-	map_delete(&n->subscriptions, sub);
+	mq_map_delete(&n->subscriptions, sub);
 	return NULL;
 }
 
@@ -95,7 +95,8 @@ make_share(struct server *s, struct mq_bytes key,
 static bool
 inherit_start(struct subscription *member, struct session *share)
 {
-	const struct subscription *const own = map_first(&share->subscriptions);
+	const struct subscription *const own =
+	    mq_map_first(&share->subscriptions);
 
 	mq_buf_clear(&member->since);
 	marks_raise_all(&member->since, &own->since);
@@ -115,7 +116,7 @@ join(struct server *s, struct subscription *sub)
 		mq_buf_add_bytes(&key, mqtt_level_next(&rest));
 	mq_buf_add_bytes(&key, sub->entry.key);
 	if (!key.failed &&
-	    (sub->share = map_find(&s->shares, mq_buf_bytes(&key))) == NULL)
+	    (sub->share = mq_map_find(&s->shares, mq_buf_bytes(&key))) == NULL)
 		sub->share = make_share(s, mq_buf_bytes(&key), sub);
 	mq_buf_free(&key);
 	if (sub->share == NULL)
@@ -168,7 +169,7 @@ subscription_end(struct server *s, struct subscription *sub)
 	n->subscription_count--;
 	mq_buf_free(&sub->since);
 	free(sub->topic);
-	map_delete(&n->subscriptions, sub);
+	mq_map_delete(&n->subscriptions, sub);
 }
 
 static bool
@@ -230,22 +231,22 @@ subscriptions_match(struct server *s, struct note *note)
 	branches[0] = (struct branch){ &s->root, note->name };
 	for (size_t count = 1; count > 0;) {
 		struct branch b = branches[--count];
-		struct map *const children = &b.level->children;
+		struct mq_map *const children = &b.level->children;
 		const bool wild = b.level != &s->root ||
 		    note->name.data[0] != '$';
 
 		if (wild)
-			collect(map_find(children, mq_bytes_of("#")), note,
+			collect(mq_map_find(children, mq_bytes_of("#")), note,
 			    &found);
 		if (b.rest.data == NULL) {
 			collect(b.level, note, &found);
 			continue;
 		}
-		if ((b.level = map_find(children, mqtt_level_next(&b.rest))) !=
-		    NULL)
+		if ((b.level = mq_map_find(children,
+			 mqtt_level_next(&b.rest))) != NULL)
 			branches[count++] = b;
 		if (wild &&
-		    (b.level = map_find(children, mq_bytes_of("+"))) != NULL)
+		    (b.level = mq_map_find(children, mq_bytes_of("+"))) != NULL)
 			branches[count++] = b;
 	}
 	return found;
@@ -254,9 +255,9 @@ subscriptions_match(struct server *s, struct note *note)
 bool
 subscriptions_cover(struct server *s, struct mq_bytes name)
 {
-	struct map *const first = &s->root.children;
+	struct mq_map *const first = &s->root.children;
 
-	return map_find(first, mqtt_level_next(&name)) != NULL ||
-	    map_find(first, mq_bytes_of("#")) != NULL ||
-	    map_find(first, mq_bytes_of("+")) != NULL;
+	return mq_map_find(first, mqtt_level_next(&name)) != NULL ||
+	    mq_map_find(first, mq_bytes_of("#")) != NULL ||
+	    mq_map_find(first, mq_bytes_of("+")) != NULL;
 }

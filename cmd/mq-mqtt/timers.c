@@ -78,8 +78,8 @@ expire(struct server *s)
 	const int64_t now_us = mq_clock_wall_us();
 	struct session *n, *next;
 
-	for (n = map_first(&s->sessions); n != NULL; n = next) {
-		next = map_next(n);
+	for (n = mq_map_first(&s->sessions); n != NULL; n = next) {
+		next = mq_map_next(n);
 		if (session_ends_us(n) <= now_us)
 			session_end(s, n);
 		else
@@ -88,10 +88,10 @@ expire(struct server *s)
 }
 
 static void
-save_dirty(struct server *s, struct map *sessions)
+save_dirty(struct server *s, struct mq_map *sessions)
 {
-	for (struct session *n = map_first(sessions); n != NULL;
-	     n = map_next(n))
+	for (struct session *n = mq_map_first(sessions); n != NULL;
+	     n = mq_map_next(n))
 		if (n->dirty)
 			save_progress(s, n);
 }
@@ -207,7 +207,7 @@ keeper_run(void *server)
 static int
 load(struct server *s, struct mq_error *e)
 {
-	struct map records = { 0 };
+	struct mq_map records = { 0 };
 	struct record *r;
 	int rc = 0;
 
@@ -217,9 +217,9 @@ load(struct server *s, struct mq_error *e)
 	    guard_start(s, e) == -1 || restore_all(s, &records, e) == -1 ||
 	    pins_find(s, e) == -1)
 		rc = -1;
-	while ((r = map_first(&records)) != NULL) {
+	while ((r = mq_map_first(&records)) != NULL) {
 		mq_buf_free(&r->value);
-		map_delete(&records, r);
+		mq_map_delete(&records, r);
 	}
 	return rc;
 }

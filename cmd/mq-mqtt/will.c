@@ -23,7 +23,8 @@ will_make(struct server *s, struct mq_bytes key, struct note *note,
 		mq_hex_format(mq_bytes_at(random, sizeof(random)), text);
 		key = mq_bytes_of(text);
 	}
-	if (note == NULL || (w = map_add(&s->wills, key, sizeof(*w))) == NULL) {
+	if (note == NULL ||
+	    (w = mq_map_add(&s->wills, key, sizeof(*w))) == NULL) {
 		note_drop(note);
 		return NULL;
 	}
@@ -40,7 +41,7 @@ will_end(struct server *s, struct will *w)
 		w->session->will = NULL;
 	save_will(s, w, false);
 	note_drop(w->note);
-	map_delete(&s->wills, w);
+	mq_map_delete(&s->wills, w);
 	keeper_remind(s);
 }
 
@@ -107,8 +108,8 @@ end_published(struct server *s, struct mq_deferred_flush *unflushed)
 	if ((rc = mq_deferred_flush_wait(unflushed, &e)) == -1)
 		mq_throttle_report(s->gateway.log, "publish a will", e.what);
 	server_lock(s);
-	for (w = map_first(&s->wills); w != NULL; w = next) {
-		next = map_next(w);
+	for (w = mq_map_first(&s->wills); w != NULL; w = next) {
+		next = mq_map_next(w);
 		if (!w->published)
 			continue;
 		w->published = false;
@@ -129,10 +130,10 @@ wills_publish(struct server *s)
 	struct will *w, *next;
 	struct mq_error e;
 
-	for (w = map_first(&s->wills); w != NULL; w = next) {
+	for (w = mq_map_first(&s->wills); w != NULL; w = next) {
 		if (w->due_us > now_us) {
 			keeper_call(s, w->due_us);
-			next = map_next(w);
+			next = mq_map_next(w);
 			continue;
 		}
 		if (w->session != NULL)
@@ -145,11 +146,11 @@ wills_publish(struct server *s)
 			    e.status != EX_NOPERM) {
 				will_schedule(s, w,
 				    mq_clock_wall_us() + RETRY_US);
-				next = s->stopping ? NULL : map_next(w);
+				next = s->stopping ? NULL : mq_map_next(w);
 				continue;
 			}
 		}
-		next = map_next(w);
+		next = mq_map_next(w);
 		any = w->published = true;
 	}
 	if (any)

@@ -2,7 +2,6 @@
 
 #include <errno.h>
 #include <inttypes.h>
-#include <search.h>
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -17,26 +16,16 @@ struct remark {
 	bool *lost; /* of a task that is being renewed */
 };
 
-static int
-compare_names(const void *a, const void *b)
-{
-	return strcmp(a, b);
-}
-
 /* A copy of the name that lasts as long as the results, or NULL. */
 static const char *
 intern(struct mq_results *results, const char *name)
 {
-	char *const *const known = tfind(name, &results->topics, compare_names);
-	char *copy;
+	const struct mq_bytes key = mq_bytes_of(name);
+	const struct mq_map_entry *topic = mq_map_find(&results->topics, key);
 
-	if (known != NULL)
-		return *known;
-	if ((copy = strdup(name)) != NULL &&
-	    tsearch(copy, &results->topics, compare_names) != NULL)
-		return copy;
-	free(copy);
-	return NULL;
+	if (topic == NULL)
+		topic = mq_map_add(&results->topics, key, sizeof(*topic));
+	return topic != NULL ? (const char *)topic->key.data : NULL;
 }
 
 int
@@ -193,5 +182,6 @@ mq_results_free(struct mq_results *results)
 {
 	mq_buf_free(&results->outcomes);
 	mq_buf_free(&results->remarks);
-	tdestroy(results->topics, free);
+	while (!RB_EMPTY(&results->topics))
+		mq_map_delete(&results->topics, mq_map_first(&results->topics));
 }

@@ -3,6 +3,7 @@
 #ifndef MQ_WORK_ACK_BATCH_H
 #define MQ_WORK_ACK_BATCH_H
 
+#include "base/map.h"
 #include "mq.h"
 
 /* What is remembered of a job after the next take. */
@@ -24,7 +25,7 @@ struct mq_results {
 	uint64_t dead, returned; /* so far */
 	int64_t first_us;	 /* when the oldest verdict was noted */
 	struct mq_buf outcomes, remarks;
-	void *topics; /* a tree of names, for tsearch */
+	struct mq_map topics; /* holds the names that tasks point to */
 	const char *last_topic;
 };
 
