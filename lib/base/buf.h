@@ -36,7 +36,7 @@ void *mq_buf_find(const struct mq_buf *b, size_t size, mq_order_fn *order,
 /* Of a buffer of uint64_t. */
 void mq_buf_sort_unique(struct mq_buf *b);
 
-void mq_buf_printf(struct mq_buf *b, const char *format, ...);
+void mq_buf_printf(struct mq_buf *b, const char *format, ...) MQ_PRINTF(2, 3);
 void mq_buf_add_le(struct mq_buf *b, uint64_t value, size_t width);
 void mq_buf_add_varint(struct mq_buf *b, uint64_t value);
 void mq_buf_add_string(struct mq_buf *b,

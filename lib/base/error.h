@@ -14,12 +14,15 @@ struct mq_error {
 };
 
 void mq_error_set(struct mq_error *e, int status, int code, const char *format,
-    ...);
-void mq_error_set_errno(struct mq_error *e, int code, const char *format, ...);
+    ...) MQ_PRINTF(4, 5);
+void mq_error_set_errno(struct mq_error *e, int code, const char *format, ...)
+    MQ_PRINTF(3, 4);
 
 /* Put text and ": " before the message, or text alone after it. */
-void mq_error_prefix(struct mq_error *e, const char *format, ...);
-void mq_error_suffix(struct mq_error *e, const char *format, ...);
+void mq_error_prefix(struct mq_error *e, const char *format, ...)
+    MQ_PRINTF(2, 3);
+void mq_error_suffix(struct mq_error *e, const char *format, ...)
+    MQ_PRINTF(2, 3);
 
 /* Macros, so that the compiler sees the -1 that callers return. */
 static inline int

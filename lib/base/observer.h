@@ -13,7 +13,8 @@ struct mq_observer {
 	void (*progress)(const char *work, uint64_t done, uint64_t total);
 };
 
-void mq_notice(const struct mq_observer *observer, const char *format, ...);
+void mq_notice(const struct mq_observer *observer, const char *format, ...)
+    MQ_PRINTF(2, 3);
 void mq_progress(const struct mq_observer *observer, const char *work,
     uint64_t done, uint64_t total);
 

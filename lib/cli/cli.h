@@ -46,7 +46,7 @@ int mq_cli_open(const struct mq_cli *cli, bool create, struct mq **mq,
  * *e, which is printed, or else the code itself. */
 int mq_cli_finish(struct mq *mq, int rc, struct mq_error *e);
 
-_Noreturn void mq_cli_misuse(const char *format, ...);
+_Noreturn void mq_cli_misuse(const char *format, ...) MQ_PRINTF(1, 2);
 
 /* For a program that takes none. */
 void mq_cli_refuse_operands(const struct mq_cli *cli);
