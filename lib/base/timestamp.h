@@ -5,9 +5,21 @@
 #include <stddef.h>
 #include <stdint.h>
 
+#include "base/clock.h"
 #include "base/error.h"
 
 #define MQ_TIME_TEXT_SIZE 40
+
+/* The years 0000 to 9999, which are all that RFC 3339 can print. */
+#define MQ_FIRST_SECOND INT64_C(-62167219200)
+#define MQ_LAST_SECOND INT64_C(253402300799)
+
+/* Rounds down, also before 1970. */
+static inline int64_t
+mq_whole_seconds(int64_t us)
+{
+	return us / MQ_SECOND - (us % MQ_SECOND < 0);
+}
 
 /* Any form in mq(7), in the local zone unless it gives one.  now_us is the
  * meaning of "now", "today" and "ago".  A refusal is a usage error. */

@@ -17,12 +17,7 @@
 	"write it as 2026-12-25T10:00:00Z, '2026-12-25 10:00', 2026-12-25, @1798192800, 'tomorrow 9am', '5m ago' or 'in 5m'"
 #define TEXT_MAX 200
 
-#define SECOND_US INT64_C(1000000)
 #define DAY_SECONDS 86400
-
-/* The years 0000 to 9999, which are all that RFC 3339 can print. */
-#define FIRST_SECOND INT64_C(-62167219200)
-#define LAST_SECOND INT64_C(253402300799)
 
 /* A date with no year may lie so far on the unexpected side of now. */
 #define YEARLESS_SLACK_SECONDS (31 * DAY_SECONDS)
@@ -50,12 +45,6 @@ static const char *
 skip_blanks(const char *s)
 {
 	return s + strspn(s, BLANKS);
-}
-
-static int64_t
-whole_seconds(int64_t us)
-{
-	return us / SECOND_US - (us % SECOND_US < 0);
 }
 
 static bool
@@ -106,7 +95,7 @@ skip_comma(const char **s)
 static int64_t
 take_fraction_us(const char **s)
 {
-	int64_t us = 0, place = SECOND_US;
+	int64_t us = 0, place = MQ_SECOND;
 
 	if ((**s != '.' && **s != ',') || !isdigit((unsigned char)(*s)[1]))
 		return 0;
@@ -132,7 +121,7 @@ static bool
 take_day_name(const char **s, int64_t now_us, struct calendar_time *c)
 {
 	static const char *const names[] = { "yesterday", "today", "tomorrow" };
-	const time_t now = whole_seconds(now_us);
+	const time_t now = mq_whole_seconds(now_us);
 	struct tm today;
 
 	for (int i = 0; i < (int)MQ_COUNT(names); i++) {
@@ -479,7 +468,7 @@ instant_fault(struct calendar_time *c, int64_t *us)
 		fault = zone_name_fault(wall, c);
 	else
 		fault = c->has_zone ? NULL : local_zone_fault(wall, c);
-	*us = (wall - c->zone_seconds) * SECOND_US + c->fraction_us;
+	*us = (wall - c->zone_seconds) * MQ_SECOND + c->fraction_us;
 	return fault;
 }
 
@@ -488,7 +477,7 @@ instant_fault(struct calendar_time *c, int64_t *us)
 static void
 infer_year(struct calendar_time *c, int64_t now_us, bool ahead)
 {
-	const time_t limit = whole_seconds(now_us) +
+	const time_t limit = mq_whole_seconds(now_us) +
 	    (ahead ? -YEARLESS_SLACK_SECONDS : YEARLESS_SLACK_SECONDS);
 	struct tm edge = { 0 };
 	bool later;
@@ -578,8 +567,8 @@ epoch_fault(const char *s, int64_t *us)
 	fraction_us = take_fraction_us(&s);
 	if (count == 0 || *s != '\0')
 		return "@ takes seconds since 1970, as in @1798192800.5";
-	if (whole <= LAST_SECOND)
-		*us = (whole * SECOND_US + fraction_us) * (negative ? -1 : 1);
+	if (whole <= MQ_LAST_SECOND)
+		*us = (whole * MQ_SECOND + fraction_us) * (negative ? -1 : 1);
 	else if (negative || !is_recent_count(digits))
 		return "it is out of range; @ takes seconds since 1970";
 	else if (count == 13)
@@ -677,8 +666,8 @@ parse_time(const char *text, int64_t now_us, bool ahead, int64_t *us,
 	else if (strcasecmp(s, "now") != 0)
 		fault = calendar_fault(s, now_us, ahead, &value);
 	if (fault == NULL &&
-	    (whole_seconds(value) < FIRST_SECOND ||
-		whole_seconds(value) > LAST_SECOND))
+	    (mq_whole_seconds(value) < MQ_FIRST_SECOND ||
+		mq_whole_seconds(value) > MQ_LAST_SECOND))
 		fault = "it is outside the years 0000 to 9999";
 	if (fault != NULL)
 		return mq_refuse(e, EX_USAGE, "bad time '%.80s': %s", text,
@@ -718,38 +707,4 @@ mq_delay_parse(const char *text, const char *time_option, int64_t *us,
 	if (e->code == MQ_TIME_NOT_DURATION)
 		mq_error_suffix(e, ", or give the time with %s", time_option);
 	return -1;
-}
-
-/* This runs for every message of -j, where printf would be most of its cost. */
-static char *
-put_field(char *to, int value, int width, char after)
-{
-	for (int i = width; i-- > 0; value /= 10)
-		to[i] = (char)('0' + value % 10);
-	to[width] = after;
-	return to + width + 1;
-}
-
-size_t
-mq_time_format(int64_t us, char text[MQ_TIME_TEXT_SIZE])
-{
-	struct tm tm = { 0 };
-	time_t seconds;
-	char *at = text;
-
-	if (whole_seconds(us) < FIRST_SECOND)
-		us = FIRST_SECOND * SECOND_US;
-	if (whole_seconds(us) > LAST_SECOND)
-		us = (LAST_SECOND + 1) * SECOND_US - 1;
-	seconds = whole_seconds(us);
-	(void)gmtime_r(&seconds, &tm); /* cannot fail within those years */
-	at = put_field(at, tm.tm_year + 1900, 4, '-');
-	at = put_field(at, tm.tm_mon + 1, 2, '-');
-	at = put_field(at, tm.tm_mday, 2, 'T');
-	at = put_field(at, tm.tm_hour, 2, ':');
-	at = put_field(at, tm.tm_min, 2, ':');
-	at = put_field(at, tm.tm_sec, 2, '.');
-	at = put_field(at, (int)(us - seconds * SECOND_US), 6, 'Z');
-	*at = '\0';
-	return (size_t)(at - text);
 }
