@@ -29,7 +29,7 @@ mq_base64_encode(struct mq_bytes bytes, char *text)
 ssize_t
 mq_base64_decode(struct mq_bytes text, void *to, size_t room)
 {
-	uint32_t bits = 0, count = 0; /* read, but not yet part of a byte */
+	uint32_t bits = 0, count = 0; /* decoded, but not yet a whole byte */
 	size_t size = 0, padding = 0;
 
 	for (size_t i = 0; i < text.size; i++) {
@@ -51,7 +51,7 @@ mq_base64_decode(struct mq_bytes text, void *to, size_t room)
 			bits &= (1U << count) - 1;
 		}
 	}
-	/* Each = stands for two spare bits, which must be zero. */
+	/* Each "=" stands for two unused bits, which must be zero. */
 	return padding <= 2 && padding == count / 2 && bits == 0 ?
 	    (ssize_t)size :
 	    -1;

@@ -5,18 +5,21 @@
 
 #include "base/buf.h"
 
-/* malloc puts a large block 16 bytes into a page.  To there, AMD's Zen 3 copies
- * whole pages, as read does, at a quarter of its speed. */
+/* How many bytes to leave unused at the start of the allocation. malloc returns
+ * a large block 16 bytes past a page boundary, and AMD's Zen 3 copies whole
+ * pages to such an address, as read(2) does, at a quarter of its usual speed.
+ * Another 48 bytes align the data to a cache line. */
 static size_t
-lead_of(size_t capacity)
+alignment_padding(size_t capacity)
 {
 	return capacity < 64 * MQ_KIB ? 0 : 48;
 }
 
 static uint8_t *
-block_of(const struct mq_buf *b)
+allocation_of(const struct mq_buf *b)
 {
-	return b->data == NULL ? NULL : b->data - lead_of(b->capacity);
+	return b->data == NULL ? NULL :
+				 b->data - alignment_padding(b->capacity);
 }
 
 bool
@@ -28,14 +31,15 @@ mq_buf_grow(struct mq_buf *b, size_t more)
 	if (!b->failed && more <= SIZE_MAX / 4 - b->size) {
 		if (capacity < b->size + more)
 			capacity = b->size + more;
-		block = realloc(block_of(b), lead_of(capacity) + capacity);
+		block = realloc(allocation_of(b),
+		    alignment_padding(capacity) + capacity);
 	}
 	if (block == NULL) {
 		b->failed = true;
 		return false;
 	}
-	b->data = block + lead_of(capacity);
-	if (lead_of(capacity) != lead_of(b->capacity))
+	b->data = block + alignment_padding(capacity);
+	if (alignment_padding(capacity) != alignment_padding(b->capacity))
 		memmove(b->data, block, b->capacity);
 	b->capacity = capacity;
 	return true;
@@ -50,7 +54,7 @@ mq_buf_check(const struct mq_buf *b, struct mq_error *e)
 void
 mq_buf_free(struct mq_buf *b)
 {
-	free(block_of(b));
+	free(allocation_of(b));
 	*b = (struct mq_buf){ 0 };
 }
 
@@ -95,7 +99,6 @@ mq_buf_sort_unique(struct mq_buf *b)
 	b->size = kept * sizeof(*items);
 }
 
-/* Leaves a NUL after the end, so that the buffer can serve as a string. */
 void
 mq_buf_printf(struct mq_buf *b, const char *format, ...)
 {

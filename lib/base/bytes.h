@@ -1,4 +1,5 @@
-/* Borrowed bytes, and the integer encodings of the store. */
+/* struct mq_bytes, a view of bytes that someone else owns, and the integer
+ * encodings used in the store and on the wire. */
 #ifndef MQ_BASE_BYTES_H
 #define MQ_BASE_BYTES_H
 
@@ -42,7 +43,8 @@ mq_bytes_equal(struct mq_bytes a, struct mq_bytes b)
 	    (a.size == 0 || memcmp(a.data, b.data, a.size) == 0);
 }
 
-/* For interfaces that only read, but do not say so. */
+/* Cast away const, for a function that only reads its argument but is not
+ * declared so. */
 static inline void *
 mq_unconst(const void *pointer)
 {
@@ -66,7 +68,7 @@ mq_max(uint64_t a, uint64_t b)
 	return a > b ? a : b;
 }
 
-/* For qsort. */
+/* Returns -1, 0 or 1 as a is below, equal to or above b, as qsort expects. */
 static inline int
 mq_order(uint64_t a, uint64_t b)
 {
@@ -79,7 +81,7 @@ mq_compare_u64(const void *a, const void *b)
 	return mq_order(*(const uint64_t *)a, *(const uint64_t *)b);
 }
 
-/* Little-endian, of width bytes: 1 to 8. */
+/* Write and read a little-endian integer of 1 to 8 bytes. */
 static inline void
 mq_le_put(uint8_t *to, uint64_t value, size_t width)
 {
@@ -96,7 +98,8 @@ mq_le_get(const uint8_t *from, size_t width)
 	return le64toh(value);
 }
 
-/* Returns the number of bytes written, at most MQ_VARINT_MAX. */
+/* Write a varint: seven bits a byte, lowest first, with the top bit set in all
+ * bytes but the last. Returns its size, at most MQ_VARINT_MAX. */
 static inline size_t
 mq_varint_put(uint8_t *to, uint64_t value)
 {
@@ -108,8 +111,9 @@ mq_varint_put(uint8_t *to, uint64_t value)
 	return size;
 }
 
-/* Takes fields off the front of some bytes.  Running out sets bad and yields
- * zeros, so a decoder tests once, after its last field. */
+/* Decodes fields from the front of some bytes. If the input is too short or
+ * malformed, "bad" is set and every later field reads as zero or empty, so
+ * callers check once, after the last field. */
 struct mq_decoder {
 	struct mq_bytes rest;
 	bool bad;
@@ -153,6 +157,7 @@ mq_take_varint(struct mq_decoder *d)
 	return 0;
 }
 
+/* Decode a varint, and treat a value above max as malformed. */
 static inline uint64_t
 mq_take_up_to(struct mq_decoder *d, uint64_t max)
 {
@@ -162,7 +167,7 @@ mq_take_up_to(struct mq_decoder *d, uint64_t max)
 	return d->bad ? 0 : value;
 }
 
-/* A varint length, then that many bytes. */
+/* Decode a string: a varint length, and then that many bytes. */
 static inline struct mq_bytes
 mq_take_string(struct mq_decoder *d)
 {

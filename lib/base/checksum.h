@@ -1,4 +1,4 @@
-/* CRC-32C: the checksum of the store, and its hash of keys and tags. */
+/* CRC-32C, which the store uses as its checksum and to hash keys and tags. */
 #ifndef MQ_BASE_CHECKSUM_H
 #define MQ_BASE_CHECKSUM_H
 
@@ -6,12 +6,13 @@
 
 #include "base/bytes.h"
 
-/* Continue from the checksum of what came before: 0 at the start.
- * At most 2 GiB a call. */
+/* Extend the checksum "before" over more bytes, at most 2 GiB a call. Pass 0 to
+ * start a new checksum. */
 static inline uint32_t
 mq_checksum(uint32_t before, struct mq_bytes bytes)
 {
-	/* ISA-L leaves the inversions to us, and const out of its prototype. */
+	/* ISA-L does not do CRC-32C's initial and final inversions, and its
+	 * prototype lacks const. */
 	return ~crc32_iscsi(mq_unconst(bytes.data), (int)bytes.size, ~before);
 }
 

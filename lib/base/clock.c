@@ -8,7 +8,7 @@ read_clock(clockid_t clock)
 	struct timespec now;
 
 	if (clock_gettime(clock, &now) == -1)
-		abort(); /* Linux always has both */
+		abort(); /* Linux always has both of our clocks */
 	return now.tv_sec * MQ_SECOND + now.tv_nsec / 1000;
 }
 

@@ -1,4 +1,6 @@
-/* Two clocks, in microseconds: the calendar, and one for deadlines. */
+/* Two clocks, both in microseconds. The wall clock (CLOCK_REALTIME) counts from
+ * 1970 and can be set. The steady clock (CLOCK_MONOTONIC) never jumps, and is
+ * used for deadlines. */
 #ifndef MQ_BASE_CLOCK_H
 #define MQ_BASE_CLOCK_H
 
@@ -10,7 +12,8 @@
 #define MQ_SECOND (1000 * MQ_MS)
 #define MQ_NEVER INT64_MAX
 
-/* A stored time further ahead of the clock than this was a mistake. */
+/* A stored time that is more than this far ahead of the wall clock is assumed
+ * to come from a clock that was wrong. mq_is_future tests for that. */
 #define MQ_CLOCK_SLACK_US (60 * MQ_SECOND)
 
 static inline bool
@@ -23,10 +26,11 @@ mq_is_future(int64_t stored_us, int64_t now_us)
 int64_t mq_clock_wall_us(void);
 int64_t mq_clock_steady_us(void);
 
-/* When the calendar will show this time, unless it is set meanwhile. */
+/* Convert a wall-clock time to the steady clock, assuming that nobody sets the
+ * wall clock meanwhile. MQ_NEVER stays MQ_NEVER. */
 int64_t mq_clock_steady_at(int64_t wall_us);
 
-/* What is left until a steady deadline; zero once it has passed. */
+/* The time left until a steady-clock deadline, or zero once it has passed. */
 struct timespec mq_clock_left(int64_t deadline_us);
 
 static inline int64_t

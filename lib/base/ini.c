@@ -7,9 +7,9 @@
 #include "base/lines.h"
 #include "base/text.h"
 
-#define KEY_SIZE 32 /* more than any that is known */
+#define KEY_SIZE 32 /* longer than any known key */
 
-struct parse {
+struct parser {
 	struct mq_bytes line;
 	char section[MQ_INI_LINE_MAX];
 	mq_ini_fn *fn;
@@ -37,8 +37,8 @@ mq_ini_read(int fd, const char *path, struct mq_buf *text, struct mq_error *e)
 	    (int)(MQ_INI_FILE_MAX / MQ_MIB));
 }
 
-/* "a ;b" may be meant as "a" or as all of it, and either guess could do harm.
- */
+/* Does the line seem to end in a comment? "a ;b" could mean the value "a" or
+ * the value "a ;b". A wrong guess could do harm, so the line is refused. */
 static bool
 has_comment(struct mq_bytes line)
 {
@@ -50,7 +50,7 @@ has_comment(struct mq_bytes line)
 }
 
 static int
-take_heading(struct parse *p, struct mq_bytes line)
+parse_heading(struct parser *p, struct mq_bytes line)
 {
 	const struct mq_ini_entry entry = { p->section, NULL, NULL, p->line };
 	struct mq_bytes name;
@@ -74,7 +74,7 @@ is_quoted(const char *value)
 
 /* The first '=' or ':' ends the key, so a value may contain either. */
 static int
-take_key(struct parse *p, struct mq_bytes line)
+parse_key(struct parser *p, struct mq_bytes line)
 {
 	char text[MQ_INI_LINE_MAX], lower[KEY_SIZE] = "";
 	struct mq_ini_entry entry = { p->section, lower, NULL, p->line };
@@ -100,7 +100,7 @@ take_key(struct parse *p, struct mq_bytes line)
 }
 
 static int
-take_line(struct parse *p)
+parse_line(struct parser *p)
 {
 	const struct mq_bytes line = mq_trimmed(p->line);
 
@@ -118,18 +118,19 @@ take_line(struct parse *p)
 	if (has_comment(line))
 		return mq_refuse(p->e, EX_CONFIG,
 		    "'#' or ';' after a blank; give a comment a line of its own");
-	return line.data[0] == '[' ? take_heading(p, line) : take_key(p, line);
+	return line.data[0] == '[' ? parse_heading(p, line) :
+				     parse_key(p, line);
 }
 
 int
 mq_ini_parse(struct mq_bytes text, const char *path, mq_ini_fn *fn, void *arg,
     struct mq_error *e)
 {
-	struct parse p = { .fn = fn, .arg = arg, .e = e };
+	struct parser p = { .fn = fn, .arg = arg, .e = e };
 
 	for (int number = 1; text.size > 0; number++) {
 		p.line = mq_lines_take_one(&text, '\n');
-		if (take_line(&p) == 0)
+		if (parse_line(&p) == 0)
 			continue;
 		if (e->code != ENOMEM)
 			e->status = EX_CONFIG;

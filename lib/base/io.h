@@ -1,5 +1,5 @@
-/* System calls carried through to the end, across short counts and signals.
- * Like the calls themselves they return -1 and set errno. */
+/* Wrappers for system calls that continue after short counts and signals. Like
+ * the system calls, they return -1 and set errno on failure. */
 #ifndef MQ_BASE_IO_H
 #define MQ_BASE_IO_H
 
@@ -12,27 +12,33 @@
 #include "base/bytes.h"
 #include "base/compat.h"
 
-/* Fewer bytes than asked for means the end of the file. */
+/* Returns the number of bytes read, which is less than size only at the end of
+ * the file. */
 ssize_t mq_read_at(int fd, void *to, size_t size, uint64_t offset);
 
+/* Write everything at the offset. mq_writev_at modifies parts. */
 int mq_write_at(int fd, struct mq_bytes bytes, uint64_t offset);
 int mq_writev_at(int fd, struct iovec *parts, size_t count, uint64_t offset);
 
-/* Waits even if someone has made the descriptor non-blocking. */
+/* Write everything, waiting for room even if the descriptor is non-blocking. */
 int mq_write_all(int fd, struct mq_bytes bytes);
 
-/* Wait until a steady deadline.  A signal counts as nothing ready. */
+/* poll(2) with a steady-clock deadline, or MQ_NEVER. Returns 0 if a signal
+ * interrupts the wait. */
 int mq_poll(struct pollfd *fds, size_t count, int64_t deadline_us);
 
-/* To close a socket with input unread resets it, which could cost the peer our
- * last words.  So end the output, and for so long drop input until its end. */
+/* Call this before closing a socket. Closing with unread input resets the
+ * connection, and the peer could lose our last reply. So shut down the output,
+ * then discard input until it ends or patience_us has passed. */
 void mq_linger(int in, int out, int64_t patience_us);
 
-/* A nameless file in $TMPDIR, or else in /var/tmp, which is seldom memory. */
+/* Open an unnamed temporary file in $TMPDIR, or else in /var/tmp, which unlike
+ * /tmp is seldom kept in memory. Returns NULL on failure. */
 FILE *mq_temporary_file(void);
 
-/* Close *fd unless it is -1, and make it -1.  close(2) has nothing to add:
- * whatever must last has been judged by a sync. */
+/* Close *fd unless it is -1, and set it to -1. errno is preserved. Errors from
+ * close(2) are ignored, because data that must be durable has already been
+ * synced and the result checked. */
 void mq_close_fd(int *fd);
 
 #endif

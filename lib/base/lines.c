@@ -1,28 +1,29 @@
 #include "base/lines.h"
 
-typedef int8_t lanes __attribute__((vector_size(16)));
+typedef int8_t byte_vector __attribute__((vector_size(16)));
 
-/* Every byte appended passes through here, and memchr a line at a time is
- * several times slower. */
+/* Every appended byte passes through here, so this compares 16 bytes at a time.
+ * Calling memchr for each line is several times slower. */
 size_t
 mq_lines_count(struct mq_bytes text, uint8_t delimiter)
 {
 	enum {
 		ROUNDS = INT8_MAX
-	}; /* before a lane could overflow */
+	}; /* the most that one element of sums can count */
 	size_t count = 0, at = 0;
 
-	while (text.size - at >= sizeof(lanes)) {
-		const size_t rounds =
-		    (size_t)mq_min((text.size - at) / sizeof(lanes), ROUNDS);
-		lanes sums = { 0 }, bytes;
+	while (text.size - at >= sizeof(byte_vector)) {
+		const size_t rounds = (size_t)mq_min((text.size - at) /
+			sizeof(byte_vector),
+		    ROUNDS);
+		byte_vector sums = { 0 }, bytes;
 
 #pragma GCC unroll 4
-		for (size_t i = 0; i < rounds; i++, at += sizeof(lanes)) {
+		for (size_t i = 0; i < rounds; i++, at += sizeof(byte_vector)) {
 			memcpy(&bytes, text.data + at, sizeof(bytes));
 			sums -= bytes == (int8_t)delimiter;
 		}
-		for (size_t i = 0; i < sizeof(lanes); i++)
+		for (size_t i = 0; i < sizeof(byte_vector); i++)
 			count += (uint8_t)sums[i];
 	}
 	for (; at < text.size; at++)

@@ -1,13 +1,14 @@
-/* Text that is a run of lines, each ended by a delimiter. */
+/* Counting and splitting lines, each of which ends with a delimiter byte. */
 #ifndef MQ_BASE_LINES_H
 #define MQ_BASE_LINES_H
 
 #include "base/bytes.h"
 
+/* The number of delimiters in the text. */
 size_t mq_lines_count(struct mq_bytes text, uint8_t delimiter);
 
-/* Take the first line off *text, delimiter and all.  If there is no
- * delimiter, that is all of the text. */
+/* Remove the first line from *text and return it, with its delimiter. If there
+ * is no delimiter, the whole text is the line. */
 static inline struct mq_bytes
 mq_lines_take_one(struct mq_bytes *text, uint8_t delimiter)
 {
@@ -20,11 +21,13 @@ mq_lines_take_one(struct mq_bytes *text, uint8_t delimiter)
 	return line;
 }
 
-/* The same for up to *count lines; sets *count to how many there were. */
+/* Remove up to *count lines from *text and return them as one span. Sets *count
+ * to the number removed. */
 struct mq_bytes mq_lines_take(struct mq_bytes *text, uint8_t delimiter,
     uint64_t *count);
 
-/* The lines before the first that has more than max bytes. */
+/* The lines that come before the first line longer than max bytes, not counting
+ * its delimiter. That is all of the text if no line is too long. */
 struct mq_bytes mq_lines_within(struct mq_bytes text, uint8_t delimiter,
     size_t max);
 

@@ -1,4 +1,5 @@
-/* How the library tells a program what is no error but worth knowing. */
+/* Callbacks through which the library gives a program notices and progress
+ * reports, since it never prints. */
 #ifndef MQ_BASE_OBSERVER_H
 #define MQ_BASE_OBSERVER_H
 
@@ -6,10 +7,10 @@
 
 #include "base/error.h"
 
-/* Either may be NULL. */
+/* Either callback may be NULL. */
 struct mq_observer {
 	void (*notice)(const char *line);
-	/* Called often during long work, and last with done == total. */
+	/* Called often during long work. The last call has done == total. */
 	void (*progress)(const char *work, uint64_t done, uint64_t total);
 };
 

@@ -1,6 +1,6 @@
-/* There are two kinds of mistake.  A name that starts like an address, or with
- * a ~, a blank or a quote, is refused even if it exists, so that its meaning
- * does not depend on the working directory.  The others are refused only until
+/* There are two kinds of mistake. A path that starts like an address, or with a
+ * ~, a blank or a quote, is refused even if it exists, so that its meaning does
+ * not depend on the working directory. Other suspicious paths are accepted once
  * the user has created the file. */
 #include "base/path_check.h"
 
@@ -19,11 +19,13 @@
 
 #define DIGITS "0123456789"
 
-/* Of a path in a message, which must leave room for the advice. */
+/* The most bytes of a path to quote in an error, leaving room for the
+ * advice. */
 #define SHOWN_MAX 255
 
-/* They come with text that is pasted, or read from a file of variables.  The
- * last two blanks are a no-break space and a byte order mark. */
+/* Stray characters that come from pasting text or from reading a file of
+ * environment variables. The last two blanks are a no-break space and a byte
+ * order mark. */
 static const char *const blanks[] = { " ", "\t", "\r", "\n", "\xc2\xa0",
 	"\xef\xbb\xbf", NULL };
 static const char *const quotes[] = { "\"", "'", "`", "\xe2\x80\x98",
@@ -32,7 +34,8 @@ static const char *const quotes[] = { "\"", "'", "`", "\xe2\x80\x98",
 static const char *const schemes[] = { "tcp", "tls", "ssh", "cluster", NULL };
 static const char *const socket_suffixes[] = { ".sock", ".socket", NULL };
 
-/* Each returns the size of the first of the strings that matches, or 0. */
+/* prefix_size and suffix_size return the length of the first of the strings
+ * that starts or ends the text, or 0 if none does. */
 static size_t
 prefix_size(const char *text, const char *const *strings)
 {
@@ -67,7 +70,7 @@ has_early_colon(const char *path)
 	return path[strcspn(path, ":/")] == ':';
 }
 
-/* As in USER:PASSWORD@HOST, with or without a scheme before it. */
+/* Does the path look like USER:PASSWORD@HOST, with or without a scheme? */
 static bool
 may_hold_password(const char *path)
 {
@@ -82,7 +85,7 @@ may_hold_password(const char *path)
 
 /* Copy the path without the blanks and quotes around it. */
 static void
-unwrap(const char *path, char bare[SHOWN_MAX + 1])
+strip_blanks_and_quotes(const char *path, char bare[SHOWN_MAX + 1])
 {
 	struct mq_bytes rest;
 	size_t size;
@@ -97,7 +100,8 @@ unwrap(const char *path, char bare[SHOWN_MAX + 1])
 	(void)snprintf(bare, SHOWN_MAX + 1, "%.*s", MQ_BYTES_ARG(rest));
 }
 
-/* For [USER@]HOST:PORT, a list of those, and scp's [USER@]HOST:DIR. */
+/* Suggest a URL for [USER@]HOST:PORT, for a list of such addresses, or for
+ * scp's [USER@]HOST:DIR. */
 static void
 suggest_url(const char *name, struct mq_error *e)
 {
@@ -130,7 +134,7 @@ suggest_url(const char *name, struct mq_error *e)
 		mq_error_suffix(e, "; did you mean ssh://%.*s/DIR", host, name);
 }
 
-/* Add to the message what the path was meant to be, if that can be told. */
+/* Add "did you mean ..." to the error, if there is a good guess. */
 static void
 suggest(const char *path, bool is_store, struct mq_error *e)
 {
@@ -139,7 +143,7 @@ suggest(const char *path, bool is_store, struct mq_error *e)
 	const char *rest;
 	size_t size;
 
-	unwrap(path, name);
+	strip_blanks_and_quotes(path, name);
 	if (home != NULL && home[0] == '/' &&
 	    (size = prefix_size(name,
 		 (const char *const[]){
@@ -166,9 +170,10 @@ suggest(const char *path, bool is_store, struct mq_error *e)
 	}
 }
 
-/* Why the start of the path is a mistake, whether or not it exists; or NULL. */
+/* Describes what is wrong with the start of the path, or returns NULL. These
+ * mistakes are refused even if the path exists. */
 static const char *
-fault_at_start(const char *path)
+mistake_at_start(const char *path)
 {
 	if (prefix_size(path, blanks) > 0)
 		return "starts with a blank";
@@ -179,10 +184,11 @@ fault_at_start(const char *path)
 	return NULL;
 }
 
-/* Why one name between slashes is a mistake; or NULL.  Blanks at the end count
- * only in the last, but a CR may come from a variable that held any prefix. */
+/* Describes what is wrong with one component of a path, or returns NULL.
+ * Trailing blanks count only in the last component. A CR counts in any, because
+ * the start of the path may have come from a variable. */
 static const char *
-fault_in_part(struct mq_bytes part, bool is_last, bool is_literal)
+mistake_in_part(struct mq_bytes part, bool is_last, bool is_literal)
 {
 	const char *const text = (const char *)part.data;
 
@@ -216,9 +222,10 @@ exists(const char *path, size_t size)
 	return lstat(prefix, &st) == 0;
 }
 
-/* Why a part of the path that does not exist is a mistake; or NULL. */
+/* Describes what is wrong with a component that does not exist yet, or returns
+ * NULL. */
 static const char *
-fault_in_new_parts(const char *path)
+mistake_in_new_parts(const char *path)
 {
 	const bool is_literal = starts_with(path, "./");
 
@@ -228,19 +235,21 @@ fault_in_new_parts(const char *path)
 		return path[0] == '-' ? "looks like an option" :
 					"does not start as a path does";
 	for (const char *part = path, *end;; part = end + 1) {
-		const char *fault;
+		const char *mistake;
 
 		end = strchrnul(part, '/');
-		fault = fault_in_part(mq_bytes_at(part, (size_t)(end - part)),
-		    *end == '\0', is_literal);
-		if (fault != NULL && !exists(path, (size_t)(end - path)))
-			return fault;
+		mistake =
+		    mistake_in_part(mq_bytes_at(part, (size_t)(end - part)),
+			*end == '\0', is_literal);
+		if (mistake != NULL && !exists(path, (size_t)(end - path)))
+			return mistake;
 		if (*end == '\0')
 			return NULL;
 	}
 }
 
-/* Only a name that is seldom given to a file: db1 could be either. */
+/* True only for "localhost" and IPv4 addresses. A name such as db1 could as
+ * well be a directory. */
 static bool
 is_host(const char *name)
 {
@@ -252,16 +261,17 @@ is_host(const char *name)
 }
 
 static int
-refuse(const char *path, bool is_store, const char *fault, struct mq_error *e)
+refuse_path(const char *path, bool is_store, const char *mistake,
+    struct mq_error *e)
 {
 	const char *const kind = is_store ? "store" : "socket";
 
 	if (may_hold_password(path))
 		return mq_refuse(e, EX_USAGE,
 		    "the name of the %s %s; a password belongs in the file named by $MQ_CREDENTIALS",
-		    kind, fault);
+		    kind, mistake);
 	mq_error_set(e, EX_USAGE, 0, "%s \"%.*s\" %s", kind, SHOWN_MAX, path,
-	    fault);
+	    mistake);
 	suggest(path, is_store, e);
 	if (path[0] == '/' || starts_with(path, "./") ||
 	    suffix_size(mq_bytes_of(path), blanks) > 0) {
@@ -282,14 +292,14 @@ int
 mq_store_path_check(const char *path, struct mq_error *e)
 {
 	const size_t size = strlen(path), scheme = prefix_size(path, schemes);
-	const char *fault = fault_at_start(path);
+	const char *mistake = mistake_at_start(path);
 
-	if (fault == NULL && has_early_colon(path))
-		fault = "is neither a URL nor clearly a directory";
-	if (fault == NULL && scheme > 0 && starts_with(path + scheme, "//"))
-		fault = "lacks the colon of a URL";
-	if (fault != NULL || (fault = fault_in_new_parts(path)) != NULL)
-		return refuse(path, true, fault, e);
+	if (mistake == NULL && has_early_colon(path))
+		mistake = "is neither a URL nor clearly a directory";
+	if (mistake == NULL && scheme > 0 && starts_with(path + scheme, "//"))
+		mistake = "lacks the colon of a URL";
+	if (mistake != NULL || (mistake = mistake_in_new_parts(path)) != NULL)
+		return refuse_path(path, true, mistake, e);
 	if (is_host(path) && !exists(path, size))
 		return mq_refuse(e, EX_USAGE,
 		    "store \"%s\" looks like a host; did you mean tcp://%s:PORT; for a directory of that name, write ./%s",
@@ -307,12 +317,12 @@ mq_socket_path_check(const char *path, struct mq_error *e)
 {
 	const char *const slash = strrchr(path, '/');
 	const char *const next = strpbrk(slash != NULL ? slash : path, ", ");
-	const char *fault = fault_at_start(path);
+	const char *mistake = mistake_at_start(path);
 
-	if (fault != NULL || (fault = fault_in_new_parts(path)) != NULL)
-		return refuse(path, false, fault, e);
+	if (mistake != NULL || (mistake = mistake_in_new_parts(path)) != NULL)
+		return refuse_path(path, false, mistake, e);
 	if (path[0] == '@')
-		return refuse(path, false,
+		return refuse_path(path, false,
 		    "is in the abstract namespace, which has no permissions",
 		    e);
 	if (next != NULL && strchr(next, ':') != NULL)

@@ -1,12 +1,14 @@
-/* Where a key belongs in a sorted array, which bsearch(3) does not tell.  These
- * are inline so that the comparison is too. */
+/* Binary search that finds where a key belongs in a sorted array, which
+ * bsearch(3) does not tell. The functions are inline so that the compiler can
+ * inline the comparison too. */
 #ifndef MQ_BASE_SEARCH_H
 #define MQ_BASE_SEARCH_H
 
 #include <stdbool.h>
 #include <stddef.h>
 
-/* Negative, zero or positive as the item is before, at or after the key. */
+/* Returns a negative number, zero or a positive number as the item sorts
+ * before, equal to or after the key. */
 typedef int mq_compare_fn(const void *item, const void *key);
 
 static inline size_t
@@ -28,7 +30,7 @@ mq_bisect(const void *items, size_t count, size_t size, mq_compare_fn *compare,
 	return low;
 }
 
-/* How many items are before the key. */
+/* The index of the first item that is not less than the key, or count. */
 static inline size_t
 mq_lower_bound(const void *items, size_t count, size_t size,
     mq_compare_fn *compare, const void *key)
@@ -36,7 +38,7 @@ mq_lower_bound(const void *items, size_t count, size_t size,
 	return mq_bisect(items, count, size, compare, key, false);
 }
 
-/* How many are not after it. */
+/* The index of the first item that is greater than the key, or count. */
 static inline size_t
 mq_upper_bound(const void *items, size_t count, size_t size,
     mq_compare_fn *compare, const void *key)

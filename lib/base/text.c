@@ -1,5 +1,5 @@
-/* Nothing here asks the locale: a name that is good on one machine must be
- * good on every machine that shares the store. */
+/* Nothing here depends on the user's locale, because a name that is valid on
+ * one machine must be valid on every machine that shares the store. */
 #include <ctype.h>
 #include <fnmatch.h>
 #include <jansson.h>
@@ -24,8 +24,8 @@ ascii_span(struct mq_bytes text)
 	return at;
 }
 
-/* jansson copies what it checks, so it is given a long text in pieces, cut
- * between characters. */
+/* jansson does the check. It copies its input, so long text is passed in pieces
+ * that are cut between characters. */
 bool
 mq_is_utf8(struct mq_bytes text)
 {
@@ -50,9 +50,10 @@ mq_is_utf8(struct mq_bytes text)
 	return true;
 }
 
-/* Take a character off text that is not empty, or one byte and ILL_FORMED. */
+/* Decode the next character of non-empty text. If it is not valid UTF-8, skip
+ * one byte and return ILL_FORMED. */
 static uint32_t
-take_character(struct mq_decoder *d)
+decode_character(struct mq_decoder *d)
 {
 	const struct mq_bytes all = d->rest;
 	const uint32_t lead = (uint32_t)mq_take_le(d, 1);
@@ -69,7 +70,8 @@ take_character(struct mq_decoder *d)
 	return c;
 }
 
-/* C0 and C1, and the characters that break a line or turn its direction. */
+/* The C0 and C1 controls, and the characters that break a line or change the
+ * direction of text. */
 static bool
 is_control(uint32_t c)
 {
@@ -78,8 +80,8 @@ is_control(uint32_t c)
 	    (c >= 0x2066 && c <= 0x2069);
 }
 
-/* Spaces of any width, none included.  The joiners U+200C and U+200D are not
- * among them: Persian words and emoji are spelled with those. */
+/* Spaces of any width, including zero. The joiners U+200C and U+200D do not
+ * count, because Persian words and emoji need them. */
 static bool
 is_blank(uint32_t c)
 {
@@ -118,7 +120,7 @@ mq_name_fault(struct mq_bytes name)
 	if (name.data[0] == '.' || name.data[0] == '-')
 		return "a name cannot start with '.' or '-'";
 	while (mq_decoder_more(&d)) {
-		const uint32_t c = take_character(&d);
+		const uint32_t c = decode_character(&d);
 
 		if (c == ILL_FORMED)
 			return "a name must be UTF-8";
@@ -152,7 +154,7 @@ mq_name_check(const char *kind, const char *name, struct mq_error *e)
 	return 0;
 }
 
-/* Not vis(3), which asks the locale and allocates. */
+/* vis(3) is not used, because it depends on the locale and allocates memory. */
 static void
 add_escape(struct mq_buf *b, uint8_t byte)
 {
@@ -169,7 +171,7 @@ mq_buf_add_visible(struct mq_buf *b, struct mq_bytes text)
 
 	while (mq_decoder_more(&d)) {
 		const uint8_t *at = d.rest.data;
-		const uint32_t c = take_character(&d);
+		const uint32_t c = decode_character(&d);
 
 		if (c != ILL_FORMED && !is_control(c))
 			mq_buf_add(b, at, (size_t)(d.rest.data - at));
@@ -196,7 +198,7 @@ mq_is_glob(const char *text)
 }
 
 static bool
-matches_slowly(const char *glob, const char *name)
+matches_by_fnmatch(const char *glob, const char *name)
 {
 	/* Loading a locale is slow, and ASCII needs none. */
 	const locale_t utf8 = ascii_span(mq_bytes_of(name)) == strlen(name) ?
@@ -211,7 +213,8 @@ matches_slowly(const char *glob, const char *name)
 	return matches;
 }
 
-/* Most names are told apart before the first wildcard. */
+/* Compare the text before the first wildcard directly. That rejects most names
+ * without the cost of fnmatch. */
 bool
 mq_glob_matches(const char *glob, const char *name)
 {
@@ -219,7 +222,7 @@ mq_glob_matches(const char *glob, const char *name)
 	     i++)
 		if (glob[i] != name[i] || glob[i] == '\0')
 			return glob[i] == name[i];
-	return matches_slowly(glob, name);
+	return matches_by_fnmatch(glob, name);
 }
 
 static const char hex_digits[16] = "0123456789abcdef";

@@ -1,4 +1,5 @@
-/* Users' text: is it UTF-8, is it a name, and how to show it safely. */
+/* Checks on text from users (UTF-8, names, globs), escaping for display, and
+ * hexadecimal. */
 #ifndef MQ_BASE_TEXT_H
 #define MQ_BASE_TEXT_H
 
@@ -9,14 +10,14 @@
 
 bool mq_is_utf8(struct mq_bytes text);
 
-/* A byte of a UTF-8 character other than its first. */
+/* Is this a byte of a UTF-8 character other than its first? */
 static inline bool
 mq_is_continuation(uint8_t byte)
 {
 	return (byte & 0xc0) == 0x80;
 }
 
-/* Without a leading byte order mark. */
+/* The text without its leading byte order mark, if it has one. */
 static inline struct mq_bytes
 mq_without_bom(struct mq_bytes text)
 {
@@ -27,35 +28,42 @@ mq_without_bom(struct mq_bytes text)
 	return text;
 }
 
-/* Without that, and blanks or line ends on either side. */
+/* The text without a byte order mark, and without blanks or line ends at either
+ * end. */
 struct mq_bytes mq_trimmed(struct mq_bytes text);
 
-/* Why this cannot name a topic, group or transaction; NULL if it can. */
+/* Says why this is not a valid name for a topic, group or transaction, or
+ * returns NULL if it is valid. */
 const char *mq_name_fault(struct mq_bytes name);
 
-/* A topic's name becomes a path, so no log may supply one that is unsafe. */
+/* Is the name safe to use as a file name? A topic's name becomes part of a
+ * path, so names read from a log must pass this check. */
 bool mq_name_is_safe(struct mq_bytes name);
 
-/* kind is "topic" or "group".  A bad name is a usage error. */
+/* Fails with EX_USAGE if the name is not valid. kind, such as "topic" or
+ * "group", goes into the error message. */
 int mq_name_check(const char *kind, const char *name, struct mq_error *e);
 
-/* Make a name of text that is not empty, with a dash for each byte that no name
- * may have or that is not ASCII. */
+/* Turn non-empty text into a valid name, in place. Each forbidden or non-ASCII
+ * byte becomes "-", and then a leading "-" or "." becomes "_". */
 void mq_name_make(char *name);
 
 bool mq_is_glob(const char *text);
 
-/* As the shell would match it; ? is one character whatever the locale. */
+/* Match a name as the shell would. "?" matches one UTF-8 character, whatever
+ * the locale. */
 bool mq_glob_matches(const char *glob, const char *name);
 
-/* Add text that stays on one line and cannot steer a terminal: control
- * characters and bytes that are not UTF-8 become backslash escapes. */
+/* Add the text with its control characters and invalid UTF-8 as backslash
+ * escapes, so that it stays on one line and cannot send commands to a
+ * terminal. */
 void mq_buf_add_visible(struct mq_buf *b, struct mq_bytes text);
 
-/* Two lower-case digits for each byte, and then a NUL. */
+/* Write two lower-case hex digits for each byte, and then a NUL. */
 void mq_hex_format(struct mq_bytes bytes, char *text);
 
-/* The reverse, from either case; false if the text is anything else. */
+/* Decode hex digits of either case into text.size / 2 bytes. Returns false if
+ * the text has any other character or an odd length. */
 bool mq_hex_parse(struct mq_bytes text, uint8_t *bytes);
 
 #endif

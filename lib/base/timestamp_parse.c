@@ -1,6 +1,9 @@
-/* A calendar time is read as a date, a clock and a zone, and only then turned
- * into an instant.  Each take_ function moves *s past what it recognises, and
- * leaves *s alone otherwise. */
+/* Parsing the times that users type; see timestamp.h.
+ *
+ * A calendar time is parsed into a date, a time of day and a zone, and only
+ * then converted to an instant. The functions that take a "const char **s"
+ * advance *s past what they recognize. Those that convert text to an instant
+ * return NULL on success, or else a phrase that says what is wrong. */
 #include <ctype.h>
 #include <stdlib.h>
 #include <strings.h>
@@ -19,19 +22,20 @@
 
 #define DAY_SECONDS 86400
 
-/* A date with no year may lie so far on the unexpected side of now. */
+/* A date with no year is taken to be in the past, or for a due time in the
+ * future. It may still be up to this far on the other side of now. */
 #define YEARLESS_SLACK_SECONDS (31 * DAY_SECONDS)
 
 struct calendar_time {
 	struct tm tm;
-	int weekday; /* as written; -1 if it was not */
+	int weekday; /* as given in the text, or -1 */
 	int64_t fraction_us;
 	long zone_seconds;	   /* east of UTC */
-	struct mq_bytes zone_name; /* one that has yet to be looked up */
+	struct mq_bytes zone_name; /* if it must still be looked up */
 	bool has_year, has_clock, has_zone;
 };
 
-/* Names that mean one offset wherever they are used, unlike CST, PST or IST. */
+/* Zone names that mean the same offset everywhere, unlike CST, PST or IST. */
 static const struct {
 	const char *name;
 	int hours;
@@ -48,7 +52,7 @@ skip_blanks(const char *s)
 }
 
 static bool
-take_word(const char **s, const char *word)
+parse_word(const char **s, const char *word)
 {
 	const char *const start = skip_blanks(*s);
 	const size_t size = strlen(word);
@@ -60,9 +64,10 @@ take_word(const char **s, const char *word)
 	return true;
 }
 
-/* strptime fills fields even when it fails, so it works on a copy. */
+/* Parse with strptime, on a copy of *tm, because strptime fills in fields even
+ * when it fails. */
 static bool
-take_format(const char **s, const char *format, struct tm *tm)
+parse_format(const char **s, const char *format, struct tm *tm)
 {
 	struct tm copy = *tm;
 	const char *const rest = strptime(*s, format, &copy);
@@ -74,9 +79,9 @@ take_format(const char **s, const char *format, struct tm *tm)
 	return true;
 }
 
-/* Exactly so many digits, with no separator after them. */
+/* Parse exactly count digits. The caller has checked that they are there. */
 static int
-take_digits(const char **s, int count)
+parse_digits(const char **s, int count)
 {
 	int value = 0;
 
@@ -93,7 +98,7 @@ skip_comma(const char **s)
 
 /* Decimals past the sixth are dropped. */
 static int64_t
-take_fraction_us(const char **s)
+parse_fraction_us(const char **s)
 {
 	int64_t us = 0, place = MQ_SECOND;
 
@@ -106,26 +111,27 @@ take_fraction_us(const char **s)
 	return us;
 }
 
-/* Four digits: left to itself, strptime takes 26 for the year 26. */
+/* Parse a year of exactly four digits. strptime alone would read 26 as the year
+ * 26. */
 static bool
-take_year(const char **s, struct calendar_time *c)
+parse_year(const char **s, struct calendar_time *c)
 {
 	if (strspn(skip_blanks(*s), DIGITS) != 4 ||
-	    !take_format(s, " %Y", &c->tm))
+	    !parse_format(s, " %Y", &c->tm))
 		return false;
 	c->has_year = true;
 	return true;
 }
 
 static bool
-take_day_name(const char **s, int64_t now_us, struct calendar_time *c)
+parse_day_name(const char **s, int64_t now_us, struct calendar_time *c)
 {
 	static const char *const names[] = { "yesterday", "today", "tomorrow" };
 	const time_t now = mq_whole_seconds(now_us);
 	struct tm today;
 
 	for (int i = 0; i < (int)MQ_COUNT(names); i++) {
-		if (!take_word(s, names[i]))
+		if (!parse_word(s, names[i]))
 			continue;
 		if (localtime_r(&now, &today) == NULL)
 			return false;
@@ -133,15 +139,16 @@ take_day_name(const char **s, int64_t now_us, struct calendar_time *c)
 		c->tm.tm_mon = today.tm_mon;
 		c->tm.tm_mday = today.tm_mday + i - 1;
 		c->has_year = true;
-		/* For its side effect: it carries the day into the month. */
+		/* timegm also normalizes the date: Jan 32 becomes Feb 1. */
 		return timegm(&c->tm) != -1;
 	}
 	return false;
 }
 
-/* 20261225, which may run on into the time of day. */
+/* Parse a date such as 20261225. The time of day may follow with no
+ * separator. */
 static bool
-take_compact_date(const char **s, struct calendar_time *c)
+parse_compact_date(const char **s, struct calendar_time *c)
 {
 	const char *at = skip_blanks(*s);
 	const size_t digits = strspn(at, DIGITS);
@@ -149,9 +156,9 @@ take_compact_date(const char **s, struct calendar_time *c)
 	if ((digits != 8 && digits != 12 && digits != 14) ||
 	    (strncmp(at, "19", 2) != 0 && strncmp(at, "20", 2) != 0))
 		return false;
-	c->tm.tm_year = take_digits(&at, 4) - 1900;
-	c->tm.tm_mon = take_digits(&at, 2) - 1;
-	c->tm.tm_mday = take_digits(&at, 2);
+	c->tm.tm_year = parse_digits(&at, 4) - 1900;
+	c->tm.tm_mon = parse_digits(&at, 2) - 1;
+	c->tm.tm_mday = parse_digits(&at, 2);
 	if (c->tm.tm_mon < 0 || c->tm.tm_mon > 11)
 		return false;
 	c->has_year = true;
@@ -159,9 +166,10 @@ take_compact_date(const char **s, struct calendar_time *c)
 	return true;
 }
 
-/* The day and month of 01/02/2026, 1.2.26 or 01-02-2026, in some order. */
+/* Parse the first two numbers of 01/02/2026, 1.2.26 or 01-02-2026. They are the
+ * day and the month, in an unknown order. */
 static bool
-take_number_pair(const char **s, int pair[2])
+parse_number_pair(const char **s, int pair[2])
 {
 	const char *at = skip_blanks(*s);
 
@@ -170,7 +178,7 @@ take_number_pair(const char **s, int pair[2])
 
 		if (digits < 1 || digits > 2 || strspn(at + digits, "/.-") != 1)
 			return false;
-		pair[i] = take_digits(&at, (int)digits);
+		pair[i] = parse_digits(&at, (int)digits);
 		at++;
 	}
 	if (!isdigit((unsigned char)*at))
@@ -179,19 +187,20 @@ take_number_pair(const char **s, int pair[2])
 	return true;
 }
 
-/* 25/12/2026 or 12/25/2026, where the order makes no difference. */
+/* Parse a date such as 25/12/2026 or 12/25/2026, but only if it has just one
+ * possible meaning. */
 static bool
-take_year_last(const char **s, struct calendar_time *c)
+parse_year_last(const char **s, struct calendar_time *c)
 {
 	const char *at = *s;
 	int pair[2], month, day;
 
-	if (!take_number_pair(&at, pair))
+	if (!parse_number_pair(&at, pair))
 		return false;
 	month = pair[pair[1] < pair[0]];
 	day = pair[pair[1] >= pair[0]];
 	if (month < 1 || month > 12 || (day <= 12 && day != month) ||
-	    !take_year(&at, c))
+	    !parse_year(&at, c))
 		return false;
 	c->tm.tm_mon = month - 1;
 	c->tm.tm_mday = day;
@@ -200,95 +209,96 @@ take_year_last(const char **s, struct calendar_time *c)
 }
 
 static bool
-take_month(const char **s, struct calendar_time *c)
+parse_month(const char **s, struct calendar_time *c)
 {
-	if (take_word(s, "Sept"))
+	if (parse_word(s, "Sept"))
 		c->tm.tm_mon = 8;
-	else if (!take_format(s, " %b", &c->tm))
+	else if (!parse_format(s, " %b", &c->tm))
 		return false;
 	*s += **s == '.';
 	return true;
 }
 
 static bool
-take_day(const char **s, struct calendar_time *c)
+parse_day(const char **s, struct calendar_time *c)
 {
-	if (!take_format(s, " %d", &c->tm))
+	if (!parse_format(s, " %d", &c->tm))
 		return false;
 	if (isalpha((unsigned char)**s))
-		(void)(take_word(s, "st") || take_word(s, "nd") ||
-		    take_word(s, "rd") || take_word(s, "th"));
+		(void)(parse_word(s, "st") || parse_word(s, "nd") ||
+		    parse_word(s, "rd") || parse_word(s, "th"));
 	return true;
 }
 
-/* Dec 25, 25 December or 25/Dec, and the year if that comes next. */
+/* Parse "Dec 25", "25 December" or "25/Dec", and the year if it comes next. */
 static bool
-take_named_month(const char **s, struct calendar_time *c)
+parse_named_month(const char **s, struct calendar_time *c)
 {
-	if (take_month(s, c)) {
-		if (!take_day(s, c))
+	if (parse_month(s, c)) {
+		if (!parse_day(s, c))
 			return false;
 	} else {
-		if (!take_day(s, c))
+		if (!parse_day(s, c))
 			return false;
 		*s += **s == '/' || **s == '-' || **s == '.';
-		if (!take_month(s, c))
+		if (!parse_month(s, c))
 			return false;
 	}
 	*s += **s == '/' || **s == '-' || **s == ',';
-	(void)take_year(s, c);
+	(void)parse_year(s, c);
 	return true;
 }
 
 static bool
-take_date(const char **s, int64_t now_us, struct calendar_time *c)
+parse_date(const char **s, int64_t now_us, struct calendar_time *c)
 {
 	struct tm named = { 0 };
 
-	if (take_day_name(s, now_us, c))
+	if (parse_day_name(s, now_us, c))
 		return true;
-	if (take_format(s, " %a", &named)) {
+	if (parse_format(s, " %a", &named)) {
 		c->weekday = named.tm_wday;
 		skip_comma(s);
 	}
-	if (take_year(s, c))
-		return take_format(s, "-%m-%d", &c->tm) ||
-		    take_format(s, "/%m/%d", &c->tm) ||
-		    take_format(s, ".%m.%d", &c->tm) ||
-		    take_format(s, "-%b-%d", &c->tm);
-	return take_compact_date(s, c) || take_year_last(s, c) ||
-	    take_named_month(s, c);
+	if (parse_year(s, c))
+		return parse_format(s, "-%m-%d", &c->tm) ||
+		    parse_format(s, "/%m/%d", &c->tm) ||
+		    parse_format(s, ".%m.%d", &c->tm) ||
+		    parse_format(s, "-%b-%d", &c->tm);
+	return parse_compact_date(s, c) || parse_year_last(s, c) ||
+	    parse_named_month(s, c);
 }
 
-/* 1000 or 100000, as ISO 8601's basic form has them. */
+/* Parse a time of day in ISO 8601's basic form: 1000 or 100000. */
 static bool
-take_compact_clock(const char **s, struct calendar_time *c)
+parse_compact_clock(const char **s, struct calendar_time *c)
 {
 	const size_t digits = strspn(*s, DIGITS);
 
 	if (digits != 4 && digits != 6)
 		return false;
-	c->tm.tm_hour = take_digits(s, 2);
-	c->tm.tm_min = take_digits(s, 2);
+	c->tm.tm_hour = parse_digits(s, 2);
+	c->tm.tm_min = parse_digits(s, 2);
 	if (digits == 6) {
-		c->tm.tm_sec = take_digits(s, 2);
-		c->fraction_us = take_fraction_us(s);
+		c->tm.tm_sec = parse_digits(s, 2);
+		c->fraction_us = parse_fraction_us(s);
 	}
 	return c->tm.tm_hour < 24 && c->tm.tm_min < 60;
 }
 
-/* Hours to add for am or pm; -1 if neither follows. */
+/* Parse am or pm. Returns the hours to add, 0 or 12, or -1 if neither
+ * follows. */
 static int
-take_half_day(const char **s)
+parse_half_day(const char **s)
 {
-	if (take_word(s, "am") || take_word(s, "a.m."))
+	if (parse_word(s, "am") || parse_word(s, "a.m."))
 		return 0;
-	return take_word(s, "pm") || take_word(s, "p.m.") ? 12 : -1;
+	return parse_word(s, "pm") || parse_word(s, "p.m.") ? 12 : -1;
 }
 
-/* It leaves c alone unless it succeeds. */
+/* Parse a time of day. On failure, *s and *c are unchanged. */
 static bool
-take_clock(const char **s, struct calendar_time *c)
+parse_clock(const char **s, struct calendar_time *c)
 {
 	struct calendar_time read = *c;
 	const char *at = *s;
@@ -297,18 +307,18 @@ take_clock(const char **s, struct calendar_time *c)
 
 	if (strspn(at, "Tt:_,") > 0)
 		at++;
-	(void)take_word(&at, "at");
-	if (take_word(&at, "noon"))
+	(void)parse_word(&at, "at");
+	if (parse_word(&at, "noon"))
 		read.tm.tm_hour = 12;
-	else if (take_format(&at, " %H:%M:%S", &read.tm))
-		read.fraction_us = take_fraction_us(&at);
+	else if (parse_format(&at, " %H:%M:%S", &read.tm))
+		read.fraction_us = parse_fraction_us(&at);
 	else if (c->has_year && strspn(at, DIGITS) > 2) {
-		if (!take_compact_clock(&at, &read))
+		if (!parse_compact_clock(&at, &read))
 			return false;
-	} else if (!take_format(&at, " %H:%M", &read.tm) &&
-	    !(only_hour = take_format(&at, " %H", &read.tm)))
+	} else if (!parse_format(&at, " %H:%M", &read.tm) &&
+	    !(only_hour = parse_format(&at, " %H", &read.tm)))
 		return false;
-	if ((half = take_half_day(&at)) != -1) {
+	if ((half = parse_half_day(&at)) != -1) {
 		if (read.tm.tm_hour < 1 || read.tm.tm_hour > 12)
 			return false;
 		read.tm.tm_hour = read.tm.tm_hour % 12 + half;
@@ -323,24 +333,25 @@ take_clock(const char **s, struct calendar_time *c)
 	return true;
 }
 
-/* +01, +0100 or +01:00.  strptime's %z is not in every C library. */
+/* Parse a zone offset: +01, +0100 or +01:00. Not every C library's strptime
+ * has %z. */
 static bool
-take_offset(const char **s, struct calendar_time *c)
+parse_offset(const char **s, struct calendar_time *c)
 {
 	const char *const sign = skip_blanks(*s);
 	const char *at = sign + 1;
 	int hours, minutes = 0;
 
-	/* Nobody means an offset by the end of 2026-12-25-10:00. */
+	/* In 2026-12-25-10:00, the "-10:00" is not meant as an offset. */
 	if ((*sign != '+' && *sign != '-') || (!c->has_clock && **s == '-') ||
 	    strspn(at, DIGITS) < 2)
 		return false;
-	hours = take_digits(&at, 2);
+	hours = parse_digits(&at, 2);
 	if (*at == ':' || isdigit((unsigned char)*at)) {
 		at += *at == ':';
 		if (strspn(at, DIGITS) != 2)
 			return false;
-		minutes = take_digits(&at, 2);
+		minutes = parse_digits(&at, 2);
 	}
 	if (hours >= 24 || minutes >= 60)
 		return false;
@@ -352,18 +363,18 @@ take_offset(const char **s, struct calendar_time *c)
 }
 
 static void
-take_zone(const char **s, struct calendar_time *c)
+parse_zone(const char **s, struct calendar_time *c)
 {
 	const char *at = *s;
 
 	/* JavaScript writes GMT+0100. */
-	(void)(take_word(&at, "GMT") || take_word(&at, "UTC"));
-	if (take_offset(&at, c)) {
+	(void)(parse_word(&at, "GMT") || parse_word(&at, "UTC"));
+	if (parse_offset(&at, c)) {
 		*s = at;
 		return;
 	}
 	for (size_t i = 0; i < MQ_COUNT(zones); i++)
-		if (take_word(s, zones[i].name)) {
+		if (parse_word(s, zones[i].name)) {
 			c->zone_seconds = zones[i].hours * 3600L;
 			c->has_zone = true;
 			return;
@@ -375,8 +386,9 @@ take_zone(const char **s, struct calendar_time *c)
 	}
 }
 
-/* After the offset, JavaScript adds "(Central European Time)", Java
- * "[Europe/Paris]", and Go "CET" or "+01" and its monotonic clock, "m=+0.1". */
+/* Skip what some languages print after the offset. JavaScript adds "(Central
+ * European Time)" and Java "[Europe/Paris]". Go adds "CET" or "+01", and then
+ * its monotonic clock, as in "m=+0.1". */
 static const char *
 skip_zone_remarks(const char *s)
 {
@@ -389,7 +401,7 @@ skip_zone_remarks(const char *s)
 	}
 	if (at == s || !isdigit((unsigned char)s[-1]))
 		return s;
-	/* Go's name for a zone that has none repeats the offset. */
+	/* For a zone without a name, Go repeats the offset. */
 	if ((*at == '+' || *at == '-') && strncmp(at, s - 5, 3) == 0)
 		end = at + 1 + strspn(at + 1, DIGITS);
 	else if (end - at < 3)
@@ -409,11 +421,12 @@ local_zone_seconds(time_t instant)
 	return localtime_r(&instant, &tm) == NULL ? 0 : tm.tm_gmtoff;
 }
 
-/* Find the zone in which the local clock reads wall.  mktime would guess at a
- * time that is skipped or repeated; trying the zones of the day before and
- * the day after tells which it is, whatever the reason for the change. */
+/* Find the UTC offset at which the local clock shows the time "wall". mktime
+ * would silently guess for a time that a clock change skips or repeats. Trying
+ * the offsets of the day before and the day after detects both cases, whatever
+ * the reason for the change. */
 static const char *
-local_zone_fault(time_t wall, struct calendar_time *c)
+resolve_local_zone(time_t wall, struct calendar_time *c)
 {
 	const long before = local_zone_seconds(wall - DAY_SECONDS);
 	const long after = local_zone_seconds(wall + DAY_SECONDS);
@@ -421,7 +434,8 @@ local_zone_fault(time_t wall, struct calendar_time *c)
 	const bool fits_after = local_zone_seconds(wall - after) == after;
 
 	c->zone_seconds = fits_after && !fits_before ? after : before;
-	/* A date means the start of its day, even one without a midnight. */
+	/* A date alone means the start of that day, even if a clock change
+	 * skipped its midnight. */
 	if (before == after || fits_before != fits_after || !c->has_clock)
 		return NULL;
 	if (fits_before)
@@ -429,9 +443,10 @@ local_zone_fault(time_t wall, struct calendar_time *c)
 	return "it does not exist: local clocks go forward and skip it; add an offset such as +01:00";
 }
 
-/* A name such as CST is clear if the local zone had it at that time. */
+/* Accept an ambiguous zone name, such as CST, if the local zone had that name
+ * at that time. */
 static const char *
-zone_name_fault(time_t wall, struct calendar_time *c)
+resolve_zone_name(time_t wall, struct calendar_time *c)
 {
 	for (int day = -1; day <= 1; day += 2) {
 		const long zone = local_zone_seconds(wall + day * DAY_SECONDS);
@@ -451,12 +466,12 @@ zone_name_fault(time_t wall, struct calendar_time *c)
 }
 
 static const char *
-instant_fault(struct calendar_time *c, int64_t *us)
+to_instant(struct calendar_time *c, int64_t *us)
 {
 	struct tm day = { .tm_year = c->tm.tm_year,
 		.tm_mon = c->tm.tm_mon,
 		.tm_mday = c->tm.tm_mday };
-	const char *fault;
+	const char *problem;
 	time_t wall;
 
 	if (timegm(&day) == -1 || day.tm_mday != c->tm.tm_mday)
@@ -465,15 +480,16 @@ instant_fault(struct calendar_time *c, int64_t *us)
 		return "that date falls on another day of the week";
 	wall = timegm(&c->tm);
 	if (c->zone_name.size > 0)
-		fault = zone_name_fault(wall, c);
+		problem = resolve_zone_name(wall, c);
 	else
-		fault = c->has_zone ? NULL : local_zone_fault(wall, c);
+		problem = c->has_zone ? NULL : resolve_local_zone(wall, c);
 	*us = (wall - c->zone_seconds) * MQ_SECOND + c->fraction_us;
-	return fault;
+	return problem;
 }
 
-/* Give a date such as syslog's the year that puts it in the last eleven months,
- * or with ahead in the next eleven. */
+/* Choose the year for a date that has none, as in syslog. The date then lies in
+ * the last eleven months or the next one. With "ahead", it lies in the next
+ * eleven or the last one. */
 static void
 infer_year(struct calendar_time *c, int64_t now_us, bool ahead)
 {
@@ -488,9 +504,9 @@ infer_year(struct calendar_time *c, int64_t now_us, bool ahead)
 	c->tm.tm_year = edge.tm_year + ahead - later;
 }
 
-/* What to say of text that has no date. */
+/* Choose the most helpful error for text in which no date was found. */
 static const char *
-dateless_fault(const char *s, bool has_clock)
+explain_missing_date(const char *s, bool has_clock)
 {
 	const char *const rest = s + strspn(s, DIGITS ".");
 	struct mq_error ignored;
@@ -498,7 +514,7 @@ dateless_fault(const char *s, bool has_clock)
 	int pair[2];
 	int64_t us;
 
-	if (take_number_pair(&s, pair))
+	if (parse_number_pair(&s, pair))
 		return "the order of day and month is ambiguous; write the year first, as in 2026-12-25";
 	if (rest != s && *rest == '\0')
 		return "a bare number is ambiguous; write @1798192800 for seconds since 1970, a date such as 2026-12-25, '30s ago' or 'in 30s'";
@@ -506,46 +522,47 @@ dateless_fault(const char *s, bool has_clock)
 		return "that is a duration; add 'ago', as in '5m ago', or for the future 'in', as in 'in 5m'";
 	if (has_clock)
 		return "it needs a day, as in 'today 10:00' or '2026-12-25 10:00'";
-	(void)(take_word(&s, "next") || take_word(&s, "last"));
-	if (take_format(&s, " %a", &tm) && strspn(s, ", ") + 8 > strlen(s))
+	(void)(parse_word(&s, "next") || parse_word(&s, "last"));
+	if (parse_format(&s, " %a", &tm) && strspn(s, ", ") + 8 > strlen(s))
 		return "a day of the week is ambiguous; give its date, as in '2026-12-25 10:00'";
 	return FORMS;
 }
 
 static const char *
-calendar_fault(const char *text, int64_t now_us, bool ahead, int64_t *us)
+parse_calendar_time(const char *text, int64_t now_us, bool ahead, int64_t *us)
 {
 	struct calendar_time c = { .weekday = -1 };
-	const char *s = text, *fault;
+	const char *s = text, *problem;
 
-	tzset(); /* localtime_r need not */
+	tzset(); /* localtime_r is not required to call it */
 	if (isdigit((unsigned char)*s) || strncasecmp(s, "noon", 4) == 0)
-		if (take_clock(&s, &c))
+		if (parse_clock(&s, &c))
 			skip_comma(&s);
-	if (!take_date(&s, now_us, &c))
-		return dateless_fault(text, c.has_clock);
+	if (!parse_date(&s, now_us, &c))
+		return explain_missing_date(text, c.has_clock);
 	if (!c.has_clock)
-		(void)take_clock(&s, &c);
+		(void)parse_clock(&s, &c);
 	/* git puts the year before the zone, and date(1) after it. */
 	if (!c.has_year)
-		(void)take_year(&s, &c);
-	take_zone(&s, &c);
+		(void)parse_year(&s, &c);
+	parse_zone(&s, &c);
 	if (c.has_zone)
 		s = skip_zone_remarks(s);
 	if (!c.has_year)
-		(void)take_year(&s, &c);
+		(void)parse_year(&s, &c);
 	if (*s != '\0')
 		return FORMS;
 	if (!c.has_year)
 		infer_year(&c, now_us, ahead);
-	fault = instant_fault(&c, us);
-	if (fault == NULL && ahead && !c.has_year && *us < now_us)
+	problem = to_instant(&c, us);
+	if (problem == NULL && ahead && !c.has_year && *us < now_us)
 		return "that date has just passed; give its year";
-	return fault;
+	return problem;
 }
 
-/* Since 2001, and until 2033, a count since 1970 starts with 1 and its length
- * tells its unit: seconds, milliseconds, microseconds or nanoseconds. */
+/* Does the text look like a recent Unix time? From 2001 to 2033 such a number
+ * starts with 1, and its length tells its unit: 10 digits for seconds, 13 for
+ * milliseconds, 16 for microseconds and 19 for nanoseconds. */
 static bool
 is_recent_count(const char *s)
 {
@@ -555,7 +572,7 @@ is_recent_count(const char *s)
 }
 
 static const char *
-epoch_fault(const char *s, int64_t *us)
+parse_unix_time(const char *s, int64_t *us)
 {
 	const bool negative = *s == '-';
 	const char *const digits = s + negative;
@@ -564,7 +581,7 @@ epoch_fault(const char *s, int64_t *us)
 	int64_t fraction_us;
 
 	s = digits + count;
-	fraction_us = take_fraction_us(&s);
+	fraction_us = parse_fraction_us(&s);
 	if (count == 0 || *s != '\0')
 		return "@ takes seconds since 1970, as in @1798192800.5";
 	if (whole <= MQ_LAST_SECOND)
@@ -578,7 +595,7 @@ epoch_fault(const char *s, int64_t *us)
 	return NULL;
 }
 
-/* Cut the text short if it ends in the word. */
+/* If the text ends with the word, remove the word and the spaces before it. */
 static bool
 cut_last_word(char *text, const char *word)
 {
@@ -604,10 +621,10 @@ find_relative(char *text, const char **duration)
 
 	if (cut_last_word(text, "ago"))
 		sign = -1;
-	else if (cut_last_word(text, "from now") || take_word(&s, "in"))
+	else if (cut_last_word(text, "from now") || parse_word(&s, "in"))
 		sign = 1;
 	else {
-		(void)take_word(&s, "now");
+		(void)parse_word(&s, "now");
 		s = skip_blanks(s);
 		/* A signed number with no unit may be an offset or a zone. */
 		if ((*s == '-' || *s == '+') && strpbrk(s, LETTERS) != NULL)
@@ -649,12 +666,12 @@ parse_time(const char *text, int64_t now_us, bool ahead, int64_t *us,
     struct mq_error *e)
 {
 	char s[TEXT_MAX + 1];
-	const char *fault = NULL, *duration;
+	const char *problem = NULL, *duration;
 	int64_t value = now_us;
 	int sign;
 
 	if (!copy_plain(text, s))
-		fault = FORMS;
+		problem = FORMS;
 	else if ((sign = find_relative(s, &duration)) != 0) {
 		if (mq_duration_parse(duration, &value, e) == -1) {
 			mq_error_prefix(e, "bad time '%.80s'", text);
@@ -662,16 +679,16 @@ parse_time(const char *text, int64_t now_us, bool ahead, int64_t *us,
 		}
 		value = now_us + sign * value;
 	} else if (*s == '@' || is_recent_count(s))
-		fault = epoch_fault(s + (*s == '@'), &value);
+		problem = parse_unix_time(s + (*s == '@'), &value);
 	else if (strcasecmp(s, "now") != 0)
-		fault = calendar_fault(s, now_us, ahead, &value);
-	if (fault == NULL &&
+		problem = parse_calendar_time(s, now_us, ahead, &value);
+	if (problem == NULL &&
 	    (mq_whole_seconds(value) < MQ_FIRST_SECOND ||
 		mq_whole_seconds(value) > MQ_LAST_SECOND))
-		fault = "it is outside the years 0000 to 9999";
-	if (fault != NULL)
+		problem = "it is outside the years 0000 to 9999";
+	if (problem != NULL)
 		return mq_refuse(e, EX_USAGE, "bad time '%.80s': %s", text,
-		    fault);
+		    problem);
 	*us = value;
 	return 0;
 }

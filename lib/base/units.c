@@ -45,7 +45,7 @@ skip_blanks(const char *s)
 	return s + strspn(s, BLANKS);
 }
 
-/* Is the word, in any case, one of these? */
+/* Is the word one of the space-separated names, ignoring case? */
 static bool
 is_among(struct mq_bytes word, const char *names)
 {
@@ -60,9 +60,10 @@ is_among(struct mq_bytes word, const char *names)
 	return false;
 }
 
-/* Returns what follows the term and its blanks, or NULL if there is none. */
+/* Parse a term. Returns the text after it and after any blanks, or NULL if s
+ * does not start with a number. */
 static const char *
-take_term(const char *s, struct term *t)
+parse_term(const char *s, struct term *t)
 {
 	const size_t digits = strspn(s, DIGITS);
 
@@ -81,8 +82,9 @@ take_term(const char *s, struct term *t)
 	return skip_blanks(s + t->unit.size);
 }
 
-/* The term times a scale of at most 2^60; UINT64_MAX on overflow.  It rounds
- * up, so that a small amount never turns into 0, which often means "off". */
+/* The term's number times scale, which is at most 2^60, or UINT64_MAX on
+ * overflow. The result is rounded up so that a small amount never becomes 0,
+ * which often means "off". */
 static uint64_t
 term_value(const struct term *t, uint64_t scale)
 {
@@ -104,7 +106,7 @@ mq_number_parse(const char *text, uint64_t min, uint64_t max, uint64_t *number,
 {
 	const char *const start = skip_blanks(text);
 	struct term t;
-	const char *const rest = take_term(start + (*start == '+'), &t);
+	const char *const rest = parse_term(start + (*start == '+'), &t);
 
 	if (rest == NULL || *rest != '\0' || t.decimals.size > 0 ||
 	    t.unit.size > 0 || t.whole < min || t.whole > max ||
@@ -141,8 +143,9 @@ size_scale(struct mq_bytes unit)
 	return 0;
 }
 
+/* Returns NULL on success, or else what is wrong with the text. */
 static const char *
-size_fault(const char *s, uint64_t *bytes)
+parse_size(const char *s, uint64_t *bytes)
 {
 	static const char forms[] = "write it as 4096, 512k, 10M, 1.5G or 10MB";
 	struct term t;
@@ -150,10 +153,10 @@ size_fault(const char *s, uint64_t *bytes)
 
 	if (*s == '-')
 		return "it cannot be negative";
-	s = take_term(s, &t);
+	s = parse_term(s, &t);
 	if (s == NULL || *s != '\0')
 		return forms;
-	/* To coreutils, b is a block of 512. */
+	/* In coreutils, b means a block of 512 bytes. */
 	if (mq_bytes_equal(t.unit, mq_bytes_of("b")))
 		return "b is ambiguous (bytes, bits or blocks); write B for bytes";
 	scale = size_scale(t.unit);
@@ -171,11 +174,11 @@ int
 mq_size_parse(const char *text, uint64_t *bytes, struct mq_error *e)
 {
 	uint64_t value = 0;
-	const char *const fault = size_fault(skip_blanks(text), &value);
+	const char *const problem = parse_size(skip_blanks(text), &value);
 
-	if (fault != NULL)
+	if (problem != NULL)
 		return mq_refuse(e, EX_USAGE, "bad size '%.80s': %s", text,
-		    fault);
+		    problem);
 	*bytes = value;
 	return 0;
 }
@@ -190,8 +193,10 @@ time_scale(struct mq_bytes unit)
 	return 0;
 }
 
+/* Adds the duration to *us. Returns NULL on success, or else what is wrong with
+ * the text. */
 static const char *
-duration_fault(const char *s, uint64_t *us)
+parse_duration(const char *s, uint64_t *us)
 {
 	static const char forms[] =
 	    "write it as 500ms, 30s, 5m, 2h, 7d or 1h30m";
@@ -204,10 +209,10 @@ duration_fault(const char *s, uint64_t *us)
 		struct term t;
 		uint64_t scale, value;
 
-		s = take_term(s, &t);
+		s = parse_term(s, &t);
 		if (s == NULL)
 			return forms;
-		/* After a larger unit, as in 1H30M, it can only be minutes. */
+		/* After a larger unit, as in 1H30M, M can only mean minutes. */
 		if (first && mq_bytes_equal(t.unit, mq_bytes_of("M")))
 			return "M is ambiguous (minutes or months); write 5m for minutes, 30d for days";
 		if (is_among(t.unit, "mo mon month months y yr yrs year years"))
@@ -229,7 +234,8 @@ duration_fault(const char *s, uint64_t *us)
 	return NULL;
 }
 
-/* Such as 10:00, 9am, 2026-12-25, Dec 25, @1798192800 or tomorrow. */
+/* Does the text look like a point in time, such as 10:00, 9am, 2026-12-25, Dec
+ * 25, @1798192800 or tomorrow? */
 static bool
 looks_like_time(const char *s)
 {
@@ -251,24 +257,24 @@ int
 mq_duration_parse(const char *text, int64_t *us, struct mq_error *e)
 {
 	uint64_t value = 0;
-	const char *const fault = duration_fault(skip_blanks(text), &value);
+	const char *const problem = parse_duration(skip_blanks(text), &value);
 
-	if (fault != NULL && looks_like_time(skip_blanks(text))) {
+	if (problem != NULL && looks_like_time(skip_blanks(text))) {
 		mq_error_set(e, EX_USAGE, MQ_TIME_NOT_DURATION,
 		    "bad duration '%.80s': that looks like a time; write it as "
 		    "30s, 10m or 1h30m",
 		    text);
 		return -1;
 	}
-	if (fault != NULL)
+	if (problem != NULL)
 		return mq_refuse(e, EX_USAGE, "bad duration '%.80s': %s", text,
-		    fault);
+		    problem);
 	*us = (int64_t)value;
 	return 0;
 }
 
-/* Add a count and the first of some names.  The longest text made this way,
- * "-106751990d23h59m59s999ms999us", fits, so nothing is ever cut. */
+/* Append a count and the first of the unit's names. The longest possible
+ * result, "-106751990d23h59m59s999ms999us", fits in the buffer. */
 static void
 add_term(char text[MQ_UNITS_TEXT_SIZE], uint64_t count, const char *names)
 {
@@ -316,7 +322,7 @@ mq_size_format(uint64_t bytes, char text[MQ_UNITS_TEXT_SIZE])
 	}
 }
 
-/* Both loops pass over weeks: 7d is no longer than 1w, and more familiar. */
+/* Both loops skip weeks, because 7d is as short as 1w and more familiar. */
 void
 mq_duration_format(int64_t us, char text[MQ_UNITS_TEXT_SIZE])
 {

@@ -1,11 +1,12 @@
-/* Recognizing other brokers' wildcards, which in mq are plain characters. */
+/* Recognizes the wildcards of other brokers, which in mq's topic names are
+ * ordinary characters. */
 #ifndef MQ_MODEL_LEVEL_WILDCARD_H
 #define MQ_MODEL_LEVEL_WILDCARD_H
 
 #include <stdbool.h>
 #include <string.h>
 
-/* Is one of the name's levels, between dots, a lone "#", "+" or ">"? */
+/* Is one of the name's dot-separated levels exactly "#", "+" or ">"? */
 static inline bool
 mq_has_level_wildcard(const char *name)
 {

@@ -1,12 +1,13 @@
-/* A message as programs see it.  It borrows all its bytes. */
+/* A message as programs see it. The struct does not own the bytes that it
+ * points to. */
 #ifndef MQ_MODEL_MESSAGE_H
 #define MQ_MODEL_MESSAGE_H
 
 #include "base/text.h"
 
-#define MQ_KEY_MAX (64 * MQ_KIB) /* also a tag, and a unique id */
+#define MQ_KEY_MAX (64 * MQ_KIB) /* also limits a tag and a unique id */
 #define MQ_HEADERS_MAX MQ_MIB	 /* all names and values together */
-#define MQ_BODY_MAX MQ_GIB	 /* the ceiling of max-message */
+#define MQ_BODY_MAX MQ_GIB	 /* highest allowed max-message */
 
 #define MQ_ID_SIZE 16
 #define MQ_ID_TEXT_SIZE (2 * MQ_ID_SIZE + 1)
@@ -16,7 +17,7 @@ struct mq_id {
 };
 
 struct mq_message {
-	/* Given by the producer.  Any may be absent. */
+	/* Set by the producer. Any of these may be absent. */
 	struct mq_bytes body;
 	struct mq_bytes key;
 	struct mq_bytes tag;	 /* UTF-8 */
@@ -25,37 +26,42 @@ struct mq_message {
 	bool has_event_time;
 	int64_t event_time_us;
 
-	/* Given by the store. */
+	/* Set by the store. */
 	const char *topic;
 	uint32_t queue;
 	uint64_t offset;
 	int64_t time_us;
 	struct mq_id id;
 
-	/* Under a lease; otherwise 0 and NULL. */
+	/* Set only for a leased message; otherwise 0 and NULL. */
 	uint32_t attempt;
-	const char *receipt; /* for whoever prints it to set */
+	const char *receipt; /* set by the code that prints the message */
 };
 
-/* Fail with EX_DATAERR if any part is past its limit. */
+/* Fails with EX_DATAERR if the body, key, tag, unique id or headers are too
+ * long. */
 int mq_message_check(const struct mq_message *message, size_t max_message,
     struct mq_error *e);
 
 void mq_id_format(const struct mq_id *id, char text[MQ_ID_TEXT_SIZE]);
 
-/* False unless the text starts with exactly 32 hex digits. */
+/* Parse an id. Returns false unless the text starts with exactly 32 hex
+ * digits. */
 bool mq_id_parse(const char *text, struct mq_id *id);
 
 void mq_take_id(struct mq_decoder *d, struct mq_id *id);
 
+/* Headers are packed as pairs of length-prefixed strings. This adds one
+ * pair. */
 void mq_header_add(struct mq_buf *headers, struct mq_bytes name,
     struct mq_bytes value);
 
-/* Take the first header off *headers; false when none is left. */
+/* Remove the first header from *headers. Returns false if none is left. */
 bool mq_header_next(struct mq_bytes *headers, struct mq_bytes *name,
     struct mq_bytes *value);
 
-/* The value of the named header; absent if there is none. */
+/* The value of the first header with this name. Its data is NULL if there is
+ * none. */
 struct mq_bytes mq_header_find(struct mq_bytes headers, struct mq_bytes name);
 
 #endif

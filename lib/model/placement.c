@@ -8,9 +8,10 @@
 
 #define QUEUES_MAX 65536
 
-/* Take the first name off *list, which is NULL after the last. */
+/* Remove the first name from the comma-separated *list and return it. *list
+ * becomes NULL after the last name. */
 static struct mq_bytes
-take_name(const char **list)
+split_name(const char **list)
 {
 	const struct mq_bytes name = mq_bytes_at(*list, strcspn(*list, ","));
 
@@ -39,7 +40,7 @@ mq_brokers_parse(const char *text, char list[MQ_BROKERS_SIZE],
 	for (list[0] = '\0'; text != NULL;) {
 		char name[MQ_NAME_MAX + 1];
 
-		if (parse_name(mq_trimmed(take_name(&text)), name, e) == -1)
+		if (parse_name(mq_trimmed(split_name(&text)), name, e) == -1)
 			return -1;
 		if (mq_brokers_index(list, name) < mq_brokers_count(list))
 			return mq_refuse(e, EX_USAGE, "%s is named twice",
@@ -72,7 +73,7 @@ mq_brokers_index(const char *list, const char *broker)
 	if (list[0] == '\0')
 		return 0;
 	while (list != NULL &&
-	    !mq_bytes_equal(take_name(&list), mq_bytes_of(broker)))
+	    !mq_bytes_equal(split_name(&list), mq_bytes_of(broker)))
 		index++;
 	return index;
 }
@@ -85,7 +86,7 @@ mq_brokers_home(const char *list, uint32_t queue, char broker[MQ_NAME_MAX + 1])
 	struct mq_bytes name;
 
 	do
-		name = take_name(&list);
+		name = split_name(&list);
 	while (before-- > 0 && list != NULL);
 	(void)snprintf(broker, MQ_NAME_MAX + 1, "%.*s", MQ_BYTES_ARG(name));
 }
@@ -100,19 +101,19 @@ mq_placement_equal(const struct mq_placement *a, const struct mq_placement *b)
 		strcmp(a->next_brokers, b->next_brokers) == 0);
 }
 
-/* What follows the key, or NULL. */
+/* The text after the key, or NULL if the line does not start with the key. */
 static const char *
 value_of(const char *line, const char *key)
 {
 	return strncmp(line, key, strlen(key)) == 0 ? line + strlen(key) : NULL;
 }
 
-/* Take a number and its comma off *text. */
+/* Parse a number at the start of *text, and advance past the comma after it. */
 static int
-take_number(const char **text, uint64_t max, uint64_t *number,
+split_number(const char **text, uint64_t max, uint64_t *number,
     struct mq_error *e)
 {
-	const struct mq_bytes digits = take_name(text);
+	const struct mq_bytes digits = split_name(text);
 	char copy[MQ_UNITS_TEXT_SIZE];
 
 	if (*text == NULL || digits.size >= sizeof(copy))
@@ -130,14 +131,14 @@ mq_placement_take(struct mq_placement *p, const char *line, struct mq_error *e)
 	if ((value = value_of(line, "brokers=")) != NULL)
 		return mq_brokers_parse(value, p->brokers, e) == -1 ? -1 : 1;
 	if ((value = value_of(line, "placement=")) != NULL)
-		return take_number(&value, INT64_MAX, &p->version, e) == -1 ||
+		return split_number(&value, INT64_MAX, &p->version, e) == -1 ||
 			parse_name(mq_bytes_of(value), p->self, e) == -1 ?
 		    -1 :
 		    1;
 	if ((value = value_of(line, "moving=")) == NULL)
 		return 0;
 	p->next_queues = 0;
-	if (take_number(&value, QUEUES_MAX, &queues, e) == -1 ||
+	if (split_number(&value, QUEUES_MAX, &queues, e) == -1 ||
 	    mq_brokers_parse(value, p->next_brokers, e) == -1)
 		return -1;
 	p->next_queues = (uint32_t)queues;

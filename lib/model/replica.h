@@ -1,60 +1,65 @@
-/* What stores and their replicas tell one another. */
+/* The data that a primary and its replicas exchange. */
 #ifndef MQ_MODEL_REPLICA_H
 #define MQ_MODEL_REPLICA_H
 
 #include "model/message.h"
 
-#define MQ_REPLICAS_MAX 16 /* that a write can ask for */
+#define MQ_REPLICAS_MAX 16 /* the most that a write can wait for */
 #define MQ_HOST_SIZE 256
 #define MQ_LOCATION_SIZE 1024
 
-/* The term counts the promotions up to and including this epoch. */
+/* An epoch is a stretch of the log within which history cannot have forked; see
+ * mq-store(5). Its term is the number of promotions up to and including it. */
 struct mq_epoch {
 	uint64_t position, number, term;
 	struct mq_id id;
 };
 
+/* What a store knows about one of its replicas. */
 struct mq_replica {
 	char name[MQ_NAME_MAX + 1];
 	bool attached;
 	bool in_sync;		/* writes wait for it, and it can be elected */
-	uint64_t held, flushed; /* positions */
-	bool released;	/* mq-gc keeps nothing for it; only known locally */
-	int64_t lag_us; /* the age of the first frame that it lacks */
+	uint64_t held, flushed; /* log positions: written, and synced */
+	bool released;	/* mq-gc keeps no log for it; only known locally */
+	int64_t lag_us; /* age of the first frame that it lacks */
 };
 
-/* What mq-elect allows a store to do. */
+/* A store's leadership state, which mq-elect sets. */
 enum mq_mandate {
-	MQ_UNELECTED, /* it is not under mq-elect */
+	MQ_UNELECTED, /* not managed by mq-elect */
 	MQ_NO_MANDATE,
-	MQ_HANDING_OVER, /* it is the primary, but takes no more writes */
+	MQ_HANDING_OVER, /* still primary, but refuses new writes */
 	MQ_IN_OFFICE
 };
 
+/* How much mq_describe fills in. */
 enum mq_detail {
 	MQ_OF_ROLE,
 	MQ_OF_REPLICAS,
 	MQ_OF_HISTORY
 };
 
-/* All zeros to begin.  It may be filled again. */
+/* A store's replication status. Zero it before the first use; it can then be
+ * filled in repeatedly. */
 struct mq_description {
 	struct mq_id store_id;
-	uint32_t instance; /* tells this directory from its copies */
+	uint32_t instance; /* distinguishes this directory from copies */
 	char host[MQ_HOST_SIZE];
 	char directory[MQ_LOCATION_SIZE];
 
 	bool replica;
-	char primary[MQ_LOCATION_SIZE]; /* of a replica, as seen from host */
-	bool resting; /* not written to since it was copied or rebooted */
+	/* A replica's primary, as seen from host. */
+	char primary[MQ_LOCATION_SIZE];
+	bool resting; /* no write since a copy or a reboot */
 	uint64_t epoch, term, end;
-	uint64_t goal; /* where a first copy ends; otherwise the end */
+	uint64_t goal; /* the end that an initial copy must reach; else end */
 	enum mq_mandate mandate;
-	uint64_t horizon; /* readers see the log up to here */
+	uint64_t horizon; /* high watermark: readers see the log up to here */
 
-	struct mq_buf replicas; /* struct mq_replica, by name */
+	struct mq_buf replicas; /* struct mq_replica, sorted by name */
 	struct mq_buf epochs;	/* struct mq_epoch, in order */
-	struct mq_buf repairs;	/* uint64_t: where padding stands for damage */
+	struct mq_buf repairs;	/* uint64_t: where padding replaced damage */
 };
 
 static inline bool
@@ -64,49 +69,56 @@ mq_takes_writes(const struct mq_description *d)
 	    (d->mandate == MQ_UNELECTED || d->mandate == MQ_IN_OFFICE);
 }
 
-/* A place in one history: a position, and the mark of the frame before it. */
+/* A position in a log, with the epoch mark of the frame before it. The mark
+ * tells apart logs whose histories have forked. */
 struct mq_landmark {
 	uint64_t position;
 	uint32_t epoch_mark;
 };
 
-/* How much of the log a replica has. */
+/* A replica's report of how much of the log it has. */
 struct mq_holding {
 	uint64_t held, flushed;
-	bool whole;   /* it could be promoted */
+	bool whole;   /* has reached the minimum end, so can be promoted */
 	bool full;    /* its disk has less than min-free left */
-	bool damaged; /* it has the mark of store/check/damage.h */
+	bool damaged; /* marked as damaged; see store/check/damage.h */
 
-	/* What it can still store before it is full; 0 if that is ample. */
+	/* How much more the replica can store before it is full, or 0 if it has
+	 * plenty of room. */
 	uint32_t room_kib;
 
-	/* Of its last frame; both 0 if that is padding, or there is none. */
+	/* The replica's last frame. Both are 0 if that frame is padding or the
+	 * log is empty. */
 	uint64_t last_position;
 	uint32_t last_checksum;
 
-	/* Under mq-elect, names the run since it last lost any. */
+	/* Under mq-elect, the replica's incarnation: a number that changes
+	 * whenever the replica may have lost part of its log. Otherwise 0. */
 	uint64_t life;
 };
 
-/* The log from a position on, but for the bodies of padding. */
+/* A replication chunk: the bytes of the log from a position on, without the
+ * bodies of padding frames. */
 struct mq_shipment {
 	uint64_t position;
 	struct mq_bytes bytes;
-	bool more; /* it stops inside a unit, and the next goes on from there */
+	bool more; /* ends inside a unit, which the next chunk continues */
 	bool starts_segment;
-	bool sync;		  /* a writer waits for it to be flushed */
-	uint64_t source_end;	  /* of the log that it comes from */
-	uint64_t horizon;	  /* under mq-elect; 0 if it is not known */
-	struct mq_landmark whole; /* what its padding counts on, if any */
+	bool sync;	     /* a writer is waiting for its flush */
+	uint64_t source_end; /* the end of the sender's log */
+	uint64_t horizon;    /* high watermark under mq-elect; 0 if unknown */
+	/* The minimum end that the chunk's padding requires, if any. */
+	struct mq_landmark whole;
 
-	/* In the first shipment to a full replica, what a copy of the whole log
-	 * would take; otherwise 0. */
+	/* In the first chunk sent to a replica whose disk is full, the space
+	 * that a copy of the whole log needs. Otherwise 0. */
 	uint64_t log_bytes;
 };
 
 #define MQ_SHIPMENT_MAX (4 * MQ_MIB)
 
-/* A messages frame, named so that any copy of the log can supply it. */
+/* Identifies a messages frame, so that it can be read from any copy of the
+ * log. */
 struct mq_reference {
 	uint64_t position;
 	uint32_t size; /* 0 for none */
@@ -115,13 +127,14 @@ struct mq_reference {
 
 void mq_description_free(struct mq_description *d);
 
-/* The mark of the frame that holds position; 0 if no epoch does. */
+/* The epoch mark of the frame that contains position, given an array of struct
+ * mq_epoch. Returns 0 if the position is before the first epoch. */
 uint32_t mq_epochs_mark(const struct mq_buf *epochs, uint64_t position);
 
 void mq_host_name(char host[MQ_HOST_SIZE]);
 
-/* How to reach from here what is called location on that host: a directory of
- * another machine is reached by ssh. */
+/* Convert a store's location as seen on "host" to one that works on this
+ * machine. A directory on another machine becomes an ssh:// URL. */
 int mq_location_from(const char *host, const char *location,
     char here[MQ_LOCATION_SIZE], struct mq_error *e);
 

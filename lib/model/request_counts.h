@@ -4,8 +4,9 @@
 
 #include <stdint.h>
 
-/* Bucket i counts those that took up to MQ_QUICKEST_US << i, but for the last,
- * which has all the rest. */
+/* Bucket i of the histogram counts the requests that took at most
+ * MQ_QUICKEST_US << i and fit no earlier bucket. The last bucket counts all
+ * slower requests. */
 #define MQ_TIME_BUCKETS 20
 #define MQ_QUICKEST_US 16
 
@@ -17,7 +18,8 @@ mq_bucket_limit_us(unsigned int bucket)
 
 #define MQ_REQUEST_NAME_SIZE 24
 
-/* Of one kind of request, since the store's run/ was made. */
+/* Statistics for one kind of request, since the store's run/ directory was
+ * created. */
 struct mq_request_figures {
 	char name[MQ_REQUEST_NAME_SIZE];
 	uint64_t count, failures, total_us;

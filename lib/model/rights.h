@@ -1,5 +1,6 @@
-/* Rights, and how the library asks about them where a name is not known before.
- */
+/* Access rights, and a callback through which the library checks them for names
+ * that the caller cannot know in advance, such as the topics that match a
+ * glob. */
 #ifndef MQ_MODEL_RIGHTS_H
 #define MQ_MODEL_RIGHTS_H
 
@@ -20,14 +21,14 @@ enum mq_realm {
 	MQ_OF_TRANSACTION
 };
 
-/* All zeros allows everything. */
+/* A rights check. A zeroed struct allows everything. */
 struct mq_guard {
 	bool (*allows)(const void *arg, unsigned int rights, enum mq_realm,
 	    const char *name);
 	const void *arg;
 };
 
-/* Any of the rights will do. */
+/* True if the user has at least one of the rights. */
 static inline bool
 mq_guard_allows(const struct mq_guard *guard, unsigned int rights,
     enum mq_realm realm, const char *name)

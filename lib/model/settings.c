@@ -20,7 +20,8 @@ enum kind {
 	DURATION
 };
 
-/* The first word for a value is the one that is printed. */
+/* A keyword and its value. If several keywords have the same value, the first
+ * is printed. */
 struct word {
 	const char *text;
 	uint64_t value;
@@ -48,7 +49,7 @@ static const struct rule {
 	enum kind kind;
 	const struct word *words;
 	const char *forms;
-	uint64_t min, max, standard;
+	uint64_t min, max, built_in;
 } rules[MQ_SETTINGS] = {
 	{ "queues", NUMBER, none, "1 to 65536", 1, 65536, 1 },
 	{ "flush", WORD, flushes, "none, async or sync", 0, 0, MQ_FLUSH_NONE },
@@ -74,9 +75,10 @@ mq_setting_name(enum mq_setting setting)
 	return rules[setting].name;
 }
 
-/* A bare number is seconds elsewhere in mq, but days to find(1) and
- * milliseconds to Kafka, and a wrong max-age deletes messages.  Scripts use 0
- * and 1 to expire everything, so those stay. */
+/* Is the text a bare number of 2 or more? Elsewhere in mq that means seconds,
+ * but it means days to find(1) and milliseconds to Kafka, and a wrong max-age
+ * deletes messages. 0 and 1 are allowed because scripts use them to expire
+ * everything. */
 static bool
 lacks_unit(const char *text)
 {
@@ -139,8 +141,8 @@ mq_setting_format(enum mq_setting setting, uint64_t value,
 		(void)snprintf(text, MQ_UNITS_TEXT_SIZE, "%" PRIu64, value);
 }
 
-/* Kafka's names are refused and not translated, as their units and scopes
- * differ from ours. */
+/* Kafka's setting names are refused with advice rather than translated, because
+ * their units and scopes differ from ours. */
 static const struct {
 	const char *key, *advice;
 } kafka_keys[] = {
@@ -160,8 +162,8 @@ static const struct {
 	{ "auto.create.topics.enable", "mq-topic defaults auto-create=no" },
 };
 
-/* In any letter case, and with _ for -, as the columns of mq-topic list have.
- */
+/* Compare the text with a key, ignoring case. "_" matches "-", because the JSON
+ * of mq-topic list spells the names that way. */
 static bool
 is_key(struct mq_bytes text, const char *key)
 {
@@ -184,7 +186,7 @@ kafka_advice(struct mq_bytes key)
 }
 
 static int
-unknown(struct mq_bytes key, size_t count, struct mq_error *e)
+refuse_unknown(struct mq_bytes key, size_t count, struct mq_error *e)
 {
 	const char *const advice = kafka_advice(key);
 
@@ -218,7 +220,7 @@ assign_brokers(struct mq_settings *settings, const char *value, size_t count,
 	return -1;
 }
 
-/* MQ_SETTINGS if there is none of that name. */
+/* Returns the index of the setting, or MQ_SETTINGS if none has that name. */
 static size_t
 find_setting(struct mq_bytes key)
 {
@@ -239,7 +241,7 @@ assign_value(struct mq_settings *settings, struct mq_bytes key,
 	if (is_key(key, "brokers"))
 		return assign_brokers(settings, value, count, e);
 	if (i == MQ_SETTINGS)
-		return unknown(key, count, e);
+		return refuse_unknown(key, count, e);
 	if (i >= count)
 		return mq_refuse(e, EX_USAGE,
 		    "%s is a setting of the store: use mq-topic defaults",
@@ -360,7 +362,7 @@ mq_settings_complete(struct mq_settings *settings,
 		if (!mq_setting_given(settings, i))
 			settings->value[i] = defaults != NULL ?
 			    defaults->value[i] :
-			    rules[i].standard;
+			    rules[i].built_in;
 }
 
 void
@@ -380,7 +382,7 @@ mq_settings_encode(const struct mq_settings *settings, struct mq_buf *out)
 void
 mq_settings_decode(struct mq_settings *settings, const char *text)
 {
-	struct mq_error ignored; /* a setting from a later version */
+	struct mq_error ignored; /* the setting may be from a later version */
 	char line[MQ_BROKERS_SIZE + MQ_UNITS_TEXT_SIZE];
 
 	*settings = (struct mq_settings){ 0 };

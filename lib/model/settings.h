@@ -15,7 +15,7 @@ enum mq_setting {
 	MQ_SET_UNREAD,
 	MQ_SET_MAX_MESSAGE,
 	MQ_SET_UNIQUE_WINDOW,
-	MQ_TOPIC_SETTINGS, /* the rest are the store's alone */
+	MQ_TOPIC_SETTINGS, /* the settings below apply only to a store */
 	MQ_SET_SEGMENT_SIZE = MQ_TOPIC_SETTINGS,
 	MQ_SET_MIN_FREE,
 	MQ_SET_AUTO_CREATE,
@@ -32,17 +32,18 @@ enum mq_unread {
 	MQ_UNREAD_DROP
 };
 
-/* Values that are words: max-age and max-size, max-age, and min-free. */
+/* Special values: MQ_UNLIMITED for max-age and max-size, MQ_CONSUMED for
+ * max-age, and MQ_AUTO for min-free. */
 #define MQ_UNLIMITED UINT64_MAX
 #define MQ_CONSUMED (UINT64_MAX - 1)
 #define MQ_AUTO UINT64_MAX
 
-/* All zeros has nothing set.  Durations are in microseconds. */
+/* A zeroed struct has nothing set. Durations are in microseconds. */
 struct mq_settings {
-	uint32_t given;	  /* a bit for each setting */
-	uint32_t cleared; /* in a change: go back to the default */
+	uint32_t given;	  /* bit i is set if setting i has a value */
+	uint32_t cleared; /* in a change: bits to reset to the default */
 	uint64_t value[MQ_SETTINGS];
-	struct mq_placement placement; /* given if it has brokers */
+	struct mq_placement placement; /* counts as set if it lists brokers */
 };
 
 static inline bool
@@ -57,34 +58,38 @@ int mq_setting_parse(enum mq_setting setting, const char *text, uint64_t *value,
 void mq_setting_format(enum mq_setting setting, uint64_t value,
     char text[MQ_UNITS_TEXT_SIZE]);
 
-/* Take KEY=VALUE, where KEY is brokers or one of the first count settings.  The
- * second is for a line of what encoding writes, which has keys of its own. */
+/* Parse KEY=VALUE into settings. KEY must be "brokers" or one of the first
+ * count settings, where count is MQ_TOPIC_SETTINGS or MQ_SETTINGS. */
 int mq_settings_assign(struct mq_settings *settings, const char *text,
     size_t count, struct mq_error *e);
+
+/* Like mq_settings_assign, for a line written by mq_settings_encode, which may
+ * also have the placement's internal keys. */
 int mq_settings_take(struct mq_settings *settings, const char *line,
     size_t count, struct mq_error *e);
 
-/* Take lines of KEY=VALUE as people write them in a file: with comments, blank
- * lines, CRLF and a byte order mark. */
+/* Parse lines of KEY=VALUE as people write them in a file. Comments, blank
+ * lines, CRLF and a byte order mark are allowed. */
 int mq_settings_parse(struct mq_settings *settings, const char *text,
     size_t count, struct mq_error *e);
 
 /* Is the line blank, or a comment? */
 bool mq_settings_line_is_empty(struct mq_bytes line);
 
-/* Is it KEY=VALUE with a key that mq knows? */
+/* Is the text KEY=VALUE, with a key that mq knows? */
 bool mq_is_setting(const char *text);
 
-/* Lay a change over some settings. */
+/* Set the values that the change gives, and unset those that it clears. */
 void mq_settings_apply(struct mq_settings *settings,
     const struct mq_settings *change);
 
-/* Give each value that is not given the one in defaults, or else mq's own.
- * given still tells which were.  defaults may be NULL. */
+/* Fill in each value that is not set from defaults, or from mq's built-in
+ * defaults if that is NULL. settings->given does not change. */
 void mq_settings_complete(struct mq_settings *settings,
     const struct mq_settings *defaults);
 
-/* As the log holds them: a line of KEY=VALUE for each that is given. */
+/* Convert to and from the form stored in the log: a line of KEY=VALUE for each
+ * setting that is set. Decoding skips lines that it does not understand. */
 void mq_settings_encode(const struct mq_settings *settings, struct mq_buf *out);
 void mq_settings_decode(struct mq_settings *settings, const char *text);
 
