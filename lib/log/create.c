@@ -14,8 +14,10 @@
 #include "base/buf.h"
 #include "base/io.h"
 
-/* The attribute is a version, and then entries of a tag, permissions and an id,
- * in order of tag and id. */
+/*
+ * The extended attribute that holds a POSIX ACL: a version, followed by entries
+ * of tag, permissions and id, sorted by tag and then id.
+ */
 #define ACL_ATTRIBUTE "system.posix_acl_access"
 #define ACL_VERSION 2
 #define ACL_BYTES_MAX 4096
@@ -41,7 +43,7 @@ mq_act_as_self(void)
 }
 
 static int
-order_entries(const void *left, const void *right)
+compare_entries(const void *left, const void *right)
 {
 	const struct acl_entry *const a = left, *const b = right;
 
@@ -49,23 +51,26 @@ order_entries(const void *left, const void *right)
 				  mq_order(a->id, b->id);
 }
 
+/* Add an entry to the ACL, merging it with any for the same tag and id. */
 static void
-grant(struct mq_buf *acl, struct acl_entry entry)
+acl_add(struct mq_buf *acl, struct acl_entry entry)
 {
 	struct acl_entry *const all = MQ_BUF_ITEMS(acl, struct acl_entry);
 
 	for (size_t i = 0; i < MQ_BUF_COUNT(acl, entry); i++)
-		if (order_entries(&all[i], &entry) == 0) {
+		if (compare_entries(&all[i], &entry) == 0) {
 			all[i].permissions |= entry.permissions;
 			return;
 		}
 	mq_buf_add(acl, &entry, sizeof(entry));
 }
 
-/* Add the named users and groups of the directory's ACL.  Returns the
- * permissions of its own group. */
+/*
+ * Copy the named users and groups from the ACL of model_fd into acl.  Returns
+ * the permissions of that directory's owning group.
+ */
 static uint32_t
-grant_named(struct mq_buf *acl, int model_fd, mode_t mode)
+copy_named_entries(struct mq_buf *acl, int model_fd, mode_t mode)
 {
 	uint8_t bytes[ACL_BYTES_MAX];
 	const ssize_t size = fgetxattr(model_fd, ACL_ATTRIBUTE, bytes,
@@ -82,39 +87,42 @@ grant_named(struct mq_buf *acl, int model_fd, mode_t mode)
 		if (entry.tag == ACL_GROUP_OBJ)
 			group = entry.permissions;
 		else if (entry.tag == ACL_USER || entry.tag == ACL_GROUP)
-			grant(acl, entry);
+			acl_add(acl, entry);
 	}
 	return group;
 }
 
-/* Fill acl with what the file needs beyond its mode, if anything.  A user
- * cannot give a file away, nor to a group that they are not in, so the
- * directory's owner and group may have to be named. */
+/*
+ * Fill acl with the entries that the new file needs in addition to its mode;
+ * leave it empty if the mode is enough.  An ordinary user cannot chown a file
+ * to another user, or to a group they are not in, so the directory's owner and
+ * group may need ACL entries of their own.
+ */
 static void
-plan_acl(struct mq_buf *acl, int model_fd, const struct stat *model,
+build_acl(struct mq_buf *acl, int model_fd, const struct stat *model,
     const struct stat *file, mode_t mode)
 {
 	const uint32_t owner = mode >> 6 & 7, other = mode & 7;
-	uint32_t group = grant_named(acl, model_fd, mode), mask = 0;
+	uint32_t group = copy_named_entries(acl, model_fd, mode), mask = 0;
 
 	if (file->st_uid != model->st_uid && model->st_uid != 0 &&
 	    (owner & ~(group & other)) != 0)
-		grant(acl,
+		acl_add(acl,
 		    (struct acl_entry){ ACL_USER, owner, model->st_uid });
 	if (file->st_gid != model->st_gid && group != other) {
-		grant(acl,
+		acl_add(acl,
 		    (struct acl_entry){ ACL_GROUP, group, model->st_gid });
 		group = other;
 	}
 	if (acl->size == 0)
 		return;
-	grant(acl, (struct acl_entry){ ACL_GROUP_OBJ, group, NO_ID });
+	acl_add(acl, (struct acl_entry){ ACL_GROUP_OBJ, group, NO_ID });
 	for (size_t i = 0; i < MQ_BUF_COUNT(acl, struct acl_entry); i++)
 		mask |= MQ_BUF_ITEMS(acl, struct acl_entry)[i].permissions;
-	grant(acl, (struct acl_entry){ ACL_MASK, mask, NO_ID });
-	grant(acl, (struct acl_entry){ ACL_USER_OBJ, owner, NO_ID });
-	grant(acl, (struct acl_entry){ ACL_OTHER, other, NO_ID });
-	mq_buf_sort(acl, sizeof(struct acl_entry), order_entries);
+	acl_add(acl, (struct acl_entry){ ACL_MASK, mask, NO_ID });
+	acl_add(acl, (struct acl_entry){ ACL_USER_OBJ, owner, NO_ID });
+	acl_add(acl, (struct acl_entry){ ACL_OTHER, other, NO_ID });
+	mq_buf_sort(acl, sizeof(struct acl_entry), compare_entries);
 }
 
 static int
@@ -126,7 +134,7 @@ set_acl(int fd, int model_fd, const struct stat *model, mode_t mode)
 
 	if (fstat(fd, &file) == -1)
 		return -1;
-	plan_acl(&acl, model_fd, model, &file, mode);
+	build_acl(&acl, model_fd, model, &file, mode);
 	mq_buf_add_le(&bytes, ACL_VERSION, 4);
 	for (size_t i = 0; i < MQ_BUF_COUNT(&acl, struct acl_entry); i++) {
 		const struct acl_entry entry = MQ_BUF_ITEMS(&acl,
@@ -146,10 +154,13 @@ set_acl(int fd, int model_fd, const struct stat *model, mode_t mode)
 	return rc;
 }
 
-/* We are not in the group, an id has no meaning in our user namespace, or the
- * file system has no modes or no ACLs. */
+/*
+ * Whether a failure to set access can be ignored: we are not in the group, an
+ * id is not mapped in our user namespace, or the file system does not support
+ * modes or ACLs.
+ */
 static bool
-is_beyond_us(void)
+errno_is_ignorable(void)
 {
 	return errno == EPERM || errno == EINVAL || errno == EOPNOTSUPP;
 }
@@ -157,10 +168,11 @@ is_beyond_us(void)
 static int
 set_access(int fd, int model_fd, const struct stat *model, mode_t mode)
 {
-	if ((fchown(fd, (uid_t)-1, model->st_gid) == -1 && !is_beyond_us()) ||
-	    (fchmod(fd, mode) == -1 && !is_beyond_us()) ||
+	if ((fchown(fd, (uid_t)-1, model->st_gid) == -1 &&
+		!errno_is_ignorable()) ||
+	    (fchmod(fd, mode) == -1 && !errno_is_ignorable()) ||
 	    ((mode & SHARED) != 0 && set_acl(fd, model_fd, model, mode) == -1 &&
-		!is_beyond_us()))
+		!errno_is_ignorable()))
 		return -1;
 	return 0;
 }
@@ -174,7 +186,9 @@ create_plain(int parent, const char *leaf, int flags, mode_t mode)
 		return openat(parent, leaf, flags | O_CREAT | O_EXCL, mode);
 	if (mkdirat(parent, leaf, mode) == -1)
 		return -1;
-	/* The umask may have left its owner unable to open it. */
+	/*
+	 * The umask may have removed the owner's right to open the directory.
+	 */
 	fd = openat(parent, leaf, flags | O_NOFOLLOW);
 	if (fd != -1 || errno != EACCES ||
 	    fchmodat(parent, leaf, mode, AT_SYMLINK_NOFOLLOW) == -1)
@@ -182,7 +196,10 @@ create_plain(int parent, const char *leaf, int flags, mode_t mode)
 	return openat(parent, leaf, flags | O_NOFOLLOW);
 }
 
-/* Root creates as the owner, where the owner may. */
+/*
+ * Create a file.  Root does so as the owner of the store, and falls back to
+ * itself if the owner is refused in a directory that others can write.
+ */
 static int
 create_as_owner(const struct stat *model, int parent, const char *leaf,
     int flags, mode_t mode)
@@ -212,7 +229,10 @@ mq_rename_exclusive(int parent, const char *from, const char *to)
 		return -1;
 	if (linkat(parent, from, parent, to, 0) == 0)
 		return unlinkat(parent, from, 0);
-	/* A directory cannot be linked, but replaces only an empty one. */
+	/*
+	 * A directory cannot be hard-linked.  A plain rename will do, because
+	 * it can replace only an empty directory.
+	 */
 	if (errno == EPERM && fstatat(parent, from, &st, 0) == 0 &&
 	    S_ISDIR(st.st_mode) && renameat(parent, from, parent, to) == 0)
 		return 0;
@@ -221,8 +241,11 @@ mq_rename_exclusive(int parent, const char *from, const char *to)
 	return -1;
 }
 
-/* In a shared store a file gets its name last.  Until its access is set, other
- * users could not open it, and a kill would leave it so for good. */
+/*
+ * In a store shared between users, the file is created under a temporary name
+ * and renamed once its access is set.  If it had its real name from the start,
+ * a kill in between would leave a file that other users could never open.
+ */
 int
 mq_create_like(int model_fd, int parent, const char *leaf, int flags)
 {

@@ -19,10 +19,10 @@
 #include "log/error_codes.h"
 #include "log/mapping.h"
 
-#define DEEPEST 8 /* of the directories that are removed */
+#define REMOVE_DEPTH_MAX 8 /* directory levels that a removal descends */
 
 /* A name split into the directory that holds it and its last part. */
-struct place {
+struct parent_dir {
 	int fd;
 	char name[MQ_PATH_SIZE];
 	const char *leaf;
@@ -38,14 +38,16 @@ sync_parent(const char *path)
 	parent = openat(fd, "..", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
 	mq_close_fd(&fd);
 	if (parent == -1)
-		return errno == EACCES ? 0 : -1; /* a drop box: no way to */
+		return errno == EACCES ? 0 : -1; /* not readable */
 	rc = fsync(parent);
 	mq_close_fd(&parent);
 	return rc;
 }
 
-/* Is this root with another user's $HOME, as under sudo -E, and is the parent
- * directory that user's?  A ~/.local of root's would lock the user out of it.
+/*
+ * Whether we are root with another user's $HOME, as under sudo -E, and the
+ * parent directory belongs to that user.  The new directory must then be the
+ * user's too: a ~/.local owned by root would lock them out.
  */
 static bool
 is_in_users_home(const struct stat *parent)
@@ -58,9 +60,11 @@ is_in_users_home(const struct stat *parent)
 	    st.st_uid == parent->st_uid;
 }
 
-/* Mode 0700, even if the umask takes away some of the owner's permissions. */
+/*
+ * Create a directory with mode 0700, whatever the umask, and sync its parent.
+ */
 static int
-make_private(const char *path, const struct stat *parent)
+make_private_dir(const char *path, const struct stat *parent)
 {
 	const bool for_user = is_in_users_home(parent);
 	struct stat st;
@@ -76,7 +80,7 @@ make_private(const char *path, const struct stat *parent)
 	return rc == 0 ? sync_parent(path) : -1;
 }
 
-/* As mkdir -p, but private and durable. */
+/* Like mkdir -p, but each new directory has mode 0700 and is synced. */
 static int
 make_path(char *path, struct mq_error *e)
 {
@@ -85,15 +89,16 @@ make_path(char *path, struct mq_error *e)
 	if (stat(path[0] == '/' ? "/" : ".", &parent) == -1)
 		return mq_fail(e, errno, "create %s", path);
 	for (char *end = path; *end != '\0';) {
-		char held;
+		char saved;
 
 		end = strchrnul(end + 1, '/');
-		held = *end;
+		saved = *end;
 		*end = '\0';
-		if ((make_private(path, &parent) == -1 && errno != EEXIST) ||
+		if ((make_private_dir(path, &parent) == -1 &&
+			errno != EEXIST) ||
 		    stat(path, &parent) == -1)
 			return mq_fail(e, errno, "create %s", path);
-		*end = held;
+		*end = saved;
 	}
 	return 0;
 }
@@ -147,7 +152,6 @@ mq_dir_fail_replaced(const struct mq_dir *dir, struct mq_error *e)
 	return -1;
 }
 
-/* It leaves errno as it was. */
 int
 mq_dir_check_path(const struct mq_dir *dir, uint64_t *changed_ns,
     struct mq_error *e)
@@ -161,7 +165,9 @@ mq_dir_check_path(const struct mq_dir *dir, uint64_t *changed_ns,
 	if (dir->format_inode == 0)
 		return 0;
 	(void)snprintf(path, sizeof(path), "%s/format", dir->path);
-	/* If the path cannot be searched, the directory itself says most. */
+	/*
+	 * If we may no longer search the path, ask our open directory instead.
+	 */
 	found = statx(dir->origin, path, 0, mask, &st) == 0 ||
 	    (errno != ENOENT && errno != ENOTDIR &&
 		statx(dir->fd, "format", 0, mask, &st) == 0);
@@ -183,7 +189,10 @@ mq_dir_check_mappings(const struct mq_dir *dir, struct mq_error *e)
 				      mq_mapping_check(dir->control, dir, e);
 }
 
-/* A new store may be in the same directory, and our locks are not on it. */
+/*
+ * Check that it is safe to change files.  If the store has been replaced by a
+ * new one in the same directory, the locks that we hold do not protect it.
+ */
 static int
 check_may_change(const struct mq_dir *dir, struct mq_error *e)
 {
@@ -192,9 +201,9 @@ check_may_change(const struct mq_dir *dir, struct mq_error *e)
 	return mq_dir_check_mappings(dir, e);
 }
 
-/* As mq_file_fail, unless the store's being gone explains it. */
+/* Like mq_file_fail, but report a deleted or replaced store as such. */
 static int
-explain(const struct mq_dir *dir, const char *verb, const char *name,
+fail_file_op(const struct mq_dir *dir, const char *verb, const char *name,
     struct mq_error *e)
 {
 	if (errno == ENOENT && mq_dir_check_path(dir, NULL, e) == -1)
@@ -202,9 +211,9 @@ explain(const struct mq_dir *dir, const char *verb, const char *name,
 	return mq_file_fail(e, dir, verb, name);
 }
 
-/* Is it directly in a sticky directory? */
+/* Whether name is at the top level of a store whose directory is sticky. */
 static bool
-is_pinned(const struct mq_dir *dir, const char *name)
+is_in_sticky_dir(const struct mq_dir *dir, const char *name)
 {
 	return dir->sticky && strchr(name, '/') == NULL;
 }
@@ -235,21 +244,25 @@ open_at(const struct mq_dir *dir, int parent, const char *leaf, int flags)
 }
 
 static void
-leave(const struct mq_dir *dir, struct place *place)
+close_parent(const struct mq_dir *dir, struct parent_dir *parent_dir)
 {
-	if (place->fd != dir->fd)
-		mq_close_fd(&place->fd);
+	if (parent_dir->fd != dir->fd)
+		mq_close_fd(&parent_dir->fd);
 }
 
-/* Walk to the name's directory a step at a time, so each step is vetted. */
+/*
+ * Open the directory that holds name, one component at a time so that
+ * O_NOFOLLOW applies to each.  create is O_CREAT or 0.  Returns -1 and sets
+ * errno on failure.  Release the result with close_parent.
+ */
 static int
-enter(const struct mq_dir *dir, const char *name, int create,
-    struct place *place)
+open_parent(const struct mq_dir *dir, const char *name, int create,
+    struct parent_dir *parent_dir)
 {
-	char *part = place->name, *slash;
+	char *part = parent_dir->name, *slash;
 
-	place->fd = dir->fd;
-	place->leaf = part;
+	parent_dir->fd = dir->fd;
+	parent_dir->leaf = part;
 	(void)snprintf(part, MQ_PATH_SIZE, "%.*s", (int)strcspn(name, "/"),
 	    name);
 	if (snprintf(part, MQ_PATH_SIZE, "%s%s",
@@ -262,34 +275,38 @@ enter(const struct mq_dir *dir, const char *name, int create,
 		int fd;
 
 		*slash = '\0';
-		fd = open_at(dir, place->fd, part,
+		fd = open_at(dir, parent_dir->fd, part,
 		    O_RDONLY | O_DIRECTORY | create);
-		leave(dir, place);
-		if ((place->fd = fd) == -1)
+		close_parent(dir, parent_dir);
+		if ((parent_dir->fd = fd) == -1)
 			return -1;
 	}
-	place->leaf = part;
+	parent_dir->leaf = part;
 	return 0;
 }
 
-/* Like open. */
+/* Like open(2), for a name in the store. */
 static int
 open_name(const struct mq_dir *dir, const char *name, int flags)
 {
-	struct place place;
+	struct parent_dir parent_dir;
 	int fd;
 
 	if (dir->ours && !dir->sticky && (flags & O_CREAT) == 0)
 		return open_at(dir, dir->fd, name, flags);
-	if (enter(dir, name, flags & O_CREAT, &place) == -1)
+	if (open_parent(dir, name, flags & O_CREAT, &parent_dir) == -1)
 		return -1;
-	fd = open_at(dir, place.fd, place.leaf, flags);
-	leave(dir, &place);
+	fd = open_at(dir, parent_dir.fd, parent_dir.leaf, flags);
+	close_parent(dir, &parent_dir);
 	return fd;
 }
 
-/* After a stall, the name may be of a new store's file in the same directory.
- * Consume queues are opened too often to ask, and are checked when read. */
+/*
+ * Whether to check, after opening a file, that the store was not replaced.  A
+ * process that has been stalled could otherwise write to a new store's file of
+ * the same name.  Consume queues are exempt: they are opened too often, and
+ * their entries are verified when read.
+ */
 static bool
 needs_path_check(const char *name, int flags)
 {
@@ -317,15 +334,15 @@ mq_file_open(const struct mq_dir *dir, const char *name, int flags,
 		mq_close_fd(&fd);
 		return -1;
 	}
-	if (fd != -1 && !create && is_pinned(dir, name) &&
+	if (fd != -1 && !create && is_in_sticky_dir(dir, name) &&
 	    fstat(fd, &st) == 0 && S_ISREG(st.st_mode) && st.st_size == 0) {
 		mq_close_fd(&fd);
 		errno = ENOENT;
 	}
-	return fd == -1 ? explain(dir, "open", name, e) : fd;
+	return fd == -1 ? fail_file_op(dir, "open", name, e) : fd;
 }
 
-/* Returns true with its attributes if the file is on btrfs. */
+/* If the file is on btrfs, get its inode flags and return true. */
 static bool
 get_btrfs_flags(int fd, int *flags)
 {
@@ -344,7 +361,10 @@ mq_file_is_copied_on_write(int fd)
 	return get_btrfs_flags(fd, &flags) && (flags & FS_NOCOW_FL) == 0;
 }
 
-/* If it fails, a full disk is still only an error. */
+/*
+ * Errors are ignored: with copy-on-write left on, a full disk still causes only
+ * an error, not damage.
+ */
 void
 mq_file_write_in_place(int fd)
 {
@@ -360,12 +380,13 @@ static int
 sync_directory_of(const struct mq_dir *dir, const char *name,
     struct mq_error *e)
 {
-	struct place place;
+	struct parent_dir parent_dir;
 	int rc = 0;
 
-	if (enter(dir, name, 0, &place) == -1 || fsync(place.fd) == -1)
+	if (open_parent(dir, name, 0, &parent_dir) == -1 ||
+	    fsync(parent_dir.fd) == -1)
 		rc = mq_file_fail(e, dir, "sync the directory of", name);
-	leave(dir, &place);
+	close_parent(dir, &parent_dir);
 	return rc;
 }
 
@@ -383,7 +404,10 @@ mq_file_replace(const struct mq_dir *dir, const char *name,
 		return -1;
 	if (!durable)
 		mq_file_write_in_place(fd);
-	/* It is cut last, because it may be a spare file of the reserve. */
+	/*
+	 * Truncate after writing, not before: the draft may be a spare file
+	 * from the reserve, whose blocks we need.
+	 */
 	if (mq_write_at(fd, content, 0) == -1 ||
 	    ftruncate(fd, (off_t)(content.size + spare)) == -1 ||
 	    (spare > 0 &&
@@ -399,10 +423,13 @@ mq_file_replace(const struct mq_dir *dir, const char *name,
 	return rc;
 }
 
-/* For a short file of lines.  One write within a sector changes it, padded with
- * empty lines, so that a crash leaves the old content or the new. */
+/*
+ * Copy a short text file over the file "to", in place.  The text is padded with
+ * newlines to the old length and written in one write within a sector, so that
+ * a crash leaves either the old content or the new.
+ */
 static int
-overwrite(const struct mq_dir *dir, int from_fd, const char *to)
+overwrite_small_file(const struct mq_dir *dir, int from_fd, const char *to)
 {
 	char text[4 * MQ_KIB];
 	int fd = open_name(dir, to, O_RDWR | O_CREAT), rc = -1;
@@ -444,7 +471,7 @@ move_entries(const struct mq_dir *dir, int from_fd, const char *from,
 	return rc;
 }
 
-/* In place of a rename that the sticky bit forbids. */
+/* Emulate a rename that the sticky bit forbids, by moving the content. */
 static int
 move_content(const struct mq_dir *dir, const char *from, const char *to,
     struct mq_error *e)
@@ -456,7 +483,7 @@ move_content(const struct mq_dir *dir, const char *from, const char *to,
 		return -1;
 	if (fstat(fd, &st) == 0 && S_ISDIR(st.st_mode))
 		rc = move_entries(dir, fd, from, to, e);
-	else if (overwrite(dir, fd, to) == -1)
+	else if (overwrite_small_file(dir, fd, to) == -1)
 		rc = mq_file_fail(e, dir, "write", to);
 	mq_close_fd(&fd);
 	return rc == -1 ? -1 : mq_file_remove(dir, from, e);
@@ -466,26 +493,27 @@ int
 mq_file_rename(const struct mq_dir *dir, const char *from, const char *to,
     struct mq_error *e)
 {
-	struct place old, new = { .fd = -1 };
+	struct parent_dir old, new = { .fd = -1 };
 	int rc = 0;
 
 	if (check_may_change(dir, e) == -1)
 		return -1;
-	if (enter(dir, from, 0, &old) == -1 ||
-	    enter(dir, to, O_CREAT, &new) == -1 ||
+	if (open_parent(dir, from, 0, &old) == -1 ||
+	    open_parent(dir, to, O_CREAT, &new) == -1 ||
 	    renameat(old.fd, old.leaf, new.fd, new.leaf) == -1)
 		rc = errno == EPERM &&
-			(is_pinned(dir, from) || is_pinned(dir, to)) ?
+			(is_in_sticky_dir(dir, from) ||
+			    is_in_sticky_dir(dir, to)) ?
 		    move_content(dir, from, to, e) :
-		    explain(dir, "rename", from, e);
-	leave(dir, &old);
-	leave(dir, &new);
+		    fail_file_op(dir, "rename", from, e);
+	close_parent(dir, &old);
+	close_parent(dir, &new);
 	return rc;
 }
 
 static int remove_at(int parent, const char *leaf, int depth);
 
-/* These three return 0, or the errno of the failure. */
+/* empty_directory, remove_at and remove_content return 0 or an errno value. */
 static int
 empty_directory(int parent, const char *leaf, int depth) /* NOLINT: bounded */
 {
@@ -516,7 +544,10 @@ remove_at(int parent, const char *leaf, int depth) /* NOLINT: bounded */
 		return 0;
 	if (errno != EISDIR || depth == 0)
 		return errno;
-	/* Another user's unfinished directory is unreadable, but empty. */
+	/*
+	 * A directory that another user had not finished creating is unreadable
+	 * to us, but it is empty, so try to remove it anyway.
+	 */
 	code = empty_directory(parent, leaf, depth);
 	if (code != 0 && code != EACCES)
 		return code;
@@ -525,14 +556,14 @@ remove_at(int parent, const char *leaf, int depth) /* NOLINT: bounded */
 	return code != 0 ? code : errno;
 }
 
-/* In place of a removal that the sticky bit forbids. */
+/* Emulate a removal that the sticky bit forbids, by emptying the file. */
 static int
 remove_content(const struct mq_dir *dir, const char *name)
 {
 	int fd = open_name(dir, name, O_WRONLY | O_TRUNC), code = 0;
 
 	if (fd == -1 && errno == EISDIR)
-		return empty_directory(dir->fd, name, DEEPEST);
+		return empty_directory(dir->fd, name, REMOVE_DEPTH_MAX);
 	if (fd == -1 || fdatasync(fd) == -1)
 		code = errno;
 	mq_close_fd(&fd);
@@ -542,16 +573,17 @@ remove_content(const struct mq_dir *dir, const char *name)
 int
 mq_file_remove(const struct mq_dir *dir, const char *name, struct mq_error *e)
 {
-	struct place place;
+	struct parent_dir parent_dir;
 
-	/* If the mappings only lack room, this is the way to make some. */
+	/* Go on if a mapping failed for lack of space: removing frees space. */
 	if (check_may_change(dir, e) == -1 && e->code != ENOSPC &&
 	    e->code != EDQUOT)
 		return -1;
-	if (enter(dir, name, 0, &place) == 0)
-		errno = remove_at(place.fd, place.leaf, DEEPEST);
-	leave(dir, &place);
-	if (errno == EPERM && is_pinned(dir, name))
+	if (open_parent(dir, name, 0, &parent_dir) == 0)
+		errno = remove_at(parent_dir.fd, parent_dir.leaf,
+		    REMOVE_DEPTH_MAX);
+	close_parent(dir, &parent_dir);
+	if (errno == EPERM && is_in_sticky_dir(dir, name))
 		errno = remove_content(dir, name);
 	if (errno != 0 && errno != ENOENT)
 		return mq_file_fail(e, dir, "remove", name);

@@ -16,7 +16,7 @@
 
 /* Returns 1 if the directory holds nothing that could be someone's data. */
 static int
-is_vacant(const struct mq_dir *dir, struct mq_error *e)
+is_empty_dir(const struct mq_dir *dir, struct mq_error *e)
 {
 	struct mq_buf names = { 0 };
 	const char *name = NULL;
@@ -40,7 +40,10 @@ mq_format_write(int fd, const struct mq_id *store_id)
 	return mq_write_at(fd, mq_bytes_of(text), 0) == -1 ? -1 : fsync(fd);
 }
 
-/* Of several processes that race here, one names the store. */
+/*
+ * Create the format file with a new id.  If several processes race, the first
+ * rename wins and all of them succeed.
+ */
 static int
 write_format(const struct mq_dir *dir, struct mq_error *e)
 {
@@ -102,20 +105,20 @@ int
 mq_format_open(struct mq_format *format, const struct mq_dir *dir, bool create,
     struct mq_error *e)
 {
-	int vacant;
+	int empty;
 
 	if (open_format(format, dir, e) == 0)
 		return mq_format_read(format, dir, e);
-	if (e->code != ENOENT || (vacant = is_vacant(dir, e)) == -1)
+	if (e->code != ENOENT || (empty = is_empty_dir(dir, e)) == -1)
 		return -1;
-	if (vacant && create && write_format(dir, e) == -1)
+	if (empty && create && write_format(dir, e) == -1)
 		return -1;
-	/* The files we saw may be those of a store made since we looked. */
+	/* Try again: another process may have created the store meanwhile. */
 	if (open_format(format, dir, e) == 0)
 		return mq_format_read(format, dir, e);
 	if (e->code != ENOENT)
 		return -1;
-	if (vacant)
+	if (empty)
 		mq_error_set(e, EX_NOINPUT, ENOENT,
 		    "open store %s: nothing has been stored there yet",
 		    dir->path);

@@ -121,7 +121,10 @@ mq_frame_type_name(uint8_t type)
 	return type < MQ_COUNT(names) ? names[type] : NULL;
 }
 
-/* Position and index are big-endian, so that ids sort in stored order. */
+/*
+ * Layout of a message id.  The position and the index are big-endian, so that
+ * ids sort in the order in which messages were stored.
+ */
 enum {
 	AT_ID_POSITION = 4,
 	AT_ID_INDEX = 11,

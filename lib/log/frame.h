@@ -1,12 +1,16 @@
-/* The frame: a head, with a checksum of its own, and a body.  The head can be
- * trusted without the body, so replay may skip bodies, and a writer checksums
- * the body before it takes the lock.  mq-store(5) gives the bytes. */
+/*
+ * The frame, which is the record of the log: a head and a body, each with its
+ * own checksum.  Because the head can be verified without the body, replay may
+ * skip bodies, and a writer can checksum the body before it takes the write
+ * lock.  A unit is a run of frames that is stored either whole or not at all.
+ * mq-store(5) specifies the bytes.
+ */
 #ifndef MQ_LOG_FRAME_H
 #define MQ_LOG_FRAME_H
 
 #include "model/message.h"
 
-#define MQ_FRAME_MIN 36 /* the part of the head that all types share */
+#define MQ_FRAME_MIN 36 /* size of the fields that every head has */
 #define MQ_HEAD_MAX 4096
 #define MQ_FRAME_MAX (MQ_BODY_MAX + 16 * MQ_MIB)
 
@@ -27,9 +31,9 @@ enum mq_frame_type {
 };
 
 enum mq_frame_flag {
-	MQ_FRAME_IGNORABLE = 1, /* a reader may skip it if the type is new */
-	MQ_FRAME_MORE = 2,	/* the next frame is of the same unit */
-	MQ_FRAME_CONTINUES = 4, /* the previous frame is of the same unit */
+	MQ_FRAME_IGNORABLE = 1, /* readers may skip it if the type is unknown */
+	MQ_FRAME_MORE = 2,	/* the unit goes on in the next frame */
+	MQ_FRAME_CONTINUES = 4, /* the unit began in an earlier frame */
 	MQ_FRAME_LOST = 8 /* padding that a repair put in place of damage */
 };
 
@@ -41,9 +45,10 @@ struct mq_frame {
 	uint8_t flags;
 	uint64_t position;
 	int64_t time_us;
-	uint32_t epoch_mark;	/* from the epoch's id; 0 in padding */
-	struct mq_bytes fields; /* the rest of the head */
-	struct mq_bytes body;	/* absent if it was not read */
+	/* First 4 bytes of the epoch's id; 0 in padding. */
+	uint32_t epoch_mark;
+	struct mq_bytes fields; /* the type-specific rest of the head */
+	struct mq_bytes body;	/* data is NULL if the body was not read */
 };
 
 static inline size_t
@@ -66,7 +71,10 @@ mq_frame_head_suffices(const struct mq_frame *frame)
 	    frame->type == MQ_FRAME_UNIQUES || frame->type == MQ_FRAME_PROGRESS;
 }
 
-/* May it follow a frame with this mark?  0 goes with any. */
+/*
+ * Whether the frame may follow one that has this epoch mark.  An epoch frame
+ * may follow anything, and a mark of 0 matches any other.
+ */
 static inline bool
 mq_frame_is_of_epoch(const struct mq_frame *frame, uint32_t epoch_mark)
 {
@@ -74,31 +82,47 @@ mq_frame_is_of_epoch(const struct mq_frame *frame, uint32_t epoch_mark)
 	    frame->epoch_mark == 0 || frame->epoch_mark == epoch_mark;
 }
 
-/* Write the head, of mq_frame_head_size bytes, and set head_checksum. */
+/*
+ * Encode the frame's head into head, which must have room for
+ * mq_frame_head_size bytes, and set frame->head_checksum.
+ */
 void mq_frame_encode(struct mq_frame *frame, uint8_t *head);
 
-/* The position that a head names for itself; 0 if it is too short to. */
+/*
+ * The position field of an encoded head, unverified; 0 if bytes is too short.
+ */
 uint64_t mq_frame_position(struct mq_bytes bytes);
 
-/* Read the head that should be at position.  Returns NULL, or why not. */
+/*
+ * Decode and verify the head expected at position.  frame->fields points into
+ * bytes.  Returns NULL on success, or else a description of what is wrong.
+ */
 const char *mq_frame_decode(struct mq_frame *frame, struct mq_bytes bytes,
     uint64_t position);
 
-/* The first padding frame of those that fill from position to end, which is at
- * least MQ_FRAME_MIN further.  The two flags say if units reach into them. */
+/*
+ * Describe a padding frame that starts at position and reaches end, or stops
+ * short of it if one frame cannot be that large.  end must be at least
+ * MQ_FRAME_MIN past position.  starts_in_unit and ends_in_unit say whether the
+ * padded range starts or ends in the middle of a unit.
+ */
 struct mq_frame mq_frame_padding(uint64_t position, uint64_t end,
     bool starts_in_unit, bool ends_in_unit);
 
-/* NULL for a type that this version does not know. */
+/* The name of a frame type, or NULL if this version does not know it. */
 const char *mq_frame_type_name(uint8_t type);
 
-/* An id is that of its frame's first message, but for the index. */
+/*
+ * The parts of a message id: a prefix of the store's id, the position of the
+ * message's frame, and the message's index in that frame.  The ids in one frame
+ * differ only in the index.
+ */
 bool mq_id_is_of(const struct mq_id *id, const struct mq_id *store_id);
 uint64_t mq_id_position(const struct mq_id *id);
 uint32_t mq_id_index(const struct mq_id *id);
 void mq_id_set_index(struct mq_id *id, uint32_t index);
 
-/* The id of the message at index in the frame. */
+/* Set *id to the id of the message at index in the frame. */
 void mq_frame_id(const struct mq_frame *frame, const struct mq_id *store_id,
     uint32_t index, struct mq_id *id);
 

@@ -1,4 +1,6 @@
-/* Reading the log: bytes, through a window, and verified frames. */
+/*
+ * Reading the log: raw bytes through a cache (the window), and verified frames.
+ */
 #include <sys/stat.h>
 
 #include <errno.h>
@@ -54,13 +56,19 @@ mq_log_read_segment(struct mq_log *log, uint64_t base, struct mq_error *e)
 		mq_close_fd(&segment->fd);
 		return mq_segment_fail(log, "read", segment, e);
 	}
-	/* What it has taken the place of may be listed still. */
+	/*
+	 * A packed file can replace several segments, which may still be
+	 * listed.
+	 */
 	if (log->pack.end > base)
 		segment->limit = log->pack.end;
 	return 0;
 }
 
-/* A block whose writing failed may fail to be read as well. */
+/*
+ * Read one block at a time.  A block that failed to be written may fail to be
+ * read too; at or after log->unwritten, such a block reads as zeros.
+ */
 static ssize_t
 read_by_blocks(const struct mq_log *log, uint8_t *to, size_t size,
     uint64_t offset)
@@ -130,8 +138,12 @@ fill_window(struct mq_log *log, uint64_t position, size_t size,
 	return 0;
 }
 
-/* A power cut may bring back any of the files that a packed one replaced.  One
- * that ends before position then stands in front of the file that has it. */
+/*
+ * Look for position in the packed segments before the one that should hold it.
+ * One packed file can replace several segments, and a power cut can bring any
+ * of those back.  A stale file that ends before position then hides the packed
+ * one.
+ */
 static int
 read_covering(struct mq_log *log, uint64_t position, size_t size,
     struct mq_error *e)
@@ -200,7 +212,7 @@ mq_log_damaged(const struct mq_log *log, uint64_t position, const char *why,
 }
 
 static int
-gap(const struct mq_log *log, uint64_t position, struct mq_error *e)
+fail_no_data(const struct mq_log *log, uint64_t position, struct mq_error *e)
 {
 	const uint64_t next = mq_log_next_base(log, position);
 	char why[128] = "it ends too soon";
@@ -213,10 +225,13 @@ gap(const struct mq_log *log, uint64_t position, struct mq_error *e)
 	return mq_log_damaged(log, position, why, e);
 }
 
-/* On a full disk, mq-gc writes over the file of a segment that it has replaced.
- * If that is the file being read, close it and return true. */
+/*
+ * On a full disk, mq-gc renames the file of a segment that it has packed, and
+ * reuses it.  If that has happened to the file being read, close it and return
+ * true, so that the caller reads again.
+ */
 static bool
-leave_recycled(struct mq_log *log)
+close_if_recycled(struct mq_log *log)
 {
 	struct mq_segment *const segment = &log->reading;
 	char name[MQ_PATH_SIZE];
@@ -243,7 +258,7 @@ read_head(struct mq_log *log, uint64_t position, size_t ahead,
 	if (mq_log_read(log, position, MQ_FRAME_MIN, ahead, &bytes, e) == -1)
 		return -1;
 	if (bytes.size == 0)
-		return gap(log, position, e);
+		return fail_no_data(log, position, e);
 	why = mq_frame_decode(frame, bytes, position);
 	if (why != NULL && bytes.size < MQ_HEAD_MAX) {
 		/* The window may merely end inside the head. */
@@ -261,7 +276,7 @@ mq_log_read_head(struct mq_log *log, uint64_t position, size_t ahead,
 {
 	const int rc = read_head(log, position, ahead, frame, e);
 
-	return rc == -1 && log->window.size > 0 && leave_recycled(log) ?
+	return rc == -1 && log->window.size > 0 && close_if_recycled(log) ?
 	    read_head(log, position, ahead, frame, e) :
 	    rc;
 }
@@ -294,7 +309,7 @@ mq_log_read_body(struct mq_log *log, size_t ahead, struct mq_frame *frame,
 {
 	const int rc = read_body(log, ahead, frame, e);
 
-	return rc == -1 && leave_recycled(log) ?
+	return rc == -1 && close_if_recycled(log) ?
 	    read_body(log, ahead, frame, e) :
 	    rc;
 }
@@ -312,7 +327,7 @@ mq_log_holds(struct mq_log *log, uint64_t position, uint32_t head_checksum,
 	if (rc == 0 && frame.head_checksum == head_checksum)
 		rc = mq_log_read(log, position + frame.size - 1, 1, 1, &last,
 		    e);
-	mq_buf_clear(&log->window); /* it may reach past the published end */
+	mq_buf_clear(&log->window); /* may hold uncommitted bytes */
 	return rc == -1 && e->code != MQ_BAD_LOG ? -1 : last.size > 0;
 }
 
@@ -324,7 +339,7 @@ mq_log_kept(struct mq_log *log, const struct mq_witness *witness,
 	    1 :
 	    mq_log_holds(log, witness->position, witness->head_checksum, e);
 
-	/* Only what has been flushed is packed, and that is never cut. */
+	/* Only flushed frames are packed, and those are never truncated. */
 	return held == 0 && log->reading.fd != -1 && log->reading.packed ? 1 :
 									   held;
 }

@@ -1,4 +1,4 @@
-/* Writing and flushing the log's files. */
+/* Writing and syncing the log's segment files.  The interface is in log.h. */
 #include <sys/stat.h>
 
 #include <errno.h>
@@ -56,7 +56,7 @@ mq_log_truncate(struct mq_log *log, uint64_t position, struct mq_error *e)
 {
 	const struct mq_segment *const segment = &log->writing;
 
-	/* A position read from a control page that has failed may be 0. */
+	/* If the control page's mapping failed, position may be a bogus 0. */
 	if (mq_dir_check_mappings(log->dir, e) == -1)
 		return -1;
 	mq_buf_clear(&log->window);
@@ -65,7 +65,10 @@ mq_log_truncate(struct mq_log *log, uint64_t position, struct mq_error *e)
 	return 0;
 }
 
-/* Call act, which is like fdatasync, on each segment from "from" on. */
+/*
+ * Call act, which returns as fdatasync does, on each segment from position
+ * "from" on.
+ */
 static int
 each_segment(struct mq_log *log, uint64_t from, int (*act)(int),
     const char *verb, struct mq_error *e)
@@ -78,7 +81,7 @@ each_segment(struct mq_log *log, uint64_t from, int (*act)(int),
 		const uint64_t base = MQ_BUF_ITEMS(&log->bases, uint64_t)[i];
 
 		mq_log_beat(log);
-		/* One that has gone was packed, and that flushed it. */
+		/* A missing segment was packed, and packing synced it. */
 		if (mq_segment_open_either(log, &segment, base, e) == -1)
 			rc = e->code == ENOENT &&
 				base < MQ_BUF_ITEMS(&log->bases,
@@ -104,11 +107,11 @@ mq_log_sync(struct mq_log *log, uint64_t from, uint64_t last,
 		    0;
 	if (each_segment(log, from, fdatasync, "sync", e) == -1)
 		return -1;
-	/* Its first flush makes a segment's name last too. */
+	/* On a segment's first sync, make its directory entry durable too. */
 	return from > last ? 0 : mq_file_sync(log->dir, "commitlog", e);
 }
 
-/* It leaves any error for the sync to report. */
+/* Errors are left for the next sync to report. */
 void
 mq_log_write_behind(struct mq_log *log, uint64_t from, uint64_t to)
 {

@@ -12,25 +12,31 @@
 #include "base/io.h"
 #include "log/error_codes.h"
 
-/* The failure of a mapping whose file has been truncated. */
-#define CUT_SHORT ESTALE
+/* The value of mapping->failure when the file has been truncated. */
+#define TRUNCATED ESTALE
 
-/* The handler may take this lock: it runs in the thread that touched a mapping,
- * and no thread touches one while it holds the lock. */
+/*
+ * Protects the list of open mappings.  The signal handler can safely take this
+ * lock: it runs in the thread that touched a mapping, and no thread touches a
+ * mapping while holding the lock.
+ */
 static pthread_mutex_t list_lock = PTHREAD_MUTEX_INITIALIZER;
 static struct mq_mapping *open_mappings;
 static struct sigaction previous_action;
 static size_t page_bytes; /* 0 until the handler is installed */
 
-/* The signal does not say why.  A dead file system refuses to allocate too,
- * while a full one may agree, as the file's old blocks are still there. */
+/*
+ * Work out an errno for a SIGBUS, which carries no reason.  A failed file
+ * system also refuses fallocate, and says why.  A full one may accept it,
+ * because the file's old blocks are still there, so success means ENOSPC.
+ */
 static int
-diagnose(const struct mq_mapping *mapping)
+guess_errno(const struct mq_mapping *mapping)
 {
 	struct stat st;
 
 	if (fstat(mapping->fd, &st) == 0 && (size_t)st.st_size < mapping->size)
-		return CUT_SHORT;
+		return TRUNCATED;
 	if (!mapping->writable || mapping->failure != 0)
 		return EIO;
 	if (fallocate(mapping->fd, FALLOC_FL_KEEP_SIZE, 0, 1) == -1 &&
@@ -50,12 +56,15 @@ make_private(struct mq_mapping *mapping, int failure)
 		0) != MAP_FAILED;
 }
 
-/* Let the access succeed when it is repeated.  A page that fails although it is
- * private cannot even be read, and becomes zeros. */
+/*
+ * Make the mapping private, so that the faulting access succeeds when it is
+ * repeated.  If a page faults although it is private already, it cannot even be
+ * read, and is replaced with zeros.
+ */
 static bool
-contain(struct mq_mapping *mapping, size_t offset)
+absorb_fault(struct mq_mapping *mapping, size_t offset)
 {
-	const int failure = diagnose(mapping);
+	const int failure = guess_errno(mapping);
 
 	if (mapping->failure != 0 &&
 	    mmap((uint8_t *)mapping->base + offset - offset % page_bytes,
@@ -70,7 +79,7 @@ static void
 on_bus_error(int number, siginfo_t *info, void *context)
 {
 	const int saved = errno;
-	bool contained = false;
+	bool absorbed = false;
 
 	(void)context;
 	if (info->si_code == BUS_ADRERR) {
@@ -80,19 +89,22 @@ on_bus_error(int number, siginfo_t *info, void *context)
 			    (uintptr_t)m->base;
 
 			if (offset / page_bytes <= (m->size - 1) / page_bytes)
-				contained = contain(m, offset);
+				absorbed = absorb_fault(m, offset);
 		}
 		(void)pthread_mutex_unlock(&list_lock);
 	}
-	/* Another's fault happens again on return; a sent signal does not. */
-	if (!contained && sigaction(number, &previous_action, NULL) == 0 &&
+	/*
+	 * Pass on a signal that is not ours.  A real fault happens again when
+	 * we return, but a signal sent by kill has to be raised again.
+	 */
+	if (!absorbed && sigaction(number, &previous_action, NULL) == 0 &&
 	    info->si_code <= 0)
 		(void)raise(number);
 	errno = saved;
 }
 
 static void
-enlist(struct mq_mapping *mapping)
+register_mapping(struct mq_mapping *mapping)
 {
 	const struct sigaction action = { .sa_sigaction = on_bus_error,
 		.sa_flags = SA_SIGINFO };
@@ -124,7 +136,7 @@ mq_mapping_adopt(struct mq_mapping *mapping, int fd, size_t size, bool writable)
 	mapping->base = base;
 	mapping->size = size;
 	mapping->writable = writable;
-	enlist(mapping);
+	register_mapping(mapping);
 	return 0;
 }
 
@@ -184,7 +196,7 @@ mq_mapping_intact(const struct mq_mapping *mapping)
 {
 	struct statx st;
 
-	/* Asking for times would make the next write update them. */
+	/* Do not ask for times: that makes the next write update them. */
 	return mapping->base != NULL && mapping->failure == 0 &&
 	    statx(mapping->fd, "", AT_EMPTY_PATH, STATX_NLINK | STATX_SIZE,
 		&st) == 0 &&
@@ -199,7 +211,7 @@ mq_mapping_check(const struct mq_mapping *mapping, const struct mq_dir *dir,
 
 	if (failure == 0)
 		return 0;
-	if (failure == CUT_SHORT)
+	if (failure == TRUNCATED)
 		return mq_fault(e, MQ_MOVED,
 		    "use store %s: a file was truncated while it was mapped",
 		    dir->path);

@@ -1,11 +1,15 @@
-/* Files that are mapped shared.
+/*
+ * Shared file mappings that survive a full or failed disk.
  *
- * The kernel reports a full or dead disk under a mapping with SIGBUS, and no
- * check beforehand can rule that out: it may write a page back, and so need new
- * space for it, at any moment.  A handler therefore makes such a mapping
- * private and lets the program go on.  Other processes see what they would had
- * it been killed there, so it must call mq_mapping_check before it changes a
- * file or reports success.  No thread that touches a mapping may block SIGBUS.
+ * The kernel reports such a disk under a mapping with SIGBUS.  No check
+ * beforehand can rule that out, because the kernel may write a page back, and
+ * so need new space for it, at any moment.  Our SIGBUS handler therefore
+ * replaces the mapping with a private one and lets the program go on.  To other
+ * processes, this looks as if the program had been killed at that point.  So
+ * the program must call mq_mapping_check before it changes a file or reports
+ * success.
+ *
+ * A thread that touches a mapping must not block SIGBUS.
  */
 #ifndef MQ_LOG_MAPPING_H
 #define MQ_LOG_MAPPING_H
@@ -14,32 +18,38 @@
 
 #include "log/dir.h"
 
-/* All zeros to begin.  It must not be moved while it is open. */
+/* Initialize with zeros.  The struct must not be moved while it is open. */
 struct mq_mapping {
 	int fd;
 	void *base; /* NULL when there is none */
 	size_t size;
 	bool writable;
-	_Atomic int failure;	    /* the errno that made it private, or 0 */
-	struct mq_mapping *partner; /* is made private with it; may be NULL */
-	struct mq_mapping *next, **link; /* in the list of those open */
+	_Atomic int failure; /* errno that made it private, or 0 */
+	/* If not NULL, made private together with this mapping. */
+	struct mq_mapping *partner;
+	struct mq_mapping *next, **link; /* list of open mappings */
 };
 
-/* Map so much of fd, which the mapping then owns, or which is closed on
- * failure.  Returns -1 and sets errno. */
+/*
+ * Map the first size bytes of fd.  The mapping takes over fd, which is closed
+ * on failure.  Returns -1 and sets errno on failure.
+ */
 int mq_mapping_adopt(struct mq_mapping *mapping, int fd, size_t size,
     bool writable);
 
-/* Returns 1, or 0 if the file is missing or shorter than least. */
+/* Map a whole file.  Returns 1, or 0 if it is missing or shorter than least. */
 int mq_mapping_open(struct mq_mapping *mapping, const struct mq_dir *dir,
     const char *name, size_t least, bool writable, struct mq_error *e);
 
-/* Map for writing a file that any number may be creating at once, as zeros. */
+/*
+ * Map a file for writing, creating it full of zeros if needed.  Any number of
+ * processes may do this at once.
+ */
 int mq_mapping_share(struct mq_mapping *mapping, const struct mq_dir *dir,
     const char *name, size_t size, struct mq_error *e);
 void mq_mapping_close(struct mq_mapping *mapping);
 
-/* False once the file is deleted or cut short, or the mapping has failed. */
+/* False if the file was deleted or truncated, or if the mapping has failed. */
 bool mq_mapping_intact(const struct mq_mapping *mapping);
 
 /* Fail if an access to the mapping has failed since it was opened. */

@@ -208,7 +208,7 @@ mq_unpack_body(struct mq_unpacker *u, struct mq_error *e)
 }
 
 static void
-take_line(struct mq_decoder *d, int delimiter, struct mq_message *message)
+parse_line(struct mq_decoder *d, int delimiter, struct mq_message *message)
 {
 	const uint8_t *const end = memchr(d->rest.data, delimiter,
 	    d->rest.size);
@@ -222,7 +222,7 @@ take_line(struct mq_decoder *d, int delimiter, struct mq_message *message)
 }
 
 static void
-take_record(struct mq_decoder *d, struct mq_message *message)
+parse_record(struct mq_decoder *d, struct mq_message *message)
 {
 	const uint64_t code = mq_take_varint(d);
 
@@ -244,9 +244,9 @@ mq_unpack_next(struct mq_unpacker *u, struct mq_message *message,
 	message->offset = u->head.first_offset + u->index;
 	mq_id_set_index(&message->id, mq_id_index(&message->id) + u->index++);
 	if (u->delimiter == -1)
-		take_record(&u->rest, message);
+		parse_record(&u->rest, message);
 	else
-		take_line(&u->rest, u->delimiter, message);
+		parse_line(&u->rest, u->delimiter, message);
 	return u->rest.bad ? mq_frame_malformed(&u->frame, e) : 1;
 }
 
@@ -275,7 +275,7 @@ void
 mq_unpack_free(struct mq_unpacker *u)
 {
 	mq_buf_free(&u->plain);
-	if (u->zstd != NULL) /* or its code is paged in for nothing */
+	if (u->zstd != NULL) /* avoid paging in zstd's code needlessly */
 		(void)ZSTD_freeDCtx(u->zstd);
 	u->zstd = NULL;
 }

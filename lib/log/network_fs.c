@@ -14,11 +14,14 @@
 
 #include "base/bytes.h"
 
-#define VARIABLE "MQ_ALLOW_NETWORK_FS"
+#define ALLOW_VARIABLE "MQ_ALLOW_NETWORK_FS"
 #define FUSE_MAGIC 0x65735546
 
-/* Cluster file systems and a virtual machine's shared folders are here too:
- * another kernel can write their files. */
+/*
+ * statfs magic numbers of network file systems.  Cluster file systems and a
+ * virtual machine's shared folders count too, since another kernel can write
+ * their files.
+ */
 static const struct {
 	uint32_t magic;
 	const char *name;
@@ -45,7 +48,10 @@ static const struct {
 	{ 0x7c7c6673, "prl_fs" },
 };
 
-/* statfs gives all FUSE file systems one number; the mount table names them. */
+/*
+ * FUSE network file systems.  statfs gives all of FUSE one magic number, so
+ * these are recognized by their names in the mount table.
+ */
 static const char *const fuse_types[] = { "sshfs", "ceph", "ceph-fuse",
 	"glusterfs", "mfs", "moosefs", "lizardfs", "juicefs", "seaweedfs",
 	"nfs", "fuse-nfs", "smbnetfs", "gvfsd-fuse", "kio-fuse", "curlftpfs",
@@ -57,7 +63,7 @@ static bool
 is_allowed(void)
 {
 	static const char *const words[] = { "1", "yes", "true", "on" };
-	const char *const value = getenv(VARIABLE);
+	const char *const value = getenv(ALLOW_VARIABLE);
 
 	for (size_t i = 0; value != NULL && i < MQ_COUNT(words); i++)
 		if (strcasecmp(value, words[i]) == 0)
@@ -75,9 +81,12 @@ find_fuse_type(const char *name, size_t size)
 	return NULL;
 }
 
-/* The fields are the end of a line of mountinfo: "fuse.sshfs db1:/srv rw".  A
- * program that gives no subtype is known by its source: "sshfs#db1:/srv",
- * "ceph-fuse" or "https://host/dav".  The kernel may write the # as \043. */
+/*
+ * Return the type of a FUSE network mount, or NULL for any other mount.  fields
+ * is the end of a line of mountinfo, such as "fuse.sshfs db1:/srv rw".  A mount
+ * without a subtype is recognized by its source: "sshfs#db1:/srv", "ceph-fuse"
+ * or "https://host/dav".  The kernel may write the # as \043.
+ */
 static const char *
 classify_mount(const char *fields)
 {
@@ -94,7 +103,10 @@ classify_mount(const char *fields)
 	return source[strcspn(source, ":/ ")] == ':' ? "FUSE" : NULL;
 }
 
-/* NULL also if the mount table cannot be read. */
+/*
+ * The type of the FUSE network file system that holds path.  NULL if there is
+ * none, or if the mount table cannot be read.
+ */
 static const char *
 fuse_network_type(const char *path)
 {
@@ -121,8 +133,11 @@ fuse_network_type(const char *path)
 	return type;
 }
 
-/* The name of the network file system that has the path or its nearest parent.
- * NULL also if statfs fails: opening the store will then say why. */
+/*
+ * The type of the network file system that holds path, or its nearest existing
+ * parent.  NULL if it is local, and also if statfs fails: opening the store
+ * will then report the error.
+ */
 static const char *
 network_type(const char *path)
 {
@@ -153,7 +168,7 @@ mq_network_fs_check(const char *path, struct mq_error *e)
 		return 0;
 	return mq_refuse(e, EX_CONFIG,
 	    "open store %s: it is on a network file system (%s), where a second machine would corrupt it; "
-	    "use a local disk and mq-serve, or set " VARIABLE
+	    "use a local disk and mq-serve, or set " ALLOW_VARIABLE
 	    "=1 if only this machine will ever open it",
 	    path, type);
 }

@@ -1,5 +1,8 @@
-/* The processes that use a store coordinate through shared memory, which a
- * network file system does not share between machines. */
+/*
+ * Refusing stores on network file systems.  The processes that use a store
+ * coordinate through shared memory, which such a file system does not share
+ * between machines.
+ */
 #ifndef MQ_LOG_NETWORK_FS_H
 #define MQ_LOG_NETWORK_FS_H
 

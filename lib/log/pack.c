@@ -9,13 +9,15 @@
 #include "base/io.h"
 #include "base/search.h"
 
-/* Both tables are frames that zstd skips.  The second is the seek table of
- * zstd's seekable format; the first adds the positions in the log. */
+/*
+ * Both tables are zstd skippable frames.  The first gives each chunk's position
+ * in the log.  The second is the seek table of zstd's seekable format.
+ */
 #define POSITIONS_MAGIC 0x184d2a5dU
 #define SEEK_TABLE_MAGIC 0x184d2a5eU
 #define SEEKABLE_MAGIC 0x8f92eab1U
 
-#define PACKED_MAX (2 * MQ_CHUNK_MAX) /* of one entry in the seek table */
+#define PACKED_MAX (2 * MQ_CHUNK_MAX) /* limit for a seek table entry */
 
 enum {
 	SKIPPABLE_HEAD = 8,
@@ -31,7 +33,7 @@ chunk_count(const struct mq_pack *pack)
 	return MQ_BUF_COUNT(&pack->chunks, struct mq_chunk);
 }
 
-/* Of everything in the tables but itself. */
+/* Checksum the tables, leaving out the checksum field itself at offset "at". */
 static uint32_t
 tables_checksum(struct mq_bytes tables, size_t at)
 {
@@ -39,9 +41,11 @@ tables_checksum(struct mq_bytes tables, size_t at)
 	    mq_bytes_at(tables.data + at + 4, tables.size - at - 4));
 }
 
-/* The seekable format wants an entry for every frame before the seek table, so
- * the table of positions is listed too, as an empty chunk at the end.  One that
- * is too large for readers to accept as a chunk is left out. */
+/*
+ * The seekable format requires an entry for every zstd frame before the seek
+ * table, so the table of positions is listed too, as an empty last chunk.  That
+ * entry is left out if the table is larger than readers accept for a chunk.
+ */
 void
 mq_pack_encode_tables(const struct mq_pack *pack, struct mq_buf *out)
 {
@@ -108,7 +112,9 @@ decode_tables(struct mq_pack *pack, struct mq_bytes tables, size_t count)
 	pack->frame_bytes = mq_le_get(fixed + 8, 8);
 }
 
-/* Into packed, which is left short if the file is. */
+/*
+ * Read into pack->packed, which gets fewer than size bytes at the end of file.
+ */
 static int
 read_packed(struct mq_pack *pack, int fd, size_t size, uint64_t offset)
 {
@@ -150,7 +156,7 @@ mq_pack_load(struct mq_pack *pack, int fd)
 }
 
 static int
-unpack(struct mq_pack *pack, int fd, size_t index)
+decompress_chunk(struct mq_pack *pack, int fd, size_t index)
 {
 	const struct mq_chunk *const chunk = &MQ_BUF_ITEMS(&pack->chunks,
 	    struct mq_chunk)[index];
@@ -182,7 +188,7 @@ compare_end(const void *item, const void *position)
 	    *(const uint64_t *)position);
 }
 
-/* The first chunk that ends after position. */
+/* The index of the first chunk that ends after position. */
 static size_t
 find_chunk(const struct mq_pack *pack, uint64_t position)
 {
@@ -217,7 +223,7 @@ mq_pack_read(struct mq_pack *pack, int fd, uint8_t *to, size_t size,
 	     i < chunk_count(pack) && chunks[i].position < end; i++) {
 		const uint64_t from = mq_max(position, chunks[i].position);
 
-		if (unpack(pack, fd, i) == -1)
+		if (decompress_chunk(pack, fd, i) == -1)
 			return -1;
 		memcpy(to + (from - position),
 		    pack->plain.data + (from - chunks[i].position),
@@ -233,9 +239,12 @@ mq_pack_free(struct mq_pack *pack)
 	mq_buf_free(&pack->chunks);
 	mq_buf_free(&pack->packed);
 	mq_buf_free(&pack->plain);
-	if (pack->zstd != NULL) { /* or its code is paged in for nothing */
+	if (pack->zstd != NULL) { /* avoid paging in zstd needlessly */
 		(void)ZSTD_freeDCtx(pack->zstd);
-		/* Or a follower that was once behind stays so much larger. */
+		/*
+		 * Return the memory, or a consumer that once read old segments
+		 * would stay that much larger.
+		 */
 		(void)malloc_trim(0);
 	}
 	*pack = (struct mq_pack){ 0 };

@@ -10,7 +10,7 @@
 
 #define ZSTD_LEVEL 3
 
-/* Shorter padding is written out, as zeros, rather than end a chunk. */
+/* Padding shorter than this is stored as zeros, so as not to end the chunk. */
 #define HOLE_MIN (64 * MQ_KIB)
 
 int
@@ -61,7 +61,7 @@ end_chunk(struct mq_packer *p, struct mq_error *e)
 }
 
 static int
-add(struct mq_packer *p, struct mq_bytes bytes, struct mq_error *e)
+add_bytes(struct mq_packer *p, struct mq_bytes bytes, struct mq_error *e)
 {
 	struct mq_buf *const plain = &p->pack.plain;
 
@@ -78,9 +78,12 @@ add(struct mq_packer *p, struct mq_bytes bytes, struct mq_error *e)
 	return 0;
 }
 
-/* The padding takes the place of whatever parts of units it covers. */
+/*
+ * Add padding frames up to end.  Their unit flags are set so that a unit of
+ * which only some frames are kept still reads as whole.
+ */
 static int
-pad(struct mq_packer *p, uint64_t end, bool ends_in_unit, uint8_t flags,
+add_padding(struct mq_packer *p, uint64_t end, bool ends_in_unit, uint8_t flags,
     struct mq_error *e)
 {
 	static const uint8_t zeros[HOLE_MIN];
@@ -94,9 +97,9 @@ pad(struct mq_packer *p, uint64_t end, bool ends_in_unit, uint8_t flags,
 		frame.flags |= flags;
 		mq_frame_encode(&frame, head);
 		p->in_unit = frame.flags & MQ_FRAME_MORE;
-		if (add(p, mq_bytes_at(head, sizeof(head)), e) == -1 ||
+		if (add_bytes(p, mq_bytes_at(head, sizeof(head)), e) == -1 ||
 		    (body_size < HOLE_MIN ?
-			    add(p, mq_bytes_at(zeros, body_size), e) :
+			    add_bytes(p, mq_bytes_at(zeros, body_size), e) :
 			    end_chunk(p, e)) == -1)
 			return -1;
 		p->pack.end = frame.position + frame.size;
@@ -107,23 +110,23 @@ pad(struct mq_packer *p, uint64_t end, bool ends_in_unit, uint8_t flags,
 int
 mq_packer_pad(struct mq_packer *p, uint64_t end, struct mq_error *e)
 {
-	return pad(p, end, false, 0, e);
+	return add_padding(p, end, false, 0, e);
 }
 
 int
 mq_packer_keep(struct mq_packer *p, const struct mq_frame *frame,
     struct mq_error *e)
 {
-	if (pad(p, frame->position, frame->flags & MQ_FRAME_CONTINUES, 0, e) ==
-	    -1)
+	if (add_padding(p, frame->position, frame->flags & MQ_FRAME_CONTINUES,
+		0, e) == -1)
 		return -1;
 	if (frame->type == MQ_FRAME_PADDING)
-		return pad(p, frame->position + frame->size,
+		return add_padding(p, frame->position + frame->size,
 		    frame->flags & MQ_FRAME_MORE, frame->flags & MQ_FRAME_LOST,
 		    e);
 	p->in_unit = frame->flags & MQ_FRAME_MORE;
 	p->pack.frame_bytes += frame->size;
-	return add(p,
+	return add_bytes(p,
 	    mq_bytes_at(frame->fields.data - MQ_FRAME_MIN, frame->size), e);
 }
 

@@ -1,4 +1,8 @@
-/* Writing a packed segment from the frames that are to stay. */
+/*
+ * Writing a packed segment (see pack.h) from the frames that are to be kept.
+ * Call begin, then keep for each such frame in order, then pad, commit and
+ * close.
+ */
 #ifndef MQ_LOG_PACK_WRITE_H
 #define MQ_LOG_PACK_WRITE_H
 
@@ -13,27 +17,38 @@ struct mq_packer {
 	int fd;
 	uint64_t base;
 	uint64_t file_size;
-	bool in_unit;	     /* the last frame said that more follows */
-	struct mq_pack pack; /* end is how far it has come */
+	bool in_unit;	     /* the last frame added had MQ_FRAME_MORE */
+	struct mq_pack pack; /* pack.end is the position reached so far */
 	struct ZSTD_CCtx_s *zstd;
 };
 
-/* If the draft exists, it is written over, and so needs no new blocks. */
+/*
+ * Start writing MQ_PACK_DRAFT.  An existing draft is overwritten in place, so a
+ * preallocated one needs no new blocks.
+ */
 int mq_packer_begin(struct mq_packer *p, const struct mq_dir *dir,
     uint64_t base, struct mq_error *e);
 
-/* Keep a frame that was read whole, or padding; all since the last becomes
- * padding. */
+/*
+ * Add a frame, which must be padding or have been read with its body.  The
+ * range between the previous frame kept and this one becomes padding.
+ */
 int mq_packer_keep(struct mq_packer *p, const struct mq_frame *frame,
     struct mq_error *e);
 
-/* Pad up to where a segment ends, so that a frame starts there as before. */
+/*
+ * Add padding up to end, which is where an original segment ended, so that a
+ * frame still starts at that position.
+ */
 int mq_packer_pad(struct mq_packer *p, uint64_t end, struct mq_error *e);
 
-/* Make it durable under its name, where it hides a plain segment. */
+/*
+ * Finish the file, sync it and rename it into place.  From then on readers use
+ * it instead of the plain segment with the same base.
+ */
 int mq_packer_commit(struct mq_packer *p, struct mq_error *e);
 
-/* Call this in any case.  A draft that was not committed stays. */
+/* Free the packer, also after a failed begin.  An uncommitted draft is kept. */
 void mq_packer_close(struct mq_packer *p);
 
 #endif

@@ -4,7 +4,10 @@
 
 #define READ_AHEAD (256 * MQ_KIB)
 
-/* Padding has no content to verify, but its bytes must be there. */
+/*
+ * Read and verify the body of a frame whose head has been read.  With skip, and
+ * for padding, only check that the body's bytes exist.
+ */
 static int
 read_rest(struct mq_log *log, size_t ahead, bool skip, struct mq_frame *frame,
     struct mq_error *e)
@@ -35,12 +38,15 @@ read_frame(struct mq_scan *scan, uint64_t position, struct mq_frame *frame,
 		(size_t)mq_max(scan->ahead, MQ_HEAD_MAX), frame, e) == -1)
 		return -1;
 	skip = mq_frame_head_suffices(frame) && position < scan->trusted;
-	/* Reading ahead pays unless it would only fetch bodies to skip. */
+	/* Read ahead after small frames only: large bodies may be skipped. */
 	scan->ahead = frame->size > READ_AHEAD / 8 ? 0 : READ_AHEAD;
 	return read_rest(scan->log, scan->ahead, skip, frame, e);
 }
 
-/* An intact frame may still be left over from before the log was cut. */
+/*
+ * Check that a frame belongs after the previous one.  Even an intact frame may
+ * be left over from before the log was truncated.
+ */
 static int
 check_follows(const struct mq_scan *scan, uint32_t epoch_mark, bool in_unit,
     const struct mq_frame *frame, struct mq_error *e)
@@ -90,8 +96,10 @@ mq_scan_next(struct mq_scan *scan, struct mq_frame *frame, struct mq_error *e)
 	return 0;
 }
 
-/* The first place in bytes where a head could start, or where too few bytes
- * are left to tell. */
+/*
+ * The first offset in bytes at which a head could start, judging by its
+ * position field, or at which too few bytes are left to tell.
+ */
 static size_t
 find_candidate(struct mq_bytes bytes, uint64_t position)
 {
@@ -129,8 +137,11 @@ mq_scan_resume(struct mq_log *log, uint64_t position, struct mq_frame *frame,
 				return -1;
 			position++;
 		} else {
-			/* A sound head says how much to step over, so nothing
-			 * in its body is ever taken for a frame. */
+			/*
+			 * Step over the whole frame when its head is valid, so
+			 * that bytes in a message are never mistaken for a
+			 * frame.
+			 */
 			const uint32_t size = frame->size;
 
 			if (!first && read_rest(log, 0, false, frame, e) == 0)

@@ -10,7 +10,7 @@
 
 #define NAME "checkpoint"
 #define WORD "flushed"
-#define DIGITS 20 /* fixed, so that each write replaces the last whole */
+#define DIGITS 20 /* fixed, so that a write fully covers the previous one */
 
 int
 mq_numbers_read(const struct mq_dir *dir, const char *name, const char *word,
@@ -80,7 +80,10 @@ mq_checkpoint_write(struct mq_store *store, uint64_t position,
 		    O_WRONLY | O_CREAT, e);
 	if (store->checkpoint_fd == -1)
 		return -1;
-	/* It may lag, and on btrfs even writing over it needs a free block. */
+	/*
+	 * Ignore a full disk: the checkpoint is allowed to lag, and on btrfs
+	 * even overwriting it needs a free block.
+	 */
 	if (mq_flushed_write(store->checkpoint_fd, position) == -1 &&
 	    errno != ENOSPC && errno != EDQUOT)
 		return mq_file_fail(e, &store->dir, "write", NAME);

@@ -11,7 +11,7 @@
 #include "base/clock.h"
 #include "store/control.h"
 
-/* On 32 bits, only these calls take a time of 64 bits. */
+/* On 32-bit systems, only these system calls take a 64-bit time. */
 #ifdef SYS_futex_time64
 #define FUTEX_CALL SYS_futex_time64
 #define CLOCK_CALL SYS_clock_gettime64
@@ -20,7 +20,7 @@
 #define CLOCK_CALL SYS_clock_gettime
 #endif
 
-/* Every way this can end, errors too, sends the caller to look again. */
+/* Errors are ignored: the caller checks its condition again in any case. */
 void
 mq_futex_wait(const mq_word *word, uint32_t seen, uint32_t bits,
     int64_t deadline_us)
@@ -28,7 +28,10 @@ mq_futex_wait(const mq_word *word, uint32_t seen, uint32_t bits,
 	const struct timespec left = mq_clock_left(deadline_us);
 	struct __kernel_timespec until = { 0 };
 
-	/* The kernel's own reading, in case a library shifts our clock. */
+	/*
+	 * Ask the kernel directly, in case a preloaded library shifts the
+	 * clock.
+	 */
 	(void)syscall(CLOCK_CALL, CLOCK_MONOTONIC, &until);
 	until.tv_nsec += left.tv_nsec;
 	until.tv_sec += left.tv_sec + until.tv_nsec / 1000000000;
@@ -56,7 +59,7 @@ mq_control_roster(struct mq_control *control, struct mq_bytes group)
 	return &control->rosters[mq_checksum(0, group) % MQ_BUCKETS];
 }
 
-/* The set's first bucket from this one on; MQ_BUCKETS if there is none. */
+/* The set's first bucket at or after from; MQ_BUCKETS if there is none. */
 static uint32_t
 next_bucket(const struct mq_buckets *set, uint32_t from)
 {
@@ -114,8 +117,10 @@ mq_control_wake_shippers(struct mq_control *control)
 		mq_futex_wake(&control->log_news, INT_MAX, UINT32_MAX);
 }
 
-/* Followers who may not write cannot say that they are there, so the wake is
- * unconditional. */
+/*
+ * Consumers with read-only access cannot set a flag to say that they sleep, so
+ * we always make the wake call.
+ */
 void
 mq_control_announce(struct mq_control *control, const struct mq_buckets *set)
 {

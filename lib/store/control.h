@@ -1,6 +1,9 @@
-/* The control page, run/control: what the processes using a store share in
- * memory.  It means something only within one life of the page cache, so it is
- * in the machine's own layout and names the file and the cache it is for. */
+/*
+ * The control page, run/control: the memory shared by all processes that use a
+ * store.  Its content is valid only as long as the page cache it was written
+ * in, so it uses the machine's native layout, and records which store and which
+ * page cache it belongs to (see identity.h).
+ */
 #ifndef MQ_STORE_CONTROL_H
 #define MQ_STORE_CONTROL_H
 
@@ -12,103 +15,140 @@
 #include "model/replica.h"
 #include "store/identity.h"
 
-#define MQ_BUCKETS 256 /* topics hash to these, for waking */
+#define MQ_BUCKETS 256 /* topics hash to buckets, which have wake-ups */
 #define MQ_LOCKS 3
 #define MQ_SLOTS (2 * MQ_REPLICAS_MAX)
 
 #define MQ_CACHE_IDS 64
 
-/* The longest sleep on a futex of the control page.  Nothing wakes a sleeper if
- * a writer is killed just after it has published, or the store is replaced. */
+/*
+ * The longest sleep on a futex in the control page.  Sleepers must poll,
+ * because nothing wakes them if a writer is killed just after its commit, or if
+ * the store is replaced.
+ */
 #define MQ_RECHECK_US (750 * MQ_MS)
 
-typedef _Atomic uint32_t mq_word; /* what a futex can sleep on */
+typedef _Atomic uint32_t mq_word; /* a word that can be used as a futex */
 
-/* What a replica holds.  It is given out under the write lock. */
+/*
+ * The progress of one connected replica.  Slots are allocated under the write
+ * lock; see replica/replicas.h.
+ */
 struct mq_replica_slot {
-	_Atomic uint64_t ticket; /* of the shipper that has it; 0 if free */
+	/* Identifies the replica source that owns the slot; 0 if free. */
+	_Atomic uint64_t ticket;
 	_Atomic uint64_t held, flushed;
 
-	/* Of the replica; 0 if it is not under mq-elect. */
+	/* The replica's election incarnation; 0 if it is not under mq-elect. */
 	_Atomic uint64_t life;
 
-	mq_word incarnation; /* in which those are true */
+	/* The store's incarnation for which the positions hold. */
+	mq_word incarnation;
 	mq_word whole, follows;
-	mq_word reports; /* counts them */
+	mq_word reports; /* number of reports received */
 	char name[MQ_NAME_MAX + 1];
 };
 
 enum mq_set_standing {
 	MQ_OUTSIDE,
-	MQ_AWAITED, /* writers wait for it, but etcd may not know it */
+	MQ_AWAITED, /* writers wait for it, but etcd may not list it yet */
 	MQ_RECORDED
 };
 
 struct mq_set_member {
-	mq_word standing; /* the name is written while it is outside */
+	mq_word standing; /* name is written only while this is MQ_OUTSIDE */
 	char name[MQ_NAME_MAX + 1];
 };
 
-/* The store's part in an election; see election.h and high_watermark.h. */
+/*
+ * The store's election state; see replica/election.h and
+ * replica/high_watermark.h.
+ */
 struct mq_office {
 	mq_word mandate;
-	_Atomic uint64_t life; /* renewed whenever frames may have been lost */
-	_Atomic uint64_t term, term_start; /* just after its epoch frame */
+	/* Election incarnation: changed whenever frames may have been lost. */
+	_Atomic uint64_t life;
+	/* term_start is the position just after the term's epoch frame */
+	_Atomic uint64_t term, term_start;
 	_Atomic uint64_t horizon;
-	_Atomic uint64_t durable; /* what every member has flushed */
+	/* Every in-sync member has flushed up to here. */
+	_Atomic uint64_t durable;
 	_Atomic uint64_t unseen[MQ_BUCKETS / 64];
-	struct mq_set_member members[MQ_REPLICAS_MAX]; /* all but this store */
+	/* The in-sync set, without this store. */
+	struct mq_set_member members[MQ_REPLICAS_MAX];
 };
 
 struct mq_control {
-	mq_word ready; /* MQ_CONTROL_READY, or nothing below is to be trusted */
-	mq_word incarnation; /* raised by each recovery */
+	mq_word ready; /* unless MQ_CONTROL_READY, nothing below is valid */
+	mq_word incarnation; /* incremented by each recovery */
 	struct mq_identity identity;
-	_Atomic uint64_t mount; /* for release 0.1, which trusts by it */
+	_Atomic uint64_t mount; /* mount id, which only release 0.1 checks */
 
 	/* Changed under the write lock. */
-	_Atomic uint64_t end;	  /* of the published log */
-	_Atomic uint64_t segment; /* base of the last one */
-	mq_word writing;	  /* the log may hold an unpublished unit */
-	mq_word sequence;	  /* odd while the table is being changed */
-	mq_word table_version;	  /* raised when its file is replaced */
-	mq_word topics_version;	  /* raised by each topic frame */
-	mq_word epoch_due;	  /* the next write opens an epoch */
+	_Atomic uint64_t end;	  /* end of the committed log */
+	_Atomic uint64_t segment; /* base of the last segment */
+	mq_word writing;	  /* the log may hold an uncommitted unit */
+	/* Odd while the state table is being changed. */
+	mq_word sequence;
+	/* Incremented when the table's file is replaced. */
+	mq_word table_version;
+	mq_word topics_version; /* incremented by each topic frame */
+	mq_word epoch_due;	/* the next write must start an epoch */
 	mq_word reserve_spent;
-	mq_word role;			/* a cache, for role.c */
-	_Atomic uint64_t mirror_ticket; /* of the one who may copy frames in */
-	_Atomic uint64_t mirror_token;	/* of the program that it serves */
-	_Atomic uint64_t entries; /* put in consume queues since the snapshot */
+	mq_word role; /* cached by replica/role.c */
+	/* Identifies the replica target that may append frames. */
+	_Atomic uint64_t mirror_ticket;
+	/* Identifies the program that the target serves. */
+	_Atomic uint64_t mirror_token;
+	/* Consume queue entries added since the snapshot. */
+	_Atomic uint64_t entries;
 
 	/* Changed under the flush lock. */
 	_Atomic uint64_t flushed;
-	_Atomic uint64_t flush_goal; /* of the latest sync */
-	mq_word flushing;     /* a sync is under way; its outcome is unknown */
-	mq_word flush_failed; /* the page cache may hold what the disk lacks */
-	mq_word flush_all;    /* a new or copied store: none of it is durable */
+	/* The position that the latest sync aims for. */
+	_Atomic uint64_t flush_goal;
+	/* A sync has started, and its outcome is unknown. */
+	mq_word flushing;
+	/* The page cache may hold data that the disk lacks. */
+	mq_word flush_failed;
+	/* The store is new or copied, so none of it is known to be durable. */
+	mq_word flush_all;
 
-	_Atomic uint64_t snapshot; /* its position; under the snapshot lock */
+	/* Position of the snapshot; changed under the snapshot lock. */
+	_Atomic uint64_t snapshot;
 
-	mq_word heartbeat; /* moves while a lock's holder is at long work */
+	/* Incremented while a lock's holder does long work. */
+	mq_word heartbeat;
 	mq_word releases[MQ_LOCKS];
 	mq_word waiters[MQ_LOCKS];
 	mq_word any_news;
 
-	/* Whoever is to sleep on one of these first sets the flag after it. */
+	/*
+	 * Two futexes, each with a flag that a process sets before sleeping on
+	 * it, so that wakers can skip the system call when nobody sleeps.
+	 */
 	mq_word log_news, shippers_asleep;
 	mq_word acks, writers_asleep;
-	_Atomic uint64_t sync_wanted; /* of replicas, up to this position */
+	/* Replicas are asked to flush up to this position. */
+	_Atomic uint64_t sync_wanted;
 
 	mq_word news[MQ_BUCKETS];
-	mq_word rotors[MQ_BUCKETS];  /* spread keyless messages over queues */
-	mq_word rosters[MQ_BUCKETS]; /* raised when a group's members change */
+	/* Round-robin counters that spread keyless messages over queues. */
+	mq_word rotors[MQ_BUCKETS];
+	/* Incremented when a group's members change. */
+	mq_word rosters[MQ_BUCKETS];
 	struct mq_office office;
 	struct mq_replica_slot slots[MQ_SLOTS];
 
-	/* Release 0.1 may be using the page too, and its page ends here.  What
-	 * follows starts as zeros, and a recovery by 0.1 leaves it as it is. */
+	/*
+	 * The page of release 0.1 ends here, and that release may be using the
+	 * file too.  Later fields start as zeros, and a recovery by 0.1 does
+	 * not reset them.
+	 */
 
-	/* Those for which the page is good, each at its value modulo the count.
+	/*
+	 * The cache ids (see identity.h) for which this page is valid, each at
+	 * index id % MQ_CACHE_IDS.
 	 */
 	_Atomic uint64_t cache_ids[MQ_CACHE_IDS];
 };
@@ -120,17 +160,24 @@ _Static_assert((sizeof(struct mq_control) - 1) / 4096 ==
 	MQ_CONTROL_LEAST / 4096,
     "a mapping of the shorter file must cover every field");
 
-/* Sleep while *word is seen, until a wake that shares a bit with bits. */
+/*
+ * Sleep while *word equals seen, until the deadline or a wake whose bits
+ * overlap ours.  May return early, so the caller must check its condition
+ * again.
+ */
 void mq_futex_wait(const mq_word *word, uint32_t seen, uint32_t bits,
     int64_t deadline_us);
 void mq_futex_wake(const mq_word *word, int count, uint32_t bits);
 
 uint32_t mq_topic_bucket(struct mq_bytes topic);
 
-/* The word that the group shares with the others of its bucket. */
+/*
+ * The counter of membership changes for a group.  Groups that hash to the same
+ * bucket share one.
+ */
 mq_word *mq_control_roster(struct mq_control *control, struct mq_bytes group);
 
-/* A set of buckets. */
+/* A set of topic buckets. */
 struct mq_buckets {
 	uint64_t bits[MQ_BUCKETS / 64];
 };
@@ -141,26 +188,29 @@ mq_buckets_add(struct mq_buckets *set, uint32_t bucket)
 	set->bits[bucket / 64] |= UINT64_C(1) << bucket % 64;
 }
 
-/* Never 0. */
+/* A random nonzero number, to identify the owner of a slot or a role. */
 uint64_t mq_ticket_new(void);
 
-/* Returns true if it was lower. */
+/* Atomically raise *shared to position.  Returns true if it was lower. */
 bool mq_position_raise(_Atomic uint64_t *shared, uint64_t position);
 
-/* Wake those who wait for replicas, if any sleep. */
+/* Wake any writers that are waiting for replicas. */
 void mq_control_wake_writers(struct mq_control *control);
 
-/* Ask the replicas to flush up to there. */
+/* Ask the replicas to flush up to position end. */
 void mq_control_want_sync(struct mq_control *control, uint64_t end);
 
-/* Wake those who copy the log, if any sleep. */
+/* Wake any replica sources that are waiting for the log to grow. */
 void mq_control_wake_shippers(struct mq_control *control);
 
-/* That, and wake the followers of these buckets; NULL wakes them all. */
+/*
+ * Wake the replica sources, and the consumers of the topics in these buckets.
+ * A NULL set means all buckets.
+ */
 void mq_control_announce(struct mq_control *control,
     const struct mq_buckets *set);
 
-/* What a follower of these buckets sleeps on, and with which bits. */
+/* The futex, and in *bits the mask, on which to wait for these buckets. */
 const mq_word *mq_control_channel(const struct mq_control *control,
     const struct mq_buckets *set, uint32_t *bits);
 

@@ -10,7 +10,7 @@
 #include "store/view.h"
 
 #define WRITE_BEHIND_BYTES (8 * MQ_MIB)
-#define GATHER_TURNS 8
+#define YIELDS_MAX 8
 
 static bool
 needs_recovery(const struct mq_store *store)
@@ -41,18 +41,23 @@ sync_log(struct mq_store *store, struct mq_error *e)
 	    mq_file_sync(&store->dir, "format", e) == -1 ||
 	    mq_file_sync(&store->dir, ".", e) == -1)
 		return -1;
-	/* The store's own name; we may be unable to read where that is. */
+	/*
+	 * Sync the store's own entry in its parent, if we may read the parent.
+	 */
 	if (mq_file_sync(&store->dir, "..", e) == -1 && e->code != EACCES)
 		return -1;
 	return 0;
 }
 
-/* Those whom the last sync served are about to write again.  Giving way while
- * the log still grows lets one sync serve them all.  Returns its end. */
+/*
+ * Yield the CPU a few times while the log is still growing, and return its end.
+ * The writers that the last sync served are probably about to write again, and
+ * this lets one sync serve them all.
+ */
 static uint64_t
-gather(const struct mq_control *control)
+wait_for_writers(const struct mq_control *control)
 {
-	for (int i = 0; i < GATHER_TURNS && control->waiters[MQ_LOCK_FLUSH] > 0;
+	for (int i = 0; i < YIELDS_MAX && control->waiters[MQ_LOCK_FLUSH] > 0;
 	     i++) {
 		const uint64_t end = control->end;
 
@@ -63,12 +68,12 @@ gather(const struct mq_control *control)
 	return control->end;
 }
 
-/* With the flush lock held. */
+/* Sync the log on behalf of all writers.  The caller holds the flush lock. */
 static int
-lead(struct mq_store *store, struct mq_error *e)
+flush_locked(struct mq_store *store, struct mq_error *e)
 {
 	struct mq_control *const control = store->control;
-	const uint64_t end = gather(control);
+	const uint64_t end = wait_for_writers(control);
 
 	/* The kernel reports a failed writeback once, and then calls the pages
 	 * clean.  A sync that failed, or whose caller died with the answer,
@@ -79,7 +84,7 @@ lead(struct mq_store *store, struct mq_error *e)
 	}
 	control->flushing = 1;
 	control->flush_goal = end;
-	/* Others could not learn that the sync had failed. */
+	/* If our mapping is now private, others could not see a failure. */
 	if (mq_dir_check_mappings(&store->dir, e) == -1)
 		return -1;
 	if (sync_log(store, e) == -1) {
@@ -93,32 +98,35 @@ lead(struct mq_store *store, struct mq_error *e)
 	return mq_checkpoint_write(store, end, e);
 }
 
-/* Returns 1 once the log is durable up to position, or 0 if there has been a
- * recovery since the view in which position was taken. */
+/*
+ * Returns 1 once the log is durable up to position.  Returns 0 if the store
+ * needs a recovery, or has had one since our view began, so that position may
+ * no longer be valid.
+ */
 static int
 flush_to(struct mq_store *store, uint64_t position, struct mq_error *e)
 {
 	struct mq_control *const control = store->control;
-	struct mq_patience patience = { 0 };
+	struct mq_patience wait = { 0 };
 
 	while (!needs_recovery(store)) {
 		int rc;
 
 		if (is_flushed(control, position)) {
-			mq_lock_decline(store, MQ_LOCK_FLUSH, &patience);
+			mq_lock_decline(store, MQ_LOCK_FLUSH, &wait);
 			return !needs_recovery(store);
 		}
-		rc = mq_lock_try(store, MQ_LOCK_FLUSH, &patience, e);
+		rc = mq_lock_try(store, MQ_LOCK_FLUSH, &wait, e);
 		if (rc == 1) {
-			patience.next_round = false;
+			wait.next_round = false;
 			if (!needs_recovery(store) &&
 			    !is_flushed(control, position))
-				rc = lead(store, e);
+				rc = flush_locked(store, e);
 			mq_lock_release(store, MQ_LOCK_FLUSH);
 		} else if (rc == 0 && !is_flushed(control, position)) {
-			patience.next_round = control->flushing &&
+			wait.next_round = control->flushing &&
 			    control->flush_goal < position;
-			rc = mq_lock_wait(store, MQ_LOCK_FLUSH, &patience, e);
+			rc = mq_lock_wait(store, MQ_LOCK_FLUSH, &wait, e);
 		}
 		if (rc == -1)
 			return -1;
@@ -140,7 +148,9 @@ mq_store_vouch(struct mq_store *store, struct mq_error *e)
 {
 	struct mq_tail_state tail;
 
-	/* A unit's own tail is staged only once it has been built. */
+	/*
+	 * Read the committed tail: a unit stages its own only once it is built.
+	 */
 	if (mq_state_get_tail(&store->state, &tail, e) == -1)
 		return -1;
 	store->unflushed = (struct mq_witness){ tail.last_position,
@@ -155,7 +165,9 @@ int
 mq_store_adopt(struct mq_store *store, const struct mq_witness *witness,
     struct mq_error *e)
 {
-	/* Taking a new view checks it. */
+	/*
+	 * Taking a new view checks that store->unflushed is still in the log.
+	 */
 	store->promised = store->unflushed = *witness;
 	mq_view_detach(store);
 	if (mq_store_refresh(store, e) == -1)
@@ -244,7 +256,7 @@ mq_store_upkeep(struct mq_store *store, struct mq_error *e)
 	mq_store_resume(store);
 	if (mq_snapshot_is_due(store))
 		while (mq_store_snapshot(store, e) == -1) {
-			/* Nothing is promised of it: it can wait for room. */
+			/* A snapshot is optional, so skip it on a full disk. */
 			if (e->status == EX_TEMPFAIL)
 				break;
 			if (!mq_store_heal(store, &tries, e))

@@ -62,7 +62,10 @@ mq_identity_same_file(const struct mq_identity *a, const struct mq_identity *b)
 	    a->changed_ns == b->changed_ns;
 }
 
-/* Differs for a file that a restore has put in the place of another. */
+/*
+ * Hash a file's inode number and birth time, which change if it is restored
+ * from a backup.
+ */
 static uint32_t
 hash_file(int fd)
 {
@@ -76,7 +79,7 @@ hash_file(int fd)
 	return mq_checksum(0, mq_bytes_at(fields, sizeof(fields)));
 }
 
-/* Where in /sys/fs the driver describes this file system. */
+/* Set path to the file system's directory in /sys/fs.  False if it has none. */
 static bool
 name_in_sysfs(int fd, uint64_t device, uint32_t type, char path[PATH_MAX])
 {
@@ -111,9 +114,12 @@ name_in_sysfs(int fd, uint64_t device, uint32_t type, char path[PATH_MAX])
 	return true;
 }
 
-/* A container may be given the same boot id after every reboot.  From Linux
- * 5.13 the file system of memfds has a random id, which no container can alter.
- * It is drawn too early in the boot to be relied on alone. */
+/*
+ * Read a second id for this boot, since a container may be given the same boot
+ * id after every reboot.  From Linux 5.13, the file system behind memfds has a
+ * random id that no container can alter.  It is generated too early in the boot
+ * to be relied on alone.
+ */
 static void
 read_kernel_id(fsid_t *id)
 {
@@ -130,8 +136,7 @@ mq_cache_id(const struct mq_identity *identity, uint64_t mount, int control_fd)
 {
 	struct {
 		uint64_t sysfs_inode, mount, control;
-		fsid_t file_system; /* also tells a btrfs snapshot from its
-				       source */
+		fsid_t file_system; /* differs between btrfs snapshots */
 	} place = { .control = hash_file(control_fd) };
 	struct {
 		char id[sizeof(identity->boot)];
@@ -148,8 +153,11 @@ mq_cache_id(const struct mq_identity *identity, uint64_t mount, int control_fd)
 	if ((uint32_t)fs.f_type != TMPFS_MAGIC) {
 		memcpy(boot.id, identity->boot, sizeof(boot.id));
 		read_kernel_id(&boot.kernel);
-		/* The entry is made anew, with a new inode number, when the
-		 * file system is mounted, but not for a further mount of it. */
+		/*
+		 * The sysfs entry gets a new inode number when the file system
+		 * is mounted afresh, but not for an additional mount of it,
+		 * such as a container's.
+		 */
 		if (name_in_sysfs(control_fd, identity->device,
 			(uint32_t)fs.f_type, path) &&
 		    stat(path, &st) == 0)
@@ -162,23 +170,28 @@ mq_cache_id(const struct mq_identity *identity, uint64_t mount, int control_fd)
 	return UINT64_C(1) << 63 | high << 32 | low;
 }
 
-/* A bit for each page.  Whoever reads the file from its start, as a backup
- * does, caches page 0, and an empty cache lacks page 1. */
+/*
+ * The pages to cache, one bit each.  Page 0 is never included, since anything
+ * that reads the file, such as a backup, caches it.  Page 1 always is, so that
+ * an empty cache never matches.
+ */
 static uint32_t
 pattern_for(int control_fd)
 {
 	return (hash_file(control_fd) & ~UINT32_C(1)) | 2;
 }
 
-/* systemd's usual filter for services leaves out mincore, and by default kills
- * a process that calls it. */
+/*
+ * systemd's usual seccomp filter for services does not allow mincore, and by
+ * default kills a process that calls it.
+ */
 static bool
 may_call_mincore(void)
 {
 	return getenv("INVOCATION_ID") == NULL || prctl(PR_GET_SECCOMP) == 0;
 }
 
-/* Returns 0 if it cannot be told. */
+/* A bit for each cached page of the file, or 0 if that cannot be found out. */
 static uint32_t
 cached_pages(int fd)
 {
@@ -201,7 +214,7 @@ mq_cache_pattern_set(const struct mq_dir *dir, int control_fd)
 {
 	const uint32_t pattern = pattern_for(control_fd);
 	const off_t page = (off_t)sysconf(_SC_PAGESIZE);
-	struct mq_error ignored; /* at worst, a container recovers the store */
+	struct mq_error ignored; /* at worst, a needless recovery */
 	int fd = mq_file_open(dir, PATTERN_FILE, O_RDWR | O_CREAT, &ignored);
 	uint8_t byte;
 

@@ -6,14 +6,14 @@
 #include "base/io.h"
 #include "store/reserve.h"
 
-#define NOTE_MAX (4 * MQ_KIB)
+#define FILE_BYTES_MAX (4 * MQ_KIB)
 
 int
-mq_note_read(const struct mq_dir *dir, const char *name, mq_note_fn *take,
+mq_note_read(const struct mq_dir *dir, const char *name, mq_note_fn *on_line,
     void *arg, struct mq_error *e)
 {
 	int fd = mq_file_open(dir, name, O_RDONLY, e);
-	char text[NOTE_MAX], *rest = text;
+	char text[FILE_BYTES_MAX], *rest = text;
 	ssize_t n;
 
 	if (fd == -1)
@@ -27,7 +27,7 @@ mq_note_read(const struct mq_dir *dir, const char *name, mq_note_fn *take,
 		char *line = strsep(&rest, "\r\n");
 		const char *const key = strsep(&line, " ");
 
-		take(arg, key, line != NULL ? line : "");
+		on_line(arg, key, line != NULL ? line : "");
 	}
 	return 1;
 }
@@ -36,7 +36,10 @@ int
 mq_note_write(const struct mq_dir *dir, const char *name, const char *text,
     struct mq_error *e)
 {
-	/* A change of role may be what lets a full store be emptied. */
+	/*
+	 * Use the reserve if needed: a change of role may be the only way to
+	 * start emptying a full store.
+	 */
 	if (text != NULL)
 		return mq_reserve_replace(dir, name, mq_bytes_of(text), e);
 	return mq_file_remove(dir, name, e) == -1 ? -1 :

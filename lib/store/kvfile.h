@@ -1,5 +1,8 @@
-/* A small file of local truth, whose lines are each a key, perhaps with a blank
- * and a value. */
+/*
+ * Small key-value files, for facts about this copy of the store that are not in
+ * the log, such as its role.  Each line is a key, optionally followed by a
+ * space and a value.
+ */
 #ifndef MQ_STORE_KVFILE_H
 #define MQ_STORE_KVFILE_H
 
@@ -7,11 +10,13 @@
 
 typedef void mq_note_fn(void *arg, const char *key, const char *value);
 
-/* Returns 1 having passed on each line, or 0 if there is no such file. */
-int mq_note_read(const struct mq_dir *dir, const char *name, mq_note_fn *take,
-    void *arg, struct mq_error *e);
+/*
+ * Call the function for each line.  Returns 1, or 0 if the file does not exist.
+ */
+int mq_note_read(const struct mq_dir *dir, const char *name,
+    mq_note_fn *on_line, void *arg, struct mq_error *e);
 
-/* Replace it, or with no text remove it.  That is durable when this returns. */
+/* Durably replace the file's content, or remove the file if text is NULL. */
 int mq_note_write(const struct mq_dir *dir, const char *name, const char *text,
     struct mq_error *e);
 

@@ -1,5 +1,7 @@
-/* Every server adds to the same counters, with no lock.  The file is in the
- * machine's own layout, and all zeros is a good one. */
+/*
+ * All servers add to the same counters, with atomics and no lock.  The file is
+ * in the machine's native layout, and a file of zeros is valid.
+ */
 #include <bsd/string.h>
 #include <stdio.h>
 
@@ -7,9 +9,12 @@
 #include "store/request_stats.h"
 
 #define NAME "run/requests"
-#define REVIEW_US MQ_SECOND
+#define RECHECK_US MQ_SECOND
 
-/* The count is the sum of the buckets, so the two cannot disagree. */
+/*
+ * The counters of one kind of request.  There is no separate count: it is the
+ * sum of the buckets, so the two cannot disagree.
+ */
 struct kind {
 	mq_word named;
 	char name[MQ_REQUEST_NAME_SIZE];
@@ -24,15 +29,18 @@ struct page {
 
 #define LAYOUT (0x52510000U + (uint32_t)sizeof(struct page))
 
-/* The file may have been deleted, or have become possible to make. */
+/*
+ * Map the file, unless it is mapped and intact.  It may have been deleted, or
+ * an earlier attempt to create it may have failed.
+ */
 static void
-review(struct mq_traffic *traffic)
+reopen_if_needed(struct mq_traffic *traffic)
 {
 	struct mq_error ignored;
 	struct page *page;
 	uint32_t layout = 0;
 
-	traffic->review_us = mq_clock_steady_us() + REVIEW_US;
+	traffic->review_us = mq_clock_steady_us() + RECHECK_US;
 	if (mq_mapping_intact(&traffic->file) ||
 	    mq_mapping_share(&traffic->file, traffic->dir, NAME, sizeof(*page),
 		&ignored) == -1)
@@ -50,7 +58,7 @@ void
 mq_traffic_open(struct mq_traffic *traffic, const struct mq_dir *dir)
 {
 	*traffic = (struct mq_traffic){ .dir = dir };
-	review(traffic);
+	reopen_if_needed(traffic);
 }
 
 static unsigned int
@@ -73,11 +81,11 @@ mq_traffic_note(struct mq_traffic *traffic, unsigned int kind, const char *name,
 	if (traffic->dir == NULL || kind >= MQ_TRAFFIC_KINDS)
 		return;
 	if (mq_clock_steady_us() >= traffic->review_us)
-		review(traffic);
+		reopen_if_needed(traffic);
 	if ((page = traffic->file.base) == NULL)
 		return;
 	k = &page->kinds[kind];
-	if (k->named == 0) { /* a rival writes the same bytes */
+	if (k->named == 0) { /* a race is harmless: all write the same name */
 		(void)strlcpy(k->name, name, sizeof(k->name));
 		k->named = 1;
 	}
@@ -95,9 +103,12 @@ mq_traffic_close(struct mq_traffic *traffic)
 	traffic->dir = NULL;
 }
 
-/* The reverse of the order of counting, so failures never exceed the count. */
+/*
+ * Read the counters in the reverse of the order in which they are incremented,
+ * so that failures never exceed the count.
+ */
 static void
-add_figures(const struct kind *k, struct mq_buf *figures)
+add_stats(const struct kind *k, struct mq_buf *stats)
 {
 	struct mq_request_figures f = { .failures = k->failures };
 
@@ -108,25 +119,25 @@ add_figures(const struct kind *k, struct mq_buf *figures)
 	}
 	memcpy(f.name, k->name, sizeof(f.name) - 1);
 	if (f.count > 0)
-		mq_buf_add(figures, &f, sizeof(f));
+		mq_buf_add(stats, &f, sizeof(f));
 }
 
 int
-mq_traffic_read(const struct mq_dir *dir, struct mq_buf *figures,
+mq_traffic_read(const struct mq_dir *dir, struct mq_buf *stats,
     struct mq_error *e)
 {
 	struct mq_mapping file = { 0 };
 	const struct page *page;
 	int rc;
 
-	mq_buf_clear(figures);
+	mq_buf_clear(stats);
 	rc = mq_mapping_open(&file, dir, NAME, sizeof(*page), false, e);
 	if (rc != 1)
 		return rc;
 	page = file.base;
 	for (size_t i = 0; i < MQ_TRAFFIC_KINDS && page->layout == LAYOUT; i++)
 		if (page->kinds[i].named != 0)
-			add_figures(&page->kinds[i], figures);
+			add_stats(&page->kinds[i], stats);
 	mq_mapping_close(&file);
-	return mq_buf_check(figures, e);
+	return mq_buf_check(stats, e);
 }

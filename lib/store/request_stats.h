@@ -1,4 +1,7 @@
-/* Counts and times of the requests that have been served, in run/requests. */
+/*
+ * Counts and latencies of the requests that servers have handled, kept in the
+ * shared file run/requests.
+ */
 #ifndef MQ_STORE_REQUEST_STATS_H
 #define MQ_STORE_REQUEST_STATS_H
 
@@ -7,21 +10,27 @@
 
 #define MQ_TRAFFIC_KINDS 64
 
-/* All zeros counts nothing. */
+/* A zeroed struct is valid, and counts nothing. */
 struct mq_traffic {
-	const struct mq_dir *dir; /* which must outlive it */
+	const struct mq_dir *dir; /* must outlive this struct */
 	struct mq_mapping file;
-	int64_t review_us; /* when to see that the file is still there */
+	int64_t review_us; /* when to check next that the file still exists */
 };
 
-/* Best effort: a server that cannot count still serves. */
+/*
+ * Open the counters, count one request, and close.  Errors are ignored: a
+ * server that cannot count should still serve.
+ */
 void mq_traffic_open(struct mq_traffic *traffic, const struct mq_dir *dir);
 void mq_traffic_note(struct mq_traffic *traffic, unsigned int kind,
     const char *name, int64_t taken_us, bool failed);
 void mq_traffic_close(struct mq_traffic *traffic);
 
-/* Fills figures with a struct mq_request_figures for each kind served. */
-int mq_traffic_read(const struct mq_dir *dir, struct mq_buf *figures,
+/*
+ * Fill the buffer with a struct mq_request_figures for each kind of request
+ * that has been served.
+ */
+int mq_traffic_read(const struct mq_dir *dir, struct mq_buf *stats,
     struct mq_error *e);
 
 #endif

@@ -21,36 +21,44 @@
 #define SPARE_DIR "run/spare"
 #define PACK_FILE SPARE_DIR "/pack"
 #define SPARES 8
-#define SPARES_KEPT 4 /* for work without which no space can be freed */
-#define SPARE_BYTES (16 * MQ_KIB) /* beyond the size of the state table */
+#define SPARES_KEPT 4		  /* kept for the work that frees space */
+#define SPARE_BYTES (16 * MQ_KIB) /* added to the state table's size */
 #define SPARE_SHARE 128
 
-/* XFS creates no file unless some 300 KiB are free, so there the consumers'
- * reserve and the spares are so many times larger. */
+/*
+ * XFS creates no file unless about 300 KiB are free, so on XFS the consumers'
+ * reserve and the spare files are this many times larger.
+ */
 #define XFS_FACTOR 8
 
 #define MIN_FREE_BYTES (64 * MQ_MIB)
 
-/* On a small file system, each of min-free, the consumers' reserve and a
- * segment is at most 1 in this of it. */
-#define SHARE 16
+/*
+ * On a small file system, min-free, the consumers' reserve and a segment are
+ * each limited to 1/DISK_SHARE of its size.
+ */
+#define DISK_SHARE 16
 
 #define SEGMENT_STEP_MIN (32 * MQ_KIB)
 
-/* With this much to spare, the log may grow by that much before we ask again.
+/*
+ * With AMPLE_BYTES to spare, the log may grow by UNCHECKED_BYTES before free
+ * space is checked again.
  */
 #define AMPLE_BYTES MQ_GIB
-#define UNASKED_BYTES (64 * MQ_KIB)
+#define UNCHECKED_BYTES (64 * MQ_KIB)
 
 /* The values of the control page's reserve_spent. */
 enum {
-	WHOLE,
+	INTACT,
 	SPENT,
-	PACKING /* and a consumer is using the room that is left to pack the log
-		 */
+	PACKING /* spent, and a consumer is using the room to pack the log */
 };
 
-/* The file system, and the sizes that the reserve's files should have on it. */
+/*
+ * The file system's size and free space, and the sizes that the reserve's files
+ * should have on it.
+ */
 struct budget {
 	uint64_t total; /* 0 if it has no fixed size */
 	uint64_t available;
@@ -71,12 +79,12 @@ mq_is_disk_full(const struct mq_error *e)
 static void
 mark_spent(struct mq_store *store)
 {
-	if (store->control != NULL && store->control->reserve_spent == WHOLE)
+	if (store->control != NULL && store->control->reserve_spent == INTACT)
 		store->control->reserve_spent = SPENT;
 }
 
 static struct name
-numbered(const char *kind, uint32_t number)
+spare_name(const char *kind, uint32_t number)
 {
 	struct name name;
 
@@ -85,12 +93,15 @@ numbered(const char *kind, uint32_t number)
 	return name;
 }
 
-/* Returns false if there is no such file.  Holes do not count, and neither does
- * a file with another name, such as in a backup made of hard links. */
+/*
+ * Set *bytes to the space that deleting the file would free, not counting
+ * holes.  Returns false if the file is missing or has another hard link, as it
+ * may in a backup.
+ */
 static bool
 measure_file(const struct mq_dir *dir, const char *name, uint64_t *bytes)
 {
-	struct mq_error ignored; /* whoever goes on to use it is told */
+	struct mq_error ignored; /* whoever uses the file gets the error */
 	int fd = mq_file_open(dir, name, O_PATH | O_NOFOLLOW, &ignored);
 	struct stat st;
 	const bool found = fd != -1 && fstat(fd, &st) == 0 &&
@@ -104,7 +115,7 @@ measure_file(const struct mq_dir *dir, const char *name, uint64_t *bytes)
 }
 
 static uint64_t
-held_by(const struct mq_dir *dir, const char *name)
+allocated_bytes(const struct mq_dir *dir, const char *name)
 {
 	uint64_t bytes;
 
@@ -113,9 +124,9 @@ held_by(const struct mq_dir *dir, const char *name)
 }
 
 static uint64_t
-lack_of(const struct mq_dir *dir, const char *name, uint64_t wanted)
+missing_bytes(const struct mq_dir *dir, const char *name, uint64_t wanted)
 {
-	return wanted - mq_min(held_by(dir, name), wanted);
+	return wanted - mq_min(allocated_bytes(dir, name), wanted);
 }
 
 /* Round a segment's length up by at most an eighth.  The reserve is checked
@@ -143,7 +154,7 @@ measure_disk(const struct mq_dir *dir, struct budget *b, struct mq_error *e)
 		.available = (uint64_t)fs.f_bavail * (uint64_t)fs.f_frsize,
 		.out_of_inodes = fs.f_files > 0 && fs.f_ffree == 0 };
 	factor = fs.f_type == XFS_SUPER_MAGIC ? XFS_FACTOR : 1;
-	b->consumers = mq_min(factor * CONSUMERS_BYTES, b->total / SHARE);
+	b->consumers = mq_min(factor * CONSUMERS_BYTES, b->total / DISK_SHARE);
 	b->spare = mq_min(factor * SPARE_BYTES, b->total / SPARE_SHARE);
 	return 0;
 }
@@ -158,12 +169,15 @@ make_budget(const struct mq_store *store, struct budget *b, struct mq_error *e)
 	return 0;
 }
 
-/* A segment that is worth packing shrinks, so its own length is enough. */
+/*
+ * Make the spare for packing large enough for a segment of this length.  A
+ * segment worth packing gets smaller, so its own length is enough.
+ */
 static void
 allow_for_segment(struct budget *b, uint64_t length)
 {
 	b->pack = mq_max(b->pack,
-	    mq_min(round_length(length), 2 * b->total / SHARE));
+	    mq_min(round_length(length), 2 * b->total / DISK_SHARE));
 }
 
 static int
@@ -177,7 +191,7 @@ allow_for_log(struct mq_store *store, struct budget *b, struct mq_error *e)
 		char path[MQ_PATH_SIZE];
 
 		(void)snprintf(path, sizeof(path), "commitlog/%s", name);
-		allow_for_segment(b, held_by(&store->dir, path));
+		allow_for_segment(b, allocated_bytes(&store->dir, path));
 		store->control->heartbeat++;
 	}
 	mq_buf_free(&names);
@@ -187,11 +201,12 @@ allow_for_log(struct mq_store *store, struct budget *b, struct mq_error *e)
 static uint64_t
 resolve_min_free(const struct budget *b, uint64_t min_free)
 {
-	return min_free == MQ_AUTO ? mq_min(MIN_FREE_BYTES, b->total / SHARE) :
-				     min_free;
+	return min_free == MQ_AUTO ?
+	    mq_min(MIN_FREE_BYTES, b->total / DISK_SHARE) :
+	    min_free;
 }
 
-/* What is left to consumers after copies of acknowledged messages. */
+/* The part of min-free that even copies of acknowledged messages must leave. */
 static uint64_t
 least_free(const struct budget *b, uint64_t min_free)
 {
@@ -225,7 +240,7 @@ allocate_each(const struct mq_dir *dir, const char *kind, uint32_t count,
     uint64_t bytes, struct mq_error *e)
 {
 	for (uint32_t i = 0; i < count; i++)
-		if (allocate(dir, numbered(kind, i).text, bytes, e) == -1)
+		if (allocate(dir, spare_name(kind, i).text, bytes, e) == -1)
 			return -1;
 	return 0;
 }
@@ -233,15 +248,19 @@ allocate_each(const struct mq_dir *dir, const char *kind, uint32_t count,
 static uint64_t
 shortfall(const struct mq_dir *dir, const struct budget *b)
 {
-	uint64_t bytes = lack_of(dir, CONSUMERS_FILE, b->consumers) +
-	    lack_of(dir, PACK_FILE, b->pack);
+	uint64_t bytes = missing_bytes(dir, CONSUMERS_FILE, b->consumers) +
+	    missing_bytes(dir, PACK_FILE, b->pack);
 
 	for (uint32_t i = 0; i < SPARES; i++)
-		bytes += lack_of(dir, numbered("file", i).text, b->spare);
+		bytes += missing_bytes(dir, spare_name("file", i).text,
+		    b->spare);
 	return bytes;
 }
 
-/* The most important files come first, as the room may not last. */
+/*
+ * Allocate the whole reserve, most important files first in case space runs
+ * out.
+ */
 static int
 refill(struct mq_store *store, const struct budget *b, struct mq_error *e)
 {
@@ -252,51 +271,56 @@ refill(struct mq_store *store, const struct budget *b, struct mq_error *e)
 	    allocate(dir, CONSUMERS_FILE, b->consumers, e) == -1 ||
 	    allocate_each(dir, "inode", CONSUMERS_INODES, 0, e) == -1)
 		return -1;
-	store->control->reserve_spent = WHOLE;
+	store->control->reserve_spent = INTACT;
 	return 0;
 }
 
-/* Fail unless these bytes leave min_free and the whole reserve. */
+/*
+ * Fail unless writing bytes would leave min_free and the whole reserve.  On
+ * success, refill any part of the reserve that is missing.
+ */
 static int
-admit(struct mq_store *store, struct budget *b, uint64_t bytes,
+check_space(struct mq_store *store, struct budget *b, uint64_t bytes,
     uint64_t min_free, struct mq_error *e)
 {
 	const bool check = b->pack > 0 || store->control->reserve_spent;
-	uint64_t owed = 0;
+	uint64_t missing = 0;
 
 	if (b->total == 0) {
-		store->control->reserve_spent = WHOLE;
+		store->control->reserve_spent = INTACT;
 		return 0;
 	}
 	if (check) {
-		if (held_by(&store->dir, PACK_FILE) == 0 &&
+		if (allocated_bytes(&store->dir, PACK_FILE) == 0 &&
 		    allow_for_log(store, b, e) == -1)
 			return -1;
-		owed = shortfall(&store->dir, b);
+		missing = shortfall(&store->dir, b);
 	}
-	if (b->available < bytes + owed + min_free) {
+	if (b->available < bytes + missing + min_free) {
 		mq_error_set(e, EX_TEMPFAIL, ENOSPC,
 		    "write to store %s: No space left on device, but for "
 		    "%" PRIu64
 		    " bytes kept for consumers and mq-gc; make room, "
 		    "or lower min-free",
-		    store->dir.path, mq_min(b->available, owed + min_free));
+		    store->dir.path, mq_min(b->available, missing + min_free));
 		return -1;
 	}
-	b->available -= bytes + owed + min_free;
+	b->available -= bytes + missing + min_free;
 	return check ? refill(store, b, e) : 0;
 }
 
-/* A consumer may use all that is free, provided that the kept spares remain.
- * Otherwise it could use up the room in each one that is taken for the log. */
+/*
+ * A consumer may use all free space, provided that the first SPARES_KEPT spare
+ * files exist.  Otherwise it could use up each spare that is given to the log.
+ */
 static int
-admit_consumer(struct mq_store *store, struct budget *b, uint64_t bytes,
+check_consumer_space(struct mq_store *store, struct budget *b, uint64_t bytes,
     const struct mq_write *write, struct mq_error *e)
 {
 	const struct mq_dir *const dir = &store->dir;
 
-	if (admit(store, b, bytes, least_free(b, write->min_free_bytes), e) ==
-	    0)
+	if (check_space(store, b, bytes, least_free(b, write->min_free_bytes),
+		e) == 0)
 		return 0;
 	if (store->control->reserve_spent == PACKING && !write->reclaiming)
 		return -1;
@@ -306,21 +330,21 @@ admit_consumer(struct mq_store *store, struct budget *b, uint64_t bytes,
 }
 
 static bool
-is_admitted(const struct mq_store *store, uint64_t bytes)
+is_prechecked(const struct mq_store *store, uint64_t bytes)
 {
 	return store->control->end + bytes <= store->admitted_end &&
 	    !store->control->reserve_spent;
 }
 
 static int
-admit_to_log(struct mq_store *store, struct budget *b, uint64_t bytes,
+check_log_space(struct mq_store *store, struct budget *b, uint64_t bytes,
     uint64_t min_free, struct mq_error *e)
 {
-	if (admit(store, b, bytes, min_free, e) == -1)
+	if (check_space(store, b, bytes, min_free, e) == -1)
 		return -1;
 	if (b->available >= AMPLE_BYTES)
 		store->admitted_end = store->control->end + bytes +
-		    UNASKED_BYTES;
+		    UNCHECKED_BYTES;
 	return 0;
 }
 
@@ -337,21 +361,21 @@ mq_reserve_admit_write(struct mq_store *store, const struct mq_write *write,
 	int rc;
 
 	if (!grows &&
-	    (write->producer ? is_admitted(store, bytes) :
+	    (write->producer ? is_prechecked(store, bytes) :
 			       !control->reserve_spent))
 		return 0;
 	if (make_budget(store, &b, e) == -1)
 		return -1;
 	splits = grows && length > 0 && b.total > 0 &&
-	    length + bytes > mq_max(b.total / SHARE, SEGMENT_STEP_MIN);
+	    length + bytes > mq_max(b.total / DISK_SHARE, SEGMENT_STEP_MIN);
 	if (grows || control->reserve_spent)
 		allow_for_segment(&b, splits ? bytes : length + bytes);
 	if (!write->producer)
-		rc = admit_consumer(store, &b, bytes, write, e);
+		rc = check_consumer_space(store, &b, bytes, write, e);
 	else if (write->accepted)
-		rc = admit(store, &b, bytes, least_free(&b, min_free), e);
+		rc = check_space(store, &b, bytes, least_free(&b, min_free), e);
 	else
-		rc = admit_to_log(store, &b, bytes,
+		rc = check_log_space(store, &b, bytes,
 		    resolve_min_free(&b, min_free), e);
 	return rc == -1 ? -1 : splits;
 }
@@ -362,11 +386,11 @@ mq_reserve_admit(struct mq_store *store, uint64_t bytes, uint64_t min_free,
 {
 	struct budget b;
 
-	if (is_admitted(store, bytes))
+	if (is_prechecked(store, bytes))
 		return 0;
 	if (make_budget(store, &b, e) == -1)
 		return -1;
-	return admit_to_log(store, &b, bytes, resolve_min_free(&b, min_free),
+	return check_log_space(store, &b, bytes, resolve_min_free(&b, min_free),
 	    e);
 }
 
@@ -376,7 +400,10 @@ mq_reserve_admit_file(struct mq_store *store, uint64_t bytes, uint64_t min_free,
 {
 	int rc;
 
-	/* What the log may take unasked is not for these, nor these for it. */
+	/*
+	 * The allowance for unchecked writes is for the log only: do not use it
+	 * for this file, and do not grant a new one.
+	 */
 	store->admitted_end = 0;
 	rc = mq_reserve_admit(store, bytes, min_free, e);
 	store->admitted_end = 0;
@@ -391,7 +418,7 @@ mq_reserve_admit_copy(struct mq_store *store, uint64_t bytes, uint64_t min_free,
 
 	if (make_budget(store, &b, e) == -1)
 		return -1;
-	return admit(store, &b, bytes, least_free(&b, min_free), e);
+	return check_space(store, &b, bytes, least_free(&b, min_free), e);
 }
 
 int
@@ -413,7 +440,7 @@ mq_reserve_room(const struct mq_dir *dir, uint64_t min_free, uint64_t *room,
 bool
 mq_reserve_is_low(const struct mq_store *store, uint64_t min_free)
 {
-	struct mq_error ignored; /* the work that follows meets it again */
+	struct mq_error ignored; /* the work that follows reports it */
 	struct budget b;
 
 	return make_budget(store, &b, &ignored) == 0 && b.total > 0 &&
@@ -422,7 +449,7 @@ mq_reserve_is_low(const struct mq_store *store, uint64_t min_free)
 }
 
 static bool
-release(const struct mq_dir *dir, const char *name)
+release_file(const struct mq_dir *dir, const char *name)
 {
 	struct mq_error ignored; /* the full disk is the error to report */
 	uint64_t bytes;
@@ -434,11 +461,11 @@ release(const struct mq_dir *dir, const char *name)
 static bool
 release_consumers(struct mq_store *store)
 {
-	bool freed = release(&store->dir, CONSUMERS_FILE);
+	bool freed = release_file(&store->dir, CONSUMERS_FILE);
 
 	mark_spent(store);
 	for (uint32_t i = 0; i < CONSUMERS_INODES; i++)
-		freed |= release(&store->dir, numbered("inode", i).text);
+		freed |= release_file(&store->dir, spare_name("inode", i).text);
 	return freed;
 }
 
@@ -453,7 +480,7 @@ release_extra(struct mq_store *store)
 {
 	(void)release_consumers(store);
 	for (uint32_t i = SPARES_KEPT; i < SPARES; i++)
-		(void)release(&store->dir, numbered("file", i).text);
+		(void)release_file(&store->dir, spare_name("file", i).text);
 }
 
 void
@@ -467,40 +494,40 @@ void
 mq_reserve_release(struct mq_store *store)
 {
 	release_extra(store);
-	(void)release(&store->dir, PACK_FILE);
+	(void)release_file(&store->dir, PACK_FILE);
 }
 
 static bool
-move(const struct mq_dir *dir, const char *from, const char *to)
+move_spare(const struct mq_dir *dir, const char *from, const char *to)
 {
 	struct mq_error ignored; /* the full disk is the error to report */
 
-	return held_by(dir, from) > 0 &&
+	return allocated_bytes(dir, from) > 0 &&
 	    mq_file_rename(dir, from, to, &ignored) == 0;
 }
 
 static bool
-take_spare(const struct mq_dir *dir, const char *name, uint32_t kept)
+use_spare(const struct mq_dir *dir, const char *name, uint32_t kept)
 {
 	for (uint32_t i = SPARES; i > kept; i--)
-		if (move(dir, numbered("file", i - 1).text, name))
+		if (move_spare(dir, spare_name("file", i - 1).text, name))
 			return true;
 	return false;
 }
 
 static bool
-take_draft(const struct mq_dir *dir, const char *name, uint32_t kept)
+use_spare_as_draft(const struct mq_dir *dir, const char *name, uint32_t kept)
 {
 	char draft[MQ_PATH_SIZE];
 
 	(void)snprintf(draft, sizeof(draft), "%s.new", name);
-	return held_by(dir, draft) > 0 || take_spare(dir, draft, kept);
+	return allocated_bytes(dir, draft) > 0 || use_spare(dir, draft, kept);
 }
 
 bool
 mq_reserve_take(const struct mq_dir *dir, const char *name)
 {
-	return take_spare(dir, name, 0);
+	return use_spare(dir, name, 0);
 }
 
 int
@@ -509,7 +536,7 @@ mq_reserve_replace(const struct mq_dir *dir, const char *name,
 {
 	if (mq_file_replace(dir, name, content, 0, true, e) == 0)
 		return 0;
-	if (!mq_is_disk_full(e) || !take_draft(dir, name, SPARES_KEPT))
+	if (!mq_is_disk_full(e) || !use_spare_as_draft(dir, name, SPARES_KEPT))
 		return -1;
 	return mq_file_replace(dir, name, content, 0, true, e);
 }
@@ -532,7 +559,7 @@ mq_reserve_yield(struct mq_store *store, uint32_t *step,
 	if (*step == RELEASE_ALL)
 		mq_reserve_release(store);
 	else
-		(void)take_draft(&store->dir, MQ_TABLE_FILE, 0);
+		(void)use_spare_as_draft(&store->dir, MQ_TABLE_FILE, 0);
 	++*step;
 	return true;
 }
@@ -541,22 +568,26 @@ bool
 mq_reserve_take_pack(struct mq_store *store, const char *name)
 {
 	mark_spent(store);
-	return move(&store->dir, PACK_FILE, name) ||
+	return move_spare(&store->dir, PACK_FILE, name) ||
 	    mq_reserve_take(&store->dir, name);
 }
 
 void
 mq_reserve_recycle(struct mq_store *store, const char *name)
 {
-	if (held_by(&store->dir, name) > held_by(&store->dir, PACK_FILE))
-		(void)move(&store->dir, name, PACK_FILE);
+	if (allocated_bytes(&store->dir, name) >
+	    allocated_bytes(&store->dir, PACK_FILE))
+		(void)move_spare(&store->dir, name, PACK_FILE);
 }
 
-/* Cut the spare for packing down to size.  Returns 1 if it is recycled. */
+/*
+ * Truncate the spare for packing to at most bytes.  Returns 1 if it is a
+ * recycled segment rather than zeros, otherwise 0.
+ */
 static int
 trim_pack(const struct mq_dir *dir, uint64_t bytes, struct mq_error *e)
 {
-	const uint64_t held = held_by(dir, PACK_FILE);
+	const uint64_t held = allocated_bytes(dir, PACK_FILE);
 	uint64_t start = 0;
 	int fd, rc = 0;
 
@@ -585,7 +616,9 @@ mq_reserve_renew(struct mq_store *store, const char *scratch,
 		return -1;
 	if (b.total == 0)
 		return 0;
-	/* A recycled file holds expired messages, and may be copied on write.
+	/*
+	 * Replace a recycled segment with a fresh file if there is room: it
+	 * holds expired messages, and may have copy-on-write on.
 	 */
 	rc = trim_pack(dir, b.pack, e);
 	if (rc == 1 && b.available >= 2 * b.pack &&
@@ -596,7 +629,10 @@ mq_reserve_renew(struct mq_store *store, const char *scratch,
 	    mq_file_remove(dir, MQ_TABLE_FILE ".new", e) == -1 ||
 	    make_budget(store, &after, e) == -1)
 		return -1;
-	/* Consumers must keep some room, or nothing more becomes garbage. */
+	/*
+	 * Refill only the spare files if space is short.  Consumers need some
+	 * room to make progress, or nothing more ever becomes garbage.
+	 */
 	if (after.available >= shortfall(dir, &b))
 		rc = refill(store, &b, e);
 	else

@@ -1,36 +1,48 @@
-/* Keeping room so that a full disk can always be emptied again.
+/*
+ * Keeping disk space in reserve, so that a full store can always be emptied.
+ * There are three levels:
  *
- * There are three levels.  Producers leave min-free to consumers.  Since other
- * programs may fill the disk regardless, consumers also have a reserve of
- * blocks and inodes, which is released when they meet a full disk.  Work that
- * frees space has spare files that nothing else may use.  It renames one into
- * place and writes over it, because released blocks could go to another
- * program, or to the file system's reserve for root.
+ * - Producers stop when free space falls to min-free, which leaves that space
+ *   to consumers.
+ * - Other programs may fill the disk regardless, so consumers also have a
+ *   reserve of blocks and inodes, which is released when they meet a full disk.
+ * - Work that frees space has preallocated spare files that nothing else may
+ *   use.  It renames one into place and overwrites it.  Deleting the file to
+ *   release its blocks would not do: they could go to another program, or to
+ *   the file system's reserve for root.
  *
- * The functions that take a store need the write lock. */
+ * Functions that take a store need the write lock, unless they say otherwise.
+ */
 #ifndef MQ_STORE_RESERVE_H
 #define MQ_STORE_RESERVE_H
 
 #include "store/write.h"
 
-/* Is this error a lack of blocks, inodes or quota? */
+/* Whether the error is a lack of blocks, inodes or quota. */
 bool mq_is_disk_full(const struct mq_error *e);
 
-/* Fail with ENOSPC unless the write may add so many bytes to the log.  Returns
- * 1 if they should start a new segment, so that it stays small enough to be
- * packed with the reserve, and otherwise 0. */
+/*
+ * Fail with ENOSPC unless this write may add bytes to the log.  Returns 1 if it
+ * should start a new segment first, so that segments stay small enough to be
+ * packed using only the reserve; otherwise 0.
+ */
 int mq_reserve_admit_write(struct mq_store *store, const struct mq_write *write,
     uint64_t bytes, struct mq_error *e);
 
-/* Fail with ENOSPC unless so many more bytes in the log, or in a derived file,
- * would leave min_free and the whole reserve.  min_free may be MQ_AUTO. */
+/*
+ * Fail with ENOSPC unless adding bytes to the log (or, for the second function,
+ * to a derived file) would leave min_free and the whole reserve.  min_free may
+ * be MQ_AUTO.
+ */
 int mq_reserve_admit(struct mq_store *store, uint64_t bytes, uint64_t min_free,
     struct mq_error *e);
 int mq_reserve_admit_file(struct mq_store *store, uint64_t bytes,
     uint64_t min_free, struct mq_error *e);
 
-/* The same for a copy of an acknowledged message, which may use part of
- * min_free. */
+/*
+ * Like mq_reserve_admit, for a copy of a message that was already acknowledged.
+ * Such a copy may use part of min_free.
+ */
 int mq_reserve_admit_copy(struct mq_store *store, uint64_t bytes,
     uint64_t min_free, struct mq_error *e);
 
@@ -39,45 +51,65 @@ int mq_reserve_admit_copy(struct mq_store *store, uint64_t bytes,
 int mq_reserve_room(const struct mq_dir *dir, uint64_t min_free, uint64_t *room,
     struct mq_error *e);
 
-/* Are producers being refused, or nearly so?  This needs no lock. */
+/* Whether producers are being refused, or soon will be.  This needs no lock. */
 bool mq_reserve_is_low(const struct mq_store *store, uint64_t min_free);
 
-/* If *e is a full disk and the consumers' reserve is there, release it and
- * return true. */
+/*
+ * If *e is a full disk and the consumers' reserve exists, release the reserve
+ * and return true.
+ */
 bool mq_reserve_spend(struct mq_store *store, const struct mq_error *e);
 
-/* Rename a spare file, which holds zeros, to name.  False if none is left. */
+/*
+ * Rename a spare file, which holds zeros, to name.  False if there is none
+ * left.
+ */
 bool mq_reserve_take(const struct mq_dir *dir, const char *name);
 
-/* Replace a small file durably.  On a full disk the draft is a spare, unless
- * only those are left that gc cannot do without. */
+/*
+ * Replace a small file durably.  On a full disk, use a spare file as the draft,
+ * but never one of the last few, which gc cannot do without.
+ */
 int mq_reserve_replace(const struct mq_dir *dir, const char *name,
     struct mq_bytes content, struct mq_error *e);
 
-/* Call this after each failure of a recovery or of a write that frees space,
- * with *step 0 at first.  If *e is a full disk, it gives up more of the reserve
- * each time, and returns true while another attempt is worthwhile. */
+/*
+ * Call this after each failure of a recovery, or of a write that frees space;
+ * *step must start at 0.  If *e is a full disk, each call gives up more of the
+ * reserve.  Returns true while another attempt is worthwhile.
+ */
 bool mq_reserve_yield(struct mq_store *store, uint32_t *step,
     const struct mq_error *e);
 
-/* The rest are for the holder of the layout lock. */
+/* The remaining functions also need the layout lock. */
 
-/* Rename the spare for a packed segment to name.  Its content is arbitrary. */
+/*
+ * Rename the spare file for packing to name.  The file's content is arbitrary.
+ */
 bool mq_reserve_take_pack(struct mq_store *store, const char *name);
 
-/* Make this file, which is no longer needed, the spare for a packed segment if
- * it is larger than that.  Otherwise it is left as it is. */
+/*
+ * Keep a file that is no longer needed as the spare for packing, if it is
+ * larger than the current spare.  Otherwise leave it where it is.
+ */
 void mq_reserve_recycle(struct mq_store *store, const char *name);
 
-/* For a consumer that packs the log: release the spares that gc can do without,
- * and refuse other consumers that room until mq_reserve_renew. */
+/*
+ * Make room for a consumer that packs the log: release the consumers' reserve
+ * and the spare files that gc can do without.  Other consumers are denied that
+ * room until mq_reserve_renew.
+ */
 void mq_reserve_begin_packing(struct mq_store *store);
 
-/* Release those, the consumers' reserve and the spare for packing. */
+/*
+ * Release all of the reserve except the spare files that gc cannot do without.
+ */
 void mq_reserve_release(struct mq_store *store);
 
-/* Bring the reserve to the size that the store needs now, as far as there is
- * room.  scratch is a name that it may use meanwhile. */
+/*
+ * Bring the reserve to the size that the store needs now, as far as there is
+ * room.  scratch is a file name that may be used, and is removed.
+ */
 int mq_reserve_renew(struct mq_store *store, const char *scratch,
     struct mq_error *e);
 

@@ -6,7 +6,7 @@
 
 #include "model/settings.h"
 
-/* More than any disk has, and small enough to add to. */
+/* Larger than any disk, but small enough that adding to it cannot overflow. */
 #define UNBOUNDED (INT64_MAX / 4)
 
 int

@@ -3,7 +3,9 @@
 #include "log/error_codes.h"
 #include "store/view.h"
 
-/* Put a copy in place of the shared table, and free it. */
+/*
+ * Replace the shared table's file with copy, map the new file, and free copy.
+ */
 static int
 replace_table(struct mq_store *store, struct mq_table *copy, struct mq_error *e)
 {
@@ -33,18 +35,21 @@ mq_publish_prepare(struct mq_store *store, struct mq_error *e)
 	size_t cursor = 0;
 	int rc;
 
-	/* Others must be able to see that a write is under way. */
+	/* Stop if our mapping is private: others must see control->writing. */
 	if (mq_dir_check_mappings(&store->dir, e) == -1)
 		return -1;
 	for (; (rc = mq_table_next(&state->staged, &cursor, &record, e)) == 1;
 	     all.records++)
 		if (mq_table_measure(&state->shared, &record, &room, e) == -1)
 			return -1;
-	/* A record staged at two sizes is put at both. */
+	/* A record that was staged at two sizes needs room for both. */
 	room.bytes += state->topics_changed ? all.bytes : 0;
 	if (rc == -1 || mq_table_fits(&state->shared, room))
 		return rc;
-	/* The copy lacks the records that were gone, and so their room. */
+	/*
+	 * Ask for room for every staged record: the copy drops deleted records,
+	 * whose space the measurement above counted on reusing.
+	 */
 	if (mq_table_expand(&state->shared, all, false, &larger, e) == -1)
 		return -1;
 	return replace_table(store, &larger, e);
@@ -95,8 +100,11 @@ mq_publish(struct mq_store *store, bool epoch_due, struct mq_error *e)
 	}
 	if (mq_dir_check_mappings(&store->dir, e) == 0 && rc == 0)
 		return 0;
-	/* The odd sequence brings a recovery, which will find the unit in the
-	 * log: it must not be written again. */
+	/*
+	 * The sequence is left odd, which forces a recovery, and that will find
+	 * the unit in the log.  Clear the code so that the caller does not
+	 * retry and write the unit twice.
+	 */
 	e->code = 0;
 	return -1;
 }

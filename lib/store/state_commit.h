@@ -1,15 +1,22 @@
-/* Moving what a unit has staged into the shared table, for all to see. */
+/*
+ * Committing a unit: copying its staged changes into the shared state table and
+ * advancing the end of the log, which makes the unit visible to other
+ * processes.
+ */
 #ifndef MQ_STORE_STATE_COMMIT_H
 #define MQ_STORE_STATE_COMMIT_H
 
 #include "store/store.h"
 
-/* With the write lock held.  The first sees that the table has room, so that
- * the second cannot fail. */
+/*
+ * Call these in order, with the write lock held.  mq_publish_prepare grows the
+ * table if necessary, so that mq_publish cannot run out of room.  epoch_due
+ * says whether the next write must start a new epoch.
+ */
 int mq_publish_prepare(struct mq_store *store, struct mq_error *e);
 int mq_publish(struct mq_store *store, bool epoch_due, struct mq_error *e);
 
-/* Make the state table smaller, if most of it is no longer used. */
+/* Shrink the state table if most of it is unused.  Takes the write lock. */
 int mq_store_compact(struct mq_store *store, struct mq_error *e);
 
 #endif

@@ -72,25 +72,28 @@ mq_store_need_write(const struct mq_store *store, struct mq_error *e)
 }
 
 static int
-keeps(struct mq_store *store, const struct mq_witness *witness,
+is_still_in_log(struct mq_store *store, const struct mq_witness *witness,
     struct mq_error *e)
 {
 	return mq_history_keeps(&store->state, &store->log, mq_store_end(store),
 	    witness, e);
 }
 
-/* A recovery may have cut what we wrote and still mean to flush.  So may a
- * failover, which is free to drop whatever was not acknowledged. */
+/*
+ * Set store->lost if frames that we wrote and have yet to flush are gone from
+ * the log.  A recovery may have truncated them.  So may a failover, which is
+ * allowed to drop anything not acknowledged; that case gets a temporary error.
+ */
 static int
 check_unflushed(struct mq_store *store, struct mq_error *e)
 {
-	int mandate, kept = keeps(store, &store->unflushed, e);
+	int mandate, kept = is_still_in_log(store, &store->unflushed, e);
 
 	if (kept != 0)
 		return kept == -1 ? -1 : 0;
 	if ((mandate = mq_store_mandate(store, e)) == -1 ||
 	    (mandate != MQ_UNELECTED &&
-		(kept = keeps(store, &store->promised, e)) == -1))
+		(kept = is_still_in_log(store, &store->promised, e)) == -1))
 		return -1;
 	if (kept == 1)
 		mq_error_set(&store->lost, EX_TEMPFAIL, MQ_NOT_PRIMARY,
@@ -103,9 +106,12 @@ check_unflushed(struct mq_store *store, struct mq_error *e)
 	return 0;
 }
 
-/* With the write lock held, put right whatever the last holder left. */
+/*
+ * Get a valid shared view, and clean up after a previous holder of the write
+ * lock that died.  The caller holds that lock.
+ */
 static int
-settle(struct mq_store *store, struct mq_error *e)
+recover_if_needed(struct mq_store *store, struct mq_error *e)
 {
 	const bool fresh = store->view != MQ_VIEW_SHARED ||
 	    !mq_view_is_current(store);
@@ -113,7 +119,7 @@ settle(struct mq_store *store, struct mq_error *e)
 
 	if (good == 1 && store->control->sequence % 2 != 0)
 		good = 0;
-	/* Either may be the one that is wrong. */
+	/* The table and the control page disagree, so trust neither. */
 	if (good == 1 &&
 	    mq_table_position(&store->state.shared) != store->control->end) {
 		store->control->ready = 0;
@@ -135,7 +141,8 @@ mq_store_lock(struct mq_store *store, struct mq_error *e)
 	if (mq_store_need_write(store, e) == -1 ||
 	    mq_lock_take(store, MQ_LOCK_WRITE, e) == -1)
 		return -1;
-	if (settle(store, e) == 0 && mq_dir_check_mappings(&store->dir, e) == 0)
+	if (recover_if_needed(store, e) == 0 &&
+	    mq_dir_check_mappings(&store->dir, e) == 0)
 		return 0;
 	mq_view_detach(store);
 	mq_store_unlock(store);
@@ -148,7 +155,10 @@ mq_store_unlock(struct mq_store *store)
 	mq_lock_release(store, MQ_LOCK_WRITE);
 }
 
-/* Returns 1 if the shared view can be had as it is, without the lock. */
+/*
+ * Try to attach the shared view without the write lock.  Returns 1 on success,
+ * or 0 if the store needs a recovery or is in the middle of a commit.
+ */
 static int
 attach_unlocked(struct mq_store *store, struct mq_error *e)
 {
@@ -161,7 +171,10 @@ attach_unlocked(struct mq_store *store, struct mq_error *e)
 		if (!store->control->writing &&
 		    (rc = mq_view_agrees(store, e)) != 0)
 			return rc;
-		/* What is published is sound, whatever lies after it. */
+		/*
+		 * The committed part is valid, whatever has been written after
+		 * it.
+		 */
 		if (store->control->writing && !store->format.writable)
 			return 1;
 		if ((rc = mq_lock_is_held(store, MQ_LOCK_WRITE, e)) != 0 ||
@@ -170,7 +183,11 @@ attach_unlocked(struct mq_store *store, struct mq_error *e)
 	}
 }
 
-/* A reader gets as far as it can in a store that cannot be recovered. */
+/*
+ * Recover the store.  If that is impossible (damage, a full disk or no write
+ * access), build a private view instead, so that a reader gets as far as it
+ * can.
+ */
 static int
 recover_for_reading(struct mq_store *store, enum mq_depth depth,
     struct mq_error *e)
@@ -193,7 +210,7 @@ recover_for_reading(struct mq_store *store, enum mq_depth depth,
 int
 mq_store_refresh(struct mq_store *store, struct mq_error *e)
 {
-	struct mq_patience patience = { 0 };
+	struct mq_patience wait = { 0 };
 	int rc;
 
 	if (mq_view_is_current(store))
@@ -204,13 +221,16 @@ mq_store_refresh(struct mq_store *store, struct mq_error *e)
 		    (rc = mq_lock_is_held(store, MQ_LOCK_WRITE, e)) == 0)
 			return recover_for_reading(store, MQ_IF_NEEDED, e);
 		if (rc == -1 ||
-		    mq_lock_wait(store, MQ_LOCK_WRITE, &patience, e) == -1)
+		    mq_lock_wait(store, MQ_LOCK_WRITE, &wait, e) == -1)
 			return -1;
 	}
 	if (rc == 1 && check_unflushed(store, e) == 0)
 		return 0;
 	mq_view_detach(store);
-	/* A writer kept us from the epochs; under the lock none can. */
+	/*
+	 * A writer changed the table while we read the epochs; retry under the
+	 * lock.
+	 */
 	return rc == 1 && e->code == MQ_MOVED ?
 	    recover_for_reading(store, MQ_IF_NEEDED, e) :
 	    -1;
@@ -227,7 +247,10 @@ mq_store_heal(struct mq_store *store, int *tries, struct mq_error *e)
 
 	if (*tries >= MOVES_MAX)
 		return false;
-	/* A mapping lacked room, which spending the reserve may have made. */
+	/*
+	 * A mapping failed on a full disk.  The reserve may have been released
+	 * since, so map it again.
+	 */
 	if (store->control_file.failure != 0 && mq_is_disk_full(e)) {
 		*tries += REBUILD_COST;
 		return *tries < MOVES_MAX && mq_store_refresh(store, e) == 0;

@@ -1,8 +1,11 @@
-/* One process's hold on a store.
+/*
+ * One process's handle on a store.
  *
- * Its view of the state is normally the shared one.  When that cannot be
- * trusted, a process that may write recovers it for everyone, and one that may
- * not replays the log into a private view. */
+ * The handle reads the state through a view.  Normally that is the shared view:
+ * the mapped control page and state table.  When those cannot be trusted, a
+ * process with write access recovers them for everyone, and a read-only process
+ * replays the log into a private view in its own memory.
+ */
 #ifndef MQ_STORE_STORE_H
 #define MQ_STORE_STORE_H
 
@@ -19,7 +22,7 @@ enum mq_view {
 	MQ_VIEW_PRIVATE
 };
 
-/* The frames being put together under the write lock. */
+/* The unit of frames that is being built under the write lock; see write.h. */
 struct mq_unit {
 	struct mq_tail_state tail;
 	uint64_t end;
@@ -29,13 +32,13 @@ struct mq_unit {
 	struct mq_buf parts;
 	struct mq_buf fields;
 	bool synced;  /* its writer will wait for it to be flushed */
-	bool fetches; /* some body has a fetcher */
+	bool fetches; /* some frame's body has a fetcher */
 
-	/* In place of frames, if not NULL. */
+	/* If not NULL, raw frames from a primary, written instead of frames. */
 	const struct mq_verbatim *verbatim;
 };
 
-/* The last frame that a process has written, and in which of its histories. */
+/* The last frame that this handle wrote, and store->histories at that time. */
 struct mq_written {
 	struct mq_witness frame;
 	uint64_t histories;
@@ -43,7 +46,8 @@ struct mq_written {
 
 struct mq_store {
 	struct mq_observer observer;
-	int64_t timeout_us; /* for a lock whose holder shows no life */
+	/* How long to wait for a lock whose holder makes no progress. */
+	int64_t timeout_us;
 	struct mq_dir dir;
 	struct mq_format format;
 	struct mq_log log;
@@ -52,71 +56,93 @@ struct mq_store {
 
 	struct mq_mapping control_file, table_file;
 	struct mq_control *control; /* NULL while there is none */
-	bool control_live;	    /* seen to be of this page cache */
+	bool control_live;	    /* known to belong to this page cache */
 	int64_t pattern_us;	    /* when we set the cache pattern, or 0 */
 
 	/* For noticing that the store has been replaced. */
 	char *control_path;
 	uint64_t control_device, control_inode;
-	uint64_t changed_ns; /* the format file's ctime, when the view began */
-	int64_t recheck_us;  /* when to compare that again */
-	uint64_t seen_end;   /* of the log in the shared view */
+	uint64_t changed_ns; /* format file's ctime when the view began */
+	int64_t recheck_us;  /* when to check that ctime again */
+	/* The last end of the log seen in the shared view. */
+	uint64_t seen_end;
 	bool replaced;
 
 	enum mq_view view;
-	uint64_t views;	    /* counts them: what was read in another is stale */
-	uint64_t histories; /* counts recoveries seen, which may cut the log */
+	/* Counts views; data read in an earlier view is stale. */
+	uint64_t views;
+	/*
+	 * Counts the recoveries seen, each of which may have truncated the log.
+	 */
+	uint64_t histories;
 	uint32_t incarnation;
 	uint32_t private_sequence;
 	uint64_t private_end;
-	struct mq_error damage; /* what ended a private view early, if status */
+	/* If its status is set, why a private view ends early. */
+	struct mq_error damage;
 
 	pid_t pid;
 	bool pid_shown; /* see mq_process_name */
 	unsigned int locks_held;
 	sigset_t unlocked_signals;
 	struct mq_unit unit;
-	uint64_t units;	       /* counts those that this process has written */
-	uint64_t admitted_end; /* producers may write to here unasked */
+	uint64_t units; /* how many this handle has written */
+	/* Producers may write up to here without checking for free space. */
+	uint64_t admitted_end;
 
 	struct mq_written written;
-	struct mq_witness promised;  /* the last that it has acknowledged */
-	struct mq_witness unflushed; /* the last, until it is durable */
-	struct mq_error lost;	     /* why it never will be, if status */
-	uint64_t behind; /* the disk has been started on the log up to here */
+	struct mq_witness promised;  /* the last frame acknowledged */
+	struct mq_witness unflushed; /* the last frame, until it is flushed */
+	/* If its status is set, why that frame will never be durable. */
+	struct mq_error lost;
+	uint64_t behind; /* writeback has been started up to this position */
 	int checkpoint_fd;
 	bool checkpoint_unsynced;
-	int64_t upkeep_us; /* when flush next syncs that and may snapshot */
+	int64_t upkeep_us; /* when a flush should next call mq_store_upkeep */
 };
 
-/* Opening touches only the format file; the first use does the rest. */
+/*
+ * Open a store; *store must be zeroed apart from its observer and timeout.
+ * This touches only the format file.  The view is set up on first use.
+ */
 int mq_store_open(struct mq_store *store, const char *path, bool create,
     struct mq_error *e);
 void mq_store_close(struct mq_store *store);
 
-/* Have a good view, for reading.  It takes no lock unless something is amiss.
+/*
+ * Make sure that the view is valid and current, before reading.  Takes no lock
+ * unless the store needs a recovery.
  */
 int mq_store_refresh(struct mq_store *store, struct mq_error *e);
 
-/* After a pause, let go of the view if it is no longer safe to touch. */
+/*
+ * Call after being idle: drops the shared view if it is no longer current, as
+ * its mappings may not be safe to touch.
+ */
 void mq_store_resume(struct mq_store *store);
 
-/* The end of the log in the view. */
+/* The end of the log, as the view sees it. */
 uint64_t mq_store_end(const struct mq_store *store);
 
-/* Take the write lock, with a good shared view and no unit left half done. */
+/*
+ * Take the write lock.  On success the shared view is valid, and any unit that
+ * a dead writer left half written has been dealt with.
+ */
 int mq_store_lock(struct mq_store *store, struct mq_error *e);
 void mq_store_unlock(struct mq_store *store);
 
-/* After *e: if it is a fault of the derived files, mend them and return true.
- * *tries starts at 0 and bounds the loop. */
+/*
+ * Call after a failure.  If *e says that derived files are damaged or have
+ * changed, recover or reload them and return true: the caller should then try
+ * again.  *tries must start at 0, and limits the number of retries.
+ */
 bool mq_store_heal(struct mq_store *store, int *tries, struct mq_error *e);
 
-/* A private copy of the whole state as of one moment, in copy->staged. */
+/* Make a consistent private copy of the whole state table in copy->staged. */
 int mq_store_copy_state(struct mq_store *store, struct mq_state *copy,
     struct mq_error *e);
 
-/* Fail unless this process may write. */
+/* Fail unless this process has write access to the store. */
 int mq_store_need_write(const struct mq_store *store, struct mq_error *e);
 
 #endif

@@ -11,16 +11,25 @@
 
 #include "base/io.h"
 
-/* Copying a backup over the store's files keeps their inodes, and shows only in
- * the format file's ctime.  A busy process looks at that so often. */
+/*
+ * How often a busy process checks the format file's ctime.  Copying a backup
+ * over the store's files keeps their inodes, so only the ctime reveals it.
+ */
 #define CTIME_CHECK_US (10 * MQ_MS)
 
-/* After so long, the kernel may have dropped the cache pattern. */
+/*
+ * After this long, set the cache pattern again on closing: the kernel may have
+ * evicted its pages.
+ */
 #define PATTERN_AGE_US (60 * MQ_SECOND)
 
-/* Each process with a shared view holds this on the control file. */
+/*
+ * The byte of the control file that every process with a shared view
+ * read-locks.  A holder proves that the page cache is still the one the page
+ * was written in.
+ */
 static struct flock
-presence(short type)
+in_use_lock(short type)
 {
 	return (struct flock){
 		.l_type = type, .l_whence = SEEK_SET, .l_len = 1
@@ -62,7 +71,7 @@ mq_view_end(struct mq_store *store)
 	store->control_path = NULL;
 }
 
-/* A handle that has once lost its store stays without one. */
+/* Like mq_dir_check_path, but once it has failed it always fails. */
 static int
 check_path(struct mq_store *store, uint64_t *changed_ns, struct mq_error *e)
 {
@@ -74,7 +83,7 @@ check_path(struct mq_store *store, uint64_t *changed_ns, struct mq_error *e)
 	return mq_dir_fail_replaced(&store->dir, e);
 }
 
-/* Like mq_mapping_open, for the control page. */
+/* Map the control page.  Returns as mq_mapping_open does. */
 static int
 open_control(struct mq_store *store, struct mq_error *e)
 {
@@ -88,7 +97,7 @@ open_control(struct mq_store *store, struct mq_error *e)
 	store->pattern_us = 0;
 	if (mapped != 1)
 		return mapped;
-	/* A failure of either only makes later checks slower. */
+	/* A failure of statx or ftruncate only makes later checks slower. */
 	(void)statx(file->fd, "", AT_EMPTY_PATH, STATX_INO, &st);
 	store->control_device = makedev(st.stx_dev_major, st.stx_dev_minor);
 	store->control_inode = st.stx_ino;
@@ -97,12 +106,16 @@ open_control(struct mq_store *store, struct mq_error *e)
 	return 1;
 }
 
-/* Asking by the store's path checks that too, in the same system call. */
+/*
+ * Whether the mapped control page is still the store's.  Looking it up by its
+ * full path checks the store's path too, in the same system call.
+ */
 static bool
 control_is_in_place(struct mq_store *store)
 {
 	const struct mq_mapping *const file = &store->control_file;
-	struct mq_error ignored; /* the next attempt to map it says why */
+	/* The next attempt to map it reports the error. */
+	struct mq_error ignored;
 	struct statx st;
 
 	if (file->base == NULL || file->failure != 0 || store->replaced)
@@ -131,7 +144,10 @@ mq_view_map_control(struct mq_store *store, struct mq_error *e)
 	return open_control(store, e);
 }
 
-/* Has an earlier page, or another store's, been copied over the one we had? */
+/*
+ * Whether an older control page, or another store's, has been copied over the
+ * one that we were using.
+ */
 static bool
 is_overwritten(const struct mq_store *store, const struct mq_identity *identity)
 {
@@ -149,7 +165,7 @@ static int
 is_of_this_cache(struct mq_store *store, uint64_t id, struct mq_error *e)
 {
 	const int fd = store->control_file.fd;
-	struct flock others = presence(F_WRLCK);
+	struct flock others = in_use_lock(F_WRLCK);
 
 	if (store->control->cache_ids[id % MQ_CACHE_IDS] == id)
 		return 1;
@@ -158,7 +174,10 @@ is_of_this_cache(struct mq_store *store, uint64_t id, struct mq_error *e)
 	if (others.l_type == F_UNLCK &&
 	    !mq_cache_pattern_holds(&store->dir, fd))
 		return 0;
-	/* Not through the mapping, so that a full disk cannot fail a reader. */
+	/*
+	 * Record our id for next time.  Use pwrite, not the mapping, so that a
+	 * full disk cannot make a reader fail.
+	 */
 	if (store->format.writable)
 		(void)!pwrite(fd, &id, sizeof(id),
 		    (off_t)(offsetof(struct mq_control, cache_ids) +
@@ -238,7 +257,7 @@ mq_view_map_table(struct mq_store *store, struct mq_error *e)
 int
 mq_view_attach(struct mq_store *store, struct mq_error *e)
 {
-	struct flock ours = presence(F_RDLCK);
+	struct flock ours = in_use_lock(F_RDLCK);
 	uint32_t incarnation;
 	int rc;
 
@@ -278,12 +297,15 @@ mq_view_detach(struct mq_store *store)
 	store->views++;
 }
 
-/* Nobody writes without a control page, or without changing it. */
+/*
+ * Whether the log is unchanged since the private view was built.  Every writer
+ * creates or changes the control page, so checking that page is enough.
+ */
 static bool
 private_is_current(struct mq_store *store)
 {
 	const bool had_control = store->control != NULL;
-	struct mq_error ignored; /* the refresh that follows meets it again */
+	struct mq_error ignored; /* the next refresh reports the error */
 
 	if (had_control && !control_is_in_place(store))
 		return false;
@@ -303,7 +325,7 @@ format_is_unchanged(struct mq_store *store)
 {
 	const int64_t now_us = mq_clock_steady_us();
 	uint64_t changed_ns = store->changed_ns;
-	struct mq_error ignored; /* the refresh that follows meets it again */
+	struct mq_error ignored; /* the next refresh reports the error */
 
 	if (now_us < store->recheck_us)
 		return true;
@@ -341,7 +363,8 @@ mq_view_agrees(struct mq_store *store, struct mq_error *e)
 	const uint64_t flushed = store->control->flushed;
 	const uint64_t base = store->control->segment;
 	const uint64_t end = store->control->end;
-	const size_t before = end > base; /* the log's last byte, if here */
+	/* 1 to read the log's last byte too. */
+	const size_t before = end > base;
 	uint8_t bytes[1 + MQ_FRAME_MIN];
 	ssize_t n;
 

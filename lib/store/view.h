@@ -1,4 +1,7 @@
-/* Mapping the shared view, and judging whether it can be trusted. */
+/*
+ * Mapping the shared view (the control page and the state table), and deciding
+ * whether it can be trusted.  See store.h for what a view is.
+ */
 #ifndef MQ_STORE_VIEW_H
 #define MQ_STORE_VIEW_H
 
@@ -7,30 +10,39 @@
 #define MQ_CONTROL_FILE "run/control"
 #define MQ_TABLE_FILE "state/table"
 
-/* After the format file is opened, and before it is closed. */
+/* Call begin after opening the format file, and end before closing it. */
 int mq_view_begin(struct mq_store *store, struct mq_error *e);
 void mq_view_end(struct mq_store *store);
 
-/* Returns 1 if there is a control page, and 0 if not. */
+/*
+ * Map the control page, if not yet mapped.  Returns 1, or 0 if there is none.
+ */
 int mq_view_map_control(struct mq_store *store, struct mq_error *e);
 
-/* Returns 1 if it describes this store in this life of the page cache. */
+/* Returns 1 if the control page is valid for this store and this page cache. */
 int mq_view_trusts_control(struct mq_store *store, struct mq_error *e);
 
-/* For a recovery: have the page name this store and this page cache. */
+/*
+ * During recovery, record this store and this page cache in the control page.
+ */
 int mq_view_claim_control(struct mq_store *store, struct mq_error *e);
 
-/* Each returns 1, or 0 if it takes a recovery. */
+/*
+ * Map the state table, or attach the whole shared view.  Each returns 1, or 0
+ * if the store needs a recovery.
+ */
 int mq_view_map_table(struct mq_store *store, struct mq_error *e);
 int mq_view_attach(struct mq_store *store, struct mq_error *e);
 
 void mq_view_detach(struct mq_store *store);
 
-/* Is the view we have still the one to use? */
+/* Whether the view is still valid.  If not, call mq_store_refresh. */
 bool mq_view_is_current(struct mq_store *store);
 
-/* Returns 1 if the log's files and the table end where the control page says,
- * which they need not while a writer is at work. */
+/*
+ * Returns 1 if the last segment and the state table both end where the control
+ * page says.  They may legitimately differ while a write is in progress.
+ */
 int mq_view_agrees(struct mq_store *store, struct mq_error *e);
 
 #endif

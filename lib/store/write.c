@@ -18,29 +18,40 @@
 #include "store/state/records.h"
 #include "store/state_commit.h"
 
-/* A clock further behind the log than this is believed: it is more likely
- * that the last write was wrong, and clamping would spread its error. */
+/*
+ * Frame times do not go backwards, unless the clock is more than this far
+ * behind the last frame.  Then that frame's time is more likely the wrong one,
+ * and clamping to it would spread the error.
+ */
 #define CLAMP_US (60 * MQ_SECOND)
 
-/* A sync is far cheaper when it need not record that the file grew. */
+/*
+ * How many zeros to write ahead of the log's end.  A sync is far cheaper when
+ * it does not have to record that the file grew.
+ */
 #define PREALLOCATE_BYTES (256 * MQ_KIB)
 #define PAGE_BYTES (4 * MQ_KIB)
 
-/* From this size, one allocation is cheaper than one for each block. */
+/*
+ * For a write of at least this size, allocating all its blocks first is cheaper
+ * than letting the write allocate them one by one.
+ */
 #define BULK_BYTES (64 * MQ_KIB)
 
-/* A segment this long is closed when consumers start on their reserve. */
+/* When consumers start to use their reserve, a segment this long is closed. */
 #define LONG_SEGMENT (256 * MQ_KIB)
 
-/* What one write of a consumer may spend on making room, and the cost of an
- * attempt that frees nothing.  Any other costs 1. */
+/*
+ * Limits how often one consumer's write packs the log to make room.  An attempt
+ * that frees nothing costs FRUITLESS_COST, and any other costs 1.
+ */
 #define RECLAIMS_MAX 48
 #define FRUITLESS_COST 16
 
 struct staged_frame {
 	struct mq_frame frame;
-	size_t at; /* in heads: room for the head, and perhaps the body */
-	size_t local_size; /* of that */
+	size_t at; /* offset in unit->heads of the head and any copied body */
+	size_t local_size; /* how many bytes it has there */
 	struct mq_body body;
 };
 
@@ -166,7 +177,8 @@ mq_unit_add_epoch(struct mq_store *store, uint64_t term, struct mq_error *e)
 }
 
 static int
-begin(struct mq_store *store, const struct mq_write *write, struct mq_error *e)
+begin_unit(struct mq_store *store, const struct mq_write *write,
+    struct mq_error *e)
 {
 	struct mq_unit *const unit = &store->unit;
 	const int64_t now_us = mq_clock_wall_us();
@@ -198,7 +210,10 @@ add_part(struct mq_unit *unit, const uint8_t *data, size_t size)
 		mq_buf_add(&unit->parts, &part, sizeof(part));
 }
 
-/* Only now is it known which frame is the last. */
+/*
+ * Encode the frames' heads and list the parts to write.  This waits until the
+ * unit is complete, because a head says whether more frames follow.
+ */
 static int
 encode_heads(struct mq_store *store, struct mq_error *e)
 {
@@ -226,15 +241,19 @@ encode_heads(struct mq_store *store, struct mq_error *e)
 	return mq_state_put_tail(&store->state, &unit->tail, e);
 }
 
-/* Best effort: without it the next syncs are only slower. */
+/*
+ * Write zeros after the log's end.  Errors are ignored: syncs are only slower.
+ */
 static void
 preallocate(struct mq_store *store, uint64_t from)
 {
 	static const uint8_t zeros[PAGE_BYTES];
 	struct mq_error ignored;
 
-	/* A page at a time, or the kernel may cache them as one large page,
-	 * and write all of it at each sync. */
+	/*
+	 * Write a page at a time.  Otherwise the kernel may cache the zeros as
+	 * one large page, and write all of it at each sync.
+	 */
 	for (size_t done = 0; done < PREALLOCATE_BYTES; done += PAGE_BYTES) {
 		struct iovec part = { mq_unconst(zeros), PAGE_BYTES };
 
@@ -244,7 +263,10 @@ preallocate(struct mq_store *store, uint64_t from)
 	}
 }
 
-/* Sets *file_end.  A file shorter than the published log means recovery. */
+/*
+ * Select the last segment for writing, and set *file_end.  If the file is
+ * missing or shorter than the committed log, force a recovery.
+ */
 static int
 select_segment(struct mq_store *store, uint64_t *file_end, struct mq_error *e)
 {
@@ -258,7 +280,7 @@ select_segment(struct mq_store *store, uint64_t *file_end, struct mq_error *e)
 	return mq_fault(e, MQ_MOVED, "the log is shorter than it was");
 }
 
-/* Write what has been gathered, and then more if there is any. */
+/* Write the gathered bytes followed by more, and advance *position. */
 static int
 write_gathered(struct mq_store *store, uint64_t *position,
     struct mq_buf *gathered, struct mq_bytes more, struct mq_error *e)
@@ -278,7 +300,8 @@ write_gathered(struct mq_store *store, uint64_t *position,
 }
 
 static int
-write_fetching(struct mq_store *store, uint64_t position, struct mq_error *e)
+write_with_fetchers(struct mq_store *store, uint64_t position,
+    struct mq_error *e)
 {
 	const struct mq_unit *const unit = &store->unit;
 	struct mq_buf gathered = { 0 };
@@ -318,15 +341,19 @@ write_log(struct mq_store *store, uint64_t start, struct mq_error *e)
 	if (store->unit.verbatim != NULL)
 		return mq_verbatim_write(&store->log, store->unit.verbatim, e);
 	if (store->unit.fetches)
-		return write_fetching(store, start, e);
+		return write_with_fetchers(store, start, e);
 	return mq_log_write(&store->log, start,
 	    MQ_BUF_ITEMS(parts, struct iovec),
 	    MQ_BUF_COUNT(parts, struct iovec), e);
 }
 
-/* Before it is published, or the horizon could pass it first. */
+/*
+ * Record which topics to wake when the high watermark passes this unit, and
+ * whether replicas should flush it.  This must precede the commit, or the high
+ * watermark could pass the unit first.
+ */
 static void
-await_members(struct mq_store *store, const struct mq_write *write)
+announce_to_in_sync_set(struct mq_store *store, const struct mq_write *write)
 {
 	mq_horizon_expect(store->control, &store->state.touched);
 	if (store->unit.synced && write->kind == MQ_WRITE_OWN)
@@ -334,7 +361,9 @@ await_members(struct mq_store *store, const struct mq_write *write)
 		    store->unit.end);
 }
 
-/* Make the file of the open segment: an empty one, or a spare with blocks. */
+/*
+ * Create the last segment's file: an empty one, or a preallocated spare file.
+ */
 static int
 create_segment(struct mq_store *store, const char *name, bool from_spare,
     struct mq_error *e)
@@ -343,7 +372,10 @@ create_segment(struct mq_store *store, const char *name, bool from_spare,
 	uint64_t file_end;
 
 	if (from_spare) {
-		/* Others may have open an empty segment that this replaces. */
+		/*
+		 * The spare may replace an empty segment that others have open,
+		 * so make them take a new view.
+		 */
 		store->state.table_version = ++control->table_version;
 		control->reserve_spent = 1;
 		mq_log_close(&store->log);
@@ -355,9 +387,12 @@ create_segment(struct mq_store *store, const char *name, bool from_spare,
 	    e);
 }
 
-/* Go on in a new segment.  Its file would hide whatever was added to the old
- * one, so the control page names it before it exists.  If we die in between,
- * the missing file has the next writer recover the store. */
+/*
+ * Start a new segment at the end of the log.  Once its file exists, anything
+ * appended to the old segment would be hidden, so the control page is updated
+ * first.  If we die in between, the next writer finds the file missing and
+ * recovers the store.
+ */
 static int
 start_segment(struct mq_store *store, bool from_spare, struct mq_error *e)
 {
@@ -379,7 +414,10 @@ start_segment(struct mq_store *store, bool from_spare, struct mq_error *e)
 	return -1;
 }
 
-/* A promotion or a repair may be all that lets mq-gc run. */
+/*
+ * Whether a write may use the spare files.  A promotion or a repair may,
+ * because mq-gc may be unable to run until it is done.
+ */
 static bool
 may_use_spares(const struct mq_write *write)
 {
@@ -388,7 +426,7 @@ may_use_spares(const struct mq_write *write)
 }
 
 static int
-admit(struct mq_store *store, const struct mq_write *write, uint64_t size,
+check_space(struct mq_store *store, const struct mq_write *write, uint64_t size,
     struct mq_error *e)
 {
 	const int splits = may_use_spares(write) ?
@@ -415,7 +453,7 @@ mq_store_drop_unpublished(struct mq_store *store, struct mq_error *e)
 }
 
 static int
-leave_in_doubt(struct mq_error *e)
+fail_in_doubt(struct mq_error *e)
 {
 	e->status = EX_IOERR;
 	e->code = MQ_IN_DOUBT;
@@ -424,20 +462,24 @@ leave_in_doubt(struct mq_error *e)
 	return -1;
 }
 
-/* The kernel may have written the whole unit to the disk already. */
+/*
+ * Undo a failed write, durably: the kernel may already have written the whole
+ * unit to the disk.  Always returns -1.
+ */
 static int
-undo(struct mq_store *store, struct mq_error *e)
+undo_write(struct mq_store *store, struct mq_error *e)
 {
-	struct mq_error ignored; /* the next holder of the lock tries again */
+	struct mq_error ignored; /* the lock's next holder tries again */
 
 	if (mq_store_drop_unpublished(store, &ignored) == -1)
-		return leave_in_doubt(e);
+		return fail_in_doubt(e);
 	store->control->writing = 0;
 	return -1;
 }
 
 static int
-commit(struct mq_store *store, const struct mq_write *write, struct mq_error *e)
+write_unit(struct mq_store *store, const struct mq_write *write,
+    struct mq_error *e)
 {
 	struct mq_control *const control = store->control;
 	struct mq_unit *const unit = &store->unit;
@@ -450,7 +492,7 @@ commit(struct mq_store *store, const struct mq_write *write, struct mq_error *e)
 	uint64_t file_end;
 
 	if (encode_heads(store, e) == -1 ||
-	    admit(store, write, size, e) == -1 ||
+	    check_space(store, write, size, e) == -1 ||
 	    select_segment(store, &file_end, e) == -1)
 		return -1;
 	control->writing = 1;
@@ -460,25 +502,28 @@ commit(struct mq_store *store, const struct mq_write *write, struct mq_error *e)
 		control->writing = 0;
 		return -1;
 	}
-	/* The spare files have to grow with the table. */
+	/* The table grew, so the spare files must be enlarged to match. */
 	if (store->state.shared.size > table_size)
 		control->reserve_spent = 1;
 	if (size >= BULK_BYTES && size == unit->end - start)
 		mq_log_allocate(&store->log, start, unit->end);
 	if (write_log(store, start, e) == -1 ||
 	    mq_queues_write(&store->queues, &store->state, e) == -1)
-		return undo(store, e);
-	/* The zeros must not take the space that is kept for consumers. */
+		return undo_write(store, e);
+	/* Preallocate only if that leaves the space kept for consumers. */
 	if (write->producer && write->flush_next && unit->end > file_end &&
 	    unit->end - start < PREALLOCATE_BYTES / 8 &&
 	    mq_reserve_admit(store, PREALLOCATE_BYTES, write->min_free_bytes,
 		&ignored) == 0)
 		preallocate(store, unit->end);
 	if (control->office.mandate != MQ_UNELECTED)
-		await_members(store, write);
-	/* Whatever a replica comes to write by itself is of another history. */
+		announce_to_in_sync_set(store, write);
+	/*
+	 * After copied frames, a write of the store's own diverges from the
+	 * source's history, so it must start a new epoch.
+	 */
 	if (mq_publish(store, write->kind >= MQ_WRITE_COPY, e) == -1)
-		return leave_in_doubt(e);
+		return fail_in_doubt(e);
 	store->units++;
 	store->unflushed = (struct mq_witness){ unit->tail.last_position,
 		unit->end, (uint32_t)unit->tail.last_checksum,
@@ -488,10 +533,14 @@ commit(struct mq_store *store, const struct mq_write *write, struct mq_error *e)
 	return 0;
 }
 
-/* A seal frame ends a full segment, so that the log itself says that another
- * follows; the next frame goes in a new file. */
+/*
+ * Start a new segment if the last one is full or sealed.  A full segment is
+ * first ended with a seal frame, so that the log itself shows that another
+ * segment follows.
+ */
 static int
-roll(struct mq_store *store, const struct mq_write *write, struct mq_error *e)
+roll_segment(struct mq_store *store, const struct mq_write *write,
+    struct mq_error *e)
 {
 	static const struct mq_buf nothing;
 	struct mq_control *const control = store->control;
@@ -505,10 +554,10 @@ roll(struct mq_store *store, const struct mq_write *write, struct mq_error *e)
 		if (write->kind > MQ_WRITE_SALVAGE ||
 		    control->end - control->segment < write->segment_bytes)
 			return 0;
-		if (begin(store, write, e) == -1 ||
+		if (begin_unit(store, write, e) == -1 ||
 		    mq_unit_add_record(store, MQ_FRAME_SEAL, &nothing, e) ==
 			-1 ||
-		    commit(store, write, e) == -1)
+		    write_unit(store, write, e) == -1)
 			return -1;
 	}
 	return start_segment(store, false, e);
@@ -530,10 +579,13 @@ check_role(const struct mq_store *store, enum mq_write_kind kind,
 	return replica == -1 ? -1 : 0;
 }
 
-/* What made a write needless may be one that the in-sync set has yet to
- * confirm, so that is waited for in its place. */
+/*
+ * Called when a write turns out to have nothing to add.  The reason may be an
+ * earlier write that the in-sync set does not hold yet, so have the caller wait
+ * for the whole log as if it had written it.
+ */
 static int
-rely_on_log(struct mq_store *store, const struct mq_write *write,
+require_whole_log(struct mq_store *store, const struct mq_write *write,
     struct mq_error *e)
 {
 	struct mq_tail_state tail;
@@ -563,14 +615,15 @@ write_locked(struct mq_store *store, const struct mq_write *write,
 	}
 	mq_state_clear(&store->state);
 	if (check_role(store, write->kind, e) == -1 ||
-	    roll(store, write, e) == -1 || begin(store, write, e) == -1)
+	    roll_segment(store, write, e) == -1 ||
+	    begin_unit(store, write, e) == -1)
 		return -1;
 	before = store->unit.end;
 	if (write->build(store, write->arg, e) == -1)
 		return -1;
 	if (store->unit.end == before && write->kind != MQ_WRITE_AMENDMENT)
-		return rely_on_log(store, write, e);
-	return commit(store, write, e);
+		return require_whole_log(store, write, e);
+	return write_unit(store, write, e);
 }
 
 static bool
@@ -579,8 +632,12 @@ lacks_room(const struct mq_store *store, const struct mq_error *e)
 	return mq_is_disk_full(e) && store->view == MQ_VIEW_SHARED;
 }
 
-/* The log is the likeliest file to have lacked room, so it is given a spare
- * first.  A failed write truncates that, so it is given a second. */
+/*
+ * Retry a write that met a full disk, giving up more of the reserve each time.
+ * The log is the likeliest file to have lacked room, so it gets a spare file
+ * first.  A failed write truncates that spare, so the second attempt gets
+ * another.
+ */
 static int
 retry_with_spares(struct mq_store *store, const struct mq_write *write,
     struct mq_error *e)
@@ -597,14 +654,17 @@ retry_with_spares(struct mq_store *store, const struct mq_write *write,
 	return -1;
 }
 
-/* What consumers write is soon garbage, and is cheapest to free if it has a
- * segment to itself. */
+/*
+ * Retry a consumer's write after releasing the consumers' reserve.  What
+ * consumers write soon becomes garbage, which is cheapest to free if it has a
+ * segment to itself.
+ */
 static int
 retry_with_reserve(struct mq_store *store, const struct mq_write *write,
     struct mq_error *e)
 {
 	const struct mq_control *const control = store->control;
-	struct mq_error ignored; /* the present segment will do */
+	struct mq_error ignored; /* the current segment will do */
 
 	if (!mq_reserve_spend(store, e))
 		return -1;
@@ -640,10 +700,13 @@ mq_store_write_locked(struct mq_store *store, const struct mq_write *write,
 	return 0;
 }
 
-/* Consumers' own records would otherwise fill the disk and stop them until
- * mq-gc runs.  This packs the log, and expires nothing. */
+/*
+ * After a consumer's write has met a full disk, pack the log (without expiring
+ * anything), and return true if the write should be retried.  Otherwise
+ * consumers' own records could fill the disk and stop them until mq-gc runs.
+ */
 static bool
-has_made_room(struct mq_store *store, const struct mq_write *write,
+try_make_room(struct mq_store *store, const struct mq_write *write,
     uint32_t *reclaims, const struct mq_error *e)
 {
 	struct mq_reclaim reclaim = { .segment_bytes = write->segment_bytes,
@@ -678,7 +741,7 @@ mq_store_write(struct mq_store *store, const struct mq_write *write,
 		mq_store_unlock(store);
 	} while (rc == -1 &&
 	    (mq_store_heal(store, &tries, e) ||
-		has_made_room(store, write, &reclaims, e)));
+		try_make_room(store, write, &reclaims, e)));
 	if (rc == -1)
 		return -1;
 	if (store->control->office.mandate == MQ_UNELECTED) {

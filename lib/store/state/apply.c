@@ -33,7 +33,7 @@ set_topic(struct mq_state *state, const struct mq_topic_record *record,
 }
 
 static int
-derive_topic(struct mq_state *state, const struct mq_frame *frame,
+apply_topic(struct mq_state *state, const struct mq_frame *frame,
     struct mq_error *e)
 {
 	struct mq_decoder d = { .rest = frame->body };
@@ -44,12 +44,14 @@ derive_topic(struct mq_state *state, const struct mq_frame *frame,
 		       set_topic(state, &record, frame->position, e);
 }
 
-/* Returns 1 with the queue's state, or 0 if its topic has since been made
- * anew.  A repair may have cost the topic's own frame, so a queue that is
- * spoken of comes to exist. */
+/*
+ * Returns 1 with the queue's state, or 0 if its topic has since been deleted
+ * and created again.  A queue that does not exist is created, because a repair
+ * may have removed the frame that created its topic.
+ */
 static int
-find_queue(struct mq_state *state, struct mq_bytes name, struct mq_queue_id id,
-    struct mq_queue_state *queue, struct mq_error *e)
+find_or_create_queue(struct mq_state *state, struct mq_bytes name,
+    struct mq_queue_id id, struct mq_queue_state *queue, struct mq_error *e)
 {
 	struct mq_topic_record record = { name, id.generation, id.number + 1,
 		mq_bytes_of("") };
@@ -70,7 +72,10 @@ find_queue(struct mq_state *state, struct mq_bytes name, struct mq_queue_id id,
 	return set_topic(state, &record, topic.position, e) == -1 ? -1 : 1;
 }
 
-/* Where the topic's name is kept for the pending entries. */
+/*
+ * Store the topic's name in state->names for a pending entry, unless the
+ * previous entry has the same topic.  Returns the name's offset there.
+ */
 static size_t
 remember_name(struct mq_state *state, const struct mq_batch_head *head)
 {
@@ -89,7 +94,7 @@ remember_name(struct mq_state *state, const struct mq_batch_head *head)
 }
 
 static int
-derive_messages(struct mq_state *state, const struct mq_frame *frame,
+apply_messages(struct mq_state *state, const struct mq_frame *frame,
     struct mq_error *e)
 {
 	struct mq_pending pending = { 0 };
@@ -102,7 +107,8 @@ derive_messages(struct mq_state *state, const struct mq_frame *frame,
 	if (!mq_name_is_safe(head.topic))
 		return mq_frame_malformed(frame, e);
 	pending.queue = (struct mq_queue_id){ head.generation, head.queue };
-	found = find_queue(state, head.topic, pending.queue, &queue, e);
+	found = find_or_create_queue(state, head.topic, pending.queue, &queue,
+	    e);
 	if (found != 1)
 		return found;
 	if (head.first_offset < queue.next_offset)
@@ -138,19 +144,22 @@ derive_messages(struct mq_state *state, const struct mq_frame *frame,
 	return mq_state_put_queue(state, pending.queue, &queue, e);
 }
 
-/* A group's cursor or, if the group is absent, the queue's first offset. */
+/* Set a group's cursor or, if group.data is NULL, the queue's first offset. */
 static int
 set_offset(struct mq_state *state, const struct mq_cursor_record *record,
     struct mq_bytes group, uint64_t position, struct mq_error *e)
 {
 	struct mq_queue_state queue;
-	const int found = find_queue(state, record->topic, record->queue,
-	    &queue, e);
+	const int found = find_or_create_queue(state, record->topic,
+	    record->queue, &queue, e);
 
 	if (found != 1)
 		return found;
-	/* A cursor must leave no record of an empty queue: that would outlast
-	 * the group here, but not in a replay of the packed log. */
+	/*
+	 * A cursor alone must not create a record for an empty queue.  That
+	 * record would remain after the group was deleted, whereas a replay of
+	 * the packed log would not have it.
+	 */
 	if (group.data != NULL && record->offset <= queue.next_offset)
 		return mq_state_put_cursor(state, record->queue, group,
 		    record->offset, position, e);
@@ -158,8 +167,10 @@ set_offset(struct mq_state *state, const struct mq_cursor_record *record,
 		queue.first_offset = mq_max(queue.first_offset, record->offset);
 		queue.expiry_position = position;
 	}
-	/* The frames before it may have been packed away or lost; their offsets
-	 * are not used again. */
+	/*
+	 * The messages before this offset may have been packed away or lost.
+	 * Their offsets must never be used again.
+	 */
 	queue.next_offset = mq_max(queue.next_offset, record->offset);
 	if (mq_state_put_queue(state, record->queue, &queue, e) == -1)
 		return -1;
@@ -169,7 +180,7 @@ set_offset(struct mq_state *state, const struct mq_cursor_record *record,
 }
 
 static int
-derive_offsets(struct mq_state *state, const struct mq_frame *frame,
+apply_offsets(struct mq_state *state, const struct mq_frame *frame,
     struct mq_error *e)
 {
 	struct mq_decoder d = { .rest = frame->body };
@@ -191,7 +202,7 @@ derive_offsets(struct mq_state *state, const struct mq_frame *frame,
 }
 
 static int
-derive_gaps(struct mq_state *state, const struct mq_frame *frame,
+apply_gaps(struct mq_state *state, const struct mq_frame *frame,
     struct mq_error *e)
 {
 	struct mq_cursor_record head;
@@ -200,7 +211,8 @@ derive_gaps(struct mq_state *state, const struct mq_frame *frame,
 
 	if (mq_gaps_decode(frame, &head, NULL, e) == -1)
 		return -1;
-	if ((found = find_queue(state, head.topic, head.queue, &queue, e)) != 1)
+	if ((found = find_or_create_queue(state, head.topic, head.queue, &queue,
+		 e)) != 1)
 		return found;
 	/* After a repair, a new message must not get an offset in a gap. */
 	queue.next_offset = mq_max(queue.next_offset, head.offset);
@@ -212,7 +224,7 @@ derive_gaps(struct mq_state *state, const struct mq_frame *frame,
 }
 
 static int
-derive_ungroup(struct mq_state *state, const struct mq_frame *frame,
+apply_ungroup(struct mq_state *state, const struct mq_frame *frame,
     struct mq_error *e)
 {
 	struct mq_decoder d = { .rest = frame->body };
@@ -224,34 +236,39 @@ derive_ungroup(struct mq_state *state, const struct mq_frame *frame,
 }
 
 static int
-derive_held(struct mq_state *state, const struct mq_frame *frame,
+apply_deferred(struct mq_state *state, const struct mq_frame *frame,
     struct mq_error *e)
 {
 	struct mq_batch_head head;
 	struct mq_frame inner;
 	struct mq_queue_state queue;
-	struct mq_held held;
+	struct mq_held deferred;
 
-	/* Without its topic it would be dropped when it fell due. */
-	if (mq_held_decode(frame, &held, &head, &inner, e) == -1 ||
-	    find_queue(state, head.topic,
+	/*
+	 * Create the topic if necessary, or the message would be dropped when
+	 * due.
+	 */
+	if (mq_held_decode(frame, &deferred, &head, &inner, e) == -1 ||
+	    find_or_create_queue(state, head.topic,
 		(struct mq_queue_id){ head.generation, head.queue }, &queue,
 		e) == -1)
 		return -1;
-	/* A follower may now have to wake sooner. */
-	if (held.transaction == 0)
+	/* A waiting consumer may now have to wake earlier. */
+	if (deferred.transaction == 0)
 		mq_buckets_add(&state->touched, mq_topic_bucket(head.topic));
 	if (head.first_offset == MQ_HELD_RELATIVE &&
 	    mq_delays_note(state, head.generation, frame->time_us, e) == -1)
 		return -1;
-	return mq_held_add(state, &held, 1, e);
+	return mq_held_add(state, &deferred, 1, e);
 }
 
-/* It brings its topic into being, as messages do: packing may have left only
- * the frame that deletes the topic, which must find it in order to drop this.
+/*
+ * Like a messages frame, a uniques frame creates its topic if necessary.
+ * Packing may have left only the frame that deletes the topic, and that frame
+ * must find the topic in order to remove the record made here.
  */
 static int
-derive_uniques(struct mq_state *state, const struct mq_frame *frame,
+apply_uniques(struct mq_state *state, const struct mq_frame *frame,
     struct mq_error *e)
 {
 	struct mq_uniques_head head;
@@ -260,7 +277,7 @@ derive_uniques(struct mq_state *state, const struct mq_frame *frame,
 
 	if (mq_uniques_head_decode(&head, frame, e) == -1)
 		return -1;
-	found = find_queue(state, head.topic,
+	found = find_or_create_queue(state, head.topic,
 	    (struct mq_queue_id){ head.generation, 0 }, &queue, e);
 	if (found != 1)
 		return found;
@@ -289,24 +306,24 @@ mq_derive(struct mq_state *state, struct mq_tail_state *tail,
 	case MQ_FRAME_EPOCH:
 		return mq_epoch_derive(state, tail, frame, e);
 	case MQ_FRAME_TOPIC:
-		return derive_topic(state, frame, e);
+		return apply_topic(state, frame, e);
 	case MQ_FRAME_MESSAGES:
-		return derive_messages(state, frame, e);
+		return apply_messages(state, frame, e);
 	case MQ_FRAME_CURSORS:
 	case MQ_FRAME_EXPIRY:
-		return derive_offsets(state, frame, e);
+		return apply_offsets(state, frame, e);
 	case MQ_FRAME_GAPS:
-		return derive_gaps(state, frame, e);
+		return apply_gaps(state, frame, e);
 	case MQ_FRAME_UNGROUP:
-		return derive_ungroup(state, frame, e);
+		return apply_ungroup(state, frame, e);
 	case MQ_FRAME_HELD:
-		return derive_held(state, frame, e);
+		return apply_deferred(state, frame, e);
 	case MQ_FRAME_WORK:
 		return mq_work_derive(state, frame, e);
 	case MQ_FRAME_PROGRESS:
 		return mq_progress_derive(state, frame, e);
 	case MQ_FRAME_UNIQUES:
-		return derive_uniques(state, frame, e);
+		return apply_uniques(state, frame, e);
 	default:
 		if (frame->flags & MQ_FRAME_IGNORABLE)
 			return 0;

@@ -14,12 +14,14 @@
 #define FILE_ENTRIES 65536
 #define BURST 256 /* entries in one read or write */
 
-/* Making and opening a file for each of thousands of queues costs more than
- * storing their messages, so the later queues of a topic share files, in which
- * they take turns by the block.  More sharers would gain little, and leave more
- * holes beside one busy queue. */
-#define FIRST_SHARER 64
-#define SHARERS 16
+/*
+ * Creating and opening a file for each of thousands of queues costs more than
+ * storing their messages.  So from FIRST_SHARED_QUEUE on, each QUEUES_PER_FILE
+ * queues of a topic share files, in which their blocks are interleaved.  More
+ * queues in a file would gain little, and leave more holes around a busy queue.
+ */
+#define FIRST_SHARED_QUEUE 64
+#define QUEUES_PER_FILE 16
 #define BLOCK 4096
 #define BLOCK_ENTRIES (BLOCK / ENTRY_SIZE)
 
@@ -58,7 +60,7 @@ mq_queues_close(struct mq_queues *queues)
 uint64_t
 mq_tag_bits(uint32_t tag_hash)
 {
-	/* Similar tags have related checksums; the product scatters them. */
+	/* Similar tags have related checksums, so multiply to mix the bits. */
 	uint64_t mixed = (tag_hash + 1) * UINT64_C(0x9e3779b97f4a7c15);
 	uint64_t bits = 0;
 
@@ -67,7 +69,9 @@ mq_tag_bits(uint32_t tag_hash)
 	return bits;
 }
 
-/* Bound to its queue and index, so an entry out of place does not pass. */
+/*
+ * The checksum covers the entry's queue and index, to catch a misplaced entry.
+ */
 static uint32_t
 entry_checksum(const uint8_t *at, struct mq_queue_id queue, uint64_t index)
 {
@@ -80,7 +84,7 @@ entry_checksum(const uint8_t *at, struct mq_queue_id queue, uint64_t index)
 }
 
 static void
-encode(uint8_t *at, const struct mq_pending *pending)
+encode_entry(uint8_t *at, const struct mq_pending *pending)
 {
 	const struct mq_entry *const entry = &pending->entry;
 
@@ -97,7 +101,7 @@ encode(uint8_t *at, const struct mq_pending *pending)
 }
 
 static bool
-decode(const uint8_t *at, struct mq_queue_id queue, uint64_t index,
+decode_entry(const uint8_t *at, struct mq_queue_id queue, uint64_t index,
     struct mq_entry *entry)
 {
 	entry->first_offset = mq_le_get(at + AT_FIRST_OFFSET, 8);
@@ -121,35 +125,40 @@ file_start(uint64_t index)
 static bool
 shares_files(struct mq_queue_id queue)
 {
-	return queue.number >= FIRST_SHARER;
+	return queue.number >= FIRST_SHARED_QUEUE;
 }
 
-/* The first of the queues that are in the same files. */
+/*
+ * The first of the queues that share files with this one; it names the files.
+ */
 static struct mq_queue_id
 file_owner(struct mq_queue_id queue)
 {
 	if (shares_files(queue))
-		queue.number -= queue.number % SHARERS;
+		queue.number -= queue.number % QUEUES_PER_FILE;
 	return queue;
 }
 
-/* Where an entry is in its file, and how many can follow on from there. */
-struct stretch {
+/*
+ * An entry's offset in its file, and how many entries one read or write may
+ * cover from there.
+ */
+struct extent {
 	uint64_t offset;
 	size_t entries;
 };
 
-static struct stretch
-stretch_at(struct mq_queue_id queue, uint64_t index)
+static struct extent
+extent_at(struct mq_queue_id queue, uint64_t index)
 {
 	const size_t at = index % FILE_ENTRIES, within = at % BLOCK_ENTRIES;
-	const size_t block = at / BLOCK_ENTRIES * SHARERS +
-	    queue.number % SHARERS;
+	const size_t block = at / BLOCK_ENTRIES * QUEUES_PER_FILE +
+	    queue.number % QUEUES_PER_FILE;
 
 	if (!shares_files(queue))
-		return (struct stretch){ at * ENTRY_SIZE,
+		return (struct extent){ at * ENTRY_SIZE,
 			(size_t)mq_min(BURST, FILE_ENTRIES - at) };
-	return (struct stretch){ block * BLOCK + within * ENTRY_SIZE,
+	return (struct extent){ block * BLOCK + within * ENTRY_SIZE,
 		(size_t)mq_min(BLOCK_ENTRIES - within, FILE_ENTRIES - at) };
 }
 
@@ -178,15 +187,19 @@ same_queue(struct mq_queue_id a, struct mq_queue_id b)
 	return a.generation == b.generation && a.number == b.number;
 }
 
-/* The descriptor, which stays ours, of the file that holds index. */
+/*
+ * A descriptor for the file that holds the entry at index.  The descriptor is
+ * cached, so the caller must not close it.
+ */
 static int
-file_of(struct mq_queues *queues, const struct mq_queue *queue, uint64_t index,
-    int flags, struct mq_error *e)
+open_file(struct mq_queues *queues, const struct mq_queue *queue,
+    uint64_t index, int flags, struct mq_error *e)
 {
 	const struct mq_queue_id owner = file_owner(queue->id);
 	const uint64_t hash =
 	    (owner.generation * UINT64_C(0x9e3779b97f4a7c15) >> 32) +
-	    (shares_files(owner) ? owner.number / SHARERS : owner.number);
+	    (shares_files(owner) ? owner.number / QUEUES_PER_FILE :
+				   owner.number);
 	struct mq_queue_file *const file =
 	    &queues->files[hash % MQ_QUEUE_FILES];
 	char name[MQ_PATH_SIZE];
@@ -238,17 +251,17 @@ mq_queues_write(struct mq_queues *queues, struct mq_state *state,
 			(const char *)state->names.data + pending[i].name,
 			pending[i].queue
 		};
-		const struct stretch stretch = stretch_at(queue.id, index);
-		const int fd = file_of(queues, &queue, index, O_CREAT, e);
+		const struct extent extent = extent_at(queue.id, index);
+		const int fd = open_file(queues, &queue, index, O_CREAT, e);
 
 		if (fd == -1)
 			return -1;
-		for (n = 0; n < stretch.entries && i + n < count &&
+		for (n = 0; n < extent.entries && i + n < count &&
 		     same_queue(pending[i + n].queue, queue.id);
 		     n++)
-			encode(bytes + n * ENTRY_SIZE, &pending[i + n]);
+			encode_entry(bytes + n * ENTRY_SIZE, &pending[i + n]);
 		if (mq_write_at(fd, mq_bytes_at(bytes, n * ENTRY_SIZE),
-			stretch.offset) == -1)
+			extent.offset) == -1)
 			return file_fail(queues, "write", &queue, index, e);
 	}
 	mq_buf_clear(&state->entries);
@@ -260,21 +273,22 @@ static int
 read_file(struct mq_queues *queues, const struct mq_queue *queue,
     uint64_t index, size_t count, struct mq_entry *entries, struct mq_error *e)
 {
-	const struct stretch stretch = stretch_at(queue->id, index);
-	const int fd = file_of(queues, queue, index, 0, e);
+	const struct extent extent = extent_at(queue->id, index);
+	const int fd = open_file(queues, queue, index, 0, e);
 	uint8_t bytes[BURST * ENTRY_SIZE];
 	ssize_t size = 0;
 	size_t n = 0;
 
-	count = (size_t)mq_min(count, stretch.entries);
+	count = (size_t)mq_min(count, extent.entries);
 	if (fd == -1 && e->code != ENOENT)
 		return -1;
 	if (fd != -1 &&
-	    (size = mq_read_at(fd, bytes, count * ENTRY_SIZE,
-		 stretch.offset)) == -1)
+	    (size = mq_read_at(fd, bytes, count * ENTRY_SIZE, extent.offset)) ==
+		-1)
 		return file_fail(queues, "read", queue, index, e);
 	while (n < (size_t)size / ENTRY_SIZE &&
-	    decode(bytes + n * ENTRY_SIZE, queue->id, index + n, &entries[n]))
+	    decode_entry(bytes + n * ENTRY_SIZE, queue->id, index + n,
+		&entries[n]))
 		n++;
 	if (n == 0)
 		return mq_fault(e, MQ_BAD_QUEUE,
@@ -297,7 +311,7 @@ mq_queue_read(struct mq_queues *queues, const struct mq_state *state,
 	    compare_pending, &wanted);
 	size_t n = 0;
 
-	/* Past where the pending entries start, the file is out of date. */
+	/* From the first pending entry on, the file is out of date. */
 	if (low < total && same_queue(first[low].queue, queue->id) &&
 	    first[low].index > index)
 		count = (size_t)mq_min(count, first[low].index - index);
@@ -336,21 +350,23 @@ mq_entries_next(struct mq_entries *entries, const struct mq_entry **entry,
 
 static const uint8_t blank[BLOCK];
 
-/* Returns how many bytes a shared file has from that entry to the end of its
- * block, or 0 if they are all blank. */
+/*
+ * For a shared file: the number of bytes from this entry to the end of its
+ * block, or 0 if they are all zeros.
+ */
 static ssize_t
 written_from(struct mq_queues *queues, const struct mq_queue *queue,
     uint64_t index, struct mq_error *e)
 {
-	const struct stretch stretch = stretch_at(queue->id, index);
-	const int fd = file_of(queues, queue, index, 0, e);
+	const struct extent extent = extent_at(queue->id, index);
+	const int fd = open_file(queues, queue, index, 0, e);
 	uint8_t bytes[BLOCK];
 	ssize_t size;
 
 	if (fd == -1)
 		return e->code == ENOENT ? 0 : -1;
-	if ((size = mq_read_at(fd, bytes, stretch.entries * ENTRY_SIZE,
-		 stretch.offset)) == -1)
+	if ((size = mq_read_at(fd, bytes, extent.entries * ENTRY_SIZE,
+		 extent.offset)) == -1)
 		return file_fail(queues, "read", queue, index, e);
 	return memcmp(bytes, blank, (size_t)size) == 0 ? 0 : size;
 }
@@ -361,9 +377,9 @@ block_start(uint64_t index)
 	return index - index % FILE_ENTRIES % BLOCK_ENTRIES;
 }
 
-/* Where the file system cannot, the space stays taken. */
+/* Free a range of a file.  It is not an error if the file system cannot. */
 static int
-punch(int fd, uint64_t offset, uint64_t size)
+punch_hole(int fd, uint64_t offset, uint64_t size)
 {
 	const int rc = fallocate(fd, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE,
 	    (off_t)offset, (off_t)size);
@@ -371,8 +387,11 @@ punch(int fd, uint64_t offset, uint64_t size)
 	return rc == -1 && errno != EOPNOTSUPP && errno != ENOSPC ? -1 : 0;
 }
 
-/* A spent file is emptied but stays: a slower queue may yet come to it, through
- * a descriptor that some writer has kept. */
+/*
+ * mq_queue_drop_head for a queue in shared files.  A file with no entries left
+ * is truncated but not removed: a slower queue may still be written to it,
+ * through a descriptor that some writer has cached.
+ */
 static int
 drop_shared_head(struct mq_queues *queues, const struct mq_queue *queue,
     uint64_t first, struct mq_error *e)
@@ -381,7 +400,9 @@ drop_shared_head(struct mq_queues *queues, const struct mq_queue *queue,
 	uint64_t index = end;
 	ssize_t written = 0;
 
-	/* Oldest first, so that what a crash leaves is found again. */
+	/*
+	 * Free the oldest first, so that this search finds what a crash leaves.
+	 */
 	while (index > 0 &&
 	    (written = written_from(queues, queue, block_start(index - 1), e)) >
 		0)
@@ -389,13 +410,13 @@ drop_shared_head(struct mq_queues *queues, const struct mq_queue *queue,
 	if (written == -1)
 		return -1;
 	while (index < end) {
-		const struct stretch stretch = stretch_at(queue->id, index);
-		const uint64_t next = index + stretch.entries;
-		const int fd = file_of(queues, queue, index, 0, e);
+		const struct extent extent = extent_at(queue->id, index);
+		const uint64_t next = index + extent.entries;
+		const int fd = open_file(queues, queue, index, 0, e);
 
 		if (fd == -1)
 			return -1;
-		if (punch(fd, stretch.offset, BLOCK) == -1 ||
+		if (punch_hole(fd, extent.offset, BLOCK) == -1 ||
 		    (next == file_start(next) &&
 			lseek(fd, 0, SEEK_DATA) == -1 && errno == ENXIO &&
 			ftruncate(fd, 0) == -1))
@@ -419,8 +440,11 @@ mq_queue_drop_head(struct mq_queues *queues, const struct mq_queue *queue,
 	if (shares_files(queue->id))
 		return drop_shared_head(queues, queue, first, e);
 
-	/* Oldest first, so that what a crash leaves is found again. */
-	while (index > 0 && file_of(queues, queue, index - 1, 0, e) != -1)
+	/*
+	 * Remove the oldest first, so that this search finds what a crash
+	 * leaves.
+	 */
+	while (index > 0 && open_file(queues, queue, index - 1, 0, e) != -1)
 		index -= FILE_ENTRIES;
 	if (index > 0 && e->code != ENOENT)
 		return -1;
@@ -431,9 +455,9 @@ mq_queue_drop_head(struct mq_queues *queues, const struct mq_queue *queue,
 	}
 	if (dead == 0)
 		return 0;
-	if ((fd = file_of(queues, queue, first, 0, e)) == -1)
+	if ((fd = open_file(queues, queue, first, 0, e)) == -1)
 		return e->code == ENOENT ? 0 : -1;
-	if (punch(fd, 0, dead) == -1)
+	if (punch_hole(fd, 0, dead) == -1)
 		return file_fail(queues, "free the start of", queue, first, e);
 	return 0;
 }
@@ -454,7 +478,7 @@ mq_queue_sync(struct mq_queues *queues, const struct mq_queue *queue,
 			return -1;
 		if (first.position < position && index == state->first_entry &&
 		    file_start(state->next_entry - 1) == file_start(index))
-			return 0; /* no name is new */
+			return 0; /* no new file, so no directory to sync */
 	} while (first.position >= position && index > state->first_entry);
 	while ((slash = strrchr(name, '/')) != NULL) {
 		*slash = '\0';
@@ -471,15 +495,15 @@ trim_shared(struct mq_queues *queues, const struct mq_queue *queue,
 	ssize_t size;
 
 	while ((size = written_from(queues, queue, index, e)) > 0) {
-		const struct stretch stretch = stretch_at(queue->id, index);
-		const int fd = file_of(queues, queue, index, 0, e);
+		const struct extent extent = extent_at(queue->id, index);
+		const int fd = open_file(queues, queue, index, 0, e);
 
 		if (fd == -1)
 			return -1;
 		if (mq_write_at(fd, mq_bytes_at(blank, (size_t)size),
-			stretch.offset) == -1)
+			extent.offset) == -1)
 			return file_fail(queues, "write", queue, index, e);
-		index += stretch.entries;
+		index += extent.entries;
 	}
 	return size == -1 ? -1 : 0;
 }
@@ -500,7 +524,7 @@ mq_queue_trim(struct mq_queues *queues, const struct mq_queue *queue,
 		mq_queues_close(queues);
 		return mq_file_remove(queues->dir, name, e);
 	}
-	if ((fd = file_of(queues, queue, index, 0, e)) == -1)
+	if ((fd = open_file(queues, queue, index, 0, e)) == -1)
 		return e->code == ENOENT ? 0 : -1;
 	if (lseek(fd, 0, SEEK_END) > size && ftruncate(fd, size) == -1)
 		return file_fail(queues, "truncate", queue, index, e);

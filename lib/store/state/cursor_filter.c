@@ -6,9 +6,9 @@
 /* Enough for the head of a frame with an ordinary filter. */
 #define READ_AHEAD 128
 
-/* Take a string that must itself hold nothing but strings. */
+/* Parse a string whose content must itself be a series of strings. */
 static struct mq_bytes
-take_strings(struct mq_decoder *d)
+parse_strings(struct mq_decoder *d)
 {
 	const struct mq_bytes packed = mq_take_string(d);
 	struct mq_decoder inner = { .rest = packed };
@@ -26,11 +26,11 @@ mq_cursor_filter_decode(struct mq_bytes fields, struct mq_cursor_filter *filter)
 
 	filter->from = mq_take_varint(&head);
 	filter->terms = terms.rest = mq_take_string(&head);
-	key.rest = take_strings(&terms);
+	key.rest = parse_strings(&terms);
 	filter->key = mq_decoder_more(&key) ? mq_take_string(&key) :
 					      mq_bytes_of(NULL);
-	filter->tags = take_strings(&terms);
-	filter->headers = take_strings(&terms);
+	filter->tags = parse_strings(&terms);
+	filter->headers = parse_strings(&terms);
 	if (head.bad || terms.bad)
 		*filter = (struct mq_cursor_filter){ 0 };
 	return filter->terms.size > 0;
@@ -43,7 +43,7 @@ read_filter(struct mq_log *log, uint64_t position,
 	struct mq_frame frame;
 	int rc;
 
-	/* The window may reach past the published end, so it is not kept. */
+	/* Clear the window before and after: it may hold uncommitted bytes. */
 	mq_buf_clear(&log->window);
 	rc = mq_log_read_head(log, position, READ_AHEAD, &frame, e);
 	if (rc == 0 && frame.type != MQ_FRAME_CURSORS)
@@ -65,17 +65,19 @@ mq_filtered_cursor_load(struct mq_store *store, struct mq_queue_id queue,
     struct mq_bytes group, struct mq_filtered_cursor *cursor,
     struct mq_error *e)
 {
-	/* The frames of a unit that is being built are not in the log yet. */
-	struct mq_state published = { store->state.shared, store->state.control,
+	/* Ignore staged changes, whose frames are not in the log yet. */
+	struct mq_state committed = { store->state.shared, store->state.control,
 		.table_version = store->state.table_version };
 	struct mq_state *const state = store->view == MQ_VIEW_SHARED ?
-	    &published :
+	    &committed :
 	    &store->state;
 	uint64_t position, failed = 0;
 	int found;
 
-	/* Without the lock, the cursor may move on and its old frame be packed
-	 * away.  So a read has failed only if the cursor has not moved. */
+	/*
+	 * We hold no lock, so the cursor may move and its old frame be packed
+	 * away.  Report a failed read only if the cursor has not moved since.
+	 */
 	while ((found = mq_state_get_cursor_frame(state, queue, group,
 		    &cursor->offset, &position, e)) == 1) {
 		if (position == failed)

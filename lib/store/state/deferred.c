@@ -4,20 +4,20 @@
 #include "store/state/records.h"
 
 void
-mq_held_head_encode(const struct mq_held *held, struct mq_buf *fields)
+mq_held_head_encode(const struct mq_held *deferred, struct mq_buf *fields)
 {
-	mq_buf_add_varint(fields, (uint64_t)held->due_us);
-	mq_buf_add_varint(fields, held->transaction);
+	mq_buf_add_varint(fields, (uint64_t)deferred->due_us);
+	mq_buf_add_varint(fields, deferred->transaction);
 }
 
 int
-mq_held_decode(const struct mq_frame *frame, struct mq_held *held,
+mq_held_decode(const struct mq_frame *frame, struct mq_held *deferred,
     struct mq_batch_head *head, struct mq_frame *inner, struct mq_error *e)
 {
 	struct mq_decoder d = { .rest = frame->fields };
 
-	held->due_us = (int64_t)mq_take_up_to(&d, INT64_MAX);
-	held->transaction = mq_take_up_to(&d, MQ_LIST_OWNER_MAX);
+	deferred->due_us = (int64_t)mq_take_up_to(&d, INT64_MAX);
+	deferred->transaction = mq_take_up_to(&d, MQ_LIST_OWNER_MAX);
 	if (d.bad)
 		return mq_frame_malformed(frame, e);
 	*inner = *frame;
@@ -27,28 +27,32 @@ mq_held_decode(const struct mq_frame *frame, struct mq_held *held,
 	if (!mq_name_is_safe(head->topic) ||
 	    head->generation > MQ_LIST_OWNER_MAX)
 		return mq_frame_malformed(frame, e);
-	held->position = frame->position;
-	held->generation = head->generation;
-	held->count = head->count;
-	held->size = frame->size;
+	deferred->position = frame->position;
+	deferred->generation = head->generation;
+	deferred->count = head->count;
+	deferred->size = frame->size;
 	return 0;
 }
 
 static struct mq_item
-item_of(const struct mq_held *held)
+item_of(const struct mq_held *deferred)
 {
-	const uint64_t sizes = (uint64_t)held->count << 32 | held->size;
+	const uint64_t sizes = (uint64_t)deferred->count << 32 | deferred->size;
 
-	if (held->transaction == 0)
+	if (deferred->transaction == 0)
 		return (struct mq_item){
-			{ mq_list(MQ_LIST_TIMERS, held->generation),
-			    (uint64_t)held->due_us, held->position, 0, sizes }
+			{ mq_list(MQ_LIST_TIMERS, deferred->generation),
+			    (uint64_t)deferred->due_us, deferred->position, 0,
+			    sizes }
 		};
-	return (struct mq_item){ { mq_list(MQ_LIST_PREPARED, held->transaction),
-	    held->position, (uint64_t)held->due_us, held->generation, sizes } };
+	return (struct mq_item){
+		{ mq_list(MQ_LIST_PREPARED, deferred->transaction),
+		    deferred->position, (uint64_t)deferred->due_us,
+		    deferred->generation, sizes }
+	};
 }
 
-/* No time or position is so great. */
+/* An item that sorts after every real item of the list. */
 static struct mq_item
 end_of(enum mq_list_kind kind, uint64_t owner)
 {
@@ -62,7 +66,8 @@ mq_held_walk(struct mq_state *state, enum mq_list_kind kind, uint64_t owner)
 }
 
 int
-mq_held_next(struct mq_items *items, struct mq_held *held, struct mq_error *e)
+mq_held_next(struct mq_items *items, struct mq_held *deferred,
+    struct mq_error *e)
 {
 	struct mq_item item;
 	const uint64_t *const word = item.word;
@@ -73,15 +78,15 @@ mq_held_next(struct mq_items *items, struct mq_held *held, struct mq_error *e)
 		return rc;
 	owner = word[0] & MQ_LIST_OWNER_MAX;
 	if (word[0] == mq_list(MQ_LIST_TIMERS, owner))
-		*held = (struct mq_held){ word[2], owner,
+		*deferred = (struct mq_held){ word[2], owner,
 			.due_us = (int64_t)word[1] };
 	else if (word[0] == mq_list(MQ_LIST_PREPARED, owner))
-		*held = (struct mq_held){ word[1], word[3], owner,
+		*deferred = (struct mq_held){ word[1], word[3], owner,
 			.due_us = (int64_t)word[2] };
 	else
-		return 0; /* the other lists come after these */
-	held->count = (uint32_t)(word[4] >> 32);
-	held->size = (uint32_t)word[4];
+		return 0; /* only other kinds of list follow */
+	deferred->count = (uint32_t)(word[4] >> 32);
+	deferred->size = (uint32_t)word[4];
 	return 1;
 }
 
@@ -90,12 +95,12 @@ mq_held_has_prepared(struct mq_state *state, uint64_t generation,
     struct mq_error *e)
 {
 	struct mq_items walk = mq_held_walk(state, MQ_LIST_PREPARED, 0);
-	struct mq_held held;
+	struct mq_held deferred;
 	int rc;
 
-	walk.started = true; /* so that it goes on through the later lists */
-	while ((rc = mq_held_next(&walk, &held, e)) == 1 &&
-	    held.generation != generation)
+	walk.started = true; /* do not stop at the end of one list */
+	while ((rc = mq_held_next(&walk, &deferred, e)) == 1 &&
+	    deferred.generation != generation)
 		continue;
 	return rc;
 }
@@ -138,24 +143,25 @@ count_timers(struct mq_state *state, const struct mq_held *added, size_t count,
 }
 
 int
-mq_held_add(struct mq_state *state, const struct mq_held *held, size_t count,
-    struct mq_error *e)
+mq_held_add(struct mq_state *state, const struct mq_held *deferred,
+    size_t count, struct mq_error *e)
 {
 	while (count > 0) {
 		struct mq_item items[MQ_PAGE_WORDS / MQ_ITEM_WORDS];
 		size_t n = 1;
 		int added;
 
-		items[0] = item_of(held);
+		items[0] = item_of(deferred);
 		while (n < count && n < MQ_COUNT(items) &&
-		    (items[n] = item_of(&held[n])).word[0] == items[0].word[0])
+		    (items[n] = item_of(&deferred[n])).word[0] ==
+			items[0].word[0])
 			n++;
 		if ((added = mq_tree_add_some(state, items, n, e)) == -1 ||
-		    (added > 0 && held->transaction == 0 &&
-			count_timers(state, held, (size_t)added, e) == -1))
+		    (added > 0 && deferred->transaction == 0 &&
+			count_timers(state, deferred, (size_t)added, e) == -1))
 			return -1;
 		n = added > 0 ? (size_t)added : 1;
-		held += n;
+		deferred += n;
 		count -= n;
 	}
 	return 0;
@@ -201,15 +207,15 @@ has_item(struct mq_state *state, struct mq_item wanted, struct mq_error *e)
 }
 
 int
-mq_held_waits(struct mq_state *state, const struct mq_held *held,
+mq_held_waits(struct mq_state *state, const struct mq_held *deferred,
     struct mq_error *e)
 {
-	struct mq_held committed = *held;
-	const int found = has_item(state, item_of(held), e);
+	struct mq_held committed = *deferred;
+	const int found = has_item(state, item_of(deferred), e);
 
-	if (found != 0 || held->transaction == 0)
+	if (found != 0 || deferred->transaction == 0)
 		return found;
-	committed.transaction = 0; /* and perhaps not due yet */
+	committed.transaction = 0; /* it may be committed but not yet due */
 	return has_item(state, item_of(&committed), e);
 }
 
@@ -219,21 +225,22 @@ mq_timers_remove(struct mq_state *state, uint64_t generation, int64_t due_us,
 {
 	struct mq_items walk = mq_held_walk(state, MQ_LIST_TIMERS, generation);
 	struct mq_timers timers;
-	struct mq_held held;
+	struct mq_held deferred;
 	int rc = mq_timers_get(state, generation, &timers, e);
 
 	if (rc != 1)
 		return rc;
-	while ((rc = mq_held_next(&walk, &held, e)) == 1 &&
-	    (held.due_us < due_us ||
-		(held.due_us == due_us && held.position <= position)))
-		timers.messages -= held.count;
+	while ((rc = mq_held_next(&walk, &deferred, e)) == 1 &&
+	    (deferred.due_us < due_us ||
+		(deferred.due_us == due_us && deferred.position <= position)))
+		timers.messages -= deferred.count;
 	if (rc == -1 ||
 	    mq_tree_remove_below(state,
-		rc == 1 ? item_of(&held) : end_of(MQ_LIST_TIMERS, generation),
+		rc == 1 ? item_of(&deferred) :
+			  end_of(MQ_LIST_TIMERS, generation),
 		e) == -1)
 		return -1;
-	timers.first_due_us = rc == 1 ? held.due_us : MQ_NEVER;
+	timers.first_due_us = rc == 1 ? deferred.due_us : MQ_NEVER;
 	return put_timers(state, generation, &timers, e);
 }
 

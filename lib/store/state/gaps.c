@@ -46,7 +46,7 @@ mq_gaps_decode(const struct mq_frame *frame, struct mq_cursor_record *head,
 }
 
 static int
-load(struct mq_log *log, uint64_t position, struct mq_gap_cache *cache,
+load_gaps(struct mq_log *log, uint64_t position, struct mq_gap_cache *cache,
     struct mq_error *e)
 {
 	struct mq_cursor_record head;
@@ -56,7 +56,7 @@ load(struct mq_log *log, uint64_t position, struct mq_gap_cache *cache,
 	mq_buf_clear(&cache->list);
 	if (mq_log_read_head(log, position, 0, &frame, e) == -1)
 		return -1;
-	if (frame.type != MQ_FRAME_GAPS) /* replaced, and packed away */
+	if (frame.type != MQ_FRAME_GAPS) /* superseded and packed away */
 		return mq_fault(e, MQ_MOVED, "messages keep expiring");
 	if (mq_log_read_body(log, 0, &frame, e) == -1 ||
 	    mq_gaps_decode(&frame, &head, &cache->list, e) == -1)
@@ -81,10 +81,10 @@ mq_gaps_get(struct mq_store *store, struct mq_state *state,
 	if (found != 1)
 		return found;
 	if (cache->position != gaps->position) {
-		struct mq_log log; /* the caller may be reading the store's */
+		struct mq_log log; /* store->log may be in use by the caller */
 
 		mq_log_init(&log, &store->dir);
-		found = load(&log, gaps->position, cache, e);
+		found = load_gaps(&log, gaps->position, cache, e);
 		mq_log_close(&log);
 		if (found == -1)
 			return -1;

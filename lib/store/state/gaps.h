@@ -1,7 +1,10 @@
-/* Gaps: ranges of offsets that have expired behind a message that is kept, such
- * as a job that waits for a retry.  A messages frame that lies wholly in one is
- * gone, though its consume queue still has its entry.  A gaps frame lists all
- * the gaps of one queue, and the state has the position of the last. */
+/*
+ * Gaps: ranges of offsets that have expired although an earlier message is
+ * kept, such as a job that waits for a retry.  A messages frame that lies
+ * wholly in a gap is gone, even though its consume queue entry remains.  A gaps
+ * frame lists all the gaps of one queue, and the state records the position of
+ * the latest such frame.
+ */
 #ifndef MQ_STORE_STATE_GAPS_H
 #define MQ_STORE_STATE_GAPS_H
 
@@ -12,18 +15,20 @@ struct mq_gap {
 	uint64_t first, end;
 };
 
-/* They are in rising order, and none touches the next. */
+/* A queue's gaps, in ascending order.  No gap touches the next. */
 struct mq_gaps {
 	const struct mq_gap *list;
 	size_t count;
 	uint64_t position; /* of their frame; 0 if there is none */
 };
 
-/* Get a queue's gaps as of the state.  The list lasts until the next call. */
+/*
+ * Get a queue's gaps as of this state.  The list is valid until the next call.
+ */
 int mq_gaps_get(struct mq_store *store, struct mq_state *state,
     struct mq_queue_id queue, struct mq_gaps *gaps, struct mq_error *e);
 
-/* The gap that has all of these offsets, or NULL. */
+/* The gap that contains all count offsets from first on, or NULL. */
 const struct mq_gap *mq_gaps_find(const struct mq_gaps *gaps, uint64_t first,
     uint64_t count);
 
@@ -31,12 +36,14 @@ const struct mq_gap *mq_gaps_find(const struct mq_gaps *gaps, uint64_t first,
 uint64_t mq_gaps_overlap(const struct mq_gaps *gaps, uint64_t first,
     uint64_t end);
 
-/* Make the body of a frame.  There must be at least one gap. */
+/* Encode the body of a gaps frame.  There must be at least one gap. */
 void mq_gaps_encode(struct mq_bytes topic, struct mq_queue_id queue,
     const struct mq_gaps *gaps, struct mq_buf *body);
 
-/* Set *head to the frame's queue and the end of its last gap, and add the gaps
- * to list unless that is NULL. */
+/*
+ * Decode a gaps frame.  *head gets its queue and the end of its last gap.  The
+ * gaps are appended to list, unless that is NULL.
+ */
 int mq_gaps_decode(const struct mq_frame *frame, struct mq_cursor_record *head,
     struct mq_buf *list, struct mq_error *e);
 

@@ -35,7 +35,10 @@ mark_repair(struct mq_state *state, uint64_t position, struct mq_error *e)
 	    &position, sizeof(position), e);
 }
 
-/* Its last byte too, as a later repair may start there and take more. */
+/*
+ * Record the padding's last byte as well as its first: a later repair may start
+ * at the same position and cover more.
+ */
 int
 mq_repair_derive(struct mq_state *state, const struct mq_frame *frame,
     struct mq_error *e)
@@ -125,7 +128,7 @@ mq_history_keeps(struct mq_state *state, struct mq_log *log, uint64_t end,
 					    has_mark(state, witness->end - 1,
 						witness->head_checksum, e);
 	kept = mq_log_kept(log, witness, e);
-	/* It may have been cut, and what took its place packed. */
+	/* The frame may have been truncated, and its replacement packed. */
 	if (kept == 1 && log->reading.packed && witness->epoch_mark != 0)
 		return has_mark(state, witness->position, witness->epoch_mark,
 		    e);

@@ -1,4 +1,7 @@
-/* The epochs and the repairs of the log, by which two logs are compared. */
+/*
+ * The log's history: where its epochs start and where repairs have changed it.
+ * Two logs are compared by these to find where they diverge.
+ */
 #ifndef MQ_STORE_STATE_HISTORY_H
 #define MQ_STORE_STATE_HISTORY_H
 
@@ -7,14 +10,16 @@
 #include "model/replica.h"
 #include "store/state/state.h"
 
-/* What an epoch frame, and the padding of a repair, do to the state. */
+/* Apply an epoch frame, or a repair's padding frame, to the state. */
 int mq_epoch_derive(struct mq_state *state, struct mq_tail_state *tail,
     const struct mq_frame *frame, struct mq_error *e);
 int mq_repair_derive(struct mq_state *state, const struct mq_frame *frame,
     struct mq_error *e);
 
-/* Fill the buffer with those before end: struct mq_epoch, and the positions of
- * the first and last byte of each padding. */
+/*
+ * List the epochs (as struct mq_epoch) or the repairs that lie before end.  A
+ * repair is listed as two positions: the first and last byte of its padding.
+ */
 int mq_epochs_list(struct mq_state *state, uint64_t end, struct mq_buf *epochs,
     struct mq_error *e);
 int mq_repairs_list(struct mq_state *state, uint64_t end,
@@ -23,8 +28,11 @@ int mq_repairs_list(struct mq_state *state, uint64_t end,
 #define MQ_CUT_UNCONFIRMED \
 	"write to store %s: the end of the log was cut before its replicas had it"
 
-/* Returns 1 if the log, which reaches end, has not been cut at or before the
- * witness, and 0 if it has.  What has merely expired counts as kept. */
+/*
+ * Returns 1 if the given frame has not been truncated from the log, and 0 if it
+ * has.  end is the log's current end.  A frame that has merely expired counts
+ * as still there.
+ */
 int mq_history_keeps(struct mq_state *state, struct mq_log *log, uint64_t end,
     const struct mq_witness *witness, struct mq_error *e);
 

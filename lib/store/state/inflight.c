@@ -3,16 +3,19 @@
 #define CLOCK_SIZE (sizeof(struct mq_ledger) - MQ_LEDGER_RECORD_SIZE)
 #define SKEW_MAX_US ((uint64_t)INT64_MAX)
 
-/* A run is an item in each of two lists, with the same words in two orders.
- * Its length, attempts and status share one. */
+/*
+ * Encode a run as a tree item.  Each run is in two lists, one sorted by offset
+ * and one by deadline, with the same words in a different order.  Its length,
+ * attempts and status share the last word.
+ */
 static struct mq_item
-item_of(enum mq_list_kind kind, const struct mq_ledger *ledger,
+item_of(enum mq_list_kind kind, const struct mq_ledger *inflight,
     const struct mq_run *run)
 {
 	const bool by_offset = kind == MQ_LIST_RUNS;
-	const uint64_t until = (uint64_t)run->until_us + ledger->skew_us;
+	const uint64_t until = (uint64_t)run->until_us + inflight->skew_us;
 
-	return (struct mq_item){ { mq_list(kind, ledger->id),
+	return (struct mq_item){ { mq_list(kind, inflight->id),
 	    by_offset ? run->end : until, by_offset ? until : run->end,
 	    run->token,
 	    (run->end - run->first) << 32 | (uint64_t)run->attempts << 2 |
@@ -34,65 +37,65 @@ run_of(enum mq_list_kind kind, const struct mq_item *item, uint64_t skew_us)
 
 int
 mq_ledger_get(struct mq_state *state, struct mq_queue_id queue,
-    struct mq_bytes group, struct mq_ledger *ledger, struct mq_error *e)
+    struct mq_bytes group, struct mq_ledger *inflight, struct mq_error *e)
 {
 	const int found = mq_state_get(state,
-	    mq_key_in(MQ_KIND_LEDGER, queue, group), ledger, sizeof(*ledger),
-	    e);
+	    mq_key_in(MQ_KIND_LEDGER, queue, group), inflight,
+	    sizeof(*inflight), e);
 
 	if (found != 1)
-		ledger->first_due_us = MQ_NEVER;
+		inflight->first_due_us = MQ_NEVER;
 	else if (mq_state_get(state, mq_key_in(MQ_KIND_CLOCK, queue, group),
-		     (uint8_t *)ledger + MQ_LEDGER_RECORD_SIZE, CLOCK_SIZE,
+		     (uint8_t *)inflight + MQ_LEDGER_RECORD_SIZE, CLOCK_SIZE,
 		     e) == -1)
 		return -1;
 	return found;
 }
 
 bool
-mq_ledger_follow_clock(struct mq_ledger *ledger, int64_t now_us)
+mq_ledger_follow_clock(struct mq_ledger *inflight, int64_t now_us)
 {
 	const uint64_t now = (uint64_t)now_us,
-		       then = (uint64_t)ledger->clock_us;
-	uint64_t skew_us = ledger->skew_us;
+		       then = (uint64_t)inflight->clock_us;
+	uint64_t skew_us = inflight->skew_us;
 
-	if (mq_ledger_is_ahead(ledger, now_us))
+	if (mq_ledger_is_ahead(inflight, now_us))
 		skew_us += mq_min(then - now, SKEW_MAX_US - skew_us);
-	else if (skew_us > 0 && now_us > ledger->clock_us &&
+	else if (skew_us > 0 && now_us > inflight->clock_us &&
 	    now - then >= skew_us)
 		skew_us = 0;
 	else
 		return false;
-	ledger->first_due_us = (int64_t)((uint64_t)ledger->first_due_us +
-	    ledger->skew_us - skew_us);
-	ledger->skew_us = skew_us;
-	ledger->clock_us = now_us;
+	inflight->first_due_us = (int64_t)((uint64_t)inflight->first_due_us +
+	    inflight->skew_us - skew_us);
+	inflight->skew_us = skew_us;
+	inflight->clock_us = now_us;
 	return true;
 }
 
 int
-mq_ledger_find(struct mq_state *state, const struct mq_ledger *ledger,
+mq_ledger_find(struct mq_state *state, const struct mq_ledger *inflight,
     uint64_t offset, struct mq_run *run, struct mq_error *e)
 {
-	struct mq_item item = { { mq_list(MQ_LIST_RUNS, ledger->id),
+	struct mq_item item = { { mq_list(MQ_LIST_RUNS, inflight->id),
 	    offset + 1 } };
-	const int found = ledger->leased + ledger->waiting == 0 ?
+	const int found = inflight->leased + inflight->waiting == 0 ?
 	    0 :
 	    mq_tree_find(state, item, &item, e);
 
 	if (found == 1)
-		*run = run_of(MQ_LIST_RUNS, &item, ledger->skew_us);
+		*run = run_of(MQ_LIST_RUNS, &item, inflight->skew_us);
 	return found;
 }
 
 struct mq_items
-mq_ledger_walk(struct mq_state *state, const struct mq_ledger *ledger,
+mq_ledger_walk(struct mq_state *state, const struct mq_ledger *inflight,
     int64_t from_us)
 {
 	return (struct mq_items){ state,
-		.from.word = { mq_list(MQ_LIST_DEADLINES, ledger->id),
-		    from_us > 0 ? (uint64_t)from_us + ledger->skew_us : 0 },
-		.context = ledger->skew_us };
+		.from.word = { mq_list(MQ_LIST_DEADLINES, inflight->id),
+		    from_us > 0 ? (uint64_t)from_us + inflight->skew_us : 0 },
+		.context = inflight->skew_us };
 }
 
 int
@@ -109,42 +112,44 @@ mq_ledger_next_due(struct mq_items *walk, struct mq_run *run,
 
 /* Add or remove the part of the run from first to end, if there is any. */
 static int
-change(struct mq_state *state, struct mq_ledger *ledger, bool add,
+change_part(struct mq_state *state, struct mq_ledger *inflight, bool add,
     struct mq_run run, uint64_t first, uint64_t end, struct mq_error *e)
 {
 	int (*const apply)(struct mq_state *, struct mq_item,
 	    struct mq_error *) = add ? mq_tree_add : mq_tree_remove;
-	uint64_t *const count = run.status == MQ_RUN_LEASED ? &ledger->leased :
-							      &ledger->waiting;
+	uint64_t *const count = run.status == MQ_RUN_LEASED ?
+	    &inflight->leased :
+	    &inflight->waiting;
 
 	if (first >= end || run.status == MQ_RUN_DONE)
 		return 0;
 	run.first = first;
 	run.end = end;
 	*count = add ? *count + (end - first) : *count - (end - first);
-	if (apply(state, item_of(MQ_LIST_RUNS, ledger, &run), e) == -1 ||
-	    apply(state, item_of(MQ_LIST_DEADLINES, ledger, &run), e) == -1)
+	if (apply(state, item_of(MQ_LIST_RUNS, inflight, &run), e) == -1 ||
+	    apply(state, item_of(MQ_LIST_DEADLINES, inflight, &run), e) == -1)
 		return -1;
 	return 0;
 }
 
 static int
-clear(struct mq_state *state, struct mq_ledger *ledger, struct mq_error *e)
+remove_all_runs(struct mq_state *state, struct mq_ledger *inflight,
+    struct mq_error *e)
 {
-	const struct mq_item runs = { { mq_list(MQ_LIST_RUNS, ledger->id),
+	const struct mq_item runs = { { mq_list(MQ_LIST_RUNS, inflight->id),
 	    UINT64_MAX } };
 	const struct mq_item deadlines = {
-		{ mq_list(MQ_LIST_DEADLINES, ledger->id), UINT64_MAX }
+		{ mq_list(MQ_LIST_DEADLINES, inflight->id), UINT64_MAX }
 	};
 
-	ledger->leased = ledger->waiting = 0;
+	inflight->leased = inflight->waiting = 0;
 	if (mq_tree_remove_below(state, runs, e) == -1)
 		return -1;
 	return mq_tree_remove_below(state, deadlines, e);
 }
 
 int
-mq_ledger_set(struct mq_state *state, struct mq_ledger *ledger,
+mq_ledger_set(struct mq_state *state, struct mq_ledger *inflight,
     const struct mq_run *run, struct mq_error *e)
 {
 	struct mq_run old = { .end = run->first };
@@ -152,32 +157,34 @@ mq_ledger_set(struct mq_state *state, struct mq_ledger *ledger,
 
 	if (run->status == MQ_RUN_DONE && run->first == 0 &&
 	    run->end == INT64_MAX)
-		return clear(state, ledger, e);
+		return remove_all_runs(state, inflight, e);
 	while (old.end < run->end &&
-	    (rc = mq_ledger_find(state, ledger, old.end, &old, e)) == 1 &&
+	    (rc = mq_ledger_find(state, inflight, old.end, &old, e)) == 1 &&
 	    old.first < run->end)
-		/* The rest first, or the pages would be freed and made again.
+		/*
+		 * Add the parts that remain before removing the old run, or its
+		 * pages might be freed only to be allocated again.
 		 */
-		if (change(state, ledger, true, old, old.first, run->first,
+		if (change_part(state, inflight, true, old, old.first,
+			run->first, e) == -1 ||
+		    change_part(state, inflight, true, old, run->end, old.end,
 			e) == -1 ||
-		    change(state, ledger, true, old, run->end, old.end, e) ==
-			-1 ||
-		    change(state, ledger, false, old, old.first, old.end, e) ==
-			-1)
+		    change_part(state, inflight, false, old, old.first, old.end,
+			e) == -1)
 			return -1;
 	return rc == -1 ?
 	    -1 :
-	    change(state, ledger, true, *run, run->first, run->end, e);
+	    change_part(state, inflight, true, *run, run->first, run->end, e);
 }
 
 static int
-list_sorted(enum mq_list_kind kind, const struct mq_ledger *ledger,
+list_sorted(enum mq_list_kind kind, const struct mq_ledger *inflight,
     const struct mq_run *runs, size_t count, struct mq_buf *items,
     struct mq_error *e)
 {
 	mq_buf_clear(items);
 	for (size_t i = 0; i < count; i++) {
-		const struct mq_item item = item_of(kind, ledger, &runs[i]);
+		const struct mq_item item = item_of(kind, inflight, &runs[i]);
 
 		mq_buf_add(items, &item, sizeof(item));
 	}
@@ -185,9 +192,12 @@ list_sorted(enum mq_list_kind kind, const struct mq_ledger *ledger,
 	return mq_buf_check(items, e);
 }
 
-/* Are these items, in order of offset, all of runs that last and lie apart? */
+/*
+ * Whether these items, sorted by offset, are all non-empty runs that are not
+ * done and do not overlap.
+ */
 static bool
-are_apart(const struct mq_item *items, size_t count)
+are_disjoint(const struct mq_item *items, size_t count)
 {
 	uint64_t end = 0;
 
@@ -216,50 +226,55 @@ add_items(struct mq_state *state, const struct mq_buf *items,
 	return added == -1 ? -1 : 0;
 }
 
-/* Returns 1 if an empty ledger could be filled a page at a time. */
+/*
+ * If nothing is in flight yet, add the runs a page at a time and return 1.
+ * Returns 0 if they have to be set one by one.
+ */
 static int
-fill(struct mq_state *state, struct mq_ledger *ledger,
+bulk_load(struct mq_state *state, struct mq_ledger *inflight,
     const struct mq_run *runs, size_t count, struct mq_buf *items,
     struct mq_error *e)
 {
-	if (ledger->leased + ledger->waiting > 0)
+	if (inflight->leased + inflight->waiting > 0)
 		return 0;
-	if (list_sorted(MQ_LIST_RUNS, ledger, runs, count, items, e) == -1)
+	if (list_sorted(MQ_LIST_RUNS, inflight, runs, count, items, e) == -1)
 		return -1;
-	if (!are_apart(MQ_BUF_ITEMS(items, struct mq_item), count))
+	if (!are_disjoint(MQ_BUF_ITEMS(items, struct mq_item), count))
 		return 0;
 	if (add_items(state, items, e) == -1 ||
-	    list_sorted(MQ_LIST_DEADLINES, ledger, runs, count, items, e) ==
+	    list_sorted(MQ_LIST_DEADLINES, inflight, runs, count, items, e) ==
 		-1 ||
 	    add_items(state, items, e) == -1)
 		return -1;
 	for (size_t i = 0; i < count; i++)
 		*(runs[i].status == MQ_RUN_LEASED ?
-			&ledger->leased :
-			&ledger->waiting) += runs[i].end - runs[i].first;
+			&inflight->leased :
+			&inflight->waiting) += runs[i].end - runs[i].first;
 	return 1;
 }
 
 int
-mq_ledger_set_all(struct mq_state *state, struct mq_ledger *ledger,
+mq_ledger_set_all(struct mq_state *state, struct mq_ledger *inflight,
     const struct mq_run *runs, size_t count, struct mq_error *e)
 {
 	struct mq_buf items = { 0 };
-	int rc = count > 1 ? fill(state, ledger, runs, count, &items, e) : 0;
+	int rc = count > 1 ?
+	    bulk_load(state, inflight, runs, count, &items, e) :
+	    0;
 
 	mq_buf_free(&items);
 	for (size_t i = 0; rc == 0 && i < count; i++)
-		rc = mq_ledger_set(state, ledger, &runs[i], e);
+		rc = mq_ledger_set(state, inflight, &runs[i], e);
 	return rc == -1 ? -1 : 0;
 }
 
 int
 mq_ledger_put(struct mq_state *state, struct mq_queue_id queue,
-    struct mq_bytes group, struct mq_ledger *ledger, struct mq_error *e)
+    struct mq_bytes group, struct mq_ledger *inflight, struct mq_error *e)
 {
 	const struct mq_key key = mq_key_in(MQ_KIND_LEDGER, queue, group);
 	const struct mq_key clock_key = mq_key_in(MQ_KIND_CLOCK, queue, group);
-	struct mq_items walk = mq_ledger_walk(state, ledger, 0);
+	struct mq_items walk = mq_ledger_walk(state, inflight, 0);
 	struct mq_run first = { 0 };
 	const int found = mq_ledger_next_due(&walk, &first, e);
 
@@ -270,9 +285,9 @@ mq_ledger_put(struct mq_state *state, struct mq_queue_id queue,
 			-1 ?
 		    -1 :
 		    mq_state_remove(state, clock_key, CLOCK_SIZE, e);
-	ledger->first_due_us = first.until_us;
-	if (mq_state_put(state, key, ledger, MQ_LEDGER_RECORD_SIZE, e) == -1)
+	inflight->first_due_us = first.until_us;
+	if (mq_state_put(state, key, inflight, MQ_LEDGER_RECORD_SIZE, e) == -1)
 		return -1;
 	return mq_state_put(state, clock_key,
-	    (uint8_t *)ledger + MQ_LEDGER_RECORD_SIZE, CLOCK_SIZE, e);
+	    (uint8_t *)inflight + MQ_LEDGER_RECORD_SIZE, CLOCK_SIZE, e);
 }

@@ -1,13 +1,15 @@
-/* A ledger: the messages of one queue that a group has been offered and has not
- * done.  It lists only those, in runs, so its size is that of the work in hand
- * whatever has been acknowledged around it.  With no runs there is no ledger,
- * and the group's cursor says all.
+/*
+ * In-flight ranges: the messages of one queue that a group has leased and not
+ * yet finished.  Only those are listed, as runs of consecutive offsets, so the
+ * size depends on the work in progress and not on how much has been
+ * acknowledged around it.  When there are no runs there is no record at all,
+ * and the group's cursor says everything.
  *
- * When the clock proves to be behind the time at which a deadline was set, all
- * the ledger's deadlines move back by the difference.  A lease taken under a
- * clock that was a year ahead then lasts its own length, and not a year.  If
- * the clock later leaps forward by as much, it was the one that was wrong, and
- * the move is undone. */
+ * If the clock turns out to be behind the time at which a deadline was set, all
+ * deadlines move back by the difference.  So a lease made under a clock that
+ * was a year ahead lasts its own length, not a year.  If the clock later jumps
+ * forward by as much, the move is undone.
+ */
 #ifndef MQ_STORE_STATE_INFLIGHT_H
 #define MQ_STORE_STATE_INFLIGHT_H
 
@@ -20,64 +22,80 @@ enum mq_run_status {
 	MQ_RUN_WAITING
 };
 
-/* Consecutive offsets of which the same is true. */
+/* A range of consecutive offsets that are all in the same state. */
 struct mq_run {
 	uint64_t first, end;
 	enum mq_run_status status;
-	uint32_t attempts; /* made, counting one under way */
-	int64_t until_us;  /* they are offered again then */
+	uint32_t attempts; /* including any that is in progress */
+	int64_t until_us;  /* when they can be leased again */
 	uint64_t token;
 };
 
-/* This much can be read without the lock. */
+/*
+ * A summary of one group's in-flight ranges in one queue.  Unlike the runs
+ * themselves, it can be read without the lock.
+ */
 struct mq_ledger {
 	uint64_t id;
-	uint64_t next_offset; /* the first that has never been offered */
+	uint64_t next_offset; /* the first that has never been leased */
 	uint64_t leased, waiting;
-	int64_t first_due_us; /* MQ_NEVER if there is no ledger */
+	int64_t first_due_us; /* MQ_NEVER if nothing is in flight */
 	char topic[MQ_NAME_MAX + 8];
 
-	/* The rest is a record of its own in the state. */
+	/* The fields below are stored as a separate record (MQ_KIND_CLOCK). */
 	int64_t clock_us; /* the latest time at which a deadline was set */
 
-	/* The sum of those moves.  The tree has each deadline plus this, so
-	 * that a move need not touch the runs. */
+	/*
+	 * How far the deadlines have been moved back in total.  The tree stores
+	 * each deadline plus this, so that a move need not touch the runs.
+	 */
 	uint64_t skew_us;
 };
 
 #define MQ_LEDGER_RECORD_SIZE offsetof(struct mq_ledger, clock_us)
 
 static inline bool
-mq_ledger_is_ahead(const struct mq_ledger *ledger, int64_t now_us)
+mq_ledger_is_ahead(const struct mq_ledger *inflight, int64_t now_us)
 {
-	return ledger->clock_us > 0 && mq_is_future(ledger->clock_us, now_us);
+	return inflight->clock_us > 0 &&
+	    mq_is_future(inflight->clock_us, now_us);
 }
 
-/* Move its deadlines if the clock calls for that, and then return true.  Only
- * *ledger changes. */
-bool mq_ledger_follow_clock(struct mq_ledger *ledger, int64_t now_us);
+/*
+ * Move the deadlines if the clock has jumped, and return true if it did so.
+ * This changes only the struct, not the state.
+ */
+bool mq_ledger_follow_clock(struct mq_ledger *inflight, int64_t now_us);
 
 int mq_ledger_get(struct mq_state *state, struct mq_queue_id queue,
-    struct mq_bytes group, struct mq_ledger *ledger, struct mq_error *e);
+    struct mq_bytes group, struct mq_ledger *inflight, struct mq_error *e);
 
-/* Make the run true of its offsets, whatever was before; then, after the last
- * such change, put the ledger. */
-int mq_ledger_set(struct mq_state *state, struct mq_ledger *ledger,
+/*
+ * mq_ledger_set gives the run's offsets its status, replacing whatever they
+ * had.  After the last such change, call mq_ledger_put to store the summary.
+ */
+int mq_ledger_set(struct mq_state *state, struct mq_ledger *inflight,
     const struct mq_run *run, struct mq_error *e);
 int mq_ledger_put(struct mq_state *state, struct mq_queue_id queue,
-    struct mq_bytes group, struct mq_ledger *ledger, struct mq_error *e);
+    struct mq_bytes group, struct mq_ledger *inflight, struct mq_error *e);
 
-/* As mq_ledger_set for each run in turn, but faster on an empty ledger. */
-int mq_ledger_set_all(struct mq_state *state, struct mq_ledger *ledger,
+/*
+ * Like mq_ledger_set for each run in turn, but faster if nothing is in flight.
+ */
+int mq_ledger_set_all(struct mq_state *state, struct mq_ledger *inflight,
     const struct mq_run *runs, size_t count, struct mq_error *e);
 
-/* Each returns 1 with a run, or 0: the first that ends after the offset; and
- * the next of a walk, which goes by deadline, from 0 for all of them. */
-int mq_ledger_find(struct mq_state *state, const struct mq_ledger *ledger,
+/*
+ * mq_ledger_find gets the first run that ends after offset.  mq_ledger_walk
+ * starts an iteration in order of deadline (from_us 0 for all runs), and
+ * mq_ledger_next_due gets its next run.  Both getters return 1, or 0 if there
+ * is none.
+ */
+int mq_ledger_find(struct mq_state *state, const struct mq_ledger *inflight,
     uint64_t offset, struct mq_run *run, struct mq_error *e);
 int mq_ledger_next_due(struct mq_items *walk, struct mq_run *run,
     struct mq_error *e);
 struct mq_items mq_ledger_walk(struct mq_state *state,
-    const struct mq_ledger *ledger, int64_t from_us);
+    const struct mq_ledger *inflight, int64_t from_us);
 
 #endif

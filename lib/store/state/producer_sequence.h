@@ -1,11 +1,13 @@
-/* The progress frame: how far a producer that has a name has come.  It is in
- * the unit of the messages that it counts, so a client that has lost its
- * connection can learn exactly what was stored.  It has IGNORABLE, since it
- * changes nothing that a reader sees.
+/*
+ * The "progress" frame, which records how many messages an idempotent producer
+ * has stored.  It is in the same unit as the messages that it counts, so a
+ * client that has lost its connection can learn exactly what was stored.  It is
+ * flagged IGNORABLE, since it changes nothing that a reader sees.
  *
- * Packing keeps a producer's last frame until another says to forget it.  An
- * older one may outlive both and come back in a replay; it is then forgotten
- * again. */
+ * Packing keeps a producer's last such frame until a later one says to forget
+ * the producer.  An older frame may outlive both and bring the producer back in
+ * a replay; it is then simply forgotten again.
+ */
 #ifndef MQ_STORE_STATE_PRODUCER_SEQUENCE_H
 #define MQ_STORE_STATE_PRODUCER_SEQUENCE_H
 
@@ -20,11 +22,11 @@ enum mq_stage {
 
 struct mq_progress {
 	uint64_t stage;
-	uint64_t messages; /* that have been acknowledged, or are about to be */
-	uint64_t duplicates; /* among those */
+	uint64_t messages;   /* acknowledged, or about to be */
+	uint64_t duplicates; /* how many of those were duplicates */
 	uint64_t transaction;
 
-	/* Of the frame. */
+	/* The position and time of the frame itself. */
 	uint64_t position;
 	int64_t time_us;
 };
@@ -41,8 +43,10 @@ int mq_progress_derive(struct mq_state *state, const struct mq_frame *frame,
 int mq_progress_is_live(struct mq_state *state, const struct mq_frame *frame,
     struct mq_error *e);
 
-/* Ids as runs, each an id and a count; the body of the frame, if its producer
- * wants ids.  Decoding adds up to max to a buffer, and takes all that is left.
+/*
+ * Encode message ids as runs, each a first id and a count.  This is the frame's
+ * body if the producer asked for ids.  mq_ids_decode consumes the rest of the
+ * decoder's input, and appends at most max ids to the buffer.
  */
 void mq_ids_encode(const struct mq_id *ids, size_t count, struct mq_buf *out);
 void mq_ids_decode(struct mq_decoder *d, size_t max, struct mq_buf *ids);

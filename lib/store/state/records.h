@@ -1,4 +1,6 @@
-/* The bodies of the frames that hold no messages. */
+/*
+ * Encoding and decoding the bodies of epoch, topic, cursors and expiry frames.
+ */
 #ifndef MQ_STORE_STATE_RECORDS_H
 #define MQ_STORE_STATE_RECORDS_H
 
@@ -12,7 +14,7 @@ struct mq_epoch_record {
 	uint64_t term;
 };
 
-/* All that there is to say of a topic, so the last one read stands alone. */
+/* A topic's complete description, so that only its latest frame is needed. */
 struct mq_topic_record {
 	struct mq_bytes name; /* empty for the store's defaults */
 	uint64_t generation;
@@ -20,9 +22,12 @@ struct mq_topic_record {
 	struct mq_bytes settings; /* lines of KEY=VALUE */
 };
 
-/* A cursors frame is a group's name, as a string, and then any number of
- * these.  An expiry frame is these alone, each with a queue's new first offset.
- * An ungroup frame, which deletes a group, is the name alone. */
+/*
+ * The body of a cursors frame is a group's name, as a string, followed by any
+ * number of these records.  An expiry frame has only these records, each giving
+ * a queue's new first offset.  An ungroup frame, which deletes a group, has
+ * only the name.
+ */
 struct mq_cursor_record {
 	struct mq_bytes topic;
 	struct mq_queue_id queue;
@@ -34,7 +39,7 @@ void mq_topic_encode(const struct mq_topic_record *topic, struct mq_buf *out);
 void mq_cursor_encode(const struct mq_cursor_record *cursor,
     struct mq_buf *out);
 
-/* Each leaves the decoder bad if the record is. */
+/* Each of these sets d->bad if the record is malformed. */
 void mq_epoch_decode(struct mq_decoder *d, struct mq_epoch_record *epoch);
 void mq_topic_decode(struct mq_decoder *d, struct mq_topic_record *topic);
 void mq_cursor_decode(struct mq_decoder *d, struct mq_cursor_record *cursor);

@@ -13,11 +13,15 @@
 
 #define CHECKSUM_SIZE MQ_TABLE_TRAILER
 
-/* With more changed queues than this, one syncfs is the cheaper. */
+/*
+ * With more changed queues than this, one syncfs is cheaper than an fsync each.
+ */
 #define SYNC_EACH_MAX 16
 
-/* One call in place of a fault for each page that the file will fill, where the
- * kernel has it. */
+/*
+ * Fault in all the pages that the file will fill with one system call, if the
+ * kernel supports that.
+ */
 static void
 prefault(const struct mq_table *table, int fd)
 {
@@ -28,7 +32,10 @@ prefault(const struct mq_table *table, int fd)
 		(void)madvise(table->base, (size_t)size, MADV_POPULATE_WRITE);
 }
 
-/* The file is the table's bytes in use and then their checksum. */
+/*
+ * Read a snapshot, which is the used part of a table followed by a checksum.
+ * Returns 1, or 0 if it is not valid, or -1 with errno set.
+ */
 static int
 read_table(int fd, struct mq_table *table)
 {
@@ -76,8 +83,11 @@ mq_snapshot_load(struct mq_store *store, struct mq_state *state,
 	return rc;
 }
 
-/* A replay costs by the byte and by the entry.  Both bounds grow with the
- * table, so that snapshots stay a small part of the work in any store. */
+/*
+ * The cost of a replay depends on both the bytes of log and the number of
+ * consume queue entries.  Both thresholds grow with the size of the table, so
+ * that snapshots stay a small part of the work in any store.
+ */
 bool
 mq_snapshot_is_due(const struct mq_store *store)
 {
@@ -130,20 +140,20 @@ sync_queues(struct mq_store *store, struct mq_state *state, struct mq_error *e)
 }
 
 static int
-write_table(struct mq_store *store, struct mq_table *table, bool needed,
+write_table(struct mq_store *store, struct mq_table *table, bool use_reserve,
     struct mq_error *e)
 {
 	const struct mq_bytes used = mq_table_used(table);
 	const struct mq_bytes file = { table->base, used.size + CHECKSUM_SIZE };
 
 	mq_le_put(table->base + used.size, mq_checksum(0, used), CHECKSUM_SIZE);
-	return needed ?
+	return use_reserve ?
 	    mq_reserve_replace(&store->dir, MQ_SNAPSHOT_FILE, file, e) :
 	    mq_file_replace(&store->dir, MQ_SNAPSHOT_FILE, file, 0, true, e);
 }
 
 static int
-save(struct mq_store *store, struct mq_state *copy, bool needed,
+save_snapshot(struct mq_store *store, struct mq_state *copy, bool use_reserve,
     struct mq_error *e)
 {
 	const uint64_t position = mq_table_position(&copy->staged);
@@ -153,12 +163,12 @@ save(struct mq_store *store, struct mq_state *copy, bool needed,
 	if (rc != 1)
 		return rc;
 	rc = 0;
-	/* A recovery since the copy may have made the queue files anew. */
+	/* A recovery since the copy may have rebuilt the consume queues. */
 	if (control->incarnation == store->incarnation &&
 	    control->ready == MQ_CONTROL_READY &&
 	    position > control->snapshot &&
 	    (rc = sync_queues(store, copy, e)) == 0 &&
-	    (rc = write_table(store, &copy->staged, needed, e)) == 0) {
+	    (rc = write_table(store, &copy->staged, use_reserve, e)) == 0) {
 		control->snapshot = position;
 		control->entries = 0;
 	}
@@ -170,12 +180,12 @@ int
 mq_snapshot_save(struct mq_store *store, struct mq_state *copy,
     struct mq_error *e)
 {
-	return save(store, copy, false, e);
+	return save_snapshot(store, copy, false, e);
 }
 
 int
 mq_snapshot_save_packed(struct mq_store *store, struct mq_state *copy,
     struct mq_error *e)
 {
-	return save(store, copy, true, e);
+	return save_snapshot(store, copy, true, e);
 }

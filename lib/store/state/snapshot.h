@@ -1,5 +1,8 @@
-/* state/snapshot: the state table as of a flushed position, with the consume
- * queues flushed to match.  Recovery replays only what came after it. */
+/*
+ * The snapshot, state/snapshot: a durable copy of the state table as of a
+ * flushed position.  The consume queues are synced up to that position too, so
+ * recovery only has to replay the log after it.
+ */
 #ifndef MQ_STORE_STATE_SNAPSHOT_H
 #define MQ_STORE_STATE_SNAPSHOT_H
 
@@ -7,22 +10,31 @@
 
 #define MQ_SNAPSHOT_FILE "state/snapshot"
 
-/* Load it into state->staged and return 1; or return 0 if there is none, or it
- * is damaged, or it is not of this log. */
+/*
+ * Load the snapshot into state->staged and return 1.  Returns 0 if it is
+ * missing, is damaged, or does not match this log.
+ */
 int mq_snapshot_load(struct mq_store *store, struct mq_state *state,
     struct mq_error *e);
 
-/* Has the log grown enough since the last one to be worth another? */
+/*
+ * Whether the log has grown enough since the last snapshot to justify another.
+ */
 bool mq_snapshot_is_due(const struct mq_store *store);
 
-/* Save this copy of the state, taken in the present view.  The log must be
- * flushed that far.  It does nothing if another process is at it. */
+/*
+ * Save a copy of the state as the snapshot.  The copy must be from the current
+ * view, and the log must be flushed up to its position.  Does nothing if
+ * another process is saving a snapshot.
+ */
 int mq_snapshot_save(struct mq_store *store, struct mq_state *copy,
     struct mq_error *e);
 
-/* The same after packing, which may have dropped the last frame of the previous
- * snapshot.  Without one, a recovery needs room for all the consume queues, so
- * this may use the reserve. */
+/*
+ * Like mq_snapshot_save, but may use the reserve.  Call it after packing, which
+ * may have dropped the frame that the previous snapshot is checked against.
+ * Without a valid snapshot, recovery needs room to rebuild every consume queue.
+ */
 int mq_snapshot_save_packed(struct mq_store *store, struct mq_state *copy,
     struct mq_error *e);
 

@@ -6,9 +6,12 @@
 
 #define TOPIC_HEAD 20 /* generation, position, queues */
 
-/* A publication makes no system call, so it is over in a few yields unless
- * its writer is dead or stopped. */
-#define PATIENCE 200
+/*
+ * How often a reader retries while the table is being changed.  A commit makes
+ * no system call, so it is over within a few yields unless its writer is dead
+ * or stopped.
+ */
+#define READ_TRIES 200
 
 struct mq_key
 mq_key_of(enum mq_kind kind, struct mq_bytes rest)
@@ -42,7 +45,7 @@ mq_key_in(enum mq_kind kind, struct mq_queue_id queue, struct mq_bytes group)
 }
 
 static uint64_t
-take_sortable(struct mq_bytes *key, size_t width)
+parse_big_endian(struct mq_bytes *key, size_t width)
 {
 	struct mq_decoder d = { .rest = *key };
 	const uint64_t value = __builtin_bswap64(mq_take_le(&d, width));
@@ -54,7 +57,7 @@ take_sortable(struct mq_bytes *key, size_t width)
 uint64_t
 mq_key_number(struct mq_bytes *key)
 {
-	return take_sortable(key, 8);
+	return parse_big_endian(key, 8);
 }
 
 struct mq_queue_id
@@ -63,7 +66,7 @@ mq_key_queue(struct mq_bytes *key)
 	const uint64_t generation = mq_key_number(key);
 
 	return (struct mq_queue_id){ generation,
-		(uint32_t)take_sortable(key, 2) };
+		(uint32_t)parse_big_endian(key, 2) };
 }
 
 int
@@ -77,12 +80,12 @@ mq_queue_order(const void *left, const void *right)
 }
 
 static int
-lost_record(struct mq_error *e)
+fail_lost_record(struct mq_error *e)
 {
 	return mq_fault(e, MQ_BAD_TABLE, "the state table has lost a record");
 }
 
-/* A copy of a record, safe from writers. */
+/* A copy of a record's value, which writers cannot change under us. */
 struct value {
 	size_t size;
 	bool gone;
@@ -105,9 +108,12 @@ copy_out(const struct mq_table *table, struct mq_bytes key, struct value *value,
 	return found;
 }
 
-/* Returns 1 if the key has a record, even one that is gone. */
+/*
+ * Look a key up in the staged table and then in the shared one, which is read
+ * as a seqlock.  Returns 1 if the key has a record, even a deleted one.
+ */
 static int
-find(struct mq_state *state, struct mq_bytes key, struct value *value,
+find_record(struct mq_state *state, struct mq_bytes key, struct value *value,
     struct mq_error *e)
 {
 	const struct mq_control *const control = state->control;
@@ -115,7 +121,7 @@ find(struct mq_state *state, struct mq_bytes key, struct value *value,
 
 	if (found != 0 || control == NULL)
 		return found;
-	for (int tries = 0; tries < PATIENCE; tries++) {
+	for (int tries = 0; tries < READ_TRIES; tries++) {
 		const uint32_t sequence = control->sequence;
 
 		if (control->table_version != state->table_version)
@@ -132,11 +138,11 @@ find(struct mq_state *state, struct mq_bytes key, struct value *value,
 }
 
 static int
-get(struct mq_state *state, struct mq_key key, struct value *value,
+get_value(struct mq_state *state, struct mq_key key, struct value *value,
     struct mq_error *e)
 {
-	const int found = find(state, mq_bytes_at(key.data, key.size), value,
-	    e);
+	const int found = find_record(state, mq_bytes_at(key.data, key.size),
+	    value, e);
 
 	return found == 1 && value->gone ? 0 : found;
 }
@@ -151,7 +157,7 @@ index_free(struct mq_kind_index *index)
 }
 
 static int
-stage(struct mq_state *state, const struct mq_record *record,
+stage_record(struct mq_state *state, const struct mq_record *record,
     struct mq_error *e)
 {
 	const struct mq_room room = { 1,
@@ -170,13 +176,13 @@ stage(struct mq_state *state, const struct mq_record *record,
 }
 
 static int
-put(struct mq_state *state, struct mq_key key, struct mq_bytes value,
+put_value(struct mq_state *state, struct mq_key key, struct mq_bytes value,
     struct mq_error *e)
 {
 	const struct mq_record record = { { key.data, key.size }, value,
 		value.data == NULL };
 
-	return stage(state, &record, e);
+	return stage_record(state, &record, e);
 }
 
 /* The table is little-endian, so that a snapshot can be read anywhere. */
@@ -196,7 +202,7 @@ mq_state_get(struct mq_state *state, struct mq_key key, void *to, size_t size,
     struct mq_error *e)
 {
 	struct value value;
-	const int found = get(state, key, &value, e);
+	const int found = get_value(state, key, &value, e);
 	const size_t have = found == 1 ? (size_t)mq_min(size, value.size) : 0;
 
 	copy_words(to, value.data, have);
@@ -211,7 +217,7 @@ mq_state_put(struct mq_state *state, struct mq_key key, const void *from,
 	struct value value;
 
 	copy_words(value.data, from, size);
-	return put(state, key, mq_bytes_at(value.data, size), e);
+	return put_value(state, key, mq_bytes_at(value.data, size), e);
 }
 
 int
@@ -222,7 +228,7 @@ mq_state_remove(struct mq_state *state, struct mq_key key, size_t size,
 	const struct mq_record record = { { key.data, key.size },
 		{ blank.data, size }, true };
 
-	return stage(state, &record, e);
+	return stage_record(state, &record, e);
 }
 
 int
@@ -246,7 +252,8 @@ mq_state_get_topic(struct mq_state *state, struct mq_bytes name,
     struct mq_topic_state *topic, struct mq_error *e)
 {
 	struct value value;
-	const int found = get(state, mq_key_of(MQ_KIND_TOPIC, name), &value, e);
+	const int found = get_value(state, mq_key_of(MQ_KIND_TOPIC, name),
+	    &value, e);
 
 	topic->generation = topic->position = 0;
 	topic->queues = 0;
@@ -277,7 +284,7 @@ mq_state_put_topic(struct mq_state *state, struct mq_bytes name,
 	memcpy(value + TOPIC_HEAD, topic->settings, size);
 	state->topics_changed = true;
 	mq_buckets_add(&state->touched, mq_topic_bucket(name));
-	return put(state, mq_key_of(MQ_KIND_TOPIC, name),
+	return put_value(state, mq_key_of(MQ_KIND_TOPIC, name),
 	    mq_bytes_at(value, TOPIC_HEAD + size), e);
 }
 
@@ -332,7 +339,7 @@ mq_state_put_cursor(struct mq_state *state, struct mq_queue_id queue,
 	    words, sizeof(words), e);
 }
 
-/* Drop the cursors of a group, or if that is absent of a topic. */
+/* Drop the cursors of a group or, if group.data is NULL, of a topic. */
 static int
 drop_cursors(struct mq_state *state, uint64_t generation, struct mq_bytes group,
     struct mq_error *e)
@@ -348,7 +355,7 @@ drop_cursors(struct mq_state *state, uint64_t generation, struct mq_bytes group,
 
 		if (group.data != NULL ? mq_bytes_equal(rest, group) :
 					 queue.generation == generation)
-			rc = put(state, mq_key_of(MQ_KIND_CURSOR, key),
+			rc = put_value(state, mq_key_of(MQ_KIND_CURSOR, key),
 			    mq_bytes_of(NULL), e);
 	}
 	mq_buf_free(&keys);
@@ -369,12 +376,12 @@ mq_state_drop_topic(struct mq_state *state, uint64_t generation,
 		const struct mq_key key = mq_key_in(MQ_KIND_QUEUE, id,
 		    mq_bytes_of(""));
 		struct value value;
-		const int found = get(state, key, &value, e);
+		const int found = get_value(state, key, &value, e);
 
 		if (found == 0)
 			continue;
 		if (found == -1 ||
-		    put(state, key, mq_bytes_of(NULL), e) == -1 ||
+		    put_value(state, key, mq_bytes_of(NULL), e) == -1 ||
 		    mq_state_remove(state,
 			mq_key_in(MQ_KIND_GAPS, id, mq_bytes_of("")),
 			sizeof(uint64_t), e) == -1)
@@ -437,7 +444,7 @@ mq_state_pinned(const struct mq_state *state, struct mq_buf *positions,
 
 		if ((rc = mq_table_find(&state->staged, record.key, &record,
 			 e)) == 0)
-			rc = lost_record(e);
+			rc = fail_lost_record(e);
 		if (rc == -1)
 			return -1;
 		position = pinned_by(&record);
@@ -474,9 +481,12 @@ compare_keys(const void *left, const void *right)
 	return order != 0 ? order : mq_order(a->size, b->size);
 }
 
-/* Keys never change, so walking them needs no lock.  Each record is verified,
- * or one whose kind damage had altered would just seem absent.  A checksum also
- * fails while a writer changes the value, which only a look-up tells apart. */
+/*
+ * Add a table's new records to its index.  Keys never change, so this needs no
+ * lock.  Each record is verified, because one whose kind was damaged would
+ * otherwise just seem to be absent.  A checksum also fails while a writer is
+ * changing the value, so a failure is confirmed with find_record.
+ */
 static int
 index_update(struct mq_state *state, const struct mq_table *table,
     struct mq_kind_index *index, struct mq_error *e)
@@ -497,8 +507,8 @@ index_update(struct mq_state *state, const struct mq_table *table,
 			(uint32_t)record.key.size };
 
 		if (!mq_record_is_intact(&record) &&
-		    (rc = find(state, record.key, &value, e)) == 0)
-			rc = lost_record(e);
+		    (rc = find_record(state, record.key, &value, e)) == 0)
+			rc = fail_lost_record(e);
 		if (rc == 1 && letter < MQ_KIND_LETTERS) {
 			mq_buf_add(&index->places[letter], place,
 			    sizeof(place));
@@ -518,9 +528,11 @@ mq_state_index(struct mq_state *state, struct mq_error *e)
 	return index_update(state, &state->shared, &state->shared_index, e);
 }
 
-/* Add the table's keys that start with the prefix, and are not gone. */
+/*
+ * Append to found the table's keys that start with prefix and are not deleted.
+ */
 static int
-collect(struct mq_state *state, const struct mq_table *table,
+collect_keys(struct mq_state *state, const struct mq_table *table,
     struct mq_kind_index *index, const struct mq_key *prefix,
     struct mq_buf *found, struct mq_error *e)
 {
@@ -542,11 +554,11 @@ collect(struct mq_state *state, const struct mq_table *table,
 		if (key.size < prefix->size ||
 		    memcmp(key.data, prefix->data, prefix->size) != 0)
 			continue;
-		if ((rc = find(state, key, &value, e)) != 1)
-			return rc == 0 ? lost_record(e) : -1;
+		if ((rc = find_record(state, key, &value, e)) != 1)
+			return rc == 0 ? fail_lost_record(e) : -1;
 		if (key.data[0] == MQ_KIND_TOPIC && value.size >= TOPIC_HEAD &&
 		    mq_le_get(value.data + 16, 4) == 0)
-			continue; /* a deletion */
+			continue; /* a deleted topic */
 		if (!value.gone)
 			mq_buf_add(found, &key, sizeof(key));
 	}
@@ -554,7 +566,7 @@ collect(struct mq_state *state, const struct mq_table *table,
 }
 
 static int
-list(struct mq_state *state, struct mq_kind_index *staged_index,
+list_keys(struct mq_state *state, struct mq_kind_index *staged_index,
     struct mq_key prefix, struct mq_buf *keys, struct mq_error *e)
 {
 	struct mq_buf found = { 0 };
@@ -562,10 +574,10 @@ list(struct mq_state *state, struct mq_kind_index *staged_index,
 	size_t count;
 
 	mq_buf_clear(keys);
-	if (collect(state, &state->shared, &state->shared_index, &prefix,
+	if (collect_keys(state, &state->shared, &state->shared_index, &prefix,
 		&found, e) == -1 ||
-	    collect(state, &state->staged, staged_index, &prefix, &found, e) ==
-		-1) {
+	    collect_keys(state, &state->staged, staged_index, &prefix, &found,
+		e) == -1) {
 		mq_buf_free(&found);
 		return -1;
 	}
@@ -581,13 +593,16 @@ list(struct mq_state *state, struct mq_kind_index *staged_index,
 	return mq_buf_check(keys, e);
 }
 
-/* The staged table of a copy may have been replaced since the last listing. */
+/*
+ * Use a temporary index: a copy's staged table may have been replaced since the
+ * last listing.
+ */
 int
 mq_state_list(struct mq_state *state, enum mq_kind kind, struct mq_buf *keys,
     struct mq_error *e)
 {
 	struct mq_kind_index staged_index = { 0 };
-	const int rc = list(state, &staged_index,
+	const int rc = list_keys(state, &staged_index,
 	    mq_key_of(kind, mq_bytes_of("")), keys, e);
 
 	index_free(&staged_index);
@@ -598,7 +613,7 @@ int
 mq_state_list_of(struct mq_state *state, enum mq_kind kind, uint64_t generation,
     struct mq_buf *keys, struct mq_error *e)
 {
-	return list(state, &state->staged_index,
+	return list_keys(state, &state->staged_index,
 	    generation == 0 ? mq_key_of(kind, mq_bytes_of("")) :
 			      mq_key_at(kind, generation),
 	    keys, e);

@@ -1,6 +1,12 @@
-/* What the log adds up to: topics, queues, cursors, epochs and work.  Changes
- * are staged in private and hide the shared table until they are published, so
- * a write that fails leaves no trace.  Reading takes no lock. */
+/*
+ * The state: the result of applying every frame in the log.  It holds topics,
+ * queues, cursors, epochs, timers, transactions and in-flight ranges, as
+ * records in a hash table (table.h).
+ *
+ * A writer stages its changes in a private table, which is consulted before the
+ * shared one, until it commits them (state_commit.h).  So a failed write leaves
+ * no trace.  Reading takes no lock.
+ */
 #ifndef MQ_STORE_STATE_STATE_H
 #define MQ_STORE_STATE_STATE_H
 
@@ -12,11 +18,14 @@
 
 #define MQ_KIND_LETTERS 26
 
-/* Where the records of each kind lie in a table, which only ever grows at its
- * end.  It spares a listing the walk through all the other kinds. */
+/*
+ * An index of a table's records by kind, so that listing one kind need not walk
+ * all the others.  A table only grows at its end, so the index is updated
+ * incrementally.
+ */
 struct mq_kind_index {
-	const uint8_t *base; /* of the table, */
-	uint32_t version;    /* and of its file */
+	const uint8_t *base; /* the table that is indexed */
+	uint32_t version;    /* version of that table's file */
 	size_t walked;
 
 	/* Two uint32_t for each key: its offset in the table, and its size. */
@@ -25,19 +34,27 @@ struct mq_kind_index {
 
 struct mq_state {
 	struct mq_table shared;
-	const struct mq_control *control; /* guards shared; NULL without it */
-	uint32_t table_version;		  /* of the file that shared maps */
+	/*
+	 * Its sequence guards reads of shared; NULL if there is no shared
+	 * table.
+	 */
+	const struct mq_control *control;
+	uint32_t table_version; /* of the file that shared maps */
 
 	struct mq_table staged;
-	struct mq_buf entries; /* for consume queues: struct mq_pending */
-	struct mq_buf names;   /* of their topics */
+	/* Struct mq_pending: consume queue entries to write. */
+	struct mq_buf entries;
+	struct mq_buf names; /* the topic names of those entries */
 	struct mq_buckets touched;
 	bool topics_changed;
 
 	struct mq_kind_index shared_index, staged_index;
 };
 
-/* The values are whole words, packed alike. */
+/*
+ * The end of the log.  Like the other values in the table, this struct has only
+ * 64-bit fields, so its layout is the same on every platform.
+ */
 struct mq_tail_state {
 	uint64_t epoch;
 	uint64_t epoch_mark;
@@ -53,20 +70,25 @@ struct mq_queue_state {
 	uint64_t next_offset;
 	uint64_t expiry_position; /* of the frame that set first_offset */
 
-	/* These depend on which expired frames were left to be replayed. */
-	uint64_t first_entry; /* at or before the first that is live */
+	/*
+	 * The fields below can differ between replays of the same log,
+	 * depending on which expired frames have been packed away.
+	 */
+	uint64_t first_entry; /* at or before the first live entry */
 	uint64_t next_entry;
-	uint64_t bytes; /* of the frames of those entries */
+	uint64_t bytes; /* total size of those entries' frames */
 	uint64_t last_position;
 	int64_t last_time_us;
-	uint64_t rising; /* entries since the time last stepped back */
+	uint64_t rising; /* entries since time last went backwards */
 };
 
-/* The topic with the empty name holds the store's defaults. */
+/* A topic.  The one with the empty name holds the store's default settings. */
 struct mq_topic_state {
-	uint64_t generation; /* where it was created: never used twice */
-	uint64_t position;   /* of its latest frame */
-	uint32_t queues; /* 0 records its deletion, which gets do not return */
+	/* Position at which it was created, so never reused. */
+	uint64_t generation;
+	uint64_t position; /* of its latest frame */
+	/* 0 marks a deleted topic, which is reported as not found. */
+	uint32_t queues;
 	char settings[MQ_SETTINGS_MAX + 1];
 };
 
@@ -75,10 +97,14 @@ struct mq_queue_id {
 	uint32_t number;
 };
 
-/* For qsort and bsearch, of anything that starts with one. */
+/*
+ * Compare, for qsort and bsearch, structs that start with a struct mq_queue_id.
+ */
 int mq_queue_order(const void *left, const void *right);
 
-/* A key is one of these and then what the comment says. */
+/*
+ * A record's key is one of these letters, followed by what its comment lists.
+ */
 enum mq_kind {
 	MQ_KIND_TAIL = 'L',
 	MQ_KIND_EPOCH = 'E',	/* position */
@@ -87,19 +113,22 @@ enum mq_kind {
 	MQ_KIND_QUEUE = 'Q',	/* queue id */
 	MQ_KIND_GAPS = 'A',	/* queue id */
 	MQ_KIND_CURSOR = 'C',	/* queue id, group */
-	MQ_KIND_UNGROUP = 'U',	/* a group that was deleted */
-	MQ_KIND_PROGRESS = 'P', /* a producer's name */
+	MQ_KIND_UNGROUP = 'U',	/* name of a deleted group */
+	MQ_KIND_PROGRESS = 'P', /* an idempotent producer's id */
 	MQ_KIND_UNIQUES = 'I',	/* generation */
 	MQ_KIND_WORK = 'W',
 	MQ_KIND_TIMERS = 'H',	   /* generation */
 	MQ_KIND_TRANSACTION = 'X', /* name */
 	MQ_KIND_LEDGER = 'G',	   /* queue id, group */
-	MQ_KIND_ROOT = 'R',	   /* of the tree */
-	MQ_KIND_PAGE = 'N',	   /* number */
+	MQ_KIND_ROOT = 'R',	   /* nothing; the tree's root */
+	MQ_KIND_PAGE = 'N',	   /* number of a page of the tree */
 
-	/* When deadlines were set: of a ledger (queue id, group), or of a
-	 * topic's delays (generation).  It shares the letter of the root, which
-	 * the first release neither lists nor compares with the log. */
+	/*
+	 * When deadlines were set, for in-flight ranges (queue id, group) or
+	 * for a topic's delays (generation).  This kind shares its letter with
+	 * the root, because the first release neither lists such records nor
+	 * checks them against the log.
+	 */
 	MQ_KIND_CLOCK = 'R',
 };
 
@@ -113,8 +142,11 @@ struct mq_key mq_key_at(enum mq_kind kind, uint64_t number);
 struct mq_key mq_key_in(enum mq_kind kind, struct mq_queue_id queue,
     struct mq_bytes group);
 
-/* Each get returns 1, or 0 with a value of zeros, or -1.  These three are for
- * any value of whole words; a removal keeps its room for the next put. */
+/*
+ * Get, stage or remove a value that consists of 64-bit words.  All the get
+ * functions return 1, or 0 with the value zeroed if there is no such record, or
+ * -1.  A removed record keeps size bytes, for the next put to reuse.
+ */
 int mq_state_get(struct mq_state *state, struct mq_key key, void *to,
     size_t size, struct mq_error *e);
 int mq_state_put(struct mq_state *state, struct mq_key key, const void *from,
@@ -150,38 +182,54 @@ int mq_state_put_cursor(struct mq_state *state, struct mq_queue_id queue,
 int mq_state_drop_topic(struct mq_state *state, uint64_t generation,
     uint32_t queues, struct mq_error *e);
 
-/* Remove a group's cursors, by the frame at position. */
+/* Remove a group's cursors.  position is that of the ungroup frame. */
 int mq_state_drop_group(struct mq_state *state, struct mq_bytes group,
     uint64_t position, struct mq_error *e);
 
-/* The sorted positions of the frames, other than messages, that a replay needs
- * to arrive at this state, which must be a private copy. */
+/*
+ * List, in order, the positions of the frames other than messages that a replay
+ * needs in order to reach this state.  Packing must keep them.  The state must
+ * be a private copy.
+ */
 int mq_state_pinned(const struct mq_state *state, struct mq_buf *positions,
     struct mq_error *e);
 
-/* The part of a value that every replay of the log agrees on; absent if they
- * need not even agree that there is one. */
+/*
+ * The part of a record's value on which every replay of the log must agree.
+ * data is NULL if replays may even differ on whether the record exists.
+ */
 struct mq_bytes mq_state_lasting(const struct mq_record *record);
 
-/* Fill keys with the sorted keys of one kind, each as a string that lacks the
- * kind's letter; read them back with mq_take_string. */
+/*
+ * Fill keys with the sorted keys of one kind, without the kind's letter.  Read
+ * them back with mq_take_string.
+ */
 int mq_state_list(struct mq_state *state, enum mq_kind kind,
     struct mq_buf *keys, struct mq_error *e);
 
-/* The same for cursors or ledgers, of one generation or, with 0, of all.  It is
- * for a state that frames are being applied to, and not for a copy. */
+/*
+ * Like mq_state_list, for the cursors or in-flight records of one topic
+ * generation, or of all if generation is 0.  Use it only on a state to which
+ * frames are being applied, not on a copy: it caches an index of the staged
+ * table.
+ */
 int mq_state_list_of(struct mq_state *state, enum mq_kind kind,
     uint64_t generation, struct mq_buf *keys, struct mq_error *e);
 
-/* Walk the shared table now, so that a listing under the write lock has only to
- * look at what has been added since. */
+/*
+ * Index the shared table now, so that a later listing under the write lock only
+ * has to walk what has been added since.
+ */
 int mq_state_index(struct mq_state *state, struct mq_error *e);
 
-/* What such a key names; what follows that is left in *key. */
+/*
+ * Parse a number or a queue id from the start of a listed key, and advance
+ * *key.
+ */
 uint64_t mq_key_number(struct mq_bytes *key);
 struct mq_queue_id mq_key_queue(struct mq_bytes *key);
 
-/* Forget what is staged. */
+/* Discard the staged changes. */
 void mq_state_clear(struct mq_state *state);
 void mq_state_free(struct mq_state *state);
 

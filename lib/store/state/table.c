@@ -9,15 +9,18 @@
 #include "store/state/table.h"
 
 #define MAGIC 0x5453514dU /* "MQST" */
-#define VACANT UINT32_MAX
-#define SPARSE 1024 /* slots for each record */
+#define EMPTY_SLOT UINT32_MAX
+#define SPARSE_RATIO 1024 /* slots per record */
 #define TABLE_MAX (2 * MQ_GIB - 1)
 
-/* From this size a table has pages of its own.  malloc would keep them, and
- * every follower that had saved a snapshot would stay a table larger. */
+/*
+ * A table of at least this size is allocated with mmap.  malloc would keep the
+ * memory after free, so every consumer that had once saved a snapshot would
+ * stay larger by a whole table.
+ */
 #define MAPPED_BYTES (16 * MQ_KIB)
 
-/* The header; the slots follow it, and the records follow them. */
+/* Layout of the header.  The slots follow it, and the records follow them. */
 enum {
 	AT_MAGIC = 0,
 	AT_VERSION = 4,
@@ -29,7 +32,7 @@ enum {
 	HEADER_SIZE = 32
 };
 
-/* A record; the key and the value follow. */
+/* Layout of a record.  The key and the value follow. */
 enum {
 	AT_CHECKSUM = 0,
 	AT_KEY_SIZE = 4,
@@ -39,7 +42,7 @@ enum {
 };
 
 static size_t
-field(const struct mq_table *table, size_t at)
+get_u32(const struct mq_table *table, size_t at)
 {
 	return table->base == NULL ? 0 : (size_t)mq_le_get(table->base + at, 4);
 }
@@ -47,7 +50,7 @@ field(const struct mq_table *table, size_t at)
 static size_t
 records_start(const struct mq_table *table)
 {
-	return HEADER_SIZE + 4 * field(table, AT_SLOTS);
+	return HEADER_SIZE + 4 * get_u32(table, AT_SLOTS);
 }
 
 static size_t
@@ -72,7 +75,7 @@ mq_record_is_intact(const struct mq_record *record)
 }
 
 static int
-damaged(struct mq_error *e)
+fail_damaged(struct mq_error *e)
 {
 	return mq_fault(e, MQ_BAD_TABLE, "the state table is damaged");
 }
@@ -96,30 +99,30 @@ read_record(const struct mq_table *table, size_t offset,
 	return true;
 }
 
-/* Sets *slot to where the key's offset is kept, or would be. */
+/* Look a key up.  Sets *slot to the slot that has, or would get, its offset. */
 static int
 probe(const struct mq_table *table, struct mq_bytes key, size_t *slot,
     struct mq_record *record, struct mq_error *e)
 {
-	const size_t slots = field(table, AT_SLOTS);
+	const size_t slots = get_u32(table, AT_SLOTS);
 	const size_t hash = mq_checksum(0, key);
 
 	if (slots > (table->size - HEADER_SIZE) / 4)
-		return damaged(e);
+		return fail_damaged(e);
 	for (size_t i = 0; i < slots; i++) {
 		size_t offset;
 
 		*slot = HEADER_SIZE + 4 * ((hash + i) & (slots - 1));
-		if ((offset = field(table, *slot)) == VACANT)
+		if ((offset = get_u32(table, *slot)) == EMPTY_SLOT)
 			return 0;
 		if (!read_record(table, offset, record) ||
-		    field(table, offset + AT_CHECKSUM) !=
+		    get_u32(table, offset + AT_CHECKSUM) !=
 			record_checksum(table->base + offset, record))
 			break;
 		if (mq_bytes_equal(record->key, key))
 			return 1;
 	}
-	return damaged(e);
+	return fail_damaged(e);
 }
 
 int
@@ -137,11 +140,11 @@ mq_table_next(const struct mq_table *table, size_t *cursor,
 {
 	if (*cursor == 0)
 		*cursor = records_start(table);
-	if (*cursor >= field(table, AT_USED))
+	if (*cursor >= get_u32(table, AT_USED))
 		return 0;
 	atomic_thread_fence(memory_order_acquire);
 	if (!read_record(table, *cursor, record))
-		return damaged(e);
+		return fail_damaged(e);
 	*cursor += record_size(record);
 	return 1;
 }
@@ -164,9 +167,9 @@ bool
 mq_table_fits(const struct mq_table *table, struct mq_room room)
 {
 	return table->base != NULL &&
-	    field(table, AT_RECORDS) + room.records <=
-	    field(table, AT_SLOTS) / 2 &&
-	    field(table, AT_USED) + room.bytes <= table->size;
+	    get_u32(table, AT_RECORDS) + room.records <=
+	    get_u32(table, AT_SLOTS) / 2 &&
+	    get_u32(table, AT_USED) + room.bytes <= table->size;
 }
 
 static void
@@ -186,7 +189,7 @@ int
 mq_table_put(struct mq_table *table, const struct mq_record *record,
     struct mq_error *e)
 {
-	const size_t used = field(table, AT_USED);
+	const size_t used = get_u32(table, AT_USED);
 	struct mq_record old;
 	size_t slot;
 	const int found = probe(table, record->key, &slot, &old, e);
@@ -194,26 +197,29 @@ mq_table_put(struct mq_table *table, const struct mq_record *record,
 	if (found == -1)
 		return -1;
 	if (found && old.value.size == record->value.size) {
-		write_record(table->base + field(table, slot), record);
+		write_record(table->base + get_u32(table, slot), record);
 		return 0;
 	}
 	if (used < records_start(table) ||
 	    used + record_size(record) > table->size)
-		return damaged(e);
+		return fail_damaged(e);
 	write_record(table->base + used, record);
-	/* mq_table_next takes no lock: it must not see the end move first. */
+	/*
+	 * mq_table_next takes no lock, so write the record before moving
+	 * AT_USED.
+	 */
 	atomic_thread_fence(memory_order_release);
 	mq_le_put(table->base + slot, used, 4);
 	mq_le_put(table->base + AT_USED, used + record_size(record), 4);
-	mq_le_put(table->base + AT_RECORDS, field(table, AT_RECORDS) + !found,
+	mq_le_put(table->base + AT_RECORDS, get_u32(table, AT_RECORDS) + !found,
 	    4);
 	return 0;
 }
 
 static void
-vacate(struct mq_table *table)
+reset_table(struct mq_table *table)
 {
-	memset(table->base + HEADER_SIZE, 0xff, 4 * field(table, AT_SLOTS));
+	memset(table->base + HEADER_SIZE, 0xff, 4 * get_u32(table, AT_SLOTS));
 	mq_le_put(table->base + AT_RECORDS, 0, 4);
 	mq_le_put(table->base + AT_USED, records_start(table), 4);
 }
@@ -236,7 +242,7 @@ mq_table_allocate(struct mq_table *table, size_t size)
 }
 
 static int
-create(struct mq_table *table, struct mq_room room, struct mq_error *e)
+create_table(struct mq_table *table, struct mq_room room, struct mq_error *e)
 {
 	size_t size, slots = 64;
 
@@ -254,11 +260,11 @@ create(struct mq_table *table, struct mq_room room, struct mq_error *e)
 	mq_le_put(table->base + AT_VERSION, MQ_DERIVED_VERSION, 4);
 	mq_le_put(table->base + AT_SIZE, table->size, 4);
 	mq_le_put(table->base + AT_SLOTS, slots, 4);
-	vacate(table);
+	reset_table(table);
 	return 0;
 }
 
-/* Returns 1 with the next record that a copy needs, or 0. */
+/* Returns 1 with the next record that is its key's current one, or 0. */
 static int
 next_current(const struct mq_table *table, bool keep_gone, size_t *cursor,
     struct mq_record *record, struct mq_error *e)
@@ -268,7 +274,7 @@ next_current(const struct mq_table *table, bool keep_gone, size_t *cursor,
 
 	while ((rc = mq_table_next(table, cursor, record, e)) == 1) {
 		if ((rc = mq_table_find(table, record->key, &current, e)) != 1)
-			return rc == 0 ? damaged(e) : -1;
+			return rc == 0 ? fail_damaged(e) : -1;
 		if (current.key.data == record->key.data &&
 		    (keep_gone || !record->gone))
 			break;
@@ -289,7 +295,7 @@ mq_table_expand(const struct mq_table *table, struct mq_room spare,
 		spare.records++;
 		spare.bytes += record_size(&record);
 	}
-	if (rc == -1 || create(copy, spare, e) == -1)
+	if (rc == -1 || create_table(copy, spare, e) == -1)
 		return -1;
 	mq_table_set_position(copy, mq_table_position(table));
 	for (cursor = 0; rc != -1 &&
@@ -303,15 +309,18 @@ mq_table_expand(const struct mq_table *table, struct mq_room spare,
 void
 mq_table_clear(struct mq_table *table)
 {
-	const size_t records = field(table, AT_RECORDS);
+	const size_t records = get_u32(table, AT_RECORDS);
 
 	if (records == 0)
 		return;
-	/* Or one large unit would make every later one pay for its slots. */
-	if (field(table, AT_SLOTS) > SPARSE * records)
+	/*
+	 * Free a sparse table, or after one large unit every later one would
+	 * pay to clear all its slots.
+	 */
+	if (get_u32(table, AT_SLOTS) > SPARSE_RATIO * records)
 		mq_table_free(table);
 	else
-		vacate(table);
+		reset_table(table);
 }
 
 void
@@ -341,7 +350,7 @@ struct mq_bytes
 mq_table_used(const struct mq_table *table)
 {
 	return mq_bytes_at(table->base,
-	    (size_t)mq_min(field(table, AT_USED), table->size));
+	    (size_t)mq_min(get_u32(table, AT_USED), table->size));
 }
 
 size_t
@@ -349,11 +358,11 @@ mq_table_size_of(struct mq_bytes start)
 {
 	const struct mq_table table = { mq_unconst(start.data), start.size };
 
-	if (start.size < HEADER_SIZE || field(&table, AT_MAGIC) != MAGIC ||
-	    field(&table, AT_VERSION) != MQ_DERIVED_VERSION ||
-	    records_start(&table) > field(&table, AT_USED) ||
-	    field(&table, AT_USED) > field(&table, AT_SIZE) ||
-	    field(&table, AT_SIZE) > TABLE_MAX)
+	if (start.size < HEADER_SIZE || get_u32(&table, AT_MAGIC) != MAGIC ||
+	    get_u32(&table, AT_VERSION) != MQ_DERIVED_VERSION ||
+	    records_start(&table) > get_u32(&table, AT_USED) ||
+	    get_u32(&table, AT_USED) > get_u32(&table, AT_SIZE) ||
+	    get_u32(&table, AT_SIZE) > TABLE_MAX)
 		return 0;
-	return field(&table, AT_SIZE);
+	return get_u32(&table, AT_SIZE);
 }

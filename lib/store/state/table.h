@@ -1,17 +1,22 @@
-/* A hash table in one flat run of bytes, so that the same thing can be built
- * in private, mapped by many processes, and saved as a snapshot.  Records never
- * move.  Each has a checksum and no slot is zero, so damage is not mistaken for
- * absence.  Functions return MQ_BAD_TABLE when they meet any. */
+/*
+ * A hash table in one flat run of bytes, so that the same structure can be
+ * built in private memory, mapped by many processes, and saved as a snapshot.
+ * Records never move.  Each record has a checksum, and an empty slot is not
+ * zero, so damage cannot be mistaken for a missing record.  Functions fail with
+ * MQ_BAD_TABLE when they find damage.
+ */
 #ifndef MQ_STORE_STATE_TABLE_H
 #define MQ_STORE_STATE_TABLE_H
 
 #include "base/bytes.h"
 #include "base/error.h"
 
-/* Covers every derived file: raise it when any of them changes shape. */
+/*
+ * The format version of all derived files.  Raise it when any of them changes.
+ */
 #define MQ_DERIVED_VERSION 7
 
-/* All zeros is an empty table with no room. */
+/* A zeroed struct is an empty table with no room. */
 struct mq_table {
 	uint8_t *base;
 	size_t size;
@@ -20,56 +25,68 @@ struct mq_table {
 struct mq_record {
 	struct mq_bytes key;
 	struct mq_bytes value;
-	bool gone; /* deleted: hides the same key in an older table */
+	bool gone; /* deleted; hides the same key in the shared table */
 };
 
-/* What some records need of a table. */
+/* An amount of space in a table. */
 struct mq_room {
 	size_t records;
 	size_t bytes;
 };
 
-/* Returns 1 with *record, which may be gone, or 0. */
+/* Returns 1 with *record, which may be marked gone, or 0 if there is none. */
 int mq_table_find(const struct mq_table *table, struct mq_bytes key,
     struct mq_record *record, struct mq_error *e);
 
-/* Walk every record ever put, unverified; start with *cursor 0.  A key comes
- * again if its value changed size.  Returns 1, or 0 at the end. */
+/*
+ * Iterate over every record ever put, without verifying checksums.  *cursor
+ * must start at 0.  A key appears again each time its value changed size.
+ * Returns 1, or 0 at the end.
+ */
 int mq_table_next(const struct mq_table *table, size_t *cursor,
     struct mq_record *record, struct mq_error *e);
 
-/* Does the checksum hold of a record that mq_table_next has given? */
+/* Verify the checksum of a record from mq_table_next. */
 bool mq_record_is_intact(const struct mq_record *record);
 
-/* Add to *room what putting the record in the table would use. */
+/* Add to *room the space that putting this record in the table would use. */
 int mq_table_measure(const struct mq_table *table,
     const struct mq_record *record, struct mq_room *room, struct mq_error *e);
 bool mq_table_fits(const struct mq_table *table, struct mq_room room);
 
-/* The room must be there. */
+/* Add or replace a record.  The caller has checked mq_table_fits. */
 int mq_table_put(struct mq_table *table, const struct mq_record *record,
     struct mq_error *e);
 
-/* Private memory for one: zeros, with room after it for a snapshot's checksum.
- * It sets errno. */
+/*
+ * mq_table_allocate allocates size zeroed bytes for a private table, plus
+ * MQ_TABLE_TRAILER for a snapshot's checksum.  It returns -1 and sets errno on
+ * failure.
+ */
 #define MQ_TABLE_TRAILER 4
 int mq_table_allocate(struct mq_table *table, size_t size);
 
-/* Make a private *copy, with the current records and so much to spare.  Those
- * that are gone are worth keeping only above an older table. */
+/*
+ * Make a private copy that has the current records and spare room for more.
+ * keep_gone keeps deleted records too, which a staged table needs in order to
+ * hide their keys in the shared one.
+ */
 int mq_table_expand(const struct mq_table *table, struct mq_room spare,
     bool keep_gone, struct mq_table *copy, struct mq_error *e);
 void mq_table_clear(struct mq_table *table);
 void mq_table_free(struct mq_table *table);
 
-/* The log position that the table describes. */
+/* The position in the log up to which the table has been updated. */
 uint64_t mq_table_position(const struct mq_table *table);
 void mq_table_set_position(struct mq_table *table, uint64_t position);
 
-/* The part in use; the rest of size is spare. */
+/* The bytes of the table that are in use. */
 struct mq_bytes mq_table_used(const struct mq_table *table);
 
-/* The size of the table that starts so, or 0 if it is none of this version. */
+/*
+ * The size of a table, given its first bytes; 0 unless they are a valid header
+ * of this version.
+ */
 size_t mq_table_size_of(struct mq_bytes start);
 
 #endif

@@ -1,6 +1,9 @@
-/* A slot of a leaf is an item.  A slot of any other page is the least item that
- * may lie under a child, and that child's number; the first slot takes all that
- * is below the second.  Pages are never merged, only freed once empty. */
+/*
+ * In a leaf page, each slot is an item.  In an inner page, each slot is a lower
+ * bound and the number of a child page; the first slot's child takes everything
+ * below the second slot's bound.  Pages are never merged, only freed when
+ * empty.
+ */
 #include "store/state/tree.h"
 
 #include "log/error_codes.h"
@@ -10,11 +13,11 @@
 
 struct root {
 	uint64_t page;
-	uint64_t pages; /* ever used; they are numbered from 1 */
-	uint64_t spare; /* the first free one, whose count is the next */
+	uint64_t pages; /* how many were ever used; numbered from 1 */
+	uint64_t spare; /* first free page; its count field links to the next */
 };
 
-/* The way from the root to where an item is or would be. */
+/* The path from the root to where an item is, or would be inserted. */
 struct path {
 	struct mq_state *state;
 	struct root root;
@@ -33,7 +36,7 @@ root_key(void)
 }
 
 static size_t
-width(const struct mq_page *page)
+slot_words(const struct mq_page *page)
 {
 	return MQ_ITEM_WORDS + (page->height > 0);
 }
@@ -41,11 +44,11 @@ width(const struct mq_page *page)
 static uint64_t *
 slot_at(struct mq_page *page, size_t slot)
 {
-	return page->word + slot * width(page);
+	return page->word + slot * slot_words(page);
 }
 
 static int
-compare(const uint64_t *a, const uint64_t *b)
+compare_items(const uint64_t *a, const uint64_t *b)
 {
 	size_t i = 0;
 
@@ -59,19 +62,22 @@ mq_item_order(const void *left, const void *right)
 {
 	const struct mq_item *const a = left, *const b = right;
 
-	return compare(a->word, b->word);
+	return compare_items(a->word, b->word);
 }
 
-/* How many slots are below the item; or, above a leaf, not above it. */
+/*
+ * In a leaf, the number of slots that are less than the item.  In an inner
+ * page, the number that are less than or equal to it.
+ */
 static size_t
-rank(struct mq_page *page, const struct mq_item *item)
+search_page(struct mq_page *page, const struct mq_item *item)
 {
 	size_t low = page->height > 0, high = (size_t)page->count;
 
 	while (low < high) {
 		const size_t middle = low + (high - low) / 2;
 
-		if (compare(slot_at(page, middle), item->word) <
+		if (compare_items(slot_at(page, middle), item->word) <
 		    (page->height > 0))
 			low = middle + 1;
 		else
@@ -81,30 +87,33 @@ rank(struct mq_page *page, const struct mq_item *item)
 }
 
 static int
-broken(struct mq_error *e)
+fail_lost_page(struct mq_error *e)
 {
 	return mq_fault(e, MQ_BAD_TABLE, "the state table has lost a page");
 }
 
 static int
-load(struct mq_state *state, uint64_t number, struct mq_page *page,
+load_page(struct mq_state *state, uint64_t number, struct mq_page *page,
     struct mq_error *e)
 {
 	const int found = mq_state_get(state, mq_key_at(MQ_KIND_PAGE, number),
 	    page, sizeof(*page), e);
 
-	return found == 0 ? broken(e) : found;
+	return found == 0 ? fail_lost_page(e) : found;
 }
 
 static int
-save(struct mq_state *state, uint64_t number, const struct mq_page *page,
+save_page(struct mq_state *state, uint64_t number, const struct mq_page *page,
     struct mq_error *e)
 {
 	return mq_state_put(state, mq_key_at(MQ_KIND_PAGE, number), page,
 	    sizeof(*page), e);
 }
 
-/* Returns 1 if the leaf has the item.  An empty tree leaves a depth of 0. */
+/*
+ * Fill in the path to an item.  Returns 1 if the item is in the tree.  An empty
+ * tree gives a depth of 0.
+ */
 static int
 descend(struct path *path, struct mq_state *state, const struct mq_item *item,
     struct mq_error *e)
@@ -118,15 +127,16 @@ descend(struct path *path, struct mq_state *state, const struct mq_item *item,
 		struct step *const step = &path->steps[path->depth++];
 		struct mq_page *const page = &step->page;
 
-		if (load(state, step->number = number, page, e) == -1)
+		if (load_page(state, step->number = number, page, e) == -1)
 			return -1;
 		if (path->depth == DEPTH_MAX || page->count == 0 ||
-		    page->count > MQ_PAGE_WORDS / width(page))
-			return broken(e);
-		step->slot = rank(page, item);
+		    page->count > MQ_PAGE_WORDS / slot_words(page))
+			return fail_lost_page(e);
+		step->slot = search_page(page, item);
 		if (page->height == 0)
 			return step->slot < page->count &&
-			    compare(slot_at(page, step->slot), item->word) == 0;
+			    compare_items(slot_at(page, step->slot),
+				item->word) == 0;
 		number = slot_at(page, --step->slot)[MQ_ITEM_WORDS];
 	}
 	return 0;
@@ -139,38 +149,41 @@ save_root(struct path *path, struct mq_error *e)
 	    sizeof(path->root), e);
 }
 
-/* Save a new page, and set *number. */
+/* Store a page under a free number, and set *number to that. */
 static int
-allocate(struct path *path, const struct mq_page *page, uint64_t *number,
+allocate_page(struct path *path, const struct mq_page *page, uint64_t *number,
     struct mq_error *e)
 {
 	struct mq_page spare;
 
 	if ((*number = path->root.spare) == NO_PAGE)
 		*number = ++path->root.pages;
-	else if (load(path->state, *number, &spare, e) == -1)
+	else if (load_page(path->state, *number, &spare, e) == -1)
 		return -1;
 	else
 		path->root.spare = spare.count;
-	return save(path->state, *number, page, e);
+	return save_page(path->state, *number, page, e);
 }
 
 static void
-insert(struct mq_page *page, size_t slot, const uint64_t *words)
+insert_slot(struct mq_page *page, size_t slot, const uint64_t *words)
 {
-	const size_t size = width(page) * sizeof(uint64_t);
+	const size_t size = slot_words(page) * sizeof(uint64_t);
 
 	memmove(slot_at(page, slot + 1), slot_at(page, slot),
 	    ((size_t)page->count++ - slot) * size);
 	memcpy(slot_at(page, slot), words, size);
 }
 
-/* Put the slot in a full page, and leave in words the slot for its new
- * neighbour.  Items mostly come in rising order, so the cut follows them; but
- * not to the end, or falling ones would each get a page. */
+/*
+ * Split a full page and insert the slot given in words.  On return, words is
+ * the slot that the parent needs for the new right page.  Items mostly arrive
+ * in ascending order, so we split at the insertion point; but never at the very
+ * end, or descending items would get a page each.
+ */
 static int
-split(struct path *path, struct step *step, uint64_t words[MQ_ITEM_WORDS + 1],
-    struct mq_error *e)
+split_page(struct path *path, struct step *step,
+    uint64_t words[MQ_ITEM_WORDS + 1], struct mq_error *e)
 {
 	struct mq_page *const left = &step->page;
 	const size_t count = (size_t)left->count;
@@ -179,21 +192,21 @@ split(struct path *path, struct step *step, uint64_t words[MQ_ITEM_WORDS + 1],
 	struct mq_page right = { count - cut, .height = left->height };
 
 	memcpy(right.word, slot_at(left, cut),
-	    (count - cut) * width(left) * sizeof(uint64_t));
+	    (count - cut) * slot_words(left) * sizeof(uint64_t));
 	left->count = cut;
 	if (step->slot > cut)
-		insert(&right, step->slot - cut, words);
+		insert_slot(&right, step->slot - cut, words);
 	else
-		insert(left, step->slot, words);
+		insert_slot(left, step->slot, words);
 	memcpy(words, right.word, sizeof(struct mq_item));
-	if (save(path->state, step->number, left, e) == -1)
+	if (save_page(path->state, step->number, left, e) == -1)
 		return -1;
-	return allocate(path, &right, &words[MQ_ITEM_WORDS], e);
+	return allocate_page(path, &right, &words[MQ_ITEM_WORDS], e);
 }
 
-/* A new root, over the old one if there was one. */
+/* Add a new root above the old one, if any, and insert the slot in it. */
 static int
-grow(struct path *path, const uint64_t words[MQ_ITEM_WORDS + 1],
+add_root(struct path *path, const uint64_t words[MQ_ITEM_WORDS + 1],
     struct mq_error *e)
 {
 	struct mq_page top = { 0 };
@@ -203,11 +216,14 @@ grow(struct path *path, const uint64_t words[MQ_ITEM_WORDS + 1],
 		top.count = 1;
 		top.word[MQ_ITEM_WORDS] = path->root.page;
 	}
-	insert(&top, (size_t)top.count, words);
-	return allocate(path, &top, &path->root.page, e);
+	insert_slot(&top, (size_t)top.count, words);
+	return allocate_page(path, &top, &path->root.page, e);
 }
 
-/* The least item, or bound of a later leaf, after where the path ends. */
+/*
+ * The next item after the path's end, or else the lower bound of the next leaf;
+ * NULL if there is neither.
+ */
 static const uint64_t *
 next_bound(struct path *path)
 {
@@ -221,7 +237,9 @@ next_bound(struct path *path)
 	return NULL;
 }
 
-/* How many of the items rise, and fit in the leaf where the path ends. */
+/*
+ * How many of the items, in ascending order, fit in the leaf at the path's end.
+ */
 static size_t
 count_fitting(struct path *path, const struct mq_item *items, size_t count)
 {
@@ -231,8 +249,8 @@ count_fitting(struct path *path, const struct mq_item *items, size_t count)
 	size_t n = 1;
 
 	while (n < count && n < room &&
-	    compare(items[n - 1].word, items[n].word) < 0 &&
-	    (bound == NULL || compare(items[n].word, bound) < 0))
+	    compare_items(items[n - 1].word, items[n].word) < 0 &&
+	    (bound == NULL || compare_items(items[n].word, bound) < 0))
 		n++;
 	return n;
 }
@@ -258,8 +276,8 @@ mq_tree_add_some(struct mq_state *state, const struct mq_item *items,
 		struct step *const leaf = &path.steps[path.depth - 1];
 
 		for (size_t i = 0; i < count; i++)
-			insert(&leaf->page, leaf->slot + i, items[i].word);
-		return save(state, leaf->number, &leaf->page, e) == -1 ?
+			insert_slot(&leaf->page, leaf->slot + i, items[i].word);
+		return save_page(state, leaf->number, &leaf->page, e) == -1 ?
 		    -1 :
 		    (int)count;
 	}
@@ -268,21 +286,24 @@ mq_tree_add_some(struct mq_state *state, const struct mq_item *items,
 		struct step *const step = &path.steps[level - 1];
 
 		step->slot += step->page.height > 0;
-		if (step->page.count < MQ_PAGE_WORDS / width(&step->page)) {
-			insert(&step->page, step->slot, words);
-			if (save(state, step->number, &step->page, e) == -1 ||
+		if (step->page.count <
+		    MQ_PAGE_WORDS / slot_words(&step->page)) {
+			insert_slot(&step->page, step->slot, words);
+			if (save_page(state, step->number, &step->page, e) ==
+				-1 ||
 			    (level < path.depth && save_root(&path, e) == -1))
 				return -1;
 			return 1;
 		}
-		if (split(&path, step, words, e) == -1)
+		if (split_page(&path, step, words, e) == -1)
 			return -1;
 	}
-	return grow(&path, words, e) == -1 || save_root(&path, e) == -1 ? -1 :
-									  1;
+	return add_root(&path, words, e) == -1 || save_root(&path, e) == -1 ?
+	    -1 :
+	    1;
 }
 
-/* Take so many items out of the leaf, from where the path ends. */
+/* Remove count items at the path's end, freeing any pages that become empty. */
 static int
 remove_items(struct path *path, size_t count, struct mq_error *e)
 {
@@ -293,15 +314,15 @@ remove_items(struct path *path, size_t count, struct mq_error *e)
 		if ((page->count -= count) > 0) {
 			memmove(slot_at(page, step->slot),
 			    slot_at(page, step->slot + count),
-			    ((size_t)page->count - step->slot) * width(page) *
-				sizeof(uint64_t));
-			if (save(path->state, step->number, page, e) == -1)
+			    ((size_t)page->count - step->slot) *
+				slot_words(page) * sizeof(uint64_t));
+			if (save_page(path->state, step->number, page, e) == -1)
 				return -1;
 			return level < path->depth ? save_root(path, e) : 0;
 		}
 		page->count = path->root.spare;
 		path->root.spare = step->number;
-		if (save(path->state, step->number, page, e) == -1)
+		if (save_page(path->state, step->number, page, e) == -1)
 			return -1;
 	}
 	path->root.page = NO_PAGE;
@@ -327,14 +348,14 @@ mq_tree_remove_below(struct mq_state *state, struct mq_item limit,
 	int rc;
 
 	while ((rc = mq_tree_find(state, start, &first, e)) == 1 &&
-	    compare(first.word, limit.word) < 0) {
+	    compare_items(first.word, limit.word) < 0) {
 		struct step *leaf;
 
 		if ((rc = descend(&path, state, &first, e)) != 1)
-			return rc == 0 ? broken(e) : -1;
+			return rc == 0 ? fail_lost_page(e) : -1;
 		leaf = &path.steps[path.depth - 1];
-		if (remove_items(&path, rank(&leaf->page, &limit) - leaf->slot,
-			e) == -1)
+		if (remove_items(&path,
+			search_page(&leaf->page, &limit) - leaf->slot, e) == -1)
 			return -1;
 	}
 	return rc == -1 ? -1 : 0;
@@ -375,7 +396,10 @@ mq_tree_is_used(struct mq_state *state, struct mq_error *e)
 	    root.page != NO_PAGE;
 }
 
-/* Take the leaf of items->from, and move that on to where the next begins. */
+/*
+ * Load the leaf for items->from, and advance from to the start of the next
+ * leaf.
+ */
 static int
 next_leaf(struct mq_items *items, struct mq_error *e)
 {

@@ -93,7 +93,7 @@ mq_uniques_message(const struct mq_frame *frame, uint32_t entry,
     const struct mq_id *store_id, struct mq_id *id)
 {
 	const uint8_t *const bytes = entry_at(frame, entry);
-	struct mq_frame messages = *frame; /* of the same unit, and so epoch */
+	struct mq_frame messages = *frame; /* same unit, so same epoch */
 
 	messages.position -= mq_le_get(bytes + AT_DISTANCE, 4);
 	mq_frame_id(&messages, store_id,
@@ -161,7 +161,7 @@ mq_chain_read_body(struct mq_chain_link *link, struct mq_error *e)
 {
 	const int found = mq_index_log_body(link->in, &link->frame, e);
 
-	/* The names in the head may have moved. */
+	/* Decode again: reading the body may have moved the head's bytes. */
 	if (found == 1 &&
 	    mq_uniques_head_decode(&link->head, &link->frame, e) == -1)
 		return -1;

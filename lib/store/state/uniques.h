@@ -1,25 +1,27 @@
-/* The uniques frame, which says what unique ids were stored in its unit.  It is
- * apart from the messages because it may have to outlive them.  It comes after
- * them, and has IGNORABLE: it changes nothing that a reader sees.
+/*
+ * The uniques frame, which lists the unique ids stored in its unit.  It is
+ * separate from the messages because it may have to outlive them.  It follows
+ * them in the unit, and is flagged IGNORABLE, since it changes nothing that a
+ * reader sees.  Its head fields are:
  *
- * Its head fields are:
- *
- *	string	topic
- *	varint	generation
- *	varint	position of the topic's previous uniques frame; 0 for none
- *	varint	window: for how many microseconds after the frame's time the ids
- *		count; below 2^63
- *	varint	id of the transaction that holds the messages; 0 for none
- *	string	its name; empty for none
+ *   string  topic
+ *   varint  generation
+ *   varint  position of the topic's previous uniques frame; 0 for none
+ *   varint  window: for how many microseconds after the frame's time the ids
+ *           cause duplicates to be dropped; below 2^63
+ *   varint  id of the transaction that holds the messages; 0 for none
+ *   string  that transaction's name; empty for none
  *
  * Its body is 1 to 4096 entries of 22 bytes, in no order:
  *
- *	16 bytes  digest: the first half of the SHA-256 of the unique id
- *	u32	  how many bytes before this frame the message's frame starts
- *	u16	  the message's index in that frame
+ *   16 bytes  digest: the first half of the SHA-256 of the unique id
+ *   u32       how many bytes before this frame the message's frame starts
+ *   u16       the message's index in that frame
  *
- * A topic's frames thus form a chain, of which the state names the last link.
- * Packing keeps that link, and all back to the oldest that still counts. */
+ * A topic's uniques frames thus form a chain, and the state records the newest.
+ * Packing keeps that one, and all back to the oldest that is still in its
+ * window.
+ */
 #ifndef MQ_STORE_STATE_UNIQUES_H
 #define MQ_STORE_STATE_UNIQUES_H
 
@@ -49,7 +51,9 @@ struct mq_uniques_head {
 	uint64_t transaction;
 	struct mq_bytes transaction_name;
 
-	/* Decoding takes these from the rest of the frame. */
+	/*
+	 * Not head fields: decoding gets these from the frame's time and size.
+	 */
 	int64_t time_us;
 	uint32_t count;
 };
@@ -63,15 +67,20 @@ int mq_uniques_head_decode(struct mq_uniques_head *head,
 void mq_uniques_add(struct mq_buf *body, uint64_t position,
     const struct mq_digest *digest, const struct mq_id *message);
 
-/* The parts of an entry, from a frame whose body has been read. */
+/*
+ * Get an entry's digest or message id.  The frame's body must have been read.
+ */
 struct mq_digest mq_uniques_digest(const struct mq_frame *frame,
     uint32_t entry);
 void mq_uniques_message(const struct mq_frame *frame, uint32_t entry,
     const struct mq_id *store_id, struct mq_id *id);
 
-/* The ids count from the first time until just before the second.  The first is
- * as far before the frame's time as the second is after it, and at least a
- * minute: a frame further ahead of the clock was written under a wrong one. */
+/*
+ * The ids are in effect from mq_uniques_from until just before
+ * mq_uniques_until.  The start is one window, and at least a minute, before the
+ * frame's time: a frame further ahead of the clock than that was written under
+ * a wrong clock.
+ */
 int64_t mq_uniques_from(const struct mq_uniques_head *head);
 int64_t mq_uniques_until(const struct mq_uniques_head *head);
 
@@ -82,9 +91,12 @@ mq_uniques_count_at(const struct mq_uniques_head *head, int64_t now_us)
 	    now_us < mq_uniques_until(head);
 }
 
-/* Must packing keep the frame?  Ask of each in a chain, from the last, with
- * *bound_us at first MQ_NEVER.  A frame from the future may be right and the
- * clock behind, so it stays for a window after the next one that is not. */
+/*
+ * Whether packing must keep this frame.  Call it for each frame of a chain,
+ * newest first, with *bound_us starting at MQ_NEVER.  A frame dated in the
+ * future may be right and our clock behind, so it is kept for one window after
+ * the next newer frame that is not in the future.
+ */
 bool mq_uniques_are_needed(const struct mq_uniques_head *head, int64_t now_us,
     int64_t *bound_us);
 
@@ -92,8 +104,10 @@ bool mq_uniques_are_needed(const struct mq_uniques_head *head, int64_t now_us,
 int mq_uniques_last(struct mq_state *state, uint64_t generation,
     uint64_t *position, struct mq_error *e);
 
-/* One frame of a topic's chain.  Set the first two.  The bytes are good until
- * the log is next read. */
+/*
+ * One frame of a topic's chain.  The caller sets in and generation.  The
+ * frame's bytes are valid until the log is next read.
+ */
 struct mq_chain_link {
 	struct mq_index_log *in;
 	uint64_t generation;
@@ -101,8 +115,11 @@ struct mq_chain_link {
 	struct mq_uniques_head head;
 };
 
-/* Read a head, and then its body.  Each returns 1, or 0 if packing or a repair
- * has taken it.  The chain ends at a head that is gone, as it does at 0. */
+/*
+ * Read a frame's head and then, if wanted, its body.  Each returns 1, or 0 if
+ * packing or a repair has removed the frame.  The chain ends at such a frame,
+ * or at position 0.
+ */
 int mq_chain_read(struct mq_chain_link *link, uint64_t position,
     struct mq_error *e);
 int mq_chain_read_body(struct mq_chain_link *link, struct mq_error *e);

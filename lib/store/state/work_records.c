@@ -6,10 +6,13 @@
 #include "store/state/records.h"
 
 #define FIELDS_MAX 6
-#define HOLDS_BYTES (64 * MQ_KIB)
+#define DEFERRED_BATCH_BYTES (64 * MQ_KIB)
 #define FIRST_IGNORABLE_KIND 64
 
-/* A record is its kind and a string: its numbers, and then its names. */
+/*
+ * A record is its kind followed by one string, which holds its numbers and then
+ * its names.  Each row of the table below starts with its count of numbers.
+ */
 void
 mq_work_encode(const struct mq_work_record *r, struct mq_buf *body)
 {
@@ -53,7 +56,7 @@ mq_work_encode(const struct mq_work_record *r, struct mq_buf *body)
 }
 
 static struct mq_bytes
-take_name(struct mq_decoder *d)
+parse_name(struct mq_decoder *d)
 {
 	const struct mq_bytes name = mq_take_string(d);
 
@@ -62,7 +65,7 @@ take_name(struct mq_decoder *d)
 }
 
 static void
-decode_held(struct mq_decoder *d, struct mq_work_record *r)
+decode_deferred(struct mq_decoder *d, struct mq_work_record *r)
 {
 	r->held.generation = mq_take_up_to(d, MQ_LIST_OWNER_MAX);
 	r->held.due_us = (int64_t)mq_take_up_to(d, INT64_MAX);
@@ -83,17 +86,17 @@ decode_txn(struct mq_decoder *d, struct mq_work_record *r)
 	r->txn.unsealed = mq_take_varint(d);
 	r->txn.messages = mq_take_varint(d);
 	r->txn.time_us = (int64_t)mq_take_varint(d);
-	r->name = take_name(d);
+	r->name = parse_name(d);
 }
 
 static void
-decode_ledger(struct mq_decoder *d, struct mq_work_record *r)
+decode_inflight(struct mq_decoder *d, struct mq_work_record *r)
 {
 	r->ledger.queue.generation = mq_take_varint(d);
 	r->ledger.queue.number = (uint32_t)mq_take_up_to(d, MQ_QUEUES_MAX - 1);
 	r->ledger.next_offset = mq_take_up_to(d, INT64_MAX);
-	r->name = take_name(d);
-	r->ledger.topic = take_name(d);
+	r->name = parse_name(d);
+	r->ledger.topic = parse_name(d);
 	if (mq_decoder_more(d)) {
 		struct mq_decoder rest = *d;
 		const uint64_t clock_us = mq_take_up_to(&rest, INT64_MAX);
@@ -142,11 +145,11 @@ mq_work_next(const struct mq_frame *frame, struct mq_decoder *body,
 	memset(r, 0, sizeof(*r));
 	r->kind = (enum mq_work_kind)kind;
 	if (kind == MQ_WORK_HOLD || kind == MQ_WORK_RELEASE)
-		decode_held(&d, r);
+		decode_deferred(&d, r);
 	else if (kind == MQ_WORK_TRANSACTION)
 		decode_txn(&d, r);
 	else if (kind == MQ_WORK_LEDGER)
-		decode_ledger(&d, r);
+		decode_inflight(&d, r);
 	else if (kind == MQ_WORK_RUN)
 		decode_run(&d, &r->run);
 	return d.bad ? mq_frame_malformed(frame, e) : 1;
@@ -165,60 +168,66 @@ mq_work_get(struct mq_state *state, struct mq_work_state *work,
 	return mq_state_get(state, work_key(), work, sizeof(*work), e);
 }
 
-/* One frame being applied. */
-struct applying {
+/* The progress of applying one work frame. */
+struct work_apply {
 	struct mq_state *state;
 	const struct mq_frame *frame;
-	const struct mq_decoder *rest; /* of its body */
+	const struct mq_decoder *rest; /* the records not yet read */
 	struct mq_work_state work;
-	struct mq_work_record named; /* the ledger in hand, if it has a kind */
+	/* The last MQ_WORK_LEDGER record, if its kind is set. */
+	struct mq_work_record selected;
 	struct mq_ledger ledger;
 
-	bool holds_stand; /* a restatement names just those that wait already */
+	/* The snapshot lists exactly the deferred frames that we have. */
+	bool keep_deferred;
 
 	/* Consecutive records of one kind, to be applied together. */
-	struct mq_buf holds; /* struct mq_held */
-	struct mq_buf runs;  /* struct mq_run; only in a restatement */
+	struct mq_buf deferred_frames; /* struct mq_held */
+	struct mq_buf runs;	       /* struct mq_run; only in a snapshot */
 };
 
 static bool
-is_same_held(const struct mq_held *a, const struct mq_held *b)
+is_same_deferred(const struct mq_held *a, const struct mq_held *b)
 {
 	return a->position == b->position && a->generation == b->generation &&
 	    a->transaction == b->transaction && a->due_us == b->due_us &&
 	    a->count == b->count && a->size == b->size;
 }
 
-/* Returns 1 if the rest of a restatement would put back the very held frames
- * that wait now.  It is far quicker to see that than to do it.  But only a tree
- * that is made anew gives up its free pages, so most must be in use. */
+/*
+ * Returns 1 if the rest of a work snapshot lists exactly the deferred frames
+ * that the tree already has, so that they can stay.  Comparing is far quicker
+ * than rebuilding.  But only a rebuild gives up the tree's free pages, so this
+ * returns 0 if deferred frames fill too little of the tree.
+ */
 static int
-do_holds_stand(const struct applying *a, struct mq_decoder rest,
+can_keep_deferred(const struct work_apply *a, struct mq_decoder rest,
     struct mq_error *e)
 {
 	struct mq_items walk = mq_held_walk(a->state, 0, 0);
 	struct mq_work_record r = { 0 };
 	struct mq_held held;
-	uint64_t holds = 0, runs = 0, room;
+	uint64_t deferred_frames = 0, runs = 0, room;
 	int rc;
 
 	while ((rc = mq_work_next(a->frame, &rest, &r, e)) == 1) {
 		runs += r.kind == MQ_WORK_RUN;
 		if (r.kind == MQ_WORK_RUN || r.kind == MQ_WORK_LEDGER ||
-		    (r.kind == MQ_WORK_TRANSACTION && holds == 0))
+		    (r.kind == MQ_WORK_TRANSACTION && deferred_frames == 0))
 			continue;
 		if (r.kind != MQ_WORK_HOLD)
 			return 0;
 		if ((rc = mq_held_next(&walk, &held, e)) != 1)
 			return rc;
-		if (!is_same_held(&held, &r.held))
+		if (!is_same_deferred(&held, &r.held))
 			return 0;
-		holds++;
+		deferred_frames++;
 	}
 	if (rc == -1 || (rc = mq_held_next(&walk, &held, e)) == -1 ||
 	    mq_tree_room(a->state, &room, e) == -1)
 		return -1;
-	return rc == 0 && holds > 2 * runs && holds > room / 4;
+	return rc == 0 && deferred_frames > 2 * runs &&
+	    deferred_frames > room / 4;
 }
 
 static int
@@ -236,7 +245,7 @@ forget_each(struct mq_state *state, enum mq_kind kind, size_t size,
 	return rc;
 }
 
-/* The lists of the ledgers are the last in the tree. */
+/* Remove all in-flight runs.  Their lists are the last ones in the tree. */
 static int
 forget_runs(struct mq_state *state, struct mq_error *e)
 {
@@ -256,18 +265,18 @@ forget_runs(struct mq_state *state, struct mq_error *e)
 }
 
 static int
-forget_all(struct applying *a, struct mq_error *e)
+forget_all(struct work_apply *a, struct mq_error *e)
 {
 	struct mq_state *const state = a->state;
-	const int stand = do_holds_stand(a, *a->rest, e);
+	const int keep = can_keep_deferred(a, *a->rest, e);
 
-	if (stand == -1)
+	if (keep == -1)
 		return -1;
-	a->holds_stand = stand;
+	a->keep_deferred = keep;
 	a->work = (struct mq_work_state){ a->frame->position,
 		.base_bytes = a->frame->size };
-	if (stand ? forget_runs(state, e) == -1 :
-		    mq_tree_clear(state, e) == -1 ||
+	if (keep ? forget_runs(state, e) == -1 :
+		   mq_tree_clear(state, e) == -1 ||
 		    forget_each(state, MQ_KIND_TIMERS, sizeof(struct mq_timers),
 			e) == -1)
 		return -1;
@@ -278,7 +287,7 @@ forget_all(struct applying *a, struct mq_error *e)
 }
 
 static int
-open_ledger(struct applying *a, const struct mq_work_record *r,
+begin_inflight(struct work_apply *a, const struct mq_work_record *r,
     struct mq_error *e)
 {
 	const int found = mq_ledger_get(a->state, r->ledger.queue, r->name,
@@ -295,32 +304,32 @@ open_ledger(struct applying *a, const struct mq_work_record *r,
 	else
 		(void)mq_ledger_follow_clock(&a->ledger, a->frame->time_us);
 	a->ledger.next_offset = r->ledger.next_offset;
-	a->named = *r;
+	a->selected = *r;
 	return found == -1 ? -1 : 0;
 }
 
 static int
-close_ledger(struct applying *a, struct mq_error *e)
+end_inflight(struct work_apply *a, struct mq_error *e)
 {
-	if (a->named.kind != MQ_WORK_LEDGER)
+	if (a->selected.kind != MQ_WORK_LEDGER)
 		return 0;
-	a->named.kind = 0;
+	a->selected.kind = 0;
 	if (mq_buf_check(&a->runs, e) == -1 ||
 	    mq_ledger_set_all(a->state, &a->ledger,
 		MQ_BUF_ITEMS(&a->runs, struct mq_run),
 		MQ_BUF_COUNT(&a->runs, struct mq_run), e) == -1)
 		return -1;
 	mq_buf_clear(&a->runs);
-	return mq_ledger_put(a->state, a->named.ledger.queue, a->named.name,
-	    &a->ledger, e);
+	return mq_ledger_put(a->state, a->selected.ledger.queue,
+	    a->selected.name, &a->ledger, e);
 }
 
 static int
-set_run(struct applying *a, const struct mq_run *run, struct mq_error *e)
+set_run(struct work_apply *a, const struct mq_run *run, struct mq_error *e)
 {
-	if (a->named.kind != MQ_WORK_LEDGER)
+	if (a->selected.kind != MQ_WORK_LEDGER)
 		return mq_frame_malformed(a->frame, e);
-	if (run->until_us > 0 && a->named.ledger.clock_us == 0 &&
+	if (run->until_us > 0 && a->selected.ledger.clock_us == 0 &&
 	    a->frame->time_us > a->ledger.clock_us)
 		a->ledger.clock_us = a->frame->time_us;
 	if (a->work.base_position != a->frame->position)
@@ -330,47 +339,55 @@ set_run(struct applying *a, const struct mq_run *run, struct mq_error *e)
 }
 
 static int
-add_holds(struct applying *a, struct mq_error *e)
+add_deferred(struct work_apply *a, struct mq_error *e)
 {
-	const size_t count = MQ_BUF_COUNT(&a->holds, struct mq_held);
+	const size_t count = MQ_BUF_COUNT(&a->deferred_frames, struct mq_held);
 
-	if (mq_buf_check(&a->holds, e) == -1)
+	if (mq_buf_check(&a->deferred_frames, e) == -1)
 		return -1;
-	mq_buf_clear(&a->holds);
-	return mq_held_add(a->state, MQ_BUF_ITEMS(&a->holds, struct mq_held),
-	    count, e);
+	mq_buf_clear(&a->deferred_frames);
+	return mq_held_add(a->state,
+	    MQ_BUF_ITEMS(&a->deferred_frames, struct mq_held), count, e);
 }
 
-/* Before the last restatement, frames may be missing from any replay, so no
- * record can insist on what it finds. */
+/*
+ * Apply one record.  Any frame before the last work snapshot may be missing
+ * from a replay, so a record must not fail because of the state that it finds.
+ */
 static int
-apply(struct applying *a, const struct mq_work_record *r, struct mq_error *e)
+apply_record(struct work_apply *a, const struct mq_work_record *r,
+    struct mq_error *e)
 {
 	if (r->kind == MQ_WORK_RUN)
 		return set_run(a, &r->run, e);
-	if (close_ledger(a, e) == -1 ||
-	    ((r->kind != MQ_WORK_HOLD || a->holds.size >= HOLDS_BYTES) &&
-		add_holds(a, e) == -1))
+	if (end_inflight(a, e) == -1 ||
+	    ((r->kind != MQ_WORK_HOLD ||
+		 a->deferred_frames.size >= DEFERRED_BATCH_BYTES) &&
+		add_deferred(a, e) == -1))
 		return -1;
 	switch (r->kind) {
 	case MQ_WORK_RESTATE:
 		return forget_all(a, e);
 	case MQ_WORK_HOLD:
-		if (!a->holds_stand)
-			mq_buf_add(&a->holds, &r->held, sizeof(r->held));
+		if (!a->keep_deferred)
+			mq_buf_add(&a->deferred_frames, &r->held,
+			    sizeof(r->held));
 		return 0;
 	case MQ_WORK_RELEASE:
 		return mq_timers_remove(a->state, r->held.generation,
 		    r->held.due_us, r->held.position, e);
 	case MQ_WORK_TRANSACTION:
-		/* On an emptied tree it would take nothing away. */
-		if (a->holds_stand)
+		/*
+		 * Bypass mq_txn_put: after a rebuild it would find no prepared
+		 * frames to remove, so it must not remove the kept ones.
+		 */
+		if (a->keep_deferred)
 			return mq_state_put(a->state,
 			    mq_key_of(MQ_KIND_TRANSACTION, r->name), &r->txn,
 			    sizeof(r->txn), e);
 		return mq_txn_put(a->state, r->name, &r->txn, e);
 	default:
-		return open_ledger(a, r, e);
+		return begin_inflight(a, r, e);
 	}
 }
 
@@ -379,7 +396,7 @@ mq_work_derive(struct mq_state *state, const struct mq_frame *frame,
     struct mq_error *e)
 {
 	struct mq_decoder d = { .rest = frame->body };
-	struct applying a = { state, frame, .rest = &d };
+	struct work_apply a = { state, frame, .rest = &d };
 	struct mq_work_record record = { 0 };
 	int rc;
 
@@ -387,11 +404,11 @@ mq_work_derive(struct mq_state *state, const struct mq_frame *frame,
 		return -1;
 	a.work.later_bytes += frame->size;
 	while ((rc = mq_work_next(frame, &d, &record, e)) == 1 &&
-	    (rc = apply(&a, &record, e)) != -1)
+	    (rc = apply_record(&a, &record, e)) != -1)
 		continue;
-	if (rc != -1 && (rc = close_ledger(&a, e)) != -1)
-		rc = add_holds(&a, e);
-	mq_buf_free(&a.holds);
+	if (rc != -1 && (rc = end_inflight(&a, e)) != -1)
+		rc = add_deferred(&a, e);
+	mq_buf_free(&a.deferred_frames);
 	mq_buf_free(&a.runs);
 	if (rc == -1)
 		return -1;

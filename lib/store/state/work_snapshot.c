@@ -10,22 +10,29 @@
 #include "store/state_commit.h"
 #include "store/write.h"
 
-/* For so long, a second commit is told from one of an unknown transaction. */
+/*
+ * How long a transaction's outcome is remembered, so that a repeated commit can
+ * be told from a commit of an unknown transaction.
+ */
 #define OUTCOME_US (MQ_SECOND * 7 * 24 * 3600)
 
-/* At most four bytes are written again for each that goes. */
+/*
+ * Write a snapshot only once the work frames since the last one exceed
+ * 1/LATER_SHARE of its size.  That bounds the bytes rewritten for each byte
+ * freed.
+ */
 #define LATER_SHARE 4
 
-struct restating {
+struct work_snapshot {
 	struct mq_store *store;
 	struct mq_buf body;
-	int64_t window_us; /* the longest for which unique ids count */
+	int64_t window_us; /* the longest window of unique ids */
 
-	/* For a repair. */
+	/* Used only in a repair. */
 	const struct mq_loss *loss;
-	bool doubts_ledgers;
-	bool amended;	    /* the body is not what the state says */
-	struct mq_buf open; /* ids of transactions */
+	bool distrust_inflight;
+	bool amended;	    /* the body differs from the state */
+	struct mq_buf open; /* ids of the open transactions */
 };
 
 static int
@@ -41,16 +48,19 @@ is_intact(struct mq_index_log *in, uint64_t position, struct mq_error *e)
 }
 
 static bool
-is_orphan(const struct restating *r, const struct mq_held *held)
+is_orphan(const struct work_snapshot *r, const struct mq_held *held)
 {
 	return held->transaction != 0 &&
 	    mq_buf_find(&r->open, sizeof(uint64_t), mq_compare_u64,
 		&held->transaction) == NULL;
 }
 
-/* Frames whose transaction is lost get another, or nobody could decide them. */
+/*
+ * Create a transaction for prepared frames whose own transaction record was
+ * lost.  Otherwise nobody could ever commit or abort them.
+ */
 static void
-adopt(struct restating *r, const struct mq_txn_state *txn)
+add_orphan_transaction(struct work_snapshot *r, const struct mq_txn_state *txn)
 {
 	char name[MQ_NAME_MAX + 1];
 
@@ -67,7 +77,7 @@ adopt(struct restating *r, const struct mq_txn_state *txn)
 }
 
 static int
-add_held(struct restating *r, struct mq_error *e)
+add_deferred(struct work_snapshot *r, struct mq_error *e)
 {
 	struct mq_store *const store = r->store;
 	struct mq_items walk = mq_held_walk(&store->state, 0, 0);
@@ -87,19 +97,20 @@ add_held(struct restating *r, struct mq_error *e)
 		if (r->loss == NULL || !is_orphan(r, &record.held))
 			continue;
 		if (orphans.id != record.held.transaction) {
-			adopt(r, &orphans);
+			add_orphan_transaction(r, &orphans);
 			orphans.id = record.held.transaction;
 			orphans.messages = 0;
 		}
 		orphans.messages += record.held.count;
 	}
-	adopt(r, &orphans);
+	add_orphan_transaction(r, &orphans);
 	mq_index_log_close(&in);
 	return rc;
 }
 
 static int
-add_transaction(struct restating *r, struct mq_bytes name, struct mq_error *e)
+add_transaction(struct work_snapshot *r, struct mq_bytes name,
+    struct mq_error *e)
 {
 	struct mq_work_record record = { MQ_WORK_TRANSACTION, .name = name };
 
@@ -114,11 +125,15 @@ add_transaction(struct restating *r, struct mq_bytes name, struct mq_error *e)
 	return mq_buf_check(&r->open, e);
 }
 
-/* A ledger calls done whatever it does not list: a message whose lease was in
- * a lost frame, or a new one that gets the offset of a lost one.  The cursor
- * never says too much.  Returns 1 if the group has to go back to that. */
+/*
+ * Returns 1 if, after a repair, a group's in-flight ranges must be dropped, so
+ * that it resumes from its cursor.  Any offset below next_offset that the
+ * ranges do not list counts as done.  That would wrongly include a message
+ * whose lease was in a lost frame, or a new message that gets a lost one's
+ * offset.  The cursor never claims too much.
+ */
 static int
-is_unsafe(struct restating *r, const struct mq_work_record *named,
+must_drop_inflight(struct work_snapshot *r, const struct mq_work_record *named,
     struct mq_error *e)
 {
 	struct mq_queue_state queue;
@@ -126,7 +141,7 @@ is_unsafe(struct restating *r, const struct mq_work_record *named,
 	if (mq_state_get_queue(&r->store->state, named->ledger.queue, &queue,
 		e) == -1)
 		return -1;
-	if (!r->doubts_ledgers &&
+	if (!r->distrust_inflight &&
 	    named->ledger.next_offset <= queue.next_offset)
 		return 0;
 	r->amended = true;
@@ -139,7 +154,7 @@ is_unsafe(struct restating *r, const struct mq_work_record *named,
 }
 
 static int
-add_ledger(struct restating *r, struct mq_bytes key, struct mq_error *e)
+add_inflight(struct work_snapshot *r, struct mq_bytes key, struct mq_error *e)
 {
 	struct mq_work_record record = { .kind = MQ_WORK_LEDGER };
 	struct mq_state *const state = &r->store->state;
@@ -155,7 +170,7 @@ add_ledger(struct restating *r, struct mq_bytes key, struct mq_error *e)
 	record.ledger.next_offset = ledger.next_offset;
 	record.ledger.clock_us = ledger.clock_us;
 	record.ledger.skew_us = ledger.skew_us;
-	if (r->loss != NULL && (rc = is_unsafe(r, &record, e)) != 0)
+	if (r->loss != NULL && (rc = must_drop_inflight(r, &record, e)) != 0)
 		return rc == -1 ? -1 : 0;
 	mq_work_encode(&record, &r->body);
 	record = (struct mq_work_record){ .kind = MQ_WORK_RUN };
@@ -166,8 +181,8 @@ add_ledger(struct restating *r, struct mq_bytes key, struct mq_error *e)
 }
 
 static int
-add_each(struct restating *r, enum mq_kind kind,
-    int (*add)(struct restating *, struct mq_bytes, struct mq_error *),
+add_each(struct work_snapshot *r, enum mq_kind kind,
+    int (*add)(struct work_snapshot *, struct mq_bytes, struct mq_error *),
     struct mq_error *e)
 {
 	struct mq_buf keys = { 0 };
@@ -181,10 +196,10 @@ add_each(struct restating *r, enum mq_kind kind,
 }
 
 static int
-build(struct mq_store *store, void *arg, struct mq_error *e)
+build_snapshot(struct mq_store *store, void *arg, struct mq_error *e)
 {
-	const struct mq_work_record restate = { .kind = MQ_WORK_RESTATE };
-	struct restating *const r = arg;
+	const struct mq_work_record start = { .kind = MQ_WORK_RESTATE };
+	struct work_snapshot *const r = arg;
 	struct mq_work_state work;
 
 	mq_buf_clear(&r->body);
@@ -194,16 +209,19 @@ build(struct mq_store *store, void *arg, struct mq_error *e)
 	if (r->loss == NULL &&
 	    work.later_bytes <= work.base_bytes / LATER_SHARE)
 		return 0;
-	/* A restatement after a loss tells the next repair that it is over. */
+	/*
+	 * A snapshot after a loss shows later repairs that it has been dealt
+	 * with.
+	 */
 	r->amended = r->loss == NULL || r->loss->end > work.base_position;
-	r->doubts_ledgers = r->loss != NULL &&
+	r->distrust_inflight = r->loss != NULL &&
 	    r->loss->work_end > work.base_position;
-	mq_work_encode(&restate, &r->body);
+	mq_work_encode(&start, &r->body);
 	if (add_each(r, MQ_KIND_TRANSACTION, add_transaction, e) == -1)
 		return -1;
 	mq_buf_sort_unique(&r->open);
-	if (add_held(r, e) == -1 ||
-	    add_each(r, MQ_KIND_LEDGER, add_ledger, e) == -1)
+	if (add_deferred(r, e) == -1 ||
+	    add_each(r, MQ_KIND_LEDGER, add_inflight, e) == -1)
 		return -1;
 	return r->amended ?
 	    mq_unit_add_record(store, MQ_FRAME_WORK, &r->body, e) :
@@ -214,8 +232,8 @@ int
 mq_store_restate(struct mq_store *store, int64_t window_us, bool may_use_spares,
     struct mq_error *e)
 {
-	struct restating r = { store, .window_us = window_us };
-	const struct mq_write write = { build, &r, UINT64_MAX,
+	struct work_snapshot r = { store, .window_us = window_us };
+	const struct mq_write write = { build_snapshot, &r, UINT64_MAX,
 		.frees_space = may_use_spares, .reclaiming = true };
 	int rc = mq_store_write(store, &write, e);
 
@@ -223,7 +241,9 @@ mq_store_restate(struct mq_store *store, int64_t window_us, bool may_use_spares,
 		rc = mq_store_compact(store, e);
 	mq_buf_free(&r.body);
 	mq_buf_free(&r.open);
-	/* Without room it waits for a run that has made some. */
+	/*
+	 * On a full disk, leave it to a later run of gc, after space is freed.
+	 */
 	return rc == -1 && e->status != EX_TEMPFAIL ? -1 : 0;
 }
 
@@ -231,9 +251,10 @@ int
 mq_store_restate_intact(struct mq_store *store, const struct mq_loss *loss,
     struct mq_error *e)
 {
-	struct restating r = { store, .window_us = MQ_NEVER / 2, .loss = loss };
-	const struct mq_write write = { build, &r, .segment_bytes = UINT64_MAX,
-		.kind = MQ_WRITE_SALVAGE };
+	struct work_snapshot r = { store, .window_us = MQ_NEVER / 2,
+		.loss = loss };
+	const struct mq_write write = { build_snapshot, &r,
+		.segment_bytes = UINT64_MAX, .kind = MQ_WRITE_SALVAGE };
 	const int rc = mq_store_write_locked(store, &write, e);
 
 	mq_buf_free(&r.body);
