@@ -5,10 +5,10 @@
 
 #include "base/buf.h"
 
-/* How many bytes to leave unused at the start of the allocation. malloc returns
- * a large block 16 bytes past a page boundary, and AMD's Zen 3 copies whole
- * pages to such an address, as read(2) does, at a quarter of its usual speed.
- * Another 48 bytes align the data to a cache line. */
+/* How many bytes to leave unused at the start of the allocation.  malloc
+ * returns a large block 16 bytes past a page boundary, and AMD's Zen 3 copies
+ * whole pages to such an address, as read(2) does, at a quarter of its usual
+ * speed.  Another 48 bytes align the data to a cache line. */
 static size_t
 alignment_padding(size_t capacity)
 {

@@ -1,10 +1,10 @@
-/* A growable byte buffer, also used as an array. A zeroed struct is an empty
+/* A growable byte buffer, also used as an array.  A zeroed struct is an empty
  * buffer.
  *
- * Adding never returns an error. If memory runs out, "failed" is set and the
+ * Adding never returns an error.  If memory runs out, "failed" is set and the
  * data is dropped, so callers check once, with mq_buf_check, after their last
- * addition. Only mq_buf_free may free the data, because it need not start where
- * the allocation does. */
+ * addition.  Only mq_buf_free may free the data, because it need not start
+ * where the allocation does. */
 #ifndef MQ_BASE_BUF_H
 #define MQ_BASE_BUF_H
 
@@ -22,7 +22,7 @@ struct mq_buf {
 #define MQ_BUF_ITEMS(buf, type) ((type *)(void *)(buf)->data)
 #define MQ_BUF_COUNT(buf, type) ((buf)->size / sizeof(type))
 
-/* Make room for "more" bytes after the end. Returns false, and sets b->failed,
+/* Make room for "more" bytes after the end.  Returns false, and sets b->failed,
  * if that is impossible. */
 bool mq_buf_grow(struct mq_buf *b, size_t more);
 
@@ -33,7 +33,7 @@ void mq_buf_free(struct mq_buf *b);
 /* Remove the first size bytes, and move the rest to the front. */
 void mq_buf_drop(struct mq_buf *b, size_t size);
 
-/* qsort and bsearch for a buffer whose items are size bytes each. Unlike the C
+/* qsort and bsearch for a buffer whose items are size bytes each.  Unlike the C
  * library's functions, these accept the NULL data of an empty buffer. */
 typedef int mq_order_fn(const void *, const void *);
 void mq_buf_sort(struct mq_buf *b, size_t size, mq_order_fn *order);
@@ -43,22 +43,22 @@ void *mq_buf_find(const struct mq_buf *b, size_t size, mq_order_fn *order,
 /* Sort a buffer of uint64_t and remove duplicates. */
 void mq_buf_sort_unique(struct mq_buf *b);
 
-/* Add formatted text. A NUL follows it, not counted in b->size, so the data can
- * be used as a C string. */
+/* Add formatted text.  A NUL follows it, not counted in b->size, so the data
+ * can be used as a C string. */
 void mq_buf_printf(struct mq_buf *b, const char *format, ...) MQ_PRINTF(2, 3);
 
-/* Add a field in one of the encodings of bytes.h. A string is its length as a
+/* Add a field in one of the encodings of bytes.h.  A string is its length as a
  * varint, and then its bytes. */
 void mq_buf_add_le(struct mq_buf *b, uint64_t value, size_t width);
 void mq_buf_add_varint(struct mq_buf *b, uint64_t value);
 void mq_buf_add_string(struct mq_buf *b, struct mq_bytes string);
 
-/* Iterate over a buffer of NUL-terminated names. Returns the name after
+/* Iterate over a buffer of NUL-terminated names.  Returns the name after
  * previous, the first name if previous is NULL, or NULL after the last. */
 const char *mq_names_next(const struct mq_buf *names, const char *previous);
 
 /* Returns a pointer to at least "more" free bytes after the end, or NULL if
- * memory runs out. The caller increases b->size by what it writes there. */
+ * memory runs out.  The caller increases b->size by what it writes there. */
 static inline uint8_t *
 mq_buf_room(struct mq_buf *b, size_t more)
 {
@@ -92,7 +92,7 @@ mq_buf_clear(struct mq_buf *b)
 	b->failed = false;
 }
 
-/* The contents, valid until the buffer next grows. The data pointer is never
+/* The contents, valid until the buffer next grows.  The data pointer is never
  * NULL. */
 static inline struct mq_bytes
 mq_buf_bytes(const struct mq_buf *b)

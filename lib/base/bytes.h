@@ -99,7 +99,7 @@ mq_le_get(const uint8_t *from, size_t width)
 }
 
 /* Write a varint: seven bits a byte, lowest first, with the top bit set in all
- * bytes but the last. Returns its size, at most MQ_VARINT_MAX. */
+ * bytes but the last.  Returns its size, at most MQ_VARINT_MAX. */
 static inline size_t
 mq_varint_put(uint8_t *to, uint64_t value)
 {
@@ -111,7 +111,7 @@ mq_varint_put(uint8_t *to, uint64_t value)
 	return size;
 }
 
-/* Decodes fields from the front of some bytes. If the input is too short or
+/* Decodes fields from the front of some bytes.  If the input is too short or
  * malformed, "bad" is set and every later field reads as zero or empty, so
  * callers check once, after the last field. */
 struct mq_decoder {

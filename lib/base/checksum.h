@@ -6,8 +6,8 @@
 
 #include "base/bytes.h"
 
-/* Extend the checksum "before" over more bytes, at most 2 GiB a call. Pass 0 to
- * start a new checksum. */
+/* Extend the checksum "before" over more bytes, at most 2 GiB a call.  Pass 0
+ * to start a new checksum. */
 static inline uint32_t
 mq_checksum(uint32_t before, struct mq_bytes bytes)
 {

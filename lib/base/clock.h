@@ -1,6 +1,6 @@
-/* Two clocks, both in microseconds. The wall clock (CLOCK_REALTIME) counts from
- * 1970 and can be set. The steady clock (CLOCK_MONOTONIC) never jumps, and is
- * used for deadlines. */
+/* Two clocks, both in microseconds.  The wall clock (CLOCK_REALTIME) counts
+ * from 1970 and can be set.  The steady clock (CLOCK_MONOTONIC) never jumps,
+ * and is used for deadlines. */
 #ifndef MQ_BASE_CLOCK_H
 #define MQ_BASE_CLOCK_H
 
@@ -13,7 +13,7 @@
 #define MQ_NEVER INT64_MAX
 
 /* A stored time that is more than this far ahead of the wall clock is assumed
- * to come from a clock that was wrong. mq_is_future tests for that. */
+ * to come from a clock that was wrong.  mq_is_future tests for that. */
 #define MQ_CLOCK_SLACK_US (60 * MQ_SECOND)
 
 static inline bool
@@ -27,7 +27,7 @@ int64_t mq_clock_wall_us(void);
 int64_t mq_clock_steady_us(void);
 
 /* Convert a wall-clock time to the steady clock, assuming that nobody sets the
- * wall clock meanwhile. MQ_NEVER stays MQ_NEVER. */
+ * wall clock meanwhile.  MQ_NEVER stays MQ_NEVER. */
 int64_t mq_clock_steady_at(int64_t wall_us);
 
 /* The time left until a steady-clock deadline, or zero once it has passed. */

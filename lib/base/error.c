@@ -7,7 +7,7 @@
 
 static void append(struct mq_error *, const char *, va_list) MQ_PRINTF(2, 0);
 
-/* Add to the error's message. Text that does not fit is silently dropped. */
+/* Add to the error's message.  Text that does not fit is silently dropped. */
 static void
 append(struct mq_error *e, const char *format, va_list ap)
 {

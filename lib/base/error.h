@@ -1,4 +1,4 @@
-/* How the library reports failure. A function that fails returns -1 and fills
+/* How the library reports failure.  A function that fails returns -1 and fills
  * in a struct mq_error; it never prints and never exits. */
 #ifndef MQ_BASE_ERROR_H
 #define MQ_BASE_ERROR_H
@@ -19,7 +19,7 @@ void mq_error_set(struct mq_error *e, int status, int code, const char *format,
 void mq_error_set_errno(struct mq_error *e, int code, const char *format, ...)
     MQ_PRINTF(3, 4);
 
-/* mq_error_prefix puts the text and ": " before the message. mq_error_suffix
+/* mq_error_prefix puts the text and ": " before the message.  mq_error_suffix
  * adds the text after it, with no separator. */
 void mq_error_prefix(struct mq_error *e, const char *format, ...)
     MQ_PRINTF(2, 3);
@@ -27,7 +27,7 @@ void mq_error_suffix(struct mq_error *e, const char *format, ...)
     MQ_PRINTF(2, 3);
 
 /* mq_fail and mq_refuse set an error and evaluate to -1, as in "return
- * mq_fail(e, errno, ...)". They are macros so that the compiler can see the
+ * mq_fail(e, errno, ...)".  They are macros so that the compiler can see the
  * -1. */
 static inline int
 mq_failed(void)

@@ -37,8 +37,8 @@ mq_ini_read(int fd, const char *path, struct mq_buf *text, struct mq_error *e)
 	    (int)(MQ_INI_FILE_MAX / MQ_MIB));
 }
 
-/* Does the line seem to end in a comment? "a ;b" could mean the value "a" or
- * the value "a ;b". A wrong guess could do harm, so the line is refused. */
+/* Does the line seem to end in a comment?  "a ;b" could mean the value "a" or
+ * the value "a ;b".  A wrong guess could do harm, so the line is refused. */
 static bool
 has_comment(struct mq_bytes line)
 {

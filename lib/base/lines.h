@@ -7,7 +7,7 @@
 /* The number of delimiters in the text. */
 size_t mq_lines_count(struct mq_bytes text, uint8_t delimiter);
 
-/* Remove the first line from *text and return it, with its delimiter. If there
+/* Remove the first line from *text and return it, with its delimiter.  If there
  * is no delimiter, the whole text is the line. */
 static inline struct mq_bytes
 mq_lines_take_one(struct mq_bytes *text, uint8_t delimiter)
@@ -21,13 +21,13 @@ mq_lines_take_one(struct mq_bytes *text, uint8_t delimiter)
 	return line;
 }
 
-/* Remove up to *count lines from *text and return them as one span. Sets *count
- * to the number removed. */
+/* Remove up to *count lines from *text and return them as one span.  Sets
+ * *count to the number removed. */
 struct mq_bytes mq_lines_take(struct mq_bytes *text, uint8_t delimiter,
     uint64_t *count);
 
 /* The lines that come before the first line longer than max bytes, not counting
- * its delimiter. That is all of the text if no line is too long. */
+ * its delimiter.  That is all of the text if no line is too long. */
 struct mq_bytes mq_lines_within(struct mq_bytes text, uint8_t delimiter,
     size_t max);
 

@@ -10,7 +10,7 @@
 /* Either callback may be NULL. */
 struct mq_observer {
 	void (*notice)(const char *line);
-	/* Called often during long work. The last call has done == total. */
+	/* Called often during long work.  The last call has done == total. */
 	void (*progress)(const char *work, uint64_t done, uint64_t total);
 };
 

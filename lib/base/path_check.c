@@ -1,7 +1,7 @@
-/* There are two kinds of mistake. A path that starts like an address, or with a
- * ~, a blank or a quote, is refused even if it exists, so that its meaning does
- * not depend on the working directory. Other suspicious paths are accepted once
- * the user has created the file. */
+/* There are two kinds of mistake.  A path that starts like an address, or with
+ * a ~, a blank or a quote, is refused even if it exists, so that its meaning
+ * does not depend on the working directory.  Other suspicious paths are
+ * accepted once the user has created the file. */
 #include "base/path_check.h"
 
 #include <sys/stat.h>
@@ -24,7 +24,7 @@
 #define SHOWN_MAX 255
 
 /* Stray characters that come from pasting text or from reading a file of
- * environment variables. The last two blanks are a no-break space and a byte
+ * environment variables.  The last two blanks are a no-break space and a byte
  * order mark. */
 static const char *const blanks[] = { " ", "\t", "\r", "\n", "\xc2\xa0",
 	"\xef\xbb\xbf", NULL };
@@ -170,7 +170,7 @@ suggest(const char *path, bool is_store, struct mq_error *e)
 	}
 }
 
-/* Describes what is wrong with the start of the path, or returns NULL. These
+/* Describes what is wrong with the start of the path, or returns NULL.  These
  * mistakes are refused even if the path exists. */
 static const char *
 mistake_at_start(const char *path)
@@ -185,8 +185,8 @@ mistake_at_start(const char *path)
 }
 
 /* Describes what is wrong with one component of a path, or returns NULL.
- * Trailing blanks count only in the last component. A CR counts in any, because
- * the start of the path may have come from a variable. */
+ * Trailing blanks count only in the last component.  A CR counts in any,
+ * because the start of the path may have come from a variable. */
 static const char *
 mistake_in_part(struct mq_bytes part, bool is_last, bool is_literal)
 {
@@ -248,7 +248,7 @@ mistake_in_new_parts(const char *path)
 	}
 }
 
-/* True only for "localhost" and IPv4 addresses. A name such as db1 could as
+/* True only for "localhost" and IPv4 addresses.  A name such as db1 could as
  * well be a directory. */
 static bool
 is_host(const char *name)

@@ -1,5 +1,5 @@
 /* Binary search that finds where a key belongs in a sorted array, which
- * bsearch(3) does not tell. The functions are inline so that the compiler can
+ * bsearch(3) does not tell.  The functions are inline so that the compiler can
  * inline the comparison too. */
 #ifndef MQ_BASE_SEARCH_H
 #define MQ_BASE_SEARCH_H

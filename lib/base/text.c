@@ -24,8 +24,8 @@ ascii_span(struct mq_bytes text)
 	return at;
 }
 
-/* jansson does the check. It copies its input, so long text is passed in pieces
- * that are cut between characters. */
+/* jansson does the check.  It copies its input, so long text is passed in
+ * pieces that are cut between characters. */
 bool
 mq_is_utf8(struct mq_bytes text)
 {
@@ -50,7 +50,7 @@ mq_is_utf8(struct mq_bytes text)
 	return true;
 }
 
-/* Decode the next character of non-empty text. If it is not valid UTF-8, skip
+/* Decode the next character of non-empty text.  If it is not valid UTF-8, skip
  * one byte and return ILL_FORMED. */
 static uint32_t
 decode_character(struct mq_decoder *d)
@@ -80,7 +80,7 @@ is_control(uint32_t c)
 	    (c >= 0x2066 && c <= 0x2069);
 }
 
-/* Spaces of any width, including zero. The joiners U+200C and U+200D do not
+/* Spaces of any width, including zero.  The joiners U+200C and U+200D do not
  * count, because Persian words and emoji need them. */
 static bool
 is_blank(uint32_t c)
@@ -213,7 +213,7 @@ matches_by_fnmatch(const char *glob, const char *name)
 	return matches;
 }
 
-/* Compare the text before the first wildcard directly. That rejects most names
+/* Compare the text before the first wildcard directly.  That rejects most names
  * without the cost of fnmatch. */
 bool
 mq_glob_matches(const char *glob, const char *name)

@@ -36,21 +36,21 @@ struct mq_bytes mq_trimmed(struct mq_bytes text);
  * returns NULL if it is valid. */
 const char *mq_name_fault(struct mq_bytes name);
 
-/* Is the name safe to use as a file name? A topic's name becomes part of a
+/* Is the name safe to use as a file name?  A topic's name becomes part of a
  * path, so names read from a log must pass this check. */
 bool mq_name_is_safe(struct mq_bytes name);
 
-/* Fails with EX_USAGE if the name is not valid. kind, such as "topic" or
+/* Fails with EX_USAGE if the name is not valid.  kind, such as "topic" or
  * "group", goes into the error message. */
 int mq_name_check(const char *kind, const char *name, struct mq_error *e);
 
-/* Turn non-empty text into a valid name, in place. Each forbidden or non-ASCII
+/* Turn non-empty text into a valid name, in place.  Each forbidden or non-ASCII
  * byte becomes "-", and then a leading "-" or "." becomes "_". */
 void mq_name_make(char *name);
 
 bool mq_is_glob(const char *text);
 
-/* Match a name as the shell would. "?" matches one UTF-8 character, whatever
+/* Match a name as the shell would.  "?" matches one UTF-8 character, whatever
  * the locale. */
 bool mq_glob_matches(const char *glob, const char *name);
 
@@ -62,7 +62,7 @@ void mq_buf_add_visible(struct mq_buf *b, struct mq_bytes text);
 /* Write two lower-case hex digits for each byte, and then a NUL. */
 void mq_hex_format(struct mq_bytes bytes, char *text);
 
-/* Decode hex digits of either case into text.size / 2 bytes. Returns false if
+/* Decode hex digits of either case into text.size / 2 bytes.  Returns false if
  * the text has any other character or an odd length. */
 bool mq_hex_parse(struct mq_bytes text, uint8_t *bytes);
 

@@ -6,7 +6,7 @@
 #include <stdint.h>
 
 /* Start a thread with a small stack and every signal but SIGBUS blocked, so
- * that the main thread receives the signals. Returns 0 or an errno. */
+ * that the main thread receives the signals.  Returns 0 or an errno. */
 int mq_thread_start(pthread_t *thread, void *(*run)(void *), void *arg);
 
 /* pthread_cond_timedwait with a steady-clock deadline, or MQ_NEVER. */

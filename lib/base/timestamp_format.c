@@ -1,7 +1,7 @@
 /* Printing a time in RFC 3339 form; see timestamp.h. */
 #include "base/timestamp.h"
 
-/* Write a zero-padded number and the character after it. With -j this runs for
+/* Write a zero-padded number and the character after it.  With -j this runs for
  * every message, and printf would account for most of the cost. */
 static char *
 put_field(char *to, int value, int width, char after)

@@ -1,8 +1,8 @@
 /* Parsing the times that users type; see timestamp.h.
  *
  * A calendar time is parsed into a date, a time of day and a zone, and only
- * then converted to an instant. The functions that take a "const char **s"
- * advance *s past what they recognize. Those that convert text to an instant
+ * then converted to an instant.  The functions that take a "const char **s"
+ * advance *s past what they recognize.  Those that convert text to an instant
  * return NULL on success, or else a phrase that says what is wrong. */
 #include <ctype.h>
 #include <stdlib.h>
@@ -23,7 +23,7 @@
 #define DAY_SECONDS 86400
 
 /* A date with no year is taken to be in the past, or for a due time in the
- * future. It may still be up to this far on the other side of now. */
+ * future.  It may still be up to this far on the other side of now. */
 #define YEARLESS_SLACK_SECONDS (31 * DAY_SECONDS)
 
 struct calendar_time {
@@ -79,7 +79,7 @@ parse_format(const char **s, const char *format, struct tm *tm)
 	return true;
 }
 
-/* Parse exactly count digits. The caller has checked that they are there. */
+/* Parse exactly count digits.  The caller has checked that they are there. */
 static int
 parse_digits(const char **s, int count)
 {
@@ -111,8 +111,8 @@ parse_fraction_us(const char **s)
 	return us;
 }
 
-/* Parse a year of exactly four digits. strptime alone would read 26 as the year
- * 26. */
+/* Parse a year of exactly four digits.  strptime alone would read 26 as the
+ * year 26. */
 static bool
 parse_year(const char **s, struct calendar_time *c)
 {
@@ -145,7 +145,7 @@ parse_day_name(const char **s, int64_t now_us, struct calendar_time *c)
 	return false;
 }
 
-/* Parse a date such as 20261225. The time of day may follow with no
+/* Parse a date such as 20261225.  The time of day may follow with no
  * separator. */
 static bool
 parse_compact_date(const char **s, struct calendar_time *c)
@@ -166,8 +166,8 @@ parse_compact_date(const char **s, struct calendar_time *c)
 	return true;
 }
 
-/* Parse the first two numbers of 01/02/2026, 1.2.26 or 01-02-2026. They are the
- * day and the month, in an unknown order. */
+/* Parse the first two numbers of 01/02/2026, 1.2.26 or 01-02-2026.  They are
+ * the day and the month, in an unknown order. */
 static bool
 parse_number_pair(const char **s, int pair[2])
 {
@@ -286,7 +286,7 @@ parse_compact_clock(const char **s, struct calendar_time *c)
 	return c->tm.tm_hour < 24 && c->tm.tm_min < 60;
 }
 
-/* Parse am or pm. Returns the hours to add, 0 or 12, or -1 if neither
+/* Parse am or pm.  Returns the hours to add, 0 or 12, or -1 if neither
  * follows. */
 static int
 parse_half_day(const char **s)
@@ -296,7 +296,7 @@ parse_half_day(const char **s)
 	return parse_word(s, "pm") || parse_word(s, "p.m.") ? 12 : -1;
 }
 
-/* Parse a time of day. On failure, *s and *c are unchanged. */
+/* Parse a time of day.  On failure, *s and *c are unchanged. */
 static bool
 parse_clock(const char **s, struct calendar_time *c)
 {
@@ -333,7 +333,7 @@ parse_clock(const char **s, struct calendar_time *c)
 	return true;
 }
 
-/* Parse a zone offset: +01, +0100 or +01:00. Not every C library's strptime
+/* Parse a zone offset: +01, +0100 or +01:00.  Not every C library's strptime
  * has %z. */
 static bool
 parse_offset(const char **s, struct calendar_time *c)
@@ -386,8 +386,8 @@ parse_zone(const char **s, struct calendar_time *c)
 	}
 }
 
-/* Skip what some languages print after the offset. JavaScript adds "(Central
- * European Time)" and Java "[Europe/Paris]". Go adds "CET" or "+01", and then
+/* Skip what some languages print after the offset.  JavaScript adds "(Central
+ * European Time)" and Java "[Europe/Paris]".  Go adds "CET" or "+01", and then
  * its monotonic clock, as in "m=+0.1". */
 static const char *
 skip_zone_remarks(const char *s)
@@ -421,8 +421,8 @@ local_zone_seconds(time_t instant)
 	return localtime_r(&instant, &tm) == NULL ? 0 : tm.tm_gmtoff;
 }
 
-/* Find the UTC offset at which the local clock shows the time "wall". mktime
- * would silently guess for a time that a clock change skips or repeats. Trying
+/* Find the UTC offset at which the local clock shows the time "wall".  mktime
+ * would silently guess for a time that a clock change skips or repeats.  Trying
  * the offsets of the day before and the day after detects both cases, whatever
  * the reason for the change. */
 static const char *
@@ -487,8 +487,8 @@ to_instant(struct calendar_time *c, int64_t *us)
 	return problem;
 }
 
-/* Choose the year for a date that has none, as in syslog. The date then lies in
- * the last eleven months or the next one. With "ahead", it lies in the next
+/* Choose the year for a date that has none, as in syslog.  The date then lies
+ * in the last eleven months or the next one.  With "ahead", it lies in the next
  * eleven or the last one. */
 static void
 infer_year(struct calendar_time *c, int64_t now_us, bool ahead)
@@ -560,7 +560,7 @@ parse_calendar_time(const char *text, int64_t now_us, bool ahead, int64_t *us)
 	return problem;
 }
 
-/* Does the text look like a recent Unix time? From 2001 to 2033 such a number
+/* Does the text look like a recent Unix time?  From 2001 to 2033 such a number
  * starts with 1, and its length tells its unit: 10 digits for seconds, 13 for
  * milliseconds, 16 for microseconds and 19 for nanoseconds. */
 static bool

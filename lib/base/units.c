@@ -60,7 +60,7 @@ is_among(struct mq_bytes word, const char *names)
 	return false;
 }
 
-/* Parse a term. Returns the text after it and after any blanks, or NULL if s
+/* Parse a term.  Returns the text after it and after any blanks, or NULL if s
  * does not start with a number. */
 static const char *
 parse_term(const char *s, struct term *t)
@@ -83,7 +83,7 @@ parse_term(const char *s, struct term *t)
 }
 
 /* The term's number times scale, which is at most 2^60, or UINT64_MAX on
- * overflow. The result is rounded up so that a small amount never becomes 0,
+ * overflow.  The result is rounded up so that a small amount never becomes 0,
  * which often means "off". */
 static uint64_t
 term_value(const struct term *t, uint64_t scale)
@@ -193,8 +193,8 @@ time_scale(struct mq_bytes unit)
 	return 0;
 }
 
-/* Adds the duration to *us. Returns NULL on success, or else what is wrong with
- * the text. */
+/* Adds the duration to *us.  Returns NULL on success, or else what is wrong
+ * with the text. */
 static const char *
 parse_duration(const char *s, uint64_t *us)
 {
@@ -273,7 +273,7 @@ mq_duration_parse(const char *text, int64_t *us, struct mq_error *e)
 	return 0;
 }
 
-/* Append a count and the first of the unit's names. The longest possible
+/* Append a count and the first of the unit's names.  The longest possible
  * result, "-106751990d23h59m59s999ms999us", fits in the buffer. */
 static void
 add_term(char text[MQ_UNITS_TEXT_SIZE], uint64_t count, const char *names)

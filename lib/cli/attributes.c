@@ -1,12 +1,14 @@
-/* Keys, tags and headers as they are typed, for producers and filters alike, so
- * that the text that stores a value also selects it.  mq(7) gives the rules. */
+/* Parses the keys, tags and headers given in options; cli.h declares the
+ * functions.  Producers and filters share this code, so the text that stores a
+ * value also selects it.  mq(7) gives the rules. */
 #include "base/base64.h"
 #include "base/text.h"
 #include "cli/cli.h"
 
 #define BLANKS " \t\r\n"
 
-/* Before any other character a backslash is itself, as in DOMAIN\user. */
+/* The characters that a backslash escapes.  Before any other, a backslash is an
+ * ordinary character, as in DOMAIN\user. */
 #define TAG_ESCAPES BLANKS ",*|\\"
 #define NAME_ESCAPES BLANKS "=:!<>~\\"
 
@@ -16,10 +18,11 @@ is_one_of(char byte, const char *set)
 	return byte != '\0' && strchr(set, byte) != NULL;
 }
 
-/* Decode the text up to the first unescaped byte of stops into word, without
- * the unescaped blanks at its ends.  Returns where it stopped. */
+/* Unescape the text into word, up to the first unescaped byte that is in stops,
+ * and return a pointer to that byte.  Unescaped blanks at either end are
+ * dropped, which sets *trimmed. */
 static const char *
-take_word(const char *text, const char *stops, const char *escapes,
+unescape_word(const char *text, const char *stops, const char *escapes,
     struct mq_buf *word, bool *trimmed)
 {
 	const char *at = text + strspn(text, BLANKS);
@@ -70,7 +73,7 @@ mq_cli_tags(struct mq_buf *tags, const char *list, struct mq_error *e)
 	bool trimmed;
 
 	do {
-		at = take_word(at + (count++ > 0), ",*|", TAG_ESCAPES, &tag,
+		at = unescape_word(at + (count++ > 0), ",*|", TAG_ESCAPES, &tag,
 		    &trimmed);
 		mq_buf_add_string(tags, mq_buf_bytes(&tag));
 		tags->failed |= tag.failed;
@@ -81,7 +84,8 @@ mq_cli_tags(struct mq_buf *tags, const char *list, struct mq_error *e)
 		    "\"%.200s\": tags are not patterns, and a list of them has "
 		    "commas; write \\%c for a %c in a tag",
 		    list, *at, *at);
-	/* Outside a list, a blank may as well be part of the tag as a slip. */
+	/* With a single tag, an outer blank could be either part of the tag or
+	 * a typo. */
 	if (count == 1 && trimmed)
 		return mq_refuse(e, EX_USAGE,
 		    "\"%.200s\" starts or ends with a blank; remove it, or put "
@@ -115,7 +119,7 @@ parse_header(const char *text, struct mq_buf *name, struct mq_bytes *value,
     struct mq_error *e)
 {
 	bool trimmed;
-	const char *const at = take_word(text, "=:", NAME_ESCAPES, name,
+	const char *const at = unescape_word(text, "=:", NAME_ESCAPES, name,
 	    &trimmed);
 
 	if (mq_buf_check(name, e) == -1)

@@ -57,7 +57,8 @@ mq_child_start(struct mq_child *child, char *const *argv,
 	return mq_fail(e, code, "run %s", argv[0]);
 }
 
-/* A failure is left for mq_child_wait to meet and report. */
+/* Does not reap the child.  An error counts as ended, so that mq_child_wait
+ * reports it. */
 static bool
 has_ended(pid_t pid)
 {
@@ -78,7 +79,8 @@ mq_child_ends_by(struct mq_child *child, int64_t deadline_us)
 	close_pipes(child);
 	(void)sigemptyset(&ending);
 	(void)sigaddset(&ending, SIGCHLD);
-	/* Blocked first, so that an end just after the look is not missed. */
+	/* Block SIGCHLD before checking, so that an exit just after the check
+	 * is not missed. */
 	(void)pthread_sigmask(SIG_BLOCK, &ending, &before);
 	ended = has_ended(child->pid) ||
 	    (sigtimedwait(&ending, NULL, &left) != -1 && has_ended(child->pid));

@@ -1,4 +1,5 @@
-/* Running a user's command, with no shell. */
+/* Runs a user's command, without a shell, as a child that we talk to through
+ * pipes and then wait for.  For supervised processes, see process.h. */
 #ifndef MQ_CLI_CHILD_H
 #define MQ_CLI_CHILD_H
 
@@ -9,8 +10,8 @@
 
 #include "base/error.h"
 
-/* Which of its standard files are pipes to us.  Otherwise its input is
- * /dev/null, and its output is ours. */
+/* Which of the child's standard streams are pipes to us.  Without a pipe, its
+ * input is /dev/null and its output is our standard output. */
 enum mq_child_pipes {
 	MQ_CHILD_INPUT = 1,
 	MQ_CHILD_OUTPUT = 2,
@@ -25,11 +26,13 @@ struct mq_child {
 int mq_child_start(struct mq_child *child, char *const *argv,
     enum mq_child_pipes pipes, struct mq_error *e);
 
-/* Close its pipes, and say whether it has ended by the steady deadline.  It may
- * give up sooner; once it is true, mq_child_wait does not block. */
+/* Close the child's pipes, and wait for it to exit until a steady-clock
+ * deadline.  May return false before the deadline.  Once it has returned true,
+ * mq_child_wait does not block. */
 bool mq_child_ends_by(struct mq_child *child, int64_t deadline_us);
 
-/* Close its pipes, wait for it, and return its status as a shell would. */
+/* Close the child's pipes and wait for it.  Returns its exit status, or 128
+ * plus the signal that killed it, as a shell does; or -1. */
 int mq_child_wait(struct mq_child *child, struct mq_error *e);
 
 #endif

@@ -15,7 +15,7 @@
 
 #define OPTIONS_MAX 48
 #define TIMEOUT_US (10 * MQ_SECOND)
-#define OPERAND 1 /* what getopt returns for one, given a leading '-' */
+#define OPERAND 1 /* getopt's key for an operand, in "-" mode */
 
 enum {
 	KEY_HELP = 2 * MQ_LONG_ONLY,
@@ -36,12 +36,13 @@ struct parser {
 	const struct mq_option *all[OPTIONS_MAX];
 	struct option names[OPTIONS_MAX + 1];
 	char letters[2 * OPTIONS_MAX + 3];
-	const char *values[OPTIONS_MAX]; /* the last given to each of all */
+	const char *values[OPTIONS_MAX]; /* the last value of each option */
 	size_t count;
 };
 
-/* Whoever repeats one of these may mean both values, so the later one must not
- * replace the earlier, as it does for a store, a limit or a timeout. */
+/* Options that must not be repeated with a different value, because the user
+ * may mean both values.  For the others, such as a store, a limit or a timeout,
+ * the last value wins. */
 static const char *const single_options[] = { "access", "advertise", "delay",
 	"delimiter", "etcd", "forget", "group", "key", "key-from", "names",
 	"queue", "tag-from", "tls-ca", "topic", "txn", "unique",
@@ -128,7 +129,8 @@ version(const struct mq_program *program)
 	print_and_exit(&text);
 }
 
-/* The name ends at an = or with the text. */
+/* Is there a long option with this name?  Any "=VALUE" after the name is
+ * ignored. */
 static bool
 has_option(const struct parser *parser, const char *name)
 {
@@ -158,8 +160,10 @@ add_options(struct parser *parser, const struct mq_option *option)
 	}
 }
 
-/* If one were closed, a file of the store would get its number, and then our
- * output.  Opened the wrong way round, it fails as a closed one would. */
+/* Open /dev/null on any of descriptors 0 to 2 that is closed.  Otherwise a file
+ * of the store could get that number, and our output would go into it.  The
+ * access mode is the wrong one on purpose, so that using the descriptor still
+ * fails. */
 static void
 occupy_standard_files(void)
 {
@@ -198,7 +202,8 @@ refuse_unknown(const char *option)
 	    advice != NULL ? ": " : "", advice != NULL ? advice : "");
 }
 
-/* getopt would read -tag as -t ag, and -json as -j -s on. */
+/* Refuse a long option written with one dash.  getopt would read -tag as -t ag,
+ * and -json as -j -s on. */
 static void
 check_dashes(const struct parser *parser, const char *word)
 {
@@ -268,7 +273,7 @@ check_value(struct parser *parser, size_t index, char *const *words)
 }
 
 static void
-check_habit(const struct mq_option *option, const char *value)
+check_foreign_value(const struct mq_option *option, const char *value)
 {
 	const char *const advice = value == NULL ?
 	    NULL :
@@ -288,7 +293,8 @@ operand_after(char *const *words, char *const *unread)
 	    NULL;
 }
 
-/* Which of all the options getopt has found in the word. */
+/* The index in parser->all of the option that getopt found in the word.  Exits
+ * if the option is unknown. */
 static size_t
 find_option(const struct parser *parser, int key, const char *word)
 {
@@ -296,7 +302,8 @@ find_option(const struct parser *parser, int key, const char *word)
 	char name[64];
 
 	check_dashes(parser, word);
-	/* An abbreviation would stop working when an option is added. */
+	/* Abbreviations are refused, because adding an option could break
+	 * scripts that use them. */
 	if (!is_long || has_option(parser, word + 2))
 		for (size_t i = 0; i < parser->count; i++)
 			if (parser->all[i]->key ==
@@ -310,10 +317,10 @@ find_option(const struct parser *parser, int key, const char *word)
 	refuse_unknown(name);
 }
 
-/* words is the command line from the word that holds the option, and unread is
- * the part that getopt has yet to finish. */
+/* Process one option.  words is the command line from the word that holds the
+ * option, and unread is the part that getopt has not finished with. */
 static void
-take(struct mq_cli *cli, const struct mq_program *program,
+handle_option(struct mq_cli *cli, const struct mq_program *program,
     struct parser *parser, int key, char *const *words, char *const *unread,
     void *arg)
 {
@@ -332,7 +339,7 @@ take(struct mq_cli *cli, const struct mq_program *program,
 		version(program);
 	if (option->argument != NULL)
 		check_value(parser, index, words);
-	check_habit(option,
+	check_foreign_value(option,
 	    option->argument != NULL ? optarg : operand_after(words, unread));
 	cli->timeout_given |= key == KEY_TIMEOUT;
 	if (key == 's')
@@ -356,12 +363,13 @@ mq_cli_parse(struct mq_cli *cli, const struct mq_program *program, int argc,
 
 	occupy_standard_files();
 	mq_report_begin(program->name);
-	(void)signal(SIGXFSZ, SIG_IGN); /* an error says more than a death */
+	(void)signal(SIGXFSZ, SIG_IGN); /* report EFBIG instead of dying */
 	add_options(&parser, program->options);
 	add_options(&parser, common);
 	*cli = (struct mq_cli){ .timeout_us = TIMEOUT_US };
 
-	/* Operands are gathered in the part of argv that has been read. */
+	/* Collect the operands at the start of argv, in slots that getopt has
+	 * already passed. */
 	for (;;) {
 		char *const *const words = argv + optind;
 		const int key = getopt_long(argc, argv, parser.letters,
@@ -372,8 +380,8 @@ mq_cli_parse(struct mq_cli *cli, const struct mq_program *program, int argc,
 		if (key == OPERAND)
 			argv[1 + count++] = optarg;
 		else
-			take(cli, program, &parser, key, words, argv + optind,
-			    arg);
+			handle_option(cli, program, &parser, key, words,
+			    argv + optind, arg);
 	}
 	if (program->runs_command && count > 0 && optind < argc)
 		cli->command = argv + optind;

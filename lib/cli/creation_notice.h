@@ -1,16 +1,16 @@
-/* Telling a user at a terminal that a writer has created a store or a topic, so
- * that a misspelt name is noticed.  If standard error is no terminal, these say
- * nothing and ask the store nothing. */
+/* Tells a user at a terminal when a writer creates a store or a topic, so that
+ * a misspelled name gets noticed.  If standard error is not a terminal, these
+ * functions print nothing and make no extra requests to the store. */
 #ifndef MQ_CLI_CREATION_NOTICE_H
 #define MQ_CLI_CREATION_NOTICE_H
 
 #include "cli/cli.h"
 
-/* As mq_cli_open with create. */
+/* Like mq_cli_open with create set, and reports a new store. */
 int mq_open_for_writing(const struct mq_cli *cli, struct mq **mq,
     struct mq_error *e);
 
-/* As mq_producer_open. */
+/* Like mq_producer_open, and reports a new topic. */
 int mq_open_writer(struct mq *mq, const struct mq_producer_options *options,
     struct mq_producer **producer, struct mq_error *e);
 

@@ -28,10 +28,10 @@ mq_report_name(void)
 	return name;
 }
 
-/* One write, so that lines of several processes do not mix.  There is nowhere
- * to report its failure. */
+/* Callers pass a whole line, so that lines from several processes do not mix.
+ * A failure is ignored, as there is nowhere to report it. */
 static void
-say(struct mq_bytes text)
+write_stderr(struct mq_bytes text)
 {
 	(void)mq_write_all(STDERR_FILENO, text);
 }
@@ -44,8 +44,8 @@ mq_report(const char *text)
 	mq_buf_printf(&line, "%s%s: ", progress_shown ? ERASE_LINE : "", name);
 	mq_buf_add_visible(&line, mq_bytes_of(text));
 	mq_buf_add(&line, "\n", 1);
-	say(line.failed ? mq_bytes_of("mq: out of memory\n") :
-			  mq_buf_bytes(&line));
+	write_stderr(line.failed ? mq_bytes_of("mq: out of memory\n") :
+				   mq_buf_bytes(&line));
 	mq_buf_free(&line);
 	progress_shown = false;
 }
@@ -75,7 +75,7 @@ mq_report_progress(const char *work, uint64_t done, uint64_t total)
 
 	if (done >= total) {
 		if (progress_shown)
-			say(mq_bytes_of(ERASE_LINE));
+			write_stderr(mq_bytes_of(ERASE_LINE));
 		progress_shown = false;
 		progress_due_us = 0;
 		return;
@@ -88,7 +88,7 @@ mq_report_progress(const char *work, uint64_t done, uint64_t total)
 	percent = (int)((double)done / (double)total * 100);
 	(void)snprintf(line, sizeof(line), ERASE_LINE "%s: %s [%-*.*s] %d%%",
 	    name, work, WIDTH, percent * WIDTH / 100, bar, percent);
-	say(mq_bytes_of(line));
+	write_stderr(mq_bytes_of(line));
 	progress_shown = true;
 	progress_due_us = now_us + REDRAW_US;
 }

@@ -8,13 +8,13 @@
 #define READERS "mq-tail mq-work mq-pipe"
 #define TOPIC_USERS READERS " mq-append mq-query mq-stat mq-topic"
 
-/* The first three are lists of globs, with a space after each but the last. */
-struct habit {
+/* programs, options and values are space-separated lists of globs. */
+struct foreign_usage {
 	const char *programs, *options, *values;
 	const char *advice;
 };
 
-static const struct habit unknown_options[] = {
+static const struct foreign_usage unknown_options[] = {
 	{ "mq-tail", "-[1-9] --lines", "",
 	    "-n N starts N messages before the end, and -m N stops after N" },
 	{ "mq-tail mq-work mq-query", "-c --count --max-count --max-messages",
@@ -64,7 +64,7 @@ static const struct habit unknown_options[] = {
 	    "a server is named with -s, as in -s tcp://HOST:PORT" },
 };
 
-static const struct habit misread_values[] = {
+static const struct foreign_usage misread_values[] = {
 	{ "mq-tail", "last", "+*",
 	    "-n counts from the end; to start at a message counted from the first, give -o with its offset, which counts from 0" },
 	{ "mq-tail", "last", "-*",
@@ -108,14 +108,14 @@ matches_any(const char *globs, const char *text, int flags)
 }
 
 static const char *
-find_advice(const struct habit *habits, size_t count, const char *program,
-    const char *option, const char *value)
+find_advice(const struct foreign_usage *usages, size_t count,
+    const char *program, const char *option, const char *value)
 {
 	for (size_t i = 0; i < count; i++)
-		if (matches_any(habits[i].options, option, 0) &&
-		    matches_any(habits[i].programs, program, 0) &&
-		    matches_any(habits[i].values, value, FNM_CASEFOLD))
-			return habits[i].advice;
+		if (matches_any(usages[i].options, option, 0) &&
+		    matches_any(usages[i].programs, program, 0) &&
+		    matches_any(usages[i].values, value, FNM_CASEFOLD))
+			return usages[i].advice;
 	return NULL;
 }
 

@@ -1,5 +1,5 @@
-/* Options as tail, kcat, curl, journalctl and their like spell them, and what
- * to type here in their place. */
+/* Recognizes options typed as for tail, kcat, curl, journalctl and similar
+ * tools, and says what to type in mq instead. */
 #ifndef MQ_CLI_FOREIGN_OPTIONS_H
 #define MQ_CLI_FOREIGN_OPTIONS_H
 
@@ -7,9 +7,10 @@
  * if there is none. */
 const char *mq_habit_of_option(const char *program, const char *option);
 
-/* Why a value must be refused, which another tool would read differently; NULL
- * if it need not be.  option is a long name without its dashes.  For an option
- * that takes no value, value is the word after it. */
+/* If the value suggests that the user expects another tool's meaning of the
+ * option, returns advice, and the caller refuses the value.  Otherwise returns
+ * NULL.  option is a long name without its dashes.  For an option that takes no
+ * value, value is the next word. */
 const char *mq_habit_of_value(const char *program, const char *option,
     const char *value);
 

@@ -14,7 +14,8 @@
 
 static bool wait_reported;
 
-/* False if that cannot be found out, as when a broker group is down. */
+/* Is there no such topic, or none that matches the glob?  Returns false if that
+ * cannot be found out, as when a broker group is down. */
 static bool
 is_missing(struct mq *mq, const char *topic)
 {
@@ -66,13 +67,14 @@ mq_report_missing_topics(const struct mq_cli *cli, struct mq *mq,
 	const struct mq_options quick = { .store = cli->store,
 		.timeout_us = CLUSTER_LOOKUP_US,
 		.hasty = true };
-	struct mq_error ignored; /* the consumer meets and reports the same */
+	struct mq_error ignored; /* the consumer will report it */
 	struct mq *own;
 
 	if (!read->follow || wait_reported)
 		return;
-	/* On the consumer's handle, a lookup would wait for a broker group that
-	 * is down, and hold up the messages of the others. */
+	/* In a cluster, use a separate fail-fast handle.  On the consumer's
+	 * handle the lookup would wait for a broker group that is down, and
+	 * delay the messages of the other groups. */
 	if (!mq_is_cluster_url(cli->store)) {
 		report_wait(cli->store, mq, read);
 	} else if (mq_open(&own, &quick, &ignored) == 0) {
@@ -95,7 +97,8 @@ mq_await_store(const struct mq_cli *cli, struct mq_consumer_options *read,
 			return -1;
 		if (!wait_reported)
 			report_wait(cli->store, NULL, read);
-		if (read->start == MQ_START_LAST) /* all of it will be new */
+		/* Every message will be new. */
+		if (read->start == MQ_START_LAST)
 			read->start = MQ_START_OLDEST;
 		if (mq_stop_requested() || now_us - start_us >= idle_us ||
 		    mq_clock_wall_us() > read->until_us)

@@ -28,7 +28,8 @@ mq_output_check_commit(const struct mq_output *output, struct mq_error *e)
 	    0;
 }
 
-/* The byte that a reader will split at; -1 if there is none. */
+/* The byte at which a reader of the output will split messages, or -1 if there
+ * is none. */
 static int
 separator(const struct mq_output *output)
 {
@@ -58,7 +59,8 @@ mq_output_shows_receipt(const struct mq_output *output)
 		mq_template_shows_receipt(output->template));
 }
 
-/* The next part of a message whose body must not be copied whole. */
+/* Format the next part of a message whose body is too large to copy whole.
+ * Returns 1 if more parts follow. */
 static int
 format_part(struct mq_output *output, const struct mq_message *message,
     struct mq_error *e)

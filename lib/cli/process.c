@@ -35,8 +35,9 @@ mq_process_watch(struct mq_error *e)
 
 	(void)sigemptyset(&child);
 	(void)sigaddset(&child, SIGCHLD);
-	/* If the signal were ignored there would be no status.  And only as the
-	 * reaper of orphans do we hear when a group has lost its last. */
+	/* If SIGCHLD were ignored, there would be no exit status to collect.
+	 * Becoming the reaper of orphans is the only way to learn when the last
+	 * process of a group has exited. */
 	if (signal(SIGCHLD, SIG_DFL) == SIG_ERR ||
 	    sigprocmask(SIG_BLOCK, &child, NULL) == -1 ||
 	    prctl(PR_SET_CHILD_SUBREAPER, 1UL) == -1 ||
@@ -66,7 +67,8 @@ mq_process_start(struct mq_process *process, const struct mq_command *command,
 	return -1;
 }
 
-/* A failure means that nobody is left whom we may signal. */
+/* Signal the process group, and the process itself if it has left the group.
+ * Errors are ignored: they mean that no process is left that we may signal. */
 static void
 signal_group(const struct mq_process *process, int number)
 {

@@ -1,5 +1,6 @@
-/* Processes under supervision.  Each leads a process group, so that it can be
- * ended with all that it has started, and each is killed if we die. */
+/* Supervised processes, such as mq-work's jobs.  Each leads its own process
+ * group, so that it can be killed together with its descendants, and each is
+ * killed if we die. */
 #ifndef MQ_CLI_PROCESS_H
 #define MQ_CLI_PROCESS_H
 
@@ -15,37 +16,41 @@ struct mq_command {
 	char path[PATH_MAX];
 };
 
-/* All zeros is no process. */
+/* A zeroed struct means that there is no process. */
 struct mq_process {
 	pid_t pid;
-	bool reaped; /* for whoever waits to set, with the status */
+	bool reaped; /* the caller sets this and status after waitpid */
 	int status;
 	bool ending;
-	int64_t kill_us; /* while ending: when SIGKILL is due, or MQ_NEVER */
+	int64_t kill_us; /* if ending: when to send SIGKILL, or MQ_NEVER */
 };
 
-/* Look for argv[0] in PATH, once for all its runs. */
+/* Search PATH for argv[0], once for all runs of the command. */
 int mq_command_find(struct mq_command *command, char *const *argv,
     struct mq_error *e);
 
-/* Call this first.  Returns a signalfd that is readable when there may be a
- * child to reap; orphans of our processes become our children too. */
+/* Call this before starting any process.  Returns a signalfd that is readable
+ * when there may be a child to reap.  Orphaned descendants of the processes
+ * become our children too. */
 int mq_process_watch(struct mq_error *e);
 
-/* Run the command, never through a shell.  An output of -1 leaves it ours. */
+/* Start the command, without a shell.  If output is -1, the process inherits
+ * our standard output. */
 int mq_process_start(struct mq_process *process,
     const struct mq_command *command, char *const *environment, int input,
     int output, struct mq_error *e);
 
-/* Send the group SIGTERM, and have SIGKILL follow at a steady time. */
+/* Send SIGTERM to the process group.  mq_process_tend follows it with SIGKILL
+ * at kill_us, a steady-clock time. */
 void mq_process_end(struct mq_process *process, int64_t kill_us);
 void mq_process_kill(struct mq_process *process);
 
-/* Send SIGKILL if it is due.  True once the process is reaped and, if it was
- * being ended, the rest of its group is gone or killed. */
+/* Send SIGKILL if it is due.  Returns true once the process has been reaped
+ * and, if it was being ended, the rest of its group has exited or been
+ * killed. */
 bool mq_process_tend(struct mq_process *process, int64_t now_us);
 
-/* How a reaped one ended, such as "exit status 3". */
+/* Describe how a reaped process ended, such as "exit status 3". */
 void mq_process_describe(const struct mq_process *process, char *text,
     size_t size);
 

@@ -6,7 +6,8 @@
 int
 mq_borrow(struct mq_loan *loan, int in, int out, struct mq_error *e)
 {
-	/* Both are read before either is set, as they may be one. */
+	/* Read both modes before changing either, because the two descriptors
+	 * may share one open file. */
 	*loan = (struct mq_loan){ .stream = { .in = in, .out = out } };
 	if ((loan->in_flags = fcntl(in, F_GETFL)) == -1 ||
 	    (loan->out_flags = fcntl(out, F_GETFL)) == -1)

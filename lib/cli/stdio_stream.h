@@ -1,5 +1,6 @@
-/* Making a stream of descriptors that we were started with.  Whoever started us
- * shares their blocking mode, so it has to be put back. */
+/* Uses inherited descriptors, such as standard input and output, as a
+ * non-blocking stream.  The process that started us shares their blocking mode,
+ * so mq_give_back must restore it. */
 #ifndef MQ_CLI_STDIO_STREAM_H
 #define MQ_CLI_STDIO_STREAM_H
 

@@ -11,7 +11,7 @@
 #include "base/clock.h"
 
 /* timeout(1) signals its child and then its whole process group, so a signal
- * that comes again so soon is the same request. */
+ * that repeats within this time counts as the same request. */
 #define REPEAT_US (200 * MQ_MS)
 
 static volatile sig_atomic_t caught;
@@ -19,7 +19,7 @@ static bool second_kills;
 static int event_fd = -1;
 
 static void
-note(int number)
+on_stop_signal(int number)
 {
 	const uint64_t one = 1;
 	const int saved = errno;
@@ -37,8 +37,9 @@ note(int number)
 static int
 catch_signals(struct mq_error *e)
 {
-	/* No SA_RESTART: a blocked write has to come back and look. */
-	const struct sigaction action = { .sa_handler = note,
+	/* No SA_RESTART: a blocked write must return, so that its caller can
+	 * check for a stop. */
+	const struct sigaction action = { .sa_handler = on_stop_signal,
 		.sa_flags = SA_NODEFER };
 	struct sigaction hangup;
 
@@ -82,7 +83,7 @@ mq_stop_die(int number)
 {
 	(void)signal(number, SIG_DFL);
 	(void)raise(number);
-	_exit(128 + number); /* the first process of a container gets here */
+	_exit(128 + number); /* process 1 of a container survives raise */
 }
 
 void

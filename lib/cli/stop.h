@@ -1,5 +1,5 @@
-/* Stopping cleanly on SIGTERM, SIGINT or SIGHUP.  The first asks; a second of
- * the same kills. */
+/* Stopping cleanly on SIGTERM, SIGINT or SIGHUP.  The first signal requests a
+ * stop, and a repeat of the same signal kills the process. */
 #ifndef MQ_CLI_STOP_H
 #define MQ_CLI_STOP_H
 
@@ -7,21 +7,23 @@
 
 #include "base/error.h"
 
-/* Start catching them.  Returns a descriptor that is readable once one came. */
+/* Start catching the signals.  Returns a descriptor that becomes readable when
+ * one arrives. */
 int mq_stop_catch(struct mq_error *e);
 
-/* The same, but none kills.  The descriptor is an eventfd that counts them. */
+/* Like mq_stop_catch, but a repeated signal does not kill.  The descriptor is
+ * an eventfd that counts the signals. */
 int mq_stop_catch_each(struct mq_error *e);
 
 bool mq_stop_requested(void);
 
-/* The signal that came; 0 if none has. */
+/* The last signal caught, or 0 if there has been none. */
 int mq_stop_signal(void);
 
-/* Die of the signal that came, if one did, so that the shell knows. */
+/* If a signal was caught, die of it, so that the shell sees how we ended. */
 void mq_stop_raise(void);
 
-/* Die of this one. */
+/* Die of the given signal. */
 _Noreturn void mq_stop_die(int number);
 
 #endif

@@ -3,7 +3,7 @@
 #include <strings.h>
 
 static _Noreturn void
-ask_for_one(const struct mq_verb *verbs, size_t count)
+refuse_missing_subcommand(const struct mq_verb *verbs, size_t count)
 {
 	static struct mq_buf text;
 
@@ -30,7 +30,7 @@ size_t
 mq_cli_verb(const struct mq_cli *cli, const struct mq_verb *verbs, size_t count)
 {
 	if (cli->operand_count == 0)
-		ask_for_one(verbs, count);
+		refuse_missing_subcommand(verbs, count);
 	for (size_t i = 0; i < count; i++)
 		if (strcasecmp(cli->operands[0], verbs[i].name) == 0) {
 			check_operands(cli, &verbs[i]);

@@ -1,4 +1,5 @@
-/* Programs whose first operand says what to do. */
+/* Subcommands: for programs whose first operand says what to do, as in
+ * "mq-topic create". */
 #ifndef MQ_CLI_SUBCOMMAND_H
 #define MQ_CLI_SUBCOMMAND_H
 
@@ -6,11 +7,12 @@
 
 struct mq_verb {
 	const char *name;
-	const char *needs[3]; /* what to call each operand it must have */
+	const char *needs[3]; /* names of the required operands, for errors */
 	bool takes_more;
 };
 
-/* The index of the verb that was given.  It exits on misuse. */
+/* Returns the index of the subcommand that was given, after checking its number
+ * of operands.  Exits on a usage error. */
 size_t mq_cli_verb(const struct mq_cli *cli, const struct mq_verb *verbs,
     size_t count);
 

@@ -1,4 +1,4 @@
-/* A bookmark is a reader's position in the log of one store. One bookmark
+/* A bookmark is a reader's position in the log of one store.  One bookmark
  * covers all the topics and queues that the reader reads there, and it does not
  * depend on the clock. */
 #ifndef MQ_MODEL_BOOKMARK_H

@@ -13,8 +13,9 @@
 /* The flags that a receipt starts with. */
 #define LAST 0x01U
 #define NAMES_STORE 0x02U
-#define NAMES_ATTEMPT 0x04U /* if clear, the attempt is the first or the last \
-			     */
+#define NAMES_ATTEMPT                                           \
+	0x04U /* if clear, the attempt is the first or the last \
+	       */
 
 void
 mq_receipt_format(const struct mq_lease *lease, char text[MQ_RECEIPT_SIZE])

@@ -28,15 +28,15 @@ struct mq_lease {
 void mq_receipt_format(const struct mq_lease *lease,
     char text[MQ_RECEIPT_SIZE]);
 
-/* Parse a receipt, in upper or lower case. Returns false if it is incomplete or
- * damaged. The group's name is stored in "group", and lease->group points
+/* Parse a receipt, in upper or lower case.  Returns false if it is incomplete
+ * or damaged.  The group's name is stored in "group", and lease->group points
  * there. */
 bool mq_receipt_parse(struct mq_bytes text, struct mq_lease *lease,
     char group[MQ_NAME_MAX + 1]);
 
-/* The minimum delay after a failed attempt. It is first_us after attempt 1, and
- * then doubles up to ten minutes. A first_us above ten minutes is used as it
- * is. */
+/* The minimum delay after a failed attempt.  It is first_us after attempt 1,
+ * and then doubles up to ten minutes.  A first_us above ten minutes is used as
+ * it is. */
 int64_t mq_backoff_least_us(int64_t first_us, uint32_t attempt);
 
 /* mq_backoff_least_us plus jitter of up to a quarter of it, so that messages

@@ -1,4 +1,4 @@
-/* A message as programs see it. The struct does not own the bytes that it
+/* A message as programs see it.  The struct does not own the bytes that it
  * points to. */
 #ifndef MQ_MODEL_MESSAGE_H
 #define MQ_MODEL_MESSAGE_H
@@ -17,7 +17,7 @@ struct mq_id {
 };
 
 struct mq_message {
-	/* Set by the producer. Any of these may be absent. */
+	/* Set by the producer.  Any of these may be absent. */
 	struct mq_bytes body;
 	struct mq_bytes key;
 	struct mq_bytes tag;	 /* UTF-8 */
@@ -45,22 +45,22 @@ int mq_message_check(const struct mq_message *message, size_t max_message,
 
 void mq_id_format(const struct mq_id *id, char text[MQ_ID_TEXT_SIZE]);
 
-/* Parse an id. Returns false unless the text starts with exactly 32 hex
+/* Parse an id.  Returns false unless the text starts with exactly 32 hex
  * digits. */
 bool mq_id_parse(const char *text, struct mq_id *id);
 
 void mq_take_id(struct mq_decoder *d, struct mq_id *id);
 
-/* Headers are packed as pairs of length-prefixed strings. This adds one
+/* Headers are packed as pairs of length-prefixed strings.  This adds one
  * pair. */
 void mq_header_add(struct mq_buf *headers, struct mq_bytes name,
     struct mq_bytes value);
 
-/* Remove the first header from *headers. Returns false if none is left. */
+/* Remove the first header from *headers.  Returns false if none is left. */
 bool mq_header_next(struct mq_bytes *headers, struct mq_bytes *name,
     struct mq_bytes *value);
 
-/* The value of the first header with this name. Its data is NULL if there is
+/* The value of the first header with this name.  Its data is NULL if there is
  * none. */
 struct mq_bytes mq_header_find(struct mq_bytes headers, struct mq_bytes name);
 

@@ -8,7 +8,7 @@
 
 #define QUEUES_MAX 65536
 
-/* Remove the first name from the comma-separated *list and return it. *list
+/* Remove the first name from the comma-separated *list and return it.  *list
  * becomes NULL after the last name. */
 static struct mq_bytes
 split_name(const char **list)

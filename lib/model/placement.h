@@ -1,5 +1,5 @@
 /* A placement says how a topic's queues are spread over the broker groups of a
- * cluster. With a list of n groups, queue q is on the group at index q % n.
+ * cluster.  With a list of n groups, queue q is on the group at index q % n.
  * Every group that has the topic keeps a copy of the placement in the topic's
  * settings. */
 #ifndef MQ_MODEL_PLACEMENT_H
@@ -7,19 +7,19 @@
 
 #include "model/message.h"
 
-/* The buffer size for a comma-separated list of broker groups. Two such lists
+/* The buffer size for a comma-separated list of broker groups.  Two such lists
  * fit in a topic frame. */
 #define MQ_BROKERS_SIZE 1792
 
-/* All zeros for a topic that is in a single store. In a change that a user
+/* All zeros for a topic that is in a single store.  In a change that a user
  * requests, only "brokers" is set. */
 struct mq_placement {
 	char brokers[MQ_BROKERS_SIZE];
 	uint64_t version;
 	char self[MQ_NAME_MAX + 1]; /* the group that holds this copy */
 
-	/* The target of a move in progress. During the move, a queue whose keys
-	 * will go elsewhere accepts no messages. */
+	/* The target of a move in progress.  During the move, a queue whose
+	 * keys will go elsewhere accepts no messages. */
 	uint32_t next_queues; /* 0 if no move is in progress */
 	char next_brokers[MQ_BROKERS_SIZE];
 };
@@ -35,21 +35,21 @@ uint32_t mq_brokers_count(const char *list);
  * the list. */
 uint32_t mq_brokers_index(const char *list, const char *broker);
 
-/* Find the broker group that holds the queue. The list must not be empty. */
+/* Find the broker group that holds the queue.  The list must not be empty. */
 void mq_brokers_home(const char *list, uint32_t queue,
     char broker[MQ_NAME_MAX + 1]);
 
 bool mq_placement_equal(const struct mq_placement *a,
     const struct mq_placement *b);
 
-/* Parse one line written by mq_placement_encode. Returns 1 on success, 0 if the
- * line is not about placement, or -1. */
+/* Parse one line written by mq_placement_encode.  Returns 1 on success, 0 if
+ * the line is not about placement, or -1. */
 int mq_placement_take(struct mq_placement *p, const char *line,
     struct mq_error *e);
 void mq_placement_encode(const struct mq_placement *p, struct mq_buf *out);
 
 /* One broker group's share of a placement: its index and the number of groups,
- * now and after the move. "growing" means that the move changes the number of
+ * now and after the move.  "growing" means that the move changes the number of
  * queues. */
 struct mq_stake {
 	uint32_t index, count, next_index, next_count;
@@ -65,8 +65,8 @@ mq_stake_owns(const struct mq_stake *stake, uint32_t queue)
 	return stake->count > 0 && queue % stake->count == stake->index;
 }
 
-/* May the broker group append to the queue? It must own the queue, and any move
- * in progress must leave the queue's keys where they are. */
+/* May the broker group append to the queue?  It must own the queue, and any
+ * move in progress must leave the queue's keys where they are. */
 static inline bool
 mq_stake_is_open(const struct mq_stake *stake, uint32_t queue)
 {

@@ -9,7 +9,7 @@
 #define MQ_LOCATION_SIZE 1024
 
 /* An epoch is a stretch of the log within which history cannot have forked; see
- * mq-store(5). Its term is the number of promotions up to and including it. */
+ * mq-store(5).  Its term is the number of promotions up to and including it. */
 struct mq_epoch {
 	uint64_t position, number, term;
 	struct mq_id id;
@@ -40,7 +40,7 @@ enum mq_detail {
 	MQ_OF_HISTORY
 };
 
-/* A store's replication status. Zero it before the first use; it can then be
+/* A store's replication status.  Zero it before the first use; it can then be
  * filled in repeatedly. */
 struct mq_description {
 	struct mq_id store_id;
@@ -69,7 +69,7 @@ mq_takes_writes(const struct mq_description *d)
 	    (d->mandate == MQ_UNELECTED || d->mandate == MQ_IN_OFFICE);
 }
 
-/* A position in a log, with the epoch mark of the frame before it. The mark
+/* A position in a log, with the epoch mark of the frame before it.  The mark
  * tells apart logs whose histories have forked. */
 struct mq_landmark {
 	uint64_t position;
@@ -87,13 +87,13 @@ struct mq_holding {
 	 * plenty of room. */
 	uint32_t room_kib;
 
-	/* The replica's last frame. Both are 0 if that frame is padding or the
+	/* The replica's last frame.  Both are 0 if that frame is padding or the
 	 * log is empty. */
 	uint64_t last_position;
 	uint32_t last_checksum;
 
 	/* Under mq-elect, the replica's incarnation: a number that changes
-	 * whenever the replica may have lost part of its log. Otherwise 0. */
+	 * whenever the replica may have lost part of its log.  Otherwise 0. */
 	uint64_t life;
 };
 
@@ -111,7 +111,7 @@ struct mq_shipment {
 	struct mq_landmark whole;
 
 	/* In the first chunk sent to a replica whose disk is full, the space
-	 * that a copy of the whole log needs. Otherwise 0. */
+	 * that a copy of the whole log needs.  Otherwise 0. */
 	uint64_t log_bytes;
 };
 
@@ -128,13 +128,13 @@ struct mq_reference {
 void mq_description_free(struct mq_description *d);
 
 /* The epoch mark of the frame that contains position, given an array of struct
- * mq_epoch. Returns 0 if the position is before the first epoch. */
+ * mq_epoch.  Returns 0 if the position is before the first epoch. */
 uint32_t mq_epochs_mark(const struct mq_buf *epochs, uint64_t position);
 
 void mq_host_name(char host[MQ_HOST_SIZE]);
 
 /* Convert a store's location as seen on "host" to one that works on this
- * machine. A directory on another machine becomes an ssh:// URL. */
+ * machine.  A directory on another machine becomes an ssh:// URL. */
 int mq_location_from(const char *host, const char *location,
     char here[MQ_LOCATION_SIZE], struct mq_error *e);
 

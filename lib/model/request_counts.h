@@ -5,7 +5,7 @@
 #include <stdint.h>
 
 /* Bucket i of the histogram counts the requests that took at most
- * MQ_QUICKEST_US << i and fit no earlier bucket. The last bucket counts all
+ * MQ_QUICKEST_US << i and fit no earlier bucket.  The last bucket counts all
  * slower requests. */
 #define MQ_TIME_BUCKETS 20
 #define MQ_QUICKEST_US 16

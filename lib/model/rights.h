@@ -21,7 +21,7 @@ enum mq_realm {
 	MQ_OF_TRANSACTION
 };
 
-/* A rights check. A zeroed struct allows everything. */
+/* A rights check.  A zeroed struct allows everything. */
 struct mq_guard {
 	bool (*allows)(const void *arg, unsigned int rights, enum mq_realm,
 	    const char *name);

@@ -20,7 +20,7 @@ enum kind {
 	DURATION
 };
 
-/* A keyword and its value. If several keywords have the same value, the first
+/* A keyword and its value.  If several keywords have the same value, the first
  * is printed. */
 struct word {
 	const char *text;
@@ -75,9 +75,9 @@ mq_setting_name(enum mq_setting setting)
 	return rules[setting].name;
 }
 
-/* Is the text a bare number of 2 or more? Elsewhere in mq that means seconds,
+/* Is the text a bare number of 2 or more?  Elsewhere in mq that means seconds,
  * but it means days to find(1) and milliseconds to Kafka, and a wrong max-age
- * deletes messages. 0 and 1 are allowed because scripts use them to expire
+ * deletes messages.  0 and 1 are allowed because scripts use them to expire
  * everything. */
 static bool
 lacks_unit(const char *text)
@@ -162,8 +162,8 @@ static const struct {
 	{ "auto.create.topics.enable", "mq-topic defaults auto-create=no" },
 };
 
-/* Compare the text with a key, ignoring case. "_" matches "-", because the JSON
- * of mq-topic list spells the names that way. */
+/* Compare the text with a key, ignoring case.  "_" matches "-", because the
+ * JSON of mq-topic list spells the names that way. */
 static bool
 is_key(struct mq_bytes text, const char *key)
 {

@@ -38,7 +38,7 @@ enum mq_unread {
 #define MQ_CONSUMED (UINT64_MAX - 1)
 #define MQ_AUTO UINT64_MAX
 
-/* A zeroed struct has nothing set. Durations are in microseconds. */
+/* A zeroed struct has nothing set.  Durations are in microseconds. */
 struct mq_settings {
 	uint32_t given;	  /* bit i is set if setting i has a value */
 	uint32_t cleared; /* in a change: bits to reset to the default */
@@ -58,7 +58,7 @@ int mq_setting_parse(enum mq_setting setting, const char *text, uint64_t *value,
 void mq_setting_format(enum mq_setting setting, uint64_t value,
     char text[MQ_UNITS_TEXT_SIZE]);
 
-/* Parse KEY=VALUE into settings. KEY must be "brokers" or one of the first
+/* Parse KEY=VALUE into settings.  KEY must be "brokers" or one of the first
  * count settings, where count is MQ_TOPIC_SETTINGS or MQ_SETTINGS. */
 int mq_settings_assign(struct mq_settings *settings, const char *text,
     size_t count, struct mq_error *e);
@@ -68,7 +68,7 @@ int mq_settings_assign(struct mq_settings *settings, const char *text,
 int mq_settings_take(struct mq_settings *settings, const char *line,
     size_t count, struct mq_error *e);
 
-/* Parse lines of KEY=VALUE as people write them in a file. Comments, blank
+/* Parse lines of KEY=VALUE as people write them in a file.  Comments, blank
  * lines, CRLF and a byte order mark are allowed. */
 int mq_settings_parse(struct mq_settings *settings, const char *text,
     size_t count, struct mq_error *e);
@@ -84,12 +84,12 @@ void mq_settings_apply(struct mq_settings *settings,
     const struct mq_settings *change);
 
 /* Fill in each value that is not set from defaults, or from mq's built-in
- * defaults if that is NULL. settings->given does not change. */
+ * defaults if that is NULL.  settings->given does not change. */
 void mq_settings_complete(struct mq_settings *settings,
     const struct mq_settings *defaults);
 
 /* Convert to and from the form stored in the log: a line of KEY=VALUE for each
- * setting that is set. Decoding skips lines that it does not understand. */
+ * setting that is set.  Decoding skips lines that it does not understand. */
 void mq_settings_encode(const struct mq_settings *settings, struct mq_buf *out);
 void mq_settings_decode(struct mq_settings *settings, const char *text);
 

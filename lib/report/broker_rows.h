@@ -4,7 +4,8 @@
 
 #include "mq.h"
 
-/* Each adds one, or its JSON Lines, from what mq_brokers gives. */
+/* Each function adds one table, or its JSON Lines, to out.  brokers is the
+ * array that mq_brokers fills in. */
 void mq_add_brokers(const struct mq_buf *brokers, bool json,
     struct mq_buf *out);
 void mq_add_nodes(const struct mq_buf *brokers, bool json, struct mq_buf *out);

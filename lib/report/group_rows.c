@@ -10,7 +10,8 @@
 
 #define DIGITS "0123456789"
 
-/* A table gives it in any unit. */
+/* JSON always gives the age in seconds, and says so in the name.  A table
+ * chooses the unit. */
 static const char *
 age_column(bool json)
 {
@@ -79,7 +80,7 @@ mq_add_groups(const struct mq_survey *survey, bool json, const char *type,
 	mq_listing_render(&listing, out);
 }
 
-/* Of the topic that the queue belongs to. */
+/* How many of the group's members read the topic that the queue belongs to. */
 static uint32_t
 members_of(const struct mq_survey *by_topic, const struct mq_lag *queue)
 {
@@ -91,7 +92,8 @@ members_of(const struct mq_survey *by_topic, const struct mq_lag *queue)
 	return topic == NULL ? 0 : topic->members;
 }
 
-/* Only a survey by topic counts members. */
+/* by_topic supplies the number of members, which the statistics by queue
+ * lack. */
 static void
 add_cursors(const struct mq_survey *survey, const struct mq_survey *by_topic,
     bool json, struct mq_buf *out)

@@ -6,7 +6,7 @@
 
 #include "base/clock.h"
 
-/* Two or three digits, and a prefix. */
+/* Print a value with up to three digits and a prefix such as k or M. */
 static struct mq_human
 scaled(double value, double base)
 {
@@ -100,7 +100,8 @@ measure(struct mq_bytes text, size_t *width)
 	if (text.data[0] < 0x80)
 		return 1;
 	if (!in_utf8)
-		(void)setlocale(LC_CTYPE, "C.UTF-8"); /* or each byte counts */
+		/* Else each byte is a column. */
+		(void)setlocale(LC_CTYPE, "C.UTF-8");
 	in_utf8 = true;
 	size = mbrtowc(&c, (const char *)text.data, text.size, &state);
 	if (size > text.size)
@@ -110,7 +111,8 @@ measure(struct mq_bytes text, size_t *width)
 	return size;
 }
 
-/* Returns how many bytes fit in *room, and takes their width off it. */
+/* Returns how many bytes of the text fit in *room columns, and subtracts their
+ * width from *room. */
 static size_t
 fit(struct mq_bytes text, size_t *room)
 {

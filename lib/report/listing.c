@@ -18,7 +18,8 @@ add_json(const char *text, size_t size, void *buf)
 	return 0;
 }
 
-/* Takes over value, which is NULL if it could not be made. */
+/* Add a cell to the current JSON row.  Takes ownership of value, which is NULL
+ * if creating it failed. */
 static void
 add_member(struct mq_listing *listing, json_t *value)
 {

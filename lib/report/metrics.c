@@ -9,10 +9,11 @@ enum form {
 	COUNT,	     /* uint64_t */
 	SMALL_COUNT, /* uint32_t */
 	SECONDS,     /* int64_t of microseconds; MQ_NEVER has no sample */
-	RATE	     /* uint64_t, within MQ_RECENT_US */
+	RATE	     /* uint64_t: a count over the last MQ_RECENT_US */
 };
 
-/* A member of a row's struct.  Names that end in _total are counters. */
+/* A metric whose value is the member at offset "at" in a row's struct.  Names
+ * that end in _total are counters, and the rest are gauges. */
 struct metric {
 	const char *name, *help;
 	enum form form;
@@ -22,7 +23,7 @@ struct metric {
 #define TOPIC(member) offsetof(struct mq_topic_figures, member)
 #define LAG(member) offsetof(struct mq_lag, member)
 #define SPACE(member) offsetof(struct mq_space, member)
-#define STANDING(member) offsetof(struct mq_description, member)
+#define STATUS(member) offsetof(struct mq_description, member)
 #define REPLICA(member) offsetof(struct replica_row, member)
 #define BROKER(member) offsetof(struct broker_row, member)
 #define NODE(member) offsetof(struct node_row, member)
@@ -69,7 +70,8 @@ static const struct metric lag_metrics[] = {
 	    LAG(retries) },
 };
 
-/* It has no topic label, so that a sum counts each letter once. */
+/* This metric has no topic label, so that a sum counts each dead letter
+ * once. */
 static const struct metric dead_metric = { "mq_group_dead_letters",
 	"Messages that ran out of attempts.", COUNT, LAG(dead) };
 
@@ -80,13 +82,13 @@ static const struct metric space_metrics[] = {
 	    COUNT, SPACE(free_bytes) },
 };
 
-static const struct metric standing_metrics[] = {
+static const struct metric status_metrics[] = {
 	{ "mq_store_epoch", "Number of the log's last epoch.", COUNT,
-	    STANDING(epoch) },
+	    STATUS(epoch) },
 	{ "mq_store_term", "Promotions in the log's history.", COUNT,
-	    STANDING(term) },
+	    STATUS(term) },
 	{ "mq_store_position_bytes", "Where the log ends.", COUNT,
-	    STANDING(end) },
+	    STATUS(end) },
 };
 
 static const struct metric replica_metrics[] = {
@@ -101,10 +103,11 @@ static const struct metric replica_metrics[] = {
 static const struct metric in_sync_metric = { "mq_replica_in_sync",
 	"1 while writes wait for the replica.", COUNT, REPLICA(in_sync) };
 
-static const struct metric horizon_metric = { "mq_store_horizon_bytes",
-	"How much of the log readers see.", COUNT, STANDING(horizon) };
+static const struct metric high_watermark_metric = { "mq_store_horizon_bytes",
+	"How much of the log readers see.", COUNT, STATUS(horizon) };
 
-/* A group that is down has the first, and one without elections three. */
+/* A broker group that is down has only the first of these metrics.  One that is
+ * not under mq-elect has the first three. */
 static const struct metric broker_metrics[] = {
 	{ "mq_broker_up", "1 while the group's primary answers.", COUNT,
 	    BROKER(up) },
@@ -220,7 +223,8 @@ add_sample(struct mq_buf *out, const struct metric *metric, const void *row,
 		    metric->form == COUNT ? value.count : value.small);
 }
 
-/* Up to the value; limit is NULL for none. */
+/* Add a sample's name and labels, but not its value.  limit is the "le" label
+ * of a bucket, or NULL. */
 static void
 begin_request_sample(struct mq_buf *out, const char *name,
     const struct mq_request_figures *kind, const char *limit)
@@ -310,8 +314,8 @@ add_election(struct mq_buf *out, const struct mq_description *d)
 	for (enum mq_mandate m = MQ_NO_MANDATE; m <= MQ_IN_OFFICE; m++)
 		mq_buf_printf(out, MANDATE "{mandate=\"%s\"} %d\n",
 		    mq_mandate_name(m), d->mandate == m);
-	add_heading(out, &horizon_metric);
-	add_sample(out, &horizon_metric, d, (struct labels){ 0 });
+	add_heading(out, &high_watermark_metric);
+	add_sample(out, &high_watermark_metric, d, (struct labels){ 0 });
 	add_heading(out, &in_sync_metric);
 	add_replica_samples(out, &in_sync_metric, NULL, d);
 }
@@ -332,7 +336,7 @@ add_broker_sample(struct mq_buf *out, size_t metric,
 		    (struct labels){ .broker = broker->name });
 }
 
-/* An address need not be UTF-8, as a label must. */
+/* A label must be UTF-8 and an address might not be, so it is escaped. */
 static void
 add_node_samples(struct mq_buf *out, const struct metric *metric,
     const struct mq_broker *broker)
@@ -382,7 +386,7 @@ add_cluster(struct mq_buf *out, const struct mq_broker *all, size_t count)
 			    &all[i].primary);
 }
 
-/* A path need not be UTF-8, as a label must. */
+/* A label must be UTF-8 and a path might not be, so it is escaped. */
 static void
 add_primary(struct mq_buf *out, const char *location)
 {
@@ -400,9 +404,10 @@ add_primary(struct mq_buf *out, const char *location)
 	mq_buf_free(&text);
 }
 
-/* Both roles have a sample, so that a promotion ends no series. */
+/* Both roles always have a sample, so that a promotion does not end a time
+ * series. */
 static void
-add_standing(struct mq_buf *out, const struct mq_description *d)
+add_replication(struct mq_buf *out, const struct mq_description *d)
 {
 	add_typed_heading(out, ROLE, "1 for the role that the store has.",
 	    "gauge");
@@ -411,9 +416,9 @@ add_standing(struct mq_buf *out, const struct mq_description *d)
 		    mq_role_name(replica), d->replica == replica);
 	if (d->replica)
 		add_primary(out, d->primary);
-	for (size_t m = 0; m < MQ_COUNT(standing_metrics); m++) {
-		add_heading(out, &standing_metrics[m]);
-		add_sample(out, &standing_metrics[m], d, (struct labels){ 0 });
+	for (size_t m = 0; m < MQ_COUNT(status_metrics); m++) {
+		add_heading(out, &status_metrics[m]);
+		add_sample(out, &status_metrics[m], d, (struct labels){ 0 });
 	}
 	add_replicas(out, d);
 	if (d->mandate != MQ_UNELECTED)
@@ -456,7 +461,7 @@ mq_add_metrics(const struct mq_figures *figures, struct mq_buf *out)
 		    (struct labels){ 0 });
 	}
 	if (figures->standing.known)
-		add_standing(out, &figures->standing.description);
+		add_replication(out, &figures->standing.description);
 	if (brokers->size > 0)
 		add_cluster(out, MQ_BUF_ITEMS(brokers, struct mq_broker),
 		    MQ_BUF_COUNT(brokers, struct mq_broker));

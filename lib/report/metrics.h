@@ -1,4 +1,4 @@
-/* The figures in the text format of Prometheus. */
+/* A store's statistics in the Prometheus text format. */
 #ifndef MQ_REPORT_METRICS_H
 #define MQ_REPORT_METRICS_H
 
@@ -6,7 +6,8 @@
 
 void mq_add_metrics(const struct mq_figures *figures, struct mq_buf *out);
 
-/* Of mq-http's own requests: struct mq_request_figures. */
+/* Add the metrics of mq-http's own requests, from an array of struct
+ * mq_request_figures. */
 void mq_add_http_metrics(const struct mq_buf *requests, struct mq_buf *out);
 
 int mq_print_metrics(const struct mq_figures *figures, struct mq_error *e);

@@ -31,8 +31,8 @@ mq_add_topics(const struct mq_survey *survey, bool json, const char *type,
 	mq_listing_render(&listing, out);
 }
 
-/* An estimate, as if the times in a bucket were evenly spread.  Of the last,
- * only where it starts is known. */
+/* Estimate a quantile, assuming that the times in each bucket are evenly
+ * spread.  The last bucket has no upper limit, so its lower limit is used. */
 static int64_t
 quantile_us(const struct mq_request_figures *kind, double share)
 {
@@ -186,7 +186,7 @@ add_cluster(const struct mq_buf *brokers, bool json, struct mq_buf *out)
 }
 
 static void
-add_standing(const struct mq_description *d, bool json, struct mq_buf *out)
+add_replication(const struct mq_description *d, bool json, struct mq_buf *out)
 {
 	static const char *const columns[] = { ROLE_COLUMNS };
 	struct mq_listing listing = { columns, role_columns(d), .json = false };
@@ -200,8 +200,8 @@ add_standing(const struct mq_description *d, bool json, struct mq_buf *out)
 	mq_buf_add(out, "\n", 1);
 }
 
-/* In JSON the role is here.  As a table it is apart, so that the columns of
- * this one are the same for every store. */
+/* In JSON, the store's row includes its role.  In tables the role has a table
+ * of its own, so that this one has the same columns for every store. */
 static void
 add_store(const char *store, const struct mq_figures *figures, bool json,
     struct mq_buf *out)
@@ -229,7 +229,7 @@ mq_add_copies(const char *store, const struct mq_figures *figures, bool json,
     struct mq_buf *out)
 {
 	if (mq_is_replicated(&figures->standing))
-		add_standing(&figures->standing.description, json, out);
+		add_replication(&figures->standing.description, json, out);
 	add_cluster(&figures->standing.brokers, json, out);
 	add_store(store, figures, json, out);
 }

@@ -1,21 +1,22 @@
-/* The figures of a store, and the listings of them that mq-stat prints. */
+/* Collects a store's statistics, and formats the listings that mq-stat
+ * prints. */
 #ifndef MQ_REPORT_STATS_H
 #define MQ_REPORT_STATS_H
 
 #include "mq.h"
 #include "report/listing.h"
 
-/* Messages a second, of late. */
+/* Messages per second over the last MQ_RECENT_US. */
 static inline double
 mq_recent_rate(const struct mq_topic_figures *topic)
 {
 	return (double)topic->recent * MQ_SECOND / MQ_RECENT_US;
 }
 
-/* A store among its copies, or a cluster's broker groups.  All zeros to begin.
- */
+/* The replication status of a store, or the broker groups of a cluster.  Zero
+ * this before the first use. */
 struct mq_standing {
-	bool known; /* a server from before replication cannot tell */
+	bool known; /* is description set? An old server has none */
 	struct mq_description description;
 	struct mq_buf brokers; /* struct mq_broker */
 };
@@ -24,7 +25,8 @@ int mq_standing_take(struct mq *mq, struct mq_standing *standing,
     struct mq_error *e);
 void mq_standing_free(struct mq_standing *standing);
 
-/* Is it a replica, has it any, or was it ever promoted? */
+/* Is the store a replica, does it have replicas, was it ever promoted, or is it
+ * under mq-elect? */
 static inline bool
 mq_is_replicated(const struct mq_standing *standing)
 {
@@ -50,14 +52,16 @@ mq_replica_lag_bytes(const struct mq_description *d,
 
 const char *mq_mandate_name(enum mq_mandate mandate);
 
-/* The cells of a store's replica.  The last is there only under mq-elect. */
+/* The columns that describe a replica.  mq_add_replica fills in the last one
+ * only under mq-elect. */
 #define MQ_REPLICA_COLUMNS(json)                             \
 	"replica", "attached", (json) ? "lag_bytes" : "lag", \
 	    (json) ? "lag_seconds" : "behind", "in_sync"
 void mq_add_replica(struct mq_listing *listing, const struct mq_description *d,
     size_t index);
 
-/* A path need not be UTF-8, as JSON must. */
+/* Add a path or an address as a cell.  It is escaped, because JSON must be
+ * UTF-8 and a path might not be. */
 void mq_add_location(struct mq_listing *listing, const char *location);
 
 /* All that mq-stat shows. */
@@ -68,7 +72,7 @@ struct mq_figures {
 	struct mq_standing standing;
 };
 
-/* missing is as for mq_is_showable. */
+/* Collect the statistics.  For missing, see mq_is_showable in listing.h. */
 int mq_figures_take(struct mq *mq, const struct mq_survey_options *wanted,
     struct mq_figures *figures, struct mq_error *missing, struct mq_error *e);
 void mq_figures_free(struct mq_figures *figures);
@@ -76,11 +80,13 @@ void mq_figures_free(struct mq_figures *figures);
 int mq_print_store(const char *store, const struct mq_figures *figures,
     bool json, struct mq_error *e);
 
-/* The last of what mq_print_store shows: replicas, broker groups, the store. */
+/* Add the final tables of mq_print_store: the replicas, the broker groups and
+ * the store. */
 void mq_add_copies(const char *store, const struct mq_figures *figures,
     bool json, struct mq_buf *out);
 
-/* A row for each topic.  type may be NULL. */
+/* Add a row for each topic.  type is the "type" member of each JSON object, or
+ * NULL for none. */
 void mq_add_topics(const struct mq_survey *survey, bool json, const char *type,
     struct mq_buf *out);
 

@@ -29,7 +29,7 @@ mq_add_topic_list(struct mq *mq, const struct mq_buf *names, bool json,
 		struct mq_settings settings;
 
 		if (mq_topic_settings(mq, name, &settings, e) == -1) {
-			/* It may just have been deleted. */
+			/* Skip a topic that has just been deleted. */
 			if (e->status != EX_NOINPUT &&
 			    !mq_is_showable(-1, e, missing))
 				rc = -1;

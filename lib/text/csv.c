@@ -1,13 +1,14 @@
-/* A quote opens a quoted cell only as the cell's first character but for
- * spaces. If other text follows the closing quote, as in `"Hi" she said`, the
- * cell was plain text after all; but if it had spanned lines by then, a quote
- * has been left open, and rows would be joined by mistake. */
+/* A quote opens a quoted cell only if it is the cell's first character, apart
+ * from spaces.  If other text follows the closing quote, as in `"Hi" she said`,
+ * the cell is treated as plain text after all.  The exception is a cell that
+ * has already spanned lines: then a quote must have been left open, and going
+ * on would join rows by mistake. */
 #include "text/csv.h"
 
 #include "base/lines.h"
 #include "base/text.h"
 
-typedef uint8_t lanes __attribute__((vector_size(16)));
+typedef uint8_t byte_vector __attribute__((vector_size(16)));
 
 int
 mq_csv_check_delimiter(struct mq_bytes text, uint8_t delimiter,
@@ -17,7 +18,8 @@ mq_csv_check_delimiter(struct mq_bytes text, uint8_t delimiter,
 	const struct mq_bytes second = mq_lines_take_one(&text, '\n');
 	const size_t quotes = mq_lines_count(first, '"');
 
-	/* A line that is one quoted cell, or starts one, may hold anything. */
+	/* A line that is a single quoted cell, or that starts one, may contain
+	 * any delimiter. */
 	if (mq_lines_count(first, delimiter) > 0 || quotes == 2 ||
 	    quotes % 2 == 1)
 		return 0;
@@ -34,17 +36,18 @@ mq_csv_check_delimiter(struct mq_bytes text, uint8_t delimiter,
 	return 0;
 }
 
-/* Where the next quote, CR or LF is; the size if there is none.  Every byte of
- * the input passes through here, so it tests 16 at a time. */
+/* The index of the next quote, CR or LF, or text.size if there is none.  Every
+ * input byte passes through here, so this tests 16 at a time. */
 static inline size_t
 find_special(struct mq_bytes text, size_t at)
 {
-	for (; at + sizeof(lanes) <= text.size; at += sizeof(lanes)) {
+	for (; at + sizeof(byte_vector) <= text.size;
+	     at += sizeof(byte_vector)) {
 		uint64_t hits[2];
-		lanes bytes;
+		byte_vector bytes;
 
 		memcpy(&bytes, text.data + at, sizeof(bytes));
-		bytes = (lanes)((bytes == '"') | (bytes == '\r') |
+		bytes = (byte_vector)((bytes == '"') | (bytes == '\r') |
 		    (bytes == '\n'));
 		memcpy(hits, &bytes, sizeof(hits));
 		if ((hits[0] | hits[1]) == 0)
@@ -69,8 +72,8 @@ starts_cell(struct mq_bytes text, size_t at, uint8_t delimiter)
 	    mq_without_bom(mq_bytes_at(text.data, at)).size == 0;
 }
 
-/* Look at one byte after a quote in a quoted cell.  False if that shows that a
- * quote was left open. */
+/* Process one byte that follows a possible closing quote.  Returns false if it
+ * shows that a quote was left open. */
 static bool
 step_after_quote(struct mq_csv *csv, struct mq_bytes text, uint8_t delimiter)
 {
@@ -93,7 +96,7 @@ step_after_quote(struct mq_csv *csv, struct mq_bytes text, uint8_t delimiter)
 	return true;
 }
 
-/* csv->at is on a CR or LF outside quotes. */
+/* Finish the row.  csv->at must be on a CR or LF outside quotes. */
 static enum mq_csv_result
 end_row(struct mq_csv *csv, struct mq_bytes text, bool ended,
     struct mq_csv_row *row)

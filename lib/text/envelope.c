@@ -1,6 +1,6 @@
-/* jansson writes all the JSON and reads all but the plainest, and libresolv
- * does the base64.  A parsed message points into jansson's own strings, so text
- * is not copied again. */
+/* jansson writes all the JSON, and parses every envelope that the fast path in
+ * envelope_plain.c does not handle.  A parsed message points into jansson's own
+ * strings, so text is not copied again. */
 #include <errno.h>
 #include <jansson.h>
 #include <stdio.h>
@@ -39,7 +39,8 @@ static const char *const field_names[] = {
 	[HEADERS] = "headers",
 	[EVENT_TIME] = "event_time",
 	[UNIQUE] = "unique",
-	/* The store gives these afresh, so on input they are ignored. */
+	/* The store assigns these fields itself, so they are ignored on
+	 * input. */
 	[FIELD_COUNT] = "topic",
 	"queue",
 	"offset",
@@ -80,7 +81,8 @@ load(struct mq_bytes text, size_t flags, json_error_t *error)
 	    LOAD_FLAGS | flags, error);
 }
 
-/* jansson stops at an integer past 63 bits, yet ids of 20 digits are common. */
+/* Parse a line that has integers too large for jansson's 63 bits, by quoting
+ * them first.  Ids of 20 digits are common. */
 static json_t *
 load_long_integers(struct mq_bytes line, json_error_t *error)
 {
@@ -89,7 +91,8 @@ load_long_integers(struct mq_bytes line, json_error_t *error)
 	struct mq_buf text = { 0 };
 	json_t *json = load(line, JSON_DECODE_INT_AS_REAL, NULL);
 
-	/* Quoting must not disguise a number where only a string will do. */
+	/* A number in a field that must be a string has to stay a number, so
+	 * that the caller refuses it. */
 	for (size_t i = 0; i < MQ_COUNT(strings); i++)
 		if (json_is_number(json_object_get(json,
 			field_names[strings[i]])))
@@ -111,8 +114,8 @@ load_object(struct mq_envelope *v, struct mq_bytes line, struct mq_error *e)
 	const struct mq_bytes text = mq_trimmed(line);
 	json_error_t error = { 0 };
 
-	/* Other text, such as a line of a log, may also start with a bracket.
-	 */
+	/* Check the end too, because other text, such as a log line, may also
+	 * start with a bracket. */
 	if (text.size > 0 && text.data[0] == '[' &&
 	    strchr("[]{},", text.data[text.size - 1]) != NULL)
 		return mq_refuse(e, EX_DATAERR,
@@ -129,7 +132,8 @@ load_object(struct mq_envelope *v, struct mq_bytes line, struct mq_error *e)
 		return 0;
 	if (v->json != NULL)
 		return mq_refuse(e, EX_DATAERR, "not a JSON object: " HINT);
-	/* Where an allocation fails, jansson mostly leaves the text empty. */
+	/* When an allocation fails, jansson usually leaves the error text
+	 * empty. */
 	if (error.text[0] == '\0' ||
 	    json_error_code(&error) == json_error_out_of_memory)
 		return mq_fail(e, ENOMEM, "parse an envelope");
@@ -142,9 +146,10 @@ load_object(struct mq_envelope *v, struct mq_bytes line, struct mq_error *e)
 		"");
 }
 
-/* Fills fields with the values that are given and are not null. */
+/* Set each element of fields whose value is present and not null.  Unknown
+ * fields are refused. */
 static int
-sort_fields(json_t *object, const json_t *fields[FIELD_COUNT],
+collect_fields(json_t *object, const json_t *fields[FIELD_COUNT],
     struct mq_error *e)
 {
 	for (void *at = json_object_iter(object); at != NULL;
@@ -169,7 +174,8 @@ sort_fields(json_t *object, const json_t *fields[FIELD_COUNT],
 	return 0;
 }
 
-/* A string, or an integer's digits; absent for anything else. */
+/* The text of a string, or the digits of an integer.  Absent for any other
+ * type. */
 static struct mq_bytes
 text_of(const json_t *value, char digits[MQ_ENVELOPE_DIGITS_SIZE])
 {
@@ -195,7 +201,8 @@ parse_text(const json_t *const fields[], enum field field,
 	return 0;
 }
 
-/* Decode the field that stands in for the one before it, if it is given. */
+/* Decode BODY_BASE64 or KEY_BASE64, if it is given.  In enum field, each comes
+ * right after the plain field that it replaces. */
 static int
 parse_base64(const json_t *const fields[], enum field field,
     struct mq_buf *decoded, struct mq_bytes *bytes, struct mq_error *e)
@@ -289,7 +296,8 @@ mq_envelope_parse(struct mq_envelope *v, struct mq_bytes line,
 {
 	const json_t *fields[FIELD_COUNT] = { NULL };
 
-	/* First, so that two large messages are never held at once. */
+	/* Free the previous message first, so that two large ones are never in
+	 * memory at once. */
 	json_decref(v->json);
 	v->json = NULL;
 
@@ -301,7 +309,7 @@ mq_envelope_parse(struct mq_envelope *v, struct mq_bytes line,
 	if (v->body.failed || v->body.capacity > PLAIN_KEPT_BYTES)
 		mq_buf_free(&v->body);
 	if (load_object(v, line, e) == -1 ||
-	    sort_fields(v->json, fields, e) == -1)
+	    collect_fields(v->json, fields, e) == -1)
 		return -1;
 	if (fields[BODY] != NULL && !json_is_string(fields[BODY]))
 		return refuse_type(BODY, "a string or null: " HINT, e);
@@ -315,8 +323,8 @@ mq_envelope_parse(struct mq_envelope *v, struct mq_bytes line,
 	    parse_text(fields, UNIQUE, v->unique_digits, &m->unique, e) == -1 ||
 	    (fields[HEADERS] != NULL && parse_headers(v, m, e) == -1))
 		return -1;
-	/* An empty id stands for a missing one, and must not make duplicates of
-	 * all the messages that lack theirs. */
+	/* Treat an empty unique id as missing.  Otherwise all the messages that
+	 * have one would be duplicates of each other. */
 	if (m->unique.size == 0)
 		m->unique = mq_bytes_of(NULL);
 	return 1;
@@ -332,15 +340,16 @@ mq_envelope_free(struct mq_envelope *v)
 	*v = (struct mq_envelope){ 0 };
 }
 
-/* Takes the value over, even on failure.  A NULL object or value is one, so
- * the calls that make them need no check of their own. */
+/* Takes ownership of value, even on failure.  A NULL object or value counts as
+ * a failure, so callers need not check the calls that create them. */
 static bool
-set(json_t *object, const char *name, json_t *value)
+set_member(json_t *object, const char *name, json_t *value)
 {
 	return json_object_set_new_nocheck(object, name, value) == 0;
 }
 
-/* Unchecked here because jansson checks the UTF-8 again as it writes. */
+/* The text is not checked here, because jansson checks for UTF-8 when it
+ * writes. */
 static json_t *
 string_of(struct mq_bytes text)
 {
@@ -359,11 +368,12 @@ static bool
 set_text(json_t *object, enum field field, struct mq_bytes text)
 {
 	return text.data == NULL ||
-	    set(object, field_names[field], string_of(text));
+	    set_member(object, field_names[field], string_of(text));
 }
 
-/* Set the field, or the base64 one after it.  That is encoded in the room at
- * the end of out, which the line is about to need anyway. */
+/* Set the field, or its base64 counterpart if the bytes are not UTF-8.  The
+ * free space at the end of out serves as scratch for encoding; the line is
+ * about to need that much anyway. */
 static bool
 set_bytes(json_t *object, enum field field, struct mq_bytes bytes,
     struct mq_buf *out)
@@ -378,7 +388,7 @@ set_bytes(json_t *object, enum field field, struct mq_bytes bytes,
 		mq_bytes_at(room, mq_base64_encode(bytes, room)));
 }
 
-/* Of two headers with one name the first counts, as in mq_header_find. */
+/* If two headers have the same name the first wins, as in mq_header_find. */
 static json_t *
 object_of_headers(struct mq_bytes headers)
 {
@@ -406,23 +416,26 @@ object_of_message(const struct mq_message *m, struct mq_buf *out)
 	char id[MQ_ID_TEXT_SIZE];
 
 	mq_id_format(&m->id, id);
-	if (set(o, "topic", json_string_nocheck(m->topic)) &&
-	    set(o, "queue", json_integer(m->queue)) &&
-	    set(o, "offset", json_integer((json_int_t)m->offset)) &&
-	    set(o, "id", json_string_nocheck(id)) &&
-	    set(o, "time", string_of_time(m->time_us)) &&
+	if (set_member(o, "topic", json_string_nocheck(m->topic)) &&
+	    set_member(o, "queue", json_integer(m->queue)) &&
+	    set_member(o, "offset", json_integer((json_int_t)m->offset)) &&
+	    set_member(o, "id", json_string_nocheck(id)) &&
+	    set_member(o, "time", string_of_time(m->time_us)) &&
 	    set_bytes(o, KEY, m->key, out) && set_text(o, TAG, m->tag) &&
 	    (m->headers.size == 0 ||
-		set(o, field_names[HEADERS], object_of_headers(m->headers))) &&
+		set_member(o, field_names[HEADERS],
+		    object_of_headers(m->headers))) &&
 	    (!m->has_event_time ||
-		set(o, field_names[EVENT_TIME],
+		set_member(o, field_names[EVENT_TIME],
 		    string_of_time(m->event_time_us))) &&
 	    set_text(o, UNIQUE, m->unique) &&
-	    (m->attempt == 0 || set(o, "attempt", json_integer(m->attempt))) &&
+	    (m->attempt == 0 ||
+		set_member(o, "attempt", json_integer(m->attempt))) &&
 	    (m->receipt == NULL ||
-		set(o, "receipt", json_string_nocheck(m->receipt))) &&
-	    (m->body.data == NULL ? set(o, field_names[BODY], json_null()) :
-				    set_bytes(o, BODY, m->body, out)))
+		set_member(o, "receipt", json_string_nocheck(m->receipt))) &&
+	    (m->body.data == NULL ?
+		    set_member(o, field_names[BODY], json_null()) :
+		    set_bytes(o, BODY, m->body, out)))
 		return o;
 	json_decref(o);
 	return NULL;
@@ -437,7 +450,8 @@ add_piece(const char *piece, size_t size, void *context)
 	return out->failed ? -1 : 0;
 }
 
-/* jansson 2.14 passes over a failure to write a name, leaving bad JSON. */
+/* jansson 2.14 ignores a failure to write a member's name and produces bad
+ * JSON, so the names are checked beforehand. */
 static bool
 has_utf8_names(struct mq_bytes headers)
 {
@@ -449,7 +463,8 @@ has_utf8_names(struct mq_bytes headers)
 	return true;
 }
 
-/* Add all of the object and then end, or nothing.  Frees the object. */
+/* Add the object and then "end" to out, or nothing on failure.  Frees the
+ * object. */
 static int
 add_object(json_t *object, struct mq_bytes headers, const char *end,
     struct mq_buf *out, struct mq_error *e)

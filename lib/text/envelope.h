@@ -1,4 +1,5 @@
-/* The JSON envelope of -j, in both directions; mq(7) lists its fields. */
+/* Parsing and printing the JSON envelope that -j uses for a message.  mq(7)
+ * lists its fields. */
 #ifndef MQ_TEXT_ENVELOPE_H
 #define MQ_TEXT_ENVELOPE_H
 
@@ -6,7 +7,8 @@
 
 #define MQ_ENVELOPE_DIGITS_SIZE 24
 
-/* Holds what a parsed message borrows.  All zeros is a fresh one. */
+/* The memory that a parsed message points into.  Zero it before the first
+ * use. */
 struct mq_envelope {
 	struct json_t *json;
 	struct mq_buf body, key, headers;
@@ -15,17 +17,18 @@ struct mq_envelope {
 	char unique_digits[MQ_ENVELOPE_DIGITS_SIZE];
 };
 
-/* Parse one line, without its newline.  Returns 1 with *message good until
- * the next call, 0 for a blank line, or -1 for bad input. */
+/* Parse one line, given without its newline.  Returns 1 with *m valid until the
+ * next call, 0 for a blank line, or -1 for bad input. */
 int mq_envelope_parse(struct mq_envelope *v, struct mq_bytes line,
     struct mq_message *m, struct mq_error *e);
 void mq_envelope_free(struct mq_envelope *v);
 
-/* Add the message to out as one object and a newline, or add nothing. */
+/* Add the message to out as one JSON object and a newline.  On failure nothing
+ * is added. */
 int mq_envelope_format(const struct mq_message *m, struct mq_buf *out,
     struct mq_error *e);
 
-/* Add packed headers to out as the object that an envelope holds. */
+/* Add packed headers to out as a JSON object, as they appear in an envelope. */
 int mq_envelope_format_headers(struct mq_bytes headers, struct mq_buf *out,
     struct mq_error *e);
 

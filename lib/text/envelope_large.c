@@ -11,9 +11,10 @@
 #define PIECE_BYTES (192 * MQ_KIB) /* a whole number of base64 groups */
 #define LINE_END "\"}\n"
 
-/* Where the line's first bulky string starts and ends, inside its quotes. */
+/* Find the first string in the line that has at least MQ_BULKY_BYTES.  *start
+ * and *end exclude its quotes. */
 static bool
-find_bulky(const uint8_t *line, size_t size, size_t *start, size_t *end)
+find_large_string(const uint8_t *line, size_t size, size_t *start, size_t *end)
 {
 	bool inside = false;
 
@@ -32,8 +33,9 @@ find_bulky(const uint8_t *line, size_t size, size_t *start, size_t *end)
 	return false;
 }
 
-/* How much of a string's text can be decoded by itself: a piece ends neither
- * in an escape, nor in a character, nor between the halves of a surrogate. */
+/* The length of the next piece of a JSON string that can be decoded by itself.
+ * A piece must not end inside an escape, a UTF-8 character or a surrogate
+ * pair. */
 static size_t
 piece_size(const uint8_t *text, size_t size)
 {
@@ -56,7 +58,8 @@ piece_size(const uint8_t *text, size_t size)
 	return (size_t)mq_min(at, size);
 }
 
-/* Decoded text is never longer than its spelling.  Sets *size anew. */
+/* Decode a JSON string in place, and update *size.  That is safe because
+ * decoding never makes text longer. */
 static int
 decode_string(uint8_t *text, size_t *size, struct mq_buf *quoted,
     struct mq_error *e)
@@ -116,14 +119,17 @@ int
 mq_bulky_parse(struct mq_envelope *v, uint8_t *line, size_t size,
     struct mq_message *m, struct mq_error *e)
 {
-	/* Stands in for the string; it is base64 too. */
+	/* Replaces the large string while jansson parses the rest, and then
+	 * shows which field that string belongs to.  It is also valid
+	 * base64. */
 	char token[MQ_ID_TEXT_SIZE];
 	struct mq_buf scratch = { 0 };
 	size_t start = 0, end = 0;
 	struct mq_id random;
 	int rc;
 
-	if (size < MQ_BULKY_BYTES || !find_bulky(line, size, &start, &end))
+	if (size < MQ_BULKY_BYTES ||
+	    !find_large_string(line, size, &start, &end))
 		return mq_envelope_parse(v, mq_bytes_at(line, size), m, e);
 	arc4random_buf(&random, sizeof(random));
 	mq_id_format(&random, token);
@@ -152,12 +158,13 @@ int
 mq_bulky_begin(const struct mq_message *message, bool *base64,
     struct mq_buf *out, struct mq_error *e)
 {
-	struct mq_message hollow = *message;
+	struct mq_message stand_in = *message;
 
-	/* The body comes last, so one of the right kind is cut off again. */
+	/* The body is the last field.  Print a stand-in that selects the same
+	 * field and takes four characters, and then cut it off. */
 	*base64 = !mq_is_utf8(message->body);
-	hollow.body = mq_bytes_of(*base64 ? "\xff" : "....");
-	if (mq_envelope_format(&hollow, out, e) == -1)
+	stand_in.body = mq_bytes_of(*base64 ? "\xff" : "....");
+	if (mq_envelope_format(&stand_in, out, e) == -1)
 		return -1;
 	out->size -= strlen("...." LINE_END);
 	return 0;

@@ -1,6 +1,6 @@
-/* Envelopes with bodies too large to hold twice.  jansson copies whatever it
- * handles, so it is given the envelope without the body, and the body in
- * pieces. */
+/* Envelopes whose bodies are too large to keep in memory twice.  jansson copies
+ * whatever it handles, so it gets the envelope without the body, and then the
+ * body in pieces. */
 #ifndef MQ_TEXT_ENVELOPE_LARGE_H
 #define MQ_TEXT_ENVELOPE_LARGE_H
 
@@ -8,16 +8,18 @@
 
 #define MQ_BULKY_BYTES MQ_MIB
 
-/* As mq_envelope_parse, but a bulky body is decoded over its own text. */
+/* Like mq_envelope_parse, but a large body is decoded in place, overwriting the
+ * line. */
 int mq_bulky_parse(struct mq_envelope *v, uint8_t *line, size_t size,
     struct mq_message *m, struct mq_error *e);
 
-/* Add the envelope up to where its body's text starts, and set *base64. */
+/* Start printing: add the envelope to out, up to the opening quote of the body.
+ * Sets *base64 if the body must be encoded. */
 int mq_bulky_begin(const struct mq_message *message, bool *base64,
     struct mq_buf *out, struct mq_error *e);
 
-/* Take a piece off *body and add its text, and after the last the line's end.
- */
+/* Remove a piece from the front of *body and add it to out, escaped or encoded.
+ * After the last piece, also add the end of the line. */
 int mq_bulky_continue(struct mq_bytes *body, bool base64, struct mq_buf *out,
     struct mq_error *e);
 

@@ -28,15 +28,15 @@ skip(struct scan *s, const char *token)
 	return true;
 }
 
-/* Sets the top bit of the first byte that is below the limit, and of no earlier
- * one. */
+/* Nonzero if any byte of the word is below the limit. */
 static uint64_t
 below(uint64_t word, uint8_t limit)
 {
 	return (word - EACH_BYTE(limit)) & ~word & EACH_BYTE(0x80);
 }
 
-/* Copy up to a quote, a backslash or a control character. */
+/* Copy input to output until a quote, a backslash or a control character,
+ * testing eight bytes at a time. */
 static void
 copy_run(struct scan *s)
 {
@@ -56,7 +56,7 @@ copy_run(struct scan *s)
 }
 
 static bool
-take_string(struct scan *s, struct mq_bytes *value)
+parse_string(struct scan *s, struct mq_bytes *value)
 {
 	static const uint8_t meanings[UINT8_MAX + 1] = { ['"'] = '"',
 		['\\'] = '\\',
@@ -80,7 +80,7 @@ take_string(struct scan *s, struct mq_bytes *value)
 }
 
 static struct mq_bytes *
-take_field(struct scan *s, struct mq_message *m)
+parse_field(struct scan *s, struct mq_message *m)
 {
 	if (skip(s, "\"body\""))
 		return &m->body;
@@ -102,10 +102,10 @@ mq_envelope_parse_plain(struct mq_bytes line, struct mq_buf *scratch,
 	if (s.out == NULL || !skip(&s, "{"))
 		return false;
 	do {
-		struct mq_bytes *const field = take_field(&s, m);
+		struct mq_bytes *const field = parse_field(&s, m);
 
 		if (field == NULL || field->data != NULL || !skip(&s, ":") ||
-		    !take_string(&s, field))
+		    !parse_string(&s, field))
 			return false;
 	} while (skip(&s, ","));
 	if (!skip(&s, "}"))

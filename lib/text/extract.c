@@ -25,7 +25,7 @@ mq_extract_parse(struct mq_extract *x, const char *spec, struct mq_error *e)
 	}
 	mq_error_set(e, EX_USAGE, 0,
 	    "\"%s\" is not a field number, a .json.path or a /regex/", spec);
-	/* kcat's -K takes the delimiter that ends the key. */
+	/* In kcat, -K takes the delimiter that ends the key. */
 	if (spec[0] == '\\' ||
 	    (spec[0] != '\0' && spec[1] == '\0' &&
 		!isalpha((unsigned char)spec[0])))
@@ -36,7 +36,7 @@ mq_extract_parse(struct mq_extract *x, const char *spec, struct mq_error *e)
 	return -1;
 }
 
-/* Without what an editor puts round a line. */
+/* The text without a byte order mark or a line end. */
 static struct mq_bytes
 trimmed(struct mq_bytes text)
 {
@@ -63,7 +63,7 @@ mq_extract(struct mq_extract *x, struct mq_bytes body,
 		rc = mq_path_find(&x->path, text, found, e);
 	else
 		rc = mq_regex_find(&x->regex, text, found, e);
-	/* As a key, it would crowd unrelated messages into one queue. */
+	/* An empty key would send unrelated messages to the same queue. */
 	if (rc == 0 && found->value.data != NULL && found->value.size == 0)
 		*found = mq_not_found("the value is empty");
 	return rc;

@@ -1,5 +1,6 @@
-/* Taking a value from a body by a SPEC: a field, a JSON path or a regular
- * expression.  mq-append(1) gives the rules. */
+/* Extracts a value, such as a key, from a message's body.  The user's spec is a
+ * field number, a JSON path or a regular expression; mq-append(1) gives the
+ * rules. */
 #ifndef MQ_TEXT_EXTRACT_H
 #define MQ_TEXT_EXTRACT_H
 
@@ -14,7 +15,7 @@ enum mq_extract_kind {
 	MQ_EXTRACT_REGEX
 };
 
-/* All zeros to begin. */
+/* Zero this before the first use. */
 struct mq_extract {
 	enum mq_extract_kind kind;
 	struct mq_field field;
@@ -22,12 +23,13 @@ struct mq_extract {
 	struct mq_regex regex;
 };
 
-/* In place of any spec before it.  A bad one is a usage error. */
+/* Parse a spec, replacing any earlier one.  A bad spec fails with EX_USAGE. */
 int mq_extract_parse(struct mq_extract *x, const char *spec,
     struct mq_error *e);
 
-/* The value is never empty, and is good until the next call or as long as the
- * body, whichever ends first.  No content of the body is an error. */
+/* Search the body.  If the value is missing or empty, found->why_not says so;
+ * nothing in a body causes an error.  The value is valid until the next call,
+ * and only as long as the body is. */
 int mq_extract(struct mq_extract *x, struct mq_bytes body,
     struct mq_bytes delimiter, struct mq_found *found, struct mq_error *e);
 void mq_extract_free(struct mq_extract *x);

@@ -83,7 +83,7 @@ quoted_size(struct mq_bytes text, uint8_t delimiter)
 	return 0;
 }
 
-/* It stops once the value is too long to be of use. */
+/* Remove CSV quoting.  Stops early once the value is too long for a key. */
 static int
 unquote(struct mq_bytes quoted, struct mq_buf *out, struct mq_found *found,
     struct mq_error *e)
@@ -98,9 +98,10 @@ unquote(struct mq_bytes quoted, struct mq_buf *out, struct mq_found *found,
 	return mq_buf_check(out, e);
 }
 
-/* Take a field and its delimiter off *text, which is absent after the last. */
+/* Remove the first field and its delimiter from *text, and return the field.
+ * *text becomes absent after the last field. */
 static struct mq_bytes
-take_field(struct mq_bytes *text, struct mq_bytes delimiter, bool *quoted)
+split_field(struct mq_bytes *text, struct mq_bytes delimiter, bool *quoted)
 {
 	const bool csv = mq_csv_has_delimiter(delimiter);
 	const size_t start = csv ? skip_spaces(*text, 0) : 0;
@@ -142,7 +143,7 @@ mq_field_find(struct mq_field *field, struct mq_bytes text,
 			*found = mq_not_found(TOO_FEW);
 			return 0;
 		}
-		value = take_field(&text, delimiter, &quoted);
+		value = split_field(&text, delimiter, &quoted);
 	}
 	if (quoted)
 		return unquote(value, &field->unquoted, found, e);

@@ -1,4 +1,5 @@
-/* A numbered field, between blanks as in awk or delimiters as in cut. */
+/* Extracts a numbered field.  Fields are separated by blanks, as in awk, or by
+ * a delimiter, as in cut. */
 #ifndef MQ_TEXT_EXTRACT_FIELD_H
 #define MQ_TEXT_EXTRACT_FIELD_H
 
@@ -13,7 +14,7 @@ struct mq_field {
 int mq_field_delimiter(struct mq_buf *delimiter, const char *text,
     struct mq_error *e);
 
-/* An empty delimiter means blanks. */
+/* With an empty delimiter, fields are separated by runs of blanks. */
 int mq_field_find(struct mq_field *field, struct mq_bytes text,
     struct mq_bytes delimiter, struct mq_found *found, struct mq_error *e);
 

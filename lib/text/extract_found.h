@@ -1,4 +1,5 @@
-/* What a search of a body yields, whichever way it is searched. */
+/* The result of searching a body for a field, a JSON path or a regular
+ * expression. */
 #ifndef MQ_TEXT_EXTRACT_FOUND_H
 #define MQ_TEXT_EXTRACT_FOUND_H
 
@@ -6,7 +7,7 @@
 
 struct mq_found {
 	struct mq_bytes value;
-	const char *why_not; /* if the value is absent; a constant */
+	const char *why_not; /* a constant string, if value is absent */
 };
 
 static inline struct mq_found

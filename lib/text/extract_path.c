@@ -19,10 +19,11 @@ is_name_byte(unsigned char byte)
 	    (byte != '\0' && strchr("_-@$", byte) != NULL);
 }
 
-/* Each take function moves *at past what it returns; NULL if malformed. */
+/* The next three functions return what they parse and advance *at past it, or
+ * return NULL if the text is malformed. */
 
 static json_t *
-take_literal(const char **at)
+parse_literal(const char **at)
 {
 	json_error_t error;
 	json_t *const value = json_loads(*at,
@@ -34,28 +35,28 @@ take_literal(const char **at)
 }
 
 static json_t *
-take_name(const char **at)
+parse_name(const char **at)
 {
 	const char *const start = *at;
 
 	if (*start == '"')
-		return take_literal(at);
+		return parse_literal(at);
 	while (is_name_byte((unsigned char)**at))
 		++*at;
 	return *at == start ? NULL : json_stringn(start, (size_t)(*at - start));
 }
 
 static json_t *
-take_step(const char **at)
+parse_step(const char **at)
 {
 	json_t *step;
 
 	if (**at == '.' && *++*at != '[')
-		return take_name(at);
+		return parse_name(at);
 	if (**at != '[')
 		return NULL;
 	++*at;
-	step = take_literal(at);
+	step = parse_literal(at);
 	if (**at == ']' &&
 	    (json_is_string(step) ||
 		(json_is_integer(step) && json_integer_value(step) >= 0))) {
@@ -74,7 +75,7 @@ mq_path_parse(struct mq_path *path, const char *spec, struct mq_error *e)
 	if ((path->names = json_array()) == NULL)
 		return mq_fail(e, ENOMEM, "read a JSON path");
 	while (*at != '\0') {
-		json_t *const value = take_step(&at);
+		json_t *const value = parse_step(&at);
 		const struct mq_json_step step = {
 			mq_bytes_at(json_string_value(value),
 			    json_string_length(value)),
@@ -115,7 +116,7 @@ text_of(struct mq_bytes value, struct mq_buf *unquoted)
 	if (value.data[0] == '"')
 		return (struct mq_found){ .value = mq_json_unquote(value,
 					      unquoted) };
-	/* The letters start null, NaN and Infinity. */
+	/* n, N and I start null, NaN and Infinity. */
 	if (strchr("{[nNI", value.data[value.data[0] == '-']) != NULL)
 		return mq_not_found("the value is null, an object or an array");
 	return (struct mq_found){ .value = value };

@@ -4,7 +4,7 @@
 
 #include "base/text.h"
 
-/* So that one line can neither stall a stream nor swell the process. */
+/* Limits that keep one line from stalling a stream or using much memory. */
 #define MATCH_STEPS 10000000
 #define MATCH_BYTES (4 * MQ_MIB)
 
@@ -35,7 +35,7 @@ compile(struct mq_regex *re, struct mq_bytes pattern, uint32_t options,
 
 	if (context == NULL)
 		return mq_fail(e, ENOMEM, "compile a regular expression");
-	/* Within a body of several lines, too, a dot stops before CRLF. */
+	/* Make "." stop before a CRLF inside a body of several lines. */
 	(void)pcre2_set_newline(context, PCRE2_NEWLINE_ANYCRLF);
 	re->for_bytes = pcre2_compile(pattern.data, pattern.size,
 	    options | PCRE2_NEVER_UTF, &code, &offset, context);
@@ -70,7 +70,8 @@ mq_regex_parse(struct mq_regex *re, const char *spec, struct mq_error *e)
 	(void)pcre2_set_match_limit(re->limits, MATCH_STEPS);
 	(void)pcre2_set_heap_limit(re->limits, MATCH_BYTES / MQ_KIB);
 
-	/* Where executable memory is denied, the interpreter does the work. */
+	/* If JIT compilation fails, as when executable memory is forbidden,
+	 * PCRE2 uses its interpreter. */
 	(void)pcre2_jit_compile(re->for_text, PCRE2_JIT_COMPLETE);
 	(void)pcre2_jit_compile(re->for_bytes, PCRE2_JIT_COMPLETE);
 	re->stack = pcre2_jit_stack_create(32 * MQ_KIB, MATCH_BYTES, NULL);
@@ -78,7 +79,8 @@ mq_regex_parse(struct mq_regex *re, const char *spec, struct mq_error *e)
 	return 0;
 }
 
-/* Of the first group that took part, or else of a match without groups. */
+/* The text of the first group that took part in the match, or the whole match
+ * if the expression has no groups. */
 static struct mq_found
 captured(const struct mq_regex *re, struct mq_bytes text)
 {
@@ -129,7 +131,7 @@ void
 mq_regex_free(struct mq_regex *re)
 {
 	if (re->for_text == NULL && re->for_bytes == NULL)
-		return; /* or the library's code is paged in for nothing */
+		return; /* avoids paging in PCRE2's code for nothing */
 	pcre2_code_free(re->for_text);
 	pcre2_code_free(re->for_bytes);
 	pcre2_match_data_free(re->match);

@@ -1,4 +1,5 @@
-/* The first group of a PCRE2 expression, given as /re/ and perhaps flags. */
+/* Extracts the first capture group of a PCRE2 expression, which is written as
+ * /re/ with optional flags. */
 #ifndef MQ_TEXT_EXTRACT_REGEX_H
 #define MQ_TEXT_EXTRACT_REGEX_H
 
@@ -6,8 +7,10 @@
 
 #include "text/extract_found.h"
 
-/* All zeros to begin.  It is compiled for UTF-8 and for other bodies, since
- * either alone would cut some values short; it may be valid for only one. */
+/* Zero this before the first use.  The expression is compiled twice, for bodies
+ * that are UTF-8 and for those that are not, because either version alone would
+ * truncate some values.  If the expression is valid in only one mode, the other
+ * pointer is NULL. */
 struct mq_regex {
 	pcre2_code *for_text, *for_bytes;
 	uint32_t groups;

@@ -1,12 +1,12 @@
 #include "text/json.h"
 
 #define DIGITS "0123456789"
-#define LONG_DIGITS 19 /* as INT64_MAX has */
+#define LONG_DIGITS 19 /* the number of digits in INT64_MAX */
 
 #define CONTAINERS_MAX 1000
-#define VALUES_MAX 400000 /* more headers than that cannot fit in a message */
+#define VALUES_MAX 400000 /* a message cannot fit more headers */
 
-/* How many bytes from at on are in the set. */
+/* Like strspn, starting at index "at". */
 static size_t
 span(struct mq_bytes text, size_t at, const char *set)
 {

@@ -5,14 +5,15 @@
 #define ESCAPES "\"\\/bfnrt"
 #define MEANINGS "\"\\/\b\f\n\r\t"
 
-/* Each take_ function moves at past what it recognises and returns true, or
- * returns false with at on the fault, which is end if the text ran out. */
+/* Each scan_ function advances "at" past what it recognizes and returns true.
+ * On bad input it returns false with "at" on the bad byte, or equal to "end" if
+ * the text ran out. */
 struct scanner {
 	const uint8_t *at, *end;
 	struct mq_json_scan *scan;
 	const struct mq_json_step *path;
 	size_t steps;
-	size_t matched; /* the outermost so many levels are on the path */
+	size_t matched; /* how many outer levels match the path */
 };
 
 /* The next byte that is not blank; -1 at the end. */
@@ -28,7 +29,7 @@ peek(struct scanner *s)
 }
 
 static inline bool
-take_byte(struct scanner *s, uint8_t byte)
+scan_byte(struct scanner *s, uint8_t byte)
 {
 	if (peek(s) != byte)
 		return false;
@@ -37,7 +38,7 @@ take_byte(struct scanner *s, uint8_t byte)
 }
 
 static bool
-take_word(struct scanner *s, const char *word)
+scan_word(struct scanner *s, const char *word)
 {
 	for (; *word != '\0'; word++, s->at++)
 		if (s->at == s->end || *s->at != (uint8_t)*word)
@@ -51,16 +52,16 @@ is_digit(uint8_t byte)
 	return byte >= '0' && byte <= '9';
 }
 
-/* After the backslash. */
+/* Scan an escape whose backslash has been consumed. */
 static bool
-take_escape(struct scanner *s)
+scan_escape(struct scanner *s)
 {
 	if (s->at < s->end &&
 	    memchr(ESCAPES, *s->at, sizeof(ESCAPES) - 1) != NULL) {
 		s->at++;
 		return true;
 	}
-	if (!take_word(s, "u"))
+	if (!scan_word(s, "u"))
 		return false;
 	for (int i = 0; i < 4; i++, s->at++)
 		if (s->at == s->end ||
@@ -71,9 +72,9 @@ take_escape(struct scanner *s)
 }
 
 static bool
-take_string(struct scanner *s)
+scan_string(struct scanner *s)
 {
-	if (!take_byte(s, '"'))
+	if (!scan_byte(s, '"'))
 		return false;
 	for (;;) {
 		const uint8_t *at = s->at;
@@ -86,17 +87,17 @@ take_string(struct scanner *s)
 		s->at++;
 		if (*at == '"')
 			return true;
-		if (!take_escape(s))
+		if (!scan_escape(s))
 			return false;
 	}
 }
 
 static bool
-take_number(struct scanner *s)
+scan_number(struct scanner *s)
 {
 	s->at += *s->at == '-';
 	if (s->at == s->end || !is_digit(*s->at))
-		return take_word(s, "Infinity");
+		return scan_word(s, "Infinity");
 	while (s->at < s->end &&
 	    (is_digit(*s->at) || *s->at == '.' || *s->at == '-' ||
 		*s->at == '+' || (*s->at | 0x20) == 'e'))
@@ -105,30 +106,31 @@ take_number(struct scanner *s)
 }
 
 static bool
-take_scalar(struct scanner *s)
+scan_scalar(struct scanner *s)
 {
 	switch (peek(s)) {
 	case -1:
 		return false;
 	case '"':
-		return take_string(s);
+		return scan_string(s);
 	case 't':
-		return take_word(s, "true");
+		return scan_word(s, "true");
 	case 'f':
-		return take_word(s, "false");
+		return scan_word(s, "false");
 	case 'n':
-		return take_word(s, "null");
+		return scan_word(s, "null");
 	case 'N':
-		return take_word(s, "NaN");
+		return scan_word(s, "NaN");
 	default:
-		return take_number(s);
+		return scan_number(s);
 	}
 }
 
-/* Take what comes before a value of the innermost object or array, and note
- * whether that value is on the path. */
+/* Prepare for the next value of the innermost object or array: scan its name
+ * and colon, or count its index, and record whether the value is on the
+ * path. */
 static bool
-take_label(struct scanner *s, bool first)
+scan_label(struct scanner *s, bool first)
 {
 	struct mq_json_scan *const scan = s->scan;
 	const size_t level = scan->levels.size - 1;
@@ -139,10 +141,10 @@ take_label(struct scanner *s, bool first)
 	if (in_object) {
 		(void)peek(s);
 		name.data = s->at;
-		if (!take_string(s))
+		if (!scan_string(s))
 			return false;
 		name.size = (size_t)(s->at - name.data);
-		if (!take_byte(s, ':'))
+		if (!scan_byte(s, ':'))
 			return false;
 	}
 	if (s->matched < level || level >= s->steps)
@@ -160,15 +162,16 @@ take_label(struct scanner *s, bool first)
 		    *index == s->path[level].index;
 	}
 	s->matched = level + on_path;
-	/* This member replaces any earlier one of its name. */
+	/* This member replaces any earlier one with the same name. */
 	if (on_path)
 		scan->value = mq_bytes_of(NULL);
 	return true;
 }
 
-/* levels holds the byte that closes each open object and array. */
+/* Scan one whole value without recursion.  levels is a stack of the closing
+ * brackets of the open objects and arrays. */
 static bool
-take_value(struct scanner *s)
+scan_value(struct scanner *s)
 {
 	struct mq_buf *const levels = &s->scan->levels;
 	bool first;
@@ -180,7 +183,7 @@ take_value(struct scanner *s)
 
 		if ((first = byte == '{' || byte == '['))
 			s->at++;
-		else if (!take_scalar(s))
+		else if (!scan_scalar(s))
 			return false;
 		if (levels->size == s->steps && s->matched == s->steps)
 			s->scan->value = mq_bytes_at(start,
@@ -188,14 +191,14 @@ take_value(struct scanner *s)
 		if (first)
 			mq_buf_add(levels, &closer, 1);
 		while (levels->size > 0 &&
-		    take_byte(s, levels->data[levels->size - 1])) {
+		    scan_byte(s, levels->data[levels->size - 1])) {
 			levels->size--;
 			first = false;
 		}
 		if (levels->size == 0)
 			return true;
-	} while (!levels->failed && (first || take_byte(s, ',')) &&
-	    take_label(s, first));
+	} while (!levels->failed && (first || scan_byte(s, ',')) &&
+	    scan_label(s, first));
 	return false;
 }
 
@@ -210,7 +213,7 @@ mq_json_scan(struct mq_json_scan *scan, struct mq_bytes text,
 	mq_buf_clear(&scan->levels);
 	if (mq_buf_room(&scan->indexes, (steps + 1) * sizeof(uint64_t)) == NULL)
 		return mq_buf_check(&scan->indexes, e);
-	if (take_value(&s))
+	if (scan_value(&s))
 		scan->shape = peek(&s) == -1 ? MQ_JSON_ONE : MQ_JSON_MORE;
 	else if (s.at == s.end && mq_trimmed(text).size > 0)
 		scan->shape = MQ_JSON_UNFINISHED;
@@ -229,7 +232,7 @@ mq_json_scan_free(struct mq_json_scan *scan)
 	mq_buf_free(&scan->name);
 }
 
-/* Of the four digits of a \u escape. */
+/* The value of the four hex digits of a \u escape. */
 static uint32_t
 code_unit(const uint8_t *digits)
 {
@@ -250,7 +253,8 @@ add_utf8(struct mq_buf *out, uint32_t c)
 		mq_buf_add_le(out, 0x80 | (c >> 6 * more & 0x3f), 1);
 }
 
-/* at is past the backslash.  Returns where the escape ends. */
+/* Decode the escape at "at", just past its backslash.  Returns the end of the
+ * escape. */
 static const uint8_t *
 add_escaped(struct mq_buf *out, const uint8_t *at)
 {
@@ -281,7 +285,7 @@ mq_json_unquote(struct mq_bytes string, struct mq_buf *scratch)
 
 	if (escape == NULL)
 		return mq_bytes_at(at, (size_t)(end - at));
-	scratch->size = 0; /* a failure is kept, for the caller to find */
+	scratch->size = 0; /* not mq_buf_clear: keep "failed" set */
 	do {
 		mq_buf_add(scratch, at, (size_t)(escape - at));
 		at = add_escaped(scratch, escape + 1);

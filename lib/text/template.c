@@ -48,7 +48,7 @@ static const char *const field_names[TEXT] = {
 
 struct part {
 	enum kind kind;
-	struct mq_bytes text; /* of TEXT, or the name of a HEADER */
+	struct mq_bytes text; /* the text of TEXT, or the name of a HEADER */
 };
 
 struct mq_template {
@@ -79,10 +79,10 @@ suffix_fields(struct mq_error *e)
 		    kind == HEADER ? ".NAME" : "");
 }
 
-/* The take_ functions fill *part from the front of s, and return how many
- * bytes they used, or 0 with *e set. */
+/* The parse_ functions fill in *part from the start of s.  They return the
+ * number of bytes used, or 0 with *e set. */
 static size_t
-take_escape(const char *s, struct part *part, struct mq_error *e)
+parse_escape(const char *s, struct part *part, struct mq_error *e)
 {
 	static const char written[] = "ntr0\\{}$%", meant[] = "\n\t\r\0\\{}$%";
 	const char *const found = memchr(written, s[1], sizeof(written) - 1);
@@ -108,10 +108,11 @@ is_padded_field(const char *s)
 	    name[size + strspn(name + size, " ")] == '}';
 }
 
-/* A brace is text unless it looks meant for a field, so that JSON can be
- * written as it is while a slip such as {ofset} or {offset is caught. */
+/* A brace is plain text unless it looks like an attempt at a field.  That lets
+ * a template contain JSON without escapes, and still catches typos such as
+ * "{ofset}" and "{offset". */
 static size_t
-take_brace(const char *s, struct part *part, struct mq_error *e)
+parse_brace(const char *s, struct part *part, struct mq_error *e)
 {
 	const char *const name = s + 1;
 	const size_t name_size = strspn(name, LETTERS) == 0 ?
@@ -154,12 +155,12 @@ take_brace(const char *s, struct part *part, struct mq_error *e)
 }
 
 static size_t
-take_part(const char *s, struct part *part, struct mq_error *e)
+parse_part(const char *s, struct part *part, struct mq_error *e)
 {
 	if (*s == '\\')
-		return take_escape(s, part, e);
+		return parse_escape(s, part, e);
 	if (*s == '{')
-		return take_brace(s, part, e);
+		return parse_brace(s, part, e);
 	*part = (struct part){ TEXT, mq_bytes_at(s, strcspn(s, "\\{")) };
 	return part->text.size;
 }
@@ -185,7 +186,8 @@ has_placeholder(const char *source, char sigil, const char *set)
 	return false;
 }
 
-/* The last byte of the template; -1 if that is a field's, or there is none. */
+/* The last byte of the template, or -1 if the template is empty or ends with a
+ * field. */
 static int
 last_byte(const struct mq_template *t)
 {
@@ -207,9 +209,9 @@ has_field(const struct mq_template *t, enum kind kind)
 	return false;
 }
 
-/* A template with no field serves to count messages, as '\n' and 'x' do.  One
- * with placeholders, or a bare word such as json, was meant as something else.
- */
+/* Is this template, which has no field, meant for counting messages, as '\n'
+ * and 'x' are?  One with another tool's placeholders, or a bare word such as
+ * "json", is a mistake. */
 static bool
 is_counter(const struct mq_template *t)
 {
@@ -233,7 +235,8 @@ check_syntax(const struct mq_template *t, size_t decorated, struct mq_error *e)
 		    "bad template: '%.80s' has no field, as '{key} {body}\\n' "
 		    "has; -j prints JSON, and -f follows",
 		    t->source);
-	/* One plain field shows that the others are decorated on purpose. */
+	/* If even one field is plain, the $, % or { before the others is taken
+	 * to be deliberate. */
 	if (t->fields > 0 && decorated == t->fields)
 		return mq_refuse(e, EX_USAGE,
 		    "bad template: a field is written as {body}; to print a $, "
@@ -255,7 +258,7 @@ mq_template_compile(const char *source, struct mq_error *e)
 	memcpy(t->source, source, source_size);
 	for (const char *s = t->source; *s != '\0';) {
 		struct part part;
-		const size_t used = take_part(s, &part, e);
+		const size_t used = parse_part(s, &part, e);
 
 		if (used == 0)
 			goto fail;
@@ -282,8 +285,8 @@ mq_template_free(struct mq_template *t)
 	free(t);
 }
 
-/* Written from the end of the scratch space; printf takes several times as
- * long, and this runs for every message. */
+/* Print a number at the end of scratch.  This runs for every message, and
+ * printf takes several times as long. */
 static struct mq_bytes
 text_of_number(uint64_t number, char scratch[MQ_TIME_TEXT_SIZE])
 {
@@ -295,7 +298,8 @@ text_of_number(uint64_t number, char scratch[MQ_TIME_TEXT_SIZE])
 	return mq_bytes_at(scratch + at, MQ_TIME_TEXT_SIZE - at);
 }
 
-/* What a part prints, which may be made in scratch; absent for HEADERS. */
+/* The text that a part prints, which may be built in scratch.  Absent for
+ * HEADERS, which the caller prints. */
 static struct mq_bytes
 text_of(const struct part *part, const struct mq_message *m,
     char scratch[MQ_TIME_TEXT_SIZE])
