@@ -31,7 +31,7 @@ watch_signals(struct mq_error *e)
 	return fd;
 }
 
-/* Returns the signal, or 0 at the deadline. */
+/* Wait for a signal and return its number, or 0 at the deadline. */
 static int
 await_signal(int fd, int64_t deadline_us, struct mq_error *e)
 {
@@ -45,7 +45,7 @@ await_signal(int fd, int64_t deadline_us, struct mq_error *e)
 }
 
 static int
-take_part(struct mq_elector *elector, struct mq_copier *copier, int signal_fd,
+run_elector(struct mq_elector *elector, struct mq_copier *copier, int signal_fd,
     struct mq_error *e)
 {
 	int caught;
@@ -79,7 +79,7 @@ mq_election_run(struct mq_elector_options *options, struct mq_roll *roll,
 	options->arg = &copier;
 	if (signal_fd != -1 &&
 	    mq_elector_open(&elector, options, roll, e) == 0) {
-		rc = take_part(elector, &copier, signal_fd, e);
+		rc = run_elector(elector, &copier, signal_fd, e);
 		if (mq_elector_close(elector, rc == -1 ? &later : e) == -1)
 			rc = -1;
 	}
@@ -89,7 +89,7 @@ mq_election_run(struct mq_elector_options *options, struct mq_roll *roll,
 }
 
 static bool
-is_in_office(const struct mq_roll *roll, const struct mq_candidate *node)
+is_leading(const struct mq_roll *roll, const struct mq_candidate *node)
 {
 	return node != NULL && node == mq_ballot_incumbent(roll) &&
 	    node->fitness.office == roll->group.term;
@@ -126,7 +126,7 @@ list_node(struct mq_listing *list, const struct mq_roll *roll, const char *name)
 		role = "learner";
 	else if (node->fitness.life == 0)
 		role = "damaged";
-	else if (is_in_office(roll, node))
+	else if (is_leading(roll, node))
 		role = "primary";
 	mq_listing_text(list, name);
 	mq_listing_text(list, role);
@@ -164,7 +164,7 @@ mq_election_show(struct mq_roll *roll, bool json, struct mq_error *e)
 			list_node(&list, roll, roll->health[i].name);
 	if (mq_listing_print(&list, e) == -1)
 		return -1;
-	if (is_in_office(roll, mq_ballot_incumbent(roll)))
+	if (is_leading(roll, mq_ballot_incumbent(roll)))
 		return 0;
 	(void)mq_ballot_allows(roll, NULL, e);
 	mq_reportf("broker group %s has no primary: %s", roll->broker,

@@ -1,15 +1,15 @@
-/* What mq-elect does: take part until it is stopped, or show how things stand.
- */
+/* The two main modes of mq-elect: taking part in elections, and --status. */
 #ifndef MQ_ELECT_ELECTION_H
 #define MQ_ELECT_ELECTION_H
 
 #include "failover/elect.h"
 
-/* The follow of the options is filled in here. */
+/* Take part in elections until a signal says to stop.  This fills in the
+ * options' follow, stop and arg. */
 int mq_election_run(struct mq_elector_options *options, struct mq_roll *roll,
     struct mq_error *e);
 
-/* List the nodes.  Returns 1, having said why, if there is no primary. */
+/* Print the group's nodes.  If there is no primary, say why and return 1. */
 int mq_election_show(struct mq_roll *roll, bool json, struct mq_error *e);
 
 #endif

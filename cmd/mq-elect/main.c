@@ -1,4 +1,5 @@
-/* mq-elect: keep one node of a broker group its primary, by way of etcd. */
+/* mq-elect: elect the primary of a broker group through etcd, and keep the
+ * other nodes replicating from it. */
 #include "base/text.h"
 #include "cli/cli.h"
 #include "client/dial.h"
@@ -6,7 +7,7 @@
 #include "election.h"
 #include "failover/switchover.h"
 
-#define LEASE_MIN_US (2 * MQ_SECOND) /* etcd's own least */
+#define LEASE_MIN_US (2 * MQ_SECOND) /* etcd's minimum */
 #define LEASE_MAX_US (3600 * MQ_SECOND)
 #define MAX_LAG_US (3 * MQ_SECOND)
 
@@ -64,7 +65,7 @@ struct job {
 };
 
 static int
-take_lease(const char *value, int64_t *lease_us, struct mq_error *e)
+parse_lease(const char *value, int64_t *lease_us, struct mq_error *e)
 {
 	if (mq_period_parse(value, lease_us, e) == -1)
 		return -1;
@@ -76,7 +77,7 @@ take_lease(const char *value, int64_t *lease_us, struct mq_error *e)
 }
 
 static int
-take(void *arg, int key, const char *value, struct mq_error *e)
+parse_option(void *arg, int key, const char *value, struct mq_error *e)
 {
 	struct job *const job = arg;
 	const char **const texts[] = { &job->prefix, &job->etcd.ca,
@@ -106,7 +107,7 @@ take(void *arg, int key, const char *value, struct mq_error *e)
 		job->successor = value;
 		return 0;
 	case LEASE:
-		return take_lease(value, &job->node.lease_us, e);
+		return parse_lease(value, &job->node.lease_us, e);
 	case MAX_LAG:
 		return mq_period_parse(value, &job->node.max_lag_us, e);
 	default:
@@ -119,10 +120,10 @@ static const struct mq_program program = { "mq-elect",
 	"[options] --etcd URL[,URL] --broker NAME --status\n"
 	"[options] --etcd URL[,URL] --broker NAME --switch-to NODE",
 	"Keep one node of a broker group its primary, and the others copying from it.",
-	options, take, false };
+	options, parse_option, false };
 
 static void
-check(const struct job *job)
+check_options(const struct job *job)
 {
 	const int modes = (job->node.address != NULL) + job->status +
 	    (job->successor != NULL);
@@ -144,7 +145,7 @@ check(const struct job *job)
 }
 
 static int
-run(const struct mq_cli *cli, struct job *job, struct mq_roll *roll,
+run_mode(const struct mq_cli *cli, struct job *job, struct mq_roll *roll,
     struct mq_error *e)
 {
 	if (job->status)
@@ -174,15 +175,16 @@ main(int argc, char **argv)
 
 	mq_cli_parse(&cli, &program, argc, argv, &job);
 	mq_cli_refuse_operands(&cli);
-	check(&job);
+	check_options(&job);
 	roll.prefix = job.prefix;
 	roll.broker = job.broker;
-	/* A member that hangs must not cost a node its lease. */
+	/* One hung etcd member must not cost a node its lease, so leave time to
+	 * try others. */
 	job.etcd.patience_us = job.node.address != NULL ?
 	    job.node.lease_us / 3 :
 	    job.node.lease_us;
 	if ((rc = mq_etcd_open(&roll.etcd, &job.etcd, &e)) == 0)
-		rc = run(&cli, &job, &roll, &e);
+		rc = run_mode(&cli, &job, &roll, &e);
 	mq_etcd_close(roll.etcd);
 	return mq_cli_finish(NULL, rc, &e);
 }

@@ -15,13 +15,13 @@
 
 #define PAUSE_US (250 * MQ_MS)
 
-/* After an I/O error, so that a dead disk does not flood the log. */
+/* The pause after an I/O error, so that a dead disk does not flood the log. */
 #define DISK_PAUSE_US (2 * MQ_SECOND)
 
-/* After a refusal, which needs a person. */
+/* The pause after an error that only an operator can fix. */
 #define LONG_PAUSE_US (10 * MQ_SECOND)
 
-/* Returns 1 if it has ended. */
+/* Reap the child.  Returns 1 if it has ended. */
 static int
 reap(struct mq_copier *c, bool wait, struct mq_error *e)
 {
@@ -51,7 +51,7 @@ mq_copier_stop(void *copier, struct mq_error *e)
 }
 
 static int
-start(struct mq_copier *c, struct mq_error *e)
+start_child(struct mq_copier *c, struct mq_error *e)
 {
 	char path[PATH_MAX], term[MQ_UNITS_TEXT_SIZE];
 	char timeout[MQ_UNITS_TEXT_SIZE];
@@ -90,13 +90,16 @@ mq_copier_tend(struct mq_copier *c, struct mq_error *e)
 	int ended;
 
 	if (c->process.pid == 0)
-		return c->term != 0 && now_us >= c->start_us ? start(c, e) : 0;
+		return c->term != 0 && now_us >= c->start_us ?
+		    start_child(c, e) :
+		    0;
 	if ((ended = reap(c, false, e)) == 1)
 		c->start_us = now_us + pause_after(c->process.status);
 	return ended == -1 ? -1 : 0;
 }
 
-/* Whoever can write to etcd must not thereby name a command or a directory. */
+/* The address comes from etcd and is validated, so that whoever can write to
+ * etcd cannot make us run a command or open a directory. */
 int
 mq_copier_follow(void *copier, const char *address, uint64_t term,
     struct mq_error *e)

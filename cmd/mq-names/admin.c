@@ -9,7 +9,8 @@
 #include "cluster/route/names_client.h"
 #include "report/listing.h"
 
-#define NEXT_US (100 * MQ_MS) /* before the next is asked as well */
+/* Wait this long before also asking the next server. */
+#define NEXT_US (100 * MQ_MS)
 
 static void
 add_node(struct mq_listing *listing, const struct mq_dossier *dossier,
@@ -57,7 +58,7 @@ print_nodes(const struct mq_atlas *atlas, bool json, struct mq_error *e)
 	return mq_listing_print(&listing, e) == -1 ? -1 : rows == 0;
 }
 
-/* A holder starts with its name. */
+/* This works because a holder's first field is the broker group's name. */
 static int
 compare_holders(const void *a, const void *b)
 {
@@ -84,7 +85,8 @@ print_holders(struct mq_buf *holders, bool json, struct mq_error *e)
 	return mq_listing_print(&listing, e);
 }
 
-/* Each question ends, in an answer or a failure, within the timeout. */
+/* Return the first successful answer from any server.  The wait needs no
+ * deadline, since each question is answered or fails within the timeout. */
 static int
 ask_any(struct mq_inquiry *inquiry, size_t count,
     const struct mq_question *question, size_t *server,

@@ -35,7 +35,7 @@ struct job {
 };
 
 static int
-take(void *arg, int key, const char *value, struct mq_error *e)
+parse_option(void *arg, int key, const char *value, struct mq_error *e)
 {
 	struct job *const job = arg;
 
@@ -64,11 +64,11 @@ take(void *arg, int key, const char *value, struct mq_error *e)
 static const struct mq_program program = { "mq-names",
 	"[options] [-l ADDRESS]...\n--list [-j] [-t TOPIC] [CLUSTER]\n"
 	"--forget BROKER [CLUSTER]",
-	"Tell clients where the brokers of a cluster are.", options, take,
-	false };
+	"Tell clients where the brokers of a cluster are.", options,
+	parse_option, false };
 
 static int
-serve(void *arg, const struct mq_guest *guest, struct mq_error *e)
+serve_client(void *arg, const struct mq_guest *guest, struct mq_error *e)
 {
 	const struct job *const job = arg;
 	const struct mq_service service = { .access = guest->access,
@@ -83,7 +83,7 @@ serve(void *arg, const struct mq_guest *guest, struct mq_error *e)
 }
 
 static int
-prepare(void *arg, const struct mq_listener *first, struct mq_error *e)
+open_registry(void *arg, const struct mq_listener *first, struct mq_error *e)
 {
 	struct job *const job = arg;
 
@@ -136,13 +136,14 @@ int
 main(int argc, char **argv)
 {
 	struct job job = { .daemon = { .arg = &job,
-			       .serve = serve,
+			       .serve = serve_client,
 			       .refuse = mq_session_refuse,
-			       .prepare = prepare },
+			       .prepare = open_registry },
 		.warm_up_us = 2 * MQ_BEAT_US };
 	struct mq_error e;
 
-	/* It has no store, so it must not fail for want of a default one. */
+	/* mq-names has no store, so it must not fail for lack of a default
+	 * one. */
 	(void)setenv("MQ_STORE", "none", 0);
 	mq_cli_parse(&job.cli, &program, argc, argv, &job);
 	if (!job.lists && (job.json || job.topic != NULL))

@@ -11,14 +11,15 @@
 #include "base/io.h"
 #include "server/native/session_internal.h"
 
-/* For a whole request, and for the wait before it. */
-#define PATIENCE_US (30 * MQ_SECOND)
+/* The time allowed for a whole request, including the idle wait before it. */
+#define REQUEST_TIMEOUT_US (30 * MQ_SECOND)
 
-/* Of any request but a heartbeat that may be made. */
+/* Size limits: one for a heartbeat from an administrator, and QUESTION_MAX for
+ * every other request. */
 #define QUESTION_MAX MQ_SMALL_PACKET
-#define BEAT_MAX (MQ_TOPIC_LIST_MAX + MQ_SMALL_PACKET)
+#define HEARTBEAT_MAX (MQ_TOPIC_LIST_MAX + MQ_SMALL_PACKET)
 
-struct session {
+struct name_session {
 	const struct mq_service *service;
 	struct mq_registry *registry;
 	struct mq_wire wire;
@@ -28,11 +29,13 @@ struct session {
 	bool greeted, ending, stopped;
 
 	uint64_t ticket;
-	char broker[MQ_NAME_MAX + 1]; /* that it has registered for, if any */
+
+	/* The broker group it registered for, if any. */
+	char broker[MQ_NAME_MAX + 1];
 };
 
 static int
-reject(struct session *s, const char *why, struct mq_error *e)
+reject(struct name_session *s, const char *why, struct mq_error *e)
 {
 	s->ending = true;
 	return mq_refuse(e, EX_DATAERR, "the client breaks the protocol: %s",
@@ -40,7 +43,8 @@ reject(struct session *s, const char *why, struct mq_error *e)
 }
 
 static int
-check(struct session *s, const struct mq_codec *c, struct mq_error *e)
+check_fields(struct name_session *s, const struct mq_codec *c,
+    struct mq_error *e)
 {
 	return c->in.bad ? reject(s, "a request is malformed", e) : 0;
 }
@@ -53,7 +57,7 @@ allows(const void *user, unsigned int rights, enum mq_realm realm,
 }
 
 static int
-need_admin(const struct session *s, struct mq_error *e)
+need_admin(const struct name_session *s, struct mq_error *e)
 {
 	if (allows(s->user, MQ_ADMIN, MQ_OF_STORE, NULL))
 		return 0;
@@ -63,7 +67,7 @@ need_admin(const struct session *s, struct mq_error *e)
 }
 
 static int
-put(struct session *s, enum mq_packet_type type, struct mq_error *e)
+put_reply(struct name_session *s, enum mq_packet_type type, struct mq_error *e)
 {
 	if (mq_buf_check(&s->reply, e) == -1)
 		return -1;
@@ -72,8 +76,8 @@ put(struct session *s, enum mq_packet_type type, struct mq_error *e)
 }
 
 static int
-serve_hello(struct session *s, struct mq_codec *c, const struct mq_claim *known,
-    struct mq_error *e)
+serve_hello(struct name_session *s, struct mq_codec *c,
+    const struct mq_claim *known, struct mq_error *e)
 {
 	const struct mq_access *const access = s->service->access;
 	int greeting_fd = s->service->greeting_fd;
@@ -83,7 +87,7 @@ serve_hello(struct session *s, struct mq_codec *c, const struct mq_claim *known,
 
 	s->ending = true;
 	mq_code_hello(c, &hello);
-	if (check(s, c, e) == -1 || mq_hello_check(&hello, e) == -1)
+	if (check_fields(s, c, e) == -1 || mq_hello_check(&hello, e) == -1)
 		return -1;
 	claim.user = hello.user;
 	claim.secret = hello.secret;
@@ -97,17 +101,17 @@ serve_hello(struct session *s, struct mq_codec *c, const struct mq_claim *known,
 	s->greeted = true;
 	mq_close_fd(&greeting_fd);
 	mq_code_id(&out, &(struct mq_id){ 0 });
-	return put(s, MQ_RESULT, e) == -1 ? -1 : MQ_PROTOCOL_VERSION;
+	return put_reply(s, MQ_RESULT, e) == -1 ? -1 : MQ_PROTOCOL_VERSION;
 }
 
 static int
-serve_register(struct session *s, struct mq_codec *c, struct mq_error *e)
+serve_register(struct name_session *s, struct mq_codec *c, struct mq_error *e)
 {
 	struct mq_beat beat = { 0 };
 	int rc;
 
 	mq_code_beat(c, &beat);
-	if (check(s, c, e) == -1 || need_admin(s, e) == -1)
+	if (check_fields(s, c, e) == -1 || need_admin(s, e) == -1)
 		return -1;
 	rc = mq_registry_hear(s->registry, &beat, s->ticket,
 	    mq_clock_steady_us(), e);
@@ -116,14 +120,15 @@ serve_register(struct session *s, struct mq_codec *c, struct mq_error *e)
 	return rc;
 }
 
-/* Most who ask know the answer already. */
+/* Most clients have the current routes already, so the table is sent only if
+ * their digest differs. */
 static int
-serve_routes(struct session *s, struct mq_codec *c, struct mq_error *e)
+serve_routes(struct name_session *s, struct mq_codec *c, struct mq_error *e)
 {
 	const uint64_t known = mq_code_u64(c, 0);
 	struct mq_codec out = mq_encoder(&s->reply);
 	struct mq_atlas atlas = { 0 };
-	int rc = check(s, c, e);
+	int rc = check_fields(s, c, e);
 
 	if (rc == 0 &&
 	    (rc = mq_registry_read(s->registry, &atlas, mq_clock_steady_us(),
@@ -131,11 +136,11 @@ serve_routes(struct session *s, struct mq_codec *c, struct mq_error *e)
 	    mq_code_u64(&out, mq_atlas_digest(&atlas)) != known)
 		mq_code_atlas(&out, &atlas, true);
 	mq_atlas_free(&atlas);
-	return rc == -1 ? -1 : put(s, MQ_RESULT, e);
+	return rc == -1 ? -1 : put_reply(s, MQ_RESULT, e);
 }
 
 static int
-serve_holders(struct session *s, struct mq_codec *c, struct mq_error *e)
+serve_holders(struct name_session *s, struct mq_codec *c, struct mq_error *e)
 {
 	const char *const topic = mq_code_name(c, NULL);
 	const struct mq_guard guard = { allows, s->user };
@@ -143,7 +148,8 @@ serve_holders(struct session *s, struct mq_codec *c, struct mq_error *e)
 	struct mq_buf holders = { 0 };
 	int rc;
 
-	if (check(s, c, e) == -1 || mq_serve_check_globs(&topic, 1, e) == -1)
+	if (check_fields(s, c, e) == -1 ||
+	    mq_serve_check_globs(&topic, 1, e) == -1)
 		return -1;
 	rc = mq_registry_holders(s->registry, topic, &guard, &holders,
 	    mq_clock_steady_us(), e);
@@ -151,21 +157,22 @@ serve_holders(struct session *s, struct mq_codec *c, struct mq_error *e)
 		mq_code_holder(&out,
 		    &MQ_BUF_ITEMS(&holders, struct mq_holder)[i]);
 	mq_buf_free(&holders);
-	return rc == -1 ? -1 : put(s, MQ_RESULT, e);
+	return rc == -1 ? -1 : put_reply(s, MQ_RESULT, e);
 }
 
 static int
-serve_retire(struct session *s, struct mq_codec *c, struct mq_error *e)
+serve_retire(struct name_session *s, struct mq_codec *c, struct mq_error *e)
 {
 	const char *const broker = mq_code_name(c, NULL);
 
-	if (check(s, c, e) == -1 || need_admin(s, e) == -1)
+	if (check_fields(s, c, e) == -1 || need_admin(s, e) == -1)
 		return -1;
 	return mq_registry_retire(s->registry, broker, mq_clock_steady_us(), e);
 }
 
 static int
-serve(struct session *s, const struct mq_claim *claim, struct mq_error *e)
+serve_request(struct name_session *s, const struct mq_claim *claim,
+    struct mq_error *e)
 {
 	struct mq_codec in = mq_decoder_of(s->request.fields);
 
@@ -191,7 +198,7 @@ serve(struct session *s, const struct mq_claim *claim, struct mq_error *e)
 }
 
 static int
-send_end(struct session *s, int rc, const struct mq_error *failure,
+send_end(struct name_session *s, int rc, const struct mq_error *failure,
     struct mq_error *e)
 {
 	struct mq_codec out = mq_encoder(&s->reply);
@@ -200,13 +207,15 @@ send_end(struct session *s, int rc, const struct mq_error *failure,
 	if (rc == -1)
 		end.error = *failure;
 	mq_code_end(&out, &end);
-	if (put(s, MQ_END, e) == -1)
+	if (put_reply(s, MQ_END, e) == -1)
 		return -1;
 	return mq_wire_write(&s->wire, mq_bytes_of(""), e);
 }
 
+/* Check a request's type and length as soon as they arrive, before its body is
+ * buffered. */
 static int
-check_start(struct session *s, struct mq_error *e)
+check_request_head(struct name_session *s, struct mq_error *e)
 {
 	size_t size;
 	uint8_t type;
@@ -222,14 +231,16 @@ check_start(struct session *s, struct mq_error *e)
 		s->ending = true;
 		return -1;
 	}
-	if (size == 0 || size > (type == MQ_REGISTER ? BEAT_MAX : QUESTION_MAX))
+	if (size == 0 ||
+	    size > (type == MQ_REGISTER ? HEARTBEAT_MAX : QUESTION_MAX))
 		return reject(s, "a request's length is past the limit", e);
 	return 0;
 }
 
-/* After a reload, whoever comes back is judged by the new file. */
+/* Should a signal end the session?  SIGHUP does if there is an access file, so
+ * that the client reconnects and is checked against the new file. */
 static bool
-is_told_to_stop(const struct session *s)
+is_told_to_stop(const struct name_session *s)
 {
 	struct signalfd_siginfo signal;
 
@@ -238,14 +249,15 @@ is_told_to_stop(const struct session *s)
 	    (signal.ssi_signo != SIGHUP || s->service->access != NULL);
 }
 
-/* Returns 1 with s->request, or 0 if there are to be no more. */
+/* Wait for a request.  Returns 1 with it in s->request, or 0 if the session is
+ * over. */
 static int
-await_request(struct session *s, struct mq_error *e)
+await_request(struct name_session *s, struct mq_error *e)
 {
 	const int64_t deadline_us = mq_clock_steady_us() +
-	    (s->greeted ? PATIENCE_US : MQ_GREETING_US);
+	    (s->greeted ? REQUEST_TIMEOUT_US : MQ_GREETING_US);
 
-	while (check_start(s, e) == 0) {
+	while (check_request_head(s, e) == 0) {
 		const bool begun = mq_wire_unread(&s->wire).size > 0;
 		int rc;
 
@@ -269,14 +281,14 @@ mq_name_service_run(const struct mq_service *service,
     struct mq_registry *registry, const struct mq_stream *stream,
     const struct mq_claim *claim, struct mq_error *e)
 {
-	struct session s = { service, registry,
-		{ *stream, .patience_us = PATIENCE_US },
+	struct name_session s = { service, registry,
+		{ *stream, .patience_us = REQUEST_TIMEOUT_US },
 		.ticket = mq_ticket_new() };
 	struct mq_error later;
 	int rc;
 
 	while ((rc = await_request(&s, e)) == 1) {
-		rc = serve(&s, claim, e);
+		rc = serve_request(&s, claim, e);
 		if (s.ending || (rc = send_end(&s, rc, e, e)) == -1)
 			break;
 	}
@@ -287,6 +299,7 @@ mq_name_service_run(const struct mq_service *service,
 		(void)send_end(&s, -1, e, &later);
 	mq_buf_free(&s.reply);
 	mq_wire_free(&s.wire);
-	/* A client that has its answer from another does not wait for ours. */
+	/* A lost connection is no error: a client that has had its answer from
+	 * another name server does not wait for ours. */
 	return rc == -1 && e->code == MQ_LINK_LOST ? 0 : rc;
 }

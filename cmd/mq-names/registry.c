@@ -1,7 +1,8 @@
-/* It is one sparse file in memory: the table, and after it a place for each
- * group's topics.  The lock is a record lock on that file, which the kernel
- * gives back at a death.  If the dead was changing the table, all is forgotten,
- * which for a name server is no more than a restart. */
+/* The registry is one sparse file in memory: the table, followed by a slot for
+ * each broker group's list of topics.  It is protected by a record lock, which
+ * the kernel releases when a process dies.  If that process was changing the
+ * table, the table is emptied, which for a name server is no worse than a
+ * restart. */
 #include "registry.h"
 
 #include <sys/mman.h>
@@ -21,28 +22,36 @@
 #include "cluster/route/topic_list.h"
 
 struct member {
-	struct mq_node node; /* as it says */
+	struct mq_node node; /* as the node reports it */
 	struct mq_id store_id;
-	int64_t silent_us; /* from when, unless it is heard again */
+	int64_t silent_us; /* when it turns silent, without another heartbeat */
 	uint64_t ticket;
 };
 
 struct group {
 	char broker[MQ_NAME_MAX + 1];
 	struct mq_id store_id;
-	struct mq_id copied_id; /* another store, which a node has turned to */
-	bool written; /* until then, its nodes have yet to agree on an id */
+
+	/* A different store that one of the nodes now replicates. */
+	struct mq_id copied_id;
+
+	/* Some node has data; until then the store id may change. */
+	bool written;
+
 	uint64_t term;
-	int64_t silent_us; /* of its last node */
+	int64_t silent_us; /* when its last node turns silent */
 
 	uint64_t digest; /* of its list of topics; 0 if there is none */
-	uint64_t list_term, list_end; /* of a log that has those */
+
+	/* Of the log that the list was made from. */
+	uint64_t list_term, list_end;
+
 	uint64_t list_size, topics, queues;
 
-	size_t member_count; /* 0 once it is retired */
+	size_t member_count; /* 0 once the group is retired */
 };
 
-struct table {
+struct shared_table {
 	atomic_bool changing;
 	int64_t complete_us;
 	size_t group_count;
@@ -50,12 +59,12 @@ struct table {
 	struct member members[MQ_BROKERS_MAX][MQ_NODES_MAX];
 };
 
-#define LISTS_OFFSET ((sizeof(struct table) / MQ_MIB + 1) * MQ_MIB)
+#define LISTS_OFFSET ((sizeof(struct shared_table) / MQ_MIB + 1) * MQ_MIB)
 #define FILE_SIZE (LISTS_OFFSET + (uint64_t)MQ_BROKERS_MAX * MQ_TOPIC_LIST_MAX)
 
 struct mq_registry {
 	int fd;
-	struct table *table;
+	struct shared_table *table;
 	int64_t warm_up_us;
 };
 
@@ -107,7 +116,7 @@ static void
 unlock(struct mq_registry *r)
 {
 	r->table->changing = false;
-	(void)set_lock(r, F_UNLCK); /* that cannot fail for the whole file */
+	(void)set_lock(r, F_UNLCK); /* cannot fail for the whole file */
 }
 
 static int
@@ -155,7 +164,7 @@ is_retired(const struct group *g, int64_t now_us)
 }
 
 static struct group *
-find(const struct mq_registry *r, const char *broker)
+find_group(const struct mq_registry *r, const char *broker)
 {
 	for (size_t i = 0; i < r->table->group_count; i++)
 		if (strcmp(r->table->groups[i].broker, broker) == 0)
@@ -163,7 +172,8 @@ find(const struct mq_registry *r, const char *broker)
 	return NULL;
 }
 
-/* If this fails, only memory is wasted. */
+/* Forget the group's topics.  If punching the hole fails, only memory is
+ * wasted. */
 static void
 drop_list(const struct mq_registry *r, struct group *g)
 {
@@ -172,12 +182,13 @@ drop_list(const struct mq_registry *r, struct group *g)
 	    (off_t)list_offset(r, g), MQ_TOPIC_LIST_MAX);
 }
 
-/* An empty group of that name, in g unless that is NULL. */
+/* Reset g to an empty group with this name.  If g is NULL, use a free or
+ * retired slot.  Returns the group, or NULL if the table is full. */
 static struct group *
-renew(struct mq_registry *r, struct group *g, const char *broker,
+reset_group(struct mq_registry *r, struct group *g, const char *broker,
     int64_t now_us, struct mq_error *e)
 {
-	struct table *const t = r->table;
+	struct shared_table *const t = r->table;
 
 	if (g == NULL && t->group_count < MQ_BROKERS_MAX)
 		g = &t->groups[t->group_count++];
@@ -195,7 +206,8 @@ renew(struct mq_registry *r, struct group *g, const char *broker,
 	return g;
 }
 
-/* An empty store of another id is a replica to be, whatever it says. */
+/* Return a node as clients should see it.  A node whose store has a different
+ * id is a future replica, even if it claims to be the primary. */
 static struct mq_node
 node_of(const struct group *g, const struct member *m, int64_t now_us)
 {
@@ -232,7 +244,7 @@ is_later_store(const struct group *g, const struct mq_beat *beat)
 }
 
 static void
-note_copy(const struct mq_registry *r, struct group *g,
+record_copied_store(const struct mq_registry *r, struct group *g,
     const struct mq_beat *beat)
 {
 	if (beat->node.primary || !is_later_store(g, beat))
@@ -244,10 +256,10 @@ note_copy(const struct mq_registry *r, struct group *g,
 }
 
 /* Has mq-elect --force given the group another store?  Only a primary of a
- * later term shows that, as a node may have been given a wrong store by
- * mistake.  It is believed at once if the group has no topic to lose, and
- * otherwise when the group has no primary and one of its nodes has copied that
- * store. */
+ * later term is evidence, since a node may have been given the wrong store by
+ * mistake.  It is believed at once if the group has no topics to lose.
+ * Otherwise the group must have no live primary, and one of its nodes must have
+ * replicated that store. */
 static bool
 is_displaced(const struct mq_registry *r, const struct group *g,
     const struct mq_beat *beat, int64_t now_us)
@@ -266,7 +278,9 @@ is_displaced(const struct mq_registry *r, const struct group *g,
 	return mq_same_store(&g->copied_id, &beat->store_id);
 }
 
-/* A dead group keeps its name, or the first stray store would get its keys. */
+/* Refuse a heartbeat whose store belongs to another group, or whose group has
+ * another store.  A dead group keeps its name, or the first stray store to use
+ * that name would receive its keys. */
 static int
 check_store(const struct mq_registry *r, const struct group *own,
     const struct mq_beat *beat, int64_t now_us, struct mq_error *e)
@@ -293,8 +307,10 @@ check_store(const struct mq_registry *r, const struct group *own,
 	    own->broker, id, own->broker);
 }
 
+/* Find or allocate the entry for a node.  In a full group, the node that has
+ * been silent longest is replaced. */
 static struct member *
-seat(const struct mq_registry *r, struct group *g, const char *address,
+member_slot(const struct mq_registry *r, struct group *g, const char *address,
     int64_t now_us, struct mq_error *e)
 {
 	struct member *const all = members_of(r, g), *oldest = all;
@@ -324,8 +340,9 @@ drop_absent(const struct mq_registry *r, struct group *g, int64_t now_us)
 			all[i] = all[--g->member_count];
 }
 
-/* The list is the primary's.  Failing that it is a replica's, but not one that
- * is behind: that would lose a dead group some of its topics. */
+/* Update the group's list of topics from the primary or, failing that, from a
+ * replica.  A replica that is behind is ignored, since a dead group would then
+ * lose some of its topics.  Returns 1 if the node must send its list. */
 static int
 update_list(const struct mq_registry *r, struct group *g,
     const struct mq_beat *beat, const struct mq_holder *counts,
@@ -355,21 +372,22 @@ update_list(const struct mq_registry *r, struct group *g,
 }
 
 static int
-hear(struct mq_registry *r, const struct mq_beat *beat, uint64_t ticket,
-    const struct mq_holder *counts, int64_t now_us, struct mq_error *e)
+apply_heartbeat(struct mq_registry *r, const struct mq_beat *beat,
+    uint64_t ticket, const struct mq_holder *counts, int64_t now_us,
+    struct mq_error *e)
 {
-	struct group *g = find(r, beat->broker);
+	struct group *g = find_group(r, beat->broker);
 	const struct member *leader;
 	struct member *m;
 	bool leads;
 
 	if (g != NULL)
-		note_copy(r, g, beat);
+		record_copied_store(r, g, beat);
 	if (check_store(r, g, beat, now_us, e) == -1 ||
 	    ((g == NULL || is_retired(g, now_us) ||
 		 is_displaced(r, g, beat, now_us)) &&
-		(g = renew(r, g, beat->broker, now_us, e)) == NULL) ||
-	    (m = seat(r, g, beat->node.address, now_us, e)) == NULL)
+		(g = reset_group(r, g, beat->broker, now_us, e)) == NULL) ||
+	    (m = member_slot(r, g, beat->node.address, now_us, e)) == NULL)
 		return -1;
 	g->silent_us = now_us + MQ_SILENCE_US;
 	*m = (struct member){ beat->node, beat->store_id, g->silent_us,
@@ -412,12 +430,13 @@ mq_registry_hear(struct mq_registry *r, const struct mq_beat *beat,
 		    "the list of topics is malformed");
 	if (lock_to_change(r, now_us, e) == -1)
 		return -1;
-	rc = hear(r, beat, ticket, &counts, now_us, e);
+	rc = apply_heartbeat(r, beat, ticket, &counts, now_us, e);
 	unlock(r);
 	return rc;
 }
 
-/* If this fails, the node falls silent in its own time. */
+/* If locking fails, the node still turns silent when its heartbeat is
+ * overdue. */
 void
 mq_registry_miss(struct mq_registry *r, const char *broker, uint64_t ticket,
     int64_t now_us)
@@ -427,7 +446,7 @@ mq_registry_miss(struct mq_registry *r, const char *broker, uint64_t ticket,
 
 	if (lock_to_change(r, now_us, &ignored) == -1)
 		return;
-	g = find(r, broker);
+	g = find_group(r, broker);
 	for (size_t i = 0; g != NULL && i < g->member_count; i++) {
 		struct member *const m = &members_of(r, g)[i];
 
@@ -447,20 +466,20 @@ mq_registry_retire(struct mq_registry *r, const char *broker, int64_t now_us,
 	if (mq_name_check("broker", broker, e) == -1 ||
 	    lock_to_change(r, now_us, e) == -1)
 		return -1;
-	g = find(r, broker);
+	g = find_group(r, broker);
 	for (size_t i = 0; g != NULL && i < g->member_count; i++)
 		if (now_us < members_of(r, g)[i].silent_us)
 			rc = mq_refuse(e, EX_TEMPFAIL,
 			    "broker group %s still has a node, %s; stop it first",
 			    broker, members_of(r, g)[i].node.address);
-	if (rc == 0 && renew(r, g, broker, now_us, e) == NULL)
+	if (rc == 0 && reset_group(r, g, broker, now_us, e) == NULL)
 		rc = -1;
 	unlock(r);
 	return rc;
 }
 
 static void
-add_dossier(const struct mq_registry *r, const struct group *g,
+add_route_entry(const struct mq_registry *r, const struct group *g,
     struct mq_atlas *atlas, int64_t now_us)
 {
 	struct mq_dossier dossier = { .route.store_id = g->store_id,
@@ -491,7 +510,7 @@ mq_registry_read(struct mq_registry *r, struct mq_atlas *atlas, int64_t now_us,
 		return -1;
 	atlas->complete = now_us >= r->table->complete_us;
 	for (size_t i = 0; i < r->table->group_count; i++)
-		add_dossier(r, &r->table->groups[i], atlas, now_us);
+		add_route_entry(r, &r->table->groups[i], atlas, now_us);
 	unlock(r);
 	return mq_atlas_check(atlas, e);
 }
@@ -515,10 +534,10 @@ copy_lines(const struct mq_registry *r, const struct group *g,
 	return mq_buf_check(lines, e);
 }
 
-/* Returns 1 with the group's name and the lines that may match, or 0 if there
- * is no such group. */
+/* Copy the name of the group at this index, and the lines of its list that may
+ * match.  Returns 1, or 0 if the index is past the end. */
 static int
-look_up(struct mq_registry *r, size_t index, const char *topic,
+copy_group_topics(struct mq_registry *r, size_t index, const char *topic,
     struct mq_holder *holder, struct mq_buf *lines, int64_t now_us,
     struct mq_error *e)
 {
@@ -535,7 +554,7 @@ look_up(struct mq_registry *r, size_t index, const char *topic,
 	return rc;
 }
 
-/* A glob can be slow, so it is matched with no lock held. */
+/* Matching a glob can be slow, so it is done on a copy, with no lock held. */
 int
 mq_registry_holders(struct mq_registry *r, const char *topic,
     const struct mq_guard *guard, struct mq_buf *holders, int64_t now_us,
@@ -547,8 +566,8 @@ mq_registry_holders(struct mq_registry *r, const char *topic,
 	for (size_t i = 0; rc == 1 && i < MQ_BROKERS_MAX; i++) {
 		struct mq_holder holder = { .topics = 0 };
 
-		if ((rc = look_up(r, i, topic, &holder, &lines, now_us, e)) ==
-		    1)
+		if ((rc = copy_group_topics(r, i, topic, &holder, &lines,
+			 now_us, e)) == 1)
 			mq_topic_list_match(mq_buf_bytes(&lines), topic, guard,
 			    &holder);
 		if (holder.topics > 0)

@@ -1,4 +1,4 @@
-/* mq-replicate: copy a store to a replica, and promote one. */
+/* mq-replicate: copy a store to a replica, or promote a replica. */
 #include <errno.h>
 #include <signal.h>
 #include <systemd/sd-daemon.h>
@@ -37,12 +37,13 @@ static const struct mq_option options[] = {
 
 struct job {
 	struct mq_replication copy;
-	bool copies; /* an option that is only for that was given */
+	bool copies; /* an option that applies only to copying was given */
 	bool promote;
 	const char *forget;
 };
 
-/* It is used by other people, from other directories. */
+/* Check the value of --primary.  Other users will open it, from other
+ * directories, so it must be absolute and must not run a command. */
 static int
 check_primary(const char *store, struct mq_error *e)
 {
@@ -67,7 +68,7 @@ check_primary(const char *store, struct mq_error *e)
 }
 
 static int
-take(void *arg, int key, const char *value, struct mq_error *e)
+parse_option(void *arg, int key, const char *value, struct mq_error *e)
 {
 	struct job *const job = arg;
 
@@ -93,7 +94,7 @@ take(void *arg, int key, const char *value, struct mq_error *e)
 static const struct mq_program program = { "mq-replicate",
 	"[options] FROM TO\n--promote [STORE]\n--forget NAME [STORE]",
 	"Make the store TO a copy of FROM, with its groups, delays and transactions.",
-	options, take, false };
+	options, parse_option, false };
 
 static int
 copy(const struct mq_cli *cli, struct job *job, struct mq_error *e)
@@ -104,7 +105,8 @@ copy(const struct mq_cli *cli, struct job *job, struct mq_error *e)
 		mq_cli_misuse("name two stores, FROM and TO, without -s");
 	if (copy->term != 0 && mq_is_url(cli->operands[1]))
 		mq_cli_misuse("with --term, TO must be a directory");
-	/* Now, since TO is opened only once FROM has been reached. */
+	/* Check the path now, since TO is opened only after FROM has been
+	 * reached. */
 	if (!mq_is_url(cli->operands[1]) &&
 	    mq_store_path_check(cli->operands[1], e) == -1)
 		return -1;
@@ -112,20 +114,22 @@ copy(const struct mq_cli *cli, struct job *job, struct mq_error *e)
 	copy->to = mq_cli_options(cli, true);
 	copy->from.store = cli->operands[0];
 	copy->to.store = cli->operands[1];
-	/* A daemon outlives a reload, though this one has nothing to load. */
+	/* A daemon must survive SIGHUP, even though this one has nothing to
+	 * reload. */
 	if (copy->follow && signal(SIGHUP, SIG_IGN) == SIG_ERR)
 		return mq_fail(e, errno, "ignore SIGHUP");
 	if ((copy->stop_fd = mq_stop_catch(e)) == -1)
 		return -1;
-	/* Under mq-elect, that is the service.  Nor must a helper speak for us.
-	 */
+	/* With --term, mq-elect is the service and notifies systemd.  The 1
+	 * unsets the variable, so that a helper process cannot notify in our
+	 * name. */
 	if (copy->follow && copy->term == 0)
 		(void)sd_notify(1, "READY=1");
 	return mq_replicate(copy, e);
 }
 
 static int
-change(struct mq_cli *cli, const struct job *job, struct mq **mq,
+promote_or_forget(struct mq_cli *cli, const struct job *job, struct mq **mq,
     struct mq_error *e)
 {
 	if (job->copies || (job->promote && job->forget != NULL))
@@ -153,9 +157,12 @@ main(int argc, char **argv)
 	for (size_t i = 0; i < cli.operand_count; i++)
 		if (cli.operands[i][0] == '\0')
 			mq_cli_misuse("a store's name is empty");
-	rc = job.promote || job.forget != NULL ? change(&cli, &job, &mq, &e) :
-						 copy(&cli, &job, &e);
-	/* One that follows is meant to be stopped, but not a single copy. */
+	rc = job.promote || job.forget != NULL ?
+	    promote_or_forget(&cli, &job, &mq, &e) :
+	    copy(&cli, &job, &e);
+	/* A signal is the normal end of --follow.  A single copy that was
+	 * interrupted dies by the signal, so that it does not seem to have
+	 * succeeded. */
 	if ((rc = mq_cli_finish(mq, rc, &e)) == 0 && !job.copy.follow)
 		mq_stop_raise();
 	return rc;

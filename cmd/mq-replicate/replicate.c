@@ -1,7 +1,7 @@
-/* Each try opens both stores, compares them, and then goes round: tell the
- * source what the replica holds, and store what it ships in return.  Nothing is
- * kept from one try to the next but what went wrong, so any interruption is
- * like a fresh start. */
+/* Each attempt opens both stores, compares them, and then loops: tell the
+ * source what the replica holds, and store the chunks that it sends in return.
+ * Only a record of what went wrong is kept between attempts, so any
+ * interruption is like a fresh start. */
 #include "replicate.h"
 
 #include <errno.h>
@@ -20,7 +20,8 @@
 #include "wire/address.h"
 #include "wire/protocol.h"
 
-/* So that each side hears from us well within its patience. */
+/* The longest idle wait, so that each side hears from us well within its
+ * timeout. */
 #define IDLE_US (5 * MQ_SECOND)
 
 #define FLUSH_US (300 * MQ_MS)
@@ -31,24 +32,28 @@ struct copying {
 	struct mq_replication job;
 	uint64_t token;
 	struct mq *from, *to;
-	struct mq_description source, target; /* as this try found them */
+	struct mq_description source, target; /* as this attempt found them */
 	struct mq_holding holding;
-	uint64_t start;	  /* of the progress line */
-	int64_t flush_us; /* when the replica is next to be flushed */
-	int64_t watch_us; /* and the source's role next to be looked at */
+	uint64_t start;	  /* the position at which the progress line starts */
+	int64_t flush_us; /* when to flush the replica next */
+	int64_t watch_us; /* when to check the source's role next */
 
-	bool begun;		    /* some try has reached both stores */
-	bool working;		    /* this try has been round */
-	char name[MQ_NAME_MAX + 1]; /* by which the source knows the replica */
-	bool unknown; /* it did not, and so the replica may not skip anything */
+	bool begun;		    /* some attempt has attached the replica */
+	bool working;		    /* this attempt has completed a round */
+	char name[MQ_NAME_MAX + 1]; /* the source's name for the replica */
+
+	/* The source did not know that name, so the replica may not skip
+	 * anything. */
+	bool unknown;
+
 	uint64_t damaged_at;
 	struct mq_self_repair repair;
 	char reported[sizeof(((struct mq_error *)NULL)->what)];
 };
 
-/* Room for what a beginning makes up. */
+/* Buffers for the strings that name_primary builds. */
 struct naming {
-	char host[MQ_HOST_SIZE]; /* ours */
+	char host[MQ_HOST_SIZE]; /* this machine */
 	char socket[sizeof("unix:") + PATH_MAX];
 };
 
@@ -60,8 +65,8 @@ is_stopped(const struct copying *c, int64_t deadline_us)
 	return mq_poll(&stop, 1, deadline_us) == 1;
 }
 
-/* HOST:DIR.  Of a long one the
- * end is kept, as that is where directories differ. */
+/* Make the default name, HOST:DIR.  A long directory is cut at the front, since
+ * directories tend to differ at the end. */
 static void
 name_replica(const struct mq_description *d, char name[MQ_NAME_MAX + 1])
 {
@@ -76,8 +81,9 @@ name_replica(const struct mq_description *d, char name[MQ_NAME_MAX + 1])
 	mq_name_make(name);
 }
 
-/* FROM, as the replica's users can reach it.  A command is never passed on: it
- * may hold a secret, and would be run by whoever reads the replica. */
+/* Return the location of FROM as the replica's users can reach it.  An exec:
+ * URL is never passed on: it may contain a secret, and whoever reads the
+ * replica would run it. */
 static const char *
 locate_source(const struct copying *c, struct naming *n)
 {
@@ -95,7 +101,8 @@ locate_source(const struct copying *c, struct naming *n)
 	    from;
 }
 
-/* The source's primary may be the very store that is being demoted. */
+/* Would demoting the target leave no primary?  The source may be a replica of
+ * the very store that is being demoted. */
 static bool
 leaves_no_primary(const struct copying *c)
 {
@@ -117,7 +124,7 @@ name_primary(const struct copying *c, struct mq_mirror_options *options,
 	} else {
 		options->primary = locate_source(c, n);
 	}
-	/* The replica keeps it as a line of a file. */
+	/* The replica stores the location as one line of a file. */
 	if (strpbrk(options->primary, "\r\n") != NULL)
 		options->primary = "";
 }
@@ -138,7 +145,8 @@ open_both(struct copying *c, struct mq_error *e)
 	return 0;
 }
 
-/* A reseed gives up what may be the only sound copy. */
+/* Check the source before a reseed, which discards what may be the only
+ * undamaged copy. */
 static int
 check_source(const struct copying *c, struct mq_error *e)
 {
@@ -153,8 +161,9 @@ check_source(const struct copying *c, struct mq_error *e)
 	return damaged;
 }
 
-/* Returns 1 if the replica may skip what has expired.  One that the source was
- * told to forget may only if it follows, for nobody is then there to ask. */
+/* Returns 1 if the replica may skip messages that have expired on the source.
+ * A replica that the source does not know, as after --forget, may skip only
+ * with follow, when no operator is there to ask. */
 static int
 may_skip(const struct copying *c, struct mq_error *e)
 {
@@ -172,7 +181,7 @@ may_skip(const struct copying *c, struct mq_error *e)
 }
 
 static int
-begin(struct copying *c, struct mq_error *e)
+attach_replica(struct copying *c, struct mq_error *e)
 {
 	struct mq_mirror_options mirror = { &c->source, c->job.from.store,
 		.token = c->token, .demote = c->job.demote,
@@ -214,8 +223,9 @@ begin(struct copying *c, struct mq_error *e)
 	return mq_ship_begin(c->from, &ship, e);
 }
 
-/* The replica names the primary as it was at the beginning, and no frame tells
- * of another.  Asking takes a round trip, so a busy link is seldom asked. */
+/* Start over if the source's role or primary has changed.  The replica records
+ * the primary when it attaches, and no frame announces a new one.  The check
+ * costs a round trip, so it is rare while the connection is busy. */
 static int
 watch_role(struct copying *c, bool idle, struct mq_error *e)
 {
@@ -238,7 +248,7 @@ watch_role(struct copying *c, bool idle, struct mq_error *e)
 }
 
 static int
-look_after(struct copying *c, bool idle, struct mq_error *e)
+check_role_and_health(struct copying *c, bool idle, struct mq_error *e)
 {
 	if (watch_role(c, idle, e) == -1)
 		return -1;
@@ -256,7 +266,8 @@ show_progress(const struct copying *c, uint64_t position)
 		    c->source.end - c->start);
 }
 
-/* Producers may be waiting to hear that a replica has room again. */
+/* How long an idle request may wait.  It is short under mq-elect, and when
+ * producers may be waiting to hear that the replica has space again. */
 static int64_t
 idle_time(const struct copying *c)
 {
@@ -266,7 +277,7 @@ idle_time(const struct copying *c)
 }
 
 static int
-go_round(struct copying *c, struct mq_error *e)
+copy_round(struct copying *c, struct mq_error *e)
 {
 	int64_t now_us = mq_clock_steady_us();
 	const int64_t wait_us = !c->job.follow || !c->working ||
@@ -298,9 +309,10 @@ go_round(struct copying *c, struct mq_error *e)
 	return 0;
 }
 
-/* The source is told last, so that it keeps nothing that it need not. */
+/* Flush the replica, and then report its position to the source, so that the
+ * source retains no more than it needs to. */
 static int
-finish(struct copying *c, bool stopped, struct mq_error *e)
+finish_copy(struct copying *c, bool stopped, struct mq_error *e)
 {
 	struct mq_shipment none;
 
@@ -320,16 +332,16 @@ is_done(const struct copying *c)
 }
 
 static int
-copy(struct copying *c, struct mq_error *e)
+run_copy(struct copying *c, struct mq_error *e)
 {
 	bool stopped = false;
 
-	if (begin(c, e) == -1)
+	if (attach_replica(c, e) == -1)
 		return -1;
 	do {
 		const uint64_t before = c->holding.held;
 
-		if (go_round(c, e) == -1)
+		if (copy_round(c, e) == -1)
 			return -1;
 		c->repair.stopped_full = false;
 		c->working |= c->job.follow || c->holding.held > before;
@@ -338,33 +350,36 @@ copy(struct copying *c, struct mq_error *e)
 		c->reported[0] = '\0';
 		stopped = is_stopped(c, 0);
 		if (!stopped &&
-		    look_after(c, c->holding.held == before, e) == -1)
+		    check_role_and_health(c, c->holding.held == before, e) ==
+			-1)
 			return -1;
 	} while (!is_done(c) && !stopped);
-	return finish(c, stopped, e);
+	return finish_copy(c, stopped, e);
 }
 
 static int
 try_once(struct copying *c, struct mq_error *e)
 {
-	int rc = copy(c, e);
+	int rc = run_copy(c, e);
 	struct mq_error later;
 
 	mq_progress(&c->job.from.observer, "copying", 1, 1);
-	/* Attaching has made it known, and the next copy would skip. */
+	/* Attaching has registered the replica with the source.  Undo that, or
+	 * the next copy would be allowed to skip. */
 	if (rc == -1 && c->unknown && c->begun && e->status == EX_CONFIG)
 		(void)mq_forget_replica(c->from, c->name, &later);
 	if (mq_close(c->to, rc == -1 ? &later : e) == -1)
 		rc = -1;
-	(void)mq_close(c->from, &later); /* it owes nothing */
+	(void)mq_close(c->from, &later); /* it has no writes to flush */
 	c->from = c->to = NULL;
 	return rc;
 }
 
-/* What was read as the source was cut or packed can look like damage, so that
- * is believed only if it is met twice from one place. */
+/* Should the copy be retried after this error?  Data read while the source was
+ * being truncated or packed can look damaged, so damage is believed only if it
+ * is met twice at the same position. */
 static bool
-may_pass(struct copying *c, const struct mq_error *e)
+should_retry(struct copying *c, const struct mq_error *e)
 {
 	const bool new_damage = e->status == EX_IOERR &&
 	    c->damaged_at != c->holding.held;
@@ -374,7 +389,8 @@ may_pass(struct copying *c, const struct mq_error *e)
 		c->damaged_at = c->holding.held;
 	if (e->code == MQ_START_OVER || new_damage)
 		return true;
-	/* An elected primary has all that was acknowledged. */
+	/* Reseeding from an elected primary is safe, since it has every
+	 * acknowledged write. */
 	if ((e->code == MQ_NEEDS_RESEED && c->job.term != 0) ||
 	    (e->code == MQ_MAY_RESEED && c->job.follow))
 		return c->repair.wants_reseed = true;
@@ -388,7 +404,7 @@ may_pass(struct copying *c, const struct mq_error *e)
 }
 
 static void
-report(struct copying *c, const struct mq_error *e)
+report_retry(struct copying *c, const struct mq_error *e)
 {
 	if (strcmp(c->reported, e->what) != 0)
 		mq_notice(&c->job.from.observer, "%s; trying again", e->what);
@@ -403,7 +419,7 @@ mq_replicate(const struct mq_replication *job, struct mq_error *e)
 	int64_t pause_us = PAUSE_MIN_US, failing_us = 0;
 	int rc;
 
-	while ((rc = try_once(&c, e)) == -1 && may_pass(&c, e)) {
+	while ((rc = try_once(&c, e)) == -1 && should_retry(&c, e)) {
 		const int64_t now_us = mq_clock_steady_us();
 
 		if (c.working || failing_us == 0) {
@@ -414,7 +430,7 @@ mq_replicate(const struct mq_replication *job, struct mq_error *e)
 			break;
 		if (job->follow && e->status != EX_IOERR &&
 		    (e->code != MQ_START_OVER || !c.working))
-			report(&c, e);
+			report_retry(&c, e);
 		if (is_stopped(&c, now_us + pause_us)) {
 			rc = 0;
 			break;

@@ -1,4 +1,4 @@
-/* Copying one store's log to another, either of which may be remote. */
+/* Copying one store's log to another.  Either store may be remote. */
 #ifndef MQ_REPLICATE_REPLICATE_H
 #define MQ_REPLICATE_REPLICATE_H
 
@@ -6,19 +6,26 @@
 
 struct mq_replication {
 	struct mq_options from, to;
-	const char *name; /* of the replica; NULL for its host and directory */
+	const char *name; /* the replica's name; NULL for HOST:DIR */
 
-	/* Where writers are sent; NULL to work it out from the source. */
+	/* Where the replica redirects writers; NULL to derive it from the
+	 * source. */
 	const char *primary;
 
-	bool follow;	     /* otherwise up to the end as it stands at first */
-	bool demote, reseed; /* these count until the replica has been begun */
-	uint64_t term;	     /* as in mq_mirror_options */
-	int stop_fd;	     /* once it is readable, flush and end; or -1 */
+	/* Keep copying; otherwise stop at the end that the source had at the
+	 * start. */
+	bool follow;
+
+	/* Apply only until the replica is first attached. */
+	bool demote, reseed;
+
+	uint64_t term; /* as in mq_mirror_options */
+	int stop_fd;   /* when readable, flush and return; or -1 */
 };
 
-/* A lost link is tried again for the source's timeout.  With follow, all that
- * may pass is tried again for ever, and its observer is told. */
+/* Run the copy.  A lost connection is retried for the source's timeout.  With
+ * follow, every temporary failure is reported to the source's observer and
+ * retried for ever. */
 int mq_replicate(const struct mq_replication *job, struct mq_error *e);
 
 #endif

@@ -3,11 +3,12 @@
 #include "base/clock.h"
 #include "log/error_codes.h"
 
-/* Work that grows with the store is followed by a pause so many times longer.
- */
+/* After work whose cost grows with the store, pause for this many times as long
+ * as it took. */
 #define PAUSE_FACTOR 5
 
-/* A replica with less room than this is likely to be refusing producers. */
+/* A replica with less free space than this is probably causing producers to be
+ * refused. */
 #define LOW_KIB (64 * 1024)
 
 #define GC_PAUSE_US MQ_SECOND
@@ -21,7 +22,7 @@ after_pause(int64_t start_us)
 	return now_us + PAUSE_FACTOR * (now_us - start_us);
 }
 
-/* It frees only what the primary has expired. */
+/* Run gc on the replica, which frees only what the primary has expired. */
 static void
 collect_garbage(struct mq_self_repair *repair, struct mq *to)
 {
@@ -37,8 +38,8 @@ collect_garbage(struct mq_self_repair *repair, struct mq *to)
 	repair->gc_us = after_pause(start_us);
 }
 
-/* A reseed gives up the replica's log, so the source must be able to replace
- * all of it. */
+/* A reseed discards the replica's log, so first check that the source is
+ * complete and undamaged. */
 int
 mq_self_repair_prepare(struct mq_self_repair *repair, struct mq *from,
     const struct mq_description *source, struct mq *to, struct mq_error *e)
@@ -71,9 +72,9 @@ mq_self_repair_prepare(struct mq_self_repair *repair, struct mq *from,
 	return !unfit;
 }
 
-/* Only a replica that gc has not helped is reseeded.  A copy can take more
- * space than the source has estimated.  If one has not fitted, the next is made
- * only once the source has shrunk. */
+/* A replica is reseeded only if gc has not helped.  A copy can take more space
+ * than the source estimated, so after a reseed that did not fit, the next waits
+ * until the source has shrunk by an eighth. */
 void
 mq_self_repair_screen(struct mq_self_repair *repair,
     struct mq_shipment *shipment)
@@ -96,8 +97,8 @@ mq_self_repair_tend(struct mq_self_repair *repair,
 
 	if (holding->held >= source->end && !holding->full)
 		repair->source_bytes = repair->reseeded_bytes = 0;
-	/* Only after an idle round has the horizon reached the end of the log,
-	 * which mq_gc waits for. */
+	/* mq_gc waits for the high watermark to reach the end of the log, which
+	 * happens only after an idle round. */
 	if ((holding->full ||
 		(holding->room_kib != 0 && holding->room_kib < LOW_KIB)) &&
 	    idle && holding->held != repair->collected &&
@@ -107,8 +108,8 @@ mq_self_repair_tend(struct mq_self_repair *repair,
 	}
 	if (!holding->damaged || mq_clock_steady_us() < repair->reseed_us)
 		return 0;
-	/* The damaged frame may have been packed away since, or the file put
-	 * back from a backup.  The check then removes the mark. */
+	/* The damaged frame may have been removed by packing since, or the file
+	 * restored from a backup.  The check then clears the damage mark. */
 	if ((damaged = mq_check(to, false, e)) == 0) {
 		repair->reseed_us = mq_clock_steady_us() + 2 * MQ_SECOND;
 		return 0;

@@ -1,4 +1,5 @@
-/* A cluster's broker groups: reaching one, and going round them all. */
+/* Connecting to a cluster's broker groups, and visiting each of them in
+ * turn. */
 #include "cluster/cluster.h"
 
 #include <errno.h>
@@ -103,9 +104,10 @@ mq_part_is_live(const struct mq_cluster *c, const struct mq_part *part)
 	return route != NULL && mq_route_is_live(route);
 }
 
-/* One that was given up for one call may be back for the next. */
+/* Clear a lost-connection error, since a broker group that one call gave up on
+ * may be back for the next. */
 static struct mq_remote *
-revive(const struct mq_part *part)
+clear_lost_connection(const struct mq_part *part)
 {
 	struct mq_remote *const r = mq_remote_of(part->mq);
 
@@ -118,7 +120,7 @@ int
 mq_part_reach(struct mq_cluster *c, struct mq_part *part, struct mq_error *e)
 {
 	if (part->mq != NULL) {
-		(void)revive(part);
+		(void)clear_lost_connection(part);
 	} else if (mq_routes_reach(c->routes, part->broker, &c->options,
 		       &part->mq, e) == -1) {
 		(void)mq_part_is_down(part, e);
@@ -138,7 +140,8 @@ mq_part_try(struct mq_cluster *c, struct mq_part *part, struct mq_error *e)
 		if (mq_routes_try_reaching(c->routes, part->broker, &c->options,
 			&part->mq, e) == 0)
 			return 0;
-	} else if (mq_remote_catch_up(r = revive(part), e) == 0 ||
+	} else if (mq_remote_catch_up(r = clear_lost_connection(part), e) ==
+		0 ||
 	    mq_remote_try_mending(r)) {
 		return 0;
 	}
@@ -148,10 +151,12 @@ mq_part_try(struct mq_cluster *c, struct mq_part *part, struct mq_error *e)
 	return -1;
 }
 
-/* One that the name servers vouch for may only be slow.  It gets more tries
- * once, not again at each round. */
+/* Connect to a broker group.  If the name servers say that it is live it may
+ * only be slow, so retry for a while, unless it was also down at the last
+ * visit. */
 static int
-try_well(struct mq_cluster *c, struct mq_part *part, struct mq_error *e)
+connect_with_retries(struct mq_cluster *c, struct mq_part *part,
+    struct mq_error *e)
 {
 	const int64_t deadline_us = mq_clock_steady_us() +
 	    mq_sooner(c->options.timeout_us, TRIES_US);
@@ -169,7 +174,8 @@ int
 mq_parts_visit(struct mq_cluster *c, const struct mq_buf *parts,
     mq_visit_fn *visit, void *arg, struct mq_error *e)
 {
-	/* With no other to go on to, a failover is worth waiting for. */
+	/* With only one broker group there is nothing else to do, so wait for a
+	 * failover. */
 	const bool alone = mq_routes_count(c->routes) == 1 && !c->options.hasty;
 	struct mq_error down = { 0 };
 
@@ -177,7 +183,7 @@ mq_parts_visit(struct mq_cluster *c, const struct mq_buf *parts,
 		struct mq_part *const part = mq_parts_at(parts, i);
 
 		if ((alone ? mq_part_reach(c, part, e) :
-			     try_well(c, part, e)) != -1 &&
+			     connect_with_retries(c, part, e)) != -1 &&
 		    visit(arg, part, e) != -1)
 			continue;
 		if (!mq_part_is_down(part, e))

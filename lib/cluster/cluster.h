@@ -1,5 +1,9 @@
-/* The handle behind mq.h for cluster://, and what its parts share.  It holds a
- * remote store for each broker group that it has had a use for. */
+/* The driver for cluster:// URLs: its handle, and what its files share.  A
+ * cluster is a set of broker groups, each a primary with its replicas.  The
+ * handle opens a remote store for a broker group on first use.
+ *
+ * route/ finds the broker groups, produce/ and consume/ hold the producer and
+ * the consumer, and the files here implement the other operations. */
 #ifndef MQ_CLUSTER_CLUSTER_H
 #define MQ_CLUSTER_CLUSTER_H
 
@@ -10,21 +14,27 @@ MQ_DRIVER_DECLARE(mq_cluster_);
 
 bool mq_is_cluster_url(const char *store);
 
-/* A broker group.  It lasts as long as the cluster. */
+/* The client's handle on one broker group.  It lives until the cluster is
+ * closed, so pointers to it stay valid. */
 struct mq_part {
 	char broker[MQ_NAME_MAX + 1];
-	struct mq *mq; /* NULL until it has been reached */
-	bool missed;   /* it was down at the last round of visits */
+	struct mq *mq; /* NULL until the first connection */
+	bool missed;   /* it was down at the last visit */
 };
 
 struct mq_cluster {
 	const struct mq_driver *driver;
-	struct mq_options options; /* it owns the URL */
+	struct mq_options options; /* owns its copy of the URL */
 	struct mq_routes *routes;
 	struct mq_buf parts; /* pointers to struct mq_part */
 
-	struct mq_spanning *deferring; /* the consumer that keeps settlements */
-	struct mq_error unmade; /* what a consumer put off in vain, if status */
+	/* The open consumer, if any, that may postpone its commits and
+	 * acknowledgements while a broker group is down. */
+	struct mq_spanning *deferring;
+
+	/* Set (status is not 0) if a consumer was closed without storing what
+	 * it had postponed.  mq_close returns this error. */
+	struct mq_error unmade;
 };
 
 static inline struct mq_cluster *
@@ -33,21 +43,24 @@ mq_cluster_of(struct mq *mq)
 	return (struct mq_cluster *)(void *)mq;
 }
 
-/* The part of that name, made if need be; NULL on failure. */
+/* Return the handle for the named broker group, creating it if necessary,
+ * without connecting.  Returns NULL on failure. */
 struct mq_part *mq_cluster_part(struct mq_cluster *c, const char *broker,
     struct mq_error *e);
 
-/* Have part->mq.  The first waits for the group, up to the timeout.  The second
- * is for when others will do, and makes one quick try. */
+/* Make sure that the broker group's store (the field mq) is open.
+ * mq_part_reach waits for a primary, up to the timeout.  mq_part_try makes one
+ * quick attempt, for callers that can use another broker group instead. */
 int mq_part_reach(struct mq_cluster *c, struct mq_part *part,
     struct mq_error *e);
 int mq_part_try(struct mq_cluster *c, struct mq_part *part, struct mq_error *e);
 
-/* Have the name servers heard its primary lately? */
+/* Have the name servers had a recent heartbeat from the group's primary? */
 bool mq_part_is_live(const struct mq_cluster *c, const struct mq_part *part);
 
-/* After *e, from any call on part->mq: is it that the group is down?  If so it
- * becomes EX_TEMPFAIL with the code EHOSTDOWN, as those two fail. */
+/* Does *e, from a call on the broker group's store, mean that the group is
+ * down?  If so, change *e to EX_TEMPFAIL with the code EHOSTDOWN, which is how
+ * mq_part_reach and mq_part_try report the same condition. */
 bool mq_part_is_down(const struct mq_part *part, struct mq_error *e);
 
 static inline size_t
@@ -62,36 +75,39 @@ mq_parts_at(const struct mq_buf *parts, size_t index)
 	return MQ_BUF_ITEMS(parts, struct mq_part *)[index];
 }
 
-/* Add it in order of name, unless it is there. */
+/* Insert a broker group into a list sorted by name, unless it is there
+ * already. */
 void mq_parts_add(struct mq_buf *parts, struct mq_part *part);
 bool mq_parts_have(const struct mq_buf *parts, const struct mq_part *part);
 
-/* Fill parts with every group that the name servers know. */
+/* Fill the list with every broker group that the name servers know. */
 int mq_cluster_parts(struct mq_cluster *c, struct mq_buf *parts,
     struct mq_error *e);
 
-/* Call visit for each, with part->mq, until one fails.  Groups that are down
- * are passed over, and in the end fail it with the code EHOSTDOWN. */
+/* Connect to each broker group in the list and call visit for it, stopping at
+ * the first error.  A group that is down is skipped; after the others have been
+ * visited, the call then fails with the code EHOSTDOWN. */
 typedef int mq_visit_fn(void *arg, struct mq_part *, struct mq_error *);
 int mq_parts_visit(struct mq_cluster *c, const struct mq_buf *parts,
     mq_visit_fn *visit, void *arg, struct mq_error *e);
 
-/* The same for one group, and for every group. */
+/* Like mq_parts_visit, for a single broker group and for all of them. */
 int mq_part_call(struct mq_cluster *c, struct mq_part *part, mq_visit_fn *visit,
     void *arg, struct mq_error *e);
 int mq_cluster_visit(struct mq_cluster *c, mq_visit_fn *visit, void *arg,
     struct mq_error *e);
 
-/* stats.c.  Sort rows of that size, and add each to the first of its equals.
- */
+/* Sort rows of the given size, and merge each run of equal rows into its first
+ * row with add.  Defined in stats.c. */
 typedef void mq_fold_fn(void *sum, const void *row);
 void mq_rows_fold(struct mq_buf *rows, size_t size, mq_order_fn *order,
     mq_fold_fn *add);
 
-/* placement.c.  Fill parts, with pointers in order of name, with the groups
- * that may hold messages of the topic, or of any that matches the glob: those
- * that have its queues now, and those that have been drained.  If there may be
- * several groups it asks each, so polling is for mq_routes_holders. */
+/* Fill the list, sorted by name, with the broker groups that may hold messages
+ * of a topic (a name or a glob): those that have its queues now, and those that
+ * its queues have moved away from.  In a cluster of several groups this asks
+ * every one, so code that polls should use mq_routes_holders.  Defined in
+ * placement.c. */
 int mq_placement_holders(struct mq_cluster *c, const char *topic,
     struct mq_buf *parts, struct mq_error *e);
 

@@ -12,9 +12,10 @@ struct inheritance {
 	struct mq_settings own, change;
 };
 
-/* For both settings a larger value is safer, except max-age=consumed. */
+/* Collect the other broker group's settings where they are safer.  For both
+ * settings a larger value is safer, except max-age=consumed. */
 static int
-compare_part(void *arg, struct mq_part *part, struct mq_error *e)
+collect_safer_settings(void *arg, struct mq_part *part, struct mq_error *e)
 {
 	struct inheritance *const in = arg;
 	struct mq_settings other;
@@ -64,8 +65,9 @@ mq_defaults_inherit(struct mq_cluster *c, struct mq_part *part)
 	if (mq_routes_count(c->routes) < 2 ||
 	    mq_part_call(c, part, read_own, &in, &e) == -1)
 		return;
-	/* Those that answer are enough: each was given the same defaults. */
-	(void)mq_cluster_visit(c, compare_part, &in, &e);
+	/* The broker groups that answer are enough, since all were given the
+	 * same defaults. */
+	(void)mq_cluster_visit(c, collect_safer_settings, &in, &e);
 	if (in.change.given != 0 &&
 	    mq_part_call(c, part, write_own, &in, &e) == -1)
 		mq_notice(&c->options.observer,

@@ -1,4 +1,5 @@
-/* Opening and closing a cluster, and what only one of its stores can do. */
+/* Opening, flushing and closing a cluster.  The replication operations work
+ * only on a single store, and are refused here. */
 #include <errno.h>
 #include <stdlib.h>
 
@@ -6,7 +7,7 @@
 
 static const struct mq_driver driver = { MQ_DRIVER_TABLE(mq_cluster_) };
 
-/* The servers flush in time by themselves. */
+/* The servers flush on their own schedule, so the client never has to. */
 int64_t
 mq_cluster_flush_due(const struct mq *mq)
 {
@@ -14,9 +15,10 @@ mq_cluster_flush_due(const struct mq *mq)
 	return MQ_NEVER;
 }
 
-/* All are tried, and the first failure is told. */
+/* Call a function for every connected broker group, even after a failure.
+ * Returns the first error. */
 static int
-each_reached(struct mq_cluster *c, mq_visit_fn *call, struct mq_error *e)
+for_each_connected(struct mq_cluster *c, mq_visit_fn *call, struct mq_error *e)
 {
 	int rc = 0;
 
@@ -34,13 +36,13 @@ each_reached(struct mq_cluster *c, mq_visit_fn *call, struct mq_error *e)
 }
 
 static int
-flush_part(void *cluster, struct mq_part *part, struct mq_error *e)
+flush_broker_group(void *cluster, struct mq_part *part, struct mq_error *e)
 {
 	return mq_span_flush(cluster, part, e);
 }
 
 static int
-close_part(void *cluster, struct mq_part *part, struct mq_error *e)
+close_broker_group(void *cluster, struct mq_part *part, struct mq_error *e)
 {
 	(void)cluster;
 	return mq_close(part->mq, e);
@@ -49,14 +51,14 @@ close_part(void *cluster, struct mq_part *part, struct mq_error *e)
 int
 mq_cluster_flush(struct mq *mq, struct mq_error *e)
 {
-	return each_reached(mq_cluster_of(mq), flush_part, e);
+	return for_each_connected(mq_cluster_of(mq), flush_broker_group, e);
 }
 
 int
 mq_cluster_close(struct mq *mq, struct mq_error *e)
 {
 	struct mq_cluster *const c = mq_cluster_of(mq);
-	int rc = each_reached(c, close_part, e);
+	int rc = for_each_connected(c, close_broker_group, e);
 
 	if (c->unmade.status != 0) {
 		*e = c->unmade;

@@ -1,4 +1,5 @@
-/* Upkeep of a cluster: of each broker group's primary in turn. */
+/* Garbage collection, checking, dumping and indexing for a cluster.  Each runs
+ * on the primary of one broker group after another. */
 #include <errno.h>
 
 #include "base/io.h"
@@ -6,7 +7,7 @@
 
 #define INDEX_US (10 * MQ_SECOND)
 
-struct chore {
+struct maintenance {
 	const struct mq_gc_options *options;
 	struct mq_gc_report *report;
 	const struct mq_observer *observer;
@@ -14,12 +15,12 @@ struct chore {
 };
 
 static int
-gc_part(void *arg, struct mq_part *part, struct mq_error *e)
+gc_broker_group(void *arg, struct mq_part *part, struct mq_error *e)
 {
-	const struct chore *const chore = arg;
-	struct mq_gc_report *const sum = chore->report;
+	const struct maintenance *const maintenance = arg;
+	struct mq_gc_report *const sum = maintenance->report;
 	struct mq_gc_report own = { 0 };
-	const int rc = mq_gc(part->mq, chore->options, &own, e);
+	const int rc = mq_gc(part->mq, maintenance->options, &own, e);
 
 	sum->segments += own.segments;
 	sum->bytes_before += own.bytes_before;
@@ -51,8 +52,8 @@ int
 mq_cluster_gc(struct mq *mq, const struct mq_gc_options *options,
     struct mq_gc_report *report, struct mq_error *e)
 {
-	const int rc = mq_cluster_visit(mq_cluster_of(mq), gc_part,
-	    &(struct chore){ options, .report = report }, e);
+	const int rc = mq_cluster_visit(mq_cluster_of(mq), gc_broker_group,
+	    &(struct maintenance){ options, .report = report }, e);
 
 	mq_rows_fold(&report->topics, sizeof(struct mq_gc_topic), expiry_order,
 	    add_expiry);
@@ -60,15 +61,15 @@ mq_cluster_gc(struct mq *mq, const struct mq_gc_options *options,
 }
 
 static int
-check_part(void *arg, struct mq_part *part, struct mq_error *e)
+check_broker_group(void *arg, struct mq_part *part, struct mq_error *e)
 {
-	struct chore *const chore = arg;
-	const int rc = mq_check(part->mq, chore->repair, e);
+	struct maintenance *const maintenance = arg;
+	const int rc = mq_check(part->mq, maintenance->repair, e);
 
 	if (rc == 1)
-		mq_notice(chore->observer, "that damage is on broker group %s",
-		    part->broker);
-	chore->damaged |= rc == 1;
+		mq_notice(maintenance->observer,
+		    "that damage is on broker group %s", part->broker);
+	maintenance->damaged |= rc == 1;
 	return rc;
 }
 
@@ -76,11 +77,12 @@ int
 mq_cluster_check(struct mq *mq, bool repair, struct mq_error *e)
 {
 	struct mq_cluster *const c = mq_cluster_of(mq);
-	struct chore chore = { .observer = &c->options.observer,
+	struct maintenance maintenance = { .observer = &c->options.observer,
 		.repair = repair };
 
-	return mq_cluster_visit(c, check_part, &chore, e) == -1 ? -1 :
-								  chore.damaged;
+	return mq_cluster_visit(c, check_broker_group, &maintenance, e) == -1 ?
+	    -1 :
+	    maintenance.damaged;
 }
 
 int
@@ -101,7 +103,7 @@ mq_cluster_dump(struct mq *mq, mq_line_fn *emit, void *arg, struct mq_error *e)
 }
 
 static int
-index_part(void *rebuild, struct mq_part *part, struct mq_error *e)
+index_broker_group(void *rebuild, struct mq_part *part, struct mq_error *e)
 {
 	return mq_index(part->mq, *(const bool *)rebuild, e);
 }
@@ -109,10 +111,11 @@ index_part(void *rebuild, struct mq_part *part, struct mq_error *e)
 int
 mq_cluster_index(struct mq *mq, bool rebuild, struct mq_error *e)
 {
-	return mq_cluster_visit(mq_cluster_of(mq), index_part, &rebuild, e);
+	return mq_cluster_visit(mq_cluster_of(mq), index_broker_group, &rebuild,
+	    e);
 }
 
-/* A group that is down catches up when it is back. */
+/* A broker group that is down is skipped, and is indexed when it is back. */
 int
 mq_cluster_index_follow(struct mq *mq, struct mq_error *e)
 {

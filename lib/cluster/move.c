@@ -1,11 +1,14 @@
-/* Placing a topic on broker groups, and moving its queues.  A move is two new
- * versions of the placement.  The first closes the queues whose keys move; once
- * every consumer group is through them, the second opens their new homes.  A
- * change of other settings is one new version.
+/* Placing a topic on broker groups, and moving its queues.
  *
- * A version goes first to one group, the arbiter, which takes only the first
- * that it is offered.  So whatever an interruption has left, the newest copy
- * is right, and every change starts by giving that to the others. */
+ * A move writes two new versions of the placement.  The first closes the queues
+ * whose keys will move.  Once every consumer group has read those queues to the
+ * end, the second opens the queues on their new broker groups.  A change of
+ * other settings writes one new version.
+ *
+ * Each version goes first to one broker group, the arbiter, which accepts only
+ * the first proposal for a version number.  So after any interruption the
+ * newest copy is the right one, and every change begins by writing that copy to
+ * the other groups. */
 #include <errno.h>
 #include <inttypes.h>
 #include <stdlib.h>
@@ -23,16 +26,16 @@
 struct move {
 	struct mq_cluster *cluster;
 	const char *topic;
-	struct mq_buf *copies;	     /* the parts that have the topic */
-	struct mq_buf parts;	     /* and those that are to */
-	struct mq_settings settings; /* as they are to be written */
+	struct mq_buf *copies;	     /* the broker groups that have the topic */
+	struct mq_buf parts;	     /* those, and the ones that will have it */
+	struct mq_settings settings; /* the version being written */
 	struct mq_part *arbiter;
-	bool decided;	  /* it has taken the last version */
-	bool catching_up; /* with a version that some copy has already */
+	bool decided;	  /* the arbiter has accepted that version */
+	bool catching_up; /* writing a version that some copy has already */
 
-	uint32_t queues; /* the goal */
+	uint32_t queues; /* the target number of queues */
 	char brokers[MQ_BROKERS_SIZE];
-	struct mq_survey *surveys; /* one for each part */
+	struct mq_survey *surveys; /* one for each broker group */
 };
 
 static int
@@ -57,8 +60,9 @@ write_copy(void *arg, struct mq_part *part, struct mq_error *e)
 	return mq_buf_check(m->copies, e);
 }
 
+/* Write the settings to the arbiter, and then to the listed broker groups. */
 static int
-publish(struct move *m, const struct mq_buf *parts, struct mq_error *e)
+write_version(struct move *m, const struct mq_buf *parts, struct mq_error *e)
 {
 	m->decided = false;
 	if (mq_part_call(m->cluster, m->arbiter, write_copy, m, e) == -1)
@@ -73,7 +77,7 @@ catch_up(struct move *m, const struct mq_buf *parts, struct mq_error *e)
 	int rc;
 
 	m->catching_up = true;
-	rc = publish(m, parts, e);
+	rc = write_version(m, parts, e);
 	m->catching_up = false;
 	return rc;
 }
@@ -92,7 +96,7 @@ check_known(struct mq_cluster *c, const char *broker, struct mq_error *e)
 }
 
 static int
-be_there(void *arg, struct mq_part *part, struct mq_error *e)
+visit_nothing(void *arg, struct mq_part *part, struct mq_error *e)
 {
 	(void)arg;
 	(void)part;
@@ -100,9 +104,10 @@ be_there(void *arg, struct mq_part *part, struct mq_error *e)
 	return 0;
 }
 
-/* Nothing is changed unless all are up. */
+/* Add the listed broker groups to the move.  Fails unless all are up, so that
+ * nothing is changed in that case. */
 static int
-enlist(struct move *m, const char *brokers, struct mq_error *e)
+add_broker_groups(struct move *m, const char *brokers, struct mq_error *e)
 {
 	for (uint32_t i = 0; i < mq_brokers_count(brokers); i++) {
 		char name[MQ_NAME_MAX + 1];
@@ -111,7 +116,8 @@ enlist(struct move *m, const char *brokers, struct mq_error *e)
 		mq_brokers_home(brokers, i, name);
 		if (check_known(m->cluster, name, e) == -1 ||
 		    (part = mq_cluster_part(m->cluster, name, e)) == NULL ||
-		    mq_part_call(m->cluster, part, be_there, NULL, e) == -1)
+		    mq_part_call(m->cluster, part, visit_nothing, NULL, e) ==
+			-1)
 			return -1;
 		mq_parts_add(&m->parts, part);
 	}
@@ -130,7 +136,7 @@ choose_arbiter(struct move *m, struct mq_error *e)
 }
 
 static uint32_t
-present_queues(const struct move *m)
+current_queues(const struct move *m)
 {
 	return (uint32_t)m->settings.value[MQ_SET_QUEUES];
 }
@@ -147,17 +153,17 @@ set_goal(struct move *m, const struct mq_settings *wanted, struct mq_error *e)
 	count = mq_brokers_count(m->brokers);
 	m->queues = (uint32_t)((wanted->given & QUEUES) ?
 		wanted->value[MQ_SET_QUEUES] :
-		mq_max(present_queues(m), count));
-	if (m->queues < present_queues(m))
+		mq_max(current_queues(m), count));
+	if (m->queues < current_queues(m))
 		return mq_refuse(e, EX_USAGE,
 		    "queues: topic %s has %" PRIu32 ", and they can only grow",
-		    m->topic, present_queues(m));
+		    m->topic, current_queues(m));
 	if (m->queues < count)
 		return mq_refuse(e, EX_USAGE,
 		    "queues: %" PRIu32 " cannot be spread over %" PRIu32
 		    " broker groups; give at least one for each",
 		    m->queues, count);
-	return enlist(m, m->brokers, e);
+	return add_broker_groups(m, m->brokers, e);
 }
 
 static void
@@ -191,11 +197,12 @@ has_group(const struct mq_survey *survey, const struct mq_lag *lag)
 	    NULL;
 }
 
-/* Without cursors a consumer group would start there as a new one does, and
- * nothing would be kept for it.  Returns 1 if a member is in the way, which is
- * about to make its own. */
+/* Create cursors on the broker group at index to for the consumer groups that
+ * another copy has.  Without cursors, a consumer group would start there like a
+ * new one, and no messages would be retained for it.  Returns 1 if an active
+ * member prevents this; that member is about to create the cursors itself. */
 static int
-introduce(struct move *m, size_t to, const struct mq_survey *from,
+copy_consumer_groups(struct move *m, size_t to, const struct mq_survey *from,
     struct mq_error *e)
 {
 	const struct mq_lag *const lags = MQ_BUF_ITEMS(&from->lags,
@@ -225,10 +232,11 @@ keys_move(const struct move *m, uint32_t queue)
 
 	mq_brokers_home(m->settings.placement.brokers, queue, from);
 	mq_brokers_home(m->brokers, queue, to);
-	return m->queues != present_queues(m) || strcmp(from, to) != 0;
+	return m->queues != current_queues(m) || strcmp(from, to) != 0;
 }
 
-/* Returns 1, with the reason, if there is one in a closed queue. */
+/* Returns 1, with the reason in *e, if a consumer group has a backlog in a
+ * closed queue of this broker group. */
 static int
 find_backlog(const struct move *m, size_t index, struct mq_error *e)
 {
@@ -246,9 +254,10 @@ find_backlog(const struct move *m, size_t index, struct mq_error *e)
 	return 0;
 }
 
-/* Returns 1, with the reason, if the new homes cannot open yet. */
+/* Create the missing cursors and check for backlogs.  Returns 1, with the
+ * reason in *e, if the queues cannot open on their new broker groups yet. */
 static int
-prepare(struct move *m, struct mq_error *e)
+prepare_new_homes(struct move *m, struct mq_error *e)
 {
 	const size_t count = mq_parts_count(&m->parts);
 	int rc = mq_parts_visit(m->cluster, &m->parts, survey, m, e);
@@ -261,7 +270,8 @@ prepare(struct move *m, struct mq_error *e)
 		for (size_t from = 0; rc == 0 && is_home && from < count;
 		     from++)
 			if (from != to)
-				rc = introduce(m, to, &m->surveys[from], e);
+				rc = copy_consumer_groups(m, to,
+				    &m->surveys[from], e);
 		if (rc == 0)
 			rc = find_backlog(m, to, e);
 	}
@@ -277,7 +287,7 @@ await_consumers(struct move *m, int64_t deadline_us, struct mq_error *e)
 
 	if ((m->surveys = calloc(count, sizeof(*m->surveys))) == NULL)
 		return mq_fail(e, errno, "survey the queues");
-	while ((rc = prepare(m, e)) == 1 &&
+	while ((rc = prepare_new_homes(m, e)) == 1 &&
 	    (now_us = mq_clock_steady_us()) < deadline_us) {
 		(void)mq_poll(NULL, 0,
 		    mq_sooner(now_us + pause_us, deadline_us));
@@ -290,31 +300,34 @@ await_consumers(struct move *m, int64_t deadline_us, struct mq_error *e)
 }
 
 static int
-unfinished(struct mq_error *e)
+fail_unfinished(struct mq_error *e)
 {
 	mq_error_suffix(e, "; the change is unfinished, so run it again");
 	return -1;
 }
 
-/* After *e: open the queues where they were. */
+/* Roll back after the error *e: reopen the queues where they were.  Returns
+ * -1. */
 static int
-go_back(struct move *m, struct mq_error *e)
+roll_back(struct move *m, struct mq_error *e)
 {
-	struct mq_error later; /* the first failure is the cause */
+	struct mq_error later; /* only the first failure is reported */
 
 	mq_error_prefix(e, "move topic %s", m->topic);
 	if (!m->decided)
 		return -1;
 	m->settings.placement.version++;
 	m->settings.placement.next_queues = 0;
-	return publish(m, m->copies, &later) == 0 ? -1 : unfinished(e);
+	return write_version(m, m->copies, &later) == 0 ? -1 :
+							  fail_unfinished(e);
 }
 
 static int
 move(struct move *m, const struct mq_settings *others, struct mq_error *e)
 {
 	struct mq_placement *const placement = &m->settings.placement;
-	/* With time to go back, before producers of that timeout give up. */
+	/* Leave a tenth of the timeout for rolling back, before producers with
+	 * the same timeout give up. */
 	const int64_t deadline_us = mq_clock_steady_us() +
 	    m->cluster->options.timeout_us / 10 * 9;
 
@@ -322,14 +335,14 @@ move(struct move *m, const struct mq_settings *others, struct mq_error *e)
 	placement->next_queues = m->queues;
 	(void)strlcpy(placement->next_brokers, m->brokers,
 	    sizeof(placement->next_brokers));
-	if (publish(m, &m->parts, e) == -1 ||
+	if (write_version(m, &m->parts, e) == -1 ||
 	    await_consumers(m, deadline_us, e) == -1)
-		return go_back(m, e);
+		return roll_back(m, e);
 	placement->version++;
 	placement->next_queues = 0;
 	adopt_goal(m);
 	mq_settings_apply(&m->settings, others);
-	return publish(m, &m->parts, e) == 0 ? 0 : unfinished(e);
+	return write_version(m, &m->parts, e) == 0 ? 0 : fail_unfinished(e);
 }
 
 static int
@@ -340,13 +353,13 @@ change_others(struct move *m, const struct mq_settings *others,
 		return 0;
 	m->settings.placement.version++;
 	mq_settings_apply(&m->settings, others);
-	if (publish(m, &m->parts, e) == 0)
+	if (write_version(m, &m->parts, e) == 0)
 		return 0;
-	return m->decided ? unfinished(e) : -1;
+	return m->decided ? fail_unfinished(e) : -1;
 }
 
 static int
-change(struct move *m, const struct mq_settings *wanted,
+change_topic(struct move *m, const struct mq_settings *wanted,
     const struct mq_settings *others, struct mq_error *e)
 {
 	const struct mq_placement *const placement = &m->settings.placement;
@@ -356,7 +369,8 @@ change(struct move *m, const struct mq_settings *wanted,
 	bool moves;
 	int rc;
 
-	/* The move ends by writing the settings that it began with. */
+	/* Refuse other changes during a move, which would overwrite them with
+	 * the settings that it began with. */
 	if (!places && placement->next_queues > 0) {
 		mq_placement_say_moving(placement, m->topic, e);
 		return -1;
@@ -365,7 +379,7 @@ change(struct move *m, const struct mq_settings *wanted,
 	rc = mq_buf_check(&before, e) == -1 ? -1 : set_goal(m, wanted, e);
 	moves = places &&
 	    (placement->version == 0 || placement->next_queues > 0 ||
-		m->queues != present_queues(m) ||
+		m->queues != current_queues(m) ||
 		strcmp(m->brokers, placement->brokers) != 0);
 	if (rc == 0 && placement->version > 0)
 		rc = catch_up(m, &before, e);
@@ -376,7 +390,7 @@ change(struct move *m, const struct mq_settings *wanted,
 }
 
 static int
-create(struct move *m, const struct mq_settings *wanted,
+create_topic(struct move *m, const struct mq_settings *wanted,
     const struct mq_settings *others, struct mq_error *e)
 {
 	if (set_goal(m, wanted, e) == -1)
@@ -386,13 +400,13 @@ create(struct move *m, const struct mq_settings *wanted,
 	m->settings.placement.version = 1;
 	if (choose_arbiter(m, e) == -1)
 		return -1;
-	if (publish(m, &m->parts, e) == 0)
+	if (write_version(m, &m->parts, e) == 0)
 		return 0;
-	return m->decided ? unfinished(e) : -1;
+	return m->decided ? fail_unfinished(e) : -1;
 }
 
-/* Creating a topic again is no error if it is as asked, and finishes the job.
- */
+/* Create a topic that exists already.  That is no error if its settings are as
+ * requested, and it completes an interrupted creation. */
 static int
 create_again(struct move *m, const struct mq_settings *wanted,
     struct mq_part *chief, struct mq_error *e)
@@ -413,9 +427,10 @@ create_again(struct move *m, const struct mq_settings *wanted,
 	return catch_up(m, &m->parts, e);
 }
 
-/* A topic without brokers is as one that has its home for its only one. */
+/* Load the topic's current settings.  A topic with no placement is treated as
+ * placed on the one broker group that has it. */
 static int
-take_present(struct move *m, const struct mq_whereabouts *w, struct mq_error *e)
+load_current(struct move *m, const struct mq_whereabouts *w, struct mq_error *e)
 {
 	struct mq_placement *const placement = &m->settings.placement;
 
@@ -424,8 +439,9 @@ take_present(struct move *m, const struct mq_whereabouts *w, struct mq_error *e)
 		(void)strlcpy(placement->brokers, w->chief->broker,
 		    sizeof(placement->brokers));
 	mq_buf_add_bytes(&m->parts, mq_buf_bytes(&w->found));
-	return enlist(m, placement->brokers, e) == -1 ? -1 :
-							choose_arbiter(m, e);
+	return add_broker_groups(m, placement->brokers, e) == -1 ?
+	    -1 :
+	    choose_arbiter(m, e);
 }
 
 int
@@ -441,11 +457,11 @@ mq_topic_place(struct mq_cluster *c, enum mq_change kind, const char *topic,
 	others.cleared &= ~QUEUES;
 	others.placement.brokers[0] = '\0';
 	if (w->chief == NULL)
-		rc = create(&m, wanted, &others, e);
-	else if ((rc = take_present(&m, w, e)) == 0)
+		rc = create_topic(&m, wanted, &others, e);
+	else if ((rc = load_current(&m, w, e)) == 0)
 		rc = kind == MQ_TOPIC_CREATE ?
 		    create_again(&m, wanted, w->chief, e) :
-		    change(&m, wanted, &others, e);
+		    change_topic(&m, wanted, &others, e);
 	mq_buf_free(&m.parts);
 	return rc;
 }

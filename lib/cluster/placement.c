@@ -1,5 +1,6 @@
-/* Finding a topic.  What the name servers say of it is a heartbeat old, so it
- * only tells whom to ask first, and stands in for groups that are down. */
+/* Finding a topic.  The name servers' information is up to a heartbeat old, so
+ * it is used only to choose which broker groups to ask first, and in place of
+ * those that are down. */
 #include "cluster/placement.h"
 
 #include <errno.h>
@@ -12,11 +13,12 @@ struct search {
 	const char *topic;
 	struct mq_whereabouts *where;
 	struct mq_buf hinted, answered, names;
-	bool hasty; /* any placement will do */
+	bool stop_early; /* stop at the first placement found */
 };
 
-/* Rendezvous hashing: a group that joins takes only its share of new topics.
- * A CRC is linear, so it is stirred. */
+/* The score for rendezvous hashing, by which a broker group that joins takes
+ * only its share of new topics.  A CRC is linear, so its bits are mixed
+ * further. */
 static uint64_t
 affinity(const struct mq_part *part, const char *topic)
 {
@@ -29,7 +31,7 @@ affinity(const struct mq_part *part, const char *topic)
 }
 
 static bool
-is_nearer(const struct mq_part *part, const struct mq_part *best,
+scores_higher(const struct mq_part *part, const struct mq_part *best,
     const char *topic)
 {
 	return best == NULL || affinity(part, topic) > affinity(best, topic);
@@ -43,7 +45,7 @@ mq_topic_birthplace(struct mq_cluster *c, const char *topic, struct mq_error *e)
 
 	if (mq_cluster_parts(c, &parts, e) == 0)
 		for (size_t i = 0; i < mq_parts_count(&parts); i++)
-			if (is_nearer(mq_parts_at(&parts, i), best, topic))
+			if (scores_higher(mq_parts_at(&parts, i), best, topic))
 				best = mq_parts_at(&parts, i);
 	mq_buf_free(&parts);
 	if (best != NULL)
@@ -52,7 +54,7 @@ mq_topic_birthplace(struct mq_cluster *c, const char *topic, struct mq_error *e)
 }
 
 static int
-take_hints(struct search *s, struct mq_error *e)
+load_hints(struct search *s, struct mq_error *e)
 {
 	const char *name = NULL;
 
@@ -92,7 +94,7 @@ ask_name(struct search *s, struct mq_part *part, struct mq_error *e)
 	if (mq_topic_settings(part->mq, s->topic, &settings, e) == -1)
 		return e->status == EX_NOINPUT ? 0 : -1;
 	if (settings.placement.version > newest ||
-	    (newest == 0 && is_nearer(part, w->chief, s->topic))) {
+	    (newest == 0 && scores_higher(part, w->chief, s->topic))) {
 		w->chief = part;
 		w->settings = settings;
 	}
@@ -100,7 +102,7 @@ ask_name(struct search *s, struct mq_part *part, struct mq_error *e)
 }
 
 static int
-ask(void *arg, struct mq_part *part, struct mq_error *e)
+ask_broker_group(void *arg, struct mq_part *part, struct mq_error *e)
 {
 	struct search *const s = arg;
 	const int found = mq_is_glob(s->topic) ? ask_glob(s, part, e) :
@@ -115,20 +117,20 @@ ask(void *arg, struct mq_part *part, struct mq_error *e)
 }
 
 static bool
-is_content(const struct search *s)
+has_enough(const struct search *s)
 {
-	return s->hasty && s->where->settings.placement.version > 0;
+	return s->stop_early && s->where->settings.placement.version > 0;
 }
 
-/* One at a time, so that no more are connected to than need be. */
+/* Ask the broker groups one at a time, to connect to as few as possible. */
 static int
 ask_each(struct search *s, const struct mq_buf *parts, struct mq_error *e)
 {
-	for (size_t i = 0; i < mq_parts_count(parts) && !is_content(s); i++) {
+	for (size_t i = 0; i < mq_parts_count(parts) && !has_enough(s); i++) {
 		struct mq_part *const part = mq_parts_at(parts, i);
 
 		if (mq_parts_have(&s->answered, part) ||
-		    mq_part_call(s->cluster, part, ask, s, e) == 0)
+		    mq_part_call(s->cluster, part, ask_broker_group, s, e) == 0)
 			continue;
 		if (e->code != EHOSTDOWN)
 			return -1;
@@ -138,7 +140,8 @@ ask_each(struct search *s, const struct mq_buf *parts, struct mq_error *e)
 	return 0;
 }
 
-/* Whether or not the name servers still know them. */
+/* Add the broker groups that a placement names to the hints, even those that
+ * the name servers no longer know. */
 static int
 add_listed(struct search *s, const char *list, struct mq_error *e)
 {
@@ -155,7 +158,7 @@ add_listed(struct search *s, const char *list, struct mq_error *e)
 }
 
 static int
-list_lost(struct search *s, struct mq_error *e)
+list_unreachable(struct search *s, struct mq_error *e)
 {
 	struct mq_whereabouts *const w = s->where;
 
@@ -168,7 +171,7 @@ list_lost(struct search *s, struct mq_error *e)
 			continue;
 		mq_parts_add(&w->lost, part);
 		if (w->settings.placement.version == 0 &&
-		    is_nearer(part, w->chief, s->topic))
+		    scores_higher(part, w->chief, s->topic))
 			w->chief = part;
 	}
 	return mq_buf_check(&w->lost, e);
@@ -185,10 +188,11 @@ search(struct search *s, struct mq_error *e)
 	mq_buf_clear(&w->lost);
 	*w = (struct mq_whereabouts){ w->found, .lost = w->lost };
 	if (mq_cluster_parts(s->cluster, &all, e) == 0 &&
-	    take_hints(s, e) == 0 &&
-	    (!s->hasty || ask_each(s, &s->hinted, e) == 0) &&
-	    ((s->hasty && w->found.size > 0) || ask_each(s, &all, e) == 0) &&
-	    (is_content(s) || list_lost(s, e) == 0) &&
+	    load_hints(s, e) == 0 &&
+	    (!s->stop_early || ask_each(s, &s->hinted, e) == 0) &&
+	    ((s->stop_early && w->found.size > 0) ||
+		ask_each(s, &all, e) == 0) &&
+	    (has_enough(s) || list_unreachable(s, e) == 0) &&
 	    mq_buf_check(&s->hinted, e) == 0 &&
 	    mq_buf_check(&s->answered, e) == 0)
 		rc = mq_buf_check(&w->found, e);
@@ -210,7 +214,7 @@ int
 mq_topic_locate(struct mq_cluster *c, const char *topic,
     struct mq_whereabouts *w, struct mq_error *e)
 {
-	return search(&(struct search){ c, topic, w, .hasty = true }, e);
+	return search(&(struct search){ c, topic, w, .stop_early = true }, e);
 }
 
 void
@@ -264,16 +268,19 @@ mq_placement_holders(struct mq_cluster *c, const char *topic,
 	int rc = mq_cluster_parts(c, parts, e);
 	const bool alone = mq_parts_count(parts) == 1;
 
-	/* Old routes may lack a group, which the topic's placement names. */
+	/* Stale routes may lack a broker group that the topic's placement
+	 * names, so a single group is trusted only if the routes are fresh. */
 	if (rc == -1 || (alone && mq_routes_are_fresh(c->routes)))
 		return rc;
 	rc = mq_topic_search(c, topic, &w, e);
-	/* The only one has been waited for already. */
+	/* The search has already waited for the only broker group, so give
+	 * up. */
 	if (rc == 0 && alone && w.down.status != 0) {
 		*e = w.down;
 		rc = -1;
 	}
-	/* If none has it, one that cannot say may. */
+	/* If the topic was not found and some broker group is down, keep the
+	 * whole list, since that group may have it. */
 	if (w.found.size + w.lost.size > 0 || (w.down.status == 0 && !alone))
 		mq_buf_clear(parts);
 	for (size_t i = 0; i < mq_parts_count(&w.found); i++)

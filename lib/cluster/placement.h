@@ -1,62 +1,78 @@
-/* Finding the copies of a topic, and changing where its queues are. */
+/* Finding the copies of a topic, and changing where its queues are.  Each
+ * broker group that has a topic keeps its own copy of the settings and the
+ * placement. */
 #ifndef MQ_CLUSTER_PLACEMENT_H
 #define MQ_CLUSTER_PLACEMENT_H
 
 #include "cluster/cluster.h"
 
-/* All zeros to begin.  It may be filled again. */
+/* The result of a search for a topic.  Initialize it to zeros.  It can be
+ * reused for another search. */
 struct mq_whereabouts {
-	struct mq_buf found; /* parts that say they have it */
-	struct mq_buf lost;  /* parts that are down, and are known to have it */
-	struct mq_error down; /* of any group that did not answer, if status */
+	struct mq_buf found; /* broker groups that report having the topic */
 
-	/* The copy whose word counts, and its settings: the newest placement,
-	 * or for a topic without one the group that all producers agree on.
-	 * That may be among the lost; it is NULL if there is no copy. */
+	/* Broker groups that are down and are known to have it. */
+	struct mq_buf lost;
+
+	/* The error of a broker group that did not answer; valid if status is
+	 * not 0. */
+	struct mq_error down;
+
+	/* The authoritative copy, and its settings.  That is the copy with the
+	 * newest placement or, if there is no placement, the one that every
+	 * producer chooses by hashing.  Its broker group may be down.  NULL if
+	 * there is no copy. */
 	struct mq_part *chief;
 	struct mq_settings settings;
 };
 
-/* The first asks every group, and the second as few as will do to produce. */
+/* mq_topic_search asks every broker group.  mq_topic_locate asks only as many
+ * as a producer needs. */
 int mq_topic_search(struct mq_cluster *c, const char *topic,
     struct mq_whereabouts *w, struct mq_error *e);
 int mq_topic_locate(struct mq_cluster *c, const char *topic,
     struct mq_whereabouts *w, struct mq_error *e);
 void mq_whereabouts_free(struct mq_whereabouts *w);
 
-/* Fail unless the topic exists and every copy of it has answered. */
+/* Fail unless the topic exists and every broker group that has it has
+ * answered. */
 int mq_whereabouts_need_all(const struct mq_cluster *c, const char *topic,
     const struct mq_whereabouts *w, struct mq_error *e);
 
-/* Fail, for a topic that was not found, if a group that is down may have it. */
+/* For a topic that was not found: fail if a broker group that is down may have
+ * it. */
 int mq_whereabouts_need_none(const char *topic, const struct mq_whereabouts *w,
     struct mq_error *e);
 
-/* The group for a new topic of that name, made ready for it by
- * mq_defaults_inherit; NULL on failure. */
+/* Choose the broker group for a new topic, and prepare it with
+ * mq_defaults_inherit.  Returns NULL on failure. */
 struct mq_part *mq_topic_birthplace(struct mq_cluster *c, const char *topic,
     struct mq_error *e);
 
+/* Fail with EX_NOINPUT: the cluster has no such topic, group or transaction. */
 int mq_cluster_missing(const struct mq_cluster *c, const char *kind,
     const char *name, struct mq_error *e);
 
-/* Of two copies of one queue. */
+/* Add the cursors of two copies of one queue, either of which may be
+ * MQ_NO_CURSOR. */
 static inline uint64_t
 mq_cursor_sum(uint64_t a, uint64_t b)
 {
 	return a == MQ_NO_CURSOR || b == MQ_NO_CURSOR ? mq_min(a, b) : a + b;
 }
 
-/* transactions.c.  Fill parts with the groups on which the transaction is open.
- */
+/* Fill the list with the broker groups on which the transaction is open.
+ * Defined in transactions.c. */
 int mq_txn_holders(struct mq_cluster *c, const char *name, struct mq_buf *parts,
     struct mq_error *e);
 
-/* defaults.c.  Call before creating a topic on the group.  If the user may not
- * change its defaults, the observer is told. */
+/* Call before creating a topic on a broker group, to copy the other groups'
+ * safer defaults to it.  If the user may not change defaults, the observer is
+ * told.  Defined in defaults.c. */
 void mq_defaults_inherit(struct mq_cluster *c, struct mq_part *part);
 
-/* move.c.  Create or change a topic that has brokers, or is to have. */
+/* Create or change a topic that has a placement, or is being given one.
+ * Defined in move.c. */
 int mq_topic_place(struct mq_cluster *c, enum mq_change kind, const char *topic,
     const struct mq_settings *wanted, struct mq_whereabouts *w,
     struct mq_error *e);

@@ -1,14 +1,16 @@
-/* Lookups in a cluster.  An id names its store; a key may be anywhere. */
+/* Queries in a cluster.  A message id identifies its store, so only that broker
+ * group is asked.  A key may be on any of them, so their results are merged by
+ * time. */
 #include <errno.h>
 #include <stdlib.h>
 
 #include "cluster/placement.h"
 #include "log/frame.h"
 
-struct branch {
+struct subquery {
 	struct mq_part *part;
 	struct mq_query *query;
-	struct mq_message next; /* if it has one */
+	struct mq_message next; /* valid if has_next */
 	bool has_next, ended;
 };
 
@@ -16,7 +18,7 @@ struct lookup {
 	const struct mq_driver *driver;
 	struct mq_cluster *cluster;
 	struct mq_query_options options;
-	struct mq_buf branches;
+	struct mq_buf subqueries;
 };
 
 static struct lookup *
@@ -26,42 +28,42 @@ lookup_of(struct mq_query *query)
 }
 
 static size_t
-branch_count(const struct lookup *l)
+subquery_count(const struct lookup *l)
 {
-	return MQ_BUF_COUNT(&l->branches, struct branch);
+	return MQ_BUF_COUNT(&l->subqueries, struct subquery);
 }
 
-static struct branch *
-branch_at(const struct lookup *l, size_t index)
+static struct subquery *
+subquery_at(const struct lookup *l, size_t index)
 {
-	return &MQ_BUF_ITEMS(&l->branches, struct branch)[index];
+	return &MQ_BUF_ITEMS(&l->subqueries, struct subquery)[index];
 }
 
 static int
-branch_failed(const struct branch *branch, struct mq_error *e)
+subquery_failed(const struct subquery *subquery, struct mq_error *e)
 {
-	(void)mq_part_is_down(branch->part, e);
+	(void)mq_part_is_down(subquery->part, e);
 	return -1;
 }
 
-/* NULL on failure. */
-static struct branch *
-branch_for(struct lookup *l, struct mq_part *part, struct mq_error *e)
+/* Find or open the query on one broker group.  Returns NULL on failure. */
+static struct subquery *
+subquery_for(struct lookup *l, struct mq_part *part, struct mq_error *e)
 {
-	struct branch branch = { .part = part };
+	struct subquery subquery = { .part = part };
 
-	for (size_t i = 0; i < branch_count(l); i++)
-		if (branch_at(l, i)->part == part)
-			return branch_at(l, i);
-	(void)mq_buf_room(&l->branches, sizeof(branch));
-	if (mq_buf_check(&l->branches, e) == -1 ||
+	for (size_t i = 0; i < subquery_count(l); i++)
+		if (subquery_at(l, i)->part == part)
+			return subquery_at(l, i);
+	(void)mq_buf_room(&l->subqueries, sizeof(subquery));
+	if (mq_buf_check(&l->subqueries, e) == -1 ||
 	    mq_part_reach(l->cluster, part, e) == -1 ||
-	    mq_query_open(part->mq, &l->options, &branch.query, e) == -1) {
-		(void)branch_failed(&branch, e);
+	    mq_query_open(part->mq, &l->options, &subquery.query, e) == -1) {
+		(void)subquery_failed(&subquery, e);
 		return NULL;
 	}
-	mq_buf_add(&l->branches, &branch, sizeof(branch));
-	return branch_at(l, branch_count(l) - 1);
+	mq_buf_add(&l->subqueries, &subquery, sizeof(subquery));
+	return subquery_at(l, subquery_count(l) - 1);
 }
 
 int
@@ -69,24 +71,24 @@ mq_cluster_query_next(struct mq_query *query, struct mq_message *message,
     struct mq_error *e)
 {
 	const struct lookup *const l = lookup_of(query);
-	struct branch *oldest = NULL;
+	struct subquery *oldest = NULL;
 
-	for (size_t i = 0; i < branch_count(l); i++) {
-		struct branch *const branch = branch_at(l, i);
+	for (size_t i = 0; i < subquery_count(l); i++) {
+		struct subquery *const subquery = subquery_at(l, i);
 
-		if (!branch->has_next && !branch->ended) {
-			const int rc = mq_query_next(branch->query,
-			    &branch->next, e);
+		if (!subquery->has_next && !subquery->ended) {
+			const int rc = mq_query_next(subquery->query,
+			    &subquery->next, e);
 
 			if (rc == -1)
-				return branch_failed(branch, e);
-			branch->has_next = rc == 1;
-			branch->ended = rc == 0;
+				return subquery_failed(subquery, e);
+			subquery->has_next = rc == 1;
+			subquery->ended = rc == 0;
 		}
-		if (branch->has_next &&
+		if (subquery->has_next &&
 		    (oldest == NULL ||
-			branch->next.time_us < oldest->next.time_us))
-			oldest = branch;
+			subquery->next.time_us < oldest->next.time_us))
+			oldest = subquery;
 	}
 	if (oldest == NULL)
 		return 0;
@@ -115,15 +117,15 @@ mq_cluster_query_id(struct mq_query *query, const struct mq_id *id,
 
 	for (size_t i = 0; rc == 0 && i < mq_parts_count(&parts); i++) {
 		struct mq_part *const part = mq_parts_at(&parts, i);
-		const struct branch *branch;
+		const struct subquery *subquery;
 
 		if (!may_have(l->cluster, part, id))
 			continue;
-		if ((branch = branch_for(l, part, e)) == NULL)
+		if ((subquery = subquery_for(l, part, e)) == NULL)
 			rc = -1;
-		else if ((rc = mq_query_id(branch->query, id, message, e)) ==
+		else if ((rc = mq_query_id(subquery->query, id, message, e)) ==
 		    -1)
-			(void)branch_failed(branch, e);
+			(void)subquery_failed(subquery, e);
 	}
 	mq_buf_free(&parts);
 	return rc;
@@ -134,15 +136,16 @@ mq_cluster_query_close(struct mq_query *query)
 {
 	struct lookup *const l = lookup_of(query);
 
-	for (size_t i = 0; i < branch_count(l); i++)
-		mq_query_close(branch_at(l, i)->query);
-	mq_buf_free(&l->branches);
+	for (size_t i = 0; i < subquery_count(l); i++)
+		mq_query_close(subquery_at(l, i)->query);
+	mq_buf_free(&l->subqueries);
 	free(l);
 }
 
-/* With a group missing, the first matches might not be the oldest. */
+/* Open a query on every broker group that may have matches.  One that is down
+ * is an error, since without it the first matches might not be the oldest. */
 static int
-open_branches(struct lookup *l, struct mq_error *e)
+open_subqueries(struct lookup *l, struct mq_error *e)
 {
 	const char *const topic = l->options.topic;
 	struct mq_buf parts = { 0 };
@@ -151,11 +154,11 @@ open_branches(struct lookup *l, struct mq_error *e)
 	    mq_placement_holders(l->cluster, topic, &parts, e);
 
 	for (size_t i = 0; rc == 0 && i < mq_parts_count(&parts); i++)
-		if (branch_for(l, mq_parts_at(&parts, i), e) == NULL &&
+		if (subquery_for(l, mq_parts_at(&parts, i), e) == NULL &&
 		    e->status != EX_NOINPUT)
 			rc = -1;
 	mq_buf_free(&parts);
-	return rc == 0 && topic != NULL && branch_count(l) == 0 ?
+	return rc == 0 && topic != NULL && subquery_count(l) == 0 ?
 	    mq_cluster_missing(l->cluster, "topic", topic, e) :
 	    rc;
 }
@@ -170,7 +173,7 @@ mq_cluster_query_open(struct mq *mq, const struct mq_query_options *options,
 	if (l == NULL)
 		return mq_fail(e, errno, "start a query");
 	*l = (struct lookup){ c->driver, c, .options = *options };
-	if (options->key.data != NULL && open_branches(l, e) == -1) {
+	if (options->key.data != NULL && open_subqueries(l, e) == -1) {
 		mq_cluster_query_close((struct mq_query *)(void *)l);
 		return -1;
 	}

@@ -1,21 +1,29 @@
-/* A cluster's figures: those of its broker groups, added up. */
+/* A cluster's statistics: the sums of those of its broker groups. */
 #include <errno.h>
 #include <stdlib.h>
 
 #include "base/text.h"
 #include "cluster/placement.h"
 
-struct surveyor {
+struct stats_collector {
 	struct mq_survey_options options;
-	struct mq_buf surveys; /* struct mq_survey, which own the names */
-	struct mq_buf dead; /* a lag of each group and part that has letters */
+
+	/* One struct mq_survey for each broker group.  They own the names. */
+	struct mq_buf surveys;
+
+	/* One struct mq_lag for each consumer group and broker group with dead
+	 * letters. */
+	struct mq_buf dead;
+
 	struct mq_survey *sum;
 };
 
-/* Every copy has every queue.  One that is not its own counts only for what is
+/* Adjust the rows for queues that this broker group does not own.  Every copy
+ * of a topic has every queue, but such a queue counts only for the messages
  * left in it, and its offsets would mislead. */
 static int
-disown(struct mq_part *part, struct mq_survey *survey, struct mq_error *e)
+adjust_foreign_queues(struct mq_part *part, struct mq_survey *survey,
+    struct mq_error *e)
 {
 	struct mq_lag *const lags = MQ_BUF_ITEMS(&survey->lags, struct mq_lag);
 	struct mq_settings settings = { 0 };
@@ -46,7 +54,7 @@ disown(struct mq_part *part, struct mq_survey *survey, struct mq_error *e)
 }
 
 static void
-note_dead(struct surveyor *s, const struct mq_survey *survey)
+record_dead_letters(struct stats_collector *s, const struct mq_survey *survey)
 {
 	const struct mq_lag *const lags = MQ_BUF_ITEMS(&survey->lags,
 	    struct mq_lag);
@@ -58,9 +66,9 @@ note_dead(struct surveyor *s, const struct mq_survey *survey)
 }
 
 static int
-survey_part(void *arg, struct mq_part *part, struct mq_error *e)
+collect_stats(void *arg, struct mq_part *part, struct mq_error *e)
 {
-	struct surveyor *const s = arg;
+	struct stats_collector *const s = arg;
 	struct mq_survey *const own =
 	    (struct mq_survey *)(void *)mq_buf_room(&s->surveys, sizeof(*own));
 
@@ -70,8 +78,8 @@ survey_part(void *arg, struct mq_part *part, struct mq_error *e)
 	s->surveys.size += sizeof(*own);
 	if (mq_survey(part->mq, &s->options, own, e) == -1)
 		return e->status == EX_NOINPUT ? 0 : -1;
-	note_dead(s, own);
-	if (s->options.by_queue && disown(part, own, e) == -1)
+	record_dead_letters(s, own);
+	if (s->options.by_queue && adjust_foreign_queues(part, own, e) == -1)
 		return -1;
 	mq_buf_add_bytes(&s->sum->topics, mq_buf_bytes(&own->topics));
 	mq_buf_add_bytes(&s->sum->lags, mq_buf_bytes(&own->lags));
@@ -115,7 +123,8 @@ add_topic(void *into, const void *row)
 		sum->newest_us = topic->newest_us;
 }
 
-/* A member is one on every broker group. */
+/* A member joins on every broker group, so take the maximum of the members
+ * rather than their sum. */
 static void
 add_lag(void *into, const void *row)
 {
@@ -136,7 +145,7 @@ add_lag(void *into, const void *row)
 }
 
 static uint64_t
-dead_of(const struct surveyor *s, const char *group)
+count_dead_letters(const struct stats_collector *s, const char *group)
 {
 	const struct mq_lag *const lags = MQ_BUF_ITEMS(&s->dead, struct mq_lag);
 	uint64_t dead = 0;
@@ -147,7 +156,8 @@ dead_of(const struct surveyor *s, const char *group)
 	return dead;
 }
 
-/* The room is there already, so that earlier names stay where they are. */
+/* Append a name and return its address.  The caller has reserved the space, so
+ * earlier names do not move. */
 static const char *
 keep_name(struct mq_buf *names, const char *name)
 {
@@ -158,7 +168,7 @@ keep_name(struct mq_buf *names, const char *name)
 }
 
 static int
-add_up(struct surveyor *s, struct mq_error *e)
+add_up(struct stats_collector *s, struct mq_error *e)
 {
 	struct mq_survey *const sum = s->sum;
 	struct mq_buf *const names = &sum->topic_names;
@@ -180,7 +190,7 @@ add_up(struct surveyor *s, struct mq_error *e)
 	for (size_t i = 0; i < MQ_BUF_COUNT(&sum->topics, *topics); i++)
 		topics[i].name = keep_name(names, topics[i].name);
 	for (size_t i = 0; i < MQ_BUF_COUNT(&sum->lags, *lags); i++) {
-		lags[i].dead = dead_of(s, lags[i].group);
+		lags[i].dead = count_dead_letters(s, lags[i].group);
 		lags[i].group = keep_name(names, lags[i].group);
 		lags[i].topic = keep_name(names, lags[i].topic);
 	}
@@ -219,14 +229,14 @@ mq_cluster_survey(struct mq *mq, const struct mq_survey_options *options,
     struct mq_survey *survey, struct mq_error *e)
 {
 	struct mq_cluster *const c = mq_cluster_of(mq);
-	struct surveyor s = { *options, .sum = survey };
+	struct stats_collector s = { *options, .sum = survey };
 	int rc;
 
 	s.options.may_be_missing = true;
 	survey->time_us = mq_clock_wall_us();
 	mq_buf_clear(&survey->topics);
 	mq_buf_clear(&survey->lags);
-	rc = mq_cluster_visit(c, survey_part, &s, e);
+	rc = mq_cluster_visit(c, collect_stats, &s, e);
 	if (add_up(&s, e) == -1) {
 		mq_buf_clear(&survey->topics);
 		mq_buf_clear(&survey->lags);

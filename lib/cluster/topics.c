@@ -1,11 +1,12 @@
-/* A cluster's topics, and the cursors of groups in them. */
+/* Administering a cluster's topics and consumer groups: settings, listing,
+ * seeking, deleting and redriving. */
 #include <errno.h>
 #include <stdlib.h>
 
 #include "base/text.h"
 #include "cluster/placement.h"
 
-struct request {
+struct topic_request {
 	const char *name;
 	enum mq_change change;
 	const struct mq_settings *wanted;
@@ -16,14 +17,14 @@ struct request {
 static int
 change_copy(void *arg, struct mq_part *part, struct mq_error *e)
 {
-	const struct request *const r = arg;
+	const struct topic_request *const r = arg;
 
 	return mq_topic_change(part->mq, r->change, r->name, r->wanted, e);
 }
 
 static int
-change_found(struct mq_cluster *c, struct request *r, struct mq_whereabouts *w,
-    struct mq_error *e)
+change_found(struct mq_cluster *c, struct topic_request *r,
+    struct mq_whereabouts *w, struct mq_error *e)
 {
 	const bool is_new = r->change == MQ_TOPIC_CREATE && w->chief == NULL;
 	struct mq_part *home;
@@ -48,7 +49,7 @@ mq_cluster_topic_change(struct mq *mq, enum mq_change change, const char *name,
 {
 	static const struct mq_settings none;
 	struct mq_cluster *const c = mq_cluster_of(mq);
-	struct request r = { name, change,
+	struct topic_request r = { name, change,
 		.wanted = settings != NULL ? settings : &none };
 	struct mq_whereabouts w = { 0 };
 	int rc;
@@ -65,7 +66,7 @@ mq_cluster_topic_change(struct mq *mq, enum mq_change change, const char *name,
 static int
 read_defaults(void *arg, struct mq_part *part, struct mq_error *e)
 {
-	struct request *const r = arg;
+	struct topic_request *const r = arg;
 
 	if (!r->answered &&
 	    mq_topic_settings(part->mq, "", r->settings, e) == -1)
@@ -79,7 +80,7 @@ mq_cluster_topic_settings(struct mq *mq, const char *name,
     struct mq_settings *settings, struct mq_error *e)
 {
 	struct mq_cluster *const c = mq_cluster_of(mq);
-	struct request r = { name, .settings = settings };
+	struct topic_request r = { name, .settings = settings };
 	struct mq_whereabouts w = { 0 };
 	int rc;
 
@@ -99,7 +100,7 @@ mq_cluster_topic_settings(struct mq *mq, const char *name,
 	return rc;
 }
 
-/* Both are in order, and so is the outcome, which has each name once. */
+/* Merge two sorted lists of names into one, without duplicates. */
 static void
 merge_names(const struct mq_buf *left, const struct mq_buf *right,
     struct mq_buf *out)
@@ -120,7 +121,7 @@ merge_names(const struct mq_buf *left, const struct mq_buf *right,
 }
 
 static int
-list_part(void *arg, struct mq_part *part, struct mq_error *e)
+merge_topic_list(void *arg, struct mq_part *part, struct mq_error *e)
 {
 	struct mq_buf *const names = arg;
 	struct mq_buf own = { 0 }, merged = { 0 };
@@ -139,17 +140,18 @@ int
 mq_cluster_topic_list(struct mq *mq, struct mq_buf *names, struct mq_error *e)
 {
 	mq_buf_clear(names);
-	return mq_cluster_visit(mq_cluster_of(mq), list_part, names, e);
+	return mq_cluster_visit(mq_cluster_of(mq), merge_topic_list, names, e);
 }
 
-struct seek {
+struct cluster_seek {
 	const struct mq_seek_options *options;
 	const struct mq_settings *settings;
 	struct mq_buf *moves, own;
 };
 
-/* Offsets are those of a queue's home.  What is left to read on a group that
- * it has left counts towards its end. */
+/* Add one broker group's result of a seek to the sum.  Offsets are those on the
+ * queue's current broker group.  Unread messages on a former one are added to
+ * the end. */
 static void
 add_move(struct mq_move *sum, const struct mq_move *move, bool at_home)
 {
@@ -161,9 +163,9 @@ add_move(struct mq_move *sum, const struct mq_move *move, bool at_home)
 }
 
 static int
-seek_part(void *arg, struct mq_part *part, struct mq_error *e)
+seek_broker_group(void *arg, struct mq_part *part, struct mq_error *e)
 {
-	struct seek *const s = arg;
+	struct cluster_seek *const s = arg;
 	const struct mq_placement *const placement = &s->settings->placement;
 	const struct mq_stake stake = mq_stake_of(placement, part->broker, 0);
 	const struct mq_move *own;
@@ -186,9 +188,10 @@ seek_part(void *arg, struct mq_part *part, struct mq_error *e)
 	return 0;
 }
 
-/* An offset means something in only one log. */
+/* Seek to an offset, on the queue's own broker group only, since an offset has
+ * a meaning in just one log. */
 static int
-seek_offset(struct mq_cluster *c, struct seek *s,
+seek_offset(struct mq_cluster *c, struct cluster_seek *s,
     const struct mq_whereabouts *w, struct mq_error *e)
 {
 	const uint32_t queue = s->options->queue;
@@ -203,7 +206,7 @@ seek_offset(struct mq_cluster *c, struct seek *s,
 	    queue == MQ_ANY_QUEUE ? 0 : queue, name);
 	if ((home = mq_cluster_part(c, name, e)) == NULL)
 		return -1;
-	return mq_part_call(c, home, seek_part, s, e);
+	return mq_part_call(c, home, seek_broker_group, s, e);
 }
 
 int
@@ -212,7 +215,7 @@ mq_cluster_group_seek(struct mq *mq, const struct mq_seek_options *options,
 {
 	struct mq_cluster *const c = mq_cluster_of(mq);
 	struct mq_whereabouts w = { 0 };
-	struct seek s = { options, &w.settings, .moves = moves };
+	struct cluster_seek s = { options, &w.settings, .moves = moves };
 	int rc;
 
 	mq_buf_clear(moves);
@@ -222,7 +225,7 @@ mq_cluster_group_seek(struct mq *mq, const struct mq_seek_options *options,
 		rc = options->to == MQ_SEEK_OFFSET &&
 			mq_parts_count(&w.found) > 1 ?
 		    seek_offset(c, &s, &w, e) :
-		    mq_parts_visit(c, &w.found, seek_part, &s, e);
+		    mq_parts_visit(c, &w.found, seek_broker_group, &s, e);
 	if (rc == -1 && moves->size > 0 && !options->dry_run)
 		mq_error_suffix(e,
 		    "; only some cursors have moved, so run it again");
@@ -233,7 +236,10 @@ mq_cluster_group_seek(struct mq *mq, const struct mq_seek_options *options,
 
 struct group_request {
 	const char *group;
-	uint64_t *moved; /* NULL to delete it */
+
+	/* Counts redriven messages; NULL to delete the group. */
+	uint64_t *moved;
+
 	bool found;
 };
 

@@ -1,13 +1,17 @@
-/* A cluster's transactions.  Each lives in one log, and has to be looked for.
- */
+/* A cluster's transactions.  Each lives in one broker group's log, and nothing
+ * records which, so every group is asked. */
 #include <errno.h>
 #include <stdlib.h>
 
 #include "cluster/placement.h"
 
-struct errand {
+struct txn_request {
 	const char *name;
-	struct mq_buf *found; /* transactions, or with a name parts */
+
+	/* The open transactions or, if name is set, the broker groups that have
+	 * that one. */
+	struct mq_buf *found;
+
 	struct mq_buf own;
 	bool commit, known;
 };
@@ -30,9 +34,9 @@ add_open(struct mq_buf *open, const struct mq_transaction *txn, size_t earlier)
 }
 
 static int
-list_part(void *arg, struct mq_part *part, struct mq_error *e)
+list_transactions(void *arg, struct mq_part *part, struct mq_error *e)
 {
-	struct errand *const r = arg;
+	struct txn_request *const r = arg;
 	const size_t earlier = MQ_BUF_COUNT(r->found, struct mq_transaction);
 	const struct mq_transaction *own;
 
@@ -51,11 +55,11 @@ int
 mq_txn_holders(struct mq_cluster *c, const char *name, struct mq_buf *parts,
     struct mq_error *e)
 {
-	struct errand r = { name, .found = parts };
+	struct txn_request r = { name, .found = parts };
 	int rc;
 
 	mq_buf_clear(parts);
-	rc = mq_cluster_visit(c, list_part, &r, e);
+	rc = mq_cluster_visit(c, list_transactions, &r, e);
 	mq_buf_free(&r.own);
 	return rc;
 }
@@ -70,9 +74,9 @@ mq_cluster_txn_list(struct mq *mq, struct mq_buf *open, struct mq_error *e)
 }
 
 static int
-decide(void *arg, struct mq_part *part, struct mq_error *e)
+send_decision(void *arg, struct mq_part *part, struct mq_error *e)
 {
-	struct errand *const r = arg;
+	struct txn_request *const r = arg;
 
 	if (mq_txn_decide(part->mq, r->name, r->commit, e) == -1)
 		return e->status == EX_NOINPUT ? 0 : -1;
@@ -80,35 +84,37 @@ decide(void *arg, struct mq_part *part, struct mq_error *e)
 	return 0;
 }
 
-/* Where it is not open, this changes nothing, but finds a contrary decision. */
+/* Send the decision to a broker group where the transaction is not open.  That
+ * changes nothing, but detects an earlier, contrary decision. */
 static int
-confirm(void *arg, struct mq_part *part, struct mq_error *e)
+check_earlier_decision(void *arg, struct mq_part *part, struct mq_error *e)
 {
-	const struct errand *const r = arg;
+	const struct txn_request *const r = arg;
 
-	return mq_parts_have(r->found, part) ? 0 : decide(arg, part, e);
+	return mq_parts_have(r->found, part) ? 0 : send_decision(arg, part, e);
 }
 
-/* Not if another group has a part of it, or has had one that is now aborted. */
+/* Commit, unless the transaction is open on two broker groups, or a part of it
+ * has been aborted on another. */
 static int
-commit_open(struct mq_cluster *c, struct errand *r, struct mq_error *e)
+commit_open(struct mq_cluster *c, struct txn_request *r, struct mq_error *e)
 {
 	if (mq_parts_count(r->found) > 1)
 		return mq_refuse(e, EX_DATAERR,
 		    "commit transaction %s: it was prepared on broker groups %s and %s, which share no log; abort it",
 		    r->name, mq_parts_at(r->found, 0)->broker,
 		    mq_parts_at(r->found, 1)->broker);
-	if (mq_cluster_visit(c, confirm, r, e) == -1)
+	if (mq_cluster_visit(c, check_earlier_decision, r, e) == -1)
 		return -1;
-	return mq_parts_visit(c, r->found, decide, r, e);
+	return mq_parts_visit(c, r->found, send_decision, r, e);
 }
 
 static int
-abort_open(struct mq_cluster *c, struct errand *r, struct mq_error *e)
+abort_open(struct mq_cluster *c, struct txn_request *r, struct mq_error *e)
 {
-	if (mq_parts_visit(c, r->found, decide, r, e) == -1)
+	if (mq_parts_visit(c, r->found, send_decision, r, e) == -1)
 		return -1;
-	return mq_cluster_visit(c, confirm, r, e);
+	return mq_cluster_visit(c, check_earlier_decision, r, e);
 }
 
 int
@@ -117,7 +123,7 @@ mq_cluster_txn_decide(struct mq *mq, const char *name, bool commit,
 {
 	struct mq_cluster *const c = mq_cluster_of(mq);
 	struct mq_buf parts = { 0 };
-	struct errand r = { name, &parts, .commit = commit };
+	struct txn_request r = { name, &parts, .commit = commit };
 	int rc = mq_routes_count(c->routes) > 1 ?
 	    mq_txn_holders(c, name, &parts, e) :
 	    0;

@@ -43,7 +43,7 @@ level_of(const struct mq_roll *roll, const struct mq_candidate *node)
 	return mq_roll_health(roll, node->name)->level;
 }
 
-/* Is it eligible, and is no other that is eligible in better health? */
+/* Is the node eligible, with no other eligible node in better health? */
 static bool
 is_healthiest(const struct mq_roll *roll, const struct mq_candidate *node)
 {
@@ -67,9 +67,9 @@ count_members_with_room(const struct mq_roll *roll)
 	return count;
 }
 
-/* A full primary still serves consumers, who free its space.  So it is replaced
- * only if the group can then take writes; and only by a node with much more
- * room, as equal disks fill up together. */
+/* A primary with a full disk still serves consumers, who free its space.  So it
+ * is replaced only if the group could then accept writes, and only by a node
+ * with much more space, because disks of equal size fill up together. */
 bool
 mq_ballot_may_replace(const struct mq_roll *roll,
     const struct mq_candidate *node, bool needs_replica, bool overdue)
@@ -116,9 +116,9 @@ mq_ballot_rival(const struct mq_roll *roll)
 	return NULL;
 }
 
-/* Has it a log that could be the group's? */
+/* Does the node have a complete log that could be the group's? */
 static bool
-has_claim(const struct mq_roll *roll, const struct mq_candidate *node)
+has_usable_log(const struct mq_roll *roll, const struct mq_candidate *node)
 {
 	return node->fitness.life != 0 && node->fitness.whole &&
 	    (roll->group.revision == 0 ?
@@ -142,8 +142,9 @@ is_ahead(const struct mq_roll *roll, const struct mq_candidate *a,
 	return strcmp(a->name, b->name) < 0;
 }
 
-/* Of the members, or of all if there is no group yet.  NULL if one of them has
- * yet to say what it holds, or if none has a claim. */
+/* Find the node with the most advanced log among the members, or among all
+ * nodes if the group has no record yet.  Returns NULL if one of them has not
+ * yet reported its log, or if none has a usable log. */
 static const struct mq_candidate *
 find_longest(const struct mq_roll *roll, struct mq_error *why)
 {
@@ -157,7 +158,7 @@ find_longest(const struct mq_roll *roll, struct mq_error *why)
 			continue;
 		if (node->at_rest_for != roll->group.revision)
 			return NULL;
-		if (has_claim(roll, node) &&
+		if (has_usable_log(roll, node) &&
 		    (best == NULL || is_ahead(roll, node, best)))
 			best = node;
 	}
@@ -167,9 +168,10 @@ find_longest(const struct mq_roll *roll, struct mq_error *why)
 	return best;
 }
 
-/* Unless every member may have lost data, one of them has not. */
+/* Is every member running and known to have possibly lost data?  If not, one of
+ * them may hold writes that the others lack, and *why names it. */
 static bool
-have_all_lost(const struct mq_roll *roll, struct mq_error *why)
+have_all_lost_data(const struct mq_roll *roll, struct mq_error *why)
 {
 	for (size_t i = 0; i < roll->group.count; i++) {
 		const char *const name = roll->group.set[i].name;
@@ -199,7 +201,7 @@ mq_ballot_allows(const struct mq_roll *roll, const struct mq_candidate *node,
 	for (size_t i = 0; i < roll->count; i++)
 		if (mq_ballot_is_eligible(roll, &roll->nodes[i]))
 			return is_healthiest(roll, node);
-	if (have_all_lost(roll, why) && find_longest(roll, why) == node &&
+	if (have_all_lost_data(roll, why) && find_longest(roll, why) == node &&
 	    node != NULL && is_willing(node))
 		return true;
 	if (rival != NULL && why->status != 0)
@@ -209,7 +211,8 @@ mq_ballot_allows(const struct mq_roll *roll, const struct mq_candidate *node,
 	return false;
 }
 
-/* The set is left as it is until the winner has flushed its log. */
+/* The other members stay in the in-sync set until the winner has flushed its
+ * log. */
 struct mq_record_of_group
 mq_ballot_result(const struct mq_roll *roll, const struct mq_candidate *node)
 {

@@ -1,44 +1,50 @@
-/* Who may be the primary, by what the roll says.  No clock has a part in it. */
+/* The rules for which node may become the primary.  They depend only on the
+ * state read from etcd, never on a clock.  A "member" is a node in the recorded
+ * in-sync set. */
 #ifndef MQ_FAILOVER_CANDIDATES_H
 #define MQ_FAILOVER_CANDIDATES_H
 
 #include "failover/etcd_state.h"
 
-/* Is it a member that has lost nothing since it was recorded?  And the second,
- * one that is also willing?  The node may be NULL. */
+/* A node is intact if it is a member and still in the incarnation that was
+ * recorded, so that it has lost no data.  It is eligible if it is intact, is
+ * not a learner and does not abstain.  The node may be NULL. */
 bool mq_ballot_is_intact(const struct mq_roll *roll,
     const struct mq_candidate *node);
 bool mq_ballot_is_eligible(const struct mq_roll *roll,
     const struct mq_candidate *node);
 
-/* The recorded primary, if it is running and eligible; otherwise NULL. */
+/* Return the recorded primary if it is running and eligible, and otherwise
+ * NULL. */
 const struct mq_candidate *mq_ballot_incumbent(const struct mq_roll *roll);
 
-/* Without one, may this node take the office?  If no node can, *why says what
- * is awaited; otherwise its status is 0. */
+/* When there is no incumbent, may this node become the primary?  If no node
+ * can, *why says what the group is waiting for.  Otherwise why->status is 0. */
 bool mq_ballot_allows(const struct mq_roll *roll,
     const struct mq_candidate *node, struct mq_error *why);
 
-/* May this node take the office from an incumbent that is sick?  Its health in
- * the roll must be its own, which has its room.  needs_replica says that no
- * write is taken without one.  overdue says that the incumbent has been unable
- * to serve for so long that even a suspect node is better. */
+/* May this node take over from an unhealthy incumbent?  The node's health in
+ * the state must be its own measurement, which includes its free space.
+ * needs_replica means that writes are refused without a replica. overdue means
+ * that the incumbent has been unable to serve for so long that even a suspect
+ * node is better. */
 bool mq_ballot_may_replace(const struct mq_roll *roll,
     const struct mq_candidate *node, bool needs_replica, bool overdue);
 
-/* Does the node's store have data, and another id than the group's? */
+/* Does the node's store have data, and a different id from the group's? */
 bool mq_ballot_is_foreign(const struct mq_roll *roll,
     const struct mq_candidate *node);
 
-/* Does the node hold the log of an earlier group, and not this group's?  That
- * happens if etcd loses its keys and an empty node then founds the group. */
+/* Is the node a rival: does it hold the log of an earlier broker group of this
+ * name?  That happens if etcd loses its keys and an empty node then founds the
+ * group again. */
 bool mq_ballot_is_rival(const struct mq_roll *roll,
     const struct mq_candidate *node);
 
-/* A rival whose store --force has not displaced, or NULL. */
+/* Return a rival whose store has not been displaced by --force, or NULL. */
 const struct mq_candidate *mq_ballot_rival(const struct mq_roll *roll);
 
-/* The group with that node as the primary of the next term. */
+/* Return the group's record with this node as the primary of the next term. */
 struct mq_record_of_group mq_ballot_result(const struct mq_roll *roll,
     const struct mq_candidate *node);
 

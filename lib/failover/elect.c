@@ -1,6 +1,7 @@
-/* Each turn looks at the store and reads the roll afresh, and takes one step.
- * The lease only says when to hold an election; leader.c says why it is safe.
- * While etcd cannot be reached, the node goes on as it was. */
+/* Each step of the elector rereads the store's state and etcd's, and makes at
+ * most one change.  The etcd lease only decides when to hold an election;
+ * leader.c explains why an election is safe at any time.  While etcd is
+ * unreachable, the node keeps its current role. */
 #include "failover/elect.h"
 
 #include <errno.h>
@@ -19,14 +20,16 @@
 #define TURN_MAX_US MQ_SECOND
 #define HURRY_US (50 * MQ_MS)
 
-/* After a change, more is likely to follow. */
+/* Take turns every HURRY_US for this long after a change, since more changes
+ * are likely to follow. */
 #define HURRY_FOR_US (500 * MQ_MS)
 
-/* For the other nodes of a new group to start, as one of them may have data. */
+/* Before founding a new group, wait this long for its other nodes to start,
+ * since one of them may have data. */
 #define FOUNDING_US MQ_SECOND
 
-/* For a primary that cannot serve to recover, if no member is in full health.
- */
+/* If no member is fully healthy, give a primary that cannot serve this many
+ * leases to recover. */
 #define OVERDUE_LEASES 2
 
 struct mq_elector {
@@ -39,12 +42,15 @@ struct mq_elector {
 	struct mq_fitness fitness;
 	struct mq_candidate self;
 	struct mq_reign reign;
-	uint64_t followed;     /* the term; 0 while it does not follow */
-	uint64_t failing_term; /* whose primary, if it keeps failing, */
-	int64_t overdue_us;    /* is overdue from then on */
+	uint64_t followed;     /* the term being followed, or 0 */
+	uint64_t failing_term; /* the term that overdue_us applies to */
+
+	/* When its primary, if it keeps failing, becomes overdue. */
+	int64_t overdue_us;
+
 	int64_t revision;
 	int64_t renew_us, found_us, abstain_us, hurry_us;
-	char said[sizeof(((struct mq_error *)NULL)->what)];
+	char last_error[sizeof(((struct mq_error *)NULL)->what)];
 };
 
 static const struct mq_observer *
@@ -56,7 +62,7 @@ observer_of(const struct mq_elector *el)
 static void
 close_store(struct mq_elector *el)
 {
-	struct mq_error ignored; /* it has acknowledged nothing */
+	struct mq_error ignored; /* this handle has acknowledged no writes */
 
 	(void)mq_close(el->mq, &ignored);
 	el->mq = NULL;
@@ -97,9 +103,10 @@ open_store(struct mq_elector *el, struct mq_error *e)
 	if (el->mq != NULL && mq_mount_is_at_path(&el->mq->store.dir))
 		return 0;
 	close_store(el);
-	/* A deleted store is made again, but not under an empty mount point. */
+	/* Opening recreates a deleted store, which must not happen under the
+	 * mount point of an unmounted disk. */
 	if (mq_mount_check(&el->mount, el->options.store.store, e) == -1) {
-		struct mq_error ignored; /* it is tried in every turn */
+		struct mq_error ignored; /* this is retried in every turn */
 
 		(void)follow(el, NULL, &ignored);
 		return -1;
@@ -112,7 +119,7 @@ open_store(struct mq_elector *el, struct mq_error *e)
 }
 
 static int
-look(struct mq_elector *el, struct mq_error *e)
+inspect_store(struct mq_elector *el, struct mq_error *e)
 {
 	if (open_store(el, e) == 0 &&
 	    mq_mandate_look(el->mq, &el->fitness, e) == 0 &&
@@ -122,15 +129,18 @@ look(struct mq_elector *el, struct mq_error *e)
 	return -1;
 }
 
-/* The length of a growing log would be a write to etcd in every turn. */
+/* Write this node's key to etcd if it has changed, and then return 1.  The end
+ * of the log is left out while the log may grow, or every turn would write to
+ * etcd. */
 static int
-sign(struct mq_elector *el, struct mq_error *e)
+register_self(struct mq_elector *el, struct mq_error *e)
 {
 	const struct mq_candidate *const known = mq_roll_node(el->roll,
 	    el->self.name);
 	const bool at_rest = el->followed == 0 &&
 	    (el->fitness.office == 0 || el->roll->group.revision == 0);
-	/* An empty group must not tell clients that their topics are gone. */
+	/* Abstain if the group is empty and a rival has the earlier data.  An
+	 * empty primary would tell clients that their topics are gone. */
 	const int yields = el->fitness.life != 0 &&
 		mq_ballot_rival(el->roll) != NULL &&
 		mq_same_store(&el->fitness.store_id,
@@ -140,7 +150,8 @@ sign(struct mq_elector *el, struct mq_error *e)
 
 	if (yields == -1)
 		return -1;
-	/* Ours from before a restart has our life, or is about to expire. */
+	/* Another lease holds our name.  If the key is our own from before a
+	 * restart, it has our incarnation or is about to expire. */
 	if (known != NULL && known->lease.id != el->self.lease.id &&
 	    known->fitness.life != el->fitness.life)
 		return mq_refuse(e, EX_TEMPFAIL,
@@ -148,15 +159,17 @@ sign(struct mq_elector *el, struct mq_error *e)
 	el->self.fitness = el->fitness;
 	el->self.abstains = yields || mq_clock_steady_us() < el->abstain_us;
 	el->self.at_rest_for = at_rest ? el->roll->group.revision : -1;
-	/* A store that is not the group's does not grow, and --status tells it
-	 * from an empty one by its length. */
+	/* A store that is not the group's does not grow, so its end is always
+	 * given. --status needs that to tell it from an empty store. */
 	if (!at_rest && !mq_ballot_is_foreign(el->roll, &el->self))
 		el->self.fitness.end = 0;
 	return mq_roll_sign(el->roll, &el->self, e);
 }
 
+/* Try to record this node in etcd as the primary of the next term.  Returns 1,
+ * whether or not the swap won, so that the state is read again. */
 static int
-stand(struct mq_elector *el, struct mq_error *e)
+run_for_primary(struct mq_elector *el, struct mq_error *e)
 {
 	const struct mq_record_of_group next = mq_ballot_result(el->roll,
 	    &el->self);
@@ -165,15 +178,16 @@ stand(struct mq_elector *el, struct mq_error *e)
 }
 
 static void
-begin_reign(struct mq_elector *el, int64_t doubted)
+init_leader(struct mq_elector *el, int64_t doubted)
 {
 	el->reign = (struct mq_reign){ el->mq, el->roll, el->options.max_lag_us,
 		el->self.lease.seconds * MQ_SECOND, el->roll->group.term,
 		el->reign.resigned, .doubted = doubted };
 }
 
+/* Make the store accept writes as the primary of the recorded term. */
 static int
-take_office(struct mq_elector *el, struct mq_error *e)
+start_leading(struct mq_elector *el, struct mq_error *e)
 {
 	const struct mq_record_of_group *const group = &el->roll->group;
 	const char *others[MQ_SET_MAX];
@@ -190,27 +204,31 @@ take_office(struct mq_elector *el, struct mq_error *e)
 		return -1;
 	}
 	mq_notice(observer_of(el), "primary in term %" PRIu64, group->term);
-	begin_reign(el, 0);
+	init_leader(el, 0);
 	return 1;
 }
 
+/* Act as the node that etcd records as the primary. */
 static int
-lead(struct mq_elector *el, struct mq_error *e)
+act_as_primary(struct mq_elector *el, struct mq_error *e)
 {
 	const struct mq_record_of_group *const group = &el->roll->group;
 
 	if (el->followed != 0)
 		return follow(el, NULL, e) == -1 ? -1 : 1;
-	/* A term is taken up only once. */
+	/* A node starts leading a given term only once.  If it has lost the
+	 * leadership since, it must be elected for a new term. */
 	if (el->fitness.office != group->term)
-		return el->fitness.term < group->term ? take_office(el, e) :
-							stand(el, e);
-	/* An earlier process may have left a swap on its way. */
+		return el->fitness.term < group->term ? start_leading(el, e) :
+							run_for_primary(el, e);
+	/* An earlier mq-elect may have sent a swap that etcd has yet to
+	 * apply. */
 	if (el->reign.term != group->term)
-		begin_reign(el, group->revision);
+		init_leader(el, group->revision);
 	return mq_reign_turn(&el->reign, el->leaving, e);
 }
 
+/* Handle a group that has no running, eligible primary. */
 static int
 fill_vacancy(struct mq_elector *el, struct mq_error *e)
 {
@@ -221,8 +239,9 @@ fill_vacancy(struct mq_elector *el, struct mq_error *e)
 	if (el->leaving)
 		return 0;
 	if (mq_ballot_allows(roll, self, e))
-		return stand(el, e);
-	/* The members' logs can be compared only at rest. */
+		return run_for_primary(el, e);
+	/* Stop replicating, because the members' logs can be compared only
+	 * while they are not growing. */
 	if (el->followed != 0 &&
 	    mq_set_find(&roll->group, self->name) != NULL &&
 	    !mq_ballot_is_intact(roll, self))
@@ -233,6 +252,7 @@ fill_vacancy(struct mq_elector *el, struct mq_error *e)
 	return -1;
 }
 
+/* Handle a group that has no record in etcd yet. */
 static int
 found_group(struct mq_elector *el, struct mq_error *e)
 {
@@ -258,8 +278,8 @@ set_log_aside(struct mq_elector *el, struct mq_error *e)
 	    1;
 }
 
-/* A member may take the office at any time, as leader.c explains, so this needs
- * nothing of the primary. */
+/* Follow the primary, or take over if it is unhealthy.  A member may safely
+ * take over at any time (see leader.c), so the primary need not cooperate. */
 static int
 follow_or_replace(struct mq_elector *el, const struct mq_candidate *primary,
     struct mq_error *e)
@@ -277,7 +297,7 @@ follow_or_replace(struct mq_elector *el, const struct mq_candidate *primary,
 		mq_notice(observer_of(el), "taking over from %s: %s",
 		    primary->name,
 		    mq_roll_health(roll, primary->name)->problem);
-		return stand(el, e);
+		return run_for_primary(el, e);
 	}
 	return primary->fitness.office == roll->group.term ?
 	    follow(el, primary, e) :
@@ -285,7 +305,7 @@ follow_or_replace(struct mq_elector *el, const struct mq_candidate *primary,
 }
 
 static int
-decide(struct mq_elector *el, struct mq_error *e)
+choose_action(struct mq_elector *el, struct mq_error *e)
 {
 	const struct mq_roll *const roll = el->roll;
 	const struct mq_candidate *const primary = mq_ballot_incumbent(roll);
@@ -309,19 +329,20 @@ decide(struct mq_elector *el, struct mq_error *e)
 	if (primary == NULL)
 		return fill_vacancy(el, e);
 	if (strcmp(primary->name, el->self.name) == 0)
-		return lead(el, e);
+		return act_as_primary(el, e);
 	return el->leaving ? 0 : follow_or_replace(el, primary, e);
 }
 
-/* Returns 1 if it has changed something, and must look again. */
+/* Take one step.  Returns 1 if something has changed and another step is
+ * needed. */
 static int
-step(struct mq_elector *el, struct mq_error *e)
+run_step(struct mq_elector *el, struct mq_error *e)
 {
 	const int64_t now_us = mq_clock_steady_us();
 	struct mq_health health;
 	int rc;
 
-	if (look(el, e) == -1)
+	if (inspect_store(el, e) == -1)
 		return -1;
 	if (el->fitness.life != 0)
 		mq_monitor_set_min_free(el->monitor,
@@ -342,19 +363,19 @@ step(struct mq_elector *el, struct mq_error *e)
 	if (el->roll->group.revision != el->revision)
 		el->hurry_us = now_us + HURRY_FOR_US;
 	el->revision = el->roll->group.revision;
-	return (rc = sign(el, e)) != 0 ? rc : decide(el, e);
+	return (rc = register_self(el, e)) != 0 ? rc : choose_action(el, e);
 }
 
-/* Enough for any one change of role. */
+/* Enough steps for any one change of role. */
 #define STEPS_MAX 12
 
 static int
-take_steps(struct mq_elector *el, struct mq_error *e)
+run_steps(struct mq_elector *el, struct mq_error *e)
 {
 	int rc = 1;
 
 	for (int i = 0; rc == 1 && i < STEPS_MAX; i++)
-		rc = step(el, e);
+		rc = run_step(el, e);
 	return rc == -1 ? -1 : 0;
 }
 
@@ -364,11 +385,11 @@ mq_elector_turn(struct mq_elector *el)
 	struct mq_error e;
 	int64_t now_us;
 
-	if (take_steps(el, &e) == 0) {
-		el->said[0] = '\0';
-	} else if (strcmp(el->said, e.what) != 0) {
+	if (run_steps(el, &e) == 0) {
+		el->last_error[0] = '\0';
+	} else if (strcmp(el->last_error, e.what) != 0) {
 		mq_notice(observer_of(el), "%s", e.what);
-		memcpy(el->said, e.what, sizeof(el->said));
+		memcpy(el->last_error, e.what, sizeof(el->last_error));
 	}
 	now_us = mq_clock_steady_us();
 	return now_us +
@@ -401,7 +422,7 @@ mq_elector_open(struct mq_elector **opened,
 	(void)strlcpy(el->self.name, options->name, sizeof(el->self.name));
 	(void)strlcpy(el->self.address, options->address,
 	    sizeof(el->self.address));
-	if (look(el, e) == -1 ||
+	if (inspect_store(el, e) == -1 ||
 	    mq_monitor_start(&el->monitor, &el->options, roll, e) == -1) {
 		close_store(el);
 		free(el);
@@ -411,7 +432,7 @@ mq_elector_open(struct mq_elector **opened,
 	return 0;
 }
 
-/* A primary that nobody can take over from keeps its mandate. */
+/* A primary that no member can take over from keeps its leadership. */
 int
 mq_elector_close(struct mq_elector *el, struct mq_error *e)
 {
@@ -420,7 +441,7 @@ mq_elector_close(struct mq_elector *el, struct mq_error *e)
 
 	el->leaving = true;
 	if (el->fitness.office != 0)
-		(void)take_steps(el, &ignored);
+		(void)run_steps(el, &ignored);
 	rc = follow(el, NULL, e);
 	if (el->self.lease.id != 0)
 		(void)mq_etcd_revoke(el->roll->etcd, el->self.lease.id,

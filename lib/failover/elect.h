@@ -1,23 +1,23 @@
-/* One node's part in the elections of its broker group. */
+/* The elector: one node's part in the elections of its broker group. */
 #ifndef MQ_FAILOVER_ELECT_H
 #define MQ_FAILOVER_ELECT_H
 
 #include "failover/etcd_state.h"
 
-/* What it points to must outlive the elector. */
+/* Everything that the options point to must outlive the elector. */
 struct mq_elector_options {
-	struct mq_options store; /* a directory */
+	struct mq_options store; /* must be a directory */
 	const struct mq_etcd_options *etcd;
 	const char *name, *address;
 	bool learner;
 	int64_t lease_us, max_lag_us;
 
-	/* Have the store copy from that primary; or with NULL, return once it
-	 * is no longer copying. */
+	/* Start replicating from the primary at this address.  With a NULL
+	 * address, stop, and return once replication has stopped. */
 	int (*follow)(void *arg, const char *address, uint64_t term,
 	    struct mq_error *);
 
-	/* End the process that copies; the caller's loop starts another. */
+	/* Kill the replicating process.  The caller's loop starts another. */
 	int (*stop)(void *arg, struct mq_error *);
 	void *arg;
 };
@@ -28,17 +28,18 @@ int mq_elector_open(struct mq_elector **opened,
     const struct mq_elector_options *options, struct mq_roll *roll,
     struct mq_error *e);
 
-/* Do what is due.  Returns when to come again, on the steady clock.  What fails
- * is told to the observer, and tried again. */
+/* Do the work that is due, and return when to call again, on the steady clock.
+ * Failures are reported to the observer and retried. */
 int64_t mq_elector_turn(struct mq_elector *el);
 
-/* Call stop, at a moment when that does the store no harm. */
+/* Call options.stop, at a moment when killing the replicating process cannot
+ * interrupt a flush. */
 int mq_elector_pause(struct mq_elector *el, struct mq_error *e);
 
-/* Have the files for etcd read again. */
+/* Reread the certificate and password files for etcd. */
 void mq_elector_reload(struct mq_elector *el);
 
-/* A primary hands over first, if there is a member to take it. */
+/* Leave the group.  A primary first hands over, if a member can take over. */
 int mq_elector_close(struct mq_elector *el, struct mq_error *e);
 
 #endif

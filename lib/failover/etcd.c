@@ -1,5 +1,5 @@
-/* The gateway takes bytes in base64 and gives numbers as strings; it leaves out
- * what is false or 0, and ignores a field whose name it does not know. */
+/* etcd's JSON gateway encodes bytes in base64 and numbers as strings.  It omits
+ * fields that are false or 0, and silently ignores unknown field names. */
 #include "failover/etcd.h"
 
 #include <errno.h>
@@ -32,7 +32,8 @@ encode_value(const json_t *value)
 	return string;
 }
 
-/* Returns the text, which is empty if the field is missing or malformed. */
+/* Decode a base64 field into a string that the caller frees.  The string is
+ * empty if the field is missing or malformed, and NULL if memory ran out. */
 static char *
 decode(const json_t *object, const char *field)
 {
@@ -158,7 +159,8 @@ mq_etcd_keep_lease(struct mq_etcd *etcd, struct mq_etcd_lease *lease,
 	if (lease->id != 0) {
 		reply = mq_etcd_call(etcd, "lease/keepalive",
 		    json_pack("{so}", "ID", decimal(lease->id)), e);
-		/* That of an expired lease is a success with no TTL. */
+		/* Renewing an expired lease succeeds, but the reply has no
+		 * TTL. */
 		if (reply != NULL &&
 		    number_of(json_object_get(reply, "result"), "TTL") <= 0)
 			lease->id = 0;

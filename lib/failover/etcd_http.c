@@ -13,7 +13,7 @@
 #define REPLY_MAX MQ_MIB
 #define PASSWORD_MAX 1024
 
-/* Of gRPC. */
+/* gRPC status codes. */
 enum {
 	INVALID_ARGUMENT = 3,
 	PERMISSION_DENIED = 7,
@@ -46,9 +46,10 @@ has_part(CURLU *url, CURLUPart part, const char *const *values)
 
 #define ONE_OF(...) ((const char *const[]){ __VA_ARGS__, NULL })
 
-/* The text is not quoted, as it might hold a password. */
+/* Parse an endpoint into url.  Returns what is wrong with it, or NULL.  The
+ * message does not quote the text, which might contain a password. */
 static const char *
-fault_of(const struct mq_etcd *etcd, CURLU *url, const char *text)
+check_endpoint(const struct mq_etcd *etcd, CURLU *url, const char *text)
 {
 	const unsigned int guess = etcd->options.ca != NULL ||
 		etcd->options.cert != NULL ?
@@ -86,7 +87,7 @@ add_endpoint(struct mq_etcd *etcd, struct mq_bytes given, struct mq_error *e)
 		rc = mq_refuse(e, EX_USAGE, "--etcd: at most %d endpoints",
 		    ENDPOINTS_MAX);
 	else if (text != NULL && url != NULL &&
-	    (fault = fault_of(etcd, url, text)) != NULL)
+	    (fault = check_endpoint(etcd, url, text)) != NULL)
 		rc = mq_refuse(e, EX_USAGE, "--etcd: %s", fault);
 	else if (text == NULL || url == NULL ||
 	    curl_url_get(url, CURLUPART_URL, &etcd->endpoints[etcd->count++],
@@ -145,7 +146,7 @@ mq_etcd_close(struct mq_etcd *etcd)
 }
 
 static size_t
-gather(char *data, size_t size, size_t count, void *reply)
+append_reply(char *data, size_t size, size_t count, void *reply)
 {
 	struct mq_buf *const buf = reply;
 
@@ -157,7 +158,7 @@ gather(char *data, size_t size, size_t count, void *reply)
 	(curl_easy_setopt(etcd->curl, CURLOPT_##option, value) == CURLE_OK)
 
 static bool
-prepare(struct mq_etcd *etcd)
+init_curl(struct mq_etcd *etcd)
 {
 	const struct mq_etcd_options *const o = &etcd->options;
 
@@ -166,13 +167,14 @@ prepare(struct mq_etcd *etcd)
 	return (etcd->curl = curl_easy_init()) != NULL && SET(NOSIGNAL, 1L) &&
 	    SET(PROXY, "") && SET(HTTP_VERSION, CURL_HTTP_VERSION_1_1) &&
 	    SET(TIMEOUT_MS, (long)(o->patience_us / MQ_MS)) &&
-	    SET(ERRORBUFFER, etcd->why) && SET(WRITEFUNCTION, gather) &&
+	    SET(ERRORBUFFER, etcd->why) && SET(WRITEFUNCTION, append_reply) &&
 	    SET(WRITEDATA, &etcd->reply) && SET(SSLCERT, o->cert) &&
 	    SET(SSLKEY, o->key) &&
 	    (o->ca == NULL || (SET(CAINFO, o->ca) && SET(CAPATH, NULL)));
 }
 
-/* Without the first header, a member that has no leader waits for one. */
+/* Send one request.  The hasleader header makes an etcd member that has no
+ * leader fail at once instead of waiting for one. */
 static CURLcode
 transfer(struct mq_etcd *etcd, const char *path, const json_t *request)
 {
@@ -191,7 +193,7 @@ transfer(struct mq_etcd *etcd, const char *path, const json_t *request)
 	}
 	mq_buf_clear(&etcd->reply);
 	etcd->why[0] = '\0';
-	if (body != NULL && !url.failed && !token.failed && prepare(etcd) &&
+	if (body != NULL && !url.failed && !token.failed && init_curl(etcd) &&
 	    SET(URL, (char *)url.data) && SET(HTTPHEADER, &first) &&
 	    SET(POSTFIELDS, body))
 		code = curl_easy_perform(etcd->curl);
@@ -201,10 +203,11 @@ transfer(struct mq_etcd *etcd, const char *path, const json_t *request)
 	return code;
 }
 
-/* On a stream, as of a lease's renewal, the error is an object.  Its code is in
- * "grpc_code" with version 1 of grpc-gateway, and in "code" with version 2. */
+/* Turn an error reply into *e.  For a streaming call, such as renewing a lease,
+ * the details are in a nested object.  The code is in "grpc_code" with version
+ * 1 of grpc-gateway, and in "code" with version 2. */
 static int
-refuse(struct mq_etcd *etcd, const json_t *reply, struct mq_error *e)
+parse_error(struct mq_etcd *etcd, const json_t *reply, struct mq_error *e)
 {
 	const json_t *const error = json_object_get(reply, "error");
 	const json_t *const detail = json_is_object(error) ? error : reply;
@@ -214,26 +217,27 @@ refuse(struct mq_etcd *etcd, const json_t *reply, struct mq_error *e)
 	const json_int_t code = json_integer_value(old_code != NULL ?
 		old_code :
 		json_object_get(detail, "code"));
-	struct mq_bytes said = mq_trimmed(text != NULL ?
+	struct mq_bytes message = mq_trimmed(text != NULL ?
 		mq_bytes_of(text) :
 		mq_buf_bytes(&etcd->reply));
 	long status = 0;
 
 	(void)curl_easy_getinfo(etcd->curl, CURLINFO_RESPONSE_CODE, &status);
-	/* The gateway's own 404, as for an unknown lease, is JSON. */
+	/* A 404 from the gateway itself, as for an unknown lease, has a JSON
+	 * body. */
 	if (status == 404 && text == NULL)
 		return mq_refuse(e, EX_UNAVAILABLE,
 		    "etcd at %s has no JSON gateway under /v3; give its client port, and set enable-grpc-gateway to true in its configuration",
 		    etcd->endpoints[etcd->current]);
-	said.size = (size_t)mq_min(said.size, 200);
-	/* A missing or outdated token is an invalid argument. */
+	message.size = (size_t)mq_min(message.size, 200);
+	/* etcd reports a missing or outdated token as an invalid argument. */
 	return mq_refuse(e,
 	    code == INVALID_ARGUMENT || code == PERMISSION_DENIED ||
 		    code == UNAUTHENTICATED ?
 		EX_NOPERM :
 		EX_UNAVAILABLE,
 	    "etcd at %s: %.*s", etcd->endpoints[etcd->current],
-	    MQ_BYTES_ARG(said));
+	    MQ_BYTES_ARG(message));
 }
 
 static json_t *
@@ -245,7 +249,9 @@ post(struct mq_etcd *etcd, const char *path, const json_t *request,
 	json_t *reply;
 
 	if (code != CURLE_OK) {
-		/* Its own text has a time in it, and so is new every time. */
+		/* curl's detailed text for timeouts and failed connections
+		 * includes the elapsed time, which would defeat the suppression
+		 * of repeated messages. */
 		mq_error_set(e, EX_UNAVAILABLE, 0, "reach etcd at %s: %s",
 		    etcd->endpoints[etcd->current],
 		    etcd->why[0] == '\0' || code == CURLE_OPERATION_TIMEDOUT ||
@@ -256,11 +262,12 @@ post(struct mq_etcd *etcd, const char *path, const json_t *request,
 	}
 	reply = json_loadb((const char *)text.data, text.size,
 	    JSON_DISABLE_EOF_CHECK, NULL);
-	/* Every success has a header, and nothing else is taken for one. */
+	/* Every successful reply has a header.  Treat anything else as an
+	 * error. */
 	if (json_object_get(reply, "header") != NULL ||
 	    json_object_get(json_object_get(reply, "result"), "header") != NULL)
 		return reply;
-	(void)refuse(etcd, reply, e);
+	(void)parse_error(etcd, reply, e);
 	json_decref(reply);
 	return NULL;
 }
@@ -313,7 +320,8 @@ log_in(struct mq_etcd *etcd, struct mq_error *e)
 	return 0;
 }
 
-/* Tokens expire, and a member forgets them when it restarts. */
+/* Send a request, and log in again once if the token is refused.  Tokens
+ * expire, and an etcd member forgets them when it restarts. */
 static json_t *
 post_as_user(struct mq_etcd *etcd, const char *path, const json_t *request,
     struct mq_error *e)

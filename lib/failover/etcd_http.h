@@ -1,4 +1,4 @@
-/* Requests to etcd's JSON gateway, at whichever endpoint answers. */
+/* HTTP requests to etcd's JSON gateway, sent to whichever endpoint answers. */
 #ifndef MQ_FAILOVER_ETCD_HTTP_H
 #define MQ_FAILOVER_ETCD_HTTP_H
 
@@ -7,26 +7,29 @@
 
 #include "base/error.h"
 
-/* What it points to must outlive the link.  Any but the first may be NULL. */
+/* The strings must outlive the connection.  All but endpoints may be NULL. */
 struct mq_etcd_options {
 	const char *endpoints; /* URL[,URL...] */
 	const char *ca, *cert, *key;
 	const char *user, *password_file;
-	int64_t patience_us; /* for one endpoint */
+	int64_t patience_us; /* the timeout for each endpoint */
 };
 
 struct mq_etcd;
 
-/* Nothing is connected yet. */
+/* Check the options and create the handle.  The first request connects. */
 int mq_etcd_open(struct mq_etcd **opened, const struct mq_etcd_options *options,
     struct mq_error *e);
 void mq_etcd_close(struct mq_etcd *etcd);
 
-/* Forget the connections and the token, so that the files are read again. */
+/* Drop the connections and the login token, so that the certificate and
+ * password files are read again. */
 void mq_etcd_reload(struct mq_etcd *etcd);
 
-/* Post to /v3/PATH, and free the request, which is NULL if memory ran out.  It
- * may be carried out more than once; and after a failure, even much later. */
+/* POST a request to /v3/PATH and return the reply, or NULL on failure.  This
+ * frees the request; a NULL request is reported as a lack of memory.  etcd may
+ * carry out a request more than once, and may carry out a failed one much
+ * later. */
 json_t *mq_etcd_call(struct mq_etcd *etcd, const char *path, json_t *request,
     struct mq_error *e);
 

@@ -29,9 +29,10 @@ key_of(const struct mq_roll *roll, const char *first, const char *second,
 	return key;
 }
 
-/* A life has more bits than JSON's numbers. */
+/* An incarnation is stored as a hex string, since 64 bits do not fit in a JSON
+ * number. */
 static json_t *
-life_to_json(uint64_t life)
+incarnation_to_json(uint64_t life)
 {
 	return json_sprintf("%016" PRIx64, life);
 }
@@ -46,14 +47,14 @@ id_to_json(const struct mq_id *id)
 }
 
 static bool
-take_name(char name[MQ_NAME_MAX + 1], const char *text)
+parse_name(char name[MQ_NAME_MAX + 1], const char *text)
 {
 	(void)strlcpy(name, text, MQ_NAME_MAX + 1);
 	return mq_name_fault(mq_bytes_of(text)) == NULL;
 }
 
 static bool
-take_group(struct mq_record_of_group *group, json_t *value)
+parse_group(struct mq_record_of_group *group, json_t *value)
 {
 	const char *primary, *store, *name, *replaced = NULL;
 	json_int_t version, term;
@@ -70,11 +71,11 @@ take_group(struct mq_record_of_group *group, json_t *value)
 	{
 		struct mq_set_entry *const entry = &group->set[group->count++];
 
-		if (!take_name(entry->name, name) || !json_is_string(life))
+		if (!parse_name(entry->name, name) || !json_is_string(life))
 			return false;
 		entry->life = strtoull(json_string_value(life), NULL, 16);
 	}
-	return take_name(group->primary, primary) &&
+	return parse_name(group->primary, primary) &&
 	    mq_id_parse(store, &group->store_id) &&
 	    (replaced == NULL || mq_id_parse(replaced, &group->replaced_id)) &&
 	    mq_set_find(group, primary) != NULL;
@@ -87,7 +88,7 @@ group_to_json(const struct mq_record_of_group *group)
 
 	for (size_t i = 0; set != NULL && i < group->count; i++)
 		if (json_object_set_new(set, group->set[i].name,
-			life_to_json(group->set[i].life)) == -1) {
+			incarnation_to_json(group->set[i].life)) == -1) {
 			json_decref(set);
 			set = NULL;
 		}
@@ -98,7 +99,7 @@ group_to_json(const struct mq_record_of_group *group)
 }
 
 static bool
-take_node(struct mq_candidate *node, const char *name, json_t *value)
+parse_node(struct mq_candidate *node, const char *name, json_t *value)
 {
 	const char *address, *store, *life;
 	json_int_t office, term, end, at_rest_for, ttl = 0;
@@ -120,7 +121,7 @@ take_node(struct mq_candidate *node, const char *name, json_t *value)
 		    .office = (uint64_t)office },
 		.at_rest_for = at_rest_for,
 		.lease.seconds = ttl };
-	return take_name(node->name, name) && term >= 0 &&
+	return parse_name(node->name, name) && term >= 0 &&
 	    mq_id_parse(store, &node->fitness.store_id) &&
 	    strlcpy(node->address, address, sizeof(node->address)) <
 	    sizeof(node->address);
@@ -133,23 +134,24 @@ node_to_json(const struct mq_candidate *node)
 
 	return json_pack("{ss, so, so, sb, sb, sb, sI, sI, sI, sI, sI}",
 	    "address", node->address, "store", id_to_json(&f->store_id), "life",
-	    life_to_json(f->life), "learner", node->learner, "abstains",
+	    incarnation_to_json(f->life), "learner", node->learner, "abstains",
 	    node->abstains, "whole", f->whole, "office", (json_int_t)f->office,
 	    "term", (json_int_t)f->term, "end", (json_int_t)f->end,
 	    "at_rest_for", (json_int_t)node->at_rest_for, "ttl",
 	    (json_int_t)node->lease.seconds);
 }
 
-/* A level that a later release has added counts as the worst. */
+/* Parse a key under "health/".  An unknown level, from a later release, counts
+ * as the worst. */
 static void
-take_health(struct mq_roll *roll, const char *key, json_t *value)
+parse_health(struct mq_roll *roll, const char *key, json_t *value)
 {
 	struct mq_health health = { MQ_HEALTHY };
 	char name[MQ_NAME_MAX + 1];
 	const char *level, *problem;
 	json_int_t room;
 
-	if (!take_name(name, key) ||
+	if (!parse_name(name, key) ||
 	    json_unpack(value, "{ss, ss, sI}", "level", &level, "problem",
 		&problem, "room", &room) == -1)
 		return;
@@ -161,9 +163,10 @@ take_health(struct mq_roll *roll, const char *key, json_t *value)
 	mq_roll_set_health(roll, name, &health);
 }
 
-/* A node that cannot be understood is as good as absent.  The group is not. */
+/* Parse one key.  A node's key that cannot be parsed is treated as absent, but
+ * a group's key that cannot be parsed is an error. */
 static int
-take_entry(void *arg, const struct mq_etcd_entry *entry, struct mq_error *e)
+parse_entry(void *arg, const struct mq_etcd_entry *entry, struct mq_error *e)
 {
 	struct mq_roll *const roll = arg;
 	const char *const wish =
@@ -171,18 +174,18 @@ take_entry(void *arg, const struct mq_etcd_entry *entry, struct mq_error *e)
 
 	if (strcmp(entry->key, "group") == 0) {
 		roll->group.revision = entry->revision;
-		if (!take_group(&roll->group, entry->value))
+		if (!parse_group(&roll->group, entry->value))
 			return mq_refuse(e, EX_CONFIG,
 			    "etcd's key %s/%s/group is not one that this mq-elect can read",
 			    roll->prefix, roll->broker);
 	} else if (strcmp(entry->key, "wish") == 0 && wish != NULL) {
 		(void)strlcpy(roll->wish, wish, sizeof(roll->wish));
 	} else if (strncmp(entry->key, HEALTH, strlen(HEALTH)) == 0) {
-		take_health(roll, entry->key + strlen(HEALTH), entry->value);
+		parse_health(roll, entry->key + strlen(HEALTH), entry->value);
 	} else if (strncmp(entry->key, NODES, strlen(NODES)) == 0) {
 		if (roll->count == MQ_CANDIDATES_MAX)
 			return 0;
-		if (take_node(&roll->nodes[roll->count],
+		if (parse_node(&roll->nodes[roll->count],
 			entry->key + strlen(NODES), entry->value))
 			roll->nodes[roll->count++].lease.id = entry->lease;
 	}
@@ -198,7 +201,7 @@ mq_roll_read(struct mq_roll *roll, struct mq_error *e)
 	roll->count = roll->health_count = 0;
 	roll->wish[0] = '\0';
 	return mq_etcd_list(roll->etcd, key_of(roll, "", "", prefix),
-	    take_entry, roll, e);
+	    parse_entry, roll, e);
 }
 
 int
@@ -268,7 +271,7 @@ mq_roll_put_health(const struct mq_roll *roll, const char *name,
 	return rc;
 }
 
-/* Returns health_count if there is none. */
+/* Return the index of the node's entry, or health_count if there is none. */
 static size_t
 find_health(const struct mq_roll *roll, const char *name)
 {

@@ -1,7 +1,13 @@
-/* What etcd holds of one broker group, under PREFIX/BROKER/: the key "group",
- * which changes only by compare-and-swap; a key under "nodes/" for each running
- * mq-elect, on its lease; a key under "health/" for each node that has a
- * problem, on another lease; and perhaps an operator's "wish". */
+/* The state of one broker group in etcd.  The keys under PREFIX/BROKER/ are:
+ *
+ * "group": the term, the primary and the in-sync set.  It changes only by
+ * compare-and-swap.
+ *
+ * "nodes/NAME": one for each running mq-elect, on that node's lease.
+ *
+ * "health/NAME": one for each node that has a problem, on another lease.
+ *
+ * "wish": the node that an operator wants as the primary, if any. */
 #ifndef MQ_FAILOVER_ETCD_STATE_H
 #define MQ_FAILOVER_ETCD_STATE_H
 
@@ -12,34 +18,42 @@
 #define MQ_SET_MAX (MQ_REPLICAS_MAX + 1)
 #define MQ_CANDIDATES_MAX (MQ_SLOTS + 1)
 
-/* It has all that was acknowledged for as long as it is in that life. */
+/* A member of the in-sync set.  It has every acknowledged write for as long as
+ * its store stays in this incarnation. */
 struct mq_set_entry {
 	char name[MQ_NAME_MAX + 1];
 	uint64_t life;
 };
 
+/* The value of the key "group". */
 struct mq_record_of_group {
-	int64_t revision; /* 0 if there is none */
+	int64_t revision; /* 0 if the key does not exist */
 	uint64_t term;
 	struct mq_id store_id;
 	struct mq_id
 	    replaced_id; /* the store that --force displaced, or zeros */
 	char primary[MQ_NAME_MAX + 1];
 	size_t count;
-	struct mq_set_entry set[MQ_SET_MAX]; /* the primary too */
+	struct mq_set_entry set[MQ_SET_MAX]; /* includes the primary */
 };
 
+/* A running node: the value of its key under "nodes/". */
 struct mq_candidate {
 	char name[MQ_NAME_MAX + 1];
 	char address[MQ_LOCATION_SIZE];
 	bool learner;
-	bool abstains; /* it has failed to take office, or yields to a rival */
 
-	/* The term and the end are given only while its log is at rest, and
-	 * count only while the group's revision is the one named. */
+	/* It has failed to start leading, or yields to a rival. */
+	bool abstains;
+
+	/* The end of the log is reported only while the log is not growing.
+	 * The term and the end can be compared between nodes only if
+	 * at_rest_for equals the group's current revision. */
 	struct mq_fitness fitness;
 	int64_t at_rest_for;
-	struct mq_etcd_lease lease; /* seconds is 0 if the node does not say */
+
+	/* Seconds is 0 if the node does not report it. */
+	struct mq_etcd_lease lease;
 };
 
 struct mq_health_entry {
@@ -47,7 +61,7 @@ struct mq_health_entry {
 	struct mq_health health;
 };
 
-/* Set the first three.  The rest is as last read. */
+/* The caller sets etcd, prefix and broker.  mq_roll_read fills in the rest. */
 struct mq_roll {
 	struct mq_etcd *etcd;
 	const char *prefix, *broker;
@@ -62,35 +76,40 @@ struct mq_roll {
 
 int mq_roll_read(struct mq_roll *roll, struct mq_error *e);
 
-/* Replace the group that was read.  Returns as mq_etcd_swap. */
+/* Replace the group's record, if it has not changed since it was read.  Returns
+ * 1, or 0 if it has changed; see mq_etcd_swap. */
 int mq_roll_swap(const struct mq_roll *roll,
     const struct mq_record_of_group *group, struct mq_error *e);
 
-/* Put the node on its lease, unless it was read so.  Returns 1 if it was not.
- */
+/* Write the node's key, on its lease, unless the last read found it up to date.
+ * Returns 1 if it was written. */
 int mq_roll_sign(const struct mq_roll *roll, const struct mq_candidate *node,
     struct mq_error *e);
+
+/* Ask the primary to hand over to a node, by writing the key "wish". */
 int mq_roll_wish(const struct mq_roll *roll, const char *node, int64_t lease,
     struct mq_error *e);
 
-/* Publish a node's problem in etcd, on that lease. */
+/* Write a node's health problem to etcd, on the given lease. */
 int mq_roll_put_health(const struct mq_roll *roll, const char *name,
     const struct mq_health *health, int64_t lease, struct mq_error *e);
 
-/* The node's health as last read or set; healthy if nothing is known.  Setting
- * it changes only this copy of the roll. */
+/* Get or set a node's health in this copy of the state; etcd is not contacted.
+ * A node with no entry is healthy. */
 const struct mq_health *mq_roll_health(const struct mq_roll *roll,
     const char *name);
 void mq_roll_set_health(struct mq_roll *roll, const char *name,
     const struct mq_health *health);
 
-/* These return NULL if there is none. */
+/* Find a running node, or a member of the in-sync set.  Both return NULL if
+ * there is none. */
 const struct mq_candidate *mq_roll_node(const struct mq_roll *roll,
     const char *name);
 const struct mq_set_entry *mq_set_find(const struct mq_record_of_group *group,
     const char *name);
 
-/* Add a member, if there is room, or give it another life. */
+/* Add a member to the in-sync set if there is room, or update its
+ * incarnation. */
 void mq_set_put(struct mq_record_of_group *group, const char *name,
     uint64_t life);
 void mq_set_remove(struct mq_record_of_group *group, const char *name);

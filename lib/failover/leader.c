@@ -1,7 +1,9 @@
-/* Writers wait for every node that etcd may have in the set: for a new member
- * before it is recorded, and for an old one until its removal is.  So whichever
- * is elected has all that was acknowledged, and by ceasing to follow it keeps
- * this primary from acknowledging any more. */
+/* Why failover loses no acknowledged write: writers wait for every node that
+ * etcd might have in the in-sync set.  They start waiting for a new member
+ * before it is recorded, and keep waiting for an old one until its removal is
+ * recorded.  So any member that is elected has every acknowledged write.  And
+ * once it stops following this primary, this primary can acknowledge nothing
+ * more. */
 #include "failover/leader.h"
 
 #include <bsd/string.h>
@@ -10,13 +12,14 @@
 #include "store/replica/high_watermark.h"
 #include "store/replica/replicas.h"
 
-/* For the writes under way to be confirmed before a handover. */
+/* Before a handover, wait this long for the writes in progress to be
+ * replicated. */
 #define DRAIN_US (500 * MQ_MS)
 
-/* A goal must stand for longer than a turn. */
+/* The minimum time to reach a goal, which must be longer than a turn. */
 #define JOIN_MIN_US (500 * MQ_MS)
 
-/* For etcd to notice that a lease is over. */
+/* The time that etcd may take to notice that a lease has expired. */
 #define EXPIRY_US MQ_SECOND
 
 struct turn {
@@ -47,15 +50,16 @@ level_of(const struct turn *t, const char *name)
 }
 
 static int
-swap(struct turn *t, struct mq_error *e)
+swap_record(struct turn *t, struct mq_error *e)
 {
 	t->reign->doubted = t->roll->group.revision;
 	return mq_roll_swap(t->roll, &t->next, e) == -1 ? -1 : 1;
 }
 
-/* With no swap in doubt, the roll has the last word on who is recorded. */
+/* Make the store's list of awaited replicas match the in-sync set in etcd.
+ * Call this only when no swap is in doubt. */
 static int
-follow_record(const struct turn *t, struct mq_error *e)
+apply_recorded_set(const struct turn *t, struct mq_error *e)
 {
 	const struct mq_record_of_group *const group = &t->roll->group;
 	const struct mq_office *const office = &t->store->control->office;
@@ -96,9 +100,9 @@ start_watch(struct turn *t, const char *name)
 	(void)strlcpy(r->watches[r->count++].name, name, MQ_NAME_MAX + 1);
 }
 
-/* Those who are members or are running, and no others. */
+/* Keep a watch for exactly those replicas that are members or are running. */
 static void
-list_watches(struct turn *t)
+update_watch_list(struct turn *t)
 {
 	struct mq_reign *const r = t->reign;
 
@@ -112,10 +116,12 @@ list_watches(struct turn *t)
 		start_watch(t, t->roll->nodes[i].name);
 }
 
-/* Under steady load none reaches the very end, so to join it must meet a goal
- * in half the time that a member has.  Otherwise it is set another. */
+/* Update a replica's progress.  Under steady load no replica reaches the very
+ * end of the log, so each is measured against a goal.  To join the set it must
+ * reach a goal in half the time that a member is allowed; if it is late, it
+ * gets a new goal. */
 static void
-observe(const struct turn *t, struct mq_watch *w)
+update_progress(const struct turn *t, struct mq_watch *w)
 {
 	const uint64_t reports = mq_replica_reports(t->store, w->name);
 	const uint64_t end = mq_store_end(t->store);
@@ -140,16 +146,17 @@ observe(const struct turn *t, struct mq_watch *w)
 	}
 }
 
-/* Why it should not be waited for; NULL if it should. */
+/* Return why writers should not wait for this replica, or NULL if they
+ * should. */
 static const char *
-fault_of(const struct turn *t, const struct mq_watch *w)
+reason_to_drop(const struct turn *t, const struct mq_watch *w)
 {
 	const struct mq_candidate *const node = mq_roll_node(t->roll, w->name);
 	const struct mq_health *const health = mq_roll_health(t->roll, w->name);
 	const bool cannot_copy = health->level > MQ_SUSPECT &&
 	    health->level != MQ_UNSERVED;
 	const int64_t max_lag_us = t->reign->max_lag_us;
-	struct mq_error ignored; /* its silence will tell */
+	struct mq_error ignored; /* the check for silence below covers it */
 
 	if (node != NULL && node->learner)
 		return "it is a learner";
@@ -161,8 +168,10 @@ fault_of(const struct turn *t, const struct mq_watch *w)
 	return t->now_us - w->goal_us > max_lag_us ? "it lags" : NULL;
 }
 
-/* It is awaited already, so no horizon passes the end as it stands now without
- * it.  The goal is flushed, as some of that may have been written so. */
+/* Add a replica to the next record once it has flushed the log up to the
+ * current end.  Writers wait for it already, so the high watermark cannot pass
+ * that end without it.  It must flush, since some of the earlier writes may
+ * have required a flush. */
 static void
 record_when_ready(struct turn *t, struct mq_watch *w)
 {
@@ -195,21 +204,23 @@ count_awaited(const struct turn *t)
 	return count;
 }
 
+/* Move a replica that is not in the recorded set towards joining it, or stop
+ * waiting for it if it fails. */
 static int
-tend_outsider(struct turn *t, struct mq_watch *w, struct mq_error *e)
+update_non_member(struct turn *t, struct mq_watch *w, struct mq_error *e)
 {
 	struct mq *const mq = t->reign->mq;
 
 	if (mq_mandate_standing(mq, w->name) == MQ_OUTSIDE) {
 		w->join_life = 0;
-		if (!w->keeps_up || fault_of(t, w) != NULL ||
+		if (!w->keeps_up || reason_to_drop(t, w) != NULL ||
 		    t->now_us < w->barred_us ||
 		    count_awaited(t) == MQ_REPLICAS_MAX ||
 		    mq_replica_is_attached(t->store, w->name, e) != 1)
 			return 0;
 		if (mq_mandate_place(mq, w->name, MQ_AWAITED, e) == -1)
 			return -1;
-	} else if (fault_of(t, w) != NULL) {
+	} else if (reason_to_drop(t, w) != NULL) {
 		w->barred_us = t->now_us + t->reign->max_lag_us;
 		return mq_mandate_place(mq, w->name, MQ_OUTSIDE, e);
 	}
@@ -217,7 +228,8 @@ tend_outsider(struct turn *t, struct mq_watch *w, struct mq_error *e)
 	return 0;
 }
 
-/* Round the names from the primary's, so that each member has its turn. */
+/* Order the names cyclically, starting after the primary's, so that successive
+ * handovers try every member. */
 static bool
 comes_before(const struct turn *t, const char *a, const char *b)
 {
@@ -227,17 +239,19 @@ comes_before(const struct turn *t, const char *a, const char *b)
 	return a_wraps != b_wraps ? b_wraps : strcmp(a, b) < 0;
 }
 
-/* A node that has died seems to run until its lease is over. */
+/* How long a node must be silent before its key in etcd proves that it is still
+ * running.  A dead node's key remains until its lease expires. */
 static int64_t
-outlived_us(const struct turn *t, const struct mq_candidate *node)
+proof_of_life_us(const struct turn *t, const struct mq_candidate *node)
 {
 	return (node->lease.seconds > 0 ? node->lease.seconds * MQ_SECOND :
 					  t->reign->lease_us) +
 	    MQ_ELECTED_IDLE_US + EXPIRY_US;
 }
 
-/* The next healthy member that could be elected, and has not been heard for the
- * maximum lag.  With proven, it must also have renewed its lease since. */
+/* Find the next healthy, eligible member that has been silent for the maximum
+ * lag.  With proven, it must also have renewed its lease since, which shows
+ * that it is running but cannot reach us. */
 static const struct mq_candidate *
 find_unheard(const struct turn *t, bool proven)
 {
@@ -252,17 +266,18 @@ find_unheard(const struct turn *t, bool proven)
 		    level_of(t, w->name) == MQ_HEALTHY &&
 		    t->now_us - w->heard_us > t->reign->max_lag_us &&
 		    (!proven ||
-			t->now_us - w->heard_us > outlived_us(t, node)) &&
+			t->now_us - w->heard_us > proof_of_life_us(t, node)) &&
 		    (found == NULL || comes_before(t, node->name, found->name)))
 			found = node;
 	}
 	return found;
 }
 
-/* A set of one cannot survive the loss of that one, and no write would be taken
- * anyway.  But a new primary has flushed all it holds, and being alone lets it
- * be read.  One that nobody reaches would stay alone, so others are tried
- * first. */
+/* Returns 1 if the in-sync set may shrink to the primary alone.  It may not if
+ * writes need a replica: none would be accepted anyway, and a set of one cannot
+ * survive the loss of that node.  A new primary is an exception, since it has
+ * flushed all that it holds and being alone lets that be read.  But one that
+ * nobody can reach would stay alone, so other members are tried first. */
 static int
 may_be_alone(const struct turn *t, struct mq_error *e)
 {
@@ -274,14 +289,15 @@ may_be_alone(const struct turn *t, struct mq_error *e)
 	return (needs = mq_mandate_needs_replica(r->mq, e)) == -1 ? -1 : !needs;
 }
 
-/* If the fault is here, the members fall silent one after another, and the last
- * must not be the ground for dropping the rest. */
+/* Is the member in good standing, and heard from just now?  If the fault is on
+ * the primary, the members fall silent one after another, and the last of them
+ * must not justify dropping the rest. */
 static bool
-is_sound(const struct turn *t, const struct mq_watch *w)
+is_responsive(const struct turn *t, const struct mq_watch *w)
 {
-	struct mq_error ignored; /* then it is no ground */
+	struct mq_error ignored; /* an error counts as not attached */
 
-	return fault_of(t, w) == NULL &&
+	return reason_to_drop(t, w) == NULL &&
 	    (w->reports == 0 ||
 		(t->now_us - w->heard_us < 2 * MQ_ELECTED_IDLE_US &&
 		    mq_replica_is_attached(t->store, w->name, &ignored) == 1));
@@ -298,18 +314,19 @@ is_needed_as_successor(const struct turn *t, const char *name)
 	    mq_ballot_is_eligible(t->roll, mq_roll_node(t->roll, name));
 }
 
+/* Remove the members that are failing from the next record. */
 static int
 drop_failing(struct turn *t, struct mq_error *e)
 {
 	struct mq_reign *const r = t->reign;
-	bool any_sound = false;
+	bool any_responsive = false;
 	int may;
 
 	for (size_t i = 0; i < r->count; i++)
-		any_sound |= mq_set_find(&t->next, r->watches[i].name) !=
+		any_responsive |= mq_set_find(&t->next, r->watches[i].name) !=
 			NULL &&
-		    is_sound(t, &r->watches[i]);
-	may = any_sound || t->roll->group.count == 1;
+		    is_responsive(t, &r->watches[i]);
+	may = any_responsive || t->roll->group.count == 1;
 	if (!may && (may = may_be_alone(t, e)) == -1)
 		return -1;
 	if (!may && r->stranded_us == 0)
@@ -320,10 +337,10 @@ drop_failing(struct turn *t, struct mq_error *e)
 				  t->now_us;
 	for (size_t i = 0; may && i < r->count; i++) {
 		struct mq_watch *const w = &r->watches[i];
-		const char *const fault = fault_of(t, w);
+		const char *const fault = reason_to_drop(t, w);
 
 		if (fault == NULL || !is_member(t, w->name) ||
-		    (!any_sound && is_needed_as_successor(t, w->name)))
+		    (!any_responsive && is_needed_as_successor(t, w->name)))
 			continue;
 		mq_set_remove(&t->next, w->name);
 		t->changed = true;
@@ -341,8 +358,8 @@ choose_successor(const struct turn *t, bool leaving)
 	const struct mq_reign *const r = t->reign;
 	const struct mq_candidate *best = NULL;
 
-	/* If healthy members run and none is heard, the fault is likely here.
-	 */
+	/* If healthy members are running and none is heard from, the fault is
+	 * probably on this node. */
 	if (r->stranded_us != 0)
 		return t->now_us - r->stranded_us > MQ_ELECTED_IDLE_US ?
 		    find_unheard(t, true) :
@@ -355,7 +372,8 @@ choose_successor(const struct turn *t, bool leaving)
 		    level_of(t, w->name) <= level_of(t, t->roll->group.primary);
 
 		if ((leaving || wished) &&
-		    mq_ballot_is_eligible(t->roll, node) && is_sound(t, w) &&
+		    mq_ballot_is_eligible(t->roll, node) &&
+		    is_responsive(t, w) &&
 		    (best == NULL ||
 			level_of(t, w->name) < level_of(t, best->name)))
 			best = node;
@@ -363,7 +381,9 @@ choose_successor(const struct turn *t, bool leaving)
 	return best;
 }
 
-/* The wait only spares the writes under way from being sent again. */
+/* Stop accepting writes, and record the successor as the primary.  The wait is
+ * not needed for safety; it only saves clients from resending the writes in
+ * progress. */
 static int
 hand_over(struct turn *t, const struct mq_candidate *successor,
     struct mq_error *e)
@@ -375,7 +395,7 @@ hand_over(struct turn *t, const struct mq_candidate *successor,
 	mq_notice(&t->store->observer, "handing over to %s", successor->name);
 	t->reign->resigned = t->reign->stranded_us != 0;
 	t->next = mq_ballot_result(t->roll, successor);
-	return swap(t, e);
+	return swap_record(t, e);
 }
 
 int
@@ -385,25 +405,26 @@ mq_reign_turn(struct mq_reign *r, bool leaving, struct mq_error *e)
 		.next = r->roll->group };
 	const struct mq_candidate *successor;
 
-	/* Any change ends the doubt, even one that changes nothing. */
+	/* A swap is in doubt.  Any successful swap ends the doubt, even one
+	 * that writes the same record, because it changes the revision. */
 	if (r->doubted == t.roll->group.revision)
-		return swap(&t, e);
-	if (follow_record(&t, e) == -1)
+		return swap_record(&t, e);
+	if (apply_recorded_set(&t, e) == -1)
 		return -1;
-	list_watches(&t);
+	update_watch_list(&t);
 	for (size_t i = 0; i < r->count; i++) {
 		struct mq_watch *const w = &r->watches[i];
 
-		observe(&t, w);
+		update_progress(&t, w);
 		if (is_member(&t, w->name))
 			record_when_ready(&t, w);
-		else if (tend_outsider(&t, w, e) == -1)
+		else if (update_non_member(&t, w, e) == -1)
 			return -1;
 	}
 	if (drop_failing(&t, e) == -1)
 		return -1;
 	if (t.changed)
-		return swap(&t, e);
+		return swap_record(&t, e);
 	if ((successor = choose_successor(&t, leaving)) != NULL)
 		return hand_over(&t, successor, e);
 	return mq_mandate_admit(r->mq, true, e);

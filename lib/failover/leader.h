@@ -1,44 +1,52 @@
-/* A primary's term: keeping the in-sync set, and handing over. */
+/* The primary's duties during its term: maintaining the in-sync set, and
+ * handing over to another node. */
 #ifndef MQ_FAILOVER_LEADER_H
 #define MQ_FAILOVER_LEADER_H
 
 #include "failover/etcd_state.h"
 
-/* How one replica keeps up.  Times are steady. */
+/* How well one replica is keeping up.  Times are on the steady clock. */
 struct mq_watch {
 	char name[MQ_NAME_MAX + 1];
 	uint64_t reports;
 	int64_t heard_us;
-	uint64_t goal; /* the end of the log, when it last had met its goal */
+
+	/* The position that it must reach next: the end of the log at
+	 * goal_us. */
+	uint64_t goal;
+
 	int64_t goal_us;
-	bool keeps_up; /* it has done so in this turn, and in time */
+	bool keeps_up; /* it has reached its goal in this turn, and on time */
 	int64_t barred_us;
 
-	/* Once it has flushed so much in that life, it can be recorded. */
+	/* The replica can be recorded in the in-sync set once it has flushed up
+	 * to the goal, in this incarnation. */
 	uint64_t join_life, join_goal;
 };
 
-/* Set the first six; the rest is zeros at the start of a term. */
+/* At the start of a term, set the fields up to resigned, and zero the rest. */
 struct mq_reign {
 	struct mq *mq;
 	struct mq_roll *roll;
-	int64_t max_lag_us, lease_us; /* the lease as etcd has granted it */
+	int64_t max_lag_us, lease_us; /* the lease is as granted by etcd */
 	uint64_t term;
 
-	/* It has handed over as no member reached it, and has followed no
-	 * primary that did better. */
+	/* This node has handed over because no member could reach it, and has
+	 * not successfully followed another primary since. */
 	bool resigned;
 
-	/* A swap of the group at this revision may yet be carried out. */
+	/* A swap of the group's record at this revision may still be applied by
+	 * etcd. */
 	int64_t doubted;
 	int64_t stranded_us; /* since when no member has kept up; or 0 */
 	size_t count;
 	struct mq_watch watches[MQ_CANDIDATES_MAX + MQ_SET_MAX];
 };
 
-/* After a look at the store and a reading of the roll, both of which say that
- * it is the primary of that term.  If leaving, it hands over if it can. Returns
- * 1 if the group has been changed, or 0. */
+/* Do one turn of the primary's duties.  Call it when the store and etcd, both
+ * freshly read, agree that this node is the primary of the term.  With leaving,
+ * hand over if possible.  Returns 1 if the group's record may have changed, or
+ * 0. */
 int mq_reign_turn(struct mq_reign *r, bool leaving, struct mq_error *e);
 
 #endif

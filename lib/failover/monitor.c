@@ -13,18 +13,23 @@
 
 #define TICKS_A_LEASE 16
 
-/* A failure is only suspect at first: mq-serve may be restarting, and a replica
- * whose disk fills along with ours needs time to notice that too. */
+/* A failure counts only as suspect for this many ticks.  mq-serve may be
+ * restarting, and a replica whose disk fills along with ours needs time to
+ * notice that too. */
 #define GRACE_TICKS 12
 
-/* Nodes that stall together must not seem to recover one after another. */
+/* A slow probe stays suspect for this many ticks, so that nodes which stall
+ * together do not seem to recover one after another. */
 #define SLOW_TICKS TICKS_A_LEASE
 
 static const struct check {
 	mq_probe_fn *probe;
 	uint32_t pause_ticks;
-	uint32_t limit_ticks; /* for a result; it is slow after half of that */
-	enum mq_health_level level; /* once that has passed */
+
+	/* Time allowed for a result; slow after half of it. */
+	uint32_t limit_ticks;
+
+	enum mq_health_level level; /* the level once the limit has passed */
 	const char *slow, *stalled;
 } checks[] = {
 	{ mq_probe_store, 4, 40, MQ_FAILED, "its disk is slow",
@@ -45,11 +50,11 @@ struct prober {
 	const struct check *check;
 	struct mq_probe probe;
 
-	/* These are under the monitor's lock. */
+	/* The fields below are protected by the monitor's lock. */
 	struct mq_health result;
 	bool has_run, busy;
 	uint32_t busy_ticks, bad_ticks;
-	uint32_t slow_ticks; /* left, for which it counts as slow */
+	uint32_t slow_ticks; /* how much longer it counts as slow */
 };
 
 struct mq_monitor {
@@ -60,9 +65,9 @@ struct mq_monitor {
 	pthread_mutex_t lock;
 	pthread_cond_t stop, first_run;
 	bool stopping;
-	size_t users; /* the caller, and each prober's thread */
+	size_t users; /* references: the caller and each prober */
 
-	/* These are the publishing thread's. */
+	/* The fields below belong to the publishing thread. */
 	pthread_t publisher;
 	bool has_publisher;
 	const struct mq_elector_options *options;
@@ -72,7 +77,8 @@ struct mq_monitor {
 	struct mq_health published, logged;
 };
 
-/* With the lock held.  Returns false if the monitor is stopping. */
+/* Sleep for some ticks, with the lock held.  Returns false if the monitor is
+ * stopping. */
 static bool
 pause_for(struct mq_monitor *m, uint32_t ticks)
 {
@@ -85,7 +91,7 @@ pause_for(struct mq_monitor *m, uint32_t ticks)
 }
 
 static void
-unlock_and_leave(struct mq_monitor *m)
+unlock_and_unref(struct mq_monitor *m)
 {
 	const bool last = --m->users == 0;
 
@@ -119,7 +125,7 @@ run_prober(void *arg)
 		p->has_run = true;
 		(void)pthread_cond_signal(&m->first_run);
 	} while (pause_for(m, p->check->pause_ticks));
-	unlock_and_leave(m);
+	unlock_and_unref(m);
 	return NULL;
 }
 
@@ -134,7 +140,7 @@ count_tick(struct prober *p)
 }
 
 static struct mq_health
-judge_prober(const struct prober *p)
+health_of_prober(const struct prober *p)
 {
 	struct mq_health health = p->result;
 
@@ -147,14 +153,15 @@ judge_prober(const struct prober *p)
 	return health;
 }
 
-/* The worst result; of equal ones the first, which also measures the room. */
+/* Return the worst result.  On a tie the first probe wins, which is the one
+ * that measures the free space. */
 void
 mq_monitor_read(struct mq_monitor *m, struct mq_health *health)
 {
 	(void)pthread_mutex_lock(&m->lock);
-	*health = judge_prober(&m->probers[0]);
+	*health = health_of_prober(&m->probers[0]);
 	for (size_t i = 1; i < MQ_COUNT(checks); i++) {
-		const struct mq_health other = judge_prober(&m->probers[i]);
+		const struct mq_health other = health_of_prober(&m->probers[i]);
 
 		if (other.level > health->level)
 			*health = other;
@@ -176,10 +183,11 @@ log_change(struct mq_monitor *m, const struct mq_health *health)
 	m->logged = *health;
 }
 
-/* A healthy node has no key, and asks nothing of etcd here.  Errors are not
- * reported, as the elector meets the same ones. */
+/* Write the node's health to etcd.  A healthy node has no key, and sends no
+ * requests from here.  Errors are ignored, since the elector meets and reports
+ * the same ones. */
 static void
-publish(struct mq_monitor *m, const struct mq_health *health)
+publish_health(struct mq_monitor *m, const struct mq_health *health)
 {
 	const int64_t now_us = mq_clock_steady_us();
 	const int64_t lease_us = m->options->lease_us;
@@ -224,16 +232,17 @@ run_publisher(void *arg)
 		mq_monitor_read(m, &health);
 		if (health.level != MQ_FULL)
 			health.room = 0;
-		publish(m, &health);
+		publish_health(m, &health);
 		log_change(m, &health);
 		(void)pthread_mutex_lock(&m->lock);
 	} while (pause_for(m, 1));
 	(void)pthread_mutex_unlock(&m->lock);
-	publish(m, &(struct mq_health){ MQ_HEALTHY });
+	publish_health(m, &(struct mq_health){ MQ_HEALTHY });
 	return NULL;
 }
 
-/* With the lock held.  Returns 0, or the errno. */
+/* Start the probes and wait for their first results, with the lock held.
+ * Returns 0 or an errno value. */
 static int
 start_probers(struct mq_monitor *m)
 {
@@ -311,7 +320,7 @@ mq_monitor_stop(struct mq_monitor *m)
 		(void)pthread_join(m->publisher, NULL);
 	mq_etcd_close(m->roll.etcd);
 	(void)pthread_mutex_lock(&m->lock);
-	unlock_and_leave(m);
+	unlock_and_unref(m);
 }
 
 void

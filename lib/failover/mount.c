@@ -9,7 +9,8 @@
 
 #include <bsd/string.h>
 
-/* Find the path, or else its nearest ancestor that exists. */
+/* Resolve and stat the path or, if it is missing, its nearest existing
+ * ancestor. */
 static int
 find_existing(const char *path, char found[PATH_MAX], struct stat *st)
 {
@@ -25,7 +26,7 @@ find_existing(const char *path, char found[PATH_MAX], struct stat *st)
 	return stat(found, st);
 }
 
-/* Other errors are left for the opening of the store to report. */
+/* Other errors are ignored here, since opening the store reports them. */
 int
 mq_mount_check(struct mq_mount *mount, const char *path, struct mq_error *e)
 {

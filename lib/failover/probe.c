@@ -17,17 +17,19 @@
 
 #define PROBE_FILE "run/probe"
 
-/* Long enough for the monitor to notice the wait before it ends. */
+/* The timeout for mq-serve, in leases.  It is long enough for the monitor to
+ * notice the wait before it ends. */
 #define SERVER_LEASES 2
 
-/* A writer's error counts for so long, as no probe can show that it is over. */
+/* A writer's error counts for this many leases, since no probe can show that
+ * its cause is gone. */
 #define FAILURE_LEASES 5
 
-/* With less room than this the store refuses ordinary batches. */
+/* With less free space than this, the store refuses ordinary batches. */
 #define LEAST_ROOM (256 * MQ_KIB)
 
-/* A write that fails with this much room has met a quota, not the disk's end.
- */
+/* A write that fails with this much free space has hit a quota, not a full
+ * disk. */
 #define AMPLE_ROOM MQ_GIB
 
 void
@@ -51,8 +53,8 @@ set_error(struct mq_health *health, const struct mq_error *e)
 	    e->what);
 }
 
-/* A server that refuses our credentials, or has too many clients, does answer.
- */
+/* A server that refuses our credentials, or has too many clients, counts as
+ * healthy, since it does answer. */
 bool
 mq_probe_server(struct mq_probe *probe, struct mq_health *health)
 {
@@ -148,9 +150,9 @@ mq_probe_store(struct mq_probe *probe, struct mq_health *health)
 	return true;
 }
 
-/* The result changes when the lock is released, and while the holder of the
- * write lock is at long work, which would take as long on any other node.  It
- * stays 0 while there is no control page. */
+/* Return a number that changes whenever the lock is released.  It also changes
+ * while the holder of the write lock is doing long work, which would take as
+ * long on any other node.  It stays 0 while there is no control page. */
 static uint32_t
 read_progress(const struct mq_dir *dir, enum mq_lock lock)
 {

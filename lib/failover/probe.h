@@ -1,6 +1,7 @@
-/* The checks by which a node shows that it can store and serve.  Each opens the
- * store afresh, maps nothing and takes no lock, so it cannot hold up a writer.
- * But any may block for ever on a hung disk; monitor.h gives each a thread. */
+/* The health probes, which check that a node can store and serve.  A probe
+ * opens the store afresh, maps nothing and takes no lock, so it cannot hold up
+ * a writer.  But it may block for ever on a hung disk, so monitor.c gives each
+ * a thread. */
 #ifndef MQ_FAILOVER_PROBE_H
 #define MQ_FAILOVER_PROBE_H
 
@@ -12,11 +13,13 @@
 /* From best to worst, as elections rank them. */
 enum mq_health_level {
 	MQ_HEALTHY,
-	MQ_SUSPECT, /* slow, or not failing for long enough to be replaced */
+	MQ_SUSPECT, /* slow, or failing too briefly to be replaced */
 	MQ_FULL,
 	MQ_DAMAGED,
-	MQ_UNSERVED, /* it can copy and store, but its mq-serve does not answer
-		      */
+
+	/* It can replicate and store, but its mq-serve does not answer. */
+	MQ_UNSERVED,
+
 	MQ_FAILED
 };
 
@@ -31,21 +34,22 @@ struct mq_health {
 void mq_health_set(struct mq_health *health, enum mq_health_level level,
     const char *problem);
 
-/* What one probe works on, and keeps between its runs.  Set the first three. */
+/* A probe's input, and its state between runs.  The caller sets store, address,
+ * lease_us and min_free. */
 struct mq_probe {
 	char store[PATH_MAX];
 	char address[MQ_LOCATION_SIZE];
 	int64_t lease_us;
 	_Atomic uint64_t min_free; /* the store's setting */
 
-	bool held;		  /* the lock, at the last run, */
-	uint32_t progress;	  /* and how far its holders had come */
-	struct mq_error failure;  /* the last that a writer has left, */
-	int64_t failure_until_us; /* which counts until then */
+	bool held;		  /* the lock was held at the last run */
+	uint32_t progress;	  /* of the lock's holders, at the last run */
+	struct mq_error failure;  /* the last error that a writer recorded */
+	int64_t failure_until_us; /* that error counts until this time */
 };
 
-/* *health starts as healthy.  Returns false if there is no result yet, in which
- * case the next run continues this one. */
+/* Run a probe.  *health is healthy on entry.  Returns false if there is no
+ * result yet, in which case the next run continues this one. */
 typedef bool mq_probe_fn(struct mq_probe *probe, struct mq_health *health);
 
 /* Does mq-serve answer a new connection? */
@@ -54,7 +58,7 @@ mq_probe_fn mq_probe_server;
 /* Can a block be written and flushed? */
 mq_probe_fn mq_probe_disk;
 
-/* Is there room, and has no other process met damage or a disk error? */
+/* Is there free space, and has no other process met damage or a disk error? */
 mq_probe_fn mq_probe_store;
 
 /* Is the lock free, or are its holders making progress? */

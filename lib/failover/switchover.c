@@ -4,12 +4,13 @@
 #include "base/units.h"
 #include "failover/candidates.h"
 
-#define LOOK_US (50 * MQ_MS)
+#define POLL_US (50 * MQ_MS)
 
-/* So that the wish of a command that is killed does not stand for long. */
+/* The lease of the key "wish" is short, so that the request soon disappears if
+ * this command is killed. */
 #define WISH_SECONDS 2
 
-struct switching {
+struct switchover {
 	struct mq_roll *roll;
 	const char *name;
 	bool force;
@@ -17,7 +18,7 @@ struct switching {
 };
 
 static int
-appoint(const struct switching *s, const struct mq_candidate *node,
+appoint(const struct switchover *s, const struct mq_candidate *node,
     struct mq_error *e)
 {
 	struct mq_record_of_group next = mq_ballot_result(s->roll, node);
@@ -32,9 +33,10 @@ appoint(const struct switching *s, const struct mq_candidate *node,
 	return mq_roll_swap(s->roll, &next, e) == -1 ? -1 : 0;
 }
 
-/* Returns 1 once it is done, or 0 with what is awaited in *e. */
+/* Advance the switchover.  Returns 1 once it is done, or 0 with what it is
+ * waiting for in *e. */
 static int
-step(struct switching *s, struct mq_error *e)
+advance_switchover(struct switchover *s, struct mq_error *e)
 {
 	const struct mq_roll *const roll = s->roll;
 	const struct mq_candidate *node, *primary;
@@ -81,12 +83,13 @@ mq_switch_over(struct mq_roll *roll, const char *node, bool force,
     int64_t timeout_us, struct mq_error *e)
 {
 	const int64_t deadline_us = mq_clock_steady_us() + timeout_us;
-	struct switching s = { roll, node, .force = force };
+	struct switchover s = { roll, node, .force = force };
 	struct mq_error ignored; /* the lease expires by itself */
 	int rc;
 
-	while ((rc = step(&s, e)) == 0 && mq_clock_steady_us() < deadline_us)
-		(void)mq_poll(NULL, 0, mq_clock_steady_us() + LOOK_US);
+	while ((rc = advance_switchover(&s, e)) == 0 &&
+	    mq_clock_steady_us() < deadline_us)
+		(void)mq_poll(NULL, 0, mq_clock_steady_us() + POLL_US);
 	if (s.lease.id != 0)
 		(void)mq_etcd_revoke(roll->etcd, s.lease.id, &ignored);
 	if (rc == 1)

@@ -1,11 +1,12 @@
-/* The loop never reads from a client or opens the store, so nothing that they
- * do can hold it up.  It forks and does not exec, so that a thousand sessions
- * share one copy of whatever none of them writes to.  For a daemon that is in
- * threads it has a crew instead, with no lobby.
+/* The loop never reads from a client or opens the store, so neither can block
+ * it.  It forks without exec, so that a thousand sessions share the memory that
+ * none of them writes to.  A daemon with in_threads set uses client_threads.h
+ * instead, and has no lobby.
  *
- * While the lobby is full, new clients wait in the kernel's backlog.  That is
- * all that a crowd of honest ones needs; if it stays full with nobody moving,
- * those in it are only taking up room, and are dropped. */
+ * The lobby holds the clients that have not identified themselves yet (see
+ * child_processes.h).  While it is full, new clients wait in the kernel's
+ * backlog, which is enough for a burst of honest clients.  If it stays full
+ * with no movement, its clients are only taking up room, and are dropped. */
 #include "server/acceptor.h"
 
 #include <sys/signalfd.h>
@@ -27,19 +28,22 @@
 #include "server/log_limit.h"
 
 #define LOBBY_STALL_US MQ_SECOND
-#define SHORTAGE_US (100 * MQ_MS) /* the rest after accept(2) lacked room */
 
-/* Between starts of a chore; it doubles while that keeps dying. */
+/* The pause after accept(2) ran out of resources. */
+#define SHORTAGE_US (100 * MQ_MS)
+
+/* The time between starts of a background task.  It doubles while the task
+ * keeps dying. */
 #define RESTART_MIN_US MQ_SECOND
 #define RESTART_MAX_US (64 * MQ_SECOND)
 
-static const char *const duties[MQ_DUTIES] = { "session", "session",
+static const char *const role_names[MQ_DUTIES] = { "session", "session",
 	"housekeeping", "registration" };
 
-/* A process that serves no client. */
-struct chore {
+/* A background task: a child process that serves no client. */
+struct background_task {
 	int64_t started_us;
-	int64_t restart_us; /* how long after that it may be again */
+	int64_t restart_us; /* the minimum time until its next start */
 };
 
 struct acceptor {
@@ -47,32 +51,35 @@ struct acceptor {
 	const struct mq_listener *listeners;
 	size_t listener_count;
 
-	/* The signals, the crew, the listeners, the lobby. */
+	/* In order: the signals, the client threads, the listeners, the
+	 * lobby. */
 	struct pollfd *fds;
 
 	struct mq_brood brood;
-	struct mq_crew *crew; /* or NULL */
+	struct mq_crew *crew; /* NULL if clients get processes */
 	struct mq_throttle *log;
-	struct chore chores[MQ_DUTIES];
+	struct background_task tasks[MQ_DUTIES];
 	bool stopping;
 
-	bool could_write;      /* to the store's directory, at the start, */
-	struct stat directory; /* which was this one */
+	bool could_write; /* the store's directory was writable at the start */
+	struct stat directory; /* that directory, at the start */
 
-	int64_t resume_us;	 /* accept nothing before then */
-	int64_t last_client_us;	 /* when one was last here */
-	int64_t watchdog_us;	 /* when to show that we live, */
-	int64_t watchdog_gap_us; /* and how often */
+	int64_t resume_us;	 /* accept nothing before this time */
+	int64_t last_client_us;	 /* when a client was last connected */
+	int64_t watchdog_us;	 /* when to notify systemd's watchdog next */
+	int64_t watchdog_gap_us; /* the time between notifications */
 };
 
-/* Whether or not a service manager hears it, we carry on. */
+/* Notify systemd.  Errors are ignored, since there may be no service
+ * manager. */
 static void
 notify(const char *state)
 {
 	(void)sd_notify(0, state);
 }
 
-/* A child that kept a listener would keep a restarted daemon from binding. */
+/* Fork a child, which closes the listeners.  Otherwise it could keep a
+ * restarted daemon from binding. */
 static pid_t
 spawn(struct acceptor *a, enum mq_duty duty, int *seat_fd, struct mq_error *e)
 {
@@ -109,7 +116,7 @@ client_count(const struct acceptor *a)
 }
 
 static void
-turn_away(const struct acceptor *a, const struct mq_gate_arrival *arrival,
+refuse_client(const struct acceptor *a, const struct mq_gate_arrival *arrival,
     const struct mq_address *peer, const struct mq_error *why)
 {
 	if (!arrival->tls)
@@ -117,8 +124,9 @@ turn_away(const struct acceptor *a, const struct mq_gate_arrival *arrival,
 	log_failure(a, peer, why);
 }
 
-/* A refusal too takes a process, as it may need a handshake.  That process
- * keeps its seat to the end, which bounds their number. */
+/* Fork a process for the client.  A refusal needs one too, since it may take a
+ * TLS handshake.  A refusing process stays in the lobby until it exits, which
+ * bounds the number of them. */
 static void
 give_to_process(struct acceptor *a, struct mq_gate_arrival *arrival,
     const struct mq_address *peer)
@@ -129,7 +137,7 @@ give_to_process(struct acceptor *a, struct mq_gate_arrival *arrival,
 	    &arrival->greeting_fd, &e);
 
 	if (pid == -1)
-		turn_away(a, arrival, peer, &e);
+		refuse_client(a, arrival, peer, &e);
 	if (pid != 0)
 		return;
 	if (mq_gate_admit(a->gate, arrival, &e) == -1)
@@ -146,16 +154,16 @@ give_to_thread(struct acceptor *a, struct mq_gate_arrival *arrival,
 
 	if (client_count(a) >=
 	    a->gate->daemon->options.max_connections + MQ_LOBBY_SEATS)
-		turn_away(a, arrival, peer, arrival->refusal);
+		refuse_client(a, arrival, peer, arrival->refusal);
 	else if (mq_crew_start(a->crew, arrival, name_client(peer, who), &e) ==
 	    -1)
-		turn_away(a, arrival, peer, &e);
+		refuse_client(a, arrival, peer, &e);
 	else
 		arrival->stream.in = -1;
 }
 
 static void
-hand_over(struct acceptor *a, struct mq_gate_arrival arrival,
+dispatch_client(struct acceptor *a, struct mq_gate_arrival arrival,
     const struct mq_address *peer)
 {
 	const uint64_t limit = a->gate->daemon->options.max_connections;
@@ -187,19 +195,20 @@ accept_one(struct acceptor *a, const struct mq_listener *listener)
 		.greeting_fd = -1 };
 
 	if (fd != -1) {
-		hand_over(a, arrival, &peer);
+		dispatch_client(a, arrival, &peer);
 	} else if (errno != EAGAIN && errno != EINTR && errno != ECONNABORTED) {
 		mq_throttle_report(a->log, "accept", strerror(errno));
 		a->resume_us = mq_clock_steady_us() + SHORTAGE_US;
 	}
 }
 
-/* Each of these four does what is due, and returns when next to look. */
+/* This function and the next three each do what is due, and return when to be
+ * called again. */
 static int64_t
-tend_chore(struct acceptor *a, enum mq_duty duty,
+restart_task(struct acceptor *a, enum mq_duty duty,
     int (*run)(void *, struct mq_error *), int64_t now_us)
 {
-	struct chore *const c = &a->chores[duty];
+	struct background_task *const c = &a->tasks[duty];
 	struct mq_error e;
 	pid_t pid;
 
@@ -217,14 +226,14 @@ tend_chore(struct acceptor *a, enum mq_duty duty,
 	if (pid == 0)
 		mq_gate_set_mortal(true);
 	if (pid == -1 || run(a->gate->daemon->arg, &e) == -1)
-		mq_reportf("%s: %s", duties[duty], e.what);
+		mq_reportf("%s: %s", role_names[duty], e.what);
 	if (pid == 0)
 		_exit(0);
 	return now_us + c->restart_us;
 }
 
 static int64_t
-tend_lobby(struct acceptor *a, int64_t now_us)
+clear_stalled_lobby(struct acceptor *a, int64_t now_us)
 {
 	if (a->brood.seated < MQ_LOBBY_SEATS)
 		return MQ_NEVER;
@@ -237,7 +246,7 @@ tend_lobby(struct acceptor *a, int64_t now_us)
 }
 
 static int64_t
-tend_watchdog(struct acceptor *a, int64_t now_us)
+notify_watchdog(struct acceptor *a, int64_t now_us)
 {
 	if (now_us >= a->watchdog_us) {
 		notify("WATCHDOG=1");
@@ -247,7 +256,7 @@ tend_watchdog(struct acceptor *a, int64_t now_us)
 }
 
 static int64_t
-tend_idleness(struct acceptor *a, int64_t now_us)
+stop_if_idle(struct acceptor *a, int64_t now_us)
 {
 	const int64_t limit_us = a->gate->daemon->options.idle_exit_us;
 
@@ -257,14 +266,16 @@ tend_idleness(struct acceptor *a, int64_t now_us)
 	return a->last_client_us + limit_us;
 }
 
-/* A child that exits has logged its own failure. */
+/* Reap the children that have ended.  Only deaths by a signal are logged, since
+ * a child that exits has logged its own failure. */
 static void
-reap(struct acceptor *a)
+reap_children(struct acceptor *a)
 {
 	struct mq_death death;
 	char who[64];
 
-	/* In threads, the children are the helpers of remote stores. */
+	/* In a threaded daemon the children are helpers of remote stores, which
+	 * reap them. */
 	while (a->crew == NULL && mq_brood_reap(&a->brood, &death)) {
 		if (death.duty == MQ_SERVING)
 			a->last_client_us = mq_clock_steady_us();
@@ -273,18 +284,19 @@ reap(struct acceptor *a)
 		    WTERMSIG(death.status) == SIGINT)
 			continue;
 		(void)snprintf(who, sizeof(who), "%s process %d died",
-		    duties[death.duty], (int)death.pid);
+		    role_names[death.duty], (int)death.pid);
 		mq_throttle_report(a->log, who,
 		    strsignal(WTERMSIG(death.status)));
 	}
 }
 
-/* Each on its own: a bad certificate must not keep a revoked user in. */
+/* Reload the access file and the certificates independently, so that a bad
+ * certificate cannot keep a revoked user in. */
 static void
 reload(struct acceptor *a)
 {
 	struct mq_error e;
-	bool whole = true;
+	bool access_loaded = true;
 
 	(void)sd_notifyf(0, "RELOADING=1\nMONOTONIC_USEC=%" PRId64,
 	    mq_clock_steady_us());
@@ -294,23 +306,23 @@ reload(struct acceptor *a)
 			mq_crew_reload(a->crew);
 	} else {
 		mq_reportf("reload: %s; the old users stay", e.what);
-		whole = false;
+		access_loaded = false;
 	}
 	if (mq_gate_load_tls(a->gate, &e) == -1)
 		mq_reportf("reload: %s; the old certificates stay", e.what);
-	else if (whole)
+	else if (access_loaded)
 		mq_report("reloaded");
 	notify("READY=1");
 }
 
 static int
-take_signals(struct acceptor *a, struct mq_error *e)
+handle_signals(struct acceptor *a, struct mq_error *e)
 {
 	struct signalfd_siginfo info;
 
 	while (read(a->gate->signal_fd, &info, sizeof(info)) != -1)
 		if (info.ssi_signo == SIGCHLD)
-			reap(a);
+			reap_children(a);
 		else if (info.ssi_signo == SIGHUP)
 			reload(a);
 		else
@@ -325,10 +337,10 @@ may_accept(const struct acceptor *a, int64_t now_us)
 	    now_us >= a->resume_us;
 }
 
-/* A sandbox such as systemd's makes only the directory itself writable, by a
- * bind mount.  One that is put in its place is read-only until we are started
- * again.  The same directory on a disk that has become read-only may recover.
- */
+/* Fail if the store's directory was replaced and is now read-only.  A sandbox
+ * such as systemd's makes only the original directory writable, by a bind
+ * mount, so only a restart helps.  If it is still the same directory, its disk
+ * has become read-only and may recover. */
 static int
 check_directory(const struct acceptor *a, struct mq_error *e)
 {
@@ -346,21 +358,21 @@ check_directory(const struct acceptor *a, struct mq_error *e)
 }
 
 static int
-turn(struct acceptor *a, struct mq_error *e)
+run_loop_once(struct acceptor *a, struct mq_error *e)
 {
 	const struct mq_daemon *const daemon = a->gate->daemon;
-	struct pollfd *const doors = a->fds + 2;
-	struct pollfd *const lobby = doors + a->listener_count;
+	struct pollfd *const listener_fds = a->fds + 2;
+	struct pollfd *const lobby = listener_fds + a->listener_count;
 	const int64_t now_us = mq_clock_steady_us();
 	int64_t next_us = a->resume_us > now_us ? a->resume_us : MQ_NEVER;
 
 	next_us = mq_sooner(next_us,
-	    tend_chore(a, MQ_HOUSEKEEPING, daemon->keep_house, now_us));
+	    restart_task(a, MQ_HOUSEKEEPING, daemon->keep_house, now_us));
 	next_us = mq_sooner(next_us,
-	    tend_chore(a, MQ_REGISTERING, daemon->keep_registered, now_us));
-	next_us = mq_sooner(next_us, tend_lobby(a, now_us));
-	next_us = mq_sooner(next_us, tend_watchdog(a, now_us));
-	next_us = mq_sooner(next_us, tend_idleness(a, now_us));
+	    restart_task(a, MQ_REGISTERING, daemon->keep_registered, now_us));
+	next_us = mq_sooner(next_us, clear_stalled_lobby(a, now_us));
+	next_us = mq_sooner(next_us, notify_watchdog(a, now_us));
+	next_us = mq_sooner(next_us, stop_if_idle(a, now_us));
 
 	a->fds[0] = (struct pollfd){ .fd = a->gate->signal_fd,
 		.events = POLLIN };
@@ -368,7 +380,7 @@ turn(struct acceptor *a, struct mq_error *e)
 	    (struct pollfd){ .fd = a->crew != NULL ? mq_crew_fd(a->crew) : -1,
 		    .events = POLLIN };
 	for (size_t i = 0; i < a->listener_count; i++)
-		doors[i] = (struct pollfd){
+		listener_fds[i] = (struct pollfd){
 			.fd = may_accept(a, now_us) ? a->listeners[i].fd : -1,
 			.events = POLLIN
 		};
@@ -377,16 +389,17 @@ turn(struct acceptor *a, struct mq_error *e)
 	    -1)
 		return mq_fail(e, errno, "wait for clients");
 
-	/* The lobby first, while its seats are still those that were polled. */
+	/* Update the lobby first, while its entries still match those that were
+	 * polled. */
 	mq_lobby_update(&a->brood, lobby);
 	if (a->fds[1].revents != 0) {
 		mq_crew_reap(a->crew);
 		a->last_client_us = mq_clock_steady_us();
 	}
-	if (a->fds[0].revents != 0 && take_signals(a, e) == -1)
+	if (a->fds[0].revents != 0 && handle_signals(a, e) == -1)
 		return -1;
 	for (size_t i = 0; i < a->listener_count; i++) {
-		if (doors[i].revents == 0 || !may_accept(a, now_us))
+		if (listener_fds[i].revents == 0 || !may_accept(a, now_us))
 			continue;
 		if (check_directory(a, e) == -1)
 			return -1;
@@ -434,13 +447,14 @@ mq_acceptor_run(struct mq_gate *gate, struct mq_buf *listeners,
 	if (rc == 0)
 		announce(&a);
 	while (rc == 0 && !a.stopping)
-		rc = turn(&a, e);
+		rc = run_loop_once(&a, e);
 	notify("STOPPING=1");
 	mq_listeners_close(listeners);
 	if ((killed = mq_brood_end(&a.brood)) > 0)
 		mq_reportf("killed the processes that would not stop: %zu",
 		    killed);
-	/* Nothing that they use can be freed, so this is as good as a kill. */
+	/* Threads are still running, so nothing that they use can be freed.
+	 * Exit as if killed. */
 	if (a.crew != NULL && (killed = mq_crew_end(a.crew)) > 0) {
 		mq_reportf("left the clients that would not stop: %zu", killed);
 		_exit(EX_TEMPFAIL);

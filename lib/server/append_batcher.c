@@ -1,5 +1,6 @@
-/* Each topic with parcels has a bin, which one porter at a time empties.  The
- * porter that went idle last is woken first, as its producers are open. */
+/* Each topic with pending requests has a queue of them, which one append thread
+ * at a time empties.  The thread that went idle last is woken first, since its
+ * producers are still open. */
 #include "server/append_batcher.h"
 
 #include <errno.h>
@@ -13,10 +14,10 @@
 #include "base/thread.h"
 #include "server/append_thread.h"
 
-struct bin {
-	char topic[MQ_NAME_MAX + 1]; /* first, as it is the key */
+struct topic_queue {
+	char topic[MQ_NAME_MAX + 1]; /* must be first: it is the key */
 	struct mq_parcels parcels;
-	STAILQ_ENTRY(bin) link;
+	STAILQ_ENTRY(topic_queue) link;
 };
 
 struct worker {
@@ -30,10 +31,13 @@ struct worker {
 
 struct mq_courier {
 	pthread_mutex_t lock;
-	void *bins;		    /* a tree of all, by topic */
-	STAILQ_HEAD(, bin) waiting; /* for a porter */
+	void *topic_queues;		    /* a tsearch(3) tree, by topic */
+	STAILQ_HEAD(, topic_queue) waiting; /* topics that need a thread */
 	LIST_HEAD(, worker) idle;
-	size_t coming; /* porters that have been called, and have no bin yet */
+
+	/* Threads that were woken or started, and have no topic yet. */
+	size_t waking;
+
 	size_t count;
 	bool closing;
 	struct worker workers[MQ_PORTERS_MAX];
@@ -45,52 +49,56 @@ compare_topics(const void *left, const void *right)
 	return strcmp(left, right);
 }
 
-static void *work(void *);
+static void *run_worker(void *);
 
-/* If no thread can be had, those that there are come to it in time. */
+/* Wake or start a thread if a topic is waiting.  If none is available, a busy
+ * thread gets to the topic eventually. */
 static void
-call_porter(struct mq_courier *c)
+wake_thread(struct mq_courier *c)
 {
 	struct worker *w = LIST_FIRST(&c->idle);
 
-	if (c->coming > 0 || STAILQ_EMPTY(&c->waiting))
+	if (c->waking > 0 || STAILQ_EMPTY(&c->waiting))
 		return;
 	if (w != NULL) {
 		LIST_REMOVE(w, link);
 		w->idle = false;
-		c->coming++;
+		c->waking++;
 		(void)pthread_cond_signal(&w->wake);
 	} else if (c->count < MQ_PORTERS_MAX && !c->closing) {
 		w = &c->workers[c->count];
-		if (mq_thread_start(&w->thread, work, w) == 0) {
+		if (mq_thread_start(&w->thread, run_worker, w) == 0) {
 			c->count++;
-			c->coming++;
+			c->waking++;
 		}
 	}
 }
 
-/* With the lock, which it drops meanwhile. */
+/* Store a topic's queued requests.  Called with the lock held, which it
+ * releases meanwhile. */
 static void
-empty_bin(struct worker *w, struct bin *bin)
+drain_topic_queue(struct worker *w, struct topic_queue *topic_queue)
 {
 	struct mq_courier *const c = w->courier;
 	struct mq_parcels parcels = STAILQ_HEAD_INITIALIZER(parcels);
 
-	STAILQ_CONCAT(&parcels, &bin->parcels);
+	STAILQ_CONCAT(&parcels, &topic_queue->parcels);
 	(void)pthread_mutex_unlock(&c->lock);
 	mq_porter_carry(&w->porter, &parcels);
 	mq_porter_tend(&w->porter);
 	(void)pthread_mutex_lock(&c->lock);
-	if (!STAILQ_EMPTY(&bin->parcels)) {
-		STAILQ_INSERT_TAIL(&c->waiting, bin, link);
+	if (!STAILQ_EMPTY(&topic_queue->parcels)) {
+		STAILQ_INSERT_TAIL(&c->waiting, topic_queue, link);
 		return;
 	}
-	(void)tdelete(bin, &c->bins, compare_topics);
-	free(bin);
+	(void)tdelete(topic_queue, &c->topic_queues, compare_topics);
+	free(topic_queue);
 }
 
+/* Sleep until woken, or until the thread's handle is due to be flushed or
+ * closed.  Called with the lock held. */
 static void
-rest(struct worker *w)
+wait_for_work(struct worker *w)
 {
 	struct mq_courier *const c = w->courier;
 	const int64_t due_us = mq_porter_due(&w->porter);
@@ -101,7 +109,7 @@ rest(struct worker *w)
 	while (w->idle && !c->closing && code == 0)
 		code = mq_thread_wait(&w->wake, &c->lock, due_us);
 	if (!w->idle) {
-		c->coming--;
+		c->waking--;
 		return;
 	}
 	LIST_REMOVE(w, link);
@@ -111,22 +119,23 @@ rest(struct worker *w)
 }
 
 static void *
-work(void *arg)
+run_worker(void *arg)
 {
 	struct worker *const w = arg;
 	struct mq_courier *const c = w->courier;
-	struct bin *bin;
+	struct topic_queue *topic_queue;
 
 	(void)pthread_mutex_lock(&c->lock);
-	c->coming--;
-	while ((bin = STAILQ_FIRST(&c->waiting)) != NULL || !c->closing) {
-		if (bin == NULL) {
-			rest(w);
+	c->waking--;
+	while ((topic_queue = STAILQ_FIRST(&c->waiting)) != NULL ||
+	    !c->closing) {
+		if (topic_queue == NULL) {
+			wait_for_work(w);
 			continue;
 		}
 		STAILQ_REMOVE_HEAD(&c->waiting, link);
-		call_porter(c);
-		empty_bin(w, bin);
+		wake_thread(c);
+		drain_topic_queue(w, topic_queue);
 	}
 	(void)pthread_mutex_unlock(&c->lock);
 	return NULL;
@@ -141,15 +150,15 @@ mq_courier_open(struct mq_courier **opened, struct mq_gateway_store *store,
 
 	if (c == NULL)
 		return mq_fail(e, errno, "start appending");
-	*c = (struct mq_courier){ PTHREAD_MUTEX_INITIALIZER, .coming = 1,
+	*c = (struct mq_courier){ PTHREAD_MUTEX_INITIALIZER, .waking = 1,
 		.count = 1 };
 	STAILQ_INIT(&c->waiting);
 	for (size_t i = 0; i < MQ_PORTERS_MAX; i++)
 		c->workers[i] = (struct worker){ c,
 			MQ_PORTER_INITIALIZER(store),
 			.wake = PTHREAD_COND_INITIALIZER };
-	if ((code = mq_thread_start(&c->workers[0].thread, work, c->workers)) !=
-	    0) {
+	if ((code = mq_thread_start(&c->workers[0].thread, run_worker,
+		 c->workers)) != 0) {
 		free(c);
 		return mq_fail(e, code, "start appending");
 	}
@@ -178,31 +187,32 @@ mq_courier_close(struct mq_courier *c, struct mq_error *e)
 	return rc;
 }
 
-static struct bin *
-find_bin(struct mq_courier *c, const char *topic)
+static struct topic_queue *
+find_topic_queue(struct mq_courier *c, const char *topic)
 {
-	struct bin *const *const found = tfind(topic, &c->bins, compare_topics);
-	struct bin *bin;
+	struct topic_queue *const *const found = tfind(topic, &c->topic_queues,
+	    compare_topics);
+	struct topic_queue *topic_queue;
 
 	if (found != NULL)
 		return *found;
-	if ((bin = malloc(sizeof(*bin))) == NULL)
+	if ((topic_queue = malloc(sizeof(*topic_queue))) == NULL)
 		return NULL;
-	(void)strlcpy(bin->topic, topic, sizeof(bin->topic));
-	STAILQ_INIT(&bin->parcels);
-	if (tsearch(bin, &c->bins, compare_topics) == NULL) {
-		free(bin);
+	(void)strlcpy(topic_queue->topic, topic, sizeof(topic_queue->topic));
+	STAILQ_INIT(&topic_queue->parcels);
+	if (tsearch(topic_queue, &c->topic_queues, compare_topics) == NULL) {
+		free(topic_queue);
 		return NULL;
 	}
-	STAILQ_INSERT_TAIL(&c->waiting, bin, link);
-	return bin;
+	STAILQ_INSERT_TAIL(&c->waiting, topic_queue, link);
+	return topic_queue;
 }
 
 void
 mq_courier_post(struct mq_courier *c, struct mq_parcel *parcel)
 {
 	struct mq_error e;
-	struct bin *bin;
+	struct topic_queue *topic_queue;
 
 	parcel->stored = parcel->uncertain = 0;
 	parcel->more = false;
@@ -212,10 +222,10 @@ mq_courier_post(struct mq_courier *c, struct mq_parcel *parcel)
 		return;
 	}
 	(void)pthread_mutex_lock(&c->lock);
-	if ((bin = find_bin(c, parcel->options.topic)) != NULL)
-		STAILQ_INSERT_TAIL(&bin->parcels, parcel, link);
+	if ((topic_queue = find_topic_queue(c, parcel->options.topic)) != NULL)
+		STAILQ_INSERT_TAIL(&topic_queue->parcels, parcel, link);
 	(void)pthread_mutex_unlock(&c->lock);
-	if (bin == NULL) {
+	if (topic_queue == NULL) {
 		(void)mq_fail(&e, ENOMEM, "append to %s",
 		    parcel->options.topic);
 		parcel->done(parcel, &e);
@@ -226,43 +236,43 @@ void
 mq_courier_dispatch(struct mq_courier *c)
 {
 	(void)pthread_mutex_lock(&c->lock);
-	call_porter(c);
+	wake_thread(c);
 	(void)pthread_mutex_unlock(&c->lock);
 }
 
-struct receipt {
-	sem_t signed_for;
+struct completion {
+	sem_t finished;
 	struct mq_error *e;
 	int rc;
 };
 
 static void
-sign(struct mq_parcel *parcel, const struct mq_error *failure)
+signal_completion(struct mq_parcel *parcel, const struct mq_error *failure)
 {
-	struct receipt *const receipt = parcel->arg;
+	struct completion *const completion = parcel->arg;
 
 	if (failure != NULL) {
-		*receipt->e = *failure;
-		receipt->rc = -1;
+		*completion->e = *failure;
+		completion->rc = -1;
 	}
-	(void)sem_post(&receipt->signed_for);
+	(void)sem_post(&completion->finished);
 }
 
 int
 mq_courier_deliver(struct mq_courier *c, struct mq_parcel *parcel,
     struct mq_error *e)
 {
-	struct receipt receipt = { .e = e };
+	struct completion completion = { .e = e };
 
-	if (sem_init(&receipt.signed_for, 0, 0) == -1)
+	if (sem_init(&completion.finished, 0, 0) == -1)
 		return mq_fail(e, errno, "append to %s", parcel->options.topic);
-	parcel->done = sign;
-	parcel->arg = &receipt;
+	parcel->done = signal_completion;
+	parcel->arg = &completion;
 	mq_courier_post(c, parcel);
 	mq_courier_dispatch(c);
-	while (sem_wait(&receipt.signed_for) == -1)
-		continue; /* only a signal can fail it */
-	(void)sem_destroy(&receipt.signed_for);
+	while (sem_wait(&completion.finished) == -1)
+		continue; /* only a signal can make it fail */
+	(void)sem_destroy(&completion.finished);
 	parcel->arg = NULL;
-	return receipt.rc;
+	return completion.rc;
 }

@@ -1,7 +1,7 @@
-/* Appending for many clients at once.  Whatever has gathered for a topic while
- * its last batch was being stored goes as one, with one write and one flush.  A
- * topic that has to wait holds up no other, while there are threads to spare.
- */
+/* Appending for many clients at once.  The requests that arrive for a topic
+ * while its previous batch is being stored form the next batch, with one write
+ * and one flush.  A topic that has to wait delays no other, as long as there
+ * are append threads to spare. */
 #ifndef MQ_SERVER_APPEND_BATCHER_H
 #define MQ_SERVER_APPEND_BATCHER_H
 
@@ -11,35 +11,44 @@
 
 #define MQ_PORTERS_MAX 16
 
-/* Names the flush that a parcel still needs; see server/deferred_flush.h. */
+/* Identifies the flush that an append request still needs; see
+ * deferred_flush.h. */
 struct mq_flush_ticket {
-	struct mq_porter *porter; /* NULL if it needs none */
-	uint64_t serial;	  /* of the porter's write */
-	uint64_t failures;	  /* of the porter's flushes, before it */
+	struct mq_porter *porter; /* NULL if no flush is needed */
+	uint64_t serial;	  /* the number of that thread's write */
+	uint64_t failures; /* the thread's failed flushes before the write */
 };
 
-/* All that it points to is the sender's, and must last until it is done. */
+/* A request to append messages.  The request and all that it points to belong
+ * to the caller, and must stay valid until done is called. */
 struct mq_parcel {
-	struct mq_producer_options options; /* not a transaction, nor atomic */
+	struct mq_producer_options options; /* no transaction, and not atomic */
 	const struct mq_message *messages;
 	size_t count;
-	struct mq_id *ids; /* room for one each; or NULL */
-	bool *dropped;	   /* with ids: is each a duplicate?  Or NULL */
+	struct mq_id *ids; /* gets an id for each message; or NULL */
 
-	/* It is called once, from the courier's thread, and must not wait.  The
-	 * error is NULL if all are stored, and lasts only for the call. */
+	/* With ids, gets whether each message was a duplicate; or NULL. */
+	bool *dropped;
+
+	/* Called once, from an append thread, and must not block.  The error is
+	 * NULL if every message was stored, and is valid only during the
+	 * call. */
 	void (*done)(struct mq_parcel *, const struct mq_error *);
 	void *arg;
 
-	size_t stored;	  /* the first so many are acknowledged, */
-	size_t uncertain; /* and any of so many more may be stored */
+	/* Result: this many messages, from the first, are acknowledged. */
+	size_t stored;
 
-	/* With MQ_FLUSH_SYNC, it may be done before the flush, with a ticket.
-	 */
+	/* Result: any of this many further messages may have been stored. */
+	size_t uncertain;
+
+	/* With MQ_FLUSH_SYNC, allow done to be called before the flush.  The
+	 * ticket then identifies the flush to wait for. */
 	bool defer_flush;
 	struct mq_flush_ticket ticket;
 
-	/* The same done is called next: a wake-up can wait for that. */
+	/* Set if the same done function is about to be called for another
+	 * request, so that it can put off waking its thread. */
 	bool more;
 
 	STAILQ_ENTRY(mq_parcel) link;
@@ -47,18 +56,21 @@ struct mq_parcel {
 
 struct mq_courier;
 
-/* The store must outlive it.  Closing delivers what is left. */
+/* The store must outlive the batcher.  Closing stores the requests that are
+ * still queued. */
 int mq_courier_open(struct mq_courier **opened, struct mq_gateway_store *store,
     struct mq_error *e);
 int mq_courier_close(struct mq_courier *c, struct mq_error *e);
 
-/* From any thread.  A topic's parcels are stored in the order posted, but one
- * that fails does not stop the next.  Nothing need move before a dispatch, so
- * post all that is at hand first.  A failure to post calls done at once. */
+/* Queue a request, from any thread.  A topic's requests are stored in the order
+ * posted, and one that fails does not stop the next.  Work may not start until
+ * mq_courier_dispatch, so post all available requests first.  If posting fails,
+ * done is called at once. */
 void mq_courier_post(struct mq_courier *c, struct mq_parcel *parcel);
 void mq_courier_dispatch(struct mq_courier *c);
 
-/* Both, and wait for it; done and arg are set here. */
+/* Post a request, dispatch, and wait for the result.  This sets done and
+ * arg. */
 int mq_courier_deliver(struct mq_courier *c, struct mq_parcel *parcel,
     struct mq_error *e);
 

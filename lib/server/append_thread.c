@@ -10,7 +10,8 @@
 #include "mq_replica.h"
 #include "server/handle_pool.h"
 
-/* How soon a change to a topic's replicas affects deferred flushes. */
+/* How often to check whether a topic has replicas, which rule out deferred
+ * flushes. */
 #define RECHECK_US MQ_SECOND
 
 struct mq_outlet {
@@ -23,7 +24,7 @@ struct mq_outlet {
 };
 
 static void
-close_outlet(struct mq_porter *p, size_t index)
+close_producer(struct mq_porter *p, size_t index)
 {
 	const size_t last = --p->count;
 
@@ -34,9 +35,9 @@ close_outlet(struct mq_porter *p, size_t index)
 		p->outlets[index] = p->outlets[index + 1];
 }
 
-/* Record the result of a flush for those who hold tickets. */
+/* Record the result of a flush for the holders of tickets.  Returns rc. */
 static int
-note_flush(struct mq_porter *p, int rc, const struct mq_error *e)
+record_flush(struct mq_porter *p, int rc, const struct mq_error *e)
 {
 	if (rc == -1 && p->flushed < p->serial) {
 		p->failure = *e;
@@ -52,9 +53,9 @@ close_store(struct mq_porter *p, struct mq_error *e)
 	struct mq *const mq = p->mq;
 
 	while (p->count > 0)
-		close_outlet(p, p->count - 1);
+		close_producer(p, p->count - 1);
 	p->mq = NULL;
-	return note_flush(p, mq_close(mq, e), e);
+	return record_flush(p, mq_close(mq, e), e);
 }
 
 int
@@ -69,7 +70,7 @@ mq_porter_close(struct mq_porter *p, struct mq_error *e)
 }
 
 static void
-give_up_store(struct mq_porter *p)
+close_and_report(struct mq_porter *p)
 {
 	struct mq_error e;
 
@@ -80,14 +81,14 @@ give_up_store(struct mq_porter *p)
 static void
 flush_store(struct mq_porter *p)
 {
-	struct mq_error e; /* closing meets it again, and reports it */
+	struct mq_error e; /* closing fails too, and reports it */
 
-	if (note_flush(p, mq_flush(p->mq, &e), &e) == -1)
-		give_up_store(p);
+	if (record_flush(p, mq_flush(p->mq, &e), &e) == -1)
+		close_and_report(p);
 }
 
-/* The porter may be busy with another topic, so a ticket that is already
- * flushed does not wait for its lock. */
+/* The append thread may be busy with another topic, so a ticket that is already
+ * flushed does not wait for the lock. */
 int
 mq_porter_flush(const struct mq_flush_ticket *ticket, struct mq_error *e)
 {
@@ -130,7 +131,7 @@ mq_porter_tend(struct mq_porter *p)
 	(void)pthread_mutex_lock(&p->lock);
 	if (now_us >= next_due(p)) {
 		if (now_us >= p->used_us + MQ_REST_US)
-			give_up_store(p);
+			close_and_report(p);
 		else
 			flush_store(p);
 		p->confirmed = true;
@@ -148,7 +149,7 @@ options_of(const struct mq_parcel *parcel)
 	return options;
 }
 
-/* Are they the same, but for the flush level? */
+/* Are the options equal, apart from the flush level? */
 static bool
 are_alike(const struct mq_producer_options *a,
     const struct mq_producer_options *b)
@@ -160,7 +161,7 @@ are_alike(const struct mq_producer_options *a,
 }
 
 static int
-add_outlet(struct mq_porter *p, const struct mq_producer_options *options,
+add_producer(struct mq_porter *p, const struct mq_producer_options *options,
     struct mq_error *e)
 {
 	struct mq_outlet *outlet;
@@ -170,7 +171,7 @@ add_outlet(struct mq_porter *p, const struct mq_producer_options *options,
 		-1)
 		return -1;
 	if (p->count == MQ_PORTER_PRODUCERS)
-		close_outlet(p, p->count - 1);
+		close_producer(p, p->count - 1);
 	if ((outlet = calloc(1, sizeof(*outlet))) == NULL)
 		return mq_fail(e, errno, "append to %s", options->topic);
 	(void)strlcpy(outlet->topic, options->topic, sizeof(outlet->topic));
@@ -186,9 +187,10 @@ add_outlet(struct mq_porter *p, const struct mq_producer_options *options,
 	return 0;
 }
 
-/* Have the first be one with these options. */
+/* Find or open a producer with these options, and move it to the front of the
+ * cache. */
 static int
-choose_outlet(struct mq_porter *p, const struct mq_producer_options *options,
+choose_producer(struct mq_porter *p, const struct mq_producer_options *options,
     struct mq_error *e)
 {
 	struct mq_outlet *chosen;
@@ -199,7 +201,7 @@ choose_outlet(struct mq_porter *p, const struct mq_producer_options *options,
 		!are_alike(&p->outlets[index]->options, options)))
 		index++;
 	if (index == p->count) {
-		if (add_outlet(p, options, e) == -1)
+		if (add_producer(p, options, e) == -1)
 			return -1;
 		index = p->count - 1;
 	}
@@ -209,46 +211,47 @@ choose_outlet(struct mq_porter *p, const struct mq_producer_options *options,
 	return 0;
 }
 
-/* The parcels that go through one producer together. */
-struct load {
+/* The requests that go through one producer together. */
+struct append_batch {
 	struct mq_producer_options options;
 	size_t count;
-	bool deferred; /* its flush */
+	bool deferred; /* the flush may be deferred */
 	struct mq_flush_ticket ticket;
 	struct mq_producer *producer;
 	struct mq_buf *dropped;
 	struct mq_parcels parcels;
-	uint64_t before; /* acknowledged */
+	uint64_t before; /* the producer's acknowledged count at the start */
 };
 
-/* Parcels that differ only in their flush level go together at the highest, or
- * clients of two levels in turn would each pay for a flush. */
+/* Decide how many of the first requests form a batch.  Requests that differ
+ * only in flush level go together, at the highest level.  Otherwise clients
+ * that alternate between two levels would each pay for a flush. */
 static void
-plan(struct load *load, const struct mq_parcels *parcels)
+plan_batch(struct append_batch *batch, const struct mq_parcels *parcels)
 {
 	const struct mq_parcel *parcel;
 
-	load->options = options_of(STAILQ_FIRST(parcels));
-	load->deferred = true;
+	batch->options = options_of(STAILQ_FIRST(parcels));
+	batch->deferred = true;
 	STAILQ_FOREACH(parcel, parcels, link)
 	{
 		const struct mq_producer_options options = options_of(parcel);
 
-		if (!are_alike(&load->options, &options))
+		if (!are_alike(&batch->options, &options))
 			break;
-		load->count++;
-		if (options.flush > load->options.flush)
-			load->options.flush = options.flush;
+		batch->count++;
+		if (options.flush > batch->options.flush)
+			batch->options.flush = options.flush;
 		if (options.flush == MQ_FLUSH_SYNC && !parcel->defer_flush)
-			load->deferred = false;
+			batch->deferred = false;
 	}
-	load->deferred &= load->options.flush == MQ_FLUSH_SYNC &&
-	    load->options.replicas == 0;
+	batch->deferred &= batch->options.flush == MQ_FLUSH_SYNC &&
+	    batch->options.replicas == 0;
 }
 
-/* mq_flush does not wait for the disks of replicas, as a write with
- * MQ_FLUSH_SYNC does.  So it can stand in only where no replica is waited for.
- * If that cannot be found out, the write itself flushes. */
+/* May a later mq_flush replace a write with MQ_FLUSH_SYNC?  Only if the write
+ * waits for no replica, because mq_flush does not wait for the replicas' disks.
+ * If that cannot be determined, the answer is no. */
 static bool
 may_defer(struct mq_porter *p, struct mq_outlet *outlet)
 {
@@ -270,80 +273,85 @@ may_defer(struct mq_porter *p, struct mq_outlet *outlet)
 }
 
 static int
-open_load(struct mq_porter *p, struct load *load, struct mq_error *e)
+open_batch(struct mq_porter *p, struct append_batch *batch, struct mq_error *e)
 {
-	struct mq_producer_options async = load->options;
+	struct mq_producer_options async = batch->options;
 
 	async.flush = MQ_FLUSH_ASYNC;
-	if (load->deferred && !mq_is_cluster_url(p->store->options.store)) {
-		if (choose_outlet(p, &async, e) == -1)
+	if (batch->deferred && !mq_is_cluster_url(p->store->options.store)) {
+		if (choose_producer(p, &async, e) == -1)
 			return -1;
 		if (may_defer(p, p->outlets[0]))
-			load->ticket = (struct mq_flush_ticket){ p, ++p->serial,
-				p->failures };
+			batch->ticket = (struct mq_flush_ticket){ p,
+				++p->serial, p->failures };
 	}
-	if (load->ticket.porter == NULL &&
-	    choose_outlet(p, &load->options, e) == -1)
+	if (batch->ticket.porter == NULL &&
+	    choose_producer(p, &batch->options, e) == -1)
 		return -1;
-	load->producer = p->outlets[0]->producer;
-	load->dropped = &p->outlets[0]->dropped;
-	mq_buf_clear(load->dropped);
-	load->before = mq_producer_status(load->producer)->acknowledged;
+	batch->producer = p->outlets[0]->producer;
+	batch->dropped = &p->outlets[0]->dropped;
+	mq_buf_clear(batch->dropped);
+	batch->before = mq_producer_status(batch->producer)->acknowledged;
 	return 0;
 }
 
-/* A message that is refused ends the load, so that it fails no other client. */
+/* Give the batch's messages to the producer and send them.  A refused message
+ * ends the batch, so that it does not fail other clients' requests. */
 static int
-offer(struct load *load, struct mq_parcels *rest, struct mq_error *e)
+send_batch(struct append_batch *batch, struct mq_parcels *rest,
+    struct mq_error *e)
 {
-	for (size_t taken = 0; taken < load->count; taken++) {
+	for (size_t taken = 0; taken < batch->count; taken++) {
 		struct mq_parcel *const parcel = STAILQ_FIRST(rest);
 
 		STAILQ_REMOVE_HEAD(rest, link);
-		STAILQ_INSERT_TAIL(&load->parcels, parcel, link);
+		STAILQ_INSERT_TAIL(&batch->parcels, parcel, link);
 		if (parcel->options.flush == MQ_FLUSH_SYNC)
-			parcel->ticket = load->ticket;
+			parcel->ticket = batch->ticket;
 		for (size_t i = 0; i < parcel->count; i++)
-			if (mq_produce(load->producer, &parcel->messages[i],
+			if (mq_produce(batch->producer, &parcel->messages[i],
 				e) == -1)
 				return -1;
 	}
-	return mq_producer_send(load->producer, e);
+	return mq_producer_send(batch->producer, e);
 }
 
-/* If a message was refused only when its batch was sent, the parcels behind its
- * own have not been stored, and go back to be tried again. */
+/* Divide the producer's results among the batch's requests, and call done for
+ * each.  If a message was refused only when the batch was sent, the requests
+ * behind it have not been stored, and go back to be retried. */
 static void
-account(struct load *load, struct mq_parcels *rest,
+complete_requests(struct append_batch *batch, struct mq_parcels *rest,
     const struct mq_error *failure)
 {
 	const struct mq_producer_status *const status =
-	    mq_producer_status(load->producer);
-	uint64_t stored = status->acknowledged - load->before;
+	    mq_producer_status(batch->producer);
+	uint64_t stored = status->acknowledged - batch->before;
 	uint64_t uncertain = status->uncertain + status->pending;
-	const bool *dropped = MQ_BUF_ITEMS(load->dropped, bool);
+	const bool *dropped = MQ_BUF_ITEMS(batch->dropped, bool);
 	const struct mq_id *ids;
 	struct mq_parcel *parcel;
 	struct mq_error doubt;
 	size_t known;
 
-	/* Then it is not known whose message was refused. */
+	/* With uncertain messages, it is not known whose message was
+	 * refused. */
 	if (failure != NULL && failure->status == EX_DATAERR && uncertain > 0) {
 		mq_error_set(&doubt, EX_TEMPFAIL, 0,
 		    "a message of this batch, perhaps another client's, was refused");
 		failure = &doubt;
 	}
-	/* A failure may leave a message stored whose id is not known. */
-	known = mq_min(mq_producer_take_ids(load->producer, &ids),
-	    MQ_BUF_COUNT(load->dropped, bool));
-	if (STAILQ_FIRST(&load->parcels)->ids != NULL && known < stored) {
+	/* After a failure, a message may be stored without its id being known.
+	 * Count it as uncertain. */
+	known = mq_min(mq_producer_take_ids(batch->producer, &ids),
+	    MQ_BUF_COUNT(batch->dropped, bool));
+	if (STAILQ_FIRST(&batch->parcels)->ids != NULL && known < stored) {
 		uncertain += stored - known;
 		stored = known;
 	}
-	while ((parcel = STAILQ_FIRST(&load->parcels)) != NULL) {
-		bool whole;
+	while ((parcel = STAILQ_FIRST(&batch->parcels)) != NULL) {
+		bool all_stored;
 
-		STAILQ_REMOVE_HEAD(&load->parcels, link);
+		STAILQ_REMOVE_HEAD(&batch->parcels, link);
 		parcel->stored = (size_t)mq_min(stored, parcel->count);
 		parcel->uncertain = (size_t)mq_min(uncertain,
 		    parcel->count - parcel->stored);
@@ -357,22 +365,23 @@ account(struct load *load, struct mq_parcels *rest,
 				    parcel->stored * sizeof(*dropped));
 			dropped += parcel->stored;
 		}
-		whole = parcel->stored == parcel->count;
-		parcel->more = whole && !STAILQ_EMPTY(&load->parcels) &&
-		    STAILQ_FIRST(&load->parcels)->done == parcel->done;
-		parcel->done(parcel, whole ? NULL : failure);
-		if (!whole && failure != NULL &&
+		all_stored = parcel->stored == parcel->count;
+		parcel->more = all_stored && !STAILQ_EMPTY(&batch->parcels) &&
+		    STAILQ_FIRST(&batch->parcels)->done == parcel->done;
+		parcel->done(parcel, all_stored ? NULL : failure);
+		if (!all_stored && failure != NULL &&
 		    failure->status == EX_DATAERR) {
-			STAILQ_CONCAT(&load->parcels, rest);
-			STAILQ_CONCAT(rest, &load->parcels);
+			STAILQ_CONCAT(&batch->parcels, rest);
+			STAILQ_CONCAT(rest, &batch->parcels);
 		}
 	}
 }
 
-/* Those that would only meet the same fault, each after a timeout of its own.
- */
+/* Fail the requests after a producer could not be opened.  A usage error fails
+ * only the first.  Any other fails them all, since each would meet the same
+ * error after a timeout of its own. */
 static void
-turn_away(struct mq_parcels *parcels, const struct mq_error *failure)
+fail_requests(struct mq_parcels *parcels, const struct mq_error *failure)
 {
 	const bool all = failure->status != EX_USAGE;
 	struct mq_parcel *parcel;
@@ -385,24 +394,24 @@ turn_away(struct mq_parcels *parcels, const struct mq_error *failure)
 	} while (all);
 }
 
-/* Is it the request that is wrong, and not the store? */
+/* Is the request at fault, rather than the store? */
 static bool
 is_refusal(const struct mq_error *e)
 {
 	return e->status == EX_USAGE || e->status == EX_DATAERR;
 }
 
-/* Did the load fail, with nothing written, only because the handle is of a
- * store that has been replaced?  Then it can go to the new one. */
+/* Did the batch fail, with nothing written, only because the store was replaced
+ * after the handle was opened?  Then it can be retried on the new store. */
 static bool
-met_old_store(const struct load *load, const struct mq_error *e)
+met_old_store(const struct append_batch *batch, const struct mq_error *e)
 {
 	const struct mq_producer_status *status;
 
-	if (e->code != MQ_REPLACED || load->producer == NULL)
+	if (e->code != MQ_REPLACED || batch->producer == NULL)
 		return e->code == MQ_REPLACED;
-	status = mq_producer_status(load->producer);
-	return status->acknowledged == load->before && status->uncertain == 0;
+	status = mq_producer_status(batch->producer);
+	return status->acknowledged == batch->before && status->uncertain == 0;
 }
 
 void
@@ -412,27 +421,28 @@ mq_porter_carry(struct mq_porter *p, struct mq_parcels *parcels)
 
 	(void)pthread_mutex_lock(&p->lock);
 	while (!STAILQ_EMPTY(parcels)) {
-		struct load load = {
-			.parcels = STAILQ_HEAD_INITIALIZER(load.parcels)
+		struct append_batch batch = {
+			.parcels = STAILQ_HEAD_INITIALIZER(batch.parcels)
 		};
 		const bool was_open = p->mq != NULL;
 		int rc;
 
-		plan(&load, parcels);
-		if ((rc = open_load(p, &load, &e)) == 0)
-			rc = offer(&load, parcels, &e);
-		if (rc == -1 && was_open && met_old_store(&load, &e)) {
-			STAILQ_CONCAT(&load.parcels, parcels);
-			STAILQ_CONCAT(parcels, &load.parcels);
-		} else if (load.producer == NULL) {
-			turn_away(parcels, &e);
+		plan_batch(&batch, parcels);
+		if ((rc = open_batch(p, &batch, &e)) == 0)
+			rc = send_batch(&batch, parcels, &e);
+		if (rc == -1 && was_open && met_old_store(&batch, &e)) {
+			STAILQ_CONCAT(&batch.parcels, parcels);
+			STAILQ_CONCAT(parcels, &batch.parcels);
+		} else if (batch.producer == NULL) {
+			fail_requests(parcels, &e);
 		} else {
-			account(&load, parcels, rc == -1 ? &e : NULL);
+			complete_requests(&batch, parcels,
+			    rc == -1 ? &e : NULL);
 			if (rc == -1)
-				close_outlet(p, 0);
+				close_producer(p, 0);
 		}
 		if (rc == -1 && !is_refusal(&e))
-			give_up_store(p);
+			close_and_report(p);
 	}
 	p->used_us = mq_clock_steady_us();
 	p->confirmed = false;

@@ -1,6 +1,7 @@
-/* What is named is checked here, and what is found is sifted.  A local store
- * also has the guard itself, for what it finds on the way; a server does not
- * know the user, and so is not asked for what would need that. */
+/* Names given in a call are checked here, and results are filtered.  A local
+ * store is also given the rights check itself, for topics that it finds while
+ * working, as when a glob matches a new one.  A remote server does not know the
+ * user, so calls that would need that check are refused. */
 #include "server/authorize.h"
 
 #include <errno.h>
@@ -9,13 +10,13 @@
 #include "base/text.h"
 #include "broker/lease/dead_letters.h"
 
-struct guarded {
+struct authorized {
 	const struct mq_driver *driver;
 	struct mq *inner;
 	const struct mq_user *user;
 };
 
-struct guarded_query {
+struct authorized_query {
 	const struct mq_driver *driver;
 	struct mq_query *inner;
 	const struct mq_user *user;
@@ -23,14 +24,14 @@ struct guarded_query {
 
 static const struct mq_driver driver;
 
-static const struct guarded *
-guarded_of(const struct mq *mq)
+static const struct authorized *
+authorized_of(const struct mq *mq)
 {
 	return (const void *)mq;
 }
 
 static bool
-is_local(const struct guarded *g)
+is_local(const struct authorized *g)
 {
 	return g->inner->driver->close == mq_local_close;
 }
@@ -38,20 +39,20 @@ is_local(const struct guarded *g)
 static int64_t
 flush_due(const struct mq *mq)
 {
-	return mq_flush_due(guarded_of(mq)->inner);
+	return mq_flush_due(authorized_of(mq)->inner);
 }
 
 static int
 flush(struct mq *mq, struct mq_error *e)
 {
-	return mq_flush(guarded_of(mq)->inner, e);
+	return mq_flush(authorized_of(mq)->inner, e);
 }
 
 static int
 topic_change(struct mq *mq, enum mq_change change, const char *name,
     const struct mq_settings *settings, struct mq_error *e)
 {
-	const struct guarded *const g = guarded_of(mq);
+	const struct authorized *const g = authorized_of(mq);
 	const bool of_store = name[0] == '\0';
 
 	if (mq_user_need(g->user, MQ_ADMIN,
@@ -65,7 +66,7 @@ static int
 topic_settings(struct mq *mq, const char *name, struct mq_settings *settings,
     struct mq_error *e)
 {
-	const struct guarded *const g = guarded_of(mq);
+	const struct authorized *const g = authorized_of(mq);
 
 	if (name[0] != '\0' &&
 	    mq_user_need(g->user, MQ_ANY_RIGHT, MQ_OF_TOPIC, name, e) == -1)
@@ -76,7 +77,7 @@ topic_settings(struct mq *mq, const char *name, struct mq_settings *settings,
 static int
 topic_list(struct mq *mq, struct mq_buf *names, struct mq_error *e)
 {
-	const struct guarded *const g = guarded_of(mq);
+	const struct authorized *const g = authorized_of(mq);
 	struct mq_buf all = { 0 };
 	const int rc = mq_topic_list(g->inner, &all, e);
 	const char *name = NULL;
@@ -92,7 +93,7 @@ static int
 producer_open(struct mq *mq, const struct mq_producer_options *options,
     struct mq_producer **opened, struct mq_error *e)
 {
-	const struct guarded *const g = guarded_of(mq);
+	const struct authorized *const g = authorized_of(mq);
 
 	if (mq_user_need(g->user, MQ_WRITE, MQ_OF_TOPIC, options->topic, e) ==
 		-1 ||
@@ -106,7 +107,7 @@ producer_open(struct mq *mq, const struct mq_producer_options *options,
 static int
 txn_decide(struct mq *mq, const char *name, bool commit, struct mq_error *e)
 {
-	const struct guarded *const g = guarded_of(mq);
+	const struct authorized *const g = authorized_of(mq);
 
 	if (mq_user_need(g->user, MQ_WRITE, MQ_OF_TRANSACTION, name, e) == -1)
 		return -1;
@@ -114,7 +115,7 @@ txn_decide(struct mq *mq, const char *name, bool commit, struct mq_error *e)
 }
 
 static int
-need_topics(const struct guarded *g, unsigned int rights,
+need_topics(const struct authorized *g, unsigned int rights,
     const char *const *topics, size_t count, struct mq_error *e)
 {
 	for (size_t i = 0; i < count; i++)
@@ -126,7 +127,7 @@ need_topics(const struct guarded *g, unsigned int rights,
 }
 
 static int
-need_group(const struct guarded *g, unsigned int rights, const char *group,
+need_group(const struct authorized *g, unsigned int rights, const char *group,
     struct mq_error *e)
 {
 	return group == NULL ?
@@ -138,7 +139,7 @@ static int
 consumer_open(struct mq *mq, const struct mq_consumer_options *options,
     struct mq_consumer **opened, struct mq_error *e)
 {
-	const struct guarded *const g = guarded_of(mq);
+	const struct authorized *const g = authorized_of(mq);
 
 	for (size_t i = 0; i < options->topic_count; i++)
 		if (!is_local(g) && mq_is_glob(options->topics[i]))
@@ -156,7 +157,7 @@ static int
 settle(struct mq *mq, struct mq_outcome *outcomes, size_t count,
     enum mq_flush level, struct mq_error *e)
 {
-	const struct guarded *const g = guarded_of(mq);
+	const struct authorized *const g = authorized_of(mq);
 
 	for (size_t i = 0; i < count; i++)
 		if (need_group(g, MQ_READ, outcomes[i].lease.group, e) == -1)
@@ -168,15 +169,15 @@ static int
 query_open(struct mq *mq, const struct mq_query_options *options,
     struct mq_query **opened, struct mq_error *e)
 {
-	const struct guarded *const g = guarded_of(mq);
-	struct guarded_query *q;
+	const struct authorized *const g = authorized_of(mq);
+	struct authorized_query *q;
 
 	if (need_topics(g, MQ_READ, &options->topic, options->topic != NULL,
 		e) == -1)
 		return -1;
 	if ((q = malloc(sizeof(*q))) == NULL)
 		return mq_fail(e, errno, "start a query");
-	*q = (struct guarded_query){ &driver, .user = g->user };
+	*q = (struct authorized_query){ &driver, .user = g->user };
 	if (mq_query_open(g->inner, options, &q->inner, e) == -1) {
 		free(q);
 		return -1;
@@ -189,7 +190,7 @@ static int
 query_next(struct mq_query *query, struct mq_message *message,
     struct mq_error *e)
 {
-	const struct guarded_query *const q = (void *)query;
+	const struct authorized_query *const q = (void *)query;
 	int rc;
 
 	while ((rc = mq_query_next(q->inner, message, e)) == 1 &&
@@ -202,7 +203,7 @@ static int
 query_id(struct mq_query *query, const struct mq_id *id,
     struct mq_message *message, struct mq_error *e)
 {
-	const struct guarded_query *const q = (void *)query;
+	const struct authorized_query *const q = (void *)query;
 	const int rc = mq_query_id(q->inner, id, message, e);
 
 	return rc == 1 ?
@@ -213,14 +214,14 @@ query_id(struct mq_query *query, const struct mq_id *id,
 static void
 query_close(struct mq_query *query)
 {
-	struct guarded_query *const q = (void *)query;
+	struct authorized_query *const q = (void *)query;
 
 	mq_query_close(q->inner);
 	free(q);
 }
 
 static void
-sift_survey(const struct mq_user *user, struct mq_survey *survey)
+filter_stats(const struct mq_user *user, struct mq_survey *survey)
 {
 	struct mq_topic_figures *const topics = MQ_BUF_ITEMS(&survey->topics,
 	    struct mq_topic_figures);
@@ -241,12 +242,13 @@ sift_survey(const struct mq_user *user, struct mq_survey *survey)
 	survey->lags.size = kept * sizeof(*lags);
 }
 
-/* A cluster fills in what it can even when it fails. */
+/* The results are filtered even after a failure, since a cluster fills in what
+ * it can. */
 static int
 survey(struct mq *mq, const struct mq_survey_options *options,
     struct mq_survey *found, struct mq_error *e)
 {
-	const struct guarded *const g = guarded_of(mq);
+	const struct authorized *const g = authorized_of(mq);
 	int rc;
 
 	if (need_topics(g, MQ_ANY_RIGHT, options->topics, options->topic_count,
@@ -254,17 +256,17 @@ survey(struct mq *mq, const struct mq_survey_options *options,
 	    need_group(g, MQ_READ, options->group, e) == -1)
 		return -1;
 	rc = mq_survey(g->inner, options, found, e);
-	sift_survey(g->user, found);
+	filter_stats(g->user, found);
 	return rc;
 }
 
 static int
 space(struct mq *mq, struct mq_space *found, struct mq_error *e)
 {
-	return mq_space(guarded_of(mq)->inner, found, e);
+	return mq_space(authorized_of(mq)->inner, found, e);
 }
 
-/* They tell of all users, so this one gets none. */
+/* Request statistics cover all users, so a restricted user gets none. */
 static int
 requests(struct mq *mq, struct mq_buf *figures, struct mq_error *e)
 {
@@ -279,10 +281,11 @@ describe(struct mq *mq, enum mq_detail detail,
     struct mq_description *description, struct mq_error *e)
 {
 	(void)detail;
-	return mq_describe(guarded_of(mq)->inner, MQ_OF_ROLE, description, e);
+	return mq_describe(authorized_of(mq)->inner, MQ_OF_ROLE, description,
+	    e);
 }
 
-/* A confined user is shown no nodes, as describe shows no replicas. */
+/* A restricted user is shown no nodes, just as describe shows no replicas. */
 static int
 brokers(struct mq *mq, struct mq_buf *found, struct mq_error *e)
 {
@@ -296,7 +299,7 @@ static int
 group_seek(struct mq *mq, const struct mq_seek_options *options,
     struct mq_buf *moves, struct mq_error *e)
 {
-	const struct guarded *const g = guarded_of(mq);
+	const struct authorized *const g = authorized_of(mq);
 
 	if (need_group(g, options->dry_run ? MQ_READ : MQ_ADMIN, options->group,
 		e) == -1 ||
@@ -309,19 +312,20 @@ group_seek(struct mq *mq, const struct mq_seek_options *options,
 static int
 group_delete(struct mq *mq, const char *group, struct mq_error *e)
 {
-	const struct guarded *const g = guarded_of(mq);
+	const struct authorized *const g = authorized_of(mq);
 
 	return need_group(g, MQ_ADMIN, group, e) == -1 ?
 	    -1 :
 	    mq_group_delete(g->inner, group, e);
 }
 
-/* One who can write a dead letter can name any topic as its origin. */
+/* Whoever can write a dead letter can name any topic as its origin.  Only a
+ * local store can check the user's right to each such topic. */
 static int
 group_redrive(struct mq *mq, const char *group, uint64_t *moved,
     struct mq_error *e)
 {
-	const struct guarded *const g = guarded_of(mq);
+	const struct authorized *const g = authorized_of(mq);
 	char dead[MQ_NAME_MAX + 1];
 
 	*moved = 0;
@@ -336,7 +340,8 @@ group_redrive(struct mq *mq, const char *group, uint64_t *moved,
 	return mq_group_redrive(g->inner, group, moved, e);
 }
 
-/* Producers and consumers are the inner store's own. */
+/* Producers and consumers come straight from the inner store, so they need no
+ * entries here. */
 static const struct mq_driver driver = { .flush_due = flush_due,
 	.flush = flush,
 	.topic_change = topic_change,
@@ -370,11 +375,11 @@ int
 mq_guarded_open(struct mq **opened, struct mq *inner,
     const struct mq_user *user, struct mq_error *e)
 {
-	struct guarded *const g = malloc(sizeof(*g));
+	struct authorized *const g = malloc(sizeof(*g));
 
 	if (g == NULL)
 		return mq_fail(e, errno, "open the store");
-	*g = (struct guarded){ &driver, inner, user };
+	*g = (struct authorized){ &driver, inner, user };
 	if (is_local(g))
 		inner->guard = (struct mq_guard){ allows, user };
 	*opened = (void *)g;
@@ -384,7 +389,7 @@ mq_guarded_open(struct mq **opened, struct mq *inner,
 struct mq *
 mq_guarded_unwrap(struct mq *mq)
 {
-	struct guarded *const g = (void *)mq;
+	struct authorized *const g = (void *)mq;
 	struct mq *const inner = g->inner;
 
 	if (is_local(g))

@@ -11,7 +11,8 @@
 #include "base/clock.h"
 #include "base/io.h"
 
-#define GRACE_US (5 * MQ_SECOND) /* after SIGTERM, and again after SIGKILL */
+/* The wait after SIGTERM, and again after SIGKILL. */
+#define GRACE_US (5 * MQ_SECOND)
 
 struct child {
 	pid_t pid;
@@ -19,7 +20,7 @@ struct child {
 };
 
 static void
-leave_home(struct mq_brood *b, pid_t parent)
+init_child(struct mq_brood *b, pid_t parent)
 {
 	if (prctl(PR_SET_PDEATHSIG, SIGTERM) == -1 || getppid() != parent)
 		_exit(EX_OSERR);
@@ -35,7 +36,8 @@ mq_brood_fork(struct mq_brood *b, enum mq_duty duty, int *seat_fd,
 	struct child child = { -1, duty };
 	int ends[2] = { -1, -1 };
 
-	/* Room first: a child that we could not note would never be stopped. */
+	/* Reserve the entry first: a child that we could not record would never
+	 * be stopped. */
 	if (mq_buf_room(&b->children, sizeof(child)) == NULL) {
 		b->children.failed = false;
 		return mq_fail(e, ENOMEM, "start a process");
@@ -43,7 +45,7 @@ mq_brood_fork(struct mq_brood *b, enum mq_duty duty, int *seat_fd,
 	if (seat_fd == NULL || pipe2(ends, O_CLOEXEC) == 0)
 		child.pid = fork();
 	if (child.pid == 0) {
-		leave_home(b, parent);
+		init_child(b, parent);
 		mq_close_fd(&ends[0]);
 		if (seat_fd != NULL)
 			*seat_fd = ends[1];
@@ -71,10 +73,10 @@ free_seat(struct mq_brood *b, size_t i)
 	b->lobby[i] = b->lobby[--b->seated];
 }
 
-/* False for a child that is not ours: the first process of a container inherits
- * orphans. */
+/* Remove a dead child from the lists.  Returns false if we did not start it,
+ * which happens because the first process of a container inherits orphans. */
 static bool
-forget(struct mq_brood *b, struct mq_death *death)
+remove_child(struct mq_brood *b, struct mq_death *death)
 {
 	struct child *const all = MQ_BUF_ITEMS(&b->children, struct child);
 	const size_t count = MQ_BUF_COUNT(&b->children, struct child);
@@ -98,12 +100,13 @@ bool
 mq_brood_reap(struct mq_brood *b, struct mq_death *death)
 {
 	while ((death->pid = waitpid(-1, &death->status, WNOHANG)) > 0)
-		if (forget(b, death))
+		if (remove_child(b, death))
 			return true;
 	return false;
 }
 
-/* A child keeps its id until we reap it, so kill(2) cannot go astray. */
+/* A child keeps its pid until we reap it, so kill(2) cannot hit another
+ * process. */
 void
 mq_brood_signal(const struct mq_brood *b, int number)
 {
@@ -135,9 +138,10 @@ mq_lobby_clear(struct mq_brood *b)
 	b->moved_us = mq_clock_steady_us();
 }
 
-/* Returns how many are left after the grace. */
+/* Signal all children, and wait up to GRACE_US for them.  Returns how many are
+ * left. */
 static size_t
-end_with(struct mq_brood *b, int number)
+signal_and_wait(struct mq_brood *b, int number)
 {
 	const int64_t deadline_us = mq_clock_steady_us() + GRACE_US;
 	struct mq_death death;
@@ -159,9 +163,9 @@ end_with(struct mq_brood *b, int number)
 size_t
 mq_brood_end(struct mq_brood *b)
 {
-	const size_t stubborn = end_with(b, SIGTERM);
+	const size_t stubborn = signal_and_wait(b, SIGTERM);
 
-	(void)end_with(b, SIGKILL);
+	(void)signal_and_wait(b, SIGKILL);
 	mq_buf_free(&b->children);
 	return stubborn;
 }

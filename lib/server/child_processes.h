@@ -1,7 +1,8 @@
 /* A daemon's child processes.  Each gets SIGTERM if the daemon dies.
  *
- * One whose client has yet to be identified has a seat in the lobby: it holds
- * the far end of a pipe, which it closes to give the seat up. */
+ * The lobby limits the number of clients that have not been identified yet.
+ * The child for such a client has a seat in the lobby: it holds the write end
+ * of a pipe, and closes that to give up the seat. */
 #ifndef MQ_SERVER_CHILD_PROCESSES_H
 #define MQ_SERVER_CHILD_PROCESSES_H
 
@@ -26,13 +27,15 @@ struct mq_lobby_seat {
 	int fd;
 };
 
-/* All zeros to begin. */
+/* Initialize to zeros. */
 struct mq_brood {
 	struct mq_buf children;
 	size_t count[MQ_DUTIES];
 	struct mq_lobby_seat lobby[MQ_LOBBY_SEATS];
 	size_t seated;
-	int64_t moved_us; /* when a seat was last taken, or all were cleared */
+
+	/* When a seat was last taken, or the lobby was cleared. */
+	int64_t moved_us;
 };
 
 struct mq_death {
@@ -41,25 +44,27 @@ struct mq_death {
 	int status;
 };
 
-/* Returns as fork(2) does.  With seat_fd, which needs a seat to be free, that
- * is set in the child to its end of the pipe. */
+/* Fork a child, and return like fork(2).  If seat_fd is not NULL, the child
+ * gets a seat in the lobby, which must have one free, and *seat_fd is set in
+ * the child to its end of the pipe. */
 pid_t mq_brood_fork(struct mq_brood *b, enum mq_duty duty, int *seat_fd,
     struct mq_error *e);
 
-/* Without waiting; false if no more have ended. */
+/* Reap one child without waiting.  Returns false if none has ended. */
 bool mq_brood_reap(struct mq_brood *b, struct mq_death *death);
 
 void mq_brood_signal(const struct mq_brood *b, int number);
 
-/* Fill one entry for each seat taken; and after polling, free those left. */
+/* mq_lobby_watch fills one entry of fds for each occupied seat.  After polling,
+ * mq_lobby_update frees the seats that were given up. */
 void mq_lobby_watch(const struct mq_brood *b, struct pollfd *fds);
 void mq_lobby_update(struct mq_brood *b, const struct pollfd *fds);
 
-/* End all who are in it. */
+/* Send SIGTERM to every child in the lobby. */
 void mq_lobby_clear(struct mq_brood *b);
 
-/* End them all, by force after a while, and free the rest.  SIGCHLD must be
- * blocked.  Returns how many needed force. */
+/* End all children, with SIGTERM and after a while SIGKILL, and free the list.
+ * SIGCHLD must be blocked.  Returns how many needed SIGKILL. */
 size_t mq_brood_end(struct mq_brood *b);
 
 #endif

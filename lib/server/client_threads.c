@@ -12,26 +12,28 @@
 #include "base/io.h"
 #include "base/thread.h"
 
-/* For the threads to end when asked, and again once they are cut off. */
+/* How long to wait for the threads after asking them to end, and again after
+ * shutting down their sockets. */
 #define ENDING_US (3 * MQ_SECOND)
 
-/* At once.  A hash that an operator chose may take 16 MiB to check. */
+/* The limit on secrets being checked at once.  A hash that an operator chose
+ * may take 16 MiB to check. */
 #define CHECKS_MAX 8
 
 struct mq_hand {
 	LIST_ENTRY(mq_hand) link;
 	struct mq_crew *crew;
 	pthread_t thread;
-	struct mq_gate gate; /* as it was when the client came */
+	struct mq_gate gate; /* a copy from when the client connected */
 	struct mq_gate_arrival arrival;
 	struct mq_error refusal;
 	char who[MQ_ADDRESS_TEXT_SIZE];
 
-	struct mq_access *access; /* that the user is of */
+	struct mq_access *access; /* the access file that user belongs to */
 	const struct mq_user *user;
 };
 
-LIST_HEAD(hands, mq_hand);
+LIST_HEAD(client_thread_list, mq_hand);
 
 struct mq_crew {
 	const struct mq_gate *gate;
@@ -40,8 +42,10 @@ struct mq_crew {
 	size_t count;
 	sem_t checks;
 
-	pthread_mutex_t lock; /* of what follows, and of each hand's user */
-	struct hands working, ended;
+	/* Protects the fields below, and each thread's user. */
+	pthread_mutex_t lock;
+
+	struct client_thread_list working, ended;
 	struct mq_access *access;
 };
 
@@ -65,17 +69,17 @@ mq_crew_open(struct mq_crew **opened, const struct mq_gate *gate,
 }
 
 static void
-free_hand(struct mq_hand *hand)
+free_client_thread(struct mq_hand *hand)
 {
 	mq_access_free(hand->access);
 	mq_tls_config_free(hand->gate.tls);
 	free(hand);
 }
 
-/* The socket is closed under the lock, so that nobody cuts off its successor.
- */
+/* The socket is closed with the lock held, so that another thread cannot shut
+ * down a new socket that reuses its descriptor. */
 static void *
-work(void *arg)
+run_client_thread(void *arg)
 {
 	struct mq_hand *const hand = arg;
 	struct mq_crew *const crew = hand->crew;
@@ -114,11 +118,12 @@ mq_crew_start(struct mq_crew *crew, const struct mq_gate_arrival *arrival,
 	}
 	(void)strlcpy(hand->who, who, sizeof(hand->who));
 	(void)pthread_mutex_lock(&crew->lock);
-	if ((code = mq_thread_start(&hand->thread, work, hand)) == 0)
+	if ((code = mq_thread_start(&hand->thread, run_client_thread, hand)) ==
+	    0)
 		LIST_INSERT_HEAD(&crew->working, hand, link);
 	(void)pthread_mutex_unlock(&crew->lock);
 	if (code != 0) {
-		free_hand(hand);
+		free_client_thread(hand);
 		return mq_refuse(e, EX_TEMPFAIL, "serve a client: %s",
 		    strerror(code));
 	}
@@ -152,7 +157,7 @@ mq_crew_reap(struct mq_crew *crew)
 	for (; hand != NULL; hand = next, crew->count--) {
 		next = LIST_NEXT(hand, link);
 		(void)pthread_join(hand->thread, NULL);
-		free_hand(hand);
+		free_client_thread(hand);
 	}
 }
 
@@ -180,19 +185,20 @@ mq_crew_reload(struct mq_crew *crew)
 }
 
 static const struct mq_user *
-check(struct mq_crew *crew, const struct mq_access *access,
+check_claim(struct mq_crew *crew, const struct mq_access *access,
     const struct mq_claim *claim, struct mq_error *e)
 {
 	const struct mq_user *user;
 
 	while (sem_wait(&crew->checks) == -1)
-		continue; /* only a signal can fail it */
+		continue; /* only a signal can make it fail */
 	user = mq_access_identify(access, claim, e);
 	(void)sem_post(&crew->checks);
 	return user;
 }
 
-/* A secret takes a while to check, so that is done without the lock. */
+/* Checking a secret is slow, so it is done without the lock, and repeated if
+ * the access file was reloaded meanwhile. */
 int
 mq_crew_identify(struct mq_hand *hand, const struct mq_claim *claim,
     struct mq_access **access, const struct mq_user **user, struct mq_error *e)
@@ -213,7 +219,7 @@ mq_crew_identify(struct mq_hand *hand, const struct mq_claim *claim,
 		if (*access == tried)
 			return 0;
 		mq_access_free(tried);
-		if ((*user = check(crew, *access, claim, e)) == NULL) {
+		if ((*user = check_claim(crew, *access, claim, e)) == NULL) {
 			mq_access_free(*access);
 			*access = NULL;
 			return -1;

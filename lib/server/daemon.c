@@ -11,8 +11,8 @@
 
 #define TLS_UNUSED "--tls-cert is given, but there is no TCP socket for TLS"
 
-/* A session may have a file open for each queue.  If this fails, it only fails
- * sooner. */
+/* A session may have a file open for each queue.  If the limit cannot be
+ * raised, sessions just reach it sooner. */
 static void
 raise_descriptor_limit(void)
 {
@@ -24,8 +24,9 @@ raise_descriptor_limit(void)
 	(void)setrlimit(RLIMIT_NOFILE, &limit);
 }
 
-/* Only a socket that has an address leads to the client itself.  The peer of
- * half a pair is some relay, such as sshd, whose uid says nothing. */
+/* Did this socket come from accept(2)?  Only then is its peer the client
+ * itself.  The peer of a socketpair is a relay such as sshd, whose uid says
+ * nothing about the client. */
 static bool
 was_accepted(int fd, struct mq_address *own)
 {
@@ -52,7 +53,8 @@ serve_one(struct mq_gate *gate, int in, int out, struct mq_error *e)
 	} else if (gate->exposure.has_tls) {
 		return mq_refuse(e, EX_USAGE, TLS_UNUSED);
 	}
-	/* A child left us by a shell must not be taken for a signal to end. */
+	/* The exit of a child inherited from a shell must not be mistaken for a
+	 * signal to stop. */
 	(void)signal(SIGCHLD, SIG_IGN);
 	if (mq_borrow(&loan, in, out, e) == -1)
 		return -1;
@@ -141,7 +143,8 @@ serve(struct mq_gate *gate, struct mq_error *e)
 		return mq_refuse(e, EX_USAGE,
 		    "nowhere to serve: give --listen%s",
 		    gate->daemon->in_threads ? "" : " or --stdio");
-	/* Under Accept=yes it is a connection. */
+	/* With Accept=yes, systemd passes a connection instead of a
+	 * listener. */
 	if (passed == 1 && o->listen_count == 0 && !gate->daemon->in_threads &&
 	    sd_is_socket(first, AF_UNSPEC, SOCK_STREAM, 0) > 0)
 		return serve_one(gate, first, first, e);

@@ -54,7 +54,8 @@ mq_daemon_options_finish(struct mq_daemon_options *o)
 {
 	if (o->stdio && o->listen_count > 0)
 		mq_cli_misuse("--stdio and --listen exclude each other");
-	/* Without the file, a user meant to be confined could do anything. */
+	/* Without an access file, a user who is meant to be restricted could do
+	 * anything. */
 	if (o->user != NULL && (!o->stdio || o->access == NULL))
 		mq_cli_misuse("--user needs --stdio and --access");
 	if ((o->tls.cert == NULL) != (o->tls.key == NULL))

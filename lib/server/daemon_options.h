@@ -1,4 +1,4 @@
-/* The options that daemons share. */
+/* The command-line options that all daemons share. */
 #ifndef MQ_SERVER_DAEMON_OPTIONS_H
 #define MQ_SERVER_DAEMON_OPTIONS_H
 
@@ -7,7 +7,7 @@
 
 #define MQ_LISTEN_MAX 32
 
-/* A daemon's own keys start at MQ_DAEMON_KEYS_END. */
+/* A daemon numbers its own options from MQ_DAEMON_KEYS_END. */
 enum {
 	MQ_KEY_STDIO = MQ_LONG_ONLY,
 	MQ_KEY_USER,
@@ -54,7 +54,7 @@ enum {
 	MQ_IDLE_EXIT_OPTION
 /* clang-format on */
 
-/* What is not given is zero. */
+/* Options that were not given are zero. */
 struct mq_daemon_options {
 	const char *listen[MQ_LISTEN_MAX];
 	size_t listen_count;
@@ -64,7 +64,7 @@ struct mq_daemon_options {
 	struct mq_tls_files tls;
 	bool plaintext;
 	bool flush_given;
-	enum mq_flush flush; /* of what a gateway acknowledges */
+	enum mq_flush flush; /* before a gateway acknowledges a write */
 	uint64_t max_connections;
 	int64_t idle_exit_us;
 };
@@ -72,7 +72,8 @@ struct mq_daemon_options {
 int mq_daemon_option(struct mq_daemon_options *o, int key, const char *value,
     struct mq_error *e);
 
-/* After the last: fill in the defaults, and exit on misuse. */
+/* Call after the last option, to fill in the defaults.  Exits on a usage
+ * error. */
 void mq_daemon_options_finish(struct mq_daemon_options *o);
 
 #endif

@@ -4,8 +4,9 @@
 
 #include "server/append_thread.h"
 
-/* A porter's ticket covers from the first parcel that it carried to the last:
- * it keeps the earlier count of failures, and takes the later serial. */
+/* The set has one ticket for each append thread, which covers all of that
+ * thread's requests: it keeps the first request's count of failures, and the
+ * last one's serial. */
 void
 mq_deferred_flush_add(struct mq_deferred_flush *set,
     const struct mq_parcel *parcel)

@@ -19,10 +19,10 @@ mq_gateway_borrow(struct mq_gateway *g, struct mq **mq, struct mq_error *e)
 	return mq_spares_take(g->spares, MQ_LOAN_PLAIN, mq, e);
 }
 
-/* EX_NOPERM counts, as a handle that was opened while the disk was read-only
- * stays read-only. */
+/* Might this error have left the handle unusable?  EX_NOPERM counts, since a
+ * handle that was opened while the disk was read-only stays read-only. */
 static bool
-spoils(const struct mq_error *e)
+breaks_handle(const struct mq_error *e)
 {
 	return e != NULL && e->status != EX_USAGE && e->status != EX_DATAERR &&
 	    e->status != EX_NOINPUT;
@@ -36,13 +36,14 @@ mq_gateway_return(struct mq_gateway *g, struct mq *mq,
 
 	if (failure != NULL && failure->code == MQ_REPLACED)
 		mq_spares_clear(g->spares);
-	if (mq != NULL && !spoils(failure))
+	if (mq != NULL && !breaks_handle(failure))
 		mq_spares_put(g->spares, mq);
 	else if (mq_close(mq, &e) == -1)
 		mq_report(e.what);
 }
 
-/* A remote store may come later, but a wrong URL or directory will not mend. */
+/* Open the store once at start-up.  A remote store that is unreachable may come
+ * up later, but a wrong URL or directory is fatal. */
 static int
 try_store(struct mq_gateway *g, struct mq_error *e)
 {
@@ -58,7 +59,9 @@ try_store(struct mq_gateway *g, struct mq_error *e)
 	return 0;
 }
 
-/* With the store's own, the quotas are shared with its other servers. */
+/* Create a temporary directory for quotas if the store is remote.  A local
+ * store's own directory is used instead, which shares the quotas with its other
+ * servers. */
 static int
 open_quotas(struct mq_gateway *g, struct mq_error *e)
 {
@@ -78,7 +81,7 @@ open_quotas(struct mq_gateway *g, struct mq_error *e)
 static void
 close_quotas(struct mq_gateway *g)
 {
-	struct mq_error ignored; /* it is temporary */
+	struct mq_error ignored; /* the directory is temporary */
 	struct mq_dir dir;
 
 	if (g->own_quotas != NULL &&
@@ -91,7 +94,7 @@ close_quotas(struct mq_gateway *g)
 }
 
 static int
-serve(struct mq_gateway *g, struct mq_error *e)
+start_and_serve(struct mq_gateway *g, struct mq_error *e)
 {
 	int rc;
 
@@ -124,7 +127,7 @@ mq_gateway_run(struct mq_gateway *g, const struct mq_cli *cli,
 	g->daemon.directory = mq_is_url(cli->store) ? NULL : cli->store;
 	g->store.options = mq_cli_options(cli, true);
 	g->store.options.observer.progress = NULL;
-	rc = serve(g, e);
+	rc = start_and_serve(g, e);
 	if (mq_courier_close(g->courier, rc == -1 ? &later : e) == -1)
 		rc = -1;
 	if (mq_spares_close(g->spares, rc == -1 ? &later : e) == -1)

@@ -1,5 +1,6 @@
-/* What the gateways share.  Each is one process, with a thread for each client;
- * it reaches any kind of store, and applies the access file itself. */
+/* What the gateways (mq-http, mq-mqtt, mq-stomp) share.  A gateway is one
+ * process with a thread for each client.  It works with any kind of store, and
+ * applies the access file itself. */
 #ifndef MQ_SERVER_GATEWAY_H
 #define MQ_SERVER_GATEWAY_H
 
@@ -14,13 +15,14 @@
 	MQ_LISTEN_OPTION, MQ_GATEWAY_FLUSH_OPTION, MQ_GATE_OPTIONS, \
 	    MQ_IDLE_EXIT_OPTION
 
-/* Set the daemon's options, arg, serve and refuse; the rest is zeros.  A
- * guest's signal_fd is readable, for good, once the gateway is stopping. */
+/* Set the daemon's options, arg, serve and refuse, and zero the rest.  A
+ * client's signal_fd becomes readable, and stays so, once the gateway is
+ * stopping. */
 struct mq_gateway {
 	struct mq_daemon daemon;
 
-	/* Either may be NULL.  They get the daemon's arg, before the first
-	 * client and after the last, and may use all that follows. */
+	/* Called with the daemon's arg, before the first client and after the
+	 * last.  Either may be NULL.  They may use all the fields below. */
 	int (*start)(void *arg, struct mq_error *);
 	void (*stop)(void *arg);
 
@@ -29,7 +31,8 @@ struct mq_gateway {
 	struct mq_spares *spares;
 	struct mq_throttle *log;
 
-	char *own_quotas; /* their directory, if the store has none here */
+	/* A temporary directory for quotas, if the store is remote. */
+	char *own_quotas;
 };
 
 /* The level of --flush: how durable a write must be before the gateway
@@ -49,14 +52,15 @@ mq_gateway_background_flush(const struct mq_gateway *gateway)
 							    MQ_FLUSH_ASYNC;
 }
 
-/* After mq_cli_parse.  It exits on misuse, and returns as mq_daemon_run does.
- */
+/* Run the gateway, after mq_cli_parse.  Exits on a usage error, and otherwise
+ * returns like mq_daemon_run. */
 int mq_gateway_run(struct mq_gateway *g, const struct mq_cli *cli,
     struct mq_error *e);
 
-/* Lend a handle with the gateway's own rights, to any thread.  Close what was
- * opened from it before giving it back.  After a failure, pass that on, as it
- * may have spoilt the handle.  What it owes then is flushed in time. */
+/* Borrow a handle with the gateway's own rights, from any thread.  Close
+ * everything opened from it before returning it.  If a call on it failed, pass
+ * that error to mq_gateway_return, since the handle may be unusable.  Writes
+ * that are still unflushed are flushed later by the pool. */
 int mq_gateway_borrow(struct mq_gateway *g, struct mq **mq, struct mq_error *e);
 void mq_gateway_return(struct mq_gateway *g, struct mq *mq,
     const struct mq_error *failure);

@@ -2,9 +2,9 @@
 
 #include "client/dial.h"
 
-/* A store that has gone missing may be on a disk that is not mounted, or be
- * about to be renamed into place.  One created meanwhile would take messages
- * that are then hidden, or would be in the way. */
+/* A store that has gone missing may be on an unmounted disk, or about to be
+ * renamed into place.  A store created meanwhile would accept messages that are
+ * later hidden, or would block the rename. */
 int
 mq_gateway_store_open(struct mq_gateway_store *store,
     const struct mq_options *options, struct mq **mq, struct mq_error *e)
@@ -15,7 +15,8 @@ mq_gateway_store_open(struct mq_gateway_store *store,
 
 	own.create = options->create && !found;
 	if (mq_open(mq, &own, e) == -1) {
-		/* A client would take these for faults of its own request. */
+		/* A client would mistake these errors for faults in its own
+		 * request. */
 		if (found &&
 		    (e->status == EX_NOINPUT ||
 			(e->status == EX_NOPERM && !mq_is_url(own.store))))

@@ -11,8 +11,9 @@ struct mq_gateway_store {
 	struct mq_options options;
 	atomic_bool found; /* some handle has been opened */
 
-	/* NULL, or for a gateway that keeps state in memory: each new handle is
-	 * refused if this fails.  Set it before any other thread opens one. */
+	/* Optional, for a gateway that keeps state in memory: called for each
+	 * new handle, which is refused if the call fails.  Set it before any
+	 * other thread opens a handle. */
 	int (*check)(void *arg, struct mq *mq, struct mq_error *e);
 	void *arg;
 };

@@ -7,19 +7,22 @@
 #include "client/dial.h"
 #include "cluster/cluster.h"
 
-#define SPARES_MAX 8 /* that are hasty, and as many that are not */
+#define IDLE_MAX 8 /* idle handles of each kind: fail-fast and plain */
 
-/* For a node that is frozen, until the name servers miss it. */
-#define HASTY_TIMEOUT_US MQ_SECOND
+/* The timeout of fail-fast handles.  It bounds the wait for a frozen node until
+ * the name servers notice. */
+#define FAIL_FAST_TIMEOUT_US MQ_SECOND
 
-struct spare {
+struct idle_handle {
 	struct mq *mq;
-	int64_t due_us; /* for a flush, or if it owes none for closing */
+
+	/* When to flush it or, with no flush pending, to close it. */
+	int64_t due_us;
 };
 
-struct shelf {
+struct idle_list {
 	size_t count;
-	struct spare spares[SPARES_MAX]; /* the last used last */
+	struct idle_handle spares[IDLE_MAX]; /* most recently used last */
 };
 
 struct mq_spares {
@@ -27,25 +30,25 @@ struct mq_spares {
 	bool remote, cluster;
 	pthread_t thread;
 
-	pthread_mutex_t lock; /* of what follows */
+	pthread_mutex_t lock; /* protects the fields below */
 	pthread_cond_t change;
-	struct shelf plain, hasty;
-	int64_t waking_us; /* when the thread looks again */
+	struct idle_list plain, hasty;
+	int64_t waking_us; /* when the thread wakes next */
 	bool closing;
 };
 
 static struct mq *
-remove_spare(struct shelf *shelf, size_t index)
+remove_idle(struct idle_list *idle_list, size_t index)
 {
-	struct mq *const mq = shelf->spares[index].mq;
+	struct mq *const mq = idle_list->spares[index].mq;
 
-	for (shelf->count--; index < shelf->count; index++)
-		shelf->spares[index] = shelf->spares[index + 1];
+	for (idle_list->count--; index < idle_list->count; index++)
+		idle_list->spares[index] = idle_list->spares[index + 1];
 	return mq;
 }
 
 static void
-discard(const struct mq_spares *s, struct mq *mq)
+close_and_report(const struct mq_spares *s, struct mq *mq)
 {
 	struct mq_error e;
 
@@ -54,22 +57,23 @@ discard(const struct mq_spares *s, struct mq *mq)
 }
 
 static void
-shelve(struct mq_spares *s, struct mq *mq, int64_t due_us)
+add_idle(struct mq_spares *s, struct mq *mq, int64_t due_us)
 {
-	struct shelf *const shelf = s->cluster &&
+	struct idle_list *const idle_list = s->cluster &&
 		mq_cluster_of(mq)->options.hasty ?
 	    &s->hasty :
 	    &s->plain;
 
 	(void)pthread_mutex_lock(&s->lock);
-	if (shelf->count < SPARES_MAX) {
-		shelf->spares[shelf->count++] = (struct spare){ mq, due_us };
+	if (idle_list->count < IDLE_MAX) {
+		idle_list->spares[idle_list->count++] =
+		    (struct idle_handle){ mq, due_us };
 		mq = NULL;
 		if (due_us < s->waking_us)
 			(void)pthread_cond_signal(&s->change);
 	}
 	(void)pthread_mutex_unlock(&s->lock);
-	discard(s, mq);
+	close_and_report(s, mq);
 }
 
 static int64_t
@@ -78,25 +82,27 @@ local_due_us(const struct mq *mq)
 	return mq_sooner(mq_flush_due(mq), mq_clock_steady_us() + MQ_REST_US);
 }
 
-/* A remote handle holds none of the store's files here, so it is kept. */
+/* Flush or close an idle handle that is due.  A remote handle is not closed for
+ * being idle, since it keeps none of the store's files open here. */
 static void
-tend_spare(struct mq_spares *s, struct mq *mq)
+flush_or_close(struct mq_spares *s, struct mq *mq)
 {
 	struct mq_error e, again;
 
 	if (!s->remote && mq_flush_due(mq) == MQ_NEVER) {
-		discard(s, mq);
+		close_and_report(s, mq);
 	} else if (mq_flush(mq, &e) == 0) {
-		shelve(s, mq, s->remote ? MQ_NEVER : local_due_us(mq));
+		add_idle(s, mq, s->remote ? MQ_NEVER : local_due_us(mq));
 	} else {
 		mq_notice(&s->store->options.observer, "%s", e.what);
 		(void)mq_close(mq, &again);
 	}
 }
 
-/* The hasty only read. */
+/* The pool's thread.  It ignores the fail-fast handles, which are only used for
+ * reading and so never need a flush. */
 static void *
-keep(void *arg)
+run_pool_thread(void *arg)
 {
 	struct mq_spares *const s = arg;
 
@@ -116,9 +122,9 @@ keep(void *arg)
 			    s->waking_us);
 			continue;
 		}
-		mq = remove_spare(&s->plain, first);
+		mq = remove_idle(&s->plain, first);
 		(void)pthread_mutex_unlock(&s->lock);
-		tend_spare(s, mq);
+		flush_or_close(s, mq);
 		(void)pthread_mutex_lock(&s->lock);
 	}
 	(void)pthread_mutex_unlock(&s->lock);
@@ -139,7 +145,7 @@ mq_spares_open(struct mq_spares **opened, struct mq_gateway_store *store,
 		mq_is_cluster_url(options->store),
 		.lock = PTHREAD_MUTEX_INITIALIZER,
 		.change = PTHREAD_COND_INITIALIZER };
-	if ((code = mq_thread_start(&s->thread, keep, s)) != 0) {
+	if ((code = mq_thread_start(&s->thread, run_pool_thread, s)) != 0) {
 		free(s);
 		return mq_fail(e, code, "open store %s", options->store);
 	}
@@ -148,12 +154,12 @@ mq_spares_open(struct mq_spares **opened, struct mq_gateway_store *store,
 }
 
 static int
-clear_shelf(struct shelf *shelf, struct mq_error *e)
+close_idle_list(struct idle_list *idle_list, struct mq_error *e)
 {
 	int rc = 0;
 
-	while (shelf->count > 0)
-		if (mq_close(remove_spare(shelf, 0), e) == -1)
+	while (idle_list->count > 0)
+		if (mq_close(remove_idle(idle_list, 0), e) == -1)
 			rc = -1;
 	return rc;
 }
@@ -170,22 +176,25 @@ mq_spares_close(struct mq_spares *s, struct mq_error *e)
 	(void)pthread_cond_signal(&s->change);
 	(void)pthread_mutex_unlock(&s->lock);
 	(void)pthread_join(s->thread, NULL);
-	rc = clear_shelf(&s->hasty, e);
-	if (clear_shelf(&s->plain, e) == -1)
+	rc = close_idle_list(&s->hasty, e);
+	if (close_idle_list(&s->plain, e) == -1)
 		rc = -1;
 	free(s);
 	return rc;
 }
 
-/* A brief loan prefers one that owes, so that the debts gather in few. */
+/* Remove a suitable handle from the list, or return NULL.  A brief loan prefers
+ * a handle with a flush pending, so that unflushed writes collect in few
+ * handles. */
 static struct mq *
-choose(struct shelf *shelf, bool brief)
+choose_idle(struct idle_list *idle_list, bool brief)
 {
-	for (size_t i = shelf->count; i-- > 0;)
-		if ((mq_flush_due(shelf->spares[i].mq) != MQ_NEVER) == brief)
-			return remove_spare(shelf, i);
-	return brief && shelf->count > 0 ?
-	    remove_spare(shelf, shelf->count - 1) :
+	for (size_t i = idle_list->count; i-- > 0;)
+		if ((mq_flush_due(idle_list->spares[i].mq) != MQ_NEVER) ==
+		    brief)
+			return remove_idle(idle_list, i);
+	return brief && idle_list->count > 0 ?
+	    remove_idle(idle_list, idle_list->count - 1) :
 	    NULL;
 }
 
@@ -198,10 +207,10 @@ mq_spares_take(struct mq_spares *s, enum mq_loan loan, struct mq **mq,
 	if (loan == MQ_LOAN_HASTY && s->cluster) {
 		options.hasty = true;
 		options.timeout_us = mq_sooner(options.timeout_us,
-		    HASTY_TIMEOUT_US);
+		    FAIL_FAST_TIMEOUT_US);
 	}
 	(void)pthread_mutex_lock(&s->lock);
-	*mq = choose(options.hasty ? &s->hasty : &s->plain,
+	*mq = choose_idle(options.hasty ? &s->hasty : &s->plain,
 	    loan == MQ_LOAN_BRIEF);
 	(void)pthread_mutex_unlock(&s->lock);
 	return *mq != NULL ? 0 :
@@ -211,7 +220,7 @@ mq_spares_take(struct mq_spares *s, enum mq_loan loan, struct mq **mq,
 void
 mq_spares_put(struct mq_spares *s, struct mq *mq)
 {
-	shelve(s, mq,
+	add_idle(s, mq,
 	    s->remote ? mq_clock_steady_us() + MQ_CONFIRM_US :
 			local_due_us(mq));
 }
@@ -219,14 +228,14 @@ mq_spares_put(struct mq_spares *s, struct mq *mq)
 void
 mq_spares_clear(struct mq_spares *s)
 {
-	struct shelf shelves[2];
+	struct idle_list lists[2];
 
 	(void)pthread_mutex_lock(&s->lock);
-	shelves[0] = s->plain;
-	shelves[1] = s->hasty;
+	lists[0] = s->plain;
+	lists[1] = s->hasty;
 	s->plain.count = s->hasty.count = 0;
 	(void)pthread_mutex_unlock(&s->lock);
-	for (size_t i = 0; i < MQ_COUNT(shelves); i++)
-		while (shelves[i].count > 0)
-			discard(s, remove_spare(&shelves[i], 0));
+	for (size_t i = 0; i < MQ_COUNT(lists); i++)
+		while (lists[i].count > 0)
+			close_and_report(s, remove_idle(&lists[i], 0));
 }

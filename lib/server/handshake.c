@@ -66,8 +66,9 @@ mq_gate_load_tls(struct mq_gate *gate, struct mq_error *e)
 	return 0;
 }
 
-/* A blocked signal is queued even if it is ignored, so one that we are meant to
- * ignore, as a client's helper is SIGINT, has to be left out. */
+/* Fill the set with the signals that stop the daemon.  A blocked signal is
+ * queued even if it is ignored, so SIGINT is left out if we were started with
+ * it ignored, as a client's helper process is. */
 static void
 stop_signals(sigset_t *set)
 {
@@ -90,7 +91,7 @@ mq_gate_set_mortal(bool mortal)
 }
 
 static int
-take_signals(struct mq_gate *gate, struct mq_error *e)
+open_signal_fd(struct mq_gate *gate, struct mq_error *e)
 {
 	sigset_t set;
 
@@ -118,7 +119,7 @@ mq_gate_open(struct mq_gate *gate, const struct mq_daemon *daemon,
 		    .plain_anywhere = o->access != NULL,
 		    .tls_anywhere = o->access != NULL || o->tls.ca != NULL },
 		.signal_fd = -1 };
-	if (take_signals(gate, e) == -1 || mq_gate_load_access(gate, e) == -1)
+	if (open_signal_fd(gate, e) == -1 || mq_gate_load_access(gate, e) == -1)
 		return -1;
 	return mq_gate_load_tls(gate, e);
 }
@@ -149,7 +150,8 @@ examine_socket(struct mq_guest *guest, sa_family_t family, struct mq_error *e)
 	return 0;
 }
 
-/* There is nothing to finish yet, so a signal to stop may simply kill. */
+/* During the TLS handshake there is no work to finish, so a stop signal may
+ * simply kill the process. */
 static int
 start_tls(const struct mq_gate *gate, struct mq_guest *guest,
     struct mq_error *e)
@@ -169,8 +171,9 @@ start_tls(const struct mq_gate *gate, struct mq_guest *guest,
 }
 
 static int
-receive(const struct mq_gate *gate, const struct mq_gate_arrival *arrival,
-    struct mq_guest *guest, struct mq_error *e)
+serve_or_refuse(const struct mq_gate *gate,
+    const struct mq_gate_arrival *arrival, struct mq_guest *guest,
+    struct mq_error *e)
 {
 	const struct mq_daemon *const daemon = gate->daemon;
 
@@ -194,9 +197,10 @@ mq_gate_admit(const struct mq_gate *gate, const struct mq_gate_arrival *arrival,
 		.signal_fd = gate->signal_fd,
 		.greeting_fd = arrival->greeting_fd,
 		.hand = arrival->hand };
-	const int rc = receive(gate, arrival, &guest, e);
+	const int rc = serve_or_refuse(gate, arrival, &guest, e);
 
-	/* A client that has gone, or is not reading, goes without. */
+	/* Best effort: a client that has gone, or is not reading, gets no TLS
+	 * close notification. */
 	if (guest.stream.layer != NULL)
 		(void)mq_tls_shutdown(&guest.stream);
 	mq_tls_end(&guest.stream);

@@ -1,11 +1,12 @@
-/* What a connection passes on its way to being served: TLS, and finding out who
- * is at the other end. */
+/* What happens to a new connection before it is served: the TLS handshake, and
+ * finding out what the transport knows about the client. */
 #ifndef MQ_SERVER_HANDSHAKE_H
 #define MQ_SERVER_HANDSHAKE_H
 
 #include "server/daemon.h"
 #include "wire/listen.h"
 
+/* What a daemon needs for every handshake. */
 struct mq_gate {
 	const struct mq_daemon *daemon;
 	struct mq_exposure exposure;
@@ -17,19 +18,22 @@ struct mq_gate {
 	char unencrypted[MQ_ADDRESS_TEXT_SIZE];
 };
 
-/* A connection that has yet to pass. */
+/* A new connection, before its handshake. */
 struct mq_gate_arrival {
 	struct mq_stream stream;
-	sa_family_t family; /* AF_UNSPEC unless it was accepted by someone */
+
+	/* AF_UNSPEC unless the socket came from accept(2). */
+	sa_family_t family;
+
 	bool tls;
-	int greeting_fd;		/* or -1 */
-	const struct mq_error *refusal; /* NULL if it is to be served */
-	struct mq_hand *hand;		/* NULL in a process of its own */
+	int greeting_fd;		/* see struct mq_guest; or -1 */
+	const struct mq_error *refusal; /* why to refuse it; NULL to serve it */
+	struct mq_hand *hand;		/* NULL if it has its own process */
 };
 
-/* Read the files, and from now on take signals through signal_fd: SIGHUP,
- * SIGTERM, SIGINT unless it is ignored, and SIGCHLD.  Close it even on failure.
- */
+/* Load the access file and the certificates.  From now on, SIGHUP, SIGTERM,
+ * SIGCHLD and (unless it is ignored) SIGINT arrive through signal_fd.  Call
+ * mq_gate_close even after a failure. */
 int mq_gate_open(struct mq_gate *gate, const struct mq_daemon *daemon,
     struct mq_error *e);
 void mq_gate_close(struct mq_gate *gate);
@@ -40,14 +44,17 @@ void mq_gate_close(struct mq_gate *gate);
 int mq_gate_add_socket(struct mq_gate *gate, const struct mq_address *address,
     bool tls, struct mq_error *e);
 
-/* Read each again; on failure it stays as it was. */
+/* Reload the access file, or the certificates.  On failure the old ones
+ * stay. */
 int mq_gate_load_access(struct mq_gate *gate, struct mq_error *e);
 int mq_gate_load_tls(struct mq_gate *gate, struct mq_error *e);
 
-/* Have SIGTERM and SIGINT kill, or be taken through signal_fd again. */
+/* With true, let SIGTERM and SIGINT kill the process.  With false, deliver them
+ * through signal_fd again. */
 void mq_gate_set_mortal(bool mortal);
 
-/* Serve it to its end, or refuse it.  Returns -1 with a line for the log. */
+/* Do the handshake, and then serve the client until it is done, or refuse it.
+ * On failure *e holds a line for the log. */
 int mq_gate_admit(const struct mq_gate *gate,
     const struct mq_gate_arrival *arrival, struct mq_error *e);
 

@@ -15,8 +15,11 @@
 #define BURST_US (50 * LINE_US)
 
 struct mq_throttle {
-	_Atomic int64_t paid_us; /* when the lines so far will be paid for */
-	_Atomic uint64_t left_out;
+	/* Advances by LINE_US for each line, and may run BURST_US ahead of the
+	 * clock. */
+	_Atomic int64_t busy_until_us;
+
+	_Atomic uint64_t dropped;
 };
 
 int
@@ -32,22 +35,24 @@ mq_throttle_open(struct mq_throttle **opened, struct mq_error *e)
 }
 
 static bool
-pay(struct mq_throttle *t)
+reserve_line(struct mq_throttle *t)
 {
 	const int64_t now_us = mq_clock_steady_us();
-	int64_t paid_us = t->paid_us;
+	int64_t busy_until_us = t->busy_until_us;
 
-	while (paid_us < now_us + BURST_US)
-		if (atomic_compare_exchange_weak(&t->paid_us, &paid_us,
-			(paid_us > now_us ? paid_us : now_us) + LINE_US))
+	while (busy_until_us < now_us + BURST_US)
+		if (atomic_compare_exchange_weak(&t->busy_until_us,
+			&busy_until_us,
+			(busy_until_us > now_us ? busy_until_us : now_us) +
+			    LINE_US))
 			return true;
 	return false;
 }
 
 static void
-own_up(struct mq_throttle *t)
+report_dropped(struct mq_throttle *t)
 {
-	const uint64_t count = atomic_exchange(&t->left_out, 0);
+	const uint64_t count = atomic_exchange(&t->dropped, 0);
 
 	if (count > 0)
 		mq_reportf("%" PRIu64 " more failures were not logged", count);
@@ -56,11 +61,11 @@ own_up(struct mq_throttle *t)
 void
 mq_throttle_report(struct mq_throttle *t, const char *who, const char *what)
 {
-	if (!pay(t)) {
-		t->left_out++;
+	if (!reserve_line(t)) {
+		t->dropped++;
 		return;
 	}
-	own_up(t);
+	report_dropped(t);
 	mq_reportf("%s: %s", who, what);
 }
 
@@ -69,6 +74,6 @@ mq_throttle_close(struct mq_throttle *t)
 {
 	if (t == NULL)
 		return;
-	own_up(t);
+	report_dropped(t);
 	(void)munmap(t, sizeof(*t));
 }

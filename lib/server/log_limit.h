@@ -1,5 +1,5 @@
-/* Logging what clients cause, at a rate that they cannot raise: 50 lines at
- * once, and then 5 a second, for a process and all that it forks together. */
+/* A rate limit for log lines that clients can cause: a burst of 50 lines, and
+ * then 5 a second.  A process and all its forked children share one limit. */
 #ifndef MQ_SERVER_LOG_LIMIT_H
 #define MQ_SERVER_LOG_LIMIT_H
 
@@ -9,7 +9,8 @@ struct mq_throttle;
 
 int mq_throttle_open(struct mq_throttle **opened, struct mq_error *e);
 
-/* How many lines were left out is said before the next, and on closing. */
+/* Log a line, unless it is over the limit.  The number of dropped lines is
+ * logged before the next line, and on closing. */
 void mq_throttle_report(struct mq_throttle *t, const char *who,
     const char *what);
 void mq_throttle_close(struct mq_throttle *t);

@@ -78,7 +78,7 @@ mq_pass_need(const struct mq_pass *pass, unsigned int rights,
 }
 
 static bool
-is_confined(const struct mq_pass *pass)
+is_restricted(const struct mq_pass *pass)
 {
 	return !mq_pass_may(pass, MQ_ADMIN, MQ_OF_STORE, NULL);
 }
@@ -98,7 +98,7 @@ mq_pass_borrow_as(const struct mq_pass *pass, enum mq_loan loan, struct mq **mq,
 	if (mq_spares_take(pass->gateway->spares, loan, &inner, e) == -1)
 		return -1;
 	*mq = inner;
-	if (!is_confined(pass) ||
+	if (!is_restricted(pass) ||
 	    mq_guarded_open(mq, inner, pass->user, e) == 0)
 		return 0;
 	mq_gateway_return(pass->gateway, inner, NULL);
@@ -112,5 +112,5 @@ mq_pass_return(const struct mq_pass *pass, struct mq *mq,
 {
 	if (mq != NULL)
 		mq_gateway_return(pass->gateway,
-		    is_confined(pass) ? mq_guarded_unwrap(mq) : mq, failure);
+		    is_restricted(pass) ? mq_guarded_unwrap(mq) : mq, failure);
 }

@@ -36,7 +36,7 @@ leaks_to_group(const struct stat *st)
 	    (st->st_mode & (S_IWGRP | S_ISGID)) == 0 && !has_private_group(st);
 }
 
-/* As one word for the shell, with a NUL after it. */
+/* Append the path, quoted as one word for the shell, and a NUL. */
 static void
 add_quoted(struct mq_buf *word, const char *path)
 {
@@ -53,8 +53,8 @@ add_quoted(struct mq_buf *word, const char *path)
 	mq_buf_add(word, quote, strlen(quote) + 1);
 }
 
-/* The right to search is enough to read, as the names of the files are known.
- */
+/* Search permission on the directory is enough to read the store, since the
+ * names of its files are known. */
 int
 mq_store_privacy_check(const char *directory, struct mq_error *e)
 {

@@ -1,23 +1,28 @@
-/* Reading a backlog from a replica.  The leg stays a consumer of the primary,
- * which decides what it gets; but while it is far behind it asks only for
- * references, and has a replica supply the frames. */
+/* Reading a backlog from a replica.  The shard remains a consumer of the
+ * primary, which decides what it gets.  While it is far behind, it asks the
+ * primary only for references to frames, and reads the frames from a
+ * replica. */
 #include <bsd/stdlib.h>
 
 #include "cluster/consume/shard.h"
 
-/* Of the log, from the batch being read to the primary's end. */
+/* Distances in the log from the batch being read.  Switch to a replica when the
+ * primary's end is FAR_BYTES ahead, and back within NEAR_BYTES of the replica's
+ * end. */
 #define FAR_BYTES (16 * MQ_MIB)
 #define NEAR_BYTES (4 * MQ_MIB)
 
-#define STEER_US (100 * MQ_MS)	 /* between looks for a replica */
-#define SHUN_US (10 * MQ_SECOND) /* after one has failed */
+#define SEARCH_US (100 * MQ_MS) /* between searches for a replica */
+#define REPLICA_RETRY_US                                     \
+	(10 * MQ_SECOND) /* pause after a replica has failed \
+			  */
 
 static size_t
-list_coming(void *arg, struct mq_reference references[MQ_REFERENCES_MAX])
+list_upcoming(void *arg, struct mq_reference references[MQ_REFERENCES_MAX])
 {
 	struct mq_remote_consumer *const c = arg;
 	const struct mq_arrival *arrival;
-	struct mq_error ignored; /* a lost link shows at the next fetch */
+	struct mq_error ignored; /* the next fetch reports a lost connection */
 	size_t count = 0;
 
 	(void)mq_remote_catch_up(c->remote, &ignored);
@@ -30,7 +35,7 @@ list_coming(void *arg, struct mq_reference references[MQ_REFERENCES_MAX])
 }
 
 static uint64_t
-lead_of(const struct mq_node *node, uint64_t position)
+bytes_ahead(const struct mq_node *node, uint64_t position)
 {
 	return node->end > position ? node->end - position : 0;
 }
@@ -39,10 +44,11 @@ static bool
 can_supply(const struct mq_node *node, uint64_t position)
 {
 	return !node->primary && !node->silent &&
-	    lead_of(node, position) >= FAR_BYTES / 2;
+	    bytes_ahead(node, position) >= FAR_BYTES / 2;
 }
 
-/* One at random, so that readers spread over the replicas; or NULL. */
+/* Choose a suitable replica at random, to spread the readers.  Returns NULL if
+ * there is none. */
 static const struct mq_node *
 choose_replica(const struct mq_route *route, uint64_t position)
 {
@@ -78,7 +84,7 @@ open_replica(struct mq_leg *leg, const struct mq_node *node)
 	}
 	(void)mq_close((struct mq *)(void *)r, &ignored);
 	mq_notice(&options.observer, "%s; reading from the primary", e.what);
-	leg->steer_us = mq_clock_steady_us() + SHUN_US;
+	leg->steer_us = mq_clock_steady_us() + REPLICA_RETRY_US;
 }
 
 static void
@@ -88,23 +94,24 @@ look_for_replica(struct mq_leg *leg, uint64_t position)
 	    mq_routes_find(leg->span->cluster->routes, leg->part->broker);
 	const struct mq_node *node;
 
-	leg->steer_us = mq_clock_steady_us() + STEER_US;
+	leg->steer_us = mq_clock_steady_us() + SEARCH_US;
 	if (route != NULL && route->nodes.size > 0 &&
-	    lead_of(MQ_BUF_ITEMS(&route->nodes, struct mq_node), position) >=
-		FAR_BYTES &&
+	    bytes_ahead(MQ_BUF_ITEMS(&route->nodes, struct mq_node),
+		position) >= FAR_BYTES &&
 	    (node = choose_replica(route, position)) != NULL)
 		open_replica(leg, node);
 }
 
-/* Decide how to ask next, having got as far as the position.  A filter by key
- * or header stays at the primary, as a replica would send all that it rejects.
- */
+/* Decide whether the next request asks for frames or references, given the log
+ * position read so far.  A consumer that filters by key or header stays on the
+ * primary, because a replica would also send the messages that the filter
+ * rejects. */
 static void
-steer(struct mq_leg *leg, uint64_t position)
+choose_frame_source(struct mq_leg *leg, uint64_t position)
 {
 	struct mq_remote_consumer *const c = leg->consumer;
 	struct mq_referred *const referred = &leg->referred;
-	struct mq_error ignored; /* nothing was written there */
+	struct mq_error ignored; /* nothing was written to the replica */
 
 	if (c->options.filter.key.data != NULL ||
 	    c->options.filter.headers.size > 0)
@@ -121,10 +128,11 @@ steer(struct mq_leg *leg, uint64_t position)
 	}
 }
 
-/* The reference is taken only once its frame is here, so a failure loses none.
- */
+/* Fetch a batch that arrived as a reference.  The reference is consumed only
+ * after its frame has been read, so a failure loses nothing. */
 static int
-fetch_referred(struct mq_leg *leg, struct mq_batch *batch, struct mq_error *e)
+fetch_by_reference(struct mq_leg *leg, struct mq_batch *batch,
+    struct mq_error *e)
 {
 	struct mq_remote_consumer *const c = leg->consumer;
 	const struct mq_arrival *const next = mq_remote_arrival(c, 0);
@@ -138,9 +146,9 @@ fetch_referred(struct mq_leg *leg, struct mq_batch *batch, struct mq_error *e)
 		.bookmark = next->bookmark };
 	referred->primary = leg->part->mq;
 	referred->store_id = c->remote->store_id;
-	rc = mq_referred_open(referred, batch, list_coming, c, e);
+	rc = mq_referred_open(referred, batch, list_upcoming, c, e);
 	if (had_replica && referred->replica == NULL)
-		leg->steer_us = mq_clock_steady_us() + SHUN_US;
+		leg->steer_us = mq_clock_steady_us() + REPLICA_RETRY_US;
 	return rc == -1 ? -1 : mq_fetch(mq_leg_inner(leg), &taken, e);
 }
 
@@ -152,13 +160,13 @@ mq_leg_fetch(struct mq_leg *leg, struct mq_batch *batch, struct mq_error *e)
 
 	mq_leg_enter(leg);
 	rc = mq_remote_arrival(c, 0)->frame.size > 0 ?
-	    fetch_referred(leg, batch, e) :
+	    fetch_by_reference(leg, batch, e) :
 	    mq_fetch(mq_leg_inner(leg), batch, e);
 	if ((rc = mq_leg_leave(leg, rc, e)) != 1)
 		return rc;
 	if (batch->frame.size > 0)
-		steer(leg, batch->frame.position);
+		choose_frame_source(leg, batch->frame.position);
 	else if (c->batch.packet.type == MQ_FRAME)
-		steer(leg, c->unpacker.frame.position);
+		choose_frame_source(leg, c->unpacker.frame.position);
 	return 1;
 }

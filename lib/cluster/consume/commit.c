@@ -1,8 +1,10 @@
-/* Committing across legs.  A leg hears of mq_done only when a commit is to be
- * made there, so one that was put off covers no more than was asked for. */
+/* Committing a cluster consumer's cursors.  Offsets given to mq_done are passed
+ * to a shard only when it is about to commit.  So a commit that was postponed
+ * covers only what was done when the caller asked for it. */
 #include "cluster/consume/shard.h"
 
-/* A leg where nothing was done may still have passed over expired messages. */
+/* Commit this often even on a shard where nothing was done, since it may have
+ * skipped expired messages. */
 #define SWEEP_US MQ_SECOND
 
 static size_t
@@ -26,8 +28,9 @@ mq_cluster_done(struct mq_consumer *consumer, uint32_t number, uint64_t offset)
 	source->done = mq_max(source->done, offset);
 }
 
+/* Mark everything that is done so far as due to be committed. */
 static void
-fall_due(struct mq_spanning *s)
+mark_done_as_due(struct mq_spanning *s)
 {
 	for (size_t i = 0; i < source_count(s); i++) {
 		struct mq_leg_source *const source = source_at(s, i);
@@ -38,8 +41,9 @@ fall_due(struct mq_spanning *s)
 	}
 }
 
+/* Pass the offsets that are due to the shard's remote consumer. */
 static void
-pass_on(const struct mq_leg *leg)
+forward_due_offsets(const struct mq_leg *leg)
 {
 	for (size_t i = 0; i < MQ_BUF_COUNT(&leg->numbers, uint32_t); i++) {
 		const uint32_t number = MQ_BUF_ITEMS(&leg->numbers,
@@ -65,18 +69,19 @@ commit_once(struct mq_leg *leg, struct mq_error *e)
 	return mq_leg_leave(leg, rc, e);
 }
 
-/* One that had no answer is repeated as it was: a server that resumes a member
- * allows for only one commit in doubt. */
+/* A commit that got no reply is first repeated unchanged, because a server that
+ * resumes a member allows for only one commit in doubt. */
 int
 mq_leg_commit(struct mq_leg *leg, struct mq_error *e)
 {
 	int rc = leg->committing ? commit_once(leg, e) : 0;
 
 	if (!leg->committing) {
-		pass_on(leg);
+		forward_due_offsets(leg);
 		rc = commit_once(leg, e);
 	}
-	/* A failure that is no outage is told now, and not again at the end. */
+	/* If the shard is still up, the commit succeeded or its error is being
+	 * returned now.  Either way it is not retried at close. */
 	leg->owes_commit &= !mq_leg_is_up(leg);
 	leg->committed_us = mq_clock_steady_us();
 	return rc;
@@ -89,7 +94,7 @@ must_commit(const struct mq_leg *leg)
 	    !(leg->options.defers && mq_span_does_without(leg->span));
 }
 
-/* One leg's failure does not keep the others from committing. */
+/* A failure on one shard does not keep the others from committing. */
 int
 mq_cluster_commit(struct mq_consumer *consumer, struct mq_error *e)
 {
@@ -100,7 +105,7 @@ mq_cluster_commit(struct mq_consumer *consumer, struct mq_error *e)
 
 	if (!mq_options_commit(&s->options))
 		return 0;
-	fall_due(s);
+	mark_done_as_due(s);
 	for (size_t i = 0; i < mq_span_width(s); i++) {
 		struct mq_leg *const leg = mq_span_leg(s, i);
 
@@ -111,7 +116,7 @@ mq_cluster_commit(struct mq_consumer *consumer, struct mq_error *e)
 			rc = -1;
 	}
 	if (rc == 0 && (rc = mq_span_await(s, must_commit, -1, e)) == -1)
-		s->options.defers = false; /* the caller knows already */
+		s->options.defers = false; /* close need not report it again */
 	return rc;
 }
 
@@ -147,9 +152,9 @@ mq_span_sole(struct mq_consumer *consumer, struct mq_part **part,
 	if (mq_span_await(s, mq_leg_is_needed, -1, e) == -1)
 		return -1;
 	leg = mq_span_leg(s, 0);
-	fall_due(s);
-	pass_on(leg);
-	leg->owes_commit = false; /* the caller's step is the commit */
+	mark_done_as_due(s);
+	forward_due_offsets(leg);
+	leg->owes_commit = false; /* the caller's atomic step commits */
 	*part = leg->part;
 	*inner = mq_leg_inner(leg);
 	return 0;

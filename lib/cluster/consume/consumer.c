@@ -1,4 +1,4 @@
-/* Opening and closing a spanning consumer, and finding its legs. */
+/* Opening and closing a cluster consumer, and discovering its shards. */
 #include <errno.h>
 #include <stdlib.h>
 
@@ -7,13 +7,14 @@
 #include "broker/group/member.h"
 #include "cluster/consume/shard.h"
 
-/* Between looks for new legs.  One may have to wait for a name server, or do
- * without, so they are also kept to a small share of the time. */
+/* The time between searches for new shards.  A search may have to wait for a
+ * name server, so the pause also grows by DISCOVER_SHARE times the time it
+ * took. */
 #define DISCOVER_US (700 * MQ_MS)
 #define DISCOVER_SHARE 20
 
 static struct mq_leg *
-find_leg(const struct mq_spanning *s, const struct mq_part *part)
+find_shard(const struct mq_spanning *s, const struct mq_part *part)
 {
 	for (size_t i = 0; i < mq_span_width(s); i++)
 		if (mq_span_leg(s, i)->part == part)
@@ -28,14 +29,15 @@ mq_span_deferring(const struct mq_cluster *cluster, const struct mq_part *part)
 
 	if (s == NULL || mq_span_width(s) < 2 || !mq_span_does_without(s))
 		return NULL;
-	return find_leg(s, part);
+	return find_shard(s, part);
 }
 
-/* It starts as one that is down, and due for a try. */
+/* Find or create the shard for a broker group.  A new shard starts as down, and
+ * due for a connection attempt. */
 static struct mq_leg *
-leg_for(struct mq_spanning *s, struct mq_part *part, struct mq_error *e)
+shard_for(struct mq_spanning *s, struct mq_part *part, struct mq_error *e)
 {
-	struct mq_leg *leg = find_leg(s, part);
+	struct mq_leg *leg = find_shard(s, part);
 
 	if (leg != NULL)
 		return leg;
@@ -50,7 +52,8 @@ leg_for(struct mq_spanning *s, struct mq_part *part, struct mq_error *e)
 		    .observer = s->cluster->options.observer } };
 	leg->heard_us = leg->down_us;
 	leg->options.bookmark_store = mq_checksum(0, mq_bytes_of(part->broker));
-	/* All that is in a group which appears later is new. */
+	/* A broker group that appears after the start holds only new messages,
+	 * so read all of them. */
 	if (s->placed && leg->options.start != MQ_START_TIME)
 		leg->options.start = MQ_START_OLDEST;
 	MQ_BUF_ITEMS(&s->legs, struct mq_leg *)[mq_span_width(s)] = leg;
@@ -69,14 +72,14 @@ discover_topic(struct mq_spanning *s, const char *topic, struct mq_error *e)
 		struct mq_part *const part = mq_cluster_part(s->cluster, broker,
 		    e);
 
-		rc = part == NULL || leg_for(s, part, e) == NULL ? -1 : 0;
+		rc = part == NULL || shard_for(s, part, e) == NULL ? -1 : 0;
 	}
 	mq_buf_free(&brokers);
 	return rc;
 }
 
 static bool
-is_everywhere(const struct mq_spanning *s)
+has_all_broker_groups(const struct mq_spanning *s)
 {
 	const struct mq_routes *const routes = s->cluster->routes;
 	size_t known = 0;
@@ -95,7 +98,7 @@ mq_span_discover(struct mq_spanning *s, struct mq_error *e)
 	int rc = mq_routes_refresh(routes, false, e);
 
 	for (size_t i = 0; rc != -1 && s->options.follow &&
-	     i < s->options.topic_count && !is_everywhere(s);
+	     i < s->options.topic_count && !has_all_broker_groups(s);
 	     i++)
 		rc = discover_topic(s, s->options.topics[i], e);
 	s->discover_us = start_us + DISCOVER_US +
@@ -114,7 +117,7 @@ add_holders(struct mq_spanning *s, const char *topic, struct mq_error *e)
 		rc = mq_placement_holders(s->cluster, topic, &parts, e);
 	for (size_t i = 0;
 	     rc != -1 && i < MQ_BUF_COUNT(&parts, struct mq_part *); i++) {
-		struct mq_leg *const leg = leg_for(s,
+		struct mq_leg *const leg = shard_for(s,
 		    MQ_BUF_ITEMS(&parts, struct mq_part *)[i], e);
 
 		if (leg == NULL)
@@ -126,7 +129,8 @@ add_holders(struct mq_spanning *s, const char *topic, struct mq_error *e)
 	return rc == -1 ? -1 : 0;
 }
 
-/* False also if the survey fails: attaching the leg then reports why. */
+/* Does the consumer group have a filter stored on this shard?  Returns false on
+ * an error too, which attaching the shard then reports. */
 static bool
 has_stored_filter(const struct mq_leg *leg)
 {
@@ -145,11 +149,12 @@ has_stored_filter(const struct mq_leg *leg)
 	return found;
 }
 
-/* Joining stores a member's filter where the group has none, as on a broker
- * group that the topic has just moved to.  So the legs that may refuse the
- * filter go first, or a wrong one would lock the right one out. */
+/* Attach first the shards where the consumer group has a stored filter.
+ * Joining stores the member's filter wherever there is none, such as on a
+ * broker group that the topic has just moved to.  A member with the wrong
+ * filter must be refused before that, or it would lock out the right ones. */
 static int
-attach_filtered_legs(struct mq_spanning *s, struct mq_error *e)
+attach_filtered_shards(struct mq_spanning *s, struct mq_error *e)
 {
 	if (mq_span_width(s) < 2 || !mq_options_commit(&s->options) ||
 	    mq_filter_is_empty(&s->options.filter))
@@ -165,7 +170,7 @@ attach_filtered_legs(struct mq_spanning *s, struct mq_error *e)
 }
 
 static int
-begin(struct mq_spanning *s, struct mq_error *e)
+start_consumer(struct mq_spanning *s, struct mq_error *e)
 {
 	if (s->options.group != NULL &&
 	    mq_name_check("group", s->options.group, e) == -1)
@@ -177,7 +182,7 @@ begin(struct mq_spanning *s, struct mq_error *e)
 	    mq_span_place(s, e) == -1)
 		return -1;
 	s->placed = true;
-	if (attach_filtered_legs(s, e) == -1)
+	if (attach_filtered_shards(s, e) == -1)
 		return -1;
 	for (size_t i = 0; i < mq_span_width(s); i++)
 		if (mq_leg_is_up(mq_span_leg(s, i)) &&
@@ -190,7 +195,8 @@ void
 mq_leg_free(struct mq_leg *leg)
 {
 	mq_consumer_close(mq_leg_inner(leg));
-	/* Or closing the store would wait for the answers that are late. */
+	/* Disconnect, or closing the store would wait for the overdue
+	 * replies. */
 	if (!mq_leg_is_up(leg) && leg->part->mq != NULL)
 		mq_remote_hang_up(mq_leg_remote(leg), NULL);
 	mq_leg_drop_owed(leg);
@@ -200,18 +206,19 @@ mq_leg_free(struct mq_leg *leg)
 	free(leg);
 }
 
-/* What was put off has its last chance here. */
+/* Make a last attempt to store postponed commits and acknowledgements.  If that
+ * fails, mq_close reports it. */
 void
 mq_cluster_consumer_close(struct mq_consumer *consumer)
 {
 	struct mq_spanning *const s = mq_spanning_of(consumer);
 	struct mq_error e;
-	bool owes = false;
+	bool pending = false;
 
 	for (size_t i = 0; s->options.defers && i < mq_span_width(s); i++)
-		owes |= mq_leg_owes(mq_span_leg(s, i));
+		pending |= mq_leg_owes(mq_span_leg(s, i));
 	s->discover_us = MQ_NEVER;
-	if (owes && mq_span_await(s, mq_leg_owes, -1, &e) == -1)
+	if (pending && mq_span_await(s, mq_leg_owes, -1, &e) == -1)
 		s->cluster->unmade = e;
 	if (s->cluster->deferring == s)
 		s->cluster->deferring = NULL;
@@ -236,7 +243,7 @@ mq_cluster_consumer_open(struct mq *mq,
 	*s = (struct mq_spanning){ cluster->driver, cluster, *options,
 		mq_options_commit(options) ? mq_member_new_id() : 0,
 		.discover_us = mq_clock_steady_us() + DISCOVER_US };
-	if (begin(s, e) == -1) {
+	if (start_consumer(s, e) == -1) {
 		mq_cluster_consumer_close((struct mq_consumer *)(void *)s);
 		return -1;
 	}

@@ -1,17 +1,19 @@
-/* A consumer that spans the broker groups of a cluster, as the rest of the
- * driver sees it. */
+/* The cluster consumer, which reads from several broker groups, as the rest of
+ * the driver sees it.  Its internals are in shard.h. */
 #ifndef MQ_CLUSTER_CONSUME_CONSUMER_H
 #define MQ_CLUSTER_CONSUME_CONSUMER_H
 
 #include "cluster/cluster.h"
 
-/* The one broker group that it reads, and its consumer there, which has been
- * told of every mq_done so far.  With several groups, or none, it refuses. */
+/* For an atomic step: return the only broker group that the consumer reads, and
+ * its remote consumer there, to which every mq_done so far has been passed.
+ * Fails if the consumer reads several groups, or none. */
 int mq_span_sole(struct mq_consumer *consumer, struct mq_part **part,
     struct mq_consumer **inner, struct mq_error *e);
 
-/* Flush a part that has been reached; but not one that is down while a follower
- * puts off its commits there, which a later flush or the close sees to. */
+/* Flush a connected broker group.  If the group is down and a following
+ * consumer is postponing its commits there, do nothing: a later flush or the
+ * close handles it. */
 int mq_span_flush(struct mq_cluster *cluster, struct mq_part *part,
     struct mq_error *e);
 

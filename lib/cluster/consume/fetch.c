@@ -1,26 +1,31 @@
-/* Merging the legs.  The next batch is the one stored first, among those that
- * the legs have at hand once none is known to have another on its way.  A leg
- * that has caught up is not waited for: it keeps a long poll open. */
+/* Merging the shards' batches by time.  Once no shard is known to have a batch
+ * on its way, the next batch is the oldest of those that have arrived.  A shard
+ * that has caught up is not waited for; it keeps a long poll open. */
 #include "base/io.h"
 #include "cluster/consume/shard.h"
 
-/* That a leg had caught up is believed for so long.  A reader that has paused
- * asks again, or it might pass over what was stored there meanwhile. */
+/* How long a shard's report that it has caught up stays valid.  A reader that
+ * has paused for longer asks again, or it might get ahead of messages stored
+ * there in the meantime. */
 #define FRESH_US (200 * MQ_MS)
 
-/* While some legs have batches, how often the others are listened to. */
-#define GLANCE_US MQ_MS
+/* While some shards have batches ready, poll the others this often. */
+#define POLL_OTHERS_US MQ_MS
 
 #define NO_NUMBER UINT32_MAX
 
-/* What one look over the legs has found. */
-struct outlook {
-	int64_t start_us; /* of the fetch */
+/* The result of one pass over the shards. */
+struct shard_scan {
+	int64_t start_us; /* when the fetch began */
 	struct mq_leg *best;
 	int64_t best_us;
-	int64_t due_us; /* the end of a wait for a batch; MQ_NEVER for none */
-	bool armed;	/* a long poll is open */
-	bool again;	/* a leg has gone down */
+
+	/* When to stop waiting for a batch that is on its way; MQ_NEVER if none
+	 * is. */
+	int64_t due_us;
+
+	bool armed; /* a long poll is open */
+	bool again; /* something changed, so make another pass */
 };
 
 static int64_t
@@ -29,9 +34,11 @@ later(int64_t a_us, int64_t b_us)
 	return a_us > b_us ? a_us : b_us;
 }
 
-/* The server has been asked, and is not waiting for news. */
+/* Handle a shard whose request the server should answer at once, as it is not a
+ * long poll.  Fail if the reply is overdue, and otherwise record its
+ * deadline. */
 static int
-expect(struct mq_leg *leg, struct outlook *o, struct mq_error *e)
+expect_batch(struct mq_leg *leg, struct shard_scan *o, struct mq_error *e)
 {
 	struct mq_remote *const r = mq_leg_remote(leg);
 	const int64_t since_us = later(o->start_us, leg->consumer->asked_us);
@@ -39,7 +46,8 @@ expect(struct mq_leg *leg, struct outlook *o, struct mq_error *e)
 	const int64_t silent_us = heard_us + r->patience_us;
 	int64_t late_us = MQ_NEVER;
 
-	/* Part of a batch is progress, which a mere sign of life is not. */
+	/* Receiving part of a batch extends the deadline, but a keepalive does
+	 * not. */
 	if (mq_span_width(leg->span) > 1 && mq_span_follows(leg->span))
 		late_us = MQ_LATE_US +
 		    (mq_wire_unread(&r->wire).size > 0 ? heard_us : since_us);
@@ -52,7 +60,7 @@ expect(struct mq_leg *leg, struct outlook *o, struct mq_error *e)
 }
 
 static int
-look_at(struct mq_leg *leg, struct outlook *o, struct mq_error *e)
+scan_shard(struct mq_leg *leg, struct shard_scan *o, struct mq_error *e)
 {
 	struct mq_remote_consumer *const c = leg->consumer;
 	int64_t time_us = 0;
@@ -67,7 +75,7 @@ look_at(struct mq_leg *leg, struct outlook *o, struct mq_error *e)
 		}
 		return 0;
 	case MQ_BATCH_DUE:
-		return expect(leg, o, e);
+		return expect_batch(leg, o, e);
 	case MQ_NO_BATCH:
 		o->armed |= c->asking;
 		leg->finished = !c->asking && c->supply == MQ_FINISHED;
@@ -79,23 +87,23 @@ look_at(struct mq_leg *leg, struct outlook *o, struct mq_error *e)
 }
 
 static bool
-is_read(const struct mq_leg *leg)
+is_active(const struct mq_leg *leg)
 {
 	return mq_leg_is_up(leg) && !leg->finished;
 }
 
 static int
-look(struct mq_spanning *s, struct outlook *o, struct mq_error *e)
+scan_shards(struct mq_spanning *s, struct shard_scan *o, struct mq_error *e)
 {
-	*o = (struct outlook){ o->start_us != 0 ? o->start_us : s->now_us,
+	*o = (struct shard_scan){ o->start_us != 0 ? o->start_us : s->now_us,
 		.due_us = MQ_NEVER };
 	for (size_t i = 0; i < mq_span_width(s); i++) {
 		struct mq_leg *const leg = mq_span_leg(s, i);
 
-		if (!is_read(leg))
+		if (!is_active(leg))
 			continue;
 		if (mq_leg_hear(leg, e) == -1 ||
-		    (mq_leg_is_up(leg) && look_at(leg, o, e) == -1 &&
+		    (mq_leg_is_up(leg) && scan_shard(leg, o, e) == -1 &&
 			mq_leg_fail(leg, e) == -1))
 			return -1;
 		o->again |= !mq_leg_is_up(leg);
@@ -106,13 +114,14 @@ look(struct mq_spanning *s, struct outlook *o, struct mq_error *e)
 static bool
 has_caught_up(const struct mq_leg *leg)
 {
-	return is_read(leg) && !leg->consumer->asking &&
+	return is_active(leg) && !leg->consumer->asking &&
 	    mq_remote_arrival(leg->consumer, 0) == NULL;
 }
 
-/* Before one leg's batch goes out, see that news from the others can come. */
+/* Before returning one shard's batch, make sure that each shard that has caught
+ * up has a long poll open. */
 static int
-arm_others(struct mq_spanning *s, struct outlook *o, struct mq_error *e)
+arm_others(struct mq_spanning *s, struct shard_scan *o, struct mq_error *e)
 {
 	for (size_t i = 0; i < mq_span_width(s); i++) {
 		struct mq_leg *const leg = mq_span_leg(s, i);
@@ -131,8 +140,10 @@ arm_others(struct mq_spanning *s, struct outlook *o, struct mq_error *e)
 	return 0;
 }
 
+/* Translate the batch's source from the shard's numbering to the cluster
+ * consumer's. */
 static int
-renumber(struct mq_leg *leg, struct mq_batch *batch, struct mq_error *e)
+renumber_source(struct mq_leg *leg, struct mq_batch *batch, struct mq_error *e)
 {
 	struct mq_buf *const sources = &leg->span->sources;
 	const struct mq_leg_source source = { leg, .index = batch->source };
@@ -152,15 +163,16 @@ renumber(struct mq_leg *leg, struct mq_batch *batch, struct mq_error *e)
 	return mq_buf_check(sources, e);
 }
 
-/* Returns 1 with o->best, or 0 if there is nothing for now. */
+/* Find the shard with the next batch.  Returns 1 with it in o->best, or 0 if
+ * there is no batch for now. */
 static int
-choose(struct mq_spanning *s, struct outlook *o, struct mq_error *e)
+choose_shard(struct mq_spanning *s, struct shard_scan *o, struct mq_error *e)
 {
 	for (;;) {
 		int rc = mq_span_await(s, mq_leg_is_needed,
 		    s->options.cancel_fd, e);
 
-		if (rc != 0 || look(s, o, e) == -1)
+		if (rc != 0 || scan_shards(s, o, e) == -1)
 			return rc == 1 ? 0 : -1;
 		if (o->again)
 			continue;
@@ -168,7 +180,7 @@ choose(struct mq_spanning *s, struct outlook *o, struct mq_error *e)
 			rc = mq_span_poll(s, -1, o->due_us, e);
 		else if (o->armed &&
 		    s->polled_us <
-			o->start_us - (o->best != NULL ? GLANCE_US : 0))
+			o->start_us - (o->best != NULL ? POLL_OTHERS_US : 0))
 			rc = mq_span_poll(s, -1, 0, e);
 		else if (o->best == NULL)
 			return 0;
@@ -179,10 +191,12 @@ choose(struct mq_spanning *s, struct outlook *o, struct mq_error *e)
 	}
 }
 
-/* With one leg there is nothing to choose, and tending can wait for the end of
- * the answer that is being read.  Returns as choose does. */
+/* Fast path for a single shard: there is nothing to choose, and upkeep can wait
+ * until the current reply has been read.  Returns 1 with o->best if a batch is
+ * ready, or 0. */
 static int
-go_straight_on(struct mq_spanning *s, struct outlook *o, struct mq_error *e)
+try_single_shard(struct mq_spanning *s, struct shard_scan *o,
+    struct mq_error *e)
 {
 	struct mq_leg *const leg = o->best = s->current;
 
@@ -201,11 +215,11 @@ mq_cluster_fetch(struct mq_consumer *consumer, struct mq_batch *batch,
     struct mq_error *e)
 {
 	struct mq_spanning *const s = mq_spanning_of(consumer);
-	struct outlook o = { 0 };
-	int rc = go_straight_on(s, &o, e);
+	struct shard_scan o = { 0 };
+	int rc = try_single_shard(s, &o, e);
 
 	s->current = NULL;
-	while ((rc == 1 || (rc == 0 && (rc = choose(s, &o, e)) == 1)) &&
+	while ((rc == 1 || (rc == 0 && (rc = choose_shard(s, &o, e)) == 1)) &&
 	    (rc = mq_leg_fetch(o.best, batch, e)) == 0)
 		continue;
 	if (rc == 1) {
@@ -213,9 +227,10 @@ mq_cluster_fetch(struct mq_consumer *consumer, struct mq_batch *batch,
 		s->current_refers = batch->frame.size > 0;
 		if (s->member != 0 && s->now_us >= s->alive_us)
 			mq_cluster_alive(consumer);
-		return renumber(o.best, batch, e) == -1 ? -1 : 1;
+		return renumber_source(o.best, batch, e) == -1 ? -1 : 1;
 	}
-	/* Their answers have been used, so the next fetch is to ask again. */
+	/* These shards' replies have been used, so the next fetch must ask
+	 * again. */
 	for (size_t i = 0; i < mq_span_width(s); i++)
 		if (has_caught_up(mq_span_leg(s, i)))
 			mq_span_leg(s, i)->consumer->answered = false;
@@ -235,7 +250,9 @@ mq_cluster_next(struct mq_consumer *consumer, struct mq_message *message,
 	return mq_remote_next(mq_leg_inner(s->current), message, e);
 }
 
-/* A take leaves a wait open at each leg that had nothing. */
+/* Does the shard have something for the caller?  For a consumer that leases, a
+ * shard that had no jobs keeps a long poll open, so the end of that poll is
+ * news. */
 static bool
 has_news(const struct mq_leg *leg)
 {
@@ -248,18 +265,20 @@ has_news(const struct mq_leg *leg)
 	    (c->asking && c->waiting_us == 0);
 }
 
-/* Returns 1 if a fetch or a take is worth making; otherwise all are armed. */
+/* Returns 1 if a fetch or lease is worth trying.  Otherwise returns 0, with a
+ * long poll open on every shard. */
 static int
 arm_all(struct mq_spanning *s, bool slept, struct mq_error *e)
 {
 	for (size_t i = 0; i < mq_span_width(s); i++) {
 		struct mq_leg *const leg = mq_span_leg(s, i);
 
-		if (is_read(leg) && mq_leg_hear(leg, e) == -1)
+		if (is_active(leg) && mq_leg_hear(leg, e) == -1)
 			return -1;
-		if (!is_read(leg))
+		if (!is_active(leg))
 			continue;
-		/* A long poll that has ended lets the caller show life. */
+		/* Also return when a long poll has ended, so that the caller
+		 * can show that it is alive. */
 		if (has_news(leg) || (slept && leg->consumer->answered))
 			return 1;
 		if (mq_remote_arm(leg->consumer, e) == -1 &&

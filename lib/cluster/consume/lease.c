@@ -1,5 +1,6 @@
-/* Leases across broker groups: takes go to the legs in turn, and each lease is
- * marked with its store, by which anyone can find where to settle it. */
+/* Leases across broker groups.  The shards are asked for jobs in rotation.
+ * Each lease carries a mark made from its store's id, by which any client can
+ * find the broker group to acknowledge it on. */
 #include <errno.h>
 #include <stdlib.h>
 
@@ -12,7 +13,7 @@ mark_of(const struct mq_id *store_id)
 }
 
 static int
-take_from(struct mq_leg *leg, size_t max_new, size_t max_again,
+lease_from(struct mq_leg *leg, size_t max_new, size_t max_again,
     const struct mq_job **jobs, struct mq_error *e)
 {
 	struct mq_remote_consumer *const c = leg->consumer;
@@ -33,16 +34,17 @@ take_from(struct mq_leg *leg, size_t max_new, size_t max_again,
 	return count;
 }
 
-/* It had nothing, and has not said otherwise since. */
+/* Did the shard have no jobs last time, with no news since? */
 static bool
 is_dry(const struct mq_leg *leg)
 {
 	return leg->finished || leg->consumer->asking;
 }
 
-/* One round of the legs that were dry before this take, or of the others. */
+/* Ask shards for jobs in rotation until one has some.  With dry, ask those that
+ * were dry before this call, and otherwise the others. */
 static int
-take_round(struct mq_spanning *s, bool dry, size_t max_new, size_t max_again,
+lease_round(struct mq_spanning *s, bool dry, size_t max_new, size_t max_again,
     const struct mq_job **jobs, struct mq_error *e)
 {
 	int count = 0;
@@ -53,14 +55,15 @@ take_round(struct mq_spanning *s, bool dry, size_t max_new, size_t max_again,
 
 		if (mq_leg_is_up(leg) && leg->dry == dry &&
 		    !(dry && s->waited && !leg->finished))
-			count = take_from(leg, max_new, max_again, jobs, e);
+			count = lease_from(leg, max_new, max_again, jobs, e);
 	}
 	return count;
 }
 
-/* Unlike a merge, it can go on with some legs whether or not it follows. */
+/* Are all shards down?  Leasing waits only then.  Unlike a fetch, which merges
+ * the shards, it can go on with some of them even without follow. */
 static bool
-is_last_hope(const struct mq_leg *leg)
+are_all_down(const struct mq_leg *leg)
 {
 	for (size_t i = 0; i < mq_span_width(leg->span); i++)
 		if (mq_leg_is_up(mq_span_leg(leg->span, i)))
@@ -69,7 +72,7 @@ is_last_hope(const struct mq_leg *leg)
 }
 
 static int
-take(struct mq_spanning *s, size_t max_new, size_t max_again,
+lease_jobs(struct mq_spanning *s, size_t max_new, size_t max_again,
     const struct mq_job **jobs, struct mq_error *e)
 {
 	int count;
@@ -83,8 +86,8 @@ take(struct mq_spanning *s, size_t max_new, size_t max_again,
 			return -1;
 		leg->dry = mq_leg_is_up(leg) && is_dry(leg);
 	}
-	if ((count = take_round(s, false, max_new, max_again, jobs, e)) == 0)
-		count = take_round(s, true, max_new, max_again, jobs, e);
+	if ((count = lease_round(s, false, max_new, max_again, jobs, e)) == 0)
+		count = lease_round(s, true, max_new, max_again, jobs, e);
 	s->waited = false;
 	return count;
 }
@@ -97,12 +100,12 @@ mq_cluster_take_jobs(struct mq_consumer *consumer, size_t max_new,
 	int rc;
 
 	do {
-		if ((rc = mq_span_await(s, is_last_hope, s->options.cancel_fd,
+		if ((rc = mq_span_await(s, are_all_down, s->options.cancel_fd,
 			 e)) != 0)
 			return rc == 1 ? 0 : -1;
-		rc = take(s, max_new, max_again, jobs, e);
+		rc = lease_jobs(s, max_new, max_again, jobs, e);
 	} while (rc == 0 && mq_span_width(s) > 0 &&
-	    is_last_hope(mq_span_leg(s, 0)));
+	    are_all_down(mq_span_leg(s, 0)));
 	return rc == 0 ? mq_span_check(s, mq_leg_is_needed, e) : rc;
 }
 
@@ -121,16 +124,16 @@ mq_cluster_consumer_buried(const struct mq_consumer *consumer)
 void
 mq_leg_drop_owed(struct mq_leg *leg)
 {
-	const struct mq_outcome *const owed = MQ_BUF_ITEMS(&leg->unsettled,
+	const struct mq_outcome *const pending = MQ_BUF_ITEMS(&leg->unsettled,
 	    struct mq_outcome);
 
-	for (size_t i = 0; i < MQ_BUF_COUNT(&leg->unsettled, *owed); i++)
-		free(mq_unconst(owed[i].error));
+	for (size_t i = 0; i < MQ_BUF_COUNT(&leg->unsettled, *pending); i++)
+		free(mq_unconst(pending[i].error));
 	mq_buf_free(&leg->unsettled);
 }
 
 static int
-settle_in_haste(struct mq_leg *leg, struct mq_outcome *outcomes, size_t count,
+ack_fail_fast(struct mq_leg *leg, struct mq_outcome *outcomes, size_t count,
     enum mq_flush flush, struct mq_error *e)
 {
 	mq_leg_enter(leg);
@@ -141,19 +144,19 @@ settle_in_haste(struct mq_leg *leg, struct mq_outcome *outcomes, size_t count,
 int
 mq_leg_settle_owed(struct mq_leg *leg, struct mq_error *e)
 {
-	struct mq_outcome *const owed = MQ_BUF_ITEMS(&leg->unsettled,
+	struct mq_outcome *const pending = MQ_BUF_ITEMS(&leg->unsettled,
 	    struct mq_outcome);
-	const size_t count = MQ_BUF_COUNT(&leg->unsettled, *owed);
+	const size_t count = MQ_BUF_COUNT(&leg->unsettled, *pending);
 	size_t stale = 0;
 
 	if (count == 0)
 		return 0;
-	if (settle_in_haste(leg, owed, count, leg->options.flush, e) == -1)
+	if (ack_fail_fast(leg, pending, count, leg->options.flush, e) == -1)
 		return -1;
 	if (!mq_leg_is_up(leg))
 		return 0;
 	for (size_t i = 0; i < count; i++)
-		stale += owed[i].result == MQ_STALE;
+		stale += pending[i].result == MQ_STALE;
 	if (stale > 0)
 		mq_notice(&leg->span->cluster->options.observer,
 		    "broker group %s is back, but %zu of the leases that were held there are stale, so their messages may come again",
@@ -162,10 +165,10 @@ mq_leg_settle_owed(struct mq_leg *leg, struct mq_error *e)
 	return 0;
 }
 
-/* Keep it for later, and give the result that it is to have.  A renewal is not
- * worth keeping, as another follows. */
+/* Keep an outcome until its shard is up again, and report the result that it is
+ * expected to have.  An extension is not kept, since another will follow. */
 static int
-defer(struct mq_leg *leg, struct mq_outcome *outcome, struct mq_error *e)
+postpone_ack(struct mq_leg *leg, struct mq_outcome *outcome, struct mq_error *e)
 {
 	struct mq_outcome kept = *outcome;
 
@@ -186,9 +189,9 @@ defer(struct mq_leg *leg, struct mq_outcome *outcome, struct mq_error *e)
 	return 0;
 }
 
-/* The leg that may put these off, or NULL. */
+/* Return the shard that may postpone these outcomes, or NULL. */
 static struct mq_leg *
-deferring_leg(const struct mq_cluster *cluster, const struct mq_part *part,
+postponing_shard(const struct mq_cluster *cluster, const struct mq_part *part,
     const struct mq_outcome *outcomes, size_t count)
 {
 	struct mq_leg *const leg = mq_span_deferring(cluster, part);
@@ -200,11 +203,11 @@ deferring_leg(const struct mq_cluster *cluster, const struct mq_part *part,
 }
 
 static int
-settle_at(struct mq_cluster *cluster, struct mq_part *part,
+ack_at(struct mq_cluster *cluster, struct mq_part *part,
     struct mq_outcome *outcomes, size_t count, enum mq_flush flush,
     struct mq_error *e)
 {
-	struct mq_leg *const leg = deferring_leg(cluster, part, outcomes,
+	struct mq_leg *const leg = postponing_shard(cluster, part, outcomes,
 	    count);
 
 	if (leg == NULL) {
@@ -216,10 +219,10 @@ settle_at(struct mq_cluster *cluster, struct mq_part *part,
 	}
 	if (mq_span_tend(leg->span, e) == -1 ||
 	    (mq_leg_is_up(leg) &&
-		settle_in_haste(leg, outcomes, count, flush, e) == -1))
+		ack_fail_fast(leg, outcomes, count, flush, e) == -1))
 		return -1;
 	for (size_t i = 0; !mq_leg_is_up(leg) && i < count; i++)
-		if (defer(leg, &outcomes[i], e) == -1)
+		if (postpone_ack(leg, &outcomes[i], e) == -1)
 			return -1;
 	return 0;
 }
@@ -233,10 +236,11 @@ route_marked(const struct mq_routes *routes, uint64_t mark)
 	return NULL;
 }
 
-/* A lease that was taken straight from a store does not say which.  At any
- * other it is only stale. */
+/* Acknowledge a lease that has no mark, because it was leased directly from a
+ * store, by trying each broker group.  The wrong ones just report it as
+ * stale. */
 static int
-settle_anywhere(struct mq_cluster *cluster, struct mq_outcome *outcome,
+ack_anywhere(struct mq_cluster *cluster, struct mq_outcome *outcome,
     enum mq_flush flush, struct mq_error *e)
 {
 	for (size_t i = 0; outcome->result == MQ_STALE &&
@@ -246,15 +250,15 @@ settle_anywhere(struct mq_cluster *cluster, struct mq_outcome *outcome,
 		    mq_routes_at(cluster->routes, i)->broker, e);
 
 		if (part == NULL ||
-		    settle_at(cluster, part, outcome, 1, flush, e) == -1)
+		    ack_at(cluster, part, outcome, 1, flush, e) == -1)
 			return -1;
 	}
 	return 0;
 }
 
-/* They all have the same mark. */
+/* Acknowledge outcomes whose leases all have the same mark. */
 static int
-settle_alike(struct mq_cluster *cluster, struct mq_outcome *outcomes,
+ack_same_store(struct mq_cluster *cluster, struct mq_outcome *outcomes,
     size_t count, enum mq_flush flush, struct mq_error *e)
 {
 	const uint64_t mark = outcomes[0].lease.store;
@@ -270,11 +274,11 @@ settle_alike(struct mq_cluster *cluster, struct mq_outcome *outcomes,
 		return (part = mq_cluster_part(cluster, route->broker, e)) ==
 			NULL ?
 		    -1 :
-		    settle_at(cluster, part, outcomes, count, flush, e);
+		    ack_at(cluster, part, outcomes, count, flush, e);
 	for (size_t i = 0; i < count; i++) {
 		outcomes[i].result = MQ_STALE;
 		if (mark == 0 &&
-		    settle_anywhere(cluster, &outcomes[i], flush, e) == -1)
+		    ack_anywhere(cluster, &outcomes[i], flush, e) == -1)
 			return -1;
 	}
 	return 0;
@@ -290,7 +294,8 @@ by_store(const void *left, const void *right)
 	return order != 0 ? order : (a > b) - (a < b);
 }
 
-/* A group that fails does not keep the others' outcomes from being stored. */
+/* A failure on one broker group does not keep the outcomes for the others from
+ * being stored. */
 int
 mq_cluster_settle(struct mq *mq, struct mq_outcome *outcomes, size_t count,
     enum mq_flush flush, struct mq_error *e)
@@ -314,8 +319,8 @@ mq_cluster_settle(struct mq *mq, struct mq_outcome *outcomes, size_t count,
 		while (end < count &&
 		    sorted[end].lease.store == sorted[first].lease.store)
 			end++;
-		if (settle_alike(mq_cluster_of(mq), sorted + first, end - first,
-			flush, rc == -1 ? &later : e) == -1)
+		if (ack_same_store(mq_cluster_of(mq), sorted + first,
+			end - first, flush, rc == -1 ? &later : e) == -1)
 			rc = -1;
 	}
 	for (size_t i = 0; i < count; i++)

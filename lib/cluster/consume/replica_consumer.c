@@ -1,5 +1,6 @@
-/* The primary hands out references, some at a time, and decides everything else
- * as for any member. */
+/* The primary treats this consumer like any other member, but sends references
+ * to frames instead of the frames.  They are fetched several at a time, in
+ * rounds. */
 #include "cluster/consume/replica_consumer.h"
 
 #include <errno.h>
@@ -10,14 +11,14 @@
 #include "log/error_codes.h"
 #include "wire/address.h"
 
-/* A reader may want only one message, so the first round asks for little. */
+/* The first round is small, since the reader may want only one message. */
 #define FIRST_BYTES (32 * MQ_KIB)
 #define ROUND_BYTES MQ_MIB
 
-/* A primary that has stepped down names the next, and those may form a ring. */
+/* A former primary names its successor, and such pointers can form a cycle. */
 #define HOPS_MAX 4
 
-struct split {
+struct replica_consumer {
 	const struct mq_driver *driver;
 	struct mq_referred referred;
 	struct mq_consumer *member;
@@ -26,17 +27,17 @@ struct split {
 	struct mq_batch batches[MQ_REFERENCES_MAX];
 	size_t next, count;
 	size_t round_bytes;
-	bool drained; /* the member's fetch found nothing after those */
+	bool drained; /* the primary had no more batches after these */
 };
 
-static struct split *
-split_of(const struct mq_consumer *consumer)
+static struct replica_consumer *
+consumer_of(const struct mq_consumer *consumer)
 {
 	return mq_unconst(consumer);
 }
 
 static int
-gather(struct split *s, struct mq_error *e)
+fetch_references(struct replica_consumer *s, struct mq_error *e)
 {
 	size_t bytes = 0;
 
@@ -55,9 +56,9 @@ gather(struct split *s, struct mq_error *e)
 }
 
 static size_t
-list_coming(void *arg, struct mq_reference references[MQ_REFERENCES_MAX])
+list_upcoming(void *arg, struct mq_reference references[MQ_REFERENCES_MAX])
 {
-	const struct split *const s = arg;
+	const struct replica_consumer *const s = arg;
 	size_t count = 0;
 
 	for (size_t i = s->next; i < s->count; i++)
@@ -67,19 +68,20 @@ list_coming(void *arg, struct mq_reference references[MQ_REFERENCES_MAX])
 }
 
 static int
-fetch(struct mq_consumer *consumer, struct mq_batch *batch, struct mq_error *e)
+fetch_batch(struct mq_consumer *consumer, struct mq_batch *batch,
+    struct mq_error *e)
 {
-	struct split *const s = split_of(consumer);
+	struct replica_consumer *const s = consumer_of(consumer);
 
 	s->referred.topic[0] = '\0';
-	if (s->next == s->count && !s->drained && gather(s, e) == -1)
+	if (s->next == s->count && !s->drained && fetch_references(s, e) == -1)
 		return -1;
 	if (s->next == s->count) {
 		s->drained = false;
 		return 0;
 	}
 	*batch = s->batches[s->next];
-	if (mq_referred_open(&s->referred, batch, list_coming, s, e) == -1)
+	if (mq_referred_open(&s->referred, batch, list_upcoming, s, e) == -1)
 		return -1;
 	s->next++;
 	mq_alive(s->member);
@@ -90,70 +92,73 @@ static int
 next(struct mq_consumer *consumer, struct mq_message *message,
     struct mq_error *e)
 {
-	return mq_referred_next(&split_of(consumer)->referred, message, e);
+	return mq_referred_next(&consumer_of(consumer)->referred, message, e);
 }
 
 static enum mq_supply
-supply(const struct mq_consumer *consumer)
+get_supply(const struct mq_consumer *consumer)
 {
-	const struct split *const s = split_of(consumer);
+	const struct replica_consumer *const s = consumer_of(consumer);
 
 	return s->next < s->count ? MQ_MORE : mq_consumer_supply(s->member);
 }
 
 static int
-await(struct mq_consumer *consumer, int64_t deadline_us, struct mq_error *e)
+wait_for_batch(struct mq_consumer *consumer, int64_t deadline_us,
+    struct mq_error *e)
 {
-	const struct split *const s = split_of(consumer);
+	const struct replica_consumer *const s = consumer_of(consumer);
 
 	return s->next < s->count ? 0 : mq_wait(s->member, deadline_us, e);
 }
 
 static void
-done(struct mq_consumer *consumer, uint32_t source, uint64_t offset)
+mark_done(struct mq_consumer *consumer, uint32_t source, uint64_t offset)
 {
-	mq_done(split_of(consumer)->member, source, offset);
+	mq_done(consumer_of(consumer)->member, source, offset);
 }
 
 static int
-commit(struct mq_consumer *consumer, struct mq_error *e)
+commit_cursors(struct mq_consumer *consumer, struct mq_error *e)
 {
-	return mq_commit(split_of(consumer)->member, e);
+	return mq_commit(consumer_of(consumer)->member, e);
 }
 
 static void
-alive(struct mq_consumer *consumer)
+show_alive(struct mq_consumer *consumer)
 {
-	mq_alive(split_of(consumer)->member);
+	mq_alive(consumer_of(consumer)->member);
 }
 
 static void
-close_split(struct mq_consumer *consumer)
+close_consumer(struct mq_consumer *consumer)
 {
-	struct split *const s = split_of(consumer);
+	struct replica_consumer *const s = consumer_of(consumer);
 
 	mq_consumer_close(s->member);
 	mq_referred_free(&s->referred);
 	free(s);
 }
 
-static const struct mq_driver driver = { .fetch = fetch,
+static const struct mq_driver driver = { .fetch = fetch_batch,
 	.next = next,
-	.consumer_supply = supply,
-	.wait = await,
-	.done = done,
-	.commit = commit,
-	.alive = alive,
-	.consumer_close = close_split };
+	.consumer_supply = get_supply,
+	.wait = wait_for_batch,
+	.done = mark_done,
+	.commit = commit_cursors,
+	.alive = show_alive,
+	.consumer_close = close_consumer };
 
-/* Open the store that *d names as its primary, and describe that instead.  What
- * a store says is never run as a command. */
+/* Open the store that *d names as its primary, and replace *d with that store's
+ * description.  An exec: URL is refused, because a location supplied by a store
+ * must never run a command. */
 static int
-hop(struct split *s, const struct mq_options *options, struct mq_description *d,
-    char location[MQ_LOCATION_SIZE], struct mq_error *e)
+follow_to_primary(struct replica_consumer *s, const struct mq_options *options,
+    struct mq_description *d, char location[MQ_LOCATION_SIZE],
+    struct mq_error *e)
 {
 	struct mq_options there = *options;
-	struct mq_error ignored; /* nothing was written there */
+	struct mq_error ignored; /* nothing was written to it */
 
 	if (mq_location_from(d->host, d->primary, location, e) == -1)
 		return -1;
@@ -176,7 +181,7 @@ hop(struct split *s, const struct mq_options *options, struct mq_description *d,
 }
 
 static int
-open_primary(struct split *s, const struct mq_options *options,
+open_primary(struct replica_consumer *s, const struct mq_options *options,
     struct mq_description *d, struct mq_error *e)
 {
 	char location[MQ_LOCATION_SIZE];
@@ -188,13 +193,14 @@ open_primary(struct split *s, const struct mq_options *options,
 	s->referred.store_id = d->store_id;
 	term = d->term;
 	do
-		rc = hop(s, options, d, location, e);
+		rc = follow_to_primary(s, options, d, location, e);
 	while (rc == 0 && d->replica && ++hops < HOPS_MAX);
 	if (rc == 0 && d->replica)
 		rc = mq_refuse(e, EX_TEMPFAIL,
 		    "there is none, as %s is a replica too; give one to mq-replicate --promote",
 		    location);
-	/* Commits made there would be set aside when it rejoins. */
+	/* This primary is out of date.  Commits made there would be set aside
+	 * when it rejoins as a replica. */
 	if (rc == 0 && d->term < term)
 		rc = mq_refuse(e, EX_TEMPFAIL,
 		    "%s has been superseded; run mq-replicate from the new one",
@@ -212,7 +218,7 @@ mq_consumer_open_anywhere(struct mq **mq, const struct mq_options *options,
     struct mq_error *e)
 {
 	struct mq_description description = { 0 };
-	struct split *s;
+	struct replica_consumer *s;
 	int rc = mq_consumer_open(*mq, wanted, opened, e);
 
 	if (rc == 0 || e->code != MQ_NOT_PRIMARY)
@@ -236,6 +242,6 @@ mq_consumer_open_anywhere(struct mq **mq, const struct mq_options *options,
 		return 0;
 	*opened = s->member;
 	s->member = NULL;
-	close_split((struct mq_consumer *)(void *)s);
+	close_consumer((struct mq_consumer *)(void *)s);
 	return rc;
 }

@@ -10,7 +10,7 @@
 static void
 drop_replica(struct mq_referred *r, const struct mq_error *why)
 {
-	struct mq_error ignored; /* nothing was written there */
+	struct mq_error ignored; /* nothing was written to the replica */
 
 	mq_notice(&r->observer, "%s; reading from the primary", why->what);
 	(void)mq_close(r->replica, &ignored);
@@ -18,7 +18,7 @@ drop_replica(struct mq_referred *r, const struct mq_error *why)
 	r->unread.size = 0;
 }
 
-/* One notice covers a run of frames. */
+/* Report the missed messages, in one notice for a whole run of frames. */
 static void
 report_missed(struct mq_referred *r)
 {
@@ -30,10 +30,12 @@ report_missed(struct mq_referred *r)
 	r->missed = 0;
 }
 
-/* The batch's frame has been packed away since the primary named it.  A group
- * starts again, to be told by its cursor; any other reader goes on. */
+/* Handle a batch whose frame was removed by packing after the primary referred
+ * to it.  A member of a group must restart, and then learns of the gap from its
+ * cursor.  Any other reader counts the messages as missed and continues. */
 static int
-miss(struct mq_referred *r, const struct mq_batch *batch, struct mq_error *e)
+handle_missing_frame(struct mq_referred *r, const struct mq_batch *batch,
+    struct mq_error *e)
 {
 	const uint64_t count = batch->next_offset - batch->first_offset;
 
@@ -46,7 +48,8 @@ miss(struct mq_referred *r, const struct mq_batch *batch, struct mq_error *e)
 	return 0;
 }
 
-/* Returns 1, or 0 if not even the primary has the first frame. */
+/* Read the upcoming frames.  Returns 1, or 0 if even the primary no longer has
+ * the first of them. */
 static int
 read_frames(struct mq_referred *r, mq_coming_fn *list, void *arg,
     struct mq_error *e)
@@ -69,7 +72,7 @@ read_frames(struct mq_referred *r, mq_coming_fn *list, void *arg,
 }
 
 static int
-take_frame(struct mq_referred *r, const struct mq_batch *batch,
+parse_frame(struct mq_referred *r, const struct mq_batch *batch,
     struct mq_error *e)
 {
 	const struct mq_batch_head *const head = &r->unpacker.head;
@@ -110,8 +113,9 @@ mq_referred_open(struct mq_referred *r, struct mq_batch *batch,
 		    read_frames(r, list, arg, e);
 
 		if (found != 1)
-			return found == 0 ? miss(r, batch, e) : -1;
-		if (take_frame(r, batch, e) == 0)
+			return found == 0 ? handle_missing_frame(r, batch, e) :
+					    -1;
+		if (parse_frame(r, batch, e) == 0)
 			break;
 		if (r->replica == NULL)
 			return -1;
@@ -146,7 +150,7 @@ mq_referred_next(struct mq_referred *r, struct mq_message *message,
 void
 mq_referred_free(struct mq_referred *r)
 {
-	struct mq_error ignored; /* nothing was written there */
+	struct mq_error ignored; /* nothing was written to the replica */
 
 	report_missed(r);
 	(void)mq_close(r->replica, &ignored);

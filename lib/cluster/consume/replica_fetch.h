@@ -1,36 +1,37 @@
-/* The messages of batches that were fetched by reference.  Whatever the replica
- * lacks or has wrong is read from the primary, so a replica that lags or fails
- * costs no message. */
+/* Reading the frames of batches that were fetched by reference.  Frames come
+ * from a replica if possible.  Any that it lacks or that are damaged are read
+ * from the primary, so a replica that lags or fails loses no message. */
 #ifndef MQ_CLUSTER_CONSUME_REPLICA_FETCH_H
 #define MQ_CLUSTER_CONSUME_REPLICA_FETCH_H
 
 #include "log/messages.h"
 #include "mq_replica.h"
 
-/* The caller sets the first five, and zeros the rest. */
+/* The caller sets the fields up to store_id, and zeroes the rest. */
 struct mq_referred {
 	struct mq *primary;
-	struct mq *replica; /* which it owns; NULL once that has failed */
+	struct mq *replica; /* owned; NULL once it has failed */
 	const struct mq_consumer_options *options;
 	struct mq_observer observer;
 	struct mq_id store_id;
 
 	struct mq_buf frames;
-	struct mq_bytes unread; /* of those: the next batches' */
-	uint64_t missed;	/* expired unread, and yet to be reported */
+	struct mq_bytes unread; /* the part of frames for later batches */
+	uint64_t missed; /* messages that expired unread, not yet reported */
 	struct mq_unpacker unpacker;
 	char topic[MQ_NAME_MAX + 1]; /* empty if the batch has no messages */
 };
 
-/* Lists the frames of the batch being opened and of some that follow it, and
- * returns how many. */
+/* Callback that lists the frames of the batch being opened and of some that
+ * follow it, so that they can be read together.  Returns how many. */
 typedef size_t mq_coming_fn(void *arg, struct mq_reference[MQ_REFERENCES_MAX]);
 
-/* Give the batch its messages.  Every batch listed must be opened, in turn. */
+/* Read the batch's frame and prepare to return its messages.  Every batch that
+ * the callback has listed must be opened, in order. */
 int mq_referred_open(struct mq_referred *r, struct mq_batch *batch,
     mq_coming_fn *list, void *arg, struct mq_error *e);
 
-/* As mq_next. */
+/* Return the open batch's next message, like mq_next. */
 int mq_referred_next(struct mq_referred *r, struct mq_message *message,
     struct mq_error *e);
 

@@ -1,3 +1,5 @@
+/* Keeping a cluster consumer's shards connected: detecting outages, retrying,
+ * and polling.  See shard.h. */
 #include "cluster/consume/shard.h"
 
 #include <errno.h>
@@ -5,8 +7,9 @@
 #include "base/io.h"
 #include "log/error_codes.h"
 
-/* Between tries at a leg.  One try may hang for a moment, so the pause also
- * keeps such tries to a small share of the other legs' time. */
+/* The pause between attempts to reconnect a shard.  An attempt may block
+ * briefly, so the pause also grows by RETRY_SHARE times its duration, which
+ * leaves most of the time for the other shards. */
 #define RETRY_MIN_US (20 * MQ_MS)
 #define RETRY_MAX_US (250 * MQ_MS)
 #define RETRY_SHARE 3
@@ -43,7 +46,7 @@ is_connected(const struct mq_leg *leg)
 }
 
 static void
-tell(struct mq_leg *leg)
+report_down(struct mq_leg *leg)
 {
 	if (leg->told || !mq_span_does_without(leg->span))
 		return;
@@ -53,7 +56,7 @@ tell(struct mq_leg *leg)
 }
 
 static void
-put_down(struct mq_leg *leg, const struct mq_error *why)
+mark_down(struct mq_leg *leg, const struct mq_error *why)
 {
 	leg->why = *why;
 	mq_error_prefix(&leg->why, "broker group %s is down",
@@ -76,11 +79,11 @@ mq_leg_fail(struct mq_leg *leg, struct mq_error *e)
 			    leg->part->broker);
 		return -1;
 	}
-	put_down(leg, e);
+	mark_down(leg, e);
 	if (e->code == MQ_LATE) {
 		leg->allowance_us = mq_sooner(2 * leg->allowance_us,
 		    MQ_WAIT_MAX_US);
-		tell(leg);
+		report_down(leg);
 	}
 	return 0;
 }
@@ -113,7 +116,8 @@ mq_leg_attach(struct mq_leg *leg, struct mq_error *e)
 	    (leg->consumer = mq_remote_consumer_make(mq_leg_remote(leg),
 		 &leg->options, leg->span->member, e)) == NULL)
 		return -1;
-	/* This is not hurried: an opening that was left cannot be repeated. */
+	/* This call gets no short deadline, because an open that was abandoned
+	 * halfway cannot be repeated. */
 	if (mq_remote_reopen(leg->consumer, e) == -1)
 		return mq_leg_fail(leg, e);
 	if (leg->owes_commit && mq_leg_commit(leg, e) == -1)
@@ -129,7 +133,7 @@ has_batch(const struct mq_leg *leg)
 }
 
 static int
-take_input(struct mq_leg *leg, struct mq_error *e)
+read_input(struct mq_leg *leg, struct mq_error *e)
 {
 	struct mq_remote *const r = mq_leg_remote(leg);
 	const uint64_t traffic = r->wire.traffic;
@@ -144,7 +148,7 @@ take_input(struct mq_leg *leg, struct mq_error *e)
 	return rc == -1 ? -1 : 0;
 }
 
-/* When a long poll that has had no answer means a lost link. */
+/* Return the time at which an unanswered long poll means a lost connection. */
 static int64_t
 silence_due(const struct mq_leg *leg)
 {
@@ -168,21 +172,22 @@ mq_leg_hear(struct mq_leg *leg, struct mq_error *e)
 		return mq_leg_fail(leg, e);
 	}
 	leg->stirred |= overdue;
-	if (take_input(leg, e) == -1 ||
+	if (read_input(leg, e) == -1 ||
 	    (overdue && mq_clock_steady_us() >= silence_due(leg) &&
 		mq_remote_silent(r, e) == -1))
 		return mq_leg_fail(leg, e);
 	return 0;
 }
 
-/* Returns 1 if the answers that were late have come, or 0. */
+/* Read the overdue replies of a shard that is still connected.  Returns 1 once
+ * all have come, or 0. */
 static int
-catch_up(struct mq_leg *leg, struct mq_error *e)
+read_late_replies(struct mq_leg *leg, struct mq_error *e)
 {
 	struct mq_remote *const r = mq_leg_remote(leg);
 
 	leg->stirred = true;
-	if (take_input(leg, e) == -1 ||
+	if (read_input(leg, e) == -1 ||
 	    (r->awaited.size > 0 &&
 		mq_clock_steady_us() >= leg->heard_us + r->patience_us &&
 		mq_remote_silent(r, e) == -1))
@@ -190,9 +195,10 @@ catch_up(struct mq_leg *leg, struct mq_error *e)
 	return r->awaited.size == 0;
 }
 
-/* Returns 1 if it has connected, or 0. */
+/* Make one attempt to connect.  Returns 1 on success, or 0 if the broker group
+ * is still down. */
 static int
-connect_leg(struct mq_leg *leg, struct mq_error *e)
+connect_shard(struct mq_leg *leg, struct mq_error *e)
 {
 	if (mq_part_try(leg->span->cluster, leg->part, e) == 0)
 		return 1;
@@ -203,12 +209,14 @@ connect_leg(struct mq_leg *leg, struct mq_error *e)
 	return 0;
 }
 
+/* Try to bring a shard that is down back up, or schedule the next attempt. */
 static int
-revive(struct mq_leg *leg, struct mq_error *e)
+retry_shard(struct mq_leg *leg, struct mq_error *e)
 {
 	const int64_t start_us = mq_clock_steady_us(), down_us = leg->down_us;
 	const bool was_connected = is_connected(leg);
-	const int rc = was_connected ? catch_up(leg, e) : connect_leg(leg, e);
+	const int rc = was_connected ? read_late_replies(leg, e) :
+				       connect_shard(leg, e);
 	int64_t now_us;
 
 	if (rc == 1) {
@@ -227,7 +235,7 @@ revive(struct mq_leg *leg, struct mq_error *e)
 	    mq_sooner(RETRY_MIN_US + (now_us - down_us) / 4, RETRY_MAX_US);
 	if (!mq_span_does_without(leg->span))
 		leg->retry_us = mq_sooner(leg->retry_us, now_us + RETRY_MAX_US);
-	tell(leg);
+	report_down(leg);
 	return 0;
 }
 
@@ -251,7 +259,7 @@ mq_span_tend(struct mq_spanning *s, struct mq_error *e)
 			    (leg->stirred ||
 				now_us >= mq_leg_remote(leg)->wire.watch_us))))
 			continue;
-		if (revive(leg, e) == -1) {
+		if (retry_shard(leg, e) == -1) {
 			s->failure = *e;
 			return -1;
 		}
@@ -266,9 +274,10 @@ is_listened_to(const struct mq_leg *leg)
 	    !has_batch(leg);
 }
 
-/* With all, for every leg; otherwise only for those that are down. */
+/* Poll the shards that are down, and with all, the others too.  Returns 1 if
+ * cancel_fd is readable. */
 static int
-poll_legs(struct mq_spanning *s, bool all, int cancel_fd, int64_t deadline_us,
+poll_shards(struct mq_spanning *s, bool all, int cancel_fd, int64_t deadline_us,
     struct mq_error *e)
 {
 	const size_t count = mq_span_width(s);
@@ -308,7 +317,7 @@ int
 mq_span_poll(struct mq_spanning *s, int cancel_fd, int64_t deadline_us,
     struct mq_error *e)
 {
-	return poll_legs(s, true, cancel_fd, deadline_us, e);
+	return poll_shards(s, true, cancel_fd, deadline_us, e);
 }
 
 int
@@ -332,7 +341,7 @@ mq_span_check(const struct mq_spanning *s, mq_leg_test *needed,
 }
 
 static bool
-lacks(const struct mq_spanning *s, mq_leg_test *needed)
+is_needed_shard_down(const struct mq_spanning *s, mq_leg_test *needed)
 {
 	for (size_t i = 0; i < mq_span_width(s); i++)
 		if (!mq_leg_is_up(mq_span_leg(s, i)) &&
@@ -347,23 +356,25 @@ mq_span_await(struct mq_spanning *s, mq_leg_test *needed, int cancel_fd,
 {
 	int rc = mq_span_tend(s, e);
 
-	while (rc == 0 && lacks(s, needed)) {
+	while (rc == 0 && is_needed_shard_down(s, needed)) {
 		mq_cluster_alive((struct mq_consumer *)(void *)s);
-		if ((rc = mq_span_check(s, needed, e)) == 0 && lacks(s, needed))
-			rc = poll_legs(s, false, cancel_fd, MQ_NEVER, e);
+		if ((rc = mq_span_check(s, needed, e)) == 0 &&
+		    is_needed_shard_down(s, needed))
+			rc = poll_shards(s, false, cancel_fd, MQ_NEVER, e);
 		if (rc == 0)
 			rc = mq_span_tend(s, e);
 	}
 	return rc;
 }
 
-/* A member that stayed away from a group that is back would lose its queues. */
+/* This also retries the shards that are down.  A member that did not rejoin a
+ * recovered broker group would lose its queues there. */
 void
 mq_cluster_alive(struct mq_consumer *consumer)
 {
 	struct mq_spanning *const s = mq_spanning_of(consumer);
 	const int64_t now_us = mq_clock_steady_us();
-	struct mq_error e; /* the next fetch or commit meets it again */
+	struct mq_error e; /* the next fetch or commit reports it */
 
 	if (s->member == 0 || !s->placed || now_us < s->alive_us)
 		return;

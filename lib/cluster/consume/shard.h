@@ -1,11 +1,12 @@
-/* A spanning consumer has a leg, with a remote consumer, for each broker
- * group. consumer.c opens and closes it, start.c places it, shard.c keeps
- * the legs connected, fetch.c merges them, commit.c commits,
- * lease.c takes and settles, and backlog.c turns to replicas.
+/* The internals of the cluster consumer.  It has a shard, which wraps a remote
+ * consumer, for each broker group that it reads.  consumer.c opens and closes
+ * it, start.c sets the starting positions, shard.c keeps the shards connected,
+ * fetch.c merges their batches, commit.c commits, lease.c leases and
+ * acknowledges, and backlog.c reads from replicas.
  *
- * No call waits for one leg's link to be mended.  A leg that fails is marked
- * down and tried again from time to time, and whoever cannot do without it
- * waits in mq_span_await, which looks after the others meanwhile. */
+ * No call blocks to reconnect a single shard.  A shard that fails is marked
+ * down and retried periodically.  Code that cannot go on without it waits in
+ * mq_span_await, which keeps the other shards alive meanwhile. */
 #ifndef MQ_CLUSTER_CONSUME_SHARD_H
 #define MQ_CLUSTER_CONSUME_SHARD_H
 
@@ -13,71 +14,85 @@
 #include "cluster/consume/consumer.h"
 #include "cluster/consume/replica_fetch.h"
 
-/* How long a follower waits for one group before it goes on with the others. */
+/* How long a following consumer waits for one broker group before it goes on
+ * with the others. */
 #define MQ_LATE_US (2 * MQ_SECOND)
 
 struct mq_leg {
 	struct mq_spanning *span;
 	struct mq_part *part;
 	struct mq_consumer_options options;
-	struct mq_buf topics;		     /* const char *, without follow */
+	struct mq_buf topics; /* const char *; used only without follow */
 	struct mq_remote_consumer *consumer; /* NULL until first opened */
 
-	/* uint32_t: the span's, for each of its sources. */
+	/* Maps each of the shard's source numbers to the cluster consumer's
+	 * (uint32_t). */
 	struct mq_buf numbers;
 
-	bool stirred; /* its connection may have input */
+	bool stirred; /* the connection may have input */
 	bool finished;
-	bool dry; /* it had no job for the last take, nor any news since */
+	bool dry; /* it had no job when last asked, and no news since */
 	int64_t heard_us;
 
-	int64_t down_us;     /* since when; 0 while it is up */
-	struct mq_error why; /* it is down */
+	int64_t down_us;     /* when it went down; 0 while it is up */
+	struct mq_error why; /* the reason that it is down */
 	int64_t retry_us;
 	bool tried, told;
-	int64_t allowance_us; /* for an answer; it grows while they come late */
 
-	/* What is still to be stored there. */
+	/* How long to wait for a reply; grows while replies are late. */
+	int64_t allowance_us;
+
+	/* Commits and acknowledgements not yet stored on the broker group. */
 	bool owes_commit;
-	bool committing; /* one was sent, and has had no answer */
+	bool committing; /* a commit was sent and has had no reply */
 	int64_t committed_us;
-	struct mq_buf unsettled; /* struct mq_outcome; it owns the errors */
+
+	/* Postponed outcomes (struct mq_outcome); owns their error strings. */
+	struct mq_buf unsettled;
 
 	struct mq_referred referred;
-	uint64_t replica_end; /* of its log, when it was chosen */
-	int64_t steer_us;     /* when it may next look for a replica */
+
+	/* The end of the replica's log when it was chosen. */
+	uint64_t replica_end;
+
+	int64_t steer_us; /* when to look for a replica next */
 };
 
-/* One queue of one leg.  An offset is 0 once it has been passed on. */
+/* One queue of one shard.  Each offset is reset to 0 once it has been passed
+ * on. */
 struct mq_leg_source {
 	struct mq_leg *leg;
 	uint32_t index;
-	uint64_t done; /* by mq_done */
-	uint64_t due;  /* by mq_commit */
+	uint64_t done; /* set by mq_done */
+	uint64_t due;  /* moved here from done by mq_commit */
 };
 
 struct mq_spanning {
 	const struct mq_driver *driver;
 	struct mq_cluster *cluster;
 	struct mq_consumer_options options;
-	uint64_t member; /* the same in every leg */
-	bool placed;	 /* the legs know where to start */
+	uint64_t member; /* the member id, the same on every shard */
+	bool placed;	 /* the shards' starting positions are set */
 
 	struct mq_buf legs;    /* pointers to struct mq_leg */
 	struct mq_buf sources; /* struct mq_leg_source */
 	struct mq_buf fds;
 
-	/* When it was last tended: near enough, for each batch. */
+	/* The time of the last mq_span_tend, which saves reading the clock for
+	 * each batch. */
 	int64_t now_us;
 
 	int64_t polled_us, discover_us, alive_us;
-	struct mq_error failure; /* met where it could not be told, if status */
 
-	struct mq_leg *current; /* that the batch is from */
+	/* An error that could not be returned when it happened, and is returned
+	 * by the next call.  Valid if status is not 0. */
+	struct mq_error failure;
+
+	struct mq_leg *current; /* the shard of the current batch */
 	bool current_refers;
 
-	size_t turn; /* the leg to take from first */
-	bool waited; /* since the last take */
+	size_t turn; /* selects the shard to lease from first */
+	bool waited; /* mq_wait was called since the last lease */
 };
 
 static inline struct mq_spanning *
@@ -122,68 +137,76 @@ mq_leg_owes(const struct mq_leg *leg)
 	return leg->owes_commit || leg->unsettled.size > 0;
 }
 
-/* consumer.c.  Add legs for the groups that have come to hold its topics. */
+/* Add shards for broker groups that have gained one of the consumer's topics.
+ * Defined in consumer.c. */
 int mq_span_discover(struct mq_spanning *s, struct mq_error *e);
 
-/* The leg there, if what is to be stored at that group may be put off. */
+/* Return the broker group's shard if commits and acknowledgements for it may be
+ * postponed, and otherwise NULL. */
 struct mq_leg *mq_span_deferring(const struct mq_cluster *cluster,
     const struct mq_part *part);
 
 void mq_leg_free(struct mq_leg *leg);
 
-/* start.c.  Give each leg its topics and its start. */
+/* Give each shard its topics and its starting position.  Defined in start.c. */
 int mq_span_place(struct mq_spanning *s, struct mq_error *e);
 
-/* shard.c */
+/* The following functions are in shard.c. */
 
-/* Is there no end to its reading, as yet? */
+/* Is the consumer following, with no end time reached yet? */
 bool mq_span_follows(const struct mq_spanning *s);
 
-/* May it go on without the legs that are down? */
+/* May the consumer go on without the shards that are down? */
 bool mq_span_does_without(const struct mq_spanning *s);
 
-/* Bracket a call on the leg's store, so that it neither mends nor waits long.
- * The second is given what the call returned, and returns that; but 0 if the
- * failure has only put the leg down. */
+/* Put these around a call on the shard's store, so that the call neither
+ * reconnects nor waits long.  Pass the call's result to mq_leg_leave.  It
+ * returns that result, or 0 if the failure only marked the shard as down. */
 void mq_leg_enter(struct mq_leg *leg);
 int mq_leg_leave(struct mq_leg *leg, int rc, struct mq_error *e);
 
-/* After *e: returns 0 having put the leg down, or -1 if that is no remedy. */
+/* Handle the error *e from a shard.  If it is an outage, mark the shard as down
+ * and return 0.  Otherwise return -1. */
 int mq_leg_fail(struct mq_leg *leg, struct mq_error *e);
 
-/* Open its consumer on this connection, and store what it owes. */
+/* Open the shard's consumer on the current connection, and store its pending
+ * commit and acknowledgements. */
 int mq_leg_attach(struct mq_leg *leg, struct mq_error *e);
 
-/* Take in what has come, up to a batch, and notice a link that is lost. */
+/* Read the shard's input, up to one batch, and detect a lost connection. */
 int mq_leg_hear(struct mq_leg *leg, struct mq_error *e);
 
-/* Do whatever is due: look for new legs, and try those that are down. */
+/* Do the periodic work that is due: look for new shards, and retry those that
+ * are down. */
 int mq_span_tend(struct mq_spanning *s, struct mq_error *e);
 
-/* Sleep until a connection has input, or there is tending to do.  Returns 1 if
- * cancel_fd is readable. */
+/* Sleep until a connection has input, periodic work is due, or the deadline
+ * passes.  Returns 1 if cancel_fd is readable. */
 int mq_span_poll(struct mq_spanning *s, int cancel_fd, int64_t deadline_us,
     struct mq_error *e);
 
-/* Fail if a leg that is needed has been down for longer than the timeout. */
+/* mq_span_check fails if a needed shard has been down for longer than the
+ * timeout. */
 typedef bool mq_leg_test(const struct mq_leg *);
 int mq_span_check(const struct mq_spanning *s, mq_leg_test *needed,
     struct mq_error *e);
 
-/* Wait, within that bound, until no leg is both needed and down.  Returns 1 if
- * cancel_fd ended it. */
+/* Wait until no needed shard is down, or fail as mq_span_check does.  Returns 1
+ * if cancel_fd ended the wait. */
 int mq_span_await(struct mq_spanning *s, mq_leg_test *needed, int cancel_fd,
     struct mq_error *e);
 
-/* Has it more to give, that reading cannot go on without? */
+/* Is the shard unfinished, and the consumer unable to go on without it? */
 mq_leg_test mq_leg_is_needed;
 
-/* commit.c and lease.c.  Store what the leg owes. */
+/* Store the shard's pending commit (commit.c), and store or discard its pending
+ * acknowledgements (lease.c). */
 int mq_leg_commit(struct mq_leg *leg, struct mq_error *e);
 int mq_leg_settle_owed(struct mq_leg *leg, struct mq_error *e);
 void mq_leg_drop_owed(struct mq_leg *leg);
 
-/* backlog.c.  As mq_fetch, for a leg that has a batch at hand. */
+/* Like mq_fetch, for a shard on which a batch has arrived.  Defined in
+ * backlog.c. */
 int mq_leg_fetch(struct mq_leg *leg, struct mq_batch *batch,
     struct mq_error *e);
 

@@ -1,12 +1,12 @@
-/* What each leg of a spanning consumer reads, and where it starts, so that
- * together they do as one store would. */
+/* Choosing the topics and the starting position of each shard, so that together
+ * the shards behave like a single store. */
 #include <stdlib.h>
 
 #include "base/text.h"
 #include "cluster/consume/shard.h"
 
-/* Some of the last messages of a leg, which were stored together. */
-struct stretch {
+/* One batch among the last messages of a shard. */
+struct tail_batch {
 	int64_t time_us;
 	uint64_t count;
 	struct mq_leg *leg;
@@ -28,7 +28,8 @@ any_matches(const struct mq_buf *names, const char *pattern)
 	return false;
 }
 
-/* The routes may be a moment out of date, and a store refuses what it lacks. */
+/* Drop the topics that the shard's store does not have.  The routes may be
+ * slightly out of date, and a store refuses to read a missing topic. */
 static int
 prune_topics(struct mq_leg *leg, struct mq_error *e)
 {
@@ -46,7 +47,7 @@ prune_topics(struct mq_leg *leg, struct mq_error *e)
 }
 
 static bool
-is_held(const struct mq_spanning *s, const char *topic)
+any_shard_has(const struct mq_spanning *s, const char *topic)
 {
 	for (size_t i = 0; i < mq_span_width(s); i++) {
 		const struct mq_leg *const leg = mq_span_leg(s, i);
@@ -60,7 +61,7 @@ is_held(const struct mq_spanning *s, const char *topic)
 }
 
 static void
-drop_empty_legs(struct mq_spanning *s)
+drop_empty_shards(struct mq_spanning *s)
 {
 	struct mq_leg **const legs = MQ_BUF_ITEMS(&s->legs, struct mq_leg *);
 	size_t kept = 0;
@@ -74,9 +75,10 @@ drop_empty_legs(struct mq_spanning *s)
 	s->legs.size = kept * sizeof(struct mq_leg *);
 }
 
-/* A follower asks every leg for everything, as any may come to have it. */
+/* Give each shard only the topics that it has.  This is not done with follow,
+ * where every shard is asked for every topic, since it may gain one later. */
 static int
-share_topics(struct mq_spanning *s, struct mq_error *e)
+assign_topics(struct mq_spanning *s, struct mq_error *e)
 {
 	for (size_t i = 0; i < mq_span_width(s); i++) {
 		struct mq_leg *const leg = mq_span_leg(s, i);
@@ -88,16 +90,17 @@ share_topics(struct mq_spanning *s, struct mq_error *e)
 		leg->options.topics = MQ_BUF_ITEMS(&leg->topics, const char *);
 		leg->options.topic_count = topic_count(leg);
 	}
-	drop_empty_legs(s);
+	drop_empty_shards(s);
 	for (size_t i = 0; i < s->options.topic_count; i++)
-		if (!is_held(s, s->options.topics[i]))
+		if (!any_shard_has(s, s->options.topics[i]))
 			return mq_refuse(e, EX_NOINPUT,
 			    "topic %s: no such topic in %s",
 			    s->options.topics[i], s->cluster->options.store);
 	return 0;
 }
 
-/* Returns 1 if the group has a cursor there, in a topic that is to be read. */
+/* Returns 1 if the consumer group has a cursor on this shard, in one of the
+ * topics to be read. */
 static int
 has_cursor(const struct mq_leg *leg, struct mq_error *e)
 {
@@ -112,8 +115,9 @@ has_cursor(const struct mq_leg *leg, struct mq_error *e)
 	return 1;
 }
 
-/* To a group that is under way, all that is in a leg it has not met is new.
- * Returns 1 if it is. */
+/* If the consumer group has a cursor on any shard, ignore the requested start
+ * and return 1.  Shards where it has no cursor start at the oldest message,
+ * since everything there is new to it. */
 static int
 resume_group(struct mq_spanning *s, struct mq_error *e)
 {
@@ -133,25 +137,26 @@ resume_group(struct mq_spanning *s, struct mq_error *e)
 }
 
 static int
-add_stretch(struct mq_leg *leg, struct mq_consumer *probe,
-    struct mq_buf *stretches, struct mq_error *e)
+add_tail_batch(struct mq_leg *leg, struct mq_consumer *probe,
+    struct mq_buf *batches, struct mq_error *e)
 {
-	struct stretch stretch = { .leg = leg };
+	struct tail_batch tail_batch = { .leg = leg };
 	struct mq_message message;
 	int rc;
 
 	while ((rc = mq_next(probe, &message, e)) == 1) {
-		stretch.time_us = message.time_us;
-		stretch.count++;
+		tail_batch.time_us = message.time_us;
+		tail_batch.count++;
 	}
-	if (stretch.count > 0)
-		mq_buf_add(stretches, &stretch, sizeof(stretch));
+	if (tail_batch.count > 0)
+		mq_buf_add(batches, &tail_batch, sizeof(tail_batch));
 	return rc;
 }
 
-/* Read what the leg would give if it had all of the last messages. */
+/* List the batches that the shard would return if it alone had to supply the
+ * last N messages. */
 static int
-probe_last(struct mq_leg *leg, struct mq_buf *stretches, struct mq_error *e)
+probe_last(struct mq_leg *leg, struct mq_buf *batches, struct mq_error *e)
 {
 	struct mq_consumer_options options = leg->options;
 	struct mq_consumer *probe;
@@ -167,27 +172,28 @@ probe_last(struct mq_leg *leg, struct mq_buf *stretches, struct mq_error *e)
 	if (mq_consumer_open(leg->part->mq, &options, &probe, e) == -1)
 		return -1;
 	while ((rc = mq_fetch(probe, &batch, e)) == 1 &&
-	    (rc = add_stretch(leg, probe, stretches, e)) == 0)
+	    (rc = add_tail_batch(leg, probe, batches, e)) == 0)
 		continue;
 	mq_consumer_close(probe);
-	return rc == -1 ? -1 : mq_buf_check(stretches, e);
+	return rc == -1 ? -1 : mq_buf_check(batches, e);
 }
 
 static int
 latest_first(const void *left, const void *right)
 {
-	const struct stretch *const a = left, *const b = right;
+	const struct tail_batch *const a = left, *const b = right;
 
 	if (a->time_us != b->time_us)
 		return a->time_us < b->time_us ? 1 : -1;
 	return strcmp(b->leg->part->broker, a->leg->part->broker);
 }
 
-/* Give each leg its part of the count. */
+/* To start at the last N messages, divide N among the shards by the times of
+ * their newest batches. */
 static int
-share_last(struct mq_spanning *s, struct mq_error *e)
+divide_last_count(struct mq_spanning *s, struct mq_error *e)
 {
-	struct mq_buf stretches = { 0 };
+	struct mq_buf batches = { 0 };
 	uint64_t left = s->options.count;
 	int rc = 0;
 
@@ -195,19 +201,19 @@ share_last(struct mq_spanning *s, struct mq_error *e)
 		struct mq_leg *const leg = mq_span_leg(s, i);
 
 		if (mq_leg_is_up(leg))
-			rc = probe_last(leg, &stretches, e);
+			rc = probe_last(leg, &batches, e);
 		leg->options.count = 0;
 	}
-	mq_buf_sort(&stretches, sizeof(struct stretch), latest_first);
-	for (size_t i = 0; i < MQ_BUF_COUNT(&stretches, struct stretch); i++) {
-		const struct stretch *const stretch = &MQ_BUF_ITEMS(&stretches,
-		    struct stretch)[i];
-		const uint64_t count = mq_min(left, stretch->count);
+	mq_buf_sort(&batches, sizeof(struct tail_batch), latest_first);
+	for (size_t i = 0; i < MQ_BUF_COUNT(&batches, struct tail_batch); i++) {
+		const struct tail_batch *const tail_batch =
+		    &MQ_BUF_ITEMS(&batches, struct tail_batch)[i];
+		const uint64_t count = mq_min(left, tail_batch->count);
 
-		stretch->leg->options.count += count;
+		tail_batch->leg->options.count += count;
 		left -= count;
 	}
-	mq_buf_free(&stretches);
+	mq_buf_free(&batches);
 	return rc;
 }
 
@@ -217,7 +223,7 @@ mq_span_place(struct mq_spanning *s, struct mq_error *e)
 	const int64_t now_us = mq_clock_wall_us();
 	int rc = 0;
 
-	if (!s->options.follow && share_topics(s, e) == -1)
+	if (!s->options.follow && assign_topics(s, e) == -1)
 		return -1;
 	if (mq_span_width(s) < 2 || s->options.start == MQ_START_OLDEST)
 		return 0;
@@ -225,8 +231,9 @@ mq_span_place(struct mq_spanning *s, struct mq_error *e)
 		rc = resume_group(s, e);
 	if (rc != 0 || s->options.start != MQ_START_LAST)
 		return rc == -1 ? -1 : 0;
-	/* Or it would skip what is stored between its return and our next try.
-	 */
+	/* A shard that is down starts at the present time.  Otherwise it would
+	 * skip the messages stored between its recovery and our next
+	 * attempt. */
 	for (size_t i = 0; i < mq_span_width(s); i++) {
 		struct mq_leg *const leg = mq_span_leg(s, i);
 
@@ -235,5 +242,5 @@ mq_span_place(struct mq_spanning *s, struct mq_error *e)
 			leg->options.since_us = now_us;
 		}
 	}
-	return s->options.count > 0 ? share_last(s, e) : 0;
+	return s->options.count > 0 ? divide_last_count(s, e) : 0;
 }

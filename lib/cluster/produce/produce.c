@@ -1,6 +1,7 @@
-/* Producing to a cluster.  Each lane is a remote producer that runs ahead of
- * its acknowledgements.  The placement is changed only once every lane has had
- * all its answers, and what was refused goes first, so no key is overtaken. */
+/* Producing to a cluster.  Each shard is a remote producer that keeps sending
+ * without waiting for acknowledgements.  The producer switches to a new
+ * placement only after every shard has had all its replies, and then resends
+ * the refused messages first, so messages with the same key stay in order. */
 #include <errno.h>
 #include <stdlib.h>
 
@@ -12,10 +13,12 @@
 #include "cluster/consume/consumer.h"
 #include "cluster/produce/router.h"
 
-#define BATCH_BYTES (2 * MQ_FRAME_TARGET) /* until a broker says otherwise */
-#define MESSAGE_BYTES 8			  /* beside its body, as a rule */
-#define BATCHES_MAX 8			  /* gathered over all lanes */
-#define STRETCHES_MAX (16 * MQ_MIB)	  /* bytes, behind a slow lane */
+#define BATCH_BYTES (2 * MQ_FRAME_TARGET) /* until a broker gives its own */
+#define MESSAGE_BYTES 8			  /* typical overhead of a message */
+#define BATCHES_MAX 8 /* limit on batches buffered over all shards */
+
+/* Limit on the bytes of runs that pile up behind a slow shard. */
+#define RUNS_MAX (16 * MQ_MIB)
 
 static const struct mq_message keyless;
 
@@ -26,7 +29,7 @@ router_of(struct mq_producer *producer)
 }
 
 static int
-collect(struct mq_router *p, struct mq_error *e)
+collect_acks(struct mq_router *p, struct mq_error *e)
 {
 	const uint64_t before = p->tally.status.acknowledged;
 	const int rc = mq_lanes_collect(p->lanes, &p->tally, e);
@@ -36,16 +39,17 @@ collect(struct mq_router *p, struct mq_error *e)
 	return rc;
 }
 
-/* The other lanes finish, so that as long a prefix as may be is stored. */
+/* Clean up after a failure and return -1.  The other shards finish sending
+ * first, so that as long a prefix of the input as possible is stored. */
 static int
-give_up(struct mq_router *p)
+fail_producer(struct mq_router *p)
 {
 	struct mq_producer_status *const status = &p->tally.status;
-	struct mq_error later; /* the counts tell of it */
+	struct mq_error later; /* the counts reflect this failure */
 
 	if (!mq_router_is_pinned(p))
 		(void)mq_lanes_send(p->lanes, &later);
-	(void)collect(p, &later);
+	(void)collect_acks(p, &later);
 	mq_lanes_measure(p->lanes, &p->tally);
 	if (p->tally.reach > status->acknowledged)
 		status->uncertain = p->tally.reach - status->acknowledged;
@@ -56,7 +60,7 @@ give_up(struct mq_router *p)
 }
 
 static void
-take_limits(struct mq_router *p, const struct mq_lane *lane)
+copy_limits(struct mq_router *p, const struct mq_lane *lane)
 {
 	const struct mq_producer_status *const own = &lane->sender->status;
 
@@ -66,7 +70,8 @@ take_limits(struct mq_router *p, const struct mq_lane *lane)
 	p->tally.status.placement = own->placement;
 }
 
-/* Has its broker refused something, or told of a later placement? */
+/* Has the shard's broker refused messages as misplaced, or reported a newer
+ * placement? */
 static bool
 is_stale(const struct mq_router *p, const struct mq_lane *lane)
 {
@@ -84,7 +89,7 @@ any_stale(const struct mq_router *p)
 	return false;
 }
 
-/* The reason of the first lane that has been refused; NULL for none. */
+/* Return the error of the first shard that had messages refused, or NULL. */
 static const struct mq_error *
 refusal_of(const struct mq_lanes *lanes)
 {
@@ -98,30 +103,33 @@ refusal_of(const struct mq_lanes *lanes)
 }
 
 static int
-finish_lanes(struct mq_router *p, struct mq_error *e)
+finish_shards(struct mq_router *p, struct mq_error *e)
 {
 	p->turn = NULL;
 	p->gathered = 0;
-	return mq_lanes_send(p->lanes, e) == -1 ? -1 : collect(p, e);
+	return mq_lanes_send(p->lanes, e) == -1 ? -1 : collect_acks(p, e);
 }
 
-/* Returns 1 if the placement has to be read again. */
+/* Send what the shards have buffered.  Returns 1 if the placement must be read
+ * again. */
 static int
 end_batch(struct mq_router *p, struct mq_error *e)
 {
 	p->turn = NULL;
 	p->gathered = 0;
-	if (p->options.keep_ids || p->lanes->stretches.size > STRETCHES_MAX ?
-		finish_lanes(p, e) == -1 :
-		mq_lanes_push(p->lanes, e) == -1 || collect(p, e) == -1)
+	if (p->options.keep_ids || p->lanes->stretches.size > RUNS_MAX ?
+		finish_shards(p, e) == -1 :
+		mq_lanes_push(p->lanes, e) == -1 || collect_acks(p, e) == -1)
 		return -1;
 	return any_stale(p);
 }
 
-/* The same.  With several lanes, one that gets little must not keep it long. */
+/* Give a message to a shard.  Returns 1 if the placement must be read again.
+ * With several shards, all are sent after a batch's worth of input, so that a
+ * rarely used shard does not sit on its messages. */
 static int
-put(struct mq_router *p, struct mq_lane *lane, const struct mq_message *message,
-    struct mq_error *e)
+put_message(struct mq_router *p, struct mq_lane *lane,
+    const struct mq_message *message, struct mq_error *e)
 {
 	const uint32_t count = p->lanes->count;
 
@@ -129,8 +137,8 @@ put(struct mq_router *p, struct mq_lane *lane, const struct mq_message *message,
 	if (mq_remote_produce(mq_lane_producer(lane), message, e) == -1)
 		return mq_lane_fail(lane, e);
 	if (lane->sender->status.acknowledged != lane->acknowledged) {
-		take_limits(p, lane);
-		if (collect(p, e) == -1)
+		copy_limits(p, lane);
+		if (collect_acks(p, e) == -1)
 			return -1;
 	}
 	if (count > 1 &&
@@ -152,10 +160,11 @@ replay_one(struct mq_router *p, struct mq_lane *from, struct mq_error *e)
 	while ((lane = mq_router_choose(p, &message, e)) == NULL)
 		if (e->code != MQ_MISPLACED || !mq_router_pause(p))
 			return -1;
-	return put(p, lane, &message, e) == -1 ? -1 : 0;
+	return put_message(p, lane, &message, e) == -1 ? -1 : 0;
 }
 
-/* Give the router's lanes all that the old ones had left, in its order. */
+/* Move the messages left in the old shards to the current ones, in their
+ * original order. */
 static int
 replay(struct mq_router *p, struct mq_lanes *old, struct mq_error *e)
 {
@@ -172,7 +181,7 @@ replay(struct mq_router *p, struct mq_lanes *old, struct mq_error *e)
 }
 
 static int
-change_lanes(struct mq_router *p, struct mq_error *e)
+replace_shards(struct mq_router *p, struct mq_error *e)
 {
 	struct mq_lanes *const old = p->lanes;
 	const bool refused = refusal_of(old) != NULL;
@@ -187,7 +196,8 @@ change_lanes(struct mq_router *p, struct mq_error *e)
 	}
 	if (lanes == NULL)
 		return -1;
-	/* The group that told of it may be down by now. */
+	/* Remember the newest version that any shard reported, since that
+	 * broker group may be down by now. */
 	for (uint32_t i = 0; i < old->count; i++)
 		if (old->all[i].sender != NULL)
 			p->version = mq_max(p->version,
@@ -199,16 +209,16 @@ change_lanes(struct mq_router *p, struct mq_error *e)
 	return rc;
 }
 
-/* Read the placement again, until all that was pending is stored. */
+/* Read the placement and resend, until every pending message is stored. */
 static int
 reroute(struct mq_router *p, struct mq_error *e)
 {
 	const struct mq_error *refusal;
 
-	if (finish_lanes(p, e) == -1)
+	if (finish_shards(p, e) == -1)
 		return -1;
 	do {
-		if (change_lanes(p, e) == -1 || finish_lanes(p, e) == -1)
+		if (replace_shards(p, e) == -1 || finish_shards(p, e) == -1)
 			return -1;
 		if ((refusal = refusal_of(p->lanes)) == NULL)
 			return 0;
@@ -218,7 +228,7 @@ reroute(struct mq_router *p, struct mq_error *e)
 }
 
 static struct mq_lane *
-choose(struct mq_router *p, const struct mq_message *message,
+choose_shard(struct mq_router *p, const struct mq_message *message,
     struct mq_error *e)
 {
 	struct mq_lane *lane;
@@ -230,11 +240,13 @@ choose(struct mq_router *p, const struct mq_message *message,
 	return lane;
 }
 
-/* After what returned rc, as put does. */
+/* Finish a call whose last step returned rc: on 1 reroute, and on -1 clean
+ * up. */
 static int
-conclude(struct mq_router *p, int rc, struct mq_error *e)
+finish_call(struct mq_router *p, int rc, struct mq_error *e)
 {
-	return rc == -1 || (rc == 1 && reroute(p, e) == -1) ? give_up(p) : 0;
+	return rc == -1 || (rc == 1 && reroute(p, e) == -1) ? fail_producer(p) :
+							      0;
 }
 
 int
@@ -242,17 +254,17 @@ mq_cluster_producer_send(struct mq_producer *producer, struct mq_error *e)
 {
 	struct mq_router *const p = router_of(producer);
 
-	return conclude(p, finish_lanes(p, e) == -1 ? -1 : any_stale(p), e);
+	return finish_call(p, finish_shards(p, e) == -1 ? -1 : any_stale(p), e);
 }
 
-/* For a request that any lane can make. */
+/* Return a shard for a request that any shard can make, or NULL on failure. */
 static struct mq_lane *
-any_lane(struct mq_router *p, struct mq_error *e)
+any_shard(struct mq_router *p, struct mq_error *e)
 {
-	struct mq_lane *const lane = choose(p, &keyless, e);
+	struct mq_lane *const lane = choose_shard(p, &keyless, e);
 
 	if (lane == NULL)
-		(void)give_up(p);
+		(void)fail_producer(p);
 	return lane;
 }
 
@@ -263,11 +275,11 @@ mq_cluster_producer_refresh(struct mq_producer *producer, struct mq_error *e)
 	struct mq_lane *lane;
 
 	if (mq_cluster_producer_send(producer, e) == -1 ||
-	    (lane = any_lane(p, e)) == NULL)
+	    (lane = any_shard(p, e)) == NULL)
 		return -1;
 	if (mq_producer_refresh(mq_lane_producer(lane), e) == -1)
-		return conclude(p, mq_lane_fail(lane, e), e);
-	take_limits(p, lane);
+		return finish_call(p, mq_lane_fail(lane, e), e);
+	copy_limits(p, lane);
 	return 0;
 }
 
@@ -279,7 +291,8 @@ is_small(const struct mq_router *p, const struct mq_message *m)
 	    MQ_KEY_MAX;
 }
 
-/* Nothing is asked unless the message is past the limit as last heard. */
+/* Validate a message.  If it fails, ask the broker for the current size limit
+ * and check again, since the limit may have been raised. */
 static int
 check_message(struct mq_router *p, const struct mq_message *message,
     struct mq_error *e)
@@ -301,21 +314,23 @@ mq_cluster_produce(struct mq_producer *producer,
 
 	if (!is_small(p, message) && check_message(p, message, e) == -1)
 		return -1;
-	/* Without brokers, a topic is to cost what it does on one server. */
+	/* Fast path: a topic with no placement should cost no more than it does
+	 * on a single server. */
 	if (p->version == 0 && p->lanes->all[0].sender != NULL)
 		lane = &p->lanes->all[0];
-	else if ((lane = choose(p, message, e)) == NULL)
-		return give_up(p);
+	else if ((lane = choose_shard(p, message, e)) == NULL)
+		return fail_producer(p);
 	p->tally.status.pending++;
-	return conclude(p, put(p, lane, message, e), e);
+	return finish_call(p, put_message(p, lane, message, e), e);
 }
 
-/* Returns as put does. */
+/* Give the lines to one shard.  Returns 1 if the placement must be read
+ * again. */
 static int
 put_lines(struct mq_router *p, struct mq_bytes text, uint8_t delimiter,
     const struct mq_message *shared, struct mq_error *e)
 {
-	struct mq_lane *const lane = choose(p, shared, e);
+	struct mq_lane *const lane = choose_shard(p, shared, e);
 	uint64_t count;
 	int rc;
 
@@ -331,8 +346,8 @@ put_lines(struct mq_router *p, struct mq_bytes text, uint8_t delimiter,
 	p->turn = NULL;
 	if (rc == -1)
 		return mq_lane_fail(lane, e);
-	take_limits(p, lane);
-	return collect(p, e) == -1 ? -1 : any_stale(p);
+	copy_limits(p, lane);
+	return collect_acks(p, e) == -1 ? -1 : any_stale(p);
 }
 
 int
@@ -351,7 +366,8 @@ mq_cluster_produce_lines(struct mq_producer *producer, struct mq_bytes text,
 	if (allowed.size < text.size)
 		allowed = mq_lines_within(text, delimiter, *max);
 	if (allowed.size > 0 &&
-	    conclude(p, put_lines(p, allowed, delimiter, shared, e), e) == -1)
+	    finish_call(p, put_lines(p, allowed, delimiter, shared, e), e) ==
+		-1)
 		return -1;
 	if (allowed.size == text.size)
 		return 0;
@@ -370,10 +386,10 @@ mq_cluster_producer_seal(struct mq_producer *producer, struct mq_error *e)
 		return -1;
 	if (p->options.transaction == NULL)
 		return 0;
-	if ((lane = any_lane(p, e)) == NULL)
+	if ((lane = any_shard(p, e)) == NULL)
 		return -1;
 	return mq_producer_seal(mq_lane_producer(lane), e) == -1 ?
-	    conclude(p, mq_lane_fail(lane, e), e) :
+	    finish_call(p, mq_lane_fail(lane, e), e) :
 	    0;
 }
 
@@ -382,20 +398,20 @@ mq_cluster_producer_commit(struct mq_producer *producer,
     struct mq_consumer *consumer, struct mq_error *e)
 {
 	struct mq_router *const p = router_of(producer);
-	struct mq_lane *const lane = any_lane(p, e);
+	struct mq_lane *const lane = any_shard(p, e);
 	struct mq_consumer *inner;
 	struct mq_part *part;
 
 	if (lane == NULL)
 		return -1;
 	if (mq_span_sole(consumer, &part, &inner, e) == -1)
-		return give_up(p);
+		return fail_producer(p);
 	if (part != lane->part)
-		return conclude(p, mq_router_straddles(p, part, lane->part, e),
-		    e);
+		return finish_call(p,
+		    mq_router_straddles(p, part, lane->part, e), e);
 	if (mq_producer_commit(mq_lane_producer(lane), inner, e) == -1)
-		return conclude(p, mq_lane_fail(lane, e), e);
-	return collect(p, e);
+		return finish_call(p, mq_lane_fail(lane, e), e);
+	return collect_acks(p, e);
 }
 
 size_t
@@ -427,10 +443,10 @@ mq_cluster_producer_close(struct mq_producer *producer)
 	free(p);
 }
 
-/* A lane that every message will take is opened at once, which creates the
- * topic. */
+/* Create the shards.  If every message will go to the same shard, open that one
+ * now, which creates the topic. */
 static int
-start(struct mq_router *p, struct mq_error *e)
+start_producer(struct mq_router *p, struct mq_error *e)
 {
 	struct mq_lane *lane;
 
@@ -442,9 +458,9 @@ start(struct mq_router *p, struct mq_error *e)
 		    mq_router_straddles(p, p->lanes->all[0].part,
 			p->lanes->all[1].part, e) :
 		    0;
-	if ((lane = choose(p, &keyless, e)) == NULL)
+	if ((lane = choose_shard(p, &keyless, e)) == NULL)
 		return -1;
-	take_limits(p, lane);
+	copy_limits(p, lane);
 	return is_stale(p, lane) ? reroute(p, e) : 0;
 }
 
@@ -465,15 +481,16 @@ mq_cluster_producer_open(struct mq *mq,
 	p->options = *options;
 	p->tally.dropped = options->dropped;
 	p->tally.status.batch_bytes = BATCH_BYTES;
-	/* Producers that start a transaction together should meet. */
+	/* Producers that start the same transaction at once should choose the
+	 * same broker group. */
 	p->rotor = options->transaction != NULL ?
 	    mq_checksum(0, mq_bytes_of(options->transaction)) :
 	    arc4random();
-	if (start(p, e) == -1) {
+	if (start_producer(p, e) == -1) {
 		mq_cluster_producer_close((struct mq_producer *)(void *)p);
 		return -1;
 	}
-	p->deadline_us = 0; /* it may be long before the first message */
+	p->deadline_us = 0; /* the first message may come much later */
 	*opened = (struct mq_producer *)(void *)p;
 	return 0;
 }

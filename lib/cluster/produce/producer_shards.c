@@ -31,7 +31,7 @@ mq_lanes_new(struct mq_cluster *c, const char *brokers, uint32_t queues,
 }
 
 static void
-reset(struct mq_lane *lane, bool keep_sender)
+reset_shard(struct mq_lane *lane, bool keep_sender)
 {
 	mq_buf_free(&lane->ids);
 	mq_buf_free(&lane->dropped);
@@ -48,8 +48,8 @@ void
 mq_lanes_reset(struct mq_lanes *lanes, bool keep_senders)
 {
 	for (uint32_t i = 0; i < lanes->count; i++)
-		reset(&lanes->all[i], keep_senders);
-	reset(&lanes->carried, true);
+		reset_shard(&lanes->all[i], keep_senders);
+	reset_shard(&lanes->carried, true);
 	mq_buf_free(&lanes->stretches);
 }
 
@@ -61,10 +61,11 @@ mq_lanes_free(struct mq_lanes *lanes)
 	free(lanes);
 }
 
-/* Take up to count of those that wait, and add their ids if it has any.
- * dropped may be NULL. */
+/* Remove up to count of the shard's stored but unreported messages, and append
+ * their ids, if it keeps any. dropped may be NULL.  Returns how many were
+ * removed. */
 static uint64_t
-take_waiting(struct mq_lane *lane, uint64_t count, struct mq_buf *ids,
+remove_waiting(struct mq_lane *lane, uint64_t count, struct mq_buf *ids,
     struct mq_buf *dropped)
 {
 	const uint64_t taken = mq_min(count, lane->waiting);
@@ -86,7 +87,7 @@ take_waiting(struct mq_lane *lane, uint64_t count, struct mq_buf *ids,
 }
 
 static void
-take_news(struct mq_lane *lane, struct mq_producer_status *whole)
+read_acks(struct mq_lane *lane, struct mq_producer_status *total)
 {
 	const struct mq_producer_status *const status = &lane->sender->status;
 	const struct mq_id *ids;
@@ -98,7 +99,7 @@ take_news(struct mq_lane *lane, struct mq_producer_status *whole)
 	if (count > 0)
 		mq_buf_add(&lane->ids, ids, count * sizeof(*ids));
 	lane->waiting += status->acknowledged - lane->acknowledged;
-	whole->duplicates += status->duplicates - lane->duplicates;
+	total->duplicates += status->duplicates - lane->duplicates;
 	lane->acknowledged = status->acknowledged;
 	lane->duplicates = status->duplicates;
 }
@@ -115,9 +116,9 @@ mq_lanes_collect(struct mq_lanes *lanes, struct mq_tally *tally,
 		return -1;
 	for (uint32_t i = 0; i < lanes->count; i++)
 		if (lanes->all[i].sender != NULL)
-			take_news(&lanes->all[i], &tally->status);
+			read_acks(&lanes->all[i], &tally->status);
 	for (; done < MQ_BUF_COUNT(&lanes->stretches, *all); done++) {
-		const uint64_t taken = take_waiting(all[done].lane,
+		const uint64_t taken = remove_waiting(all[done].lane,
 		    all[done].count, &tally->ids, tally->dropped);
 
 		tally->status.acknowledged += taken;
@@ -134,7 +135,7 @@ mq_lanes_collect(struct mq_lanes *lanes, struct mq_tally *tally,
 uint64_t
 mq_lanes_carry(struct mq_lanes *to, struct mq_lane *lane, uint64_t count)
 {
-	const uint64_t taken = take_waiting(lane, count, &to->carried.ids,
+	const uint64_t taken = remove_waiting(lane, count, &to->carried.ids,
 	    &to->carried.dropped);
 
 	to->carried.waiting += taken;
@@ -142,9 +143,9 @@ mq_lanes_carry(struct mq_lanes *to, struct mq_lane *lane, uint64_t count)
 	return taken;
 }
 
-/* How many of its uncounted messages are stored, or may be. */
+/* How many of the shard's unreported messages are stored, or may be? */
 static uint64_t
-at_most(const struct mq_lane *lane)
+possibly_stored(const struct mq_lane *lane)
 {
 	const struct mq_sender *const sender = lane->sender;
 
@@ -155,12 +156,13 @@ at_most(const struct mq_lane *lane)
 }
 
 static void
-measure(const struct mq_lanes *lanes, const struct mq_lane *lane,
+extend_reach(const struct mq_lanes *lanes, const struct mq_lane *lane,
     struct mq_tally *tally)
 {
 	const struct mq_stretch *const all = MQ_BUF_ITEMS(&lanes->stretches,
 	    struct mq_stretch);
-	uint64_t before = tally->status.acknowledged, left = at_most(lane);
+	uint64_t before = tally->status.acknowledged,
+		 left = possibly_stored(lane);
 
 	for (size_t i = 0;
 	     left > 0 && i < MQ_BUF_COUNT(&lanes->stretches, *all);
@@ -176,9 +178,9 @@ measure(const struct mq_lanes *lanes, const struct mq_lane *lane,
 void
 mq_lanes_measure(const struct mq_lanes *lanes, struct mq_tally *tally)
 {
-	measure(lanes, &lanes->carried, tally);
+	extend_reach(lanes, &lanes->carried, tally);
 	for (uint32_t i = 0; i < lanes->count; i++)
-		measure(lanes, &lanes->all[i], tally);
+		extend_reach(lanes, &lanes->all[i], tally);
 }
 
 int

@@ -1,7 +1,7 @@
-/* A cluster's producer has a lane to each broker group of its topic.  Each lane
- * acknowledges in its own order; the stretches record how they were
- * interleaved, so that what is acknowledged to the caller is always a prefix of
- * its input. */
+/* A cluster producer has a shard, which wraps a remote producer, for each
+ * broker group of its topic.  The shards are acknowledged independently.  A
+ * list of runs records how the input was interleaved among them, so that the
+ * caller is only ever told of a prefix of its input. */
 #ifndef MQ_CLUSTER_PRODUCE_PRODUCER_SHARDS_H
 #define MQ_CLUSTER_PRODUCE_PRODUCER_SHARDS_H
 
@@ -10,39 +10,50 @@
 
 struct mq_lane {
 	struct mq_part *part;
-	struct mq_sender *sender; /* NULL until it is needed */
+	struct mq_sender *sender; /* NULL until first used */
 	bool takes_keyless;	  /* it has a queue that is open */
 	bool failed;
-	int64_t retry_us; /* it was down, and is left alone until then */
+	int64_t retry_us; /* when a shard that was down may be tried again */
 
-	/* Messages that are stored, and have not been counted to the caller. */
+	/* Messages that are stored but not yet reported to the caller. */
 	uint64_t waiting;
 	struct mq_buf ids;
-	struct mq_buf dropped; /* a bool for each id, if the caller asks */
+
+	/* A bool for each id, if the caller wants them. */
+	struct mq_buf dropped;
+
 	size_t ids_at, dropped_at;
-	uint64_t acknowledged, duplicates; /* as last taken from the sender */
+
+	/* The sender's counts when last read. */
+	uint64_t acknowledged, duplicates;
 };
 
-/* So many consecutive messages went by one lane. */
+/* A run of consecutive messages that went to one shard. */
 struct mq_stretch {
 	struct mq_lane *lane;
 	uint64_t count;
 };
 
-/* Queue q goes by lane q % count. */
+/* Queue q belongs to shard q % count. */
 struct mq_lanes {
 	uint32_t queues, count;
 	struct mq_buf stretches;
-	struct mq_lane carried; /* what earlier lanes have stored */
+
+	/* A pseudo-shard for messages stored under an earlier placement and not
+	 * yet reported. */
+	struct mq_lane carried;
+
 	struct mq_lane all[];
 };
 
-/* What the caller sees. */
+/* The producer's results as the caller sees them, over all shards. */
 struct mq_tally {
 	struct mq_producer_status status;
 	struct mq_buf ids;
 	struct mq_buf *dropped; /* the caller's, or NULL */
-	uint64_t reach; /* no message past so many can have been stored */
+
+	/* At most this many messages of the input can have been stored. */
+	uint64_t reach;
 };
 
 static inline struct mq_producer *
@@ -51,11 +62,13 @@ mq_lane_producer(const struct mq_lane *lane)
 	return (struct mq_producer *)(void *)lane->sender;
 }
 
-/* NULL on failure.  Freeing closes the senders. */
+/* Create a shard for each of the brokers; NULL on failure.  Freeing the shards
+ * closes their senders. */
 struct mq_lanes *mq_lanes_new(struct mq_cluster *c, const char *brokers,
     uint32_t queues, struct mq_error *e);
 void mq_lanes_free(struct mq_lanes *lanes);
 
+/* Record that the next count messages of the input went to this shard. */
 static inline void
 mq_lanes_note(struct mq_lanes *lanes, struct mq_lane *lane, uint64_t count)
 {
@@ -70,26 +83,30 @@ mq_lanes_note(struct mq_lanes *lanes, struct mq_lane *lane, uint64_t count)
 		    &(struct mq_stretch){ lane, count }, sizeof(*all));
 }
 
-/* Take what the lanes have acknowledged, and pass on as much as is in order. */
+/* Read the shards' acknowledgements, and add to the totals as many as extend
+ * the acknowledged prefix of the input. */
 int mq_lanes_collect(struct mq_lanes *lanes, struct mq_tally *tally,
     struct mq_error *e);
 
-/* Of the lane's next so many, carry those that are stored over to other lanes,
- * and return how many. */
+/* Of an old shard's next count messages, move those that are already stored to
+ * the new set of shards.  Returns how many were moved. */
 uint64_t mq_lanes_carry(struct mq_lanes *to, struct mq_lane *lane,
     uint64_t count);
 
-/* After collecting: raise the tally's reach to what these may have stored. */
+/* After collecting, raise the totals' reach to cover every message that these
+ * shards may have stored. */
 void mq_lanes_measure(const struct mq_lanes *lanes, struct mq_tally *tally);
 
-/* Send what each has gathered; the second also waits for it all. */
+/* Send what each shard has buffered.  mq_lanes_send also waits for the
+ * replies. */
 int mq_lanes_push(struct mq_lanes *lanes, struct mq_error *e);
 int mq_lanes_send(struct mq_lanes *lanes, struct mq_error *e);
 
-/* After *e from its sender.  Returns -1. */
+/* Mark the shard as failed, after its sender has returned *e.  Returns -1. */
 int mq_lane_fail(struct mq_lane *lane, struct mq_error *e);
 
-/* Forget all that is not acknowledged, and unless kept close the senders. */
+/* Forget all unacknowledged messages, and close the senders unless keep_senders
+ * is set. */
 void mq_lanes_reset(struct mq_lanes *lanes, bool keep_senders);
 
 #endif

@@ -1,4 +1,4 @@
-/* Which broker group a producer's message goes to. */
+/* Choosing the broker group for each message of a producer. */
 #include <errno.h>
 
 #include "base/checksum.h"
@@ -37,7 +37,8 @@ mq_router_straddles(const struct mq_router *p, const struct mq_part *one,
 	    name != NULL ? name : "", one->broker, other->broker, one->broker);
 }
 
-/* If a group that is down has the transaction, its commit is refused. */
+/* Broker groups that are down are ignored.  If one of them has a part of the
+ * transaction, the commit will be refused later. */
 int
 mq_router_pin(struct mq_router *p, struct mq_error *e)
 {
@@ -95,7 +96,8 @@ map_placed(struct mq_router *p, struct mq_error *e)
 	return lanes;
 }
 
-/* The topic is created there if need be. */
+/* Create the single shard of a topic that has no placement.  Opening the shard
+ * creates the topic if necessary. */
 static struct mq_lanes *
 map_plain(struct mq_router *p, struct mq_error *e)
 {
@@ -114,9 +116,10 @@ map_plain(struct mq_router *p, struct mq_error *e)
 	return lanes;
 }
 
-/* Returns 1, with the reason, if it is too early to send anything. */
+/* Find the topic's placement.  Returns 1, with the reason in *e, if nothing can
+ * be sent yet. */
 static int
-look(struct mq_router *p, bool refused, struct mq_error *e)
+find_placement(struct mq_router *p, bool refused, struct mq_error *e)
 {
 	const struct mq_placement *const placement =
 	    &p->where.settings.placement;
@@ -139,9 +142,11 @@ mq_router_map(struct mq_router *p, bool refused, struct mq_error *e)
 {
 	int rc = 0;
 
-	/* With one group there is nothing to ask until that says otherwise. */
+	/* With only one broker group, skip the lookup until that group reports
+	 * a placement. */
 	if (p->lanes != NULL || mq_routes_count(p->cluster->routes) != 1)
-		while ((rc = look(p, refused, e)) == 1 && mq_router_pause(p))
+		while ((rc = find_placement(p, refused, e)) == 1 &&
+		    mq_router_pause(p))
 			continue;
 	if (rc != 0)
 		return NULL;
@@ -163,7 +168,8 @@ mq_router_need_open(const struct mq_router *p, const struct mq_lanes *lanes,
 	return -1;
 }
 
-/* Opening would create the topic, with no placement. */
+/* Check that the broker group has its copy of a placed topic.  Otherwise
+ * opening a producer would create the topic there, with no placement. */
 static int
 check_copy(struct mq_router *p, struct mq_part *part, struct mq_error *e)
 {
@@ -180,7 +186,7 @@ check_copy(struct mq_router *p, struct mq_part *part, struct mq_error *e)
 }
 
 static struct mq_lane *
-open_lane(struct mq_router *p, struct mq_lane *lane, struct mq_error *e)
+open_shard(struct mq_router *p, struct mq_lane *lane, struct mq_error *e)
 {
 	struct mq_producer_options options = p->options;
 	struct mq_producer *producer;
@@ -206,20 +212,22 @@ open_lane(struct mq_router *p, struct mq_lane *lane, struct mq_error *e)
 	return lane;
 }
 
-/* Returns 1 if it can take a batch now, or 0 with the reason. */
+/* Try to open a shard.  Returns 1 if it can take a batch now, or 0 with the
+ * reason in *e if its broker group is down. */
 static int
-offer(struct mq_router *p, struct mq_lane *lane, struct mq_error *e)
+try_shard(struct mq_router *p, struct mq_lane *lane, struct mq_error *e)
 {
 	if (mq_part_try(p->cluster, lane->part, e) == 0 &&
-	    open_lane(p, lane, e) != NULL)
+	    open_shard(p, lane, e) != NULL)
 		return 1;
 	lane->retry_us = mq_clock_steady_us() + RETRY_US;
 	return e->code == EHOSTDOWN ? 0 : -1;
 }
 
-/* Offer the batch to each in turn, or to each that seems to be up. */
+/* Try the shards in rotation until one can take a batch, and return 1 with it
+ * in *chosen.  With only_live, skip those that seem to be down. */
 static int
-go_round(struct mq_router *p, bool choosy, struct mq_lane **taker,
+try_shards(struct mq_router *p, bool only_live, struct mq_lane **chosen,
     struct mq_error *e)
 {
 	const int64_t now_us = mq_clock_steady_us();
@@ -230,24 +238,24 @@ go_round(struct mq_router *p, bool choosy, struct mq_lane **taker,
 		    &p->lanes->all[p->rotor++ % p->lanes->count];
 
 		if (lane->takes_keyless &&
-		    (!choosy ||
+		    (!only_live ||
 			(lane->retry_us <= now_us &&
 			    mq_part_is_live(p->cluster, lane->part))))
-			rc = offer(p, *taker = lane, e);
+			rc = try_shard(p, *chosen = lane, e);
 	}
 	return rc;
 }
 
 static struct mq_lane *
-take_turn(struct mq_router *p, struct mq_error *e)
+next_in_rotation(struct mq_router *p, struct mq_error *e)
 {
 	struct mq_lane *lane = NULL;
 	int rc;
 
 	if (mq_router_need_open(p, p->lanes, e) == -1)
 		return NULL;
-	if ((rc = go_round(p, true, &lane, e)) == 0)
-		while ((rc = go_round(p, false, &lane, e)) == 0 &&
+	if ((rc = try_shards(p, true, &lane, e)) == 0)
+		while ((rc = try_shards(p, false, &lane, e)) == 0 &&
 		    mq_router_pause(p))
 			continue;
 	return rc == 1 ? lane : NULL;
@@ -259,16 +267,17 @@ choose_keyless(struct mq_router *p, struct mq_error *e)
 	struct mq_lanes *const lanes = p->lanes;
 
 	if (lanes->count == 1 && lanes->all[0].takes_keyless)
-		return open_lane(p, &lanes->all[0], e);
+		return open_shard(p, &lanes->all[0], e);
 	if (p->pin == NULL)
-		return take_turn(p, e);
+		return next_in_rotation(p, e);
 	for (uint32_t i = 0; i < lanes->count; i++)
 		if (lanes->all[i].part == p->pin)
-			return open_lane(p, &lanes->all[i], e);
-	return open_lane(p, &lanes->all[0], e);
+			return open_shard(p, &lanes->all[i], e);
+	return open_shard(p, &lanes->all[0], e);
 }
 
-/* Unique ids stand in for keys, so that duplicates meet. */
+/* A message without a key is routed by its unique id, so that duplicates reach
+ * the same broker group and are detected. */
 struct mq_lane *
 mq_router_choose(struct mq_router *p, const struct mq_message *message,
     struct mq_error *e)
@@ -285,8 +294,8 @@ mq_router_choose(struct mq_router *p, const struct mq_message *message,
 	}
 	p->keyed = true;
 	if (lanes->count == 1)
-		return open_lane(p, &lanes->all[0], e);
+		return open_shard(p, &lanes->all[0], e);
 	if (queue == MQ_ANY_QUEUE)
 		queue = mq_checksum(0, by) % lanes->queues;
-	return open_lane(p, &lanes->all[queue % lanes->count], e);
+	return open_shard(p, &lanes->all[queue % lanes->count], e);
 }

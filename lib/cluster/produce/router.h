@@ -1,5 +1,6 @@
-/* A cluster's producer.  router.c decides which lane a message takes, and
- * produce.c sends it, again if a broker group has refused it as misplaced. */
+/* A cluster's producer.  router.c chooses the shard for each message.
+ * produce.c sends the message, and resends it if a broker group refuses it as
+ * misplaced. */
 #ifndef MQ_CLUSTER_PRODUCE_ROUTER_H
 #define MQ_CLUSTER_PRODUCE_ROUTER_H
 
@@ -14,36 +15,48 @@ struct mq_router {
 
 	struct mq_whereabouts where;
 	struct mq_lanes *lanes;
-	uint64_t version;     /* the newest placement that it has heard of */
-	struct mq_part *pin;  /* of a transaction or a step, once it is known */
-	struct mq_lane *turn; /* for keyless messages, until the next batch */
-	uint32_t rotor;
-	size_t gathered; /* bytes since the lanes were last pushed */
-	bool keyed;	 /* a message has had no choice of lane */
+	uint64_t version; /* of the newest placement seen */
 
-	/* Of the waiting since a message was last acknowledged; 0 for none. */
+	/* The one broker group of a transaction or atomic step, once known. */
+	struct mq_part *pin;
+
+	/* Gets the keyless messages until the next batch. */
+	struct mq_lane *turn;
+
+	uint32_t rotor;
+	size_t gathered; /* bytes buffered since the shards last sent */
+
+	/* Some message was bound to a queue, by a key or an option. */
+	bool keyed;
+
+	/* The deadline and the current pause for retries.  The deadline is 0
+	 * until the first retry after an acknowledgement. */
 	int64_t deadline_us, pause_us;
 };
 
-/* All that it does must be in one log. */
+/* Must all of the producer's messages go to one broker group's log? */
 static inline bool
 mq_router_is_pinned(const struct mq_router *p)
 {
 	return p->options.transaction != NULL || p->options.atomic;
 }
 
-/* Sleep before another try; false if the time is up. */
+/* Sleep before a retry, with backoff.  Returns false once the timeout has
+ * passed. */
 bool mq_router_pause(struct mq_router *p);
 
-/* Set the pin, if what has gone before decides it. */
+/* Set p->pin if it is already determined: by where the transaction is open, or
+ * by where the topic that an atomic step reads is stored. */
 int mq_router_pin(struct mq_router *p, struct mq_error *e);
 
-/* Refuse, as the two groups cannot share one step. */
+/* Fail with a message that a transaction or atomic step cannot span these two
+ * broker groups. */
 int mq_router_straddles(const struct mq_router *p, const struct mq_part *one,
     const struct mq_part *other, struct mq_error *e);
 
-/* Make lanes for the topic's placement; NULL on failure.  After a refusal, it
- * first waits for a move to end, if that could be in the way. */
+/* Look up the topic's placement and create shards for it; NULL on failure.  If
+ * messages were refused and the producer uses keys, first wait for any move of
+ * the queues to finish. */
 struct mq_lanes *mq_router_map(struct mq_router *p, bool refused,
     struct mq_error *e);
 
@@ -51,8 +64,9 @@ struct mq_lanes *mq_router_map(struct mq_router *p, bool refused,
 int mq_router_need_open(const struct mq_router *p, const struct mq_lanes *lanes,
     struct mq_error *e);
 
-/* The lane for a message, with its sender; NULL on failure.  The code
- * MQ_MISPLACED means that a later placement may have one. */
+/* Return the shard for a message, with its sender open, or NULL on failure.
+ * The code MQ_MISPLACED means that a newer placement may have a shard for
+ * it. */
 struct mq_lane *mq_router_choose(struct mq_router *p,
     const struct mq_message *message, struct mq_error *e);
 

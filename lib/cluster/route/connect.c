@@ -1,6 +1,7 @@
-/* Leading a connection to a group's primary.  The routes only say where to try:
- * a node itself refuses the hello unless it takes writes, under a term at least
- * as high as any that is known.  So it is safe to try them all. */
+/* The primary finder: tells a remote store which node of a broker group to
+ * connect to.  The routes are only hints.  A node refuses the hello unless it
+ * accepts writes, in a term at least as high as any that the client knows, so
+ * it is safe to try every node. */
 #include <errno.h>
 #include <inttypes.h>
 #include <stdlib.h>
@@ -10,51 +11,59 @@
 #include "base/text.h"
 #include "cluster/route/routes_internal.h"
 
-/* Between questions to the name servers: with a link, and in search of one. */
+/* How often to ask the name servers while connected, and while looking for a
+ * primary. */
 #define WATCH_US (400 * MQ_MS)
 #define SEARCH_US (100 * MQ_MS)
 
-/* For the hello of a node that may well be frozen.  It may only be slow, so
- * this grows to twice what tries have taken. */
+/* How long to wait for the hello of a node that may be frozen.  The node may
+ * only be slow, so the limit grows by twice the time that an attempt has
+ * taken. */
 #define GUESS_US (250 * MQ_MS)
 #define GUESS_MAX_US (2 * MQ_SECOND)
-#define VOUCHED_US \
-	MQ_SECOND /* at least, for one that is heard as the primary */
 
-/* After a hurried try has failed, the rest is so many times what it took. */
-#define REST_FACTOR 8
-#define REST_MAX_US (4 * MQ_SECOND)
+/* The minimum wait for a node that the name servers report as the live
+ * primary. */
+#define LIVE_PRIMARY_US MQ_SECOND
 
-struct follower {
+/* After a hurried round of attempts fails, pause for this many times as long as
+ * the round took. */
+#define BACKOFF_FACTOR 8
+#define BACKOFF_MAX_US (4 * MQ_SECOND)
+
+struct finder {
 	struct mq_guide guide;
 	struct mq_routes *routes;
 	char broker[MQ_NAME_MAX + 1];
-	struct mq_lead lead; /* the last */
+	struct mq_lead lead; /* the node tried last */
 	bool connected, hurried;
 	int64_t tried_us;
-	int64_t round_us;	 /* spent in this round of the nodes */
-	struct mq_error failure; /* at the first node in order, if status */
+	int64_t round_us; /* time spent in this round of the nodes */
+
+	/* Why the preferred node failed; valid if status is not 0. */
+	struct mq_error failure;
+
 	bool first_in_order, last_in_order;
 };
 
-static struct follower *
-follower_of(struct mq_guide *guide)
+static struct finder *
+finder_of(struct mq_guide *guide)
 {
-	return (struct follower *)(void *)guide;
+	return (struct finder *)(void *)guide;
 }
 
 static struct mq_rest *
-rest_of(const struct follower *f)
+state_of(const struct finder *f)
 {
-	struct mq_rest *rest = MQ_BUF_ITEMS(&f->routes->rests, struct mq_rest);
+	struct mq_rest *state = MQ_BUF_ITEMS(&f->routes->rests, struct mq_rest);
 
-	while (strcmp(rest->broker, f->broker) != 0)
-		rest++;
-	return rest;
+	while (strcmp(state->broker, f->broker) != 0)
+		state++;
+	return state;
 }
 
 static struct mq_dossier *
-dossier_of(const struct follower *f)
+route_entry_of(const struct finder *f)
 {
 	struct mq_dossier *const dossier = mq_atlas_find(&f->routes->known,
 	    f->broker);
@@ -63,10 +72,11 @@ dossier_of(const struct follower *f)
 								       NULL;
 }
 
+/* How long to wait for the hello of the node that is about to be tried. */
 static int64_t
-patience_for(const struct follower *f, const struct mq_route *route)
+hello_timeout(const struct finder *f, const struct mq_route *route)
 {
-	const int64_t guess_us = rest_of(f)->guess_us;
+	const int64_t guess_us = state_of(f)->guess_us;
 
 	if (!mq_routes_are_fresh(f->routes))
 		return guess_us;
@@ -74,52 +84,54 @@ patience_for(const struct follower *f, const struct mq_route *route)
 		return f->hurried ? GUESS_US : guess_us;
 	if (!f->hurried)
 		return MQ_NEVER;
-	return guess_us > VOUCHED_US ? guess_us : VOUCHED_US;
+	return guess_us > LIVE_PRIMARY_US ? guess_us : LIVE_PRIMARY_US;
 }
 
+/* Choose the node to try next, taking the broker group's nodes in turn. */
 static int
-next(struct mq_guide *guide, bool hurried, struct mq_lead *lead,
+next_node(struct mq_guide *guide, bool hurried, struct mq_lead *lead,
     struct mq_error *e)
 {
-	struct follower *const f = follower_of(guide);
+	struct finder *const f = finder_of(guide);
 	struct mq_routes *const r = f->routes;
-	struct mq_rest *const rest = rest_of(f);
+	struct mq_rest *const state = state_of(f);
 	const struct mq_dossier *dossier;
 	size_t index;
 
-	if (f->connected || rest->turn > 0 || dossier_of(f) == NULL)
+	if (f->connected || state->turn > 0 || route_entry_of(f) == NULL)
 		(void)mq_routes_tend(r, hurried ? WATCH_US : SEARCH_US, true);
 	f->connected = false;
 	f->hurried = hurried;
 	f->tried_us = mq_clock_steady_us();
-	if ((dossier = dossier_of(f)) == NULL)
+	if ((dossier = route_entry_of(f)) == NULL)
 		return mq_refuse(e, EX_UNAVAILABLE,
 		    "no name server knows a node of it");
-	if (rest->digest != r->known_digest &&
+	if (state->digest != r->known_digest &&
 	    mq_route_is_live(&dossier->route)) {
-		rest->turn = 0;
-		rest->until_us = 0;
+		state->turn = 0;
+		state->until_us = 0;
 	}
-	if (hurried && f->tried_us < rest->until_us)
+	if (hurried && f->tried_us < state->until_us)
 		return mq_refuse(e, EX_UNAVAILABLE, "it has just been tried");
-	rest->digest = r->known_digest;
-	index = rest->turn++ % mq_node_count(&dossier->route);
+	state->digest = r->known_digest;
+	index = state->turn++ % mq_node_count(&dossier->route);
 	f->first_in_order = index == 0;
 	f->last_in_order = index + 1 == mq_node_count(&dossier->route);
 	f->lead = (struct mq_lead){ .store_id = dossier->route.store_id,
 		.term = dossier->term,
-		.patience_us = patience_for(f, &dossier->route) };
+		.patience_us = hello_timeout(f, &dossier->route) };
 	memcpy(f->lead.address, mq_node_at(&dossier->route, index)->address,
 	    sizeof(f->lead.address));
 	*lead = f->lead;
 	return 0;
 }
 
-/* What a node has said of itself stands in for a name server's word. */
+/* Record in the routes that the node just connected to is the primary.  Its own
+ * statement is used when the name servers are behind or unreachable. */
 static void
-note_primary(struct follower *f)
+record_primary(struct finder *f)
 {
-	struct mq_dossier *const dossier = dossier_of(f);
+	struct mq_dossier *const dossier = route_entry_of(f);
 	struct mq_node *node;
 
 	if (dossier == NULL || dossier->term > f->lead.term ||
@@ -138,27 +150,29 @@ note_primary(struct follower *f)
 	mq_routes_note(f->routes);
 }
 
-/* A round of the nodes stops at one that is slow, if a name server can be
- * counted on to tell of a better. */
+/* Record the result of an attempt.  Returns true if the next node should be
+ * tried at once.  After a slow failure the round stops if the name servers are
+ * answering, since they will report a better node. */
 static bool
-tried(struct mq_guide *guide, const struct mq_error *failure, uint64_t term)
+record_attempt(struct mq_guide *guide, const struct mq_error *failure,
+    uint64_t term)
 {
-	struct follower *const f = follower_of(guide);
-	struct mq_rest *const rest = rest_of(f);
+	struct finder *const f = finder_of(guide);
+	struct mq_rest *const state = state_of(f);
 	const int64_t now_us = mq_clock_steady_us();
 	const int64_t took_us = now_us - f->tried_us;
 
-	if (failure == NULL || 2 * took_us > rest->guess_us)
-		rest->guess_us = mq_sooner(GUESS_US + 2 * took_us,
+	if (failure == NULL || 2 * took_us > state->guess_us)
+		state->guess_us = mq_sooner(GUESS_US + 2 * took_us,
 		    GUESS_MAX_US);
 	if (failure == NULL) {
 		f->connected = true;
 		f->failure.status = 0;
 		f->lead.term = term;
 		f->round_us = 0;
-		rest->turn = 0;
-		rest->until_us = 0;
-		note_primary(f);
+		state->turn = 0;
+		state->until_us = 0;
+		record_primary(f);
 		return false;
 	}
 	if (f->first_in_order)
@@ -168,23 +182,25 @@ tried(struct mq_guide *guide, const struct mq_error *failure, uint64_t term)
 	    (took_us < SEARCH_US || !mq_routes_are_fresh(f->routes)))
 		return true;
 	if (f->hurried)
-		rest->until_us = now_us + SEARCH_US / 2 +
-		    mq_sooner(REST_FACTOR * f->round_us, REST_MAX_US);
+		state->until_us = now_us + SEARCH_US / 2 +
+		    mq_sooner(BACKOFF_FACTOR * f->round_us, BACKOFF_MAX_US);
 	f->round_us = 0;
 	return false;
 }
 
-/* The name servers may be behind the node itself, but then so is their term. */
+/* Fail if the name servers report another primary in a later term.  They may
+ * know less than the connected node does, but then their term is older too, so
+ * stale routes never end a good connection. */
 static int
-look(struct mq_guide *guide, int64_t *again_us, struct mq_error *e)
+check_primary(struct mq_guide *guide, int64_t *again_us, struct mq_error *e)
 {
-	const struct follower *const f = follower_of(guide);
-	const struct mq_dossier *dossier = dossier_of(f);
+	const struct finder *const f = finder_of(guide);
+	const struct mq_dossier *dossier = route_entry_of(f);
 	const struct mq_node *leader;
 
 	*again_us = mq_routes_tend(f->routes, WATCH_US,
 	    dossier == NULL || !mq_route_is_live(&dossier->route));
-	if ((dossier = dossier_of(f)) == NULL ||
+	if ((dossier = route_entry_of(f)) == NULL ||
 	    !mq_route_is_live(&dossier->route))
 		return 0;
 	leader = mq_node_at(&dossier->route, 0);
@@ -197,11 +213,12 @@ look(struct mq_guide *guide, int64_t *again_us, struct mq_error *e)
 	    leader->term);
 }
 
+/* Add what the routes say about the broker group to the final error. */
 static void
-give_up(struct mq_guide *guide, struct mq_error *e)
+explain_failure(struct mq_guide *guide, struct mq_error *e)
 {
-	const struct follower *const f = follower_of(guide);
-	const struct mq_dossier *const dossier = dossier_of(f);
+	const struct finder *const f = finder_of(guide);
+	const struct mq_dossier *const dossier = route_entry_of(f);
 
 	if (f->failure.status != 0)
 		*e = f->failure;
@@ -228,49 +245,53 @@ give_up(struct mq_guide *guide, struct mq_error *e)
 }
 
 static void
-close_follower(struct mq_guide *guide)
+close_finder(struct mq_guide *guide)
 {
-	free(follower_of(guide));
+	free(finder_of(guide));
 }
 
 static int
-need_rest(struct mq_routes *r, const char *broker, struct mq_error *e)
+add_connect_state(struct mq_routes *r, const char *broker, struct mq_error *e)
 {
-	struct mq_rest rest = { .guess_us = GUESS_US };
+	struct mq_rest state = { .guess_us = GUESS_US };
 
 	for (size_t i = 0; i < MQ_BUF_COUNT(&r->rests, struct mq_rest); i++)
 		if (strcmp(MQ_BUF_ITEMS(&r->rests, struct mq_rest)[i].broker,
 			broker) == 0)
 			return 0;
-	(void)strlcpy(rest.broker, broker, sizeof(rest.broker));
-	mq_buf_add(&r->rests, &rest, sizeof(rest));
+	(void)strlcpy(state.broker, broker, sizeof(state.broker));
+	mq_buf_add(&r->rests, &state, sizeof(state));
 	return mq_buf_check(&r->rests, e);
 }
 
-/* The store is a broker's to create: one made here would be of another id. */
+/* Open a remote store that follows the broker group's primary.  It never
+ * creates the store: only a broker may, since a store created from here would
+ * have a different id. */
 static int
-reach(struct mq_routes *r, const char *broker, const struct mq_options *given,
-    int (*join)(struct mq_remote *, struct mq_error *), struct mq **opened,
-    struct mq_error *e)
+open_primary(struct mq_routes *r, const char *broker,
+    const struct mq_options *given,
+    int (*connect_remote)(struct mq_remote *, struct mq_error *),
+    struct mq **opened, struct mq_error *e)
 {
 	const struct mq_options options = { r->servers.cluster, false,
 		given->timeout_us, given->observer, .patient = true };
 	struct mq_remote *remote;
 	struct mq_error ignored;
-	struct follower *f;
+	struct finder *f;
 
 	if (mq_name_check("broker", broker, e) == -1 ||
-	    need_rest(r, broker, e) == -1)
+	    add_connect_state(r, broker, e) == -1)
 		return -1;
 	if ((f = malloc(sizeof(*f))) == NULL)
 		return mq_fail(e, errno, "reach broker group %s", broker);
-	*f = (struct follower){ { next, tried, look, give_up, close_follower },
+	*f = (struct finder){ { next_node, record_attempt, check_primary,
+				  explain_failure, close_finder },
 		.routes = r };
 	(void)strlcpy(f->broker, broker, sizeof(f->broker));
 	remote = mq_remote_make(&options, r->servers.cluster, &f->guide, e);
 	if (remote == NULL)
 		return -1;
-	if (join(remote, e) == -1) {
+	if (connect_remote(remote, e) == -1) {
 		(void)mq_remote_close((struct mq *)(void *)remote, &ignored);
 		return -1;
 	}
@@ -282,12 +303,13 @@ int
 mq_routes_reach(struct mq_routes *r, const char *broker,
     const struct mq_options *options, struct mq **opened, struct mq_error *e)
 {
-	return reach(r, broker, options, mq_remote_connect, opened, e);
+	return open_primary(r, broker, options, mq_remote_connect, opened, e);
 }
 
 int
 mq_routes_try_reaching(struct mq_routes *r, const char *broker,
     const struct mq_options *options, struct mq **opened, struct mq_error *e)
 {
-	return reach(r, broker, options, mq_remote_try_connecting, opened, e);
+	return open_primary(r, broker, options, mq_remote_try_connecting,
+	    opened, e);
 }

@@ -37,7 +37,8 @@ mq_is_local_url(const char *url)
 	return mq_address_is_local(&address);
 }
 
-/* Nothing is quoted, as it might be a password. */
+/* Parse one item of the list.  Error messages do not quote the item, because it
+ * might contain a password. */
 static int
 parse_item(char url[MQ_SERVER_URL_SIZE], struct mq_bytes item,
     const char **scheme, struct mq_error *e)
@@ -130,11 +131,13 @@ mq_name_link_is_up(struct mq_name_link *link)
 	    mq_remote_catch_up(link->remote, &ignored) == 0;
 }
 
-/* It answers from memory.  After so long its machine has more likely restarted,
- * which only a new connection finds out quickly. */
+/* How long to wait for a reply.  A name server answers from memory, so a longer
+ * silence probably means that its machine has restarted, and only a new
+ * connection detects that quickly. */
 #define ANSWER_US (2 * MQ_SECOND)
 
-/* A name server has no store, and so no id. */
+/* Connect, and check that the peer is a name server.  A name server has no
+ * store, so the store id in its hello is all zeros. */
 static int
 connect_link(struct mq_name_link *link, struct mq_error *e)
 {

@@ -1,4 +1,5 @@
-/* The name servers of a cluster as users list them, and a link to one. */
+/* Parsing the list of name servers in a cluster's URL, and a blocking
+ * connection to one name server. */
 #ifndef MQ_CLUSTER_ROUTE_NAME_SERVERS_H
 #define MQ_CLUSTER_ROUTE_NAME_SERVERS_H
 
@@ -15,30 +16,33 @@ struct mq_name_servers {
 	size_t count;
 };
 
-/* The list may start with cluster://.  An item is HOST:PORT or unix:PATH; a
- * tls:// or tcp:// before one holds for those that follow too. */
+/* Parse a comma-separated list, with or without a leading cluster://.  An item
+ * is HOST:PORT or unix:PATH.  A tls:// or tcp:// before an item also applies to
+ * the items after it.  Duplicates are dropped. */
 int mq_name_servers_parse(struct mq_name_servers *s, const char *list,
     struct mq_error *e);
 
-/* Is the URL of a node or a name server sure to be of this machine? */
+/* Does the URL of a node or name server certainly refer to this machine? */
 bool mq_is_local_url(const char *url);
 
-/* Set the first three; the rest starts as zeros. */
+/* A connection to one name server.  The caller sets url, cluster and
+ * timeout_us, and zeroes the rest. */
 struct mq_name_link {
 	const char *url, *cluster;
 	int64_t timeout_us;
 	struct mq_remote *remote;
 };
 
-/* Connect if need be, and return the answer's value.  Its fields are in
- * link->remote->in.  A failure names the server. */
+/* Send a request, connecting first if necessary, and return the value of the
+ * reply.  The reply's fields are left in link->remote->in.  An error message
+ * includes the server's URL. */
 int mq_name_link_call(struct mq_name_link *link, enum mq_packet_type type,
     const struct mq_buf *fields, struct mq_error *e);
 
-/* Is it connected, for all that shows without asking? */
+/* Is the connection still open, as far as can be told without a request? */
 bool mq_name_link_is_up(struct mq_name_link *link);
 
-/* It can be used again. */
+/* Disconnect.  A later call connects again. */
 void mq_name_link_close(struct mq_name_link *link);
 
 #endif

@@ -5,25 +5,26 @@
 
 #include "base/thread.h"
 
-/* A client that has stopped asking does not keep a name server's process. */
+/* Disconnect after this long without a question, because each connection
+ * occupies a process on the name server. */
 #define IDLE_US (5 * MQ_SECOND)
 
-struct asker {
+struct server_thread {
 	struct mq_inquiry *inquiry;
-	struct mq_name_link link; /* the thread's own */
+	struct mq_name_link link; /* used only by this server's thread */
 	bool started, asked, answered;
 	struct mq_question question;
 	struct mq_answer answer;
 };
 
-/* Whoever is the last to leave frees it. */
+/* Reference counted in users: the caller and each running thread. */
 struct mq_inquiry {
 	pthread_mutex_t lock;
 	pthread_cond_t questions, answers;
 	size_t users;
 	bool closed;
 	struct mq_name_servers servers;
-	struct asker askers[];
+	struct server_thread threads[];
 };
 
 void
@@ -56,7 +57,8 @@ ask_holders(struct mq_name_link *link, const char *topic, struct mq_buf *fields,
 {
 	struct mq_codec out = mq_encoder(fields), *in;
 
-	/* It must be the same server that has said which groups it knows. */
+	/* Do not reconnect here.  The holders must come from the same server
+	 * process that has just said which broker groups it knows. */
 	(void)mq_code_name(&out, topic);
 	if (mq_remote_call(link->remote,
 		&(struct mq_ask){ MQ_HOLDERS, .fields = fields }, e) == -1)
@@ -74,9 +76,9 @@ ask_holders(struct mq_name_link *link, const char *topic, struct mq_buf *fields,
 	return mq_buf_check(&answer->holders, e);
 }
 
-/* Ask one, and wait. */
+/* Send a question to one name server and wait for its answer. */
 static void
-consult(struct mq_name_link *link, const struct mq_question *question,
+ask_and_wait(struct mq_name_link *link, const struct mq_question *question,
     struct mq_answer *answer)
 {
 	struct mq_buf fields = { 0 };
@@ -94,17 +96,19 @@ consult(struct mq_name_link *link, const struct mq_question *question,
 	mq_buf_free(&fields);
 }
 
-/* With the lock held; false once the deadline has passed. */
+/* Wait for a condition variable, with the lock held.  Returns false once the
+ * deadline has passed. */
 static bool
-await(struct mq_inquiry *q, pthread_cond_t *event, int64_t deadline_us)
+wait_until(struct mq_inquiry *q, pthread_cond_t *event, int64_t deadline_us)
 {
 	return mq_clock_steady_us() < deadline_us &&
 	    mq_thread_wait(event, &q->lock, deadline_us) == 0;
 }
 
-/* With the lock held, which it gives up. */
+/* Drop a reference, and free the client if it was the last.  Called with the
+ * lock held, which it releases. */
 static void
-leave(struct mq_inquiry *q)
+unlock_and_unref(struct mq_inquiry *q)
 {
 	const bool last = --q->users == 0;
 
@@ -112,13 +116,14 @@ leave(struct mq_inquiry *q)
 	if (!last)
 		return;
 	for (size_t i = 0; i < q->servers.count; i++)
-		mq_answer_free(&q->askers[i].answer);
+		mq_answer_free(&q->threads[i].answer);
 	free(q);
 }
 
-/* These two are called with the lock held, and do their work without it. */
+/* Called with the lock held, like send_question below.  Both release the lock
+ * while they work. */
 static void
-hang_up(struct asker *a)
+disconnect(struct server_thread *a)
 {
 	(void)pthread_mutex_unlock(&a->inquiry->lock);
 	mq_name_link_close(&a->link);
@@ -126,14 +131,14 @@ hang_up(struct asker *a)
 }
 
 static void
-put_question(struct asker *a)
+send_question(struct server_thread *a)
 {
 	const struct mq_question question = a->question;
 	struct mq_answer answer;
 
 	a->asked = false;
 	(void)pthread_mutex_unlock(&a->inquiry->lock);
-	consult(&a->link, &question, &answer);
+	ask_and_wait(&a->link, &question, &answer);
 	(void)pthread_mutex_lock(&a->inquiry->lock);
 	mq_answer_free(&a->answer);
 	a->answer = answer;
@@ -142,23 +147,23 @@ put_question(struct asker *a)
 }
 
 static void *
-run(void *arg)
+run_thread(void *arg)
 {
-	struct asker *const a = arg;
+	struct server_thread *const a = arg;
 	struct mq_inquiry *const q = a->inquiry;
 	int64_t idle_us = MQ_NEVER;
 
 	(void)pthread_mutex_lock(&q->lock);
 	while (!q->closed)
 		if (a->asked) {
-			put_question(a);
+			send_question(a);
 			idle_us = mq_clock_steady_us() + IDLE_US;
-		} else if (!await(q, &q->questions, idle_us)) {
-			hang_up(a);
+		} else if (!wait_until(q, &q->questions, idle_us)) {
+			disconnect(a);
 			idle_us = MQ_NEVER;
 		}
-	hang_up(a);
-	leave(q);
+	disconnect(a);
+	unlock_and_unref(q);
 	return NULL;
 }
 
@@ -168,7 +173,7 @@ mq_inquiry_open(struct mq_inquiry **opened,
     struct mq_error *e)
 {
 	struct mq_inquiry *const q = calloc(1,
-	    sizeof(*q) + servers->count * sizeof(struct asker));
+	    sizeof(*q) + servers->count * sizeof(struct server_thread));
 
 	if (q == NULL)
 		return mq_fail(e, errno, "ask the name servers");
@@ -178,8 +183,8 @@ mq_inquiry_open(struct mq_inquiry **opened,
 	q->users = 1;
 	q->servers = *servers;
 	for (size_t i = 0; i < servers->count; i++) {
-		q->askers[i].inquiry = q;
-		q->askers[i].link = (struct mq_name_link){ q->servers.urls[i],
+		q->threads[i].inquiry = q;
+		q->threads[i].link = (struct mq_name_link){ q->servers.urls[i],
 			q->servers.cluster, .timeout_us = timeout_us };
 	}
 	*opened = q;
@@ -194,14 +199,14 @@ mq_inquiry_close(struct mq_inquiry *q)
 	(void)pthread_mutex_lock(&q->lock);
 	q->closed = true;
 	(void)pthread_cond_broadcast(&q->questions);
-	leave(q);
+	unlock_and_unref(q);
 }
 
 static void
-start(struct asker *a)
+start_thread(struct server_thread *a)
 {
 	pthread_t thread;
-	const int code = mq_thread_start(&thread, run, a);
+	const int code = mq_thread_start(&thread, run_thread, a);
 
 	if (code == 0) {
 		(void)pthread_detach(thread);
@@ -218,13 +223,13 @@ void
 mq_inquiry_ask(struct mq_inquiry *q, size_t server,
     const struct mq_question *question)
 {
-	struct asker *const a = &q->askers[server];
+	struct server_thread *const a = &q->threads[server];
 
 	(void)pthread_mutex_lock(&q->lock);
 	a->question = *question;
 	a->asked = true;
 	if (!a->started)
-		start(a);
+		start_thread(a);
 	(void)pthread_mutex_unlock(&q->lock);
 	(void)pthread_cond_broadcast(&q->questions);
 }
@@ -233,14 +238,14 @@ bool
 mq_inquiry_take(struct mq_inquiry *q, int64_t deadline_us, size_t *server,
     struct mq_answer *answer)
 {
-	struct asker *found = NULL;
+	struct server_thread *found = NULL;
 
 	(void)pthread_mutex_lock(&q->lock);
 	do
 		for (size_t i = 0; found == NULL && i < q->servers.count; i++)
-			if (q->askers[i].answered)
-				found = &q->askers[ *server = i];
-	while (found == NULL && await(q, &q->answers, deadline_us));
+			if (q->threads[i].answered)
+				found = &q->threads[ *server = i];
+	while (found == NULL && wait_until(q, &q->answers, deadline_us));
 	if (found != NULL) {
 		*answer = found->answer;
 		found->answer = (struct mq_answer){ 0 };

@@ -1,5 +1,7 @@
-/* A file for each cluster: fields as in a packet, and then a checksum.  It is
- * replaced whole and never flushed, as one that is lost or torn only misses. */
+/* The routes on disk, one file for each cluster under ~/.cache/mq.  A file
+ * holds fields encoded as in a packet, followed by a checksum.  It is replaced
+ * by rename and never flushed, because a lost or torn file is only a cache
+ * miss. */
 #include <sys/stat.h>
 
 #include <fcntl.h>
@@ -35,16 +37,16 @@ find_path(const struct mq_routes *r, char path[PATH_MAX], const char *suffix)
 }
 
 static void
-code_memory(struct mq_codec *c, struct mq_dossier *dossier)
+code_client_fields(struct mq_codec *c, struct mq_dossier *dossier)
 {
-	struct mq_bytes held;
+	struct mq_bytes matched;
 
 	dossier->confirmed_us = mq_code_time(c, dossier->confirmed_us);
-	held = mq_code_bytes(c, mq_buf_bytes(&dossier->held));
-	if (c->out != NULL || held.size == 0)
+	matched = mq_code_bytes(c, mq_buf_bytes(&dossier->held));
+	if (c->out != NULL || matched.size == 0)
 		return;
-	c->in.bad |= held.data[held.size - 1] != '\0';
-	mq_buf_add_bytes(&dossier->held, held);
+	c->in.bad |= matched.data[matched.size - 1] != '\0';
+	mq_buf_add_bytes(&dossier->held, matched);
 }
 
 static void
@@ -62,10 +64,12 @@ code_cache(struct mq_codec *c, struct mq_routes *r)
 	    servers->count - 1);
 	mq_code_atlas(c, &r->known, local);
 	for (size_t i = 0; i < mq_atlas_count(&r->known); i++)
-		code_memory(c, mq_atlas_at(&r->known, i));
+		code_client_fields(c, mq_atlas_at(&r->known, i));
 }
 
-/* Whoever could write it could have our secret sent anywhere. */
+/* Read and verify the file.  It must belong to us and not be writable by
+ * others, since whoever can write the routes can have our secret sent to any
+ * host. */
 static bool
 read_cache(int fd, struct mq_buf *bytes, int64_t *age_us)
 {
@@ -117,7 +121,8 @@ mq_route_cache_renew(const struct mq_routes *r)
 		(void)utimensat(AT_FDCWD, path, NULL, AT_SYMLINK_NOFOLLOW);
 }
 
-/* Root, with the environment of a user, must leave nothing in their home. */
+/* May we create files in this directory?  The check keeps root, when run with
+ * another user's environment, from leaving files in that user's home. */
 static bool
 is_ours(const char *directory)
 {
@@ -127,7 +132,7 @@ is_ours(const char *directory)
 	    (st.st_uid == geteuid() || (st.st_mode & S_ISVTX) != 0);
 }
 
-/* The file's own, and the cache that holds it. */
+/* Create the file's directory (~/.cache/mq) and its parent, if necessary. */
 static bool
 make_directories(const char *file)
 {
@@ -138,7 +143,7 @@ make_directories(const char *file)
 		return true;
 	(void)strlcpy(cache, own, sizeof(cache));
 	(void)strlcpy(home, dirname(cache), sizeof(home));
-	/* Whether it failed, or lost a race, shows in the next step. */
+	/* mkdir may fail or lose a race.  The check after it decides. */
 	if (is_ours(dirname(home)))
 		(void)mkdir(cache, 0700);
 	if (is_ours(cache))

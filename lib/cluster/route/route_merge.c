@@ -1,13 +1,17 @@
-/* A name server may have just started, or be cut off from some brokers.  So
- * what it lacks proves nothing: a group is dropped when it has been retired,
- * and a term never goes back.  Only two things overrule what is known: a
- * cluster of other stores at the same URL, and time. */
+/* Merging the name servers' answers into a client's route table.
+ *
+ * A name server may have just started, or be cut off from some brokers, so
+ * something missing from its answer proves nothing.  A broker group is dropped
+ * when a server says that it is retired, and a term never decreases.  There are
+ * two exceptions: the URL now leads to a cluster with entirely different
+ * stores, or no name server has confirmed the information for MEMORY_US. */
 #include "cluster/route/routes_internal.h"
 
-/* What no name server has agreed with for so long gives way. */
+/* Information that no name server has confirmed for this long is dropped. */
 #define MEMORY_US (24 * 3600 * MQ_SECOND)
 
-/* So that the cache is not written for this alone at each answer. */
+/* Update the time of confirmation only this often, so that not every answer
+ * causes a write to the cache. */
 #define CONFIRM_US (3600 * MQ_SECOND)
 
 static bool
@@ -23,19 +27,21 @@ mq_atlas_is_foreign(const struct mq_atlas *known, const struct mq_atlas *answer)
 	bool any = false;
 
 	for (size_t i = 0; i < mq_atlas_count(answer); i++) {
-		const struct mq_dossier *const said = mq_atlas_at(answer, i);
+		const struct mq_dossier *const reported = mq_atlas_at(answer,
+		    i);
 
-		if (said->retired)
+		if (reported->retired)
 			continue;
-		if (has_store_of(mq_atlas_find(known, said->route.broker),
-			said))
+		if (has_store_of(mq_atlas_find(known, reported->route.broker),
+			reported))
 			return false;
 		any = true;
 	}
 	return any;
 }
 
-/* Of two accounts of a node, the later term, and then the one that hears it. */
+/* Merge the nodes of two entries.  If both list a node, prefer the one with the
+ * later term, and then the one in which the node is not silent. */
 static void
 add_nodes(struct mq_dossier *to, const struct mq_dossier *from)
 {
@@ -63,27 +69,31 @@ add_topics(struct mq_dossier *to, const struct mq_dossier *from)
 	to->queues = from->queues;
 }
 
-/* Where name servers disagree on a group's store, the one that is known wins;
- * and only one that is complete can put another in its place. */
+/* Add an answer's broker groups to next: with familiar, those whose store id
+ * matches the known table, and otherwise the rest.  The familiar ones are added
+ * first, so the known store wins when name servers disagree.  Only a complete
+ * answer can replace a group's store. */
 static void
 add_answer(struct mq_atlas *next, const struct mq_atlas *known,
     const struct mq_atlas *answer, bool familiar)
 {
 	for (size_t i = 0; i < mq_atlas_count(answer); i++) {
-		const struct mq_dossier *const said = mq_atlas_at(answer, i);
+		const struct mq_dossier *const reported = mq_atlas_at(answer,
+		    i);
 		const struct mq_dossier *const old = mq_atlas_find(known,
-		    said->route.broker);
+		    reported->route.broker);
 		struct mq_dossier *const dossier = mq_atlas_find(next,
-		    said->route.broker);
+		    reported->route.broker);
 
-		if (said->retired || familiar != has_store_of(old, said) ||
+		if (reported->retired ||
+		    familiar != has_store_of(old, reported) ||
 		    (!familiar && old != NULL && !answer->complete))
 			continue;
 		if (dossier == NULL && mq_atlas_count(next) < MQ_BROKERS_MAX) {
-			(void)mq_atlas_add(next, said);
-		} else if (has_store_of(dossier, said)) {
-			add_nodes(dossier, said);
-			add_topics(dossier, said);
+			(void)mq_atlas_add(next, reported);
+		} else if (has_store_of(dossier, reported)) {
+			add_nodes(dossier, reported);
+			add_topics(dossier, reported);
 		}
 	}
 }
@@ -96,16 +106,18 @@ is_recent(const struct mq_dossier *dossier, int64_t period_us, int64_t wall_us)
 }
 
 static void
-silence(struct mq_route *route, size_t first)
+mark_silent(struct mq_route *route, size_t first)
 {
 	for (size_t i = first; i < mq_node_count(route); i++)
 		mq_node_at(route, i)->silent = true;
 }
 
-/* Nodes that go unmentioned are kept for as long as they could be needed. */
+/* Carry over what the old entry knew and the answers lack.  Nodes that the
+ * answers do not mention are kept while they might be needed to find the
+ * primary. */
 static void
-inherit(struct mq_dossier *dossier, const struct mq_dossier *old, bool complete,
-    int64_t wall_us)
+keep_old_knowledge(struct mq_dossier *dossier, const struct mq_dossier *old,
+    bool complete, int64_t wall_us)
 {
 	const size_t mentioned = mq_node_count(&dossier->route);
 	const bool behind = dossier->term < old->term &&
@@ -126,7 +138,7 @@ inherit(struct mq_dossier *dossier, const struct mq_dossier *old, bool complete,
 				*same = *node;
 		}
 	if (complete)
-		silence(&dossier->route, mentioned);
+		mark_silent(&dossier->route, mentioned);
 	if (behind)
 		dossier->term = old->term;
 	if (behind || is_recent(old, CONFIRM_US, wall_us))
@@ -137,21 +149,23 @@ inherit(struct mq_dossier *dossier, const struct mq_dossier *old, bool complete,
 }
 
 static bool
-is_gone(const struct mq_dossier *old, const struct mq_atlas *const *answers,
+is_retired(const struct mq_dossier *old, const struct mq_atlas *const *answers,
     size_t count)
 {
 	for (size_t i = 0; i < count; i++) {
-		const struct mq_dossier *const said = mq_atlas_find(answers[i],
-		    old->route.broker);
+		const struct mq_dossier *const reported =
+		    mq_atlas_find(answers[i], old->route.broker);
 
-		if (said != NULL && said->retired)
+		if (reported != NULL && reported->retired)
 			return true;
 	}
 	return false;
 }
 
+/* Clear the primary flag of nodes from earlier terms, sort the nodes, and limit
+ * their number. */
 static void
-settle(struct mq_dossier *dossier)
+normalize_nodes(struct mq_dossier *dossier)
 {
 	struct mq_route *const route = &dossier->route;
 
@@ -185,15 +199,15 @@ mq_atlas_merge(struct mq_atlas *known, const struct mq_atlas *const *answers,
 		    old->route.broker);
 
 		if (has_store_of(dossier, old))
-			inherit(dossier, old, complete, wall_us);
-		else if (dossier == NULL && !is_gone(old, answers, count) &&
+			keep_old_knowledge(dossier, old, complete, wall_us);
+		else if (dossier == NULL && !is_retired(old, answers, count) &&
 		    (!complete || is_recent(old, MEMORY_US, wall_us)) &&
 		    mq_atlas_count(&next) < MQ_BROKERS_MAX &&
 		    (dossier = mq_atlas_add(&next, old)) != NULL && complete)
-			silence(&dossier->route, 0);
+			mark_silent(&dossier->route, 0);
 	}
 	for (size_t i = 0; i < mq_atlas_count(&next); i++)
-		settle(mq_atlas_at(&next, i));
+		normalize_nodes(mq_atlas_at(&next, i));
 	if (mq_atlas_check(&next, e) == -1) {
 		mq_atlas_free(&next);
 		return -1;

@@ -14,7 +14,7 @@ mq_route_is_live(const struct mq_route *route)
 	    !mq_node_at(route, 0)->silent;
 }
 
-/* A dossier starts with its name. */
+/* This works because an entry's first field is the broker group's name. */
 static int
 compare_name(const void *name, const void *dossier)
 {
@@ -37,7 +37,8 @@ mq_node_find(const struct mq_route *route, const char *address)
 	return NULL;
 }
 
-/* The ends do not count, or replicas would keep changing places. */
+/* The ends of the logs are not compared, or the replicas would keep changing
+ * places. */
 int
 mq_node_order(const void *first, const void *second)
 {

@@ -1,34 +1,43 @@
-/* A cluster's broker groups as someone knows them, and the records in which
- * brokers, name servers and clients tell one another. */
+/* The route table, which lists a cluster's broker groups and their nodes, and
+ * the records that brokers, name servers and clients exchange about them.  Each
+ * name server and each client has its own table. */
 #ifndef MQ_CLUSTER_ROUTE_ROUTE_TABLE_H
 #define MQ_CLUSTER_ROUTE_ROUTE_TABLE_H
 
 #include "cluster/route/routes.h"
 #include "wire/codec.h"
 
-#define MQ_NODES_MAX 32 /* of a group */
+#define MQ_NODES_MAX 32 /* in one broker group */
 #define MQ_TOPIC_LIST_MAX (4 * MQ_MIB)
 #define MQ_PATTERN_MAX 1024
 
 #define MQ_BEAT_US MQ_SECOND
 #define MQ_SILENCE_US (3 * MQ_BEAT_US)
 
+/* What is known about one broker group. */
 struct mq_dossier {
 	struct mq_route route;
-	uint64_t term; /* the highest that it is known to have had */
-	bool retired;  /* it is to be forgotten, and has no nodes */
-	bool listed;   /* its topics are known, and are so many: */
+	uint64_t term; /* the highest term seen */
+	bool retired;  /* clients should forget the group; it has no nodes */
+	bool listed;   /* topics and queues are valid */
 	uint64_t topics, queues;
 
-	/* Only a client has these. */
-	int64_t confirmed_us; /* a name server last agreed; wall time */
-	struct mq_buf held;   /* names and globs that it was found to match */
+	/* The remaining fields are used only in a client's table. */
+
+	/* Wall time when a name server last confirmed this entry. */
+	int64_t confirmed_us;
+
+	/* Topic names and globs that the group was found to hold, as for
+	 * mq_names_next. */
+	struct mq_buf held;
 };
 
-/* All zeros is empty. */
+/* A table of all zeros is empty. */
 struct mq_atlas {
-	struct mq_buf dossiers; /* struct mq_dossier, by name */
-	bool complete; /* its name server has been up for long enough to know */
+	struct mq_buf dossiers; /* struct mq_dossier, sorted by name */
+
+	/* The name server had been up long enough to hear from every broker. */
+	bool complete;
 };
 
 static inline size_t
@@ -61,44 +70,49 @@ mq_same_store(const struct mq_id *a, const struct mq_id *b)
 	return memcmp(a, b, sizeof(*a)) == 0;
 }
 
-/* Each gives NULL if there is none. */
+/* Find a broker group or a node.  Both return NULL if there is none. */
 struct mq_dossier *mq_atlas_find(const struct mq_atlas *atlas,
     const char *broker);
 struct mq_node *mq_node_find(const struct mq_route *route, const char *address);
 
-/* In order of preference, for qsort. */
+/* Compare nodes for qsort, the most likely primary first. */
 int mq_node_order(const void *first, const void *second);
 void mq_nodes_sort(struct mq_route *route);
 
-/* Add a copy of one that it lacks.  Returns that, good until the next. */
+/* Insert a deep copy of an entry that the table does not have yet.  Returns the
+ * copy, which is valid until the next insertion, or NULL if memory ran out. */
 struct mq_dossier *mq_atlas_add(struct mq_atlas *atlas,
     const struct mq_dossier *dossier);
 int mq_atlas_copy(struct mq_atlas *to, const struct mq_atlas *from,
     struct mq_error *e);
 
-/* Fail if memory ran out while it was being made. */
+/* Fail if memory ran out while the table was being built. */
 int mq_atlas_check(const struct mq_atlas *atlas, struct mq_error *e);
 void mq_atlas_free(struct mq_atlas *atlas);
 
-/* Of all that it says but the ends of the logs; never 0. */
+/* A checksum for detecting changes to the table; never 0.  It leaves out what
+ * changes all the time, such as the ends of the logs. */
 uint64_t mq_atlas_digest(const struct mq_atlas *atlas);
 
-/* Without local, nodes at a Unix socket are not read, as it is not here. */
+/* Encode or decode a table.  Unless local is set, decoding skips nodes at Unix
+ * sockets, because those sockets are on another machine. */
 void mq_code_atlas(struct mq_codec *c, struct mq_atlas *atlas, bool local);
 
-/* A heartbeat.  The list is of its topics. */
+/* A node's heartbeat to a name server.  For its list of topics, see
+ * topic_list.h. */
 struct mq_beat {
 	const char *broker;
 	struct mq_id store_id;
 	struct mq_node node;
-	uint64_t digest;      /* of the list; 0 if that is too long */
-	struct mq_bytes list; /* absent unless it has been asked for */
+	uint64_t digest;      /* of the list; 0 if the list is too long */
+	struct mq_bytes list; /* absent unless the server asked for it */
 };
 
 void mq_code_beat(struct mq_codec *c, struct mq_beat *beat);
 uint64_t mq_list_digest(struct mq_bytes list);
 
-/* How many of a group's topics match, and their queues. */
+/* A broker group that holds topics matching a name or glob, with the number of
+ * those topics and of their queues. */
 struct mq_holder {
 	char broker[MQ_NAME_MAX + 1];
 	uint64_t topics, queues;

@@ -1,5 +1,6 @@
-/* Keeping the routes up to date.  The name server that answered last is asked
- * first, and the others only if it is slow, fails, or knows too little. */
+/* Keeping the routes up to date.  The preferred name server, which is the last
+ * one that proved dependable, is asked first.  The others are asked only if it
+ * is slow, fails, or knows too little. */
 #include <errno.h>
 #include <stdlib.h>
 
@@ -8,26 +9,29 @@
 #include "base/io.h"
 #include "cluster/route/routes_internal.h"
 
-#define NEXT_US (100 * MQ_MS) /* before the next is asked as well */
+/* Wait this long before also asking the next server. */
+#define NEXT_US (100 * MQ_MS)
 
-/* For an answer, with old routes to go by. */
+/* How long to wait for an answer when there are old routes to fall back on. */
 #define PATIENCE_US (500 * MQ_MS)
 
-#define FIRST_TRIES_US MQ_SECOND /* one that is away may be restarting */
+/* At start-up, retry for this long, as a name server may be restarting. */
+#define FIRST_TRIES_US MQ_SECOND
+
 #define PAUSE_US (50 * MQ_MS)
 
-/* So long before the newest answer, another still has a say. */
+/* An answer counts as current for this long, and is merged with newer ones. */
 #define FRESH_US (1500 * MQ_MS)
 
 static bool
-owes(const struct mq_informant *informant)
+has_open_question(const struct mq_informant *informant)
 {
 	return informant->answered < informant->asked;
 }
 
 static void
-ask(struct mq_routes *r, size_t server, uint64_t number, const char *topic,
-    bool in_full)
+ask_server(struct mq_routes *r, size_t server, uint64_t number,
+    const char *topic, bool in_full)
 {
 	struct mq_informant *const informant = &r->informants[server];
 	struct mq_question question = { number,
@@ -36,7 +40,7 @@ ask(struct mq_routes *r, size_t server, uint64_t number, const char *topic,
 	if (topic != NULL)
 		(void)strlcpy(question.topic, topic, sizeof(question.topic));
 	r->asked_us = mq_clock_steady_us();
-	if (!owes(informant))
+	if (!has_open_question(informant))
 		informant->busy_us = r->asked_us;
 	informant->asked = number;
 	mq_inquiry_ask(r->inquiry, server, &question);
@@ -53,9 +57,10 @@ mq_routes_note(struct mq_routes *r)
 		mq_route_cache_save(r);
 }
 
-/* If memory runs out, the routes stay as they were. */
+/* Merge the newest answer, and the other servers' current ones, into the known
+ * table.  If memory runs out, the routes stay as they were. */
 static void
-merge(struct mq_routes *r, const struct mq_answer *newest)
+merge_answers(struct mq_routes *r, const struct mq_answer *newest)
 {
 	const struct mq_atlas *answers[MQ_NAME_SERVERS_MAX] = {
 		&newest->atlas
@@ -80,18 +85,18 @@ merge(struct mq_routes *r, const struct mq_answer *newest)
 	mq_routes_note(r);
 }
 
-/* Is it complete, with the topics and the primary of every group that we know?
- * Otherwise another may hear what this one does not. */
+/* Is the answer complete, with the topics and a live primary for every broker
+ * group that we know?  If not, another name server may know more. */
 static bool
 is_full(const struct mq_routes *r, const struct mq_atlas *answer)
 {
 	for (size_t i = 0; i < mq_atlas_count(&r->known); i++) {
-		const struct mq_dossier *const said = mq_atlas_find(answer,
+		const struct mq_dossier *const reported = mq_atlas_find(answer,
 		    mq_atlas_at(&r->known, i)->route.broker);
 
-		if (said == NULL || !said->listed ||
-		    !mq_route_is_live(&said->route) ||
-		    said->term < mq_atlas_at(&r->known, i)->term)
+		if (reported == NULL || !reported->listed ||
+		    !mq_route_is_live(&reported->route) ||
+		    reported->term < mq_atlas_at(&r->known, i)->term)
 			return false;
 	}
 	return answer->complete;
@@ -103,13 +108,15 @@ is_dependable(const struct mq_routes *r, size_t server, int64_t now_us)
 	const struct mq_informant *const informant = &r->informants[server];
 
 	return informant->failure.status == 0 &&
-	    !(owes(informant) && now_us >= informant->busy_us + NEXT_US) &&
+	    !(has_open_question(informant) &&
+		now_us >= informant->busy_us + NEXT_US) &&
 	    (informant->last.number == 0 || is_full(r, &informant->last.atlas));
 }
 
-/* Take in an answer; false if none comes by the deadline. */
+/* Receive and merge one answer.  Returns false if none comes by the
+ * deadline. */
 static bool
-take(struct mq_routes *r, int64_t deadline_us)
+receive_answer(struct mq_routes *r, int64_t deadline_us)
 {
 	struct mq_informant *informant;
 	struct mq_answer answer;
@@ -138,7 +145,7 @@ take(struct mq_routes *r, int64_t deadline_us)
 		r->preferred = server;
 		r->unsaved = true;
 	}
-	merge(r, &informant->last);
+	merge_answers(r, &informant->last);
 	return true;
 }
 
@@ -160,25 +167,27 @@ has_full_answer(const struct mq_routes *r, uint64_t number)
 	return false;
 }
 
-/* Until when an answer is worth waiting for; 0 if none is to come.  One that
- * has long been silent has had its time. */
+/* Return the time until which an answer to this question is worth waiting for,
+ * or 0 if none is outstanding.  The wait counts from when a server became busy,
+ * so one that has long been silent gets no more time. */
 static int64_t
-hope_of(const struct mq_routes *r, uint64_t number)
+answer_deadline(const struct mq_routes *r, uint64_t number)
 {
 	bool informed = r->known.complete;
-	int64_t hope_us = 0;
+	int64_t latest_us = 0;
 
 	for (size_t i = 0; i < r->servers.count; i++) {
 		const struct mq_informant *const informant = &r->informants[i];
 
 		informed |= mq_routes_answer(r, i, number) != NULL;
-		if (informant->asked == number && owes(informant) &&
-		    informant->busy_us > hope_us)
-			hope_us = informant->busy_us;
+		if (informant->asked == number &&
+		    has_open_question(informant) &&
+		    informant->busy_us > latest_us)
+			latest_us = informant->busy_us;
 	}
-	if (hope_us == 0)
+	if (latest_us == 0)
 		return 0;
-	return hope_us +
+	return latest_us +
 	    (informed || r->options.timeout_us < PATIENCE_US ?
 		    PATIENCE_US :
 		    r->options.timeout_us);
@@ -190,20 +199,20 @@ mq_routes_consult(struct mq_routes *r, const char *topic)
 	const uint64_t number = ++r->questions;
 	size_t first, asked = 0;
 
-	while (take(r, 0))
+	while (receive_answer(r, 0))
 		continue;
 	first = r->preferred;
 	while (!has_full_answer(r, number)) {
 		const int64_t now_us = mq_clock_steady_us();
-		int64_t until_us = hope_of(r, number);
+		int64_t until_us = answer_deadline(r, number);
 
 		if (asked < r->servers.count)
 			until_us = mq_sooner(until_us, r->asked_us + NEXT_US);
 		if (now_us < until_us)
-			(void)take(r, until_us);
+			(void)receive_answer(r, until_us);
 		else if (asked < r->servers.count)
-			ask(r, (first + asked++) % r->servers.count, number,
-			    topic, topic == NULL);
+			ask_server(r, (first + asked++) % r->servers.count,
+			    number, topic, topic == NULL);
 		else
 			break;
 	}
@@ -215,9 +224,9 @@ int64_t
 mq_routes_tend(struct mq_routes *r, int64_t gap_us, bool in_doubt)
 {
 	int64_t now_us, since_us;
-	bool owed = false;
+	bool outstanding = false;
 
-	while (take(r, 0))
+	while (receive_answer(r, 0))
 		continue;
 	now_us = mq_clock_steady_us();
 	if (now_us >= r->asked_us + gap_us) {
@@ -226,16 +235,17 @@ mq_routes_tend(struct mq_routes *r, int64_t gap_us, bool in_doubt)
 		in_doubt |= !is_dependable(r, r->preferred, now_us);
 		for (size_t i = 0; i < r->servers.count; i++)
 			if ((in_doubt || i == r->preferred) &&
-			    !owes(&r->informants[i]))
-				ask(r, i, number, NULL, false);
+			    !has_open_question(&r->informants[i]))
+				ask_server(r, i, number, NULL, false);
 		r->asked_us = now_us;
 	}
 	for (size_t i = 0; i < r->servers.count; i++)
-		owed |= owes(&r->informants[i]);
-	/* An answer wakes nobody, so it is looked for at growing intervals. */
+		outstanding |= has_open_question(&r->informants[i]);
+	/* An answer does not wake the caller, so have it poll at growing
+	 * intervals. */
 	since_us = now_us - r->asked_us;
 	return mq_sooner(r->asked_us + gap_us,
-	    owed ? now_us + since_us + PAUSE_US / 2 : MQ_NEVER);
+	    outstanding ? now_us + since_us + PAUSE_US / 2 : MQ_NEVER);
 }
 
 bool
@@ -251,9 +261,9 @@ mq_routes_are_fresh(const struct mq_routes *r)
 	return false;
 }
 
-/* Have all who answered only just started? */
+/* Did some name servers answer, all of which have only just started? */
 static bool
-are_young(const struct mq_routes *r, uint64_t number)
+all_just_started(const struct mq_routes *r, uint64_t number)
 {
 	bool any = false;
 
@@ -278,7 +288,8 @@ pause_until(int64_t deadline_us, struct mq_error *e)
 }
 
 static int
-await_age(const struct mq_routes *r, int64_t deadline_us, struct mq_error *e)
+wait_for_warm_up(const struct mq_routes *r, int64_t deadline_us,
+    struct mq_error *e)
 {
 	if (mq_clock_steady_us() >= deadline_us)
 		return mq_refuse(e, EX_TEMPFAIL,
@@ -287,11 +298,14 @@ await_age(const struct mq_routes *r, int64_t deadline_us, struct mq_error *e)
 	return pause_until(deadline_us, e);
 }
 
-/* Is what is known enough to start with, or might it be of another cluster? */
+/* Is the known table good enough to start with?  It is not if a server that has
+ * just started reports entirely different stores, as the cache may then be of
+ * another cluster. */
 static bool
 can_start(const struct mq_routes *r, uint64_t number)
 {
-	for (size_t i = 0; are_young(r, number) && i < r->servers.count; i++)
+	for (size_t i = 0; all_just_started(r, number) && i < r->servers.count;
+	     i++)
 		if (mq_routes_answer(r, i, number) != NULL &&
 		    mq_atlas_is_foreign(&r->known,
 			&r->informants[i].last.atlas))
@@ -299,7 +313,8 @@ can_start(const struct mq_routes *r, uint64_t number)
 	return r->known.complete;
 }
 
-/* If none has answered: the failure most worth telling. */
+/* Returns true if no name server answered the question, with the most
+ * informative of their errors in *e. */
 static bool
 all_failed(const struct mq_routes *r, uint64_t number, struct mq_error *e)
 {
@@ -316,8 +331,9 @@ all_failed(const struct mq_routes *r, uint64_t number, struct mq_error *e)
 	return true;
 }
 
+/* Get the first routes from the name servers, or fall back on the cache. */
 static int
-learn(struct mq_routes *r, struct mq_error *e)
+fetch_first_routes(struct mq_routes *r, struct mq_error *e)
 {
 	const int64_t start_us = mq_clock_steady_us();
 	const int64_t deadline_us = start_us + r->options.timeout_us;
@@ -342,13 +358,15 @@ learn(struct mq_routes *r, struct mq_error *e)
 			return -1;
 		}
 		if ((failed ? pause_until(last_try_us, e) :
-			      await_age(r, deadline_us, e)) == -1)
+			      wait_for_warm_up(r, deadline_us, e)) == -1)
 			return -1;
 	}
 }
 
+/* Copy the known table to the one that callers see.  Returns 1 if it
+ * changed. */
 static int
-show(struct mq_routes *r, struct mq_error *e)
+update_shown(struct mq_routes *r, struct mq_error *e)
 {
 	if (r->shown_digest != r->known_digest) {
 		if (mq_atlas_copy(&r->shown, &r->known, e) == -1)
@@ -370,10 +388,11 @@ show(struct mq_routes *r, struct mq_error *e)
 	return 0;
 }
 
-/* A writer that is running goes by routes a heartbeat old, and so may one that
- * is run for each message.  It is spared a connection. */
+/* May a producer start from the cache without asking a name server?  A
+ * long-running producer uses routes up to a heartbeat old, so one that is
+ * started for each message may do the same, and saves a connection. */
 static bool
-can_go_by_cache(struct mq_routes *r, int64_t age_us)
+can_use_cache(struct mq_routes *r, int64_t age_us)
 {
 	bool live = mq_atlas_count(&r->known) > 0;
 
@@ -386,7 +405,8 @@ can_go_by_cache(struct mq_routes *r, int64_t age_us)
 }
 
 static int
-start(struct mq_routes *r, const struct mq_options *options, struct mq_error *e)
+load_routes(struct mq_routes *r, const struct mq_options *options,
+    struct mq_error *e)
 {
 	int64_t age_us;
 
@@ -404,9 +424,9 @@ start(struct mq_routes *r, const struct mq_options *options, struct mq_error *e)
 		return -1;
 	age_us = mq_route_cache_load(r);
 	r->known_digest = mq_atlas_digest(&r->known);
-	if (!can_go_by_cache(r, age_us) && learn(r, e) == -1)
+	if (!can_use_cache(r, age_us) && fetch_first_routes(r, e) == -1)
 		return -1;
-	return show(r, e) == -1 ? -1 : 0;
+	return update_shown(r, e) == -1 ? -1 : 0;
 }
 
 int
@@ -417,7 +437,7 @@ mq_routes_open(struct mq_routes **opened, const struct mq_options *options,
 
 	if (r == NULL)
 		return mq_fail(e, errno, "open store %s", options->store);
-	if (start(r, options, e) == -1) {
+	if (load_routes(r, options, e) == -1) {
 		mq_routes_close(r);
 		return -1;
 	}
@@ -452,7 +472,7 @@ mq_routes_refresh(struct mq_routes *r, bool urgent, struct mq_error *e)
 		(void)mq_routes_consult(r, NULL);
 	else
 		(void)mq_routes_tend(r, MQ_BEAT_US, in_doubt);
-	return show(r, e);
+	return update_shown(r, e);
 }
 
 size_t

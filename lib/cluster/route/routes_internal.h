@@ -1,31 +1,33 @@
-/* What the parts of a client's routes share.  routes.c asks the name servers,
- * route_merge.c weighs what they say, route_cache.c keeps it on the disk,
- * topic_locations.c finds topics, and connect.c leads connections to primaries.
- */
+/* Shared by the files that implement routes.h.  routes.c asks the name servers,
+ * route_merge.c merges their answers, route_cache.c keeps the result on disk,
+ * topic_locations.c finds topics, and connect.c finds primaries. */
 #ifndef MQ_CLUSTER_ROUTE_ROUTES_INTERNAL_H
 #define MQ_CLUSTER_ROUTE_ROUTES_INTERNAL_H
 
 #include "cluster/route/names_client.h"
 
-/* A name server, as we know it. */
+/* The client's state for one name server. */
 struct mq_informant {
-	struct mq_answer last;	  /* of those that were no failure */
-	struct mq_error failure;  /* if status, and more recent than that */
-	uint64_t asked, answered; /* the numbers of the last questions */
-	int64_t busy_us;	  /* since when it has owed an answer */
+	struct mq_answer last;	  /* the last successful answer */
+	struct mq_error failure;  /* set if a question has failed since */
+	uint64_t asked, answered; /* numbers of the last questions */
+	int64_t busy_us;	  /* since when an answer has been awaited */
 };
 
-/* Of a group, for all the connections to it. */
+/* Progress in finding a broker group's primary, shared by all connections to
+ * that group. */
 struct mq_rest {
 	char broker[MQ_NAME_MAX + 1];
-	size_t turn;	  /* through its nodes */
-	int64_t guess_us; /* how long to wait for the hello of one */
-	int64_t until_us; /* no hurried try before then, */
-	uint64_t digest;  /* unless the routes have changed from this */
+	size_t turn;	  /* selects the next node to try */
+	int64_t guess_us; /* how long to wait for a node's hello */
+	int64_t until_us; /* make no hurried attempt before this time */
+
+	/* Of the routes at the last attempt; a change cancels until_us. */
+	uint64_t digest;
 };
 
 struct mq_routes {
-	struct mq_options options; /* its URL is that of the servers */
+	struct mq_options options; /* store points to servers.cluster */
 	struct mq_name_servers servers;
 	struct mq_inquiry *inquiry;
 	struct mq_informant *informants;
@@ -33,8 +35,8 @@ struct mq_routes {
 	uint64_t questions;
 	int64_t asked_us, consulted_us;
 
-	/* The first changes with every answer, and the second, which callers
-	 * have pointers into, only when they ask for that. */
+	/* The known table changes with every answer.  Callers hold pointers
+	 * into shown, so it is updated only by mq_routes_refresh. */
 	struct mq_atlas known, shown;
 	uint64_t known_digest, shown_digest;
 	bool unsaved;
@@ -42,33 +44,38 @@ struct mq_routes {
 	struct mq_buf rests; /* struct mq_rest */
 };
 
-/* routes.c.  Ask one name server after another, until one has a full answer or
- * all have had their time.  The topic may be NULL.  Returns the question's
- * number. */
+/* Ask one name server after another, until one gives a full answer or all have
+ * timed out.  With a topic, which may be NULL, also ask who holds it.  Returns
+ * the question's number.  Defined in routes.c. */
 uint64_t mq_routes_consult(struct mq_routes *r, const char *topic);
 
-/* Its answer to that question; NULL if it has given none. */
+/* Return a server's answer to the numbered question, or NULL if it gave
+ * none. */
 const struct mq_answer *mq_routes_answer(const struct mq_routes *r,
     size_t server, uint64_t number);
 
-/* Take in what has come and, if it is gap_us since the last time, ask again:
- * all of them if in doubt.  It never waits.  Returns when to call it next. */
+/* Merge the answers that have arrived, and ask again if gap_us has passed since
+ * the last question.  With in_doubt, ask every server instead of only the
+ * preferred one.  Never blocks.  Returns when to call it next. */
 int64_t mq_routes_tend(struct mq_routes *r, int64_t gap_us, bool in_doubt);
 
-/* After a change to known. */
+/* Call after changing the known table, to update its digest and the cache. */
 void mq_routes_note(struct mq_routes *r);
 
-/* route_merge.c.  Bring known up to date with answers, the newest first. */
+/* Update known from the answers, which come newest first.  Defined in
+ * route_merge.c. */
 int mq_atlas_merge(struct mq_atlas *known,
     const struct mq_atlas *const *answers, size_t count, int64_t wall_us,
     struct mq_error *e);
 
-/* Has the answer groups, and none with a store that is known? */
+/* Does the answer seem to be of another cluster?  That is, does it list broker
+ * groups, none of which has a known store id? */
 bool mq_atlas_is_foreign(const struct mq_atlas *known,
     const struct mq_atlas *answer);
 
-/* route_cache.c.  None can fail: without a cache there is only less known.  The
- * first returns how long ago it was saved or renewed, or MQ_NEVER. */
+/* The cache on disk (route_cache.c).  Errors are ignored, since the cache is
+ * optional.  Loading returns the time since the file was saved or renewed, or
+ * MQ_NEVER.  Renewing only updates the file's modification time. */
 int64_t mq_route_cache_load(struct mq_routes *r);
 void mq_route_cache_renew(const struct mq_routes *r);
 void mq_route_cache_save(struct mq_routes *r);

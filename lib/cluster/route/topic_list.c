@@ -5,7 +5,7 @@
 #include "base/text.h"
 #include "broker/broker.h"
 
-struct making {
+struct list_args {
 	struct mq *mq;
 	struct mq_buf *list;
 };
@@ -16,9 +16,9 @@ struct line {
 };
 
 static int
-make(void *arg, struct mq_error *e)
+build_list(void *arg, struct mq_error *e)
 {
-	const struct making *const m = arg;
+	const struct list_args *const m = arg;
 	struct mq_buf names = { 0 };
 	struct mq_topic topic;
 	int rc = mq_topic_names(m->mq, MQ_ANY_RIGHT, &names, e);
@@ -36,10 +36,11 @@ make(void *arg, struct mq_error *e)
 int
 mq_topic_list_make(struct mq *mq, struct mq_buf *list, struct mq_error *e)
 {
-	return mq_broker_read(mq, make, &(struct making){ mq, list }, e);
+	return mq_broker_read(mq, build_list, &(struct list_args){ mq, list },
+	    e);
 }
 
-/* Returns false if there is no such line at *at; otherwise moves past it. */
+/* Parse the line at *at and move past it.  Returns false if it is malformed. */
 static bool
 read_line(struct mq_bytes list, size_t *at, struct line *line)
 {
@@ -81,10 +82,11 @@ mq_topic_list_check(struct mq_bytes list, struct mq_holder *all)
 	return true;
 }
 
-/* The first line whose name starts with what is not before the prefix; or, with
- * past, with what is after it. */
+/* Binary search for the first line whose name starts with the prefix or sorts
+ * after it.  With past, skip the names that start with the prefix too.  Returns
+ * the line's offset. */
 static size_t
-search(struct mq_bytes list, const char *prefix, size_t size, bool past)
+find_line(struct mq_bytes list, const char *prefix, size_t size, bool past)
 {
 	size_t low = 0, high = list.size;
 
@@ -109,10 +111,10 @@ mq_topic_list_narrow(struct mq_bytes list, const char *topic)
 {
 	const size_t fixed = mq_is_glob(topic) ? strcspn(topic, "*?[\\") :
 						 strlen(topic) + 1;
-	const size_t start = search(list, topic, fixed, false);
+	const size_t start = find_line(list, topic, fixed, false);
 
 	return mq_bytes_at(list.data + start,
-	    search(list, topic, fixed, true) - start);
+	    find_line(list, topic, fixed, true) - start);
 }
 
 void

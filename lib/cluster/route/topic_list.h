@@ -1,22 +1,23 @@
-/* A store's topics as a name server keeps them: a line "NAME QUEUES" for each,
- * in the order of their names. */
+/* The list of a store's topics that a broker sends to the name servers: a line
+ * "NAME QUEUES" for each topic, sorted by name. */
 #ifndef MQ_CLUSTER_ROUTE_TOPIC_LIST_H
 #define MQ_CLUSTER_ROUTE_TOPIC_LIST_H
 
 #include "cluster/route/route_table.h"
 #include "model/rights.h"
 
-/* Of a local store. */
+/* Build the list for a local store. */
 int mq_topic_list_make(struct mq *mq, struct mq_buf *list, struct mq_error *e);
 
-/* Count all its topics and queues; false if it is no such list. */
+/* Validate a list, and add up its topics and queues in *all.  Returns false if
+ * it is malformed. */
 bool mq_topic_list_check(struct mq_bytes list, struct mq_holder *all);
 
-/* Of one that has been checked, the lines that a name or glob could match. */
+/* Return the range of lines in a valid list that a name or glob could match. */
 struct mq_bytes mq_topic_list_narrow(struct mq_bytes list, const char *topic);
 
-/* In such lines, count those that match the name or glob, and to
- * which the guard allows any right. */
+/* Count in *found the lines that match the name or glob, leaving out topics on
+ * which the user has no rights. */
 void mq_topic_list_match(struct mq_bytes lines, const char *topic,
     const struct mq_guard *guard, struct mq_holder *found);
 

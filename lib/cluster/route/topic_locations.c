@@ -1,10 +1,12 @@
-/* Which groups have a topic.  For each, that is a name server's word; failing
- * that, what was heard before; and failing that, the group's own. */
+/* Finding the broker groups that hold a topic.  For each group, use a name
+ * server's answer if there is one, otherwise what was found earlier, and as a
+ * last resort ask the group itself. */
 #include "base/text.h"
 #include "cluster/route/routes_internal.h"
 
-/* Of the names that are remembered for a group; the oldest go first. */
-#define HELD_BYTES (8 * MQ_KIB)
+/* The limit on topic names remembered for a broker group.  The oldest are
+ * dropped first. */
+#define MATCHED_BYTES (8 * MQ_KIB)
 
 enum verdict {
 	UNKNOWN,
@@ -13,7 +15,7 @@ enum verdict {
 };
 
 static const char *
-find_held(const struct mq_dossier *dossier, const char *topic)
+find_matched(const struct mq_dossier *dossier, const char *topic)
 {
 	const char *name = NULL;
 
@@ -27,7 +29,7 @@ static bool
 is_remembered(const struct mq_routes *r, const char *topic)
 {
 	for (size_t i = 0; i < mq_atlas_count(&r->known); i++)
-		if (find_held(mq_atlas_at(&r->known, i), topic) != NULL)
+		if (find_matched(mq_atlas_at(&r->known, i), topic) != NULL)
 			return true;
 	return false;
 }
@@ -36,29 +38,30 @@ static void
 remember(struct mq_routes *r, const char *broker, const char *topic, bool holds)
 {
 	struct mq_dossier *const dossier = mq_atlas_find(&r->known, broker);
-	const char *const old = dossier != NULL ? find_held(dossier, topic) :
+	const char *const old = dossier != NULL ? find_matched(dossier, topic) :
 						  NULL;
 	const size_t size = strlen(topic) + 1;
-	struct mq_buf *held;
+	struct mq_buf *matched;
 
 	if (dossier == NULL || holds == (old != NULL))
 		return;
-	held = &dossier->held;
+	matched = &dossier->held;
 	r->unsaved = true;
 	if (old != NULL) {
-		held->size -= size;
+		matched->size -= size;
 		memmove(mq_unconst(old), old + size,
-		    held->size - (size_t)((const uint8_t *)old - held->data));
+		    matched->size -
+			(size_t)((const uint8_t *)old - matched->data));
 		return;
 	}
-	while (held->size + size > HELD_BYTES)
-		mq_buf_drop(held, strlen((const char *)held->data) + 1);
-	mq_buf_add(held, topic, size);
-	held->failed = false; /* it is only less to go by */
+	while (matched->size + size > MATCHED_BYTES)
+		mq_buf_drop(matched, strlen((const char *)matched->data) + 1);
+	mq_buf_add(matched, topic, size);
+	matched->failed = false; /* forgetting a name is harmless */
 }
 
 static enum verdict
-hearsay(const struct mq_routes *r, const struct mq_route *route,
+verdict_of_name_servers(const struct mq_routes *r, const struct mq_route *route,
     uint64_t number)
 {
 	enum verdict verdict = UNKNOWN;
@@ -66,12 +69,12 @@ hearsay(const struct mq_routes *r, const struct mq_route *route,
 	for (size_t i = 0; i < r->servers.count; i++) {
 		const struct mq_answer *const answer = mq_routes_answer(r, i,
 		    number);
-		const struct mq_dossier *const said = answer == NULL ?
+		const struct mq_dossier *const reported = answer == NULL ?
 		    NULL :
 		    mq_atlas_find(&answer->atlas, route->broker);
 
-		if (said == NULL || !said->listed ||
-		    !mq_same_store(&said->route.store_id, &route->store_id))
+		if (reported == NULL || !reported->listed ||
+		    !mq_same_store(&reported->route.store_id, &route->store_id))
 			continue;
 		for (size_t j = 0;
 		     j < MQ_BUF_COUNT(&answer->holders, struct mq_holder); j++)
@@ -107,27 +110,33 @@ ask_group(struct mq_routes *r, const char *broker, const char *topic)
 	return verdict;
 }
 
-/* Reaching a group may change the routes, so those come last, and by name. */
+/* Decide for each broker group whether it holds the topic.  Connecting to a
+ * group may change the routes, so the groups are asked in a second pass, which
+ * goes by a copy of their names. */
 static int
-judge(struct mq_routes *r, const char *topic, uint64_t number,
+find_holders(struct mq_routes *r, const char *topic, uint64_t number,
     struct mq_buf *brokers, struct mq_error *e)
 {
 	const size_t count = mq_atlas_count(&r->known);
 	const bool remembered = is_remembered(r, topic) && !mq_is_glob(topic);
 	struct mq_buf names = { 0 };
 	enum verdict verdicts[MQ_BROKERS_MAX];
-	bool likely[MQ_BROKERS_MAX]; /* if it cannot be asked */
+
+	/* Assume that it holds the topic if it cannot be asked. */
+	bool likely[MQ_BROKERS_MAX];
+
 	const char *name = NULL;
 	int rc;
 
 	for (size_t i = 0; i < count; i++) {
 		const struct mq_dossier *const dossier = mq_atlas_at(&r->known,
 		    i);
-		const bool held = find_held(dossier, topic) != NULL;
+		const bool matched = find_matched(dossier, topic) != NULL;
 
-		verdicts[i] = hearsay(r, &dossier->route, number);
-		if (verdicts[i] == UNKNOWN && (held || remembered))
-			verdicts[i] = held ? HOLDS : LACKS;
+		verdicts[i] = verdict_of_name_servers(r, &dossier->route,
+		    number);
+		if (verdicts[i] == UNKNOWN && (matched || remembered))
+			verdicts[i] = matched ? HOLDS : LACKS;
 		likely[i] = !dossier->listed || dossier->topics > 0;
 		mq_buf_add(&names, dossier->route.broker,
 		    strlen(dossier->route.broker) + 1);
@@ -156,5 +165,5 @@ mq_routes_holders(struct mq_routes *r, const char *topic,
 	if (topic[0] == '\0' || strlen(topic) > MQ_PATTERN_MAX)
 		return mq_refuse(e, EX_USAGE,
 		    "a topic pattern has from 1 to %d bytes", MQ_PATTERN_MAX);
-	return judge(r, topic, mq_routes_consult(r, topic), brokers, e);
+	return find_holders(r, topic, mq_routes_consult(r, topic), brokers, e);
 }
