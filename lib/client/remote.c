@@ -9,6 +9,7 @@ struct awaited {
 	mq_answer_fn *answer;
 	void *owner;
 	enum mq_packet_type type;
+	bool discarded; /* the owner has been closed */
 };
 
 size_t
@@ -137,7 +138,8 @@ int
 mq_remote_send(struct mq_remote *r, const struct mq_ask *ask,
     struct mq_error *e)
 {
-	const struct awaited awaited = { ask->answer, ask->owner, ask->type };
+	const struct awaited awaited = { ask->answer, ask->owner, ask->type,
+		false };
 	const size_t more = ask->rest[0].size + ask->rest[1].size;
 
 	if (check_link(r, e) == -1 || mq_buf_check(ask->fields, e) == -1)
@@ -270,6 +272,8 @@ take_packet(struct mq_remote *r, struct mq_packet *packet, struct mq_error *e)
 	if (mq_remote_awaited(r) == 0)
 		return mq_remote_reject(r, "it answers what was not asked", e);
 	awaited = *awaited_at(r, 0);
+	if (packet->type != MQ_END && awaited.discarded)
+		return 0;
 	if (packet->type != MQ_END)
 		return awaited.answer != NULL ?
 		    awaited.answer(awaited.owner, packet, NULL, e) :
@@ -277,7 +281,7 @@ take_packet(struct mq_remote *r, struct mq_packet *packet, struct mq_error *e)
 	mq_buf_drop(&r->awaited, sizeof(awaited));
 	if (r->greeted || r->end.error.status == 0)
 		r->unflushed = r->end.unflushed;
-	return awaited.answer != NULL ?
+	return awaited.answer != NULL && !awaited.discarded ?
 	    awaited.answer(awaited.owner, NULL, &r->end, e) :
 	    0;
 }
@@ -404,54 +408,10 @@ mq_remote_call(struct mq_remote *r, const struct mq_ask *ask,
 	return mq_remote_send(r, ask, e) == -1 ? -1 : mq_remote_await(r, 0, e);
 }
 
-int
-mq_remote_claim(struct mq_remote *r, struct mq_error *e)
-{
-	const bool *const free_one = memchr(r->handles, false,
-	    sizeof(r->handles));
-
-	if (free_one == NULL)
-		return mq_refuse(e, EX_TEMPFAIL,
-		    "%s: at most %d things can be open on a connection",
-		    r->options.store, MQ_HANDLES_MAX);
-	r->handles[free_one - r->handles] = true;
-	return (int)(free_one - r->handles);
-}
-
-struct mq_codec
-mq_remote_begin(struct mq_remote *r, uint32_t handle)
-{
-	struct mq_codec out = mq_encoder(&r->request);
-
-	(void)mq_code_u32(&out, handle);
-	return out;
-}
-
-static int
-discard(void *owner, struct mq_packet *packet, const struct mq_end *end,
-    struct mq_error *e)
-{
-	(void)owner;
-	(void)packet;
-	(void)end;
-	(void)e;
-	return 0;
-}
-
 void
-mq_remote_release(struct mq_remote *r, uint32_t handle, uint64_t connection,
-    const void *owner, bool forget)
+mq_remote_discard_replies(struct mq_remote *r, const void *owner)
 {
-	struct mq_codec out = mq_remote_begin(r, handle);
-	struct mq_error ignored; /* the end of a connection closes all */
-
 	for (size_t i = 0; i < mq_remote_awaited(r); i++)
 		if (awaited_at(r, i)->owner == owner)
-			awaited_at(r, i)->answer = discard;
-	r->handles[handle] = false;
-	(void)mq_code_bool(&out, forget);
-	if (connection == r->connection)
-		(void)mq_remote_send(r,
-		    &(struct mq_ask){ MQ_CLOSE, .fields = &r->request },
-		    &ignored);
+			awaited_at(r, i)->discarded = true;
 }

@@ -80,16 +80,8 @@ mq_remote_of(struct mq *mq)
 	return (struct mq_remote *)(void *)mq;
 }
 
-/* Returns a free handle's number. */
-int mq_remote_claim(struct mq_remote *r, struct mq_error *e);
-
-/* Free the number, close it at the server if it is open on this connection, and
- * drop what the owner was waiting for. */
-void mq_remote_release(struct mq_remote *r, uint32_t handle,
-    uint64_t connection, const void *owner, bool forget);
-
-/* Start the fields of a request on a handle, in r->request. */
-struct mq_codec mq_remote_begin(struct mq_remote *r, uint32_t handle);
+/* Drop the replies still to come for an owner that is being closed. */
+void mq_remote_discard_replies(struct mq_remote *r, const void *owner);
 
 struct mq_ask {
 	enum mq_packet_type type;
@@ -178,12 +170,5 @@ bool mq_remote_try_mending(struct mq_remote *r);
 /* Call, and mend, for a request that may be repeated. */
 int mq_remote_insist(struct mq_remote *r, const struct mq_ask *ask,
     struct mq_error *e);
-
-/* remote_consume.c: the parts of a commit, for a step.  Attach before listing.
- */
-int mq_remote_attach(struct mq_consumer *consumer, struct mq_error *e);
-void mq_remote_list_done(struct mq_consumer *consumer, struct mq_codec *out,
-    bool doubting);
-void mq_remote_committed(struct mq_consumer *consumer);
 
 #endif

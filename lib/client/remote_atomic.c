@@ -3,6 +3,7 @@
 #include <errno.h>
 
 #include "base/io.h"
+#include "client/remote_consume.h"
 #include "client/remote_producer.h"
 
 static int
@@ -52,10 +53,8 @@ take_spooled(struct mq_sender *p, struct mq_error *e)
 static int
 recount(struct mq_sender *p, struct mq_error *e)
 {
-	mq_remote_release(p->remote, p->handle, p->connection, p, false);
-	p->remote->handles[p->handle] = true;
-	p->connection = 0;
-	return mq_window_attach(p, e);
+	mq_remote_handle_close(&p->handle, false);
+	return mq_remote_handle_open(&p->handle, e);
 }
 
 /* Until the consumer is opened anew, a lost session may still take the step,
@@ -66,7 +65,8 @@ attach_consumer(struct mq_sender *p, struct mq_consumer *consumer,
 {
 	struct mq_error refusal;
 
-	if (mq_remote_attach(consumer, e) == 0)
+	if (mq_remote_handle_open(&mq_remote_consumer_of(consumer)->handle,
+		e) == 0)
 		return 0;
 	if (!in_doubt || e->code != ESTALE)
 		return -1;
@@ -86,7 +86,7 @@ try_step(struct mq_sender *p, struct mq_consumer *consumer, bool has_output,
 	struct mq_codec out;
 	int rc = 0;
 
-	if (mq_window_attach(p, e) == -1)
+	if (mq_remote_handle_open(&p->handle, e) == -1)
 		return -1;
 	if (has_output && p->status.pending == 0)
 		return 0;
@@ -100,11 +100,12 @@ try_step(struct mq_sender *p, struct mq_consumer *consumer, bool has_output,
 			return -1;
 	if (rc == -1 || mq_window_try(p, 0, e) == -1)
 		return -1;
-	out = mq_remote_begin(p->remote, p->handle);
+	out = mq_remote_handle_begin(&p->handle);
 	(void)mq_code_u64(&out, p->status.acknowledged + p->status.pending);
 	mq_remote_list_done(consumer, &out, !has_output);
 	*asked = true;
-	return mq_window_call(p, MQ_STEP, e);
+	return mq_remote_handle_call(&p->handle, MQ_STEP, mq_window_on_status,
+	    e);
 }
 
 void
@@ -125,7 +126,7 @@ mq_step_take(struct mq_sender *p, struct mq_consumer *consumer,
 	int rc = 0;
 
 	while (rc == 0 && try_step(p, consumer, has_output, &asked, e) == -1)
-		rc = mq_remote_mend(p->remote, &deadline_us, e) ? 0 : -1;
+		rc = mq_remote_mend(p->handle.remote, &deadline_us, e) ? 0 : -1;
 	if (rc == 0)
 		mq_remote_committed(consumer);
 	else if (asked && e->code == MQ_LINK_LOST)

@@ -79,7 +79,7 @@ take_bookmark(struct mq_remote_consumer *c, const struct mq_packet *packet,
 	if (mq_decoder_more(&in.in))
 		mq_bookmark_decode_count(&in.in, &c->told);
 	in.in.bad |= c->options.bookmarks == NULL;
-	if (mq_remote_verify(c->remote, &in, e) == -1)
+	if (mq_remote_verify(c->handle.remote, &in, e) == -1)
 		return -1;
 	/* Before any place, it tells where the consumer starts. */
 	return c->placed ? 0 :
@@ -120,7 +120,7 @@ mq_remote_take_place(void *owner, struct mq_packet *packet,
 	if (packet->type == MQ_BOOKMARK)
 		return take_bookmark(c, packet, e);
 	if (packet->type != MQ_PLACE)
-		return mq_remote_keep(c->remote, packet, e);
+		return mq_remote_keep(c->handle.remote, packet, e);
 	in = mq_decoder_of(packet->fields);
 	take_seat(c, &in);
 	while (mq_code_more(&in)) {
@@ -134,7 +134,7 @@ mq_remote_take_place(void *owner, struct mq_packet *packet,
 			return -1;
 	}
 	c->placed = true;
-	return mq_remote_verify(c->remote, &in, e);
+	return mq_remote_verify(c->handle.remote, &in, e);
 }
 
 /* A member needs to name only the queues where it is ahead of its commits: in
@@ -162,36 +162,21 @@ list_places(struct mq_remote_consumer *c, struct mq_codec *out,
 	return mq_buf_check(&c->known, e);
 }
 
-int
-mq_remote_reopen(struct mq_remote_consumer *c, struct mq_error *e)
+static int
+open_consumer(void *owner, struct mq_codec out, struct mq_error *e)
 {
-	struct mq_remote *const r = c->remote;
+	struct mq_remote_consumer *const c = owner;
 	struct mq_consumer_options options = c->options;
-	struct mq_codec out;
 
-	if (c->connection == r->connection)
-		return 0;
 	c->resumption.missed = 0; /* each handle counts from 0 */
-	out = mq_remote_begin(r, c->handle);
 	mq_code_consumer(&out, &options, NULL);
 	if (mq_code_bool(&out, c->placed || mq_options_commit(&c->options)) &&
 	    list_places(c, &out, e) == -1)
 		return -1;
 	mq_buf_clear(&c->numbers);
 	c->asking = false;
-	if (mq_remote_call(r,
-		&(struct mq_ask){ MQ_CONSUMER, &r->request,
-		    .answer = mq_remote_take_place, .owner = c },
-		e) == -1)
-		return -1;
-	c->connection = r->connection;
-	return 0;
-}
-
-int
-mq_remote_attach(struct mq_consumer *consumer, struct mq_error *e)
-{
-	return mq_remote_reopen(mq_remote_consumer_of(consumer), e);
+	return mq_remote_handle_call(&c->handle, MQ_CONSUMER,
+	    mq_remote_take_place, e);
 }
 
 void
@@ -210,7 +195,7 @@ mq_remote_list_done(struct mq_consumer *consumer, struct mq_codec *out,
 	const struct mq_remote_consumer *const c =
 	    mq_remote_consumer_of(consumer);
 
-	(void)mq_code_u32(out, c->handle);
+	(void)mq_code_u32(out, c->handle.number);
 	for (size_t i = 0; i < source_count(c); i++) {
 		struct mq_remote_source *const source = mq_remote_source(c, i);
 
@@ -255,21 +240,19 @@ int
 mq_remote_commit(struct mq_consumer *consumer, struct mq_error *e)
 {
 	struct mq_remote_consumer *const c = mq_remote_consumer_of(consumer);
-	struct mq_remote *const r = c->remote;
+	struct mq_remote *const r = c->handle.remote;
 	int64_t deadline_us = 0;
 	int rc;
 
 	if (!mq_options_commit(&c->options) ||
-	    (c->connection != r->connection && !has_moved(c)))
+	    (!mq_remote_handle_is_open(&c->handle) && !has_moved(c)))
 		return 0;
 	do {
-		if ((rc = mq_remote_reopen(c, e)) == 0) {
+		if ((rc = mq_remote_handle_open(&c->handle, e)) == 0) {
 			struct mq_codec out = mq_encoder(&r->request);
 
 			mq_remote_list_done(consumer, &out, true);
-			rc = mq_remote_call(r,
-			    &(struct mq_ask){
-				MQ_COMMIT, .fields = &r->request },
+			rc = mq_remote_handle_call(&c->handle, MQ_COMMIT, NULL,
 			    e);
 		}
 		if (rc == -1 && e->code == MQ_LINK_LOST && !has_moved(c))
@@ -295,7 +278,7 @@ take_standing(void *owner, struct mq_packet *packet, const struct mq_end *end,
 	struct mq_remote_consumer *const c = owner;
 
 	if (end == NULL)
-		return mq_remote_keep(c->remote, packet, e);
+		return mq_remote_keep(c->handle.remote, packet, e);
 	note_fence(c, &end->error);
 	return 0;
 }
@@ -308,7 +291,7 @@ void
 mq_remote_alive(struct mq_consumer *consumer)
 {
 	struct mq_remote_consumer *const c = mq_remote_consumer_of(consumer);
-	struct mq_remote *const r = c->remote;
+	struct mq_remote *const r = c->handle.remote;
 	const struct mq_ask ask = { MQ_ALIVE, &r->request,
 		.answer = take_standing, .owner = c };
 	const int64_t late_us = mq_clock_steady_us() - c->alive_us;
@@ -319,8 +302,8 @@ mq_remote_alive(struct mq_consumer *consumer)
 		return;
 	(void)mq_remote_catch_up(r, &e);
 	if (mq_remote_try_mending(r)) {
-		if (mq_remote_reopen(c, &e) == 0) {
-			(void)mq_remote_begin(r, c->handle);
+		if (mq_remote_handle_open(&c->handle, &e) == 0) {
+			(void)mq_remote_handle_begin(&c->handle);
 			(void)(late_us < mq_stuck_us(&c->options) / 2 ?
 				mq_remote_send(r, &ask, &e) :
 				mq_remote_call(r, &ask, &e));
@@ -342,7 +325,6 @@ mq_remote_consumer_close(struct mq_consumer *consumer)
 {
 	struct mq_remote_consumer *const c = mq_remote_consumer_of(consumer);
 
-	mq_remote_release(c->remote, c->handle, c->connection, c, false);
 	mq_remote_drop_arrivals(c);
 	for (size_t i = 0; i < MQ_BUF_COUNT(&c->topics, char *); i++)
 		free(MQ_BUF_ITEMS(&c->topics, char *)[i]);
@@ -352,7 +334,7 @@ mq_remote_consumer_close(struct mq_consumer *consumer)
 	mq_buf_free(&c->known);
 	mq_buf_free(&c->jobs);
 	mq_buf_free(&c->taken);
-	free(c);
+	mq_remote_handle_free(&c->handle, false);
 }
 
 struct mq_remote_consumer *
@@ -360,20 +342,15 @@ mq_remote_consumer_make(struct mq_remote *r,
     const struct mq_consumer_options *options, uint64_t member,
     struct mq_error *e)
 {
-	const int handle = mq_remote_claim(r, e);
-	struct mq_remote_consumer *c;
+	struct mq_remote_consumer *const c = mq_remote_handle_new(r, sizeof(*c),
+	    open_consumer, "start reading", e);
 
-	if (handle == -1)
-		return NULL;
-	if ((c = calloc(1, sizeof(*c))) == NULL) {
-		r->handles[handle] = false;
-		(void)mq_fail(e, errno, "start reading");
-		return NULL;
-	}
-	*c = (struct mq_remote_consumer){ r->driver, r, (uint32_t)handle,
-		.options = *options, .resumption.member = member,
-		.alive_us = mq_clock_steady_us() + ALIVE_US,
-		.refers = options->by_reference };
+	if (c != NULL)
+		*c = (struct mq_remote_consumer){ .handle = c->handle,
+			.options = *options,
+			.resumption.member = member,
+			.alive_us = mq_clock_steady_us() + ALIVE_US,
+			.refers = options->by_reference };
 	return c;
 }
 
@@ -382,21 +359,17 @@ mq_remote_consumer_open(struct mq *mq,
     const struct mq_consumer_options *options, struct mq_consumer **opened,
     struct mq_error *e)
 {
-	struct mq_remote *const r = mq_remote_of(mq);
 	/* Ours to choose, as the answer that told it might be lost, and the
 	 * queues left with a session that nobody could then replace. */
-	struct mq_remote_consumer *const c = mq_remote_consumer_make(r, options,
-	    mq_options_commit(options) ? mq_member_new_id() : 0, e);
-	int64_t deadline_us = 0;
+	const uint64_t id = mq_options_commit(options) ? mq_member_new_id() : 0;
+	struct mq_remote_consumer *const c =
+	    mq_remote_consumer_make(mq_remote_of(mq), options, id, e);
 
 	if (c == NULL)
 		return -1;
-	while (mq_remote_reopen(c, e) == -1) {
-		if (!mq_remote_mend(r, &deadline_us, e)) {
-			mq_remote_consumer_close((struct mq_consumer *)(void *)
-				c);
-			return -1;
-		}
+	if (mq_remote_handle_open_retrying(&c->handle, e) == -1) {
+		mq_remote_consumer_close((struct mq_consumer *)(void *)c);
+		return -1;
 	}
 	*opened = (struct mq_consumer *)(void *)c;
 	return 0;

@@ -4,7 +4,7 @@
 #ifndef MQ_CLIENT_REMOTE_CONSUME_H
 #define MQ_CLIENT_REMOTE_CONSUME_H
 
-#include "client/remote.h"
+#include "client/remote_handle.h"
 #include "log/messages.h"
 
 struct mq_remote_source {
@@ -25,10 +25,15 @@ struct mq_arrival {
 };
 
 struct mq_remote_consumer {
-	const struct mq_driver *driver;
-	struct mq_remote *remote;
-	uint32_t handle;
-	uint64_t connection; /* that it is open on */
+	union { /* the second form goes once lib/cluster uses the first */
+		struct mq_remote_handle handle;
+		struct {
+			const struct mq_driver *driver;
+			struct mq_remote *remote;
+			uint32_t number;
+			uint64_t connection;
+		};
+	};
 	struct mq_consumer_options options;
 
 	bool placed;
@@ -79,7 +84,12 @@ mq_remote_source(const struct mq_remote_consumer *c, size_t index)
 /* An answer that may tell of new sources, and may have a result. */
 mq_answer_fn mq_remote_take_place;
 
-int mq_remote_reopen(struct mq_remote_consumer *c, struct mq_error *e);
+#define mq_remote_reopen(c, e) mq_remote_handle_open(&(c)->handle, e)
+
+/* The parts of a commit, for a step.  Open the handle before listing. */
+void mq_remote_list_done(struct mq_consumer *consumer, struct mq_codec *out,
+    bool doubting);
+void mq_remote_committed(struct mq_consumer *consumer);
 
 /* Add to the caller's count of missed messages, and make *count 0. */
 void mq_remote_pass_missed(const struct mq_remote_consumer *c, uint64_t *count);
@@ -88,7 +98,7 @@ void mq_remote_drop_arrivals(struct mq_remote_consumer *c);
 
 /* For one who reads several stores at once, and must wait for none. */
 
-/* A consumer that mq_remote_reopen is yet to open; NULL on failure.  The
+/* A consumer that mq_remote_handle_open is yet to open; NULL on failure.  The
  * options may be changed until then. */
 struct mq_remote_consumer *mq_remote_consumer_make(struct mq_remote *r,
     const struct mq_consumer_options *options, uint64_t member,

@@ -31,6 +31,7 @@ static int
 take_batch(struct mq_remote_consumer *c, struct mq_packet *packet,
     struct mq_error *e)
 {
+	struct mq_remote *const r = c->handle.remote;
 	struct mq_arrival arrival = { .kept = c->spare, .bookmark = c->told };
 	struct mq_codec in = mq_decoder_of(packet->fields);
 	struct mq_remote_source *source;
@@ -42,19 +43,18 @@ take_batch(struct mq_remote_consumer *c, struct mq_packet *packet,
 		MQ_BUF_COUNT(&c->numbers, uint32_t) ||
 	    arrival.span.first_offset >= arrival.span.next_offset ||
 	    c->options.way != MQ_BY_QUEUE;
-	if (mq_remote_verify(c->remote, &in, e) == -1)
+	if (mq_remote_verify(r, &in, e) == -1)
 		return -1;
 	/* The last batch of a fetch may go past its budget, but none follows.
 	 */
 	if (c->fetched_bytes > 2 * c->budget)
-		return mq_remote_reject(c->remote,
-		    "it sends more than was asked for", e);
+		return mq_remote_reject(r, "it sends more than was asked for",
+		    e);
 	if (mq_buf_room(&c->arrivals, sizeof(arrival)) == NULL)
 		return mq_buf_check(&c->arrivals, e);
 	arrival.packet = (struct mq_packet){ packet->type, in.in.rest };
 	c->spare = (struct mq_buf){ 0 };
-	if (mq_wire_keep(&c->remote->wire, &arrival.packet, &arrival.kept, e) ==
-	    -1) {
+	if (mq_wire_keep(&r->wire, &arrival.packet, &arrival.kept, e) == -1) {
 		c->spare = arrival.kept;
 		return -1;
 	}
@@ -100,9 +100,10 @@ take_answer(void *owner, struct mq_packet *packet, const struct mq_end *end,
 static int
 ask(struct mq_remote_consumer *c, int64_t wait_us, struct mq_error *e)
 {
+	struct mq_remote *const r = c->handle.remote;
 	const bool fetches = c->options.way == MQ_BY_QUEUE;
 	const enum mq_packet_type fetch = c->refers ? MQ_REFER : MQ_FETCH;
-	struct mq_codec out = mq_remote_begin(c->remote, c->handle);
+	struct mq_codec out = mq_remote_handle_begin(&c->handle);
 
 	c->budget =
 	    (size_t)mq_min(mq_max(FIRST_BUDGET, c->budget + c->fetched_bytes),
@@ -115,11 +116,10 @@ ask(struct mq_remote_consumer *c, int64_t wait_us, struct mq_error *e)
 	c->asking = true;
 	c->answered = false;
 	c->fetched_bytes = 0;
-	c->waiting_us = wait_us == 0 ?
-	    0 :
-	    c->asked_us + wait_us + c->remote->patience_us;
-	return mq_remote_send(c->remote,
-	    &(struct mq_ask){ fetches ? fetch : MQ_WAIT, &c->remote->request,
+	c->waiting_us = wait_us == 0 ? 0 :
+				       c->asked_us + wait_us + r->patience_us;
+	return mq_remote_send(r,
+	    &(struct mq_ask){ fetches ? fetch : MQ_WAIT, &r->request,
 		.answer = take_answer, .owner = c },
 	    e);
 }
@@ -146,13 +146,13 @@ try_fetching(struct mq_remote_consumer *c, struct mq_error *e)
 			c->answered = false;
 			return 0;
 		}
-		if (mq_remote_reopen(c, e) == -1 ||
+		if (mq_remote_handle_open(&c->handle, e) == -1 ||
 		    (!c->asking && ask(c, 0, e) == -1))
 			return -1;
 		if (c->waiting_us != 0 &&
-		    (rc = mq_remote_poll(c->remote, -1, 0, e)) != 1)
+		    (rc = mq_remote_poll(c->handle.remote, -1, 0, e)) != 1)
 			return rc;
-		if (rc == 0 && mq_remote_pump(c->remote, e) == -1)
+		if (rc == 0 && mq_remote_pump(c->handle.remote, e) == -1)
 			return -1;
 	}
 	return 1;
@@ -164,11 +164,11 @@ read_ahead(struct mq_remote_consumer *c)
 {
 	struct mq_error ignored;
 
-	if (c->connection != c->remote->connection)
+	if (!mq_remote_handle_is_open(&c->handle))
 		return;
 	/* The end of the answer is right behind its last batch. */
 	if (c->asking && c->fetched_bytes >= c->budget)
-		(void)mq_remote_poll(c->remote, -1, 0, &ignored);
+		(void)mq_remote_poll(c->handle.remote, -1, 0, &ignored);
 	if (c->answered && c->supply == MQ_MORE && c->failure.status == 0 &&
 	    c->arrived_bytes < c->budget / 2 && c->budget > FIRST_BUDGET &&
 	    c->fetched_bytes >= c->budget / 4)
@@ -185,8 +185,8 @@ show_damage(struct mq_remote_consumer *c, const struct mq_frame *frame)
 	struct mq_error ignored; /* the damage is the error to report */
 	struct mq_buf frames = { 0 };
 
-	(void)mq_remote_read_frames((struct mq *)(void *)c->remote, &reference,
-	    1, &frames, &ignored);
+	(void)mq_remote_read_frames((struct mq *)(void *)c->handle.remote,
+	    &reference, 1, &frames, &ignored);
 	mq_buf_free(&frames);
 }
 
@@ -194,13 +194,14 @@ static int
 open_frame(struct mq_remote_consumer *c, struct mq_batch *batch,
     struct mq_error *e)
 {
+	struct mq_remote *const r = c->handle.remote;
 	const struct mq_bytes bytes = c->batch.packet.fields;
 	struct mq_unpacker *const u = &c->unpacker;
 	struct mq_frame frame;
 
 	if (mq_frame_decode(&frame, bytes, mq_frame_position(bytes)) != NULL ||
 	    frame.size != bytes.size || frame.type != MQ_FRAME_MESSAGES)
-		return mq_remote_reject(c->remote, "a frame is malformed", e);
+		return mq_remote_reject(r, "a frame is malformed", e);
 	frame.body = mq_bytes_at(bytes.data + mq_frame_head_size(&frame),
 	    bytes.size - mq_frame_head_size(&frame));
 	/* The server has not looked at it. */
@@ -209,17 +210,16 @@ open_frame(struct mq_remote_consumer *c, struct mq_batch *batch,
 		return mq_fault(e, MQ_BAD_LOG,
 		    "%s: the log is damaged at position %" PRIu64
 		    ": the frame's body fails its checksum; mq-check --repair steps over it",
-		    c->remote->options.store, frame.position);
+		    r->options.store, frame.position);
 	}
 	if (mq_batch_head_decode(&u->head, &frame, e) == 0 &&
 	    u->head.plain_size > MQ_EXPANSION_MAX)
-		return mq_remote_reject(c->remote,
-		    "a frame expands past the limit", e);
-	if (mq_unpack_start(u, &frame, &c->remote->store_id, e) == -1)
+		return mq_remote_reject(r, "a frame expands past the limit", e);
+	if (mq_unpack_start(u, &frame, &r->store_id, e) == -1)
 		return -1;
 	if (batch->first_offset < u->head.first_offset ||
 	    batch->next_offset != u->head.first_offset + u->head.count)
-		return mq_remote_reject(c->remote,
+		return mq_remote_reject(r,
 		    "a frame is not the one that it announces", e);
 	batch->delimiter = (uint8_t)u->delimiter;
 	return mq_unpack_skip(u, batch->first_offset - u->head.first_offset,
@@ -252,7 +252,7 @@ mq_remote_fetch(struct mq_consumer *consumer, struct mq_batch *batch,
 	do
 		rc = try_fetching(c, e);
 	while (rc == -1 &&
-	    (rc = mq_remote_mend_unless(c->remote, c->options.cancel_fd,
+	    (rc = mq_remote_mend_unless(c->handle.remote, c->options.cancel_fd,
 		 &deadline_us, e)) == 1);
 	if (rc != 1)
 		return rc;
@@ -298,7 +298,8 @@ mq_remote_next(struct mq_consumer *consumer, struct mq_message *message,
 		return 0;
 	*message = (struct mq_message){ 0 };
 	mq_code_message(&c->messages, message, topic);
-	return mq_remote_verify(c->remote, &c->messages, e) == -1 ? -1 : 1;
+	return mq_remote_verify(c->handle.remote, &c->messages, e) == -1 ? -1 :
+									   1;
 }
 
 /* A wait that the caller leaves stays open, and serves for its next. */
@@ -306,17 +307,18 @@ static int
 try_waiting(struct mq_remote_consumer *c, int64_t deadline_us,
     struct mq_error *e)
 {
+	struct mq_remote *const r = c->handle.remote;
 	struct pollfd cancel = { .fd = c->options.cancel_fd, .events = POLLIN };
 
-	if (c->connection != c->remote->connection)
+	if (!mq_remote_handle_is_open(&c->handle))
 		return mq_poll(&cancel, 1, 0) == 1;
 	if (arrival_count(c) > 0 || c->failure.status != 0)
 		return 0;
 	if (!c->asking && ask(c, POLL_US, e) == -1)
 		return -1;
 	while (c->asking && c->waiting_us != 0) {
-		const uint64_t traffic = c->remote->wire.traffic;
-		const int rc = mq_remote_poll(c->remote, cancel.fd,
+		const uint64_t traffic = r->wire.traffic;
+		const int rc = mq_remote_poll(r, cancel.fd,
 		    mq_sooner(deadline_us, c->waiting_us), e);
 		const int64_t now_us = mq_clock_steady_us();
 
@@ -324,11 +326,11 @@ try_waiting(struct mq_remote_consumer *c, int64_t deadline_us,
 			return -1;
 		if (rc == 0 && mq_poll(&cancel, 1, 0) == 1)
 			return 1;
-		if (c->remote->wire.traffic != traffic && c->waiting_us != 0 &&
-		    c->waiting_us < now_us + c->remote->patience_us)
-			c->waiting_us = now_us + c->remote->patience_us;
+		if (r->wire.traffic != traffic && c->waiting_us != 0 &&
+		    c->waiting_us < now_us + r->patience_us)
+			c->waiting_us = now_us + r->patience_us;
 		if (rc == 0 && now_us >= c->waiting_us)
-			return mq_remote_silent(c->remote, e);
+			return mq_remote_silent(r, e);
 		if (rc == 0 && now_us >= deadline_us)
 			break;
 	}
@@ -357,7 +359,8 @@ mq_remote_prospect(struct mq_remote_consumer *c, struct mq_error *e)
 		return MQ_NO_BATCH;
 	if (!c->asking && ask(c, 0, e) == -1)
 		return -1;
-	return c->waiting_us == 0 || mq_wire_unread(&c->remote->wire).size > 0 ?
+	return c->waiting_us == 0 ||
+		mq_wire_unread(&c->handle.remote->wire).size > 0 ?
 	    MQ_BATCH_DUE :
 	    MQ_NO_BATCH;
 }

@@ -8,19 +8,16 @@ static int
 take_once(struct mq_remote_consumer *c, size_t max_new, size_t max_again,
     bool repeated, struct mq_error *e)
 {
-	struct mq_remote *const r = c->remote;
 	struct mq_codec out;
 
-	if (mq_remote_reopen(c, e) == -1)
+	if (mq_remote_handle_open(&c->handle, e) == -1)
 		return -1;
-	out = mq_remote_begin(r, c->handle);
+	out = mq_remote_handle_begin(&c->handle);
 	(void)mq_code_u64(&out, mq_min(max_new, UINT32_MAX));
 	(void)mq_code_u64(&out, mq_min(max_again, UINT32_MAX));
 	(void)mq_code_u64(&out, c->takes);
 	(void)mq_code_bool(&out, repeated);
-	return mq_remote_call(r,
-	    &(struct mq_ask){ MQ_TAKE, &r->request,
-		.answer = mq_remote_take_place, .owner = c },
+	return mq_remote_handle_call(&c->handle, MQ_TAKE, mq_remote_take_place,
 	    e);
 }
 
@@ -29,7 +26,7 @@ mq_remote_take_jobs(struct mq_consumer *consumer, size_t max_new,
     size_t max_again, const struct mq_job **jobs, struct mq_error *e)
 {
 	struct mq_remote_consumer *const c = mq_remote_consumer_of(consumer);
-	struct mq_remote *const r = c->remote;
+	struct mq_remote *const r = c->handle.remote;
 	const char *topic = NULL;
 	int64_t deadline_us = 0;
 	size_t count = 0;

@@ -1,6 +1,5 @@
 /* Producing to a remote store: gathering messages into batches. */
 #include <errno.h>
-#include <stdlib.h>
 #include <zstd.h>
 
 #include <bsd/stdlib.h>
@@ -71,7 +70,7 @@ mq_sender_push(struct mq_sender *p, struct mq_error *e)
 	struct mq_error ignored; /* the link is mended when it is needed */
 
 	if (p->sent > 0)
-		(void)mq_remote_catch_up(p->remote, &ignored);
+		(void)mq_remote_catch_up(p->handle.remote, &ignored);
 	return dispatch(p, false, e);
 }
 
@@ -91,7 +90,7 @@ mq_sender_take_back(struct mq_sender *p, struct mq_message *message,
 			const struct mq_outgoing *batch;
 
 			if (p->unpacked == MQ_BUF_COUNT(&p->returned, *batches))
-				return mq_remote_reject(p->remote,
+				return mq_remote_reject(p->handle.remote,
 				    "it has not counted a batch", e);
 			batch = &batches[p->unpacked++];
 			u->head = (struct mq_batch_head){ .first_offset =
@@ -127,21 +126,22 @@ mq_remote_producer_send(struct mq_producer *producer, struct mq_error *e)
 static int
 insist(struct mq_sender *p, enum mq_packet_type type, struct mq_error *e)
 {
+	struct mq_remote_handle *const h = &p->handle;
 	int64_t deadline_us = 0;
 	int rc;
 
 	do {
-		if ((rc = mq_window_attach(p, e)) == 0 && type != MQ_PRODUCER) {
-			struct mq_codec out = mq_remote_begin(p->remote,
-			    p->handle);
+		if ((rc = mq_remote_handle_open(h, e)) == 0) {
+			struct mq_codec out = mq_remote_handle_begin(h);
 
 			(void)mq_code_u64(&out, p->status.acknowledged);
-			if ((rc = mq_remote_catch_up(p->remote, e)) == 0) {
+			if ((rc = mq_remote_catch_up(h->remote, e)) == 0) {
 				p->sealing |= type == MQ_SEAL;
-				rc = mq_window_call(p, type, e);
+				rc = mq_remote_handle_call(h, type,
+				    mq_window_on_status, e);
 			}
 		}
-	} while (rc == -1 && mq_remote_mend(p->remote, &deadline_us, e));
+	} while (rc == -1 && mq_remote_mend(h->remote, &deadline_us, e));
 	return rc == -1 ? -1 : 0;
 }
 
@@ -307,8 +307,6 @@ mq_remote_producer_close(struct mq_producer *producer)
 {
 	struct mq_sender *const p = mq_sender_of(producer);
 
-	mq_remote_release(p->remote, p->handle, p->connection, p,
-	    p->openings == 1);
 	mq_window_drop(p);
 	mq_step_drop(p);
 	for (size_t i = 0; i < MQ_BUF_COUNT(&p->returned, struct mq_outgoing);
@@ -322,7 +320,7 @@ mq_remote_producer_close(struct mq_producer *producer)
 	mq_buf_free(&p->spare);
 	mq_buf_free(&p->attributes);
 	mq_buf_free(&p->ids);
-	free(p);
+	mq_remote_handle_free(&p->handle, p->openings == 1);
 }
 
 int
@@ -330,20 +328,16 @@ mq_remote_producer_open(struct mq *mq,
     const struct mq_producer_options *options, struct mq_producer **opened,
     struct mq_error *e)
 {
-	struct mq_remote *const r = mq_remote_of(mq);
-	const int handle = mq_remote_claim(r, e);
+	char action[sizeof(e->what)];
 	struct mq_sender *p;
 
-	if (handle == -1)
+	(void)snprintf(action, sizeof(action), "open topic %s", options->topic);
+	if ((p = mq_remote_handle_new(mq_remote_of(mq), sizeof(*p),
+		 mq_window_open, action, e)) == NULL)
 		return -1;
-	if ((p = calloc(1, sizeof(*p))) == NULL) {
-		r->handles[handle] = false;
-		return mq_fail(e, errno, "open topic %s", options->topic);
-	}
-	*p = (struct mq_sender){ r->driver, r, (uint32_t)handle,
-		.options = *options };
+	p->options = *options;
 	arc4random_buf(&p->name, sizeof(p->name));
-	if (insist(p, MQ_PRODUCER, e) == -1) {
+	if (mq_remote_handle_open_retrying(&p->handle, e) == -1) {
 		mq_remote_producer_close((struct mq_producer *)(void *)p);
 		return -1;
 	}

@@ -7,7 +7,7 @@
 
 #include <stdio.h>
 
-#include "client/remote.h"
+#include "client/remote_handle.h"
 
 /* What may be unacknowledged, besides the batch that fills it. */
 #define MQ_WINDOW_BYTES (4 * MQ_MIB)
@@ -19,10 +19,7 @@ struct mq_outgoing {
 };
 
 struct mq_sender {
-	const struct mq_driver *driver;
-	struct mq_remote *remote;
-	uint32_t handle;
-	uint64_t connection; /* that it is open on */
+	struct mq_remote_handle handle;
 	uint64_t openings;
 	struct mq_id name;
 	struct mq_producer_options options;
@@ -85,11 +82,10 @@ int mq_window_enter(struct mq_sender *p, struct mq_error *e);
 
 /* Open the producer on this connection if it is not, and drop what the server
  * already has. */
-int mq_window_attach(struct mq_sender *p, struct mq_error *e);
+mq_remote_open_fn mq_window_open;
 
-/* Make the request that has been begun, whose answer is a status. */
-int mq_window_call(struct mq_sender *p, enum mq_packet_type type,
-    struct mq_error *e);
+/* For a reply that is the producer's status. */
+mq_answer_fn mq_window_on_status;
 
 /* Send what has not been, and wait until no more than so much is
  * unacknowledged.  The second mends the link, and gives up if it fails. */

@@ -1,14 +1,8 @@
 /* Lookups in a remote store. */
-#include <errno.h>
-#include <stdlib.h>
-
-#include "client/remote.h"
+#include "client/remote_handle.h"
 
 struct query {
-	const struct mq_driver *driver;
-	struct mq_remote *remote;
-	uint32_t handle;
-	uint64_t connection; /* that it is open on */
+	struct mq_remote_handle handle;
 	struct mq_query_options options;
 
 	struct mq_buf kept;
@@ -30,44 +24,38 @@ query_of(struct mq_query *q)
 }
 
 static int
-attach(struct query *q, struct mq_error *e)
+open_query(void *owner, struct mq_codec out, struct mq_error *e)
 {
-	struct mq_remote *const r = q->remote;
+	struct query *const q = owner;
 	struct mq_query_options options = q->options;
-	struct mq_codec out;
 
-	if (q->connection == r->connection)
-		return 0;
-	out = mq_remote_begin(r, q->handle);
 	mq_code_query(&out, &options);
-	if (mq_remote_call(r,
-		&(struct mq_ask){ MQ_QUERY, .fields = &r->request }, e) == -1)
+	if (mq_remote_handle_call(&q->handle, MQ_QUERY, NULL, e) == -1)
 		return -1;
-	q->connection = r->connection;
 	q->repeating = q->given > 0;
 	return 0;
 }
 
-/* Only open it; or ask for the next matches, or for the message with the id. */
+/* Ask for the next matches, or for the message with the id. */
 static int
 insist(struct query *q, enum mq_packet_type type, const struct mq_id *id,
     struct mq_error *e)
 {
-	struct mq_remote *const r = q->remote;
+	struct mq_remote *const r = q->handle.remote;
 	int64_t deadline_us = 0;
 	int rc;
 
 	do {
-		if ((rc = attach(q, e)) == 0 && type != MQ_QUERY) {
-			struct mq_codec out = mq_remote_begin(r, q->handle);
+		if ((rc = mq_remote_handle_open(&q->handle, e)) == 0) {
+			struct mq_codec out =
+			    mq_remote_handle_begin(&q->handle);
 
 			if (id != NULL)
 				mq_code_id(&out, mq_unconst(id));
 			else /* the caller may want few, and they may be far
 				apart */
 				(void)mq_code_u64(&out, 4 * q->given + 1);
-			rc = mq_remote_call(r,
-			    &(struct mq_ask){ type, .fields = &r->request }, e);
+			rc = mq_remote_handle_call(&q->handle, type, NULL, e);
 		}
 	} while (rc == -1 && mq_remote_mend(r, &deadline_us, e));
 	q->matches = r->failed.status == 0 ? r->in :
@@ -85,7 +73,8 @@ take_match(struct query *q, struct mq_message *message, struct mq_error *e)
 	*message = (struct mq_message){ 0 };
 	mq_code_message(&q->matches, message, NULL);
 	q->matches.in.bad |= strlen(message->topic) > MQ_NAME_MAX;
-	return mq_remote_verify(q->remote, &q->matches, e) == -1 ? -1 : 1;
+	return mq_remote_verify(q->handle.remote, &q->matches, e) == -1 ? -1 :
+									  1;
 }
 
 int
@@ -117,7 +106,7 @@ mq_remote_query_next(struct mq_query *query, struct mq_message *message,
 	} else if (rc == 0 && q->repeating) {
 		return mq_refuse(e, EX_TEMPFAIL,
 		    "%s: the connection was lost, and the last match has expired since; start again",
-		    q->remote->options.store);
+		    q->handle.remote->options.store);
 	}
 	return rc;
 }
@@ -137,28 +126,21 @@ mq_remote_query_close(struct mq_query *query)
 {
 	struct query *const q = query_of(query);
 
-	mq_remote_release(q->remote, q->handle, q->connection, q, false);
 	mq_buf_free(&q->kept);
-	free(q);
+	mq_remote_handle_free(&q->handle, false);
 }
 
 int
 mq_remote_query_open(struct mq *mq, const struct mq_query_options *options,
     struct mq_query **opened, struct mq_error *e)
 {
-	struct mq_remote *const r = mq_remote_of(mq);
-	const int handle = mq_remote_claim(r, e);
-	struct query *q;
+	struct query *const q = mq_remote_handle_new(mq_remote_of(mq),
+	    sizeof(*q), open_query, "start a query", e);
 
-	if (handle == -1)
+	if (q == NULL)
 		return -1;
-	if ((q = calloc(1, sizeof(*q))) == NULL) {
-		r->handles[handle] = false;
-		return mq_fail(e, errno, "start a query");
-	}
-	*q = (struct query){ r->driver, r, (uint32_t)handle,
-		.options = *options };
-	if (insist(q, MQ_QUERY, NULL, e) == -1) {
+	q->options = *options;
+	if (mq_remote_handle_open_retrying(&q->handle, e) == -1) {
 		mq_remote_query_close((struct mq_query *)(void *)q);
 		return -1;
 	}

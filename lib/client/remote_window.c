@@ -58,13 +58,13 @@ take_ids(struct mq_sender *p, struct mq_codec *in, uint64_t wanted,
 
 	mq_ids_decode(&in->in, MQ_APPEND_MESSAGES_MAX, &p->ids);
 	if (mq_buf_check(&p->ids, e) == -1 ||
-	    mq_remote_verify(p->remote, in, e) == -1)
+	    mq_remote_verify(p->handle.remote, in, e) == -1)
 		return -1;
 	if (p->ids.size - known < size) {
 		p->ids.size = known;
 		return mq_refuse(e, EX_IOERR,
 		    "%s: the last messages are stored, but their ids are no longer known",
-		    p->remote->options.store);
+		    p->handle.remote->options.store);
 	}
 	if (size > 0)
 		memmove(p->ids.data + known, p->ids.data + p->ids.size - size,
@@ -137,12 +137,12 @@ take_status(struct mq_sender *p, struct mq_packet *packet, struct mq_error *e)
 	mq_code_status(&in, &status);
 	in.in.bad |= packet->type != MQ_RESULT ||
 	    status.acknowledged > p->status.acknowledged + p->status.pending;
-	if (mq_remote_verify(p->remote, &in, e) == -1)
+	if (mq_remote_verify(p->handle.remote, &in, e) == -1)
 		return -1;
 	if (status.acknowledged < p->status.acknowledged)
 		return mq_refuse(e, EX_IOERR,
 		    "%s: the server has lost track of messages that it had acknowledged, and may have lost them",
-		    p->remote->options.store);
+		    p->handle.remote->options.store);
 	gained = status.acknowledged - p->status.acknowledged;
 	status.pending = p->status.pending - gained;
 	duplicates = status.duplicates - p->status.duplicates;
@@ -156,9 +156,9 @@ take_status(struct mq_sender *p, struct mq_packet *packet, struct mq_error *e)
 	    0;
 }
 
-static int
-take_answer(void *owner, struct mq_packet *packet, const struct mq_end *end,
-    struct mq_error *e)
+int
+mq_window_on_status(void *owner, struct mq_packet *packet,
+    const struct mq_end *end, struct mq_error *e)
 {
 	return end == NULL ? take_status(owner, packet, e) : 0;
 }
@@ -177,8 +177,8 @@ take_acknowledgement(void *owner, struct mq_packet *packet,
 	head = &window_at(p, 0)->head;
 	if (end->error.status == 0 && !p->options.atomic &&
 	    p->status.acknowledged < head->first + head->count)
-		return mq_remote_reject(p->remote, "it has not counted a batch",
-		    e);
+		return mq_remote_reject(p->handle.remote,
+		    "it has not counted a batch", e);
 	if (p->refused.status == 0)
 		p->refused = end->error;
 	drop_oldest(p);
@@ -186,24 +186,11 @@ take_acknowledgement(void *owner, struct mq_packet *packet,
 }
 
 int
-mq_window_call(struct mq_sender *p, enum mq_packet_type type,
-    struct mq_error *e)
+mq_window_open(void *owner, struct mq_codec out, struct mq_error *e)
 {
-	return mq_remote_call(p->remote,
-	    &(struct mq_ask){
-		type, &p->remote->request, .answer = take_answer, .owner = p },
-	    e);
-}
-
-int
-mq_window_attach(struct mq_sender *p, struct mq_error *e)
-{
+	struct mq_sender *const p = owner;
 	struct mq_producer_options options = p->options;
-	struct mq_codec out;
 
-	if (p->connection == p->remote->connection)
-		return 0;
-	out = mq_remote_begin(p->remote, p->handle);
 	/* A request of its own, so that no server can overlook the demand. */
 	if (options.replicas > 0)
 		(void)mq_code_u32(&out, options.replicas);
@@ -214,12 +201,13 @@ mq_window_attach(struct mq_sender *p, struct mq_error *e)
 	p->openings++;
 	p->offered_before = p->offered;
 	p->sent = 0;
-	if (mq_window_call(p,
-		options.replicas > 0 ? MQ_REPLICATED : MQ_PRODUCER, e) == -1)
+	if (mq_remote_handle_call(&p->handle,
+		options.replicas > 0 ? MQ_REPLICATED : MQ_PRODUCER,
+		mq_window_on_status, e) == -1)
 		return -1;
 	if (p->status.batch_bytes == 0)
-		return mq_remote_reject(p->remote, "a reply is missing", e);
-	p->connection = p->remote->connection;
+		return mq_remote_reject(p->handle.remote, "a reply is missing",
+		    e);
 	while (mq_window_count(p) > 0 &&
 	    (p->options.atomic ||
 		window_at(p, 0)->head.first + window_at(p, 0)->head.count <=
@@ -231,11 +219,11 @@ mq_window_attach(struct mq_sender *p, struct mq_error *e)
 static int
 send_batch(struct mq_sender *p, struct mq_outgoing *batch, struct mq_error *e)
 {
-	struct mq_codec out = mq_remote_begin(p->remote, p->handle);
+	struct mq_codec out = mq_remote_handle_begin(&p->handle);
 
 	mq_code_append(&out, &batch->head);
-	if (mq_remote_send(p->remote,
-		&(struct mq_ask){ MQ_APPEND, &p->remote->request,
+	if (mq_remote_send(p->handle.remote,
+		&(struct mq_ask){ MQ_APPEND, &p->handle.remote->request,
 		    { mq_buf_bytes(&batch->body), batch->borrowed },
 		    take_acknowledgement, p },
 		e) == -1)
@@ -250,11 +238,11 @@ send_batch(struct mq_sender *p, struct mq_outgoing *batch, struct mq_error *e)
 int
 mq_window_try(struct mq_sender *p, size_t bytes, struct mq_error *e)
 {
-	int rc = mq_window_attach(p, e);
+	int rc = mq_remote_handle_open(&p->handle, e);
 
 	/* What went over a link that was lost while idle would be in doubt. */
 	if (rc == 0 && p->sent == 0)
-		rc = mq_remote_catch_up(p->remote, e);
+		rc = mq_remote_catch_up(p->handle.remote, e);
 	for (;
 	     rc == 0 && p->refused.status == 0 && p->sent < mq_window_count(p);
 	     p->sent++)
@@ -262,14 +250,14 @@ mq_window_try(struct mq_sender *p, size_t bytes, struct mq_error *e)
 	while (rc == 0 && p->sent > 0 &&
 	    (p->refused.status != 0 || p->window_bytes > bytes ||
 		mq_window_count(p) > WINDOW_BATCHES))
-		rc = mq_remote_pump(p->remote, e);
+		rc = mq_remote_pump(p->handle.remote, e);
 	while (rc == 0 && p->sent > 1 &&
-	    (rc = mq_remote_poll(p->remote, -1, 0, e)) == 1)
+	    (rc = mq_remote_poll(p->handle.remote, -1, 0, e)) == 1)
 		rc = 0;
 	if (p->refused.status == 0)
 		return rc;
 	while (rc == 0 && p->sent > 0)
-		rc = mq_remote_pump(p->remote, e);
+		rc = mq_remote_pump(p->handle.remote, e);
 	*e = p->refused;
 	return -1;
 }
@@ -303,7 +291,7 @@ mq_window_advance(struct mq_sender *p, size_t bytes, struct mq_error *e)
 		if (p->status.acknowledged > acknowledged)
 			deadline_us = 0;
 		acknowledged = p->status.acknowledged;
-		if (!mq_remote_mend(p->remote, &deadline_us, e))
+		if (!mq_remote_mend(p->handle.remote, &deadline_us, e))
 			return mq_window_give_up(p, e);
 	}
 	if (mq_sender_is_returning(p))
