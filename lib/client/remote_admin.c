@@ -12,28 +12,17 @@ begin(struct mq *mq)
 	return mq_encoder(&mq_remote_of(mq)->request);
 }
 
-static int
-insist(struct mq *mq, enum mq_packet_type type, struct mq_error *e)
-{
-	struct mq_remote *const r = mq_remote_of(mq);
+/* What to do if the connection is lost before the reply to a request. */
+enum {
+	ONCE = 1,   /* fail, as the request is not safe to send again */
+	CHANGES = 2 /* on failure, say that the outcome is unknown */
+};
 
-	return mq_remote_insist(r,
-	    &(struct mq_ask){ type, .fields = &r->request }, e);
-}
-
+/* A connection that was lost while idle is made again first, since nothing can
+ * have been sent on it. */
 static int
-unknown_if_lost(int rc, struct mq_error *e)
+call_once(struct mq_remote *r, const struct mq_ask *ask, struct mq_error *e)
 {
-	if (rc == -1 && e->code == MQ_LINK_LOST)
-		mq_error_suffix(e, "; outcome unknown");
-	return rc;
-}
-
-/* A link that was lost while idle is mended first. */
-static int
-call_once(struct mq *mq, const struct mq_ask *ask, struct mq_error *e)
-{
-	struct mq_remote *const r = mq_remote_of(mq);
 	int64_t deadline_us = 0;
 
 	if (mq_remote_catch_up(r, e) == -1 &&
@@ -42,14 +31,20 @@ call_once(struct mq *mq, const struct mq_ask *ask, struct mq_error *e)
 	return mq_remote_call(r, ask, e);
 }
 
+/* Send the request that begin() started, and return its value or -1.  Its
+ * result is left for result() to decode. */
 static int
-change_once(struct mq *mq, enum mq_packet_type type, struct mq_error *e)
+call(struct mq *mq, enum mq_packet_type type, unsigned int flags,
+    struct mq_error *e)
 {
-	return unknown_if_lost(call_once(mq,
-				   &(struct mq_ask){ type,
-				       .fields = &mq_remote_of(mq)->request },
-				   e),
-	    e);
+	struct mq_remote *const r = mq_remote_of(mq);
+	const struct mq_ask ask = { type, .fields = &r->request };
+	const int rc = flags & ONCE ? call_once(r, &ask, e) :
+				      mq_remote_insist(r, &ask, e);
+
+	if (rc == -1 && (flags & CHANGES) && e->code == MQ_LINK_LOST)
+		mq_error_suffix(e, "; outcome unknown");
+	return rc;
 }
 
 static struct mq_codec *
@@ -67,6 +62,19 @@ finish(struct mq *mq, const struct mq_buf *list, struct mq_error *e)
 	return list != NULL ? mq_buf_check(list, e) : 0;
 }
 
+/* Make a call whose result is one list, which replaces the contents of *list.
+ */
+static int
+call_for_list(struct mq *mq, enum mq_packet_type type, unsigned int flags,
+    mq_code_list_fn *code, struct mq_buf *list, struct mq_error *e)
+{
+	if (call(mq, type, flags, e) == -1)
+		return -1;
+	mq_buf_clear(list);
+	code(result(mq), list);
+	return finish(mq, list, e);
+}
+
 int
 mq_remote_topic_change(struct mq *mq, enum mq_change change, const char *name,
     const struct mq_settings *settings, struct mq_error *e)
@@ -79,9 +87,8 @@ mq_remote_topic_change(struct mq *mq, enum mq_change change, const char *name,
 	(void)mq_code_u64(&out, change);
 	(void)mq_code_name(&out, name);
 	mq_code_settings(&out, &wanted, 0);
-	return change == MQ_TOPIC_DELETE ?
-	    change_once(mq, MQ_CHANGE, e) :
-	    unknown_if_lost(insist(mq, MQ_CHANGE, e), e);
+	return call(mq, MQ_CHANGE,
+	    change == MQ_TOPIC_DELETE ? CHANGES | ONCE : CHANGES, e);
 }
 
 int
@@ -92,7 +99,7 @@ mq_remote_topic_settings(struct mq *mq, const char *name,
 	struct mq_settings own;
 
 	(void)mq_code_name(&out, name);
-	if (insist(mq, MQ_SETTINGS_GET, e) == -1)
+	if (call(mq, MQ_SETTINGS_GET, 0, e) == -1)
 		return -1;
 	mq_code_settings(result(mq), &own, 0);
 	mq_code_settings(result(mq), settings, 0);
@@ -105,14 +112,7 @@ int
 mq_remote_topic_list(struct mq *mq, struct mq_buf *names, struct mq_error *e)
 {
 	(void)begin(mq);
-	if (insist(mq, MQ_TOPICS, e) == -1)
-		return -1;
-	for (mq_buf_clear(names); mq_code_more(result(mq));) {
-		const char *const name = mq_code_name(result(mq), NULL);
-
-		mq_buf_add(names, name, strlen(name) + 1);
-	}
-	return finish(mq, names, e);
+	return call_for_list(mq, MQ_TOPICS, 0, mq_code_topic_names, names, e);
 }
 
 int
@@ -120,27 +120,14 @@ mq_remote_survey(struct mq *mq, const struct mq_survey_options *options,
     struct mq_survey *survey, struct mq_error *e)
 {
 	struct mq_survey_options wanted = *options;
-	struct mq_codec out = begin(mq), *const in = result(mq);
+	struct mq_codec out = begin(mq);
 
 	mq_code_survey(&out, &wanted, NULL);
-	if (insist(mq, MQ_SURVEY, e) == -1)
+	if (call(mq, MQ_SURVEY, 0, e) == -1)
 		return -1;
 	mq_buf_clear(&survey->topics);
 	mq_buf_clear(&survey->lags);
-	survey->time_us = mq_code_time(in, 0);
-	for (uint64_t left = mq_code_u64(in, 0); left > 0 && !in->in.bad;
-	     left--) {
-		struct mq_topic_figures topic = { 0 };
-
-		mq_code_topic(in, &topic);
-		mq_buf_add(&survey->topics, &topic, sizeof(topic));
-	}
-	while (mq_code_more(in)) {
-		struct mq_lag lag = { 0 };
-
-		mq_code_lag(in, &lag);
-		mq_buf_add(&survey->lags, &lag, sizeof(lag));
-	}
+	mq_code_stats(result(mq), survey);
 	mq_remote_adopt(mq_remote_of(mq), &survey->topic_names);
 	return mq_buf_check(&survey->topics, e) == -1 ?
 	    -1 :
@@ -151,7 +138,7 @@ int
 mq_remote_space(struct mq *mq, struct mq_space *space, struct mq_error *e)
 {
 	(void)begin(mq);
-	if (insist(mq, MQ_SPACE, e) == -1)
+	if (call(mq, MQ_SPACE, 0, e) == -1)
 		return -1;
 	*space = (struct mq_space){ 0 };
 	mq_code_space(result(mq), space);
@@ -162,15 +149,7 @@ int
 mq_remote_requests(struct mq *mq, struct mq_buf *figures, struct mq_error *e)
 {
 	(void)begin(mq);
-	if (insist(mq, MQ_REQUESTS, e) == -1)
-		return -1;
-	for (mq_buf_clear(figures); mq_code_more(result(mq));) {
-		struct mq_request_figures kind = { 0 };
-
-		mq_code_requests(result(mq), &kind);
-		mq_buf_add(figures, &kind, sizeof(kind));
-	}
-	return finish(mq, figures, e);
+	return call_for_list(mq, MQ_REQUESTS, 0, mq_code_requests, figures, e);
 }
 
 int
@@ -181,16 +160,8 @@ mq_remote_group_seek(struct mq *mq, const struct mq_seek_options *options,
 	struct mq_codec out = begin(mq);
 
 	mq_code_seek(&out, &wanted);
-	if ((options->dry_run ? insist(mq, MQ_SEEK, e) :
-				change_once(mq, MQ_SEEK, e)) == -1)
-		return -1;
-	for (mq_buf_clear(moves); mq_code_more(result(mq));) {
-		struct mq_move move = { 0 };
-
-		mq_code_move(result(mq), &move);
-		mq_buf_add(moves, &move, sizeof(move));
-	}
-	return finish(mq, moves, e);
+	return call_for_list(mq, MQ_SEEK, options->dry_run ? 0 : CHANGES | ONCE,
+	    mq_code_moves, moves, e);
 }
 
 int
@@ -199,7 +170,7 @@ mq_remote_group_delete(struct mq *mq, const char *group, struct mq_error *e)
 	struct mq_codec out = begin(mq);
 
 	(void)mq_code_name(&out, group);
-	return change_once(mq, MQ_UNGROUP, e);
+	return call(mq, MQ_UNGROUP, CHANGES | ONCE, e);
 }
 
 int
@@ -211,7 +182,7 @@ mq_remote_group_redrive(struct mq *mq, const char *group, uint64_t *moved,
 
 	(void)mq_code_name(&out, group);
 	*result(mq) = mq_decoder_of(mq_bytes_of(NULL));
-	rc = change_once(mq, MQ_REDRIVE, e);
+	rc = call(mq, MQ_REDRIVE, CHANGES | ONCE, e);
 	*moved = mq_code_u64(result(mq), 0);
 	return rc == -1 ? -1 : finish(mq, NULL, e);
 }
@@ -220,15 +191,8 @@ int
 mq_remote_txn_list(struct mq *mq, struct mq_buf *open, struct mq_error *e)
 {
 	(void)begin(mq);
-	if (insist(mq, MQ_TRANSACTIONS, e) == -1)
-		return -1;
-	for (mq_buf_clear(open); mq_code_more(result(mq));) {
-		struct mq_transaction txn = { 0 };
-
-		mq_code_transaction(result(mq), &txn);
-		mq_buf_add(open, &txn, sizeof(txn));
-	}
-	return finish(mq, open, e);
+	return call_for_list(mq, MQ_TRANSACTIONS, 0, mq_code_transactions, open,
+	    e);
 }
 
 int
@@ -239,7 +203,7 @@ mq_remote_txn_decide(struct mq *mq, const char *name, bool commit,
 
 	(void)mq_code_name(&out, name);
 	(void)mq_code_bool(&out, commit);
-	return unknown_if_lost(insist(mq, MQ_DECIDE, e), e);
+	return call(mq, MQ_DECIDE, CHANGES, e);
 }
 
 int
@@ -251,14 +215,8 @@ mq_remote_gc(struct mq *mq, const struct mq_gc_options *options,
 	int rc;
 
 	mq_code_gc(&out, &wanted);
-	rc = insist(mq, MQ_GC, e);
-	mq_code_gc_totals(result(mq), report);
-	while (mq_code_more(result(mq))) {
-		struct mq_gc_topic topic = { 0 };
-
-		mq_code_gc_topic(result(mq), &topic);
-		mq_buf_add(&report->topics, &topic, sizeof(topic));
-	}
+	rc = call(mq, MQ_GC, 0, e);
+	mq_code_gc_report(result(mq), report);
 	return rc == -1 ? -1 : finish(mq, &report->topics, e);
 }
 
@@ -269,7 +227,7 @@ mq_remote_check(struct mq *mq, bool repair, struct mq_error *e)
 	int damaged;
 
 	(void)mq_code_bool(&out, repair);
-	return (damaged = insist(mq, MQ_CHECK, e)) == -1 ? -1 : damaged > 0;
+	return (damaged = call(mq, MQ_CHECK, 0, e)) == -1 ? -1 : damaged > 0;
 }
 
 struct dumping {
@@ -293,7 +251,7 @@ mq_remote_dump(struct mq *mq, mq_line_fn *emit, void *arg, struct mq_error *e)
 	int damaged;
 
 	(void)begin(mq);
-	damaged = call_once(mq,
+	damaged = call_once(mq_remote_of(mq),
 	    &(struct mq_ask){ MQ_DUMP, &mq_remote_of(mq)->request,
 		.answer = take_line, .owner = &dumping },
 	    e);
@@ -306,7 +264,7 @@ mq_remote_index(struct mq *mq, bool rebuild, struct mq_error *e)
 	struct mq_codec out = begin(mq);
 
 	(void)mq_code_bool(&out, rebuild);
-	return insist(mq, MQ_INDEX, e) == -1 ? -1 : 0;
+	return call(mq, MQ_INDEX, 0, e) == -1 ? -1 : 0;
 }
 
 int
@@ -316,6 +274,29 @@ mq_remote_index_follow(struct mq *mq, struct mq_error *e)
 		(void)mq_poll(NULL, 0, mq_clock_steady_us() + INDEX_US);
 	while (mq_remote_index(mq, false, e) == 0);
 	return -1;
+}
+
+int
+mq_remote_describe(struct mq *mq, enum mq_detail detail,
+    struct mq_description *description, struct mq_error *e)
+{
+	struct mq_codec out = begin(mq);
+
+	(void)mq_code_u64(&out, detail);
+	if (call(mq, MQ_DESCRIBE, 0, e) == -1)
+		return -1;
+	mq_code_description(result(mq), description);
+	return finish(mq, NULL, e);
+}
+
+/* This is safe to repeat: promoting twice only skips a term. */
+int
+mq_remote_promote(struct mq *mq, uint64_t term, struct mq_error *e)
+{
+	struct mq_codec out = begin(mq);
+
+	(void)mq_code_u64(&out, term);
+	return call(mq, MQ_PROMOTE, 0, e);
 }
 
 /* Only a cluster has any. */

@@ -14,34 +14,6 @@ call(struct mq_remote *r, enum mq_packet_type type, struct mq_error *e)
 }
 
 int
-mq_remote_describe(struct mq *mq, enum mq_detail detail,
-    struct mq_description *description, struct mq_error *e)
-{
-	struct mq_remote *const r = mq_remote_of(mq);
-	struct mq_codec out = mq_encoder(&r->request);
-
-	(void)mq_code_u64(&out, detail);
-	if (mq_remote_insist(r,
-		&(struct mq_ask){ MQ_DESCRIBE, .fields = &r->request },
-		e) == -1)
-		return -1;
-	mq_code_description(&r->in, description);
-	return mq_remote_verify(r, &r->in, e);
-}
-
-/* To promote twice only skips a term. */
-int
-mq_remote_promote(struct mq *mq, uint64_t term, struct mq_error *e)
-{
-	struct mq_remote *const r = mq_remote_of(mq);
-	struct mq_codec out = mq_encoder(&r->request);
-
-	(void)mq_code_u64(&out, term);
-	return mq_remote_insist(r,
-	    &(struct mq_ask){ MQ_PROMOTE, .fields = &r->request }, e);
-}
-
-int
 mq_remote_forget_replica(struct mq *mq, const char *name, struct mq_error *e)
 {
 	struct mq_remote *const r = mq_remote_of(mq);

@@ -113,16 +113,17 @@ void mq_code_outcome(struct mq_codec *c, struct mq_outcome *o,
 void mq_code_query(struct mq_codec *c, struct mq_query_options *o);
 void mq_code_survey(struct mq_codec *c, struct mq_survey_options *o,
     struct mq_buf *topics);
-void mq_code_topic(struct mq_codec *c, struct mq_topic_figures *t);
-void mq_code_lag(struct mq_codec *c, struct mq_lag *lag);
+void mq_code_stats(struct mq_codec *c, struct mq_survey *stats);
 void mq_code_space(struct mq_codec *c, struct mq_space *space);
-void mq_code_requests(struct mq_codec *c, struct mq_request_figures *figures);
 void mq_code_seek(struct mq_codec *c, struct mq_seek_options *o);
-void mq_code_move(struct mq_codec *c, struct mq_move *move);
-void mq_code_transaction(struct mq_codec *c, struct mq_transaction *txn);
 void mq_code_gc(struct mq_codec *c, struct mq_gc_options *o);
-void mq_code_gc_totals(struct mq_codec *c, struct mq_gc_report *report);
-void mq_code_gc_topic(struct mq_codec *c, struct mq_gc_topic *topic);
+void mq_code_gc_report(struct mq_codec *c, struct mq_gc_report *report);
+
+/* A list that fills the rest of a packet.  Reading appends to the buffer. */
+typedef void mq_code_list_fn(struct mq_codec *c, struct mq_buf *list);
+
+mq_code_list_fn mq_code_topic_names, mq_code_requests, mq_code_moves,
+    mq_code_transactions;
 
 /* As text, so that it is checked as a user's would be.  count is as for
  * mq_settings_assign; with 0, what is not understood is skipped. */

@@ -341,6 +341,19 @@ mq_code_query(struct mq_codec *c, struct mq_query_options *o)
 }
 
 void
+mq_code_topic_names(struct mq_codec *c, struct mq_buf *names)
+{
+	const char *name = NULL;
+
+	while (c->out != NULL ? (name = mq_names_next(names, name)) != NULL :
+				mq_code_more(c)) {
+		name = mq_code_name(c, name);
+		if (c->out == NULL)
+			mq_buf_add(names, name, strlen(name) + 1);
+	}
+}
+
+void
 mq_code_survey(struct mq_codec *c, struct mq_survey_options *o,
     struct mq_buf *topics)
 {
@@ -350,8 +363,24 @@ mq_code_survey(struct mq_codec *c, struct mq_survey_options *o,
 	o->by_queue = mq_code_bool(c, o->by_queue);
 }
 
-void
-mq_code_topic(struct mq_codec *c, struct mq_topic_figures *t)
+/* Iterate over a list that fills the rest of a packet.  Writing, this returns
+ * item i of the list.  Reading, it appends a zeroed item and returns that.
+ * Returns NULL after the last item. */
+static void *
+list_item(struct mq_codec *c, struct mq_buf *list, size_t i, size_t size)
+{
+	uint8_t *item;
+
+	if (c->out != NULL)
+		return i < list->size / size ? list->data + i * size : NULL;
+	if (!mq_code_more(c) || (item = mq_buf_room(list, size)) == NULL)
+		return NULL;
+	list->size += size;
+	return memset(item, 0, size);
+}
+
+static void
+code_topic(struct mq_codec *c, struct mq_topic_figures *t)
 {
 	t->name = mq_code_name(c, t->name);
 	t->queues = mq_code_u32(c, t->queues);
@@ -389,8 +418,8 @@ code_filter_text(struct mq_codec *c, char *text, size_t size)
 	}
 }
 
-void
-mq_code_lag(struct mq_codec *c, struct mq_lag *lag)
+static void
+code_lag(struct mq_codec *c, struct mq_lag *lag)
 {
 	lag->group = mq_code_name(c, lag->group);
 	lag->topic = mq_code_name(c, lag->topic);
@@ -408,6 +437,25 @@ mq_code_lag(struct mq_codec *c, struct mq_lag *lag)
 }
 
 void
+mq_code_stats(struct mq_codec *c, struct mq_survey *stats)
+{
+	struct mq_topic_figures *topic;
+	struct mq_lag *lag;
+	uint64_t left;
+
+	stats->time_us = mq_code_time(c, stats->time_us);
+	left = mq_code_u64(c, MQ_BUF_COUNT(&stats->topics, *topic));
+	for (size_t n = 0; left > 0 &&
+	     (topic = list_item(c, &stats->topics, n, sizeof(*topic))) != NULL;
+	     n++, left--)
+		code_topic(c, topic);
+	c->in.bad |= left > 0;
+	for (size_t n = 0;
+	     (lag = list_item(c, &stats->lags, n, sizeof(*lag))) != NULL; n++)
+		code_lag(c, lag);
+}
+
+void
 mq_code_space(struct mq_codec *c, struct mq_space *space)
 {
 	space->used_bytes = mq_code_u64(c, space->used_bytes);
@@ -415,15 +463,21 @@ mq_code_space(struct mq_codec *c, struct mq_space *space)
 }
 
 void
-mq_code_requests(struct mq_codec *c, struct mq_request_figures *figures)
+mq_code_requests(struct mq_codec *c, struct mq_buf *list)
 {
-	mq_code_array(c, figures->name, sizeof(figures->name));
-	figures->count = mq_code_u64(c, figures->count);
-	figures->failures = mq_code_u64(c, figures->failures);
-	figures->total_us = mq_code_u64(c, figures->total_us);
-	for (size_t i = 0; i < MQ_TIME_BUCKETS; i++)
-		figures->buckets[i] = mq_code_u64(c, figures->buckets[i]);
-	mq_code_room(c);
+	struct mq_request_figures *figures;
+
+	for (size_t n = 0;
+	     (figures = list_item(c, list, n, sizeof(*figures))) != NULL; n++) {
+		mq_code_array(c, figures->name, sizeof(figures->name));
+		figures->count = mq_code_u64(c, figures->count);
+		figures->failures = mq_code_u64(c, figures->failures);
+		figures->total_us = mq_code_u64(c, figures->total_us);
+		for (size_t i = 0; i < MQ_TIME_BUCKETS; i++)
+			figures->buckets[i] = mq_code_u64(c,
+			    figures->buckets[i]);
+		mq_code_room(c);
+	}
 }
 
 void
@@ -447,23 +501,33 @@ mq_code_seek(struct mq_codec *c, struct mq_seek_options *o)
 }
 
 void
-mq_code_move(struct mq_codec *c, struct mq_move *move)
+mq_code_moves(struct mq_codec *c, struct mq_buf *list)
 {
-	move->queue = mq_code_u32(c, move->queue);
-	move->from = mq_code_u64(c, move->from + 1) - 1;
-	move->to = mq_code_u64(c, move->to);
-	move->end = mq_code_u64(c, move->end);
-	mq_code_room(c);
+	struct mq_move *move;
+
+	for (size_t n = 0;
+	     (move = list_item(c, list, n, sizeof(*move))) != NULL; n++) {
+		move->queue = mq_code_u32(c, move->queue);
+		move->from = mq_code_u64(c, move->from + 1) - 1;
+		move->to = mq_code_u64(c, move->to);
+		move->end = mq_code_u64(c, move->end);
+		mq_code_room(c);
+	}
 }
 
 void
-mq_code_transaction(struct mq_codec *c, struct mq_transaction *txn)
+mq_code_transactions(struct mq_codec *c, struct mq_buf *list)
 {
-	mq_code_array(c, txn->name, sizeof(txn->name));
-	txn->opened_us = mq_code_time(c, txn->opened_us);
-	txn->messages = mq_code_u64(c, txn->messages);
-	txn->unsealed = mq_code_u64(c, txn->unsealed);
-	mq_code_room(c);
+	struct mq_transaction *txn;
+
+	for (size_t n = 0; (txn = list_item(c, list, n, sizeof(*txn))) != NULL;
+	     n++) {
+		mq_code_array(c, txn->name, sizeof(txn->name));
+		txn->opened_us = mq_code_time(c, txn->opened_us);
+		txn->messages = mq_code_u64(c, txn->messages);
+		txn->unsealed = mq_code_u64(c, txn->unsealed);
+		mq_code_room(c);
+	}
 }
 
 void
@@ -477,19 +541,20 @@ mq_code_gc(struct mq_codec *c, struct mq_gc_options *o)
 }
 
 void
-mq_code_gc_totals(struct mq_codec *c, struct mq_gc_report *report)
+mq_code_gc_report(struct mq_codec *c, struct mq_gc_report *report)
 {
+	struct mq_gc_topic *topic;
+
 	report->segments = mq_code_u64(c, report->segments);
 	report->bytes_before = mq_code_u64(c, report->bytes_before);
 	report->bytes_after = mq_code_u64(c, report->bytes_after);
 	mq_code_room(c);
-}
-
-void
-mq_code_gc_topic(struct mq_codec *c, struct mq_gc_topic *topic)
-{
-	mq_code_array(c, topic->name, sizeof(topic->name));
-	topic->messages = mq_code_u64(c, topic->messages);
-	topic->bytes = mq_code_u64(c, topic->bytes);
-	mq_code_room(c);
+	for (size_t n = 0;
+	     (topic = list_item(c, &report->topics, n, sizeof(*topic))) != NULL;
+	     n++) {
+		mq_code_array(c, topic->name, sizeof(topic->name));
+		topic->messages = mq_code_u64(c, topic->messages);
+		topic->bytes = mq_code_u64(c, topic->bytes);
+		mq_code_room(c);
+	}
 }

@@ -35,13 +35,22 @@ mq_session_need_writable(const struct mq_session *s, struct mq_error *e)
 }
 
 int
-mq_session_admit(struct mq_session *s, const struct mq_codec *c, bool writes,
+mq_session_authorize(struct mq_session *s, const struct mq_codec *c,
+    bool writes, unsigned int rights, enum mq_realm realm, const char *name,
     struct mq_error *e)
 {
 	if (mq_session_check(s, c, e) == -1 ||
 	    (writes && mq_session_need_writable(s, e) == -1))
 		return -1;
-	return mq_session_need(s, MQ_ADMIN, MQ_OF_STORE, NULL, e);
+	return mq_session_need(s, rights, realm, name, e);
+}
+
+int
+mq_session_admit(struct mq_session *s, const struct mq_codec *c, bool writes,
+    struct mq_error *e)
+{
+	return mq_session_authorize(s, c, writes, MQ_ADMIN, MQ_OF_STORE, NULL,
+	    e);
 }
 
 static bool
@@ -147,7 +156,5 @@ mq_serve_hello(struct mq_session *s, struct mq_codec *c,
 	mq_code_id(&out, &s->store_id);
 	if (hello.primary)
 		(void)mq_code_u64(&out, hello.term);
-	return mq_session_send(s, MQ_RESULT, mq_bytes_of(""), e) == -1 ?
-	    -1 :
-	    MQ_PROTOCOL_VERSION;
+	return mq_session_result(s, e) == -1 ? -1 : MQ_PROTOCOL_VERSION;
 }

@@ -4,39 +4,27 @@
 #include "broker/lease/dead_letters.h"
 #include "server/native/session_internal.h"
 
-/* For a result that tells how far a failure got. */
+/* Send the list as the result, unless rc is -1, and free it. */
 static int
-send_anyway(struct mq_session *s, int rc, struct mq_error *e)
+send_list(struct mq_session *s, int rc, mq_code_list_fn *code,
+    struct mq_buf *list, struct mq_error *e)
 {
-	struct mq_error later;
+	struct mq_codec out = mq_encoder(&s->reply);
 
-	return mq_session_result(s, rc == -1 ? &later : e) == -1 ? -1 : rc;
-}
-
-/* After the last field of a request that changes something. */
-static int
-admit(struct mq_session *s, const struct mq_codec *c, unsigned int right,
-    enum mq_realm realm, const char *name, struct mq_error *e)
-{
-	if (mq_session_check(s, c, e) == -1 ||
-	    mq_session_need_writable(s, e) == -1)
-		return -1;
-	return mq_session_need(s, right, realm, name, e);
+	if (rc == 0)
+		code(&out, list);
+	mq_buf_free(list);
+	return rc == -1 ? -1 : mq_session_result(s, e);
 }
 
 int
 mq_serve_topics(struct mq_session *s, struct mq_codec *c, struct mq_error *e)
 {
-	struct mq_codec out = mq_encoder(&s->reply);
 	struct mq_buf names = { 0 };
-	const char *name = NULL;
-	const int rc = mq_topic_list(s->mq, &names, e);
 
 	(void)c;
-	while (rc == 0 && (name = mq_names_next(&names, name)) != NULL)
-		(void)mq_code_name(&out, name);
-	mq_buf_free(&names);
-	return rc == -1 ? -1 : mq_session_result(s, e);
+	return send_list(s, mq_topic_list(s->mq, &names, e),
+	    mq_code_topic_names, &names, e);
 }
 
 int
@@ -70,8 +58,9 @@ mq_serve_change(struct mq_session *s, struct mq_codec *c, struct mq_error *e)
 	struct mq_settings settings;
 
 	/* A later client may know more settings, and is told which we lack. */
-	if (admit(s, c, MQ_ADMIN, of_store ? MQ_OF_STORE : MQ_OF_TOPIC,
-		of_store ? NULL : name, e) == -1 ||
+	if (mq_session_authorize(s, c, true, MQ_ADMIN,
+		of_store ? MQ_OF_STORE : MQ_OF_TOPIC, of_store ? NULL : name,
+		e) == -1 ||
 	    mq_settings_take_lines(&settings, text,
 		of_store ? MQ_SETTINGS : MQ_TOPIC_SETTINGS, e) == -1)
 		return -1;
@@ -106,19 +95,7 @@ mq_serve_survey(struct mq_session *s, struct mq_codec *c, struct mq_error *e)
 	    mq_serve_check_globs(options.topics, options.topic_count, e) == 0 &&
 	    check_survey(s, &options, e) == 0 &&
 	    mq_survey(s->mq, &options, &survey, e) == 0) {
-		const size_t topics = MQ_BUF_COUNT(&survey.topics,
-		    struct mq_topic_figures);
-
-		(void)mq_code_time(&out, survey.time_us);
-		(void)mq_code_u64(&out, topics);
-		for (size_t i = 0; i < topics; i++)
-			mq_code_topic(&out,
-			    &MQ_BUF_ITEMS(&survey.topics,
-				struct mq_topic_figures)[i]);
-		for (size_t i = 0;
-		     i < MQ_BUF_COUNT(&survey.lags, struct mq_lag); i++)
-			mq_code_lag(&out,
-			    &MQ_BUF_ITEMS(&survey.lags, struct mq_lag)[i]);
+		mq_code_stats(&out, &survey);
 		rc = mq_session_result(s, e);
 	}
 	mq_survey_free(&survey);
@@ -143,43 +120,29 @@ mq_serve_space(struct mq_session *s, struct mq_codec *c, struct mq_error *e)
 int
 mq_serve_requests(struct mq_session *s, struct mq_codec *c, struct mq_error *e)
 {
-	struct mq_codec out = mq_encoder(&s->reply);
 	struct mq_buf figures = { 0 };
 	const int rc = mq_session_may(s, MQ_ANY_RIGHT, MQ_OF_STORE, NULL) ?
 	    mq_requests(s->mq, &figures, e) :
 	    0;
 
 	(void)c;
-	for (size_t i = 0;
-	     rc == 0 && i < MQ_BUF_COUNT(&figures, struct mq_request_figures);
-	     i++)
-		mq_code_requests(&out,
-		    &MQ_BUF_ITEMS(&figures, struct mq_request_figures)[i]);
-	mq_buf_free(&figures);
-	return rc == -1 ? -1 : mq_session_result(s, e);
+	return send_list(s, rc, mq_code_requests, &figures, e);
 }
 
 int
 mq_serve_seek(struct mq_session *s, struct mq_codec *c, struct mq_error *e)
 {
-	struct mq_codec out = mq_encoder(&s->reply);
 	struct mq_seek_options options = { 0 };
 	struct mq_buf moves = { 0 };
-	int rc;
 
 	mq_code_seek(c, &options);
-	if (mq_session_check(s, c, e) == -1 ||
-	    (!options.dry_run && mq_session_need_writable(s, e) == -1) ||
-	    mq_session_need(s, options.dry_run ? MQ_READ : MQ_ADMIN,
-		MQ_OF_GROUP, options.group, e) == -1 ||
+	if (mq_session_authorize(s, c, !options.dry_run,
+		options.dry_run ? MQ_READ : MQ_ADMIN, MQ_OF_GROUP,
+		options.group, e) == -1 ||
 	    mq_session_need(s, MQ_READ, MQ_OF_TOPIC, options.topic, e) == -1)
 		return -1;
-	rc = mq_group_seek(s->mq, &options, &moves, e);
-	for (size_t i = 0; rc == 0 && i < MQ_BUF_COUNT(&moves, struct mq_move);
-	     i++)
-		mq_code_move(&out, &MQ_BUF_ITEMS(&moves, struct mq_move)[i]);
-	mq_buf_free(&moves);
-	return rc == -1 ? -1 : mq_session_result(s, e);
+	return send_list(s, mq_group_seek(s->mq, &options, &moves, e),
+	    mq_code_moves, &moves, e);
 }
 
 int
@@ -187,7 +150,8 @@ mq_serve_ungroup(struct mq_session *s, struct mq_codec *c, struct mq_error *e)
 {
 	const char *const group = mq_code_name(c, NULL);
 
-	return admit(s, c, MQ_ADMIN, MQ_OF_GROUP, group, e) == -1 ?
+	return mq_session_authorize(s, c, true, MQ_ADMIN, MQ_OF_GROUP, group,
+		   e) == -1 ?
 	    -1 :
 	    mq_group_delete(s->mq, group, e);
 }
@@ -201,35 +165,33 @@ mq_serve_redrive(struct mq_session *s, struct mq_codec *c, struct mq_error *e)
 	uint64_t moved;
 	int rc;
 
-	if (admit(s, c, MQ_ADMIN, MQ_OF_GROUP, group, e) == -1 ||
+	if (mq_session_authorize(s, c, true, MQ_ADMIN, MQ_OF_GROUP, group, e) ==
+		-1 ||
 	    mq_dead_topic(group, dead, e) == -1 ||
 	    mq_session_need(s, MQ_READ, MQ_OF_TOPIC, dead, e) == -1)
 		return -1;
 	rc = mq_group_redrive(s->mq, group, &moved, e);
 	(void)mq_code_u64(&out, moved);
-	return send_anyway(s, rc, e);
+	return mq_session_result_anyway(s, rc, e);
 }
 
 int
 mq_serve_transactions(struct mq_session *s, struct mq_codec *c,
     struct mq_error *e)
 {
-	struct mq_codec out = mq_encoder(&s->reply);
 	struct mq_buf open = { 0 };
 	const int rc = mq_txn_list(s->mq, &open, e);
+	struct mq_transaction *const all = MQ_BUF_ITEMS(&open,
+	    struct mq_transaction);
+	size_t visible = 0;
 
 	(void)c;
-	for (size_t i = 0;
-	     rc == 0 && i < MQ_BUF_COUNT(&open, struct mq_transaction); i++) {
-		struct mq_transaction *const txn = &MQ_BUF_ITEMS(&open,
-		    struct mq_transaction)[i];
-
+	for (size_t i = 0; rc == 0 && i < MQ_BUF_COUNT(&open, *all); i++)
 		if (mq_session_may(s, MQ_ANY_RIGHT, MQ_OF_TRANSACTION,
-			txn->name))
-			mq_code_transaction(&out, txn);
-	}
-	mq_buf_free(&open);
-	return rc == -1 ? -1 : mq_session_result(s, e);
+			all[i].name))
+			all[visible++] = all[i];
+	open.size = visible * sizeof(*all);
+	return send_list(s, rc, mq_code_transactions, &open, e);
 }
 
 int
@@ -238,7 +200,8 @@ mq_serve_decide(struct mq_session *s, struct mq_codec *c, struct mq_error *e)
 	const char *const name = mq_code_name(c, NULL);
 	const bool commit = mq_code_bool(c, false);
 
-	return admit(s, c, MQ_WRITE, MQ_OF_TRANSACTION, name, e) == -1 ?
+	return mq_session_authorize(s, c, true, MQ_WRITE, MQ_OF_TRANSACTION,
+		   name, e) == -1 ?
 	    -1 :
 	    mq_txn_decide(s->mq, name, commit, e);
 }
@@ -255,13 +218,9 @@ mq_serve_gc(struct mq_session *s, struct mq_codec *c, struct mq_error *e)
 	if (mq_session_admit(s, c, !options.dry_run, e) == -1)
 		return -1;
 	rc = mq_gc(s->mq, &options, &report, e);
-	mq_code_gc_totals(&out, &report);
-	for (size_t i = 0; i < MQ_BUF_COUNT(&report.topics, struct mq_gc_topic);
-	     i++)
-		mq_code_gc_topic(&out,
-		    &MQ_BUF_ITEMS(&report.topics, struct mq_gc_topic)[i]);
+	mq_code_gc_report(&out, &report);
 	mq_buf_free(&report.topics);
-	return send_anyway(s, rc, e);
+	return mq_session_result_anyway(s, rc, e);
 }
 
 int

@@ -433,7 +433,7 @@ mq_serve_take(struct mq_session *s, struct mq_codec *c, struct mq_error *e)
 	}
 	weigh(handle);
 	mq_handle_weigh(handle, s->reply.size);
-	if (mq_session_send(s, MQ_RESULT, mq_bytes_of(""), e) == -1)
+	if (mq_session_result(s, e) == -1)
 		return -1;
 	return (int)mq_consumer_supply(handle->consumer);
 }
@@ -480,6 +480,5 @@ mq_serve_settle(struct mq_session *s, struct mq_codec *c, struct mq_error *e)
 			(void)mq_code_u64(&out, all[i].result);
 	}
 	mq_buf_free(&outcomes);
-	return rc == -1 ? -1 :
-			  mq_session_send(s, MQ_RESULT, mq_bytes_of(""), e);
+	return rc == -1 ? -1 : mq_session_result(s, e);
 }

@@ -23,7 +23,7 @@ report(struct mq_session *s, struct mq_producer *p, int rc, struct mq_error *e)
 
 	mq_code_status(&out, &status);
 	mq_ids_encode(ids, count, &s->reply);
-	if (mq_session_send(s, MQ_RESULT, mq_bytes_of(""), &later) == 0)
+	if (mq_session_result(s, &later) == 0)
 		return rc;
 	*e = later;
 	return -1;
@@ -44,9 +44,8 @@ mq_serve_producer(struct mq_session *s, struct mq_codec *c, struct mq_error *e)
 		    MQ_REPLICAS_MAX);
 	mq_code_naming(c, &naming);
 	mq_code_producer(c, &options);
-	if (mq_session_check(s, c, e) == -1 ||
-	    mq_session_need_writable(s, e) == -1 ||
-	    mq_session_need(s, MQ_WRITE, MQ_OF_TOPIC, options.topic, e) == -1 ||
+	if (mq_session_authorize(s, c, true, MQ_WRITE, MQ_OF_TOPIC,
+		options.topic, e) == -1 ||
 	    (options.transaction != NULL &&
 		mq_session_need(s, MQ_WRITE, MQ_OF_TRANSACTION,
 		    options.transaction, e) == -1) ||

@@ -33,7 +33,6 @@ mq_serve_matches(struct mq_session *s, struct mq_codec *c, struct mq_error *e)
 	uint64_t left = mq_code_u64(c, 0);
 	struct mq_codec out = mq_encoder(&s->reply);
 	struct mq_message message;
-	struct mq_error later;
 	int rc = 1;
 
 	if (handle == NULL || mq_session_check(s, c, e) == -1 ||
@@ -44,9 +43,7 @@ mq_serve_matches(struct mq_session *s, struct mq_codec *c, struct mq_error *e)
 	     left--)
 		mq_code_message(&out, &message, NULL);
 	mq_handle_weigh(handle, s->reply.size);
-	if (mq_session_send(s, MQ_RESULT, mq_bytes_of(""),
-		rc == -1 ? &later : e) == -1 ||
-	    rc == -1)
+	if (mq_session_result_anyway(s, rc, e) == -1)
 		return -1;
 	return rc == 1 ? MQ_MORE : MQ_FINISHED;
 }
@@ -71,5 +68,5 @@ mq_serve_lookup(struct mq_session *s, struct mq_codec *c, struct mq_error *e)
 	if (found)
 		mq_code_message(&out, &message, NULL);
 	mq_handle_weigh(handle, s->reply.size);
-	return mq_session_send(s, MQ_RESULT, mq_bytes_of(""), e);
+	return mq_session_result(s, e);
 }

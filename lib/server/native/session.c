@@ -152,6 +152,14 @@ mq_session_result(struct mq_session *s, struct mq_error *e)
 }
 
 int
+mq_session_result_anyway(struct mq_session *s, int rc, struct mq_error *e)
+{
+	struct mq_error later;
+
+	return mq_session_result(s, rc == -1 ? &later : e) == -1 ? -1 : rc;
+}
+
+int
 mq_session_watch(struct mq_session *s, struct mq_error *e)
 {
 	struct epoll_event event = { .events = EPOLLIN };

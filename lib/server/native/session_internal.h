@@ -104,6 +104,13 @@ int mq_session_need(const struct mq_session *s, unsigned int rights,
 /* Fail if the server takes no writes. */
 int mq_session_need_writable(const struct mq_session *s, struct mq_error *e);
 
+/* Call this after decoding a request's last field.  It fails if the request is
+ * malformed, if it writes to a read-only server, or if the client has none of
+ * the rights. */
+int mq_session_authorize(struct mq_session *s, const struct mq_codec *c,
+    bool writes, unsigned int rights, enum mq_realm realm, const char *name,
+    struct mq_error *e);
+
 /* For a request about the whole store, after its last field: check it, and the
  * rights to it. */
 int mq_session_admit(struct mq_session *s, const struct mq_codec *c,
@@ -120,6 +127,7 @@ int mq_session_send(struct mq_session *s, enum mq_packet_type type,
 int mq_session_send_file(struct mq_session *s, enum mq_packet_type type, int fd,
     uint64_t offset, size_t size, struct mq_error *e);
 int mq_session_result(struct mq_session *s, struct mq_error *e);
+int mq_session_result_anyway(struct mq_session *s, int rc, struct mq_error *e);
 int mq_session_flush(struct mq_session *s, struct mq_error *e);
 
 /* handles.c.  These read a handle's number.  For a free one the request is
