@@ -1,6 +1,7 @@
-/* One thread looks at the store, and each name server has another, so that none
- * can hold up the rest.  A beat goes out only after a look: a node whose store
- * hangs or fails falls silent. */
+/* The main thread polls the store.  Each name server has a sender thread of its
+ * own, so that a slow one does not delay the others.  A heartbeat is sent only
+ * after a successful poll, so a node whose store hangs or fails stops sending
+ * them. */
 #include "heartbeat.h"
 
 #include <errno.h>
@@ -18,34 +19,39 @@
 
 #define LOOK_US (100 * MQ_MS)
 #define RETRY_US (200 * MQ_MS)	   /* after a name server was not reached */
-#define TIMEOUT_US (2 * MQ_SECOND) /* for one that is silent */
+#define TIMEOUT_US (2 * MQ_SECOND) /* for a name server's reply */
 
-/* What the threads share, under the lock. */
+/* The store's latest state, which the threads share under the lock. */
 struct board {
 	struct mq_observer observer;
 	pthread_mutex_t lock;
 	pthread_cond_t looked;
+	/* Counts of the polls, and of those that found a change. */
 	uint64_t looks, changes;
 	struct mq_beat beat;
 	struct mq_buf list;
 };
 
+/* The thread for one name server. */
 struct courier {
 	struct board *board;
 	struct mq_name_link link;
 	struct mq_buf fields;
-	uint64_t looks, changes; /* of the board, as last seen and sent */
+	uint64_t looks, changes; /* the shared counts, as last seen and sent */
 	int64_t due_us;
-	int trouble; /* the status of the failure last told; or 0 */
+	int trouble; /* status of the last error reported, or 0 */
 };
 
+/* The polling thread's own state. */
 struct lookout {
 	struct mq *mq;
 	struct mq_description description;
 	struct mq_buf list;
 	uint64_t digest;
-	uint64_t view;	  /* in which the list was made, plus one, */
-	uint32_t version; /* and at which version of its topics */
+	/* The store's count of views, plus one, and the version of its topics,
+	 * when list was made. */
+	uint64_t view;
+	uint32_t version;
 };
 
 static bool
@@ -113,6 +119,8 @@ send_beat(struct courier *c, bool with_list, struct mq_error *e)
 	return rc;
 }
 
+/* Send a heartbeat, and again with the topic list if the name server asks for
+ * that. */
 static void
 deliver(struct courier *c)
 {
@@ -131,7 +139,9 @@ deliver(struct courier *c)
 	    (c->trouble == EX_UNAVAILABLE ? RETRY_US : MQ_BEAT_US);
 }
 
-/* A name server that has hung up may be back at once, knowing nothing. */
+/* Send a heartbeat when the state has changed or one is due.  Also send one
+ * when the name server has disconnected, since it may have restarted with no
+ * state. */
 static void *
 run_courier(void *arg)
 {
@@ -154,7 +164,8 @@ run_courier(void *arg)
 	return NULL;
 }
 
-/* Returns 1 if it has made l->list anew, otherwise 0. */
+/* Read the store's state.  Returns 1 if it rebuilt the topic list, 0 if not, or
+ * -1. */
 static int
 look(struct lookout *l, const struct mq_options *options, struct mq_error *e)
 {
@@ -185,6 +196,7 @@ look(struct lookout *l, const struct mq_options *options, struct mq_error *e)
 	return 1;
 }
 
+/* Copy the result of a poll to the shared state, and wake the senders. */
 static void
 post(struct board *b, struct lookout *l, bool relisted, bool read_only)
 {

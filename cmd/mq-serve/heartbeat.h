@@ -1,4 +1,5 @@
-/* A broker's heartbeats: telling every name server what its store is. */
+/* Heartbeats: registering this node, with its role and its topics, at every
+ * name server of its cluster. */
 #ifndef MQ_SERVE_HEARTBEAT_H
 #define MQ_SERVE_HEARTBEAT_H
 
@@ -11,13 +12,15 @@ struct mq_registrar {
 	char address[MQ_LOCATION_SIZE];
 };
 
-/* Set the address: the one given, with the listener's scheme unless it has its
- * own, or for NULL the listener's. */
+/* Set the address to advertise to clients.  It is given, from --advertise, with
+ * the listener's scheme if it has none.  If given is NULL, it is the listener's
+ * own. */
 int mq_registrar_locate(struct mq_registrar *r, const char *given,
     const struct mq_listener *listener, struct mq_error *e);
 
-/* Troubles go to the observer, each once.  It returns only on failure, and then
- * the process must end; nothing is lost by ending that at any moment. */
+/* Send heartbeats for ever.  Each problem is reported once, to the observer.
+ * This returns only on failure, and the process must then exit, because threads
+ * are still running.  It is safe to kill that process at any time. */
 int mq_registrar_run(const struct mq_registrar *r,
     const struct mq_options *options, bool read_only, struct mq_error *e);
 

@@ -71,7 +71,9 @@ serve(void *arg, const struct mq_guest *guest, struct mq_error *e)
 	return mq_session_run(&service, &guest->stream, &guest->claim, e);
 }
 
-/* The handle is not kept: processes that shared it would share its locks. */
+/* Before serving, check that the store opens, creating it if necessary.  It is
+ * closed again, because forked sessions that shared the handle would share its
+ * locks. */
 static int
 prepare(void *arg, const struct mq_listener *first, struct mq_error *e)
 {
@@ -87,6 +89,7 @@ prepare(void *arg, const struct mq_listener *first, struct mq_error *e)
 	return mq_close(mq, e);
 }
 
+/* The background job that keeps the key index up to date. */
 static int
 keep_house(void *arg, struct mq_error *e)
 {

@@ -7,11 +7,13 @@
 #include "base/lines.h"
 #include "base/text.h"
 
-/* Of a user, in the text.  Both are absent if there is no such user. */
+/* Where a user is in the text.  section and secret are absent if there is no
+ * such user. */
 struct place {
 	const char *user;
 	struct mq_bytes section; /* from the heading to the last key */
-	struct mq_bytes secret;	 /* its line, or no bytes after the heading */
+	struct mq_bytes secret;	 /* its line, or empty after the heading */
+	/* The parser has passed the user's section. */
 	bool past;
 };
 
@@ -89,14 +91,14 @@ check_result(const struct mq_access_edit *edit, struct mq_error *e)
 		    edit->path);
 	if (check(mq_buf_bytes(&edit->after), NULL, e) == 0)
 		return 0;
-	/* A fault that was there before is named with its line; any other is
-	 * in what was asked for. */
+	/* If the file was already invalid, report that, with its line.
+	 * Otherwise the arguments are at fault, which is EX_USAGE. */
 	if (check(edit->before, edit->path, e) == 0 && e->status == EX_CONFIG)
 		e->status = EX_USAGE;
 	return -1;
 }
 
-/* As the file's other lines end. */
+/* End a line with CRLF if the file uses that, and otherwise with LF. */
 static void
 end_line(struct mq_access_edit *edit)
 {
@@ -123,7 +125,7 @@ add_secret(struct mq_access_edit *edit)
 	}
 }
 
-/* A bad one is not quoted, in case it is a secret. */
+/* The error does not quote a bad setting, in case it is a secret. */
 static int
 add_setting(struct mq_access_edit *edit, const char *setting,
     struct mq_error *e)
@@ -181,7 +183,8 @@ mq_access_renew(struct mq_access_edit *edit, struct mq_error *e)
 	return check_result(edit, e);
 }
 
-/* The blank line before the section goes with it, as it came with it. */
+/* The blank line before the section is removed too, since mq_access_add put it
+ * there. */
 int
 mq_access_remove(struct mq_access_edit *edit, struct mq_error *e)
 {

@@ -78,7 +78,7 @@ apply(const struct mq_cli *cli, enum verb verb, struct mq_access_edit *edit,
 			       mq_access_remove(edit, e);
 }
 
-/* secret may be NULL. */
+/* Add, renew or remove a user.  secret is the new secret, or NULL. */
 static int
 change(const struct mq_cli *cli, enum verb verb, const struct mq_secret *secret,
     struct mq_error *e)
@@ -97,7 +97,8 @@ change(const struct mq_cli *cli, enum verb verb, const struct mq_secret *secret,
 	edit.before = mq_buf_bytes(&text);
 	if (apply(cli, verb, &edit, e) == -1)
 		goto out;
-	/* First, so that a secret which nobody got never takes effect. */
+	/* Print the secret first, so that it never takes effect if the printing
+	 * fails. */
 	if (secret != NULL &&
 	    mq_print_credentials(cli->store_given ? cli->store : NULL,
 		edit.user, secret->text, e) == -1)

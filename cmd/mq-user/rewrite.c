@@ -61,7 +61,8 @@ mq_rewrite_begin(struct mq_rewrite *r, const char *path, bool create,
 	return 0;
 }
 
-/* The draft may have inherited one that the old file did not have. */
+/* Copy the ACL.  If the old file has none, remove any that the new file
+ * inherited from the directory. */
 static int
 copy_acl(int from, int to)
 {

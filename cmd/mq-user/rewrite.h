@@ -1,4 +1,5 @@
-/* Giving a file that people also edit a new text, all or nothing. */
+/* Replacing the contents of a file atomically, keeping its owner and
+ * permissions. */
 #ifndef MQ_USER_REWRITE_H
 #define MQ_USER_REWRITE_H
 
@@ -7,18 +8,21 @@
 #include "base/buf.h"
 
 struct mq_rewrite {
-	char path[PATH_MAX]; /* past any symbolic link */
-	int dir_fd;	     /* locked: the file itself is about to go */
-	int fd;		     /* to read the old text; -1 if there is none */
+	char path[PATH_MAX]; /* with symbolic links resolved */
+	/* The directory.  We lock this, because the file itself gets
+	 * replaced. */
+	int dir_fd;
+	int fd; /* to read the old text; -1 if there is none */
 };
 
-/* Wait for others who rewrite a file in that directory, until the steady
- * deadline.  End it even if this fails. */
+/* Lock the file's directory, waiting until the steady deadline, and open the
+ * file.  With create, it need not exist.  Call mq_rewrite_end even if this
+ * fails. */
 int mq_rewrite_begin(struct mq_rewrite *r, const char *path, bool create,
     int64_t deadline_us, struct mq_error *e);
 
-/* Durably, and with the old owner, mode and ACL.  A new file is for its owner;
- * in a set-group-ID directory, the group may read it too. */
+/* Replace the file durably, with the old owner, mode and ACL.  A new file gets
+ * mode 0600, or 0640 in a set-group-ID directory. */
 int mq_rewrite_commit(const struct mq_rewrite *r, struct mq_bytes text,
     struct mq_error *e);
 

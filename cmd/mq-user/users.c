@@ -10,7 +10,8 @@
 #include "cli/cli.h"
 #include "report/listing.h"
 
-/* Takes words, each with a blank before it, and leaves the buffer empty. */
+/* Add a cell of words, each of which has a space before it, and free the
+ * buffer. */
 static void
 add_words(struct mq_listing *listing, struct mq_buf *words)
 {
@@ -90,7 +91,8 @@ mq_print_users(const struct mq_access *access, bool json, struct mq_error *e)
 	return mq_listing_print(&listing, e);
 }
 
-/* The shell has made it under the umask, and clients would refuse it. */
+/* The shell created the output file under the umask, and clients refuse a
+ * secret in a file that everyone can read. */
 static int
 make_output_private(struct mq_error *e)
 {

@@ -4,12 +4,13 @@
 
 #include "auth/access.h"
 
-/* A row for each, in the order of the file, without their hashes. */
+/* List the users in the order of the file, without their hashes. */
 int mq_print_users(const struct mq_access *access, bool json,
     struct mq_error *e);
 
-/* A credentials file; for one store, unless url is NULL.  If standard output is
- * a file that everyone can read, it is first made private. */
+/* Print a credentials file, with a section for url unless that is NULL.  If
+ * standard output is a file that everyone can read, it is first made
+ * private. */
 int mq_print_credentials(const char *url, const char *user, const char *secret,
     struct mq_error *e);
 

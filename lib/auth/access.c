@@ -1,4 +1,4 @@
-/* Who a client is, and what a user may do. */
+/* Identifying a client, and checking a user's rights. */
 #include "auth/secret.h"
 #include "auth/user.h"
 #include "base/checksum.h"
@@ -82,9 +82,10 @@ mq_access_has_secrets(const struct mq_access *access)
 	return false;
 }
 
-/* A real hash for a name that has none, and always the same one, so that the
- * name takes as long to refuse as a real user's, whatever methods are in use.
- */
+/* Choose some user's hash to check a secret against when the name has none.
+ * Refusing an unknown name then takes as long as refusing a real one, so timing
+ * does not reveal which names exist.  A name always gets the same hash, because
+ * hash methods differ in speed. */
 static const char *
 decoy_for(const struct mq_access *access, const char *name)
 {
@@ -120,8 +121,9 @@ by_secret(const struct mq_access *access, const char *name, const char *secret)
 	return NULL;
 }
 
-/* The first that the transport bears out, and that has the name if there is
- * one. */
+/* Identify a client that gave no secret: by its certificate, by its uid, or as
+ * the anonymous user, in that order.  If it named a user, only that user can
+ * match. */
 static const struct mq_user *
 by_transport(const struct mq_access *access, const struct mq_claim *claim)
 {
@@ -141,7 +143,8 @@ by_transport(const struct mq_access *access, const struct mq_claim *claim)
 	return NULL;
 }
 
-/* The name that the client gave is not quoted: it may be a misplaced secret. */
+/* The error does not quote the name that the client gave, which might be a
+ * secret in the wrong field. */
 const struct mq_user *
 mq_access_identify(const struct mq_access *access, const struct mq_claim *claim,
     struct mq_error *e)

@@ -1,5 +1,6 @@
-/* The access file: who the users are, and what each may do.  All that it does
- * not grant is denied. */
+/* The access file: who the users are, and what each may do.  Whatever it does
+ * not grant is denied.  access_file.c parses it, and access.c identifies
+ * clients and checks their rights. */
 #ifndef MQ_AUTH_ACCESS_H
 #define MQ_AUTH_ACCESS_H
 
@@ -11,31 +12,32 @@
 struct mq_access;
 struct mq_user;
 
-/* What is known of a client.  Any part may be absent. */
+/* The evidence of who a client is.  Any part may be absent. */
 struct mq_claim {
-	const char *user, *secret; /* as it says */
-	const char *vouched;	 /* a user, by the server's own command line */
-	const char *certificate; /* the name in one that has been verified */
-	bool has_uid;		 /* of the other end of a Unix socket */
+	const char *user, *secret; /* from the client's hello */
+	const char *vouched; /* the user named on the server's command line */
+	const char *certificate; /* the name in a verified certificate */
+	bool has_uid;		 /* uid is that of a Unix socket's peer */
 	uid_t uid;
 };
 
-/* A fault in the file is EX_CONFIG, with its line. */
+/* An error in the file fails with EX_CONFIG, and the message gives its line. */
 int mq_access_load(struct mq_access **access, const char *path,
     struct mq_error *e);
 int mq_access_parse(struct mq_access **access, struct mq_bytes text,
     const char *path, struct mq_error *e);
 
-/* It is freed once more often than it is held, by any threads.  It may be NULL.
- */
+/* Add a reference, or drop one; the last frees the access list.  Both are
+ * thread-safe and accept NULL. */
 struct mq_access *mq_access_hold(struct mq_access *access);
 void mq_access_free(struct mq_access *access);
 
-/* The user, who lasts as long as the file does; or NULL, with EX_NOPERM. */
+/* Log a client in.  Returns its user, valid until access is freed, or NULL with
+ * EX_NOPERM. */
 const struct mq_user *mq_access_identify(const struct mq_access *access,
     const struct mq_claim *claim, struct mq_error *e);
 
-/* NULL if there is none of that name. */
+/* The user of that name, or NULL. */
 const struct mq_user *mq_access_find(const struct mq_access *access,
     const char *name);
 
@@ -45,21 +47,23 @@ bool mq_access_has_secrets(const struct mq_access *access);
 const char *mq_user_name(const struct mq_user *user);
 bool mq_user_is_anonymous(const struct mq_user *user);
 
-/* Has the user any of these rights?  Admin includes the others.  The name is
- * NULL for the store; and for another realm, it asks about anything in it. */
+/* Does the user have any of these rights?  MQ_ADMIN includes the others.  For
+ * the store, name is NULL.  In another realm, NULL asks whether the user has
+ * the rights to anything at all. */
 bool mq_user_may(const struct mq_user *user, unsigned int rights,
     enum mq_realm realm, const char *name);
 
-/* Fails with EX_NOPERM if not. */
+/* Fail with EX_NOPERM unless mq_user_may is true. */
 int mq_user_need(const struct mq_user *user, unsigned int rights,
     enum mq_realm realm, const char *name, struct mq_error *e);
 
-/* Do two readings of the file say the same of them? */
+/* Are the two users' settings identical?  This tells whether reloading the file
+ * changed a user. */
 bool mq_user_same(const struct mq_user *a, const struct mq_user *b);
 
 #define MQ_CONNECTIONS_MAX 1000000
 
-/* 0 is no limit. */
+/* A user's quotas. 0 means no limit. */
 struct mq_limits {
 	uint64_t bytes_per_second;
 	uint32_t connections;

@@ -1,5 +1,5 @@
-/* Reading the access file.  Whatever is in doubt is refused, since a guess
- * could grant too much. */
+/* Parsing the access file.  Anything ambiguous is refused, since a guess could
+ * grant too much. */
 #include <sys/stat.h>
 
 #include <ctype.h>
@@ -20,10 +20,11 @@
 
 #define SEPARATORS " \t,"
 
+/* The parser's state. */
 struct reading {
 	struct mq_access *access;
-	struct mq_user *user; /* the last; NULL before the first */
-	unsigned int seen;    /* a bit for each of keys that it has */
+	struct mq_user *user; /* of this section; NULL before any */
+	unsigned int seen;    /* a bit for each of keys[] in this section */
 	struct mq_ini_entry entry;
 };
 
@@ -35,6 +36,8 @@ copy(char **to, const char *text, struct mq_error *e)
 	return 0;
 }
 
+/* Fail if rival, another user, already has this uid, certificate or anonymous
+ * login. */
 static int
 check_unclaimed(const struct reading *r, const struct mq_user *rival,
     struct mq_error *e)
@@ -118,8 +121,8 @@ add_rule(struct mq_user *user, enum mq_right right, enum mq_realm realm,
 	return copy(&rule->glob, glob, e);
 }
 
-/* Why the glob matches no name, or not those that were meant; NULL if it is
- * sound. */
+/* Returns why the glob can match no name, or probably not the intended ones; or
+ * NULL if it is fine. */
 static const char *
 glob_fault(const char *glob)
 {
@@ -218,7 +221,7 @@ add_prefix(struct reading *r, struct mq_error *e)
 
 	if (mq_name_check("prefix", prefix, e) == -1)
 		return -1;
-	/* Or the tenant "acme" would own all of "acme2". */
+	/* Otherwise the prefix "acme" would also grant all of "acme2". */
 	if (!ispunct((unsigned char)prefix[strlen(prefix) - 1]))
 		return mq_refuse(e, EX_CONFIG,
 		    "a prefix must end in punctuation, as in '%s.'", prefix);
@@ -280,7 +283,8 @@ take_key(struct reading *r, struct mq_error *e)
 	while (i < MQ_COUNT(keys) && strcmp(keys[i].name, key) != 0)
 		i++;
 	if (i == MQ_COUNT(keys)) {
-		/* Not quoted: the line may be a secret, pasted by mistake. */
+		/* The key is not quoted: it may be a secret, pasted by
+		 * mistake. */
 		mq_error_set(e, EX_CONFIG, 0, "unknown key; the keys are");
 		for (i = 0; i < MQ_COUNT(keys); i++)
 			mq_error_suffix(e, "%s %s", i > 0 ? "," : "",

@@ -1,13 +1,14 @@
-/* Neither quota has a lock to wait for, or anything that a killed process could
- * leave behind.
+/* Neither quota ever waits for a lock, or leaves anything to clean up when a
+ * process is killed.
  *
- * A connection holds one byte, in its user's range, of the store's directory.
- * Those are read locks, so they need no right to write and no space, and there
- * is no file to delete from under them.
+ * Connections are counted by byte-range locks on the store's directory.  Each
+ * user has a range of one-byte slots, and each connection locks one.  They are
+ * read locks, so they need no write permission and no disk space, and there is
+ * no lock file that someone could delete.
  *
- * The token bucket is one word in run/quota/USER: the time until which the
- * user's bytes are paid for.  A connection that cannot map it keeps its own
- * word, and takes an equal share of the rate. */
+ * The rate is a token bucket, kept as one word in run/quota/USER: the time up
+ * to which the user's allowance has been spent.  A connection that cannot map
+ * that file uses a private bucket with an equal share of the rate. */
 #include <bsd/stdlib.h>
 #include <errno.h>
 #include <fcntl.h>
@@ -25,11 +26,11 @@
 #define BURST_NS SECOND_NS
 #define DEBT_MAX_NS (SECOND_NS * 86400 * 365) /* keeps the sums in range */
 #define REVIEW_US MQ_SECOND
-#define ROUNDS 4 /* over the seats, while others race for them */
+#define ROUNDS 4 /* passes over the slots, when others race us */
 
 struct bucket {
 	_Atomic int64_t paid_ns; /* on the host's steady clock */
-	mq_word boot;		 /* whose clock that is */
+	mq_word boot;		 /* which boot that clock belongs to */
 };
 
 struct mq_quota {
@@ -37,14 +38,14 @@ struct mq_quota {
 	char user[MQ_NAME_MAX + 1];
 	struct mq_limits limits;
 
-	int fd; /* the directory, opened afresh to own our lock */
+	int fd; /* the directory, opened again so the lock is ours */
 	off_t first_seat;
 
 	struct mq_mapping shared;
 	struct bucket own;
-	uint32_t sharers; /* of the rate, when the bucket is our own */
+	uint32_t sharers; /* connections sharing the rate, if using own */
 	int64_t review_us;
-	int64_t offset_us; /* of our steady clock from the host's */
+	int64_t offset_us; /* our steady clock minus the host's */
 };
 
 static struct flock
@@ -56,7 +57,8 @@ seats(short type, off_t first, off_t count)
 		.l_len = count };
 }
 
-/* Returns 1, and which, if another connection has one of these seats. */
+/* Returns 1 if another connection has locked one of these slots, and sets
+ * *which to it. */
 static int
 find_taken(int fd, off_t first, off_t count, off_t *which)
 {
@@ -68,8 +70,9 @@ find_taken(int fd, off_t first, off_t count, off_t *which)
 	return lock.l_type != F_UNLCK;
 }
 
-/* Returns 1 if it is ours.  Read locks do not exclude each other, so we look
- * again once we have it: of two rivals, at least one sees the other. */
+/* Returns 1 if we got the slot.  Read locks do not exclude each other, so we
+ * check again after locking: of two connections that race, at least one sees
+ * the other and backs off. */
 static int
 try_seat(int fd, off_t seat, bool *raced)
 {
@@ -116,7 +119,8 @@ take_seat(struct mq_quota *q, struct mq_error *e)
 	return 0;
 }
 
-/* The seats are taken at random, which keeps the recursion shallow. */
+/* Count the other connections' slots in a range.  Slots are chosen at random,
+ * which keeps the recursion shallow. */
 static uint32_t
 count_others(int fd, off_t first, off_t end) /* NOLINT: bounded */
 {
@@ -130,7 +134,7 @@ count_others(int fd, off_t first, off_t end) /* NOLINT: bounded */
 	    count_others(fd, seat + 1, end);
 }
 
-/* It is 0 outside a time namespace. */
+/* The offset of our time namespace's monotonic clock, or 0 outside one. */
 static int64_t
 read_clock_offset_us(void)
 {
@@ -174,7 +178,8 @@ map_bucket(struct mq_quota *q)
 	return true;
 }
 
-/* The file may have been deleted, or have become possible to make. */
+/* Check the shared bucket, about once a second: its file may have been deleted,
+ * or may now be possible to create. */
 static void
 review(struct mq_quota *q, int64_t now_us)
 {
@@ -205,7 +210,7 @@ mq_quota_open(struct mq_quota **quota, const struct mq_dir *dir,
 	(void)snprintf(q->user, sizeof(q->user), "%s", mq_user_name(user));
 	q->first_seat = (off_t)mq_checksum(0, mq_bytes_of(q->user)) *
 	    MQ_CONNECTIONS_MAX;
-	/* Empty, or connecting again would be a way to fill it. */
+	/* The private bucket starts empty, or reconnecting would refill it. */
 	q->own.paid_ns = (mq_clock_steady_us() - q->offset_us) * 1000;
 	if ((q->fd = mq_file_open(dir, ".", O_RDONLY | O_DIRECTORY, e)) == -1 ||
 	    take_seat(q, e) == -1) {

@@ -7,9 +7,10 @@
 #include "auth/secret.h"
 #include "base/text.h"
 
-/* SHA-512 at its fewest rounds.  A slow hash protects only a secret that can be
- * guessed, and every connection pays for it, a stranger's too: libcrypt's
- * default would take 16 MiB from each. */
+/* SHA-512 with the fewest rounds allowed.  A slow hash helps only if the secret
+ * can be guessed, and ours are 192 random bits.  Its cost would fall on every
+ * connection, an attacker's included: libcrypt's default method needs 16 MiB
+ * for each. */
 #define METHOD "$6$"
 #define ROUNDS 1000
 
@@ -37,7 +38,7 @@ mq_secret_generate(struct mq_secret *secret, struct mq_error *e)
 	return 0;
 }
 
-/* crypt_checksalt alone would pass most words, as salts for DES. */
+/* crypt_checksalt is not enough, because it accepts most words as DES salts. */
 bool
 mq_is_hash(const char *text)
 {
@@ -62,7 +63,8 @@ mq_secret_matches(const char *secret, const char *hash)
 	if (crypt_rn(secret, hash, &work, sizeof(work)) == NULL ||
 	    strlen(work.output) != size)
 		return false;
-	/* To the end, so that the time does not tell where they differ. */
+	/* Compare every byte, so that timing does not reveal where they
+	 * differ. */
 	for (size_t i = 0; i < size; i++)
 		difference |= (unsigned char)(work.output[i] ^ hash[i]);
 	return difference == 0;

@@ -13,7 +13,8 @@ struct mq_secret {
 
 int mq_secret_generate(struct mq_secret *secret, struct mq_error *e);
 
-/* Is it a whole hash, of 256 bits or more, by a method that libcrypt has? */
+/* Is the text a complete hash of at least 256 bits, by a method that libcrypt
+ * supports? */
 bool mq_is_hash(const char *text);
 
 bool mq_secret_matches(const char *secret, const char *hash);

@@ -1,12 +1,12 @@
-/* A user of the access file, as the code that reads it and the code that
- * consults it share one. */
+/* The parsed form of the access file, shared by the parser (access_file.c), the
+ * checks (access.c) and mq-user. */
 #ifndef MQ_AUTH_USER_H
 #define MQ_AUTH_USER_H
 
 #include "auth/access.h"
 #include "base/buf.h"
 
-/* What a pattern starts with. */
+/* The prefix that selects this realm in a pattern, as in "group/billing". */
 static inline const char *
 mq_realm_prefix(enum mq_realm realm)
 {
@@ -27,18 +27,18 @@ struct mq_user {
 	bool has_uid;
 	uid_t uid;
 	bool anonymous;
-	bool rules_store;    /* admin = * */
+	bool rules_store;    /* has "admin = *": may do anything */
 	struct mq_buf rules; /* struct mq_rule */
 	struct mq_limits limits;
 };
 
 struct mq_access {
-	_Atomic size_t holds; /* besides the first */
+	_Atomic size_t holds; /* references besides the first */
 	struct mq_buf users;  /* struct mq_user */
 };
 
-/* The user to whom a certificate or a uid belongs, and the one who needs no
- * proof; or NULL. */
+/* The user with this certificate name, the user with this uid, and the
+ * anonymous user.  Each returns NULL if there is none. */
 const struct mq_user *mq_access_by_certificate(const struct mq_access *access,
     const char *name);
 const struct mq_user *mq_access_by_uid(const struct mq_access *access,

@@ -13,13 +13,13 @@
 #include "client/dial.h"
 #include "wire/address.h"
 
-/* Every section is checked, not only the one that is wanted, so that a mistake
- * shows on the day that it is made. */
+/* The parser's state.  It checks every section, not only the wanted one, so
+ * that a mistake is noticed as soon as it is made. */
 struct reading {
 	const char *path, *url;
 	struct mq_credentials *wanted, other;
-	struct mq_credentials *section; /* one of those two */
-	bool matched;			/* a section has had the URL */
+	struct mq_credentials *section; /* wanted or &other */
+	bool matched;			/* a section's heading matched url */
 	unsigned int seen;		/* a bit for each key of the section */
 	bool has_secret;		/* in any section */
 };
@@ -47,6 +47,7 @@ set_text(char *to, size_t size, const struct mq_ini_entry *entry,
 	return 0;
 }
 
+/* A relative path is relative to the directory of the credentials file. */
 static int
 set_path(char to[PATH_MAX], const char *file, const struct mq_ini_entry *entry,
     struct mq_error *e)
@@ -96,7 +97,7 @@ take_key(struct reading *r, const struct mq_ini_entry *entry,
 	}
 }
 
-/* Slashes at the end make no other store. */
+/* The URL without trailing slashes, which make no difference. */
 static struct mq_bytes
 bare_url(const char *url)
 {
@@ -149,7 +150,8 @@ take_entry(void *arg, const struct mq_ini_entry *entry, struct mq_error *e)
 
 	if (entry->key == NULL)
 		return take_heading(r, entry->section, e);
-	/* A section's own user is not to be sent with another's secret. */
+	/* A section that names a user must not inherit the default user's
+	 * secret from the top of the file. */
 	if (r->matched && r->section == r->wanted &&
 	    strcmp(entry->key, keys[USER]) == 0 &&
 	    (r->seen & 1U << SECRET) == 0)
@@ -157,6 +159,7 @@ take_entry(void *arg, const struct mq_ini_entry *entry, struct mq_error *e)
 	return take_key(r, entry, e);
 }
 
+/* Check the file's permissions, and that the chosen settings go together. */
 static int
 check(const struct reading *r, int fd, struct mq_error *e)
 {
@@ -184,6 +187,7 @@ check(const struct reading *r, int fd, struct mq_error *e)
 	return 0;
 }
 
+/* Parse the file, keeping the defaults at its top and the section for url. */
 static int
 pick(struct reading *r, const struct mq_buf *text, const char *url,
     struct mq_error *e)
@@ -206,8 +210,9 @@ mq_credentials_load(struct mq_credentials *c, const char *url,
 	*c = (struct mq_credentials){ 0 };
 	if (r.path == NULL || r.path[0] == '\0')
 		return 0;
-	/* The variable is not quoted, in case it was given the secret itself;
-	 * and ENOENT would be taken for a store that does not exist yet. */
+	/* The message leaves out the variable's value, in case someone put the
+	 * secret itself there.  It also has no errno code, because callers take
+	 * ENOENT to mean that the store does not exist yet. */
 	if ((fd = open(r.path, O_RDONLY | O_CLOEXEC)) == -1)
 		return mq_refuse(e, EX_CONFIG,
 		    "open the file named by MQ_CREDENTIALS: %s",

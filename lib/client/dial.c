@@ -1,5 +1,5 @@
-/* Whatever the scheme, the stream is of sockets.  TLS is left to a helper,
- * because linking its library would slow the start of every filter. */
+/* TLS runs in a subprocess, mq-tls, because linking the TLS library would slow
+ * the start of every filter. */
 #include "client/dial.h"
 
 #include <ctype.h>
@@ -57,7 +57,8 @@ adopt(struct mq_link *link, int fd)
 	return 0;
 }
 
-/* What a command of the user's does with the bytes is the user's affair. */
+/* Connect through a subprocess.  That counts as confidential: ssh and mq-tls
+ * encrypt, and an exec: command is the user's responsibility. */
 static int
 run(struct mq_link *link, const char *const *argv, struct mq_error *e)
 {
@@ -119,8 +120,9 @@ dial_tls(struct mq_link *link, const char *url, const char *rest,
 	return run(link, argv, e);
 }
 
-/* The login shell may be any: in single quotes, fish still reads a backslash
- * and csh an exclamation mark. */
+/* Build the command that ssh runs, with the directory quoted for any login
+ * shell.  Inside single quotes, fish still interprets a backslash and csh an
+ * exclamation mark. */
 static int
 add_remote_command(struct mq_buf *command, const char *dir, struct mq_error *e)
 {
@@ -141,8 +143,8 @@ add_remote_command(struct mq_buf *command, const char *dir, struct mq_error *e)
 	return 0;
 }
 
-/* $MQ_SSH is shell text, as $GIT_SSH_COMMAND is.  The parts of the URL are only
- * ever arguments to it. */
+/* $MQ_SSH is shell text, as $GIT_SSH_COMMAND is.  The user, host and directory
+ * are passed as arguments, so the local shell never interprets them. */
 static int
 run_ssh(struct mq_link *link, struct mq_bytes user,
     const struct mq_endpoint *server, const char *dir, struct mq_error *e)

@@ -1,4 +1,4 @@
-/* Reaching a remote store: from its URL to a byte stream. */
+/* Connecting to a remote store: from its URL to a byte stream. */
 #ifndef MQ_CLIENT_DIAL_H
 #define MQ_CLIENT_DIAL_H
 
@@ -7,29 +7,33 @@
 #include "base/error.h"
 #include "wire/stream.h"
 
+/* A connection: either a socket, or a subprocess such as ssh (see
+ * subprocess.h). */
 struct mq_link {
-	struct mq_stream stream; /* in is -1 when there is none */
-	bool confidential;	 /* encrypted, or it stays on this machine */
-	pid_t helper;		 /* 0 for a socket */
-	int helper_errors;	 /* its standard error */
+	struct mq_stream stream; /* in is -1 when disconnected */
+	bool confidential;	 /* encrypted, or within this machine */
+	pid_t helper;		 /* the subprocess; 0 for a socket */
+	int helper_errors;	 /* the subprocess's standard error */
 };
 
-/* Is it a URL, of whatever scheme, and not a directory? */
+/* Is the store named by a URL, of any scheme, and not by a directory? */
 bool mq_is_url(const char *store);
 
-/* The stream is one socket, or two with a helper.  A failure names the URL,
- * less any password, and is EX_UNAVAILABLE if it may pass.  With a helper,
- * success means only that it has been started.  The cluster, which may be NULL,
- * is as for mq_credentials_load. */
+/* Connect.  The stream is one socket, or a socket for each direction with a
+ * subprocess, and then success means only that the subprocess has started.  An
+ * error names the URL without any password, and is EX_UNAVAILABLE if trying
+ * again may help.  cluster is as for mq_credentials_load. */
 int mq_dial(struct mq_link *link, const char *url, const char *cluster,
     int64_t deadline_us, struct mq_error *e);
 
-/* Before hanging up on a server that is stuck: do not wait for its helper. */
+/* Kill the subprocess, if any.  Call this before mq_hang_up when the server is
+ * stuck, so as not to wait for the subprocess to exit. */
 void mq_link_abandon(struct mq_link *link);
 
-/* Close it, and see a helper out.  If the helper had failed and why is not
- * NULL, that is set to its last words: EX_UNAVAILABLE, or what it exited with
- * if trying again cannot help.  Returns true if it set why. */
+/* Close the connection and wait for its subprocess, if any.  If that failed and
+ * why is not NULL, set *why to its last line of standard error and return true.
+ * The status is EX_UNAVAILABLE unless the exit code shows that trying again
+ * cannot help. */
 bool mq_hang_up(struct mq_link *link, const char *url, struct mq_error *why);
 
 #endif

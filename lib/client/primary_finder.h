@@ -1,37 +1,41 @@
-/* What leads a remote store to a node that may change: a broker group's
- * primary.  The layer that knows the routes fills it in. */
+/* A primary finder tells a remote store which node of a broker group to connect
+ * to, since the primary can change.  lib/cluster, which knows the routes,
+ * implements this interface. */
 #ifndef MQ_CLIENT_PRIMARY_FINDER_H
 #define MQ_CLIENT_PRIMARY_FINDER_H
 
 #include "model/replica.h"
 
-/* A node to try, and what it must turn out to be. */
+/* A candidate for primary: its address, and what its hello must confirm. */
 struct mq_lead {
 	char address[MQ_LOCATION_SIZE];
 	struct mq_id store_id;
-	uint64_t term; /* at least */
+	uint64_t term; /* the lowest term to accept */
 
-	/* For its hello, which is otherwise awaited as long as any other. */
+	/* How long to wait for its hello, if less than the usual timeout. */
 	int64_t patience_us;
 };
 
-/* None of these waits for anything. */
+/* None of these functions blocks. */
 struct mq_guide {
-	/* Returns -1 if there is none to try now.  With hurried, the caller has
-	 * other work, and gets few that could keep it from that. */
+	/* Choose the next node to try, or return -1 if there is none now.  With
+	 * hurried the caller has other work, so nodes that may be slow to
+	 * answer are seldom chosen. */
 	int (*next)(struct mq_guide *, bool hurried, struct mq_lead *,
 	    struct mq_error *);
 
-	/* How that try ended: in failure, or else at a primary of that term.
-	 * Returns true if another node is worth a try with no pause. */
+	/* Report on the last candidate: the failure, or NULL and the term of
+	 * the primary that was reached.  Returns true if another node should be
+	 * tried at once. */
 	bool (*tried)(struct mq_guide *, const struct mq_error *failure,
 	    uint64_t term);
 
-	/* Fail if another node has taken that one's place; otherwise say when
-	 * to look again. */
+	/* Fail if the connected node has been replaced as primary.  Otherwise
+	 * set when to check again. */
 	int (*look)(struct mq_guide *, int64_t *again_us, struct mq_error *);
 
-	/* Add to the last failure what is known of the group. */
+	/* Add what is known about the broker group to the final error
+	 * message. */
 	void (*give_up)(struct mq_guide *, struct mq_error *);
 
 	void (*close)(struct mq_guide *);

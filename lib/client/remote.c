@@ -5,6 +5,7 @@
 
 #define SHOWN_BYTES 32
 
+/* A request that still needs its END. */
 struct awaited {
 	mq_answer_fn *answer;
 	void *owner;
@@ -24,7 +25,6 @@ awaited_at(const struct mq_remote *r, size_t index)
 	return &MQ_BUF_ITEMS(&r->awaited, struct awaited)[index];
 }
 
-/* A helper's last words say more than that its stream ended. */
 void
 mq_remote_hang_up(struct mq_remote *r, struct mq_error *why)
 {
@@ -97,7 +97,8 @@ check_link(const struct mq_remote *r, struct mq_error *e)
 	return -1;
 }
 
-/* Only where the answer holds messages or lists may it be large. */
+/* The largest packet allowed in the reply to a request.  Only replies that hold
+ * messages or lists may be large. */
 static size_t
 limit_of(enum mq_packet_type type)
 {
@@ -155,7 +156,8 @@ mq_remote_send(struct mq_remote *r, const struct mq_ask *ask,
 	    mq_wire_write(&r->wire, ask->rest[0], e) == 0 &&
 	    mq_wire_write(&r->wire, ask->rest[1], e) == 0)
 		return 0;
-	/* A server that has closed may have said why; we are about to read. */
+	/* A server that refused the connection may have sent its reason before
+	 * closing.  Ignore the failed write, so that the caller reads it. */
 	return e->code == MQ_LINK_LOST && !r->greeted ? 0 :
 							mq_remote_fail(r, e);
 }
@@ -181,8 +183,10 @@ mq_remote_adopt(struct mq_remote *r, struct mq_buf *owner)
 	r->result = spare;
 }
 
-/* Only work that was asked for may go on showing life, and only upkeep may have
- * any number of findings. */
+/* Does this ping, notice or progress report count towards the limit on them?  A
+ * server may send any number of pings and progress reports while it works on a
+ * request, and any number of notices during maintenance such as gc.  The limit
+ * stops a broken server from keeping us waiting for ever. */
 static bool
 is_rationed(const struct mq_remote *r, uint8_t type)
 {
@@ -190,6 +194,8 @@ is_rationed(const struct mq_remote *r, uint8_t type)
 	    (type == MQ_NOTICE && !mq_is_upkeep(awaited_at(r, 0)->type));
 }
 
+/* Handle a packet that belongs to no reply: a ping, a notice or a progress
+ * report. */
 static int
 take_aside(struct mq_remote *r, const struct mq_packet *packet,
     struct mq_error *e)
@@ -215,7 +221,8 @@ take_aside(struct mq_remote *r, const struct mq_packet *packet,
 	return 0;
 }
 
-/* What was asked is asked again, of whichever node takes writes now. */
+/* This node is not the primary, or is about to be replaced.  Treat that as a
+ * lost connection, so that the request is repeated on the current primary. */
 static int
 turn_away(struct mq_remote *r, struct mq_error *e)
 {
@@ -225,9 +232,10 @@ turn_away(struct mq_remote *r, struct mq_error *e)
 	return mq_remote_fail(r, e);
 }
 
-/* A primary that has failed is usually replaced within seconds.  But there may
- * be no better node, as when all are full.  So before the timeout is over its
- * errors are passed on, and they keep being passed on while they last. */
+/* Should we wait for a failover, now that the primary has reported a failure of
+ * its node?  It is usually replaced within seconds, but there may be no better
+ * node, as when all disks are full.  So after three quarters of the timeout its
+ * errors go to the caller, for as long as they keep coming. */
 static bool
 expects_failover(struct mq_remote *r)
 {
@@ -286,7 +294,8 @@ take_packet(struct mq_remote *r, struct mq_packet *packet, struct mq_error *e)
 	    0;
 }
 
-/* Most likely it is another service, or a login script that prints. */
+/* The first bytes are not our protocol.  Show them: they probably come from
+ * another service, or from a login script that prints something. */
 static int
 not_a_server(struct mq_remote *r, struct mq_error *e)
 {
@@ -302,6 +311,7 @@ not_a_server(struct mq_remote *r, struct mq_error *e)
 	return mq_remote_fail(r, e);
 }
 
+/* Check the next packet's length and type before reading the rest of it. */
 static int
 check_start(struct mq_remote *r, struct mq_error *e)
 {
@@ -348,7 +358,8 @@ mq_remote_catch_up(struct mq_remote *r, struct mq_error *e)
 	return rc;
 }
 
-/* A packet that trickles earns only a millisecond for each byte. */
+/* Each byte of a partly received packet extends the timeout by at most a
+ * millisecond, so that a server cannot hold us by sending very slowly. */
 int
 mq_remote_pump(struct mq_remote *r, struct mq_error *e)
 {

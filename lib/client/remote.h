@@ -1,9 +1,11 @@
-/* A remote store: the requests and answers, which remote.c matches, and what
- * the remote_ files build on that.
+/* The driver for a remote store: one connection to mq-serve.  remote.c matches
+ * replies to requests, remote_connect.c connects and reconnects, and the other
+ * remote_*.c files implement the driver's operations with them.
  *
- * Requests are sent ahead of their answers, which come in order.  When the link
- * is lost, all that awaited an answer is forgotten; whoever needed one mends
- * the link and asks again, and each handle opens itself anew when next used. */
+ * Requests are pipelined.  The server replies to them in order, each with any
+ * number of packets and then one END.  When the connection is lost, all pending
+ * requests are forgotten.  A caller that needs a reply reconnects and sends its
+ * request again. */
 #ifndef MQ_CLIENT_REMOTE_H
 #define MQ_CLIENT_REMOTE_H
 
@@ -12,64 +14,82 @@
 #include "driver.h"
 #include "wire/codec.h"
 
-/* Takes a packet of a request's answer, or else its end. */
+/* Receives the reply to a request.  It is called once for each packet, with end
+ * NULL, and then once for the END, with packet NULL. */
 typedef int mq_answer_fn(void *owner, struct mq_packet *, const struct mq_end *,
     struct mq_error *);
 
-/* Either side of a copy. */
+/* The state of replication, with the server as the source or as the target. */
 struct mq_remote_copy {
+	/* Ends the wait for a PULL, if cancels is set. */
 	int cancel_fd;
+
+	/* Is a PULL pending?  Is the server our target?  May cancel_fd end this
+	 * PULL?  Has a chunk arrived in shipment? */
 	bool pulling, pushing, cancels, arrived;
 	struct mq_shipment shipment;
-	size_t applies;		 /* that await their answers */
-	struct mq_error failure; /* the first, if status */
+	size_t applies;		 /* APPLY requests still pending */
+	struct mq_error failure; /* the first, if status is not 0 */
 };
 
-/* Frames that are being read by reference. */
+/* The pending FRAMES requests of remote_frames.c. */
 struct mq_remote_frames {
-	struct mq_buf asked; /* the references of those that are to come, */
-	size_t pieces;	     /* in so many answers */
-	int64_t hungry_us;   /* a reader that is back by then is sent more */
+	struct mq_buf asked; /* struct mq_reference: the frames to come */
+	size_t pieces;	     /* how many requests they are in */
+	int64_t hungry_us;   /* read ahead if called again before this */
 };
 
-/* A run of failures that one primary has reported as its own. */
+/* A series of errors that one primary has reported as failures of its node. */
 struct mq_remote_outage {
 	uint64_t term;
-	int64_t first_us, last_us; /* steady; 0 if there has been none */
+	int64_t first_us, last_us; /* steady clock; 0 before any error */
 };
 
 struct mq_remote {
 	const struct mq_driver *driver;
-	struct mq_options options; /* it owns the URL */
-	int64_t patience_us;	   /* for a server that is silent */
+	struct mq_options options; /* the URL is our own copy */
+	int64_t patience_us;	   /* how long the server may be silent */
 	struct mq_id store_id;
-	struct mq_witness unflushed; /* what the server still owes a flush */
-	struct mq_error failed;	     /* why it has been given up, if status */
+	struct mq_witness unflushed; /* the last write still to be flushed */
+	/* If its status is not 0, the error that every operation now
+	 * returns. */
+	struct mq_error failed;
 
-	/* Unless it is 0, a lost link is left for the caller to mend, and a
-	 * wait for an answer fails at this time with the code MQ_LATE. */
+	/* If not 0, operations fail fast: they do not reconnect, and a wait for
+	 * a reply fails at this time with the code MQ_LATE. */
 	int64_t hurry_us;
 
-	const char *cluster; /* the URL of one that it is a part of; or NULL */
-	struct mq_guide *guide; /* with one, the URL is the lead's address */
+	const char *cluster; /* the URL of the server's cluster, or NULL */
+	/* If not NULL, it chooses the node to connect to, and options.store
+	 * points to that candidate's address. */
+	struct mq_guide *guide;
 	struct mq_lead lead;
 	struct mq_remote_outage outage;
 
 	struct mq_link link;
 	struct mq_wire wire;
-	uint64_t connection; /* a count: handles are good for one */
+	uint64_t connection; /* increases at each disconnection */
+
+	/* The server has accepted our hello. */
 	bool greeted;
+
+	/* The requests that still need their END, oldest first. */
 	struct mq_buf awaited;
-	size_t asides; /* since the last end, that are no sign of work */
+	/* The pings, notices and progress reports since the last END that no
+	 * pending work accounts for.  Their number is limited. */
+	size_t asides;
+
+	/* Which handle numbers are in use. */
 	bool handles[MQ_HANDLES_MAX];
 
 	struct mq_remote_copy copy;
 	struct mq_remote_frames frames;
 
+	/* The fields of the request being encoded. */
 	struct mq_buf request;
-	struct mq_end end;    /* the last */
-	struct mq_buf result; /* the last that had no owner, */
-	struct mq_codec in;   /* and a codec for it */
+	struct mq_end end;    /* the last END received */
+	struct mq_buf result; /* the last RESULT that was kept */
+	struct mq_codec in;   /* decodes result */
 };
 
 MQ_DRIVER_DECLARE(mq_remote_);
@@ -83,91 +103,114 @@ mq_remote_of(struct mq *mq)
 /* Drop the replies still to come for an owner that is being closed. */
 void mq_remote_discard_replies(struct mq_remote *r, const void *owner);
 
+/* A request to send. */
 struct mq_ask {
 	enum mq_packet_type type;
 	const struct mq_buf *fields;
+
+	/* Sent after the fields, as a batch's body is. */
 	struct mq_bytes rest[2];
-	mq_answer_fn *answer; /* NULL keeps a result in r->result */
+	mq_answer_fn *answer; /* NULL keeps a RESULT in r->result */
 	void *owner;
 };
 
-/* These fail with the code MQ_LINK_LOST if mending may help.  The first does
- * not wait for the answer.  The second does, and returns its value or its
- * error. */
+/* Send a request without waiting for its reply.  This and the functions below
+ * fail with the code MQ_LINK_LOST if reconnecting may help. */
 int mq_remote_send(struct mq_remote *r, const struct mq_ask *ask,
     struct mq_error *e);
+
+/* Send a request and wait for its END.  Returns the END's value, or -1 with the
+ * server's error. */
 int mq_remote_call(struct mq_remote *r, const struct mq_ask *ask,
     struct mq_error *e);
 
-/* Hand the next packet to its owner.  The first returns 0 if none comes before
- * the deadline or cancel_fd; the second fails if the server is silent for long.
- */
+/* Pass the next packet to its request's callback and return 1.  Returns 0 if
+ * none comes before the deadline, or if cancel_fd becomes readable. */
 int mq_remote_poll(struct mq_remote *r, int cancel_fd, int64_t deadline_us,
     struct mq_error *e);
+
+/* Wait for the next packet and pass it to its request's callback.  Fails if the
+ * server is silent for too long. */
 int mq_remote_pump(struct mq_remote *r, struct mq_error *e);
 
-/* Hand on all that has come, without waiting; so a lost link is noticed. */
+/* Handle every packet that has arrived, without waiting.  This also detects a
+ * connection that was lost while idle. */
 int mq_remote_catch_up(struct mq_remote *r, struct mq_error *e);
 
-/* Pump until every request has been answered. */
+/* Wait until every pending request has its END. */
 int mq_remote_drain(struct mq_remote *r, struct mq_error *e);
 
-/* How many have not been.  The second is the wait of a call, for the one that
- * has so many others behind it. */
+/* The number of requests that still need their END. */
 size_t mq_remote_awaited(const struct mq_remote *r);
+
+/* Wait until only `behind` requests are pending.  Returns the value or the
+ * error of the last END, as mq_remote_call does. */
 int mq_remote_await(struct mq_remote *r, size_t behind, struct mq_error *e);
 
-/* For an owner: keep a result in r->result, and refuse any other packet. */
+/* For reply callbacks: keep a RESULT in r->result, ready to be decoded with
+ * r->in.  Any other packet is a protocol error. */
 int mq_remote_keep(struct mq_remote *r, struct mq_packet *packet,
     struct mq_error *e);
 
-/* Make the last result last as long as *owner, whose buffer it takes. */
+/* Swap the buffer of the last result with *owner, so that strings decoded from
+ * it stay valid after the next request. */
 void mq_remote_adopt(struct mq_remote *r, struct mq_buf *owner);
 
-/* The server has broken the protocol, and is given up; or has if the codec is
- * bad.
- */
+/* Report that the server broke the protocol, and stop using it for good.
+ * Returns -1. */
 int mq_remote_reject(struct mq_remote *r, const char *why, struct mq_error *e);
+
+/* Reject the server if decoding its reply with c failed. */
 int mq_remote_verify(struct mq_remote *r, const struct mq_codec *c,
     struct mq_error *e);
 
-/* End the connection.  The first may improve on *why, unless that is NULL.  The
- * second gives the server up unless *e is a lost link, and the third is that
- * for a server that does not answer; both return -1. */
+/* Close the connection.  If why is not NULL and the subprocess that carried the
+ * connection failed, *why becomes the subprocess's error. */
 void mq_remote_hang_up(struct mq_remote *r, struct mq_error *why);
+
+/* Close the connection because of *e.  Unless its code is MQ_LINK_LOST, all
+ * later operations fail with it too.  Returns -1. */
 int mq_remote_fail(struct mq_remote *r, struct mq_error *e);
+
+/* Treat a server that does not answer as a lost connection.  Returns -1. */
 int mq_remote_silent(struct mq_remote *r, struct mq_error *e);
 
 /* Fail with the code MQ_LATE, and keep the connection. */
 int mq_remote_late(const struct mq_remote *r, struct mq_error *e);
 
-/* remote_connect.c.  Make one that has yet to connect.  The cluster must
- * outlive it.  It closes the guide, which may be NULL, even on failure. */
+/* remote_connect.c: create a remote store that is not connected yet.  The
+ * string cluster must outlive it.  It owns the primary finder, which may be
+ * NULL, and closes that even on failure. */
 struct mq_remote *mq_remote_make(const struct mq_options *options,
     const char *cluster, struct mq_guide *guide, struct mq_error *e);
 
-/* Connect for the first time: by as many tries as the options allow, or by one.
- */
+/* Connect for the first time, retrying for as long as the options allow. */
 int mq_remote_connect(struct mq_remote *r, struct mq_error *e);
+
+/* Connect for the first time, with a single attempt. */
 int mq_remote_try_connecting(struct mq_remote *r, struct mq_error *e);
 
-/* After *e: if the link was lost, connect again and return
- * true.  *deadline_us starts at 0, and bounds all the mending of one operation.
- */
+/* Call this after the failure *e.  If that was a lost connection, reconnect and
+ * return true, so that the caller can try again.  Start with *deadline_us at 0
+ * and keep it across the retries of one operation, which then share one
+ * timeout. */
 bool mq_remote_mend(struct mq_remote *r, int64_t *deadline_us,
     struct mq_error *e);
 
-/* The same, for one that has nothing to save: returns 1 if it has connected, 0
- * if cancel_fd became readable first, or -1. */
+/* Reconnect as mq_remote_mend does, for an operation that may be cancelled.
+ * Returns 1 once connected, 0 if cancel_fd became readable first, or -1. */
 int mq_remote_mend_unless(struct mq_remote *r, int cancel_fd,
     int64_t *deadline_us, struct mq_error *e);
 
-/* One try at that, whose failure is left for the next operation to meet.  With
- * a guide it is quick, and may be called in a loop; and one that waits on the
- * link by itself must poll it by wire.watch_us, to learn of a failover. */
+/* Make one attempt to reconnect if necessary, and return whether we are
+ * connected.  A failure is left for the next operation to report.  With a
+ * primary finder the attempt is quick, so it can be made in a loop.  A caller
+ * that polls the descriptor itself must call mq_remote_poll by the time
+ * wire.watch_us, or it would not notice a failover. */
 bool mq_remote_try_mending(struct mq_remote *r);
 
-/* Call, and mend, for a request that may be repeated. */
+/* mq_remote_call for a request that is safe to repeat: after a lost connection,
+ * reconnect and send it again. */
 int mq_remote_insist(struct mq_remote *r, const struct mq_ask *ask,
     struct mq_error *e);
 

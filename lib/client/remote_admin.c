@@ -1,6 +1,7 @@
-/* The requests to a remote store that need no handle.  Most can be repeated
- * with the same effect; the others say when it is not known if they took place.
- */
+/* The requests to a remote store that need no handle: topics, groups,
+ * transactions, statistics and maintenance.  Each encodes its fields after
+ * begin(), sends them with call(), and decodes result().  The server's side is
+ * server/native/serve_admin.c. */
 #include "base/io.h"
 #include "client/remote.h"
 
@@ -53,7 +54,8 @@ result(struct mq *mq)
 	return &mq_remote_of(mq)->in;
 }
 
-/* After the last field of a result, and of the list made from it. */
+/* Call this after decoding a result.  It fails if the result was malformed, or
+ * if the list, which may be NULL, ran out of memory. */
 static int
 finish(struct mq *mq, const struct mq_buf *list, struct mq_error *e)
 {
@@ -299,7 +301,7 @@ mq_remote_promote(struct mq *mq, uint64_t term, struct mq_error *e)
 	return call(mq, MQ_PROMOTE, 0, e);
 }
 
-/* Only a cluster has any. */
+/* A single server has no broker groups to list. */
 int
 mq_remote_brokers(struct mq *mq, struct mq_buf *brokers, struct mq_error *e)
 {

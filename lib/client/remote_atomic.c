@@ -1,5 +1,6 @@
-/* An atomic producer on a remote store.  Its output stays here until the step,
- * as a lost link would take it from the server. */
+/* An atomic producer on a remote store.  Its output is stored in one step
+ * together with a consumer's commit.  Until then it stays in a temporary file
+ * here, because the server would drop it if the connection were lost. */
 #include <errno.h>
 
 #include "base/io.h"
@@ -49,7 +50,8 @@ take_spooled(struct mq_sender *p, struct mq_error *e)
 	return 1;
 }
 
-/* Ask again how far the producer is, on the same connection. */
+/* Reopen the producer on the same connection, to learn how many of its messages
+ * are stored now. */
 static int
 recount(struct mq_sender *p, struct mq_error *e)
 {
@@ -57,8 +59,10 @@ recount(struct mq_sender *p, struct mq_error *e)
 	return mq_remote_handle_open(&p->handle, e);
 }
 
-/* Until the consumer is opened anew, a lost session may still take the step,
- * which then looks like another member's commit.  Returns 1 if it has. */
+/* Open the consumer on this connection.  Returns 0, or 1 if the step turns out
+ * to have been stored.  The session of a lost connection can still store the
+ * step until the consumer is reopened, and reopening then fails as if another
+ * member had committed. */
 static int
 attach_consumer(struct mq_sender *p, struct mq_consumer *consumer,
     bool in_doubt, struct mq_error *e)
@@ -77,8 +81,9 @@ attach_consumer(struct mq_sender *p, struct mq_consumer *consumer,
 	return p->status.pending == 0 ? 1 : -1;
 }
 
-/* The count of messages tells if a step whose answer was lost took place.  One
- * with no output is only a commit. */
+/* Send the spooled batches and then the STEP.  If the reply to an earlier STEP
+ * was lost, the server's count of the producer's messages tells whether it was
+ * stored.  A step with no output is only a commit. */
 static int
 try_step(struct mq_sender *p, struct mq_consumer *consumer, bool has_output,
     bool *asked, struct mq_error *e)
@@ -112,7 +117,7 @@ void
 mq_step_drop(struct mq_sender *p)
 {
 	if (p->spool != NULL)
-		(void)fclose(p->spool); /* it is of no more use */
+		(void)fclose(p->spool); /* the contents are not needed */
 	p->spool = NULL;
 }
 

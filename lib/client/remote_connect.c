@@ -12,32 +12,35 @@
 
 #define PATIENCE_MIN_US (500 * MQ_MS)
 
-/* A server that is not there at the start may only be restarting. */
+/* How long to retry the first connection, in case the server is restarting. */
 #define FIRST_TRIES_US MQ_SECOND
 
-/* ssh may be asking for a password. */
+/* How long to wait for the first hello while ssh may be asking for a
+ * password. */
 #define PROMPT_US (120 * MQ_SECOND)
 
+/* The pause between attempts to connect doubles within this range. */
 #define PAUSE_MIN_US (5 * MQ_MS)
 #define PAUSE_MAX_US (250 * MQ_MS)
 
-/* While a connection is being made, a guide cannot be heard. */
+/* Shorter limits for use with a primary finder, which cannot tell us of a new
+ * primary while we are connecting. */
 #define GUIDED_DIAL_US (500 * MQ_MS)
 #define GUIDED_PAUSE_MAX_US (100 * MQ_MS)
 
-/* Frames that were asked for ahead are awaited at the close only to spare the
- * server a broken connection. */
+/* How long closing waits for frames that were requested ahead and are no longer
+ * wanted.  It waits only so that the server sees no broken connection. */
 #define UNWANTED_US (100 * MQ_MS)
 
 enum occasion {
-	FIRST = 1,  /* it has never been connected */
-	HURRIED = 2 /* there is to be just this one try */
+	FIRST = 1,  /* the store has never been connected */
+	HURRIED = 2 /* the caller makes only this attempt */
 };
 
 static const struct mq_driver driver = { MQ_DRIVER_TABLE(mq_remote_) };
 
-/* Only the first connection may create the store.  Later, a missing one may be
- * on a disk that is not mounted. */
+/* Only the first connection may create the store.  If the store is missing
+ * later, its disk may just not be mounted. */
 static int
 encode_hello(struct mq_remote *r, bool first, struct mq_buf *fields,
     struct mq_error *e)
@@ -68,6 +71,7 @@ encode_hello(struct mq_remote *r, bool first, struct mq_buf *fields,
 	return rc;
 }
 
+/* Exchange hellos, and check that the server has the store that we expect. */
 static int
 greet(struct mq_remote *r, bool first, struct mq_error *e)
 {
@@ -108,6 +112,8 @@ greet(struct mq_remote *r, bool first, struct mq_error *e)
 	return 0;
 }
 
+/* Called during waits: drop the connection if another node has become
+ * primary. */
 static int
 watch(void *remote, int64_t *due_us, struct mq_error *e)
 {
@@ -139,7 +145,9 @@ connect_within(struct mq_remote *r, bool first, int64_t dial_us,
 	return 0;
 }
 
-/* An old address may by now be anything's, which is no reason to give up. */
+/* Try the nodes that the primary finder suggests.  An old address may now
+ * belong to another service or store, so such errors count as a lost connection
+ * and are retried. */
 static int
 follow_lead(struct mq_remote *r, unsigned int occasion, int64_t left_us,
     struct mq_error *e)
@@ -195,8 +203,11 @@ give_up(struct mq_remote *r, struct mq_error *e)
 		r->guide->give_up(r->guide, e);
 }
 
-/* Too many connections may be our own, which the server has not yet missed.
- * Returns 1, or 0 if cancel_fd ended the tries. */
+/* Try to connect until last_try_us, with growing pauses.  Returns 1 once
+ * connected, 0 if cancel_fd became readable, or -1.
+ *
+ * When reconnecting, EX_TEMPFAIL is retried too: the server may be refusing us
+ * only because it still counts the connection that we lost. */
 static int
 connect_by(struct mq_remote *r, bool first, int64_t deadline_us,
     int64_t last_try_us, int cancel_fd, struct mq_error *e)
@@ -205,7 +216,8 @@ connect_by(struct mq_remote *r, bool first, int64_t deadline_us,
 	const int64_t longest_us = r->guide != NULL ? GUIDED_PAUSE_MAX_US :
 						      PAUSE_MAX_US;
 
-	/* A primary that has just failed a request still accepts a hello. */
+	/* A primary that has just failed a request still accepts a hello, so
+	 * pause first, or we would retry in a tight loop. */
 	if (r->outage.last_us != 0 &&
 	    mq_poll(&cancel, 1,
 		mq_sooner(r->outage.last_us + GUIDED_PAUSE_MAX_US,
@@ -281,7 +293,8 @@ mq_remote_insist(struct mq_remote *r, const struct mq_ask *ask,
 	return rc;
 }
 
-/* The server flushes in time by itself. */
+/* The server does delayed flushes by itself, so the client has none to
+ * schedule. */
 int64_t
 mq_remote_flush_due(const struct mq *mq)
 {
@@ -301,7 +314,8 @@ mq_remote_flush(struct mq *mq, struct mq_error *e)
 	    &(struct mq_ask){ MQ_FLUSH, .fields = &nothing }, e);
 }
 
-/* Waiting for the last answers lets the next command find the queues free. */
+/* Closing waits for the pending replies, so that the next command finds this
+ * one's queues already released. */
 int
 mq_remote_close(struct mq *mq, struct mq_error *e)
 {
@@ -312,8 +326,8 @@ mq_remote_close(struct mq *mq, struct mq_error *e)
 	if (r->frames.pieces > 0)
 		r->hurry_us = mq_clock_steady_us() + UNWANTED_US;
 	(void)mq_remote_drain(r, &ignored);
-	/* A replica is free for the next copy only once the session has ended.
-	 */
+	/* A replica accepts another source only after this session has ended,
+	 * so wait for the server to close its side. */
 	if (r->copy.pushing && r->link.stream.in != -1)
 		mq_linger(r->link.stream.in, r->link.stream.out,
 		    mq_sooner(r->patience_us, MQ_SECOND));

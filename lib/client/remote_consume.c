@@ -8,10 +8,11 @@
 #define NO_NUMBER UINT32_MAX
 #define ALIVE_US (200 * MQ_MS)
 
-/* Far more than any store has, and a bound on what a server can make us keep.
- */
+/* Limits the memory that a server can make us use.  No store has nearly this
+ * many queues. */
 #define SOURCES_MAX (1U << 22)
 
+/* Maps a queue that was read on an earlier connection to its reader. */
 struct known {
 	struct mq_queue_id queue;
 	uint32_t index;
@@ -23,7 +24,8 @@ source_count(const struct mq_remote_consumer *c)
 	return MQ_BUF_COUNT(&c->sources, struct mq_remote_source);
 }
 
-/* Neighbours are mostly of one topic. */
+/* Returns a copy of the topic's name, or NULL.  Queues are mostly announced
+ * topic by topic, so the previous copy can often be shared. */
 static const char *
 own_name(struct mq_remote_consumer *c, const char *name)
 {
@@ -41,8 +43,8 @@ own_name(struct mq_remote_consumer *c, const char *name)
 	return copy;
 }
 
-/* Our place in a source that we know stands, whatever the server starts from.
- */
+/* The server has announced its next queue.  If we were reading that queue on an
+ * earlier connection, we keep our own place and ignore the server's. */
 static int
 add_source(struct mq_remote_consumer *c, const char *topic,
     const struct mq_place *place, struct mq_error *e)
@@ -81,7 +83,8 @@ take_bookmark(struct mq_remote_consumer *c, const struct mq_packet *packet,
 	in.in.bad |= c->options.bookmarks == NULL;
 	if (mq_remote_verify(c->handle.remote, &in, e) == -1)
 		return -1;
-	/* Before any place, it tells where the consumer starts. */
+	/* A bookmark that comes before any PLACE tells where the consumer
+	 * starts. */
 	return c->placed ? 0 :
 			   mq_bookmark_put(c->options.bookmarks, &c->told, e);
 }
@@ -94,8 +97,9 @@ mq_remote_pass_missed(const struct mq_remote_consumer *c, uint64_t *count)
 	*count = 0;
 }
 
-/* The server reads ahead, so what it has missed counts only once the caller has
- * taken the batches that came before. */
+/* Decode the state that starts a PLACE packet.  The server reads ahead of the
+ * caller, so the messages that it missed are counted only after the caller has
+ * fetched the batches before them. */
 static void
 take_seat(struct mq_remote_consumer *c, struct mq_codec *in)
 {
@@ -137,8 +141,9 @@ mq_remote_take_place(void *owner, struct mq_packet *packet,
 	return mq_remote_verify(c->handle.remote, &in, e);
 }
 
-/* A member needs to name only the queues where it is ahead of its commits: in
- * the others, the group's cursor is its place. */
+/* Encode where to resume.  A group member lists only the queues in which it has
+ * read past its last commit.  In the others it resumes at the group's
+ * cursor. */
 static int
 list_places(struct mq_remote_consumer *c, struct mq_codec *out,
     struct mq_error *e)
@@ -234,8 +239,8 @@ has_moved(const struct mq_remote_consumer *c)
 	return false;
 }
 
-/* With nothing done, it is only for what the server has found expired, and is
- * not worth a wait for a lost link. */
+/* If no offset has moved, a commit only passes over messages that the server
+ * found expired, which is not worth reconnecting for. */
 int
 mq_remote_commit(struct mq_consumer *consumer, struct mq_error *e)
 {
@@ -264,6 +269,7 @@ mq_remote_commit(struct mq_consumer *consumer, struct mq_error *e)
 	return 0;
 }
 
+/* ESTALE means that another member has taken over our queues. */
 static void
 note_fence(struct mq_remote_consumer *c, const struct mq_error *e)
 {
@@ -283,10 +289,11 @@ take_standing(void *owner, struct mq_packet *packet, const struct mq_end *end,
 	return 0;
 }
 
-/* What has come is read too, or the server might be stuck sending it.  A member
- * that stayed away from a server that is back would lose its queues.  One that
- * has been silent for long waits to hear that they are still its own, before it
- * hands out what it had read ahead. */
+/* Tell the server that this group member is still working.  We also read what
+ * has arrived, or the server might block in sending it, and we reconnect, or a
+ * server that is back would give our queues away.  After a long silence we wait
+ * for the reply, to be sure that the queues are still ours before the caller
+ * gets batches that were read ahead. */
 void
 mq_remote_alive(struct mq_consumer *consumer)
 {
@@ -295,7 +302,7 @@ mq_remote_alive(struct mq_consumer *consumer)
 	const struct mq_ask ask = { MQ_ALIVE, &r->request,
 		.answer = take_standing, .owner = c };
 	const int64_t late_us = mq_clock_steady_us() - c->alive_us;
-	struct mq_error e; /* the next fetch or commit meets it again */
+	struct mq_error e; /* the next fetch or commit reports it */
 
 	if (!mq_options_commit(&c->options) || late_us < 0 ||
 	    c->fenced.status != 0)
@@ -359,8 +366,9 @@ mq_remote_consumer_open(struct mq *mq,
     const struct mq_consumer_options *options, struct mq_consumer **opened,
     struct mq_error *e)
 {
-	/* Ours to choose, as the answer that told it might be lost, and the
-	 * queues left with a session that nobody could then replace. */
+	/* The client chooses the member id.  If the server did and its reply
+	 * were lost, the queues would stay with a session that we could not
+	 * replace. */
 	const uint64_t id = mq_options_commit(options) ? mq_member_new_id() : 0;
 	struct mq_remote_consumer *const c =
 	    mq_remote_consumer_make(mq_remote_of(mq), options, id, e);

@@ -1,25 +1,30 @@
-/* A consumer of a remote store.  remote_consume.c keeps its place, so that it
- * can go on over a new connection, and commits; remote_fetch.c reads ahead and
- * waits; remote_lease.c takes and settles. */
+/* A consumer of a remote store.  remote_consume.c opens it, commits, and tracks
+ * its place in each queue so that it can resume on a new connection.
+ * remote_fetch.c reads ahead and waits, and remote_lease.c leases and
+ * acknowledges. */
 #ifndef MQ_CLIENT_REMOTE_CONSUME_H
 #define MQ_CLIENT_REMOTE_CONSUME_H
 
 #include "client/remote_handle.h"
 #include "log/messages.h"
 
+/* A queue reader: the consumer's place in one queue. */
 struct mq_remote_source {
 	const char *topic;
-	struct mq_place place; /* its offset is past all that has come */
+	struct mq_place place; /* its offset follows all batches received */
+
+	/* The caller has finished with the messages before this offset. */
 	uint64_t done;
-	uint32_t number; /* on this connection */
+	uint32_t number; /* the server's number for it, on this connection */
 };
 
-/* A batch that has come, as its packet. */
+/* An arrival: a batch that has been received, still encoded. */
 struct mq_arrival {
+	/* Owns the packet's bytes. */
 	struct mq_buf kept;
-	struct mq_packet packet;   /* what follows the span */
-	struct mq_batch_span span; /* with our number for the source */
-	struct mq_reference frame; /* of a reference */
+	struct mq_packet packet;   /* the fields after the span */
+	struct mq_batch_span span; /* source is our index, not the server's */
+	struct mq_reference frame; /* for a REFERENCE packet */
 	struct mq_bookmark bookmark;
 	uint64_t missed; /* messages that expired just before it */
 };
@@ -36,36 +41,56 @@ struct mq_remote_consumer {
 	};
 	struct mq_consumer_options options;
 
+	/* The server has sent a PLACE packet. */
 	bool placed;
-	struct mq_bookmark told;	 /* the last that the server sent */
-	struct mq_resumption resumption; /* less the places */
-	uint64_t missed;		 /* since the last of the arrivals */
-	struct mq_buf sources;
-	struct mq_buf numbers; /* uint32_t: ours, for each of the server's */
-	struct mq_buf known;   /* those from earlier connections, sorted */
-	struct mq_buf topics;  /* char *: the names that it owns */
-	int64_t alive_us;
-	struct mq_error fenced; /* its queues are another's, if status */
+	struct mq_bookmark told;	 /* the last bookmark received */
+	struct mq_resumption resumption; /* without its list of places */
+	uint64_t missed; /* messages expired since the last arrival */
 
-	/* The fetch or the wait under way, and the end of the last. */
+	/* struct mq_remote_source, indexed by the numbers that the caller
+	 * sees. */
+	struct mq_buf sources;
+	struct mq_buf numbers; /* uint32_t: our index for each server number */
+	struct mq_buf known;   /* queues from earlier connections, sorted */
+	struct mq_buf topics;  /* char *: topic names, which we free */
+
+	/* When to send the next ALIVE. */
+	int64_t alive_us;
+	/* If its status is not 0, another member has taken over our queues. */
+	struct mq_error fenced;
+
+	/* Is a FETCH or WAIT pending?  Has a FETCH ended, with a result that
+	 * the caller has not been given yet? */
 	bool asking, answered;
-	bool refers;	    /* what by_reference is to be for the next fetch */
-	int64_t waiting_us; /* until when it may be silent; 0 if it may not */
+	bool refers; /* options.by_reference for the next fetch */
+	/* If the pending request may block at the server, the time at which
+	 * silence means a lost connection; otherwise 0. */
+	int64_t waiting_us;
 	enum mq_supply supply;
-	struct mq_error failure; /* to follow the arrivals, if status */
+	/* If its status is not 0, the error to return after the arrivals. */
+	struct mq_error failure;
+
+	/* The bytes that the last fetch asked for, and has received so far. */
 	size_t budget, fetched_bytes;
 	int64_t asked_us;
 
+	/* The arrivals that the caller has yet to fetch start at first_arrival.
+	 * spare is a packet buffer to reuse. */
 	struct mq_buf arrivals, spare;
 	size_t first_arrival, arrived_bytes;
-	struct mq_arrival batch; /* the one handed out */
+	struct mq_arrival batch; /* the caller's current batch */
 	struct mq_codec messages;
 	struct mq_unpacker unpacker;
 
+	/* The last leased jobs, and the reply that they point into. */
 	struct mq_buf jobs, taken;
+
+	/* The number of the last lease request, and the count of messages that
+	 * were dead-lettered. */
 	uint64_t takes, buried;
 
-	/* The last had no answer, so its leases are to go back. */
+	/* The reply to the last lease request was lost, so the next request
+	 * asks the server to return those leases. */
 	bool take_lost;
 };
 
@@ -81,48 +106,58 @@ mq_remote_source(const struct mq_remote_consumer *c, size_t index)
 	return &MQ_BUF_ITEMS(&c->sources, struct mq_remote_source)[index];
 }
 
-/* An answer that may tell of new sources, and may have a result. */
+/* The callback for replies that may announce new queues or a bookmark, and may
+ * have a RESULT. */
 mq_answer_fn mq_remote_take_place;
 
 #define mq_remote_reopen(c, e) mq_remote_handle_open(&(c)->handle, e)
 
-/* The parts of a commit, for a step.  Open the handle before listing. */
+/* Encode a commit: the handle's number, then each queue's finished offset.  The
+ * handle must be open.  With doubting, the offsets are remembered as possibly
+ * committed, in case the reply is lost. */
 void mq_remote_list_done(struct mq_consumer *consumer, struct mq_codec *out,
     bool doubting);
+
+/* Record that the server has committed the offsets that were listed. */
 void mq_remote_committed(struct mq_consumer *consumer);
 
-/* Add to the caller's count of missed messages, and make *count 0. */
+/* Add *count to the caller's count of missed messages, and set it to 0. */
 void mq_remote_pass_missed(const struct mq_remote_consumer *c, uint64_t *count);
 
+/* Free all received batches and their buffers. */
 void mq_remote_drop_arrivals(struct mq_remote_consumer *c);
 
-/* For one who reads several stores at once, and must wait for none. */
+/* The rest is for the cluster consumer, which reads several stores at once and
+ * must not block on any one of them. */
 
-/* A consumer that mq_remote_handle_open is yet to open; NULL on failure.  The
- * options may be changed until then. */
+/* Create a consumer without opening it at the server.  Its options may be
+ * changed until mq_remote_handle_open is called.  Returns NULL on failure. */
 struct mq_remote_consumer *mq_remote_consumer_make(struct mq_remote *r,
     const struct mq_consumer_options *options, uint64_t member,
     struct mq_error *e);
 
 enum mq_prospect {
-	MQ_NO_BATCH, /* it has caught up, or finished */
+	MQ_NO_BATCH, /* the consumer has caught up, or finished */
 	MQ_BATCH_DUE,
 	MQ_BATCH_HERE
 };
 
-/* What a fetch would find, by the packets that have been taken in.  It asks the
- * server if that is not known. */
+/* Tell what a fetch would find, going by the packets handled so far.  If that
+ * is not known, send a FETCH without waiting.  Returns an enum mq_prospect, or
+ * -1. */
 int mq_remote_prospect(struct mq_remote_consumer *c, struct mq_error *e);
 
-/* Have the server answer when there is news, unless it has been asked already.
- */
+/* Send a request that the server answers when there are new messages, unless
+ * one is pending already. */
 int mq_remote_arm(struct mq_remote_consumer *c, struct mq_error *e);
 
-/* One of the batches that have come, the next being 0; NULL after the last. */
+/* A received batch that the caller has yet to fetch, the next being index 0.
+ * Returns NULL past the last. */
 const struct mq_arrival *mq_remote_arrival(const struct mq_remote_consumer *c,
     size_t index);
 
-/* When it was stored; 0 if it is malformed, which the fetch will say. */
+/* When the batch was stored.  Returns 0 if it is malformed, which the fetch
+ * then reports. */
 int64_t mq_arrival_time(const struct mq_arrival *arrival);
 
 #endif

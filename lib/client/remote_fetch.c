@@ -1,5 +1,6 @@
-/* Fetching from a remote store: the next batches are asked for while the last
- * are being handed out, and a wait is a fetch that the server keeps open. */
+/* Fetching from a remote store.  The next batches are requested while the
+ * caller works on the last ones.  Waiting is a fetch that the server holds open
+ * until there are messages. */
 #include <inttypes.h>
 
 #include "base/checksum.h"
@@ -7,11 +8,13 @@
 #include "client/remote_consume.h"
 #include "log/error_codes.h"
 
-/* A reader may want only one message, so the first fetch asks for little. */
+/* The bytes that a fetch asks for grow within this range.  They start small
+ * because the caller may want only one message. */
 #define FIRST_BUDGET (32 * MQ_KIB)
 #define FULL_BUDGET (2 * MQ_MIB)
 
-/* Asking again this often shows each side that the other is there. */
+/* The longest that one request waits at the server.  Repeating it shows each
+ * side that the other is still there. */
 #define POLL_US (10 * MQ_SECOND)
 
 static size_t
@@ -27,6 +30,7 @@ arrival_size(const struct mq_arrival *arrival)
 	    arrival->frame.size;
 }
 
+/* Add a received batch to the arrivals. */
 static int
 take_batch(struct mq_remote_consumer *c, struct mq_packet *packet,
     struct mq_error *e)
@@ -45,8 +49,8 @@ take_batch(struct mq_remote_consumer *c, struct mq_packet *packet,
 	    c->options.way != MQ_BY_QUEUE;
 	if (mq_remote_verify(r, &in, e) == -1)
 		return -1;
-	/* The last batch of a fetch may go past its budget, but none follows.
-	 */
+	/* A fetch's last batch may exceed the budget, but no more may
+	 * follow. */
 	if (c->fetched_bytes > 2 * c->budget)
 		return mq_remote_reject(r, "it sends more than was asked for",
 		    e);
@@ -63,7 +67,7 @@ take_batch(struct mq_remote_consumer *c, struct mq_packet *packet,
 	source = mq_remote_source(c, arrival.span.source);
 	source->place.offset = arrival.span.next_offset;
 	source->place.committed = arrival.span.committed;
-	/* The group was moved back while we were away. */
+	/* The group's cursor was moved back while we were disconnected. */
 	if (source->done > arrival.span.first_offset)
 		source->done = arrival.span.committed;
 	arrival.missed = c->missed;
@@ -97,6 +101,8 @@ take_answer(void *owner, struct mq_packet *packet, const struct mq_end *end,
 	return 0;
 }
 
+/* Send a fetch, or a WAIT if the consumer leases, which the server may hold for
+ * up to wait_us. */
 static int
 ask(struct mq_remote_consumer *c, int64_t wait_us, struct mq_error *e)
 {
@@ -158,7 +164,8 @@ try_fetching(struct mq_remote_consumer *c, struct mq_error *e)
 	return 1;
 }
 
-/* Keep the server busy meanwhile.  If the link is lost, that shows in time. */
+/* Request the next batches while the caller works.  Errors are ignored, because
+ * a later fetch meets them again. */
 static void
 read_ahead(struct mq_remote_consumer *c)
 {
@@ -166,7 +173,7 @@ read_ahead(struct mq_remote_consumer *c)
 
 	if (!mq_remote_handle_is_open(&c->handle))
 		return;
-	/* The end of the answer is right behind its last batch. */
+	/* The budget is used up, so the END follows the last batch at once. */
 	if (c->asking && c->fetched_bytes >= c->budget)
 		(void)mq_remote_poll(c->handle.remote, -1, 0, &ignored);
 	if (c->answered && c->supply == MQ_MORE && c->failure.status == 0 &&
@@ -175,8 +182,9 @@ read_ahead(struct mq_remote_consumer *c)
 		(void)ask(c, 0, &ignored);
 }
 
-/* The server sends a frame without verifying it.  Asked for that frame alone,
- * it does, and so marks its store as damaged. */
+/* Make the server notice a damaged frame.  It sends fetched frames unverified,
+ * but verifies one that is requested by reference, and then marks its store as
+ * damaged. */
 static void
 show_damage(struct mq_remote_consumer *c, const struct mq_frame *frame)
 {
@@ -204,7 +212,7 @@ open_frame(struct mq_remote_consumer *c, struct mq_batch *batch,
 		return mq_remote_reject(r, "a frame is malformed", e);
 	frame.body = mq_bytes_at(bytes.data + mq_frame_head_size(&frame),
 	    bytes.size - mq_frame_head_size(&frame));
-	/* The server has not looked at it. */
+	/* The server has not verified the checksum. */
 	if (mq_checksum(0, frame.body) != frame.body_checksum) {
 		show_damage(c, &frame);
 		return mq_fault(e, MQ_BAD_LOG,
@@ -226,6 +234,7 @@ open_frame(struct mq_remote_consumer *c, struct mq_batch *batch,
 	    &batch->lines, e);
 }
 
+/* Make the oldest arrival the current batch. */
 static void
 take_arrival(struct mq_remote_consumer *c)
 {
@@ -302,7 +311,8 @@ mq_remote_next(struct mq_consumer *consumer, struct mq_message *message,
 									   1;
 }
 
-/* A wait that the caller leaves stays open, and serves for its next. */
+/* Returns 1 if cancel_fd became readable.  A request that is still pending at
+ * the deadline stays open, and the next wait uses it. */
 static int
 try_waiting(struct mq_remote_consumer *c, int64_t deadline_us,
     struct mq_error *e)
@@ -337,7 +347,7 @@ try_waiting(struct mq_remote_consumer *c, int64_t deadline_us,
 	return 0;
 }
 
-/* Mending is left to the fetch that follows. */
+/* A lost connection only ends the wait.  The next fetch reconnects. */
 int
 mq_remote_wait(struct mq_consumer *consumer, int64_t deadline_us,
     struct mq_error *e)

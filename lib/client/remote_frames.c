@@ -1,17 +1,19 @@
-/* Reading frames by reference from a remote store.  They come a piece at a
- * time, and the next pieces are on their way while the reader works on one. */
+/* Reading frames by reference from a remote store.  They are requested in
+ * pieces, and the next pieces are on their way while the caller works on
+ * one. */
 #include "client/remote.h"
 
-/* The frame that reaches this is a piece's last.  Larger ones leave the cache.
- */
+/* A piece ends with the frame that brings it to this size.  Larger pieces would
+ * not stay in the processor's cache. */
 #define PIECE_BYTES (512 * MQ_KIB)
 #define PIECES_MAX 4
 
-/* Nothing is sent ahead to a reader that takes longer over a piece: the server
- * hangs up on one that leaves its answers unread. */
+/* Read ahead only for a caller that comes back within this time, because the
+ * server disconnects a client that leaves its replies unread. */
 #define HUNGRY_US (100 * MQ_MS)
 
-/* Returns how many of them make a whole piece, or 0 if all do not. */
+/* Returns how many of the references fill one piece, or 0 if all of them
+ * together do not. */
 static size_t
 piece_of(const struct mq_reference *references, size_t count)
 {
@@ -42,6 +44,7 @@ ask(struct mq_remote *r, const struct mq_reference *references, size_t count,
 	    &(struct mq_ask){ MQ_FRAMES, .fields = &r->request }, e);
 }
 
+/* Are the pending requests for the first of these references? */
 static bool
 are_coming(const struct mq_remote *r, const struct mq_reference *references,
     size_t count)
@@ -54,7 +57,8 @@ are_coming(const struct mq_remote *r, const struct mq_reference *references,
 	    memcmp(asked->data, references, asked->size) == 0;
 }
 
-/* Returns how many frames of the first piece are in r->in. */
+/* Read the first piece, with up to depth pieces requested.  Returns how many of
+ * its frames are in r->in. */
 static int
 read_piece(struct mq_remote *r, const struct mq_reference *references,
     size_t count, size_t depth, struct mq_error *e)
@@ -88,7 +92,8 @@ mq_remote_read_frames(struct mq *mq, const struct mq_reference *references,
     size_t count, struct mq_buf *frames, struct mq_error *e)
 {
 	struct mq_remote *const r = mq_remote_of(mq);
-	/* Whatever is open on the link would take answers that came ahead. */
+	/* Do not read ahead while a handle is open: its calls would consume the
+	 * replies. */
 	const bool ahead = mq_clock_steady_us() < r->frames.hungry_us &&
 	    memchr(r->handles, true, sizeof(r->handles)) == NULL;
 	int64_t deadline_us = 0;
@@ -96,7 +101,8 @@ mq_remote_read_frames(struct mq *mq, const struct mq_reference *references,
 
 	while ((found = read_piece(r, references, count, ahead ? PIECES_MAX : 1,
 		    e)) == -1) {
-		/* Or the answer to some later request might pass for one. */
+		/* Otherwise the reply to a later request could be mistaken for
+		 * a piece. */
 		r->frames.pieces = 0;
 		if (!mq_remote_mend(r, &deadline_us, e))
 			return -1;

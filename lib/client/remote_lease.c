@@ -1,5 +1,6 @@
-/* Leases on a remote store.  Takes are numbered, so that if the answer to one
- * is lost, the server can give back its leases with no attempt counted. */
+/* Leasing and acknowledging on a remote store.  Lease requests are numbered.
+ * If a reply is lost, the client repeats the number, and the server returns the
+ * lost leases without counting an attempt. */
 #include "client/remote_consume.h"
 
 #define SETTLE_BYTES MQ_MIB
@@ -43,7 +44,9 @@ mq_remote_take_jobs(struct mq_consumer *consumer, size_t max_new,
 			return mended;
 	}
 	c->take_lost = false;
-	c->failure.status = 0; /* of a wait; the take would have met it too */
+	/* Forget the error of an earlier wait: if it still applied, the lease
+	 * request would have failed too. */
+	c->failure.status = 0;
 	c->supply = (enum mq_supply)mq_min((uint64_t)supply, MQ_FINISHED);
 	c->buried += mq_code_u64(&r->in, 0);
 	mq_buf_clear(&c->jobs);
@@ -72,7 +75,8 @@ mq_remote_consumer_buried(const struct mq_consumer *consumer)
 	return mq_remote_consumer_of(consumer)->buried;
 }
 
-/* Returns how many of them it has settled. */
+/* Send as many of the outcomes as fit in one request, and return how many that
+ * was. */
 static int
 settle_some(struct mq_remote *r, struct mq_buf *fields,
     struct mq_outcome *outcomes, size_t count, enum mq_flush flush,

@@ -8,9 +8,11 @@
 #include "base/lines.h"
 #include "client/remote_producer.h"
 
-/* Of one batch; a longer message goes alone, from where it lies. */
+/* The largest batch.  A longer message is sent alone, without being copied. */
 #define BATCH_BYTES (MQ_REQUEST_MAX / 2)
-#define QUEUE_BYTES (5 * MQ_KIB) /* share the cost of a queue's frame */
+/* A batch gathers at least this much for each queue, so that many messages
+ * share the cost of each queue's frame. */
+#define QUEUE_BYTES (5 * MQ_KIB)
 
 #define ZSTD_LEVEL 1
 
@@ -57,7 +59,9 @@ dispatch(struct mq_sender *p, bool waits, struct mq_error *e)
 	    mq_window_advance(p, waits ? 0 : MQ_WINDOW_BYTES, e);
 }
 
-/* The server knows the ids of only the last batch that it has stored. */
+/* Send the batch being gathered.  Wait for its acknowledgement if it borrows
+ * the caller's memory, or if ids are wanted: after a lost connection the server
+ * knows the ids of only the last batch that it stored. */
 static int
 submit(struct mq_sender *p, struct mq_error *e)
 {
@@ -67,14 +71,15 @@ submit(struct mq_sender *p, struct mq_error *e)
 int
 mq_sender_push(struct mq_sender *p, struct mq_error *e)
 {
-	struct mq_error ignored; /* the link is mended when it is needed */
+	struct mq_error ignored; /* a later send reconnects */
 
 	if (p->sent > 0)
 		(void)mq_remote_catch_up(p->handle.remote, &ignored);
 	return dispatch(p, false, e);
 }
 
-/* The server may have stored the start of the first batch. */
+/* The server may have stored the start of the first returned batch, so messages
+ * that are acknowledged are skipped. */
 int
 mq_sender_take_back(struct mq_sender *p, struct mq_message *message,
     struct mq_error *e)
@@ -109,7 +114,8 @@ mq_sender_take_back(struct mq_sender *p, struct mq_message *message,
 	return 0;
 }
 
-/* A refusal may have come during another call on the same connection. */
+/* The window may be empty and a refusal still unreported, if it arrived during
+ * another call on the same connection. */
 int
 mq_remote_producer_send(struct mq_producer *producer, struct mq_error *e)
 {
@@ -122,7 +128,8 @@ mq_remote_producer_send(struct mq_producer *producer, struct mq_error *e)
 	    0;
 }
 
-/* A request with no fields but the handle and the count of messages so far. */
+/* Send a STATUS or a SEAL, whose one field is the count of messages so far,
+ * reconnecting if necessary. */
 static int
 insist(struct mq_sender *p, enum mq_packet_type type, struct mq_error *e)
 {
@@ -207,7 +214,8 @@ mq_remote_produce(struct mq_producer *producer,
 	return submit(p, e);
 }
 
-/* Take a batch's worth off *text, and set *count. */
+/* Remove one batch of lines from the start of *text and return it, with its
+ * number of lines in *count. */
 static struct mq_bytes
 take_lines(struct mq_bytes *text, uint8_t delimiter, uint64_t *count)
 {
@@ -301,7 +309,9 @@ mq_remote_producer_status(const struct mq_producer *producer)
 	return &mq_sender_of(mq_unconst(producer))->status;
 }
 
-/* The count must stay while an earlier connection may deliver a batch. */
+/* The server may forget its count of our messages only if we never reconnected.
+ * Otherwise an old session could still deliver a batch, and the count is what
+ * identifies that as a duplicate. */
 void
 mq_remote_producer_close(struct mq_producer *producer)
 {

@@ -1,7 +1,8 @@
-/* A producer on a remote store.  Batches are sent ahead of their
- * acknowledgements and kept until those come.  The server counts the producer's
- * messages in the log, so after a lost link it says which batches are still to
- * be sent. */
+/* A producer on a remote store.  remote_produce.c gathers messages into
+ * batches.  remote_window.c sends them without waiting, and keeps each in the
+ * window until it is acknowledged.  The server counts the producer's messages
+ * in the log, so after a lost connection it can say which batches must be sent
+ * again.  remote_atomic.c adds the atomic producer. */
 #ifndef MQ_CLIENT_REMOTE_PRODUCER_H
 #define MQ_CLIENT_REMOTE_PRODUCER_H
 
@@ -9,38 +10,50 @@
 
 #include "client/remote_handle.h"
 
-/* What may be unacknowledged, besides the batch that fills it. */
+/* The most bytes that may be unacknowledged, apart from the last batch
+ * added. */
 #define MQ_WINDOW_BYTES (4 * MQ_MIB)
 
+/* One APPEND request. */
 struct mq_outgoing {
 	struct mq_append head;
 	struct mq_buf body;
-	struct mq_bytes borrowed; /* the rest of it */
+	struct mq_bytes borrowed; /* the rest, in the caller's memory */
 };
 
 struct mq_sender {
 	struct mq_remote_handle handle;
+
+	/* How often the handle has been opened. */
 	uint64_t openings;
+
+	/* Random.  It identifies the producer across connections. */
 	struct mq_id name;
 	struct mq_producer_options options;
 	struct mq_producer_status status;
 
-	struct mq_outgoing next; /* being gathered */
-	struct mq_buf window, spare, attributes, ids;
-	size_t sent; /* of the window's batches, on this connection */
-	size_t window_bytes;
-	/* Counts of messages up to which a session may have stored them: any
-	 * session, and one that we have lost. */
-	uint64_t offered, offered_before;
-	bool sealing;		 /* a session has been asked to */
-	struct mq_error refused; /* the first that the server has, if status */
-	FILE *spool; /* of an atomic one: its batches, until the step */
+	struct mq_outgoing next; /* the batch being gathered */
 
-	/* Set by a cluster.  Once the server has refused a batch as misplaced,
-	 * that and all after it are then returned, and nothing fails. */
+	/* window has a struct mq_outgoing for each unacknowledged batch, spare
+	 * and attributes are scratch space, and ids has those of stored
+	 * messages. */
+	struct mq_buf window, spare, attributes, ids;
+	size_t sent; /* batches of the window sent on this connection */
+	size_t window_bytes;
+	/* How many messages have been sent, and so may be stored: on any
+	 * connection, and on connections before this one. */
+	uint64_t offered, offered_before;
+	bool sealing; /* a SEAL has been sent */
+	/* If its status is not 0, the server's first refusal of a batch. */
+	struct mq_error refused;
+	FILE *spool; /* an atomic producer's batches, until the step */
+
+	/* Set by a cluster producer.  If the server refuses a batch as
+	 * misplaced, that batch and all later ones go to returned, to be routed
+	 * again, and no error is reported. */
 	bool returns;
 	struct mq_buf returned; /* struct mq_outgoing */
-	size_t unpacked;	/* how many of them have been begun */
+	size_t unpacked;	/* returned batches whose reading has begun */
 	struct mq_unpacker unpacker;
 };
 
@@ -57,49 +70,56 @@ mq_sender_is_returning(const struct mq_sender *p)
 	    p->refused.code == MQ_MISPLACED;
 }
 
-/* How many messages it has been given. */
+/* How many messages the producer has been given. */
 static inline uint64_t
 mq_sender_count(const struct mq_sender *p)
 {
 	return p->status.acknowledged + p->status.pending + p->next.head.count;
 }
 
-/* Send what has been gathered, and take the acknowledgements that have come.
- * With keep_ids, mq_producer_send must be next. */
+/* Send the batch being gathered, and handle the acknowledgements that have
+ * arrived.  With keep_ids, the next call must be mq_producer_send. */
 int mq_sender_push(struct mq_sender *p, struct mq_error *e);
 
-/* After mq_producer_send: the next message that was returned, which must exist.
- * It is good until the next call. */
+/* After mq_producer_send, get the next returned message, which must exist.  It
+ * is valid until the next call. */
 int mq_sender_take_back(struct mq_sender *p, struct mq_message *message,
     struct mq_error *e);
 
-/* remote_window.c: the batches that are not yet acknowledged. */
+/* remote_window.c: count, or drop, the unacknowledged batches. */
 size_t mq_window_count(const struct mq_sender *p);
 void mq_window_drop(struct mq_sender *p);
 
-/* Put the next batch in the window, and start another. */
+/* Move p->next into the window, and start an empty batch. */
 int mq_window_enter(struct mq_sender *p, struct mq_error *e);
 
-/* Open the producer on this connection if it is not, and drop what the server
- * already has. */
+/* Open the producer at the server, and drop from the window the batches that
+ * the server already has. */
 mq_remote_open_fn mq_window_open;
 
-/* For a reply that is the producer's status. */
+/* The callback for a reply that holds the producer's status. */
 mq_answer_fn mq_window_on_status;
 
-/* Send what has not been, and wait until no more than so much is
- * unacknowledged.  The second mends the link, and gives up if it fails. */
+/* Send the window's unsent batches, and wait until at most this many bytes are
+ * unacknowledged. */
 int mq_window_try(struct mq_sender *p, size_t bytes, struct mq_error *e);
+
+/* Call mq_window_try, reconnecting as necessary.  On failure the window is
+ * dropped. */
 int mq_window_advance(struct mq_sender *p, size_t bytes, struct mq_error *e);
 
-/* Drop the window after *e, counting what is in doubt.  Returns -1. */
+/* Drop the window after the failure *e.  Messages that may have been stored are
+ * counted as uncertain.  Returns -1. */
 int mq_window_give_up(struct mq_sender *p, struct mq_error *e);
 
-/* remote_atomic.c: keep the next batch for the step, store all that was kept
- * together with the consumer's commit, and let go of it. */
+/* remote_atomic.c: move p->next to the spool file. */
 int mq_step_spool(struct mq_sender *p, struct mq_error *e);
+
+/* Store the spooled batches and the consumer's commit as one unit. */
 int mq_step_take(struct mq_sender *p, struct mq_consumer *consumer,
     struct mq_error *e);
+
+/* Delete the spool file. */
 void mq_step_drop(struct mq_sender *p);
 
 #endif

@@ -1,17 +1,20 @@
-/* Lookups in a remote store. */
+/* Queries on a remote store, by key or by message id. */
 #include "client/remote_handle.h"
 
 struct query {
 	struct mq_remote_handle handle;
 	struct mq_query_options options;
 
+	/* The last reply, and a decoder for the matches left in it. */
 	struct mq_buf kept;
 	struct mq_codec matches;
 	bool finished;
-	struct mq_error failure; /* to follow the matches, if status */
+	/* If its status is not 0, the error to return after the matches. */
+	struct mq_error failure;
 
-	/* Over a new connection the matches start again, and are passed over up
-	 * to the last that was given. */
+	/* On a new connection the server starts the query again.  We are then
+	 * repeating: we skip matches up to and including last, which is the
+	 * most recent of those given to the caller. */
 	uint64_t given;
 	struct mq_id last;
 	bool repeating;
@@ -36,7 +39,8 @@ open_query(void *owner, struct mq_codec out, struct mq_error *e)
 	return 0;
 }
 
-/* Ask for the next matches, or for the message with the id. */
+/* Ask for the next matches, or for the message with the id, reconnecting if
+ * necessary. */
 static int
 insist(struct query *q, enum mq_packet_type type, const struct mq_id *id,
     struct mq_error *e)
@@ -52,8 +56,8 @@ insist(struct query *q, enum mq_packet_type type, const struct mq_id *id,
 
 			if (id != NULL)
 				mq_code_id(&out, mq_unconst(id));
-			else /* the caller may want few, and they may be far
-				apart */
+			/* Ask for few at first: they may be slow to find. */
+			else
 				(void)mq_code_u64(&out, 4 * q->given + 1);
 			rc = mq_remote_handle_call(&q->handle, type, NULL, e);
 		}
@@ -64,7 +68,7 @@ insist(struct query *q, enum mq_packet_type type, const struct mq_id *id,
 	return rc;
 }
 
-/* Returns 1 with the next of the matches that have come, or 0. */
+/* Returns 1 with the next match of the last reply, or 0 if it has no more. */
 static int
 take_match(struct query *q, struct mq_message *message, struct mq_error *e)
 {

@@ -1,9 +1,11 @@
-/* Replication with a remote store.  A copy under way does not outlive its
- * connection: the two logs are compared afresh after any break. */
+/* Replication with a remote store as the source or as the target.  It does not
+ * resume after a lost connection: the caller starts again by comparing the two
+ * logs. */
 #include "base/io.h"
 #include "client/remote.h"
 
-/* Shipments sent ahead of their answers: many, to fill a long link. */
+/* The most chunks sent and not yet answered.  It takes many to keep a
+ * connection with high latency busy. */
 #define APPLIES_MAX 256
 
 static int
@@ -36,8 +38,8 @@ mq_remote_ship_begin(struct mq *mq, const struct mq_ship_options *options,
 	return call(r, MQ_SHIP, e);
 }
 
-/* The bytes are left in the wire, which is not read until they are done with.
- */
+/* The chunk's bytes stay in the connection's input buffer, which is not read
+ * into again until the caller is done with them. */
 static int
 take_shipment(void *owner, struct mq_packet *packet, const struct mq_end *end,
     struct mq_error *e)
@@ -85,10 +87,9 @@ copy_failure(struct mq_remote *r, struct mq_error *e)
 	return -1;
 }
 
-/* The server pings while it waits, so silence always means a lost link.  After
- * a cancellation the round is not worth waiting for, nor the connection
- * keeping.
- */
+/* The server pings while it waits, so silence always means a lost connection.
+ * After a cancellation we disconnect and do not wait for the rest of the
+ * reply. */
 int
 mq_remote_ship_next(struct mq *mq, struct mq_shipment *shipment,
     struct mq_error *e)
@@ -123,7 +124,7 @@ take_holding(struct mq_remote *r, enum mq_packet_type type,
 {
 	const int rc = call(r, type, e);
 
-	/* A failure that came before is the cause of this one. */
+	/* If an earlier APPLY failed, report that, since it is the cause. */
 	if (copy_failure(r, e) == -1 || rc == -1)
 		return -1;
 	*holding = (struct mq_holding){ 0 };

@@ -1,4 +1,5 @@
-/* Sending a remote producer's batches, and again after a lost link. */
+/* Sending a remote producer's batches, and sending them again after a lost
+ * connection. */
 #include "client/remote_producer.h"
 #include "log/frame.h"
 
@@ -48,7 +49,9 @@ mq_window_drop(struct mq_sender *p)
 		drop_oldest(p);
 }
 
-/* The ids are those of the last messages stored, some perhaps known before. */
+/* Append the ids of the `wanted` newly acknowledged messages to p->ids.  The
+ * server sends the ids of the last messages stored, which may start with some
+ * that we already have. */
 static int
 take_ids(struct mq_sender *p, struct mq_codec *in, uint64_t wanted,
     struct mq_error *e)
@@ -73,7 +76,8 @@ take_ids(struct mq_sender *p, struct mq_codec *in, uint64_t wanted,
 	return 0;
 }
 
-/* The newest message first; of equal ids, the one that was produced first. */
+/* Orders ids by their place in the log, newest first.  Of equal ids, the one
+ * that was produced first comes first. */
 static int
 compare_newest(const void *left, const void *right)
 {
@@ -171,7 +175,7 @@ take_acknowledgement(void *owner, struct mq_packet *packet,
 	const struct mq_append *head;
 
 	if (mq_window_count(p) == 0)
-		return 0; /* it has failed meanwhile */
+		return 0; /* the window was dropped */
 	if (end == NULL)
 		return take_status(p, packet, e);
 	head = &window_at(p, 0)->head;
@@ -191,7 +195,8 @@ mq_window_open(void *owner, struct mq_codec out, struct mq_error *e)
 	struct mq_sender *const p = owner;
 	struct mq_producer_options options = p->options;
 
-	/* A request of its own, so that no server can overlook the demand. */
+	/* Requiring replicas uses a separate request type, so that an older
+	 * server refuses it and does not ignore the requirement. */
 	if (options.replicas > 0)
 		(void)mq_code_u32(&out, options.replicas);
 	mq_code_naming(&out,
@@ -234,13 +239,15 @@ send_batch(struct mq_sender *p, struct mq_outgoing *batch, struct mq_error *e)
 	return 0;
 }
 
-/* After a refusal the server refuses all that follows. */
+/* After refusing one batch the server refuses all later ones, so we stop
+ * sending and only collect the replies. */
 int
 mq_window_try(struct mq_sender *p, size_t bytes, struct mq_error *e)
 {
 	int rc = mq_remote_handle_open(&p->handle, e);
 
-	/* What went over a link that was lost while idle would be in doubt. */
+	/* Detect a connection that was lost while idle before sending on it, or
+	 * we could not tell whether the batch was stored. */
 	if (rc == 0 && p->sent == 0)
 		rc = mq_remote_catch_up(p->handle.remote, e);
 	for (;

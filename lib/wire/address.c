@@ -38,7 +38,7 @@ mq_is_plain_word(struct mq_bytes word, const char *others)
 	return word.size > 0 && word.data[0] != '-';
 }
 
-/* With a zone or without: fe80::1%eth0. */
+/* The address may have a zone, as in fe80::1%eth0. */
 static bool
 is_ipv6(const char *host)
 {
@@ -231,7 +231,8 @@ mq_address_format(const struct mq_address *address,
 	}
 }
 
-/* No TCP_USER_TIMEOUT: it would also end a peer that is merely not reading. */
+/* TCP_USER_TIMEOUT is not set, because it would also disconnect a peer that is
+ * alive but not reading. */
 int
 mq_tcp_tune(int fd)
 {

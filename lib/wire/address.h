@@ -1,5 +1,6 @@
-/* Where a socket is: as users write it, and as the kernel holds it.  Text that
- * is refused is EX_USAGE, and is not quoted, as it might hold a secret. */
+/* Socket addresses, as users write them (struct mq_endpoint) and as the kernel
+ * takes them (struct mq_address).  Bad text fails with EX_USAGE, and the
+ * message does not quote it, as it might contain a secret. */
 #ifndef MQ_WIRE_ADDRESS_H
 #define MQ_WIRE_ADDRESS_H
 
@@ -31,24 +32,28 @@ struct mq_address {
 	socklen_t size;
 };
 
-/* What follows a prefix such as "tcp://", in either case; or NULL. */
+/* The text after a prefix such as "tcp://", ignoring case; or NULL if it does
+ * not start with that. */
 const char *mq_after_scheme(const char *text, const char *prefix);
 
-/* Has it only letters, digits and the others, and no leading "-"?  Then it can
- * pass neither for an option nor for shell syntax. */
+/* Does the word consist of letters, digits and the characters in others, with
+ * no leading "-"?  Such a word cannot be mistaken for an option or for shell
+ * syntax. */
 bool mq_is_plain_word(struct mq_bytes word, const char *others);
 
 bool mq_is_numeric_host(const char *host);
 
-/* HOST[:PORT], where HOST is a plain word or an IPv6 address in brackets. */
+/* Parse HOST[:PORT], where HOST is a plain word or an IPv6 address in
+ * brackets. */
 int mq_endpoint_parse(struct mq_endpoint *to, struct mq_bytes text,
     struct mq_error *e);
 
-/* HOST:PORT, and perhaps a slash. */
+/* Parse HOST:PORT, which may be followed by one slash and nothing else. */
 int mq_endpoint_parse_whole(struct mq_endpoint *to, const char *text,
     struct mq_error *e);
 
-/* Free the list with freeaddrinfo.  Only the resolver's own timeouts apply. */
+/* Look the endpoint up.  Free the list with freeaddrinfo.  This blocks, limited
+ * only by the resolver's own timeouts. */
 int mq_endpoint_resolve(const struct mq_endpoint *endpoint,
     struct addrinfo **list, struct mq_error *e);
 
@@ -57,19 +62,20 @@ int mq_address_of_path(struct mq_address *address, const char *path,
 void mq_address_of_info(struct mq_address *address,
     const struct addrinfo *info);
 
-/* Of a socket's own end, and of the other.  They return -1 and set errno. */
+/* Get a socket's local address, or its peer's.  On failure these return -1 and
+ * set errno. */
 int mq_address_of_socket(struct mq_address *address, int fd);
 int mq_address_of_peer(struct mq_address *address, int fd);
 
-/* Is it on loopback, or of a Unix socket? */
+/* Is it a loopback address or a Unix socket? */
 bool mq_address_is_local(const struct mq_address *address);
 
-/* HOST:PORT in numbers, or a path. */
+/* Format the address as a numeric HOST:PORT, or as a path. */
 void mq_address_format(const struct mq_address *address,
     char text[MQ_ADDRESS_TEXT_SIZE]);
 
-/* Have a TCP socket send at once, and notice in about a minute that a silent
- * peer has vanished.  Returns -1 and sets errno. */
+/* Make a TCP socket send without delay, and detect a vanished peer in about a
+ * minute.  On failure it returns -1 and sets errno. */
 int mq_tcp_tune(int fd);
 
 #endif

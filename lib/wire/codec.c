@@ -3,7 +3,8 @@
 #define NAMES_MAX 65536
 #define DURATION_MAX_US (MQ_SECOND * 3600 * 24 * 366 * 100)
 
-/* Far outside any calendar, and far from overflowing a sum. */
+/* Times are clamped to this, which is beyond any real date and can still be
+ * added to without overflow. */
 #define TIME_MAX_US (INT64_MAX / 4)
 
 struct mq_codec
@@ -81,7 +82,8 @@ mq_code_bytes(struct mq_codec *c, struct mq_bytes bytes)
 	return bytes;
 }
 
-/* The text moves back over its length, which leaves room for a NUL. */
+/* A decoder moves the text back one byte, over its length, to make space for
+ * the terminating NUL. */
 const char *
 mq_code_text(struct mq_codec *c, const char *text)
 {
@@ -123,7 +125,8 @@ mq_code_witness(struct mq_codec *c, struct mq_witness *witness)
 	struct mq_witness by_epoch = { witness->end, witness->end,
 		.head_checksum = witness->epoch_mark };
 
-	/* Its frame could prove nothing once that part of the log is packed. */
+	/* Identify the write by its epoch, not by its frame, which cannot be
+	 * checked once that part of the log has been packed. */
 	if (c->out != NULL && witness->end != 0 && witness->epoch_mark != 0)
 		witness = &by_epoch;
 	witness->position = mq_code_up_to(c, witness->position, INT64_MAX);

@@ -1,8 +1,11 @@
-/* The fields of packets.  One function both writes and reads each thing, so the
- * two sides cannot disagree: it is given the value and returns it, or else
- * returns what it has read.  Reading checks bounds, and leaves the codec bad if
- * any fails.
- */
+/* Encoding and decoding the fields of packets.  One function does both for each
+ * field or record, so client and server cannot disagree.  In
+ *
+ * x = mq_code_u64(c, x);
+ *
+ * an encoder writes x and returns it, and a decoder ignores x and returns what
+ * it read.  A decoder checks bounds and sets in.bad if a check fails, so the
+ * caller tests once, after the last field. */
 #ifndef MQ_WIRE_CODEC_H
 #define MQ_WIRE_CODEC_H
 
@@ -11,13 +14,15 @@
 #include "wire/packet.h"
 
 struct mq_codec {
-	struct mq_buf *out; /* NULL when reading */
+	struct mq_buf *out; /* NULL in a decoder */
 	struct mq_decoder in;
 };
 
-/* The first starts the buffer afresh.  What the second reads points into the
- * fields, which it changes, so they can be read only once. */
+/* An encoder that writes to out, which it clears first. */
 struct mq_codec mq_encoder(struct mq_buf *out);
+
+/* A decoder.  The strings that it returns point into fields, which it modifies
+ * to terminate them, so fields can be decoded only once. */
 struct mq_codec mq_decoder_of(struct mq_bytes fields);
 
 static inline bool
@@ -33,36 +38,44 @@ bool mq_code_bool(struct mq_codec *c, bool value);
 int64_t mq_code_time(struct mq_codec *c, int64_t time_us);
 int64_t mq_code_duration(struct mq_codec *c, int64_t us);
 enum mq_flush mq_code_flush(struct mq_codec *c, enum mq_flush flush);
-struct mq_bytes mq_code_bytes(struct mq_codec *c,
-    struct mq_bytes bytes);					/* or absent */
-const char *mq_code_text(struct mq_codec *c, const char *text); /* or NULL */
-const char *mq_code_name(struct mq_codec *c, const char *name); /* never NULL */
+
+/* Bytes may be absent, with data NULL, and text may be NULL.  A name never
+ * is. */
+struct mq_bytes mq_code_bytes(struct mq_codec *c, struct mq_bytes bytes);
+const char *mq_code_text(struct mq_codec *c, const char *text);
+const char *mq_code_name(struct mq_codec *c, const char *name);
 void mq_code_id(struct mq_codec *c, struct mq_id *id);
 void mq_code_witness(struct mq_codec *c, struct mq_witness *witness);
 
-/* The end of a record that more may follow: a string for the fields of later
- * versions, which this one leaves empty and skips. */
+/* The "room" of mq-protocol(7): a string at the end of a record, where later
+ * versions can add fields.  This writes it empty, or skips it. */
 void mq_code_room(struct mq_codec *c);
 
-/* The same, where the room starts with a number, which is left out if 0. */
+/* A room that starts with a number.  The number 0 is written as an empty
+ * room. */
 uint64_t mq_code_room_with(struct mq_codec *c, uint64_t value);
 
-/* A count and so many names; those that are read are listed in *room. */
+/* A count followed by that many names.  A decoder builds the array of pointers
+ * in *room, which the caller frees. */
 void mq_code_names(struct mq_codec *c, const char *const **names, size_t *count,
     struct mq_buf *room);
 
 /* records.c: the records that make up requests and replies. */
 
-/* Into an array, for the few records that own their text. */
+/* A name that a decoder copies into an array, for records that own their
+ * text. */
 void mq_code_array(struct mq_codec *c, char *text, size_t size);
 
 struct mq_hello {
-	uint64_t oldest, newest; /* versions */
+	uint64_t oldest, newest; /* the range of protocol versions */
 	bool create;
 	int64_t timeout_us;
 	const char *user, *secret;
-	struct mq_witness unflushed; /* from a connection that was lost */
-	bool primary; /* no other will do, nor one of a lower term than: */
+	/* The last unflushed write of a lost connection. */
+	struct mq_witness unflushed;
+	/* Refuse the client unless the server is the primary, in this term or a
+	 * later one. */
+	bool primary;
 	uint64_t term;
 };
 
@@ -70,21 +83,21 @@ struct mq_end {
 	struct mq_error error; /* its status is 0 for success */
 	uint64_t value;
 	struct mq_witness unflushed;
-	bool node_failed; /* the error is the node's own, so a failover is
-			     likely */
+	bool node_failed; /* the node is at fault; expect a failover */
 };
 
-/* What comes before the body of an append. */
+/* The fields of an APPEND, which its body follows. */
 struct mq_append {
-	uint64_t first; /* how many messages came before */
+	uint64_t first; /* the producer's count of earlier messages */
 	uint64_t count, options, plain_size;
 	uint32_t checksum;
 };
 
+/* The queue and the offsets that a fetched batch covers. */
 struct mq_batch_span {
 	uint32_t source;
 	uint64_t first_offset, next_offset, committed;
-	int64_t time_us; /* when it was stored; 0 if that is not told */
+	int64_t time_us; /* when it was stored; 0 if not given */
 };
 
 void mq_code_hello(struct mq_codec *c, struct mq_hello *hello);
@@ -94,16 +107,16 @@ void mq_code_producer(struct mq_codec *c, struct mq_producer_options *o);
 void mq_code_append(struct mq_codec *c, struct mq_append *append);
 void mq_code_status(struct mq_codec *c, struct mq_producer_status *status);
 
-/* To be read, the options need an empty buffer for bookmarks, which they keep
- * if those are asked for. */
+/* To decode, o->bookmarks must point to an empty buffer.  It is set to NULL if
+ * the client does not ask for bookmarks. */
 void mq_code_consumer(struct mq_codec *c, struct mq_consumer_options *o,
     struct mq_buf *topics);
 void mq_code_resumption(struct mq_codec *c, struct mq_resumption *r);
 void mq_code_place(struct mq_codec *c, struct mq_place *place);
 void mq_code_span(struct mq_codec *c, struct mq_batch_span *span);
 
-/* In a list, a topic or a group is given only where it changes, so each of
- * these needs the one before: NULL for the first. */
+/* In a list, a topic or group is sent only when it differs from the previous
+ * item's.  Pass the previous item's, or NULL for the first. */
 void mq_code_message(struct mq_codec *c, struct mq_message *m,
     const char *topic);
 void mq_code_job(struct mq_codec *c, struct mq_job *job, const char *topic);
@@ -125,17 +138,19 @@ typedef void mq_code_list_fn(struct mq_codec *c, struct mq_buf *list);
 mq_code_list_fn mq_code_topic_names, mq_code_requests, mq_code_moves,
     mq_code_transactions;
 
-/* As text, so that it is checked as a user's would be.  count is as for
- * mq_settings_assign; with 0, what is not understood is skipped. */
+/* Settings are sent as text, and so get the same checks as a user's input.
+ * count is as for mq_settings_assign.  With 0, a decoder skips the settings
+ * that it does not understand. */
 void mq_code_settings(struct mq_codec *c, struct mq_settings *settings,
     size_t count);
 
-/* Those in such a text, which it cuts up, with the reason if one is refused. */
+/* Parse settings in the text form of mq_code_settings, modifying the text.
+ * Unlike the decoder, this says why a setting is refused. */
 int mq_settings_take_lines(struct mq_settings *settings, char *text,
     size_t count, struct mq_error *e);
 
-/* replica_records.c.  A mirror's options lack their source, and a shipment that
- * is written lacks its bytes. */
+/* replica_records.c.  mq_code_mirror leaves out o->source, and encoding a chunk
+ * leaves out its bytes: the caller sends those next. */
 void mq_code_description(struct mq_codec *c, struct mq_description *d);
 void mq_code_mirror(struct mq_codec *c, struct mq_mirror_options *o);
 void mq_code_holding(struct mq_codec *c, struct mq_holding *holding);

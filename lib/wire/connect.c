@@ -5,10 +5,10 @@
 #include "base/clock.h"
 #include "base/io.h"
 
-/* Each address gets so long, however near the deadline is. */
+/* The least time that each address gets, even if that passes the deadline. */
 #define ATTEMPT_MIN_US (250 * MQ_MS)
 
-/* These two return 0, or the errno of the failure. */
+/* Wait for a connect in progress.  Returns 0, or an errno value. */
 static int
 await_outcome(int fd, int64_t deadline_us)
 {
@@ -25,6 +25,7 @@ await_outcome(int fd, int64_t deadline_us)
 	return code;
 }
 
+/* Connect the socket.  Returns 0, or an errno value. */
 static int
 establish(int fd, const struct mq_address *to, int64_t deadline_us)
 {
@@ -37,8 +38,8 @@ establish(int fd, const struct mq_address *to, int64_t deadline_us)
 		return code;
 	if (mq_tcp_tune(fd) == -1 || mq_address_of_socket(&own, fd) == -1)
 		return errno;
-	/* Given the port that it calls, where nobody listens, TCP connects a
-	 * socket to itself. */
+	/* If nothing listens on a local port and the kernel picks that port as
+	 * our own, TCP connects the socket to itself. */
 	return memcmp(&own.local, &to->local, to->size) == 0 ? ECONNREFUSED : 0;
 }
 
@@ -66,7 +67,8 @@ mq_connect_unix(const char *path, int64_t deadline_us, struct mq_error *e)
 	return connect_to(&address, deadline_us, e);
 }
 
-/* An address that swallows packets must leave time for those after it. */
+/* The deadline for one address.  The time left is divided among the remaining
+ * addresses, so that one that drops packets cannot use it all. */
 static int64_t
 share_of_time(const struct addrinfo *info, int64_t deadline_us)
 {

@@ -1,5 +1,6 @@
-/* Connecting a socket by a steady deadline.  Each returns a non-blocking
- * descriptor; a failure that may pass is EX_UNAVAILABLE. */
+/* Connecting a socket, with a deadline on the steady clock.  Each function
+ * returns a non-blocking descriptor, or -1.  The status is EX_UNAVAILABLE if
+ * trying again may help. */
 #ifndef MQ_WIRE_CONNECT_H
 #define MQ_WIRE_CONNECT_H
 

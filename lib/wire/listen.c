@@ -48,7 +48,8 @@ mq_listener_url(const struct mq_listener *l, char url[MQ_LISTENER_URL_SIZE])
 	    l->address.any.sa_family == AF_UNIX ? "unix:" : over_tcp, text);
 }
 
-/* The path may since have become another server's. */
+/* Remove the socket file only if it is still ours: another server may have
+ * replaced it. */
 static void
 close_one(struct mq_listener *l)
 {
@@ -57,7 +58,7 @@ close_one(struct mq_listener *l)
 
 	if (l->inode != 0 && lstat(path, &st) == 0 && st.st_dev == l->device &&
 	    st.st_ino == l->inode)
-		(void)unlink(path); /* if it stays, it is merely stale */
+		(void)unlink(path); /* the next server removes a stale one */
 	mq_close_fd(&l->fd);
 }
 
@@ -79,7 +80,7 @@ add(struct mq_buf *listeners, struct mq_listener *l, struct mq_error *e)
 	return -1;
 }
 
-/* Report errno. */
+/* Report errno as a failure to listen, and close the listener. */
 static int
 give_up(struct mq_listener *l, struct mq_error *e)
 {
@@ -94,7 +95,8 @@ give_up(struct mq_listener *l, struct mq_error *e)
 	return -1;
 }
 
-/* Remove a socket that nobody listens on; otherwise set errno. */
+/* Remove the socket file if nothing listens on it.  Otherwise return -1 and set
+ * errno. */
 static int
 remove_stale(const struct mq_address *address)
 {
@@ -145,7 +147,7 @@ listen_unix(struct mq_buf *listeners, const char *path, struct mq_error *e)
 	return add(listeners, &l, e);
 }
 
-/* IPv6 is kept to itself, so that both wildcards can be listened on. */
+/* IPV6_V6ONLY lets a server listen on both 0.0.0.0 and [::]. */
 static int
 open_tcp(struct mq_listener *l, struct mq_error *e)
 {
@@ -181,8 +183,9 @@ is_repeat(const struct addrinfo *list, const struct addrinfo *info)
 	return false;
 }
 
-/* All get the port that the first got.  One that this machine lacks is passed
- * over, as ::1 may be for localhost. */
+/* Listen on each of a host's addresses.  With port 0, all use the port that the
+ * first was assigned.  An address that this machine lacks is skipped, such as
+ * ::1 for localhost without IPv6. */
 static int
 listen_each(struct mq_buf *listeners, const struct addrinfo *list, bool tls,
     const struct mq_exposure *exposure, struct mq_error *e)
@@ -236,7 +239,8 @@ is_own_host(const char *name)
 		strcasecmp(name, own) == 0);
 }
 
-/* For a name without a slash, which might be a host that lacks its port. */
+/* Is this name, which has no slash, meant as a socket file, and not as a host
+ * whose port was forgotten? */
 static bool
 is_socket_name(const char *name)
 {
@@ -249,7 +253,7 @@ is_socket_name(const char *name)
 	return !isdigit((uint8_t)name[0]) && !is_own_host(name);
 }
 
-/* Text that has no scheme. */
+/* Listen on an address that was given without a scheme. */
 static int
 listen_bare(struct mq_buf *listeners, const char *text,
     const struct mq_exposure *exposure, struct mq_error *e)

@@ -13,10 +13,12 @@
 #define READ_BYTES (16 * MQ_KIB)
 #define GROWTH_BYTES MQ_MIB
 
-/* From this size, handing over a buffer is cheaper than copying from it. */
+/* From this size on, bytes are not copied: buffers are swapped, or the caller's
+ * is written directly. */
 #define LARGE_BYTES (32 * MQ_KIB)
 
-/* More than all the replies that a client may have asked for at once. */
+/* Stop reading during a blocked write at this much unconsumed input.  It is
+ * more than all the replies that a client may have pending. */
 #define BACKLOG_MAX (4 * MQ_FETCH_BYTES_MAX)
 
 static int
@@ -110,6 +112,7 @@ read_some(struct mq_wire *w, struct mq_error *e)
 	return 1;
 }
 
+/* Poll until the deadline, calling w->watch whenever it is due. */
 static int
 await(struct mq_wire *w, struct pollfd *fds, size_t count, int64_t deadline_us,
     struct mq_error *e)
@@ -155,8 +158,9 @@ mq_wire_put(struct mq_wire *w, enum mq_packet_type type, struct mq_bytes fields,
 	mq_buf_add_bytes(&w->out, fields);
 }
 
-/* After a write that gave n: wait for room if it needs to.  Hearing from the
- * other side counts as progress, since it may be holding us back on purpose. */
+/* Handle the result n of a write, and wait until the stream is writable if it
+ * was full.  Input from the peer restarts the timeout, since a peer that is
+ * alive may be slowing us down on purpose. */
 static int
 follow_up(struct mq_wire *w, ssize_t n, struct mq_error *e)
 {
@@ -201,7 +205,8 @@ write_some(const struct mq_stream *stream, struct mq_bytes bytes)
 	if (stream->layer != NULL)
 		return stream->layer->write(stream->state, bytes.data,
 		    bytes.size);
-	/* A lost link must not kill a client, which only ever has a socket. */
+	/* Avoid SIGPIPE, which would kill a client.  A client always writes to
+	 * a socket, and a server, which may have a pipe, ignores the signal. */
 	n = send(stream->out, bytes.data, bytes.size, MSG_NOSIGNAL);
 	return n == -1 && errno == ENOTSOCK ?
 	    write(stream->out, bytes.data, bytes.size) :

@@ -1,5 +1,6 @@
-/* Packets over a stream: a length of four bytes, a type, and fields.  Memory
- * follows the bytes that have come, never the length that is claimed. */
+/* Reading and writing packets on a stream.  A packet is a four-byte length, a
+ * type and fields.  The input buffer grows with the bytes actually received, so
+ * a false length cannot make us allocate memory. */
 #ifndef MQ_WIRE_PACKET_H
 #define MQ_WIRE_PACKET_H
 
@@ -9,40 +10,45 @@
 
 struct mq_packet {
 	uint8_t type;
-	struct mq_bytes fields; /* they may be changed where they lie */
+	struct mq_bytes fields; /* a decoder may modify them in place */
 };
 
-/* Called from within any wait once *due_us has come, which it moves on.  Its
- * failure ends the wait. */
+/* Called during any wait once *due_us has passed.  It sets the next *due_us.
+ * If it fails, the wait fails. */
 typedef int mq_watch_fn(void *watcher, int64_t *due_us, struct mq_error *);
 
-/* Set the first three; the rest starts as zeros. */
+/* The buffers of one connection.  Set the first three fields and zero the
+ * rest. */
 struct mq_wire {
 	struct mq_stream stream;
-	int64_t patience_us; /* for a write that makes no progress */
-	bool duplex; /* read while a write waits, or both sides might wait */
+	int64_t patience_us; /* how long a write may make no progress */
+	/* Keep reading while a write is blocked.  One side must, or both could
+	 * block in writing. */
+	bool duplex;
 
 	struct mq_buf in, out;
-	size_t taken;	  /* of in */
-	uint64_t traffic; /* bytes, in either direction */
+	size_t taken;	  /* bytes of in already consumed */
+	uint64_t traffic; /* bytes read and written */
 
 	mq_watch_fn *watch; /* or NULL */
 	void *watcher;
 	int64_t watch_us;
 };
 
-/* Returns 1 with the length and type of the next packet, once they have come.
- */
+/* Returns 1 with the length and type of the next packet, or 0 if they have not
+ * been received yet. */
 int mq_wire_peek(const struct mq_wire *w, size_t *size, uint8_t *type);
 
-/* Take that packet, if all of it has come.  It is good until the next read. */
+/* Consume the next packet if all of it has been received.  It is valid until
+ * the next read. */
 bool mq_wire_take(struct mq_wire *w, struct mq_packet *packet);
 
-/* Make the packet just taken last as long as *owner, which it overwrites. */
+/* Move the packet just consumed into *owner, replacing its contents, so that
+ * the packet stays valid after the next read. */
 int mq_wire_keep(struct mq_wire *w, struct mq_packet *packet,
     struct mq_buf *owner, struct mq_error *e);
 
-/* Bytes that have come and have not been taken. */
+/* The bytes that have been received and not consumed. */
 struct mq_bytes mq_wire_unread(const struct mq_wire *w);
 
 /* Returns 1 if it has read more; or 0 at the deadline, on a signal, or when
@@ -50,21 +56,25 @@ struct mq_bytes mq_wire_unread(const struct mq_wire *w);
 int mq_wire_read(struct mq_wire *w, int other_fd, int64_t deadline_us,
     struct mq_error *e);
 
-/* Add a packet to the output; or its start, if so many more bytes will follow.
- */
+/* Add a packet to the output buffer.  If more is not 0, the packet includes
+ * that many further bytes, which the caller writes next. */
 void mq_wire_put(struct mq_wire *w, enum mq_packet_type type,
     struct mq_bytes fields, size_t more);
 
-/* Write the output, and then these bytes; or so many from a file. */
+/* Write the output buffer and then these bytes, waiting as necessary. */
 int mq_wire_write(struct mq_wire *w, struct mq_bytes bytes, struct mq_error *e);
+
+/* Write the output buffer and then part of a file, with sendfile(2).  The
+ * stream must be one for which mq_wire_takes_files is true. */
 int mq_wire_write_file(struct mq_wire *w, int fd, uint64_t offset, size_t size,
     struct mq_error *e);
 bool mq_wire_takes_files(const struct mq_wire *w);
 
-/* Write as much of the output as needs no wait.  A failure shows later. */
+/* Write as much of the output buffer as possible without waiting.  A later read
+ * or write reports any error. */
 void mq_wire_push(struct mq_wire *w);
 
-/* It can be used again, with another stream. */
+/* Free the buffers.  The struct can then be used with another stream. */
 void mq_wire_free(struct mq_wire *w);
 
 #endif

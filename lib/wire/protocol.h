@@ -8,7 +8,8 @@
 #define MQ_PROTOCOL_VERSION 1
 
 enum mq_packet_type {
-	/* From the client.  Each is answered, in order, by one END. */
+	/* Requests.  The server ends its reply to each, in order, with one
+	 * END. */
 	MQ_HELLO = 1,
 	MQ_ALIVE,
 	MQ_FLUSH,
@@ -75,31 +76,34 @@ enum mq_packet_type {
 	MQ_SHIPMENT,
 	MQ_BOOKMARK,
 
-	/* These need no answer, and may be ignored, as may any higher. */
+	/* These belong to no reply.  A client may ignore them, and any higher
+	 * type. */
 	MQ_PING = 192,
 	MQ_NOTICE,
 	MQ_PROGRESS
 };
 
+/* The most producers, consumers and queries open on one connection. */
 #define MQ_HANDLES_MAX 256
 
-/* Of a packet, after its length. */
-#define MQ_SMALL_PACKET (4 * MQ_KIB) /* a hello; an end or a notice */
+/* Limits on the size of a packet, not counting its length field. */
+#define MQ_SMALL_PACKET (4 * MQ_KIB) /* a HELLO, END or NOTICE */
 #define MQ_REQUEST_MAX (8 * MQ_MIB)
 #define MQ_REPLY_MAX (MQ_FRAME_MAX + 16 * MQ_MIB)
 
-/* An append may have its topic's max-message and so much more. */
+/* An APPEND may exceed its topic's max-message by this much. */
 #define MQ_APPEND_EXTRA (2 * MQ_MIB)
 #define MQ_APPEND_MESSAGES_MAX 262144
 #define MQ_OUTCOMES_MAX 16384
 
-/* A frame that expands to more is sent expanded, so that a client's memory
- * follows the bytes that have come. */
+/* A frame that decompresses to more than this is sent decompressed, so that a
+ * few bytes from a server cannot make a client allocate much memory. */
 #define MQ_EXPANSION_MAX (20 * MQ_MIB)
 
-/* Between two ends, but for the findings of upkeep. */
+/* The most notices between two ENDs.  Maintenance requests have no limit. */
 #define MQ_NOTICES_MAX 256
 
+/* Is it a maintenance request: GC, CHECK, DUMP or INDEX? */
 static inline bool
 mq_is_upkeep(uint8_t type)
 {
@@ -110,10 +114,12 @@ mq_is_upkeep(uint8_t type)
 #define MQ_PULL_BYTES_MAX (32 * MQ_MIB)
 #define MQ_WAIT_MAX_US (60 * MQ_SECOND)
 
-/* A code of this layer's own: the stream has ended, failed or fallen silent. */
+/* A code for struct mq_error: the connection has closed, failed or timed
+ * out. */
 #define MQ_LINK_LOST (-16)
 
-/* And another: the caller was in a hurry, and the answer is still to come. */
+/* A code for struct mq_error: a fail-fast call stopped waiting.  The connection
+ * is still open and the reply is still to come. */
 #define MQ_LATE (-24)
 
 #endif

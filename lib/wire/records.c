@@ -18,7 +18,7 @@ mq_code_hello(struct mq_codec *c, struct mq_hello *hello)
 	hello->oldest = mq_code_u64(c, hello->oldest);
 	hello->newest = mq_code_u64(c, hello->newest);
 	if (hello->oldest > MQ_PROTOCOL_VERSION)
-		return; /* the rest may be anything */
+		return; /* a later version's fields may differ */
 	hello->create = mq_code_bool(c, hello->create);
 	hello->timeout_us = mq_code_duration(c, hello->timeout_us);
 	hello->user = mq_code_text(c, hello->user);
@@ -39,8 +39,8 @@ mq_code_array(struct mq_codec *c, char *text, size_t size)
 		c->in.bad |= strlcpy(text, given, size) >= size;
 }
 
-/* Only the causes that a program acts on; errno itself differs among machines.
- */
+/* An error's code, as an index into this table, because errno values differ
+ * between machines.  Codes that no program acts on are sent as 0. */
 static int
 code_cause(struct mq_codec *c, int code)
 {
@@ -73,7 +73,8 @@ mq_code_end(struct mq_codec *c, struct mq_end *end)
 	    mq_code_bool(c, end->node_failed);
 }
 
-/* 0 is any, so that the usual case is the shortest. */
+/* A queue number is sent plus one, so that MQ_ANY_QUEUE, the usual case,
+ * becomes 0 and takes one byte. */
 static uint32_t
 code_queue(struct mq_codec *c, uint32_t queue)
 {
@@ -129,7 +130,8 @@ mq_code_append(struct mq_codec *c, struct mq_append *append)
 	c->in.bad |= append->count == 0 || (append->options & lines) == lines;
 }
 
-/* In the room at the end of a status, which stays empty without one. */
+/* The placement version is in the room at the end of a status.  Without a
+ * placement the room is empty. */
 static uint64_t
 code_placement(struct mq_codec *c, uint64_t version)
 {
@@ -163,8 +165,9 @@ mq_code_status(struct mq_codec *c, struct mq_producer_status *status)
 	c->in.bad |= status->batch_bytes == 0;
 }
 
-/* It is the consumer's room, which is empty if none are asked for.  A bookmark
- * that is sent with a count asks for counts in return. */
+/* The bookmark is in the room at the end of a consumer's options.  An empty
+ * room means that the client wants no bookmarks.  A bookmark with a count asks
+ * the server to send counts too. */
 static void
 code_bookmark(struct mq_codec *c, struct mq_consumer_options *o)
 {
@@ -394,7 +397,8 @@ code_topic(struct mq_codec *c, struct mq_topic_figures *t)
 	mq_code_room(c);
 }
 
-/* It is a string in the room of a lag, which stays empty without a filter. */
+/* A group's filter is a string in the room at the end of a lag record.  Without
+ * a filter the room is empty. */
 static void
 code_filter_text(struct mq_codec *c, char *text, size_t size)
 {

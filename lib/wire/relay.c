@@ -1,5 +1,5 @@
-/* Each direction has its own buffer and never waits for the other: a peer may
- * refuse to read until it has been read from. */
+/* Each direction has its own buffer and never waits for the other, because a
+ * peer may not read until its own writes have gone through. */
 #include "wire/relay.h"
 
 #include <errno.h>
@@ -14,16 +14,18 @@
 #define BUFFER_BYTES (256 * MQ_KIB)
 #define RECORD_BYTES (16 * MQ_KIB) /* the most that TLS gives in one read */
 
+/* One direction. */
 struct flow {
 	const struct mq_stream *from, *to;
-	bool drained; /* its source has ended or failed */
+	bool drained; /* from has ended or failed */
 	bool over;
 	int read_error, write_error;
-	size_t start, end; /* of what has yet to be written */
+	size_t start, end; /* the part of buffer still to write */
 	uint8_t buffer[BUFFER_BYTES];
 };
 
-/* After a whole record there is probably another, and one write serves many. */
+/* Read into the empty buffer.  After a full TLS record there is probably
+ * another, so keep reading, and pass them all on with one write. */
 static void
 fill(struct flow *f)
 {
@@ -44,7 +46,8 @@ fill(struct flow *f)
 	f->drained = n == 0 || f->read_error != 0;
 }
 
-/* Returns -1 and sets errno if there is more to do. */
+/* Write out the buffer, and pass on the end of input.  Returns -1 and sets
+ * errno if that failed or would block. */
 static int
 empty(struct flow *f)
 {
@@ -108,7 +111,8 @@ outcome(const struct flow *up, const struct flow *down, struct mq_error *e)
 	return -1;
 }
 
-/* A failed write to the peer ends nothing: what the peer sent may say why. */
+/* A failed write to the TLS peer does not end the loop, because the peer may
+ * have sent the reason, which we still have to pass on. */
 static int
 run(struct flow *up, struct flow *down, struct mq_error *e)
 {

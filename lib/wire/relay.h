@@ -1,13 +1,14 @@
-/* Carrying bytes both ways between a plain stream and one under TLS. */
+/* Copying bytes in both directions between a plain stream and a TLS stream, for
+ * mq-tls. */
 #ifndef MQ_WIRE_RELAY_H
 #define MQ_WIRE_RELAY_H
 
 #include "base/error.h"
 #include "wire/stream.h"
 
-/* The end of the plain input is passed on.  Returns once the TLS peer has ended
- * and all that it sent is written, or once nobody reads that.  SIGPIPE must be
- * ignored. */
+/* The end of the plain input is passed on as a TLS shutdown.  Returns when the
+ * TLS peer has closed and all its data is written, or when the plain output has
+ * no reader.  SIGPIPE must be ignored. */
 int mq_relay(const struct mq_stream *plain, const struct mq_stream *tls,
     struct mq_error *e);
 

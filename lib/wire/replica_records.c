@@ -7,8 +7,9 @@ code_position(struct mq_codec *c, uint64_t position)
 	return mq_code_up_to(c, position, INT64_MAX);
 }
 
-/* A count, and room for so many items if it is being read.  Each takes two
- * bytes at least, which bounds the memory by what has come. */
+/* The length of a list.  A decoder also sizes the list and zeroes its items.
+ * An item takes at least two bytes of input, which limits the count and so the
+ * memory that a peer can make us allocate. */
 static size_t
 code_list(struct mq_codec *c, struct mq_buf *list, size_t item_size)
 {

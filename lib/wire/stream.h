@@ -8,23 +8,23 @@
 #include <stdbool.h>
 #include <unistd.h>
 
-/* Reading and writing return as read(2) and write(2) do, with EAGAIN when the
- * descriptor has to be waited for.  A write that got EAGAIN is tried again with
- * the same bytes first. */
+/* A layer between a stream and its socket, which in practice is TLS.  read and
+ * write return as the system calls do, with EAGAIN when the caller must poll.
+ * After EAGAIN, the next write must start with the same bytes. */
 struct mq_layer {
 	ssize_t (*read)(void *state, void *to, size_t size);
 	ssize_t (*write)(void *state, const void *from, size_t size);
-	bool (*has_input)(void *state); /* that polling would not show */
+	bool (*has_input)(void *state); /* buffered, so poll misses it */
 };
 
-/* The descriptors are non-blocking, and may be one. */
+/* The descriptors are non-blocking, and may be the same one. */
 struct mq_stream {
 	int in, out;
 	const struct mq_layer *layer; /* NULL for none */
 	void *state;
 };
 
-/* These go through the layer if there is one, and return as it does. */
+/* read(2) and write(2), through the layer if there is one. */
 static inline ssize_t
 mq_stream_read(const struct mq_stream *s, void *to, size_t size)
 {

@@ -12,11 +12,11 @@
 #include "model/message.h"
 #include "wire/address.h"
 
-/* Applied to the system's defaults. */
+/* Appended to the system's default priorities. */
 #define PRIORITIES "-VERS-TLS1.0:-VERS-TLS1.1"
 
 struct mq_tls_config {
-	_Atomic size_t holds; /* besides the first */
+	_Atomic size_t holds; /* references besides the first */
 	enum mq_tls_role role;
 	gnutls_certificate_request_t request;
 	gnutls_certificate_credentials_t credentials;
@@ -26,12 +26,13 @@ struct mq_tls_config {
 struct tls {
 	gnutls_session_t session;
 	const char *host;    /* NULL in a server */
-	unsigned int faults; /* of the peer's certificate */
-	int failure;	     /* of a read */
+	unsigned int faults; /* what is wrong with the peer's certificate */
+	int failure;	     /* the GnuTLS code of a failed read */
 	char client_name[MQ_NAME_MAX + 1];
 };
 
-/* GnuTLS would not say why it cannot read a file. */
+/* Check this ourselves, because GnuTLS does not say why it cannot read a
+ * file. */
 static int
 check_readable(const char *path, struct mq_error *e)
 {
@@ -130,7 +131,8 @@ mq_tls_config_free(struct mq_tls_config *config)
 	free(config);
 }
 
-/* A name that is too long or hides a NUL is no name. */
+/* Save the certificate's common name, unless it is too long or contains a
+ * NUL. */
 static void
 note_client_name(struct tls *tls, const gnutls_datum_t *der)
 {
@@ -148,7 +150,8 @@ note_client_name(struct tls *tls, const gnutls_datum_t *der)
 	gnutls_x509_crt_deinit(certificate);
 }
 
-/* Whether a client may show no certificate, the request has already decided. */
+/* A client with no certificate passes here.  GnuTLS has already refused it if
+ * the server requires one. */
 static int
 verify_peer(gnutls_session_t session)
 {
@@ -221,7 +224,7 @@ describe(const struct tls *tls, int code, struct mq_error *e)
 	mq_error_prefix(e, "TLS");
 }
 
-/* Turn a result of GnuTLS into one of a system call. */
+/* Convert a result of GnuTLS to that of a system call, with errno. */
 static ssize_t
 as_system_call(ssize_t result)
 {
@@ -278,8 +281,9 @@ layer_has_input(void *state)
 static const struct mq_layer layer = { layer_read, layer_write,
 	layer_has_input };
 
-/* These two return a code of GnuTLS.  A client always shows its certificate, so
- * that a wrong one is refused as such and not taken for none. */
+/* Returns a GnuTLS code.  A client always sends its certificate, even one from
+ * an authority that the server did not list, so that the error says "bad
+ * certificate" and not "no certificate". */
 static int
 set_up(struct tls *tls, const struct mq_tls_config *config, int fd)
 {
@@ -303,13 +307,13 @@ set_up(struct tls *tls, const struct mq_tls_config *config, int fd)
 	if (config->role != MQ_TLS_CLIENT)
 		gnutls_certificate_server_set_request(tls->session,
 		    config->request);
-	else if (!mq_is_numeric_host(tls->host)) /* RFC 6066 allows only names
-						  */
+	else if (!mq_is_numeric_host(tls->host)) /* RFC 6066: names only */
 		return gnutls_server_name_set(tls->session, GNUTLS_NAME_DNS,
 		    tls->host, strlen(tls->host));
 	return 0;
 }
 
+/* Returns a GnuTLS code. */
 static int
 shake_hands(gnutls_session_t session, int fd, int64_t deadline_us)
 {

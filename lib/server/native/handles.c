@@ -3,10 +3,11 @@
 #include "broker/produce/producer.h"
 #include "server/native/session_internal.h"
 
-/* A member that is silent for longer loses its connection, and so its queues;
- * and so does either side of a copy, and its place. */
+/* A group member that is silent for longer is disconnected, so that others can
+ * have its queues.  The limit also applies to a client that is replicating. */
 #define SILENCE_US (30 * MQ_SECOND)
 
+/* The limit on the handles' memory; see mq_handles_need_room. */
 #define WEIGHT_MAX (64 * MQ_MIB)
 
 static size_t
@@ -45,7 +46,8 @@ find(struct mq_session *s, struct mq_codec *c, struct mq_error *e)
 	return handle_at(s, number);
 }
 
-/* What the open handles keep of their requests is bounded in all. */
+/* Copy the rest of the request into the handle.  The total of these copies is
+ * limited. */
 static int
 keep_request(struct mq_session *s, struct mq_handle *handle, struct mq_codec *c,
     struct mq_error *e)
@@ -65,7 +67,8 @@ keep_request(struct mq_session *s, struct mq_handle *handle, struct mq_codec *c,
 	return mq_buf_check(&handle->request, e);
 }
 
-/* A request may follow an opening that has failed, so that is no offence. */
+/* The wrong kind is an ordinary error, not a protocol violation: a client that
+ * pipelines may use a handle before it learns that opening it failed. */
 struct mq_handle *
 mq_handle_take(struct mq_session *s, struct mq_codec *c,
     enum mq_handle_kind kind, struct mq_error *e)
@@ -133,7 +136,8 @@ mq_handles_free(struct mq_session *s)
 	mq_buf_free(&s->handles);
 }
 
-/* The heaviest is left out, so that a pipe can carry messages of any size. */
+/* The largest of the other handles is not counted, so that one consumer and one
+ * producer can always pass on a message of any size. */
 int
 mq_handles_need_room(const struct mq_session *s, const struct mq_handle *handle,
     struct mq_error *e)

@@ -1,4 +1,5 @@
-/* Who the client is, and what it may do. */
+/* The hello, which logs the client in and opens the store; and the checks of
+ * the client's rights. */
 #include <inttypes.h>
 
 #include "log/error_codes.h"
@@ -60,7 +61,8 @@ allows(const void *session, unsigned int rights, enum mq_realm realm,
 	return mq_session_may(session, rights, realm, name);
 }
 
-/* Sets hello->term to the store's. */
+/* Fail with MQ_NOT_PRIMARY unless this store is the primary, in hello->term or
+ * later.  Sets hello->term to the store's term. */
 static int
 check_office(struct mq_session *s, struct mq_hello *hello, struct mq_error *e)
 {
@@ -106,7 +108,8 @@ open_store(struct mq_session *s, struct mq_hello *hello,
 	mq_traffic_open(&s->traffic, &s->mq->store.dir);
 	if (hello->unflushed.end == 0)
 		return 0;
-	/* We take over the promise that another session made. */
+	/* The client's previous session left a write unflushed, so this session
+	 * must flush it. */
 	if (mq_store_adopt(&s->mq->store, &hello->unflushed, e) == -1)
 		return -1;
 	return mq_broker_promise(s->mq, MQ_FLUSH_ASYNC, e);

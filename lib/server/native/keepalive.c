@@ -1,6 +1,6 @@
-/* A request may take long: a slow disk, a lock, a gc.  A second thread says
- * meanwhile that the server lives, so that to a client silence always means a
- * lost link.  It sleeps for good while nothing is asked. */
+/* A request can take long, because of a slow disk, a lock or a gc.  Meanwhile a
+ * second thread sends pings, so that a client can always take silence to mean a
+ * lost connection.  The thread sleeps while there is no request. */
 
 #include "base/thread.h"
 #include "server/native/session_internal.h"
@@ -37,7 +37,8 @@ run(void *arg)
 	return NULL;
 }
 
-/* Without the thread, a client only gives up on long work sooner. */
+/* Failing to start the thread is not an error.  The client may then time out
+ * during a long request. */
 void
 mq_pulse_busy(struct mq_session *s, bool busy)
 {

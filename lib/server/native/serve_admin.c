@@ -1,5 +1,5 @@
 /* Serving the requests that need no handle: topics, groups, transactions,
- * figures and upkeep. */
+ * statistics and maintenance.  The client's side is client/remote_admin.c. */
 #include "base/text.h"
 #include "broker/lease/dead_letters.h"
 #include "server/native/session_internal.h"
@@ -57,7 +57,8 @@ mq_serve_change(struct mq_session *s, struct mq_codec *c, struct mq_error *e)
 	const bool of_store = name[0] == '\0';
 	struct mq_settings settings;
 
-	/* A later client may know more settings, and is told which we lack. */
+	/* Parse the settings here, not in the codec, so that a newer client is
+	 * told which setting we do not know. */
 	if (mq_session_authorize(s, c, true, MQ_ADMIN,
 		of_store ? MQ_OF_STORE : MQ_OF_TOPIC, of_store ? NULL : name,
 		e) == -1 ||
@@ -116,7 +117,8 @@ mq_serve_space(struct mq_session *s, struct mq_codec *c, struct mq_error *e)
 	return mq_session_result(s, e);
 }
 
-/* They tell of all users, so others get none. */
+/* The request statistics cover all users, so a client without rights to the
+ * whole store gets an empty list. */
 int
 mq_serve_requests(struct mq_session *s, struct mq_codec *c, struct mq_error *e)
 {
@@ -242,7 +244,8 @@ send_line(void *session, struct mq_bytes line, struct mq_error *e)
 	return mq_session_send(s, MQ_RESULT, line, e);
 }
 
-/* It cannot be taken up again, and its reader may well be a pager. */
+/* A dump has no write timeout, because it cannot be resumed and its reader may
+ * well be a pager. */
 int
 mq_serve_dump(struct mq_session *s, struct mq_codec *c, struct mq_error *e)
 {

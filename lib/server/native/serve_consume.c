@@ -1,23 +1,25 @@
-/* Serving consumers: fetches and commits, takes and settlements. */
+/* Serving consumers: fetching and committing, leasing and acknowledging. */
 #include "base/checksum.h"
 #include "base/text.h"
 #include "broker/consume/consumer.h"
 #include "server/native/session_internal.h"
 
-/* What a batch counts for at least, so that a fetch that passes over much ends.
- */
+/* Each batch uses at least this much of a fetch's budget, so that a fetch ends
+ * even if its filter matches nothing. */
 #define BATCH_COST 256
 
-/* From this size a frame goes from the page cache, uncopied. */
+/* From this size on, a frame is sent with sendfile(2), without copying. */
 #define SENDFILE_BYTES (32 * MQ_KIB)
 
-/* Each glob is tried on every topic, and each term on every message. */
+/* Limits on the work that a client can cause: each glob is tried on every
+ * topic, and each filter term on every message. */
 #define GLOBS_MAX 1024
 #define GLOB_BYTES 1024
 #define TERMS_MAX 1024
 
-/* Tell the client what it would need to go on from here over another
- * connection. Sources are numbered in the order that they are told. */
+/* Send a PLACE packet, if anything has changed, with what the client needs to
+ * resume on another connection.  Queues are numbered in the order in which they
+ * are announced. */
 static int
 tell_place(struct mq_session *s, struct mq_handle *handle, struct mq_error *e)
 {
@@ -69,7 +71,8 @@ mq_serve_check_globs(const char *const *names, size_t count, struct mq_error *e)
 	return 0;
 }
 
-/* Each term is made of so many strings. */
+/* Check a filter's list of terms.  strings is how many strings make one term: 1
+ * for a tag, and 2 for a header. */
 static int
 check_terms(struct mq_session *s, struct mq_bytes terms, size_t strings,
     struct mq_error *e)
@@ -98,7 +101,8 @@ weigh(struct mq_handle *handle)
 		(size_t)c->unpacker.head.plain_size);
 }
 
-/* The library keeps globs to what may be read. */
+/* Only plain topic names are checked here.  The broker limits globs to the
+ * topics that the client may read. */
 static int
 check_rights(const struct mq_session *s,
     const struct mq_consumer_options *options, struct mq_error *e)
@@ -125,7 +129,7 @@ mq_serve_consumer(struct mq_session *s, struct mq_codec *c, struct mq_error *e)
 	    e);
 	struct mq_consumer_options options = { 0 };
 	struct mq_resumption resumption = { 0 };
-	uint64_t missed = 0; /* only so that bookmarks may count */
+	uint64_t missed = 0; /* if set, bookmarks can carry counts */
 	bool resumes;
 	int rc = -1;
 
@@ -165,7 +169,7 @@ mq_serve_consumer(struct mq_session *s, struct mq_codec *c, struct mq_error *e)
 	return tell_place(s, handle, e);
 }
 
-/* The frame that it would have been without ZSTD. */
+/* Send the current frame decompressed; see MQ_EXPANSION_MAX. */
 static int
 send_expanded(struct mq_session *s, struct mq_consumer *c, struct mq_error *e)
 {
@@ -220,7 +224,9 @@ send_frame(struct mq_session *s, struct mq_consumer *c, struct mq_error *e)
 	    mq_bytes_at(bytes.data, frame->size), e);
 }
 
-/* A frame goes as it is stored, unless the filter passes only some of it. */
+/* Send a batch, and add its cost to *spent.  It goes as a reference if the
+ * client asked for that, otherwise as the stored frame if all its messages are
+ * wanted, and otherwise as a list of messages. */
 static int
 send_batch(struct mq_session *s, struct mq_consumer *c,
     const struct mq_batch *batch, uint64_t *spent, struct mq_error *e)
@@ -256,9 +262,8 @@ send_batch(struct mq_session *s, struct mq_consumer *c,
 			  mq_session_send(s, MQ_MESSAGES, mq_bytes_of(""), e);
 }
 
-/* Returns 1 if it is worth looking again, and 0 if the client is to be
- * answered.
- */
+/* Wait for new messages.  Returns 1 to fetch again, or 0 to end the reply,
+ * because the deadline has passed or the client has sent something. */
 static int
 await_news(struct mq_session *s, struct mq_consumer *c, int64_t deadline_us,
     struct mq_error *e)
@@ -280,8 +285,8 @@ await_news(struct mq_session *s, struct mq_consumer *c, int64_t deadline_us,
 	return cancelled == -1 ? -1 : !cancelled;
 }
 
-/* Reads the handle of a consumer that shares in that way, and whatever follows.
- */
+/* Decode a consumer's handle.  It must share by queue if by_queue is set, and
+ * by lease otherwise. */
 static struct mq_handle *
 take_consumer(struct mq_session *s, struct mq_codec *c, bool by_queue,
     struct mq_error *e)
@@ -303,8 +308,10 @@ take_deadline(struct mq_codec *c)
 	    mq_sooner(mq_code_duration(c, 0), MQ_WAIT_MAX_US);
 }
 
-/* A session that waits shows life for its client, which may be frozen; and a
- * client that has messages in hand must get to show its own. */
+/* Keep waits short in a group with other members.  While the session waits, it
+ * shows them that this member is alive, although the client may be frozen.  A
+ * client that still holds messages also needs the reply, to show that it is
+ * making progress. */
 static int64_t
 shorten_for_peers(const struct mq_consumer *c, int64_t start_us,
     int64_t deadline_us)
@@ -333,7 +340,9 @@ mq_serve_fetch(struct mq_session *s, struct mq_codec *c, struct mq_error *e)
 		budget = mq_min(budget,
 		    mq_user_limits(s->user).bytes_per_second / 4);
 	do {
-		/* Queues may yet come free while the client works on these. */
+		/* After a batch has been sent, stay in the group even if caught
+		 * up: more queues may become free while the client works on
+		 * it. */
 		handle->consumer->stays = spent > 0;
 		if ((rc = mq_fetch(handle->consumer, &batch, e)) == -1 ||
 		    tell_place(s, handle, e) == -1)
@@ -381,7 +390,7 @@ mq_serve_done(struct mq_session *s, struct mq_codec *c,
 		if (c->in.bad || consumer->options.way != MQ_BY_QUEUE ||
 		    number >= consumer->unplaced)
 			return mq_session_reject(s, "a commit is malformed", e);
-		/* It can vouch only for what it has been given. */
+		/* A client cannot commit past what it has been sent. */
 		mq_done(consumer, number,
 		    mq_min(offset,
 			mq_consumer_source(consumer, number)->handed));

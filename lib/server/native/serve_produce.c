@@ -1,5 +1,5 @@
-/* Serving producers.  Nothing of a request reaches the log as it came: it is
- * taken apart into messages, which are stored as a local producer's are. */
+/* Serving producers.  A request's bytes never go straight into the log.  They
+ * are decoded into messages, which are stored as a local producer's are. */
 #include <inttypes.h>
 
 #include "base/checksum.h"
@@ -8,10 +8,12 @@
 #include "broker/produce/producer.h"
 #include "server/native/session_internal.h"
 
-/* Each queue's frame has its own copy of the attributes that lines share. */
+/* Attributes that lines share are copied into each queue's frame.  This limits
+ * the total of those copies. */
 #define COPIES_MAX (64 * MQ_MIB)
 
-/* However the request has gone, the client learns how far the producer is. */
+/* Send the producer's status and ids, even if the request failed, so that the
+ * client knows what is stored.  Returns rc, or -1 if the sending fails. */
 static int
 report(struct mq_session *s, struct mq_producer *p, int rc, struct mq_error *e)
 {
@@ -61,8 +63,9 @@ is_text(struct mq_bytes bytes)
 	return bytes.size == 0 || mq_is_utf8(bytes);
 }
 
-/* What the format promises every reader.  A NUL in a header's name would make
- * an envelope that cannot be read back. */
+/* Check what readers rely on: tags, unique ids and headers are UTF-8.  A
+ * header's name also has no NUL, which would make an envelope that cannot be
+ * parsed. */
 static bool
 is_well_formed(const struct mq_message *message)
 {
@@ -76,7 +79,8 @@ is_well_formed(const struct mq_message *message)
 	return is_text(message->tag) && is_text(message->unique);
 }
 
-/* A bad one is found before any is stored, so that a request stays one unit. */
+/* Does the batch hold exactly its count of valid messages?  This is checked
+ * before any is stored, so that a bad request stores nothing. */
 static bool
 holds_its_count(struct mq_unpacker u)
 {
@@ -113,7 +117,8 @@ unpack(struct mq_session *s, const struct mq_append *append,
 	u->frame = (struct mq_frame){ .body = body };
 	if (mq_unpack_body(u, e) == -1)
 		return mq_session_reject(s, "a batch is malformed", e);
-	/* Each would get a copy of the shared attributes, however large. */
+	/* Separate messages may not share attributes, since each would get a
+	 * copy of them, however large. */
 	if ((append->options & MQ_BATCH_SHARED) &&
 	    (u->delimiter == -1 || u->shared.unique.data != NULL))
 		return mq_session_reject(s,
@@ -136,7 +141,8 @@ copies_size(const struct mq_producer *p, const struct mq_unpacker *u)
 	    (spreads ? (size_t)mq_min(u->head.count, p->status.queues) : 1);
 }
 
-/* Those that an earlier connection has stored are passed over. */
+/* Store the batch's messages, except those that were stored on an earlier
+ * connection. */
 static int
 store_rest(struct mq_producer *p, const struct mq_append *append,
     struct mq_unpacker u, struct mq_error *e)
@@ -208,7 +214,8 @@ mq_serve_status(struct mq_session *s, struct mq_codec *c, struct mq_error *e)
 	    mq_producer_refresh(handle->producer, e), e);
 }
 
-/* A client that pipelines may not know yet that an append has failed. */
+/* Check that all the messages the client has sent are stored.  A client that
+ * pipelines may not know yet that an append failed. */
 static int
 check_total(struct mq_session *s, struct mq_codec *c,
     const struct mq_producer *p, struct mq_error *e)

@@ -1,4 +1,5 @@
-/* Serving lookups.  The library leaves out what the client may not read. */
+/* Serving queries.  The broker leaves out the messages that the client may not
+ * read. */
 #include "base/text.h"
 #include "server/native/session_internal.h"
 
@@ -24,7 +25,7 @@ mq_serve_query(struct mq_session *s, struct mq_codec *c, struct mq_error *e)
 	return mq_query_open(s->mq, &options, &handle->query, e);
 }
 
-/* What was found before a failure is sent all the same. */
+/* Matches found before a failure are still sent. */
 int
 mq_serve_matches(struct mq_session *s, struct mq_codec *c, struct mq_error *e)
 {

@@ -1,4 +1,4 @@
-/* Serving replication, as the source or as the replica. */
+/* Serving replication, with this store as the source or as the target. */
 #include "broker/replica/replica_status.h"
 #include "server/native/session_internal.h"
 
@@ -12,7 +12,8 @@ send_holding(struct mq_session *s, struct mq_holding *holding,
 	return mq_session_result(s, e);
 }
 
-/* Anyone who is refused a write is told the primary anyway. */
+/* Any client may see the store's role and its primary, since a refused write
+ * reveals those anyway. */
 int
 mq_serve_describe(struct mq_session *s, struct mq_codec *c, struct mq_error *e)
 {

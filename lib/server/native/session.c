@@ -1,5 +1,6 @@
-/* The session's loop: read a request, carry it out, answer it.  One request is
- * read at a time, so a client that sends faster is held back by the stream. */
+/* The session's loop: read a request, carry it out, and reply.  Requests are
+ * read one at a time, so the stream's flow control slows a client that sends
+ * faster. */
 #include <sys/epoll.h>
 #include <sys/signalfd.h>
 #include <sys/socket.h>
@@ -12,10 +13,12 @@
 #include "server/native/session_internal.h"
 #include "store/replica/election.h"
 
-/* For a reply that is not read, and a request that stops in the middle. */
+/* How long a client may leave a reply unread, or pause in the middle of a
+ * request. */
 #define STALL_US (30 * MQ_SECOND)
 
-/* A request has so long, and then a millisecond for each byte that comes. */
+/* A request must arrive within this time, plus a millisecond for each byte
+ * received. */
 #define TRICKLE_US (10 * MQ_SECOND)
 
 #define OUTPUT_BYTES (64 * MQ_KIB)
@@ -28,7 +31,9 @@ static mq_serve_fn serve_flush;
 static const struct request {
 	const char *name;
 	mq_serve_fn *serve;
-	bool metered; /* a quota may slow it; never one that finishes work */
+	/* Whether a quota may delay it.  Requests that finish earlier work,
+	 * such as commits, are never delayed. */
+	bool metered;
 } requests[MQ_TRAFFIC_KINDS] = {
 	[MQ_ALIVE] = { "alive", mq_serve_alive, false },
 	[MQ_FLUSH] = { "flush", serve_flush, false },
@@ -98,8 +103,9 @@ mq_session_check(struct mq_session *s, const struct mq_codec *c,
 			   0;
 }
 
-/* A request's fields are put together apart, so output is always whole packets.
- */
+/* Send s->reply and then rest, which is read from fd unless that is -1.
+ * Replies are encoded outside wire.out and added under the lock, so a ping
+ * never lands in the middle of a packet. */
 static int
 send_packet(struct mq_session *s, enum mq_packet_type type,
     struct mq_bytes rest, int fd, uint64_t offset, struct mq_error *e)
@@ -108,7 +114,8 @@ send_packet(struct mq_session *s, enum mq_packet_type type,
 
 	if (rc == -1)
 		return -1;
-	/* The client makes ids from it. */
+	/* The client computes a frame's message ids from the store id that it
+	 * was told, so that id must still be right. */
 	if (type == MQ_FRAME &&
 	    memcmp(&s->store_id, &s->mq->store.format.store_id,
 		sizeof(s->store_id)) != 0)
@@ -167,7 +174,8 @@ mq_session_watch(struct mq_session *s, struct mq_error *e)
 
 	if (s->cancel_fd != -1)
 		return 0;
-	/* EPERM: it is a file, and has all of its requests at once. */
+	/* EPERM means that the input is a regular file, which needs no
+	 * watching. */
 	if ((s->cancel_fd = epoll_create1(EPOLL_CLOEXEC)) != -1 &&
 	    ((epoll_ctl(s->cancel_fd, EPOLL_CTL_ADD, s->wire.stream.in,
 		  &event) == -1 &&
@@ -191,10 +199,13 @@ mq_session_flush(struct mq_session *s, struct mq_error *e)
 	return rc;
 }
 
-/* The observer takes no argument, and a process has one session. */
+/* The session for the observer's callbacks, which take no argument.  A process
+ * has only one session. */
 static struct mq_session *observed;
 
-/* The store may be locked, so this never waits. */
+/* Send a notice or a progress report, and free fields.  The caller may hold the
+ * store's lock, so this never waits, and drops the packet if too much output is
+ * buffered. */
 static void
 send_aside(enum mq_packet_type type, struct mq_buf *fields)
 {
@@ -238,7 +249,8 @@ pass_progress(const char *work, uint64_t done, uint64_t total)
 	send_aside(MQ_PROGRESS, &fields);
 }
 
-/* A file that has gone bad changes nothing, as for the listener. */
+/* Reread the access file after SIGHUP.  If it is now invalid, the old one stays
+ * in force, as it does in the listening process. */
 static bool
 user_has_changed(const struct mq_session *s)
 {
@@ -269,7 +281,8 @@ is_told_to_stop(const struct mq_session *s)
 	    signal.ssi_signo != SIGHUP || s->mq == NULL || user_has_changed(s);
 }
 
-/* One that has begun must keep coming; until then only members are hurried. */
+/* The deadline for more input.  A partly received request must keep coming.
+ * Between requests, only group members and replication have a limit. */
 static int64_t
 request_deadline(const struct mq_session *s, int64_t idle_us, int64_t begun_us,
     int64_t heard_us)
@@ -286,6 +299,7 @@ request_deadline(const struct mq_session *s, int64_t idle_us, int64_t begun_us,
 	return silence_us == MQ_NEVER ? MQ_NEVER : idle_us + silence_us;
 }
 
+/* Check the next request's length and type before reading the rest of it. */
 static int
 check_start(struct mq_session *s, struct mq_error *e)
 {
@@ -305,7 +319,8 @@ check_start(struct mq_session *s, struct mq_error *e)
 	return 0;
 }
 
-/* Returns 1 with s->request, or 0 if there are to be no more. */
+/* Returns 1 with the next request in s->request, or 0 if the client has gone or
+ * a signal ends the session.  Flushes that fall due meanwhile are done here. */
 static int
 await_request(struct mq_session *s, struct mq_error *e)
 {
@@ -342,7 +357,8 @@ await_request(struct mq_session *s, struct mq_error *e)
 	return -1;
 }
 
-/* Pay for all the traffic since the last time, and sit out any debt. */
+/* Charge the traffic since the last call to the user's quota, and wait until
+ * the quota lets the client continue. */
 static int
 meter(struct mq_session *s, struct mq_error *e)
 {
@@ -355,8 +371,8 @@ meter(struct mq_session *s, struct mq_error *e)
 		s->wire.traffic - s->charged + s->expanded,
 		start_us + mq_sooner(s->timeout_us, QUOTA_WAIT_MAX_US),
 		&resume_us, e) == -1) {
-		/* It is free, or retrying could keep a user in debt for ever.
-		 */
+		/* A refused request is not charged, or a client that retries
+		 * could stay over quota for ever. */
 		s->charged += s->request.fields.size;
 		return -1;
 	}
@@ -378,7 +394,8 @@ meter(struct mq_session *s, struct mq_error *e)
 	return 0;
 }
 
-/* The last answer is paid for too, or a connection for each would be free. */
+/* Charge the last reply too, or a client could avoid the quota by connecting
+ * anew for each request. */
 static void
 leave_quota(struct mq_session *s)
 {
@@ -393,13 +410,14 @@ leave_quota(struct mq_session *s)
 	mq_quota_close(s->quota);
 }
 
-/* Is the failure this node's own, such that mq-elect may replace it?  If the
- * store could not even be opened, we cannot tell whether it is under mq-elect.
- * Upkeep is about this node, and is not to be repeated on another. */
+/* Is this a failure of the node itself, for which mq-elect may replace it?  If
+ * the store could not be opened, we cannot tell whether mq-elect manages it,
+ * and assume so.  Maintenance requests never count: they are about this node,
+ * and must not be repeated on another. */
 static bool
 is_node_failure(const struct mq_session *s, const struct mq_error *failure)
 {
-	struct mq_error ignored; /* then the disk has failed */
+	struct mq_error ignored; /* an error means that the disk failed */
 
 	if (s->mq == NULL)
 		return failure->code > 0 && failure->code != ENOENT;
@@ -426,7 +444,8 @@ send_end(struct mq_session *s, int rc, const struct mq_error *failure,
 	if (rc == -1)
 		end.error = *failure;
 	end.node_failed = rc == -1 && is_node_failure(s, failure);
-	/* What a mirror has not flushed, its source sends again. */
+	/* Tell the client what is still unflushed.  A replica target need not,
+	 * because its source sends any lost data again. */
 	if (s->mq != NULL && mq_flush_due(s->mq) != MQ_NEVER &&
 	    s->request.type < MQ_MIRROR)
 		end.unflushed = mq_broker_owed(s->mq);
@@ -502,7 +521,8 @@ mq_session_run(const struct mq_service *service, const struct mq_stream *stream,
 	observed = &s;
 	s.sends_files = mq_wire_takes_files(&s.wire);
 	rc = greet(&s, claim, e);
-	/* To look for the primary is no fault, and not for the log. */
+	/* A client that was only looking for the primary is not worth
+	 * logging. */
 	misdirected = rc == -1 && e->code == MQ_NOT_PRIMARY;
 	while (rc == 1 && (rc = await_request(&s, e)) == 1)
 		rc = answer(&s, e) == -1 ? -1 : 1;
@@ -536,7 +556,8 @@ mq_session_refuse(const struct mq_stream *stream, const struct mq_error *why)
 	mq_code_end(&out, &end);
 	mq_wire_put(&wire, MQ_END, mq_buf_bytes(&fields), 0);
 	mq_wire_push(&wire);
-	(void)mq_wire_read(&wire, -1, 0, &ignored); /* see mq_linger */
+	/* Or close resets; see mq_linger. */
+	(void)mq_wire_read(&wire, -1, 0, &ignored);
 	mq_buf_free(&fields);
 	mq_wire_free(&wire);
 }

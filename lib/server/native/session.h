@@ -1,6 +1,5 @@
-/* Serving one client: blocking code over a byte stream, in a process of its
- * own.
- */
+/* The server's side of mq-protocol(7).  A session serves one client, with
+ * blocking calls, in a process of its own. */
 #ifndef MQ_SERVER_NATIVE_SESSION_H
 #define MQ_SERVER_NATIVE_SESSION_H
 
@@ -8,32 +7,33 @@
 #include "base/observer.h"
 #include "wire/stream.h"
 
-/* A client has so long to say who it is. */
+/* How long a client has to send its hello. */
 #define MQ_GREETING_US (5 * MQ_SECOND)
 
+/* The server's configuration, as a session needs it. */
 struct mq_service {
 	const char *store; /* a directory */
 	bool read_only;
-	bool clustered;			/* as a node of a broker group */
+	bool clustered; /* serving as a node of a broker group */
 	const struct mq_access *access; /* NULL lets anyone do anything */
 	const char *access_path;
 
-	/* A signalfd, or -1.  SIGHUP has the access file read again, and ends
-	 * the session if its user has changed; any other signal ends it. */
+	/* A signalfd, or -1.  On SIGHUP the session rereads the access file,
+	 * and ends if its user has changed.  Any other signal ends it. */
 	int signal_fd;
-	/* If not -1, it is closed once the client has been identified. */
+	/* If not -1, the session closes this once the client has logged in. */
 	int greeting_fd;
 };
 
-/* The claim has what the transport knows.  Returns 0 once the client has gone
- * or a signal has come; or -1 with a line for the log, which the client has
- * been told if it could be.  SIGPIPE must be ignored. */
+/* Run a session.  claim holds what the transport knows about the client.
+ * Returns 0 once the client has gone or a signal has come.  Otherwise returns
+ * -1 with an error for the log, which has also been sent to the client if
+ * possible.  SIGPIPE must be ignored. */
 int mq_session_run(const struct mq_service *service,
     const struct mq_stream *stream, const struct mq_claim *claim,
     struct mq_error *e);
 
-/* In place of a session, and without waiting: tell a client why it gets none.
- */
+/* Tell a client why it gets no session, without blocking. */
 void mq_session_refuse(const struct mq_stream *stream,
     const struct mq_error *why);
 

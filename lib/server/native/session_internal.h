@@ -1,6 +1,7 @@
-/* What the parts of a session share.  session.c reads requests and answers
- * them, hello.c finds out who the client is, keepalive.c shows life during long
- * work, and the serve_ files carry requests out. */
+/* What the parts of a session share.  session.c reads requests and ends their
+ * replies, hello.c logs the client in, handles.c keeps its open handles,
+ * keepalive.c pings it during long requests, and the serve_*.c files carry the
+ * requests out. */
 #ifndef MQ_SERVER_NATIVE_SESSION_INTERNAL_H
 #define MQ_SERVER_NATIVE_SESSION_INTERNAL_H
 
@@ -12,25 +13,33 @@
 #include "store/request_stats.h"
 #include "wire/codec.h"
 
-/* The client numbers them.  At most one of the three is set. */
+/* A producer, consumer or query, under a number that the client chose.  At most
+ * one of the three pointers is set. */
 struct mq_handle {
 	struct mq_producer *producer;
 	struct mq_consumer *consumer;
 	struct mq_query *query;
-	struct mq_buf request, topics, bookmarks; /* its options point there */
+	/* Memory that its options point into. */
+	struct mq_buf request, topics, bookmarks;
 
-	size_t weight; /* the most that one request has left in its buffers */
+	/* An estimate of its memory: the most that any request has left in its
+	 * buffers. */
+	size_t weight;
+
+	/* What PLACE packets have told the client so far: how many queues, and
+	 * which state to resume from. */
 	size_t sources_told;
 	struct mq_resumption told;
 };
 
+/* The thread that pings the client; see keepalive.c. */
 struct mq_pulse {
-	pthread_mutex_t lock; /* of the wire's output, and of what follows */
+	pthread_mutex_t lock; /* guards wire.out and these fields */
 	pthread_cond_t change;
 	pthread_t thread;
 	bool started, parked, quitting;
 	int64_t interval_us;
-	int64_t busy_us; /* since when the client has waited; MQ_NEVER if not */
+	int64_t busy_us; /* when the request began; MQ_NEVER if idle */
 };
 
 struct mq_session {
@@ -38,30 +47,33 @@ struct mq_session {
 	struct mq_wire wire;
 	struct mq_pulse pulse;
 	struct mq *mq;
-	struct mq_id store_id;	    /* as the client knows it */
+	struct mq_id store_id;	    /* the id that the client was told */
 	const struct mq_user *user; /* NULL without an access file */
-	int64_t timeout_us;	    /* the client's */
+	int64_t timeout_us;	    /* the client's timeout */
 	struct mq_quota *quota;
-	uint64_t charged; /* of the wire's traffic */
+	uint64_t charged; /* how much of wire.traffic is charged */
 
-	/* What zstd has added to that, and is still unpaid. */
+	/* Bytes that decompressing appends has added, not yet charged to the
+	 * quota. */
 	uint64_t expanded;
 
 	struct mq_traffic traffic;
 
 	struct mq_buf handles;
 	struct mq_packet request;
-	struct mq_buf reply; /* the fields being put together */
+	struct mq_buf reply; /* the fields of the packet being encoded */
 	struct mq_unpacker unpacker;
-	int64_t waited_us; /* within this request, at the client's wish */
+	/* How long this request has waited for messages.  The request
+	 * statistics leave that out. */
+	int64_t waited_us;
 	int64_t progress_us;
-	size_t notices; /* since the last end */
+	size_t notices; /* notices sent since the last END */
 	int cancel_fd;
 	bool sends_files;
-	bool ending; /* after this request's answer */
+	bool ending; /* end the session after this reply */
 };
 
-/* Carry out a request, whose fields are in the codec.  Returns the value for
+/* Carry out a request, whose fields the codec decodes.  Returns the value for
  * its END, or -1. */
 typedef int mq_serve_fn(struct mq_session *, struct mq_codec *,
     struct mq_error *);
@@ -80,28 +92,32 @@ mq_serve_fn mq_serve_describe, mq_serve_promote, mq_serve_forget, mq_serve_ship,
     mq_serve_pull, mq_serve_mirror, mq_serve_apply, mq_serve_holding,
     mq_serve_frames;
 
-/* Fail unless it has a version in common with us. */
+/* Fail unless the client supports our protocol version. */
 int mq_hello_check(const struct mq_hello *hello, struct mq_error *e);
 
+/* Log the client in and open the store.  known holds what the transport knows
+ * about the client.  Returns the protocol version, or -1. */
 int mq_serve_hello(struct mq_session *s, struct mq_codec *c,
     const struct mq_claim *known, const struct mq_observer *observer,
     struct mq_error *e);
 
-/* Say that the client has broken the protocol, which ends the session. */
+/* Fail because the client broke the protocol, and end the session. */
 int mq_session_reject(struct mq_session *s, const char *why,
     struct mq_error *e);
 
-/* After the last field of a request: reject it if any was bad. */
+/* Call this after decoding a request's last field.  It rejects the client if
+ * any field was malformed. */
 int mq_session_check(struct mq_session *s, const struct mq_codec *c,
     struct mq_error *e);
 
-/* Has the client any of the rights?  The second fails if not. */
+/* Does the client have any of these rights?  mq_session_need fails with
+ * EX_NOPERM if not. */
 bool mq_session_may(const struct mq_session *s, unsigned int rights,
     enum mq_realm realm, const char *name);
 int mq_session_need(const struct mq_session *s, unsigned int rights,
     enum mq_realm realm, const char *name, struct mq_error *e);
 
-/* Fail if the server takes no writes. */
+/* Fail if the server is read-only. */
 int mq_session_need_writable(const struct mq_session *s, struct mq_error *e);
 
 /* Call this after decoding a request's last field.  It fails if the request is
@@ -111,27 +127,33 @@ int mq_session_authorize(struct mq_session *s, const struct mq_codec *c,
     bool writes, unsigned int rights, enum mq_realm realm, const char *name,
     struct mq_error *e);
 
-/* For a request about the whole store, after its last field: check it, and the
- * rights to it. */
+/* mq_session_authorize for a request that needs admin rights to the whole
+ * store. */
 int mq_session_admit(struct mq_session *s, const struct mq_codec *c,
     bool writes, struct mq_error *e);
 
-/* Have cancel_fd, which is readable when the client says more, or goes, or when
- * we are signalled. */
+/* Create s->cancel_fd if necessary.  It becomes readable when the client sends
+ * more or disconnects, or when a signal comes. */
 int mq_session_watch(struct mq_session *s, struct mq_error *e);
 
-/* Send s->reply as a packet's fields, and then these bytes.  What is small
- * waits for company. */
+/* Send a packet made of s->reply and then rest, or part of a file.  Small
+ * packets are buffered until mq_session_flush. */
 int mq_session_send(struct mq_session *s, enum mq_packet_type type,
     struct mq_bytes rest, struct mq_error *e);
 int mq_session_send_file(struct mq_session *s, enum mq_packet_type type, int fd,
     uint64_t offset, size_t size, struct mq_error *e);
+
+/* Send s->reply as a RESULT. */
 int mq_session_result(struct mq_session *s, struct mq_error *e);
+
+/* Send the RESULT even if rc is -1, to tell how far the failed request got.
+ * Returns rc, keeping its error, or -1 if the sending fails. */
 int mq_session_result_anyway(struct mq_session *s, int rc, struct mq_error *e);
+
+/* Write the buffered packets.  This does not flush the store. */
 int mq_session_flush(struct mq_session *s, struct mq_error *e);
 
-/* handles.c.  These read a handle's number.  For a free one the request is
- * kept, and the codec turned to the copy. */
+/* handles.c */
 enum mq_handle_kind {
 	MQ_FREE_HANDLE,
 	MQ_PRODUCER_HANDLE,
@@ -139,6 +161,9 @@ enum mq_handle_kind {
 	MQ_QUERY_HANDLE
 };
 
+/* Decode a handle's number and return the handle, or NULL if it is not of that
+ * kind.  A free handle is about to be opened with options that point into the
+ * request, so the request is copied, and c then decodes the copy. */
 struct mq_handle *mq_handle_take(struct mq_session *s, struct mq_codec *c,
     enum mq_handle_kind kind, struct mq_error *e);
 mq_serve_fn mq_serve_close, mq_serve_alive;
@@ -150,29 +175,30 @@ mq_handle_weigh(struct mq_handle *handle, size_t bytes)
 	handle->weight = (size_t)mq_max(handle->weight, bytes);
 }
 
-/* Before work that may add to a handle's weight: fail if the others hold much.
- */
+/* Call this before work that may make a handle use more memory.  It fails if
+ * the other handles already use too much. */
 int mq_handles_need_room(const struct mq_session *s,
     const struct mq_handle *handle, struct mq_error *e);
 
-/* The largest request that the open producers allow. */
+/* The largest APPEND that the open producers allow. */
 size_t mq_handles_limit(const struct mq_session *s);
 
-/* How long the client may be silent, given the groups that it is a member of.
- */
+/* How long the client may be idle.  It is MQ_NEVER unless the client is a group
+ * member or is replicating. */
 int64_t mq_handles_silence_us(const struct mq_session *s);
 
 /* Refuse names and globs that would be slow to match with every topic. */
 int mq_serve_check_globs(const char *const *names, size_t count,
     struct mq_error *e);
 
-/* Note the offsets that a commit or a step lists. */
+/* Decode the offsets of a COMMIT or a STEP, and mark them as done. */
 int mq_serve_done(struct mq_session *s, struct mq_codec *c,
     struct mq_consumer *consumer, struct mq_error *e);
 
 /* keepalive.c */
 
-/* The client is now waiting for us, or no longer is. */
+/* Say whether the client is waiting for us to finish a request, and so needs
+ * pings. */
 void mq_pulse_busy(struct mq_session *s, bool busy);
 void mq_pulse_stop(struct mq_pulse *pulse);
 
