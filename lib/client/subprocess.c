@@ -1,7 +1,6 @@
 #include "client/subprocess.h"
 
 #include <sys/mman.h>
-#include <sys/prctl.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
 #include <sys/wait.h>
@@ -14,6 +13,7 @@
 
 #include "base/clock.h"
 #include "base/io.h"
+#include "base/spawn.h"
 #include "base/text.h"
 
 #define GRACE_US MQ_SECOND /* before SIGTERM, and again before SIGKILL */
@@ -22,48 +22,6 @@
 #define SHELL_CANNOT_RUN 126
 #define SHELL_NOT_FOUND 127
 #define SSH_FAILED 255
-
-/* All signals are blocked until they have their actions: none of the client's
- * handlers may run here.  The signal for our death comes when the thread ends,
- * so the helper of a link that may outlive its thread has only its input's end.
- */
-static _Noreturn void
-become(const char *const *argv, const struct mq_stream *stream, int errors,
-    pid_t parent, int death_signal)
-{
-	sigset_t none;
-
-	for (int number = 1; number < NSIG; number++)
-		(void)signal(number,
-		    number == SIGINT || number == SIGHUP ? SIG_IGN : SIG_DFL);
-	(void)sigemptyset(&none);
-	if (prctl(PR_SET_PDEATHSIG, death_signal) == 0 && getppid() == parent &&
-	    dup2(stream->in, STDIN_FILENO) != -1 &&
-	    dup2(stream->out, STDOUT_FILENO) != -1 &&
-	    dup2(errors, STDERR_FILENO) != -1 &&
-	    pthread_sigmask(SIG_SETMASK, &none, NULL) == 0) {
-		closefrom(STDERR_FILENO + 1);
-		(void)execv(_PATH_BSHELL, mq_unconst(argv));
-	}
-	_exit(SHELL_CANNOT_RUN);
-}
-
-/* posix_spawn can neither ignore a signal nor set the one for our death. */
-static pid_t
-spawn(const char *const *argv, const struct mq_stream *stream, int errors)
-{
-	const pid_t parent = getpid();
-	const int death_signal = gettid() == parent ? SIGTERM : 0;
-	sigset_t all, before;
-	pid_t pid;
-
-	(void)sigfillset(&all);
-	(void)pthread_sigmask(SIG_SETMASK, &all, &before);
-	if ((pid = fork()) == 0)
-		become(argv, stream, errors, parent, death_signal);
-	(void)pthread_sigmask(SIG_SETMASK, &before, NULL);
-	return pid;
-}
 
 static int
 make_pair(int *ours, int *theirs)
@@ -90,7 +48,9 @@ mq_helper_start(struct mq_link *link, const char *const *argv,
 	if (errors != -1 && fcntl(errors, F_SETFL, O_APPEND) == 0 &&
 	    make_pair(&ours.in, &theirs.out) == 0 &&
 	    make_pair(&ours.out, &theirs.in) == 0)
-		pid = spawn(argv, &theirs, errors);
+		pid = mq_spawn(&(struct mq_spawn){ MQ_SPAWN_TRANSPORT,
+		    _PATH_BSHELL, mq_unconst(argv), environ,
+		    { theirs.in, theirs.out, errors } });
 	mq_close_fd(&theirs.in);
 	mq_close_fd(&theirs.out);
 	if (pid == -1) {
