@@ -26,8 +26,10 @@ struct board {
 	struct mq_observer observer;
 	pthread_mutex_t lock;
 	pthread_cond_t looked;
+
 	/* Counts of the polls, and of those that found a change. */
 	uint64_t looks, changes;
+
 	struct mq_beat beat;
 	struct mq_buf list;
 };
@@ -48,6 +50,7 @@ struct lookout {
 	struct mq_description description;
 	struct mq_buf list;
 	uint64_t digest;
+
 	/* The store's count of views, plus one, and the version of its topics,
 	 * when list was made. */
 	uint64_t view;

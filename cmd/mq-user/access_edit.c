@@ -13,6 +13,7 @@ struct place {
 	const char *user;
 	struct mq_bytes section; /* from the heading to the last key */
 	struct mq_bytes secret;	 /* its line, or empty after the heading */
+
 	/* The parser has passed the user's section. */
 	bool past;
 };

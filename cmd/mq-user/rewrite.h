@@ -9,9 +9,11 @@
 
 struct mq_rewrite {
 	char path[PATH_MAX]; /* with symbolic links resolved */
+
 	/* The directory.  We lock this, because the file itself gets
 	 * replaced. */
 	int dir_fd;
+
 	int fd; /* to read the old text; -1 if there is none */
 };
 

@@ -19,8 +19,8 @@ struct mq_lead {
 /* None of these functions blocks. */
 struct mq_guide {
 	/* Choose the next node to try, or return -1 if there is none now.  With
-	 * hurried the caller has other work, so nodes that may be slow to
-	 * answer are seldom chosen. */
+	 * hurried the caller has other work, so attempts are made rarer and
+	 * shorter. */
 	int (*next)(struct mq_guide *, bool hurried, struct mq_lead *,
 	    struct mq_error *);
 

@@ -21,12 +21,11 @@ typedef int mq_answer_fn(void *owner, struct mq_packet *, const struct mq_end *,
 
 /* The state of replication, with the server as the source or as the target. */
 struct mq_remote_copy {
-	/* Ends the wait for a PULL, if cancels is set. */
+	bool pushing; /* the server is the target */
+	bool pulling; /* a PULL is pending */
+	bool cancels; /* cancel_fd may end the wait for it */
 	int cancel_fd;
-
-	/* Is a PULL pending?  Is the server our target?  May cancel_fd end this
-	 * PULL?  Has a chunk arrived in shipment? */
-	bool pulling, pushing, cancels, arrived;
+	bool arrived; /* shipment holds a chunk of its reply */
 	struct mq_shipment shipment;
 	size_t applies;		 /* APPLY requests still pending */
 	struct mq_error failure; /* the first, if status is not 0 */
@@ -51,6 +50,7 @@ struct mq_remote {
 	int64_t patience_us;	   /* how long the server may be silent */
 	struct mq_id store_id;
 	struct mq_witness unflushed; /* the last write still to be flushed */
+
 	/* If its status is not 0, the error that every operation now
 	 * returns. */
 	struct mq_error failed;
@@ -60,6 +60,7 @@ struct mq_remote {
 	int64_t hurry_us;
 
 	const char *cluster; /* the URL of the server's cluster, or NULL */
+
 	/* If not NULL, it chooses the node to connect to, and options.store
 	 * points to that candidate's address. */
 	struct mq_guide *guide;
@@ -75,6 +76,7 @@ struct mq_remote {
 
 	/* The requests that still need their END, oldest first. */
 	struct mq_buf awaited;
+
 	/* The pings, notices and progress reports since the last END that no
 	 * pending work accounts for.  Their number is limited. */
 	size_t asides;
@@ -87,6 +89,7 @@ struct mq_remote {
 
 	/* The fields of the request being encoded. */
 	struct mq_buf request;
+
 	struct mq_end end;    /* the last END received */
 	struct mq_buf result; /* the last RESULT that was kept */
 	struct mq_codec in;   /* decodes result */
@@ -110,6 +113,7 @@ struct mq_ask {
 
 	/* Sent after the fields, as a batch's body is. */
 	struct mq_bytes rest[2];
+
 	mq_answer_fn *answer; /* NULL keeps a RESULT in r->result */
 	void *owner;
 };

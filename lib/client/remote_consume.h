@@ -15,6 +15,7 @@ struct mq_remote_source {
 
 	/* The caller has finished with the messages before this offset. */
 	uint64_t done;
+
 	uint32_t number; /* the server's number for it, on this connection */
 };
 
@@ -22,6 +23,7 @@ struct mq_remote_source {
 struct mq_arrival {
 	/* Owns the packet's bytes. */
 	struct mq_buf kept;
+
 	struct mq_packet packet;   /* the fields after the span */
 	struct mq_batch_span span; /* source is our index, not the server's */
 	struct mq_reference frame; /* for a REFERENCE packet */
@@ -43,6 +45,7 @@ struct mq_remote_consumer {
 
 	/* The server has sent a PLACE packet. */
 	bool placed;
+
 	struct mq_bookmark told;	 /* the last bookmark received */
 	struct mq_resumption resumption; /* without its list of places */
 	uint64_t missed; /* messages expired since the last arrival */
@@ -56,17 +59,22 @@ struct mq_remote_consumer {
 
 	/* When to send the next ALIVE. */
 	int64_t alive_us;
+
 	/* If its status is not 0, another member has taken over our queues. */
 	struct mq_error fenced;
 
 	/* Is a FETCH or WAIT pending?  Has a FETCH ended, with a result that
 	 * the caller has not been given yet? */
 	bool asking, answered;
+
 	bool refers; /* options.by_reference for the next fetch */
+
 	/* If the pending request may block at the server, the time at which
 	 * silence means a lost connection; otherwise 0. */
 	int64_t waiting_us;
+
 	enum mq_supply supply;
+
 	/* If its status is not 0, the error to return after the arrivals. */
 	struct mq_error failure;
 

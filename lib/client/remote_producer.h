@@ -29,6 +29,7 @@ struct mq_sender {
 
 	/* Random.  It identifies the producer across connections. */
 	struct mq_id name;
+
 	struct mq_producer_options options;
 	struct mq_producer_status status;
 
@@ -38,12 +39,16 @@ struct mq_sender {
 	 * and attributes are scratch space, and ids has those of stored
 	 * messages. */
 	struct mq_buf window, spare, attributes, ids;
+
 	size_t sent; /* batches of the window sent on this connection */
 	size_t window_bytes;
+
 	/* How many messages have been sent, and so may be stored: on any
 	 * connection, and on connections before this one. */
 	uint64_t offered, offered_before;
+
 	bool sealing; /* a SEAL has been sent */
+
 	/* If its status is not 0, the server's first refusal of a batch. */
 	struct mq_error refused;
 	FILE *spool; /* an atomic producer's batches, until the step */

@@ -9,6 +9,7 @@ struct query {
 	struct mq_buf kept;
 	struct mq_codec matches;
 	bool finished;
+
 	/* If its status is not 0, the error to return after the matches. */
 	struct mq_error failure;
 

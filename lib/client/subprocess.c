@@ -35,8 +35,9 @@ make_pair(int *ours, int *theirs)
 	return fcntl(*ours, F_SETFL, O_NONBLOCK);
 }
 
-/* Each way has its own socket.  In "mq-serve --stdio | pv" the server would
- * otherwise make the filter's output non-blocking along with its own input. */
+/* Each direction has its own socket.  With a shared one, the server in
+ * "mq-serve --stdio | pv" would make pv's output non-blocking along with its
+ * own input. */
 int
 mq_helper_start(struct mq_link *link, const char *const *argv,
     struct mq_error *e)
@@ -65,7 +66,8 @@ mq_helper_start(struct mq_link *link, const char *const *argv,
 	return 0;
 }
 
-/* The status is left alone if it was not kept, as when SIGCHLD is ignored. */
+/* Wait up to GRACE_US for the process, and return whether it has ended.
+ * *status is unchanged if the kernel kept none, as when SIGCHLD is ignored. */
 static bool
 ends_in_grace(pid_t pid, int *status)
 {
@@ -91,7 +93,7 @@ end_by_force(pid_t pid)
 		continue;
 }
 
-/* The last line that is not blank; empty if there is none. */
+/* The last line of standard error that is not blank; empty if there is none. */
 static struct mq_bytes
 last_words(int errors, uint8_t tail[LAST_WORDS_MAX])
 {
@@ -112,8 +114,8 @@ last_words(int errors, uint8_t tail[LAST_WORDS_MAX])
 	    (size_t)(text.data + text.size - newline - 1));
 }
 
-/* ssh has one status for all its failures.  To try these again would only
- * prompt again, or get us banned. */
+/* ssh exits with 255 for every failure, so recognize refused logins by their
+ * text.  Retrying those would only prompt again, or get us banned. */
 static bool
 is_ssh_denial(const char *words)
 {
@@ -148,7 +150,7 @@ judge(int status, int errors, struct mq_error *e)
 	uint8_t tail[LAST_WORDS_MAX];
 	struct mq_bytes words;
 
-	/* SIGPIPE is what comes of our hanging up. */
+	/* SIGPIPE only means that we closed the connection. */
 	if (status == 0 || (WIFSIGNALED(status) && WTERMSIG(status) == SIGPIPE))
 		return 0;
 	if (WIFSIGNALED(status))

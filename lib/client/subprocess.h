@@ -1,10 +1,12 @@
-/* A program that carries a connection on its standard input and output.
+/* A subprocess that carries a connection on its standard input and output: ssh,
+ * mq-tls, or the command of an exec: URL.  Error messages call it "the helper".
  *
  * It stays in our process group, so that it can prompt at the terminal, but
- * ignores the terminal's SIGINT and SIGHUP, so that we can finish first.  It
- * gets SIGTERM when the thread that started it ends; processes of its own see
- * only the end of their input.  Its standard error is a file in memory, which
- * never blocks and is kept whole until the helper is seen out. */
+ * ignores the terminal's SIGINT and SIGHUP, so that we can finish first.  If
+ * the main thread started it, it gets SIGTERM when we exit.  Otherwise it only
+ * sees the end of its input, as its own children do.  Its standard error is a
+ * file in memory, so writing there never blocks, and we read it after the
+ * subprocess has exited. */
 #ifndef MQ_CLIENT_SUBPROCESS_H
 #define MQ_CLIENT_SUBPROCESS_H
 
@@ -12,16 +14,18 @@
 
 #include "client/dial.h"
 
-/* The arguments are those of /bin/sh, ended by NULL. */
+/* Run /bin/sh with argv, which ends with NULL, and connect link to it. */
 int mq_helper_start(struct mq_link *link, const char *const *argv,
     struct mq_error *e);
 
-/* Once its stream is closed, see it out, by force if it lingers.  Returns -1
- * with its last words if it failed of itself. */
+/* After closing the stream, wait for the subprocess, and kill it if it does not
+ * exit soon.  If it failed by itself, returns -1 with the last line of its
+ * standard error. */
 int mq_helper_end(struct mq_link *link, struct mq_error *e);
 
-/* The program of that name beside the running one, which is of the same
- * version; or else the name itself, for a search of PATH. */
+/* The path of the named program in the running program's directory, where it
+ * will be of the same version.  If it is not there, returns name, to be
+ * searched for in PATH. */
 const char *mq_sibling_program(const char *name, char path[PATH_MAX]);
 
 #endif

@@ -1,11 +1,8 @@
 /* Encoding and decoding the fields of packets.  One function does both for each
- * field or record, so client and server cannot disagree.  In
- *
- * x = mq_code_u64(c, x);
- *
- * an encoder writes x and returns it, and a decoder ignores x and returns what
- * it read.  A decoder checks bounds and sets in.bad if a check fails, so the
- * caller tests once, after the last field. */
+ * field or record, so client and server cannot disagree.  In "x =
+ * mq_code_u64(c, x)", an encoder writes x and returns it, and a decoder ignores
+ * x and returns what it read.  A decoder checks bounds and sets in.bad if a
+ * check fails, so the caller tests once, after the last field. */
 #ifndef MQ_WIRE_CODEC_H
 #define MQ_WIRE_CODEC_H
 
@@ -71,8 +68,10 @@ struct mq_hello {
 	bool create;
 	int64_t timeout_us;
 	const char *user, *secret;
+
 	/* The last unflushed write of a lost connection. */
 	struct mq_witness unflushed;
+
 	/* Refuse the client unless the server is the primary, in this term or a
 	 * later one. */
 	bool primary;

@@ -16,6 +16,7 @@ struct mq_exposure {
 	/* The server has a certificate, so a TCP address uses TLS unless it is
 	 * given as tcp://. */
 	bool has_tls;
+
 	/* May connections without TLS, and with it, be accepted on any address?
 	 * If not, only on loopback and Unix sockets. */
 	bool plain_anywhere;
@@ -26,6 +27,7 @@ struct mq_listener {
 	int fd; /* non-blocking */
 	bool tls;
 	struct mq_address address;
+
 	/* Identify the socket file that we created.  inode is 0 if there is
 	 * none. */
 	dev_t device;

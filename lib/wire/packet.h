@@ -22,6 +22,7 @@ typedef int mq_watch_fn(void *watcher, int64_t *due_us, struct mq_error *);
 struct mq_wire {
 	struct mq_stream stream;
 	int64_t patience_us; /* how long a write may make no progress */
+
 	/* Keep reading while a write is blocked.  One side must, or both could
 	 * block in writing. */
 	bool duplex;

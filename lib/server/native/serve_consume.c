@@ -340,9 +340,9 @@ mq_serve_fetch(struct mq_session *s, struct mq_codec *c, struct mq_error *e)
 		budget = mq_min(budget,
 		    mq_user_limits(s->user).bytes_per_second / 4);
 	do {
-		/* After a batch has been sent, stay in the group even if caught
-		 * up: more queues may become free while the client works on
-		 * it. */
+		/* Once a batch has been sent, stay in the group even at the end
+		 * of our queues: more may become free while the client
+		 * works. */
 		handle->consumer->stays = spent > 0;
 		if ((rc = mq_fetch(handle->consumer, &batch, e)) == -1 ||
 		    tell_place(s, handle, e) == -1)

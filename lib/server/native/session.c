@@ -31,6 +31,7 @@ static mq_serve_fn serve_flush;
 static const struct request {
 	const char *name;
 	mq_serve_fn *serve;
+
 	/* Whether a quota may delay it.  Requests that finish earlier work,
 	 * such as commits, are never delayed. */
 	bool metered;

@@ -21,6 +21,7 @@ struct mq_service {
 	/* A signalfd, or -1.  On SIGHUP the session rereads the access file,
 	 * and ends if its user has changed.  Any other signal ends it. */
 	int signal_fd;
+
 	/* If not -1, the session closes this once the client has logged in. */
 	int greeting_fd;
 };

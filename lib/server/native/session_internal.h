@@ -19,6 +19,7 @@ struct mq_handle {
 	struct mq_producer *producer;
 	struct mq_consumer *consumer;
 	struct mq_query *query;
+
 	/* Memory that its options point into. */
 	struct mq_buf request, topics, bookmarks;
 
@@ -63,9 +64,11 @@ struct mq_session {
 	struct mq_packet request;
 	struct mq_buf reply; /* the fields of the packet being encoded */
 	struct mq_unpacker unpacker;
+
 	/* How long this request has waited for messages.  The request
 	 * statistics leave that out. */
 	int64_t waited_us;
+
 	int64_t progress_us;
 	size_t notices; /* notices sent since the last END */
 	int cancel_fd;
