@@ -17,7 +17,7 @@ static const struct mq_option options[] = {
 };
 
 static int
-take(void *cluster, int key, const char *value, struct mq_error *e)
+parse_option(void *cluster, int key, const char *value, struct mq_error *e)
 {
 	(void)key;
 	(void)e;
@@ -27,11 +27,11 @@ take(void *cluster, int key, const char *value, struct mq_error *e)
 
 static const struct mq_program program = { "mq-tls",
 	"[options] -s tls://HOST:PORT",
-	"Join standard input and output to a server, over TLS.", options, take,
-	false };
+	"Join standard input and output to a server, over TLS.", options,
+	parse_option, false };
 
 static const char *
-given(const char *path)
+path_or_null(const char *path)
 {
 	return path[0] != '\0' ? path : NULL;
 }
@@ -46,8 +46,9 @@ configure(struct mq_tls_config **config, const char *url, const char *cluster,
 	if (mq_credentials_load(&credentials, url, cluster, e) == -1)
 		return -1;
 	explicit_bzero(credentials.secret, sizeof(credentials.secret));
-	files = (struct mq_tls_files){ given(credentials.tls_cert),
-		given(credentials.tls_key), given(credentials.tls_ca) };
+	files = (struct mq_tls_files){ path_or_null(credentials.tls_cert),
+		path_or_null(credentials.tls_key),
+		path_or_null(credentials.tls_ca) };
 	return mq_tls_config_load(config, MQ_TLS_CLIENT, &files, e);
 }
 

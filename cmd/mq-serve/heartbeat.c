@@ -17,35 +17,35 @@
 #include "cluster/route/node_address.h"
 #include "cluster/route/topic_list.h"
 
-#define LOOK_US (100 * MQ_MS)
+#define POLL_US (100 * MQ_MS)
 #define RETRY_US (200 * MQ_MS)	   /* after a name server was not reached */
 #define TIMEOUT_US (2 * MQ_SECOND) /* for a name server's reply */
 
 /* The store's latest state, which the threads share under the lock. */
-struct board {
+struct shared {
 	struct mq_observer observer;
 	pthread_mutex_t lock;
-	pthread_cond_t looked;
+	pthread_cond_t polled;
 
 	/* Counts of the polls, and of those that found a change. */
-	uint64_t looks, changes;
+	uint64_t polls, changes;
 
-	struct mq_beat beat;
+	struct mq_beat heartbeat;
 	struct mq_buf list;
 };
 
 /* The thread for one name server. */
-struct courier {
-	struct board *board;
+struct sender {
+	struct shared *shared;
 	struct mq_name_link link;
 	struct mq_buf fields;
-	uint64_t looks, changes; /* the shared counts, as last seen and sent */
+	uint64_t polls, changes; /* the shared counts, as last seen and sent */
 	int64_t due_us;
-	int trouble; /* status of the last error reported, or 0 */
+	int last_error; /* status of the last error reported, or 0 */
 };
 
 /* The polling thread's own state. */
-struct lookout {
+struct poller {
 	struct mq *mq;
 	struct mq_description description;
 	struct mq_buf list;
@@ -67,7 +67,7 @@ is_wildcard(const struct mq_address *address)
 }
 
 int
-mq_registrar_locate(struct mq_registrar *r, const char *given,
+mq_heartbeat_set_address(struct mq_heartbeat_config *r, const char *given,
     const struct mq_listener *listener, struct mq_error *e)
 {
 	char url[MQ_LISTENER_URL_SIZE], path[PATH_MAX];
@@ -102,18 +102,18 @@ mq_registrar_locate(struct mq_registrar *r, const char *given,
 }
 
 static int
-send_beat(struct courier *c, bool with_list, struct mq_error *e)
+send_heartbeat(struct sender *c, bool with_list, struct mq_error *e)
 {
-	struct board *const b = c->board;
+	struct shared *const b = c->shared;
 	struct mq_codec out = mq_encoder(&c->fields);
-	struct mq_beat beat;
+	struct mq_beat heartbeat;
 	int rc;
 
 	(void)pthread_mutex_lock(&b->lock);
-	beat = b->beat;
-	if (with_list && beat.digest != 0)
-		beat.list = mq_buf_bytes(&b->list);
-	mq_code_beat(&out, &beat);
+	heartbeat = b->heartbeat;
+	if (with_list && heartbeat.digest != 0)
+		heartbeat.list = mq_buf_bytes(&b->list);
+	mq_code_beat(&out, &heartbeat);
 	c->changes = b->changes;
 	(void)pthread_mutex_unlock(&b->lock);
 	rc = mq_name_link_call(&c->link, MQ_REGISTER, &c->fields, e);
@@ -125,44 +125,44 @@ send_beat(struct courier *c, bool with_list, struct mq_error *e)
 /* Send a heartbeat, and again with the topic list if the name server asks for
  * that. */
 static void
-deliver(struct courier *c)
+update_name_server(struct sender *c)
 {
-	const struct mq_observer *const observer = &c->board->observer;
+	const struct mq_observer *const observer = &c->shared->observer;
 	struct mq_error e;
-	int rc = send_beat(c, false, &e);
+	int rc = send_heartbeat(c, false, &e);
 
 	if (rc == 1)
-		rc = send_beat(c, true, &e);
-	if (rc == -1 && e.status != c->trouble)
+		rc = send_heartbeat(c, true, &e);
+	if (rc == -1 && e.status != c->last_error)
 		mq_notice(observer, "register: %s", e.what);
-	else if (rc != -1 && c->trouble != 0)
+	else if (rc != -1 && c->last_error != 0)
 		mq_notice(observer, "registered with %s", c->link.url);
-	c->trouble = rc == -1 ? e.status : 0;
-	c->due_us = mq_clock_steady_us() - LOOK_US / 2 +
-	    (c->trouble == EX_UNAVAILABLE ? RETRY_US : MQ_BEAT_US);
+	c->last_error = rc == -1 ? e.status : 0;
+	c->due_us = mq_clock_steady_us() - POLL_US / 2 +
+	    (c->last_error == EX_UNAVAILABLE ? RETRY_US : MQ_BEAT_US);
 }
 
 /* Send a heartbeat when the state has changed or one is due.  Also send one
  * when the name server has disconnected, since it may have restarted with no
  * state. */
 static void *
-run_courier(void *arg)
+run_sender(void *arg)
 {
-	struct courier *const c = arg;
-	struct board *const b = c->board;
+	struct sender *const c = arg;
+	struct shared *const b = c->shared;
 
 	for (;;) {
 		bool changed;
 
 		(void)pthread_mutex_lock(&b->lock);
-		while (c->looks == b->looks)
-			(void)pthread_cond_wait(&b->looked, &b->lock);
-		c->looks = b->looks;
+		while (c->polls == b->polls)
+			(void)pthread_cond_wait(&b->polled, &b->lock);
+		c->polls = b->polls;
 		changed = c->changes != b->changes;
 		(void)pthread_mutex_unlock(&b->lock);
 		if (changed || mq_clock_steady_us() >= c->due_us ||
-		    (c->trouble == 0 && !mq_name_link_is_up(&c->link)))
-			deliver(c);
+		    (c->last_error == 0 && !mq_name_link_is_up(&c->link)))
+			update_name_server(c);
 	}
 	return NULL;
 }
@@ -170,7 +170,8 @@ run_courier(void *arg)
 /* Read the store's state.  Returns 1 if it rebuilt the topic list, 0 if not, or
  * -1. */
 static int
-look(struct lookout *l, const struct mq_options *options, struct mq_error *e)
+poll_store(struct poller *l, const struct mq_options *options,
+    struct mq_error *e)
 {
 	bool was_long;
 
@@ -201,18 +202,18 @@ look(struct lookout *l, const struct mq_options *options, struct mq_error *e)
 
 /* Copy the result of a poll to the shared state, and wake the senders. */
 static void
-post(struct board *b, struct lookout *l, bool relisted, bool read_only)
+share_state(struct shared *b, struct poller *l, bool relisted, bool read_only)
 {
 	const struct mq_description *const d = &l->description;
 	const bool primary = mq_takes_writes(d) && !read_only;
-	struct mq_node *const node = &b->beat.node;
+	struct mq_node *const node = &b->heartbeat.node;
 
 	(void)pthread_mutex_lock(&b->lock);
 	b->changes += primary != node->primary || d->term != node->term ||
-	    d->epoch != node->epoch || l->digest != b->beat.digest ||
-	    !mq_same_store(&d->store_id, &b->beat.store_id);
-	b->beat.store_id = d->store_id;
-	b->beat.digest = l->digest;
+	    d->epoch != node->epoch || l->digest != b->heartbeat.digest ||
+	    !mq_same_store(&d->store_id, &b->heartbeat.store_id);
+	b->heartbeat.store_id = d->store_id;
+	b->heartbeat.digest = l->digest;
 	node->primary = primary;
 	node->term = d->term;
 	node->epoch = d->epoch;
@@ -223,53 +224,53 @@ post(struct board *b, struct lookout *l, bool relisted, bool read_only)
 		b->list = l->list;
 		l->list = spare;
 	}
-	b->looks++;
+	b->polls++;
 	(void)pthread_mutex_unlock(&b->lock);
-	(void)pthread_cond_broadcast(&b->looked);
+	(void)pthread_cond_broadcast(&b->polled);
 }
 
 int
-mq_registrar_run(const struct mq_registrar *r, const struct mq_options *options,
-    bool read_only, struct mq_error *e)
+mq_heartbeat_run(const struct mq_heartbeat_config *r,
+    const struct mq_options *options, bool read_only, struct mq_error *e)
 {
 	/* The threads outlive this call. */
-	static struct board board = { .lock = PTHREAD_MUTEX_INITIALIZER,
-		.looked = PTHREAD_COND_INITIALIZER };
-	static struct courier couriers[MQ_NAME_SERVERS_MAX];
-	struct lookout lookout = { 0 };
+	static struct shared shared = { .lock = PTHREAD_MUTEX_INITIALIZER,
+		.polled = PTHREAD_COND_INITIALIZER };
+	static struct sender senders[MQ_NAME_SERVERS_MAX];
+	struct poller poller = { 0 };
 	bool failing = false;
 
-	board.observer = options->observer;
-	board.beat.broker = r->broker;
-	memcpy(board.beat.node.address, r->address, sizeof(r->address));
+	shared.observer = options->observer;
+	shared.heartbeat.broker = r->broker;
+	memcpy(shared.heartbeat.node.address, r->address, sizeof(r->address));
 	for (size_t i = 0; i < r->servers.count; i++) {
 		pthread_t thread;
 		int code;
 
-		couriers[i] = (struct courier){ &board,
+		senders[i] = (struct sender){ &shared,
 			.link = { r->servers.urls[i], r->servers.cluster,
 			    .timeout_us = TIMEOUT_US } };
-		if ((code = mq_thread_start(&thread, run_courier,
-			 &couriers[i])) != 0)
+		if ((code = mq_thread_start(&thread, run_sender,
+			 &senders[i])) != 0)
 			return mq_fail(e, code, "start a thread");
 	}
 	for (;;) {
-		const int rc = look(&lookout, options, e);
+		const int rc = poll_store(&poller, options, e);
 
 		if (rc != -1) {
-			post(&board, &lookout, rc == 1, read_only);
+			share_state(&shared, &poller, rc == 1, read_only);
 		} else {
 			if (!failing)
-				mq_notice(&board.observer, "register: %s",
+				mq_notice(&shared.observer, "register: %s",
 				    e->what);
-			if (lookout.mq != NULL)
-				(void)mq_local_close(lookout.mq, e);
-			lookout.mq = NULL;
+			if (poller.mq != NULL)
+				(void)mq_local_close(poller.mq, e);
+			poller.mq = NULL;
 		}
 		failing = rc == -1;
 		if (mq_poll(NULL, 0,
 			mq_clock_steady_us() +
-			    (failing ? MQ_BEAT_US : LOOK_US)) == -1)
+			    (failing ? MQ_BEAT_US : POLL_US)) == -1)
 			return mq_fail(e, errno, "wait");
 	}
 }

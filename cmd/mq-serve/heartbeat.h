@@ -6,7 +6,7 @@
 #include "cluster/route/name_servers.h"
 #include "wire/listen.h"
 
-struct mq_registrar {
+struct mq_heartbeat_config {
 	struct mq_name_servers servers;
 	const char *broker;
 	char address[MQ_LOCATION_SIZE];
@@ -15,13 +15,13 @@ struct mq_registrar {
 /* Set the address to advertise to clients.  It is given, from --advertise, with
  * the listener's scheme if it has none.  If given is NULL, it is the listener's
  * own. */
-int mq_registrar_locate(struct mq_registrar *r, const char *given,
+int mq_heartbeat_set_address(struct mq_heartbeat_config *r, const char *given,
     const struct mq_listener *listener, struct mq_error *e);
 
 /* Send heartbeats for ever.  Each problem is reported once, to the observer.
  * This returns only on failure, and the process must then exit, because threads
  * are still running.  It is safe to kill that process at any time. */
-int mq_registrar_run(const struct mq_registrar *r,
+int mq_heartbeat_run(const struct mq_heartbeat_config *r,
     const struct mq_options *options, bool read_only, struct mq_error *e);
 
 #endif

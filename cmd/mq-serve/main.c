@@ -27,11 +27,11 @@ struct job {
 	struct mq_daemon daemon;
 	bool read_only;
 	const char *advertise;
-	struct mq_registrar registrar;
+	struct mq_heartbeat_config heartbeat;
 };
 
 static int
-take(void *arg, int key, const char *value, struct mq_error *e)
+parse_option(void *arg, int key, const char *value, struct mq_error *e)
 {
 	struct job *const job = arg;
 
@@ -40,9 +40,9 @@ take(void *arg, int key, const char *value, struct mq_error *e)
 		job->read_only = true;
 		return 0;
 	case NAMES:
-		return mq_name_servers_parse(&job->registrar.servers, value, e);
+		return mq_name_servers_parse(&job->heartbeat.servers, value, e);
 	case BROKER:
-		job->registrar.broker = value;
+		job->heartbeat.broker = value;
 		return mq_name_check("broker", value, e);
 	case ADVERTISE:
 		job->advertise = value;
@@ -54,14 +54,14 @@ take(void *arg, int key, const char *value, struct mq_error *e)
 
 static const struct mq_program program = { "mq-serve",
 	"[options] [-l ADDRESS]...\n[options] --stdio",
-	"Offer a store to clients elsewhere.", options, take, false };
+	"Offer a store to clients elsewhere.", options, parse_option, false };
 
 static int
 serve(void *arg, const struct mq_guest *guest, struct mq_error *e)
 {
 	const struct job *const job = arg;
 	const struct mq_service service = { .store = job->cli.store,
-		.clustered = job->registrar.broker != NULL,
+		.clustered = job->heartbeat.broker != NULL,
 		.read_only = job->read_only,
 		.access = guest->access,
 		.access_path = job->daemon.options.access,
@@ -80,9 +80,9 @@ prepare(void *arg, const struct mq_listener *first, struct mq_error *e)
 	struct job *const job = arg;
 	struct mq *mq;
 
-	if (job->registrar.broker != NULL &&
-	    mq_registrar_locate(&job->registrar, job->advertise, first, e) ==
-		-1)
+	if (job->heartbeat.broker != NULL &&
+	    mq_heartbeat_set_address(&job->heartbeat, job->advertise, first,
+		e) == -1)
 		return -1;
 	if (mq_cli_open(&job->cli, !job->read_only, &mq, e) == -1)
 		return -1;
@@ -91,7 +91,7 @@ prepare(void *arg, const struct mq_listener *first, struct mq_error *e)
 
 /* The background job that keeps the key index up to date. */
 static int
-keep_house(void *arg, struct mq_error *e)
+keep_indexed(void *arg, struct mq_error *e)
 {
 	const struct job *const job = arg;
 	struct mq *mq;
@@ -107,15 +107,15 @@ keep_registered(void *arg, struct mq_error *e)
 	const struct job *const job = arg;
 	const struct mq_options store = mq_cli_options(&job->cli, false);
 
-	return mq_registrar_run(&job->registrar, &store, job->read_only, e);
+	return mq_heartbeat_run(&job->heartbeat, &store, job->read_only, e);
 }
 
 static void
 check_registration(const struct job *job)
 {
-	const bool has_names = job->registrar.servers.count > 0;
+	const bool has_names = job->heartbeat.servers.count > 0;
 
-	if (has_names != (job->registrar.broker != NULL))
+	if (has_names != (job->heartbeat.broker != NULL))
 		mq_cli_misuse("--names and --broker need each other");
 	if (job->advertise != NULL && !has_names)
 		mq_cli_misuse("--advertise needs --names and --broker");
@@ -142,9 +142,9 @@ main(int argc, char **argv)
 	if (job.daemon.options.access != NULL &&
 	    mq_store_privacy_check(job.cli.store, &e) == -1)
 		return mq_cli_finish(NULL, -1, &e);
-	if (job.registrar.broker != NULL)
+	if (job.heartbeat.broker != NULL)
 		job.daemon.keep_registered = keep_registered;
 	if (!job.read_only)
-		job.daemon.keep_house = keep_house;
+		job.daemon.keep_house = keep_indexed;
 	return mq_cli_finish(NULL, mq_daemon_run(&job.daemon, &e), &e);
 }

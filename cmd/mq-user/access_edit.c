@@ -31,7 +31,7 @@ between(const uint8_t *start, const uint8_t *end)
 }
 
 static int
-note_entry(void *arg, const struct mq_ini_entry *entry, struct mq_error *e)
+locate_entry(void *arg, const struct mq_ini_entry *entry, struct mq_error *e)
 {
 	struct place *const place = arg;
 
@@ -56,7 +56,7 @@ locate(const struct mq_access_edit *edit, struct place *place,
 	*place = (struct place){ .user = edit->user };
 	if (mq_name_check("user", edit->user, e) == -1)
 		return -1;
-	return mq_ini_parse(edit->before, edit->path, note_entry, place, e);
+	return mq_ini_parse(edit->before, edit->path, locate_entry, place, e);
 }
 
 static int
@@ -72,7 +72,7 @@ locate_existing(const struct mq_access_edit *edit, struct place *place,
 }
 
 static int
-check(struct mq_bytes text, const char *path, struct mq_error *e)
+check_parses(struct mq_bytes text, const char *path, struct mq_error *e)
 {
 	struct mq_access *access;
 
@@ -90,11 +90,12 @@ check_result(const struct mq_access_edit *edit, struct mq_error *e)
 	if (edit->after.size > MQ_INI_FILE_MAX)
 		return mq_refuse(e, EX_CONFIG, "%s would be too large",
 		    edit->path);
-	if (check(mq_buf_bytes(&edit->after), NULL, e) == 0)
+	if (check_parses(mq_buf_bytes(&edit->after), NULL, e) == 0)
 		return 0;
 	/* If the file was already invalid, report that, with its line.
 	 * Otherwise the arguments are at fault, which is EX_USAGE. */
-	if (check(edit->before, edit->path, e) == 0 && e->status == EX_CONFIG)
+	if (check_parses(edit->before, edit->path, e) == 0 &&
+	    e->status == EX_CONFIG)
 		e->status = EX_USAGE;
 	return -1;
 }

@@ -35,7 +35,7 @@ struct job {
 };
 
 static int
-take(void *arg, int key, const char *value, struct mq_error *e)
+parse_option(void *arg, int key, const char *value, struct mq_error *e)
 {
 	struct job *const job = arg;
 
@@ -51,7 +51,7 @@ static const struct mq_program program = { "mq-user",
 	"[options] renew FILE NAME >CREDENTIALS\n"
 	"[options] remove FILE NAME\n"
 	"[options] list FILE",
-	"Keep the users of an access file for mq-serve.", options, take,
+	"Keep the users of an access file for mq-serve.", options, parse_option,
 	false };
 
 static int

@@ -190,7 +190,7 @@ mq_user_may(const struct mq_user *user, unsigned int rights,
 	const struct mq_rule *const rules = MQ_BUF_ITEMS(&user->rules,
 	    struct mq_rule);
 
-	if (user->rules_store)
+	if (user->is_store_admin)
 		return true;
 	for (size_t i = 0; i < MQ_BUF_COUNT(&user->rules, struct mq_rule); i++)
 		if (rules[i].realm == realm &&

@@ -21,7 +21,7 @@
 #define SEPARATORS " \t,"
 
 /* The parser's state. */
-struct reading {
+struct parser {
 	struct mq_access *access;
 	struct mq_user *user; /* of this section; NULL before any */
 	unsigned int seen;    /* a bit for each of keys[] in this section */
@@ -29,7 +29,7 @@ struct reading {
 };
 
 static int
-copy(char **to, const char *text, struct mq_error *e)
+copy_string(char **to, const char *text, struct mq_error *e)
 {
 	if ((*to = strdup(text)) == NULL)
 		return mq_fail(e, errno, "keep a setting");
@@ -39,27 +39,27 @@ copy(char **to, const char *text, struct mq_error *e)
 /* Fail if rival, another user, already has this uid, certificate or anonymous
  * login. */
 static int
-check_unclaimed(const struct reading *r, const struct mq_user *rival,
+check_unclaimed(const struct parser *r, const struct mq_user *other,
     struct mq_error *e)
 {
-	if (rival != NULL)
+	if (other != NULL)
 		return mq_refuse(e, EX_CONFIG, "user %s has '%s = %s' already",
-		    rival->name, r->entry.key, r->entry.value);
+		    other->name, r->entry.key, r->entry.value);
 	return 0;
 }
 
 static int
-set_secret(struct reading *r, struct mq_error *e)
+set_secret(struct parser *r, struct mq_error *e)
 {
 	if (!mq_is_hash(r->entry.value))
 		return mq_refuse(e, EX_CONFIG,
 		    "the secret is not a strong crypt(3) hash; "
 		    "mq-user and 'openssl passwd -6' make one");
-	return copy(&r->user->hash, r->entry.value, e);
+	return copy_string(&r->user->hash, r->entry.value, e);
 }
 
 static int
-set_uid(struct reading *r, struct mq_error *e)
+set_uid(struct parser *r, struct mq_error *e)
 {
 	const char *const value = r->entry.value;
 	const struct passwd *login;
@@ -83,7 +83,7 @@ set_uid(struct reading *r, struct mq_error *e)
 }
 
 static int
-set_certificate(struct reading *r, struct mq_error *e)
+set_certificate(struct parser *r, struct mq_error *e)
 {
 	if (strcasestr(r->entry.value, "CN=") != NULL ||
 	    strcasestr(r->entry.value, "CN =") != NULL)
@@ -92,17 +92,17 @@ set_certificate(struct reading *r, struct mq_error *e)
 	if (check_unclaimed(r,
 		mq_access_by_certificate(r->access, r->entry.value), e) == -1)
 		return -1;
-	return copy(&r->user->certificate, r->entry.value, e);
+	return copy_string(&r->user->certificate, r->entry.value, e);
 }
 
 static int
-set_anonymous(struct reading *r, struct mq_error *e)
+set_anonymous(struct parser *r, struct mq_error *e)
 {
-	const struct mq_user *const rival = mq_access_anonymous(r->access);
+	const struct mq_user *const other = mq_access_anonymous(r->access);
 
 	if (mq_ini_flag(&r->entry, &r->user->anonymous, e) == -1)
 		return -1;
-	return r->user->anonymous ? check_unclaimed(r, rival, e) : 0;
+	return r->user->anonymous ? check_unclaimed(r, other, e) : 0;
 }
 
 static int
@@ -117,8 +117,8 @@ add_rule(struct mq_user *user, enum mq_right right, enum mq_realm realm,
 	*rule = (struct mq_rule){ right, realm, NULL };
 	user->rules.size += sizeof(*rule);
 	if (right == MQ_ADMIN && realm == MQ_OF_TOPIC && strcmp(glob, "*") == 0)
-		user->rules_store = true;
-	return copy(&rule->glob, glob, e);
+		user->is_store_admin = true;
+	return copy_string(&rule->glob, glob, e);
 }
 
 /* Returns why the glob can match no name, or probably not the intended ones; or
@@ -181,12 +181,12 @@ add_pattern(struct mq_user *user, enum mq_right right, const char *pattern,
 }
 
 static int
-add_patterns(struct reading *r, enum mq_right right, struct mq_error *e)
+add_patterns(struct parser *r, enum mq_right right, struct mq_error *e)
 {
 	char *words, *rest;
 	int rc = 0;
 
-	if (copy(&words, r->entry.value, e) == -1)
+	if (copy_string(&words, r->entry.value, e) == -1)
 		return -1;
 	for (const char *word = strtok_r(words, SEPARATORS, &rest);
 	     word != NULL && rc == 0; word = strtok_r(NULL, SEPARATORS, &rest))
@@ -196,25 +196,25 @@ add_patterns(struct reading *r, enum mq_right right, struct mq_error *e)
 }
 
 static int
-add_read(struct reading *r, struct mq_error *e)
+add_read(struct parser *r, struct mq_error *e)
 {
 	return add_patterns(r, MQ_READ, e);
 }
 
 static int
-add_write(struct reading *r, struct mq_error *e)
+add_write(struct parser *r, struct mq_error *e)
 {
 	return add_patterns(r, MQ_WRITE, e);
 }
 
 static int
-add_admin(struct reading *r, struct mq_error *e)
+add_admin(struct parser *r, struct mq_error *e)
 {
 	return add_patterns(r, MQ_ADMIN, e);
 }
 
 static int
-add_prefix(struct reading *r, struct mq_error *e)
+add_prefix(struct parser *r, struct mq_error *e)
 {
 	const char *const prefix = r->entry.value;
 	char glob[MQ_NAME_MAX + 2];
@@ -233,7 +233,7 @@ add_prefix(struct reading *r, struct mq_error *e)
 }
 
 static int
-set_rate(struct reading *r, struct mq_error *e)
+set_rate(struct parser *r, struct mq_error *e)
 {
 	uint64_t *const rate = &r->user->limits.bytes_per_second;
 
@@ -246,7 +246,7 @@ set_rate(struct reading *r, struct mq_error *e)
 }
 
 static int
-set_connections(struct reading *r, struct mq_error *e)
+set_connections(struct parser *r, struct mq_error *e)
 {
 	uint64_t count;
 
@@ -259,7 +259,7 @@ set_connections(struct reading *r, struct mq_error *e)
 
 static const struct {
 	const char *name;
-	int (*take)(struct reading *, struct mq_error *);
+	int (*parse)(struct parser *, struct mq_error *);
 	bool repeats;
 } keys[] = {
 	{ "secret", set_secret, false },
@@ -275,7 +275,7 @@ static const struct {
 };
 
 static int
-take_key(struct reading *r, struct mq_error *e)
+parse_key(struct parser *r, struct mq_error *e)
 {
 	const char *const key = r->entry.key;
 	size_t i = 0;
@@ -300,11 +300,11 @@ take_key(struct reading *r, struct mq_error *e)
 		return mq_refuse(e, EX_CONFIG, "user %s has %s twice",
 		    r->user->name, key);
 	r->seen |= 1U << i;
-	return keys[i].take(r, e);
+	return keys[i].parse(r, e);
 }
 
 static int
-take_user(struct reading *r, struct mq_error *e)
+parse_heading(struct parser *r, struct mq_error *e)
 {
 	const char *const name = r->entry.section;
 	struct mq_buf *const users = &r->access->users;
@@ -324,27 +324,27 @@ take_user(struct reading *r, struct mq_error *e)
 	r->user = MQ_BUF_ITEMS(users, struct mq_user) +
 	    MQ_BUF_COUNT(users, struct mq_user) - 1;
 	r->seen = 0;
-	return copy(&r->user->name, name, e);
+	return copy_string(&r->user->name, name, e);
 }
 
 static int
-take_entry(void *arg, const struct mq_ini_entry *entry, struct mq_error *e)
+parse_entry(void *arg, const struct mq_ini_entry *entry, struct mq_error *e)
 {
-	struct reading *const r = arg;
+	struct parser *const r = arg;
 
 	r->entry = *entry;
-	return entry->key == NULL ? take_user(r, e) : take_key(r, e);
+	return entry->key == NULL ? parse_heading(r, e) : parse_key(r, e);
 }
 
 int
 mq_access_parse(struct mq_access **access, struct mq_bytes text,
     const char *path, struct mq_error *e)
 {
-	struct reading r = { .access = calloc(1, sizeof(*r.access)) };
+	struct parser r = { .access = calloc(1, sizeof(*r.access)) };
 
 	if (r.access == NULL)
 		return mq_fail(e, errno, "parse the access file");
-	if (mq_ini_parse(text, path, take_entry, &r, e) == -1) {
+	if (mq_ini_parse(text, path, parse_entry, &r, e) == -1) {
 		mq_access_free(r.access);
 		return -1;
 	}
@@ -397,14 +397,14 @@ struct mq_access *
 mq_access_hold(struct mq_access *access)
 {
 	if (access != NULL)
-		access->holds++;
+		access->references++;
 	return access;
 }
 
 void
 mq_access_free(struct mq_access *access)
 {
-	if (access == NULL || access->holds-- > 0)
+	if (access == NULL || access->references-- > 0)
 		return;
 	for (size_t i = 0; i < MQ_BUF_COUNT(&access->users, struct mq_user);
 	     i++)

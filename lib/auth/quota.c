@@ -25,12 +25,12 @@
 #define SECOND_NS INT64_C(1000000000)
 #define BURST_NS SECOND_NS
 #define DEBT_MAX_NS (SECOND_NS * 86400 * 365) /* keeps the sums in range */
-#define REVIEW_US MQ_SECOND
+#define RECHECK_US MQ_SECOND
 #define ROUNDS 4 /* passes over the slots, when others race us */
 
 struct bucket {
-	_Atomic int64_t paid_ns; /* on the host's steady clock */
-	mq_word boot;		 /* which boot that clock belongs to */
+	_Atomic int64_t spent_ns; /* on the host's steady clock */
+	mq_word boot;		  /* which boot that clock belongs to */
 };
 
 struct mq_quota {
@@ -39,17 +39,17 @@ struct mq_quota {
 	struct mq_limits limits;
 
 	int fd; /* the directory, opened again so the lock is ours */
-	off_t first_seat;
+	off_t first_slot;
 
 	struct mq_mapping shared;
 	struct bucket own;
 	uint32_t sharers; /* connections sharing the rate, if using own */
-	int64_t review_us;
+	int64_t recheck_us;
 	int64_t offset_us; /* our steady clock minus the host's */
 };
 
 static struct flock
-seats(short type, off_t first, off_t count)
+slot_lock(short type, off_t first, off_t count)
 {
 	return (struct flock){ .l_type = type,
 		.l_whence = SEEK_SET,
@@ -60,9 +60,9 @@ seats(short type, off_t first, off_t count)
 /* Returns 1 if another connection has locked one of these slots, and sets
  * *which to it. */
 static int
-find_taken(int fd, off_t first, off_t count, off_t *which)
+find_locked(int fd, off_t first, off_t count, off_t *which)
 {
-	struct flock lock = seats(F_WRLCK, first, count);
+	struct flock lock = slot_lock(F_WRLCK, first, count);
 
 	if (fcntl(fd, F_OFD_GETLK, &lock) == -1)
 		return -1;
@@ -74,16 +74,16 @@ find_taken(int fd, off_t first, off_t count, off_t *which)
  * check again after locking: of two connections that race, at least one sees
  * the other and backs off. */
 static int
-try_seat(int fd, off_t seat, bool *raced)
+try_slot(int fd, off_t slot, bool *raced)
 {
-	struct flock lock = seats(F_RDLCK, seat, 1);
+	struct flock lock = slot_lock(F_RDLCK, slot, 1);
 	off_t which;
 	int taken;
 
-	if ((taken = find_taken(fd, seat, 1, &which)) != 0)
+	if ((taken = find_locked(fd, slot, 1, &which)) != 0)
 		return taken == 1 ? 0 : -1;
 	if (fcntl(fd, F_OFD_SETLK, &lock) == -1 ||
-	    (taken = find_taken(fd, seat, 1, &which)) == -1)
+	    (taken = find_locked(fd, slot, 1, &which)) == -1)
 		return -1;
 	if (taken == 0)
 		return 1;
@@ -93,7 +93,7 @@ try_seat(int fd, off_t seat, bool *raced)
 }
 
 static int
-take_seat(struct mq_quota *q, struct mq_error *e)
+lock_slot(struct mq_quota *q, struct mq_error *e)
 {
 	const uint32_t count = q->limits.connections > 0 ?
 	    q->limits.connections :
@@ -106,8 +106,8 @@ take_seat(struct mq_quota *q, struct mq_error *e)
 
 		raced = false;
 		for (uint32_t i = 0; i < count && rc == 0; i++)
-			rc = try_seat(q->fd,
-			    q->first_seat + (start + i) % count, &raced);
+			rc = try_slot(q->fd,
+			    q->first_slot + (start + i) % count, &raced);
 	}
 	if (rc == -1)
 		return mq_fail(e, errno, "count the connections of user %s",
@@ -124,14 +124,14 @@ take_seat(struct mq_quota *q, struct mq_error *e)
 static uint32_t
 count_others(int fd, off_t first, off_t end) /* NOLINT: bounded */
 {
-	off_t seat;
+	off_t slot;
 
-	if (first >= end || find_taken(fd, first, end - first, &seat) != 1)
+	if (first >= end || find_locked(fd, first, end - first, &slot) != 1)
 		return 0;
-	if (seat < first)
-		seat = first;
-	return count_others(fd, first, seat) + 1 +
-	    count_others(fd, seat + 1, end);
+	if (slot < first)
+		slot = first;
+	return count_others(fd, first, slot) + 1 +
+	    count_others(fd, slot + 1, end);
 }
 
 /* The offset of our time namespace's monotonic clock, or 0 outside one. */
@@ -172,7 +172,7 @@ map_bucket(struct mq_quota *q)
 	boot = mq_checksum(0,
 	    mq_bytes_at(identity.boot, sizeof(identity.boot)));
 	if (bucket->boot != boot) {
-		bucket->paid_ns = 0;
+		bucket->spent_ns = 0;
 		bucket->boot = boot;
 	}
 	return true;
@@ -181,13 +181,13 @@ map_bucket(struct mq_quota *q)
 /* Check the shared bucket, about once a second: its file may have been deleted,
  * or may now be possible to create. */
 static void
-review(struct mq_quota *q, int64_t now_us)
+recheck_bucket(struct mq_quota *q, int64_t now_us)
 {
-	q->review_us = now_us + REVIEW_US;
+	q->recheck_us = now_us + RECHECK_US;
 	q->sharers = 1;
 	if (!mq_mapping_intact(&q->shared) && !map_bucket(q))
-		q->sharers += count_others(q->fd, q->first_seat,
-		    q->first_seat + MQ_CONNECTIONS_MAX);
+		q->sharers += count_others(q->fd, q->first_slot,
+		    q->first_slot + MQ_CONNECTIONS_MAX);
 }
 
 int
@@ -208,12 +208,12 @@ mq_quota_open(struct mq_quota **quota, const struct mq_dir *dir,
 	q->limits = limits;
 	q->offset_us = read_clock_offset_us();
 	(void)snprintf(q->user, sizeof(q->user), "%s", mq_user_name(user));
-	q->first_seat = (off_t)mq_checksum(0, mq_bytes_of(q->user)) *
+	q->first_slot = (off_t)mq_checksum(0, mq_bytes_of(q->user)) *
 	    MQ_CONNECTIONS_MAX;
 	/* The private bucket starts empty, or reconnecting would refill it. */
-	q->own.paid_ns = (mq_clock_steady_us() - q->offset_us) * 1000;
+	q->own.spent_ns = (mq_clock_steady_us() - q->offset_us) * 1000;
 	if ((q->fd = mq_file_open(dir, ".", O_RDONLY | O_DIRECTORY, e)) == -1 ||
-	    take_seat(q, e) == -1) {
+	    lock_slot(q, e) == -1) {
 		mq_quota_close(q);
 		return -1;
 	}
@@ -246,25 +246,25 @@ mq_quota_charge(struct mq_quota *q, uint64_t bytes, int64_t deadline_us,
 {
 	const int64_t now_us = mq_clock_steady_us();
 	struct bucket *bucket;
-	int64_t now_ns, paid_ns, next_ns;
+	int64_t now_ns, spent_ns, next_ns;
 
 	*resume_us = now_us;
 	if (q == NULL || q->limits.bytes_per_second == 0)
 		return 0;
-	if (now_us >= q->review_us)
-		review(q, now_us);
+	if (now_us >= q->recheck_us)
+		recheck_bucket(q, now_us);
 	bucket = q->shared.base != NULL ? q->shared.base : &q->own;
 	now_ns = (now_us - q->offset_us) * 1000;
-	paid_ns = bucket->paid_ns;
+	spent_ns = bucket->spent_ns;
 	do {
-		if (paid_ns > now_ns &&
-		    paid_ns / 1000 + q->offset_us > deadline_us)
+		if (spent_ns > now_ns &&
+		    spent_ns / 1000 + q->offset_us > deadline_us)
 			return refuse_bytes(q, e);
-		next_ns = mq_sooner(paid_ns, now_ns + DEBT_MAX_NS);
+		next_ns = mq_sooner(spent_ns, now_ns + DEBT_MAX_NS);
 		if (next_ns < now_ns - BURST_NS)
 			next_ns = now_ns - BURST_NS;
 		next_ns += cost_ns(q, bytes);
-	} while (!atomic_compare_exchange_weak(&bucket->paid_ns, &paid_ns,
+	} while (!atomic_compare_exchange_weak(&bucket->spent_ns, &spent_ns,
 	    next_ns));
 	if (next_ns > now_ns)
 		*resume_us = next_ns / 1000 + q->offset_us;

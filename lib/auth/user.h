@@ -27,14 +27,14 @@ struct mq_user {
 	bool has_uid;
 	uid_t uid;
 	bool anonymous;
-	bool rules_store;    /* has "admin = *": may do anything */
+	bool is_store_admin; /* has "admin = *": may do anything */
 	struct mq_buf rules; /* struct mq_rule */
 	struct mq_limits limits;
 };
 
 struct mq_access {
-	_Atomic size_t holds; /* references besides the first */
-	struct mq_buf users;  /* struct mq_user */
+	_Atomic size_t references; /* references besides the first */
+	struct mq_buf users;	   /* struct mq_user */
 };
 
 /* The user with this certificate name, the user with this uid, and the

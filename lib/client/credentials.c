@@ -15,7 +15,7 @@
 
 /* The parser's state.  It checks every section, not only the wanted one, so
  * that a mistake is noticed as soon as it is made. */
-struct reading {
+struct parser {
 	const char *path, *url;
 	struct mq_credentials *wanted, other;
 	struct mq_credentials *section; /* wanted or &other */
@@ -65,7 +65,7 @@ set_path(char to[PATH_MAX], const char *file, const struct mq_ini_entry *entry,
 }
 
 static int
-take_key(struct reading *r, const struct mq_ini_entry *entry,
+parse_key(struct parser *r, const struct mq_ini_entry *entry,
     struct mq_error *e)
 {
 	struct mq_credentials *const c = r->section;
@@ -126,7 +126,7 @@ is_same_store(const char *heading, const char *url)
 }
 
 static int
-take_heading(struct reading *r, const char *url, struct mq_error *e)
+parse_heading(struct parser *r, const char *url, struct mq_error *e)
 {
 	r->seen = 0;
 	r->section = &r->other;
@@ -144,24 +144,24 @@ take_heading(struct reading *r, const char *url, struct mq_error *e)
 }
 
 static int
-take_entry(void *arg, const struct mq_ini_entry *entry, struct mq_error *e)
+parse_entry(void *arg, const struct mq_ini_entry *entry, struct mq_error *e)
 {
-	struct reading *const r = arg;
+	struct parser *const r = arg;
 
 	if (entry->key == NULL)
-		return take_heading(r, entry->section, e);
+		return parse_heading(r, entry->section, e);
 	/* A section that names a user must not inherit the default user's
 	 * secret from the top of the file. */
 	if (r->matched && r->section == r->wanted &&
 	    strcmp(entry->key, keys[USER]) == 0 &&
 	    (r->seen & 1U << SECRET) == 0)
 		r->wanted->secret[0] = '\0';
-	return take_key(r, entry, e);
+	return parse_key(r, entry, e);
 }
 
 /* Check the file's permissions, and that the chosen settings go together. */
 static int
-check(const struct reading *r, int fd, struct mq_error *e)
+check_file(const struct parser *r, int fd, struct mq_error *e)
 {
 	const struct mq_credentials *const c = r->wanted;
 	struct stat st;
@@ -189,21 +189,21 @@ check(const struct reading *r, int fd, struct mq_error *e)
 
 /* Parse the file, keeping the defaults at its top and the section for url. */
 static int
-pick(struct reading *r, const struct mq_buf *text, const char *url,
+parse_for_url(struct parser *r, const struct mq_buf *text, const char *url,
     struct mq_error *e)
 {
 	*r->wanted = (struct mq_credentials){ 0 };
 	r->url = url;
 	r->section = r->wanted;
 	r->seen = 0;
-	return mq_ini_parse(mq_buf_bytes(text), r->path, take_entry, r, e);
+	return mq_ini_parse(mq_buf_bytes(text), r->path, parse_entry, r, e);
 }
 
 int
 mq_credentials_load(struct mq_credentials *c, const char *url,
     const char *cluster, struct mq_error *e)
 {
-	struct reading r = { .path = getenv("MQ_CREDENTIALS"), .wanted = c };
+	struct parser r = { .path = getenv("MQ_CREDENTIALS"), .wanted = c };
 	struct mq_buf text = { 0 };
 	int fd, rc = -1;
 
@@ -218,9 +218,10 @@ mq_credentials_load(struct mq_credentials *c, const char *url,
 		    "open the file named by MQ_CREDENTIALS: %s",
 		    strerror(errno));
 	if (mq_ini_read(fd, r.path, &text, e) == 0 &&
-	    pick(&r, &text, url, e) == 0 &&
-	    (r.matched || cluster == NULL || pick(&r, &text, cluster, e) == 0))
-		rc = check(&r, fd, e);
+	    parse_for_url(&r, &text, url, e) == 0 &&
+	    (r.matched || cluster == NULL ||
+		parse_for_url(&r, &text, cluster, e) == 0))
+		rc = check_file(&r, fd, e);
 	mq_close_fd(&fd);
 	mq_buf_free(&text);
 	return rc;

@@ -45,7 +45,7 @@ user_of(const char *rest)
 }
 
 static int
-adopt(struct mq_link *link, int fd)
+use_socket(struct mq_link *link, int fd)
 {
 	struct mq_address peer;
 
@@ -60,10 +60,11 @@ adopt(struct mq_link *link, int fd)
 /* Connect through a subprocess.  That counts as confidential: ssh and mq-tls
  * encrypt, and an exec: command is the user's responsibility. */
 static int
-run(struct mq_link *link, const char *const *argv, struct mq_error *e)
+use_subprocess(struct mq_link *link, const char *const *argv,
+    struct mq_error *e)
 {
 	link->confidential = true;
-	return mq_helper_start(link, argv, e);
+	return mq_subprocess_start(link, argv, e);
 }
 
 static int
@@ -73,7 +74,7 @@ dial_exec(struct mq_link *link, const char *command, struct mq_error *e)
 
 	if (command[0] == '\0')
 		return mq_refuse(e, EX_USAGE, "no command: give exec:COMMAND");
-	return run(link, argv, e);
+	return use_subprocess(link, argv, e);
 }
 
 static int
@@ -82,7 +83,7 @@ dial_unix(struct mq_link *link, const char *path, int64_t deadline_us,
 {
 	if (mq_socket_path_check(path, e) == -1)
 		return -1;
-	return adopt(link, mq_connect_unix(path, deadline_us, e));
+	return use_socket(link, mq_connect_unix(path, deadline_us, e));
 }
 
 static int
@@ -102,7 +103,7 @@ dial_tcp(struct mq_link *link, const char *rest, int64_t deadline_us,
 
 	if (parse_server(&server, rest, e) == -1)
 		return -1;
-	return adopt(link, mq_connect_tcp(&server, deadline_us, e));
+	return use_socket(link, mq_connect_tcp(&server, deadline_us, e));
 }
 
 static int
@@ -117,7 +118,7 @@ dial_tls(struct mq_link *link, const char *url, const char *rest,
 
 	if (parse_server(&server, rest, e) == -1)
 		return -1;
-	return run(link, argv, e);
+	return use_subprocess(link, argv, e);
 }
 
 /* Build the command that ssh runs, with the directory quoted for any login
@@ -165,7 +166,7 @@ run_ssh(struct mq_link *link, struct mq_bytes user,
 		const char *const argv[] = { "sh", "-c", (char *)script.data,
 			"sh", (char *)login.data, (char *)command.data, NULL };
 
-		rc = run(link, argv, e);
+		rc = use_subprocess(link, argv, e);
 	}
 	mq_buf_free(&script);
 	mq_buf_free(&login);
@@ -263,7 +264,7 @@ mq_link_abandon(struct mq_link *link)
 	if (link->helper == 0 || kill(link->helper, SIGKILL) == -1)
 		return;
 	mq_close_fd(&link->stream.out);
-	(void)mq_helper_end(link, &ignored);
+	(void)mq_subprocess_end(link, &ignored);
 }
 
 bool
@@ -275,7 +276,8 @@ mq_hang_up(struct mq_link *link, const char *url, struct mq_error *why)
 		mq_close_fd(&link->stream.out);
 	mq_close_fd(&link->stream.in);
 	link->stream.out = -1;
-	if (link->helper == 0 || mq_helper_end(link, &e) == 0 || why == NULL)
+	if (link->helper == 0 || mq_subprocess_end(link, &e) == 0 ||
+	    why == NULL)
 		return false;
 	*why = e;
 	mq_error_prefix(why, "reach %s", url);

@@ -7,7 +7,7 @@
 
 /* A request that still needs its END. */
 struct awaited {
-	mq_answer_fn *answer;
+	mq_reply_fn *on_reply;
 	void *owner;
 	enum mq_packet_type type;
 	bool discarded; /* the owner has been closed */
@@ -36,7 +36,7 @@ mq_remote_hang_up(struct mq_remote *r, struct mq_error *why)
 	mq_wire_free(&r->wire);
 	mq_buf_clear(&r->awaited);
 	r->greeted = false;
-	r->asides = 0;
+	r->side_packets = 0;
 	r->connection++;
 }
 
@@ -85,7 +85,7 @@ mq_remote_late(const struct mq_remote *r, struct mq_error *e)
 }
 
 static int
-check_link(const struct mq_remote *r, struct mq_error *e)
+check_connection(const struct mq_remote *r, struct mq_error *e)
 {
 	if (r->failed.status != 0)
 		*e = r->failed;
@@ -100,7 +100,7 @@ check_link(const struct mq_remote *r, struct mq_error *e)
 /* The largest packet allowed in the reply to a request.  Only replies that hold
  * messages or lists may be large. */
 static size_t
-limit_of(enum mq_packet_type type)
+reply_limit(enum mq_packet_type type)
 {
 	switch (type) {
 	case MQ_HELLO:
@@ -139,11 +139,11 @@ int
 mq_remote_send(struct mq_remote *r, const struct mq_ask *ask,
     struct mq_error *e)
 {
-	const struct awaited awaited = { ask->answer, ask->owner, ask->type,
+	const struct awaited awaited = { ask->on_reply, ask->owner, ask->type,
 		false };
 	const size_t more = ask->rest[0].size + ask->rest[1].size;
 
-	if (check_link(r, e) == -1 || mq_buf_check(ask->fields, e) == -1)
+	if (check_connection(r, e) == -1 || mq_buf_check(ask->fields, e) == -1)
 		return -1;
 	if (ask->type != MQ_APPEND &&
 	    ask->fields->size + more >= MQ_REQUEST_MAX)
@@ -163,7 +163,7 @@ mq_remote_send(struct mq_remote *r, const struct mq_ask *ask,
 }
 
 int
-mq_remote_keep(struct mq_remote *r, struct mq_packet *packet,
+mq_remote_keep_result(struct mq_remote *r, struct mq_packet *packet,
     struct mq_error *e)
 {
 	if (packet->type != MQ_RESULT)
@@ -175,7 +175,7 @@ mq_remote_keep(struct mq_remote *r, struct mq_packet *packet,
 }
 
 void
-mq_remote_adopt(struct mq_remote *r, struct mq_buf *owner)
+mq_remote_move_result(struct mq_remote *r, struct mq_buf *owner)
 {
 	const struct mq_buf spare = *owner;
 
@@ -188,7 +188,7 @@ mq_remote_adopt(struct mq_remote *r, struct mq_buf *owner)
  * request, and any number of notices during maintenance such as gc.  The limit
  * stops a broken server from keeping us waiting for ever. */
 static bool
-is_rationed(const struct mq_remote *r, uint8_t type)
+counts_toward_limit(const struct mq_remote *r, uint8_t type)
 {
 	return !r->greeted || mq_remote_awaited(r) == 0 ||
 	    (type == MQ_NOTICE && !mq_is_upkeep(awaited_at(r, 0)->type));
@@ -197,14 +197,15 @@ is_rationed(const struct mq_remote *r, uint8_t type)
 /* Handle a packet that belongs to no reply: a ping, a notice or a progress
  * report. */
 static int
-take_aside(struct mq_remote *r, const struct mq_packet *packet,
+handle_side_packet(struct mq_remote *r, const struct mq_packet *packet,
     struct mq_error *e)
 {
 	struct mq_codec in = mq_decoder_of(packet->fields);
 	const char *text;
 	uint64_t done, total;
 
-	if (is_rationed(r, packet->type) && ++r->asides > 2 * MQ_NOTICES_MAX)
+	if (counts_toward_limit(r, packet->type) &&
+	    ++r->side_packets > 2 * MQ_NOTICES_MAX)
 		return mq_remote_reject(r, "it talks and never answers", e);
 	if (packet->type != MQ_NOTICE && packet->type != MQ_PROGRESS)
 		return 0;
@@ -224,7 +225,7 @@ take_aside(struct mq_remote *r, const struct mq_packet *packet,
 /* This node is not the primary, or is about to be replaced.  Treat that as a
  * lost connection, so that the request is repeated on the current primary. */
 static int
-turn_away(struct mq_remote *r, struct mq_error *e)
+leave_node(struct mq_remote *r, struct mq_error *e)
 {
 	*e = r->end.error;
 	e->code = MQ_LINK_LOST;
@@ -254,22 +255,22 @@ expects_failover(struct mq_remote *r)
 }
 
 static int
-take_packet(struct mq_remote *r, struct mq_packet *packet, struct mq_error *e)
+handle_packet(struct mq_remote *r, struct mq_packet *packet, struct mq_error *e)
 {
 	struct mq_codec in = mq_decoder_of(packet->fields);
 	struct awaited awaited;
 
 	if (packet->type >= MQ_PING)
-		return take_aside(r, packet, e);
+		return handle_side_packet(r, packet, e);
 	if (packet->type == MQ_END) {
-		r->asides = 0;
+		r->side_packets = 0;
 		mq_code_end(&in, &r->end);
 		if (mq_remote_verify(r, &in, e) == -1)
 			return -1;
 		if (r->guide != NULL && r->end.error.status != 0 &&
 		    (r->end.error.code == MQ_NOT_PRIMARY ||
 			(r->end.node_failed && expects_failover(r))))
-			return turn_away(r, e);
+			return leave_node(r, e);
 	}
 	/* The server is ending the session, and says why. */
 	if (mq_remote_awaited(r) == 0 && packet->type == MQ_END &&
@@ -283,14 +284,14 @@ take_packet(struct mq_remote *r, struct mq_packet *packet, struct mq_error *e)
 	if (packet->type != MQ_END && awaited.discarded)
 		return 0;
 	if (packet->type != MQ_END)
-		return awaited.answer != NULL ?
-		    awaited.answer(awaited.owner, packet, NULL, e) :
-		    mq_remote_keep(r, packet, e);
+		return awaited.on_reply != NULL ?
+		    awaited.on_reply(awaited.owner, packet, NULL, e) :
+		    mq_remote_keep_result(r, packet, e);
 	mq_buf_drop(&r->awaited, sizeof(awaited));
 	if (r->greeted || r->end.error.status == 0)
 		r->unflushed = r->end.unflushed;
-	return awaited.answer != NULL && !awaited.discarded ?
-	    awaited.answer(awaited.owner, NULL, &r->end, e) :
+	return awaited.on_reply != NULL && !awaited.discarded ?
+	    awaited.on_reply(awaited.owner, NULL, &r->end, e) :
 	    0;
 }
 
@@ -313,7 +314,7 @@ not_a_server(struct mq_remote *r, struct mq_error *e)
 
 /* Check the next packet's length and type before reading the rest of it. */
 static int
-check_start(struct mq_remote *r, struct mq_error *e)
+check_packet_header(struct mq_remote *r, struct mq_error *e)
 {
 	size_t size, limit = MQ_SMALL_PACKET;
 	uint8_t type;
@@ -321,7 +322,7 @@ check_start(struct mq_remote *r, struct mq_error *e)
 	if (!mq_wire_peek(&r->wire, &size, &type))
 		return 0;
 	if (mq_remote_awaited(r) > 0 && type > MQ_END && type < MQ_PING)
-		limit = limit_of(awaited_at(r, 0)->type);
+		limit = reply_limit(awaited_at(r, 0)->type);
 	if (size > 0 && size <= limit && type >= MQ_END)
 		return 0;
 	return r->greeted ?
@@ -336,11 +337,11 @@ mq_remote_poll(struct mq_remote *r, int cancel_fd, int64_t deadline_us,
 	struct mq_packet packet;
 	int rc = 1;
 
-	if (check_link(r, e) == -1)
+	if (check_connection(r, e) == -1)
 		return -1;
-	while (rc == 1 && check_start(r, e) == 0) {
+	while (rc == 1 && check_packet_header(r, e) == 0) {
 		if (mq_wire_take(&r->wire, &packet))
-			return take_packet(r, &packet, e) == -1 ? -1 : 1;
+			return handle_packet(r, &packet, e) == -1 ? -1 : 1;
 		if ((rc = mq_wire_read(&r->wire, cancel_fd, deadline_us, e)) ==
 		    -1)
 			return mq_remote_fail(r, e);
@@ -361,7 +362,7 @@ mq_remote_catch_up(struct mq_remote *r, struct mq_error *e)
 /* Each byte of a partly received packet extends the timeout by at most a
  * millisecond, so that a server cannot hold us by sending very slowly. */
 int
-mq_remote_pump(struct mq_remote *r, struct mq_error *e)
+mq_remote_receive(struct mq_remote *r, struct mq_error *e)
 {
 	const int64_t first_us = mq_clock_steady_us() + r->wire.patience_us;
 	uint64_t traffic = r->wire.traffic;
@@ -389,7 +390,7 @@ static int
 drain_to(struct mq_remote *r, size_t left, struct mq_error *e)
 {
 	while (mq_remote_awaited(r) > left)
-		if (mq_remote_pump(r, e) == -1)
+		if (mq_remote_receive(r, e) == -1)
 			return -1;
 	return 0;
 }

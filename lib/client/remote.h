@@ -16,11 +16,11 @@
 
 /* Receives the reply to a request.  It is called once for each packet, with end
  * NULL, and then once for the END, with packet NULL. */
-typedef int mq_answer_fn(void *owner, struct mq_packet *, const struct mq_end *,
+typedef int mq_reply_fn(void *owner, struct mq_packet *, const struct mq_end *,
     struct mq_error *);
 
 /* The state of replication, with the server as the source or as the target. */
-struct mq_remote_copy {
+struct mq_remote_replication {
 	bool pushing; /* the server is the target */
 	bool pulling; /* a PULL is pending */
 	bool cancels; /* cancel_fd may end the wait for it */
@@ -33,9 +33,9 @@ struct mq_remote_copy {
 
 /* The pending FRAMES requests of remote_frames.c. */
 struct mq_remote_frames {
-	struct mq_buf asked; /* struct mq_reference: the frames to come */
-	size_t pieces;	     /* how many requests they are in */
-	int64_t hungry_us;   /* read ahead if called again before this */
+	struct mq_buf asked;   /* struct mq_reference: the frames to come */
+	size_t pieces;	       /* how many requests they are in */
+	int64_t read_ahead_us; /* read ahead if called again before this */
 };
 
 /* A series of errors that one primary has reported as failures of its node. */
@@ -79,12 +79,12 @@ struct mq_remote {
 
 	/* The pings, notices and progress reports since the last END that no
 	 * pending work accounts for.  Their number is limited. */
-	size_t asides;
+	size_t side_packets;
 
 	/* Which handle numbers are in use. */
 	bool handles[MQ_HANDLES_MAX];
 
-	struct mq_remote_copy copy;
+	struct mq_remote_replication copy;
 	struct mq_remote_frames frames;
 
 	/* The fields of the request being encoded. */
@@ -114,7 +114,7 @@ struct mq_ask {
 	/* Sent after the fields, as a batch's body is. */
 	struct mq_bytes rest[2];
 
-	mq_answer_fn *answer; /* NULL keeps a RESULT in r->result */
+	mq_reply_fn *on_reply; /* NULL keeps a RESULT in r->result */
 	void *owner;
 };
 
@@ -135,7 +135,7 @@ int mq_remote_poll(struct mq_remote *r, int cancel_fd, int64_t deadline_us,
 
 /* Wait for the next packet and pass it to its request's callback.  Fails if the
  * server is silent for too long. */
-int mq_remote_pump(struct mq_remote *r, struct mq_error *e);
+int mq_remote_receive(struct mq_remote *r, struct mq_error *e);
 
 /* Handle every packet that has arrived, without waiting.  This also detects a
  * connection that was lost while idle. */
@@ -153,12 +153,12 @@ int mq_remote_await(struct mq_remote *r, size_t behind, struct mq_error *e);
 
 /* For reply callbacks: keep a RESULT in r->result, ready to be decoded with
  * r->in.  Any other packet is a protocol error. */
-int mq_remote_keep(struct mq_remote *r, struct mq_packet *packet,
+int mq_remote_keep_result(struct mq_remote *r, struct mq_packet *packet,
     struct mq_error *e);
 
 /* Swap the buffer of the last result with *owner, so that strings decoded from
  * it stay valid after the next request. */
-void mq_remote_adopt(struct mq_remote *r, struct mq_buf *owner);
+void mq_remote_move_result(struct mq_remote *r, struct mq_buf *owner);
 
 /* Report that the server broke the protocol, and stop using it for good.
  * Returns -1. */
@@ -198,12 +198,13 @@ int mq_remote_try_connecting(struct mq_remote *r, struct mq_error *e);
  * return true, so that the caller can try again.  Start with *deadline_us at 0
  * and keep it across the retries of one operation, which then share one
  * timeout. */
-bool mq_remote_mend(struct mq_remote *r, int64_t *deadline_us,
+bool mq_remote_reconnect(struct mq_remote *r, int64_t *deadline_us,
     struct mq_error *e);
 
-/* Reconnect as mq_remote_mend does, for an operation that may be cancelled.
- * Returns 1 once connected, 0 if cancel_fd became readable first, or -1. */
-int mq_remote_mend_unless(struct mq_remote *r, int cancel_fd,
+/* Reconnect as mq_remote_reconnect does, for an operation that may be
+ * cancelled. Returns 1 once connected, 0 if cancel_fd became readable first, or
+ * -1. */
+int mq_remote_reconnect_or_cancel(struct mq_remote *r, int cancel_fd,
     int64_t *deadline_us, struct mq_error *e);
 
 /* Make one attempt to reconnect if necessary, and return whether we are
@@ -215,7 +216,7 @@ bool mq_remote_try_mending(struct mq_remote *r);
 
 /* mq_remote_call for a request that is safe to repeat: after a lost connection,
  * reconnect and send it again. */
-int mq_remote_insist(struct mq_remote *r, const struct mq_ask *ask,
+int mq_remote_call_retrying(struct mq_remote *r, const struct mq_ask *ask,
     struct mq_error *e);
 
 #endif

@@ -27,7 +27,7 @@ call_once(struct mq_remote *r, const struct mq_ask *ask, struct mq_error *e)
 	int64_t deadline_us = 0;
 
 	if (mq_remote_catch_up(r, e) == -1 &&
-	    !mq_remote_mend(r, &deadline_us, e))
+	    !mq_remote_reconnect(r, &deadline_us, e))
 		return -1;
 	return mq_remote_call(r, ask, e);
 }
@@ -41,7 +41,7 @@ call(struct mq *mq, enum mq_packet_type type, unsigned int flags,
 	struct mq_remote *const r = mq_remote_of(mq);
 	const struct mq_ask ask = { type, .fields = &r->request };
 	const int rc = flags & ONCE ? call_once(r, &ask, e) :
-				      mq_remote_insist(r, &ask, e);
+				      mq_remote_call_retrying(r, &ask, e);
 
 	if (rc == -1 && (flags & CHANGES) && e->code == MQ_LINK_LOST)
 		mq_error_suffix(e, "; outcome unknown");
@@ -130,7 +130,7 @@ mq_remote_survey(struct mq *mq, const struct mq_survey_options *options,
 	mq_buf_clear(&survey->topics);
 	mq_buf_clear(&survey->lags);
 	mq_code_stats(result(mq), survey);
-	mq_remote_adopt(mq_remote_of(mq), &survey->topic_names);
+	mq_remote_move_result(mq_remote_of(mq), &survey->topic_names);
 	return mq_buf_check(&survey->topics, e) == -1 ?
 	    -1 :
 	    finish(mq, &survey->lags, e);
@@ -148,10 +148,10 @@ mq_remote_space(struct mq *mq, struct mq_space *space, struct mq_error *e)
 }
 
 int
-mq_remote_requests(struct mq *mq, struct mq_buf *figures, struct mq_error *e)
+mq_remote_requests(struct mq *mq, struct mq_buf *stats, struct mq_error *e)
 {
 	(void)begin(mq);
-	return call_for_list(mq, MQ_REQUESTS, 0, mq_code_requests, figures, e);
+	return call_for_list(mq, MQ_REQUESTS, 0, mq_code_requests, stats, e);
 }
 
 int
@@ -232,30 +232,32 @@ mq_remote_check(struct mq *mq, bool repair, struct mq_error *e)
 	return (damaged = call(mq, MQ_CHECK, 0, e)) == -1 ? -1 : damaged > 0;
 }
 
-struct dumping {
+struct dump_output {
 	mq_line_fn *emit;
 	void *arg;
 };
 
 static int
-take_line(void *owner, struct mq_packet *packet, const struct mq_end *end,
+on_dump_line(void *owner, struct mq_packet *packet, const struct mq_end *end,
     struct mq_error *e)
 {
-	const struct dumping *const dumping = owner;
+	const struct dump_output *const dump_output = owner;
 
-	return end == NULL ? dumping->emit(dumping->arg, packet->fields, e) : 0;
+	return end == NULL ?
+	    dump_output->emit(dump_output->arg, packet->fields, e) :
+	    0;
 }
 
 int
 mq_remote_dump(struct mq *mq, mq_line_fn *emit, void *arg, struct mq_error *e)
 {
-	struct dumping dumping = { emit, arg };
+	struct dump_output dump_output = { emit, arg };
 	int damaged;
 
 	(void)begin(mq);
 	damaged = call_once(mq_remote_of(mq),
 	    &(struct mq_ask){ MQ_DUMP, &mq_remote_of(mq)->request,
-		.answer = take_line, .owner = &dumping },
+		.on_reply = on_dump_line, .owner = &dump_output },
 	    e);
 	return damaged == -1 ? -1 : damaged > 0;
 }

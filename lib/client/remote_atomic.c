@@ -14,7 +14,7 @@ spool_failed(struct mq_error *e)
 }
 
 int
-mq_step_spool(struct mq_sender *p, struct mq_error *e)
+mq_atomic_spool(struct mq_sender *p, struct mq_error *e)
 {
 	struct mq_outgoing *const batch = &p->next;
 	const size_t size = batch->body.size + batch->borrowed.size;
@@ -35,7 +35,7 @@ mq_step_spool(struct mq_sender *p, struct mq_error *e)
 
 /* Returns 1 with the next batch from the spool, or 0. */
 static int
-take_spooled(struct mq_sender *p, struct mq_error *e)
+read_spooled(struct mq_sender *p, struct mq_error *e)
 {
 	struct mq_outgoing *const batch = &p->next;
 	size_t size;
@@ -53,7 +53,7 @@ take_spooled(struct mq_sender *p, struct mq_error *e)
 /* Reopen the producer on the same connection, to learn how many of its messages
  * are stored now. */
 static int
-recount(struct mq_sender *p, struct mq_error *e)
+reopen_producer(struct mq_sender *p, struct mq_error *e)
 {
 	mq_remote_handle_close(&p->handle, false);
 	return mq_remote_handle_open(&p->handle, e);
@@ -64,8 +64,8 @@ recount(struct mq_sender *p, struct mq_error *e)
  * step until the consumer is reopened, and reopening then fails as if another
  * member had committed. */
 static int
-attach_consumer(struct mq_sender *p, struct mq_consumer *consumer,
-    bool in_doubt, struct mq_error *e)
+open_consumer(struct mq_sender *p, struct mq_consumer *consumer, bool in_doubt,
+    struct mq_error *e)
 {
 	struct mq_error refusal;
 
@@ -75,7 +75,7 @@ attach_consumer(struct mq_sender *p, struct mq_consumer *consumer,
 	if (!in_doubt || e->code != ESTALE)
 		return -1;
 	refusal = *e;
-	if (recount(p, e) == -1)
+	if (reopen_producer(p, e) == -1)
 		return -1;
 	*e = refusal;
 	return p->status.pending == 0 ? 1 : -1;
@@ -95,26 +95,26 @@ try_step(struct mq_sender *p, struct mq_consumer *consumer, bool has_output,
 		return -1;
 	if (has_output && p->status.pending == 0)
 		return 0;
-	if ((rc = attach_consumer(p, consumer, has_output && *asked, e)) != 0)
+	if ((rc = open_consumer(p, consumer, has_output && *asked, e)) != 0)
 		return rc == 1 ? 0 : -1;
 	if (has_output && fseek(p->spool, 0, SEEK_SET) == -1)
 		return spool_failed(e);
-	while (has_output && (rc = take_spooled(p, e)) == 1)
-		if (mq_window_enter(p, e) == -1 ||
-		    mq_window_try(p, MQ_WINDOW_BYTES, e) == -1)
+	while (has_output && (rc = read_spooled(p, e)) == 1)
+		if (mq_window_add(p, e) == -1 ||
+		    mq_window_send(p, MQ_WINDOW_BYTES, e) == -1)
 			return -1;
-	if (rc == -1 || mq_window_try(p, 0, e) == -1)
+	if (rc == -1 || mq_window_send(p, 0, e) == -1)
 		return -1;
 	out = mq_remote_handle_begin(&p->handle);
 	(void)mq_code_u64(&out, p->status.acknowledged + p->status.pending);
-	mq_remote_list_done(consumer, &out, !has_output);
+	mq_remote_encode_commit(consumer, &out, !has_output);
 	*asked = true;
 	return mq_remote_handle_call(&p->handle, MQ_STEP, mq_window_on_status,
 	    e);
 }
 
 void
-mq_step_drop(struct mq_sender *p)
+mq_atomic_drop(struct mq_sender *p)
 {
 	if (p->spool != NULL)
 		(void)fclose(p->spool); /* the contents are not needed */
@@ -122,7 +122,7 @@ mq_step_drop(struct mq_sender *p)
 }
 
 int
-mq_step_take(struct mq_sender *p, struct mq_consumer *consumer,
+mq_atomic_store(struct mq_sender *p, struct mq_consumer *consumer,
     struct mq_error *e)
 {
 	const bool has_output = p->status.pending > 0;
@@ -131,7 +131,9 @@ mq_step_take(struct mq_sender *p, struct mq_consumer *consumer,
 	int rc = 0;
 
 	while (rc == 0 && try_step(p, consumer, has_output, &asked, e) == -1)
-		rc = mq_remote_mend(p->handle.remote, &deadline_us, e) ? 0 : -1;
+		rc = mq_remote_reconnect(p->handle.remote, &deadline_us, e) ?
+		    0 :
+		    -1;
 	if (rc == 0)
 		mq_remote_committed(consumer);
 	else if (asked && e->code == MQ_LINK_LOST)

@@ -25,16 +25,16 @@
 
 /* Shorter limits for use with a primary finder, which cannot tell us of a new
  * primary while we are connecting. */
-#define GUIDED_DIAL_US (500 * MQ_MS)
-#define GUIDED_PAUSE_MAX_US (100 * MQ_MS)
+#define FINDER_DIAL_US (500 * MQ_MS)
+#define FINDER_PAUSE_MAX_US (100 * MQ_MS)
 
 /* How long closing waits for frames that were requested ahead and are no longer
  * wanted.  It waits only so that the server sees no broken connection. */
 #define UNWANTED_US (100 * MQ_MS)
 
-enum occasion {
-	FIRST = 1,  /* the store has never been connected */
-	HURRIED = 2 /* the caller makes only this attempt */
+enum attempt_flags {
+	FIRST = 1,     /* the store has never been connected */
+	SINGLE_TRY = 2 /* the caller makes only this attempt */
 };
 
 static const struct mq_driver driver = { MQ_DRIVER_TABLE(mq_remote_) };
@@ -73,7 +73,7 @@ encode_hello(struct mq_remote *r, bool first, struct mq_buf *fields,
 
 /* Exchange hellos, and check that the server has the store that we expect. */
 static int
-greet(struct mq_remote *r, bool first, struct mq_error *e)
+exchange_hellos(struct mq_remote *r, bool first, struct mq_error *e)
 {
 	struct mq_buf fields = { 0 };
 	struct mq_id store_id;
@@ -115,7 +115,7 @@ greet(struct mq_remote *r, bool first, struct mq_error *e)
 /* Called during waits: drop the connection if another node has become
  * primary. */
 static int
-watch(void *remote, int64_t *due_us, struct mq_error *e)
+watch_primary(void *remote, int64_t *due_us, struct mq_error *e)
 {
 	struct mq_remote *const r = remote;
 
@@ -136,8 +136,9 @@ connect_within(struct mq_remote *r, bool first, int64_t dial_us,
 		return -1;
 	}
 	r->wire = (struct mq_wire){ r->link.stream, hello_us, .duplex = true,
-		.watch = r->guide != NULL ? watch : NULL, .watcher = r };
-	if (greet(r, first, e) == -1) {
+		.watch = r->guide != NULL ? watch_primary : NULL,
+		.watcher = r };
+	if (exchange_hellos(r, first, e) == -1) {
 		mq_remote_hang_up(r, NULL);
 		return -1;
 	}
@@ -149,21 +150,21 @@ connect_within(struct mq_remote *r, bool first, int64_t dial_us,
  * belong to another service or store, so such errors count as a lost connection
  * and are retried. */
 static int
-follow_lead(struct mq_remote *r, unsigned int occasion, int64_t left_us,
-    struct mq_error *e)
+connect_to_primary(struct mq_remote *r, unsigned int attempt_flags,
+    int64_t left_us, struct mq_error *e)
 {
 	bool again = true;
 	int rc = -1;
 
 	while (again) {
 		again = false;
-		if ((rc = r->guide->next(r->guide, occasion & HURRIED, &r->lead,
-			 e)) == 0) {
+		if ((rc = r->guide->next(r->guide, attempt_flags & SINGLE_TRY,
+			 &r->lead, e)) == 0) {
 			const int64_t hello_us = mq_sooner(left_us,
 			    r->lead.patience_us);
 
-			rc = connect_within(r, occasion & FIRST,
-			    mq_sooner(hello_us, GUIDED_DIAL_US), hello_us, e);
+			rc = connect_within(r, attempt_flags & FIRST,
+			    mq_sooner(hello_us, FINDER_DIAL_US), hello_us, e);
 			again = r->guide->tried(r->guide, rc == -1 ? e : NULL,
 			    r->lead.term);
 		}
@@ -178,10 +179,10 @@ follow_lead(struct mq_remote *r, unsigned int occasion, int64_t left_us,
 }
 
 static int
-connect_once(struct mq_remote *r, unsigned int occasion, int64_t deadline_us,
-    struct mq_error *e)
+connect_once(struct mq_remote *r, unsigned int attempt_flags,
+    int64_t deadline_us, struct mq_error *e)
 {
-	const bool first = occasion & FIRST;
+	const bool first = attempt_flags & FIRST;
 	const bool may_prompt = first &&
 	    strncasecmp(r->options.store, "ssh:", 4) == 0 &&
 	    isatty(STDERR_FILENO);
@@ -191,13 +192,13 @@ connect_once(struct mq_remote *r, unsigned int occasion, int64_t deadline_us,
 	    PATIENCE_MIN_US;
 
 	if (r->guide != NULL)
-		return follow_lead(r, occasion, left_us, e);
+		return connect_to_primary(r, attempt_flags, left_us, e);
 	return connect_within(r, first, left_us,
 	    may_prompt ? PROMPT_US : left_us, e);
 }
 
 static void
-give_up(struct mq_remote *r, struct mq_error *e)
+explain_failure(struct mq_remote *r, struct mq_error *e)
 {
 	if (r->guide != NULL && e->code == MQ_LINK_LOST)
 		r->guide->give_up(r->guide, e);
@@ -209,28 +210,29 @@ give_up(struct mq_remote *r, struct mq_error *e)
  * When reconnecting, EX_TEMPFAIL is retried too: the server may be refusing us
  * only because it still counts the connection that we lost. */
 static int
-connect_by(struct mq_remote *r, bool first, int64_t deadline_us,
+connect_retrying(struct mq_remote *r, bool first, int64_t deadline_us,
     int64_t last_try_us, int cancel_fd, struct mq_error *e)
 {
 	struct pollfd cancel = { .fd = cancel_fd, .events = POLLIN };
-	const int64_t longest_us = r->guide != NULL ? GUIDED_PAUSE_MAX_US :
+	const int64_t longest_us = r->guide != NULL ? FINDER_PAUSE_MAX_US :
 						      PAUSE_MAX_US;
 
 	/* A primary that has just failed a request still accepts a hello, so
 	 * pause first, or we would retry in a tight loop. */
 	if (r->outage.last_us != 0 &&
 	    mq_poll(&cancel, 1,
-		mq_sooner(r->outage.last_us + GUIDED_PAUSE_MAX_US,
+		mq_sooner(r->outage.last_us + FINDER_PAUSE_MAX_US,
 		    last_try_us)) == 1)
 		return 0;
 	for (int64_t pause_us = PAUSE_MIN_US;
 	     connect_once(r, first ? FIRST : 0, deadline_us, e) == -1;
 	     pause_us = mq_sooner(2 * pause_us, longest_us)) {
 		const int64_t now_us = mq_clock_steady_us();
-		const bool passing = e->code == MQ_LINK_LOST ||
+		const bool transient = e->code == MQ_LINK_LOST ||
 		    (e->status == EX_TEMPFAIL && !first);
 
-		if (!passing || r->failed.status != 0 || now_us >= last_try_us)
+		if (!transient || r->failed.status != 0 ||
+		    now_us >= last_try_us)
 			return -1;
 		if (mq_poll(&cancel, 1,
 			mq_sooner(now_us + pause_us / 2 +
@@ -242,8 +244,8 @@ connect_by(struct mq_remote *r, bool first, int64_t deadline_us,
 }
 
 int
-mq_remote_mend_unless(struct mq_remote *r, int cancel_fd, int64_t *deadline_us,
-    struct mq_error *e)
+mq_remote_reconnect_or_cancel(struct mq_remote *r, int cancel_fd,
+    int64_t *deadline_us, struct mq_error *e)
 {
 	const int64_t now_us = mq_clock_steady_us();
 	int rc = -1;
@@ -254,19 +256,20 @@ mq_remote_mend_unless(struct mq_remote *r, int cancel_fd, int64_t *deadline_us,
 	if (*deadline_us == 0)
 		*deadline_us = now_us + r->options.timeout_us;
 	if (now_us <= *deadline_us)
-		rc = connect_by(r, false, *deadline_us, *deadline_us, cancel_fd,
-		    e);
+		rc = connect_retrying(r, false, *deadline_us, *deadline_us,
+		    cancel_fd, e);
 	if (rc == -1) {
-		give_up(r, e);
+		explain_failure(r, e);
 		r->failed = *e;
 	}
 	return rc;
 }
 
 bool
-mq_remote_mend(struct mq_remote *r, int64_t *deadline_us, struct mq_error *e)
+mq_remote_reconnect(struct mq_remote *r, int64_t *deadline_us,
+    struct mq_error *e)
 {
-	return mq_remote_mend_unless(r, -1, deadline_us, e) == 1;
+	return mq_remote_reconnect_or_cancel(r, -1, deadline_us, e) == 1;
 }
 
 bool
@@ -277,11 +280,11 @@ mq_remote_try_mending(struct mq_remote *r)
 	return r->failed.status == 0 &&
 	    (r->greeted ||
 		(r->hurry_us == 0 &&
-		    connect_once(r, HURRIED, 0, &ignored) == 0));
+		    connect_once(r, SINGLE_TRY, 0, &ignored) == 0));
 }
 
 int
-mq_remote_insist(struct mq_remote *r, const struct mq_ask *ask,
+mq_remote_call_retrying(struct mq_remote *r, const struct mq_ask *ask,
     struct mq_error *e)
 {
 	int64_t deadline_us = 0;
@@ -289,7 +292,7 @@ mq_remote_insist(struct mq_remote *r, const struct mq_ask *ask,
 
 	do
 		rc = mq_remote_call(r, ask, e);
-	while (rc == -1 && mq_remote_mend(r, &deadline_us, e));
+	while (rc == -1 && mq_remote_reconnect(r, &deadline_us, e));
 	return rc;
 }
 
@@ -310,7 +313,7 @@ mq_remote_flush(struct mq *mq, struct mq_error *e)
 
 	if (r->unflushed.end == 0)
 		return 0;
-	return mq_remote_insist(r,
+	return mq_remote_call_retrying(r,
 	    &(struct mq_ask){ MQ_FLUSH, .fields = &nothing }, e);
 }
 
@@ -375,24 +378,24 @@ mq_remote_connect(struct mq_remote *r, struct mq_error *e)
 	const int64_t now_us = mq_clock_steady_us();
 	const int64_t timeout_us = r->options.timeout_us;
 
-	if (connect_by(r, true, now_us + timeout_us,
+	if (connect_retrying(r, true, now_us + timeout_us,
 		now_us +
 		    (r->options.patient ?
 			    timeout_us :
 			    mq_sooner(timeout_us, FIRST_TRIES_US)),
 		-1, e) == 1)
 		return 0;
-	give_up(r, e);
+	explain_failure(r, e);
 	return -1;
 }
 
 int
 mq_remote_try_connecting(struct mq_remote *r, struct mq_error *e)
 {
-	if (connect_once(r, FIRST | HURRIED,
+	if (connect_once(r, FIRST | SINGLE_TRY,
 		mq_clock_steady_us() + r->options.timeout_us, e) == 0)
 		return 0;
-	give_up(r, e);
+	explain_failure(r, e);
 	return -1;
 }
 

@@ -10,7 +10,7 @@
 
 /* Limits the memory that a server can make us use.  No store has nearly this
  * many queues. */
-#define SOURCES_MAX (1U << 22)
+#define READERS_MAX (1U << 22)
 
 /* Maps a queue that was read on an earlier connection to its reader. */
 struct known {
@@ -19,15 +19,15 @@ struct known {
 };
 
 static size_t
-source_count(const struct mq_remote_consumer *c)
+reader_count(const struct mq_remote_consumer *c)
 {
-	return MQ_BUF_COUNT(&c->sources, struct mq_remote_source);
+	return MQ_BUF_COUNT(&c->readers, struct mq_remote_reader);
 }
 
 /* Returns a copy of the topic's name, or NULL.  Queues are mostly announced
  * topic by topic, so the previous copy can often be shared. */
 static const char *
-own_name(struct mq_remote_consumer *c, const char *name)
+intern_topic(struct mq_remote_consumer *c, const char *name)
 {
 	const size_t count = MQ_BUF_COUNT(&c->topics, char *);
 	char *copy;
@@ -46,32 +46,32 @@ own_name(struct mq_remote_consumer *c, const char *name)
 /* The server has announced its next queue.  If we were reading that queue on an
  * earlier connection, we keep our own place and ignore the server's. */
 static int
-add_source(struct mq_remote_consumer *c, const char *topic,
+add_reader(struct mq_remote_consumer *c, const char *topic,
     const struct mq_place *place, struct mq_error *e)
 {
 	const struct known *const known = mq_buf_find(&c->known, sizeof(*known),
 	    mq_queue_order, &place->queue);
 	const uint32_t index = known != NULL ? known->index :
-					       (uint32_t)source_count(c);
+					       (uint32_t)reader_count(c);
 	const uint32_t number = (uint32_t)MQ_BUF_COUNT(&c->numbers, uint32_t);
 
 	if (known == NULL) {
-		const struct mq_remote_source source = { own_name(c, topic),
+		const struct mq_remote_reader source = { intern_topic(c, topic),
 			.place = *place };
 
-		c->sources.failed |= source.topic == NULL;
-		mq_buf_add(&c->sources, &source, sizeof(source));
+		c->readers.failed |= source.topic == NULL;
+		mq_buf_add(&c->readers, &source, sizeof(source));
 	}
 	mq_buf_add(&c->numbers, &index, sizeof(index));
-	if (mq_buf_check(&c->sources, e) == -1 ||
+	if (mq_buf_check(&c->readers, e) == -1 ||
 	    mq_buf_check(&c->numbers, e) == -1)
 		return -1;
-	mq_remote_source(c, index)->number = number;
+	mq_remote_reader(c, index)->number = number;
 	return 0;
 }
 
 static int
-take_bookmark(struct mq_remote_consumer *c, const struct mq_packet *packet,
+handle_bookmark(struct mq_remote_consumer *c, const struct mq_packet *packet,
     struct mq_error *e)
 {
 	struct mq_codec in = mq_decoder_of(packet->fields);
@@ -101,7 +101,7 @@ mq_remote_pass_missed(const struct mq_remote_consumer *c, uint64_t *count)
  * caller, so the messages that it missed are counted only after the caller has
  * fetched the batches before them. */
 static void
-take_seat(struct mq_remote_consumer *c, struct mq_codec *in)
+decode_resumption(struct mq_remote_consumer *c, struct mq_codec *in)
 {
 	const uint64_t before = c->resumption.missed;
 
@@ -113,7 +113,7 @@ take_seat(struct mq_remote_consumer *c, struct mq_codec *in)
 }
 
 int
-mq_remote_take_place(void *owner, struct mq_packet *packet,
+mq_remote_on_place(void *owner, struct mq_packet *packet,
     const struct mq_end *end, struct mq_error *e)
 {
 	struct mq_remote_consumer *const c = owner;
@@ -122,19 +122,19 @@ mq_remote_take_place(void *owner, struct mq_packet *packet,
 	if (end != NULL)
 		return 0;
 	if (packet->type == MQ_BOOKMARK)
-		return take_bookmark(c, packet, e);
+		return handle_bookmark(c, packet, e);
 	if (packet->type != MQ_PLACE)
-		return mq_remote_keep(c->handle.remote, packet, e);
+		return mq_remote_keep_result(c->handle.remote, packet, e);
 	in = mq_decoder_of(packet->fields);
-	take_seat(c, &in);
+	decode_resumption(c, &in);
 	while (mq_code_more(&in)) {
 		const char *const topic = mq_code_name(&in, NULL);
 		struct mq_place place = { 0 };
 
 		mq_code_place(&in, &place);
 		in.in.bad |= strlen(topic) > MQ_NAME_MAX ||
-		    MQ_BUF_COUNT(&c->numbers, uint32_t) >= SOURCES_MAX;
-		if (!in.in.bad && add_source(c, topic, &place, e) == -1)
+		    MQ_BUF_COUNT(&c->numbers, uint32_t) >= READERS_MAX;
+		if (!in.in.bad && add_reader(c, topic, &place, e) == -1)
 			return -1;
 	}
 	c->placed = true;
@@ -153,8 +153,8 @@ list_places(struct mq_remote_consumer *c, struct mq_codec *out,
 
 	mq_code_resumption(out, &c->resumption);
 	mq_buf_clear(&c->known);
-	for (size_t i = 0; i < source_count(c); i++) {
-		struct mq_remote_source *const source = mq_remote_source(c, i);
+	for (size_t i = 0; i < reader_count(c); i++) {
+		struct mq_remote_reader *const source = mq_remote_reader(c, i);
 		const struct known known = { source->place.queue, (uint32_t)i };
 
 		if (!by_cursor ||
@@ -181,33 +181,33 @@ open_consumer(void *owner, struct mq_codec out, struct mq_error *e)
 	mq_buf_clear(&c->numbers);
 	c->asking = false;
 	return mq_remote_handle_call(&c->handle, MQ_CONSUMER,
-	    mq_remote_take_place, e);
+	    mq_remote_on_place, e);
 }
 
 void
 mq_remote_done(struct mq_consumer *consumer, uint32_t index, uint64_t offset)
 {
-	struct mq_remote_source *const source =
-	    mq_remote_source(mq_remote_consumer_of(consumer), index);
+	struct mq_remote_reader *const source =
+	    mq_remote_reader(mq_remote_consumer_of(consumer), index);
 
 	source->done = mq_max(source->done, offset);
 }
 
 void
-mq_remote_list_done(struct mq_consumer *consumer, struct mq_codec *out,
-    bool doubting)
+mq_remote_encode_commit(struct mq_consumer *consumer, struct mq_codec *out,
+    bool in_doubt)
 {
 	const struct mq_remote_consumer *const c =
 	    mq_remote_consumer_of(consumer);
 
 	(void)mq_code_u32(out, c->handle.number);
-	for (size_t i = 0; i < source_count(c); i++) {
-		struct mq_remote_source *const source = mq_remote_source(c, i);
+	for (size_t i = 0; i < reader_count(c); i++) {
+		struct mq_remote_reader *const source = mq_remote_reader(c, i);
 
 		if (source->done <= source->place.committed ||
 		    source->number == NO_NUMBER)
 			continue;
-		if (doubting)
+		if (in_doubt)
 			source->place.doubtful = source->done;
 		(void)mq_code_u32(out, source->number);
 		(void)mq_code_u64(out, source->done);
@@ -220,8 +220,8 @@ mq_remote_committed(struct mq_consumer *consumer)
 	const struct mq_remote_consumer *const c =
 	    mq_remote_consumer_of(consumer);
 
-	for (size_t i = 0; i < source_count(c); i++) {
-		struct mq_remote_source *const source = mq_remote_source(c, i);
+	for (size_t i = 0; i < reader_count(c); i++) {
+		struct mq_remote_reader *const source = mq_remote_reader(c, i);
 
 		source->place.committed = mq_max(source->place.committed,
 		    source->done);
@@ -232,9 +232,9 @@ mq_remote_committed(struct mq_consumer *consumer)
 static bool
 has_moved(const struct mq_remote_consumer *c)
 {
-	for (size_t i = 0; i < source_count(c); i++)
-		if (mq_remote_source(c, i)->done >
-		    mq_remote_source(c, i)->place.committed)
+	for (size_t i = 0; i < reader_count(c); i++)
+		if (mq_remote_reader(c, i)->done >
+		    mq_remote_reader(c, i)->place.committed)
 			return true;
 	return false;
 }
@@ -256,13 +256,13 @@ mq_remote_commit(struct mq_consumer *consumer, struct mq_error *e)
 		if ((rc = mq_remote_handle_open(&c->handle, e)) == 0) {
 			struct mq_codec out = mq_encoder(&r->request);
 
-			mq_remote_list_done(consumer, &out, true);
+			mq_remote_encode_commit(consumer, &out, true);
 			rc = mq_remote_handle_call(&c->handle, MQ_COMMIT, NULL,
 			    e);
 		}
 		if (rc == -1 && e->code == MQ_LINK_LOST && !has_moved(c))
 			return 0;
-	} while (rc == -1 && mq_remote_mend(r, &deadline_us, e));
+	} while (rc == -1 && mq_remote_reconnect(r, &deadline_us, e));
 	if (rc == -1)
 		return -1;
 	mq_remote_committed(consumer);
@@ -271,21 +271,21 @@ mq_remote_commit(struct mq_consumer *consumer, struct mq_error *e)
 
 /* ESTALE means that another member has taken over our queues. */
 static void
-note_fence(struct mq_remote_consumer *c, const struct mq_error *e)
+record_fencing(struct mq_remote_consumer *c, const struct mq_error *e)
 {
 	if (e->status != 0 && e->code == ESTALE)
 		c->fenced = *e;
 }
 
 static int
-take_standing(void *owner, struct mq_packet *packet, const struct mq_end *end,
+on_alive_reply(void *owner, struct mq_packet *packet, const struct mq_end *end,
     struct mq_error *e)
 {
 	struct mq_remote_consumer *const c = owner;
 
 	if (end == NULL)
-		return mq_remote_keep(c->handle.remote, packet, e);
-	note_fence(c, &end->error);
+		return mq_remote_keep_result(c->handle.remote, packet, e);
+	record_fencing(c, &end->error);
 	return 0;
 }
 
@@ -300,7 +300,7 @@ mq_remote_alive(struct mq_consumer *consumer)
 	struct mq_remote_consumer *const c = mq_remote_consumer_of(consumer);
 	struct mq_remote *const r = c->handle.remote;
 	const struct mq_ask ask = { MQ_ALIVE, &r->request,
-		.answer = take_standing, .owner = c };
+		.on_reply = on_alive_reply, .owner = c };
 	const int64_t late_us = mq_clock_steady_us() - c->alive_us;
 	struct mq_error e; /* the next fetch or commit reports it */
 
@@ -315,7 +315,7 @@ mq_remote_alive(struct mq_consumer *consumer)
 				mq_remote_send(r, &ask, &e) :
 				mq_remote_call(r, &ask, &e));
 		} else {
-			note_fence(c, &e);
+			record_fencing(c, &e);
 		}
 	}
 	c->alive_us = mq_clock_steady_us() + ALIVE_US;
@@ -336,11 +336,11 @@ mq_remote_consumer_close(struct mq_consumer *consumer)
 	for (size_t i = 0; i < MQ_BUF_COUNT(&c->topics, char *); i++)
 		free(MQ_BUF_ITEMS(&c->topics, char *)[i]);
 	mq_buf_free(&c->topics);
-	mq_buf_free(&c->sources);
+	mq_buf_free(&c->readers);
 	mq_buf_free(&c->numbers);
 	mq_buf_free(&c->known);
 	mq_buf_free(&c->jobs);
-	mq_buf_free(&c->taken);
+	mq_buf_free(&c->jobs_reply);
 	mq_remote_handle_free(&c->handle, false);
 }
 

@@ -9,7 +9,7 @@
 #include "log/messages.h"
 
 /* A queue reader: the consumer's place in one queue. */
-struct mq_remote_source {
+struct mq_remote_reader {
 	const char *topic;
 	struct mq_place place; /* its offset follows all batches received */
 
@@ -50,9 +50,9 @@ struct mq_remote_consumer {
 	struct mq_resumption resumption; /* without its list of places */
 	uint64_t missed; /* messages expired since the last arrival */
 
-	/* struct mq_remote_source, indexed by the numbers that the caller
+	/* struct mq_remote_reader, indexed by the numbers that the caller
 	 * sees. */
-	struct mq_buf sources;
+	struct mq_buf readers;
 	struct mq_buf numbers; /* uint32_t: our index for each server number */
 	struct mq_buf known;   /* queues from earlier connections, sorted */
 	struct mq_buf topics;  /* char *: topic names, which we free */
@@ -91,15 +91,15 @@ struct mq_remote_consumer {
 	struct mq_unpacker unpacker;
 
 	/* The last leased jobs, and the reply that they point into. */
-	struct mq_buf jobs, taken;
+	struct mq_buf jobs, jobs_reply;
 
 	/* The number of the last lease request, and the count of messages that
 	 * were dead-lettered. */
-	uint64_t takes, buried;
+	uint64_t lease_number, buried;
 
 	/* The reply to the last lease request was lost, so the next request
 	 * asks the server to return those leases. */
-	bool take_lost;
+	bool lease_reply_lost;
 };
 
 static inline struct mq_remote_consumer *
@@ -108,23 +108,23 @@ mq_remote_consumer_of(const struct mq_consumer *c)
 	return mq_unconst(c);
 }
 
-static inline struct mq_remote_source *
-mq_remote_source(const struct mq_remote_consumer *c, size_t index)
+static inline struct mq_remote_reader *
+mq_remote_reader(const struct mq_remote_consumer *c, size_t index)
 {
-	return &MQ_BUF_ITEMS(&c->sources, struct mq_remote_source)[index];
+	return &MQ_BUF_ITEMS(&c->readers, struct mq_remote_reader)[index];
 }
 
 /* The callback for replies that may announce new queues or a bookmark, and may
  * have a RESULT. */
-mq_answer_fn mq_remote_take_place;
+mq_reply_fn mq_remote_on_place;
 
 #define mq_remote_reopen(c, e) mq_remote_handle_open(&(c)->handle, e)
 
 /* Encode a commit: the handle's number, then each queue's finished offset.  The
  * handle must be open.  With doubting, the offsets are remembered as possibly
  * committed, in case the reply is lost. */
-void mq_remote_list_done(struct mq_consumer *consumer, struct mq_codec *out,
-    bool doubting);
+void mq_remote_encode_commit(struct mq_consumer *consumer, struct mq_codec *out,
+    bool in_doubt);
 
 /* Record that the server has committed the offsets that were listed. */
 void mq_remote_committed(struct mq_consumer *consumer);

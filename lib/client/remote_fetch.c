@@ -32,13 +32,13 @@ arrival_size(const struct mq_arrival *arrival)
 
 /* Add a received batch to the arrivals. */
 static int
-take_batch(struct mq_remote_consumer *c, struct mq_packet *packet,
+add_arrival(struct mq_remote_consumer *c, struct mq_packet *packet,
     struct mq_error *e)
 {
 	struct mq_remote *const r = c->handle.remote;
 	struct mq_arrival arrival = { .kept = c->spare, .bookmark = c->told };
 	struct mq_codec in = mq_decoder_of(packet->fields);
-	struct mq_remote_source *source;
+	struct mq_remote_reader *source;
 
 	mq_code_span(&in, &arrival.span);
 	if (packet->type == MQ_REFERENCE)
@@ -64,7 +64,7 @@ take_batch(struct mq_remote_consumer *c, struct mq_packet *packet,
 	}
 	arrival.span.source = MQ_BUF_ITEMS(&c->numbers,
 	    uint32_t)[arrival.span.source];
-	source = mq_remote_source(c, arrival.span.source);
+	source = mq_remote_reader(c, arrival.span.source);
 	source->place.offset = arrival.span.next_offset;
 	source->place.committed = arrival.span.committed;
 	/* The group's cursor was moved back while we were disconnected. */
@@ -80,7 +80,7 @@ take_batch(struct mq_remote_consumer *c, struct mq_packet *packet,
 }
 
 static int
-take_answer(void *owner, struct mq_packet *packet, const struct mq_end *end,
+on_fetch_reply(void *owner, struct mq_packet *packet, const struct mq_end *end,
     struct mq_error *e)
 {
 	struct mq_remote_consumer *const c = owner;
@@ -90,8 +90,8 @@ take_answer(void *owner, struct mq_packet *packet, const struct mq_end *end,
 			    (c->options.by_reference ? MQ_REFERENCE :
 						       MQ_FRAME) ||
 			packet->type == MQ_MESSAGES ?
-		    take_batch(c, packet, e) :
-		    mq_remote_take_place(c, packet, NULL, e);
+		    add_arrival(c, packet, e) :
+		    mq_remote_on_place(c, packet, NULL, e);
 	c->asking = false;
 	c->failure = end->error;
 	if (c->options.way == MQ_BY_QUEUE) {
@@ -104,7 +104,7 @@ take_answer(void *owner, struct mq_packet *packet, const struct mq_end *end,
 /* Send a fetch, or a WAIT if the consumer leases, which the server may hold for
  * up to wait_us. */
 static int
-ask(struct mq_remote_consumer *c, int64_t wait_us, struct mq_error *e)
+send_fetch(struct mq_remote_consumer *c, int64_t wait_us, struct mq_error *e)
 {
 	struct mq_remote *const r = c->handle.remote;
 	const bool fetches = c->options.way == MQ_BY_QUEUE;
@@ -126,12 +126,12 @@ ask(struct mq_remote_consumer *c, int64_t wait_us, struct mq_error *e)
 				       c->asked_us + wait_us + r->patience_us;
 	return mq_remote_send(r,
 	    &(struct mq_ask){ fetches ? fetch : MQ_WAIT, &r->request,
-		.answer = take_answer, .owner = c },
+		.on_reply = on_fetch_reply, .owner = c },
 	    e);
 }
 
 static int
-take_failure(struct mq_remote_consumer *c, struct mq_error *e)
+report_failure(struct mq_remote_consumer *c, struct mq_error *e)
 {
 	*e = c->failure;
 	c->failure.status = 0;
@@ -147,18 +147,18 @@ try_fetching(struct mq_remote_consumer *c, struct mq_error *e)
 		int rc = 0;
 
 		if (c->failure.status != 0)
-			return take_failure(c, e);
+			return report_failure(c, e);
 		if (c->answered && c->supply != MQ_MORE) {
 			c->answered = false;
 			return 0;
 		}
 		if (mq_remote_handle_open(&c->handle, e) == -1 ||
-		    (!c->asking && ask(c, 0, e) == -1))
+		    (!c->asking && send_fetch(c, 0, e) == -1))
 			return -1;
 		if (c->waiting_us != 0 &&
 		    (rc = mq_remote_poll(c->handle.remote, -1, 0, e)) != 1)
 			return rc;
-		if (rc == 0 && mq_remote_pump(c->handle.remote, e) == -1)
+		if (rc == 0 && mq_remote_receive(c->handle.remote, e) == -1)
 			return -1;
 	}
 	return 1;
@@ -179,14 +179,15 @@ read_ahead(struct mq_remote_consumer *c)
 	if (c->answered && c->supply == MQ_MORE && c->failure.status == 0 &&
 	    c->arrived_bytes < c->budget / 2 && c->budget > FIRST_BUDGET &&
 	    c->fetched_bytes >= c->budget / 4)
-		(void)ask(c, 0, &ignored);
+		(void)send_fetch(c, 0, &ignored);
 }
 
 /* Make the server notice a damaged frame.  It sends fetched frames unverified,
  * but verifies one that is requested by reference, and then marks its store as
  * damaged. */
 static void
-show_damage(struct mq_remote_consumer *c, const struct mq_frame *frame)
+report_damage_to_server(struct mq_remote_consumer *c,
+    const struct mq_frame *frame)
 {
 	const struct mq_reference reference = { frame->position, frame->size,
 		frame->epoch_mark };
@@ -214,7 +215,7 @@ open_frame(struct mq_remote_consumer *c, struct mq_batch *batch,
 	    bytes.size - mq_frame_head_size(&frame));
 	/* The server has not verified the checksum. */
 	if (mq_checksum(0, frame.body) != frame.body_checksum) {
-		show_damage(c, &frame);
+		report_damage_to_server(c, &frame);
 		return mq_fault(e, MQ_BAD_LOG,
 		    "%s: the log is damaged at position %" PRIu64
 		    ": the frame's body fails its checksum; mq-check --repair steps over it",
@@ -236,7 +237,7 @@ open_frame(struct mq_remote_consumer *c, struct mq_batch *batch,
 
 /* Make the oldest arrival the current batch. */
 static void
-take_arrival(struct mq_remote_consumer *c)
+pop_arrival(struct mq_remote_consumer *c)
 {
 	mq_buf_free(&c->spare);
 	c->spare = c->batch.kept;
@@ -261,11 +262,11 @@ mq_remote_fetch(struct mq_consumer *consumer, struct mq_batch *batch,
 	do
 		rc = try_fetching(c, e);
 	while (rc == -1 &&
-	    (rc = mq_remote_mend_unless(c->handle.remote, c->options.cancel_fd,
-		 &deadline_us, e)) == 1);
+	    (rc = mq_remote_reconnect_or_cancel(c->handle.remote,
+		 c->options.cancel_fd, &deadline_us, e)) == 1);
 	if (rc != 1)
 		return rc;
-	take_arrival(c);
+	pop_arrival(c);
 	mq_remote_pass_missed(c, &c->batch.missed);
 	if (arrival_count(c) == 0)
 		mq_remote_pass_missed(c, &c->missed);
@@ -297,7 +298,7 @@ mq_remote_next(struct mq_consumer *consumer, struct mq_message *message,
 
 	if (c->batch.packet.type == 0 || c->batch.packet.type == MQ_REFERENCE)
 		return 0;
-	topic = mq_remote_source(c, c->batch.span.source)->topic;
+	topic = mq_remote_reader(c, c->batch.span.source)->topic;
 	if (c->batch.packet.type == MQ_FRAME) {
 		rc = mq_unpack_next(&c->unpacker, message, e);
 		message->topic = topic;
@@ -324,7 +325,7 @@ try_waiting(struct mq_remote_consumer *c, int64_t deadline_us,
 		return mq_poll(&cancel, 1, 0) == 1;
 	if (arrival_count(c) > 0 || c->failure.status != 0)
 		return 0;
-	if (!c->asking && ask(c, POLL_US, e) == -1)
+	if (!c->asking && send_fetch(c, POLL_US, e) == -1)
 		return -1;
 	while (c->asking && c->waiting_us != 0) {
 		const uint64_t traffic = r->wire.traffic;
@@ -364,10 +365,10 @@ mq_remote_prospect(struct mq_remote_consumer *c, struct mq_error *e)
 	if (arrival_count(c) > 0)
 		return MQ_BATCH_HERE;
 	if (c->failure.status != 0)
-		return take_failure(c, e);
+		return report_failure(c, e);
 	if (c->answered && c->supply != MQ_MORE)
 		return MQ_NO_BATCH;
-	if (!c->asking && ask(c, 0, e) == -1)
+	if (!c->asking && send_fetch(c, 0, e) == -1)
 		return -1;
 	return c->waiting_us == 0 ||
 		mq_wire_unread(&c->handle.remote->wire).size > 0 ?
@@ -378,7 +379,7 @@ mq_remote_prospect(struct mq_remote_consumer *c, struct mq_error *e)
 int
 mq_remote_arm(struct mq_remote_consumer *c, struct mq_error *e)
 {
-	return c->asking ? 0 : ask(c, POLL_US, e);
+	return c->asking ? 0 : send_fetch(c, POLL_US, e);
 }
 
 const struct mq_arrival *
@@ -408,7 +409,7 @@ void
 mq_remote_drop_arrivals(struct mq_remote_consumer *c)
 {
 	while (arrival_count(c) > 0)
-		take_arrival(c);
+		pop_arrival(c);
 	mq_buf_free(&c->arrivals);
 	mq_buf_free(&c->batch.kept);
 	mq_buf_free(&c->spare);

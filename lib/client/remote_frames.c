@@ -10,12 +10,12 @@
 
 /* Read ahead only for a caller that comes back within this time, because the
  * server disconnects a client that leaves its replies unread. */
-#define HUNGRY_US (100 * MQ_MS)
+#define READ_AHEAD_US (100 * MQ_MS)
 
 /* Returns how many of the references fill one piece, or 0 if all of them
  * together do not. */
 static size_t
-piece_of(const struct mq_reference *references, size_t count)
+piece_length(const struct mq_reference *references, size_t count)
 {
 	size_t bytes = 0;
 
@@ -26,8 +26,8 @@ piece_of(const struct mq_reference *references, size_t count)
 }
 
 static int
-ask(struct mq_remote *r, const struct mq_reference *references, size_t count,
-    struct mq_error *e)
+request_piece(struct mq_remote *r, const struct mq_reference *references,
+    size_t count, struct mq_error *e)
 {
 	struct mq_codec out = mq_encoder(&r->request);
 
@@ -46,7 +46,7 @@ ask(struct mq_remote *r, const struct mq_reference *references, size_t count,
 
 /* Are the pending requests for the first of these references? */
 static bool
-are_coming(const struct mq_remote *r, const struct mq_reference *references,
+are_requested(const struct mq_remote *r, const struct mq_reference *references,
     size_t count)
 {
 	const struct mq_buf *const asked = &r->frames.asked;
@@ -64,21 +64,21 @@ read_piece(struct mq_remote *r, const struct mq_reference *references,
     size_t count, size_t depth, struct mq_error *e)
 {
 	struct mq_remote_frames *const f = &r->frames;
-	const size_t whole = piece_of(references, count);
+	const size_t whole = piece_length(references, count);
 	const size_t first = whole > 0 ? whole : count;
 	size_t asked, more;
 	int found;
 
-	if (!are_coming(r, references, count)) {
+	if (!are_requested(r, references, count)) {
 		f->pieces = 0;
 		mq_buf_clear(&f->asked);
-		if (ask(r, references, first, e) == -1)
+		if (request_piece(r, references, first, e) == -1)
 			return -1;
 	}
 	for (asked = MQ_BUF_COUNT(&f->asked, *references); f->pieces < depth &&
-	     (more = piece_of(references + asked, count - asked)) > 0;
+	     (more = piece_length(references + asked, count - asked)) > 0;
 	     asked += more)
-		if (ask(r, references + asked, more, e) == -1)
+		if (request_piece(r, references + asked, more, e) == -1)
 			return -1;
 	mq_buf_drop(&f->asked, first * sizeof(*references));
 	if ((found = mq_remote_await(r, --f->pieces, e)) > (int)first)
@@ -94,7 +94,7 @@ mq_remote_read_frames(struct mq *mq, const struct mq_reference *references,
 	struct mq_remote *const r = mq_remote_of(mq);
 	/* Do not read ahead while a handle is open: its calls would consume the
 	 * replies. */
-	const bool ahead = mq_clock_steady_us() < r->frames.hungry_us &&
+	const bool ahead = mq_clock_steady_us() < r->frames.read_ahead_us &&
 	    memchr(r->handles, true, sizeof(r->handles)) == NULL;
 	int64_t deadline_us = 0;
 	int found;
@@ -104,10 +104,10 @@ mq_remote_read_frames(struct mq *mq, const struct mq_reference *references,
 		/* Otherwise the reply to a later request could be mistaken for
 		 * a piece. */
 		r->frames.pieces = 0;
-		if (!mq_remote_mend(r, &deadline_us, e))
+		if (!mq_remote_reconnect(r, &deadline_us, e))
 			return -1;
 	}
-	r->frames.hungry_us = mq_clock_steady_us() + HUNGRY_US;
+	r->frames.read_ahead_us = mq_clock_steady_us() + READ_AHEAD_US;
 	mq_buf_clear(frames);
 	mq_buf_add_bytes(frames, r->in.in.rest);
 	return mq_buf_check(frames, e) == -1 ? -1 : found;

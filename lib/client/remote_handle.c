@@ -40,7 +40,7 @@ mq_remote_handle_open_retrying(struct mq_remote_handle *h, struct mq_error *e)
 	int64_t deadline_us = 0;
 
 	while (mq_remote_handle_open(h, e) == -1)
-		if (!mq_remote_mend(h->remote, &deadline_us, e))
+		if (!mq_remote_reconnect(h->remote, &deadline_us, e))
 			return -1;
 	return 0;
 }
@@ -56,11 +56,11 @@ mq_remote_handle_begin(const struct mq_remote_handle *h)
 
 int
 mq_remote_handle_call(struct mq_remote_handle *h, enum mq_packet_type type,
-    mq_answer_fn *answer, struct mq_error *e)
+    mq_reply_fn *on_reply, struct mq_error *e)
 {
 	return mq_remote_call(h->remote,
 	    &(struct mq_ask){
-		type, &h->remote->request, .answer = answer, .owner = h },
+		type, &h->remote->request, .on_reply = on_reply, .owner = h },
 	    e);
 }
 

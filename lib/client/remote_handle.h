@@ -51,7 +51,7 @@ struct mq_codec mq_remote_handle_begin(const struct mq_remote_handle *h);
 /* Send the request in remote->request and wait for its reply, as mq_remote_call
  * does.  answer, which may be NULL, is called with the handle's owner. */
 int mq_remote_handle_call(struct mq_remote_handle *h, enum mq_packet_type type,
-    mq_answer_fn *answer, struct mq_error *e);
+    mq_reply_fn *on_reply, struct mq_error *e);
 
 /* Close the handle at the server without waiting, and discard the replies that
  * its owner still expects.  It keeps its number and can be opened again.  With

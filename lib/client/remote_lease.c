@@ -3,10 +3,10 @@
  * lost leases without counting an attempt. */
 #include "client/remote_consume.h"
 
-#define SETTLE_BYTES MQ_MIB
+#define ACK_BYTES MQ_MIB
 
 static int
-take_once(struct mq_remote_consumer *c, size_t max_new, size_t max_again,
+request_leases(struct mq_remote_consumer *c, size_t max_new, size_t max_again,
     bool repeated, struct mq_error *e)
 {
 	struct mq_codec out;
@@ -16,9 +16,9 @@ take_once(struct mq_remote_consumer *c, size_t max_new, size_t max_again,
 	out = mq_remote_handle_begin(&c->handle);
 	(void)mq_code_u64(&out, mq_min(max_new, UINT32_MAX));
 	(void)mq_code_u64(&out, mq_min(max_again, UINT32_MAX));
-	(void)mq_code_u64(&out, c->takes);
+	(void)mq_code_u64(&out, c->lease_number);
 	(void)mq_code_bool(&out, repeated);
-	return mq_remote_handle_call(&c->handle, MQ_TAKE, mq_remote_take_place,
+	return mq_remote_handle_call(&c->handle, MQ_TAKE, mq_remote_on_place,
 	    e);
 }
 
@@ -33,17 +33,18 @@ mq_remote_take_jobs(struct mq_consumer *consumer, size_t max_new,
 	size_t count = 0;
 	int supply;
 
-	c->takes += !c->take_lost;
-	while ((supply = take_once(c, max_new, max_again, c->take_lost, e)) ==
-	    -1) {
-		int mended;
+	c->lease_number += !c->lease_reply_lost;
+	while ((supply = request_leases(c, max_new, max_again,
+		    c->lease_reply_lost, e)) == -1) {
+		int reconnected;
 
-		c->take_lost |= e->code == MQ_LINK_LOST || e->code == MQ_LATE;
-		if ((mended = mq_remote_mend_unless(r, c->options.cancel_fd,
-			 &deadline_us, e)) != 1)
-			return mended;
+		c->lease_reply_lost |= e->code == MQ_LINK_LOST ||
+		    e->code == MQ_LATE;
+		if ((reconnected = mq_remote_reconnect_or_cancel(r,
+			 c->options.cancel_fd, &deadline_us, e)) != 1)
+			return reconnected;
 	}
-	c->take_lost = false;
+	c->lease_reply_lost = false;
 	/* Forget the error of an earlier wait: if it still applied, the lease
 	 * request would have failed too. */
 	c->failure.status = 0;
@@ -61,7 +62,7 @@ mq_remote_take_jobs(struct mq_consumer *consumer, size_t max_new,
 		    strlen(topic) > MQ_NAME_MAX;
 		mq_buf_add(&c->jobs, &job, sizeof(job));
 	}
-	mq_remote_adopt(r, &c->taken);
+	mq_remote_move_result(r, &c->jobs_reply);
 	*jobs = MQ_BUF_ITEMS(&c->jobs, struct mq_job);
 	return mq_remote_verify(r, &r->in, e) == -1 ||
 		mq_buf_check(&c->jobs, e) == -1 ?
@@ -78,7 +79,7 @@ mq_remote_consumer_buried(const struct mq_consumer *consumer)
 /* Send as many of the outcomes as fit in one request, and return how many that
  * was. */
 static int
-settle_some(struct mq_remote *r, struct mq_buf *fields,
+acknowledge_some(struct mq_remote *r, struct mq_buf *fields,
     struct mq_outcome *outcomes, size_t count, enum mq_flush flush,
     struct mq_error *e)
 {
@@ -89,15 +90,15 @@ settle_some(struct mq_remote *r, struct mq_buf *fields,
 
 	(void)mq_code_flush(&out, flush);
 	for (n = 0;
-	     n < mq_min(count, MQ_OUTCOMES_MAX) && fields->size < SETTLE_BYTES;
+	     n < mq_min(count, MQ_OUTCOMES_MAX) && fields->size < ACK_BYTES;
 	     n++) {
 		struct mq_outcome outcome = outcomes[n];
 
 		mq_code_outcome(&out, &outcome,
 		    n > 0 ? outcomes[n - 1].lease.group : NULL);
 	}
-	if (mq_remote_insist(r, &(struct mq_ask){ MQ_SETTLE, .fields = fields },
-		e) == -1) {
+	if (mq_remote_call_retrying(r,
+		&(struct mq_ask){ MQ_SETTLE, .fields = fields }, e) == -1) {
 		if (e->code == MQ_LINK_LOST)
 			mq_error_suffix(e, "; outcome unknown");
 		return -1;
@@ -122,7 +123,7 @@ mq_remote_settle(struct mq *mq, struct mq_outcome *outcomes, size_t count,
 	int n = 0;
 
 	for (size_t done = 0; n != -1 && done < count; done += (size_t)n)
-		n = settle_some(mq_remote_of(mq), &fields, outcomes + done,
+		n = acknowledge_some(mq_remote_of(mq), &fields, outcomes + done,
 		    count - done, flush, e);
 	mq_buf_free(&fields);
 	return n == -1 ? -1 : 0;

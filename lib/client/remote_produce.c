@@ -53,10 +53,10 @@ dispatch(struct mq_sender *p, bool waits, struct mq_error *e)
 		batch->borrowed);
 	p->status.pending += batch->head.count;
 	if (p->options.atomic)
-		return mq_step_spool(p, e);
-	return mq_window_enter(p, e) == -1 ?
+		return mq_atomic_spool(p, e);
+	return mq_window_add(p, e) == -1 ?
 	    -1 :
-	    mq_window_advance(p, waits ? 0 : MQ_WINDOW_BYTES, e);
+	    mq_window_send_retrying(p, waits ? 0 : MQ_WINDOW_BYTES, e);
 }
 
 /* Send the batch being gathered.  Wait for its acknowledgement if it borrows
@@ -124,14 +124,15 @@ mq_remote_producer_send(struct mq_producer *producer, struct mq_error *e)
 	if (submit(p, e) == -1)
 		return -1;
 	return mq_window_count(p) > 0 || p->refused.status != 0 ?
-	    mq_window_advance(p, 0, e) :
+	    mq_window_send_retrying(p, 0, e) :
 	    0;
 }
 
 /* Send a STATUS or a SEAL, whose one field is the count of messages so far,
  * reconnecting if necessary. */
 static int
-insist(struct mq_sender *p, enum mq_packet_type type, struct mq_error *e)
+call_with_count(struct mq_sender *p, enum mq_packet_type type,
+    struct mq_error *e)
 {
 	struct mq_remote_handle *const h = &p->handle;
 	int64_t deadline_us = 0;
@@ -148,7 +149,7 @@ insist(struct mq_sender *p, enum mq_packet_type type, struct mq_error *e)
 				    mq_window_on_status, e);
 			}
 		}
-	} while (rc == -1 && mq_remote_mend(h->remote, &deadline_us, e));
+	} while (rc == -1 && mq_remote_reconnect(h->remote, &deadline_us, e));
 	return rc == -1 ? -1 : 0;
 }
 
@@ -157,9 +158,10 @@ mq_remote_producer_refresh(struct mq_producer *producer, struct mq_error *e)
 {
 	struct mq_sender *const p = mq_sender_of(producer);
 
-	return mq_window_count(p) > 0 && mq_window_advance(p, 0, e) == -1 ?
+	return mq_window_count(p) > 0 &&
+		mq_window_send_retrying(p, 0, e) == -1 ?
 	    -1 :
-	    insist(p, MQ_STATUS, e);
+	    call_with_count(p, MQ_STATUS, e);
 }
 
 int
@@ -169,7 +171,8 @@ mq_remote_producer_seal(struct mq_producer *producer, struct mq_error *e)
 
 	if (mq_remote_producer_send(producer, e) == -1)
 		return -1;
-	if (p->options.transaction == NULL || insist(p, MQ_SEAL, e) == 0)
+	if (p->options.transaction == NULL ||
+	    call_with_count(p, MQ_SEAL, e) == 0)
 		return 0;
 	if (e->code == MQ_LINK_LOST && p->sealing) {
 		mq_error_suffix(e,
@@ -217,7 +220,7 @@ mq_remote_produce(struct mq_producer *producer,
 /* Remove one batch of lines from the start of *text and return it, with its
  * number of lines in *count. */
 static struct mq_bytes
-take_lines(struct mq_bytes *text, uint8_t delimiter, uint64_t *count)
+split_off_lines(struct mq_bytes *text, uint8_t delimiter, uint64_t *count)
 {
 	const uint8_t *const last = memrchr(text->data, delimiter,
 	    (size_t)mq_min(text->size, BATCH_BYTES));
@@ -255,7 +258,7 @@ mq_remote_produce_lines(struct mq_producer *producer, struct mq_bytes text,
 	mq_buf_clear(&p->attributes);
 	mq_attributes_encode(shared, &p->attributes);
 	while (rest.size > 0) {
-		const struct mq_bytes lines = take_lines(&rest, delimiter,
+		const struct mq_bytes lines = split_off_lines(&rest, delimiter,
 		    &batch->head.count);
 
 		batch->head.options = delimiter == '\0' ? MQ_BATCH_NULS :
@@ -285,9 +288,10 @@ mq_remote_producer_commit(struct mq_producer *producer,
     struct mq_consumer *consumer, struct mq_error *e)
 {
 	struct mq_sender *const p = mq_sender_of(producer);
-	const int rc = submit(p, e) == -1 ? -1 : mq_step_take(p, consumer, e);
+	const int rc = submit(p, e) == -1 ? -1 :
+					    mq_atomic_store(p, consumer, e);
 
-	mq_step_drop(p);
+	mq_atomic_drop(p);
 	return rc == 0 ? 0 : mq_window_give_up(p, e);
 }
 
@@ -318,7 +322,7 @@ mq_remote_producer_close(struct mq_producer *producer)
 	struct mq_sender *const p = mq_sender_of(producer);
 
 	mq_window_drop(p);
-	mq_step_drop(p);
+	mq_atomic_drop(p);
 	for (size_t i = 0; i < MQ_BUF_COUNT(&p->returned, struct mq_outgoing);
 	     i++)
 		mq_buf_free(&MQ_BUF_ITEMS(&p->returned, struct mq_outgoing)[i]

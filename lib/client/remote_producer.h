@@ -96,35 +96,36 @@ size_t mq_window_count(const struct mq_sender *p);
 void mq_window_drop(struct mq_sender *p);
 
 /* Move p->next into the window, and start an empty batch. */
-int mq_window_enter(struct mq_sender *p, struct mq_error *e);
+int mq_window_add(struct mq_sender *p, struct mq_error *e);
 
 /* Open the producer at the server, and drop from the window the batches that
  * the server already has. */
 mq_remote_open_fn mq_window_open;
 
 /* The callback for a reply that holds the producer's status. */
-mq_answer_fn mq_window_on_status;
+mq_reply_fn mq_window_on_status;
 
 /* Send the window's unsent batches, and wait until at most this many bytes are
  * unacknowledged. */
-int mq_window_try(struct mq_sender *p, size_t bytes, struct mq_error *e);
+int mq_window_send(struct mq_sender *p, size_t bytes, struct mq_error *e);
 
-/* Call mq_window_try, reconnecting as necessary.  On failure the window is
+/* Call mq_window_send, reconnecting as necessary.  On failure the window is
  * dropped. */
-int mq_window_advance(struct mq_sender *p, size_t bytes, struct mq_error *e);
+int mq_window_send_retrying(struct mq_sender *p, size_t bytes,
+    struct mq_error *e);
 
 /* Drop the window after the failure *e.  Messages that may have been stored are
  * counted as uncertain.  Returns -1. */
 int mq_window_give_up(struct mq_sender *p, struct mq_error *e);
 
 /* remote_atomic.c: move p->next to the spool file. */
-int mq_step_spool(struct mq_sender *p, struct mq_error *e);
+int mq_atomic_spool(struct mq_sender *p, struct mq_error *e);
 
 /* Store the spooled batches and the consumer's commit as one unit. */
-int mq_step_take(struct mq_sender *p, struct mq_consumer *consumer,
+int mq_atomic_store(struct mq_sender *p, struct mq_consumer *consumer,
     struct mq_error *e);
 
 /* Delete the spool file. */
-void mq_step_drop(struct mq_sender *p);
+void mq_atomic_drop(struct mq_sender *p);
 
 #endif

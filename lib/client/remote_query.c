@@ -43,7 +43,7 @@ open_query(void *owner, struct mq_codec out, struct mq_error *e)
 /* Ask for the next matches, or for the message with the id, reconnecting if
  * necessary. */
 static int
-insist(struct query *q, enum mq_packet_type type, const struct mq_id *id,
+fetch_matches(struct query *q, enum mq_packet_type type, const struct mq_id *id,
     struct mq_error *e)
 {
 	struct mq_remote *const r = q->handle.remote;
@@ -62,16 +62,16 @@ insist(struct query *q, enum mq_packet_type type, const struct mq_id *id,
 				(void)mq_code_u64(&out, 4 * q->given + 1);
 			rc = mq_remote_handle_call(&q->handle, type, NULL, e);
 		}
-	} while (rc == -1 && mq_remote_mend(r, &deadline_us, e));
+	} while (rc == -1 && mq_remote_reconnect(r, &deadline_us, e));
 	q->matches = r->failed.status == 0 ? r->in :
 					     mq_decoder_of(mq_bytes_of(NULL));
-	mq_remote_adopt(r, &q->kept);
+	mq_remote_move_result(r, &q->kept);
 	return rc;
 }
 
 /* Returns 1 with the next match of the last reply, or 0 if it has no more. */
 static int
-take_match(struct query *q, struct mq_message *message, struct mq_error *e)
+next_match(struct query *q, struct mq_message *message, struct mq_error *e)
 {
 	if (!mq_code_more(&q->matches))
 		return 0;
@@ -89,7 +89,7 @@ mq_remote_query_next(struct mq_query *query, struct mq_message *message,
 	struct query *const q = query_of(query);
 	int rc;
 
-	while ((rc = take_match(q, message, e)) == 1 ?
+	while ((rc = next_match(q, message, e)) == 1 ?
 		q->repeating :
 		rc == 0 && !q->finished) {
 		if (rc == 1) {
@@ -97,7 +97,7 @@ mq_remote_query_next(struct mq_query *query, struct mq_message *message,
 					   sizeof(q->last)) != 0;
 			continue;
 		}
-		rc = insist(q, MQ_MATCHES, NULL, e);
+		rc = fetch_matches(q, MQ_MATCHES, NULL, e);
 		q->finished = rc != MQ_MORE;
 		if (rc == -1)
 			q->failure = *e;
@@ -122,8 +122,9 @@ mq_remote_query_id(struct mq_query *query, const struct mq_id *id,
 {
 	struct query *const q = query_of(query);
 
-	return insist(q, MQ_LOOKUP, id, e) == -1 ? -1 :
-						   take_match(q, message, e);
+	return fetch_matches(q, MQ_LOOKUP, id, e) == -1 ?
+	    -1 :
+	    next_match(q, message, e);
 }
 
 void

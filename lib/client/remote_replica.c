@@ -41,7 +41,7 @@ mq_remote_ship_begin(struct mq *mq, const struct mq_ship_options *options,
 /* The chunk's bytes stay in the connection's input buffer, which is not read
  * into again until the caller is done with them. */
 static int
-take_shipment(void *owner, struct mq_packet *packet, const struct mq_end *end,
+on_pull_reply(void *owner, struct mq_packet *packet, const struct mq_end *end,
     struct mq_error *e)
 {
 	struct mq_remote *const r = owner;
@@ -74,12 +74,12 @@ mq_remote_ship_ask(struct mq *mq, const struct mq_holding *holding,
 	r->copy.cancels = bytes > 0;
 	return mq_remote_send(r,
 	    &(struct mq_ask){
-		MQ_PULL, &r->request, .answer = take_shipment, .owner = r },
+		MQ_PULL, &r->request, .on_reply = on_pull_reply, .owner = r },
 	    e);
 }
 
 static int
-copy_failure(struct mq_remote *r, struct mq_error *e)
+replication_failure(struct mq_remote *r, struct mq_error *e)
 {
 	if (r->copy.failure.status == 0)
 		return 0;
@@ -115,17 +115,17 @@ mq_remote_ship_next(struct mq *mq, struct mq_shipment *shipment,
 		}
 	}
 	*shipment = r->copy.shipment;
-	return r->copy.arrived ? 1 : copy_failure(r, e);
+	return r->copy.arrived ? 1 : replication_failure(r, e);
 }
 
 static int
-take_holding(struct mq_remote *r, enum mq_packet_type type,
+call_for_progress(struct mq_remote *r, enum mq_packet_type type,
     struct mq_holding *holding, struct mq_error *e)
 {
 	const int rc = call(r, type, e);
 
 	/* If an earlier APPLY failed, report that, since it is the cause. */
-	if (copy_failure(r, e) == -1 || rc == -1)
+	if (replication_failure(r, e) == -1 || rc == -1)
 		return -1;
 	*holding = (struct mq_holding){ 0 };
 	mq_code_holding(&r->in, holding);
@@ -141,14 +141,14 @@ mq_remote_mirror_begin(struct mq *mq, const struct mq_mirror_options *options,
 	struct mq_mirror_options sent = *options;
 	struct mq_description source = *options->source;
 
-	r->copy = (struct mq_remote_copy){ .pushing = true };
+	r->copy = (struct mq_remote_replication){ .pushing = true };
 	mq_code_mirror(&out, &sent);
 	mq_code_description(&out, &source);
-	return take_holding(r, MQ_MIRROR, holding, e);
+	return call_for_progress(r, MQ_MIRROR, holding, e);
 }
 
 static int
-take_applied(void *owner, struct mq_packet *packet, const struct mq_end *end,
+on_apply_reply(void *owner, struct mq_packet *packet, const struct mq_end *end,
     struct mq_error *e)
 {
 	struct mq_remote *const r = owner;
@@ -174,13 +174,13 @@ mq_remote_mirror_write(struct mq *mq, const struct mq_shipment *shipment,
 	r->copy.applies++;
 	if (mq_remote_send(r,
 		&(struct mq_ask){ MQ_APPLY, &r->request, { shipment->bytes },
-		    take_applied, r },
+		    on_apply_reply, r },
 		e) == -1)
 		return -1;
 	while (r->copy.applies > APPLIES_MAX)
-		if (mq_remote_pump(r, e) == -1)
+		if (mq_remote_receive(r, e) == -1)
 			return -1;
-	return copy_failure(r, e);
+	return replication_failure(r, e);
 }
 
 int
@@ -191,5 +191,5 @@ mq_remote_mirror_holding(struct mq *mq, bool flush, struct mq_holding *holding,
 	struct mq_codec out = mq_encoder(&r->request);
 
 	(void)mq_code_bool(&out, flush);
-	return take_holding(r, MQ_HOLDING, holding, e);
+	return call_for_progress(r, MQ_HOLDING, holding, e);
 }

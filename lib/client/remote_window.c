@@ -18,7 +18,7 @@ window_at(const struct mq_sender *p, size_t index)
 }
 
 static void
-put_back(struct mq_sender *p, struct mq_outgoing *batch)
+return_batch(struct mq_sender *p, struct mq_outgoing *batch)
 {
 	mq_buf_add_bytes(&batch->body, batch->borrowed);
 	batch->borrowed = mq_bytes_of(NULL);
@@ -35,7 +35,7 @@ drop_oldest(struct mq_sender *p)
 
 	p->window_bytes -= batch->body.size + batch->borrowed.size;
 	if (mq_sender_is_returning(p))
-		put_back(p, batch);
+		return_batch(p, batch);
 	mq_buf_free(&p->spare);
 	p->spare = batch->body;
 	mq_buf_drop(&p->window, sizeof(*batch));
@@ -53,7 +53,7 @@ mq_window_drop(struct mq_sender *p)
  * server sends the ids of the last messages stored, which may start with some
  * that we already have. */
 static int
-take_ids(struct mq_sender *p, struct mq_codec *in, uint64_t wanted,
+decode_ids(struct mq_sender *p, struct mq_codec *in, uint64_t wanted,
     struct mq_error *e)
 {
 	const size_t known = p->ids.size,
@@ -132,7 +132,7 @@ add_dropped(struct mq_sender *p, size_t count, uint64_t duplicates,
 }
 
 static int
-take_status(struct mq_sender *p, struct mq_packet *packet, struct mq_error *e)
+decode_status(struct mq_sender *p, struct mq_packet *packet, struct mq_error *e)
 {
 	struct mq_codec in = mq_decoder_of(packet->fields);
 	struct mq_producer_status status = { 0 };
@@ -153,7 +153,7 @@ take_status(struct mq_sender *p, struct mq_packet *packet, struct mq_error *e)
 	p->status = status;
 	if (!p->options.keep_ids)
 		return 0;
-	if (take_ids(p, &in, gained, e) == -1)
+	if (decode_ids(p, &in, gained, e) == -1)
 		return -1;
 	return p->options.dropped != NULL && gained > 0 ?
 	    add_dropped(p, (size_t)gained, duplicates, e) :
@@ -164,12 +164,12 @@ int
 mq_window_on_status(void *owner, struct mq_packet *packet,
     const struct mq_end *end, struct mq_error *e)
 {
-	return end == NULL ? take_status(owner, packet, e) : 0;
+	return end == NULL ? decode_status(owner, packet, e) : 0;
 }
 
 static int
-take_acknowledgement(void *owner, struct mq_packet *packet,
-    const struct mq_end *end, struct mq_error *e)
+on_append_reply(void *owner, struct mq_packet *packet, const struct mq_end *end,
+    struct mq_error *e)
 {
 	struct mq_sender *const p = owner;
 	const struct mq_append *head;
@@ -177,7 +177,7 @@ take_acknowledgement(void *owner, struct mq_packet *packet,
 	if (mq_window_count(p) == 0)
 		return 0; /* the window was dropped */
 	if (end == NULL)
-		return take_status(p, packet, e);
+		return decode_status(p, packet, e);
 	head = &window_at(p, 0)->head;
 	if (end->error.status == 0 && !p->options.atomic &&
 	    p->status.acknowledged < head->first + head->count)
@@ -230,7 +230,7 @@ send_batch(struct mq_sender *p, struct mq_outgoing *batch, struct mq_error *e)
 	if (mq_remote_send(p->handle.remote,
 		&(struct mq_ask){ MQ_APPEND, &p->handle.remote->request,
 		    { mq_buf_bytes(&batch->body), batch->borrowed },
-		    take_acknowledgement, p },
+		    on_append_reply, p },
 		e) == -1)
 		return -1;
 	if (!p->options.atomic)
@@ -242,7 +242,7 @@ send_batch(struct mq_sender *p, struct mq_outgoing *batch, struct mq_error *e)
 /* After refusing one batch the server refuses all later ones, so we stop
  * sending and only collect the replies. */
 int
-mq_window_try(struct mq_sender *p, size_t bytes, struct mq_error *e)
+mq_window_send(struct mq_sender *p, size_t bytes, struct mq_error *e)
 {
 	int rc = mq_remote_handle_open(&p->handle, e);
 
@@ -257,14 +257,14 @@ mq_window_try(struct mq_sender *p, size_t bytes, struct mq_error *e)
 	while (rc == 0 && p->sent > 0 &&
 	    (p->refused.status != 0 || p->window_bytes > bytes ||
 		mq_window_count(p) > WINDOW_BATCHES))
-		rc = mq_remote_pump(p->handle.remote, e);
+		rc = mq_remote_receive(p->handle.remote, e);
 	while (rc == 0 && p->sent > 1 &&
 	    (rc = mq_remote_poll(p->handle.remote, -1, 0, e)) == 1)
 		rc = 0;
 	if (p->refused.status == 0)
 		return rc;
 	while (rc == 0 && p->sent > 0)
-		rc = mq_remote_pump(p->handle.remote, e);
+		rc = mq_remote_receive(p->handle.remote, e);
 	*e = p->refused;
 	return -1;
 }
@@ -272,12 +272,13 @@ mq_window_try(struct mq_sender *p, size_t bytes, struct mq_error *e)
 int
 mq_window_give_up(struct mq_sender *p, struct mq_error *e)
 {
-	const uint64_t reach = p->refused.status == 0 ? p->offered :
-							p->offered_before;
+	const uint64_t maybe_stored = p->refused.status == 0 ?
+	    p->offered :
+	    p->offered_before;
 
-	if (reach > p->status.acknowledged) {
+	if (maybe_stored > p->status.acknowledged) {
 		p->status.uncertain = mq_max(p->status.uncertain,
-		    reach - p->status.acknowledged);
+		    maybe_stored - p->status.acknowledged);
 		mq_error_suffix(e, "; outcome unknown");
 	}
 	p->offered = p->offered_before = 0;
@@ -288,17 +289,17 @@ mq_window_give_up(struct mq_sender *p, struct mq_error *e)
 }
 
 int
-mq_window_advance(struct mq_sender *p, size_t bytes, struct mq_error *e)
+mq_window_send_retrying(struct mq_sender *p, size_t bytes, struct mq_error *e)
 {
 	uint64_t acknowledged = p->status.acknowledged;
 	int64_t deadline_us = 0;
 
-	while (!mq_sender_is_returning(p) && mq_window_try(p, bytes, e) == -1 &&
-	    !mq_sender_is_returning(p)) {
+	while (!mq_sender_is_returning(p) &&
+	    mq_window_send(p, bytes, e) == -1 && !mq_sender_is_returning(p)) {
 		if (p->status.acknowledged > acknowledged)
 			deadline_us = 0;
 		acknowledged = p->status.acknowledged;
-		if (!mq_remote_mend(p->handle.remote, &deadline_us, e))
+		if (!mq_remote_reconnect(p->handle.remote, &deadline_us, e))
 			return mq_window_give_up(p, e);
 	}
 	if (mq_sender_is_returning(p))
@@ -307,7 +308,7 @@ mq_window_advance(struct mq_sender *p, size_t bytes, struct mq_error *e)
 }
 
 int
-mq_window_enter(struct mq_sender *p, struct mq_error *e)
+mq_window_add(struct mq_sender *p, struct mq_error *e)
 {
 	mq_buf_add(&p->window, &p->next, sizeof(p->next));
 	if (mq_buf_check(&p->window, e) == -1)

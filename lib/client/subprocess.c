@@ -17,7 +17,7 @@
 #include "base/text.h"
 
 #define GRACE_US MQ_SECOND /* before SIGTERM, and again before SIGKILL */
-#define LAST_WORDS_MAX 512
+#define ERROR_LINE_MAX 512
 
 #define SHELL_CANNOT_RUN 126
 #define SHELL_NOT_FOUND 127
@@ -39,7 +39,7 @@ make_pair(int *ours, int *theirs)
  * "mq-serve --stdio | pv" would make pv's output non-blocking along with its
  * own input. */
 int
-mq_helper_start(struct mq_link *link, const char *const *argv,
+mq_subprocess_start(struct mq_link *link, const char *const *argv,
     struct mq_error *e)
 {
 	int errors = memfd_create("mq-helper-errors", MFD_CLOEXEC);
@@ -95,7 +95,7 @@ end_by_force(pid_t pid)
 
 /* The last line of standard error that is not blank; empty if there is none. */
 static struct mq_bytes
-last_words(int errors, uint8_t tail[LAST_WORDS_MAX])
+last_error_line(int errors, uint8_t tail[ERROR_LINE_MAX])
 {
 	struct mq_bytes text;
 	const uint8_t *newline;
@@ -103,9 +103,9 @@ last_words(int errors, uint8_t tail[LAST_WORDS_MAX])
 	ssize_t size;
 
 	if (fstat(errors, &st) == -1 ||
-	    (size = mq_read_at(errors, tail, LAST_WORDS_MAX,
-		 mq_max((uint64_t)st.st_size, LAST_WORDS_MAX) -
-		     LAST_WORDS_MAX)) <= 0)
+	    (size = mq_read_at(errors, tail, ERROR_LINE_MAX,
+		 mq_max((uint64_t)st.st_size, ERROR_LINE_MAX) -
+		     ERROR_LINE_MAX)) <= 0)
 		return mq_bytes_of("");
 	text = mq_trimmed(mq_bytes_at(tail, (size_t)size));
 	if ((newline = memrchr(text.data, '\n', text.size)) == NULL)
@@ -117,15 +117,15 @@ last_words(int errors, uint8_t tail[LAST_WORDS_MAX])
 /* ssh exits with 255 for every failure, so recognize refused logins by their
  * text.  Retrying those would only prompt again, or get us banned. */
 static bool
-is_ssh_denial(const char *words)
+is_ssh_denial(const char *line)
 {
-	return strstr(words, "Permission denied") != NULL ||
-	    strstr(words, "Too many authentication failures") != NULL ||
-	    strstr(words, "Host key verification failed") != NULL;
+	return strstr(line, "Permission denied") != NULL ||
+	    strstr(line, "Too many authentication failures") != NULL ||
+	    strstr(line, "Host key verification failed") != NULL;
 }
 
 static int
-verdict(int exit_code, const char *words)
+status_for_exit(int exit_code, const char *line)
 {
 	switch (exit_code) {
 	case EX_USAGE:
@@ -138,17 +138,17 @@ verdict(int exit_code, const char *words)
 	case SHELL_NOT_FOUND:
 		return EX_CONFIG;
 	case SSH_FAILED:
-		return is_ssh_denial(words) ? EX_NOPERM : EX_UNAVAILABLE;
+		return is_ssh_denial(line) ? EX_NOPERM : EX_UNAVAILABLE;
 	default:
 		return EX_UNAVAILABLE;
 	}
 }
 
 static int
-judge(int status, int errors, struct mq_error *e)
+check_exit(int status, int errors, struct mq_error *e)
 {
-	uint8_t tail[LAST_WORDS_MAX];
-	struct mq_bytes words;
+	uint8_t tail[ERROR_LINE_MAX];
+	struct mq_bytes line;
 
 	/* SIGPIPE only means that we closed the connection. */
 	if (status == 0 || (WIFSIGNALED(status) && WTERMSIG(status) == SIGPIPE))
@@ -156,22 +156,22 @@ judge(int status, int errors, struct mq_error *e)
 	if (WIFSIGNALED(status))
 		return mq_refuse(e, EX_UNAVAILABLE, "the helper died: %s",
 		    strsignal(WTERMSIG(status)));
-	if ((words = last_words(errors, tail)).size > 0)
-		mq_error_set(e, 0, 0, "%.*s", MQ_BYTES_ARG(words));
+	if ((line = last_error_line(errors, tail)).size > 0)
+		mq_error_set(e, 0, 0, "%.*s", MQ_BYTES_ARG(line));
 	else
 		mq_error_set(e, 0, 0, "the helper exited with status %d",
 		    WEXITSTATUS(status));
-	e->status = verdict(WEXITSTATUS(status), e->what);
+	e->status = status_for_exit(WEXITSTATUS(status), e->what);
 	return -1;
 }
 
 int
-mq_helper_end(struct mq_link *link, struct mq_error *e)
+mq_subprocess_end(struct mq_link *link, struct mq_error *e)
 {
 	int status = 0, rc = 0;
 
 	if (ends_in_grace(link->helper, &status))
-		rc = judge(status, link->helper_errors, e);
+		rc = check_exit(status, link->helper_errors, e);
 	else
 		end_by_force(link->helper);
 	link->helper = 0;

@@ -10,7 +10,7 @@
 
 /* Wait for a connect in progress.  Returns 0, or an errno value. */
 static int
-await_outcome(int fd, int64_t deadline_us)
+wait_connected(int fd, int64_t deadline_us)
 {
 	struct pollfd done = { .fd = fd, .events = POLLOUT };
 	socklen_t size = sizeof(int);
@@ -33,7 +33,7 @@ establish(int fd, const struct mq_address *to, int64_t deadline_us)
 	int code = connect(fd, &to->any, to->size) == 0 ? 0 : errno;
 
 	if (code == EINPROGRESS)
-		code = await_outcome(fd, deadline_us);
+		code = wait_connected(fd, deadline_us);
 	if (code != 0 || to->any.sa_family == AF_UNIX)
 		return code;
 	if (mq_tcp_tune(fd) == -1 || mq_address_of_socket(&own, fd) == -1)

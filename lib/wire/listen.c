@@ -71,7 +71,8 @@ mq_listeners_close(struct mq_buf *listeners)
 }
 
 static int
-add(struct mq_buf *listeners, struct mq_listener *l, struct mq_error *e)
+add_listener(struct mq_buf *listeners, struct mq_listener *l,
+    struct mq_error *e)
 {
 	mq_buf_add(listeners, l, sizeof(*l));
 	if (mq_buf_check(listeners, e) == 0)
@@ -82,7 +83,7 @@ add(struct mq_buf *listeners, struct mq_listener *l, struct mq_error *e)
 
 /* Report errno as a failure to listen, and close the listener. */
 static int
-give_up(struct mq_listener *l, struct mq_error *e)
+listen_failed(struct mq_listener *l, struct mq_error *e)
 {
 	const int code = errno;
 	char url[MQ_LISTENER_URL_SIZE];
@@ -141,10 +142,10 @@ listen_unix(struct mq_buf *listeners, const char *path, struct mq_error *e)
 	if ((l.fd = socket(AF_UNIX, SOCKET_TYPE, 0)) == -1 ||
 	    bind_path(l.fd, &l.address) == -1 ||
 	    listen(l.fd, SOMAXCONN) == -1 || lstat(path, &st) == -1)
-		return give_up(&l, e);
+		return listen_failed(&l, e);
 	l.device = st.st_dev;
 	l.inode = st.st_ino;
-	return add(listeners, &l, e);
+	return add_listener(listeners, &l, e);
 }
 
 /* IPV6_V6ONLY lets a server listen on both 0.0.0.0 and [::]. */
@@ -162,7 +163,7 @@ open_tcp(struct mq_listener *l, struct mq_error *e)
 	    bind(l->fd, &l->address.any, l->address.size) == -1 ||
 	    listen(l->fd, SOMAXCONN) == -1 ||
 	    mq_address_of_socket(&l->address, l->fd) == -1)
-		return give_up(l, e);
+		return listen_failed(l, e);
 	return 0;
 }
 
@@ -202,7 +203,7 @@ listen_each(struct mq_buf *listeners, const struct addrinfo *list, bool tls,
 			*port_of(&l.address) = port;
 		if (mq_exposure_check(exposure, &l.address, tls, e) == -1)
 			return -1;
-		if (open_tcp(&l, e) == 0 && add(listeners, &l, e) == 0)
+		if (open_tcp(&l, e) == 0 && add_listener(listeners, &l, e) == 0)
 			port = *port_of(&l.address);
 		else if (e->code != EADDRNOTAVAIL && e->code != EAFNOSUPPORT)
 			return -1;
@@ -300,5 +301,5 @@ mq_listen_adopt(struct mq_buf *listeners, int fd,
 	l.tls = mq_exposure_has_tls(exposure, &l.address);
 	if (mq_exposure_check(exposure, &l.address, l.tls, e) == -1)
 		return -1;
-	return add(listeners, &l, e);
+	return add_listener(listeners, &l, e);
 }

@@ -22,7 +22,7 @@
 #define BACKLOG_MAX (4 * MQ_FETCH_BYTES_MAX)
 
 static int
-lost(const char *why, struct mq_error *e)
+connection_lost(const char *why, struct mq_error *e)
 {
 	mq_error_set(e, EX_UNAVAILABLE, MQ_LINK_LOST, "%s", why);
 	return -1;
@@ -104,8 +104,8 @@ read_some(struct mq_wire *w, struct mq_error *e)
 	if (n == -1 && (errno == EAGAIN || errno == EINTR))
 		return 0;
 	if (n <= 0)
-		return lost(n == 0 ? "the connection was closed" :
-				     strerror(errno),
+		return connection_lost(n == 0 ? "the connection was closed" :
+						strerror(errno),
 		    e);
 	w->in.size += (size_t)n;
 	w->traffic += (size_t)n;
@@ -114,8 +114,8 @@ read_some(struct mq_wire *w, struct mq_error *e)
 
 /* Poll until the deadline, calling w->watch whenever it is due. */
 static int
-await(struct mq_wire *w, struct pollfd *fds, size_t count, int64_t deadline_us,
-    struct mq_error *e)
+poll_watching(struct mq_wire *w, struct pollfd *fds, size_t count,
+    int64_t deadline_us, struct mq_error *e)
 {
 	int64_t until_us = deadline_us;
 	int ready;
@@ -144,7 +144,7 @@ mq_wire_read(struct mq_wire *w, int other_fd, int64_t deadline_us,
 
 	if (mq_stream_has_input(stream))
 		return read_some(w, e);
-	if (await(w, fds, MQ_COUNT(fds), deadline_us, e) == -1)
+	if (poll_watching(w, fds, MQ_COUNT(fds), deadline_us, e) == -1)
 		return -1;
 	return fds[0].revents != 0 && fds[1].revents == 0 ? read_some(w, e) : 0;
 }
@@ -162,7 +162,7 @@ mq_wire_put(struct mq_wire *w, enum mq_packet_type type, struct mq_bytes fields,
  * was full.  Input from the peer restarts the timeout, since a peer that is
  * alive may be slowing us down on purpose. */
 static int
-follow_up(struct mq_wire *w, ssize_t n, struct mq_error *e)
+after_write(struct mq_wire *w, ssize_t n, struct mq_error *e)
 {
 	int64_t since_us;
 
@@ -171,7 +171,7 @@ follow_up(struct mq_wire *w, ssize_t n, struct mq_error *e)
 		return 0;
 	}
 	if (n == 0 || (errno != EAGAIN && errno != EINTR))
-		return lost(strerror(n == 0 ? EIO : errno), e);
+		return connection_lost(strerror(n == 0 ? EIO : errno), e);
 	for (since_us = mq_clock_steady_us();;) {
 		const bool listening = w->duplex &&
 		    mq_wire_unread(w).size < BACKLOG_MAX;
@@ -183,7 +183,7 @@ follow_up(struct mq_wire *w, ssize_t n, struct mq_error *e)
 		    MQ_NEVER :
 		    since_us + w->patience_us;
 
-		if (await(w, fds, MQ_COUNT(fds), deadline_us, e) == -1)
+		if (poll_watching(w, fds, MQ_COUNT(fds), deadline_us, e) == -1)
 			return -1;
 		if (fds[0].revents != 0)
 			return 0;
@@ -192,7 +192,8 @@ follow_up(struct mq_wire *w, ssize_t n, struct mq_error *e)
 				return -1;
 			since_us = mq_clock_steady_us();
 		} else if (mq_clock_steady_us() >= deadline_us) {
-			return lost("the other side has stopped reading", e);
+			return connection_lost(
+			    "the other side has stopped reading", e);
 		}
 	}
 }
@@ -219,7 +220,7 @@ write_all(struct mq_wire *w, struct mq_bytes bytes, struct mq_error *e)
 	while (bytes.size > 0) {
 		const ssize_t n = write_some(&w->stream, bytes);
 
-		if (follow_up(w, n, e) == -1)
+		if (after_write(w, n, e) == -1)
 			return -1;
 		if (n > 0)
 			bytes = mq_bytes_at(bytes.data + n,
@@ -261,7 +262,7 @@ mq_wire_write_file(struct mq_wire *w, int fd, uint64_t offset, size_t size,
 	int rc = mq_wire_write(w, mq_bytes_of(""), e);
 
 	while (rc == 0 && at < end)
-		rc = follow_up(w,
+		rc = after_write(w,
 		    sendfile(w->stream.out, fd, &at, (size_t)(end - at)), e);
 	return rc;
 }

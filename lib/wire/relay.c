@@ -17,8 +17,8 @@
 /* One direction. */
 struct flow {
 	const struct mq_stream *from, *to;
-	bool drained; /* from has ended or failed */
-	bool over;
+	bool input_ended; /* from has ended or failed */
+	bool finished;
 	int read_error, write_error;
 	size_t start, end; /* the part of buffer still to write */
 	uint8_t buffer[BUFFER_BYTES];
@@ -27,7 +27,7 @@ struct flow {
 /* Read into the empty buffer.  After a full TLS record there is probably
  * another, so keep reading, and pass them all on with one write. */
 static void
-fill(struct flow *f)
+fill_buffer(struct flow *f)
 {
 	const struct mq_stream *const s = f->from;
 	ssize_t n;
@@ -43,13 +43,13 @@ fill(struct flow *f)
 	    f->end < BUFFER_BYTES);
 	if (n == -1 && errno != EAGAIN && errno != EINTR)
 		f->read_error = errno;
-	f->drained = n == 0 || f->read_error != 0;
+	f->input_ended = n == 0 || f->read_error != 0;
 }
 
 /* Write out the buffer, and pass on the end of input.  Returns -1 and sets
  * errno if that failed or would block. */
 static int
-empty(struct flow *f)
+write_buffer(struct flow *f)
 {
 	const struct mq_stream *const s = f->to;
 
@@ -62,32 +62,32 @@ empty(struct flow *f)
 			return -1;
 		f->start += (size_t)n;
 	}
-	return f->drained && s->layer != NULL ? mq_tls_shutdown(s) : 0;
+	return f->input_ended && s->layer != NULL ? mq_tls_shutdown(s) : 0;
 }
 
 static bool
 wants_input(const struct flow *f)
 {
-	return f->start == f->end && !f->drained;
+	return f->start == f->end && !f->input_ended;
 }
 
 static void
-advance(struct flow *f)
+advance_flow(struct flow *f)
 {
 	if (wants_input(f))
-		fill(f);
-	if (empty(f) == 0) {
-		f->over = f->drained;
+		fill_buffer(f);
+	if (write_buffer(f) == 0) {
+		f->finished = f->input_ended;
 	} else if (errno != EAGAIN && errno != EINTR) {
 		f->write_error = errno;
-		f->over = true;
+		f->finished = true;
 	}
 }
 
 static struct pollfd
-interest(const struct flow *f)
+poll_entry(const struct flow *f)
 {
-	if (f->over)
+	if (f->finished)
 		return (struct pollfd){ .fd = -1 };
 	if (wants_input(f))
 		return (struct pollfd){ .fd = f->from->in, .events = POLLIN };
@@ -95,7 +95,8 @@ interest(const struct flow *f)
 }
 
 static int
-outcome(const struct flow *up, const struct flow *down, struct mq_error *e)
+report_result(const struct flow *up, const struct flow *down,
+    struct mq_error *e)
 {
 	if (down->write_error == EPIPE || down->write_error == ECONNRESET ||
 	    up->read_error == ECONNRESET)
@@ -114,23 +115,23 @@ outcome(const struct flow *up, const struct flow *down, struct mq_error *e)
 /* A failed write to the TLS peer does not end the loop, because the peer may
  * have sent the reason, which we still have to pass on. */
 static int
-run(struct flow *up, struct flow *down, struct mq_error *e)
+relay_loop(struct flow *up, struct flow *down, struct mq_error *e)
 {
 	const struct mq_stream *const tls = down->from;
 
-	while (!down->over) {
-		struct pollfd fds[] = { interest(up), interest(down) };
+	while (!down->finished) {
+		struct pollfd fds[] = { poll_entry(up), poll_entry(down) };
 		const bool buffered = wants_input(down) &&
 		    mq_stream_has_input(tls);
 
 		if (mq_poll(fds, MQ_COUNT(fds), buffered ? 0 : MQ_NEVER) == -1)
 			return mq_fail(e, errno, "wait");
 		if (fds[0].revents != 0)
-			advance(up);
+			advance_flow(up);
 		if (fds[1].revents != 0 || buffered)
-			advance(down);
+			advance_flow(down);
 	}
-	return outcome(up, down, e);
+	return report_result(up, down, e);
 }
 
 int
@@ -144,7 +145,7 @@ mq_relay(const struct mq_stream *plain, const struct mq_stream *tls,
 		return mq_fail(e, errno, "relay");
 	flows[0].from = flows[1].to = plain;
 	flows[0].to = flows[1].from = tls;
-	rc = run(&flows[0], &flows[1], e);
+	rc = relay_loop(&flows[0], &flows[1], e);
 	free(flows);
 	return rc;
 }

@@ -16,7 +16,7 @@
 #define PRIORITIES "-VERS-TLS1.0:-VERS-TLS1.1"
 
 struct mq_tls_config {
-	_Atomic size_t holds; /* references besides the first */
+	_Atomic size_t references; /* references besides the first */
 	enum mq_tls_role role;
 	gnutls_certificate_request_t request;
 	gnutls_certificate_credentials_t credentials;
@@ -115,14 +115,14 @@ struct mq_tls_config *
 mq_tls_config_hold(struct mq_tls_config *config)
 {
 	if (config != NULL)
-		config->holds++;
+		config->references++;
 	return config;
 }
 
 void
 mq_tls_config_free(struct mq_tls_config *config)
 {
-	if (config == NULL || config->holds-- > 0)
+	if (config == NULL || config->references-- > 0)
 		return;
 	if (config->priorities != NULL)
 		gnutls_priority_deinit(config->priorities);
@@ -134,7 +134,7 @@ mq_tls_config_free(struct mq_tls_config *config)
 /* Save the certificate's common name, unless it is too long or contains a
  * NUL. */
 static void
-note_client_name(struct tls *tls, const gnutls_datum_t *der)
+save_client_name(struct tls *tls, const gnutls_datum_t *der)
 {
 	size_t size = sizeof(tls->client_name);
 	gnutls_x509_crt_t certificate;
@@ -159,7 +159,7 @@ verify_peer(gnutls_session_t session)
 	const bool of_client = tls->host == NULL;
 	const gnutls_datum_t *const chain =
 	    gnutls_certificate_get_peers(session, NULL);
-	gnutls_typed_vdata_st demands[] = {
+	gnutls_typed_vdata_st checks[] = {
 		{ GNUTLS_DT_KEY_PURPOSE_OID,
 		    mq_unconst(of_client ? GNUTLS_KP_TLS_WWW_CLIENT :
 					   GNUTLS_KP_TLS_WWW_SERVER),
@@ -169,12 +169,12 @@ verify_peer(gnutls_session_t session)
 
 	if (chain == NULL)
 		return of_client ? 0 : GNUTLS_E_CERTIFICATE_ERROR;
-	if (gnutls_certificate_verify_peers(session, demands, of_client ? 1 : 2,
+	if (gnutls_certificate_verify_peers(session, checks, of_client ? 1 : 2,
 		&tls->faults) < 0 ||
 	    tls->faults != 0)
 		return GNUTLS_E_CERTIFICATE_ERROR;
 	if (of_client)
-		note_client_name(tls, chain);
+		save_client_name(tls, chain);
 	return 0;
 }
 
@@ -315,7 +315,7 @@ set_up(struct tls *tls, const struct mq_tls_config *config, int fd)
 
 /* Returns a GnuTLS code. */
 static int
-shake_hands(gnutls_session_t session, int fd, int64_t deadline_us)
+handshake(gnutls_session_t session, int fd, int64_t deadline_us)
 {
 	int code;
 
@@ -349,7 +349,7 @@ mq_tls_start(struct mq_stream *stream, const struct mq_tls_config *config,
 	stream->layer = &layer;
 	stream->state = tls;
 	if ((code = set_up(tls, config, stream->in)) >= 0 &&
-	    (code = shake_hands(tls->session, stream->in, deadline_us)) >= 0)
+	    (code = handshake(tls->session, stream->in, deadline_us)) >= 0)
 		return 0;
 	describe(tls, code, e);
 	mq_tls_end(stream);

@@ -8,7 +8,7 @@
 #define SILENCE_US (30 * MQ_SECOND)
 
 /* The limit on the handles' memory; see mq_handles_need_room. */
-#define WEIGHT_MAX (64 * MQ_MIB)
+#define MEMORY_MAX (64 * MQ_MIB)
 
 static size_t
 handle_count(const struct mq_session *s)
@@ -33,7 +33,7 @@ kind_of(const struct mq_handle *handle)
 }
 
 static struct mq_handle *
-find(struct mq_session *s, struct mq_codec *c, struct mq_error *e)
+find_handle(struct mq_session *s, struct mq_codec *c, struct mq_error *e)
 {
 	static const struct mq_handle blank;
 	const size_t number = (size_t)mq_code_up_to(c, 0, MQ_HANDLES_MAX - 1);
@@ -70,10 +70,10 @@ keep_request(struct mq_session *s, struct mq_handle *handle, struct mq_codec *c,
 /* The wrong kind is an ordinary error, not a protocol violation: a client that
  * pipelines may use a handle before it learns that opening it failed. */
 struct mq_handle *
-mq_handle_take(struct mq_session *s, struct mq_codec *c,
+mq_handle_decode(struct mq_session *s, struct mq_codec *c,
     enum mq_handle_kind kind, struct mq_error *e)
 {
-	struct mq_handle *const handle = find(s, c, e);
+	struct mq_handle *const handle = find_handle(s, c, e);
 
 	if (handle == NULL)
 		return NULL;
@@ -89,7 +89,7 @@ mq_handle_take(struct mq_session *s, struct mq_codec *c,
 }
 
 static void
-release(struct mq_handle *handle)
+close_handle(struct mq_handle *handle)
 {
 	mq_producer_close(handle->producer);
 	mq_consumer_close(handle->consumer);
@@ -103,21 +103,21 @@ release(struct mq_handle *handle)
 int
 mq_serve_close(struct mq_session *s, struct mq_codec *c, struct mq_error *e)
 {
-	struct mq_handle *const handle = find(s, c, e);
+	struct mq_handle *const handle = find_handle(s, c, e);
 	const bool forget = mq_code_bool(c, false);
 
 	if (handle == NULL || mq_session_check(s, c, e) == -1)
 		return -1;
 	if (forget && handle->producer != NULL)
 		mq_named_forget(handle->producer);
-	release(handle);
+	close_handle(handle);
 	return 0;
 }
 
 int
 mq_serve_alive(struct mq_session *s, struct mq_codec *c, struct mq_error *e)
 {
-	const struct mq_handle *const handle = mq_handle_take(s, c,
+	const struct mq_handle *const handle = mq_handle_decode(s, c,
 	    MQ_CONSUMER_HANDLE, e);
 
 	if (handle == NULL)
@@ -132,7 +132,7 @@ void
 mq_handles_free(struct mq_session *s)
 {
 	for (size_t i = 0; i < handle_count(s); i++)
-		release(handle_at(s, i));
+		close_handle(handle_at(s, i));
 	mq_buf_free(&s->handles);
 }
 
@@ -142,15 +142,15 @@ int
 mq_handles_need_room(const struct mq_session *s, const struct mq_handle *handle,
     struct mq_error *e)
 {
-	uint64_t sum = 0, heaviest = 0;
+	uint64_t sum = 0, largest = 0;
 
 	for (size_t i = 0; i < handle_count(s); i++) {
 		if (handle_at(s, i) == handle)
 			continue;
-		sum += handle_at(s, i)->weight;
-		heaviest = mq_max(heaviest, handle_at(s, i)->weight);
+		sum += handle_at(s, i)->memory;
+		largest = mq_max(largest, handle_at(s, i)->memory);
 	}
-	if (sum - heaviest > WEIGHT_MAX)
+	if (sum - largest > MEMORY_MAX)
 		return mq_refuse(e, EX_TEMPFAIL,
 		    "the connection's other handles hold too much memory; close some");
 	return 0;

@@ -6,8 +6,8 @@
 #include "server/native/session_internal.h"
 #include "store/flush.h"
 
-#define PULSE_MIN_US (50 * MQ_MS)
-#define PULSE_MAX_US (5 * MQ_SECOND)
+#define PING_MIN_US (50 * MQ_MS)
+#define PING_MAX_US (5 * MQ_SECOND)
 
 bool
 mq_session_may(const struct mq_session *s, unsigned int rights,
@@ -47,8 +47,8 @@ mq_session_authorize(struct mq_session *s, const struct mq_codec *c,
 }
 
 int
-mq_session_admit(struct mq_session *s, const struct mq_codec *c, bool writes,
-    struct mq_error *e)
+mq_session_authorize_admin(struct mq_session *s, const struct mq_codec *c,
+    bool writes, struct mq_error *e)
 {
 	return mq_session_authorize(s, c, writes, MQ_ADMIN, MQ_OF_STORE, NULL,
 	    e);
@@ -64,7 +64,7 @@ allows(const void *session, unsigned int rights, enum mq_realm realm,
 /* Fail with MQ_NOT_PRIMARY unless this store is the primary, in hello->term or
  * later.  Sets hello->term to the store's term. */
 static int
-check_office(struct mq_session *s, struct mq_hello *hello, struct mq_error *e)
+check_primary(struct mq_session *s, struct mq_hello *hello, struct mq_error *e)
 {
 	struct mq_description d = { 0 };
 	const char *why = NULL;
@@ -96,7 +96,7 @@ open_store(struct mq_session *s, struct mq_hello *hello,
 		hello->timeout_us, .observer = *observer };
 
 	if (mq_local_open(&s->mq, &options, e) == -1 ||
-	    (hello->primary && check_office(s, hello, e) == -1))
+	    (hello->primary && check_primary(s, hello, e) == -1))
 		return -1;
 	s->mq->clustered = s->service->clustered;
 	if (s->user != NULL) {
@@ -150,10 +150,10 @@ mq_serve_hello(struct mq_session *s, struct mq_codec *c,
 	    open_store(s, &hello, observer, e) == -1)
 		return -1;
 	s->timeout_us = hello.timeout_us;
-	s->pulse.interval_us =
+	s->keepalive.interval_us =
 	    mq_sooner((int64_t)mq_max((uint64_t)hello.timeout_us / 3,
-			  PULSE_MIN_US),
-		PULSE_MAX_US);
+			  PING_MIN_US),
+		PING_MAX_US);
 	out = mq_encoder(&s->reply);
 	s->store_id = s->mq->store.format.store_id;
 	mq_code_id(&out, &s->store_id);

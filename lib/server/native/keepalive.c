@@ -6,64 +6,66 @@
 #include "server/native/session_internal.h"
 
 static void
-beat(struct mq_session *s)
+ping_and_sleep(struct mq_session *s)
 {
-	struct mq_pulse *const pulse = &s->pulse;
+	struct mq_keepalive *const keepalive = &s->keepalive;
 	const int64_t now_us = mq_clock_steady_us();
 
-	if (pulse->busy_us <= now_us - pulse->interval_us / 2) {
+	if (keepalive->busy_us <= now_us - keepalive->interval_us / 2) {
 		if (s->wire.out.size == 0)
 			mq_wire_put(&s->wire, MQ_PING, mq_bytes_of(""), 0);
 		mq_wire_push(&s->wire);
 	}
-	(void)mq_thread_wait(&pulse->change, &pulse->lock,
-	    now_us + pulse->interval_us / 2);
+	(void)mq_thread_wait(&keepalive->change, &keepalive->lock,
+	    now_us + keepalive->interval_us / 2);
 }
 
 static void *
-run(void *arg)
+run_thread(void *arg)
 {
 	struct mq_session *const s = arg;
-	struct mq_pulse *const pulse = &s->pulse;
+	struct mq_keepalive *const keepalive = &s->keepalive;
 
-	(void)pthread_mutex_lock(&pulse->lock);
-	while (!pulse->quitting) {
-		beat(s);
-		pulse->parked = pulse->busy_us == MQ_NEVER;
-		while (pulse->parked && !pulse->quitting)
-			(void)pthread_cond_wait(&pulse->change, &pulse->lock);
+	(void)pthread_mutex_lock(&keepalive->lock);
+	while (!keepalive->quitting) {
+		ping_and_sleep(s);
+		keepalive->parked = keepalive->busy_us == MQ_NEVER;
+		while (keepalive->parked && !keepalive->quitting)
+			(void)pthread_cond_wait(&keepalive->change,
+			    &keepalive->lock);
 	}
-	(void)pthread_mutex_unlock(&pulse->lock);
+	(void)pthread_mutex_unlock(&keepalive->lock);
 	return NULL;
 }
 
 /* Failing to start the thread is not an error.  The client may then time out
  * during a long request. */
 void
-mq_pulse_busy(struct mq_session *s, bool busy)
+mq_keepalive_set_busy(struct mq_session *s, bool busy)
 {
-	struct mq_pulse *const pulse = &s->pulse;
+	struct mq_keepalive *const keepalive = &s->keepalive;
 
-	(void)pthread_mutex_lock(&pulse->lock);
-	pulse->busy_us = busy ? mq_clock_steady_us() : MQ_NEVER;
-	if (busy && !pulse->started)
-		pulse->started = mq_thread_start(&pulse->thread, run, s) == 0;
-	if (busy && pulse->parked) {
-		pulse->parked = false;
-		(void)pthread_cond_signal(&pulse->change);
+	(void)pthread_mutex_lock(&keepalive->lock);
+	keepalive->busy_us = busy ? mq_clock_steady_us() : MQ_NEVER;
+	if (busy && !keepalive->started)
+		keepalive->started = mq_thread_start(&keepalive->thread,
+					 run_thread, s) == 0;
+	if (busy && keepalive->parked) {
+		keepalive->parked = false;
+		(void)pthread_cond_signal(&keepalive->change);
 	}
-	(void)pthread_mutex_unlock(&pulse->lock);
+	(void)pthread_mutex_unlock(&keepalive->lock);
 }
 
 void
-mq_pulse_stop(struct mq_pulse *pulse)
+mq_keepalive_stop(struct mq_keepalive *keepalive)
 {
-	if (!pulse->started)
+	if (!keepalive->started)
 		return;
-	(void)pthread_mutex_lock(&pulse->lock);
-	pulse->quitting = true;
-	(void)pthread_cond_signal(&pulse->change);
-	(void)pthread_mutex_unlock(&pulse->lock);
-	(void)pthread_join(pulse->thread, NULL);
-	pulse->started = false;
+	(void)pthread_mutex_lock(&keepalive->lock);
+	keepalive->quitting = true;
+	(void)pthread_cond_signal(&keepalive->change);
+	(void)pthread_mutex_unlock(&keepalive->lock);
+	(void)pthread_join(keepalive->thread, NULL);
+	keepalive->started = false;
 }

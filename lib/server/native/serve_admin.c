@@ -69,8 +69,8 @@ mq_serve_change(struct mq_session *s, struct mq_codec *c, struct mq_error *e)
 }
 
 static int
-check_survey(struct mq_session *s, const struct mq_survey_options *options,
-    struct mq_error *e)
+check_stats_rights(struct mq_session *s,
+    const struct mq_survey_options *options, struct mq_error *e)
 {
 	for (size_t i = 0; i < options->topic_count; i++)
 		if (!mq_is_glob(options->topics[i]) &&
@@ -94,7 +94,7 @@ mq_serve_survey(struct mq_session *s, struct mq_codec *c, struct mq_error *e)
 	mq_code_survey(c, &options, &names);
 	if (mq_session_check(s, c, e) == 0 &&
 	    mq_serve_check_globs(options.topics, options.topic_count, e) == 0 &&
-	    check_survey(s, &options, e) == 0 &&
+	    check_stats_rights(s, &options, e) == 0 &&
 	    mq_survey(s->mq, &options, &survey, e) == 0) {
 		mq_code_stats(&out, &survey);
 		rc = mq_session_result(s, e);
@@ -122,13 +122,13 @@ mq_serve_space(struct mq_session *s, struct mq_codec *c, struct mq_error *e)
 int
 mq_serve_requests(struct mq_session *s, struct mq_codec *c, struct mq_error *e)
 {
-	struct mq_buf figures = { 0 };
+	struct mq_buf stats = { 0 };
 	const int rc = mq_session_may(s, MQ_ANY_RIGHT, MQ_OF_STORE, NULL) ?
-	    mq_requests(s->mq, &figures, e) :
+	    mq_requests(s->mq, &stats, e) :
 	    0;
 
 	(void)c;
-	return send_list(s, rc, mq_code_requests, &figures, e);
+	return send_list(s, rc, mq_code_requests, &stats, e);
 }
 
 int
@@ -217,7 +217,7 @@ mq_serve_gc(struct mq_session *s, struct mq_codec *c, struct mq_error *e)
 	int rc;
 
 	mq_code_gc(c, &options);
-	if (mq_session_admit(s, c, !options.dry_run, e) == -1)
+	if (mq_session_authorize_admin(s, c, !options.dry_run, e) == -1)
 		return -1;
 	rc = mq_gc(s->mq, &options, &report, e);
 	mq_code_gc_report(&out, &report);
@@ -230,7 +230,7 @@ mq_serve_check(struct mq_session *s, struct mq_codec *c, struct mq_error *e)
 {
 	const bool repair = mq_code_bool(c, false);
 
-	return mq_session_admit(s, c, repair, e) == -1 ?
+	return mq_session_authorize_admin(s, c, repair, e) == -1 ?
 	    -1 :
 	    mq_check(s->mq, repair, e);
 }
@@ -252,7 +252,7 @@ mq_serve_dump(struct mq_session *s, struct mq_codec *c, struct mq_error *e)
 	const int64_t patience_us = s->wire.patience_us;
 	int rc;
 
-	if (mq_session_admit(s, c, false, e) == -1)
+	if (mq_session_authorize_admin(s, c, false, e) == -1)
 		return -1;
 	s->wire.patience_us = MQ_NEVER;
 	if ((rc = mq_dump(s->mq, send_line, s, e)) != -1 &&
@@ -267,7 +267,7 @@ mq_serve_index(struct mq_session *s, struct mq_codec *c, struct mq_error *e)
 {
 	const bool rebuild = mq_code_bool(c, false);
 
-	return mq_session_admit(s, c, true, e) == -1 ?
+	return mq_session_authorize_admin(s, c, true, e) == -1 ?
 	    -1 :
 	    mq_index(s->mq, rebuild, e);
 }

@@ -21,13 +21,13 @@
  * resume on another connection.  Queues are numbered in the order in which they
  * are announced. */
 static int
-tell_place(struct mq_session *s, struct mq_handle *handle, struct mq_error *e)
+send_place(struct mq_session *s, struct mq_handle *handle, struct mq_error *e)
 {
 	const struct mq_consumer *const c = handle->consumer;
 	struct mq_resumption resumption = mq_resumption_of(c);
 	struct mq_codec out;
 
-	if (handle->sources_told == c->unplaced &&
+	if (handle->queues_told == c->unplaced &&
 	    handle->told.limit == resumption.limit &&
 	    handle->told.missed == resumption.missed &&
 	    handle->told.has_peers == resumption.has_peers)
@@ -35,9 +35,9 @@ tell_place(struct mq_session *s, struct mq_handle *handle, struct mq_error *e)
 	handle->told = resumption;
 	out = mq_encoder(&s->reply);
 	mq_code_resumption(&out, &resumption);
-	for (; handle->sources_told < c->unplaced; handle->sources_told++) {
+	for (; handle->queues_told < c->unplaced; handle->queues_told++) {
 		const struct mq_source *const source = mq_consumer_source(c,
-		    handle->sources_told);
+		    handle->queues_told);
 		struct mq_place place = mq_place_of(source);
 
 		(void)mq_code_name(&out, source->queue.topic);
@@ -47,7 +47,7 @@ tell_place(struct mq_session *s, struct mq_handle *handle, struct mq_error *e)
 }
 
 static int
-tell_bookmark(struct mq_session *s, const struct mq_bookmark *bookmark,
+send_bookmark(struct mq_session *s, const struct mq_bookmark *bookmark,
     struct mq_error *e)
 {
 	if (bookmark == NULL || bookmark->position == 0)
@@ -92,11 +92,11 @@ check_terms(struct mq_session *s, struct mq_bytes terms, size_t strings,
 }
 
 static void
-weigh(struct mq_handle *handle)
+count_memory(struct mq_handle *handle)
 {
 	const struct mq_consumer *const c = handle->consumer;
 
-	mq_handle_weigh(handle,
+	mq_handle_count_memory(handle,
 	    c->sources.size + c->log.window.size +
 		(size_t)c->unpacker.head.plain_size);
 }
@@ -125,7 +125,7 @@ check_rights(const struct mq_session *s,
 int
 mq_serve_consumer(struct mq_session *s, struct mq_codec *c, struct mq_error *e)
 {
-	struct mq_handle *const handle = mq_handle_take(s, c, MQ_FREE_HANDLE,
+	struct mq_handle *const handle = mq_handle_decode(s, c, MQ_FREE_HANDLE,
 	    e);
 	struct mq_consumer_options options = { 0 };
 	struct mq_resumption resumption = { 0 };
@@ -153,7 +153,8 @@ mq_serve_consumer(struct mq_session *s, struct mq_codec *c, struct mq_error *e)
 	    check_terms(s, options.filter.tags, 1, e) == 0 &&
 	    check_terms(s, options.filter.headers, 2, e) == 0 &&
 	    mq_handles_need_room(s, handle, e) == 0 &&
-	    check_rights(s, &options, e) == 0 && mq_session_watch(s, e) == 0) {
+	    check_rights(s, &options, e) == 0 &&
+	    mq_session_open_cancel_fd(s, e) == 0) {
 		options.cancel_fd = s->cancel_fd;
 		rc = mq_consumer_resume(s->mq, &options,
 		    resumes ? &resumption : NULL, &handle->consumer, e);
@@ -163,10 +164,10 @@ mq_serve_consumer(struct mq_session *s, struct mq_codec *c, struct mq_error *e)
 		return -1;
 	handle->consumer->leaves_frames = true;
 	handle->consumer->options.missed = NULL;
-	weigh(handle);
-	if (tell_bookmark(s, mq_bookmark_find(options.bookmarks, 0), e) == -1)
+	count_memory(handle);
+	if (send_bookmark(s, mq_bookmark_find(options.bookmarks, 0), e) == -1)
 		return -1;
-	return tell_place(s, handle, e);
+	return send_place(s, handle, e);
 }
 
 /* Send the current frame decompressed; see MQ_EXPANSION_MAX. */
@@ -265,8 +266,8 @@ send_batch(struct mq_session *s, struct mq_consumer *c,
 /* Wait for new messages.  Returns 1 to fetch again, or 0 to end the reply,
  * because the deadline has passed or the client has sent something. */
 static int
-await_news(struct mq_session *s, struct mq_consumer *c, int64_t deadline_us,
-    struct mq_error *e)
+wait_for_messages(struct mq_session *s, struct mq_consumer *c,
+    int64_t deadline_us, struct mq_error *e)
 {
 	const struct mq_stream *const stream = &s->wire.stream;
 	const int64_t start_us = mq_clock_steady_us();
@@ -278,20 +279,20 @@ await_news(struct mq_session *s, struct mq_consumer *c, int64_t deadline_us,
 	if (mq_session_flush(s, e) == -1 ||
 	    (start_us >= mq_flush_due(s->mq) && mq_flush(s->mq, e) == -1))
 		return -1;
-	mq_pulse_busy(s, false);
+	mq_keepalive_set_busy(s, false);
 	cancelled = mq_wait(c, mq_sooner(deadline_us, mq_flush_due(s->mq)), e);
 	s->waited_us += mq_clock_steady_us() - start_us;
-	mq_pulse_busy(s, true);
+	mq_keepalive_set_busy(s, true);
 	return cancelled == -1 ? -1 : !cancelled;
 }
 
 /* Decode a consumer's handle.  It must share by queue if by_queue is set, and
  * by lease otherwise. */
 static struct mq_handle *
-take_consumer(struct mq_session *s, struct mq_codec *c, bool by_queue,
+decode_consumer(struct mq_session *s, struct mq_codec *c, bool by_queue,
     struct mq_error *e)
 {
-	struct mq_handle *const handle = mq_handle_take(s, c,
+	struct mq_handle *const handle = mq_handle_decode(s, c,
 	    MQ_CONSUMER_HANDLE, e);
 
 	if (handle == NULL ||
@@ -302,7 +303,7 @@ take_consumer(struct mq_session *s, struct mq_codec *c, bool by_queue,
 }
 
 static int64_t
-take_deadline(struct mq_codec *c)
+decode_deadline(struct mq_codec *c)
 {
 	return mq_clock_steady_us() +
 	    mq_sooner(mq_code_duration(c, 0), MQ_WAIT_MAX_US);
@@ -324,11 +325,11 @@ shorten_for_peers(const struct mq_consumer *c, int64_t start_us,
 int
 mq_serve_fetch(struct mq_session *s, struct mq_codec *c, struct mq_error *e)
 {
-	struct mq_handle *const handle = take_consumer(s, c, true, e);
+	struct mq_handle *const handle = decode_consumer(s, c, true, e);
 	uint64_t budget = mq_min(mq_code_u64(c, 0), MQ_FETCH_BYTES_MAX),
 		 spent = 0;
 	const int64_t start_us = mq_clock_steady_us();
-	const int64_t deadline_us = take_deadline(c);
+	const int64_t deadline_us = decode_deadline(c);
 	struct mq_batch batch;
 	int rc;
 
@@ -345,21 +346,21 @@ mq_serve_fetch(struct mq_session *s, struct mq_codec *c, struct mq_error *e)
 		 * works. */
 		handle->consumer->stays = spent > 0;
 		if ((rc = mq_fetch(handle->consumer, &batch, e)) == -1 ||
-		    tell_place(s, handle, e) == -1)
+		    send_place(s, handle, e) == -1)
 			return -1;
 		if (rc == 1 &&
-		    (tell_bookmark(s, &batch.bookmark, e) == -1 ||
+		    (send_bookmark(s, &batch.bookmark, e) == -1 ||
 			send_batch(s, handle->consumer, &batch, &spent, e) ==
 			    -1))
 			return -1;
-		weigh(handle);
+		count_memory(handle);
 		if (rc == 0 && mq_consumer_finished(handle->consumer))
 			return mq_consumer_lingers(handle->consumer) ?
 			    MQ_MORE :
 			    MQ_FINISHED;
 		if (rc == 0 &&
 		    (spent > 0 ||
-			(rc = await_news(s, handle->consumer,
+			(rc = wait_for_messages(s, handle->consumer,
 			     shorten_for_peers(handle->consumer, start_us,
 				 deadline_us),
 			     e)) != 1))
@@ -371,12 +372,14 @@ mq_serve_fetch(struct mq_session *s, struct mq_codec *c, struct mq_error *e)
 int
 mq_serve_wait(struct mq_session *s, struct mq_codec *c, struct mq_error *e)
 {
-	const struct mq_handle *const handle = take_consumer(s, c, false, e);
-	const int64_t deadline_us = take_deadline(c);
+	const struct mq_handle *const handle = decode_consumer(s, c, false, e);
+	const int64_t deadline_us = decode_deadline(c);
 
 	if (handle == NULL || mq_session_check(s, c, e) == -1)
 		return -1;
-	return await_news(s, handle->consumer, deadline_us, e) == -1 ? -1 : 0;
+	return wait_for_messages(s, handle->consumer, deadline_us, e) == -1 ?
+	    -1 :
+	    0;
 }
 
 int
@@ -401,7 +404,7 @@ mq_serve_done(struct mq_session *s, struct mq_codec *c,
 int
 mq_serve_commit(struct mq_session *s, struct mq_codec *c, struct mq_error *e)
 {
-	const struct mq_handle *const handle = take_consumer(s, c, true, e);
+	const struct mq_handle *const handle = decode_consumer(s, c, true, e);
 
 	if (handle == NULL || mq_serve_done(s, c, handle->consumer, e) == -1)
 		return -1;
@@ -411,14 +414,14 @@ mq_serve_commit(struct mq_session *s, struct mq_codec *c, struct mq_error *e)
 int
 mq_serve_take(struct mq_session *s, struct mq_codec *c, struct mq_error *e)
 {
-	struct mq_handle *const handle = take_consumer(s, c, false, e);
+	struct mq_handle *const handle = decode_consumer(s, c, false, e);
 	const size_t max_new = mq_code_u32(c, 0), max_again = mq_code_u32(c, 0);
 	const bool numbered = mq_code_more(c);
 	const uint64_t number = numbered ? mq_code_u64(c, 0) : 0;
 	const bool repeated = numbered && mq_code_bool(c, false);
 	const struct mq_job *jobs;
 	struct mq_codec out;
-	uint64_t buried;
+	uint64_t dead_lettered;
 	int count;
 
 	if (handle == NULL || mq_session_check(s, c, e) == -1 ||
@@ -427,29 +430,30 @@ mq_serve_take(struct mq_session *s, struct mq_codec *c, struct mq_error *e)
 	if (numbered &&
 	    mq_taking_number(handle->consumer, number, repeated, e) == -1)
 		return -1;
-	buried = mq_consumer_buried(handle->consumer);
+	dead_lettered = mq_consumer_buried(handle->consumer);
 	if ((count = mq_take_jobs(handle->consumer, max_new, max_again, &jobs,
 		 e)) == -1 ||
-	    tell_place(s, handle, e) == -1)
+	    send_place(s, handle, e) == -1)
 		return -1;
 	out = mq_encoder(&s->reply);
-	(void)mq_code_u64(&out, mq_consumer_buried(handle->consumer) - buried);
+	(void)mq_code_u64(&out,
+	    mq_consumer_buried(handle->consumer) - dead_lettered);
 	for (int i = 0; i < count; i++) {
 		struct mq_job job = jobs[i];
 
 		mq_code_job(&out, &job,
 		    i > 0 ? jobs[i - 1].message.topic : NULL);
 	}
-	weigh(handle);
-	mq_handle_weigh(handle, s->reply.size);
+	count_memory(handle);
+	mq_handle_count_memory(handle, s->reply.size);
 	if (mq_session_result(s, e) == -1)
 		return -1;
 	return (int)mq_consumer_supply(handle->consumer);
 }
 
 static int
-take_outcomes(struct mq_session *s, struct mq_codec *c, struct mq_buf *outcomes,
-    struct mq_error *e)
+decode_outcomes(struct mq_session *s, struct mq_codec *c,
+    struct mq_buf *outcomes, struct mq_error *e)
 {
 	const char *group = NULL;
 
@@ -478,7 +482,7 @@ mq_serve_settle(struct mq_session *s, struct mq_codec *c, struct mq_error *e)
 	int rc = -1;
 
 	if (mq_session_need_writable(s, e) == 0 &&
-	    take_outcomes(s, c, &outcomes, e) == 0) {
+	    decode_outcomes(s, c, &outcomes, e) == 0) {
 		struct mq_outcome *const all = MQ_BUF_ITEMS(&outcomes,
 		    struct mq_outcome);
 		const size_t count = MQ_BUF_COUNT(&outcomes, struct mq_outcome);

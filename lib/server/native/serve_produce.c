@@ -15,7 +15,8 @@
 /* Send the producer's status and ids, even if the request failed, so that the
  * client knows what is stored.  Returns rc, or -1 if the sending fails. */
 static int
-report(struct mq_session *s, struct mq_producer *p, int rc, struct mq_error *e)
+send_status(struct mq_session *s, struct mq_producer *p, int rc,
+    struct mq_error *e)
 {
 	struct mq_producer_status status = p->status;
 	struct mq_codec out = mq_encoder(&s->reply);
@@ -34,7 +35,7 @@ report(struct mq_session *s, struct mq_producer *p, int rc, struct mq_error *e)
 int
 mq_serve_producer(struct mq_session *s, struct mq_codec *c, struct mq_error *e)
 {
-	struct mq_handle *const handle = mq_handle_take(s, c, MQ_FREE_HANDLE,
+	struct mq_handle *const handle = mq_handle_decode(s, c, MQ_FREE_HANDLE,
 	    e);
 	struct mq_producer_options options = { 0 };
 	struct mq_naming naming = { 0 };
@@ -54,7 +55,7 @@ mq_serve_producer(struct mq_session *s, struct mq_codec *c, struct mq_error *e)
 	    mq_producer_resume(s->mq, &options, &naming, &handle->producer,
 		e) == -1)
 		return -1;
-	return report(s, handle->producer, 0, e);
+	return send_status(s, handle->producer, 0, e);
 }
 
 static bool
@@ -82,7 +83,7 @@ is_well_formed(const struct mq_message *message)
 /* Does the batch hold exactly its count of valid messages?  This is checked
  * before any is stored, so that a bad request stores nothing. */
 static bool
-holds_its_count(struct mq_unpacker u)
+is_valid_batch(struct mq_unpacker u)
 {
 	struct mq_message message;
 	struct mq_error ignored;
@@ -123,7 +124,7 @@ unpack(struct mq_session *s, const struct mq_append *append,
 	    (u->delimiter == -1 || u->shared.unique.data != NULL))
 		return mq_session_reject(s,
 		    "only lines may share attributes, and not a unique id", e);
-	if (!holds_its_count(*u))
+	if (!is_valid_batch(*u))
 		return mq_session_reject(s, "a batch is malformed", e);
 	if ((append->options & MQ_BATCH_ZSTD) && append->plain_size > body.size)
 		s->expanded += append->plain_size - body.size;
@@ -173,7 +174,7 @@ store_rest(struct mq_producer *p, const struct mq_append *append,
 int
 mq_serve_append(struct mq_session *s, struct mq_codec *c, struct mq_error *e)
 {
-	struct mq_handle *const handle = mq_handle_take(s, c,
+	struct mq_handle *const handle = mq_handle_decode(s, c,
 	    MQ_PRODUCER_HANDLE, e);
 	struct mq_append append = { 0 };
 	int rc;
@@ -185,13 +186,13 @@ mq_serve_append(struct mq_session *s, struct mq_codec *c, struct mq_error *e)
 	    unpack(s, &append, c->in.rest, e) == -1)
 		return -1;
 	if (copies_size(handle->producer, &s->unpacker) > COPIES_MAX)
-		return report(s, handle->producer,
+		return send_status(s, handle->producer,
 		    mq_refuse(e, EX_DATAERR,
 			"the lines' attributes are too large to copy to so many queues; give a key or a queue"),
 		    e);
 	if (mq_handles_need_room(s, handle, e) == -1)
-		return report(s, handle->producer, -1, e);
-	mq_handle_weigh(handle,
+		return send_status(s, handle->producer, -1, e);
+	mq_handle_count_memory(handle,
 	    s->unpacker.rest.rest.size +
 		(size_t)append.count * sizeof(struct mq_staged) +
 		copies_size(handle->producer, &s->unpacker));
@@ -199,18 +200,18 @@ mq_serve_append(struct mq_session *s, struct mq_codec *c, struct mq_error *e)
 		rc = store_rest(handle->producer, &append, s->unpacker, e);
 	while (rc == -1 && e->code == MQ_OVERTAKEN &&
 	    mq_named_recall(handle->producer, e) == 0);
-	return report(s, handle->producer, rc, e);
+	return send_status(s, handle->producer, rc, e);
 }
 
 int
 mq_serve_status(struct mq_session *s, struct mq_codec *c, struct mq_error *e)
 {
-	const struct mq_handle *const handle = mq_handle_take(s, c,
+	const struct mq_handle *const handle = mq_handle_decode(s, c,
 	    MQ_PRODUCER_HANDLE, e);
 
 	if (handle == NULL)
 		return -1;
-	return report(s, handle->producer,
+	return send_status(s, handle->producer,
 	    mq_producer_refresh(handle->producer, e), e);
 }
 
@@ -236,29 +237,29 @@ check_total(struct mq_session *s, struct mq_codec *c,
 int
 mq_serve_seal(struct mq_session *s, struct mq_codec *c, struct mq_error *e)
 {
-	const struct mq_handle *const handle = mq_handle_take(s, c,
+	const struct mq_handle *const handle = mq_handle_decode(s, c,
 	    MQ_PRODUCER_HANDLE, e);
 
 	if (handle == NULL || check_total(s, c, handle->producer, e) == -1)
 		return -1;
-	return report(s, handle->producer,
+	return send_status(s, handle->producer,
 	    mq_producer_seal(handle->producer, e), e);
 }
 
 int
 mq_serve_step(struct mq_session *s, struct mq_codec *c, struct mq_error *e)
 {
-	const struct mq_handle *handle = mq_handle_take(s, c,
+	const struct mq_handle *handle = mq_handle_decode(s, c,
 	    MQ_PRODUCER_HANDLE, e);
 	struct mq_producer *const p = handle == NULL ? NULL : handle->producer;
 
 	if (p == NULL || check_total(s, c, p, e) == -1 ||
-	    (handle = mq_handle_take(s, c, MQ_CONSUMER_HANDLE, e)) == NULL)
+	    (handle = mq_handle_decode(s, c, MQ_CONSUMER_HANDLE, e)) == NULL)
 		return -1;
 	if (!p->options.atomic)
 		return mq_session_reject(s, "a step needs an atomic producer",
 		    e);
 	if (mq_serve_done(s, c, handle->consumer, e) == -1)
 		return -1;
-	return report(s, p, mq_producer_commit(p, handle->consumer, e), e);
+	return send_status(s, p, mq_producer_commit(p, handle->consumer, e), e);
 }

@@ -8,7 +8,7 @@
 int
 mq_serve_query(struct mq_session *s, struct mq_codec *c, struct mq_error *e)
 {
-	struct mq_handle *const handle = mq_handle_take(s, c, MQ_FREE_HANDLE,
+	struct mq_handle *const handle = mq_handle_decode(s, c, MQ_FREE_HANDLE,
 	    e);
 	struct mq_query_options options = { 0 };
 
@@ -29,7 +29,7 @@ mq_serve_query(struct mq_session *s, struct mq_codec *c, struct mq_error *e)
 int
 mq_serve_matches(struct mq_session *s, struct mq_codec *c, struct mq_error *e)
 {
-	struct mq_handle *const handle = mq_handle_take(s, c, MQ_QUERY_HANDLE,
+	struct mq_handle *const handle = mq_handle_decode(s, c, MQ_QUERY_HANDLE,
 	    e);
 	uint64_t left = mq_code_u64(c, 0);
 	struct mq_codec out = mq_encoder(&s->reply);
@@ -43,7 +43,7 @@ mq_serve_matches(struct mq_session *s, struct mq_codec *c, struct mq_error *e)
 	     (rc = mq_query_next(handle->query, &message, e)) == 1;
 	     left--)
 		mq_code_message(&out, &message, NULL);
-	mq_handle_weigh(handle, s->reply.size);
+	mq_handle_count_memory(handle, s->reply.size);
 	if (mq_session_result_anyway(s, rc, e) == -1)
 		return -1;
 	return rc == 1 ? MQ_MORE : MQ_FINISHED;
@@ -52,7 +52,7 @@ mq_serve_matches(struct mq_session *s, struct mq_codec *c, struct mq_error *e)
 int
 mq_serve_lookup(struct mq_session *s, struct mq_codec *c, struct mq_error *e)
 {
-	struct mq_handle *const handle = mq_handle_take(s, c, MQ_QUERY_HANDLE,
+	struct mq_handle *const handle = mq_handle_decode(s, c, MQ_QUERY_HANDLE,
 	    e);
 	struct mq_codec out = mq_encoder(&s->reply);
 	struct mq_message message;
@@ -68,6 +68,6 @@ mq_serve_lookup(struct mq_session *s, struct mq_codec *c, struct mq_error *e)
 		return -1;
 	if (found)
 		mq_code_message(&out, &message, NULL);
-	mq_handle_weigh(handle, s->reply.size);
+	mq_handle_count_memory(handle, s->reply.size);
 	return mq_session_result(s, e);
 }

@@ -3,7 +3,7 @@
 #include "server/native/session_internal.h"
 
 static int
-send_holding(struct mq_session *s, struct mq_holding *holding,
+send_progress(struct mq_session *s, struct mq_holding *holding,
     struct mq_error *e)
 {
 	struct mq_codec out = mq_encoder(&s->reply);
@@ -20,8 +20,9 @@ mq_serve_describe(struct mq_session *s, struct mq_codec *c, struct mq_error *e)
 	enum mq_detail detail = (enum mq_detail)mq_code_up_to(c, 0,
 	    MQ_OF_HISTORY);
 	struct mq_description description = { 0 };
-	int rc = detail == MQ_OF_HISTORY ? mq_session_admit(s, c, false, e) :
-					   mq_session_check(s, c, e);
+	int rc = detail == MQ_OF_HISTORY ?
+	    mq_session_authorize_admin(s, c, false, e) :
+	    mq_session_check(s, c, e);
 
 	if (!mq_session_may(s, MQ_ANY_RIGHT, MQ_OF_STORE, NULL))
 		detail = MQ_OF_ROLE;
@@ -41,7 +42,7 @@ mq_serve_promote(struct mq_session *s, struct mq_codec *c, struct mq_error *e)
 {
 	const uint64_t term = mq_code_up_to(c, 0, INT64_MAX);
 
-	return mq_session_admit(s, c, true, e) == -1 ?
+	return mq_session_authorize_admin(s, c, true, e) == -1 ?
 	    -1 :
 	    mq_promote(s->mq, term, e);
 }
@@ -51,7 +52,7 @@ mq_serve_forget(struct mq_session *s, struct mq_codec *c, struct mq_error *e)
 {
 	const char *const name = mq_code_name(c, NULL);
 
-	return mq_session_admit(s, c, true, e) == -1 ?
+	return mq_session_authorize_admin(s, c, true, e) == -1 ?
 	    -1 :
 	    mq_forget_replica(s->mq, name, e);
 }
@@ -62,8 +63,8 @@ mq_serve_ship(struct mq_session *s, struct mq_codec *c, struct mq_error *e)
 	struct mq_ship_options options = { .anonymous = s->service->read_only };
 
 	mq_code_ship(c, &options);
-	if (mq_session_admit(s, c, false, e) == -1 ||
-	    mq_session_watch(s, e) == -1)
+	if (mq_session_authorize_admin(s, c, false, e) == -1 ||
+	    mq_session_open_cancel_fd(s, e) == -1)
 		return -1;
 	options.cancel_fd = s->cancel_fd;
 	if (mq_ship_begin(s->mq, &options, e) == -1)
@@ -74,7 +75,7 @@ mq_serve_ship(struct mq_session *s, struct mq_codec *c, struct mq_error *e)
 }
 
 static int
-send_shipment(struct mq_session *s, struct mq_shipment *shipment,
+send_chunk(struct mq_session *s, struct mq_shipment *shipment,
     struct mq_error *e)
 {
 	const struct mq_segment *const segment = mq_shipper_segment(s->mq);
@@ -106,7 +107,7 @@ mq_serve_pull(struct mq_session *s, struct mq_codec *c, struct mq_error *e)
 		return -1;
 	rc = mq_ship_next(s->mq, &shipment, e);
 	s->waited_us += mq_clock_steady_us() - start_us;
-	while (rc == 1 && (rc = send_shipment(s, &shipment, e)) == 0)
+	while (rc == 1 && (rc = send_chunk(s, &shipment, e)) == 0)
 		rc = mq_ship_next(s->mq, &shipment, e);
 	return rc;
 }
@@ -120,7 +121,7 @@ mq_serve_mirror(struct mq_session *s, struct mq_codec *c, struct mq_error *e)
 	int rc;
 
 	mq_code_mirror(c, &options);
-	if ((rc = mq_session_admit(s, c, true, e)) == 0) {
+	if ((rc = mq_session_authorize_admin(s, c, true, e)) == 0) {
 		mq_code_description(c, &source);
 		rc = mq_session_check(s, c, e);
 	}
@@ -128,7 +129,7 @@ mq_serve_mirror(struct mq_session *s, struct mq_codec *c, struct mq_error *e)
 		rc = mq_mirror_begin(s->mq, &options, &holding, e);
 	mq_description_free(&source);
 	s->store_id = s->mq->store.format.store_id;
-	return rc == -1 ? -1 : send_holding(s, &holding, e);
+	return rc == -1 ? -1 : send_progress(s, &holding, e);
 }
 
 int
@@ -151,7 +152,7 @@ mq_serve_holding(struct mq_session *s, struct mq_codec *c, struct mq_error *e)
 	if (mq_session_check(s, c, e) == -1 ||
 	    mq_mirror_holding(s->mq, flush, &holding, e) == -1)
 		return -1;
-	return send_holding(s, &holding, e);
+	return send_progress(s, &holding, e);
 }
 
 int

@@ -123,7 +123,7 @@ send_packet(struct mq_session *s, enum mq_packet_type type,
 		return mq_refuse(e, EX_TEMPFAIL,
 		    "%s has become the replica of another store; start again",
 		    s->service->store);
-	(void)pthread_mutex_lock(&s->pulse.lock);
+	(void)pthread_mutex_lock(&s->keepalive.lock);
 	mq_wire_put(&s->wire, type, mq_bytes_of(""), s->reply.size + rest.size);
 	if (s->wire.out.size + s->reply.size + rest.size < OUTPUT_BYTES &&
 	    rest.data != NULL) {
@@ -135,7 +135,7 @@ send_packet(struct mq_session *s, enum mq_packet_type type,
 		    mq_wire_write(&s->wire, rest, e) :
 		    mq_wire_write_file(&s->wire, fd, offset, rest.size, e);
 	}
-	(void)pthread_mutex_unlock(&s->pulse.lock);
+	(void)pthread_mutex_unlock(&s->keepalive.lock);
 	return rc;
 }
 
@@ -168,7 +168,7 @@ mq_session_result_anyway(struct mq_session *s, int rc, struct mq_error *e)
 }
 
 int
-mq_session_watch(struct mq_session *s, struct mq_error *e)
+mq_session_open_cancel_fd(struct mq_session *s, struct mq_error *e)
 {
 	struct epoll_event event = { .events = EPOLLIN };
 	const int signal_fd = s->service->signal_fd;
@@ -194,9 +194,9 @@ mq_session_flush(struct mq_session *s, struct mq_error *e)
 {
 	int rc;
 
-	(void)pthread_mutex_lock(&s->pulse.lock);
+	(void)pthread_mutex_lock(&s->keepalive.lock);
 	rc = mq_wire_write(&s->wire, mq_bytes_of(""), e);
-	(void)pthread_mutex_unlock(&s->pulse.lock);
+	(void)pthread_mutex_unlock(&s->keepalive.lock);
 	return rc;
 }
 
@@ -208,13 +208,13 @@ static struct mq_session *observed;
  * store's lock, so this never waits, and drops the packet if too much output is
  * buffered. */
 static void
-send_aside(enum mq_packet_type type, struct mq_buf *fields)
+send_side_packet(enum mq_packet_type type, struct mq_buf *fields)
 {
-	(void)pthread_mutex_lock(&observed->pulse.lock);
+	(void)pthread_mutex_lock(&observed->keepalive.lock);
 	if (!fields->failed && observed->wire.out.size < MQ_FETCH_BYTES_MAX)
 		mq_wire_put(&observed->wire, type, mq_buf_bytes(fields), 0);
 	mq_wire_push(&observed->wire);
-	(void)pthread_mutex_unlock(&observed->pulse.lock);
+	(void)pthread_mutex_unlock(&observed->keepalive.lock);
 	mq_buf_free(fields);
 }
 
@@ -230,7 +230,7 @@ pass_notice(const char *line)
 	if (observed->notices > MQ_NOTICES_MAX)
 		return;
 	(void)mq_code_name(&out, line);
-	send_aside(MQ_NOTICE, &fields);
+	send_side_packet(MQ_NOTICE, &fields);
 }
 
 static void
@@ -247,7 +247,7 @@ pass_progress(const char *work, uint64_t done, uint64_t total)
 	(void)mq_code_name(&out, work);
 	(void)mq_code_u64(&out, done);
 	(void)mq_code_u64(&out, total);
-	send_aside(MQ_PROGRESS, &fields);
+	send_side_packet(MQ_PROGRESS, &fields);
 }
 
 /* Reread the access file after SIGHUP.  If it is now invalid, the old one stays
@@ -302,7 +302,7 @@ request_deadline(const struct mq_session *s, int64_t idle_us, int64_t begun_us,
 
 /* Check the next request's length and type before reading the rest of it. */
 static int
-check_start(struct mq_session *s, struct mq_error *e)
+check_packet_header(struct mq_session *s, struct mq_error *e)
 {
 	size_t size;
 	uint8_t type;
@@ -328,7 +328,7 @@ await_request(struct mq_session *s, struct mq_error *e)
 	const int64_t idle_us = mq_clock_steady_us();
 	int64_t begun_us = idle_us, heard_us = idle_us;
 
-	while (check_start(s, e) == 0) {
+	while (check_packet_header(s, e) == 0) {
 		const int64_t flush_us = s->mq == NULL ? MQ_NEVER :
 							 mq_flush_due(s->mq);
 		const bool begun = mq_wire_unread(&s->wire).size > 0;
@@ -361,7 +361,7 @@ await_request(struct mq_session *s, struct mq_error *e)
 /* Charge the traffic since the last call to the user's quota, and wait until
  * the quota lets the client continue. */
 static int
-meter(struct mq_session *s, struct mq_error *e)
+charge_quota(struct mq_session *s, struct mq_error *e)
 {
 	struct pollfd signals = { .fd = s->service->signal_fd,
 		.events = POLLIN };
@@ -398,7 +398,7 @@ meter(struct mq_session *s, struct mq_error *e)
 /* Charge the last reply too, or a client could avoid the quota by connecting
  * anew for each request. */
 static void
-leave_quota(struct mq_session *s)
+close_quota(struct mq_session *s)
 {
 	const uint64_t served = s->wire.traffic + s->expanded -
 	    mq_wire_unread(&s->wire).size;
@@ -458,7 +458,7 @@ send_end(struct mq_session *s, int rc, const struct mq_error *failure,
 
 /* Returns -1 only if the session cannot go on. */
 static int
-answer(struct mq_session *s, struct mq_error *e)
+serve_request(struct mq_session *s, struct mq_error *e)
 {
 	const uint8_t type = s->request.type;
 	const struct request *const request =
@@ -473,12 +473,12 @@ answer(struct mq_session *s, struct mq_error *e)
 		return send_end(s, -1, e, e);
 	}
 	s->waited_us = 0;
-	mq_pulse_busy(s, true);
+	mq_keepalive_set_busy(s, true);
 	if (s->quota != NULL && request->metered)
-		rc = meter(s, e);
+		rc = charge_quota(s, e);
 	if (rc == 0)
 		rc = request->serve(s, &in, e);
-	mq_pulse_busy(s, false);
+	mq_keepalive_set_busy(s, false);
 	mq_traffic_note(&s->traffic, type, request->name,
 	    mq_clock_steady_us() - start_us - s->waited_us, rc == -1);
 	if (rc == -1 && (s->ending || e->code == MQ_LINK_LOST))
@@ -487,7 +487,8 @@ answer(struct mq_session *s, struct mq_error *e)
 }
 
 static int
-greet(struct mq_session *s, const struct mq_claim *claim, struct mq_error *e)
+receive_hello(struct mq_session *s, const struct mq_claim *claim,
+    struct mq_error *e)
 {
 	static const struct mq_observer observer = { pass_notice,
 		pass_progress };
@@ -512,8 +513,8 @@ mq_session_run(const struct mq_service *service, const struct mq_stream *stream,
 {
 	struct mq_session s = { service,
 		.wire = { *stream, .patience_us = STALL_US },
-		.pulse = { PTHREAD_MUTEX_INITIALIZER, PTHREAD_COND_INITIALIZER,
-		    .busy_us = MQ_NEVER },
+		.keepalive = { PTHREAD_MUTEX_INITIALIZER,
+		    PTHREAD_COND_INITIALIZER, .busy_us = MQ_NEVER },
 		.cancel_fd = -1 };
 	struct mq_error later;
 	bool misdirected;
@@ -521,15 +522,15 @@ mq_session_run(const struct mq_service *service, const struct mq_stream *stream,
 
 	observed = &s;
 	s.sends_files = mq_wire_takes_files(&s.wire);
-	rc = greet(&s, claim, e);
+	rc = receive_hello(&s, claim, e);
 	/* A client that was only looking for the primary is not worth
 	 * logging. */
 	misdirected = rc == -1 && e->code == MQ_NOT_PRIMARY;
 	while (rc == 1 && (rc = await_request(&s, e)) == 1)
-		rc = answer(&s, e) == -1 ? -1 : 1;
-	mq_pulse_stop(&s.pulse);
+		rc = serve_request(&s, e) == -1 ? -1 : 1;
+	mq_keepalive_stop(&s.keepalive);
 	mq_handles_free(&s);
-	leave_quota(&s);
+	close_quota(&s);
 	s.wire.patience_us = LINGER_US;
 	if (s.ending && send_end(&s, -1, e, &later) == 0 &&
 	    mq_session_flush(&s, &later) == 0)

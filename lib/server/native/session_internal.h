@@ -25,16 +25,16 @@ struct mq_handle {
 
 	/* An estimate of its memory: the most that any request has left in its
 	 * buffers. */
-	size_t weight;
+	size_t memory;
 
 	/* What PLACE packets have told the client so far: how many queues, and
 	 * which state to resume from. */
-	size_t sources_told;
+	size_t queues_told;
 	struct mq_resumption told;
 };
 
 /* The thread that pings the client; see keepalive.c. */
-struct mq_pulse {
+struct mq_keepalive {
 	pthread_mutex_t lock; /* guards wire.out and these fields */
 	pthread_cond_t change;
 	pthread_t thread;
@@ -46,7 +46,7 @@ struct mq_pulse {
 struct mq_session {
 	const struct mq_service *service;
 	struct mq_wire wire;
-	struct mq_pulse pulse;
+	struct mq_keepalive keepalive;
 	struct mq *mq;
 	struct mq_id store_id;	    /* the id that the client was told */
 	const struct mq_user *user; /* NULL without an access file */
@@ -132,12 +132,12 @@ int mq_session_authorize(struct mq_session *s, const struct mq_codec *c,
 
 /* mq_session_authorize for a request that needs admin rights to the whole
  * store. */
-int mq_session_admit(struct mq_session *s, const struct mq_codec *c,
+int mq_session_authorize_admin(struct mq_session *s, const struct mq_codec *c,
     bool writes, struct mq_error *e);
 
 /* Create s->cancel_fd if necessary.  It becomes readable when the client sends
  * more or disconnects, or when a signal comes. */
-int mq_session_watch(struct mq_session *s, struct mq_error *e);
+int mq_session_open_cancel_fd(struct mq_session *s, struct mq_error *e);
 
 /* Send a packet made of s->reply and then rest, or part of a file.  Small
  * packets are buffered until mq_session_flush. */
@@ -167,15 +167,15 @@ enum mq_handle_kind {
 /* Decode a handle's number and return the handle, or NULL if it is not of that
  * kind.  A free handle is about to be opened with options that point into the
  * request, so the request is copied, and c then decodes the copy. */
-struct mq_handle *mq_handle_take(struct mq_session *s, struct mq_codec *c,
+struct mq_handle *mq_handle_decode(struct mq_session *s, struct mq_codec *c,
     enum mq_handle_kind kind, struct mq_error *e);
 mq_serve_fn mq_serve_close, mq_serve_alive;
 void mq_handles_free(struct mq_session *s);
 
 static inline void
-mq_handle_weigh(struct mq_handle *handle, size_t bytes)
+mq_handle_count_memory(struct mq_handle *handle, size_t bytes)
 {
-	handle->weight = (size_t)mq_max(handle->weight, bytes);
+	handle->memory = (size_t)mq_max(handle->memory, bytes);
 }
 
 /* Call this before work that may make a handle use more memory.  It fails if
@@ -202,7 +202,7 @@ int mq_serve_done(struct mq_session *s, struct mq_codec *c,
 
 /* Say whether the client is waiting for us to finish a request, and so needs
  * pings. */
-void mq_pulse_busy(struct mq_session *s, bool busy);
-void mq_pulse_stop(struct mq_pulse *pulse);
+void mq_keepalive_set_busy(struct mq_session *s, bool busy);
+void mq_keepalive_stop(struct mq_keepalive *keepalive);
 
 #endif
