@@ -1,4 +1,20 @@
-/* The handle behind mq.h for a local store, and what its parts share. */
+/* The local driver, which implements mq.h on a store directory.  This header
+ * has its handle and the helpers that its parts share.
+ *
+ *   produce/  producers, transactions and delayed messages
+ *   consume/  consumers: finding, merging and filtering queues
+ *   group/    cursors, members, and the assignment of queues to members
+ *   lease/    leases, acknowledgements and dead letters
+ *   gc/       retention
+ *   replica/  replication and promotion
+ *
+ * Reading needs a view: the handle's picture of the store's state, which
+ * mq_store_refresh brings up to date.  A view is normally shared with other
+ * processes, and is private if this process had to replay the log by itself.
+ *
+ * Writing is done by a build function, which mq_broker_write calls with the
+ * write lock held.  It adds frames to a unit, which is stored completely or not
+ * at all.  A build function may be called more than once for one write. */
 #ifndef MQ_BROKER_BROKER_H
 #define MQ_BROKER_BROKER_H
 
@@ -10,46 +26,57 @@ MQ_DRIVER_DECLARE(mq_local_);
 
 struct mq {
 	const struct mq_driver *driver;
-	struct mq_guard guard; /* of what is found rather than named */
-	bool clustered;	       /* it is served as a node of a broker group */
+	/* Checks rights to topics and groups that the caller did not name, such
+	 * as the matches of a glob. */
+	struct mq_guard guard;
+	bool clustered; /* the store is served as a node of a broker group */
 	struct mq_store store;
 	int64_t flush_due_us;
 	struct mq_witness owed;
-	struct mq_settings defaults; /* complete, as of: */
+	/* The store's defaults with every value filled in, and the view and
+	 * topics version that they were read in. */
+	struct mq_settings defaults;
 	uint64_t defaults_view;
 	uint32_t defaults_version;
-	bool release_stalled;  /* the observer has been told */
-	uint64_t private_view; /* the last that held up a release, */
-	int64_t recover_us;    /* and when to try for a better one */
+	/* The observer knows that delayed messages are stuck. */
+	bool release_stalled;
+	/* The last private view that prevented their release. */
+	uint64_t private_view;
+	int64_t recover_us; /* when to try again to recover the store */
 
-	uint64_t described; /* the store's histories then, plus one */
+	/* Store.histories plus 1, as of the last description of the history; 0
+	 * before that. */
+	uint64_t described;
 	struct mq_shipper *shipper;
 	struct mq_mirror *mirror;
 };
 
-/* A topic as the rules see it. */
+/* A topic and its effective settings. */
 struct mq_topic {
 	uint64_t generation;
-	struct mq_settings settings; /* complete */
+	struct mq_settings settings; /* every value is filled in */
 };
 
-/* Have a view and run read in it, again if the derived files need mending. */
+/* Refresh the view and call read(arg, e).  If that fails because a derived file
+ * is bad, repair the file and call it again.  Returns what read returns. */
 int mq_broker_read(struct mq *mq, int (*read)(void *, struct mq_error *),
     void *arg, struct mq_error *e);
 
-/* Write a unit; the store's limits are filled in here. */
+/* Write one unit with write->build.  This fills in the segment size and the
+ * minimum free space from the store's defaults.  It does not flush. */
 int mq_broker_write(struct mq *mq, struct mq_write *write, struct mq_error *e);
 
-/* Make what has been written as durable as flush says, now or in time. */
+/* Flush the handle's writes now for MQ_FLUSH_SYNC, or set the time of the next
+ * flush for MQ_FLUSH_ASYNC.  Does not wait for replicas. */
 int mq_broker_promise(struct mq *mq, enum mq_flush flush, struct mq_error *e);
 
-/* How durable a write is to be before it is acknowledged. */
+/* How durable a write must be before it is acknowledged. */
 struct mq_demand {
 	enum mq_flush flush;
 	uint32_t replicas;
 };
 
-/* To the topic's floors. */
+/* Raise the required durability to at least the topic's settings. */
 static inline void
 mq_demand_raise(struct mq_demand *demand, const struct mq_topic *topic)
 {
@@ -59,7 +86,8 @@ mq_demand_raise(struct mq_demand *demand, const struct mq_topic *topic)
 	    topic->settings.value[MQ_SET_REPLICAS]);
 }
 
-/* The same for a build function, which puts messages in the topic. */
+/* As mq_demand_raise, for a build function that adds messages to the topic.
+ * Also marks the unit as synced if a sync is required. */
 static inline void
 mq_demand_raise_unit(struct mq *mq, struct mq_demand *demand,
     const struct mq_topic *topic)
@@ -68,51 +96,56 @@ mq_demand_raise_unit(struct mq *mq, struct mq_demand *demand,
 	mq->store.unit.synced |= demand->flush == MQ_FLUSH_SYNC;
 }
 
-/* quorum.c.  After a write: make the promise, and wait until the replicas hold
- * it, and any in-sync set.  The first is for the last write, and the second for
- * the frame given. */
+/* After a write: flush it or schedule its flush, and wait until the required
+ * replicas and any in-sync set have it.  In produce/quorum.c. */
 int mq_broker_fulfil(struct mq *mq, struct mq_demand demand,
     struct mq_error *e);
+/* Wait until the required replicas and any in-sync set have the given write.
+ * Does not flush the local store. */
 int mq_broker_confirm(struct mq *mq, struct mq_demand demand,
     const struct mq_written *written, struct mq_error *e);
 
-/* That, for a change of settings or of a group: it is flushed, and waits for no
- * replicas but an in-sync set. */
+/* As mq_broker_fulfil, for a change to settings or to a group.  Such a change
+ * is always synced, and waits for no replicas except an in-sync set. */
 int mq_broker_fulfil_change(struct mq *mq, struct mq_error *e);
 
-/* The last frame that has been acknowledged and is still to be flushed. */
+/* Returns the last frame that has been acknowledged but not yet flushed. */
 struct mq_witness mq_broker_owed(struct mq *mq);
 
 /* Fail, naming the primary, if the store is a replica. */
 int mq_broker_need_primary(struct mq *mq, struct mq_error *e);
 
-/* replica_source.c and replica_target.c.  They free what the handle has, if
- * anything. */
+/* Free the handle's state as a replica source or as a replica target, if it has
+ * any.  In replica/replica_source.c and replica/replica_target.c. */
 void mq_shipper_close(struct mq *mq);
 void mq_mirror_close(struct mq *mq);
 
-/* Changes whenever a topic frame may have come, within one view. */
+/* Returns a number that changes whenever a topic may have been created, changed
+ * or deleted.  Values from different views cannot be compared. */
 uint32_t mq_topics_version(const struct mq *mq);
 
-/* These need a view.  The first brings mq->defaults up to date; the second
- * returns 1 with the topic, or 0. */
+/* Bring mq->defaults up to date.  Needs a view. */
 int mq_defaults_load(struct mq *mq, struct mq_error *e);
+/* Returns 1 with the topic, or 0 if it does not exist.  Needs a view. */
 int mq_topic_find(struct mq *mq, const char *name, struct mq_topic *topic,
     struct mq_error *e);
 
-/* Those on which the guard allows any of the rights. */
+/* Fill names with the topics on which the caller has any of the rights. */
 int mq_topic_names(struct mq *mq, unsigned int rights, struct mq_buf *names,
     struct mq_error *e);
 
+/* Fill *e for a topic or a queue that does not exist, and return -1. */
 int mq_topic_missing(const struct mq *mq, const char *name, struct mq_error *e);
 int mq_queue_missing(const char *topic, uint32_t queue, uint64_t queues,
     struct mq_error *e);
 
-/* Create the topic with the defaults, unless it exists or that is forbidden. */
+/* Create the topic with the default settings unless it exists.  Fails if it is
+ * missing and auto-create is off. */
 int mq_topic_ensure(struct mq *mq, const char *name, struct mq_error *e);
 
-/* For a build function: see that the topic exists, and that nothing in it
- * expires but by a setting of its own. */
+/* For a build function: create the topic if necessary, and make its max-age and
+ * max-size unlimited unless they are set on the topic itself.  The store's
+ * defaults then cannot expire its messages. */
 int mq_topic_add_lasting(struct mq *mq, const char *name,
     struct mq_topic *topic, struct mq_error *e);
 

@@ -1,4 +1,5 @@
-/* How much of the disk a store takes, as du(1) would say, and what is left. */
+/* mq_space for a local store: its disk usage, as du(1) counts it, and the free
+ * space. */
 #include <sys/stat.h>
 #include <sys/statvfs.h>
 
@@ -9,8 +10,9 @@
 #include "base/io.h"
 #include "broker/broker.h"
 
-/* Add the bytes allocated to a directory and to all below it.  What mq-gc has
- * just removed, or this user may not see, is left out.  It sets errno. */
+/* Add the bytes allocated to a directory and everything below it.  Skips what
+ * mq-gc has just removed, and what this user may not read.  On failure, returns
+ * -1 and sets errno. */
 static int
 add_usage(int parent_fd, const char *name, uint64_t *bytes)
 {

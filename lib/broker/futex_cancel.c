@@ -11,17 +11,18 @@
 
 #define PARKED_US (3600 * MQ_SECOND)
 
-/* A wake that comes just before the sleep is lost, so it is repeated. */
+/* A wake-up that comes just before the sleep is lost, so repeat it at this
+ * interval. */
 #define REWAKE_US 50
 
 enum {
 	WATCHING,
-	FIRED, /* the descriptor was readable; the sleeper re-arms it */
+	FIRED, /* cancel_fd became readable; the sleeper resets this */
 	QUITTING
 };
 
 static void *
-watch(void *arg)
+watch_cancel_fd(void *arg)
 {
 	struct mq_waker *const waker = arg;
 	struct pollfd fds[] = { { .fd = waker->quit_fd, .events = POLLIN },
@@ -35,7 +36,8 @@ watch(void *arg)
 		if (!atomic_compare_exchange_strong(&waker->state, &state,
 			FIRED))
 			return NULL;
-		/* One who is not yet asleep will see the state, and not be. */
+		/* A thread that is not yet asleep will see FIRED, and will not
+		 * go to sleep. */
 		while (waker->state == FIRED) {
 			const mq_word *const word = waker->sleeping_on;
 
@@ -63,7 +65,8 @@ start_waker(struct mq_waker *waker, int cancel_fd, struct mq_error *e)
 	waker->cancel_fd = cancel_fd;
 	if ((waker->quit_fd = eventfd(0, EFD_CLOEXEC)) == -1)
 		return mq_fail(e, errno, "prepare to wait");
-	if ((code = mq_thread_start(&waker->thread, watch, waker)) != 0) {
+	if ((code = mq_thread_start(&waker->thread, watch_cancel_fd, waker)) !=
+	    0) {
 		mq_close_fd(&waker->quit_fd);
 		return mq_fail(e, code, "start a thread to wait with");
 	}
@@ -83,7 +86,7 @@ mq_waker_stop(struct mq_waker *waker)
 	waker->started = false;
 }
 
-/* Returns 1 if it is readable by the deadline. */
+/* Returns 1 if cancel_fd is readable by the deadline, otherwise 0. */
 static int
 poll_cancel(int cancel_fd, int64_t deadline_us, struct mq_error *e)
 {
@@ -93,7 +96,8 @@ poll_cancel(int cancel_fd, int64_t deadline_us, struct mq_error *e)
 	return ready == -1 ? mq_fail(e, errno, "wait") : ready;
 }
 
-/* Have cancel_fd watched, or return 1 if it is still readable. */
+/* Make the thread watch cancel_fd.  Returns 1 instead if the descriptor is
+ * still readable since the last time. */
 static int
 arm(struct mq_waker *waker, int cancel_fd, struct mq_error *e)
 {

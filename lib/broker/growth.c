@@ -26,7 +26,8 @@ mq_growth_check_held(struct mq *mq, const char *name, uint64_t generation,
 	return found;
 }
 
-/* The group may be another user's, and then it is not named. */
+/* Name the group only if the caller may read it, since it may be another
+ * user's. */
 static int
 refuse_backlog(const struct mq *mq, const char *name, const char *group,
     struct mq_error *e)
@@ -40,8 +41,8 @@ refuse_backlog(const struct mq *mq, const char *name, const char *group,
 	    name, visible ? "group " : "a group", visible ? group : "");
 }
 
-/* A group may have no cursor yet in a queue that was added earlier.  All of
- * that queue is then its backlog. */
+/* A group may have no cursor in a queue that was added earlier.  All of that
+ * queue then counts as its backlog. */
 int
 mq_growth_check_groups(struct mq *mq, const char *name, uint64_t generation,
     uint32_t queues, struct mq_error *e)

@@ -1,3 +1,6 @@
+/* Queries on a local store.  A query by key uses the key index to find frames.
+ * An id holds the position of its frame, so a query by id reads the log
+ * directly. */
 #include <errno.h>
 #include <stdlib.h>
 
@@ -11,16 +14,16 @@ struct mq_query {
 	const struct mq_driver *driver;
 	struct mq *mq;
 	struct mq_query_options options;
-	struct mq_buf generations; /* of the topics asked for, sorted */
+	struct mq_buf generations; /* of the requested topics, sorted */
 	struct mq_index_log in;
-	uint64_t horizon;
+	uint64_t watermark;
 	struct mq_lookup lookup;
 
-	/* The frame in hand. */
+	/* The frame being searched. */
 	bool in_frame;
 	struct mq_unpacker unpacker;
 	char topic[MQ_NAME_MAX + 1];
-	uint64_t first_offset; /* that is live in its queue */
+	uint64_t first_offset; /* the first unexpired offset of its queue */
 };
 
 static int
@@ -50,7 +53,7 @@ add_glob(struct mq_query *q, const char *glob, struct mq_error *e)
 }
 
 static int
-begin(void *arg, struct mq_error *e)
+begin_query(void *arg, struct mq_error *e)
 {
 	struct mq_query *const q = arg;
 	const char *const topic = q->options.topic;
@@ -67,15 +70,16 @@ begin(void *arg, struct mq_error *e)
 	return q->generations.size > 0 ? 0 : mq_topic_missing(q->mq, topic, e);
 }
 
-/* A new term makes it unknown again. */
+/* Wait for the high watermark.  This loops because a new term makes it unknown
+ * again. */
 static int
-take_horizon(struct mq_query *q, struct mq_error *e)
+await_watermark(struct mq_query *q, struct mq_error *e)
 {
 	struct mq_store *const store = &q->mq->store;
 
-	while (q->horizon == 0)
+	while (q->watermark == 0)
 		if (mq_horizon_need(store, store->written.frame.end, e) == -1 ||
-		    mq_horizon_get(store, &q->horizon, e) == -1)
+		    mq_horizon_get(store, &q->watermark, e) == -1)
 			return -1;
 	return 0;
 }
@@ -96,8 +100,8 @@ mq_local_query_open(struct mq *mq, const struct mq_query_options *options,
 	q->options = *options;
 	q->lookup.file.fd = -1;
 	mq_log_init(&q->in.log, &mq->store.dir);
-	if (mq_release_all(mq, e) == -1 || take_horizon(q, e) == -1 ||
-	    mq_broker_read(mq, begin, q, e) == -1) {
+	if (mq_release_all(mq, e) == -1 || await_watermark(q, e) == -1 ||
+	    mq_broker_read(mq, begin_query, q, e) == -1) {
 		mq_local_query_close(q);
 		return -1;
 	}
@@ -108,8 +112,8 @@ mq_local_query_open(struct mq *mq, const struct mq_query_options *options,
 	return 0;
 }
 
-/* Returns 1 if the frame is of a topic asked for, and any of it is live.  The
- * queues of a deleted topic are gone from the state. */
+/* Returns 1 if the frame is of a requested topic and has any unexpired message.
+ * A deleted topic's queues are missing from the state, so its frames give 0. */
 static int
 is_wanted(struct mq_query *q, const struct mq_batch_head *head,
     struct mq_error *e)
@@ -138,7 +142,8 @@ is_wanted(struct mq_query *q, const struct mq_batch_head *head,
 	    mq_gaps_find(&gaps, head->first_offset, head->count) == NULL;
 }
 
-/* Returns 1 with the unpacker at its start, or 0 if it is of no interest. */
+/* Returns 1 with the unpacker at the start of the frame, or 0 to skip the
+ * frame. */
 static int
 open_frame(struct mq_query *q, struct mq_frame *frame, bool keyed,
     struct mq_error *e)
@@ -146,11 +151,12 @@ open_frame(struct mq_query *q, struct mq_frame *frame, bool keyed,
 	struct mq_batch_head head;
 	int rc;
 
-	if (frame->position >= q->horizon)
+	if (frame->position >= q->watermark)
 		return 0;
 	if (mq_batch_head_decode(&head, frame, e) == -1)
 		return -1;
-	/* A private batch repeats messages that were stored before. */
+	/* Skip private batches, which only repeat messages that were stored
+	 * before. */
 	if ((head.options & MQ_BATCH_PRIVATE) ||
 	    (keyed && !mq_batch_may_have_keys(&head)))
 		return 0;
@@ -165,7 +171,8 @@ open_frame(struct mq_query *q, struct mq_frame *frame, bool keyed,
 	return 1;
 }
 
-/* A view that damage has ended early cannot say that there is no more. */
+/* Returns 0 for the end of the results, unless damage has cut the view short.
+ * There may then be more, so report the damage. */
 static int
 reach_end(const struct mq_query *q, struct mq_error *e)
 {
@@ -175,7 +182,8 @@ reach_end(const struct mq_query *q, struct mq_error *e)
 	return -1;
 }
 
-/* Returns 1 with the frame's next live message that has the key itself. */
+/* Returns 1 with the frame's next unexpired message that has exactly the key,
+ * or 0. */
 static int
 next_in_frame(struct mq_query *q, struct mq_message *message,
     struct mq_error *e)
@@ -188,7 +196,7 @@ next_in_frame(struct mq_query *q, struct mq_message *message,
 			if (message->offset >= q->first_offset)
 				break;
 		} else if (q->unpacker.delimiter != -1) {
-			return 0; /* lines share their key */
+			return 0; /* all lines of a frame have the same key */
 		}
 	}
 	message->topic = q->topic;
@@ -216,10 +224,11 @@ mq_local_query_next(struct mq_query *q, struct mq_message *message,
 	}
 }
 
-/* Returns 1 with the message, if the frame has it and it is live. */
+/* Returns 1 with the message that has the id, if it is in this frame and has
+ * not expired. */
 static int
-pick(struct mq_query *q, struct mq_frame *frame, const struct mq_id *id,
-    struct mq_message *message, struct mq_error *e)
+find_in_frame(struct mq_query *q, struct mq_frame *frame,
+    const struct mq_id *id, struct mq_message *message, struct mq_error *e)
 {
 	int rc = open_frame(q, frame, false, e);
 
@@ -228,15 +237,17 @@ pick(struct mq_query *q, struct mq_frame *frame, const struct mq_id *id,
 	    mq_id_index(&message->id) < mq_id_index(id))
 		continue;
 	message->topic = q->topic;
-	/* It has the epoch's bits, which tell if the position was reused. */
+	/* Compare the whole id.  Its epoch bits differ if the position was
+	 * reused after a truncation. */
 	return rc == 1 ? memcmp(&message->id, id, sizeof(*id)) == 0 &&
 		message->offset >= q->first_offset :
 			 rc;
 }
 
-/* A message that was held is in some later frame, which the index knows. */
+/* Find a message that was deferred.  It has been copied to a later frame, which
+ * the index lists under the original id. */
 static int
-pick_moved(struct mq_query *q, const struct mq_id *id,
+find_moved(struct mq_query *q, const struct mq_id *id,
     struct mq_message *message, struct mq_error *e)
 {
 	struct mq_id origin = *id;
@@ -251,7 +262,7 @@ pick_moved(struct mq_query *q, const struct mq_id *id,
 	while ((rc = mq_lookup_next(&lookup, &frame, e)) == 1 &&
 	    (rc = mq_batch_head_decode(&head, &frame, e)) == 0)
 		if (memcmp(&head.origin, &origin, sizeof(origin)) == 0 &&
-		    (rc = pick(q, &frame, id, message, e)) != 0)
+		    (rc = find_in_frame(q, &frame, id, message, e)) != 0)
 			break;
 	mq_lookup_end(&lookup);
 	return rc;
@@ -272,8 +283,8 @@ mq_local_query_id(struct mq_query *q, const struct mq_id *id,
 		return reach_end(q, e);
 	if ((rc = mq_index_log_head(&q->in, position, &frame, e)) == -1)
 		return -1;
-	return rc == 1 ? pick(q, &frame, id, message, e) :
-			 pick_moved(q, id, message, e);
+	return rc == 1 ? find_in_frame(q, &frame, id, message, e) :
+			 find_moved(q, id, message, e);
 }
 
 void

@@ -1,4 +1,4 @@
-/* What the store's servers have counted. */
+/* mq_requests for a local store: the request counts that its servers keep. */
 #include "broker/broker.h"
 #include "store/request_stats.h"
 

@@ -1,5 +1,6 @@
-/* The figures of topics and groups.  They come from the state table and a few
- * entries of each consume queue; the log is read only for groups' filters. */
+/* Statistics of a local store's topics and groups.  They come from the state
+ * table and a few entries of each consume queue.  The log is read only for the
+ * groups' filters. */
 #include <stdlib.h>
 
 #include "base/text.h"
@@ -12,17 +13,17 @@
 #include "log/error_codes.h"
 #include "store/state/gaps.h"
 
-struct surveyor {
+struct collector {
 	struct mq *mq;
 	const struct mq_survey_options *options;
-	struct mq_survey *survey;
+	struct mq_survey *stats;
 	struct mq_cursors cursors;
-	struct mq_state *copy; /* made only if a ledger has to be walked */
-	struct mq_filtered_cursor *cursor; /* the last that was loaded */
+	struct mq_state *copy; /* made only if in-flight ranges must be read */
+	struct mq_filtered_cursor *cursor; /* the last one loaded */
 };
 
-/* Returns 1 with the entry of the first message at or after the offset, or 0
- * if there is none, as when a repair has lost them. */
+/* Returns 1 with the entry of the first message at or after offset.  Returns 0
+ * if there is none, for example because a repair lost the messages. */
 static int
 entry_at(struct mq_store *store, const struct mq_source *source,
     uint64_t offset, uint64_t *index, struct mq_entry *entry,
@@ -35,7 +36,8 @@ entry_at(struct mq_store *store, const struct mq_source *source,
 	return mq_source_entry(store, source, *index, entry, e) == -1 ? -1 : 1;
 }
 
-/* After a replay, entries that have expired may still be counted. */
+/* Set *bytes to the size of the queue's unexpired frames.  After a replay, the
+ * state's total may still include expired entries. */
 static int
 live_bytes(struct mq_store *store, const struct mq_source *source,
     uint64_t first_live, uint64_t *bytes, struct mq_error *e)
@@ -52,12 +54,12 @@ live_bytes(struct mq_store *store, const struct mq_source *source,
 }
 
 static int
-add_queue(const struct surveyor *s, const struct mq_source *source,
+add_queue(const struct collector *s, const struct mq_source *source,
     struct mq_topic_figures *topic, struct mq_error *e)
 {
 	struct mq_store *const store = &s->mq->store;
 	const struct mq_queue_state *const state = &source->state;
-	const int64_t since_us = s->survey->time_us - MQ_RECENT_US;
+	const int64_t since_us = s->stats->time_us - MQ_RECENT_US;
 	uint64_t index, bytes, recent = state->next_offset;
 	uint64_t start, gap_messages, gap_bytes;
 	struct mq_entry first;
@@ -86,9 +88,10 @@ add_queue(const struct surveyor *s, const struct mq_source *source,
 	return 0;
 }
 
-/* A lease that has run out is a retry that nobody has taken up yet. */
+/* Count the leases that have run out.  They are reported as retries that nobody
+ * has leased yet. */
 static int
-count_lapsed(const struct surveyor *s, struct mq_queue_id queue,
+count_expired_leases(const struct collector *s, struct mq_queue_id queue,
     struct mq_bytes group, uint64_t *lapsed, struct mq_error *e)
 {
 	struct mq_ledger ledger;
@@ -102,15 +105,16 @@ count_lapsed(const struct surveyor *s, struct mq_queue_id queue,
 		return -1;
 	walk = mq_ledger_walk(s->copy, &ledger, 0);
 	while (rc == 1 && (rc = mq_ledger_next_due(&walk, &run, e)) == 1 &&
-	    run.until_us <= s->survey->time_us)
+	    run.until_us <= s->stats->time_us)
 		if (run.status == MQ_RUN_LEASED)
 			*lapsed += run.end - run.first;
 	return rc == -1 ? -1 : 0;
 }
 
-/* Count what the ledger lists, and raise *unoffered to where it ends. */
+/* Add the group's in-flight messages to the lag, and raise *unoffered to the
+ * first offset that has never been leased. */
 static int
-add_ledger(const struct surveyor *s, struct mq_queue_id queue,
+add_inflight(const struct collector *s, struct mq_queue_id queue,
     struct mq_lag *lag, uint64_t *unoffered, struct mq_error *e)
 {
 	const struct mq_bytes group = mq_bytes_of(lag->group);
@@ -119,8 +123,8 @@ add_ledger(const struct surveyor *s, struct mq_queue_id queue,
 
 	if (mq_ledger_get(&s->mq->store.state, queue, group, &ledger, e) ==
 		-1 ||
-	    (ledger.leased > 0 && ledger.first_due_us <= s->survey->time_us &&
-		count_lapsed(s, queue, group, &lapsed, e) == -1))
+	    (ledger.leased > 0 && ledger.first_due_us <= s->stats->time_us &&
+		count_expired_leases(s, queue, group, &lapsed, e) == -1))
 		return -1;
 	lapsed = mq_min(lapsed, ledger.leased);
 	lag->leases += ledger.leased - lapsed;
@@ -130,10 +134,11 @@ add_ledger(const struct surveyor *s, struct mq_queue_id queue,
 	return 0;
 }
 
-/* A sum has the filter of the first queue with one.  Damage to the log is left
- * for readers and mq-check to report, as the figures do not depend on it. */
+/* Set the lag's filter.  A sum over queues shows the filter of the first queue
+ * that has one.  Damage to the log is left for readers and mq-check to report,
+ * because the numbers do not depend on it. */
 static int
-add_filter(const struct surveyor *s, struct mq_queue_id queue,
+add_filter(const struct collector *s, struct mq_queue_id queue,
     struct mq_lag *lag, struct mq_error *e)
 {
 	if (lag->filter[0] != '\0')
@@ -148,7 +153,7 @@ add_filter(const struct surveyor *s, struct mq_queue_id queue,
 }
 
 static int
-add_lag(const struct surveyor *s, const struct mq_source *source,
+add_lag(const struct collector *s, const struct mq_source *source,
     struct mq_lag *lag, struct mq_error *e)
 {
 	struct mq_store *const store = &s->mq->store;
@@ -163,26 +168,27 @@ add_lag(const struct surveyor *s, const struct mq_source *source,
 		return -1;
 	if (rc == 1 && s->options->by_queue)
 		lag->cursor = cursor;
-	lag->end += mq_max(end, cursor); /* the cursor was read later */
+	/* The cursor was read later than the end, and may be past it. */
+	lag->end += mq_max(end, cursor);
 	cursor = mq_max(cursor, source->state.first_offset);
 	if (cursor >= end)
 		return 0;
 	if ((rc = entry_at(store, source, cursor, &index, &oldest, e)) != 1)
 		return rc;
 	cursor = mq_max(cursor, oldest.first_offset);
-	if (add_ledger(s, source->queue.id, lag, &cursor, e) == -1 ||
+	if (add_inflight(s, source->queue.id, lag, &cursor, e) == -1 ||
 	    mq_gaps_get(store, &store->state, source->queue.id, &gaps, e) == -1)
 		return -1;
 	lag->messages += end - mq_min(cursor, end) -
 	    mq_gaps_overlap(&gaps, cursor, end);
-	if (s->survey->time_us - oldest.time_us > lag->age_us)
-		lag->age_us = s->survey->time_us - oldest.time_us;
+	if (s->stats->time_us - oldest.time_us > lag->age_us)
+		lag->age_us = s->stats->time_us - oldest.time_us;
 	return 0;
 }
 
-/* Start a lag for each of the topic's groups that is wanted. */
+/* Add an empty lag for each requested group that reads the topic. */
 static int
-begin_lags(const struct surveyor *s, const struct mq_queue *queue,
+begin_lags(const struct collector *s, const struct mq_queue *queue,
     struct mq_error *e)
 {
 	const char *const only = s->options->group;
@@ -197,16 +203,17 @@ begin_lags(const struct surveyor *s, const struct mq_queue *queue,
 		if ((only == NULL || strcmp(only, lag.group) == 0) &&
 		    mq_guard_allows(&s->mq->guard, MQ_READ, MQ_OF_GROUP,
 			lag.group))
-			mq_buf_add(&s->survey->lags, &lag, sizeof(lag));
+			mq_buf_add(&s->stats->lags, &lag, sizeof(lag));
 	}
-	return mq_buf_check(&s->survey->lags, e);
+	return mq_buf_check(&s->stats->lags, e);
 }
 
-/* Queue by queue, so that each file is opened once for all the groups. */
+/* Go queue by queue, so that each consume queue is opened once for all
+ * groups. */
 static int
-survey_topic(const struct surveyor *s, const char *name, struct mq_error *e)
+collect_topic(const struct collector *s, const char *name, struct mq_error *e)
 {
-	const struct mq_buf *const lags = &s->survey->lags;
+	const struct mq_buf *const lags = &s->stats->lags;
 	const bool with_topics = s->options->group == NULL;
 	struct mq_topic_figures topic = { name, .oldest_us = MQ_NEVER,
 		.newest_us = MQ_NEVER };
@@ -242,8 +249,8 @@ survey_topic(const struct surveyor *s, const char *name, struct mq_error *e)
 				return -1;
 	}
 	if (with_topics)
-		mq_buf_add(&s->survey->topics, &topic, sizeof(topic));
-	return mq_buf_check(&s->survey->topics, e);
+		mq_buf_add(&s->stats->topics, &topic, sizeof(topic));
+	return mq_buf_check(&s->stats->topics, e);
 }
 
 static int
@@ -256,7 +263,7 @@ count_dead(struct mq_state *state, const char *group, uint64_t *dead,
 
 	*dead = 0;
 	if (mq_dead_topic(group, name, e) == -1)
-		return 0; /* it can have none */
+		return 0; /* the name is too long to have dead letters */
 	if (mq_state_get_topic(state, mq_bytes_of(name), &topic, e) == -1)
 		return -1;
 	for (uint32_t i = 0; i < topic.queues; i++) {
@@ -269,13 +276,13 @@ count_dead(struct mq_state *state, const char *group, uint64_t *dead,
 	return 0;
 }
 
-/* Put the lags in order, and then count once for each group. */
+/* Sort the lags, and count the dead letters once for each group. */
 static int
-finish_lags(const struct surveyor *s, struct mq_error *e)
+finish_lags(const struct collector *s, struct mq_error *e)
 {
-	struct mq_lag *const lags = MQ_BUF_ITEMS(&s->survey->lags,
+	struct mq_lag *const lags = MQ_BUF_ITEMS(&s->stats->lags,
 	    struct mq_lag);
-	const size_t count = MQ_BUF_COUNT(&s->survey->lags, struct mq_lag);
+	const size_t count = MQ_BUF_COUNT(&s->stats->lags, struct mq_lag);
 
 	if (count > 0)
 		qsort(lags, count, sizeof(*lags), mq_lag_order);
@@ -298,14 +305,14 @@ is_wanted(const struct mq_survey_options *options, const char *name)
 }
 
 static int
-check_present(const struct surveyor *s, struct mq_error *e)
+check_present(const struct collector *s, struct mq_error *e)
 {
 	for (size_t i = 0; i < s->options->topic_count; i++) {
 		const char *const pattern = s->options->topics[i];
 		const char *name = NULL;
 
 		do
-			name = mq_names_next(&s->survey->topic_names, name);
+			name = mq_names_next(&s->stats->topic_names, name);
 		while (name != NULL && !mq_glob_matches(pattern, name));
 		if (name == NULL)
 			return mq_topic_missing(s->mq, pattern, e);
@@ -314,30 +321,30 @@ check_present(const struct surveyor *s, struct mq_error *e)
 }
 
 static int
-survey_topics(void *arg, struct mq_error *e)
+collect_topics(void *arg, struct mq_error *e)
 {
-	struct surveyor *const s = arg;
-	struct mq_survey *const survey = s->survey;
+	struct collector *const s = arg;
+	struct mq_survey *const stats = s->stats;
 	const char *name = NULL;
 
-	/* Figures of only a part of the log would pass for the whole. */
+	/* Fail on damage, or statistics of part of the log would look like
+	 * those of the whole. */
 	if (s->mq->store.damage.status != 0) {
 		*e = s->mq->store.damage;
 		return -1;
 	}
-	survey->time_us = mq_clock_wall_us();
+	stats->time_us = mq_clock_wall_us();
 	mq_state_free(s->copy);
 	s->cursor->position = 0;
-	mq_buf_clear(&survey->topics);
-	mq_buf_clear(&survey->lags);
-	if (mq_topic_names(s->mq, MQ_ANY_RIGHT, &survey->topic_names, e) ==
-		-1 ||
+	mq_buf_clear(&stats->topics);
+	mq_buf_clear(&stats->lags);
+	if (mq_topic_names(s->mq, MQ_ANY_RIGHT, &stats->topic_names, e) == -1 ||
 	    (!s->options->may_be_missing && check_present(s, e) == -1) ||
 	    mq_cursors_load(&s->cursors, &s->mq->store.state, e) == -1)
 		return -1;
-	while ((name = mq_names_next(&survey->topic_names, name)) != NULL)
+	while ((name = mq_names_next(&stats->topic_names, name)) != NULL)
 		if (is_wanted(s->options, name) &&
-		    survey_topic(s, name, e) == -1)
+		    collect_topic(s, name, e) == -1)
 			return -1;
 	return finish_lags(s, e);
 }
@@ -371,7 +378,7 @@ counts_in(const struct mq_member *member, const struct mq_lag *lag)
 	    (struct mq_queue_id){ lag->generation, lag->queue });
 }
 
-/* The lags are in order, so each group's roster is read once. */
+/* The lags are sorted, so each group's member list is read only once. */
 static int
 count_members(const struct mq_dir *dir, struct mq_lag *lags, size_t count,
     struct mq_error *e)
@@ -389,7 +396,8 @@ count_members(const struct mq_dir *dir, struct mq_lag *lags, size_t count,
 		for (size_t j = 0; j < mq_roster_size(&roster); j++)
 			lag->members += counts_in(mq_roster_member(&roster, j),
 			    lag);
-		/* It may have been read in both files as it changed hands. */
+		/* A queue that changed owners meanwhile may have been seen in
+		 * both members' files. */
 		if (lag->queue != MQ_ANY_QUEUE && lag->members > 1)
 			lag->members = 1;
 	}
@@ -399,11 +407,11 @@ count_members(const struct mq_dir *dir, struct mq_lag *lags, size_t count,
 
 int
 mq_local_survey(struct mq *mq, const struct mq_survey_options *options,
-    struct mq_survey *survey, struct mq_error *e)
+    struct mq_survey *stats, struct mq_error *e)
 {
 	struct mq_state copy = { 0 };
 	struct mq_filtered_cursor cursor;
-	struct surveyor s = { mq, options, survey, .copy = &copy,
+	struct collector s = { mq, options, stats, .copy = &copy,
 		.cursor = &cursor };
 	const char *const group = options->group;
 	size_t count;
@@ -412,26 +420,26 @@ mq_local_survey(struct mq *mq, const struct mq_survey_options *options,
 	if ((group != NULL && mq_name_check("group", group, e) == -1) ||
 	    (mq->store.format.writable && mq_release_all(mq, e) == -1))
 		return -1;
-	s.cursors.names = survey->group_names; /* the lags point into them */
-	rc = mq_broker_read(mq, survey_topics, &s, e);
-	survey->group_names = s.cursors.names;
+	s.cursors.names = stats->group_names; /* the lags point into these */
+	rc = mq_broker_read(mq, collect_topics, &s, e);
+	stats->group_names = s.cursors.names;
 	mq_buf_free(&s.cursors.list);
 	mq_state_free(&copy);
 	if (rc == -1)
 		return -1;
-	if ((count = MQ_BUF_COUNT(&survey->lags, struct mq_lag)) == 0)
+	if ((count = MQ_BUF_COUNT(&stats->lags, struct mq_lag)) == 0)
 		return group == NULL ?
 		    0 :
 		    mq_group_missing(&mq->store.dir, group, e);
 	return count_members(&mq->store.dir,
-	    MQ_BUF_ITEMS(&survey->lags, struct mq_lag), count, e);
+	    MQ_BUF_ITEMS(&stats->lags, struct mq_lag), count, e);
 }
 
 void
-mq_survey_free(struct mq_survey *survey)
+mq_survey_free(struct mq_survey *stats)
 {
-	mq_buf_free(&survey->topics);
-	mq_buf_free(&survey->lags);
-	mq_buf_free(&survey->topic_names);
-	mq_buf_free(&survey->group_names);
+	mq_buf_free(&stats->topics);
+	mq_buf_free(&stats->lags);
+	mq_buf_free(&stats->topic_names);
+	mq_buf_free(&stats->group_names);
 }

@@ -1,4 +1,5 @@
-/* Topics and their settings. */
+/* Creating, changing, deleting and looking up topics, and the store's
+ * defaults. */
 #include <inttypes.h>
 
 #include "base/text.h"
@@ -69,7 +70,7 @@ mq_topic_find(struct mq *mq, const char *name, struct mq_topic *topic,
 int
 mq_topic_missing(const struct mq *mq, const char *name, struct mq_error *e)
 {
-	/* It may lie beyond the damage. */
+	/* The topic may exist past the damage, so report that instead. */
 	if (mq->store.damage.status != 0) {
 		*e = mq->store.damage;
 		return -1;
@@ -113,11 +114,12 @@ struct request {
 	struct mq *mq;
 	const char *name;
 	enum mq_change change;
-	bool implicit; /* by a producer, which is content if it exists */
+	/* A producer is creating it, and accepts an existing topic. */
+	bool implicit;
 	const struct mq_settings *wanted;
 	struct mq_settings *settings;
 	struct mq_buf *names;
-	uint64_t deleted; /* the generation */
+	uint64_t deleted; /* the generation of the deleted topic */
 };
 
 static int
@@ -171,7 +173,8 @@ add_topic_frame(struct mq_store *store, const char *name,
 	int rc;
 
 	if (name[0] != '\0')
-		own.given &= ~(1U << MQ_SET_QUEUES); /* it has a field */
+		/* The record has a separate field for the queue count. */
+		own.given &= ~(1U << MQ_SET_QUEUES);
 	mq_settings_encode(&own, &text);
 	mq_topic_encode(&(struct mq_topic_record){ mq_bytes_of(name),
 			    topic->generation, (uint32_t)queues,
@@ -184,7 +187,8 @@ add_topic_frame(struct mq_store *store, const char *name,
 	return rc;
 }
 
-/* Timers and leases answer to work frames alone, so one has to drop them. */
+/* Delete a topic.  Its timers and leases are changed only by work frames, so
+ * the unit must drop them explicitly. */
 static int
 add_deletion(struct mq_store *store, const char *name,
     const struct mq_topic *topic, struct mq_error *e)
@@ -218,7 +222,8 @@ mq_topic_add_lasting(struct mq *mq, const char *name, struct mq_topic *topic,
 	    topic->settings.value[MQ_SET_QUEUES], e);
 }
 
-/* Creating a topic again is no error if it is already as asked. */
+/* Creating a topic again is not an error if it already has the given
+ * settings. */
 static int
 check_same(const struct request *r, const struct mq_topic *topic,
     struct mq_error *e)
@@ -233,7 +238,7 @@ check_same(const struct request *r, const struct mq_topic *topic,
 	return 0;
 }
 
-/* Would it leave the settings as they are? */
+/* Whether applying wanted would leave the topic's own settings unchanged. */
 static bool
 changes_nothing(const struct mq_settings *wanted, const struct mq_settings *own)
 {
@@ -246,9 +251,10 @@ changes_nothing(const struct mq_settings *wanted, const struct mq_settings *own)
 	return true;
 }
 
-/* Only a cluster's client, which changes every copy, may say where queues are.
- * Of two that offer one version, the second to come here is refused; the code
- * is MQ_MISPLACED if this copy has that placement already, or a later one. */
+/* Check a change of placement.  Only a cluster's client may make one, because
+ * it changes the topic on every broker group.  If two clients offer the same
+ * version, the second to arrive is rejected.  The code is then MQ_MISPLACED if
+ * this store already has that placement or a later one. */
 static int
 check_placement(const struct request *r, const struct mq_topic *topic,
     bool found, struct mq_error *e)
@@ -280,9 +286,10 @@ check_placement(const struct request *r, const struct mq_topic *topic,
 	return -1;
 }
 
-/* A move first closes the queues, so that nothing more can be held back, and
- * then waits by itself for the backlog of every copy.  The code MQ_MISPLACED
- * lets a later move pass over an interrupted one that this copy refuses. */
+/* Check that the topic may get more queues.  In a cluster, a move first closes
+ * the queues, so that no more messages can be deferred, and then itself waits
+ * for the backlog on every broker group.  The code MQ_MISPLACED lets a later
+ * move skip an interrupted one that this store rejects. */
 static int
 check_growth(const struct request *r, const struct mq_topic *topic,
     uint64_t before, struct mq_error *e)
@@ -323,7 +330,8 @@ build_change(struct mq_store *store, void *arg, struct mq_error *e)
 	if (found && r->change == MQ_TOPIC_CREATE) {
 		if (check_same(r, &topic, e) == -1)
 			return -1;
-		/* Whoever created it may not have flushed it. */
+		/* The topic's creator may not have flushed it, so our flush
+		 * must cover it. */
 		return r->implicit ? 0 : mq_store_vouch(store, e);
 	}
 	if (!found && !is_defaults && r->change != MQ_TOPIC_CREATE)
@@ -366,7 +374,8 @@ mq_local_topic_change(struct mq *mq, enum mq_change change, const char *name,
 	if ((name[0] != '\0' || change != MQ_TOPIC_SET) &&
 	    mq_name_check("topic", name, e) == -1)
 		return -1;
-	/* Delayed messages that are due need not keep a topic from growing. */
+	/* Release the delayed messages that are due first, so that they do not
+	 * prevent adding queues. */
 	if (change == MQ_TOPIC_SET &&
 	    ((settings->given | settings->cleared) & 1U << MQ_SET_QUEUES) &&
 	    mq_release_all(mq, e) == -1)

@@ -1,11 +1,12 @@
-/* A consumer's bookmark.  Frames are read in the order of their positions, so
- * one position stands for a place in every queue. */
+/* Bookmarks, which let a consumer without a group resume.  Frames are read in
+ * log order, so one log position marks the consumer's place in all its
+ * queues. */
 #include "base/checksum.h"
 #include "broker/consume/consumer.h"
 #include "broker/consume/heap.h"
 
 static const struct mq_bookmark *
-given(const struct mq_consumer *c)
+own_bookmark(const struct mq_consumer *c)
 {
 	return mq_bookmark_find(c->options.bookmarks,
 	    c->options.bookmark_store);
@@ -25,8 +26,9 @@ mq_bookmark_at(struct mq_consumer *c, uint64_t position,
 	    mq_consumer_mark_at(c, position - 1, &bookmark->epoch_mark, e);
 }
 
-/* Sums of offsets can be compared only if they are over the same queues, and if
- * no group or end time has moved or stopped the reader in some of them. */
+/* Returns a hash of what the consumer reads, or 0 if it cannot count missed
+ * messages.  Two sums of offsets are comparable only if they cover the same
+ * queues, and no group or end time has moved or stopped the reader in any. */
 static uint32_t
 scope_of(const struct mq_consumer_options *options)
 {
@@ -44,13 +46,14 @@ void
 mq_bookmark_begin(struct mq_consumer *c)
 {
 	c->scope = scope_of(&c->options);
-	if (given(c) != NULL && c->options.start != MQ_START_OFFSET)
+	if (own_bookmark(c) != NULL && c->options.start != MQ_START_OFFSET)
 		c->options.start = MQ_START_OLDEST;
 }
 
-/* The positions of another history would pass over what was never read. */
+/* Reject a bookmark from another history of the log.  Resuming at its position
+ * would skip messages that were never read. */
 static int
-check(struct mq_consumer *c, const struct mq_bookmark *bookmark,
+check_bookmark(struct mq_consumer *c, const struct mq_bookmark *bookmark,
     struct mq_error *e)
 {
 	struct mq_bookmark here;
@@ -93,7 +96,8 @@ skip_read(struct mq_consumer *c, struct mq_source *source,
 			offset = mq_min(mq_max(offset, bookmark->offset),
 			    offset + entry.count);
 	}
-	/* A resumed reader's own place shows what has expired unread. */
+	/* Never move a resumed reader back or up to the first stored message:
+	 * its own offset shows how many expired unread. */
 	if (offset > source->state.first_offset)
 		source->offset = mq_max(source->offset, offset);
 	source->handed = source->done = source->committed = source->offset;
@@ -101,10 +105,10 @@ skip_read(struct mq_consumer *c, struct mq_source *source,
 	return 0;
 }
 
-/* The positions of expired frames are no longer known, but the sum of the
- * offsets is: it has grown by what expired between the bookmark and here.  Only
- * a queue that is read from its oldest message, and has lost some since, can
- * have had any. */
+/* Count the messages that expired unread since the bookmark.  Their positions
+ * are no longer known, but the sum of the consumer's offsets has grown by their
+ * number.  The count is capped, because they can only be in a queue that is now
+ * read from its oldest message and has had an expiry since the bookmark. */
 static void
 count_missed(struct mq_consumer *c, const struct mq_bookmark *bookmark)
 {
@@ -129,11 +133,12 @@ count_missed(struct mq_consumer *c, const struct mq_bookmark *bookmark)
 int
 mq_bookmark_place(struct mq_consumer *c, struct mq_error *e)
 {
-	const struct mq_bookmark *const bookmark = c->started ? NULL : given(c);
+	const struct mq_bookmark *const bookmark = c->started ? NULL :
+								own_bookmark(c);
 
 	if (bookmark == NULL)
 		return 0;
-	if (check(c, bookmark, e) == -1)
+	if (check_bookmark(c, bookmark, e) == -1)
 		return -1;
 	for (size_t i = 0; i < mq_consumer_sources(c); i++)
 		if (skip_read(c, mq_consumer_source(c, i), bookmark, e) == -1)

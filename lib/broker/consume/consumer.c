@@ -1,3 +1,6 @@
+/* Opening a consumer and fetching from it.  A fetch merges the consumer's
+ * queues in log order, using a heap that holds the next frame of each.  See
+ * consumer.h. */
 #include "broker/consume/consumer.h"
 
 #include <errno.h>
@@ -12,13 +15,14 @@
 #include "log/error_codes.h"
 
 #define READ_AHEAD (256 * MQ_KIB)
-#define READ_GAP (8 * MQ_KIB) /* cheaper to read through than to seek over */
+/* Smaller gaps are cheaper to read than to skip. */
+#define READ_GAP (8 * MQ_KIB)
 #define NO_SOURCE UINT32_MAX
-#define ENTRIES_KEPT 65536 /* among all the sources */
-#define FRESH_LOOKS 4
+#define ENTRIES_KEPT 65536 /* cached entries, over all the queues */
+#define REFRESHES_BEFORE_REBUILD 4
 
-/* Between looks at the roster within a round. */
-#define GLANCE_US (20 * MQ_MS)
+/* How often to check the group's member list during a round. */
+#define MEMBER_CHECK_US (20 * MQ_MS)
 
 void
 mq_consumer_missed(const struct mq_consumer *c, const struct mq_source *source,
@@ -49,9 +53,11 @@ mq_consumer_overtaken(struct mq_consumer *c, const struct mq_source *source,
 		*c->options.missed += count;
 }
 
-/* How many of the source's expired messages the consumer would have read. */
+/* Returns how many of the queue's expired messages the consumer would have
+ * read. */
 static uint64_t
-count_overtaken(const struct mq_consumer *c, const struct mq_source *source)
+count_expired_unread(const struct mq_consumer *c,
+    const struct mq_source *source)
 {
 	const uint64_t end = mq_min(source->state.first_offset,
 	    mq_min(source->stop_offset, source->end_offset));
@@ -78,14 +84,16 @@ skip_expired(struct mq_consumer *c, uint32_t index)
 	if (source->offset >= first_offset)
 		return;
 	report_gap(c, source, first_offset);
-	if (c->options.group == NULL && count_overtaken(c, source) > 0)
-		mq_consumer_overtaken(c, source, count_overtaken(c, source));
+	if (c->options.group == NULL && count_expired_unread(c, source) > 0)
+		mq_consumer_overtaken(c, source,
+		    count_expired_unread(c, source));
 	mq_local_done(c, index, first_offset);
 	source->offset = first_offset;
 	source->placed = false;
 }
 
-/* Tell a reader without a group of a gap that has opened ahead of it. */
+/* Tell a consumer without a group about a gap that has opened ahead of it, and
+ * move it past the gap. */
 static void
 pass_gap(struct mq_consumer *c, struct mq_source *source, uint64_t next_offset)
 {
@@ -100,9 +108,9 @@ pass_gap(struct mq_consumer *c, struct mq_source *source, uint64_t next_offset)
 	source->offset = end;
 }
 
-/* Put the source in the heap if it has a frame for this round. */
+/* Put a queue reader in the heap if it has a frame for this round. */
 static int
-enqueue(struct mq_consumer *c, uint32_t index, struct mq_error *e)
+push_reader(struct mq_consumer *c, uint32_t index, struct mq_error *e)
 {
 	struct mq_source *const source = mq_consumer_source(c, index);
 	const size_t burst = ENTRIES_KEPT / mq_consumer_sources(c) + 1;
@@ -136,7 +144,7 @@ begin_round(struct mq_consumer *c, struct mq_error *e)
 
 		if (mq_source_is_read(source) &&
 		    (mq_source_load(c->store, source, e) == -1 ||
-			enqueue(c, i, e) == -1))
+			push_reader(c, i, e) == -1))
 			return -1;
 		c->offset_sum += mq_source_is_read(source) ? source->offset : 0;
 	}
@@ -144,7 +152,8 @@ begin_round(struct mq_consumer *c, struct mq_error *e)
 	return 0;
 }
 
-/* How much to read for the source's next frame and those close behind it. */
+/* Returns how many bytes to read to get the queue's next frame together with
+ * the frames that closely follow it. */
 static size_t
 read_ahead(const struct mq_consumer *c, const struct mq_source *source)
 {
@@ -167,7 +176,8 @@ read_ahead(const struct mq_consumer *c, const struct mq_source *source)
 	return (size_t)(end - first->position);
 }
 
-/* For a server, which sends the frame as it is. */
+/* Read only the head of the next frame.  A server sends the frame to its client
+ * without unpacking it. */
 static int
 find_frame(struct mq_consumer *c, const struct mq_source *source,
     struct mq_error *e)
@@ -180,7 +190,8 @@ find_frame(struct mq_consumer *c, const struct mq_source *source,
 	    &u->frame, &u->head, e);
 }
 
-/* Leave the unpacker at the batch's first message. */
+/* Read the next frame, and position the unpacker at the batch's first
+ * message. */
 static int
 open_batch(struct mq_consumer *c, const struct mq_source *source,
     struct mq_batch *batch, struct mq_error *e)
@@ -208,7 +219,7 @@ open_batch(struct mq_consumer *c, const struct mq_source *source,
 }
 
 static int
-refer(struct mq_consumer *c, const struct mq_entry *entry,
+set_frame_reference(struct mq_consumer *c, const struct mq_entry *entry,
     struct mq_batch *batch, struct mq_error *e)
 {
 	batch->frame.position = entry->position;
@@ -217,9 +228,10 @@ refer(struct mq_consumer *c, const struct mq_entry *entry,
 	    e);
 }
 
-/* Returns 1 with the source's next frame as the batch, or 0 if it has ended. */
+/* Returns 1 with the queue's next frame as the batch, or 0 if the queue has
+ * reached the end of the requested time range. */
 static int
-take_frame(struct mq_consumer *c, struct mq_source *source,
+next_batch(struct mq_consumer *c, struct mq_source *source,
     struct mq_batch *batch, struct mq_error *e)
 {
 	const struct mq_entry *const entry = &source->entries[source->at];
@@ -239,7 +251,7 @@ take_frame(struct mq_consumer *c, struct mq_source *source,
 		source->before_start = false;
 	if (!source->before_start &&
 	    mq_filter_may_pass(&c->options.filter, entry) &&
-	    (c->options.by_reference ? refer(c, entry, batch, e) :
+	    (c->options.by_reference ? set_frame_reference(c, entry, batch, e) :
 				       open_batch(c, source, batch, e)) == -1)
 		return -1;
 	if (c->options.bookmarks != NULL &&
@@ -254,16 +266,17 @@ take_frame(struct mq_consumer *c, struct mq_source *source,
 	return 1;
 }
 
-/* A round may be long, and the group cannot wait for its end.  This goes by the
- * clock, as after a pause the control page is not safe to touch unchecked. */
+/* Check for changes of membership in the middle of a round, which may be too
+ * long for the group to wait for.  The clock decides when to check, because
+ * after a pause it is not safe to read the control page without a refresh. */
 static int
-glance(struct mq_consumer *c, struct mq_error *e)
+check_members_in_round(struct mq_consumer *c, struct mq_error *e)
 {
 	const int64_t now_us = mq_clock_steady_us();
 
 	if (!c->member.stale && now_us < c->member.glance_us)
 		return 0;
-	c->member.glance_us = now_us + GLANCE_US;
+	c->member.glance_us = now_us + MEMBER_CHECK_US;
 	return mq_store_refresh(c->store, e) == -1 ? -1 : mq_member_tend(c, e);
 }
 
@@ -274,19 +287,21 @@ fetch(struct mq_consumer *c, struct mq_batch *batch, struct mq_error *e)
 	int rc = 0;
 
 	c->topic = NULL;
-	if (c->in_round && mq_consumer_commits(c) && glance(c, e) == -1)
+	if (c->in_round && mq_consumer_commits(c) &&
+	    check_members_in_round(c, e) == -1)
 		return -1;
 	if (c->view != c->store->views || c->member.reshared)
 		c->in_round = false;
 	if (!c->in_round && begin_round(c, e) == -1)
 		return -1;
-	/* Not before now, so that a fault cannot cost the batch just taken. */
-	if (c->refill != NO_SOURCE && enqueue(c, c->refill, e) == -1)
+	/* Refill the heap now and not at the end of the previous fetch, where
+	 * an error would have lost the batch just read. */
+	if (c->refill != NO_SOURCE && push_reader(c, c->refill, e) == -1)
 		return -1;
 	c->refill = NO_SOURCE;
 	while (rc == 0 && mq_heap_pop(&c->heap, &top)) {
 		*batch = (struct mq_batch){ .source = top.source };
-		rc = take_frame(c, mq_consumer_source(c, top.source), batch, e);
+		rc = next_batch(c, mq_consumer_source(c, top.source), batch, e);
 		if (rc == 1)
 			c->refill = top.source;
 	}
@@ -294,20 +309,22 @@ fetch(struct mq_consumer *c, struct mq_batch *batch, struct mq_error *e)
 		*e = c->store->damage;
 		return -1;
 	}
-	/* A state table that cannot be read looks like the end of the topic. */
+	/* An unreadable state table looks like the end of the topic, so check
+	 * for that. */
 	if (rc == 0 && c->store->control_file.failure == EIO)
 		return mq_dir_check_mappings(&c->store->dir, e);
 	return rc;
 }
 
-/* A fault may only mean that the topic was deleted or trimmed under us, so the
- * first few are answered with a fresh look rather than a rebuild. */
+/* A bad queue or log may only mean that the topic was deleted or trimmed while
+ * we read it.  So the first few such errors cause a refresh, and only later
+ * ones a rebuild. */
 bool
 mq_consumer_retry(struct mq_consumer *c, int *tries, struct mq_error *e)
 {
 	c->in_round = false;
 	c->topics_version--;
-	if (*tries < FRESH_LOOKS &&
+	if (*tries < REFRESHES_BEFORE_REBUILD &&
 	    (e->code == MQ_BAD_QUEUE || e->code == MQ_BAD_LOG) &&
 	    c->store->damage.status == 0)
 		e->code = MQ_MOVED;
@@ -363,7 +380,7 @@ mq_local_next(struct mq_consumer *c, struct mq_message *message,
 enum mq_supply
 mq_local_consumer_supply(const struct mq_consumer *c)
 {
-	if (c->taking.passing)
+	if (c->taking.more_now)
 		return MQ_MORE;
 	return is_bounded(c) && !c->member.awaiting && !c->taking.pending ?
 	    MQ_FINISHED :

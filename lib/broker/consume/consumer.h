@@ -1,7 +1,16 @@
-/* A consumer's state, shared by the files that make it up: consumer.c merges
- * its queues, consumer_refresh.c brings it up to date, subscribe.c finds the
- * queues, start.c places it in them, group.c commits them, and wait.c sleeps.
- * For sharing them, see member.h and lease.h. */
+/* The state of a local consumer, and the functions that its files share:
+ *
+ *   consumer.c          opening, and merging the queues in log order
+ *   consumer_refresh.c  catching up with the store before each round
+ *   subscribe.c         finding the queues for topic names and globs
+ *   start.c             choosing where to start and stop in each queue
+ *   bookmarks.c         resuming from a bookmark
+ *   wait.c              sleeping until there is more to read
+ *   group/group.c       cursors and commits
+ *
+ * A consumer reads in rounds.  Each round fixes a limit in the log and returns
+ * every frame before it. group/member.h and lease/lease.h describe the two ways
+ * in which members share a group's work. */
 #ifndef MQ_BROKER_CONSUME_CONSUMER_H
 #define MQ_BROKER_CONSUME_CONSUMER_H
 
@@ -11,12 +20,12 @@
 #include "broker/group/member.h"
 #include "broker/lease/lease.h"
 
-/* A topic being read. */
+/* A topic that the consumer reads. */
 struct mq_subscription {
 	char *name;
 	uint64_t generation;
-	uint32_t queues; /* that have been looked at */
-	bool spread;	 /* over several broker groups */
+	uint32_t queues; /* how many of its queues have been seen so far */
+	bool spread;	 /* the topic is on several broker groups */
 };
 
 struct mq_consumer {
@@ -25,53 +34,64 @@ struct mq_consumer {
 	struct mq_store *store;
 	struct mq_consumer_options options;
 	bool started;
-	const struct mq_resumption *resumption; /* while it is being opened */
-	bool leaves_frames; /* with no filter, a fetch reads only the head */
-	bool stays;	    /* in its group, even if a fetch finds the end */
-	bool owns_all;	    /* as of the last mq_subscribe */
+	const struct mq_resumption *resumption; /* set only while opening */
+	/* If there is no filter, a fetch reads only the frame's head, as a
+	 * server wants. */
+	bool leaves_frames;
+	bool stays;    /* stay in the group even when a fetch reaches the end */
+	bool owns_all; /* all queues found by the last mq_subscribe are owned */
 
-	struct mq_buf subscriptions; /* sorted by name */
+	struct mq_buf subscriptions; /* struct mq_subscription, by name */
+	/* A struct mq_source for each queue. */
 	struct mq_buf sources;
-	size_t unplaced;	   /* sources from here on have no start yet */
-	struct mq_buckets buckets; /* of the topics it may come to read */
+	/* Index of the first reader with no start offset yet. */
+	size_t unplaced;
+	/* Wake-up buckets of all the topics that it might read. */
+	struct mq_buckets buckets;
 	uint64_t view, histories;
 	uint32_t topics_version;
 
-	/* A round reads all that lies before limit, in order. */
+	/* The current round reads every frame before this log position. */
 	uint64_t limit;
-	/* The last frame before limit.  At a horizon it is empty instead, with
-	 * the epoch's mark for a checksum. */
+	/* The last frame before limit, used to detect a truncation of the log.
+	 * If limit is the high watermark, this is an empty range whose checksum
+	 * field holds the epoch mark. */
 	struct mq_witness seen;
 	struct mq_buf heap;
-	uint32_t refill; /* the source last taken off it */
+	uint32_t refill; /* the reader last taken off the heap */
 	bool in_round;
-	bool past_until; /* the clock was, when the round began */
-	uint32_t news;	 /* the channel's word, when the round began */
+	bool past_until; /* until_us had passed when the round began */
+	uint32_t news;	 /* value of the wake-up futex when the round began */
 
-	/* Its own, so that a commit leaves the batch alone. */
+	/* The consumer has its own log reader so that a commit, which uses the
+	 * store's, does not invalidate the current batch. */
 	struct mq_log log;
 
 	struct mq_unpacker unpacker;
-	const char *topic; /* of the batch; NULL if it has no messages */
+	/* Of the current batch; NULL if it has no messages. */
+	const char *topic;
 
 	uint64_t missed; /* without a group: messages that expired unread */
 
-	/* For bookmarks that count: what they name as their scope, or else 0;
-	 * and the sum of the offsets of the sources that are read. */
+	/* For counting missed messages across bookmarks: a hash of what the
+	 * consumer reads, or 0 if it does not count; and the sum of its offsets
+	 * in the queues that it reads. */
 	uint32_t scope;
 	uint64_t offset_sum;
 
-	struct mq_buf epochs; /* for references, as of the frame seen: */
+	/* A cache for mq_consumer_mark_at, valid while the log's last epoch
+	 * mark is epochs_mark. */
+	struct mq_buf epochs;
 	uint32_t epochs_mark;
 
 	struct mq_membership member;
 	struct mq_taking taking;
-	struct mq_demand demand; /* of its commits */
-	struct mq_buf terms;	 /* its filter, as its commits store it */
-	struct mq_buf cursors;	 /* the body of a frame being built, */
-	uint64_t filtered_from;	 /* and the offset for its head */
+	struct mq_demand demand; /* durability required of commits */
+	struct mq_buf terms;	 /* the filter, encoded for a cursors frame */
+	struct mq_buf cursors;	 /* body of the cursors frame being built */
+	uint64_t filtered_from;	 /* where the filter began, for that frame */
 	struct mq_waker waker;
-	int64_t due_us; /* steady; no wait goes past it.  MQ_NEVER if none */
+	int64_t due_us; /* steady time at which a wait must end, or MQ_NEVER */
 };
 
 static inline struct mq_source *
@@ -92,87 +112,98 @@ mq_consumer_commits(const struct mq_consumer *c)
 	return mq_options_commit(&c->options);
 }
 
-/* Of a consumer that commits: not 0, and under 2^MQ_MEMBER_ID_BITS. */
+/* Returns the member id of a consumer that commits.  It is never 0, and is less
+ * than 2^MQ_MEMBER_ID_BITS. */
 static inline uint64_t
 mq_consumer_id(const struct mq_consumer *c)
 {
 	return c->member.seat.id;
 }
 
-/* Have a view, and bring all but the place in each source up to date with it.
- */
+/* Refresh the view, and update the consumer's limit, topics, queues and
+ * membership to match.  The read position in each queue is not advanced. */
 int mq_consumer_look(struct mq_consumer *c, struct mq_error *e);
 
-/* After *e: true if it has been mended, to look again.  *tries starts at 0. */
+/* Try to recover from the error in *e.  Returns true if the caller should
+ * refresh the consumer and try again. *tries must start at 0. */
 bool mq_consumer_retry(struct mq_consumer *c, int *tries, struct mq_error *e);
 
-/* Tell of messages that are gone unread. */
+/* Tell the observer that the group missed messages because they expired. */
 void mq_consumer_missed(const struct mq_consumer *c,
     const struct mq_source *source, uint64_t count);
 
-/* Tell a consumer without a group of messages that are gone unread, and count
- * them.  The source is NULL if they may have been in several. */
+/* Tell the observer that a consumer without a group missed messages because
+ * they expired, and add them to its count. source is NULL if they may have been
+ * in several queues. */
 void mq_consumer_overtaken(struct mq_consumer *c,
     const struct mq_source *source, uint64_t count);
 
-/* Fail if, after a recovery, the log no longer holds what the consumer saw. */
+/* Fail if a recovery has cut frames that the consumer has seen from the log. */
 int mq_consumer_check_log(struct mq_consumer *c, struct mq_error *e);
 
-/* Check the names, and note which buckets they can match. */
+/* Validate the topic names and globs, and record which wake-up buckets they can
+ * match. */
 int mq_subscribe_begin(struct mq_consumer *c, struct mq_error *e);
 
-/* Add sources for new topics and queues, and mark those that are gone. */
+/* Add a queue reader for each new queue, and mark the readers of deleted
+ * topics. */
 int mq_subscribe(struct mq_consumer *c, struct mq_error *e);
 void mq_subscribe_free(struct mq_consumer *c);
 
-/* Give the new sources the start and the stop that the options ask for. */
+/* Set the start and stop offsets of the new queue readers from the options. */
 int mq_start_place(struct mq_consumer *c, struct mq_error *e);
 
-/* The log is not touched: a frame's mark is that of its epoch. */
+/* Set *mark to the epoch mark of the frame at a position.  The mark comes from
+ * the list of epochs, so the log is not read. */
 int mq_consumer_mark_at(struct mq_consumer *c, uint64_t position,
     uint32_t *mark, struct mq_error *e);
 
-/* bookmarks.c.  The steps of opening: before the first look, once the sources
- * are placed, and once the first round has begun. */
+/* The three steps of opening with bookmarks.  Call them before the first
+ * refresh, once the queue readers have start offsets, and once the first round
+ * has begun. */
 void mq_bookmark_begin(struct mq_consumer *c);
 int mq_bookmark_place(struct mq_consumer *c, struct mq_error *e);
 int mq_bookmark_start(struct mq_consumer *c, struct mq_error *e);
 
-/* The bookmark before the message at that offset of the source, in the frame at
- * that position.  With a NULL source, the offset is 0. */
+/* Make the bookmark that lies just before a message, given its frame's
+ * position, its queue and its offset.  If source is NULL, offset must be 0. */
 int mq_bookmark_at(struct mq_consumer *c, uint64_t position,
     const struct mq_source *source, uint64_t offset,
     struct mq_bookmark *bookmark, struct mq_error *e);
 
-/* group_filter.c.  The first fills in terms.  The second fails with EX_CONFIG
- * if another filter is stored for a source from first_source on, and returns 1
- * if the consumer's own has yet to be stored for one. */
+/* Encode the consumer's filter into c->terms.  In group/group_filter.c. */
 int mq_group_filter_begin(struct mq_consumer *c, struct mq_error *e);
+/* Compare the consumer's filter with the group's stored filter in each queue
+ * from the reader first_source on.  Fails with EX_CONFIG if one differs.
+ * Returns 1 if the filter has yet to be stored for some queue, otherwise 0. */
 int mq_group_filter_check(struct mq_consumer *c, size_t first_source,
     struct mq_error *e);
 
-/* Give the group cursors in the new sources' queues, and store its filter
- * there, where it has none. */
+/* Store a cursor and the filter for each new queue in which the group lacks
+ * them. */
 int mq_group_join(struct mq_consumer *c, struct mq_error *e);
 
-/* Returns 1 with the group's cursor in the source, or 0 if it has none. */
+/* Returns 1 with the group's cursor in the queue, or 0 if it has none. */
 int mq_group_cursor(const struct mq_consumer *c, const struct mq_source *source,
     uint64_t *offset, struct mq_error *e);
 
-/* Own the source, from the group's cursor on if there is one. */
+/* Mark the queue as owned, and move its reader to the group's cursor if there
+ * is one. */
 int mq_group_resume(struct mq_consumer *c, struct mq_source *source,
     struct mq_error *e);
 
-/* Own the consumer's share of the sources: all, unless it shares by queue. */
+/* Take ownership of the consumer's queues: those assigned to it if it is a
+ * member that shares by queue, and otherwise all. */
 int mq_group_claim(struct mq_consumer *c, struct mq_error *e);
 
-/* A commit in two halves, so that it can be part of another unit.  Call the
- * first from the write's build, each time, and the second once the write has
- * succeeded, with no mq_done between.  Flushing is left to the caller. */
+/* The two halves of a commit, for making it part of another unit.  Call
+ * mq_commit_stage on each call of the build function, and mq_commit_finish once
+ * the write has succeeded, with no mq_done in between.  The caller flushes. */
 int mq_commit_stage(struct mq_consumer *c, struct mq_error *e);
 void mq_commit_finish(struct mq_consumer *c);
 
-/* Has it put off leaving its peers, because it stays? */
+/* Whether a consumer with c->stays set is remaining in its group, beside other
+ * members, although it has reached the end. */
 bool mq_consumer_lingers(const struct mq_consumer *c);
 
 #endif

@@ -1,5 +1,5 @@
-/* Before each round, a consumer looks at the store: how far it may read, which
- * queues there are, and which of them are its own. */
+/* Bringing a consumer up to date before each round: how far it may read, which
+ * queues exist, and which of them it owns. */
 #include <errno.h>
 
 #include "broker/consume/consumer.h"
@@ -8,8 +8,9 @@
 #include "store/replica/high_watermark.h"
 #include "store/state/history.h"
 
-/* For the in-sync set to confirm delayed messages that we have released. */
-#define RELEASE_US MQ_SECOND
+/* How long to wait for the in-sync set to confirm delayed messages that this
+ * consumer has released. */
+#define RELEASE_WAIT_US MQ_SECOND
 
 int
 mq_consumer_mark_at(struct mq_consumer *c, uint64_t position, uint32_t *mark,
@@ -45,7 +46,8 @@ mq_consumer_check_log(struct mq_consumer *c, struct mq_error *e)
 	return held == -1 ? -1 : 0;
 }
 
-/* What was read of the derived files is of no use in another view. */
+/* Switch to a new view.  Whatever was cached from the old view's derived files
+ * is no longer valid. */
 static int
 adopt_view(struct mq_consumer *c, struct mq_error *e)
 {
@@ -62,37 +64,38 @@ adopt_view(struct mq_consumer *c, struct mq_error *e)
 }
 
 static int
-stop_at_horizon(struct mq_consumer *c, uint64_t horizon, struct mq_error *e)
+limit_to_watermark(struct mq_consumer *c, uint64_t watermark,
+    struct mq_error *e)
 {
 	uint32_t mark;
 
-	/* A new term has begun since we waited, and this is no place to start.
-	 */
-	if (horizon == 0 && !c->started)
+	/* A new term began after we waited for the high watermark, so it is
+	 * unknown again.  A consumer cannot start without it. */
+	if (watermark == 0 && !c->started)
 		return mq_fault(e, MQ_MOVED, "the primary keeps changing");
-	if (horizon <= c->limit)
+	if (watermark <= c->limit)
 		return 0;
-	if (mq_consumer_mark_at(c, horizon - 1, &mark, e) == -1)
+	if (mq_consumer_mark_at(c, watermark - 1, &mark, e) == -1)
 		return -1;
-	c->limit = horizon;
-	c->seen = (struct mq_witness){ horizon, horizon,
+	c->limit = watermark;
+	c->seen = (struct mq_witness){ watermark, watermark,
 		.head_checksum = mark };
 	return 0;
 }
 
 static int
-take_limit(struct mq_consumer *c, struct mq_error *e)
+update_limit(struct mq_consumer *c, struct mq_error *e)
 {
 	struct mq_tail_state tail;
-	uint64_t horizon;
+	uint64_t watermark;
 
 	c->past_until = c->options.until_us != MQ_NEVER &&
 	    mq_clock_wall_us() > c->options.until_us;
 	if (mq_state_get_tail(&c->store->state, &tail, e) == -1 ||
-	    mq_horizon_get(c->store, &horizon, e) == -1)
+	    mq_horizon_get(c->store, &watermark, e) == -1)
 		return -1;
-	if (horizon <= tail.last_position)
-		return stop_at_horizon(c, horizon, e);
+	if (watermark <= tail.last_position)
+		return limit_to_watermark(c, watermark, e);
 	c->limit = tail.last_position + 1;
 	c->seen = (struct mq_witness){ tail.last_position, c->limit,
 		(uint32_t)tail.last_checksum, (uint32_t)tail.epoch_mark };
@@ -101,8 +104,9 @@ take_limit(struct mq_consumer *c, struct mq_error *e)
 	return 0;
 }
 
-/* One that goes on looking takes them a few at a time, so the first is not kept
- * waiting for the last. */
+/* Release the delayed messages that are due in the consumer's topics.  A
+ * follower releases only a few at a time, so that it can deliver the first
+ * without waiting for the last. */
 static int
 release_timers(struct mq_consumer *c, struct mq_error *e)
 {
@@ -123,15 +127,16 @@ release_timers(struct mq_consumer *c, struct mq_error *e)
 	}
 	if (rc != -1 && released && !c->options.follow)
 		rc = mq_horizon_await(c->store, c->store->written.frame.end,
-		    mq_clock_steady_us() + RELEASE_US, e);
+		    mq_clock_steady_us() + RELEASE_WAIT_US, e);
 	if (rc != -1 && view != c->store->views)
 		return mq_fault(e, MQ_MOVED, "the derived files keep changing");
 	if (rc == -1)
 		return -1;
-	return released ? take_limit(c, e) : 0;
+	return released ? update_limit(c, e) : 0;
 }
 
-/* Any step may be cut short by a fault, and all is then done again. */
+/* Any step may fail with a recoverable error, after which the caller runs all
+ * of them again, so each must be safe to repeat. */
 int
 mq_consumer_look(struct mq_consumer *c, struct mq_error *e)
 {
@@ -146,15 +151,16 @@ mq_consumer_look(struct mq_consumer *c, struct mq_error *e)
 	new_view = c->view != c->store->views;
 	c->due_us = MQ_NEVER;
 	if (c->store->damage.status != 0 && c->options.group != NULL) {
-		*e = c->store->damage; /* its cursors may lie beyond */
+		*e = c->store->damage; /* the cursors may be past the damage */
 		return -1;
 	}
-	/* First, so that whatever we then miss cuts the next wait short. */
+	/* Read the futex first, so that any write that this refresh misses ends
+	 * the next wait at once. */
 	if (c->store->view == MQ_VIEW_SHARED)
 		c->news = *mq_control_channel(c->store->control, &c->buckets,
 		    &bits);
 	if ((new_view && adopt_view(c, e) == -1) ||
-	    (open_ended && take_limit(c, e) == -1))
+	    (open_ended && update_limit(c, e) == -1))
 		return -1;
 	version = mq_topics_version(c->mq);
 	if ((new_view || version != c->topics_version) &&
@@ -164,7 +170,8 @@ mq_consumer_look(struct mq_consumer *c, struct mq_error *e)
 	c->view = c->store->views;
 	if (open_ended && release_timers(c, e) == -1)
 		return -1;
-	/* That may have raised the limit past the frames of a new topic. */
+	/* Releasing timers may have raised the limit past the frames of a new
+	 * topic, which a bookmark must not skip. */
 	if (c->options.bookmarks != NULL &&
 	    version != mq_topics_version(c->mq) && mq_subscribe(c, e) == -1)
 		return -1;
@@ -173,8 +180,8 @@ mq_consumer_look(struct mq_consumer *c, struct mq_error *e)
 		(c->resumption != NULL && mq_resume_place(c, e) == -1)))
 		return -1;
 	c->unplaced = mq_consumer_sources(c);
-	/* The filter is checked again, as another member could store one until
-	 * this one was on the roster. */
+	/* Check the filter again: until this member was on the member list,
+	 * another could have stored a different one. */
 	if (mq_group_claim(c, e) == -1 ||
 	    (!c->started && mq_group_filter_check(c, 0, e) == -1) ||
 	    mq_bookmark_place(c, e) == -1)

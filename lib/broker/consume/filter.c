@@ -52,9 +52,10 @@ mq_filter_may_pass(const struct mq_filter *filter, const struct mq_entry *entry)
 	return filter->tags.size == 0;
 }
 
-/* A term is made of so many packed strings. */
+/* Parse one term of a filter.  A tag is one packed string, and a header is
+ * two. */
 static struct mq_bytes
-take_term(struct mq_decoder *d, int strings)
+parse_term(struct mq_decoder *d, int strings)
 {
 	struct mq_bytes term = d->rest;
 
@@ -73,7 +74,7 @@ digest_terms(struct mq_bytes packed, int strings, uint64_t *digest,
 	int rc;
 
 	while (mq_decoder_more(&d)) {
-		const uint64_t hash = mq_checksum(0, take_term(&d, strings));
+		const uint64_t hash = mq_checksum(0, parse_term(&d, strings));
 
 		mq_buf_add(&hashes, &hash, sizeof(hash));
 	}
@@ -108,7 +109,8 @@ mq_digest_difference(const struct mq_filter_digest *a,
 	return a->headers != b->headers ? "header" : NULL;
 }
 
-/* A term starts with its length, so none is a prefix of another. */
+/* Comparing the common length is enough: each term starts with its own length,
+ * so none is a prefix of another. */
 static int
 compare_terms(const void *left, const void *right)
 {
@@ -117,7 +119,8 @@ compare_terms(const void *left, const void *right)
 	return memcmp(a->data, b->data, (size_t)mq_min(a->size, b->size));
 }
 
-/* Add one string that holds the distinct terms in order. */
+/* Append one packed string that holds the terms, sorted and without
+ * duplicates. */
 static void
 add_sorted(struct mq_buf *out, struct mq_bytes packed, int strings)
 {
@@ -126,7 +129,7 @@ add_sorted(struct mq_buf *out, struct mq_bytes packed, int strings)
 	const struct mq_bytes *terms;
 
 	while (mq_decoder_more(&d)) {
-		const struct mq_bytes term = take_term(&d, strings);
+		const struct mq_bytes term = parse_term(&d, strings);
 
 		mq_buf_add(&list, &term, sizeof(term));
 	}
@@ -171,7 +174,7 @@ needs_quotes(struct mq_bytes word)
 	return word.size == 0;
 }
 
-/* Add a word, quoted for the shell if need be. */
+/* Append a word, quoted for the shell if necessary. */
 static void
 add_word(struct mq_buf *out, struct mq_bytes word)
 {

@@ -1,13 +1,14 @@
-/* Supplying the frames that a consumer of another copy of the log has named. */
+/* mq_read_frames for a local store: reading frames by reference, for a consumer
+ * of another copy of the log. */
 #include <stdio.h>
 
 #include "broker/broker.h"
 #include "store/index/index_log.h"
 
-/* The frame that reaches this is the last. */
-#define ANSWER_BYTES (4 * MQ_MIB)
+/* A reply ends with the frame that takes it to this size. */
+#define REPLY_BYTES (4 * MQ_MIB)
 
-struct supplying {
+struct frame_request {
 	struct mq *mq;
 	const struct mq_reference *references;
 	size_t count;
@@ -26,10 +27,11 @@ may_read(const struct mq *mq, const struct mq_frame *frame, struct mq_error *e)
 	return mq_guard_allows(&mq->guard, MQ_READ, MQ_OF_TOPIC, topic);
 }
 
-/* Returns 1 if the log has it.  A position and a mark name one frame in every
- * copy. */
+/* Append the referenced frame, and return 1; or return 0 if this log lacks it
+ * or the caller may not read it.  A position and an epoch mark identify the
+ * same frame in every copy of the log. */
 static int
-add_frame(const struct supplying *s, struct mq_index_log *in,
+add_frame(const struct frame_request *s, struct mq_index_log *in,
     const struct mq_reference *reference, struct mq_error *e)
 {
 	struct mq_frame frame;
@@ -50,19 +52,20 @@ add_frame(const struct supplying *s, struct mq_index_log *in,
 }
 
 static int
-supply(void *arg, struct mq_error *e)
+read_frames(void *arg, struct mq_error *e)
 {
-	const struct supplying *const s = arg;
+	const struct frame_request *const s = arg;
 	struct mq_index_log in;
 	int rc = mq_index_log_open(&in, &s->mq->store, e), count = 0;
 
 	mq_buf_clear(s->frames);
 	while (rc != -1 && (size_t)count < s->count &&
-	    s->frames->size < ANSWER_BYTES &&
+	    s->frames->size < REPLY_BYTES &&
 	    (rc = add_frame(s, &in, &s->references[count], e)) == 1)
 		count++;
 	mq_index_log_close(&in);
-	/* Damage is met again, after the frames before it have been read. */
+	/* Return the frames before any damage now.  The next call starts at the
+	 * damage, and reports it. */
 	return rc == -1 && (count == 0 || s->frames->failed) ? -1 : count;
 }
 
@@ -70,7 +73,7 @@ int
 mq_local_read_frames(struct mq *mq, const struct mq_reference *references,
     size_t count, struct mq_buf *frames, struct mq_error *e)
 {
-	struct supplying s = { mq, references, count, frames };
+	struct frame_request s = { mq, references, count, frames };
 
-	return mq_broker_read(mq, supply, &s, e);
+	return mq_broker_read(mq, read_frames, &s, e);
 }

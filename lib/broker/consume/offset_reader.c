@@ -18,8 +18,9 @@ int
 mq_reader_turn(struct mq_reader *r, struct mq_queue queue, struct mq_error *e)
 {
 	struct mq_source *const source = &r->source;
-	/* What the unit has added to the queue is not in its files yet. */
-	struct mq_state published = { r->store->state.shared,
+	/* Use only the committed state: entries that the current unit has added
+	 * are not in the consume queue's files yet. */
+	struct mq_state committed = { r->store->state.shared,
 		r->store->state.control,
 		.table_version = r->store->state.table_version };
 
@@ -31,7 +32,7 @@ mq_reader_turn(struct mq_reader *r, struct mq_queue queue, struct mq_error *e)
 		source->placed = r->unpacking = false;
 	r->view = r->store->views;
 	source->queue = queue;
-	return mq_state_get_queue(&published, queue.id, &source->state, e) ==
+	return mq_state_get_queue(&committed, queue.id, &source->state, e) ==
 		-1 ?
 	    -1 :
 	    0;
@@ -47,7 +48,8 @@ unpacker_reaches(const struct mq_reader *r, uint64_t offset)
 	    offset < head->first_offset + head->count;
 }
 
-/* Returns 1 with the first entry that ends after the offset, or 0. */
+/* Returns 1 with the first entry that ends after offset, or 0 if there is
+ * none. */
 static int
 find_entry(struct mq_reader *r, uint64_t offset, const struct mq_entry **entry,
     struct mq_error *e)
@@ -70,7 +72,8 @@ find_entry(struct mq_reader *r, uint64_t offset, const struct mq_entry **entry,
 	return rc;
 }
 
-/* Start on the frame of *offset, or else move that past one of no interest. */
+/* Start unpacking the frame that holds *offset.  If the filter or the group
+ * rules the frame out, move *offset past it instead. */
 static int
 enter_frame(struct mq_reader *r, uint64_t *offset, uint64_t end,
     struct mq_error *e)

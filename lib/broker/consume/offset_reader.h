@@ -1,5 +1,6 @@
-/* Reading messages by offset under the write lock, where nothing expires.  It
- * keeps its place, so that going on from the last offset costs no search. */
+/* Reading a queue's messages by offset.  It is meant for use under the write
+ * lock, when nothing can expire.  The reader keeps its position, so continuing
+ * from the last offset needs no search. */
 #ifndef MQ_BROKER_CONSUME_OFFSET_READER_H
 #define MQ_BROKER_CONSUME_OFFSET_READER_H
 
@@ -9,9 +10,9 @@
 
 struct mq_reader {
 	struct mq_store *store;
-	const char *group;		/* whose private messages it sees */
-	const struct mq_filter *filter; /* NULL passes all */
-	uint64_t effort; /* roughly the bytes read; the caller may clear it */
+	const char *group; /* also read this group's private messages */
+	const struct mq_filter *filter; /* NULL passes every message */
+	uint64_t effort; /* roughly the bytes read; the caller may reset it */
 
 	uint64_t view;
 	struct mq_source source;
@@ -20,20 +21,22 @@ struct mq_reader {
 	bool unpacking;
 };
 
-/* Past this effort a read gives up, so that others get the lock. */
+/* A read stops once effort reaches this, so that the caller can let other
+ * writers have the lock. */
 #define MQ_EFFORT_MAX (2 * MQ_MIB)
 
 void mq_reader_init(struct mq_reader *r, struct mq_store *store,
     const char *group);
 
-/* Turn to a queue, each time that the lock is taken.  Sets source.state to
- * what it was before the unit. */
+/* Select the queue to read.  Call this again each time the lock is taken.  It
+ * sets source.state to the queue's state before the current unit. */
 int mq_reader_turn(struct mq_reader *r, struct mq_queue queue,
     struct mq_error *e);
 
-/* Returns 1 with the first message from *offset on and before end, good until
- * the next call, and *offset just past it.  Or returns 0, with *offset as far
- * as there are none. */
+/* Find the first wanted message in the range from *offset up to end.  Returns 1
+ * with the message, valid until the next call, and *offset just past it.
+ * Otherwise returns 0 with *offset moved past what was searched, which is short
+ * of end if the effort limit was reached. */
 int mq_reader_next(struct mq_reader *r, uint64_t *offset, uint64_t end,
     struct mq_message *message, struct mq_error *e);
 

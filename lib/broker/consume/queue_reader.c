@@ -28,19 +28,21 @@ mq_source_entry(struct mq_store *store, const struct mq_source *source,
 	    0;
 }
 
-/* What a search looks for: an entry that reaches both. */
+/* A search finds the first entry that ends after offset and was stored at or
+ * after time_us. */
 struct goal {
 	uint64_t offset;
 	int64_t time_us;
 };
 
-/* Narrow *low to the first entry before high that reaches the goal, and set
- * *found to it; if none does, *low becomes high. */
+/* Binary search of the entries from *low up to high.  Sets *low and *found to
+ * the first that meets the goal.  If none does, sets *low to high. */
 static int
-search(struct mq_store *store, const struct mq_source *source, struct goal goal,
-    uint64_t *low, uint64_t high, struct mq_entry *found, struct mq_error *e)
+search_entries(struct mq_store *store, const struct mq_source *source,
+    struct goal goal, uint64_t *low, uint64_t high, struct mq_entry *found,
+    struct mq_error *e)
 {
-	/* Readers are mostly near the end, so the last entry is tried first. */
+	/* Most readers are near the end, so try the last entry first. */
 	for (uint64_t probe = high - 1; *low < high;
 	     probe = *low + (high - *low) / 2) {
 		struct mq_entry entry;
@@ -71,12 +73,14 @@ mq_source_find_offset(struct mq_store *store, const struct mq_source *source,
 						     state->first_entry;
 	if (goal.offset == 0)
 		return 0;
-	return search(store, source, goal, index, state->next_entry, &found, e);
+	return search_entries(store, source, goal, index, state->next_entry,
+	    &found, e);
 }
 
-/* Times rise but for the rare large step back, so the queue is a few rising
- * runs.  Each is searched, from the last, and the earliest find wins; but not
- * one from the future that a later run has disowned. */
+/* Times increase along a queue, except where the clock took a large step back,
+ * so the queue consists of a few increasing runs.  Search each run, from the
+ * last to the first, and use the earliest match.  Ignore a match whose time is
+ * in the future if a later run shows that the clock was wrong. */
 int
 mq_source_find_time(struct mq_store *store, const struct mq_source *source,
     int64_t time_us, uint64_t *offset, struct mq_error *e)
@@ -94,8 +98,8 @@ mq_source_find_time(struct mq_store *store, const struct mq_source *source,
 		start = end - 1 -
 		    mq_min(entry.rising, end - 1 - state->first_entry);
 		index = start;
-		if (search(store, source, (struct goal){ 0, time_us }, &index,
-			end, &entry, e) == -1)
+		if (search_entries(store, source, (struct goal){ 0, time_us },
+			&index, end, &entry, e) == -1)
 			return -1;
 		if (index < end &&
 		    (entry.time_us <= future_us || time_us > future_us ||
@@ -134,7 +138,8 @@ mq_source_measure_gaps(struct mq_store *store, const struct mq_source *source,
 	return rc;
 }
 
-/* Returns 1 with up to burst entries from the source's index on, or 0. */
+/* Read up to burst entries, starting at source->index.  Returns 1, or 0 at the
+ * end of the queue. */
 static int
 read_entries(struct mq_store *store, struct mq_source *source, size_t burst,
     struct mq_error *e)
@@ -157,8 +162,8 @@ read_entries(struct mq_store *store, struct mq_source *source, size_t burst,
 	source->have = count == -1 ? 0 : (size_t)count;
 	if (count == -1)
 		return -1;
-	/* A rebuild leaves out what has been packed away, so in its files our
-	 * index is that of a later frame. */
+	/* A rebuild omits the entries of frames that packing removed, so in the
+	 * rebuilt files our index may point to a later frame. */
 	if (source->entries[0].first_offset >
 		mq_max(source->offset, source->state.first_offset) &&
 	    !mq_view_is_current(store)) {
@@ -169,8 +174,8 @@ read_entries(struct mq_store *store, struct mq_source *source, size_t burst,
 	return 1;
 }
 
-/* Keep the entries before the first that is in a gap.  If that leaves none,
- * move the index past the gap. */
+/* Discard the cached entries from the first one that lies in a gap.  If none is
+ * left, move the index past the gap. */
 static int
 stop_at_gap(struct mq_store *store, struct mq_source *source,
     struct mq_error *e)
@@ -194,7 +199,7 @@ stop_at_gap(struct mq_store *store, struct mq_source *source,
 	if (gap == NULL || source->have > 0)
 		return 0;
 	source->overtaken |= gaps.position >= source->begun;
-	source->placed = false; /* if the search fails */
+	source->placed = false; /* in case the search fails */
 	if (mq_source_find_offset(store, source, gap->end, &source->index, e) ==
 	    -1)
 		return -1;
@@ -211,7 +216,8 @@ mq_source_peek(struct mq_store *store, struct mq_source *source, size_t burst,
 		if (mq_source_find_offset(store, source, source->offset,
 			&source->index, e) == -1)
 			return -1;
-		/* An offset that is still to come has no entry yet. */
+		/* An offset beyond the end has no entry yet, so search again
+		 * next time. */
 		source->placed = source->offset <= source->state.next_offset;
 	}
 	while (source->at >= source->have) {

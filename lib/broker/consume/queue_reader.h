@@ -1,4 +1,6 @@
-/* A reader's place in one queue, and searches of its consume queue. */
+/* A queue reader: a position in one queue, with a cache of the next entries of
+ * its consume queue.  Also searches of a consume queue by offset and by
+ * time. */
 #ifndef MQ_BROKER_CONSUME_QUEUE_READER_H
 #define MQ_BROKER_CONSUME_QUEUE_READER_H
 
@@ -7,26 +9,30 @@
 
 struct mq_source {
 	struct mq_queue queue;
-	struct mq_queue_state state; /* as last loaded */
-	uint64_t offset;	     /* of the next message to read */
+	struct mq_queue_state state; /* as of the last mq_source_load */
+	uint64_t offset;	     /* the next message to read */
 
-	/* Entries from the one that holds offset on, if placed. */
+	/* The cache of entries.  If placed is set, entries[at] is the entry
+	 * that holds offset, and entries[have - 1] is the last. */
 	bool placed;
-	uint64_t index; /* of entries[at] */
+	uint64_t index; /* index of entries[at] in the consume queue */
 	size_t at, have, capacity;
 	struct mq_entry *entries;
-	uint64_t begun; /* the end of the log when it first read entries */
-	bool overtaken; /* it has passed a gap that may have opened since */
+	uint64_t begun; /* the end of the log when entries were first read */
+	bool overtaken; /* it skipped a gap that may have opened after that */
 
-	int64_t probe_us;     /* steady: when next to ask if its lessee lives */
-	uint64_t stop_offset; /* where the time range ends, if that is known */
-	uint64_t end_offset;  /* unless it follows, where the queue ended */
-	bool before_start;    /* the start is still to come */
-	bool owned;	      /* ours to commit */
-	bool leaving;	      /* owned, but due to another member */
-	bool coming;	      /* due to us, but not yet owned */
-	bool gone;	      /* its topic was deleted */
-	uint64_t handed;      /* where the last batch fetched from it ends */
+	/* Steady time of the next check that the holder of the queue's lease is
+	 * alive. */
+	int64_t probe_us;
+	uint64_t stop_offset; /* where the time range ends, or UINT64_MAX */
+	uint64_t end_offset;  /* without follow, the queue's end at opening */
+	bool before_start;    /* the start time has not been reached yet */
+	bool owned;	      /* this consumer may commit the queue */
+	bool leaving;	      /* owned, but assigned to another member */
+	bool coming;	      /* assigned to this member, but not yet owned */
+	bool gone;	      /* the topic was deleted */
+	uint64_t handed;      /* the end of the last batch fetched */
+	/* The offset given to mq_done, and the offset last committed. */
 	uint64_t done, committed;
 };
 
@@ -36,44 +42,47 @@ mq_source_is_read(const struct mq_source *source)
 	return source->owned && !source->leaving && !source->gone;
 }
 
-/* Bring state up to date. */
+/* Reload source->state from the store. */
 int mq_source_load(struct mq_store *store, struct mq_source *source,
     struct mq_error *e);
 
+/* Read one entry of the consume queue, bypassing the cache. */
 int mq_source_entry(struct mq_store *store, const struct mq_source *source,
     uint64_t index, struct mq_entry *entry, struct mq_error *e);
 
-/* The index of the first entry with a message at or after the offset. */
+/* Set *index to the first entry that has a message at or after offset. */
 int mq_source_find_offset(struct mq_store *store,
     const struct mq_source *source, uint64_t offset, uint64_t *index,
     struct mq_error *e);
 
-/* The offset of the first message stored at or after the time; the queue's
- * next offset if there is none. */
+/* Set *offset to the first message stored at or after time_us, or to the end of
+ * the queue if there is none. */
 int mq_source_find_time(struct mq_store *store, const struct mq_source *source,
     int64_t time_us, uint64_t *offset, struct mq_error *e);
 
-/* Count the messages from the offset on that are in gaps, and the bytes of the
- * entries that the queue still has for them. */
+/* Count the messages from offset on that lie in gaps, and the frame bytes of
+ * the entries that the consume queue still has for them. */
 int mq_source_measure_gaps(struct mq_store *store,
     const struct mq_source *source, uint64_t offset, uint64_t *messages,
     uint64_t *bytes, struct mq_error *e);
 
-/* Returns 1 with the next entry outside a gap in entries[at], reading up to
- * burst of them if need be; or 0 at the end of what was loaded. */
+/* Returns 1 with the next entry that is not in a gap in entries[at], reading up
+ * to burst entries if necessary.  Returns 0 at the end of the queue as of the
+ * last mq_source_load. */
 int mq_source_peek(struct mq_store *store, struct mq_source *source,
     size_t burst, struct mq_error *e);
 
-/* Read the head of the entry's frame through the log given; or all of it, and
- * start the unpacker on it. */
+/* Read the head of an entry's frame from log, and check that it matches the
+ * entry. ahead is the number of bytes to read ahead. */
 int mq_source_read_head(const struct mq_source *source,
     const struct mq_entry *entry, struct mq_log *log, size_t ahead,
     struct mq_frame *frame, struct mq_batch_head *head, struct mq_error *e);
+/* Read the whole of an entry's frame, and start the unpacker on it. */
 int mq_source_unpack(struct mq_store *store, const struct mq_source *source,
     const struct mq_entry *entry, struct mq_log *log, size_t ahead,
     struct mq_unpacker *unpacker, struct mq_error *e);
 
-/* Move past that entry. */
+/* Move past the entry that mq_source_peek found. */
 void mq_source_advance(struct mq_source *source);
 
 #endif

@@ -4,8 +4,9 @@
 
 #include "broker/consume/consumer.h"
 
-/* After a restart, the time that members leave each other to come back. */
-#define TRUCE_US MQ_SECOND
+/* After a restart, a member takes no new queues for this long, so that the
+ * other members have time to reconnect and keep theirs. */
+#define REJOIN_GRACE_US MQ_SECOND
 
 struct mq_resumption
 mq_resumption_of(const struct mq_consumer *c)
@@ -15,7 +16,8 @@ mq_resumption_of(const struct mq_consumer *c)
 		.missed = c->missed };
 }
 
-/* A fetch may have moved its offset since, but no commit has. */
+/* For an owned queue, report the committed offset.  A fetch may have moved the
+ * read offset since the reader was placed, but no commit has happened yet. */
 struct mq_place
 mq_place_of(const struct mq_source *source)
 {
@@ -26,8 +28,8 @@ mq_place_of(const struct mq_source *source)
 		source->before_start, .committed = start };
 }
 
-/* The process that had the seat may live on, unaware; without its file it can
- * commit nothing more. */
+/* The process that served this member before may still be running.  Removing
+ * its member file stops it from committing anything more. */
 int
 mq_resume_begin(struct mq_consumer *c, struct mq_resumption *resumption,
     struct mq_error *e)
@@ -41,7 +43,7 @@ mq_resume_begin(struct mq_consumer *c, struct mq_resumption *resumption,
 		return 0;
 	mq_buf_sort(&resumption->places, sizeof(struct mq_place),
 	    mq_queue_order);
-	/* All that is in a queue which it has not met is new. */
+	/* Read from the start of any queue that the consumer had not seen. */
 	if (c->options.start != MQ_START_TIME || mq_consumer_commits(c))
 		c->options.start = MQ_START_OLDEST;
 	c->seen = resumption->seen;
@@ -49,7 +51,7 @@ mq_resume_begin(struct mq_consumer *c, struct mq_resumption *resumption,
 	if (!mq_consumer_commits(c) || resumption->member == 0)
 		return 0;
 	if (resumption->has_peers || c->options.way == MQ_IN_ORDER)
-		c->member.truce_us = mq_clock_steady_us() + TRUCE_US;
+		c->member.truce_us = mq_clock_steady_us() + REJOIN_GRACE_US;
 	if (mq_store_lock(c->store, e) == -1)
 		return -1;
 	rc = mq_member_remove(&c->store->dir, c->options.group,
@@ -58,8 +60,9 @@ mq_resume_begin(struct mq_consumer *c, struct mq_resumption *resumption,
 	return rc;
 }
 
-/* A member claims the queue as one that it owns.  The review that follows
- * fences it if another has the queue, or has moved the cursor. */
+/* Restore the position in one queue and mark the queue as owned.  The rebalance
+ * that follows fences the member if another member has taken the queue or moved
+ * its cursor. */
 static int
 resume_source(struct mq_consumer *c, struct mq_source *source,
     const struct mq_place *place, struct mq_error *e)

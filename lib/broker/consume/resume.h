@@ -1,40 +1,46 @@
-/* Going on with a consumer that another process began, as a server does for a
- * client whose connection was lost. */
+/* Resuming a consumer that another process opened.  A server does this for a
+ * client that has reconnected. */
 #ifndef MQ_BROKER_CONSUME_RESUME_H
 #define MQ_BROKER_CONSUME_RESUME_H
 
 #include "broker/consume/queue_reader.h"
 #include "broker/group/members.h"
 
-/* Where it had got to in one queue. */
+/* The consumer's position in one queue. */
 struct mq_place {
 	struct mq_queue_id queue;
 	uint64_t offset, stop_offset;
 	bool before_start;
 	uint64_t committed;
-	uint64_t doubtful; /* a commit that may have been made; 0 for none */
+	uint64_t doubtful; /* a commit whose reply was lost, or 0 */
 };
 
+/* What a client remembers of its consumer, and sends when it reconnects. */
 struct mq_resumption {
-	uint64_t member; /* whose seat it takes over */
+	uint64_t member; /* the member id to take over */
 	bool has_peers;
-	uint64_t limit; /* 0 if it has not begun: then only member counts */
+	/* 0 if reading had not begun, in which case only member is used. */
+	uint64_t limit;
 	struct mq_witness seen;
-	uint64_t missed; /* told to the client: expired unread on this handle */
+	/* Messages that expired unread on this handle, to be reported to the
+	 * client. */
+	uint64_t missed;
 	struct mq_buf places;
 };
 
-/* As mq_consumer_open, which is this with NULL.  It sorts the places. */
+/* Open a consumer and resume it.  With a NULL resumption, this is
+ * mq_consumer_open.  Sorts resumption->places. */
 int mq_consumer_resume(struct mq *mq, const struct mq_consumer_options *options,
     struct mq_resumption *resumption, struct mq_consumer **opened,
     struct mq_error *e);
 
-/* What there is to go on from; the second is for a source just placed. */
+/* Return the state that a client needs in order to resume later.  mq_place_of
+ * is for a queue reader that has just been given its start. */
 struct mq_resumption mq_resumption_of(const struct mq_consumer *c);
 struct mq_place mq_place_of(const struct mq_source *source);
 
-/* The steps of opening: before the first look, and once the sources are placed.
- */
+/* The two steps of resuming.  Call them before the first refresh, and once the
+ * queue readers have start offsets. */
 int mq_resume_begin(struct mq_consumer *c, struct mq_resumption *resumption,
     struct mq_error *e);
 int mq_resume_place(struct mq_consumer *c, struct mq_error *e);

@@ -7,8 +7,9 @@
 #include "broker/consume/heap.h"
 #include "store/state/gaps.h"
 
-/* Move the source's offset back into the entry's frame, by as many messages
- * that pass the filter as are wanted and are there. */
+/* Move the reader's offset back over up to *wanted messages in the entry's
+ * frame, counting only those that pass the filter, and subtract them from
+ * *wanted. */
 static int
 step_back(struct mq_consumer *c, struct mq_source *source,
     const struct mq_entry *entry, uint64_t *wanted, struct mq_error *e)
@@ -48,9 +49,10 @@ step_back(struct mq_consumer *c, struct mq_source *source,
 	return rc;
 }
 
-/* Rank the source by the entry before its index, the latest first. */
+/* Step a reader back to its previous entry, skipping gaps, and push that on the
+ * heap, ranked so that the latest frame comes first. */
 static int
-offer_previous(struct mq_consumer *c, uint32_t which, struct mq_entry *entries,
+push_previous(struct mq_consumer *c, uint32_t which, struct mq_entry *entries,
     struct mq_error *e)
 {
 	struct mq_source *const source = mq_consumer_source(c, which);
@@ -75,7 +77,8 @@ offer_previous(struct mq_consumer *c, uint32_t which, struct mq_entry *entries,
 			&source->index, e) == -1)
 			return -1;
 	} while (gap != NULL);
-	/* A rebuild lists expired frames, which may be packed away since. */
+	/* After a rebuild the queue lists expired frames, which packing may
+	 * since have removed. */
 	if (entries[which].first_offset + entries[which].count <=
 	    source->state.first_offset)
 		return 0;
@@ -84,7 +87,8 @@ offer_previous(struct mq_consumer *c, uint32_t which, struct mq_entry *entries,
 	return mq_buf_check(&c->heap, e);
 }
 
-/* The merge of all the queues, run backwards from the end. */
+/* Find the start for MQ_START_LAST by merging all the queues backwards from the
+ * end, until count messages have been passed. */
 static int
 place_last(struct mq_consumer *c, struct mq_error *e)
 {
@@ -103,28 +107,29 @@ place_last(struct mq_consumer *c, struct mq_error *e)
 		rc = mq_source_find_offset(c->store, source, source->offset,
 		    &source->index, e);
 		if (rc == 0)
-			rc = offer_previous(c, i, entries, e);
+			rc = push_previous(c, i, entries, e);
 	}
 	while (rc == 0 && mq_heap_pop(&c->heap, &top)) {
 		struct mq_source *const source = mq_consumer_source(c,
 		    top.source);
 		const struct mq_entry *const entry = &entries[top.source];
 
-		if (entry->position >= c->limit) /* came since we began */
+		if (entry->position >= c->limit) /* too new to count */
 			source->offset = entry->first_offset;
 		else if (wanted == 0)
 			break;
 		else
 			rc = step_back(c, source, entry, &wanted, e);
 		if (rc == 0)
-			rc = offer_previous(c, top.source, entries, e);
+			rc = push_previous(c, top.source, entries, e);
 	}
 	free(entries);
 	return rc;
 }
 
-/* Frames past the limit may yet be replaced in a failover, so no start is
- * counted from them: their times are looked at when they are read. */
+/* Move the start back before any frames that lie past the limit.  A failover
+ * may still replace them, so their times are checked only when they are
+ * read. */
 static int
 stay_within_limit(struct mq_consumer *c, struct mq_source *source,
     struct mq_error *e)
@@ -144,7 +149,8 @@ stay_within_limit(struct mq_consumer *c, struct mq_source *source,
 }
 
 static int
-place(struct mq_consumer *c, struct mq_source *source, struct mq_error *e)
+place_reader(struct mq_consumer *c, struct mq_source *source,
+    struct mq_error *e)
 {
 	const struct mq_consumer_options *const options = &c->options;
 
@@ -154,8 +160,8 @@ place(struct mq_consumer *c, struct mq_source *source, struct mq_error *e)
 						  source->state.first_offset;
 	if (options->start == MQ_START_OFFSET && c->unplaced == 0)
 		source->offset = options->count;
-	/* A reader has not missed what had expired before it started, but has
-	 * missed what has expired from a queue that appeared since. */
+	/* Messages that expired before the consumer opened do not count as
+	 * missed.  In a queue that appeared later, they do. */
 	if (options->group == NULL && !c->started)
 		source->offset = mq_max(source->offset,
 		    source->state.first_offset);
@@ -185,9 +191,10 @@ int
 mq_start_place(struct mq_consumer *c, struct mq_error *e)
 {
 	for (size_t i = c->unplaced; i < mq_consumer_sources(c); i++)
-		if (place(c, mq_consumer_source(c, i), e) == -1)
+		if (place_reader(c, mq_consumer_source(c, i), e) == -1)
 			return -1;
-	/* All that is in a queue which appears later is new. */
+	/* A queue that appears after opening is read from its start, as all its
+	 * messages are new. */
 	if (c->options.start == MQ_START_LAST && !c->started)
 		return place_last(c, e);
 	return 0;

@@ -1,4 +1,4 @@
-/* From topic names and globs to the queues that a consumer reads. */
+/* Finding the queues that a consumer reads, from its topic names and globs. */
 #include <errno.h>
 #include <stdlib.h>
 
@@ -7,12 +7,13 @@
 #include "broker/consume/consumer.h"
 #include "broker/lease/dead_letters.h"
 
-/* One that failed again would go to the same topic, and so round for ever. */
+/* Whether the consumer would lease from its own group's dead-letter topic.  A
+ * message that failed there would go back to the same topic, for ever. */
 static bool
-takes_its_dead(const struct mq_consumer *c, const char *topic)
+leases_own_dead_letters(const struct mq_consumer *c, const char *topic)
 {
 	char dead[MQ_NAME_MAX + 1];
-	struct mq_error ignored; /* opening refuses such a group */
+	struct mq_error ignored; /* opening rejects such a group later */
 
 	return c->options.way != MQ_BY_QUEUE &&
 	    mq_dead_topic(c->options.group, dead, &ignored) == 0 &&
@@ -27,7 +28,7 @@ mq_subscribe_begin(struct mq_consumer *c, struct mq_error *e)
 
 		if (mq_topic_pattern_check(topic, e) == -1)
 			return -1;
-		if (takes_its_dead(c, topic))
+		if (leases_own_dead_letters(c, topic))
 			return mq_refuse(e, EX_USAGE,
 			    "group %s cannot lease its own dead letters; use another group, or mq-group redrive",
 			    c->options.group);
@@ -65,7 +66,8 @@ compare_to_name(const void *item, const void *name)
 	return strcmp(subscription->name, name);
 }
 
-/* The subscription of that name, made if need be. */
+/* Find or create the subscription to a topic.  Returns NULL if out of
+ * memory. */
 static struct mq_subscription *
 subscription_of(struct mq_consumer *c, const char *name)
 {
@@ -87,7 +89,8 @@ subscription_of(struct mq_consumer *c, const char *name)
 	return &all[at];
 }
 
-/* Returns 1 if the topic exists. */
+/* Add readers for the topic's new queues.  Returns 1, or 0 if there is no such
+ * topic. */
 static int
 subscribe_to(struct mq_consumer *c, const char *name, struct mq_error *e)
 {
@@ -131,7 +134,7 @@ subscribe_to(struct mq_consumer *c, const char *name, struct mq_error *e)
 	return mq_buf_check(&c->sources, e) == -1 ? -1 : 1;
 }
 
-/* Returns 1 if any topic matches. */
+/* Subscribe to every topic that matches.  Returns 1, or 0 if none does. */
 static int
 subscribe_to_glob(struct mq_consumer *c, const char *glob, struct mq_error *e)
 {
@@ -140,7 +143,8 @@ subscribe_to_glob(struct mq_consumer *c, const char *glob, struct mq_error *e)
 	int rc = mq_topic_names(c->mq, MQ_READ, &names, e);
 
 	while (rc != -1 && (name = mq_names_next(&names, name)) != NULL)
-		if (mq_glob_matches(glob, name) && !takes_its_dead(c, name))
+		if (mq_glob_matches(glob, name) &&
+		    !leases_own_dead_letters(c, name))
 			rc = subscribe_to(c, name, e) == -1 ? -1 : 1;
 	mq_buf_free(&names);
 	return rc;

@@ -1,18 +1,21 @@
-/* A consumer's sleep until there is news. */
+/* mq_wait for a local store: sleeping on a futex in the control page until
+ * there may be more to read. */
 #include "broker/consume/consumer.h"
 #include "store/view.h"
 
-/* Nothing announces that a store which we cannot recover has been. */
+/* Polling interval with a private view.  Nothing wakes us when another process
+ * recovers the store. */
 #define RETRY_US (200 * MQ_MS)
 
-/* After so long a reader closes its files, which may have been deleted. */
+/* An idle reader closes its files after this long, in case they have been
+ * deleted. */
 #define IDLE_US (10 * MQ_SECOND)
 
-/* Has anything happened that nobody has woken us for?  The caller looks at the
- * store after each true, so it has seen all that the note of progress covers.
- */
+/* Whether the store has changed without waking us.  The caller refreshes after
+ * every true result, so it has seen everything up to the saved progress
+ * value. */
 static bool
-has_missed_news(struct mq_consumer *c)
+missed_wakeup(struct mq_consumer *c)
 {
 	const struct mq_control *const control = c->store->control;
 	const uint64_t before = c->waker.progress;
@@ -36,8 +39,9 @@ sleep_until(struct mq_consumer *c, int64_t deadline_us, struct mq_error *e)
 	if (c->store->view == MQ_VIEW_SHARED) {
 		sleep.word = mq_control_channel(control, &c->buckets,
 		    &sleep.bits);
-		/* News of one bucket wakes every bit, so there we can have a
-		 * bit that lets our waker leave most other followers asleep. */
+		/* A write wakes all the bits of its bucket's futex, so we are
+		 * free to choose one.  With a bit of our own, cancelling this
+		 * wait leaves most other followers asleep. */
 		if (sleep.word != &control->any_news)
 			sleep.bits = 1U << c->store->pid % 32;
 	}
@@ -45,7 +49,7 @@ sleep_until(struct mq_consumer *c, int64_t deadline_us, struct mq_error *e)
 		recheck_us = mq_clock_steady_us() + MQ_RECHECK_US;
 		rc = mq_waker_sleep(&c->waker, &sleep, e);
 	} while (rc == 0 && recheck_us < deadline_us &&
-	    mq_clock_steady_us() >= recheck_us && !has_missed_news(c));
+	    mq_clock_steady_us() >= recheck_us && !missed_wakeup(c));
 	return rc;
 }
 
@@ -58,7 +62,7 @@ mq_local_wait(struct mq_consumer *c, int64_t deadline_us, struct mq_error *e)
 	if (mq_peers_idle(c, e) == -1)
 		return -1;
 	if (c->view != c->store->views || c->member.stale || c->member.reshared)
-		return 0; /* what the round found is out of date */
+		return 0; /* the last round is out of date */
 	deadline_us = mq_sooner(deadline_us,
 	    mq_sooner(c->due_us, mq_peers_due(c)));
 	if (c->options.until_us != MQ_NEVER && c->options.follow &&

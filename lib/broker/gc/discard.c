@@ -34,7 +34,8 @@ mq_timers_discard_some(struct mq_store *store, uint64_t generation,
 struct discard {
 	struct mq_store *store;
 	uint64_t generation;
-	uint64_t histories; /* in which its topic is known to be gone */
+	/* Store->histories when the topic was known to be deleted. */
+	uint64_t histories;
 };
 
 static int
@@ -43,14 +44,15 @@ has_timers(void *arg, struct mq_error *e)
 	const struct discard *const d = arg;
 	struct mq_timers timers;
 
-	/* A recovery may have cut the deletion from the log. */
+	/* Stop after a recovery, which may have cut the topic's deletion from
+	 * the log. */
 	if (d->store->histories != d->histories)
 		return 0;
 	return mq_timers_get(&d->store->state, d->generation, &timers, e);
 }
 
 static int
-build(struct mq_store *store, void *arg, struct mq_error *e)
+build_discard(struct mq_store *store, void *arg, struct mq_error *e)
 {
 	const struct discard *const d = arg;
 	const int found = has_timers(arg, e);
@@ -63,7 +65,7 @@ int
 mq_timers_discard(struct mq *mq, uint64_t generation, struct mq_error *e)
 {
 	struct discard d = { &mq->store, generation, mq->store.histories };
-	struct mq_write write = { build, &d, .frees_space = true };
+	struct mq_write write = { build_discard, &d, .frees_space = true };
 	int rc;
 
 	while ((rc = mq_broker_read(mq, has_timers, &d, e)) == 1 &&
@@ -91,8 +93,8 @@ list_generations(struct mq_state *state, struct mq_buf *generations,
 	return rc == -1 ? -1 : mq_buf_check(generations, e);
 }
 
-/* The timers are listed first, so a topic that is missing afterwards has been
- * deleted, and is not merely new. */
+/* List the timers before the topics.  A topic that is then missing has been
+ * deleted, and is not just new. */
 int
 mq_timers_discard_orphans(struct mq *mq, struct mq_error *e)
 {

@@ -12,7 +12,7 @@ gaps_of(const struct mq_gap_change *change)
 		MQ_BUF_COUNT(&change->list, struct mq_gap), change->replaces };
 }
 
-/* Returns 1 if some group has a ledger for the queue. */
+/* Returns 1 if some group has in-flight ranges in the queue. */
 static int
 is_leased(struct mq_state *state, const struct mq_cursors *cursors,
     struct mq_queue_id queue, struct mq_error *e)
@@ -28,8 +28,8 @@ is_leased(struct mq_state *state, const struct mq_cursors *cursors,
 	return found;
 }
 
-/* Set *undone to the first offset, from this one on, that some group has yet to
- * do. */
+/* Set *undone to the first offset, at or after the one given, that some group
+ * has not finished. */
 static int
 find_undone(struct mq_state *state, const struct mq_cursors *cursors,
     struct mq_queue_id queue, uint64_t offset, uint64_t *undone,
@@ -60,7 +60,8 @@ find_undone(struct mq_state *state, const struct mq_cursors *cursors,
 	return 0;
 }
 
-/* Add a range that starts at or after those already in the list. */
+/* Append a range, merging it with the last if they touch.  It must not start
+ * before any range in the list. */
 static void
 add_range(struct mq_buf *list, struct mq_gap range)
 {
@@ -73,9 +74,9 @@ add_range(struct mq_buf *list, struct mq_gap range)
 		mq_buf_add(list, &range, sizeof(range));
 }
 
-/* Add the old gaps, from *next on, that start before the offset. */
+/* Append the old gaps, from index *next on, that start before offset. */
 static void
-add_old(struct mq_buf *list, const struct mq_gaps *old, size_t *next,
+add_old_gaps(struct mq_buf *list, const struct mq_gaps *old, size_t *next,
     uint64_t offset, uint64_t first_offset)
 {
 	for (; *next < old->count && old->list[*next].first < offset; ++*next)
@@ -83,8 +84,9 @@ add_old(struct mq_buf *list, const struct mq_gaps *old, size_t *next,
 			add_range(list, old->list[*next]);
 }
 
-/* The queue's last frame stays: a program that skips gaps frames has only that
- * to tell it the next offset. */
+/* Find the frames that every group has finished.  The queue's last frame is
+ * always kept, because an older program that skips gaps frames needs it to
+ * learn the queue's next offset. */
 static int
 find_gaps(struct mq_gap_plan *plan, struct mq_store *store,
     const struct mq_source *source, const struct mq_cursors *cursors,
@@ -119,14 +121,14 @@ find_gaps(struct mq_gap_plan *plan, struct mq_store *store,
 			return -1;
 		if (undone < range.end)
 			continue;
-		add_old(&change->list, &old, &next, range.first,
+		add_old_gaps(&change->list, &old, &next, range.first,
 		    source->state.first_offset);
 		add_range(&change->list, range);
 		change->messages += entry->count;
 		change->bytes += entry->size;
 		change->reach = entry->position + 1;
 	}
-	add_old(&change->list, &old, &next, UINT64_MAX,
+	add_old_gaps(&change->list, &old, &next, UINT64_MAX,
 	    source->state.first_offset);
 	return rc == -1 ? -1 : mq_buf_check(&change->list, e);
 }
@@ -168,7 +170,7 @@ mq_gap_plan_apply(const struct mq_gap_plan *plan, struct mq_queue_id queue,
 }
 
 static int
-still_holds(const struct mq_gap_change *change, struct mq_store *store,
+is_still_valid(const struct mq_gap_change *change, struct mq_store *store,
     const struct mq_cursors *cursors, struct mq_error *e)
 {
 	const struct mq_gaps gaps = gaps_of(change);
@@ -211,7 +213,7 @@ mq_gap_plan_write(struct mq_gap_plan *plan, struct mq_store *store,
 
 		rc = change->messages == 0 ?
 		    0 :
-		    still_holds(change, store, cursors, e);
+		    is_still_valid(change, store, cursors, e);
 		if (rc == 0)
 			change->messages = change->bytes = change->reach = 0;
 		if (rc != 1)

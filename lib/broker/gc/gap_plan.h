@@ -1,5 +1,6 @@
-/* Expiring the messages that every group has done, behind one that a group that
- * shares by lease has not.  They become gaps in their queue: see gaps.h. */
+/* Expiring messages from the middle of a queue.  A group that shares by lease
+ * can leave one message unfinished while later ones are finished by every
+ * group.  Those later messages expire as gaps; see store/state/gaps.h. */
 #ifndef MQ_BROKER_GC_GAP_PLAN_H
 #define MQ_BROKER_GC_GAP_PLAN_H
 
@@ -7,43 +8,46 @@
 #include "broker/group/cursors.h"
 #include "store/state/gaps.h"
 
-/* The gaps that one queue is to have, its present ones included. */
+/* The new list of gaps for one queue, including those that it already has. */
 struct mq_gap_change {
 	char topic[MQ_NAME_MAX + 1];
 	struct mq_queue_id queue;
-	uint64_t replaces; /* the position of the frame of its present gaps */
+	uint64_t replaces; /* position of the frame with its current gaps */
 	struct mq_buf list;
-	uint64_t messages, bytes; /* that go; 0 once the change is called off */
-	uint64_t reach;		  /* past the position of the last of them */
+	/* Newly expired; 0 if the change is cancelled. */
+	uint64_t messages, bytes;
+	/* Just past the position of the last frame that expires. */
+	uint64_t reach;
 };
 
-/* All zeros to begin. */
+/* The planned changes for all queues.  Starts as all zeros. */
 struct mq_gap_plan {
 	struct mq_buf changes;
-	struct mq_state copy; /* as ledgers cannot be read without the lock */
+	/* In-flight ranges can only be read from a copy, or under the lock. */
+	struct mq_state copy;
 };
 
-/* Which frames of a queue the settings no longer keep. */
+/* The frames of a queue that the retention settings no longer keep. */
 struct mq_gap_bounds {
 	uint64_t first, end; /* offsets */
-	uint64_t awaited;    /* frames from this position on stay */
+	uint64_t awaited;    /* keep the frames from this position on */
 };
 
-/* Add a change if any of those frames has been done by all the groups. */
+/* Plan a change if every group has finished any frame within the bounds. */
 int mq_gap_plan_add(struct mq_gap_plan *plan, struct mq_store *store,
     const struct mq_source *source, const struct mq_cursors *cursors,
     struct mq_gap_bounds bounds, struct mq_error *e);
 
-/* If the plan changes the queue's gaps, set *gaps to the new ones. */
+/* If the plan changes the queue's gaps, set *gaps to the new list. */
 void mq_gap_plan_apply(const struct mq_gap_plan *plan, struct mq_queue_id queue,
     struct mq_gaps *gaps);
 
-/* For a build function: add a frame for each change, but call it off if a group
- * has come or gone back since it was planned. */
+/* For a build function: add a gaps frame for each change.  A change is
+ * cancelled if a group has appeared or moved back since it was planned. */
 int mq_gap_plan_write(struct mq_gap_plan *plan, struct mq_store *store,
     const struct mq_cursors *cursors, struct mq_error *e);
 
-/* It can then be used again. */
+/* Free the plan, leaving it empty and ready for reuse. */
 void mq_gap_plan_free(struct mq_gap_plan *plan);
 
 static inline size_t

@@ -1,4 +1,6 @@
-/* Collecting garbage: decide what expires, say so in the log, reclaim space. */
+/* mq_gc for a local store.  It plans what expires without holding the lock
+ * (retention.c), records that in the log, and then reclaims the space
+ * (store/gc/reclaim.c). */
 #include <bsd/string.h>
 
 #include "broker/gc/retention.h"
@@ -19,12 +21,13 @@ struct gc {
 	struct mq_buf names;
 	struct mq_cursors cursors;
 	struct mq_buf replicas;
-	bool replica; /* the store is one, and expires nothing by itself */
+	/* The store is a replica, and only follows its primary's expiries. */
+	bool replica;
 	struct mq_buf expiries;
 	struct mq_gap_plan gaps;
-	uint64_t histories; /* when they were planned */
+	uint64_t histories; /* store->histories when the plan was made */
 	bool replanned;
-	uint64_t unique_window_us; /* the longest */
+	uint64_t unique_window_us; /* the longest of any topic */
 	struct mq_buf body;
 };
 
@@ -40,7 +43,9 @@ expiry_at(const struct gc *gc, size_t index)
 	return &MQ_BUF_ITEMS(&gc->expiries, struct mq_expiry)[index];
 }
 
-/* A repair may have taken the frame that said to keep the topic forever. */
+/* Returns 1 if the topic's settings are intact.  A repair may have removed the
+ * frame that said to keep the topic for ever, so otherwise nothing may
+ * expire. */
 static int
 has_settings(struct mq_store *store, const char *name, struct mq_error *e)
 {
@@ -57,7 +62,7 @@ has_settings(struct mq_store *store, const char *name, struct mq_error *e)
 }
 
 static int
-plan(void *arg, struct mq_error *e)
+plan_expiries(void *arg, struct mq_error *e)
 {
 	struct gc *const gc = arg;
 	struct mq *const mq = gc->mq;
@@ -94,7 +99,8 @@ plan(void *arg, struct mq_error *e)
 			    mq_retention_plan(mq, name, &topic, &holders,
 				&gc->expiries, &gc->gaps, e);
 		}
-		/* Another run may just have trimmed the queue. */
+		/* Another mq-gc may just have trimmed the queue, so plan once
+		 * more before treating this as damage. */
 		if (rc == -1 && e->code == MQ_BAD_QUEUE && !gc->replanned) {
 			gc->replanned = true;
 			e->code = MQ_MOVED;
@@ -108,7 +114,8 @@ plan(void *arg, struct mq_error *e)
 	return 0;
 }
 
-/* Where a queue starts in its own files is no business of the log's. */
+/* Move the start of a queue in the state.  The log does not record this,
+ * because entry indexes are specific to one store's consume queue files. */
 static int
 move_head(struct mq_state *state, const struct mq_expiry *expiry,
     struct mq_error *e)
@@ -123,8 +130,9 @@ move_head(struct mq_state *state, const struct mq_expiry *expiry,
 	return mq_state_put_queue(state, expiry->queue, &queue, e);
 }
 
-/* The plan was made without the lock.  What has changed since, such as a group
- * that has come or gone back, is left for the next run. */
+/* Write the planned expiries.  The plan was made without the lock, so skip any
+ * queue that has changed since, for example because a group has appeared or
+ * moved back.  The next run handles it. */
 static int
 build_expiry(struct mq_store *store, void *arg, struct mq_error *e)
 {
@@ -167,8 +175,9 @@ build_expiry(struct mq_store *store, void *arg, struct mq_error *e)
 	return mq_unit_add_record(store, MQ_FRAME_EXPIRY, &gc->body, e);
 }
 
-/* The snapshot must be saved again before the entries go, though the log may
- * not have grown. */
+/* On a replica, move the starts of the queues without adding a frame.  The
+ * snapshot is marked as out of date, since it must be saved again before the
+ * entries are removed even if the log has not grown. */
 static int
 build_following(struct mq_store *store, void *arg, struct mq_error *e)
 {
@@ -201,10 +210,11 @@ drops_unread(const struct gc *gc)
 	    stand_ins->value[MQ_SET_UNREAD] == MQ_UNREAD_DROP;
 }
 
-/* Until a replica is forgotten, packing keeps every frame that it lacks.  One
- * that is attached is about to have them. */
+/* Forget the replicas that lack expired frames, because packing keeps every
+ * frame that a known replica lacks.  An attached replica is about to get those
+ * frames, and is not forgotten. */
 static int
-leave_replicas_behind(struct gc *gc, struct mq_error *e)
+forget_lagging_replicas(struct gc *gc, struct mq_error *e)
 {
 	struct mq_store *const store = &gc->mq->store;
 	uint64_t reach = 0;
@@ -232,7 +242,7 @@ leave_replicas_behind(struct gc *gc, struct mq_error *e)
 }
 
 static void
-set_terms(const struct gc *gc, struct mq_reclaim *reclaim)
+set_reclaim_options(const struct gc *gc, struct mq_reclaim *reclaim)
 {
 	const int64_t after_us = gc->options->pack_after_us;
 
@@ -252,18 +262,20 @@ set_terms(const struct gc *gc, struct mq_reclaim *reclaim)
 }
 
 static void
-foresee_gaps(void *plan, struct mq_queue_id queue, struct mq_gaps *gaps)
+apply_planned_gaps(void *plan_expiries, struct mq_queue_id queue,
+    struct mq_gaps *gaps)
 {
-	mq_gap_plan_apply(plan, queue, gaps);
+	mq_gap_plan_apply(plan_expiries, queue, gaps);
 }
 
 static int
-estimate(struct gc *gc, struct mq_reclaim *reclaim, struct mq_error *e)
+estimate_reclaim(struct gc *gc, struct mq_reclaim *reclaim, struct mq_error *e)
 {
-	struct mq_census census = { .foresee = foresee_gaps, .arg = &gc->gaps };
+	struct mq_census census = { .foresee = apply_planned_gaps,
+		.arg = &gc->gaps };
 	int rc = mq_store_copy_state(&gc->mq->store, &census.state, e);
 
-	set_terms(gc, reclaim);
+	set_reclaim_options(gc, reclaim);
 	for (size_t i = 0; rc == 0 && i < expiry_count(gc); i++)
 		rc = move_head(&census.state, expiry_at(gc, i), e);
 	if (rc == 0 && (rc = mq_census_take(&gc->mq->store, &census, e)) == 0)
@@ -272,9 +284,10 @@ estimate(struct gc *gc, struct mq_reclaim *reclaim, struct mq_error *e)
 	return rc;
 }
 
-/* Nothing is packed, and no queue trimmed, from the plan to the estimate. */
+/* A dry run.  The layout lock stops other processes from packing segments or
+ * trimming queues between the plan and the estimate. */
 static int
-rehearse(struct gc *gc, struct mq_reclaim *reclaim, struct mq_error *e)
+plan_dry_run(struct gc *gc, struct mq_reclaim *reclaim, struct mq_error *e)
 {
 	struct mq_store *const store = &gc->mq->store;
 	int tries = 0, rc;
@@ -282,16 +295,17 @@ rehearse(struct gc *gc, struct mq_reclaim *reclaim, struct mq_error *e)
 	if (mq_layout_lock(store, MQ_LAYOUT_READ, e) == -1)
 		return -1;
 	do
-		if ((rc = mq_broker_read(gc->mq, plan, gc, e)) == 0)
-			rc = estimate(gc, reclaim, e);
+		if ((rc = mq_broker_read(gc->mq, plan_expiries, gc, e)) == 0)
+			rc = estimate_reclaim(gc, reclaim, e);
 	while (rc == -1 && mq_store_heal(store, &tries, e));
 	mq_layout_unlock(store);
 	return rc;
 }
 
-/* Topics come in the order of their names. */
+/* Add expired messages to a topic's entry in the report.  Calls come in the
+ * order of the topics' names. */
 static void
-report_loss(struct mq_gc_report *report, const char *name, uint64_t messages,
+report_expired(struct mq_gc_report *report, const char *name, uint64_t messages,
     uint64_t bytes)
 {
 	const size_t count = MQ_BUF_COUNT(&report->topics, struct mq_gc_topic);
@@ -322,7 +336,7 @@ report_topics(const struct gc *gc, struct mq_gc_report *report)
 			const struct mq_expiry *const expiry = expiry_at(gc, i);
 
 			if (expiry->to_offset > expiry->from_offset)
-				report_loss(report, name,
+				report_expired(report, name,
 				    expiry->to_offset - expiry->from_offset -
 					expiry->gap_messages,
 				    expiry->bytes - expiry->gap_bytes);
@@ -330,14 +344,14 @@ report_topics(const struct gc *gc, struct mq_gc_report *report)
 		for (; j < mq_gap_plan_size(&gc->gaps) &&
 		     strcmp(mq_gap_plan_at(&gc->gaps, j)->topic, name) == 0;
 		     j++)
-			report_loss(report, name,
+			report_expired(report, name,
 			    mq_gap_plan_at(&gc->gaps, j)->messages,
 			    mq_gap_plan_at(&gc->gaps, j)->bytes);
 	}
 }
 
 static void
-name_released(const struct gc *gc)
+report_released_replicas(const struct gc *gc)
 {
 	for (size_t i = 0; i < MQ_BUF_COUNT(&gc->replicas, struct mq_replica);
 	     i++) {
@@ -358,13 +372,13 @@ expire(struct gc *gc, struct mq_error *e)
 
 	if (mq_release_all(gc->mq, e) == -1 ||
 	    mq_named_sweep(gc->mq, e) == -1 ||
-	    mq_broker_read(gc->mq, plan, gc, e) == -1 ||
+	    mq_broker_read(gc->mq, plan_expiries, gc, e) == -1 ||
 	    (expiry_count(gc) + mq_gap_plan_size(&gc->gaps) > 0 &&
 		(mq_cursors_prepare(gc->mq, e) == -1 ||
 		    mq_broker_write(gc->mq, &write, e) == -1 ||
 		    mq_broker_fulfil_change(gc->mq, e) == -1)))
 		return -1;
-	return drops_unread(gc) ? leave_replicas_behind(gc, e) : 0;
+	return drops_unread(gc) ? forget_lagging_replicas(gc, e) : 0;
 }
 
 static int
@@ -373,18 +387,19 @@ follow_expiries(struct gc *gc, struct mq_error *e)
 	struct mq_write write = { build_following, gc,
 		.kind = MQ_WRITE_AMENDMENT };
 
-	if (mq_broker_read(gc->mq, plan, gc, e) == -1)
+	if (mq_broker_read(gc->mq, plan_expiries, gc, e) == -1)
 		return -1;
 	return expiry_count(gc) > 0 ? mq_broker_write(gc->mq, &write, e) : 0;
 }
 
 static int
-perform(struct gc *gc, struct mq_reclaim *reclaim, struct mq_error *e)
+expire_and_reclaim(struct gc *gc, struct mq_reclaim *reclaim,
+    struct mq_error *e)
 {
 	if (mq_store_need_write(&gc->mq->store, e) == -1 ||
 	    (gc->replica ? follow_expiries(gc, e) : expire(gc, e)) == -1)
 		return -1;
-	set_terms(gc, reclaim);
+	set_reclaim_options(gc, reclaim);
 	return mq_store_reclaim(&gc->mq->store, reclaim, e);
 }
 
@@ -392,10 +407,11 @@ static int
 collect(struct gc *gc, struct mq_gc_report *report, struct mq_error *e)
 {
 	struct mq_reclaim reclaim = { 0 };
-	const int rc = gc->options->dry_run ? rehearse(gc, &reclaim, e) :
-					      perform(gc, &reclaim, e);
+	const int rc = gc->options->dry_run ?
+	    plan_dry_run(gc, &reclaim, e) :
+	    expire_and_reclaim(gc, &reclaim, e);
 
-	name_released(gc);
+	report_released_replicas(gc);
 	if (rc == 0)
 		report_topics(gc, report);
 	report->segments = reclaim.segments;

@@ -7,9 +7,10 @@
 #include "broker/consume/heap.h"
 #include "broker/consume/queue_reader.h"
 
-#define ENTRIES_KEPT 65536 /* among all the queues */
+#define ENTRIES_KEPT 65536 /* cached entries, over all the queues */
 
-/* Each source's offset is the first that the settings keep. */
+/* The retention of one topic.  The offset of each queue reader is the first
+ * that the settings keep. */
 struct plan {
 	struct mq_store *store;
 	const uint64_t *settings;
@@ -18,8 +19,8 @@ struct plan {
 	struct mq_gap_plan *gaps;
 	struct mq_source *sources;
 	uint32_t count;
-	uint64_t uncopied; /* messages kept for the replica */
-	bool ageless;	   /* it has no group, and was given no max-age */
+	uint64_t uncopied; /* messages kept only for the replica */
+	bool ageless;	   /* the topic has no group, and no max-age was set */
 };
 
 uint64_t
@@ -34,10 +35,11 @@ mq_unread_floor(const struct mq_cursors *cursors, struct mq_queue_id queue)
 	return floor;
 }
 
-/* Messages from the future at the end of a queue have no later one to give them
- * an age.  An expiry frame does that, as packing keeps a queue's last.  Returns
- * 1 if they need one, and otherwise 0 with its time, or MQ_NEVER for no such
- * messages. */
+/* Find a usable age for messages at the end of a queue whose times are in the
+ * future.  No later message bounds their age, so an expiry frame does that
+ * instead; packing keeps each queue's last expiry frame.  Returns 1 if a new
+ * expiry frame is needed.  Otherwise returns 0 with *time_us set to that
+ * frame's time, or to MQ_NEVER if there are no such messages. */
 static int
 date_future(struct mq_store *store, const struct mq_queue_state *queue,
     int64_t *time_us, struct mq_error *e)
@@ -58,9 +60,10 @@ date_future(struct mq_store *store, const struct mq_queue_state *queue,
 	return mq_is_future(frame.time_us, now_us);
 }
 
-/* Raise *offset past such messages if they are old, and all before them are. */
+/* Move *offset past the future-dated messages at the end of a queue, if their
+ * expiry frame is older than since_us and all earlier messages have expired. */
 static int
-pass_future(struct mq_store *store, const struct mq_source *source,
+skip_future(struct mq_store *store, const struct mq_source *source,
     int64_t since_us, uint64_t *offset, struct mq_error *e)
 {
 	struct mq_entry entry;
@@ -79,8 +82,9 @@ pass_future(struct mq_store *store, const struct mq_source *source,
 	return 0;
 }
 
-/* Set *offset to the first message that is kept.  Those stored under a clock
- * that was far ahead go only with the message after them, which is younger. */
+/* Set *offset to the first message that is young enough to keep.  Messages
+ * stored while the clock was far ahead expire together with the message after
+ * them, which is really younger. */
 static int
 find_young(struct mq_store *store, const struct mq_source *source,
     int64_t since_us, uint64_t *offset, struct mq_error *e)
@@ -99,7 +103,7 @@ find_young(struct mq_store *store, const struct mq_source *source,
 			break;
 		*offset = entry.first_offset;
 	}
-	return pass_future(store, source, since_us, offset, e);
+	return skip_future(store, source, since_us, offset, e);
 }
 
 static int
@@ -112,7 +116,7 @@ apply_age(const struct plan *plan, struct mq_source *source, struct mq_error *e)
 		return -1;
 	if (age == MQ_CONSUMED) {
 		offset = mq_unread_floor(plan->cursors, source->queue.id);
-		/* With no group, nothing has been read. */
+		/* If no group reads the topic, nothing has been consumed. */
 		if (offset == UINT64_MAX)
 			offset = 0;
 	} else if (age != MQ_UNLIMITED && !plan->ageless &&
@@ -125,10 +129,10 @@ apply_age(const struct plan *plan, struct mq_source *source, struct mq_error *e)
 	return 0;
 }
 
-/* Fill in the rest of an expiry that has its to_offset, first lowering that so
- * that no frame from the position awaited on is touched. */
+/* Fill in the rest of an expiry whose to_offset is set.  First lower to_offset,
+ * so that no frame at or after the position awaited expires. */
 static int
-measure(struct mq_store *store, const struct mq_source *source,
+measure_expiry(struct mq_store *store, const struct mq_source *source,
     uint64_t awaited, struct mq_expiry *expiry, struct mq_error *e)
 {
 	struct mq_entries entries = { &store->queues, &store->state,
@@ -166,7 +170,7 @@ measure(struct mq_store *store, const struct mq_source *source,
 }
 
 static int
-rank(const struct plan *plan, uint32_t which, struct mq_buf *heap,
+push_queue(const struct plan *plan, uint32_t which, struct mq_buf *heap,
     struct mq_error *e)
 {
 	struct mq_source *const source = &plan->sources[which];
@@ -180,7 +184,8 @@ rank(const struct plan *plan, uint32_t which, struct mq_buf *heap,
 	return rc == -1 ? -1 : mq_buf_check(heap, e);
 }
 
-/* The oldest frames go first, whichever queues they are in. */
+/* Apply max-size.  The oldest frames expire first, whichever queues they are
+ * in. */
 static int
 apply_size(const struct plan *plan, struct mq_error *e)
 {
@@ -198,29 +203,29 @@ apply_size(const struct plan *plan, struct mq_error *e)
 		struct mq_expiry aged = { .to_offset =
 					      plan->sources[i].offset };
 
-		rc = measure(plan->store, &plan->sources[i], UINT64_MAX, &aged,
-		    e);
+		rc = measure_expiry(plan->store, &plan->sources[i], UINT64_MAX,
+		    &aged, e);
 		if (rc == 0)
 			rc = mq_source_measure_gaps(plan->store,
 			    &plan->sources[i], aged.to_offset,
 			    &aged.gap_messages, &aged.gap_bytes, e);
 		total -= mq_min(aged.bytes + aged.gap_bytes, total);
 		if (rc == 0)
-			rc = rank(plan, i, &heap, e);
+			rc = push_queue(plan, i, &heap, e);
 	}
 	while (rc == 0 && total > limit && mq_heap_pop(&heap, &top)) {
 		struct mq_source *const source = &plan->sources[top.source];
 
 		total -= source->entries[source->at].size;
 		mq_source_advance(source);
-		rc = rank(plan, top.source, &heap, e);
+		rc = push_queue(plan, top.source, &heap, e);
 	}
 	mq_buf_free(&heap);
 	return rc;
 }
 
 static int
-name_holders(const struct plan *plan, struct mq_error *e)
+report_lagging_groups(const struct plan *plan, struct mq_error *e)
 {
 	const struct mq_queue *const first = &plan->sources[0].queue;
 	struct mq_reading reading = { 0 };
@@ -255,8 +260,9 @@ name_holders(const struct plan *plan, struct mq_error *e)
 	return 0;
 }
 
-/* The built-in max-age is for queues, whose groups have had the messages.  A
- * topic without a group may be the only record of them. */
+/* Whether the topic is exempt from the built-in max-age.  That default is meant
+ * for topics whose groups have had the messages.  A topic without a group may
+ * be the only record of them. */
 static bool
 is_ageless(const struct mq *mq, const struct mq_topic *topic,
     const struct mq_cursors *cursors)
@@ -268,9 +274,10 @@ is_ageless(const struct mq *mq, const struct mq_topic *topic,
 	    !mq_cursors_next(cursors, topic->generation, &reading);
 }
 
-/* Name the topic if it keeps messages that a group would have let expire. */
+/* Tell the observer if the topic keeps old messages only because it has no
+ * group. */
 static int
-name_ageless(const struct plan *plan, struct mq_error *e)
+report_ageless(const struct plan *plan, struct mq_error *e)
 {
 	const uint64_t age = plan->settings[MQ_SET_MAX_AGE];
 	const char *const topic = plan->sources[0].queue.topic;
@@ -330,7 +337,7 @@ add_expiry(struct plan *plan, const struct mq_source *source,
 	if ((expiry.to_offset = wanted) == source->state.first_offset &&
 	    !undated)
 		return 0;
-	if (measure(plan->store, source, awaited, &expiry, e) == -1)
+	if (measure_expiry(plan->store, source, awaited, &expiry, e) == -1)
 		return -1;
 	plan->uncopied += wanted - expiry.to_offset;
 	if (expiry.to_offset > expiry.from_offset || undated)
@@ -351,7 +358,8 @@ mq_retention_follow(struct mq *mq, const char *name,
 			return -1;
 		expiry.to_offset = source.state.first_offset;
 		if (expiry.to_offset > 0 &&
-		    measure(&mq->store, &source, UINT64_MAX, &expiry, e) == -1)
+		    measure_expiry(&mq->store, &source, UINT64_MAX, &expiry,
+			e) == -1)
 			return -1;
 		if (expiry.first_entry > expiry.from_entry)
 			mq_buf_add(expiries, &expiry, sizeof(expiry));
@@ -382,9 +390,9 @@ mq_retention_plan(struct mq *mq, const char *name, const struct mq_topic *topic,
 	for (uint32_t i = 0; rc == 0 && i < plan.count; i++)
 		rc = add_expiry(&plan, &plan.sources[i], expiries, e);
 	if (rc == 0 && plan.settings[MQ_SET_UNREAD] == MQ_UNREAD_KEEP)
-		rc = name_holders(&plan, e);
+		rc = report_lagging_groups(&plan, e);
 	if (rc == 0 && plan.ageless)
-		rc = name_ageless(&plan, e);
+		rc = report_ageless(&plan, e);
 	if (rc == 0 && plan.uncopied > 0)
 		mq_notice(&mq->store.observer,
 		    "topic %s: keeping %" PRIu64

@@ -1,5 +1,6 @@
-/* The queues of a member that shares by queue: taking, releasing, and losing
- * them. */
+/* The queues of a member that shares by queue: acquiring them, releasing them,
+ * and losing them to another member. balance.c decides who should have which;
+ * see member.h. */
 #include <errno.h>
 #include <inttypes.h>
 
@@ -7,7 +8,7 @@
 #include "broker/consume/consumer.h"
 
 static bool
-is_outstanding(const struct mq_source *source)
+has_uncommitted(const struct mq_source *source)
 {
 	return source->owned && source->handed > source->committed;
 }
@@ -18,11 +19,12 @@ is_wanted(const struct mq_consumer *c, const struct mq_source *source)
 	return c->member.retired ? mq_source_is_read(source) : !source->gone;
 }
 
-/* The only place where a member comes to own a queue, and under the write lock,
- * so the last owner's last commit is there to be read.  If it leaves the queue
- * unowned, it is called again at the next poll. */
+/* Acquire a queue.  This is the only place where a member does so.  It runs
+ * under the write lock, so the previous owner's last commit is visible.  If the
+ * queue is left unowned, the next poll tries again. */
 static int
-take_queue(struct mq_consumer *c, struct mq_source *source, struct mq_error *e)
+acquire_queue(struct mq_consumer *c, struct mq_source *source,
+    struct mq_error *e)
 {
 	if (mq_clock_steady_us() < c->member.truce_us)
 		return 0;
@@ -33,14 +35,15 @@ take_queue(struct mq_consumer *c, struct mq_source *source, struct mq_error *e)
 }
 
 static void
-release(struct mq_source *source)
+release_queue(struct mq_source *source)
 {
 	source->owned = source->leaving = false;
 	source->done = source->committed;
 }
 
 static int
-fence(struct mq_consumer *c, const struct mq_source *source, struct mq_error *e)
+fence_member(struct mq_consumer *c, const struct mq_source *source,
+    struct mq_error *e)
 {
 	mq_error_set(&c->member.fenced, EX_TEMPFAIL, ESTALE,
 	    "group %s: %s, queue %" PRIu32 " was taken from this member, so "
@@ -52,7 +55,8 @@ fence(struct mq_consumer *c, const struct mq_source *source, struct mq_error *e)
 	return -1;
 }
 
-/* Returns 1 if another has moved it.  A topic's cursors go when it does. */
+/* Returns 1 if someone else has moved the group's cursor.  A missing cursor
+ * does not count, since cursors are deleted with their topic. */
 static int
 cursor_moved(const struct mq_consumer *c, const struct mq_source *source,
     struct mq_error *e)
@@ -69,7 +73,7 @@ mq_share_check_cursor(struct mq_consumer *c, const struct mq_source *source,
 {
 	const int moved = cursor_moved(c, source, e);
 
-	return moved == 1 ? fence(c, source, e) : moved;
+	return moved == 1 ? fence_member(c, source, e) : moved;
 }
 
 static bool
@@ -104,16 +108,16 @@ mq_share_verify(struct mq_consumer *c, const struct mq_roster *roster,
 			return -1;
 		if (lost == 0)
 			continue;
-		if (is_outstanding(source))
-			return fence(c, source, e);
-		release(source);
+		if (has_uncommitted(source))
+			return fence_member(c, source, e);
+		release_queue(source);
 		c->member.reshared = true;
 	}
 	return 0;
 }
 
 static int
-list_deals(const struct mq_consumer *c, struct mq_buf *deals,
+list_spread_topics(const struct mq_consumer *c, struct mq_buf *deals,
     struct mq_error *e)
 {
 	const struct mq_subscription *const topics =
@@ -144,7 +148,7 @@ mq_share_describe(const struct mq_consumer *c, struct mq_member *member,
 		    !source->gone)
 			mq_spans_add(&member->owns, source->queue.id);
 	}
-	if (list_deals(c, &member->deals, e) == -1 ||
+	if (list_spread_topics(c, &member->deals, e) == -1 ||
 	    mq_spans_sort(&member->wants, e) == -1)
 		return -1;
 	return mq_spans_sort(&member->owns, e);
@@ -168,14 +172,14 @@ mq_share_follow(struct mq_consumer *c, const struct mq_buf *plan, uint32_t self,
 		wants_any |= is_wanted(c, source);
 		has_any |= due;
 		if (due && allotment->owner == MQ_NOBODY) {
-			if (take_queue(c, source, e) == -1)
+			if (acquire_queue(c, source, e) == -1)
 				return -1;
 			m->unsettled |= !source->owned;
 		}
 		source->coming = due && !source->owned;
 		source->leaving = !due && source->owned;
-		if (source->leaving && !is_outstanding(source))
-			release(source);
+		if (source->leaving && !has_uncommitted(source))
+			release_queue(source);
 		m->reshared |= was_read != mq_source_is_read(source);
 	}
 	m->shareless = wants_any && !has_any && !m->retired;
@@ -205,20 +209,21 @@ bool
 mq_share_is_clear(const struct mq_consumer *c)
 {
 	for (size_t i = 0; i < mq_consumer_sources(c); i++)
-		if (is_outstanding(mq_consumer_source(c, i)))
+		if (has_uncommitted(mq_consumer_source(c, i)))
 			return false;
 	return true;
 }
 
 static bool
-blocks_heir(const struct mq_source *source)
+blocks_handover(const struct mq_source *source)
 {
-	return source->leaving && is_outstanding(source);
+	return source->leaving && has_uncommitted(source);
 }
 
-/* The next review releases the queue, and its heir starts at the cursor. */
+/* Give up the uncommitted messages of a queue.  The next rebalance releases the
+ * queue, and its new owner starts at the cursor. */
 static void
-abandon(struct mq_consumer *c, struct mq_source *source)
+abandon_queue(struct mq_consumer *c, struct mq_source *source)
 {
 	mq_notice(&c->store->observer,
 	    "group %s: leaving %s, queue %" PRIu32
@@ -228,9 +233,10 @@ abandon(struct mq_consumer *c, struct mq_source *source)
 	c->member.stale = c->member.abandoned = true;
 }
 
-/* A stage of a pipeline, such as grep, may hold messages until more come, and
- * no more do from a queue that is leaving.  A member that has stopped beating
- * is left to be evicted. */
+/* Give up waiting for a commit that may never come.  A pipeline stage such as
+ * grep can buffer messages until more arrive, and no more arrive from a queue
+ * that is being handed over.  A member that has stopped sending heartbeats does
+ * not do this, and is evicted instead. */
 void
 mq_share_note_idle(struct mq_consumer *c, int64_t slept_us)
 {
@@ -239,12 +245,12 @@ mq_share_note_idle(struct mq_consumer *c, int64_t slept_us)
 	bool blocks = false;
 
 	for (size_t i = 0; i < mq_consumer_sources(c); i++)
-		blocks |= blocks_heir(mq_consumer_source(c, i));
+		blocks |= blocks_handover(mq_consumer_source(c, i));
 	m->blocking_us = blocks ? m->blocking_us + slept_us : 0;
 	if (m->blocking_us < stuck_us ||
 	    mq_clock_steady_us() - m->beat_us > stuck_us - MQ_POLL_US)
 		return;
 	for (size_t i = 0; i < mq_consumer_sources(c); i++)
-		if (blocks_heir(mq_consumer_source(c, i)))
-			abandon(c, mq_consumer_source(c, i));
+		if (blocks_handover(mq_consumer_source(c, i)))
+			abandon_queue(c, mq_consumer_source(c, i));
 }

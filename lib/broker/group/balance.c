@@ -3,15 +3,17 @@
 #include <errno.h>
 #include <stdlib.h>
 
-struct tally {
-	size_t load;	/* queues to which the member is heir */
-	size_t untried; /* the plan up to here may hold one it can give away */
+struct member_load {
+	size_t load; /* queues assigned to the member */
+	/* The plan's entries before this index may include one that it can give
+	 * away. */
+	size_t untried;
 };
 
-struct scales {
+struct balancer {
 	const struct mq_roster *roster;
 	uint32_t members;
-	struct tally *tallies;
+	struct member_load *loads;
 	struct mq_allotment *plan;
 	size_t queues;
 };
@@ -33,7 +35,7 @@ mq_allotment_of(const struct mq_buf *plan, struct mq_queue_id queue)
 	    &queue);
 }
 
-/* In order, and each once however many want it. */
+/* Fill the plan with every queue that some member wants, sorted, each once. */
 static int
 list_queues(const struct mq_roster *roster, struct mq_buf *plan,
     struct mq_error *e)
@@ -64,23 +66,24 @@ list_queues(const struct mq_roster *roster, struct mq_buf *plan,
 }
 
 static bool
-wants(const struct scales *s, uint32_t member, struct mq_queue_id queue)
+wants(const struct balancer *s, uint32_t member, struct mq_queue_id queue)
 {
 	return mq_spans_hold(&mq_roster_member(s->roster, member)->wants,
 	    queue);
 }
 
 static void
-allot(const struct scales *s, struct mq_allotment *allotment, uint32_t member)
+assign(const struct balancer *s, struct mq_allotment *allotment,
+    uint32_t member)
 {
 	if (allotment->heir != MQ_NOBODY)
-		s->tallies[allotment->heir].load--;
+		s->loads[allotment->heir].load--;
 	allotment->heir = member;
-	s->tallies[member].load++;
+	s->loads[member].load++;
 }
 
 static void
-keep(const struct scales *s, struct mq_allotment *allotment)
+keep_with_owner(const struct balancer *s, struct mq_allotment *allotment)
 {
 	for (uint32_t i = 0; i < s->members; i++) {
 		if (!mq_spans_hold(&mq_roster_member(s->roster, i)->owns,
@@ -88,15 +91,15 @@ keep(const struct scales *s, struct mq_allotment *allotment)
 			continue;
 		allotment->owner = i;
 		if (!allotment->dealt && wants(s, i, allotment->queue))
-			allot(s, allotment, i);
+			assign(s, allotment, i);
 		return;
 	}
 }
 
-/* Fill players with the members that read the topic as a spread one, by id, and
- * return how many. */
+/* Fill readers with the members that read the topic as a spread topic, sorted
+ * by id, and return their number.  Sets *turn to the topic's starting point. */
 static uint32_t
-seat_players(const struct scales *s, uint64_t generation, uint32_t *players,
+list_readers(const struct balancer *s, uint64_t generation, uint32_t *readers,
     uint64_t *turn)
 {
 	uint32_t count = 0;
@@ -116,20 +119,20 @@ seat_players(const struct scales *s, uint64_t generation, uint32_t *players,
 			continue;
 		*turn = deals[j].turn;
 		for (; at > 0 &&
-		     mq_roster_member(s->roster, players[at - 1])->id >
+		     mq_roster_member(s->roster, readers[at - 1])->id >
 			 member->id;
 		     at--)
-			players[at] = players[at - 1];
-		players[at] = i;
+			readers[at] = readers[at - 1];
+		readers[at] = i;
 		count++;
 	}
 	return count;
 }
 
-/* A queue that is dealt to one who does not want it goes to the next who does.
- */
+/* Assign the queues of spread topics round-robin.  If a member does not want
+ * its queue, the next member that does gets it. */
 static void
-deal(const struct scales *s, uint32_t *players)
+assign_round_robin(const struct balancer *s, uint32_t *readers)
 {
 	uint32_t count = 0;
 	uint64_t turn = 0;
@@ -140,73 +143,76 @@ deal(const struct scales *s, uint32_t *players)
 
 		if (i == 0 ||
 		    queue.generation != s->plan[i - 1].queue.generation)
-			count = seat_players(s, queue.generation, players,
+			count = list_readers(s, queue.generation, readers,
 			    &turn);
 		for (uint32_t j = 0; j < count && !allotment->dealt; j++) {
-			const uint32_t player =
-			    players[(turn + queue.number + j) % count];
+			const uint32_t reader =
+			    readers[(turn + queue.number + j) % count];
 
-			if ((allotment->dealt = wants(s, player, queue)))
-				allotment->heir = player;
+			if ((allotment->dealt = wants(s, reader, queue)))
+				allotment->heir = reader;
 		}
 	}
 }
 
-/* Give the queue to the least loaded that wants it, if its load is below the
- * bound; and say whether there was one. */
+/* Assign the queue to the least loaded member that wants it, if that member's
+ * load is below bound.  Returns whether it did. */
 static bool
-offer(const struct scales *s, struct mq_allotment *allotment, size_t bound)
+assign_to_least_loaded(const struct balancer *s, struct mq_allotment *allotment,
+    size_t bound)
 {
 	uint32_t least = MQ_NOBODY;
 
 	for (uint32_t i = 0; i < s->members; i++) {
-		if (s->tallies[i].load < bound &&
-		    wants(s, i, allotment->queue)) {
+		if (s->loads[i].load < bound && wants(s, i, allotment->queue)) {
 			least = i;
-			bound = s->tallies[i].load;
+			bound = s->loads[i].load;
 		}
 	}
 	if (least != MQ_NOBODY)
-		allot(s, allotment, least);
+		assign(s, allotment, least);
 	return least != MQ_NOBODY;
 }
 
-/* Of those with queues left to try; in a tie, the latest. */
+/* Returns the busiest member that has at least two queues and some left to try,
+ * or MQ_NOBODY.  A tie goes to the member that joined last. */
 static uint32_t
-busiest(const struct scales *s)
+busiest(const struct balancer *s)
 {
 	uint32_t most = MQ_NOBODY;
 	size_t load = 2;
 
 	for (uint32_t i = 0; i < s->members; i++) {
-		if (s->tallies[i].untried > 0 && s->tallies[i].load >= load) {
+		if (s->loads[i].untried > 0 && s->loads[i].load >= load) {
 			most = i;
-			load = s->tallies[i].load;
+			load = s->loads[i].load;
 		}
 	}
 	return most;
 }
 
-/* One pass over each member's queues, and whether any moved.  Taking always
- * from the busiest spares a member giving up one queue only to get another. */
+/* Make one pass over each member's queues, moving them to less loaded members.
+ * Returns whether any moved.  Always taking from the busiest member avoids
+ * making a member give up one queue only to receive another. */
 static bool
-level(const struct scales *s)
+even_out(const struct balancer *s)
 {
 	bool moved = false;
 	uint32_t giver;
 
 	for (uint32_t i = 0; i < s->members; i++)
-		s->tallies[i].untried = s->queues;
+		s->loads[i].untried = s->queues;
 	while ((giver = busiest(s)) != MQ_NOBODY) {
-		struct tally *const tally = &s->tallies[giver];
+		struct member_load *const member_load = &s->loads[giver];
 		bool given = false;
 
-		while (!given && tally->untried > 0) {
+		while (!given && member_load->untried > 0) {
 			struct mq_allotment *const allotment =
-			    &s->plan[--tally->untried];
+			    &s->plan[--member_load->untried];
 
 			given = allotment->heir == giver && !allotment->dealt &&
-			    offer(s, allotment, tally->load - 1);
+			    assign_to_least_loaded(s, allotment,
+				member_load->load - 1);
 		}
 		moved |= given;
 	}
@@ -217,31 +223,32 @@ int
 mq_balance(const struct mq_roster *roster, struct mq_buf *plan,
     struct mq_error *e)
 {
-	struct scales s = { roster,
+	struct balancer s = { roster,
 		.members = (uint32_t)mq_roster_size(roster) };
-	uint32_t *players;
+	uint32_t *readers;
 
 	if (list_queues(roster, plan, e) == -1)
 		return -1;
 	if (s.members == 0)
 		return 0;
-	if ((s.tallies = calloc(s.members, sizeof(*s.tallies))) == NULL ||
-	    (players = calloc(s.members, sizeof(*players))) == NULL) {
-		free(s.tallies);
+	if ((s.loads = calloc(s.members, sizeof(*s.loads))) == NULL ||
+	    (readers = calloc(s.members, sizeof(*readers))) == NULL) {
+		free(s.loads);
 		return mq_fail(e, ENOMEM, "balance group %s", roster->group);
 	}
 	s.plan = MQ_BUF_ITEMS(plan, struct mq_allotment);
 	s.queues = MQ_BUF_COUNT(plan, struct mq_allotment);
-	deal(&s, players);
-	free(players);
+	assign_round_robin(&s, readers);
+	free(readers);
 	for (size_t i = 0; i < s.queues; i++)
-		keep(&s, &s.plan[i]);
+		keep_with_owner(&s, &s.plan[i]);
 	for (size_t i = 0; i < s.queues; i++)
 		if (s.plan[i].heir == MQ_NOBODY)
-			(void)offer(&s, &s.plan[i], SIZE_MAX);
-	/* It ends, as each move lowers the sum of the loads' squares. */
-	while (level(&s))
+			(void)assign_to_least_loaded(&s, &s.plan[i], SIZE_MAX);
+	/* This loop ends, because each move lowers the sum of the squares of
+	 * the loads. */
+	while (even_out(&s))
 		continue;
-	free(s.tallies);
+	free(s.loads);
 	return 0;
 }

@@ -1,13 +1,15 @@
-/* Which member should have which queue.  It depends on nothing but the roster,
- * so each member works it out alone and all agree.
+/* Deciding which member of a group should read which queue.  The result depends
+ * only on the member list, so each member computes it separately and all agree.
  *
- * Owners keep what they have.  A free queue goes to the member with the fewest
- * among those that want it, and in a tie to the earliest.  Then queues move
- * from the busiest, for as long as a move narrows a gap of two or more.
+ * Owners keep their queues at first.  A free queue goes to the member with the
+ * fewest queues among those that want it; a tie goes to the one that joined
+ * first.  Then queues move away from the busiest member, as long as a move
+ * narrows a difference of two or more.
  *
- * But a broker group has only some of a spread topic's queues in use, and knows
- * nothing of the others' rosters.  So those queues are dealt round the members
- * in the order of their ids, which comes out the same on every group. */
+ * A topic that is spread over several broker groups is different.  Each broker
+ * group has only some of its queues in use, and does not know the others'
+ * member lists.  So those queues are assigned round-robin in the order of the
+ * members' ids, which gives the same result on every broker group. */
 #ifndef MQ_BROKER_GROUP_BALANCE_H
 #define MQ_BROKER_GROUP_BALANCE_H
 
@@ -15,19 +17,22 @@
 
 #define MQ_NOBODY UINT32_MAX
 
-/* The members are indexes into the roster. */
+/* The assignment of one queue.  Members are indexes into the member list. */
 struct mq_allotment {
 	struct mq_queue_id queue;
-	uint32_t owner; /* now; or MQ_NOBODY */
-	uint32_t heir;	/* once all is settled */
+	uint32_t owner; /* the current owner, or MQ_NOBODY */
+	uint32_t heir;	/* the member that should own it */
+	/* The queue was assigned round-robin, and is not moved to even out
+	 * loads. */
 	bool dealt;
 };
 
-/* Fill plan with a struct mq_allotment for each queue that a member wants. */
+/* Fill plan with a struct mq_allotment for each queue that some member
+ * wants. */
 int mq_balance(const struct mq_roster *roster, struct mq_buf *plan,
     struct mq_error *e);
 
-/* NULL if nobody wants the queue. */
+/* Find a queue in the plan.  Returns NULL if no member wants it. */
 struct mq_allotment *mq_allotment_of(const struct mq_buf *plan,
     struct mq_queue_id queue);
 

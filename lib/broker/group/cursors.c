@@ -47,7 +47,8 @@ mq_cursors_load_of(struct mq_cursors *cursors, struct mq_state *state,
 
 	mq_buf_clear(&cursors->list);
 	mq_buf_clear(&cursors->names);
-	/* All the room at once, so that the names stay where they are. */
+	/* Reserve all the room now, so that pointers to the names stay
+	 * valid. */
 	if (rc == 0 && mq_buf_room(&cursors->names, keys.size) == NULL)
 		rc = mq_buf_check(&cursors->names, e);
 	while (rc != -1 && mq_decoder_more(&d)) {
@@ -75,9 +76,9 @@ mq_cursors_free(struct mq_cursors *cursors)
 	mq_buf_free(&cursors->names);
 }
 
-/* The first of the cursors that is not before wanted. */
+/* Returns the index of the first cursor that does not sort before wanted. */
 static size_t
-find(const struct mq_cursor *cursors, size_t count,
+lower_bound(const struct mq_cursor *cursors, size_t count,
     const struct mq_cursor *wanted)
 {
 	return mq_lower_bound(cursors, count, sizeof(*cursors), compare_cursors,
@@ -93,7 +94,7 @@ mq_cursors_next(const struct mq_cursors *cursors, uint64_t generation,
 	const size_t count = MQ_BUF_COUNT(&cursors->list, struct mq_cursor);
 	struct mq_cursor wanted = { { generation, 0 }, .group = "" };
 	const size_t first = reading->cursors == NULL ?
-	    find(all, count, &wanted) :
+	    lower_bound(all, count, &wanted) :
 	    (size_t)(reading->cursors - all) + reading->count;
 
 	if (first == count || all[first].queue.generation != generation)
@@ -101,7 +102,7 @@ mq_cursors_next(const struct mq_cursors *cursors, uint64_t generation,
 	wanted.group = all[first].group;
 	wanted.queue.number = UINT32_MAX;
 	*reading = (struct mq_reading){ all + first,
-		find(all + first, count - first, &wanted) };
+		lower_bound(all + first, count - first, &wanted) };
 	return true;
 }
 
@@ -112,7 +113,7 @@ mq_reading_offset(const struct mq_reading *reading, uint32_t queue)
 	size_t at;
 
 	wanted.queue.number = queue;
-	at = find(reading->cursors, reading->count, &wanted);
+	at = lower_bound(reading->cursors, reading->count, &wanted);
 	return at < reading->count &&
 		reading->cursors[at].queue.number == queue ?
 	    reading->cursors[at].offset :

@@ -1,4 +1,5 @@
-/* Every cursor in the store, for work that looks across groups. */
+/* A list of all the cursors in a store, for work that spans groups, such as
+ * retention and statistics. */
 #ifndef MQ_BROKER_GROUP_CURSORS_H
 #define MQ_BROKER_GROUP_CURSORS_H
 
@@ -10,43 +11,48 @@ struct mq_cursor {
 	const char *group;
 };
 
-/* All zeros to begin. */
+/* Starts as all zeros. */
 struct mq_cursors {
-	/* struct mq_cursor, by generation, group and queue. */
+	/* struct mq_cursor, sorted by generation, group and queue. */
 	struct mq_buf list;
 
 	struct mq_buf names;
 };
 
+/* Fill the list with every cursor in the state, replacing what it held. */
 int mq_cursors_load(struct mq_cursors *cursors, struct mq_state *state,
     struct mq_error *e);
 void mq_cursors_free(struct mq_cursors *cursors);
 
+/* Fill *e for a group that does not exist, and return -1. */
 int mq_group_missing(const struct mq_dir *dir, const char *group,
     struct mq_error *e);
 
-/* Fail unless the group has a cursor. */
+/* Fail with EX_NOINPUT unless the group has a cursor. */
 int mq_group_check(struct mq_store *store, const char *group,
     struct mq_error *e);
 
-/* One group's cursors in one topic.  Where it has none, as in a queue added
- * since it last read, it is at the start. */
+/* One group's cursors in one topic.  A group that has no cursor in a queue,
+ * such as one added since it last read, is at the start of that queue. */
 struct mq_reading {
 	const struct mq_cursor *cursors;
 	size_t count;
 };
 
-/* Move *reading, all zeros at first, to the topic's next group. */
+/* Advance *reading, which starts as all zeros, to the next group that reads the
+ * topic.  Returns false after the last. */
 bool mq_cursors_next(const struct mq_cursors *cursors, uint64_t generation,
     struct mq_reading *reading);
+/* Returns the group's cursor in a queue, or 0 if it has none. */
 uint64_t mq_reading_offset(const struct mq_reading *reading, uint32_t queue);
 
-/* As mq_cursors_load, for a build function that needs only one topic's. */
+/* Load only the cursors of one topic.  This is for build functions. */
 int mq_cursors_load_of(struct mq_cursors *cursors, struct mq_state *state,
     uint64_t generation, struct mq_error *e);
 
-/* Call this before a write that lists cursors or ledgers, so that the walk of
- * the state table is done without the write lock. */
+/* Call this before a write that lists cursors or in-flight ranges.  It indexes
+ * the state table first, so that the table is not scanned under the write
+ * lock. */
 struct mq;
 int mq_cursors_prepare(struct mq *mq, struct mq_error *e);
 

@@ -1,4 +1,4 @@
-/* A group's cursors: where a member starts, and its commits. */
+/* A member's cursors: storing where it starts, and committing. */
 #include "broker/consume/consumer.h"
 #include "store/state/cursor_filter.h"
 #include "store/state/records.h"
@@ -12,7 +12,7 @@ mq_group_cursor(const struct mq_consumer *c, const struct mq_source *source,
 }
 
 static int
-add_frame(struct mq_consumer *c, struct mq_error *e)
+add_cursors_frame(struct mq_consumer *c, struct mq_error *e)
 {
 	const struct mq_cursor_filter filter = { c->filtered_from,
 		.terms = mq_buf_bytes(&c->terms) };
@@ -26,9 +26,9 @@ add_frame(struct mq_consumer *c, struct mq_error *e)
 	return 0;
 }
 
-/* Add a cursor to the frame being built, unless its topic is gone.  from is
- * where the filter began in its queue, which all in one frame have in common.
- */
+/* Add a cursor to the frame being built, unless its topic has been deleted.
+ * from is the offset at which the filter began to apply in this queue.  A frame
+ * has only one such offset, so a different one starts a new frame. */
 static int
 add_cursor(struct mq_consumer *c, const struct mq_source *source,
     uint64_t offset, uint64_t from, struct mq_error *e)
@@ -44,10 +44,11 @@ add_cursor(struct mq_consumer *c, const struct mq_source *source,
 		return -1;
 	if (topic.generation != cursor.queue.generation)
 		return 0;
-	/* What has expired cannot be read again, and 0 lets queues share. */
+	/* Expired messages cannot be read again, so use 0 for an offset among
+	 * them.  That lets more queues share one frame. */
 	if (c->terms.size == 0 || from <= queue.first_offset)
 		from = 0;
-	if (from != c->filtered_from && add_frame(c, e) == -1)
+	if (from != c->filtered_from && add_cursors_frame(c, e) == -1)
 		return -1;
 	c->filtered_from = from;
 	if (c->cursors.size == 0)
@@ -57,7 +58,8 @@ add_cursor(struct mq_consumer *c, const struct mq_source *source,
 	return 0;
 }
 
-/* Under the lock, so that of two new members one decides the start. */
+/* Store the group's first cursors.  This runs under the write lock, so that if
+ * two members join at once, only one of them decides the start. */
 static int
 build_join(struct mq_store *store, void *arg, struct mq_error *e)
 {
@@ -80,7 +82,7 @@ build_join(struct mq_store *store, void *arg, struct mq_error *e)
 		if (add_cursor(c, source, offset, offset, e) == -1)
 			return -1;
 	}
-	return add_frame(c, e);
+	return add_cursors_frame(c, e);
 }
 
 int
@@ -105,13 +107,14 @@ mq_group_join(struct mq_consumer *c, struct mq_error *e)
 			return -1;
 		lacking += !found;
 	}
-	/* One that is to be refused must write nothing, and say only that. */
+	/* Join the member list first, so that a member that is going to be
+	 * rejected writes nothing and reports only the rejection. */
 	if (!c->started &&
 	    (lacking > 0 || unstored || c->options.start != MQ_START_OLDEST) &&
 	    mq_member_tend(c, e) == -1)
 		return -1;
-	/* The start is for a group's first reading.  To one that is under way,
-	 * all that is in a queue it has not met is new. */
+	/* The start option applies only when a group first reads.  An existing
+	 * group reads any queue that is new to it from the beginning. */
 	if (lacking < count) {
 		for (size_t i = c->unplaced; i < count; i++) {
 			struct mq_source *const source = mq_consumer_source(c,
@@ -127,7 +130,8 @@ mq_group_join(struct mq_consumer *c, struct mq_error *e)
 	}
 	if ((lacking == 0 && !unstored) || !mq_consumer_commits(c))
 		return 0;
-	/* A lost commit repeats messages, but a lost start would skip some. */
+	/* Sync any start other than the oldest message.  Losing a commit only
+	 * repeats messages, but losing a start could skip some. */
 	if (mq_broker_write(c->mq, &write, e) == -1)
 		return -1;
 	if (c->options.start != MQ_START_OLDEST)
@@ -193,7 +197,8 @@ has_moved(const struct mq_source *source)
 	return source->owned && source->done > source->committed;
 }
 
-/* Only a member with a filter has to read the cursor that it replaces. */
+/* Add one queue's commit.  A member with a filter must first read the old
+ * cursor, to preserve the offset at which the filter began. */
 static int
 add_commit(struct mq_consumer *c, const struct mq_source *source,
     struct mq_filtered_cursor *old, struct mq_error *e)
@@ -218,7 +223,8 @@ mq_commit_stage(struct mq_consumer *c, struct mq_error *e)
 	if (!mq_consumer_commits(c))
 		return 0;
 	old.position = 0;
-	/* First, or a cut would be blamed on another member. */
+	/* Check the log first, or a truncation would be reported as another
+	 * member having moved the cursor. */
 	if (mq_consumer_check_log(c, e) == -1 || mq_member_confirm(c, e) == -1)
 		return -1;
 	mq_buf_clear(&c->cursors);
@@ -231,7 +237,7 @@ mq_commit_stage(struct mq_consumer *c, struct mq_error *e)
 			add_commit(c, source, &old, e) == -1))
 			return -1;
 	}
-	return add_frame(c, e);
+	return add_cursors_frame(c, e);
 }
 
 void
@@ -267,9 +273,11 @@ mq_local_commit(struct mq_consumer *c, struct mq_error *e)
 	if (!moved || !mq_consumer_commits(c))
 		return 0;
 	if (mq_broker_write(c->mq, &write, e) == 0) {
-		/* Flushed or not, these are now the cursors that others see. */
+		/* Other processes see these cursors now, even if the flush
+		 * fails. */
 		mq_commit_finish(c);
-		/* With a slow reader, the next fetch may be long in coming. */
+		/* Hand over queues now.  With a slow reader, the next fetch may
+		 * be a long time away. */
 		if (mq_broker_fulfil(c->mq, c->demand, e) == 0)
 			return mq_member_tend(c, e);
 	}

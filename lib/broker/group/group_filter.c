@@ -1,34 +1,36 @@
-/* Holding a group to its stored filter.  A cursor also passes the messages that
- * the filter leaves out, so a member with another filter would never get
- * those. */
+/* Checking that every member uses the group's stored filter.  A cursor also
+ * moves past the messages that the filter rejects, so a member with a different
+ * filter would never get those. */
 #include <inttypes.h>
 
 #include "broker/consume/consumer.h"
 #include "broker/consume/filter.h"
 #include "store/state/cursor_filter.h"
 
-/* A refusal reads about this much to count what was passed over. */
+/* The error for a different filter says how many messages the stored one
+ * skipped.  Counting them stops after about this many bytes. */
 #define COUNT_BYTES_MAX (256 * MQ_MIB)
 
-/* The name of mq-mqtt's group, and of the one topic that it reads, starts so.
- */
+/* The prefix of the name of mq-mqtt's group, and of the one topic that it
+ * reads. */
 #define MQTT_PREFIX "mq-mqtt."
 
-/* The queues whose stored filter is not the consumer's. */
+/* The queues whose stored filter differs from the consumer's. */
 struct conflict {
 	const struct mq_source *first, *last;
-	uint64_t from; /* of the first */
+	uint64_t from; /* where the filter began in the first queue */
 	char filter[400];
-	struct mq_buf other_topics; /* their names, for the user */
+	struct mq_buf other_topics; /* names, for the error message */
 
 	struct mq_reader reader;
 	uint64_t passed_over, bytes_read;
-	bool partial; /* it stopped at its limit, or other stores may add to it
-		       */
+	/* The count hit its limit, or other stores may have more. */
+	bool partial;
 };
 
-/* mq-mqtt joins with a random key, so that a second gateway is refused while it
- * runs, and reads nothing through that filter. */
+/* mq-mqtt joins its group with a random key as the filter, so that a second
+ * gateway is rejected while it runs.  It reads nothing through that filter,
+ * which is therefore not stored. */
 static bool
 uses_filter_as_lock(const struct mq_consumer_options *options)
 {
@@ -57,7 +59,8 @@ filter_of(const struct mq_cursor_filter *stored)
 	return (struct mq_filter){ stored->key, stored->tags, stored->headers };
 }
 
-/* A group that shares by lease has passed messages beyond its cursor. */
+/* Count the messages that the stored filter skipped in one queue.  A group that
+ * shares by lease has also skipped some beyond its cursor. */
 static int
 count_passed_over(struct mq_consumer *c, const struct mq_source *source,
     const struct mq_filtered_cursor *cursor, struct conflict *conflict,
@@ -121,7 +124,8 @@ reads_spread_topic(const struct mq_consumer *c)
 	return false;
 }
 
-/* An offset is exact, but serves only one queue. */
+/* Append to the error the seek command that clears the filter.  An offset is
+ * exact, so it is suggested when only one queue is involved. */
 static void
 advise_seek(const struct mq_consumer *c, const struct conflict *conflict,
     struct mq_error *e)
@@ -147,10 +151,11 @@ advise_seek(const struct mq_consumer *c, const struct conflict *conflict,
 }
 
 static int
-refuse(const struct mq_consumer *c, const struct conflict *conflict,
+fail_conflict(const struct mq_consumer *c, const struct conflict *conflict,
     struct mq_error *e)
 {
-	/* A running member that differs is named, as it has to be stopped. */
+	/* If a running member has a different filter, name it, since it has to
+	 * be stopped first. */
 	if (mq_member_check_peers(c, e) == 0)
 		mq_error_set(e, EX_CONFIG, 0,
 		    "join group %s: it was read with %s filter; give the same, or use another group",
@@ -192,7 +197,7 @@ mq_group_filter_check(struct mq_consumer *c, size_t first_source,
 	}
 	if (rc != -1 && conflict.first != NULL) {
 		conflict.partial |= reads_spread_topic(c);
-		rc = refuse(c, &conflict, e);
+		rc = fail_conflict(c, &conflict, e);
 	}
 	mq_reader_free(&conflict.reader);
 	mq_buf_free(&conflict.other_topics);

@@ -1,4 +1,5 @@
-/* Joining a group's roster, keeping one's entry true, and leaving. */
+/* Joining a group's member list, rebalancing when it changes, and leaving.  See
+ * member.h. */
 #include <errno.h>
 #include <inttypes.h>
 
@@ -9,13 +10,15 @@
 
 #define STUCK_US (30 * MQ_SECOND)
 
-/* Any less, and an idle member could seem stuck between two of its polls. */
+/* With a shorter limit, an idle member could seem stuck between two of its
+ * polls. */
 #define STUCK_MIN_US (4 * MQ_POLL_US)
 
-/* When run/ is deleted, the time that members leave each other to come back. */
-#define TRUCE_US (2 * MQ_POLL_US)
+/* If run/ is deleted, a member takes no new queues for this long, so that the
+ * other members have time to rejoin and keep theirs. */
+#define REJOIN_GRACE_US (2 * MQ_POLL_US)
 
-struct review {
+struct rebalance {
 	struct mq_consumer *consumer;
 	bool concluding;
 	struct mq_roster roster;
@@ -24,7 +27,7 @@ struct review {
 };
 
 static struct mq_roster
-roster_of(const struct mq_consumer *c)
+members_of(const struct mq_consumer *c)
 {
 	return (struct mq_roster){ &c->store->dir, .group = c->options.group };
 }
@@ -70,12 +73,13 @@ mq_member_begin(struct mq_consumer *c, struct mq_error *e)
 	return mq_filter_digest(&c->options.filter, &m->filter, e);
 }
 
-/* Members that differed would each commit past the other's messages. */
+/* Fail unless two members share in the same way and have the same filter.
+ * Otherwise each would commit past the other's messages. */
 static int
-agree(const struct mq_consumer *c, const struct mq_member *ours,
+check_compatible(const struct mq_consumer *c, const struct mq_member *ours,
     const struct mq_member *theirs, struct mq_error *e)
 {
-	static const char *const ways[] = { [MQ_BY_QUEUE] = "by queue",
+	static const char *const modes[] = { [MQ_BY_QUEUE] = "by queue",
 		[MQ_BY_LEASE] = "by lease",
 		[MQ_IN_ORDER] = "by lease in order" };
 	const char *const group = c->options.group;
@@ -88,7 +92,7 @@ agree(const struct mq_consumer *c, const struct mq_member *ours,
 		    "join group %s: %s shares it %s, not %s; "
 		    "stop that, or use another group",
 		    group, mq_process_name(dir, theirs->pid).text,
-		    ways[theirs->way], ways[ours->way]);
+		    modes[theirs->way], modes[ours->way]);
 	if (part != NULL)
 		return mq_refuse(e, EX_CONFIG,
 		    "join group %s: %s reads it with a "
@@ -102,18 +106,20 @@ mq_member_check_peers(const struct mq_consumer *c, struct mq_error *e)
 {
 	const struct mq_member self = { .way = c->options.way,
 		.filter = c->member.filter };
-	struct mq_roster roster = roster_of(c);
+	struct mq_roster roster = members_of(c);
 	int rc = mq_roster_read(&roster, e);
 
 	for (size_t i = 0; rc == 0 && i < mq_roster_size(&roster); i++)
-		rc = agree(c, &self, mq_roster_member(&roster, i), e);
+		rc = check_compatible(c, &self, mq_roster_member(&roster, i),
+		    e);
 	mq_roster_free(&roster);
 	return rc;
 }
 
-/* Its client has come back over another connection. */
+/* Fence this member because its client has reconnected, and another process now
+ * serves it. */
 static int
-supersede(struct mq_consumer *c, struct mq_error *e)
+fence_superseded(struct mq_consumer *c, struct mq_error *e)
 {
 	mq_error_set(&c->member.fenced, EX_TEMPFAIL, ESTALE,
 	    "group %s: another process has taken this member's place",
@@ -122,9 +128,9 @@ supersede(struct mq_consumer *c, struct mq_error *e)
 	return -1;
 }
 
-/* Find the member on the roster, or add it at the end. */
+/* Find this member in the member list, or add it at the end. */
 static int
-enter(struct review *r, struct mq_error *e)
+find_or_join(struct rebalance *r, struct mq_error *e)
 {
 	struct mq_consumer *const c = r->consumer;
 	struct mq_membership *const m = &c->member;
@@ -137,23 +143,26 @@ enter(struct review *r, struct mq_error *e)
 		    mq_roster_member(&r->roster, r->self);
 
 		if (other->id == self.id)
-			return mq_seat_is_held(&m->seat) ? 0 : supersede(c, e);
-		if (agree(c, &self, other, e) == -1)
+			return mq_seat_is_held(&m->seat) ?
+			    0 :
+			    fence_superseded(c, e);
+		if (check_compatible(c, &self, other, e) == -1)
 			return -1;
 		self.order = other->order + 1;
 	}
 	if (m->peers.size > 0)
-		m->truce_us = mq_clock_steady_us() + TRUCE_US;
+		m->truce_us = mq_clock_steady_us() + REJOIN_GRACE_US;
 	mq_buf_add(&r->roster.members, &self, sizeof(self));
 	if (mq_buf_check(&r->roster.members, e) == -1)
 		return -1;
 	return mq_seat_take(&m->seat, &r->roster, e);
 }
 
-/* Retiring in the same step as the last look means that no queue is left to a
- * member that will not come for it. */
+/* Compute the assignment and carry out this member's part.  A member that is
+ * finishing retires under the same lock as its last check for work, so that no
+ * queue is assigned to a member that is about to leave. */
 static int
-share_queues(struct review *r, struct mq_error *e)
+share_queues(struct rebalance *r, struct mq_error *e)
 {
 	struct mq_consumer *const c = r->consumer;
 	struct mq_membership *const m = &c->member;
@@ -175,7 +184,7 @@ share_queues(struct review *r, struct mq_error *e)
 }
 
 static int
-record(struct review *r, struct mq_error *e)
+write_member_file(struct rebalance *r, struct mq_error *e)
 {
 	struct mq_consumer *const c = r->consumer;
 	struct mq_membership *const m = &c->member;
@@ -195,9 +204,10 @@ record(struct review *r, struct mq_error *e)
 	return 0;
 }
 
-/* In the same step as entering, or its last holder could come back between. */
+/* When resuming, remove the member's old file.  This must happen under the same
+ * lock as joining, or the old process could rejoin in between. */
 static int
-clear_seat(const struct mq_consumer *c, struct mq_error *e)
+remove_old_file(const struct mq_consumer *c, struct mq_error *e)
 {
 	if (c->resumption == NULL || c->member.seat.fd != -1)
 		return 0;
@@ -205,29 +215,32 @@ clear_seat(const struct mq_consumer *c, struct mq_error *e)
 	    c->member.seat.id, e);
 }
 
-/* A write that adds no frame.  If it fails half way, the sources may claim more
- * than the file does, which the next review's verifying puts right. */
+/* Rebalance.  This is a build function in order to hold the write lock, and
+ * adds no frame.  If it fails half way, the queue readers may claim more queues
+ * than the member file does; mq_share_verify corrects that in the next
+ * rebalance. */
 static int
-build_review(struct mq_store *store, void *arg, struct mq_error *e)
+build_rebalance(struct mq_store *store, void *arg, struct mq_error *e)
 {
-	struct review *const r = arg;
+	struct rebalance *const r = arg;
 	struct mq_consumer *const c = r->consumer;
 	struct mq_membership *const m = &c->member;
 	const bool by_queue = c->options.way == MQ_BY_QUEUE;
 
 	m->stale = true;
-	m->version = *version_word(c); /* first, as leaving takes no lock */
+	/* Read this first, because members leave without taking the lock. */
+	m->version = *version_word(c);
 	m->histories = store->histories;
 	m->placed = c->unplaced;
-	r->roster = roster_of(c);
-	if (mq_consumer_check_log(c, e) == 0 && clear_seat(c, e) == 0 &&
+	r->roster = members_of(c);
+	if (mq_consumer_check_log(c, e) == 0 && remove_old_file(c, e) == 0 &&
 	    mq_roster_sweep(&r->roster, e) == 0) {
 		m->announce |= r->roster.swept;
 		m->stale = (by_queue &&
 			       mq_share_verify(c, &r->roster, e) == -1) ||
-		    enter(r, e) == -1 ||
+		    find_or_join(r, e) == -1 ||
 		    (by_queue && share_queues(r, e) == -1) ||
-		    record(r, e) == -1;
+		    write_member_file(r, e) == -1;
 	}
 	mq_roster_free(&r->roster);
 	mq_buf_free(&r->plan);
@@ -235,7 +248,7 @@ build_review(struct mq_store *store, void *arg, struct mq_error *e)
 }
 
 static void
-say_if_shareless(struct mq_consumer *c)
+report_standby(struct mq_consumer *c)
 {
 	struct mq_membership *const m = &c->member;
 
@@ -256,14 +269,14 @@ say_if_shareless(struct mq_consumer *c)
 }
 
 static int
-review(struct mq_consumer *c, bool concluding, struct mq_error *e)
+rebalance(struct mq_consumer *c, bool concluding, struct mq_error *e)
 {
-	struct review r = { c, .concluding = concluding };
-	struct mq_write write = { build_review, &r, .producer = false };
+	struct rebalance r = { c, .concluding = concluding };
+	struct mq_write write = { build_rebalance, &r, .producer = false };
 
 	if (mq_broker_write(c->mq, &write, e) == -1)
 		return -1;
-	say_if_shareless(c);
+	report_standby(c);
 	return 0;
 }
 
@@ -276,9 +289,11 @@ check_fence(const struct mq_membership *m, struct mq_error *e)
 	return -1;
 }
 
-/* A recovery may have made a new control page, whose word tells nothing. */
+/* Whether the member list may have changed in a way that affects this member.
+ * A recovery counts as a change, because it may have created a new control page
+ * with an unrelated version number. */
 static bool
-has_news(struct mq_consumer *c)
+members_changed(struct mq_consumer *c)
 {
 	struct mq_membership *const m = &c->member;
 	uint32_t version;
@@ -290,7 +305,8 @@ has_news(struct mq_consumer *c)
 		return false;
 	if (c->options.way == MQ_BY_QUEUE || !mq_seat_is_held(&m->seat))
 		return true;
-	m->version = version; /* who else there is does not matter to it */
+	/* A member that leases does not depend on the others. */
+	m->version = version;
 	m->histories = c->store->histories;
 	return false;
 }
@@ -304,8 +320,8 @@ mq_member_tend(struct mq_consumer *c, struct mq_error *e)
 		return 0;
 	if (check_fence(m, e) == -1 || mq_peers_poll(c, e) == -1)
 		return -1;
-	if (m->stale || m->placed != c->unplaced || has_news(c))
-		return review(c, false, e);
+	if (m->stale || m->placed != c->unplaced || members_changed(c))
+		return rebalance(c, false, e);
 	return 0;
 }
 
@@ -315,7 +331,7 @@ mq_member_conclude(struct mq_consumer *c, struct mq_error *e)
 	struct mq_membership *const m = &c->member;
 	int awaits;
 
-	/* One that has been alone has read everything. */
+	/* A member that has no peers has already read everything. */
 	m->awaiting = false;
 	if (m->retired || mq_peers_due(c) == MQ_NEVER)
 		return 0;
@@ -323,26 +339,26 @@ mq_member_conclude(struct mq_consumer *c, struct mq_error *e)
 	    (awaits = mq_share_awaits(c, e)) == -1)
 		return -1;
 	m->awaiting = awaits == 1;
-	return m->awaiting ? 0 : review(c, true, e);
+	return m->awaiting ? 0 : rebalance(c, true, e);
 }
 
 int
 mq_member_confirm(struct mq_consumer *c, struct mq_error *e)
 {
-	struct review r = { .consumer = c };
+	struct rebalance r = { .consumer = c };
 
 	if (check_fence(&c->member, e) == -1)
 		return -1;
 	if (!mq_consumer_commits(c) || mq_seat_is_held(&c->member.seat))
 		return 0;
-	return build_review(c->store, &r, e);
+	return build_rebalance(c->store, &r, e);
 }
 
 void
 mq_member_end(struct mq_consumer *c)
 {
 	struct mq_membership *const m = &c->member;
-	const struct mq_roster roster = roster_of(c);
+	const struct mq_roster roster = members_of(c);
 	const bool joined = m->seat.fd != -1, alone = m->peers.size == 0;
 
 	mq_seat_leave(&m->seat, &roster);

@@ -1,118 +1,142 @@
-/* A consumer as a member of its group: member.c keeps its place on the roster,
- * assign.c takes and releases its queues, and watch.c watches the others.
+/* A consumer as a member of its group. member.c maintains its entry in the
+ * member list, assign.c acquires and releases its queues, and watch.c watches
+ * the other members.
  *
- * Nobody is in charge.  Whenever the roster changes, each member reviews it
- * under the write lock and does its own part of the balance: it takes what is
- * due to it and free, and stops reading what is due to another, which it
- * releases once all that it has handed out from there is committed, or once it
- * has waited for its stuck time without a commit. */
+ * There is no coordinator.  Whenever the member list changes, each member
+ * rebalances under the write lock: it computes the assignment (see balance.h)
+ * and carries out its own part.  It acquires the free queues that are assigned
+ * to it, and stops reading those that are assigned to another member.  It
+ * releases such a queue once everything it fetched from there is committed, or
+ * once it has waited for its stuck time without a commit. */
 #ifndef MQ_BROKER_GROUP_MEMBER_H
 #define MQ_BROKER_GROUP_MEMBER_H
 
 #include "broker/consume/queue_reader.h"
 #include "broker/group/balance.h"
 
-/* How often a member looks at its peers: nothing announces a death. */
+/* How often a member checks on the others.  It has to poll, because nothing
+ * wakes it when one dies. */
 #define MQ_POLL_US (250 * MQ_MS)
 
 struct mq_membership {
-	struct mq_seat seat; /* seat.id names the member, also if it rejoins */
+	/* Its file; seat.id stays the same if it rejoins. */
+	struct mq_seat seat;
 	struct mq_filter_digest filter;
-	struct mq_error fenced; /* why it may do nothing more, if status */
+	/* Why it has been shut out of the group, if status is not 0. */
+	struct mq_error fenced;
 
-	/* As of the last review. */
-	uint32_t version; /* the roster's word in the control page */
+	/* As of the last rebalance. */
+	uint32_t version; /* of the member list, from the control page */
 	uint64_t histories;
-	size_t placed; /* sources */
+	size_t placed; /* number of queue readers with a start offset */
 
-	bool stale;	/* a review is due in any case */
-	bool unsettled; /* a queue was due and free, but could not be taken */
-	bool reshared;	/* the queues to read have changed in this round */
-	bool announce;	/* the others are still to hear of a change */
+	bool stale; /* a rebalance is needed even if nothing seems changed */
+	/* A free queue assigned to it could not be acquired yet. */
+	bool unsettled;
+	bool reshared; /* the set of queues to read changed during this round */
+	bool announce; /* the other members have yet to be woken for a change */
 
-	/* It would finish, but for a backlog that is due to it. */
+	/* It has reached the end, but is waiting for a queue with a backlog
+	 * that is assigned to it. */
 	bool awaiting;
 
-	bool retired; /* it has finished, and wants no more than it has */
+	bool retired; /* it has finished, and wants no more queues */
+	/* It has no queue assigned, and whether the observer has been told. */
 	bool shareless, said_so;
-	int64_t truce_us;  /* it takes nothing before this */
-	int64_t glance_us; /* when a round next stops to look at the roster */
-	int64_t beat_us;   /* of the last beat */
+	int64_t truce_us;  /* it acquires no queue before this time */
+	int64_t glance_us; /* when a round next checks the member list */
+	int64_t beat_us;   /* when it last sent a heartbeat */
 
-	/* Time spent waiting, since the last commit, while another member was
-	 * due a queue with messages outstanding. */
+	/* Time spent in mq_wait since the last commit, while a queue with
+	 * uncommitted messages was assigned to another member. */
 	int64_t blocking_us;
-	bool abandoned; /* it has given up such a queue */
+	bool abandoned; /* it has given up such a queue without committing */
 
-	struct mq_buf peers; /* empty unless it shares by queue with another */
+	/* The members that it watches; empty unless it shares by queue with
+	 * others. */
+	struct mq_buf peers;
 	int64_t polled_us;
 };
 
-/* member.c.  All do nothing for a consumer that does not commit. */
+/* member.c.  These do nothing for a consumer that does not commit.
+ *
+ * mq_member_begin gives the member its id.  It does not join yet. */
 
 int mq_member_begin(struct mq_consumer *c, struct mq_error *e);
 
-/* With a current view: join, or review the roster if there is reason to.  Only
- * sources that are placed are taken. */
+/* Join the group, or rebalance if anything has changed.  Needs a current view.
+ * Only queues whose readers have a start offset are acquired. */
 int mq_member_tend(struct mq_consumer *c, struct mq_error *e);
 
-/* The same, once there is nothing left to read and no more is to come.  It
- * leaves reshared or awaiting set, or the member has finished. */
+/* Rebalance when there is nothing left to read and the consumer does not
+ * follow.  Afterwards reshared or awaiting is set, or else the member has
+ * finished. */
 int mq_member_conclude(struct mq_consumer *c, struct mq_error *e);
 
-/* Under the write lock, before staging anything for the group: rejoin if the
- * member's file has gone, and fail if it is fenced. */
+/* Call this under the write lock before adding frames for the group.  It
+ * rejoins if the member's file is gone, and fails if the member has been
+ * fenced. */
 int mq_member_confirm(struct mq_consumer *c, struct mq_error *e);
 
-/* Without joining, fail as a join would if a running member differs. */
+/* Fail as joining would if a running member has another filter or way of
+ * sharing, but do not join. */
 int mq_member_check_peers(const struct mq_consumer *c, struct mq_error *e);
 
+/* Leave the group, and wake the other members. */
 void mq_member_end(struct mq_consumer *c);
 
-/* assign.c.  Those with a roster need the write lock. */
+/* assign.c.  The functions that take a member list need the write lock. */
 
-/* Give up what another has taken or touched; that may fence the member. */
+/* Release each queue that another member now owns or has committed in.  If it
+ * had uncommitted messages, fence this member and fail. */
 int mq_share_verify(struct mq_consumer *c, const struct mq_roster *roster,
     struct mq_error *e);
 
-/* Fence the member unless the source's cursor is where it left it. */
+/* Fence the member and fail unless the queue's cursor is where the member last
+ * committed it. */
 int mq_share_check_cursor(struct mq_consumer *c, const struct mq_source *source,
     struct mq_error *e);
 
-/* Fill in what it wants and owns. */
+/* Fill in *member with the queues that the consumer wants and owns. */
 int mq_share_describe(const struct mq_consumer *c, struct mq_member *member,
     struct mq_error *e);
 
-/* Do the part of the roster's member self. */
+/* Acquire and release queues as the plan says. self is this member's index in
+ * the member list. */
 int mq_share_follow(struct mq_consumer *c, const struct mq_buf *plan,
     uint32_t self, struct mq_error *e);
 
-/* Returns 1 if a queue that is coming to it has messages to read. */
+/* Returns 1 if a queue that is assigned to the member, but not yet owned, has
+ * messages to read. */
 int mq_share_awaits(struct mq_consumer *c, struct mq_error *e);
 
-/* Has all that it handed out been committed? */
+/* Whether everything that the member has fetched is committed. */
 bool mq_share_is_clear(const struct mq_consumer *c);
 
-/* The member has slept for so long in a wait.  That may make it give up the
- * queues that are due to others, whatever is outstanding there. */
+/* Record time spent asleep in mq_wait.  After its stuck time, the member gives
+ * up the queues assigned to others, even with uncommitted messages. */
 void mq_share_note_idle(struct mq_consumer *c, int64_t slept_us);
 
 /* watch.c */
 
-/* Choose whom to watch. */
+/* Choose the members to watch. */
 int mq_peers_choose(struct mq_consumer *c, const struct mq_roster *roster,
     const struct mq_buf *plan, uint32_t self, struct mq_error *e);
 
-/* When they are next to be looked at, or MQ_NEVER; and look, if it is time. */
+/* Returns when the watched members should next be checked, or MQ_NEVER. */
 int64_t mq_peers_due(const struct mq_consumer *c);
+/* Check the watched members, if it is time to. */
 int mq_peers_poll(struct mq_consumer *c, struct mq_error *e);
 
-/* The member is about to sleep: beat and evict, if it has the right to. */
+/* Call this before sleeping.  If the member has nothing uncommitted, it sends a
+ * heartbeat and evicts any stuck members. */
 int mq_peers_idle(struct mq_consumer *c, struct mq_error *e);
 
+/* Returns a random member id. */
 uint64_t mq_member_new_id(void);
 
-/* The silence after which a member with these options may be evicted. */
+/* Returns how long a member with these options may go without a heartbeat
+ * before it can be evicted. */
 int64_t mq_stuck_us(const struct mq_consumer_options *options);
 
 #endif

@@ -1,6 +1,7 @@
-/* A member's file is its beat, in 8 bytes, and then a record: a checksum, in 4,
- * of the string that follows.  That holds varints, as encode lists them.  What
- * lies after it is left over from a longer record. */
+/* A member file holds an 8-byte heartbeat, a 4-byte checksum, and the packed
+ * string that the checksum covers.  The string holds the varints that
+ * encode_member writes.  Any bytes after it are left over from a longer
+ * record. */
 #include "broker/group/members.h"
 
 #include <sys/stat.h>
@@ -21,7 +22,8 @@
 #define READ_BYTES (4 * MQ_KIB)
 #define FILE_BYTES_MAX (64 * MQ_MIB)
 
-/* Without the lock, a record may be met while it is being written. */
+/* A reader without the lock may see a half-written record, so it tries this
+ * many times. */
 #define UNLOCKED_TRIES 3
 
 struct path {
@@ -79,7 +81,7 @@ mq_spans_sort(struct mq_buf *spans, struct mq_error *e)
 	return mq_buf_check(spans, e);
 }
 
-/* For bsearch: spans that overlap are equal. */
+/* Comparison function for bsearch, in which overlapping ranges are equal. */
 static int
 overlap_order(const void *left, const void *right)
 {
@@ -121,7 +123,7 @@ encode_spans(const struct mq_buf *spans, struct mq_buf *to)
 }
 
 static void
-encode(const struct mq_member *member, struct mq_buf *record)
+encode_member(const struct mq_member *member, struct mq_buf *record)
 {
 	const uint64_t words[] = { member->order, member->pid, member->way,
 		member->filter.key, member->filter.tags, member->filter.headers,
@@ -159,9 +161,9 @@ decode_spans(struct mq_decoder *d, struct mq_buf *spans)
 	}
 }
 
-/* False if the file is spoilt. */
+/* Returns false if the file is corrupt. */
 static bool
-decode(struct mq_bytes file, struct mq_member *member)
+decode_member(struct mq_bytes file, struct mq_member *member)
 {
 	struct mq_decoder d = { .rest = file };
 	uint64_t checksum;
@@ -190,7 +192,8 @@ decode(struct mq_bytes file, struct mq_member *member)
 	return !d.bad;
 }
 
-/* Returns 1 with *fd open if the file is there and its member is alive. */
+/* Returns 1 with *fd open if the file exists and its member is alive, or else
+ * 0. */
 static int
 open_live(const struct mq_dir *dir, const char *name, int *fd,
     struct mq_error *e)
@@ -208,7 +211,7 @@ open_live(const struct mq_dir *dir, const char *name, int *fd,
 	return rc;
 }
 
-/* As a system call would. */
+/* Read a whole file.  On failure, returns -1 and sets errno. */
 static int
 read_whole(int fd, struct mq_buf *file)
 {
@@ -238,7 +241,8 @@ free_member(struct mq_member *member)
 	mq_buf_free(&member->deals);
 }
 
-/* Returns 1, or 0 if the member is dead or its file is spoilt. */
+/* Read a member's file into the list.  Returns 1, or 0 if the member is dead or
+ * its file is corrupt. */
 static int
 add_member(struct mq_roster *roster, uint64_t id, int tries, struct mq_error *e)
 {
@@ -252,7 +256,7 @@ add_member(struct mq_roster *roster, uint64_t id, int tries, struct mq_error *e)
 	do
 		rc = read_whole(fd, &file) == -1 ?
 		    mq_file_fail(e, roster->dir, "read", path.text) :
-		    decode(mq_buf_bytes(&file), &member);
+		    decode_member(mq_buf_bytes(&file), &member);
 	while (rc == 0 && --tries > 0);
 	mq_close_fd(&fd);
 	mq_buf_free(&file);
@@ -268,7 +272,7 @@ add_member(struct mq_roster *roster, uint64_t id, int tries, struct mq_error *e)
 	return rc;
 }
 
-/* Fill ids with those that have a file, as uint64_t. */
+/* Fill ids with a uint64_t for each member that has a file. */
 static int
 list_ids(const struct mq_dir *dir, const char *group, struct mq_buf *ids,
     struct mq_error *e)
@@ -299,7 +303,7 @@ join_order(const void *left, const void *right)
 }
 
 static int
-load(struct mq_roster *roster, bool locked, struct mq_error *e)
+load_members(struct mq_roster *roster, bool locked, struct mq_error *e)
 {
 	struct mq_buf ids = { 0 };
 	int rc = list_ids(roster->dir, roster->group, &ids, e);
@@ -324,13 +328,13 @@ load(struct mq_roster *roster, bool locked, struct mq_error *e)
 int
 mq_roster_read(struct mq_roster *roster, struct mq_error *e)
 {
-	return load(roster, false, e);
+	return load_members(roster, false, e);
 }
 
 int
 mq_roster_sweep(struct mq_roster *roster, struct mq_error *e)
 {
-	return load(roster, true, e);
+	return load_members(roster, true, e);
 }
 
 void
@@ -414,7 +418,7 @@ mq_seat_write(struct mq_seat *seat, const struct mq_roster *roster,
 	struct mq_buf record = { 0 };
 	int rc;
 
-	encode(member, &record);
+	encode_member(member, &record);
 	if ((rc = mq_buf_check(&record, e)) == 0 &&
 	    !mq_bytes_equal(mq_buf_bytes(&record), mq_buf_bytes(&seat->record)))
 		rc = mq_write_at(seat->fd, mq_buf_bytes(&record), BEAT_BYTES) ==
@@ -429,7 +433,8 @@ mq_seat_write(struct mq_seat *seat, const struct mq_roster *roster,
 	return rc;
 }
 
-/* A member that cannot beat is evicted, and learns of it then. */
+/* Errors are ignored.  A member that cannot write its heartbeat is evicted, and
+ * finds out then. */
 void
 mq_seat_beat(const struct mq_seat *seat, uint64_t beat)
 {
@@ -452,7 +457,8 @@ mq_seat_is_held(const struct mq_seat *seat)
 void
 mq_seat_leave(struct mq_seat *seat, const struct mq_roster *roster)
 {
-	struct mq_error ignored; /* unlocked, it is swept by the next to come */
+	/* Once the file is unlocked, the next member removes it. */
+	struct mq_error ignored;
 
 	if (mq_seat_is_held(seat))
 		(void)mq_member_remove(roster->dir, roster->group, seat->id,

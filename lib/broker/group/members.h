@@ -1,10 +1,11 @@
-/* Who is running in a group: a file for each member, run/groups/GROUP/ID, which
- * it keeps locked while it lives.
+/* The member list of a group.  Each running member has a file,
+ * run/groups/GROUP/ID, which it keeps locked as long as it lives.
  *
- * The lock proves only life.  What a member owns is written in its file, so
- * that unlinking the file takes it away even from a frozen process.  Files are
- * created, written and taken away under the store's write lock; without that
- * lock a member only beats, and unlinks its own. */
+ * The lock only shows that the member is alive.  The queues that it owns are
+ * written in the file, so unlinking the file takes them away even from a frozen
+ * process.  Files are created, written and removed under the store's write
+ * lock.  Without that lock, a member may only write its heartbeat and unlink
+ * its own file. */
 #ifndef MQ_BROKER_GROUP_MEMBERS_H
 #define MQ_BROKER_GROUP_MEMBERS_H
 
@@ -13,50 +14,54 @@
 
 #define MQ_MEMBER_ID_BITS 40
 
-/* Consecutive queues of one topic. */
+/* A range of consecutive queues of one topic. */
 struct mq_span {
 	uint64_t generation;
 	uint32_t first, count;
 };
 
-/* A topic that is spread over broker groups, so its queues are dealt out in the
- * same way on each.  The turn, from its name, says who gets the first. */
+/* A topic that is spread over broker groups, whose queues must be assigned in
+ * the same way on each. turn is a hash of its name, and decides which member
+ * gets the first queue. */
 struct mq_deal {
 	uint64_t generation, turn;
 };
 
+/* The contents of one member's file. */
 struct mq_member {
 	uint64_t id;	/* never 0 */
-	uint64_t order; /* of joining */
+	uint64_t order; /* its place in the order of joining */
 	uint64_t pid;
 	enum mq_way way;
 	struct mq_filter_digest filter;
 	int64_t stuck_us;
-	uint64_t beat;		   /* changes while its work goes on */
+	uint64_t beat;		   /* changes as long as it makes progress */
 	struct mq_buf wants, owns; /* struct mq_span, sorted */
 	struct mq_buf deals;	   /* struct mq_deal */
 };
 
-/* Set the first two; the rest starts as zeros. */
+/* The member list.  Set dir and group, and leave the rest as zeros. */
 struct mq_roster {
 	const struct mq_dir *dir;
 	const char *group;
-	struct mq_buf members; /* the live ones, in the order they joined */
-	bool swept;	       /* the last reading unlinked a file */
+	/* The live members, in the order that they joined. */
+	struct mq_buf members;
+	bool swept; /* the last read removed a file */
 };
 
-/* A member's hold on its own file. */
+/* A member's handle on its own file. */
 struct mq_seat {
 	uint64_t id;
-	int fd;		      /* -1 if it has none */
+	int fd;		      /* -1 if it has no file */
 	struct mq_buf record; /* as last written */
 };
 
-/* Add a queue, in any order, and sort after the last. */
+/* Add a queue to a list of ranges.  Queues may be added in any order; sort the
+ * list after the last. */
 void mq_spans_add(struct mq_buf *spans, struct mq_queue_id queue);
 int mq_spans_sort(struct mq_buf *spans, struct mq_error *e);
 
-/* Do they hold any of these queues; or this one? */
+/* Whether a sorted list of ranges overlaps a range, or contains a queue. */
 bool mq_spans_meet(const struct mq_buf *spans, struct mq_span span);
 bool mq_spans_hold(const struct mq_buf *spans, struct mq_queue_id queue);
 
@@ -72,36 +77,40 @@ mq_roster_member(const struct mq_roster *roster, size_t index)
 	return &MQ_BUF_ITEMS(&roster->members, struct mq_member)[index];
 }
 
-/* Read it.  The first needs no lock and no right to write.  The second needs
- * the write lock, and unlinks the files that are dead or spoilt. */
+/* Read the member list.  Needs neither the lock nor write access. */
 int mq_roster_read(struct mq_roster *roster, struct mq_error *e);
+/* Read the member list, and remove the files that are corrupt or whose members
+ * are dead.  Needs the write lock. */
 int mq_roster_sweep(struct mq_roster *roster, struct mq_error *e);
 void mq_roster_free(struct mq_roster *roster);
 
-/* These need no lock.  Each returns 1 if the member is alive, setting *beat
- * unless it is NULL; or if any member of the group is. */
+/* Returns 1 if the member is alive, and sets *beat to its heartbeat unless beat
+ * is NULL.  Returns 0 if it is not.  Needs no lock. */
 int mq_member_lives(const struct mq_dir *dir, const char *group, uint64_t id,
     uint64_t *beat, struct mq_error *e);
+/* Returns 1 if any member of the group is alive, otherwise 0.  Needs no
+ * lock. */
 int mq_group_lives(const struct mq_dir *dir, const char *group,
     struct mq_error *e);
 
-/* Unlink one member's file; or all that the group has in run/. */
+/* Remove one member's file. */
 int mq_member_remove(const struct mq_dir *dir, const char *group, uint64_t id,
     struct mq_error *e);
+/* Remove everything that the group has in run/. */
 int mq_roster_remove(const struct mq_roster *roster, struct mq_error *e);
 
-/* Create and lock a file for the seat, in place of any that it had.  It must be
- * written before the write lock is released. */
+/* Create and lock the member's file, closing any that it had open.  The caller
+ * must write the file before releasing the write lock. */
 int mq_seat_take(struct mq_seat *seat, const struct mq_roster *roster,
     struct mq_error *e);
 
-/* Returns 1, or 0 if the file says all this already. */
+/* Write the member's record.  Returns 1, or 0 if the record is unchanged. */
 int mq_seat_write(struct mq_seat *seat, const struct mq_roster *roster,
     const struct mq_member *member, struct mq_error *e);
 
 void mq_seat_beat(const struct mq_seat *seat, uint64_t beat);
 
-/* False once its file has been unlinked. */
+/* Whether the member's file is open and has not been unlinked. */
 bool mq_seat_is_held(const struct mq_seat *seat);
 
 void mq_seat_leave(struct mq_seat *seat, const struct mq_roster *roster);

@@ -1,5 +1,5 @@
-/* Moving and deleting a group's cursors from outside.  It is refused while a
- * member is running, whose next commit would undo the change. */
+/* Seeking and deleting a group.  Both fail while a member is running, because
+ * its next commit would undo the change. */
 #include <inttypes.h>
 
 #include "base/text.h"
@@ -11,20 +11,21 @@
 #include "store/lock.h"
 #include "store/state/records.h"
 
-/* From here on, a number may have been meant as a date such as 20261225. */
+/* An offset this large may have been meant as a date, such as 20261225. */
 #define TIME_LIKE 19700101
 
 struct seek {
 	struct mq *mq;
 	const struct mq_seek_options *options;
-	struct mq_queue_id first; /* of the queues to move */
+	struct mq_queue_id first; /* the first queue to move */
 	uint32_t count;
 	struct mq_buf *moves;
 	struct mq_buf body;
 };
 
-/* Fail if a member has to do with these queues, or for NULL if there is any.
- * Under the write lock, none can join. */
+/* Fail if a running member wants or owns any of these queues or, if queues is
+ * NULL, if any member is running.  The write lock keeps new members from
+ * joining. */
 static int
 check_unused(struct mq_roster *roster, const struct mq_span *queues,
     const char *verb, struct mq_error *e)
@@ -101,7 +102,7 @@ find_target(const struct seek *s, const struct mq_source *source,
 }
 
 static int
-plan(void *arg, struct mq_error *e)
+plan_moves(void *arg, struct mq_error *e)
 {
 	struct seek *const s = arg;
 	struct mq_store *const store = &s->mq->store;
@@ -130,8 +131,8 @@ plan(void *arg, struct mq_error *e)
 	return mq_buf_check(s->moves, e);
 }
 
-/* Under the write lock nothing expires and no member commits.  The frame has no
- * filter, and so clears the group's. */
+/* Under the write lock, nothing can expire and no member can commit.  The
+ * cursors frame has no filter, and so clears the group's stored filter. */
 static int
 build_seek(struct mq_store *store, void *arg, struct mq_error *e)
 {
@@ -139,7 +140,7 @@ build_seek(struct mq_store *store, void *arg, struct mq_error *e)
 	const char *const group = s->options->group;
 	struct mq_roster roster = { &store->dir, .group = group };
 
-	if (plan(s, e) == -1 ||
+	if (plan_moves(s, e) == -1 ||
 	    check_unused(&roster,
 		&(struct mq_span){
 		    s->first.generation, s->first.number, s->count },
@@ -165,7 +166,7 @@ build_seek(struct mq_store *store, void *arg, struct mq_error *e)
 }
 
 static int
-change(struct mq *mq, struct mq_write *write, struct mq_error *e)
+write_change(struct mq *mq, struct mq_write *write, struct mq_error *e)
 {
 	if (mq_broker_write(mq, write, e) == -1)
 		return -1;
@@ -184,8 +185,8 @@ mq_local_group_seek(struct mq *mq, const struct mq_seek_options *options,
 	    mq_name_check("topic", options->topic, e) == -1 ||
 	    (!options->dry_run && mq_release_all(mq, e) == -1))
 		return -1;
-	rc = options->dry_run ? mq_broker_read(mq, plan, &s, e) :
-				change(mq, &write, e);
+	rc = options->dry_run ? mq_broker_read(mq, plan_moves, &s, e) :
+				write_change(mq, &write, e);
 	mq_buf_free(&s.body);
 	return rc;
 }
@@ -217,5 +218,5 @@ mq_local_group_delete(struct mq *mq, const char *group, struct mq_error *e)
 	if (mq_name_check("group", group, e) == -1 ||
 	    mq_cursors_prepare(mq, e) == -1)
 		return -1;
-	return change(mq, &write, e);
+	return write_change(mq, &write, e);
 }

@@ -1,21 +1,22 @@
-/* Members that share by queue watch each other: for a death, which frees queues
- * unannounced, and for a beat that has stopped.  Watching takes no lock. */
+/* Members that share by queue watch each other, without taking any lock.  They
+ * look for a member that has died, which frees its queues without waking
+ * anyone, and for one whose heartbeat has stopped. */
 #include "base/units.h"
 #include "broker/consume/consumer.h"
 #include "store/lock.h"
 
-#define BEAT_US (100 * MQ_MS)
+#define HEARTBEAT_US (100 * MQ_MS)
 
-/* Of a longer gap between two polls the rest does not count: whatever held us
- * up may have held the peer up too. */
-#define AWAKE_US (2 * MQ_POLL_US)
+/* At most this much of the time between two polls counts as a peer's silence.
+ * Whatever delayed us, such as a suspend, may have delayed the peer too. */
+#define POLL_GAP_MAX_US (2 * MQ_POLL_US)
 
 struct peer {
 	uint64_t id, pid;
 	int64_t stuck_us;
-	bool in_the_way; /* it owns or is due a queue that we could read */
+	bool competes; /* it owns or is assigned a queue that we could read */
 	uint64_t beat;
-	int64_t silent_us; /* for how long that has been seen not to change */
+	int64_t silent_us; /* how long the heartbeat has been seen unchanged */
 };
 
 struct eviction {
@@ -43,13 +44,14 @@ mq_local_alive(struct mq_consumer *c)
 	int64_t now_us;
 
 	if (m->seat.fd == -1 || c->options.way != MQ_BY_QUEUE ||
-	    (now_us = mq_clock_steady_us()) < m->beat_us + BEAT_US)
+	    (now_us = mq_clock_steady_us()) < m->beat_us + HEARTBEAT_US)
 		return;
 	m->beat_us = now_us;
 	mq_seat_beat(&m->seat, (uint64_t)now_us);
 }
 
-/* A review must not forgive a silence. */
+/* Returns the silence recorded so far for a member, so that a rebalance does
+ * not reset it. */
 static int64_t
 silence_of(const struct mq_buf *peers, const struct mq_member *member)
 {
@@ -63,7 +65,7 @@ silence_of(const struct mq_buf *peers, const struct mq_member *member)
 }
 
 static void
-mark_in_the_way(const struct mq_consumer *c, const struct mq_buf *plan,
+mark_competitors(const struct mq_consumer *c, const struct mq_buf *plan,
     const struct mq_buf *everyone)
 {
 	for (size_t i = 0; i < mq_consumer_sources(c); i++) {
@@ -72,14 +74,15 @@ mark_in_the_way(const struct mq_consumer *c, const struct mq_buf *plan,
 
 		if (allotment == NULL)
 			continue;
-		peer_at(everyone, allotment->heir)->in_the_way = true;
+		peer_at(everyone, allotment->heir)->competes = true;
 		if (allotment->owner != MQ_NOBODY)
-			peer_at(everyone, allotment->owner)->in_the_way = true;
+			peer_at(everyone, allotment->owner)->competes = true;
 	}
 }
 
-/* Those in the way; or failing them any one other, to learn when there is
- * nobody left to beat for. */
+/* Watch the members that own or are assigned queues that we could read.  If
+ * there are none, watch any one other member, in order to notice when we are
+ * alone. */
 int
 mq_peers_choose(struct mq_consumer *c, const struct mq_roster *roster,
     const struct mq_buf *plan, uint32_t self, struct mq_error *e)
@@ -102,9 +105,9 @@ mq_peers_choose(struct mq_consumer *c, const struct mq_roster *roster,
 		m->polled_us = mq_clock_steady_us();
 	mq_buf_clear(&m->peers);
 	if ((rc = mq_buf_check(&everyone, e)) == 0 && count > 1) {
-		mark_in_the_way(c, plan, &everyone);
+		mark_competitors(c, plan, &everyone);
 		for (size_t i = 0; i < count; i++)
-			if (i != self && peer_at(&everyone, i)->in_the_way)
+			if (i != self && peer_at(&everyone, i)->competes)
 				mq_buf_add(&m->peers, peer_at(&everyone, i),
 				    sizeof(struct peer));
 		if (m->peers.size == 0)
@@ -126,17 +129,16 @@ mq_peers_due(const struct mq_consumer *c)
 						   MQ_NEVER;
 }
 
-/* Returns 1 if it is alive. */
+/* Read a peer's heartbeat and update its silence.  Returns 1 if it is alive. */
 static int
-look_at(struct mq_consumer *c, struct peer *peer, int64_t passed_us,
+check_peer(struct mq_consumer *c, struct peer *peer, int64_t passed_us,
     struct mq_error *e)
 {
 	const uint64_t before = peer->beat;
 	const int alive = mq_member_lives(&c->store->dir, c->options.group,
 	    peer->id, &peer->beat, e);
 
-	peer->silent_us = alive == 1 && peer->in_the_way &&
-		peer->beat == before ?
+	peer->silent_us = alive == 1 && peer->competes && peer->beat == before ?
 	    peer->silent_us + passed_us :
 	    0;
 	c->member.stale |= alive == 0;
@@ -148,14 +150,15 @@ mq_peers_poll(struct mq_consumer *c, struct mq_error *e)
 {
 	struct mq_membership *const m = &c->member;
 	const int64_t now_us = mq_clock_steady_us();
-	const int64_t passed_us = mq_sooner(now_us - m->polled_us, AWAKE_US);
+	const int64_t passed_us = mq_sooner(now_us - m->polled_us,
+	    POLL_GAP_MAX_US);
 
 	if (now_us < mq_peers_due(c))
 		return 0;
 	m->polled_us = now_us;
 	m->stale |= m->unsettled || !mq_seat_is_held(&m->seat);
 	for (size_t i = 0; i < peer_count(&m->peers); i++)
-		if (look_at(c, peer_at(&m->peers, i), passed_us, e) == -1)
+		if (check_peer(c, peer_at(&m->peers, i), passed_us, e) == -1)
 			return -1;
 	return 0;
 }
@@ -163,17 +166,18 @@ mq_peers_poll(struct mq_consumer *c, struct mq_error *e)
 static bool
 is_stuck(const struct peer *peer)
 {
-	return peer->in_the_way && peer->silent_us >= peer->stuck_us;
+	return peer->competes && peer->silent_us >= peer->stuck_us;
 }
 
-/* Under the lock, so that a commit of the peer's is wholly before or after. */
+/* Check again and evict under the write lock, so that a commit by the peer
+ * happens either wholly before or wholly after. */
 static int
 build_eviction(struct mq_store *store, void *arg, struct mq_error *e)
 {
 	struct eviction *const eviction = arg;
 	struct mq_consumer *const c = eviction->consumer;
 
-	if (look_at(c, eviction->peer, 0, e) == -1)
+	if (check_peer(c, eviction->peer, 0, e) == -1)
 		return -1;
 	if (!is_stuck(eviction->peer))
 		return 0;
@@ -201,7 +205,8 @@ evict(struct mq_consumer *c, struct peer *peer, struct mq_error *e)
 	return 0;
 }
 
-/* With messages outstanding, only the caller knows whether work goes on. */
+/* While messages are uncommitted, only the caller knows whether they are being
+ * worked on, so sending heartbeats is left to it. */
 int
 mq_peers_idle(struct mq_consumer *c, struct mq_error *e)
 {

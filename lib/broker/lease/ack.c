@@ -1,4 +1,5 @@
-/* Ending, shortening and extending leases. */
+/* mq_settle for a local store: acknowledging, retrying, dead-lettering,
+ * returning and extending leases. */
 #include <errno.h>
 #include <stdlib.h>
 
@@ -7,23 +8,27 @@
 #include "broker/lease/inflight_update.h"
 #include "store/reserve.h"
 
-struct settling {
+struct ack_request {
 	struct mq *mq;
-	struct mq_outcome **order; /* by ledger and offset, and then as given */
+	/* Sorted by queue, group and offset, and then in the order given. */
+	struct mq_outcome **order;
 	size_t count;
-	size_t done, reached; /* by the units before this one, and by this */
+	/* Outcomes handled by earlier units, and by those and the current
+	 * unit. */
+	size_t done, reached;
 	int64_t now_us;
 	struct mq_demand demand;
-	struct mq_book book;
-	bool readable;	   /* its topic, by whoever is asking */
-	struct mq_run run; /* the last that was looked up in the book */
+	struct mq_book update;
+	bool readable;	   /* the caller may read the topic */
+	struct mq_run run; /* the in-flight range that was last looked up */
 	struct mq_reader reader;
-	struct mq_error no_room; /* for a rejected message, if status */
-	size_t no_room_at;	 /* the index of that message in order */
+	/* Why a dead letter did not fit, if status is not 0. */
+	struct mq_error no_room;
+	size_t no_room_at; /* that outcome's index in order */
 };
 
 static int
-compare_ledgers(const struct mq_lease *a, const struct mq_lease *b)
+compare_queues(const struct mq_lease *a, const struct mq_lease *b)
 {
 	if (a->generation != b->generation)
 		return mq_order(a->generation, b->generation);
@@ -37,26 +42,28 @@ compare_outcomes(const void *left, const void *right)
 {
 	const struct mq_outcome *const a = *(struct mq_outcome *const *)left;
 	const struct mq_outcome *const b = *(struct mq_outcome *const *)right;
-	int order = compare_ledgers(&a->lease, &b->lease);
+	int order = compare_queues(&a->lease, &b->lease);
 
 	if (order == 0)
 		order = mq_order(a->lease.offset, b->lease.offset);
 	return order != 0 ? order : (a > b) - (a < b);
 }
 
-/* Returns 1, with s->run around it, if the lease is still held. */
+/* Returns 1 if the lease is still held, with s->run set to the in-flight range
+ * that contains it.  Otherwise returns 0. */
 static int
-is_held(struct settling *s, const struct mq_outcome *outcome,
+lease_is_held(struct ack_request *s, const struct mq_outcome *outcome,
     struct mq_error *e)
 {
 	const struct mq_lease *const lease = &outcome->lease;
-	const struct mq_run *run = &s->book.last;
+	const struct mq_run *run = &s->update.last;
 
-	/* The same one may have been given twice. */
+	/* Check the pending change first, as the same lease may be given
+	 * twice. */
 	if (lease->offset >= run->end || lease->offset < run->first) {
 		run = &s->run;
 		if (lease->offset >= run->end &&
-		    mq_ledger_find(&s->mq->store.state, &s->book.ledger,
+		    mq_ledger_find(&s->mq->store.state, &s->update.ledger,
 			lease->offset, &s->run, e) == -1)
 			return -1;
 	}
@@ -65,9 +72,11 @@ is_held(struct settling *s, const struct mq_outcome *outcome,
 	    (!outcome->punctual || run->until_us > s->now_us);
 }
 
-/* If it has expired meanwhile, there is nothing left to copy. */
+/* Copy the message to the dead-letter topic.  If it has expired meanwhile,
+ * there is nothing to copy. */
 static int
-bury(struct settling *s, const struct mq_outcome *outcome, struct mq_error *e)
+dead_letter(struct ack_request *s, const struct mq_outcome *outcome,
+    struct mq_error *e)
 {
 	const uint64_t effort = s->reader.effort;
 	uint64_t offset = outcome->lease.offset;
@@ -76,7 +85,7 @@ bury(struct settling *s, const struct mq_outcome *outcome, struct mq_error *e)
 
 	s->reader.group = outcome->lease.group;
 	s->reader.effort = 0;
-	if ((rc = mq_reader_turn(&s->reader, s->book.queue, e)) == 0)
+	if ((rc = mq_reader_turn(&s->reader, s->update.queue, e)) == 0)
 		rc = mq_reader_next(&s->reader, &offset, offset + 1, &message,
 		    e);
 	s->reader.effort += effort;
@@ -89,10 +98,11 @@ bury(struct settling *s, const struct mq_outcome *outcome, struct mq_error *e)
 }
 
 static int
-settle_one(struct settling *s, struct mq_outcome *outcome, struct mq_error *e)
+apply_outcome(struct ack_request *s, struct mq_outcome *outcome,
+    struct mq_error *e)
 {
 	const uint64_t offset = outcome->lease.offset;
-	const int held = s->readable ? is_held(s, outcome, e) : 0;
+	const int held = s->readable ? lease_is_held(s, outcome, e) : 0;
 	struct mq_run run = { offset, offset + 1, MQ_RUN_WAITING,
 		s->run.attempts, .until_us = s->now_us + outcome->delay_us };
 
@@ -101,19 +111,21 @@ settle_one(struct settling *s, struct mq_outcome *outcome, struct mq_error *e)
 		return held;
 	if (outcome->verdict == MQ_DEAD ||
 	    (outcome->verdict == MQ_RETRY && outcome->lease.last)) {
-		if (bury(s, outcome, e) == 0) {
+		if (dead_letter(s, outcome, e) == 0) {
 			outcome->result = MQ_BURIED;
 		} else if (!mq_is_disk_full(e)) {
 			return -1;
 		} else if (!outcome->lease.last) {
-			/* The other outcomes are stored all the same. */
+			/* Keep this lease, store the other outcomes, and report
+			 * the error at the end. */
 			if (s->no_room.status == 0) {
 				s->no_room = *e;
 				s->no_room_at = s->reached;
 			}
 			return 0;
 		} else {
-			/* With no attempt left, a later take buries it. */
+			/* The message has no attempts left, so a later
+			 * mq_take_jobs will dead-letter it. */
 			run.until_us = s->now_us;
 		}
 	}
@@ -130,60 +142,60 @@ settle_one(struct settling *s, struct mq_outcome *outcome, struct mq_error *e)
 		run.attempts -= run.attempts > 0;
 		run.until_us = 0;
 	}
-	mq_book_note(&s->book, &run);
+	mq_book_note(&s->update, &run);
 	return 0;
 }
 
 static bool
-has_more(const struct settling *s)
+has_more(const struct ack_request *s)
 {
 	return s->reached < s->count && s->reader.effort < MQ_EFFORT_MAX;
 }
 
-/* Settle those of the next outcomes that are of one ledger. */
+/* Apply the next outcomes that are for the same group and queue. */
 static int
-settle_ledger(struct settling *s, struct mq_error *e)
+apply_to_queue(struct ack_request *s, struct mq_error *e)
 {
 	const struct mq_lease *const first = &s->order[s->reached]->lease;
 	const struct mq_queue queue = { .id = {
 					    first->generation, first->queue } };
 	struct mq_topic topic;
 
-	if (mq_book_open(&s->book, &s->mq->store, mq_bytes_of(first->group),
+	if (mq_book_open(&s->update, &s->mq->store, mq_bytes_of(first->group),
 		queue, e) == -1)
 		return -1;
-	/* To give a message up copies it to where the group's owner can read.
-	 */
-	s->readable = !s->book.exists ||
+	/* Require the right to read the topic, because dead-lettering copies a
+	 * message to where the group's owner can read it. */
+	s->readable = !s->update.exists ||
 	    mq_guard_allows(&s->mq->guard, MQ_READ, MQ_OF_TOPIC,
-		s->book.queue.topic);
+		s->update.queue.topic);
 	s->run = (struct mq_run){ 0 };
 	for (; has_more(s) &&
-	     compare_ledgers(first, &s->order[s->reached]->lease) == 0;
+	     compare_queues(first, &s->order[s->reached]->lease) == 0;
 	     s->reached++)
-		if (settle_one(s, s->order[s->reached], e) == -1)
+		if (apply_outcome(s, s->order[s->reached], e) == -1)
 			return -1;
-	if (!s->book.exists)
+	if (!s->update.exists)
 		return 0;
-	if (mq_topic_find(s->mq, s->book.queue.topic, &topic, e) == -1)
+	if (mq_topic_find(s->mq, s->update.queue.topic, &topic, e) == -1)
 		return -1;
 	mq_demand_raise(&s->demand, &topic);
-	return mq_book_close(&s->book, e);
+	return mq_book_close(&s->update, e);
 }
 
 static int
-build(struct mq_store *store, void *arg, struct mq_error *e)
+build_acks(struct mq_store *store, void *arg, struct mq_error *e)
 {
-	struct settling *const s = arg;
+	struct ack_request *const s = arg;
 
 	(void)store;
 	s->now_us = mq_clock_wall_us();
 	s->reader.effort = 0;
-	/* A write that is built again may find room this time. */
+	/* If this unit is being built again, there may be room now. */
 	if (s->no_room_at >= s->done)
 		s->no_room.status = 0;
 	for (s->reached = s->done; has_more(s);)
-		if (settle_ledger(s, e) == -1)
+		if (apply_to_queue(s, e) == -1)
 			return -1;
 	return 0;
 }
@@ -192,8 +204,8 @@ int
 mq_local_settle(struct mq *mq, struct mq_outcome *outcomes, size_t count,
     enum mq_flush flush, struct mq_error *e)
 {
-	struct settling s = { mq, .count = count, .demand.flush = flush };
-	struct mq_write write = { build, &s, .producer = false };
+	struct ack_request s = { mq, .count = count, .demand.flush = flush };
+	struct mq_write write = { build_acks, &s, .producer = false };
 	bool sorted = true;
 	int rc = 0;
 
@@ -214,7 +226,7 @@ mq_local_settle(struct mq *mq, struct mq_outcome *outcomes, size_t count,
 	for (; rc == 0 && s.done < count; s.done = s.reached)
 		rc = mq_broker_write(mq, &write, e);
 	mq_reader_free(&s.reader);
-	mq_book_free(&s.book);
+	mq_book_free(&s.update);
 	free(s.order);
 	if (rc == -1 || mq_broker_fulfil(mq, s.demand, e) == -1)
 		return -1;

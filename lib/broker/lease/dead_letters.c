@@ -68,7 +68,7 @@ add_origin(const struct mq_message *message, uint32_t attempts,
 	char id[MQ_ID_TEXT_SIZE];
 
 	mq_id_format(&message->id, id);
-	/* It may be a command's words, and a header has to be UTF-8. */
+	/* The error may be a command's output, but a header must be UTF-8. */
 	mq_buf_add_visible(&visible,
 	    mq_bytes_at(error, strnlen(error, ERROR_MAX)));
 	mq_header_add(headers, mq_bytes_of(header_names[TOPIC]),
@@ -111,7 +111,9 @@ mq_unit_add_message(struct mq_store *store, struct mq_batch_head *head,
 	return rc;
 }
 
-/* The unit is a consumer's, and so could take all the room of the others. */
+/* Check that there is room for a dead letter.  A consumer's write may use the
+ * reserve, so without this check dead letters could use up the space that other
+ * consumers need for their commits. */
 static int
 check_room(struct mq *mq, const struct mq_message *message, struct mq_error *e)
 {
@@ -152,7 +154,8 @@ mq_dead_add(struct mq *mq, const char *group, const struct mq_message *message,
 	return rc;
 }
 
-/* Empty if it is absent or cannot be one of ours. */
+/* Copy a header's value to text and return text.  It is empty if the header is
+ * absent or is not a value that we could have written. */
 static char *
 header_text(const struct mq_message *letter, enum header header,
     char text[MQ_NAME_MAX + 1])

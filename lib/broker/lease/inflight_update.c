@@ -6,58 +6,60 @@
 #include "store/state/records.h"
 
 int
-mq_book_peek(struct mq_book *book, struct mq_store *store,
+mq_book_peek(struct mq_book *update, struct mq_store *store,
     struct mq_bytes group, struct mq_queue queue, struct mq_error *e)
 {
 	const int found = mq_ledger_get(&store->state, queue.id, group,
-	    &book->ledger, e);
+	    &update->ledger, e);
 
 	if (found == -1 ||
-	    mq_state_get_cursor(&store->state, queue.id, group, &book->cursor,
+	    mq_state_get_cursor(&store->state, queue.id, group, &update->cursor,
 		e) == -1)
 		return -1;
-	book->store = store;
-	book->group = group;
-	book->queue = queue;
+	update->store = store;
+	update->group = group;
+	update->queue = queue;
 	if (queue.topic == NULL)
-		book->queue.topic = book->ledger.topic;
-	book->exists = found;
-	book->next_offset = found ? book->ledger.next_offset : book->cursor;
-	book->last = (struct mq_run){ 0 };
-	book->hurries = book->clock_moved = false;
-	mq_buf_clear(&book->runs);
+		update->queue.topic = update->ledger.topic;
+	update->exists = found;
+	update->next_offset = found ? update->ledger.next_offset :
+				      update->cursor;
+	update->last = (struct mq_run){ 0 };
+	update->hurries = update->clock_moved = false;
+	mq_buf_clear(&update->runs);
 	return 0;
 }
 
 int
-mq_book_open(struct mq_book *book, struct mq_store *store,
+mq_book_open(struct mq_book *update, struct mq_store *store,
     struct mq_bytes group, struct mq_queue queue, struct mq_error *e)
 {
-	if (mq_book_peek(book, store, group, queue, e) == -1)
+	if (mq_book_peek(update, store, group, queue, e) == -1)
 		return -1;
-	/* Applying the unit's ledger record will do the same. */
-	book->clock_moved = mq_ledger_follow_clock(&book->ledger,
+	/* Adjust our copy for a clock that was set back, as applying the unit's
+	 * record will adjust the stored ranges. */
+	update->clock_moved = mq_ledger_follow_clock(&update->ledger,
 	    store->unit.time_us);
 	return 0;
 }
 
 static void
-encode_last(struct mq_book *book)
+encode_last(struct mq_book *update)
 {
-	if (book->last.end > book->last.first)
+	if (update->last.end > update->last.first)
 		mq_work_encode(&(struct mq_work_record){ MQ_WORK_RUN,
-				   .run = book->last },
-		    &book->runs);
+				   .run = update->last },
+		    &update->runs);
 }
 
 void
-mq_book_note(struct mq_book *book, const struct mq_run *run)
+mq_book_note(struct mq_book *update, const struct mq_run *run)
 {
-	struct mq_run *const last = &book->last;
+	struct mq_run *const last = &update->last;
 
-	book->hurries |= run->status == MQ_RUN_WAITING ||
-	    (book->exists && run->status == MQ_RUN_LEASED &&
-		run->until_us < book->ledger.first_due_us);
+	update->hurries |= run->status == MQ_RUN_WAITING ||
+	    (update->exists && run->status == MQ_RUN_LEASED &&
+		run->until_us < update->ledger.first_due_us);
 	if (run->first == last->end && run->status == last->status &&
 	    run->attempts == last->attempts &&
 	    run->until_us == last->until_us && run->token == last->token &&
@@ -65,27 +67,29 @@ mq_book_note(struct mq_book *book, const struct mq_run *run)
 		last->end = run->end;
 		return;
 	}
-	encode_last(book);
+	encode_last(update);
 	*last = *run;
 }
 
 static int
-add_runs(struct mq_book *book, struct mq_error *e)
+add_runs(struct mq_book *update, struct mq_error *e)
 {
-	const struct mq_work_record record = { MQ_WORK_LEDGER, book->group,
-		.ledger = { mq_bytes_of(book->queue.topic), book->queue.id,
-		    book->next_offset } };
+	const struct mq_work_record record = { MQ_WORK_LEDGER, update->group,
+		.ledger = { mq_bytes_of(update->queue.topic), update->queue.id,
+		    update->next_offset } };
 
-	encode_last(book);
-	if (mq_buf_check(&book->runs, e) == -1)
+	encode_last(update);
+	if (mq_buf_check(&update->runs, e) == -1)
 		return -1;
-	if (book->runs.size == 0 && !book->clock_moved &&
-	    (!book->exists || book->next_offset == book->ledger.next_offset))
+	if (update->runs.size == 0 && !update->clock_moved &&
+	    (!update->exists ||
+		update->next_offset == update->ledger.next_offset))
 		return 0;
-	mq_buf_clear(&book->body);
-	mq_work_encode(&record, &book->body);
-	mq_buf_add_bytes(&book->body, mq_buf_bytes(&book->runs));
-	return mq_unit_add_record(book->store, MQ_FRAME_WORK, &book->body, e);
+	mq_buf_clear(&update->body);
+	mq_work_encode(&record, &update->body);
+	mq_buf_add_bytes(&update->body, mq_buf_bytes(&update->runs));
+	return mq_unit_add_record(update->store, MQ_FRAME_WORK, &update->body,
+	    e);
 }
 
 int
@@ -109,47 +113,50 @@ mq_cursor_add(struct mq_store *store, struct mq_bytes group,
 }
 
 int
-mq_book_close(struct mq_book *book, struct mq_error *e)
+mq_book_close(struct mq_book *update, struct mq_error *e)
 {
-	struct mq_state *const state = &book->store->state;
-	struct mq_run first = { .first = book->next_offset };
+	struct mq_state *const state = &update->store->state;
+	struct mq_run first = { .first = update->next_offset };
 	struct mq_ledger now;
 	int left;
 
-	if (add_runs(book, e) == -1 ||
-	    mq_ledger_get(state, book->queue.id, book->group, &now, e) == -1 ||
+	if (add_runs(update, e) == -1 ||
+	    mq_ledger_get(state, update->queue.id, update->group, &now, e) ==
+		-1 ||
 	    (left = mq_ledger_find(state, &now, 0, &first, e)) == -1)
 		return -1;
-	/* Some wait for a queue to be clear: to go on in order, or to end. */
-	if (book->hurries || (book->exists && !left))
+	/* Wake the members if something is due sooner, or if the queue has
+	 * nothing in flight any more.  Some wait for that, to lease the next
+	 * message in order or to finish. */
+	if (update->hurries || (update->exists && !left))
 		mq_buckets_add(&state->touched,
-		    mq_topic_bucket(mq_bytes_of(book->queue.topic)));
-	return first.first == book->cursor ?
+		    mq_topic_bucket(mq_bytes_of(update->queue.topic)));
+	return first.first == update->cursor ?
 	    0 :
-	    mq_cursor_add(book->store, book->group, book->queue, first.first,
-		e);
+	    mq_cursor_add(update->store, update->group, update->queue,
+		first.first, e);
 }
 
 void
-mq_book_free(struct mq_book *book)
+mq_book_free(struct mq_book *update)
 {
-	mq_buf_free(&book->runs);
-	mq_buf_free(&book->body);
+	mq_buf_free(&update->runs);
+	mq_buf_free(&update->body);
 }
 
 int
 mq_book_drop(struct mq_store *store, struct mq_bytes group,
     struct mq_queue_id queue, struct mq_error *e)
 {
-	struct mq_book book = { 0 };
-	int rc = mq_book_open(&book, store, group,
+	struct mq_book update = { 0 };
+	int rc = mq_book_open(&update, store, group,
 	    (struct mq_queue){ .id = queue }, e);
 
-	if (rc == 0 && book.exists) {
-		book.last.end = INT64_MAX;
-		rc = add_runs(&book, e);
+	if (rc == 0 && update.exists) {
+		update.last.end = INT64_MAX;
+		rc = add_runs(&update, e);
 	}
-	mq_book_free(&book);
+	mq_book_free(&update);
 	return rc;
 }
 
@@ -186,7 +193,8 @@ mq_book_hand_over(struct mq_store *store, const char *group,
 
 	if (rc != 1)
 		return rc;
-	/* A lease from the future would keep the reader out until then. */
+	/* A lease made under a clock that was far ahead does not count, or it
+	 * would keep the reader out until that time. */
 	walk = mq_ledger_walk(&store->state, &ledger, mq_clock_wall_us());
 	while ((rc = mq_ledger_next_due(&walk, &run, e)) == 1)
 		if (run.status == MQ_RUN_LEASED &&

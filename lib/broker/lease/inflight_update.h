@@ -1,57 +1,71 @@
-/* Changing one ledger within a unit, and the cursor with it: the cursor is
- * always the first message that is not done, as retention and lag expect. */
+/* Updating a group's in-flight ranges in one queue, as part of a unit.  The
+ * cursor is updated with them, and always points to the first message that is
+ * not done, as retention and lag expect.
+ *
+ * Call mq_book_open, then mq_book_note for each change, then mq_book_close. */
 #ifndef MQ_BROKER_LEASE_INFLIGHT_UPDATE_H
 #define MQ_BROKER_LEASE_INFLIGHT_UPDATE_H
 
 #include "broker/broker.h"
 #include "store/state/work_records.h"
 
-/* All zeros to begin. */
+/* An update in progress.  It starts as all zeros, and can be reused. */
 struct mq_book {
 	struct mq_store *store;
 	struct mq_bytes group;
 	struct mq_queue queue;
-	struct mq_ledger ledger; /* as it was when opened */
+	struct mq_ledger ledger; /* as it was when the update was opened */
 	bool exists;
 	uint64_t cursor;
 
-	/* The first never offered; the caller may raise it. */
+	/* The first offset that has never been leased.  The caller may raise
+	 * it. */
 	uint64_t next_offset;
 
+	/* The latest change, kept unencoded so that the next can be merged into
+	 * it. */
 	struct mq_run last;
-	bool hurries; /* a member that sleeps would now have something to do */
-	bool clock_moved; /* the close must record that */
+	/* A change gives sleeping members something to do sooner. */
+	bool hurries;
+	/* The clock was set back, which closing must record. */
+	bool clock_moved;
 	struct mq_buf runs, body;
 };
 
-/* Read the ledger and the cursor, with no lock. */
-int mq_book_peek(struct mq_book *book, struct mq_store *store,
+/* Read the in-flight state and the cursor, without changing them.  Needs no
+ * lock. */
+int mq_book_peek(struct mq_book *update, struct mq_store *store,
     struct mq_bytes group, struct mq_queue queue, struct mq_error *e);
 
-/* The same for a build function.  Without a topic's name the ledger's is used;
- * and if there is no ledger either, nothing may be noted. */
-int mq_book_open(struct mq_book *book, struct mq_store *store,
+/* For a build function: begin an update.  If queue.topic is NULL, the name
+ * comes from the stored in-flight state; if there is none of that either, the
+ * caller must not record any change. */
+int mq_book_open(struct mq_book *update, struct mq_store *store,
     struct mq_bytes group, struct mq_queue queue, struct mq_error *e);
 
-/* The ledger does not show a note until the close, which adds the frames. */
-void mq_book_note(struct mq_book *book, const struct mq_run *run);
-int mq_book_close(struct mq_book *book, struct mq_error *e);
-void mq_book_free(struct mq_book *book);
+/* Record the new status of a range of offsets.  The stored state does not show
+ * it until mq_book_close. */
+void mq_book_note(struct mq_book *update, const struct mq_run *run);
+/* Add the frames for the recorded changes and the new cursor to the unit. */
+int mq_book_close(struct mq_book *update, struct mq_error *e);
+void mq_book_free(struct mq_book *update);
 
-/* These are for build functions too.  Forget a ledger, so that all from the
- * cursor on is new again; or all the ledgers of a group or, if that is NULL, of
- * a topic. */
+/* For a build function: drop a group's in-flight ranges in one queue, so that
+ * every message from the cursor on is new again. */
 int mq_book_drop(struct mq_store *store, struct mq_bytes group,
     struct mq_queue_id queue, struct mq_error *e);
+/* For a build function: drop all the in-flight ranges of a group or, if group
+ * is NULL, of the topic with this generation. */
 int mq_books_drop(struct mq_store *store, uint64_t generation,
     const char *group, struct mq_error *e);
 
-/* Before the queue is read in order: drop its ledger, unless a lease is open.
- */
+/* For a build function: prepare a queue that was shared by lease to be shared
+ * by queue, by dropping its in-flight ranges.  Fails with EX_CONFIG if a lease
+ * is still open. */
 int mq_book_hand_over(struct mq_store *store, const char *group,
     struct mq_queue_id queue, struct mq_error *e);
 
-/* Move the group's cursor, and keep its filter. */
+/* For a build function: move a group's cursor, keeping its stored filter. */
 int mq_cursor_add(struct mq_store *store, struct mq_bytes group,
     struct mq_queue queue, uint64_t offset, struct mq_error *e);
 

@@ -1,6 +1,7 @@
-/* Leasing messages.  Each take is one unit, for one queue; the queues have
- * turns.  The attempt is counted here, before the message is seen, so that one
- * which kills its worker runs out of attempts like any other. */
+/* mq_take_jobs for a local store.  Each call leases from one queue, in one
+ * unit, and the queues take turns.  An attempt is counted here, before the
+ * worker sees the message, so a message that kills its worker runs out of
+ * attempts like any other. */
 #include <inttypes.h>
 
 #include <bsd/stdlib.h>
@@ -11,27 +12,33 @@
 
 #define JOBS_MAX 8192
 #define JOB_BYTES (512 * MQ_KIB)
-#define BURIALS_MAX 1024
+#define DEAD_LETTERS_MAX 1024
 
-/* Finding a busy queue among so many idle ones earns it one more take. */
-#define SKIPS_A_STAY 16
+/* For every 16 idle queues skipped to reach a busy one, lease from the busy one
+ * once more before moving on. */
+#define SKIPS_PER_EXTRA_TURN 16
 
-/* A token is the member's id and then a count of its takes. */
-#define TAKE_BITS (64 - MQ_MEMBER_ID_BITS)
+/* A lease token has the member's id in its high bits, and the number of the
+ * lease call in this many low bits. */
+#define CALL_BITS (64 - MQ_MEMBER_ID_BITS)
 
-struct take {
+struct lease_call {
 	struct mq_consumer *c;
 	struct mq_taking *t;
 	size_t max_new, max_again;
 	int64_t now_us;
 
 	struct mq_source *source;
-	bool probing;	     /* ask if the holder of its lease is alive */
-	struct mq_run lease; /* what to say of the messages taken */
-	bool full, deferred;
-	uint64_t buried, missed;
+	/* Check whether the holder of the queue's lease is alive. */
+	bool probing;
+	struct mq_run lease; /* the range to record for the leased messages */
+	/* full: the jobs' buffer has no more room. over_limit: a message is
+	 * available, but the caller asked for none of its kind. */
+	bool full, over_limit;
+	uint64_t dead_lettered, missed;
 	struct mq_demand demand;
-	struct mq_error no_room; /* for a dead letter, if status */
+	/* Why a dead letter did not fit, if status is not 0. */
+	struct mq_error no_room;
 };
 
 static size_t
@@ -43,19 +50,20 @@ job_count(const struct mq_taking *t)
 static uint64_t
 token_of(const struct mq_consumer *c)
 {
-	return mq_consumer_id(c) << TAKE_BITS |
-	    c->taking.takes % (UINT64_C(1) << TAKE_BITS);
+	return mq_consumer_id(c) << CALL_BITS |
+	    c->taking.calls % (UINT64_C(1) << CALL_BITS);
 }
 
 static bool
-is_due(const struct take *k, int64_t until_us)
+is_due(const struct lease_call *call, int64_t until_us)
 {
-	return until_us <= mq_sooner(k->now_us, k->t->cutoff_us);
+	return until_us <= mq_sooner(call->now_us, call->t->cutoff_us);
 }
 
-/* The room is there, so nothing that was kept before moves. */
+/* Copy *part to the end of bytes, and point it at the copy.  The caller has
+ * reserved the room, so earlier copies do not move. */
 static void
-keep(struct mq_buf *bytes, struct mq_bytes *part)
+copy_part(struct mq_buf *bytes, struct mq_bytes *part)
 {
 	const uint8_t *const copy = bytes->data + bytes->size;
 
@@ -65,270 +73,282 @@ keep(struct mq_buf *bytes, struct mq_bytes *part)
 	}
 }
 
-/* A message that does not fit is left where it lies, and ends the take. */
+/* Lease a message and add it to the jobs.  If it does not fit in the buffer,
+ * its job points into the reader's frame, and it is the last job of this
+ * call. */
 static void
-add_job(struct take *k, const struct mq_message *message)
+add_job(struct lease_call *call, const struct mq_message *message)
 {
-	struct mq_buf *const bytes = &k->t->bytes;
-	const struct mq_consumer_options *const options = &k->c->options;
+	struct mq_buf *const bytes = &call->t->bytes;
+	const struct mq_consumer_options *const options = &call->c->options;
 	struct mq_job job = { *message,
-		{ options->group, k->source->queue.id.generation,
-		    message->offset, k->lease.token, message->queue,
-		    .last = k->lease.attempts >= options->attempts,
-		    .attempt = k->lease.attempts } };
+		{ options->group, call->source->queue.id.generation,
+		    message->offset, call->lease.token, message->queue,
+		    .last = call->lease.attempts >= options->attempts,
+		    .attempt = call->lease.attempts } };
 	struct mq_bytes *const parts[] = { &job.message.body, &job.message.key,
 		&job.message.tag, &job.message.headers, &job.message.unique };
 	size_t size = 0;
 
 	for (size_t i = 0; i < MQ_COUNT(parts); i++)
 		size += parts[i]->size;
-	k->full = size > JOB_BYTES - bytes->size;
-	for (size_t i = 0; !k->full && i < MQ_COUNT(parts); i++)
-		keep(bytes, parts[i]);
-	job.message.attempt = k->lease.attempts;
-	mq_buf_add(&k->t->jobs, &job, sizeof(job));
-	k->lease.first = message->offset;
-	k->lease.end = message->offset + 1;
-	mq_book_note(&k->t->book, &k->lease);
+	call->full = size > JOB_BYTES - bytes->size;
+	for (size_t i = 0; !call->full && i < MQ_COUNT(parts); i++)
+		copy_part(bytes, parts[i]);
+	job.message.attempt = call->lease.attempts;
+	mq_buf_add(&call->t->jobs, &job, sizeof(job));
+	call->lease.first = message->offset;
+	call->lease.end = message->offset + 1;
+	mq_book_note(&call->t->update, &call->lease);
 }
 
 static bool
-has_room(const struct take *k, size_t max)
+has_room(const struct lease_call *call, size_t max)
 {
-	if (k->c->options.way == MQ_IN_ORDER)
+	if (call->c->options.way == MQ_IN_ORDER)
 		max = max > 0;
-	return !k->full && job_count(k->t) < mq_min(max, JOBS_MAX) &&
-	    k->buried < BURIALS_MAX;
+	return !call->full && job_count(call->t) < mq_min(max, JOBS_MAX) &&
+	    call->dead_lettered < DEAD_LETTERS_MAX;
 }
 
 static void
-note_done(struct take *k, uint64_t first, uint64_t end)
+mark_done(struct lease_call *call, uint64_t first, uint64_t end)
 {
 	if (first < end)
-		mq_book_note(&k->t->book,
+		mq_book_note(&call->t->update,
 		    &(struct mq_run){ first, end, .status = MQ_RUN_DONE });
 }
 
 static void
-count_missed(struct take *k, uint64_t first, uint64_t end)
+count_missed(struct lease_call *call, uint64_t first, uint64_t end)
 {
-	end = mq_min(end, k->t->reader.source.state.first_offset);
-	k->missed += end - mq_min(first, end);
+	end = mq_min(end, call->t->reader.source.state.first_offset);
+	call->missed += end - mq_min(first, end);
 }
 
-/* If the disk has no room for its dead letter, the message stays as it is. */
+/* Dead-letter a message that has no attempts left.  If the disk has no room for
+ * the dead letter, leave the message as it is. */
 static int
-bury(struct take *k, const struct mq_run *run, const struct mq_message *message,
-    struct mq_error *e)
+dead_letter(struct lease_call *call, const struct mq_run *run,
+    const struct mq_message *message, struct mq_error *e)
 {
-	if (mq_dead_add(k->c->mq, k->c->options.group, message, run->attempts,
+	if (mq_dead_add(call->c->mq, call->c->options.group, message,
+		run->attempts,
 		run->status == MQ_RUN_LEASED ?
 		    "the lease ended with no answer" :
 		    "no attempt is left",
-		&k->demand, e) == -1) {
-		k->no_room = *e;
+		&call->demand, e) == -1) {
+		call->no_room = *e;
 		return mq_is_disk_full(e) ? 0 : -1;
 	}
-	k->buried++;
-	note_done(k, message->offset, message->offset + 1);
+	call->dead_lettered++;
+	mark_done(call, message->offset, message->offset + 1);
 	return 0;
 }
 
 static bool
-awaits_room(const struct take *k, const struct mq_run *run)
+awaits_room(const struct lease_call *call, const struct mq_run *run)
 {
-	return k->no_room.status != 0 &&
-	    run->attempts >= k->c->options.attempts;
+	return call->no_room.status != 0 &&
+	    run->attempts >= call->c->options.attempts;
 }
 
-/* What has expired, or what a filter of today leaves out, is done. */
+/* Lease or dead-letter the messages of an in-flight range that is due.  Those
+ * that have expired, or that the current filter rejects, are marked as done.
+ * Returns 1 if the caller should go on to the next range. */
 static int
-offer_run(struct take *k, const struct mq_run *run, struct mq_error *e)
+lease_range(struct lease_call *call, const struct mq_run *run,
+    struct mq_error *e)
 {
-	const bool spent = run->attempts >= k->c->options.attempts;
-	const size_t max = run->attempts == 0 ? k->max_new : k->max_again;
+	const bool spent = run->attempts >= call->c->options.attempts;
+	const size_t max = run->attempts == 0 ? call->max_new : call->max_again;
 	uint64_t offset = run->first;
 	int rc = 1;
 
-	k->deferred = !spent && max == 0;
-	k->lease.attempts = run->attempts + 1;
-	while (rc == 1 && !awaits_room(k, run) &&
-	    has_room(k, spent ? JOBS_MAX : max)) {
+	call->over_limit = !spent && max == 0;
+	call->lease.attempts = run->attempts + 1;
+	while (rc == 1 && !awaits_room(call, run) &&
+	    has_room(call, spent ? JOBS_MAX : max)) {
 		const uint64_t from = offset;
 		struct mq_message message;
 
-		if ((rc = mq_reader_next(&k->t->reader, &offset, run->end,
+		if ((rc = mq_reader_next(&call->t->reader, &offset, run->end,
 			 &message, e)) == -1)
 			return -1;
-		count_missed(k, from, offset);
-		note_done(k, from, offset - (uint64_t)rc);
+		count_missed(call, from, offset);
+		mark_done(call, from, offset - (uint64_t)rc);
 		if (rc == 1 && !spent)
-			add_job(k, &message);
-		else if (rc == 1 && bury(k, run, &message, e) == -1)
+			add_job(call, &message);
+		else if (rc == 1 && dead_letter(call, run, &message, e) == -1)
 			return -1;
 	}
-	return offset == run->end || awaits_room(k, run);
+	return offset == run->end || awaits_room(call, run);
 }
 
-/* A queue in order would stand still until a dead member's lease ran out. */
+/* Returns 1 if the range is leased by a member that has died.  Without this
+ * check, an MQ_IN_ORDER queue would be blocked until that lease ran out. */
 static int
-is_orphan(const struct take *k, const struct mq_run *run, struct mq_error *e)
+holder_is_dead(const struct lease_call *call, const struct mq_run *run,
+    struct mq_error *e)
 {
-	const uint64_t holder = run->token >> TAKE_BITS;
+	const uint64_t holder = run->token >> CALL_BITS;
 	int lives = 1;
 
-	if (k->probing && run->status == MQ_RUN_LEASED &&
-	    holder != mq_consumer_id(k->c))
-		lives = mq_member_lives(&k->c->store->dir, k->c->options.group,
-		    holder, NULL, e);
+	if (call->probing && run->status == MQ_RUN_LEASED &&
+	    holder != mq_consumer_id(call->c))
+		lives = mq_member_lives(&call->c->store->dir,
+		    call->c->options.group, holder, NULL, e);
 	return lives == -1 ? -1 : !lives;
 }
 
-/* Returns 1 if any was due.  Those that were given back untried are kept apart
- * from those that have failed, like new ones. */
+/* Lease the messages that are due again.  Returns 1 if there were any.
+ * Messages that were returned untried count as new, so one call does not mix
+ * them with messages that have failed. */
 static int
-offer_due(struct take *k, struct mq_error *e)
+lease_due(struct lease_call *call, struct mq_error *e)
 {
-	const struct mq_ledger *const ledger = &k->t->book.ledger;
-	struct mq_items walk = mq_ledger_walk(&k->c->store->state, ledger, 0);
+	const struct mq_ledger *const ledger = &call->t->update.ledger;
+	struct mq_items walk = mq_ledger_walk(&call->c->store->state, ledger,
+	    0);
 	struct mq_run run;
-	int rc = k->t->book.exists, any = 0;
+	int rc = call->t->update.exists, any = 0;
 
 	while (rc == 1 && (rc = mq_ledger_next_due(&walk, &run, e)) == 1) {
-		if (!is_due(k, run.until_us) &&
-		    (rc = is_orphan(k, &run, e)) != 1)
+		if (!is_due(call, run.until_us) &&
+		    (rc = holder_is_dead(call, &run, e)) != 1)
 			break;
-		if (job_count(k->t) > 0 &&
-		    (run.attempts == 0) != (k->lease.attempts == 1))
+		if (job_count(call->t) > 0 &&
+		    (run.attempts == 0) != (call->lease.attempts == 1))
 			break;
-		rc = offer_run(k, &run, e);
-		any |= !awaits_room(k, &run);
+		rc = lease_range(call, &run, e);
+		any |= !awaits_room(call, &run);
 	}
 	return rc == -1 ? -1 : any;
 }
 
 static int
-offer_new(struct take *k, struct mq_error *e)
+lease_new(struct lease_call *call, struct mq_error *e)
 {
-	struct mq_book *const book = &k->t->book;
-	const uint64_t end = mq_min(k->source->stop_offset,
-	    k->t->reader.source.state.next_offset);
+	struct mq_book *const update = &call->t->update;
+	const uint64_t end = mq_min(call->source->stop_offset,
+	    call->t->reader.source.state.next_offset);
 	struct mq_message message;
 	int rc = 1;
 
-	if (k->c->options.way == MQ_IN_ORDER && book->exists)
+	if (call->c->options.way == MQ_IN_ORDER && update->exists)
 		return 0;
-	count_missed(k, book->next_offset, end);
-	k->deferred = k->max_new == 0;
-	k->lease.attempts = 1;
-	while (has_room(k, k->max_new) &&
-	    (rc = mq_reader_next(&k->t->reader, &book->next_offset, end,
+	count_missed(call, update->next_offset, end);
+	call->over_limit = call->max_new == 0;
+	call->lease.attempts = 1;
+	while (has_room(call, call->max_new) &&
+	    (rc = mq_reader_next(&call->t->reader, &update->next_offset, end,
 		 &message, e)) == 1)
-		add_job(k, &message);
+		add_job(call, &message);
 	return rc == -1 ? -1 : 0;
 }
 
 static int
-build(struct mq_store *store, void *arg, struct mq_error *e)
+build_leases(struct mq_store *store, void *arg, struct mq_error *e)
 {
-	struct take *const k = arg;
-	struct mq_consumer *const c = k->c;
-	struct mq_taking *const t = k->t;
+	struct lease_call *const call = arg;
+	struct mq_consumer *const c = call->c;
+	struct mq_taking *const t = call->t;
 	int rc;
 
 	mq_buf_clear(&t->jobs);
 	mq_buf_clear(&t->bytes);
-	k->full = k->deferred = false;
-	k->buried = k->missed = t->reader.effort = 0;
-	k->now_us = mq_clock_wall_us();
-	k->lease = (struct mq_run){ .status = MQ_RUN_LEASED,
-		.until_us = k->now_us + c->options.lease_us,
+	call->full = call->over_limit = false;
+	call->dead_lettered = call->missed = t->reader.effort = 0;
+	call->now_us = mq_clock_wall_us();
+	call->lease = (struct mq_run){ .status = MQ_RUN_LEASED,
+		.until_us = call->now_us + c->options.lease_us,
 		.token = token_of(c) };
 	if (mq_buf_room(&t->bytes, JOB_BYTES) == NULL)
 		return mq_buf_check(&t->bytes, e);
 	if (mq_consumer_check_log(c, e) == -1 ||
 	    mq_member_confirm(c, e) == -1 ||
-	    mq_reader_turn(&t->reader, k->source->queue, e) == -1 ||
-	    mq_book_open(&t->book, store, mq_bytes_of(c->options.group),
-		k->source->queue, e) == -1)
+	    mq_reader_turn(&t->reader, call->source->queue, e) == -1 ||
+	    mq_book_open(&t->update, store, mq_bytes_of(c->options.group),
+		call->source->queue, e) == -1)
 		return -1;
-	if ((rc = offer_due(k, e)) == 0)
-		rc = offer_new(k, e);
+	if ((rc = lease_due(call, e)) == 0)
+		rc = lease_new(call, e);
 	if (rc == -1 || mq_buf_check(&t->jobs, e) == -1)
 		return -1;
-	return mq_book_close(&t->book, e);
+	return mq_book_close(&t->update, e);
 }
 
-/* Returns 1 if the source seems to have something for us, with no lock taken.
- * Otherwise notes when it may. */
+/* Returns 1 if the queue seems to have a message to lease, without taking the
+ * lock.  Also lowers c->due_us to when it may next have one. */
 static int
-is_promising(struct take *k, struct mq_error *e)
+may_have_jobs(struct lease_call *call, struct mq_error *e)
 {
-	struct mq_consumer *const c = k->c;
-	struct mq_source *const source = k->source;
-	struct mq_book *const book = &k->t->book;
+	struct mq_consumer *const c = call->c;
+	struct mq_source *const source = call->source;
+	struct mq_book *const update = &call->t->update;
 	const bool in_order = c->options.way == MQ_IN_ORDER;
 
-	if (mq_book_peek(book, c->store, mq_bytes_of(c->options.group),
+	if (mq_book_peek(update, c->store, mq_bytes_of(c->options.group),
 		source->queue, e) == -1 ||
 	    mq_source_load(c->store, source, e) == -1)
 		return -1;
-	k->t->pending |= book->exists && c->options.drain;
-	if (book->exists)
+	call->t->pending |= update->exists && c->options.drain;
+	if (update->exists)
 		c->due_us = mq_sooner(c->due_us,
-		    mq_clock_steady_at(book->ledger.first_due_us));
-	k->probing = false;
-	if (in_order && book->ledger.leased > 0) {
+		    mq_clock_steady_at(update->ledger.first_due_us));
+	call->probing = false;
+	if (in_order && update->ledger.leased > 0) {
 		const int64_t now_us = mq_clock_steady_us();
 
-		if ((k->probing = now_us >= source->probe_us))
+		if ((call->probing = now_us >= source->probe_us))
 			source->probe_us = now_us + MQ_POLL_US;
 		c->due_us = mq_sooner(c->due_us, source->probe_us);
 	}
-	return k->probing || is_due(k, book->ledger.first_due_us) ||
-	    mq_ledger_is_ahead(&book->ledger, k->now_us) ||
-	    (!(in_order && book->exists) &&
-		book->next_offset <
+	return call->probing || is_due(call, update->ledger.first_due_us) ||
+	    mq_ledger_is_ahead(&update->ledger, call->now_us) ||
+	    (!(in_order && update->exists) &&
+		update->next_offset <
 		    mq_min(source->stop_offset, source->state.next_offset));
 }
 
 static void
-report(const struct take *k)
+report_losses(const struct lease_call *call)
 {
-	const struct mq_consumer *const c = k->c;
-	const struct mq_queue *const queue = &k->source->queue;
+	const struct mq_consumer *const c = call->c;
+	const struct mq_queue *const queue = &call->source->queue;
 
-	if (k->missed > 0)
-		mq_consumer_missed(c, k->source, k->missed);
-	if (k->buried > 0)
+	if (call->missed > 0)
+		mq_consumer_missed(c, call->source, call->missed);
+	if (call->dead_lettered > 0)
 		mq_notice(&c->store->observer,
 		    "%" PRIu64
 		    " message%s of %s had no attempt left, and went to %s.dead",
-		    k->buried, k->buried == 1 ? "" : "s", queue->topic,
-		    c->options.group);
+		    call->dead_lettered, call->dead_lettered == 1 ? "" : "s",
+		    queue->topic, c->options.group);
 }
 
-/* Returns 1 if that is the end of this take, with jobs or without. */
+/* Lease from one queue.  Returns 1 if the call should end here, with or without
+ * jobs, or 0 if it should try the next queue. */
 static int
-take_from_source(struct take *k, struct mq_error *e)
+lease_from_queue(struct lease_call *call, struct mq_error *e)
 {
-	struct mq_consumer *const c = k->c;
-	struct mq_write write = { build, k, .producer = false };
+	struct mq_consumer *const c = call->c;
+	struct mq_write write = { build_leases, call, .producer = false };
 	const uint64_t written = c->store->units;
 	int rc = 1;
 
-	k->demand = c->demand;
+	call->demand = c->demand;
 	if (mq_broker_write(c->mq, &write, e) == -1)
 		return -1;
-	k->t->buried += k->buried;
+	call->t->dead_lettered += call->dead_lettered;
 	/* Dead letters are reported, so they must survive a power cut. */
-	if (k->buried > 0)
-		k->demand.flush = MQ_FLUSH_SYNC;
+	if (call->dead_lettered > 0)
+		call->demand.flush = MQ_FLUSH_SYNC;
 	if (c->store->units == written)
-		rc = k->deferred;
-	else if (mq_broker_fulfil(c->mq, k->demand, e) == -1)
+		rc = call->over_limit;
+	else if (mq_broker_fulfil(c->mq, call->demand, e) == -1)
 		rc = -1;
-	report(k);
+	report_losses(call);
 	return rc;
 }
 
@@ -337,90 +357,94 @@ pass_turn(struct mq_taking *t, size_t skipped)
 {
 	t->turn += skipped;
 	if (skipped > 0)
-		t->stay = skipped / SKIPS_A_STAY;
-	if (t->stay > 0)
-		t->stay--;
+		t->extra_turns = skipped / SKIPS_PER_EXTRA_TURN;
+	if (t->extra_turns > 0)
+		t->extra_turns--;
 	else
 		t->turn++;
 }
 
-/* Nothing is left to take but messages whose dead letters do not fit. */
+/* Handle the case that the only messages left need dead letters that do not
+ * fit.  A follower tries again later, and any other consumer fails. */
 static int
-wait_for_room(const struct take *k, struct mq_error *e)
+wait_for_room(const struct lease_call *call, struct mq_error *e)
 {
-	if (k->c->options.follow) {
-		k->c->due_us = mq_clock_steady_us() + MQ_POLL_US;
+	if (call->c->options.follow) {
+		call->c->due_us = mq_clock_steady_us() + MQ_POLL_US;
 		return 0;
 	}
-	*e = k->no_room;
+	*e = call->no_room;
 	mq_error_prefix(e, "store a dead letter");
 	return -1;
 }
 
 static int
-take_from_any(struct take *k, struct mq_error *e)
+lease_from_any(struct lease_call *call, struct mq_error *e)
 {
-	struct mq_consumer *const c = k->c;
-	struct mq_taking *const t = k->t;
+	struct mq_consumer *const c = call->c;
+	struct mq_taking *const t = call->t;
 	const size_t count = mq_consumer_sources(c);
 
 	mq_buf_clear(&t->jobs);
-	t->pending = t->passing = false;
-	k->no_room.status = 0;
-	k->now_us = mq_clock_wall_us();
+	t->pending = t->more_now = false;
+	call->no_room.status = 0;
+	call->now_us = mq_clock_wall_us();
 	for (size_t i = 0; i < count; i++) {
 		int rc;
 
-		k->source = mq_consumer_source(c, (t->turn + i) % count);
-		if (k->source->gone)
+		call->source = mq_consumer_source(c, (t->turn + i) % count);
+		if (call->source->gone)
 			continue;
-		if ((rc = is_promising(k, e)) == 1)
-			rc = take_from_source(k, e);
+		if ((rc = may_have_jobs(call, e)) == 1)
+			rc = lease_from_queue(call, e);
 		if (rc == -1)
 			return -1;
 		if (rc == 0)
 			continue;
-		/* Passing over messages is done in steps, so that the caller
-		 * can renew its leases between them. */
+		/* Return even if there are no jobs.  Long runs of unwanted
+		 * messages are skipped in steps, so that the caller can renew
+		 * its leases in between. */
 		t->pending = true;
-		t->passing = !k->deferred;
-		c->due_us = k->deferred ? mq_clock_steady_us() + MQ_POLL_US : 0;
-		if (k->deferred)
+		t->more_now = !call->over_limit;
+		c->due_us = call->over_limit ?
+		    mq_clock_steady_us() + MQ_POLL_US :
+		    0;
+		if (call->over_limit)
 			t->turn += i;
 		else
 			pass_turn(t, i);
 		return (int)job_count(t);
 	}
-	return k->no_room.status != 0 ? wait_for_room(k, e) : 0;
+	return call->no_room.status != 0 ? wait_for_room(call, e) : 0;
 }
 
 static int
-give_back(struct mq_consumer *c, const struct mq_source *source,
+return_leases(struct mq_consumer *c, const struct mq_source *source,
     struct mq_error *e)
 {
-	struct mq_book *const book = &c->taking.book;
+	struct mq_book *const update = &c->taking.update;
 	struct mq_items walk;
 	struct mq_run run;
 	int rc;
 
-	if (mq_book_open(book, c->store, mq_bytes_of(c->options.group),
+	if (mq_book_open(update, c->store, mq_bytes_of(c->options.group),
 		source->queue, e) == -1)
 		return -1;
-	if (!book->exists)
+	if (!update->exists)
 		return 0;
-	walk = mq_ledger_walk(&c->store->state, &book->ledger, 0);
+	walk = mq_ledger_walk(&c->store->state, &update->ledger, 0);
 	while ((rc = mq_ledger_next_due(&walk, &run, e)) == 1)
 		if (run.status == MQ_RUN_LEASED && run.token == token_of(c))
-			mq_book_note(book,
+			mq_book_note(update,
 			    &(struct mq_run){ run.first, run.end,
 				MQ_RUN_WAITING,
 				.attempts = run.attempts -
 				    (run.attempts > 0) });
-	return rc == -1 ? -1 : mq_book_close(book, e);
+	return rc == -1 ? -1 : mq_book_close(update, e);
 }
 
 static int
-build_giving_back(struct mq_store *store, void *arg, struct mq_error *e)
+build_returns(struct mq_store *store, void *arg, struct mq_error *e)
 {
 	struct mq_consumer *const c = arg;
 
@@ -429,7 +453,7 @@ build_giving_back(struct mq_store *store, void *arg, struct mq_error *e)
 		return -1;
 	for (size_t i = 0; i < mq_consumer_sources(c); i++)
 		if (!mq_consumer_source(c, i)->gone &&
-		    give_back(c, mq_consumer_source(c, i), e) == -1)
+		    return_leases(c, mq_consumer_source(c, i), e) == -1)
 			return -1;
 	return 0;
 }
@@ -438,20 +462,22 @@ int
 mq_local_take_jobs(struct mq_consumer *c, size_t max_new, size_t max_again,
     const struct mq_job **jobs, struct mq_error *e)
 {
-	struct take k = { c, &c->taking, max_new, .max_again = max_again };
-	struct mq_write undo = { build_giving_back, c, .producer = false };
-	struct mq_error ignored; /* they then run out */
+	struct lease_call call = { c, &c->taking, max_new,
+		.max_again = max_again };
+	struct mq_write undo = { build_returns, c, .producer = false };
+	struct mq_error ignored; /* the leases then just run out */
 	int tries = 0, rc;
 
 	mq_buf_clear(&c->taking.jobs);
 	do
 		if ((rc = mq_consumer_look(c, e)) == 0)
-			rc = take_from_any(&k, e);
+			rc = lease_from_any(&call, e);
 	while (rc == -1 && mq_consumer_retry(c, &tries, e));
-	/* Leases that the replicas did not confirm must cost no attempt. */
+	/* Return the leases if the replicas did not confirm them, so that they
+	 * do not use up an attempt. */
 	if (rc == -1 && job_count(&c->taking) > 0)
 		(void)mq_broker_write(c->mq, &undo, &ignored);
-	c->taking.takes++;
+	c->taking.calls++;
 	*jobs = MQ_BUF_ITEMS(&c->taking.jobs, struct mq_job);
 	return rc;
 }
@@ -460,16 +486,16 @@ int
 mq_taking_number(struct mq_consumer *c, uint64_t number, bool repeated,
     struct mq_error *e)
 {
-	struct mq_write write = { build_giving_back, c, .producer = false };
+	struct mq_write write = { build_returns, c, .producer = false };
 
-	c->taking.takes = number;
+	c->taking.calls = number;
 	return repeated ? mq_broker_write(c->mq, &write, e) : 0;
 }
 
 uint64_t
 mq_local_consumer_buried(const struct mq_consumer *c)
 {
-	return c->taking.buried;
+	return c->taking.dead_lettered;
 }
 
 void
@@ -479,8 +505,9 @@ mq_taking_begin(struct mq_consumer *c)
 
 	c->taking.cutoff_us = endless ? MQ_NEVER : mq_clock_wall_us();
 	c->taking.reader.filter = &c->options.filter;
-	/* A member that is resumed must not repeat its tokens. */
-	c->taking.takes = arc4random();
+	/* Start at a random number, so that a resumed member does not repeat
+	 * its tokens. */
+	c->taking.calls = arc4random();
 	for (size_t i = 0; !endless && i < mq_consumer_sources(c); i++) {
 		struct mq_source *const source = mq_consumer_source(c, i);
 
@@ -492,7 +519,7 @@ mq_taking_begin(struct mq_consumer *c)
 void
 mq_taking_free(struct mq_taking *t)
 {
-	mq_book_free(&t->book);
+	mq_book_free(&t->update);
 	mq_reader_free(&t->reader);
 	mq_buf_free(&t->jobs);
 	mq_buf_free(&t->bytes);

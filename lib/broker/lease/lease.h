@@ -1,4 +1,5 @@
-/* What a consumer that shares by lease keeps between takes. */
+/* The state of a consumer that shares by lease. lease.c leases messages, ack.c
+ * acknowledges and renews the leases, and inflight_update.c records both. */
 #ifndef MQ_BROKER_LEASE_LEASE_H
 #define MQ_BROKER_LEASE_LEASE_H
 
@@ -6,25 +7,28 @@
 #include "broker/lease/inflight_update.h"
 
 struct mq_taking {
-	int64_t cutoff_us; /* what falls due after this is for another run */
-	size_t turn;	   /* the source to look at first */
-	size_t stay;	   /* takes for which it keeps that turn */
-	uint64_t takes;
-	uint64_t buried;
-	bool pending; /* the last take left something that may come to us */
-	bool passing; /* and that is there now */
+	/* Retries that fall due after this are left for a later run. */
+	int64_t cutoff_us;
+	size_t turn; /* the queue reader to try first */
+	size_t
+	    extra_turns; /* further calls for which that reader stays first */
+	uint64_t calls;
+	uint64_t dead_lettered;
+	bool pending;  /* the last call left messages that we may get later */
+	bool more_now; /* some of those can be handled at once */
 
-	struct mq_book book;
+	struct mq_book update;
 	struct mq_reader reader;
 	struct mq_buf jobs, bytes;
 };
 
-/* After the consumer's first round. */
+/* Prepare for leasing.  Call this after the consumer's first refresh. */
 void mq_taking_begin(struct mq_consumer *c);
 void mq_taking_free(struct mq_taking *t);
 
-/* Give the next take this number.  If it repeats one whose jobs never reached
- * the member, first give those back, untried. */
+/* Set the number of the next lease call, which goes into its tokens.  If
+ * repeated is set, the jobs of an earlier call with this number never reached
+ * the client, and are first returned as untried. */
 int mq_taking_number(struct mq_consumer *c, uint64_t number, bool repeated,
     struct mq_error *e);
 

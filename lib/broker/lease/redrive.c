@@ -1,6 +1,7 @@
-/* Offering dead letters again.  Each goes back to the end of its queue in a
- * batch that is private to the group, so every kind of member finds it there,
- * and the unit that does so expires it from the dead letters. */
+/* mq_group_redrive for a local store: moving dead letters back to their queues.
+ * Each is appended to its original queue in a batch that is private to the
+ * group, so members find it however they share the work.  The same unit expires
+ * it from the dead-letter topic. */
 #include <inttypes.h>
 
 #include "base/text.h"
@@ -14,7 +15,7 @@
 
 #define UNIT_LETTERS 1024
 
-/* A queue that has been added to, and its end before that. */
+/* A queue that this unit has appended to, and where it ended before. */
 struct target {
 	char topic[MQ_NAME_MAX + 1];
 	struct mq_queue_id id;
@@ -27,17 +28,19 @@ struct redrive {
 	char name[MQ_NAME_MAX + 1];
 	struct mq_queue dead;
 	uint32_t queues;
-	uint64_t end;	 /* of that queue when we came to it */
-	uint64_t offset; /* that the unit has reached */
+	/* Where the dead-letter queue ended when we started on it. */
+	uint64_t end;
+	uint64_t offset; /* how far the current unit has got */
 	uint64_t moved, kept;
 	struct mq_reader reader;
 	struct mq_cursors cursors;
-	uint64_t cursors_of; /* the generation that has those; 0 for none */
+	/* The topic generation that cursors was loaded for, or 0. */
+	uint64_t cursors_of;
 	struct mq_buf headers, targets, body;
 };
 
 static void
-note_target(struct redrive *r, const char *topic,
+add_target(struct redrive *r, const char *topic,
     const struct mq_batch_head *head)
 {
 	struct target target = { .id = { head->generation, head->queue },
@@ -55,7 +58,8 @@ note_target(struct redrive *r, const char *topic,
 	mq_buf_add(&r->targets, &target, sizeof(target));
 }
 
-/* One with nowhere to go is added to the dead letters again. */
+/* Append a dead letter to its original queue.  If that topic is unknown, gone
+ * or not writable, append it to the dead-letter topic again. */
 static int
 move_letter(struct redrive *r, const struct mq_message *letter,
     struct mq_error *e)
@@ -86,14 +90,15 @@ move_letter(struct redrive *r, const struct mq_message *letter,
 	if (mq_unit_add_message(store, &head, &message, e) == -1)
 		return -1;
 	r->moved++;
-	note_target(r, name, &head);
+	add_target(r, name, &head);
 	return mq_buf_check(&r->targets, e);
 }
 
-/* Another group that had read everything has nothing new to read, so it is not
- * left to seem behind.  One that is running steps over them by itself. */
+/* Move the cursors of other groups that had read the whole queue past the
+ * private messages, so that they do not appear to lag.  A running group skips
+ * such messages by itself. */
 static int
-excuse_others(struct redrive *r, const struct target *target,
+advance_other_groups(struct redrive *r, const struct target *target,
     struct mq_error *e)
 {
 	struct mq_store *const store = &r->mq->store;
@@ -120,7 +125,7 @@ excuse_others(struct redrive *r, const struct target *target,
 }
 
 static int
-build(struct mq_store *store, void *arg, struct mq_error *e)
+build_redrive(struct mq_store *store, void *arg, struct mq_error *e)
 {
 	struct redrive *const r = arg;
 	struct mq_message letter;
@@ -142,7 +147,7 @@ build(struct mq_store *store, void *arg, struct mq_error *e)
 	if (rc == -1)
 		return -1;
 	for (size_t i = 0; i < MQ_BUF_COUNT(&r->targets, struct target); i++)
-		if (excuse_others(r,
+		if (advance_other_groups(r,
 			&MQ_BUF_ITEMS(&r->targets, struct target)[i], e) == -1)
 			return -1;
 	mq_buf_clear(&r->body);
@@ -169,7 +174,7 @@ find_letters(void *arg, struct mq_error *e)
 static int
 move_all(struct redrive *r, uint64_t *moved, struct mq_error *e)
 {
-	struct mq_write write = { build, r, .producer = true };
+	struct mq_write write = { build_redrive, r, .producer = true };
 	uint64_t kept = 0;
 
 	for (; r->dead.id.number < r->queues; r->dead.id.number++)

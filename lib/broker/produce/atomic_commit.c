@@ -1,5 +1,5 @@
-/* The atomic step: what a producer was given and its consumer's commit, as one
- * unit. */
+/* mq_producer_commit for a local store: writing a producer's messages and a
+ * consumer's commit as one unit. */
 #include <errno.h>
 
 #include "broker/consume/consumer.h"
@@ -7,7 +7,7 @@
 #include "broker/produce/quorum.h"
 #include "log/error_codes.h"
 
-struct step {
+struct atomic_commit {
 	struct mq_producer *producer;
 	struct mq_consumer *consumer;
 };
@@ -26,21 +26,22 @@ mq_producer_put_by(struct mq_producer *p, struct mq_error *e)
 }
 
 static int
-build_step(struct mq_store *store, void *arg, struct mq_error *e)
+build_atomic_commit(struct mq_store *store, void *arg, struct mq_error *e)
 {
-	const struct step *const step = arg;
-	struct mq_producer *const p = step->producer;
+	const struct atomic_commit *const atomic_commit = arg;
+	struct mq_producer *const p = atomic_commit->producer;
 	struct mq_progress last;
 
-	/* The output would be stored again by whoever has that input now. */
-	if (step->consumer->member.abandoned) {
+	/* The consumer gave up a queue.  Its new owner will read the same
+	 * input, and would store this output a second time. */
+	if (atomic_commit->consumer->member.abandoned) {
 		mq_error_set(e, EX_TEMPFAIL, ESTALE,
 		    "group %s: a queue went to another member while output was being made from it; start again",
-		    step->consumer->options.group);
+		    atomic_commit->consumer->options.group);
 		return -1;
 	}
 	if (mq_named_check(p, &last, e) == -1 ||
-	    mq_commit_stage(step->consumer, e) == -1 ||
+	    mq_commit_stage(atomic_commit->consumer, e) == -1 ||
 	    mq_producer_load_topic(p, e) == -1)
 		return -1;
 	if (p->status.pending > 0 &&
@@ -62,10 +63,11 @@ build_step(struct mq_store *store, void *arg, struct mq_error *e)
 }
 
 static struct mq_demand
-demand_of(const struct step *step)
+demand_of(const struct atomic_commit *atomic_commit)
 {
-	const struct mq_demand in = step->consumer->demand,
-			       out = mq_producer_demand(step->producer);
+	const struct mq_demand in = atomic_commit->consumer->demand,
+			       out =
+				   mq_producer_demand(atomic_commit->producer);
 
 	return (struct mq_demand){ (enum mq_flush)mq_max(in.flush, out.flush),
 		(uint32_t)mq_max(in.replicas, out.replicas) };
@@ -75,15 +77,16 @@ int
 mq_local_producer_commit(struct mq_producer *p, struct mq_consumer *c,
     struct mq_error *e)
 {
-	struct step step = { p, c };
-	struct mq_write write = { build_step, &step, .producer = false };
+	struct atomic_commit atomic_commit = { p, c };
+	struct mq_write write = { build_atomic_commit, &atomic_commit,
+		.producer = false };
 	int rc = mq_local_producer_send(p, e);
 	const uint64_t count = p->status.pending;
 
 	write.producer = count > 0;
-	write.flush_next = demand_of(&step).flush == MQ_FLUSH_SYNC;
+	write.flush_next = demand_of(&atomic_commit).flush == MQ_FLUSH_SYNC;
 	if (rc == 0 &&
-	    (rc = mq_quorum_admit(p->mq, demand_of(&step).replicas,
+	    (rc = mq_quorum_admit(p->mq, demand_of(&atomic_commit).replicas,
 		 p->spool.filed + p->spool.recent.size, e)) == 0)
 		rc = mq_broker_write(p->mq, &write, e);
 	mq_spool_free(&p->spool);
@@ -93,7 +96,7 @@ mq_local_producer_commit(struct mq_producer *p, struct mq_consumer *c,
 	if (rc == -1)
 		return -1;
 	mq_commit_finish(c);
-	if (mq_broker_fulfil(p->mq, demand_of(&step), e) == -1) {
+	if (mq_broker_fulfil(p->mq, demand_of(&atomic_commit), e) == -1) {
 		p->status.uncertain += count;
 		return -1;
 	}

@@ -9,12 +9,12 @@
 
 #define ZSTD_LEVEL 1
 
-/* A huge message that shrinks less than to this is stored as it is, so that
- * nobody ever needs room for it twice. */
+/* A huge message is stored uncompressed unless it shrinks to this size, so that
+ * nobody needs the memory for two huge copies. */
 #define PACKED_MAX (6 * MQ_MIB)
 
 static void
-start(struct mq_plan *plan)
+clear_plan(struct mq_plan *plan)
 {
 	mq_buf_clear(&plan->frames);
 	mq_buf_clear(&plan->tags);
@@ -29,7 +29,8 @@ queue_of_share(const struct mq_routing *route, uint32_t share)
 	return route->listed != NULL ? route->listed[turn] : turn;
 }
 
-/* The frame's tags are those added to the plan since tags_at. */
+/* Add a frame to the plan.  Its tags are those from tags_at to the end of
+ * plan->tags. */
 static void
 add_frame(struct mq_plan *plan, uint32_t queue, uint64_t count,
     uint64_t options, size_t tags_at, struct mq_bytes first,
@@ -48,9 +49,10 @@ add_frame(struct mq_plan *plan, uint32_t queue, uint64_t count,
 	mq_buf_add(&plan->frames, &planned, sizeof(planned));
 }
 
-/* Take one frame's worth of lines off *text, and set *count. */
+/* Remove one frame's worth of lines from the start of *text and return them.
+ * Sets *count to their number. */
 static struct mq_bytes
-take_frame(struct mq_bytes *text, uint8_t delimiter, uint64_t *count)
+split_frame(struct mq_bytes *text, uint8_t delimiter, uint64_t *count)
 {
 	struct mq_bytes taken = *text;
 
@@ -79,7 +81,7 @@ mq_plan_lines(struct mq_plan *plan, const struct mq_routing *route,
 	const uint64_t options = (shared.size > 0 ? MQ_BATCH_SHARED : 0) |
 	    (delimiter == '\0' ? MQ_BATCH_NULS : MQ_BATCH_NEWLINES);
 
-	start(plan);
+	clear_plan(plan);
 	if (tag.data != NULL)
 		mq_buf_add_le(&plan->tags, mq_checksum(0, tag), 4);
 	for (uint32_t share = 0; text.size > 0; share++) {
@@ -96,7 +98,7 @@ mq_plan_lines(struct mq_plan *plan, const struct mq_routing *route,
 			text.size = 0;
 		}
 		while (lines.size > 0) {
-			const struct mq_bytes body = take_frame(&lines,
+			const struct mq_bytes body = split_frame(&lines,
 			    delimiter, &count);
 
 			add_frame(plan, queue, count, options, 0, shared, body);
@@ -108,7 +110,7 @@ static void
 choose_queues(const struct mq_routing *route, struct mq_staged *staged,
     size_t count)
 {
-	uint64_t left = 0; /* in the present share */
+	uint64_t left = 0; /* messages left in the current share */
 	uint32_t shares = 0;
 
 	for (size_t i = 0; i < count; i++) {
@@ -128,8 +130,9 @@ choose_queues(const struct mq_routing *route, struct mq_staged *staged,
 	}
 }
 
-/* A counting sort, which keeps the order within each queue.  It starts from
- * the first share's queue, so that keyless messages keep theirs throughout. */
+/* Fill plan->order by a counting sort, which preserves the order within each
+ * queue.  It starts with the first share's queue, so that messages without keys
+ * also keep their overall order.  Returns false if out of memory. */
 static bool
 sort_by_queue(struct mq_plan *plan, const struct mq_routing *route,
     const struct mq_staged *staged, size_t count)
@@ -159,7 +162,8 @@ sort_by_queue(struct mq_plan *plan, const struct mq_routing *route,
 	return true;
 }
 
-/* Returns how many are left. */
+/* Remove dropped duplicates from plan->order.  Returns how many messages
+ * remain. */
 static size_t
 leave_out_dropped(struct mq_plan *plan, const struct mq_staged *staged)
 {
@@ -173,9 +177,10 @@ leave_out_dropped(struct mq_plan *plan, const struct mq_staged *staged)
 	return kept;
 }
 
-/* Returns false if the frame has no room for another tag. */
+/* Add a message's tag to the frame's tags.  Returns false if there is no
+ * room. */
 static bool
-note_tag(struct mq_plan *plan, size_t tags_at, const struct mq_staged *message)
+add_tag(struct mq_plan *plan, size_t tags_at, const struct mq_staged *message)
 {
 	if (!message->has_tag)
 		return true;
@@ -197,7 +202,7 @@ mq_plan_records(struct mq_plan *plan, const struct mq_routing *route,
 	const uint8_t *from = records.data;
 	const uint32_t *order;
 
-	start(plan);
+	clear_plan(plan);
 	mq_buf_clear(&plan->sorted);
 	choose_queues(route, staged, count);
 	if (!sort_by_queue(plan, route, staged, count) ||
@@ -219,7 +224,7 @@ mq_plan_records(struct mq_plan *plan, const struct mq_routing *route,
 		     n++) {
 			const struct mq_staged *const m = &staged[order[i + n]];
 
-			if (m->queue != queue || !note_tag(plan, tags_at, m))
+			if (m->queue != queue || !add_tag(plan, tags_at, m))
 				break;
 			if (gather)
 				mq_buf_add(&plan->sorted, records.data + m->at,
@@ -238,7 +243,7 @@ plain_size(const struct mq_planned *planned)
 	return planned->body.parts[0].size + planned->body.parts[1].size;
 }
 
-/* Leaves the frame as it is unless it shrinks. */
+/* Compress a frame's body, unless that would not make it smaller. */
 static void
 compress_frame(struct mq_plan *plan, struct mq_planned *planned)
 {
@@ -342,7 +347,7 @@ mq_plan_free(struct mq_plan *plan)
 	mq_buf_free(&plan->counts);
 	mq_buf_free(&plan->sorted);
 	mq_buf_free(&plan->packed);
-	if (plan->zstd != NULL) /* or its code is paged in for nothing */
+	if (plan->zstd != NULL) /* needed only to avoid paging in zstd's code */
 		(void)ZSTD_freeCCtx(plan->zstd);
 	plan->zstd = NULL;
 }

@@ -1,15 +1,17 @@
-/* Cutting a producer's batch into frames: choosing queues, compressing and
- * checksumming, none of which needs the lock. */
+/* Encoding a producer's batch as frames: choosing queues, splitting,
+ * compressing and checksumming.  None of this needs the write lock.  The result
+ * is a plan, whose frames send.c adds to a unit. */
 #ifndef MQ_BROKER_PRODUCE_BATCH_ENCODE_H
 #define MQ_BROKER_PRODUCE_BATCH_ENCODE_H
 
 #include "log/messages.h"
 #include "store/write.h"
 
-/* Frames this size stay in the processor's cache from read to write. */
+/* The preferred size of a frame: small enough to stay in the processor's cache
+ * between being read and written. */
 #define MQ_FRAME_TARGET (256 * MQ_KIB)
 
-/* A message that waits, as a record, in the producer's batch. */
+/* A message in the producer's batch. at and size locate its record. */
 struct mq_staged {
 	uint32_t at;
 	uint32_t size;
@@ -21,53 +23,62 @@ struct mq_staged {
 	bool dropped;
 };
 
-/* Keyless messages go to consecutive queues in equal, consecutive shares, so
- * that the log keeps them in the order they came. */
+/* How to choose queues.  The messages without keys are cut into equal
+ * consecutive shares, which go to consecutive queues, so the log keeps them in
+ * their original order. */
 struct mq_routing {
 	uint32_t queues;
-	uint32_t fixed; /* all go to this queue, unless MQ_ANY_QUEUE */
-	uint32_t first; /* the turn of the first share */
+	uint32_t fixed; /* the queue for all messages, or MQ_ANY_QUEUE */
+	uint32_t first; /* the turn that gets the first share */
 	uint32_t shares;
-	uint64_t keyless; /* how many there are */
-	bool thinned;	  /* staged messages marked as dropped go nowhere */
+	uint64_t keyless; /* number of messages without keys */
+	bool thinned;	  /* leave out the messages marked as dropped */
 
-	/* The queues that take turns, in order: so many, from the first unless
-	 * they are listed. */
+	/* How many queues take turns to get a share, and their numbers.  If
+	 * listed is NULL, they are the queues 0 to turns - 1. */
 	uint32_t turns;
 	const uint32_t *listed;
 };
 
+/* One frame of a plan. */
 struct mq_planned {
-	struct mq_batch_head head; /* lacks topic, offset and tag_hashes.data */
+	/* Topic, offset and tag_hashes.data are filled in later. */
+	struct mq_batch_head head;
 	size_t tags_at;
 	struct mq_body body;
-	struct mq_frame frame; /* once it is in a unit */
+	struct mq_frame frame; /* set when it is added to a unit */
 };
 
-/* All zeros to begin.  Frames borrow the bytes that they were planned from. */
+/* The frames for one batch.  Starts as all zeros.  The frames point into the
+ * caller's text or records, which must stay valid until they are written. */
 struct mq_plan {
 	struct mq_buf frames; /* struct mq_planned */
 	struct mq_buf tags;
-	struct mq_buf order; /* uint32_t: the staged messages as framed */
+	/* uint32_t indexes of the staged messages, in the order of the
+	 * frames. */
+	struct mq_buf order;
 	struct mq_buf counts, sorted, packed;
 	struct ZSTD_CCtx_s *zstd;
 };
 
-/* Each starts the plan afresh.  shared is a packed string, or empty. */
+/* Start a new plan from delimited lines. shared holds their common attributes
+ * as a packed string, or is empty. */
 void mq_plan_lines(struct mq_plan *plan, const struct mq_routing *route,
     struct mq_bytes text, uint8_t delimiter, struct mq_bytes shared,
     struct mq_bytes tag);
 
-/* With rest, the one message's record is records and then rest. */
+/* Start a new plan from staged messages.  If rest is not empty, there is only
+ * one message, whose record is records followed by rest. */
 void mq_plan_records(struct mq_plan *plan, const struct mq_routing *route,
     struct mq_staged *staged, size_t count, struct mq_bytes records,
     struct mq_bytes rest);
 
+/* Compress and checksum the frames, and report any failure to allocate. */
 int mq_plan_finish(struct mq_plan *plan, bool compress, struct mq_error *e);
 size_t mq_plan_messages(const struct mq_plan *plan);
 
-/* Once the frames are in a unit: set the id of each message that is in one, at
- * its number in the batch. */
+/* Once the frames are in a unit, set ids[i] to the id of message i of the
+ * batch, for each message that is in a frame. */
 void mq_plan_ids(const struct mq_plan *plan, const struct mq_id *store_id,
     struct mq_id *ids);
 

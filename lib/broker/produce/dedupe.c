@@ -7,20 +7,22 @@
 #include "store/index/unique_index.h"
 #include "store/state/deferred.h"
 
-/* What a uniques frame means for a message that has one of its ids. */
-enum standing {
-	VOID,
+/* The state of the ids in a uniques frame: no longer in force, stored, or
+ * stored by a transaction that is still open. */
+enum id_state {
+	IGNORED,
 	STORED,
 	UNDECIDED
 };
 
-struct sifting {
+struct id_check {
 	struct mq_dedupe *dedupe;
 	const struct mq_sieve *sieve;
 	struct mq_store *store;
 	struct mq_chain_link link;
-	uint64_t judged; /* the position of the frame that has this standing: */
-	enum standing standing;
+	/* The position of the frame whose state is cached below. */
+	uint64_t checked_position;
+	enum id_state id_state;
 };
 
 void
@@ -55,56 +57,59 @@ window_of(const struct mq_sieve *sieve)
 }
 
 static int
-judge_transaction(struct sifting *s, struct mq_error *e)
+check_transaction(struct id_check *s, struct mq_error *e)
 {
 	const struct mq_uniques_head *const head = &s->link.head;
 	struct mq_txn_state txn;
 
 	if (mq_txn_get(&s->store->state, head->transaction_name, &txn, e) == -1)
 		return -1;
-	/* A name that has been forgotten may have been used again. */
+	/* Compare ids too: a transaction's name can be reused once it is
+	 * forgotten. */
 	if (txn.id == head->transaction && txn.status != MQ_TXN_ABORTED)
-		s->standing = txn.status == MQ_TXN_OPEN ? UNDECIDED : STORED;
+		s->id_state = txn.status == MQ_TXN_OPEN ? UNDECIDED : STORED;
 	return 0;
 }
 
 static int
-judge(struct sifting *s, uint64_t position, struct mq_error *e)
+check_frame(struct id_check *s, uint64_t position, struct mq_error *e)
 {
 	struct mq_uniques_head *const head = &s->link.head;
 	int found;
 
-	if (position == s->judged)
+	if (position == s->checked_position)
 		return 0;
-	s->judged = position;
-	s->standing = VOID;
+	s->checked_position = position;
+	s->id_state = IGNORED;
 	if ((found = mq_chain_read(&s->link, position, e)) != 1 ||
 	    (found = mq_chain_read_body(&s->link, e)) != 1)
 		return found;
-	/* A window that has been shortened applies at once. */
+	/* If the topic's window has been shortened, apply the new length at
+	 * once. */
 	head->window_us = mq_min(head->window_us, window_of(s->sieve));
 	if (!mq_uniques_count_at(head, s->store->unit.time_us))
 		return 0;
 	if (head->transaction != 0 && head->transaction != s->sieve->party->id)
-		return judge_transaction(s, e);
-	s->standing = STORED;
+		return check_transaction(s, e);
+	s->id_state = STORED;
 	return 0;
 }
 
-/* The table only says where to look: no message is dropped on its word alone.
- * Leaves the probe's position 0 unless the log has a claim to the id. */
+/* Check a match from the index against the log.  The index is only a hint, and
+ * no message is dropped on its evidence alone.  Sets the probe's position to 0
+ * unless the log really has the id. */
 static int
-verify(struct sifting *s, struct mq_probe *probe, struct mq_error *e)
+verify_match(struct id_check *s, struct mq_probe *probe, struct mq_error *e)
 {
 	const struct mq_chain_link *const link = &s->link;
 	struct mq_dedupe *const d = s->dedupe;
 	struct mq_slot *const slot = &probe->slot;
 	struct mq_digest digest;
 
-	if (judge(s, slot->position, e) == -1)
+	if (check_frame(s, slot->position, e) == -1)
 		return -1;
 	slot->position = 0;
-	if (s->standing == VOID || slot->entry >= link->head.count)
+	if (s->id_state == IGNORED || slot->entry >= link->head.count)
 		return 0;
 	digest = mq_uniques_digest(&link->frame, slot->entry);
 	if (!mq_digest_equal(&digest, &slot->digest))
@@ -113,7 +118,7 @@ verify(struct sifting *s, struct mq_probe *probe, struct mq_error *e)
 	mq_uniques_message(&link->frame, slot->entry,
 	    &s->store->format.store_id,
 	    &MQ_BUF_ITEMS(&d->ids, struct mq_id)[probe->number]);
-	if (s->standing == UNDECIDED && probe->number < d->accepted) {
+	if (s->id_state == UNDECIDED && probe->number < d->accepted) {
 		d->accepted = probe->number;
 		(void)snprintf(d->rival, sizeof(d->rival), "%.*s",
 		    MQ_BYTES_ARG(link->head.transaction_name));
@@ -121,9 +126,10 @@ verify(struct sifting *s, struct mq_probe *probe, struct mq_error *e)
 	return 0;
 }
 
-/* So that each frame is read once.  Equal ids stay side by side. */
+/* Sort by position, so that each frame is read once.  Equal ids stay
+ * adjacent. */
 static int
-compare_places(const void *left, const void *right)
+compare_positions(const void *left, const void *right)
 {
 	const struct mq_probe *const a = left, *const b = right;
 	const int order = mq_order(a->slot.position, b->slot.position);
@@ -132,7 +138,7 @@ compare_places(const void *left, const void *right)
 }
 
 static int
-find_claims(struct sifting *s, struct mq_probe *probes, size_t count,
+find_originals(struct id_check *s, struct mq_probe *probes, size_t count,
     struct mq_error *e)
 {
 	const struct mq_settings *const defaults =
@@ -145,14 +151,14 @@ find_claims(struct sifting *s, struct mq_probe *probes, size_t count,
 	for (size_t i = 0; i < count; i++)
 		any |= probes[i].slot.position != 0;
 	if (any)
-		qsort(probes, count, sizeof(*probes), compare_places);
+		qsort(probes, count, sizeof(*probes), compare_positions);
 	for (size_t i = 0; any && i < count; i++)
-		if (verify(s, &probes[i], e) == -1)
+		if (verify_match(s, &probes[i], e) == -1)
 			return -1;
 	return 0;
 }
 
-/* Does an earlier message of the batch have the same id? */
+/* Whether an earlier message of the batch has the same id. */
 static bool
 repeats(const struct mq_probe *probes, size_t i)
 {
@@ -169,7 +175,7 @@ mq_dedupe_sift(struct mq_dedupe *d, const struct mq_sieve *sieve,
 	const size_t count = MQ_BUF_COUNT(&d->probes, struct mq_probe);
 	struct mq_store *const store = &sieve->party->mq->store;
 	struct mq_index_log in;
-	struct sifting s = { d, sieve, store,
+	struct id_check s = { d, sieve, store,
 		.link = { &in, .generation = sieve->topic->generation } };
 	int rc;
 
@@ -179,7 +185,7 @@ mq_dedupe_sift(struct mq_dedupe *d, const struct mq_sieve *sieve,
 		return mq_buf_check(&d->ids, e);
 	if ((rc = mq_index_log_open(&in, store, e)) == 0) {
 		in.log.heartbeat = &store->control->heartbeat;
-		rc = find_claims(&s, probes, count, e);
+		rc = find_originals(&s, probes, count, e);
 	}
 	mq_index_log_close(&in);
 	if (rc == -1)
@@ -192,14 +198,15 @@ mq_dedupe_sift(struct mq_dedupe *d, const struct mq_sieve *sieve,
 			sieve->staged[probes[i].number].dropped = true;
 			d->duplicates++;
 		}
-	/* Whoever stored an original may not have flushed it. */
+	/* A duplicate is acknowledged too, so our flush must cover its
+	 * original, which its own writer may not have flushed. */
 	return d->duplicates > 0 ? mq_store_vouch(store, e) : 0;
 }
 
-/* Add a frame of the entries that the body has from start on. */
+/* Add a uniques frame with the entries in d->body from start on. */
 static int
-add_frame(struct mq_dedupe *d, const struct mq_sieve *sieve, size_t start,
-    struct mq_error *e)
+add_uniques_frame(struct mq_dedupe *d, const struct mq_sieve *sieve,
+    size_t start, struct mq_error *e)
 {
 	struct mq_store *const store = &sieve->party->mq->store;
 	struct mq_uniques_head head = { mq_bytes_of(sieve->name),
@@ -233,7 +240,8 @@ mq_dedupe_record(struct mq_dedupe *d, const struct mq_sieve *sieve,
 	struct mq_id *const ids = MQ_BUF_ITEMS(&d->ids, struct mq_id);
 	size_t start = 0;
 
-	/* The unit borrows the body, so it must not move as it grows. */
+	/* The unit points into the body, so reserve all its room now to keep it
+	 * from moving. */
 	mq_buf_clear(&d->body);
 	if (mq_buf_room(&d->body, count * MQ_UNIQUE_ENTRY_SIZE) == NULL)
 		return mq_buf_check(&d->body, e);
@@ -251,11 +259,11 @@ mq_dedupe_record(struct mq_dedupe *d, const struct mq_sieve *sieve,
 		    &ids[probe->number]);
 		if (d->body.size - start < full)
 			continue;
-		if (add_frame(d, sieve, start, e) == -1)
+		if (add_uniques_frame(d, sieve, start, e) == -1)
 			return -1;
 		start = d->body.size;
 	}
-	return d->body.size > start ? add_frame(d, sieve, start, e) : 0;
+	return d->body.size > start ? add_uniques_frame(d, sieve, start, e) : 0;
 }
 
 int

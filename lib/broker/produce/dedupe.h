@@ -1,27 +1,30 @@
-/* Dropping the messages of a batch whose unique ids are already stored, and
- * recording the ids of the rest.  Both happen under one hold of the write lock,
- * which is why racing producers store each id once. */
+/* Deduplication: dropping the messages of a batch whose unique ids are already
+ * stored, and recording the ids of the others.  Both happen under one hold of
+ * the write lock, so concurrent producers store each id only once. */
 #ifndef MQ_BROKER_PRODUCE_DEDUPE_H
 #define MQ_BROKER_PRODUCE_DEDUPE_H
 
 #include "broker/produce/batch_encode.h"
 #include "broker/produce/txn.h"
 
-/* All zeros to begin. */
+/* Starts as all zeros. */
 struct mq_dedupe {
 	struct mq_buf probes; /* one for each message that has a unique id */
 	struct mq_buf ids;    /* struct mq_id, one for each message */
 	struct mq_buf body, fields;
-	struct mq_unique_index *index; /* during mq_dedupe_write */
+	struct mq_unique_index *index; /* set during mq_dedupe_write */
 
-	/* What sifting found.  An open transaction may yet go either way, so
-	 * the batch ends before the first message whose id one holds. */
+	/* The result of mq_dedupe_sift: how many messages from the start of the
+	 * batch are accepted.  The batch is cut before the first message whose
+	 * id belongs to an open transaction, because that may still commit or
+	 * abort. */
 	size_t accepted;
-	size_t duplicates; /* among those */
+	size_t duplicates; /* how many of those are dropped */
+	/* The name of that open transaction. */
 	char rival[MQ_NAME_MAX + 1];
 };
 
-/* The batch, and for whom it is written. */
+/* A batch to deduplicate, with its topic and its producer's transaction. */
 struct mq_sieve {
 	const struct mq_party *party;
 	const char *name;
@@ -30,23 +33,25 @@ struct mq_sieve {
 	size_t count;
 };
 
-/* Note the id of the message that has this number in its batch. */
+/* Record the unique id of the message with this index in the batch. */
 void mq_dedupe_add(struct mq_dedupe *d, size_t number, struct mq_bytes unique);
 
-/* As mq_broker_write, for a build function that may sift.  Long work on the
- * table of ids is done between two attempts, without the write lock. */
+/* Use this in place of mq_broker_write if the build function may call
+ * mq_dedupe_sift.  If the index of ids needs a long update, it does that
+ * without the write lock and then tries the write again. */
 int mq_dedupe_write(struct mq_dedupe *d, struct mq *mq, struct mq_write *write,
     struct mq_error *e);
 
-/* For that build function.  The first starts afresh, and marks the messages
- * that are not to be stored.  The second follows once the plan of the others is
- * in the unit; it adds the uniques frames, and completes ids. */
+/* For the build function: mark the messages that must not be stored as
+ * dropped. */
 int mq_dedupe_sift(struct mq_dedupe *d, const struct mq_sieve *sieve,
     struct mq_error *e);
+/* For the build function, once the other messages are in the unit: add the
+ * uniques frames, and complete d->ids. */
 int mq_dedupe_record(struct mq_dedupe *d, const struct mq_sieve *sieve,
     const struct mq_plan *plan, struct mq_error *e);
 
-/* Fail for the message that came after those accepted. */
+/* Fill *e for the first message that was not accepted, and return -1. */
 int mq_dedupe_refuse(const struct mq_dedupe *d, struct mq_error *e);
 
 void mq_dedupe_free(struct mq_dedupe *d);

@@ -5,8 +5,8 @@
 
 #define UNIT_BYTES (32 * MQ_MIB)
 
-/* A review reads the head of every timer, so the next waits for this many
- * times as long as that took. */
+/* A review reads the head of every timer's frame.  To limit the cost, the next
+ * review waits this many times as long as the last one took. */
 #define REST_FACTOR 10
 
 struct review {
@@ -14,13 +14,13 @@ struct review {
 	uint64_t generation;
 	int64_t now_us;
 	struct mq_delays before, after;
-	struct mq_buf due; /* struct mq_held, in the order of a walk */
+	struct mq_buf due; /* struct mq_held, in the order of the timer list */
 	uint64_t due_bytes;
 };
 
 static int
-judge(struct review *r, struct mq_index_log *in, const struct mq_held *held,
-    struct mq_error *e)
+check_timer(struct review *r, struct mq_index_log *in,
+    const struct mq_held *held, struct mq_error *e)
 {
 	struct mq_delays *const after = &r->after;
 	struct mq_frame frame, inner;
@@ -36,7 +36,8 @@ judge(struct review *r, struct mq_index_log *in, const struct mq_held *held,
 	if (head.first_offset != MQ_HELD_RELATIVE ||
 	    !mq_is_future(frame.time_us, r->now_us))
 		return 0;
-	/* It is the first review, or the clock has been ahead again. */
+	/* This is the first review, or the clock has been ahead again since the
+	 * last one, so the delays count from now. */
 	if (held->position >= after->noticed_position) {
 		after->noticed_us = r->now_us;
 		after->noticed_position = in->limit;
@@ -51,7 +52,8 @@ judge(struct review *r, struct mq_index_log *in, const struct mq_held *held,
 	return mq_buf_check(&r->due, e);
 }
 
-/* On a copy of the state, with no lock held. */
+/* Find the timers whose delays have passed.  This works on a copy of the state,
+ * without the lock. */
 static int
 find_due(struct review *r, struct mq_store *store, struct mq_error *e)
 {
@@ -67,11 +69,12 @@ find_due(struct review *r, struct mq_store *store, struct mq_error *e)
 	if (rc == 0 && (rc = mq_store_copy_state(store, &copy, e)) == 0)
 		rc = mq_held_has_prepared(&copy, r->generation, e);
 	in.limit = mq_table_position(&copy.staged);
-	/* A commit may turn those into timers. */
+	/* Committing prepared messages may add timers, so review again soon if
+	 * there are any. */
 	r->after.review_us = rc == 1 ? r->now_us + MQ_CLOCK_SLACK_US : MQ_NEVER;
 	while (rc != -1 && (rc = mq_held_next(&walk, &held, e)) == 1)
 		if (mq_is_future(held.due_us, r->now_us))
-			rc = judge(r, &in, &held, e);
+			rc = check_timer(r, &in, &held, e);
 	mq_index_log_close(&in);
 	mq_state_free(&copy);
 	rested_us = r->now_us + REST_FACTOR * (mq_clock_steady_us() - start_us);
@@ -89,8 +92,8 @@ is_before(const struct mq_held *a, const struct mq_held *b)
 	    (a->due_us == b->due_us && a->position < b->position);
 }
 
-/* A release record takes away every timer up to the one that it names, so those
- * among them that are not due are held again. */
+/* Release the due timers.  A release record removes every timer up to the one
+ * that it names, so those among them that are not due must be added back. */
 static int
 add_due(struct review *r, struct mq_state *state, struct mq_error *e)
 {
@@ -117,9 +120,10 @@ add_due(struct review *r, struct mq_state *state, struct mq_error *e)
 	return rc == -1 ? -1 : 0;
 }
 
-/* The state changes only with a frame, so there is one even if it is empty. */
+/* Always add a frame, even an empty one, because the state changes only when a
+ * frame is written. */
 static int
-build(struct mq_store *store, void *arg, struct mq_error *e)
+build_review(struct mq_store *store, void *arg, struct mq_error *e)
 {
 	struct review *const r = arg;
 	struct mq_delays delays;
@@ -128,17 +132,18 @@ build(struct mq_store *store, void *arg, struct mq_error *e)
 	if (mq_delays_get(&store->state, r->generation, &delays, e) == -1)
 		return -1;
 	if (memcmp(&delays, &r->before, sizeof(delays)) != 0)
-		return 0; /* another process was first */
+		return 0; /* another process did this review first */
 	if ((r->due.size > 0 && add_due(r, &store->state, e) == -1) ||
 	    mq_delays_put(&store->state, r->generation, &r->after, e) == -1)
 		return -1;
 	return mq_unit_add_record(store, MQ_FRAME_WORK, &r->release.records, e);
 }
 
-/* A clock that was far behind may be put right in steps.  A leap past the
- * review and most of the way to the newest timer is taken for one of those. */
+/* Whether the clock has jumped forward.  A clock that was far behind may be
+ * corrected in steps.  A jump past the time of the review, and more than half
+ * way to the newest timer, is treated as such a step. */
 static bool
-has_leapt(const struct mq_delays *delays, int64_t now_us)
+clock_jumped(const struct mq_delays *delays, int64_t now_us)
 {
 	return mq_is_future(now_us, delays->review_us) &&
 	    now_us > delays->noticed_us / 2 + delays->newest_us / 2;
@@ -155,11 +160,11 @@ review(struct mq *mq, uint64_t generation, int64_t now_us,
 	int rc;
 
 	if (mq_is_future(delays->noticed_us, now_us) ||
-	    has_leapt(delays, now_us))
+	    clock_jumped(delays, now_us))
 		r.after.noticed_position = 0;
 	if ((rc = find_due(&r, &mq->store, e)) == 0 &&
 	    (rc = mq_release_write(&r.release, mq,
-		 (struct mq_write){ build, .arg = &r }, e)) == 0)
+		 (struct mq_write){ build_review, .arg = &r }, e)) == 0)
 		rc = r.due.size > 0;
 	*delays = r.after;
 	mq_buf_free(&r.due);

@@ -12,7 +12,8 @@ struct search {
 	struct mq_settings settings;
 };
 
-/* The higher the rank, the more queues or the more is kept. */
+/* Rank a setting's value.  A higher rank means more queues, or more messages
+ * kept. */
 static uint64_t
 rank(enum mq_setting setting, uint64_t value)
 {
@@ -21,9 +22,12 @@ rank(enum mq_setting setting, uint64_t value)
 	return setting == MQ_SET_MAX_AGE && value == MQ_CONSUMED ? 0 : value;
 }
 
-/* A value that comes from the store's defaults is left to them. */
+/* Merge one topic's settings into all, keeping the higher-ranked values.  A
+ * value that came from the store's defaults is not marked as given, so the new
+ * topic follows the defaults too. */
 static void
-merge(struct mq_settings *all, const struct mq_settings *one, bool first)
+merge_settings(struct mq_settings *all, const struct mq_settings *one,
+    bool first)
 {
 	for (size_t i = 0; i < MQ_COUNT(inherited); i++) {
 		const enum mq_setting s = inherited[i];
@@ -49,7 +53,7 @@ add_topic(struct search *s, const char *name, struct mq_error *e)
 		return 0;
 	if ((found = mq_topic_find(s->mq, name, &topic, e)) != 1)
 		return found;
-	merge(&s->settings, &topic.settings, !s->found);
+	merge_settings(&s->settings, &topic.settings, !s->found);
 	s->found = true;
 	return 0;
 }
@@ -85,8 +89,8 @@ mq_topic_ensure_like(struct mq *mq, const char *name, const char *like,
 		return -1;
 	if (!s.found || !mq->defaults.value[MQ_SET_AUTO_CREATE])
 		return mq_topic_ensure(mq, name, e);
-	/* EX_DATAERR: another process has just created it with other settings.
-	 */
+	/* EX_DATAERR means that another process has just created the topic with
+	 * other settings, which is fine. */
 	return mq_local_topic_change(mq, MQ_TOPIC_CREATE, name, &s.settings,
 		   e) == -1 &&
 		e->status != EX_DATAERR ?

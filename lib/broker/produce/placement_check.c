@@ -1,5 +1,6 @@
-/* Producing to a topic that is placed on broker groups: this store takes only
- * what belongs in its own queues, and nothing for one that is being moved. */
+/* Producing to a topic that is placed on broker groups.  This store accepts
+ * messages only for its own queues, and none for a queue that is being
+ * moved. */
 #include <inttypes.h>
 
 #include "broker/produce/producer.h"
@@ -23,7 +24,7 @@ mq_placed_load(struct mq_producer *p, struct mq_error *e)
 }
 
 static int
-refuse(const struct mq_producer *p, uint32_t queue, struct mq_error *e)
+fail_misplaced(const struct mq_producer *p, uint32_t queue, struct mq_error *e)
 {
 	const struct mq_placement *const placement =
 	    &p->topic.settings.placement;
@@ -55,6 +56,6 @@ mq_placed_check(const struct mq_producer *p, struct mq_error *e)
 	for (size_t i = 0;
 	     p->placed && i < MQ_BUF_COUNT(&p->plan.frames, *frames); i++)
 		if (!mq_stake_is_open(&p->stake, frames[i].head.queue))
-			return refuse(p, frames[i].head.queue, e);
+			return fail_misplaced(p, frames[i].head.queue, e);
 	return 0;
 }

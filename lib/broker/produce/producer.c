@@ -1,4 +1,5 @@
-/* Producing: taking messages one by one, or lines in bulk, into batches. */
+/* Opening a producer, and gathering its messages or lines into batches.  See
+ * producer.h. */
 #include "broker/produce/producer.h"
 
 #include <errno.h>
@@ -10,12 +11,18 @@
 #include "broker/produce/inherit.h"
 #include "store/flush.h"
 
-#define LARGE_BODY (128 * MQ_KIB) /* is sent from where it lies */
-#define SYNC_BATCH (2 * MQ_MIB)	  /* shares the wait for a disk or a replica */
-#define UNIQUE_BATCH (2 * MQ_MIB) /* shares the reads of a table of ids */
-#define QUEUE_BATCH (5 * MQ_KIB)  /* shares the cost of a queue's frame */
+/* A body of this size is written from the caller's memory, without being
+ * copied. */
+#define LARGE_BODY (128 * MQ_KIB)
+/* Batch size that spreads the cost of waiting for a disk or a replica. */
+#define SYNC_BATCH (2 * MQ_MIB)
+/* Batch size that spreads the cost of reading the index of unique ids. */
+#define UNIQUE_BATCH (2 * MQ_MIB)
+/* Batch size per queue that spreads the cost of that queue's frame. */
+#define QUEUE_BATCH (5 * MQ_KIB)
 
-/* For all copies of a batch: as it came, by queue, and perhaps compressed. */
+/* The memory for all copies of a batch: as given, sorted by queue, and perhaps
+ * compressed. */
 #define BATCH_MEMORY (96 * MQ_MIB)
 
 int
@@ -30,14 +37,17 @@ mq_producer_load_topic(struct mq_producer *p, struct mq_error *e)
 
 	if (found == -1)
 		return -1;
-	/* While the producer was idle, the topic may have moved away. */
+	/* While the producer was idle, the topic may have moved to another
+	 * broker group. */
 	if (p->mq->clustered && p->named)
 		p->placed |= loaded ?
 		    !found || p->topic.generation != generation :
 		    !found && p->status.acknowledged > 0;
 	if (mq_placed_load(p, e) == -1)
 		return -1;
-	/* One broker group must not bring back a topic that was on several. */
+	/* Report a missing topic as present if it was placed, so that it is not
+	 * created again here.  One broker group must not recreate a topic that
+	 * was on several. */
 	if (!found && (loaded || !p->placed))
 		return p->placed;
 	if (found && p->options.queue != MQ_ANY_QUEUE &&
@@ -76,7 +86,8 @@ mq_local_producer_refresh(struct mq_producer *p, struct mq_error *e)
 	return found == -1 ? -1 : 0;
 }
 
-/* A named producer joins once, however often it is opened. */
+/* Join the transaction.  An idempotent producer joins only once, however often
+ * it is reopened. */
 static int
 build_join(struct mq_store *store, void *arg, struct mq_error *e)
 {
@@ -185,10 +196,11 @@ mq_local_producer_seal(struct mq_producer *p, struct mq_error *e)
 	return mq_broker_fulfil(p->mq, mq_producer_demand(p), e);
 }
 
-/* Only the ids of a named producer's last unit can be recalled, so its client
- * decides where one ends. */
+/* Whether the client decides where each unit ends.  It must if it wants ids,
+ * because only those of an idempotent producer's last unit can be recovered
+ * after a reconnection. */
 static bool
-is_paced(const struct mq_producer *p)
+client_ends_batches(const struct mq_producer *p)
 {
 	return p->named && p->options.keep_ids;
 }
@@ -209,7 +221,8 @@ mq_local_produce(struct mq_producer *p, const struct mq_message *message,
     struct mq_error *e)
 {
 	struct mq_load large = { .large_body = message->body };
-	const bool is_large = message->body.size >= LARGE_BODY && !is_paced(p);
+	const bool is_large = message->body.size >= LARGE_BODY &&
+	    !client_ends_batches(p);
 	struct mq_staged staged = { .has_key = message->key.data != NULL,
 		.has_tag = message->tag.data != NULL };
 	int refused;
@@ -243,7 +256,9 @@ mq_local_produce(struct mq_producer *p, const struct mq_message *message,
 	mq_buf_add(&p->staged, &staged, sizeof(staged));
 	if (is_large)
 		return mq_producer_write(p, &large, e);
-	return is_full(p) && !is_paced(p) ? mq_local_producer_send(p, e) : 0;
+	return is_full(p) && !client_ends_batches(p) ?
+	    mq_local_producer_send(p, e) :
+	    0;
 }
 
 int
@@ -253,7 +268,7 @@ mq_local_produce_lines(struct mq_producer *p, struct mq_bytes text,
 	struct mq_load load = {
 		.text = text, .delimiter = delimiter, .shared = shared
 	};
-	const struct mq_message long_one = { .body.size = SIZE_MAX };
+	const struct mq_message too_long = { .body.size = SIZE_MAX };
 
 	if (send_staged(p, e) == -1 ||
 	    mq_message_check(shared, p->status.max_message, e) == -1 ||
@@ -274,7 +289,7 @@ mq_local_produce_lines(struct mq_producer *p, struct mq_bytes text,
 		return 0;
 	return mq_producer_catch_up(p, e) == -1 ?
 	    -1 :
-	    mq_message_check(&long_one, p->status.max_message, e);
+	    mq_message_check(&too_long, p->status.max_message, e);
 }
 
 size_t

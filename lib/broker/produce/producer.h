@@ -1,6 +1,7 @@
-/* What the parts of a producer share.  producer.c gathers messages into a
- * batch, send.c writes that as one unit, and atomic_commit.c puts it by
- * instead, for an atomic step. */
+/* The state of a local producer, and the functions that its files share.
+ * producer.c gathers messages into a batch, batch_encode.c turns the batch into
+ * frames, and send.c writes them as one unit.  For an atomic producer,
+ * atomic_commit.c spools the frames until the commit instead. */
 #ifndef MQ_BROKER_PRODUCE_PRODUCER_H
 #define MQ_BROKER_PRODUCE_PRODUCER_H
 
@@ -14,13 +15,17 @@ struct mq_producer {
 	struct mq *mq;
 	struct mq_producer_options options;
 	struct mq_producer_status status;
-	struct mq_topic topic; /* as of: */
+	struct mq_topic topic; /* as of view and topics_version */
 	uint64_t view;
 	uint32_t topics_version;
-	struct mq_stake stake; /* if it may ever have been placed, */
-	struct mq_buf open;    /* and the queues that this leaves: uint32_t */
+	/* This store's part of the topic; valid if placed is set. */
+	struct mq_stake stake;
+	struct mq_buf open; /* uint32_t: the queues that accept messages here */
+	/* The topic is, or may have been, placed on broker groups. */
 	bool placed;
 	struct mq_party party;
+	/* An idempotent producer has a name, under which the log records its
+	 * progress. */
 	bool named;
 	struct mq_id name;
 	struct mq_progress recalled;
@@ -30,7 +35,8 @@ struct mq_producer {
 	uint64_t keyless;
 	struct mq_dedupe dedupe;
 
-	struct mq_written ahead; /* the lines that are pending, if any */
+	/* A write of lines that the replicas have yet to confirm, if any. */
+	struct mq_written ahead;
 
 	struct mq_plan plan;
 	struct mq_spool spool;
@@ -38,8 +44,8 @@ struct mq_producer {
 	struct mq_buf attributes, fields, ids, runs;
 };
 
-/* What one unit is made from: lines, if they have shared, or else the staged
- * records. */
+/* The input for one unit: the lines in text if shared is not NULL, and
+ * otherwise the producer's staged records. */
 struct mq_load {
 	struct mq_bytes text;
 	uint8_t delimiter;
@@ -68,52 +74,56 @@ mq_producer_compresses(const struct mq_producer *p)
 	return p->options.compress || p->topic.settings.value[MQ_SET_COMPRESS];
 }
 
-/* It needs a view.  Returns 1 with the topic up to date, or 0 if it is gone. */
+/* Reload the topic.  Returns 1, or 0 if it does not exist.  Needs a view. */
 int mq_producer_load_topic(struct mq_producer *p, struct mq_error *e);
 
-/* placement_check.c.  The first takes up the placement of the topic just
- * loaded.  The second fails with MQ_MISPLACED unless that allows all of the
- * plan. */
+/* Update the producer from the placement of the topic that was just loaded. */
 int mq_placed_load(struct mq_producer *p, struct mq_error *e);
+/* Fail with the code MQ_MISPLACED unless the placement allows this store to
+ * take every frame of the plan. */
 int mq_placed_check(const struct mq_producer *p, struct mq_error *e);
 
-/* Send the load and start a new batch.  Its text is cut to what is allowed. */
+/* Write the input as one unit, and start a new batch. load->text is cut before
+ * the first line that is too long. */
 int mq_producer_write(struct mq_producer *p, struct mq_load *load,
     struct mq_error *e);
 
-/* Wait for the replicas to hold the lines that were written ahead. */
+/* Wait for the replicas to confirm the write in p->ahead, if there is one. */
 int mq_producer_catch_up(struct mq_producer *p, struct mq_error *e);
 
-/* A producer's name, and how far its client knows it to be; the log overrules
- * that.
- */
+/* An idempotent producer's name, and its progress as the client knows it.
+ * Progress recorded in the log takes precedence. */
 struct mq_naming {
 	struct mq_id name;
 	uint64_t acknowledged, duplicates;
 };
 
-/* As mq_producer_open, which is this with NULL. */
+/* Open an idempotent producer.  With a NULL naming, this is
+ * mq_producer_open. */
 int mq_producer_resume(struct mq *mq, const struct mq_producer_options *options,
     const struct mq_naming *naming, struct mq_producer **opened,
     struct mq_error *e);
 
-/* idempotent.c.  The first two are for build functions, and do nothing for a
- * producer without a name.  The check returns 1 with its last progress, or 0;
- * it fails with MQ_OVERTAKEN, which a recall puts right, if that is not the
- * producer's own. */
+/* For a build function: check that the log's record of an idempotent producer
+ * matches its count.  Returns 1 with the record in *last, or 0 if there is none
+ * or the producer has no name.  Fails with the code MQ_OVERTAKEN if another
+ * connection has written for it; mq_named_recall then catches up. */
 int mq_named_check(struct mq_producer *p, struct mq_progress *last,
     struct mq_error *e);
+/* For a build function: add a frame that records the producer's progress.  Does
+ * nothing for a producer without a name. */
 int mq_named_add(struct mq_producer *p, enum mq_stage stage, uint64_t messages,
     uint64_t duplicates, const struct mq_id *ids, struct mq_error *e);
 
-/* Take the counts from the log, and the ids of the last unit. */
+/* Load the producer's counts, and the ids of its last unit, from the log. */
 int mq_named_recall(struct mq_producer *p, struct mq_error *e);
+/* Remove the record of a producer that has finished.  Errors are ignored. */
 void mq_named_forget(struct mq_producer *p);
 
-/* Forget those that have long been silent. */
+/* Remove the records of producers that have been silent for a long time. */
 int mq_named_sweep(struct mq *mq, struct mq_error *e);
 
-/* Keep the planned frames for mq_producer_commit. */
+/* Spool the planned frames until mq_producer_commit. */
 int mq_producer_put_by(struct mq_producer *p, struct mq_error *e);
 
 #endif

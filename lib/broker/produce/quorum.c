@@ -1,5 +1,5 @@
-/* A writer's waits for replicas: for enough to be attached, and for them to
- * hold what it has written. */
+/* A writer's waits for replicas: before a write, until enough are attached, and
+ * after it, until they have what was written. */
 #include "broker/produce/quorum.h"
 
 #include <inttypes.h>
@@ -10,10 +10,12 @@
 #include "store/replica/role.h"
 #include "store/state/history.h"
 
-/* Nothing announces a demotion or a recovery to those who sleep here. */
-#define LOOK_US (100 * MQ_MS)
+/* The longest sleep between checks.  Nothing wakes a waiting writer when the
+ * store is demoted or recovered. */
+#define RECHECK_US (100 * MQ_MS)
 
-/* Returns 1 having slept, or 0 if the deadline has passed. */
+/* Sleep until a replica reports, or flush if that is due.  Returns 1, or 0 if
+ * the deadline has already passed. */
 static int
 sleep_for_acks(struct mq *mq, uint32_t seen, int64_t deadline_us,
     struct mq_error *e)
@@ -28,13 +30,15 @@ sleep_for_acks(struct mq *mq, uint32_t seen, int64_t deadline_us,
 	store->control->writers_asleep = 1;
 	mq_futex_wait(&store->control->acks, seen, UINT32_MAX,
 	    mq_sooner(mq_sooner(deadline_us, mq->flush_due_us),
-		now_us + LOOK_US));
+		now_us + RECHECK_US));
 	return 1;
 }
 
-/* A writer's view is private only if a recovery has failed, as this one may. */
+/* Refresh, and make sure that the view is shared.  A writer's view is private
+ * only after a failed recovery.  Taking the lock tries the recovery again,
+ * which may fail again. */
 static int
-look(struct mq_store *store, struct mq_error *e)
+refresh_shared(struct mq_store *store, struct mq_error *e)
 {
 	if (mq_store_refresh(store, e) == -1)
 		return -1;
@@ -52,8 +56,9 @@ is_elected(const struct mq_store *store)
 	return store->control->office.mandate != MQ_UNELECTED;
 }
 
-/* The members that etcd is known to have; with attached, only those that are
- * here now and have room for so many bytes. */
+/* Count the members of the in-sync set that are known to be recorded in etcd.
+ * If attached is set, count only those that are connected now and have room for
+ * this many bytes. */
 static int
 count_members(const struct mq_store *store, bool attached, uint64_t bytes,
     struct mq_error *e)
@@ -77,8 +82,8 @@ count_members(const struct mq_store *store, bool attached, uint64_t bytes,
 }
 
 static int
-too_few(const struct mq *mq, uint32_t count, uint32_t wanted, const char *what,
-    struct mq_error *e)
+fail_too_few(const struct mq *mq, uint32_t count, uint32_t wanted,
+    const char *what, struct mq_error *e)
 {
 	char waited[MQ_UNITS_TEXT_SIZE];
 
@@ -90,7 +95,7 @@ too_few(const struct mq *mq, uint32_t count, uint32_t wanted, const char *what,
 }
 
 static int
-not_admitted(const struct mq *mq, uint32_t count, uint32_t wanted,
+fail_not_admitted(const struct mq *mq, uint32_t count, uint32_t wanted,
     uint64_t bytes, struct mq_error *e)
 {
 	const int full = mq_replicas_without_room(&mq->store, bytes, e);
@@ -98,16 +103,17 @@ not_admitted(const struct mq *mq, uint32_t count, uint32_t wanted,
 	if (full == -1)
 		return -1;
 	if (full > 0)
-		return too_few(mq, count, wanted,
+		return fail_too_few(mq, count, wanted,
 		    "have room: No space left on device of a replica", e);
-	return too_few(mq, count, wanted,
+	return fail_too_few(mq, count, wanted,
 	    is_elected(&mq->store) ? "are attached and in sync" :
 				     "are attached",
 	    e);
 }
 
-/* A replica cannot skip a write that does not fit, and so would never get the
- * later commits and expiries that free its space. */
+/* Room is checked before writing because a replica cannot skip a write that
+ * does not fit.  It would then never receive the later commits and expiries
+ * that free its space. */
 int
 mq_quorum_admit(struct mq *mq, uint32_t replicas, uint64_t bytes,
     struct mq_error *e)
@@ -118,7 +124,8 @@ mq_quorum_admit(struct mq *mq, uint32_t replicas, uint64_t bytes,
 	if (replicas == 0)
 		return 0;
 	deadline_us = mq_clock_steady_us() + store->timeout_us;
-	while (look(store, e) == 0 && mq_store_need_primary(store, e) == 0) {
+	while (refresh_shared(store, e) == 0 &&
+	    mq_store_need_primary(store, e) == 0) {
 		const uint32_t seen = store->control->acks;
 		const int count = is_elected(store) ?
 		    count_members(store, true, bytes, e) :
@@ -130,13 +137,15 @@ mq_quorum_admit(struct mq *mq, uint32_t replicas, uint64_t bytes,
 		if ((rc = sleep_for_acks(mq, seen, deadline_us, e)) == -1)
 			return -1;
 		if (rc == 0)
-			return not_admitted(mq, (uint32_t)count, replicas,
+			return fail_not_admitted(mq, (uint32_t)count, replicas,
 			    bytes, e);
 	}
 	return -1;
 }
 
-/* Replicas may since have filled that place from another history. */
+/* Fail if a recovery has cut the write from the log.  The replicas' positions
+ * alone do not prove that they have it, as they may have filled that range from
+ * another history. */
 static int
 check_written(struct mq_store *store, const struct mq_witness *written,
     uint64_t *histories, struct mq_error *e)
@@ -153,16 +162,17 @@ check_written(struct mq_store *store, const struct mq_witness *written,
 	return kept == -1 ? -1 : 0;
 }
 
-/* How a write stands with the replicas. */
+/* How far a write has got with the replicas. */
 struct tally {
 	uint32_t count;
 	bool awaits_member;
 };
 
-/* A horizon that has come from another primary says nothing of this set. */
+/* Check a write against the in-sync set.  A high watermark that was learned
+ * from another primary says nothing about this set, and does not count. */
 static int
-tally_set(struct mq_store *store, uint64_t end, bool sync, struct tally *tally,
-    struct mq_error *e)
+tally_in_sync_set(struct mq_store *store, uint64_t end, bool sync,
+    struct tally *tally, struct mq_error *e)
 {
 	const struct mq_office *const office = &store->control->office;
 
@@ -182,20 +192,20 @@ tally_replicas(struct mq_store *store, uint64_t end, bool sync,
     struct tally *tally, struct mq_error *e)
 {
 	if (is_elected(store))
-		return tally_set(store, end, sync, tally, e);
+		return tally_in_sync_set(store, end, sync, tally, e);
 	*tally =
 	    (struct tally){ .count = mq_replicas_holding(store, end, sync) };
 	return mq_store_need_primary(store, e);
 }
 
 static int
-unconfirmed(const struct mq *mq, const struct tally *tally, uint32_t wanted,
-    struct mq_error *e)
+fail_unconfirmed(const struct mq *mq, const struct tally *tally,
+    uint32_t wanted, struct mq_error *e)
 {
 	char waited[MQ_UNITS_TEXT_SIZE];
 
 	if (!tally->awaits_member)
-		return too_few(mq, tally->count, wanted,
+		return fail_too_few(mq, tally->count, wanted,
 		    "have confirmed what the primary has stored", e);
 	mq_duration_format(mq->store.timeout_us, waited);
 	return mq_refuse(e, EX_TEMPFAIL,
@@ -212,7 +222,7 @@ mq_broker_confirm(struct mq *mq, struct mq_demand demand,
 	const bool sync = demand.flush == MQ_FLUSH_SYNC;
 	uint64_t histories = written->histories;
 
-	while (look(store, e) == 0) {
+	while (refresh_shared(store, e) == 0) {
 		const uint32_t seen = store->control->acks;
 		struct tally tally;
 		int rc;
@@ -231,7 +241,7 @@ mq_broker_confirm(struct mq *mq, struct mq_demand demand,
 		if ((rc = sleep_for_acks(mq, seen, deadline_us, e)) == -1)
 			return -1;
 		if (rc == 0)
-			return unconfirmed(mq, &tally, demand.replicas, e);
+			return fail_unconfirmed(mq, &tally, demand.replicas, e);
 	}
 	return -1;
 }
@@ -246,7 +256,8 @@ mq_broker_fulfil(struct mq *mq, struct mq_demand demand, struct mq_error *e)
 
 	if (mandate == -1)
 		return -1;
-	/* First, so that the replicas' disks work while ours does. */
+	/* Ask the replicas to sync first, so that their disks work at the same
+	 * time as ours. */
 	if (waits && demand.flush == MQ_FLUSH_SYNC &&
 	    store->view == MQ_VIEW_SHARED)
 		mq_control_want_sync(store->control, written.frame.end);
@@ -265,8 +276,8 @@ mq_broker_fulfil_change(struct mq *mq, struct mq_error *e)
 	    (struct mq_demand){ .flush = MQ_FLUSH_SYNC }, e);
 }
 
-/* A frame that the set has not confirmed was not acknowledged, and its loss in
- * a failover breaks no promise. */
+/* Leave out a frame that the in-sync set has not confirmed.  It was never
+ * acknowledged, so a failover may lose it. */
 struct mq_witness
 mq_broker_owed(struct mq *mq)
 {

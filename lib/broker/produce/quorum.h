@@ -1,11 +1,13 @@
-/* A producer's wait for replicas before it writes, so that a refusal can be
- * sure that nothing is stored. */
+/* Waiting for replicas before a write.  A producer that fails at this point can
+ * be sure that nothing was stored.  The waits after a write are declared in
+ * broker.h. */
 #ifndef MQ_BROKER_PRODUCE_QUORUM_H
 #define MQ_BROKER_PRODUCE_QUORUM_H
 
 #include "broker/broker.h"
 
-/* Wait until so many replicas are attached and have room for so many bytes. */
+/* Wait until this many replicas are attached and have room for this many bytes.
+ * Fails with EX_TEMPFAIL after the timeout. */
 int mq_quorum_admit(struct mq *mq, uint32_t replicas, uint64_t bytes,
     struct mq_error *e);
 

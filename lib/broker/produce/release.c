@@ -10,7 +10,8 @@
 
 #define READ_AHEAD (16 * MQ_KIB)
 
-/* Of one unit of timers, so that the lock is not held for long. */
+/* Limits on one unit of released timers, so that the lock is not held for
+ * long. */
 #define UNIT_BYTES (2 * MQ_MIB)
 #define UNIT_FRAMES 1024
 
@@ -70,7 +71,7 @@ mq_release_open(struct mq_release *r, const struct mq_held *held,
 	return r->topic.generation == held->generation;
 }
 
-/* The body is not looked into, so it keeps its compression and its checksum. */
+/* The body is copied as it is, and keeps its compression and its checksum. */
 int
 mq_release_add(struct mq_release *r, struct mq_error *e)
 {
@@ -100,7 +101,8 @@ struct due {
 	int64_t now_us;
 };
 
-/* The timers go in the unit that holds the copies, so each is released once. */
+/* The unit that copies the messages also removes their timers, so each message
+ * is released exactly once. */
 static int
 build_due(struct mq_store *store, void *arg, struct mq_error *e)
 {
@@ -130,8 +132,9 @@ build_due(struct mq_store *store, void *arg, struct mq_error *e)
 	return mq_unit_add_record(store, MQ_FRAME_WORK, &r->records, e);
 }
 
-/* One that is lost is made again, so it is flushed only where the topic asks;
- * and then at once, as a plain reader does not come back to flush. */
+/* A release that is lost in a crash is simply done again, so it is flushed only
+ * if the topic requires that.  The flush is then immediate, because a plain
+ * reader never calls mq_flush. */
 int
 mq_release_write(struct mq_release *r, struct mq *mq, struct mq_write write,
     struct mq_error *e)
@@ -158,9 +161,10 @@ release_some(struct mq *mq, uint64_t generation, int64_t now_us,
 }
 
 static void
-put_off(struct mq *mq, const char *why, int64_t *next_us)
+postpone(struct mq *mq, const char *why, int64_t *next_us)
 {
-	/* Damage that ends the view is reported by whoever reads up to it. */
+	/* If damage has cut the view short, the reader reports that when it
+	 * gets there. */
 	if (!mq->release_stalled && mq->store.damage.status == 0)
 		mq_notice(&mq->store.observer,
 		    "delayed messages are due, but have to wait: %s", why);
@@ -168,9 +172,9 @@ put_off(struct mq *mq, const char *why, int64_t *next_us)
 	*next_us = mq_sooner(*next_us, mq_clock_steady_us() + STALLED_US);
 }
 
-/* A writer's view is private because a recovery has failed.  Each attempt to
- * write is another, and costs the caller its view, so it must not be at once.
- */
+/* Whether to wait before trying to write.  A writer's view is private only
+ * after a failed recovery.  Each write tries the recovery again and replaces
+ * the caller's view, so attempts must be spaced out. */
 static bool
 has_just_failed_to_recover(struct mq *mq)
 {
@@ -182,14 +186,16 @@ has_just_failed_to_recover(struct mq *mq)
 	return mq_clock_steady_us() < mq->recover_us;
 }
 
-/* What is in the queues can still be read, and consuming is what makes room. */
+/* After a release has failed, postpone it if the cause allows.  The messages
+ * already in the queues can still be read, and consuming them is what frees
+ * space. */
 static int
-stall(struct mq *mq, int64_t *next_us, struct mq_error *e)
+postpone_after_error(struct mq *mq, int64_t *next_us, struct mq_error *e)
 {
 	if (e->status != EX_TEMPFAIL && e->status != EX_NOPERM &&
 	    e->code != MQ_BAD_LOG)
 		return -1;
-	put_off(mq, e->what, next_us);
+	postpone(mq, e->what, next_us);
 	return mq_store_refresh(&mq->store, e);
 }
 
@@ -201,7 +207,7 @@ mq_release_due(struct mq *mq, uint64_t generation, bool promptly,
 	int64_t now_us = 0;
 	int released = 0, found = mq_store_is_replica(&mq->store, e);
 
-	/* Its primary releases them. */
+	/* On a replica, the primary releases the messages. */
 	if (found != 0)
 		return found == -1 ? -1 : 0;
 	while ((found = mq_timers_get(&mq->store.state, generation, &timers,
@@ -214,14 +220,16 @@ mq_release_due(struct mq *mq, uint64_t generation, bool promptly,
 			break;
 		}
 		if (has_just_failed_to_recover(mq)) {
-			put_off(mq, "the store cannot be recovered for now",
+			postpone(mq, "the store cannot be recovered for now",
 			    next_us);
 			break;
 		}
 		if (released)
 			mq_lock_give_way(&mq->store);
 		if (release_some(mq, generation, now_us, e) == -1)
-			return stall(mq, next_us, e) == -1 ? -1 : released;
+			return postpone_after_error(mq, next_us, e) == -1 ?
+			    -1 :
+			    released;
 		mq->release_stalled = false;
 		released = 1;
 	}
@@ -229,7 +237,8 @@ mq_release_due(struct mq *mq, uint64_t generation, bool promptly,
 		return found == -1 ? -1 : released;
 	if ((found = mq_delays_review(mq, generation, now_us, next_us, e)) ==
 	    -1)
-		return stall(mq, next_us, e) == -1 ? -1 : released;
+		return postpone_after_error(mq, next_us, e) == -1 ? -1 :
+								    released;
 	return released || found;
 }
 

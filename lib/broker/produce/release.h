@@ -1,49 +1,56 @@
-/* Moving held messages into their queues. */
+/* Releasing deferred messages, delayed or prepared, by copying them into their
+ * queues.  A timer is the state's record of one delayed frame. */
 #ifndef MQ_BROKER_PRODUCE_RELEASE_H
 #define MQ_BROKER_PRODUCE_RELEASE_H
 
 #include "broker/broker.h"
 #include "store/state/work_records.h"
 
-/* The frames being released in one unit. */
+/* The state for releasing frames in one unit. */
 struct mq_release {
 	struct mq *mq;
-	struct mq_log log; /* its own: it reads ahead, past the published end */
+	/* A separate reader, because it reads ahead past the committed end of
+	 * the log. */
+	struct mq_log log;
 	struct mq_fetcher fetcher;
-	struct mq_buf records;	   /* for the unit's work frame */
+	struct mq_buf records;	   /* the body of the unit's work frame */
 	struct mq_batch_head head; /* of the frame last opened */
 	struct mq_frame frame;
-	struct mq_topic topic; /* its topic */
+	struct mq_topic topic; /* that frame's topic */
 	char name[MQ_NAME_MAX + 1];
-	struct mq_demand demand; /* the most that the topics demand */
+	struct mq_demand demand; /* the strictest of the topics' requirements */
 };
 
 void mq_release_init(struct mq_release *r, struct mq *mq);
 
-/* These are for a build function, which calls the first at its start.  Opening
- * returns 0 if the frame's topic has been deleted. */
+/* Call this at the start of the build function. */
 void mq_release_begin(struct mq_release *r);
+/* For the build function: read the head of a deferred frame.  Returns 1, or 0
+ * if its topic has been deleted. */
 int mq_release_open(struct mq_release *r, const struct mq_held *held,
     struct mq_error *e);
+/* For the build function: add a copy of the opened frame to its queue. */
 int mq_release_add(struct mq_release *r, struct mq_error *e);
 
 void mq_release_free(struct mq_release *r);
 
-/* Make such a unit, from the start of *r to its end, and flush it if need be.
- */
+/* Initialise *r, write a unit with write.build, flush it if the topics require
+ * that, and free *r. */
 int mq_release_write(struct mq_release *r, struct mq *mq, struct mq_write write,
     struct mq_error *e);
 
-/* Release those of the topic's timers that are due: all, or with promptly only
- * as many as one short write takes.  It needs a view, and may change it. Lowers
- * *next_us, on the steady clock, to when it is worth calling again.  Returns 1
- * if it released any.  If it cannot write, the observer is told and they wait.
- */
+/* Release a topic's timers that are due: all of them or, with promptly, only as
+ * many as fit in one short write.  Needs a view, and may replace it.  Lowers
+ * *next_us to the steady time at which to call again.  Returns 1 if it released
+ * any, otherwise 0.  If the store cannot be written, it tells the observer and
+ * leaves the timers for later. */
 int mq_release_due(struct mq *mq, uint64_t generation, bool promptly,
     int64_t *next_us, struct mq_error *e);
 
-/* The same, in full, for every topic.  The second needs no view. */
+/* Release all the due timers of every topic.  Needs a view. */
 int mq_release_each(struct mq *mq, int64_t *next_us, struct mq_error *e);
+/* As mq_release_each, but refreshes the view itself, and also drops the timers
+ * of deleted topics. */
 int mq_release_all(struct mq *mq, struct mq_error *e);
 
 #endif

@@ -1,5 +1,6 @@
-/* Sending a batch.  Its frames are planned before the lock is taken, on the
- * guess that the topic stays as it is and that no message is a duplicate. */
+/* Writing a producer's batch.  Its frames are encoded before the lock is taken,
+ * assuming that the topic does not change and that no message is a duplicate.
+ * If that turns out to be wrong, they are encoded again. */
 #include "base/checksum.h"
 #include "base/lines.h"
 #include "broker/produce/producer.h"
@@ -8,18 +9,21 @@
 #include "log/error_codes.h"
 #include "store/replica/replicas.h"
 
-/* Once every queue has had a turn, a batch is cut no finer than this. */
+/* Once every queue has had a message, a batch is split into at most this many
+ * shares. */
 #define SHARES_MAX 64
 
 struct sending {
 	struct mq_producer *producer;
 	struct mq_load *load;
 	struct mq_routing route;
-	bool rerouted;	 /* the topic changed under the plan */
-	bool overtaking; /* delayed messages are due, and must go first */
-	bool released;	 /* they have had their turn */
-	bool sifted;	 /* the producer's dedupe has the outcome */
-	struct mq_error misplaced; /* why nothing was stored, if status */
+	bool rerouted; /* the topic changed after the plan was made */
+	/* Delayed messages are due, and must be released first. */
+	bool must_release;
+	bool released;	   /* that release has been tried */
+	bool deduplicated; /* producer->dedupe has this batch's result */
+	/* Why nothing was stored, if status is not 0. */
+	struct mq_error misplaced;
 };
 
 static struct mq_routing
@@ -29,7 +33,8 @@ choose_route(struct mq_producer *p, const struct mq_load *load)
 	struct mq_routing route = { mq_producer_queues(p), p->options.queue,
 		.keyless = p->keyless, .turns = mq_producer_queues(p) };
 
-	/* With none open, any plan will do to be refused. */
+	/* If no queue is open here, any plan will do, since it will be
+	 * rejected. */
 	if (p->open.size > 0) {
 		route.turns = (uint32_t)MQ_BUF_COUNT(&p->open, uint32_t);
 		route.listed = MQ_BUF_ITEMS(&p->open, uint32_t);
@@ -54,7 +59,8 @@ choose_route(struct mq_producer *p, const struct mq_load *load)
 	route.shares = (uint32_t)mq_min(route.keyless, route.turns);
 	if (p->status.acknowledged >= route.turns)
 		route.shares = (uint32_t)mq_min(route.shares, SHARES_MAX);
-	/* Shared, so that one call after another also takes turns. */
+	/* The counter is in the control page, so that separate short-lived
+	 * producers also take turns over the queues. */
 	mq_store_resume(&p->mq->store);
 	if (p->mq->store.view == MQ_VIEW_SHARED)
 		route.first =
@@ -74,7 +80,7 @@ staged_count(const struct mq_producer *p)
 }
 
 static int
-plan(const struct sending *s, struct mq_error *e)
+encode_batch(const struct sending *s, struct mq_error *e)
 {
 	struct mq_producer *const p = s->producer;
 	const struct mq_load *const load = s->load;
@@ -90,7 +96,7 @@ plan(const struct sending *s, struct mq_error *e)
 }
 
 static int
-route_and_plan(struct sending *s, struct mq_error *e)
+route_and_encode(struct sending *s, struct mq_error *e)
 {
 	struct mq_load *const load = s->load;
 
@@ -98,10 +104,11 @@ route_and_plan(struct sending *s, struct mq_error *e)
 		load->text = mq_lines_within(load->text, load->delimiter,
 		    s->producer->status.max_message);
 	s->route = choose_route(s->producer, load);
-	return plan(s, e);
+	return encode_batch(s, e);
 }
 
-/* Under the lock, see if the plan is still good. */
+/* Under the lock, set s->rerouted if the topic has changed in a way that
+ * invalidates the plan. */
 static int
 check_route(struct sending *s, struct mq_error *e)
 {
@@ -124,7 +131,7 @@ check_route(struct sending *s, struct mq_error *e)
 }
 
 static int
-add_held(struct mq_producer *p, const struct mq_held *held,
+add_deferred(struct mq_producer *p, const struct mq_held *deferred,
     struct mq_planned *planned, struct mq_error *e)
 {
 	planned->head.first_offset = p->options.delay_us > 0 &&
@@ -132,7 +139,7 @@ add_held(struct mq_producer *p, const struct mq_held *held,
 	    MQ_HELD_RELATIVE :
 	    0;
 	mq_buf_clear(&p->fields);
-	mq_held_head_encode(held, &p->fields);
+	mq_held_head_encode(deferred, &p->fields);
 	mq_batch_head_encode(&planned->head, &p->fields);
 	if (mq_buf_check(&p->fields, e) == -1)
 		return -1;
@@ -140,7 +147,7 @@ add_held(struct mq_producer *p, const struct mq_held *held,
 	    mq_buf_bytes(&p->fields), &planned->body, &planned->frame, e);
 }
 
-/* 0 if there is nothing to wait for. */
+/* Returns when the batch's messages are due, or 0 if they are not delayed. */
 static int64_t
 due_time(const struct mq_producer *p)
 {
@@ -155,13 +162,13 @@ due_time(const struct mq_producer *p)
 }
 
 static bool
-holds(const struct mq_held *held)
+is_deferred(const struct mq_held *deferred)
 {
-	return held->transaction != 0 || held->due_us != 0;
+	return deferred->transaction != 0 || deferred->due_us != 0;
 }
 
 static int
-add_planned(struct mq_producer *p, const struct mq_held *held,
+add_planned(struct mq_producer *p, const struct mq_held *deferred,
     struct mq_error *e)
 {
 	for (size_t i = 0; i < MQ_BUF_COUNT(&p->plan.frames, struct mq_planned);
@@ -171,27 +178,30 @@ add_planned(struct mq_producer *p, const struct mq_held *held,
 
 		planned->head.topic = mq_bytes_of(p->options.topic);
 		planned->head.generation = p->topic.generation;
-		if ((holds(held) ? add_held(p, held, planned, e) :
-				   mq_unit_add_batch(&p->mq->store,
-				       &planned->head, &planned->body, false,
-				       &planned->frame, e)) == -1)
+		if ((is_deferred(deferred) ?
+			    add_deferred(p, deferred, planned, e) :
+			    mq_unit_add_batch(&p->mq->store, &planned->head,
+				&planned->body, false, &planned->frame, e)) ==
+		    -1)
 			return -1;
 	}
 	return 0;
 }
 
-/* Plan again if any message is to be left out, or was by an earlier build. */
+/* Encode the batch again if any message is to be left out, or was left out by
+ * an earlier call of the build function. */
 static int
-thin(struct sending *s, bool thinned, struct mq_error *e)
+encode_without_dropped(struct sending *s, bool thinned, struct mq_error *e)
 {
 	if (!thinned && !s->route.thinned)
 		return 0;
 	s->route.thinned = thinned;
-	return plan(s, e);
+	return encode_batch(s, e);
 }
 
 static int
-add_sifted(struct sending *s, const struct mq_held *held, struct mq_error *e)
+add_deduplicated(struct sending *s, const struct mq_held *deferred,
+    struct mq_error *e)
 {
 	struct mq_producer *const p = s->producer;
 	struct mq_dedupe *const d = &p->dedupe;
@@ -199,8 +209,9 @@ add_sifted(struct sending *s, const struct mq_held *held, struct mq_error *e)
 		MQ_BUF_ITEMS(&p->staged, struct mq_staged), staged_count(p) };
 
 	if (mq_dedupe_sift(d, &sieve, e) == -1 ||
-	    thin(s, d->accepted - d->duplicates < sieve.count, e) == -1 ||
-	    add_planned(p, held, e) == -1)
+	    encode_without_dropped(s, d->accepted - d->duplicates < sieve.count,
+		e) == -1 ||
+	    add_planned(p, deferred, e) == -1)
 		return -1;
 	return mq_dedupe_record(d, &sieve, &p->plan, e);
 }
@@ -208,12 +219,12 @@ add_sifted(struct sending *s, const struct mq_held *held, struct mq_error *e)
 static size_t
 accepted_count(const struct sending *s)
 {
-	return s->sifted ? s->producer->dedupe.accepted :
-			   mq_plan_messages(&s->producer->plan);
+	return s->deduplicated ? s->producer->dedupe.accepted :
+				 mq_plan_messages(&s->producer->plan);
 }
 
-/* Into the room after those that are kept, where they count once acknowledged.
- */
+/* Write the batch's ids into the reserved room at the end of p->ids.  They
+ * become part of the buffer when the batch is acknowledged. */
 static const struct mq_id *
 list_ids(const struct sending *s)
 {
@@ -221,7 +232,7 @@ list_ids(const struct sending *s)
 	struct mq_id *const ids = MQ_BUF_ITEMS(&p->ids, struct mq_id) +
 	    MQ_BUF_COUNT(&p->ids, struct mq_id);
 
-	if (s->sifted)
+	if (s->deduplicated)
 		memcpy(ids, p->dedupe.ids.data,
 		    accepted_count(s) * sizeof(*ids));
 	else
@@ -229,8 +240,9 @@ list_ids(const struct sending *s)
 	return ids;
 }
 
-/* Its client will send the batch elsewhere, so no earlier connection may store
- * it here, even if the queue opens again: the producer's name is spent. */
+/* Seal the name of a producer whose batch is misplaced.  Its client will send
+ * the batch to another broker group, so an earlier connection must never store
+ * it here, even if the queue opens again. */
 static int
 add_refusal(struct mq_producer *p, struct mq_error *e)
 {
@@ -238,11 +250,11 @@ add_refusal(struct mq_producer *p, struct mq_error *e)
 }
 
 static int
-build(struct mq_store *store, void *arg, struct mq_error *e)
+build_send(struct mq_store *store, void *arg, struct mq_error *e)
 {
 	struct sending *const s = arg;
 	struct mq_producer *const p = s->producer;
-	const struct mq_held held = { .transaction = p->party.id,
+	const struct mq_held deferred = { .transaction = p->party.id,
 		.due_us = due_time(p) };
 	struct mq_timers timers = { .first_due_us = MQ_NEVER };
 	struct mq_progress last = { .stage = MQ_PRODUCING };
@@ -259,24 +271,24 @@ build(struct mq_store *store, void *arg, struct mq_error *e)
 	if (last.stage == MQ_SEALED)
 		return mq_refuse(e, EX_USAGE, "the producer has been sealed");
 	if (check_route(s, e) == -1 ||
-	    (held.transaction != 0 && mq_party_check(&p->party, e) == -1) ||
-	    (!holds(&held) && !s->released &&
+	    (deferred.transaction != 0 && mq_party_check(&p->party, e) == -1) ||
+	    (!is_deferred(&deferred) && !s->released &&
 		mq_timers_get(&store->state, p->topic.generation, &timers, e) ==
 		    -1))
 		return -1;
-	s->overtaking = timers.first_due_us <= store->unit.time_us;
-	if (s->rerouted || s->overtaking)
+	s->must_release = timers.first_due_us <= store->unit.time_us;
+	if (s->rerouted || s->must_release)
 		return 0;
 	if (mq_placed_check(p, &s->misplaced) == -1)
 		return add_refusal(p, e);
-	s->sifted = p->dedupe.probes.size > 0 &&
+	s->deduplicated = p->dedupe.probes.size > 0 &&
 	    p->topic.settings.value[MQ_SET_UNIQUE_WINDOW] > 0;
-	if (s->sifted ?
-		add_sifted(s, &held, e) == -1 :
-		thin(s, false, e) == -1 || add_planned(p, &held, e) == -1)
+	if (s->deduplicated ? add_deduplicated(s, &deferred, e) == -1 :
+			      encode_without_dropped(s, false, e) == -1 ||
+		    add_planned(p, &deferred, e) == -1)
 		return -1;
 	return mq_named_add(p, MQ_PRODUCING, accepted_count(s),
-	    s->sifted ? p->dedupe.duplicates : 0,
+	    s->deduplicated ? p->dedupe.duplicates : 0,
 	    p->options.keep_ids ? list_ids(s) : NULL, e);
 }
 
@@ -292,7 +304,7 @@ release_due(void *arg, struct mq_error *e)
 }
 
 static bool
-tells_dropped(const struct mq_producer *p)
+reports_dropped(const struct mq_producer *p)
 {
 	return p->options.keep_ids && p->options.dropped != NULL;
 }
@@ -312,8 +324,8 @@ await_replicas(const struct mq_producer *p, struct mq_error *e)
 	for (size_t i = 0; i < MQ_BUF_COUNT(&p->plan.frames, *frames); i++)
 		bytes += frames[i].body.parts[0].size +
 		    frames[i].body.parts[1].size;
-	/* When running ahead, the wait for the last batch shows that they are
-	 * there, but not that they have room. */
+	/* If an earlier batch is still pending, waiting for it will show that
+	 * the replicas are attached, so only check that they have room. */
 	if (p->ahead.frame.end != 0 && store->view == MQ_VIEW_SHARED)
 		full = mq_replicas_without_room(store, bytes, e);
 	return full > 0 ? mq_quorum_admit(p->mq, replicas, bytes, e) : full;
@@ -323,34 +335,35 @@ static int
 write_unit(struct sending *s, struct mq_error *e)
 {
 	struct mq_producer *const p = s->producer;
-	struct mq_write write = { build, s, .producer = true };
+	struct mq_write write = { build_send, s, .producer = true };
 	const struct mq_witness unflushed = p->mq->store.unflushed;
 
 	do {
 		if ((s->rerouted && mq_local_producer_refresh(p, e) == -1) ||
-		    (s->overtaking &&
+		    (s->must_release &&
 			mq_broker_read(p->mq, release_due, s, e) == -1))
 			return -1;
-		s->rerouted = s->overtaking = false;
-		if (route_and_plan(s, e) == -1 || await_replicas(p, e) == -1)
+		s->rerouted = s->must_release = false;
+		if (route_and_encode(s, e) == -1 || await_replicas(p, e) == -1)
 			return -1;
-		/* Once they are stored, nothing may keep their ids from us. */
+		/* Reserve the memory for the results first, so that nothing can
+		 * fail once the messages are stored. */
 		if (p->options.keep_ids &&
 		    mq_buf_room(&p->ids,
 			mq_plan_messages(&p->plan) * sizeof(struct mq_id)) ==
 			NULL)
 			return mq_buf_check(&p->ids, e);
-		if (tells_dropped(p) &&
+		if (reports_dropped(p) &&
 		    mq_buf_room(p->options.dropped,
 			mq_plan_messages(&p->plan) * sizeof(bool)) == NULL)
 			return mq_buf_check(p->options.dropped, e);
 		write.flush_next = mq_producer_demand(p).flush == MQ_FLUSH_SYNC;
 		if (mq_dedupe_write(&p->dedupe, p->mq, &write, e) == -1)
 			return -1;
-	} while (s->rerouted || s->overtaking);
+	} while (s->rerouted || s->must_release);
 	if (s->misplaced.status == 0)
 		return 0;
-	/* A refusal is not what the client waits to have flushed. */
+	/* The client has no need to wait for the seal to be flushed. */
 	p->mq->store.unflushed = unflushed;
 	*e = s->misplaced;
 	return -1;
@@ -372,8 +385,9 @@ mq_producer_catch_up(struct mq_producer *p, struct mq_error *e)
 	return rc;
 }
 
-/* The replicas copy one batch of lines while the next is read and written.  A
- * name or an id would tie each batch to the acknowledgement of the last. */
+/* Whether to return without waiting for the replicas, so that they copy this
+ * batch of lines while the next is read and written.  An idempotent producer,
+ * or one that keeps ids, needs each batch acknowledged before the next. */
 static bool
 runs_ahead(const struct sending *s)
 {
@@ -394,7 +408,8 @@ add_dropped(const struct sending *s, size_t count)
 
 	for (size_t i = 0; i < count; i++)
 		mq_buf_add(s->producer->options.dropped,
-		    &(bool){ s->sifted && staged[i].dropped }, sizeof(bool));
+		    &(bool){ s->deduplicated && staged[i].dropped },
+		    sizeof(bool));
 }
 
 static int
@@ -420,9 +435,9 @@ acknowledge(const struct sending *s, struct mq_error *e)
 	p->status.acknowledged += count;
 	if (p->options.keep_ids)
 		p->ids.size += count * sizeof(struct mq_id);
-	if (tells_dropped(p))
+	if (reports_dropped(p))
 		add_dropped(s, count);
-	if (!s->sifted)
+	if (!s->deduplicated)
 		return 0;
 	p->status.duplicates += p->dedupe.duplicates;
 	return count < staged_count(p) ? mq_dedupe_refuse(&p->dedupe, e) : 0;
@@ -432,7 +447,7 @@ static int
 send_load(struct mq_producer *p, struct mq_load *load, struct mq_error *e)
 {
 	struct sending s = { p, .load = load };
-	struct mq_error later; /* the counts tell of it */
+	struct mq_error later; /* the status counts show a failure */
 
 	if (mq_buf_check(&p->records, e) == -1 ||
 	    mq_buf_check(&p->staged, e) == -1 ||
@@ -440,8 +455,8 @@ send_load(struct mq_producer *p, struct mq_load *load, struct mq_error *e)
 	    mq_buf_check(&p->dedupe.probes, e) == -1)
 		return -1;
 	if (p->options.atomic)
-		return route_and_plan(&s, e) == -1 ? -1 :
-						     mq_producer_put_by(p, e);
+		return route_and_encode(&s, e) == -1 ? -1 :
+						       mq_producer_put_by(p, e);
 	if (write_unit(&s, e) == 0)
 		return acknowledge(&s, e);
 	if (e->code == MQ_IN_DOUBT)

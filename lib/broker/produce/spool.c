@@ -8,26 +8,26 @@
 #define RECENT_BYTES MQ_MIB
 
 static int
-failed(const struct mq_spool *spool, const char *verb, struct mq_error *e)
+fail_file(const struct mq_spool *spool, const char *verb, struct mq_error *e)
 {
 	return mq_fail(e, errno, "%s a temporary file in %s", verb,
 	    spool->dir->path);
 }
 
 static int
-file(struct mq_spool *spool, struct mq_bytes bytes, struct mq_error *e)
+write_to_file(struct mq_spool *spool, struct mq_bytes bytes, struct mq_error *e)
 {
 	if (spool->fd == -1 &&
 	    (spool->fd = openat(spool->dir->fd, ".",
 		 O_TMPFILE | O_RDWR | O_CLOEXEC, 0600)) == -1)
-		return failed(spool, "create", e);
+		return fail_file(spool, "create", e);
 	if (mq_write_at(spool->fd, bytes, spool->filed) == -1)
-		return failed(spool, "write", e);
+		return fail_file(spool, "write", e);
 	spool->filed += bytes.size;
 	return 0;
 }
 
-/* A body is either all in the file or all in memory. */
+/* Each body is stored either wholly in the file or wholly in memory. */
 static int
 add_body(struct mq_spool *spool, const struct mq_body *body, struct mq_error *e)
 {
@@ -37,9 +37,9 @@ add_body(struct mq_spool *spool, const struct mq_body *body, struct mq_error *e)
 		mq_buf_add_bytes(&spool->recent, body->parts[1]);
 		return mq_buf_check(&spool->recent, e);
 	}
-	if (file(spool, mq_buf_bytes(&spool->recent), e) == -1 ||
-	    file(spool, body->parts[0], e) == -1 ||
-	    file(spool, body->parts[1], e) == -1)
+	if (write_to_file(spool, mq_buf_bytes(&spool->recent), e) == -1 ||
+	    write_to_file(spool, body->parts[0], e) == -1 ||
+	    write_to_file(spool, body->parts[1], e) == -1)
 		return -1;
 	mq_buf_clear(&spool->recent);
 	return 0;
@@ -59,11 +59,11 @@ fetch_body(void *arg, uint64_t where, struct mq_bytes *bytes,
 	if ((room = mq_buf_room(&spool->fetched, bytes->size)) == NULL)
 		return mq_buf_check(&spool->fetched, e);
 	bytes->data = room;
-	errno = EIO; /* if it is cut short */
+	errno = EIO; /* for a short read */
 	return mq_read_at(spool->fd, room, bytes->size, where) ==
 		(ssize_t)bytes->size ?
 	    0 :
-	    failed(spool, "read", e);
+	    fail_file(spool, "read", e);
 }
 
 int

@@ -1,5 +1,5 @@
-/* Transactions.  A commit is one unit, with a copy of every frame that was
- * prepared, so no reader of any topic can see a part of it. */
+/* Transactions.  A commit is one unit that holds a copy of every prepared
+ * frame, so a reader of any topic sees all of the transaction or none of it. */
 #include "broker/produce/txn.h"
 
 #include <errno.h>
@@ -12,7 +12,7 @@
 #include "store/flush.h"
 
 static int
-already(const char *name, uint64_t status, struct mq_error *e)
+fail_decided(const char *name, uint64_t status, struct mq_error *e)
 {
 	mq_error_set(e, EX_DATAERR, ECANCELED,
 	    "transaction %s: it has already been %s", name,
@@ -31,7 +31,7 @@ add_record(struct mq_store *store, const char *name,
 }
 
 static int
-add_alone(struct mq_store *store, const char *name,
+add_txn_frame(struct mq_store *store, const char *name,
     const struct mq_txn_state *txn, struct mq_error *e)
 {
 	struct mq_buf body = { 0 };
@@ -55,13 +55,13 @@ mq_party_join(struct mq_party *party, struct mq_error *e)
 		txn = (struct mq_txn_state){ store->unit.end,
 			.time_us = store->unit.time_us };
 	if (txn.status != MQ_TXN_OPEN) {
-		(void)already(party->name, txn.status, e);
+		(void)fail_decided(party->name, txn.status, e);
 		mq_error_suffix(e, "; use another name");
 		return -1;
 	}
 	party->id = txn.id;
 	txn.unsealed++;
-	return add_alone(store, party->name, &txn, e);
+	return add_txn_frame(store, party->name, &txn, e);
 }
 
 static int
@@ -73,7 +73,7 @@ get_joined(const struct mq_party *party, struct mq_txn_state *txn,
 		return -1;
 	if (txn->id != party->id || txn->status != MQ_TXN_OPEN ||
 	    txn->unsealed == 0)
-		return already(party->name, MQ_TXN_ABORTED, e);
+		return fail_decided(party->name, MQ_TXN_ABORTED, e);
 	return 0;
 }
 
@@ -95,7 +95,7 @@ mq_party_seal(const struct mq_party *party, uint64_t messages,
 		return -1;
 	txn.unsealed--;
 	txn.messages += messages;
-	return add_alone(&party->mq->store, party->name, &txn, e);
+	return add_txn_frame(&party->mq->store, party->name, &txn, e);
 }
 
 struct decision {
@@ -104,7 +104,8 @@ struct decision {
 	struct mq_release release;
 };
 
-/* What has a delay of its own that has not run out becomes a timer. */
+/* Release a prepared frame, or turn it into a timer if it also has a delay that
+ * has not yet passed. */
 static int
 release_one(struct mq_release *r, struct mq_held held, struct mq_error *e)
 {
@@ -146,10 +147,11 @@ release_all(struct decision *d, const struct mq_txn_state *txn,
 	return rc;
 }
 
-/* The first commit may have failed for want of replicas.  Its topics are known
- * no longer, so the highest floor of any stands in for theirs. */
+/* Set the durability for a repeated commit, whose first attempt may have failed
+ * for lack of replicas.  The transaction's topics are no longer known, so use
+ * the strictest settings of any topic. */
 static int
-demand_most(struct mq_release *r, struct mq_error *e)
+require_strictest(struct mq_release *r, struct mq_error *e)
 {
 	struct mq_buf names = { 0 };
 	const char *name = NULL;
@@ -177,10 +179,12 @@ build_decision(struct mq_store *store, void *arg, struct mq_error *e)
 		return mq_refuse(e, EX_NOINPUT,
 		    "transaction %s: no such transaction in %s", d->name,
 		    store->dir.path);
-	if (txn.status == MQ_TXN_COMMITTED && demand_most(&d->release, e) == -1)
+	if (txn.status == MQ_TXN_COMMITTED &&
+	    require_strictest(&d->release, e) == -1)
 		return -1;
-	/* Whoever decided may have died before the flush, and the caller will
-	 * act on the outcome, whichever it is. */
+	/* The transaction is already decided, but that writer may have died
+	 * before flushing.  The caller will act on the outcome, so make it
+	 * durable. */
 	if ((d->found = txn.status) != MQ_TXN_OPEN)
 		return mq_store_vouch(store, e);
 	mq_release_begin(&d->release);
@@ -211,7 +215,7 @@ mq_local_txn_decide(struct mq *mq, const char *name, bool commit,
 		return -1;
 	return d.found == MQ_TXN_OPEN || d.found == d.status ?
 	    0 :
-	    already(name, d.found, e);
+	    fail_decided(name, d.found, e);
 }
 
 struct listing {

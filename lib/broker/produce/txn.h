@@ -4,20 +4,23 @@
 
 #include "broker/broker.h"
 
-/* Set the first two. */
+/* Initialise with mq and name set. */
 struct mq_party {
 	struct mq *mq;
 	const char *name;
-	uint64_t id; /* of the transaction, once joined */
+	uint64_t id; /* the transaction's id, once joined */
 };
 
-/* All are for build functions.  Open the transaction if need be, and bar its
- * commit until the seal. */
+/* For a build function: join the transaction, opening it if necessary.  It
+ * cannot be committed until this producer is sealed. */
 int mq_party_join(struct mq_party *party, struct mq_error *e);
+/* For a build function: record that the producer has finished, and how many
+ * messages it prepared. */
 int mq_party_seal(const struct mq_party *party, uint64_t messages,
     struct mq_error *e);
 
-/* Fail if it has been aborted since. */
+/* For a build function: fail if the transaction has been aborted since the
+ * join. */
 int mq_party_check(const struct mq_party *party, struct mq_error *e);
 
 #endif

@@ -1,6 +1,7 @@
-/* Making a store the replica of another.  It is judged, made a replica and cut
- * in one hold of the write lock, so that neither a promotion nor another
- * connection comes between the steps. */
+/* Attaching a store to a source as its replica.  The histories are compared,
+ * the role is changed and the log is truncated under one hold of the write
+ * lock, so that neither a promotion nor another connection can come between the
+ * steps. */
 #include <errno.h>
 #include <inttypes.h>
 #include <stdio.h>
@@ -18,24 +19,27 @@
 #include "store/replica/rewind.h"
 #include "store/replica/role.h"
 
-struct aligning {
+struct attachment {
 	struct mq_store *store;
 	const struct mq_mirror_options *options;
 	struct mq_description own;
 	struct mq_role role;
 	bool damaged;
-	bool may_cut; /* the layout lock is ours */
+	bool may_cut; /* we hold the layout lock */
+	/* The position up to which the two logs agree. */
 	uint64_t fork;
 	uint64_t ticket;
 };
 
-#define refuse(a, e, format, ...)                         \
+#define fail_attach(a, e, format, ...)                    \
 	mq_refuse(e, EX_CONFIG, "copy %s to %s: " format, \
 	    (a)->options->source_name, (a)->store->dir.path, __VA_ARGS__)
 
-/* An earlier connection of this program may not know yet that it is dead. */
+/* Fail if another program is copying to the store.  An earlier connection of
+ * this same program does not count; it may not have noticed yet that it is
+ * dead. */
 static int
-check_vacancy(const struct aligning *a, struct mq_error *e)
+check_no_other_copier(const struct attachment *a, struct mq_error *e)
 {
 	const struct mq_control *const control = a->store->control;
 	const int taken = mq_presence_test(a->store, MQ_PRESENCE_MIRROR, e);
@@ -48,90 +52,95 @@ check_vacancy(const struct aligning *a, struct mq_error *e)
 	return taken == -1 ? -1 : 0;
 }
 
-/* A primary in office loses nothing, so a replica that seems to be ahead of it
- * has been compared with an old description. */
+/* Check the source under mq-elect.  The current leader never loses data, so a
+ * replica that seems to be ahead of it must have been compared with an old
+ * description. */
 static int
-judge_by_term(const struct aligning *a, enum mq_succession succession,
+check_term(const struct attachment *a, enum mq_succession divergence,
     struct mq_error *e)
 {
 	const struct mq_description *const source = a->options->source;
 	const uint64_t term = a->options->term;
 
 	if (a->own.mandate == MQ_UNELECTED)
-		return refuse(a, e, "%s", "the target is not under mq-elect");
+		return fail_attach(a, e, "%s",
+		    "the target is not under mq-elect");
 	if (a->own.term > term)
-		return refuse(a, e,
+		return fail_attach(a, e,
 		    "the target is the newer, of term %" PRIu64
 		    " against %" PRIu64,
 		    a->own.term, term);
 	if (source->replica || source->term != term ||
-	    !mq_mandate_is_held(source->mandate) || succession == MQ_AHEAD)
+	    !mq_mandate_is_held(source->mandate) || divergence == MQ_AHEAD)
 		return mq_start_over(e, "%s is not in office for term %" PRIu64,
 		    a->options->source_name, term);
 	return 0;
 }
 
 static int
-judge(struct aligning *a, struct mq_error *e)
+check_histories(struct attachment *a, struct mq_error *e)
 {
 	static const char demote[] =
 	    "; if the source is the one to keep, give --demote";
 	const struct mq_description *const source = a->options->source;
-	enum mq_succession succession;
+	enum mq_succession divergence;
 
 	if (source->instance == a->own.instance)
-		return refuse(a, e, "%s", "they are the same store");
-	/* What lies past the damage may be anything.  But mq-elect leaves no
-	 * segment at all if it dies while it sets a log aside. */
+		return fail_attach(a, e, "%s", "they are the same store");
+	/* A damaged log is not treated as empty, because anything may lie past
+	 * the damage.  The exception is a log with no segments at all, which
+	 * mq-elect leaves if it dies while setting a log aside. */
 	if (a->damaged && a->own.end == 0) {
 		if (mq_log_list(&a->store->log, e) == -1)
 			return -1;
 		a->own.end = a->options->term == 0 ||
 		    a->store->log.bases.size > 0;
 	}
-	succession = mq_succession_of(source, &a->own, &a->fork);
-	if (a->damaged && succession == MQ_FOLLOWS && !a->own.replica)
-		succession = MQ_UNBEATEN;
-	/* Its repair wrote frames of its own; it can only be reseeded. */
+	divergence = mq_succession_of(source, &a->own, &a->fork);
+	if (a->damaged && divergence == MQ_FOLLOWS && !a->own.replica)
+		divergence = MQ_UNBEATEN;
+	/* A repair wrote frames of its own, so this divergence is no conflict
+	 * of histories. check_log then requires a reseed. */
 	if (a->role.repaired &&
-	    (succession == MQ_AHEAD || succession == MQ_FORKED))
-		succession = MQ_FOLLOWS;
-	if (succession == MQ_FOREIGN)
-		return refuse(a, e, "%s",
+	    (divergence == MQ_AHEAD || divergence == MQ_FORKED))
+		divergence = MQ_FOLLOWS;
+	if (divergence == MQ_FOREIGN)
+		return fail_attach(a, e, "%s",
 		    "the target is another store, and not empty; name a new directory");
 	if (a->options->term != 0)
-		return judge_by_term(a, succession, e);
+		return check_term(a, divergence, e);
 	if (mq_election_need_idle(a->store, e) == -1)
 		return -1;
-	if (succession == MQ_NEWER)
-		return refuse(a, e,
+	if (divergence == MQ_NEWER)
+		return fail_attach(a, e,
 		    "the target is the newer, of term %" PRIu64
 		    " against %" PRIu64
 		    "; are FROM and TO swapped?  To overrule it, promote the source and give --demote",
 		    a->own.term, source->term);
-	if (succession == MQ_FOLLOWS || a->options->demote)
+	if (divergence == MQ_FOLLOWS || a->options->demote)
 		return 0;
-	if (succession == MQ_RIVAL)
-		return refuse(a, e,
+	if (divergence == MQ_RIVAL)
+		return fail_attach(a, e,
 		    "both have been promoted since position %" PRIu64 "%s",
 		    a->fork, demote);
-	if (succession == MQ_UNBEATEN)
-		return refuse(a, e,
+	if (divergence == MQ_UNBEATEN)
+		return fail_attach(a, e,
 		    "the target is a primary that the source has not superseded; are FROM and TO swapped?  If not, %s",
 		    source->replica ? "promote the source, or give --demote" :
 				      "give --demote");
-	/* Another may have copied more since the source was described. */
-	if (check_vacancy(a, e) == -1)
+	/* Another mq-replicate may have copied more since the source was
+	 * described.  If one is running, report that instead. */
+	if (check_no_other_copier(a, e) == -1)
 		return -1;
-	if (succession == MQ_FORKED)
-		return refuse(a, e,
+	if (divergence == MQ_FORKED)
+		return fail_attach(a, e,
 		    "their logs differ from position %" PRIu64 "%s", a->fork,
 		    demote);
-	(void)refuse(a, e,
+	(void)fail_attach(a, e,
 	    "the target is ahead of the source by %" PRIu64 " bytes; %s",
 	    a->own.end - a->fork,
 	    "promote it, or give --demote to set those aside");
-	/* One that is itself a replica may yet catch up. */
+	/* A source that is itself a replica may still catch up. */
 	if (source->replica)
 		e->status = EX_TEMPFAIL;
 	return -1;
@@ -152,9 +161,11 @@ has_packed(struct mq_log *log, struct mq_error *e)
 	return 0;
 }
 
-/* Returns 1 if the frames that its padding counts on are the source's too. */
+/* Returns 1 if the target's packed log stays valid under the source's history.
+ * Packing replaces frames by padding because of later frames, such as expiries,
+ * and the source must have those too. */
 static int
-stays_whole(const struct aligning *a, struct mq_error *e)
+packing_stays_valid(const struct attachment *a, struct mq_error *e)
 {
 	const struct mq_description *const source = a->options->source;
 	struct mq_landmark whole;
@@ -172,8 +183,9 @@ stays_whole(const struct aligning *a, struct mq_error *e)
 	    whole.epoch_mark;
 }
 
-/* A repair changes the log within an epoch.  Returns the first before the fork
- * that one log has had and the other not, or UINT64_MAX. */
+/* Returns the position of the first repair before the fork that the log of has
+ * had and the log not_of has not, or UINT64_MAX.  Epochs do not show this,
+ * because a repair changes a log within an epoch. */
 static uint64_t
 first_repair(const struct mq_description *of,
     const struct mq_description *not_of, uint64_t fork)
@@ -188,12 +200,12 @@ first_repair(const struct mq_description *of,
 	return UINT64_MAX;
 }
 
-#define refuse_log(a, e, format, ...)                \
+#define fail_reseed(a, e, format, ...)               \
 	mq_needs_reseed(e, "copy %s to %s: " format, \
 	    (a)->options->source_name, (a)->store->dir.path, __VA_ARGS__)
 
 static int
-check_log(const struct aligning *a, struct mq_error *e)
+check_log(const struct attachment *a, struct mq_error *e)
 {
 	const struct mq_description *const source = a->options->source;
 	const uint64_t repair = first_repair(source, &a->own, a->fork);
@@ -208,24 +220,25 @@ check_log(const struct aligning *a, struct mq_error *e)
 	if ((a->role.repaired && a->own.end > 0) ||
 	    (repair == UINT64_MAX &&
 		first_repair(&a->own, source, a->fork) != UINT64_MAX))
-		return refuse_log(a, e, "%s",
+		return fail_reseed(a, e, "%s",
 		    "the target has been repaired" MQ_RESEED_REMEDY);
-	if ((whole = stays_whole(a, e)) == 0)
-		return refuse_log(a, e,
+	if ((whole = packing_stays_valid(a, e)) == 0)
+		return fail_reseed(a, e,
 		    "the target's log is packed by a history that the source does not share after position %" PRIu64
 			MQ_RESEED_REMEDY,
 		    a->fork);
 	if (whole == 1 && repair != UINT64_MAX)
-		return refuse_log(a, e,
+		return fail_reseed(a, e,
 		    "the source was repaired at position %" PRIu64
 		    ", and the target may hold what it lost; promote that, or give --reseed",
 		    repair);
 	return whole == -1 ? -1 : 0;
 }
 
-/* The replicas that a former primary knew may include its new primary. */
+/* Record that the store is a replica of the source.  A former primary forgets
+ * its own replicas, since they may include its new primary. */
 static int
-submit(struct aligning *a, struct mq_error *e)
+become_replica(struct attachment *a, struct mq_error *e)
 {
 	struct mq_role role = a->role;
 
@@ -237,8 +250,8 @@ submit(struct aligning *a, struct mq_error *e)
 	    mq_presence_show(a->store, MQ_PRESENCE_MIRROR, e) == -1 ||
 	    (!a->role.replica && mq_replica_forget(a->store, NULL, e) == -1))
 		return -1;
-	/* Whoever last changed "role" or "whole" may have died before the sync.
-	 */
+	/* Sync even if the role is unchanged: whoever last wrote the file
+	 * "role" or "whole" may have died before syncing. */
 	if ((a->role.replica && strcmp(role.primary, a->role.primary) == 0 ?
 		    mq_file_sync(&a->store->dir, ".", e) :
 		    mq_role_write(a->store, &role, e)) == -1)
@@ -251,9 +264,10 @@ submit(struct aligning *a, struct mq_error *e)
 	return 0;
 }
 
-/* A damaged store has no shared view, but nobody can write to it either. */
+/* Take the write lock.  A damaged store has no shared view, so take the bare
+ * lock there; nobody else can write to such a store either. */
 static int
-lock(struct aligning *a, struct mq_error *e)
+lock_store(struct attachment *a, struct mq_error *e)
 {
 	struct mq_store *const store = a->store;
 
@@ -268,20 +282,22 @@ lock(struct aligning *a, struct mq_error *e)
 	return mq_lock_take(store, MQ_LOCK_WRITE, e);
 }
 
-/* Returns 1, or 0 if the log is to be cut and we may not. */
+/* Check the histories and make the store a replica.  Returns 1, or 0 if the log
+ * needs truncating and we do not hold the layout lock. */
 static int
-claim(struct aligning *a, struct mq_error *e)
+check_and_claim(struct attachment *a, struct mq_error *e)
 {
 	struct mq_store *const store = a->store;
 
 	if (mq_standing_describe(store, MQ_OF_HISTORY, &a->own, e) == -1 ||
-	    mq_role_read(&store->dir, &a->role, e) == -1 || judge(a, e) == -1 ||
+	    mq_role_read(&store->dir, &a->role, e) == -1 ||
+	    check_histories(a, e) == -1 ||
 	    (!a->options->reseed && check_log(a, e) == -1) ||
-	    check_vacancy(a, e) == -1)
+	    check_no_other_copier(a, e) == -1)
 		return -1;
 	if (!a->may_cut && (a->options->reseed || a->fork < a->own.end))
 		return 0;
-	return submit(a, e) == -1 ? -1 : 1;
+	return become_replica(a, e) == -1 ? -1 : 1;
 }
 
 int
@@ -295,9 +311,10 @@ mq_align_check(const struct mq_store *store, uint64_t ticket,
 	return 0;
 }
 
-/* Until it has what the source had to begin with, it may pass expired data. */
+/* Prepare an empty store for its first copy.  Until it reaches the source's
+ * current end, it may skip data that has expired there. */
 static int
-start_afresh(struct aligning *a, struct mq_error *e)
+start_first_copy(struct attachment *a, struct mq_error *e)
 {
 	const struct mq_description *const source = a->options->source;
 
@@ -311,7 +328,7 @@ start_afresh(struct aligning *a, struct mq_error *e)
 }
 
 static int
-set_tail_aside(const struct aligning *a, struct mq_error *e)
+set_tail_aside(const struct attachment *a, struct mq_error *e)
 {
 	struct mq_store *const store = a->store;
 	char kept[MQ_PATH_SIZE];
@@ -326,10 +343,11 @@ set_tail_aside(const struct aligning *a, struct mq_error *e)
 	return 0;
 }
 
-/* The goal is noted first, or a crash would leave an empty log that counts as
- * whole and can be elected. */
+/* Empty the log.  Record the position that the new copy must reach first, or a
+ * crash would leave an empty log that counts as complete and could be
+ * elected. */
 static int
-wipe(struct aligning *a, const char *kept, struct mq_error *e)
+wipe_log(struct attachment *a, const char *kept, struct mq_error *e)
 {
 	a->role.seeding = a->options->source->goal;
 	if (mq_role_write(a->store, &a->role, e) == -1)
@@ -337,16 +355,17 @@ wipe(struct aligning *a, const char *kept, struct mq_error *e)
 	return mq_store_wipe(a->store, kept, e);
 }
 
-/* For a log that may hold, anywhere, what the source lacks. */
+/* Move the whole log to lost/.  This is for a log that may hold data that the
+ * source lacks at any position, not just in its tail. */
 static int
-set_log_aside(struct aligning *a, const char *what, struct mq_error *e)
+set_log_aside(struct attachment *a, const char *what, struct mq_error *e)
 {
 	struct mq_store *const store = a->store;
 	char kept[MQ_PATH_SIZE];
 
 	(void)snprintf(kept, sizeof(kept), "lost/%s.%" PRId64, what,
 	    mq_clock_wall_us());
-	if (wipe(a, kept, e) == -1)
+	if (wipe_log(a, kept, e) == -1)
 		return -1;
 	mq_notice(&store->observer,
 	    "the %s log is now the store %s/%s; remove it when it is of no more use",
@@ -354,10 +373,11 @@ set_log_aside(struct aligning *a, const char *what, struct mq_error *e)
 	return 0;
 }
 
-/* Nothing acknowledged is in the tail that an earlier term has left, so the
- * store can still be elected.  If we die on the way, it must first catch up. */
+/* Truncate the log at the fork.  A tail left by an earlier term holds nothing
+ * acknowledged, so the store keeps its incarnation and can still be elected.
+ * If we die part way, it has to catch up first. */
 static int
-cut_tail(const struct aligning *a, struct mq_error *e)
+cut_tail(const struct attachment *a, struct mq_error *e)
 {
 	const uint64_t life = a->store->control->office.life;
 
@@ -369,7 +389,7 @@ cut_tail(const struct aligning *a, struct mq_error *e)
 }
 
 static int
-note_last(void *last, const struct mq_frame *frame, struct mq_error *e)
+record_last_frame(void *last, const struct mq_frame *frame, struct mq_error *e)
 {
 	(void)e;
 	if (frame->type != MQ_FRAME_PADDING)
@@ -379,15 +399,14 @@ note_last(void *last, const struct mq_frame *frame, struct mq_error *e)
 	return 0;
 }
 
-/* Returns 1 if the source has all that a log which cannot be recovered ever
- * had.  Its state ends at the damage, so its last frame has to be looked for.
- */
+/* Returns 1 if the source has everything that a damaged log ever had.  The
+ * state ends at the damage, so the log must be scanned for its last frame. */
 static int
-is_all_at_source(const struct aligning *a, struct mq_error *e)
+is_all_at_source(const struct attachment *a, struct mq_error *e)
 {
 	const struct mq_description *const source = a->options->source;
 	struct mq_landmark last = { 0 };
-	struct mq_walk walk = { .frame = note_last, .arg = &last };
+	struct mq_walk walk = { .frame = record_last_frame, .arg = &last };
 
 	if (mq_walk_of_view(&walk, a->store, e) == -1 ||
 	    mq_walk(&walk, e) == -1)
@@ -399,11 +418,11 @@ is_all_at_source(const struct aligning *a, struct mq_error *e)
 	    first_repair(source, &a->own, last.position) == UINT64_MAX;
 }
 
-/* Until the new copy is complete, the damaged log is all that would be left if
- * the source failed.  After that it is removed, unless it has more than the
- * source. */
+/* Replace a damaged log automatically.  Keep the old log until the new copy is
+ * complete, as it is all that would be left if the source failed.  After that
+ * it is removed, unless it has more than the source. */
 static int
-replace_damaged(struct aligning *a, struct mq_error *e)
+replace_damaged(struct attachment *a, struct mq_error *e)
 {
 	struct mq_store *const store = a->store;
 	int redundant = 1;
@@ -416,11 +435,11 @@ replace_damaged(struct aligning *a, struct mq_error *e)
 		return set_log_aside(a, "damaged", e);
 	if (mq_file_remove(&store->dir, MQ_RESEEDING_DIR, e) == -1)
 		return -1;
-	return wipe(a, MQ_RESEEDING_DIR, e);
+	return wipe_log(a, MQ_RESEEDING_DIR, e);
 }
 
 static int
-take_back(struct aligning *a, struct mq_error *e)
+remove_divergence(struct attachment *a, struct mq_error *e)
 {
 	const bool forked = a->fork < a->own.end;
 	int damaged = a->damaged;
@@ -436,21 +455,22 @@ take_back(struct aligning *a, struct mq_error *e)
 	if (forked && set_tail_aside(a, e) == -1)
 		return -1;
 	if (a->options->reseed && a->own.end > 0)
-		return wipe(a, NULL, e);
+		return wipe_log(a, NULL, e);
 	return forked ? cut_tail(a, e) : 0;
 }
 
-/* Returns as claim does. */
+/* Returns 1, or 0 if the log needs truncating and we do not hold the layout
+ * lock. */
 static int
-align(struct aligning *a, struct mq_error *e)
+try_attach(struct attachment *a, struct mq_error *e)
 {
 	int rc;
 
-	if (lock(a, e) == -1)
+	if (lock_store(a, e) == -1)
 		return -1;
-	if ((rc = claim(a, e)) == 1 &&
-	    (take_back(a, e) == -1 ||
-		(mq_store_end(a->store) == 0 && start_afresh(a, e) == -1)))
+	if ((rc = check_and_claim(a, e)) == 1 &&
+	    (remove_divergence(a, e) == -1 ||
+		(mq_store_end(a->store) == 0 && start_first_copy(a, e) == -1)))
 		rc = -1;
 	mq_store_unlock(a->store);
 	return rc;
@@ -460,14 +480,15 @@ int
 mq_align(struct mq_store *store, const struct mq_mirror_options *options,
     uint64_t *ticket, struct mq_error *e)
 {
-	struct aligning a = { store, .options = options };
-	int rc = mq_store_need_write(store, e) == -1 ? -1 : align(&a, e);
+	struct attachment a = { store, .options = options };
+	int rc = mq_store_need_write(store, e) == -1 ? -1 : try_attach(&a, e);
 
-	/* Only a cut waits for packing, a check or a backup to end. */
+	/* Take the layout lock only if the log needs truncating, because that
+	 * waits for any packing, check or backup to finish. */
 	if (rc == 0 && (rc = mq_layout_lock(store, MQ_LAYOUT_ALONE, e)) == 1) {
 		a.may_cut = true;
 		a.damaged = false;
-		rc = align(&a, e);
+		rc = try_attach(&a, e);
 		mq_layout_unlock(store);
 	}
 	mq_description_free(&a.own);

@@ -25,16 +25,17 @@ count_shared(const struct mq_description *a, const struct mq_description *b)
 	return count;
 }
 
-/* Where the first so many epochs end. */
+/* Returns the position at which the first count epochs end. */
 static uint64_t
 end_of(const struct mq_description *d, size_t count)
 {
 	return count < epoch_count(d) ? epoch_at(d, count)->position : d->end;
 }
 
-/* A copy made with cp is a primary in name only, until it is written to.  So is
- * the original after a reboot, and then only the longer log tells them apart.
- */
+/* Whether the target is an unused copy of the source, made with cp or the like.
+ * Such a copy is a primary in name only until it is written to.  After a reboot
+ * the original looks unused too, and then only the longer log tells them
+ * apart. */
 static bool
 is_plain_copy(const struct mq_description *source,
     const struct mq_description *target, uint64_t fork)
@@ -69,8 +70,8 @@ mq_succession_of(const struct mq_description *source,
 							      MQ_UNBEATEN;
 	if (target->end == *fork)
 		return MQ_FOLLOWS;
-	/* Has the primary lost its tail, and gone on from there in a new epoch?
-	 */
+	/* The target may follow if the primary lost the tail of its log and
+	 * continued from there in a new epoch. */
 	return shared < epoch_count(source) &&
 		end_of(source, shared) == *fork &&
 		(!source->replica || source->epoch > target->epoch) ?

@@ -1,21 +1,27 @@
-/* Whether one store may be made to follow another, and from where.  Only epochs
- * and terms are compared, never clocks. */
+/* Comparing the histories of two stores, to decide whether the target may
+ * follow the source, and from which position.  Only epochs and terms are
+ * compared, never clocks.  The fork is the position up to which the two logs
+ * agree. */
 #ifndef MQ_BROKER_REPLICA_DIVERGENCE_H
 #define MQ_BROKER_REPLICA_DIVERGENCE_H
 
 #include "model/replica.h"
 
 enum mq_succession {
-	MQ_FOLLOWS, /* it may, setting aside what it has past the fork */
-	MQ_FOREIGN, /* they have no history in common */
-	MQ_NEWER, /* it has been promoted since the fork, and the source not */
-	MQ_RIVAL, /* both have been */
-	MQ_AHEAD, /* it has all that the source has, and more */
-	MQ_UNBEATEN, /* it is a primary, and the source has not been promoted */
-	MQ_FORKED    /* it is a replica of some other history */
+	/* The target may follow, after setting aside what it has past the
+	 * fork. */
+	MQ_FOLLOWS,
+	MQ_FOREIGN, /* the stores have no history in common */
+	MQ_NEWER,   /* only the target was promoted since the fork */
+	MQ_RIVAL,   /* both were promoted since the fork */
+	MQ_AHEAD,   /* the target has all that the source has, and more */
+	/* The target is a primary, and the source has not been promoted over
+	 * it. */
+	MQ_UNBEATEN,
+	MQ_FORKED /* the target is a replica of some other history */
 };
 
-/* Sets *fork to the position up to which the two logs agree. */
+/* Compare two histories, and set *fork. */
 enum mq_succession mq_succession_of(const struct mq_description *source,
     const struct mq_description *target, uint64_t *fork);
 

@@ -65,10 +65,11 @@ load_enrolment(struct mq_store *store, struct mq_error *e)
 	return rc;
 }
 
-/* After a chmod, those who come distrust the control page.  One who may only
- * read cannot recover it, and would never learn the horizon. */
+/* Refresh the view, and recover the control page if it is no longer trusted.
+ * After a chmod, newly started processes distrust the page.  One with only read
+ * access cannot recover it, and would never learn the high watermark. */
 static int
-refresh(struct mq_store *store, struct mq_error *e)
+refresh_trusted(struct mq_store *store, struct mq_error *e)
 {
 	int trusted = 1;
 
@@ -95,13 +96,14 @@ mq_mandate_look(struct mq *mq, struct mq_fitness *fitness, struct mq_error *e)
 	struct mq_description d = { 0 };
 
 	*fitness = (struct mq_fitness){ .life = 0 };
-	if (refresh(store, e) == -1)
+	if (refresh_trusted(store, e) == -1)
 		return -1;
 	if (store->damage.status != 0)
 		return 0;
 	if (load_enrolment(store, e) == -1)
 		return e->code == MQ_BAD_LOG ? 0 : -1;
-	/* First, so that what follows is of this life or a later one. */
+	/* Read the incarnation first, so that the values below belong to it or
+	 * to a later one. */
 	fitness->life = store->control->office.life;
 	if (mq_local_describe(mq, MQ_OF_ROLE, &d, e) == -1 ||
 	    mq_broker_read(mq, read_defaults, mq, e) == -1)
@@ -164,7 +166,7 @@ bool
 mq_mandate_hold_flushes(struct mq *mq)
 {
 	struct mq_store *const store = &mq->store;
-	struct mq_error ignored; /* the store then begins a new life */
+	struct mq_error ignored; /* the store then begins a new incarnation */
 
 	return mq_view_map_control(store, &ignored) == 1 &&
 	    mq_lock_take(store, MQ_LOCK_FLUSH, &ignored) == 0;
@@ -187,8 +189,8 @@ find_member(struct mq_office *office, const char *name)
 }
 
 static int
-place(struct mq_office *office, const char *name, enum mq_set_standing standing,
-    struct mq_error *e)
+set_member_state(struct mq_office *office, const char *name,
+    enum mq_set_standing standing, struct mq_error *e)
 {
 	struct mq_set_member *member = find_member(office, name);
 
@@ -205,17 +207,17 @@ place(struct mq_office *office, const char *name, enum mq_set_standing standing,
 	return 0;
 }
 
-struct taking {
+struct new_term {
 	uint64_t term;
 	const char *const *members;
 	size_t count;
 };
 
 static int
-install(struct mq_store *store, void *arg, struct mq_error *e)
+install_term(struct mq_store *store, void *arg, struct mq_error *e)
 {
 	struct mq_office *const office = &store->control->office;
-	const struct taking *const t = arg;
+	const struct new_term *const t = arg;
 	struct mq_tail_state tail;
 
 	if (mq_state_get_tail(&store->state, &tail, e) == -1)
@@ -227,7 +229,8 @@ install(struct mq_store *store, void *arg, struct mq_error *e)
 	for (size_t i = 0; i < MQ_REPLICAS_MAX; i++)
 		office->members[i].standing = MQ_OUTSIDE;
 	for (size_t i = 0; i < t->count; i++)
-		if (place(office, t->members[i], MQ_RECORDED, e) == -1)
+		if (set_member_state(office, t->members[i], MQ_RECORDED, e) ==
+		    -1)
 			return -1;
 	office->term = t->term;
 	office->term_start = store->control->end;
@@ -239,10 +242,10 @@ int
 mq_mandate_take(struct mq *mq, uint64_t term, uint64_t life,
     const char *const *members, size_t count, struct mq_error *e)
 {
-	struct taking t = { term, members, count };
+	struct new_term t = { term, members, count };
 
 	return mq_standing_promote(mq, term,
-	    &(struct mq_elevation){ life, install, &t }, e);
+	    &(struct mq_elevation){ life, install_term, &t }, e);
 }
 
 void
@@ -274,7 +277,8 @@ mq_mandate_place(struct mq *mq, const char *member,
 {
 	if (mq_mandate_standing(mq, member) == standing)
 		return 0;
-	if (place(&mq->store.control->office, member, standing, e) == -1)
+	if (set_member_state(&mq->store.control->office, member, standing, e) ==
+	    -1)
 		return -1;
 	mq_horizon_advance(&mq->store);
 	mq_control_wake_writers(mq->store.control);

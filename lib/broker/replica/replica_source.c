@@ -1,6 +1,7 @@
-/* The source's side of replication.  A round tells writers what the replica
- * holds, and then ships what the log had when there first was anything to ship.
- * It takes no lock, so a replica that lags costs writers nothing. */
+/* The source's side of replication.  In each round it tells writers how much
+ * the replica has, waits until there is something new, and then sends the log
+ * up to where it ended at that moment.  Sending takes no lock, so a slow
+ * replica does not hold up writers. */
 #include <errno.h>
 #include <inttypes.h>
 #include <stdlib.h>
@@ -16,37 +17,41 @@
 #include "store/replica/replica_read.h"
 #include "store/replica/replicas.h"
 
-/* One that may not write cannot ask to be woken. */
+/* Polling interval for a source without write access, which cannot ask to be
+ * woken. */
 #define POLL_US (50 * MQ_MS)
 
-/* Between looks at the timers, which go through every topic. */
+/* The interval between checks for due timers, which visit every topic. */
 #define TIMERS_US (250 * MQ_MS)
 
-/* News of the horizon waits so long for frames to go with. */
-#define HORIZON_US (5 * MQ_MS)
+/* How long a new high watermark waits for frames that it can be sent with. */
+#define WATERMARK_DELAY_US (5 * MQ_MS)
 
 struct mq_shipper {
 	struct mq_shipping shipping;
-	uint64_t view; /* in which it opened its segment */
+	uint64_t view; /* the view in which its segment was opened */
 	struct mq_berth berth;
 	struct mq_waker waker;
 	int cancel_fd;
 	struct mq_holding holding;
-	struct mq_log_size size; /* for a full replica's first shipment */
+	/* For the first chunk to a replica whose disk is full. */
+	struct mq_log_size size;
 
-	/* The round. */
+	/* The current round. */
 	size_t budget;
 	int64_t deadline_us;
-	uint64_t limit; /* 0 until there is something to ship */
+	uint64_t limit; /* 0 until there is something to send */
 
-	uint64_t told;	 /* the horizon, as the replica knows it */
-	int64_t tell_us; /* when to tell it of a later one; or MQ_NEVER */
+	uint64_t
+	    sent_watermark; /* the high watermark last sent to the replica */
+	int64_t watermark_due_us; /* when to send a newer one, or MQ_NEVER */
 
-	uint64_t timers_end; /* of the log, at the last look */
-	int64_t looked_us, due_us;
+	uint64_t timers_end; /* the log's end when timers were last checked */
+	int64_t timers_checked_us, due_us;
 };
 
-/* A recovery may have cut what the replica has been given. */
+/* Fail with MQ_START_OVER after a recovery, which may have cut frames that the
+ * replica already has. */
 static int
 check_history(struct mq *mq, struct mq_error *e)
 {
@@ -63,10 +68,11 @@ check_history(struct mq *mq, struct mq_error *e)
 	return 0;
 }
 
-/* Segments may have been packed, and must not be kept on the disk.  The last
- * shipment's bytes go with the segment. */
+/* Refresh the view.  In a new view, close the open segment, which may have been
+ * packed and must not be kept on the disk.  That invalidates the bytes of the
+ * last chunk. */
 static int
-look(struct mq *mq, struct mq_error *e)
+refresh_source(struct mq *mq, struct mq_error *e)
 {
 	struct mq_shipper *const s = mq->shipper;
 
@@ -78,10 +84,11 @@ look(struct mq *mq, struct mq_error *e)
 	return 0;
 }
 
-/* Epochs tell logs apart unless a machine was cloned or rolled back together
- * with its memory.  Then the frames do. */
+/* Check that the replica's last frame matches ours.  Epochs normally tell logs
+ * apart, but not if a machine was cloned or rolled back together with its
+ * memory. */
 static int
-check_last(struct mq_store *store, const struct mq_ship_options *options,
+check_last_frame(struct mq_store *store, const struct mq_ship_options *options,
     struct mq_error *e)
 {
 	const struct mq_holding *const holding = &options->holding;
@@ -108,23 +115,26 @@ check_last(struct mq_store *store, const struct mq_ship_options *options,
 }
 
 static int
-attach(struct mq *mq, const struct mq_ship_options *options, struct mq_error *e)
+attach_replica(struct mq *mq, const struct mq_ship_options *options,
+    struct mq_error *e)
 {
 	struct mq_store *const store = &mq->store;
 	int rc;
 
-	if (look(mq, e) == -1 || check_last(store, options, e) == -1)
+	if (refresh_source(mq, e) == -1 ||
+	    check_last_frame(store, options, e) == -1)
 		return -1;
 	if (options->anonymous || !store->format.writable ||
 	    store->view != MQ_VIEW_SHARED)
 		return 0;
-	/* Only the replica verifies what is shipped.  One that has been sent a
-	 * damaged frame attaches again just before it. */
+	/* Only the replica verifies the frames that we send.  If it got a
+	 * damaged one, it attaches again just before that frame, so look for
+	 * damage there. */
 	mq_damage_search(store, options->holding.held,
 	    options->holding.held + MQ_SHIPMENT_TARGET);
 	if (mq_store_lock(store, e) == -1)
 		return -1;
-	if ((rc = look(mq, e)) == 0)
+	if ((rc = refresh_source(mq, e)) == 0)
 		rc = mq_berth_take(&mq->shipper->berth, store, options->name,
 		    &options->holding, options->follows, e);
 	mq_store_unlock(store);
@@ -147,8 +157,8 @@ mq_local_ship_begin(struct mq *mq, const struct mq_ship_options *options,
 	mq_shipping_begin(&s->shipping, &mq->store, options->holding.held);
 	s->cancel_fd = options->cancel_fd;
 	s->holding = options->holding;
-	s->due_us = s->tell_us = MQ_NEVER;
-	if (attach(mq, options, e) == 0 &&
+	s->due_us = s->watermark_due_us = MQ_NEVER;
+	if (attach_replica(mq, options, e) == 0 &&
 	    (!options->holding.full ||
 		mq_log_measure(&mq->store.dir, &s->size, e) == 0))
 		return 0;
@@ -162,7 +172,7 @@ mq_local_ship_ask(struct mq *mq, const struct mq_holding *holding, size_t bytes,
 {
 	struct mq_shipper *const s = mq->shipper;
 
-	if (look(mq, e) == -1)
+	if (refresh_source(mq, e) == -1)
 		return -1;
 	if (holding->held > s->shipping.position ||
 	    holding->flushed > holding->held)
@@ -184,10 +194,11 @@ release_each(void *arg, struct mq_error *e)
 	return mq_release_each(mq, &mq->shipper->due_us, e);
 }
 
-/* Those who read the replica cannot release delayed messages, and there may be
- * nobody here who does.  Returns when to come again. */
+/* Release the delayed messages that are due.  Readers of the replica cannot do
+ * that, and this store may have no reader of its own.  Returns when to call
+ * again, 0 for at once, or -1 on failure. */
 static int64_t
-tend_timers(struct mq *mq, struct mq_error *e)
+release_timers(struct mq *mq, struct mq_error *e)
 {
 	struct mq_shipper *const s = mq->shipper;
 	const int64_t now_us = mq_clock_steady_us();
@@ -196,11 +207,12 @@ tend_timers(struct mq *mq, struct mq_error *e)
 	if (s->berth.slot == NULL)
 		return MQ_NEVER;
 	if (end != s->timers_end)
-		s->due_us = mq_sooner(s->due_us, s->looked_us + TIMERS_US);
+		s->due_us = mq_sooner(s->due_us,
+		    s->timers_checked_us + TIMERS_US);
 	if (now_us < s->due_us)
 		return s->due_us;
 	s->timers_end = end;
-	s->looked_us = now_us;
+	s->timers_checked_us = now_us;
 	return mq_broker_read(mq, release_each, mq, e) == -1 ? -1 : 0;
 }
 
@@ -215,7 +227,8 @@ wants_sync(const struct mq *mq)
 }
 
 static int
-horizon_for_replica(const struct mq *mq, uint64_t *horizon, struct mq_error *e)
+watermark_for_replica(const struct mq *mq, uint64_t *horizon,
+    struct mq_error *e)
 {
 	*horizon = 0;
 	return mq->shipper->holding.life == 0 ?
@@ -223,14 +236,15 @@ horizon_for_replica(const struct mq *mq, uint64_t *horizon, struct mq_error *e)
 	    mq_horizon_get(&mq->store, horizon, e);
 }
 
-/* Returns 1 once there is something to ship, to flush or to tell; or 0. */
+/* Wait until there are frames to send, a sync to request or a high watermark to
+ * report, and return 1.  Returns 0 at the deadline or if cancelled. */
 static int
 await_log(struct mq *mq, struct mq_error *e)
 {
 	struct mq_shipper *const s = mq->shipper;
 	struct mq_store *const store = &mq->store;
 
-	while (look(mq, e) == 0) {
+	while (refresh_source(mq, e) == 0) {
 		const bool wakes = s->berth.slot != NULL;
 		struct mq_sleep sleep = { .bits = UINT32_MAX,
 			.cancel_fd = s->cancel_fd };
@@ -238,22 +252,24 @@ await_log(struct mq *mq, struct mq_error *e)
 		int64_t now_us;
 		int rc;
 
-		if ((sleep.deadline_us = tend_timers(mq, e)) == -1)
+		if ((sleep.deadline_us = release_timers(mq, e)) == -1)
 			return -1;
 		if (sleep.deadline_us == 0)
 			continue;
-		/* First, so that whatever we then miss cuts the sleep short. */
+		/* Read the futex first, so that any write that the checks below
+		 * miss ends the sleep at once. */
 		if (wakes)
 			sleep.seen = *(sleep.word = &store->control->log_news);
 		if (mq_store_end(store) > s->shipping.position ||
 		    wants_sync(mq))
 			return 1;
-		if (horizon_for_replica(mq, &horizon, e) == -1)
+		if (watermark_for_replica(mq, &horizon, e) == -1)
 			return -1;
 		now_us = mq_clock_steady_us();
-		if (horizon > s->told)
-			s->tell_us = mq_sooner(s->tell_us, now_us + HORIZON_US);
-		if (now_us >= s->tell_us)
+		if (horizon > s->sent_watermark)
+			s->watermark_due_us = mq_sooner(s->watermark_due_us,
+			    now_us + WATERMARK_DELAY_US);
+		if (now_us >= s->watermark_due_us)
 			return 1;
 		if (now_us >= s->deadline_us)
 			return 0;
@@ -262,7 +278,7 @@ await_log(struct mq *mq, struct mq_error *e)
 		else
 			sleep.deadline_us = now_us + POLL_US;
 		sleep.deadline_us = mq_sooner(sleep.deadline_us,
-		    mq_sooner(s->deadline_us, s->tell_us));
+		    mq_sooner(s->deadline_us, s->watermark_due_us));
 		if ((rc = mq_waker_sleep(&s->waker, &sleep, e)) != 0)
 			return rc == -1 ? -1 : 0;
 	}
@@ -289,12 +305,13 @@ mq_local_ship_next(struct mq *mq, struct mq_shipment *shipment,
 	rc = s->shipping.position < s->limit ?
 	    mq_shipping_next(&s->shipping, s->limit, shipment, e) :
 	    0;
-	/* Afterwards, and before any failure is believed. */
+	/* Check for a recovery after reading, and before reporting a read
+	 * error, which the recovery may have caused. */
 	if (check_history(mq, e) == -1 || rc == -1 ||
-	    horizon_for_replica(mq, &s->told, e) == -1)
+	    watermark_for_replica(mq, &s->sent_watermark, e) == -1)
 		return -1;
-	s->tell_us = MQ_NEVER;
-	shipment->horizon = mq_min(s->told, mq_store_end(store));
+	s->watermark_due_us = MQ_NEVER;
+	shipment->horizon = mq_min(s->sent_watermark, mq_store_end(store));
 	s->budget -= (size_t)mq_min(s->budget, shipment->bytes.size);
 	if (s->shipping.position >= s->limit) {
 		s->budget = 0;

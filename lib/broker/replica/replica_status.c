@@ -1,4 +1,5 @@
-/* A store's standing among its copies: describing it, and promoting it. */
+/* Describing a store's role and history, promoting it, and forgetting its
+ * replicas. */
 #include <errno.h>
 #include <inttypes.h>
 #include <stdlib.h>
@@ -24,7 +25,7 @@ struct describing {
 };
 
 static int
-describe_place(const struct mq_store *store, struct mq_description *d,
+describe_location(const struct mq_store *store, struct mq_description *d,
     struct mq_error *e)
 {
 	char *const path = realpath(store->dir.path, NULL);
@@ -45,7 +46,8 @@ describe_place(const struct mq_store *store, struct mq_description *d,
 	return 0;
 }
 
-/* Padding has no time, so the next frame's stands in. */
+/* Set the replica's lag to the age of the first frame that it lacks.  Padding
+ * has no time, so use the frame after it. */
 static int
 measure_lag(struct mq_store *store, struct mq_replica *replica,
     struct mq_error *e)
@@ -85,7 +87,8 @@ describe_replicas(struct mq_store *store, struct mq_description *d,
 	return rc;
 }
 
-/* The tail may be of a later moment than the end; the epochs listed are not. */
+/* Take the epoch and term from the list of epochs up to d->end.  The tail state
+ * may have been read at a later moment. */
 static int
 describe_history(struct mq_store *store, struct mq_description *d,
     struct mq_error *e)
@@ -114,13 +117,14 @@ mq_standing_describe(struct mq_store *store, enum mq_detail detail,
 	mq_buf_clear(&d->replicas);
 	mq_buf_clear(&d->epochs);
 	mq_buf_clear(&d->repairs);
-	/* Before the end, which is then of this mandate or a later one. */
+	/* Read the leadership before the end, so that the end belongs to this
+	 * term or a later one. */
 	if ((mandate = mq_store_mandate(store, e)) == -1)
 		return -1;
 	d->mandate = (enum mq_mandate)mandate;
 	d->end = mq_store_end(store);
 	if (mq_horizon_get(store, &d->horizon, e) == -1 ||
-	    describe_place(store, d, e) == -1 ||
+	    describe_location(store, d, e) == -1 ||
 	    mq_role_read(&store->dir, &role, e) == -1 ||
 	    mq_whole_read(&store->dir, &whole, e) == -1 ||
 	    mq_state_get_tail(&store->state, &tail, e) == -1)
@@ -167,12 +171,12 @@ mq_local_describe(struct mq *mq, enum mq_detail detail,
 
 struct promotion {
 	uint64_t least_term;
-	const struct mq_elevation *elevation; /* NULL if it is by hand */
-	uint64_t epoch_mark; /* of the epoch that it has opened */
+	const struct mq_elevation *elevation; /* NULL for a manual promotion */
+	uint64_t epoch_mark;		      /* of the epoch that it started */
 };
 
 static int
-check_right(const struct mq_store *store, const struct promotion *p,
+check_may_promote(const struct mq_store *store, const struct promotion *p,
     struct mq_error *e)
 {
 	if (p->elevation == NULL)
@@ -184,7 +188,8 @@ check_right(const struct mq_store *store, const struct promotion *p,
 	return 0;
 }
 
-/* From this frame on no source is followed unasked, whatever the role says. */
+/* Start a new epoch and term.  Once this frame is written, the store follows no
+ * source unless told to, whatever its role file says. */
 static int
 build_promotion(struct mq_store *store, void *arg, struct mq_error *e)
 {
@@ -192,7 +197,7 @@ build_promotion(struct mq_store *store, void *arg, struct mq_error *e)
 	const int replica = mq_store_is_replica(store, e);
 	struct mq_landmark whole;
 
-	if (replica == -1 || check_right(store, p, e) == -1 ||
+	if (replica == -1 || check_may_promote(store, p, e) == -1 ||
 	    mq_whole_read(&store->dir, &whole, e) == -1)
 		return -1;
 	if (replica && store->unit.end < whole.position)
@@ -228,17 +233,18 @@ stop_following(struct mq_store *store, const struct promotion *p,
 }
 
 static int
-take_office(struct mq_store *store, const struct promotion *p,
+become_primary(struct mq_store *store, const struct promotion *p,
     struct mq_error *e)
 {
-	if (check_right(store, p, e) == -1 || stop_following(store, p, e) == -1)
+	if (check_may_promote(store, p, e) == -1 ||
+	    stop_following(store, p, e) == -1)
 		return -1;
 	if (p->elevation == NULL)
 		return mq_election_leave(store, e);
 	return p->elevation->install(store, p->elevation->arg, e);
 }
 
-/* The term is on the disk before anything can be written under it. */
+/* Sync the new term before allowing any write in it. */
 int
 mq_standing_promote(struct mq *mq, uint64_t term,
     const struct mq_elevation *elevation, struct mq_error *e)
@@ -253,9 +259,9 @@ mq_standing_promote(struct mq *mq, uint64_t term,
 	    mq_broker_promise(mq, MQ_FLUSH_SYNC, e) == -1 ||
 	    mq_store_lock(store, e) == -1)
 		return -1;
-	rc = take_office(store, &p, e);
+	rc = become_primary(store, &p, e);
 	mq_store_unlock(store);
-	/* Its followers now have timers to release. */
+	/* Wake the consumers, which can now release timers. */
 	mq_control_announce(store->control, NULL);
 	return rc;
 }

@@ -1,36 +1,39 @@
-/* What the two sides of replication share. */
+/* Declarations shared by the files of this folder, and by the server. */
 #ifndef MQ_BROKER_REPLICA_REPLICA_STATUS_H
 #define MQ_BROKER_REPLICA_REPLICA_STATUS_H
 
 #include "broker/broker.h"
 
-/* As mq_describe, in the view that there is, even one that damage has ended. */
+/* As mq_describe, but use the current view, even if damage has cut it short. */
 int mq_standing_describe(struct mq_store *store, enum mq_detail detail,
     struct mq_description *d, struct mq_error *e);
 
-/* attach.c: take the store as the options' mirror, and bring its log to be a
- * part of the source's.  Sets *ticket, which each write must find unchanged. */
+/* Make the store a replica of the source in the options, and make its log a
+ * prefix of the source's.  Sets *ticket, which identifies this attachment.  In
+ * attach.c. */
 int mq_align(struct mq_store *store, const struct mq_mirror_options *options,
     uint64_t *ticket, struct mq_error *e);
 
-/* With the write lock held, fail with MQ_START_OVER unless it is. */
+/* Fail with MQ_START_OVER unless the ticket is still the store's current one.
+ * Every write of a replica checks this, with the write lock held. */
 int mq_align_check(const struct mq_store *store, uint64_t ticket,
     struct mq_error *e);
 
-/* replica_source.c, for a server: have large shipments left in their segment,
- * with only a size; and find the last one there. */
+/* For a server that sends straight from the file: make large chunks carry only
+ * a size, with their bytes left in the segment.  In replica_source.c. */
 void mq_shipper_leave_bytes(struct mq *mq);
+/* Returns the segment that holds the last such chunk. */
 const struct mq_segment *mq_shipper_segment(const struct mq *mq);
 
-/* A promotion that mq-elect has won in this life of the store.  Its last step
- * is install, under the write lock. */
+/* A promotion that mq-elect has won for this incarnation of the store. install
+ * is called as the last step, under the write lock. */
 struct mq_elevation {
 	uint64_t life;
 	int (*install)(struct mq_store *, void *arg, struct mq_error *);
 	void *arg;
 };
 
-/* As mq_promote, which is this with NULL. */
+/* Promote the store.  With a NULL elevation, this is mq_promote. */
 int mq_standing_promote(struct mq *mq, uint64_t term,
     const struct mq_elevation *elevation, struct mq_error *e);
 

@@ -1,6 +1,6 @@
-/* A replica's side of replication: storing shipments.  A unit that comes in
- * several waits in a nameless file, as no lock is held while more is awaited.
- */
+/* The replica's side of replication: storing chunks of the source's log.  A
+ * unit that arrives in several chunks is collected in an unnamed temporary
+ * file, so that no lock is held while waiting for the rest. */
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
@@ -21,33 +21,38 @@
 #include "store/reserve.h"
 #include "store/room.h"
 
-/* A segment with more holes than this might pass a file system's limit. */
+/* Start a new segment after this span of positions.  A longer sparse file might
+ * exceed a file system's size limit. */
 #define SEGMENT_SPAN_MAX (UINT64_C(1024) * MQ_GIB)
 
-/* Of a large min-free, a replica uses no more than this for messages. */
+/* A replica uses at most this much of min-free for messages. */
 #define OVERDRAFT_BYTES ((int64_t)(64 * MQ_MIB))
 
-/* A replica with less room than this reports it after every round. */
+/* A replica with less room than this measures and reports it after every
+ * round. */
 #define AMPLE_BYTES ((int64_t)(256 * MQ_MIB))
 
-/* Otherwise, between looks at the damage mark and the free space. */
-#define LOOK_US MQ_SECOND
-#define LOOK_BYTES (64 * MQ_MIB)
+/* With more room, it checks the damage mark and the free space after this much
+ * time or data. */
+#define DISK_CHECK_US MQ_SECOND
+#define DISK_CHECK_BYTES (64 * MQ_MIB)
 
 struct mq_mirror {
 	char *source_name;
 	uint64_t ticket;
 	uint64_t histories;
 	uint64_t seeding;
-	struct mq_landmark whole; /* as the store has it */
+	struct mq_landmark whole; /* the store's minimum end */
 	struct mq_holding holding;
 	bool skips_expired;
-	bool seeded;	       /* MQ_RESEEDING_DIR has been removed */
-	int64_t look_us;       /* when the next look is due, */
-	uint64_t look_end;     /* or at which end of the log */
-	uint64_t source_bytes; /* its log's size, until something is stored */
+	bool seeded;	    /* MQ_RESEEDING_DIR has been removed */
+	int64_t check_us;   /* the time of the next check of the disk */
+	uint64_t check_end; /* the end of the log that also triggers one */
+	/* The size of the source's log, until something is stored. */
+	uint64_t source_bytes;
 
-	/* What has come of a unit: the first shipment, but for its bytes. */
+	/* A unit that has partly arrived: its first chunk, without the bytes,
+	 * which are in the temporary file. */
 	struct mq_shipment begun;
 	int spool_fd;
 	uint64_t spooled;
@@ -59,9 +64,11 @@ struct storing {
 	struct mq_landmark whole;
 };
 
-/* Only padding has no time. */
+/* Record how much of the log the replica has.  A last frame without a time is
+ * padding, and is not reported. */
 static void
-hold(struct mq_mirror *m, const struct mq_tail_state *tail, uint64_t end)
+set_progress(struct mq_mirror *m, const struct mq_tail_state *tail,
+    uint64_t end)
 {
 	const bool real = tail->last_time_us != 0;
 
@@ -71,7 +78,8 @@ hold(struct mq_mirror *m, const struct mq_tail_state *tail, uint64_t end)
 	m->holding.last_checksum = real ? (uint32_t)tail->last_checksum : 0;
 }
 
-/* Whoever stored its last frames may have died before the flush. */
+/* Load the replica's position.  Its last frames must be flushed before they are
+ * reported, since whoever stored them may have died before flushing. */
 static int
 build_start(struct mq_store *store, void *arg, struct mq_error *e)
 {
@@ -86,7 +94,7 @@ build_start(struct mq_store *store, void *arg, struct mq_error *e)
 	m->seeding = role.seeding;
 	if (store->control->office.mandate != MQ_UNELECTED)
 		m->holding.life = store->control->office.life;
-	hold(m, &store->unit.tail, store->unit.end);
+	set_progress(m, &store->unit.tail, store->unit.end);
 	return mq_store_vouch(store, e);
 }
 
@@ -114,7 +122,7 @@ mq_local_mirror_begin(struct mq *mq, const struct mq_mirror_options *options,
 }
 
 static int
-check_turn(const struct mq_store *store, const struct mq_mirror *m,
+check_attached(const struct mq_store *store, const struct mq_mirror *m,
     struct mq_error *e)
 {
 	if (store->histories != m->histories)
@@ -129,7 +137,7 @@ build_copy(struct mq_store *store, void *arg, struct mq_error *e)
 	struct storing *const s = arg;
 	struct mq_mirror *const m = s->mirror;
 
-	if (check_turn(store, m, e) == -1)
+	if (check_attached(store, m, e) == -1)
 		return -1;
 	if (s->verbatim.padded && s->whole.position > m->whole.position) {
 		if (mq_whole_raise(&store->dir, s->whole, e) == -1)
@@ -144,11 +152,11 @@ build_nothing(struct mq_store *store, void *arg, struct mq_error *e)
 {
 	const struct storing *const s = arg;
 
-	return check_turn(store, s->mirror, e);
+	return check_attached(store, s->mirror, e);
 }
 
 static int
-check_shipment(const struct mq *mq, struct storing *s, struct mq_error *e)
+check_chunk(const struct mq *mq, struct storing *s, struct mq_error *e)
 {
 	const struct mq_mirror *const m = s->mirror;
 
@@ -162,8 +170,8 @@ check_shipment(const struct mq *mq, struct storing *s, struct mq_error *e)
 		    "copy %s to %s: the target is behind retention, as the source has dropped what it had at position %" PRIu64
 			MQ_RESEED_REMEDY,
 		    m->source_name, mq->store.dir.path, s->verbatim.dropped);
-	/* The log is then as valid as one that mq-gc has packed only in part.
-	 */
+	/* Skipping is safe: the log is then like one that mq-gc has only partly
+	 * packed. */
 	mq_notice(&mq->store.observer,
 	    "%s is behind retention from position %" PRIu64
 	    ", and skips what has expired at %s",
@@ -171,14 +179,15 @@ check_shipment(const struct mq *mq, struct storing *s, struct mq_error *e)
 	return 0;
 }
 
-/* Only commits and expiries free a replica's space, and they come after the
- * messages that did not fit.  So it reports that it is full, which stops the
- * producers that wait for it, and goes on into min-free. */
+/* Write the units, using min-free if the disk is full.  Only commits and
+ * expiries can free a replica's space, and they come after the messages that
+ * did not fit.  So the replica reports that it is full, which stops the
+ * producers that wait for it, and keeps copying. */
 static int
 write_copy(struct mq *mq, struct mq_write *write,
     const struct mq_verbatim *units, struct mq_error *e)
 {
-	struct mq_error ignored; /* the full disk is the error to report */
+	struct mq_error ignored; /* report the full disk instead */
 	struct mq_disk_room room;
 
 	if (mq_broker_write(mq, write, e) == 0)
@@ -198,58 +207,56 @@ write_copy(struct mq *mq, struct mq_write *write,
 }
 
 static int
-store_units(struct mq *mq, const struct mq_shipment *shipment,
-    struct mq_error *e)
+store_units(struct mq *mq, const struct mq_shipment *chunk, struct mq_error *e)
 {
 	struct mq_store *const store = &mq->store;
 	struct mq_mirror *const m = mq->mirror;
 	struct storing s = { m,
-		{ .position = shipment->position, .bytes = shipment->bytes },
-		shipment->whole };
+		{ .position = chunk->position, .bytes = chunk->bytes },
+		chunk->whole };
 	struct mq_write write = { build_copy, &s, .producer = true,
-		.flush_next = shipment->sync, .kind = MQ_WRITE_COPY };
+		.flush_next = chunk->sync, .kind = MQ_WRITE_COPY };
 
-	if (shipment->position != m->holding.held)
+	if (chunk->position != m->holding.held)
 		return mq_start_over(e, "%s: a shipment is out of turn",
 		    store->dir.path);
-	write.starts_segment = shipment->starts_segment ||
+	write.starts_segment = chunk->starts_segment ||
 	    (store->view == MQ_VIEW_SHARED &&
-		shipment->position - store->log.writing.base >=
-		    SEGMENT_SPAN_MAX &&
+		chunk->position - store->log.writing.base >= SEGMENT_SPAN_MAX &&
 		store->log.writing.fd != -1);
-	if (check_shipment(mq, &s, e) == -1 ||
+	if (check_chunk(mq, &s, e) == -1 ||
 	    write_copy(mq, &write, &s.verbatim, e) == -1) {
 		if (e->code == MQ_BAD_LOG)
 			mq_error_prefix(e, "copy %s", m->source_name);
 		return -1;
 	}
-	hold(m, &store->unit.tail, s.verbatim.end);
+	set_progress(m, &store->unit.tail, s.verbatim.end);
 	m->source_bytes = 0;
-	/* The next segment is started at once, so that this one can be packed.
-	 */
+	/* If the segment is complete, start the next one now, so that this one
+	 * can be packed. */
 	write = (struct mq_write){ build_nothing, &s, .kind = MQ_WRITE_COPY };
 	return s.verbatim.sealed ? mq_broker_write(mq, &write, e) : 0;
 }
 
 static int
-spool(struct mq *mq, const struct mq_shipment *shipment, struct mq_error *e)
+spool(struct mq *mq, const struct mq_shipment *chunk, struct mq_error *e)
 {
 	const struct mq_dir *const dir = &mq->store.dir;
 	struct mq_mirror *const m = mq->mirror;
 
 	if (m->spool_fd == -1) {
-		m->begun = *shipment;
+		m->begun = *chunk;
 		m->spooled = 0;
 		m->spool_fd = openat(dir->fd, ".",
 		    O_TMPFILE | O_RDWR | O_CLOEXEC, 0600);
 	}
 	if (m->spool_fd == -1 ||
-	    mq_write_at(m->spool_fd, shipment->bytes, m->spooled) == -1)
+	    mq_write_at(m->spool_fd, chunk->bytes, m->spooled) == -1)
 		return mq_fail(e, errno, "write a temporary file in %s",
 		    dir->path);
-	m->spooled += shipment->bytes.size;
-	if (shipment->whole.position > m->begun.whole.position)
-		m->begun.whole = shipment->whole;
+	m->spooled += chunk->bytes.size;
+	if (chunk->whole.position > m->begun.whole.position)
+		m->begun.whole = chunk->whole;
 	return 0;
 }
 
@@ -266,7 +273,8 @@ store_spool(struct mq *mq, struct mq_error *e)
 		return mq_fail(e, errno, "map a temporary file in %s",
 		    mq->store.dir.path);
 	m->begun.bytes = mq_bytes_at(spool.base, spool.size);
-	/* A page that cannot be read becomes zeros, and fails a checksum. */
+	/* An unreadable page turns into zeros and fails a checksum, so report
+	 * the I/O error if there was one. */
 	if ((rc = store_units(mq, &m->begun, e)) == -1)
 		(void)mq_mapping_check(&spool, &mq->store.dir, e);
 	mq_mapping_close(&spool);
@@ -274,22 +282,21 @@ store_spool(struct mq *mq, struct mq_error *e)
 }
 
 static int
-take_shipment(struct mq *mq, const struct mq_shipment *shipment,
-    struct mq_error *e)
+store_chunk(struct mq *mq, const struct mq_shipment *chunk, struct mq_error *e)
 {
-	if (shipment->log_bytes != 0)
-		mq->mirror->source_bytes = shipment->log_bytes;
-	if (shipment->bytes.size == 0)
+	if (chunk->log_bytes != 0)
+		mq->mirror->source_bytes = chunk->log_bytes;
+	if (chunk->bytes.size == 0)
 		return 0;
-	if (!shipment->more && mq->mirror->spool_fd == -1)
-		return store_units(mq, shipment, e);
-	if (spool(mq, shipment, e) == -1)
+	if (!chunk->more && mq->mirror->spool_fd == -1)
+		return store_units(mq, chunk, e);
+	if (spool(mq, chunk, e) == -1)
 		return -1;
-	return shipment->more ? 0 : store_spool(mq, e);
+	return chunk->more ? 0 : store_spool(mq, e);
 }
 
 static int
-need_mirror(const struct mq *mq, struct mq_error *e)
+need_target(const struct mq *mq, struct mq_error *e)
 {
 	if (mq->mirror == NULL)
 		return mq_start_over(e, "%s: no copy is under way",
@@ -298,26 +305,28 @@ need_mirror(const struct mq *mq, struct mq_error *e)
 }
 
 static int
-take_horizon(struct mq *mq, uint64_t horizon, struct mq_error *e)
+adopt_watermark(struct mq *mq, uint64_t watermark, struct mq_error *e)
 {
 	struct mq_store *const store = &mq->store;
 	const struct mq_mirror *const m = mq->mirror;
 
 	if (m->holding.life == 0)
 		return 0;
-	if (mq_store_refresh(store, e) == -1 || check_turn(store, m, e) == -1)
+	if (mq_store_refresh(store, e) == -1 ||
+	    check_attached(store, m, e) == -1)
 		return -1;
-	mq_horizon_adopt(store, mq_min(horizon, m->holding.held));
+	mq_horizon_adopt(store, mq_min(watermark, m->holding.held));
 	return 0;
 }
 
-/* Would a fresh copy fit in the space that the log would leave?  An eighth is
- * allowed for growth, so that one reseed does not lead to the next. */
+/* Whether a fresh copy would fit in the space that deleting the log would free.
+ * An eighth is added for growth, so that one reseed does not lead straight to
+ * another. */
 static bool
-would_fit_afresh(struct mq *mq)
+reseed_would_fit(struct mq *mq)
 {
 	const uint64_t wanted = mq->mirror->source_bytes;
-	struct mq_error ignored; /* the full disk is the error to report */
+	struct mq_error ignored; /* report the full disk instead */
 	struct mq_log_size size;
 	struct mq_disk_room room;
 
@@ -331,40 +340,43 @@ would_fit_afresh(struct mq *mq)
 	    size.disk_bytes;
 }
 
-/* After a shipment has not fitted.  mq-gc packs only up to the horizon, which
- * would otherwise stay short of the last shipment that did. */
+/* Handle a chunk that did not fit.  Still adopt its high watermark: mq-gc packs
+ * only up to the high watermark, which would otherwise stay short of the last
+ * chunk that did fit. */
 static void
-give_way(struct mq *mq, const struct mq_shipment *shipment, struct mq_error *e)
+handle_full_disk(struct mq *mq, const struct mq_shipment *chunk,
+    struct mq_error *e)
 {
-	struct mq_error ignored; /* the full disk is the error to report */
+	struct mq_error ignored; /* report the full disk instead */
 
-	e->code = ENOSPC; /* the protocol has no cause for a quota */
-	(void)take_horizon(mq, shipment->horizon, &ignored);
+	e->code = ENOSPC; /* the protocol cannot express EDQUOT */
+	(void)adopt_watermark(mq, chunk->horizon, &ignored);
 	(void)mq_file_remove(&mq->store.dir, MQ_RESEEDING_DIR, &ignored);
-	if (would_fit_afresh(mq))
+	if (reseed_would_fit(mq))
 		(void)mq_may_reseed(e,
 		    "copy %s to %s: No space left on device, which is full of what has expired at the source" MQ_RESEED_REMEDY,
 		    mq->mirror->source_name, mq->store.dir.path);
 }
 
-/* After a failure, what was sent behind it is refused. */
+/* A failure ends the copy, so that chunks already sent after this one are
+ * rejected. */
 int
-mq_local_mirror_write(struct mq *mq, const struct mq_shipment *shipment,
+mq_local_mirror_write(struct mq *mq, const struct mq_shipment *chunk,
     struct mq_error *e)
 {
-	if (need_mirror(mq, e) == 0 && take_shipment(mq, shipment, e) == 0 &&
-	    take_horizon(mq, shipment->horizon, e) == 0 &&
-	    mq_broker_promise(mq,
-		shipment->sync ? MQ_FLUSH_SYNC : MQ_FLUSH_ASYNC, e) == 0)
+	if (need_target(mq, e) == 0 && store_chunk(mq, chunk, e) == 0 &&
+	    adopt_watermark(mq, chunk->horizon, e) == 0 &&
+	    mq_broker_promise(mq, chunk->sync ? MQ_FLUSH_SYNC : MQ_FLUSH_ASYNC,
+		e) == 0)
 		return 0;
 	if (mq->mirror != NULL && mq_is_disk_full(e))
-		give_way(mq, shipment, e);
+		handle_full_disk(mq, chunk, e);
 	mq_mirror_close(mq);
 	return -1;
 }
 
 static int
-look_at_disk(void *arg, struct mq_error *e)
+check_disk(void *arg, struct mq_error *e)
 {
 	struct mq *const mq = arg;
 	struct mq_holding *const holding = &mq->mirror->holding;
@@ -378,14 +390,15 @@ look_at_disk(void *arg, struct mq_error *e)
 	holding->room_kib = holding->full || room.spare_bytes >= AMPLE_BYTES ?
 	    0 :
 	    (uint32_t)((uint64_t)room.spare_bytes / MQ_KIB);
-	mq->mirror->look_us = room.spare_bytes < AMPLE_BYTES ?
+	mq->mirror->check_us = room.spare_bytes < AMPLE_BYTES ?
 	    0 :
-	    mq_clock_steady_us() + LOOK_US;
-	mq->mirror->look_end = holding->held + LOOK_BYTES;
+	    mq_clock_steady_us() + DISK_CHECK_US;
+	mq->mirror->check_end = holding->held + DISK_CHECK_BYTES;
 	return 0;
 }
 
-/* A replica that has been promoted must not go on vouching for its source. */
+/* Check the ticket here too.  A replica that has been promoted must stop
+ * confirming writes to its former source. */
 int
 mq_local_mirror_holding(struct mq *mq, bool flush, struct mq_holding *holding,
     struct mq_error *e)
@@ -393,12 +406,12 @@ mq_local_mirror_holding(struct mq *mq, bool flush, struct mq_holding *holding,
 	struct mq_store *const store = &mq->store;
 	struct mq_mirror *const m = mq->mirror;
 
-	if (need_mirror(mq, e) == -1 || mq_store_refresh(store, e) == -1 ||
+	if (need_target(mq, e) == -1 || mq_store_refresh(store, e) == -1 ||
 	    (flush && mq_broker_promise(mq, MQ_FLUSH_SYNC, e) == -1) ||
-	    ((m->holding.full || m->holding.held >= m->look_end ||
-		 mq_clock_steady_us() >= m->look_us) &&
-		mq_broker_read(mq, look_at_disk, mq, e) == -1) ||
-	    check_turn(store, m, e) == -1)
+	    ((m->holding.full || m->holding.held >= m->check_end ||
+		 mq_clock_steady_us() >= m->check_us) &&
+		mq_broker_read(mq, check_disk, mq, e) == -1) ||
+	    check_attached(store, m, e) == -1)
 		return -1;
 	if (store->unflushed.end == 0)
 		m->holding.flushed = m->holding.held;

@@ -30,7 +30,7 @@ PATCHES = {
     "readers": Patch(
         "vanished",
         [
-            ("lib/broker/consume/consumer_refresh.c", "if (horizon <= tail.last_position)", "if (false)"),
+            ("lib/broker/consume/consumer_refresh.c", "if (watermark <= tail.last_position)", "if (false)"),
             (
                 "lib/store/replica/high_watermark.c",
                 "\tmeasure(store, &horizon, &durable);",
