@@ -2,8 +2,8 @@
  * log order, so one log position marks the consumer's place in all its
  * queues. */
 #include "base/checksum.h"
+#include "base/heap.h"
 #include "broker/consume/consumer.h"
-#include "broker/consume/heap.h"
 
 static const struct mq_bookmark *
 own_bookmark(const struct mq_consumer *c)
@@ -152,11 +152,11 @@ mq_bookmark_place(struct mq_consumer *c, struct mq_error *e)
 int
 mq_bookmark_start(struct mq_consumer *c, struct mq_error *e)
 {
-	const struct mq_ranked *const first = MQ_BUF_ITEMS(&c->heap,
-	    struct mq_ranked);
+	const struct mq_heap_item *const first = MQ_BUF_ITEMS(&c->heap,
+	    struct mq_heap_item);
 	const bool any = c->heap.size > 0;
 	const struct mq_source *const source = any ?
-	    mq_consumer_source(c, first->source) :
+	    mq_consumer_source(c, first->index) :
 	    NULL;
 	struct mq_bookmark start;
 

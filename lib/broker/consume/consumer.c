@@ -8,9 +8,9 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "base/heap.h"
 #include "base/text.h"
 #include "broker/consume/filter.h"
-#include "broker/consume/heap.h"
 #include "broker/lease/dead_letters.h"
 #include "log/error_codes.h"
 
@@ -126,7 +126,7 @@ push_reader(struct mq_consumer *c, uint32_t index, struct mq_error *e)
 			      source->state.next_offset);
 	if (rc == 1 && source->entries[source->at].position < c->limit)
 		mq_heap_push(&c->heap,
-		    (struct mq_ranked){
+		    (struct mq_heap_item){
 			source->entries[source->at].position, index });
 	return rc == -1 ? -1 : mq_buf_check(&c->heap, e);
 }
@@ -283,7 +283,7 @@ check_members_in_round(struct mq_consumer *c, struct mq_error *e)
 static int
 fetch(struct mq_consumer *c, struct mq_batch *batch, struct mq_error *e)
 {
-	struct mq_ranked top;
+	struct mq_heap_item top;
 	int rc = 0;
 
 	c->topic = NULL;
@@ -300,10 +300,10 @@ fetch(struct mq_consumer *c, struct mq_batch *batch, struct mq_error *e)
 		return -1;
 	c->refill = NO_SOURCE;
 	while (rc == 0 && mq_heap_pop(&c->heap, &top)) {
-		*batch = (struct mq_batch){ .source = top.source };
-		rc = next_batch(c, mq_consumer_source(c, top.source), batch, e);
+		*batch = (struct mq_batch){ .source = top.index };
+		rc = next_batch(c, mq_consumer_source(c, top.index), batch, e);
 		if (rc == 1)
-			c->refill = top.source;
+			c->refill = top.index;
 	}
 	if (rc == 0 && c->store->damage.status != 0) {
 		*e = c->store->damage;

@@ -2,9 +2,9 @@
 #include <errno.h>
 #include <stdlib.h>
 
+#include "base/heap.h"
 #include "broker/consume/consumer.h"
 #include "broker/consume/filter.h"
-#include "broker/consume/heap.h"
 #include "store/state/gaps.h"
 
 /* Move the reader's offset back over up to *wanted messages in the entry's
@@ -83,7 +83,8 @@ push_previous(struct mq_consumer *c, uint32_t which, struct mq_entry *entries,
 	    source->state.first_offset)
 		return 0;
 	mq_heap_push(&c->heap,
-	    (struct mq_ranked){ UINT64_MAX - entries[which].position, which });
+	    (struct mq_heap_item){
+		UINT64_MAX - entries[which].position, which });
 	return mq_buf_check(&c->heap, e);
 }
 
@@ -95,7 +96,7 @@ place_last(struct mq_consumer *c, struct mq_error *e)
 	struct mq_entry *const entries = calloc(mq_consumer_sources(c),
 	    sizeof(*entries));
 	uint64_t wanted = c->options.count;
-	struct mq_ranked top;
+	struct mq_heap_item top;
 	int rc = entries == NULL ? mq_fail(e, errno, "find the start") : 0;
 
 	mq_buf_clear(&c->heap);
@@ -111,8 +112,8 @@ place_last(struct mq_consumer *c, struct mq_error *e)
 	}
 	while (rc == 0 && mq_heap_pop(&c->heap, &top)) {
 		struct mq_source *const source = mq_consumer_source(c,
-		    top.source);
-		const struct mq_entry *const entry = &entries[top.source];
+		    top.index);
+		const struct mq_entry *const entry = &entries[top.index];
 
 		if (entry->position >= c->limit) /* too new to count */
 			source->offset = entry->first_offset;
@@ -121,7 +122,7 @@ place_last(struct mq_consumer *c, struct mq_error *e)
 		else
 			rc = step_back(c, source, entry, &wanted, e);
 		if (rc == 0)
-			rc = push_previous(c, top.source, entries, e);
+			rc = push_previous(c, top.index, entries, e);
 	}
 	free(entries);
 	return rc;

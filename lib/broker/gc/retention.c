@@ -4,7 +4,7 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
-#include "broker/consume/heap.h"
+#include "base/heap.h"
 #include "broker/consume/queue_reader.h"
 
 #define ENTRIES_KEPT 65536 /* cached entries, over all the queues */
@@ -179,7 +179,7 @@ push_queue(const struct plan *plan, uint32_t which, struct mq_buf *heap,
 
 	if (rc == 1)
 		mq_heap_push(heap,
-		    (struct mq_ranked){
+		    (struct mq_heap_item){
 			source->entries[source->at].position, which });
 	return rc == -1 ? -1 : mq_buf_check(heap, e);
 }
@@ -191,7 +191,7 @@ apply_size(const struct plan *plan, struct mq_error *e)
 {
 	const uint64_t limit = plan->settings[MQ_SET_MAX_SIZE];
 	struct mq_buf heap = { 0 };
-	struct mq_ranked top;
+	struct mq_heap_item top;
 	uint64_t total = 0;
 	int rc = 0;
 
@@ -214,11 +214,11 @@ apply_size(const struct plan *plan, struct mq_error *e)
 			rc = push_queue(plan, i, &heap, e);
 	}
 	while (rc == 0 && total > limit && mq_heap_pop(&heap, &top)) {
-		struct mq_source *const source = &plan->sources[top.source];
+		struct mq_source *const source = &plan->sources[top.index];
 
 		total -= source->entries[source->at].size;
 		mq_source_advance(source);
-		rc = push_queue(plan, top.source, &heap, e);
+		rc = push_queue(plan, top.index, &heap, e);
 	}
 	mq_buf_free(&heap);
 	return rc;

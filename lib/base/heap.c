@@ -1,15 +1,15 @@
-#include "broker/consume/heap.h"
+#include "base/heap.h"
 
 void
-mq_heap_push(struct mq_buf *heap, struct mq_ranked item)
+mq_heap_push(struct mq_buf *heap, struct mq_heap_item item)
 {
-	size_t at = MQ_BUF_COUNT(heap, struct mq_ranked);
-	struct mq_ranked *items;
+	size_t at = MQ_BUF_COUNT(heap, struct mq_heap_item);
+	struct mq_heap_item *items;
 
 	mq_buf_add(heap, &item, sizeof(item));
 	if (heap->failed)
 		return;
-	items = MQ_BUF_ITEMS(heap, struct mq_ranked);
+	items = MQ_BUF_ITEMS(heap, struct mq_heap_item);
 	for (; at > 0 && items[(at - 1) / 2].rank > item.rank;
 	     at = (at - 1) / 2)
 		items[at] = items[(at - 1) / 2];
@@ -17,10 +17,11 @@ mq_heap_push(struct mq_buf *heap, struct mq_ranked item)
 }
 
 bool
-mq_heap_pop(struct mq_buf *heap, struct mq_ranked *top)
+mq_heap_pop(struct mq_buf *heap, struct mq_heap_item *top)
 {
-	struct mq_ranked *const items = MQ_BUF_ITEMS(heap, struct mq_ranked);
-	size_t count = MQ_BUF_COUNT(heap, struct mq_ranked), at = 0;
+	struct mq_heap_item *const items = MQ_BUF_ITEMS(heap,
+	    struct mq_heap_item);
+	size_t count = MQ_BUF_COUNT(heap, struct mq_heap_item), at = 0;
 
 	if (count == 0)
 		return false;
