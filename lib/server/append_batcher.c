@@ -4,18 +4,16 @@
 #include "server/append_batcher.h"
 
 #include <errno.h>
-#include <search.h>
 #include <semaphore.h>
 #include <stdlib.h>
 
-#include <bsd/string.h>
-
+#include "base/map.h"
 #include "base/text.h"
 #include "base/thread.h"
 #include "server/append_thread.h"
 
 struct topic_queue {
-	char topic[MQ_NAME_MAX + 1]; /* must be first: it is the key */
+	struct mq_map_entry entry; /* the key is the topic */
 	struct mq_parcels parcels;
 	STAILQ_ENTRY(topic_queue) link;
 };
@@ -31,7 +29,7 @@ struct worker {
 
 struct mq_courier {
 	pthread_mutex_t lock;
-	void *topic_queues;		    /* a tsearch(3) tree, by topic */
+	struct mq_map topic_queues;
 	STAILQ_HEAD(, topic_queue) waiting; /* topics that need a thread */
 	LIST_HEAD(, worker) idle;
 
@@ -42,12 +40,6 @@ struct mq_courier {
 	bool closing;
 	struct worker workers[MQ_PORTERS_MAX];
 };
-
-static int
-compare_topics(const void *left, const void *right)
-{
-	return strcmp(left, right);
-}
 
 static void *run_worker(void *);
 
@@ -91,8 +83,7 @@ drain_topic_queue(struct worker *w, struct topic_queue *topic_queue)
 		STAILQ_INSERT_TAIL(&c->waiting, topic_queue, link);
 		return;
 	}
-	(void)tdelete(topic_queue, &c->topic_queues, compare_topics);
-	free(topic_queue);
+	mq_map_delete(&c->topic_queues, topic_queue);
 }
 
 /* Sleep until woken, or until the thread's handle is due to be flushed or
@@ -190,20 +181,15 @@ mq_courier_close(struct mq_courier *c, struct mq_error *e)
 static struct topic_queue *
 find_topic_queue(struct mq_courier *c, const char *topic)
 {
-	struct topic_queue *const *const found = tfind(topic, &c->topic_queues,
-	    compare_topics);
-	struct topic_queue *topic_queue;
+	struct topic_queue *topic_queue = mq_map_find(&c->topic_queues,
+	    mq_bytes_of(topic));
 
-	if (found != NULL)
-		return *found;
-	if ((topic_queue = malloc(sizeof(*topic_queue))) == NULL)
+	if (topic_queue != NULL)
+		return topic_queue;
+	if ((topic_queue = mq_map_add(&c->topic_queues, mq_bytes_of(topic),
+		 sizeof(*topic_queue))) == NULL)
 		return NULL;
-	(void)strlcpy(topic_queue->topic, topic, sizeof(topic_queue->topic));
 	STAILQ_INIT(&topic_queue->parcels);
-	if (tsearch(topic_queue, &c->topic_queues, compare_topics) == NULL) {
-		free(topic_queue);
-		return NULL;
-	}
 	STAILQ_INSERT_TAIL(&c->waiting, topic_queue, link);
 	return topic_queue;
 }
