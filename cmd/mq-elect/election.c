@@ -45,8 +45,8 @@ await_signal(int fd, int64_t deadline_us, struct mq_error *e)
 }
 
 static int
-run_elector(struct mq_elector *elector, struct mq_copier *copier, int signal_fd,
-    struct mq_error *e)
+run_elector(struct mq_elector *elector, struct mq_replicate_child *child,
+    int signal_fd, struct mq_error *e)
 {
 	int caught;
 
@@ -57,7 +57,7 @@ run_elector(struct mq_elector *elector, struct mq_copier *copier, int signal_fd,
 		if (caught == SIGHUP)
 			mq_elector_reload(elector);
 		if ((caught == SIGHUP && mq_elector_pause(elector, e) == -1) ||
-		    mq_copier_tend(copier, e) == -1)
+		    mq_replicate_child_restart(child, e) == -1)
 			mq_report(e->what);
 	}
 	(void)sd_notify(0, "STOPPING=1");
@@ -65,21 +65,21 @@ run_elector(struct mq_elector *elector, struct mq_copier *copier, int signal_fd,
 }
 
 int
-mq_election_run(struct mq_elector_options *options, struct mq_roll *roll,
+mq_election_run(struct mq_elector_options *options, struct mq_roll *state,
     struct mq_error *e)
 {
-	struct mq_copier copier = { options->store.store, options->name,
+	struct mq_replicate_child child = { options->store.store, options->name,
 		.timeout_us = options->max_lag_us };
 	struct mq_elector *elector;
 	struct mq_error later;
 	int signal_fd = watch_signals(e), rc = -1;
 
-	options->follow = mq_copier_follow;
-	options->stop = mq_copier_stop;
-	options->arg = &copier;
+	options->follow = mq_replicate_child_follow;
+	options->stop = mq_replicate_child_stop;
+	options->arg = &child;
 	if (signal_fd != -1 &&
-	    mq_elector_open(&elector, options, roll, e) == 0) {
-		rc = run_elector(elector, &copier, signal_fd, e);
+	    mq_elector_open(&elector, options, state, e) == 0) {
+		rc = run_elector(elector, &child, signal_fd, e);
 		if (mq_elector_close(elector, rc == -1 ? &later : e) == -1)
 			rc = -1;
 	}
@@ -89,17 +89,18 @@ mq_election_run(struct mq_elector_options *options, struct mq_roll *roll,
 }
 
 static bool
-is_leading(const struct mq_roll *roll, const struct mq_candidate *node)
+is_leading(const struct mq_roll *state, const struct mq_candidate *node)
 {
-	return node != NULL && node == mq_ballot_incumbent(roll) &&
-	    node->fitness.office == roll->group.term;
+	return node != NULL && node == mq_ballot_incumbent(state) &&
+	    node->fitness.office == state->group.term;
 }
 
 static const char *
-problem_of(const struct mq_roll *roll, const char *name)
+problem_of(const struct mq_roll *state, const char *name)
 {
-	const struct mq_candidate *const node = mq_roll_node(roll, name);
-	const struct mq_health *const health = mq_roll_health(roll, name);
+	const struct mq_candidate *const node = mq_roll_node(state, name);
+	const struct mq_health *const health = mq_etcd_state_health(state,
+	    name);
 
 	if (health->level != MQ_HEALTHY)
 		return health->problem;
@@ -107,17 +108,18 @@ problem_of(const struct mq_roll *roll, const char *name)
 		return "its mq-elect is stopped, frozen or cut off from etcd";
 	if (node->fitness.life == 0)
 		return MQ_DAMAGED_PROBLEM;
-	if (mq_ballot_is_rival(roll, node))
+	if (mq_candidate_is_rival(state, node))
 		return "it holds the data of an earlier group; see --force";
-	return mq_ballot_is_foreign(roll, node) ?
+	return mq_candidate_is_foreign(state, node) ?
 	    "it has another store than the group's; give it an empty one" :
 	    NULL;
 }
 
 static void
-list_node(struct mq_listing *list, const struct mq_roll *roll, const char *name)
+list_node(struct mq_listing *list, const struct mq_roll *state,
+    const char *name)
 {
-	const struct mq_candidate *const node = mq_roll_node(roll, name);
+	const struct mq_candidate *const node = mq_roll_node(state, name);
 	const char *role = "replica";
 
 	if (node == NULL)
@@ -126,48 +128,48 @@ list_node(struct mq_listing *list, const struct mq_roll *roll, const char *name)
 		role = "learner";
 	else if (node->fitness.life == 0)
 		role = "damaged";
-	else if (is_leading(roll, node))
+	else if (is_leading(state, node))
 		role = "primary";
 	mq_listing_text(list, name);
 	mq_listing_text(list, role);
 	mq_listing_flag(list,
-	    node == NULL ? mq_set_find(&roll->group, name) != NULL :
-			   mq_ballot_is_intact(roll, node));
+	    node == NULL ? mq_set_find(&state->group, name) != NULL :
+			   mq_candidate_is_intact(state, node));
 	mq_listing_number(list,
-	    node == NULL ? roll->group.term : node->fitness.term);
+	    node == NULL ? state->group.term : node->fitness.term);
 	mq_listing_text(list, node == NULL ? NULL : node->address);
-	mq_listing_text(list, problem_of(roll, name));
+	mq_listing_text(list, problem_of(state, name));
 }
 
 int
-mq_election_show(struct mq_roll *roll, bool json, struct mq_error *e)
+mq_election_show(struct mq_roll *state, bool json, struct mq_error *e)
 {
 	static const char *const columns[] = { "node", "role", "in_sync",
 		"term", "address", "problem" };
 	struct mq_listing list = { columns, MQ_COUNT(columns), .json = json };
 
-	if (mq_roll_read(roll, e) == -1)
+	if (mq_etcd_state_read(state, e) == -1)
 		return -1;
-	if (roll->group.revision == 0 && roll->count == 0 &&
-	    roll->health_count == 0)
+	if (state->group.revision == 0 && state->count == 0 &&
+	    state->health_count == 0)
 		return mq_refuse(e, EX_NOINPUT,
 		    "broker group %s: etcd knows none of that name",
-		    roll->broker);
-	for (size_t i = 0; i < roll->count; i++)
-		list_node(&list, roll, roll->nodes[i].name);
-	for (size_t i = 0; i < roll->group.count; i++)
-		if (mq_roll_node(roll, roll->group.set[i].name) == NULL)
-			list_node(&list, roll, roll->group.set[i].name);
-	for (size_t i = 0; i < roll->health_count; i++)
-		if (mq_roll_node(roll, roll->health[i].name) == NULL &&
-		    mq_set_find(&roll->group, roll->health[i].name) == NULL)
-			list_node(&list, roll, roll->health[i].name);
+		    state->broker);
+	for (size_t i = 0; i < state->count; i++)
+		list_node(&list, state, state->nodes[i].name);
+	for (size_t i = 0; i < state->group.count; i++)
+		if (mq_roll_node(state, state->group.set[i].name) == NULL)
+			list_node(&list, state, state->group.set[i].name);
+	for (size_t i = 0; i < state->health_count; i++)
+		if (mq_roll_node(state, state->health[i].name) == NULL &&
+		    mq_set_find(&state->group, state->health[i].name) == NULL)
+			list_node(&list, state, state->health[i].name);
 	if (mq_listing_print(&list, e) == -1)
 		return -1;
-	if (is_leading(roll, mq_ballot_incumbent(roll)))
+	if (is_leading(state, mq_ballot_incumbent(state)))
 		return 0;
-	(void)mq_ballot_allows(roll, NULL, e);
-	mq_reportf("broker group %s has no primary: %s", roll->broker,
+	(void)mq_ballot_allows(state, NULL, e);
+	mq_reportf("broker group %s has no primary: %s", state->broker,
 	    e->status != 0 ? e->what : "none has taken office yet");
 	return 1;
 }

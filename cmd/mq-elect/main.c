@@ -145,13 +145,13 @@ check_options(const struct job *job)
 }
 
 static int
-run_mode(const struct mq_cli *cli, struct job *job, struct mq_roll *roll,
+run_mode(const struct mq_cli *cli, struct job *job, struct mq_roll *state,
     struct mq_error *e)
 {
 	if (job->status)
-		return mq_election_show(roll, job->json, e);
+		return mq_election_show(state, job->json, e);
 	if (job->successor != NULL)
-		return mq_switch_over(roll, job->successor, job->force,
+		return mq_switch_over(state, job->successor, job->force,
 		    cli->timeout_us, e);
 	if (mq_is_url(cli->store))
 		mq_cli_misuse("the store must be a directory");
@@ -159,7 +159,7 @@ run_mode(const struct mq_cli *cli, struct job *job, struct mq_roll *roll,
 	job->node.store = mq_cli_options(cli, true);
 	if (job->node.name == NULL)
 		job->node.name = mq_node_name(job->address, job->name);
-	return mq_election_run(&job->node, roll, e);
+	return mq_election_run(&job->node, state, e);
 }
 
 int
@@ -168,7 +168,7 @@ main(int argc, char **argv)
 	struct job job = { .prefix = "/mq",
 		.node = {
 		    .lease_us = LEASE_MIN_US, .max_lag_us = MAX_LAG_US } };
-	struct mq_roll roll = { 0 };
+	struct mq_roll state = { 0 };
 	struct mq_cli cli;
 	struct mq_error e;
 	int rc;
@@ -176,15 +176,15 @@ main(int argc, char **argv)
 	mq_cli_parse(&cli, &program, argc, argv, &job);
 	mq_cli_refuse_operands(&cli);
 	check_options(&job);
-	roll.prefix = job.prefix;
-	roll.broker = job.broker;
+	state.prefix = job.prefix;
+	state.broker = job.broker;
 	/* One hung etcd member must not cost a node its lease, so leave time to
 	 * try others. */
 	job.etcd.patience_us = job.node.address != NULL ?
 	    job.node.lease_us / 3 :
 	    job.node.lease_us;
-	if ((rc = mq_etcd_open(&roll.etcd, &job.etcd, &e)) == 0)
-		rc = run_mode(&cli, &job, &roll, &e);
-	mq_etcd_close(roll.etcd);
+	if ((rc = mq_etcd_open(&state.etcd, &job.etcd, &e)) == 0)
+		rc = run_mode(&cli, &job, &state, &e);
+	mq_etcd_close(state.etcd);
 	return mq_cli_finish(NULL, rc, &e);
 }

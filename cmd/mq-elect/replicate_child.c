@@ -23,7 +23,7 @@
 
 /* Reap the child.  Returns 1 if it has ended. */
 static int
-reap(struct mq_copier *c, bool wait, struct mq_error *e)
+reap(struct mq_replicate_child *c, bool wait, struct mq_error *e)
 {
 	pid_t pid;
 
@@ -39,9 +39,9 @@ reap(struct mq_copier *c, bool wait, struct mq_error *e)
 }
 
 int
-mq_copier_stop(void *copier, struct mq_error *e)
+mq_replicate_child_stop(void *child, struct mq_error *e)
 {
-	struct mq_copier *const c = copier;
+	struct mq_replicate_child *const c = child;
 
 	c->start_us = 0;
 	if (c->process.pid == 0)
@@ -51,7 +51,7 @@ mq_copier_stop(void *copier, struct mq_error *e)
 }
 
 static int
-start_child(struct mq_copier *c, struct mq_error *e)
+start_child(struct mq_replicate_child *c, struct mq_error *e)
 {
 	char path[PATH_MAX], term[MQ_UNITS_TEXT_SIZE];
 	char timeout[MQ_UNITS_TEXT_SIZE];
@@ -84,7 +84,7 @@ pause_after(int status)
 }
 
 int
-mq_copier_tend(struct mq_copier *c, struct mq_error *e)
+mq_replicate_child_restart(struct mq_replicate_child *c, struct mq_error *e)
 {
 	const int64_t now_us = mq_clock_steady_us();
 	int ended;
@@ -101,10 +101,10 @@ mq_copier_tend(struct mq_copier *c, struct mq_error *e)
 /* The address comes from etcd and is validated, so that whoever can write to
  * etcd cannot make us run a command or open a directory. */
 int
-mq_copier_follow(void *copier, const char *address, uint64_t term,
+mq_replicate_child_follow(void *child, const char *address, uint64_t term,
     struct mq_error *e)
 {
-	struct mq_copier *const c = copier;
+	struct mq_replicate_child *const c = child;
 	char source[MQ_LOCATION_SIZE] = "";
 
 	if (address != NULL && mq_node_address(address, source, e) == -1) {
@@ -115,5 +115,7 @@ mq_copier_follow(void *copier, const char *address, uint64_t term,
 		return 0;
 	c->term = term;
 	memcpy(c->source, source, sizeof(source));
-	return mq_copier_stop(c, e) == -1 ? -1 : mq_copier_tend(c, e);
+	return mq_replicate_child_stop(c, e) == -1 ?
+	    -1 :
+	    mq_replicate_child_restart(c, e);
 }

@@ -7,7 +7,7 @@
 #include "model/replica.h"
 
 /* The caller sets store, name and timeout_us, and zeroes the rest. */
-struct mq_copier {
+struct mq_replicate_child {
 	const char *store, *name;
 	int64_t timeout_us;
 
@@ -18,12 +18,13 @@ struct mq_copier {
 };
 
 /* The callbacks follow and stop of struct mq_elector_options. */
-int mq_copier_follow(void *copier, const char *address, uint64_t term,
+int mq_replicate_child_follow(void *child, const char *address, uint64_t term,
     struct mq_error *e);
-int mq_copier_stop(void *copier, struct mq_error *e);
+int mq_replicate_child_stop(void *child, struct mq_error *e);
 
 /* Restart the child if it is not running: at once if we stopped it, and after a
  * pause if it exited by itself. */
-int mq_copier_tend(struct mq_copier *c, struct mq_error *e);
+int mq_replicate_child_restart(struct mq_replicate_child *c,
+    struct mq_error *e);
 
 #endif

@@ -13,14 +13,14 @@
 #define NEXT_US (100 * MQ_MS)
 
 static void
-add_node(struct mq_listing *listing, const struct mq_dossier *dossier,
+add_node(struct mq_listing *listing, const struct mq_dossier *entry,
     size_t index)
 {
-	const struct mq_node *const node = mq_node_at(&dossier->route, index);
+	const struct mq_node *const node = mq_node_at(&entry->route, index);
 	char id[2 * MQ_ID_SIZE + 1];
 
-	mq_hex_format(mq_bytes_at(&dossier->route.store_id, MQ_ID_SIZE), id);
-	mq_listing_text(listing, dossier->route.broker);
+	mq_hex_format(mq_bytes_at(&entry->route.store_id, MQ_ID_SIZE), id);
+	mq_listing_text(listing, entry->route.broker);
 	mq_listing_text(listing, node->address);
 	if (node->silent)
 		mq_listing_text(listing, "silent");
@@ -30,9 +30,9 @@ add_node(struct mq_listing *listing, const struct mq_dossier *dossier,
 	mq_listing_number(listing, node->term);
 	mq_listing_number(listing, node->epoch);
 	mq_listing_number(listing, node->end);
-	if (dossier->listed) {
-		mq_listing_number(listing, dossier->topics);
-		mq_listing_number(listing, dossier->queues);
+	if (entry->listed) {
+		mq_listing_number(listing, entry->topics);
+		mq_listing_number(listing, entry->queues);
 	} else {
 		mq_listing_text(listing, NULL);
 		mq_listing_text(listing, NULL);
@@ -42,7 +42,7 @@ add_node(struct mq_listing *listing, const struct mq_dossier *dossier,
 }
 
 static int
-print_nodes(const struct mq_atlas *atlas, bool json, struct mq_error *e)
+print_nodes(const struct mq_atlas *table, bool json, struct mq_error *e)
 {
 	static const char *const columns[] = { "broker", "address", "state",
 		"term", "epoch", "position", "topics", "queues", "store" };
@@ -50,11 +50,11 @@ print_nodes(const struct mq_atlas *atlas, bool json, struct mq_error *e)
 		.json = json };
 	size_t rows = 0;
 
-	for (size_t i = 0; i < mq_atlas_count(atlas); i++)
+	for (size_t i = 0; i < mq_atlas_count(table); i++)
 		for (size_t j = 0;
-		     j < mq_node_count(&mq_atlas_at(atlas, i)->route);
+		     j < mq_node_count(&mq_atlas_at(table, i)->route);
 		     j++, rows++)
-			add_node(&listing, mq_atlas_at(atlas, i), j);
+			add_node(&listing, mq_atlas_at(table, i), j);
 	return mq_listing_print(&listing, e) == -1 ? -1 : rows == 0;
 }
 
@@ -88,14 +88,14 @@ print_holders(struct mq_buf *holders, bool json, struct mq_error *e)
 /* Return the first successful answer from any server.  The wait needs no
  * deadline, since each question is answered or fails within the timeout. */
 static int
-ask_any(struct mq_inquiry *inquiry, size_t count,
-    const struct mq_question *question, size_t *server,
-    struct mq_answer *answer, struct mq_error *e)
+ask_any(struct mq_names_client *names_client, size_t count,
+    const struct mq_names_question *question, size_t *server,
+    struct mq_names_answer *answer, struct mq_error *e)
 {
 	for (size_t asked = 0, failed = 0; failed < count;) {
 		if (asked < count)
-			mq_inquiry_ask(inquiry, asked++, question);
-		if (!mq_inquiry_take(inquiry,
+			mq_names_client_ask(names_client, asked++, question);
+		if (!mq_names_client_receive(names_client,
 			asked < count ? mq_clock_steady_us() + NEXT_US :
 					MQ_NEVER,
 			server, answer))
@@ -109,12 +109,12 @@ ask_any(struct mq_inquiry *inquiry, size_t count,
 }
 
 int
-mq_directory_list(const struct mq_name_servers *servers, const char *topic,
+mq_names_admin_list(const struct mq_name_servers *servers, const char *topic,
     bool json, int64_t timeout_us, struct mq_error *e)
 {
-	struct mq_question question = { .number = 1 };
-	struct mq_answer answer = { 0 };
-	struct mq_inquiry *inquiry;
+	struct mq_names_question question = { .number = 1 };
+	struct mq_names_answer answer = { 0 };
+	struct mq_names_client *names_client;
 	size_t server = 0;
 	int rc;
 
@@ -125,23 +125,24 @@ mq_directory_list(const struct mq_name_servers *servers, const char *topic,
 		MQ_PATTERN_MAX)
 		return mq_refuse(e, EX_USAGE,
 		    "a topic pattern has at most %d bytes", MQ_PATTERN_MAX);
-	if (mq_inquiry_open(&inquiry, servers, timeout_us, e) == -1)
+	if (mq_names_client_open(&names_client, servers, timeout_us, e) == -1)
 		return -1;
-	rc = ask_any(inquiry, servers->count, &question, &server, &answer, e);
-	mq_inquiry_close(inquiry);
+	rc = ask_any(names_client, servers->count, &question, &server, &answer,
+	    e);
+	mq_names_client_close(names_client);
 	if (rc == -1)
 		return -1;
-	if (!answer.atlas.complete)
+	if (!answer.table.complete)
 		mq_reportf("%s has only just started, and may not know all",
 		    servers->urls[server]);
 	rc = topic != NULL ? print_holders(&answer.holders, json, e) :
-			     print_nodes(&answer.atlas, json, e);
-	mq_answer_free(&answer);
+			     print_nodes(&answer.table, json, e);
+	mq_names_answer_free(&answer);
 	return rc;
 }
 
 int
-mq_directory_forget(const struct mq_name_servers *servers, const char *broker,
+mq_names_admin_forget(const struct mq_name_servers *servers, const char *broker,
     int64_t timeout_us, struct mq_error *e)
 {
 	struct mq_buf fields = { 0 };
@@ -157,7 +158,7 @@ mq_directory_forget(const struct mq_name_servers *servers, const char *broker,
 		if (mq_name_link_call(&link, MQ_RETIRE, &fields,
 			rc == 0 ? e : &later) == -1)
 			rc = -1;
-		mq_name_link_close(&link);
+		mq_names_connection_close(&link);
 	}
 	mq_buf_free(&fields);
 	return rc;

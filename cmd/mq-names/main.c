@@ -15,7 +15,7 @@ enum {
 
 static const struct mq_option options[] = {
 	MQ_LISTEN_OPTION,
-	MQ_GATE_OPTIONS,
+	MQ_HANDSHAKE_OPTIONS,
 	{ WARM_UP, "warm-up", "DURATION",
 	    "allow the brokers so long to register (2s)" },
 	{ LIST, "list", NULL, "print what a name server knows" },
@@ -68,18 +68,18 @@ static const struct mq_program program = { "mq-names",
 	parse_option, false };
 
 static int
-serve_client(void *arg, const struct mq_guest *guest, struct mq_error *e)
+serve_client(void *arg, const struct mq_guest *client, struct mq_error *e)
 {
 	const struct job *const job = arg;
-	const struct mq_service service = { .access = guest->access,
-		.signal_fd = guest->signal_fd,
-		.greeting_fd = guest->greeting_fd };
+	const struct mq_service service = { .access = client->access,
+		.signal_fd = client->signal_fd,
+		.greeting_fd = client->greeting_fd };
 
 	if (job->registry == NULL)
 		return mq_refuse(e, EX_CONFIG,
 		    "a name server needs the listening socket: set Accept=no");
-	return mq_name_service_run(&service, job->registry, &guest->stream,
-	    &guest->claim, e);
+	return mq_name_service_run(&service, job->registry, &client->stream,
+	    &client->claim, e);
 }
 
 static int
@@ -127,9 +127,9 @@ run_client(const struct job *job, struct mq_error *e)
 		e) == -1)
 		return -1;
 	if (job->lists)
-		return mq_directory_list(&servers, job->topic, job->json,
+		return mq_names_admin_list(&servers, job->topic, job->json,
 		    cli->timeout_us, e);
-	return mq_directory_forget(&servers, job->forget, cli->timeout_us, e);
+	return mq_names_admin_forget(&servers, job->forget, cli->timeout_us, e);
 }
 
 int

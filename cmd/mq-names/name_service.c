@@ -26,7 +26,7 @@ struct name_session {
 	struct mq_packet request;
 	struct mq_buf reply;
 	const struct mq_user *user; /* NULL without an access file */
-	bool greeted, ending, stopped;
+	bool got_hello, ending, stopped;
 
 	uint64_t ticket;
 
@@ -98,7 +98,7 @@ serve_hello(struct name_session *s, struct mq_codec *c,
 	if (access != NULL && s->user == NULL)
 		return -1;
 	s->ending = false;
-	s->greeted = true;
+	s->got_hello = true;
 	mq_close_fd(&greeting_fd);
 	mq_code_id(&out, &(struct mq_id){ 0 });
 	return put_reply(s, MQ_RESULT, e) == -1 ? -1 : MQ_PROTOCOL_VERSION;
@@ -107,16 +107,16 @@ serve_hello(struct name_session *s, struct mq_codec *c,
 static int
 serve_register(struct name_session *s, struct mq_codec *c, struct mq_error *e)
 {
-	struct mq_beat beat = { 0 };
+	struct mq_beat heartbeat = { 0 };
 	int rc;
 
-	mq_code_beat(c, &beat);
+	mq_code_beat(c, &heartbeat);
 	if (check_fields(s, c, e) == -1 || need_admin(s, e) == -1)
 		return -1;
-	rc = mq_registry_hear(s->registry, &beat, s->ticket,
+	rc = mq_registry_hear(s->registry, &heartbeat, s->ticket,
 	    mq_clock_steady_us(), e);
 	if (rc != -1)
-		(void)strlcpy(s->broker, beat.broker, sizeof(s->broker));
+		(void)strlcpy(s->broker, heartbeat.broker, sizeof(s->broker));
 	return rc;
 }
 
@@ -127,15 +127,15 @@ serve_routes(struct name_session *s, struct mq_codec *c, struct mq_error *e)
 {
 	const uint64_t known = mq_code_u64(c, 0);
 	struct mq_codec out = mq_encoder(&s->reply);
-	struct mq_atlas atlas = { 0 };
+	struct mq_atlas table = { 0 };
 	int rc = check_fields(s, c, e);
 
 	if (rc == 0 &&
-	    (rc = mq_registry_read(s->registry, &atlas, mq_clock_steady_us(),
+	    (rc = mq_registry_read(s->registry, &table, mq_clock_steady_us(),
 		 e)) == 0 &&
-	    mq_code_u64(&out, mq_atlas_digest(&atlas)) != known)
-		mq_code_atlas(&out, &atlas, true);
-	mq_atlas_free(&atlas);
+	    mq_code_u64(&out, mq_route_table_digest(&table)) != known)
+		mq_code_atlas(&out, &table, true);
+	mq_atlas_free(&table);
 	return rc == -1 ? -1 : put_reply(s, MQ_RESULT, e);
 }
 
@@ -143,7 +143,7 @@ static int
 serve_holders(struct name_session *s, struct mq_codec *c, struct mq_error *e)
 {
 	const char *const topic = mq_code_name(c, NULL);
-	const struct mq_guard guard = { allows, s->user };
+	const struct mq_guard rights = { allows, s->user };
 	struct mq_codec out = mq_encoder(&s->reply);
 	struct mq_buf holders = { 0 };
 	int rc;
@@ -151,7 +151,7 @@ serve_holders(struct name_session *s, struct mq_codec *c, struct mq_error *e)
 	if (check_fields(s, c, e) == -1 ||
 	    mq_serve_check_globs(&topic, 1, e) == -1)
 		return -1;
-	rc = mq_registry_holders(s->registry, topic, &guard, &holders,
+	rc = mq_registry_holders(s->registry, topic, &rights, &holders,
 	    mq_clock_steady_us(), e);
 	for (size_t i = 0; i < MQ_BUF_COUNT(&holders, struct mq_holder); i++)
 		mq_code_holder(&out,
@@ -176,7 +176,7 @@ serve_request(struct name_session *s, const struct mq_claim *claim,
 {
 	struct mq_codec in = mq_decoder_of(s->request.fields);
 
-	if (!s->greeted)
+	if (!s->got_hello)
 		return serve_hello(s, &in, claim, e);
 	switch (s->request.type) {
 	case MQ_REGISTER:
@@ -222,7 +222,7 @@ check_request_head(struct name_session *s, struct mq_error *e)
 
 	if (!mq_wire_peek(&s->wire, &size, &type))
 		return 0;
-	if (!s->greeted && (type != MQ_HELLO || size > QUESTION_MAX))
+	if (!s->got_hello && (type != MQ_HELLO || size > QUESTION_MAX))
 		return reject(s,
 		    "it does not begin with a hello; this is an mq name server",
 		    e);
@@ -255,7 +255,7 @@ static int
 await_request(struct name_session *s, struct mq_error *e)
 {
 	const int64_t deadline_us = mq_clock_steady_us() +
-	    (s->greeted ? REQUEST_TIMEOUT_US : MQ_GREETING_US);
+	    (s->got_hello ? REQUEST_TIMEOUT_US : MQ_GREETING_US);
 
 	while (check_request_head(s, e) == 0) {
 		const bool begun = mq_wire_unread(&s->wire).size > 0;
@@ -264,7 +264,7 @@ await_request(struct name_session *s, struct mq_error *e)
 		if (mq_wire_take(&s->wire, &s->request))
 			return 1;
 		if (mq_clock_steady_us() >= deadline_us)
-			return s->greeted && !begun ?
+			return s->got_hello && !begun ?
 			    0 :
 			    mq_fail(e, ETIMEDOUT, "wait for the client");
 		if ((rc = mq_wire_read(&s->wire, s->service->signal_fd,
@@ -293,7 +293,7 @@ mq_name_service_run(const struct mq_service *service,
 			break;
 	}
 	if (s.broker[0] != '\0' && !s.stopped)
-		mq_registry_miss(registry, s.broker, s.ticket,
+		mq_registry_disconnect(registry, s.broker, s.ticket,
 		    mq_clock_steady_us());
 	if (s.ending)
 		(void)send_end(&s, -1, e, &later);

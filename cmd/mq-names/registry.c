@@ -237,22 +237,23 @@ leader_of(const struct mq_registry *r, const struct group *g, int64_t now_us)
 }
 
 static bool
-is_later_store(const struct group *g, const struct mq_beat *beat)
+is_later_store(const struct group *g, const struct mq_beat *heartbeat)
 {
-	return g->written && beat->node.term > g->term && beat->node.end > 0 &&
-	    !mq_same_store(&g->store_id, &beat->store_id);
+	return g->written && heartbeat->node.term > g->term &&
+	    heartbeat->node.end > 0 &&
+	    !mq_same_store(&g->store_id, &heartbeat->store_id);
 }
 
 static void
 record_copied_store(const struct mq_registry *r, struct group *g,
-    const struct mq_beat *beat)
+    const struct mq_beat *heartbeat)
 {
-	if (beat->node.primary || !is_later_store(g, beat))
+	if (heartbeat->node.primary || !is_later_store(g, heartbeat))
 		return;
 	for (size_t i = 0; i < g->member_count; i++)
 		if (strcmp(members_of(r, g)[i].node.address,
-			beat->node.address) == 0)
-			g->copied_id = beat->store_id;
+			heartbeat->node.address) == 0)
+			g->copied_id = heartbeat->store_id;
 }
 
 /* Has mq-elect --force given the group another store?  Only a primary of a
@@ -262,9 +263,9 @@ record_copied_store(const struct mq_registry *r, struct group *g,
  * replicated that store. */
 static bool
 is_displaced(const struct mq_registry *r, const struct group *g,
-    const struct mq_beat *beat, int64_t now_us)
+    const struct mq_beat *heartbeat, int64_t now_us)
 {
-	if (!beat->node.primary || !is_later_store(g, beat))
+	if (!heartbeat->node.primary || !is_later_store(g, heartbeat))
 		return false;
 	if (g->digest != 0 && g->topics == 0)
 		return true;
@@ -275,7 +276,7 @@ is_displaced(const struct mq_registry *r, const struct group *g,
 		if (node.primary && !node.silent)
 			return false;
 	}
-	return mq_same_store(&g->copied_id, &beat->store_id);
+	return mq_same_store(&g->copied_id, &heartbeat->store_id);
 }
 
 /* Refuse a heartbeat whose store belongs to another group, or whose group has
@@ -283,23 +284,24 @@ is_displaced(const struct mq_registry *r, const struct group *g,
  * that name would receive its keys. */
 static int
 check_store(const struct mq_registry *r, const struct group *own,
-    const struct mq_beat *beat, int64_t now_us, struct mq_error *e)
+    const struct mq_beat *heartbeat, int64_t now_us, struct mq_error *e)
 {
 	char id[2 * MQ_ID_SIZE + 1];
 
 	for (size_t i = 0; i < r->table->group_count; i++) {
 		const struct group *const g = &r->table->groups[i];
 
-		if (g != own && mq_same_store(&g->store_id, &beat->store_id) &&
+		if (g != own &&
+		    mq_same_store(&g->store_id, &heartbeat->store_id) &&
 		    !is_retired(g, now_us))
 			return mq_refuse(e, EX_CONFIG,
 			    "this store is already that of broker group %s; to rename it, stop its nodes and run mq-names --forget %s",
 			    g->broker, g->broker);
 	}
 	if (own == NULL || is_retired(own, now_us) || !own->written ||
-	    beat->node.end == 0 ||
-	    mq_same_store(&own->store_id, &beat->store_id) ||
-	    is_displaced(r, own, beat, now_us))
+	    heartbeat->node.end == 0 ||
+	    mq_same_store(&own->store_id, &heartbeat->store_id) ||
+	    is_displaced(r, own, heartbeat, now_us))
 		return 0;
 	mq_hex_format(mq_bytes_at(&own->store_id, sizeof(own->store_id)), id);
 	return mq_refuse(e, EX_CONFIG,
@@ -345,24 +347,25 @@ drop_absent(const struct mq_registry *r, struct group *g, int64_t now_us)
  * lose some of its topics.  Returns 1 if the node must send its list. */
 static int
 update_list(const struct mq_registry *r, struct group *g,
-    const struct mq_beat *beat, const struct mq_holder *counts,
+    const struct mq_beat *heartbeat, const struct mq_holder *counts,
     struct mq_error *e)
 {
-	const struct mq_node *const node = &beat->node;
+	const struct mq_node *const node = &heartbeat->node;
 
 	if (g->digest != 0 && !node->primary && node->term <= g->list_term &&
 	    node->end <= g->list_end)
 		return 0;
-	if (beat->digest != g->digest) {
-		if (beat->digest != 0 && beat->list.data == NULL)
+	if (heartbeat->digest != g->digest) {
+		if (heartbeat->digest != 0 && heartbeat->list.data == NULL)
 			return 1;
 		drop_list(r, g);
-		if (beat->digest == 0)
+		if (heartbeat->digest == 0)
 			return 0;
-		if (mq_write_at(r->fd, beat->list, list_offset(r, g)) == -1)
+		if (mq_write_at(r->fd, heartbeat->list, list_offset(r, g)) ==
+		    -1)
 			return mq_fail(e, errno, "keep a list of topics");
-		g->digest = beat->digest;
-		g->list_size = beat->list.size;
+		g->digest = heartbeat->digest;
+		g->list_size = heartbeat->list.size;
 		g->topics = counts->topics;
 		g->queues = counts->queues;
 	}
@@ -372,65 +375,66 @@ update_list(const struct mq_registry *r, struct group *g,
 }
 
 static int
-apply_heartbeat(struct mq_registry *r, const struct mq_beat *beat,
+apply_heartbeat(struct mq_registry *r, const struct mq_beat *heartbeat,
     uint64_t ticket, const struct mq_holder *counts, int64_t now_us,
     struct mq_error *e)
 {
-	struct group *g = find_group(r, beat->broker);
+	struct group *g = find_group(r, heartbeat->broker);
 	const struct member *leader;
 	struct member *m;
 	bool leads;
 
 	if (g != NULL)
-		record_copied_store(r, g, beat);
-	if (check_store(r, g, beat, now_us, e) == -1 ||
+		record_copied_store(r, g, heartbeat);
+	if (check_store(r, g, heartbeat, now_us, e) == -1 ||
 	    ((g == NULL || is_retired(g, now_us) ||
-		 is_displaced(r, g, beat, now_us)) &&
-		(g = reset_group(r, g, beat->broker, now_us, e)) == NULL) ||
-	    (m = member_slot(r, g, beat->node.address, now_us, e)) == NULL)
+		 is_displaced(r, g, heartbeat, now_us)) &&
+		(g = reset_group(r, g, heartbeat->broker, now_us, e)) ==
+		    NULL) ||
+	    (m = member_slot(r, g, heartbeat->node.address, now_us, e)) == NULL)
 		return -1;
 	g->silent_us = now_us + MQ_SILENCE_US;
-	*m = (struct member){ beat->node, beat->store_id, g->silent_us,
-		ticket };
-	if (beat->node.end == 0)
+	*m = (struct member){ heartbeat->node, heartbeat->store_id,
+		g->silent_us, ticket };
+	if (heartbeat->node.end == 0)
 		m->node.term = m->node.epoch = 0;
 	g->term = mq_max(g->term, m->node.term);
 	leader = leader_of(r, g, now_us);
 	if (!g->written)
-		g->store_id = beat->node.end > 0 ? m->store_id :
-						   leader->store_id;
-	g->written |= beat->node.end > 0;
+		g->store_id = heartbeat->node.end > 0 ? m->store_id :
+							leader->store_id;
+	g->written |= heartbeat->node.end > 0;
 	m->node.primary &= m->node.term == g->term;
 	leads = leader == m && m->node.term == g->term &&
 	    mq_same_store(&m->store_id, &g->store_id);
 	if (leads && m->node.primary)
 		drop_absent(r, g, now_us);
-	return leads ? update_list(r, g, beat, counts, e) : 0;
+	return leads ? update_list(r, g, heartbeat, counts, e) : 0;
 }
 
 int
-mq_registry_hear(struct mq_registry *r, const struct mq_beat *beat,
+mq_registry_hear(struct mq_registry *r, const struct mq_beat *heartbeat,
     uint64_t ticket, int64_t now_us, struct mq_error *e)
 {
 	struct mq_holder counts = { .topics = 0 };
 	int rc;
 
-	if (mq_name_check("broker", beat->broker, e) == -1)
+	if (mq_name_check("broker", heartbeat->broker, e) == -1)
 		return -1;
-	if (!mq_is_node_address(beat->node.address))
+	if (!mq_is_node_address(heartbeat->node.address))
 		return mq_refuse(e, EX_USAGE,
 		    "a node's address is tcp://HOST:PORT, tls://HOST:PORT or unix:/PATH");
-	if (beat->list.size > MQ_TOPIC_LIST_MAX)
+	if (heartbeat->list.size > MQ_TOPIC_LIST_MAX)
 		return mq_refuse(e, EX_DATAERR,
 		    "the list of topics is longer than %zu MiB",
 		    MQ_TOPIC_LIST_MAX / MQ_MIB);
-	if (beat->list.data != NULL &&
-	    !mq_topic_list_check(beat->list, &counts))
+	if (heartbeat->list.data != NULL &&
+	    !mq_topic_list_check(heartbeat->list, &counts))
 		return mq_refuse(e, EX_DATAERR,
 		    "the list of topics is malformed");
 	if (lock_to_change(r, now_us, e) == -1)
 		return -1;
-	rc = apply_heartbeat(r, beat, ticket, &counts, now_us, e);
+	rc = apply_heartbeat(r, heartbeat, ticket, &counts, now_us, e);
 	unlock(r);
 	return rc;
 }
@@ -438,8 +442,8 @@ mq_registry_hear(struct mq_registry *r, const struct mq_beat *beat,
 /* If locking fails, the node still turns silent when its heartbeat is
  * overdue. */
 void
-mq_registry_miss(struct mq_registry *r, const char *broker, uint64_t ticket,
-    int64_t now_us)
+mq_registry_disconnect(struct mq_registry *r, const char *broker,
+    uint64_t ticket, int64_t now_us)
 {
 	struct mq_error ignored;
 	struct group *g;
@@ -480,9 +484,9 @@ mq_registry_retire(struct mq_registry *r, const char *broker, int64_t now_us,
 
 static void
 add_route_entry(const struct mq_registry *r, const struct group *g,
-    struct mq_atlas *atlas, int64_t now_us)
+    struct mq_atlas *table, int64_t now_us)
 {
-	struct mq_dossier dossier = { .route.store_id = g->store_id,
+	struct mq_dossier entry = { .route.store_id = g->store_id,
 		.term = g->term,
 		.retired = is_retired(g, now_us),
 		.listed = g->digest != 0,
@@ -490,8 +494,9 @@ add_route_entry(const struct mq_registry *r, const struct group *g,
 		.queues = g->queues };
 	struct mq_dossier *added;
 
-	memcpy(dossier.route.broker, g->broker, sizeof(g->broker));
-	if ((added = mq_atlas_add(atlas, &dossier)) == NULL || dossier.retired)
+	memcpy(entry.route.broker, g->broker, sizeof(g->broker));
+	if ((added = mq_route_table_add(table, &entry)) == NULL ||
+	    entry.retired)
 		return;
 	for (size_t i = 0; i < g->member_count; i++) {
 		const struct mq_node node = node_of(g, &members_of(r, g)[i],
@@ -503,16 +508,16 @@ add_route_entry(const struct mq_registry *r, const struct group *g,
 }
 
 int
-mq_registry_read(struct mq_registry *r, struct mq_atlas *atlas, int64_t now_us,
+mq_registry_read(struct mq_registry *r, struct mq_atlas *table, int64_t now_us,
     struct mq_error *e)
 {
 	if (lock_to_read(r, now_us, e) == -1)
 		return -1;
-	atlas->complete = now_us >= r->table->complete_us;
+	table->complete = now_us >= r->table->complete_us;
 	for (size_t i = 0; i < r->table->group_count; i++)
-		add_route_entry(r, &r->table->groups[i], atlas, now_us);
+		add_route_entry(r, &r->table->groups[i], table, now_us);
 	unlock(r);
-	return mq_atlas_check(atlas, e);
+	return mq_route_table_check(table, e);
 }
 
 static int
@@ -557,7 +562,7 @@ copy_group_topics(struct mq_registry *r, size_t index, const char *topic,
 /* Matching a glob can be slow, so it is done on a copy, with no lock held. */
 int
 mq_registry_holders(struct mq_registry *r, const char *topic,
-    const struct mq_guard *guard, struct mq_buf *holders, int64_t now_us,
+    const struct mq_guard *rights, struct mq_buf *holders, int64_t now_us,
     struct mq_error *e)
 {
 	struct mq_buf lines = { 0 };
@@ -568,7 +573,7 @@ mq_registry_holders(struct mq_registry *r, const char *topic,
 
 		if ((rc = copy_group_topics(r, i, topic, &holder, &lines,
 			 now_us, e)) == 1)
-			mq_topic_list_match(mq_buf_bytes(&lines), topic, guard,
+			mq_topic_list_match(mq_buf_bytes(&lines), topic, rights,
 			    &holder);
 		if (holder.topics > 0)
 			mq_buf_add(holders, &holder, sizeof(holder));

@@ -183,12 +183,12 @@ may_skip(const struct copying *c, struct mq_error *e)
 static int
 attach_replica(struct copying *c, struct mq_error *e)
 {
-	struct mq_mirror_options mirror = { &c->source, c->job.from.store,
-		.token = c->token, .demote = c->job.demote,
+	struct mq_mirror_options target_options = { &c->source,
+		c->job.from.store, .token = c->token, .demote = c->job.demote,
 		.reseed = c->job.reseed, .term = c->job.term };
 	struct naming n;
-	struct mq_ship_options ship = { c->name, .follows = c->job.follow,
-		.cancel_fd = c->job.stop_fd };
+	struct mq_ship_options source_options = { c->name,
+		.follows = c->job.follow, .cancel_fd = c->job.stop_fd };
 	int skips, automatic = 0;
 
 	if (open_both(c, e) == -1 || check_source(c, e) == -1)
@@ -202,11 +202,11 @@ attach_replica(struct copying *c, struct mq_error *e)
 		(automatic = mq_self_repair_prepare(&c->repair, c->from,
 		     &c->source, c->to, e)) == -1))
 		return -1;
-	mirror.skips_expired = skips;
+	target_options.skips_expired = skips;
 	c->unknown = !skips;
-	mirror.reseed |= mirror.automatic = automatic;
-	name_primary(c, &mirror, &n);
-	if (mq_mirror_begin(c->to, &mirror, &c->holding, e) == -1)
+	target_options.reseed |= target_options.automatic = automatic;
+	name_primary(c, &target_options, &n);
+	if (mq_mirror_begin(c->to, &target_options, &c->holding, e) == -1)
 		return -1;
 	if (leaves_no_primary(c))
 		mq_notice(&c->job.from.observer,
@@ -218,9 +218,9 @@ attach_replica(struct copying *c, struct mq_error *e)
 	c->flush_us = MQ_NEVER;
 	c->watch_us = mq_clock_steady_us() + IDLE_US;
 	c->repair.wants_reseed = false;
-	c->holding.full |= c->repair.stopped_full && !mirror.reseed;
-	ship.holding = c->holding;
-	return mq_ship_begin(c->from, &ship, e);
+	c->holding.full |= c->repair.stopped_full && !target_options.reseed;
+	source_options.holding = c->holding;
+	return mq_ship_begin(c->from, &source_options, e);
 }
 
 /* Start over if the source's role or primary has changed.  The replica records
@@ -252,8 +252,8 @@ check_role_and_health(struct copying *c, bool idle, struct mq_error *e)
 {
 	if (watch_role(c, idle, e) == -1)
 		return -1;
-	return c->job.follow ? mq_self_repair_tend(&c->repair, &c->source,
-				   c->to, &c->holding, idle, e) :
+	return c->job.follow ? mq_self_repair_after_round(&c->repair,
+				   &c->source, c->to, &c->holding, idle, e) :
 			       0;
 }
 
@@ -284,17 +284,17 @@ copy_round(struct copying *c, struct mq_error *e)
 		c->flush_us < now_us ?
 	    0 :
 	    mq_sooner(c->flush_us - now_us, idle_time(c));
-	struct mq_shipment shipment;
+	struct mq_shipment chunk;
 	int rc;
 
 	if (mq_ship_ask(c->from, &c->holding, MQ_PULL_BYTES_MAX, wait_us, e) ==
 	    -1)
 		return -1;
-	while ((rc = mq_ship_next(c->from, &shipment, e)) == 1) {
-		mq_self_repair_screen(&c->repair, &shipment);
-		if (mq_mirror_write(c->to, &shipment, e) == -1)
+	while ((rc = mq_ship_next(c->from, &chunk, e)) == 1) {
+		mq_self_repair_filter_chunk(&c->repair, &chunk);
+		if (mq_mirror_write(c->to, &chunk, e) == -1)
 			return -1;
-		show_progress(c, shipment.position);
+		show_progress(c, chunk.position);
 	}
 	now_us = mq_clock_steady_us();
 	if (rc == -1 ||

@@ -76,20 +76,20 @@ mq_self_repair_prepare(struct mq_self_repair *repair, struct mq *from,
  * than the source estimated, so after a reseed that did not fit, the next waits
  * until the source has shrunk by an eighth. */
 void
-mq_self_repair_screen(struct mq_self_repair *repair,
-    struct mq_shipment *shipment)
+mq_self_repair_filter_chunk(struct mq_self_repair *repair,
+    struct mq_shipment *chunk)
 {
 	const uint64_t failed = repair->reseeded_bytes;
 
-	if (shipment->log_bytes != 0)
-		repair->source_bytes = shipment->log_bytes;
+	if (chunk->log_bytes != 0)
+		repair->source_bytes = chunk->log_bytes;
 	if (!repair->job->follow || !repair->gc_was_first ||
-	    (failed != 0 && shipment->log_bytes > failed - failed / 8))
-		shipment->log_bytes = 0;
+	    (failed != 0 && chunk->log_bytes > failed - failed / 8))
+		chunk->log_bytes = 0;
 }
 
 int
-mq_self_repair_tend(struct mq_self_repair *repair,
+mq_self_repair_after_round(struct mq_self_repair *repair,
     const struct mq_description *source, struct mq *to,
     const struct mq_holding *holding, bool idle, struct mq_error *e)
 {

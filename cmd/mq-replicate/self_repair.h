@@ -30,12 +30,12 @@ int mq_self_repair_prepare(struct mq_self_repair *repair, struct mq *from,
 /* Call for each replication chunk.  A full replica asks for a reseed only if it
  * is told the size of the source's log, so this removes the size from the chunk
  * when no reseed is wanted. */
-void mq_self_repair_screen(struct mq_self_repair *repair,
-    struct mq_shipment *shipment);
+void mq_self_repair_filter_chunk(struct mq_self_repair *repair,
+    struct mq_shipment *chunk);
 
 /* Call after each round; idle means that the round copied nothing.  Fails with
  * MQ_START_OVER if the replica needs a reseed. */
-int mq_self_repair_tend(struct mq_self_repair *repair,
+int mq_self_repair_after_round(struct mq_self_repair *repair,
     const struct mq_description *source, struct mq *to,
     const struct mq_holding *holding, bool idle, struct mq_error *e);
 

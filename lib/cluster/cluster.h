@@ -16,7 +16,7 @@ bool mq_is_cluster_url(const char *store);
 
 /* The client's handle on one broker group.  It lives until the cluster is
  * closed, so pointers to it stay valid. */
-struct mq_part {
+struct mq_broker_group {
 	char broker[MQ_NAME_MAX + 1];
 	struct mq *mq; /* NULL until the first connection */
 	bool missed;   /* it was down at the last visit */
@@ -26,15 +26,15 @@ struct mq_cluster {
 	const struct mq_driver *driver;
 	struct mq_options options; /* owns its copy of the URL */
 	struct mq_routes *routes;
-	struct mq_buf parts; /* pointers to struct mq_part */
+	struct mq_buf broker_groups; /* pointers to struct mq_broker_group */
 
 	/* The open consumer, if any, that may postpone its commits and
 	 * acknowledgements while a broker group is down. */
-	struct mq_spanning *deferring;
+	struct mq_cluster_consumer *postponing_consumer;
 
 	/* Set (status is not 0) if a consumer was closed without storing what
 	 * it had postponed.  mq_close returns this error. */
-	struct mq_error unmade;
+	struct mq_error postponed_error;
 };
 
 static inline struct mq_cluster *
@@ -45,55 +45,65 @@ mq_cluster_of(struct mq *mq)
 
 /* Return the handle for the named broker group, creating it if necessary,
  * without connecting.  Returns NULL on failure. */
-struct mq_part *mq_cluster_part(struct mq_cluster *c, const char *broker,
-    struct mq_error *e);
+struct mq_broker_group *mq_cluster_broker_group(struct mq_cluster *c,
+    const char *broker, struct mq_error *e);
 
 /* Make sure that the broker group's store (the field mq) is open.
- * mq_part_reach waits for a primary, up to the timeout.  mq_part_try makes one
- * quick attempt, for callers that can use another broker group instead. */
-int mq_part_reach(struct mq_cluster *c, struct mq_part *part,
-    struct mq_error *e);
-int mq_part_try(struct mq_cluster *c, struct mq_part *part, struct mq_error *e);
+ * mq_broker_group_connect waits for a primary, up to the timeout.
+ * mq_broker_group_try_connect makes one quick attempt, for callers that can use
+ * another broker group instead. */
+int mq_broker_group_connect(struct mq_cluster *c,
+    struct mq_broker_group *broker_group, struct mq_error *e);
+int mq_broker_group_try_connect(struct mq_cluster *c,
+    struct mq_broker_group *broker_group, struct mq_error *e);
 
 /* Have the name servers had a recent heartbeat from the group's primary? */
-bool mq_part_is_live(const struct mq_cluster *c, const struct mq_part *part);
+bool mq_broker_group_is_live(const struct mq_cluster *c,
+    const struct mq_broker_group *broker_group);
 
 /* Does *e, from a call on the broker group's store, mean that the group is
  * down?  If so, change *e to EX_TEMPFAIL with the code EHOSTDOWN, which is how
- * mq_part_reach and mq_part_try report the same condition. */
-bool mq_part_is_down(const struct mq_part *part, struct mq_error *e);
+ * mq_broker_group_connect and mq_broker_group_try_connect report the same
+ * condition. */
+bool mq_broker_group_is_down(const struct mq_broker_group *broker_group,
+    struct mq_error *e);
 
 static inline size_t
-mq_parts_count(const struct mq_buf *parts)
+mq_broker_groups_count(const struct mq_buf *broker_groups)
 {
-	return MQ_BUF_COUNT(parts, struct mq_part *);
+	return MQ_BUF_COUNT(broker_groups, struct mq_broker_group *);
 }
 
-static inline struct mq_part *
-mq_parts_at(const struct mq_buf *parts, size_t index)
+static inline struct mq_broker_group *
+mq_broker_groups_at(const struct mq_buf *broker_groups, size_t index)
 {
-	return MQ_BUF_ITEMS(parts, struct mq_part *)[index];
+	return MQ_BUF_ITEMS(broker_groups, struct mq_broker_group *)[index];
 }
 
 /* Insert a broker group into a list sorted by name, unless it is there
  * already. */
-void mq_parts_add(struct mq_buf *parts, struct mq_part *part);
-bool mq_parts_have(const struct mq_buf *parts, const struct mq_part *part);
+void mq_broker_groups_add(struct mq_buf *broker_groups,
+    struct mq_broker_group *broker_group);
+bool mq_broker_groups_contain(const struct mq_buf *broker_groups,
+    const struct mq_broker_group *broker_group);
 
 /* Fill the list with every broker group that the name servers know. */
-int mq_cluster_parts(struct mq_cluster *c, struct mq_buf *parts,
+int mq_cluster_broker_groups(struct mq_cluster *c, struct mq_buf *broker_groups,
     struct mq_error *e);
 
 /* Connect to each broker group in the list and call visit for it, stopping at
  * the first error.  A group that is down is skipped; after the others have been
  * visited, the call then fails with the code EHOSTDOWN. */
-typedef int mq_visit_fn(void *arg, struct mq_part *, struct mq_error *);
-int mq_parts_visit(struct mq_cluster *c, const struct mq_buf *parts,
-    mq_visit_fn *visit, void *arg, struct mq_error *e);
+typedef int mq_visit_fn(void *arg, struct mq_broker_group *, struct mq_error *);
+int mq_broker_groups_visit(struct mq_cluster *c,
+    const struct mq_buf *broker_groups, mq_visit_fn *visit, void *arg,
+    struct mq_error *e);
 
-/* Like mq_parts_visit, for a single broker group and for all of them. */
-int mq_part_call(struct mq_cluster *c, struct mq_part *part, mq_visit_fn *visit,
-    void *arg, struct mq_error *e);
+/* Like mq_broker_groups_visit, for a single broker group and for all of them.
+ */
+int mq_broker_group_call(struct mq_cluster *c,
+    struct mq_broker_group *broker_group, mq_visit_fn *visit, void *arg,
+    struct mq_error *e);
 int mq_cluster_visit(struct mq_cluster *c, mq_visit_fn *visit, void *arg,
     struct mq_error *e);
 
@@ -109,6 +119,6 @@ void mq_rows_fold(struct mq_buf *rows, size_t size, mq_order_fn *order,
  * every one, so code that polls should use mq_routes_holders.  Defined in
  * placement.c. */
 int mq_placement_holders(struct mq_cluster *c, const char *topic,
-    struct mq_buf *parts, struct mq_error *e);
+    struct mq_buf *broker_groups, struct mq_error *e);
 
 #endif

@@ -22,13 +22,15 @@ for_each_connected(struct mq_cluster *c, mq_visit_fn *call, struct mq_error *e)
 {
 	int rc = 0;
 
-	for (size_t i = 0; i < mq_parts_count(&c->parts); i++) {
-		struct mq_part *const part = mq_parts_at(&c->parts, i);
+	for (size_t i = 0; i < mq_broker_groups_count(&c->broker_groups); i++) {
+		struct mq_broker_group *const broker_group =
+		    mq_broker_groups_at(&c->broker_groups, i);
 		struct mq_error own;
 
-		if (part->mq == NULL || call(c, part, &own) == 0 || rc == -1)
+		if (broker_group->mq == NULL ||
+		    call(c, broker_group, &own) == 0 || rc == -1)
 			continue;
-		(void)mq_part_is_down(part, &own);
+		(void)mq_broker_group_is_down(broker_group, &own);
 		*e = own;
 		rc = -1;
 	}
@@ -36,16 +38,18 @@ for_each_connected(struct mq_cluster *c, mq_visit_fn *call, struct mq_error *e)
 }
 
 static int
-flush_broker_group(void *cluster, struct mq_part *part, struct mq_error *e)
+flush_broker_group(void *cluster, struct mq_broker_group *broker_group,
+    struct mq_error *e)
 {
-	return mq_span_flush(cluster, part, e);
+	return mq_shards_flush(cluster, broker_group, e);
 }
 
 static int
-close_broker_group(void *cluster, struct mq_part *part, struct mq_error *e)
+close_broker_group(void *cluster, struct mq_broker_group *broker_group,
+    struct mq_error *e)
 {
 	(void)cluster;
-	return mq_close(part->mq, e);
+	return mq_close(broker_group->mq, e);
 }
 
 int
@@ -60,13 +64,13 @@ mq_cluster_close(struct mq *mq, struct mq_error *e)
 	struct mq_cluster *const c = mq_cluster_of(mq);
 	int rc = for_each_connected(c, close_broker_group, e);
 
-	if (c->unmade.status != 0) {
-		*e = c->unmade;
+	if (c->postponed_error.status != 0) {
+		*e = c->postponed_error;
 		rc = -1;
 	}
-	for (size_t i = 0; i < mq_parts_count(&c->parts); i++)
-		free(mq_parts_at(&c->parts, i));
-	mq_buf_free(&c->parts);
+	for (size_t i = 0; i < mq_broker_groups_count(&c->broker_groups); i++)
+		free(mq_broker_groups_at(&c->broker_groups, i));
+	mq_buf_free(&c->broker_groups);
 	if (c->routes != NULL)
 		mq_routes_close(c->routes);
 	free(mq_unconst(c->options.store));
@@ -135,10 +139,10 @@ mq_cluster_mirror_begin(struct mq *mq, const struct mq_mirror_options *options,
 }
 
 int
-mq_cluster_mirror_write(struct mq *mq, const struct mq_shipment *shipment,
+mq_cluster_mirror_write(struct mq *mq, const struct mq_shipment *chunk,
     struct mq_error *e)
 {
-	(void)shipment;
+	(void)chunk;
 	return refuse_replication(mq, e);
 }
 
@@ -170,10 +174,10 @@ mq_cluster_ship_ask(struct mq *mq, const struct mq_holding *holding,
 }
 
 int
-mq_cluster_ship_next(struct mq *mq, struct mq_shipment *shipment,
+mq_cluster_ship_next(struct mq *mq, struct mq_shipment *chunk,
     struct mq_error *e)
 {
-	(void)shipment;
+	(void)chunk;
 	return refuse_replication(mq, e);
 }
 

@@ -15,12 +15,13 @@ struct maintenance {
 };
 
 static int
-gc_broker_group(void *arg, struct mq_part *part, struct mq_error *e)
+gc_broker_group(void *arg, struct mq_broker_group *broker_group,
+    struct mq_error *e)
 {
 	const struct maintenance *const maintenance = arg;
 	struct mq_gc_report *const sum = maintenance->report;
 	struct mq_gc_report own = { 0 };
-	const int rc = mq_gc(part->mq, maintenance->options, &own, e);
+	const int rc = mq_gc(broker_group->mq, maintenance->options, &own, e);
 
 	sum->segments += own.segments;
 	sum->bytes_before += own.bytes_before;
@@ -61,14 +62,15 @@ mq_cluster_gc(struct mq *mq, const struct mq_gc_options *options,
 }
 
 static int
-check_broker_group(void *arg, struct mq_part *part, struct mq_error *e)
+check_broker_group(void *arg, struct mq_broker_group *broker_group,
+    struct mq_error *e)
 {
 	struct maintenance *const maintenance = arg;
-	const int rc = mq_check(part->mq, maintenance->repair, e);
+	const int rc = mq_check(broker_group->mq, maintenance->repair, e);
 
 	if (rc == 1)
 		mq_notice(maintenance->observer,
-		    "that damage is on broker group %s", part->broker);
+		    "that damage is on broker group %s", broker_group->broker);
 	maintenance->damaged |= rc == 1;
 	return rc;
 }
@@ -89,23 +91,27 @@ int
 mq_cluster_dump(struct mq *mq, mq_line_fn *emit, void *arg, struct mq_error *e)
 {
 	struct mq_cluster *const c = mq_cluster_of(mq);
-	struct mq_buf parts = { 0 };
-	int rc = mq_cluster_parts(c, &parts, e);
+	struct mq_buf broker_groups = { 0 };
+	int rc = mq_cluster_broker_groups(c, &broker_groups, e);
 
-	if (rc == 0 && mq_parts_count(&parts) > 1)
+	if (rc == 0 && mq_broker_groups_count(&broker_groups) > 1)
 		rc = mq_refuse(e, EX_USAGE,
 		    "%s: each broker group has a log of its own; give the address of a node, which mq-stat lists",
 		    c->options.store);
-	if (rc == 0 && (rc = mq_part_reach(c, mq_parts_at(&parts, 0), e)) == 0)
-		rc = mq_dump(mq_parts_at(&parts, 0)->mq, emit, arg, e);
-	mq_buf_free(&parts);
+	if (rc == 0 &&
+	    (rc = mq_broker_group_connect(c,
+		 mq_broker_groups_at(&broker_groups, 0), e)) == 0)
+		rc = mq_dump(mq_broker_groups_at(&broker_groups, 0)->mq, emit,
+		    arg, e);
+	mq_buf_free(&broker_groups);
 	return rc;
 }
 
 static int
-index_broker_group(void *rebuild, struct mq_part *part, struct mq_error *e)
+index_broker_group(void *rebuild, struct mq_broker_group *broker_group,
+    struct mq_error *e)
 {
-	return mq_index(part->mq, *(const bool *)rebuild, e);
+	return mq_index(broker_group->mq, *(const bool *)rebuild, e);
 }
 
 int

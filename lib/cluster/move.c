@@ -27,57 +27,62 @@ struct move {
 	struct mq_cluster *cluster;
 	const char *topic;
 	struct mq_buf *copies;	     /* the broker groups that have the topic */
-	struct mq_buf parts;	     /* those, and the ones that will have it */
+	struct mq_buf broker_groups; /* those, and the ones that will have it */
 	struct mq_settings settings; /* the version being written */
-	struct mq_part *arbiter;
+	struct mq_broker_group *arbiter;
 	bool decided;	  /* the arbiter has accepted that version */
 	bool catching_up; /* writing a version that some copy has already */
 
 	uint32_t queues; /* the target number of queues */
 	char brokers[MQ_BROKERS_SIZE];
-	struct mq_survey *surveys; /* one for each broker group */
+	struct mq_survey *stats_list; /* one for each broker group */
 };
 
 static int
-write_copy(void *arg, struct mq_part *part, struct mq_error *e)
+write_copy(void *arg, struct mq_broker_group *broker_group, struct mq_error *e)
 {
 	struct move *const m = arg;
 	struct mq_settings *const settings = &m->settings;
 
-	if (part == m->arbiter && m->decided)
+	if (broker_group == m->arbiter && m->decided)
 		return 0;
-	if (!mq_parts_have(m->copies, part))
-		mq_defaults_inherit(m->cluster, part);
-	(void)strlcpy(settings->placement.self, part->broker,
+	if (!mq_broker_groups_contain(m->copies, broker_group))
+		mq_defaults_inherit(m->cluster, broker_group);
+	(void)strlcpy(settings->placement.self, broker_group->broker,
 	    sizeof(settings->placement.self));
 	settings->cleared = ~settings->given & ((1U << MQ_TOPIC_SETTINGS) - 1);
-	if (mq_topic_change(part->mq,
-		mq_parts_have(m->copies, part) ? MQ_TOPIC_SET : MQ_TOPIC_CREATE,
+	if (mq_topic_change(broker_group->mq,
+		mq_broker_groups_contain(m->copies, broker_group) ?
+		    MQ_TOPIC_SET :
+		    MQ_TOPIC_CREATE,
 		m->topic, settings, e) == -1 &&
 	    !(m->catching_up && e->code == MQ_MISPLACED))
 		return -1;
-	mq_parts_add(m->copies, part);
+	mq_broker_groups_add(m->copies, broker_group);
 	return mq_buf_check(m->copies, e);
 }
 
 /* Write the settings to the arbiter, and then to the listed broker groups. */
 static int
-write_version(struct move *m, const struct mq_buf *parts, struct mq_error *e)
+write_version(struct move *m, const struct mq_buf *broker_groups,
+    struct mq_error *e)
 {
 	m->decided = false;
-	if (mq_part_call(m->cluster, m->arbiter, write_copy, m, e) == -1)
+	if (mq_broker_group_call(m->cluster, m->arbiter, write_copy, m, e) ==
+	    -1)
 		return -1;
 	m->decided = true;
-	return mq_parts_visit(m->cluster, parts, write_copy, m, e);
+	return mq_broker_groups_visit(m->cluster, broker_groups, write_copy, m,
+	    e);
 }
 
 static int
-catch_up(struct move *m, const struct mq_buf *parts, struct mq_error *e)
+catch_up(struct move *m, const struct mq_buf *broker_groups, struct mq_error *e)
 {
 	int rc;
 
 	m->catching_up = true;
-	rc = write_version(m, parts, e);
+	rc = write_version(m, broker_groups, e);
 	m->catching_up = false;
 	return rc;
 }
@@ -96,10 +101,11 @@ check_known(struct mq_cluster *c, const char *broker, struct mq_error *e)
 }
 
 static int
-visit_nothing(void *arg, struct mq_part *part, struct mq_error *e)
+visit_nothing(void *arg, struct mq_broker_group *broker_group,
+    struct mq_error *e)
 {
 	(void)arg;
-	(void)part;
+	(void)broker_group;
 	(void)e;
 	return 0;
 }
@@ -111,17 +117,18 @@ add_broker_groups(struct move *m, const char *brokers, struct mq_error *e)
 {
 	for (uint32_t i = 0; i < mq_brokers_count(brokers); i++) {
 		char name[MQ_NAME_MAX + 1];
-		struct mq_part *part;
+		struct mq_broker_group *broker_group;
 
 		mq_brokers_home(brokers, i, name);
 		if (check_known(m->cluster, name, e) == -1 ||
-		    (part = mq_cluster_part(m->cluster, name, e)) == NULL ||
-		    mq_part_call(m->cluster, part, visit_nothing, NULL, e) ==
-			-1)
+		    (broker_group = mq_cluster_broker_group(m->cluster, name,
+			 e)) == NULL ||
+		    mq_broker_group_call(m->cluster, broker_group,
+			visit_nothing, NULL, e) == -1)
 			return -1;
-		mq_parts_add(&m->parts, part);
+		mq_broker_groups_add(&m->broker_groups, broker_group);
 	}
-	return mq_buf_check(&m->parts, e);
+	return mq_buf_check(&m->broker_groups, e);
 }
 
 static int
@@ -130,7 +137,8 @@ choose_arbiter(struct move *m, struct mq_error *e)
 	char name[MQ_NAME_MAX + 1];
 
 	mq_brokers_home(m->settings.placement.brokers, 0, name);
-	return (m->arbiter = mq_cluster_part(m->cluster, name, e)) == NULL ?
+	return (m->arbiter = mq_cluster_broker_group(m->cluster, name, e)) ==
+		NULL ?
 	    -1 :
 	    0;
 }
@@ -178,22 +186,23 @@ adopt_goal(struct move *m)
 }
 
 static int
-survey(void *arg, struct mq_part *part, struct mq_error *e)
+collect_stats(void *arg, struct mq_broker_group *broker_group,
+    struct mq_error *e)
 {
 	struct move *const m = arg;
 	const struct mq_survey_options options = { &m->topic, 1,
 		.by_queue = true };
 	size_t index = 0;
 
-	while (mq_parts_at(&m->parts, index) != part)
+	while (mq_broker_groups_at(&m->broker_groups, index) != broker_group)
 		index++;
-	return mq_survey(part->mq, &options, &m->surveys[index], e);
+	return mq_survey(broker_group->mq, &options, &m->stats_list[index], e);
 }
 
 static bool
-has_group(const struct mq_survey *survey, const struct mq_lag *lag)
+has_group(const struct mq_survey *stats, const struct mq_lag *lag)
 {
-	return mq_buf_find(&survey->lags, sizeof(*lag), mq_lag_order, lag) !=
+	return mq_buf_find(&stats->lags, sizeof(*lag), mq_lag_order, lag) !=
 	    NULL;
 }
 
@@ -207,22 +216,26 @@ copy_consumer_groups(struct move *m, size_t to, const struct mq_survey *from,
 {
 	const struct mq_lag *const lags = MQ_BUF_ITEMS(&from->lags,
 	    struct mq_lag);
-	struct mq_part *const part = mq_parts_at(&m->parts, to);
+	struct mq_broker_group *const broker_group =
+	    mq_broker_groups_at(&m->broker_groups, to);
 	struct mq_buf moves = { 0 };
 	int rc = 0;
 
 	for (size_t i = 0; rc == 0 && i < MQ_BUF_COUNT(&from->lags, *lags); i++)
 		if (lags[i].queue == 0 &&
-		    !has_group(&m->surveys[to], &lags[i]) &&
-		    (rc = mq_group_seek(part->mq,
+		    !has_group(&m->stats_list[to], &lags[i]) &&
+		    (rc = mq_group_seek(broker_group->mq,
 			 &(struct mq_seek_options){ lags[i].group, m->topic,
 			     MQ_ANY_QUEUE, .to = MQ_SEEK_EARLIEST },
 			 &moves, e)) == 0)
-			rc = survey(m, part, e);
+			rc = collect_stats(m, broker_group, e);
 	mq_buf_free(&moves);
 	if (rc == 0)
 		return 0;
-	return !mq_part_is_down(part, e) && e->status == EX_TEMPFAIL ? 1 : -1;
+	return !mq_broker_group_is_down(broker_group, e) &&
+		e->status == EX_TEMPFAIL ?
+	    1 :
+	    -1;
 }
 
 static bool
@@ -240,7 +253,7 @@ keys_move(const struct move *m, uint32_t queue)
 static int
 find_backlog(const struct move *m, size_t index, struct mq_error *e)
 {
-	const struct mq_buf *const all = &m->surveys[index].lags;
+	const struct mq_buf *const all = &m->stats_list[index].lags;
 	const struct mq_lag *const lags = MQ_BUF_ITEMS(all, struct mq_lag);
 
 	for (size_t i = 0; i < MQ_BUF_COUNT(all, *lags); i++)
@@ -248,7 +261,8 @@ find_backlog(const struct move *m, size_t index, struct mq_error *e)
 			mq_error_set(e, EX_TEMPFAIL, 0,
 			    "group %s has a backlog on broker group %s, which would lose its order; let it catch up, or give a longer --timeout",
 			    lags[i].group,
-			    mq_parts_at(&m->parts, index)->broker);
+			    mq_broker_groups_at(&m->broker_groups, index)
+				->broker);
 			return 1;
 		}
 	return 0;
@@ -259,19 +273,21 @@ find_backlog(const struct move *m, size_t index, struct mq_error *e)
 static int
 prepare_new_homes(struct move *m, struct mq_error *e)
 {
-	const size_t count = mq_parts_count(&m->parts);
-	int rc = mq_parts_visit(m->cluster, &m->parts, survey, m, e);
+	const size_t count = mq_broker_groups_count(&m->broker_groups);
+	int rc = mq_broker_groups_visit(m->cluster, &m->broker_groups,
+	    collect_stats, m, e);
 
 	for (size_t to = 0; rc == 0 && to < count; to++) {
-		const bool is_home = mq_brokers_index(m->brokers,
-					 mq_parts_at(&m->parts, to)->broker) <
+		const bool is_home =
+		    mq_brokers_index(m->brokers,
+			mq_broker_groups_at(&m->broker_groups, to)->broker) <
 		    mq_brokers_count(m->brokers);
 
 		for (size_t from = 0; rc == 0 && is_home && from < count;
 		     from++)
 			if (from != to)
 				rc = copy_consumer_groups(m, to,
-				    &m->surveys[from], e);
+				    &m->stats_list[from], e);
 		if (rc == 0)
 			rc = find_backlog(m, to, e);
 	}
@@ -281,11 +297,11 @@ prepare_new_homes(struct move *m, struct mq_error *e)
 static int
 await_consumers(struct move *m, int64_t deadline_us, struct mq_error *e)
 {
-	const size_t count = mq_parts_count(&m->parts);
+	const size_t count = mq_broker_groups_count(&m->broker_groups);
 	int64_t pause_us = PAUSE_MIN_US, now_us;
 	int rc;
 
-	if ((m->surveys = calloc(count, sizeof(*m->surveys))) == NULL)
+	if ((m->stats_list = calloc(count, sizeof(*m->stats_list))) == NULL)
 		return mq_fail(e, errno, "survey the queues");
 	while ((rc = prepare_new_homes(m, e)) == 1 &&
 	    (now_us = mq_clock_steady_us()) < deadline_us) {
@@ -294,8 +310,8 @@ await_consumers(struct move *m, int64_t deadline_us, struct mq_error *e)
 		pause_us = mq_sooner(2 * pause_us, PAUSE_MAX_US);
 	}
 	for (size_t i = 0; i < count; i++)
-		mq_survey_free(&m->surveys[i]);
-	free(m->surveys);
+		mq_survey_free(&m->stats_list[i]);
+	free(m->stats_list);
 	return rc == 0 ? 0 : -1;
 }
 
@@ -335,14 +351,15 @@ move(struct move *m, const struct mq_settings *others, struct mq_error *e)
 	placement->next_queues = m->queues;
 	(void)strlcpy(placement->next_brokers, m->brokers,
 	    sizeof(placement->next_brokers));
-	if (write_version(m, &m->parts, e) == -1 ||
+	if (write_version(m, &m->broker_groups, e) == -1 ||
 	    await_consumers(m, deadline_us, e) == -1)
 		return roll_back(m, e);
 	placement->version++;
 	placement->next_queues = 0;
 	adopt_goal(m);
 	mq_settings_apply(&m->settings, others);
-	return write_version(m, &m->parts, e) == 0 ? 0 : fail_unfinished(e);
+	return write_version(m, &m->broker_groups, e) == 0 ? 0 :
+							     fail_unfinished(e);
 }
 
 static int
@@ -353,7 +370,7 @@ change_others(struct move *m, const struct mq_settings *others,
 		return 0;
 	m->settings.placement.version++;
 	mq_settings_apply(&m->settings, others);
-	if (write_version(m, &m->parts, e) == 0)
+	if (write_version(m, &m->broker_groups, e) == 0)
 		return 0;
 	return m->decided ? fail_unfinished(e) : -1;
 }
@@ -375,7 +392,7 @@ change_topic(struct move *m, const struct mq_settings *wanted,
 		mq_placement_say_moving(placement, m->topic, e);
 		return -1;
 	}
-	mq_buf_add_bytes(&before, mq_buf_bytes(&m->parts));
+	mq_buf_add_bytes(&before, mq_buf_bytes(&m->broker_groups));
 	rc = mq_buf_check(&before, e) == -1 ? -1 : set_goal(m, wanted, e);
 	moves = places &&
 	    (placement->version == 0 || placement->next_queues > 0 ||
@@ -400,7 +417,7 @@ create_topic(struct move *m, const struct mq_settings *wanted,
 	m->settings.placement.version = 1;
 	if (choose_arbiter(m, e) == -1)
 		return -1;
-	if (write_version(m, &m->parts, e) == 0)
+	if (write_version(m, &m->broker_groups, e) == 0)
 		return 0;
 	return m->decided ? fail_unfinished(e) : -1;
 }
@@ -409,7 +426,7 @@ create_topic(struct move *m, const struct mq_settings *wanted,
  * requested, and it completes an interrupted creation. */
 static int
 create_again(struct move *m, const struct mq_settings *wanted,
-    struct mq_part *chief, struct mq_error *e)
+    struct mq_broker_group *authority, struct mq_error *e)
 {
 	const char *const brokers = wanted->placement.brokers;
 	struct mq_settings rest = *wanted;
@@ -421,24 +438,25 @@ create_again(struct move *m, const struct mq_settings *wanted,
 		    "create topic %s: it exists, with brokers set otherwise; use mq-topic set",
 		    m->topic);
 	rest.placement.brokers[0] = '\0';
-	if (mq_topic_change(chief->mq, MQ_TOPIC_CREATE, m->topic, &rest, e) ==
-	    -1)
+	if (mq_topic_change(authority->mq, MQ_TOPIC_CREATE, m->topic, &rest,
+		e) == -1)
 		return -1;
-	return catch_up(m, &m->parts, e);
+	return catch_up(m, &m->broker_groups, e);
 }
 
 /* Load the topic's current settings.  A topic with no placement is treated as
  * placed on the one broker group that has it. */
 static int
-load_current(struct move *m, const struct mq_whereabouts *w, struct mq_error *e)
+load_current(struct move *m, const struct mq_topic_copies *w,
+    struct mq_error *e)
 {
 	struct mq_placement *const placement = &m->settings.placement;
 
 	m->settings = w->settings;
 	if (placement->version == 0)
-		(void)strlcpy(placement->brokers, w->chief->broker,
+		(void)strlcpy(placement->brokers, w->authority->broker,
 		    sizeof(placement->brokers));
-	mq_buf_add_bytes(&m->parts, mq_buf_bytes(&w->found));
+	mq_buf_add_bytes(&m->broker_groups, mq_buf_bytes(&w->found));
 	return add_broker_groups(m, placement->brokers, e) == -1 ?
 	    -1 :
 	    choose_arbiter(m, e);
@@ -446,7 +464,7 @@ load_current(struct move *m, const struct mq_whereabouts *w, struct mq_error *e)
 
 int
 mq_topic_place(struct mq_cluster *c, enum mq_change kind, const char *topic,
-    const struct mq_settings *wanted, struct mq_whereabouts *w,
+    const struct mq_settings *wanted, struct mq_topic_copies *w,
     struct mq_error *e)
 {
 	struct move m = { c, topic, .copies = &w->found };
@@ -456,12 +474,12 @@ mq_topic_place(struct mq_cluster *c, enum mq_change kind, const char *topic,
 	others.given &= ~QUEUES;
 	others.cleared &= ~QUEUES;
 	others.placement.brokers[0] = '\0';
-	if (w->chief == NULL)
+	if (w->authority == NULL)
 		rc = create_topic(&m, wanted, &others, e);
 	else if ((rc = load_current(&m, w, e)) == 0)
 		rc = kind == MQ_TOPIC_CREATE ?
-		    create_again(&m, wanted, w->chief, e) :
+		    create_again(&m, wanted, w->authority, e) :
 		    change_topic(&m, wanted, &others, e);
-	mq_buf_free(&m.parts);
+	mq_buf_free(&m.broker_groups);
 	return rc;
 }

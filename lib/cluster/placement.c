@@ -11,7 +11,7 @@
 struct search {
 	struct mq_cluster *cluster;
 	const char *topic;
-	struct mq_whereabouts *where;
+	struct mq_topic_copies *where;
 	struct mq_buf hinted, answered, names;
 	bool stop_early; /* stop at the first placement found */
 };
@@ -20,9 +20,10 @@ struct search {
  * only its share of new topics.  A CRC is linear, so its bits are mixed
  * further. */
 static uint64_t
-affinity(const struct mq_part *part, const char *topic)
+affinity(const struct mq_broker_group *broker_group, const char *topic)
 {
-	uint64_t x = (uint64_t)mq_checksum(0, mq_bytes_of(part->broker)) << 32 |
+	uint64_t x = (uint64_t)mq_checksum(0, mq_bytes_of(broker_group->broker))
+		<< 32 |
 	    mq_checksum(0, mq_bytes_of(topic));
 
 	x = (x ^ x >> 30) * UINT64_C(0xbf58476d1ce4e5b9);
@@ -31,23 +32,28 @@ affinity(const struct mq_part *part, const char *topic)
 }
 
 static bool
-scores_higher(const struct mq_part *part, const struct mq_part *best,
-    const char *topic)
+scores_higher(const struct mq_broker_group *broker_group,
+    const struct mq_broker_group *best, const char *topic)
 {
-	return best == NULL || affinity(part, topic) > affinity(best, topic);
+	return best == NULL ||
+	    affinity(broker_group, topic) > affinity(best, topic);
 }
 
-struct mq_part *
-mq_topic_birthplace(struct mq_cluster *c, const char *topic, struct mq_error *e)
+struct mq_broker_group *
+mq_topic_choose_home(struct mq_cluster *c, const char *topic,
+    struct mq_error *e)
 {
-	struct mq_buf parts = { 0 };
-	struct mq_part *best = NULL;
+	struct mq_buf broker_groups = { 0 };
+	struct mq_broker_group *best = NULL;
 
-	if (mq_cluster_parts(c, &parts, e) == 0)
-		for (size_t i = 0; i < mq_parts_count(&parts); i++)
-			if (scores_higher(mq_parts_at(&parts, i), best, topic))
-				best = mq_parts_at(&parts, i);
-	mq_buf_free(&parts);
+	if (mq_cluster_broker_groups(c, &broker_groups, e) == 0)
+		for (size_t i = 0; i < mq_broker_groups_count(&broker_groups);
+		     i++)
+			if (scores_higher(mq_broker_groups_at(&broker_groups,
+					      i),
+				best, topic))
+				best = mq_broker_groups_at(&broker_groups, i);
+	mq_buf_free(&broker_groups);
 	if (best != NULL)
 		mq_defaults_inherit(c, best);
 	return best;
@@ -61,22 +67,23 @@ load_hints(struct search *s, struct mq_error *e)
 	if (mq_routes_holders(s->cluster->routes, s->topic, &s->names, e) == -1)
 		return -1;
 	while ((name = mq_names_next(&s->names, name)) != NULL) {
-		struct mq_part *const part = mq_cluster_part(s->cluster, name,
-		    e);
+		struct mq_broker_group *const broker_group =
+		    mq_cluster_broker_group(s->cluster, name, e);
 
-		if (part == NULL)
+		if (broker_group == NULL)
 			return -1;
-		mq_parts_add(&s->hinted, part);
+		mq_broker_groups_add(&s->hinted, broker_group);
 	}
 	return mq_buf_check(&s->hinted, e);
 }
 
 static int
-ask_glob(struct search *s, struct mq_part *part, struct mq_error *e)
+ask_glob(struct search *s, struct mq_broker_group *broker_group,
+    struct mq_error *e)
 {
 	const char *name = NULL;
 
-	if (mq_topic_list(part->mq, &s->names, e) == -1)
+	if (mq_topic_list(broker_group->mq, &s->names, e) == -1)
 		return -1;
 	while ((name = mq_names_next(&s->names, name)) != NULL)
 		if (mq_glob_matches(s->topic, name))
@@ -85,34 +92,37 @@ ask_glob(struct search *s, struct mq_part *part, struct mq_error *e)
 }
 
 static int
-ask_name(struct search *s, struct mq_part *part, struct mq_error *e)
+ask_name(struct search *s, struct mq_broker_group *broker_group,
+    struct mq_error *e)
 {
-	struct mq_whereabouts *const w = s->where;
+	struct mq_topic_copies *const w = s->where;
 	const uint64_t newest = w->settings.placement.version;
 	struct mq_settings settings;
 
-	if (mq_topic_settings(part->mq, s->topic, &settings, e) == -1)
+	if (mq_topic_settings(broker_group->mq, s->topic, &settings, e) == -1)
 		return e->status == EX_NOINPUT ? 0 : -1;
 	if (settings.placement.version > newest ||
-	    (newest == 0 && scores_higher(part, w->chief, s->topic))) {
-		w->chief = part;
+	    (newest == 0 &&
+		scores_higher(broker_group, w->authority, s->topic))) {
+		w->authority = broker_group;
 		w->settings = settings;
 	}
 	return 1;
 }
 
 static int
-ask_broker_group(void *arg, struct mq_part *part, struct mq_error *e)
+ask_broker_group(void *arg, struct mq_broker_group *broker_group,
+    struct mq_error *e)
 {
 	struct search *const s = arg;
-	const int found = mq_is_glob(s->topic) ? ask_glob(s, part, e) :
-						 ask_name(s, part, e);
+	const int found = mq_is_glob(s->topic) ? ask_glob(s, broker_group, e) :
+						 ask_name(s, broker_group, e);
 
 	if (found == -1)
 		return -1;
-	mq_parts_add(&s->answered, part);
+	mq_broker_groups_add(&s->answered, broker_group);
 	if (found)
-		mq_parts_add(&s->where->found, part);
+		mq_broker_groups_add(&s->where->found, broker_group);
 	return 0;
 }
 
@@ -124,13 +134,17 @@ has_enough(const struct search *s)
 
 /* Ask the broker groups one at a time, to connect to as few as possible. */
 static int
-ask_each(struct search *s, const struct mq_buf *parts, struct mq_error *e)
+ask_each(struct search *s, const struct mq_buf *broker_groups,
+    struct mq_error *e)
 {
-	for (size_t i = 0; i < mq_parts_count(parts) && !has_enough(s); i++) {
-		struct mq_part *const part = mq_parts_at(parts, i);
+	for (size_t i = 0;
+	     i < mq_broker_groups_count(broker_groups) && !has_enough(s); i++) {
+		struct mq_broker_group *const broker_group =
+		    mq_broker_groups_at(broker_groups, i);
 
-		if (mq_parts_have(&s->answered, part) ||
-		    mq_part_call(s->cluster, part, ask_broker_group, s, e) == 0)
+		if (mq_broker_groups_contain(&s->answered, broker_group) ||
+		    mq_broker_group_call(s->cluster, broker_group,
+			ask_broker_group, s, e) == 0)
 			continue;
 		if (e->code != EHOSTDOWN)
 			return -1;
@@ -147,12 +161,13 @@ add_listed(struct search *s, const char *list, struct mq_error *e)
 {
 	for (uint32_t i = 0; i < mq_brokers_count(list); i++) {
 		char name[MQ_NAME_MAX + 1];
-		struct mq_part *part;
+		struct mq_broker_group *broker_group;
 
 		mq_brokers_home(list, i, name);
-		if ((part = mq_cluster_part(s->cluster, name, e)) == NULL)
+		if ((broker_group = mq_cluster_broker_group(s->cluster, name,
+			 e)) == NULL)
 			return -1;
-		mq_parts_add(&s->hinted, part);
+		mq_broker_groups_add(&s->hinted, broker_group);
 	}
 	return 0;
 }
@@ -160,34 +175,36 @@ add_listed(struct search *s, const char *list, struct mq_error *e)
 static int
 list_unreachable(struct search *s, struct mq_error *e)
 {
-	struct mq_whereabouts *const w = s->where;
+	struct mq_topic_copies *const w = s->where;
 
 	if (add_listed(s, w->settings.placement.brokers, e) == -1)
 		return -1;
-	for (size_t i = 0; i < mq_parts_count(&s->hinted); i++) {
-		struct mq_part *const part = mq_parts_at(&s->hinted, i);
+	for (size_t i = 0; i < mq_broker_groups_count(&s->hinted); i++) {
+		struct mq_broker_group *const broker_group =
+		    mq_broker_groups_at(&s->hinted, i);
 
-		if (mq_parts_have(&s->answered, part))
+		if (mq_broker_groups_contain(&s->answered, broker_group))
 			continue;
-		mq_parts_add(&w->lost, part);
+		mq_broker_groups_add(&w->unreachable, broker_group);
 		if (w->settings.placement.version == 0 &&
-		    scores_higher(part, w->chief, s->topic))
-			w->chief = part;
+		    scores_higher(broker_group, w->authority, s->topic))
+			w->authority = broker_group;
 	}
-	return mq_buf_check(&w->lost, e);
+	return mq_buf_check(&w->unreachable, e);
 }
 
 static int
 search(struct search *s, struct mq_error *e)
 {
-	struct mq_whereabouts *const w = s->where;
+	struct mq_topic_copies *const w = s->where;
 	struct mq_buf all = { 0 };
 	int rc = -1;
 
 	mq_buf_clear(&w->found);
-	mq_buf_clear(&w->lost);
-	*w = (struct mq_whereabouts){ w->found, .lost = w->lost };
-	if (mq_cluster_parts(s->cluster, &all, e) == 0 &&
+	mq_buf_clear(&w->unreachable);
+	*w = (struct mq_topic_copies){ w->found,
+		.unreachable = w->unreachable };
+	if (mq_cluster_broker_groups(s->cluster, &all, e) == 0 &&
 	    load_hints(s, e) == 0 &&
 	    (!s->stop_early || ask_each(s, &s->hinted, e) == 0) &&
 	    ((s->stop_early && w->found.size > 0) ||
@@ -205,23 +222,23 @@ search(struct search *s, struct mq_error *e)
 
 int
 mq_topic_search(struct mq_cluster *c, const char *topic,
-    struct mq_whereabouts *w, struct mq_error *e)
+    struct mq_topic_copies *w, struct mq_error *e)
 {
 	return search(&(struct search){ c, topic, .where = w }, e);
 }
 
 int
 mq_topic_locate(struct mq_cluster *c, const char *topic,
-    struct mq_whereabouts *w, struct mq_error *e)
+    struct mq_topic_copies *w, struct mq_error *e)
 {
 	return search(&(struct search){ c, topic, w, .stop_early = true }, e);
 }
 
 void
-mq_whereabouts_free(struct mq_whereabouts *w)
+mq_topic_copies_free(struct mq_topic_copies *w)
 {
 	mq_buf_free(&w->found);
-	mq_buf_free(&w->lost);
+	mq_buf_free(&w->unreachable);
 }
 
 int
@@ -233,7 +250,7 @@ mq_cluster_missing(const struct mq_cluster *c, const char *kind,
 }
 
 int
-mq_whereabouts_need_none(const char *topic, const struct mq_whereabouts *w,
+mq_topic_copies_need_none(const char *topic, const struct mq_topic_copies *w,
     struct mq_error *e)
 {
 	if (w->down.status == 0)
@@ -244,29 +261,29 @@ mq_whereabouts_need_none(const char *topic, const struct mq_whereabouts *w,
 }
 
 int
-mq_whereabouts_need_all(const struct mq_cluster *c, const char *topic,
-    const struct mq_whereabouts *w, struct mq_error *e)
+mq_topic_copies_need_all(const struct mq_cluster *c, const char *topic,
+    const struct mq_topic_copies *w, struct mq_error *e)
 {
-	if (w->lost.size > 0) {
+	if (w->unreachable.size > 0) {
 		mq_error_set(e, EX_TEMPFAIL, EHOSTDOWN,
 		    "broker group %s is down, and it has topic %s",
-		    mq_parts_at(&w->lost, 0)->broker, topic);
+		    mq_broker_groups_at(&w->unreachable, 0)->broker, topic);
 		return -1;
 	}
 	if (w->found.size > 0)
 		return 0;
-	return mq_whereabouts_need_none(topic, w, e) == -1 ?
+	return mq_topic_copies_need_none(topic, w, e) == -1 ?
 	    -1 :
 	    mq_cluster_missing(c, "topic", topic, e);
 }
 
 int
 mq_placement_holders(struct mq_cluster *c, const char *topic,
-    struct mq_buf *parts, struct mq_error *e)
+    struct mq_buf *broker_groups, struct mq_error *e)
 {
-	struct mq_whereabouts w = { 0 };
-	int rc = mq_cluster_parts(c, parts, e);
-	const bool alone = mq_parts_count(parts) == 1;
+	struct mq_topic_copies w = { 0 };
+	int rc = mq_cluster_broker_groups(c, broker_groups, e);
+	const bool alone = mq_broker_groups_count(broker_groups) == 1;
 
 	/* Stale routes may lack a broker group that the topic's placement
 	 * names, so a single group is trusted only if the routes are fresh. */
@@ -281,12 +298,15 @@ mq_placement_holders(struct mq_cluster *c, const char *topic,
 	}
 	/* If the topic was not found and some broker group is down, keep the
 	 * whole list, since that group may have it. */
-	if (w.found.size + w.lost.size > 0 || (w.down.status == 0 && !alone))
-		mq_buf_clear(parts);
-	for (size_t i = 0; i < mq_parts_count(&w.found); i++)
-		mq_parts_add(parts, mq_parts_at(&w.found, i));
-	for (size_t i = 0; i < mq_parts_count(&w.lost); i++)
-		mq_parts_add(parts, mq_parts_at(&w.lost, i));
-	mq_whereabouts_free(&w);
-	return rc == -1 ? -1 : mq_buf_check(parts, e);
+	if (w.found.size + w.unreachable.size > 0 ||
+	    (w.down.status == 0 && !alone))
+		mq_buf_clear(broker_groups);
+	for (size_t i = 0; i < mq_broker_groups_count(&w.found); i++)
+		mq_broker_groups_add(broker_groups,
+		    mq_broker_groups_at(&w.found, i));
+	for (size_t i = 0; i < mq_broker_groups_count(&w.unreachable); i++)
+		mq_broker_groups_add(broker_groups,
+		    mq_broker_groups_at(&w.unreachable, i));
+	mq_topic_copies_free(&w);
+	return rc == -1 ? -1 : mq_buf_check(broker_groups, e);
 }

@@ -8,7 +8,7 @@
 #include "log/frame.h"
 
 struct subquery {
-	struct mq_part *part;
+	struct mq_broker_group *broker_group;
 	struct mq_query *query;
 	struct mq_message next; /* valid if has_next */
 	bool has_next, ended;
@@ -42,23 +42,25 @@ subquery_at(const struct lookup *l, size_t index)
 static int
 subquery_failed(const struct subquery *subquery, struct mq_error *e)
 {
-	(void)mq_part_is_down(subquery->part, e);
+	(void)mq_broker_group_is_down(subquery->broker_group, e);
 	return -1;
 }
 
 /* Find or open the query on one broker group.  Returns NULL on failure. */
 static struct subquery *
-subquery_for(struct lookup *l, struct mq_part *part, struct mq_error *e)
+subquery_for(struct lookup *l, struct mq_broker_group *broker_group,
+    struct mq_error *e)
 {
-	struct subquery subquery = { .part = part };
+	struct subquery subquery = { .broker_group = broker_group };
 
 	for (size_t i = 0; i < subquery_count(l); i++)
-		if (subquery_at(l, i)->part == part)
+		if (subquery_at(l, i)->broker_group == broker_group)
 			return subquery_at(l, i);
 	(void)mq_buf_room(&l->subqueries, sizeof(subquery));
 	if (mq_buf_check(&l->subqueries, e) == -1 ||
-	    mq_part_reach(l->cluster, part, e) == -1 ||
-	    mq_query_open(part->mq, &l->options, &subquery.query, e) == -1) {
+	    mq_broker_group_connect(l->cluster, broker_group, e) == -1 ||
+	    mq_query_open(broker_group->mq, &l->options, &subquery.query, e) ==
+		-1) {
 		(void)subquery_failed(&subquery, e);
 		return NULL;
 	}
@@ -98,11 +100,11 @@ mq_cluster_query_next(struct mq_query *query, struct mq_message *message,
 }
 
 static bool
-may_have(const struct mq_cluster *c, const struct mq_part *part,
+may_have(const struct mq_cluster *c, const struct mq_broker_group *broker_group,
     const struct mq_id *id)
 {
 	const struct mq_route *const route = mq_routes_find(c->routes,
-	    part->broker);
+	    broker_group->broker);
 
 	return route != NULL && mq_id_is_of(id, &route->store_id);
 }
@@ -112,22 +114,24 @@ mq_cluster_query_id(struct mq_query *query, const struct mq_id *id,
     struct mq_message *message, struct mq_error *e)
 {
 	struct lookup *const l = lookup_of(query);
-	struct mq_buf parts = { 0 };
-	int rc = mq_cluster_parts(l->cluster, &parts, e);
+	struct mq_buf broker_groups = { 0 };
+	int rc = mq_cluster_broker_groups(l->cluster, &broker_groups, e);
 
-	for (size_t i = 0; rc == 0 && i < mq_parts_count(&parts); i++) {
-		struct mq_part *const part = mq_parts_at(&parts, i);
+	for (size_t i = 0;
+	     rc == 0 && i < mq_broker_groups_count(&broker_groups); i++) {
+		struct mq_broker_group *const broker_group =
+		    mq_broker_groups_at(&broker_groups, i);
 		const struct subquery *subquery;
 
-		if (!may_have(l->cluster, part, id))
+		if (!may_have(l->cluster, broker_group, id))
 			continue;
-		if ((subquery = subquery_for(l, part, e)) == NULL)
+		if ((subquery = subquery_for(l, broker_group, e)) == NULL)
 			rc = -1;
 		else if ((rc = mq_query_id(subquery->query, id, message, e)) ==
 		    -1)
 			(void)subquery_failed(subquery, e);
 	}
-	mq_buf_free(&parts);
+	mq_buf_free(&broker_groups);
 	return rc;
 }
 
@@ -148,16 +152,18 @@ static int
 open_subqueries(struct lookup *l, struct mq_error *e)
 {
 	const char *const topic = l->options.topic;
-	struct mq_buf parts = { 0 };
+	struct mq_buf broker_groups = { 0 };
 	int rc = topic == NULL ?
-	    mq_cluster_parts(l->cluster, &parts, e) :
-	    mq_placement_holders(l->cluster, topic, &parts, e);
+	    mq_cluster_broker_groups(l->cluster, &broker_groups, e) :
+	    mq_placement_holders(l->cluster, topic, &broker_groups, e);
 
-	for (size_t i = 0; rc == 0 && i < mq_parts_count(&parts); i++)
-		if (subquery_for(l, mq_parts_at(&parts, i), e) == NULL &&
+	for (size_t i = 0;
+	     rc == 0 && i < mq_broker_groups_count(&broker_groups); i++)
+		if (subquery_for(l, mq_broker_groups_at(&broker_groups, i),
+			e) == NULL &&
 		    e->status != EX_NOINPUT)
 			rc = -1;
-	mq_buf_free(&parts);
+	mq_buf_free(&broker_groups);
 	return rc == 0 && topic != NULL && subquery_count(l) == 0 ?
 	    mq_cluster_missing(l->cluster, "topic", topic, e) :
 	    rc;

@@ -9,7 +9,7 @@ struct stats_collector {
 	struct mq_survey_options options;
 
 	/* One struct mq_survey for each broker group.  They own the names. */
-	struct mq_buf surveys;
+	struct mq_buf stats_list;
 
 	/* One struct mq_lag for each consumer group and broker group with dead
 	 * letters. */
@@ -22,26 +22,26 @@ struct stats_collector {
  * of a topic has every queue, but such a queue counts only for the messages
  * left in it, and its offsets would mislead. */
 static int
-adjust_foreign_queues(struct mq_part *part, struct mq_survey *survey,
-    struct mq_error *e)
+adjust_foreign_queues(struct mq_broker_group *broker_group,
+    struct mq_survey *stats, struct mq_error *e)
 {
-	struct mq_lag *const lags = MQ_BUF_ITEMS(&survey->lags, struct mq_lag);
+	struct mq_lag *const lags = MQ_BUF_ITEMS(&stats->lags, struct mq_lag);
 	struct mq_settings settings = { 0 };
-	struct mq_stake stake = { 0 };
+	struct mq_stake share = { 0 };
 	size_t kept = 0;
 
-	for (size_t i = 0; i < MQ_BUF_COUNT(&survey->lags, *lags); i++) {
+	for (size_t i = 0; i < MQ_BUF_COUNT(&stats->lags, *lags); i++) {
 		struct mq_lag lag = lags[i];
 
 		if (lag.queue == 0) {
-			if (mq_topic_settings(part->mq, lag.topic, &settings,
-				e) == -1 &&
+			if (mq_topic_settings(broker_group->mq, lag.topic,
+				&settings, e) == -1 &&
 			    e->status != EX_NOINPUT)
 				return -1;
-			stake = mq_stake_of(&settings.placement, part->broker,
-			    0);
+			share = mq_stake_of(&settings.placement,
+			    broker_group->broker, 0);
 		}
-		if (stake.count > 0 && !mq_stake_owns(&stake, lag.queue)) {
+		if (share.count > 0 && !mq_stake_owns(&share, lag.queue)) {
 			if (lag.messages == 0)
 				continue;
 			lag.cursor = MQ_NO_CURSOR;
@@ -49,37 +49,40 @@ adjust_foreign_queues(struct mq_part *part, struct mq_survey *survey,
 		}
 		lags[kept++] = lag;
 	}
-	survey->lags.size = kept * sizeof(*lags);
+	stats->lags.size = kept * sizeof(*lags);
 	return 0;
 }
 
 static void
-record_dead_letters(struct stats_collector *s, const struct mq_survey *survey)
+record_dead_letters(struct stats_collector *s, const struct mq_survey *stats)
 {
-	const struct mq_lag *const lags = MQ_BUF_ITEMS(&survey->lags,
+	const struct mq_lag *const lags = MQ_BUF_ITEMS(&stats->lags,
 	    struct mq_lag);
 
-	for (size_t i = 0; i < MQ_BUF_COUNT(&survey->lags, *lags); i++)
+	for (size_t i = 0; i < MQ_BUF_COUNT(&stats->lags, *lags); i++)
 		if (lags[i].dead > 0 &&
 		    (i == 0 || strcmp(lags[i].group, lags[i - 1].group) != 0))
 			mq_buf_add(&s->dead, &lags[i], sizeof(*lags));
 }
 
 static int
-collect_stats(void *arg, struct mq_part *part, struct mq_error *e)
+collect_stats(void *arg, struct mq_broker_group *broker_group,
+    struct mq_error *e)
 {
 	struct stats_collector *const s = arg;
 	struct mq_survey *const own =
-	    (struct mq_survey *)(void *)mq_buf_room(&s->surveys, sizeof(*own));
+	    (struct mq_survey *)(void *)mq_buf_room(&s->stats_list,
+		sizeof(*own));
 
 	if (own == NULL)
-		return mq_buf_check(&s->surveys, e);
+		return mq_buf_check(&s->stats_list, e);
 	*own = (struct mq_survey){ 0 };
-	s->surveys.size += sizeof(*own);
-	if (mq_survey(part->mq, &s->options, own, e) == -1)
+	s->stats_list.size += sizeof(*own);
+	if (mq_survey(broker_group->mq, &s->options, own, e) == -1)
 		return e->status == EX_NOINPUT ? 0 : -1;
 	record_dead_letters(s, own);
-	if (s->options.by_queue && adjust_foreign_queues(part, own, e) == -1)
+	if (s->options.by_queue &&
+	    adjust_foreign_queues(broker_group, own, e) == -1)
 		return -1;
 	mq_buf_add_bytes(&s->sum->topics, mq_buf_bytes(&own->topics));
 	mq_buf_add_bytes(&s->sum->lags, mq_buf_bytes(&own->lags));
@@ -226,36 +229,38 @@ check_present(const struct mq_cluster *c,
 
 int
 mq_cluster_survey(struct mq *mq, const struct mq_survey_options *options,
-    struct mq_survey *survey, struct mq_error *e)
+    struct mq_survey *stats, struct mq_error *e)
 {
 	struct mq_cluster *const c = mq_cluster_of(mq);
-	struct stats_collector s = { *options, .sum = survey };
+	struct stats_collector s = { *options, .sum = stats };
 	int rc;
 
 	s.options.may_be_missing = true;
-	survey->time_us = mq_clock_wall_us();
-	mq_buf_clear(&survey->topics);
-	mq_buf_clear(&survey->lags);
+	stats->time_us = mq_clock_wall_us();
+	mq_buf_clear(&stats->topics);
+	mq_buf_clear(&stats->lags);
 	rc = mq_cluster_visit(c, collect_stats, &s, e);
 	if (add_up(&s, e) == -1) {
-		mq_buf_clear(&survey->topics);
-		mq_buf_clear(&survey->lags);
+		mq_buf_clear(&stats->topics);
+		mq_buf_clear(&stats->lags);
 		rc = -1;
 	}
-	for (size_t i = 0; i < MQ_BUF_COUNT(&s.surveys, struct mq_survey); i++)
-		mq_survey_free(&MQ_BUF_ITEMS(&s.surveys, struct mq_survey)[i]);
-	mq_buf_free(&s.surveys);
+	for (size_t i = 0; i < MQ_BUF_COUNT(&s.stats_list, struct mq_survey);
+	     i++)
+		mq_survey_free(&MQ_BUF_ITEMS(&s.stats_list,
+		    struct mq_survey)[i]);
+	mq_buf_free(&s.stats_list);
 	mq_buf_free(&s.dead);
-	return rc == -1 ? -1 : check_present(c, options, survey, e);
+	return rc == -1 ? -1 : check_present(c, options, stats, e);
 }
 
 static int
-add_space(void *arg, struct mq_part *part, struct mq_error *e)
+add_space(void *arg, struct mq_broker_group *broker_group, struct mq_error *e)
 {
 	struct mq_space *const sum = arg;
 	struct mq_space own;
 
-	if (mq_space(part->mq, &own, e) == -1)
+	if (mq_space(broker_group->mq, &own, e) == -1)
 		return -1;
 	sum->used_bytes += own.used_bytes;
 	sum->free_bytes += own.free_bytes;
@@ -270,10 +275,11 @@ mq_cluster_space(struct mq *mq, struct mq_space *space, struct mq_error *e)
 }
 
 static int
-list_requests(void *arg, struct mq_part *part, struct mq_error *e)
+list_requests(void *arg, struct mq_broker_group *broker_group,
+    struct mq_error *e)
 {
 	struct mq_buf own = { 0 };
-	const int rc = mq_requests(part->mq, &own, e);
+	const int rc = mq_requests(broker_group->mq, &own, e);
 
 	if (rc == 0)
 		mq_buf_add_bytes(arg, mq_buf_bytes(&own));
@@ -303,23 +309,25 @@ add_request(void *into, const void *row)
 }
 
 int
-mq_cluster_requests(struct mq *mq, struct mq_buf *figures, struct mq_error *e)
+mq_cluster_requests(struct mq *mq, struct mq_buf *stats, struct mq_error *e)
 {
 	int rc;
 
-	mq_buf_clear(figures);
-	rc = mq_cluster_visit(mq_cluster_of(mq), list_requests, figures, e);
-	mq_rows_fold(figures, sizeof(struct mq_request_figures), request_order,
+	mq_buf_clear(stats);
+	rc = mq_cluster_visit(mq_cluster_of(mq), list_requests, stats, e);
+	mq_rows_fold(stats, sizeof(struct mq_request_figures), request_order,
 	    add_request);
 	return rc;
 }
 
 static int
-describe_primary(void *arg, struct mq_part *part, struct mq_error *e)
+describe_primary(void *arg, struct mq_broker_group *broker_group,
+    struct mq_error *e)
 {
 	struct mq_broker *const broker = arg;
 
-	if (mq_describe(part->mq, MQ_OF_REPLICAS, &broker->primary, e) == -1)
+	if (mq_describe(broker_group->mq, MQ_OF_REPLICAS, &broker->primary,
+		e) == -1)
 		return -1;
 	broker->up = true;
 	return 0;
@@ -353,11 +361,13 @@ int
 mq_cluster_brokers(struct mq *mq, struct mq_buf *brokers, struct mq_error *e)
 {
 	struct mq_cluster *const c = mq_cluster_of(mq);
-	struct mq_buf parts = { 0 };
-	int rc = mq_cluster_parts(c, &parts, e);
+	struct mq_buf broker_groups = { 0 };
+	int rc = mq_cluster_broker_groups(c, &broker_groups, e);
 
-	for (size_t i = 0; rc == 0 && i < mq_parts_count(&parts); i++) {
-		struct mq_part *const part = mq_parts_at(&parts, i);
+	for (size_t i = 0;
+	     rc == 0 && i < mq_broker_groups_count(&broker_groups); i++) {
+		struct mq_broker_group *const broker_group =
+		    mq_broker_groups_at(&broker_groups, i);
 		struct mq_broker *const broker =
 		    (struct mq_broker *)(void *)mq_buf_room(brokers,
 			sizeof(*broker));
@@ -366,13 +376,15 @@ mq_cluster_brokers(struct mq *mq, struct mq_buf *brokers, struct mq_error *e)
 			break;
 		*broker = (struct mq_broker){ 0 };
 		brokers->size += sizeof(*broker);
-		memcpy(broker->name, part->broker, sizeof(broker->name));
-		rc = mq_part_call(c, part, describe_primary, broker, e) == 0 ||
+		memcpy(broker->name, broker_group->broker,
+		    sizeof(broker->name));
+		rc = mq_broker_group_call(c, broker_group, describe_primary,
+			 broker, e) == 0 ||
 			e->code == EHOSTDOWN ?
 		    list_nodes(c, broker, e) :
 		    -1;
 	}
-	mq_buf_free(&parts);
+	mq_buf_free(&broker_groups);
 	return rc;
 }
 

@@ -15,32 +15,34 @@ struct topic_request {
 };
 
 static int
-change_copy(void *arg, struct mq_part *part, struct mq_error *e)
+change_copy(void *arg, struct mq_broker_group *broker_group, struct mq_error *e)
 {
 	const struct topic_request *const r = arg;
 
-	return mq_topic_change(part->mq, r->change, r->name, r->wanted, e);
+	return mq_topic_change(broker_group->mq, r->change, r->name, r->wanted,
+	    e);
 }
 
 static int
 change_found(struct mq_cluster *c, struct topic_request *r,
-    struct mq_whereabouts *w, struct mq_error *e)
+    struct mq_topic_copies *w, struct mq_error *e)
 {
-	const bool is_new = r->change == MQ_TOPIC_CREATE && w->chief == NULL;
-	struct mq_part *home;
+	const bool is_new = r->change == MQ_TOPIC_CREATE &&
+	    w->authority == NULL;
+	struct mq_broker_group *home;
 
-	if ((is_new ? mq_whereabouts_need_none(r->name, w, e) :
-		      mq_whereabouts_need_all(c, r->name, w, e)) == -1)
+	if ((is_new ? mq_topic_copies_need_none(r->name, w, e) :
+		      mq_topic_copies_need_all(c, r->name, w, e)) == -1)
 		return -1;
 	if (r->change != MQ_TOPIC_DELETE &&
 	    (r->wanted->placement.brokers[0] != '\0' ||
 		w->settings.placement.version > 0))
 		return mq_topic_place(c, r->change, r->name, r->wanted, w, e);
 	if (!is_new)
-		return mq_parts_visit(c, &w->found, change_copy, r, e);
-	if ((home = mq_topic_birthplace(c, r->name, e)) == NULL)
+		return mq_broker_groups_visit(c, &w->found, change_copy, r, e);
+	if ((home = mq_topic_choose_home(c, r->name, e)) == NULL)
 		return -1;
-	return mq_part_call(c, home, change_copy, r, e);
+	return mq_broker_group_call(c, home, change_copy, r, e);
 }
 
 int
@@ -51,7 +53,7 @@ mq_cluster_topic_change(struct mq *mq, enum mq_change change, const char *name,
 	struct mq_cluster *const c = mq_cluster_of(mq);
 	struct topic_request r = { name, change,
 		.wanted = settings != NULL ? settings : &none };
-	struct mq_whereabouts w = { 0 };
+	struct mq_topic_copies w = { 0 };
 	int rc;
 
 	if (name[0] == '\0' && change == MQ_TOPIC_SET)
@@ -59,17 +61,18 @@ mq_cluster_topic_change(struct mq *mq, enum mq_change change, const char *name,
 	if ((rc = mq_name_check("topic", name, e)) == 0 &&
 	    (rc = mq_topic_search(c, name, &w, e)) == 0)
 		rc = change_found(c, &r, &w, e);
-	mq_whereabouts_free(&w);
+	mq_topic_copies_free(&w);
 	return rc;
 }
 
 static int
-read_defaults(void *arg, struct mq_part *part, struct mq_error *e)
+read_defaults(void *arg, struct mq_broker_group *broker_group,
+    struct mq_error *e)
 {
 	struct topic_request *const r = arg;
 
 	if (!r->answered &&
-	    mq_topic_settings(part->mq, "", r->settings, e) == -1)
+	    mq_topic_settings(broker_group->mq, "", r->settings, e) == -1)
 		return -1;
 	r->answered = true;
 	return 0;
@@ -81,7 +84,7 @@ mq_cluster_topic_settings(struct mq *mq, const char *name,
 {
 	struct mq_cluster *const c = mq_cluster_of(mq);
 	struct topic_request r = { name, .settings = settings };
-	struct mq_whereabouts w = { 0 };
+	struct mq_topic_copies w = { 0 };
 	int rc;
 
 	if (name[0] == '\0') {
@@ -90,13 +93,13 @@ mq_cluster_topic_settings(struct mq *mq, const char *name,
 	}
 	if ((rc = mq_name_check("topic", name, e)) == 0 &&
 	    (rc = mq_topic_locate(c, name, &w, e)) == 0 && w.found.size == 0)
-		rc = mq_whereabouts_need_all(c, name, &w, e);
+		rc = mq_topic_copies_need_all(c, name, &w, e);
 	if (rc == 0) {
 		*settings = w.settings;
-		memcpy(settings->placement.self, w.chief->broker,
+		memcpy(settings->placement.self, w.authority->broker,
 		    sizeof(settings->placement.self));
 	}
-	mq_whereabouts_free(&w);
+	mq_topic_copies_free(&w);
 	return rc;
 }
 
@@ -121,11 +124,12 @@ merge_names(const struct mq_buf *left, const struct mq_buf *right,
 }
 
 static int
-merge_topic_list(void *arg, struct mq_part *part, struct mq_error *e)
+merge_topic_list(void *arg, struct mq_broker_group *broker_group,
+    struct mq_error *e)
 {
 	struct mq_buf *const names = arg;
 	struct mq_buf own = { 0 }, merged = { 0 };
-	const int rc = mq_topic_list(part->mq, &own, e);
+	const int rc = mq_topic_list(broker_group->mq, &own, e);
 
 	if (rc == 0) {
 		merge_names(names, &own, &merged);
@@ -163,14 +167,16 @@ add_move(struct mq_move *sum, const struct mq_move *move, bool at_home)
 }
 
 static int
-seek_broker_group(void *arg, struct mq_part *part, struct mq_error *e)
+seek_broker_group(void *arg, struct mq_broker_group *broker_group,
+    struct mq_error *e)
 {
 	struct cluster_seek *const s = arg;
 	const struct mq_placement *const placement = &s->settings->placement;
-	const struct mq_stake stake = mq_stake_of(placement, part->broker, 0);
+	const struct mq_stake share = mq_stake_of(placement,
+	    broker_group->broker, 0);
 	const struct mq_move *own;
 
-	if (mq_group_seek(part->mq, s->options, &s->own, e) == -1)
+	if (mq_group_seek(broker_group->mq, s->options, &s->own, e) == -1)
 		return -1;
 	own = MQ_BUF_ITEMS(&s->own, struct mq_move);
 	for (size_t i = 0; i < MQ_BUF_COUNT(&s->own, *own); i++) {
@@ -183,7 +189,7 @@ seek_broker_group(void *arg, struct mq_part *part, struct mq_error *e)
 			return -1;
 		add_move(&MQ_BUF_ITEMS(s->moves, struct mq_move)[i], &own[i],
 		    placement->version == 0 ||
-			mq_stake_owns(&stake, own[i].queue));
+			mq_stake_owns(&share, own[i].queue));
 	}
 	return 0;
 }
@@ -192,11 +198,11 @@ seek_broker_group(void *arg, struct mq_part *part, struct mq_error *e)
  * a meaning in just one log. */
 static int
 seek_offset(struct mq_cluster *c, struct cluster_seek *s,
-    const struct mq_whereabouts *w, struct mq_error *e)
+    const struct mq_topic_copies *w, struct mq_error *e)
 {
 	const uint32_t queue = s->options->queue;
 	char name[MQ_NAME_MAX + 1];
-	struct mq_part *home;
+	struct mq_broker_group *home;
 
 	if (w->settings.placement.version == 0)
 		return mq_refuse(e, EX_USAGE,
@@ -204,9 +210,9 @@ seek_offset(struct mq_cluster *c, struct cluster_seek *s,
 		    s->options->topic);
 	mq_brokers_home(w->settings.placement.brokers,
 	    queue == MQ_ANY_QUEUE ? 0 : queue, name);
-	if ((home = mq_cluster_part(c, name, e)) == NULL)
+	if ((home = mq_cluster_broker_group(c, name, e)) == NULL)
 		return -1;
-	return mq_part_call(c, home, seek_broker_group, s, e);
+	return mq_broker_group_call(c, home, seek_broker_group, s, e);
 }
 
 int
@@ -214,22 +220,23 @@ mq_cluster_group_seek(struct mq *mq, const struct mq_seek_options *options,
     struct mq_buf *moves, struct mq_error *e)
 {
 	struct mq_cluster *const c = mq_cluster_of(mq);
-	struct mq_whereabouts w = { 0 };
+	struct mq_topic_copies w = { 0 };
 	struct cluster_seek s = { options, &w.settings, .moves = moves };
 	int rc;
 
 	mq_buf_clear(moves);
 	if ((rc = mq_name_check("topic", options->topic, e)) == 0 &&
 	    (rc = mq_topic_search(c, options->topic, &w, e)) == 0 &&
-	    (rc = mq_whereabouts_need_all(c, options->topic, &w, e)) == 0)
+	    (rc = mq_topic_copies_need_all(c, options->topic, &w, e)) == 0)
 		rc = options->to == MQ_SEEK_OFFSET &&
-			mq_parts_count(&w.found) > 1 ?
+			mq_broker_groups_count(&w.found) > 1 ?
 		    seek_offset(c, &s, &w, e) :
-		    mq_parts_visit(c, &w.found, seek_broker_group, &s, e);
+		    mq_broker_groups_visit(c, &w.found, seek_broker_group, &s,
+			e);
 	if (rc == -1 && moves->size > 0 && !options->dry_run)
 		mq_error_suffix(e,
 		    "; only some cursors have moved, so run it again");
-	mq_whereabouts_free(&w);
+	mq_topic_copies_free(&w);
 	mq_buf_free(&s.own);
 	return rc;
 }
@@ -244,13 +251,13 @@ struct group_request {
 };
 
 static int
-visit_group(void *arg, struct mq_part *part, struct mq_error *e)
+visit_group(void *arg, struct mq_broker_group *broker_group, struct mq_error *e)
 {
 	struct group_request *const r = arg;
 	uint64_t moved = 0;
 	const int rc = r->moved == NULL ?
-	    mq_group_delete(part->mq, r->group, e) :
-	    mq_group_redrive(part->mq, r->group, &moved, e);
+	    mq_group_delete(broker_group->mq, r->group, e) :
+	    mq_group_redrive(broker_group->mq, r->group, &moved, e);
 
 	if (r->moved != NULL)
 		*r->moved += moved;

@@ -34,31 +34,32 @@ add_open(struct mq_buf *open, const struct mq_transaction *txn, size_t earlier)
 }
 
 static int
-list_transactions(void *arg, struct mq_part *part, struct mq_error *e)
+list_transactions(void *arg, struct mq_broker_group *broker_group,
+    struct mq_error *e)
 {
 	struct txn_request *const r = arg;
 	const size_t earlier = MQ_BUF_COUNT(r->found, struct mq_transaction);
 	const struct mq_transaction *own;
 
-	if (mq_txn_list(part->mq, &r->own, e) == -1)
+	if (mq_txn_list(broker_group->mq, &r->own, e) == -1)
 		return -1;
 	own = MQ_BUF_ITEMS(&r->own, struct mq_transaction);
 	for (size_t i = 0; i < MQ_BUF_COUNT(&r->own, *own); i++)
 		if (r->name == NULL)
 			add_open(r->found, &own[i], earlier);
 		else if (strcmp(own[i].name, r->name) == 0)
-			mq_parts_add(r->found, part);
+			mq_broker_groups_add(r->found, broker_group);
 	return mq_buf_check(r->found, e);
 }
 
 int
-mq_txn_holders(struct mq_cluster *c, const char *name, struct mq_buf *parts,
-    struct mq_error *e)
+mq_txn_holders(struct mq_cluster *c, const char *name,
+    struct mq_buf *broker_groups, struct mq_error *e)
 {
-	struct txn_request r = { name, .found = parts };
+	struct txn_request r = { name, .found = broker_groups };
 	int rc;
 
-	mq_buf_clear(parts);
+	mq_buf_clear(broker_groups);
 	rc = mq_cluster_visit(c, list_transactions, &r, e);
 	mq_buf_free(&r.own);
 	return rc;
@@ -74,11 +75,12 @@ mq_cluster_txn_list(struct mq *mq, struct mq_buf *open, struct mq_error *e)
 }
 
 static int
-send_decision(void *arg, struct mq_part *part, struct mq_error *e)
+send_decision(void *arg, struct mq_broker_group *broker_group,
+    struct mq_error *e)
 {
 	struct txn_request *const r = arg;
 
-	if (mq_txn_decide(part->mq, r->name, r->commit, e) == -1)
+	if (mq_txn_decide(broker_group->mq, r->name, r->commit, e) == -1)
 		return e->status == EX_NOINPUT ? 0 : -1;
 	r->known = true;
 	return 0;
@@ -87,11 +89,14 @@ send_decision(void *arg, struct mq_part *part, struct mq_error *e)
 /* Send the decision to a broker group where the transaction is not open.  That
  * changes nothing, but detects an earlier, contrary decision. */
 static int
-check_earlier_decision(void *arg, struct mq_part *part, struct mq_error *e)
+check_earlier_decision(void *arg, struct mq_broker_group *broker_group,
+    struct mq_error *e)
 {
 	const struct txn_request *const r = arg;
 
-	return mq_parts_have(r->found, part) ? 0 : send_decision(arg, part, e);
+	return mq_broker_groups_contain(r->found, broker_group) ?
+	    0 :
+	    send_decision(arg, broker_group, e);
 }
 
 /* Commit, unless the transaction is open on two broker groups, or a part of it
@@ -99,20 +104,20 @@ check_earlier_decision(void *arg, struct mq_part *part, struct mq_error *e)
 static int
 commit_open(struct mq_cluster *c, struct txn_request *r, struct mq_error *e)
 {
-	if (mq_parts_count(r->found) > 1)
+	if (mq_broker_groups_count(r->found) > 1)
 		return mq_refuse(e, EX_DATAERR,
 		    "commit transaction %s: it was prepared on broker groups %s and %s, which share no log; abort it",
-		    r->name, mq_parts_at(r->found, 0)->broker,
-		    mq_parts_at(r->found, 1)->broker);
+		    r->name, mq_broker_groups_at(r->found, 0)->broker,
+		    mq_broker_groups_at(r->found, 1)->broker);
 	if (mq_cluster_visit(c, check_earlier_decision, r, e) == -1)
 		return -1;
-	return mq_parts_visit(c, r->found, send_decision, r, e);
+	return mq_broker_groups_visit(c, r->found, send_decision, r, e);
 }
 
 static int
 abort_open(struct mq_cluster *c, struct txn_request *r, struct mq_error *e)
 {
-	if (mq_parts_visit(c, r->found, send_decision, r, e) == -1)
+	if (mq_broker_groups_visit(c, r->found, send_decision, r, e) == -1)
 		return -1;
 	return mq_cluster_visit(c, check_earlier_decision, r, e);
 }
@@ -122,15 +127,15 @@ mq_cluster_txn_decide(struct mq *mq, const char *name, bool commit,
     struct mq_error *e)
 {
 	struct mq_cluster *const c = mq_cluster_of(mq);
-	struct mq_buf parts = { 0 };
-	struct txn_request r = { name, &parts, .commit = commit };
+	struct mq_buf broker_groups = { 0 };
+	struct txn_request r = { name, &broker_groups, .commit = commit };
 	int rc = mq_routes_count(c->routes) > 1 ?
-	    mq_txn_holders(c, name, &parts, e) :
+	    mq_txn_holders(c, name, &broker_groups, e) :
 	    0;
 
 	if (rc == 0 || (!commit && e->code == EHOSTDOWN))
 		rc = commit ? commit_open(c, &r, e) : abort_open(c, &r, e);
-	mq_buf_free(&parts);
+	mq_buf_free(&broker_groups);
 	return rc == -1 || r.known ?
 	    rc :
 	    mq_cluster_missing(c, "transaction", name, e);

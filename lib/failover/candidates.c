@@ -5,11 +5,12 @@
 #include "cluster/route/route_table.h"
 
 bool
-mq_ballot_is_intact(const struct mq_roll *roll, const struct mq_candidate *node)
+mq_candidate_is_intact(const struct mq_roll *state,
+    const struct mq_candidate *node)
 {
 	const struct mq_set_entry *const entry = node == NULL ?
 	    NULL :
-	    mq_set_find(&roll->group, node->name);
+	    mq_set_find(&state->group, node->name);
 
 	return entry != NULL && entry->life != 0 &&
 	    entry->life == node->fitness.life;
@@ -22,48 +23,48 @@ is_willing(const struct mq_candidate *node)
 }
 
 bool
-mq_ballot_is_eligible(const struct mq_roll *roll,
+mq_candidate_is_eligible(const struct mq_roll *state,
     const struct mq_candidate *node)
 {
-	return mq_ballot_is_intact(roll, node) && is_willing(node);
+	return mq_candidate_is_intact(state, node) && is_willing(node);
 }
 
 const struct mq_candidate *
-mq_ballot_incumbent(const struct mq_roll *roll)
+mq_ballot_incumbent(const struct mq_roll *state)
 {
-	const struct mq_candidate *const node = mq_roll_node(roll,
-	    roll->group.primary);
+	const struct mq_candidate *const node = mq_roll_node(state,
+	    state->group.primary);
 
-	return mq_ballot_is_eligible(roll, node) ? node : NULL;
+	return mq_candidate_is_eligible(state, node) ? node : NULL;
 }
 
 static enum mq_health_level
-level_of(const struct mq_roll *roll, const struct mq_candidate *node)
+level_of(const struct mq_roll *state, const struct mq_candidate *node)
 {
-	return mq_roll_health(roll, node->name)->level;
+	return mq_etcd_state_health(state, node->name)->level;
 }
 
 /* Is the node eligible, with no other eligible node in better health? */
 static bool
-is_healthiest(const struct mq_roll *roll, const struct mq_candidate *node)
+is_healthiest(const struct mq_roll *state, const struct mq_candidate *node)
 {
-	if (!mq_ballot_is_eligible(roll, node))
+	if (!mq_candidate_is_eligible(state, node))
 		return false;
-	for (size_t i = 0; i < roll->count; i++)
-		if (mq_ballot_is_eligible(roll, &roll->nodes[i]) &&
-		    level_of(roll, &roll->nodes[i]) < level_of(roll, node))
+	for (size_t i = 0; i < state->count; i++)
+		if (mq_candidate_is_eligible(state, &state->nodes[i]) &&
+		    level_of(state, &state->nodes[i]) < level_of(state, node))
 			return false;
 	return true;
 }
 
 static size_t
-count_members_with_room(const struct mq_roll *roll)
+count_members_with_room(const struct mq_roll *state)
 {
 	size_t count = 0;
 
-	for (size_t i = 0; i < roll->count; i++)
-		count += mq_ballot_is_intact(roll, &roll->nodes[i]) &&
-		    level_of(roll, &roll->nodes[i]) != MQ_FULL;
+	for (size_t i = 0; i < state->count; i++)
+		count += mq_candidate_is_intact(state, &state->nodes[i]) &&
+		    level_of(state, &state->nodes[i]) != MQ_FULL;
 	return count;
 }
 
@@ -71,64 +72,65 @@ count_members_with_room(const struct mq_roll *roll)
  * is replaced only if the group could then accept writes, and only by a node
  * with much more space, because disks of equal size fill up together. */
 bool
-mq_ballot_may_replace(const struct mq_roll *roll,
+mq_ballot_may_replace(const struct mq_roll *state,
     const struct mq_candidate *node, bool needs_replica, bool overdue)
 {
-	const struct mq_health *const primary = mq_roll_health(roll,
-	    roll->group.primary);
+	const struct mq_health *const primary = mq_etcd_state_health(state,
+	    state->group.primary);
 	const struct mq_health *own;
 
-	if (primary->level <= MQ_SUSPECT || !is_healthiest(roll, node))
+	if (primary->level <= MQ_SUSPECT || !is_healthiest(state, node))
 		return false;
-	own = mq_roll_health(roll, node->name);
+	own = mq_etcd_state_health(state, node->name);
 	if (own->level != MQ_HEALTHY)
 		return primary->level >= MQ_UNSERVED &&
 		    own->level < MQ_UNSERVED &&
 		    (own->level != MQ_SUSPECT || overdue);
 	return primary->level != MQ_FULL ||
 	    (own->room / 2 > primary->room &&
-		(!needs_replica || count_members_with_room(roll) > 1));
+		(!needs_replica || count_members_with_room(state) > 1));
 }
 
 bool
-mq_ballot_is_foreign(const struct mq_roll *roll,
+mq_candidate_is_foreign(const struct mq_roll *state,
     const struct mq_candidate *node)
 {
-	return roll->group.revision != 0 && node->fitness.end > 0 &&
-	    !mq_same_store(&node->fitness.store_id, &roll->group.store_id);
+	return state->group.revision != 0 && node->fitness.end > 0 &&
+	    !mq_same_store(&node->fitness.store_id, &state->group.store_id);
 }
 
 bool
-mq_ballot_is_rival(const struct mq_roll *roll, const struct mq_candidate *node)
+mq_candidate_is_rival(const struct mq_roll *state,
+    const struct mq_candidate *node)
 {
-	return roll->group.revision != 0 && node->fitness.term > 0 &&
-	    !mq_same_store(&node->fitness.store_id, &roll->group.store_id);
+	return state->group.revision != 0 && node->fitness.term > 0 &&
+	    !mq_same_store(&node->fitness.store_id, &state->group.store_id);
 }
 
 const struct mq_candidate *
-mq_ballot_rival(const struct mq_roll *roll)
+mq_candidates_rival(const struct mq_roll *state)
 {
-	for (size_t i = 0; i < roll->count; i++)
-		if (mq_ballot_is_rival(roll, &roll->nodes[i]) &&
-		    !mq_same_store(&roll->nodes[i].fitness.store_id,
-			&roll->group.replaced_id))
-			return &roll->nodes[i];
+	for (size_t i = 0; i < state->count; i++)
+		if (mq_candidate_is_rival(state, &state->nodes[i]) &&
+		    !mq_same_store(&state->nodes[i].fitness.store_id,
+			&state->group.replaced_id))
+			return &state->nodes[i];
 	return NULL;
 }
 
 /* Does the node have a complete log that could be the group's? */
 static bool
-has_usable_log(const struct mq_roll *roll, const struct mq_candidate *node)
+has_usable_log(const struct mq_roll *state, const struct mq_candidate *node)
 {
 	return node->fitness.life != 0 && node->fitness.whole &&
-	    (roll->group.revision == 0 ?
+	    (state->group.revision == 0 ?
 		    !node->learner :
-		    memcmp(&node->fitness.store_id, &roll->group.store_id,
+		    memcmp(&node->fitness.store_id, &state->group.store_id,
 			sizeof(struct mq_id)) == 0);
 }
 
 static bool
-is_ahead(const struct mq_roll *roll, const struct mq_candidate *a,
+is_ahead(const struct mq_roll *state, const struct mq_candidate *a,
     const struct mq_candidate *b)
 {
 	if (a->fitness.term != b->fitness.term)
@@ -137,8 +139,8 @@ is_ahead(const struct mq_roll *roll, const struct mq_candidate *a,
 		return a->fitness.end > b->fitness.end;
 	if (is_willing(a) != is_willing(b))
 		return is_willing(a);
-	if (level_of(roll, a) != level_of(roll, b))
-		return level_of(roll, a) < level_of(roll, b);
+	if (level_of(state, a) != level_of(state, b))
+		return level_of(state, a) < level_of(state, b);
 	return strcmp(a->name, b->name) < 0;
 }
 
@@ -146,20 +148,20 @@ is_ahead(const struct mq_roll *roll, const struct mq_candidate *a,
  * nodes if the group has no record yet.  Returns NULL if one of them has not
  * yet reported its log, or if none has a usable log. */
 static const struct mq_candidate *
-find_longest(const struct mq_roll *roll, struct mq_error *why)
+find_longest(const struct mq_roll *state, struct mq_error *why)
 {
 	const struct mq_candidate *best = NULL;
 
-	for (size_t i = 0; i < roll->count; i++) {
-		const struct mq_candidate *const node = &roll->nodes[i];
+	for (size_t i = 0; i < state->count; i++) {
+		const struct mq_candidate *const node = &state->nodes[i];
 
-		if (roll->group.revision != 0 &&
-		    mq_set_find(&roll->group, node->name) == NULL)
+		if (state->group.revision != 0 &&
+		    mq_set_find(&state->group, node->name) == NULL)
 			continue;
-		if (node->at_rest_for != roll->group.revision)
+		if (node->at_rest_for != state->group.revision)
 			return NULL;
-		if (has_usable_log(roll, node) &&
-		    (best == NULL || is_ahead(roll, node, best)))
+		if (has_usable_log(state, node) &&
+		    (best == NULL || is_ahead(state, node, best)))
 			best = node;
 	}
 	if (best == NULL)
@@ -171,14 +173,14 @@ find_longest(const struct mq_roll *roll, struct mq_error *why)
 /* Is every member running and known to have possibly lost data?  If not, one of
  * them may hold writes that the others lack, and *why names it. */
 static bool
-have_all_lost_data(const struct mq_roll *roll, struct mq_error *why)
+have_all_lost_data(const struct mq_roll *state, struct mq_error *why)
 {
-	for (size_t i = 0; i < roll->group.count; i++) {
-		const char *const name = roll->group.set[i].name;
-		const struct mq_candidate *const node = mq_roll_node(roll,
+	for (size_t i = 0; i < state->group.count; i++) {
+		const char *const name = state->group.set[i].name;
+		const struct mq_candidate *const node = mq_roll_node(state,
 		    name);
 
-		if (node == NULL || mq_ballot_is_intact(roll, node)) {
+		if (node == NULL || mq_candidate_is_intact(state, node)) {
 			(void)mq_refuse(why, EX_TEMPFAIL,
 			    "%s may hold writes that no other has, and %s",
 			    name,
@@ -192,17 +194,18 @@ have_all_lost_data(const struct mq_roll *roll, struct mq_error *why)
 }
 
 bool
-mq_ballot_allows(const struct mq_roll *roll, const struct mq_candidate *node,
+mq_ballot_allows(const struct mq_roll *state, const struct mq_candidate *node,
     struct mq_error *why)
 {
-	const struct mq_candidate *const rival = mq_ballot_rival(roll);
+	const struct mq_candidate *const rival = mq_candidates_rival(state);
 
 	why->status = 0;
-	for (size_t i = 0; i < roll->count; i++)
-		if (mq_ballot_is_eligible(roll, &roll->nodes[i]))
-			return is_healthiest(roll, node);
-	if (have_all_lost_data(roll, why) && find_longest(roll, why) == node &&
-	    node != NULL && is_willing(node))
+	for (size_t i = 0; i < state->count; i++)
+		if (mq_candidate_is_eligible(state, &state->nodes[i]))
+			return is_healthiest(state, node);
+	if (have_all_lost_data(state, why) &&
+	    find_longest(state, why) == node && node != NULL &&
+	    is_willing(node))
 		return true;
 	if (rival != NULL && why->status != 0)
 		mq_error_suffix(why,
@@ -214,14 +217,14 @@ mq_ballot_allows(const struct mq_roll *roll, const struct mq_candidate *node,
 /* The other members stay in the in-sync set until the winner has flushed its
  * log. */
 struct mq_record_of_group
-mq_ballot_result(const struct mq_roll *roll, const struct mq_candidate *node)
+mq_ballot_result(const struct mq_roll *state, const struct mq_candidate *node)
 {
-	struct mq_record_of_group next = roll->group;
+	struct mq_record_of_group next = state->group;
 
-	for (size_t i = 0; i < roll->count; i++)
+	for (size_t i = 0; i < state->count; i++)
 		next.term = mq_max(next.term,
-		    mq_max(roll->nodes[i].fitness.term,
-			roll->nodes[i].fitness.office));
+		    mq_max(state->nodes[i].fitness.term,
+			state->nodes[i].fitness.office));
 	next.term++;
 	next.store_id = node->fitness.store_id;
 	(void)strlcpy(next.primary, node->name, sizeof(next.primary));

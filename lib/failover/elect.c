@@ -34,14 +34,14 @@
 
 struct mq_elector {
 	struct mq_elector_options options;
-	struct mq_roll *roll;
+	struct mq_roll *state;
 	struct mq *mq; /* NULL after a failure */
 	struct mq_mount mount;
 	struct mq_monitor *monitor;
 	bool joined, leaving;
 	struct mq_fitness fitness;
 	struct mq_candidate self;
-	struct mq_reign reign;
+	struct mq_leader leader;
 	uint64_t followed;     /* the term being followed, or 0 */
 	uint64_t failing_term; /* the term that overdue_us applies to */
 
@@ -66,7 +66,7 @@ close_store(struct mq_elector *el)
 
 	(void)mq_close(el->mq, &ignored);
 	el->mq = NULL;
-	el->reign.term = 0;
+	el->leader.term = 0;
 }
 
 int
@@ -85,7 +85,7 @@ static int
 follow(struct mq_elector *el, const struct mq_candidate *primary,
     struct mq_error *e)
 {
-	const uint64_t term = primary == NULL ? 0 : el->roll->group.term;
+	const uint64_t term = primary == NULL ? 0 : el->state->group.term;
 
 	if (term != el->followed && mq_elector_pause(el, e) == -1)
 		return -1;
@@ -112,7 +112,7 @@ open_store(struct mq_elector *el, struct mq_error *e)
 		return -1;
 	}
 	if (mq_local_open(&el->mq, &el->options.store, e) == 0 &&
-	    mq_mandate_enrol(el->mq, el->roll->broker, &el->joined, e) == 0)
+	    mq_mandate_enrol(el->mq, el->state->broker, &el->joined, e) == 0)
 		return 0;
 	close_store(el);
 	return -1;
@@ -135,16 +135,16 @@ inspect_store(struct mq_elector *el, struct mq_error *e)
 static int
 register_self(struct mq_elector *el, struct mq_error *e)
 {
-	const struct mq_candidate *const known = mq_roll_node(el->roll,
+	const struct mq_candidate *const known = mq_roll_node(el->state,
 	    el->self.name);
 	const bool at_rest = el->followed == 0 &&
-	    (el->fitness.office == 0 || el->roll->group.revision == 0);
+	    (el->fitness.office == 0 || el->state->group.revision == 0);
 	/* Abstain if the group is empty and a rival has the earlier data.  An
 	 * empty primary would tell clients that their topics are gone. */
 	const int yields = el->fitness.life != 0 &&
-		mq_ballot_rival(el->roll) != NULL &&
+		mq_candidates_rival(el->state) != NULL &&
 		mq_same_store(&el->fitness.store_id,
-		    &el->roll->group.store_id) ?
+		    &el->state->group.store_id) ?
 	    mq_mandate_is_blank(el->mq, e) :
 	    0;
 
@@ -158,12 +158,12 @@ register_self(struct mq_elector *el, struct mq_error *e)
 		    "waiting for another node named %s to go", el->self.name);
 	el->self.fitness = el->fitness;
 	el->self.abstains = yields || mq_clock_steady_us() < el->abstain_us;
-	el->self.at_rest_for = at_rest ? el->roll->group.revision : -1;
+	el->self.at_rest_for = at_rest ? el->state->group.revision : -1;
 	/* A store that is not the group's does not grow, so its end is always
 	 * given. --status needs that to tell it from an empty store. */
-	if (!at_rest && !mq_ballot_is_foreign(el->roll, &el->self))
+	if (!at_rest && !mq_candidate_is_foreign(el->state, &el->self))
 		el->self.fitness.end = 0;
-	return mq_roll_sign(el->roll, &el->self, e);
+	return mq_etcd_state_put_node(el->state, &el->self, e);
 }
 
 /* Try to record this node in etcd as the primary of the next term.  Returns 1,
@@ -171,25 +171,26 @@ register_self(struct mq_elector *el, struct mq_error *e)
 static int
 run_for_primary(struct mq_elector *el, struct mq_error *e)
 {
-	const struct mq_record_of_group next = mq_ballot_result(el->roll,
+	const struct mq_record_of_group next = mq_ballot_result(el->state,
 	    &el->self);
 
-	return mq_roll_swap(el->roll, &next, e) == -1 ? -1 : 1;
+	return mq_etcd_state_swap(el->state, &next, e) == -1 ? -1 : 1;
 }
 
 static void
-init_leader(struct mq_elector *el, int64_t doubted)
+init_leader(struct mq_elector *el, int64_t doubtful_revision)
 {
-	el->reign = (struct mq_reign){ el->mq, el->roll, el->options.max_lag_us,
-		el->self.lease.seconds * MQ_SECOND, el->roll->group.term,
-		el->reign.resigned, .doubted = doubted };
+	el->leader = (struct mq_leader){ el->mq, el->state,
+		el->options.max_lag_us, el->self.lease.seconds * MQ_SECOND,
+		el->state->group.term, el->leader.resigned,
+		.doubtful_revision = doubtful_revision };
 }
 
 /* Make the store accept writes as the primary of the recorded term. */
 static int
 start_leading(struct mq_elector *el, struct mq_error *e)
 {
-	const struct mq_record_of_group *const group = &el->roll->group;
+	const struct mq_record_of_group *const group = &el->state->group;
 	const char *others[MQ_SET_MAX];
 	size_t count = 0;
 
@@ -197,7 +198,7 @@ start_leading(struct mq_elector *el, struct mq_error *e)
 		if (strcmp(group->set[i].name, el->self.name) != 0)
 			others[count++] = group->set[i].name;
 	if (mq_mandate_has_followed(el->mq))
-		el->reign.resigned = false;
+		el->leader.resigned = false;
 	if (mq_mandate_take(el->mq, group->term, el->fitness.life, others,
 		count, e) == -1) {
 		el->abstain_us = mq_clock_steady_us() + el->options.lease_us;
@@ -212,7 +213,7 @@ start_leading(struct mq_elector *el, struct mq_error *e)
 static int
 act_as_primary(struct mq_elector *el, struct mq_error *e)
 {
-	const struct mq_record_of_group *const group = &el->roll->group;
+	const struct mq_record_of_group *const group = &el->state->group;
 
 	if (el->followed != 0)
 		return follow(el, NULL, e) == -1 ? -1 : 1;
@@ -223,32 +224,32 @@ act_as_primary(struct mq_elector *el, struct mq_error *e)
 							run_for_primary(el, e);
 	/* An earlier mq-elect may have sent a swap that etcd has yet to
 	 * apply. */
-	if (el->reign.term != group->term)
+	if (el->leader.term != group->term)
 		init_leader(el, group->revision);
-	return mq_reign_turn(&el->reign, el->leaving, e);
+	return mq_leader_turn(&el->leader, el->leaving, e);
 }
 
 /* Handle a group that has no running, eligible primary. */
 static int
 fill_vacancy(struct mq_elector *el, struct mq_error *e)
 {
-	const struct mq_roll *const roll = el->roll;
-	const struct mq_candidate *const self = mq_roll_node(roll,
+	const struct mq_roll *const state = el->state;
+	const struct mq_candidate *const self = mq_roll_node(state,
 	    el->self.name);
 
 	if (el->leaving)
 		return 0;
-	if (mq_ballot_allows(roll, self, e))
+	if (mq_ballot_allows(state, self, e))
 		return run_for_primary(el, e);
 	/* Stop replicating, because the members' logs can be compared only
 	 * while they are not growing. */
 	if (el->followed != 0 &&
-	    mq_set_find(&roll->group, self->name) != NULL &&
-	    !mq_ballot_is_intact(roll, self))
+	    mq_set_find(&state->group, self->name) != NULL &&
+	    !mq_candidate_is_intact(state, self))
 		return follow(el, NULL, e) == -1 ? -1 : 1;
 	if (e->status == 0)
 		return 0;
-	mq_error_prefix(e, "broker group %s has no primary", roll->broker);
+	mq_error_prefix(e, "broker group %s has no primary", state->broker);
 	return -1;
 }
 
@@ -261,10 +262,10 @@ found_group(struct mq_elector *el, struct mq_error *e)
 	if (el->joined)
 		return mq_refuse(e, EX_CONFIG,
 		    "etcd has lost broker group %s; name its primary with mq-elect --switch-to NODE --force",
-		    el->roll->broker);
+		    el->state->broker);
 	el->found_us = mq_sooner(el->found_us, now_us + FOUNDING_US);
-	for (size_t i = 0; i < el->roll->count; i++)
-		if (el->roll->nodes[i].fitness.office != 0)
+	for (size_t i = 0; i < el->state->count; i++)
+		if (el->state->nodes[i].fitness.office != 0)
 			return 0;
 	return now_us < el->found_us ? 0 : fill_vacancy(el, e);
 }
@@ -284,22 +285,22 @@ static int
 follow_or_replace(struct mq_elector *el, const struct mq_candidate *primary,
     struct mq_error *e)
 {
-	const struct mq_roll *const roll = el->roll;
+	const struct mq_roll *const state = el->state;
 	const int64_t now_us = mq_clock_steady_us();
 
-	if (el->failing_term != roll->group.term ||
-	    mq_roll_health(roll, primary->name)->level < MQ_UNSERVED)
+	if (el->failing_term != state->group.term ||
+	    mq_etcd_state_health(state, primary->name)->level < MQ_UNSERVED)
 		el->overdue_us = now_us + OVERDUE_LEASES * el->options.lease_us;
-	el->failing_term = roll->group.term;
-	if (mq_ballot_may_replace(roll, mq_roll_node(roll, el->self.name),
+	el->failing_term = state->group.term;
+	if (mq_ballot_may_replace(state, mq_roll_node(state, el->self.name),
 		el->mq->defaults.value[MQ_SET_REPLICAS] > 0,
 		now_us > el->overdue_us)) {
 		mq_notice(observer_of(el), "taking over from %s: %s",
 		    primary->name,
-		    mq_roll_health(roll, primary->name)->problem);
+		    mq_etcd_state_health(state, primary->name)->problem);
 		return run_for_primary(el, e);
 	}
-	return primary->fitness.office == roll->group.term ?
+	return primary->fitness.office == state->group.term ?
 	    follow(el, primary, e) :
 	    0;
 }
@@ -307,24 +308,24 @@ follow_or_replace(struct mq_elector *el, const struct mq_candidate *primary,
 static int
 choose_action(struct mq_elector *el, struct mq_error *e)
 {
-	const struct mq_roll *const roll = el->roll;
-	const struct mq_candidate *const primary = mq_ballot_incumbent(roll);
+	const struct mq_roll *const state = el->state;
+	const struct mq_candidate *const primary = mq_ballot_incumbent(state);
 
-	if (roll->group.revision == 0)
+	if (state->group.revision == 0)
 		return found_group(el, e);
-	if (!el->joined && mq_mandate_join(el->mq, roll->broker, e) == -1)
+	if (!el->joined && mq_mandate_join(el->mq, state->broker, e) == -1)
 		return -1;
 	el->joined = true;
 	if (el->fitness.office != 0 &&
-	    (el->fitness.office != roll->group.term || primary == NULL ||
+	    (el->fitness.office != state->group.term || primary == NULL ||
 		strcmp(primary->name, el->self.name) != 0)) {
 		mq_mandate_drop(el->mq);
 		mq_notice(observer_of(el), "no longer the primary");
 		return 1;
 	}
 	if (el->fitness.end > 0 &&
-	    mq_same_store(&el->fitness.store_id, &roll->group.replaced_id) &&
-	    !mq_same_store(&el->fitness.store_id, &roll->group.store_id))
+	    mq_same_store(&el->fitness.store_id, &state->group.replaced_id) &&
+	    !mq_same_store(&el->fitness.store_id, &state->group.store_id))
 		return set_log_aside(el, e);
 	if (primary == NULL)
 		return fill_vacancy(el, e);
@@ -348,7 +349,7 @@ run_step(struct mq_elector *el, struct mq_error *e)
 		mq_monitor_set_min_free(el->monitor,
 		    el->mq->defaults.value[MQ_SET_MIN_FREE]);
 	if (now_us >= el->renew_us) {
-		if (mq_etcd_keep_lease(el->roll->etcd, &el->self.lease,
+		if (mq_etcd_keep_lease(el->state->etcd, &el->self.lease,
 			el->options.lease_us / MQ_SECOND, e) == -1)
 			return -1;
 		el->renew_us = now_us +
@@ -356,13 +357,13 @@ run_step(struct mq_elector *el, struct mq_error *e)
 			el->self.lease.seconds * MQ_SECOND) /
 			5;
 	}
-	if (mq_roll_read(el->roll, e) == -1)
+	if (mq_etcd_state_read(el->state, e) == -1)
 		return -1;
 	mq_monitor_read(el->monitor, &health);
-	mq_roll_set_health(el->roll, el->self.name, &health);
-	if (el->roll->group.revision != el->revision)
+	mq_roll_set_health(el->state, el->self.name, &health);
+	if (el->state->group.revision != el->revision)
 		el->hurry_us = now_us + HURRY_FOR_US;
-	el->revision = el->roll->group.revision;
+	el->revision = el->state->group.revision;
 	return (rc = register_self(el, e)) != 0 ? rc : choose_action(el, e);
 }
 
@@ -402,13 +403,13 @@ mq_elector_turn(struct mq_elector *el)
 void
 mq_elector_reload(struct mq_elector *el)
 {
-	mq_etcd_reload(el->roll->etcd);
+	mq_etcd_reload(el->state->etcd);
 	mq_monitor_reload(el->monitor);
 }
 
 int
 mq_elector_open(struct mq_elector **opened,
-    const struct mq_elector_options *options, struct mq_roll *roll,
+    const struct mq_elector_options *options, struct mq_roll *state,
     struct mq_error *e)
 {
 	struct mq_elector *const el = calloc(1, sizeof(*el));
@@ -416,14 +417,14 @@ mq_elector_open(struct mq_elector **opened,
 	if (el == NULL)
 		return mq_fail(e, errno, "start electing");
 	el->options = *options;
-	el->roll = roll;
+	el->state = state;
 	el->found_us = MQ_NEVER;
 	el->self.learner = options->learner;
 	(void)strlcpy(el->self.name, options->name, sizeof(el->self.name));
 	(void)strlcpy(el->self.address, options->address,
 	    sizeof(el->self.address));
 	if (inspect_store(el, e) == -1 ||
-	    mq_monitor_start(&el->monitor, &el->options, roll, e) == -1) {
+	    mq_monitor_start(&el->monitor, &el->options, state, e) == -1) {
 		close_store(el);
 		free(el);
 		return -1;
@@ -444,7 +445,7 @@ mq_elector_close(struct mq_elector *el, struct mq_error *e)
 		(void)run_steps(el, &ignored);
 	rc = follow(el, NULL, e);
 	if (el->self.lease.id != 0)
-		(void)mq_etcd_revoke(el->roll->etcd, el->self.lease.id,
+		(void)mq_etcd_revoke(el->state->etcd, el->self.lease.id,
 		    &ignored);
 	mq_monitor_stop(el->monitor);
 	close_store(el);

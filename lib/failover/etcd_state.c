@@ -21,11 +21,11 @@ static const char *const level_names[] = { [MQ_HEALTHY] = "healthy",
 	[MQ_FAILED] = "failed" };
 
 static const char *
-key_of(const struct mq_roll *roll, const char *first, const char *second,
+key_of(const struct mq_roll *state, const char *first, const char *second,
     char key[KEY_SIZE])
 {
-	(void)snprintf(key, KEY_SIZE, "%s/%s/%s%s", roll->prefix, roll->broker,
-	    first, second);
+	(void)snprintf(key, KEY_SIZE, "%s/%s/%s%s", state->prefix,
+	    state->broker, first, second);
 	return key;
 }
 
@@ -144,7 +144,7 @@ node_to_json(const struct mq_candidate *node)
 /* Parse a key under "health/".  An unknown level, from a later release, counts
  * as the worst. */
 static void
-parse_health(struct mq_roll *roll, const char *key, json_t *value)
+parse_health(struct mq_roll *state, const char *key, json_t *value)
 {
 	struct mq_health health = { MQ_HEALTHY };
 	char name[MQ_NAME_MAX + 1];
@@ -160,7 +160,7 @@ parse_health(struct mq_roll *roll, const char *key, json_t *value)
 		health.level++;
 	mq_health_set(&health, health.level, problem);
 	health.room = (uint64_t)room;
-	mq_roll_set_health(roll, name, &health);
+	mq_roll_set_health(state, name, &health);
 }
 
 /* Parse one key.  A node's key that cannot be parsed is treated as absent, but
@@ -168,73 +168,74 @@ parse_health(struct mq_roll *roll, const char *key, json_t *value)
 static int
 parse_entry(void *arg, const struct mq_etcd_entry *entry, struct mq_error *e)
 {
-	struct mq_roll *const roll = arg;
+	struct mq_roll *const state = arg;
 	const char *const wish =
 	    json_string_value(json_object_get(entry->value, "primary"));
 
 	if (strcmp(entry->key, "group") == 0) {
-		roll->group.revision = entry->revision;
-		if (!parse_group(&roll->group, entry->value))
+		state->group.revision = entry->revision;
+		if (!parse_group(&state->group, entry->value))
 			return mq_refuse(e, EX_CONFIG,
 			    "etcd's key %s/%s/group is not one that this mq-elect can read",
-			    roll->prefix, roll->broker);
+			    state->prefix, state->broker);
 	} else if (strcmp(entry->key, "wish") == 0 && wish != NULL) {
-		(void)strlcpy(roll->wish, wish, sizeof(roll->wish));
+		(void)strlcpy(state->wish, wish, sizeof(state->wish));
 	} else if (strncmp(entry->key, HEALTH, strlen(HEALTH)) == 0) {
-		parse_health(roll, entry->key + strlen(HEALTH), entry->value);
+		parse_health(state, entry->key + strlen(HEALTH), entry->value);
 	} else if (strncmp(entry->key, NODES, strlen(NODES)) == 0) {
-		if (roll->count == MQ_CANDIDATES_MAX)
+		if (state->count == MQ_CANDIDATES_MAX)
 			return 0;
-		if (parse_node(&roll->nodes[roll->count],
+		if (parse_node(&state->nodes[state->count],
 			entry->key + strlen(NODES), entry->value))
-			roll->nodes[roll->count++].lease.id = entry->lease;
+			state->nodes[state->count++].lease.id = entry->lease;
 	}
 	return 0;
 }
 
 int
-mq_roll_read(struct mq_roll *roll, struct mq_error *e)
+mq_etcd_state_read(struct mq_roll *state, struct mq_error *e)
 {
 	char prefix[KEY_SIZE];
 
-	roll->group = (struct mq_record_of_group){ .revision = 0 };
-	roll->count = roll->health_count = 0;
-	roll->wish[0] = '\0';
-	return mq_etcd_list(roll->etcd, key_of(roll, "", "", prefix),
-	    parse_entry, roll, e);
+	state->group = (struct mq_record_of_group){ .revision = 0 };
+	state->count = state->health_count = 0;
+	state->wish[0] = '\0';
+	return mq_etcd_list(state->etcd, key_of(state, "", "", prefix),
+	    parse_entry, state, e);
 }
 
 int
-mq_roll_swap(const struct mq_roll *roll, const struct mq_record_of_group *group,
-    struct mq_error *e)
+mq_etcd_state_swap(const struct mq_roll *state,
+    const struct mq_record_of_group *group, struct mq_error *e)
 {
 	json_t *const value = group_to_json(group);
 	char key[KEY_SIZE];
-	const int rc = mq_etcd_swap(roll->etcd, key_of(roll, "group", "", key),
-	    roll->group.revision, value, e);
+	const int rc = mq_etcd_swap(state->etcd,
+	    key_of(state, "group", "", key), state->group.revision, value, e);
 
 	json_decref(value);
 	return rc;
 }
 
 int
-mq_roll_sign(const struct mq_roll *roll, const struct mq_candidate *node,
-    struct mq_error *e)
+mq_etcd_state_put_node(const struct mq_roll *state,
+    const struct mq_candidate *node, struct mq_error *e)
 {
-	const struct mq_candidate *const known = mq_roll_node(roll, node->name);
+	const struct mq_candidate *const known = mq_roll_node(state,
+	    node->name);
 	json_t *const before = known != NULL ? node_to_json(known) : NULL;
 	json_t *const value = node_to_json(node);
 	char key[KEY_SIZE];
 	int rc = 0;
 
-	if (known == NULL && roll->count == MQ_CANDIDATES_MAX)
+	if (known == NULL && state->count == MQ_CANDIDATES_MAX)
 		rc = mq_refuse(e, EX_TEMPFAIL,
-		    "broker group %s already has %d nodes", roll->broker,
+		    "broker group %s already has %d nodes", state->broker,
 		    MQ_CANDIDATES_MAX);
 	else if (known == NULL || known->lease.id != node->lease.id ||
 	    !json_equal(before, value))
-		rc = mq_etcd_put(roll->etcd,
-			 key_of(roll, NODES, node->name, key), value,
+		rc = mq_etcd_put(state->etcd,
+			 key_of(state, NODES, node->name, key), value,
 			 node->lease.id, e) == -1 ?
 		    -1 :
 		    1;
@@ -244,12 +245,12 @@ mq_roll_sign(const struct mq_roll *roll, const struct mq_candidate *node,
 }
 
 int
-mq_roll_wish(const struct mq_roll *roll, const char *node, int64_t lease,
-    struct mq_error *e)
+mq_etcd_state_put_wish(const struct mq_roll *state, const char *node,
+    int64_t lease, struct mq_error *e)
 {
 	json_t *const value = json_pack("{ss}", "primary", node);
 	char key[KEY_SIZE];
-	const int rc = mq_etcd_put(roll->etcd, key_of(roll, "wish", "", key),
+	const int rc = mq_etcd_put(state->etcd, key_of(state, "wish", "", key),
 	    value, lease, e);
 
 	json_decref(value);
@@ -257,15 +258,15 @@ mq_roll_wish(const struct mq_roll *roll, const char *node, int64_t lease,
 }
 
 int
-mq_roll_put_health(const struct mq_roll *roll, const char *name,
+mq_etcd_state_put_health(const struct mq_roll *state, const char *name,
     const struct mq_health *health, int64_t lease, struct mq_error *e)
 {
 	json_t *const value = json_pack("{ss, ss, sI}", "level",
 	    level_names[health->level], "problem", health->problem, "room",
 	    (json_int_t)health->room);
 	char key[KEY_SIZE];
-	const int rc = mq_etcd_put(roll->etcd, key_of(roll, HEALTH, name, key),
-	    value, lease, e);
+	const int rc = mq_etcd_put(state->etcd,
+	    key_of(state, HEALTH, name, key), value, lease, e);
 
 	json_decref(value);
 	return rc;
@@ -273,44 +274,45 @@ mq_roll_put_health(const struct mq_roll *roll, const char *name,
 
 /* Return the index of the node's entry, or health_count if there is none. */
 static size_t
-find_health(const struct mq_roll *roll, const char *name)
+find_health(const struct mq_roll *state, const char *name)
 {
 	size_t i = 0;
 
-	while (i < roll->health_count &&
-	    strcmp(roll->health[i].name, name) != 0)
+	while (i < state->health_count &&
+	    strcmp(state->health[i].name, name) != 0)
 		i++;
 	return i;
 }
 
 const struct mq_health *
-mq_roll_health(const struct mq_roll *roll, const char *name)
+mq_etcd_state_health(const struct mq_roll *state, const char *name)
 {
 	static const struct mq_health healthy = { MQ_HEALTHY };
-	const size_t i = find_health(roll, name);
+	const size_t i = find_health(state, name);
 
-	return i < roll->health_count ? &roll->health[i].health : &healthy;
+	return i < state->health_count ? &state->health[i].health : &healthy;
 }
 
 void
-mq_roll_set_health(struct mq_roll *roll, const char *name,
+mq_roll_set_health(struct mq_roll *state, const char *name,
     const struct mq_health *health)
 {
-	const size_t i = find_health(roll, name);
+	const size_t i = find_health(state, name);
 
-	if (i == MQ_COUNT(roll->health))
+	if (i == MQ_COUNT(state->health))
 		return;
-	(void)strlcpy(roll->health[i].name, name, sizeof(roll->health[i].name));
-	roll->health[i].health = *health;
-	roll->health_count += i == roll->health_count;
+	(void)strlcpy(state->health[i].name, name,
+	    sizeof(state->health[i].name));
+	state->health[i].health = *health;
+	state->health_count += i == state->health_count;
 }
 
 const struct mq_candidate *
-mq_roll_node(const struct mq_roll *roll, const char *name)
+mq_roll_node(const struct mq_roll *state, const char *name)
 {
-	for (size_t i = 0; i < roll->count; i++)
-		if (strcmp(roll->nodes[i].name, name) == 0)
-			return &roll->nodes[i];
+	for (size_t i = 0; i < state->count; i++)
+		if (strcmp(state->nodes[i].name, name) == 0)
+			return &state->nodes[i];
 	return NULL;
 }
 
@@ -324,7 +326,7 @@ mq_set_find(const struct mq_record_of_group *group, const char *name)
 }
 
 void
-mq_set_remove(struct mq_record_of_group *group, const char *name)
+mq_in_sync_remove(struct mq_record_of_group *group, const char *name)
 {
 	const struct mq_set_entry *const entry = mq_set_find(group, name);
 
@@ -335,7 +337,7 @@ mq_set_remove(struct mq_record_of_group *group, const char *name)
 void
 mq_set_put(struct mq_record_of_group *group, const char *name, uint64_t life)
 {
-	mq_set_remove(group, name);
+	mq_in_sync_remove(group, name);
 	if (group->count == MQ_SET_MAX)
 		return;
 	(void)strlcpy(group->set[group->count].name, name, MQ_NAME_MAX + 1);

@@ -61,7 +61,8 @@ struct mq_health_entry {
 	struct mq_health health;
 };
 
-/* The caller sets etcd, prefix and broker.  mq_roll_read fills in the rest. */
+/* The caller sets etcd, prefix and broker.  mq_etcd_state_read fills in the
+ * rest. */
 struct mq_roll {
 	struct mq_etcd *etcd;
 	const char *prefix, *broker;
@@ -74,36 +75,36 @@ struct mq_roll {
 	char wish[MQ_NAME_MAX + 1];
 };
 
-int mq_roll_read(struct mq_roll *roll, struct mq_error *e);
+int mq_etcd_state_read(struct mq_roll *state, struct mq_error *e);
 
 /* Replace the group's record, if it has not changed since it was read.  Returns
  * 1, or 0 if it has changed; see mq_etcd_swap. */
-int mq_roll_swap(const struct mq_roll *roll,
+int mq_etcd_state_swap(const struct mq_roll *state,
     const struct mq_record_of_group *group, struct mq_error *e);
 
 /* Write the node's key, on its lease, unless the last read found it up to date.
  * Returns 1 if it was written. */
-int mq_roll_sign(const struct mq_roll *roll, const struct mq_candidate *node,
-    struct mq_error *e);
+int mq_etcd_state_put_node(const struct mq_roll *state,
+    const struct mq_candidate *node, struct mq_error *e);
 
 /* Ask the primary to hand over to a node, by writing the key "wish". */
-int mq_roll_wish(const struct mq_roll *roll, const char *node, int64_t lease,
-    struct mq_error *e);
+int mq_etcd_state_put_wish(const struct mq_roll *state, const char *node,
+    int64_t lease, struct mq_error *e);
 
 /* Write a node's health problem to etcd, on the given lease. */
-int mq_roll_put_health(const struct mq_roll *roll, const char *name,
+int mq_etcd_state_put_health(const struct mq_roll *state, const char *name,
     const struct mq_health *health, int64_t lease, struct mq_error *e);
 
 /* Get or set a node's health in this copy of the state; etcd is not contacted.
  * A node with no entry is healthy. */
-const struct mq_health *mq_roll_health(const struct mq_roll *roll,
+const struct mq_health *mq_etcd_state_health(const struct mq_roll *state,
     const char *name);
-void mq_roll_set_health(struct mq_roll *roll, const char *name,
+void mq_roll_set_health(struct mq_roll *state, const char *name,
     const struct mq_health *health);
 
 /* Find a running node, or a member of the in-sync set.  Both return NULL if
  * there is none. */
-const struct mq_candidate *mq_roll_node(const struct mq_roll *roll,
+const struct mq_candidate *mq_roll_node(const struct mq_roll *state,
     const char *name);
 const struct mq_set_entry *mq_set_find(const struct mq_record_of_group *group,
     const char *name);
@@ -112,6 +113,6 @@ const struct mq_set_entry *mq_set_find(const struct mq_record_of_group *group,
  * incarnation. */
 void mq_set_put(struct mq_record_of_group *group, const char *name,
     uint64_t life);
-void mq_set_remove(struct mq_record_of_group *group, const char *name);
+void mq_in_sync_remove(struct mq_record_of_group *group, const char *name);
 
 #endif

@@ -23,9 +23,9 @@
 #define EXPIRY_US MQ_SECOND
 
 struct turn {
-	struct mq_reign *reign;
+	struct mq_leader *leader;
 	struct mq_store *store;
-	const struct mq_roll *roll;
+	const struct mq_roll *state;
 	int64_t now_us;
 	struct mq_record_of_group next;
 	bool changed;
@@ -34,26 +34,26 @@ struct turn {
 static bool
 is_primary(const struct turn *t, const char *name)
 {
-	return strcmp(name, t->roll->group.primary) == 0;
+	return strcmp(name, t->state->group.primary) == 0;
 }
 
 static bool
 is_member(const struct turn *t, const char *name)
 {
-	return mq_set_find(&t->roll->group, name) != NULL;
+	return mq_set_find(&t->state->group, name) != NULL;
 }
 
 static enum mq_health_level
 level_of(const struct turn *t, const char *name)
 {
-	return mq_roll_health(t->roll, name)->level;
+	return mq_etcd_state_health(t->state, name)->level;
 }
 
 static int
 swap_record(struct turn *t, struct mq_error *e)
 {
-	t->reign->doubted = t->roll->group.revision;
-	return mq_roll_swap(t->roll, &t->next, e) == -1 ? -1 : 1;
+	t->leader->doubtful_revision = t->state->group.revision;
+	return mq_etcd_state_swap(t->state, &t->next, e) == -1 ? -1 : 1;
 }
 
 /* Make the store's list of awaited replicas match the in-sync set in etcd.
@@ -61,9 +61,9 @@ swap_record(struct turn *t, struct mq_error *e)
 static int
 apply_recorded_set(const struct turn *t, struct mq_error *e)
 {
-	const struct mq_record_of_group *const group = &t->roll->group;
+	const struct mq_record_of_group *const group = &t->state->group;
 	const struct mq_office *const office = &t->store->control->office;
-	struct mq *const mq = t->reign->mq;
+	struct mq *const mq = t->leader->mq;
 
 	for (size_t i = 0; i < group->count; i++)
 		if (!is_primary(t, group->set[i].name) &&
@@ -77,7 +77,7 @@ apply_recorded_set(const struct turn *t, struct mq_error *e)
 		    is_member(t, member->name))
 			continue;
 		if ((member->standing == MQ_RECORDED ||
-			mq_roll_node(t->roll, member->name) == NULL) &&
+			mq_roll_node(t->state, member->name) == NULL) &&
 		    mq_mandate_place(mq, member->name, MQ_OUTSIDE, e) == -1)
 			return -1;
 	}
@@ -87,14 +87,14 @@ apply_recorded_set(const struct turn *t, struct mq_error *e)
 static void
 start_watch(struct turn *t, const char *name)
 {
-	struct mq_reign *const r = t->reign;
+	struct mq_leader *const r = t->leader;
 
 	for (size_t i = 0; i < r->count; i++)
 		if (strcmp(r->watches[i].name, name) == 0)
 			return;
 	if (is_primary(t, name))
 		return;
-	r->watches[r->count] = (struct mq_watch){ .heard_us = t->now_us,
+	r->watches[r->count] = (struct mq_replica_watch){ .heard_us = t->now_us,
 		.goal = mq_store_end(t->store),
 		.goal_us = t->now_us };
 	(void)strlcpy(r->watches[r->count++].name, name, MQ_NAME_MAX + 1);
@@ -104,16 +104,16 @@ start_watch(struct turn *t, const char *name)
 static void
 update_watch_list(struct turn *t)
 {
-	struct mq_reign *const r = t->reign;
+	struct mq_leader *const r = t->leader;
 
 	for (size_t i = r->count; i-- > 0;)
 		if (!is_member(t, r->watches[i].name) &&
-		    mq_roll_node(t->roll, r->watches[i].name) == NULL)
+		    mq_roll_node(t->state, r->watches[i].name) == NULL)
 			r->watches[i] = r->watches[--r->count];
-	for (size_t i = 0; i < t->roll->group.count; i++)
-		start_watch(t, t->roll->group.set[i].name);
-	for (size_t i = 0; i < t->roll->count; i++)
-		start_watch(t, t->roll->nodes[i].name);
+	for (size_t i = 0; i < t->state->group.count; i++)
+		start_watch(t, t->state->group.set[i].name);
+	for (size_t i = 0; i < t->state->count; i++)
+		start_watch(t, t->state->nodes[i].name);
 }
 
 /* Update a replica's progress.  Under steady load no replica reaches the very
@@ -121,16 +121,16 @@ update_watch_list(struct turn *t)
  * reach a goal in half the time that a member is allowed; if it is late, it
  * gets a new goal. */
 static void
-update_progress(const struct turn *t, struct mq_watch *w)
+update_progress(const struct turn *t, struct mq_replica_watch *w)
 {
 	const uint64_t reports = mq_replica_reports(t->store, w->name);
 	const uint64_t end = mq_store_end(t->store);
 	const bool heard = reports != 0 && reports != w->reports;
 	const bool outside = !is_member(t, w->name) &&
-	    mq_mandate_standing(t->reign->mq, w->name) == MQ_OUTSIDE;
+	    mq_mandate_standing(t->leader->mq, w->name) == MQ_OUTSIDE;
 	const bool late = w->goal < end &&
 	    t->now_us - w->goal_us > JOIN_MIN_US &&
-	    t->now_us - w->goal_us > t->reign->max_lag_us / 2;
+	    t->now_us - w->goal_us > t->leader->max_lag_us / 2;
 	struct mq_holding holding;
 	bool met;
 
@@ -149,13 +149,14 @@ update_progress(const struct turn *t, struct mq_watch *w)
 /* Return why writers should not wait for this replica, or NULL if they
  * should. */
 static const char *
-reason_to_drop(const struct turn *t, const struct mq_watch *w)
+reason_to_drop(const struct turn *t, const struct mq_replica_watch *w)
 {
-	const struct mq_candidate *const node = mq_roll_node(t->roll, w->name);
-	const struct mq_health *const health = mq_roll_health(t->roll, w->name);
+	const struct mq_candidate *const node = mq_roll_node(t->state, w->name);
+	const struct mq_health *const health = mq_etcd_state_health(t->state,
+	    w->name);
 	const bool cannot_copy = health->level > MQ_SUSPECT &&
 	    health->level != MQ_UNSERVED;
-	const int64_t max_lag_us = t->reign->max_lag_us;
+	const int64_t max_lag_us = t->leader->max_lag_us;
 	struct mq_error ignored; /* the check for silence below covers it */
 
 	if (node != NULL && node->learner)
@@ -173,7 +174,7 @@ reason_to_drop(const struct turn *t, const struct mq_watch *w)
  * that end without it.  It must flush, since some of the earlier writes may
  * have required a flush. */
 static void
-record_when_ready(struct turn *t, struct mq_watch *w)
+record_when_ready(struct turn *t, struct mq_replica_watch *w)
 {
 	const struct mq_set_entry *const entry = mq_set_find(&t->next, w->name);
 	struct mq_holding holding;
@@ -207,9 +208,10 @@ count_awaited(const struct turn *t)
 /* Move a replica that is not in the recorded set towards joining it, or stop
  * waiting for it if it fails. */
 static int
-update_non_member(struct turn *t, struct mq_watch *w, struct mq_error *e)
+update_non_member(struct turn *t, struct mq_replica_watch *w,
+    struct mq_error *e)
 {
-	struct mq *const mq = t->reign->mq;
+	struct mq *const mq = t->leader->mq;
 
 	if (mq_mandate_standing(mq, w->name) == MQ_OUTSIDE) {
 		w->join_life = 0;
@@ -221,7 +223,7 @@ update_non_member(struct turn *t, struct mq_watch *w, struct mq_error *e)
 		if (mq_mandate_place(mq, w->name, MQ_AWAITED, e) == -1)
 			return -1;
 	} else if (reason_to_drop(t, w) != NULL) {
-		w->barred_us = t->now_us + t->reign->max_lag_us;
+		w->barred_us = t->now_us + t->leader->max_lag_us;
 		return mq_mandate_place(mq, w->name, MQ_OUTSIDE, e);
 	}
 	record_when_ready(t, w);
@@ -233,8 +235,8 @@ update_non_member(struct turn *t, struct mq_watch *w, struct mq_error *e)
 static bool
 comes_before(const struct turn *t, const char *a, const char *b)
 {
-	const bool a_wraps = strcmp(a, t->roll->group.primary) < 0;
-	const bool b_wraps = strcmp(b, t->roll->group.primary) < 0;
+	const bool a_wraps = strcmp(a, t->state->group.primary) < 0;
+	const bool b_wraps = strcmp(b, t->state->group.primary) < 0;
 
 	return a_wraps != b_wraps ? b_wraps : strcmp(a, b) < 0;
 }
@@ -245,7 +247,7 @@ static int64_t
 proof_of_life_us(const struct turn *t, const struct mq_candidate *node)
 {
 	return (node->lease.seconds > 0 ? node->lease.seconds * MQ_SECOND :
-					  t->reign->lease_us) +
+					  t->leader->lease_us) +
 	    MQ_ELECTED_IDLE_US + EXPIRY_US;
 }
 
@@ -257,14 +259,14 @@ find_unheard(const struct turn *t, bool proven)
 {
 	const struct mq_candidate *found = NULL;
 
-	for (size_t i = 0; i < t->reign->count; i++) {
-		const struct mq_watch *const w = &t->reign->watches[i];
-		const struct mq_candidate *const node = mq_roll_node(t->roll,
+	for (size_t i = 0; i < t->leader->count; i++) {
+		const struct mq_replica_watch *const w = &t->leader->watches[i];
+		const struct mq_candidate *const node = mq_roll_node(t->state,
 		    w->name);
 
-		if (mq_ballot_is_eligible(t->roll, node) &&
+		if (mq_candidate_is_eligible(t->state, node) &&
 		    level_of(t, w->name) == MQ_HEALTHY &&
-		    t->now_us - w->heard_us > t->reign->max_lag_us &&
+		    t->now_us - w->heard_us > t->leader->max_lag_us &&
 		    (!proven ||
 			t->now_us - w->heard_us > proof_of_life_us(t, node)) &&
 		    (found == NULL || comes_before(t, node->name, found->name)))
@@ -281,7 +283,7 @@ find_unheard(const struct turn *t, bool proven)
 static int
 may_be_alone(const struct turn *t, struct mq_error *e)
 {
-	const struct mq_reign *const r = t->reign;
+	const struct mq_leader *const r = t->leader;
 	int needs;
 
 	if (!mq_mandate_is_confirmed(r->mq))
@@ -293,7 +295,7 @@ may_be_alone(const struct turn *t, struct mq_error *e)
  * the primary, the members fall silent one after another, and the last of them
  * must not justify dropping the rest. */
 static bool
-is_responsive(const struct turn *t, const struct mq_watch *w)
+is_responsive(const struct turn *t, const struct mq_replica_watch *w)
 {
 	struct mq_error ignored; /* an error counts as not attached */
 
@@ -307,18 +309,18 @@ is_responsive(const struct turn *t, const struct mq_watch *w)
 static bool
 is_needed_as_successor(const struct turn *t, const char *name)
 {
-	const enum mq_health_level own = level_of(t, t->roll->group.primary);
+	const enum mq_health_level own = level_of(t, t->state->group.primary);
 
 	return (own == MQ_SUSPECT || own >= MQ_UNSERVED) &&
 	    level_of(t, name) == MQ_HEALTHY &&
-	    mq_ballot_is_eligible(t->roll, mq_roll_node(t->roll, name));
+	    mq_candidate_is_eligible(t->state, mq_roll_node(t->state, name));
 }
 
 /* Remove the members that are failing from the next record. */
 static int
 drop_failing(struct turn *t, struct mq_error *e)
 {
-	struct mq_reign *const r = t->reign;
+	struct mq_leader *const r = t->leader;
 	bool any_responsive = false;
 	int may;
 
@@ -326,7 +328,7 @@ drop_failing(struct turn *t, struct mq_error *e)
 		any_responsive |= mq_set_find(&t->next, r->watches[i].name) !=
 			NULL &&
 		    is_responsive(t, &r->watches[i]);
-	may = any_responsive || t->roll->group.count == 1;
+	may = any_responsive || t->state->group.count == 1;
 	if (!may && (may = may_be_alone(t, e)) == -1)
 		return -1;
 	if (!may && r->stranded_us == 0)
@@ -336,13 +338,13 @@ drop_failing(struct turn *t, struct mq_error *e)
 	    r->stranded_us != 0 ? r->stranded_us :
 				  t->now_us;
 	for (size_t i = 0; may && i < r->count; i++) {
-		struct mq_watch *const w = &r->watches[i];
+		struct mq_replica_watch *const w = &r->watches[i];
 		const char *const fault = reason_to_drop(t, w);
 
 		if (fault == NULL || !is_member(t, w->name) ||
 		    (!any_responsive && is_needed_as_successor(t, w->name)))
 			continue;
-		mq_set_remove(&t->next, w->name);
+		mq_in_sync_remove(&t->next, w->name);
 		t->changed = true;
 		if (w->reports != 0 && w->heard_us == t->now_us)
 			w->barred_us = t->now_us + r->max_lag_us;
@@ -355,7 +357,7 @@ drop_failing(struct turn *t, struct mq_error *e)
 static const struct mq_candidate *
 choose_successor(const struct turn *t, bool leaving)
 {
-	const struct mq_reign *const r = t->reign;
+	const struct mq_leader *const r = t->leader;
 	const struct mq_candidate *best = NULL;
 
 	/* If healthy members are running and none is heard from, the fault is
@@ -365,14 +367,15 @@ choose_successor(const struct turn *t, bool leaving)
 		    find_unheard(t, true) :
 		    NULL;
 	for (size_t i = 0; i < r->count; i++) {
-		const struct mq_watch *const w = &r->watches[i];
-		const struct mq_candidate *const node = mq_roll_node(t->roll,
+		const struct mq_replica_watch *const w = &r->watches[i];
+		const struct mq_candidate *const node = mq_roll_node(t->state,
 		    w->name);
-		const bool wished = strcmp(t->roll->wish, w->name) == 0 &&
-		    level_of(t, w->name) <= level_of(t, t->roll->group.primary);
+		const bool wished = strcmp(t->state->wish, w->name) == 0 &&
+		    level_of(t, w->name) <=
+			level_of(t, t->state->group.primary);
 
 		if ((leaving || wished) &&
-		    mq_ballot_is_eligible(t->roll, node) &&
+		    mq_candidate_is_eligible(t->state, node) &&
 		    is_responsive(t, w) &&
 		    (best == NULL ||
 			level_of(t, w->name) < level_of(t, best->name)))
@@ -388,32 +391,32 @@ static int
 hand_over(struct turn *t, const struct mq_candidate *successor,
     struct mq_error *e)
 {
-	if (mq_mandate_admit(t->reign->mq, false, e) == -1 ||
+	if (mq_mandate_admit(t->leader->mq, false, e) == -1 ||
 	    mq_horizon_await(t->store, mq_store_end(t->store),
 		t->now_us + DRAIN_US, e) == -1)
 		return -1;
 	mq_notice(&t->store->observer, "handing over to %s", successor->name);
-	t->reign->resigned = t->reign->stranded_us != 0;
-	t->next = mq_ballot_result(t->roll, successor);
+	t->leader->resigned = t->leader->stranded_us != 0;
+	t->next = mq_ballot_result(t->state, successor);
 	return swap_record(t, e);
 }
 
 int
-mq_reign_turn(struct mq_reign *r, bool leaving, struct mq_error *e)
+mq_leader_turn(struct mq_leader *r, bool leaving, struct mq_error *e)
 {
-	struct turn t = { r, &r->mq->store, r->roll, mq_clock_steady_us(),
-		.next = r->roll->group };
+	struct turn t = { r, &r->mq->store, r->state, mq_clock_steady_us(),
+		.next = r->state->group };
 	const struct mq_candidate *successor;
 
 	/* A swap is in doubt.  Any successful swap ends the doubt, even one
 	 * that writes the same record, because it changes the revision. */
-	if (r->doubted == t.roll->group.revision)
+	if (r->doubtful_revision == t.state->group.revision)
 		return swap_record(&t, e);
 	if (apply_recorded_set(&t, e) == -1)
 		return -1;
 	update_watch_list(&t);
 	for (size_t i = 0; i < r->count; i++) {
-		struct mq_watch *const w = &r->watches[i];
+		struct mq_replica_watch *const w = &r->watches[i];
 
 		update_progress(&t, w);
 		if (is_member(&t, w->name))

@@ -6,7 +6,7 @@
 #include "failover/etcd_state.h"
 
 /* How well one replica is keeping up.  Times are on the steady clock. */
-struct mq_watch {
+struct mq_replica_watch {
 	char name[MQ_NAME_MAX + 1];
 	uint64_t reports;
 	int64_t heard_us;
@@ -25,9 +25,9 @@ struct mq_watch {
 };
 
 /* At the start of a term, set the fields up to resigned, and zero the rest. */
-struct mq_reign {
+struct mq_leader {
 	struct mq *mq;
-	struct mq_roll *roll;
+	struct mq_roll *state;
 	int64_t max_lag_us, lease_us; /* the lease is as granted by etcd */
 	uint64_t term;
 
@@ -37,16 +37,16 @@ struct mq_reign {
 
 	/* A swap of the group's record at this revision may still be applied by
 	 * etcd. */
-	int64_t doubted;
+	int64_t doubtful_revision;
 	int64_t stranded_us; /* since when no member has kept up; or 0 */
 	size_t count;
-	struct mq_watch watches[MQ_CANDIDATES_MAX + MQ_SET_MAX];
+	struct mq_replica_watch watches[MQ_CANDIDATES_MAX + MQ_SET_MAX];
 };
 
 /* Do one turn of the primary's duties.  Call it when the store and etcd, both
  * freshly read, agree that this node is the primary of the term.  With leaving,
  * hand over if possible.  Returns 1 if the group's record may have changed, or
  * 0. */
-int mq_reign_turn(struct mq_reign *r, bool leaving, struct mq_error *e);
+int mq_leader_turn(struct mq_leader *r, bool leaving, struct mq_error *e);
 
 #endif

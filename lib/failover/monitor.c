@@ -48,7 +48,7 @@ static const struct check {
 struct prober {
 	struct mq_monitor *monitor;
 	const struct check *check;
-	struct mq_probe probe;
+	struct mq_probe_state probe;
 
 	/* The fields below are protected by the monitor's lock. */
 	struct mq_health result;
@@ -71,7 +71,7 @@ struct mq_monitor {
 	pthread_t publisher;
 	bool has_publisher;
 	const struct mq_elector_options *options;
-	struct mq_roll roll;
+	struct mq_roll state;
 	struct mq_etcd_lease lease;
 	int64_t renew_us;
 	struct mq_health published, logged;
@@ -196,12 +196,12 @@ publish_health(struct mq_monitor *m, const struct mq_health *health)
 
 	if (health->level == MQ_HEALTHY) {
 		if (lease_id != 0)
-			(void)mq_etcd_revoke(m->roll.etcd, lease_id, &ignored);
+			(void)mq_etcd_revoke(m->state.etcd, lease_id, &ignored);
 		m->lease.id = 0;
 		return;
 	}
 	if (lease_id == 0 || now_us >= m->renew_us) {
-		if (mq_etcd_keep_lease(m->roll.etcd, &m->lease,
+		if (mq_etcd_keep_lease(m->state.etcd, &m->lease,
 			lease_us / MQ_SECOND, &ignored) == -1)
 			return;
 		m->renew_us = now_us + lease_us / 5;
@@ -211,8 +211,8 @@ publish_health(struct mq_monitor *m, const struct mq_health *health)
 	if ((health->level != m->published.level ||
 		health->room != m->published.room ||
 		strcmp(health->problem, m->published.problem) != 0) &&
-	    mq_roll_put_health(&m->roll, m->options->name, health, m->lease.id,
-		&ignored) == 0)
+	    mq_etcd_state_put_health(&m->state, m->options->name, health,
+		m->lease.id, &ignored) == 0)
 		m->published = *health;
 }
 
@@ -228,7 +228,7 @@ run_publisher(void *arg)
 			count_tick(&m->probers[i]);
 		(void)pthread_mutex_unlock(&m->lock);
 		if (atomic_exchange(&m->reload, false))
-			mq_etcd_reload(m->roll.etcd);
+			mq_etcd_reload(m->state.etcd);
 		mq_monitor_read(m, &health);
 		if (health.level != MQ_FULL)
 			health.room = 0;
@@ -279,7 +279,7 @@ start_probers(struct mq_monitor *m)
 
 int
 mq_monitor_start(struct mq_monitor **started,
-    const struct mq_elector_options *options, const struct mq_roll *roll,
+    const struct mq_elector_options *options, const struct mq_roll *state,
     struct mq_error *e)
 {
 	struct mq_monitor *const m = malloc(sizeof(*m));
@@ -292,8 +292,8 @@ mq_monitor_start(struct mq_monitor **started,
 		.stop = PTHREAD_COND_INITIALIZER,
 		.first_run = PTHREAD_COND_INITIALIZER, .users = 1,
 		.options = options,
-		.roll = { .prefix = roll->prefix, .broker = roll->broker } };
-	if (mq_etcd_open(&m->roll.etcd, options->etcd, e) == -1) {
+		.state = { .prefix = state->prefix, .broker = state->broker } };
+	if (mq_etcd_open(&m->state.etcd, options->etcd, e) == -1) {
 		free(m);
 		return -1;
 	}
@@ -318,7 +318,7 @@ mq_monitor_stop(struct mq_monitor *m)
 	(void)pthread_mutex_unlock(&m->lock);
 	if (m->has_publisher)
 		(void)pthread_join(m->publisher, NULL);
-	mq_etcd_close(m->roll.etcd);
+	mq_etcd_close(m->state.etcd);
 	(void)pthread_mutex_lock(&m->lock);
 	unlock_and_unref(m);
 }

@@ -56,7 +56,7 @@ set_error(struct mq_health *health, const struct mq_error *e)
 /* A server that refuses our credentials, or has too many clients, counts as
  * healthy, since it does answer. */
 bool
-mq_probe_server(struct mq_probe *probe, struct mq_health *health)
+mq_probe_server(struct mq_probe_state *probe, struct mq_health *health)
 {
 	const struct mq_options options = { probe->address,
 		.timeout_us = SERVER_LEASES * probe->lease_us };
@@ -77,7 +77,7 @@ mq_probe_server(struct mq_probe *probe, struct mq_health *health)
 }
 
 static bool
-open_store(struct mq_store *store, const struct mq_probe *probe,
+open_store(struct mq_store *store, const struct mq_probe_state *probe,
     struct mq_health *health)
 {
 	struct mq_error e;
@@ -107,7 +107,7 @@ write_block(const struct mq_dir *dir, struct mq_error *e)
 }
 
 bool
-mq_probe_disk(struct mq_probe *probe, struct mq_health *health)
+mq_probe_disk(struct mq_probe_state *probe, struct mq_health *health)
 {
 	struct mq_store store;
 	struct mq_error e;
@@ -122,7 +122,7 @@ mq_probe_disk(struct mq_probe *probe, struct mq_health *health)
 }
 
 bool
-mq_probe_store(struct mq_probe *probe, struct mq_health *health)
+mq_probe_store(struct mq_probe_state *probe, struct mq_health *health)
 {
 	const int64_t now_us = mq_clock_steady_us();
 	struct mq_store store;
@@ -172,7 +172,8 @@ read_progress(const struct mq_dir *dir, enum mq_lock lock)
 }
 
 static bool
-probe_lock(struct mq_probe *probe, enum mq_lock lock, struct mq_health *health)
+probe_lock(struct mq_probe_state *probe, enum mq_lock lock,
+    struct mq_health *health)
 {
 	const bool was_held = probe->held;
 	const uint32_t before = probe->progress;
@@ -191,13 +192,13 @@ probe_lock(struct mq_probe *probe, enum mq_lock lock, struct mq_health *health)
 }
 
 bool
-mq_probe_write_lock(struct mq_probe *probe, struct mq_health *health)
+mq_probe_write_lock(struct mq_probe_state *probe, struct mq_health *health)
 {
 	return probe_lock(probe, MQ_LOCK_WRITE, health);
 }
 
 bool
-mq_probe_flush_lock(struct mq_probe *probe, struct mq_health *health)
+mq_probe_flush_lock(struct mq_probe_state *probe, struct mq_health *health)
 {
 	return probe_lock(probe, MQ_LOCK_FLUSH, health);
 }

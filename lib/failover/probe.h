@@ -36,7 +36,7 @@ void mq_health_set(struct mq_health *health, enum mq_health_level level,
 
 /* A probe's input, and its state between runs.  The caller sets store, address,
  * lease_us and min_free. */
-struct mq_probe {
+struct mq_probe_state {
 	char store[PATH_MAX];
 	char address[MQ_LOCATION_SIZE];
 	int64_t lease_us;
@@ -50,7 +50,8 @@ struct mq_probe {
 
 /* Run a probe.  *health is healthy on entry.  Returns false if there is no
  * result yet, in which case the next run continues this one. */
-typedef bool mq_probe_fn(struct mq_probe *probe, struct mq_health *health);
+typedef bool mq_probe_fn(struct mq_probe_state *probe,
+    struct mq_health *health);
 
 /* Does mq-serve answer a new connection? */
 mq_probe_fn mq_probe_server;

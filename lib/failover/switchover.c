@@ -11,7 +11,7 @@
 #define WISH_SECONDS 2
 
 struct switchover {
-	struct mq_roll *roll;
+	struct mq_roll *state;
 	const char *name;
 	bool force;
 	struct mq_etcd_lease lease;
@@ -21,16 +21,16 @@ static int
 appoint(const struct switchover *s, const struct mq_candidate *node,
     struct mq_error *e)
 {
-	struct mq_record_of_group next = mq_ballot_result(s->roll, node);
+	struct mq_record_of_group next = mq_ballot_result(s->state, node);
 
 	if (node->fitness.life == 0 || !node->fitness.whole)
 		return mq_refuse(e, EX_CONFIG,
 		    "its log is damaged, or not yet whole");
-	if (mq_ballot_is_rival(s->roll, node))
-		next.replaced_id = s->roll->group.store_id;
+	if (mq_candidate_is_rival(s->state, node))
+		next.replaced_id = s->state->group.store_id;
 	next.count = 0;
 	mq_set_put(&next, node->name, node->fitness.life);
-	return mq_roll_swap(s->roll, &next, e) == -1 ? -1 : 0;
+	return mq_etcd_state_swap(s->state, &next, e) == -1 ? -1 : 0;
 }
 
 /* Advance the switchover.  Returns 1 once it is done, or 0 with what it is
@@ -38,40 +38,42 @@ appoint(const struct switchover *s, const struct mq_candidate *node,
 static int
 advance_switchover(struct switchover *s, struct mq_error *e)
 {
-	const struct mq_roll *const roll = s->roll;
+	const struct mq_roll *const state = s->state;
 	const struct mq_candidate *node, *primary;
 	const struct mq_health *health;
 	const char *awaited = "the primary has not handed over";
 
-	if (mq_roll_read(s->roll, e) == -1)
+	if (mq_etcd_state_read(s->state, e) == -1)
 		return -1;
-	if ((node = mq_roll_node(roll, s->name)) == NULL)
+	if ((node = mq_roll_node(state, s->name)) == NULL)
 		return mq_refuse(e, EX_NOINPUT,
 		    "no such node of %s is running; --status lists them",
-		    roll->broker);
-	health = mq_roll_health(roll, s->name);
+		    state->broker);
+	health = mq_etcd_state_health(state, s->name);
 	if (node->learner)
 		return mq_refuse(e, EX_CONFIG,
 		    "it is a learner; start its mq-elect without --learner");
-	if ((primary = mq_ballot_incumbent(roll)) == node) {
-		if (node->fitness.office == roll->group.term)
+	if ((primary = mq_ballot_incumbent(state)) == node) {
+		if (node->fitness.office == state->group.term)
 			return 1;
 		awaited = "it has been elected, but has not taken office";
-	} else if (primary == NULL || mq_ballot_is_rival(roll, node)) {
+	} else if (primary == NULL || mq_candidate_is_rival(state, node)) {
 		if (s->force && appoint(s, node, e) == -1)
 			return -1;
 		awaited = primary == NULL ?
 		    "the group has no primary; --force appoints one, and may lose writes" :
 		    "it holds the data of an earlier group; --force appoints it, and has the other nodes set theirs aside";
 	} else {
-		if (mq_etcd_keep_lease(roll->etcd, &s->lease, WISH_SECONDS,
+		if (mq_etcd_keep_lease(state->etcd, &s->lease, WISH_SECONDS,
 			e) == -1 ||
-		    (strcmp(roll->wish, s->name) != 0 &&
-			mq_roll_wish(roll, s->name, s->lease.id, e) == -1))
+		    (strcmp(state->wish, s->name) != 0 &&
+			mq_etcd_state_put_wish(state, s->name, s->lease.id,
+			    e) == -1))
 			return -1;
-		if (!mq_ballot_is_intact(roll, node))
+		if (!mq_candidate_is_intact(state, node))
 			awaited = "it is not in sync";
-		if (health->level > mq_roll_health(roll, primary->name)->level)
+		if (health->level >
+		    mq_etcd_state_health(state, primary->name)->level)
 			awaited = health->problem;
 	}
 	(void)mq_refuse(e, EX_TEMPFAIL, "%s", awaited);
@@ -79,11 +81,11 @@ advance_switchover(struct switchover *s, struct mq_error *e)
 }
 
 int
-mq_switch_over(struct mq_roll *roll, const char *node, bool force,
+mq_switch_over(struct mq_roll *state, const char *node, bool force,
     int64_t timeout_us, struct mq_error *e)
 {
 	const int64_t deadline_us = mq_clock_steady_us() + timeout_us;
-	struct switchover s = { roll, node, .force = force };
+	struct switchover s = { state, node, .force = force };
 	struct mq_error ignored; /* the lease expires by itself */
 	int rc;
 
@@ -91,7 +93,7 @@ mq_switch_over(struct mq_roll *roll, const char *node, bool force,
 	    mq_clock_steady_us() < deadline_us)
 		(void)mq_poll(NULL, 0, mq_clock_steady_us() + POLL_US);
 	if (s.lease.id != 0)
-		(void)mq_etcd_revoke(roll->etcd, s.lease.id, &ignored);
+		(void)mq_etcd_revoke(state->etcd, s.lease.id, &ignored);
 	if (rc == 1)
 		return 0;
 	mq_error_prefix(e, "switch to %s", node);

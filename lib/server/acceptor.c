@@ -37,7 +37,7 @@
 #define RESTART_MIN_US MQ_SECOND
 #define RESTART_MAX_US (64 * MQ_SECOND)
 
-static const char *const role_names[MQ_DUTIES] = { "session", "session",
+static const char *const role_names[MQ_CHILD_ROLES] = { "session", "session",
 	"housekeeping", "registration" };
 
 /* A background task: a child process that serves no client. */
@@ -47,7 +47,7 @@ struct background_task {
 };
 
 struct acceptor {
-	struct mq_gate *gate;
+	struct mq_handshake *handshake;
 	const struct mq_listener *listeners;
 	size_t listener_count;
 
@@ -55,10 +55,10 @@ struct acceptor {
 	 * lobby. */
 	struct pollfd *fds;
 
-	struct mq_brood brood;
-	struct mq_crew *crew; /* NULL if clients get processes */
-	struct mq_throttle *log;
-	struct background_task tasks[MQ_DUTIES];
+	struct mq_child_processes children;
+	struct mq_client_threads *threads; /* NULL if clients get processes */
+	struct mq_log_limit *log;
+	struct background_task tasks[MQ_CHILD_ROLES];
 	bool stopping;
 
 	bool could_write; /* the store's directory was writable at the start */
@@ -81,9 +81,11 @@ notify(const char *state)
 /* Fork a child, which closes the listeners.  Otherwise it could keep a
  * restarted daemon from binding. */
 static pid_t
-spawn(struct acceptor *a, enum mq_duty duty, int *seat_fd, struct mq_error *e)
+spawn(struct acceptor *a, enum mq_child_role role, int *seat_fd,
+    struct mq_error *e)
 {
-	const pid_t pid = mq_brood_fork(&a->brood, duty, seat_fd, e);
+	const pid_t pid = mq_child_processes_fork(&a->children, role, seat_fd,
+	    e);
 
 	for (size_t i = 0; pid == 0 && i < a->listener_count; i++)
 		(void)close(a->listeners[i].fd);
@@ -111,16 +113,16 @@ log_failure(const struct acceptor *a, const struct mq_address *peer,
 static size_t
 client_count(const struct acceptor *a)
 {
-	return a->crew != NULL ? mq_crew_count(a->crew) :
-				 a->brood.count[MQ_SERVING];
+	return a->threads != NULL ? mq_client_threads_count(a->threads) :
+				    a->children.count[MQ_SERVING];
 }
 
 static void
-refuse_client(const struct acceptor *a, const struct mq_gate_arrival *arrival,
+refuse_client(const struct acceptor *a, const struct mq_new_connection *arrival,
     const struct mq_address *peer, const struct mq_error *why)
 {
 	if (!arrival->tls)
-		a->gate->daemon->refuse(&arrival->stream, why);
+		a->handshake->daemon->refuse(&arrival->stream, why);
 	log_failure(a, peer, why);
 }
 
@@ -128,7 +130,7 @@ refuse_client(const struct acceptor *a, const struct mq_gate_arrival *arrival,
  * TLS handshake.  A refusing process stays in the lobby until it exits, which
  * bounds the number of them. */
 static void
-give_to_process(struct acceptor *a, struct mq_gate_arrival *arrival,
+give_to_process(struct acceptor *a, struct mq_new_connection *arrival,
     const struct mq_address *peer)
 {
 	struct mq_error e;
@@ -140,33 +142,33 @@ give_to_process(struct acceptor *a, struct mq_gate_arrival *arrival,
 		refuse_client(a, arrival, peer, &e);
 	if (pid != 0)
 		return;
-	if (mq_gate_admit(a->gate, arrival, &e) == -1)
+	if (mq_handshake_and_serve(a->handshake, arrival, &e) == -1)
 		log_failure(a, peer, &e);
 	_exit(0);
 }
 
 static void
-give_to_thread(struct acceptor *a, struct mq_gate_arrival *arrival,
+give_to_thread(struct acceptor *a, struct mq_new_connection *arrival,
     const struct mq_address *peer)
 {
 	char who[MQ_ADDRESS_TEXT_SIZE];
 	struct mq_error e;
 
 	if (client_count(a) >=
-	    a->gate->daemon->options.max_connections + MQ_LOBBY_SEATS)
+	    a->handshake->daemon->options.max_connections + MQ_LOBBY_SEATS)
 		refuse_client(a, arrival, peer, arrival->refusal);
-	else if (mq_crew_start(a->crew, arrival, name_client(peer, who), &e) ==
-	    -1)
+	else if (mq_client_threads_start(a->threads, arrival,
+		     name_client(peer, who), &e) == -1)
 		refuse_client(a, arrival, peer, &e);
 	else
 		arrival->stream.in = -1;
 }
 
 static void
-dispatch_client(struct acceptor *a, struct mq_gate_arrival arrival,
+dispatch_client(struct acceptor *a, struct mq_new_connection arrival,
     const struct mq_address *peer)
 {
-	const uint64_t limit = a->gate->daemon->options.max_connections;
+	const uint64_t limit = a->handshake->daemon->options.max_connections;
 	struct mq_error refusal;
 
 	if (client_count(a) >= limit) {
@@ -175,7 +177,7 @@ dispatch_client(struct acceptor *a, struct mq_gate_arrival arrival,
 		    limit);
 		arrival.refusal = &refusal;
 	}
-	if (a->crew != NULL)
+	if (a->threads != NULL)
 		give_to_thread(a, &arrival, peer);
 	else
 		give_to_process(a, &arrival, peer);
@@ -188,8 +190,8 @@ accept_one(struct acceptor *a, const struct mq_listener *listener)
 	struct mq_address peer = { .size = sizeof(peer.local) };
 	const int fd = accept4(listener->fd, &peer.any, &peer.size,
 	    SOCK_CLOEXEC | SOCK_NONBLOCK);
-	const struct mq_gate_arrival arrival = { .stream = { .in = fd,
-						     .out = fd },
+	const struct mq_new_connection arrival = { .stream = { .in = fd,
+						       .out = fd },
 		.family = listener->address.any.sa_family,
 		.tls = listener->tls,
 		.greeting_fd = -1 };
@@ -205,14 +207,14 @@ accept_one(struct acceptor *a, const struct mq_listener *listener)
 /* This function and the next three each do what is due, and return when to be
  * called again. */
 static int64_t
-restart_task(struct acceptor *a, enum mq_duty duty,
+restart_task(struct acceptor *a, enum mq_child_role role,
     int (*run)(void *, struct mq_error *), int64_t now_us)
 {
-	struct background_task *const c = &a->tasks[duty];
+	struct background_task *const c = &a->tasks[role];
 	struct mq_error e;
 	pid_t pid;
 
-	if (run == NULL || a->brood.count[duty] > 0)
+	if (run == NULL || a->children.count[role] > 0)
 		return MQ_NEVER;
 	if (now_us < c->started_us + c->restart_us)
 		return c->started_us + c->restart_us;
@@ -221,12 +223,12 @@ restart_task(struct acceptor *a, enum mq_duty duty,
 	else
 		c->restart_us = mq_sooner(2 * c->restart_us, RESTART_MAX_US);
 	c->started_us = now_us;
-	if ((pid = spawn(a, duty, NULL, &e)) > 0)
+	if ((pid = spawn(a, role, NULL, &e)) > 0)
 		return MQ_NEVER;
 	if (pid == 0)
-		mq_gate_set_mortal(true);
-	if (pid == -1 || run(a->gate->daemon->arg, &e) == -1)
-		mq_reportf("%s: %s", role_names[duty], e.what);
+		mq_handshake_set_killable(true);
+	if (pid == -1 || run(a->handshake->daemon->arg, &e) == -1)
+		mq_reportf("%s: %s", role_names[role], e.what);
 	if (pid == 0)
 		_exit(0);
 	return now_us + c->restart_us;
@@ -235,14 +237,14 @@ restart_task(struct acceptor *a, enum mq_duty duty,
 static int64_t
 clear_stalled_lobby(struct acceptor *a, int64_t now_us)
 {
-	if (a->brood.seated < MQ_LOBBY_SEATS)
+	if (a->children.seated < MQ_LOBBY_SEATS)
 		return MQ_NEVER;
-	if (now_us >= a->brood.moved_us + LOBBY_STALL_US) {
+	if (now_us >= a->children.moved_us + LOBBY_STALL_US) {
 		mq_throttle_report(a->log, "making room",
 		    "dropped the clients that have not said who they are");
-		mq_lobby_clear(&a->brood);
+		mq_lobby_clear(&a->children);
 	}
-	return a->brood.moved_us + LOBBY_STALL_US;
+	return a->children.moved_us + LOBBY_STALL_US;
 }
 
 static int64_t
@@ -258,7 +260,7 @@ notify_watchdog(struct acceptor *a, int64_t now_us)
 static int64_t
 stop_if_idle(struct acceptor *a, int64_t now_us)
 {
-	const int64_t limit_us = a->gate->daemon->options.idle_exit_us;
+	const int64_t limit_us = a->handshake->daemon->options.idle_exit_us;
 
 	if (limit_us == 0 || client_count(a) > 0)
 		return MQ_NEVER;
@@ -271,22 +273,23 @@ stop_if_idle(struct acceptor *a, int64_t now_us)
 static void
 reap_children(struct acceptor *a)
 {
-	struct mq_death death;
+	struct mq_child_exit child_exit;
 	char who[64];
 
 	/* In a threaded daemon the children are helpers of remote stores, which
 	 * reap them. */
-	while (a->crew == NULL && mq_brood_reap(&a->brood, &death)) {
-		if (death.duty == MQ_SERVING)
+	while (a->threads == NULL &&
+	    mq_child_processes_reap(&a->children, &child_exit)) {
+		if (child_exit.role == MQ_SERVING)
 			a->last_client_us = mq_clock_steady_us();
-		if (!WIFSIGNALED(death.status) ||
-		    WTERMSIG(death.status) == SIGTERM ||
-		    WTERMSIG(death.status) == SIGINT)
+		if (!WIFSIGNALED(child_exit.status) ||
+		    WTERMSIG(child_exit.status) == SIGTERM ||
+		    WTERMSIG(child_exit.status) == SIGINT)
 			continue;
 		(void)snprintf(who, sizeof(who), "%s process %d died",
-		    role_names[death.duty], (int)death.pid);
+		    role_names[child_exit.role], (int)child_exit.pid);
 		mq_throttle_report(a->log, who,
-		    strsignal(WTERMSIG(death.status)));
+		    strsignal(WTERMSIG(child_exit.status)));
 	}
 }
 
@@ -300,15 +303,15 @@ reload(struct acceptor *a)
 
 	(void)sd_notifyf(0, "RELOADING=1\nMONOTONIC_USEC=%" PRId64,
 	    mq_clock_steady_us());
-	if (mq_gate_load_access(a->gate, &e) == 0) {
-		mq_brood_signal(&a->brood, SIGHUP);
-		if (a->crew != NULL)
-			mq_crew_reload(a->crew);
+	if (mq_handshake_load_access(a->handshake, &e) == 0) {
+		mq_child_processes_signal(&a->children, SIGHUP);
+		if (a->threads != NULL)
+			mq_client_threads_reload(a->threads);
 	} else {
 		mq_reportf("reload: %s; the old users stay", e.what);
 		access_loaded = false;
 	}
-	if (mq_gate_load_tls(a->gate, &e) == -1)
+	if (mq_handshake_load_tls(a->handshake, &e) == -1)
 		mq_reportf("reload: %s; the old certificates stay", e.what);
 	else if (access_loaded)
 		mq_report("reloaded");
@@ -320,7 +323,7 @@ handle_signals(struct acceptor *a, struct mq_error *e)
 {
 	struct signalfd_siginfo info;
 
-	while (read(a->gate->signal_fd, &info, sizeof(info)) != -1)
+	while (read(a->handshake->signal_fd, &info, sizeof(info)) != -1)
 		if (info.ssi_signo == SIGCHLD)
 			reap_children(a);
 		else if (info.ssi_signo == SIGHUP)
@@ -333,7 +336,7 @@ handle_signals(struct acceptor *a, struct mq_error *e)
 static bool
 may_accept(const struct acceptor *a, int64_t now_us)
 {
-	return !a->stopping && a->brood.seated < MQ_LOBBY_SEATS &&
+	return !a->stopping && a->children.seated < MQ_LOBBY_SEATS &&
 	    now_us >= a->resume_us;
 }
 
@@ -344,7 +347,7 @@ may_accept(const struct acceptor *a, int64_t now_us)
 static int
 check_directory(const struct acceptor *a, struct mq_error *e)
 {
-	const char *const path = a->gate->daemon->directory;
+	const char *const path = a->handshake->daemon->directory;
 	struct stat now;
 
 	if (!a->could_write || access(path, W_OK) == 0 || errno != EROFS ||
@@ -360,7 +363,7 @@ check_directory(const struct acceptor *a, struct mq_error *e)
 static int
 run_loop_once(struct acceptor *a, struct mq_error *e)
 {
-	const struct mq_daemon *const daemon = a->gate->daemon;
+	const struct mq_daemon *const daemon = a->handshake->daemon;
 	struct pollfd *const listener_fds = a->fds + 2;
 	struct pollfd *const lobby = listener_fds + a->listener_count;
 	const int64_t now_us = mq_clock_steady_us();
@@ -374,26 +377,27 @@ run_loop_once(struct acceptor *a, struct mq_error *e)
 	next_us = mq_sooner(next_us, notify_watchdog(a, now_us));
 	next_us = mq_sooner(next_us, stop_if_idle(a, now_us));
 
-	a->fds[0] = (struct pollfd){ .fd = a->gate->signal_fd,
+	a->fds[0] = (struct pollfd){ .fd = a->handshake->signal_fd,
 		.events = POLLIN };
-	a->fds[1] =
-	    (struct pollfd){ .fd = a->crew != NULL ? mq_crew_fd(a->crew) : -1,
-		    .events = POLLIN };
+	a->fds[1] = (struct pollfd){ .fd = a->threads != NULL ?
+		    mq_client_threads_fd(a->threads) :
+		    -1,
+		.events = POLLIN };
 	for (size_t i = 0; i < a->listener_count; i++)
 		listener_fds[i] = (struct pollfd){
 			.fd = may_accept(a, now_us) ? a->listeners[i].fd : -1,
 			.events = POLLIN
 		};
-	mq_lobby_watch(&a->brood, lobby);
-	if (mq_poll(a->fds, 2 + a->listener_count + a->brood.seated, next_us) ==
-	    -1)
+	mq_lobby_watch(&a->children, lobby);
+	if (mq_poll(a->fds, 2 + a->listener_count + a->children.seated,
+		next_us) == -1)
 		return mq_fail(e, errno, "wait for clients");
 
 	/* Update the lobby first, while its entries still match those that were
 	 * polled. */
-	mq_lobby_update(&a->brood, lobby);
+	mq_lobby_update(&a->children, lobby);
 	if (a->fds[1].revents != 0) {
-		mq_crew_reap(a->crew);
+		mq_client_threads_reap(a->threads);
 		a->last_client_us = mq_clock_steady_us();
 	}
 	if (a->fds[0].revents != 0 && handle_signals(a, e) == -1)
@@ -426,14 +430,14 @@ announce(struct acceptor *a)
 }
 
 int
-mq_acceptor_run(struct mq_gate *gate, struct mq_buf *listeners,
+mq_acceptor_run(struct mq_handshake *handshake, struct mq_buf *listeners,
     struct mq_error *e)
 {
-	struct acceptor a = { .gate = gate,
+	struct acceptor a = { .handshake = handshake,
 		.listeners = MQ_BUF_ITEMS(listeners, struct mq_listener),
 		.listener_count = MQ_BUF_COUNT(listeners, struct mq_listener),
 		.last_client_us = mq_clock_steady_us() };
-	const char *const directory = gate->daemon->directory;
+	const char *const directory = handshake->daemon->directory;
 	size_t killed;
 	int rc;
 
@@ -442,24 +446,26 @@ mq_acceptor_run(struct mq_gate *gate, struct mq_buf *listeners,
 	a.fds = calloc(2 + a.listener_count + MQ_LOBBY_SEATS, sizeof(*a.fds));
 	if (a.fds == NULL)
 		return mq_fail(e, errno, "wait for clients");
-	if ((rc = mq_throttle_open(&a.log, e)) == 0 && gate->daemon->in_threads)
-		rc = mq_crew_open(&a.crew, gate, a.log, e);
+	if ((rc = mq_log_limit_open(&a.log, e)) == 0 &&
+	    handshake->daemon->in_threads)
+		rc = mq_client_threads_open(&a.threads, handshake, a.log, e);
 	if (rc == 0)
 		announce(&a);
 	while (rc == 0 && !a.stopping)
 		rc = run_loop_once(&a, e);
 	notify("STOPPING=1");
 	mq_listeners_close(listeners);
-	if ((killed = mq_brood_end(&a.brood)) > 0)
+	if ((killed = mq_child_processes_end(&a.children)) > 0)
 		mq_reportf("killed the processes that would not stop: %zu",
 		    killed);
 	/* Threads are still running, so nothing that they use can be freed.
 	 * Exit as if killed. */
-	if (a.crew != NULL && (killed = mq_crew_end(a.crew)) > 0) {
+	if (a.threads != NULL &&
+	    (killed = mq_client_threads_end(a.threads)) > 0) {
 		mq_reportf("left the clients that would not stop: %zu", killed);
 		_exit(EX_TEMPFAIL);
 	}
-	mq_throttle_close(a.log);
+	mq_log_limit_close(a.log);
 	free(a.fds);
 	return rc;
 }

@@ -7,7 +7,7 @@
 /* Serve each client in a process or a thread, until a signal or the idle limit
  * stops the daemon.  Then close the listeners and wait for the clients to
  * end. */
-int mq_acceptor_run(struct mq_gate *gate, struct mq_buf *listeners,
+int mq_acceptor_run(struct mq_handshake *handshake, struct mq_buf *listeners,
     struct mq_error *e);
 
 #endif

@@ -14,13 +14,13 @@
 
 struct topic_queue {
 	struct mq_map_entry entry; /* the key is the topic */
-	struct mq_parcels parcels;
+	struct mq_parcels requests;
 	STAILQ_ENTRY(topic_queue) link;
 };
 
 struct worker {
 	struct mq_courier *courier;
-	struct mq_porter porter;
+	struct mq_porter append_thread;
 	pthread_t thread;
 	pthread_cond_t wake;
 	bool idle;
@@ -38,7 +38,7 @@ struct mq_courier {
 
 	size_t count;
 	bool closing;
-	struct worker workers[MQ_PORTERS_MAX];
+	struct worker workers[MQ_APPEND_THREADS_MAX];
 };
 
 static void *run_worker(void *);
@@ -57,7 +57,7 @@ wake_thread(struct mq_courier *c)
 		w->idle = false;
 		c->waking++;
 		(void)pthread_cond_signal(&w->wake);
-	} else if (c->count < MQ_PORTERS_MAX && !c->closing) {
+	} else if (c->count < MQ_APPEND_THREADS_MAX && !c->closing) {
 		w = &c->workers[c->count];
 		if (mq_thread_start(&w->thread, run_worker, w) == 0) {
 			c->count++;
@@ -69,21 +69,21 @@ wake_thread(struct mq_courier *c)
 /* Store a topic's queued requests.  Called with the lock held, which it
  * releases meanwhile. */
 static void
-drain_topic_queue(struct worker *w, struct topic_queue *topic_queue)
+drain_topic_queue(struct worker *w, struct topic_queue *queue)
 {
 	struct mq_courier *const c = w->courier;
-	struct mq_parcels parcels = STAILQ_HEAD_INITIALIZER(parcels);
+	struct mq_parcels requests = STAILQ_HEAD_INITIALIZER(requests);
 
-	STAILQ_CONCAT(&parcels, &topic_queue->parcels);
+	STAILQ_CONCAT(&requests, &queue->requests);
 	(void)pthread_mutex_unlock(&c->lock);
-	mq_porter_carry(&w->porter, &parcels);
-	mq_porter_tend(&w->porter);
+	mq_porter_carry(&w->append_thread, &requests);
+	mq_porter_tend(&w->append_thread);
 	(void)pthread_mutex_lock(&c->lock);
-	if (!STAILQ_EMPTY(&topic_queue->parcels)) {
-		STAILQ_INSERT_TAIL(&c->waiting, topic_queue, link);
+	if (!STAILQ_EMPTY(&queue->requests)) {
+		STAILQ_INSERT_TAIL(&c->waiting, queue, link);
 		return;
 	}
-	mq_map_delete(&c->topic_queues, topic_queue);
+	mq_map_delete(&c->topic_queues, queue);
 }
 
 /* Sleep until woken, or until the thread's handle is due to be flushed or
@@ -92,7 +92,7 @@ static void
 wait_for_work(struct worker *w)
 {
 	struct mq_courier *const c = w->courier;
-	const int64_t due_us = mq_porter_due(&w->porter);
+	const int64_t due_us = mq_porter_due(&w->append_thread);
 	int code = 0;
 
 	w->idle = true;
@@ -105,7 +105,7 @@ wait_for_work(struct worker *w)
 	}
 	LIST_REMOVE(w, link);
 	(void)pthread_mutex_unlock(&c->lock);
-	mq_porter_tend(&w->porter);
+	mq_porter_tend(&w->append_thread);
 	(void)pthread_mutex_lock(&c->lock);
 }
 
@@ -114,27 +114,26 @@ run_worker(void *arg)
 {
 	struct worker *const w = arg;
 	struct mq_courier *const c = w->courier;
-	struct topic_queue *topic_queue;
+	struct topic_queue *queue;
 
 	(void)pthread_mutex_lock(&c->lock);
 	c->waking--;
-	while ((topic_queue = STAILQ_FIRST(&c->waiting)) != NULL ||
-	    !c->closing) {
-		if (topic_queue == NULL) {
+	while ((queue = STAILQ_FIRST(&c->waiting)) != NULL || !c->closing) {
+		if (queue == NULL) {
 			wait_for_work(w);
 			continue;
 		}
 		STAILQ_REMOVE_HEAD(&c->waiting, link);
 		wake_thread(c);
-		drain_topic_queue(w, topic_queue);
+		drain_topic_queue(w, queue);
 	}
 	(void)pthread_mutex_unlock(&c->lock);
 	return NULL;
 }
 
 int
-mq_courier_open(struct mq_courier **opened, struct mq_gateway_store *store,
-    struct mq_error *e)
+mq_append_batcher_open(struct mq_courier **opened,
+    struct mq_gateway_store *store, struct mq_error *e)
 {
 	struct mq_courier *const c = malloc(sizeof(*c));
 	int code;
@@ -144,7 +143,7 @@ mq_courier_open(struct mq_courier **opened, struct mq_gateway_store *store,
 	*c = (struct mq_courier){ PTHREAD_MUTEX_INITIALIZER, .waking = 1,
 		.count = 1 };
 	STAILQ_INIT(&c->waiting);
-	for (size_t i = 0; i < MQ_PORTERS_MAX; i++)
+	for (size_t i = 0; i < MQ_APPEND_THREADS_MAX; i++)
 		c->workers[i] = (struct worker){ c,
 			MQ_PORTER_INITIALIZER(store),
 			.wake = PTHREAD_COND_INITIALIZER };
@@ -158,7 +157,7 @@ mq_courier_open(struct mq_courier **opened, struct mq_gateway_store *store,
 }
 
 int
-mq_courier_close(struct mq_courier *c, struct mq_error *e)
+mq_append_batcher_close(struct mq_courier *c, struct mq_error *e)
 {
 	int rc = 0;
 
@@ -171,7 +170,7 @@ mq_courier_close(struct mq_courier *c, struct mq_error *e)
 	(void)pthread_mutex_unlock(&c->lock);
 	for (size_t i = 0; i < c->count; i++) {
 		(void)pthread_join(c->workers[i].thread, NULL);
-		if (mq_porter_close(&c->workers[i].porter, e) == -1)
+		if (mq_porter_close(&c->workers[i].append_thread, e) == -1)
 			rc = -1;
 	}
 	free(c);
@@ -181,40 +180,40 @@ mq_courier_close(struct mq_courier *c, struct mq_error *e)
 static struct topic_queue *
 find_topic_queue(struct mq_courier *c, const char *topic)
 {
-	struct topic_queue *topic_queue = mq_map_find(&c->topic_queues,
+	struct topic_queue *queue = mq_map_find(&c->topic_queues,
 	    mq_bytes_of(topic));
 
-	if (topic_queue != NULL)
-		return topic_queue;
-	if ((topic_queue = mq_map_add(&c->topic_queues, mq_bytes_of(topic),
-		 sizeof(*topic_queue))) == NULL)
+	if (queue != NULL)
+		return queue;
+	if ((queue = mq_map_add(&c->topic_queues, mq_bytes_of(topic),
+		 sizeof(*queue))) == NULL)
 		return NULL;
-	STAILQ_INIT(&topic_queue->parcels);
-	STAILQ_INSERT_TAIL(&c->waiting, topic_queue, link);
-	return topic_queue;
+	STAILQ_INIT(&queue->requests);
+	STAILQ_INSERT_TAIL(&c->waiting, queue, link);
+	return queue;
 }
 
 void
-mq_courier_post(struct mq_courier *c, struct mq_parcel *parcel)
+mq_courier_post(struct mq_courier *c, struct mq_parcel *request)
 {
 	struct mq_error e;
-	struct topic_queue *topic_queue;
+	struct topic_queue *queue;
 
-	parcel->stored = parcel->uncertain = 0;
-	parcel->more = false;
-	parcel->ticket.porter = NULL;
-	if (mq_name_check("topic", parcel->options.topic, &e) == -1) {
-		parcel->done(parcel, &e);
+	request->stored = request->uncertain = 0;
+	request->more = false;
+	request->ticket.append_thread = NULL;
+	if (mq_name_check("topic", request->options.topic, &e) == -1) {
+		request->done(request, &e);
 		return;
 	}
 	(void)pthread_mutex_lock(&c->lock);
-	if ((topic_queue = find_topic_queue(c, parcel->options.topic)) != NULL)
-		STAILQ_INSERT_TAIL(&topic_queue->parcels, parcel, link);
+	if ((queue = find_topic_queue(c, request->options.topic)) != NULL)
+		STAILQ_INSERT_TAIL(&queue->requests, request, link);
 	(void)pthread_mutex_unlock(&c->lock);
-	if (topic_queue == NULL) {
+	if (queue == NULL) {
 		(void)mq_fail(&e, ENOMEM, "append to %s",
-		    parcel->options.topic);
-		parcel->done(parcel, &e);
+		    request->options.topic);
+		request->done(request, &e);
 	}
 }
 
@@ -233,9 +232,9 @@ struct completion {
 };
 
 static void
-signal_completion(struct mq_parcel *parcel, const struct mq_error *failure)
+signal_completion(struct mq_parcel *request, const struct mq_error *failure)
 {
-	struct completion *const completion = parcel->arg;
+	struct completion *const completion = request->arg;
 
 	if (failure != NULL) {
 		*completion->e = *failure;
@@ -245,20 +244,21 @@ signal_completion(struct mq_parcel *parcel, const struct mq_error *failure)
 }
 
 int
-mq_courier_deliver(struct mq_courier *c, struct mq_parcel *parcel,
+mq_courier_deliver(struct mq_courier *c, struct mq_parcel *request,
     struct mq_error *e)
 {
 	struct completion completion = { .e = e };
 
 	if (sem_init(&completion.finished, 0, 0) == -1)
-		return mq_fail(e, errno, "append to %s", parcel->options.topic);
-	parcel->done = signal_completion;
-	parcel->arg = &completion;
-	mq_courier_post(c, parcel);
+		return mq_fail(e, errno, "append to %s",
+		    request->options.topic);
+	request->done = signal_completion;
+	request->arg = &completion;
+	mq_courier_post(c, request);
 	mq_courier_dispatch(c);
 	while (sem_wait(&completion.finished) == -1)
 		continue; /* only a signal can make it fail */
 	(void)sem_destroy(&completion.finished);
-	parcel->arg = NULL;
+	request->arg = NULL;
 	return completion.rc;
 }

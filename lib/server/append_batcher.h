@@ -9,13 +9,13 @@
 
 #include "server/gateway_store.h"
 
-#define MQ_PORTERS_MAX 16
+#define MQ_APPEND_THREADS_MAX 16
 
 /* Identifies the flush that an append request still needs; see
  * deferred_flush.h. */
 struct mq_flush_ticket {
-	struct mq_porter *porter; /* NULL if no flush is needed */
-	uint64_t serial;	  /* the number of that thread's write */
+	struct mq_porter *append_thread; /* NULL if no flush is needed */
+	uint64_t serial;		 /* the number of that thread's write */
 	uint64_t failures; /* the thread's failed flushes before the write */
 };
 
@@ -58,20 +58,20 @@ struct mq_courier;
 
 /* The store must outlive the batcher.  Closing stores the requests that are
  * still queued. */
-int mq_courier_open(struct mq_courier **opened, struct mq_gateway_store *store,
-    struct mq_error *e);
-int mq_courier_close(struct mq_courier *c, struct mq_error *e);
+int mq_append_batcher_open(struct mq_courier **opened,
+    struct mq_gateway_store *store, struct mq_error *e);
+int mq_append_batcher_close(struct mq_courier *c, struct mq_error *e);
 
 /* Queue a request, from any thread.  A topic's requests are stored in the order
  * posted, and one that fails does not stop the next.  Work may not start until
  * mq_courier_dispatch, so post all available requests first.  If posting fails,
  * done is called at once. */
-void mq_courier_post(struct mq_courier *c, struct mq_parcel *parcel);
+void mq_courier_post(struct mq_courier *c, struct mq_parcel *request);
 void mq_courier_dispatch(struct mq_courier *c);
 
 /* Post a request, dispatch, and wait for the result.  This sets done and
  * arg. */
-int mq_courier_deliver(struct mq_courier *c, struct mq_parcel *parcel,
+int mq_courier_deliver(struct mq_courier *c, struct mq_parcel *request,
     struct mq_error *e);
 
 #endif

@@ -14,7 +14,7 @@
  * flushes. */
 #define RECHECK_US MQ_SECOND
 
-struct mq_outlet {
+struct mq_cached_producer {
 	struct mq_producer_options options;
 	char topic[MQ_NAME_MAX + 1];
 	struct mq_producer *producer;
@@ -28,11 +28,11 @@ close_producer(struct mq_porter *p, size_t index)
 {
 	const size_t last = --p->count;
 
-	mq_producer_close(p->outlets[index]->producer);
-	mq_buf_free(&p->outlets[index]->dropped);
-	free(p->outlets[index]);
+	mq_producer_close(p->producers[index]->producer);
+	mq_buf_free(&p->producers[index]->dropped);
+	free(p->producers[index]);
 	for (; index < last; index++)
-		p->outlets[index] = p->outlets[index + 1];
+		p->producers[index] = p->producers[index + 1];
 }
 
 /* Record the result of a flush for the holders of tickets.  Returns rc. */
@@ -90,9 +90,9 @@ flush_store(struct mq_porter *p)
 /* The append thread may be busy with another topic, so a ticket that is already
  * flushed does not wait for the lock. */
 int
-mq_porter_flush(const struct mq_flush_ticket *ticket, struct mq_error *e)
+mq_append_thread_flush(const struct mq_flush_ticket *ticket, struct mq_error *e)
 {
-	struct mq_porter *const p = ticket->porter;
+	struct mq_porter *const p = ticket->append_thread;
 	bool failed;
 
 	if (p->flushed >= ticket->serial && p->failures == ticket->failures)
@@ -112,7 +112,8 @@ next_due(const struct mq_porter *p)
 	return p->mq == NULL ?
 	    MQ_NEVER :
 	    mq_sooner(mq_flush_due(p->mq),
-		p->used_us + (p->confirmed ? MQ_REST_US : MQ_CONFIRM_US));
+		p->used_us +
+		    (p->confirmed ? MQ_IDLE_CLOSE_US : MQ_IDLE_FLUSH_US));
 }
 
 int64_t
@@ -130,7 +131,7 @@ mq_porter_tend(struct mq_porter *p)
 		return;
 	(void)pthread_mutex_lock(&p->lock);
 	if (now_us >= next_due(p)) {
-		if (now_us >= p->used_us + MQ_REST_US)
+		if (now_us >= p->used_us + MQ_IDLE_CLOSE_US)
 			close_and_report(p);
 		else
 			flush_store(p);
@@ -141,11 +142,11 @@ mq_porter_tend(struct mq_porter *p)
 }
 
 static struct mq_producer_options
-options_of(const struct mq_parcel *parcel)
+options_of(const struct mq_parcel *request)
 {
-	struct mq_producer_options options = parcel->options;
+	struct mq_producer_options options = request->options;
 
-	options.keep_ids = parcel->ids != NULL;
+	options.keep_ids = request->ids != NULL;
 	return options;
 }
 
@@ -164,26 +165,26 @@ static int
 add_producer(struct mq_porter *p, const struct mq_producer_options *options,
     struct mq_error *e)
 {
-	struct mq_outlet *outlet;
+	struct mq_cached_producer *cached;
 
 	if (p->mq == NULL &&
 	    mq_gateway_store_open(p->store, &p->store->options, &p->mq, e) ==
 		-1)
 		return -1;
-	if (p->count == MQ_PORTER_PRODUCERS)
+	if (p->count == MQ_CACHED_PRODUCERS)
 		close_producer(p, p->count - 1);
-	if ((outlet = calloc(1, sizeof(*outlet))) == NULL)
+	if ((cached = calloc(1, sizeof(*cached))) == NULL)
 		return mq_fail(e, errno, "append to %s", options->topic);
-	(void)strlcpy(outlet->topic, options->topic, sizeof(outlet->topic));
-	outlet->options = *options;
-	outlet->options.topic = outlet->topic;
-	outlet->options.dropped = &outlet->dropped;
-	if (mq_producer_open(p->mq, &outlet->options, &outlet->producer, e) ==
+	(void)strlcpy(cached->topic, options->topic, sizeof(cached->topic));
+	cached->options = *options;
+	cached->options.topic = cached->topic;
+	cached->options.dropped = &cached->dropped;
+	if (mq_producer_open(p->mq, &cached->options, &cached->producer, e) ==
 	    -1) {
-		free(outlet);
+		free(cached);
 		return -1;
 	}
-	p->outlets[p->count++] = outlet;
+	p->producers[p->count++] = cached;
 	return 0;
 }
 
@@ -193,21 +194,21 @@ static int
 choose_producer(struct mq_porter *p, const struct mq_producer_options *options,
     struct mq_error *e)
 {
-	struct mq_outlet *chosen;
+	struct mq_cached_producer *chosen;
 	size_t index = 0;
 
 	while (index < p->count &&
-	    (p->outlets[index]->options.flush != options->flush ||
-		!are_alike(&p->outlets[index]->options, options)))
+	    (p->producers[index]->options.flush != options->flush ||
+		!are_alike(&p->producers[index]->options, options)))
 		index++;
 	if (index == p->count) {
 		if (add_producer(p, options, e) == -1)
 			return -1;
 		index = p->count - 1;
 	}
-	for (chosen = p->outlets[index]; index > 0; index--)
-		p->outlets[index] = p->outlets[index - 1];
-	p->outlets[0] = chosen;
+	for (chosen = p->producers[index]; index > 0; index--)
+		p->producers[index] = p->producers[index - 1];
+	p->producers[0] = chosen;
 	return 0;
 }
 
@@ -219,7 +220,7 @@ struct append_batch {
 	struct mq_flush_ticket ticket;
 	struct mq_producer *producer;
 	struct mq_buf *dropped;
-	struct mq_parcels parcels;
+	struct mq_parcels requests;
 	uint64_t before; /* the producer's acknowledged count at the start */
 };
 
@@ -227,22 +228,22 @@ struct append_batch {
  * only in flush level go together, at the highest level.  Otherwise clients
  * that alternate between two levels would each pay for a flush. */
 static void
-plan_batch(struct append_batch *batch, const struct mq_parcels *parcels)
+plan_batch(struct append_batch *batch, const struct mq_parcels *requests)
 {
-	const struct mq_parcel *parcel;
+	const struct mq_parcel *request;
 
-	batch->options = options_of(STAILQ_FIRST(parcels));
+	batch->options = options_of(STAILQ_FIRST(requests));
 	batch->deferred = true;
-	STAILQ_FOREACH(parcel, parcels, link)
+	STAILQ_FOREACH(request, requests, link)
 	{
-		const struct mq_producer_options options = options_of(parcel);
+		const struct mq_producer_options options = options_of(request);
 
 		if (!are_alike(&batch->options, &options))
 			break;
 		batch->count++;
 		if (options.flush > batch->options.flush)
 			batch->options.flush = options.flush;
-		if (options.flush == MQ_FLUSH_SYNC && !parcel->defer_flush)
+		if (options.flush == MQ_FLUSH_SYNC && !request->defer_flush)
 			batch->deferred = false;
 	}
 	batch->deferred &= batch->options.flush == MQ_FLUSH_SYNC &&
@@ -253,23 +254,23 @@ plan_batch(struct append_batch *batch, const struct mq_parcels *parcels)
  * waits for no replica, because mq_flush does not wait for the replicas' disks.
  * If that cannot be determined, the answer is no. */
 static bool
-may_defer(struct mq_porter *p, struct mq_outlet *outlet)
+may_defer(struct mq_porter *p, struct mq_cached_producer *cached)
 {
 	const int64_t now_us = mq_clock_steady_us();
 	struct mq_description store = { 0 };
 	struct mq_settings topic;
 	struct mq_error ignored;
 
-	if (now_us >= outlet->recheck_us) {
-		outlet->recheck_us = now_us + RECHECK_US;
-		outlet->unreplicated = mq_topic_settings(p->mq, outlet->topic,
+	if (now_us >= cached->recheck_us) {
+		cached->recheck_us = now_us + RECHECK_US;
+		cached->unreplicated = mq_topic_settings(p->mq, cached->topic,
 					   &topic, &ignored) == 0 &&
 		    topic.value[MQ_SET_REPLICAS] == 0 &&
 		    mq_describe(p->mq, MQ_OF_ROLE, &store, &ignored) == 0 &&
 		    store.mandate == MQ_UNELECTED;
 		mq_description_free(&store);
 	}
-	return outlet->unreplicated;
+	return cached->unreplicated;
 }
 
 static int
@@ -281,15 +282,15 @@ open_batch(struct mq_porter *p, struct append_batch *batch, struct mq_error *e)
 	if (batch->deferred && !mq_is_cluster_url(p->store->options.store)) {
 		if (choose_producer(p, &async, e) == -1)
 			return -1;
-		if (may_defer(p, p->outlets[0]))
+		if (may_defer(p, p->producers[0]))
 			batch->ticket = (struct mq_flush_ticket){ p,
 				++p->serial, p->failures };
 	}
-	if (batch->ticket.porter == NULL &&
+	if (batch->ticket.append_thread == NULL &&
 	    choose_producer(p, &batch->options, e) == -1)
 		return -1;
-	batch->producer = p->outlets[0]->producer;
-	batch->dropped = &p->outlets[0]->dropped;
+	batch->producer = p->producers[0]->producer;
+	batch->dropped = &p->producers[0]->dropped;
 	mq_buf_clear(batch->dropped);
 	batch->before = mq_producer_status(batch->producer)->acknowledged;
 	return 0;
@@ -302,14 +303,14 @@ send_batch(struct append_batch *batch, struct mq_parcels *rest,
     struct mq_error *e)
 {
 	for (size_t taken = 0; taken < batch->count; taken++) {
-		struct mq_parcel *const parcel = STAILQ_FIRST(rest);
+		struct mq_parcel *const request = STAILQ_FIRST(rest);
 
 		STAILQ_REMOVE_HEAD(rest, link);
-		STAILQ_INSERT_TAIL(&batch->parcels, parcel, link);
-		if (parcel->options.flush == MQ_FLUSH_SYNC)
-			parcel->ticket = batch->ticket;
-		for (size_t i = 0; i < parcel->count; i++)
-			if (mq_produce(batch->producer, &parcel->messages[i],
+		STAILQ_INSERT_TAIL(&batch->requests, request, link);
+		if (request->options.flush == MQ_FLUSH_SYNC)
+			request->ticket = batch->ticket;
+		for (size_t i = 0; i < request->count; i++)
+			if (mq_produce(batch->producer, &request->messages[i],
 				e) == -1)
 				return -1;
 	}
@@ -329,7 +330,7 @@ complete_requests(struct append_batch *batch, struct mq_parcels *rest,
 	uint64_t uncertain = status->uncertain + status->pending;
 	const bool *dropped = MQ_BUF_ITEMS(batch->dropped, bool);
 	const struct mq_id *ids;
-	struct mq_parcel *parcel;
+	struct mq_parcel *request;
 	struct mq_error doubt;
 	size_t known;
 
@@ -344,35 +345,36 @@ complete_requests(struct append_batch *batch, struct mq_parcels *rest,
 	 * Count it as uncertain. */
 	known = mq_min(mq_producer_take_ids(batch->producer, &ids),
 	    MQ_BUF_COUNT(batch->dropped, bool));
-	if (STAILQ_FIRST(&batch->parcels)->ids != NULL && known < stored) {
+	if (STAILQ_FIRST(&batch->requests)->ids != NULL && known < stored) {
 		uncertain += stored - known;
 		stored = known;
 	}
-	while ((parcel = STAILQ_FIRST(&batch->parcels)) != NULL) {
+	while ((request = STAILQ_FIRST(&batch->requests)) != NULL) {
 		bool all_stored;
 
-		STAILQ_REMOVE_HEAD(&batch->parcels, link);
-		parcel->stored = (size_t)mq_min(stored, parcel->count);
-		parcel->uncertain = (size_t)mq_min(uncertain,
-		    parcel->count - parcel->stored);
-		stored -= parcel->stored;
-		uncertain -= parcel->uncertain;
-		if (parcel->ids != NULL && parcel->stored > 0) {
-			memcpy(parcel->ids, ids, parcel->stored * sizeof(*ids));
-			ids += parcel->stored;
-			if (parcel->dropped != NULL)
-				memcpy(parcel->dropped, dropped,
-				    parcel->stored * sizeof(*dropped));
-			dropped += parcel->stored;
+		STAILQ_REMOVE_HEAD(&batch->requests, link);
+		request->stored = (size_t)mq_min(stored, request->count);
+		request->uncertain = (size_t)mq_min(uncertain,
+		    request->count - request->stored);
+		stored -= request->stored;
+		uncertain -= request->uncertain;
+		if (request->ids != NULL && request->stored > 0) {
+			memcpy(request->ids, ids,
+			    request->stored * sizeof(*ids));
+			ids += request->stored;
+			if (request->dropped != NULL)
+				memcpy(request->dropped, dropped,
+				    request->stored * sizeof(*dropped));
+			dropped += request->stored;
 		}
-		all_stored = parcel->stored == parcel->count;
-		parcel->more = all_stored && !STAILQ_EMPTY(&batch->parcels) &&
-		    STAILQ_FIRST(&batch->parcels)->done == parcel->done;
-		parcel->done(parcel, all_stored ? NULL : failure);
+		all_stored = request->stored == request->count;
+		request->more = all_stored && !STAILQ_EMPTY(&batch->requests) &&
+		    STAILQ_FIRST(&batch->requests)->done == request->done;
+		request->done(request, all_stored ? NULL : failure);
 		if (!all_stored && failure != NULL &&
 		    failure->status == EX_DATAERR) {
-			STAILQ_CONCAT(&batch->parcels, rest);
-			STAILQ_CONCAT(rest, &batch->parcels);
+			STAILQ_CONCAT(&batch->requests, rest);
+			STAILQ_CONCAT(rest, &batch->requests);
 		}
 	}
 }
@@ -381,16 +383,16 @@ complete_requests(struct append_batch *batch, struct mq_parcels *rest,
  * only the first.  Any other fails them all, since each would meet the same
  * error after a timeout of its own. */
 static void
-fail_requests(struct mq_parcels *parcels, const struct mq_error *failure)
+fail_requests(struct mq_parcels *requests, const struct mq_error *failure)
 {
 	const bool all = failure->status != EX_USAGE;
-	struct mq_parcel *parcel;
+	struct mq_parcel *request;
 
 	do {
-		if ((parcel = STAILQ_FIRST(parcels)) == NULL)
+		if ((request = STAILQ_FIRST(requests)) == NULL)
 			break;
-		STAILQ_REMOVE_HEAD(parcels, link);
-		parcel->done(parcel, failure);
+		STAILQ_REMOVE_HEAD(requests, link);
+		request->done(request, failure);
 	} while (all);
 }
 
@@ -415,28 +417,28 @@ met_old_store(const struct append_batch *batch, const struct mq_error *e)
 }
 
 void
-mq_porter_carry(struct mq_porter *p, struct mq_parcels *parcels)
+mq_porter_carry(struct mq_porter *p, struct mq_parcels *requests)
 {
 	struct mq_error e;
 
 	(void)pthread_mutex_lock(&p->lock);
-	while (!STAILQ_EMPTY(parcels)) {
+	while (!STAILQ_EMPTY(requests)) {
 		struct append_batch batch = {
-			.parcels = STAILQ_HEAD_INITIALIZER(batch.parcels)
+			.requests = STAILQ_HEAD_INITIALIZER(batch.requests)
 		};
 		const bool was_open = p->mq != NULL;
 		int rc;
 
-		plan_batch(&batch, parcels);
+		plan_batch(&batch, requests);
 		if ((rc = open_batch(p, &batch, &e)) == 0)
-			rc = send_batch(&batch, parcels, &e);
+			rc = send_batch(&batch, requests, &e);
 		if (rc == -1 && was_open && met_old_store(&batch, &e)) {
-			STAILQ_CONCAT(&batch.parcels, parcels);
-			STAILQ_CONCAT(parcels, &batch.parcels);
+			STAILQ_CONCAT(&batch.requests, requests);
+			STAILQ_CONCAT(requests, &batch.requests);
 		} else if (batch.producer == NULL) {
-			fail_requests(parcels, &e);
+			fail_requests(requests, &e);
 		} else {
-			complete_requests(&batch, parcels,
+			complete_requests(&batch, requests,
 			    rc == -1 ? &e : NULL);
 			if (rc == -1)
 				close_producer(p, 0);

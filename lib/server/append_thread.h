@@ -7,12 +7,12 @@
 
 #include "server/append_batcher.h"
 
-#define MQ_PORTER_PRODUCERS 32
+#define MQ_CACHED_PRODUCERS 32
 
 STAILQ_HEAD(mq_parcels, mq_parcel);
 
 /* Used by one thread at a time, except that any thread may call
- * mq_porter_flush. */
+ * mq_append_thread_flush. */
 struct mq_porter {
 	struct mq_gateway_store *store;
 	int64_t due_us;
@@ -28,8 +28,8 @@ struct mq_porter {
 	int64_t used_us;
 	bool confirmed; /* it has flushed since used_us */
 	size_t count;
-	struct mq_outlet
-	    *outlets[MQ_PORTER_PRODUCERS]; /* most recently used first */
+	struct mq_cached_producer
+	    *producers[MQ_CACHED_PRODUCERS]; /* most recently used first */
 };
 
 #define MQ_PORTER_INITIALIZER(served)                  \
@@ -39,7 +39,7 @@ struct mq_porter {
 	}
 
 /* Store the requests in order, and call done for each. */
-void mq_porter_carry(struct mq_porter *p, struct mq_parcels *parcels);
+void mq_porter_carry(struct mq_porter *p, struct mq_parcels *requests);
 
 /* mq_porter_tend flushes the handle when a flush is due or after a short idle
  * time, and closes it after a long one.  Failures go to the observer.
@@ -49,7 +49,8 @@ void mq_porter_tend(struct mq_porter *p);
 
 /* Wait until the ticket's write is on disk.  Fails if any deferred flush of
  * that append thread has failed since the write. */
-int mq_porter_flush(const struct mq_flush_ticket *ticket, struct mq_error *e);
+int mq_append_thread_flush(const struct mq_flush_ticket *ticket,
+    struct mq_error *e);
 
 int mq_porter_close(struct mq_porter *p, struct mq_error *e);
 

@@ -268,11 +268,11 @@ space(struct mq *mq, struct mq_space *found, struct mq_error *e)
 
 /* Request statistics cover all users, so a restricted user gets none. */
 static int
-requests(struct mq *mq, struct mq_buf *figures, struct mq_error *e)
+requests(struct mq *mq, struct mq_buf *stats, struct mq_error *e)
 {
 	(void)mq;
 	(void)e;
-	mq_buf_clear(figures);
+	mq_buf_clear(stats);
 	return 0;
 }
 
@@ -372,7 +372,7 @@ allows(const void *user, unsigned int rights, enum mq_realm realm,
 }
 
 int
-mq_guarded_open(struct mq **opened, struct mq *inner,
+mq_authorized_open(struct mq **opened, struct mq *inner,
     const struct mq_user *user, struct mq_error *e)
 {
 	struct authorized *const g = malloc(sizeof(*g));
@@ -387,7 +387,7 @@ mq_guarded_open(struct mq **opened, struct mq *inner,
 }
 
 struct mq *
-mq_guarded_unwrap(struct mq *mq)
+mq_authorized_unwrap(struct mq *mq)
 {
 	struct authorized *const g = (void *)mq;
 	struct mq *const inner = g->inner;

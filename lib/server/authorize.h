@@ -8,11 +8,11 @@
 
 /* Create a handle that checks each call and passes it on to inner.  It does not
  * support maintenance or replication.  The user and inner must outlive it. */
-int mq_guarded_open(struct mq **opened, struct mq *inner,
+int mq_authorized_open(struct mq **opened, struct mq *inner,
     const struct mq_user *user, struct mq_error *e);
 
 /* Free the wrapper and return inner.  Everything opened from the wrapper must
  * be closed first. */
-struct mq *mq_guarded_unwrap(struct mq *mq);
+struct mq *mq_authorized_unwrap(struct mq *mq);
 
 #endif

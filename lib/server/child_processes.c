@@ -16,11 +16,11 @@
 
 struct child {
 	pid_t pid;
-	enum mq_duty duty;
+	enum mq_child_role role;
 };
 
 static void
-init_child(struct mq_brood *b, pid_t parent)
+init_child(struct mq_child_processes *b, pid_t parent)
 {
 	if (prctl(PR_SET_PDEATHSIG, SIGTERM) == -1 || getppid() != parent)
 		_exit(EX_OSERR);
@@ -29,11 +29,11 @@ init_child(struct mq_brood *b, pid_t parent)
 }
 
 pid_t
-mq_brood_fork(struct mq_brood *b, enum mq_duty duty, int *seat_fd,
-    struct mq_error *e)
+mq_child_processes_fork(struct mq_child_processes *b, enum mq_child_role role,
+    int *seat_fd, struct mq_error *e)
 {
 	const pid_t parent = getpid();
-	struct child child = { -1, duty };
+	struct child child = { -1, role };
 	int ends[2] = { -1, -1 };
 
 	/* Reserve the entry first: a child that we could not record would never
@@ -57,7 +57,7 @@ mq_brood_fork(struct mq_brood *b, enum mq_duty duty, int *seat_fd,
 		return mq_fail(e, errno, "start a process");
 	}
 	mq_buf_add(&b->children, &child, sizeof(child));
-	b->count[duty]++;
+	b->count[role]++;
 	if (seat_fd != NULL) {
 		b->lobby[b->seated++] = (struct mq_lobby_seat){ child.pid,
 			ends[0] };
@@ -67,7 +67,7 @@ mq_brood_fork(struct mq_brood *b, enum mq_duty duty, int *seat_fd,
 }
 
 static void
-free_seat(struct mq_brood *b, size_t i)
+free_seat(struct mq_child_processes *b, size_t i)
 {
 	mq_close_fd(&b->lobby[i].fd);
 	b->lobby[i] = b->lobby[--b->seated];
@@ -76,19 +76,19 @@ free_seat(struct mq_brood *b, size_t i)
 /* Remove a dead child from the lists.  Returns false if we did not start it,
  * which happens because the first process of a container inherits orphans. */
 static bool
-remove_child(struct mq_brood *b, struct mq_death *death)
+remove_child(struct mq_child_processes *b, struct mq_child_exit *child_exit)
 {
 	struct child *const all = MQ_BUF_ITEMS(&b->children, struct child);
 	const size_t count = MQ_BUF_COUNT(&b->children, struct child);
 
 	for (size_t i = b->seated; i-- > 0;)
-		if (b->lobby[i].pid == death->pid)
+		if (b->lobby[i].pid == child_exit->pid)
 			free_seat(b, i);
 	for (size_t i = 0; i < count; i++) {
-		if (all[i].pid != death->pid)
+		if (all[i].pid != child_exit->pid)
 			continue;
-		death->duty = all[i].duty;
-		b->count[death->duty]--;
+		child_exit->role = all[i].role;
+		b->count[child_exit->role]--;
 		all[i] = all[count - 1];
 		b->children.size -= sizeof(*all);
 		return true;
@@ -97,10 +97,12 @@ remove_child(struct mq_brood *b, struct mq_death *death)
 }
 
 bool
-mq_brood_reap(struct mq_brood *b, struct mq_death *death)
+mq_child_processes_reap(struct mq_child_processes *b,
+    struct mq_child_exit *child_exit)
 {
-	while ((death->pid = waitpid(-1, &death->status, WNOHANG)) > 0)
-		if (remove_child(b, death))
+	while ((child_exit->pid = waitpid(-1, &child_exit->status, WNOHANG)) >
+	    0)
+		if (remove_child(b, child_exit))
 			return true;
 	return false;
 }
@@ -108,7 +110,7 @@ mq_brood_reap(struct mq_brood *b, struct mq_death *death)
 /* A child keeps its pid until we reap it, so kill(2) cannot hit another
  * process. */
 void
-mq_brood_signal(const struct mq_brood *b, int number)
+mq_child_processes_signal(const struct mq_child_processes *b, int number)
 {
 	for (size_t i = 0; i < MQ_BUF_COUNT(&b->children, struct child); i++)
 		(void)kill(MQ_BUF_ITEMS(&b->children, struct child)[i].pid,
@@ -116,14 +118,14 @@ mq_brood_signal(const struct mq_brood *b, int number)
 }
 
 void
-mq_lobby_watch(const struct mq_brood *b, struct pollfd *fds)
+mq_lobby_watch(const struct mq_child_processes *b, struct pollfd *fds)
 {
 	for (size_t i = 0; i < b->seated; i++)
 		fds[i] = (struct pollfd){ .fd = b->lobby[i].fd };
 }
 
 void
-mq_lobby_update(struct mq_brood *b, const struct pollfd *fds)
+mq_lobby_update(struct mq_child_processes *b, const struct pollfd *fds)
 {
 	for (size_t i = b->seated; i-- > 0;)
 		if (fds[i].revents != 0)
@@ -131,7 +133,7 @@ mq_lobby_update(struct mq_brood *b, const struct pollfd *fds)
 }
 
 void
-mq_lobby_clear(struct mq_brood *b)
+mq_lobby_clear(struct mq_child_processes *b)
 {
 	for (size_t i = 0; i < b->seated; i++)
 		(void)kill(b->lobby[i].pid, SIGTERM);
@@ -141,19 +143,19 @@ mq_lobby_clear(struct mq_brood *b)
 /* Signal all children, and wait up to GRACE_US for them.  Returns how many are
  * left. */
 static size_t
-signal_and_wait(struct mq_brood *b, int number)
+signal_and_wait(struct mq_child_processes *b, int number)
 {
 	const int64_t deadline_us = mq_clock_steady_us() + GRACE_US;
-	struct mq_death death;
+	struct mq_child_exit child_exit;
 	sigset_t ending;
 
 	(void)sigemptyset(&ending);
 	(void)sigaddset(&ending, SIGCHLD);
-	mq_brood_signal(b, number);
+	mq_child_processes_signal(b, number);
 	while (b->children.size > 0) {
 		const struct timespec left = mq_clock_left(deadline_us);
 
-		if (!mq_brood_reap(b, &death) &&
+		if (!mq_child_processes_reap(b, &child_exit) &&
 		    sigtimedwait(&ending, NULL, &left) == -1 && errno != EINTR)
 			break;
 	}
@@ -161,7 +163,7 @@ signal_and_wait(struct mq_brood *b, int number)
 }
 
 size_t
-mq_brood_end(struct mq_brood *b)
+mq_child_processes_end(struct mq_child_processes *b)
 {
 	const size_t stubborn = signal_and_wait(b, SIGTERM);
 

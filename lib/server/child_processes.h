@@ -14,12 +14,12 @@
 
 #define MQ_LOBBY_SEATS 128
 
-enum mq_duty {
+enum mq_child_role {
 	MQ_SERVING,
 	MQ_REFUSING,
 	MQ_HOUSEKEEPING,
 	MQ_REGISTERING,
-	MQ_DUTIES
+	MQ_CHILD_ROLES
 };
 
 struct mq_lobby_seat {
@@ -28,9 +28,9 @@ struct mq_lobby_seat {
 };
 
 /* Initialize to zeros. */
-struct mq_brood {
+struct mq_child_processes {
 	struct mq_buf children;
-	size_t count[MQ_DUTIES];
+	size_t count[MQ_CHILD_ROLES];
 	struct mq_lobby_seat lobby[MQ_LOBBY_SEATS];
 	size_t seated;
 
@@ -38,33 +38,34 @@ struct mq_brood {
 	int64_t moved_us;
 };
 
-struct mq_death {
+struct mq_child_exit {
 	pid_t pid;
-	enum mq_duty duty;
+	enum mq_child_role role;
 	int status;
 };
 
 /* Fork a child, and return like fork(2).  If seat_fd is not NULL, the child
  * gets a seat in the lobby, which must have one free, and *seat_fd is set in
  * the child to its end of the pipe. */
-pid_t mq_brood_fork(struct mq_brood *b, enum mq_duty duty, int *seat_fd,
-    struct mq_error *e);
+pid_t mq_child_processes_fork(struct mq_child_processes *b,
+    enum mq_child_role role, int *seat_fd, struct mq_error *e);
 
 /* Reap one child without waiting.  Returns false if none has ended. */
-bool mq_brood_reap(struct mq_brood *b, struct mq_death *death);
+bool mq_child_processes_reap(struct mq_child_processes *b,
+    struct mq_child_exit *child_exit);
 
-void mq_brood_signal(const struct mq_brood *b, int number);
+void mq_child_processes_signal(const struct mq_child_processes *b, int number);
 
 /* mq_lobby_watch fills one entry of fds for each occupied seat.  After polling,
  * mq_lobby_update frees the seats that were given up. */
-void mq_lobby_watch(const struct mq_brood *b, struct pollfd *fds);
-void mq_lobby_update(struct mq_brood *b, const struct pollfd *fds);
+void mq_lobby_watch(const struct mq_child_processes *b, struct pollfd *fds);
+void mq_lobby_update(struct mq_child_processes *b, const struct pollfd *fds);
 
 /* Send SIGTERM to every child in the lobby. */
-void mq_lobby_clear(struct mq_brood *b);
+void mq_lobby_clear(struct mq_child_processes *b);
 
 /* End all children, with SIGTERM and after a while SIGKILL, and free the list.
  * SIGCHLD must be blocked.  Returns how many needed SIGKILL. */
-size_t mq_brood_end(struct mq_brood *b);
+size_t mq_child_processes_end(struct mq_child_processes *b);
 
 #endif

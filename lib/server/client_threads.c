@@ -20,12 +20,13 @@
  * may take 16 MiB to check. */
 #define CHECKS_MAX 8
 
-struct mq_hand {
-	LIST_ENTRY(mq_hand) link;
-	struct mq_crew *crew;
+struct mq_client_thread {
+	LIST_ENTRY(mq_client_thread) link;
+	struct mq_client_threads *threads;
 	pthread_t thread;
-	struct mq_gate gate; /* a copy from when the client connected */
-	struct mq_gate_arrival arrival;
+	struct mq_handshake
+	    handshake; /* a copy from when the client connected */
+	struct mq_new_connection arrival;
 	struct mq_error refusal;
 	char who[MQ_ADDRESS_TEXT_SIZE];
 
@@ -33,11 +34,11 @@ struct mq_hand {
 	const struct mq_user *user;
 };
 
-LIST_HEAD(client_thread_list, mq_hand);
+LIST_HEAD(client_thread_list, mq_client_thread);
 
-struct mq_crew {
-	const struct mq_gate *gate;
-	struct mq_throttle *log;
+struct mq_client_threads {
+	const struct mq_handshake *handshake;
+	struct mq_log_limit *log;
 	int stop_fd, ended_fd;
 	size_t count;
 	sem_t checks;
@@ -50,30 +51,31 @@ struct mq_crew {
 };
 
 int
-mq_crew_open(struct mq_crew **opened, const struct mq_gate *gate,
-    struct mq_throttle *log, struct mq_error *e)
+mq_client_threads_open(struct mq_client_threads **opened,
+    const struct mq_handshake *handshake, struct mq_log_limit *log,
+    struct mq_error *e)
 {
-	struct mq_crew *const crew = malloc(sizeof(*crew));
+	struct mq_client_threads *const threads = malloc(sizeof(*threads));
 
-	if (crew == NULL)
+	if (threads == NULL)
 		return mq_fail(e, errno, "wait for clients");
-	*crew = (struct mq_crew){ gate, log, eventfd(0, EFD_CLOEXEC),
-		eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK),
+	*threads = (struct mq_client_threads){ handshake, log,
+		eventfd(0, EFD_CLOEXEC), eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK),
 		.lock = PTHREAD_MUTEX_INITIALIZER,
-		.access = mq_access_hold(gate->access) };
-	*opened = crew;
-	if (crew->stop_fd == -1 || crew->ended_fd == -1 ||
-	    sem_init(&crew->checks, 0, CHECKS_MAX) == -1)
+		.access = mq_access_hold(handshake->access) };
+	*opened = threads;
+	if (threads->stop_fd == -1 || threads->ended_fd == -1 ||
+	    sem_init(&threads->checks, 0, CHECKS_MAX) == -1)
 		return mq_fail(e, errno, "wait for clients");
 	return 0;
 }
 
 static void
-free_client_thread(struct mq_hand *hand)
+free_client_thread(struct mq_client_thread *client_thread)
 {
-	mq_access_free(hand->access);
-	mq_tls_config_free(hand->gate.tls);
-	free(hand);
+	mq_access_free(client_thread->access);
+	mq_tls_config_free(client_thread->handshake.tls);
+	free(client_thread);
 }
 
 /* The socket is closed with the lock held, so that another thread cannot shut
@@ -81,145 +83,154 @@ free_client_thread(struct mq_hand *hand)
 static void *
 run_client_thread(void *arg)
 {
-	struct mq_hand *const hand = arg;
-	struct mq_crew *const crew = hand->crew;
+	struct mq_client_thread *const client_thread = arg;
+	struct mq_client_threads *const threads = client_thread->threads;
 	struct mq_error e;
 
-	if (mq_gate_admit(&hand->gate, &hand->arrival, &e) == -1)
-		mq_throttle_report(crew->log, hand->who, e.what);
-	(void)pthread_mutex_lock(&crew->lock);
-	mq_close_fd(&hand->arrival.stream.in);
-	LIST_REMOVE(hand, link);
-	LIST_INSERT_HEAD(&crew->ended, hand, link);
-	(void)pthread_mutex_unlock(&crew->lock);
-	(void)eventfd_write(crew->ended_fd, 1);
+	if (mq_handshake_and_serve(&client_thread->handshake,
+		&client_thread->arrival, &e) == -1)
+		mq_throttle_report(threads->log, client_thread->who, e.what);
+	(void)pthread_mutex_lock(&threads->lock);
+	mq_close_fd(&client_thread->arrival.stream.in);
+	LIST_REMOVE(client_thread, link);
+	LIST_INSERT_HEAD(&threads->ended, client_thread, link);
+	(void)pthread_mutex_unlock(&threads->lock);
+	(void)eventfd_write(threads->ended_fd, 1);
 	return NULL;
 }
 
 int
-mq_crew_start(struct mq_crew *crew, const struct mq_gate_arrival *arrival,
-    const char *who, struct mq_error *e)
+mq_client_threads_start(struct mq_client_threads *threads,
+    const struct mq_new_connection *arrival, const char *who,
+    struct mq_error *e)
 {
-	struct mq_hand *const hand = calloc(1, sizeof(*hand));
+	struct mq_client_thread *const client_thread = calloc(1,
+	    sizeof(*client_thread));
 	int code;
 
-	if (hand == NULL)
+	if (client_thread == NULL)
 		return mq_refuse(e, EX_TEMPFAIL, "serve a client: %s",
 		    strerror(errno));
-	hand->crew = crew;
-	hand->gate = (struct mq_gate){ crew->gate->daemon, crew->gate->exposure,
-		.tls = mq_tls_config_hold(crew->gate->tls),
-		.signal_fd = crew->stop_fd };
-	hand->arrival = *arrival;
-	hand->arrival.hand = hand;
+	client_thread->threads = threads;
+	client_thread->handshake = (struct mq_handshake){
+		threads->handshake->daemon, threads->handshake->exposure,
+		.tls = mq_tls_config_hold(threads->handshake->tls),
+		.signal_fd = threads->stop_fd
+	};
+	client_thread->arrival = *arrival;
+	client_thread->arrival.client_thread = client_thread;
 	if (arrival->refusal != NULL) {
-		hand->refusal = *arrival->refusal;
-		hand->arrival.refusal = &hand->refusal;
+		client_thread->refusal = *arrival->refusal;
+		client_thread->arrival.refusal = &client_thread->refusal;
 	}
-	(void)strlcpy(hand->who, who, sizeof(hand->who));
-	(void)pthread_mutex_lock(&crew->lock);
-	if ((code = mq_thread_start(&hand->thread, run_client_thread, hand)) ==
-	    0)
-		LIST_INSERT_HEAD(&crew->working, hand, link);
-	(void)pthread_mutex_unlock(&crew->lock);
+	(void)strlcpy(client_thread->who, who, sizeof(client_thread->who));
+	(void)pthread_mutex_lock(&threads->lock);
+	if ((code = mq_thread_start(&client_thread->thread, run_client_thread,
+		 client_thread)) == 0)
+		LIST_INSERT_HEAD(&threads->working, client_thread, link);
+	(void)pthread_mutex_unlock(&threads->lock);
 	if (code != 0) {
-		free_client_thread(hand);
+		free_client_thread(client_thread);
 		return mq_refuse(e, EX_TEMPFAIL, "serve a client: %s",
 		    strerror(code));
 	}
-	crew->count++;
+	threads->count++;
 	return 0;
 }
 
 int
-mq_crew_fd(const struct mq_crew *crew)
+mq_client_threads_fd(const struct mq_client_threads *threads)
 {
-	return crew->ended_fd;
+	return threads->ended_fd;
 }
 
 size_t
-mq_crew_count(const struct mq_crew *crew)
+mq_client_threads_count(const struct mq_client_threads *threads)
 {
-	return crew->count;
+	return threads->count;
 }
 
 void
-mq_crew_reap(struct mq_crew *crew)
+mq_client_threads_reap(struct mq_client_threads *threads)
 {
-	struct mq_hand *hand, *next;
+	struct mq_client_thread *client_thread, *next;
 	eventfd_t ended;
 
-	(void)eventfd_read(crew->ended_fd, &ended);
-	(void)pthread_mutex_lock(&crew->lock);
-	hand = LIST_FIRST(&crew->ended);
-	LIST_INIT(&crew->ended);
-	(void)pthread_mutex_unlock(&crew->lock);
-	for (; hand != NULL; hand = next, crew->count--) {
-		next = LIST_NEXT(hand, link);
-		(void)pthread_join(hand->thread, NULL);
-		free_client_thread(hand);
+	(void)eventfd_read(threads->ended_fd, &ended);
+	(void)pthread_mutex_lock(&threads->lock);
+	client_thread = LIST_FIRST(&threads->ended);
+	LIST_INIT(&threads->ended);
+	(void)pthread_mutex_unlock(&threads->lock);
+	for (; client_thread != NULL; client_thread = next, threads->count--) {
+		next = LIST_NEXT(client_thread, link);
+		(void)pthread_join(client_thread->thread, NULL);
+		free_client_thread(client_thread);
 	}
 }
 
 static bool
-is_unchanged(const struct mq_crew *crew, const struct mq_user *user)
+is_unchanged(const struct mq_client_threads *threads,
+    const struct mq_user *user)
 {
-	const struct mq_user *const now = mq_access_find(crew->access,
+	const struct mq_user *const now = mq_access_find(threads->access,
 	    mq_user_name(user));
 
 	return now != NULL && mq_user_same(now, user);
 }
 
 void
-mq_crew_reload(struct mq_crew *crew)
+mq_client_threads_reload(struct mq_client_threads *threads)
 {
-	struct mq_hand *hand;
+	struct mq_client_thread *client_thread;
 
-	(void)pthread_mutex_lock(&crew->lock);
-	mq_access_free(crew->access);
-	crew->access = mq_access_hold(crew->gate->access);
-	LIST_FOREACH(hand, &crew->working, link)
-	if (hand->user != NULL && !is_unchanged(crew, hand->user))
-		(void)shutdown(hand->arrival.stream.in, SHUT_RDWR);
-	(void)pthread_mutex_unlock(&crew->lock);
+	(void)pthread_mutex_lock(&threads->lock);
+	mq_access_free(threads->access);
+	threads->access = mq_access_hold(threads->handshake->access);
+	LIST_FOREACH(client_thread, &threads->working, link)
+	if (client_thread->user != NULL &&
+	    !is_unchanged(threads, client_thread->user))
+		(void)shutdown(client_thread->arrival.stream.in, SHUT_RDWR);
+	(void)pthread_mutex_unlock(&threads->lock);
 }
 
 static const struct mq_user *
-check_claim(struct mq_crew *crew, const struct mq_access *access,
+check_claim(struct mq_client_threads *threads, const struct mq_access *access,
     const struct mq_claim *claim, struct mq_error *e)
 {
 	const struct mq_user *user;
 
-	while (sem_wait(&crew->checks) == -1)
+	while (sem_wait(&threads->checks) == -1)
 		continue; /* only a signal can make it fail */
 	user = mq_access_identify(access, claim, e);
-	(void)sem_post(&crew->checks);
+	(void)sem_post(&threads->checks);
 	return user;
 }
 
 /* Checking a secret is slow, so it is done without the lock, and repeated if
  * the access file was reloaded meanwhile. */
 int
-mq_crew_identify(struct mq_hand *hand, const struct mq_claim *claim,
-    struct mq_access **access, const struct mq_user **user, struct mq_error *e)
+mq_client_thread_identify(struct mq_client_thread *client_thread,
+    const struct mq_claim *claim, struct mq_access **access,
+    const struct mq_user **user, struct mq_error *e)
 {
-	struct mq_crew *const crew = hand->crew;
+	struct mq_client_threads *const threads = client_thread->threads;
 
 	for (*access = NULL;;) {
 		struct mq_access *const tried = *access;
 
-		(void)pthread_mutex_lock(&crew->lock);
-		*access = mq_access_hold(crew->access);
+		(void)pthread_mutex_lock(&threads->lock);
+		*access = mq_access_hold(threads->access);
 		if (*access == tried) {
-			mq_access_free(hand->access);
-			hand->access = tried;
-			hand->user = *user = tried != NULL ? *user : NULL;
+			mq_access_free(client_thread->access);
+			client_thread->access = tried;
+			client_thread->user = *user = tried != NULL ? *user :
+								      NULL;
 		}
-		(void)pthread_mutex_unlock(&crew->lock);
+		(void)pthread_mutex_unlock(&threads->lock);
 		if (*access == tried)
 			return 0;
 		mq_access_free(tried);
-		if ((*user = check_claim(crew, *access, claim, e)) == NULL) {
+		if ((*user = check_claim(threads, *access, claim, e)) == NULL) {
 			mq_access_free(*access);
 			*access = NULL;
 			return -1;
@@ -228,33 +239,33 @@ mq_crew_identify(struct mq_hand *hand, const struct mq_claim *claim,
 }
 
 static void
-await_end(struct mq_crew *crew)
+await_end(struct mq_client_threads *threads)
 {
 	const int64_t deadline_us = mq_clock_steady_us() + ENDING_US;
-	struct pollfd ended = { .fd = crew->ended_fd, .events = POLLIN };
+	struct pollfd ended = { .fd = threads->ended_fd, .events = POLLIN };
 
-	while (crew->count > 0 && mq_clock_steady_us() < deadline_us)
+	while (threads->count > 0 && mq_clock_steady_us() < deadline_us)
 		if (mq_poll(&ended, 1, deadline_us) == 1)
-			mq_crew_reap(crew);
+			mq_client_threads_reap(threads);
 }
 
 size_t
-mq_crew_end(struct mq_crew *crew)
+mq_client_threads_end(struct mq_client_threads *threads)
 {
-	struct mq_hand *hand;
+	struct mq_client_thread *client_thread;
 
-	(void)eventfd_write(crew->stop_fd, 1);
-	await_end(crew);
-	(void)pthread_mutex_lock(&crew->lock);
-	LIST_FOREACH(hand, &crew->working, link)
-	(void)shutdown(hand->arrival.stream.in, SHUT_RDWR);
-	(void)pthread_mutex_unlock(&crew->lock);
-	await_end(crew);
-	if (crew->count > 0)
-		return crew->count;
-	mq_access_free(crew->access);
-	mq_close_fd(&crew->stop_fd);
-	mq_close_fd(&crew->ended_fd);
-	free(crew);
+	(void)eventfd_write(threads->stop_fd, 1);
+	await_end(threads);
+	(void)pthread_mutex_lock(&threads->lock);
+	LIST_FOREACH(client_thread, &threads->working, link)
+	(void)shutdown(client_thread->arrival.stream.in, SHUT_RDWR);
+	(void)pthread_mutex_unlock(&threads->lock);
+	await_end(threads);
+	if (threads->count > 0)
+		return threads->count;
+	mq_access_free(threads->access);
+	mq_close_fd(&threads->stop_fd);
+	mq_close_fd(&threads->ended_fd);
+	free(threads);
 	return 0;
 }

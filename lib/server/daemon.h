@@ -15,11 +15,11 @@ struct mq_guest {
 	const struct mq_access *access; /* NULL without an access file */
 	int signal_fd;	 /* SIGHUP means reload; any other signal means stop */
 	int greeting_fd; /* close it once the client is identified; or -1 */
-	struct mq_hand
+	struct mq_client_thread
 
 	    /* Set instead of access in a threaded daemon; see client_threads.h.
 	     */
-	    *hand;
+	    *client_thread;
 };
 
 struct mq_daemon {

@@ -32,7 +32,7 @@ enum {
 	{ MQ_KEY_FLUSH, "flush", "LEVEL", \
 	    "none, async or sync (the default)" }
 
-#define MQ_GATE_OPTIONS MQ_GATE_OPTIONS_UP_TO("4096")
+#define MQ_HANDSHAKE_OPTIONS MQ_GATE_OPTIONS_UP_TO("4096")
 #define MQ_GATE_OPTIONS_UP_TO(connections) \
 	{ MQ_KEY_ACCESS, "access", "FILE", "the users and their rights" }, \
 	{ MQ_KEY_TLS_CERT, "tls-cert", "FILE", \
@@ -50,7 +50,7 @@ enum {
 	{ MQ_KEY_STDIO, "stdio", NULL, \
 	    "serve one client on standard input and output" }, \
 	{ MQ_KEY_USER, "user", "NAME", "take that client for this user" }, \
-	MQ_GATE_OPTIONS, \
+	MQ_HANDSHAKE_OPTIONS, \
 	MQ_IDLE_EXIT_OPTION
 /* clang-format on */
 

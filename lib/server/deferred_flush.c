@@ -9,14 +9,14 @@
  * last one's serial. */
 void
 mq_deferred_flush_add(struct mq_deferred_flush *set,
-    const struct mq_parcel *parcel)
+    const struct mq_parcel *request)
 {
-	const struct mq_flush_ticket *const ticket = &parcel->ticket;
+	const struct mq_flush_ticket *const ticket = &request->ticket;
 
-	if (ticket->porter == NULL)
+	if (ticket->append_thread == NULL)
 		return;
 	for (size_t i = 0; i < set->count; i++)
-		if (set->tickets[i].porter == ticket->porter) {
+		if (set->tickets[i].append_thread == ticket->append_thread) {
 			set->tickets[i].serial = ticket->serial;
 			return;
 		}
@@ -30,7 +30,7 @@ mq_deferred_flush_wait(struct mq_deferred_flush *set, struct mq_error *e)
 	int rc = 0;
 
 	for (size_t i = 0; rc == 0 && i < set->count; i++)
-		rc = mq_porter_flush(&set->tickets[i], e);
+		rc = mq_append_thread_flush(&set->tickets[i], e);
 	set->count = 0;
 	return rc;
 }

@@ -11,11 +11,11 @@
  * batcher's append threads and one more, and must not outlive them. */
 struct mq_deferred_flush {
 	size_t count;
-	struct mq_flush_ticket tickets[MQ_PORTERS_MAX + 1];
+	struct mq_flush_ticket tickets[MQ_APPEND_THREADS_MAX + 1];
 };
 
 void mq_deferred_flush_add(struct mq_deferred_flush *set,
-    const struct mq_parcel *parcel);
+    const struct mq_parcel *request);
 
 /* Flush everything that was added, and empty the set.  After a failure, any of
  * those messages may be lost. */

@@ -35,9 +35,9 @@ mq_gateway_return(struct mq_gateway *g, struct mq *mq,
 	struct mq_error e;
 
 	if (failure != NULL && failure->code == MQ_REPLACED)
-		mq_spares_clear(g->spares);
+		mq_handle_pool_clear(g->spares);
 	if (mq != NULL && !breaks_handle(failure))
-		mq_spares_put(g->spares, mq);
+		mq_handle_pool_put(g->spares, mq);
 	else if (mq_close(mq, &e) == -1)
 		mq_report(e.what);
 }
@@ -102,10 +102,10 @@ start_and_serve(struct mq_gateway *g, struct mq_error *e)
 	    !mq_is_url(g->store.options.store) &&
 	    mq_store_privacy_check(g->store.options.store, e) == -1)
 		return -1;
-	if (mq_throttle_open(&g->log, e) == -1 ||
-	    mq_spares_open(&g->spares, &g->store, e) == -1 ||
+	if (mq_log_limit_open(&g->log, e) == -1 ||
+	    mq_handle_pool_open(&g->spares, &g->store, e) == -1 ||
 	    try_store(g, e) == -1 || open_quotas(g, e) == -1 ||
-	    mq_courier_open(&g->courier, &g->store, e) == -1 ||
+	    mq_append_batcher_open(&g->courier, &g->store, e) == -1 ||
 	    (g->start != NULL && g->start(g->daemon.arg, e) == -1))
 		return -1;
 	rc = mq_daemon_run(&g->daemon, e);
@@ -128,11 +128,11 @@ mq_gateway_run(struct mq_gateway *g, const struct mq_cli *cli,
 	g->store.options = mq_cli_options(cli, true);
 	g->store.options.observer.progress = NULL;
 	rc = start_and_serve(g, e);
-	if (mq_courier_close(g->courier, rc == -1 ? &later : e) == -1)
+	if (mq_append_batcher_close(g->courier, rc == -1 ? &later : e) == -1)
 		rc = -1;
-	if (mq_spares_close(g->spares, rc == -1 ? &later : e) == -1)
+	if (mq_handle_pool_close(g->spares, rc == -1 ? &later : e) == -1)
 		rc = -1;
 	close_quotas(g);
-	mq_throttle_close(g->log);
+	mq_log_limit_close(g->log);
 	return rc;
 }

@@ -11,8 +11,8 @@
 #include "server/handle_pool.h"
 #include "server/log_limit.h"
 
-#define MQ_GATEWAY_OPTIONS                                          \
-	MQ_LISTEN_OPTION, MQ_GATEWAY_FLUSH_OPTION, MQ_GATE_OPTIONS, \
+#define MQ_GATEWAY_OPTIONS                                               \
+	MQ_LISTEN_OPTION, MQ_GATEWAY_FLUSH_OPTION, MQ_HANDSHAKE_OPTIONS, \
 	    MQ_IDLE_EXIT_OPTION
 
 /* Set the daemon's options, arg, serve and refuse, and zero the rest.  A
@@ -28,8 +28,8 @@ struct mq_gateway {
 
 	struct mq_gateway_store store;
 	struct mq_courier *courier;
-	struct mq_spares *spares;
-	struct mq_throttle *log;
+	struct mq_handle_pool *spares;
+	struct mq_log_limit *log;
 
 	/* A temporary directory for quotas, if the store is remote. */
 	char *own_quotas;

@@ -22,10 +22,10 @@ struct idle_handle {
 
 struct idle_list {
 	size_t count;
-	struct idle_handle spares[IDLE_MAX]; /* most recently used last */
+	struct idle_handle handles[IDLE_MAX]; /* most recently used last */
 };
 
-struct mq_spares {
+struct mq_handle_pool {
 	struct mq_gateway_store *store;
 	bool remote, cluster;
 	pthread_t thread;
@@ -38,17 +38,17 @@ struct mq_spares {
 };
 
 static struct mq *
-remove_idle(struct idle_list *idle_list, size_t index)
+remove_idle(struct idle_list *list, size_t index)
 {
-	struct mq *const mq = idle_list->spares[index].mq;
+	struct mq *const mq = list->handles[index].mq;
 
-	for (idle_list->count--; index < idle_list->count; index++)
-		idle_list->spares[index] = idle_list->spares[index + 1];
+	for (list->count--; index < list->count; index++)
+		list->handles[index] = list->handles[index + 1];
 	return mq;
 }
 
 static void
-close_and_report(const struct mq_spares *s, struct mq *mq)
+close_and_report(const struct mq_handle_pool *s, struct mq *mq)
 {
 	struct mq_error e;
 
@@ -57,17 +57,17 @@ close_and_report(const struct mq_spares *s, struct mq *mq)
 }
 
 static void
-add_idle(struct mq_spares *s, struct mq *mq, int64_t due_us)
+add_idle(struct mq_handle_pool *s, struct mq *mq, int64_t due_us)
 {
-	struct idle_list *const idle_list = s->cluster &&
+	struct idle_list *const list = s->cluster &&
 		mq_cluster_of(mq)->options.hasty ?
 	    &s->hasty :
 	    &s->plain;
 
 	(void)pthread_mutex_lock(&s->lock);
-	if (idle_list->count < IDLE_MAX) {
-		idle_list->spares[idle_list->count++] =
-		    (struct idle_handle){ mq, due_us };
+	if (list->count < IDLE_MAX) {
+		list->handles[list->count++] = (struct idle_handle){ mq,
+			due_us };
 		mq = NULL;
 		if (due_us < s->waking_us)
 			(void)pthread_cond_signal(&s->change);
@@ -79,13 +79,14 @@ add_idle(struct mq_spares *s, struct mq *mq, int64_t due_us)
 static int64_t
 local_due_us(const struct mq *mq)
 {
-	return mq_sooner(mq_flush_due(mq), mq_clock_steady_us() + MQ_REST_US);
+	return mq_sooner(mq_flush_due(mq),
+	    mq_clock_steady_us() + MQ_IDLE_CLOSE_US);
 }
 
 /* Flush or close an idle handle that is due.  A remote handle is not closed for
  * being idle, since it keeps none of the store's files open here. */
 static void
-flush_or_close(struct mq_spares *s, struct mq *mq)
+flush_or_close(struct mq_handle_pool *s, struct mq *mq)
 {
 	struct mq_error e, again;
 
@@ -104,7 +105,7 @@ flush_or_close(struct mq_spares *s, struct mq *mq)
 static void *
 run_pool_thread(void *arg)
 {
-	struct mq_spares *const s = arg;
+	struct mq_handle_pool *const s = arg;
 
 	(void)pthread_mutex_lock(&s->lock);
 	while (!s->closing) {
@@ -113,8 +114,8 @@ run_pool_thread(void *arg)
 
 		s->waking_us = MQ_NEVER;
 		for (size_t i = 0; i < s->plain.count; i++)
-			if (s->plain.spares[i].due_us < s->waking_us) {
-				s->waking_us = s->plain.spares[i].due_us;
+			if (s->plain.handles[i].due_us < s->waking_us) {
+				s->waking_us = s->plain.handles[i].due_us;
 				first = i;
 			}
 		if (mq_clock_steady_us() < s->waking_us) {
@@ -132,16 +133,16 @@ run_pool_thread(void *arg)
 }
 
 int
-mq_spares_open(struct mq_spares **opened, struct mq_gateway_store *store,
-    struct mq_error *e)
+mq_handle_pool_open(struct mq_handle_pool **opened,
+    struct mq_gateway_store *store, struct mq_error *e)
 {
 	const struct mq_options *const options = &store->options;
-	struct mq_spares *const s = malloc(sizeof(*s));
+	struct mq_handle_pool *const s = malloc(sizeof(*s));
 	int code;
 
 	if (s == NULL)
 		return mq_fail(e, errno, "open store %s", options->store);
-	*s = (struct mq_spares){ store, mq_is_url(options->store),
+	*s = (struct mq_handle_pool){ store, mq_is_url(options->store),
 		mq_is_cluster_url(options->store),
 		.lock = PTHREAD_MUTEX_INITIALIZER,
 		.change = PTHREAD_COND_INITIALIZER };
@@ -154,18 +155,18 @@ mq_spares_open(struct mq_spares **opened, struct mq_gateway_store *store,
 }
 
 static int
-close_idle_list(struct idle_list *idle_list, struct mq_error *e)
+close_idle_list(struct idle_list *list, struct mq_error *e)
 {
 	int rc = 0;
 
-	while (idle_list->count > 0)
-		if (mq_close(remove_idle(idle_list, 0), e) == -1)
+	while (list->count > 0)
+		if (mq_close(remove_idle(list, 0), e) == -1)
 			rc = -1;
 	return rc;
 }
 
 int
-mq_spares_close(struct mq_spares *s, struct mq_error *e)
+mq_handle_pool_close(struct mq_handle_pool *s, struct mq_error *e)
 {
 	int rc;
 
@@ -187,46 +188,44 @@ mq_spares_close(struct mq_spares *s, struct mq_error *e)
  * a handle with a flush pending, so that unflushed writes collect in few
  * handles. */
 static struct mq *
-choose_idle(struct idle_list *idle_list, bool brief)
+choose_idle(struct idle_list *list, bool brief)
 {
-	for (size_t i = idle_list->count; i-- > 0;)
-		if ((mq_flush_due(idle_list->spares[i].mq) != MQ_NEVER) ==
-		    brief)
-			return remove_idle(idle_list, i);
-	return brief && idle_list->count > 0 ?
-	    remove_idle(idle_list, idle_list->count - 1) :
-	    NULL;
+	for (size_t i = list->count; i-- > 0;)
+		if ((mq_flush_due(list->handles[i].mq) != MQ_NEVER) == brief)
+			return remove_idle(list, i);
+	return brief && list->count > 0 ? remove_idle(list, list->count - 1) :
+					  NULL;
 }
 
 int
-mq_spares_take(struct mq_spares *s, enum mq_loan loan, struct mq **mq,
+mq_spares_take(struct mq_handle_pool *s, enum mq_loan kind, struct mq **mq,
     struct mq_error *e)
 {
 	struct mq_options options = s->store->options;
 
-	if (loan == MQ_LOAN_HASTY && s->cluster) {
+	if (kind == MQ_LOAN_HASTY && s->cluster) {
 		options.hasty = true;
 		options.timeout_us = mq_sooner(options.timeout_us,
 		    FAIL_FAST_TIMEOUT_US);
 	}
 	(void)pthread_mutex_lock(&s->lock);
 	*mq = choose_idle(options.hasty ? &s->hasty : &s->plain,
-	    loan == MQ_LOAN_BRIEF);
+	    kind == MQ_LOAN_BRIEF);
 	(void)pthread_mutex_unlock(&s->lock);
 	return *mq != NULL ? 0 :
 			     mq_gateway_store_open(s->store, &options, mq, e);
 }
 
 void
-mq_spares_put(struct mq_spares *s, struct mq *mq)
+mq_handle_pool_put(struct mq_handle_pool *s, struct mq *mq)
 {
 	add_idle(s, mq,
-	    s->remote ? mq_clock_steady_us() + MQ_CONFIRM_US :
+	    s->remote ? mq_clock_steady_us() + MQ_IDLE_FLUSH_US :
 			local_due_us(mq));
 }
 
 void
-mq_spares_clear(struct mq_spares *s)
+mq_handle_pool_clear(struct mq_handle_pool *s)
 {
 	struct idle_list lists[2];
 

@@ -8,11 +8,11 @@
 /* Flush a handle that has been idle for this long.  A server flushes by itself,
  * but reports that only in its next reply, so without a request the writes
  * would be in doubt if the server died. */
-#define MQ_CONFIRM_US MQ_SECOND
+#define MQ_IDLE_FLUSH_US MQ_SECOND
 
 /* Close a handle that has been idle for this long.  It may keep deleted files
  * on the disk, or prevent a failed disk from being unmounted. */
-#define MQ_REST_US (10 * MQ_SECOND)
+#define MQ_IDLE_CLOSE_US (10 * MQ_SECOND)
 
 /* The kind of handle that a borrower needs. */
 enum mq_loan {
@@ -29,20 +29,20 @@ enum mq_loan {
 	MQ_LOAN_HASTY
 };
 
-struct mq_spares;
+struct mq_handle_pool;
 
 /* The store must outlive the pool.  Closing flushes all pending writes. */
-int mq_spares_open(struct mq_spares **opened, struct mq_gateway_store *store,
-    struct mq_error *e);
-int mq_spares_close(struct mq_spares *s, struct mq_error *e);
+int mq_handle_pool_open(struct mq_handle_pool **opened,
+    struct mq_gateway_store *store, struct mq_error *e);
+int mq_handle_pool_close(struct mq_handle_pool *s, struct mq_error *e);
 
 /* Get a handle from the pool or put one back, from any thread.  If a later
  * flush of the handle fails, the observer is told. */
-int mq_spares_take(struct mq_spares *s, enum mq_loan loan, struct mq **mq,
+int mq_spares_take(struct mq_handle_pool *s, enum mq_loan kind, struct mq **mq,
     struct mq_error *e);
-void mq_spares_put(struct mq_spares *s, struct mq *mq);
+void mq_handle_pool_put(struct mq_handle_pool *s, struct mq *mq);
 
 /* Close every idle handle, for example when the store has been replaced. */
-void mq_spares_clear(struct mq_spares *s);
+void mq_handle_pool_clear(struct mq_handle_pool *s);
 
 #endif

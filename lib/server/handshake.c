@@ -11,48 +11,49 @@
 #define LINGER_US (250 * MQ_MS)
 
 static int
-check_secrets(const struct mq_gate *gate, const struct mq_access *access,
-    struct mq_error *e)
+check_secrets(const struct mq_handshake *handshake,
+    const struct mq_access *access, struct mq_error *e)
 {
-	if (gate->unencrypted[0] == '\0' || gate->daemon->options.plaintext ||
-	    access == NULL || !mq_access_has_secrets(access))
+	if (handshake->unencrypted[0] == '\0' ||
+	    handshake->daemon->options.plaintext || access == NULL ||
+	    !mq_access_has_secrets(access))
 		return 0;
 	return mq_refuse(e, EX_CONFIG,
 	    "serve %s: secrets would cross the network unencrypted; use TLS "
 	    "(--tls-cert and --tls-key), or give --plaintext behind a proxy",
-	    gate->unencrypted);
+	    handshake->unencrypted);
 }
 
 int
-mq_gate_add_socket(struct mq_gate *gate, const struct mq_address *address,
-    bool tls, struct mq_error *e)
+mq_handshake_add_socket(struct mq_handshake *handshake,
+    const struct mq_address *address, bool tls, struct mq_error *e)
 {
 	if (!tls && !mq_address_is_local(address))
-		mq_address_format(address, gate->unencrypted);
-	return check_secrets(gate, gate->access, e);
+		mq_address_format(address, handshake->unencrypted);
+	return check_secrets(handshake, handshake->access, e);
 }
 
 int
-mq_gate_load_access(struct mq_gate *gate, struct mq_error *e)
+mq_handshake_load_access(struct mq_handshake *handshake, struct mq_error *e)
 {
-	const char *const path = gate->daemon->options.access;
+	const char *const path = handshake->daemon->options.access;
 	struct mq_access *access = NULL;
 
 	if (path != NULL && mq_access_load(&access, path, e) == -1)
 		return -1;
-	if (check_secrets(gate, access, e) == -1) {
+	if (check_secrets(handshake, access, e) == -1) {
 		mq_access_free(access);
 		return -1;
 	}
-	mq_access_free(gate->access);
-	gate->access = access;
+	mq_access_free(handshake->access);
+	handshake->access = access;
 	return 0;
 }
 
 int
-mq_gate_load_tls(struct mq_gate *gate, struct mq_error *e)
+mq_handshake_load_tls(struct mq_handshake *handshake, struct mq_error *e)
 {
-	const struct mq_daemon_options *const o = &gate->daemon->options;
+	const struct mq_daemon_options *const o = &handshake->daemon->options;
 	const bool strict = o->tls.ca != NULL && o->access == NULL;
 	struct mq_tls_config *tls = NULL;
 
@@ -61,8 +62,8 @@ mq_gate_load_tls(struct mq_gate *gate, struct mq_error *e)
 		strict ? MQ_TLS_STRICT_SERVER : MQ_TLS_SERVER, &o->tls,
 		e) == -1)
 		return -1;
-	mq_tls_config_free(gate->tls);
-	gate->tls = tls;
+	mq_tls_config_free(handshake->tls);
+	handshake->tls = tls;
 	return 0;
 }
 
@@ -82,16 +83,16 @@ stop_signals(sigset_t *set)
 }
 
 void
-mq_gate_set_mortal(bool mortal)
+mq_handshake_set_killable(bool killable)
 {
 	sigset_t set;
 
 	stop_signals(&set);
-	(void)sigprocmask(mortal ? SIG_UNBLOCK : SIG_BLOCK, &set, NULL);
+	(void)sigprocmask(killable ? SIG_UNBLOCK : SIG_BLOCK, &set, NULL);
 }
 
 static int
-open_signal_fd(struct mq_gate *gate, struct mq_error *e)
+open_signal_fd(struct mq_handshake *handshake, struct mq_error *e)
 {
 	sigset_t set;
 
@@ -102,40 +103,41 @@ open_signal_fd(struct mq_gate *gate, struct mq_error *e)
 	    signal(SIGCHLD, SIG_DFL) == SIG_ERR ||
 	    signal(SIGTERM, SIG_DFL) == SIG_ERR ||
 	    sigprocmask(SIG_BLOCK, &set, NULL) == -1 ||
-	    (gate->signal_fd = signalfd(-1, &set,
+	    (handshake->signal_fd = signalfd(-1, &set,
 		 SFD_CLOEXEC | SFD_NONBLOCK)) == -1)
 		return mq_fail(e, errno, "catch signals");
 	return 0;
 }
 
 int
-mq_gate_open(struct mq_gate *gate, const struct mq_daemon *daemon,
-    struct mq_error *e)
+mq_handshake_open(struct mq_handshake *handshake,
+    const struct mq_daemon *daemon, struct mq_error *e)
 {
 	const struct mq_daemon_options *const o = &daemon->options;
 
-	*gate = (struct mq_gate){ .daemon = daemon,
+	*handshake = (struct mq_handshake){ .daemon = daemon,
 		.exposure = { .has_tls = o->tls.cert != NULL,
 		    .plain_anywhere = o->access != NULL,
 		    .tls_anywhere = o->access != NULL || o->tls.ca != NULL },
 		.signal_fd = -1 };
-	if (open_signal_fd(gate, e) == -1 || mq_gate_load_access(gate, e) == -1)
+	if (open_signal_fd(handshake, e) == -1 ||
+	    mq_handshake_load_access(handshake, e) == -1)
 		return -1;
-	return mq_gate_load_tls(gate, e);
+	return mq_handshake_load_tls(handshake, e);
 }
 
 void
-mq_gate_close(struct mq_gate *gate)
+mq_handshake_close(struct mq_handshake *handshake)
 {
-	mq_access_free(gate->access);
-	mq_tls_config_free(gate->tls);
-	mq_close_fd(&gate->signal_fd);
+	mq_access_free(handshake->access);
+	mq_tls_config_free(handshake->tls);
+	mq_close_fd(&handshake->signal_fd);
 }
 
 static int
-examine_socket(struct mq_guest *guest, sa_family_t family, struct mq_error *e)
+examine_socket(struct mq_guest *client, sa_family_t family, struct mq_error *e)
 {
-	const int fd = guest->stream.in;
+	const int fd = client->stream.in;
 	struct ucred peer;
 	socklen_t size = sizeof(peer);
 
@@ -145,66 +147,66 @@ examine_socket(struct mq_guest *guest, sa_family_t family, struct mq_error *e)
 		return 0;
 	if (getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &size) == -1)
 		return mq_fail(e, errno, "ask who has connected");
-	guest->claim.has_uid = true;
-	guest->claim.uid = peer.uid;
+	client->claim.has_uid = true;
+	client->claim.uid = peer.uid;
 	return 0;
 }
 
 /* During the TLS handshake there is no work to finish, so a stop signal may
  * simply kill the process. */
 static int
-start_tls(const struct mq_gate *gate, struct mq_guest *guest,
+start_tls(const struct mq_handshake *handshake, struct mq_guest *client,
     struct mq_error *e)
 {
-	const bool alone = guest->hand == NULL;
+	const bool alone = client->client_thread == NULL;
 	int rc;
 
 	if (alone)
-		mq_gate_set_mortal(true);
-	rc = mq_tls_start(&guest->stream, gate->tls, NULL,
+		mq_handshake_set_killable(true);
+	rc = mq_tls_start(&client->stream, handshake->tls, NULL,
 	    mq_clock_steady_us() + MQ_GREETING_US, e);
 	if (alone)
-		mq_gate_set_mortal(false);
+		mq_handshake_set_killable(false);
 	if (rc == 0)
-		guest->claim.certificate = mq_tls_client_name(&guest->stream);
+		client->claim.certificate = mq_tls_client_name(&client->stream);
 	return rc;
 }
 
 static int
-serve_or_refuse(const struct mq_gate *gate,
-    const struct mq_gate_arrival *arrival, struct mq_guest *guest,
+serve_or_refuse(const struct mq_handshake *handshake,
+    const struct mq_new_connection *arrival, struct mq_guest *client,
     struct mq_error *e)
 {
-	const struct mq_daemon *const daemon = gate->daemon;
+	const struct mq_daemon *const daemon = handshake->daemon;
 
-	if (examine_socket(guest, arrival->family, e) == -1 ||
-	    (arrival->tls && start_tls(gate, guest, e) == -1))
+	if (examine_socket(client, arrival->family, e) == -1 ||
+	    (arrival->tls && start_tls(handshake, client, e) == -1))
 		return -1;
 	if (arrival->refusal == NULL)
-		return daemon->serve(daemon->arg, guest, e);
-	daemon->refuse(&guest->stream, arrival->refusal);
+		return daemon->serve(daemon->arg, client, e);
+	daemon->refuse(&client->stream, arrival->refusal);
 	*e = *arrival->refusal;
 	return -1;
 }
 
 int
-mq_gate_admit(const struct mq_gate *gate, const struct mq_gate_arrival *arrival,
-    struct mq_error *e)
+mq_handshake_and_serve(const struct mq_handshake *handshake,
+    const struct mq_new_connection *arrival, struct mq_error *e)
 {
-	struct mq_guest guest = { .stream = arrival->stream,
-		.claim.vouched = gate->daemon->options.user,
-		.access = gate->access,
-		.signal_fd = gate->signal_fd,
+	struct mq_guest client = { .stream = arrival->stream,
+		.claim.vouched = handshake->daemon->options.user,
+		.access = handshake->access,
+		.signal_fd = handshake->signal_fd,
 		.greeting_fd = arrival->greeting_fd,
-		.hand = arrival->hand };
-	const int rc = serve_or_refuse(gate, arrival, &guest, e);
+		.client_thread = arrival->client_thread };
+	const int rc = serve_or_refuse(handshake, arrival, &client, e);
 
 	/* Best effort: a client that has gone, or is not reading, gets no TLS
 	 * close notification. */
-	if (guest.stream.layer != NULL)
-		(void)mq_tls_shutdown(&guest.stream);
-	mq_tls_end(&guest.stream);
+	if (client.stream.layer != NULL)
+		(void)mq_tls_shutdown(&client.stream);
+	mq_tls_end(&client.stream);
 	if (rc == -1 && arrival->family != AF_UNSPEC)
-		mq_linger(guest.stream.in, guest.stream.in, LINGER_US);
+		mq_linger(client.stream.in, client.stream.in, LINGER_US);
 	return rc;
 }

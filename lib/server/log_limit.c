@@ -14,7 +14,7 @@
 #define LINE_US (200 * MQ_MS)
 #define BURST_US (50 * LINE_US)
 
-struct mq_throttle {
+struct mq_log_limit {
 	/* Advances by LINE_US for each line, and may run BURST_US ahead of the
 	 * clock. */
 	_Atomic int64_t busy_until_us;
@@ -23,7 +23,7 @@ struct mq_throttle {
 };
 
 int
-mq_throttle_open(struct mq_throttle **opened, struct mq_error *e)
+mq_log_limit_open(struct mq_log_limit **opened, struct mq_error *e)
 {
 	void *const page = mmap(NULL, sizeof(**opened), PROT_READ | PROT_WRITE,
 	    MAP_SHARED | MAP_ANONYMOUS, -1, 0);
@@ -35,7 +35,7 @@ mq_throttle_open(struct mq_throttle **opened, struct mq_error *e)
 }
 
 static bool
-reserve_line(struct mq_throttle *t)
+reserve_line(struct mq_log_limit *t)
 {
 	const int64_t now_us = mq_clock_steady_us();
 	int64_t busy_until_us = t->busy_until_us;
@@ -50,7 +50,7 @@ reserve_line(struct mq_throttle *t)
 }
 
 static void
-report_dropped(struct mq_throttle *t)
+report_dropped(struct mq_log_limit *t)
 {
 	const uint64_t count = atomic_exchange(&t->dropped, 0);
 
@@ -59,7 +59,7 @@ report_dropped(struct mq_throttle *t)
 }
 
 void
-mq_throttle_report(struct mq_throttle *t, const char *who, const char *what)
+mq_throttle_report(struct mq_log_limit *t, const char *who, const char *what)
 {
 	if (!reserve_line(t)) {
 		t->dropped++;
@@ -70,7 +70,7 @@ mq_throttle_report(struct mq_throttle *t, const char *who, const char *what)
 }
 
 void
-mq_throttle_close(struct mq_throttle *t)
+mq_log_limit_close(struct mq_log_limit *t)
 {
 	if (t == NULL)
 		return;

@@ -5,14 +5,14 @@
 
 #include "base/error.h"
 
-struct mq_throttle;
+struct mq_log_limit;
 
-int mq_throttle_open(struct mq_throttle **opened, struct mq_error *e);
+int mq_log_limit_open(struct mq_log_limit **opened, struct mq_error *e);
 
 /* Log a line, unless it is over the limit.  The number of dropped lines is
  * logged before the next line, and on closing. */
-void mq_throttle_report(struct mq_throttle *t, const char *who,
+void mq_throttle_report(struct mq_log_limit *t, const char *who,
     const char *what);
-void mq_throttle_close(struct mq_throttle *t);
+void mq_log_limit_close(struct mq_log_limit *t);
 
 #endif

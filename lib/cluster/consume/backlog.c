@@ -65,9 +65,9 @@ choose_replica(const struct mq_route *route, uint64_t position)
 }
 
 static void
-open_replica(struct mq_leg *leg, const struct mq_node *node)
+open_replica(struct mq_shard *shard, const struct mq_node *node)
 {
-	struct mq_cluster *const cluster = leg->span->cluster;
+	struct mq_cluster *const cluster = shard->owner->cluster;
 	struct mq_options options = cluster->options;
 	struct mq_error e, ignored;
 	struct mq_remote *r;
@@ -75,31 +75,32 @@ open_replica(struct mq_leg *leg, const struct mq_node *node)
 	options.create = false;
 	options.timeout_us = MQ_LATE_US;
 	options.store = node->address;
-	leg->replica_end = node->end;
+	shard->replica_end = node->end;
 	r = mq_remote_make(&options, cluster->options.store, NULL, &e);
 	if (r != NULL && mq_remote_try_connecting(r, &e) == 0) {
 		r->hurry_us = MQ_NEVER;
-		leg->referred.replica = (struct mq *)(void *)r;
+		shard->replica_fetch.replica = (struct mq *)(void *)r;
 		return;
 	}
 	(void)mq_close((struct mq *)(void *)r, &ignored);
 	mq_notice(&options.observer, "%s; reading from the primary", e.what);
-	leg->steer_us = mq_clock_steady_us() + REPLICA_RETRY_US;
+	shard->replica_search_us = mq_clock_steady_us() + REPLICA_RETRY_US;
 }
 
 static void
-look_for_replica(struct mq_leg *leg, uint64_t position)
+look_for_replica(struct mq_shard *shard, uint64_t position)
 {
 	const struct mq_route *const route =
-	    mq_routes_find(leg->span->cluster->routes, leg->part->broker);
+	    mq_routes_find(shard->owner->cluster->routes,
+		shard->broker_group->broker);
 	const struct mq_node *node;
 
-	leg->steer_us = mq_clock_steady_us() + SEARCH_US;
+	shard->replica_search_us = mq_clock_steady_us() + SEARCH_US;
 	if (route != NULL && route->nodes.size > 0 &&
 	    bytes_ahead(MQ_BUF_ITEMS(&route->nodes, struct mq_node),
 		position) >= FAR_BYTES &&
 	    (node = choose_replica(route, position)) != NULL)
-		open_replica(leg, node);
+		open_replica(shard, node);
 }
 
 /* Decide whether the next request asks for frames or references, given the log
@@ -107,66 +108,68 @@ look_for_replica(struct mq_leg *leg, uint64_t position)
  * primary, because a replica would also send the messages that the filter
  * rejects. */
 static void
-choose_frame_source(struct mq_leg *leg, uint64_t position)
+choose_frame_source(struct mq_shard *shard, uint64_t position)
 {
-	struct mq_remote_consumer *const c = leg->consumer;
-	struct mq_referred *const referred = &leg->referred;
+	struct mq_remote_consumer *const c = shard->consumer;
+	struct mq_replica_fetch *const replica_fetch = &shard->replica_fetch;
 	struct mq_error ignored; /* nothing was written to the replica */
 
 	if (c->options.filter.key.data != NULL ||
 	    c->options.filter.headers.size > 0)
 		return;
-	if (referred->replica == NULL && c->supply == MQ_MORE &&
-	    leg->span->now_us >= leg->steer_us)
-		look_for_replica(leg, position);
-	c->refers = referred->replica != NULL &&
-	    position + NEAR_BYTES < leg->replica_end;
-	if (referred->replica != NULL && !c->refers &&
+	if (replica_fetch->replica == NULL && c->supply == MQ_MORE &&
+	    shard->owner->now_us >= shard->replica_search_us)
+		look_for_replica(shard, position);
+	c->refers = replica_fetch->replica != NULL &&
+	    position + NEAR_BYTES < shard->replica_end;
+	if (replica_fetch->replica != NULL && !c->refers &&
 	    c->batch.packet.type == MQ_FRAME) {
-		(void)mq_close(referred->replica, &ignored);
-		referred->replica = NULL;
+		(void)mq_close(replica_fetch->replica, &ignored);
+		replica_fetch->replica = NULL;
 	}
 }
 
 /* Fetch a batch that arrived as a reference.  The reference is consumed only
  * after its frame has been read, so a failure loses nothing. */
 static int
-fetch_by_reference(struct mq_leg *leg, struct mq_batch *batch,
+fetch_by_reference(struct mq_shard *shard, struct mq_batch *batch,
     struct mq_error *e)
 {
-	struct mq_remote_consumer *const c = leg->consumer;
+	struct mq_remote_consumer *const c = shard->consumer;
 	const struct mq_arrival *const next = mq_remote_arrival(c, 0);
-	struct mq_referred *const referred = &leg->referred;
-	const bool had_replica = referred->replica != NULL;
+	struct mq_replica_fetch *const replica_fetch = &shard->replica_fetch;
+	const bool had_replica = replica_fetch->replica != NULL;
 	struct mq_batch taken;
 	int rc;
 
 	*batch = (struct mq_batch){ next->span.source, next->span.first_offset,
 		next->span.next_offset, .frame = next->frame,
 		.bookmark = next->bookmark };
-	referred->primary = leg->part->mq;
-	referred->store_id = c->remote->store_id;
-	rc = mq_referred_open(referred, batch, list_upcoming, c, e);
-	if (had_replica && referred->replica == NULL)
-		leg->steer_us = mq_clock_steady_us() + REPLICA_RETRY_US;
-	return rc == -1 ? -1 : mq_fetch(mq_leg_inner(leg), &taken, e);
+	replica_fetch->primary = shard->broker_group->mq;
+	replica_fetch->store_id = c->remote->store_id;
+	rc = mq_replica_fetch_open(replica_fetch, batch, list_upcoming, c, e);
+	if (had_replica && replica_fetch->replica == NULL)
+		shard->replica_search_us = mq_clock_steady_us() +
+		    REPLICA_RETRY_US;
+	return rc == -1 ? -1 : mq_fetch(mq_shard_inner(shard), &taken, e);
 }
 
 int
-mq_leg_fetch(struct mq_leg *leg, struct mq_batch *batch, struct mq_error *e)
+mq_shard_fetch(struct mq_shard *shard, struct mq_batch *batch,
+    struct mq_error *e)
 {
-	struct mq_remote_consumer *const c = leg->consumer;
+	struct mq_remote_consumer *const c = shard->consumer;
 	int rc;
 
-	mq_leg_enter(leg);
+	mq_shard_begin_call(shard);
 	rc = mq_remote_arrival(c, 0)->frame.size > 0 ?
-	    fetch_by_reference(leg, batch, e) :
-	    mq_fetch(mq_leg_inner(leg), batch, e);
-	if ((rc = mq_leg_leave(leg, rc, e)) != 1)
+	    fetch_by_reference(shard, batch, e) :
+	    mq_fetch(mq_shard_inner(shard), batch, e);
+	if ((rc = mq_shard_end_call(shard, rc, e)) != 1)
 		return rc;
 	if (batch->frame.size > 0)
-		choose_frame_source(leg, batch->frame.position);
+		choose_frame_source(shard, batch->frame.position);
 	else if (c->batch.packet.type == MQ_FRAME)
-		choose_frame_source(leg, c->unpacker.frame.position);
+		choose_frame_source(shard, c->unpacker.frame.position);
 	return 1;
 }

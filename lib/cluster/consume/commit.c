@@ -8,34 +8,34 @@
 #define SWEEP_US MQ_SECOND
 
 static size_t
-source_count(const struct mq_spanning *s)
+source_count(const struct mq_cluster_consumer *s)
 {
-	return MQ_BUF_COUNT(&s->sources, struct mq_leg_source);
+	return MQ_BUF_COUNT(&s->sources, struct mq_shard_source);
 }
 
-static struct mq_leg_source *
-source_at(const struct mq_spanning *s, size_t index)
+static struct mq_shard_source *
+source_at(const struct mq_cluster_consumer *s, size_t index)
 {
-	return &MQ_BUF_ITEMS(&s->sources, struct mq_leg_source)[index];
+	return &MQ_BUF_ITEMS(&s->sources, struct mq_shard_source)[index];
 }
 
 void
 mq_cluster_done(struct mq_consumer *consumer, uint32_t number, uint64_t offset)
 {
-	struct mq_leg_source *const source = source_at(mq_spanning_of(consumer),
-	    number);
+	struct mq_shard_source *const source =
+	    source_at(mq_cluster_consumer_of(consumer), number);
 
 	source->done = mq_max(source->done, offset);
 }
 
 /* Mark everything that is done so far as due to be committed. */
 static void
-mark_done_as_due(struct mq_spanning *s)
+mark_done_as_due(struct mq_cluster_consumer *s)
 {
 	for (size_t i = 0; i < source_count(s); i++) {
-		struct mq_leg_source *const source = source_at(s, i);
+		struct mq_shard_source *const source = source_at(s, i);
 
-		source->leg->owes_commit |= source->done > 0;
+		source->shard->commit_pending |= source->done > 0;
 		source->due = mq_max(source->due, source->done);
 		source->done = 0;
 	}
@@ -43,62 +43,62 @@ mark_done_as_due(struct mq_spanning *s)
 
 /* Pass the offsets that are due to the shard's remote consumer. */
 static void
-forward_due_offsets(const struct mq_leg *leg)
+forward_due_offsets(const struct mq_shard *shard)
 {
-	for (size_t i = 0; i < MQ_BUF_COUNT(&leg->numbers, uint32_t); i++) {
-		const uint32_t number = MQ_BUF_ITEMS(&leg->numbers,
+	for (size_t i = 0; i < MQ_BUF_COUNT(&shard->numbers, uint32_t); i++) {
+		const uint32_t number = MQ_BUF_ITEMS(&shard->numbers,
 		    uint32_t)[i];
-		struct mq_leg_source *source;
+		struct mq_shard_source *source;
 
-		if (number >= source_count(leg->span))
+		if (number >= source_count(shard->owner))
 			continue;
-		source = source_at(leg->span, number);
-		mq_done(mq_leg_inner(leg), source->index, source->due);
+		source = source_at(shard->owner, number);
+		mq_done(mq_shard_inner(shard), source->index, source->due);
 		source->due = 0;
 	}
 }
 
 static int
-commit_once(struct mq_leg *leg, struct mq_error *e)
+commit_once(struct mq_shard *shard, struct mq_error *e)
 {
 	int rc;
 
-	mq_leg_enter(leg);
-	rc = mq_commit(mq_leg_inner(leg), e);
-	leg->committing = rc == -1;
-	return mq_leg_leave(leg, rc, e);
+	mq_shard_begin_call(shard);
+	rc = mq_commit(mq_shard_inner(shard), e);
+	shard->committing = rc == -1;
+	return mq_shard_end_call(shard, rc, e);
 }
 
 /* A commit that got no reply is first repeated unchanged, because a server that
  * resumes a member allows for only one commit in doubt. */
 int
-mq_leg_commit(struct mq_leg *leg, struct mq_error *e)
+mq_shard_commit(struct mq_shard *shard, struct mq_error *e)
 {
-	int rc = leg->committing ? commit_once(leg, e) : 0;
+	int rc = shard->committing ? commit_once(shard, e) : 0;
 
-	if (!leg->committing) {
-		forward_due_offsets(leg);
-		rc = commit_once(leg, e);
+	if (!shard->committing) {
+		forward_due_offsets(shard);
+		rc = commit_once(shard, e);
 	}
 	/* If the shard is still up, the commit succeeded or its error is being
 	 * returned now.  Either way it is not retried at close. */
-	leg->owes_commit &= !mq_leg_is_up(leg);
-	leg->committed_us = mq_clock_steady_us();
+	shard->commit_pending &= !mq_shard_is_up(shard);
+	shard->committed_us = mq_clock_steady_us();
 	return rc;
 }
 
 static bool
-must_commit(const struct mq_leg *leg)
+must_commit(const struct mq_shard *shard)
 {
-	return leg->owes_commit &&
-	    !(leg->options.defers && mq_span_does_without(leg->span));
+	return shard->commit_pending &&
+	    !(shard->options.defers && mq_shards_may_skip_down(shard->owner));
 }
 
 /* A failure on one shard does not keep the others from committing. */
 int
 mq_cluster_commit(struct mq_consumer *consumer, struct mq_error *e)
 {
-	struct mq_spanning *const s = mq_spanning_of(consumer);
+	struct mq_cluster_consumer *const s = mq_cluster_consumer_of(consumer);
 	const int64_t now_us = mq_clock_steady_us();
 	struct mq_error later;
 	int rc = 0;
@@ -106,56 +106,59 @@ mq_cluster_commit(struct mq_consumer *consumer, struct mq_error *e)
 	if (!mq_options_commit(&s->options))
 		return 0;
 	mark_done_as_due(s);
-	for (size_t i = 0; i < mq_span_width(s); i++) {
-		struct mq_leg *const leg = mq_span_leg(s, i);
+	for (size_t i = 0; i < mq_shard_count(s); i++) {
+		struct mq_shard *const shard = mq_shard_at(s, i);
 
-		if (mq_leg_is_up(leg) &&
-		    (leg->owes_commit ||
-			now_us >= leg->committed_us + SWEEP_US) &&
-		    mq_leg_commit(leg, rc == -1 ? &later : e) == -1)
+		if (mq_shard_is_up(shard) &&
+		    (shard->commit_pending ||
+			now_us >= shard->committed_us + SWEEP_US) &&
+		    mq_shard_commit(shard, rc == -1 ? &later : e) == -1)
 			rc = -1;
 	}
-	if (rc == 0 && (rc = mq_span_await(s, must_commit, -1, e)) == -1)
+	if (rc == 0 && (rc = mq_shards_await(s, must_commit, -1, e)) == -1)
 		s->options.defers = false; /* close need not report it again */
 	return rc;
 }
 
 int
-mq_span_flush(struct mq_cluster *cluster, struct mq_part *part,
-    struct mq_error *e)
+mq_shards_flush(struct mq_cluster *cluster,
+    struct mq_broker_group *broker_group, struct mq_error *e)
 {
-	struct mq_leg *const leg = mq_span_deferring(cluster, part);
+	struct mq_shard *const shard = mq_shard_if_postponing(cluster,
+	    broker_group);
 
-	if (leg == NULL)
-		return mq_flush(part->mq, e);
-	if (!mq_leg_is_up(leg))
+	if (shard == NULL)
+		return mq_flush(broker_group->mq, e);
+	if (!mq_shard_is_up(shard))
 		return 0;
-	mq_leg_enter(leg);
-	return mq_leg_leave(leg, mq_flush(part->mq, e), e);
+	mq_shard_begin_call(shard);
+	return mq_shard_end_call(shard, mq_flush(broker_group->mq, e), e);
 }
 
 int
-mq_span_sole(struct mq_consumer *consumer, struct mq_part **part,
-    struct mq_consumer **inner, struct mq_error *e)
+mq_shards_only_one(struct mq_consumer *consumer,
+    struct mq_broker_group **broker_group, struct mq_consumer **inner,
+    struct mq_error *e)
 {
-	struct mq_spanning *const s = mq_spanning_of(consumer);
-	struct mq_leg *leg;
+	struct mq_cluster_consumer *const s = mq_cluster_consumer_of(consumer);
+	struct mq_shard *shard;
 
-	if (mq_span_width(s) == 0)
+	if (mq_shard_count(s) == 0)
 		return mq_refuse(e, EX_NOINPUT, "topic %s: no such topic in %s",
 		    s->options.topics[0], s->cluster->options.store);
-	if (mq_span_width(s) > 1)
+	if (mq_shard_count(s) > 1)
 		return mq_refuse(e, EX_USAGE,
 		    "%s is on broker groups %s and %s, and an atomic step lives in one log",
-		    s->options.topics[0], mq_span_leg(s, 0)->part->broker,
-		    mq_span_leg(s, 1)->part->broker);
-	if (mq_span_await(s, mq_leg_is_needed, -1, e) == -1)
+		    s->options.topics[0],
+		    mq_shard_at(s, 0)->broker_group->broker,
+		    mq_shard_at(s, 1)->broker_group->broker);
+	if (mq_shards_await(s, mq_shard_is_needed, -1, e) == -1)
 		return -1;
-	leg = mq_span_leg(s, 0);
+	shard = mq_shard_at(s, 0);
 	mark_done_as_due(s);
-	forward_due_offsets(leg);
-	leg->owes_commit = false; /* the caller's atomic step commits */
-	*part = leg->part;
-	*inner = mq_leg_inner(leg);
+	forward_due_offsets(shard);
+	shard->commit_pending = false; /* the caller's atomic step commits */
+	*broker_group = shard->broker_group;
+	*inner = mq_shard_inner(shard);
 	return 0;
 }

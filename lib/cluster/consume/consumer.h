@@ -8,13 +8,14 @@
 /* For an atomic step: return the only broker group that the consumer reads, and
  * its remote consumer there, to which every mq_done so far has been passed.
  * Fails if the consumer reads several groups, or none. */
-int mq_span_sole(struct mq_consumer *consumer, struct mq_part **part,
-    struct mq_consumer **inner, struct mq_error *e);
+int mq_shards_only_one(struct mq_consumer *consumer,
+    struct mq_broker_group **broker_group, struct mq_consumer **inner,
+    struct mq_error *e);
 
 /* Flush a connected broker group.  If the group is down and a following
  * consumer is postponing its commits there, do nothing: a later flush or the
  * close handles it. */
-int mq_span_flush(struct mq_cluster *cluster, struct mq_part *part,
-    struct mq_error *e);
+int mq_shards_flush(struct mq_cluster *cluster,
+    struct mq_broker_group *broker_group, struct mq_error *e);
 
 #endif

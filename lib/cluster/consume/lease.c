@@ -13,49 +13,50 @@ mark_of(const struct mq_id *store_id)
 }
 
 static int
-lease_from(struct mq_leg *leg, size_t max_new, size_t max_again,
+lease_from(struct mq_shard *shard, size_t max_new, size_t max_again,
     const struct mq_job **jobs, struct mq_error *e)
 {
-	struct mq_remote_consumer *const c = leg->consumer;
+	struct mq_remote_consumer *const c = shard->consumer;
 	int count;
 
-	mq_leg_enter(leg);
-	count = mq_leg_leave(leg,
-	    mq_take_jobs(mq_leg_inner(leg), max_new, max_again, jobs, e), e);
-	if (count == -1 || !mq_leg_is_up(leg))
+	mq_shard_begin_call(shard);
+	count = mq_shard_end_call(shard,
+	    mq_take_jobs(mq_shard_inner(shard), max_new, max_again, jobs, e),
+	    e);
+	if (count == -1 || !mq_shard_is_up(shard))
 		return count;
 	for (int i = 0; i < count; i++)
 		MQ_BUF_ITEMS(&c->jobs, struct mq_job)
 	[i].lease.store = mark_of(&c->remote->store_id);
-	leg->finished = count == 0 && c->supply == MQ_FINISHED;
+	shard->finished = count == 0 && c->supply == MQ_FINISHED;
 	if (count == 0 && c->supply == MQ_CAUGHT_UP &&
 	    mq_remote_arm(c, e) == -1)
-		return mq_leg_fail(leg, e);
+		return mq_shard_fail(shard, e);
 	return count;
 }
 
 /* Did the shard have no jobs last time, with no news since? */
 static bool
-is_dry(const struct mq_leg *leg)
+is_dry(const struct mq_shard *shard)
 {
-	return leg->finished || leg->consumer->asking;
+	return shard->finished || shard->consumer->asking;
 }
 
 /* Ask shards for jobs in rotation until one has some.  With dry, ask those that
  * were dry before this call, and otherwise the others. */
 static int
-lease_round(struct mq_spanning *s, bool dry, size_t max_new, size_t max_again,
-    const struct mq_job **jobs, struct mq_error *e)
+lease_round(struct mq_cluster_consumer *s, bool dry, size_t max_new,
+    size_t max_again, const struct mq_job **jobs, struct mq_error *e)
 {
 	int count = 0;
 
-	for (size_t i = 0; count == 0 && i < mq_span_width(s); i++) {
-		struct mq_leg *const leg = mq_span_leg(s,
-		    s->turn++ % mq_span_width(s));
+	for (size_t i = 0; count == 0 && i < mq_shard_count(s); i++) {
+		struct mq_shard *const shard = mq_shard_at(s,
+		    s->turn++ % mq_shard_count(s));
 
-		if (mq_leg_is_up(leg) && leg->dry == dry &&
-		    !(dry && s->waited && !leg->finished))
-			count = lease_from(leg, max_new, max_again, jobs, e);
+		if (mq_shard_is_up(shard) && shard->dry == dry &&
+		    !(dry && s->waited && !shard->finished))
+			count = lease_from(shard, max_new, max_again, jobs, e);
 	}
 	return count;
 }
@@ -63,28 +64,28 @@ lease_round(struct mq_spanning *s, bool dry, size_t max_new, size_t max_again,
 /* Are all shards down?  Leasing waits only then.  Unlike a fetch, which merges
  * the shards, it can go on with some of them even without follow. */
 static bool
-are_all_down(const struct mq_leg *leg)
+are_all_down(const struct mq_shard *shard)
 {
-	for (size_t i = 0; i < mq_span_width(leg->span); i++)
-		if (mq_leg_is_up(mq_span_leg(leg->span, i)))
+	for (size_t i = 0; i < mq_shard_count(shard->owner); i++)
+		if (mq_shard_is_up(mq_shard_at(shard->owner, i)))
 			return false;
 	return true;
 }
 
 static int
-lease_jobs(struct mq_spanning *s, size_t max_new, size_t max_again,
+lease_jobs(struct mq_cluster_consumer *s, size_t max_new, size_t max_again,
     const struct mq_job **jobs, struct mq_error *e)
 {
 	int count;
 
-	if (mq_span_width(s) > 1 && mq_span_poll(s, -1, 0, e) == -1)
+	if (mq_shard_count(s) > 1 && mq_shards_poll(s, -1, 0, e) == -1)
 		return -1;
-	for (size_t i = 0; i < mq_span_width(s); i++) {
-		struct mq_leg *const leg = mq_span_leg(s, i);
+	for (size_t i = 0; i < mq_shard_count(s); i++) {
+		struct mq_shard *const shard = mq_shard_at(s, i);
 
-		if (mq_leg_is_up(leg) && mq_leg_hear(leg, e) == -1)
+		if (mq_shard_is_up(shard) && mq_shard_receive(shard, e) == -1)
 			return -1;
-		leg->dry = mq_leg_is_up(leg) && is_dry(leg);
+		shard->dry = mq_shard_is_up(shard) && is_dry(shard);
 	}
 	if ((count = lease_round(s, false, max_new, max_again, jobs, e)) == 0)
 		count = lease_round(s, true, max_new, max_again, jobs, e);
@@ -96,79 +97,82 @@ int
 mq_cluster_take_jobs(struct mq_consumer *consumer, size_t max_new,
     size_t max_again, const struct mq_job **jobs, struct mq_error *e)
 {
-	struct mq_spanning *const s = mq_spanning_of(consumer);
+	struct mq_cluster_consumer *const s = mq_cluster_consumer_of(consumer);
 	int rc;
 
 	do {
-		if ((rc = mq_span_await(s, are_all_down, s->options.cancel_fd,
+		if ((rc = mq_shards_await(s, are_all_down, s->options.cancel_fd,
 			 e)) != 0)
 			return rc == 1 ? 0 : -1;
 		rc = lease_jobs(s, max_new, max_again, jobs, e);
-	} while (rc == 0 && mq_span_width(s) > 0 &&
-	    are_all_down(mq_span_leg(s, 0)));
-	return rc == 0 ? mq_span_check(s, mq_leg_is_needed, e) : rc;
+	} while (rc == 0 && mq_shard_count(s) > 0 &&
+	    are_all_down(mq_shard_at(s, 0)));
+	return rc == 0 ? mq_shards_check(s, mq_shard_is_needed, e) : rc;
 }
 
 uint64_t
 mq_cluster_consumer_buried(const struct mq_consumer *consumer)
 {
-	const struct mq_spanning *const s = mq_spanning_of(consumer);
+	const struct mq_cluster_consumer *const s =
+	    mq_cluster_consumer_of(consumer);
 	uint64_t count = 0;
 
-	for (size_t i = 0; i < mq_span_width(s); i++)
-		if (mq_span_leg(s, i)->consumer != NULL)
-			count += mq_span_leg(s, i)->consumer->buried;
+	for (size_t i = 0; i < mq_shard_count(s); i++)
+		if (mq_shard_at(s, i)->consumer != NULL)
+			count += mq_shard_at(s, i)->consumer->buried;
 	return count;
 }
 
 void
-mq_leg_drop_owed(struct mq_leg *leg)
+mq_shard_drop_pending_acks(struct mq_shard *shard)
 {
-	const struct mq_outcome *const pending = MQ_BUF_ITEMS(&leg->unsettled,
-	    struct mq_outcome);
+	const struct mq_outcome *const pending =
+	    MQ_BUF_ITEMS(&shard->pending_acks, struct mq_outcome);
 
-	for (size_t i = 0; i < MQ_BUF_COUNT(&leg->unsettled, *pending); i++)
+	for (size_t i = 0; i < MQ_BUF_COUNT(&shard->pending_acks, *pending);
+	     i++)
 		free(mq_unconst(pending[i].error));
-	mq_buf_free(&leg->unsettled);
+	mq_buf_free(&shard->pending_acks);
 }
 
 static int
-ack_fail_fast(struct mq_leg *leg, struct mq_outcome *outcomes, size_t count,
+ack_fail_fast(struct mq_shard *shard, struct mq_outcome *outcomes, size_t count,
     enum mq_flush flush, struct mq_error *e)
 {
-	mq_leg_enter(leg);
-	return mq_leg_leave(leg,
-	    mq_settle(leg->part->mq, outcomes, count, flush, e), e);
+	mq_shard_begin_call(shard);
+	return mq_shard_end_call(shard,
+	    mq_settle(shard->broker_group->mq, outcomes, count, flush, e), e);
 }
 
 int
-mq_leg_settle_owed(struct mq_leg *leg, struct mq_error *e)
+mq_shard_send_pending_acks(struct mq_shard *shard, struct mq_error *e)
 {
-	struct mq_outcome *const pending = MQ_BUF_ITEMS(&leg->unsettled,
+	struct mq_outcome *const pending = MQ_BUF_ITEMS(&shard->pending_acks,
 	    struct mq_outcome);
-	const size_t count = MQ_BUF_COUNT(&leg->unsettled, *pending);
+	const size_t count = MQ_BUF_COUNT(&shard->pending_acks, *pending);
 	size_t stale = 0;
 
 	if (count == 0)
 		return 0;
-	if (ack_fail_fast(leg, pending, count, leg->options.flush, e) == -1)
+	if (ack_fail_fast(shard, pending, count, shard->options.flush, e) == -1)
 		return -1;
-	if (!mq_leg_is_up(leg))
+	if (!mq_shard_is_up(shard))
 		return 0;
 	for (size_t i = 0; i < count; i++)
 		stale += pending[i].result == MQ_STALE;
 	if (stale > 0)
-		mq_notice(&leg->span->cluster->options.observer,
+		mq_notice(&shard->owner->cluster->options.observer,
 		    "broker group %s is back, but %zu of the leases that were held there are stale, so their messages may come again",
-		    leg->part->broker, stale);
-	mq_leg_drop_owed(leg);
+		    shard->broker_group->broker, stale);
+	mq_shard_drop_pending_acks(shard);
 	return 0;
 }
 
 /* Keep an outcome until its shard is up again, and report the result that it is
  * expected to have.  An extension is not kept, since another will follow. */
 static int
-postpone_ack(struct mq_leg *leg, struct mq_outcome *outcome, struct mq_error *e)
+postpone_ack(struct mq_shard *shard, struct mq_outcome *outcome,
+    struct mq_error *e)
 {
 	struct mq_outcome kept = *outcome;
 
@@ -178,51 +182,53 @@ postpone_ack(struct mq_leg *leg, struct mq_outcome *outcome, struct mq_error *e)
 	    MQ_SETTLED;
 	if (kept.verdict == MQ_EXTEND)
 		return 0;
-	kept.lease.group = leg->options.group;
-	if (mq_buf_room(&leg->unsettled, sizeof(kept)) == NULL ||
+	kept.lease.group = shard->options.group;
+	if (mq_buf_room(&shard->pending_acks, sizeof(kept)) == NULL ||
 	    (kept.error != NULL && (kept.error = strdup(kept.error)) == NULL))
 		return mq_fail(e, ENOMEM, "keep a result for broker group %s",
-		    leg->part->broker);
-	MQ_BUF_ITEMS(&leg->unsettled, struct mq_outcome)
-	[MQ_BUF_COUNT(&leg->unsettled, kept)] = kept;
-	leg->unsettled.size += sizeof(kept);
+		    shard->broker_group->broker);
+	MQ_BUF_ITEMS(&shard->pending_acks, struct mq_outcome)
+	[MQ_BUF_COUNT(&shard->pending_acks, kept)] = kept;
+	shard->pending_acks.size += sizeof(kept);
 	return 0;
 }
 
 /* Return the shard that may postpone these outcomes, or NULL. */
-static struct mq_leg *
-postponing_shard(const struct mq_cluster *cluster, const struct mq_part *part,
+static struct mq_shard *
+postponing_shard(const struct mq_cluster *cluster,
+    const struct mq_broker_group *broker_group,
     const struct mq_outcome *outcomes, size_t count)
 {
-	struct mq_leg *const leg = mq_span_deferring(cluster, part);
+	struct mq_shard *const shard = mq_shard_if_postponing(cluster,
+	    broker_group);
 
-	for (size_t i = 0; leg != NULL && i < count; i++)
-		if (strcmp(outcomes[i].lease.group, leg->options.group) != 0)
+	for (size_t i = 0; shard != NULL && i < count; i++)
+		if (strcmp(outcomes[i].lease.group, shard->options.group) != 0)
 			return NULL;
-	return leg;
+	return shard;
 }
 
 static int
-ack_at(struct mq_cluster *cluster, struct mq_part *part,
+ack_at(struct mq_cluster *cluster, struct mq_broker_group *broker_group,
     struct mq_outcome *outcomes, size_t count, enum mq_flush flush,
     struct mq_error *e)
 {
-	struct mq_leg *const leg = postponing_shard(cluster, part, outcomes,
-	    count);
+	struct mq_shard *const shard = postponing_shard(cluster, broker_group,
+	    outcomes, count);
 
-	if (leg == NULL) {
-		if (mq_part_reach(cluster, part, e) == 0 &&
-		    mq_settle(part->mq, outcomes, count, flush, e) == 0)
+	if (shard == NULL) {
+		if (mq_broker_group_connect(cluster, broker_group, e) == 0 &&
+		    mq_settle(broker_group->mq, outcomes, count, flush, e) == 0)
 			return 0;
-		(void)mq_part_is_down(part, e);
+		(void)mq_broker_group_is_down(broker_group, e);
 		return -1;
 	}
-	if (mq_span_tend(leg->span, e) == -1 ||
-	    (mq_leg_is_up(leg) &&
-		ack_fail_fast(leg, outcomes, count, flush, e) == -1))
+	if (mq_shards_maintain(shard->owner, e) == -1 ||
+	    (mq_shard_is_up(shard) &&
+		ack_fail_fast(shard, outcomes, count, flush, e) == -1))
 		return -1;
-	for (size_t i = 0; !mq_leg_is_up(leg) && i < count; i++)
-		if (postpone_ack(leg, &outcomes[i], e) == -1)
+	for (size_t i = 0; !mq_shard_is_up(shard) && i < count; i++)
+		if (postpone_ack(shard, &outcomes[i], e) == -1)
 			return -1;
 	return 0;
 }
@@ -246,11 +252,12 @@ ack_anywhere(struct mq_cluster *cluster, struct mq_outcome *outcome,
 	for (size_t i = 0; outcome->result == MQ_STALE &&
 	     i < mq_routes_count(cluster->routes);
 	     i++) {
-		struct mq_part *const part = mq_cluster_part(cluster,
-		    mq_routes_at(cluster->routes, i)->broker, e);
+		struct mq_broker_group *const broker_group =
+		    mq_cluster_broker_group(cluster,
+			mq_routes_at(cluster->routes, i)->broker, e);
 
-		if (part == NULL ||
-		    ack_at(cluster, part, outcome, 1, flush, e) == -1)
+		if (broker_group == NULL ||
+		    ack_at(cluster, broker_group, outcome, 1, flush, e) == -1)
 			return -1;
 	}
 	return 0;
@@ -263,7 +270,7 @@ ack_same_store(struct mq_cluster *cluster, struct mq_outcome *outcomes,
 {
 	const uint64_t mark = outcomes[0].lease.store;
 	const struct mq_route *route = route_marked(cluster->routes, mark);
-	struct mq_part *part;
+	struct mq_broker_group *broker_group;
 
 	if (mark != 0 && route == NULL) {
 		if (mq_routes_refresh(cluster->routes, true, e) == -1)
@@ -271,10 +278,10 @@ ack_same_store(struct mq_cluster *cluster, struct mq_outcome *outcomes,
 		route = route_marked(cluster->routes, mark);
 	}
 	if (route != NULL)
-		return (part = mq_cluster_part(cluster, route->broker, e)) ==
-			NULL ?
+		return (broker_group = mq_cluster_broker_group(cluster,
+			    route->broker, e)) == NULL ?
 		    -1 :
-		    ack_at(cluster, part, outcomes, count, flush, e);
+		    ack_at(cluster, broker_group, outcomes, count, flush, e);
 	for (size_t i = 0; i < count; i++) {
 		outcomes[i].result = MQ_STALE;
 		if (mark == 0 &&

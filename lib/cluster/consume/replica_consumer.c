@@ -20,7 +20,7 @@
 
 struct replica_consumer {
 	const struct mq_driver *driver;
-	struct mq_referred referred;
+	struct mq_replica_fetch replica_fetch;
 	struct mq_consumer *member;
 	struct mq_consumer_options options;
 
@@ -73,7 +73,7 @@ fetch_batch(struct mq_consumer *consumer, struct mq_batch *batch,
 {
 	struct replica_consumer *const s = consumer_of(consumer);
 
-	s->referred.topic[0] = '\0';
+	s->replica_fetch.topic[0] = '\0';
 	if (s->next == s->count && !s->drained && fetch_references(s, e) == -1)
 		return -1;
 	if (s->next == s->count) {
@@ -81,7 +81,8 @@ fetch_batch(struct mq_consumer *consumer, struct mq_batch *batch,
 		return 0;
 	}
 	*batch = s->batches[s->next];
-	if (mq_referred_open(&s->referred, batch, list_upcoming, s, e) == -1)
+	if (mq_replica_fetch_open(&s->replica_fetch, batch, list_upcoming, s,
+		e) == -1)
 		return -1;
 	s->next++;
 	mq_alive(s->member);
@@ -92,7 +93,8 @@ static int
 next(struct mq_consumer *consumer, struct mq_message *message,
     struct mq_error *e)
 {
-	return mq_referred_next(&consumer_of(consumer)->referred, message, e);
+	return mq_replica_fetch_next(&consumer_of(consumer)->replica_fetch,
+	    message, e);
 }
 
 static enum mq_supply
@@ -136,7 +138,7 @@ close_consumer(struct mq_consumer *consumer)
 	struct replica_consumer *const s = consumer_of(consumer);
 
 	mq_consumer_close(s->member);
-	mq_referred_free(&s->referred);
+	mq_replica_fetch_free(&s->replica_fetch);
 	free(s);
 }
 
@@ -165,15 +167,15 @@ follow_to_primary(struct replica_consumer *s, const struct mq_options *options,
 	if (location[0] == '\0' || mq_after_scheme(location, "exec:") != NULL)
 		return mq_refuse(e, EX_TEMPFAIL,
 		    "its address is not known; give mq-replicate --primary");
-	(void)mq_close(s->referred.primary, &ignored);
-	s->referred.primary = NULL;
+	(void)mq_close(s->replica_fetch.primary, &ignored);
+	s->replica_fetch.primary = NULL;
 	there.store = location;
 	there.create = false;
-	if (mq_open(&s->referred.primary, &there, e) == -1 ||
-	    mq_describe(s->referred.primary, MQ_OF_ROLE, d, e) == -1)
+	if (mq_open(&s->replica_fetch.primary, &there, e) == -1 ||
+	    mq_describe(s->replica_fetch.primary, MQ_OF_ROLE, d, e) == -1)
 		return -1;
-	if (memcmp(&d->store_id, &s->referred.store_id,
-		sizeof(s->referred.store_id)) != 0)
+	if (memcmp(&d->store_id, &s->replica_fetch.store_id,
+		sizeof(s->replica_fetch.store_id)) != 0)
 		return mq_refuse(e, EX_CONFIG,
 		    "%s is another store; give mq-replicate --primary",
 		    location);
@@ -188,9 +190,9 @@ open_primary(struct replica_consumer *s, const struct mq_options *options,
 	uint64_t term;
 	int rc, hops = 0;
 
-	if (mq_describe(s->referred.replica, MQ_OF_ROLE, d, e) == -1)
+	if (mq_describe(s->replica_fetch.replica, MQ_OF_ROLE, d, e) == -1)
 		return -1;
-	s->referred.store_id = d->store_id;
+	s->replica_fetch.store_id = d->store_id;
 	term = d->term;
 	do
 		rc = follow_to_primary(s, options, d, location, e);
@@ -226,17 +228,17 @@ mq_consumer_open_anywhere(struct mq **mq, const struct mq_options *options,
 	if ((s = calloc(1, sizeof(*s))) == NULL)
 		return mq_fail(e, errno, "start reading");
 	s->driver = &driver;
-	s->referred.replica = *mq;
+	s->replica_fetch.replica = *mq;
 	s->options = *wanted;
 	s->options.by_reference = wanted->way == MQ_BY_QUEUE;
-	s->referred.options = &s->options;
-	s->referred.observer = options->observer;
+	s->replica_fetch.options = &s->options;
+	s->replica_fetch.observer = options->observer;
 	s->round_bytes = FIRST_BYTES;
 	if ((rc = open_primary(s, options, &description, e)) == 0)
-		rc = mq_consumer_open(s->referred.primary, &s->options,
+		rc = mq_consumer_open(s->replica_fetch.primary, &s->options,
 		    &s->member, e);
 	mq_description_free(&description);
-	*mq = s->referred.primary;
+	*mq = s->replica_fetch.primary;
 	*opened = (struct mq_consumer *)(void *)s;
 	if (rc == 0 && s->options.by_reference)
 		return 0;

@@ -8,7 +8,7 @@
 #include "log/error_codes.h"
 
 static void
-drop_replica(struct mq_referred *r, const struct mq_error *why)
+drop_replica(struct mq_replica_fetch *r, const struct mq_error *why)
 {
 	struct mq_error ignored; /* nothing was written to the replica */
 
@@ -20,7 +20,7 @@ drop_replica(struct mq_referred *r, const struct mq_error *why)
 
 /* Report the missed messages, in one notice for a whole run of frames. */
 static void
-report_missed(struct mq_referred *r)
+report_missed(struct mq_replica_fetch *r)
 {
 	if (r->missed > 0)
 		mq_notice(&r->observer,
@@ -34,7 +34,7 @@ report_missed(struct mq_referred *r)
  * to it.  A member of a group must restart, and then learns of the gap from its
  * cursor.  Any other reader counts the messages as missed and continues. */
 static int
-handle_missing_frame(struct mq_referred *r, const struct mq_batch *batch,
+handle_missing_frame(struct mq_replica_fetch *r, const struct mq_batch *batch,
     struct mq_error *e)
 {
 	const uint64_t count = batch->next_offset - batch->first_offset;
@@ -51,7 +51,7 @@ handle_missing_frame(struct mq_referred *r, const struct mq_batch *batch,
 /* Read the upcoming frames.  Returns 1, or 0 if even the primary no longer has
  * the first of them. */
 static int
-read_frames(struct mq_referred *r, mq_coming_fn *list, void *arg,
+read_frames(struct mq_replica_fetch *r, mq_upcoming_fn *list, void *arg,
     struct mq_error *e)
 {
 	struct mq_reference references[MQ_REFERENCES_MAX];
@@ -72,7 +72,7 @@ read_frames(struct mq_referred *r, mq_coming_fn *list, void *arg,
 }
 
 static int
-parse_frame(struct mq_referred *r, const struct mq_batch *batch,
+parse_frame(struct mq_replica_fetch *r, const struct mq_batch *batch,
     struct mq_error *e)
 {
 	const struct mq_batch_head *const head = &r->unpacker.head;
@@ -99,8 +99,8 @@ parse_frame(struct mq_referred *r, const struct mq_batch *batch,
 }
 
 int
-mq_referred_open(struct mq_referred *r, struct mq_batch *batch,
-    mq_coming_fn *list, void *arg, struct mq_error *e)
+mq_replica_fetch_open(struct mq_replica_fetch *r, struct mq_batch *batch,
+    mq_upcoming_fn *list, void *arg, struct mq_error *e)
 {
 	struct mq_unpacker *const u = &r->unpacker;
 
@@ -134,7 +134,7 @@ mq_referred_open(struct mq_referred *r, struct mq_batch *batch,
 }
 
 int
-mq_referred_next(struct mq_referred *r, struct mq_message *message,
+mq_replica_fetch_next(struct mq_replica_fetch *r, struct mq_message *message,
     struct mq_error *e)
 {
 	int rc = 0;
@@ -148,7 +148,7 @@ mq_referred_next(struct mq_referred *r, struct mq_message *message,
 }
 
 void
-mq_referred_free(struct mq_referred *r)
+mq_replica_fetch_free(struct mq_replica_fetch *r)
 {
 	struct mq_error ignored; /* nothing was written to the replica */
 

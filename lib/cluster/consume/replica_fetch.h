@@ -8,7 +8,7 @@
 #include "mq_replica.h"
 
 /* The caller sets the fields up to store_id, and zeroes the rest. */
-struct mq_referred {
+struct mq_replica_fetch {
 	struct mq *primary;
 	struct mq *replica; /* owned; NULL once it has failed */
 	const struct mq_consumer_options *options;
@@ -24,17 +24,18 @@ struct mq_referred {
 
 /* Callback that lists the frames of the batch being opened and of some that
  * follow it, so that they can be read together.  Returns how many. */
-typedef size_t mq_coming_fn(void *arg, struct mq_reference[MQ_REFERENCES_MAX]);
+typedef size_t mq_upcoming_fn(void *arg,
+    struct mq_reference[MQ_REFERENCES_MAX]);
 
 /* Read the batch's frame and prepare to return its messages.  Every batch that
  * the callback has listed must be opened, in order. */
-int mq_referred_open(struct mq_referred *r, struct mq_batch *batch,
-    mq_coming_fn *list, void *arg, struct mq_error *e);
+int mq_replica_fetch_open(struct mq_replica_fetch *r, struct mq_batch *batch,
+    mq_upcoming_fn *list, void *arg, struct mq_error *e);
 
 /* Return the open batch's next message, like mq_next. */
-int mq_referred_next(struct mq_referred *r, struct mq_message *message,
-    struct mq_error *e);
+int mq_replica_fetch_next(struct mq_replica_fetch *r,
+    struct mq_message *message, struct mq_error *e);
 
-void mq_referred_free(struct mq_referred *r);
+void mq_replica_fetch_free(struct mq_replica_fetch *r);
 
 #endif

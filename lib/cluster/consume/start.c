@@ -9,13 +9,13 @@
 struct tail_batch {
 	int64_t time_us;
 	uint64_t count;
-	struct mq_leg *leg;
+	struct mq_shard *shard;
 };
 
 static size_t
-topic_count(const struct mq_leg *leg)
+topic_count(const struct mq_shard *shard)
 {
-	return MQ_BUF_COUNT(&leg->topics, const char *);
+	return MQ_BUF_COUNT(&shard->topics, const char *);
 }
 
 static bool
@@ -31,29 +31,29 @@ any_matches(const struct mq_buf *names, const char *pattern)
 /* Drop the topics that the shard's store does not have.  The routes may be
  * slightly out of date, and a store refuses to read a missing topic. */
 static int
-prune_topics(struct mq_leg *leg, struct mq_error *e)
+prune_topics(struct mq_shard *shard, struct mq_error *e)
 {
-	const char **const topics = MQ_BUF_ITEMS(&leg->topics, const char *);
+	const char **const topics = MQ_BUF_ITEMS(&shard->topics, const char *);
 	struct mq_buf names = { 0 };
-	const int rc = mq_topic_list(leg->part->mq, &names, e);
+	const int rc = mq_topic_list(shard->broker_group->mq, &names, e);
 	size_t kept = 0;
 
-	for (size_t i = 0; i < topic_count(leg); i++)
+	for (size_t i = 0; i < topic_count(shard); i++)
 		if (any_matches(&names, topics[i]))
 			topics[kept++] = topics[i];
-	leg->topics.size = kept * sizeof(*topics);
+	shard->topics.size = kept * sizeof(*topics);
 	mq_buf_free(&names);
 	return rc;
 }
 
 static bool
-any_shard_has(const struct mq_spanning *s, const char *topic)
+any_shard_has(const struct mq_cluster_consumer *s, const char *topic)
 {
-	for (size_t i = 0; i < mq_span_width(s); i++) {
-		const struct mq_leg *const leg = mq_span_leg(s, i);
+	for (size_t i = 0; i < mq_shard_count(s); i++) {
+		const struct mq_shard *const shard = mq_shard_at(s, i);
 
-		for (size_t j = 0; j < topic_count(leg); j++)
-			if (MQ_BUF_ITEMS(&leg->topics, const char *)[j] ==
+		for (size_t j = 0; j < topic_count(shard); j++)
+			if (MQ_BUF_ITEMS(&shard->topics, const char *)[j] ==
 			    topic)
 				return true;
 	}
@@ -61,34 +61,36 @@ any_shard_has(const struct mq_spanning *s, const char *topic)
 }
 
 static void
-drop_empty_shards(struct mq_spanning *s)
+drop_empty_shards(struct mq_cluster_consumer *s)
 {
-	struct mq_leg **const legs = MQ_BUF_ITEMS(&s->legs, struct mq_leg *);
+	struct mq_shard **const shards = MQ_BUF_ITEMS(&s->shards,
+	    struct mq_shard *);
 	size_t kept = 0;
 
-	for (size_t i = 0; i < mq_span_width(s); i++) {
-		if (topic_count(legs[i]) > 0)
-			legs[kept++] = legs[i];
+	for (size_t i = 0; i < mq_shard_count(s); i++) {
+		if (topic_count(shards[i]) > 0)
+			shards[kept++] = shards[i];
 		else
-			mq_leg_free(legs[i]);
+			mq_shard_free(shards[i]);
 	}
-	s->legs.size = kept * sizeof(struct mq_leg *);
+	s->shards.size = kept * sizeof(struct mq_shard *);
 }
 
 /* Give each shard only the topics that it has.  This is not done with follow,
  * where every shard is asked for every topic, since it may gain one later. */
 static int
-assign_topics(struct mq_spanning *s, struct mq_error *e)
+assign_topics(struct mq_cluster_consumer *s, struct mq_error *e)
 {
-	for (size_t i = 0; i < mq_span_width(s); i++) {
-		struct mq_leg *const leg = mq_span_leg(s, i);
+	for (size_t i = 0; i < mq_shard_count(s); i++) {
+		struct mq_shard *const shard = mq_shard_at(s, i);
 
-		if (mq_buf_check(&leg->topics, e) == -1 ||
-		    (mq_span_width(s) > 1 && mq_leg_is_up(leg) &&
-			prune_topics(leg, e) == -1))
+		if (mq_buf_check(&shard->topics, e) == -1 ||
+		    (mq_shard_count(s) > 1 && mq_shard_is_up(shard) &&
+			prune_topics(shard, e) == -1))
 			return -1;
-		leg->options.topics = MQ_BUF_ITEMS(&leg->topics, const char *);
-		leg->options.topic_count = topic_count(leg);
+		shard->options.topics = MQ_BUF_ITEMS(&shard->topics,
+		    const char *);
+		shard->options.topic_count = topic_count(shard);
 	}
 	drop_empty_shards(s);
 	for (size_t i = 0; i < s->options.topic_count; i++)
@@ -102,14 +104,15 @@ assign_topics(struct mq_spanning *s, struct mq_error *e)
 /* Returns 1 if the consumer group has a cursor on this shard, in one of the
  * topics to be read. */
 static int
-has_cursor(const struct mq_leg *leg, struct mq_error *e)
+has_cursor(const struct mq_shard *shard, struct mq_error *e)
 {
-	const struct mq_survey_options options = { leg->options.topics,
-		leg->options.topic_count, true, .group = leg->options.group };
-	struct mq_survey survey = { 0 };
-	const int rc = mq_survey(leg->part->mq, &options, &survey, e);
+	const struct mq_survey_options options = { shard->options.topics,
+		shard->options.topic_count, true,
+		.group = shard->options.group };
+	struct mq_survey stats = { 0 };
+	const int rc = mq_survey(shard->broker_group->mq, &options, &stats, e);
 
-	mq_survey_free(&survey);
+	mq_survey_free(&stats);
 	if (rc == -1)
 		return e->status == EX_NOINPUT ? 0 : -1;
 	return 1;
@@ -119,17 +122,17 @@ has_cursor(const struct mq_leg *leg, struct mq_error *e)
  * and return 1.  Shards where it has no cursor start at the oldest message,
  * since everything there is new to it. */
 static int
-resume_group(struct mq_spanning *s, struct mq_error *e)
+resume_group(struct mq_cluster_consumer *s, struct mq_error *e)
 {
 	int rc = 0;
 
-	for (size_t i = 0; rc == 0 && i < mq_span_width(s); i++)
-		if (mq_leg_is_up(mq_span_leg(s, i)))
-			rc = has_cursor(mq_span_leg(s, i), e);
+	for (size_t i = 0; rc == 0 && i < mq_shard_count(s); i++)
+		if (mq_shard_is_up(mq_shard_at(s, i)))
+			rc = has_cursor(mq_shard_at(s, i), e);
 	if (rc != 1)
 		return rc;
-	for (size_t i = 0; i < mq_span_width(s); i++)
-		mq_span_leg(s, i)->options.start = MQ_START_OLDEST;
+	for (size_t i = 0; i < mq_shard_count(s); i++)
+		mq_shard_at(s, i)->options.start = MQ_START_OLDEST;
 	mq_notice(&s->cluster->options.observer,
 	    "group %s resumes at its cursor; the start given is ignored",
 	    s->options.group);
@@ -137,10 +140,10 @@ resume_group(struct mq_spanning *s, struct mq_error *e)
 }
 
 static int
-add_tail_batch(struct mq_leg *leg, struct mq_consumer *probe,
+add_tail_batch(struct mq_shard *shard, struct mq_consumer *probe,
     struct mq_buf *batches, struct mq_error *e)
 {
-	struct tail_batch tail_batch = { .leg = leg };
+	struct tail_batch tail_batch = { .shard = shard };
 	struct mq_message message;
 	int rc;
 
@@ -156,9 +159,9 @@ add_tail_batch(struct mq_leg *leg, struct mq_consumer *probe,
 /* List the batches that the shard would return if it alone had to supply the
  * last N messages. */
 static int
-probe_last(struct mq_leg *leg, struct mq_buf *batches, struct mq_error *e)
+probe_last(struct mq_shard *shard, struct mq_buf *batches, struct mq_error *e)
 {
-	struct mq_consumer_options options = leg->options;
+	struct mq_consumer_options options = shard->options;
 	struct mq_consumer *probe;
 	struct mq_batch batch;
 	int rc;
@@ -169,10 +172,11 @@ probe_last(struct mq_leg *leg, struct mq_buf *batches, struct mq_error *e)
 	options.way = MQ_BY_QUEUE;
 	options.peek = options.drain = false;
 	options.cancel_fd = -1;
-	if (mq_consumer_open(leg->part->mq, &options, &probe, e) == -1)
+	if (mq_consumer_open(shard->broker_group->mq, &options, &probe, e) ==
+	    -1)
 		return -1;
 	while ((rc = mq_fetch(probe, &batch, e)) == 1 &&
-	    (rc = add_tail_batch(leg, probe, batches, e)) == 0)
+	    (rc = add_tail_batch(shard, probe, batches, e)) == 0)
 		continue;
 	mq_consumer_close(probe);
 	return rc == -1 ? -1 : mq_buf_check(batches, e);
@@ -185,24 +189,25 @@ latest_first(const void *left, const void *right)
 
 	if (a->time_us != b->time_us)
 		return a->time_us < b->time_us ? 1 : -1;
-	return strcmp(b->leg->part->broker, a->leg->part->broker);
+	return strcmp(b->shard->broker_group->broker,
+	    a->shard->broker_group->broker);
 }
 
 /* To start at the last N messages, divide N among the shards by the times of
  * their newest batches. */
 static int
-divide_last_count(struct mq_spanning *s, struct mq_error *e)
+divide_last_count(struct mq_cluster_consumer *s, struct mq_error *e)
 {
 	struct mq_buf batches = { 0 };
 	uint64_t left = s->options.count;
 	int rc = 0;
 
-	for (size_t i = 0; rc == 0 && i < mq_span_width(s); i++) {
-		struct mq_leg *const leg = mq_span_leg(s, i);
+	for (size_t i = 0; rc == 0 && i < mq_shard_count(s); i++) {
+		struct mq_shard *const shard = mq_shard_at(s, i);
 
-		if (mq_leg_is_up(leg))
-			rc = probe_last(leg, &batches, e);
-		leg->options.count = 0;
+		if (mq_shard_is_up(shard))
+			rc = probe_last(shard, &batches, e);
+		shard->options.count = 0;
 	}
 	mq_buf_sort(&batches, sizeof(struct tail_batch), latest_first);
 	for (size_t i = 0; i < MQ_BUF_COUNT(&batches, struct tail_batch); i++) {
@@ -210,7 +215,7 @@ divide_last_count(struct mq_spanning *s, struct mq_error *e)
 		    &MQ_BUF_ITEMS(&batches, struct tail_batch)[i];
 		const uint64_t count = mq_min(left, tail_batch->count);
 
-		tail_batch->leg->options.count += count;
+		tail_batch->shard->options.count += count;
 		left -= count;
 	}
 	mq_buf_free(&batches);
@@ -218,14 +223,14 @@ divide_last_count(struct mq_spanning *s, struct mq_error *e)
 }
 
 int
-mq_span_place(struct mq_spanning *s, struct mq_error *e)
+mq_shards_set_start(struct mq_cluster_consumer *s, struct mq_error *e)
 {
 	const int64_t now_us = mq_clock_wall_us();
 	int rc = 0;
 
 	if (!s->options.follow && assign_topics(s, e) == -1)
 		return -1;
-	if (mq_span_width(s) < 2 || s->options.start == MQ_START_OLDEST)
+	if (mq_shard_count(s) < 2 || s->options.start == MQ_START_OLDEST)
 		return 0;
 	if (s->options.group != NULL)
 		rc = resume_group(s, e);
@@ -234,12 +239,12 @@ mq_span_place(struct mq_spanning *s, struct mq_error *e)
 	/* A shard that is down starts at the present time.  Otherwise it would
 	 * skip the messages stored between its recovery and our next
 	 * attempt. */
-	for (size_t i = 0; i < mq_span_width(s); i++) {
-		struct mq_leg *const leg = mq_span_leg(s, i);
+	for (size_t i = 0; i < mq_shard_count(s); i++) {
+		struct mq_shard *const shard = mq_shard_at(s, i);
 
-		if (!mq_leg_is_up(leg)) {
-			leg->options.start = MQ_START_TIME;
-			leg->options.since_us = now_us;
+		if (!mq_shard_is_up(shard)) {
+			shard->options.start = MQ_START_TIME;
+			shard->options.since_us = now_us;
 		}
 	}
 	return s->options.count > 0 ? divide_last_count(s, e) : 0;

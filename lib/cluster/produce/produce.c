@@ -31,10 +31,10 @@ router_of(struct mq_producer *producer)
 static int
 collect_acks(struct mq_router *p, struct mq_error *e)
 {
-	const uint64_t before = p->tally.status.acknowledged;
-	const int rc = mq_lanes_collect(p->lanes, &p->tally, e);
+	const uint64_t before = p->totals.status.acknowledged;
+	const int rc = mq_producer_shards_collect(p->shards, &p->totals, e);
 
-	if (p->tally.status.acknowledged > before)
+	if (p->totals.status.acknowledged > before)
 		p->deadline_us = 0;
 	return rc;
 }
@@ -44,57 +44,57 @@ collect_acks(struct mq_router *p, struct mq_error *e)
 static int
 fail_producer(struct mq_router *p)
 {
-	struct mq_producer_status *const status = &p->tally.status;
+	struct mq_producer_status *const status = &p->totals.status;
 	struct mq_error later; /* the counts reflect this failure */
 
 	if (!mq_router_is_pinned(p))
-		(void)mq_lanes_send(p->lanes, &later);
+		(void)mq_producer_shards_send(p->shards, &later);
 	(void)collect_acks(p, &later);
-	mq_lanes_measure(p->lanes, &p->tally);
-	if (p->tally.reach > status->acknowledged)
-		status->uncertain = p->tally.reach - status->acknowledged;
+	mq_producer_shards_extend_reach(p->shards, &p->totals);
+	if (p->totals.reach > status->acknowledged)
+		status->uncertain = p->totals.reach - status->acknowledged;
 	status->pending = 0;
 	p->deadline_us = 0;
-	mq_lanes_reset(p->lanes, mq_router_is_pinned(p));
+	mq_producer_shards_reset(p->shards, mq_router_is_pinned(p));
 	return -1;
 }
 
 static void
-copy_limits(struct mq_router *p, const struct mq_lane *lane)
+copy_limits(struct mq_router *p, const struct mq_producer_shard *shard)
 {
-	const struct mq_producer_status *const own = &lane->sender->status;
+	const struct mq_producer_status *const own = &shard->sender->status;
 
-	p->tally.status.max_message = own->max_message;
-	p->tally.status.batch_bytes = own->batch_bytes;
-	p->tally.status.queues = own->queues;
-	p->tally.status.placement = own->placement;
+	p->totals.status.max_message = own->max_message;
+	p->totals.status.batch_bytes = own->batch_bytes;
+	p->totals.status.queues = own->queues;
+	p->totals.status.placement = own->placement;
 }
 
 /* Has the shard's broker refused messages as misplaced, or reported a newer
  * placement? */
 static bool
-is_stale(const struct mq_router *p, const struct mq_lane *lane)
+is_stale(const struct mq_router *p, const struct mq_producer_shard *shard)
 {
-	return lane->sender != NULL && lane->sender->returns &&
-	    (mq_sender_is_returning(lane->sender) ||
-		lane->sender->status.placement > p->version);
+	return shard->sender != NULL && shard->sender->returns &&
+	    (mq_sender_is_returning(shard->sender) ||
+		shard->sender->status.placement > p->version);
 }
 
 static bool
 any_stale(const struct mq_router *p)
 {
-	for (uint32_t i = 0; i < p->lanes->count; i++)
-		if (is_stale(p, &p->lanes->all[i]))
+	for (uint32_t i = 0; i < p->shards->count; i++)
+		if (is_stale(p, &p->shards->all[i]))
 			return true;
 	return false;
 }
 
 /* Return the error of the first shard that had messages refused, or NULL. */
 static const struct mq_error *
-refusal_of(const struct mq_lanes *lanes)
+refusal_of(const struct mq_producer_shards *shards)
 {
-	for (uint32_t i = 0; i < lanes->count; i++) {
-		const struct mq_sender *const sender = lanes->all[i].sender;
+	for (uint32_t i = 0; i < shards->count; i++) {
+		const struct mq_sender *const sender = shards->all[i].sender;
 
 		if (sender != NULL && mq_sender_is_returning(sender))
 			return &sender->refused;
@@ -107,7 +107,8 @@ finish_shards(struct mq_router *p, struct mq_error *e)
 {
 	p->turn = NULL;
 	p->gathered = 0;
-	return mq_lanes_send(p->lanes, e) == -1 ? -1 : collect_acks(p, e);
+	return mq_producer_shards_send(p->shards, e) == -1 ? -1 :
+							     collect_acks(p, e);
 }
 
 /* Send what the shards have buffered.  Returns 1 if the placement must be read
@@ -117,9 +118,10 @@ end_batch(struct mq_router *p, struct mq_error *e)
 {
 	p->turn = NULL;
 	p->gathered = 0;
-	if (p->options.keep_ids || p->lanes->stretches.size > RUNS_MAX ?
+	if (p->options.keep_ids || p->shards->runs.size > RUNS_MAX ?
 		finish_shards(p, e) == -1 :
-		mq_lanes_push(p->lanes, e) == -1 || collect_acks(p, e) == -1)
+		mq_producer_shards_push(p->shards, e) == -1 ||
+		    collect_acks(p, e) == -1)
 		return -1;
 	return any_stale(p);
 }
@@ -128,54 +130,55 @@ end_batch(struct mq_router *p, struct mq_error *e)
  * With several shards, all are sent after a batch's worth of input, so that a
  * rarely used shard does not sit on its messages. */
 static int
-put_message(struct mq_router *p, struct mq_lane *lane,
+put_message(struct mq_router *p, struct mq_producer_shard *shard,
     const struct mq_message *message, struct mq_error *e)
 {
-	const uint32_t count = p->lanes->count;
+	const uint32_t count = p->shards->count;
 
-	mq_lanes_note(p->lanes, lane, 1);
-	if (mq_remote_produce(mq_lane_producer(lane), message, e) == -1)
-		return mq_lane_fail(lane, e);
-	if (lane->sender->status.acknowledged != lane->acknowledged) {
-		copy_limits(p, lane);
+	mq_producer_shards_add_run(p->shards, shard, 1);
+	if (mq_remote_produce(mq_producer_shard_inner(shard), message, e) == -1)
+		return mq_producer_shard_fail(shard, e);
+	if (shard->sender->status.acknowledged != shard->acknowledged) {
+		copy_limits(p, shard);
 		if (collect_acks(p, e) == -1)
 			return -1;
 	}
 	if (count > 1 &&
 	    (p->gathered += message->body.size + MESSAGE_BYTES) >=
-		p->tally.status.batch_bytes *
+		p->totals.status.batch_bytes *
 		    (p->keyed ? mq_min(count, BATCHES_MAX) : 1))
 		return end_batch(p, e);
-	return is_stale(p, lane);
+	return is_stale(p, shard);
 }
 
 static int
-replay_one(struct mq_router *p, struct mq_lane *from, struct mq_error *e)
+replay_one(struct mq_router *p, struct mq_producer_shard *from,
+    struct mq_error *e)
 {
 	struct mq_message message;
-	struct mq_lane *lane;
+	struct mq_producer_shard *shard;
 
 	if (mq_sender_take_back(from->sender, &message, e) == -1)
 		return -1;
-	while ((lane = mq_router_choose(p, &message, e)) == NULL)
+	while ((shard = mq_router_choose(p, &message, e)) == NULL)
 		if (e->code != MQ_MISPLACED || !mq_router_pause(p))
 			return -1;
-	return put_message(p, lane, &message, e) == -1 ? -1 : 0;
+	return put_message(p, shard, &message, e) == -1 ? -1 : 0;
 }
 
 /* Move the messages left in the old shards to the current ones, in their
  * original order. */
 static int
-replay(struct mq_router *p, struct mq_lanes *old, struct mq_error *e)
+replay(struct mq_router *p, struct mq_producer_shards *old, struct mq_error *e)
 {
-	const struct mq_stretch *const all = MQ_BUF_ITEMS(&old->stretches,
-	    struct mq_stretch);
+	const struct mq_shard_run *const all = MQ_BUF_ITEMS(&old->runs,
+	    struct mq_shard_run);
 
-	for (size_t i = 0; i < MQ_BUF_COUNT(&old->stretches, *all); i++)
-		for (uint64_t done =
-			 mq_lanes_carry(p->lanes, all[i].lane, all[i].count);
+	for (size_t i = 0; i < MQ_BUF_COUNT(&old->runs, *all); i++)
+		for (uint64_t done = mq_producer_shards_carry(p->shards,
+			 all[i].shard, all[i].count);
 		     done < all[i].count; done++)
-			if (replay_one(p, all[i].lane, e) == -1)
+			if (replay_one(p, all[i].shard, e) == -1)
 				return -1;
 	return 0;
 }
@@ -183,18 +186,18 @@ replay(struct mq_router *p, struct mq_lanes *old, struct mq_error *e)
 static int
 replace_shards(struct mq_router *p, struct mq_error *e)
 {
-	struct mq_lanes *const old = p->lanes;
+	struct mq_producer_shards *const old = p->shards;
 	const bool refused = refusal_of(old) != NULL;
-	struct mq_lanes *lanes;
+	struct mq_producer_shards *shards;
 	int rc;
 
-	while ((lanes = mq_router_map(p, refused, e)) != NULL && refused &&
-	    mq_router_need_open(p, lanes, e) == -1) {
-		mq_lanes_free(lanes);
+	while ((shards = mq_router_make_shards(p, refused, e)) != NULL &&
+	    refused && mq_router_need_open(p, shards, e) == -1) {
+		mq_producer_shards_free(shards);
 		if (!mq_router_pause(p))
 			return -1;
 	}
-	if (lanes == NULL)
+	if (shards == NULL)
 		return -1;
 	/* Remember the newest version that any shard reported, since that
 	 * broker group may be down by now. */
@@ -202,10 +205,10 @@ replace_shards(struct mq_router *p, struct mq_error *e)
 		if (old->all[i].sender != NULL)
 			p->version = mq_max(p->version,
 			    old->all[i].sender->status.placement);
-	mq_lanes_measure(old, &p->tally);
-	p->lanes = lanes;
+	mq_producer_shards_extend_reach(old, &p->totals);
+	p->shards = shards;
 	rc = replay(p, old, e);
-	mq_lanes_free(old);
+	mq_producer_shards_free(old);
 	return rc;
 }
 
@@ -220,24 +223,24 @@ reroute(struct mq_router *p, struct mq_error *e)
 	do {
 		if (replace_shards(p, e) == -1 || finish_shards(p, e) == -1)
 			return -1;
-		if ((refusal = refusal_of(p->lanes)) == NULL)
+		if ((refusal = refusal_of(p->shards)) == NULL)
 			return 0;
 	} while (mq_router_pause(p));
 	*e = *refusal;
 	return -1;
 }
 
-static struct mq_lane *
+static struct mq_producer_shard *
 choose_shard(struct mq_router *p, const struct mq_message *message,
     struct mq_error *e)
 {
-	struct mq_lane *lane;
+	struct mq_producer_shard *shard;
 
-	while ((lane = mq_router_choose(p, message, e)) == NULL)
+	while ((shard = mq_router_choose(p, message, e)) == NULL)
 		if (e->code != MQ_MISPLACED || p->pin != NULL ||
 		    !mq_router_pause(p) || reroute(p, e) == -1)
 			return NULL;
-	return lane;
+	return shard;
 }
 
 /* Finish a call whose last step returned rc: on 1 reroute, and on -1 clean
@@ -258,35 +261,35 @@ mq_cluster_producer_send(struct mq_producer *producer, struct mq_error *e)
 }
 
 /* Return a shard for a request that any shard can make, or NULL on failure. */
-static struct mq_lane *
+static struct mq_producer_shard *
 any_shard(struct mq_router *p, struct mq_error *e)
 {
-	struct mq_lane *const lane = choose_shard(p, &keyless, e);
+	struct mq_producer_shard *const shard = choose_shard(p, &keyless, e);
 
-	if (lane == NULL)
+	if (shard == NULL)
 		(void)fail_producer(p);
-	return lane;
+	return shard;
 }
 
 int
 mq_cluster_producer_refresh(struct mq_producer *producer, struct mq_error *e)
 {
 	struct mq_router *const p = router_of(producer);
-	struct mq_lane *lane;
+	struct mq_producer_shard *shard;
 
 	if (mq_cluster_producer_send(producer, e) == -1 ||
-	    (lane = any_shard(p, e)) == NULL)
+	    (shard = any_shard(p, e)) == NULL)
 		return -1;
-	if (mq_producer_refresh(mq_lane_producer(lane), e) == -1)
-		return finish_call(p, mq_lane_fail(lane, e), e);
-	copy_limits(p, lane);
+	if (mq_producer_refresh(mq_producer_shard_inner(shard), e) == -1)
+		return finish_call(p, mq_producer_shard_fail(shard, e), e);
+	copy_limits(p, shard);
 	return 0;
 }
 
 static bool
 is_small(const struct mq_router *p, const struct mq_message *m)
 {
-	return m->body.size <= p->tally.status.max_message &&
+	return m->body.size <= p->totals.status.max_message &&
 	    m->key.size + m->tag.size + m->unique.size + m->headers.size <=
 	    MQ_KEY_MAX;
 }
@@ -297,12 +300,12 @@ static int
 check_message(struct mq_router *p, const struct mq_message *message,
     struct mq_error *e)
 {
-	if (mq_message_check(message, p->tally.status.max_message, e) == 0)
+	if (mq_message_check(message, p->totals.status.max_message, e) == 0)
 		return 0;
 	if (mq_cluster_producer_refresh((struct mq_producer *)(void *)p, e) ==
 	    -1)
 		return -1;
-	return mq_message_check(message, p->tally.status.max_message, e);
+	return mq_message_check(message, p->totals.status.max_message, e);
 }
 
 int
@@ -310,18 +313,18 @@ mq_cluster_produce(struct mq_producer *producer,
     const struct mq_message *message, struct mq_error *e)
 {
 	struct mq_router *const p = router_of(producer);
-	struct mq_lane *lane;
+	struct mq_producer_shard *shard;
 
 	if (!is_small(p, message) && check_message(p, message, e) == -1)
 		return -1;
 	/* Fast path: a topic with no placement should cost no more than it does
 	 * on a single server. */
-	if (p->version == 0 && p->lanes->all[0].sender != NULL)
-		lane = &p->lanes->all[0];
-	else if ((lane = choose_shard(p, message, e)) == NULL)
+	if (p->version == 0 && p->shards->all[0].sender != NULL)
+		shard = &p->shards->all[0];
+	else if ((shard = choose_shard(p, message, e)) == NULL)
 		return fail_producer(p);
-	p->tally.status.pending++;
-	return finish_call(p, put_message(p, lane, message, e), e);
+	p->totals.status.pending++;
+	return finish_call(p, put_message(p, shard, message, e), e);
 }
 
 /* Give the lines to one shard.  Returns 1 if the placement must be read
@@ -330,23 +333,23 @@ static int
 put_lines(struct mq_router *p, struct mq_bytes text, uint8_t delimiter,
     const struct mq_message *shared, struct mq_error *e)
 {
-	struct mq_lane *const lane = choose_shard(p, shared, e);
+	struct mq_producer_shard *const shard = choose_shard(p, shared, e);
 	uint64_t count;
 	int rc;
 
-	if (lane == NULL)
+	if (shard == NULL)
 		return -1;
-	count = mq_sender_count(lane->sender);
-	rc = mq_produce_lines(mq_lane_producer(lane), text, delimiter, shared,
-	    e);
-	count = rc == 0 ? mq_sender_count(lane->sender) - count :
+	count = mq_sender_count(shard->sender);
+	rc = mq_produce_lines(mq_producer_shard_inner(shard), text, delimiter,
+	    shared, e);
+	count = rc == 0 ? mq_sender_count(shard->sender) - count :
 			  mq_lines_count(text, delimiter);
-	mq_lanes_note(p->lanes, lane, count);
-	p->tally.status.pending += count;
+	mq_producer_shards_add_run(p->shards, shard, count);
+	p->totals.status.pending += count;
 	p->turn = NULL;
 	if (rc == -1)
-		return mq_lane_fail(lane, e);
-	copy_limits(p, lane);
+		return mq_producer_shard_fail(shard, e);
+	copy_limits(p, shard);
 	return collect_acks(p, e) == -1 ? -1 : any_stale(p);
 }
 
@@ -356,7 +359,7 @@ mq_cluster_produce_lines(struct mq_producer *producer, struct mq_bytes text,
 {
 	static const struct mq_message too_long = { .body.size = SIZE_MAX };
 	struct mq_router *const p = router_of(producer);
-	const size_t *const max = &p->tally.status.max_message;
+	const size_t *const max = &p->totals.status.max_message;
 	struct mq_bytes allowed = mq_lines_within(text, delimiter, *max);
 
 	if (check_message(p, shared, e) == -1 ||
@@ -380,16 +383,16 @@ int
 mq_cluster_producer_seal(struct mq_producer *producer, struct mq_error *e)
 {
 	struct mq_router *const p = router_of(producer);
-	struct mq_lane *lane;
+	struct mq_producer_shard *shard;
 
 	if (mq_cluster_producer_send(producer, e) == -1)
 		return -1;
 	if (p->options.transaction == NULL)
 		return 0;
-	if ((lane = any_shard(p, e)) == NULL)
+	if ((shard = any_shard(p, e)) == NULL)
 		return -1;
-	return mq_producer_seal(mq_lane_producer(lane), e) == -1 ?
-	    finish_call(p, mq_lane_fail(lane, e), e) :
+	return mq_producer_seal(mq_producer_shard_inner(shard), e) == -1 ?
+	    finish_call(p, mq_producer_shard_fail(shard, e), e) :
 	    0;
 }
 
@@ -398,19 +401,21 @@ mq_cluster_producer_commit(struct mq_producer *producer,
     struct mq_consumer *consumer, struct mq_error *e)
 {
 	struct mq_router *const p = router_of(producer);
-	struct mq_lane *const lane = any_shard(p, e);
+	struct mq_producer_shard *const shard = any_shard(p, e);
 	struct mq_consumer *inner;
-	struct mq_part *part;
+	struct mq_broker_group *broker_group;
 
-	if (lane == NULL)
+	if (shard == NULL)
 		return -1;
-	if (mq_span_sole(consumer, &part, &inner, e) == -1)
+	if (mq_shards_only_one(consumer, &broker_group, &inner, e) == -1)
 		return fail_producer(p);
-	if (part != lane->part)
+	if (broker_group != shard->broker_group)
 		return finish_call(p,
-		    mq_router_straddles(p, part, lane->part, e), e);
-	if (mq_producer_commit(mq_lane_producer(lane), inner, e) == -1)
-		return finish_call(p, mq_lane_fail(lane, e), e);
+		    mq_router_refuse_two_logs(p, broker_group,
+			shard->broker_group, e),
+		    e);
+	if (mq_producer_commit(mq_producer_shard_inner(shard), inner, e) == -1)
+		return finish_call(p, mq_producer_shard_fail(shard, e), e);
 	return collect_acks(p, e);
 }
 
@@ -418,7 +423,7 @@ size_t
 mq_cluster_producer_take_ids(struct mq_producer *producer,
     const struct mq_id **ids)
 {
-	struct mq_buf *const kept = &router_of(producer)->tally.ids;
+	struct mq_buf *const kept = &router_of(producer)->totals.ids;
 	const size_t count = MQ_BUF_COUNT(kept, struct mq_id);
 
 	*ids = MQ_BUF_ITEMS(kept, struct mq_id);
@@ -429,7 +434,7 @@ mq_cluster_producer_take_ids(struct mq_producer *producer,
 const struct mq_producer_status *
 mq_cluster_producer_status(const struct mq_producer *producer)
 {
-	return &router_of(mq_unconst(producer))->tally.status;
+	return &router_of(mq_unconst(producer))->totals.status;
 }
 
 void
@@ -437,9 +442,9 @@ mq_cluster_producer_close(struct mq_producer *producer)
 {
 	struct mq_router *const p = router_of(producer);
 
-	mq_lanes_free(p->lanes);
-	mq_whereabouts_free(&p->where);
-	mq_buf_free(&p->tally.ids);
+	mq_producer_shards_free(p->shards);
+	mq_topic_copies_free(&p->where);
+	mq_buf_free(&p->totals.ids);
 	free(p);
 }
 
@@ -448,20 +453,20 @@ mq_cluster_producer_close(struct mq_producer *producer)
 static int
 start_producer(struct mq_router *p, struct mq_error *e)
 {
-	struct mq_lane *lane;
+	struct mq_producer_shard *shard;
 
 	if (mq_router_pin(p, e) == -1 ||
-	    (p->lanes = mq_router_map(p, false, e)) == NULL)
+	    (p->shards = mq_router_make_shards(p, false, e)) == NULL)
 		return -1;
-	if (p->lanes->count > 1 && p->options.queue == MQ_ANY_QUEUE)
+	if (p->shards->count > 1 && p->options.queue == MQ_ANY_QUEUE)
 		return p->options.atomic ?
-		    mq_router_straddles(p, p->lanes->all[0].part,
-			p->lanes->all[1].part, e) :
+		    mq_router_refuse_two_logs(p, p->shards->all[0].broker_group,
+			p->shards->all[1].broker_group, e) :
 		    0;
-	if ((lane = choose_shard(p, &keyless, e)) == NULL)
+	if ((shard = choose_shard(p, &keyless, e)) == NULL)
 		return -1;
-	copy_limits(p, lane);
-	return is_stale(p, lane) ? reroute(p, e) : 0;
+	copy_limits(p, shard);
+	return is_stale(p, shard) ? reroute(p, e) : 0;
 }
 
 int
@@ -479,11 +484,11 @@ mq_cluster_producer_open(struct mq *mq,
 	p->driver = c->driver;
 	p->cluster = c;
 	p->options = *options;
-	p->tally.dropped = options->dropped;
-	p->tally.status.batch_bytes = BATCH_BYTES;
+	p->totals.dropped = options->dropped;
+	p->totals.status.batch_bytes = BATCH_BYTES;
 	/* Producers that start the same transaction at once should choose the
 	 * same broker group. */
-	p->rotor = options->transaction != NULL ?
+	p->rotation = options->transaction != NULL ?
 	    mq_checksum(0, mq_bytes_of(options->transaction)) :
 	    arc4random();
 	if (start_producer(p, e) == -1) {

@@ -8,8 +8,8 @@
 #include "client/remote_producer.h"
 #include "cluster/cluster.h"
 
-struct mq_lane {
-	struct mq_part *part;
+struct mq_producer_shard {
+	struct mq_broker_group *broker_group;
 	struct mq_sender *sender; /* NULL until first used */
 	bool takes_keyless;	  /* it has a queue that is open */
 	bool failed;
@@ -29,25 +29,25 @@ struct mq_lane {
 };
 
 /* A run of consecutive messages that went to one shard. */
-struct mq_stretch {
-	struct mq_lane *lane;
+struct mq_shard_run {
+	struct mq_producer_shard *shard;
 	uint64_t count;
 };
 
 /* Queue q belongs to shard q % count. */
-struct mq_lanes {
+struct mq_producer_shards {
 	uint32_t queues, count;
-	struct mq_buf stretches;
+	struct mq_buf runs;
 
 	/* A pseudo-shard for messages stored under an earlier placement and not
 	 * yet reported. */
-	struct mq_lane carried;
+	struct mq_producer_shard carried;
 
-	struct mq_lane all[];
+	struct mq_producer_shard all[];
 };
 
 /* The producer's results as the caller sees them, over all shards. */
-struct mq_tally {
+struct mq_producer_totals {
 	struct mq_producer_status status;
 	struct mq_buf ids;
 	struct mq_buf *dropped; /* the caller's, or NULL */
@@ -57,56 +57,61 @@ struct mq_tally {
 };
 
 static inline struct mq_producer *
-mq_lane_producer(const struct mq_lane *lane)
+mq_producer_shard_inner(const struct mq_producer_shard *shard)
 {
-	return (struct mq_producer *)(void *)lane->sender;
+	return (struct mq_producer *)(void *)shard->sender;
 }
 
 /* Create a shard for each of the brokers; NULL on failure.  Freeing the shards
  * closes their senders. */
-struct mq_lanes *mq_lanes_new(struct mq_cluster *c, const char *brokers,
-    uint32_t queues, struct mq_error *e);
-void mq_lanes_free(struct mq_lanes *lanes);
+struct mq_producer_shards *mq_producer_shards_new(struct mq_cluster *c,
+    const char *brokers, uint32_t queues, struct mq_error *e);
+void mq_producer_shards_free(struct mq_producer_shards *shards);
 
 /* Record that the next count messages of the input went to this shard. */
 static inline void
-mq_lanes_note(struct mq_lanes *lanes, struct mq_lane *lane, uint64_t count)
+mq_producer_shards_add_run(struct mq_producer_shards *shards,
+    struct mq_producer_shard *shard, uint64_t count)
 {
-	struct mq_stretch *const all = MQ_BUF_ITEMS(&lanes->stretches,
-	    struct mq_stretch);
-	const size_t known = MQ_BUF_COUNT(&lanes->stretches, *all);
+	struct mq_shard_run *const all = MQ_BUF_ITEMS(&shards->runs,
+	    struct mq_shard_run);
+	const size_t known = MQ_BUF_COUNT(&shards->runs, *all);
 
-	if (known > 0 && all[known - 1].lane == lane)
+	if (known > 0 && all[known - 1].shard == shard)
 		all[known - 1].count += count;
 	else if (count > 0)
-		mq_buf_add(&lanes->stretches,
-		    &(struct mq_stretch){ lane, count }, sizeof(*all));
+		mq_buf_add(&shards->runs,
+		    &(struct mq_shard_run){ shard, count }, sizeof(*all));
 }
 
 /* Read the shards' acknowledgements, and add to the totals as many as extend
  * the acknowledged prefix of the input. */
-int mq_lanes_collect(struct mq_lanes *lanes, struct mq_tally *tally,
-    struct mq_error *e);
+int mq_producer_shards_collect(struct mq_producer_shards *shards,
+    struct mq_producer_totals *totals, struct mq_error *e);
 
 /* Of an old shard's next count messages, move those that are already stored to
  * the new set of shards.  Returns how many were moved. */
-uint64_t mq_lanes_carry(struct mq_lanes *to, struct mq_lane *lane,
-    uint64_t count);
+uint64_t mq_producer_shards_carry(struct mq_producer_shards *to,
+    struct mq_producer_shard *shard, uint64_t count);
 
 /* After collecting, raise the totals' reach to cover every message that these
  * shards may have stored. */
-void mq_lanes_measure(const struct mq_lanes *lanes, struct mq_tally *tally);
+void mq_producer_shards_extend_reach(const struct mq_producer_shards *shards,
+    struct mq_producer_totals *totals);
 
-/* Send what each shard has buffered.  mq_lanes_send also waits for the
- * replies. */
-int mq_lanes_push(struct mq_lanes *lanes, struct mq_error *e);
-int mq_lanes_send(struct mq_lanes *lanes, struct mq_error *e);
+/* Send what each shard has buffered.  mq_producer_shards_send also waits for
+ * the replies. */
+int mq_producer_shards_push(struct mq_producer_shards *shards,
+    struct mq_error *e);
+int mq_producer_shards_send(struct mq_producer_shards *shards,
+    struct mq_error *e);
 
 /* Mark the shard as failed, after its sender has returned *e.  Returns -1. */
-int mq_lane_fail(struct mq_lane *lane, struct mq_error *e);
+int mq_producer_shard_fail(struct mq_producer_shard *shard, struct mq_error *e);
 
 /* Forget all unacknowledged messages, and close the senders unless keep_senders
  * is set. */
-void mq_lanes_reset(struct mq_lanes *lanes, bool keep_senders);
+void mq_producer_shards_reset(struct mq_producer_shards *shards,
+    bool keep_senders);
 
 #endif

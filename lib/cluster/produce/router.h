@@ -11,19 +11,19 @@ struct mq_router {
 	const struct mq_driver *driver;
 	struct mq_cluster *cluster;
 	struct mq_producer_options options;
-	struct mq_tally tally;
+	struct mq_producer_totals totals;
 
-	struct mq_whereabouts where;
-	struct mq_lanes *lanes;
+	struct mq_topic_copies where;
+	struct mq_producer_shards *shards;
 	uint64_t version; /* of the newest placement seen */
 
 	/* The one broker group of a transaction or atomic step, once known. */
-	struct mq_part *pin;
+	struct mq_broker_group *pin;
 
 	/* Gets the keyless messages until the next batch. */
-	struct mq_lane *turn;
+	struct mq_producer_shard *turn;
 
-	uint32_t rotor;
+	uint32_t rotation;
 	size_t gathered; /* bytes buffered since the shards last sent */
 
 	/* Some message was bound to a queue, by a key or an option. */
@@ -51,23 +51,24 @@ int mq_router_pin(struct mq_router *p, struct mq_error *e);
 
 /* Fail with a message that a transaction or atomic step cannot span these two
  * broker groups. */
-int mq_router_straddles(const struct mq_router *p, const struct mq_part *one,
-    const struct mq_part *other, struct mq_error *e);
+int mq_router_refuse_two_logs(const struct mq_router *p,
+    const struct mq_broker_group *one, const struct mq_broker_group *other,
+    struct mq_error *e);
 
 /* Look up the topic's placement and create shards for it; NULL on failure.  If
  * messages were refused and the producer uses keys, first wait for any move of
  * the queues to finish. */
-struct mq_lanes *mq_router_map(struct mq_router *p, bool refused,
-    struct mq_error *e);
+struct mq_producer_shards *mq_router_make_shards(struct mq_router *p,
+    bool refused, struct mq_error *e);
 
 /* Fail, with the code MQ_MISPLACED, if a move has closed every queue. */
-int mq_router_need_open(const struct mq_router *p, const struct mq_lanes *lanes,
-    struct mq_error *e);
+int mq_router_need_open(const struct mq_router *p,
+    const struct mq_producer_shards *shards, struct mq_error *e);
 
 /* Return the shard for a message, with its sender open, or NULL on failure.
  * The code MQ_MISPLACED means that a newer placement may have a shard for
  * it. */
-struct mq_lane *mq_router_choose(struct mq_router *p,
+struct mq_producer_shard *mq_router_choose(struct mq_router *p,
     const struct mq_message *message, struct mq_error *e);
 
 #endif

@@ -31,12 +31,12 @@
 #define BACKOFF_FACTOR 8
 #define BACKOFF_MAX_US (4 * MQ_SECOND)
 
-struct finder {
-	struct mq_guide guide;
+struct route_finder {
+	struct mq_guide finder;
 	struct mq_routes *routes;
 	char broker[MQ_NAME_MAX + 1];
 	struct mq_lead lead; /* the node tried last */
-	bool connected, hurried;
+	bool connected, fail_fast;
 	int64_t tried_us;
 	int64_t round_us; /* time spent in this round of the nodes */
 
@@ -46,16 +46,17 @@ struct finder {
 	bool first_in_order, last_in_order;
 };
 
-static struct finder *
-finder_of(struct mq_guide *guide)
+static struct route_finder *
+finder_of(struct mq_guide *finder)
 {
-	return (struct finder *)(void *)guide;
+	return (struct route_finder *)(void *)finder;
 }
 
-static struct mq_rest *
-state_of(const struct finder *f)
+static struct mq_connect_state *
+state_of(const struct route_finder *f)
 {
-	struct mq_rest *state = MQ_BUF_ITEMS(&f->routes->rests, struct mq_rest);
+	struct mq_connect_state *state =
+	    MQ_BUF_ITEMS(&f->routes->connect_states, struct mq_connect_state);
 
 	while (strcmp(state->broker, f->broker) != 0)
 		state++;
@@ -63,64 +64,63 @@ state_of(const struct finder *f)
 }
 
 static struct mq_dossier *
-route_entry_of(const struct finder *f)
+route_entry_of(const struct route_finder *f)
 {
-	struct mq_dossier *const dossier = mq_atlas_find(&f->routes->known,
+	struct mq_dossier *const entry = mq_atlas_find(&f->routes->known,
 	    f->broker);
 
-	return dossier != NULL && mq_node_count(&dossier->route) > 0 ? dossier :
-								       NULL;
+	return entry != NULL && mq_node_count(&entry->route) > 0 ? entry : NULL;
 }
 
 /* How long to wait for the hello of the node that is about to be tried. */
 static int64_t
-hello_timeout(const struct finder *f, const struct mq_route *route)
+hello_timeout(const struct route_finder *f, const struct mq_route *route)
 {
 	const int64_t guess_us = state_of(f)->guess_us;
 
 	if (!mq_routes_are_fresh(f->routes))
 		return guess_us;
 	if (!f->first_in_order || !mq_route_is_live(route))
-		return f->hurried ? GUESS_US : guess_us;
-	if (!f->hurried)
+		return f->fail_fast ? GUESS_US : guess_us;
+	if (!f->fail_fast)
 		return MQ_NEVER;
 	return guess_us > LIVE_PRIMARY_US ? guess_us : LIVE_PRIMARY_US;
 }
 
 /* Choose the node to try next, taking the broker group's nodes in turn. */
 static int
-next_node(struct mq_guide *guide, bool hurried, struct mq_lead *lead,
+next_node(struct mq_guide *finder, bool fail_fast, struct mq_lead *lead,
     struct mq_error *e)
 {
-	struct finder *const f = finder_of(guide);
+	struct route_finder *const f = finder_of(finder);
 	struct mq_routes *const r = f->routes;
-	struct mq_rest *const state = state_of(f);
-	const struct mq_dossier *dossier;
+	struct mq_connect_state *const state = state_of(f);
+	const struct mq_dossier *entry;
 	size_t index;
 
 	if (f->connected || state->turn > 0 || route_entry_of(f) == NULL)
-		(void)mq_routes_tend(r, hurried ? WATCH_US : SEARCH_US, true);
+		(void)mq_routes_poll(r, fail_fast ? WATCH_US : SEARCH_US, true);
 	f->connected = false;
-	f->hurried = hurried;
+	f->fail_fast = fail_fast;
 	f->tried_us = mq_clock_steady_us();
-	if ((dossier = route_entry_of(f)) == NULL)
+	if ((entry = route_entry_of(f)) == NULL)
 		return mq_refuse(e, EX_UNAVAILABLE,
 		    "no name server knows a node of it");
 	if (state->digest != r->known_digest &&
-	    mq_route_is_live(&dossier->route)) {
+	    mq_route_is_live(&entry->route)) {
 		state->turn = 0;
 		state->until_us = 0;
 	}
-	if (hurried && f->tried_us < state->until_us)
+	if (fail_fast && f->tried_us < state->until_us)
 		return mq_refuse(e, EX_UNAVAILABLE, "it has just been tried");
 	state->digest = r->known_digest;
-	index = state->turn++ % mq_node_count(&dossier->route);
+	index = state->turn++ % mq_node_count(&entry->route);
 	f->first_in_order = index == 0;
-	f->last_in_order = index + 1 == mq_node_count(&dossier->route);
-	f->lead = (struct mq_lead){ .store_id = dossier->route.store_id,
-		.term = dossier->term,
-		.patience_us = hello_timeout(f, &dossier->route) };
-	memcpy(f->lead.address, mq_node_at(&dossier->route, index)->address,
+	f->last_in_order = index + 1 == mq_node_count(&entry->route);
+	f->lead = (struct mq_lead){ .store_id = entry->route.store_id,
+		.term = entry->term,
+		.patience_us = hello_timeout(f, &entry->route) };
+	memcpy(f->lead.address, mq_node_at(&entry->route, index)->address,
 	    sizeof(f->lead.address));
 	*lead = f->lead;
 	return 0;
@@ -129,36 +129,36 @@ next_node(struct mq_guide *guide, bool hurried, struct mq_lead *lead,
 /* Record in the routes that the node just connected to is the primary.  Its own
  * statement is used when the name servers are behind or unreachable. */
 static void
-record_primary(struct finder *f)
+record_primary(struct route_finder *f)
 {
-	struct mq_dossier *const dossier = route_entry_of(f);
+	struct mq_dossier *const entry = route_entry_of(f);
 	struct mq_node *node;
 
-	if (dossier == NULL || dossier->term > f->lead.term ||
-	    (dossier->term == f->lead.term && mq_routes_are_fresh(f->routes)) ||
-	    !mq_same_store(&dossier->route.store_id, &f->lead.store_id) ||
-	    (node = mq_node_find(&dossier->route, f->lead.address)) == NULL)
+	if (entry == NULL || entry->term > f->lead.term ||
+	    (entry->term == f->lead.term && mq_routes_are_fresh(f->routes)) ||
+	    !mq_same_store(&entry->route.store_id, &f->lead.store_id) ||
+	    (node = mq_node_find(&entry->route, f->lead.address)) == NULL)
 		return;
-	for (size_t i = 0; i < mq_node_count(&dossier->route); i++)
-		mq_node_at(&dossier->route, i)->primary = false;
-	if (dossier->term < f->lead.term)
-		dossier->confirmed_us = mq_clock_wall_us();
-	dossier->term = node->term = f->lead.term;
+	for (size_t i = 0; i < mq_node_count(&entry->route); i++)
+		mq_node_at(&entry->route, i)->primary = false;
+	if (entry->term < f->lead.term)
+		entry->confirmed_us = mq_clock_wall_us();
+	entry->term = node->term = f->lead.term;
 	node->primary = true;
 	node->silent = false;
-	mq_nodes_sort(&dossier->route);
-	mq_routes_note(f->routes);
+	mq_nodes_sort(&entry->route);
+	mq_routes_changed(f->routes);
 }
 
 /* Record the result of an attempt.  Returns true if the next node should be
  * tried at once.  After a slow failure the round stops if the name servers are
  * answering, since they will report a better node. */
 static bool
-record_attempt(struct mq_guide *guide, const struct mq_error *failure,
+record_attempt(struct mq_guide *finder, const struct mq_error *failure,
     uint64_t term)
 {
-	struct finder *const f = finder_of(guide);
-	struct mq_rest *const state = state_of(f);
+	struct route_finder *const f = finder_of(finder);
+	struct mq_connect_state *const state = state_of(f);
 	const int64_t now_us = mq_clock_steady_us();
 	const int64_t took_us = now_us - f->tried_us;
 
@@ -181,7 +181,7 @@ record_attempt(struct mq_guide *guide, const struct mq_error *failure,
 	if (!f->last_in_order &&
 	    (took_us < SEARCH_US || !mq_routes_are_fresh(f->routes)))
 		return true;
-	if (f->hurried)
+	if (f->fail_fast)
 		state->until_us = now_us + SEARCH_US / 2 +
 		    mq_sooner(BACKOFF_FACTOR * f->round_us, BACKOFF_MAX_US);
 	f->round_us = 0;
@@ -192,21 +192,21 @@ record_attempt(struct mq_guide *guide, const struct mq_error *failure,
  * know less than the connected node does, but then their term is older too, so
  * stale routes never end a good connection. */
 static int
-check_primary(struct mq_guide *guide, int64_t *again_us, struct mq_error *e)
+check_primary(struct mq_guide *finder, int64_t *again_us, struct mq_error *e)
 {
-	const struct finder *const f = finder_of(guide);
-	const struct mq_dossier *dossier = route_entry_of(f);
+	const struct route_finder *const f = finder_of(finder);
+	const struct mq_dossier *entry = route_entry_of(f);
 	const struct mq_node *leader;
 
-	*again_us = mq_routes_tend(f->routes, WATCH_US,
-	    dossier == NULL || !mq_route_is_live(&dossier->route));
-	if ((dossier = route_entry_of(f)) == NULL ||
-	    !mq_route_is_live(&dossier->route))
+	*again_us = mq_routes_poll(f->routes, WATCH_US,
+	    entry == NULL || !mq_route_is_live(&entry->route));
+	if ((entry = route_entry_of(f)) == NULL ||
+	    !mq_route_is_live(&entry->route))
 		return 0;
-	leader = mq_node_at(&dossier->route, 0);
+	leader = mq_node_at(&entry->route, 0);
 	if (leader->term <= f->lead.term ||
 	    strcmp(leader->address, f->lead.address) == 0 ||
-	    !mq_same_store(&dossier->route.store_id, &f->lead.store_id))
+	    !mq_same_store(&entry->route.store_id, &f->lead.store_id))
 		return 0;
 	return mq_refuse(e, EX_UNAVAILABLE,
 	    "%s has taken over, in term %" PRIu64, leader->address,
@@ -215,24 +215,23 @@ check_primary(struct mq_guide *guide, int64_t *again_us, struct mq_error *e)
 
 /* Add what the routes say about the broker group to the final error. */
 static void
-explain_failure(struct mq_guide *guide, struct mq_error *e)
+explain_failure(struct mq_guide *finder, struct mq_error *e)
 {
-	const struct finder *const f = finder_of(guide);
-	const struct mq_dossier *const dossier = route_entry_of(f);
+	const struct route_finder *const f = finder_of(finder);
+	const struct mq_dossier *const entry = route_entry_of(f);
 
 	if (f->failure.status != 0)
 		*e = f->failure;
 	e->status = EX_TEMPFAIL;
 	e->code = MQ_LINK_LOST;
-	if (dossier != NULL && mq_route_is_live(&dossier->route))
+	if (entry != NULL && mq_route_is_live(&entry->route))
 		mq_error_prefix(e,
 		    "broker group %s has no primary that answers", f->broker);
 	else
 		mq_error_prefix(e, "broker group %s has no primary", f->broker);
-	for (size_t i = 0;
-	     dossier != NULL && i < mq_node_count(&dossier->route); i++) {
-		const struct mq_node *const node = mq_node_at(&dossier->route,
-		    i);
+	for (size_t i = 0; entry != NULL && i < mq_node_count(&entry->route);
+	     i++) {
+		const struct mq_node *const node = mq_node_at(&entry->route, i);
 
 		if (!node->primary)
 			continue;
@@ -245,23 +244,26 @@ explain_failure(struct mq_guide *guide, struct mq_error *e)
 }
 
 static void
-close_finder(struct mq_guide *guide)
+close_finder(struct mq_guide *finder)
 {
-	free(finder_of(guide));
+	free(finder_of(finder));
 }
 
 static int
 add_connect_state(struct mq_routes *r, const char *broker, struct mq_error *e)
 {
-	struct mq_rest state = { .guess_us = GUESS_US };
+	struct mq_connect_state state = { .guess_us = GUESS_US };
 
-	for (size_t i = 0; i < MQ_BUF_COUNT(&r->rests, struct mq_rest); i++)
-		if (strcmp(MQ_BUF_ITEMS(&r->rests, struct mq_rest)[i].broker,
+	for (size_t i = 0;
+	     i < MQ_BUF_COUNT(&r->connect_states, struct mq_connect_state); i++)
+		if (strcmp(MQ_BUF_ITEMS(&r->connect_states,
+			       struct mq_connect_state)[i]
+			       .broker,
 			broker) == 0)
 			return 0;
 	(void)strlcpy(state.broker, broker, sizeof(state.broker));
-	mq_buf_add(&r->rests, &state, sizeof(state));
-	return mq_buf_check(&r->rests, e);
+	mq_buf_add(&r->connect_states, &state, sizeof(state));
+	return mq_buf_check(&r->connect_states, e);
 }
 
 /* Open a remote store that follows the broker group's primary.  It never
@@ -277,18 +279,18 @@ open_primary(struct mq_routes *r, const char *broker,
 		given->timeout_us, given->observer, .patient = true };
 	struct mq_remote *remote;
 	struct mq_error ignored;
-	struct finder *f;
+	struct route_finder *f;
 
 	if (mq_name_check("broker", broker, e) == -1 ||
 	    add_connect_state(r, broker, e) == -1)
 		return -1;
 	if ((f = malloc(sizeof(*f))) == NULL)
 		return mq_fail(e, errno, "reach broker group %s", broker);
-	*f = (struct finder){ { next_node, record_attempt, check_primary,
-				  explain_failure, close_finder },
+	*f = (struct route_finder){ { next_node, record_attempt, check_primary,
+					explain_failure, close_finder },
 		.routes = r };
 	(void)strlcpy(f->broker, broker, sizeof(f->broker));
-	remote = mq_remote_make(&options, r->servers.cluster, &f->guide, e);
+	remote = mq_remote_make(&options, r->servers.cluster, &f->finder, e);
 	if (remote == NULL)
 		return -1;
 	if (connect_remote(remote, e) == -1) {
@@ -300,14 +302,14 @@ open_primary(struct mq_routes *r, const char *broker,
 }
 
 int
-mq_routes_reach(struct mq_routes *r, const char *broker,
+mq_routes_connect(struct mq_routes *r, const char *broker,
     const struct mq_options *options, struct mq **opened, struct mq_error *e)
 {
 	return open_primary(r, broker, options, mq_remote_connect, opened, e);
 }
 
 int
-mq_routes_try_reaching(struct mq_routes *r, const char *broker,
+mq_routes_try_connect(struct mq_routes *r, const char *broker,
     const struct mq_options *options, struct mq **opened, struct mq_error *e)
 {
 	return open_primary(r, broker, options, mq_remote_try_connecting,

@@ -112,7 +112,7 @@ mq_name_servers_parse(struct mq_name_servers *s, const char *list,
 }
 
 void
-mq_name_link_close(struct mq_name_link *link)
+mq_names_connection_close(struct mq_name_link *link)
 {
 	struct mq_error ignored;
 
@@ -146,7 +146,7 @@ connect_link(struct mq_name_link *link, struct mq_error *e)
 		.timeout_us = link->timeout_us };
 	int rc;
 
-	mq_name_link_close(link);
+	mq_names_connection_close(link);
 	link->remote = mq_remote_make(&options, link->cluster, NULL, e);
 	if (link->remote == NULL)
 		return -1;
@@ -155,7 +155,7 @@ connect_link(struct mq_name_link *link, struct mq_error *e)
 		rc = mq_refuse(e, EX_CONFIG,
 		    "that is mq-serve, and no name server");
 	if (rc == -1)
-		mq_name_link_close(link);
+		mq_names_connection_close(link);
 	else
 		link->remote->wire.patience_us = mq_sooner(ANSWER_US,
 		    link->remote->wire.patience_us);

@@ -43,6 +43,6 @@ int mq_name_link_call(struct mq_name_link *link, enum mq_packet_type type,
 bool mq_name_link_is_up(struct mq_name_link *link);
 
 /* Disconnect.  A later call connects again. */
-void mq_name_link_close(struct mq_name_link *link);
+void mq_names_connection_close(struct mq_name_link *link);
 
 #endif

@@ -10,15 +10,15 @@
 #define IDLE_US (5 * MQ_SECOND)
 
 struct server_thread {
-	struct mq_inquiry *inquiry;
+	struct mq_names_client *names_client;
 	struct mq_name_link link; /* used only by this server's thread */
 	bool started, asked, answered;
-	struct mq_question question;
-	struct mq_answer answer;
+	struct mq_names_question question;
+	struct mq_names_answer answer;
 };
 
 /* Reference counted in users: the caller and each running thread. */
-struct mq_inquiry {
+struct mq_names_client {
 	pthread_mutex_t lock;
 	pthread_cond_t questions, answers;
 	size_t users;
@@ -28,15 +28,15 @@ struct mq_inquiry {
 };
 
 void
-mq_answer_free(struct mq_answer *answer)
+mq_names_answer_free(struct mq_names_answer *answer)
 {
-	mq_atlas_free(&answer->atlas);
+	mq_atlas_free(&answer->table);
 	mq_buf_free(&answer->holders);
 }
 
 static int
 ask_routes(struct mq_name_link *link, uint64_t digest, struct mq_buf *fields,
-    struct mq_answer *answer, struct mq_error *e)
+    struct mq_names_answer *answer, struct mq_error *e)
 {
 	struct mq_codec out = mq_encoder(fields), *in;
 
@@ -47,13 +47,13 @@ ask_routes(struct mq_name_link *link, uint64_t digest, struct mq_buf *fields,
 	answer->digest = mq_code_u64(in, 0);
 	answer->unchanged = digest != 0 && answer->digest == digest;
 	if (!answer->unchanged)
-		mq_code_atlas(in, &answer->atlas, mq_is_local_url(link->url));
+		mq_code_atlas(in, &answer->table, mq_is_local_url(link->url));
 	return mq_remote_verify(link->remote, in, e);
 }
 
 static int
 ask_holders(struct mq_name_link *link, const char *topic, struct mq_buf *fields,
-    struct mq_answer *answer, struct mq_error *e)
+    struct mq_names_answer *answer, struct mq_error *e)
 {
 	struct mq_codec out = mq_encoder(fields), *in;
 
@@ -78,18 +78,18 @@ ask_holders(struct mq_name_link *link, const char *topic, struct mq_buf *fields,
 
 /* Send a question to one name server and wait for its answer. */
 static void
-ask_and_wait(struct mq_name_link *link, const struct mq_question *question,
-    struct mq_answer *answer)
+ask_and_wait(struct mq_name_link *link,
+    const struct mq_names_question *question, struct mq_names_answer *answer)
 {
 	struct mq_buf fields = { 0 };
 	struct mq_error e;
 
-	*answer = (struct mq_answer){ .number = question->number };
+	*answer = (struct mq_names_answer){ .number = question->number };
 	if (ask_routes(link, question->digest, &fields, answer, &e) == -1 ||
 	    (question->topic[0] != '\0' &&
 		ask_holders(link, question->topic, &fields, answer, &e) ==
 		    -1)) {
-		mq_answer_free(answer);
+		mq_names_answer_free(answer);
 		answer->failure = e;
 	}
 	answer->time_us = mq_clock_steady_us();
@@ -99,7 +99,8 @@ ask_and_wait(struct mq_name_link *link, const struct mq_question *question,
 /* Wait for a condition variable, with the lock held.  Returns false once the
  * deadline has passed. */
 static bool
-wait_until(struct mq_inquiry *q, pthread_cond_t *event, int64_t deadline_us)
+wait_until(struct mq_names_client *q, pthread_cond_t *event,
+    int64_t deadline_us)
 {
 	return mq_clock_steady_us() < deadline_us &&
 	    mq_thread_wait(event, &q->lock, deadline_us) == 0;
@@ -108,7 +109,7 @@ wait_until(struct mq_inquiry *q, pthread_cond_t *event, int64_t deadline_us)
 /* Drop a reference, and free the client if it was the last.  Called with the
  * lock held, which it releases. */
 static void
-unlock_and_unref(struct mq_inquiry *q)
+unlock_and_unref(struct mq_names_client *q)
 {
 	const bool last = --q->users == 0;
 
@@ -116,7 +117,7 @@ unlock_and_unref(struct mq_inquiry *q)
 	if (!last)
 		return;
 	for (size_t i = 0; i < q->servers.count; i++)
-		mq_answer_free(&q->threads[i].answer);
+		mq_names_answer_free(&q->threads[i].answer);
 	free(q);
 }
 
@@ -125,32 +126,32 @@ unlock_and_unref(struct mq_inquiry *q)
 static void
 disconnect(struct server_thread *a)
 {
-	(void)pthread_mutex_unlock(&a->inquiry->lock);
-	mq_name_link_close(&a->link);
-	(void)pthread_mutex_lock(&a->inquiry->lock);
+	(void)pthread_mutex_unlock(&a->names_client->lock);
+	mq_names_connection_close(&a->link);
+	(void)pthread_mutex_lock(&a->names_client->lock);
 }
 
 static void
 send_question(struct server_thread *a)
 {
-	const struct mq_question question = a->question;
-	struct mq_answer answer;
+	const struct mq_names_question question = a->question;
+	struct mq_names_answer answer;
 
 	a->asked = false;
-	(void)pthread_mutex_unlock(&a->inquiry->lock);
+	(void)pthread_mutex_unlock(&a->names_client->lock);
 	ask_and_wait(&a->link, &question, &answer);
-	(void)pthread_mutex_lock(&a->inquiry->lock);
-	mq_answer_free(&a->answer);
+	(void)pthread_mutex_lock(&a->names_client->lock);
+	mq_names_answer_free(&a->answer);
 	a->answer = answer;
 	a->answered = true;
-	(void)pthread_cond_signal(&a->inquiry->answers);
+	(void)pthread_cond_signal(&a->names_client->answers);
 }
 
 static void *
 run_thread(void *arg)
 {
 	struct server_thread *const a = arg;
-	struct mq_inquiry *const q = a->inquiry;
+	struct mq_names_client *const q = a->names_client;
 	int64_t idle_us = MQ_NEVER;
 
 	(void)pthread_mutex_lock(&q->lock);
@@ -168,11 +169,11 @@ run_thread(void *arg)
 }
 
 int
-mq_inquiry_open(struct mq_inquiry **opened,
+mq_names_client_open(struct mq_names_client **opened,
     const struct mq_name_servers *servers, int64_t timeout_us,
     struct mq_error *e)
 {
-	struct mq_inquiry *const q = calloc(1,
+	struct mq_names_client *const q = calloc(1,
 	    sizeof(*q) + servers->count * sizeof(struct server_thread));
 
 	if (q == NULL)
@@ -183,7 +184,7 @@ mq_inquiry_open(struct mq_inquiry **opened,
 	q->users = 1;
 	q->servers = *servers;
 	for (size_t i = 0; i < servers->count; i++) {
-		q->threads[i].inquiry = q;
+		q->threads[i].names_client = q;
 		q->threads[i].link = (struct mq_name_link){ q->servers.urls[i],
 			q->servers.cluster, .timeout_us = timeout_us };
 	}
@@ -192,7 +193,7 @@ mq_inquiry_open(struct mq_inquiry **opened,
 }
 
 void
-mq_inquiry_close(struct mq_inquiry *q)
+mq_names_client_close(struct mq_names_client *q)
 {
 	if (q == NULL)
 		return;
@@ -211,7 +212,7 @@ start_thread(struct server_thread *a)
 	if (code == 0) {
 		(void)pthread_detach(thread);
 		a->started = true;
-		a->inquiry->users++;
+		a->names_client->users++;
 		return;
 	}
 	a->answer.number = a->question.number;
@@ -220,8 +221,8 @@ start_thread(struct server_thread *a)
 }
 
 void
-mq_inquiry_ask(struct mq_inquiry *q, size_t server,
-    const struct mq_question *question)
+mq_names_client_ask(struct mq_names_client *q, size_t server,
+    const struct mq_names_question *question)
 {
 	struct server_thread *const a = &q->threads[server];
 
@@ -235,8 +236,8 @@ mq_inquiry_ask(struct mq_inquiry *q, size_t server,
 }
 
 bool
-mq_inquiry_take(struct mq_inquiry *q, int64_t deadline_us, size_t *server,
-    struct mq_answer *answer)
+mq_names_client_receive(struct mq_names_client *q, int64_t deadline_us,
+    size_t *server, struct mq_names_answer *answer)
 {
 	struct server_thread *found = NULL;
 
@@ -248,7 +249,7 @@ mq_inquiry_take(struct mq_inquiry *q, int64_t deadline_us, size_t *server,
 	while (found == NULL && wait_until(q, &q->answers, deadline_us));
 	if (found != NULL) {
 		*answer = found->answer;
-		found->answer = (struct mq_answer){ 0 };
+		found->answer = (struct mq_names_answer){ 0 };
 		found->answered = false;
 	}
 	(void)pthread_mutex_unlock(&q->lock);

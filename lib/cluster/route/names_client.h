@@ -7,11 +7,11 @@
 #include "cluster/route/name_servers.h"
 #include "cluster/route/route_table.h"
 
-struct mq_inquiry;
+struct mq_names_client;
 
 /* A question always asks for the routes.  It may also ask which broker groups
  * hold a topic. */
-struct mq_question {
+struct mq_names_question {
 	uint64_t number;
 
 	/* Of the routes that the client has already, which the server need not
@@ -22,7 +22,7 @@ struct mq_question {
 };
 
 /* A name server's answer to a question.  Initialize it to zeros. */
-struct mq_answer {
+struct mq_names_answer {
 	uint64_t number; /* the question's number */
 	int64_t time_us;
 	struct mq_error failure; /* valid if status is not 0 */
@@ -31,28 +31,28 @@ struct mq_answer {
 	/* The digest matched, so the route table was not sent. */
 	bool unchanged;
 
-	struct mq_atlas atlas;
+	struct mq_atlas table;
 	struct mq_buf holders; /* struct mq_holder */
 };
 
-void mq_answer_free(struct mq_answer *answer);
+void mq_names_answer_free(struct mq_names_answer *answer);
 
-int mq_inquiry_open(struct mq_inquiry **opened,
+int mq_names_client_open(struct mq_names_client **opened,
     const struct mq_name_servers *servers, int64_t timeout_us,
     struct mq_error *e);
 
 /* Close the client.  This does not wait for threads that are blocked on a
  * server; the last thread to finish frees the memory. */
-void mq_inquiry_close(struct mq_inquiry *q);
+void mq_names_client_close(struct mq_names_client *q);
 
 /* Queue a question for a server, replacing any that has not been sent to it
  * yet. */
-void mq_inquiry_ask(struct mq_inquiry *q, size_t server,
-    const struct mq_question *question);
+void mq_names_client_ask(struct mq_names_client *q, size_t server,
+    const struct mq_names_question *question);
 
 /* Wait until the deadline for an answer from any server.  Returns false if none
  * came.  The caller frees the answer. */
-bool mq_inquiry_take(struct mq_inquiry *q, int64_t deadline_us, size_t *server,
-    struct mq_answer *answer);
+bool mq_names_client_receive(struct mq_names_client *q, int64_t deadline_us,
+    size_t *server, struct mq_names_answer *answer);
 
 #endif

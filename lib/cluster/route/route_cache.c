@@ -37,16 +37,16 @@ find_path(const struct mq_routes *r, char path[PATH_MAX], const char *suffix)
 }
 
 static void
-code_client_fields(struct mq_codec *c, struct mq_dossier *dossier)
+code_client_fields(struct mq_codec *c, struct mq_dossier *entry)
 {
 	struct mq_bytes matched;
 
-	dossier->confirmed_us = mq_code_time(c, dossier->confirmed_us);
-	matched = mq_code_bytes(c, mq_buf_bytes(&dossier->held));
+	entry->confirmed_us = mq_code_time(c, entry->confirmed_us);
+	matched = mq_code_bytes(c, mq_buf_bytes(&entry->matched));
 	if (c->out != NULL || matched.size == 0)
 		return;
 	c->in.bad |= matched.data[matched.size - 1] != '\0';
-	mq_buf_add_bytes(&dossier->held, matched);
+	mq_buf_add_bytes(&entry->matched, matched);
 }
 
 static void
@@ -104,7 +104,8 @@ mq_route_cache_load(struct mq_routes *r)
 		struct mq_codec in = mq_decoder_of(mq_buf_bytes(&bytes));
 
 		code_cache(&in, r);
-		if (in.in.bad || mq_atlas_check(&r->known, &ignored) == -1)
+		if (in.in.bad ||
+		    mq_route_table_check(&r->known, &ignored) == -1)
 			mq_atlas_free(&r->known);
 	}
 	mq_close_fd(&fd);

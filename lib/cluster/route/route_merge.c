@@ -22,7 +22,8 @@ has_store_of(const struct mq_dossier *a, const struct mq_dossier *b)
 }
 
 bool
-mq_atlas_is_foreign(const struct mq_atlas *known, const struct mq_atlas *answer)
+mq_route_table_is_foreign(const struct mq_atlas *known,
+    const struct mq_atlas *answer)
 {
 	bool any = false;
 
@@ -82,27 +83,27 @@ add_answer(struct mq_atlas *next, const struct mq_atlas *known,
 		    i);
 		const struct mq_dossier *const old = mq_atlas_find(known,
 		    reported->route.broker);
-		struct mq_dossier *const dossier = mq_atlas_find(next,
+		struct mq_dossier *const entry = mq_atlas_find(next,
 		    reported->route.broker);
 
 		if (reported->retired ||
 		    familiar != has_store_of(old, reported) ||
 		    (!familiar && old != NULL && !answer->complete))
 			continue;
-		if (dossier == NULL && mq_atlas_count(next) < MQ_BROKERS_MAX) {
-			(void)mq_atlas_add(next, reported);
-		} else if (has_store_of(dossier, reported)) {
-			add_nodes(dossier, reported);
-			add_topics(dossier, reported);
+		if (entry == NULL && mq_atlas_count(next) < MQ_BROKERS_MAX) {
+			(void)mq_route_table_add(next, reported);
+		} else if (has_store_of(entry, reported)) {
+			add_nodes(entry, reported);
+			add_topics(entry, reported);
 		}
 	}
 }
 
 static bool
-is_recent(const struct mq_dossier *dossier, int64_t period_us, int64_t wall_us)
+is_recent(const struct mq_dossier *entry, int64_t period_us, int64_t wall_us)
 {
-	return dossier->confirmed_us <= wall_us + MQ_CLOCK_SLACK_US &&
-	    dossier->confirmed_us > wall_us - period_us;
+	return entry->confirmed_us <= wall_us + MQ_CLOCK_SLACK_US &&
+	    entry->confirmed_us > wall_us - period_us;
 }
 
 static void
@@ -116,36 +117,36 @@ mark_silent(struct mq_route *route, size_t first)
  * answers do not mention are kept while they might be needed to find the
  * primary. */
 static void
-keep_old_knowledge(struct mq_dossier *dossier, const struct mq_dossier *old,
+keep_old_knowledge(struct mq_dossier *entry, const struct mq_dossier *old,
     bool complete, int64_t wall_us)
 {
-	const size_t mentioned = mq_node_count(&dossier->route);
-	const bool behind = dossier->term < old->term &&
+	const size_t mentioned = mq_node_count(&entry->route);
+	const bool behind = entry->term < old->term &&
 	    (!complete || is_recent(old, MEMORY_US, wall_us));
 
-	mq_nodes_sort(&dossier->route);
-	if (behind || !complete || !mq_route_is_live(&dossier->route))
+	mq_nodes_sort(&entry->route);
+	if (behind || !complete || !mq_route_is_live(&entry->route))
 		for (size_t i = 0; i < mq_node_count(&old->route); i++) {
 			const struct mq_node *const node =
 			    mq_node_at(&old->route, i);
-			struct mq_node *const same =
-			    mq_node_find(&dossier->route, node->address);
+			struct mq_node *const same = mq_node_find(&entry->route,
+			    node->address);
 
 			if (same == NULL)
-				mq_buf_add(&dossier->route.nodes, node,
+				mq_buf_add(&entry->route.nodes, node,
 				    sizeof(*node));
 			else if (behind && same->term < node->term)
 				*same = *node;
 		}
 	if (complete)
-		mark_silent(&dossier->route, mentioned);
+		mark_silent(&entry->route, mentioned);
 	if (behind)
-		dossier->term = old->term;
+		entry->term = old->term;
 	if (behind || is_recent(old, CONFIRM_US, wall_us))
-		dossier->confirmed_us = old->confirmed_us;
-	add_topics(dossier, old);
-	if (old->held.size > 0)
-		mq_buf_add_bytes(&dossier->held, mq_buf_bytes(&old->held));
+		entry->confirmed_us = old->confirmed_us;
+	add_topics(entry, old);
+	if (old->matched.size > 0)
+		mq_buf_add_bytes(&entry->matched, mq_buf_bytes(&old->matched));
 }
 
 static bool
@@ -165,13 +166,13 @@ is_retired(const struct mq_dossier *old, const struct mq_atlas *const *answers,
 /* Clear the primary flag of nodes from earlier terms, sort the nodes, and limit
  * their number. */
 static void
-normalize_nodes(struct mq_dossier *dossier)
+normalize_nodes(struct mq_dossier *entry)
 {
-	struct mq_route *const route = &dossier->route;
+	struct mq_route *const route = &entry->route;
 
 	for (size_t i = 0; i < mq_node_count(route); i++)
 		mq_node_at(route, i)->primary &= mq_node_at(route, i)->term >=
-		    dossier->term;
+		    entry->term;
 	mq_nodes_sort(route);
 	route->nodes.size = (size_t)mq_min(route->nodes.size,
 	    MQ_NODES_MAX * sizeof(struct mq_node));
@@ -192,23 +193,24 @@ mq_atlas_merge(struct mq_atlas *known, const struct mq_atlas *const *answers,
 		add_answer(&next, known, answers[i], false);
 	for (size_t i = 0; i < mq_atlas_count(&next); i++)
 		mq_atlas_at(&next, i)->confirmed_us = wall_us;
-	foreign = complete && mq_atlas_is_foreign(known, &next);
+	foreign = complete && mq_route_table_is_foreign(known, &next);
 	for (size_t i = 0; !foreign && i < mq_atlas_count(known); i++) {
 		const struct mq_dossier *const old = mq_atlas_at(known, i);
-		struct mq_dossier *dossier = mq_atlas_find(&next,
+		struct mq_dossier *entry = mq_atlas_find(&next,
 		    old->route.broker);
 
-		if (has_store_of(dossier, old))
-			keep_old_knowledge(dossier, old, complete, wall_us);
-		else if (dossier == NULL && !is_retired(old, answers, count) &&
+		if (has_store_of(entry, old))
+			keep_old_knowledge(entry, old, complete, wall_us);
+		else if (entry == NULL && !is_retired(old, answers, count) &&
 		    (!complete || is_recent(old, MEMORY_US, wall_us)) &&
 		    mq_atlas_count(&next) < MQ_BROKERS_MAX &&
-		    (dossier = mq_atlas_add(&next, old)) != NULL && complete)
-			mark_silent(&dossier->route, 0);
+		    (entry = mq_route_table_add(&next, old)) != NULL &&
+		    complete)
+			mark_silent(&entry->route, 0);
 	}
 	for (size_t i = 0; i < mq_atlas_count(&next); i++)
 		normalize_nodes(mq_atlas_at(&next, i));
-	if (mq_atlas_check(&next, e) == -1) {
+	if (mq_route_table_check(&next, e) == -1) {
 		mq_atlas_free(&next);
 		return -1;
 	}

@@ -16,15 +16,15 @@ mq_route_is_live(const struct mq_route *route)
 
 /* This works because an entry's first field is the broker group's name. */
 static int
-compare_name(const void *name, const void *dossier)
+compare_name(const void *name, const void *entry)
 {
-	return strcmp(name, dossier);
+	return strcmp(name, entry);
 }
 
 struct mq_dossier *
-mq_atlas_find(const struct mq_atlas *atlas, const char *broker)
+mq_atlas_find(const struct mq_atlas *table, const char *broker)
 {
-	return mq_buf_find(&atlas->dossiers, sizeof(struct mq_dossier),
+	return mq_buf_find(&table->entries, sizeof(struct mq_dossier),
 	    compare_name, broker);
 }
 
@@ -71,35 +71,35 @@ copy_of(const struct mq_buf *buf)
 }
 
 struct mq_dossier *
-mq_atlas_add(struct mq_atlas *atlas, const struct mq_dossier *dossier)
+mq_route_table_add(struct mq_atlas *table, const struct mq_dossier *entry)
 {
-	size_t index = mq_atlas_count(atlas);
+	size_t index = mq_atlas_count(table);
 	struct mq_dossier *added;
 
-	if (mq_buf_room(&atlas->dossiers, sizeof(*dossier)) == NULL)
+	if (mq_buf_room(&table->entries, sizeof(*entry)) == NULL)
 		return NULL;
 	for (; index > 0 &&
-	     compare_name(dossier->route.broker,
-		 mq_atlas_at(atlas, index - 1)) < 0;
+	     compare_name(entry->route.broker, mq_atlas_at(table, index - 1)) <
+		 0;
 	     index--)
-		*mq_atlas_at(atlas, index) = *mq_atlas_at(atlas, index - 1);
-	atlas->dossiers.size += sizeof(*dossier);
-	added = mq_atlas_at(atlas, index);
-	*added = *dossier;
-	added->route.nodes = copy_of(&dossier->route.nodes);
-	added->held = copy_of(&dossier->held);
+		*mq_atlas_at(table, index) = *mq_atlas_at(table, index - 1);
+	table->entries.size += sizeof(*entry);
+	added = mq_atlas_at(table, index);
+	*added = *entry;
+	added->route.nodes = copy_of(&entry->route.nodes);
+	added->matched = copy_of(&entry->matched);
 	return added;
 }
 
 int
-mq_atlas_copy(struct mq_atlas *to, const struct mq_atlas *from,
+mq_route_table_copy(struct mq_atlas *to, const struct mq_atlas *from,
     struct mq_error *e)
 {
 	struct mq_atlas copy = { .complete = from->complete };
 
 	for (size_t i = 0; i < mq_atlas_count(from); i++)
-		(void)mq_atlas_add(&copy, mq_atlas_at(from, i));
-	if (mq_atlas_check(&copy, e) == -1) {
+		(void)mq_route_table_add(&copy, mq_atlas_at(from, i));
+	if (mq_route_table_check(&copy, e) == -1) {
 		mq_atlas_free(&copy);
 		return -1;
 	}
@@ -109,25 +109,25 @@ mq_atlas_copy(struct mq_atlas *to, const struct mq_atlas *from,
 }
 
 int
-mq_atlas_check(const struct mq_atlas *atlas, struct mq_error *e)
+mq_route_table_check(const struct mq_atlas *table, struct mq_error *e)
 {
-	for (size_t i = 0; i < mq_atlas_count(atlas); i++)
-		if (mq_buf_check(&mq_atlas_at(atlas, i)->route.nodes, e) ==
+	for (size_t i = 0; i < mq_atlas_count(table); i++)
+		if (mq_buf_check(&mq_atlas_at(table, i)->route.nodes, e) ==
 			-1 ||
-		    mq_buf_check(&mq_atlas_at(atlas, i)->held, e) == -1)
+		    mq_buf_check(&mq_atlas_at(table, i)->matched, e) == -1)
 			return -1;
-	return mq_buf_check(&atlas->dossiers, e);
+	return mq_buf_check(&table->entries, e);
 }
 
 void
-mq_atlas_free(struct mq_atlas *atlas)
+mq_atlas_free(struct mq_atlas *table)
 {
-	for (size_t i = 0; i < mq_atlas_count(atlas); i++) {
-		mq_buf_free(&mq_atlas_at(atlas, i)->route.nodes);
-		mq_buf_free(&mq_atlas_at(atlas, i)->held);
+	for (size_t i = 0; i < mq_atlas_count(table); i++) {
+		mq_buf_free(&mq_atlas_at(table, i)->route.nodes);
+		mq_buf_free(&mq_atlas_at(table, i)->matched);
 	}
-	mq_buf_free(&atlas->dossiers);
-	atlas->complete = false;
+	mq_buf_free(&table->entries);
+	table->complete = false;
 }
 
 static uint64_t
@@ -143,15 +143,15 @@ mq_list_digest(struct mq_bytes list)
 }
 
 uint64_t
-mq_atlas_digest(const struct mq_atlas *atlas)
+mq_route_table_digest(const struct mq_atlas *table)
 {
-	uint64_t sum = 1 + (uint64_t)atlas->complete;
+	uint64_t sum = 1 + (uint64_t)table->complete;
 
-	for (size_t i = 0; i < mq_atlas_count(atlas); i++) {
-		const struct mq_dossier *const dossier = mq_atlas_at(atlas, i);
-		const struct mq_route *const route = &dossier->route;
-		const uint64_t facts[] = { dossier->term, dossier->retired,
-			dossier->listed, dossier->topics > 0 };
+	for (size_t i = 0; i < mq_atlas_count(table); i++) {
+		const struct mq_dossier *const entry = mq_atlas_at(table, i);
+		const struct mq_route *const route = &entry->route;
+		const uint64_t facts[] = { entry->term, entry->retired,
+			entry->listed, entry->topics > 0 };
 
 		sum = digest_of(sum, route->broker, strlen(route->broker) + 1);
 		sum = digest_of(sum, &route->store_id, sizeof(route->store_id));
@@ -209,50 +209,50 @@ code_nodes(struct mq_codec *c, struct mq_route *route, bool local)
 }
 
 static void
-code_dossier(struct mq_codec *c, struct mq_dossier *dossier, bool local)
+code_dossier(struct mq_codec *c, struct mq_dossier *entry, bool local)
 {
-	code_broker(c, dossier->route.broker);
-	mq_code_id(c, &dossier->route.store_id);
-	dossier->term = mq_code_u64(c, dossier->term);
-	dossier->retired = mq_code_bool(c, dossier->retired);
-	dossier->listed = mq_code_bool(c, dossier->listed);
-	dossier->topics = mq_code_u64(c, dossier->topics);
-	dossier->queues = mq_code_u64(c, dossier->queues);
-	code_nodes(c, &dossier->route, local);
+	code_broker(c, entry->route.broker);
+	mq_code_id(c, &entry->route.store_id);
+	entry->term = mq_code_u64(c, entry->term);
+	entry->retired = mq_code_bool(c, entry->retired);
+	entry->listed = mq_code_bool(c, entry->listed);
+	entry->topics = mq_code_u64(c, entry->topics);
+	entry->queues = mq_code_u64(c, entry->queues);
+	code_nodes(c, &entry->route, local);
 	mq_code_room(c);
 }
 
 void
-mq_code_atlas(struct mq_codec *c, struct mq_atlas *atlas, bool local)
+mq_code_atlas(struct mq_codec *c, struct mq_atlas *table, bool local)
 {
 	struct mq_error ignored;
 	uint64_t count;
 
-	atlas->complete = mq_code_bool(c, atlas->complete);
-	count = mq_code_up_to(c, mq_atlas_count(atlas), MQ_BROKERS_MAX);
+	table->complete = mq_code_bool(c, table->complete);
+	count = mq_code_up_to(c, mq_atlas_count(table), MQ_BROKERS_MAX);
 	for (size_t i = 0; c->out != NULL && i < count; i++)
-		code_dossier(c, mq_atlas_at(atlas, i), local);
+		code_dossier(c, mq_atlas_at(table, i), local);
 	for (size_t i = 0; c->out == NULL && i < count && !c->in.bad; i++) {
-		struct mq_dossier dossier = { 0 };
+		struct mq_dossier entry = { 0 };
 
-		code_dossier(c, &dossier, local);
-		c->in.bad |= dossier.route.nodes.failed ||
-		    mq_atlas_find(atlas, dossier.route.broker) != NULL;
+		code_dossier(c, &entry, local);
+		c->in.bad |= entry.route.nodes.failed ||
+		    mq_atlas_find(table, entry.route.broker) != NULL;
 		if (!c->in.bad)
-			(void)mq_atlas_add(atlas, &dossier);
-		mq_buf_free(&dossier.route.nodes);
+			(void)mq_route_table_add(table, &entry);
+		mq_buf_free(&entry.route.nodes);
 	}
-	c->in.bad |= mq_atlas_check(atlas, &ignored) == -1;
+	c->in.bad |= mq_route_table_check(table, &ignored) == -1;
 }
 
 void
-mq_code_beat(struct mq_codec *c, struct mq_beat *beat)
+mq_code_beat(struct mq_codec *c, struct mq_beat *heartbeat)
 {
-	beat->broker = mq_code_name(c, beat->broker);
-	mq_code_id(c, &beat->store_id);
-	code_node(c, &beat->node);
-	beat->digest = mq_code_u64(c, beat->digest);
-	beat->list = mq_code_bytes(c, beat->list);
+	heartbeat->broker = mq_code_name(c, heartbeat->broker);
+	mq_code_id(c, &heartbeat->store_id);
+	code_node(c, &heartbeat->node);
+	heartbeat->digest = mq_code_u64(c, heartbeat->digest);
+	heartbeat->list = mq_code_bytes(c, heartbeat->list);
 }
 
 void

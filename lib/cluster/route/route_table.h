@@ -29,27 +29,27 @@ struct mq_dossier {
 
 	/* Topic names and globs that the group was found to hold, as for
 	 * mq_names_next. */
-	struct mq_buf held;
+	struct mq_buf matched;
 };
 
 /* A table of all zeros is empty. */
 struct mq_atlas {
-	struct mq_buf dossiers; /* struct mq_dossier, sorted by name */
+	struct mq_buf entries; /* struct mq_dossier, sorted by name */
 
 	/* The name server had been up long enough to hear from every broker. */
 	bool complete;
 };
 
 static inline size_t
-mq_atlas_count(const struct mq_atlas *atlas)
+mq_atlas_count(const struct mq_atlas *table)
 {
-	return MQ_BUF_COUNT(&atlas->dossiers, struct mq_dossier);
+	return MQ_BUF_COUNT(&table->entries, struct mq_dossier);
 }
 
 static inline struct mq_dossier *
-mq_atlas_at(const struct mq_atlas *atlas, size_t index)
+mq_atlas_at(const struct mq_atlas *table, size_t index)
 {
-	return &MQ_BUF_ITEMS(&atlas->dossiers, struct mq_dossier)[index];
+	return &MQ_BUF_ITEMS(&table->entries, struct mq_dossier)[index];
 }
 
 static inline size_t
@@ -71,7 +71,7 @@ mq_same_store(const struct mq_id *a, const struct mq_id *b)
 }
 
 /* Find a broker group or a node.  Both return NULL if there is none. */
-struct mq_dossier *mq_atlas_find(const struct mq_atlas *atlas,
+struct mq_dossier *mq_atlas_find(const struct mq_atlas *table,
     const char *broker);
 struct mq_node *mq_node_find(const struct mq_route *route, const char *address);
 
@@ -81,22 +81,22 @@ void mq_nodes_sort(struct mq_route *route);
 
 /* Insert a deep copy of an entry that the table does not have yet.  Returns the
  * copy, which is valid until the next insertion, or NULL if memory ran out. */
-struct mq_dossier *mq_atlas_add(struct mq_atlas *atlas,
-    const struct mq_dossier *dossier);
-int mq_atlas_copy(struct mq_atlas *to, const struct mq_atlas *from,
+struct mq_dossier *mq_route_table_add(struct mq_atlas *table,
+    const struct mq_dossier *entry);
+int mq_route_table_copy(struct mq_atlas *to, const struct mq_atlas *from,
     struct mq_error *e);
 
 /* Fail if memory ran out while the table was being built. */
-int mq_atlas_check(const struct mq_atlas *atlas, struct mq_error *e);
-void mq_atlas_free(struct mq_atlas *atlas);
+int mq_route_table_check(const struct mq_atlas *table, struct mq_error *e);
+void mq_atlas_free(struct mq_atlas *table);
 
 /* A checksum for detecting changes to the table; never 0.  It leaves out what
  * changes all the time, such as the ends of the logs. */
-uint64_t mq_atlas_digest(const struct mq_atlas *atlas);
+uint64_t mq_route_table_digest(const struct mq_atlas *table);
 
 /* Encode or decode a table.  Unless local is set, decoding skips nodes at Unix
  * sockets, because those sockets are on another machine. */
-void mq_code_atlas(struct mq_codec *c, struct mq_atlas *atlas, bool local);
+void mq_code_atlas(struct mq_codec *c, struct mq_atlas *table, bool local);
 
 /* A node's heartbeat to a name server.  For its list of topics, see
  * topic_list.h. */
@@ -108,7 +108,7 @@ struct mq_beat {
 	struct mq_bytes list; /* absent unless the server asked for it */
 };
 
-void mq_code_beat(struct mq_codec *c, struct mq_beat *beat);
+void mq_code_beat(struct mq_codec *c, struct mq_beat *heartbeat);
 uint64_t mq_list_digest(struct mq_bytes list);
 
 /* A broker group that holds topics matching a name or glob, with the number of

@@ -24,32 +24,33 @@
 #define FRESH_US (1500 * MQ_MS)
 
 static bool
-has_open_question(const struct mq_informant *informant)
+has_open_question(const struct mq_name_server_state *server_state)
 {
-	return informant->answered < informant->asked;
+	return server_state->answered < server_state->asked;
 }
 
 static void
 ask_server(struct mq_routes *r, size_t server, uint64_t number,
     const char *topic, bool in_full)
 {
-	struct mq_informant *const informant = &r->informants[server];
-	struct mq_question question = { number,
-		.digest = in_full ? 0 : informant->last.digest };
+	struct mq_name_server_state *const server_state =
+	    &r->server_states[server];
+	struct mq_names_question question = { number,
+		.digest = in_full ? 0 : server_state->last.digest };
 
 	if (topic != NULL)
 		(void)strlcpy(question.topic, topic, sizeof(question.topic));
 	r->asked_us = mq_clock_steady_us();
-	if (!has_open_question(informant))
-		informant->busy_us = r->asked_us;
-	informant->asked = number;
-	mq_inquiry_ask(r->inquiry, server, &question);
+	if (!has_open_question(server_state))
+		server_state->busy_us = r->asked_us;
+	server_state->asked = number;
+	mq_names_client_ask(r->names_client, server, &question);
 }
 
 void
-mq_routes_note(struct mq_routes *r)
+mq_routes_changed(struct mq_routes *r)
 {
-	const uint64_t digest = mq_atlas_digest(&r->known);
+	const uint64_t digest = mq_route_table_digest(&r->known);
 
 	r->unsaved |= digest != r->known_digest;
 	r->known_digest = digest;
@@ -60,29 +61,30 @@ mq_routes_note(struct mq_routes *r)
 /* Merge the newest answer, and the other servers' current ones, into the known
  * table.  If memory runs out, the routes stay as they were. */
 static void
-merge_answers(struct mq_routes *r, const struct mq_answer *newest)
+merge_answers(struct mq_routes *r, const struct mq_names_answer *newest)
 {
 	const struct mq_atlas *answers[MQ_NAME_SERVERS_MAX] = {
-		&newest->atlas
+		&newest->table
 	};
 	const int64_t wall_us = mq_clock_wall_us();
 	struct mq_error ignored;
 	size_t count = 1;
 
 	for (size_t i = 0; i < r->servers.count; i++) {
-		const struct mq_answer *const other = &r->informants[i].last;
+		const struct mq_names_answer *const other =
+		    &r->server_states[i].last;
 
 		if (other != newest && other->number != 0 &&
-		    r->informants[i].failure.status == 0 &&
+		    r->server_states[i].failure.status == 0 &&
 		    other->time_us > newest->time_us - FRESH_US)
-			answers[count++] = &other->atlas;
+			answers[count++] = &other->table;
 	}
 	if (mq_atlas_merge(&r->known, answers, count, wall_us, &ignored) == -1)
 		return;
 	for (size_t i = 0; i < mq_atlas_count(&r->known); i++)
 		r->unsaved |= mq_atlas_at(&r->known, i)->confirmed_us ==
 		    wall_us;
-	mq_routes_note(r);
+	mq_routes_changed(r);
 }
 
 /* Is the answer complete, with the topics and a live primary for every broker
@@ -105,12 +107,14 @@ is_full(const struct mq_routes *r, const struct mq_atlas *answer)
 static bool
 is_dependable(const struct mq_routes *r, size_t server, int64_t now_us)
 {
-	const struct mq_informant *const informant = &r->informants[server];
+	const struct mq_name_server_state *const server_state =
+	    &r->server_states[server];
 
-	return informant->failure.status == 0 &&
-	    !(has_open_question(informant) &&
-		now_us >= informant->busy_us + NEXT_US) &&
-	    (informant->last.number == 0 || is_full(r, &informant->last.atlas));
+	return server_state->failure.status == 0 &&
+	    !(has_open_question(server_state) &&
+		now_us >= server_state->busy_us + NEXT_US) &&
+	    (server_state->last.number == 0 ||
+		is_full(r, &server_state->last.table));
 }
 
 /* Receive and merge one answer.  Returns false if none comes by the
@@ -118,41 +122,43 @@ is_dependable(const struct mq_routes *r, size_t server, int64_t now_us)
 static bool
 receive_answer(struct mq_routes *r, int64_t deadline_us)
 {
-	struct mq_informant *informant;
-	struct mq_answer answer;
+	struct mq_name_server_state *server_state;
+	struct mq_names_answer answer;
 	size_t server;
 
-	if (!mq_inquiry_take(r->inquiry, deadline_us, &server, &answer))
+	if (!mq_names_client_receive(r->names_client, deadline_us, &server,
+		&answer))
 		return false;
-	informant = &r->informants[server];
-	informant->answered = answer.number;
-	informant->busy_us = answer.time_us;
-	informant->failure = answer.failure;
+	server_state = &r->server_states[server];
+	server_state->answered = answer.number;
+	server_state->busy_us = answer.time_us;
+	server_state->failure = answer.failure;
 	if (answer.failure.status != 0 ||
-	    (answer.unchanged && answer.digest != informant->last.digest)) {
-		mq_answer_free(&answer);
+	    (answer.unchanged && answer.digest != server_state->last.digest)) {
+		mq_names_answer_free(&answer);
 		return true;
 	}
 	if (answer.unchanged) {
-		answer.atlas = informant->last.atlas;
-		informant->last.atlas = (struct mq_atlas){ 0 };
+		answer.table = server_state->last.table;
+		server_state->last.table = (struct mq_atlas){ 0 };
 	}
-	mq_answer_free(&informant->last);
-	informant->last = answer;
+	mq_names_answer_free(&server_state->last);
+	server_state->last = answer;
 	if (server != r->preferred &&
 	    !is_dependable(r, r->preferred, answer.time_us) &&
 	    is_dependable(r, server, answer.time_us)) {
 		r->preferred = server;
 		r->unsaved = true;
 	}
-	merge_answers(r, &informant->last);
+	merge_answers(r, &server_state->last);
 	return true;
 }
 
-const struct mq_answer *
+const struct mq_names_answer *
 mq_routes_answer(const struct mq_routes *r, size_t server, uint64_t number)
 {
-	const struct mq_answer *const last = &r->informants[server].last;
+	const struct mq_names_answer *const last =
+	    &r->server_states[server].last;
 
 	return last->number == number ? last : NULL;
 }
@@ -162,7 +168,7 @@ has_full_answer(const struct mq_routes *r, uint64_t number)
 {
 	for (size_t i = 0; i < r->servers.count; i++)
 		if (mq_routes_answer(r, i, number) != NULL &&
-		    is_full(r, &r->informants[i].last.atlas))
+		    is_full(r, &r->server_states[i].last.table))
 			return true;
 	return false;
 }
@@ -177,13 +183,14 @@ answer_deadline(const struct mq_routes *r, uint64_t number)
 	int64_t latest_us = 0;
 
 	for (size_t i = 0; i < r->servers.count; i++) {
-		const struct mq_informant *const informant = &r->informants[i];
+		const struct mq_name_server_state *const server_state =
+		    &r->server_states[i];
 
 		informed |= mq_routes_answer(r, i, number) != NULL;
-		if (informant->asked == number &&
-		    has_open_question(informant) &&
-		    informant->busy_us > latest_us)
-			latest_us = informant->busy_us;
+		if (server_state->asked == number &&
+		    has_open_question(server_state) &&
+		    server_state->busy_us > latest_us)
+			latest_us = server_state->busy_us;
 	}
 	if (latest_us == 0)
 		return 0;
@@ -194,7 +201,7 @@ answer_deadline(const struct mq_routes *r, uint64_t number)
 }
 
 uint64_t
-mq_routes_consult(struct mq_routes *r, const char *topic)
+mq_routes_ask_and_wait(struct mq_routes *r, const char *topic)
 {
 	const uint64_t number = ++r->questions;
 	size_t first, asked = 0;
@@ -221,7 +228,7 @@ mq_routes_consult(struct mq_routes *r, const char *topic)
 }
 
 int64_t
-mq_routes_tend(struct mq_routes *r, int64_t gap_us, bool in_doubt)
+mq_routes_poll(struct mq_routes *r, int64_t gap_us, bool in_doubt)
 {
 	int64_t now_us, since_us;
 	bool outstanding = false;
@@ -235,12 +242,12 @@ mq_routes_tend(struct mq_routes *r, int64_t gap_us, bool in_doubt)
 		in_doubt |= !is_dependable(r, r->preferred, now_us);
 		for (size_t i = 0; i < r->servers.count; i++)
 			if ((in_doubt || i == r->preferred) &&
-			    !has_open_question(&r->informants[i]))
+			    !has_open_question(&r->server_states[i]))
 				ask_server(r, i, number, NULL, false);
 		r->asked_us = now_us;
 	}
 	for (size_t i = 0; i < r->servers.count; i++)
-		outstanding |= has_open_question(&r->informants[i]);
+		outstanding |= has_open_question(&r->server_states[i]);
 	/* An answer does not wake the caller, so have it poll at growing
 	 * intervals. */
 	since_us = now_us - r->asked_us;
@@ -254,9 +261,9 @@ mq_routes_are_fresh(const struct mq_routes *r)
 	const int64_t now_us = mq_clock_steady_us();
 
 	for (size_t i = 0; i < r->servers.count; i++)
-		if (r->informants[i].failure.status == 0 &&
-		    r->informants[i].last.atlas.complete &&
-		    r->informants[i].last.time_us > now_us - FRESH_US)
+		if (r->server_states[i].failure.status == 0 &&
+		    r->server_states[i].last.table.complete &&
+		    r->server_states[i].last.time_us > now_us - FRESH_US)
 			return true;
 	return false;
 }
@@ -268,10 +275,10 @@ all_just_started(const struct mq_routes *r, uint64_t number)
 	bool any = false;
 
 	for (size_t i = 0; i < r->servers.count; i++) {
-		const struct mq_answer *const answer = mq_routes_answer(r, i,
-		    number);
+		const struct mq_names_answer *const answer = mq_routes_answer(r,
+		    i, number);
 
-		if (answer != NULL && answer->atlas.complete)
+		if (answer != NULL && answer->table.complete)
 			return false;
 		any |= answer != NULL;
 	}
@@ -307,8 +314,8 @@ can_start(const struct mq_routes *r, uint64_t number)
 	for (size_t i = 0; all_just_started(r, number) && i < r->servers.count;
 	     i++)
 		if (mq_routes_answer(r, i, number) != NULL &&
-		    mq_atlas_is_foreign(&r->known,
-			&r->informants[i].last.atlas))
+		    mq_route_table_is_foreign(&r->known,
+			&r->server_states[i].last.table))
 			return false;
 	return r->known.complete;
 }
@@ -323,9 +330,9 @@ all_failed(const struct mq_routes *r, uint64_t number, struct mq_error *e)
 	for (size_t i = r->servers.count; i-- > 0;) {
 		if (mq_routes_answer(r, i, number) != NULL)
 			return false;
-		if (r->informants[i].failure.status != 0 &&
+		if (r->server_states[i].failure.status != 0 &&
 		    e->status == EX_UNAVAILABLE)
-			*e = r->informants[i].failure;
+			*e = r->server_states[i].failure;
 	}
 	e->code = 0;
 	return true;
@@ -342,7 +349,7 @@ fetch_first_routes(struct mq_routes *r, struct mq_error *e)
 	    mq_sooner(deadline_us, start_us + FIRST_TRIES_US);
 
 	for (;;) {
-		const uint64_t number = mq_routes_consult(r, NULL);
+		const uint64_t number = mq_routes_ask_and_wait(r, NULL);
 		const bool failed = all_failed(r, number, e);
 
 		if (failed &&
@@ -369,7 +376,7 @@ static int
 update_shown(struct mq_routes *r, struct mq_error *e)
 {
 	if (r->shown_digest != r->known_digest) {
-		if (mq_atlas_copy(&r->shown, &r->known, e) == -1)
+		if (mq_route_table_copy(&r->shown, &r->known, e) == -1)
 			return -1;
 		r->shown_digest = r->known_digest;
 		return 1;
@@ -416,14 +423,14 @@ load_routes(struct mq_routes *r, const struct mq_options *options,
 	}
 	r->options = *options;
 	r->options.store = r->servers.cluster;
-	r->informants = calloc(r->servers.count, sizeof(*r->informants));
-	if (r->informants == NULL)
+	r->server_states = calloc(r->servers.count, sizeof(*r->server_states));
+	if (r->server_states == NULL)
 		return mq_fail(e, errno, "open store %s", options->store);
-	if (mq_inquiry_open(&r->inquiry, &r->servers, options->timeout_us, e) ==
-	    -1)
+	if (mq_names_client_open(&r->names_client, &r->servers,
+		options->timeout_us, e) == -1)
 		return -1;
 	age_us = mq_route_cache_load(r);
-	r->known_digest = mq_atlas_digest(&r->known);
+	r->known_digest = mq_route_table_digest(&r->known);
 	if (!can_use_cache(r, age_us) && fetch_first_routes(r, e) == -1)
 		return -1;
 	return update_shown(r, e) == -1 ? -1 : 0;
@@ -450,13 +457,14 @@ mq_routes_close(struct mq_routes *r)
 {
 	if (r == NULL)
 		return;
-	mq_inquiry_close(r->inquiry);
-	for (size_t i = 0; r->informants != NULL && i < r->servers.count; i++)
-		mq_answer_free(&r->informants[i].last);
-	free(r->informants);
+	mq_names_client_close(r->names_client);
+	for (size_t i = 0; r->server_states != NULL && i < r->servers.count;
+	     i++)
+		mq_names_answer_free(&r->server_states[i].last);
+	free(r->server_states);
 	mq_atlas_free(&r->known);
 	mq_atlas_free(&r->shown);
-	mq_buf_free(&r->rests);
+	mq_buf_free(&r->connect_states);
 	free(r);
 }
 
@@ -469,9 +477,9 @@ mq_routes_refresh(struct mq_routes *r, bool urgent, struct mq_error *e)
 		in_doubt |=
 		    !mq_route_is_live(&mq_atlas_at(&r->known, i)->route);
 	if (urgent && mq_clock_steady_us() >= r->consulted_us + PAUSE_US)
-		(void)mq_routes_consult(r, NULL);
+		(void)mq_routes_ask_and_wait(r, NULL);
 	else
-		(void)mq_routes_tend(r, MQ_BEAT_US, in_doubt);
+		(void)mq_routes_poll(r, MQ_BEAT_US, in_doubt);
 	return update_shown(r, e);
 }
 
@@ -490,8 +498,7 @@ mq_routes_at(const struct mq_routes *r, size_t index)
 const struct mq_route *
 mq_routes_find(const struct mq_routes *r, const char *broker)
 {
-	const struct mq_dossier *const dossier = mq_atlas_find(&r->shown,
-	    broker);
+	const struct mq_dossier *const entry = mq_atlas_find(&r->shown, broker);
 
-	return dossier == NULL ? NULL : &dossier->route;
+	return entry == NULL ? NULL : &entry->route;
 }

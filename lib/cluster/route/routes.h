@@ -62,13 +62,13 @@ int mq_routes_holders(struct mq_routes *r, const char *topic,
  * reconnects to the new primary after a failover.  Waits for a primary up to
  * the timeout. options->store is ignored.  The routes must outlive the
  * store. */
-int mq_routes_reach(struct mq_routes *r, const char *broker,
+int mq_routes_connect(struct mq_routes *r, const char *broker,
     const struct mq_options *options, struct mq **opened, struct mq_error *e);
 
-/* Like mq_routes_reach, but makes one quick attempt, and may be called in a
+/* Like mq_routes_connect, but makes one quick attempt, and may be called in a
  * loop.  Fails with EX_TEMPFAIL and the code MQ_LINK_LOST while the group has
  * no primary. */
-int mq_routes_try_reaching(struct mq_routes *r, const char *broker,
+int mq_routes_try_connect(struct mq_routes *r, const char *broker,
     const struct mq_options *options, struct mq **opened, struct mq_error *e);
 
 #endif

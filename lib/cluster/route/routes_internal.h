@@ -7,16 +7,16 @@
 #include "cluster/route/names_client.h"
 
 /* The client's state for one name server. */
-struct mq_informant {
-	struct mq_answer last;	  /* the last successful answer */
-	struct mq_error failure;  /* set if a question has failed since */
-	uint64_t asked, answered; /* numbers of the last questions */
-	int64_t busy_us;	  /* since when an answer has been awaited */
+struct mq_name_server_state {
+	struct mq_names_answer last; /* the last successful answer */
+	struct mq_error failure;     /* set if a question has failed since */
+	uint64_t asked, answered;    /* numbers of the last questions */
+	int64_t busy_us;	     /* since when an answer has been awaited */
 };
 
 /* Progress in finding a broker group's primary, shared by all connections to
  * that group. */
-struct mq_rest {
+struct mq_connect_state {
 	char broker[MQ_NAME_MAX + 1];
 	size_t turn;	  /* selects the next node to try */
 	int64_t guess_us; /* how long to wait for a node's hello */
@@ -29,8 +29,8 @@ struct mq_rest {
 struct mq_routes {
 	struct mq_options options; /* store points to servers.cluster */
 	struct mq_name_servers servers;
-	struct mq_inquiry *inquiry;
-	struct mq_informant *informants;
+	struct mq_names_client *names_client;
+	struct mq_name_server_state *server_states;
 	size_t preferred;
 	uint64_t questions;
 	int64_t asked_us, consulted_us;
@@ -41,26 +41,26 @@ struct mq_routes {
 	uint64_t known_digest, shown_digest;
 	bool unsaved;
 
-	struct mq_buf rests; /* struct mq_rest */
+	struct mq_buf connect_states; /* struct mq_connect_state */
 };
 
 /* Ask one name server after another, until one gives a full answer or all have
  * timed out.  With a topic, which may be NULL, also ask who holds it.  Returns
  * the question's number.  Defined in routes.c. */
-uint64_t mq_routes_consult(struct mq_routes *r, const char *topic);
+uint64_t mq_routes_ask_and_wait(struct mq_routes *r, const char *topic);
 
 /* Return a server's answer to the numbered question, or NULL if it gave
  * none. */
-const struct mq_answer *mq_routes_answer(const struct mq_routes *r,
+const struct mq_names_answer *mq_routes_answer(const struct mq_routes *r,
     size_t server, uint64_t number);
 
 /* Merge the answers that have arrived, and ask again if gap_us has passed since
  * the last question.  With in_doubt, ask every server instead of only the
  * preferred one.  Never blocks.  Returns when to call it next. */
-int64_t mq_routes_tend(struct mq_routes *r, int64_t gap_us, bool in_doubt);
+int64_t mq_routes_poll(struct mq_routes *r, int64_t gap_us, bool in_doubt);
 
 /* Call after changing the known table, to update its digest and the cache. */
-void mq_routes_note(struct mq_routes *r);
+void mq_routes_changed(struct mq_routes *r);
 
 /* Update known from the answers, which come newest first.  Defined in
  * route_merge.c. */
@@ -70,7 +70,7 @@ int mq_atlas_merge(struct mq_atlas *known,
 
 /* Does the answer seem to be of another cluster?  That is, does it list broker
  * groups, none of which has a known store id? */
-bool mq_atlas_is_foreign(const struct mq_atlas *known,
+bool mq_route_table_is_foreign(const struct mq_atlas *known,
     const struct mq_atlas *answer);
 
 /* The cache on disk (route_cache.c).  Errors are ignored, since the cache is

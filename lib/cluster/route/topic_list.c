@@ -119,14 +119,14 @@ mq_topic_list_narrow(struct mq_bytes list, const char *topic)
 
 void
 mq_topic_list_match(struct mq_bytes lines, const char *topic,
-    const struct mq_guard *guard, struct mq_holder *found)
+    const struct mq_guard *rights, struct mq_holder *found)
 {
 	const bool glob = mq_is_glob(topic);
 	struct line line;
 
 	for (size_t at = 0; at < lines.size && read_line(lines, &at, &line);)
 		if ((!glob || mq_glob_matches(topic, line.name)) &&
-		    mq_guard_allows(guard, MQ_ANY_RIGHT, MQ_OF_TOPIC,
+		    mq_guard_allows(rights, MQ_ANY_RIGHT, MQ_OF_TOPIC,
 			line.name)) {
 			found->topics++;
 			found->queues += line.queues;

@@ -19,6 +19,6 @@ struct mq_bytes mq_topic_list_narrow(struct mq_bytes list, const char *topic);
 /* Count in *found the lines that match the name or glob, leaving out topics on
  * which the user has no rights. */
 void mq_topic_list_match(struct mq_bytes lines, const char *topic,
-    const struct mq_guard *guard, struct mq_holder *found);
+    const struct mq_guard *rights, struct mq_holder *found);
 
 #endif

@@ -15,11 +15,11 @@ enum verdict {
 };
 
 static const char *
-find_matched(const struct mq_dossier *dossier, const char *topic)
+find_matched(const struct mq_dossier *entry, const char *topic)
 {
 	const char *name = NULL;
 
-	while ((name = mq_names_next(&dossier->held, name)) != NULL &&
+	while ((name = mq_names_next(&entry->matched, name)) != NULL &&
 	    strcmp(name, topic) != 0)
 		continue;
 	return name;
@@ -37,15 +37,15 @@ is_remembered(const struct mq_routes *r, const char *topic)
 static void
 remember(struct mq_routes *r, const char *broker, const char *topic, bool holds)
 {
-	struct mq_dossier *const dossier = mq_atlas_find(&r->known, broker);
-	const char *const old = dossier != NULL ? find_matched(dossier, topic) :
-						  NULL;
+	struct mq_dossier *const entry = mq_atlas_find(&r->known, broker);
+	const char *const old = entry != NULL ? find_matched(entry, topic) :
+						NULL;
 	const size_t size = strlen(topic) + 1;
 	struct mq_buf *matched;
 
-	if (dossier == NULL || holds == (old != NULL))
+	if (entry == NULL || holds == (old != NULL))
 		return;
-	matched = &dossier->held;
+	matched = &entry->matched;
 	r->unsaved = true;
 	if (old != NULL) {
 		matched->size -= size;
@@ -67,11 +67,11 @@ verdict_of_name_servers(const struct mq_routes *r, const struct mq_route *route,
 	enum verdict verdict = UNKNOWN;
 
 	for (size_t i = 0; i < r->servers.count; i++) {
-		const struct mq_answer *const answer = mq_routes_answer(r, i,
-		    number);
+		const struct mq_names_answer *const answer = mq_routes_answer(r,
+		    i, number);
 		const struct mq_dossier *const reported = answer == NULL ?
 		    NULL :
-		    mq_atlas_find(&answer->atlas, route->broker);
+		    mq_atlas_find(&answer->table, route->broker);
 
 		if (reported == NULL || !reported->listed ||
 		    !mq_same_store(&reported->route.store_id, &route->store_id))
@@ -96,7 +96,7 @@ ask_group(struct mq_routes *r, const char *broker, const char *topic)
 	struct mq_error ignored;
 	struct mq *mq;
 
-	if (mq_routes_try_reaching(r, broker, &r->options, &mq, &ignored) == -1)
+	if (mq_routes_try_connect(r, broker, &r->options, &mq, &ignored) == -1)
 		return UNKNOWN;
 	if (mq_remote_topic_list(mq, &names, &ignored) == 0)
 		verdict = LACKS;
@@ -129,17 +129,16 @@ find_holders(struct mq_routes *r, const char *topic, uint64_t number,
 	int rc;
 
 	for (size_t i = 0; i < count; i++) {
-		const struct mq_dossier *const dossier = mq_atlas_at(&r->known,
+		const struct mq_dossier *const entry = mq_atlas_at(&r->known,
 		    i);
-		const bool matched = find_matched(dossier, topic) != NULL;
+		const bool matched = find_matched(entry, topic) != NULL;
 
-		verdicts[i] = verdict_of_name_servers(r, &dossier->route,
-		    number);
+		verdicts[i] = verdict_of_name_servers(r, &entry->route, number);
 		if (verdicts[i] == UNKNOWN && (matched || remembered))
 			verdicts[i] = matched ? HOLDS : LACKS;
-		likely[i] = !dossier->listed || dossier->topics > 0;
-		mq_buf_add(&names, dossier->route.broker,
-		    strlen(dossier->route.broker) + 1);
+		likely[i] = !entry->listed || entry->topics > 0;
+		mq_buf_add(&names, entry->route.broker,
+		    strlen(entry->route.broker) + 1);
 	}
 	rc = mq_buf_check(&names, e);
 	for (size_t i = 0; rc == 0 && i < count; i++) {
@@ -153,7 +152,7 @@ find_holders(struct mq_routes *r, const char *topic, uint64_t number,
 			remember(r, name, topic, verdicts[i] == HOLDS);
 	}
 	mq_buf_free(&names);
-	mq_routes_note(r);
+	mq_routes_changed(r);
 	return rc == -1 ? -1 : mq_buf_check(brokers, e);
 }
 
@@ -165,5 +164,6 @@ mq_routes_holders(struct mq_routes *r, const char *topic,
 	if (topic[0] == '\0' || strlen(topic) > MQ_PATTERN_MAX)
 		return mq_refuse(e, EX_USAGE,
 		    "a topic pattern has from 1 to %d bytes", MQ_PATTERN_MAX);
-	return find_holders(r, topic, mq_routes_consult(r, topic), brokers, e);
+	return find_holders(r, topic, mq_routes_ask_and_wait(r, topic), brokers,
+	    e);
 }
