@@ -32,15 +32,7 @@ struct mq_arrival {
 };
 
 struct mq_remote_consumer {
-	union { /* the second form goes once lib/cluster uses the first */
-		struct mq_remote_handle handle;
-		struct {
-			const struct mq_driver *driver;
-			struct mq_remote *remote;
-			uint32_t number;
-			uint64_t connection;
-		};
-	};
+	struct mq_remote_handle handle;
 	struct mq_consumer_options options;
 
 	/* The server has sent a PLACE packet. */
@@ -117,8 +109,6 @@ mq_remote_reader(const struct mq_remote_consumer *c, size_t index)
 /* The callback for replies that may announce new queues or a bookmark, and may
  * have a RESULT. */
 mq_reply_fn mq_remote_on_place;
-
-#define mq_remote_reopen(c, e) mq_remote_handle_open(&(c)->handle, e)
 
 /* Encode a commit: the handle's number, then each queue's finished offset.  The
  * handle must be open.  With doubting, the offsets are remembered as possibly

@@ -25,7 +25,7 @@ list_upcoming(void *arg, struct mq_reference references[MQ_REFERENCES_MAX])
 	struct mq_error ignored; /* the next fetch reports a lost connection */
 	size_t count = 0;
 
-	(void)mq_remote_catch_up(c->remote, &ignored);
+	(void)mq_remote_catch_up(c->handle.remote, &ignored);
 	for (size_t i = 0; count < MQ_REFERENCES_MAX &&
 	     (arrival = mq_remote_arrival(c, i)) != NULL;
 	     i++)
@@ -146,7 +146,7 @@ fetch_by_reference(struct mq_shard *shard, struct mq_batch *batch,
 		next->span.next_offset, .frame = next->frame,
 		.bookmark = next->bookmark };
 	replica_fetch->primary = shard->broker_group->mq;
-	replica_fetch->store_id = c->remote->store_id;
+	replica_fetch->store_id = c->handle.remote->store_id;
 	rc = mq_replica_fetch_open(replica_fetch, batch, list_upcoming, c, e);
 	if (had_replica && replica_fetch->replica == NULL)
 		shard->replica_search_us = mq_clock_steady_us() +

@@ -27,7 +27,7 @@ lease_from(struct mq_shard *shard, size_t max_new, size_t max_again,
 		return count;
 	for (int i = 0; i < count; i++)
 		MQ_BUF_ITEMS(&c->jobs, struct mq_job)
-	[i].lease.store = mark_of(&c->remote->store_id);
+	[i].lease.store = mark_of(&c->handle.remote->store_id);
 	shard->finished = count == 0 && c->supply == MQ_FINISHED;
 	if (count == 0 && c->supply == MQ_CAUGHT_UP &&
 	    mq_remote_arm(c, e) == -1)

@@ -122,7 +122,7 @@ mq_shard_attach(struct mq_shard *shard, struct mq_error *e)
 		return -1;
 	/* This call gets no short deadline, because an open that was abandoned
 	 * halfway cannot be repeated. */
-	if (mq_remote_reopen(shard->consumer, e) == -1)
+	if (mq_remote_handle_open(&shard->consumer->handle, e) == -1)
 		return mq_shard_fail(shard, e);
 	if (shard->commit_pending && mq_shard_commit(shard, e) == -1)
 		return -1;
@@ -161,7 +161,7 @@ silence_due(const struct mq_shard *shard)
 	if (c == NULL || !c->asking || c->waiting_us == 0)
 		return MQ_NEVER;
 	return (int64_t)mq_max((uint64_t)c->waiting_us,
-	    (uint64_t)(shard->heard_us + c->remote->patience_us));
+	    (uint64_t)(shard->heard_us + c->handle.remote->patience_us));
 }
 
 int
@@ -170,7 +170,7 @@ mq_shard_receive(struct mq_shard *shard, struct mq_error *e)
 	struct mq_remote *const r = mq_shard_remote(shard);
 	const bool overdue = shard->owner->now_us >= silence_due(shard);
 
-	if (shard->consumer->connection != r->connection) {
+	if (shard->consumer->handle.connection != r->connection) {
 		mq_error_set(e, EX_UNAVAILABLE, MQ_LINK_LOST,
 		    "%s: the connection was lost", r->options.store);
 		return mq_shard_fail(shard, e);
