@@ -51,7 +51,7 @@ static int
 check_follows(const struct mq_scan *scan, uint32_t epoch_mark, bool in_unit,
     const struct mq_frame *frame, struct mq_error *e)
 {
-	if (scan->adrift && frame->position == scan->position)
+	if (scan->after_damage && frame->position == scan->position)
 		return 0;
 	if (in_unit != ((frame->flags & MQ_FRAME_CONTINUES) != 0))
 		return mq_log_damaged(scan->log, frame->position,
@@ -91,7 +91,7 @@ mq_scan_next(struct mq_scan *scan, struct mq_frame *frame, struct mq_error *e)
 	    read_frame(scan, scan->position, frame, e) == -1)
 		return -1;
 	scan->position += frame->size;
-	scan->adrift = false;
+	scan->after_damage = false;
 	scan->epoch_mark = frame->epoch_mark;
 	return 0;
 }

@@ -16,7 +16,7 @@ struct mq_scan {
 	/*
 	 * The next frame follows damage, so it may be in the middle of a unit.
 	 */
-	bool adrift;
+	bool after_damage;
 
 	uint64_t broken;   /* position of the last MQ_BAD_LOG */
 	uint64_t unit_end; /* end of the last unit verified */

@@ -56,7 +56,7 @@ mq_topic_bucket(struct mq_bytes topic)
 mq_word *
 mq_control_roster(struct mq_control *control, struct mq_bytes group)
 {
-	return &control->rosters[mq_checksum(0, group) % MQ_BUCKETS];
+	return &control->member_changes[mq_checksum(0, group) % MQ_BUCKETS];
 }
 
 /* The set's first bucket at or after from; MQ_BUCKETS if there is none. */

@@ -73,7 +73,7 @@ struct mq_office {
 	_Atomic uint64_t horizon;
 	/* Every in-sync member has flushed up to here. */
 	_Atomic uint64_t durable;
-	_Atomic uint64_t unseen[MQ_BUCKETS / 64];
+	_Atomic uint64_t pending_wakeups[MQ_BUCKETS / 64];
 	/* The in-sync set, without this store. */
 	struct mq_set_member members[MQ_REPLICAS_MAX];
 };
@@ -136,7 +136,7 @@ struct mq_control {
 	/* Round-robin counters that spread keyless messages over queues. */
 	mq_word rotors[MQ_BUCKETS];
 	/* Incremented when a group's members change. */
-	mq_word rosters[MQ_BUCKETS];
+	mq_word member_changes[MQ_BUCKETS];
 	struct mq_office office;
 	struct mq_replica_slot slots[MQ_SLOTS];
 

@@ -183,11 +183,12 @@ void
 mq_store_flush_soon(struct mq_store *store)
 {
 	const uint64_t end = store->unflushed.end;
-	const uint64_t from = mq_max(store->behind, store->control->flushed);
+	const uint64_t from = mq_max(store->writeback_end,
+	    store->control->flushed);
 
 	if (end >= from + WRITE_BEHIND_BYTES) {
 		mq_log_write_behind(&store->log, from, end);
-		store->behind = end;
+		store->writeback_end = end;
 	}
 }
 
@@ -208,11 +209,11 @@ mq_store_flush(struct mq_store *store, struct mq_error *e)
 		return -1;
 	store->unflushed.end = 0;
 	now_us = mq_clock_steady_us();
-	if (store->upkeep_us == 0)
-		store->upkeep_us = now_us + MQ_SECOND;
-	if (now_us < store->upkeep_us)
+	if (store->next_checkpoint_us == 0)
+		store->next_checkpoint_us = now_us + MQ_SECOND;
+	if (now_us < store->next_checkpoint_us)
 		return 0;
-	store->upkeep_us = 0;
+	store->next_checkpoint_us = 0;
 	return mq_store_upkeep(store, e);
 }
 

@@ -14,16 +14,18 @@
 #include "base/units.h"
 #include "store/view.h"
 
-/* A holder that dies wakes nobody. */
+/* How often a waiter tries again, since a holder that dies wakes nobody. */
 #define RETRY_US (20 * MQ_MS)
 #define GIVE_WAY_US 200
 #define SPIN_US 10
 #define YIELDS 3
 
-/* The kernel does not say who holds an open file description's lock, so the
- * length of the range does: it is the holder's pid. */
+/*
+ * The byte range of a lock.  The kernel does not report who holds an open file
+ * description lock, so the holder uses its pid as the range's length.
+ */
 static struct flock
-range(enum mq_lock lock, short type, off_t length)
+lock_range(enum mq_lock lock, short type, off_t length)
 {
 	return (struct flock){ .l_type = type,
 		.l_whence = SEEK_SET,
@@ -31,10 +33,12 @@ range(enum mq_lock lock, short type, off_t length)
 		.l_len = length };
 }
 
-/* A pid means something only in its own namespace.  Whoever has taken a lock
- * keeps a read lock on one byte of the store's directory, whose offset is made
- * of its pid and its namespace.  On the format file, so many locks would slow
- * every write. */
+/*
+ * A pid is meaningful only in its own namespace.  So a process that has taken a
+ * lock also keeps a read lock on one byte of the store's directory, at an
+ * offset that encodes its pid and its namespace.  These locks are not on the
+ * format file, because so many of them would slow every write.
+ */
 #define PIDS_START (INT64_C(1) << 60)
 #define NAMESPACES (INT64_C(1) << 32)
 
@@ -48,7 +52,7 @@ pid_bytes(short type, uint64_t pid, off_t first, off_t count)
 		.l_len = count };
 }
 
-/* From 1 to NAMESPACES - 2. */
+/* A number for our pid namespace, from 1 to NAMESPACES - 2. */
 static off_t
 pid_namespace(void)
 {
@@ -97,9 +101,11 @@ mq_process_name(const struct mq_dir *dir, uint64_t pid)
 	return name;
 }
 
-/* Ctrl-Z waits until we hold no lock. */
+/*
+ * Delay Ctrl-Z until we hold no lock, or it would stop every other writer too.
+ */
 static void
-enter(struct mq_store *store)
+block_stop_signals(struct mq_store *store)
 {
 	sigset_t stops;
 
@@ -113,7 +119,7 @@ enter(struct mq_store *store)
 }
 
 static void
-leave(struct mq_store *store)
+restore_signals(struct mq_store *store)
 {
 	if (--store->locks_held > 0)
 		return;
@@ -122,17 +128,17 @@ leave(struct mq_store *store)
 }
 
 int
-mq_lock_try(struct mq_store *store, enum mq_lock lock,
-    struct mq_patience *patience, struct mq_error *e)
+mq_lock_try(struct mq_store *store, enum mq_lock lock, struct mq_patience *wait,
+    struct mq_error *e)
 {
-	struct flock ours = range(lock, F_WRLCK, store->pid);
+	struct flock ours = lock_range(lock, F_WRLCK, store->pid);
 	int rc = 0;
 
 	if (!store->pid_shown)
 		show_pid(store);
-	if (patience != NULL && store->control != NULL)
-		patience->releases = store->control->releases[lock];
-	enter(store);
+	if (wait != NULL && store->control != NULL)
+		wait->releases = store->control->releases[lock];
+	block_stop_signals(store);
 	if (fcntl(store->format.fd, F_OFD_SETLK, &ours) == 0) {
 		if (store->control != NULL)
 			store->log.heartbeat = &store->control->heartbeat;
@@ -140,16 +146,18 @@ mq_lock_try(struct mq_store *store, enum mq_lock lock,
 	}
 	if (errno != EAGAIN && errno != EACCES)
 		rc = mq_file_fail(e, &store->dir, "lock", "format");
-	leave(store);
+	restore_signals(store);
 	return rc;
 }
 
-/* Sets *holder to its pid, or 0. */
+/*
+ * Returns 1 if another handle holds the lock, and then sets *holder to its pid.
+ */
 static int
 find_holder(const struct mq_store *store, enum mq_lock lock, long *holder,
     struct mq_error *e)
 {
-	struct flock theirs = range(lock, F_WRLCK, 1);
+	struct flock theirs = lock_range(lock, F_WRLCK, 1);
 
 	if (fcntl(store->format.fd, F_OFD_GETLK, &theirs) == -1)
 		return mq_file_fail(e, &store->dir, "lock", "format");
@@ -167,7 +175,8 @@ mq_lock_is_held(const struct mq_store *store, enum mq_lock lock,
 }
 
 static int
-give_up(const struct mq_store *store, enum mq_lock lock, struct mq_error *e)
+fail_timed_out(const struct mq_store *store, enum mq_lock lock,
+    struct mq_error *e)
 {
 	char waited[MQ_UNITS_TEXT_SIZE];
 	long holder;
@@ -184,26 +193,35 @@ give_up(const struct mq_store *store, enum mq_lock lock, struct mq_error *e)
 	return -1;
 }
 
-/* Each holding of a lock is a round, and sleepers say which they wait for. */
+/*
+ * Each holding of a lock is a numbered round.  A sleeper uses the futex bit of
+ * the round whose end it waits for.
+ */
 static uint32_t
 round_bit(uint32_t round)
 {
 	return 1U << round % 32;
 }
 
-/* Moves when the lock changes hands, and while its holder is at long work. */
+/*
+ * A value that changes when the lock changes hands, or its holder reports
+ * progress.
+ */
 static uint32_t
-sign_of_life(const struct mq_control *control, enum mq_lock lock)
+progress_counter(const struct mq_control *control, enum mq_lock lock)
 {
 	return control == NULL ? 0 :
 				 control->heartbeat + control->releases[lock];
 }
 
-/* A write is over sooner than we could fall asleep and be woken.  If not, its
- * writer may be waiting for our processor; were we to sleep at once, so would
- * all the others, and each release would then have to wake one. */
+/*
+ * Spin briefly, then yield a few times, and return true if the write lock was
+ * released meanwhile.  A write usually takes less time than going to sleep and
+ * being woken.  If it takes longer, the writer may be waiting for our CPU.  If
+ * every waiter slept at once, each release would have to wake one.
+ */
 static bool
-is_soon_released(const struct mq_control *control, uint32_t round,
+spin_until_released(const struct mq_control *control, uint32_t round,
     int64_t now_us)
 {
 	int yields = 0;
@@ -220,7 +238,7 @@ is_soon_released(const struct mq_control *control, uint32_t round,
 
 int
 mq_lock_wait(struct mq_store *store, enum mq_lock lock,
-    struct mq_patience *patience, struct mq_error *e)
+    struct mq_patience *wait, struct mq_error *e)
 {
 	const int64_t now_us = mq_clock_steady_us();
 	struct mq_control *control;
@@ -229,24 +247,23 @@ mq_lock_wait(struct mq_store *store, enum mq_lock lock,
 	    mq_view_map_control(store, e) == -1)
 		return -1;
 	control = store->control;
-	if (patience->deadline_us == 0 ||
-	    patience->heartbeat != sign_of_life(control, lock)) {
-		patience->heartbeat = sign_of_life(control, lock);
-		patience->deadline_us = now_us + store->timeout_us;
-	} else if (now_us >= patience->deadline_us) {
-		return give_up(store, lock, e);
+	if (wait->deadline_us == 0 ||
+	    wait->heartbeat != progress_counter(control, lock)) {
+		wait->heartbeat = progress_counter(control, lock);
+		wait->deadline_us = now_us + store->timeout_us;
+	} else if (now_us >= wait->deadline_us) {
+		return fail_timed_out(store, lock, e);
 	}
 	if (control == NULL || !store->format.writable) {
 		(void)mq_poll(NULL, 0, now_us + MQ_MS);
 		return 0;
 	}
 	if (lock == MQ_LOCK_WRITE &&
-	    is_soon_released(control, patience->releases, now_us))
+	    spin_until_released(control, wait->releases, now_us))
 		return 0;
 	control->waiters[lock]++;
-	mq_futex_wait(&control->releases[lock], patience->releases,
-	    round_bit(patience->releases + patience->next_round),
-	    now_us + RETRY_US);
+	mq_futex_wait(&control->releases[lock], wait->releases,
+	    round_bit(wait->releases + wait->next_round), now_us + RETRY_US);
 	control->waiters[lock]--;
 	return 0;
 }
@@ -254,16 +271,16 @@ mq_lock_wait(struct mq_store *store, enum mq_lock lock,
 int
 mq_lock_take(struct mq_store *store, enum mq_lock lock, struct mq_error *e)
 {
-	struct mq_patience patience = { 0 };
+	struct mq_patience wait = { 0 };
 	int rc = mq_lock_try(store, lock, NULL, e);
 
 	if (rc != 0)
 		return rc == -1 ? -1 : 0;
-	/* Waiting touches the control page, which may be gone after a pause. */
+	/* Waiting uses the control page, which may have been replaced. */
 	if (lock == MQ_LOCK_WRITE && mq_view_map_control(store, e) == -1)
 		return -1;
-	while ((rc = mq_lock_try(store, lock, &patience, e)) == 0)
-		if (mq_lock_wait(store, lock, &patience, e) == -1)
+	while ((rc = mq_lock_try(store, lock, &wait, e)) == 0)
+		if (mq_lock_wait(store, lock, &wait, e) == -1)
 			return -1;
 	return rc == -1 ? -1 : 0;
 }
@@ -271,16 +288,18 @@ mq_lock_take(struct mq_store *store, enum mq_lock lock, struct mq_error *e)
 void
 mq_lock_release(struct mq_store *store, enum mq_lock lock)
 {
-	struct flock ours = range(lock, F_UNLCK, INT32_MAX);
+	struct flock ours = lock_range(lock, F_UNLCK, INT32_MAX);
 	struct mq_control *const control = store->control;
 
-	/* Dropping a whole range needs no memory, so it cannot fail. */
+	/* Unlocking a whole range needs no memory, so it cannot fail. */
 	(void)fcntl(store->format.fd, F_OFD_SETLK, &ours);
 	if (control != NULL) {
 		const uint32_t round = control->releases[lock]++;
 		const bool flush = lock == MQ_LOCK_FLUSH;
 
-		/* One to take the lock next, and then all whom a flush served.
+		/*
+		 * Wake one waiter to take the lock next and then, after a
+		 * flush, all those that it covered.
 		 */
 		if (control->waiters[lock] > 0)
 			mq_futex_wake(&control->releases[lock], 1,
@@ -289,7 +308,7 @@ mq_lock_release(struct mq_store *store, enum mq_lock lock)
 			mq_futex_wake(&control->releases[lock], INT_MAX,
 			    round_bit(round));
 	}
-	leave(store);
+	restore_signals(store);
 }
 
 void
@@ -302,12 +321,11 @@ mq_lock_give_way(const struct mq_store *store)
 
 void
 mq_lock_decline(struct mq_store *store, enum mq_lock lock,
-    const struct mq_patience *patience)
+    const struct mq_patience *wait)
 {
 	struct mq_control *const control = store->control;
 
-	if (patience->next_round &&
-	    control->releases[lock] == patience->releases + 1)
+	if (wait->next_round && control->releases[lock] == wait->releases + 1)
 		mq_futex_wake(&control->releases[lock], 1, UINT32_MAX);
 }
 
@@ -340,7 +358,7 @@ static int
 lock_layout_byte(const struct mq_store *store, enum layout_byte byte,
     short type, bool wait, struct mq_error *e)
 {
-	struct flock ours = range(MQ_LOCKS, type, 1);
+	struct flock ours = lock_range(MQ_LOCKS, type, 1);
 
 	ours.l_start += byte;
 	while (fcntl(store->format.fd, wait ? F_OFD_SETLKW : F_OFD_SETLK,
@@ -373,7 +391,7 @@ mq_layout_lock(const struct mq_store *store, enum mq_layout how,
 void
 mq_layout_unlock(const struct mq_store *store)
 {
-	struct flock ours = range(MQ_LOCKS, F_UNLCK, LAYOUT_BYTES);
+	struct flock ours = lock_range(MQ_LOCKS, F_UNLCK, LAYOUT_BYTES);
 
 	(void)fcntl(store->format.fd, F_OFD_SETLK, &ours);
 }
@@ -381,7 +399,7 @@ mq_layout_unlock(const struct mq_store *store)
 static struct flock
 presence_byte(uint32_t presence, short type)
 {
-	struct flock byte = range(MQ_LOCKS + 1, type, 1);
+	struct flock byte = lock_range(MQ_LOCKS + 1, type, 1);
 
 	byte.l_start += presence;
 	return byte;

@@ -8,11 +8,13 @@
 #include "store/room.h"
 #include "store/state/apply.h"
 
-/* So much of the log may be left to replay under the write lock. */
+/* How much of the log may be left to replay under the write lock. */
 #define REMAINDER_BYTES (256 * MQ_KIB)
 
-/* Writers may be faster than the replay, and recoveries may keep voiding it.
- * After so many passes or attempts, the rest is done under the write lock. */
+/*
+ * Writers may outrun the replay, and recoveries may keep invalidating it.
+ * After this many passes or attempts, the rest is done under the write lock.
+ */
 #define PASSES_MAX 16
 #define ATTEMPTS_MAX 3
 
@@ -21,10 +23,10 @@ struct draft {
 	struct mq_tail_state tail;
 	struct mq_queues queues;
 	struct mq_scan scan;
-	struct mq_disk_room room; /* less what the draft has taken */
+	struct mq_disk_room room; /* minus what the draft has used */
 };
 
-/* Consumers that are running need the room below min-free. */
+/* Write the pending entries, but leave min-free to the running consumers. */
 static int
 write_entries(struct mq_store *store, struct draft *draft, struct mq_error *e)
 {
@@ -35,10 +37,12 @@ write_entries(struct mq_store *store, struct draft *draft, struct mq_error *e)
 	return mq_queues_write(&draft->queues, &draft->state, e);
 }
 
-/* What lies past the published end may yet be undone, so none of it is applied,
- * and none that was read ahead is kept for the next pass. */
+/*
+ * Replay up to the committed end.  Anything after it may still be undone, so it
+ * is not applied, and bytes that an earlier pass read ahead are discarded.
+ */
 static int
-replay_published(struct mq_store *store, struct draft *draft,
+replay_committed(struct mq_store *store, struct draft *draft,
     struct mq_error *e)
 {
 	const uint64_t end = store->control->end;
@@ -66,7 +70,7 @@ build_draft(struct mq_store *store, struct draft *draft, struct mq_error *e)
 		return -1;
 	mq_queues_init(&draft->queues, &store->dir, MQ_REBUILD_QUEUES, true);
 	do
-		rc = replay_published(store, draft, e);
+		rc = replay_committed(store, draft, e);
 	while (rc == 0 && ++passes < PASSES_MAX &&
 	    store->control->end > draft->scan.position + REMAINDER_BYTES);
 	mq_progress(&store->observer, "replaying", 1, 1);
@@ -80,7 +84,7 @@ build_draft(struct mq_store *store, struct draft *draft, struct mq_error *e)
 
 /* Returns 1 when the store is rebuilt, or 0 if another attempt is needed. */
 static int
-attempt(struct mq_store *store, bool last, struct mq_error *e)
+try_rebuild(struct mq_store *store, bool last, struct mq_error *e)
 {
 	struct draft draft = { .scan.log = &store->log };
 	struct mq_error failure = { 0 }, ignored;
@@ -96,7 +100,9 @@ attempt(struct mq_store *store, bool last, struct mq_error *e)
 	if (built == 0 && (built = build_draft(store, &draft, &failure)) == -1)
 		(void)mq_file_remove(&store->dir, MQ_REBUILD_QUEUES, &ignored);
 	if ((rc = mq_store_lock(store, e)) == 0) {
-		/* A recovery may have cut frames that the draft has applied. */
+		/*
+		 * A recovery may have truncated frames that the draft applied.
+		 */
 		const bool current = store->histories == histories;
 
 		if (current && built == 0) {
@@ -107,7 +113,10 @@ attempt(struct mq_store *store, bool last, struct mq_error *e)
 			*e = failure;
 			rc = -1;
 		} else if (current || last) {
-			/* Only this can use the room of the old queues. */
+			/*
+			 * Only a locked rebuild can reuse the old queues'
+			 * space.
+			 */
 			(void)mq_file_remove(&store->dir, MQ_REBUILD_QUEUES,
 			    &ignored);
 			rc = mq_recover(store, MQ_VERIFYING, e) == -1 ? -1 : 1;
@@ -115,7 +124,7 @@ attempt(struct mq_store *store, bool last, struct mq_error *e)
 		mq_store_unlock(store);
 	}
 	mq_state_free(&draft.state);
-	/* It is now the old queues, or a void draft.  mq-gc removes it too. */
+	/* Remove the old queues, or the unused draft.  mq-gc would too. */
 	(void)mq_file_remove(&store->dir, MQ_REBUILD_QUEUES, &ignored);
 	return rc;
 }
@@ -129,7 +138,7 @@ mq_store_rebuild(struct mq_store *store, struct mq_error *e)
 	    mq_layout_lock(store, MQ_LAYOUT_REBUILD, e) == -1)
 		return -1;
 	for (int i = 1; rc == 0; i++)
-		rc = attempt(store, i == ATTEMPTS_MAX, e);
+		rc = try_rebuild(store, i == ATTEMPTS_MAX, e);
 	mq_layout_unlock(store);
 	return rc == -1 ? -1 : 0;
 }

@@ -20,15 +20,15 @@
 
 struct replay {
 	struct mq_store *store;
-	struct mq_queues *queues;    /* NULL keeps the entries in memory */
-	struct mq_state *head_start; /* see mq_recover_from; or NULL */
-	bool trusted;		     /* the control page is good */
+	struct mq_queues *queues;	 /* NULL keeps the entries in memory */
+	struct mq_state *partial_replay; /* see mq_recover_from; or NULL */
+	bool trusted;			 /* the control page is valid */
 	uint64_t floor;
-	uint64_t flushed; /* as the checkpoint has it */
+	uint64_t flushed; /* according to the checkpoint */
 	bool has_checkpoint;
 	bool flush_failed;
-	uint64_t start;	 /* where the snapshot is, or 0 */
-	uint64_t frames; /* replayed */
+	uint64_t start;	 /* position of the snapshot, or 0 */
+	uint64_t frames; /* how many were replayed */
 	struct mq_scan scan;
 	struct mq_tail_state tail;
 };
@@ -45,7 +45,7 @@ mq_recover_floor(struct mq_store *store, uint64_t *floor, struct mq_error *e)
 		*floor = store->control->end;
 		return 1;
 	}
-	/* With no checkpoint to say, any of it may have been flushed. */
+	/* Without a checkpoint, assume that the whole log was flushed. */
 	if ((rc = mq_checkpoint_read(&store->dir, floor, e)) == 0)
 		rc = mq_log_apparent_end(&store->log, floor, e);
 	return rc == -1 ? -1 : 0;
@@ -61,8 +61,10 @@ mq_recover_is_tear(const struct mq_scan *scan, uint64_t floor, bool sealed,
 		return 0;
 	if (position > 0 && !sealed)
 		return 1;
-	/* A segment should start here.  A crash can lose the newest files, but
-	 * does not take one from among the others. */
+	/*
+	 * A segment should start here.  A crash can lose the newest files, but
+	 * not one from the middle.
+	 */
 	if (mq_log_list(scan->log, e) == -1)
 		return -1;
 	return mq_log_next_base(scan->log, position) == UINT64_MAX ||
@@ -85,19 +87,20 @@ start_replay(struct replay *r, enum mq_depth depth, struct mq_error *e)
 	r->has_checkpoint = checkpoint;
 	r->flush_failed = !trusted && store->control != NULL &&
 	    (store->control->flush_failed || store->control->flushing);
-	/* The page cache then holds what the disk does not. */
+	/* After a failed flush, the page cache has data that the disk lacks. */
 	if (r->flush_failed && mq_log_uncache(&store->log, r->flushed, e) == -1)
 		return -1;
-	if (r->head_start != NULL) {
-		*state = *r->head_start;
-		*r->head_start = (struct mq_state){ 0 };
+	if (r->partial_replay != NULL) {
+		*state = *r->partial_replay;
+		*r->partial_replay = (struct mq_state){ 0 };
 	}
 	if ((depth <= MQ_FROM_SNAPSHOT &&
 		mq_snapshot_load(store, state, e) == -1) ||
 	    mq_state_get_tail(state, &r->tail, e) == -1)
 		return -1;
-	r->start = r->head_start != NULL ? 0 :
-					   mq_table_position(&state->staged);
+	r->start = r->partial_replay != NULL ?
+	    0 :
+	    mq_table_position(&state->staged);
 	r->scan = (struct mq_scan){ .log = &store->log,
 		.position = mq_table_position(&state->staged),
 		.epoch_mark = (uint32_t)r->tail.epoch_mark,
@@ -105,7 +108,10 @@ start_replay(struct replay *r, enum mq_depth depth, struct mq_error *e)
 	return 0;
 }
 
-/* Derive every whole unit.  Returns 0 at the end of the log, torn or not. */
+/*
+ * Apply every whole unit.  Returns 0 at the end of the log, even if that is
+ * torn.
+ */
 static int
 replay(struct replay *r, struct mq_error *e)
 {
@@ -178,10 +184,12 @@ mq_recover_privately(struct mq_store *store, enum mq_depth depth,
 	return 0;
 }
 
-/* Returns 1 if the page is a copy-on-write file, as release 0.1 makes it on
- * btrfs, and nobody can be using it. */
+/*
+ * Returns 1 if the control file has copy-on-write on, as release 0.1 creates it
+ * on btrfs, and nobody can be using it.
+ */
 static int
-wants_rewriting(struct mq_store *store, struct mq_error *e)
+must_recreate_control(struct mq_store *store, struct mq_error *e)
 {
 	int trusted;
 
@@ -191,17 +199,20 @@ wants_rewriting(struct mq_store *store, struct mq_error *e)
 	return trusted == -1 ? -1 : !trusted;
 }
 
-/* The file is written out, so that changing it needs no space. */
+/*
+ * Create the control file if necessary.  All its bytes are written, so that
+ * changing it later needs no free space.
+ */
 static int
 create_control(struct mq_store *store, struct mq_error *e)
 {
 	struct mq_control page = { 0 };
 	const int mapped = mq_view_map_control(store, e);
-	const int needed = mapped == 1 ? wants_rewriting(store, e) : 1;
+	const int needed = mapped == 1 ? must_recreate_control(store, e) : 1;
 
 	if (mapped == -1 || needed != 1)
 		return mapped == -1 ? -1 : needed;
-	/* The old page still says whether a flush has failed. */
+	/* Keep the old page's content: it says whether a flush failed. */
 	if (mapped == 1)
 		memcpy(&page, store->control, MQ_CONTROL_LEAST);
 	page.ready = 0;
@@ -223,11 +234,14 @@ trim_queue(void *arg, const struct mq_queue *queue,
 	return mq_queue_trim(arg, queue, state, e);
 }
 
-/* The old snapshot counts entries in the old files, so it goes first. */
+/*
+ * Replace the consume queues with the draft.  The old snapshot counts entries
+ * in the old files, so it is removed first.
+ */
 static int
 install_queues(struct mq_store *store, bool keep_old, struct mq_error *e)
 {
-	struct mq_error ignored; /* then they are removed here */
+	struct mq_error ignored; /* they are then removed below */
 
 	if (mq_file_remove(&store->dir, MQ_SNAPSHOT_FILE, e) == -1)
 		return -1;
@@ -242,7 +256,10 @@ install_queues(struct mq_store *store, bool keep_old, struct mq_error *e)
 	return 0;
 }
 
-/* Nothing that an untrusted page says is kept, except what is still owed. */
+/*
+ * Reset a control page that could not be trusted.  flush_all is kept if set,
+ * since that flush is still required.
+ */
 static int
 renew_control(struct mq_store *store, uint64_t flushed, struct mq_error *e)
 {
@@ -262,10 +279,12 @@ renew_control(struct mq_store *store, uint64_t flushed, struct mq_error *e)
 	return 0;
 }
 
-/* From here to the end nobody may use the shared view; if we die on the way,
- * the odd sequence has the next process do it all again. */
+/*
+ * Install the replayed state.  The sequence is odd throughout, so nobody uses
+ * the shared view, and if we die the next process recovers again.
+ */
 static int
-install(struct replay *r, struct mq_error *e)
+install_state(struct replay *r, struct mq_error *e)
 {
 	struct mq_store *const store = r->store;
 	struct mq_control *const control = store->control;
@@ -280,22 +299,29 @@ install(struct replay *r, struct mq_error *e)
 		return -1;
 	if (!r->has_checkpoint && mq_checkpoint_create(&store->dir, e) == -1)
 		return -1;
-	/* Those tables may have lost any page, or know frames that are cut. */
+	/*
+	 * The tables of unique ids may have lost pages, or list truncated
+	 * frames.
+	 */
 	if (mq_file_remove(&store->dir, MQ_UNIQUE_DIR, e) == -1)
 		return -1;
-	/* The kernel need not have dropped every page that it failed to write.
+	/*
+	 * Pages that failed to be written may still be cached, and marked
+	 * clean.
 	 */
 	if (r->flush_failed &&
 	    mq_log_rewrite(&store->log, r->flushed, end, e) == -1)
 		return -1;
 	if ((r->start == 0 &&
-		install_queues(store, r->head_start != NULL, e) == -1) ||
+		install_queues(store, r->partial_replay != NULL, e) == -1) ||
 	    (cut = mq_log_cut(store, &r->scan, &segment, e)) == -1)
 		return -1;
 	if (r->start > 0 && (cut || control->end > end) &&
 	    mq_queues_visit(&store->state, trim_queue, &store->queues, e) == -1)
 		return -1;
-	/* Renaming over the old one would have ext4 write the new one out. */
+	/*
+	 * Remove first: renaming over a file makes ext4 write the new one out.
+	 */
 	if (mq_file_remove(&store->dir, MQ_TABLE_FILE, e) == -1 ||
 	    mq_file_replace(&store->dir, MQ_TABLE_FILE, mq_table_used(table),
 		table->size - mq_table_used(table).size, false, e) == -1 ||
@@ -319,11 +345,11 @@ install(struct replay *r, struct mq_error *e)
 
 static int
 rebuild(struct mq_store *store, enum mq_depth depth,
-    struct mq_state *head_start, struct mq_error *e)
+    struct mq_state *partial_replay, struct mq_error *e)
 {
 	struct replay r = { .store = store,
 		.queues = &store->queues,
-		.head_start = head_start };
+		.partial_replay = partial_replay };
 	struct mq_queues draft;
 	struct mq_error ignored;
 	int rc;
@@ -336,26 +362,29 @@ rebuild(struct mq_store *store, enum mq_depth depth,
 	if (!r.trusted)
 		store->control->ready = 0;
 
-	/* Starting over writes beside the old queues, which go on serving
-	 * readers meanwhile, and afterwards if the log proves damaged. */
+	/*
+	 * A replay from the start writes its queues beside the old ones.  Those
+	 * keep serving readers meanwhile, and also afterwards if the log turns
+	 * out to be damaged.
+	 */
 	mq_queues_init(&draft, &store->dir, DRAFT_QUEUES, true);
 	if (r.start == 0)
 		r.queues = &draft;
 	rc = mq_file_remove(&store->dir, DRAFT_QUEUES, e);
 	/* A log without messages has made no queues. */
-	if (rc == 0 && head_start != NULL &&
+	if (rc == 0 && partial_replay != NULL &&
 	    mq_file_rename(&store->dir, MQ_REBUILD_QUEUES, DRAFT_QUEUES, e) ==
 		-1 &&
 	    e->code != ENOENT)
 		rc = -1;
 	if (rc == -1 || replay(&r, e) == -1 || finish_table(&r, e) == -1 ||
 	    mq_queues_write(r.queues, &store->state, e) == -1 ||
-	    install(&r, e) == -1)
+	    install_state(&r, e) == -1)
 		rc = -1;
 	mq_queues_close(&draft);
 	if (rc == -1)
 		(void)mq_file_remove(&store->dir, DRAFT_QUEUES, &ignored);
-	/* The old queues hold the room that the next attempt needs. */
+	/* On a full disk, remove the old queues to make room for a retry. */
 	if (rc == -1 && r.start == 0 && mq_is_disk_full(e)) {
 		store->control->ready = 0;
 		(void)install_queues(store, false, &ignored);
@@ -365,10 +394,10 @@ rebuild(struct mq_store *store, enum mq_depth depth,
 
 static int
 recover_locked(struct mq_store *store, enum mq_depth depth,
-    struct mq_state *head_start, struct mq_error *e)
+    struct mq_state *partial_replay, struct mq_error *e)
 {
 	uint32_t step = 0;
-	int rc = rebuild(store, depth, head_start, e);
+	int rc = rebuild(store, depth, partial_replay, e);
 
 	while (rc == -1 && mq_reserve_yield(store, &step, e))
 		rc = rebuild(store, depth, NULL, e);
@@ -390,13 +419,13 @@ mq_recover_locked(struct mq_store *store, enum mq_depth depth,
 
 static int
 recover(struct mq_store *store, enum mq_depth depth,
-    struct mq_state *head_start, struct mq_error *e)
+    struct mq_state *partial_replay, struct mq_error *e)
 {
 	int rc;
 
 	if (mq_lock_take_rest(store, e) == -1)
 		return -1;
-	rc = recover_locked(store, depth, head_start, e);
+	rc = recover_locked(store, depth, partial_replay, e);
 	mq_lock_release_rest(store);
 	return rc;
 }
@@ -432,9 +461,12 @@ mq_recover_drop_unit(struct mq_store *store, struct mq_error *e)
 		return -1;
 	if (mq_queues_visit(&store->state, trim_queue, &store->queues, e) == -1)
 		return e->code == MQ_BAD_TABLE ? 0 : -1;
-	/* It may have replaced the table's file and not yet said so. */
+	/*
+	 * The dead writer may have replaced the table's file without saying so.
+	 */
 	store->state.table_version = ++control->table_version;
 	control->writing = 0;
-	mq_control_announce(control, NULL); /* or published, and woken nobody */
+	/* In case it died just before waking them. */
+	mq_control_announce(control, NULL);
 	return 1;
 }

@@ -95,10 +95,12 @@ struct mq_store {
 	struct mq_witness unflushed; /* the last frame, until it is flushed */
 	/* If its status is set, why that frame will never be durable. */
 	struct mq_error lost;
-	uint64_t behind; /* writeback has been started up to this position */
+	uint64_t
+	    writeback_end; /* writeback has been started up to this position */
 	int checkpoint_fd;
 	bool checkpoint_unsynced;
-	int64_t upkeep_us; /* when a flush should next call mq_store_upkeep */
+	int64_t next_checkpoint_us; /* when a flush should next call
+				       mq_store_upkeep */
 };
 
 /*

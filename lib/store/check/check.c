@@ -10,50 +10,58 @@
 #include "store/lock.h"
 #include "store/state/tree.h"
 
-/* Is each record of one table in the other, and the same? */
+/* Check that each record of table is also in other, with the same value. */
 static int
-check_within(const struct mq_table *table, const struct mq_table *other,
+check_subset(const struct mq_table *table, const struct mq_table *other,
     struct mq_error *e)
 {
-	struct mq_record record, twin;
+	struct mq_record record, counterpart;
 	size_t cursor = 0;
 	int rc;
 
 	while ((rc = mq_table_next(table, &cursor, &record, e)) == 1) {
 		if (mq_table_find(table, record.key, &record, e) == -1 ||
-		    (rc = mq_table_find(other, record.key, &twin, e)) == -1)
+		    (rc = mq_table_find(other, record.key, &counterpart, e)) ==
+			-1)
 			return -1;
 		if (mq_state_lasting(&record).data != NULL &&
-		    (rc == 0 || twin.gone ||
+		    (rc == 0 || counterpart.gone ||
 			!mq_bytes_equal(mq_state_lasting(&record),
-			    mq_state_lasting(&twin))))
+			    mq_state_lasting(&counterpart))))
 			return mq_fault(e, MQ_BAD_QUEUE,
 			    "the state table differs from the log");
 	}
 	return rc;
 }
 
-/* Their pages depend on the frames that were left to be replayed. */
+/*
+ * Compare two trees item by item.  Their pages may differ, since those depend
+ * on which frames were replayed.
+ */
 static int
 check_trees(struct mq_state *state, struct mq_state *other, struct mq_error *e)
 {
 	struct mq_items ours = { .state = state }, theirs = { .state = other };
-	struct mq_item item, twin;
+	struct mq_item item, counterpart;
 	int rc, found;
 
 	do {
 		if ((rc = mq_items_next(&ours, &item, e)) == -1 ||
-		    (found = mq_items_next(&theirs, &twin, e)) == -1)
+		    (found = mq_items_next(&theirs, &counterpart, e)) == -1)
 			return -1;
 		if (rc != found ||
-		    (rc == 1 && memcmp(&item, &twin, sizeof(item)) != 0))
+		    (rc == 1 && memcmp(&item, &counterpart, sizeof(item)) != 0))
 			return mq_fault(e, MQ_BAD_QUEUE,
 			    "the timers or leases differ from the log");
 	} while (rc == 1);
 	return 0;
 }
 
-/* Entries vouch for their own place; their sizes must add up to the log's. */
+/*
+ * Check a consume queue.  Each entry's checksum covers its place in the queue,
+ * so it only remains to compare the total size and last position with the
+ * state.
+ */
 static int
 check_queue(void *arg, const struct mq_queue *queue,
     const struct mq_queue_state *state, struct mq_error *e)
@@ -77,7 +85,10 @@ check_queue(void *arg, const struct mq_queue *queue,
 	return rc == -1 ? mq_census_excuse(store, queue, e) : 0;
 }
 
-/* A log that the disk cannot read is damaged too. */
+/*
+ * Verify the log, and set or clear the damage mark.  A read error counts as
+ * damage.
+ */
 static int
 walk_and_mark(struct mq_walk *walk, struct mq_error *e)
 {
@@ -97,9 +108,9 @@ walk_and_mark(struct mq_walk *walk, struct mq_error *e)
 static int
 check_once(struct mq_store *store, struct mq_error *e)
 {
-	struct mq_shadow shadow = { .store = store };
+	struct mq_shadow expected = { .store = store };
 	struct mq_walk walk = {
-		.frame = mq_shadow_frame, .arg = &shadow, .work = "checking"
+		.frame = mq_shadow_frame, .arg = &expected, .work = "checking"
 	};
 	struct mq_state state = { 0 };
 	int rc = -1;
@@ -114,13 +125,13 @@ check_once(struct mq_store *store, struct mq_error *e)
 		goto out;
 	if (walk.damages > 0)
 		rc = 1;
-	else if (mq_state_put_tail(&shadow.state, &shadow.tail, e) == 0 &&
-	    check_within(&shadow.state.staged, &state.staged, e) == 0 &&
-	    check_within(&state.staged, &shadow.state.staged, e) == 0 &&
-	    check_trees(&state, &shadow.state, e) == 0)
+	else if (mq_state_put_tail(&expected.state, &expected.tail, e) == 0 &&
+	    check_subset(&expected.state.staged, &state.staged, e) == 0 &&
+	    check_subset(&state.staged, &expected.state.staged, e) == 0 &&
+	    check_trees(&state, &expected.state, e) == 0)
 		rc = mq_queues_visit(&state, check_queue, store, e);
 out:
-	mq_shadow_free(&shadow);
+	mq_shadow_free(&expected);
 	mq_state_free(&state);
 	return rc;
 }

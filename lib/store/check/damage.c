@@ -35,7 +35,7 @@ mq_damage_mark(const struct mq_dir *dir, struct mq_error *e)
 	if (fd == -1)
 		return -1;
 	if (mq_write_at(fd, mq_bytes_of(NAME "\n"), 0) == 0)
-		(void)fsync(fd); /* the name alone is a mark */
+		(void)fsync(fd); /* the file's existence is enough */
 	mq_close_fd(&fd);
 	return mq_file_sync(dir, ".", e);
 }
@@ -49,9 +49,11 @@ mq_damage_clear(const struct mq_dir *dir, struct mq_error *e)
 }
 
 static int
-verify(struct mq_log *log, uint64_t from, uint64_t to, struct mq_error *e)
+verify_range(struct mq_log *log, uint64_t from, uint64_t to, struct mq_error *e)
 {
-	struct mq_scan scan = { .log = log, .position = from, .adrift = true };
+	struct mq_scan scan = {
+		.log = log, .position = from, .after_damage = true
+	};
 	struct mq_frame frame;
 
 	while (scan.position < to)
@@ -72,7 +74,7 @@ is_damaged_at(const struct mq_dir *dir, uint64_t position)
 
 	mq_log_init(&log, dir);
 	if ((rc = mq_log_list(&log, &e)) == 0)
-		rc = verify(&log,
+		rc = verify_range(&log,
 		    mq_min(mq_log_base_of(&log, position), position),
 		    position + 1, &e);
 	mq_log_close(&log);
@@ -95,8 +97,11 @@ mq_damage_confirm(struct mq_store *store, const struct mq_error *seen)
 	    mq_damage_is_marked(&store->dir, &ignored) != 0 ||
 	    !is_damaged_at(&store->dir, position))
 		return;
-	/* A cut, a repair or a reseed may have changed the log meanwhile.  The
-	 * view is tested last so that the mark cannot outlive one of those. */
+	/*
+	 * A truncation, repair or reseed may have changed the log meanwhile.
+	 * Test the view after marking, so that the mark cannot outlive one of
+	 * those.
+	 */
 	if (mq_damage_mark(&store->dir, &ignored) == 0 &&
 	    !mq_view_is_current(store))
 		(void)mq_damage_clear(&store->dir, &ignored);
@@ -109,7 +114,7 @@ mq_damage_search(struct mq_store *store, uint64_t from, uint64_t to)
 	struct mq_error e;
 
 	mq_log_init(&log, &store->dir);
-	if (verify(&log, from, mq_min(to, mq_store_end(store)), &e) == -1)
+	if (verify_range(&log, from, mq_min(to, mq_store_end(store)), &e) == -1)
 		mq_damage_confirm(store, &e);
 	mq_log_close(&log);
 }

@@ -9,7 +9,7 @@
 /* Returns 1 if the store is marked as damaged, and otherwise 0. */
 int mq_damage_is_marked(const struct mq_dir *dir, struct mq_error *e);
 
-/* Both are durable when they return. */
+/* Set or clear the mark.  Both are durable when they return. */
 int mq_damage_mark(const struct mq_dir *dir, struct mq_error *e);
 int mq_damage_clear(const struct mq_dir *dir, struct mq_error *e);
 

@@ -1,4 +1,7 @@
-/* Frames as text, one a line; mq-check(1) gives the form. */
+/*
+ * Printing frames as text, one per line, in the format that mq-check(1)
+ * describes.
+ */
 #include <inttypes.h>
 
 #include "base/lines.h"
@@ -134,7 +137,7 @@ add_time(struct mq_buf *line, const char *label, int64_t time_us)
 }
 
 static void
-describe_wait(const struct mq_held *held, struct mq_buf *line)
+describe_deferral(const struct mq_held *held, struct mq_buf *line)
 {
 	if (held->due_us != 0)
 		add_time(line, "due", held->due_us);
@@ -157,7 +160,7 @@ describe_record(const struct mq_work_record *r, struct mq_buf *line)
 		mq_buf_printf(line, " %s=%" PRIu64,
 		    r->kind == MQ_WORK_HOLD ? "hold" : "release",
 		    r->held.position);
-		describe_wait(&r->held, line);
+		describe_deferral(&r->held, line);
 		break;
 	case MQ_WORK_TRANSACTION:
 		add_name(line, outcomes[r->txn.status], r->name);
@@ -218,7 +221,6 @@ describe_progress(const struct mq_frame *frame, struct mq_buf *line,
 	return 0;
 }
 
-/* The types that may fail to decode with an error of their own. */
 static int
 describe_gaps(const struct mq_frame *frame, struct mq_buf *line,
     struct mq_error *e)
@@ -242,6 +244,7 @@ describe_gaps(const struct mq_frame *frame, struct mq_buf *line,
 	return rc;
 }
 
+/* Describe the types of frame whose decoding reports its own errors. */
 static int
 describe_content(const struct mq_frame *frame, struct mq_buf *line,
     struct mq_error *e)
@@ -269,12 +272,12 @@ describe_content(const struct mq_frame *frame, struct mq_buf *line,
 		    mq_batch_head_decode(&head, frame, e)) == -1)
 		return -1;
 	describe_messages(&head, line);
-	describe_wait(&held, line);
+	describe_deferral(&held, line);
 	return 0;
 }
 
 static int
-describe(void *arg, const struct mq_frame *frame, struct mq_error *e)
+describe_frame(void *arg, const struct mq_frame *frame, struct mq_error *e)
 {
 	struct dump *const dump = arg;
 	struct mq_buf *const line = &dump->line;
@@ -315,7 +318,7 @@ mq_store_dump(struct mq_store *store,
     struct mq_error *e)
 {
 	struct dump dump = { emit, .arg = arg };
-	struct mq_walk walk = { .frame = describe, .arg = &dump };
+	struct mq_walk walk = { .frame = describe_frame, .arg = &dump };
 	int rc = -1;
 
 	if (mq_layout_lock(store, MQ_LAYOUT_READ, e) == 1 &&

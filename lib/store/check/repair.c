@@ -1,6 +1,9 @@
-/* Damage in the middle of the log becomes padding, so that every other frame
- * keeps its position and every message its offset and id.  Damage with nothing
- * after it is cut.  The bytes are saved first, and each step can be redone. */
+/*
+ * Repairing a damaged log.  Damage in the middle becomes padding, so that every
+ * other frame keeps its position and every message its offset and id.  Damage
+ * with nothing intact after it is truncated.  The damaged bytes are saved
+ * first, and every step can safely be repeated after a crash.
+ */
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
@@ -23,16 +26,19 @@
 #include "store/view.h"
 
 struct repair {
-	struct mq_shadow shadow;
+	struct mq_shadow check;
 	struct mq_loss loss;
 	struct mq_role role;
-	uint64_t floor; /* the log once reached it */
+	uint64_t floor; /* the log is known to have reached this */
 };
 
-/* Write one padding frame from position towards limit, and set *next. */
+/*
+ * Write one padding frame at position, towards the end of the damage, and set
+ * *next to where it ends.
+ */
 static int
-pad(struct mq_log *log, uint64_t position, const struct mq_damage *damage,
-    uint64_t *next, struct mq_error *e)
+write_padding(struct mq_log *log, uint64_t position,
+    const struct mq_damage *damage, uint64_t *next, struct mq_error *e)
 {
 	struct mq_frame frame;
 	uint8_t head[MQ_FRAME_MIN];
@@ -59,7 +65,7 @@ pad(struct mq_log *log, uint64_t position, const struct mq_damage *damage,
 	    mq_log_select(log, base, 0, &file_end, e) == -1 &&
 	    e->code != ENOENT)
 		return -1;
-	if (file_end <= position) /* a missing segment comes back as a hole */
+	if (file_end <= position) /* recreate a missing segment, sparse */
 		base = position;
 	if (mq_log_select(log, base, O_CREAT, &file_end, e) == -1 ||
 	    (file_end < *next && mq_log_truncate(log, *next, e) == -1))
@@ -68,7 +74,7 @@ pad(struct mq_log *log, uint64_t position, const struct mq_damage *damage,
 }
 
 static int
-cut(struct mq_store *store, uint64_t end, struct mq_error *e)
+truncate_log(struct mq_store *store, uint64_t end, struct mq_error *e)
 {
 	const struct mq_scan scan = {
 		.log = &store->log, .position = end, .broken = UINT64_MAX
@@ -81,29 +87,31 @@ cut(struct mq_store *store, uint64_t end, struct mq_error *e)
 	return mq_log_cut(store, &scan, &segment, e) == -1 ? -1 : 0;
 }
 
-/* A sound head says what was in the frame.  Returns its type if that is all
- * there is to tell; otherwise 0, and only gaps in the offsets that follow can.
+/*
+ * If the damage is a single frame with an intact head, report what it held and
+ * return its type.  Otherwise return 0: only gaps in later offsets can then
+ * show what was lost.
  */
 static uint8_t
-name_loss(struct mq_shadow *shadow, const struct mq_damage *damage)
+report_loss(struct mq_shadow *check, const struct mq_damage *damage)
 {
 	struct mq_batch_head head;
 	struct mq_error unreadable;
 	struct mq_frame frame, inner;
-	struct mq_held held;
+	struct mq_held deferred;
 
-	if (mq_log_read_head(&shadow->store->log, damage->start, MQ_HEAD_MAX,
+	if (mq_log_read_head(&check->store->log, damage->start, MQ_HEAD_MAX,
 		&frame, &unreadable) == -1 ||
 	    (damage->resume != UINT64_MAX &&
 		damage->resume != damage->start + frame.size))
 		return 0;
 	if (frame.type == MQ_FRAME_MESSAGES &&
 	    mq_batch_head_decode(&head, &frame, &unreadable) == 0)
-		mq_shadow_name_loss(shadow, &head, head.first_offset,
+		mq_shadow_name_loss(check, &head, head.first_offset,
 		    head.first_offset + head.count);
 	if (frame.type == MQ_FRAME_HELD &&
-	    mq_held_decode(&frame, &held, &head, &inner, &unreadable) == 0)
-		mq_notice(&shadow->store->observer,
+	    mq_held_decode(&frame, &deferred, &head, &inner, &unreadable) == 0)
+		mq_notice(&check->store->observer,
 		    "topic %.*s: %" PRIu32
 		    " delayed or prepared message%s lost, unless released before",
 		    MQ_BYTES_ARG(head.topic), head.count,
@@ -111,7 +119,10 @@ name_loss(struct mq_shadow *shadow, const struct mq_damage *damage)
 	return frame.type;
 }
 
-/* An earlier repair may have been cut short before it restated the work. */
+/*
+ * Check a frame, and note the padding of earlier repairs, which may have been
+ * interrupted before they wrote their work snapshot.
+ */
 static int
 read_frame(void *arg, const struct mq_frame *frame, struct mq_error *e)
 {
@@ -120,12 +131,14 @@ read_frame(void *arg, const struct mq_frame *frame, struct mq_error *e)
 	if (frame->type == MQ_FRAME_PADDING && frame->flags & MQ_FRAME_LOST &&
 	    frame->position >= r->loss.end)
 		r->loss.end = r->loss.work_end = frame->position + frame->size;
-	return mq_shadow_frame(&r->shadow, frame, e);
+	return mq_shadow_frame(&r->check, frame, e);
 }
 
-/* The ids of lost messages must not keep out those that are sent in their
- * place. They are in later frames of the unit; further damage there is mended
- * in turn. */
+/*
+ * Pad over the uniques frames in the rest of a damaged unit.  The ids of lost
+ * messages must not cause their replacements to be dropped as duplicates.  Any
+ * further damage in the unit is repaired when the walk reaches it.
+ */
 static int
 pad_uniques(struct mq_log *log, const struct mq_damage *damage,
     struct mq_error *e)
@@ -143,74 +156,81 @@ pad_uniques(struct mq_log *log, const struct mq_damage *damage,
 		next.resume += frame.size;
 		next.resumes_in_unit = frame.flags & MQ_FRAME_MORE;
 		if (frame.type == MQ_FRAME_UNIQUES &&
-		    pad(log, next.start, &next, &end, e) == -1)
+		    write_padding(log, next.start, &next, &end, e) == -1)
 			return -1;
 	}
 	return 0;
 }
 
-/* A replica that has padding where its primary has frames can only take over
- * from it, or start afresh. */
+/*
+ * Mark a replica as repaired.  With padding where its primary has frames, it
+ * can no longer follow; it can only be promoted or reseeded.
+ */
 static int
 stop_following(struct repair *r, struct mq_error *e)
 {
 	if (!r->role.replica || r->role.repaired)
 		return 0;
 	r->role.repaired = true;
-	mq_notice(&r->shadow.store->observer,
+	mq_notice(&r->check.store->observer,
 	    "%s is a replica, and will now differ from its primary; mq-replicate can --reseed or --promote it",
-	    r->shadow.store->dir.path);
-	if (r->shadow.store->control != NULL)
-		r->shadow.store->control->mirror_ticket = 0;
-	return mq_role_write(r->shadow.store, &r->role, e);
+	    r->check.store->dir.path);
+	if (r->check.store->control != NULL)
+		r->check.store->control->mirror_ticket = 0;
+	return mq_role_write(r->check.store, &r->role, e);
 }
 
-/* A log that is cut will never reach that place again, and a copy of it would
- * wait for it to.  A first copy that never had reached it is still not whole.
+/*
+ * Remove the minimum end if we truncate the log below it.  The log will never
+ * reach that place again, so a replica would wait for ever.  Keep it in a
+ * replica that had never reached it: that copy is still incomplete.
  */
 static int
-give_up_whole(const struct repair *r, uint64_t end, struct mq_error *e)
+drop_min_end(const struct repair *r, uint64_t end, struct mq_error *e)
 {
-	const struct mq_dir *const dir = &r->shadow.store->dir;
-	struct mq_landmark whole;
+	const struct mq_dir *const dir = &r->check.store->dir;
+	struct mq_landmark min_end;
 
-	if (mq_whole_read(dir, &whole, e) == -1)
+	if (mq_whole_read(dir, &min_end, e) == -1)
 		return -1;
-	if (whole.position <= end ||
-	    (r->role.replica && whole.position > r->floor))
+	if (min_end.position <= end ||
+	    (r->role.replica && min_end.position > r->floor))
 		return 0;
 	return mq_whole_remove(dir, e);
 }
 
 static int
-mend(void *arg, const struct mq_damage *damage, struct mq_error *e)
+repair_damage(void *arg, const struct mq_damage *damage, struct mq_error *e)
 {
 	struct repair *const r = arg;
-	struct mq_store *const store = r->shadow.store;
-	const uint8_t type = name_loss(&r->shadow, damage);
+	struct mq_store *const store = r->check.store;
+	const uint8_t type = report_loss(&r->check, damage);
 	const bool last = damage->resume == UINT64_MAX;
 	const uint64_t start = last ? damage->unit : damage->start;
 	char name[MQ_PATH_SIZE];
 
-	r->shadow.name_gaps |= type == 0;
+	r->check.report_gaps |= type == 0;
 	if (!last)
 		r->loss.end = damage->resume;
 	if (!last && (type == 0 || type == MQ_FRAME_WORK))
 		r->loss.work_end = damage->resume;
-	/* The log will no longer be the one that the derived files, or a
-	 * replica, were made from. */
+	/*
+	 * The log is about to change, so force a recovery: derived files and
+	 * replicas' positions no longer match it.
+	 */
 	if (store->control != NULL)
 		store->control->ready = 0;
 	if (stop_following(r, e) == -1 ||
-	    (last && give_up_whole(r, start, e) == -1) ||
+	    (last && drop_min_end(r, start, e) == -1) ||
 	    mq_file_remove(&store->dir, MQ_SNAPSHOT_FILE, e) == -1 ||
 	    mq_log_set_aside(store, start, damage->resume, name, e) == -1 ||
 	    mq_log_unpack(store, start, damage->resume, e) == -1 ||
-	    (last ? cut(store, start, e) :
+	    (last ? truncate_log(store, start, e) :
 		    pad_uniques(&store->log, damage, e)) == -1)
 		return -1;
 	for (uint64_t position = start; !last && position < damage->resume;)
-		if (pad(&store->log, position, damage, &position, e) == -1)
+		if (write_padding(&store->log, position, damage, &position,
+			e) == -1)
 			return -1;
 	mq_log_close(&store->log);
 	if (mq_log_sync(&store->log, start, UINT64_MAX, e) == -1)
@@ -231,11 +251,11 @@ mend(void *arg, const struct mq_damage *damage, struct mq_error *e)
 static int
 repair_locked(struct repair *r, struct mq_error *e)
 {
-	struct mq_store *const store = r->shadow.store;
+	struct mq_store *const store = r->check.store;
 	struct mq_walk walk = { .store = store,
 		.limit = UINT64_MAX,
 		.frame = read_frame,
-		.damage = mend,
+		.damage = repair_damage,
 		.arg = r,
 		.work = "repairing" };
 	int rc;
@@ -246,7 +266,7 @@ repair_locked(struct repair *r, struct mq_error *e)
 		walk.floor = r->floor;
 		rc = mq_walk(&walk, e);
 	}
-	mq_shadow_free(&r->shadow);
+	mq_shadow_free(&r->check);
 	if (rc == -1 || mq_recover_locked(store, MQ_FROM_START, e) == -1)
 		return -1;
 	return mq_damage_clear(&store->dir, e);
@@ -255,7 +275,7 @@ repair_locked(struct repair *r, struct mq_error *e)
 int
 mq_store_repair(struct mq_store *store, struct mq_error *e)
 {
-	struct repair r = { .shadow.store = store };
+	struct repair r = { .check.store = store };
 	int rc;
 
 	if (mq_store_need_write(store, e) == -1 ||
@@ -266,7 +286,10 @@ mq_store_repair(struct mq_store *store, struct mq_error *e)
 			rc = repair_locked(&r, e);
 			mq_lock_release_rest(store);
 		}
-		/* Before any worker can move a cursor by a ledger with gaps. */
+		/*
+		 * Do this before unlocking, so that no worker can advance a
+		 * cursor based on incomplete in-flight ranges.
+		 */
 		if (rc == 0 && (!r.role.replica || r.role.repaired))
 			rc = mq_store_restate_intact(store, &r.loss, e);
 		mq_lock_release(store, MQ_LOCK_WRITE);

@@ -52,7 +52,7 @@ mq_log_set_aside(struct mq_store *store, uint64_t from, uint64_t to,
 }
 
 static int
-unpack(struct mq_store *store, uint64_t base, struct mq_error *e)
+unpack_segment(struct mq_store *store, uint64_t base, struct mq_error *e)
 {
 	struct mq_log *const log = &store->log;
 	char plain[MQ_PATH_SIZE], packed[MQ_PATH_SIZE], lost[MQ_PATH_SIZE];
@@ -64,7 +64,7 @@ unpack(struct mq_store *store, uint64_t base, struct mq_error *e)
 	mq_segment_name(base, true, packed);
 	(void)snprintf(lost, sizeof(lost),
 	    "lost/%020" PRIu64 ".%" PRId64 ".zst", base, mq_clock_wall_us());
-	/* The packed file hides this one until it is whole. */
+	/* The packed file hides the plain one until that is complete. */
 	if ((fd = mq_file_open(&store->dir, plain, O_WRONLY | O_CREAT | O_TRUNC,
 		 e)) == -1)
 		return -1;
@@ -101,18 +101,21 @@ mq_log_unpack(struct mq_store *store, uint64_t from, uint64_t to,
 	     base < to; base = mq_log_next_base(log, base)) {
 		if (mq_log_read_segment(log, base, e) == -1)
 			return -1;
-		/* One that merely ends where the damage starts is sound. */
+		/* Skip a segment that ends exactly where the range starts. */
 		if (log->reading.packed &&
 		    (base >= from || log->pack.end != from) &&
-		    unpack(store, base, e) == -1)
+		    unpack_segment(store, base, e) == -1)
 			return -1;
 	}
 	mq_log_close(log);
 	return 0;
 }
 
-/* The disk may keep a later write and lose an earlier one.  None of it was
- * flushed, so the store goes on without it, but not without a word. */
+/*
+ * Save the intact frames that follow a tear, and tell the user.  They exist
+ * because a disk may keep a later write and lose an earlier one.  None of them
+ * was flushed, so the store can go on without them.
+ */
 static void
 save_stranded(struct mq_store *store, uint64_t end)
 {
@@ -137,14 +140,17 @@ remove_after(struct mq_store *store, uint64_t end, struct mq_error *e)
 	const struct mq_buf *const bases = &store->log.bases;
 	size_t count = MQ_BUF_COUNT(bases, uint64_t);
 
-	/* From the last, so that a crash leaves no gap. */
+	/* Remove the last first, so that a crash leaves no gap. */
 	for (; count > 0 && MQ_BUF_ITEMS(bases, uint64_t)[count - 1] > end;
 	     count--)
 		if (mq_segment_remove(&store->dir,
 			MQ_BUF_ITEMS(bases, uint64_t)[count - 1], true,
 			e) == -1)
 			return -1;
-	/* One that came back would hide what is written in its range next. */
+	/*
+	 * Sync, because a segment that came back after a power cut would hide
+	 * what is written in its range next.
+	 */
 	if (count < MQ_BUF_COUNT(bases, uint64_t))
 		return mq_file_sync(&store->dir, "commitlog", e);
 	return 0;

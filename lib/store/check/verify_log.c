@@ -15,8 +15,11 @@ mq_walk_of_view(struct mq_walk *walk, struct mq_store *store,
 	return mq_recover_floor(store, &walk->floor, e) == -1 ? -1 : 0;
 }
 
-/* Deal with the damage, and move the scan past it.  If it has been mended, the
- * frames of its unit that are still unread come first. */
+/*
+ * Report or repair damage, and move the scan past it.  After a repair, the scan
+ * restarts at the damaged unit if that unit's frames have not been delivered
+ * yet.
+ */
 static int
 step_over(struct mq_walk *walk, struct mq_scan *scan, bool unread,
     const char *what, struct mq_error *e)
@@ -41,7 +44,7 @@ step_over(struct mq_walk *walk, struct mq_scan *scan, bool unread,
 		.position = found && unread && walk->damage != NULL ?
 		    damage.unit :
 		    damage.resume,
-		.adrift = true };
+		.after_damage = true };
 	return 0;
 }
 

@@ -1,4 +1,4 @@
-/* Going through the whole log, verifying every byte, and on past damage. */
+/* Walking the whole log, verifying every byte and continuing past damage. */
 #ifndef MQ_STORE_CHECK_VERIFY_LOG_H
 #define MQ_STORE_CHECK_VERIFY_LOG_H
 
@@ -6,7 +6,7 @@
 #include "store/store.h"
 
 struct mq_damage {
-	uint64_t unit;	 /* where the unit it is in starts */
+	uint64_t unit;	 /* start of the unit that has the damage */
 	uint64_t start;	 /* of the first bad frame */
 	uint64_t resume; /* the next intact frame; UINT64_MAX if none */
 	bool resumes_in_unit;
@@ -15,18 +15,26 @@ struct mq_damage {
 
 struct mq_walk {
 	struct mq_store *store;
-	uint64_t floor; /* from here on, a break may be a mere torn tail */
+	uint64_t floor; /* from here on, a bad frame may be just a torn tail */
 	uint64_t limit;
-	/* May fail with MQ_BAD_LOG, which makes the frame count as damage. */
+	/*
+	 * Called for each intact frame.  If it fails with MQ_BAD_LOG, the frame
+	 * counts as damage.
+	 */
 	int (*frame)(void *arg, const struct mq_frame *, struct mq_error *);
-	/* Mends it.  If NULL, the observer is told. */
+	/*
+	 * Called to repair damage.  If NULL, the damage is reported to the
+	 * observer.
+	 */
 	int (*damage)(void *arg, const struct mq_damage *, struct mq_error *);
 	void *arg;
-	const char *work; /* for the progress line; NULL for none */
-	uint64_t damages; /* counted by the walk */
+	const char *work; /* label of the progress line; NULL for none */
+	uint64_t damages; /* result: how many places were damaged */
 };
 
-/* Set store, floor and limit for the log as the store's view has it. */
+/*
+ * Set the walk's store, floor and limit to cover the log in the store's view.
+ */
 int mq_walk_of_view(struct mq_walk *walk, struct mq_store *store,
     struct mq_error *e);
 

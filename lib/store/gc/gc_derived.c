@@ -9,21 +9,27 @@
 #include "store/recover.h"
 #include "store/state/snapshot.h"
 
-/* Where a deleted topic's queues go, to be removed without the write lock. */
+/*
+ * A deleted topic's queues are renamed to this, and then removed without the
+ * write lock.
+ */
 #define DISCARDED "queues.old"
 
-struct sweep {
+struct gc_derived {
 	struct mq_store *store;
-	uint64_t histories, position; /* of the copy of the state */
+	uint64_t histories, position; /* when the state was copied */
 };
 
-/* The write lock is taken for each queue, so that other writers get a turn. */
+/*
+ * Free one queue's expired entries.  The write lock is taken for each queue
+ * separately, so that other writers get a turn.
+ */
 static int
-drop_head(void *arg, const struct mq_queue *queue,
+drop_expired_entries(void *arg, const struct mq_queue *queue,
     const struct mq_queue_state *state, struct mq_error *e)
 {
-	const struct sweep *const sweep = arg;
-	struct mq_store *const store = sweep->store;
+	const struct gc_derived *const gc = arg;
+	struct mq_store *const store = gc->store;
 	struct mq_queue_state now;
 	int rc = 0;
 
@@ -31,16 +37,23 @@ drop_head(void *arg, const struct mq_queue *queue,
 		return 0;
 	if (mq_store_lock(store, e) == -1)
 		return -1;
-	/* A topic made again since has the same files. */
-	if (store->histories == sweep->histories &&
-	    store->control->snapshot >= sweep->position &&
+	/*
+	 * Check that the queue still exists: a topic that was created again
+	 * since the copy uses the same files.
+	 */
+	if (store->histories == gc->histories &&
+	    store->control->snapshot >= gc->position &&
 	    (rc = mq_state_get_queue(&store->state, queue->id, &now, e)) == 1)
 		rc = mq_queue_drop_head(&store->queues, queue, state, e);
 	mq_store_unlock(store);
 	return rc;
 }
 
-/* Under the write lock, or a topic of that name could come meanwhile. */
+/*
+ * Remove a topic's consume queues if the topic does not exist.  The check and
+ * the rename hold the write lock, so that the topic cannot be created in
+ * between.
+ */
 static int
 remove_if_deleted(struct mq_store *store, const char *name, struct mq_error *e)
 {
@@ -83,31 +96,33 @@ remove_deleted_topics(struct mq_store *store, struct mq_state *copy,
 }
 
 int
-mq_store_sweep(struct mq_store *store, const struct mq_census *census,
+mq_store_sweep(struct mq_store *store, const struct mq_census *liveness,
     struct mq_error *e)
 {
 	struct mq_state copy = { 0 };
-	struct sweep sweep = { .store = store };
+	struct gc_derived gc = { .store = store };
 	int rc;
 
-	/* A killed rebuild leaves its queues; the layout lock excludes a live
-	 * one. */
+	/*
+	 * Remove the queues that a killed rebuild left.  No rebuild is running,
+	 * since we hold the layout lock.
+	 */
 	if (mq_file_remove(&store->dir, MQ_REBUILD_QUEUES, e) == -1 ||
-	    mq_index_sweep(store, census, e) == -1)
+	    mq_index_sweep(store, liveness, e) == -1)
 		return -1;
-	/* Entries go only once no snapshot counts on them. */
+	/* Save a snapshot first: the old one may still refer to the entries. */
 	if ((rc = mq_store_flush_state(store, &copy, e)) == 0 &&
 	    (rc = mq_snapshot_save_packed(store, &copy, e)) == -1 &&
 	    e->status == EX_TEMPFAIL)
 		rc = 0;
-	sweep.histories = store->histories;
-	sweep.position = mq_table_position(&copy.staged);
+	gc.histories = store->histories;
+	gc.position = mq_table_position(&copy.staged);
 	if (rc == 0)
-		rc = mq_queues_visit(&copy, drop_head, &sweep, e);
+		rc = mq_queues_visit(&copy, drop_expired_entries, &gc, e);
 	if (rc == 0)
 		rc = remove_deleted_topics(store, &copy, e);
 	if (rc == 0)
-		rc = mq_unique_index_sweep(store, census, e);
+		rc = mq_unique_index_sweep(store, liveness, e);
 	mq_queues_close(&store->queues);
 	mq_state_free(&copy);
 	return rc;

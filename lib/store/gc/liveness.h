@@ -1,56 +1,78 @@
-/* What in the log is still live, segment by segment.  A messages frame lives
- * until its last message expires; any other, for as long as the state names it
- * as the latest word on something.  Held and work frames have rules of their
- * own, in work_records.h, and uniques frames in uniques.h.  Replaying what is
- * left gives the same state. */
+/*
+ * Working out which frames of the log are still live, and how many live bytes
+ * each segment has.  Replaying only the live frames gives the same state as
+ * replaying them all.
+ *
+ * A messages frame is live until its last message expires.  Most other frames
+ * are live while they are the latest to set some part of the state.  Deferred,
+ * work and uniques frames have their own rules; see deferred.h, work_records.h
+ * and uniques.h in ../state.
+ */
 #ifndef MQ_STORE_GC_LIVENESS_H
 #define MQ_STORE_GC_LIVENESS_H
 
 #include "store/state/gaps.h"
 
+/* The space used in one segment. */
 struct mq_tally {
 	uint64_t base;
 	uint64_t end;
 	bool packed;
 	uint64_t disk_bytes;
-	uint64_t frame_bytes; /* of all but padding that packing has put in */
+	uint64_t frame_bytes; /* excluding padding added by packing */
 	uint64_t live_bytes;
-	int64_t newest_us; /* of its live messages; INT64_MIN if it has none */
+	/* Time of its newest live message; INT64_MIN if none. */
+	int64_t newest_us;
 };
 
-/* All zeros to begin. */
+/* The result of one pass over the state.  Initialize with zeros. */
 struct mq_census {
-	struct mq_state state; /* a copy, as of the last tally's end */
-	uint64_t awaited; /* every frame from here on is kept for a replica */
-	struct mq_buf pinned; /* sorted positions of frames that it names */
-	struct mq_buf chains; /* of the topics whose unique ids still count */
-	struct mq_buf tallies;
-	struct mq_buf hidden;	  /* bases of covered files that a crash left */
-	struct mq_buf gap_starts; /* sorted positions of gaps' first frames */
+	struct mq_state state; /* a copy, as of the last segment's end */
+	uint64_t awaited;      /* frames from here on are kept for a replica */
+	/* Sorted positions of the frames that the state needs. */
+	struct mq_buf pinned;
+	/* The topics whose unique ids are still in effect. */
+	struct mq_buf chains;
+	struct mq_buf segments;
+	/* Bases of replaced segments that a crash left behind. */
+	struct mq_buf hidden;
+	/* Sorted positions of the first frame of each gap. */
+	struct mq_buf gap_starts;
 
-	/* For a dry run; it may replace a queue's gaps by those to come. */
+	/*
+	 * If set, may replace a queue's gaps with those that a real run would
+	 * make.  Used by a dry run.
+	 */
 	void (*foresee)(void *arg, struct mq_queue_id queue,
 	    struct mq_gaps *gaps);
 	void *arg;
 };
 
-/* Count afresh, from the state that the caller has put there. */
-int mq_census_take(struct mq_store *store, struct mq_census *census,
+/*
+ * Count the live bytes of every segment.  The caller must first put a copy of
+ * the state in the struct's state field.
+ */
+int mq_census_take(struct mq_store *store, struct mq_census *liveness,
     struct mq_error *e);
 
-/* Returns 1 if the frame is live; its body need not have been read. */
-int mq_census_is_live(struct mq_store *store, struct mq_census *census,
+/* Returns 1 if the frame is live, else 0.  Its body need not have been read. */
+int mq_census_is_live(struct mq_store *store, struct mq_census *liveness,
     const struct mq_frame *frame, struct mq_error *e);
 
-/* The position of the topic's oldest uniques frame whose ids still count;
- * UINT64_MAX if there is none. */
-uint64_t mq_census_oldest_uniques(const struct mq_census *census,
+/*
+ * The position of the topic's oldest uniques frame whose ids are still in
+ * effect; UINT64_MAX if there is none.
+ */
+uint64_t mq_census_oldest_uniques(const struct mq_census *liveness,
     uint64_t generation);
 
-void mq_census_free(struct mq_census *census);
+void mq_census_free(struct mq_census *liveness);
 
-/* After *e, met in a queue that a copy of the state names: returns 0 if its
- * topic has been deleted since, for a new one may then have the files. */
+/*
+ * Call this after failing to read a queue listed in a copy of the state.
+ * Returns 0 if the error can be ignored because the topic has been deleted
+ * since (a new topic may own the files now), and otherwise -1.
+ */
 int mq_census_excuse(struct mq_store *store, const struct mq_queue *queue,
     struct mq_error *e);
 

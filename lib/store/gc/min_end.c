@@ -9,19 +9,19 @@
 #define NAME "whole"
 
 int
-mq_whole_read(const struct mq_dir *dir, struct mq_landmark *whole,
+mq_whole_read(const struct mq_dir *dir, struct mq_landmark *min_end,
     struct mq_error *e)
 {
 	uint64_t numbers[2];
 	const int found = mq_numbers_read(dir, NAME, "at", numbers,
 	    MQ_COUNT(numbers), e);
 
-	*whole = (struct mq_landmark){ numbers[0], (uint32_t)numbers[1] };
+	*min_end = (struct mq_landmark){ numbers[0], (uint32_t)numbers[1] };
 	return found;
 }
 
 int
-mq_whole_raise(const struct mq_dir *dir, struct mq_landmark whole,
+mq_whole_raise(const struct mq_dir *dir, struct mq_landmark min_end,
     struct mq_error *e)
 {
 	struct mq_landmark before;
@@ -29,11 +29,11 @@ mq_whole_raise(const struct mq_dir *dir, struct mq_landmark whole,
 
 	if (mq_whole_read(dir, &before, e) == -1)
 		return -1;
-	/* Whoever raised it may have died before the sync. */
-	if (before.position >= whole.position)
+	/* Sync even so: whoever raised it may have died before syncing. */
+	if (before.position >= min_end.position)
 		return mq_file_sync(dir, ".", e);
 	(void)snprintf(text, sizeof(text), "at %020" PRIu64 " %020" PRIu32 "\n",
-	    whole.position, whole.epoch_mark);
+	    min_end.position, min_end.epoch_mark);
 	return mq_note_write(dir, NAME, text, e);
 }
 

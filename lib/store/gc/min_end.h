@@ -1,19 +1,24 @@
-/* The file "whole".  Packing drops frames that later ones overrule, so a log
- * with padding is true only together with those later frames.  This names the
- * place that it must reach: it cannot be cut, or promoted, short of it. */
+/*
+ * The minimum end of the log, kept in the file "whole".  Packing drops frames
+ * that later frames supersede, so a packed log is correct only together with
+ * those later frames.  The file gives the position that the log must reach: it
+ * may not be truncated, or promoted, short of it.
+ */
 #ifndef MQ_STORE_GC_MIN_END_H
 #define MQ_STORE_GC_MIN_END_H
 
 #include "log/dir.h"
 #include "model/replica.h"
 
-/* Returns 1, or 0 with zeros if there is no such file, or it is damaged. */
-int mq_whole_read(const struct mq_dir *dir, struct mq_landmark *whole,
+/* Returns 1, or 0 with the result zeroed if the file is missing or damaged. */
+int mq_whole_read(const struct mq_dir *dir, struct mq_landmark *min_end,
     struct mq_error *e);
 
-/* These need the write lock, and are durable when they return.  The first never
- * moves it back. */
-int mq_whole_raise(const struct mq_dir *dir, struct mq_landmark whole,
+/*
+ * Raise the minimum end (it is never lowered), or remove the file.  Both need
+ * the write lock, and are durable when they return.
+ */
+int mq_whole_raise(const struct mq_dir *dir, struct mq_landmark min_end,
     struct mq_error *e);
 int mq_whole_remove(const struct mq_dir *dir, struct mq_error *e);
 

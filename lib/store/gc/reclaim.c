@@ -20,49 +20,59 @@
 #include "store/state/work_snapshot.h"
 #include "store/write.h"
 
-/* Rewriting once a quarter is dead copies at most three bytes to free one. */
+/*
+ * A segment is packed once 1/DEAD_SHARE of it is dead.  That copies at most
+ * three bytes for each byte freed.
+ */
 #define DEAD_SHARE 4
 #define DEAD_SHARE_LOW 16 /* when the disk is nearly full */
 
-/* Neighbours with less than this share of a segment live are merged. */
+/*
+ * Adjacent segments are merged if each has less than 1/SMALL_SHARE of the
+ * segment size live.
+ */
 #define SMALL_SHARE 16
 
-/* Less is not worth a new segment, unless it is messages. */
+/*
+ * The fewest dead bytes for which the last segment is sealed, unless messages
+ * have just expired.
+ */
 #define SEAL_MIN (64 * MQ_KIB)
 #define SEAL_MIN_LOW (16 * MQ_KIB)
 
 #define LOCK_WAIT_US (10 * MQ_SECOND)
 #define LOCK_POLL_US (20 * MQ_MS)
 
-struct run {
+struct gc_run {
 	struct mq_store *store;
 	struct mq_reclaim *reclaim;
-	struct mq_census census;
-	bool recycling;	      /* replaced files are kept as room for the next */
-	bool declared;	      /* the file "whole" is ready for packing */
+	struct mq_census liveness;
+	/* Keep replaced files as room for the next packing. */
+	bool recycling;
+	bool min_end_raised;  /* done for this run; see min_end.h */
 	uint64_t done, total; /* for the progress line */
 };
 
 static uint64_t
-dead_bytes(const struct mq_tally *tally)
+dead_bytes(const struct mq_tally *usage)
 {
-	return tally->frame_bytes -
-	    mq_min(tally->live_bytes, tally->frame_bytes);
+	return usage->frame_bytes -
+	    mq_min(usage->live_bytes, usage->frame_bytes);
 }
 
 static bool
-is_old(const struct mq_reclaim *reclaim, const struct mq_tally *tally)
+is_old(const struct mq_reclaim *reclaim, const struct mq_tally *usage)
 {
-	return !tally->packed && reclaim->pack_before_us != INT64_MIN &&
-	    tally->newest_us <= reclaim->pack_before_us;
+	return !usage->packed && reclaim->pack_before_us != INT64_MIN &&
+	    usage->newest_us <= reclaim->pack_before_us;
 }
 
 static bool
-is_due(const struct mq_reclaim *reclaim, const struct mq_tally *tally)
+is_due(const struct mq_reclaim *reclaim, const struct mq_tally *usage)
 {
-	return is_old(reclaim, tally) ||
-	    (dead_bytes(tally) > 0 &&
-		dead_bytes(tally) >= tally->frame_bytes /
+	return is_old(reclaim, usage) ||
+	    (dead_bytes(usage) > 0 &&
+		dead_bytes(usage) >= usage->frame_bytes /
 			(reclaim->low_on_space ? DEAD_SHARE_LOW : DEAD_SHARE));
 }
 
@@ -77,55 +87,63 @@ is_worth_sealing(const struct mq_reclaim *reclaim, const struct mq_tally *open)
 }
 
 static bool
-is_small(const struct mq_reclaim *reclaim, const struct mq_tally *tally)
+is_small(const struct mq_reclaim *reclaim, const struct mq_tally *usage)
 {
-	return (tally->packed || is_due(reclaim, tally)) &&
-	    tally->live_bytes <=
+	return (usage->packed || is_due(reclaim, usage)) &&
+	    usage->live_bytes <=
 	    mq_max(reclaim->segment_bytes / SMALL_SHARE, 4 * MQ_KIB);
 }
 
 static size_t
-tally_count(const struct mq_census *census)
+segment_count(const struct mq_census *liveness)
 {
-	return MQ_BUF_COUNT(&census->tallies, struct mq_tally);
+	return MQ_BUF_COUNT(&liveness->segments, struct mq_tally);
 }
 
 static struct mq_tally *
-tally_at(const struct mq_census *census, size_t index)
+segment_at(const struct mq_census *liveness, size_t index)
 {
-	return &MQ_BUF_ITEMS(&census->tallies, struct mq_tally)[index];
+	return &MQ_BUF_ITEMS(&liveness->segments, struct mq_tally)[index];
 }
 
 void
-mq_reclaim_estimate(const struct mq_census *census, struct mq_reclaim *reclaim)
+mq_reclaim_estimate(const struct mq_census *liveness,
+    struct mq_reclaim *reclaim)
 {
-	for (size_t i = 0; i < tally_count(census); i++) {
-		const struct mq_tally *const tally = tally_at(census, i);
+	for (size_t i = 0; i < segment_count(liveness); i++) {
+		const struct mq_tally *const usage = segment_at(liveness, i);
 
-		if (i + 1 < tally_count(census) ?
-			!is_due(reclaim, tally) :
-			!is_worth_sealing(reclaim, tally))
+		if (i + 1 < segment_count(liveness) ?
+			!is_due(reclaim, usage) :
+			!is_worth_sealing(reclaim, usage))
 			continue;
 		reclaim->segments++;
-		reclaim->bytes_before += tally->disk_bytes;
-		reclaim->bytes_after += mq_min(tally->live_bytes,
-		    tally->disk_bytes);
+		reclaim->bytes_before += usage->disk_bytes;
+		reclaim->bytes_after += mq_min(usage->live_bytes,
+		    usage->disk_bytes);
 	}
 }
 
-/* Only this tells a replica that it has what its source has lost. */
+/*
+ * A repair's padding must be kept: nothing else tells a replica that it has
+ * frames that its source has lost.
+ */
 static bool
 is_repair(const struct mq_frame *frame)
 {
 	return frame->type == MQ_FRAME_PADDING && frame->flags & MQ_FRAME_LOST;
 }
 
-/* A program that skips gaps frames follows a consume queue into the gap.  If it
- * finds the head of padding there, it rebuilds the queue and reads on. */
+/*
+ * If the frame is the first of a gap, turn it into padding with its own head,
+ * and return true.  An older release that ignores gaps frames follows the
+ * consume queue into the gap.  If it finds a padding head there, it rebuilds
+ * the queue and reads on.
+ */
 static bool
-pads_alone(const struct run *run, struct mq_frame *frame)
+pad_gap_start(const struct gc_run *run, struct mq_frame *frame)
 {
-	if (mq_buf_find(&run->census.gap_starts, sizeof(uint64_t),
+	if (mq_buf_find(&run->liveness.gap_starts, sizeof(uint64_t),
 		mq_compare_u64, &frame->position) == NULL)
 		return false;
 	frame->type = MQ_FRAME_PADDING;
@@ -133,45 +151,50 @@ pads_alone(const struct run *run, struct mq_frame *frame)
 }
 
 static int
-copy_live(struct run *run, struct mq_packer *packer,
-    const struct mq_tally *tally, struct mq_error *e)
+copy_live(struct gc_run *run, struct mq_packer *packer,
+    const struct mq_tally *usage, struct mq_error *e)
 {
 	struct mq_log *const log = &run->store->log;
-	struct mq_scan scan = { log, tally->base, .trusted = UINT64_MAX };
+	struct mq_scan scan = { log, usage->base, .trusted = UINT64_MAX };
 	struct mq_frame frame;
 
-	/* Not by a stale listing, which may name a file that this one hides. */
+	/* List again: a stale listing may name a file that this one hides. */
 	if (mq_log_list(log, e) == -1 ||
-	    mq_log_read_segment(log, tally->base, e) == -1)
+	    mq_log_read_segment(log, usage->base, e) == -1)
 		return -1;
-	while (scan.position < tally->end) {
+	while (scan.position < usage->end) {
 		int live;
 
 		if (mq_scan_next(&scan, &frame, e) == -1 ||
-		    (live = mq_census_is_live(run->store, &run->census, &frame,
-			 e)) == -1 ||
+		    (live = mq_census_is_live(run->store, &run->liveness,
+			 &frame, e)) == -1 ||
 		    (live && mq_log_read_body(log, 0, &frame, e) == -1) ||
-		    ((live || is_repair(&frame) || pads_alone(run, &frame)) &&
+		    ((live || is_repair(&frame) ||
+			 pad_gap_start(run, &frame)) &&
 			mq_packer_keep(packer, &frame, e) == -1))
 			return -1;
 		if (live && run->done + frame.size < run->total)
 			mq_progress(&run->store->observer, "packing",
 			    run->done += frame.size, run->total);
 	}
-	return mq_packer_pad(packer, tally->end, e);
+	return mq_packer_pad(packer, usage->end, e);
 }
 
-/* What is dropped is dead only as of the census.  Without room to say so, no
- * file will do: packed segments are then taken to count on all of the log. */
+/*
+ * Record the minimum end before the first packing: the frames to be dropped are
+ * dead only if the log reaches the position at which we counted.  If the disk
+ * is too full for that, remove the file, which means that packed segments
+ * depend on the whole log.
+ */
 static int
-declare(struct run *run, struct mq_error *e)
+raise_min_end(struct gc_run *run, struct mq_error *e)
 {
 	const struct mq_dir *const dir = &run->store->dir;
-	struct mq_state *const state = &run->census.state;
+	struct mq_state *const state = &run->liveness.state;
 	struct mq_tail_state tail;
 	int rc;
 
-	if (run->declared)
+	if (run->min_end_raised)
 		return 0;
 	if (mq_state_get_tail(state, &tail, e) == -1 ||
 	    mq_store_lock(run->store, e) == -1)
@@ -183,16 +206,19 @@ declare(struct run *run, struct mq_error *e)
 	if (rc == -1 && mq_is_disk_full(e))
 		rc = mq_whole_remove(dir, e);
 	mq_store_unlock(run->store);
-	run->declared = rc == 0;
+	run->min_end_raised = rc == 0;
 	return rc;
 }
 
-/* A reader that has the file open, such as the consumer that needs the room,
- * would keep its blocks.  Once it is empty, readers look for its successor. */
+/*
+ * Remove a file and truncate it.  Otherwise a reader that has it open, such as
+ * the consumer that needs the room, would keep its blocks allocated.  A reader
+ * that finds it empty looks for its replacement.
+ */
 static int
 remove_and_empty(const struct mq_dir *dir, const char *name, struct mq_error *e)
 {
-	struct mq_error ignored; /* it is then only removed */
+	struct mq_error ignored; /* it is still removed */
 	int fd = mq_file_open(dir, name, O_WRONLY | O_NOFOLLOW, &ignored);
 	int rc = mq_file_remove(dir, name, e);
 	struct stat st;
@@ -205,9 +231,11 @@ remove_and_empty(const struct mq_dir *dir, const char *name, struct mq_error *e)
 	return rc;
 }
 
-/* Remove a file, or keep it as the reserve's room for packing. */
+/*
+ * Remove a file or, when recycling, keep it as the reserve's spare for packing.
+ */
 static int
-discard(struct run *run, const char *name, struct mq_error *e)
+discard_file(struct gc_run *run, const char *name, struct mq_error *e)
 {
 	if (run->recycling) {
 		if (mq_store_lock(run->store, e) == -1)
@@ -221,23 +249,25 @@ discard(struct run *run, const char *name, struct mq_error *e)
 }
 
 static int
-discard_segment(struct run *run, uint64_t base, bool packed_too,
+discard_segment(struct gc_run *run, uint64_t base, bool packed_too,
     struct mq_error *e)
 {
 	char name[MQ_PATH_SIZE];
 
 	mq_segment_name(base, false, name);
-	if (discard(run, name, e) == -1)
+	if (discard_file(run, name, e) == -1)
 		return -1;
 	mq_segment_name(base, true, name);
-	return packed_too ? discard(run, name, e) : 0;
+	return packed_too ? discard_file(run, name, e) : 0;
 }
 
-/* Put one packed file in place of count segments.  It hides them all from the
- * moment that it has its name.  They go oldest first, because a position is
- * looked for in the last file that starts at or before it. */
+/*
+ * Replace count segments with one packed file, which hides them all as soon as
+ * it is renamed into place.  They are removed oldest first, because readers
+ * look for a position in the last file that starts at or before it.
+ */
 static int
-pack(struct run *run, struct mq_tally *tallies, size_t count,
+pack_segments(struct gc_run *run, struct mq_tally *segments, size_t count,
     struct mq_error *e)
 {
 	const struct mq_dir *const dir = &run->store->dir;
@@ -245,68 +275,73 @@ pack(struct run *run, struct mq_tally *tallies, size_t count,
 	struct mq_error ignored; /* the next run removes the draft */
 	int rc;
 
-	if (declare(run, e) == -1)
+	if (raise_min_end(run, e) == -1)
 		return -1;
-	rc = mq_packer_begin(&packer, dir, tallies[0].base, e);
+	rc = mq_packer_begin(&packer, dir, segments[0].base, e);
 	for (size_t i = 0; rc == 0 && i < count; i++)
-		rc = copy_live(run, &packer, &tallies[i], e);
+		rc = copy_live(run, &packer, &segments[i], e);
 	mq_log_close(&run->store->log);
 	if (rc == 0 && (rc = mq_packer_commit(&packer, e)) == 0)
 		run->reclaim->bytes_after += packer.file_size;
 	mq_packer_close(&packer);
 	if (rc == -1)
-		(void)discard(run, MQ_PACK_DRAFT, &ignored);
+		(void)discard_file(run, MQ_PACK_DRAFT, &ignored);
 	for (size_t i = 0; rc == 0 && i < count; i++) {
-		rc = discard_segment(run, tallies[i].base, i > 0, e);
+		rc = discard_segment(run, segments[i].base, i > 0, e);
 		run->reclaim->segments++;
-		run->reclaim->bytes_before += tallies[i].disk_bytes;
-		tallies[i].packed = true; /* and so no longer due */
-		tallies[i].frame_bytes = 0;
+		run->reclaim->bytes_before += segments[i].disk_bytes;
+		segments[i].packed = true; /* so that it is no longer due */
+		segments[i].frame_bytes = 0;
 	}
 	return rc;
 }
 
-/* How many segments from first on go into one file; 0 if it stays as it is. */
+/* How many segments, starting at first, to pack into one file; 0 for none. */
 static size_t
-group_size(const struct run *run, size_t first)
+group_size(const struct gc_run *run, size_t first)
 {
 	const struct mq_reclaim *const reclaim = run->reclaim;
-	const size_t sealed = tally_count(&run->census) - 1;
+	const size_t sealed = segment_count(&run->liveness) - 1;
 	uint64_t live = 0;
 	size_t count = 0;
 
 	while (first + count < sealed &&
 	    live < reclaim->segment_bytes + 4 * MQ_KIB &&
-	    is_small(reclaim, tally_at(&run->census, first + count)))
-		live += tally_at(&run->census, first + count++)->live_bytes;
+	    is_small(reclaim, segment_at(&run->liveness, first + count)))
+		live += segment_at(&run->liveness, first + count++)->live_bytes;
 	return count > 1 ? count :
-			   is_due(reclaim, tally_at(&run->census, first));
+			   is_due(reclaim, segment_at(&run->liveness, first));
 }
 
-/* Returns 1 if some had to be left for want of room. */
+/*
+ * Pack all that is due.  Returns 1 if some was left for lack of room, else 0.
+ */
 static int
-pack_all(struct run *run, struct mq_error *e)
+pack_all(struct gc_run *run, struct mq_error *e)
 {
-	int cramped = 0;
+	int out_of_room = 0;
 
-	for (size_t i = 0, count; i + 1 < tally_count(&run->census);
+	for (size_t i = 0, count; i + 1 < segment_count(&run->liveness);
 	     i += (size_t)mq_max(count, 1)) {
 		count = group_size(run, i);
 		if (count == 0 ||
-		    pack(run, tally_at(&run->census, i), count, e) == 0)
+		    pack_segments(run, segment_at(&run->liveness, i), count,
+			e) == 0)
 			continue;
 		if (!mq_is_disk_full(e))
 			return -1;
-		cramped = 1;
+		out_of_room = 1;
 	}
-	return cramped;
+	return out_of_room;
 }
 
-/* Have every follower take a new view, and so close the files that are gone. */
+/*
+ * Make every reader take a new view, and so close the files that were removed.
+ */
 static void
-dismiss_readers(struct mq_store *store)
+make_readers_reopen(struct mq_store *store)
 {
-	struct mq_error ignored; /* they also close them after a long silence */
+	struct mq_error ignored; /* idle readers close them eventually anyway */
 
 	if (mq_store_lock(store, &ignored) == -1)
 		return;
@@ -316,16 +351,19 @@ dismiss_readers(struct mq_store *store)
 }
 
 static int
-pack_in_reserve(struct run *run, struct mq_tally *tally, struct mq_error *e)
+pack_in_reserve(struct gc_run *run, struct mq_tally *usage, struct mq_error *e)
 {
-	/* The spare may be a replaced segment.  A power cut must not give it
-	 * back its old name once it has been written over. */
+	/*
+	 * The spare may be a recycled segment.  Sync its rename first, so that
+	 * a power cut cannot restore its old name after it has been
+	 * overwritten.
+	 */
 	if (mq_file_sync(&run->store->dir, "commitlog", e) == -1 ||
 	    mq_store_lock(run->store, e) == -1)
 		return -1;
 	(void)mq_reserve_take_pack(run->store, MQ_PACK_DRAFT);
 	mq_store_unlock(run->store);
-	return pack(run, tally, 1, e);
+	return pack_segments(run, usage, 1, e);
 }
 
 static int
@@ -339,31 +377,34 @@ compare_larger(const void *left, const void *right)
 	    mq_order(a->base, b->base);
 }
 
-/* Pack the due segments one by one.  The largest goes first, so that each file
- * that is replaced has room for the next.  Returns 1 if some had to be left. */
+/*
+ * Pack the due segments one by one, largest first, so that each replaced file
+ * is big enough to hold the next.  Returns 1 if some were left for lack of
+ * room.
+ */
 static int
-pack_each(struct run *run, struct mq_error *e)
+pack_each(struct gc_run *run, struct mq_error *e)
 {
 	struct mq_buf due = { 0 };
 	int rc;
 
-	for (size_t i = 0; i + 1 < tally_count(&run->census); i++) {
-		struct mq_tally *const tally = tally_at(&run->census, i);
+	for (size_t i = 0; i + 1 < segment_count(&run->liveness); i++) {
+		struct mq_tally *const usage = segment_at(&run->liveness, i);
 
-		if (is_due(run->reclaim, tally))
-			mq_buf_add(&due, &tally, sizeof(struct mq_tally *));
+		if (is_due(run->reclaim, usage))
+			mq_buf_add(&due, &usage, sizeof(struct mq_tally *));
 	}
 	mq_buf_sort(&due, sizeof(struct mq_tally *), compare_larger);
 	rc = mq_buf_check(&due, e);
 	for (size_t i = 0;
 	     rc != -1 && i < MQ_BUF_COUNT(&due, struct mq_tally *); i++) {
-		struct mq_tally *const tally = MQ_BUF_ITEMS(&due,
+		struct mq_tally *const usage = MQ_BUF_ITEMS(&due,
 		    struct mq_tally *)[i];
 		struct mq_error failure;
 
-		if (pack(run, tally, 1, &failure) == 0 ||
+		if (pack_segments(run, usage, 1, &failure) == 0 ||
 		    (run->recycling && mq_is_disk_full(&failure) &&
-			pack_in_reserve(run, tally, &failure) == 0))
+			pack_in_reserve(run, usage, &failure) == 0))
 			continue;
 		*e = failure;
 		rc = mq_is_disk_full(e) ? 1 : -1;
@@ -372,9 +413,11 @@ pack_each(struct run *run, struct mq_error *e)
 	return rc;
 }
 
-/* The segments that fit make room for the others. */
+/*
+ * Keep packing while that makes progress: each segment frees room for others.
+ */
 static int
-pack_while_room(struct run *run, struct mq_error *e)
+pack_while_room(struct gc_run *run, struct mq_error *e)
 {
 	uint64_t before;
 	int rc;
@@ -387,17 +430,19 @@ pack_while_room(struct run *run, struct mq_error *e)
 }
 
 static int
-pack_on_full_disk(struct run *run, struct mq_error *e)
+pack_on_full_disk(struct gc_run *run, struct mq_error *e)
 {
 	int rc;
 
 	if (run->reclaim->for_consumer)
 		return pack_while_room(run, e);
-	dismiss_readers(run->store);
+	make_readers_reopen(run->store);
 	run->recycling = true;
 	if ((rc = pack_while_room(run, e)) != 1)
 		return rc;
-	/* Writing over a file takes new blocks where they are copied on write.
+	/*
+	 * On a copy-on-write file system, overwriting a spare needs new blocks
+	 * too.  Release the reserve and try with ordinary files.
 	 */
 	if (mq_store_lock(run->store, e) == -1)
 		return -1;
@@ -408,13 +453,13 @@ pack_on_full_disk(struct run *run, struct mq_error *e)
 }
 
 static int
-pack_due(struct run *run, struct mq_error *e)
+pack_due(struct gc_run *run, struct mq_error *e)
 {
 	int rc;
 
-	for (size_t i = 0; i + 1 < tally_count(&run->census); i++)
-		if (is_due(run->reclaim, tally_at(&run->census, i)))
-			run->total += tally_at(&run->census, i)->live_bytes;
+	for (size_t i = 0; i + 1 < segment_count(&run->liveness); i++)
+		if (is_due(run->reclaim, segment_at(&run->liveness, i)))
+			run->total += segment_at(&run->liveness, i)->live_bytes;
 	if ((rc = pack_all(run, e)) == 1)
 		rc = pack_on_full_disk(run, e);
 	mq_progress(&run->store->observer, "packing", 1, 1);
@@ -430,58 +475,67 @@ build_nothing(struct mq_store *store, void *arg, struct mq_error *e)
 	return 0;
 }
 
-/* What the census counts as dead must be so on the disk too. */
+/*
+ * Count the live frames.  The log is flushed first, because a frame is only
+ * safe to drop once the frames that supersede it are on the disk.
+ */
 static int
-count(struct run *run, struct mq_error *e)
+count_live(struct gc_run *run, struct mq_error *e)
 {
 	struct mq_store *const store = run->store;
 	int tries = 0, rc;
 
 	do
-		if ((rc = mq_store_flush_state(store, &run->census.state, e)) ==
-		    0)
-			rc = mq_census_take(store, &run->census, e);
+		if ((rc = mq_store_flush_state(store, &run->liveness.state,
+			 e)) == 0)
+			rc = mq_census_take(store, &run->liveness, e);
 	while (rc == -1 && mq_store_heal(store, &tries, e));
 	return rc;
 }
 
 static int
-remove_hidden(struct run *run, struct mq_error *e)
+remove_hidden(struct gc_run *run, struct mq_error *e)
 {
-	const struct mq_census *const census = &run->census;
+	const struct mq_census *const liveness = &run->liveness;
 	const struct mq_dir *const dir = &run->store->dir;
 
-	/* The name that hides them may not have been flushed. */
+	/*
+	 * Sync first: the name of the packed file that hides them may not be
+	 * durable yet.
+	 */
 	if (mq_file_sync(dir, "commitlog", e) == -1 ||
-	    discard(run, MQ_PACK_DRAFT, e) == -1)
+	    discard_file(run, MQ_PACK_DRAFT, e) == -1)
 		return -1;
-	for (size_t i = 0; i < MQ_BUF_COUNT(&census->hidden, uint64_t); i++)
+	for (size_t i = 0; i < MQ_BUF_COUNT(&liveness->hidden, uint64_t); i++)
 		if (discard_segment(run,
-			MQ_BUF_ITEMS(&census->hidden, uint64_t)[i], true,
+			MQ_BUF_ITEMS(&liveness->hidden, uint64_t)[i], true,
 			e) == -1)
 			return -1;
-	for (size_t i = 0; i < tally_count(census); i++)
-		if (tally_at(census, i)->packed &&
-		    discard_segment(run, tally_at(census, i)->base, false, e) ==
-			-1)
+	for (size_t i = 0; i < segment_count(liveness); i++)
+		if (segment_at(liveness, i)->packed &&
+		    discard_segment(run, segment_at(liveness, i)->base, false,
+			e) == -1)
 			return -1;
 	return 0;
 }
 
 static int
-reclaim_locked(struct run *run, struct mq_error *e)
+reclaim_locked(struct gc_run *run, struct mq_error *e)
 {
 	const bool for_consumer = run->reclaim->for_consumer;
 	const struct mq_write seal = { build_nothing, .segment_bytes = 1,
 		.frees_space = !for_consumer, .reclaiming = true };
-	struct mq_census *const census = &run->census;
-	struct mq_landmark whole;
+	struct mq_census *const liveness = &run->liveness;
+	struct mq_landmark min_end;
 	struct mq_error later; /* the first error is the one to report */
 
-	/* A replay under way may span one round of packing, but not two. */
+	/*
+	 * Wait for any recovery in progress: a replay can tolerate one round of
+	 * packing, but not two.
+	 */
 	if (mq_store_lock(run->store, e) == -1)
 		return -1;
-	/* What a killed run has left may be all the room that there is. */
+	/* The files that a killed run left may be the only room there is. */
 	run->recycling = !for_consumer && run->reclaim->low_on_space &&
 	    run->store->control->reserve_spent;
 	if (for_consumer)
@@ -490,35 +544,45 @@ reclaim_locked(struct run *run, struct mq_error *e)
 	if ((!run->reclaim->replica &&
 		mq_store_restate(run->store, run->reclaim->unique_window_us,
 		    !for_consumer, e) == -1) ||
-	    count(run, e) == -1)
+	    count_live(run, e) == -1)
 		return -1;
-	/* A first copy is not yet a state to judge by. */
-	if (mq_whole_read(&run->store->dir, &whole, e) == -1)
+	/*
+	 * A replica that has not reached the minimum end has an incomplete
+	 * state, which cannot tell what is dead.
+	 */
+	if (mq_whole_read(&run->store->dir, &min_end, e) == -1)
 		return -1;
 	if (run->reclaim->replica &&
-	    mq_table_position(&census->state.staged) < whole.position)
+	    mq_table_position(&liveness->state.staged) < min_end.position)
 		return 0;
 	if (is_worth_sealing(run->reclaim,
-		tally_at(census, tally_count(census) - 1)) &&
-	    (mq_store_write(run->store, &seal, e) == -1 || count(run, e) == -1))
+		segment_at(liveness, segment_count(liveness) - 1)) &&
+	    (mq_store_write(run->store, &seal, e) == -1 ||
+		count_live(run, e) == -1))
 		return -1;
-	/* What makes the old frames needless must not be cut by a failover. */
+	/*
+	 * Wait until a failover can no longer truncate the frames that
+	 * supersede those we drop.
+	 */
 	if (mq_horizon_need_soon(run->store,
-		mq_table_position(&census->state.staged), e) == -1 ||
+		mq_table_position(&liveness->state.staged), e) == -1 ||
 	    remove_hidden(run, e) == -1)
 		return -1;
 	if (pack_due(run, e) == 0)
-		return mq_store_sweep(run->store, census, e);
-	/* The derived files may hold the room that the next run needs. */
+		return mq_store_sweep(run->store, liveness, e);
+	/* Removing derived files may free the room that the next run needs. */
 	if (mq_is_disk_full(e))
-		(void)mq_store_sweep(run->store, census, &later);
+		(void)mq_store_sweep(run->store, liveness, &later);
 	return -1;
 }
 
-/* On a disk that is nearly full, the holder is likely a consumer that is making
- * room, and the next run may be too late. */
+/*
+ * Try for the layout lock, and wait a while for it if the disk is nearly full.
+ * The holder is then probably a consumer making room, and our next run may come
+ * too late.
+ */
 static int
-lock_layout(const struct run *run, struct mq_error *e)
+lock_layout(const struct gc_run *run, struct mq_error *e)
 {
 	const int64_t deadline_us = mq_clock_steady_us() +
 	    mq_sooner(run->store->timeout_us, LOCK_WAIT_US);
@@ -549,7 +613,7 @@ int
 mq_store_reclaim(struct mq_store *store, struct mq_reclaim *reclaim,
     struct mq_error *e)
 {
-	struct run run = { store, reclaim, .done = 0 };
+	struct gc_run run = { store, reclaim, .done = 0 };
 	struct mq_error later; /* the first error is the one to report */
 	int rc = lock_layout(&run, e);
 
@@ -565,12 +629,12 @@ mq_store_reclaim(struct mq_store *store, struct mq_reclaim *reclaim,
 	}
 	rc = reclaim_locked(&run, e);
 	if (reclaim->segments > 0)
-		dismiss_readers(store);
+		make_readers_reopen(store);
 	if (rc == 0)
 		rc = renew_reserve(store, e);
 	else if (mq_is_disk_full(e) || reclaim->for_consumer)
 		(void)renew_reserve(store, &later);
 	mq_layout_unlock(store);
-	mq_census_free(&run.census);
+	mq_census_free(&run.liveness);
 	return rc;
 }

@@ -3,8 +3,10 @@
 #include "base/checksum.h"
 #include "store/index/index_build.h"
 
-/* No failure here matters: what is not indexed is scanned, and the scan meets
- * any damage at its place among the answers. */
+/*
+ * Update the index and list its files.  Errors are ignored: whatever is not
+ * indexed gets scanned, and the scan reports any damage when it reaches it.
+ */
 static void
 update_and_list(struct mq_lookup *lookup)
 {
@@ -22,31 +24,36 @@ mq_lookup_begin(struct mq_lookup *lookup, struct mq_index_log *in,
     struct mq_bytes key, int64_t since_us, int64_t until_us)
 {
 	*lookup = (struct mq_lookup){ in, mq_checksum(0, key), since_us,
-		until_us, .file.fd = -1, .mended = UINT64_MAX };
+		until_us, .file.fd = -1, .rebuilt_at = UINT64_MAX };
 	update_and_list(lookup);
 }
 
-/* The file may be damaged, or another may just have taken its place. */
+/*
+ * Deal with a file that is damaged, or has just been replaced by another.
+ * Rebuild it once; if that does not help, scan its range of the log.
+ */
 static void
-do_without(struct mq_lookup *lookup, struct mq_range range)
+handle_bad_file(struct mq_lookup *lookup, struct mq_range range)
 {
 	struct mq_store *const store = lookup->in->store;
 	struct mq_error ignored;
 
 	mq_index_file_close(&lookup->file);
-	if (lookup->mended == lookup->position) {
+	if (lookup->rebuilt_at == lookup->position) {
 		lookup->scan_end = range.end;
 		return;
 	}
-	lookup->mended = lookup->position;
+	lookup->rebuilt_at = lookup->position;
 	if (store->format.writable)
 		(void)mq_index_remove(store, range, &ignored);
 	update_and_list(lookup);
 }
 
-/* Open the file that covers the position, or else say how far to scan. */
+/*
+ * Open the file that covers the position, or else set how far to scan the log.
+ */
 static void
-choose_way(struct mq_lookup *lookup)
+open_file_or_scan(struct mq_lookup *lookup)
 {
 	const struct mq_range *const ranges = MQ_BUF_ITEMS(&lookup->ranges,
 	    struct mq_range);
@@ -61,10 +68,10 @@ choose_way(struct mq_lookup *lookup)
 	else if (ranges[i].start > lookup->position)
 		lookup->scan_end = ranges[i].start;
 	else if (!mq_index_log_open_file(lookup->in, ranges[i], &lookup->file))
-		do_without(lookup, ranges[i]);
+		handle_bad_file(lookup, ranges[i]);
 }
 
-/* Each step returns 1 if it has come upon a messages frame. */
+/* step_in_file and step_in_log return 1 if they found a messages frame. */
 static int
 step_in_file(struct mq_lookup *lookup, struct mq_frame *frame,
     struct mq_error *e)
@@ -78,7 +85,7 @@ step_in_file(struct mq_lookup *lookup, struct mq_frame *frame,
 	    head->oldest_us <= lookup->until_us && from < UINT32_MAX &&
 	    !mq_index_file_seek(&lookup->file,
 		mq_index_entry(lookup->hash, from), &entry)) {
-		do_without(lookup, head->range);
+		handle_bad_file(lookup, head->range);
 		return 0;
 	}
 	position = head->base + (entry & UINT32_MAX);
@@ -117,7 +124,7 @@ mq_lookup_next(struct mq_lookup *lookup, struct mq_frame *frame,
 		else if (lookup->position < lookup->scan_end)
 			rc = step_in_log(lookup, frame, e);
 		else
-			choose_way(lookup);
+			open_file_or_scan(lookup);
 		if (rc == -1 ||
 		    (rc == 1 && frame->time_us >= lookup->since_us &&
 			frame->time_us <= lookup->until_us))

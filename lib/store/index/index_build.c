@@ -13,18 +13,24 @@
 #include "log/error_codes.h"
 #include "store/index/index_log.h"
 
-/* A file ends at either.  The first bounds memory, at 16 bytes an entry. */
+/*
+ * Limits of one file: its entries (which bounds memory, at 16 bytes each) and
+ * its range of the log.
+ */
 #define ENTRIES_MAX (4 * MQ_MIB)
 #define SPAN_MAX MQ_GIB
 
 #define RETRY_US (20 * MQ_MS)
-#define BEAT_BYTES (4 * MQ_MIB)
+#define HEARTBEAT_BYTES (4 * MQ_MIB)
 
-/* What producers leave free by default, the index leaves too. */
+/* The index leaves as much space free as producers do by default. */
 #define SPARE_BYTES (64 * MQ_MIB)
 #define SPARE_SHARE 16
 
-/* Once less than this share of a file's frames is live, it is made again. */
+/*
+ * A file is dropped, to be rebuilt, once less than 1/LIVE_SHARE of its frames'
+ * bytes are live.
+ */
 #define LIVE_SHARE 4
 
 struct builder {
@@ -32,16 +38,22 @@ struct builder {
 	int lock_fd;
 	struct mq_index_log in;
 	struct mq_unpacker unpacker;
-	struct mq_buf ranges; /* of the files that were there */
-	struct mq_buf chain;  /* of those that lead up to the one in hand */
+	struct mq_buf ranges; /* of the files that existed at the start */
+	/* Ranges of the files before the one being built. */
+	struct mq_buf chain;
 	struct mq_index_head head;
 	struct mq_buf entries, scratch;
-	uint64_t from, beat; /* where work began, and last gave a sign */
+	/* Positions: where work began, and of the last heartbeat. */
+	uint64_t from, last_heartbeat;
 };
 
-/* Returns 1 with the lock.  Its holder touches the directory as it works. */
+/*
+ * Lock the index directory.  Returns 1, or 0 if it is locked and wait is false.
+ * The holder keeps updating the directory's mtime, and a waiter times out only
+ * if that stops.
+ */
 static int
-take_turn(struct builder *b, bool wait, struct mq_error *e)
+lock_index(struct builder *b, bool wait, struct mq_error *e)
 {
 	const struct mq_dir *const dir = &b->store->dir;
 	struct stat st, seen = { 0 };
@@ -73,27 +85,27 @@ take_turn(struct builder *b, bool wait, struct mq_error *e)
 }
 
 static void
-show_life(struct builder *b, uint64_t position)
+show_progress(struct builder *b, uint64_t position)
 {
-	if (position - b->beat < BEAT_BYTES)
+	if (position - b->last_heartbeat < HEARTBEAT_BYTES)
 		return;
-	b->beat = position;
+	b->last_heartbeat = position;
 	(void)futimens(b->lock_fd, NULL); /* at worst, a waiter gives up */
 	mq_progress(&b->store->observer, "indexing", position - b->from,
 	    b->in.limit - b->from);
 }
 
 static bool
-is_sound(struct builder *b, struct mq_range range)
+is_file_valid(struct builder *b, struct mq_range range)
 {
 	struct mq_index_file file;
-	bool sound = mq_index_log_open_file(&b->in, range, &file);
+	bool valid = mq_index_log_open_file(&b->in, range, &file);
 
-	for (uint64_t i = 0; sound && i < mq_index_blocks(&file.head); i++)
-		sound = mq_index_file_read(&file, i);
+	for (uint64_t i = 0; valid && i < mq_index_blocks(&file.head); i++)
+		valid = mq_index_file_read(&file, i);
 	mq_index_file_close(&file);
 	(void)futimens(b->lock_fd, NULL);
-	return sound;
+	return valid;
 }
 
 static int
@@ -107,7 +119,7 @@ list_files(struct builder *b, enum mq_index_depth depth, struct mq_error *e)
 		const struct mq_range range = MQ_BUF_ITEMS(&b->ranges,
 		    struct mq_range)[i];
 
-		if ((depth == MQ_INDEX_AFRESH || !is_sound(b, range)) &&
+		if ((depth == MQ_INDEX_AFRESH || !is_file_valid(b, range)) &&
 		    mq_index_remove(b->store, range, e) == -1)
 			return -1;
 	}
@@ -152,12 +164,15 @@ add_message_keys(struct builder *b, struct mq_frame *frame, struct mq_error *e)
 		if (message.key.data != NULL)
 			add_entry(b, message.key, frame);
 		if (u->delimiter != -1)
-			break; /* the first line speaks for them all */
+			break; /* plain lines all have the same key */
 	}
 	return rc;
 }
 
-/* A moved batch is also found by its first id, which names another frame. */
+/*
+ * Add the entries for one messages frame.  A moved batch is also indexed by its
+ * first message's id, since the position in that id is of the original frame.
+ */
 static int
 add_keys(struct builder *b, struct mq_frame *frame, struct mq_error *e)
 {
@@ -186,9 +201,9 @@ entry_count(const struct builder *b)
 	return MQ_BUF_COUNT(&b->entries, uint64_t);
 }
 
-/* Take the entries of as much of the gap as one file holds. */
+/* Collect the entries for as much of the gap as fits in one file. */
 static int
-gather(struct builder *b, struct mq_range gap, struct mq_error *e)
+collect_entries(struct builder *b, struct mq_range gap, struct mq_error *e)
 {
 	struct mq_index_head *const head = &b->head;
 
@@ -201,7 +216,7 @@ gather(struct builder *b, struct mq_range gap, struct mq_error *e)
 	    (entry_count(b) == 0 || head->range.end - head->base < SPAN_MAX)) {
 		struct mq_frame frame;
 
-		show_life(b, head->range.end);
+		show_progress(b, head->range.end);
 		if (mq_index_log_around(&b->in, head->range.end, &frame, e) ==
 			-1 ||
 		    (frame.type == MQ_FRAME_MESSAGES &&
@@ -217,10 +232,13 @@ gather(struct builder *b, struct mq_range gap, struct mq_error *e)
 	return 0;
 }
 
-/* Only a file not much larger than what we have, so that each entry is written
- * a logarithmic number of times, and as few files are left. */
+/*
+ * Merge with the previous file only if it is not much larger than the new one.
+ * Then each entry is rewritten a logarithmic number of times, and the number of
+ * files stays logarithmic too.
+ */
 static bool
-is_worth_absorbing(const struct builder *b, const struct mq_index_head *old)
+is_worth_merging(const struct builder *b, const struct mq_index_head *old)
 {
 	const uint64_t count = entry_count(b);
 
@@ -230,9 +248,11 @@ is_worth_absorbing(const struct builder *b, const struct mq_index_head *old)
 	    (old->count == 0 || b->head.range.end - old->base < SPAN_MAX);
 }
 
-/* Put the file's entries before ours.  False leaves ours as they were. */
+/*
+ * Insert an older file's entries before ours.  On failure, ours are unchanged.
+ */
 static bool
-absorb(struct builder *b, struct mq_index_file *file)
+merge_file(struct builder *b, struct mq_index_file *file)
 {
 	const struct mq_index_head *const old = &file->head;
 	struct mq_index_head *const head = &b->head;
@@ -264,28 +284,30 @@ absorb(struct builder *b, struct mq_index_file *file)
 	return true;
 }
 
-/* Returns how many files of the chain are left. */
+/*
+ * Merge with as many previous files as is worthwhile.  Returns how many remain.
+ */
 static size_t
-absorb_chain(struct builder *b)
+merge_earlier_files(struct builder *b)
 {
 	size_t left = MQ_BUF_COUNT(&b->chain, struct mq_range);
 
 	for (; left > 0; left--) {
 		struct mq_index_file file;
-		const bool absorbed =
+		const bool merged =
 		    mq_index_log_open_file(&b->in,
 			MQ_BUF_ITEMS(&b->chain, struct mq_range)[left - 1],
 			&file) &&
-		    is_worth_absorbing(b, &file.head) && absorb(b, &file);
+		    is_worth_merging(b, &file.head) && merge_file(b, &file);
 
 		mq_index_file_close(&file);
-		if (!absorbed)
+		if (!merged)
 			break;
 	}
 	return left;
 }
 
-/* A stable pass of a radix sort. */
+/* One stable pass of a radix sort. */
 static void
 sort_by_byte(const uint64_t *from, uint64_t *to, size_t count, int shift)
 {
@@ -299,7 +321,10 @@ sort_by_byte(const uint64_t *from, uint64_t *to, size_t count, int shift)
 		to[places[from[i] >> shift & UINT8_MAX]++] = from[i];
 }
 
-/* The entries of one hash are in order already, so only hashes are sorted. */
+/*
+ * Sort the entries and drop duplicates.  Those with the same hash are already
+ * in order, so a stable sort on the hash is enough.
+ */
 static int
 sort_entries(struct builder *b, struct mq_error *e)
 {
@@ -340,7 +365,10 @@ check_room(const struct builder *b, struct mq_error *e)
 	return mq_fail(e, ENOSPC, "write %s/" MQ_INDEX_DIR, dir->path);
 }
 
-/* Or the entries could be of one history, and the witness of another. */
+/*
+ * Fail if the store was recovered while we read it.  The log may have been
+ * truncated, so the entries and head.last could come from different histories.
+ */
 static int
 check_history(const struct mq_store *store, struct mq_error *e)
 {
@@ -351,15 +379,17 @@ check_history(const struct mq_store *store, struct mq_error *e)
 	    store->dir.path);
 }
 
-/* Add one file to the chain.  It hides those it absorbs before they go. */
+/*
+ * Build one file.  It hides the files merged into it, which are then removed.
+ */
 static int
 build_file(struct builder *b, struct mq_range gap, struct mq_error *e)
 {
 	size_t left;
 
-	if (gather(b, gap, e) == -1)
+	if (collect_entries(b, gap, e) == -1)
 		return -1;
-	left = absorb_chain(b);
+	left = merge_earlier_files(b);
 	if (sort_entries(b, e) == -1 || check_room(b, e) == -1 ||
 	    check_history(b->store, e) == -1 ||
 	    mq_index_file_write(b->store, &b->head,
@@ -388,7 +418,7 @@ fill_gaps(struct builder *b, struct mq_error *e)
 
 		if (gap.start < gap.end) {
 			if (b->head.range.end == 0)
-				b->from = b->beat = gap.start;
+				b->from = b->last_heartbeat = gap.start;
 			if (build_file(b, gap, e) == -1)
 				return -1;
 			last = b->head.range;
@@ -414,8 +444,8 @@ mq_index_update(struct mq_store *store, enum mq_index_depth depth,
 	if (mq_store_need_write(store, e) == -1)
 		return -1;
 	if (store->view != MQ_VIEW_SHARED)
-		return 0; /* its end may yet be cut */
-	if ((rc = take_turn(&b, depth != MQ_INDEX_IF_FREE, e)) == 1) {
+		return 0; /* a private view's end may still be truncated */
+	if ((rc = lock_index(&b, depth != MQ_INDEX_IF_FREE, e)) == 1) {
 		if (mq_index_log_open(&b.in, store, e) == -1 ||
 		    list_files(&b, depth, e) == -1 || fill_gaps(&b, e) == -1)
 			rc = -1;
@@ -431,30 +461,33 @@ mq_index_update(struct mq_store *store, enum mq_index_depth depth,
 	return rc;
 }
 
-/* Segments that only reach into the range count whole, which errs on the side
- * of keeping.  A file without entries costs nothing, and spares a scan. */
+/*
+ * Whether too little of what a file points to is still live.  Segments that
+ * only partly overlap its range count in full, which errs towards keeping it.
+ * A file without entries is always kept: it costs nothing, and saves a scan.
+ */
 static bool
-has_expired(const struct mq_census *census, const struct mq_index_head *head)
+has_expired(const struct mq_census *liveness, const struct mq_index_head *head)
 {
-	const struct mq_tally *const tallies = MQ_BUF_ITEMS(&census->tallies,
-	    struct mq_tally);
+	const struct mq_tally *const segments =
+	    MQ_BUF_ITEMS(&liveness->segments, struct mq_tally);
 	uint64_t live_bytes = 0;
 
 	if (head->count == 0 ||
-	    head->range.end > mq_table_position(&census->state.staged))
+	    head->range.end > mq_table_position(&liveness->state.staged))
 		return false;
-	for (size_t i = 0; i < MQ_BUF_COUNT(&census->tallies, struct mq_tally);
-	     i++)
-		if (tallies[i].base < head->range.end &&
-		    tallies[i].end > head->base &&
-		    tallies[i].newest_us != INT64_MIN)
-			live_bytes += tallies[i].live_bytes;
+	for (size_t i = 0;
+	     i < MQ_BUF_COUNT(&liveness->segments, struct mq_tally); i++)
+		if (segments[i].base < head->range.end &&
+		    segments[i].end > head->base &&
+		    segments[i].newest_us != INT64_MIN)
+			live_bytes += segments[i].live_bytes;
 	return live_bytes * LIVE_SHARE < head->keyed_bytes;
 }
 
-/* It takes no lock: any file may be deleted at any time. */
+/* No lock is needed: an index file may be deleted at any time. */
 int
-mq_index_sweep(struct mq_store *store, const struct mq_census *census,
+mq_index_sweep(struct mq_store *store, const struct mq_census *liveness,
     struct mq_error *e)
 {
 	struct mq_buf ranges = { 0 };
@@ -467,7 +500,7 @@ mq_index_sweep(struct mq_store *store, const struct mq_census *census,
 		struct mq_index_file file;
 
 		if (!mq_index_file_open(&file, store, range) ||
-		    has_expired(census, &file.head))
+		    has_expired(liveness, &file.head))
 			rc = mq_index_remove(store, range, e);
 		mq_index_file_close(&file);
 	}

@@ -1,24 +1,28 @@
-/* Keeping the key index: filling the gaps between its files, and dropping those
- * that have expired.  Builders take turns by a lock on the directory, which
- * writers and lookups never wait for. */
+/*
+ * Maintaining the key index: building files for the ranges of the log that have
+ * none, and dropping expired files.  Builders take turns through a lock on the
+ * index directory, which writers and lookups never wait for.
+ */
 #ifndef MQ_STORE_INDEX_INDEX_BUILD_H
 #define MQ_STORE_INDEX_INDEX_BUILD_H
 
 #include "store/gc/liveness.h"
 
 enum mq_index_depth {
-	MQ_INDEX_IF_FREE, /* fill the gaps, unless another process is at it */
-	MQ_INDEX_VERIFY,  /* wait for a turn, and first drop what is damaged */
-	MQ_INDEX_AFRESH	  /* wait for a turn, and first drop everything */
+	MQ_INDEX_IF_FREE, /* do nothing if another process is building */
+	MQ_INDEX_VERIFY,  /* wait for the lock; first drop damaged files */
+	MQ_INDEX_AFRESH	  /* wait for the lock; first drop all files */
 };
 
-/* Index up to the end of the view.  Returns 1, or 0 if it was left to another.
+/*
+ * Index the log up to the end of the view.  Returns 1, or 0 if it did nothing
+ * because another process is building or the view is private.
  */
 int mq_index_update(struct mq_store *store, enum mq_index_depth depth,
     struct mq_error *e);
 
-/* Drop the files that have little or nothing live left to point to. */
-int mq_index_sweep(struct mq_store *store, const struct mq_census *census,
+/* Remove the files that point to little or nothing that is still live. */
+int mq_index_sweep(struct mq_store *store, const struct mq_census *liveness,
     struct mq_error *e);
 
 #endif

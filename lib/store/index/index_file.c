@@ -39,7 +39,7 @@ parse_name(const char *name, struct mq_range *range)
 	return range->start < range->end && range->end <= INT64_MAX;
 }
 
-/* A range comes before those that it contains. */
+/* Sort by start, with a range before those that it contains. */
 static int
 compare_ranges(const void *left, const void *right)
 {
@@ -89,7 +89,10 @@ mq_index_list(const struct mq_store *store, bool prune, struct mq_buf *ranges,
 	return rc == -1 ? -1 : mq_buf_check(ranges, e);
 }
 
-/* A file of another version, or of another store, fails this. */
+/*
+ * The checksum also covers the version and the store's id, to reject other
+ * files.
+ */
 static uint32_t
 head_checksum(const struct mq_store *store, const uint8_t *head)
 {
@@ -99,7 +102,7 @@ head_checksum(const struct mq_store *store, const uint8_t *head)
 	    mq_bytes_at(head, HEAD_BYTES - WORD));
 }
 
-/* The block's number is there too, so that zeros never pass. */
+/* A block's checksum and its number plus one, so that zeros are never valid. */
 static uint64_t
 block_trailer(uint32_t seed, uint64_t block, const uint8_t *bytes, size_t count)
 {
@@ -114,7 +117,7 @@ block_count(const struct mq_index_head *head, uint64_t block)
 	    head->count - block * MQ_INDEX_BLOCK);
 }
 
-/* Returns its checksum. */
+/* Encode a file's head, and return its checksum. */
 static uint32_t
 encode_head(const struct mq_store *store, const struct mq_index_head *head,
     uint8_t *to)
@@ -133,29 +136,29 @@ encode_head(const struct mq_store *store, const struct mq_index_head *head,
 	return checksum;
 }
 
-/* room has WRITE_BYTES. */
+/* Write the head and the blocks, using a buffer of WRITE_BYTES. */
 static int
 write_content(int fd, const struct mq_store *store,
-    const struct mq_index_head *head, const uint64_t *entries, uint8_t *room)
+    const struct mq_index_head *head, const uint64_t *entries, uint8_t *buffer)
 {
-	const uint32_t seed = encode_head(store, head, room);
+	const uint32_t seed = encode_head(store, head, buffer);
 	size_t used = HEAD_BYTES;
 
 	for (uint64_t block = 0; block < mq_index_blocks(head); block++) {
 		const size_t count = block_count(head, block);
 
 		for (size_t i = 0; i < count; i++)
-			mq_le_put(room + used + i * WORD, *entries++, WORD);
-		mq_le_put(room + used + count * WORD,
-		    block_trailer(seed, block, room + used, count), WORD);
+			mq_le_put(buffer + used + i * WORD, *entries++, WORD);
+		mq_le_put(buffer + used + count * WORD,
+		    block_trailer(seed, block, buffer + used, count), WORD);
 		used += (count + 1) * WORD;
 		if (used + BLOCK_BYTES <= WRITE_BYTES)
 			continue;
-		if (mq_write_all(fd, mq_bytes_at(room, used)) == -1)
+		if (mq_write_all(fd, mq_bytes_at(buffer, used)) == -1)
 			return -1;
 		used = 0;
 	}
-	return mq_write_all(fd, mq_bytes_at(room, used));
+	return mq_write_all(fd, mq_bytes_at(buffer, used));
 }
 
 int
@@ -165,20 +168,20 @@ mq_index_file_write(const struct mq_store *store,
 {
 	const struct mq_dir *const dir = &store->dir;
 	char name[MQ_PATH_SIZE];
-	struct mq_error ignored; /* the next to build removes it */
-	uint8_t *room;
+	struct mq_error ignored; /* the next builder removes it */
+	uint8_t *buffer;
 	int fd, rc;
 
 	fd = mq_file_open(dir, MQ_INDEX_DRAFT, O_WRONLY | O_CREAT | O_TRUNC, e);
 	if (fd == -1)
 		return -1;
 	name_of(head->range, name);
-	if ((room = malloc(WRITE_BYTES)) == NULL ||
-	    write_content(fd, store, head, entries, room) == -1)
+	if ((buffer = malloc(WRITE_BYTES)) == NULL ||
+	    write_content(fd, store, head, entries, buffer) == -1)
 		rc = mq_file_fail(e, dir, "write", MQ_INDEX_DRAFT);
 	else
 		rc = mq_file_rename(dir, MQ_INDEX_DRAFT, name, e);
-	free(room);
+	free(buffer);
 	mq_close_fd(&fd);
 	if (rc == -1)
 		(void)mq_file_remove(dir, MQ_INDEX_DRAFT, &ignored);
@@ -247,7 +250,7 @@ mq_index_file_read(struct mq_index_file *file, uint64_t block)
 	return true;
 }
 
-/* The block's last entry is not below wanted. */
+/* The loaded block's first entry at or after wanted.  There must be one. */
 static uint64_t
 search_block(const struct mq_index_file *file, uint64_t wanted)
 {
@@ -257,9 +260,12 @@ search_block(const struct mq_index_file *file, uint64_t wanted)
 	return file->entries[at];
 }
 
-/* Hashes are spread evenly, so a guess comes close; when a busy key spoils the
- * guesses, halving takes over.  The block in hand is tried first, as it serves
- * one who is going through a key's entries. */
+/*
+ * An interpolation search, since hashes are spread evenly.  If a very frequent
+ * key spoils the guesses, it falls back to bisection.  The loaded block is
+ * tried first, which serves a caller that is stepping through one key's
+ * entries.
+ */
 bool
 mq_index_file_seek(struct mq_index_file *file, uint64_t wanted, uint64_t *found)
 {

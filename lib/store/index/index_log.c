@@ -4,7 +4,7 @@
 #include "store/state/history.h"
 
 #define READ_AHEAD (256 * MQ_KIB)
-#define READ_GAP (8 * MQ_KIB) /* cheaper to read through than to seek over */
+#define READ_GAP (8 * MQ_KIB) /* cheaper to read than to skip */
 
 int
 mq_index_log_open(struct mq_index_log *in, struct mq_store *store,
@@ -27,7 +27,10 @@ mq_index_log_close(struct mq_index_log *in)
 	mq_buf_free(&in->epochs);
 }
 
-/* Reading ahead grows for as long as what is wanted lies close together. */
+/*
+ * Read a head.  The read-ahead doubles for as long as reads stay close
+ * together.
+ */
 static int
 read_head(struct mq_index_log *in, uint64_t position, struct mq_frame *frame,
     struct mq_error *e)
@@ -39,8 +42,11 @@ read_head(struct mq_index_log *in, uint64_t position, struct mq_frame *frame,
 	return mq_log_read_head(&in->log, position, in->ahead, frame, e);
 }
 
-/* The slow way, from the start of the segment or from where the last walk
- * ended.  Damage on the way, or at position itself, is the failure. */
+/*
+ * Find the frame that contains position the slow way: walk the heads from the
+ * start of the segment, or from where the last walk ended.  Fails if there is
+ * damage on the way or at position.
+ */
 static int
 walk_to(struct mq_index_log *in, uint64_t position, struct mq_frame *frame,
     struct mq_error *e)
@@ -53,7 +59,7 @@ walk_to(struct mq_index_log *in, uint64_t position, struct mq_frame *frame,
 		return -1;
 	if ((at = mq_log_base_of(log, position)) == UINT64_MAX)
 		at = 0;
-	/* Packing may have swallowed that frame as well. */
+	/* Resume the last walk, unless packing has removed that frame too. */
 	if (in->walked > at && in->walked <= position &&
 	    read_head(in, in->walked, frame, e) == 0)
 		at = in->walked;
@@ -66,9 +72,12 @@ walk_to(struct mq_index_log *in, uint64_t position, struct mq_frame *frame,
 	}
 }
 
-/* A damaged chunk reads as zeros too, but from end to end. */
+/*
+ * Whether the packed file is undamaged at position.  Padding reads as zeros,
+ * and so does a damaged chunk, but only a damaged one is all zeros.
+ */
 static bool
-reads_soundly(struct mq_log *log, uint64_t position)
+is_chunk_intact(struct mq_log *log, uint64_t position)
 {
 	struct mq_pack *const pack = &log->pack;
 	uint8_t byte;
@@ -84,14 +93,17 @@ reads_soundly(struct mq_log *log, uint64_t position)
 	    memcmp(pack->plain.data, pack->plain.data + 1, size - 1) != 0;
 }
 
-/* Only intact frames are packed, so if the file is sound where a head failed to
- * be read, none starts there.  This spares a walk through the whole file. */
+/*
+ * After failing to read a head: whether packing explains that.  Only intact
+ * frames are packed, so if the file is undamaged there, no frame starts there.
+ * This saves walking the whole segment.
+ */
 static bool
 is_packed_away(struct mq_log *log, uint64_t position)
 {
 	return log->reading.fd != -1 && log->reading.packed &&
-	    position >= log->reading.base && reads_soundly(log, position) &&
-	    reads_soundly(log,
+	    position >= log->reading.base && is_chunk_intact(log, position) &&
+	    is_chunk_intact(log,
 		mq_min(position + MQ_HEAD_MAX, log->pack.end) - 1);
 }
 
@@ -133,12 +145,12 @@ mq_index_log_body(struct mq_index_log *in, struct mq_frame *frame,
     struct mq_error *e)
 {
 	const uint64_t position = frame->position;
-	struct mq_error ignored; /* the first fault is the one to report */
+	struct mq_error ignored; /* the first error is the one to report */
 
 	in->read_end = position + frame->size;
 	if (mq_log_read_body(&in->log, in->ahead, frame, e) == 0)
 		return 1;
-	/* A repair leaves broken frames as they were, inside its padding. */
+	/* A repair leaves the damaged frames in place, inside its padding. */
 	return e->code == MQ_BAD_LOG &&
 		walk_to(in, position, frame, &ignored) == 0 &&
 		frame->type == MQ_FRAME_PADDING ?
@@ -146,7 +158,10 @@ mq_index_log_body(struct mq_index_log *in, struct mq_frame *frame,
 	    -1;
 }
 
-/* Whatever is written after a cut is of a new epoch. */
+/*
+ * Whether the log still has the same epoch at the end of the file's range.
+ * Anything written after a truncation is in a new epoch.
+ */
 static bool
 ends_in_its_epoch(struct mq_index_log *in, const struct mq_index_head *head)
 {
@@ -169,7 +184,9 @@ is_of_this_log(struct mq_index_log *in, const struct mq_index_head *head)
 		return true;
 	if (mq_log_kept(&in->log, &head->last, &ignored) != 1)
 		return false;
-	/* The witness may have been cut, and what took its place packed. */
+	/*
+	 * The last frame may have been truncated, and its replacement packed.
+	 */
 	return !in->log.reading.packed || head->epoch_mark == 0 ||
 	    ends_in_its_epoch(in, head);
 }

@@ -1,5 +1,8 @@
-/* The header has the first block, and the buckets follow in order of hash.  So
- * sorted probes visit each bucket once, whatever the size of the table. */
+/*
+ * The header is in the first block, and the buckets follow in order of hash.
+ * So a sorted batch of probes visits each bucket once, however large the table
+ * is.
+ */
 #include "store/index/unique_file.h"
 
 #include <sys/file.h>
@@ -24,8 +27,11 @@
 /* The largest table that is grown or cleared under the write lock. */
 #define SMALL_BYTES MQ_MIB
 
-/* After so long without a change to the file, its holder is taken as frozen. */
-#define FROZEN_US (5 * MQ_SECOND)
+/*
+ * The lock's holder is considered stalled if the file is unchanged for this
+ * long.
+ */
+#define STALLED_US (5 * MQ_SECOND)
 #define PAUSE_MAX_US (20 * MQ_MS)
 
 static_assert(sizeof(struct mq_unique_bucket) == BLOCK_BYTES,
@@ -46,7 +52,10 @@ offset_of(uint64_t bucket)
 	return (1 + bucket) * BLOCK_BYTES;
 }
 
-/* Salted, so that nobody can choose ids that crowd into one bucket. */
+/*
+ * Hash a digest with the file's salt, so that nobody can choose ids that all
+ * fall in one bucket.
+ */
 static uint64_t
 hash_of(const struct mq_unique_file *f, const struct mq_digest *digest)
 {
@@ -60,8 +69,11 @@ bucket_of(uint64_t hash, uint32_t bits)
 	return bits == 0 ? 0 : hash >> (64 - bits);
 }
 
-/* Of a header or a bucket, which starts with it.  It holds only in one place of
- * one size of one table. */
+/*
+ * The checksum of a header or a bucket, which is stored in its first field.  It
+ * also covers the table's identity and size and the block's offset, so that a
+ * stale or misplaced block is rejected.
+ */
 static uint32_t
 checksum_of(const struct mq_unique_file *f, uint32_t bits, uint64_t offset,
     const void *block, size_t size)
@@ -75,7 +87,7 @@ checksum_of(const struct mq_unique_file *f, uint32_t bits, uint64_t offset,
 }
 
 static int
-damaged(const struct mq_unique_file *f, struct mq_error *e)
+fail_damaged(const struct mq_unique_file *f, struct mq_error *e)
 {
 	return mq_fault(e, MQ_BAD_UNIQUES, "%s/%s is damaged",
 	    f->store->dir.path, f->name);
@@ -93,10 +105,11 @@ read_block(const struct mq_unique_file *f, uint64_t offset, void *block,
 	if (n == -1)
 		return mq_file_fail(e, &f->store->dir, "read", f->name);
 	if ((size_t)n < size)
-		return damaged(f, e);
+		return fail_damaged(f, e);
 	checksum = checksum_of(f, f->header.bits, offset, block, size);
-	return memcmp(block, &checksum, sizeof(checksum)) == 0 ? 0 :
-								 damaged(f, e);
+	return memcmp(block, &checksum, sizeof(checksum)) == 0 ?
+	    0 :
+	    fail_damaged(f, e);
 }
 
 static int
@@ -119,29 +132,29 @@ write_header(struct mq_unique_file *f, struct mq_error *e)
 }
 
 static int
-put_back(struct mq_unique_file *f, struct mq_error *e)
+write_bucket(struct mq_unique_file *f, struct mq_error *e)
 {
 	if (!f->changed)
 		return 0;
 	f->changed = false;
-	return write_block(f, f->header.bits, offset_of(f->in_hand), &f->bucket,
+	return write_block(f, f->header.bits, offset_of(f->loaded), &f->bucket,
 	    sizeof(f->bucket), e);
 }
 
 static int
-take_up(struct mq_unique_file *f, uint64_t bucket, struct mq_error *e)
+load_bucket(struct mq_unique_file *f, uint64_t bucket, struct mq_error *e)
 {
-	if (bucket == f->in_hand)
+	if (bucket == f->loaded)
 		return 0;
-	if (put_back(f, e) == -1)
+	if (write_bucket(f, e) == -1)
 		return -1;
-	f->in_hand = UINT64_MAX;
+	f->loaded = UINT64_MAX;
 	if (read_block(f, offset_of(bucket), &f->bucket, sizeof(f->bucket),
 		e) == -1)
 		return -1;
 	if (f->bucket.count > MQ_BUCKET_SLOTS)
-		return damaged(f, e);
-	f->in_hand = bucket;
+		return fail_damaged(f, e);
+	f->loaded = bucket;
 	return 0;
 }
 
@@ -165,8 +178,11 @@ try_lock(const struct mq_unique_file *f, struct mq_error *e)
 	    mq_file_fail(e, &f->store->dir, "lock", f->name);
 }
 
-/* A frozen holder is left with a file that has no name, and the next writer
- * makes another. */
+/*
+ * Wait for the file's lock.  Returns 1, or 0 if the file is removed.  If the
+ * holder stalls, we remove the file ourselves, and the next writer makes a new
+ * one.
+ */
 static int
 wait_for_lock(const struct mq_unique_file *f, struct mq_error *e)
 {
@@ -185,7 +201,7 @@ wait_for_lock(const struct mq_unique_file *f, struct mq_error *e)
 			return 0;
 		if (st.st_mtim.tv_sec != changed.tv_sec ||
 		    st.st_mtim.tv_nsec != changed.tv_nsec)
-			deadline_us = now_us + FROZEN_US;
+			deadline_us = now_us + STALLED_US;
 		if (now_us >= deadline_us)
 			return mq_file_remove(&f->store->dir, f->name, e);
 		changed = st.st_mtim;
@@ -202,11 +218,11 @@ mq_unique_file_lock(struct mq_unique_file *f, struct mq_error *e)
 
 	if (rc != 1)
 		return rc == 0 && f->write_locked ? mq_uniques_late(e) : rc;
-	f->in_hand = UINT64_MAX;
+	f->loaded = UINT64_MAX;
 	f->changed = false;
 	if (read_block(f, 0, &f->header, sizeof(f->header), e) == -1)
 		return -1;
-	return f->header.bits > BITS_MAX ? damaged(f, e) : 1;
+	return f->header.bits > BITS_MAX ? fail_damaged(f, e) : 1;
 }
 
 void
@@ -222,7 +238,10 @@ mq_unique_file_clear(struct mq_unique_file *f, struct mq_error *e)
 	const struct mq_dir *const dir = &f->store->dir;
 	const off_t size = lseek(f->fd, 0, SEEK_END);
 
-	/* The header goes first, so that whoever comes next clears it too. */
+	/*
+	 * Invalidate the header first, so that if we stop here the next user
+	 * clears the file too.
+	 */
 	if (size == -1 ||
 	    (size > 0 &&
 		mq_write_at(f->fd, mq_bytes_at(&invalid, sizeof(invalid)), 0) ==
@@ -230,8 +249,7 @@ mq_unique_file_clear(struct mq_unique_file *f, struct mq_error *e)
 		return mq_file_fail(e, dir, "write", f->name);
 	if (f->write_locked && (uint64_t)size > SMALL_BYTES)
 		return mq_uniques_late(e);
-	/* Not to nothing, or ext4 would write the file out when it is closed.
-	 */
+	/* Never truncate to 0, or ext4 would write the file out on close. */
 	if ((uint64_t)size > offset_of(1) &&
 	    ftruncate(f->fd, (off_t)offset_of(1)) == -1)
 		return mq_file_fail(e, dir, "truncate", f->name);
@@ -239,9 +257,9 @@ mq_unique_file_clear(struct mq_unique_file *f, struct mq_error *e)
 						   0, INT64_MIN, MQ_NEVER } };
 	arc4random_buf(f->header.salt, sizeof(f->header.salt));
 	f->bucket = (struct mq_unique_bucket){ 0 };
-	f->in_hand = 0;
+	f->loaded = 0;
 	f->changed = true;
-	return put_back(f, e) == -1 ? -1 : write_header(f, e);
+	return write_bucket(f, e) == -1 ? -1 : write_header(f, e);
 }
 
 int
@@ -259,12 +277,12 @@ mq_unique_file_close(struct mq_unique_file *f)
 }
 
 static int
-split(struct mq_unique_file *f, uint64_t bucket, struct mq_error *e)
+split_bucket(struct mq_unique_file *f, uint64_t bucket, struct mq_error *e)
 {
 	const uint32_t bits = f->header.bits + 1;
 	struct mq_unique_bucket halves[2] = { 0 };
 
-	if (take_up(f, bucket, e) == -1)
+	if (load_bucket(f, bucket, e) == -1)
 		return -1;
 	for (uint32_t i = 0; i < f->bucket.count; i++) {
 		const struct mq_slot *const slot = &f->bucket.slots[i];
@@ -273,8 +291,10 @@ split(struct mq_unique_file *f, uint64_t bucket, struct mq_error *e)
 
 		half->slots[half->count++] = *slot;
 	}
-	/* A page at a time, or the kernel may cache them as one large page, and
-	 * every later change to a bucket would dirty all of it. */
+	/*
+	 * Write a page at a time.  Otherwise the kernel may cache them as one
+	 * large page, and every later change to a bucket would dirty all of it.
+	 */
 	for (size_t i = MQ_COUNT(halves); i-- > 0;)
 		if (write_block(f, bits, offset_of(2 * bucket + i), &halves[i],
 			sizeof(halves[i]), e) == -1)
@@ -282,9 +302,9 @@ split(struct mq_unique_file *f, uint64_t bucket, struct mq_error *e)
 	return 0;
 }
 
-/* Only the holder of the write lock may ask for room. */
+/* Check that the disk has room to grow the file.  That needs the write lock. */
 static int
-admit(struct mq_unique_file *f, uint64_t bytes, struct mq_error *e)
+check_space(struct mq_unique_file *f, uint64_t bytes, struct mq_error *e)
 {
 	int rc;
 
@@ -298,20 +318,23 @@ admit(struct mq_unique_file *f, uint64_t bytes, struct mq_error *e)
 	return rc;
 }
 
-/* In place, and so from the end.  After a kill on the way, the buckets that
- * have been written over fail their checksums, and the others are still right.
+/*
+ * Double the table in place, working from the last bucket to the first.  If we
+ * are killed part way, the overwritten buckets fail their checksums, and the
+ * others are still correct.
  */
 static int
-grow(struct mq_unique_file *f, struct mq_error *e)
+double_table(struct mq_unique_file *f, struct mq_error *e)
 {
 	const uint64_t buckets = UINT64_C(1) << f->header.bits;
 
-	if (put_back(f, e) == -1 || admit(f, buckets * BLOCK_BYTES, e) == -1)
+	if (write_bucket(f, e) == -1 ||
+	    check_space(f, buckets * BLOCK_BYTES, e) == -1)
 		return -1;
 	for (uint64_t bucket = buckets; bucket-- > 0;)
-		if (split(f, bucket, e) == -1)
+		if (split_bucket(f, bucket, e) == -1)
 			return -1;
-	f->in_hand = UINT64_MAX;
+	f->loaded = UINT64_MAX;
 	f->header.bits++;
 	return write_header(f, e);
 }
@@ -337,13 +360,14 @@ free_slot(struct mq_unique_bucket *bucket, uint32_t minute)
 }
 
 static int
-add(struct mq_unique_file *f, const struct mq_probe *probe, uint32_t minute,
-    struct mq_error *e)
+add_probe(struct mq_unique_file *f, const struct mq_probe *probe,
+    uint32_t minute, struct mq_error *e)
 {
 	do {
 		struct mq_slot *slot;
 
-		if (take_up(f, bucket_of(probe->hash, f->header.bits), e) == -1)
+		if (load_bucket(f, bucket_of(probe->hash, f->header.bits), e) ==
+		    -1)
 			return -1;
 		slot = slot_with(&f->bucket, &probe->slot.digest);
 		if (slot != NULL && slot->position >= probe->slot.position)
@@ -354,7 +378,7 @@ add(struct mq_unique_file *f, const struct mq_probe *probe, uint32_t minute,
 			f->changed = true;
 			return 0;
 		}
-	} while (grow(f, e) == 0);
+	} while (double_table(f, e) == 0);
 	return -1;
 }
 
@@ -371,7 +395,8 @@ mq_probe_order(const void *left, const void *right)
 }
 
 static void
-sort(const struct mq_unique_file *f, struct mq_probe *probes, size_t count)
+sort_probes(const struct mq_unique_file *f, struct mq_probe *probes,
+    size_t count)
 {
 	for (size_t i = 0; i < count; i++)
 		probes[i].hash = hash_of(f, &probes[i].slot.digest);
@@ -385,24 +410,24 @@ mq_unique_file_add(struct mq_unique_file *f, struct mq_probe *probes,
 {
 	const uint32_t minute = mq_minute_of(now_us);
 
-	sort(f, probes, count);
+	sort_probes(f, probes, count);
 	for (size_t i = 0; i < count; i++)
-		if (add(f, &probes[i], minute, e) == -1)
+		if (add_probe(f, &probes[i], minute, e) == -1)
 			return -1;
-	return put_back(f, e);
+	return write_bucket(f, e);
 }
 
 int
 mq_unique_file_find(struct mq_unique_file *f, struct mq_probe *probes,
     size_t count, struct mq_error *e)
 {
-	sort(f, probes, count);
+	sort_probes(f, probes, count);
 	for (size_t i = 0; i < count; i++) {
 		struct mq_slot *const slot = &probes[i].slot;
 		const struct mq_slot *found;
 
-		if (take_up(f, bucket_of(probes[i].hash, f->header.bits), e) ==
-		    -1)
+		if (load_bucket(f, bucket_of(probes[i].hash, f->header.bits),
+			e) == -1)
 			return -1;
 		if ((found = slot_with(&f->bucket, &slot->digest)) != NULL)
 			*slot = *found;

@@ -6,15 +6,20 @@
 
 #include "base/clock.h"
 
-/* The more ids go in at once, the more of them share the write of a bucket. */
+/*
+ * How many bytes of probes to insert at once.  More of them then share each
+ * write of a bucket.
+ */
 #define GATHER_BYTES (3 * MQ_MIB)
 
-/* The most that is caught up under the write lock: about one large batch.  Both
- * are in ids. */
+/*
+ * The most catching up that is done under the write lock, about one large
+ * batch, and the extra cost of each frame.  Both are counted in ids.
+ */
 #define EFFORT_MAX (GATHER_BYTES / sizeof(struct mq_probe))
 #define FRAME_EFFORT 16
 
-struct catching_up {
+struct catch_up_state {
 	struct mq_unique_file *file;
 	struct mq_chain_link *link;
 	int64_t now_us;
@@ -23,7 +28,7 @@ struct catching_up {
 };
 
 static int
-add_gathered(struct catching_up *c, struct mq_error *e)
+add_gathered(struct catch_up_state *c, struct mq_error *e)
 {
 	const size_t count = MQ_BUF_COUNT(&c->gathered, struct mq_probe);
 
@@ -34,10 +39,12 @@ add_gathered(struct catching_up *c, struct mq_error *e)
 	    MQ_BUF_ITEMS(&c->gathered, struct mq_probe), count, c->now_us, e);
 }
 
-/* Ids that do not count are left out, or they could hide earlier ones that do.
+/*
+ * Collect one frame's ids.  Ids that are not in effect now are left out, or
+ * they could hide earlier ones that are.
  */
 static int
-gather(struct catching_up *c, struct mq_error *e)
+gather_frame(struct catch_up_state *c, struct mq_error *e)
 {
 	const struct mq_uniques_head *const head = &c->link->head;
 	const struct mq_frame *const frame = &c->link->frame;
@@ -65,7 +72,7 @@ gather(struct catching_up *c, struct mq_error *e)
 }
 
 static int
-gather_chain(struct catching_up *c, uint64_t last, struct mq_error *e)
+gather_chain(struct catch_up_state *c, uint64_t last, struct mq_error *e)
 {
 	uint64_t effort = 0;
 	int rc = 0;
@@ -80,7 +87,7 @@ gather_chain(struct catching_up *c, uint64_t last, struct mq_error *e)
 			mq_unique_file_touch(c->file);
 			effort = 0;
 		}
-		if (gather(c, e) == -1)
+		if (gather_frame(c, e) == -1)
 			return -1;
 	}
 	return rc == -1 ? -1 : add_gathered(c, e);
@@ -91,7 +98,7 @@ catch_up(struct mq_unique_index *index, struct mq_chain_link *link,
     struct mq_error *e)
 {
 	struct mq_unique_file *const file = &index->file;
-	struct catching_up c = { file, link, index->now_us,
+	struct catch_up_state c = { file, link, index->now_us,
 		.coverage = file->header.coverage };
 	const int64_t start_us = file->write_locked ? 0 : mq_clock_steady_us();
 	int64_t end_us = index->now_us;
@@ -101,12 +108,19 @@ catch_up(struct mq_unique_index *index, struct mq_chain_link *link,
 		return 0;
 	rc = gather_chain(&c, index->last, e);
 	mq_buf_free(&c.gathered);
-	/* A long update must not pass for a leap of the clock, nor hide one. */
+	/*
+	 * Account for the time that a long update took.  Use the steady clock,
+	 * so that this neither looks like a jump of the wall clock nor hides
+	 * one.
+	 */
 	if (!file->write_locked)
 		end_us = mq_sooner(mq_clock_wall_us(),
 		    end_us + mq_clock_steady_us() - start_us);
-	/* What had lapsed by this clock is now missing.  If the clock proves to
-	 * have been far ahead, the table must be made again. */
+	/*
+	 * Ids that had expired by this clock were left out.  Record that, so
+	 * that the table is rebuilt if the clock turns out to have been far
+	 * ahead.
+	 */
 	end_us = end_us > index->now_us ? end_us : index->now_us;
 	if (c.coverage.from_us < end_us - MQ_CLOCK_SLACK_US)
 		c.coverage.from_us = end_us - MQ_CLOCK_SLACK_US;
@@ -114,9 +128,12 @@ catch_up(struct mq_unique_index *index, struct mq_chain_link *link,
 	return rc == -1 ? -1 : mq_unique_file_cover(file, c.coverage, e);
 }
 
-/* Ids from the future were left out.  A clock that was behind reaches them by a
- * leap.  One that merely runs up to them is right, and to make the table again
- * for each of their frames would stop the topic's producers. */
+/*
+ * Whether the table must be rebuilt.  Ids dated in the future were left out of
+ * it, so it is stale if the clock jumps forward to them: the clock was behind.
+ * It is not stale if the clock merely runs up to them, because rebuilding for
+ * each of their frames would stall the topic's producers.
+ */
 static bool
 is_stale(const struct mq_unique_index *index)
 {
@@ -167,7 +184,7 @@ mq_unique_index_find(struct mq_unique_index *index, struct mq_chain_link *link,
 }
 
 static int
-update(struct mq_unique_index *index, struct mq_error *e)
+update_unlocked(struct mq_unique_index *index, struct mq_error *e)
 {
 	struct mq_unique_file *const file = &index->file;
 	struct mq_index_log in = { .store = file->store };
@@ -193,7 +210,7 @@ mq_unique_index_update(struct mq_unique_index *index, struct mq_error *e)
 	int rc;
 
 	index->file.write_locked = false;
-	rc = update(index, e);
+	rc = update_unlocked(index, e);
 	mq_unique_file_close(&index->file);
 	/* A recovery may have cut the log while it was being read. */
 	if (rc == -1 && mq_store_refresh(store, &later) == 0 &&
@@ -202,9 +219,12 @@ mq_unique_index_update(struct mq_unique_index *index, struct mq_error *e)
 	return rc;
 }
 
-/* A table that is removed while in use is made again by the next writer. */
+/*
+ * Remove a table unless it is still needed.  Removing one that is in use is
+ * safe: the next writer rebuilds it.
+ */
 static int
-sweep_one(struct mq_store *store, const struct mq_census *census,
+sweep_one(struct mq_store *store, const struct mq_census *liveness,
     const char *name, struct mq_error *e)
 {
 	char *suffix;
@@ -213,17 +233,18 @@ sweep_one(struct mq_store *store, const struct mq_census *census,
 	uint64_t last;
 
 	if (mq_uniques_last(&store->state, generation, &last, e) == -1)
-		return e->code == MQ_MOVED ? 0 : -1; /* for the next run */
+		/* Leave it to the next run. */
+		return e->code == MQ_MOVED ? 0 : -1;
 	if (strcmp(suffix, MQ_UNIQUE_SUFFIX) == 0 &&
-	    (mq_census_oldest_uniques(census, generation) != UINT64_MAX ||
-		last >= mq_table_position(&census->state.staged)))
+	    (mq_census_oldest_uniques(liveness, generation) != UINT64_MAX ||
+		last >= mq_table_position(&liveness->state.staged)))
 		return 0;
 	(void)snprintf(path, sizeof(path), MQ_UNIQUE_DIR "/%s", name);
 	return mq_file_remove(&store->dir, path, e);
 }
 
 int
-mq_unique_index_sweep(struct mq_store *store, const struct mq_census *census,
+mq_unique_index_sweep(struct mq_store *store, const struct mq_census *liveness,
     struct mq_error *e)
 {
 	struct mq_buf names = { 0 };
@@ -233,7 +254,7 @@ mq_unique_index_sweep(struct mq_store *store, const struct mq_census *census,
 	if (rc == -1 && e->code == ENOENT)
 		rc = 0;
 	while (rc == 0 && (name = mq_names_next(&names, name)) != NULL)
-		rc = sweep_one(store, census, name, e);
+		rc = sweep_one(store, liveness, name, e);
 	mq_buf_free(&names);
 	return rc;
 }

@@ -1,36 +1,47 @@
-/* Looking up unique ids.  A topic's table is only ever caught up from the
- * published log, just before it is asked, and says last how far it has got.  So
- * it never holds an id whose write failed, and a kill at any point is harmless.
+/*
+ * Looking up unique ids, to drop duplicate messages.  A topic's table
+ * (unique_file.h) is updated only from the committed log, just before a lookup,
+ * and records how far it has got as its last step.  So it never contains an id
+ * whose write failed, and a kill at any point is harmless.
  *
- * Under the write lock it is caught up only by a bounded amount.  For anything
- * longer, such as making it again or growing it, the writer lets go of the
- * lock, updates the table, and tries again. */
+ * Only a bounded amount of updating is done under the write lock.  For anything
+ * longer, such as rebuilding or growing the table, the writer releases the
+ * lock, updates the table, and tries again.
+ */
 #ifndef MQ_STORE_INDEX_UNIQUE_INDEX_H
 #define MQ_STORE_INDEX_UNIQUE_INDEX_H
 
 #include "store/gc/liveness.h"
 #include "store/index/unique_file.h"
 
-/* One use of a topic's table.  The file is open from a look-up that fails with
- * MQ_UNIQUES_LATE until the update, which must follow it. */
+/*
+ * One use of a topic's table.  If a lookup fails with MQ_UNIQUES_LATE, the file
+ * stays open, and the caller must then call mq_unique_index_update.
+ */
 struct mq_unique_index {
 	struct mq_unique_file file;
-	uint64_t last;	/* the end of the chain at that look-up, */
-	int64_t now_us; /* and its time */
+	uint64_t last;	/* the newest uniques frame at that lookup */
+	int64_t now_us; /* the time of that lookup */
 };
 
-/* For a build function.  Give each probe the latest place of its digest in the
- * topic's chain, or position 0, and leave them in mq_probe_order.  Every id
- * that counts at the unit's time is found; so may be some that no longer do. */
+/*
+ * Call this from a write's build function.  Sets each probe's slot to its
+ * digest's latest entry in the topic's uniques frames, or to position 0, and
+ * sorts the probes by mq_probe_order.  Every id in effect at the unit's time is
+ * found; some expired ones may be found too.
+ */
 int mq_unique_index_find(struct mq_unique_index *index,
     struct mq_chain_link *link, uint64_t min_free_bytes,
     struct mq_probe *probes, size_t count, struct mq_error *e);
 
-/* Do the work that the look-up left, with no write lock held. */
+/*
+ * Do the work that was too long for the lookup.  Call it without the write
+ * lock.
+ */
 int mq_unique_index_update(struct mq_unique_index *index, struct mq_error *e);
 
-/* Remove the tables in which nothing counts any more.  It needs no lock. */
+/* Remove the tables in which all ids have expired.  Needs no lock. */
 int mq_unique_index_sweep(struct mq_store *store,
-    const struct mq_census *census, struct mq_error *e);
+    const struct mq_census *liveness, struct mq_error *e);
 
 #endif

@@ -16,7 +16,7 @@
 #define FAILURE_NAME "run/failure"
 
 static void
-take_line(void *arg, const char *key, const char *value)
+parse_line(void *arg, const char *key, const char *value)
 {
 	struct mq_enrolment *const enrolment = arg;
 
@@ -33,7 +33,7 @@ mq_enrolment_read(const struct mq_dir *dir, struct mq_enrolment *enrolment,
 	int found;
 
 	*enrolment = (struct mq_enrolment){ .elected = false };
-	found = mq_note_read(dir, NAME, take_line, enrolment, e);
+	found = mq_note_read(dir, NAME, parse_line, enrolment, e);
 	enrolment->elected = found == 1;
 	return found == -1 ? -1 : 0;
 }
@@ -74,7 +74,7 @@ mq_election_load(struct mq_store *store, struct mq_error *e)
 		mq_election_renew(control);
 	else
 		control->office.mandate = MQ_UNELECTED;
-	control->topics_version++; /* the default of "replicas" follows it */
+	control->topics_version++; /* the default for "replicas" changes */
 	return 0;
 }
 
@@ -116,8 +116,11 @@ mq_store_mandate(const struct mq_store *store, struct mq_error *e)
 	if (store->view == MQ_VIEW_SHARED) {
 		const uint32_t mandate = store->control->office.mandate;
 
-		/* A page that cannot be read is all zeros, and so would excuse
-		 * a writer from waiting for the in-sync set. */
+		/*
+		 * A control page that cannot be read is all zeros, which means
+		 * MQ_UNELECTED.  Believing that would let a writer skip waiting
+		 * for the in-sync set.
+		 */
 		if (mandate != MQ_UNELECTED || store->control_file.failure == 0)
 			return (int)mandate;
 	}
@@ -142,7 +145,7 @@ bool
 mq_election_note_failure(const struct mq_store *store,
     const struct mq_error *failure)
 {
-	struct mq_error ignored; /* such a disk fails mq-elect's probe too */
+	struct mq_error ignored; /* mq-elect's probe would fail too */
 	int fd;
 
 	if (!is_disk_error(failure) ||
@@ -159,7 +162,7 @@ mq_election_note_failure(const struct mq_store *store,
 }
 
 static void
-take_failure_line(void *failure, const char *key, const char *value)
+parse_failure_line(void *failure, const char *key, const char *value)
 {
 	if (strcmp(key, "full") == 0)
 		mq_error_set(failure, EX_TEMPFAIL, ENOSPC, "%s", value);
@@ -167,14 +170,14 @@ take_failure_line(void *failure, const char *key, const char *value)
 		mq_error_set(failure, EX_IOERR, EIO, "%s", value);
 }
 
-/* A file that is still empty is left for its writer to fill. */
+/* An empty file is left in place: its writer has not filled it yet. */
 bool
 mq_election_take_failure(const struct mq_dir *dir, struct mq_error *failure)
 {
 	struct mq_error found = { .status = 0 };
-	struct mq_error ignored; /* such a disk fails mq-elect's probe too */
+	struct mq_error ignored; /* mq-elect's probe would fail too */
 
-	(void)mq_note_read(dir, FAILURE_NAME, take_failure_line, &found,
+	(void)mq_note_read(dir, FAILURE_NAME, parse_failure_line, &found,
 	    &ignored);
 	if (found.status == 0)
 		return false;

@@ -1,45 +1,58 @@
-/* Whether the store is under mq-elect.  The file "elected" says so by being
- * there, so that after a reboot nothing is written before a new mandate. */
+/*
+ * A store's part in elections.  The file "elected" exists if the store is under
+ * mq-elect.  Because that is on disk, nothing is written after a reboot until
+ * mq-elect has made the store the primary again.
+ */
 #ifndef MQ_STORE_REPLICA_ELECTION_H
 #define MQ_STORE_REPLICA_ELECTION_H
 
 #include "store/store.h"
 
+/* The content of the file "elected". */
 struct mq_enrolment {
 	bool elected;
 	char broker[MQ_NAME_MAX + 1];
-	bool joined; /* etcd has been seen to know the group */
+	bool joined; /* the broker group has been seen in etcd */
 };
 
 int mq_enrolment_read(const struct mq_dir *dir, struct mq_enrolment *enrolment,
     struct mq_error *e);
 
-/* It is durable when this returns, and counts from the next load. */
+/*
+ * Durably write or remove the file.  Takes effect at the next mq_election_load.
+ */
 int mq_enrolment_write(const struct mq_dir *dir,
     const struct mq_enrolment *enrolment, struct mq_error *e);
 
-/* With the write lock held, make the control page agree with the file. */
+/* Update the control page from the file.  The caller holds the write lock. */
 int mq_election_load(struct mq_store *store, struct mq_error *e);
 
-/* The store may have lost frames: it begins a new life, with no mandate. */
+/*
+ * Call this when the store may have lost frames.  It gets a new election
+ * incarnation, and gives up any leadership.
+ */
 void mq_election_renew(struct mq_control *control);
 
-/* With the write lock held, before something is done by hand: fail if mq-elect
- * is running.  The second then takes the store out of the election. */
+/*
+ * Before a manual change of role, with the write lock held: fail if mq-elect is
+ * running.  mq_election_leave then also takes the store out of the election.
+ */
 int mq_election_need_idle(const struct mq_store *store, struct mq_error *e);
 int mq_election_leave(struct mq_store *store, struct mq_error *e);
 
-/* Call this after an operation has failed.  If the store is under mq-elect and
- * the disk is the cause, leave the error in run/failure for mq-elect, whose own
- * probe may not meet it, and return true. */
+/*
+ * Call this after an operation has failed.  If the store is under mq-elect and
+ * the cause is the disk, record the error in run/failure and return true.
+ * mq-elect reads it there, since its own probe of the disk might succeed.
+ */
 bool mq_election_note_failure(const struct mq_store *store,
     const struct mq_error *failure);
 
-/* Move that error to *failure and return true, if there is one. */
+/* If run/failure holds an error, move it to *failure and return true. */
 bool mq_election_take_failure(const struct mq_dir *dir,
     struct mq_error *failure);
 
-/* Returns an enum mq_mandate, or -1. */
+/* The store's leadership status, as an enum mq_mandate, or -1. */
 int mq_store_mandate(const struct mq_store *store, struct mq_error *e);
 
 static inline bool

@@ -5,9 +5,11 @@
 #include "store/replica/election.h"
 #include "store/replica/replicas.h"
 
-/* Nothing announces a recovery, and one who may not write cannot ask to be
- * woken. */
-#define LOOK_US (20 * MQ_MS)
+/*
+ * How often a waiter polls.  Nothing wakes it after a recovery, and a read-only
+ * process cannot ask to be woken at all.
+ */
+#define POLL_US (20 * MQ_MS)
 
 int
 mq_horizon_get(const struct mq_store *store, uint64_t *horizon,
@@ -54,13 +56,14 @@ mq_horizon_await(struct mq_store *store, uint64_t position, int64_t deadline_us,
 			mq_horizon_advance(store);
 		}
 		mq_futex_wait(acks, seen, UINT32_MAX,
-		    mq_sooner(deadline_us, now_us + LOOK_US));
+		    mq_sooner(deadline_us, now_us + POLL_US));
 	}
 	return -1;
 }
 
 static int
-unconfirmed(const struct mq_store *store, int64_t waited_us, struct mq_error *e)
+fail_unconfirmed(const struct mq_store *store, int64_t waited_us,
+    struct mq_error *e)
 {
 	char waited[MQ_UNITS_TEXT_SIZE];
 
@@ -78,7 +81,7 @@ mq_horizon_need(struct mq_store *store, uint64_t position, struct mq_error *e)
 
 	if (reached != 0)
 		return reached == -1 ? -1 : 0;
-	return unconfirmed(store, store->timeout_us, e);
+	return fail_unconfirmed(store, store->timeout_us, e);
 }
 
 int
@@ -98,7 +101,7 @@ mq_horizon_need_soon(struct mq_store *store, uint64_t position,
 			return -1;
 	} while (waited_us < store->timeout_us &&
 	    mq_mandate_is_held((uint32_t)mandate));
-	return unconfirmed(store, waited_us, e);
+	return fail_unconfirmed(store, waited_us, e);
 }
 
 void
@@ -106,25 +109,32 @@ mq_horizon_expect(struct mq_control *control, const struct mq_buckets *set)
 {
 	for (size_t i = 0; i < MQ_COUNT(set->bits); i++)
 		if (set->bits[i] != 0)
-			control->office.unseen[i] |= set->bits[i];
+			control->office.pending_wakeups[i] |= set->bits[i];
 }
 
-/* The buckets are put back before the announcement, so one that another process
- * has found missing meanwhile is woken after that process has moved it.  While
- * it was unknown, any reader may have gone to sleep short of it. */
+/*
+ * Wake the consumers of the buckets that have new messages.  If more is still
+ * above the watermark, put the buckets back before waking.  Another process may
+ * have moved the watermark and found the set empty meanwhile, and this order
+ * makes our wake-up come after its move.  If the watermark was unknown, any
+ * reader may be waiting, so wake them all.
+ */
 static void
 wake_readers(struct mq_control *control, bool was_unknown)
 {
 	struct mq_buckets set;
 
 	for (size_t i = 0; i < MQ_COUNT(set.bits); i++)
-		set.bits[i] = atomic_exchange(&control->office.unseen[i], 0);
+		set.bits[i] =
+		    atomic_exchange(&control->office.pending_wakeups[i], 0);
 	if (control->writing || control->office.horizon < control->end)
 		mq_horizon_expect(control, &set);
 	mq_control_announce(control, was_unknown ? NULL : &set);
 }
 
-/* What a writer wants flushed must outlast a power cut once it has been read.
+/*
+ * If a writer asked for a flush, only flushed bytes count: once such a message
+ * has been read, it must survive a power cut.
  */
 uint64_t
 mq_horizon_allowed(const struct mq_control *control,
@@ -134,10 +144,14 @@ mq_horizon_allowed(const struct mq_control *control,
 							 holding->held;
 }
 
-/* The end is read before the set.  A member that is added in between therefore
- * need only reach the end as it then stands to have all that we find. */
+/*
+ * Compute how much the whole set holds, and how much it has flushed.  The log's
+ * end is read before the set.  A member added in between must reach the end as
+ * of that moment, so it has everything that we count.
+ */
 static void
-measure(const struct mq_store *store, uint64_t *horizon, uint64_t *durable)
+compute_watermarks(const struct mq_store *store, uint64_t *horizon,
+    uint64_t *durable)
 {
 	const struct mq_control *const control = store->control;
 	const uint64_t end = control->end;
@@ -174,8 +188,10 @@ mq_horizon_advance(struct mq_store *store)
 
 	if (!mq_mandate_is_held(office->mandate))
 		return;
-	measure(store, &horizon, &durable);
-	/* Before they hold this term's epoch, members may follow another. */
+	compute_watermarks(store, &horizon, &durable);
+	/*
+	 * Members that lack this term's epoch frame may follow another primary.
+	 */
 	if (!mq_mandate_is_held(office->mandate) ||
 	    office->term_start != term_start || horizon < term_start)
 		return;

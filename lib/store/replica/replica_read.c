@@ -11,11 +11,13 @@
 
 #define SMALL_FRAME (32 * MQ_KIB)
 
-/* Of the log, padding included, so that a replica can keep its files bounded.
+/*
+ * The most log, including padding, that one chunk covers.  This lets a replica
+ * bound the size of its files.
  */
 #define SPAN_MAX (UINT64_C(64) * MQ_GIB)
 
-struct load {
+struct chunk_builder {
 	struct mq_shipping *s;
 	uint64_t start, limit;
 	uint64_t segment;
@@ -40,7 +42,7 @@ mq_shipping_end(struct mq_shipping *s)
 }
 
 static size_t
-load_size(const struct load *l)
+chunk_size(const struct chunk_builder *l)
 {
 	return l->copies ? l->s->copy.size :
 			   (size_t)(l->s->position - l->start);
@@ -73,9 +75,11 @@ copy_bytes(struct mq_shipping *s, uint64_t position, size_t size,
 	return 0;
 }
 
-/* The replica ends inside what has since become padding here, so it is given
- * padding that starts at its end.  That takes in the next frame of padding too
- * if there would be no room for a head. */
+/*
+ * The replica's log ends inside what has since become padding here, so make up
+ * a padding frame that starts at the replica's end.  If that leaves no room for
+ * a head, it covers the next padding frame too.
+ */
 static int
 pad_from(struct mq_shipping *s, struct mq_frame *frame, struct mq_error *e)
 {
@@ -101,7 +105,7 @@ pad_from(struct mq_shipping *s, struct mq_frame *frame, struct mq_error *e)
 }
 
 static int
-read_head(struct load *l, struct mq_frame *frame, struct mq_error *e)
+read_head(struct chunk_builder *l, struct mq_frame *frame, struct mq_error *e)
 {
 	struct mq_shipping *const s = l->s;
 	const size_t ahead = (size_t)mq_min(mq_max(s->ahead, MQ_HEAD_MAX),
@@ -116,9 +120,9 @@ read_head(struct load *l, struct mq_frame *frame, struct mq_error *e)
 }
 
 static int
-start_copying(struct load *l, struct mq_error *e)
+start_copying(struct chunk_builder *l, struct mq_error *e)
 {
-	const size_t size = load_size(l);
+	const size_t size = chunk_size(l);
 
 	if (l->copies)
 		return 0;
@@ -126,9 +130,12 @@ start_copying(struct load *l, struct mq_error *e)
 	return copy_bytes(l->s, l->start, size, e);
 }
 
-/* Returns 1 having begun the next frame, or 0 if it is another segment's. */
+/*
+ * Start on the next frame and return 1, or return 0 if it is in another
+ * segment.
+ */
 static int
-enter_frame(struct load *l, struct mq_error *e)
+enter_frame(struct chunk_builder *l, struct mq_error *e)
 {
 	struct mq_shipping *const s = l->s;
 	struct mq_frame frame;
@@ -140,7 +147,7 @@ enter_frame(struct load *l, struct mq_error *e)
 		l->segment = s->log.reading.base;
 	else if (s->log.reading.base != l->segment && !s->in_unit)
 		return 0;
-	/* A packed segment would have to be expanded twice. */
+	/* Copy from a packed segment, to avoid decompressing it twice. */
 	if ((frame.type == MQ_FRAME_PADDING || s->log.reading.packed) &&
 	    start_copying(l, e) == -1)
 		return -1;
@@ -164,22 +171,25 @@ is_between_units(const struct mq_shipping *s)
 	return s->position == s->frame_end && !s->in_unit;
 }
 
-/* One that began inside a unit ends with it, as the replica has to spool it. */
+/*
+ * Whether to end the chunk here.  A chunk that began inside a unit ends with
+ * that unit, because the replica has to spool it.
+ */
 static bool
-is_enough(const struct load *l, bool began_in_unit)
+is_chunk_full(const struct chunk_builder *l, bool began_in_unit)
 {
 	const struct mq_shipping *const s = l->s;
 
-	if (load_size(l) + MQ_FRAME_MIN > MQ_SHIPMENT_MAX)
+	if (chunk_size(l) + MQ_FRAME_MIN > MQ_SHIPMENT_MAX)
 		return true;
 	return is_between_units(s) &&
 	    (began_in_unit || l->sealed || s->position >= l->limit ||
-		load_size(l) >= MQ_SHIPMENT_TARGET - SMALL_FRAME ||
+		chunk_size(l) >= MQ_SHIPMENT_TARGET - SMALL_FRAME ||
 		s->position - l->start >= SPAN_MAX);
 }
 
 static int
-gather(struct load *l, struct mq_error *e)
+gather_chunk(struct chunk_builder *l, struct mq_error *e)
 {
 	struct mq_shipping *const s = l->s;
 	const bool began_in_unit = !is_between_units(s);
@@ -192,18 +202,23 @@ gather(struct load *l, struct mq_error *e)
 		    (rc = enter_frame(l, e)) != 1)
 			return rc;
 		size = (size_t)mq_min(s->frame_end - s->position,
-		    MQ_SHIPMENT_MAX - load_size(l));
+		    MQ_SHIPMENT_MAX - chunk_size(l));
 		if (l->copies && copy_bytes(s, s->position, size, e) == -1)
 			return -1;
 		s->position += size;
-	} while (!is_enough(l, began_in_unit));
+	} while (!is_chunk_full(l, began_in_unit));
 	return 0;
 }
 
-/* The file is raised before any packing, so it is read after the padding.  What
- * a repair has left is put right by frames that may be anywhere after it. */
+/*
+ * Find the minimum end for a chunk that has padding.  The file is raised before
+ * any packing, so reading it after the padding gives a value that is high
+ * enough.  The frames that make up for a repair may be anywhere after its
+ * padding, so in that case, or if there is no file, use the end of the log.
+ */
 static int
-find_whole(const struct load *l, struct mq_landmark *whole, struct mq_error *e)
+find_min_end(const struct chunk_builder *l, struct mq_landmark *whole,
+    struct mq_error *e)
 {
 	struct mq_store *const store = l->s->store;
 	const int found = mq_whole_read(&store->dir, whole, e);
@@ -224,31 +239,34 @@ find_whole(const struct load *l, struct mq_landmark *whole, struct mq_error *e)
 
 int
 mq_shipping_next(struct mq_shipping *s, uint64_t limit,
-    struct mq_shipment *shipment, struct mq_error *e)
+    struct mq_shipment *chunk, struct mq_error *e)
 {
-	struct load l = { s, s->position, limit, .segment = UINT64_MAX };
+	struct chunk_builder l = { s, s->position, limit,
+		.segment = UINT64_MAX };
 	const bool between_units = is_between_units(s);
 	size_t size;
 
-	/* It may reach past what was published when it was read. */
+	/*
+	 * The window may hold bytes that were uncommitted when it was filled.
+	 */
 	mq_buf_clear(&s->log.window);
 	mq_buf_clear(&s->copy);
-	if (gather(&l, e) == -1 || mq_buf_check(&s->copy, e) == -1)
+	if (gather_chunk(&l, e) == -1 || mq_buf_check(&s->copy, e) == -1)
 		return -1;
-	size = load_size(&l);
-	*shipment = (struct mq_shipment){ l.start, mq_buf_bytes(&s->copy),
+	size = chunk_size(&l);
+	*chunk = (struct mq_shipment){ l.start, mq_buf_bytes(&s->copy),
 		.more = !is_between_units(s),
 		.starts_segment = between_units && l.segment == l.start };
 	if (l.copies)
-		return l.padded && find_whole(&l, &shipment->whole, e) == -1 ?
+		return l.padded && find_min_end(&l, &chunk->whole, e) == -1 ?
 		    -1 :
 		    0;
 	if (s->leaves_bytes && size >= SMALL_FRAME && s->log.reading.fd != -1 &&
 	    s->log.reading.base == l.segment) {
-		shipment->bytes = mq_bytes_at(NULL, size);
+		chunk->bytes = mq_bytes_at(NULL, size);
 		return 0;
 	}
-	return read_exactly(s, l.start, size, &shipment->bytes, e);
+	return read_exactly(s, l.start, size, &chunk->bytes, e);
 }
 
 static int

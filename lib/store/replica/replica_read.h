@@ -1,25 +1,34 @@
-/* Reading the log for a replica, a shipment at a time.  Only the heads are
- * looked at: the replica verifies the rest. */
+/*
+ * Reading the log to send to a replica, one replication chunk at a time.  Only
+ * the frames' heads are verified here; the replica verifies the bodies.
+ */
 #ifndef MQ_STORE_REPLICA_REPLICA_READ_H
 #define MQ_STORE_REPLICA_REPLICA_READ_H
 
 #include "store/store.h"
 
-/* A shipment's last unit starts within this many bytes, so that a shipment
- * stays in the processor's cache from its read to its write. */
+/*
+ * The usual size of a chunk: its last unit starts within this many bytes.  A
+ * chunk then stays in the CPU's cache between being read and being written.
+ */
 #define MQ_SHIPMENT_TARGET (256 * MQ_KIB)
 
 struct mq_shipping {
 	struct mq_store *store;
 	struct mq_log log;
-	uint64_t position;  /* of the next byte */
-	uint64_t frame_end; /* of the frame that it lies in, or the same */
-	bool in_unit;	    /* that frame is not the last of its unit */
+	uint64_t position; /* of the next byte to send */
+	/* End of the frame being sent; equals position between frames. */
+	uint64_t frame_end;
+	bool in_unit; /* that frame is not the last of its unit */
 	size_t ahead;
-	struct mq_buf copy; /* of a shipment that has padding */
+	/* The chunk's bytes, if it has padding or is from a packed segment. */
+	struct mq_buf copy;
 
-	/* If set, large bytes that lie together in a plain segment are not
-	 * read, and have only their size.  They are in log.reading. */
+	/*
+	 * If set, a large chunk that is contiguous in a plain segment is not
+	 * read.  Only its size is returned, and the caller sends it from
+	 * log.reading.
+	 */
 	bool leaves_bytes;
 };
 
@@ -27,14 +36,18 @@ void mq_shipping_begin(struct mq_shipping *s, struct mq_store *store,
     uint64_t position);
 void mq_shipping_end(struct mq_shipping *s);
 
-/* With a view: the next shipment, short of limit, which ends a unit and is past
- * the position.  Its bytes are good until the next call. */
+/*
+ * Read the next chunk, which stops at or before limit.  limit must be the end
+ * of a unit, beyond s->position.  The chunk's bytes are valid until the next
+ * call.  The store must have a view.
+ */
 int mq_shipping_next(struct mq_shipping *s, uint64_t limit,
     struct mq_shipment *shipment, struct mq_error *e);
 
 struct mq_log_size {
-	uint64_t disk_bytes; /* what its segments take */
-	uint64_t copy_bytes; /* what a first copy stores, which is not packed */
+	uint64_t disk_bytes; /* space that the segments use */
+	/* Space for a new replica's copy, which is not packed. */
+	uint64_t copy_bytes;
 };
 
 int mq_log_measure(const struct mq_dir *dir, struct mq_log_size *size,

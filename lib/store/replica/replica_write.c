@@ -7,34 +7,34 @@
 #include "store/state/apply.h"
 
 static int
-damaged(uint64_t position, const char *why, struct mq_error *e)
+fail_damaged(uint64_t position, const char *why, struct mq_error *e)
 {
 	return mq_fault(e, MQ_BAD_LOG,
 	    "its log is damaged at position %" PRIu64 ": %s", position, why);
 }
 
-/* Take the frame at *position off the front, and move that past it. */
+/* Parse the next frame, which should be at *position, and advance *position. */
 static int
-take_frame(struct mq_decoder *d, uint64_t *position, struct mq_frame *frame,
+parse_frame(struct mq_decoder *d, uint64_t *position, struct mq_frame *frame,
     struct mq_error *e)
 {
 	const char *const why = mq_frame_decode(frame, d->rest, *position);
 
 	if (why != NULL)
-		return damaged(*position, why, e);
+		return fail_damaged(*position, why, e);
 	(void)mq_take(d, mq_frame_head_size(frame));
 	frame->body = mq_take(d,
 	    frame->type == MQ_FRAME_PADDING ?
 		0 :
 		frame->size - mq_frame_head_size(frame));
 	if (d->bad)
-		return damaged(*position, "the frame is cut short", e);
+		return fail_damaged(*position, "the frame is cut short", e);
 	*position += frame->size;
 	return 0;
 }
 
 static const char *
-fault_of(const struct mq_frame *frame, bool in_unit, bool sealed)
+check_frame(const struct mq_frame *frame, bool in_unit, bool sealed)
 {
 	if (frame->type != MQ_FRAME_PADDING &&
 	    mq_checksum(0, frame->body) != frame->body_checksum)
@@ -57,10 +57,10 @@ mq_verbatim_verify(struct mq_verbatim *v, struct mq_error *e)
 		struct mq_frame frame;
 		const char *why;
 
-		if (take_frame(&d, &v->end, &frame, e) == -1)
+		if (parse_frame(&d, &v->end, &frame, e) == -1)
 			return -1;
-		if ((why = fault_of(&frame, in_unit, v->sealed)) != NULL)
-			return damaged(frame.position, why, e);
+		if ((why = check_frame(&frame, in_unit, v->sealed)) != NULL)
+			return fail_damaged(frame.position, why, e);
 		in_unit = frame.flags & MQ_FRAME_MORE;
 		v->sealed = frame.type == MQ_FRAME_SEAL;
 		v->has_messages |= mq_frame_has_messages(&frame);
@@ -69,7 +69,7 @@ mq_verbatim_verify(struct mq_verbatim *v, struct mq_error *e)
 		    !(frame.flags & MQ_FRAME_LOST))
 			v->dropped = mq_min(v->dropped, frame.position);
 	}
-	return in_unit ? damaged(v->end, "the unit is cut short", e) : 0;
+	return in_unit ? fail_damaged(v->end, "the unit is cut short", e) : 0;
 }
 
 int
@@ -79,7 +79,9 @@ mq_unit_add_verbatim(struct mq_store *store, const struct mq_verbatim *v,
 	struct mq_unit *const unit = &store->unit;
 	struct mq_decoder d = { .rest = v->bytes };
 	struct mq_frame frame;
-	/* Only padding has no time, and it has no mark either. */
+	/*
+	 * A time of 0 means that the last frame was padding, which has no mark.
+	 */
 	uint64_t mark = unit->tail.last_time_us == 0 ? 0 :
 						       unit->tail.epoch_mark;
 
@@ -87,10 +89,10 @@ mq_unit_add_verbatim(struct mq_store *store, const struct mq_verbatim *v,
 		return mq_start_over(e, "%s no longer ends where it did",
 		    store->dir.path);
 	while (mq_decoder_more(&d)) {
-		if (take_frame(&d, &unit->end, &frame, e) == -1)
+		if (parse_frame(&d, &unit->end, &frame, e) == -1)
 			return -1;
 		if (!mq_frame_is_of_epoch(&frame, (uint32_t)mark))
-			return damaged(frame.position,
+			return fail_damaged(frame.position,
 			    "the frame belongs to another epoch", e);
 		mark = frame.epoch_mark;
 		if (mq_derive(&store->state, &unit->tail, &frame, e) == -1)
@@ -120,7 +122,7 @@ mq_verbatim_write(struct mq_log *log, const struct mq_verbatim *v,
 	struct mq_frame frame;
 
 	while (v->padded && mq_decoder_more(&d)) {
-		if (take_frame(&d, &position, &frame, e) == -1)
+		if (parse_frame(&d, &position, &frame, e) == -1)
 			return -1;
 		if (frame.type != MQ_FRAME_PADDING)
 			continue;

@@ -23,18 +23,26 @@
 #include "store/room.h"
 
 #define DIRECTORY "replicas"
-#define NOTE_US MQ_SECOND
+#define SAVE_INTERVAL_US MQ_SECOND
 
-/* The size of the line that mq_flushed_write writes, and the line after it. */
+/*
+ * A replica's file has the line that mq_flushed_write writes, of this size, and
+ * then the line FULL_WORD if the replica is full.
+ */
 #define FLUSHED_BYTES 29
 #define FULL_WORD "full"
 
-/* A replica may always lag by this much, or on a small disk by this share. */
+/*
+ * A replica may always lag by LAG_BYTES or, on a small disk, by 1/LAG_SHARE of
+ * it.
+ */
 #define LAG_BYTES (16 * MQ_MIB)
 #define LAG_SHARE 64
 
-/* The values of a slot's "follows".  One above FOLLOWS_FULL exceeds it by the
- * KiB that the replica has room for. */
+/*
+ * Values of a slot's "follows".  FOLLOWS_FULL + n means that the replica has
+ * room for n KiB.
+ */
 enum {
 	COPIES_ONCE,
 	FOLLOWS,
@@ -47,7 +55,9 @@ path_of(const char *name, char path[MQ_PATH_SIZE])
 	(void)snprintf(path, MQ_PATH_SIZE, DIRECTORY "/%s", name);
 }
 
-/* What was held of the log before a recovery may be of another history. */
+/*
+ * A slot from before a recovery is not valid: the log may have been truncated.
+ */
 static bool
 is_valid(const struct mq_store *store, const struct mq_replica_slot *slot)
 {
@@ -60,8 +70,10 @@ is_named(const struct mq_replica_slot *slot, const char *name)
 	return strncmp(slot->name, name, sizeof(slot->name)) == 0;
 }
 
-/* Those that have gone are freed, or one that came back under another name
- * would count twice. */
+/*
+ * Choose a free slot.  Slots of detached replicas are cleared on the way, or a
+ * replica that came back under another name would count twice.
+ */
 static int
 choose_slot(struct mq_store *store, const char *name, struct mq_error *e)
 {
@@ -87,19 +99,19 @@ choose_slot(struct mq_store *store, const char *name, struct mq_error *e)
 }
 
 static int
-note(struct mq_berth *berth, const struct mq_store *store,
+save_progress(struct mq_berth *attachment, const struct mq_store *store,
     const struct mq_holding *holding, struct mq_error *e)
 {
-	int rc = mq_flushed_write(berth->fd, holding->flushed);
+	int rc = mq_flushed_write(attachment->fd, holding->flushed);
 
 	if (rc == 0 && holding->full)
-		rc = mq_write_at(berth->fd, mq_bytes_of(FULL_WORD "\n"),
+		rc = mq_write_at(attachment->fd, mq_bytes_of(FULL_WORD "\n"),
 		    FLUSHED_BYTES);
-	else if (rc == 0 && berth->noted_full)
-		rc = ftruncate(berth->fd, FLUSHED_BYTES);
-	berth->noted = holding->flushed;
-	berth->noted_full = holding->full;
-	berth->noted_us = mq_clock_steady_us();
+	else if (rc == 0 && attachment->saved_full)
+		rc = ftruncate(attachment->fd, FLUSHED_BYTES);
+	attachment->saved = holding->flushed;
+	attachment->saved_full = holding->full;
+	attachment->saved_us = mq_clock_steady_us();
 	return rc == -1 ? mq_file_fail(e, &store->dir, "write", DIRECTORY) : 0;
 }
 
@@ -110,10 +122,14 @@ find_full(void *full, const char *key, const char *value)
 	*(bool *)full |= strcmp(key, FULL_WORD) == 0;
 }
 
-/* A file that lags only keeps more, so it is synced when it goes back. */
+/*
+ * Create or update a replica's file.  A position that is too low only keeps
+ * more of the log, so the file is synced only when it is new or moves
+ * backwards.
+ */
 static int
-enrol(struct mq_berth *berth, const struct mq_store *store, const char *name,
-    const struct mq_holding *holding, struct mq_error *e)
+create_file(struct mq_berth *attachment, const struct mq_store *store,
+    const char *name, const struct mq_holding *holding, struct mq_error *e)
 {
 	char path[MQ_PATH_SIZE];
 	uint64_t before;
@@ -121,11 +137,11 @@ enrol(struct mq_berth *berth, const struct mq_store *store, const char *name,
 
 	path_of(name, path);
 	if ((known = mq_flushed_read(&store->dir, path, &before, e)) == -1 ||
-	    mq_note_read(&store->dir, path, find_full, &berth->noted_full, e) ==
-		-1 ||
-	    (berth->fd = mq_file_open(&store->dir, path, O_WRONLY | O_CREAT,
-		 e)) == -1 ||
-	    note(berth, store, holding, e) == -1)
+	    mq_note_read(&store->dir, path, find_full, &attachment->saved_full,
+		e) == -1 ||
+	    (attachment->fd = mq_file_open(&store->dir, path,
+		 O_WRONLY | O_CREAT, e)) == -1 ||
+	    save_progress(attachment, store, holding, e) == -1)
 		return -1;
 	if (known && before <= holding->flushed)
 		return 0;
@@ -135,9 +151,9 @@ enrol(struct mq_berth *berth, const struct mq_store *store, const char *name,
 	return mq_file_sync(&store->dir, ".", e);
 }
 
-/* Under mq-elect they are woken only once the slowest member has reported. */
+/* Under mq-elect, writers are woken only when the high watermark moves. */
 static void
-tell_writers(struct mq_store *store)
+wake_writers(struct mq_store *store)
 {
 	if (store->control->office.mandate == MQ_UNELECTED)
 		mq_control_wake_writers(store->control);
@@ -154,7 +170,7 @@ encode_room(const struct mq_holding *holding)
 					FOLLOWS_FULL + holding->room_kib;
 }
 
-/* What it has yet to copy needs room too. */
+/* Whether a replica has room for bytes, on top of what it has yet to copy. */
 static bool
 has_room(const struct mq_store *store, const struct mq_replica_slot *slot,
     uint64_t bytes)
@@ -167,11 +183,12 @@ has_room(const struct mq_store *store, const struct mq_replica_slot *slot,
 }
 
 static void
-fill(const struct mq_berth *berth, const struct mq_holding *holding)
+update_slot(const struct mq_berth *attachment, const struct mq_holding *holding)
 {
-	struct mq_replica_slot *const slot = berth->slot;
+	struct mq_replica_slot *const slot = attachment->slot;
 
-	slot->follows = berth->follows ? encode_room(holding) : COPIES_ONCE;
+	slot->follows = attachment->follows ? encode_room(holding) :
+					      COPIES_ONCE;
 	if (!holding->whole)
 		slot->whole = 0;
 	slot->held = holding->held;
@@ -181,50 +198,55 @@ fill(const struct mq_berth *berth, const struct mq_holding *holding)
 }
 
 int
-mq_berth_take(struct mq_berth *berth, struct mq_store *store, const char *name,
-    const struct mq_holding *holding, bool follows, struct mq_error *e)
+mq_berth_take(struct mq_berth *attachment, struct mq_store *store,
+    const char *name, const struct mq_holding *holding, bool follows,
+    struct mq_error *e)
 {
 	const int number = choose_slot(store, name, e);
 
-	*berth = (struct mq_berth){ .follows = follows, .fd = -1 };
+	*attachment = (struct mq_berth){ .follows = follows, .fd = -1 };
 	if (number == -1 ||
 	    mq_presence_show(store, MQ_PRESENCE_SLOTS + (uint32_t)number, e) ==
 		-1)
 		return -1;
-	berth->number = (uint32_t)number;
-	berth->slot = &store->control->slots[number];
-	berth->ticket = mq_ticket_new();
-	(void)strlcpy(berth->slot->name, name, sizeof(berth->slot->name));
-	berth->slot->incarnation = store->incarnation;
-	berth->slot->life = holding->life;
-	fill(berth, holding);
-	berth->slot->ticket = berth->ticket;
+	attachment->number = (uint32_t)number;
+	attachment->slot = &store->control->slots[number];
+	attachment->ticket = mq_ticket_new();
+	(void)strlcpy(attachment->slot->name, name,
+	    sizeof(attachment->slot->name));
+	attachment->slot->incarnation = store->incarnation;
+	attachment->slot->life = holding->life;
+	update_slot(attachment, holding);
+	attachment->slot->ticket = attachment->ticket;
 	mq_horizon_advance(store);
 	mq_control_wake_writers(store->control);
 	return 0;
 }
 
 int
-mq_berth_enrol(struct mq_berth *berth, const struct mq_store *store,
+mq_berth_enrol(struct mq_berth *attachment, const struct mq_store *store,
     const char *name, const struct mq_holding *holding, struct mq_error *e)
 {
-	if (enrol(berth, store, name, holding, e) == 0)
+	if (create_file(attachment, store, name, holding, e) == 0)
 		return 0;
-	/* A full primary is the one that most needs copying. */
+	/* Go on without the file: a full primary needs copying most of all. */
 	if (!mq_is_disk_full(e))
 		return -1;
-	mq_close_fd(&berth->fd);
+	mq_close_fd(&attachment->fd);
 	mq_notice(&store->observer,
 	    "%s; mq-gc may not keep what replica %s lacks", e->what, name);
 	return 0;
 }
 
-/* Two of one name would otherwise take the slot from each other for ever. */
+/*
+ * Fail after losing our slot.  If another replica with the same name has it,
+ * the error is permanent, or the two would take it from each other for ever.
+ */
 static int
-lose_berth(const struct mq_berth *berth, const struct mq_store *store,
+fail_slot_lost(const struct mq_berth *attachment, const struct mq_store *store,
     struct mq_error *e)
 {
-	const char *const name = berth->slot->name;
+	const char *const name = attachment->slot->name;
 
 	for (size_t i = 0; i < MQ_SLOTS; i++)
 		if (is_valid(store, &store->control->slots[i]) &&
@@ -237,32 +259,33 @@ lose_berth(const struct mq_berth *berth, const struct mq_store *store,
 }
 
 int
-mq_berth_report(struct mq_berth *berth, struct mq_store *store,
+mq_berth_report(struct mq_berth *attachment, struct mq_store *store,
     const struct mq_holding *holding, bool last, struct mq_error *e)
 {
-	if (berth->slot == NULL)
+	if (attachment->slot == NULL)
 		return 0;
-	if (berth->slot->ticket != berth->ticket)
-		return lose_berth(berth, store, e);
-	fill(berth, holding);
-	tell_writers(store);
-	if (berth->fd == -1 ||
-	    (holding->full == berth->noted_full &&
-		(holding->flushed == berth->noted ||
+	if (attachment->slot->ticket != attachment->ticket)
+		return fail_slot_lost(attachment, store, e);
+	update_slot(attachment, holding);
+	wake_writers(store);
+	if (attachment->fd == -1 ||
+	    (holding->full == attachment->saved_full &&
+		(holding->flushed == attachment->saved ||
 		    (!last &&
-			mq_clock_steady_us() < berth->noted_us + NOTE_US))))
+			mq_clock_steady_us() <
+			    attachment->saved_us + SAVE_INTERVAL_US))))
 		return 0;
-	return note(berth, store, holding, e);
+	return save_progress(attachment, store, holding, e);
 }
 
 void
-mq_berth_leave(struct mq_berth *berth, const struct mq_store *store)
+mq_berth_leave(struct mq_berth *attachment, const struct mq_store *store)
 {
-	if (berth->slot == NULL)
+	if (attachment->slot == NULL)
 		return;
-	mq_presence_hide(store, MQ_PRESENCE_SLOTS + berth->number);
-	mq_close_fd(&berth->fd);
-	berth->slot = NULL;
+	mq_presence_hide(store, MQ_PRESENCE_SLOTS + attachment->number);
+	mq_close_fd(&attachment->fd);
+	attachment->slot = NULL;
 }
 
 static int
@@ -337,7 +360,7 @@ mq_replica_holding(const struct mq_store *store, const char *name,
 	ticket = slot->ticket;
 	*holding = (struct mq_holding){ slot->held, slot->flushed, slot->whole,
 		.life = slot->life };
-	/* It may have changed hands meanwhile. */
+	/* The slot may have been given to another replica meanwhile. */
 	if (!is_valid(store, slot) || !is_named(slot, name) ||
 	    slot->ticket != ticket || !holding->whole)
 		*holding = (struct mq_holding){ 0 };
@@ -371,8 +394,10 @@ mq_replica_is_attached(const struct mq_store *store, const char *name,
 	return number == -1 ? 0 : is_attached(store, (uint32_t)number, e);
 }
 
-/* A replica that moves to another slot meanwhile must not be counted in both,
- * so the count stands only if no slot has changed hands. */
+/*
+ * A replica that moves to another slot while we count must not be counted
+ * twice, so a second pass counts only the slots whose tickets are unchanged.
+ */
 uint32_t
 mq_replicas_holding(const struct mq_store *store, uint64_t end, bool flushed)
 {
@@ -394,9 +419,11 @@ mq_replicas_holding(const struct mq_store *store, uint64_t end, bool flushed)
 	return count;
 }
 
-/* What is kept for a replica may take a quarter of the space that producers
- * would otherwise have, so that they still have most of it until the next run
- * of mq-gc. */
+/*
+ * Whether to release a replica.  What is kept for it may take a quarter of the
+ * space that producers would otherwise have, so that most of that remains until
+ * mq-gc next runs.
+ */
 static bool
 lags_too_far(uint64_t lag_bytes, const struct mq_disk_room *room)
 {
@@ -404,9 +431,13 @@ lags_too_far(uint64_t lag_bytes, const struct mq_disk_room *room)
 	    (int64_t)lag_bytes > room->spare_bytes / 3;
 }
 
-/* A damaged file reads as 0, which keeps everything that there is room for. */
+/*
+ * Fill in a replica's state.  A damaged file reads as position 0, which keeps
+ * as much of the log as there is room for.
+ */
 static int
-describe(struct mq_store *store, struct mq_replica *replica, struct mq_error *e)
+describe_replica(struct mq_store *store, struct mq_replica *replica,
+    struct mq_error *e)
 {
 	char path[MQ_PATH_SIZE];
 	struct mq_disk_room room;
@@ -474,7 +505,7 @@ mq_replicas_list(struct mq_store *store, struct mq_buf *replicas,
 		if (mq_name_fault(mq_bytes_of(name)) != NULL)
 			continue;
 		(void)strlcpy(replica.name, name, sizeof(replica.name));
-		rc = describe(store, &replica, e);
+		rc = describe_replica(store, &replica, e);
 		mq_buf_add(replicas, &replica, sizeof(replica));
 	}
 	mq_buf_free(&names);
@@ -504,7 +535,7 @@ mq_replica_forget(struct mq_store *store, const char *name, struct mq_error *e)
 
 	if (name != NULL)
 		path_of(name, path);
-	/* One that is attached will come again, and be known again. */
+	/* An attached replica will reconnect, and so become known again. */
 	for (size_t i = 0; store->control != NULL && i < MQ_SLOTS; i++)
 		if (name == NULL || is_named(&store->control->slots[i], name))
 			store->control->slots[i].ticket = 0;

@@ -23,10 +23,13 @@
 #define DRAFT "lost/new"
 #define WIPED "commitlog.old"
 
-/* The bytes of a store's id that its messages' ids have. */
+/* How many bytes of the store's id are in each message id. */
 #define ID_PREFIX 4
 
-/* Its messages keep their ids, but it can never pass for the store itself. */
+/*
+ * Create an empty store under lost/.  Its id shares only the prefix with ours,
+ * so its messages keep their ids but it can never be mistaken for this store.
+ */
 static int
 create_store(const struct mq_store *store, const char *name, struct mq_dir *dir,
     struct mq_error *e)
@@ -49,7 +52,10 @@ create_store(const struct mq_store *store, const char *name, struct mq_dir *dir,
 	return dir->fd == -1 ? -1 : 0;
 }
 
-/* Where the last packed segment ends, if that is past from. */
+/*
+ * Set *plain to the end of the last packed segment, or to from if that is
+ * later.
+ */
 static int
 find_plain(struct mq_log *log, uint64_t from, uint64_t *plain,
     struct mq_error *e)
@@ -67,7 +73,7 @@ find_plain(struct mq_log *log, uint64_t from, uint64_t *plain,
 	return 0;
 }
 
-/* Where the frame that holds position starts. */
+/* Set *start to the start of the frame that contains position. */
 static int
 find_start(struct mq_store *store, uint64_t position, uint64_t *start,
     struct mq_error *e)
@@ -83,12 +89,15 @@ find_start(struct mq_store *store, uint64_t position, uint64_t *start,
 	return rc;
 }
 
-/* One packed segment: padding up to from, and then the frames up to plain. */
+/*
+ * Write one packed segment: padding up to from, and then the frames up to
+ * plain.
+ */
 static int
 pack_start(struct mq_log *log, const struct mq_dir *dir, uint64_t from,
     uint64_t plain, struct mq_error *e)
 {
-	struct mq_scan scan = { log, from, .adrift = true };
+	struct mq_scan scan = { log, from, .after_damage = true };
 	struct mq_packer packer;
 	struct mq_frame frame;
 	int rc = mq_packer_begin(&packer, dir, 0, e);
@@ -152,7 +161,10 @@ sync_lost(const struct mq_dir *dir, struct mq_error *e)
 						    mq_file_sync(dir, ".", e);
 }
 
-/* The name tells the content, so a second try after a crash leaves one copy. */
+/*
+ * The name is derived from the content, so a retry after a crash leaves one
+ * copy.
+ */
 int
 mq_store_set_aside(struct mq_store *store, uint64_t from,
     char name[MQ_PATH_SIZE], struct mq_error *e)
@@ -180,9 +192,12 @@ mq_store_set_aside(struct mq_store *store, uint64_t from,
 	return rc;
 }
 
-/* From here on a crash brings a replay, for which the log may end at end. */
+/*
+ * Lower the checkpoint to end, and mark the control page invalid.  After this,
+ * a crash leads to a recovery that accepts a log that stops at end.
+ */
 static int
-give_up_after(struct mq_store *store, uint64_t end, struct mq_error *e)
+lower_checkpoint(struct mq_store *store, uint64_t end, struct mq_error *e)
 {
 	uint64_t flushed;
 	const int found = mq_checkpoint_read(&store->dir, &flushed, e);
@@ -198,8 +213,10 @@ give_up_after(struct mq_store *store, uint64_t end, struct mq_error *e)
 	    mq_checkpoint_sync(store, e);
 }
 
-/* The cut is on the disk before anything is written after it.  That sync may
- * be the first of frames that stay, so its failure is a failed flush. */
+/*
+ * Truncate, and sync before anything new is written.  That sync may be the
+ * first for frames that stay, so a failure has to count as a failed flush.
+ */
 static int
 rewind_locked(struct mq_store *store, uint64_t end, struct mq_error *e)
 {
@@ -207,7 +224,7 @@ rewind_locked(struct mq_store *store, uint64_t end, struct mq_error *e)
 	uint64_t segment;
 	uint32_t flushing;
 
-	if (give_up_after(store, end, e) == -1 ||
+	if (lower_checkpoint(store, end, e) == -1 ||
 	    mq_log_cut(store, &scan, &segment, e) == -1)
 		return -1;
 	flushing = atomic_exchange(&store->control->flushing, 1);
@@ -246,9 +263,12 @@ move_log(struct mq_store *store, const char *name, struct mq_error *e)
 	return rc == -1 ? -1 : mq_file_sync(&store->dir, ".", e);
 }
 
-/* One rename takes the whole log, so a crash leaves all of it or none.  One
- * that is kept goes before the checkpoint, or recovery would cut it at any
- * damage.  One that is not goes before the recovery, which needs space. */
+/*
+ * The whole log is moved by one rename, so a crash leaves all of it or none.  A
+ * log that is to be kept is moved before the checkpoint is lowered, or a
+ * recovery would truncate it at any damage.  One that is not kept is deleted
+ * before our recovery, which needs the space.
+ */
 static int
 wipe_locked(struct mq_store *store, const char *name, struct mq_error *e)
 {
@@ -257,7 +277,7 @@ wipe_locked(struct mq_store *store, const char *name, struct mq_error *e)
 	store->control->ready = 0;
 	if (mq_file_remove(dir, WIPED, e) == -1 ||
 	    (name != NULL && move_log(store, name, e) == -1) ||
-	    give_up_after(store, 0, e) == -1 ||
+	    lower_checkpoint(store, 0, e) == -1 ||
 	    mq_file_remove(dir, MQ_SNAPSHOT_FILE, e) == -1 ||
 	    (name == NULL &&
 		(mq_file_rename(dir, "commitlog", WIPED, e) == -1 ||
@@ -279,8 +299,10 @@ mq_store_wipe(struct mq_store *store, const char *name, struct mq_error *e)
 	return rc;
 }
 
-/* It also clears away what a wipe leaves.  The format file is changed where it
- * lies, because the locks are on it. */
+/*
+ * This also removes what a wipe leaves behind.  The format file is rewritten in
+ * place, because the store's locks are on it.
+ */
 int
 mq_store_rename(struct mq_store *store, const struct mq_id *id,
     struct mq_error *e)

@@ -12,14 +12,14 @@
 
 #define NAME "role"
 
-/* Any other value in the control page, as during a change, is unknown. */
+/* Values of control->role.  Any other, as during a change, means unknown. */
 enum {
 	CACHED_PRIMARY = 0x5052494d,
 	CACHED_REPLICA = 0x5245504c
 };
 
 static void
-take_line(void *arg, const char *key, const char *value)
+parse_line(void *arg, const char *key, const char *value)
 {
 	struct mq_role *const role = arg;
 
@@ -37,13 +37,14 @@ mq_role_read(const struct mq_dir *dir, struct mq_role *role, struct mq_error *e)
 	int found;
 
 	*role = (struct mq_role){ .replica = false };
-	found = mq_note_read(dir, NAME, take_line, role, e);
+	found = mq_note_read(dir, NAME, parse_line, role, e);
 	role->replica = found == 1;
 	return found == -1 ? -1 : 0;
 }
 
 static int
-save(const struct mq_dir *dir, const struct mq_role *role, struct mq_error *e)
+save_role(const struct mq_dir *dir, const struct mq_role *role,
+    struct mq_error *e)
 {
 	char text[2 * MQ_LOCATION_SIZE];
 
@@ -59,7 +60,8 @@ mq_role_write(struct mq_store *store, const struct mq_role *role,
 {
 	if (store->control != NULL)
 		store->control->role = 0;
-	return save(&store->dir, role, e) == -1 ? -1 : mq_role_load(store, e);
+	return save_role(&store->dir, role, e) == -1 ? -1 :
+						       mq_role_load(store, e);
 }
 
 int
@@ -89,7 +91,7 @@ mq_store_is_replica(const struct mq_store *store, struct mq_error *e)
 }
 
 static int
-need_mandate(const struct mq_store *store, struct mq_error *e)
+need_leadership(const struct mq_store *store, struct mq_error *e)
 {
 	const int mandate = mq_store_mandate(store, e);
 
@@ -111,7 +113,7 @@ mq_store_need_primary(const struct mq_store *store, struct mq_error *e)
 	struct mq_role role;
 
 	if (replica != 1)
-		return replica == -1 ? -1 : need_mandate(store, e);
+		return replica == -1 ? -1 : need_leadership(store, e);
 	if (mq_role_read(&store->dir, &role, e) == 0)
 		mq_error_set(e, EX_TEMPFAIL, MQ_NOT_PRIMARY,
 		    "write to store %s: it is a replica; write to its primary%s%s",

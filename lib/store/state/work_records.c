@@ -294,7 +294,7 @@ begin_inflight(struct work_apply *a, const struct mq_work_record *r,
 	    &a->ledger, e);
 
 	if (found == 0) {
-		a->ledger.id = ++a->work.ledgers;
+		a->ledger.id = ++a->work.inflight_ids;
 		memcpy(a->ledger.topic, r->ledger.topic.data,
 		    r->ledger.topic.size);
 		a->ledger.skew_us = r->ledger.skew_us;

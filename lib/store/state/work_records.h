@@ -53,7 +53,7 @@ struct mq_work_state {
 	uint64_t base_bytes;
 	uint64_t later_bytes; /* size of the work frames since then */
 	/* In-flight records created since then; gives each its id. */
-	uint64_t ledgers;
+	uint64_t inflight_ids;
 };
 
 int mq_work_get(struct mq_state *state, struct mq_work_state *work,

@@ -33,8 +33,8 @@ PATCHES = {
             ("lib/broker/consume/consumer_refresh.c", "if (watermark <= tail.last_position)", "if (false)"),
             (
                 "lib/store/replica/high_watermark.c",
-                "\tmeasure(store, &horizon, &durable);",
-                "\tmeasure(store, &horizon, &durable);\n\twake_readers(control, false);",
+                "\tcompute_watermarks(store, &horizon, &durable);",
+                "\tcompute_watermarks(store, &horizon, &durable);\n\twake_readers(control, false);",
             ),
         ],
     ),
