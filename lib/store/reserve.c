@@ -198,11 +198,11 @@ allow_for_log(struct mq_store *store, struct budget *b, struct mq_error *e)
 	return rc;
 }
 
-static uint64_t
-resolve_min_free(const struct budget *b, uint64_t min_free)
+uint64_t
+mq_min_free_bytes(uint64_t min_free, uint64_t disk_bytes)
 {
 	return min_free == MQ_AUTO ?
-	    mq_min(MIN_FREE_BYTES, b->total / DISK_SHARE) :
+	    mq_min(MIN_FREE_BYTES, disk_bytes / DISK_SHARE) :
 	    min_free;
 }
 
@@ -210,8 +210,8 @@ resolve_min_free(const struct budget *b, uint64_t min_free)
 static uint64_t
 least_free(const struct budget *b, uint64_t min_free)
 {
-	return mq_min(resolve_min_free(b, min_free),
-		   resolve_min_free(b, MQ_AUTO)) /
+	return mq_min(mq_min_free_bytes(min_free, b->total),
+		   mq_min_free_bytes(MQ_AUTO, b->total)) /
 	    2;
 }
 
@@ -376,7 +376,7 @@ mq_reserve_admit_write(struct mq_store *store, const struct mq_write *write,
 		rc = check_space(store, &b, bytes, least_free(&b, min_free), e);
 	else
 		rc = check_log_space(store, &b, bytes,
-		    resolve_min_free(&b, min_free), e);
+		    mq_min_free_bytes(min_free, b.total), e);
 	return rc == -1 ? -1 : splits;
 }
 
@@ -390,8 +390,8 @@ mq_reserve_admit(struct mq_store *store, uint64_t bytes, uint64_t min_free,
 		return 0;
 	if (make_budget(store, &b, e) == -1)
 		return -1;
-	return check_log_space(store, &b, bytes, resolve_min_free(&b, min_free),
-	    e);
+	return check_log_space(store, &b, bytes,
+	    mq_min_free_bytes(min_free, b.total), e);
 }
 
 int
@@ -430,7 +430,7 @@ mq_reserve_room(const struct mq_dir *dir, uint64_t min_free, uint64_t *room,
 
 	if (measure_disk(dir, &b, e) == -1)
 		return -1;
-	kept = resolve_min_free(&b, min_free) + shortfall(dir, &b);
+	kept = mq_min_free_bytes(min_free, b.total) + shortfall(dir, &b);
 	*room = b.out_of_inodes ? 0 : b.available - mq_min(kept, b.available);
 	if (b.total == 0)
 		*room = UINT64_MAX;
@@ -444,8 +444,8 @@ mq_reserve_is_low(const struct mq_store *store, uint64_t min_free)
 	struct budget b;
 
 	return make_budget(store, &b, &ignored) == 0 && b.total > 0 &&
-	    b.available / 2 < mq_max(resolve_min_free(&b, min_free),
-				  resolve_min_free(&b, MQ_AUTO));
+	    b.available / 2 < mq_max(mq_min_free_bytes(min_free, b.total),
+				  mq_min_free_bytes(MQ_AUTO, b.total));
 }
 
 static bool

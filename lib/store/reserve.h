@@ -18,6 +18,12 @@
 
 #include "store/write.h"
 
+/*
+ * The bytes that a min-free setting stands for on a file system of this size.
+ * MQ_AUTO is 64 MiB, or a sixteenth of a small one.
+ */
+uint64_t mq_min_free_bytes(uint64_t min_free, uint64_t disk_bytes);
+
 /* Whether the error is a lack of blocks, inodes or quota. */
 bool mq_is_disk_full(const struct mq_error *e);
 

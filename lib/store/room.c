@@ -5,6 +5,7 @@
 #include <errno.h>
 
 #include "model/settings.h"
+#include "store/reserve.h"
 
 /* Larger than any disk, but small enough that adding to it cannot overflow. */
 #define UNBOUNDED (INT64_MAX / 4)
@@ -26,8 +27,8 @@ mq_room_measure(struct mq_store *store, struct mq_disk_room *room,
 		return mq_file_fail(e, &store->dir, "measure", ".");
 	room->disk_bytes = (uint64_t)fs.f_blocks * fs.f_frsize;
 	available = (uint64_t)fs.f_bavail * fs.f_frsize;
-	if ((min_free = defaults.value[MQ_SET_MIN_FREE]) == MQ_AUTO)
-		min_free = mq_min(64 * MQ_MIB, room->disk_bytes / 16);
+	min_free = mq_min_free_bytes(defaults.value[MQ_SET_MIN_FREE],
+	    room->disk_bytes);
 	room->spare_bytes = room->disk_bytes == 0 ?
 	    UNBOUNDED :
 	    (int64_t)mq_min(available, UNBOUNDED) -

@@ -1,4 +1,6 @@
 #include "store/index/index_build.h"
+#include "model/settings.h"
+#include "store/reserve.h"
 
 #include <sys/file.h>
 #include <sys/stat.h>
@@ -22,10 +24,6 @@
 
 #define RETRY_US (20 * MQ_MS)
 #define HEARTBEAT_BYTES (4 * MQ_MIB)
-
-/* The index leaves as much space free as producers do by default. */
-#define SPARE_BYTES (64 * MQ_MIB)
-#define SPARE_SHARE 16
 
 /*
  * A file is dropped, to be rebuilt, once less than 1/LIVE_SHARE of its frames'
@@ -348,6 +346,7 @@ sort_entries(struct builder *b, struct mq_error *e)
 	return 0;
 }
 
+/* The index leaves as much space free as producers do by default. */
 static int
 check_room(const struct builder *b, struct mq_error *e)
 {
@@ -359,8 +358,8 @@ check_room(const struct builder *b, struct mq_error *e)
 	if (fs.f_blocks == 0 ||
 	    (uint64_t)fs.f_bavail * fs.f_frsize >=
 		b->head.count * sizeof(uint64_t) +
-		    mq_min(SPARE_BYTES,
-			(uint64_t)fs.f_blocks * fs.f_frsize / SPARE_SHARE))
+		    mq_min_free_bytes(MQ_AUTO,
+			(uint64_t)fs.f_blocks * fs.f_frsize))
 		return 0;
 	return mq_fail(e, ENOSPC, "write %s/" MQ_INDEX_DIR, dir->path);
 }
