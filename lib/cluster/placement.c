@@ -8,7 +8,7 @@
 #include "base/checksum.h"
 #include "base/text.h"
 
-struct search {
+struct topic_search {
 	struct mq_cluster *cluster;
 	const char *topic;
 	struct mq_topic_copies *where;
@@ -60,7 +60,7 @@ mq_topic_choose_home(struct mq_cluster *c, const char *topic,
 }
 
 static int
-load_hints(struct search *s, struct mq_error *e)
+load_hints(struct topic_search *s, struct mq_error *e)
 {
 	const char *name = NULL;
 
@@ -78,7 +78,7 @@ load_hints(struct search *s, struct mq_error *e)
 }
 
 static int
-ask_glob(struct search *s, struct mq_broker_group *broker_group,
+ask_glob(struct topic_search *s, struct mq_broker_group *broker_group,
     struct mq_error *e)
 {
 	const char *name = NULL;
@@ -92,7 +92,7 @@ ask_glob(struct search *s, struct mq_broker_group *broker_group,
 }
 
 static int
-ask_name(struct search *s, struct mq_broker_group *broker_group,
+ask_name(struct topic_search *s, struct mq_broker_group *broker_group,
     struct mq_error *e)
 {
 	struct mq_topic_copies *const w = s->where;
@@ -114,7 +114,7 @@ static int
 ask_broker_group(void *arg, struct mq_broker_group *broker_group,
     struct mq_error *e)
 {
-	struct search *const s = arg;
+	struct topic_search *const s = arg;
 	const int found = mq_is_glob(s->topic) ? ask_glob(s, broker_group, e) :
 						 ask_name(s, broker_group, e);
 
@@ -127,14 +127,14 @@ ask_broker_group(void *arg, struct mq_broker_group *broker_group,
 }
 
 static bool
-has_enough(const struct search *s)
+has_enough(const struct topic_search *s)
 {
 	return s->stop_early && s->where->settings.placement.version > 0;
 }
 
 /* Ask the broker groups one at a time, to connect to as few as possible. */
 static int
-ask_each(struct search *s, const struct mq_buf *broker_groups,
+ask_each(struct topic_search *s, const struct mq_buf *broker_groups,
     struct mq_error *e)
 {
 	for (size_t i = 0;
@@ -157,7 +157,7 @@ ask_each(struct search *s, const struct mq_buf *broker_groups,
 /* Add the broker groups that a placement names to the hints, even those that
  * the name servers no longer know. */
 static int
-add_listed(struct search *s, const char *list, struct mq_error *e)
+add_listed(struct topic_search *s, const char *list, struct mq_error *e)
 {
 	for (uint32_t i = 0; i < mq_brokers_count(list); i++) {
 		char name[MQ_NAME_MAX + 1];
@@ -173,7 +173,7 @@ add_listed(struct search *s, const char *list, struct mq_error *e)
 }
 
 static int
-list_unreachable(struct search *s, struct mq_error *e)
+list_unreachable(struct topic_search *s, struct mq_error *e)
 {
 	struct mq_topic_copies *const w = s->where;
 
@@ -194,7 +194,7 @@ list_unreachable(struct search *s, struct mq_error *e)
 }
 
 static int
-search(struct search *s, struct mq_error *e)
+search(struct topic_search *s, struct mq_error *e)
 {
 	struct mq_topic_copies *const w = s->where;
 	struct mq_buf all = { 0 };
@@ -224,14 +224,15 @@ int
 mq_topic_search(struct mq_cluster *c, const char *topic,
     struct mq_topic_copies *w, struct mq_error *e)
 {
-	return search(&(struct search){ c, topic, .where = w }, e);
+	return search(&(struct topic_search){ c, topic, .where = w }, e);
 }
 
 int
 mq_topic_locate(struct mq_cluster *c, const char *topic,
     struct mq_topic_copies *w, struct mq_error *e)
 {
-	return search(&(struct search){ c, topic, w, .stop_early = true }, e);
+	return search(&(struct topic_search){ c, topic, w, .stop_early = true },
+	    e);
 }
 
 void

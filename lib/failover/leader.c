@@ -182,8 +182,8 @@ record_when_ready(struct turn *t, struct mq_replica_watch *w)
 	mq_replica_holding(t->store, w->name, &holding);
 	if (holding.life == 0 || (entry != NULL && entry->life == holding.life))
 		return;
-	if (w->join_life != holding.life) {
-		w->join_life = holding.life;
+	if (w->join_incarnation != holding.life) {
+		w->join_incarnation = holding.life;
 		w->join_goal = mq_store_end(t->store);
 		mq_control_want_sync(t->store->control, w->join_goal);
 	}
@@ -214,7 +214,7 @@ update_non_member(struct turn *t, struct mq_replica_watch *w,
 	struct mq *const mq = t->leader->mq;
 
 	if (mq_mandate_standing(mq, w->name) == MQ_OUTSIDE) {
-		w->join_life = 0;
+		w->join_incarnation = 0;
 		if (!w->keeps_up || reason_to_drop(t, w) != NULL ||
 		    t->now_us < w->barred_us ||
 		    count_awaited(t) == MQ_REPLICAS_MAX ||

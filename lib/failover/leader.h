@@ -17,11 +17,11 @@ struct mq_replica_watch {
 
 	int64_t goal_us;
 	bool keeps_up; /* it has reached its goal in this turn, and on time */
-	int64_t barred_us;
+	int64_t barred_us; /* it may not rejoin before this time */
 
 	/* The replica can be recorded in the in-sync set once it has flushed up
 	 * to the goal, in this incarnation. */
-	uint64_t join_life, join_goal;
+	uint64_t join_incarnation, join_goal;
 };
 
 /* At the start of a term, set the fields up to resigned, and zero the rest. */

@@ -10,7 +10,7 @@
 
 struct mq_producer_shard {
 	struct mq_broker_group *broker_group;
-	struct mq_sender *sender; /* NULL until first used */
+	struct mq_sender *sender; /* the remote producer; NULL until used */
 	bool takes_keyless;	  /* it has a queue that is open */
 	bool failed;
 	int64_t retry_us; /* when a shard that was down may be tried again */

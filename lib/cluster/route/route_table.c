@@ -209,7 +209,7 @@ code_nodes(struct mq_codec *c, struct mq_route *route, bool local)
 }
 
 static void
-code_dossier(struct mq_codec *c, struct mq_dossier *entry, bool local)
+code_route_entry(struct mq_codec *c, struct mq_dossier *entry, bool local)
 {
 	code_broker(c, entry->route.broker);
 	mq_code_id(c, &entry->route.store_id);
@@ -231,11 +231,11 @@ mq_code_atlas(struct mq_codec *c, struct mq_atlas *table, bool local)
 	table->complete = mq_code_bool(c, table->complete);
 	count = mq_code_up_to(c, mq_atlas_count(table), MQ_BROKERS_MAX);
 	for (size_t i = 0; c->out != NULL && i < count; i++)
-		code_dossier(c, mq_atlas_at(table, i), local);
+		code_route_entry(c, mq_atlas_at(table, i), local);
 	for (size_t i = 0; c->out == NULL && i < count && !c->in.bad; i++) {
 		struct mq_dossier entry = { 0 };
 
-		code_dossier(c, &entry, local);
+		code_route_entry(c, &entry, local);
 		c->in.bad |= entry.route.nodes.failed ||
 		    mq_atlas_find(table, entry.route.broker) != NULL;
 		if (!c->in.bad)
