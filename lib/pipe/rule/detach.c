@@ -12,14 +12,17 @@
 #include "base/io.h"
 #include "cli/stop.h"
 
-/* Its value is the signal to die of, or 0. */
+/* Sent by the child to make the original process exit. Its value is the signal
+ * to die of, or 0 to exit 0. */
 #define DETACH_SIGNAL SIGRTMIN
 
 static pid_t original_pid;
 static bool detached;
 
+/* The rest of the original process's life: forward signals to the child, and
+ * exit when the child exits or detaches. */
 static _Noreturn void
-stand_in(pid_t child, const sigset_t *signals)
+relay_signals_and_exit(pid_t child, const sigset_t *signals)
 {
 	siginfo_t info;
 	int status;
@@ -55,10 +58,10 @@ mq_detach_prepare(struct mq_error *e)
 	(void)sigemptyset(&signals);
 	for (size_t i = 0; i < MQ_COUNT(passed); i++)
 		(void)sigaddset(&signals, passed[i]);
-	(void)signal(SIGCHLD, SIG_DFL); /* if ignored, there is no status */
+	(void)signal(SIGCHLD, SIG_DFL); /* ignoring it would lose the status */
 	(void)sigprocmask(SIG_BLOCK, &signals, &before);
 	if ((child = fork()) > 0)
-		stand_in(child, &signals);
+		relay_signals_and_exit(child, &signals);
 	(void)sigprocmask(SIG_SETMASK, &before, NULL);
 	if (child == -1 || prctl(PR_SET_PDEATHSIG, SIGKILL) == -1)
 		return mq_fail(e, errno, "start a second process");
@@ -114,7 +117,7 @@ mq_detach(struct mq_error *e)
 {
 	const union sigval value = { .sival_int = mq_stop_signal() };
 
-	/* Whoever reads one of them may be waiting for its end. */
+	/* A reader of any inherited pipe may be waiting for end of file. */
 	if (mq_close_inherited(NULL, e) == -1)
 		return -1;
 	if (mq_can_detach() && !detached &&

@@ -1,29 +1,33 @@
-/* Letting our parent see us exit while we go on running.
+/*
+ * Let our parent see us exit while we go on running. Some pipelines cannot
+ * finish until it has; see end.c.
  *
- * A store's locks and threads do not survive a fork, so the fork comes first.
- * The original process only passes signals on, and exits as the new one does or
- * when that detaches.  Until then, killing it kills both. */
+ * A store's locks and threads do not survive a fork, so we fork at start-up.
+ * The original process only forwards signals, and exits when the new one exits
+ * or detaches. Until then, killing the original kills both.
+ */
 #ifndef MQ_PIPE_RULE_DETACH_H
 #define MQ_PIPE_RULE_DETACH_H
 
 #include "pipe/rule/proc.h"
 
-/* Call it before starting a thread or opening a store.  It returns in the new
- * process. */
+/* Fork, and return in the new process only. Call this before starting a thread
+ * or opening a store. */
 int mq_detach_prepare(struct mq_error *e);
 
-/* The process that our parent started: ourselves, unless prepared. */
+/* Return the pid that our parent started: our own, unless mq_detach_prepare has
+ * forked. */
 pid_t mq_detach_original_pid(void);
 
 bool mq_can_detach(void);
 bool mq_is_detached(void);
 
-/* Put /dev/null in place of every descriptor that we have inherited for that
- * pipe or socket, or with NULL for any pipe or socket. */
+/* Replace with /dev/null every inherited descriptor for the pipe or socket
+ * only. If only is NULL, do so for all inherited pipes and sockets. */
 int mq_close_inherited(const struct mq_open_file *only, struct mq_error *e);
 
-/* Close the inherited pipes and, if prepared, have the original process exit:
- * with 0, or of the stop signal if one has come. */
+/* Close the inherited pipes. If mq_detach_prepare has forked, make the original
+ * process exit 0, or die of the stop signal if one has arrived. */
 int mq_detach(struct mq_error *e);
 
 #endif

@@ -1,8 +1,12 @@
-/* All is finished once every stage has exited 0 after the end of its input.
+/*
+ * The main steps of ending a pipeline; see end.h. Everything is finished once
+ * every stage has exited 0 after the end of its input.
  *
- * Two kinds of stage cannot be waited for like that.  One whose pipe is shared
- * with an ancestor gets the end of its input only after our parent has seen us
- * exit, so we detach.  One that is an ancestor is left to end_ancestor.c. */
+ * Two kinds of stage cannot be waited for in that way. A stage whose pipe is
+ * shared with an ancestor sees the end of its input only after our parent has
+ * seen us exit, so we detach (detach.h). A stage that is itself an ancestor is
+ * handled by end_ancestor.c.
+ */
 #include <errno.h>
 #include <fcntl.h>
 #include <unistd.h>
@@ -13,7 +17,8 @@
 #include "pipe/rule/end_internal.h"
 #include "pipe/rule/proof.h"
 
-/* The stages that reach the end of their input, and exit, while we live. */
+/* Return the set of stages that will see the end of their input, and exit,
+ * while we are still running. */
 static uint64_t
 find_stages_that_exit(const struct mq_pipeline *pipeline, bool detached)
 {
@@ -114,7 +119,8 @@ await_exits(struct mq_pipe_ending *end, struct mq_error *e)
 			if (mq_pipe_sample_ending(end, e) == -1)
 				return -1;
 			now_us = mq_clock_steady_us();
-			/* The reader of a named pipe may not exit at all. */
+			/* Give up on stages that stay idle. The reader of a
+			 * named pipe, in particular, may never exit. */
 			if (!mq_is_detached() &&
 			    now_us - end->activity_us >= end->rule->settle_us &&
 			    (first->named || is_kept_open(end)))
@@ -133,6 +139,7 @@ is_proven(const struct mq_pipe_ending *end)
 	return mq_proof_position(end->pipeline) == end->rule->sink->written;
 }
 
+/* Is an ancestor in the pipeline waiting for our exit? */
 static bool
 is_waited_for(const struct mq_pipe_ending *end)
 {
@@ -143,8 +150,9 @@ is_waited_for(const struct mq_pipe_ending *end)
 	return false;
 }
 
-/* The stages that could exit have.  Returns 1 if the others are then proven to
- * have finished too, and 0 if only their exits can tell. */
+/* Call this once the awaited stages have exited. Returns 1 if the other stages
+ * are proven to have finished too, 0 if only their exits can tell, and -1 on
+ * error. */
 static int
 await_later_stages(struct mq_pipe_ending *end, struct mq_error *e)
 {
@@ -153,8 +161,9 @@ await_later_stages(struct mq_pipe_ending *end, struct mq_error *e)
 	if (mq_stage_count(end->pipeline) ==
 	    (size_t)__builtin_popcountll(end->awaited))
 		return 1;
-	/* Exits first: a rest that was seen before a stage's exit says nothing
-	 * of what that stage wrote last. */
+	/* Check exits before sampling. If a stage is seen at rest before its
+	 * writer has exited, that says nothing about what the writer wrote
+	 * last. */
 	while (mq_pipe_check_exits(end, e) == 0 &&
 	    (at_rest = mq_pipe_sample_ending(end, e)) != -1) {
 		const bool more_exits = find_stages_that_exit(end->pipeline,
@@ -179,7 +188,7 @@ await_later_stages(struct mq_pipe_ending *end, struct mq_error *e)
 }
 
 static int
-still_open(struct mq_error *e)
+refuse_still_open(struct mq_error *e)
 {
 	return mq_refuse(e, EX_TEMPFAIL,
 	    "another process keeps the pipe open, so the last messages will "
@@ -187,7 +196,9 @@ still_open(struct mq_error *e)
 	    "mq-tail -g GROUP TOPIC -- COMMAND");
 }
 
-/* An ancestor that has read our output and exited no longer waits for us. */
+/* Detach, and wait for the remaining stages. An ancestor that has read our
+ * output and exited is no longer waiting for us, so that case works even if we
+ * cannot detach. */
 static int
 finish_detached(struct mq_pipe_ending *end, struct mq_error *e)
 {
@@ -195,7 +206,7 @@ finish_detached(struct mq_pipe_ending *end, struct mq_error *e)
 	int rc;
 
 	if (!mq_can_detach() && first->kind != MQ_STAGE_ANCESTOR)
-		return still_open(e);
+		return refuse_still_open(e);
 	for (size_t i = 0; i < mq_stage_count(end->pipeline); i++)
 		if (mq_stage_at(end->pipeline, i)->shared &&
 		    end->stages[i].hold == -1)
@@ -203,9 +214,10 @@ finish_detached(struct mq_pipe_ending *end, struct mq_error *e)
 	if (mq_detach(e) == -1)
 		return -1;
 	end->deadline_us = MQ_NEVER;
-	end->rule->held_up = true; /* the script may run on for ever */
+	end->rule->held_up = true; /* the script may run for ever */
 	end->rule->sink->stoppable = !mq_stop_requested();
-	/* A stage that has had no input so far may yet come to matter. */
+	/* Loop, because a stage that has had no input so far may come to
+	 * matter. */
 	do {
 		end->awaited = find_stages_that_exit(end->pipeline, true);
 		if (await_exits(end, e) == -1)
@@ -214,8 +226,9 @@ finish_detached(struct mq_pipe_ending *end, struct mq_error *e)
 	return rc == 1 ? 0 : -1;
 }
 
-/* Wait for all that can finish while our parent waits for us.  Returns 1 if
- * that is the whole pipeline. */
+/* Wait for everything that can finish while our parent is waiting for us.
+ * Returns 1 if that is the whole pipeline, 0 if we must detach, and -1 on
+ * error. */
 static int
 await_attached(struct mq_pipe_ending *end, struct mq_error *e)
 {
@@ -239,7 +252,7 @@ await_attached(struct mq_pipe_ending *end, struct mq_error *e)
 }
 
 static int
-finish(struct mq_pipe_ending *end, struct mq_error *e)
+finish_pipeline(struct mq_pipe_ending *end, struct mq_error *e)
 {
 	const struct mq_stage *const first = mq_stage_at(end->pipeline, 0);
 	const bool at_rest = end->rule->round_start == end->rule->sink->written;
@@ -276,13 +289,14 @@ mq_pipe_end(struct mq_pipe_rule *rule, bool may_leave_early,
 
 	for (size_t i = 0; i < MQ_STAGES_MAX; i++)
 		end.stages[i].hold = -1;
-	rc = finish(&end, e);
+	rc = finish_pipeline(&end, e);
 	for (size_t i = 0; i < MQ_STAGES_MAX; i++)
 		mq_close_fd(&end.stages[i].hold);
 	mq_close_fd(&end.unread_fd);
 	if (end.handed_over)
 		return 0;
-	/* The stages may have answered the same signal by exiting 0. */
+	/* After a stop signal, exits of 0 prove nothing: the stages may have
+	 * been reacting to the same signal. */
 	if (rc == 0 && rule->sink->stoppable && mq_stop_requested())
 		return mq_fail(e, EINTR, "wait for the pipeline");
 	return rc == -1 ? -1 : 1;

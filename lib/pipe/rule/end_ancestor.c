@@ -1,6 +1,6 @@
-/* Deciding when an ancestor that reads our output has finished it, as in $(...)
- * or a program that starts mq-tail.  It need not exit, and may be waiting for
- * us to. */
+/* Decide when an ancestor that reads our output has finished with it. This is
+ * the case in $(mq-tail ...), or when a program starts mq-tail and reads from
+ * it. The ancestor need not exit, and may be waiting for us to exit. */
 #include <sys/ioctl.h>
 
 #include <errno.h>
@@ -9,8 +9,8 @@
 #include "pipe/rule/detach.h"
 #include "pipe/rule/end_internal.h"
 
-/* An ancestor that has everything and then does nothing for so long may be
- * waiting for our exit. */
+/* An ancestor that has read everything and then does nothing for this long may
+ * be waiting for our exit. */
 #define QUIET_US (200 * MQ_MS)
 
 static const struct mq_proc *
@@ -22,9 +22,10 @@ find_ancestor(const struct mq_pipe_ending *end)
 	return p == NULL || p->proc.state == MQ_PROC_ZOMBIE ? NULL : &p->proc;
 }
 
-/* An ancestor that has closed the pipe and gone to sleep is not in the middle
- * of failing.  An event loop or another thread may still have a backlog, and a
- * filter its output. */
+/* Has the ancestor closed the pipe and gone to sleep? Then it is not in the
+ * middle of failing. This is no evidence for an event loop or a threaded
+ * program, which may have a backlog, or for a filter, which may still hold
+ * output. */
 static bool
 has_moved_on(const struct mq_pipe_ending *end)
 {
@@ -37,8 +38,9 @@ has_moved_on(const struct mq_pipe_ending *end)
 	    !mq_proc_still_holds(&stage->read_end);
 }
 
-/* With nothing better to go by, time speaks for an ancestor.  It gets longer if
- * we can detach, as it may be waiting for our exit. */
+/* Has the ancestor survived long enough to be presumed finished, for lack of
+ * better evidence? If we can detach, the time counts only after we have, and is
+ * longer, because the ancestor may be waiting for our exit. */
 static bool
 has_lived_long_enough(const struct mq_pipe_ending *end)
 {
@@ -62,7 +64,8 @@ is_ancestor_done(const struct mq_pipe_ending *end)
 
 	if (stage->history.finished || end->came_back)
 		return true;
-	/* It has closed the pipe, perhaps to wait for us and then fail. */
+	/* The ancestor has closed the pipe, perhaps in order to wait for us and
+	 * then fail. Detach and give it time to. */
 	if (end->stages[0].left_early && mq_can_detach())
 		return mq_is_detached() &&
 		    mq_clock_steady_us() - end->event_us >= QUIET_US;
@@ -73,7 +76,8 @@ is_ancestor_done(const struct mq_pipe_ending *end)
 		has_lived_long_enough(end));
 }
 
-/* Returns 1 if the ancestor has yet to read some of our output. */
+/* Returns 1 if the ancestor has yet to read some of our output, and 0 if not.
+ * Fails if it has closed the pipe with output unread. */
 static int
 check_unread(struct mq_pipe_ending *end, struct mq_error *e)
 {

@@ -1,11 +1,12 @@
-/* Judging a pipeline by how its processes exit. */
+/* Watch the processes of an ending pipeline, and check their exit statuses. */
 #include <sys/wait.h>
 
 #include <errno.h>
 
 #include "pipe/rule/end_internal.h"
 
-/* Added to the tag of a watched process whose parent is in the same stage. */
+/* A watched process's tag is its stage index, plus INNER_PROCESS if its parent
+ * reads the same stage. */
 #define INNER_PROCESS MQ_STAGES_MAX
 
 static int
@@ -21,7 +22,8 @@ watch_stages(struct mq_pipe_rule *rule, uint64_t stages, struct mq_error *e)
 		const bool inner = parent != NULL && parent->reads &&
 		    parent->stage == p->stage;
 
-		/* A job that has inherited the pipe may run on for ever. */
+		/* Skip a job that has merely inherited the pipe. It may run for
+		 * ever. */
 		if (!mq_has_stage(stages, p->stage) || !p->reads ||
 		    (inner && p->proc.state != MQ_PROC_READING))
 			continue;
@@ -32,8 +34,8 @@ watch_stages(struct mq_pipe_rule *rule, uint64_t stages, struct mq_error *e)
 	return 0;
 }
 
-/* A pipe that a stage has made since the last rest belongs to the job in hand,
- * and that stage will judge how the job ends. */
+/* Ignore pipes that a stage has created since the last round ended. They belong
+ * to its current job, and the stage itself checks how that job ends. */
 static void
 leave_out_jobs(struct mq_pipeline *pipeline)
 {
@@ -85,7 +87,8 @@ watched_count(const struct mq_pipe_ending *end)
 	return MQ_BUF_COUNT(&end->rule->exits.watched, struct mq_watched);
 }
 
-/* grep exits 1 if nothing matched, and so does whatever it was run by. */
+/* Did this process exit 1 only because a search matched nothing? grep does
+ * that, and so does a script that passes on grep's status. */
 static bool
 is_search_without_match(const struct mq_pipe_ending *end,
     const struct mq_watched *w)

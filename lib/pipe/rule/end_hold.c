@@ -1,19 +1,17 @@
-/* Giving the stages the end of their input in turn.
- *
- * We keep each pipe open until the stages before it are done and its own reader
- * is at rest.  A reader that exits 0 with input left over, as head does, is
- * then seen to have left early. */
+/* End the stages' input one stage at a time. We hold a write end of each pipe
+ * open until the stages before it are done and its reader is at rest. This
+ * reveals a reader that exits 0 with input left over, as head does. */
 #include <fcntl.h>
 
 #include "base/io.h"
 #include "pipe/rule/end_internal.h"
 
-/* A pipe is let go if its reader has been at rest for so long while the stage
- * before it sleeps, as that may be waiting for the reader's exit. */
+/* Release a pipe anyway if its reader has been at rest for this long while the
+ * stage before it sleeps. That stage may be waiting for the reader's exit. */
 #define HOLD_US MQ_SECOND
 
 enum upstream {
-	UPSTREAM_ACTIVE, /* it may yet write */
+	UPSTREAM_ACTIVE, /* may still write */
 	UPSTREAM_ASLEEP,
 	UPSTREAM_DONE
 };
@@ -60,8 +58,9 @@ mq_pipe_release_if_due(struct mq_pipe_ending *end, size_t index)
 	const int64_t now_us = mq_clock_steady_us();
 	const enum upstream upstream = upstream_state(end, stage);
 
-	/* A stage and those before it are not sampled at one moment, so its
-	 * rest counts only if they were already done at the sample before. */
+	/* Stages are not all sampled at the same moment. So a stage's rest
+	 * counts only if those before it were already done at the previous
+	 * sample. */
 	if (poll(&hold, 1, 0) == 1) {
 		s->left_early = true;
 		mq_pipe_end_input(end, index);
@@ -81,8 +80,9 @@ mq_pipe_release_if_due(struct mq_pipe_ending *end, size_t index)
 void
 mq_pipe_hold_inputs(struct mq_pipe_ending *end)
 {
-	/* A shared pipe stays open until we detach, unless an ancestor reads
-	 * our output and so does not wait for us. */
+	/* A shared pipe stays open until we detach. The exception is when an
+	 * ancestor reads our output, since it is then not waiting for our
+	 * exit. */
 	const bool waited_for = mq_stage_at(end->pipeline, 0)->kind !=
 	    MQ_STAGE_ANCESTOR;
 

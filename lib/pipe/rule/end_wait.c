@@ -1,5 +1,5 @@
-/* One step of each wait at a pipeline's end: a sample, and a pause in which a
- * later mq-tail may call. */
+/* The two steps that every wait at a pipeline's end repeats: take a sample, and
+ * pause. A later mq-tail is answered during the pause. */
 #include <errno.h>
 #include <sched.h>
 #include <unistd.h>
@@ -12,8 +12,8 @@
 #define SAMPLE_MIN_US 50
 #define SAMPLE_MAX_US (100 * MQ_MS)
 
-/* Was the process started by the script whose output a stage is waiting for, or
- * by the ancestor that has read ours? */
+/* Was pid started by the script whose output a stage is reading, or by the
+ * ancestor that has read our output? */
 static bool
 is_of_same_script(const struct mq_pipeline *pipeline, pid_t pid)
 {
@@ -37,8 +37,9 @@ is_of_same_script(const struct mq_pipeline *pipeline, pid_t pid)
 	return false;
 }
 
-/* An ancestor that runs mq-tail again has come back for more, so what it had is
- * finished.  A script's later mq-tail takes over instead. */
+/* Answer a later mq-tail. If the ancestor that read our output started it, the
+ * ancestor has come back for more, so it has finished what it had. If the same
+ * script started it, it takes over from us. Any other is declined. */
 static void
 answer_call(struct mq_pipe_ending *end)
 {
@@ -51,8 +52,8 @@ answer_call(struct mq_pipe_ending *end)
 		return;
 	if (end->unread_fd == -1 &&
 	    is_of_same_script(end->pipeline, call.pid)) {
-		/* An ancestor that has closed the pipe need not wait for our
-		 * exit, as in: read -r x < <(mq-tail ...) */
+		/* An ancestor that has closed the pipe may go on without
+		 * waiting for our exit, as in: read -r x < <(mq-tail ...) */
 		end->came_back = first->kind == MQ_STAGE_ANCESTOR &&
 		    !first->history.finished &&
 		    (mq_is_detached() ||
@@ -60,7 +61,8 @@ answer_call(struct mq_pipe_ending *end)
 		end->handed_over = !end->came_back && mq_is_detached() &&
 		    call.may_take_over;
 	}
-	/* After a signal, not all that was taken may have been written. */
+	/* After a signal some output may be unwritten. Send no offsets then, or
+	 * the later mq-tail would skip those messages. */
 	if (end->handed_over && sink->written == sink->taken)
 		mq_handover_send(handover, &call);
 	if (!end->handed_over && !end->came_back)
@@ -81,8 +83,8 @@ mq_pipe_pause_briefly(struct mq_pipe_ending *end, struct mq_error *e)
 	int64_t sleep_us = mq_sooner(SAMPLE_MIN_US + waited_us / 16,
 	    exits->must_spin ? MQ_MS : SAMPLE_MAX_US);
 
-	/* A later mq-tail is answered only after another look, as the pipeline
-	 * may have ended just before it called. */
+	/* Answer a later mq-tail only after one more sample, because the
+	 * pipeline may have ended just before it connected. */
 	if (end->called)
 		answer_call(end);
 	if (end->handed_over || now_us >= end->deadline_us ||

@@ -18,7 +18,7 @@
 #include "base/clock.h"
 #include "base/io.h"
 
-/* A pager catches Ctrl-Z, and stops itself within so long. */
+/* A pager catches Ctrl-Z, and then stops itself within this time. */
 #define STOP_US (500 * MQ_MS)
 
 #define WATCHERS_US MQ_SECOND /* see open_lock */
@@ -33,7 +33,8 @@ struct process_info {
 #define GET_INFO _IOWR(0xFF, 11, struct process_info)
 #define INFO_EXIT (UINT64_C(1) << 3)
 
-/* Linux 6.13 and 6.14 have the request, but never give a status. */
+/* Does the kernel report exit statuses through a pidfd? Linux 6.13 and 6.14
+ * accept the ioctl but never give a status, so check the version too. */
 static bool
 kernel_tells(int pidfd)
 {
@@ -49,13 +50,14 @@ wake_on(const struct mq_exit_watch *watch, int fd, uint32_t events)
 {
 	struct epoll_event event = { .events = events };
 
-	/* Without it, the next update merely comes later. */
+	/* If this fails, the next update just comes later. */
 	(void)epoll_ctl(watch->event_fd, EPOLL_CTL_ADD, fd, &event);
 }
 
-/* Job control's signals are taken with SIGCHLD; see stop_with_job. */
+/* Attach to pid with ptrace. Job control signals are read from the signalfd
+ * along with SIGCHLD; stop_with_job says why. */
 static bool
-trace(struct mq_exit_watch *watch, pid_t pid)
+start_tracing(struct mq_exit_watch *watch, pid_t pid)
 {
 	const int numbers[] = { SIGCHLD, SIGTSTP, SIGTTIN, SIGTTOU };
 	sigset_t signals;
@@ -73,9 +75,10 @@ trace(struct mq_exit_watch *watch, pid_t pid)
 	return ptrace(PTRACE_SEIZE, pid, NULL, NULL) == 0;
 }
 
-/* A process can have only one tracer, so another mq-tail that watches it must
- * find its status in /proc.  That one holds a shared lock until it has, and the
- * tracer leaves the zombie there meanwhile. */
+/* Open /proc/PID for use as a lock. A process can have only one tracer, so a
+ * second mq-tail that watches it must read its status from /proc. The second
+ * one holds a shared lock until it has done so, and the tracer does not reap
+ * the zombie meanwhile. */
 static int
 open_lock(pid_t pid, bool traced)
 {
@@ -126,7 +129,7 @@ mq_exit_watch_add(struct mq_exit_watch *watch, const struct mq_proc *proc,
 		    kernel_tells(added.pidfd);
 	}
 	if (added.pidfd == -1 || !watch->kernel_tells) {
-		added.traced = trace(watch, proc->pid);
+		added.traced = start_tracing(watch, proc->pid);
 		added.lock_fd = open_lock(proc->pid, added.traced);
 		watch->must_spin |= !added.traced && !proc->hidden;
 	}
@@ -134,8 +137,9 @@ mq_exit_watch_add(struct mq_exit_watch *watch, const struct mq_proc *proc,
 	return 0;
 }
 
-/* A stop is looked at without being taken.  If we die before the process is
- * resumed, the kernel then still delivers its signal, such as a Ctrl-C. */
+/* Handle a traced process's exit or stop. WNOWAIT leaves a stop pending, so
+ * that if we die before resuming the process, the kernel still delivers its
+ * signal, such as a Ctrl-C. */
 static void
 serve_tracee(struct mq_watched *w)
 {
@@ -152,7 +156,7 @@ serve_tracee(struct mq_watched *w)
 		return;
 	if (event.si_code != CLD_TRAPPED) {
 		await_other_watchers(w);
-		/* Only now can its parent wait for it. */
+		/* The real parent can reap the process only after this. */
 		w->ended = waitpid(pid, &w->status, __WALL | WNOHANG) != 0;
 		return;
 	}
@@ -161,15 +165,16 @@ serve_tracee(struct mq_watched *w)
 	    number != SIGTRAP;
 	if (event.si_status >> 8 != PTRACE_EVENT_STOP)
 		(void)syscall(SYS_ptrace, PTRACE_CONT, pid, 0L, (long)number);
-	else /* job control has stopped it, or has let it go on */
+	else /* job control has stopped or continued it */
 		(void)ptrace(w->stopped ? PTRACE_LISTEN : PTRACE_CONT, pid,
 		    NULL, NULL);
 }
 
-/* The pidfd has the status only once the parent has waited.  Until then it is
- * in /proc, which shows 0 for another user's process. */
+/* Check whether an untraced process has ended. The pidfd has the status only
+ * after the parent has reaped it. Until then the status is in /proc, which
+ * shows 0 for another user's process. */
 static void
-look_at(const struct mq_exit_watch *watch, struct mq_watched *w)
+check_untraced(const struct mq_exit_watch *watch, struct mq_watched *w)
 {
 	struct pollfd exited = { .fd = w->pidfd, .events = POLLIN };
 	struct process_info info = { .mask = INFO_EXIT };
@@ -192,9 +197,10 @@ look_at(const struct mq_exit_watch *watch, struct mq_watched *w)
 	}
 }
 
-/* Returns a job control signal that has come for us, or 0. */
+/* Check every watched process. Returns a job control signal that we have
+ * received, or 0. */
 static int
-update(struct mq_exit_watch *watch)
+update_watched(struct mq_exit_watch *watch)
 {
 	struct mq_watched *const all = MQ_BUF_ITEMS(&watch->watched,
 	    struct mq_watched);
@@ -211,7 +217,7 @@ update(struct mq_exit_watch *watch)
 		if (!all[i].ended && all[i].traced)
 			serve_tracee(&all[i]);
 		else if (!all[i].ended)
-			look_at(watch, &all[i]);
+			check_untraced(watch, &all[i]);
 		if (all[i].ended)
 			mq_close_fd(&all[i].lock_fd);
 		watch->any_ended |= all[i].ended;
@@ -232,17 +238,18 @@ has_job_stopped(const struct mq_exit_watch *watch)
 	return true;
 }
 
-/* A traced process stops only once we have passed it the signal.  If we stopped
- * first, the shell would wait for ever for the rest of the job. */
+/* Obey a job control signal, but only after the traced processes of our job
+ * have stopped. They stop only when we pass them the signal, so if we stopped
+ * first, the shell would wait for them for ever. */
 static void
 stop_with_job(struct mq_exit_watch *watch, int number)
 {
 	const int64_t deadline_us = mq_clock_steady_us() + STOP_US;
-	struct pollfd news = { .fd = watch->event_fd, .events = POLLIN };
+	struct pollfd ready = { .fd = watch->event_fd, .events = POLLIN };
 	sigset_t only;
 
-	while (!has_job_stopped(watch) && mq_poll(&news, 1, deadline_us) == 1)
-		(void)update(watch);
+	while (!has_job_stopped(watch) && mq_poll(&ready, 1, deadline_us) == 1)
+		(void)update_watched(watch);
 	(void)sigemptyset(&only);
 	(void)sigaddset(&only, number);
 	(void)raise(number);
@@ -253,7 +260,7 @@ stop_with_job(struct mq_exit_watch *watch, int number)
 void
 mq_exit_watch_update(struct mq_exit_watch *watch)
 {
-	const int stop_signal = watch->begun ? update(watch) : 0;
+	const int stop_signal = watch->begun ? update_watched(watch) : 0;
 
 	if (stop_signal != 0)
 		stop_with_job(watch, stop_signal);

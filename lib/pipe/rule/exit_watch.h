@@ -1,9 +1,11 @@
-/* Learning the exit status of processes that are not our children.
+/*
+ * Get the exit status of processes that are not our children.
  *
- * Linux 6.15 and later keep the status for whoever holds a pidfd.  On an older
- * kernel the process is traced instead, and its signals are passed on.  Where
- * tracing is forbidden too, the status can only be read from /proc between the
- * exit and the parent's wait, which may be missed. */
+ * Linux 6.15 and later keep the status for whoever holds a pidfd. On an older
+ * kernel we trace the process instead, and pass its signals on. If tracing is
+ * forbidden too, the status can only be read from /proc between the exit and
+ * the parent's wait, and may be missed.
+ */
 #ifndef MQ_PIPE_RULE_EXIT_WATCH_H
 #define MQ_PIPE_RULE_EXIT_WATCH_H
 
@@ -13,7 +15,7 @@
 
 struct mq_watched {
 	struct mq_proc proc; /* as it was when it was added */
-	uint64_t tag;	     /* the caller's */
+	uint64_t tag;	     /* for the caller's use */
 	bool ended;
 	int status; /* once ended: as from wait(2), or MQ_STATUS_UNKNOWN */
 
@@ -21,7 +23,7 @@ struct mq_watched {
 	bool traced, stopped;
 };
 
-/* All zeros is an empty watch. */
+/* A set of watched processes. A zeroed struct is an empty set. */
 struct mq_exit_watch {
 	struct mq_buf watched; /* struct mq_watched */
 	bool any_ended;
@@ -32,12 +34,12 @@ struct mq_exit_watch {
 	int signal_fd;
 };
 
-/* Adding a process again changes only its tag and its name. */
+/* Start watching a process. Adding it again only updates its proc and tag. */
 int mq_exit_watch_add(struct mq_exit_watch *watch, const struct mq_proc *proc,
     uint64_t tag, struct mq_error *e);
 
-/* Note who has ended.  A traced process that gets a signal stays stopped until
- * this is called, or until we exit. */
+/* Record which processes have ended. Call this often: a traced process that
+ * gets a signal stays stopped until the next call, or until we exit. */
 void mq_exit_watch_update(struct mq_exit_watch *watch);
 
 void mq_exit_watch_free(struct mq_exit_watch *watch);

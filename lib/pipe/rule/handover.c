@@ -10,8 +10,8 @@
 #include "base/checksum.h"
 #include "base/io.h"
 
-/* For an answer, or for the earlier one's commit and exit. */
-#define PATIENCE_US (3 * MQ_SECOND)
+/* How long to wait for the earlier mq-tail to answer, or to commit and exit. */
+#define TIMEOUT_US (3 * MQ_SECOND)
 
 struct printed {
 	char topic[MQ_NAME_MAX + 1];
@@ -25,7 +25,9 @@ add_name(uint32_t checksum, const char *name)
 	return mq_checksum(checksum, mq_bytes_at(name, strlen(name) + 1));
 }
 
-/* The size of a record is in the name, as both sides must agree on its form. */
+/* Build the socket's name from the user, store, group, topics and queue. It
+ * includes the size of struct printed, because both sides must agree on that
+ * layout. */
 static void
 choose_address(struct sockaddr_un *address, const char *store,
     const struct mq_consumer_options *options)
@@ -43,7 +45,7 @@ choose_address(struct sockaddr_un *address, const char *store,
 	    add_name(0, options->group), topics, options->queue);
 }
 
-/* Returns the process at the other end, or 0 if it is another user's. */
+/* Return the pid at the other end, or 0 if that is another user's process. */
 static pid_t
 find_peer(int connection)
 {
@@ -57,13 +59,13 @@ find_peer(int connection)
 	    0;
 }
 
-/* Read the earlier mq-tail's answer.  Returns true if the connection ended,
- * which means that it is exiting.  A list that is cut short only causes
- * repeats. */
+/* Read the earlier mq-tail's offsets into printed. Returns true if the
+ * connection ended, which means that it is exiting. An incomplete list only
+ * causes messages to be repeated. */
 static bool
-receive(int connection, struct mq_buf *printed)
+receive_answer(int connection, struct mq_buf *printed)
 {
-	const int64_t deadline_us = mq_clock_steady_us() + PATIENCE_US;
+	const int64_t deadline_us = mq_clock_steady_us() + TIMEOUT_US;
 	struct pollfd input = { .fd = connection, .events = POLLIN };
 	struct printed record;
 
@@ -78,16 +80,16 @@ receive(int connection, struct mq_buf *printed)
 	return false;
 }
 
-/* An exiting process may close the connection before it has closed its
- * listener, whose name we will need, or let go of the processes that it traces.
- */
+/* Wait for the earlier mq-tail to exit. The end of the connection is not
+ * enough: it may still hold its listener, whose name we need, and the processes
+ * that it traces. */
 static void
 await_exit(pid_t pid)
 {
 	struct pollfd exited = { .fd = pidfd_open(pid, 0), .events = POLLIN };
 
 	if (exited.fd != -1)
-		(void)mq_poll(&exited, 1, mq_clock_steady_us() + PATIENCE_US);
+		(void)mq_poll(&exited, 1, mq_clock_steady_us() + TIMEOUT_US);
 	mq_close_fd(&exited.fd);
 }
 
@@ -109,7 +111,7 @@ mq_handover_begin(struct mq_handover *handover, const char *store,
 		sizeof(handover->address)) == 0 &&
 	    (peer = find_peer(fd)) != 0 &&
 	    send(fd, &may_take_over, 1, MSG_NOSIGNAL) == 1 &&
-	    receive(fd, &handover->printed))
+	    receive_answer(fd, &handover->printed))
 		await_exit(peer);
 	mq_close_fd(&fd);
 	return mq_buf_check(&handover->printed, e);
@@ -144,7 +146,7 @@ mq_handover_identify(struct mq_handover *handover, uint32_t source,
 		strcmp(all[index].topic, message->topic) != 0))
 		index++;
 	if (index == count) {
-		memset(&added, 0, sizeof(added)); /* its padding is sent too */
+		memset(&added, 0, sizeof(added)); /* the padding is sent too */
 		(void)snprintf(added.topic, sizeof(added.topic), "%s",
 		    message->topic);
 		added.queue = message->queue;
@@ -167,7 +169,8 @@ mq_handover_listen(struct mq_handover *handover)
 		return;
 	handover->listener = socket(AF_UNIX,
 	    SOCK_SEQPACKET | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
-	/* Without it, a later mq-tail finds the queues taken, and says so. */
+	/* Failure is harmless: a later mq-tail then finds the queues taken, and
+	 * says so. */
 	if (handover->listener != -1 &&
 	    (bind(handover->listener, (const void *)&handover->address,
 		 sizeof(handover->address)) == -1 ||
@@ -196,8 +199,8 @@ mq_handover_accept(const struct mq_handover *handover,
 void
 mq_handover_decline(struct mq_handover_call *call)
 {
-	/* Any answer shorter than a record means no.  If it cannot be sent, the
-	 * caller has gone. */
+	/* Any answer shorter than a record means no. If it cannot be sent, the
+	 * other mq-tail has gone. */
 	(void)send(call->connection, "", 1, MSG_NOSIGNAL);
 	mq_close_fd(&call->connection);
 }

@@ -1,15 +1,19 @@
-/* Between an mq-tail that is waiting for its pipeline to end, and a later one
- * of the same group and topics.
+/*
+ * Hand over from an mq-tail that is waiting for its pipeline to end, to a later
+ * mq-tail with the same group and topics.
  *
- * The earlier one still owns its queues.  In a loop such as
+ * The earlier one still owns its queues. In a loop such as
  *
- *     while :; do mq-tail -g g t; sleep 1; done | jq . | worker
+ *	while :; do mq-tail -g g t; sleep 1; done | jq . | worker
  *
- * that pipeline never ends, so the earlier one hands over: it says how far it
- * has printed, and leaves.  The later one prints from there, and commits both
- * parts together.  Any other later one just waits for an earlier one that is
- * about to commit.  They meet at a socket in the abstract namespace, if they
- * run as the same user. */
+ * the pipeline never ends, so the earlier one tells the later how far it has
+ * printed, and exits. The later one prints from there, and commits both parts
+ * together. In other cases the later one just waits for an earlier one that is
+ * about to commit.
+ *
+ * The two talk over a Unix socket in the abstract namespace, and only if they
+ * run as the same user.
+ */
 #ifndef MQ_PIPE_RULE_HANDOVER_H
 #define MQ_PIPE_RULE_HANDOVER_H
 
@@ -22,43 +26,51 @@ struct mq_handover {
 	struct sockaddr_un address;
 	int listener;	       /* or -1 */
 	struct mq_buf printed; /* for each queue, how far it has been printed */
-	struct mq_buf by_source; /* size_t: 1 + its index in printed; or 0 */
+	/* size_t for each of the consumer's queues: 1 + its index in printed;
+	 * or 0. */
+	struct mq_buf by_source;
 };
 
+/* A connection from a later mq-tail. */
 struct mq_handover_call {
 	int connection;
 	pid_t pid;
-	bool may_take_over; /* it shares by queue, and commits */
+	bool may_take_over; /* it shares by queue and commits */
 };
 
-/* Call it before joining the group.  It returns once any earlier mq-tail has
- * answered, and then printed is not empty if that has handed over. */
+/* Contact any earlier mq-tail, and wait for its answer. Call this before
+ * joining the group. If the earlier one handed over, printed is not empty
+ * afterwards. */
 int mq_handover_begin(struct mq_handover *handover, const char *store,
     const struct mq_consumer_options *options, struct mq_error *e);
 
-/* The offset up to which the source has been printed.  NULL until one of its
- * messages has been given to mq_handover_identify. */
+/* Return a pointer to the offset up to which the consumer's queue number source
+ * has been printed. NULL until mq_handover_identify has seen one of that
+ * queue's messages. */
 uint64_t *mq_handover_offset(const struct mq_handover *handover,
     uint32_t source);
+/* Learn from a message which topic and queue the number source stands for. */
 int mq_handover_identify(struct mq_handover *handover, uint32_t source,
     const struct mq_message *message, struct mq_error *e);
 
-/* Start taking calls at the listener, unless another mq-tail already does. */
+/* Start listening for a later mq-tail, unless another process already is. */
 void mq_handover_listen(struct mq_handover *handover);
 
-/* Take a call from a later mq-tail.  Returns false if there is none, or if it
- * is another user's.  The caller waits until it is declined or we exit. */
+/* Accept a connection from a later mq-tail. Returns false if there is none, or
+ * if it is another user's. That mq-tail waits until we decline it or exit. */
 bool mq_handover_accept(const struct mq_handover *handover,
     struct mq_handover_call *call);
 
-/* Let the caller go on, as another member of the group. */
+/* Let the later mq-tail go on as an ordinary member of the group. */
 void mq_handover_decline(struct mq_handover_call *call);
 
-/* Hand over.  Leave the connection open, so that it ends only as we exit. */
+/* Hand over by sending the printed offsets. The connection is left open, so
+ * that it ends only when we exit. */
 void mq_handover_send(const struct mq_handover *handover,
     const struct mq_handover_call *call);
 
-/* The listener stays open, so that callers wait until we have exited. */
+/* Free the buffers. The listener stays open, so that a later mq-tail waits
+ * until we have exited. */
 void mq_handover_free(struct mq_handover *handover);
 
 #endif

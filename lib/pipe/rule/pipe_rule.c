@@ -9,30 +9,33 @@
 #include "pipe/rule/end.h"
 #include "pipe/rule/proof.h"
 
-/* A failure repeats up to two rounds for each stage. */
+/* How long a round should last. A failure repeats up to two rounds for each
+ * stage. */
 #define ROUND_US (100 * MQ_MS)
 
-/* Waiting for rest leaves early stages and parallel jobs idle for about one
- * message's latency.  Where that is long, a round lasts so many of them. */
+/* Waiting for rest leaves early stages and parallel jobs idle for about the
+ * latency of one message. If that latency is at least LATENCY_MIN_US, a round
+ * is stretched to ROUND_LATENCIES times it. */
 #define ROUND_LATENCIES 8
 #define LATENCY_MIN_US (20 * MQ_MS)
 
-/* How long to wait for rest before writing more all the same, in case the
- * pipeline is waiting for that.  It grows if the pipeline was merely slow. */
-#define PATIENCE_US (2 * MQ_SECOND)
-#define JOBS_PATIENCE_US (100 * MQ_MS) /* when the first stage runs jobs */
-#define PATIENCE_MAX_US (3600 * MQ_SECOND)
+/* How long to wait for rest before writing more anyway, in case the pipeline is
+ * waiting for more input. The timeout grows if the pipeline turns out to be
+ * merely slow. */
+#define REST_TIMEOUT_US (2 * MQ_SECOND)
+#define JOBS_REST_TIMEOUT_US (100 * MQ_MS) /* if the first stage runs jobs */
+#define REST_TIMEOUT_MAX_US (3600 * MQ_SECOND)
 
-/* A reader that is waiting for input takes it within so long. */
+/* A reader that is waiting for input reads it within this time. */
 #define REACTION_US (50 * MQ_MS)
 
-/* Ctrl-C reaches the workers too; this is how long their death may take. */
+/* Ctrl-C reaches the workers too. Allow them this long to die. */
 #define GRACE_US (200 * MQ_MS)
 
-/* A follower that has committed nothing for so long says so. */
+/* A follower warns if it has committed nothing for this long. */
 #define WARN_US (60 * MQ_SECOND)
 
-/* While paused, the pipeline is sampled at intervals between these. */
+/* The shortest and longest intervals between samples during a pause. */
 #define PAUSE_SAMPLE_MIN_US (MQ_MS / 2)
 #define PAUSE_SAMPLE_MAX_US MQ_SECOND
 
@@ -54,9 +57,10 @@ is_drained(const struct mq_pipe_rule *rule)
 	return rule->sink->drained == rule->sink->written;
 }
 
-/* Returns 1 if the pipeline has read all that was written, and is at rest. */
+/* Sample the pipeline and record any progress. Returns 1 if it has read all
+ * that was written and is at rest, 0 if not, and -1 on error. */
 static int
-sample(struct mq_pipe_rule *rule, struct mq_error *e)
+sample_pipeline(struct mq_pipe_rule *rule, struct mq_error *e)
 {
 	const bool drained = is_drained(rule);
 	const int at_rest = mq_pipeline_sample(&rule->pipeline, e);
@@ -64,7 +68,8 @@ sample(struct mq_pipe_rule *rule, struct mq_error *e)
 
 	if (at_rest == -1)
 		return -1;
-	/* A first stage that leaves input lying is not getting on. */
+	/* While input lies unread, the first stage's activity does not count as
+	 * progress. */
 	progress = mq_pipeline_progress(&rule->pipeline, drained ? 0 : 1) +
 	    rule->sink->drained;
 	if (progress != rule->progress || rule->progress_us == 0)
@@ -79,13 +84,15 @@ update_proven(struct mq_pipe_rule *rule)
 	rule->proven = mq_max(rule->proven, mq_proof_position(&rule->pipeline));
 }
 
-/* Small rounds prove nothing until every stage with input has acted. */
+/* Choose the size of the next portion: at most what the pipeline handles in
+ * ROUND_US. Grow fast until every stage that has had input has acted, because
+ * until then small rounds prove nothing. */
 static void
 size_next_round(struct mq_pipe_rule *rule)
 {
 	const uint64_t written = rule->sink->written;
 	const int64_t spent_us = mq_clock_steady_us() - rule->round_us + 1;
-	const double in_time = (double)(written - rule->round_start) *
+	const double timely_bytes = (double)(written - rule->round_start) *
 	    (double)ROUND_US / (double)spent_us;
 	bool passing = true;
 
@@ -97,10 +104,10 @@ size_next_round(struct mq_pipe_rule *rule)
 		    stage->history.acted || mq_stage_is_prompt(stage);
 	}
 	rule->portion_bytes = mq_min(passing ? written / 4 : 3 * written,
-	    (uint64_t)in_time);
+	    (uint64_t)timely_bytes);
 }
 
-/* The pipeline is at rest. */
+/* End the current round. The caller has just seen the pipeline at rest. */
 static void
 end_round(struct mq_pipe_rule *rule)
 {
@@ -118,7 +125,7 @@ end_round(struct mq_pipe_rule *rule)
 	rule->long_job = 0;
 }
 
-/* Could the pipeline start on more at once, with no input piling up? */
+/* Could the pipeline start on more input at once, without any piling up? */
 static bool
 has_room(const struct mq_pipe_rule *rule)
 {
@@ -130,9 +137,10 @@ has_room(const struct mq_pipe_rule *rule)
 	    first_stage(rule)->history.opaque;
 }
 
-/* The first stage has wanted input since then, and the rest came only now. */
+/* Estimate the latency of one message. The first stage has wanted input since
+ * since_us (0 if never), and the whole pipeline has only now come to rest. */
 static void
-note_latency(struct mq_pipe_rule *rule, int64_t since_us)
+update_latency(struct mq_pipe_rule *rule, int64_t since_us)
 {
 	const uint64_t portion = rule->sink->written - rule->portion_start;
 	const uint64_t message = rule->sink->taken - rule->last_starts[1];
@@ -145,12 +153,12 @@ note_latency(struct mq_pipe_rule *rule, int64_t since_us)
 }
 
 static int64_t
-patience(const struct mq_pipe_rule *rule)
+rest_timeout_us(const struct mq_pipe_rule *rule)
 {
 	const struct mq_stage *const first = first_stage(rule);
 
 	if (first->wants_input && !first->at_rest)
-		return (int64_t)mq_max(JOBS_PATIENCE_US,
+		return (int64_t)mq_max(JOBS_REST_TIMEOUT_US,
 		    4 * (uint64_t)rule->latency_us);
 	if (rule->probes == 1)
 		return REACTION_US;
@@ -158,11 +166,12 @@ patience(const struct mq_pipe_rule *rule)
 	    4 * (uint64_t)rule->latency_us);
 }
 
-/* Rest has not come in time, so another portion goes out.  If the first stage
- * does not seem to want it and yet takes it at once, twice in a row, then it
- * waits for input in a way that cannot be seen. */
+/* The pipeline has not come to rest in time, so the caller will write another
+ * portion. Work out why. If the first stage looks busy and yet reads new input
+ * at once, twice in a row, then it waits for input in a way that we cannot see,
+ * and is marked opaque. */
 static void
-lose_patience(struct mq_pipe_rule *rule, int64_t waited_us)
+handle_rest_timeout(struct mq_pipe_rule *rule, int64_t waited_us)
 {
 	struct mq_stage *const first = first_stage(rule);
 
@@ -170,7 +179,7 @@ lose_patience(struct mq_pipe_rule *rule, int64_t waited_us)
 		rule->long_job = first->oldest_job;
 		rule->long_job_us = mq_clock_steady_us() - waited_us;
 	} else if (first->wants_input || first->history.opaque) {
-		rule->latency_us = mq_sooner(waited_us, PATIENCE_MAX_US);
+		rule->latency_us = mq_sooner(waited_us, REST_TIMEOUT_MAX_US);
 		rule->round_us = mq_clock_steady_us();
 	} else if (++rule->probes > 2) {
 		first->history.rested = false;
@@ -179,9 +188,9 @@ lose_patience(struct mq_pipe_rule *rule, int64_t waited_us)
 	}
 }
 
-/* Is it better to write more now than to wait for rest?  A job that outlasted
- * our patience may be a helper that never ends, so only its end tells how long
- * to wait for others. */
+/* Is it better to write more now than to wait for rest? A job that outlasted
+ * the timeout may be a helper that never ends, so its run time is used as the
+ * latency only once it has ended. */
 static bool
 should_overlap(struct mq_pipe_rule *rule, int64_t now_us)
 {
@@ -191,7 +200,7 @@ should_overlap(struct mq_pipe_rule *rule, int64_t now_us)
 	if (rule->long_job != 0 &&
 	    (job == NULL || job->proc.state == MQ_PROC_ZOMBIE)) {
 		rule->latency_us = mq_sooner(now_us - rule->long_job_us,
-		    PATIENCE_MAX_US);
+		    REST_TIMEOUT_MAX_US);
 		rule->long_job = 0;
 	}
 	return (rule->long_job != 0 ||
@@ -200,13 +209,14 @@ should_overlap(struct mq_pipe_rule *rule, int64_t now_us)
 	    has_room(rule);
 }
 
-/* An ancestor may read only after we have exited, or never. */
+/* Set rule->unread if the reader is an ancestor that is not reading. It may
+ * read only after we have exited, or never, so we must not wait for it. */
 static int
 check_unread(struct mq_pipe_rule *rule, int64_t waited_us, struct mq_error *e)
 {
 	if (waited_us < REACTION_US)
 		return 0;
-	if (sample(rule, e) == -1)
+	if (sample_pipeline(rule, e) == -1)
 		return -1;
 	rule->unread = first_stage(rule)->kind == MQ_STAGE_ANCESTOR &&
 	    (first_stage(rule)->waits_for_us ||
@@ -214,9 +224,9 @@ check_unread(struct mq_pipe_rule *rule, int64_t waited_us, struct mq_error *e)
 	return 0;
 }
 
-/* One step of a wait for the pipeline.  A later mq-tail that calls while the
- * reader still has the pipe open may be one of its jobs, so it is turned away
- * rather than kept waiting. */
+/* Sleep for one step of a wait for the pipeline. A later mq-tail that connects
+ * while the reader still has the pipe open may be one of the reader's jobs.
+ * Keeping it waiting could deadlock, so it is declined. */
 static int
 wait_briefly(struct mq_pipe_rule *rule, int64_t since_us, struct mq_error *e)
 {
@@ -233,6 +243,8 @@ wait_briefly(struct mq_pipe_rule *rule, int64_t since_us, struct mq_error *e)
 	return 0;
 }
 
+/* Wait until the first stage has read all that was written, or is found to be
+ * an ancestor that is not reading. */
 static int
 await_drain(struct mq_pipe_rule *rule, struct mq_error *e)
 {
@@ -252,15 +264,16 @@ await_drain(struct mq_pipe_rule *rule, struct mq_error *e)
 	}
 	if (rule->probes > 0 && waited_us >= REACTION_US) {
 		rule->patience_us = mq_sooner(16 * rule->patience_us,
-		    PATIENCE_MAX_US);
+		    REST_TIMEOUT_MAX_US);
 		rule->probes = 0;
 	}
 	return 0;
 }
 
-/* After the last message, only an ancestor has no exit status to speak for it.
- * Unless we can detach, it gets the settling time, or as long as it waits for
- * one job. */
+/* Should we go on waiting for rest, after waited_us? After the last message an
+ * ancestor is special, because it gives us no exit status to rely on. Unless we
+ * can detach, it gets the settling time, or as long as it is waiting for one
+ * job. */
 static bool
 is_worth_waiting(const struct mq_pipe_rule *rule, enum wait_for goal,
     int64_t waited_us)
@@ -271,17 +284,17 @@ is_worth_waiting(const struct mq_pipe_rule *rule, enum wait_for goal,
 	if (first->waits_for_us || rule->exits.any_ended)
 		return false;
 	if (first->kind != MQ_STAGE_ANCESTOR)
-		return waited_us < patience(rule);
+		return waited_us < rest_timeout_us(rule);
 	if (!first->history.rested)
 		return first->undecided || waited_us < REACTION_US;
 	if (goal != FOR_END || mq_can_detach())
-		return waited_us < patience(rule);
+		return waited_us < rest_timeout_us(rule);
 	return waited_us < rule->settle_us ||
 	    (first->waits_for_job && idle_us >= waited_us / 2);
 }
 
-/* Wait until the pipeline has dealt with what was written.  That ends the round
- * if it comes to rest. */
+/* Wait until the pipeline has dealt with what was written, or until waiting is
+ * no longer useful. Ends the round if the pipeline comes to rest. */
 static int
 await_pipeline(struct mq_pipe_rule *rule, enum wait_for goal,
     struct mq_error *e)
@@ -292,11 +305,11 @@ await_pipeline(struct mq_pipe_rule *rule, enum wait_for goal,
 	if (await_drain(rule, e) == -1)
 		return -1;
 	since_us = mq_clock_steady_us();
-	while (!rule->unread && (at_rest = sample(rule, e)) != -1) {
+	while (!rule->unread && (at_rest = sample_pipeline(rule, e)) != -1) {
 		const int64_t now_us = mq_clock_steady_us();
 
 		if (at_rest) {
-			note_latency(rule, wanted_us);
+			update_latency(rule, wanted_us);
 			end_round(rule);
 			return 0;
 		}
@@ -309,7 +322,7 @@ await_pipeline(struct mq_pipe_rule *rule, enum wait_for goal,
 			break;
 		if (!is_worth_waiting(rule, goal, now_us - since_us)) {
 			if (goal == FOR_ROOM)
-				lose_patience(rule, now_us - since_us);
+				handle_rest_timeout(rule, now_us - since_us);
 			break;
 		}
 		if (wait_briefly(rule, since_us, e) == -1)
@@ -319,12 +332,13 @@ await_pipeline(struct mq_pipe_rule *rule, enum wait_for goal,
 	return !rule->unread && at_rest == -1 ? -1 : 0;
 }
 
-/* What the stages do while they start must not be taken for work. */
+/* Let the stages finish starting before the first message, so that their
+ * start-up activity is not mistaken for work on it. */
 static int
-begin(struct mq_pipe_rule *rule, struct mq_error *e)
+await_startup(struct mq_pipe_rule *rule, struct mq_error *e)
 {
 	rule->begun_us = mq_clock_steady_us();
-	rule->patience_us = PATIENCE_US;
+	rule->patience_us = REST_TIMEOUT_US;
 	if (await_pipeline(rule, FOR_START, e) == -1)
 		return -1;
 	rule->latency_us = 0;
@@ -337,7 +351,7 @@ mq_pipe_rule_take_over(struct mq_pipe_rule *rule, struct mq_error *e)
 {
 	rule->sink->taken = rule->sink->written = rule->sink->drained = 1;
 	rule->pipeline.taken_over = true;
-	return begin(rule, e);
+	return await_startup(rule, e);
 }
 
 static int
@@ -349,7 +363,7 @@ write_until(struct mq_pipe_rule *rule, uint64_t position, struct mq_error *e)
 	return mq_sink_write_until(rule->sink, position, e);
 }
 
-/* Write up to the position, and wait until the pipeline has dealt with it. */
+/* Write up to position, and wait until the pipeline has dealt with it. */
 static int
 send_portion(struct mq_pipe_rule *rule, uint64_t position, struct mq_error *e)
 {
@@ -383,7 +397,7 @@ mq_pipe_rule_put(struct mq_pipe_rule *rule, struct mq_bytes text,
 
 	if (size == 0)
 		return 0;
-	if (rule->begun_us == 0 && begin(rule, e) == -1)
+	if (rule->begun_us == 0 && await_startup(rule, e) == -1)
 		return -1;
 	if (last_start > rule->portion_start &&
 	    last_start - rule->portion_start >= rule->portion_bytes &&
@@ -416,8 +430,8 @@ has_opaque_stage(const struct mq_pipeline *pipeline)
 	return false;
 }
 
-/* Beside an opaque stage, a pipe that has lost its reader may only be that of a
- * finished job. */
+/* Has a stage lost its reader? Ignored if any stage is opaque, as the pipe may
+ * then just belong to a finished job. */
 static bool
 has_dead_stage(const struct mq_pipeline *pipeline)
 {
@@ -427,7 +441,8 @@ has_dead_stage(const struct mq_pipeline *pipeline)
 	return false;
 }
 
-/* A follower can run for weeks like this, and would then repeat all of it. */
+/* Warn once if nothing is ever proven. A follower could run like that for
+ * weeks, and on restart would repeat everything. */
 static void
 warn_if_never_proven(struct mq_pipe_rule *rule)
 {
@@ -441,9 +456,11 @@ warn_if_never_proven(struct mq_pipe_rule *rule)
 		  "the command after --");
 }
 
-/* While paused, at rest: returns when to look again. */
+/* End the round during a pause, with the pipeline at rest. Once it has been
+ * idle for the settling time, prove what that allows. Returns when to sample
+ * again. */
 static int64_t
-settle(struct mq_pipe_rule *rule)
+settle_when_idle(struct mq_pipe_rule *rule)
 {
 	int64_t due_us;
 
@@ -482,22 +499,24 @@ mq_pipe_rule_pause(struct mq_pipe_rule *rule, int64_t *again_us,
 	}
 	if (rule->settled || rule->proven == sink->written)
 		return 0;
-	if (mq_sink_sample(sink, e) == -1 || (at_rest = sample(rule, e)) == -1)
+	if (mq_sink_sample(sink, e) == -1 ||
+	    (at_rest = sample_pipeline(rule, e)) == -1)
 		return -1;
 	if (at_rest && has_dead_stage(&rule->pipeline))
 		return mq_fail(e, EPIPE, "write standard output");
 	now_us = mq_clock_steady_us();
-	*again_us = at_rest ? settle(rule) :
+	*again_us = at_rest ? settle_when_idle(rule) :
 			      now_us +
 		mq_sooner(PAUSE_SAMPLE_MIN_US + (now_us - rule->round_us) / 8,
 		    PAUSE_SAMPLE_MAX_US);
 	return 0;
 }
 
+/* Is every stage that feeds another stage prompt (proof.h)? */
 static bool
 are_all_prompt(const struct mq_pipeline *pipeline)
 {
-	/* The last stages may buffer: their exit empties the buffer. */
+	/* The last stages may buffer, since they flush when they exit. */
 	for (size_t i = 1; i < mq_stage_count(pipeline); i++)
 		for (size_t j = 0; j < mq_stage_count(pipeline); j++)
 			if (mq_stage_matters(pipeline, i) &&
@@ -550,15 +569,16 @@ mq_pipe_rule_finish(struct mq_pipe_rule *rule, struct mq_error *e)
 	return end_input(rule, may_leave_early, MQ_NEVER, e);
 }
 
-/* An opaque stage may answer the same signal by dropping its backlog and
- * exiting 0, so its status would prove nothing. */
+/* Nothing is proven if a stage is opaque. It may react to the same signal by
+ * dropping its backlog and exiting 0, so its status would mean nothing. */
 void
 mq_pipe_rule_stop(struct mq_pipe_rule *rule)
 {
 	struct mq_sink *const sink = rule->sink;
 	struct pollfd reader = { .fd = sink->fd };
 	const int64_t grace_us = mq_clock_steady_us() + GRACE_US;
-	struct mq_error ignored; /* then nothing more is proven */
+	/* An error only means that no more is proven. */
+	struct mq_error ignored;
 
 	if (rule->proven == sink->written || rule->pipeline.fixed ||
 	    has_opaque_stage(&rule->pipeline))
@@ -568,7 +588,7 @@ mq_pipe_rule_stop(struct mq_pipe_rule *rule)
 	    mq_clock_steady_us() < grace_us)
 		continue;
 	if (reader.revents != 0 || mq_sink_sample(sink, &ignored) == -1 ||
-	    sample(rule, &ignored) != 1)
+	    sample_pipeline(rule, &ignored) != 1)
 		return;
 	end_round(rule);
 	mq_proof_settle(&rule->pipeline, false);

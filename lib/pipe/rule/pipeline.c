@@ -1,3 +1,7 @@
+/*
+ * Sample what the stages of a pipeline are doing, and decide which of them
+ * matter. See pipeline.h.
+ */
 #include "pipe/rule/pipeline.h"
 
 #include <sys/ioctl.h>
@@ -10,17 +14,18 @@
 #include "base/io.h"
 #include "pipe/rule/detach.h"
 
-/* Processes open files as they go, so the scan is repeated now and then. */
+/* Processes open files as they run, so the scan is repeated, at intervals that
+ * double from the first of these to the second. */
 #define SCAN_FIRST_US (5 * MQ_MS)
 #define SCAN_MAX_US MQ_SECOND
 
-/* A stage that polls for so long, and has never been seen at rest, is taken to
- * wait for its input that way. */
+/* A stage that polls for this long, and has never been seen at rest, is assumed
+ * to wait for its input by polling. */
 #define POLLS_US (20 * MQ_MS)
 
 /* An ancestor that holds a pipe may be about to read it, or may be a shell that
- * has yet to start the reader.  It has at most so long to show which, and a
- * shell has done so once it has slept for so long. */
+ * has yet to start the reader. We wait at most ANCESTOR_US to see which. For a
+ * shell, the wait ends once it has slept for SHELL_ASLEEP_US. */
 #define ANCESTOR_US MQ_SECOND
 #define SHELL_ASLEEP_US (100 * MQ_MS)
 
@@ -66,8 +71,8 @@ mq_pipeline_add_children(struct mq_pipeline *pipeline, size_t index)
 	mq_buf_free(&children);
 }
 
-/* An ancestor that polls for what the stages print has no part in any proof, so
- * it is not looked at again. */
+/* Is this stage an ancestor that polls for what the other stages print? It
+ * plays no part in any proof, so it need not be sampled again. */
 static bool
 is_known_collector(const struct mq_pipeline *pipeline, size_t index)
 {
@@ -77,7 +82,7 @@ is_known_collector(const struct mq_pipeline *pipeline, size_t index)
 	    stage->history.opaque;
 }
 
-/* Read every process again.  Returns true if the last scan is out of date. */
+/* Reread the state of every process. Returns true if a new scan is needed. */
 static bool
 refresh_processes(struct mq_pipeline *pipeline)
 {
@@ -92,7 +97,8 @@ refresh_processes(struct mq_pipeline *pipeline)
 			continue;
 		mq_proc_read(p->proc.pid, &p->proc);
 		if (!p->reads && p->proc.parent != parent)
-			p->proc.state = MQ_PROC_GONE; /* it is a daemon now */
+			/* Orphaned: a daemon now. */
+			p->proc.state = MQ_PROC_GONE;
 		if (p->proc.state == MQ_PROC_GONE ||
 		    p->proc.state == MQ_PROC_ZOMBIE) {
 			outdated |= p->reads;
@@ -156,10 +162,11 @@ is_undecided(const struct mq_stage *stage, int64_t now_us)
 		now_us - h->running_us < SHELL_ASLEEP_US);
 }
 
-/* Decide whether the stage's rest can be seen.  One that has been seen at rest
- * may poll as it likes: that is how many workers wait for the network. */
+/* Decide whether the stage is opaque. A stage that has once been seen at rest
+ * is not made opaque by polling, since many workers poll for the network. */
 static void
-classify(struct mq_stage *stage, bool polls, bool threads, int64_t now_us)
+classify_opacity(struct mq_stage *stage, bool polls, bool threads,
+    int64_t now_us)
 {
 	struct mq_stage_history *const h = &stage->history;
 
@@ -180,7 +187,8 @@ classify(struct mq_stage *stage, bool polls, bool threads, int64_t now_us)
 	}
 }
 
-/* Parents come before their children in the list. */
+/* Flag the helpers and their descendants. One pass is enough, because parents
+ * come before their children in the list. */
 static void
 mark_helpers(const struct mq_pipeline *pipeline)
 {
@@ -200,6 +208,7 @@ mark_helpers(const struct mq_pipeline *pipeline)
 	}
 }
 
+/* Is pid, or one of its descendants, blocked reading a stage's input? */
 static bool
 leads_to_reader(const struct mq_pipeline *pipeline, pid_t pid)
 {
@@ -258,7 +267,8 @@ sample_stage(const struct mq_pipeline *pipeline, size_t index, int64_t now_us)
 
 		if (p->stage != index || p->helper)
 			continue;
-		/* Its parent has yet to learn that this job failed. */
+		/* A failed job keeps the stage busy until its parent has reaped
+		 * it and had a chance to fail too. */
 		if (state == MQ_PROC_ZOMBIE) {
 			busy |= p->proc.exit_status > 0;
 			continue;
@@ -289,7 +299,8 @@ sample_stage(const struct mq_pipeline *pipeline, size_t index, int64_t now_us)
 		if (stage->wants_input && stage->oldest_job == 0 &&
 		    !wants_input(stage, p))
 			stage->oldest_job = p->proc.pid;
-		/* recv(2) is not counted as a read, but its wait is a sleep. */
+		/* /proc does not count recv(2) as a read, but it does count the
+		 * sleep in it. */
 		if (p->reads && (h->sleeps || stage->read_end.type == S_IFSOCK))
 			stage->usage.sleeps +=
 			    mq_proc_count_sleeps(p->proc.pid);
@@ -300,7 +311,7 @@ sample_stage(const struct mq_pipeline *pipeline, size_t index, int64_t now_us)
 		h->first_read_bytes = stage->usage.read_bytes;
 		h->got_input = pipeline->taken_over;
 	}
-	classify(stage, polls, threads, now_us);
+	classify_opacity(stage, polls, threads, now_us);
 	h->opaque |= index > 0 && stage->kind == MQ_STAGE_ANCESTOR && polls &&
 	    !h->rested && !stage->is_shell;
 	h->got_input = h->got_input ||
@@ -310,14 +321,16 @@ sample_stage(const struct mq_pipeline *pipeline, size_t index, int64_t now_us)
 		(h->rested || stage->running || !mq_stage_is_drained(stage)));
 }
 
-/* Is it a terminal's stand-in, such as the program that has run a script? */
+/* Does the stage just collect output in place of a terminal, like the program
+ * that started a script? */
 static bool
-collects(const struct mq_stage *stage)
+is_collector(const struct mq_stage *stage)
 {
 	return stage->kind == MQ_STAGE_UNSEEN ||
 	    (stage->kind == MQ_STAGE_ANCESTOR && !stage->history.rested);
 }
 
+/* Return the set of stages for which mq_stage_only_displays is true. */
 static uint64_t
 find_displaying(const struct mq_pipeline *pipeline)
 {
@@ -329,7 +342,7 @@ find_displaying(const struct mq_pipeline *pipeline)
 			const struct mq_stage *const stage =
 			    mq_stage_at(pipeline, i);
 
-			if (collects(stage))
+			if (is_collector(stage))
 				continue;
 			if (!stage->viewer || stage->has_own_file)
 				set &= ~(UINT64_C(1) << i);
@@ -346,7 +359,7 @@ may_matter(const struct mq_pipeline *pipeline, size_t index)
 	const struct mq_stage *const stage = mq_stage_at(pipeline, index);
 	bool fed = stage->history.got_input;
 
-	if (collects(stage) || stage->answers)
+	if (is_collector(stage) || stage->answers)
 		return false;
 	for (size_t i = 0; i < mq_stage_count(pipeline); i++)
 		fed |= mq_stage_follows(stage, i) &&
@@ -430,7 +443,7 @@ sample_stages(struct mq_pipeline *pipeline)
 }
 
 static int
-look(struct mq_pipeline *pipeline, struct mq_error *e)
+sample_once(struct mq_pipeline *pipeline, struct mq_error *e)
 {
 	const int64_t now_us = mq_clock_steady_us();
 	const bool due = !pipeline->fixed && now_us >= pipeline->scan_us;
@@ -450,14 +463,15 @@ look(struct mq_pipeline *pipeline, struct mq_error *e)
 }
 
 static bool
-is_judged(const struct mq_pipeline *pipeline, size_t index)
+must_be_at_rest(const struct mq_pipeline *pipeline, size_t index)
 {
 	return !mq_stage_at(pipeline, index)->history.opaque &&
 	    mq_stage_matters(pipeline, index);
 }
 
-/* Sum up the calls that the judged processes have made.  Sets *in_order if each
- * of them is read after all that can wake it. */
+/* Return the total of reads, writes and child faults in the stages that must be
+ * at rest. Sets *in_order if each process is sampled after every process that
+ * could wake it, in which case one sample is reliable. */
 static uint64_t
 count_calls(const struct mq_pipeline *pipeline, bool *in_order)
 {
@@ -468,7 +482,7 @@ count_calls(const struct mq_pipeline *pipeline, bool *in_order)
 		const struct mq_stage_process *const p = mq_process_at(pipeline,
 		    i);
 
-		if (!is_judged(pipeline, p->stage))
+		if (!must_be_at_rest(pipeline, p->stage))
 			continue;
 		calls += p->proc.usage.reads + p->proc.usage.writes +
 		    p->proc.usage.child_faults;
@@ -483,16 +497,17 @@ count_calls(const struct mq_pipeline *pipeline, bool *in_order)
 int
 mq_pipeline_sample(struct mq_pipeline *pipeline, struct mq_error *e)
 {
-	int at_rest = look(pipeline, e);
+	int at_rest = sample_once(pipeline, e);
 	uint64_t calls;
 	bool in_order;
 
 	if (at_rest != 1)
 		return at_rest;
-	/* Processes are read one after another, and one may wake another in
-	 * between.  If none has moved by a second look, all were at rest. */
+	/* Processes are sampled one after another, and one may wake another in
+	 * between. If a second sample shows that none has moved, all were at
+	 * rest at the same moment. */
 	calls = count_calls(pipeline, &in_order);
-	if (in_order || (at_rest = look(pipeline, e)) != 1)
+	if (in_order || (at_rest = sample_once(pipeline, e)) != 1)
 		return at_rest;
 	return calls == count_calls(pipeline, &in_order);
 }

@@ -1,9 +1,21 @@
-/* The processes that read our standard output, directly or through others.
+/*
+ * The processes that read our standard output, directly or through others.
  *
- * A stage is one pipe or socket with the processes that read it, and their
- * descendants.  Stage 0 reads our output.  Every pipe that a stage writes to
- * starts another, so "tee >(a) | b" has three.  pipeline_scan.c finds the
- * stages, and pipeline.c samples what they are doing. */
+ * A stage is one pipe or socket, the processes that read it, and their
+ * descendants. Stage 0 reads our output. Every pipe that a stage writes to
+ * starts another stage, so "tee >(a) | b" has three.
+ *
+ * Terms used throughout this folder:
+ * - A stage is at rest when it is blocked reading its input and none of its
+ *   processes is doing anything else.
+ * - A stage is opaque when /proc cannot show that it is at rest, as with an
+ *   event loop, threads, or another user's process.
+ * - An ancestor is our parent, its parent, and so on.
+ * - A job is a child process that a stage starts to handle a message.
+ *
+ * pipeline_scan.c finds the stages, stage_traits.c recognizes their programs,
+ * and pipeline.c samples what they are doing.
+ */
 #ifndef MQ_PIPE_RULE_PIPELINE_H
 #define MQ_PIPE_RULE_PIPELINE_H
 
@@ -15,68 +27,82 @@
 enum mq_stage_kind {
 	MQ_STAGE_ORDINARY, /* its processes exit at the end of their input */
 	MQ_STAGE_ANCESTOR, /* read by one of our ancestors, as in $(...) */
-	MQ_STAGE_UNSEEN,   /* read out of our sight, as outside a container */
-	MQ_STAGE_DEAD	   /* nobody has the pipe open for reading any more */
+	/* Its reader is invisible, e.g. outside our container. */
+	MQ_STAGE_UNSEEN,
+	MQ_STAGE_DEAD /* nobody has the pipe open for reading any more */
 };
 
-/* What has been learnt about a stage.  It outlasts a new scan. */
+/* What has been learnt about a stage over time. Kept across scans. */
 struct mq_stage_history {
-	bool rested;	 /* it has been seen blocked in a read of its input */
-	bool opaque;	 /* its rest cannot be seen, as with an event loop */
-	bool event_loop; /* it has been seen in one */
-	bool sleeps;	 /* it has been seen waiting for something else */
-	bool got_input;	 /* it has read something since it was first seen */
-	bool finished;	 /* its processes have exited with success */
-	int64_t seen_us; /* when it was first seen */
+	bool rested;	 /* has been seen blocked reading its input */
+	bool opaque;	 /* we cannot see when it is at rest */
+	bool event_loop; /* has been seen waiting in epoll */
+	bool sleeps;	 /* has waited for something other than input */
+	bool got_input;	 /* has read something since first seen */
+	bool finished;	 /* its processes have exited successfully */
+	int64_t seen_us; /* when the stage was first seen */
 	uint64_t first_read_bytes;
 	int64_t running_us; /* when it was last seen running */
 	int64_t polls_us;   /* since when it has been polling; or 0 */
 
-	/* The rest belongs to proof.c, whose header has the terms. */
-	uint64_t rests;	       /* how many rounds it has seen end */
-	struct mq_usage usage; /* at the last rest */
-	uint64_t file_size;    /* of its output at the last rest */
-	uint64_t swallowed;    /* bytes read since it last acted */
-	bool acted;	       /* in any round so far */
-	bool buffers_output;   /* it has been seen to write whole buffers */
-	bool swallows;	       /* it has read a great deal without acting */
-	bool handed_on; /* the next stages have read since its last input */
+	/* The remaining fields belong to proof.c; proof.h has the terms. */
+	uint64_t rests; /* rounds that have ended with this stage present */
+	struct mq_usage usage; /* at the end of the last round */
+	/* Of its output file, at the end of the last round. */
+	uint64_t file_size;
+	uint64_t swallowed;  /* bytes read since it last acted */
+	bool acted;	     /* has acted in some round */
+	bool buffers_output; /* has been seen to write whole buffers */
+	bool swallows;	     /* reads a lot without acting, like sort */
+	/* The next stages have read something since this one last got input. */
+	bool handed_on;
 	unsigned int rounds_until_prompt;
 
-	/* Positions in our output, up to which the messages... */
+	/* Positions in our output. The messages before each position: */
 	uint64_t received; /* have reached this stage */
 	uint64_t passed;   /* have left it, with all their results */
-	uint64_t lagging; /* had reached it in the round before it last acted */
+	/* Had reached it before the round in which it last acted. */
+	uint64_t lagging;
 	uint64_t
-	    presumed;	/* count as passed once it has lived on long enough */
-	uint64_t aging; /* were presumed so at aging_us */
+	    presumed; /* count as passed if the stage stays alive long enough */
+	uint64_t aging; /* were presumed passed at aging_us */
 	int64_t aging_us;
 };
 
 struct mq_stage {
 	enum mq_stage_kind kind;
-	struct mq_open_file write_end, read_end; /* the second may be unknown */
+	/* read_end.pid is 0 if no reader is known. */
+	struct mq_open_file write_end, read_end;
 	uint64_t upstream; /* a bit for each stage that writes to it */
-	bool shared;	   /* an ancestor of ours holds it open for writing */
-	struct mq_open_file ancestors_copy; /* which decided that; or zeros */
-	bool is_log;  /* it is also the standard error of its writer */
-	bool filter;  /* an ancestor that passes its input on, as sort <(...) */
-	bool answers; /* to the stage before it, as a coprocess or a job does */
-	bool viewer;  /* such as tail or less, with nowhere to store results */
-	bool named;   /* a FIFO in the file system */
-	bool prints_results; /* its output was sent to a file or device apart */
-	bool is_shell;	     /* or xargs, and so keeps no results in a buffer */
-	bool compresses;     /* so idleness does not empty it */
-	bool has_own_file;   /* it has a file open for its results */
+	bool shared; /* an ancestor also holds the pipe open for writing */
+	/* The ancestor's descriptor that decided shared; or zeros. */
+	struct mq_open_file ancestors_copy;
+	bool is_log; /* the pipe is also its writer's standard error */
+	/* An ancestor that passes its input on, like sort in "sort <(...)". */
+	bool filter;
+	/* A coprocess or job that reports back to the stage before it. */
+	bool answers;
+	bool viewer; /* only displays its input, like tail or less */
+	bool named;  /* a FIFO in the file system */
+	/* Its output is redirected to a file or device of its own. */
+	bool prints_results;
+	bool is_shell;	   /* a shell or xargs, which buffers no results */
+	bool compresses;   /* holds output back even when idle, like xz */
+	bool has_own_file; /* has a file of its own open for results */
 	struct mq_open_file output; /* its standard output, if a regular file */
 
-	/* From the last sample. */
+	/* The following fields are set by each sample. */
 	bool running;
-	bool undecided;	    /* an ancestor that may or may not be the reader */
-	pid_t oldest_job;   /* of the busy processes; or 0 */
-	bool wants_input;   /* a process is blocked in a read of the input */
-	bool at_rest;	    /* and all others are too, or wait for a child */
-	bool waits_for_us;  /* an ancestor has nothing to wait for but us */
+	/* An ancestor that may or may not turn out to be the reader. */
+	bool undecided;
+	/* First busy process while another wants input; or 0. */
+	pid_t oldest_job;
+	bool wants_input; /* some process is blocked reading the input */
+	/* wants_input, and every other process is also reading or waits for a
+	 * child. */
+	bool at_rest;
+	/* An ancestor is waiting for a child, and we are the only one. */
+	bool waits_for_us;
 	bool waits_for_job; /* an ancestor waits for another child */
 	struct mq_usage usage;
 
@@ -86,25 +112,32 @@ struct mq_stage {
 struct mq_stage_process {
 	struct mq_proc proc;
 	size_t stage;
-	bool reads;   /* it has the stage's pipe open */
-	bool scanned; /* its files are known */
+	bool reads;   /* has the stage's pipe open for reading */
+	bool scanned; /* its open files were listed while it was reading */
 	bool has_children;
-	bool helper;	   /* it is a stage's background process, not a job */
-	pid_t child_to_us; /* for an ancestor, the child that leads to us */
+	bool helper; /* a background process of the stage, not a job */
+	/* In an ancestor, its child that leads to us; otherwise 0. */
+	pid_t child_to_us;
 };
 
-/* All zeros to begin. */
+/* All the stages and their processes. A zeroed struct is ready for use. */
 struct mq_pipeline {
-	bool taken_over; /* shared stages hold an earlier mq-tail's output */
-	bool fixed;	 /* scan no more, as the pipeline is ending */
-	bool truncated;	 /* it is beyond the limits, so nothing can be proven */
+	/* Shared stages may hold an earlier mq-tail's output. */
+	bool taken_over;
+	bool fixed; /* the pipeline is ending, so do not scan again */
+	/* Too many stages or processes; nothing can be proven. */
+	bool truncated;
 	struct mq_buf stages;	 /* struct mq_stage */
-	struct mq_buf helpers;	 /* pid_t; see mq_pipeline_note_helpers */
+	struct mq_buf helpers;	 /* pid_t; see mq_pipeline_find_helpers */
 	struct mq_buf processes; /* struct mq_stage_process */
 
-	uint64_t mattering, displaying; /* a bit for each stage; see below */
-	bool later_stages_rest; /* all but the first, at the last sample */
-	bool unsettled;		/* a process was running during the last scan */
+	/* Sets of stages; see mq_stage_matters and mq_stage_only_displays. */
+	uint64_t mattering, displaying;
+	/* At the last sample, all stages but the first were at rest. */
+	bool later_stages_rest;
+	/* A process was running during the last scan, so its files may have
+	 * changed. */
+	bool unsettled;
 	int64_t scan_us, scan_interval_us;
 };
 
@@ -120,7 +153,7 @@ mq_stage_at(const struct mq_pipeline *pipeline, size_t index)
 	return &MQ_BUF_ITEMS(&pipeline->stages, struct mq_stage)[index];
 }
 
-/* A set of stages has a bit for each, by its index. */
+/* A set of stages is a mask with one bit for each stage index. */
 static inline bool
 mq_has_stage(uint64_t set, size_t index)
 {
@@ -146,36 +179,36 @@ mq_process_at(const struct mq_pipeline *pipeline, size_t index)
 	    struct mq_stage_process)[index];
 }
 
-/* NULL if that process is not in the pipeline. */
+/* Return the pipeline's entry for pid, or NULL if it has none. */
 struct mq_stage_process *mq_process_find(const struct mq_pipeline *pipeline,
     pid_t pid);
 
-/* Add the children of the process at that index that are not yet known, to its
- * stage.  Of an ancestor's children, only those younger than us count. */
+/* Add the unknown children of process number index to that process's stage. Of
+ * an ancestor's children, only those started after us count. */
 void mq_pipeline_add_children(struct mq_pipeline *pipeline, size_t index);
 
-/* Set viewer, is_shell, compresses and prints_results, during a scan. */
+/* Set the stage's viewer, is_shell, compresses and prints_results. Called
+ * during a scan. */
 void mq_stage_find_traits(const struct mq_pipeline *pipeline, size_t index);
 
-/* Find the stages and their processes anew. */
+/* Find the stages and their processes afresh, keeping their histories. */
 int mq_pipeline_scan(struct mq_pipeline *pipeline, struct mq_error *e);
 
-/* Might a stage finish only after our parent has seen us exit, as in
- * "timeout 5 mq-tail ... | sort", or when the parent is the reader?  Of a
- * follower that only a signal ends, just the first is asked. */
 bool mq_pipeline_may_outlast_us(bool endless);
 
-/* Look at every stage, scanning first if need be.  Returns 1 if all that matter
- * and are not opaque were at rest at one moment. */
+/* Update the state of every stage, scanning first if necessary. Returns 1 if
+ * all stages that matter and are not opaque were at rest at the same moment, 0
+ * if not, and -1 on error. */
 int mq_pipeline_sample(struct mq_pipeline *pipeline, struct mq_error *e);
 
-/* Call it before any message is written.  The children that a stage has then
- * are not jobs, and are left out of its samples.  Returns true if it finds any.
- */
+/* Record the stages' present children as helpers, which samples ignore. Call
+ * this before any message is written, when no child can be a job. Returns true
+ * if it found a new helper. */
 bool mq_pipeline_note_helpers(struct mq_pipeline *pipeline);
 
-/* A stage does not matter if it only collects or displays a script's output, if
- * it is another stage's coprocess, or if it follows only such stages. */
+/* Must this stage finish a message before the message is proven? Not if the
+ * stage only collects or displays a script's output, is another stage's
+ * coprocess, or follows only such stages. */
 static inline bool
 mq_stage_matters(const struct mq_pipeline *pipeline, size_t index)
 {
@@ -189,11 +222,11 @@ mq_stage_only_displays(const struct mq_pipeline *pipeline, size_t index)
 	return mq_has_stage(pipeline->displaying, index);
 }
 
-/* Is no input lying in the pipe?  True also if that cannot be seen. */
+/* Is the stage's input pipe empty? Also true if we cannot tell. */
 bool mq_stage_is_drained(const struct mq_stage *stage);
 
-/* A number that changes whenever a stage that matters reads or writes, of the
- * stages from that index on. */
+/* Return a counter that changes whenever a stage that matters, with an index of
+ * first or more, reads, writes or reaps a child. */
 uint64_t mq_pipeline_progress(const struct mq_pipeline *pipeline, size_t first);
 
 void mq_pipeline_free(struct mq_pipeline *pipeline);

@@ -1,5 +1,5 @@
-/* Finding the stages of a pipeline, by matching the inodes of open files among
- * our relatives in the process tree. */
+/* Find the stages of a pipeline, by matching the inodes of open files among our
+ * relatives in the process tree. */
 #include "pipe/rule/pipeline.h"
 
 #include <sys/stat.h>
@@ -13,32 +13,36 @@
 #include "base/io.h"
 #include "pipe/rule/detach.h"
 
-/* bash gives <(...) a descriptor from 63 down. */
+/* bash numbers the descriptors for <(...) from 63 downwards. */
 #define SUBSTITUTION_FD_MIN 50
 
 #define SEARCHES 4
 
 struct scan {
 	struct mq_pipeline *pipeline;
-	struct mq_buf before; /* the stages of the last scan */
+	struct mq_buf before; /* struct mq_stage, from the previous scan */
 	struct mq_buf files;  /* struct mq_open_file, of the listed processes */
 	struct mq_buf listed; /* struct listing */
-	struct mq_proc self;  /* the process that was started; once needed */
-	dev_t pipe_device;    /* of pipes that have no name */
+	/* The process that our parent started; read on first use. */
+	struct mq_proc self;
+	dev_t pipe_device; /* the device number of unnamed pipes */
 };
 
+/* The open files of one process, cached for the length of a scan. */
 struct listing {
 	pid_t pid;
 	bool visible;
-	size_t first, end; /* in files */
+	size_t first, end; /* its range of scan->files */
 };
 
-/* Programs that start a command and keep its standard files open.  They matter
- * when they belong to another user, which hides those files from us. */
+/* Programs that start a command and keep its standard files open. We go by
+ * their names when they belong to another user, which hides their files from
+ * us. */
 static const char *const wrappers[] = { "sudo", "su", "doas", "runuser",
 	"timeout", "time", NULL };
 
-/* A list is kept for the rest of the scan, unless it is forgotten. */
+/* Return the open files of pid. The result is cached until the end of the scan
+ * or a call of forget_files. */
 static struct listing
 list_files(struct scan *scan, pid_t pid)
 {
@@ -76,8 +80,8 @@ file_at(const struct scan *scan, size_t index)
 	return MQ_BUF_ITEMS(&scan->files, struct mq_open_file)[index];
 }
 
-/* Has the process that file open, for reading or else for writing?  If so,
- * *file gets its lowest such descriptor. */
+/* Does pid have *file open for reading (or, if reading is false, for writing)?
+ * If so, *file is set to its lowest such descriptor. */
 static bool
 holds(struct scan *scan, pid_t pid, bool reading, struct mq_open_file *file)
 {
@@ -102,7 +106,8 @@ reads_stage(struct scan *scan, pid_t pid, size_t index)
 	    &mq_stage_at(scan->pipeline, index)->read_end);
 }
 
-/* This is much cheaper than listing its files. */
+/* Is the stage's pipe the standard input of pid? Much cheaper than reads_stage,
+ * which lists all of its files. */
 static bool
 has_as_input(const struct scan *scan, pid_t pid, size_t index)
 {
@@ -113,7 +118,7 @@ has_as_input(const struct scan *scan, pid_t pid, size_t index)
 		&mq_stage_at(scan->pipeline, index)->read_end);
 }
 
-/* Add a process that is not yet known, and its descendants. */
+/* Add pid and its descendants to a stage, unless pid is already known. */
 static void
 add_tree(struct scan *scan, pid_t pid, size_t index, pid_t child_to_us)
 {
@@ -129,8 +134,9 @@ add_tree(struct scan *scan, pid_t pid, size_t index, pid_t child_to_us)
 	for (size_t i = first; i < mq_process_count(pipeline); i++) {
 		struct mq_stage_process *const p = mq_process_at(pipeline, i);
 
-		/* A process that is starting may yet replace its files, so only
-		 * a list that is made after it was seen asleep is sure. */
+		/* A process that is starting may still replace its files. Only
+		 * a list made after it was seen asleep is reliable, so read the
+		 * state first. */
 		mq_proc_read(p->proc.pid, &p->proc);
 		forget_files(scan, p->proc.pid);
 		pipeline->unsettled |= p->proc.state == MQ_PROC_RUNNING;
@@ -140,8 +146,9 @@ add_tree(struct scan *scan, pid_t pid, size_t index, pid_t child_to_us)
 	}
 }
 
-/* The stage at index is read by the earlier one.  A coprocess is that stage's
- * to judge: ssh, for one, ends its proxy command with a signal. */
+/* Stage index is read by stage earlier, so the stages between the two are
+ * coprocesses. Their exit statuses are for the earlier stage to check, not us:
+ * ssh, for example, ends its proxy command with a signal. */
 static void
 mark_coprocesses(const struct mq_pipeline *pipeline, size_t index,
     size_t earlier)
@@ -152,9 +159,10 @@ mark_coprocesses(const struct mq_pipeline *pipeline, size_t index,
 			mq_stage_at(pipeline, i)->answers = true;
 }
 
-/* Move the descendants of earlier stages that read this one, such as the worker
- * in "sh -c 'grep x | worker'".  Returns false if only an earlier stage's own
- * reader does, as when a worker reads a coprocess's answers. */
+/* Move into this stage the descendants of earlier stages that read it, such as
+ * the worker in "sh -c 'grep x | worker'", and set *found if there are any.
+ * Returns false if the only reader is an earlier stage's own, as when a worker
+ * reads a coprocess's replies. */
 static bool
 claim_descendants(struct scan *scan, size_t index, bool *found)
 {
@@ -182,9 +190,10 @@ claim_descendants(struct scan *scan, size_t index, bool *found)
 	return *found || !leads_back;
 }
 
-/* Add the parent's children that read the stage, and fill hidden with those
- * that might.  A process may have thousands of older children, so of those only
- * the standard input is looked at.  Returns true if any reads it. */
+/* Add those children of parent that read the stage, and return true if there
+ * are any. ours is the child that leads to us. Other users' children that might
+ * read it are appended to hidden. A process may have thousands of children
+ * older than ours, so for those only standard input is checked. */
 static bool
 search_children(struct scan *scan, size_t index, const struct mq_proc *parent,
     const struct mq_proc *ours, struct mq_buf *hidden)
@@ -230,8 +239,9 @@ find_old_stage(const struct scan *scan, const struct mq_stage *stage)
 	return NULL;
 }
 
-/* An ancestor may keep a copy of a pipe that it has made another child's input,
- * as fish does.  It is no reader, unless it has been seen to be one. */
+/* Is the ancestor merely keeping a copy of a pipe that it has made another
+ * child's input, as fish does? Then it is not a reader, unless it has been seen
+ * reading. */
 static bool
 has_given_away(const struct scan *scan, pid_t ancestor, size_t index)
 {
@@ -244,8 +254,9 @@ has_given_away(const struct scan *scan, pid_t ancestor, size_t index)
 		!old->history.rested);
 }
 
-/* fish runs a function that is a stage, such as its grep, by itself.  It holds
- * both of that stage's pipes meanwhile, but is not waiting for us. */
+/* Is the ancestor itself running the stage before this one? fish runs a stage
+ * that is a function, such as its grep, in its own process. It holds both of
+ * that stage's pipes meanwhile, but is not waiting for us. */
 static bool
 runs_upstream(struct scan *scan, pid_t ancestor, size_t index)
 {
@@ -265,9 +276,10 @@ runs_upstream(struct scan *scan, pid_t ancestor, size_t index)
 	return false;
 }
 
-/* Go up through our ancestors, until one of them or of their children reads the
- * stage.  Another user's process shows no files, so it is taken for a reader if
- * it is where the shell would have put one. */
+/* Go up through our ancestors until one of them, or one of their children,
+ * reads the stage. Returns true if a reader was found. Another user's process
+ * shows no files, so it is assumed to be a reader if it is where the shell
+ * would have put one. */
 static bool
 search_relatives(struct scan *scan, size_t index)
 {
@@ -287,8 +299,8 @@ search_relatives(struct scan *scan, size_t index)
 		ours = ancestor;
 		mq_proc_read_brief(ours.parent, &ancestor);
 		mq_buf_clear(&hidden);
-		/* Its files first, as it closes a pipe after starting the
-		 * reader. */
+		/* List the ancestor's files before its children, because it
+		 * closes a pipe after starting the reader. */
 		writes = holds(scan, ancestor.pid, false, &written) &&
 		    !runs_upstream(scan, ancestor.pid, index);
 		found = search_children(scan, index, &ancestor, &ours, &hidden);
@@ -322,10 +334,11 @@ search_relatives(struct scan *scan, size_t index)
 	return found;
 }
 
-/* Anyone may open a FIFO that has a name, and an orphan's reader is no longer
- * its relative.  In a pipe with no name, a process of our session that has it
- * elsewhere than as its input counts only if there is no other: it is the
- * shell, about to start the reader. */
+/* Search all processes for the stage's readers: anyone may open a named FIFO,
+ * and an orphan's reader is no longer its relative. The first pass checks
+ * standard input only. The second, if needed, checks all descriptors (for an
+ * unnamed pipe, only within our session), and finds a shell that is about to
+ * start the reader. */
 static bool
 search_everyone(struct scan *scan, size_t index)
 {
@@ -352,13 +365,12 @@ search_everyone(struct scan *scan, size_t index)
 	return found;
 }
 
-/* A read end is missed if it moves while we look: from the shell to its child,
- * or to that child's standard input.  It cannot do so in every one of several
- * searches.  Those are slow, and are not repeated for a reader known to be
- * unseen.
- */
+/* Find the stage's readers, trying several times. One search can miss a read
+ * end that moves meanwhile, from the shell to its child or to that child's
+ * standard input, but it cannot move during every search. Searches are slow, so
+ * they are not repeated for a stage already known to be unseen. */
 static bool
-search(struct scan *scan, size_t index)
+search_for_readers(struct scan *scan, size_t index)
 {
 	const struct mq_stage *const stage = mq_stage_at(scan->pipeline, index);
 	const struct mq_stage *const old = find_old_stage(scan, stage);
@@ -388,9 +400,10 @@ has_lost_its_readers(const struct mq_open_file *write_end)
 	return lost;
 }
 
-/* The shell starts us before "sort" in "sort <(mq-tail ... | jq .) | worker",
- * so that is our ancestor.  It is a filter like any other: it has a pipe of its
- * own to write to, and was given ours as its input or by name. */
+/* Is this ancestor an ordinary filter? In "sort <(mq-tail ... | jq .) |
+ * worker", the shell starts us from the process that becomes sort, so sort is
+ * our ancestor. We recognize it because it writes to a pipe of its own, and was
+ * given our pipe as its input or by name. */
 static bool
 is_filter(struct scan *scan, const struct mq_stage_process *p)
 {
@@ -412,7 +425,9 @@ is_filter(struct scan *scan, const struct mq_stage_process *p)
 	    !mq_proc_shares_output(p->proc.pid, p->proc.parent);
 }
 
-/* A filter whose pipe is shared exits once we have detached, as others do. */
+/* Classify a stage whose readers have been found. An ancestor that is a filter
+ * with a shared pipe counts as ordinary, because it exits once we have
+ * detached. */
 static enum mq_stage_kind
 kind_of_readers(struct scan *scan, size_t index)
 {
@@ -431,7 +446,8 @@ kind_of_readers(struct scan *scan, size_t index)
 	return MQ_STAGE_ORDINARY;
 }
 
-/* Returns false if the stage turns out to lead back to an earlier one. */
+/* Find the stage's processes and set its kind. Returns false if the pipe only
+ * leads back to an earlier stage, and so is no stage at all. */
 static bool
 find_readers(struct scan *scan, size_t index)
 {
@@ -440,7 +456,7 @@ find_readers(struct scan *scan, size_t index)
 
 	if (!claim_descendants(scan, index, &found))
 		return false;
-	if (found || search(scan, index))
+	if (found || search_for_readers(scan, index))
 		stage->kind = kind_of_readers(scan, index);
 	else if (has_lost_its_readers(&stage->write_end))
 		stage->kind = MQ_STAGE_DEAD;
@@ -449,7 +465,9 @@ find_readers(struct scan *scan, size_t index)
 	return true;
 }
 
-/* Returns the stage if it is new, and otherwise NULL. */
+/* Add a stage for the pipe write_end, and return it. Returns NULL if there is
+ * no room, or if the pipe is already known, in which case only upstream is
+ * merged. */
 static struct mq_stage *
 add_stage(struct scan *scan, const struct mq_open_file *write_end,
     uint64_t upstream)
@@ -484,7 +502,8 @@ add_stage(struct scan *scan, const struct mq_open_file *write_end,
 	    mq_stage_at(pipeline, mq_stage_count(pipeline) - 1);
 }
 
-/* Such as a script's log, or the pipes of make's job server. */
+/* Did the pipeline inherit this file, as it would a script's log or the pipes
+ * of make's job server? */
 static bool
 is_inherited(struct scan *scan, struct mq_open_file file)
 {
@@ -492,8 +511,9 @@ is_inherited(struct scan *scan, struct mq_open_file file)
 	    holds(scan, scan->self.parent, false, &file);
 }
 
-/* Note where a reader's results go.  An ancestor or a process with threads may
- * have any number of helpers, so only its standard output is followed. */
+/* Record where a reader's results go, adding a stage for each pipe. An ancestor
+ * or a threaded process may have any number of helpers, so only its standard
+ * output is followed. */
 static void
 follow_outputs(struct scan *scan, const struct mq_stage_process *p)
 {
@@ -529,7 +549,8 @@ follow_outputs(struct scan *scan, const struct mq_stage_process *p)
 	}
 }
 
-/* An ancestor's output is followed only if it reads our own. */
+/* Follow the outputs of a stage's readers. An ancestor's output is followed
+ * only if the ancestor reads our own output directly. */
 static void
 follow_stage(struct scan *scan, size_t index)
 {
@@ -553,7 +574,8 @@ remove_stage(struct mq_pipeline *pipeline, size_t index)
 {
 	struct mq_stage *const stage = mq_stage_at(pipeline, index);
 
-	/* Later stages have no processes yet, and nothing follows them. */
+	/* Later stages have no processes yet and nothing follows them, so no
+	 * index needs adjusting. */
 	memmove(stage, stage + 1,
 	    (mq_stage_count(pipeline) - index - 1) * sizeof(*stage));
 	pipeline->stages.size -= sizeof(*stage);
@@ -627,7 +649,8 @@ mq_pipeline_scan(struct mq_pipeline *pipeline, struct mq_error *e)
 	return end_scan(&scan, e);
 }
 
-/* A named pipe does not count, as its reader need not be the one who waits. */
+/* Does pid hold the read end of our output, file? A named pipe does not count,
+ * because its reader need not be the process that waits for us. */
 static bool
 is_read_by(struct scan *scan, pid_t pid, struct mq_open_file file)
 {
@@ -641,8 +664,8 @@ is_read_by(struct scan *scan, pid_t pid, struct mq_open_file file)
 	return holds(scan, pid, true, &file);
 }
 
-/* The usual case, in which the process's parent collects its output, is quicker
- * to see than to search for. */
+/* Is the parent of pid polling for output, to collect it? This is the usual
+ * case, and is quicker to check than a search. */
 static bool
 is_polled_for(struct scan *scan, pid_t pid, struct mq_open_file output)
 {
@@ -664,20 +687,21 @@ is_read_by_a_stage(struct scan *scan, const struct mq_open_file *file)
 	    scan->pipeline->unsettled;
 }
 
-/* The stages may not exist yet, so this goes by what our parent holds: either
+/* The stages may not exist yet, so decide from what our parent holds: either
  * end of our own output, or a pipe that the last stage will inherit as its
  * output. */
 bool
 mq_pipeline_may_outlast_us(bool endless)
 {
-	/* fish does not make a function's output its own. */
+	/* When fish captures a function's output, the pipe is not its own
+	 * standard output. */
 	static const char *const fish[] = { "fish", NULL };
 	const pid_t pid = getppid();
 	struct mq_pipeline pipeline = { 0 };
 	struct scan scan = { .pipeline = &pipeline };
 	struct mq_open_file ours, theirs;
 	struct mq_proc parent;
-	struct mq_error ignored; /* the scan that follows will meet it too */
+	struct mq_error ignored; /* the next scan will report the same error */
 	bool outlasts = false;
 
 	if (!mq_inherited_file(STDOUT_FILENO, &ours) || ours.type == S_IFREG)

@@ -23,7 +23,7 @@
 #define POLLED_MAX 64
 #define EXITING_FLAG 0x4 /* PF_EXITING */
 
-/* Newer architectures have only the general forms. */
+/* Newer architectures have only ppoll and pselect6. */
 #ifndef SYS_poll
 #define SYS_poll SYS_ppoll
 #endif
@@ -44,8 +44,9 @@ enum {
 	STAT_EXIT_STATUS = 52
 };
 
-/* Parts of the names of the kernel functions in which a process sleeps.  The
- * full names differ between versions.  The first match counts. */
+/* Substrings of the kernel function names that /proc/PID/wchan shows for a
+ * sleeping process. The full names differ between kernel versions. The first
+ * match counts. */
 static const struct {
 	const char *part;
 	enum mq_proc_state state;
@@ -68,7 +69,8 @@ open_entry(pid_t pid, const char *name, int flags)
 	return open(path, flags | O_CLOEXEC);
 }
 
-/* Read the start of a file as a string.  Returns false if nothing came. */
+/* Read the start of /proc/PID/name as a string. Returns false if it is empty or
+ * unreadable. */
 static bool
 read_entry(pid_t pid, const char *name, char *text, size_t size)
 {
@@ -114,17 +116,19 @@ mq_proc_read_brief(pid_t pid, struct mq_proc *proc)
 	proc->usage.child_faults = fields[STAT_CHILD_FAULTS];
 	proc->usage.cpu_ticks = fields[STAT_USER_TICKS] +
 	    fields[STAT_SYSTEM_TICKS];
-	/* A first thread that has exited shows as a zombie while others run. */
+	/* A process whose main thread has exited shows as a zombie while its
+	 * other threads run. */
 	if (proc->state == MQ_PROC_ZOMBIE && proc->threads > 1)
 		proc->state = MQ_PROC_RUNNING;
-	/* The kernel sets the status before it frees the memory. */
+	/* The kernel sets the exit status before it frees the process's memory,
+	 * so the status is valid once the memory is gone. */
 	if ((fields[STAT_FLAGS] & EXITING_FLAG) != 0 &&
 	    fields[STAT_MEMORY] == 0 && proc->threads == 1)
 		proc->exit_status = (int)fields[STAT_EXIT_STATUS];
 }
 
-/* The number and the first arguments of the system call that it is blocked in.
- * Yama may hide them. */
+/* Get the number and first arguments of the system call that pid is blocked in.
+ * Returns false if they are hidden, as the Yama security module may do. */
 static bool
 read_call(pid_t pid, uint64_t call[CALL_WORDS])
 {
@@ -146,7 +150,7 @@ inode_of(pid_t pid, uint64_t fd)
 	return mq_proc_file(pid, (int)fd, &file) ? file.inode : 0;
 }
 
-/* Where a link such as "exe" leads; empty if that is hidden. */
+/* Read a link such as /proc/PID/exe. target is empty if it is hidden. */
 static void
 read_link(pid_t pid, const char *name, char target[LINK_SIZE])
 {
@@ -178,7 +182,7 @@ mq_proc_runs(pid_t pid, const char *const *programs)
 }
 
 static bool
-peek(pid_t pid, uint64_t address, void *to, size_t size)
+read_memory(pid_t pid, uint64_t address, void *to, size_t size)
 {
 	const int fd = open_entry(pid, "mem", O_RDONLY);
 	const bool whole = fd != -1 &&
@@ -206,7 +210,7 @@ mq_proc_may_poll(pid_t pid, ino_t input)
 	if (!read_call(pid, call))
 		return true;
 	if (is_call(call[0], SYS_ppoll, SYS_poll) && call[2] <= POLLED_MAX &&
-	    peek(pid, call[1], fds, (size_t)call[2] * sizeof(*fds))) {
+	    read_memory(pid, call[1], fds, (size_t)call[2] * sizeof(*fds))) {
 		for (size_t i = 0; i < call[2]; i++)
 			if (fds[i].fd >= 0 &&
 			    inode_of(pid, (uint64_t)fds[i].fd) == input)
@@ -215,7 +219,8 @@ mq_proc_may_poll(pid_t pid, ino_t input)
 	}
 	if (is_call(call[0], SYS_pselect6, SYS_select) &&
 	    call[1] <= POLLED_MAX &&
-	    (call[2] == 0 || peek(pid, call[2], &readers, sizeof(uint64_t)))) {
+	    (call[2] == 0 ||
+		read_memory(pid, call[2], &readers, sizeof(uint64_t)))) {
 		for (size_t fd = 0; fd < call[1]; fd++)
 			if (FD_ISSET(fd, &readers) &&
 			    inode_of(pid, fd) == input)
@@ -232,7 +237,7 @@ find_sleep_reason(struct mq_proc *proc)
 	uint64_t call[CALL_WORDS];
 	char function[128];
 
-	/* "0" is also given for a process that has yet to leave the CPU. */
+	/* wchan is also "0" for a process that has yet to leave the CPU. */
 	if (!read_entry(proc->pid, "wchan", function, sizeof(function)) ||
 	    function[0] == '0') {
 		proc->state = MQ_PROC_RUNNING;
@@ -243,7 +248,8 @@ find_sleep_reason(struct mq_proc *proc)
 			proc->state = sleep_reasons[i].state;
 	proc->event_loop = strstr(function, "ep_poll") != NULL ||
 	    strstr(function, "epoll") != NULL;
-	/* "read -t" waits in select(2), for its one descriptor. */
+	/* bash's "read -t" waits in select(2) for one descriptor. Count that as
+	 * a read. */
 	if (proc->state == MQ_PROC_POLLING && proc->threads == 1 &&
 	    !proc->event_loop && mq_proc_runs(proc->pid, bash) &&
 	    read_call(proc->pid, call) &&
@@ -253,7 +259,8 @@ find_sleep_reason(struct mq_proc *proc)
 	}
 	if (proc->state != MQ_PROC_READING)
 		return;
-	/* Many a worker reads a database's reply from a Unix socket. */
+	/* Find out what it is reading. A read of a Unix socket may be for a
+	 * database's reply and not for our output. */
 	if (read_call(proc->pid, call))
 		proc->input = inode_of(proc->pid, call[1]);
 	if (proc->input == 0 && strstr(function, "pipe") == NULL)
@@ -270,9 +277,11 @@ mq_proc_read(pid_t pid, struct mq_proc *proc)
 		return;
 	if (proc->state == MQ_PROC_SLEEPING)
 		find_sleep_reason(proc);
-	/* Last, so that they hold all that it did before it went to sleep. */
+	/* Read the counters last, so that they include all that the process did
+	 * before it went to sleep. */
 	if (!read_entry(pid, "io", text, sizeof(text))) {
-		/* The files of a process that is exiting belong to root. */
+		/* The /proc files of an exiting process belong to root. That
+		 * must not be mistaken for another user's process. */
 		const bool had_memory = proc->exit_status == -1;
 
 		mq_proc_read_brief(pid, proc);
@@ -297,8 +306,8 @@ mq_proc_count_sleeps(pid_t pid)
 	return number_after(text, "\nvoluntary_ctxt_switches:");
 }
 
-/* Add an int to numbers for each name in the directory that is a number.  With
- * 64-bit file offsets, struct dirent is what getdents64(2) writes. */
+/* Append an int to numbers for each numeric name in the directory. With 64-bit
+ * file offsets, struct dirent matches what getdents64(2) writes. */
 static void
 list_numbers(int directory, struct mq_buf *numbers)
 {
@@ -385,7 +394,8 @@ describe_target(const struct stat *target, struct mq_open_file *file)
 	    file->type == S_IFREG;
 }
 
-/* The mode of the link itself shows how the file was opened. */
+/* Describe the descriptor whose /proc link is at path. The mode of the link
+ * itself shows whether it is open for reading or writing. */
 static bool
 describe_file(int directory, const char *path, struct mq_open_file *file)
 {
@@ -400,7 +410,8 @@ describe_file(int directory, const char *path, struct mq_open_file *file)
 	return true;
 }
 
-/* All that we open ourselves is closed on exec, and nothing inherited is. */
+/* Inherited descriptors are told by FD_CLOEXEC: all that we open ourselves have
+ * it set, and no inherited one does. */
 bool
 mq_inherited_file(int fd, struct mq_open_file *file)
 {
@@ -416,7 +427,7 @@ mq_inherited_file(int fd, struct mq_open_file *file)
 	return true;
 }
 
-/* One poll finds the open descriptors much sooner than /proc would. */
+/* One poll(2) finds the open descriptors much faster than listing /proc. */
 void
 mq_inherited_files(struct mq_buf *files)
 {
@@ -427,7 +438,7 @@ mq_inherited_files(struct mq_buf *files)
 
 	for (size_t i = 0; i < count; i++)
 		fds[i] = (struct pollfd){ .fd = (int)i };
-	(void)poll(fds, count, 0); /* if it fails, all are tried */
+	(void)poll(fds, count, 0); /* on failure, every one is tried */
 	for (size_t i = 0; i < count; i++)
 		if ((fds[i].revents & POLLNVAL) == 0 &&
 		    mq_inherited_file((int)i, &file))
@@ -521,7 +532,9 @@ mq_proc_reopen(const struct mq_open_file *file, int access_mode)
 	struct stat st;
 	int handle, fd = -1;
 
-	/* The descriptor may by now be a device, which opening would affect. */
+	/* The descriptor may by now refer to a device, and opening a device has
+	 * side effects. So open it with O_PATH first, and check that it is
+	 * still the pipe. */
 	(void)snprintf(name, sizeof(name), "fd/%d", file->fd);
 	if (file->type != S_IFIFO ||
 	    (handle = open_entry(file->pid, name, O_PATH)) == -1)

@@ -13,14 +13,16 @@
 enum mq_proc_state {
 	MQ_PROC_GONE,
 	MQ_PROC_ZOMBIE,
-	MQ_PROC_RUNNING, /* or asleep for a reason that is not known */
+	MQ_PROC_RUNNING, /* or asleep for an unknown reason */
 	MQ_PROC_READING, /* blocked in a read of a pipe or a Unix socket */
 	MQ_PROC_WAITING, /* for a child */
-	MQ_PROC_POLLING, /* for one of several events, perhaps for input */
+	/* Waiting for one of several events, perhaps for input. */
+	MQ_PROC_POLLING,
 	MQ_PROC_SLEEPING /* on anything else, such as a timer or a full pipe */
 };
 
-/* Counters that only grow.  They include the children that it has reaped. */
+/* A process's counters, which only grow. Those for I/O include the children
+ * that it has reaped. */
 struct mq_usage {
 	uint64_t reads, read_bytes;
 	uint64_t writes, written_bytes;
@@ -33,11 +35,13 @@ struct mq_proc {
 	pid_t pid, parent, group;
 	char name[16];
 	enum mq_proc_state state;
-	bool hidden; /* another user's: no usage, files or reason for sleep */
+	/* Another user's process, whose usage, files and reason for sleeping
+	 * cannot be read. */
+	bool hidden;
 	bool event_loop; /* it is polling with epoll */
 	uint32_t threads;
-	int exit_status; /* as from wait(2); -1 until that is certain */
-	ino_t input;	 /* what it is reading; 0 if the kernel does not say */
+	int exit_status; /* as from wait(2); -1 until known */
+	ino_t input;	 /* inode that it is reading; 0 if unknown */
 	struct mq_usage usage;
 };
 
@@ -60,59 +64,63 @@ mq_is_same_file(const struct mq_open_file *a, const struct mq_open_file *b)
 
 void mq_proc_read(pid_t pid, struct mq_proc *proc);
 
-/* Fill in only pid, parent, group, name, threads and exit_status.  The state is
- * GONE, ZOMBIE, RUNNING or SLEEPING. */
+/* A cheaper mq_proc_read, from /proc/PID/stat alone: no I/O counters and no
+ * reason for sleeping. The state is GONE, ZOMBIE, RUNNING or SLEEPING. */
 void mq_proc_read_brief(pid_t pid, struct mq_proc *proc);
 
-/* How often it has blocked.  This is apart because it costs as much as all the
- * rest. */
+/* Return how often the process has blocked. Not part of mq_proc_read, because
+ * it would double the cost. */
 uint64_t mq_proc_count_sleeps(pid_t pid);
 
-/* Add a pid_t to pids for each child, in the order that they were started. */
+/* Append a pid_t to pids for each child of proc, oldest first. */
 void mq_proc_children(const struct mq_proc *proc, struct mq_buf *pids);
 
-/* Add a pid_t to pids for every process. */
+/* Append a pid_t to pids for every process on the system. */
 void mq_proc_list_all(struct mq_buf *pids);
 
-/* Add its open files to files.  Returns false if they cannot be read. */
+/* Append a struct mq_open_file to files for each pipe, socket and regular file
+ * that pid has open. Returns false if its descriptors cannot be listed. */
 bool mq_proc_files(pid_t pid, struct mq_buf *files);
 
-/* Returns false if that descriptor is not a pipe, socket or regular file. */
+/* Describe one descriptor of a process. Returns false unless it is a pipe,
+ * socket or regular file. */
 bool mq_proc_file(pid_t pid, int fd, struct mq_open_file *file);
 
-/* As mq_proc_file and mq_proc_files, for the descriptors that we were started
- * with, of those below 1024. */
+/* Like mq_proc_file and mq_proc_files, but for the descriptors that this
+ * process inherited. mq_inherited_files looks only at those below 1024. */
 bool mq_inherited_file(int fd, struct mq_open_file *file);
 void mq_inherited_files(struct mq_buf *files);
 
-/* Is the file still open in that process, under that descriptor? */
+/* Does file->pid still have the same file open as file->fd? */
 bool mq_proc_still_holds(const struct mq_open_file *file);
 
-/* Have the two processes the same standard output, of whatever kind? */
+/* Do the two processes have the same standard output, of whatever type? */
 bool mq_proc_shares_output(pid_t pid, pid_t other);
 
 enum mq_device {
 	MQ_DEVICE_TERMINAL,
 	MQ_DEVICE_NULL,
-	MQ_DEVICE_OTHER /* or no device at all */
+	MQ_DEVICE_OTHER /* another device, or not a device */
 };
 
 enum mq_device mq_proc_output_device(pid_t pid);
 
-/* Of a process that is polling: false if it surely is not for that input. */
+/* Could a polling process be waiting for the inode input? False only if it
+ * certainly is not. */
 bool mq_proc_may_poll(pid_t pid, ino_t input);
 
-/* Is its program in the list, which ends with NULL?  The name of a process that
- * runs a script is the script's. */
+/* Is the process's executable in the NULL-terminated list? For a script this
+ * tests the interpreter, whereas mq_proc_is_named tests the script's name. */
 bool mq_proc_runs(pid_t pid, const char *const *programs);
 
-/* Is its name in the list, which ends with NULL? */
+/* Is the process's name in the NULL-terminated list? */
 bool mq_proc_is_named(const struct mq_proc *proc, const char *const *names);
 
-/* Open one of its pipes anew, without blocking.  Returns -1 on failure. */
+/* Open another process's pipe through /proc, in non-blocking mode. Returns a
+ * descriptor that the caller must close, or -1. */
 int mq_proc_reopen(const struct mq_open_file *file, int access_mode);
 
-/* The inode of a Unix socket's other end; 0 if there is none to be found. */
+/* Return the inode of a Unix socket's other end, or 0 if it cannot be found. */
 ino_t mq_socket_peer(ino_t socket_inode);
 
 #endif

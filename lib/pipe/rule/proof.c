@@ -4,18 +4,19 @@
 
 #include "base/clock.h"
 
-/* No common library buffers less than this. */
+/* No common I/O library has a smaller output buffer than this. */
 #define BUFFER_BYTES 4096
 
-/* A stage that reads so much without acting collects its input, as gzip and
- * sort do.  What it writes next may be a temporary file, or only a part. */
+/* A stage that reads this much without acting is accumulating its input, as
+ * gzip and sort do. Its next write may be to a temporary file, or cover only
+ * part of the input. */
 #define SWALLOW_BYTES (64 * MQ_KIB)
 
 #define PROMPT_ROUNDS 2
 
 /* Where a stage's results go, and whether they went there in this round. */
 struct outputs {
-	bool piped;	/* to a pipe of the pipeline's own */
+	bool piped;	/* to another stage of the pipeline */
 	bool elsewhere; /* to a file, a log, a viewer or a script's output */
 	bool all_pipes_moved, any_moved;
 };
@@ -31,15 +32,17 @@ has_read(const struct mq_stage *stage)
 {
 	const struct mq_stage_history *const h = &stage->history;
 
+	/* Its counters are hidden. */
 	return stage->usage.read_bytes != h->usage.read_bytes ||
 	    (stage->read_end.type == S_IFSOCK &&
 		stage->usage.sleeps != h->usage.sleeps) ||
-	    (h->opaque && stage->usage.reads == 0); /* hidden from us */
+	    (h->opaque && stage->usage.reads == 0);
 }
 
-/* readers has a bit for each stage that has read in this round. */
+/* Find where a stage's results go, and whether any went there in this round.
+ * readers is the set of stages that have read in this round. */
 static struct outputs
-look_at_outputs(const struct mq_pipeline *pipeline, size_t index,
+check_outputs(const struct mq_pipeline *pipeline, size_t index,
     uint64_t readers)
 {
 	struct mq_stage *const stage = mq_stage_at(pipeline, index);
@@ -72,7 +75,8 @@ look_at_outputs(const struct mq_pipeline *pipeline, size_t index,
 	return out;
 }
 
-/* Could results lie in a buffer for a reader that we can see? */
+/* Could the stage be buffering results, for a reader that we can see or for a
+ * file of its own? */
 static bool
 may_hold_results(const struct mq_pipeline *pipeline, size_t index)
 {
@@ -83,9 +87,10 @@ may_hold_results(const struct mq_pipeline *pipeline, size_t index)
 	return mq_stage_at(pipeline, index)->has_own_file;
 }
 
-/* Judge a stage that has had input in this round, and is at rest again. */
+/* For a stage that had input in this round and is at rest again, decide whether
+ * it acted, and update what it has passed and whether it is prompt. */
 static void
-judge(const struct mq_pipeline *pipeline, size_t index,
+evaluate_round(const struct mq_pipeline *pipeline, size_t index,
     const struct outputs *out, uint64_t received)
 {
 	struct mq_stage *const stage = mq_stage_at(pipeline, index);
@@ -96,11 +101,13 @@ judge(const struct mq_pipeline *pipeline, size_t index,
 	    h->usage.written_bytes);
 	const bool wrote = written > 0 ||
 	    now->child_faults > h->usage.child_faults;
-	/* Each read explains one sleep. */
+	/* Each read accounts for one sleep. Any more were waits for something
+	 * else. */
 	const bool slept = h->sleeps && h->usage.sleeps > 0 &&
 	    growth(now->sleeps, h->usage.sleeps) >
 		growth(now->reads, h->usage.reads);
-	/* A copy of its input, as from cat or tee, leaves nothing behind. */
+	/* The stage buffers nothing if its writes are small, or if it copies
+	 * its input whole, as cat and tee do. */
 	const bool unbuffered = written == 0 ||
 	    written < BUFFER_BYTES * growth(now->writes, h->usage.writes) ||
 	    (read > 0 && written % read == 0);
@@ -135,6 +142,7 @@ judge(const struct mq_pipeline *pipeline, size_t index,
 		h->swallows = false;
 }
 
+/* Return the position that all stages feeding this one have passed. */
 static uint64_t
 passed_by_upstream(const struct mq_pipeline *pipeline,
     const struct mq_stage *stage)
@@ -149,12 +157,12 @@ passed_by_upstream(const struct mq_pipeline *pipeline,
 }
 
 static void
-advance(const struct mq_pipeline *pipeline, size_t index, uint64_t received,
-    uint64_t readers)
+advance_stage(const struct mq_pipeline *pipeline, size_t index,
+    uint64_t received, uint64_t readers)
 {
 	struct mq_stage *const stage = mq_stage_at(pipeline, index);
 	struct mq_stage_history *const h = &stage->history;
-	const struct outputs out = look_at_outputs(pipeline, index, readers);
+	const struct outputs out = check_outputs(pipeline, index, readers);
 	const bool had_input = index == 0 ? received > h->received :
 					    mq_has_stage(readers, index);
 
@@ -168,7 +176,7 @@ advance(const struct mq_pipeline *pipeline, size_t index, uint64_t received,
 	else if (h->opaque)
 		h->presumed = h->handed_on ? received : h->presumed;
 	else if (had_input && h->rests > 0)
-		judge(pipeline, index, &out, received);
+		evaluate_round(pipeline, index, &out, received);
 	h->received = received;
 }
 
@@ -186,11 +194,12 @@ mq_proof_end_round(struct mq_pipeline *pipeline, uint64_t written)
 
 		if (stage->kind == MQ_STAGE_DEAD)
 			continue;
-		/* It may have had input before we first saw it at rest. */
+		/* The stage may have had input before we first saw it at rest,
+		 * so do not assume that it is prompt. */
 		if (stage->history.rests == 0 && written > 0)
 			stage->history.rounds_until_prompt = PROMPT_ROUNDS;
 		if (mq_stage_matters(pipeline, i))
-			advance(pipeline, i,
+			advance_stage(pipeline, i,
 			    i == 0 || stage->history.finished ?
 				written :
 				passed_by_upstream(pipeline, stage),
@@ -221,7 +230,8 @@ settle_stage(const struct mq_pipeline *pipeline, size_t index, bool long_idle)
 void
 mq_proof_settle(struct mq_pipeline *pipeline, bool long_idle)
 {
-	/* A stage may be listed before one that writes to it. */
+	/* Repeat, because a stage may be listed before one that writes to
+	 * it. */
 	for (size_t turn = 0; turn < mq_stage_count(pipeline); turn++)
 		for (size_t i = 0; i < mq_stage_count(pipeline); i++)
 			settle_stage(pipeline, i, long_idle);

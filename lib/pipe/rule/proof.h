@@ -1,33 +1,43 @@
-/* How much of our output a pipeline has finished, judged from outside.
+/*
+ * Decide, from outside, how much of our output a pipeline has finished.
  *
- * Output goes in rounds, and each ends when the pipeline is at rest.  A stage
- * at rest has read all of its input, but may still have results in a buffer.
- * When it acts in a later round, by writing, running a command or waiting for
- * something else, that buffer has gone out: what it had received before has
- * passed.  What has passed every stage is proven.
+ * Output is written in rounds, and a round ends when the pipeline is at rest. A
+ * stage at rest has read all of its input, but may still hold results in a
+ * buffer. A stage "acts" when it writes, runs a command or waits for something
+ * other than input. If it acts in a later round, it has flushed that buffer, so
+ * the messages of earlier rounds have "passed" it. A message that has passed
+ * every stage is proven.
  *
- * A stage whose rest cannot be seen is opaque, and only time speaks for it.
- * Positions are counts of the bytes that we have written. */
+ * We cannot see an opaque stage come to rest, so it is presumed to have passed
+ * a message once enough time has gone by.
+ *
+ * A position is a count of the bytes that we have written.
+ */
 #ifndef MQ_PIPE_RULE_PROOF_H
 #define MQ_PIPE_RULE_PROOF_H
 
 #include "pipe/rule/pipeline.h"
 
-/* The pipeline has just been sampled at rest, with so much written. */
+/* Update the stages' positions at the end of a round. The pipeline has just
+ * been sampled at rest, with written bytes written in all. */
 void mq_proof_end_round(struct mq_pipeline *pipeline, uint64_t written);
 
-/* At rest, with no more input coming for now: a prompt stage has passed all
- * that it has received.  So has an opaque one, if the pipeline has long been
- * idle. */
+/* Call this with the pipeline at rest and no more input coming for now. Marks
+ * every prompt stage as having passed all that it has received. With long_idle,
+ * other stages also pass what they were presumed to have passed. */
 void mq_proof_settle(struct mq_pipeline *pipeline, bool long_idle);
 
-/* At rest: an opaque stage has passed what it has outlived by span_us. */
+/* Call this with the pipeline at rest. Messages that a stage was presumed to
+ * have passed span_us ago count as passed, since the stage is still alive. */
 void mq_proof_age(struct mq_pipeline *pipeline, int64_t span_us);
 
+/* Return the position up to which messages have passed every stage that
+ * matters. */
 uint64_t mq_proof_position(const struct mq_pipeline *pipeline);
 
-/* A stage is prompt if it acted on each of its last two inputs, and wrote less
- * than a buffer would have.  So is one that has yet to get any. */
+/* A prompt stage is one that does not buffer: it acted on each of its last two
+ * inputs, and wrote less than a full buffer. A stage that has had no input yet
+ * also counts as prompt. */
 static inline bool
 mq_stage_is_prompt(const struct mq_stage *stage)
 {

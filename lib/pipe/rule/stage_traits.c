@@ -1,13 +1,13 @@
-/* What the programs of a stage, and where they print, tell about it. */
+/* Classify a stage by the names of its programs and by where they print. */
 #include <sys/stat.h>
 
 #include <unistd.h>
 
 #include "pipe/rule/pipeline.h"
 
-/* Programs that do nothing with their input but print it, or a part or summary
- * of it.  In "script | tail" they stand for the terminal.  What the second kind
- * prints into a file may be wanted as a result. */
+/* Programs that only print their input, or a part or summary of it. In "script
+ * | tail" they stand in for the terminal. The formatters are listed apart
+ * because what they print to a file may be a wanted result. */
 static const char *const pagers[] = { "grep", "head", "less", "logger", "more",
 	"tail", "ts", "wc", NULL };
 static const char *const formatters[] = { "cat", "column", "cut", "fold", "nl",
@@ -16,7 +16,8 @@ static const char *const formatters[] = { "cat", "column", "cut", "fold", "nl",
 static const char *const shells[] = { "bash", "dash", "zsh", "ksh93", "fish",
 	"xargs", NULL };
 
-/* These may have threads, and hold their output until the end. */
+/* Programs that may have threads, and hold their output until their input
+ * ends. */
 static const char *const compressors[] = { "lbzip2", "lz4", "pbzip2", "pigz",
 	"pixz", "pzstd", "sort", "xz", "zstd", "zstdmt", NULL };
 
@@ -35,7 +36,8 @@ is_viewer(const struct mq_stage_process *p)
 		       mq_proc_output_device(p->proc.pid) == MQ_DEVICE_TERMINAL;
 }
 
-/* As with "worker >out", but not "worker >log 2>&1". */
+/* Is the process's output redirected for its results? True for "worker >out",
+ * but not for "worker >log 2>&1". */
 static bool
 prints_results(const struct mq_stage_process *p)
 {
