@@ -15,7 +15,8 @@
 
 #define UNSEALED "transaction %s can now only be aborted"
 
-/* In a batch.  An id takes more memory than a short line. */
+/* The most messages in a batch with -p, where an id takes more memory than a
+ * short line. */
 #define IDS_MAX 262144
 
 enum {
@@ -34,7 +35,7 @@ static const struct mq_option options[] = {
 	{ 'w', "whole", NULL, "each input is one message" },
 	{ 'j', "json", NULL, "each line is a JSON envelope" },
 	{ STRICT, "strict", NULL, "refuse a last line that has no newline" },
-	MQ_FEED_OPTIONS,
+	MQ_INPUT_OPTIONS,
 	{ 'u', "unique", "ID", "store nothing if this id was stored of late" },
 	{ 'U', "unique-from", "SPEC", "take such an id from each message" },
 	{ DELAY, "delay", "DURATION", "deliver only after so long" },
@@ -55,19 +56,19 @@ static const struct mq_option options[] = {
 
 struct job {
 	struct mq_producer_options producer;
-	struct mq_feed feed;
+	struct mq_input input;
 	bool delay_given, at_given, flush_given, verbose, sealed;
 };
 
 static int
-take(void *arg, int key, const char *value, struct mq_error *e)
+parse_option(void *arg, int key, const char *value, struct mq_error *e)
 {
 	struct job *const job = arg;
-	struct mq_feed *const feed = &job->feed;
+	struct mq_input *const input = &job->input;
 
 	switch (key) {
 	case STRICT:
-		feed->strict = true;
+		input->strict = true;
 		return 0;
 	case DELAY:
 		job->delay_given = true;
@@ -83,12 +84,12 @@ take(void *arg, int key, const char *value, struct mq_error *e)
 	case 'q':
 		return mq_cli_queue(value, &job->producer.queue, e);
 	case 'z':
-		job->producer.compress = feed->refuses_last_nul = true;
+		job->producer.compress = input->refuses_last_nul = true;
 		return 0;
 	case LINGER:
-		return mq_duration_parse(value, &feed->linger_us, e);
+		return mq_duration_parse(value, &input->linger_us, e);
 	case BATCH:
-		return mq_number_parse(value, 1, INT64_MAX, &feed->batch_max,
+		return mq_number_parse(value, 1, INT64_MAX, &input->batch_max,
 		    e);
 	case FLUSH:
 		job->flush_given = true;
@@ -102,17 +103,17 @@ take(void *arg, int key, const char *value, struct mq_error *e)
 		job->verbose = true;
 		return 0;
 	default:
-		return mq_feed_choose(feed, key, value, e);
+		return mq_input_parse_option(input, key, value, e);
 	}
 }
 
 static const struct mq_program program = { "mq-append",
 	"[options] TOPIC [FILE...]",
 	"Store each line of the files, or of standard input, as a message.",
-	options, take, false };
+	options, parse_option, false };
 
-/* "mq-append FILE" and kcat's "-t TOPIC FILE" would make a topic of the file's
- * name, and store nothing of the file. */
+/* Catch "mq-append FILE" and kcat's "-t TOPIC FILE". They would create a topic
+ * named after the file, and store none of its contents. */
 static void
 check_topic_is_no_file(const struct mq_cli *cli)
 {
@@ -127,7 +128,8 @@ check_topic_is_no_file(const struct mq_cli *cli)
 		    cli->operands[0]);
 }
 
-/* A misspelt name should not leave half of the files stored. */
+/* Check all the files first, so that a misspelt name does not leave half of
+ * them stored. */
 static int
 check_files(const struct mq_cli *cli, struct mq_error *e)
 {
@@ -154,26 +156,27 @@ check_files(const struct mq_cli *cli, struct mq_error *e)
 static int
 append(const struct mq_cli *cli, struct job *job, struct mq_error *e)
 {
-	struct mq_feed *const feed = &job->feed;
-	int rc = mq_open_writer(feed->mq, &job->producer, &feed->producer, e);
+	struct mq_input *const input = &job->input;
+	int rc = mq_open_writer(input->mq, &job->producer, &input->producer, e);
 
 	if (job->producer.keep_ids &&
-	    (feed->batch_max == 0 || feed->batch_max > IDS_MAX))
-		feed->batch_max = IDS_MAX;
+	    (input->batch_max == 0 || input->batch_max > IDS_MAX))
+		input->batch_max = IDS_MAX;
 	if (rc == 0 && cli->operand_count == 1)
-		rc = mq_feed_file(feed, "-", e);
+		rc = mq_input_store_file(input, "-", e);
 	for (size_t i = 1;
 	     rc == 0 && i < cli->operand_count && !mq_stop_requested(); i++)
-		rc = mq_feed_file(feed, cli->operands[i], e);
+		rc = mq_input_store_file(input, cli->operands[i], e);
 	if (rc == -1 || job->producer.transaction == NULL)
 		return rc;
-	/* Even at the end of input: Ctrl-C has cut that short as well. */
+	/* Do not seal after a stop signal, even at end of input: Ctrl-C may
+	 * have cut the input short by killing its writer. */
 	if (mq_stop_requested()) {
 		mq_reportf("stopped by a signal, so " UNSEALED,
 		    job->producer.transaction);
 		return 0;
 	}
-	if (mq_producer_seal(feed->producer, e) == -1)
+	if (mq_producer_seal(input->producer, e) == -1)
 		return -1;
 	job->sealed = true;
 	return 0;
@@ -196,23 +199,24 @@ report_counts(const struct mq_producer_status *status)
 	    plural(status->duplicates));
 }
 
-/* Flush what was stored, and have an error say how much that is. */
+/* Flush what was stored. If rc is -1 or the flush fails, add the number of
+ * stored messages to the error. */
 static int
-conclude(const struct job *job, int rc, struct mq_error *e)
+flush_and_report(const struct job *job, int rc, struct mq_error *e)
 {
-	const struct mq_feed *const feed = &job->feed;
+	const struct mq_input *const input = &job->input;
 	struct mq_producer_status status = { 0 };
 	struct mq_error flushing;
-	const bool flushed = mq_flush(feed->mq, rc == -1 ? &flushing : e) == 0;
+	const bool flushed = mq_flush(input->mq, rc == -1 ? &flushing : e) == 0;
 
 	if (rc == 0 && flushed) {
-		mq_feed_warn(feed);
+		mq_input_warn(input);
 		if (job->verbose)
-			report_counts(mq_producer_status(feed->producer));
+			report_counts(mq_producer_status(input->producer));
 		return 0;
 	}
-	if (feed->producer != NULL)
-		status = *mq_producer_status(feed->producer);
+	if (input->producer != NULL)
+		status = *mq_producer_status(input->producer);
 	mq_error_suffix(e, "; %" PRIu64 " message%s stored",
 	    status.acknowledged, plural(status.acknowledged));
 	if (job->verbose && status.duplicates > 0)
@@ -225,7 +229,7 @@ conclude(const struct job *job, int rc, struct mq_error *e)
 	    status.acknowledged > 0)
 		mq_error_suffix(e,
 		    ", but the last of them may not be on the disk");
-	if (job->producer.transaction != NULL && feed->producer != NULL &&
+	if (job->producer.transaction != NULL && input->producer != NULL &&
 	    !job->sealed && e->code != ECANCELED && e->code != EINPROGRESS)
 		mq_error_suffix(e, "; " UNSEALED, job->producer.transaction);
 	return -1;
@@ -236,7 +240,7 @@ main(int argc, char **argv)
 {
 	struct job job = { .producer = { .queue = MQ_ANY_QUEUE,
 			       .flush = MQ_FLUSH_ASYNC } };
-	struct mq_feed *const feed = &job.feed;
+	struct mq_input *const input = &job.input;
 	struct mq_cli cli;
 	struct mq_error e;
 	int rc = -1;
@@ -246,22 +250,22 @@ main(int argc, char **argv)
 		mq_cli_misuse("name a topic");
 	if (job.delay_given && job.at_given)
 		mq_cli_misuse("give only one of --delay and --at");
-	mq_feed_check_options(feed);
+	mq_input_check_options(input);
 	check_topic_is_no_file(&cli);
 	job.producer.topic = cli.operands[0];
-	/* Whoever reads an id takes the message to be safe. */
+	/* Whoever reads a printed id assumes that the message is on disk. */
 	if (job.producer.keep_ids && !job.flush_given)
 		job.producer.flush = MQ_FLUSH_SYNC;
 
-	(void)signal(SIGPIPE, SIG_IGN); /* there is a flush still to do */
+	(void)signal(SIGPIPE, SIG_IGN); /* we must still flush afterwards */
 	if (mq_name_check("topic", job.producer.topic, &e) == 0 &&
 	    check_files(&cli, &e) == 0 &&
-	    (feed->stop_fd = mq_stop_catch(&e)) != -1 &&
-	    mq_open_for_writing(&cli, &feed->mq, &e) == 0)
-		rc = conclude(&job, append(&cli, &job, &e), &e);
-	mq_producer_close(feed->producer);
-	mq_feed_free(feed);
-	if ((rc = mq_cli_finish(feed->mq, rc, &e)) == 0)
+	    (input->stop_fd = mq_stop_catch(&e)) != -1 &&
+	    mq_open_for_writing(&cli, &input->mq, &e) == 0)
+		rc = flush_and_report(&job, append(&cli, &job, &e), &e);
+	mq_producer_close(input->producer);
+	mq_input_free(input);
+	if ((rc = mq_cli_finish(input->mq, rc, &e)) == 0)
 		mq_stop_raise();
 	return rc;
 }

@@ -16,7 +16,7 @@ static const struct mq_option options[] = {
 };
 
 static int
-take(void *arg, int key, const char *value, struct mq_error *e)
+parse_option(void *arg, int key, const char *value, struct mq_error *e)
 {
 	int *const action = arg;
 
@@ -30,10 +30,10 @@ take(void *arg, int key, const char *value, struct mq_error *e)
 
 static const struct mq_program program = { "mq-check", "[options]",
 	"Verify every byte of a store.  Exit 1 if it is damaged.", options,
-	take, false };
+	parse_option, false };
 
 static int
-print(void *arg, struct mq_bytes line, struct mq_error *e)
+print_line(void *arg, struct mq_bytes line, struct mq_error *e)
 {
 	(void)arg;
 	if (fwrite(line.data, 1, line.size, stdout) != line.size)
@@ -52,7 +52,7 @@ main(int argc, char **argv)
 	mq_cli_parse(&cli, &program, argc, argv, &action);
 	mq_cli_refuse_operands(&cli);
 	if ((rc = mq_cli_open(&cli, false, &mq, &e)) == 0)
-		rc = action == DUMP ? mq_dump(mq, print, NULL, &e) :
+		rc = action == DUMP ? mq_dump(mq, print_line, NULL, &e) :
 				      mq_check(mq, action == REPAIR, &e);
 	if (fflush(stdout) == EOF && rc != -1)
 		rc = mq_fail(&e, errno, "write standard output");

@@ -1,4 +1,4 @@
-/* mq-gc: expire old messages and give back their space. */
+/* mq-gc: expire old messages and free their space. */
 #include <inttypes.h>
 
 #include "cli/cli.h"
@@ -30,8 +30,9 @@ struct job {
 	bool verbose, json;
 };
 
+/* Set the value to use for topics that do not have this setting themselves. */
 static int
-stand_in(struct mq_settings *settings, enum mq_setting setting,
+set_fallback(struct mq_settings *settings, enum mq_setting setting,
     const char *value, struct mq_error *e)
 {
 	settings->given |= 1U << setting;
@@ -39,17 +40,20 @@ stand_in(struct mq_settings *settings, enum mq_setting setting,
 }
 
 static int
-take(void *arg, int key, const char *value, struct mq_error *e)
+parse_option(void *arg, int key, const char *value, struct mq_error *e)
 {
 	struct job *const job = arg;
 
 	switch (key) {
 	case MAX_AGE:
-		return stand_in(&job->gc.stand_ins, MQ_SET_MAX_AGE, value, e);
+		return set_fallback(&job->gc.stand_ins, MQ_SET_MAX_AGE, value,
+		    e);
 	case MAX_SIZE:
-		return stand_in(&job->gc.stand_ins, MQ_SET_MAX_SIZE, value, e);
+		return set_fallback(&job->gc.stand_ins, MQ_SET_MAX_SIZE, value,
+		    e);
 	case DROP_UNREAD:
-		return stand_in(&job->gc.stand_ins, MQ_SET_UNREAD, "drop", e);
+		return set_fallback(&job->gc.stand_ins, MQ_SET_UNREAD, "drop",
+		    e);
 	case PACK_AFTER:
 		return mq_duration_parse(value, &job->gc.pack_after_us, e);
 	default:
@@ -63,7 +67,7 @@ take(void *arg, int key, const char *value, struct mq_error *e)
 static const struct mq_program program = { "mq-gc", "[options]",
 	"Expire old messages and give back their space.  A topic's own settings\n"
 	"come before these options.",
-	options, take, false };
+	options, parse_option, false };
 
 static int
 print_report(const struct job *job, const struct mq_gc_report *report,

@@ -1,4 +1,4 @@
-/* mq-index: bring the derived files up to date, or make them again. */
+/* mq-index: bring the derived files up to date, or rebuild them. */
 #include <errno.h>
 
 #include "cli/cli.h"
@@ -18,7 +18,7 @@ struct job {
 };
 
 static int
-take(void *arg, int key, const char *value, struct mq_error *e)
+parse_option(void *arg, int key, const char *value, struct mq_error *e)
 {
 	struct job *const job = arg;
 
@@ -31,7 +31,7 @@ take(void *arg, int key, const char *value, struct mq_error *e)
 
 static const struct mq_program program = { "mq-index", "[options]",
 	"Bring the key index and the other derived files up to date.", options,
-	take, false };
+	parse_option, false };
 
 int
 main(int argc, char **argv)
@@ -46,7 +46,8 @@ main(int argc, char **argv)
 	mq_cli_refuse_operands(&cli);
 	if ((rc = mq_cli_open(&cli, false, &mq, &e)) == 0) {
 		rc = mq_index(mq, job.rebuild, &e);
-		/* A follower waits for room. */
+		/* With -f a full disk is not fatal: the follower waits for
+		 * space. */
 		if (job.follow &&
 		    (rc == 0 || (e.code == ENOSPC && !job.rebuild)))
 			rc = mq_index_follow(mq, &e);

@@ -34,7 +34,7 @@ struct job {
 };
 
 static int
-take(void *arg, int key, const char *value, struct mq_error *e)
+parse_option(void *arg, int key, const char *value, struct mq_error *e)
 {
 	struct job *const job = arg;
 
@@ -61,7 +61,7 @@ take(void *arg, int key, const char *value, struct mq_error *e)
 static const struct mq_program program = { "mq-query",
 	"[options] -k KEY [TOPIC]\n[options] -i ID...",
 	"Print the messages that have a key, or those with given ids.", options,
-	take, false };
+	parse_option, false };
 
 static struct mq_id
 id_of(const char *text)
@@ -74,9 +74,9 @@ id_of(const char *text)
 	return id;
 }
 
-/* Settle what the options mean together. */
+/* Check that the options and operands fit together. */
 static int
-prepare(const struct mq_cli *cli, struct job *job, struct mq_error *e)
+check_options(const struct mq_cli *cli, struct job *job, struct mq_error *e)
 {
 	if (job->by_id == (job->find.key.data != NULL))
 		mq_cli_misuse("give either -k KEY or -i ID...");
@@ -98,7 +98,7 @@ prepare(const struct mq_cli *cli, struct job *job, struct mq_error *e)
 }
 
 static int
-drain(struct job *job, struct mq_error *e)
+flush_output(struct job *job, struct mq_error *e)
 {
 	const struct mq_bytes pending = mq_buf_bytes(&job->pending);
 
@@ -106,11 +106,13 @@ drain(struct job *job, struct mq_error *e)
 	return mq_cli_print(pending, e);
 }
 
-/* Small pieces share a write, and large ones are not copied. */
+/* Print bytes. Small pieces are buffered, and large ones are written
+ * directly. */
 static int
-put(struct job *job, struct mq_bytes bytes, struct mq_error *e)
+put_bytes(struct job *job, struct mq_bytes bytes, struct mq_error *e)
 {
-	if (job->pending.size + bytes.size > PENDING_MAX && drain(job, e) == -1)
+	if (job->pending.size + bytes.size > PENDING_MAX &&
+	    flush_output(job, e) == -1)
 		return -1;
 	if (bytes.size > PENDING_MAX)
 		return mq_cli_print(bytes, e);
@@ -119,21 +121,22 @@ put(struct job *job, struct mq_bytes bytes, struct mq_error *e)
 }
 
 static int
-print(struct job *job, const struct mq_message *message, struct mq_error *e)
+print_message(struct job *job, const struct mq_message *message,
+    struct mq_error *e)
 {
 	struct mq_bytes text, end;
 	int more;
 
 	do {
 		more = mq_output_format(&job->output, message, &text, &end, e);
-		if (more == -1 || put(job, text, e) == -1 ||
-		    put(job, end, e) == -1)
+		if (more == -1 || put_bytes(job, text, e) == -1 ||
+		    put_bytes(job, end, e) == -1)
 			return -1;
 	} while (more);
 	return 0;
 }
 
-/* Each returns the exit code, or -1. */
+/* Print the messages with the key. Returns the exit code (1 if none), or -1. */
 static int
 find_key(struct job *job, struct mq_error *e)
 {
@@ -143,7 +146,7 @@ find_key(struct job *job, struct mq_error *e)
 	if (rc == 0)
 		return 1;
 	for (uint64_t left = job->max; rc == 1 && left > 0;) {
-		if (print(job, &message, e) == -1)
+		if (print_message(job, &message, e) == -1)
 			return -1;
 		if (--left > 0)
 			rc = mq_query_next(job->query, &message, e);
@@ -151,6 +154,8 @@ find_key(struct job *job, struct mq_error *e)
 	return rc == -1 ? -1 : 0;
 }
 
+/* Print the messages whose ids are the operands. Returns the exit code (1 if
+ * any is missing), or -1. */
 static int
 find_ids(const struct mq_cli *cli, struct job *job, struct mq_error *e)
 {
@@ -161,7 +166,8 @@ find_ids(const struct mq_cli *cli, struct job *job, struct mq_error *e)
 		struct mq_message message;
 		const int found = mq_query_id(job->query, &id, &message, e);
 
-		if (found == -1 || (found && print(job, &message, e) == -1))
+		if (found == -1 ||
+		    (found && print_message(job, &message, e) == -1))
 			return -1;
 		if (!found && cli->operand_count > 1)
 			mq_reportf("%s: no such message", cli->operands[i]);
@@ -183,12 +189,12 @@ main(int argc, char **argv)
 	int rc;
 
 	mq_cli_parse(&cli, &program, argc, argv, &job);
-	if ((rc = prepare(&cli, &job, &e)) == 0 &&
+	if ((rc = check_options(&cli, &job, &e)) == 0 &&
 	    (rc = mq_cli_open(&cli, false, &mq, &e)) == 0 &&
 	    (rc = mq_query_open(mq, &job.find, &job.query, &e)) == 0)
 		rc = job.by_id ? find_ids(&cli, &job, &e) : find_key(&job, &e);
-	/* What was found before a failure is printed too. */
-	if (drain(&job, rc == -1 ? &second : &e) == -1)
+	/* Print what was found even after a failure. */
+	if (flush_output(&job, rc == -1 ? &second : &e) == -1)
 		rc = -1;
 	mq_query_close(job.query);
 	mq_output_free(&job.output);

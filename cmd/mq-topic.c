@@ -15,7 +15,7 @@ static const struct mq_option options[] = {
 };
 
 static int
-take(void *arg, int key, const char *value, struct mq_error *e)
+parse_option(void *arg, int key, const char *value, struct mq_error *e)
 {
 	bool *const json = arg;
 
@@ -32,14 +32,15 @@ static const struct mq_program program = { "mq-topic",
 	"[options] show NAME\n"
 	"[options] delete NAME\n"
 	"[options] defaults [KEY=VALUE...]",
-	"Manage topics and their settings.", options, take, false };
+	"Manage topics and their settings.", options, parse_option, false };
 
-/* The table has no room to say this, and scripts read its columns. */
+/* On a terminal, explain when the built-in max-age applies. This goes to
+ * standard error, because scripts read the table's columns. */
 static void
 explain_max_age(struct mq *mq)
 {
 	struct mq_settings defaults;
-	struct mq_error ignored; /* the list is right without the note */
+	struct mq_error ignored; /* the note is optional */
 
 	if (isatty(STDOUT_FILENO) &&
 	    mq_topic_settings(mq, "", &defaults, &ignored) == 0 &&
@@ -90,8 +91,9 @@ static const struct mq_verb verbs[] = {
 	[DEFAULTS] = { "defaults", { NULL }, true },
 };
 
-/* Each operand may be the text of a whole file.  If the shell has split that
- * into words, a setting that was commented out would come back to life. */
+/* Parse the operands from first on as settings. An operand may be the text of a
+ * whole file. Refuse a comment that the shell seems to have split into words,
+ * because "# key=value" would then set the key. */
 static int
 parse_settings(const struct mq_cli *cli, size_t first, size_t count,
     struct mq_settings *settings, struct mq_error *e)

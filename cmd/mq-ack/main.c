@@ -1,4 +1,4 @@
-/* mq-ack: acknowledge, refuse or extend leases by their receipts. */
+/* mq-ack: ack, nack or extend leases, given their receipts. */
 #include <inttypes.h>
 
 #include "cli/diagnostics.h"
@@ -25,7 +25,7 @@ struct job {
 };
 
 static int
-take(void *arg, int key, const char *value, struct mq_error *e)
+parse_option(void *arg, int key, const char *value, struct mq_error *e)
 {
 	struct job *const job = arg;
 
@@ -39,7 +39,7 @@ take(void *arg, int key, const char *value, struct mq_error *e)
 
 static const struct mq_program program = { "mq-ack", "[options] [RECEIPT...]",
 	"Acknowledge leased messages, by receipts or envelopes given here or on standard input.",
-	options, take, false };
+	options, parse_option, false };
 
 int
 main(int argc, char **argv)
@@ -62,15 +62,17 @@ main(int argc, char **argv)
 		receipts->verdict.error = "refused with mq-ack --nack";
 	receipts->backs_off = job.nack && !job.delay;
 
-	rc = mq_receipts_settle(receipts, &e);
-	/* Closing flushes, so the dead letters are safe before they are told
-	 * of. */
+	rc = mq_receipts_ack(receipts, &e);
+	/* Closing the store flushes it, so the dead letters are on disk before
+	 * we report them. */
 	rc = mq_cli_finish(receipts->mq, rc, &e);
-	if (receipts->buried > 0)
+	if (receipts->dead_lettered > 0)
 		mq_reportf("%" PRIu64
 			   " message%s ran out of attempts and became %s",
-		    receipts->buried, receipts->buried == 1 ? "" : "s",
-		    receipts->buried == 1 ? "a dead letter" : "dead letters");
+		    receipts->dead_lettered,
+		    receipts->dead_lettered == 1 ? "" : "s",
+		    receipts->dead_lettered == 1 ? "a dead letter" :
+						   "dead letters");
 	if (rc != 0)
 		return rc;
 	mq_stop_raise();

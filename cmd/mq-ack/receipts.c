@@ -17,13 +17,13 @@
 #define READ_BYTES (128 * MQ_KIB)
 #define LINE_BYTES_MAX (4 * MQ_KIB)
 #define ENVELOPE_BYTES_MAX (256 * MQ_MIB)
-#define SHOWN_MAX 60 /* bytes of a malformed one */
+#define SHOWN_MAX 60 /* bytes of a malformed receipt to quote */
 
 struct batch {
 	struct mq_receipts *receipts;
-	const char *place; /* what is numbered: "line" or "operand" */
-	uint64_t number;   /* of the last one seen */
-	size_t searched;   /* bytes of the input that hold no newline */
+	const char *place; /* "line" or "operand", for errors */
+	uint64_t number;   /* of the current line or operand */
+	size_t searched;   /* bytes of input known to hold no newline */
 
 	size_t count;
 	struct mq_outcome outcomes[BATCH_MAX];
@@ -32,13 +32,14 @@ struct batch {
 };
 
 static int
-settle(struct batch *batch, struct mq_error *e)
+ack_batch(struct batch *batch, struct mq_error *e)
 {
 	struct mq_receipts *const r = batch->receipts;
 
 	if (batch->count == 0)
 		return 0;
-	/* Only now: a follower upstream may have been waiting for the store. */
+	/* Open the store only now. It may not have existed at our start, if a
+	 * follower earlier in the pipeline was waiting for it. */
 	if ((r->mq == NULL && mq_cli_open(r->cli, false, &r->mq, e) == -1) ||
 	    mq_settle(r->mq, batch->outcomes, batch->count, MQ_FLUSH_ASYNC,
 		e) == -1)
@@ -46,7 +47,7 @@ settle(struct batch *batch, struct mq_error *e)
 	for (size_t i = 0; i < batch->count; i++) {
 		const struct mq_outcome *const outcome = &batch->outcomes[i];
 
-		r->buried += outcome->result == MQ_BURIED;
+		r->dead_lettered += outcome->result == MQ_BURIED;
 		if (outcome->result != MQ_STALE)
 			continue;
 		r->refused++;
@@ -76,12 +77,13 @@ starts_with(struct mq_bytes text, const char *start)
 	    memcmp(text.data, start, strlen(start)) == 0;
 }
 
-/* Returns NULL, or what is wrong with the text. */
+/* Parse the receipt in a JSON envelope. Returns NULL, or a description of what
+ * is wrong. */
 static const char *
 parse_envelope(struct mq_bytes text, struct mq_lease *lease, char *group)
 {
-	struct mq_error ignored; /* no envelope has so much structure */
-	const char *fault = NULL;
+	struct mq_error ignored; /* too much structure for an envelope */
+	const char *problem = NULL;
 	const json_t *receipt;
 	json_t *json;
 
@@ -92,18 +94,18 @@ parse_envelope(struct mq_bytes text, struct mq_lease *lease, char *group)
 		 JSON_ALLOW_NUL | JSON_DECODE_INT_AS_REAL, NULL)) == NULL)
 		return "not one whole envelope; " MQ_JSON_LINES_ADVICE;
 	if (!json_is_string(receipt = json_object_get(json, "receipt")))
-		fault =
+		problem =
 		    "no receipt in this envelope; only mq-tail --lease gives one";
 	else if (!mq_receipt_parse(mq_bytes_at(json_string_value(receipt),
 				       json_string_length(receipt)),
 		     lease, group))
-		fault = "not a whole receipt in this envelope";
+		problem = "not a whole receipt in this envelope";
 	json_decref(json);
-	return fault;
+	return problem;
 }
 
 static const char *
-parse(struct mq_bytes text, struct mq_lease *lease, char *group)
+parse_receipt(struct mq_bytes text, struct mq_lease *lease, char *group)
 {
 	if (starts_with(text, "{"))
 		return parse_envelope(text, lease, group);
@@ -115,17 +117,17 @@ parse(struct mq_bytes text, struct mq_lease *lease, char *group)
 }
 
 static int
-add(struct batch *batch, struct mq_bytes text, struct mq_error *e)
+add_receipt(struct batch *batch, struct mq_bytes text, struct mq_error *e)
 {
 	struct mq_outcome *const outcome = &batch->outcomes[batch->count];
-	const char *fault;
+	const char *problem;
 
 	*outcome = batch->receipts->verdict;
-	if ((fault = parse(text, &outcome->lease,
+	if ((problem = parse_receipt(text, &outcome->lease,
 		 batch->groups[batch->count])) != NULL) {
 		batch->receipts->refused++;
 		mq_reportf("%s %" PRIu64 ": %s: \"%.*s%s\"", batch->place,
-		    batch->number, fault, (int)mq_min(text.size, SHOWN_MAX),
+		    batch->number, problem, (int)mq_min(text.size, SHOWN_MAX),
 		    (const char *)text.data,
 		    text.size > SHOWN_MAX ? "..." : "");
 		return 0;
@@ -133,10 +135,11 @@ add(struct batch *batch, struct mq_bytes text, struct mq_error *e)
 	if (batch->receipts->backs_off)
 		outcome->delay_us = mq_lease_backoff_us(&outcome->lease);
 	batch->numbers[batch->count++] = batch->number;
-	return batch->count == BATCH_MAX ? settle(batch, e) : 0;
+	return batch->count == BATCH_MAX ? ack_batch(batch, e) : 0;
 }
 
-/* The bytes that are kept of a line which starts so. */
+/* Return the most bytes to keep of this line. An envelope may be much longer
+ * than a bare receipt. */
 static size_t
 line_limit(struct mq_bytes line)
 {
@@ -147,16 +150,16 @@ line_limit(struct mq_bytes line)
 						     LINE_BYTES_MAX;
 }
 
-/* Pretty-printed JSON is refused as a whole, not with an error for each line.
- */
+/* Add one line's receipt to the batch. Pretty-printed JSON stops the run with
+ * one error, in place of an error for each line. */
 static int
 add_line(struct batch *batch, struct mq_bytes line, struct mq_error *e)
 {
 	if (line.size <= line_limit(line))
 		line = mq_trimmed(line);
 	if (line.size != 1 || (line.data[0] != '{' && line.data[0] != '['))
-		return line.size > 0 ? add(batch, line, e) : 0;
-	if (settle(batch, e) == -1)
+		return line.size > 0 ? add_receipt(batch, line, e) : 0;
+	if (ack_batch(batch, e) == -1)
 		return -1;
 	return mq_refuse(e, EX_DATAERR,
 	    "%s %" PRIu64 ": JSON on several lines; %s", batch->place,
@@ -171,7 +174,7 @@ add_operand(struct batch *batch, const char *operand, struct mq_error *e)
 	struct mq_bytes rest = mq_trimmed(mq_bytes_of(operand));
 
 	if (rest.size == 0 || starts_with(rest, "{\n"))
-		return add(batch, rest, e);
+		return add_receipt(batch, rest, e);
 	while (rest.size > 0)
 		if (add_line(batch, mq_lines_take_one(&rest, '\n'), e) == -1)
 			return -1;
@@ -179,7 +182,7 @@ add_operand(struct batch *batch, const char *operand, struct mq_error *e)
 }
 
 static int
-settle_operands(struct batch *batch, struct mq_error *e)
+ack_operands(struct batch *batch, struct mq_error *e)
 {
 	const struct mq_cli *const cli = batch->receipts->cli;
 
@@ -187,13 +190,14 @@ settle_operands(struct batch *batch, struct mq_error *e)
 	while (batch->number < cli->operand_count)
 		if (add_operand(batch, cli->operands[batch->number++], e) == -1)
 			return -1;
-	return settle(batch, e);
+	return ack_batch(batch, e);
 }
 
-/* Settle the whole lines of input, and leave what follows them.  Of a line that
- * is too long, only enough is left to show that it is. */
+/* Acknowledge the receipts in the whole lines of input, and leave the
+ * unfinished last line there. If that is too long, keep only enough to show
+ * that it is. */
 static int
-settle_lines(struct batch *batch, struct mq_buf *input, struct mq_error *e)
+ack_lines(struct batch *batch, struct mq_buf *input, struct mq_error *e)
 {
 	struct mq_bytes rest = mq_buf_bytes(input);
 
@@ -208,11 +212,11 @@ settle_lines(struct batch *batch, struct mq_buf *input, struct mq_error *e)
 		mq_buf_drop(input, input->size - rest.size);
 	batch->searched = input->size = (size_t)mq_min(input->size,
 	    line_limit(mq_buf_bytes(input)));
-	return settle(batch, e);
+	return ack_batch(batch, e);
 }
 
-/* Wait for input, but not past a flush that is due or a stop signal.  Returns 0
- * at its end, and otherwise 1. */
+/* Read more of standard input, waking for a flush that is due or a stop signal.
+ * Returns 0 at end of input, otherwise 1, or -1 on error. */
 static int
 read_more(struct mq *mq, int stop_fd, struct mq_buf *input, struct mq_error *e)
 {
@@ -235,13 +239,13 @@ read_more(struct mq *mq, int stop_fd, struct mq_buf *input, struct mq_error *e)
 		    1 :
 		    mq_fail(e, errno, "read standard input");
 	if (n == 0)
-		*room = '\n'; /* the last line needs none of its own */
+		*room = '\n'; /* supply a missing last newline */
 	input->size += n == 0 ? 1 : (size_t)n;
 	return n > 0;
 }
 
 static int
-settle_input(struct batch *batch, int stop_fd, struct mq_error *e)
+ack_input(struct batch *batch, int stop_fd, struct mq_error *e)
 {
 	struct mq_buf input = { 0 };
 	int rc = 1;
@@ -250,14 +254,14 @@ settle_input(struct batch *batch, int stop_fd, struct mq_error *e)
 	while (rc == 1 && !mq_stop_requested())
 		if ((rc = read_more(batch->receipts->mq, stop_fd, &input, e)) !=
 			-1 &&
-		    settle_lines(batch, &input, e) == -1)
+		    ack_lines(batch, &input, e) == -1)
 			rc = -1;
 	mq_buf_free(&input);
 	return rc == -1 ? -1 : 0;
 }
 
 int
-mq_receipts_settle(struct mq_receipts *receipts, struct mq_error *e)
+mq_receipts_ack(struct mq_receipts *receipts, struct mq_error *e)
 {
 	const struct mq_cli *const cli = receipts->cli;
 	const int stop_fd = mq_stop_catch(e);
@@ -271,9 +275,9 @@ mq_receipts_settle(struct mq_receipts *receipts, struct mq_error *e)
 	batch->receipts = receipts;
 	if (cli->operand_count == 0 ||
 	    (cli->operand_count == 1 && strcmp(cli->operands[0], "-") == 0))
-		rc = settle_input(batch, stop_fd, e);
+		rc = ack_input(batch, stop_fd, e);
 	else
-		rc = settle_operands(batch, e);
+		rc = ack_operands(batch, e);
 	free(batch);
 	return rc;
 }

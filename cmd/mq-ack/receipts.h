@@ -1,23 +1,23 @@
-/* Settling leases by their receipts, a batch at a time.  One that is malformed
- * or stale is reported and counted, and holds up no other. */
+/* Acknowledge leases by their receipts, in batches. A malformed or stale
+ * receipt is reported and counted, and does not stop the others. */
 #ifndef MQ_ACK_RECEIPTS_H
 #define MQ_ACK_RECEIPTS_H
 
 #include "cli/cli.h"
 
 struct mq_receipts {
-	/* Set by the caller; the rest starts as zeros. */
+	/* Set by the caller, who zeroes the other fields. */
 	const struct mq_cli *cli;
-	struct mq_outcome verdict; /* for all; without a lease */
-	bool backs_off;		   /* each gets the delay for its attempt */
+	struct mq_outcome verdict; /* for every receipt; no lease set */
+	bool backs_off; /* choose each delay from the attempt number */
 
 	struct mq *mq; /* opened for the first receipt; the caller closes it */
-	uint64_t refused, buried;
+	uint64_t refused, dead_lettered;
 };
 
-/* Settle the operands or, with none, the lines of standard input.  Each is a
- * receipt or an envelope.  On a stop
- * signal it settles the whole lines that it has read, and returns. */
-int mq_receipts_settle(struct mq_receipts *receipts, struct mq_error *e);
+/* Apply the verdict to each operand or, if there are none, to each line of
+ * standard input. Each is a receipt or an envelope. On a stop signal, handles
+ * the whole lines already read and returns. */
+int mq_receipts_ack(struct mq_receipts *receipts, struct mq_error *e);
 
 #endif

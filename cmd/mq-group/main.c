@@ -19,7 +19,7 @@ struct job {
 };
 
 static int
-take(void *arg, int key, const char *value, struct mq_error *e)
+parse_option(void *arg, int key, const char *value, struct mq_error *e)
 {
 	struct job *const job = arg;
 
@@ -35,7 +35,7 @@ static const struct mq_program program = { "mq-group",
 	"[options] redrive GROUP\n"
 	"[options] delete GROUP",
 	"Show and move the cursors of groups, and retry their dead letters.",
-	options, take, false };
+	options, parse_option, false };
 
 enum verb {
 	LIST,
@@ -55,11 +55,11 @@ static const struct mq_verb verbs[] = {
 	[DELETE] = { "delete", { "a group" }, false },
 };
 
-/* With no group, list them all. */
+/* Show one group, or list all groups if group is NULL. */
 static int
 show(struct mq *mq, const char *group, bool json, struct mq_error *e)
 {
-	struct mq_survey survey = { 0 };
+	struct mq_survey stats = { 0 };
 	struct mq_error missing = { 0 };
 	struct mq_buf out = { 0 };
 	int rc = 0;
@@ -67,22 +67,23 @@ show(struct mq *mq, const char *group, bool json, struct mq_error *e)
 	if (group != NULL)
 		rc = mq_add_group(mq, group, json, &out, &missing, e);
 	else if (mq_is_showable(mq_survey(mq, &(struct mq_survey_options){ 0 },
-				    &survey, e),
+				    &stats, e),
 		     e, &missing))
-		mq_add_groups(&survey, json, NULL, &out);
+		mq_add_groups(&stats, json, NULL, &out);
 	else
 		rc = -1;
-	mq_survey_free(&survey);
+	mq_survey_free(&stats);
 	return mq_unless_missing(mq_print_rows(rc, &out, e), &missing, e);
 }
 
-/* After a seek has found no such topic. */
+/* A seek found no such topic. Add a hint to *e if the topic looks mistyped, or
+ * swapped with the group. */
 static void
 suggest_topic(struct mq *mq, const struct mq_seek_options *seek,
     struct mq_error *e)
 {
 	struct mq_buf names = { 0 };
-	struct mq_error ignored; /* the first error says enough */
+	struct mq_error ignored; /* the hint is optional */
 	const char *name = NULL;
 
 	(void)mq_topic_list(mq, &names, &ignored);
@@ -97,26 +98,28 @@ suggest_topic(struct mq *mq, const struct mq_seek_options *seek,
 	mq_buf_free(&names);
 }
 
-/* A mistyped group leaves the real one where it was, and holds back mq-gc. */
+/* A seek gave a group its first cursor. Warn if its name looks like a typo of
+ * another group's: the real group would not have moved, and the new one would
+ * hold back mq-gc. */
 static void
 warn_of_typo(struct mq *mq, const struct mq_seek_options *seek)
 {
 	const struct mq_survey_options wanted = { &seek->topic,
 		.topic_count = 1 };
-	struct mq_survey survey = { 0 };
+	struct mq_survey stats = { 0 };
 	struct mq_error ignored; /* the seek itself has succeeded */
 	const struct mq_lag *lag;
 
-	(void)mq_survey(mq, &wanted, &survey, &ignored);
-	lag = MQ_BUF_ITEMS(&survey.lags, struct mq_lag);
-	for (size_t left = MQ_BUF_COUNT(&survey.lags, *lag); left > 0;
+	(void)mq_survey(mq, &wanted, &stats, &ignored);
+	lag = MQ_BUF_ITEMS(&stats.lags, struct mq_lag);
+	for (size_t left = MQ_BUF_COUNT(&stats.lags, *lag); left > 0;
 	     left--, lag++)
 		if (mq_is_typo(seek->group, lag->group)) {
 			mq_reportf("group %s is new to %s; did you mean %s?",
 			    seek->group, seek->topic, lag->group);
 			break;
 		}
-	mq_survey_free(&survey);
+	mq_survey_free(&stats);
 }
 
 static bool
@@ -160,7 +163,7 @@ run(const struct mq_cli *cli, struct job *job, struct mq **mq,
 	const size_t verb = mq_cli_verb(cli, verbs, MQ_COUNT(verbs));
 	const char *const group = verb == LIST ? NULL : cli->operands[1];
 
-	/* Or "delete -n" would delete. */
+	/* If -n were ignored, "delete -n" would delete. */
 	if (verb != SEEK &&
 	    (job->seek.dry_run || job->seek.queue != MQ_ANY_QUEUE))
 		mq_cli_misuse("-n and -q are only for seek");

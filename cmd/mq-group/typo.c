@@ -12,7 +12,7 @@ same_letter(char a, char b)
 	return tolower((unsigned char)a) == tolower((unsigned char)b);
 }
 
-/* a and b start at their first difference. */
+/* Do a and b differ by one edit? Both point at their first difference. */
 static bool
 is_one_edit(const char *a, const char *b)
 {

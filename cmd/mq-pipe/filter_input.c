@@ -8,35 +8,36 @@
 
 #define READ_AHEAD_BYTES (32 * MQ_MIB)
 
-/* Consecutive offsets of one source.  It has a line for each, or no text at all
- * if the group is not to see them. */
+/* A run of consecutive offsets in one input queue. It has one line of text for
+ * each, or no text at all if the group is to skip them. */
 struct piece {
 	uint32_t source;
-	uint32_t queue; /* of the output */
+	uint32_t queue; /* the output queue for it */
 	uint64_t first_offset, next_offset;
-	size_t at, size; /* in the text */
+	size_t at, size; /* its place in the text */
 };
 
 static size_t
-piece_count(const struct mq_pipe_input *in)
+piece_count(const struct mq_filter_input *in)
 {
 	return MQ_BUF_COUNT(&in->pieces, struct piece);
 }
 
-/* How many queues the output without keys is divided among. */
+/* Return how many queues the output without keys is divided among. */
 static uint32_t
-output_queues(const struct mq_pipe_input *in)
+output_queues(const struct mq_filter_input *in)
 {
-	const struct mq_feed *const feed = in->delivery->feed;
+	const struct mq_input *const from_filter = in->loop->from_filter;
 
-	return feed->shared.key.data != NULL ?
+	return from_filter->shared.key.data != NULL ?
 	    1 :
-	    mq_producer_status(feed->producer)->queues;
+	    mq_producer_status(from_filter->producer)->queues;
 }
 
-/* End the piece at next_offset and the end of the text, and start the next. */
+/* End the piece at next_offset and at the current end of the text, add it to
+ * the list, and start the next piece there. */
 static void
-cut(struct mq_pipe_input *in, struct piece *piece, uint64_t next_offset)
+end_piece(struct mq_filter_input *in, struct piece *piece, uint64_t next_offset)
 {
 	if (next_offset == piece->first_offset)
 		return;
@@ -48,10 +49,10 @@ cut(struct mq_pipe_input *in, struct piece *piece, uint64_t next_offset)
 }
 
 static int
-add_message(struct mq_pipe_input *in, const struct mq_message *message,
+add_message(struct mq_filter_input *in, const struct mq_message *message,
     struct mq_error *e)
 {
-	struct mq_output *const output = &in->delivery->output;
+	struct mq_output *const output = &in->loop->output;
 	const int rc = mq_line_add(&in->text, output, message, e);
 
 	if (rc != 0)
@@ -62,18 +63,19 @@ add_message(struct mq_pipe_input *in, const struct mq_message *message,
 }
 
 static bool
-is_verbatim(const struct mq_pipe_input *in, const struct mq_batch *batch)
+is_verbatim(const struct mq_filter_input *in, const struct mq_batch *batch)
 {
 	return batch->lines.data != NULL &&
-	    mq_output_is_verbatim(&in->delivery->output, batch->delimiter);
+	    mq_output_is_verbatim(&in->loop->output, batch->delimiter);
 }
 
-/* On failure, the messages before the one at fault are kept. */
+/* Add a fetched batch to the text and the pieces. On failure, the messages
+ * before the bad one are kept. */
 static int
-add_batch(struct mq_pipe_input *in, const struct mq_batch *batch,
+add_batch(struct mq_filter_input *in, const struct mq_batch *batch,
     struct mq_error *e)
 {
-	struct mq_consumer *const consumer = in->delivery->consumer;
+	struct mq_consumer *const consumer = in->loop->consumer;
 	struct piece piece = { batch->source, in->queue, batch->first_offset,
 		.at = in->text.size };
 	uint64_t offset = batch->first_offset;
@@ -88,17 +90,17 @@ add_batch(struct mq_pipe_input *in, const struct mq_batch *batch,
 			break;
 		}
 		if (message.offset != offset) {
-			cut(in, &piece, offset);
-			cut(in, &piece, offset = message.offset);
+			end_piece(in, &piece, offset);
+			end_piece(in, &piece, offset = message.offset);
 		}
 		if ((rc = add_message(in, &message, e)) == -1)
 			break;
 		offset++;
 	}
 	in->messages += offset - batch->first_offset;
-	cut(in, &piece, offset);
+	end_piece(in, &piece, offset);
 	if (rc != -1)
-		cut(in, &piece, batch->next_offset);
+		end_piece(in, &piece, batch->next_offset);
 	return rc == -1 ? -1 : 0;
 }
 
@@ -112,21 +114,24 @@ compare_pieces(const void *left, const void *right)
 	    mq_order(a->first_offset, b->first_offset);
 }
 
-/* With --batch, one batch for each queue is enough: another member cannot take
- * over a queue until all that was read from it is committed. */
+/* Should we read further ahead? With --batch, stop at one batch for each queue,
+ * because another member cannot take over a queue until all that we have read
+ * from it is committed. */
 static bool
-wants_more(const struct mq_pipe_input *in)
+wants_more(const struct mq_filter_input *in)
 {
 	const uint32_t queues = output_queues(in);
 
 	return queues > 1 &&
 	    in->text.size + in->pieces.size < READ_AHEAD_BYTES &&
-	    in->messages / queues < in->delivery->batch_max;
+	    in->messages / queues < in->loop->batch_max;
 }
 
-/* Turn the batch just fetched, and those that follow, into sorted pieces. */
+/* Turn the batch just fetched, and those that follow, into pieces sorted by
+ * input queue. */
 static int
-read_ahead(struct mq_pipe_input *in, struct mq_batch *batch, struct mq_error *e)
+read_ahead(struct mq_filter_input *in, struct mq_batch *batch,
+    struct mq_error *e)
 {
 	int fetched = 1, rc;
 
@@ -134,18 +139,18 @@ read_ahead(struct mq_pipe_input *in, struct mq_batch *batch, struct mq_error *e)
 	mq_buf_clear(&in->pieces);
 	in->messages = 0;
 	while ((rc = add_batch(in, batch, e)) == 0 && wants_more(in) &&
-	    (rc = fetched = mq_fetch(in->delivery->consumer, batch, e)) == 1)
-		mq_alive(in->delivery->consumer);
+	    (rc = fetched = mq_fetch(in->loop->consumer, batch, e)) == 1)
+		mq_alive(in->loop->consumer);
 	in->next = piece_count(in);
-	/* ESTALE: the queues are now another member's. */
+	/* ESTALE: the queues now belong to another member, so drop the
+	 * pieces. */
 	if ((rc == -1 && e->code == ESTALE) ||
 	    mq_buf_check(&in->text, e) == -1 ||
 	    mq_buf_check(&in->pieces, e) == -1)
 		return -1;
 	if (rc == -1)
 		in->fault = *e;
-	in->finished = fetched == 0 &&
-	    mq_consumer_finished(in->delivery->consumer);
+	in->finished = fetched == 0 && mq_consumer_finished(in->loop->consumer);
 	if (piece_count(in) > 1)
 		qsort(in->pieces.data, piece_count(in), sizeof(struct piece),
 		    compare_pieces);
@@ -154,18 +159,18 @@ read_ahead(struct mq_pipe_input *in, struct mq_batch *batch, struct mq_error *e)
 }
 
 static int
-deliver_piece(struct mq_pipe_input *in, struct mq_batch *batch,
+deliver_piece(struct mq_filter_input *in, struct mq_batch *batch,
     struct mq_error *e)
 {
-	struct mq_delivery *const d = in->delivery;
+	struct mq_output_loop *const loop = in->loop;
 	const struct piece *const piece = &MQ_BUF_ITEMS(&in->pieces,
 	    struct piece)[in->next];
 
 	if (piece->size > 0 && piece->queue != in->queue) {
-		if (d->child.pid != 0)
+		if (loop->child.pid != 0)
 			return MQ_BATCH_ENDS;
-		if (mq_pipe_output_select(in->output, piece->queue,
-			&d->feed->producer, e) == -1)
+		if (mq_filter_output_select(in->output, piece->queue,
+			&loop->from_filter->producer, e) == -1)
 			return -1;
 		in->queue = piece->queue;
 	}
@@ -173,16 +178,16 @@ deliver_piece(struct mq_pipe_input *in, struct mq_batch *batch,
 		piece->next_offset,
 		mq_bytes_at(mq_buf_bytes(&in->text).data + piece->at,
 		    piece->size),
-		.delimiter = d->output.form == '0' ? '\0' : '\n' };
+		.delimiter = loop->output.form == '0' ? '\0' : '\n' };
 	in->next++;
 	return 1;
 }
 
 int
-mq_pipe_input_fetch(void *arg, struct mq_batch *batch, struct mq_error *e)
+mq_filter_input_fetch(void *arg, struct mq_batch *batch, struct mq_error *e)
 {
-	struct mq_pipe_input *const in = arg;
-	struct mq_delivery *const d = in->delivery;
+	struct mq_filter_input *const in = arg;
+	struct mq_output_loop *const loop = in->loop;
 
 	while (in->next == piece_count(in)) {
 		int rc;
@@ -193,16 +198,17 @@ mq_pipe_input_fetch(void *arg, struct mq_batch *batch, struct mq_error *e)
 		}
 		if (in->finished)
 			return 0;
-		if ((rc = mq_fetch(d->consumer, batch, e)) != 1)
+		if ((rc = mq_fetch(loop->consumer, batch, e)) != 1)
 			return rc;
-		if (d->feed->producer == NULL &&
-		    mq_pipe_output_select(in->output, 0, &d->feed->producer,
-			e) == -1)
+		if (loop->from_filter->producer == NULL &&
+		    mq_filter_output_select(in->output, 0,
+			&loop->from_filter->producer, e) == -1)
 			return -1;
-		/* With nothing to sort or to check, nothing need be copied. */
+		/* With one output queue there is nothing to sort, so avoid the
+		 * copy unless the bodies must be checked. */
 		if (output_queues(in) == 1 && is_verbatim(in, batch))
 			return 1;
-		if (output_queues(in) == 1 && d->output.form == 'j') {
+		if (output_queues(in) == 1 && loop->output.form == 'j') {
 			batch->lines = mq_bytes_of(NULL);
 			return 1;
 		}
@@ -213,7 +219,7 @@ mq_pipe_input_fetch(void *arg, struct mq_batch *batch, struct mq_error *e)
 }
 
 void
-mq_pipe_input_free(struct mq_pipe_input *in)
+mq_filter_input_free(struct mq_filter_input *in)
 {
 	mq_buf_free(&in->text);
 	mq_buf_free(&in->pieces);

@@ -4,10 +4,10 @@
 #include "cli/creation_notice.h"
 
 bool
-mq_pipe_output_has_input(const struct mq_pipe_output *out)
+mq_filter_output_has_input(const struct mq_filter_output *out)
 {
 	const char *const from = out->options.beside, *name = NULL;
-	struct mq_error ignored; /* the consumer meets and reports the same */
+	struct mq_error ignored; /* the consumer will report the same error */
 	struct mq_settings settings;
 	struct mq_buf names = { 0 };
 	bool found = false;
@@ -23,10 +23,10 @@ mq_pipe_output_has_input(const struct mq_pipe_output *out)
 }
 
 int
-mq_pipe_output_select(struct mq_pipe_output *out, uint32_t queue,
+mq_filter_output_select(struct mq_filter_output *out, uint32_t queue,
     struct mq_producer **producer, struct mq_error *e)
 {
-	const size_t slot = queue % MQ_PIPE_PRODUCERS;
+	const size_t slot = queue % MQ_FILTER_PRODUCERS;
 	struct mq_producer *opened;
 
 	if (out->producers[slot] == NULL || out->queues[slot] != queue) {
@@ -43,8 +43,8 @@ mq_pipe_output_select(struct mq_pipe_output *out, uint32_t queue,
 }
 
 void
-mq_pipe_output_close(struct mq_pipe_output *out)
+mq_filter_output_close(struct mq_filter_output *out)
 {
-	for (size_t i = 0; i < MQ_PIPE_PRODUCERS; i++)
+	for (size_t i = 0; i < MQ_FILTER_PRODUCERS; i++)
 		mq_producer_close(out->producers[i]);
 }

@@ -28,21 +28,21 @@ static const struct mq_option options[] = {
 	    "a step ends once N replicas hold it too" },
 	{ '0', "null", NULL, "messages end in NUL, in and out" },
 	{ 'j', "json", NULL, "messages are JSON envelopes, in and out" },
-	MQ_FEED_OPTIONS,
+	MQ_INPUT_OPTIONS,
 	{ 'z', "compress", NULL, "compress with zstd" },
 	{ 0 },
 };
 
 struct job {
 	struct mq_consumer_options from;
-	struct mq_pipe_input input;
-	struct mq_pipe_output to;
-	struct mq_delivery delivery;
-	struct mq_feed feed;
+	struct mq_filter_input to_filter;
+	struct mq_filter_output to;
+	struct mq_output_loop loop;
+	struct mq_input from_filter;
 };
 
 static int
-take(void *arg, int key, const char *value, struct mq_error *e)
+parse_option(void *arg, int key, const char *value, struct mq_error *e)
 {
 	struct job *const job = arg;
 
@@ -55,10 +55,10 @@ take(void *arg, int key, const char *value, struct mq_error *e)
 		return 0;
 	case IDLE:
 		job->from.follow = true;
-		return mq_duration_parse(value, &job->delivery.idle_us, e);
+		return mq_duration_parse(value, &job->loop.idle_us, e);
 	case BATCH:
 		return mq_number_parse(value, 1, INT64_MAX,
-		    &job->delivery.batch_max, e);
+		    &job->loop.batch_max, e);
 	case STUCK:
 		return mq_period_parse(value, &job->from.stuck_us, e);
 	case REPLICAS:
@@ -70,22 +70,23 @@ take(void *arg, int key, const char *value, struct mq_error *e)
 		return 0;
 	case '0':
 	case 'j':
-		if (mq_feed_choose(&job->feed, key, value, e) == -1)
+		if (mq_input_parse_option(&job->from_filter, key, value, e) ==
+		    -1)
 			return -1;
-		return mq_output_choose(&job->delivery.output, key, value, e);
+		return mq_output_choose(&job->loop.output, key, value, e);
 	default:
-		return mq_feed_choose(&job->feed, key, value, e);
+		return mq_input_parse_option(&job->from_filter, key, value, e);
 	}
 }
 
 static const struct mq_program program = { "mq-pipe",
 	"-g GROUP [options] FROM TO -- FILTER...",
 	"Pass the messages of one topic through a filter into another, exactly once.",
-	options, take, true };
+	options, parse_option, true };
 
-/* Settle what the options mean together. */
+/* Check that the options and operands fit together, and complete the job. */
 static int
-prepare(const struct mq_cli *cli, struct job *job, struct mq_error *e)
+check_options(const struct mq_cli *cli, struct job *job, struct mq_error *e)
 {
 	struct mq_command filter;
 	const char *from, *to;
@@ -96,7 +97,7 @@ prepare(const struct mq_cli *cli, struct job *job, struct mq_error *e)
 		mq_cli_misuse("name two topics");
 	if (cli->operand_count > 2 || cli->command == NULL)
 		mq_cli_misuse("give two topics, then -- and a filter");
-	mq_feed_check_options(&job->feed);
+	mq_input_check_options(&job->from_filter);
 	from = cli->operands[0];
 	to = cli->operands[1];
 	if (mq_topic_pattern_check(from, e) == -1 ||
@@ -112,34 +113,38 @@ prepare(const struct mq_cli *cli, struct job *job, struct mq_error *e)
 	job->from.flush = job->to.options.flush;
 	job->to.options.topic = to;
 	job->to.options.beside = from;
-	job->delivery.command = cli->command;
-	job->delivery.follow = job->from.follow;
+	job->loop.command = cli->command;
+	job->loop.follow = job->from.follow;
 	return 0;
 }
 
 static int
 run(const struct mq_cli *cli, struct job *job, struct mq_error *e)
 {
-	struct mq_delivery *const d = &job->delivery;
-	struct mq_feed *const feed = &job->feed;
+	struct mq_output_loop *const loop = &job->loop;
+	struct mq_input *const from_filter = &job->from_filter;
 	int rc;
 
 	if ((job->from.cancel_fd = mq_stop_catch(e)) == -1)
 		return -1;
-	if ((rc = mq_await_store(cli, &job->from, d->idle_us, &d->mq, e)) != 1)
+	if ((rc = mq_await_store(cli, &job->from, loop->idle_us, &loop->mq,
+		 e)) != 1)
 		return rc;
-	/* First, so that a misspelt FROM creates no TO. */
-	if (mq_consumer_open(d->mq, &job->from, &d->consumer, e) == -1)
+	/* Open the consumer first, so that a misspelt FROM does not create
+	 * TO. */
+	if (mq_consumer_open(loop->mq, &job->from, &loop->consumer, e) == -1)
 		return -1;
-	mq_report_missing_topics(cli, d->mq, &job->from);
-	feed->mq = job->to.mq = d->mq;
+	mq_report_missing_topics(cli, loop->mq, &job->from);
+	from_filter->mq = job->to.mq = loop->mq;
 	rc = 0;
-	if (!d->follow || mq_pipe_output_has_input(&job->to))
-		rc = mq_pipe_output_select(&job->to, 0, &feed->producer, e);
-	if (rc == 0 && (rc = mq_deliver(d, e)) == 0 && feed->producer != NULL)
-		mq_feed_warn(feed);
-	mq_pipe_output_close(&job->to);
-	mq_consumer_close(d->consumer);
+	if (!loop->follow || mq_filter_output_has_input(&job->to))
+		rc = mq_filter_output_select(&job->to, 0,
+		    &from_filter->producer, e);
+	if (rc == 0 && (rc = mq_output_run(loop, e)) == 0 &&
+	    from_filter->producer != NULL)
+		mq_input_warn(from_filter);
+	mq_filter_output_close(&job->to);
+	mq_consumer_close(loop->consumer);
 	return rc;
 }
 
@@ -148,17 +153,17 @@ main(int argc, char **argv)
 {
 	struct job job = {
 		.from = { .queue = MQ_ANY_QUEUE, .until_us = MQ_NEVER },
-		.input = { &job.delivery, .output = &job.to },
+		.to_filter = { &job.loop, .output = &job.to },
 		.to.options = { .queue = MQ_ANY_QUEUE,
 		    .flush = MQ_FLUSH_ASYNC,
 		    .atomic = true },
-		.delivery = { .commits = MQ_COMMIT_PROVEN,
-		    .feed = &job.feed,
+		.loop = { .commits = MQ_COMMIT_PROVEN,
+		    .from_filter = &job.from_filter,
 		    .batch_max = UINT64_MAX,
 		    .left = UINT64_MAX,
 		    .idle_us = MQ_NEVER,
-		    .fetch = mq_pipe_input_fetch,
-		    .fetch_arg = &job.input },
+		    .fetch = mq_filter_input_fetch,
+		    .fetch_arg = &job.to_filter },
 	};
 	struct mq_cli cli;
 	struct mq_error e;
@@ -166,12 +171,12 @@ main(int argc, char **argv)
 
 	mq_cli_parse(&cli, &program, argc, argv, &job);
 	(void)signal(SIGPIPE, SIG_IGN); /* a filter may stop reading */
-	if ((rc = prepare(&cli, &job, &e)) == 0)
+	if ((rc = check_options(&cli, &job, &e)) == 0)
 		rc = run(&cli, &job, &e);
-	mq_output_free(&job.delivery.output);
-	mq_pipe_input_free(&job.input);
-	mq_feed_free(&job.feed);
-	if ((rc = mq_cli_finish(job.delivery.mq, rc, &e)) == 0)
+	mq_output_free(&job.loop.output);
+	mq_filter_input_free(&job.to_filter);
+	mq_input_free(&job.from_filter);
+	if ((rc = mq_cli_finish(job.loop.mq, rc, &e)) == 0)
 		mq_stop_raise();
 	return rc;
 }

@@ -10,27 +10,29 @@
 #include "screen.h"
 #include "trend.h"
 
-#define SPACE_EVERY_US (5 * MQ_SECOND) /* it looks at every file */
-#define FIGURES_WIDTH 54 /* of a row without its names, as a rule */
-#define WORK_WIDTH 8	 /* of a column about work, as a rule */
-#define REPLICA_WIDTH 28 /* of a replica's row without its name */
+/* Measuring disk usage visits every file. */
+#define SPACE_EVERY_US (5 * MQ_SECOND)
+#define NUMBERS_WIDTH 54 /* typical width of a row without its names */
+#define WORK_WIDTH 8	 /* typical width of a work column; see struct table */
+#define REPLICA_WIDTH 28 /* a replica's row without its name */
 #define NAME_WIDTH_MIN 8
-#define NARROW 76 /* columns */
+#define NARROW 76 /* a narrower window gets half the graph */
 
 struct dashboard {
-	const struct mq_watch *watch;
+	const struct mq_dashboard_options *watch;
 	struct mq_screen screen;
 	struct mq_trends trends;
 	struct mq_space space;
 	int64_t space_due_us;
-	struct mq_standing standing;
-	struct mq_error missing; /* a broker group, if status */
+	struct mq_standing replication;
+	/* If its status is set, a broker group is down. */
+	struct mq_error missing;
 	bool topics_had_work, lags_had_work;
 	struct mq_buf text, name, chosen;
 
-	/* Of the table being drawn. */
+	/* For the table being drawn. */
 	bool shows_work;
-	size_t width; /* of the window, less the columns about work */
+	size_t width; /* of the window, less the work columns */
 };
 
 struct choice {
@@ -55,9 +57,9 @@ in_row_order(const void *left, const void *right)
 	return mq_order(a->row, b->row);
 }
 
-/* Put first the heaviest rows for so many lines, one of which may have to say
- * what is left out.  They keep their order, so that they do not jump about.
- * Returns how many. */
+/* Move to the front the heaviest rows that fit in lines, keeping one line for
+ * "(N more)" if needed. They stay in their original order, so that they do not
+ * jump about between redraws. Returns how many to show. */
 static size_t
 keep_heaviest(struct mq_buf *chosen, size_t lines)
 {
@@ -71,9 +73,9 @@ keep_heaviest(struct mq_buf *chosen, size_t lines)
 	return shown;
 }
 
-/* The rows with the most in their graphs. */
+/* Choose the rows whose graphs have the largest totals. Returns how many. */
 static size_t
-choose(struct mq_buf *chosen, const struct mq_buf *trends, size_t lines)
+choose_rows(struct mq_buf *chosen, const struct mq_buf *trends, size_t lines)
 {
 	const size_t count = MQ_BUF_COUNT(trends, struct mq_trend);
 
@@ -89,12 +91,12 @@ choose(struct mq_buf *chosen, const struct mq_buf *trends, size_t lines)
 	return keep_heaviest(chosen, lines);
 }
 
-/* A long name is cut, or it would push the figures out of the window. */
+/* Add a name, shortened if it would push the numbers out of the window. */
 static void
 add_name(struct dashboard *d, struct mq_listing *listing, const char *mark,
     const char *name, size_t names_in_row)
 {
-	const size_t room = d->width - (size_t)mq_min(d->width, FIGURES_WIDTH);
+	const size_t room = d->width - (size_t)mq_min(d->width, NUMBERS_WIDTH);
 	const size_t width = (size_t)mq_max(room / names_in_row,
 	    NAME_WIDTH_MIN);
 	const bool cut = mq_human_width(name) > width;
@@ -114,7 +116,8 @@ static void
 add_graph(const struct dashboard *d, struct mq_listing *listing,
     const struct mq_trend *trend)
 {
-	/* The window's edge would cut off the latest bars, not the oldest. */
+	/* In a narrow window, drop the oldest bars. The window's edge would cut
+	 * off the latest. */
 	const size_t skipped = d->width < NARROW ? MQ_TREND_SAMPLES / 2 : 0;
 	char text[MQ_TREND_TEXT_SIZE];
 
@@ -127,9 +130,9 @@ static void
 add_topic(struct dashboard *d, struct mq_listing *listing, size_t row,
     const struct mq_trend *trend)
 {
-	const struct mq_survey *const survey = &d->trends.survey;
+	const struct mq_survey *const stats = &d->trends.stats;
 	const struct mq_topic_figures *const topic =
-	    &MQ_BUF_ITEMS(&survey->topics, struct mq_topic_figures)[row];
+	    &MQ_BUF_ITEMS(&stats->topics, struct mq_topic_figures)[row];
 
 	add_name(d, listing, "", topic->name, 1);
 	mq_listing_number(listing, topic->queues);
@@ -145,7 +148,7 @@ static void
 add_lag(struct dashboard *d, struct mq_listing *listing, size_t row,
     const struct mq_trend *trend)
 {
-	const struct mq_lag *const lag = &MQ_BUF_ITEMS(&d->trends.survey.lags,
+	const struct mq_lag *const lag = &MQ_BUF_ITEMS(&d->trends.stats.lags,
 	    struct mq_lag)[row];
 
 	add_name(d, listing, mq_lag_exceeds(lag, &d->watch->limit) ? "! " : "",
@@ -164,32 +167,33 @@ add_lag(struct dashboard *d, struct mq_listing *listing, size_t row,
 }
 
 static bool
-topics_have_work(const struct mq_survey *survey)
+topics_have_work(const struct mq_survey *stats)
 {
 	const struct mq_topic_figures *const topics =
-	    MQ_BUF_ITEMS(&survey->topics, struct mq_topic_figures);
+	    MQ_BUF_ITEMS(&stats->topics, struct mq_topic_figures);
 
-	for (size_t i = 0; i < MQ_BUF_COUNT(&survey->topics, *topics); i++)
+	for (size_t i = 0; i < MQ_BUF_COUNT(&stats->topics, *topics); i++)
 		if (topics[i].delayed > 0)
 			return true;
 	return false;
 }
 
 static bool
-lags_have_work(const struct mq_survey *survey)
+lags_have_work(const struct mq_survey *stats)
 {
-	const struct mq_lag *const lags = MQ_BUF_ITEMS(&survey->lags,
+	const struct mq_lag *const lags = MQ_BUF_ITEMS(&stats->lags,
 	    struct mq_lag);
 
-	for (size_t i = 0; i < MQ_BUF_COUNT(&survey->lags, *lags); i++)
+	for (size_t i = 0; i < MQ_BUF_COUNT(&stats->lags, *lags); i++)
 		if (lags[i].leases > 0 || lags[i].retries > 0 ||
 		    lags[i].dead > 0)
 			return true;
 	return false;
 }
 
-/* The columns about work come just before the graph.  They take room from the
- * names, so they appear only once they have had something to show. */
+/* The layout of a table. The work_count "work columns" (delayed, leases,
+ * retries, dead) come just before the graph. They take room from the names, so
+ * they appear only after they have had something to show. */
 struct table {
 	const char *columns[MQ_COLUMNS_MAX];
 	size_t column_count, work_count;
@@ -213,7 +217,7 @@ add_table(struct dashboard *d, struct table table, bool shows_work,
 	struct mq_listing listing = { table.columns, table.column_count,
 		.json = false };
 	const size_t count = MQ_BUF_COUNT(trends, struct mq_trend);
-	const size_t shown = choose(&d->chosen, trends, lines);
+	const size_t shown = choose_rows(&d->chosen, trends, lines);
 
 	d->shows_work = shows_work;
 	d->width = d->screen.columns;
@@ -241,7 +245,7 @@ add_table(struct dashboard *d, struct table table, bool shows_work,
 static void
 add_title(struct dashboard *d)
 {
-	const time_t now = (time_t)(d->trends.survey.time_us / MQ_SECOND);
+	const time_t now = (time_t)(d->trends.stats.time_us / MQ_SECOND);
 	char clock[16];
 	struct tm tm;
 
@@ -259,7 +263,7 @@ add_title(struct dashboard *d)
 static void
 add_role(struct dashboard *d)
 {
-	const struct mq_description *const own = &d->standing.description;
+	const struct mq_description *const own = &d->replication.description;
 
 	mq_buf_printf(&d->text, "epoch %" PRIu64 ", term %" PRIu64 ", %s",
 	    own->epoch, own->term, mq_role_name(own->replica));
@@ -273,8 +277,8 @@ add_role(struct dashboard *d)
 	mq_buf_add(&d->text, "\n", 1);
 }
 
-/* Those furthest behind, in so many lines.  Returns how many it took, with the
- * heading. */
+/* Add a table of the replicas furthest behind, in at most lines rows. Returns
+ * the lines used, including the heading. */
 static size_t
 add_replicas(struct dashboard *d, size_t lines)
 {
@@ -282,7 +286,7 @@ add_replicas(struct dashboard *d, size_t lines)
 		"behind" };
 	struct mq_listing listing = { columns, MQ_COUNT(columns),
 		.json = false };
-	const struct mq_description *const own = &d->standing.description;
+	const struct mq_description *const own = &d->replication.description;
 	const struct mq_replica *const replicas = MQ_BUF_ITEMS(&own->replicas,
 	    struct mq_replica);
 	const size_t count = MQ_BUF_COUNT(&own->replicas, *replicas);
@@ -298,7 +302,7 @@ add_replicas(struct dashboard *d, size_t lines)
 		mq_buf_add(&d->chosen, &choice, sizeof(choice));
 	}
 	shown = keep_heaviest(&d->chosen, lines);
-	d->width = d->screen.columns + FIGURES_WIDTH - REPLICA_WIDTH;
+	d->width = d->screen.columns + NUMBERS_WIDTH - REPLICA_WIDTH;
 	for (size_t i = 0; i < shown; i++) {
 		const struct mq_replica *const replica =
 		    &replicas[MQ_BUF_ITEMS(&d->chosen, struct choice)[i].row];
@@ -315,11 +319,12 @@ add_replicas(struct dashboard *d, size_t lines)
 	return 2 + shown + (shown < count);
 }
 
-/* The table is left out if it would take more than so many lines. */
+/* Add a table of the brokers, unless it needs more than lines rows. Returns the
+ * lines used. */
 static size_t
 add_brokers(struct dashboard *d, size_t lines)
 {
-	const size_t count = MQ_BUF_COUNT(&d->standing.brokers,
+	const size_t count = MQ_BUF_COUNT(&d->replication.brokers,
 	    struct mq_broker);
 	const bool lacks = d->missing.status != 0;
 
@@ -331,24 +336,25 @@ add_brokers(struct dashboard *d, size_t lines)
 	if (count > lines)
 		return lacks;
 	mq_buf_add(&d->text, "\n", 1);
-	mq_add_brokers(&d->standing.brokers, false, &d->text);
+	mq_add_brokers(&d->replication.brokers, false, &d->text);
 	return lacks + 2 + count;
 }
 
-/* Replicas get a quarter of the window at most.  Returns the lines taken. */
+/* Add the brokers or replicas, in at most a quarter of the window. Returns the
+ * lines used. */
 static size_t
-add_standing(struct dashboard *d)
+add_replication(struct dashboard *d)
 {
-	if (d->standing.brokers.size > 0)
+	if (d->replication.brokers.size > 0)
 		return add_brokers(d, d->screen.rows / 4);
-	if (!mq_is_replicated(&d->standing))
+	if (!mq_is_replicated(&d->replication))
 		return 0;
 	add_role(d);
 	return 1 + add_replicas(d, d->screen.rows / 4);
 }
 
-/* Each table has half of what remains of the window, and what the other leaves
- * of its half. */
+/* Draw the whole screen. The topic and lag tables each get half of the
+ * remaining lines, plus any that the other does not need. */
 static int
 draw(struct dashboard *d, struct mq_error *e)
 {
@@ -359,7 +365,7 @@ draw(struct dashboard *d, struct mq_error *e)
 
 	mq_buf_clear(&d->text);
 	add_title(d);
-	taken = headings + add_standing(d);
+	taken = headings + add_replication(d);
 	lines -= (size_t)mq_min(lines, taken);
 	for_topics = (size_t)mq_min(topics, lines - mq_min(lags, lines / 2));
 	add_table(d, topic_table, d->topics_had_work, &d->trends.topics,
@@ -374,18 +380,18 @@ draw(struct dashboard *d, struct mq_error *e)
 }
 
 static int
-update(struct dashboard *d, struct mq *mq, struct mq_error *e)
+refresh(struct dashboard *d, struct mq *mq, struct mq_error *e)
 {
-	struct mq_survey_options options = d->watch->survey;
+	struct mq_survey_options options = d->watch->stats;
 
 	options.may_be_missing = d->trends.taken_us != 0;
 	d->missing.status = 0;
 	if (!mq_is_showable(mq_trends_update(&d->trends, mq, &options, e), e,
 		&d->missing) ||
-	    mq_standing_take(mq, &d->standing, e) == -1)
+	    mq_standing_take(mq, &d->replication, e) == -1)
 		return -1;
-	d->topics_had_work |= topics_have_work(&d->trends.survey);
-	d->lags_had_work |= lags_have_work(&d->trends.survey);
+	d->topics_had_work |= topics_have_work(&d->trends.stats);
+	d->lags_had_work |= lags_have_work(&d->trends.stats);
 	if (d->trends.taken_us < d->space_due_us)
 		return 0;
 	d->space_due_us = d->trends.taken_us + SPACE_EVERY_US;
@@ -394,7 +400,7 @@ update(struct dashboard *d, struct mq *mq, struct mq_error *e)
 }
 
 static int
-show(struct dashboard *d, struct mq *mq, struct mq_error *e)
+run_screen(struct dashboard *d, struct mq *mq, struct mq_error *e)
 {
 	for (;;) {
 		int event;
@@ -403,7 +409,7 @@ show(struct dashboard *d, struct mq *mq, struct mq_error *e)
 		    (event = mq_screen_wait(&d->screen,
 			 d->trends.taken_us + d->watch->interval_us, e)) ==
 			-1 ||
-		    (event == MQ_SCREEN_DUE && update(d, mq, e) == -1))
+		    (event == MQ_SCREEN_DUE && refresh(d, mq, e) == -1))
 			return -1;
 		if (event == MQ_SCREEN_QUIT)
 			return 0;
@@ -411,18 +417,19 @@ show(struct dashboard *d, struct mq *mq, struct mq_error *e)
 }
 
 int
-mq_dashboard(struct mq *mq, const struct mq_watch *watch, struct mq_error *e)
+mq_dashboard(struct mq *mq, const struct mq_dashboard_options *watch,
+    struct mq_error *e)
 {
 	struct dashboard d = { .watch = watch };
-	int rc = update(&d, mq, e);
+	int rc = refresh(&d, mq, e);
 
 	if (rc == 0) {
 		if ((rc = mq_screen_open(&d.screen, e)) == 0)
-			rc = show(&d, mq, e);
+			rc = run_screen(&d, mq, e);
 		mq_screen_close(&d.screen);
 	}
 	mq_trends_free(&d.trends);
-	mq_standing_free(&d.standing);
+	mq_standing_free(&d.replication);
 	mq_buf_free(&d.text);
 	mq_buf_free(&d.name);
 	mq_buf_free(&d.chosen);

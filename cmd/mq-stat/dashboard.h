@@ -5,15 +5,16 @@
 #include "lag_limit.h"
 #include "report/stats.h"
 
-struct mq_watch {
+struct mq_dashboard_options {
 	const char *store;
-	struct mq_survey_options survey;
+	struct mq_survey_options stats;
 	struct mq_lag_limit limit;
 	int64_t interval_us;
 };
 
-/* Until the user quits, or a signal comes that mq_stop_raise can pass on. */
-int mq_dashboard(struct mq *mq, const struct mq_watch *watch,
+/* Show the live view until the user quits or a stop signal arrives. The caller
+ * passes the signal on with mq_stop_raise. */
+int mq_dashboard(struct mq *mq, const struct mq_dashboard_options *watch,
     struct mq_error *e);
 
 #endif

@@ -25,14 +25,13 @@ mq_lag_exceeds(const struct mq_lag *lag, const struct mq_lag_limit *limit)
 }
 
 bool
-mq_report_laggards(const struct mq_survey *survey,
+mq_report_laggards(const struct mq_survey *stats,
     const struct mq_lag_limit *limit)
 {
 	bool any = false;
 
-	for (size_t i = 0; i < MQ_BUF_COUNT(&survey->lags, struct mq_lag);
-	     i++) {
-		const struct mq_lag *const lag = &MQ_BUF_ITEMS(&survey->lags,
+	for (size_t i = 0; i < MQ_BUF_COUNT(&stats->lags, struct mq_lag); i++) {
+		const struct mq_lag *const lag = &MQ_BUF_ITEMS(&stats->lags,
 		    struct mq_lag)[i];
 
 		if (!mq_lag_exceeds(lag, limit))

@@ -1,4 +1,5 @@
-/* The verdict of --max-lag. */
+/* The --max-lag option: parse the limit, and report the groups that exceed
+ * it. */
 #ifndef MQ_STAT_LAG_LIMIT_H
 #define MQ_STAT_LAG_LIMIT_H
 
@@ -9,13 +10,14 @@ struct mq_lag_limit {
 	int64_t age_us;	   /* or MQ_NEVER */
 };
 
-/* A number sets the first, and a duration with a unit the second. */
+/* A plain number sets limit->messages, and a duration sets limit->age_us. */
 int mq_lag_limit_parse(const char *text, struct mq_lag_limit *limit,
     struct mq_error *e);
 bool mq_lag_exceeds(const struct mq_lag *lag, const struct mq_lag_limit *limit);
 
-/* A line on standard error for each that exceeds it.  Is there any? */
-bool mq_report_laggards(const struct mq_survey *survey,
+/* Print a line on standard error for each group and topic over the limit.
+ * Returns true if there were any. */
+bool mq_report_laggards(const struct mq_survey *stats,
     const struct mq_lag_limit *limit);
 
 #endif

@@ -32,12 +32,12 @@ static const struct mq_option options[] = {
 };
 
 struct job {
-	struct mq_watch watch;
+	struct mq_dashboard_options watch;
 	bool json, prometheus, watching;
 };
 
 static int
-take(void *arg, int key, const char *value, struct mq_error *e)
+parse_option(void *arg, int key, const char *value, struct mq_error *e)
 {
 	struct job *const job = arg;
 
@@ -57,35 +57,38 @@ take(void *arg, int key, const char *value, struct mq_error *e)
 
 static const struct mq_program program = { "mq-stat", "[options] [TOPIC...]",
 	"Show what the topics hold, and how far behind each group is.", options,
-	take, false };
+	parse_option, false };
 
-/* Returns 1 if a group is too far behind. */
+/* Print the statistics. Returns 1 if a group is too far behind, else 0 or
+ * -1. */
 static int
-print(struct mq *mq, const struct job *job, struct mq_error *e)
+print_once(struct mq *mq, const struct job *job, struct mq_error *e)
 {
-	struct mq_figures figures = { 0 };
+	struct mq_figures store_stats = { 0 };
 	struct mq_error missing = { 0 };
-	int rc = mq_figures_take(mq, &job->watch.survey, &figures, &missing, e);
+	int rc = mq_figures_take(mq, &job->watch.stats, &store_stats, &missing,
+	    e);
 
 	if (rc == 0)
-		rc = job->prometheus ?
-		    mq_print_metrics(&figures, e) :
-		    mq_print_store(job->watch.store, &figures, job->json, e);
+		rc = job->prometheus ? mq_print_metrics(&store_stats, e) :
+				       mq_print_store(job->watch.store,
+					   &store_stats, job->json, e);
 	if (rc == 0)
-		rc = mq_report_laggards(&figures.survey, &job->watch.limit);
-	mq_figures_free(&figures);
+		rc = mq_report_laggards(&store_stats.survey, &job->watch.limit);
+	mq_figures_free(&store_stats);
 	return mq_unless_missing(rc, &missing, e);
 }
 
-/* Only an error or a signal ends it. */
+/* --watch without the live view: print at every interval, until an error or a
+ * signal. */
 static int
-repeat(struct mq *mq, struct job *job, struct mq_error *e)
+print_repeatedly(struct mq *mq, struct job *job, struct mq_error *e)
 {
 	for (;;) {
 		const int64_t due_us = mq_clock_steady_us() +
 		    job->watch.interval_us;
 
-		if (print(mq, job, e) == -1) {
+		if (print_once(mq, job, e) == -1) {
 			if (e->code != EHOSTDOWN)
 				return -1;
 			mq_report(e->what);
@@ -94,7 +97,7 @@ repeat(struct mq *mq, struct job *job, struct mq_error *e)
 			return -1;
 		if (mq_poll(NULL, 0, due_us) == -1)
 			return mq_fail(e, errno, "wait");
-		job->watch.survey.may_be_missing = true;
+		job->watch.stats.may_be_missing = true;
 	}
 }
 
@@ -108,14 +111,14 @@ run(const struct mq_cli *cli, struct job *job, struct mq **mq,
 		if (mq_topic_pattern_check(cli->operands[i], e) == -1)
 			return -1;
 	job->watch.store = cli->store;
-	job->watch.survey.topics = cli->operands;
-	job->watch.survey.topic_count = cli->operand_count;
+	job->watch.stats.topics = cli->operands;
+	job->watch.stats.topic_count = cli->operand_count;
 	if (mq_cli_open(cli, false, mq, e) == -1)
 		return -1;
 	if (!job->watching)
-		return print(*mq, job, e);
+		return print_once(*mq, job, e);
 	if (job->json || job->prometheus || !mq_screen_possible())
-		return repeat(*mq, job, e);
+		return print_repeatedly(*mq, job, e);
 	return mq_dashboard(*mq, &job->watch, e);
 }
 

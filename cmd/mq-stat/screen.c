@@ -13,7 +13,7 @@
 #include "cli/stop.h"
 #include "report/human.h"
 
-/* The other page, with no cursor and no wrapping; and back. */
+/* Switch to the alternate screen, with no cursor and no wrapping; and back. */
 #define ENTER "\033[?1049h\033[?25l\033[?7l"
 #define LEAVE "\033[m\033[?7h\033[?25h\033[?1049l"
 #define BOLD "\033[1m"
@@ -29,7 +29,7 @@ mq_screen_possible(void)
 	    strcmp(term, "dumb") != 0;
 }
 
-/* By its name, as the locale itself need not be installed here. */
+/* Go by the locale's name, because the locale itself may not be installed. */
 static bool
 locale_is_utf8(void)
 {
@@ -46,7 +46,7 @@ locale_is_utf8(void)
 }
 
 static void
-measure(struct mq_screen *screen)
+read_window_size(struct mq_screen *screen)
 {
 	struct winsize size;
 
@@ -57,9 +57,9 @@ measure(struct mq_screen *screen)
 	screen->columns = size.ws_col;
 }
 
-/* In the background the keyboard is someone else's. */
+/* Take over the terminal. A background job leaves the keyboard alone. */
 static int
-enter(struct mq_screen *screen, struct mq_error *e)
+enter_screen(struct mq_screen *screen, struct mq_error *e)
 {
 	if (tcgetpgrp(STDIN_FILENO) == getpgrp() &&
 	    tcgetattr(STDIN_FILENO, &screen->saved) == 0) {
@@ -71,13 +71,13 @@ enter(struct mq_screen *screen, struct mq_error *e)
 		screen->has_keys = tcsetattr(STDIN_FILENO, TCSANOW, &quiet) ==
 		    0;
 	}
-	measure(screen);
+	read_window_size(screen);
 	return mq_cli_print(mq_bytes_of(ENTER), e);
 }
 
-/* These fail only if the terminal is gone. */
+/* Restore the terminal. Errors are ignored: they mean that it has gone. */
 static void
-leave(struct mq_screen *screen)
+leave_screen(struct mq_screen *screen)
 {
 	(void)mq_write_all(STDOUT_FILENO, mq_bytes_of(LEAVE));
 	if (screen->has_keys)
@@ -101,18 +101,19 @@ mq_screen_open(struct mq_screen *screen, struct mq_error *e)
 	    sigprocmask(SIG_BLOCK, &signals, NULL) == -1 ||
 	    (screen->signal_fd = signalfd(-1, &signals, SFD_CLOEXEC)) == -1)
 		return mq_fail(e, errno, "catch signals");
-	return enter(screen, e);
+	return enter_screen(screen, e);
 }
 
 void
 mq_screen_close(struct mq_screen *screen)
 {
 	if (screen->signal_fd != -1)
-		leave(screen);
+		leave_screen(screen);
 	mq_close_fd(&screen->signal_fd);
 }
 
-/* Each row is erased and written in turn, in one write, so nothing flickers. */
+/* Each row is erased and redrawn in turn, all in one write, to avoid
+ * flicker. */
 int
 mq_screen_draw(const struct mq_screen *screen, struct mq_bytes lines,
     struct mq_error *e)
@@ -143,7 +144,7 @@ mq_screen_draw(const struct mq_screen *screen, struct mq_bytes lines,
 }
 
 static int
-take_signal(struct mq_screen *screen, struct mq_error *e)
+handle_signal(struct mq_screen *screen, struct mq_error *e)
 {
 	struct signalfd_siginfo info;
 
@@ -152,12 +153,12 @@ take_signal(struct mq_screen *screen, struct mq_error *e)
 	if (info.ssi_signo == SIGQUIT)
 		return MQ_SCREEN_QUIT;
 	if (info.ssi_signo == SIGTSTP) {
-		leave(screen);
+		leave_screen(screen);
 		(void)raise(SIGSTOP);
-		if (enter(screen, e) == -1)
+		if (enter_screen(screen, e) == -1)
 			return -1;
 	}
-	measure(screen);
+	read_window_size(screen);
 	return MQ_SCREEN_REDRAW;
 }
 
@@ -175,7 +176,7 @@ mq_screen_wait(struct mq_screen *screen, int64_t deadline_us,
 	if (mq_stop_requested())
 		return MQ_SCREEN_QUIT;
 	if (fds[1].revents != 0)
-		return take_signal(screen, e);
+		return handle_signal(screen, e);
 	if (fds[2].revents == 0)
 		return MQ_SCREEN_DUE;
 	return read(STDIN_FILENO, &key, 1) != 1 || key == 'q' ?

@@ -5,9 +5,10 @@
 
 #include "report/stats.h"
 
-/* The same row in the last survey, with its trend; NULL if it is new. */
+/* Find row in the previous statistics, and copy its trend to *trend. Returns
+ * the previous row, or NULL if the row is new. */
 static const void *
-recall(const void *row, size_t size, mq_order_fn *order,
+find_previous(const void *row, size_t size, mq_order_fn *order,
     const struct mq_buf *rows, const struct mq_buf *trends,
     struct mq_trend *trend)
 {
@@ -19,7 +20,8 @@ recall(const void *row, size_t size, mq_order_fn *order,
 	return old;
 }
 
-/* A count falls when a group seeks back, or a topic is made anew. */
+/* A count can fall, when a group seeks back or a topic is recreated. That gives
+ * a rate of 0. */
 static double
 rate_of(uint64_t before, uint64_t after, int64_t elapsed_us)
 {
@@ -41,14 +43,14 @@ static void
 follow_topics(const struct mq_trends *last, struct mq_trends *next)
 {
 	const struct mq_topic_figures *const topics =
-	    MQ_BUF_ITEMS(&next->survey.topics, struct mq_topic_figures);
+	    MQ_BUF_ITEMS(&next->stats.topics, struct mq_topic_figures);
 
-	for (size_t i = 0; i < MQ_BUF_COUNT(&next->survey.topics, *topics);
+	for (size_t i = 0; i < MQ_BUF_COUNT(&next->stats.topics, *topics);
 	     i++) {
 		struct mq_trend trend = { .rate = mq_recent_rate(&topics[i]) };
-		const struct mq_topic_figures *const old = recall(&topics[i],
-		    sizeof(*old), mq_topic_order, &last->survey.topics,
-		    &last->topics, &trend);
+		const struct mq_topic_figures *const old =
+		    find_previous(&topics[i], sizeof(*old), mq_topic_order,
+			&last->stats.topics, &last->topics, &trend);
 
 		if (old != NULL)
 			trend.rate = rate_of(old->appended, topics[i].appended,
@@ -61,13 +63,14 @@ follow_topics(const struct mq_trends *last, struct mq_trends *next)
 static void
 follow_lags(const struct mq_trends *last, struct mq_trends *next)
 {
-	const struct mq_lag *const lags = MQ_BUF_ITEMS(&next->survey.lags,
+	const struct mq_lag *const lags = MQ_BUF_ITEMS(&next->stats.lags,
 	    struct mq_lag);
 
-	for (size_t i = 0; i < MQ_BUF_COUNT(&next->survey.lags, *lags); i++) {
+	for (size_t i = 0; i < MQ_BUF_COUNT(&next->stats.lags, *lags); i++) {
 		struct mq_trend trend = { 0 };
-		const struct mq_lag *const old = recall(&lags[i], sizeof(*old),
-		    mq_lag_order, &last->survey.lags, &last->lags, &trend);
+		const struct mq_lag *const old = find_previous(&lags[i],
+		    sizeof(*old), mq_lag_order, &last->stats.lags, &last->lags,
+		    &trend);
 
 		if (old != NULL)
 			trend.rate = rate_of(old->end - old->messages,
@@ -83,7 +86,7 @@ mq_trends_update(struct mq_trends *trends, struct mq *mq,
     const struct mq_survey_options *options, struct mq_error *e)
 {
 	struct mq_trends next = { .taken_us = mq_clock_steady_us() };
-	const int whole = mq_survey(mq, options, &next.survey, e);
+	const int whole = mq_survey(mq, options, &next.stats, e);
 	const int rc = whole == -1 && e->code != EHOSTDOWN ? -1 : 0;
 
 	if (rc == 0) {
@@ -103,7 +106,7 @@ mq_trends_update(struct mq_trends *trends, struct mq *mq,
 void
 mq_trends_free(struct mq_trends *trends)
 {
-	mq_survey_free(&trends->survey);
+	mq_survey_free(&trends->stats);
 	mq_buf_free(&trends->topics);
 	mq_buf_free(&trends->lags);
 }
@@ -124,7 +127,7 @@ mq_trend_graph(const struct mq_trend *trend, bool utf8,
 			highest = trend->samples[i];
 	for (size_t i = 0; i < MQ_TREND_SAMPLES; i++) {
 		const double sample = trend->samples[i];
-		/* Only nothing at all gets the lowest bar. */
+		/* Only zero gets the lowest bar. */
 		const int level = sample > 0 ?
 		    (int)(1.5 + 6 * sample / highest) :
 		    0;

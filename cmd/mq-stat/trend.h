@@ -1,4 +1,5 @@
-/* How a survey's rows have changed over the last few surveys. */
+/* How each topic's rate and each group's lag have changed over the last few
+ * refreshes, for the dashboard's graphs. */
 #ifndef MQ_STAT_TREND_H
 #define MQ_STAT_TREND_H
 
@@ -10,23 +11,26 @@
 struct mq_trend {
 	double rate; /* messages a second: into a topic, or out to a group */
 	size_t count;
-	double
-	    samples[MQ_TREND_SAMPLES]; /* of a topic's rate or a group's lag */
+	/* A topic's rate or a group's lag, oldest first. */
+	double samples[MQ_TREND_SAMPLES];
 };
 
-/* All zeros to begin. */
+/* The latest statistics with their trends. Starts zeroed. */
 struct mq_trends {
-	struct mq_survey survey;
-	int64_t taken_us;	    /* on the steady clock */
-	struct mq_buf topics, lags; /* struct mq_trend, for the survey's */
+	struct mq_survey stats;
+	int64_t taken_us; /* on the steady clock */
+	/* Struct mq_trend for each row of the statistics. */
+	struct mq_buf topics, lags;
 };
 
-/* Take another survey.  One that lacks a broker group is kept, but fails. */
+/* Fetch new statistics and extend the trends. If a broker group is down, keeps
+ * the partial result but fails with EHOSTDOWN. */
 int mq_trends_update(struct mq_trends *trends, struct mq *mq,
     const struct mq_survey_options *options, struct mq_error *e);
 void mq_trends_free(struct mq_trends *trends);
 
-/* A bar for each sample, the latest on the right, scaled to the highest. */
+/* Draw a bar for each sample, the latest on the right, scaled to the
+ * highest. */
 void mq_trend_graph(const struct mq_trend *trend, bool utf8,
     char text[MQ_TREND_TEXT_SIZE]);
 

@@ -14,11 +14,12 @@
 #include "renewal.h"
 
 #define BATCH_MAX 4096
-#define QUICK_US (20 * MQ_MS)  /* for a batch to be written and read */
-#define WIRING_US (20 * MQ_MS) /* for a shell to start a pipeline's stages */
+/* A batch should be written and read within this. */
+#define QUICK_US (20 * MQ_MS)
+#define PIPELINE_START_US (20 * MQ_MS) /* for a shell to start the stages */
 
 struct run {
-	const struct mq_handout *handout;
+	const struct mq_lease_output *options;
 	struct mq_sink sink;
 	struct mq_renewal renewal;
 	uint64_t taken;
@@ -27,11 +28,11 @@ struct run {
 
 	const struct mq_job *jobs;
 	size_t job_count;
-	size_t formatted;	  /* of the jobs */
-	uint64_t ends[BATCH_MAX]; /* of those, in the sink's stream */
+	size_t formatted;	  /* jobs given to the sink so far */
+	uint64_t ends[BATCH_MAX]; /* where each ends in the sink's stream */
 };
 
-/* How many of the last jobs have not wholly left the pipe. */
+/* Return how many jobs at the end of the batch are not yet completely read. */
 static size_t
 count_unread(const struct run *run)
 {
@@ -45,16 +46,17 @@ count_unread(const struct run *run)
 static int64_t
 next_due(const struct run *run)
 {
-	return mq_sooner(mq_flush_due(run->handout->mq),
+	return mq_sooner(mq_flush_due(run->options->mq),
 	    mq_renewal_due(&run->renewal, count_unread(run)));
 }
 
-/* Renew and flush, if that is due.  It is also the sink's hook. */
+/* Also serves as the sink's hook, so that leases are renewed during a long
+ * write. */
 static int
-keep_up(void *arg, struct mq_error *e)
+renew_and_flush_if_due(void *arg, struct mq_error *e)
 {
 	struct run *const run = arg;
-	struct mq *const mq = run->handout->mq;
+	struct mq *const mq = run->options->mq;
 	const int64_t now_us = mq_clock_steady_us();
 
 	if (now_us >= run->renewal.due_us &&
@@ -75,7 +77,7 @@ put_job(struct run *run, const struct mq_job *job, struct mq_error *e)
 	mq_receipt_format(&job->lease, receipt);
 	message.receipt = receipt;
 	do {
-		if ((more = mq_output_format(run->handout->output, &message,
+		if ((more = mq_output_format(run->options->output, &message,
 			 &text, &end, e)) == -1 ||
 		    mq_sink_put(&run->sink, text, end, text.size + end.size,
 			e) == -1)
@@ -107,10 +109,11 @@ put_jobs(struct run *run, struct mq_error *e)
 	return 0;
 }
 
-/* After put_jobs failed with the code.  What lies in a pipe may yet be worked
- * on, unless its reader has gone. */
+/* After put_jobs failed with code, return to the group the jobs that cannot
+ * reach the reader. Those in a pipe may still be worked on, unless its reader
+ * has gone. */
 static int
-give_back(struct run *run, int code, struct mq_error *e)
+return_undelivered(struct run *run, int code, struct mq_error *e)
 {
 	const uint64_t reached = code == EPIPE &&
 		run->sink.kind == MQ_SINK_PIPE ?
@@ -127,65 +130,69 @@ give_back(struct run *run, int code, struct mq_error *e)
 			mq_buf_add(&outcomes, &outcome, sizeof(outcome));
 	}
 	if ((rc = mq_buf_check(&outcomes, e)) == 0 && outcomes.size > 0)
-		rc = mq_settle(run->handout->mq,
+		rc = mq_settle(run->options->mq,
 		    MQ_BUF_ITEMS(&outcomes, struct mq_outcome),
 		    MQ_BUF_COUNT(&outcomes, struct mq_outcome),
-		    run->handout->flush, e);
+		    run->options->flush, e);
 	mq_buf_free(&outcomes);
 	return rc;
 }
 
-/* Returns 1 if it has handed out a batch, or 0 if there is none for now. */
+/* Returns 1 if it printed a batch, 0 if no message is available, and -1 on
+ * error. */
 static int
-hand_out_batch(struct run *run, struct mq_error *e)
+lease_and_print_batch(struct run *run, struct mq_error *e)
 {
-	const struct mq_handout *const h = run->handout;
+	const struct mq_lease_output *const options = run->options;
 	const size_t wanted = (size_t)mq_min(run->batch_size,
-	    h->max - run->taken);
-	const int64_t taken_us = mq_clock_steady_us();
-	const int count = mq_take_jobs(h->consumer, wanted, wanted, &run->jobs,
-	    e);
+	    options->max - run->taken);
+	const int64_t leased_us = mq_clock_steady_us();
+	const int count = mq_take_jobs(options->consumer, wanted, wanted,
+	    &run->jobs, e);
 	struct mq_error later;
 
 	if (count <= 0)
 		return count;
-	if (run->taken == 0 && !mq_output_shows_receipt(h->output))
+	if (run->taken == 0 && !mq_output_shows_receipt(options->output))
 		mq_report("this output has no receipts, so nothing can be "
 			  "acknowledged; use -j, or {receipt} in -F");
 	run->job_count = (size_t)count;
 	run->taken += run->job_count;
 	run->quiet_since_us = 0;
-	/* A file has no reader that could be on its way to them. */
+	/* Leases are renewed until the reader reaches them, and a file has no
+	 * reader. */
 	if (run->sink.kind != MQ_SINK_FILE)
 		mq_renewal_add(&run->renewal, run->jobs, run->job_count,
-		    taken_us);
+		    leased_us);
 	if (put_jobs(run, e) == 0)
 		return 1;
-	/* A signal or a reader's going is no error, and must not hide one. */
-	if (give_back(run, e->code, &later) == -1 &&
+	/* A stop signal or a lost reader is not reported as an error, so it
+	 * must not hide a real one. */
+	if (return_undelivered(run, e->code, &later) == -1 &&
 	    (e->code == EINTR || e->code == EPIPE))
 		*e = later;
 	return -1;
 }
 
-/* Having caught up, wait for more.  Returns 1 if that is worth looking for. */
+/* Having caught up, wait for more messages. Returns 1 to lease again, 0 to
+ * stop, and -1 on error. */
 static int
-rest(struct run *run, struct mq_error *e)
+wait_for_messages(struct run *run, struct mq_error *e)
 {
-	const struct mq_handout *const h = run->handout;
+	const struct mq_lease_output *const options = run->options;
 	const int64_t now_us = mq_clock_steady_us();
 	int64_t deadline_us = MQ_NEVER;
 	int cancelled;
 
-	run->batch_size = 1; /* any reader is quick while it is idle */
+	run->batch_size = 1; /* an idle reader looks fast even if it is slow */
 	if (run->quiet_since_us == 0)
 		run->quiet_since_us = now_us;
-	if (h->idle_us != MQ_NEVER &&
-	    mq_consumer_supply(h->consumer) != MQ_MORE &&
-	    now_us >= (deadline_us = run->quiet_since_us + h->idle_us))
+	if (options->idle_us != MQ_NEVER &&
+	    mq_consumer_supply(options->consumer) != MQ_MORE &&
+	    now_us >= (deadline_us = run->quiet_since_us + options->idle_us))
 		return 0;
-	if (keep_up(run, e) == -1 ||
-	    (cancelled = mq_wait(h->consumer,
+	if (renew_and_flush_if_due(run, e) == -1 ||
+	    (cancelled = mq_wait(options->consumer,
 		 mq_sooner(deadline_us, next_due(run)), e)) == -1)
 		return -1;
 	if (cancelled && !mq_stop_requested())
@@ -193,7 +200,7 @@ rest(struct run *run, struct mq_error *e)
 	return 1;
 }
 
-/* Renew until the process exits, or until no lease is left to renew. */
+/* Keep renewing leases until process pid exits, or none is left to renew. */
 static int
 renew_during(struct run *run, pid_t pid, struct mq_error *e)
 {
@@ -208,17 +215,18 @@ renew_during(struct run *run, pid_t pid, struct mq_error *e)
 			 mq_sooner(next_due(run),
 			     mq_clock_steady_us() + MQ_SECOND)) == -1 ?
 		    mq_fail(e, errno, "wait for the pipeline") :
-		    keep_up(run, e);
+		    renew_and_flush_if_due(run, e);
 	mq_close_fd(&process.fd);
 	return rc;
 }
 
-/* Are the readers of our output known, and will they see its end if we close
- * it? Without /proc they are not, and the leases just run. */
+/* Find the readers of our output. Returns true if they are known, and will see
+ * end of file when we close it. Without /proc it returns false, and the leases
+ * are left to expire. */
 static bool
 find_stages(struct mq_pipeline *pipeline)
 {
-	const int64_t deadline_us = mq_clock_steady_us() + WIRING_US;
+	const int64_t deadline_us = mq_clock_steady_us() + PIPELINE_START_US;
 	struct mq_error ignored;
 
 	while (mq_pipeline_sample(pipeline, &ignored) != -1 &&
@@ -229,14 +237,16 @@ find_stages(struct mq_pipeline *pipeline)
 		if (!pipeline->unsettled || now_us >= deadline_us)
 			return first->kind == MQ_STAGE_ORDINARY &&
 			    !first->shared;
-		(void)mq_poll(NULL, 0, now_us + MQ_MS); /* at worst, no pause */
+		/* A failure only skips the pause. */
+		(void)mq_poll(NULL, 0, now_us + MQ_MS);
 	}
 	return false;
 }
 
-/* All is written, but later stages of a pipeline may have much of it in their
- * buffers.  The shell waits for those stages anyway, so waiting here delays
- * nothing.  That is not so if one of our ancestors reads or holds the pipe. */
+/* Everything is written, but later stages of a pipeline may still have much of
+ * it buffered, so keep renewing until they exit. The shell waits for those
+ * stages anyway, so this delays nothing. It would if one of our ancestors reads
+ * or holds the pipe, so those stages are not waited for. */
 static int
 renew_for_pipeline(struct run *run, struct mq_error *e)
 {
@@ -266,19 +276,21 @@ renew_for_pipeline(struct run *run, struct mq_error *e)
 }
 
 int
-mq_hand_out(const struct mq_handout *h, struct mq_error *e)
+mq_lease_output_run(const struct mq_lease_output *options, struct mq_error *e)
 {
-	struct run run = { .handout = h,
-		.sink = { STDOUT_FILENO, "standard output", .proving = true,
-		    .stoppable = true, .hook = keep_up, .arg = &run },
-		.renewal = { h->mq, h->lease_us, .flush = h->flush },
+	struct run run = { .options = options,
+		.sink = { STDOUT_FILENO, "standard output",
+		    .tracks_reader = true, .stoppable = true,
+		    .hook = renew_and_flush_if_due, .arg = &run },
+		.renewal = { options->mq, options->lease_us,
+		    .flush = options->flush },
 		.batch_size = 1 };
 	int rc = mq_sink_open(&run.sink, e) == -1 ? -1 : 1;
 
-	while (rc == 1 && run.taken < h->max && !mq_stop_requested())
-		if ((rc = hand_out_batch(&run, e)) == 0 &&
-		    !mq_consumer_finished(h->consumer))
-			rc = rest(&run, e);
+	while (rc == 1 && run.taken < options->max && !mq_stop_requested())
+		if ((rc = lease_and_print_batch(&run, e)) == 0 &&
+		    !mq_consumer_finished(options->consumer))
+			rc = wait_for_messages(&run, e);
 	mq_sink_close(&run.sink);
 	if (rc != -1 && !mq_stop_requested())
 		rc = renew_for_pipeline(&run, e);

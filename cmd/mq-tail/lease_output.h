@@ -1,15 +1,19 @@
-/* Leasing a consumer's messages, and printing each with its receipt.
+/*
+ * mq-tail --lease: lease a consumer's messages, and print each with its
+ * receipt.
  *
- * No other member can have a message that lies in a pipe.  So the next batch is
- * taken only once the last has been read, and batches grow only while that is
- * quick.  Leases are renewed until the reader reaches them; see renewal.h. */
+ * A leased message that sits in a pipe is unavailable to other members. So the
+ * next batch is leased only once the last has been read, and batches grow only
+ * while the reader is fast. Leases are renewed until the reader reaches them;
+ * see renewal.h.
+ */
 #ifndef MQ_TAIL_LEASE_OUTPUT_H
 #define MQ_TAIL_LEASE_OUTPUT_H
 
 #include "cli/output_format.h"
 #include "mq.h"
 
-struct mq_handout {
+struct mq_lease_output {
 	struct mq *mq;
 	struct mq_consumer *consumer;
 	struct mq_output *output;
@@ -19,8 +23,10 @@ struct mq_handout {
 	int64_t lease_us;
 };
 
-/* What cannot reach the reader is given back, at the cost of no attempt.  If
- * the reader has gone it fails with the code EPIPE. */
-int mq_hand_out(const struct mq_handout *h, struct mq_error *e);
+/* Lease and print until there are no more messages, a limit is reached or a
+ * stop signal arrives. Messages that cannot reach the reader are returned to
+ * the group without using up an attempt. Fails with EPIPE if the reader has
+ * gone. */
+int mq_lease_output_run(const struct mq_lease_output *h, struct mq_error *e);
 
 #endif

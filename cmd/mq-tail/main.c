@@ -1,5 +1,5 @@
-/* mq-tail: print messages, or give them to a command, and keep a group's place.
- */
+/* mq-tail: print messages or give them to a command, and commit a group's
+ * cursors. */
 #include <errno.h>
 #include <inttypes.h>
 #include <signal.h>
@@ -61,7 +61,7 @@ static const struct mq_option options[] = {
 
 struct job {
 	struct mq_consumer_options read;
-	struct mq_delivery delivery;
+	struct mq_output_loop loop;
 	struct mq_buf tags, headers;
 	uint64_t attempts; /* 0 if not given */
 	uint64_t missed;   /* messages that expired before they were read */
@@ -77,11 +77,11 @@ set_start(struct mq_consumer_options *read, enum mq_start start)
 }
 
 static int
-take(void *arg, int key, const char *value, struct mq_error *e)
+parse_option(void *arg, int key, const char *value, struct mq_error *e)
 {
 	struct job *const job = arg;
 	struct mq_consumer_options *const read = &job->read;
-	struct mq_delivery *const delivery = &job->delivery;
+	struct mq_output_loop *const loop = &job->loop;
 
 	switch (key) {
 	case 'g':
@@ -92,9 +92,9 @@ take(void *arg, int key, const char *value, struct mq_error *e)
 		return 0;
 	case IDLE:
 		read->follow = true;
-		return mq_duration_parse(value, &delivery->idle_us, e);
+		return mq_duration_parse(value, &loop->idle_us, e);
 	case 'm':
-		return mq_number_parse(value, 0, INT64_MAX, &delivery->left, e);
+		return mq_number_parse(value, 0, INT64_MAX, &loop->left, e);
 	case 'n':
 	case 'o':
 		set_start(read, key == 'n' ? MQ_START_LAST : MQ_START_OFFSET);
@@ -123,7 +123,7 @@ take(void *arg, int key, const char *value, struct mq_error *e)
 		job->at_most_once = true;
 		return 0;
 	case SETTLE:
-		return mq_duration_parse(value, &delivery->settle_us, e);
+		return mq_duration_parse(value, &loop->settle_us, e);
 	case STUCK:
 		return mq_period_parse(value, &read->stuck_us, e);
 	case LEASE:
@@ -136,20 +136,20 @@ take(void *arg, int key, const char *value, struct mq_error *e)
 		job->flush_given = true;
 		return mq_cli_flush(value, &read->flush, e);
 	case BATCH:
-		return mq_number_parse(value, 1, INT64_MAX,
-		    &delivery->batch_max, e);
+		return mq_number_parse(value, 1, INT64_MAX, &loop->batch_max,
+		    e);
 	default:
-		return mq_output_choose(&delivery->output, key, value, e);
+		return mq_output_choose(&loop->output, key, value, e);
 	}
 }
 
 static const struct mq_program program = { "mq-tail",
 	"[options] TOPIC... [-- COMMAND...]",
 	"Print the messages of topics, or give them to a command.", options,
-	take, true };
+	parse_option, true };
 
 static void
-prepare_leases(const struct mq_cli *cli, struct job *job)
+check_lease_options(const struct mq_cli *cli, struct job *job)
 {
 	struct mq_consumer_options *const read = &job->read;
 
@@ -165,25 +165,25 @@ prepare_leases(const struct mq_cli *cli, struct job *job)
 					     ATTEMPTS_DEFAULT;
 }
 
-/* Settle what the options mean together. */
+/* Check that the options and operands fit together, and complete the job. */
 static int
-prepare(const struct mq_cli *cli, struct job *job, struct mq_error *e)
+check_options(const struct mq_cli *cli, struct job *job, struct mq_error *e)
 {
 	struct mq_consumer_options *const read = &job->read;
-	struct mq_delivery *const delivery = &job->delivery;
+	struct mq_output_loop *const loop = &job->loop;
 
 	if (cli->operand_count == 0)
 		mq_cli_misuse("name a topic");
 	if (read->way == MQ_BY_LEASE)
-		prepare_leases(cli, job);
+		check_lease_options(cli, job);
 	else if (job->attempts > 0)
 		mq_cli_misuse("--attempts needs --lease");
 	if (job->at_most_once && !mq_options_commit(read))
 		mq_cli_misuse("--at-most-once needs -g, and excludes --peek");
-	if (delivery->batch_max != UINT64_MAX && cli->command == NULL)
+	if (loop->batch_max != UINT64_MAX && cli->command == NULL)
 		mq_cli_misuse("--batch needs a command after --");
 	if (mq_options_commit(read) &&
-	    mq_output_check_commit(&delivery->output, e) == -1)
+	    mq_output_check_commit(&loop->output, e) == -1)
 		return -1;
 	for (size_t i = 0; i < cli->operand_count; i++)
 		if (mq_topic_pattern_check(cli->operands[i], e) == -1)
@@ -193,63 +193,62 @@ prepare(const struct mq_cli *cli, struct job *job, struct mq_error *e)
 	read->topic_count = cli->operand_count;
 	read->filter.tags = mq_buf_bytes(&job->tags);
 	read->filter.headers = mq_buf_bytes(&job->headers);
-	/* Or a power cut would undo the commit, and deliver again. */
+	/* Unless the commit is synced, a power cut could undo it and deliver
+	 * the messages twice. */
 	if (job->at_most_once && !job->flush_given)
 		read->flush = MQ_FLUSH_SYNC;
 	read->defers = !job->at_most_once;
-	delivery->command = cli->command;
-	delivery->follow = read->follow;
+	loop->command = cli->command;
+	loop->follow = read->follow;
 	if (mq_options_commit(read))
-		delivery->commits = job->at_most_once ? MQ_COMMIT_FIRST :
-							MQ_COMMIT_PROVEN;
+		loop->commits = job->at_most_once ? MQ_COMMIT_FIRST :
+						    MQ_COMMIT_PROVEN;
 	return 0;
 }
 
 static int
-hand_out(struct job *job, struct mq_error *e)
+print_leases(struct job *job, struct mq_error *e)
 {
-	struct mq_delivery *const d = &job->delivery;
-	const struct mq_handout handout = { .mq = d->mq,
-		.consumer = d->consumer,
-		.output = &d->output,
-		.max = d->left,
-		.idle_us = d->idle_us,
+	struct mq_output_loop *const loop = &job->loop;
+	const struct mq_lease_output leases = { .mq = loop->mq,
+		.consumer = loop->consumer,
+		.output = &loop->output,
+		.max = loop->left,
+		.idle_us = loop->idle_us,
 		.flush = job->read.flush,
 		.lease_us = job->read.lease_us };
 
-	return mq_hand_out(&handout, e);
+	return mq_lease_output_run(&leases, e);
 }
 
 static int
 tail(const struct mq_cli *cli, struct job *job, struct mq_error *e)
 {
-	struct mq_delivery *const delivery = &job->delivery;
+	struct mq_output_loop *const loop = &job->loop;
 	int stop_fd = -1, rc;
 
-	if (delivery->commits == MQ_COMMIT_PROVEN && cli->command == NULL &&
+	if (loop->commits == MQ_COMMIT_PROVEN && cli->command == NULL &&
 	    job->read.way == MQ_BY_QUEUE &&
-	    mq_delivery_prepare_pipeline(delivery, e) == -1)
+	    mq_output_prepare_pipeline(loop, e) == -1)
 		return -1;
 	if (job->read.group != NULL &&
-	    mq_handover_begin(&delivery->handover, cli->store, &job->read, e) ==
-		-1)
+	    mq_handover_begin(&loop->handover, cli->store, &job->read, e) == -1)
 		return -1;
-	/* With nothing to commit, a signal may as well kill at once. */
-	if ((delivery->commits != MQ_COMMIT_NEVER &&
+	/* With nothing to commit, stop signals need not be caught. */
+	if ((loop->commits != MQ_COMMIT_NEVER &&
 		(stop_fd = mq_stop_catch(e)) == -1) ||
 	    (job->read.follow &&
-		(job->read.cancel_fd = mq_delivery_cancel_fd(stop_fd, e)) ==
-		    -1))
+		(job->read.cancel_fd = mq_output_cancel_fd(stop_fd, e)) == -1))
 		return -1;
-	if ((rc = mq_await_store(cli, &job->read, delivery->idle_us,
-		 &delivery->mq, e)) != 1)
+	if ((rc = mq_await_store(cli, &job->read, loop->idle_us, &loop->mq,
+		 e)) != 1)
 		return rc;
-	if (mq_open_reader(cli, &job->read, &delivery->mq, &delivery->consumer,
-		e) == -1)
+	if (mq_open_reader(cli, &job->read, &loop->mq, &loop->consumer, e) ==
+	    -1)
 		return -1;
-	rc = job->read.way == MQ_BY_LEASE ? hand_out(job, e) :
-					    mq_deliver(delivery, e);
-	mq_consumer_close(delivery->consumer);
+	rc = job->read.way == MQ_BY_LEASE ? print_leases(job, e) :
+					    mq_output_run(loop, e);
+	mq_consumer_close(loop->consumer);
 	if (rc == 0 && job->missed > 0)
 		return mq_refuse(e, EX_IOERR,
 		    "the output lacks %" PRIu64 " message%s that expired "
@@ -265,7 +264,7 @@ main(int argc, char **argv)
 		.read = { .queue = MQ_ANY_QUEUE,
 		    .until_us = MQ_NEVER,
 		    .cancel_fd = -1 },
-		.delivery = { .batch_max = UINT64_MAX,
+		.loop = { .batch_max = UINT64_MAX,
 		    .left = UINT64_MAX,
 		    .idle_us = MQ_NEVER,
 		    .settle_us = SETTLE_US },
@@ -276,15 +275,15 @@ main(int argc, char **argv)
 	int rc;
 
 	mq_cli_parse(&cli, &program, argc, argv, &job);
-	(void)signal(SIGPIPE, SIG_IGN); /* there is a commit still to make */
-	if ((rc = prepare(&cli, &job, &e)) == 0)
+	(void)signal(SIGPIPE, SIG_IGN); /* we must still commit afterwards */
+	if ((rc = check_options(&cli, &job, &e)) == 0)
 		rc = tail(&cli, &job, &e);
 	reader_gone = rc == -1 && e.code == EPIPE;
-	mq_output_free(&job.delivery.output);
-	mq_handover_free(&job.delivery.handover);
+	mq_output_free(&job.loop.output);
+	mq_handover_free(&job.loop.handover);
 	mq_buf_free(&job.tags);
 	mq_buf_free(&job.headers);
-	rc = mq_cli_finish(job.delivery.mq, reader_gone ? 0 : rc, &e);
+	rc = mq_cli_finish(job.loop.mq, reader_gone ? 0 : rc, &e);
 	if (rc == 0)
 		mq_stop_raise();
 	if (rc == 0 && reader_gone)

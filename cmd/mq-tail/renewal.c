@@ -1,15 +1,15 @@
 #include "renewal.h"
 
-#define LOOKS_A_LEASE 8
-#define LOOK_MIN_US (5 * MQ_MS)
+#define CHECKS_PER_LEASE 8
+#define CHECK_MIN_US (5 * MQ_MS)
 
-/* More messages than a few pipes and buffers hold.  Older ones are forgotten.
- */
+/* How many leases to track: more than a few pipes and buffers hold. Older ones
+ * are dropped. */
 #define TRACKED_MAX 16384
 
 struct tracked {
 	struct mq_lease lease;
-	int64_t until_us; /* on the steady clock */
+	int64_t until_us; /* its expiry, on the steady clock */
 };
 
 static size_t
@@ -19,7 +19,7 @@ count_of(const struct mq_renewal *r)
 }
 
 static void
-forget(struct mq_renewal *r, size_t count)
+drop_oldest(struct mq_renewal *r, size_t count)
 {
 	mq_buf_drop(&r->leases, count * sizeof(struct tracked));
 }
@@ -28,25 +28,26 @@ static void
 schedule(struct mq_renewal *r, int64_t from_us)
 {
 	r->due_us = from_us +
-	    (int64_t)mq_max((uint64_t)r->lease_us / LOOKS_A_LEASE, LOOK_MIN_US);
+	    (int64_t)mq_max((uint64_t)r->lease_us / CHECKS_PER_LEASE,
+		CHECK_MIN_US);
 }
 
 void
 mq_renewal_add(struct mq_renewal *r, const struct mq_job *jobs, size_t count,
-    int64_t taken_us)
+    int64_t leased_us)
 {
 	struct tracked *added;
 
 	if (count_of(r) == 0)
-		schedule(r, taken_us);
+		schedule(r, leased_us);
 	if (count_of(r) > 2 * (size_t)TRACKED_MAX)
-		forget(r, count_of(r) - TRACKED_MAX);
+		drop_oldest(r, count_of(r) - TRACKED_MAX);
 	if ((added = (void *)mq_buf_room(&r->leases, count * sizeof(*added))) ==
 	    NULL)
 		return;
 	for (size_t i = 0; i < count; i++)
 		added[i] = (struct tracked){ jobs[i].lease,
-			taken_us + r->lease_us };
+			leased_us + r->lease_us };
 	r->leases.size += count * sizeof(*added);
 }
 
@@ -56,10 +57,11 @@ mq_renewal_due(const struct mq_renewal *r, size_t unread)
 	return count_of(r) > (unread > 0 ? 0 : 1) ? r->due_us : MQ_NEVER;
 }
 
-/* Renew the leases from number first on.  The others are extended to where they
- * end already, which only finds out whether they are settled. */
+/* Renew the leases from index first on. Earlier ones are extended to their
+ * existing expiry, which only finds out whether they have been acknowledged. */
 static int
-extend(struct mq_renewal *r, size_t first, int64_t now_us, struct mq_error *e)
+extend_leases(struct mq_renewal *r, size_t first, int64_t now_us,
+    struct mq_error *e)
 {
 	struct tracked *const all = MQ_BUF_ITEMS(&r->leases, struct tracked);
 	const size_t count = count_of(r);
@@ -91,20 +93,21 @@ mq_renewal_run(struct mq_renewal *r, size_t unread, struct mq_error *e)
 		return -1;
 	schedule(r, now_us);
 	read = count_of(r) - mq_min(unread, count_of(r));
-	/* A lease that has run out may be stale without any progress. */
+	/* Drop expired leases first. They may be stale without having been
+	 * acknowledged, which would look like progress. */
 	while (passed < read && all[passed].until_us <= now_us)
 		passed++;
-	forget(r, passed);
+	drop_oldest(r, passed);
 	read -= passed;
-	if (extend(r, read, now_us, e) == -1)
+	if (extend_leases(r, read, now_us, e) == -1)
 		return -1;
 	passed = read;
 	while (passed > 0 &&
 	    MQ_BUF_ITEMS(&r->outcomes, struct mq_outcome)[passed - 1].result !=
 		MQ_STALE)
 		passed--;
-	forget(r, passed);
-	return passed > 0 && passed < read ? extend(r, 0, now_us, e) : 0;
+	drop_oldest(r, passed);
+	return passed > 0 && passed < read ? extend_leases(r, 0, now_us, e) : 0;
 }
 
 void

@@ -10,14 +10,14 @@
 #include "cli/diagnostics.h"
 
 #define ANSWER_MAX (4 * MQ_KIB)
-#define SHOWN_MAX 60 /* bytes of a wrong one */
+#define SHOWN_MAX 60 /* bytes of a wrong answer to quote */
 
 struct answer {
 	uint8_t text[ANSWER_MAX + 1];
 	size_t size;
 };
 
-/* To the end, or until it is too long. */
+/* Read the command's output to its end. Fails if it is too long. */
 static int
 read_answer(int fd, struct answer *answer, struct mq_error *e)
 {
@@ -42,9 +42,10 @@ is_word(struct mq_bytes text, const char *word)
 	    strncasecmp((const char *)text.data, word, text.size) == 0;
 }
 
-/* Returns 1 to commit, or 0 to abort. */
+/* Run the command for one transaction. Returns 1 to commit, 0 to abort, and -1
+ * if it gave no valid answer. */
 static int
-ask(char *const *argv, const char *name, struct mq_error *e)
+ask_command(char *const *argv, const char *name, struct mq_error *e)
 {
 	struct mq_child child;
 	struct answer answer;
@@ -72,12 +73,13 @@ ask(char *const *argv, const char *name, struct mq_error *e)
 	    word.size > SHOWN_MAX ? "..." : "");
 }
 
-/* Returns 1 if it could not be decided. */
+/* Decide one transaction. Returns 0 if that worked, 1 if it could not be
+ * decided, and -1 if the store failed. */
 static int
 resolve_one(struct mq *mq, char *const *argv, const char *name,
     struct mq_error *e)
 {
-	const int commit = ask(argv, name, e);
+	const int commit = ask_command(argv, name, e);
 
 	if (commit == -1)
 		mq_error_prefix(e, "transaction %s stays open", name);
@@ -90,8 +92,8 @@ resolve_one(struct mq *mq, char *const *argv, const char *name,
 }
 
 int
-mq_resolve(struct mq *mq, const struct mq_transaction *txns, size_t count,
-    char *const *command, struct mq_error *e)
+mq_checkback_resolve(struct mq *mq, const struct mq_transaction *txns,
+    size_t count, char *const *command, struct mq_error *e)
 {
 	size_t words = 0;
 	char **argv;

@@ -22,7 +22,7 @@ struct job {
 };
 
 static int
-take(void *arg, int key, const char *value, struct mq_error *e)
+parse_option(void *arg, int key, const char *value, struct mq_error *e)
 {
 	struct job *const job = arg;
 
@@ -37,7 +37,7 @@ static const struct mq_program program = { "mq-txn",
 	"[options] abort NAME\n"
 	"[options] resolve [GLOB] -- COMMAND...",
 	"Decide the transactions that mq-append --txn has prepared.", options,
-	take, true };
+	parse_option, true };
 
 enum verb {
 	LIST,
@@ -53,7 +53,8 @@ static const struct mq_verb verbs[] = {
 	[RESOLVE] = { "resolve", { NULL }, true },
 };
 
-/* The clock may have been set back since it was opened. */
+/* Never negative, although the clock may have been set back since the
+ * transaction was opened. */
 static int64_t
 age_us(const struct mq_transaction *txn, int64_t now_us)
 {
@@ -80,10 +81,11 @@ list(const struct mq_transaction *txns, size_t count, bool json,
 	return mq_listing_print(&listing, e);
 }
 
-/* List the open transactions that are asked for, or with a command resolve
- * them. */
+/* Select the open transactions that match the glob and --older. List them or,
+ * if command is not NULL, resolve them. */
 static int
-visit(struct mq *mq, const struct job *job, char **command, struct mq_error *e)
+list_or_resolve(struct mq *mq, const struct job *job, char **command,
+    struct mq_error *e)
 {
 	struct mq_buf open = { 0 };
 	struct mq_error missing = { 0 };
@@ -101,8 +103,9 @@ visit(struct mq *mq, const struct job *job, char **command, struct mq_error *e)
 		    mq_glob_matches(job->glob, txns[i].name))
 			txns[count++] = txns[i];
 	if (rc == 0)
-		rc = command == NULL ? list(txns, count, job->json, e) :
-				       mq_resolve(mq, txns, count, command, e);
+		rc = command == NULL ?
+		    list(txns, count, job->json, e) :
+		    mq_checkback_resolve(mq, txns, count, command, e);
 	mq_buf_free(&open);
 	return mq_unless_missing(rc, &missing, e);
 }
@@ -129,7 +132,7 @@ run(const struct mq_cli *cli, struct job *job, struct mq **mq,
 		return -1;
 	if (decides)
 		return mq_txn_decide(*mq, cli->operands[1], verb == COMMIT, e);
-	return visit(*mq, job, cli->command, e);
+	return list_or_resolve(*mq, job, cli->command, e);
 }
 
 int

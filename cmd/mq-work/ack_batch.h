@@ -1,47 +1,54 @@
-/* What became of leased messages.  Verdicts are gathered, stored many at a
- * time, and reported once the store has said what came of them. */
+/* Collect the verdicts on leased messages (ack, retry, dead-letter, extend or
+ * return), and store many at a time. Failures and lost leases are reported once
+ * the store has replied. */
 #ifndef MQ_WORK_ACK_BATCH_H
 #define MQ_WORK_ACK_BATCH_H
 
 #include "base/map.h"
 #include "mq.h"
 
-/* What is remembered of a job after the next take. */
+/* What we keep of a leased message. A struct mq_job itself is valid only until
+ * the next mq_take_jobs. */
 struct mq_task {
 	struct mq_lease lease;
 	const char *topic;
 	struct mq_id id;
-	bool lost; /* to another member, so a verdict on it is dropped */
-	uint64_t start, end; /* of its line, in a coprocess's input */
+	bool lost; /* another member has it, so any verdict is dropped */
+	uint64_t start, end; /* its line's position in a coprocess's input */
 };
 
-/* The caller sets the first five, and zeros the rest. */
-struct mq_results {
+/* The caller sets the first five fields, and zeroes the rest. */
+struct mq_ack_batch {
 	struct mq *mq;
 	enum mq_flush flush;
 	int64_t lease_us, backoff_us;
 	uint32_t attempts;
 
-	uint64_t dead, returned; /* so far */
-	int64_t first_us;	 /* when the oldest verdict was noted */
-	struct mq_buf outcomes, remarks;
+	/* Messages dead-lettered and returned so far. */
+	uint64_t dead, returned;
+	int64_t first_us; /* when the oldest pending verdict was added */
+	struct mq_buf outcomes, contexts;
 	struct mq_map topics; /* holds the names that tasks point to */
 	const char *last_topic;
 };
 
-/* Even on failure the task is good enough to return. */
-int mq_results_admit(struct mq_results *results, const struct mq_job *job,
+/* Fill in *task from a job. Even on failure, the task can be given
+ * MQ_RETURN. */
+int mq_ack_batch_make_task(struct mq_ack_batch *acks, const struct mq_job *job,
     struct mq_task *task, struct mq_error *e);
 
-/* The error, which is copied, is for MQ_RETRY and MQ_DEAD.  For MQ_EXTEND the
- * task must stay in place until it is settled, which may mark it lost. */
-void mq_results_note(struct mq_results *results, struct mq_task *task,
+/* Add a verdict to the batch. error is for MQ_RETRY and MQ_DEAD, and is copied.
+ * For MQ_EXTEND, the task must not move until mq_ack_batch_store, which may
+ * mark it lost. */
+void mq_ack_batch_add(struct mq_ack_batch *acks, struct mq_task *task,
     enum mq_verdict verdict, const char *error);
 
-/* When what has been noted must be settled; MQ_NEVER if there is nothing. */
-int64_t mq_results_due(const struct mq_results *results);
-int mq_results_settle(struct mq_results *results, struct mq_error *e);
+/* Return when mq_ack_batch_store must be called, or MQ_NEVER if the batch is
+ * empty. */
+int64_t mq_ack_batch_due(const struct mq_ack_batch *acks);
+/* Store the pending verdicts, report on them, and empty the batch. */
+int mq_ack_batch_store(struct mq_ack_batch *acks, struct mq_error *e);
 
-void mq_results_free(struct mq_results *results);
+void mq_ack_batch_free(struct mq_ack_batch *acks);
 
 #endif

@@ -7,9 +7,10 @@
 #include <stdio.h>
 #include <unistd.h>
 
-#define STRIKES_MAX 5
+#define FAILURES_MAX 5
 
-/* What a shell, env(1) or timeout(1) exits with if it cannot run a command. */
+/* The exit statuses of a shell, env(1) or timeout(1) that cannot run a
+ * command. */
 #define STATUS_NOT_EXECUTABLE 126
 #define STATUS_NOT_FOUND 127
 
@@ -26,9 +27,10 @@ matches_any(const char *const *globs, const char *text)
 	return *globs != NULL;
 }
 
-/* Interpreters have no common exit status for a script that is missing.  Only
- * an interpreter's first operand counts: ssh, docker and the like look for a
- * script elsewhere, and later operands may be files that the job is to make. */
+/* Is the command an interpreter whose script does not exist? Interpreters have
+ * no common exit status for that. Only an interpreter's first operand counts:
+ * ssh, docker and the like look for a script elsewhere, and later operands may
+ * be files that the job is to create. */
 static bool
 lacks_script(char *const *argv)
 {
@@ -52,7 +54,7 @@ lacks_script(char *const *argv)
 }
 
 int
-mq_trial_diagnose(const struct mq_command *command,
+mq_command_check_diagnose(const struct mq_command *command,
     const struct mq_process *process)
 {
 	const int status = WIFEXITED(process->status) ?
@@ -67,49 +69,50 @@ mq_trial_diagnose(const struct mq_command *command,
 }
 
 int
-mq_trial_strike(struct mq_trial *trial, const struct mq_command *command,
-    int status, const char *cause, struct mq_error *e)
+mq_command_check_count_failure(struct mq_command_check *check,
+    const struct mq_command *command, int status, const char *cause,
+    struct mq_error *e)
 {
-	mq_error_set(&trial->fault, status, 0,
+	mq_error_set(&check->fault, status, 0,
 	    "%s: %s; the command seems broken, so no attempt is counted",
 	    command->argv[0], cause);
-	if (++trial->strikes < STRIKES_MAX)
+	if (++check->failures < FAILURES_MAX)
 		return 0;
-	*e = trial->fault;
+	*e = check->fault;
 	return -1;
 }
 
 void
-mq_trial_hold(struct mq_trial *trial, struct mq_results *results,
+mq_command_check_hold(struct mq_command_check *check, struct mq_ack_batch *acks,
     struct mq_task *task, const char *cause)
 {
 	struct held held = { .task = *task };
 
 	(void)snprintf(held.cause, sizeof(held.cause), "%s", cause);
-	if (mq_buf_room(&trial->held, sizeof(held)) == NULL)
-		mq_results_note(results, task, MQ_RETURN, NULL);
+	if (mq_buf_room(&check->held, sizeof(held)) == NULL)
+		mq_ack_batch_add(acks, task, MQ_RETURN, NULL);
 	else
-		mq_buf_add(&trial->held, &held, sizeof(held));
+		mq_buf_add(&check->held, &held, sizeof(held));
 }
 
 void
-mq_trial_note(struct mq_trial *trial, struct mq_results *results,
-    enum mq_verdict verdict)
+mq_command_check_add_verdicts(struct mq_command_check *check,
+    struct mq_ack_batch *acks, enum mq_verdict verdict)
 {
-	struct held *const all = MQ_BUF_ITEMS(&trial->held, struct held);
+	struct held *const all = MQ_BUF_ITEMS(&check->held, struct held);
 
-	for (size_t i = 0; i < MQ_BUF_COUNT(&trial->held, *all); i++)
-		mq_results_note(results, &all[i].task, verdict,
+	for (size_t i = 0; i < MQ_BUF_COUNT(&check->held, *all); i++)
+		mq_ack_batch_add(acks, &all[i].task, verdict,
 		    verdict == MQ_RETRY ? all[i].cause : NULL);
 	if (verdict != MQ_EXTEND)
-		mq_buf_free(&trial->held);
+		mq_buf_free(&check->held);
 }
 
 void
-mq_trial_pass(struct mq_trial *trial, struct mq_results *results)
+mq_command_check_pass(struct mq_command_check *check, struct mq_ack_batch *acks)
 {
-	if (!trial->passed)
-		mq_trial_note(trial, results, MQ_RETRY);
-	trial->passed = true;
-	trial->strikes = 0;
+	if (!check->passed)
+		mq_command_check_add_verdicts(check, acks, MQ_RETRY);
+	check->passed = true;
+	check->failures = 0;
 }

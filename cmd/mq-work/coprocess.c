@@ -16,9 +16,12 @@
 #include "text/json.h"
 
 #define READ_BYTES (64 * MQ_KIB)
-#define KEPT_BYTES (4 * MQ_MIB) /* a larger buffer is not kept for reuse */
+#define KEPT_BYTES                                                 \
+	(4 * MQ_MIB) /* free a larger buffer instead of reusing it \
+		      */
 
-/* Make a pipe, of which we keep and watch one end and hand back the other. */
+/* Make a pipe. *ours is made non-blocking and added to the epoll set, and
+ * *theirs is for the child. */
 static int
 open_pipe(int epoll_fd, struct epoll_event event, int *ours, int *theirs)
 {
@@ -34,8 +37,8 @@ open_pipe(int epoll_fd, struct epoll_event event, int *ours, int *theirs)
 	return epoll_ctl(epoll_fd, EPOLL_CTL_ADD, *ours, &event);
 }
 
-/* Closing alone would leave it in the set while a child that is half way
- * through execve still has a copy. */
+/* Remove a pipe from the epoll set, and close it. Closing alone would leave it
+ * in the set while a child in the middle of execve still has a copy. */
 static void
 close_pipe(int epoll_fd, int *fd)
 {
@@ -49,12 +52,13 @@ mq_coprocess_start(struct mq_coprocess *co, struct mq_process *process,
     const struct mq_command *command, int epoll_fd, struct mq_error *e)
 {
 	const struct epoll_event room = { EPOLLOUT | EPOLLET, { NULL } };
-	const struct epoll_event news = { EPOLLIN, { &co->readable } };
+	const struct epoll_event readable_event = { EPOLLIN,
+		{ &co->readable } };
 	int input = -1, output = -1, rc;
 
 	*co = (struct mq_coprocess){ epoll_fd, .input = -1, .output = -1 };
 	if (open_pipe(epoll_fd, room, &co->input, &input) == -1 ||
-	    open_pipe(epoll_fd, news, &co->output, &output) == -1)
+	    open_pipe(epoll_fd, readable_event, &co->output, &output) == -1)
 		rc = mq_fail(e, errno, "make pipes for %s", command->argv[0]);
 	else
 		rc = mq_process_start(process, command, environ, input, output,
@@ -66,7 +70,8 @@ mq_coprocess_start(struct mq_coprocess *co, struct mq_process *process,
 	return rc;
 }
 
-/* If the pipe cannot say, all that was sent counts as read. */
+/* Update co->consumed. If the pipe cannot be measured, all that was sent counts
+ * as read. */
 static void
 measure_consumed(struct mq_coprocess *co)
 {
@@ -80,14 +85,15 @@ measure_consumed(struct mq_coprocess *co)
 }
 
 static void
-hang_up(struct mq_coprocess *co, const char *which)
+record_hangup(struct mq_coprocess *co, const char *which)
 {
 	measure_consumed(co);
 	co->hung_up = which;
 	close_pipe(co->epoll_fd, &co->input);
 }
 
-/* Write what the pipe will take of the next bytes to be sent. */
+/* Write as much of bytes as the pipe accepts. They must be the next unsent
+ * bytes. */
 static int
 write_some(struct mq_coprocess *co, struct mq_bytes bytes, struct mq_error *e)
 {
@@ -98,7 +104,7 @@ write_some(struct mq_coprocess *co, struct mq_bytes bytes, struct mq_error *e)
 	if ((n = write(co->input, bytes.data, bytes.size)) >= 0)
 		co->sent += (size_t)n;
 	else if (errno == EPIPE)
-		hang_up(co, "input");
+		record_hangup(co, "input");
 	else if (errno != EAGAIN)
 		return mq_fail(e, errno, "write to the command");
 	return 0;
@@ -162,9 +168,9 @@ mq_coprocess_receive(struct mq_coprocess *co, struct mq_error *e)
 	if (n == -1)
 		return 0;
 	if (n == 0) {
-		hang_up(co, "output");
+		record_hangup(co, "output");
 		close_pipe(co->epoll_fd, &co->output);
-		if (co->answers.size > 0) /* a last line needs no newline */
+		if (co->answers.size > 0) /* supply a last newline */
 			room[n++] = '\n';
 	}
 	co->answers.size += (size_t)n;
@@ -181,9 +187,9 @@ trim(const uint8_t *from, const uint8_t *to)
 	return mq_bytes_at(from, (size_t)(to - from));
 }
 
-/* If the line starts with the word, the rest is the answer's text. */
+/* Does the line start with word? If so, set answer->text to the rest. */
 static bool
-take_word(struct mq_answer *answer, const char *word)
+match_word(struct mq_coprocess_answer *answer, const char *word)
 {
 	const struct mq_bytes text = answer->line;
 	size_t size = strlen(word);
@@ -200,13 +206,13 @@ take_word(struct mq_answer *answer, const char *word)
 }
 
 static bool
-parse_words(struct mq_answer *answer)
+parse_words(struct mq_coprocess_answer *answer)
 {
-	if (answer->line.size == 2 && take_word(answer, "ok"))
+	if (answer->line.size == 2 && match_word(answer, "ok"))
 		answer->verdict = MQ_ACK;
-	else if (take_word(answer, "retry"))
+	else if (match_word(answer, "retry"))
 		answer->verdict = MQ_RETRY;
-	else if (take_word(answer, "dead"))
+	else if (match_word(answer, "dead"))
 		answer->verdict = MQ_DEAD;
 	else
 		return false;
@@ -219,7 +225,8 @@ string_of(const json_t *json)
 	return mq_bytes_at(json_string_value(json), json_string_length(json));
 }
 
-/* An error that is not a string, such as an object, is kept as JSON. */
+/* Copy an answer's "error" to text. One that is not a string, such as an
+ * object, is kept as JSON. */
 static void
 keep_error(const json_t *error, struct mq_buf *text)
 {
@@ -244,10 +251,11 @@ is_word(const json_t *json, const char *word)
 	    strcasecmp(json_string_value(json), word) == 0;
 }
 
-/* "ok" together with an error could mean either, so it is no answer. */
+/* Parse a JSON answer. "ok" together with an error is ambiguous, and so
+ * invalid. */
 static bool
 parse_object(const json_t *object, struct mq_buf *error,
-    struct mq_answer *answer)
+    struct mq_coprocess_answer *answer)
 {
 	const json_t *const result = json_object_get(object, "result");
 	const char *const id = json_string_value(json_object_get(object, "id"));
@@ -267,9 +275,9 @@ parse_object(const json_t *object, struct mq_buf *error,
 }
 
 static bool
-parse_json(struct mq_coprocess *co, struct mq_answer *answer)
+parse_json(struct mq_coprocess *co, struct mq_coprocess_answer *answer)
 {
-	struct mq_error ignored; /* the caller shows the line */
+	struct mq_error ignored; /* the caller quotes the line */
 	json_t *object;
 	bool valid;
 
@@ -283,14 +291,14 @@ parse_json(struct mq_coprocess *co, struct mq_answer *answer)
 }
 
 int
-mq_coprocess_next(struct mq_coprocess *co, struct mq_answer *answer)
+mq_coprocess_next(struct mq_coprocess *co, struct mq_coprocess_answer *answer)
 {
 	const struct mq_bytes all = mq_buf_bytes(&co->answers);
 
-	/* By far the most common answer needs no parsing. */
+	/* A fast path for by far the most common answer. */
 	if (all.size - co->parsed >= 3 &&
 	    memcmp(all.data + co->parsed, "ok\n", 3) == 0) {
-		*answer = (struct mq_answer){
+		*answer = (struct mq_coprocess_answer){
 			mq_bytes_at(all.data + co->parsed, 2), .verdict = MQ_ACK
 		};
 		co->parsed += 3;
@@ -323,7 +331,7 @@ mq_coprocess_next(struct mq_coprocess *co, struct mq_answer *answer)
 void
 mq_coprocess_close_input(struct mq_coprocess *co)
 {
-	co->consumed = co->sent; /* there will be no way to tell */
+	co->consumed = co->sent; /* a closed pipe cannot be measured */
 	close_pipe(co->epoll_fd, &co->input);
 }
 

@@ -11,14 +11,15 @@
 #include "base/io.h"
 #include "cli/diagnostics.h"
 
-/* {} or one of parallel's variants of it, alone or in a file name or URL. */
+/* Matches {} or one of GNU parallel's variants, alone or in a file name or
+ * URL. */
 #define PLACEHOLDER "[[:alnum:]_./:=?@-]*[{][./]{0,2}[}][[:alnum:]_./-]*"
 
-/* The programs that give {} a meaning themselves. */
+/* Matches the programs that give {} a meaning of their own. */
 #define USES_BRACES "(^|[ /|;(])(xargs|parallel|find|fd|jq|[gm]?awk)($| )"
 
 static bool
-is_ours(const char *entry)
+is_job_variable(const char *entry)
 {
 	static const char *const names[] = { "MQ_TOPIC=", "MQ_QUEUE=",
 		"MQ_OFFSET=", "MQ_ID=", "MQ_GROUP=", "MQ_ATTEMPT=", "MQ_KEY=",
@@ -37,16 +38,16 @@ add_entry(struct mq_environment *env, const char *entry)
 }
 
 static void
-inherit(struct mq_environment *env)
+copy_environ(struct mq_environment *env)
 {
 	for (char **entry = environ; *entry != NULL; entry++)
-		if (!is_ours(*entry))
+		if (!is_job_variable(*entry))
 			add_entry(env, *entry);
 	env->inherited_bytes = env->entries.size;
 }
 
 static void
-leave_out(struct mq_environment *env, const struct mq_message *message,
+warn_left_out(struct mq_environment *env, const struct mq_message *message,
     const char *names, const char *why)
 {
 	if (!env->warned)
@@ -64,15 +65,15 @@ add_label(struct mq_environment *env, const struct mq_message *message,
 	if (value.data == NULL)
 		return;
 	if (memchr(value.data, '\0', value.size) != NULL)
-		leave_out(env, message, name, "it holds a NUL");
+		warn_left_out(env, message, name, "it holds a NUL");
 	else
 		mq_buf_printf(&env->text, "%s=%.*s%c", name,
 		    MQ_BYTES_ARG(value), '\0');
 }
 
 static int
-describe(struct mq_environment *env, const struct mq_job *job, bool labels,
-    struct mq_error *e)
+build_environment(struct mq_environment *env, const struct mq_job *job,
+    bool labels, struct mq_error *e)
 {
 	const struct mq_message *const message = &job->message;
 	struct mq_buf *const text = &env->text;
@@ -94,7 +95,7 @@ describe(struct mq_environment *env, const struct mq_job *job, bool labels,
 		return -1;
 
 	if (env->entries.size == 0)
-		inherit(env);
+		copy_environ(env);
 	env->entries.size = env->inherited_bytes;
 	for (const char *entry = NULL;
 	     (entry = mq_names_next(text, entry)) != NULL;)
@@ -103,8 +104,8 @@ describe(struct mq_environment *env, const struct mq_job *job, bool labels,
 	return mq_buf_check(&env->entries, e);
 }
 
-/* A descriptor from which the whole body can be read with no more help from
- * us: a pipe if that can hold it, or else a file in memory. */
+/* Return a descriptor that already holds the whole body, so that we never wait
+ * for the job to read: a pipe if the body fits, or else a file in memory. */
 static int
 open_body(struct mq_bytes body, struct mq_error *e)
 {
@@ -134,13 +135,14 @@ mq_job_start(struct mq_process *process, const struct mq_command *command,
 
 	if (input == -1)
 		return -1;
-	/* Only execve knows how much room there is for an environment. */
+	/* Only execve knows whether the environment fits. If it does not, try
+	 * again without MQ_KEY and MQ_TAG. */
 	for (bool labels = true;; labels = false) {
-		if ((rc = describe(env, job, labels, e)) == 0)
+		if ((rc = build_environment(env, job, labels, e)) == 0)
 			rc = mq_process_start(process, command,
 			    MQ_BUF_ITEMS(&env->entries, char *), input, -1, e);
 		if (rc == 0 && !labels)
-			leave_out(env, &job->message, "MQ_KEY and MQ_TAG",
+			warn_left_out(env, &job->message, "MQ_KEY and MQ_TAG",
 			    "they are too long");
 		if (rc == 0 || e->code != E2BIG || !labels)
 			break;

@@ -80,12 +80,12 @@ parse_at_least(const char *text, int64_t min_us, int64_t *us,
 }
 
 static int
-take(void *arg, int key, const char *value, struct mq_error *e)
+parse_option(void *arg, int key, const char *value, struct mq_error *e)
 {
 	struct work *const work = arg;
 	struct mq_consumer_options *const read = &work->read;
 	struct mq_pool *const pool = &work->pool;
-	struct mq_crew *const crew = &pool->crew;
+	struct mq_worker_shared *const shared = &pool->shared;
 	uint64_t number = 0;
 	int rc;
 
@@ -118,41 +118,42 @@ take(void *arg, int key, const char *value, struct mq_error *e)
 		read->way = MQ_IN_ORDER;
 		return 0;
 	case TIMEOUT:
-		return parse_at_least(value, MQ_MS, &crew->timeout_us, e);
+		return parse_at_least(value, MQ_MS, &shared->timeout_us, e);
 	case KILL_AFTER:
-		return mq_duration_parse(value, &crew->grace_us, e);
+		return mq_duration_parse(value, &shared->grace_us, e);
 	case ATTEMPTS:
 		rc = mq_number_parse(value, 1, MQ_ATTEMPTS_MAX, &number, e);
 		read->attempts = (uint32_t)number;
 		return rc;
 	case BACKOFF:
-		return mq_duration_parse(value, &crew->results.backoff_us, e);
+		return mq_duration_parse(value, &shared->acks.backoff_us, e);
 	case LEASE:
 		return parse_at_least(value, LEASE_MIN_US, &read->lease_us, e);
 	case COPROCESS:
-		crew->coprocess = true;
+		shared->coprocess = true;
 		return 0;
 	case WINDOW:
 		rc = mq_number_parse(value, 1, MQ_WINDOW_MAX, &number, e);
-		crew->window = (size_t)number;
+		shared->window = (size_t)number;
 		return rc;
 	case FLUSH:
 		return mq_cli_flush(value, &read->flush, e);
 	default:
-		if (crew->output.form != 0 && crew->output.form != key)
+		if (shared->output.form != 0 && shared->output.form != key)
 			mq_cli_misuse("give only one of -0 and -j");
-		return mq_output_choose(&crew->output, key, value, e);
+		return mq_output_choose(&shared->output, key, value, e);
 	}
 }
 
 static const struct mq_program program = { "mq-work",
 	"-g GROUP [options] TOPIC... -- COMMAND...",
-	"Run a command for each message, and again if it fails.", options, take,
-	true };
+	"Run a command for each message, and again if it fails.", options,
+	parse_option, true };
 
-/* Settle what the options mean together. */
+/* Check that the options and operands fit together, and complete the
+ * settings. */
 static int
-prepare(const struct mq_cli *cli, struct work *work, struct mq_error *e)
+check_options(const struct mq_cli *cli, struct work *work, struct mq_error *e)
 {
 	struct mq_consumer_options *const read = &work->read;
 	struct mq_pool *const pool = &work->pool;
@@ -161,12 +162,13 @@ prepare(const struct mq_cli *cli, struct work *work, struct mq_error *e)
 		mq_cli_misuse("name a group with -g");
 	if (cli->command == NULL)
 		mq_cli_misuse("name a topic, and then a command after --");
-	if (pool->crew.output.form != 0 && !pool->crew.coprocess)
-		mq_cli_misuse("-%c needs --coprocess%s", pool->crew.output.form,
-		    pool->crew.output.form == 'j' ?
+	if (pool->shared.output.form != 0 && !pool->shared.coprocess)
+		mq_cli_misuse("-%c needs --coprocess%s",
+		    pool->shared.output.form,
+		    pool->shared.output.form == 'j' ?
 			"; -P N runs N jobs at once" :
 			"; a job gets one whole body as its input");
-	if (pool->crew.window != 0 && !pool->crew.coprocess)
+	if (pool->shared.window != 0 && !pool->shared.coprocess)
 		mq_cli_misuse(
 		    "--window needs --coprocess; -P N runs N jobs at once");
 	if (mq_job_check_command(cli->command, e) == -1)
@@ -181,10 +183,10 @@ prepare(const struct mq_cli *cli, struct work *work, struct mq_error *e)
 	read->follow = work->forever || pool->idle_us != MQ_NEVER;
 	read->defers = true;
 	read->drain = !read->follow;
-	pool->crew.window = mq_max(pool->crew.window, 1);
-	pool->crew.results.flush = read->flush;
-	pool->crew.results.lease_us = read->lease_us;
-	pool->crew.results.attempts = read->attempts;
+	pool->shared.window = mq_max(pool->shared.window, 1);
+	pool->shared.acks.flush = read->flush;
+	pool->shared.acks.lease_us = read->lease_us;
+	pool->shared.acks.attempts = read->attempts;
 	return 0;
 }
 
@@ -196,10 +198,10 @@ run(const struct mq_cli *cli, struct work *work, struct mq_error *e)
 
 	if ((rc = mq_pool_open(pool, cli->command, e)) == 0)
 		rc = mq_await_store(cli, &work->read, pool->idle_us,
-		    &pool->crew.results.mq, e);
-	work->read.cancel_fd = pool->crew.epoll_fd;
+		    &pool->shared.acks.mq, e);
+	work->read.cancel_fd = pool->shared.epoll_fd;
 	if (rc == 1 &&
-	    (rc = mq_open_reader(cli, &work->read, &pool->crew.results.mq,
+	    (rc = mq_open_reader(cli, &work->read, &pool->shared.acks.mq,
 		 &pool->consumer, e)) == 0) {
 		rc = mq_pool_run(pool, e);
 		mq_consumer_close(pool->consumer);
@@ -219,10 +221,9 @@ main(int argc, char **argv)
 		    .way = MQ_BY_LEASE,
 		    .lease_us = LEASE_US,
 		    .attempts = ATTEMPTS_DEFAULT },
-		.pool = { .crew = { .timeout_us = MQ_NEVER,
+		.pool = { .shared = { .timeout_us = MQ_NEVER,
 			      .grace_us = GRACE_US,
-			      .results = { .backoff_us =
-					       MQ_BACKOFF_DEFAULT_US } },
+			      .acks = { .backoff_us = MQ_BACKOFF_DEFAULT_US } },
 		    .size = 1,
 		    .max = UINT64_MAX,
 		    .idle_us = MQ_NEVER },
@@ -234,12 +235,12 @@ main(int argc, char **argv)
 
 	mq_cli_parse(&cli, &program, argc, argv, &work);
 	(void)signal(SIGPIPE, SIG_IGN); /* a coprocess may die */
-	if ((rc = prepare(&cli, &work, &e)) == 0)
+	if ((rc = check_options(&cli, &work, &e)) == 0)
 		rc = run(&cli, &work, &e);
 	reader_gone = rc == -1 && e.code == EPIPE;
 	mq_buf_free(&work.tags);
 	mq_buf_free(&work.headers);
-	rc = mq_cli_finish(work.pool.crew.results.mq, reader_gone ? 0 : rc, &e);
+	rc = mq_cli_finish(work.pool.shared.acks.mq, reader_gone ? 0 : rc, &e);
 	if (rc == 0 && reader_gone)
 		mq_stop_die(SIGPIPE); /* as the command did */
 	return rc;

@@ -1,8 +1,12 @@
-/* One loop, which blocks only to sleep: heed what has happened, keep the leases
- * and the store up to date, and then take for one worker or else sleep.
+/*
+ * mq-work's main loop. Each turn handles events, renews leases and stores
+ * verdicts as they fall due, and then either leases messages for one worker or
+ * sleeps.
  *
- * After a failure to take or to start, what is running may finish.  After one
- * to settle it is killed, since its leases cannot be kept. */
+ * After a failure to lease a message or start a command, running commands may
+ * finish. After a failure to store verdicts they are killed, because their
+ * leases can no longer be renewed.
+ */
 #include "pool.h"
 
 #include <sys/epoll.h>
@@ -19,12 +23,12 @@
 
 #define EVENTS_MAX 64
 
-/* timeout(1) signals both us and our group, and a hangup comes from both the
- * shell and the kernel.  Signals so close together are one request. */
-#define ECHO_US (100 * MQ_MS)
+/* Stop signals this close together count as one. timeout(1) signals both us and
+ * our process group, and a hangup comes from both the shell and the kernel. */
+#define SAME_SIGNAL_US (100 * MQ_MS)
 
 static int
-watch(int epoll_fd, int fd, void *flag)
+watch_fd(int epoll_fd, int fd, void *flag)
 {
 	struct epoll_event event = { EPOLLIN, { flag } };
 
@@ -34,26 +38,28 @@ watch(int epoll_fd, int fd, void *flag)
 int
 mq_pool_open(struct mq_pool *pool, char *const *argv, struct mq_error *e)
 {
-	struct mq_crew *const crew = &pool->crew;
+	struct mq_worker_shared *const shared = &pool->shared;
 
-	crew->epoll_fd = pool->child_fd = -1;
-	if (mq_command_find(&crew->command, argv, e) == -1 ||
+	shared->epoll_fd = pool->child_fd = -1;
+	if (mq_command_find(&shared->command, argv, e) == -1 ||
 	    (pool->stop_fd = mq_stop_catch_each(e)) == -1 ||
 	    (pool->child_fd = mq_process_watch(e)) == -1)
 		return -1;
-	if ((crew->epoll_fd = epoll_create1(EPOLL_CLOEXEC)) == -1 ||
-	    watch(crew->epoll_fd, pool->stop_fd, &pool->stop_ready) == -1 ||
-	    watch(crew->epoll_fd, pool->child_fd, &pool->child_ready) == -1 ||
+	if ((shared->epoll_fd = epoll_create1(EPOLL_CLOEXEC)) == -1 ||
+	    watch_fd(shared->epoll_fd, pool->stop_fd, &pool->stop_ready) ==
+		-1 ||
+	    watch_fd(shared->epoll_fd, pool->child_fd, &pool->child_ready) ==
+		-1 ||
 	    (pool->workers = calloc(pool->size, sizeof(*pool->workers))) ==
 		NULL)
 		return mq_fail(e, errno, "prepare to run %s", argv[0]);
 	for (size_t i = 0; i < pool->size; i++)
-		pool->workers[i].crew = crew;
+		pool->workers[i].shared = shared;
 	return 0;
 }
 
 static void
-fail(struct mq_pool *pool, const struct mq_error *e)
+record_failure(struct mq_pool *pool, const struct mq_error *e)
 {
 	if (pool->failure.status == 0)
 		pool->failure = *e;
@@ -61,7 +67,7 @@ fail(struct mq_pool *pool, const struct mq_error *e)
 }
 
 static int
-heed_stop(struct mq_pool *pool, int64_t now_us, struct mq_error *e)
+handle_stop_signal(struct mq_pool *pool, int64_t now_us, struct mq_error *e)
 {
 	eventfd_t count;
 
@@ -71,13 +77,14 @@ heed_stop(struct mq_pool *pool, int64_t now_us, struct mq_error *e)
 	if (pool->stopped_us == 0)
 		pool->stopped_us = now_us;
 	pool->closing = true;
-	pool->aborting = now_us - pool->stopped_us >= ECHO_US;
+	pool->aborting = now_us - pool->stopped_us >= SAME_SIGNAL_US;
 	return 0;
 }
 
-/* The signal is read first, so that a later death sends another. */
+/* Read the signal before reaping, so that a child that dies later raises a new
+ * event. */
 static int
-reap(struct mq_pool *pool, struct mq_error *e)
+reap_children(struct mq_pool *pool, struct mq_error *e)
 {
 	struct signalfd_siginfo info;
 	int status;
@@ -100,12 +107,12 @@ reap(struct mq_pool *pool, struct mq_error *e)
 	return 0;
 }
 
-/* Set the flags of the events that come within the time, or -1 for no limit. */
+/* Wait up to timeout_ms (-1 for no limit), and set the flag of each event. */
 static int
 collect_events(const struct mq_pool *pool, int timeout_ms, struct mq_error *e)
 {
 	struct epoll_event events[EVENTS_MAX];
-	const int count = epoll_wait(pool->crew.epoll_fd, events, EVENTS_MAX,
+	const int count = epoll_wait(pool->shared.epoll_fd, events, EVENTS_MAX,
 	    timeout_ms);
 
 	if (count == -1 && errno != EINTR)
@@ -117,19 +124,19 @@ collect_events(const struct mq_pool *pool, int timeout_ms, struct mq_error *e)
 }
 
 static int
-heed_events(struct mq_pool *pool, int64_t now_us, struct mq_error *e)
+handle_events(struct mq_pool *pool, int64_t now_us, struct mq_error *e)
 {
 	struct mq_error fault;
 
 	if (!pool->polled && collect_events(pool, 0, e) == -1)
 		return -1;
 	pool->polled = false;
-	if ((pool->stop_ready && heed_stop(pool, now_us, e) == -1) ||
-	    (pool->child_ready && reap(pool, e) == -1))
+	if ((pool->stop_ready && handle_stop_signal(pool, now_us, e) == -1) ||
+	    (pool->child_ready && reap_children(pool, e) == -1))
 		return -1;
 	for (size_t i = 0; i < pool->size; i++)
-		if (mq_worker_tend(&pool->workers[i], now_us, &fault) == -1)
-			fail(pool, &fault);
+		if (mq_worker_update(&pool->workers[i], now_us, &fault) == -1)
+			record_failure(pool, &fault);
 	return 0;
 }
 
@@ -144,51 +151,52 @@ has_work(const struct mq_pool *pool)
 	return false;
 }
 
-/* All are renewed together, a third of the way through the oldest. */
+/* Renew all leases together. This falls due a third of the way through the
+ * oldest. */
 static int
-renew(struct mq_pool *pool, int64_t now_us, struct mq_error *e)
+renew_leases(struct mq_pool *pool, int64_t now_us, struct mq_error *e)
 {
-	struct mq_results *const results = &pool->crew.results;
+	struct mq_ack_batch *const acks = &pool->shared.acks;
 
-	mq_prefetch_return(&pool->prefetch, results);
-	if (mq_results_settle(results, e) == -1)
+	mq_prefetch_return(&pool->prefetch, acks);
+	if (mq_ack_batch_store(acks, e) == -1)
 		return -1;
 	for (size_t i = 0; i < pool->size; i++)
 		mq_worker_renew(&pool->workers[i]);
-	mq_trial_note(&pool->crew.trial, results, MQ_EXTEND);
-	if (mq_results_settle(results, e) == -1)
+	mq_command_check_add_verdicts(&pool->shared.check, acks, MQ_EXTEND);
+	if (mq_ack_batch_store(acks, e) == -1)
 		return -1;
 	for (size_t i = 0; i < pool->size; i++)
 		mq_worker_check_leases(&pool->workers[i], now_us);
-	pool->renew_us = now_us + results->lease_us / 3;
+	pool->renew_us = now_us + acks->lease_us / 3;
 	return 0;
 }
 
 static int
-keep_up(struct mq_pool *pool, int64_t now_us, struct mq_error *e)
+do_due_work(struct mq_pool *pool, int64_t now_us, struct mq_error *e)
 {
-	struct mq_results *const results = &pool->crew.results;
+	struct mq_ack_batch *const acks = &pool->shared.acks;
 
 	if (pool->renew_us != MQ_NEVER)
 		pool->busy_us = now_us;
-	/* After a failure, the messages that it returned come before these. */
-	if (pool->closing || pool->crew.lost_process ||
+	/* After a coprocess fails, return the prefetched messages too, so that
+	 * those it had are leased again first. */
+	if (pool->closing || pool->shared.lost_process ||
 	    now_us >= mq_prefetch_due(&pool->prefetch))
-		mq_prefetch_return(&pool->prefetch, results);
-	pool->crew.lost_process = false;
-	if (!has_work(pool) && pool->crew.trial.held.size == 0)
+		mq_prefetch_return(&pool->prefetch, acks);
+	pool->shared.lost_process = false;
+	if (!has_work(pool) && pool->shared.check.held.size == 0)
 		pool->renew_us = MQ_NEVER;
-	if ((now_us >= pool->renew_us && renew(pool, now_us, e) == -1) ||
-	    (now_us >= mq_results_due(results) &&
-		mq_results_settle(results, e) == -1))
+	if ((now_us >= pool->renew_us && renew_leases(pool, now_us, e) == -1) ||
+	    (now_us >= mq_ack_batch_due(acks) &&
+		mq_ack_batch_store(acks, e) == -1))
 		return -1;
-	return now_us >= mq_flush_due(results->mq) ? mq_flush(results->mq, e) :
-						     0;
+	return now_us >= mq_flush_due(acks->mq) ? mq_flush(acks->mq, e) : 0;
 }
 
-/* Of the workers that want more, the one that has least; or NULL. */
+/* Return the least loaded of the workers that have room, or NULL. */
 static struct mq_worker *
-neediest(const struct mq_pool *pool, int64_t now_us)
+least_loaded_worker(const struct mq_pool *pool, int64_t now_us)
 {
 	struct mq_worker *best = NULL;
 
@@ -203,27 +211,30 @@ neediest(const struct mq_pool *pool, int64_t now_us)
 }
 
 static uint64_t
-allowance(const struct mq_pool *pool)
+attempts_left(const struct mq_pool *pool)
 {
-	return pool->max - (pool->taken - pool->crew.results.returned);
+	return pool->max - (pool->taken - pool->shared.acks.returned);
 }
 
-/* A message leased ahead loses an attempt if mq-work is killed, which must not
- * be its only one. */
+/* Return how many messages to lease for w, including any to prefetch. A
+ * prefetched message loses an attempt if mq-work is killed, so there is no
+ * prefetching with --attempts 1. */
 static size_t
-wanted(const struct mq_pool *pool, const struct mq_worker *w, int64_t now_us)
+lease_count(const struct mq_pool *pool, const struct mq_worker *w,
+    int64_t now_us)
 {
-	const struct mq_crew *const crew = &pool->crew;
+	const struct mq_worker_shared *const shared = &pool->shared;
 	size_t count = mq_worker_room(w, now_us);
 
-	if (crew->coprocess && crew->results.attempts > 1 && crew->singles == 0)
-		count += mq_prefetch_extra(&pool->prefetch, crew->answers,
+	if (shared->coprocess && shared->acks.attempts > 1 &&
+	    shared->singles == 0)
+		count += mq_prefetch_extra(&pool->prefetch, shared->answers,
 		    now_us);
-	return (size_t)mq_min(count, allowance(pool));
+	return (size_t)mq_min(count, attempts_left(pool));
 }
 
 /* Write prefetched messages to the coprocesses that have room, in even shares.
- * Returns whether none is left. */
+ * Returns true if none is left. */
 static bool
 distribute(struct mq_pool *pool, int64_t now_us)
 {
@@ -235,40 +246,40 @@ distribute(struct mq_pool *pool, int64_t now_us)
 	int rc = 1;
 
 	while (rc > 0 && mq_prefetch_count(prefetch) > 0 &&
-	    (w = neediest(pool, now_us)) != NULL)
-		rc = mq_worker_feed(w, prefetch,
+	    (w = least_loaded_worker(pool, now_us)) != NULL)
+		rc = mq_worker_send(w, prefetch,
 		    mq_min(mq_min(share, mq_prefetch_count(prefetch)),
 			mq_worker_room(w, now_us)),
 		    now_us, &e);
 	if (rc == -1)
-		fail(pool, &e);
+		record_failure(pool, &e);
 	return mq_prefetch_count(prefetch) == 0;
 }
 
-/* Returns whether there was anything.  Retries are leased one at a time, since
- * each may be a last attempt. */
+/* Lease messages and start work on them. Returns false if none was available.
+ * Retries are leased one at a time, since each may be a last attempt. */
 static bool
-supply(struct mq_pool *pool, struct mq_worker *w, int64_t now_us)
+lease_for_worker(struct mq_pool *pool, struct mq_worker *w, int64_t now_us)
 {
-	struct mq_crew *const crew = &pool->crew;
+	struct mq_worker_shared *const shared = &pool->shared;
 	const struct mq_job *jobs;
 	struct mq_error e;
-	const int count = mq_take_jobs(pool->consumer, wanted(pool, w, now_us),
-	    1, &jobs, &e);
+	const int count = mq_take_jobs(pool->consumer,
+	    lease_count(pool, w, now_us), 1, &jobs, &e);
 	int rc = count;
 
 	if (count > 0) {
 		pool->taken += (uint64_t)count;
 		pool->renew_us = mq_sooner(pool->renew_us,
-		    now_us + crew->results.lease_us / 3);
-		crew->answers = 0;
-		rc = crew->coprocess ?
-		    mq_prefetch_fill(&pool->prefetch, &crew->results,
-			&crew->output, jobs, (size_t)count, &e) :
+		    now_us + shared->acks.lease_us / 3);
+		shared->answers = 0;
+		rc = shared->coprocess ?
+		    mq_prefetch_fill(&pool->prefetch, &shared->acks,
+			&shared->output, jobs, (size_t)count, &e) :
 		    mq_worker_start_job(w, jobs, &e);
 	}
 	if (rc == -1)
-		fail(pool, &e);
+		record_failure(pool, &e);
 	else
 		(void)distribute(pool, mq_clock_steady_us());
 	return count != 0;
@@ -277,9 +288,9 @@ supply(struct mq_pool *pool, struct mq_worker *w, int64_t now_us)
 static int64_t
 next_due(const struct mq_pool *pool)
 {
-	const struct mq_results *const results = &pool->crew.results;
+	const struct mq_ack_batch *const acks = &pool->shared.acks;
 	int64_t due_us = mq_sooner(pool->renew_us,
-	    mq_sooner(mq_results_due(results), mq_flush_due(results->mq)));
+	    mq_sooner(mq_ack_batch_due(acks), mq_flush_due(acks->mq)));
 
 	due_us = mq_sooner(due_us, mq_prefetch_due(&pool->prefetch));
 	for (size_t i = 0; i < pool->size; i++)
@@ -309,16 +320,18 @@ await_workers(struct mq_pool *pool, struct mq_error *e)
 	    e);
 }
 
-/* No other message is left to show whether the command works. */
+/* Call this when no other message is left to show whether the command works. If
+ * tasks are held (command_check.h), the pool fails and this returns true. */
 static bool
-fails_trial(struct mq_pool *pool)
+fail_if_tasks_held(struct mq_pool *pool)
 {
-	if (pool->crew.trial.held.size > 0)
-		fail(pool, &pool->crew.trial.fault);
-	return pool->crew.trial.held.size > 0;
+	if (pool->shared.check.held.size > 0)
+		record_failure(pool, &pool->shared.check.fault);
+	return pool->shared.check.held.size > 0;
 }
 
-/* A worker has room, and a take has just found nothing for it. */
+/* A worker has room but no message was available. Wait for one, or start
+ * closing if the work is over. */
 static int
 await_messages(struct mq_pool *pool, int64_t now_us, struct mq_error *e)
 {
@@ -329,7 +342,7 @@ await_messages(struct mq_pool *pool, int64_t now_us, struct mq_error *e)
 	    pool->busy_us + pool->idle_us;
 
 	if (!busy &&
-	    (fails_trial(pool) || now_us >= quit_us ||
+	    (fail_if_tasks_held(pool) || now_us >= quit_us ||
 		mq_consumer_finished(pool->consumer))) {
 		pool->closing = true;
 		return 0;
@@ -338,27 +351,31 @@ await_messages(struct mq_pool *pool, int64_t now_us, struct mq_error *e)
 }
 
 static int
-advance(struct mq_pool *pool, int64_t now_us, struct mq_error *e)
+lease_or_wait(struct mq_pool *pool, int64_t now_us, struct mq_error *e)
 {
 	struct mq_worker *w;
 
 	if (!distribute(pool, now_us))
 		return pool->closing ? 0 : await_workers(pool, e);
-	if (pool->closing || (allowance(pool) == 0 && !has_work(pool))) {
-		(void)fails_trial(pool);
+	if (pool->closing || (attempts_left(pool) == 0 && !has_work(pool))) {
+		(void)fail_if_tasks_held(pool);
 		pool->closing = true;
 		return 0;
 	}
-	if ((w = neediest(pool, now_us)) == NULL || allowance(pool) == 0)
+	if ((w = least_loaded_worker(pool, now_us)) == NULL ||
+	    attempts_left(pool) == 0)
 		return await_workers(pool, e);
-	if (mq_results_settle(&pool->crew.results, e) == -1)
+	if (mq_ack_batch_store(&pool->shared.acks, e) == -1)
 		return -1;
-	return supply(pool, w, now_us) ? 0 : await_messages(pool, now_us, e);
+	return lease_for_worker(pool, w, now_us) ?
+	    0 :
+	    await_messages(pool, now_us, e);
 }
 
-/* Returns whether any process is left to wait for. */
+/* Tell the workers that no more messages will come. Returns true if any process
+ * is still running. */
 static bool
-dismiss(struct mq_pool *pool, int64_t now_us)
+dismiss_workers(struct mq_pool *pool, int64_t now_us)
 {
 	bool running = false;
 
@@ -370,18 +387,19 @@ dismiss(struct mq_pool *pool, int64_t now_us)
 }
 
 static int
-loop(struct mq_pool *pool, struct mq_error *e)
+run_loop(struct mq_pool *pool, struct mq_error *e)
 {
 	for (;;) {
 		const int64_t now_us = mq_clock_steady_us();
 
-		if (heed_events(pool, now_us, e) == -1 ||
-		    keep_up(pool, now_us, e) == -1)
+		if (handle_events(pool, now_us, e) == -1 ||
+		    do_due_work(pool, now_us, e) == -1)
 			return -1;
-		if (pool->aborting || (pool->closing && !dismiss(pool, now_us)))
+		if (pool->aborting ||
+		    (pool->closing && !dismiss_workers(pool, now_us)))
 			return 0;
 		if ((pool->closing ? await_workers(pool, e) :
-				     advance(pool, now_us, e)) == -1)
+				     lease_or_wait(pool, now_us, e)) == -1)
 			return -1;
 	}
 }
@@ -389,20 +407,20 @@ loop(struct mq_pool *pool, struct mq_error *e)
 int
 mq_pool_run(struct mq_pool *pool, struct mq_error *e)
 {
-	struct mq_results *const results = &pool->crew.results;
+	struct mq_ack_batch *const acks = &pool->shared.acks;
 
 	pool->renew_us = MQ_NEVER;
 	pool->busy_us = mq_clock_steady_us();
-	if (loop(pool, e) == -1)
-		fail(pool, e);
+	if (run_loop(pool, e) == -1)
+		record_failure(pool, e);
 	for (size_t i = 0; i < pool->size; i++)
 		mq_worker_close(&pool->workers[i]);
-	mq_prefetch_return(&pool->prefetch, results);
-	mq_trial_note(&pool->crew.trial, results, MQ_RETURN);
-	if (mq_results_settle(results, e) == -1)
-		fail(pool, e);
+	mq_prefetch_return(&pool->prefetch, acks);
+	mq_command_check_add_verdicts(&pool->shared.check, acks, MQ_RETURN);
+	if (mq_ack_batch_store(acks, e) == -1)
+		record_failure(pool, e);
 	if (pool->failure.status == 0)
-		return results->dead + mq_consumer_buried(pool->consumer) > 0;
+		return acks->dead + mq_consumer_buried(pool->consumer) > 0;
 	*e = pool->failure;
 	return -1;
 }
@@ -412,9 +430,9 @@ mq_pool_close(struct mq_pool *pool)
 {
 	free(pool->workers);
 	mq_prefetch_free(&pool->prefetch);
-	mq_results_free(&pool->crew.results);
-	mq_environment_free(&pool->crew.environment);
-	mq_output_free(&pool->crew.output);
-	mq_close_fd(&pool->crew.epoll_fd);
+	mq_ack_batch_free(&pool->shared.acks);
+	mq_environment_free(&pool->shared.environment);
+	mq_output_free(&pool->shared.output);
+	mq_close_fd(&pool->shared.epoll_fd);
 	mq_close_fd(&pool->child_fd);
 }

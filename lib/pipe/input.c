@@ -17,57 +17,61 @@
 
 #define READ_BYTES (256 * MQ_KIB)
 #define PIPE_BYTES (1024 * MQ_KIB)
-#define BUSY_BYTES (32 * MQ_KIB) /* one read of this shows bulk input */
+#define BUSY_BYTES (32 * MQ_KIB) /* a read this large means bulk input */
 
-/* A batch for thousands of queues costs much the same however few messages it
- * has, so a pause in bulk input that is short beside that cost is sat out. */
+/* Sending a batch to thousands of queues costs about the same however few
+ * messages it has. So if a send takes COSTLY_US or more, wait through pauses in
+ * the input of up to 1/PAUSE_DIVISOR of that time, but hold no message for
+ * longer than HOLD_US. */
 #define COSTLY_US (MQ_SECOND / 200)
-#define PAUSE_SHARE 8
+#define PAUSE_DIVISOR 8
 #define HOLD_US (MQ_SECOND / 2)
 
-/* JSON may spell a byte as six. */
+/* The longest envelope for a given body size. JSON may need six bytes for
+ * one. */
 #define ENVELOPE_MAX(body) (6 * ((body) + MQ_HEADERS_MAX + 3 * MQ_KEY_MAX))
 
 static uint8_t
-delimiter_of(const struct mq_feed *feed)
+delimiter_of(const struct mq_input *input)
 {
-	return feed->framing == MQ_IN_NULS ? '\0' : '\n';
+	return input->framing == MQ_IN_NULS ? '\0' : '\n';
 }
 
-/* Is a message a row of CSV, in place of a line? */
+/* Is each message a CSV row, which may span lines? */
 static bool
-reads_rows(const struct mq_feed *feed)
+reads_rows(const struct mq_input *input)
 {
-	return feed->framing == MQ_IN_LINES &&
-	    mq_csv_has_delimiter(mq_buf_bytes(&feed->delimiter));
+	return input->framing == MQ_IN_LINES &&
+	    mq_csv_has_delimiter(mq_buf_bytes(&input->delimiter));
 }
 
 static bool
-takes_values(const struct mq_feed *feed)
+extracts_values(const struct mq_input *input)
 {
-	return feed->key_from.extract.kind != MQ_EXTRACT_NONE ||
-	    feed->tag_from.extract.kind != MQ_EXTRACT_NONE ||
-	    feed->unique_from.extract.kind != MQ_EXTRACT_NONE;
+	return input->key_from.extract.kind != MQ_EXTRACT_NONE ||
+	    input->tag_from.extract.kind != MQ_EXTRACT_NONE ||
+	    input->unique_from.extract.kind != MQ_EXTRACT_NONE;
 }
 
-/* Returns 1 when fd is ready, and 0 at the deadline or on a stop signal.  A
- * flush that falls due meanwhile is done. */
+/* Wait for events on fd, flushing the store if that falls due meanwhile.
+ * Returns 1 when fd is ready, 0 at the deadline or on a stop signal, and -1 on
+ * error. */
 static int
-await(struct mq_feed *feed, int fd, short events, int64_t deadline_us,
+await(struct mq_input *input, int fd, short events, int64_t deadline_us,
     struct mq_error *e)
 {
 	struct pollfd fds[] = { { .fd = fd, .events = events },
-		{ .fd = feed->stop_fd, .events = POLLIN } };
+		{ .fd = input->stop_fd, .events = POLLIN } };
 
 	for (;;) {
-		const int64_t flush_us = mq_flush_due(feed->mq);
+		const int64_t flush_us = mq_flush_due(input->mq);
 		int64_t now_us;
 
 		if (mq_poll(fds, MQ_COUNT(fds),
 			mq_sooner(deadline_us, flush_us)) == -1)
-			return mq_fail(e, errno, "wait for %s", feed->name);
+			return mq_fail(e, errno, "wait for %s", input->name);
 		now_us = mq_clock_steady_us();
-		if (now_us >= flush_us && mq_flush(feed->mq, e) == -1)
+		if (now_us >= flush_us && mq_flush(input->mq, e) == -1)
 			return -1;
 		if (fds[0].revents != 0)
 			return 1;
@@ -76,16 +80,17 @@ await(struct mq_feed *feed, int fd, short events, int64_t deadline_us,
 	}
 }
 
-/* In pieces that cannot block, so that a slow reader delays no flush. */
+/* Print the ids of newly acknowledged messages. Each write is small enough not
+ * to block, so that a slow reader cannot delay a flush. */
 static int
-print_ids(struct mq_feed *feed, struct mq_error *e)
+print_ids(struct mq_input *input, struct mq_error *e)
 {
 	const struct mq_id *ids;
-	const size_t count = mq_producer_take_ids(feed->producer, &ids);
+	const size_t count = mq_producer_take_ids(input->producer, &ids);
 	char text[PIPE_BUF];
 
 	for (size_t i = 0; i < count;) {
-		const int ready = await(feed, STDOUT_FILENO, POLLOUT, MQ_NEVER,
+		const int ready = await(input, STDOUT_FILENO, POLLOUT, MQ_NEVER,
 		    e);
 		size_t size = 0;
 
@@ -103,61 +108,63 @@ print_ids(struct mq_feed *feed, struct mq_error *e)
 	return 0;
 }
 
-/* Whatever rc says, what has been acknowledged is told. */
+/* Print the ids after a producer call that returned rc, even if it failed.
+ * Returns rc, or -1 if printing fails. */
 static int
-acknowledge(struct mq_feed *feed, int rc, struct mq_error *e)
+print_ids_after(struct mq_input *input, int rc, struct mq_error *e)
 {
 	struct mq_error later;
 
-	return print_ids(feed, rc == -1 ? &later : e) == -1 ? -1 : rc;
+	return print_ids(input, rc == -1 ? &later : e) == -1 ? -1 : rc;
 }
 
 static int
-send(struct mq_feed *feed, struct mq_error *e)
+send(struct mq_input *input, struct mq_error *e)
 {
 	const int64_t start_us = mq_clock_steady_us();
-	const int rc = mq_producer_send(feed->producer, e);
+	const int rc = mq_producer_send(input->producer, e);
 
-	feed->send_cost_us = mq_clock_steady_us() - start_us;
-	feed->unsent = 0;
-	return acknowledge(feed, rc, e);
+	input->send_cost_us = mq_clock_steady_us() - start_us;
+	input->unsent = 0;
+	return print_ids_after(input, rc, e);
 }
 
-/* Bad input: store all before it, and say where it is. */
+/* Handle the error in *e. If it is bad input, store everything before it and
+ * add its file and line to the message. Always returns -1. */
 static int
-refuse(struct mq_feed *feed, struct mq_error *e)
+refuse(struct mq_input *input, struct mq_error *e)
 {
-	if (e->status != EX_DATAERR || send(feed, e) == -1)
+	if (e->status != EX_DATAERR || send(input, e) == -1)
 		return -1;
-	if (feed->framing == MQ_IN_WHOLE)
-		mq_error_prefix(e, "%s", feed->name);
+	if (input->framing == MQ_IN_WHOLE)
+		mq_error_prefix(e, "%s", input->name);
 	else
-		mq_error_prefix(e, "%s, line %" PRIu64, feed->name,
-		    feed->line + 1);
+		mq_error_prefix(e, "%s, line %" PRIu64, input->name,
+		    input->line + 1);
 	return -1;
 }
 
-/* Messages after the first get ID/2, ID/3 and so on, or they would be dropped
- * as duplicates of the first. */
+/* Apply -u. Messages after the first get ID/2, ID/3 and so on, or they would be
+ * dropped as duplicates of the first. */
 static int
-apply_shared_unique(struct mq_feed *feed, struct mq_message *message,
+apply_shared_unique(struct mq_input *input, struct mq_message *message,
     struct mq_error *e)
 {
-	mq_buf_clear(&feed->unique);
-	mq_buf_add_bytes(&feed->unique, feed->shared.unique);
-	if (++feed->messages > 1)
-		mq_buf_printf(&feed->unique, "/%" PRIu64, feed->messages);
-	message->unique = mq_buf_bytes(&feed->unique);
-	return mq_buf_check(&feed->unique, e);
+	mq_buf_clear(&input->unique);
+	mq_buf_add_bytes(&input->unique, input->shared.unique);
+	if (++input->messages > 1)
+		mq_buf_printf(&input->unique, "/%" PRIu64, input->messages);
+	message->unique = mq_buf_bytes(&input->unique);
+	return mq_buf_check(&input->unique, e);
 }
 
-/* The options' key, tag and unique id take the place of the envelope's; their
- * headers are laid over its own. */
+/* Apply -k, -t, -u and -H. The key, tag and unique id replace those of an
+ * envelope. A header replaces only the envelope's header of the same name. */
 static int
-apply_shared(struct mq_feed *feed, struct mq_message *message,
+apply_shared(struct mq_input *input, struct mq_message *message,
     struct mq_error *e)
 {
-	const struct mq_message *const shared = &feed->shared;
+	const struct mq_message *const shared = &input->shared;
 	struct mq_bytes name, value;
 
 	if (shared->key.data != NULL)
@@ -165,111 +172,113 @@ apply_shared(struct mq_feed *feed, struct mq_message *message,
 	if (shared->tag.data != NULL)
 		message->tag = shared->tag;
 	if (shared->unique.data != NULL &&
-	    apply_shared_unique(feed, message, e) == -1)
+	    apply_shared_unique(input, message, e) == -1)
 		return -1;
 	if (shared->headers.size == 0)
 		return 0;
-	mq_buf_clear(&feed->headers);
+	mq_buf_clear(&input->headers);
 	while (mq_header_next(&message->headers, &name, &value))
 		if (mq_header_find(shared->headers, name).data == NULL)
-			mq_header_add(&feed->headers, name, value);
-	mq_buf_add_bytes(&feed->headers, shared->headers);
-	message->headers = mq_buf_bytes(&feed->headers);
-	return mq_buf_check(&feed->headers, e);
+			mq_header_add(&input->headers, name, value);
+	mq_buf_add_bytes(&input->headers, shared->headers);
+	message->headers = mq_buf_bytes(&input->headers);
+	return mq_buf_check(&input->headers, e);
 }
 
 static void
-note_missing(const struct mq_feed *feed, struct mq_taker *taker,
-    const char *why)
+record_missing(const struct mq_input *input,
+    struct mq_input_extractor *extractor, const char *why)
 {
-	if (taker->missing++ > 0)
+	if (extractor->missing++ > 0)
 		return;
-	if (feed->framing == MQ_IN_WHOLE)
-		(void)snprintf(taker->first, sizeof(taker->first), "%.400s: %s",
-		    feed->name, why);
+	if (input->framing == MQ_IN_WHOLE)
+		(void)snprintf(extractor->first, sizeof(extractor->first),
+		    "%.400s: %s", input->name, why);
 	else
-		(void)snprintf(taker->first, sizeof(taker->first),
-		    "%.400s, line %" PRIu64 ": %s", feed->name, feed->line + 1,
-		    why);
+		(void)snprintf(extractor->first, sizeof(extractor->first),
+		    "%.400s, line %" PRIu64 ": %s", input->name,
+		    input->line + 1, why);
 }
 
-/* A value that cannot be stored counts as missing: the body still holds it,
- * and one odd line should not stop a stream. */
+/* Extract one value from the body into *value. A value that cannot be stored
+ * counts as missing, not as an error: the body still holds it, and one odd line
+ * should not stop a stream. */
 static int
-take_value(struct mq_feed *feed, struct mq_taker *taker, struct mq_bytes body,
-    struct mq_bytes *value, struct mq_error *e)
+extract_value(struct mq_input *input, struct mq_input_extractor *extractor,
+    struct mq_bytes body, struct mq_bytes *value, struct mq_error *e)
 {
 	struct mq_found found;
 
-	if (taker->extract.kind == MQ_EXTRACT_NONE)
+	if (extractor->extract.kind == MQ_EXTRACT_NONE)
 		return 0;
-	if (mq_extract(&taker->extract, body, mq_buf_bytes(&feed->delimiter),
-		&found, e) == -1)
+	if (mq_extract(&extractor->extract, body,
+		mq_buf_bytes(&input->delimiter), &found, e) == -1)
 		return -1;
 	if (found.value.size > MQ_KEY_MAX)
 		found = mq_not_found("the value is longer than 64 KiB");
-	else if (taker != &feed->key_from && found.value.size > 0 &&
+	else if (extractor != &input->key_from && found.value.size > 0 &&
 	    !mq_is_utf8(found.value))
 		found = mq_not_found("the value is not UTF-8");
 	if (found.value.data == NULL)
-		note_missing(feed, taker, found.why_not);
+		record_missing(input, extractor, found.why_not);
 	*value = found.value;
 	return 0;
 }
 
 static int
-apply_options(struct mq_feed *feed, struct mq_message *m, struct mq_error *e)
+apply_options(struct mq_input *input, struct mq_message *m, struct mq_error *e)
 {
-	if (take_value(feed, &feed->key_from, m->body, &m->key, e) == -1 ||
-	    take_value(feed, &feed->tag_from, m->body, &m->tag, e) == -1 ||
-	    take_value(feed, &feed->unique_from, m->body, &m->unique, e) == -1)
+	if (extract_value(input, &input->key_from, m->body, &m->key, e) == -1 ||
+	    extract_value(input, &input->tag_from, m->body, &m->tag, e) == -1 ||
+	    extract_value(input, &input->unique_from, m->body, &m->unique, e) ==
+		-1)
 		return -1;
-	return apply_shared(feed, m, e);
+	return apply_shared(input, m, e);
 }
 
-/* One message, from a line without its delimiter or from a whole file. */
+/* Store one message: a line without its delimiter, or a whole file. */
 static int
-store_one(struct mq_feed *feed, struct mq_bytes text, struct mq_error *e)
+store_one(struct mq_input *input, struct mq_bytes text, struct mq_error *e)
 {
 	struct mq_message message = { .body = text };
 	int rc = 1;
 
-	if (feed->framing == MQ_IN_JSON)
-		rc = mq_bulky_parse(&feed->envelope,
-		    feed->input.data + (text.data - feed->input.data),
+	if (input->framing == MQ_IN_JSON)
+		rc = mq_bulky_parse(&input->envelope,
+		    input->buffer.data + (text.data - input->buffer.data),
 		    text.size, &message, e);
-	if (rc == 1 && (rc = apply_options(feed, &message, e)) == 0) {
-		rc = acknowledge(feed, mq_produce(feed->producer, &message, e),
-		    e);
-		feed->unsent++;
+	if (rc == 1 && (rc = apply_options(input, &message, e)) == 0) {
+		rc = print_ids_after(input,
+		    mq_produce(input->producer, &message, e), e);
+		input->unsent++;
 	}
 	if (rc == -1)
-		return refuse(feed, e);
-	feed->line++;
-	return feed->batch_max > 0 && feed->unsent >= feed->batch_max ?
-	    send(feed, e) :
+		return refuse(input, e);
+	input->line++;
+	return input->batch_max > 0 && input->unsent >= input->batch_max ?
+	    send(input, e) :
 	    0;
 }
 
 static int
-store_lines(struct mq_feed *feed, struct mq_bytes text, struct mq_error *e)
+store_lines(struct mq_input *input, struct mq_bytes text, struct mq_error *e)
 {
 	const struct mq_producer_status *const status =
-	    mq_producer_status(feed->producer);
-	const uint8_t delimiter = delimiter_of(feed);
-	const bool one_by_one = feed->framing == MQ_IN_JSON ||
-	    takes_values(feed) || feed->shared.unique.data != NULL;
+	    mq_producer_status(input->producer);
+	const uint8_t delimiter = delimiter_of(input);
+	const bool one_by_one = input->framing == MQ_IN_JSON ||
+	    extracts_values(input) || input->shared.unique.data != NULL;
 
 	while (text.size > 0 && one_by_one) {
 		struct mq_bytes line = mq_lines_take_one(&text, delimiter);
 
 		line.size--;
-		if (store_one(feed, line, e) == -1)
+		if (store_one(input, line, e) == -1)
 			return -1;
 	}
 	while (text.size > 0) {
 		const uint64_t before = status->acknowledged + status->pending;
-		uint64_t count = feed->batch_max;
+		uint64_t count = input->batch_max;
 		struct mq_bytes lines = text;
 		int rc;
 
@@ -277,16 +286,16 @@ store_lines(struct mq_feed *feed, struct mq_bytes text, struct mq_error *e)
 			lines = mq_lines_take(&text, delimiter, &count);
 		else
 			text.size = 0;
-		rc = mq_produce_lines(feed->producer, lines, delimiter,
-		    &feed->shared, e);
-		feed->line += status->acknowledged + status->pending - before;
-		if (acknowledge(feed, rc, e) == -1)
-			return refuse(feed, e);
+		rc = mq_produce_lines(input->producer, lines, delimiter,
+		    &input->shared, e);
+		input->line += status->acknowledged + status->pending - before;
+		if (print_ids_after(input, rc, e) == -1)
+			return refuse(input, e);
 	}
 	return 0;
 }
 
-/* Without a byte order mark and the CR of a CRLF. */
+/* Return the row without a byte order mark or the CR of a CRLF. */
 static struct mq_bytes
 bare_row(struct mq_bytes row)
 {
@@ -305,9 +314,10 @@ is_blank_row(struct mq_bytes row)
 	return row.size == 0;
 }
 
-/* Returns 1 for a line such as "sep=;", which tells Excel the delimiter. */
+/* Returns 1 for a line such as "sep=;", which tells Excel the delimiter. Fails
+ * if that is not the delimiter given with -d. */
 static int
-is_separator_line(const struct mq_feed *feed, struct mq_bytes row,
+is_separator_line(const struct mq_input *input, struct mq_bytes row,
     struct mq_error *e)
 {
 	const size_t size = strlen("sep=");
@@ -318,7 +328,7 @@ is_separator_line(const struct mq_feed *feed, struct mq_bytes row,
 	if (row.size != size + 1 ||
 	    strncasecmp((const char *)row.data, "sep=", size) != 0)
 		return 0;
-	if (row.data[size] != feed->delimiter.data[0])
+	if (row.data[size] != input->delimiter.data[0])
 		return mq_refuse(e, EX_DATAERR,
 		    "the file says that its delimiter is '%c'; give that to -d",
 		    row.data[size]);
@@ -326,369 +336,383 @@ is_separator_line(const struct mq_feed *feed, struct mq_bytes row,
 }
 
 static int
-refuse_open_quote(struct mq_feed *feed, struct mq_error *e)
+refuse_open_quote(struct mq_input *input, struct mq_error *e)
 {
 	mq_error_set(e, EX_DATAERR, 0,
 	    "a cell starts with a quote that is not closed; in CSV, a cell "
 	    "that holds a quote is put in quotes, with that one doubled");
-	return refuse(feed, e);
+	return refuse(input, e);
 }
 
-/* Store the whole rows of the input, and set feed->whole to their size. */
+/* Store the complete CSV rows in the buffer, and set input->whole to their
+ * size. */
 static int
-store_rows(struct mq_feed *feed, struct mq_error *e)
+store_rows(struct mq_input *input, struct mq_error *e)
 {
-	struct mq_bytes rest = mq_buf_bytes(&feed->input);
+	struct mq_bytes rest = mq_buf_bytes(&input->buffer);
 	enum mq_csv_result result;
 	struct mq_csv_row row;
 
-	while ((result = mq_csv_find_row(&feed->csv, rest,
-		    feed->delimiter.data[0], feed->ended, &row)) ==
+	while ((result = mq_csv_find_row(&input->csv, rest,
+		    input->delimiter.data[0], input->ended, &row)) ==
 	    MQ_CSV_ROW) {
 		const struct mq_bytes text = { rest.data, row.size };
-		const int skipped = feed->line == 0 ?
-		    is_separator_line(feed, bare_row(text), e) :
+		const int skipped = input->line == 0 ?
+		    is_separator_line(input, bare_row(text), e) :
 		    0;
 
 		if (skipped == -1)
-			return refuse(feed, e);
+			return refuse(input, e);
 		if (skipped || is_blank_row(text))
-			feed->line++;
-		else if (store_one(feed, text, e) == -1)
+			input->line++;
+		else if (store_one(input, text, e) == -1)
 			return -1;
-		feed->line += row.breaks;
+		input->line += row.breaks;
 		rest = mq_bytes_at(rest.data + row.length,
 		    rest.size - row.length);
 	}
-	feed->whole = feed->input.size - rest.size;
-	return result == MQ_CSV_UNCLOSED ? refuse_open_quote(feed, e) : 0;
+	input->whole = input->buffer.size - rest.size;
+	return result == MQ_CSV_UNCLOSED ? refuse_open_quote(input, e) : 0;
 }
 
-/* Refuse input whose start shows that no line of it would be read right. */
+/* Refuse a file whose start shows that every line would be misread, such as
+ * UTF-16 text or CSV with another delimiter. */
 static int
-check_start(struct mq_feed *feed, struct mq_bytes text, struct mq_error *e)
+check_start(struct mq_input *input, struct mq_bytes text, struct mq_error *e)
 {
-	struct mq_extract *const extracts[] = { &feed->key_from.extract,
-		&feed->tag_from.extract, &feed->unique_from.extract };
+	struct mq_extract *const extracts[] = { &input->key_from.extract,
+		&input->tag_from.extract, &input->unique_from.extract };
 
-	if (feed->begun ||
-	    !(feed->framing == MQ_IN_JSON ||
-		(feed->framing == MQ_IN_LINES && takes_values(feed))) ||
+	if (input->begun ||
+	    !(input->framing == MQ_IN_JSON ||
+		(input->framing == MQ_IN_LINES && extracts_values(input))) ||
 	    mq_trimmed(text).size == 0)
 		return 0;
-	feed->begun = true;
+	input->begun = true;
 	if (text.size >= 4 &&
 	    (memcmp(text.data, "\xff\xfe", 2) == 0 ||
 		memcmp(text.data, "\xfe\xff", 2) == 0) &&
 	    memchr(text.data, '\0', text.size) != NULL) {
 		mq_error_set(e, EX_DATAERR, 0,
 		    "it is UTF-16; convert it with iconv -f UTF-16 -t UTF-8");
-		return refuse(feed, e);
+		return refuse(input, e);
 	}
-	if (reads_rows(feed) &&
-	    mq_csv_check_delimiter(text, feed->delimiter.data[0], e) == -1)
-		return refuse(feed, e);
+	if (reads_rows(input) &&
+	    mq_csv_check_delimiter(text, input->delimiter.data[0], e) == -1)
+		return refuse(input, e);
 	for (size_t i = 0; i < MQ_COUNT(extracts); i++)
-		if (feed->framing == MQ_IN_LINES &&
+		if (input->framing == MQ_IN_LINES &&
 		    extracts[i]->kind == MQ_EXTRACT_PATH &&
 		    mq_path_check_lines(&extracts[i]->path, text, e) == -1)
-			return refuse(feed, e);
+			return refuse(input, e);
 	return 0;
 }
 
-/* Store the first feed->whole bytes of the input. */
+/* Store the first input->whole bytes of the buffer. */
 static int
-store_input(struct mq_feed *feed, struct mq_error *e)
+store_input(struct mq_input *input, struct mq_error *e)
 {
-	const struct mq_bytes text = { mq_buf_bytes(&feed->input).data,
-		feed->whole };
+	const struct mq_bytes text = { mq_buf_bytes(&input->buffer).data,
+		input->whole };
 
-	if (check_start(feed, text, e) == -1)
+	if (check_start(input, text, e) == -1)
 		return -1;
-	return reads_rows(feed) ? store_rows(feed, e) :
-				  store_lines(feed, text, e);
+	return reads_rows(input) ? store_rows(input, e) :
+				   store_lines(input, text, e);
 }
 
 static size_t
-longest_allowed(const struct mq_feed *feed)
+longest_allowed(const struct mq_input *input)
 {
-	const size_t max = mq_producer_status(feed->producer)->max_message;
+	const size_t max = mq_producer_status(input->producer)->max_message;
 
-	return feed->framing == MQ_IN_JSON ? ENVELOPE_MAX(max) : max;
+	return input->framing == MQ_IN_JSON ? ENVELOPE_MAX(max) : max;
 }
 
 static int
-read_more(struct mq_feed *feed, size_t size, struct mq_error *e)
+read_more(struct mq_input *input, size_t size, struct mq_error *e)
 {
-	uint8_t *const room = mq_buf_room(&feed->input, size + 1);
+	uint8_t *const room = mq_buf_room(&input->buffer, size + 1);
 	const uint8_t *last = NULL;
 	ssize_t n;
 
 	if (room == NULL)
-		return mq_buf_check(&feed->input, e);
-	if ((n = read(feed->fd, room, size)) == -1)
+		return mq_buf_check(&input->buffer, e);
+	if ((n = read(input->fd, room, size)) == -1)
 		return errno == EINTR || errno == EAGAIN ?
 		    0 :
-		    mq_fail(e, errno, "read %s", feed->name);
-	feed->ended = n == 0;
-	feed->short_reads = (size_t)n < mq_min(size, PIPE_BUF) ?
-	    feed->short_reads + 1 :
+		    mq_fail(e, errno, "read %s", input->name);
+	input->ended = n == 0;
+	input->short_reads = (size_t)n < mq_min(size, PIPE_BUF) ?
+	    input->short_reads + 1 :
 	    0;
-	feed->input.size += (size_t)n;
-	if (feed->framing != MQ_IN_WHOLE)
-		last = memrchr(room, delimiter_of(feed), (size_t)n);
-	/* Only store_rows can tell whether a row ends there. */
-	if (last == NULL && reads_rows(feed))
+	input->buffer.size += (size_t)n;
+	if (input->framing != MQ_IN_WHOLE)
+		last = memrchr(room, delimiter_of(input), (size_t)n);
+	/* A CSV row may end in CR alone. Only store_rows can tell whether it
+	 * does. */
+	if (last == NULL && reads_rows(input))
 		last = memrchr(room, '\r', (size_t)n);
 	if (last != NULL)
-		feed->whole = (size_t)(last + 1 - feed->input.data);
-	/* With bulk input, a larger pipe lets the producer run on while we
-	 * write. */
-	if ((size_t)n >= BUSY_BYTES && !feed->widened) {
-		mq_pipe_enlarge(&feed->permit, feed->fd, PIPE_BYTES);
-		feed->widened = true;
+		input->whole = (size_t)(last + 1 - input->buffer.data);
+	/* With bulk input, a larger pipe lets its writer run on while we
+	 * store. */
+	if ((size_t)n >= BUSY_BYTES && !input->widened) {
+		mq_pipe_enlarge(&input->permit, input->fd, PIPE_BYTES);
+		input->widened = true;
 	}
 	return 0;
 }
 
-/* A short read has emptied the pipe, so there is no need to ask.  But one alone
- * may be only the remainder of bulk input. */
+/* Is input arriving slowly? A short read has emptied the pipe, so there is no
+ * need to poll. When sends are costly, wait for a second short read, because
+ * one may just be the tail of bulk input. */
 static bool
-is_trickling(const struct mq_feed *feed)
+is_trickling(const struct mq_input *input)
 {
-	return feed->short_reads > (feed->send_cost_us < COSTLY_US ? 0 : 1);
+	return input->short_reads > (input->send_cost_us < COSTLY_US ? 0 : 1);
 }
 
-/* How long to wait for input before sending what is held. */
+/* Return the time until which to wait for more input before sending. */
 static int64_t
-pause_deadline(struct mq_feed *feed)
+pause_deadline(struct mq_input *input)
 {
-	const uint64_t count = mq_producer_status(feed->producer)->acknowledged;
+	const uint64_t count =
+	    mq_producer_status(input->producer)->acknowledged;
 	int64_t now_us, until_us;
 
-	if (feed->unsent == 0 || feed->send_cost_us < COSTLY_US)
-		return feed->send_by_us;
+	if (input->unsent == 0 || input->send_cost_us < COSTLY_US)
+		return input->send_by_us;
 	now_us = mq_clock_steady_us();
-	if (count != feed->held_count) {
-		feed->held_count = count;
-		feed->held_us = now_us;
+	if (count != input->held_count) {
+		input->held_count = count;
+		input->held_us = now_us;
 	}
-	until_us = mq_sooner(now_us + feed->send_cost_us / PAUSE_SHARE,
-	    feed->held_us + HOLD_US);
-	return until_us > feed->send_by_us ? until_us : feed->send_by_us;
+	until_us = mq_sooner(now_us + input->send_cost_us / PAUSE_DIVISOR,
+	    input->held_us + HOLD_US);
+	return until_us > input->send_by_us ? until_us : input->send_by_us;
 }
 
-/* Read until there is a batch, or the input pauses with something to store.
- * Returns 1 if it has paused. */
+/* Read until there is a full batch, or until the input pauses with something to
+ * store. Returns 1 if it paused, otherwise 0, or -1 on error. */
 static int
-gather(struct mq_feed *feed, struct mq_error *e)
+read_batch(struct mq_input *input, struct mq_error *e)
 {
-	/* What is left in a full pipe holds up its writer. */
+	/* Read at least a pipe's worth: bytes left in a full pipe hold up its
+	 * writer. */
 	const size_t batch = (size_t)mq_max(PIPE_BYTES,
-	    mq_producer_status(feed->producer)->batch_bytes);
+	    mq_producer_status(input->producer)->batch_bytes);
 
-	while (!feed->ended && !mq_stop_requested() &&
-	    (feed->whole == 0 || feed->input.size < batch) &&
-	    feed->input.size - feed->whole <= longest_allowed(feed)) {
-		const bool holding = feed->whole > 0 || feed->unsent > 0;
+	while (!input->ended && !mq_stop_requested() &&
+	    (input->whole == 0 || input->buffer.size < batch) &&
+	    input->buffer.size - input->whole <= longest_allowed(input)) {
+		const bool holding = input->whole > 0 || input->unsent > 0;
 		int ready;
 
-		if (holding && is_trickling(feed) && feed->linger_us == 0)
+		if (holding && is_trickling(input) && input->linger_us == 0)
 			return 1;
 		if (!holding)
-			feed->send_by_us = MQ_NEVER;
-		else if (feed->send_by_us == MQ_NEVER)
-			feed->send_by_us = mq_clock_steady_us() +
-			    feed->linger_us;
-		if ((ready = await(feed, feed->fd, POLLIN, pause_deadline(feed),
-			 e)) != 1)
+			input->send_by_us = MQ_NEVER;
+		else if (input->send_by_us == MQ_NEVER)
+			input->send_by_us = mq_clock_steady_us() +
+			    input->linger_us;
+		if ((ready = await(input, input->fd, POLLIN,
+			 pause_deadline(input), e)) != 1)
 			return ready == -1 ? -1 : 1;
 		if (!mq_stop_requested() &&
-		    read_more(feed,
-			feed->input.size < batch ? batch - feed->input.size :
-						   READ_BYTES,
+		    read_more(input,
+			input->buffer.size < batch ?
+			    batch - input->buffer.size :
+			    READ_BYTES,
 			e) == -1)
 			return -1;
 	}
 	return 0;
 }
 
-/* Would a whole input with no newline give one message the values of many? */
+/* Is this a whole file with no newline, whose lines end in CR alone? It would
+ * become one message, with values extracted from the wrong lines. */
 static bool
-has_cr_line_ends(const struct mq_feed *feed, struct mq_bytes input)
+has_cr_line_ends(const struct mq_input *input, struct mq_bytes text)
 {
-	return feed->line == 0 && feed->framing == MQ_IN_LINES &&
-	    takes_values(feed) && !reads_rows(feed) &&
-	    memchr(input.data, '\r', input.size) != NULL;
+	return input->line == 0 && input->framing == MQ_IN_LINES &&
+	    extracts_values(input) && !reads_rows(input) &&
+	    memchr(text.data, '\r', text.size) != NULL;
 }
 
-/* What is left when the input ends, or a line outgrows the limit. */
+/* Store or refuse what is left in the buffer when the input ends, or when a
+ * line outgrows the limit. */
 static int
-store_rest(struct mq_feed *feed, struct mq_error *e)
+store_rest(struct mq_input *input, struct mq_error *e)
 {
-	const struct mq_bytes rest = mq_buf_bytes(&feed->input);
-	const bool too_long = rest.size > longest_allowed(feed);
+	const struct mq_bytes rest = mq_buf_bytes(&input->buffer);
+	const bool too_long = rest.size > longest_allowed(input);
 
-	if (too_long && feed->framing == MQ_IN_JSON) {
+	if (too_long && input->framing == MQ_IN_JSON) {
 		mq_error_set(e, EX_DATAERR, 0,
 		    "the line is too long to be an envelope within the topic's "
 		    "max-message");
-		return refuse(feed, e);
+		return refuse(input, e);
 	}
-	if (too_long && feed->csv.state == MQ_CSV_QUOTED &&
-	    feed->csv.breaks > 0)
-		return refuse_open_quote(feed, e);
-	if (too_long || feed->framing == MQ_IN_WHOLE)
-		return store_one(feed, rest, e);
+	if (too_long && input->csv.state == MQ_CSV_QUOTED &&
+	    input->csv.breaks > 0)
+		return refuse_open_quote(input, e);
+	if (too_long || input->framing == MQ_IN_WHOLE)
+		return store_one(input, rest, e);
 	if (rest.size == 0)
 		return 0;
-	if (has_cr_line_ends(feed, mq_trimmed(rest))) {
+	if (has_cr_line_ends(input, mq_trimmed(rest))) {
 		mq_error_set(e, EX_DATAERR, 0,
 		    "its lines end in CR alone; convert them with tr '\\r' '\\n'");
-		return refuse(feed, e);
+		return refuse(input, e);
 	}
-	if (feed->refuses_last_nul && feed->framing == MQ_IN_LINES &&
+	if (input->refuses_last_nul && input->framing == MQ_IN_LINES &&
 	    rest.data[rest.size - 1] == '\0') {
 		mq_error_set(e, EX_DATAERR, 0,
 		    "it ends in NUL, not newline; -z compresses, and -0 reads "
 		    "messages that end in NUL");
-		return refuse(feed, e);
+		return refuse(input, e);
 	}
-	if (feed->strict) {
+	if (input->strict) {
 		mq_error_set(e, EX_DATAERR, 0,
 		    "it has no %s, so it may be cut short",
-		    feed->framing == MQ_IN_NULS ? "NUL" : "newline");
-		return refuse(feed, e);
+		    input->framing == MQ_IN_NULS ? "NUL" : "newline");
+		return refuse(input, e);
 	}
-	mq_buf_add(&feed->input, &(uint8_t){ delimiter_of(feed) }, 1);
-	feed->whole = feed->input.size;
-	return store_input(feed, e);
+	mq_buf_add(&input->buffer, &(uint8_t){ delimiter_of(input) }, 1);
+	input->whole = input->buffer.size;
+	return store_input(input, e);
 }
 
-/* Store the whole lines, and see that the limit on the rest is up to date. */
+/* Store the whole lines in the buffer. If the rest looks too long, reread the
+ * topic's settings, in case max-message has been raised. */
 static int
-store_whole(struct mq_feed *feed, struct mq_error *e)
+store_whole(struct mq_input *input, struct mq_error *e)
 {
-	if (store_input(feed, e) == -1)
+	if (store_input(input, e) == -1)
 		return -1;
-	mq_buf_drop(&feed->input, feed->whole);
-	feed->whole = 0;
-	return feed->input.size > longest_allowed(feed) ?
-	    mq_producer_refresh(feed->producer, e) :
+	mq_buf_drop(&input->buffer, input->whole);
+	input->whole = 0;
+	return input->buffer.size > longest_allowed(input) ?
+	    mq_producer_refresh(input->producer, e) :
 	    0;
 }
 
 static int
-feed_all(struct mq_feed *feed, struct mq_error *e)
+read_and_store_all(struct mq_input *input, struct mq_error *e)
 {
-	while (!feed->ended && !mq_stop_requested() &&
-	    feed->input.size <= longest_allowed(feed)) {
+	while (!input->ended && !mq_stop_requested() &&
+	    input->buffer.size <= longest_allowed(input)) {
 		struct mq_error reading;
-		const int paused = gather(feed, &reading);
+		const int paused = read_batch(input, &reading);
 
-		if (store_whole(feed, e) == -1 ||
-		    (paused != 0 && send(feed, e) == -1))
+		if (store_whole(input, e) == -1 ||
+		    (paused != 0 && send(input, e) == -1))
 			return -1;
 		if (paused == -1) {
 			*e = reading;
 			return -1;
 		}
 	}
-	if (feed->ended || !mq_stop_requested()) {
-		if (store_rest(feed, e) == -1)
+	if (input->ended || !mq_stop_requested()) {
+		if (store_rest(input, e) == -1)
 			return -1;
-	} else if (feed->input.size > 0) {
+	} else if (input->buffer.size > 0) {
 		mq_reportf(
 		    "%s: stopped within a message; its %zu bytes are not "
 		    "stored",
-		    feed->name, feed->input.size);
+		    input->name, input->buffer.size);
 	}
-	return send(feed, e);
+	return send(input, e);
 }
 
 void
-mq_feed_begin(struct mq_feed *feed, int fd, const char *name)
+mq_input_begin(struct mq_input *input, int fd, const char *name)
 {
-	feed->fd = fd;
-	feed->name = name;
-	feed->ended = feed->widened = false;
-	feed->line = feed->whole = 0;
-	feed->csv = (struct mq_csv){ 0 };
-	feed->send_by_us = MQ_NEVER;
-	mq_buf_clear(&feed->input);
+	input->fd = fd;
+	input->name = name;
+	input->ended = input->widened = false;
+	input->line = input->whole = 0;
+	input->csv = (struct mq_csv){ 0 };
+	input->send_by_us = MQ_NEVER;
+	mq_buf_clear(&input->buffer);
 }
 
 int
-mq_feed_step(struct mq_feed *feed, struct mq_error *e)
+mq_input_step(struct mq_input *input, struct mq_error *e)
 {
-	if (read_more(feed, READ_BYTES, e) == -1)
+	if (read_more(input, READ_BYTES, e) == -1)
 		return -1;
-	if (!feed->ended &&
-	    feed->input.size < mq_producer_status(feed->producer)->batch_bytes)
+	if (!input->ended &&
+	    input->buffer.size <
+		mq_producer_status(input->producer)->batch_bytes)
 		return 0;
-	if (store_whole(feed, e) == -1)
+	if (store_whole(input, e) == -1)
 		return -1;
-	if (!feed->ended && feed->input.size <= longest_allowed(feed))
+	if (!input->ended && input->buffer.size <= longest_allowed(input))
 		return 0;
-	return store_rest(feed, e) == -1 || send(feed, e) == -1 ? -1 : 1;
+	return store_rest(input, e) == -1 || send(input, e) == -1 ? -1 : 1;
 }
 
 int
-mq_feed_file(struct mq_feed *feed, const char *path, struct mq_error *e)
+mq_input_store_file(struct mq_input *input, const char *path,
+    struct mq_error *e)
 {
 	const bool is_stdin = strcmp(path, "-") == 0;
-	/* O_NONBLOCK: a FIFO is waited for where flushes and signals are. */
+	/* O_NONBLOCK keeps the open of a FIFO from blocking. We wait in poll
+	 * instead, where flushes and stop signals are handled. */
 	const int fd = is_stdin ? STDIN_FILENO :
 				  open(path, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
 	int rc;
 
 	if (fd == -1)
 		return mq_fail(e, errno, "open %s", path);
-	mq_feed_begin(feed, fd, is_stdin ? "standard input" : path);
-	feed->begun = false;
-	rc = feed_all(feed, e);
+	mq_input_begin(input, fd, is_stdin ? "standard input" : path);
+	input->begun = false;
+	rc = read_and_store_all(input, e);
 	if (!is_stdin)
-		mq_close_fd(&feed->fd);
+		mq_close_fd(&input->fd);
 	return rc;
 }
 
 static void
-add_missing(const struct mq_taker *taker, const char *what,
+add_missing(const struct mq_input_extractor *extractor, const char *what,
     struct mq_error *warning)
 {
-	if (taker->missing > 0)
+	if (extractor->missing > 0)
 		mq_error_suffix(warning,
 		    "%s%" PRIu64 " message%s stored without a %s (%s%s)",
-		    warning->what[0] == '\0' ? "" : "; ", taker->missing,
-		    taker->missing == 1 ? "" : "s", what,
-		    taker->missing == 1 ? "" : "first at ", taker->first);
+		    warning->what[0] == '\0' ? "" : "; ", extractor->missing,
+		    extractor->missing == 1 ? "" : "s", what,
+		    extractor->missing == 1 ? "" : "first at ",
+		    extractor->first);
 }
 
 void
-mq_feed_warn(const struct mq_feed *feed)
+mq_input_warn(const struct mq_input *input)
 {
 	struct mq_error warning;
 
 	warning.what[0] = '\0';
-	add_missing(&feed->key_from, "key", &warning);
-	add_missing(&feed->tag_from, "tag", &warning);
-	add_missing(&feed->unique_from, "unique id", &warning);
+	add_missing(&input->key_from, "key", &warning);
+	add_missing(&input->tag_from, "tag", &warning);
+	add_missing(&input->unique_from, "unique id", &warning);
 	if (warning.what[0] != '\0')
 		mq_reportf("%s", warning.what);
 }
 
 void
-mq_feed_free(struct mq_feed *feed)
+mq_input_free(struct mq_input *input)
 {
-	mq_pipe_permit_release(&feed->permit);
-	mq_extract_free(&feed->key_from.extract);
-	mq_extract_free(&feed->tag_from.extract);
-	mq_extract_free(&feed->unique_from.extract);
-	mq_buf_free(&feed->shared_tag);
-	mq_buf_free(&feed->shared_headers);
-	mq_buf_free(&feed->delimiter);
-	mq_buf_free(&feed->input);
-	mq_buf_free(&feed->headers);
-	mq_buf_free(&feed->unique);
-	mq_envelope_free(&feed->envelope);
+	mq_pipe_permit_release(&input->permit);
+	mq_extract_free(&input->key_from.extract);
+	mq_extract_free(&input->tag_from.extract);
+	mq_extract_free(&input->unique_from.extract);
+	mq_buf_free(&input->shared_tag);
+	mq_buf_free(&input->shared_headers);
+	mq_buf_free(&input->delimiter);
+	mq_buf_free(&input->buffer);
+	mq_buf_free(&input->headers);
+	mq_buf_free(&input->unique);
+	mq_envelope_free(&input->envelope);
 }

@@ -1,5 +1,11 @@
-/* Feeding a producer from files: reading, splitting into messages, and
- * acknowledging.  A batch is whatever can be read without waiting. */
+/*
+ * Read files and store what they hold as messages, through a producer. This is
+ * the body of mq-append, and also stores the output of mq-pipe's filter. A
+ * batch is whatever can be read without waiting.
+ *
+ * input.c reads and decides when to send, input_store.c splits the text into
+ * messages, and input_fields.c gives each its key, tag, unique id and headers.
+ */
 #ifndef MQ_PIPE_INPUT_H
 #define MQ_PIPE_INPUT_H
 
@@ -16,25 +22,28 @@ enum mq_framing {
 	MQ_IN_JSON
 };
 
-/* Takes a key, tag or unique id from each message, and counts those with none.
- */
-struct mq_taker {
+/* Extracts a key, tag or unique id from each message (-K, -T or -U), and counts
+ * the messages that have none. */
+struct mq_input_extractor {
 	struct mq_extract extract;
 	uint64_t missing;
-	char first[512]; /* where the first of them is, and why it has none */
+	/* Where the first such message is, and why it has none. */
+	char first[512];
 };
 
-struct mq_feed {
-	/* Set by the caller; the rest starts as zeros. */
+struct mq_input {
+	/* Set by the caller, who zeroes the other fields. */
 	enum mq_framing framing;
 	bool strict;
-	bool refuses_last_nul; /* as the sign of a missing -0 */
+	/* Refuse input that ends in NUL, which suggests a missing -0. */
+	bool refuses_last_nul;
 	int64_t linger_us;
-	uint64_t batch_max;	  /* messages; 0 for no limit */
-	struct mq_message shared; /* key, tag, unique id and headers for all */
+	uint64_t batch_max; /* messages in a batch; 0 for no limit */
+	/* Key, tag, unique id and headers for every message. */
+	struct mq_message shared;
 	struct mq_buf shared_tag, shared_headers;
-	struct mq_taker key_from, tag_from, unique_from;
-	struct mq_buf delimiter; /* of fields; empty for blanks */
+	struct mq_input_extractor key_from, tag_from, unique_from;
+	struct mq_buf delimiter; /* between fields; empty for blanks */
 	struct mq *mq;
 	struct mq_producer *producer;
 	int stop_fd;
@@ -43,35 +52,36 @@ struct mq_feed {
 	int fd;
 	bool ended, widened;
 	struct mq_pipe_permit permit;
-	bool begun; /* its first line that is not blank has been checked */
-	struct mq_csv
-	    csv; /* the search for the end of the first row in input */
-	uint64_t short_reads; /* in a row */
+	bool begun; /* the file's first non-blank line has been checked */
+	struct mq_csv csv;    /* search for the first row's end */
+	uint64_t short_reads; /* consecutive reads that returned little */
 	int64_t send_by_us;
 	int64_t send_cost_us; /* how long the last send took */
-	int64_t held_us;      /* since when the count acknowledged has stood */
+	int64_t held_us;      /* when held_count last changed */
 	uint64_t held_count;
-	struct mq_buf input;
-	size_t whole;  /* of input, the bytes that are whole lines */
-	uint64_t line; /* how many of the file's have been stored or passed */
+	struct mq_buf buffer;
+	size_t whole;  /* bytes of the buffer that are whole lines */
+	uint64_t line; /* lines of this file stored or skipped so far */
 	uint64_t unsent;
 	struct mq_envelope envelope;
 	struct mq_buf headers, unique;
-	uint64_t messages; /* that have been given the shared unique id */
+	uint64_t messages; /* given the shared unique id so far */
 };
 
-/* Store all of a file, or of standard input for "-".  On a stop signal it
- * stores the whole lines that it has read, and returns. */
-int mq_feed_file(struct mq_feed *feed, const char *path, struct mq_error *e);
+/* Store a whole file, or standard input if path is "-". On a stop signal,
+ * stores the whole lines already read and returns 0. */
+int mq_input_store_file(struct mq_input *input, const char *path,
+    struct mq_error *e);
 
-/* For a caller that does the waiting, and closes fd, which must not block.  A
- * step reads once, and sends only full batches before the input has ended.  It
- * returns 1 after that, and otherwise 0. */
-void mq_feed_begin(struct mq_feed *feed, int fd, const char *name);
-int mq_feed_step(struct mq_feed *feed, struct mq_error *e);
+/* An alternative to mq_input_store_file for a caller that does its own waiting.
+ * fd must be non-blocking, and the caller closes it. Each step reads once;
+ * until the input ends, only full batches are sent. A step returns 1 once the
+ * input has ended and is stored, 0 before that, and -1 on error. */
+void mq_input_begin(struct mq_input *input, int fd, const char *name);
+int mq_input_step(struct mq_input *input, struct mq_error *e);
 
-/* Say in one line how many messages had no value to take, if any. */
-void mq_feed_warn(const struct mq_feed *feed);
-void mq_feed_free(struct mq_feed *feed);
+/* Print one warning if any messages had no key, tag or unique id to extract. */
+void mq_input_warn(const struct mq_input *input);
+void mq_input_free(struct mq_input *input);
 
 #endif

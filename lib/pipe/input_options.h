@@ -1,12 +1,12 @@
-/* The options that say how text becomes messages. */
+/* The options of mq-append and mq-pipe that say how text becomes messages. */
 #ifndef MQ_PIPE_INPUT_OPTIONS_H
 #define MQ_PIPE_INPUT_OPTIONS_H
 
 #include "pipe/input.h"
 
-/* The entries for a program's table of options. */
+/* Entries for a program's option table. */
 /* clang-format off */
-#define MQ_FEED_OPTIONS \
+#define MQ_INPUT_OPTIONS \
 	{ 'k', "key", "KEY", "give every message this key" }, \
 	{ 't', "tag", "TAG", "give every message this tag" }, \
 	{ 'K', "key-from", "SPEC", "key each by its field N, .path or /re/" }, \
@@ -15,11 +15,12 @@
 	{ 'H', "header", "NAME=VALUE", "give every message this header" }
 /* clang-format on */
 
-/* Take one of those options, or -0, -w, -j, -u or -U. */
-int mq_feed_choose(struct mq_feed *feed, int key, const char *value,
+/* Parse one of MQ_INPUT_OPTIONS, or -0, -w, -j, -u or -U. */
+int mq_input_parse_option(struct mq_input *input, int key, const char *value,
     struct mq_error *e);
 
-/* After the last of them.  It exits on misuse. */
-void mq_feed_check_options(const struct mq_feed *feed);
+/* Check that the parsed options fit together. Exits with a usage error if
+ * not. */
+void mq_input_check_options(const struct mq_input *input);
 
 #endif

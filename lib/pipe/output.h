@@ -1,8 +1,13 @@
-/* Delivering a consumer's messages to standard output or to a command, and
- * committing those that are known to have been dealt with.
+/*
+ * The main loop of mq-tail and mq-pipe: write a consumer's messages to standard
+ * output or to a command, and commit those known to be finished.
  *
- * With a feed, the command is a filter: what it prints goes to the feed's
- * atomic producer, and is stored by the commit. */
+ * If from_filter is set, the command is a filter. What it prints is given to an
+ * atomic producer, and stored in the same write as the commit.
+ *
+ * output.c has the loop, output_command.c runs the command, and output_commit.c
+ * commits and flushes.
+ */
 #ifndef MQ_PIPE_OUTPUT_H
 #define MQ_PIPE_OUTPUT_H
 
@@ -14,58 +19,65 @@
 
 enum mq_commits {
 	MQ_COMMIT_NEVER,
-	MQ_COMMIT_PROVEN, /* by the pipe rule, or the command's status */
-	MQ_COMMIT_FIRST	  /* before the messages are written */
+	/* Once the pipe rule or the command's status shows them finished. */
+	MQ_COMMIT_PROVEN,
+	MQ_COMMIT_FIRST /* before the messages are written */
 };
 
-/* From a delivery's fetch: the command's batch must end before the next. */
+/* Returned by a fetch callback: end the command's current batch, then call
+ * again. */
 #define MQ_BATCH_ENDS 2
 
-struct mq_delivery {
-	/* Set by the caller; the rest starts as zeros. */
+struct mq_output_loop {
+	/* Set by the caller, who zeroes the other fields. */
 	struct mq *mq;
 	struct mq_consumer *consumer;
 	struct mq_output output;
 	enum mq_commits commits;
-	char **command;	      /* NULL for standard output */
-	struct mq_feed *feed; /* or NULL */
-	uint64_t batch_max;   /* messages for one run of it */
-	uint64_t left;	      /* messages still to deliver */
+	char **command; /* NULL for standard output */
+	struct mq_input
+	    *from_filter;   /* stores what the command prints; or NULL */
+	uint64_t batch_max; /* messages for one run of the command */
+	uint64_t left;	    /* messages still to deliver */
 	bool follow;
 	int64_t idle_us; /* MQ_NEVER for no limit */
 	int64_t settle_us;
-	/* NULL, or called in place of mq_fetch.  Its lines are already in the
-	 * output's form, and it may also return MQ_BATCH_ENDS. */
+	/* If not NULL, called in place of mq_fetch. The lines that it returns
+	 * must already be formatted for output. It may also return
+	 * MQ_BATCH_ENDS. */
 	int (*fetch)(void *arg, struct mq_batch *batch, struct mq_error *e);
 	void *fetch_arg;
-	struct mq_handover handover; /* begun, if there is a group to commit */
+	/* The caller begins it if there is a group. */
+	struct mq_handover handover;
 
 	struct mq_sink sink;
-	struct mq_pipe_rule rule; /* in use if it has a sink */
-	struct mq_marks marks;
+	struct mq_pipe_rule rule; /* in use if rule.sink is set */
+	struct mq_output_offsets offsets;
 	bool uncommitted, ending;
-	int64_t commit_us;	  /* when the next commit may be */
-	uint64_t committed_bytes; /* of the output, under the pipe rule */
-	uint64_t progress; /* of the readers, when it was last looked at */
+	int64_t commit_us; /* earliest time of the next commit */
+	/* Output position at the last commit, under the pipe rule. */
+	uint64_t committed_bytes;
+	uint64_t progress; /* the readers' progress counter, as last seen */
 	int64_t last_message_us;
 	struct mq_child child;
-	char output_name[256]; /* of a filter, for the feed */
+	char output_name[256]; /* names the filter's output in errors */
 	uint64_t in_batch;
-	bool refused; /* by the command, so that nothing more is to be done */
-	int status;   /* its last */
+	bool refused; /* the command failed, so deliver nothing more */
+	int status;   /* the command's last exit status */
 };
 
-/* A descriptor that is readable after a stop signal, if stop_fd is not -1, or
- * once standard output has lost its reader. */
-int mq_delivery_cancel_fd(int stop_fd, struct mq_error *e);
+/* Return a descriptor that becomes readable when standard output loses its
+ * reader, or when stop_fd (which may be -1) reports a stop signal. */
+int mq_output_cancel_fd(int stop_fd, struct mq_error *e);
 
-/* Call it before opening the store, if the pipe rule is to apply to standard
- * output.  It may return in a new process; see detach.h. */
-int mq_delivery_prepare_pipeline(const struct mq_delivery *d,
+/* If the pipe rule is to apply to standard output, call this before opening the
+ * store. It may fork and return in the new process; see rule/detach.h. */
+int mq_output_prepare_pipeline(const struct mq_output_loop *loop,
     struct mq_error *e);
 
-/* Returns the exit status: 0, or the command's.  If the reader has gone it
- * fails with the code EPIPE, having committed what it could. */
-int mq_deliver(struct mq_delivery *d, struct mq_error *e);
+/* Deliver messages until there are no more, a limit is reached or a stop signal
+ * arrives. Returns the exit status: 0, or the command's. If the reader has
+ * gone, commits what it can and fails with EPIPE. */
+int mq_output_run(struct mq_output_loop *loop, struct mq_error *e);
 
 #endif

@@ -1,4 +1,4 @@
-/* Running a delivery's command, once for each batch. */
+/* Run the command of mq-tail or mq-pipe, once for each batch of messages. */
 #include <errno.h>
 #include <fcntl.h>
 #include <stdio.h>
@@ -7,94 +7,100 @@
 #include "cli/diagnostics.h"
 #include "pipe/output_internal.h"
 
-/* How often the group hears that a command is still running. */
+/* How often to tell the group that we are alive while the command runs. */
 #define ALIVE_US (200 * MQ_MS)
 
 static int
-begin_filter(struct mq_delivery *d, struct mq_error *e)
+begin_filter(struct mq_output_loop *loop, struct mq_error *e)
 {
-	(void)snprintf(d->output_name, sizeof(d->output_name), "output of %s",
-	    d->command[0]);
-	mq_feed_begin(d->feed, d->child.output, d->output_name);
-	if (fcntl(d->child.output, F_SETFL, O_NONBLOCK) == -1)
-		return mq_fail(e, errno, "read %s", d->output_name);
+	(void)snprintf(loop->output_name, sizeof(loop->output_name),
+	    "output of %s", loop->command[0]);
+	mq_input_begin(loop->from_filter, loop->child.output,
+	    loop->output_name);
+	if (fcntl(loop->child.output, F_SETFL, O_NONBLOCK) == -1)
+		return mq_fail(e, errno, "read %s", loop->output_name);
 	return 0;
 }
 
 static int
-drain_filter(struct mq_delivery *d, struct mq_error *e)
+drain_filter(struct mq_output_loop *loop, struct mq_error *e)
 {
-	mq_close_fd(&d->child.input);
-	while (mq_delivery_is_filtering(d)) {
-		struct pollfd output = { .fd = d->child.output,
+	mq_close_fd(&loop->child.input);
+	while (mq_output_is_filtering(loop)) {
+		struct pollfd output = { .fd = loop->child.output,
 			.events = POLLIN };
 
 		if (mq_poll(&output, 1, mq_clock_steady_us() + ALIVE_US) == -1)
-			return mq_fail(e, errno, "wait for %s", d->output_name);
-		if (mq_delivery_keep_up(d, e) == -1)
+			return mq_fail(e, errno, "wait for %s",
+			    loop->output_name);
+		if (mq_output_do_due_work(loop, e) == -1)
 			return -1;
 	}
 	return 0;
 }
 
 int
-mq_delivery_start_command(struct mq_delivery *d, struct mq_error *e)
+mq_output_start_command(struct mq_output_loop *loop, struct mq_error *e)
 {
-	if (d->command == NULL || d->child.pid != 0)
+	if (loop->command == NULL || loop->child.pid != 0)
 		return 0;
-	d->in_batch = 0;
-	if (mq_delivery_retire(d, UINT64_MAX, e) == -1 ||
-	    mq_child_start(&d->child, d->command,
-		d->feed != NULL ? MQ_CHILD_BOTH : MQ_CHILD_INPUT, e) == -1 ||
-	    mq_delivery_open_sink(d, d->child.input, "to the command", e) == -1)
+	loop->in_batch = 0;
+	if (mq_output_mark_done(loop, UINT64_MAX, e) == -1 ||
+	    mq_child_start(&loop->child, loop->command,
+		loop->from_filter != NULL ? MQ_CHILD_BOTH : MQ_CHILD_INPUT,
+		e) == -1 ||
+	    mq_output_open_sink(loop, loop->child.input, "to the command", e) ==
+		-1)
 		return -1;
-	return d->feed != NULL ? begin_filter(d, e) : 0;
+	return loop->from_filter != NULL ? begin_filter(loop, e) : 0;
 }
 
 static int
-await_command(struct mq_delivery *d, struct mq_error *e)
+await_command(struct mq_output_loop *loop, struct mq_error *e)
 {
-	while (d->commits != MQ_COMMIT_NEVER &&
-	    !mq_child_ends_by(&d->child, mq_clock_steady_us() + ALIVE_US))
-		mq_alive(d->consumer);
-	return mq_child_wait(&d->child, e);
+	while (loop->commits != MQ_COMMIT_NEVER &&
+	    !mq_child_ends_by(&loop->child, mq_clock_steady_us() + ALIVE_US))
+		mq_alive(loop->consumer);
+	return mq_child_wait(&loop->child, e);
 }
 
 int
-mq_delivery_end_command(struct mq_delivery *d, int rc, struct mq_error *e)
+mq_output_end_command(struct mq_output_loop *loop, int rc, struct mq_error *e)
 {
 	struct mq_error later;
 
-	if (d->child.pid != 0) {
+	if (loop->child.pid != 0) {
 		if (rc == 0)
-			rc = mq_sink_finish(&d->sink, e);
-		/* A filter that stopped reading must not die of SIGPIPE. */
-		if (d->feed != NULL && (rc == 0 || e->code == EPIPE) &&
-		    drain_filter(d, e) == -1)
+			rc = mq_sink_finish(&loop->sink, e);
+		/* Read the filter's output even if it stopped reading its
+		 * input, so that it does not die of SIGPIPE. */
+		if (loop->from_filter != NULL &&
+		    (rc == 0 || e->code == EPIPE) &&
+		    drain_filter(loop, e) == -1)
 			rc = -1;
-		mq_sink_close(&d->sink);
-		d->status = await_command(d, rc == -1 ? &later : e);
-		d->refused = rc == -1 || d->status != 0;
-		if (d->status == -1 || (rc == -1 && e->code != EPIPE))
+		mq_sink_close(&loop->sink);
+		loop->status = await_command(loop, rc == -1 ? &later : e);
+		loop->refused = rc == -1 || loop->status != 0;
+		if (loop->status == -1 || (rc == -1 && e->code != EPIPE))
 			return -1;
-		if (rc == -1 && d->status == 0 && d->feed != NULL)
+		if (rc == -1 && loop->status == 0 && loop->from_filter != NULL)
 			return mq_refuse(e, EX_DATAERR,
 			    "%s did not read all of its input, so the batch is "
 			    "not stored; to skip the rest, follow it with "
 			    "cat >/dev/null",
-			    d->command[0]);
-		if (rc == -1 && d->status == 0 &&
-		    d->commits == MQ_COMMIT_PROVEN)
+			    loop->command[0]);
+		if (rc == -1 && loop->status == 0 &&
+		    loop->commits == MQ_COMMIT_PROVEN)
 			mq_reportf(
 			    "%s did not read all of its input, so none of "
 			    "that is committed",
-			    d->command[0]);
+			    loop->command[0]);
 		rc = 0;
 	}
-	if (rc == -1 || d->refused)
+	if (rc == -1 || loop->refused)
 		return rc;
-	if (mq_delivery_retire(d, UINT64_MAX, e) == -1 ||
-	    mq_delivery_commit(d, e) == -1)
+	if (mq_output_mark_done(loop, UINT64_MAX, e) == -1 ||
+	    mq_output_commit(loop, e) == -1)
 		return -1;
-	return mq_flush(d->mq, e); /* the next may run for long */
+	return mq_flush(loop->mq, e); /* the next command may run for long */
 }

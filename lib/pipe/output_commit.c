@@ -1,4 +1,5 @@
-/* What a delivery does between its writes: commit, flush and show life. */
+/* What the output loop does between writes: commit, flush, and tell the group
+ * that this member is alive. */
 #include <sys/stat.h>
 
 #include <errno.h>
@@ -7,34 +8,38 @@
 #include "base/io.h"
 #include "pipe/output_internal.h"
 
-/* What a kill can cause to be delivered again.  A file is flushed each time,
- * so that is done less often. */
+/* The interval between commits, which bounds what a kill causes to be delivered
+ * again. It is longer for a file, which is synced before each commit. */
 #define COMMIT_US (50 * MQ_MS)
 #define FILE_COMMIT_US MQ_SECOND
 
 uint64_t
-mq_delivery_proven(const struct mq_delivery *d)
+mq_output_proven(const struct mq_output_loop *loop)
 {
-	return mq_follows_pipe_rule(d) ? d->rule.proven : d->sink.written;
+	return mq_follows_pipe_rule(loop) ? loop->rule.proven :
+					    loop->sink.written;
 }
 
 int
-mq_delivery_retire(struct mq_delivery *d, uint64_t proven, struct mq_error *e)
+mq_output_mark_done(struct mq_output_loop *loop, uint64_t proven,
+    struct mq_error *e)
 {
-	const int rc = mq_marks_retire(&d->marks, proven, d->consumer, e);
+	const int rc = mq_output_offsets_mark_done(&loop->offsets, proven,
+	    loop->consumer, e);
 
-	d->uncommitted |= rc == 1;
+	loop->uncommitted |= rc == 1;
 	return rc == -1 ? -1 : 0;
 }
 
-/* A file must not lose what the cursor has passed, whether we wrote it or the
- * command did. */
+/* If standard output is a file, sync it before a commit, whether we or the
+ * command wrote it. Otherwise a power cut could lose output that the cursor has
+ * passed. */
 static int
-secure_output(struct mq_error *e)
+sync_output(struct mq_error *e)
 {
 	struct stat st;
 
-	/* EINVAL: a file such as those in /proc, which has nothing to flush. */
+	/* EINVAL means a file with nothing to sync, such as those in /proc. */
 	if (fstat(STDOUT_FILENO, &st) == -1 ||
 	    (S_ISREG(st.st_mode) && fdatasync(STDOUT_FILENO) == -1 &&
 		errno != EINVAL))
@@ -43,108 +48,118 @@ secure_output(struct mq_error *e)
 }
 
 static int
-store_cursors(struct mq_delivery *d, struct mq_error *e)
+store_cursors(struct mq_output_loop *loop, struct mq_error *e)
 {
-	if (d->feed != NULL)
-		return mq_producer_commit(d->feed->producer, d->consumer, e);
-	if (d->commits == MQ_COMMIT_PROVEN && secure_output(e) == -1)
+	if (loop->from_filter != NULL)
+		return mq_producer_commit(loop->from_filter->producer,
+		    loop->consumer, e);
+	if (loop->commits == MQ_COMMIT_PROVEN && sync_output(e) == -1)
 		return -1;
-	return mq_commit(d->consumer, e);
+	return mq_commit(loop->consumer, e);
 }
 
 int
-mq_delivery_commit(struct mq_delivery *d, struct mq_error *e)
+mq_output_commit(struct mq_output_loop *loop, struct mq_error *e)
 {
-	/* The consumer may still have passed expired messages by itself. */
-	if (!d->uncommitted)
-		return d->ending ? mq_commit(d->consumer, e) : 0;
-	if (store_cursors(d, e) == -1)
+	/* Commit at the end even if nothing was delivered: the consumer may
+	 * have skipped expired messages. */
+	if (!loop->uncommitted)
+		return loop->ending ? mq_commit(loop->consumer, e) : 0;
+	if (store_cursors(loop, e) == -1)
 		return -1;
-	d->uncommitted = false;
-	d->committed_bytes = d->rule.proven;
-	d->commit_us = mq_clock_steady_us() +
-	    (d->sink.kind == MQ_SINK_FILE ? FILE_COMMIT_US : COMMIT_US);
+	loop->uncommitted = false;
+	loop->committed_bytes = loop->rule.proven;
+	loop->commit_us = mq_clock_steady_us() +
+	    (loop->sink.kind == MQ_SINK_FILE ? FILE_COMMIT_US : COMMIT_US);
 	return 0;
 }
 
-/* Only a pipeline that has work and does not get on with it is stuck.  A
- * command never is: it is ours to wait for, however long it takes. */
+/* Tell the group that we are alive, unless the pipeline has work and is making
+ * no progress. A command is never considered stuck: we wait for it however long
+ * it takes. */
 static void
-show_life(struct mq_delivery *d)
+report_alive(struct mq_output_loop *loop)
 {
-	const struct mq_sink *const sink = &d->sink;
-	const uint64_t progress = sink->proving ?
-	    sink->drained + d->rule.progress :
+	const struct mq_sink *const sink = &loop->sink;
+	const uint64_t progress = sink->tracks_reader ?
+	    sink->drained + loop->rule.progress :
 	    sink->written;
 
-	if (d->command != NULL || progress != d->progress ||
-	    (sink->drained == sink->written && !d->rule.held_up))
-		mq_alive(d->consumer);
-	d->progress = progress;
+	if (loop->command != NULL || progress != loop->progress ||
+	    (sink->drained == sink->written && !loop->rule.held_up))
+		mq_alive(loop->consumer);
+	loop->progress = progress;
 }
 
 bool
-mq_delivery_is_filtering(const struct mq_delivery *d)
+mq_output_is_filtering(const struct mq_output_loop *loop)
 {
-	return d->feed != NULL && d->child.pid != 0 && d->child.output != -1;
+	return loop->from_filter != NULL && loop->child.pid != 0 &&
+	    loop->child.output != -1;
 }
 
-/* A filter may not read on until what it has printed is taken. */
+/* Read what the filter has printed. It may be blocked writing, and read no more
+ * input until we do. */
 static int
-read_filter(struct mq_delivery *d, struct mq_error *e)
+read_filter(struct mq_output_loop *loop, struct mq_error *e)
 {
-	const int ended = mq_delivery_is_filtering(d) ?
-	    mq_feed_step(d->feed, e) :
+	const int ended = mq_output_is_filtering(loop) ?
+	    mq_input_step(loop->from_filter, e) :
 	    0;
 
 	if (ended == 1)
-		mq_close_fd(&d->child.output);
+		mq_close_fd(&loop->child.output);
 	return ended == -1 ? -1 : 0;
 }
 
-/* The pipe rule's first rounds take less than COMMIT_US between them, and a
+/* Has the proven output grown by an eighth since the last commit? Then commit
+ * early. The pipe rule's first rounds take less than COMMIT_US together, and a
  * kill should repeat only the last of them. */
 static bool
-is_growing(const struct mq_delivery *d)
+is_growing(const struct mq_output_loop *loop)
 {
-	return mq_follows_pipe_rule(d) &&
-	    d->rule.proven > d->committed_bytes + d->committed_bytes / 8;
+	return mq_follows_pipe_rule(loop) &&
+	    loop->rule.proven >
+	    loop->committed_bytes + loop->committed_bytes / 8;
 }
 
 int
-mq_delivery_keep_up(void *arg, struct mq_error *e)
+mq_output_do_due_work(void *arg, struct mq_error *e)
 {
-	struct mq_delivery *const d = arg;
-	const bool by_sink = d->commits == MQ_COMMIT_PROVEN &&
-	    d->command == NULL;
+	struct mq_output_loop *const loop = arg;
+	const bool by_sink = loop->commits == MQ_COMMIT_PROVEN &&
+	    loop->command == NULL;
 	int64_t now_us;
 
-	if (d->commits == MQ_COMMIT_NEVER)
+	if (loop->commits == MQ_COMMIT_NEVER)
 		return 0;
-	show_life(d);
-	if (read_filter(d, e) == -1 ||
-	    mq_delivery_retire(d, by_sink ? mq_delivery_proven(d) : UINT64_MAX,
-		e) == -1)
+	report_alive(loop);
+	if (read_filter(loop, e) == -1 ||
+	    mq_output_mark_done(loop,
+		by_sink ? mq_output_proven(loop) : UINT64_MAX, e) == -1)
 		return -1;
-	if (mq_follows_pipe_rule(d))
-		mq_marks_thin(&d->marks, d->rule.round_start, d->sink.written);
+	if (mq_follows_pipe_rule(loop))
+		mq_output_offsets_thin(&loop->offsets, loop->rule.round_start,
+		    loop->sink.written);
 	now_us = mq_clock_steady_us();
-	if ((by_sink ? now_us >= d->commit_us || is_growing(d) :
-		       d->commits == MQ_COMMIT_FIRST) &&
-	    mq_delivery_commit(d, e) == -1)
+	if ((by_sink ? now_us >= loop->commit_us || is_growing(loop) :
+		       loop->commits == MQ_COMMIT_FIRST) &&
+	    mq_output_commit(loop, e) == -1)
 		return -1;
-	return now_us >= mq_flush_due(d->mq) ? mq_flush(d->mq, e) : 0;
+	return now_us >= mq_flush_due(loop->mq) ? mq_flush(loop->mq, e) : 0;
 }
 
 int
-mq_delivery_open_sink(struct mq_delivery *d, int fd, const char *name,
+mq_output_open_sink(struct mq_output_loop *loop, int fd, const char *name,
     struct mq_error *e)
 {
-	d->sink = (struct mq_sink){ fd, name,
-		.proving = d->commits == MQ_COMMIT_PROVEN,
-		.stoppable = d->command == NULL,
-		.restless = d->command != NULL && d->commits != MQ_COMMIT_NEVER,
-		.wake_fd = d->feed != NULL ? &d->child.output : NULL,
-		.hook = mq_delivery_keep_up, .arg = d };
-	return mq_sink_open(&d->sink, e);
+	loop->sink = (struct mq_sink){ fd, name,
+		.tracks_reader = loop->commits == MQ_COMMIT_PROVEN,
+		.stoppable = loop->command == NULL,
+		.keeps_calling_hook = loop->command != NULL &&
+		    loop->commits != MQ_COMMIT_NEVER,
+		.wake_fd = loop->from_filter != NULL ? &loop->child.output :
+						       NULL,
+		.hook = mq_output_do_due_work, .arg = loop };
+	return mq_sink_open(&loop->sink, e);
 }

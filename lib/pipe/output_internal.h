@@ -1,43 +1,47 @@
-/* What the files that carry out output.h share. */
+/* The functions shared by output.c, output_commit.c and output_command.c. */
 #ifndef MQ_PIPE_OUTPUT_INTERNAL_H
 #define MQ_PIPE_OUTPUT_INTERNAL_H
 
 #include "pipe/output.h"
 
 static inline bool
-mq_follows_pipe_rule(const struct mq_delivery *d)
+mq_follows_pipe_rule(const struct mq_output_loop *loop)
 {
-	return d->rule.sink != NULL;
+	return loop->rule.sink != NULL;
 }
 
 /* output_commit.c */
 
-/* Open the sink, with mq_delivery_keep_up as its hook. */
-int mq_delivery_open_sink(struct mq_delivery *d, int fd, const char *name,
+/* Open the sink, with mq_output_do_due_work as its hook. */
+int mq_output_open_sink(struct mq_output_loop *loop, int fd, const char *name,
     struct mq_error *e);
 
-/* Commit and flush whatever is due.  arg is the delivery. */
-int mq_delivery_keep_up(void *arg, struct mq_error *e);
+/* Do the periodic work: tell the group that we are alive, read the filter's
+ * output, and commit and flush if due. arg is the struct mq_output_loop. */
+int mq_output_do_due_work(void *arg, struct mq_error *e);
 
-/* How much of standard output is known to have been dealt with. */
-uint64_t mq_delivery_proven(const struct mq_delivery *d);
+/* Return the position up to which standard output is known to be finished. */
+uint64_t mq_output_proven(const struct mq_output_loop *loop);
 
-/* Note the messages in the output up to that position as done. */
-int mq_delivery_retire(struct mq_delivery *d, uint64_t proven,
+/* Tell the consumer that the messages up to output position proven are done. */
+int mq_output_mark_done(struct mq_output_loop *loop, uint64_t proven,
     struct mq_error *e);
 
-int mq_delivery_commit(struct mq_delivery *d, struct mq_error *e);
+/* Commit what has been marked done, with the filter's output if there is
+ * any. */
+int mq_output_commit(struct mq_output_loop *loop, struct mq_error *e);
 
-/* Is a filter running whose output has yet to end? */
-bool mq_delivery_is_filtering(const struct mq_delivery *d);
+/* Is a filter running whose output has not yet ended? */
+bool mq_output_is_filtering(const struct mq_output_loop *loop);
 
 /* output_command.c */
 
-/* Start the command, unless there is none or it is running. */
-int mq_delivery_start_command(struct mq_delivery *d, struct mq_error *e);
+/* Start the command, unless there is none or it is already running. */
+int mq_output_start_command(struct mq_output_loop *loop, struct mq_error *e);
 
-/* Wait for the command, and commit its batch if it took all of it well.  rc and
- * *e tell how feeding it has gone. */
-int mq_delivery_end_command(struct mq_delivery *d, int rc, struct mq_error *e);
+/* End the command's input and wait for it. Commits the batch if the command
+ * read all of it and exited 0. rc and *e give the result of writing to it. */
+int mq_output_end_command(struct mq_output_loop *loop, int rc,
+    struct mq_error *e);
 
 #endif

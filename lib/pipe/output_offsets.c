@@ -2,40 +2,42 @@
 
 #define THIN_EVERY 4096
 
-/* Behind a stage that never acts, a follower would gather marks without end.
- * Past so many, the newer ones are merged, and are retired later for it. */
-#define MARKS_MAX 65536
+/* Behind a stage that never acts, a follower would collect entries without end.
+ * Beyond this many the newer ones are merged, which only delays their
+ * commit. */
+#define ENTRIES_MAX 65536
 
-struct mark {
+struct entry {
 	uint64_t end;
 	uint64_t offset;
 	uint32_t source;
 };
 
 static size_t
-count(const struct mq_marks *marks)
+entry_count(const struct mq_output_offsets *offsets)
 {
-	return MQ_BUF_COUNT(&marks->list, struct mark);
+	return MQ_BUF_COUNT(&offsets->list, struct entry);
 }
 
 void
-mq_marks_add(struct mq_marks *marks, uint64_t end, uint32_t source,
-    uint64_t offset)
+mq_output_offsets_add(struct mq_output_offsets *offsets, uint64_t end,
+    uint32_t source, uint64_t offset)
 {
-	const struct mark mark = { end, offset, source };
-	struct mark *const last = count(marks) > marks->first ?
-	    &MQ_BUF_ITEMS(&marks->list, struct mark)[count(marks) - 1] :
+	const struct entry entry = { end, offset, source };
+	struct entry *const last = entry_count(offsets) > offsets->first ?
+	    &MQ_BUF_ITEMS(&offsets->list,
+		struct entry)[entry_count(offsets) - 1] :
 	    NULL;
 
 	if (last != NULL && last->end == end && last->source == source)
-		*last = mark;
+		*last = entry;
 	else
-		mq_buf_add(&marks->list, &mark, sizeof(mark));
+		mq_buf_add(&offsets->list, &entry, sizeof(entry));
 }
 
-/* Returns true the first time for each source. */
+/* Flag a queue as seen. Returns true if it was not flagged before. */
 static bool
-see(struct mq_buf *seen, uint32_t source)
+is_first_sight(struct mq_buf *seen, uint32_t source)
 {
 	while (seen->size <= source && !seen->failed)
 		mq_buf_add_le(seen, 0, 1);
@@ -48,50 +50,53 @@ see(struct mq_buf *seen, uint32_t source)
 }
 
 void
-mq_marks_thin(struct mq_marks *marks, uint64_t after, uint64_t until)
+mq_output_offsets_thin(struct mq_output_offsets *offsets, uint64_t after,
+    uint64_t until)
 {
-	struct mark *const list = MQ_BUF_ITEMS(&marks->list, struct mark);
-	const size_t total = count(marks);
+	struct entry *const list = MQ_BUF_ITEMS(&offsets->list, struct entry);
+	const size_t total = entry_count(offsets);
 	size_t kept = total;
 
-	if (total < marks->thinned + mq_max(marks->thinned / 2, THIN_EVERY))
+	if (total < offsets->thinned + mq_max(offsets->thinned / 2, THIN_EVERY))
 		return;
-	mq_buf_clear(&marks->seen);
-	for (size_t i = total; i-- > marks->first;)
+	mq_buf_clear(&offsets->seen);
+	for (size_t i = total; i-- > offsets->first;)
 		if (list[i].end > until ||
-		    (list[i].end <= after && i - marks->first < MARKS_MAX) ||
-		    see(&marks->seen, list[i].source))
+		    (list[i].end <= after &&
+			i - offsets->first < ENTRIES_MAX) ||
+		    is_first_sight(&offsets->seen, list[i].source))
 			list[--kept] = list[i];
-	mq_buf_drop(&marks->list, kept * sizeof(*list));
-	marks->first = 0;
-	marks->thinned = count(marks);
+	mq_buf_drop(&offsets->list, kept * sizeof(*list));
+	offsets->first = 0;
+	offsets->thinned = entry_count(offsets);
 }
 
 int
-mq_marks_retire(struct mq_marks *marks, uint64_t proven,
+mq_output_offsets_mark_done(struct mq_output_offsets *offsets, uint64_t proven,
     struct mq_consumer *consumer, struct mq_error *e)
 {
-	const struct mark *const list = MQ_BUF_ITEMS(&marks->list, struct mark);
-	const size_t before = marks->first, total = count(marks);
+	const struct entry *const list = MQ_BUF_ITEMS(&offsets->list,
+	    struct entry);
+	const size_t before = offsets->first, total = entry_count(offsets);
 	size_t at = before;
 
-	if (mq_buf_check(&marks->list, e) == -1)
+	if (mq_buf_check(&offsets->list, e) == -1)
 		return -1;
 	for (; at < total && list[at].end <= proven; at++)
 		if (at + 1 == total || list[at + 1].end > proven ||
 		    list[at + 1].source != list[at].source)
 			mq_done(consumer, list[at].source, list[at].offset);
-	marks->first = at;
+	offsets->first = at;
 	if (at > total - total / 4 || at == total) {
-		mq_buf_drop(&marks->list, at * sizeof(*list));
-		marks->first = marks->thinned = 0;
+		mq_buf_drop(&offsets->list, at * sizeof(*list));
+		offsets->first = offsets->thinned = 0;
 	}
 	return at > before;
 }
 
 void
-mq_marks_free(struct mq_marks *marks)
+mq_output_offsets_free(struct mq_output_offsets *offsets)
 {
-	mq_buf_free(&marks->list);
-	mq_buf_free(&marks->seen);
+	mq_buf_free(&offsets->list);
+	mq_buf_free(&offsets->seen);
 }

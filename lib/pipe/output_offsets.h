@@ -1,30 +1,36 @@
-/* Which offsets are done once the output is proven up to some byte. */
+/* A map from positions in the output to offsets in queues. Once the output is
+ * proven up to some byte, it tells which offsets may be committed. A queue is
+ * identified by its number in the consumer, as in batch->source. */
 #ifndef MQ_PIPE_OUTPUT_OFFSETS_H
 #define MQ_PIPE_OUTPUT_OFFSETS_H
 
 #include "mq.h"
 
-/* All zeros is an empty list. */
-struct mq_marks {
+/* Entries in order of output position. A zeroed struct is empty. */
+struct mq_output_offsets {
 	struct mq_buf list;
-	size_t first;	    /* the marks before it are retired */
-	size_t thinned;	    /* how many there were after the last thinning */
-	struct mq_buf seen; /* while thinning, a flag for each source */
+	size_t first;	    /* entries before this one are done */
+	size_t thinned;	    /* number of entries after the last thinning */
+	struct mq_buf seen; /* while thinning, a flag for each queue */
 };
 
-/* With the output up to end goes all of the source before offset. */
-void mq_marks_add(struct mq_marks *marks, uint64_t end, uint32_t source,
-    uint64_t offset);
+/* Record that the output up to position end contains all of the queue's
+ * messages before offset. */
+void mq_output_offsets_add(struct mq_output_offsets *offsets, uint64_t end,
+    uint32_t source, uint64_t offset);
 
-/* No position strictly between the two will ever be proven, so of the marks
- * there only each source's last is needed.  The others are dropped from time to
- * time, which bounds the memory. */
-void mq_marks_thin(struct mq_marks *marks, uint64_t after, uint64_t until);
+/* Drop unneeded entries, to bound memory. The caller promises that no position
+ * strictly between after and until will ever be proven, so only each queue's
+ * last entry in that range is needed. Does nothing until enough have piled
+ * up. */
+void mq_output_offsets_thin(struct mq_output_offsets *offsets, uint64_t after,
+    uint64_t until);
 
-/* Tell the consumer what is done.  Returns 1 if anything is. */
-int mq_marks_retire(struct mq_marks *marks, uint64_t proven,
-    struct mq_consumer *consumer, struct mq_error *e);
+/* Call mq_done for the entries up to position proven. Returns 1 if there were
+ * any, 0 if not, and -1 on error. */
+int mq_output_offsets_mark_done(struct mq_output_offsets *offsets,
+    uint64_t proven, struct mq_consumer *consumer, struct mq_error *e);
 
-void mq_marks_free(struct mq_marks *marks);
+void mq_output_offsets_free(struct mq_output_offsets *offsets);
 
 #endif

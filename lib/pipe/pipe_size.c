@@ -11,8 +11,9 @@
 
 #define PERMITS 16
 
-/* A permit is a name in the abstract socket namespace, because the kernel frees
- * that however its owner ends. */
+/* A permit is a name bound in the abstract socket namespace, because the kernel
+ * frees that however its owner ends. Returns the socket, or -1 if none is
+ * free. */
 static int
 request_permit(void)
 {

@@ -15,20 +15,21 @@
 #include "cli/stop.h"
 
 #define BUFFER_BYTES (128 * MQ_KIB)
-#define DIRECT_BYTES (32 * MQ_KIB) /* is written from where it lies */
+#define DIRECT_BYTES (32 * MQ_KIB) /* text this large is not copied */
 #define PIPE_BYTES (1024 * MQ_KIB)
 #define RELAY_BYTES (512 * MQ_KIB)
 
-/* Nothing signals that a pipe has drained, so it is sampled: at intervals of a
- * sixteenth of the wait so far, between these bounds. */
+/* No event says that a pipe has drained, so we sample it. The interval is a
+ * sixteenth of the wait so far, within these bounds. */
 #define SAMPLE_MIN_US 20
 #define SAMPLE_MAX_US (100 * MQ_MS)
 
-/* A quick reader is done sooner than the shortest sleep would end. */
+/* For this long, yield instead of sleeping. A fast reader finishes before the
+ * shortest sleep would. */
 #define YIELD_US 100
 
 static int
-failed(const struct mq_sink *sink, int code, struct mq_error *e)
+write_error(const struct mq_sink *sink, int code, struct mq_error *e)
 {
 	return mq_fail(e, code, "write %s", sink->name);
 }
@@ -40,7 +41,7 @@ mq_sink_open(struct mq_sink *sink, struct mq_error *e)
 
 	sink->relay[0] = sink->relay[1] = -1;
 	if (fstat(sink->fd, &st) == -1)
-		return failed(sink, errno, e);
+		return write_error(sink, errno, e);
 	sink->kind = MQ_SINK_OTHER;
 	if (S_ISFIFO(st.st_mode))
 		sink->kind = MQ_SINK_PIPE;
@@ -63,14 +64,15 @@ mq_sink_close(struct mq_sink *sink)
 bool
 mq_sink_has_reader(const struct mq_sink *sink)
 {
-	return sink->proving &&
+	return sink->tracks_reader &&
 	    (sink->kind == MQ_SINK_PIPE || sink->kind == MQ_SINK_SOCKET);
 }
 
-/* Bytes that others have put in the pipe only make it seem less drained, as
- * does the overhead that a Unix socket counts. */
+/* Update sink->drained from the count of unread bytes. That count may include
+ * other writers' bytes and a Unix socket's overhead, but both only make drained
+ * too low, which is safe. */
 static int
-measure(struct mq_sink *sink, struct mq_error *e)
+update_drained(struct mq_sink *sink, struct mq_error *e)
 {
 	const bool is_pipe = sink->kind == MQ_SINK_PIPE;
 	struct pollfd reset = { .fd = sink->fd };
@@ -79,11 +81,12 @@ measure(struct mq_sink *sink, struct mq_error *e)
 	if (!mq_sink_has_reader(sink) || sink->drained == sink->written)
 		return 0;
 	if (ioctl(sink->fd, is_pipe ? FIONREAD : TIOCOUTQ, &unread) == -1)
-		return failed(sink, errno, e);
-	/* A socket that is closed with input unread throws that away. */
+		return write_error(sink, errno, e);
+	/* A socket closed with input unread discards it, and then looks
+	 * drained. POLLERR tells that case apart. */
 	if (!is_pipe && poll(&reset, 1, 0) == 1 &&
 	    (reset.revents & POLLERR) != 0)
-		return failed(sink, EPIPE, e);
+		return write_error(sink, EPIPE, e);
 	if ((uint64_t)unread < sink->written - sink->drained)
 		sink->drained = sink->written - (uint64_t)unread;
 	return 0;
@@ -98,10 +101,10 @@ next_sample(int64_t since_us, int64_t least_us)
 	    mq_sooner(least_us + (now_us - since_us) / 16, SAMPLE_MAX_US);
 }
 
-/* Wait for the events, or until the deadline, and then measure.  Returns
- * the events that came. */
+/* Wait for events or the deadline, then update drained and call the hook.
+ * Returns the events that occurred, or -1. */
 static int
-watch(struct mq_sink *sink, short events, int64_t deadline_us,
+poll_once(struct mq_sink *sink, short events, int64_t deadline_us,
     struct mq_error *e)
 {
 	struct pollfd fds[] = { { .fd = sink->fd, .events = events },
@@ -109,10 +112,10 @@ watch(struct mq_sink *sink, short events, int64_t deadline_us,
 		    .events = POLLIN } };
 
 	if (sink->stoppable && mq_stop_requested())
-		return failed(sink, EINTR, e);
+		return write_error(sink, EINTR, e);
 	if (mq_poll(fds, MQ_COUNT(fds), deadline_us) == -1)
-		return failed(sink, errno, e);
-	if (measure(sink, e) == -1 || sink->hook(sink->arg, e) == -1)
+		return write_error(sink, errno, e);
+	if (update_drained(sink, e) == -1 || sink->hook(sink->arg, e) == -1)
 		return -1;
 	return fds[0].revents;
 }
@@ -124,13 +127,14 @@ await_room(struct mq_sink *sink, struct mq_error *e)
 	int events;
 
 	do
-		events = watch(sink, POLLOUT,
-		    sink->proving || sink->restless ?
+		events = poll_once(sink, POLLOUT,
+		    sink->tracks_reader || sink->keeps_calling_hook ?
 			next_sample(since_us, MQ_MS) :
 			MQ_NEVER,
 		    e);
 	while (events == 0);
-	return events == -1 ? -1 : 0; /* on an error, the write says which */
+	/* On POLLERR the next write reports the error. */
+	return events == -1 ? -1 : 0;
 }
 
 int
@@ -139,9 +143,9 @@ mq_sink_sample(struct mq_sink *sink, struct mq_error *e)
 	struct pollfd reader = { .fd = sink->fd };
 	const bool gone = poll(&reader, 1, 0) == 1;
 
-	if (measure(sink, e) == -1)
+	if (update_drained(sink, e) == -1)
 		return -1;
-	return gone ? failed(sink, EPIPE, e) : 0;
+	return gone ? write_error(sink, EPIPE, e) : 0;
 }
 
 int
@@ -152,9 +156,9 @@ mq_sink_wait(struct mq_sink *sink, int64_t since_us, struct mq_error *e)
 
 	if (brief)
 		(void)sched_yield();
-	events = watch(sink, 0,
+	events = poll_once(sink, 0,
 	    brief ? 0 : next_sample(since_us, SAMPLE_MIN_US), e);
-	return events <= 0 ? events : failed(sink, EPIPE, e);
+	return events <= 0 ? events : write_error(sink, EPIPE, e);
 }
 
 static int
@@ -162,8 +166,10 @@ write_directly(struct mq_sink *sink, struct mq_bytes bytes, struct mq_error *e)
 {
 	const bool is_socket = sink->kind == MQ_SINK_SOCKET;
 
-	/* With room for anything, a pipe has room for PIPE_BUF. */
-	if (sink->kind == MQ_SINK_PIPE && (sink->proving || sink->restless) &&
+	/* Wait first, so that the write cannot block: a pipe with any room has
+	 * room for PIPE_BUF bytes. */
+	if (sink->kind == MQ_SINK_PIPE &&
+	    (sink->tracks_reader || sink->keeps_calling_hook) &&
 	    sink->drained < sink->written && await_room(sink, e) == -1)
 		return -1;
 	while (bytes.size > 0) {
@@ -176,8 +182,8 @@ write_directly(struct mq_sink *sink, struct mq_bytes bytes, struct mq_error *e)
 			bytes.size -= (size_t)n;
 			sink->written += (size_t)n;
 		} else if (errno != EINTR && errno != EAGAIN) {
-			return failed(sink, errno == ECONNRESET ? EPIPE : errno,
-			    e);
+			return write_error(sink,
+			    errno == ECONNRESET ? EPIPE : errno, e);
 		}
 		if (bytes.size > 0 && await_room(sink, e) == -1)
 			return -1;
@@ -187,17 +193,18 @@ write_directly(struct mq_sink *sink, struct mq_bytes bytes, struct mq_error *e)
 	return 0;
 }
 
-/* Through a pipe of our own.  The splice from it need not block, though the
- * reader's pipe is not ours to make non-blocking; and the copy is made without
- * the lock of that pipe, so that the reader works meanwhile. */
+/* Write to a pipe of our own, and splice from there to the reader's. This has
+ * two benefits. The splice can be non-blocking although we may not set
+ * O_NONBLOCK on the shared pipe. And the copy is made without holding that
+ * pipe's lock, so the reader can work meanwhile. */
 static int
 write_by_relay(struct mq_sink *sink, struct mq_bytes bytes, struct mq_error *e)
 {
 	if (sink->relay[0] == -1 &&
 	    pipe2(sink->relay, O_CLOEXEC | O_NONBLOCK) == -1)
-		return failed(sink, errno, e);
-	/* A slow or stopped reader gains nothing from a larger pipe, so the
-	 * reader must first have read about as much as that holds. */
+		return write_error(sink, errno, e);
+	/* A slow or stopped reader gains nothing from a larger pipe, so enlarge
+	 * it only after about that much has been read. */
 	if (!sink->widened && bytes.size >= BUFFER_BYTES / 2 &&
 	    sink->written >= PIPE_BYTES) {
 		mq_pipe_enlarge(&sink->permit, sink->relay[1], RELAY_BYTES);
@@ -210,7 +217,7 @@ write_by_relay(struct mq_sink *sink, struct mq_bytes bytes, struct mq_error *e)
 		if (inside == 0) {
 			if ((n = write(sink->relay[1], bytes.data,
 				 bytes.size)) == -1)
-				return failed(sink, errno, e);
+				return write_error(sink, errno, e);
 			inside = (size_t)n;
 			bytes.data += n;
 			bytes.size -= inside;
@@ -218,12 +225,13 @@ write_by_relay(struct mq_sink *sink, struct mq_bytes bytes, struct mq_error *e)
 		n = splice(sink->relay[0], NULL, sink->fd, NULL, inside,
 		    SPLICE_F_NONBLOCK);
 		if (n == -1 && errno != EAGAIN && errno != EINTR)
-			return failed(sink, errno, e);
+			return write_error(sink, errno, e);
 		if (n > 0) {
 			inside -= (size_t)n;
 			sink->written += (size_t)n;
 		}
-		if ((inside > 0 ? await_room(sink, e) : measure(sink, e)) == -1)
+		if ((inside > 0 ? await_room(sink, e) :
+				  update_drained(sink, e)) == -1)
 			return -1;
 	}
 	return 0;
@@ -242,7 +250,7 @@ write_out(struct mq_sink *sink, struct mq_bytes bytes, struct mq_error *e)
 	    write_by_relay(sink, bytes, e) :
 	    write_directly(sink, bytes, e);
 	if (rc == -1 && e->code == EPIPE)
-		(void)measure(sink, e);
+		(void)update_drained(sink, e);
 	return rc;
 }
 
@@ -263,7 +271,8 @@ int
 mq_sink_put(struct mq_sink *sink, struct mq_bytes text, struct mq_bytes end,
     size_t last_size, struct mq_error *e)
 {
-	/* Of a long message its end will do: the reader comes back for that. */
+	/* For a long message, holding back its end is enough, since the reader
+	 * has to come back for that. */
 	const size_t held = mq_sink_has_reader(sink) ?
 	    (size_t)mq_min(last_size, PIPE_BUF) :
 	    0;
@@ -292,7 +301,7 @@ await_empty(struct mq_sink *sink, struct mq_error *e)
 {
 	const int64_t since_us = mq_clock_steady_us();
 
-	if (measure(sink, e) == -1)
+	if (update_drained(sink, e) == -1)
 		return -1;
 	while (mq_sink_has_reader(sink) && sink->drained < sink->written)
 		if (mq_sink_wait(sink, since_us, e) == -1 &&

@@ -1,8 +1,11 @@
-/* Where messages are written: a buffer, and writes that never block for long
- * without calling a hook.
+/*
+ * A buffered writer for a file, pipe or socket. It can track how much the
+ * reader has read, and calls a hook while it waits, so that the caller can go
+ * on committing or renewing leases.
  *
- * Failures have the code EPIPE if the reader has gone, and EINTR on a stop
- * signal. */
+ * The functions fail with EPIPE if the reader has gone, and with EINTR on a
+ * stop signal.
+ */
 #ifndef MQ_PIPE_SINK_H
 #define MQ_PIPE_SINK_H
 
@@ -17,58 +20,61 @@ enum mq_sink_kind {
 };
 
 struct mq_sink {
-	/* Set by the caller before mq_sink_open; the rest starts as zeros. */
+	/* Set by the caller before mq_sink_open. The rest starts zeroed. */
 	int fd;
 	const char *name;
-	bool proving;	/* keep track of how much has been read */
-	bool stoppable; /* a stop signal ends its waits */
-	bool restless; /* no wait for a pipe keeps the hook from being called */
-	const int *wake_fd; /* or NULL; input there calls the hook at once */
+	bool tracks_reader;	 /* keep track of how much has been read */
+	bool stoppable;		 /* a stop signal ends any wait */
+	bool keeps_calling_hook; /* call the hook regularly while a pipe is full
+				  */
+	const int *wake_fd; /* input here calls the hook at once; or NULL */
 	/* Called before each write, and during each wait. */
 	int (*hook)(void *arg, struct mq_error *);
 	void *arg;
 
-	/* Positions in the stream; none is beyond the one before. */
+	/* Positions in the stream: taken >= written >= drained. taken counts
+	 * the bytes given to mq_sink_put. */
 	uint64_t taken;
 	uint64_t written;
-	uint64_t drained; /* read from the pipe or socket; otherwise written */
+	/* Read from the pipe or socket; for a file, equal to written. */
+	uint64_t drained;
 
 	enum mq_sink_kind kind;
 	int relay[2];
 	bool widened;
 	struct mq_pipe_permit permit;
-	struct mq_buf buffer; /* what is taken and not yet written */
-	size_t held;	      /* the end of that, which is the last message */
+	struct mq_buf buffer; /* bytes taken but not yet written */
+	size_t held; /* bytes of the last message, at the buffer's end */
 };
 
 int mq_sink_open(struct mq_sink *sink, struct mq_error *e);
 
-/* Does not close fd. */
+/* Free the sink's resources. Does not close fd. */
 void mq_sink_close(struct mq_sink *sink);
 
-/* Is it a pipe or a socket whose draining is tracked? */
+/* Is the sink a pipe or socket for which drained is tracked? */
 bool mq_sink_has_reader(const struct mq_sink *sink);
 
-/* Take whole messages: text and then end, of which the last message makes up
- * last_size bytes.  With a reader, the end of that message is not written
- * before the next call. */
+/* Add whole messages: the bytes of text and then of end. The last message is
+ * the final last_size bytes. If the sink has a reader, this call never writes
+ * the end of that message. */
 int mq_sink_put(struct mq_sink *sink, struct mq_bytes text, struct mq_bytes end,
     size_t last_size, struct mq_error *e);
 
-/* Write what has been taken before that position. */
+/* Write the buffered bytes that come before position. */
 int mq_sink_write_until(struct mq_sink *sink, uint64_t position,
     struct mq_error *e);
 
-/* Bring drained up to date.  It fails if the reader has gone. */
+/* Update sink->drained. Fails if the reader has gone. */
 int mq_sink_sample(struct mq_sink *sink, struct mq_error *e);
 
-/* One step of a wait for the reader that began at since_us: sleep, for longer
- * as the wait goes on, and then sample. */
+/* Do one step of a wait for the reader that began at since_us: sleep, longer as
+ * the wait goes on, and then update sink->drained. */
 int mq_sink_wait(struct mq_sink *sink, int64_t since_us, struct mq_error *e);
 
-/* Write all that was taken, and wait until it has been read.  The last message
- * goes into an empty pipe, so a reader that stops early, as head does, is seen
- * not to have come back for it. */
+/* Write everything, and wait until it has been read. The last message is
+ * written only once the pipe is empty. A reader that stops early, as head does,
+ * is then detected because it never reads that message. */
 int mq_sink_finish(struct mq_sink *sink, struct mq_error *e);
 
 #endif

@@ -135,7 +135,7 @@ await_exits(struct mq_pipe_ending *end, struct mq_error *e)
 static bool
 is_proven(const struct mq_pipe_ending *end)
 {
-	mq_proof_settle(end->pipeline, false);
+	mq_proof_advance_idle(end->pipeline, false);
 	return mq_proof_position(end->pipeline) == end->rule->sink->written;
 }
 

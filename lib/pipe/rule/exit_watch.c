@@ -36,7 +36,7 @@ struct process_info {
 /* Does the kernel report exit statuses through a pidfd? Linux 6.13 and 6.14
  * accept the ioctl but never give a status, so check the version too. */
 static bool
-kernel_tells(int pidfd)
+pidfd_has_status(int pidfd)
 {
 	struct process_info info = { 0 };
 	struct utsname system;
@@ -125,10 +125,10 @@ mq_exit_watch_add(struct mq_exit_watch *watch, const struct mq_proc *proc,
 	}
 	if ((added.pidfd = pidfd_open(proc->pid, 0)) != -1) {
 		wake_on(watch, added.pidfd, EPOLLIN | EPOLLONESHOT);
-		watch->kernel_tells = watch->kernel_tells ||
-		    kernel_tells(added.pidfd);
+		watch->pidfd_has_status = watch->pidfd_has_status ||
+		    pidfd_has_status(added.pidfd);
 	}
-	if (added.pidfd == -1 || !watch->kernel_tells) {
+	if (added.pidfd == -1 || !watch->pidfd_has_status) {
 		added.traced = start_tracing(watch, proc->pid);
 		added.lock_fd = open_lock(proc->pid, added.traced);
 		watch->must_spin |= !added.traced && !proc->hidden;
@@ -178,7 +178,7 @@ check_untraced(const struct mq_exit_watch *watch, struct mq_watched *w)
 {
 	struct pollfd exited = { .fd = w->pidfd, .events = POLLIN };
 	struct process_info info = { .mask = INFO_EXIT };
-	const bool told = watch->kernel_tells && w->pidfd != -1;
+	const bool told = watch->pidfd_has_status && w->pidfd != -1;
 	struct mq_proc now;
 
 	if (told && poll(&exited, 1, 0) != 1)

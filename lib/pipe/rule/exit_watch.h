@@ -28,7 +28,7 @@ struct mq_exit_watch {
 	struct mq_buf watched; /* struct mq_watched */
 	bool any_ended;
 	bool begun;
-	bool kernel_tells;
+	bool pidfd_has_status;
 	bool must_spin; /* some status can only be caught in /proc */
 	int event_fd;	/* once begun: readable when an update is due, or -1 */
 	int signal_fd;

@@ -162,7 +162,7 @@ rest_timeout_us(const struct mq_pipe_rule *rule)
 		    4 * (uint64_t)rule->latency_us);
 	if (rule->probes == 1)
 		return REACTION_US;
-	return (int64_t)mq_max((uint64_t)rule->patience_us,
+	return (int64_t)mq_max((uint64_t)rule->rest_timeout_us,
 	    4 * (uint64_t)rule->latency_us);
 }
 
@@ -263,7 +263,7 @@ await_drain(struct mq_pipe_rule *rule, struct mq_error *e)
 			return -1;
 	}
 	if (rule->probes > 0 && waited_us >= REACTION_US) {
-		rule->patience_us = mq_sooner(16 * rule->patience_us,
+		rule->rest_timeout_us = mq_sooner(16 * rule->rest_timeout_us,
 		    REST_TIMEOUT_MAX_US);
 		rule->probes = 0;
 	}
@@ -316,7 +316,7 @@ await_pipeline(struct mq_pipe_rule *rule, enum wait_for goal,
 		if (wanted_us == 0 && first_stage(rule)->wants_input)
 			wanted_us = now_us;
 		if (goal == FOR_START && !rule->pipeline.taken_over &&
-		    mq_pipeline_note_helpers(&rule->pipeline))
+		    mq_pipeline_find_helpers(&rule->pipeline))
 			continue;
 		if (goal == FOR_ROOM && should_overlap(rule, now_us))
 			break;
@@ -338,7 +338,7 @@ static int
 await_startup(struct mq_pipe_rule *rule, struct mq_error *e)
 {
 	rule->begun_us = mq_clock_steady_us();
-	rule->patience_us = REST_TIMEOUT_US;
+	rule->rest_timeout_us = REST_TIMEOUT_US;
 	if (await_pipeline(rule, FOR_START, e) == -1)
 		return -1;
 	rule->latency_us = 0;
@@ -473,7 +473,7 @@ settle_when_idle(struct mq_pipe_rule *rule)
 	due_us = rule->progress_us + rule->settle_us;
 	if (mq_clock_steady_us() < due_us)
 		return due_us;
-	mq_proof_settle(&rule->pipeline, true);
+	mq_proof_advance_idle(&rule->pipeline, true);
 	update_proven(rule);
 	rule->settled = true;
 	return MQ_NEVER;
@@ -591,7 +591,7 @@ mq_pipe_rule_stop(struct mq_pipe_rule *rule)
 	    sample_pipeline(rule, &ignored) != 1)
 		return;
 	end_round(rule);
-	mq_proof_settle(&rule->pipeline, false);
+	mq_proof_advance_idle(&rule->pipeline, false);
 	update_proven(rule);
 	if (rule->proven < sink->written &&
 	    mq_pipe_end_prepare(rule, &ignored) == 0)

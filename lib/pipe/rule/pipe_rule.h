@@ -30,7 +30,7 @@
 
 struct mq_pipe_rule {
 	/* Set by the caller, who zeroes the other fields. */
-	struct mq_sink *sink; /* on standard output, with draining set */
+	struct mq_sink *sink; /* on standard output, with tracks_reader set */
 	int64_t settle_us;
 	bool follow;
 	struct mq_handover *handover;
@@ -56,7 +56,7 @@ struct mq_pipe_rule {
 	/* A job that we stopped waiting for, as it may never end; or 0. */
 	pid_t long_job;
 	int64_t long_job_us; /* when long_job was first waited for */
-	int64_t patience_us;
+	int64_t rest_timeout_us;
 	/* Portions sent in a row to a first stage that looked busy. */
 	unsigned int probes;
 	uint64_t progress;   /* last value of the pipeline's progress counter */

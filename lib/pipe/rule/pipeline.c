@@ -226,7 +226,7 @@ leads_to_reader(const struct mq_pipeline *pipeline, pid_t pid)
 }
 
 bool
-mq_pipeline_note_helpers(struct mq_pipeline *pipeline)
+mq_pipeline_find_helpers(struct mq_pipeline *pipeline)
 {
 	const size_t before = pipeline->helpers.size;
 

@@ -50,10 +50,10 @@ struct mq_stage_history {
 	struct mq_usage usage; /* at the end of the last round */
 	/* Of its output file, at the end of the last round. */
 	uint64_t file_size;
-	uint64_t swallowed;  /* bytes read since it last acted */
-	bool acted;	     /* has acted in some round */
-	bool buffers_output; /* has been seen to write whole buffers */
-	bool swallows;	     /* reads a lot without acting, like sort */
+	uint64_t accumulated; /* bytes read since it last acted */
+	bool acted;	      /* has acted in some round */
+	bool buffers_output;  /* has been seen to write whole buffers */
+	bool accumulates;     /* reads a lot without acting, like sort */
 	/* The next stages have read something since this one last got input. */
 	bool handed_on;
 	unsigned int rounds_until_prompt;
@@ -63,9 +63,8 @@ struct mq_stage_history {
 	uint64_t passed;   /* have left it, with all their results */
 	/* Had reached it before the round in which it last acted. */
 	uint64_t lagging;
-	uint64_t
-	    presumed; /* count as passed if the stage stays alive long enough */
-	uint64_t aging; /* were presumed passed at aging_us */
+	uint64_t presumed; /* will pass if the stage stays alive */
+	uint64_t aging;	   /* were presumed passed at aging_us */
 	int64_t aging_us;
 };
 
@@ -204,7 +203,7 @@ int mq_pipeline_sample(struct mq_pipeline *pipeline, struct mq_error *e);
 /* Record the stages' present children as helpers, which samples ignore. Call
  * this before any message is written, when no child can be a job. Returns true
  * if it found a new helper. */
-bool mq_pipeline_note_helpers(struct mq_pipeline *pipeline);
+bool mq_pipeline_find_helpers(struct mq_pipeline *pipeline);
 
 /* Must this stage finish a message before the message is proven? Not if the
  * stage only collects or displays a script's output, is another stage's

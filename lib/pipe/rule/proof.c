@@ -10,7 +10,7 @@
 /* A stage that reads this much without acting is accumulating its input, as
  * gzip and sort do. Its next write may be to a temporary file, or cover only
  * part of the input. */
-#define SWALLOW_BYTES (64 * MQ_KIB)
+#define ACCUMULATE_BYTES (64 * MQ_KIB)
 
 #define PROMPT_ROUNDS 2
 
@@ -119,27 +119,27 @@ evaluate_round(const struct mq_pipeline *pipeline, size_t index,
 	else if (out->piped)
 		acted = wrote && out->all_pipes_moved;
 	else if (stage->prints_results ||
-	    (out->elsewhere && (h->buffers_output || h->swallows)))
+	    (out->elsewhere && (h->buffers_output || h->accumulates)))
 		acted = wrote && out->any_moved;
 	else
 		acted = wrote || (slept && !may_hold_results(pipeline, index));
 
 	if (acted) {
 		h->passed = mq_max(h->passed,
-		    h->swallows ? h->lagging : h->received);
+		    h->accumulates ? h->lagging : h->received);
 		h->lagging = h->received;
-		h->swallowed = 0;
+		h->accumulated = 0;
 		h->acted = true;
-	} else if ((slept || (wrote && unbuffered && !h->swallows)) &&
+	} else if ((slept || (wrote && unbuffered && !h->accumulates)) &&
 	    !out->piped) {
 		h->presumed = h->buffers_output ? h->presumed : received;
-	} else if ((h->swallowed += read) >= SWALLOW_BYTES) {
-		h->swallows = true;
+	} else if ((h->accumulated += read) >= ACCUMULATE_BYTES) {
+		h->accumulates = true;
 	}
 	if (!acted || !(unbuffered || stage->is_shell))
 		h->rounds_until_prompt = PROMPT_ROUNDS;
 	else if (h->rounds_until_prompt > 0 && --h->rounds_until_prompt == 0)
-		h->swallows = false;
+		h->accumulates = false;
 }
 
 /* Return the position that all stages feeding this one have passed. */
@@ -228,7 +228,7 @@ settle_stage(const struct mq_pipeline *pipeline, size_t index, bool long_idle)
 }
 
 void
-mq_proof_settle(struct mq_pipeline *pipeline, bool long_idle)
+mq_proof_advance_idle(struct mq_pipeline *pipeline, bool long_idle)
 {
 	/* Repeat, because a stage may be listed before one that writes to
 	 * it. */

@@ -25,7 +25,7 @@ void mq_proof_end_round(struct mq_pipeline *pipeline, uint64_t written);
 /* Call this with the pipeline at rest and no more input coming for now. Marks
  * every prompt stage as having passed all that it has received. With long_idle,
  * other stages also pass what they were presumed to have passed. */
-void mq_proof_settle(struct mq_pipeline *pipeline, bool long_idle);
+void mq_proof_advance_idle(struct mq_pipeline *pipeline, bool long_idle);
 
 /* Call this with the pipeline at rest. Messages that a stage was presumed to
  * have passed span_us ago count as passed, since the stage is still alive. */
