@@ -3,6 +3,7 @@
 # make test-deps test    install the test tools and test; TESTS=FILE... for some
 # make test-full         the same, with the slowest suites on both builds
 # make test-quick        all but the slow and fault suites, without sanitizers
+# make completions       bring completions/ up to date with the programs' options
 # make lint              check format, warnings, scripts, types and manuals
 # make lint-deep         run the C analyser at its full depth, before a release
 # make cluster-rounds    as root, put a cluster through ROUNDS of faults from SEED
@@ -145,6 +146,13 @@ $(LOADS): $(BUILD)/load/%: $(BUILD)/obj/t/bench/load/%.o $(BUILD)/obj/t/bench/wi
 bench: all $(LOADS) | $(ETCD)
 	@t/bench/run --build $(BUILD) $(BENCH)
 
+# Generating
+
+completions: all
+	set -e; for f in mq.bash _mq mq.fish; do \
+		completions/generate $(BUILD)/bin completions/$$f >$(BUILD)/$$f; \
+		cp $(BUILD)/$$f completions/$$f; done
+
 # Linting
 
 C_FILES = $(shell find cmd lib t examples -name '*.[ch]')
@@ -196,5 +204,5 @@ lint-manuals:
 		grep -Ev 'referenced manual not found|outdated mandoc.db'
 
 .PHONY: test-deps test-programs test test-full test-quick cluster-rounds cluster-unfenced distcheck \
-	soak soak-sanitized fuzz fuzz-programs bench \
+	soak soak-sanitized fuzz fuzz-programs bench completions \
 	lint lint-deep lint-c lint-format lint-scripts lint-python lint-manuals

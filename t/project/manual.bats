@@ -200,7 +200,7 @@ two_stores() {
 	mq-topic defaults -j | jq -r '.setting + " " + .value' | sort >settings
 	sed -nE 's/^\.It Cm (.*) Pq /\1 /p' "$root/man/mq-topic.1" | sort | diff settings -
 	while read -r setting _; do
-		for file in "$root"/completions/*; do
+		for file in "$root"/completions/{mq.bash,_mq,mq.fish}; do
 			grep -qE "[ ']${setting}[=[]" "$file" || fail "$file lacks $setting"
 		done
 	done <settings
@@ -256,6 +256,14 @@ two_stores() {
 	man -l "$root/man/mq.7" >page
 	grep -q 'THE PIPE RULE' page
 	man -M dest/usr/local/share/man mq | cmp - page
+}
+
+@test "the completions are those that make completions would write" {
+	local file
+
+	for file in "$root"/completions/{mq.bash,_mq,mq.fish}; do
+		"$root/completions/generate" "$MQ_BUILD/bin" "$file" | diff -u "$file" -
+	done
 }
 
 @test "the overview's examples do what they say" {
