@@ -255,15 +255,17 @@ verify_restated() {
 	lease g t -m 1 --attempts 1 >poison
 	fill_disk
 	settle poison '.*' --nack 2>errors
-	for _ in {1..10}; do
-		lease g t -m 100 >taken
+	for _ in {1..9}; do
+		lease g t -m 111 --attempts 1 >taken
 		settle taken '.*[13579]'
 		settle taken '.*[02468]'
 	done
-	lags g t 0
+	# The dead letter has no room, so its job waits in the queue.
+	refuses 75 'No space' lease g t -m 1 --attempts 1
 	refuses 75 'No space' mq-append t < <(wide 1 400)
-	prints "" mq-gc
+	mq-gc
 	append_wide 1 400
+	lease g t -m 1 --attempts 1 >taken
 	mq-tail g.dead | cmp - <(wide 1 1)
 	assert_clean
 }
