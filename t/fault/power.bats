@@ -260,8 +260,10 @@ loads_gateway() {
 
 @test "gateways: pipelined and concurrent clients share flushes" {
 	for load in mqtt_pipelined mqtt_concurrent stomp_pipelined; do
+		began=$SECONDS
 		loads_gateway "$load" -e inject=fdatasync:delay_enter=20000
-		assert [ "$(grep -c 'fdatasync(' trace)" -le 25 ]
+		# Unshared, there would be 200.  The gateway's timers add a few a second.
+		assert [ "$(grep -c 'fdatasync(' trace)" -le $((20 + 4 * (SECONDS - began))) ]
 	done
 }
 

@@ -67,9 +67,10 @@ commands_stop() {
 		export MQ_STORE=$url
 	fi
 	starts tail mq-tail -f t
-	starts group mq-tail -f -g g t
-	starts work mq-work -f -g w t -- sh -c 'cat; echo'
-	starts pipe mq-pipe -f -g p t piped -- cat
+	# With a write still unflushed, a client would report that loss instead.
+	starts group mq-tail --flush sync -f -g g t
+	starts work mq-work --flush sync -f -g w t -- sh -c 'cat; echo'
+	starts pipe mq-pipe --flush sync -f -g p t piped -- cat
 	starts stat mq-stat -j --interval 100ms t
 	starts copy mq-replicate -f "$MQ_STORE" replica
 	[[ ${2-} ]] || starts index mq-index -f
