@@ -1,3 +1,5 @@
+/* Opening, flushing and closing a local store, the read and write helpers of
+ * broker.h, and the maintenance calls. */
 #include "broker/broker.h"
 
 #include <errno.h>
@@ -10,7 +12,8 @@
 #include "store/replica/election.h"
 #include "store/replica/role.h"
 
-/* The promise is 500 ms; the rest is for the sync itself. */
+/* MQ_FLUSH_ASYNC guarantees a sync within 500 ms.  Start it early enough to
+ * leave time for the sync itself. */
 #define ASYNC_FLUSH_US (300 * MQ_MS)
 
 static const struct mq_driver driver = { MQ_DRIVER_TABLE(mq_local_) };
@@ -99,7 +102,8 @@ mq_broker_read(struct mq *mq, int (*read)(void *, struct mq_error *), void *arg,
 		return -1;
 	do {
 		rc = read(arg, e);
-		/* What could not be read has passed for zeros. */
+		/* Pages of the control file that could not be read appear as
+		 * zeros, so the result may be wrong. */
 		if (mq->store.control_file.failure == EIO)
 			rc = mq_dir_check_mappings(&mq->store.dir, e);
 	} while (rc == -1 && mq_store_heal(&mq->store, &tries, e));
@@ -124,7 +128,8 @@ read_defaults(void *mq, struct mq_error *e)
 int
 mq_broker_write(struct mq *mq, struct mq_write *write, struct mq_error *e)
 {
-	/* Whatever build reads of a topic brings them up to date later. */
+	/* Load the defaults only the first time.  After that, any build
+	 * function that looks up a topic keeps them up to date. */
 	if (mq_store_need_write(&mq->store, e) == -1 ||
 	    (mq->defaults_view == 0 &&
 		mq_broker_read(mq, read_defaults, mq, e) == -1))
@@ -182,7 +187,7 @@ mq_local_index(struct mq *mq, bool rebuild, struct mq_error *e)
 	return mq_broker_read(mq, index_keys, &indexing, e) == -1 ? -1 : 0;
 }
 
-/* Only a cluster has any. */
+/* Only a cluster has broker groups. */
 int
 mq_local_brokers(struct mq *mq, struct mq_buf *brokers, struct mq_error *e)
 {

@@ -1,20 +1,22 @@
-/* Producers that have a name, and whose progress is in the log.  Each unit of
- * theirs checks under the lock that it follows the last, so of two processes
- * that serve one producer only one stores a batch. */
+/* Idempotent producers, which have a name and record their progress in the log.
+ * Each of their units checks under the lock that it follows the last one
+ * recorded.  So if two processes serve the same producer, as after a
+ * reconnection, only one of them stores a batch. */
 #include "broker/produce/producer.h"
 #include "store/flush.h"
 #include "store/index/index_log.h"
 #include "store/lock.h"
 
-/* mq-gc forgets a producer that has been silent for so long.  That harms only
- * one whose last batch is still in doubt, or that has a transaction to seal. */
+/* mq-gc forgets a producer that has been silent for this long.  That only harms
+ * a producer that does not know whether its last batch was stored, or one with
+ * a transaction to seal, which is therefore given longer. */
 #define SILENT_US (MQ_SECOND * 24 * 3600)
 #define UNSEALED_US (30 * SILENT_US)
 
 #define UNIT_PRODUCERS 1024
 
 static int
-add_frame(struct mq_store *store, const struct mq_id *name,
+add_progress_frame(struct mq_store *store, const struct mq_id *name,
     const struct mq_progress *progress, const struct mq_buf *ids,
     struct mq_error *e)
 {
@@ -57,10 +59,12 @@ mq_named_add(struct mq_producer *p, enum mq_stage stage, uint64_t messages,
 		return 0;
 	mq_buf_clear(&p->runs);
 	mq_ids_encode(ids, ids != NULL ? (size_t)messages : 0, &p->runs);
-	return add_frame(&p->mq->store, &p->name, &progress, &p->runs, e);
+	return add_progress_frame(&p->mq->store, &p->name, &progress, &p->runs,
+	    e);
 }
 
-/* If a repair has taken the frame, the ids are simply not known. */
+/* Load the ids from a progress frame.  If a repair has removed the frame, they
+ * are left empty. */
 static int
 read_ids(struct mq_producer *p, uint64_t position, struct mq_error *e)
 {
@@ -78,7 +82,8 @@ read_ids(struct mq_producer *p, uint64_t position, struct mq_error *e)
 	return rc == -1 ? -1 : mq_buf_check(&p->ids, e);
 }
 
-/* Whoever wrote that may have died before its flush. */
+/* Load the recorded progress, and require a flush, since its writer may have
+ * died before flushing. */
 static int
 build_recall(struct mq_store *store, void *arg, struct mq_error *e)
 {
@@ -115,7 +120,7 @@ add_forgetting(struct mq_store *store, const struct mq_id *name,
 {
 	static const struct mq_buf no_ids;
 
-	return add_frame(store, name,
+	return add_progress_frame(store, name,
 	    &(struct mq_progress){ .stage = MQ_FORGOTTEN }, &no_ids, e);
 }
 
@@ -129,14 +134,15 @@ build_forget(struct mq_store *store, void *arg, struct mq_error *e)
 	return found == 1 ? add_forgetting(store, &p->name, e) : found;
 }
 
-/* It is not what the client waits to have flushed. */
+/* The client has no need to wait for this frame to be flushed, so
+ * store.unflushed is left as it was. */
 void
 mq_named_forget(struct mq_producer *p)
 {
 	const struct mq_witness unflushed = p->mq->store.unflushed;
 	struct mq_write write = { build_forget, p, .producer = true,
 		.accepted = true };
-	struct mq_error ignored; /* then mq-gc does it */
+	struct mq_error ignored; /* mq-gc then forgets it later */
 
 	(void)mq_broker_write(p->mq, &write, &ignored);
 	p->mq->store.unflushed = unflushed;
@@ -144,9 +150,9 @@ mq_named_forget(struct mq_producer *p)
 
 struct sweep {
 	struct mq_store *store;
-	struct mq_buf
-	    names; /* struct mq_id: those found silent without the lock */
-	size_t first, end; /* the ones for this unit */
+	/* Struct mq_id: the producers found to be silent, without the lock. */
+	struct mq_buf names;
+	size_t first, end; /* the range of names for this unit */
 };
 
 /* Returns 1 if the producer has been silent for long enough to forget it. */
@@ -187,7 +193,7 @@ find_silent(void *arg, struct mq_error *e)
 	return rc == -1 ? -1 : mq_buf_check(&sweep->names, e);
 }
 
-/* A producer may have written again since it was found. */
+/* Check each producer again, as it may have written since it was found. */
 static int
 build_sweep(struct mq_store *store, void *arg, struct mq_error *e)
 {
@@ -212,8 +218,8 @@ mq_named_sweep(struct mq *mq, struct mq_error *e)
 	int rc = mq_broker_read(mq, find_silent, &sweep, e);
 	const size_t count = MQ_BUF_COUNT(&sweep.names, struct mq_id);
 
-	/* Even with none to forget: the write refuses a store that is not
-	 * primary. */
+	/* Write at least once even if there is nobody to forget, because the
+	 * write rejects a store that is not the primary. */
 	while (rc == 0) {
 		sweep.end = (size_t)mq_min(sweep.first + UNIT_PRODUCERS, count);
 		rc = mq_broker_write(mq, &write, e);
