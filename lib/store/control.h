@@ -37,6 +37,8 @@ typedef _Atomic uint32_t mq_word; /* a word that can be used as a futex */
 struct mq_replica_slot {
 	/* Identifies the replica source that owns the slot; 0 if free. */
 	_Atomic uint64_t ticket;
+
+	/* The positions that the replica has written and flushed. */
 	_Atomic uint64_t held, flushed;
 
 	/* The replica's election incarnation; 0 if it is not under mq-elect. */
@@ -44,15 +46,17 @@ struct mq_replica_slot {
 
 	/* The store's incarnation for which the positions hold. */
 	mq_word incarnation;
-	mq_word whole, follows;
+	mq_word whole;	 /* it has reached its minimum end */
+	mq_word follows; /* whether it follows, and its free space */
 	mq_word reports; /* number of reports received */
 	char name[MQ_NAME_MAX + 1];
 };
 
+/* Whether a replica is in the in-sync set. */
 enum mq_set_standing {
 	MQ_OUTSIDE,
 	MQ_AWAITED, /* writers wait for it, but etcd may not list it yet */
-	MQ_RECORDED
+	MQ_RECORDED /* etcd lists it */
 };
 
 struct mq_set_member {

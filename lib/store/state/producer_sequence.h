@@ -20,6 +20,7 @@ enum mq_stage {
 	MQ_FORGOTTEN
 };
 
+/* What the state records about one idempotent producer. */
 struct mq_progress {
 	uint64_t stage;
 	uint64_t messages;   /* acknowledged, or about to be */
