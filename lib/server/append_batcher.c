@@ -201,7 +201,7 @@ mq_courier_post(struct mq_courier *c, struct mq_parcel *request)
 
 	request->stored = request->uncertain = 0;
 	request->more = false;
-	request->ticket.append_thread = NULL;
+	request->ticket.porter = NULL;
 	if (mq_name_check("topic", request->options.topic, &e) == -1) {
 		request->done(request, &e);
 		return;

@@ -14,8 +14,8 @@
 /* Identifies the flush that an append request still needs; see
  * deferred_flush.h. */
 struct mq_flush_ticket {
-	struct mq_porter *append_thread; /* NULL if no flush is needed */
-	uint64_t serial;		 /* the number of that thread's write */
+	struct mq_porter *porter; /* NULL if no flush is needed */
+	uint64_t serial;	  /* the number of that thread's write */
 	uint64_t failures; /* the thread's failed flushes before the write */
 };
 

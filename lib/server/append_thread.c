@@ -92,7 +92,7 @@ flush_store(struct mq_porter *p)
 int
 mq_append_thread_flush(const struct mq_flush_ticket *ticket, struct mq_error *e)
 {
-	struct mq_porter *const p = ticket->append_thread;
+	struct mq_porter *const p = ticket->porter;
 	bool failed;
 
 	if (p->flushed >= ticket->serial && p->failures == ticket->failures)
@@ -286,7 +286,7 @@ open_batch(struct mq_porter *p, struct append_batch *batch, struct mq_error *e)
 			batch->ticket = (struct mq_flush_ticket){ p,
 				++p->serial, p->failures };
 	}
-	if (batch->ticket.append_thread == NULL &&
+	if (batch->ticket.porter == NULL &&
 	    choose_producer(p, &batch->options, e) == -1)
 		return -1;
 	batch->producer = p->producers[0]->producer;

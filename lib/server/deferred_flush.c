@@ -13,10 +13,10 @@ mq_deferred_flush_add(struct mq_deferred_flush *set,
 {
 	const struct mq_flush_ticket *const ticket = &request->ticket;
 
-	if (ticket->append_thread == NULL)
+	if (ticket->porter == NULL)
 		return;
 	for (size_t i = 0; i < set->count; i++)
-		if (set->tickets[i].append_thread == ticket->append_thread) {
+		if (set->tickets[i].porter == ticket->porter) {
 			set->tickets[i].serial = ticket->serial;
 			return;
 		}
