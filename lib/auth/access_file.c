@@ -311,7 +311,7 @@ parse_heading(struct parser *r, struct mq_error *e)
 
 	if (mq_name_check("user", name, e) == -1)
 		return -1;
-	/* A credentials file could not name such a user. */
+	/* A credentials file would have no way to spell such a name. */
 	if (strchr("#;\"'", name[0]) != NULL)
 		return mq_refuse(e, EX_CONFIG,
 		    "a user's name cannot start with '#', ';' or a quote");

@@ -34,7 +34,7 @@ mq_is_url(const char *store)
 	    after_any_scheme(store) != NULL;
 }
 
-/* Of USER@HOST/DIR, the part before the "@"; absent if there is none. */
+/* The part of USER@HOST/DIR before the "@"; absent if there is none. */
 static struct mq_bytes
 user_of(const char *rest)
 {

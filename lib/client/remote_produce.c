@@ -16,7 +16,7 @@
 
 #define ZSTD_LEVEL 1
 
-/* Leaves the batch as it is unless it shrinks. */
+/* Compress the batch, unless that would not make it smaller. */
 static void
 compress(struct mq_sender *p, struct mq_outgoing *batch)
 {

@@ -52,8 +52,9 @@ int mq_wire_keep(struct mq_wire *w, struct mq_packet *packet,
 /* The bytes that have been received and not consumed. */
 struct mq_bytes mq_wire_unread(const struct mq_wire *w);
 
-/* Returns 1 if it has read more; or 0 at the deadline, on a signal, or when
- * other_fd, which may be -1, is readable. */
+/* Wait for input and read it into the buffer.  Returns 1 if it read something.
+ * Returns 0 at the deadline, on a signal, or when other_fd, which may be -1, is
+ * readable. */
 int mq_wire_read(struct mq_wire *w, int other_fd, int64_t deadline_us,
     struct mq_error *e);
 

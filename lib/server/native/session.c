@@ -456,7 +456,8 @@ send_end(struct mq_session *s, int rc, const struct mq_error *failure,
 	return mq_session_send(s, MQ_END, mq_bytes_of(""), e);
 }
 
-/* Returns -1 only if the session cannot go on. */
+/* Carry out s->request and send its END.  Returns -1 only if the session cannot
+ * continue. */
 static int
 serve_request(struct mq_session *s, struct mq_error *e)
 {
