@@ -66,8 +66,10 @@ struct mq_query;
 struct mq_options {
 	/* A directory, or the URL of a server or a cluster; see mq(7). */
 	const char *store;
+
 	/* Create the store if it does not exist. */
 	bool create;
+
 	/* How long to wait for a frozen process that holds a lock, for
 	 * replicas, or for a lost server. */
 	int64_t timeout_us;
@@ -92,11 +94,12 @@ int mq_open(struct mq **opened, const struct mq_options *options,
  * with MQ_FLUSH_ASYNC, or MQ_NEVER if there are none.  The caller must not
  * sleep past that time. */
 int64_t mq_flush_due(const struct mq *mq);
+
 /* Sync the handle's MQ_FLUSH_ASYNC writes to the disk now. */
 int mq_flush(struct mq *mq, struct mq_error *e);
 
 /* Flush as mq_flush does, and free the handle even if that fails.  Close its
- * producers, consumers and queries first. mq may be NULL. */
+ * producers, consumers and queries first.  Accepts NULL. */
 int mq_close(struct mq *mq, struct mq_error *e);
 
 /* Topics. */
@@ -138,11 +141,13 @@ int mq_topic_list(struct mq *mq, struct mq_buf *names, struct mq_error *e);
 
 struct mq_producer_options {
 	const char *topic;
+
 	/* The queue for every message, or MQ_ANY_QUEUE to choose a queue by
 	 * each message's key and to spread the messages that have none. */
 	uint32_t queue;
 	enum mq_flush flush; /* the topic's setting applies if stricter */
 	bool compress;
+
 	/* Collect the ids of the messages for mq_producer_take_ids. */
 	bool keep_ids;
 
@@ -183,16 +188,20 @@ struct mq_producer_options {
 /* A producer's counts of messages, and the limits of its topic. */
 struct mq_producer_status {
 	uint64_t acknowledged;
+
 	/* Acknowledged, but dropped for a repeated unique id. */
 	uint64_t duplicates;
+
 	/* Written, but not known to be as durable as required. */
 	uint64_t uncertain;
 	uint64_t pending; /* sent, and not yet acknowledged or committed */
 	size_t max_message;
+
 	/* How much input is worth gathering for one batch, if it is available
 	 * without waiting. */
 	size_t batch_bytes;
 	uint32_t queues;
+
 	/* Version of the topic's placement on broker groups, or 0 if it has
 	 * none. */
 	uint64_t placement;
@@ -214,6 +223,7 @@ int mq_producer_refresh(struct mq_producer *producer, struct mq_error *e);
  * sent. */
 int mq_produce(struct mq_producer *producer, const struct mq_message *message,
     struct mq_error *e);
+
 /* Send the batch, and wait until every message so far is acknowledged.  After a
  * failure, mq_producer_status tells how many were. */
 int mq_producer_send(struct mq_producer *producer, struct mq_error *e);
@@ -247,7 +257,7 @@ size_t mq_producer_take_ids(struct mq_producer *producer,
 const struct mq_producer_status *mq_producer_status(const struct mq_producer
 	*producer);
 
-/* Free a producer, dropping any unsent messages. producer may be NULL. */
+/* Free a producer, dropping any unsent messages.  Accepts NULL. */
 void mq_producer_close(struct mq_producer *producer);
 
 /* Transactions.
@@ -259,6 +269,7 @@ struct mq_transaction {
 	char name[MQ_NAME_MAX + 1];
 	int64_t opened_us;
 	uint64_t messages;
+
 	/* Producers that are still running, or that failed. */
 	uint64_t unsealed;
 };
@@ -287,6 +298,7 @@ enum mq_start {
 	MQ_START_OLDEST,
 	MQ_START_LAST,	 /* count messages before the end, over all queues */
 	MQ_START_OFFSET, /* at the offset given in count */
+
 	/* At the first message stored at or after since_us. */
 	MQ_START_TIME
 };
@@ -308,8 +320,10 @@ struct mq_filter {
 enum mq_way {
 	/* Each queue is read by one member; use mq_fetch and mq_commit. */
 	MQ_BY_QUEUE,
+
 	/* Any member may lease any message; use mq_take_jobs and mq_settle. */
 	MQ_BY_LEASE,
+
 	/* By lease, with at most one message of each queue leased at a time. */
 	MQ_IN_ORDER
 };
@@ -318,30 +332,35 @@ enum mq_way {
 struct mq_consumer_options {
 	const char *const *topics; /* names or globs */
 	size_t topic_count;
-	uint32_t queue;
+	uint32_t queue; /* the only queue to read, or MQ_ANY_QUEUE for all */
 	struct mq_filter filter;
 
 	enum mq_start start; /* ignored by a group that has a cursor */
 	uint64_t count;
 	int64_t since_us;
 	int64_t until_us; /* inclusive, or MQ_NEVER */
+
 	/* Keep reading new messages; otherwise stop at the end that the store
 	 * had when the consumer was opened. */
 	bool follow;
 
 	const char *group; /* NULL for none */
 	bool peek; /* start at the group's cursors, but do not join or commit */
+
 	/* For commits; the topic's setting applies if it is stricter. */
 	enum mq_flush flush;
 	int cancel_fd; /* mq_wait returns while this is readable; -1 for none */
 
 	enum mq_way way;
+
 	/* How long the member may go without mq_alive: at least 1 second, or 0
 	 * for the default. */
 	int64_t stuck_us;
+
 	/* How long a lease lasts unless it is extended. */
 	int64_t lease_us;
 	uint32_t attempts; /* a message is dead-lettered after this many */
+
 	/* Without follow: finish only when the group has no lease or retry
 	 * left. */
 	bool drain;
@@ -386,12 +405,14 @@ struct mq_batch {
 	uint32_t source; /* identifies the queue, for mq_done */
 	uint64_t first_offset;
 	uint64_t next_offset;
+
 	/* If lines.data is not NULL, this holds all the bodies, each ended by
 	 * the delimiter, and the caller need not call mq_next. */
 	struct mq_bytes lines;
 	uint8_t delimiter;
 	struct mq_reference frame; /* with by_reference */
 	int64_t time_us; /* when it was stored; not set by a remote store */
+
 	/* The place just before the batch, if options.bookmarks is set. */
 	struct mq_bookmark bookmark;
 };
@@ -419,6 +440,7 @@ enum mq_supply {
 	/* It returned early so that the caller can do other work; fetch again,
 	 * as mq_wait will not block for long. */
 	MQ_MORE,
+
 	/* There is nothing to read now; call mq_wait. */
 	MQ_CAUGHT_UP,
 	MQ_FINISHED /* there will never be anything more to read */
@@ -440,6 +462,7 @@ int mq_wait(struct mq_consumer *consumer, int64_t deadline_us,
 /* Mark the messages before offset as finished, in the queue that a batch's
  * source identifies.  This only changes the consumer's memory. */
 void mq_done(struct mq_consumer *consumer, uint32_t source, uint64_t offset);
+
 /* Store the offsets given to mq_done as the group's cursors.  Does nothing for
  * a consumer that is not a member of a group. */
 int mq_commit(struct mq_consumer *consumer, struct mq_error *e);
@@ -451,8 +474,7 @@ int mq_commit(struct mq_consumer *consumer, struct mq_error *e);
  * and the code ESTALE. */
 void mq_alive(struct mq_consumer *consumer);
 
-/* Leave the group and free the consumer, without committing. consumer may be
- * NULL. */
+/* Leave the group and free the consumer, without committing.  Accepts NULL. */
 void mq_consumer_close(struct mq_consumer *consumer);
 
 /* Leases.
@@ -482,8 +504,8 @@ uint64_t mq_consumer_buried(const struct mq_consumer *consumer);
 
 /* What to do with a leased message. */
 enum mq_verdict {
-	/* The message is finished. */
-	MQ_ACK,
+	MQ_ACK, /* the message is finished */
+
 	/* Offer it again after delay_us, or dead-letter it if this was its last
 	 * attempt. */
 	MQ_RETRY,
@@ -493,9 +515,9 @@ enum mq_verdict {
 };
 
 enum mq_result {
-	MQ_SETTLED,
-	MQ_BURIED, /* the message is now a dead letter */
-	MQ_STALE   /* the lease was no longer held, so nothing was done */
+	MQ_SETTLED, /* the verdict was applied */
+	MQ_BURIED,  /* the message is now a dead letter */
+	MQ_STALE    /* the lease was no longer held, so nothing was done */
 };
 
 /* A verdict on one lease, and the result of applying it. */
@@ -538,12 +560,13 @@ int mq_query_open(struct mq *mq, const struct mq_query_options *options,
  * stored, or 0 after the last.  The message is valid until the next call. */
 int mq_query_next(struct mq_query *query, struct mq_message *message,
     struct mq_error *e);
+
 /* Returns 1 with the message that has this id, or 0 if there is none or it has
  * expired.  The message is valid until the next call. */
 int mq_query_id(struct mq_query *query, const struct mq_id *id,
     struct mq_message *message, struct mq_error *e);
 
-/* Free a query. query may be NULL. */
+/* Free a query.  Accepts NULL. */
 void mq_query_close(struct mq_query *query);
 
 /* Statistics.
@@ -559,6 +582,7 @@ struct mq_survey_options {
 	const char *const *topics; /* names or globs; none means all */
 	size_t topic_count;
 	bool may_be_missing; /* a name or glob may match no topic */
+
 	/* Report only this group's lags, and no topics; NULL for all. */
 	const char *group;
 	bool by_queue; /* report a lag for each queue instead of each topic */
@@ -584,11 +608,13 @@ struct mq_lag {
 	uint64_t end;
 	uint64_t messages; /* not yet finished by the group, and not expired */
 	int64_t age_us;	   /* age of the oldest of those messages */
+
 	/* For a topic, the running members, including idle standbys.  For a
 	 * queue, 1 if a member owns it. */
 	uint32_t members;
 	uint64_t leases;  /* how many of the messages are leased now */
 	uint64_t retries; /* how many are waiting for another attempt */
+
 	/* Dead letters of the whole group, repeated in each of its lags. */
 	uint64_t dead;
 
@@ -643,6 +669,7 @@ struct mq_broker {
 	char name[MQ_NAME_MAX + 1];
 	struct mq_buf nodes; /* struct mq_broker_node */
 	bool up;
+
 	/* The primary and its replicas, if the group is up. */
 	struct mq_description primary;
 };

@@ -35,14 +35,17 @@ int mq_forget_replica(struct mq *mq, const char *name, struct mq_error *e);
 struct mq_mirror_options {
 	const struct mq_description *source; /* described with MQ_OF_HISTORY */
 	const char *source_name;	     /* for error messages */
+
 	/* The primary's location, as seen from primary_host. */
 	const char *primary;
 	const char *primary_host;
 	uint64_t token; /* identifies the program across its reconnections */
 	bool demote;	/* if the histories conflict, keep the source's */
+
 	/* Discard the target's log and copy the source's from the start. */
 	bool reseed;
 	bool automatic; /* the reseed was not requested by a user */
+
 	/* Continue even if the source has dropped frames that the target
 	 * lacks. */
 	bool skips_expired;
@@ -62,6 +65,7 @@ int mq_mirror_begin(struct mq *mq, const struct mq_mirror_options *options,
  * stored, in which case a later call reports any failure. */
 int mq_mirror_write(struct mq *mq, const struct mq_shipment *shipment,
     struct mq_error *e);
+
 /* Wait until the chunks written so far are stored, flush them if asked to, and
  * fill *holding with how much of the log the replica has. */
 int mq_mirror_holding(struct mq *mq, bool flush, struct mq_holding *holding,
@@ -89,6 +93,7 @@ int mq_ship_begin(struct mq *mq, const struct mq_ship_options *options,
  * for it. */
 int mq_ship_ask(struct mq *mq, const struct mq_holding *holding, size_t bytes,
     int64_t wait_us, struct mq_error *e);
+
 /* Returns 1 with the next requested chunk, valid until the next call, or 0
  * after the last.  Call it until it returns 0. */
 int mq_ship_next(struct mq *mq, struct mq_shipment *shipment,

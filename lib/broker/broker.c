@@ -68,8 +68,8 @@ mq_local_close(struct mq *mq, struct mq_error *e)
 {
 	int rc;
 
-	mq_shipper_close(mq);
-	mq_mirror_close(mq);
+	mq_replica_source_close(mq);
+	mq_replica_target_close(mq);
 	if ((rc = mq_local_flush(mq, e)) == 0)
 		rc = mq_store_upkeep(&mq->store, e);
 	mq_store_close(&mq->store);

@@ -32,7 +32,7 @@ struct mq {
 	bool clustered; /* the store is served as a node of a broker group */
 	struct mq_store store;
 	int64_t flush_due_us;
-	struct mq_witness owed;
+	struct mq_witness pending_flush;
 	/* The store's defaults with every value filled in, and the view and
 	 * topics version that they were read in. */
 	struct mq_settings defaults;
@@ -47,8 +47,8 @@ struct mq {
 	/* Store.histories plus 1, as of the last description of the history; 0
 	 * before that. */
 	uint64_t described;
-	struct mq_shipper *shipper;
-	struct mq_mirror *mirror;
+	struct mq_replica_source *shipper;
+	struct mq_replica_target *mirror;
 };
 
 /* A topic and its effective settings. */
@@ -71,43 +71,45 @@ int mq_broker_write(struct mq *mq, struct mq_write *write, struct mq_error *e);
 int mq_broker_promise(struct mq *mq, enum mq_flush flush, struct mq_error *e);
 
 /* How durable a write must be before it is acknowledged. */
-struct mq_demand {
+struct mq_durability {
 	enum mq_flush flush;
 	uint32_t replicas;
 };
 
 /* Raise the required durability to at least the topic's settings. */
 static inline void
-mq_demand_raise(struct mq_demand *demand, const struct mq_topic *topic)
+mq_durability_raise(struct mq_durability *durability,
+    const struct mq_topic *topic)
 {
-	demand->flush = (enum mq_flush)mq_max(demand->flush,
+	durability->flush = (enum mq_flush)mq_max(durability->flush,
 	    topic->settings.value[MQ_SET_FLUSH]);
-	demand->replicas = (uint32_t)mq_max(demand->replicas,
+	durability->replicas = (uint32_t)mq_max(durability->replicas,
 	    topic->settings.value[MQ_SET_REPLICAS]);
 }
 
-/* As mq_demand_raise, for a build function that adds messages to the topic.
+/* As mq_durability_raise, for a build function that adds messages to the topic.
  * Also marks the unit as synced if a sync is required. */
 static inline void
-mq_demand_raise_unit(struct mq *mq, struct mq_demand *demand,
+mq_durability_raise_unit(struct mq *mq, struct mq_durability *durability,
     const struct mq_topic *topic)
 {
-	mq_demand_raise(demand, topic);
-	mq->store.unit.synced |= demand->flush == MQ_FLUSH_SYNC;
+	mq_durability_raise(durability, topic);
+	mq->store.unit.synced |= durability->flush == MQ_FLUSH_SYNC;
 }
 
 /* After a write: flush it or schedule its flush, and wait until the required
  * replicas and any in-sync set have it.  In produce/quorum.c. */
-int mq_broker_fulfil(struct mq *mq, struct mq_demand demand,
+int mq_broker_fulfil(struct mq *mq, struct mq_durability durability,
     struct mq_error *e);
+
 /* Wait until the required replicas and any in-sync set have the given write.
  * Does not flush the local store. */
-int mq_broker_confirm(struct mq *mq, struct mq_demand demand,
+int mq_broker_wait_replicas(struct mq *mq, struct mq_durability durability,
     const struct mq_written *written, struct mq_error *e);
 
 /* As mq_broker_fulfil, for a change to settings or to a group.  Such a change
  * is always synced, and waits for no replicas except an in-sync set. */
-int mq_broker_fulfil_change(struct mq *mq, struct mq_error *e);
+int mq_broker_make_change_durable(struct mq *mq, struct mq_error *e);
 
 /* Returns the last frame that has been acknowledged but not yet flushed. */
 struct mq_witness mq_broker_owed(struct mq *mq);
@@ -117,8 +119,8 @@ int mq_broker_need_primary(struct mq *mq, struct mq_error *e);
 
 /* Free the handle's state as a replica source or as a replica target, if it has
  * any.  In replica/replica_source.c and replica/replica_target.c. */
-void mq_shipper_close(struct mq *mq);
-void mq_mirror_close(struct mq *mq);
+void mq_replica_source_close(struct mq *mq);
+void mq_replica_target_close(struct mq *mq);
 
 /* Returns a number that changes whenever a topic may have been created, changed
  * or deleted.  Values from different views cannot be compared. */
@@ -126,6 +128,7 @@ uint32_t mq_topics_version(const struct mq *mq);
 
 /* Bring mq->defaults up to date.  Needs a view. */
 int mq_defaults_load(struct mq *mq, struct mq_error *e);
+
 /* Returns 1 with the topic, or 0 if it does not exist.  Needs a view. */
 int mq_topic_find(struct mq *mq, const char *name, struct mq_topic *topic,
     struct mq_error *e);
@@ -146,7 +149,7 @@ int mq_topic_ensure(struct mq *mq, const char *name, struct mq_error *e);
 /* For a build function: create the topic if necessary, and make its max-age and
  * max-size unlimited unless they are set on the topic itself.  The store's
  * defaults then cannot expire its messages. */
-int mq_topic_add_lasting(struct mq *mq, const char *name,
+int mq_topic_add_unlimited(struct mq *mq, const char *name,
     struct mq_topic *topic, struct mq_error *e);
 
 #endif

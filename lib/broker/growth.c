@@ -4,7 +4,7 @@
 #include "store/state/deferred.h"
 
 int
-mq_growth_check_held(struct mq *mq, const char *name, uint64_t generation,
+mq_growth_check_deferred(struct mq *mq, const char *name, uint64_t generation,
     struct mq_error *e)
 {
 	struct mq_timers timers;
@@ -49,20 +49,22 @@ mq_growth_check_groups(struct mq *mq, const char *name, uint64_t generation,
 {
 	struct mq_state *const state = &mq->store.state;
 	struct mq_cursors cursors = { 0 };
-	struct mq_reading reading = { 0 };
+	struct mq_group_cursors group_cursors = { 0 };
 	int rc = mq_cursors_load_of(&cursors, state, generation, e);
 
-	while (rc != -1 && mq_cursors_next(&cursors, generation, &reading))
+	while (rc != -1 &&
+	    mq_cursors_next(&cursors, generation, &group_cursors))
 		for (struct mq_queue_id id = { generation, 0 };
 		     rc != -1 && id.number < queues; id.number++) {
 			struct mq_queue_state queue;
 
 			if ((rc = mq_state_get_queue(state, id, &queue, e)) ==
 				1 &&
-			    mq_max(mq_reading_offset(&reading, id.number),
+			    mq_max(mq_group_cursors_offset(&group_cursors,
+				       id.number),
 				queue.first_offset) < queue.next_offset)
 				rc = refuse_backlog(mq, name,
-				    reading.cursors->group, e);
+				    group_cursors.cursors->group, e);
 		}
 	mq_cursors_free(&cursors);
 	return rc == -1 ? -1 : 0;

@@ -7,8 +7,9 @@
 #include "broker/broker.h"
 
 /* For a build function: fail if the topic has delayed or prepared messages. */
-int mq_growth_check_held(struct mq *mq, const char *name, uint64_t generation,
-    struct mq_error *e);
+int mq_growth_check_deferred(struct mq *mq, const char *name,
+    uint64_t generation, struct mq_error *e);
+
 /* For a build function: fail if a group has a backlog in the topic's current
  * queues. */
 int mq_growth_check_groups(struct mq *mq, const char *name, uint64_t generation,

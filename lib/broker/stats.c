@@ -25,40 +25,42 @@ struct collector {
 /* Returns 1 with the entry of the first message at or after offset.  Returns 0
  * if there is none, for example because a repair lost the messages. */
 static int
-entry_at(struct mq_store *store, const struct mq_source *source,
+entry_at(struct mq_store *store, const struct mq_source *reader,
     uint64_t offset, uint64_t *index, struct mq_entry *entry,
     struct mq_error *e)
 {
-	if (mq_source_find_offset(store, source, offset, index, e) == -1)
+	if (mq_queue_reader_find_offset(store, reader, offset, index, e) == -1)
 		return -1;
-	if (*index >= source->state.next_entry)
+	if (*index >= reader->state.next_entry)
 		return 0;
-	return mq_source_entry(store, source, *index, entry, e) == -1 ? -1 : 1;
+	return mq_queue_reader_entry(store, reader, *index, entry, e) == -1 ?
+	    -1 :
+	    1;
 }
 
 /* Set *bytes to the size of the queue's unexpired frames.  After a replay, the
  * state's total may still include expired entries. */
 static int
-live_bytes(struct mq_store *store, const struct mq_source *source,
+live_bytes(struct mq_store *store, const struct mq_source *reader,
     uint64_t first_live, uint64_t *bytes, struct mq_error *e)
 {
 	struct mq_entries dead = { &store->queues, &store->state,
-		&source->queue, source->state.first_entry, .end = first_live };
+		&reader->queue, reader->state.first_entry, .end = first_live };
 	const struct mq_entry *entry;
 	int rc;
 
-	*bytes = source->state.bytes;
+	*bytes = reader->state.bytes;
 	while ((rc = mq_entries_next(&dead, &entry, e)) == 1)
 		*bytes -= mq_min(entry->size, *bytes);
 	return rc;
 }
 
 static int
-add_queue(const struct collector *s, const struct mq_source *source,
+add_queue(const struct collector *s, const struct mq_source *reader,
     struct mq_topic_figures *topic, struct mq_error *e)
 {
 	struct mq_store *const store = &s->mq->store;
-	const struct mq_queue_state *const state = &source->state;
+	const struct mq_queue_state *const state = &reader->state;
 	const int64_t since_us = s->stats->time_us - MQ_RECENT_US;
 	uint64_t index, bytes, recent = state->next_offset;
 	uint64_t start, gap_messages, gap_bytes;
@@ -68,14 +70,15 @@ add_queue(const struct collector *s, const struct mq_source *source,
 	topic->appended += state->next_offset;
 	if (state->first_offset >= state->next_offset)
 		return 0;
-	if ((rc = entry_at(store, source, 0, &index, &first, e)) != 1)
+	if ((rc = entry_at(store, reader, 0, &index, &first, e)) != 1)
 		return rc;
 	start = mq_max(state->first_offset, first.first_offset);
-	if (live_bytes(store, source, index, &bytes, e) == -1 ||
-	    mq_source_measure_gaps(store, source, start, &gap_messages,
+	if (live_bytes(store, reader, index, &bytes, e) == -1 ||
+	    mq_queue_reader_measure_gaps(store, reader, start, &gap_messages,
 		&gap_bytes, e) == -1 ||
 	    (state->last_time_us >= since_us &&
-		mq_source_find_time(store, source, since_us, &recent, e) == -1))
+		mq_queue_reader_find_time(store, reader, since_us, &recent,
+		    e) == -1))
 		return -1;
 	topic->messages += state->next_offset -
 	    mq_min(start + gap_messages, state->next_offset);
@@ -94,16 +97,16 @@ static int
 count_expired_leases(const struct collector *s, struct mq_queue_id queue,
     struct mq_bytes group, uint64_t *lapsed, struct mq_error *e)
 {
-	struct mq_ledger ledger;
+	struct mq_ledger inflight;
 	struct mq_items walk;
 	struct mq_run run;
 	int rc;
 
 	if ((s->copy->staged.base == NULL &&
 		mq_store_copy_state(&s->mq->store, s->copy, e) == -1) ||
-	    (rc = mq_ledger_get(s->copy, queue, group, &ledger, e)) == -1)
+	    (rc = mq_ledger_get(s->copy, queue, group, &inflight, e)) == -1)
 		return -1;
-	walk = mq_ledger_walk(s->copy, &ledger, 0);
+	walk = mq_ledger_walk(s->copy, &inflight, 0);
 	while (rc == 1 && (rc = mq_ledger_next_due(&walk, &run, e)) == 1 &&
 	    run.until_us <= s->stats->time_us)
 		if (run.status == MQ_RUN_LEASED)
@@ -118,19 +121,20 @@ add_inflight(const struct collector *s, struct mq_queue_id queue,
     struct mq_lag *lag, uint64_t *unoffered, struct mq_error *e)
 {
 	const struct mq_bytes group = mq_bytes_of(lag->group);
-	struct mq_ledger ledger;
+	struct mq_ledger inflight;
 	uint64_t lapsed = 0;
 
-	if (mq_ledger_get(&s->mq->store.state, queue, group, &ledger, e) ==
+	if (mq_ledger_get(&s->mq->store.state, queue, group, &inflight, e) ==
 		-1 ||
-	    (ledger.leased > 0 && ledger.first_due_us <= s->stats->time_us &&
+	    (inflight.leased > 0 &&
+		inflight.first_due_us <= s->stats->time_us &&
 		count_expired_leases(s, queue, group, &lapsed, e) == -1))
 		return -1;
-	lapsed = mq_min(lapsed, ledger.leased);
-	lag->leases += ledger.leased - lapsed;
-	lag->retries += ledger.waiting + lapsed;
-	lag->messages += ledger.leased + ledger.waiting;
-	*unoffered = mq_max(*unoffered, ledger.next_offset);
+	lapsed = mq_min(lapsed, inflight.leased);
+	lag->leases += inflight.leased - lapsed;
+	lag->retries += inflight.waiting + lapsed;
+	lag->messages += inflight.leased + inflight.waiting;
+	*unoffered = mq_max(*unoffered, inflight.next_offset);
 	return 0;
 }
 
@@ -153,31 +157,31 @@ add_filter(const struct collector *s, struct mq_queue_id queue,
 }
 
 static int
-add_lag(const struct collector *s, const struct mq_source *source,
+add_lag(const struct collector *s, const struct mq_source *reader,
     struct mq_lag *lag, struct mq_error *e)
 {
 	struct mq_store *const store = &s->mq->store;
-	const uint64_t end = source->state.next_offset;
+	const uint64_t end = reader->state.next_offset;
 	uint64_t cursor, index;
 	struct mq_entry oldest;
 	struct mq_gaps gaps;
-	int rc = mq_state_get_cursor(&store->state, source->queue.id,
+	int rc = mq_state_get_cursor(&store->state, reader->queue.id,
 	    mq_bytes_of(lag->group), &cursor, e);
 
-	if (rc == -1 || add_filter(s, source->queue.id, lag, e) == -1)
+	if (rc == -1 || add_filter(s, reader->queue.id, lag, e) == -1)
 		return -1;
 	if (rc == 1 && s->options->by_queue)
 		lag->cursor = cursor;
 	/* The cursor was read later than the end, and may be past it. */
 	lag->end += mq_max(end, cursor);
-	cursor = mq_max(cursor, source->state.first_offset);
+	cursor = mq_max(cursor, reader->state.first_offset);
 	if (cursor >= end)
 		return 0;
-	if ((rc = entry_at(store, source, cursor, &index, &oldest, e)) != 1)
+	if ((rc = entry_at(store, reader, cursor, &index, &oldest, e)) != 1)
 		return rc;
 	cursor = mq_max(cursor, oldest.first_offset);
-	if (add_inflight(s, source->queue.id, lag, &cursor, e) == -1 ||
-	    mq_gaps_get(store, &store->state, source->queue.id, &gaps, e) == -1)
+	if (add_inflight(s, reader->queue.id, lag, &cursor, e) == -1 ||
+	    mq_gaps_get(store, &store->state, reader->queue.id, &gaps, e) == -1)
 		return -1;
 	lag->messages += end - mq_min(cursor, end) -
 	    mq_gaps_overlap(&gaps, cursor, end);
@@ -192,10 +196,11 @@ begin_lags(const struct collector *s, const struct mq_queue *queue,
     struct mq_error *e)
 {
 	const char *const only = s->options->group;
-	struct mq_reading reading = { 0 };
+	struct mq_group_cursors group_cursors = { 0 };
 
-	while (mq_cursors_next(&s->cursors, queue->id.generation, &reading)) {
-		const struct mq_lag lag = { reading.cursors->group,
+	while (mq_cursors_next(&s->cursors, queue->id.generation,
+	    &group_cursors)) {
+		const struct mq_lag lag = { group_cursors.cursors->group,
 			queue->topic,
 			s->options->by_queue ? queue->id.number : MQ_ANY_QUEUE,
 			MQ_NO_CURSOR, .generation = queue->id.generation };
@@ -217,8 +222,8 @@ collect_topic(const struct collector *s, const char *name, struct mq_error *e)
 	const bool with_topics = s->options->group == NULL;
 	struct mq_topic_figures topic = { name, .oldest_us = MQ_NEVER,
 		.newest_us = MQ_NEVER };
-	struct mq_source source = { .queue.topic = name };
-	struct mq_queue_id *const id = &source.queue.id;
+	struct mq_source reader = { .queue.topic = name };
+	struct mq_queue_id *const id = &reader.queue.id;
 	struct mq_topic_state state;
 	struct mq_timers timers;
 	size_t first = 0;
@@ -236,15 +241,15 @@ collect_topic(const struct collector *s, const char *name, struct mq_error *e)
 	     id->number++) {
 		if (id->number == 0 || s->options->by_queue) {
 			first = MQ_BUF_COUNT(lags, struct mq_lag);
-			if (begin_lags(s, &source.queue, e) == -1)
+			if (begin_lags(s, &reader.queue, e) == -1)
 				return -1;
 		}
-		if (mq_source_load(&s->mq->store, &source, e) == -1 ||
-		    (with_topics && add_queue(s, &source, &topic, e) == -1))
+		if (mq_queue_reader_load(&s->mq->store, &reader, e) == -1 ||
+		    (with_topics && add_queue(s, &reader, &topic, e) == -1))
 			return -1;
 		for (size_t i = first; i < MQ_BUF_COUNT(lags, struct mq_lag);
 		     i++)
-			if (add_lag(s, &source,
+			if (add_lag(s, &reader,
 				&MQ_BUF_ITEMS(lags, struct mq_lag)[i], e) == -1)
 				return -1;
 	}
@@ -372,9 +377,9 @@ static bool
 counts_in(const struct mq_member *member, const struct mq_lag *lag)
 {
 	if (lag->queue == MQ_ANY_QUEUE)
-		return mq_spans_meet(&member->wants,
-		    (struct mq_span){ lag->generation, 0, UINT32_MAX });
-	return mq_spans_hold(&member->owns,
+		return mq_queue_ranges_overlap(&member->wants,
+		    (struct mq_queue_range){ lag->generation, 0, UINT32_MAX });
+	return mq_queue_ranges_contain(&member->owns,
 	    (struct mq_queue_id){ lag->generation, lag->queue });
 }
 
@@ -383,25 +388,25 @@ static int
 count_members(const struct mq_dir *dir, struct mq_lag *lags, size_t count,
     struct mq_error *e)
 {
-	struct mq_roster roster = { dir, .group = "" };
+	struct mq_members member_list = { dir, .group = "" };
 	int rc = 0;
 
 	for (size_t i = 0; rc == 0 && i < count; i++) {
 		struct mq_lag *const lag = &lags[i];
 
-		if (strcmp(roster.group, lag->group) != 0) {
-			roster.group = lag->group;
-			rc = mq_roster_read(&roster, e);
+		if (strcmp(member_list.group, lag->group) != 0) {
+			member_list.group = lag->group;
+			rc = mq_members_read(&member_list, e);
 		}
-		for (size_t j = 0; j < mq_roster_size(&roster); j++)
-			lag->members += counts_in(mq_roster_member(&roster, j),
-			    lag);
+		for (size_t j = 0; j < mq_members_count(&member_list); j++)
+			lag->members +=
+			    counts_in(mq_members_at(&member_list, j), lag);
 		/* A queue that changed owners meanwhile may have been seen in
 		 * both members' files. */
 		if (lag->queue != MQ_ANY_QUEUE && lag->members > 1)
 			lag->members = 1;
 	}
-	mq_roster_free(&roster);
+	mq_members_free(&member_list);
 	return rc;
 }
 

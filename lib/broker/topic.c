@@ -194,13 +194,13 @@ add_deletion(struct mq_store *store, const char *name,
     const struct mq_topic *topic, struct mq_error *e)
 {
 	if (mq_timers_discard_some(store, topic->generation, e) == -1 ||
-	    mq_books_drop(store, topic->generation, NULL, e) == -1)
+	    mq_inflight_drop_all(store, topic->generation, NULL, e) == -1)
 		return -1;
 	return add_topic_frame(store, name, topic, 0, e);
 }
 
 int
-mq_topic_add_lasting(struct mq *mq, const char *name, struct mq_topic *topic,
+mq_topic_add_unlimited(struct mq *mq, const char *name, struct mq_topic *topic,
     struct mq_error *e)
 {
 	const int found = mq_topic_find(mq, name, topic, e);
@@ -299,8 +299,8 @@ check_growth(const struct request *r, const struct mq_topic *topic,
 
 	if (placement->version > 0) {
 		if (placement->next_queues <= before ||
-		    mq_growth_check_held(mq, r->name, topic->generation, e) ==
-			0)
+		    mq_growth_check_deferred(mq, r->name, topic->generation,
+			e) == 0)
 			return 0;
 		if (e->code == 0)
 			e->code = MQ_MISPLACED;
@@ -308,7 +308,7 @@ check_growth(const struct request *r, const struct mq_topic *topic,
 	}
 	if (topic->settings.value[MQ_SET_QUEUES] == before)
 		return 0;
-	if (mq_growth_check_held(mq, r->name, topic->generation, e) == -1)
+	if (mq_growth_check_deferred(mq, r->name, topic->generation, e) == -1)
 		return -1;
 	return mq_growth_check_groups(mq, r->name, topic->generation,
 	    (uint32_t)before, e);
@@ -385,7 +385,7 @@ mq_local_topic_change(struct mq *mq, enum mq_change change, const char *name,
 		return -1;
 	if (r.deleted != 0 && mq_timers_discard(mq, r.deleted, e) == -1)
 		return -1;
-	return mq_broker_fulfil_change(mq, e);
+	return mq_broker_make_change_durable(mq, e);
 }
 
 int

@@ -14,13 +14,13 @@ own_bookmark(const struct mq_consumer *c)
 
 int
 mq_bookmark_at(struct mq_consumer *c, uint64_t position,
-    const struct mq_source *source, uint64_t offset,
+    const struct mq_source *reader, uint64_t offset,
     struct mq_bookmark *bookmark, struct mq_error *e)
 {
 	*bookmark = (struct mq_bookmark){ c->options.bookmark_store,
 		.position = position, .offset = offset, .scope = c->scope,
 		.others = c->offset_sum -
-		    (source != NULL ? source->offset : 0) };
+		    (reader != NULL ? reader->offset : 0) };
 	return position <= 1 ?
 	    0 :
 	    mq_consumer_mark_at(c, position - 1, &bookmark->epoch_mark, e);
@@ -71,20 +71,21 @@ check_bookmark(struct mq_consumer *c, const struct mq_bookmark *bookmark,
 }
 
 static int
-skip_read(struct mq_consumer *c, struct mq_source *source,
+skip_read(struct mq_consumer *c, struct mq_source *reader,
     const struct mq_bookmark *bookmark, struct mq_error *e)
 {
 	uint64_t low, high, offset;
 
-	if (mq_source_load(c->store, source, e) == -1)
+	if (mq_queue_reader_load(c->store, reader, e) == -1)
 		return -1;
-	offset = source->state.next_offset;
-	for (low = source->state.first_entry, high = source->state.next_entry;
+	offset = reader->state.next_offset;
+	for (low = reader->state.first_entry, high = reader->state.next_entry;
 	     low < high;) {
 		const uint64_t middle = low + (high - low) / 2;
 		struct mq_entry entry;
 
-		if (mq_source_entry(c->store, source, middle, &entry, e) == -1)
+		if (mq_queue_reader_entry(c->store, reader, middle, &entry,
+			e) == -1)
 			return -1;
 		if (entry.position < bookmark->position) {
 			low = middle + 1;
@@ -98,10 +99,10 @@ skip_read(struct mq_consumer *c, struct mq_source *source,
 	}
 	/* Never move a resumed reader back or up to the first stored message:
 	 * its own offset shows how many expired unread. */
-	if (offset > source->state.first_offset)
-		source->offset = mq_max(source->offset, offset);
-	source->handed = source->done = source->committed = source->offset;
-	source->placed = false;
+	if (offset > reader->state.first_offset)
+		reader->offset = mq_max(reader->offset, offset);
+	reader->handed = reader->done = reader->committed = reader->offset;
+	reader->placed = false;
 	return 0;
 }
 
@@ -115,18 +116,19 @@ count_missed(struct mq_consumer *c, const struct mq_bookmark *bookmark)
 	const uint64_t before = bookmark->others + bookmark->offset;
 	uint64_t sum = 0, most = 0;
 
-	for (size_t i = 0; i < mq_consumer_sources(c); i++) {
-		const struct mq_source *const source = mq_consumer_source(c, i);
+	for (size_t i = 0; i < mq_consumer_reader_count(c); i++) {
+		const struct mq_source *const reader = mq_consumer_source(c, i);
 
-		sum += source->offset;
-		if (source->offset == source->state.first_offset &&
-		    source->state.expiry_position >= bookmark->position)
-			most += source->offset;
+		sum += reader->offset;
+		if (reader->offset == reader->state.first_offset &&
+		    reader->state.expiry_position >= bookmark->position)
+			most += reader->offset;
 	}
 	if (sum > before && most > 0)
-		mq_consumer_overtaken(c,
-		    mq_consumer_sources(c) == 1 ? mq_consumer_source(c, 0) :
-						  NULL,
+		mq_consumer_report_missed(c,
+		    mq_consumer_reader_count(c) == 1 ?
+			mq_consumer_source(c, 0) :
+			NULL,
 		    mq_min(sum - before, most));
 }
 
@@ -140,7 +142,7 @@ mq_bookmark_place(struct mq_consumer *c, struct mq_error *e)
 		return 0;
 	if (check_bookmark(c, bookmark, e) == -1)
 		return -1;
-	for (size_t i = 0; i < mq_consumer_sources(c); i++)
+	for (size_t i = 0; i < mq_consumer_reader_count(c); i++)
 		if (skip_read(c, mq_consumer_source(c, i), bookmark, e) == -1)
 			return -1;
 	if (c->scope != 0 && c->scope == bookmark->scope &&
@@ -155,15 +157,15 @@ mq_bookmark_start(struct mq_consumer *c, struct mq_error *e)
 	const struct mq_heap_item *const first = MQ_BUF_ITEMS(&c->heap,
 	    struct mq_heap_item);
 	const bool any = c->heap.size > 0;
-	const struct mq_source *const source = any ?
+	const struct mq_source *const reader = any ?
 	    mq_consumer_source(c, first->index) :
 	    NULL;
 	struct mq_bookmark start;
 
 	if (c->options.bookmarks == NULL || c->options.start != MQ_START_LAST)
 		return 0;
-	if (mq_bookmark_at(c, any ? first->rank : c->limit, source,
-		any ? source->offset : 0, &start, e) == -1)
+	if (mq_bookmark_at(c, any ? first->rank : c->limit, reader,
+		any ? reader->offset : 0, &start, e) == -1)
 		return -1;
 	return mq_bookmark_put(c->options.bookmarks, &start, e);
 }

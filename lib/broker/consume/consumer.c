@@ -25,25 +25,25 @@
 #define MEMBER_CHECK_US (20 * MQ_MS)
 
 void
-mq_consumer_missed(const struct mq_consumer *c, const struct mq_source *source,
-    uint64_t count)
+mq_consumer_report_group_missed(const struct mq_consumer *c,
+    const struct mq_source *reader, uint64_t count)
 {
 	mq_notice(&c->store->observer,
 	    "group %s missed %" PRIu64 " message%s of %s, queue %" PRIu32
 	    ": %s no longer stored",
-	    c->options.group, count, count == 1 ? "" : "s", source->queue.topic,
-	    source->queue.id.number, count == 1 ? "it is" : "they are");
+	    c->options.group, count, count == 1 ? "" : "s", reader->queue.topic,
+	    reader->queue.id.number, count == 1 ? "it is" : "they are");
 }
 
 void
-mq_consumer_overtaken(struct mq_consumer *c, const struct mq_source *source,
+mq_consumer_report_missed(struct mq_consumer *c, const struct mq_source *reader,
     uint64_t count)
 {
 	char place[MQ_NAME_MAX + 32] = " since the last read";
 
-	if (source != NULL)
+	if (reader != NULL)
 		(void)snprintf(place, sizeof(place), " of %s, queue %" PRIu32,
-		    source->queue.topic, source->queue.id.number);
+		    reader->queue.topic, reader->queue.id.number);
 	mq_notice(&c->store->observer,
 	    "missed %s%" PRIu64 " message%s%s: %s no longer stored",
 	    mq_filter_is_empty(&c->options.filter) ? "" : "up to ", count,
@@ -57,96 +57,99 @@ mq_consumer_overtaken(struct mq_consumer *c, const struct mq_source *source,
  * read. */
 static uint64_t
 count_expired_unread(const struct mq_consumer *c,
-    const struct mq_source *source)
+    const struct mq_source *reader)
 {
-	const uint64_t end = mq_min(source->state.first_offset,
-	    mq_min(source->stop_offset, source->end_offset));
+	const uint64_t end = mq_min(reader->state.first_offset,
+	    mq_min(reader->stop_offset, reader->end_offset));
 
-	if (source->before_start && c->options.since_us > mq_clock_wall_us())
+	if (reader->before_start && c->options.since_us > mq_clock_wall_us())
 		return 0;
-	return end - mq_min(source->offset, end);
+	return end - mq_min(reader->offset, end);
 }
 
 static void
-report_gap(const struct mq_consumer *c, const struct mq_source *source,
+report_gap(const struct mq_consumer *c, const struct mq_source *reader,
     uint64_t first_offset)
 {
-	if (c->options.group != NULL && first_offset > source->offset)
-		mq_consumer_missed(c, source, first_offset - source->offset);
+	if (c->options.group != NULL && first_offset > reader->offset)
+		mq_consumer_report_group_missed(c, reader,
+		    first_offset - reader->offset);
 }
 
 static void
 skip_expired(struct mq_consumer *c, uint32_t index)
 {
-	struct mq_source *const source = mq_consumer_source(c, index);
-	const uint64_t first_offset = source->state.first_offset;
+	struct mq_source *const reader = mq_consumer_source(c, index);
+	const uint64_t first_offset = reader->state.first_offset;
 
-	if (source->offset >= first_offset)
+	if (reader->offset >= first_offset)
 		return;
-	report_gap(c, source, first_offset);
-	if (c->options.group == NULL && count_expired_unread(c, source) > 0)
-		mq_consumer_overtaken(c, source,
-		    count_expired_unread(c, source));
+	report_gap(c, reader, first_offset);
+	if (c->options.group == NULL && count_expired_unread(c, reader) > 0)
+		mq_consumer_report_missed(c, reader,
+		    count_expired_unread(c, reader));
 	mq_local_done(c, index, first_offset);
-	source->offset = first_offset;
-	source->placed = false;
+	reader->offset = first_offset;
+	reader->placed = false;
 }
 
 /* Tell a consumer without a group about a gap that has opened ahead of it, and
  * move it past the gap. */
 static void
-pass_gap(struct mq_consumer *c, struct mq_source *source, uint64_t next_offset)
+pass_gap(struct mq_consumer *c, struct mq_source *reader, uint64_t next_offset)
 {
 	const uint64_t end = mq_min(next_offset,
-	    mq_min(source->stop_offset, source->end_offset));
+	    mq_min(reader->stop_offset, reader->end_offset));
 
-	source->overtaken = false;
-	if (c->options.group != NULL || source->before_start ||
-	    end <= source->offset)
+	reader->overtaken = false;
+	if (c->options.group != NULL || reader->before_start ||
+	    end <= reader->offset)
 		return;
-	mq_consumer_overtaken(c, source, end - source->offset);
-	source->offset = end;
+	mq_consumer_report_missed(c, reader, end - reader->offset);
+	reader->offset = end;
 }
 
 /* Put a queue reader in the heap if it has a frame for this round. */
 static int
 push_reader(struct mq_consumer *c, uint32_t index, struct mq_error *e)
 {
-	struct mq_source *const source = mq_consumer_source(c, index);
-	const size_t burst = ENTRIES_KEPT / mq_consumer_sources(c) + 1;
+	struct mq_source *const reader = mq_consumer_source(c, index);
+	const size_t burst = ENTRIES_KEPT / mq_consumer_reader_count(c) + 1;
 	int rc = 0;
 
 	skip_expired(c, index);
-	if (source->offset < source->stop_offset)
-		rc = mq_source_peek(c->store, source,
+	if (reader->offset < reader->stop_offset)
+		rc = mq_queue_reader_peek(c->store, reader,
 		    (size_t)mq_min(burst, 256), e);
-	if (rc != -1 && source->overtaken)
-		pass_gap(c, source,
-		    rc == 1 ? source->entries[source->at].first_offset :
-			      source->state.next_offset);
-	if (rc == 1 && source->entries[source->at].position < c->limit)
+	if (rc != -1 && reader->overtaken)
+		pass_gap(c, reader,
+		    rc == 1 ? reader->entries[reader->at].first_offset :
+			      reader->state.next_offset);
+	if (rc == 1 && reader->entries[reader->at].position < c->limit)
 		mq_heap_push(&c->heap,
 		    (struct mq_heap_item){
-			source->entries[source->at].position, index });
+			reader->entries[reader->at].position, index });
 	return rc == -1 ? -1 : mq_buf_check(&c->heap, e);
 }
 
 static int
 begin_round(struct mq_consumer *c, struct mq_error *e)
 {
-	if (mq_consumer_look(c, e) == -1)
+	if (mq_consumer_refresh(c, e) == -1)
 		return -1;
 	mq_buf_clear(&c->heap);
 	c->refill = NO_SOURCE;
 	c->offset_sum = 0;
-	for (uint32_t i = 0; i < mq_consumer_sources(c); i++) {
-		struct mq_source *const source = mq_consumer_source(c, i);
+	for (uint32_t i = 0; i < mq_consumer_reader_count(c); i++) {
+		struct mq_source *const reader = mq_consumer_source(c, i);
 
-		if (mq_source_is_read(source) &&
-		    (mq_source_load(c->store, source, e) == -1 ||
+		if (mq_queue_reader_is_active(reader) &&
+		    (mq_queue_reader_load(c->store, reader, e) == -1 ||
 			push_reader(c, i, e) == -1))
 			return -1;
-		c->offset_sum += mq_source_is_read(source) ? source->offset : 0;
+		c->offset_sum += mq_queue_reader_is_active(reader) ?
+		    reader->offset :
+		    0;
 	}
 	c->in_round = true;
 	return 0;
@@ -155,16 +158,16 @@ begin_round(struct mq_consumer *c, struct mq_error *e)
 /* Returns how many bytes to read to get the queue's next frame together with
  * the frames that closely follow it. */
 static size_t
-read_ahead(const struct mq_consumer *c, const struct mq_source *source)
+read_ahead(const struct mq_consumer *c, const struct mq_source *reader)
 {
-	const struct mq_entry *const first = &source->entries[source->at];
+	const struct mq_entry *const first = &reader->entries[reader->at];
 	uint64_t end = first->position + first->size;
 
 	if (first->position >= c->log.window_start &&
 	    end <= c->log.window_start + c->log.window.size)
 		return first->size;
-	for (size_t i = source->at + 1; i < source->have; i++) {
-		const struct mq_entry *const next = &source->entries[i];
+	for (size_t i = reader->at + 1; i < reader->have; i++) {
+		const struct mq_entry *const next = &reader->entries[i];
 
 		if (next->position - end > READ_GAP ||
 		    next->position + next->size - first->position >
@@ -179,31 +182,31 @@ read_ahead(const struct mq_consumer *c, const struct mq_source *source)
 /* Read only the head of the next frame.  A server sends the frame to its client
  * without unpacking it. */
 static int
-find_frame(struct mq_consumer *c, const struct mq_source *source,
+find_frame(struct mq_consumer *c, const struct mq_source *reader,
     struct mq_error *e)
 {
-	const struct mq_entry *const entry = &source->entries[source->at];
+	const struct mq_entry *const entry = &reader->entries[reader->at];
 	struct mq_unpacker *const u = &c->unpacker;
 
-	return mq_source_read_head(source, entry, &c->log,
-	    entry->size < READ_GAP ? read_ahead(c, source) : MQ_HEAD_MAX,
+	return mq_queue_reader_read_head(reader, entry, &c->log,
+	    entry->size < READ_GAP ? read_ahead(c, reader) : MQ_HEAD_MAX,
 	    &u->frame, &u->head, e);
 }
 
 /* Read the next frame, and position the unpacker at the batch's first
  * message. */
 static int
-open_batch(struct mq_consumer *c, const struct mq_source *source,
+open_batch(struct mq_consumer *c, const struct mq_source *reader,
     struct mq_batch *batch, struct mq_error *e)
 {
 	const bool leaves = c->leaves_frames &&
 	    mq_filter_is_empty(&c->options.filter);
 	struct mq_unpacker *const u = &c->unpacker;
 
-	if ((leaves ? find_frame(c, source, e) :
-		      mq_source_unpack(c->store, source,
-			  &source->entries[source->at], &c->log,
-			  read_ahead(c, source), u, e)) == -1)
+	if ((leaves ? find_frame(c, reader, e) :
+		      mq_source_unpack(c->store, reader,
+			  &reader->entries[reader->at], &c->log,
+			  read_ahead(c, reader), u, e)) == -1)
 		return -1;
 	if (!mq_batch_is_for(&u->head, c->options.group) ||
 	    (!leaves && u->delimiter != -1 &&
@@ -214,7 +217,7 @@ open_batch(struct mq_consumer *c, const struct mq_source *source,
 	    mq_unpack_skip(u, batch->first_offset - u->head.first_offset,
 		&batch->lines, e) == -1)
 		return -1;
-	c->topic = source->queue.topic;
+	c->topic = reader->queue.topic;
 	return 0;
 }
 
@@ -231,38 +234,38 @@ set_frame_reference(struct mq_consumer *c, const struct mq_entry *entry,
 /* Returns 1 with the queue's next frame as the batch, or 0 if the queue has
  * reached the end of the requested time range. */
 static int
-next_batch(struct mq_consumer *c, struct mq_source *source,
+next_batch(struct mq_consumer *c, struct mq_source *reader,
     struct mq_batch *batch, struct mq_error *e)
 {
-	const struct mq_entry *const entry = &source->entries[source->at];
+	const struct mq_entry *const entry = &reader->entries[reader->at];
 
 	batch->first_offset =
-	    mq_max(mq_max(entry->first_offset, source->offset),
-		source->state.first_offset);
+	    mq_max(mq_max(entry->first_offset, reader->offset),
+		reader->state.first_offset);
 	batch->next_offset = entry->first_offset + entry->count;
 	batch->time_us = entry->time_us;
-	if (batch->first_offset >= source->stop_offset ||
-	    (source->stop_offset == UINT64_MAX &&
+	if (batch->first_offset >= reader->stop_offset ||
+	    (reader->stop_offset == UINT64_MAX &&
 		entry->time_us > c->options.until_us)) {
-		source->stop_offset = source->offset;
+		reader->stop_offset = reader->offset;
 		return 0;
 	}
 	if (entry->time_us >= c->options.since_us)
-		source->before_start = false;
-	if (!source->before_start &&
+		reader->before_start = false;
+	if (!reader->before_start &&
 	    mq_filter_may_pass(&c->options.filter, entry) &&
 	    (c->options.by_reference ? set_frame_reference(c, entry, batch, e) :
-				       open_batch(c, source, batch, e)) == -1)
+				       open_batch(c, reader, batch, e)) == -1)
 		return -1;
 	if (c->options.bookmarks != NULL &&
-	    mq_bookmark_at(c, entry->position, source, batch->first_offset,
+	    mq_bookmark_at(c, entry->position, reader, batch->first_offset,
 		&batch->bookmark, e) == -1)
 		return -1;
-	report_gap(c, source, batch->first_offset);
-	c->offset_sum -= source->offset;
-	mq_source_advance(source);
-	c->offset_sum += source->offset;
-	source->handed = batch->next_offset;
+	report_gap(c, reader, batch->first_offset);
+	c->offset_sum -= reader->offset;
+	mq_queue_reader_advance(reader);
+	c->offset_sum += reader->offset;
+	reader->handed = batch->next_offset;
 	return 1;
 }
 
@@ -274,9 +277,9 @@ check_members_in_round(struct mq_consumer *c, struct mq_error *e)
 {
 	const int64_t now_us = mq_clock_steady_us();
 
-	if (!c->member.stale && now_us < c->member.glance_us)
+	if (!c->member.stale && now_us < c->member.check_us)
 		return 0;
-	c->member.glance_us = now_us + MEMBER_CHECK_US;
+	c->member.check_us = now_us + MEMBER_CHECK_US;
 	return mq_store_refresh(c->store, e) == -1 ? -1 : mq_member_tend(c, e);
 }
 
@@ -290,7 +293,7 @@ fetch(struct mq_consumer *c, struct mq_batch *batch, struct mq_error *e)
 	if (c->in_round && mq_consumer_commits(c) &&
 	    check_members_in_round(c, e) == -1)
 		return -1;
-	if (c->view != c->store->views || c->member.reshared)
+	if (c->view != c->store->views || c->member.reassigned)
 		c->in_round = false;
 	if (!c->in_round && begin_round(c, e) == -1)
 		return -1;
@@ -353,9 +356,9 @@ mq_local_fetch(struct mq_consumer *c, struct mq_batch *batch,
 	do {
 		rc = fetch(c, batch, e);
 		if (rc == 0 && is_bounded(c) && !mq_consumer_lingers(c))
-			rc = mq_member_conclude(c, e);
+			rc = mq_member_finish(c, e);
 	} while (rc == -1 ? mq_consumer_retry(c, &tries, e) :
-			    rc == 0 && c->member.reshared);
+			    rc == 0 && c->member.reassigned);
 	if (rc == 0 && (c->options.follow || c->member.awaiting))
 		c->in_round = false;
 	if (rc == 1)
@@ -380,9 +383,9 @@ mq_local_next(struct mq_consumer *c, struct mq_message *message,
 enum mq_supply
 mq_local_consumer_supply(const struct mq_consumer *c)
 {
-	if (c->taking.more_now)
+	if (c->leasing.more_now)
 		return MQ_MORE;
-	return is_bounded(c) && !c->member.awaiting && !c->taking.pending ?
+	return is_bounded(c) && !c->member.awaiting && !c->leasing.pending ?
 	    MQ_FINISHED :
 	    MQ_CAUGHT_UP;
 }
@@ -410,11 +413,11 @@ mq_consumer_resume(struct mq *mq, const struct mq_consumer_options *options,
 	c->mq = mq;
 	c->store = &mq->store;
 	c->options = *options;
-	c->demand.flush = options->flush;
-	c->member.seat.fd = -1;
+	c->durability.flush = options->flush;
+	c->member.file.fd = -1;
 	c->due_us = MQ_NEVER;
 	mq_log_init(&c->log, &mq->store.dir);
-	mq_reader_init(&c->taking.reader, c->store, options->group);
+	mq_offset_reader_init(&c->leasing.reader, c->store, options->group);
 	mq_bookmark_begin(c);
 	rc = mq_subscribe_begin(c, e);
 	if (rc == 0 && options->group != NULL)
@@ -433,7 +436,7 @@ mq_consumer_resume(struct mq *mq, const struct mq_consumer_options *options,
 		rc = mq_resume_begin(c, resumption, e);
 	if (rc == 0 && (rc = mq_member_begin(c, e)) == 0)
 		do
-			if ((rc = leases ? mq_consumer_look(c, e) :
+			if ((rc = leases ? mq_consumer_refresh(c, e) :
 					   begin_round(c, e)) == 0)
 				rc = mq_bookmark_start(c, e);
 		while (rc == -1 && mq_consumer_retry(c, &tries, e));
@@ -442,7 +445,7 @@ mq_consumer_resume(struct mq *mq, const struct mq_consumer_options *options,
 		return -1;
 	}
 	if (leases)
-		mq_taking_begin(c);
+		mq_leasing_begin(c);
 	c->resumption = NULL;
 	*opened = c;
 	return 0;
@@ -453,7 +456,7 @@ mq_local_consumer_close(struct mq_consumer *c)
 {
 	mq_waker_stop(&c->waker);
 	mq_member_end(c);
-	mq_taking_free(&c->taking);
+	mq_leasing_free(&c->leasing);
 	mq_subscribe_free(c);
 	mq_buf_free(&c->heap);
 	mq_buf_free(&c->terms);

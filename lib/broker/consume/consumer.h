@@ -85,11 +85,11 @@ struct mq_consumer {
 	uint32_t epochs_mark;
 
 	struct mq_membership member;
-	struct mq_taking taking;
-	struct mq_demand demand; /* durability required of commits */
-	struct mq_buf terms;	 /* the filter, encoded for a cursors frame */
-	struct mq_buf cursors;	 /* body of the cursors frame being built */
-	uint64_t filtered_from;	 /* where the filter began, for that frame */
+	struct mq_leasing leasing;
+	struct mq_durability durability; /* durability required of commits */
+	struct mq_buf terms;	/* the filter, encoded for a cursors frame */
+	struct mq_buf cursors;	/* body of the cursors frame being built */
+	uint64_t filtered_from; /* where the filter began, for that frame */
 	struct mq_waker waker;
 	int64_t due_us; /* steady time at which a wait must end, or MQ_NEVER */
 };
@@ -101,7 +101,7 @@ mq_consumer_source(const struct mq_consumer *c, size_t index)
 }
 
 static inline size_t
-mq_consumer_sources(const struct mq_consumer *c)
+mq_consumer_reader_count(const struct mq_consumer *c)
 {
 	return MQ_BUF_COUNT(&c->sources, struct mq_source);
 }
@@ -117,26 +117,26 @@ mq_consumer_commits(const struct mq_consumer *c)
 static inline uint64_t
 mq_consumer_id(const struct mq_consumer *c)
 {
-	return c->member.seat.id;
+	return c->member.file.id;
 }
 
 /* Refresh the view, and update the consumer's limit, topics, queues and
  * membership to match.  The read position in each queue is not advanced. */
-int mq_consumer_look(struct mq_consumer *c, struct mq_error *e);
+int mq_consumer_refresh(struct mq_consumer *c, struct mq_error *e);
 
 /* Try to recover from the error in *e.  Returns true if the caller should
  * refresh the consumer and try again. *tries must start at 0. */
 bool mq_consumer_retry(struct mq_consumer *c, int *tries, struct mq_error *e);
 
 /* Tell the observer that the group missed messages because they expired. */
-void mq_consumer_missed(const struct mq_consumer *c,
-    const struct mq_source *source, uint64_t count);
+void mq_consumer_report_group_missed(const struct mq_consumer *c,
+    const struct mq_source *reader, uint64_t count);
 
 /* Tell the observer that a consumer without a group missed messages because
- * they expired, and add them to its count. source is NULL if they may have been
- * in several queues. */
-void mq_consumer_overtaken(struct mq_consumer *c,
-    const struct mq_source *source, uint64_t count);
+ * they expired, and add them to its count.  reader is NULL if they may have
+ * been in several queues. */
+void mq_consumer_report_missed(struct mq_consumer *c,
+    const struct mq_source *reader, uint64_t count);
 
 /* Fail if a recovery has cut frames that the consumer has seen from the log. */
 int mq_consumer_check_log(struct mq_consumer *c, struct mq_error *e);
@@ -166,17 +166,18 @@ int mq_bookmark_place(struct mq_consumer *c, struct mq_error *e);
 int mq_bookmark_start(struct mq_consumer *c, struct mq_error *e);
 
 /* Make the bookmark that lies just before a message, given its frame's
- * position, its queue and its offset.  If source is NULL, offset must be 0. */
+ * position, its queue and its offset.  If reader is NULL, offset must be 0. */
 int mq_bookmark_at(struct mq_consumer *c, uint64_t position,
-    const struct mq_source *source, uint64_t offset,
+    const struct mq_source *reader, uint64_t offset,
     struct mq_bookmark *bookmark, struct mq_error *e);
 
 /* Encode the consumer's filter into c->terms.  In group/group_filter.c. */
 int mq_group_filter_begin(struct mq_consumer *c, struct mq_error *e);
+
 /* Compare the consumer's filter with the group's stored filter in each queue
- * from the reader first_source on.  Fails with EX_CONFIG if one differs.
+ * from the reader first_reader on.  Fails with EX_CONFIG if one differs.
  * Returns 1 if the filter has yet to be stored for some queue, otherwise 0. */
-int mq_group_filter_check(struct mq_consumer *c, size_t first_source,
+int mq_group_filter_check(struct mq_consumer *c, size_t first_reader,
     struct mq_error *e);
 
 /* Store a cursor and the filter for each new queue in which the group lacks
@@ -184,12 +185,12 @@ int mq_group_filter_check(struct mq_consumer *c, size_t first_source,
 int mq_group_join(struct mq_consumer *c, struct mq_error *e);
 
 /* Returns 1 with the group's cursor in the queue, or 0 if it has none. */
-int mq_group_cursor(const struct mq_consumer *c, const struct mq_source *source,
+int mq_group_cursor(const struct mq_consumer *c, const struct mq_source *reader,
     uint64_t *offset, struct mq_error *e);
 
 /* Mark the queue as owned, and move its reader to the group's cursor if there
  * is one. */
-int mq_group_resume(struct mq_consumer *c, struct mq_source *source,
+int mq_group_resume(struct mq_consumer *c, struct mq_source *reader,
     struct mq_error *e);
 
 /* Take ownership of the consumer's queues: those assigned to it if it is a

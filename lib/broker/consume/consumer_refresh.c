@@ -54,7 +54,7 @@ adopt_view(struct mq_consumer *c, struct mq_error *e)
 	if (mq_consumer_check_log(c, e) == -1)
 		return -1;
 	mq_log_close(&c->log);
-	for (size_t i = 0; i < mq_consumer_sources(c); i++)
+	for (size_t i = 0; i < mq_consumer_reader_count(c); i++)
 		mq_consumer_source(c, i)->placed = false;
 	if (c->store->view == MQ_VIEW_SHARED &&
 	    mq_log_read_last(&c->log, c->store->control->segment, e) == -1 &&
@@ -138,7 +138,7 @@ release_timers(struct mq_consumer *c, struct mq_error *e)
 /* Any step may fail with a recoverable error, after which the caller runs all
  * of them again, so each must be safe to repeat. */
 int
-mq_consumer_look(struct mq_consumer *c, struct mq_error *e)
+mq_consumer_refresh(struct mq_consumer *c, struct mq_error *e)
 {
 	const bool open_ended = c->options.follow || c->options.drain ||
 	    !c->started;
@@ -175,11 +175,11 @@ mq_consumer_look(struct mq_consumer *c, struct mq_error *e)
 	if (c->options.bookmarks != NULL &&
 	    version != mq_topics_version(c->mq) && mq_subscribe(c, e) == -1)
 		return -1;
-	if (c->unplaced < mq_consumer_sources(c) &&
+	if (c->unplaced < mq_consumer_reader_count(c) &&
 	    (mq_start_place(c, e) == -1 || mq_group_join(c, e) == -1 ||
 		(c->resumption != NULL && mq_resume_place(c, e) == -1)))
 		return -1;
-	c->unplaced = mq_consumer_sources(c);
+	c->unplaced = mq_consumer_reader_count(c);
 	/* Check the filter again: until this member was on the member list,
 	 * another could have stored a different one. */
 	if (mq_group_claim(c, e) == -1 ||

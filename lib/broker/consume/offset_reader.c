@@ -8,16 +8,18 @@
 #define ENTRY_EFFORT 512
 
 void
-mq_reader_init(struct mq_reader *r, struct mq_store *store, const char *group)
+mq_offset_reader_init(struct mq_offset_reader *r, struct mq_store *store,
+    const char *group)
 {
-	*r = (struct mq_reader){ store, .group = group };
+	*r = (struct mq_offset_reader){ store, .group = group };
 	mq_log_init(&r->log, &store->dir);
 }
 
 int
-mq_reader_turn(struct mq_reader *r, struct mq_queue queue, struct mq_error *e)
+mq_offset_reader_select(struct mq_offset_reader *r, struct mq_queue queue,
+    struct mq_error *e)
 {
-	struct mq_source *const source = &r->source;
+	struct mq_source *const queue_reader = &r->queue_reader;
 	/* Use only the committed state: entries that the current unit has added
 	 * are not in the consume queue's files yet. */
 	struct mq_state committed = { r->store->state.shared,
@@ -27,19 +29,19 @@ mq_reader_turn(struct mq_reader *r, struct mq_queue queue, struct mq_error *e)
 	if (r->view != r->store->views)
 		mq_log_close(&r->log);
 	if (r->view != r->store->views ||
-	    source->queue.id.generation != queue.id.generation ||
-	    source->queue.id.number != queue.id.number)
-		source->placed = r->unpacking = false;
+	    queue_reader->queue.id.generation != queue.id.generation ||
+	    queue_reader->queue.id.number != queue.id.number)
+		queue_reader->placed = r->unpacking = false;
 	r->view = r->store->views;
-	source->queue = queue;
-	return mq_state_get_queue(&committed, queue.id, &source->state, e) ==
-		-1 ?
+	queue_reader->queue = queue;
+	return mq_state_get_queue(&committed, queue.id, &queue_reader->state,
+		   e) == -1 ?
 	    -1 :
 	    0;
 }
 
 static bool
-unpacker_reaches(const struct mq_reader *r, uint64_t offset)
+unpacker_reaches(const struct mq_offset_reader *r, uint64_t offset)
 {
 	const struct mq_batch_head *const head = &r->unpacker.head;
 
@@ -51,31 +53,32 @@ unpacker_reaches(const struct mq_reader *r, uint64_t offset)
 /* Returns 1 with the first entry that ends after offset, or 0 if there is
  * none. */
 static int
-find_entry(struct mq_reader *r, uint64_t offset, const struct mq_entry **entry,
-    struct mq_error *e)
+find_entry(struct mq_offset_reader *r, uint64_t offset,
+    const struct mq_entry **entry, struct mq_error *e)
 {
-	struct mq_source *const source = &r->source;
+	struct mq_source *const queue_reader = &r->queue_reader;
 	int rc;
 
-	while (source->placed && source->at < source->have &&
-	    source->entries[source->at].first_offset +
-		    source->entries[source->at].count <=
+	while (queue_reader->placed && queue_reader->at < queue_reader->have &&
+	    queue_reader->entries[queue_reader->at].first_offset +
+		    queue_reader->entries[queue_reader->at].count <=
 		offset)
-		mq_source_advance(source);
-	if (offset < source->offset ||
-	    (source->at == source->have && offset > source->offset))
-		source->placed = false;
-	if (!source->placed)
-		source->offset = offset;
-	if ((rc = mq_source_peek(r->store, source, BURST, e)) == 1)
-		*entry = &source->entries[source->at];
+		mq_queue_reader_advance(queue_reader);
+	if (offset < queue_reader->offset ||
+	    (queue_reader->at == queue_reader->have &&
+		offset > queue_reader->offset))
+		queue_reader->placed = false;
+	if (!queue_reader->placed)
+		queue_reader->offset = offset;
+	if ((rc = mq_queue_reader_peek(r->store, queue_reader, BURST, e)) == 1)
+		*entry = &queue_reader->entries[queue_reader->at];
 	return rc;
 }
 
 /* Start unpacking the frame that holds *offset.  If the filter or the group
  * rules the frame out, move *offset past it instead. */
 static int
-enter_frame(struct mq_reader *r, uint64_t *offset, uint64_t end,
+enter_frame(struct mq_offset_reader *r, uint64_t *offset, uint64_t end,
     struct mq_error *e)
 {
 	const struct mq_entry *entry;
@@ -88,7 +91,7 @@ enter_frame(struct mq_reader *r, uint64_t *offset, uint64_t end,
 		return found == -1 ? -1 : 0;
 	}
 	if (r->filter == NULL || mq_filter_may_pass(r->filter, entry)) {
-		if (mq_source_unpack(r->store, &r->source, entry, &r->log,
+		if (mq_source_unpack(r->store, &r->queue_reader, entry, &r->log,
 			entry->size, &r->unpacker, e) == -1)
 			return -1;
 		r->effort += entry->size;
@@ -101,10 +104,11 @@ enter_frame(struct mq_reader *r, uint64_t *offset, uint64_t end,
 }
 
 int
-mq_reader_next(struct mq_reader *r, uint64_t *offset, uint64_t end,
-    struct mq_message *message, struct mq_error *e)
+mq_offset_reader_next(struct mq_offset_reader *r, uint64_t *offset,
+    uint64_t end, struct mq_message *message, struct mq_error *e)
 {
-	*offset = mq_max(*offset, mq_min(end, r->source.state.first_offset));
+	*offset = mq_max(*offset,
+	    mq_min(end, r->queue_reader.state.first_offset));
 	while (*offset < end) {
 		if (!unpacker_reaches(r, *offset)) {
 			if (r->effort >= MQ_EFFORT_MAX)
@@ -120,7 +124,7 @@ mq_reader_next(struct mq_reader *r, uint64_t *offset, uint64_t end,
 		if (message->offset < *offset)
 			continue;
 		++*offset;
-		message->topic = r->source.queue.topic;
+		message->topic = r->queue_reader.queue.topic;
 		if (r->filter == NULL || mq_filter_passes(r->filter, message))
 			return 1;
 	}
@@ -128,9 +132,9 @@ mq_reader_next(struct mq_reader *r, uint64_t *offset, uint64_t end,
 }
 
 void
-mq_reader_free(struct mq_reader *r)
+mq_offset_reader_free(struct mq_offset_reader *r)
 {
-	free(r->source.entries);
+	free(r->queue_reader.entries);
 	mq_log_close(&r->log);
 	mq_unpack_free(&r->unpacker);
 }

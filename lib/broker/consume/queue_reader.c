@@ -9,20 +9,20 @@
 #include "store/view.h"
 
 int
-mq_source_load(struct mq_store *store, struct mq_source *source,
+mq_queue_reader_load(struct mq_store *store, struct mq_source *reader,
     struct mq_error *e)
 {
-	return mq_state_get_queue(&store->state, source->queue.id,
-		   &source->state, e) == -1 ?
+	return mq_state_get_queue(&store->state, reader->queue.id,
+		   &reader->state, e) == -1 ?
 	    -1 :
 	    0;
 }
 
 int
-mq_source_entry(struct mq_store *store, const struct mq_source *source,
+mq_queue_reader_entry(struct mq_store *store, const struct mq_source *reader,
     uint64_t index, struct mq_entry *entry, struct mq_error *e)
 {
-	return mq_queue_read(&store->queues, &store->state, &source->queue,
+	return mq_queue_read(&store->queues, &store->state, &reader->queue,
 		   index, 1, entry, e) == -1 ?
 	    -1 :
 	    0;
@@ -38,7 +38,7 @@ struct goal {
 /* Binary search of the entries from *low up to high.  Sets *low and *found to
  * the first that meets the goal.  If none does, sets *low to high. */
 static int
-search_entries(struct mq_store *store, const struct mq_source *source,
+search_entries(struct mq_store *store, const struct mq_source *reader,
     struct goal goal, uint64_t *low, uint64_t high, struct mq_entry *found,
     struct mq_error *e)
 {
@@ -47,7 +47,8 @@ search_entries(struct mq_store *store, const struct mq_source *source,
 	     probe = *low + (high - *low) / 2) {
 		struct mq_entry entry;
 
-		if (mq_source_entry(store, source, probe, &entry, e) == -1)
+		if (mq_queue_reader_entry(store, reader, probe, &entry, e) ==
+		    -1)
 			return -1;
 		if (entry.first_offset + entry.count > goal.offset &&
 		    entry.time_us >= goal.time_us) {
@@ -61,10 +62,11 @@ search_entries(struct mq_store *store, const struct mq_source *source,
 }
 
 int
-mq_source_find_offset(struct mq_store *store, const struct mq_source *source,
-    uint64_t offset, uint64_t *index, struct mq_error *e)
+mq_queue_reader_find_offset(struct mq_store *store,
+    const struct mq_source *reader, uint64_t offset, uint64_t *index,
+    struct mq_error *e)
 {
-	const struct mq_queue_state *const state = &source->state;
+	const struct mq_queue_state *const state = &reader->state;
 	struct mq_entry found;
 	const struct goal goal = { mq_max(offset, state->first_offset),
 		INT64_MIN };
@@ -73,7 +75,7 @@ mq_source_find_offset(struct mq_store *store, const struct mq_source *source,
 						     state->first_entry;
 	if (goal.offset == 0)
 		return 0;
-	return search_entries(store, source, goal, index, state->next_entry,
+	return search_entries(store, reader, goal, index, state->next_entry,
 	    &found, e);
 }
 
@@ -82,10 +84,11 @@ mq_source_find_offset(struct mq_store *store, const struct mq_source *source,
  * last to the first, and use the earliest match.  Ignore a match whose time is
  * in the future if a later run shows that the clock was wrong. */
 int
-mq_source_find_time(struct mq_store *store, const struct mq_source *source,
-    int64_t time_us, uint64_t *offset, struct mq_error *e)
+mq_queue_reader_find_time(struct mq_store *store,
+    const struct mq_source *reader, int64_t time_us, uint64_t *offset,
+    struct mq_error *e)
 {
-	const struct mq_queue_state *const state = &source->state;
+	const struct mq_queue_state *const state = &reader->state;
 	const int64_t future_us = mq_clock_wall_us() + MQ_CLOCK_SLACK_US;
 
 	*offset = state->next_offset;
@@ -93,12 +96,13 @@ mq_source_find_time(struct mq_store *store, const struct mq_source *source,
 		struct mq_entry entry;
 		uint64_t start, index;
 
-		if (mq_source_entry(store, source, end - 1, &entry, e) == -1)
+		if (mq_queue_reader_entry(store, reader, end - 1, &entry, e) ==
+		    -1)
 			return -1;
 		start = end - 1 -
 		    mq_min(entry.rising, end - 1 - state->first_entry);
 		index = start;
-		if (search_entries(store, source, (struct goal){ 0, time_us },
+		if (search_entries(store, reader, (struct goal){ 0, time_us },
 			&index, end, &entry, e) == -1)
 			return -1;
 		if (index < end &&
@@ -112,24 +116,25 @@ mq_source_find_time(struct mq_store *store, const struct mq_source *source,
 }
 
 int
-mq_source_measure_gaps(struct mq_store *store, const struct mq_source *source,
-    uint64_t offset, uint64_t *messages, uint64_t *bytes, struct mq_error *e)
+mq_queue_reader_measure_gaps(struct mq_store *store,
+    const struct mq_source *reader, uint64_t offset, uint64_t *messages,
+    uint64_t *bytes, struct mq_error *e)
 {
 	struct mq_entries entries = { &store->queues, &store->state,
-		.queue = &source->queue };
+		.queue = &reader->queue };
 	const struct mq_entry *entry;
 	struct mq_gaps gaps;
 	int rc;
 
-	if (mq_gaps_get(store, &store->state, source->queue.id, &gaps, e) == -1)
+	if (mq_gaps_get(store, &store->state, reader->queue.id, &gaps, e) == -1)
 		return -1;
 	*bytes = 0;
 	if ((*messages = mq_gaps_overlap(&gaps, offset, UINT64_MAX)) == 0)
 		return 0;
-	if (mq_source_find_offset(store, source, offset, &entries.index, e) ==
-		-1 ||
-	    mq_source_find_offset(store, source, gaps.list[gaps.count - 1].end,
-		&entries.end, e) == -1)
+	if (mq_queue_reader_find_offset(store, reader, offset, &entries.index,
+		e) == -1 ||
+	    mq_queue_reader_find_offset(store, reader,
+		gaps.list[gaps.count - 1].end, &entries.end, e) == -1)
 		return -1;
 	while ((rc = mq_entries_next(&entries, &entry, e)) == 1)
 		if (mq_gaps_find(&gaps, entry->first_offset, entry->count) !=
@@ -138,36 +143,36 @@ mq_source_measure_gaps(struct mq_store *store, const struct mq_source *source,
 	return rc;
 }
 
-/* Read up to burst entries, starting at source->index.  Returns 1, or 0 at the
+/* Read up to burst entries, starting at reader->index.  Returns 1, or 0 at the
  * end of the queue. */
 static int
-read_entries(struct mq_store *store, struct mq_source *source, size_t burst,
+read_entries(struct mq_store *store, struct mq_source *reader, size_t burst,
     struct mq_error *e)
 {
 	int count;
 
-	if (source->index >= source->state.next_entry)
+	if (reader->index >= reader->state.next_entry)
 		return 0;
-	burst = (size_t)mq_min(burst, source->state.next_entry - source->index);
-	if (burst > source->capacity) {
-		free(source->entries);
-		source->entries = calloc(burst, sizeof(*source->entries));
-		source->capacity = source->entries == NULL ? 0 : burst;
-		if (source->entries == NULL)
+	burst = (size_t)mq_min(burst, reader->state.next_entry - reader->index);
+	if (burst > reader->capacity) {
+		free(reader->entries);
+		reader->entries = calloc(burst, sizeof(*reader->entries));
+		reader->capacity = reader->entries == NULL ? 0 : burst;
+		if (reader->entries == NULL)
 			return mq_fail(e, errno, "read a consume queue");
 	}
-	count = mq_queue_read(&store->queues, &store->state, &source->queue,
-	    source->index, burst, source->entries, e);
-	source->at = 0;
-	source->have = count == -1 ? 0 : (size_t)count;
+	count = mq_queue_read(&store->queues, &store->state, &reader->queue,
+	    reader->index, burst, reader->entries, e);
+	reader->at = 0;
+	reader->have = count == -1 ? 0 : (size_t)count;
 	if (count == -1)
 		return -1;
 	/* A rebuild omits the entries of frames that packing removed, so in the
 	 * rebuilt files our index may point to a later frame. */
-	if (source->entries[0].first_offset >
-		mq_max(source->offset, source->state.first_offset) &&
+	if (reader->entries[0].first_offset >
+		mq_max(reader->offset, reader->state.first_offset) &&
 	    !mq_view_is_current(store)) {
-		source->have = 0;
+		reader->have = 0;
 		return mq_fault(e, MQ_MOVED,
 		    "the consume queues keep being rebuilt");
 	}
@@ -177,62 +182,62 @@ read_entries(struct mq_store *store, struct mq_source *source, size_t burst,
 /* Discard the cached entries from the first one that lies in a gap.  If none is
  * left, move the index past the gap. */
 static int
-stop_at_gap(struct mq_store *store, struct mq_source *source,
+stop_at_gap(struct mq_store *store, struct mq_source *reader,
     struct mq_error *e)
 {
-	const size_t count = source->have;
+	const size_t count = reader->have;
 	const struct mq_gap *gap = NULL;
 	struct mq_gaps gaps;
 
-	if (source->begun == 0)
-		source->begun = mq_store_end(store);
-	source->have = 0;
-	if (mq_gaps_get(store, &store->state, source->queue.id, &gaps, e) == -1)
+	if (reader->begun == 0)
+		reader->begun = mq_store_end(store);
+	reader->have = 0;
+	if (mq_gaps_get(store, &store->state, reader->queue.id, &gaps, e) == -1)
 		return -1;
 	if (gaps.count == 0)
-		source->have = count;
-	while (source->have < count &&
+		reader->have = count;
+	while (reader->have < count &&
 	    (gap = mq_gaps_find(&gaps,
-		 source->entries[source->have].first_offset,
-		 source->entries[source->have].count)) == NULL)
-		source->have++;
-	if (gap == NULL || source->have > 0)
+		 reader->entries[reader->have].first_offset,
+		 reader->entries[reader->have].count)) == NULL)
+		reader->have++;
+	if (gap == NULL || reader->have > 0)
 		return 0;
-	source->overtaken |= gaps.position >= source->begun;
-	source->placed = false; /* in case the search fails */
-	if (mq_source_find_offset(store, source, gap->end, &source->index, e) ==
-	    -1)
+	reader->overtaken |= gaps.position >= reader->begun;
+	reader->placed = false; /* in case the search fails */
+	if (mq_queue_reader_find_offset(store, reader, gap->end, &reader->index,
+		e) == -1)
 		return -1;
-	source->placed = true;
+	reader->placed = true;
 	return 0;
 }
 
 int
-mq_source_peek(struct mq_store *store, struct mq_source *source, size_t burst,
-    struct mq_error *e)
+mq_queue_reader_peek(struct mq_store *store, struct mq_source *reader,
+    size_t burst, struct mq_error *e)
 {
-	if (!source->placed || source->index < source->state.first_entry) {
-		source->at = source->have = 0;
-		if (mq_source_find_offset(store, source, source->offset,
-			&source->index, e) == -1)
+	if (!reader->placed || reader->index < reader->state.first_entry) {
+		reader->at = reader->have = 0;
+		if (mq_queue_reader_find_offset(store, reader, reader->offset,
+			&reader->index, e) == -1)
 			return -1;
 		/* An offset beyond the end has no entry yet, so search again
 		 * next time. */
-		source->placed = source->offset <= source->state.next_offset;
+		reader->placed = reader->offset <= reader->state.next_offset;
 	}
-	while (source->at >= source->have) {
-		const int rc = read_entries(store, source, burst, e);
+	while (reader->at >= reader->have) {
+		const int rc = read_entries(store, reader, burst, e);
 
 		if (rc != 1)
 			return rc;
-		if (stop_at_gap(store, source, e) == -1)
+		if (stop_at_gap(store, reader, e) == -1)
 			return -1;
 	}
 	return 1;
 }
 
 int
-mq_source_read_head(const struct mq_source *source,
+mq_queue_reader_read_head(const struct mq_source *reader,
     const struct mq_entry *entry, struct mq_log *log, size_t ahead,
     struct mq_frame *frame, struct mq_batch_head *head, struct mq_error *e)
 {
@@ -241,23 +246,23 @@ mq_source_read_head(const struct mq_source *source,
 		mq_batch_head_decode(head, frame, e) == -1))
 		return -1;
 	if (frame->type != MQ_FRAME_MESSAGES ||
-	    head->generation != source->queue.id.generation ||
-	    head->queue != source->queue.id.number ||
+	    head->generation != reader->queue.id.generation ||
+	    head->queue != reader->queue.id.number ||
 	    head->first_offset != entry->first_offset)
 		return mq_fault(e, MQ_BAD_QUEUE,
 		    "a consume queue of topic %s differs from the log",
-		    source->queue.topic);
+		    reader->queue.topic);
 	return 0;
 }
 
 int
-mq_source_unpack(struct mq_store *store, const struct mq_source *source,
+mq_source_unpack(struct mq_store *store, const struct mq_source *reader,
     const struct mq_entry *entry, struct mq_log *log, size_t ahead,
     struct mq_unpacker *unpacker, struct mq_error *e)
 {
 	struct mq_frame frame;
 
-	if (mq_source_read_head(source, entry, log, ahead, &frame,
+	if (mq_queue_reader_read_head(reader, entry, log, ahead, &frame,
 		&unpacker->head, e) == -1 ||
 	    mq_log_read_body(log, ahead, &frame, e) == -1)
 		return -1;
@@ -265,11 +270,11 @@ mq_source_unpack(struct mq_store *store, const struct mq_source *source,
 }
 
 void
-mq_source_advance(struct mq_source *source)
+mq_queue_reader_advance(struct mq_source *reader)
 {
-	const struct mq_entry *const entry = &source->entries[source->at++];
+	const struct mq_entry *const entry = &reader->entries[reader->at++];
 
-	source->offset = mq_max(source->offset,
+	reader->offset = mq_max(reader->offset,
 	    entry->first_offset + entry->count);
-	source->index++;
+	reader->index++;
 }

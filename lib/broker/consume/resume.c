@@ -19,13 +19,13 @@ mq_resumption_of(const struct mq_consumer *c)
 /* For an owned queue, report the committed offset.  A fetch may have moved the
  * read offset since the reader was placed, but no commit has happened yet. */
 struct mq_place
-mq_place_of(const struct mq_source *source)
+mq_place_of(const struct mq_source *reader)
 {
-	const uint64_t start = source->owned ? source->committed :
-					       source->offset;
+	const uint64_t start = reader->owned ? reader->committed :
+					       reader->offset;
 
-	return (struct mq_place){ source->queue.id, start, source->stop_offset,
-		source->before_start, .committed = start };
+	return (struct mq_place){ reader->queue.id, start, reader->stop_offset,
+		reader->before_start, .committed = start };
 }
 
 /* The process that served this member before may still be running.  Removing
@@ -38,7 +38,7 @@ mq_resume_begin(struct mq_consumer *c, struct mq_resumption *resumption,
 
 	c->resumption = resumption;
 	if (mq_consumer_commits(c))
-		c->member.seat.id = resumption->member;
+		c->member.file.id = resumption->member;
 	if (resumption->limit == 0)
 		return 0;
 	mq_buf_sort(&resumption->places, sizeof(struct mq_place),
@@ -51,7 +51,8 @@ mq_resume_begin(struct mq_consumer *c, struct mq_resumption *resumption,
 	if (!mq_consumer_commits(c) || resumption->member == 0)
 		return 0;
 	if (resumption->has_peers || c->options.way == MQ_IN_ORDER)
-		c->member.truce_us = mq_clock_steady_us() + REJOIN_GRACE_US;
+		c->member.grace_until_us = mq_clock_steady_us() +
+		    REJOIN_GRACE_US;
 	if (mq_store_lock(c->store, e) == -1)
 		return -1;
 	rc = mq_member_remove(&c->store->dir, c->options.group,
@@ -64,26 +65,26 @@ mq_resume_begin(struct mq_consumer *c, struct mq_resumption *resumption,
  * that follows fences the member if another member has taken the queue or moved
  * its cursor. */
 static int
-resume_source(struct mq_consumer *c, struct mq_source *source,
+resume_reader(struct mq_consumer *c, struct mq_source *reader,
     const struct mq_place *place, struct mq_error *e)
 {
 	uint64_t cursor = 0;
 
-	source->stop_offset = place->stop_offset;
+	reader->stop_offset = place->stop_offset;
 	if (c->options.way != MQ_BY_QUEUE)
 		return 0;
 	if (mq_consumer_commits(c) &&
-	    mq_group_cursor(c, source, &cursor, e) == -1)
+	    mq_group_cursor(c, reader, &cursor, e) == -1)
 		return -1;
-	source->offset = source->handed = mq_min(place->offset,
-	    mq_consumer_commits(c) ? source->state.next_offset : UINT64_MAX);
-	source->done = source->committed = cursor != 0 &&
+	reader->offset = reader->handed = mq_min(place->offset,
+	    mq_consumer_commits(c) ? reader->state.next_offset : UINT64_MAX);
+	reader->done = reader->committed = cursor != 0 &&
 		cursor == place->doubtful ?
 	    cursor :
 	    place->committed;
-	source->before_start = place->before_start;
-	source->placed = false;
-	source->owned = true;
+	reader->before_start = place->before_start;
+	reader->placed = false;
+	reader->owned = true;
 	return 0;
 }
 
@@ -96,14 +97,14 @@ mq_resume_place(struct mq_consumer *c, struct mq_error *e)
 		return 0;
 	if (!c->options.follow && !c->options.drain)
 		c->limit = c->resumption->limit;
-	for (size_t i = 0; places->size > 0 && i < mq_consumer_sources(c);
+	for (size_t i = 0; places->size > 0 && i < mq_consumer_reader_count(c);
 	     i++) {
-		struct mq_source *const source = mq_consumer_source(c, i);
+		struct mq_source *const reader = mq_consumer_source(c, i);
 		const struct mq_place *const place = mq_buf_find(places,
-		    sizeof(*place), mq_queue_order, &source->queue.id);
+		    sizeof(*place), mq_queue_order, &reader->queue.id);
 
-		source->probe_us = c->member.truce_us;
-		if (place != NULL && resume_source(c, source, place, e) == -1)
+		reader->probe_us = c->member.grace_until_us;
+		if (place != NULL && resume_reader(c, reader, place, e) == -1)
 			return -1;
 	}
 	return 0;

@@ -37,7 +37,7 @@ int mq_consumer_resume(struct mq *mq, const struct mq_consumer_options *options,
 /* Return the state that a client needs in order to resume later.  mq_place_of
  * is for a queue reader that has just been given its start. */
 struct mq_resumption mq_resumption_of(const struct mq_consumer *c);
-struct mq_place mq_place_of(const struct mq_source *source);
+struct mq_place mq_place_of(const struct mq_source *reader);
 
 /* The two steps of resuming.  Call them before the first refresh, and once the
  * queue readers have start offsets. */

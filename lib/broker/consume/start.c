@@ -11,11 +11,11 @@
  * frame, counting only those that pass the filter, and subtract them from
  * *wanted. */
 static int
-step_back(struct mq_consumer *c, struct mq_source *source,
+step_back(struct mq_consumer *c, struct mq_source *reader,
     const struct mq_entry *entry, uint64_t *wanted, struct mq_error *e)
 {
 	const uint64_t first = mq_max(entry->first_offset,
-	    source->state.first_offset);
+	    reader->state.first_offset);
 	const uint64_t end = mq_max(entry->first_offset + entry->count, first);
 	struct mq_buf passed = { 0 };
 	struct mq_message message;
@@ -26,13 +26,13 @@ step_back(struct mq_consumer *c, struct mq_source *source,
 		return 0;
 	if (mq_filter_is_empty(&c->options.filter)) {
 		count = mq_min(*wanted, end - first);
-		source->offset = end - count;
+		reader->offset = end - count;
 		*wanted -= count;
 		return 0;
 	}
 	if (!mq_filter_may_pass(&c->options.filter, entry))
 		return 0;
-	rc = mq_source_unpack(c->store, source, entry, &c->log, entry->size,
+	rc = mq_source_unpack(c->store, reader, entry, &c->log, entry->size,
 	    &c->unpacker, e);
 	while (rc != -1 &&
 	    (rc = mq_unpack_next(&c->unpacker, &message, e)) == 1)
@@ -41,7 +41,7 @@ step_back(struct mq_consumer *c, struct mq_source *source,
 			mq_buf_add(&passed, &message.offset, sizeof(uint64_t));
 	count = mq_min(*wanted, MQ_BUF_COUNT(&passed, uint64_t));
 	if (rc == 0 && (rc = mq_buf_check(&passed, e)) == 0 && count > 0) {
-		source->offset = MQ_BUF_ITEMS(&passed,
+		reader->offset = MQ_BUF_ITEMS(&passed,
 		    uint64_t)[MQ_BUF_COUNT(&passed, uint64_t) - count];
 		*wanted -= count;
 	}
@@ -55,32 +55,32 @@ static int
 push_previous(struct mq_consumer *c, uint32_t which, struct mq_entry *entries,
     struct mq_error *e)
 {
-	struct mq_source *const source = mq_consumer_source(c, which);
+	struct mq_source *const reader = mq_consumer_source(c, which);
 	const struct mq_gap *gap;
 	struct mq_gaps gaps;
 
-	if (mq_gaps_get(c->store, &c->store->state, source->queue.id, &gaps,
+	if (mq_gaps_get(c->store, &c->store->state, reader->queue.id, &gaps,
 		e) == -1)
 		return -1;
 	do {
-		if (source->index <= source->state.first_entry)
+		if (reader->index <= reader->state.first_entry)
 			return 0;
-		if (mq_source_entry(c->store, source, --source->index,
+		if (mq_queue_reader_entry(c->store, reader, --reader->index,
 			&entries[which], e) == -1)
 			return -1;
 		gap = mq_gaps_find(&gaps, entries[which].first_offset,
 		    entries[which].count);
 		if (gap != NULL &&
 		    entries[which].first_offset >
-			mq_max(gap->first, source->state.first_offset) &&
-		    mq_source_find_offset(c->store, source, gap->first,
-			&source->index, e) == -1)
+			mq_max(gap->first, reader->state.first_offset) &&
+		    mq_queue_reader_find_offset(c->store, reader, gap->first,
+			&reader->index, e) == -1)
 			return -1;
 	} while (gap != NULL);
 	/* After a rebuild the queue lists expired frames, which packing may
 	 * since have removed. */
 	if (entries[which].first_offset + entries[which].count <=
-	    source->state.first_offset)
+	    reader->state.first_offset)
 		return 0;
 	mq_heap_push(&c->heap,
 	    (struct mq_heap_item){
@@ -93,34 +93,34 @@ push_previous(struct mq_consumer *c, uint32_t which, struct mq_entry *entries,
 static int
 place_last(struct mq_consumer *c, struct mq_error *e)
 {
-	struct mq_entry *const entries = calloc(mq_consumer_sources(c),
+	struct mq_entry *const entries = calloc(mq_consumer_reader_count(c),
 	    sizeof(*entries));
 	uint64_t wanted = c->options.count;
 	struct mq_heap_item top;
 	int rc = entries == NULL ? mq_fail(e, errno, "find the start") : 0;
 
 	mq_buf_clear(&c->heap);
-	for (uint32_t i = 0; rc == 0 && i < mq_consumer_sources(c); i++) {
-		struct mq_source *const source = mq_consumer_source(c, i);
+	for (uint32_t i = 0; rc == 0 && i < mq_consumer_reader_count(c); i++) {
+		struct mq_source *const reader = mq_consumer_source(c, i);
 
-		source->offset = mq_min(source->stop_offset,
-		    source->state.next_offset);
-		rc = mq_source_find_offset(c->store, source, source->offset,
-		    &source->index, e);
+		reader->offset = mq_min(reader->stop_offset,
+		    reader->state.next_offset);
+		rc = mq_queue_reader_find_offset(c->store, reader,
+		    reader->offset, &reader->index, e);
 		if (rc == 0)
 			rc = push_previous(c, i, entries, e);
 	}
 	while (rc == 0 && mq_heap_pop(&c->heap, &top)) {
-		struct mq_source *const source = mq_consumer_source(c,
+		struct mq_source *const reader = mq_consumer_source(c,
 		    top.index);
 		const struct mq_entry *const entry = &entries[top.index];
 
 		if (entry->position >= c->limit) /* too new to count */
-			source->offset = entry->first_offset;
+			reader->offset = entry->first_offset;
 		else if (wanted == 0)
 			break;
 		else
-			rc = step_back(c, source, entry, &wanted, e);
+			rc = step_back(c, reader, entry, &wanted, e);
 		if (rc == 0)
 			rc = push_previous(c, top.index, entries, e);
 	}
@@ -132,66 +132,67 @@ place_last(struct mq_consumer *c, struct mq_error *e)
  * may still replace them, so their times are checked only when they are
  * read. */
 static int
-stay_within_limit(struct mq_consumer *c, struct mq_source *source,
+stay_within_limit(struct mq_consumer *c, struct mq_source *reader,
     struct mq_error *e)
 {
-	for (uint64_t index = source->state.next_entry;
-	     index > source->state.first_entry;) {
+	for (uint64_t index = reader->state.next_entry;
+	     index > reader->state.first_entry;) {
 		struct mq_entry entry;
 
-		if (mq_source_entry(c->store, source, --index, &entry, e) == -1)
+		if (mq_queue_reader_entry(c->store, reader, --index, &entry,
+			e) == -1)
 			return -1;
 		if (entry.position < c->limit)
 			break;
-		source->before_start |= entry.first_offset <= source->offset;
-		source->offset = mq_min(source->offset, entry.first_offset);
+		reader->before_start |= entry.first_offset <= reader->offset;
+		reader->offset = mq_min(reader->offset, entry.first_offset);
 	}
 	return 0;
 }
 
 static int
-place_reader(struct mq_consumer *c, struct mq_source *source,
+place_reader(struct mq_consumer *c, struct mq_source *reader,
     struct mq_error *e)
 {
 	const struct mq_consumer_options *const options = &c->options;
 
-	if (mq_source_load(c->store, source, e) == -1)
+	if (mq_queue_reader_load(c->store, reader, e) == -1)
 		return -1;
-	source->offset = options->group == NULL ? 0 :
-						  source->state.first_offset;
+	reader->offset = options->group == NULL ? 0 :
+						  reader->state.first_offset;
 	if (options->start == MQ_START_OFFSET && c->unplaced == 0)
-		source->offset = options->count;
+		reader->offset = options->count;
 	/* Messages that expired before the consumer opened do not count as
 	 * missed.  In a queue that appeared later, they do. */
 	if (options->group == NULL && !c->started)
-		source->offset = mq_max(source->offset,
-		    source->state.first_offset);
-	source->end_offset = options->follow ? UINT64_MAX :
-					       source->state.next_offset;
+		reader->offset = mq_max(reader->offset,
+		    reader->state.first_offset);
+	reader->end_offset = options->follow ? UINT64_MAX :
+					       reader->state.next_offset;
 	if (options->start == MQ_START_TIME) {
-		if (mq_source_find_time(c->store, source, options->since_us,
-			&source->offset, e) == -1)
+		if (mq_queue_reader_find_time(c->store, reader,
+			options->since_us, &reader->offset, e) == -1)
 			return -1;
-		source->before_start = source->offset ==
-		    source->state.next_offset;
-		if (stay_within_limit(c, source, e) == -1)
+		reader->before_start = reader->offset ==
+		    reader->state.next_offset;
+		if (stay_within_limit(c, reader, e) == -1)
 			return -1;
 	}
 	if (options->until_us == MQ_NEVER)
 		return 0;
-	if (mq_source_find_time(c->store, source, options->until_us + 1,
-		&source->stop_offset, e) == -1)
+	if (mq_queue_reader_find_time(c->store, reader, options->until_us + 1,
+		&reader->stop_offset, e) == -1)
 		return -1;
 	if (options->follow && !c->past_until &&
-	    source->stop_offset == source->state.next_offset)
-		source->stop_offset = UINT64_MAX;
+	    reader->stop_offset == reader->state.next_offset)
+		reader->stop_offset = UINT64_MAX;
 	return 0;
 }
 
 int
 mq_start_place(struct mq_consumer *c, struct mq_error *e)
 {
-	for (size_t i = c->unplaced; i < mq_consumer_sources(c); i++)
+	for (size_t i = c->unplaced; i < mq_consumer_reader_count(c); i++)
 		if (place_reader(c, mq_consumer_source(c, i), e) == -1)
 			return -1;
 	/* A queue that appears after opening is read from its start, as all its

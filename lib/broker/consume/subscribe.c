@@ -120,16 +120,16 @@ subscribe_to(struct mq_consumer *c, const char *name, struct mq_error *e)
 		subscription->spread = !subscription->spread;
 		c->member.stale = mq_consumer_commits(c);
 	}
-	mq_demand_raise(&c->demand, &topic);
+	mq_durability_raise(&c->durability, &topic);
 	for (; subscription->queues < queues; subscription->queues++) {
-		const struct mq_source source = {
+		const struct mq_source reader = {
 			.queue = { subscription->name,
 			    { topic.generation, subscription->queues } },
 			.stop_offset = UINT64_MAX,
 		};
 
 		if (only == MQ_ANY_QUEUE || only == subscription->queues)
-			mq_buf_add(&c->sources, &source, sizeof(source));
+			mq_buf_add(&c->sources, &reader, sizeof(reader));
 	}
 	return mq_buf_check(&c->sources, e) == -1 ? -1 : 1;
 }
@@ -156,17 +156,17 @@ mark_gone(struct mq_consumer *c, struct mq_error *e)
 	struct mq_topic_state topic = { 0 };
 	const char *name = NULL;
 
-	for (size_t i = 0; i < mq_consumer_sources(c); i++) {
-		struct mq_source *const source = mq_consumer_source(c, i);
+	for (size_t i = 0; i < mq_consumer_reader_count(c); i++) {
+		struct mq_source *const reader = mq_consumer_source(c, i);
 
-		if (source->queue.topic != name &&
+		if (reader->queue.topic != name &&
 		    mq_state_get_topic(&c->store->state,
-			mq_bytes_of(source->queue.topic), &topic, e) == -1)
+			mq_bytes_of(reader->queue.topic), &topic, e) == -1)
 			return -1;
-		name = source->queue.topic;
-		if (source->gone !=
-		    (topic.generation != source->queue.id.generation)) {
-			source->gone = !source->gone;
+		name = reader->queue.topic;
+		if (reader->gone !=
+		    (topic.generation != reader->queue.id.generation)) {
+			reader->gone = !reader->gone;
 			c->member.stale = mq_consumer_commits(c);
 		}
 	}
@@ -201,7 +201,7 @@ mq_subscribe_free(struct mq_consumer *c)
 	for (size_t i = 0; i < subscription_count(c); i++)
 		free(MQ_BUF_ITEMS(&c->subscriptions, struct mq_subscription)[i]
 			 .name);
-	for (size_t i = 0; i < mq_consumer_sources(c); i++)
+	for (size_t i = 0; i < mq_consumer_reader_count(c); i++)
 		free(mq_consumer_source(c, i)->entries);
 	mq_buf_free(&c->subscriptions);
 	mq_buf_free(&c->sources);

@@ -59,12 +59,13 @@ mq_local_wait(struct mq_consumer *c, int64_t deadline_us, struct mq_error *e)
 	const int64_t now_us = mq_clock_steady_us();
 	int rc;
 
-	if (mq_peers_idle(c, e) == -1)
+	if (mq_watch_idle(c, e) == -1)
 		return -1;
-	if (c->view != c->store->views || c->member.stale || c->member.reshared)
+	if (c->view != c->store->views || c->member.stale ||
+	    c->member.reassigned)
 		return 0; /* the last round is out of date */
 	deadline_us = mq_sooner(deadline_us,
-	    mq_sooner(c->due_us, mq_peers_due(c)));
+	    mq_sooner(c->due_us, mq_watch_due(c)));
 	if (c->options.until_us != MQ_NEVER && c->options.follow &&
 	    !c->past_until)
 		deadline_us = mq_sooner(deadline_us,
@@ -75,7 +76,7 @@ mq_local_wait(struct mq_consumer *c, int64_t deadline_us, struct mq_error *e)
 		    (c->store->view == MQ_VIEW_SHARED ? IDLE_US : RETRY_US)),
 	    e);
 	if (c->member.peers.size > 0)
-		mq_share_note_idle(c, mq_clock_steady_us() - now_us);
+		mq_assign_count_idle(c, mq_clock_steady_us() - now_us);
 	/* An idle reader must not keep deleted files on the disk. */
 	if (mq_clock_steady_us() >= now_us + IDLE_US) {
 		mq_log_close(&c->log);

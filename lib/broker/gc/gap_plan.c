@@ -17,14 +17,14 @@ static int
 is_leased(struct mq_state *state, const struct mq_cursors *cursors,
     struct mq_queue_id queue, struct mq_error *e)
 {
-	struct mq_reading reading = { 0 };
-	struct mq_ledger ledger;
+	struct mq_group_cursors group_cursors = { 0 };
+	struct mq_ledger inflight;
 	int found = 0;
 
 	while (found == 0 &&
-	    mq_cursors_next(cursors, queue.generation, &reading))
+	    mq_cursors_next(cursors, queue.generation, &group_cursors))
 		found = mq_ledger_get(state, queue,
-		    mq_bytes_of(reading.cursors->group), &ledger, e);
+		    mq_bytes_of(group_cursors.cursors->group), &inflight, e);
 	return found;
 }
 
@@ -35,23 +35,24 @@ find_undone(struct mq_state *state, const struct mq_cursors *cursors,
     struct mq_queue_id queue, uint64_t offset, uint64_t *undone,
     struct mq_error *e)
 {
-	struct mq_reading reading = { 0 };
+	struct mq_group_cursors group_cursors = { 0 };
 
 	*undone = UINT64_MAX;
-	while (mq_cursors_next(cursors, queue.generation, &reading)) {
+	while (mq_cursors_next(cursors, queue.generation, &group_cursors)) {
 		const struct mq_bytes group =
-		    mq_bytes_of(reading.cursors->group);
-		struct mq_ledger ledger;
+		    mq_bytes_of(group_cursors.cursors->group);
+		struct mq_ledger inflight;
 		struct mq_run run;
 		uint64_t first = 0;
-		int found = mq_ledger_get(state, queue, group, &ledger, e);
+		int found = mq_ledger_get(state, queue, group, &inflight, e);
 
 		if (found == 0) {
 			found = mq_state_get_cursor(state, queue, group, &first,
 			    e);
 		} else if (found == 1) {
-			found = mq_ledger_find(state, &ledger, offset, &run, e);
-			first = found == 1 ? run.first : ledger.next_offset;
+			found = mq_ledger_find(state, &inflight, offset, &run,
+			    e);
+			first = found == 1 ? run.first : inflight.next_offset;
 		}
 		if (found == -1)
 			return -1;
@@ -89,20 +90,20 @@ add_old_gaps(struct mq_buf *list, const struct mq_gaps *old, size_t *next,
  * learn the queue's next offset. */
 static int
 find_gaps(struct mq_gap_plan *plan, struct mq_store *store,
-    const struct mq_source *source, const struct mq_cursors *cursors,
+    const struct mq_source *reader, const struct mq_cursors *cursors,
     struct mq_gap_bounds bounds, struct mq_gap_change *change,
     struct mq_error *e)
 {
 	struct mq_entries entries = { &store->queues, &store->state,
-		&source->queue, .end = source->state.next_entry - 1 };
+		&reader->queue, .end = reader->state.next_entry - 1 };
 	const struct mq_entry *entry;
 	uint64_t undone = 0;
 	struct mq_gaps old;
 	size_t next = 0;
 	int rc;
 
-	if (mq_source_find_offset(store, source, bounds.first, &entries.index,
-		e) == -1 ||
+	if (mq_queue_reader_find_offset(store, reader, bounds.first,
+		&entries.index, e) == -1 ||
 	    mq_gaps_get(store, &store->state, change->queue, &old, e) == -1)
 		return -1;
 	change->replaces = old.position;
@@ -122,34 +123,34 @@ find_gaps(struct mq_gap_plan *plan, struct mq_store *store,
 		if (undone < range.end)
 			continue;
 		add_old_gaps(&change->list, &old, &next, range.first,
-		    source->state.first_offset);
+		    reader->state.first_offset);
 		add_range(&change->list, range);
 		change->messages += entry->count;
 		change->bytes += entry->size;
 		change->reach = entry->position + 1;
 	}
 	add_old_gaps(&change->list, &old, &next, UINT64_MAX,
-	    source->state.first_offset);
+	    reader->state.first_offset);
 	return rc == -1 ? -1 : mq_buf_check(&change->list, e);
 }
 
 int
 mq_gap_plan_add(struct mq_gap_plan *plan, struct mq_store *store,
-    const struct mq_source *source, const struct mq_cursors *cursors,
+    const struct mq_source *reader, const struct mq_cursors *cursors,
     struct mq_gap_bounds bounds, struct mq_error *e)
 {
-	struct mq_gap_change change = { .queue = source->queue.id };
+	struct mq_gap_change change = { .queue = reader->queue.id };
 	int rc;
 
-	if (bounds.first >= bounds.end || source->state.next_entry < 2)
+	if (bounds.first >= bounds.end || reader->state.next_entry < 2)
 		return 0;
 	if ((rc = is_leased(&store->state, cursors, change.queue, e)) != 1)
 		return rc;
 	if (plan->copy.staged.base == NULL &&
 	    mq_store_copy_state(store, &plan->copy, e) == -1)
 		return -1;
-	(void)strlcpy(change.topic, source->queue.topic, sizeof(change.topic));
-	rc = find_gaps(plan, store, source, cursors, bounds, &change, e);
+	(void)strlcpy(change.topic, reader->queue.topic, sizeof(change.topic));
+	rc = find_gaps(plan, store, reader, cursors, bounds, &change, e);
 	if (rc == 0 && change.messages > 0) {
 		mq_buf_add(&plan->changes, &change, sizeof(change));
 		if ((rc = mq_buf_check(&plan->changes, e)) == 0)

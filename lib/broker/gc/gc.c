@@ -371,12 +371,12 @@ expire(struct gc *gc, struct mq_error *e)
 	struct mq_write write = { build_expiry, gc, .frees_space = true };
 
 	if (mq_release_all(gc->mq, e) == -1 ||
-	    mq_named_sweep(gc->mq, e) == -1 ||
+	    mq_idempotent_sweep(gc->mq, e) == -1 ||
 	    mq_broker_read(gc->mq, plan_expiries, gc, e) == -1 ||
 	    (expiry_count(gc) + mq_gap_plan_size(&gc->gaps) > 0 &&
 		(mq_cursors_prepare(gc->mq, e) == -1 ||
 		    mq_broker_write(gc->mq, &write, e) == -1 ||
-		    mq_broker_fulfil_change(gc->mq, e) == -1)))
+		    mq_broker_make_change_durable(gc->mq, e) == -1)))
 		return -1;
 	return drops_unread(gc) ? forget_lagging_replicas(gc, e) : 0;
 }

@@ -26,12 +26,12 @@ struct plan {
 uint64_t
 mq_unread_floor(const struct mq_cursors *cursors, struct mq_queue_id queue)
 {
-	struct mq_reading reading = { 0 };
+	struct mq_group_cursors group_cursors = { 0 };
 	uint64_t floor = UINT64_MAX;
 
-	while (mq_cursors_next(cursors, queue.generation, &reading))
+	while (mq_cursors_next(cursors, queue.generation, &group_cursors))
 		floor = mq_min(floor,
-		    mq_reading_offset(&reading, queue.number));
+		    mq_group_cursors_offset(&group_cursors, queue.number));
 	return floor;
 }
 
@@ -63,22 +63,23 @@ date_future(struct mq_store *store, const struct mq_queue_state *queue,
 /* Move *offset past the future-dated messages at the end of a queue, if their
  * expiry frame is older than since_us and all earlier messages have expired. */
 static int
-skip_future(struct mq_store *store, const struct mq_source *source,
+skip_future(struct mq_store *store, const struct mq_source *reader,
     int64_t since_us, uint64_t *offset, struct mq_error *e)
 {
 	struct mq_entry entry;
 	int64_t time_us;
 	uint64_t index;
 
-	if (date_future(store, &source->state, &time_us, e) == -1)
+	if (date_future(store, &reader->state, &time_us, e) == -1)
 		return -1;
-	if (time_us >= since_us || *offset >= source->state.next_offset)
+	if (time_us >= since_us || *offset >= reader->state.next_offset)
 		return 0;
-	if (mq_source_find_offset(store, source, *offset, &index, e) == -1 ||
-	    mq_source_entry(store, source, index, &entry, e) == -1)
+	if (mq_queue_reader_find_offset(store, reader, *offset, &index, e) ==
+		-1 ||
+	    mq_queue_reader_entry(store, reader, index, &entry, e) == -1)
 		return -1;
 	if (mq_is_future(entry.time_us, mq_clock_wall_us()))
-		*offset = source->state.next_offset;
+		*offset = reader->state.next_offset;
 	return 0;
 }
 
@@ -86,67 +87,70 @@ skip_future(struct mq_store *store, const struct mq_source *source,
  * stored while the clock was far ahead expire together with the message after
  * them, which is really younger. */
 static int
-find_young(struct mq_store *store, const struct mq_source *source,
+find_young(struct mq_store *store, const struct mq_source *reader,
     int64_t since_us, uint64_t *offset, struct mq_error *e)
 {
 	uint64_t index;
 
-	if (mq_source_find_time(store, source, since_us, offset, e) == -1 ||
-	    mq_source_find_offset(store, source, *offset, &index, e) == -1)
+	if (mq_queue_reader_find_time(store, reader, since_us, offset, e) ==
+		-1 ||
+	    mq_queue_reader_find_offset(store, reader, *offset, &index, e) ==
+		-1)
 		return -1;
-	for (; index > source->state.first_entry; index--) {
+	for (; index > reader->state.first_entry; index--) {
 		struct mq_entry entry;
 
-		if (mq_source_entry(store, source, index - 1, &entry, e) == -1)
+		if (mq_queue_reader_entry(store, reader, index - 1, &entry,
+			e) == -1)
 			return -1;
 		if (entry.time_us < since_us)
 			break;
 		*offset = entry.first_offset;
 	}
-	return skip_future(store, source, since_us, offset, e);
+	return skip_future(store, reader, since_us, offset, e);
 }
 
 static int
-apply_age(const struct plan *plan, struct mq_source *source, struct mq_error *e)
+apply_age(const struct plan *plan, struct mq_source *reader, struct mq_error *e)
 {
 	const uint64_t age = plan->settings[MQ_SET_MAX_AGE];
 	uint64_t offset = 0;
 
-	if (mq_source_load(plan->store, source, e) == -1)
+	if (mq_queue_reader_load(plan->store, reader, e) == -1)
 		return -1;
 	if (age == MQ_CONSUMED) {
-		offset = mq_unread_floor(plan->cursors, source->queue.id);
+		offset = mq_unread_floor(plan->cursors, reader->queue.id);
 		/* If no group reads the topic, nothing has been consumed. */
 		if (offset == UINT64_MAX)
 			offset = 0;
 	} else if (age != MQ_UNLIMITED && !plan->ageless &&
-	    find_young(plan->store, source, mq_clock_wall_us() - (int64_t)age,
+	    find_young(plan->store, reader, mq_clock_wall_us() - (int64_t)age,
 		&offset, e) == -1) {
 		return -1;
 	}
-	source->offset = mq_min(mq_max(offset, source->state.first_offset),
-	    source->state.next_offset);
+	reader->offset = mq_min(mq_max(offset, reader->state.first_offset),
+	    reader->state.next_offset);
 	return 0;
 }
 
 /* Fill in the rest of an expiry whose to_offset is set.  First lower to_offset,
  * so that no frame at or after the position awaited expires. */
 static int
-measure_expiry(struct mq_store *store, const struct mq_source *source,
+measure_expiry(struct mq_store *store, const struct mq_source *reader,
     uint64_t awaited, struct mq_expiry *expiry, struct mq_error *e)
 {
 	struct mq_entries entries = { &store->queues, &store->state,
-		&source->queue, source->state.first_entry,
-		.end = source->state.next_entry };
+		&reader->queue, reader->state.first_entry,
+		.end = reader->state.next_entry };
 	const struct mq_entry *entry;
 	struct mq_gaps gaps;
 	int rc;
 
-	if (mq_gaps_get(store, &store->state, source->queue.id, &gaps, e) == -1)
+	if (mq_gaps_get(store, &store->state, reader->queue.id, &gaps, e) == -1)
 		return -1;
-	expiry->queue = source->queue.id;
-	expiry->from_offset = source->state.first_offset;
-	expiry->from_entry = expiry->first_entry = source->state.first_entry;
+	expiry->queue = reader->queue.id;
+	expiry->from_offset = reader->state.first_offset;
+	expiry->from_entry = expiry->first_entry = reader->state.first_entry;
 	while ((rc = mq_entries_next(&entries, &entry, e)) == 1 &&
 	    entry->first_offset < expiry->to_offset) {
 		if (entry->position >= awaited &&
@@ -173,14 +177,14 @@ static int
 push_queue(const struct plan *plan, uint32_t which, struct mq_buf *heap,
     struct mq_error *e)
 {
-	struct mq_source *const source = &plan->sources[which];
-	const int rc = mq_source_peek(plan->store, source,
+	struct mq_source *const reader = &plan->sources[which];
+	const int rc = mq_queue_reader_peek(plan->store, reader,
 	    (size_t)mq_min(ENTRIES_KEPT / plan->count + 1, 256), e);
 
 	if (rc == 1)
 		mq_heap_push(heap,
 		    (struct mq_heap_item){
-			source->entries[source->at].position, which });
+			reader->entries[reader->at].position, which });
 	return rc == -1 ? -1 : mq_buf_check(heap, e);
 }
 
@@ -206,7 +210,7 @@ apply_size(const struct plan *plan, struct mq_error *e)
 		rc = measure_expiry(plan->store, &plan->sources[i], UINT64_MAX,
 		    &aged, e);
 		if (rc == 0)
-			rc = mq_source_measure_gaps(plan->store,
+			rc = mq_queue_reader_measure_gaps(plan->store,
 			    &plan->sources[i], aged.to_offset,
 			    &aged.gap_messages, &aged.gap_bytes, e);
 		total -= mq_min(aged.bytes + aged.gap_bytes, total);
@@ -214,10 +218,10 @@ apply_size(const struct plan *plan, struct mq_error *e)
 			rc = push_queue(plan, i, &heap, e);
 	}
 	while (rc == 0 && total > limit && mq_heap_pop(&heap, &top)) {
-		struct mq_source *const source = &plan->sources[top.index];
+		struct mq_source *const reader = &plan->sources[top.index];
 
-		total -= source->entries[source->at].size;
-		mq_source_advance(source);
+		total -= reader->entries[reader->at].size;
+		mq_queue_reader_advance(reader);
 		rc = push_queue(plan, top.index, &heap, e);
 	}
 	mq_buf_free(&heap);
@@ -228,34 +232,35 @@ static int
 report_lagging_groups(const struct plan *plan, struct mq_error *e)
 {
 	const struct mq_queue *const first = &plan->sources[0].queue;
-	struct mq_reading reading = { 0 };
+	struct mq_group_cursors group_cursors = { 0 };
 
-	while (mq_cursors_next(plan->cursors, first->id.generation, &reading)) {
+	while (mq_cursors_next(plan->cursors, first->id.generation,
+	    &group_cursors)) {
 		uint64_t unread = 0;
 
 		for (uint32_t i = 0; i < plan->count; i++) {
-			const struct mq_source *const source =
+			const struct mq_source *const reader =
 			    &plan->sources[i];
 			const uint64_t from =
-			    mq_max(mq_reading_offset(&reading, i),
-				source->state.first_offset);
+			    mq_max(mq_group_cursors_offset(&group_cursors, i),
+				reader->state.first_offset);
 			struct mq_gaps gaps;
 
-			if (from >= source->offset)
+			if (from >= reader->offset)
 				continue;
 			if (mq_gaps_get(plan->store, &plan->store->state,
-				source->queue.id, &gaps, e) == -1)
+				reader->queue.id, &gaps, e) == -1)
 				return -1;
-			mq_gap_plan_apply(plan->gaps, source->queue.id, &gaps);
-			unread += source->offset - from -
-			    mq_gaps_overlap(&gaps, from, source->offset);
+			mq_gap_plan_apply(plan->gaps, reader->queue.id, &gaps);
+			unread += reader->offset - from -
+			    mq_gaps_overlap(&gaps, from, reader->offset);
 		}
 		if (unread > 0)
 			mq_notice(&plan->store->observer,
 			    "topic %s: keeping %" PRIu64
 			    " expired message%s that group %s has not read",
 			    first->topic, unread, unread == 1 ? "" : "s",
-			    reading.cursors->group);
+			    group_cursors.cursors->group);
 	}
 	return 0;
 }
@@ -267,11 +272,11 @@ static bool
 is_ageless(const struct mq *mq, const struct mq_topic *topic,
     const struct mq_cursors *cursors)
 {
-	struct mq_reading reading = { 0 };
+	struct mq_group_cursors group_cursors = { 0 };
 
 	return !mq_setting_given(&topic->settings, MQ_SET_MAX_AGE) &&
 	    !mq_setting_given(&mq->defaults, MQ_SET_MAX_AGE) &&
-	    !mq_cursors_next(cursors, topic->generation, &reading);
+	    !mq_cursors_next(cursors, topic->generation, &group_cursors);
 }
 
 /* Tell the observer if the topic keeps old messages only because it has no
@@ -285,13 +290,13 @@ report_ageless(const struct plan *plan, struct mq_error *e)
 	uint64_t old = 0;
 
 	for (uint32_t i = 0; i < plan->count; i++) {
-		const struct mq_source *const source = &plan->sources[i];
+		const struct mq_source *const reader = &plan->sources[i];
 		uint64_t young;
 
-		if (find_young(plan->store, source,
+		if (find_young(plan->store, reader,
 			mq_clock_wall_us() - (int64_t)age, &young, e) == -1)
 			return -1;
-		old += young - mq_min(source->offset, young);
+		old += young - mq_min(reader->offset, young);
 	}
 	mq_setting_format(MQ_SET_MAX_AGE, age, text);
 	if (old > 0)
@@ -304,40 +309,40 @@ report_ageless(const struct plan *plan, struct mq_error *e)
 }
 
 static int
-add_expiry(struct plan *plan, const struct mq_source *source,
+add_expiry(struct plan *plan, const struct mq_source *reader,
     struct mq_buf *expiries, struct mq_error *e)
 {
 	struct mq_expiry expiry = { .spares_unread =
 					plan->settings[MQ_SET_UNREAD] ==
 		    MQ_UNREAD_KEEP,
-		.to_offset = source->offset };
+		.to_offset = reader->offset };
 	const uint64_t awaited = expiry.spares_unread && plan->replica != NULL ?
 	    plan->replica->flushed :
 	    UINT64_MAX;
 	uint64_t wanted;
 	int64_t time_us;
-	const int undated = date_future(plan->store, &source->state, &time_us,
+	const int undated = date_future(plan->store, &reader->state, &time_us,
 	    e);
 
 	if (undated == -1)
 		return -1;
 	if (expiry.spares_unread)
 		expiry.to_offset = mq_min(expiry.to_offset,
-		    mq_unread_floor(plan->cursors, source->queue.id));
-	if (mq_gap_plan_add(plan->gaps, plan->store, source, plan->cursors,
+		    mq_unread_floor(plan->cursors, reader->queue.id));
+	if (mq_gap_plan_add(plan->gaps, plan->store, reader, plan->cursors,
 		(struct mq_gap_bounds){
-		    mq_max(expiry.to_offset, source->state.first_offset),
+		    mq_max(expiry.to_offset, reader->state.first_offset),
 		    plan->settings[MQ_SET_MAX_AGE] == MQ_CONSUMED ?
-			source->state.next_offset :
-			source->offset,
+			reader->state.next_offset :
+			reader->offset,
 		    awaited },
 		e) == -1)
 		return -1;
-	wanted = mq_max(expiry.to_offset, source->state.first_offset);
-	if ((expiry.to_offset = wanted) == source->state.first_offset &&
+	wanted = mq_max(expiry.to_offset, reader->state.first_offset);
+	if ((expiry.to_offset = wanted) == reader->state.first_offset &&
 	    !undated)
 		return 0;
-	if (measure_expiry(plan->store, source, awaited, &expiry, e) == -1)
+	if (measure_expiry(plan->store, reader, awaited, &expiry, e) == -1)
 		return -1;
 	plan->uncopied += wanted - expiry.to_offset;
 	if (expiry.to_offset > expiry.from_offset || undated)
@@ -350,15 +355,15 @@ mq_retention_follow(struct mq *mq, const char *name,
     const struct mq_topic *topic, struct mq_buf *expiries, struct mq_error *e)
 {
 	for (uint32_t i = 0; i < topic->settings.value[MQ_SET_QUEUES]; i++) {
-		struct mq_source source = { .queue = { name,
+		struct mq_source reader = { .queue = { name,
 						{ topic->generation, i } } };
 		struct mq_expiry expiry = { 0 };
 
-		if (mq_source_load(&mq->store, &source, e) == -1)
+		if (mq_queue_reader_load(&mq->store, &reader, e) == -1)
 			return -1;
-		expiry.to_offset = source.state.first_offset;
+		expiry.to_offset = reader.state.first_offset;
 		if (expiry.to_offset > 0 &&
-		    measure_expiry(&mq->store, &source, UINT64_MAX, &expiry,
+		    measure_expiry(&mq->store, &reader, UINT64_MAX, &expiry,
 			e) == -1)
 			return -1;
 		if (expiry.first_entry > expiry.from_entry)

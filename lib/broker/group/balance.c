@@ -11,10 +11,10 @@ struct member_load {
 };
 
 struct balancer {
-	const struct mq_roster *roster;
+	const struct mq_members *member_list;
 	uint32_t members;
 	struct member_load *loads;
-	struct mq_allotment *plan;
+	struct mq_assignment *plan;
 	size_t queues;
 };
 
@@ -22,42 +22,42 @@ static int
 queue_order(const void *key, const void *item)
 {
 	const struct mq_queue_id *const a = key;
-	const struct mq_allotment *const b = item;
+	const struct mq_assignment *const b = item;
 	const int order = mq_order(a->generation, b->queue.generation);
 
 	return order != 0 ? order : mq_order(a->number, b->queue.number);
 }
 
-struct mq_allotment *
-mq_allotment_of(const struct mq_buf *plan, struct mq_queue_id queue)
+struct mq_assignment *
+mq_assignment_find(const struct mq_buf *plan, struct mq_queue_id queue)
 {
-	return mq_buf_find(plan, sizeof(struct mq_allotment), queue_order,
+	return mq_buf_find(plan, sizeof(struct mq_assignment), queue_order,
 	    &queue);
 }
 
 /* Fill the plan with every queue that some member wants, sorted, each once. */
 static int
-list_queues(const struct mq_roster *roster, struct mq_buf *plan,
+list_queues(const struct mq_members *member_list, struct mq_buf *plan,
     struct mq_error *e)
 {
-	struct mq_allotment next = { { 0, 0 }, MQ_NOBODY, MQ_NOBODY, false };
+	struct mq_assignment next = { { 0, 0 }, MQ_NOBODY, MQ_NOBODY, false };
 	struct mq_buf all = { 0 };
 	int rc;
 
-	for (size_t i = 0; i < mq_roster_size(roster); i++)
+	for (size_t i = 0; i < mq_members_count(member_list); i++)
 		mq_buf_add_bytes(&all,
-		    mq_buf_bytes(&mq_roster_member(roster, i)->wants));
-	rc = mq_spans_sort(&all, e);
+		    mq_buf_bytes(&mq_members_at(member_list, i)->wants));
+	rc = mq_queue_ranges_sort(&all, e);
 	mq_buf_clear(plan);
-	for (size_t i = 0; i < MQ_BUF_COUNT(&all, struct mq_span); i++) {
-		const struct mq_span span = MQ_BUF_ITEMS(&all,
-		    struct mq_span)[i];
+	for (size_t i = 0; i < MQ_BUF_COUNT(&all, struct mq_queue_range); i++) {
+		const struct mq_queue_range range = MQ_BUF_ITEMS(&all,
+		    struct mq_queue_range)[i];
 
-		if (next.queue.generation != span.generation ||
-		    next.queue.number < span.first)
-			next.queue = (struct mq_queue_id){ span.generation,
-				span.first };
-		for (; next.queue.number < span.first + span.count;
+		if (next.queue.generation != range.generation ||
+		    next.queue.number < range.first)
+			next.queue = (struct mq_queue_id){ range.generation,
+				range.first };
+		for (; next.queue.number < range.first + range.count;
 		     next.queue.number++)
 			mq_buf_add(plan, &next, sizeof(next));
 	}
@@ -68,30 +68,32 @@ list_queues(const struct mq_roster *roster, struct mq_buf *plan,
 static bool
 wants(const struct balancer *s, uint32_t member, struct mq_queue_id queue)
 {
-	return mq_spans_hold(&mq_roster_member(s->roster, member)->wants,
+	return mq_queue_ranges_contain(&mq_members_at(s->member_list, member)
+					    ->wants,
 	    queue);
 }
 
 static void
-assign(const struct balancer *s, struct mq_allotment *allotment,
+assign(const struct balancer *s, struct mq_assignment *assignment,
     uint32_t member)
 {
-	if (allotment->heir != MQ_NOBODY)
-		s->loads[allotment->heir].load--;
-	allotment->heir = member;
+	if (assignment->assignee != MQ_NOBODY)
+		s->loads[assignment->assignee].load--;
+	assignment->assignee = member;
 	s->loads[member].load++;
 }
 
 static void
-keep_with_owner(const struct balancer *s, struct mq_allotment *allotment)
+keep_with_owner(const struct balancer *s, struct mq_assignment *assignment)
 {
 	for (uint32_t i = 0; i < s->members; i++) {
-		if (!mq_spans_hold(&mq_roster_member(s->roster, i)->owns,
-			allotment->queue))
+		if (!mq_queue_ranges_contain(&mq_members_at(s->member_list, i)
+						  ->owns,
+			assignment->queue))
 			continue;
-		allotment->owner = i;
-		if (!allotment->dealt && wants(s, i, allotment->queue))
-			assign(s, allotment, i);
+		assignment->owner = i;
+		if (!assignment->round_robin && wants(s, i, assignment->queue))
+			assign(s, assignment, i);
 		return;
 	}
 }
@@ -106,20 +108,22 @@ list_readers(const struct balancer *s, uint64_t generation, uint32_t *readers,
 
 	for (uint32_t i = 0; i < s->members; i++) {
 		const struct mq_member *const member =
-		    mq_roster_member(s->roster, i);
-		const struct mq_deal *const deals = MQ_BUF_ITEMS(&member->deals,
-		    struct mq_deal);
+		    mq_members_at(s->member_list, i);
+		const struct mq_spread_topic *const spread_topics =
+		    MQ_BUF_ITEMS(&member->spread_topics,
+			struct mq_spread_topic);
 		size_t j = 0;
 		uint32_t at = count;
 
-		while (j < MQ_BUF_COUNT(&member->deals, *deals) &&
-		    deals[j].generation != generation)
+		while (j <
+			MQ_BUF_COUNT(&member->spread_topics, *spread_topics) &&
+		    spread_topics[j].generation != generation)
 			j++;
-		if (j == MQ_BUF_COUNT(&member->deals, *deals))
+		if (j == MQ_BUF_COUNT(&member->spread_topics, *spread_topics))
 			continue;
-		*turn = deals[j].turn;
+		*turn = spread_topics[j].turn;
 		for (; at > 0 &&
-		     mq_roster_member(s->roster, readers[at - 1])->id >
+		     mq_members_at(s->member_list, readers[at - 1])->id >
 			 member->id;
 		     at--)
 			readers[at] = readers[at - 1];
@@ -138,19 +142,20 @@ assign_round_robin(const struct balancer *s, uint32_t *readers)
 	uint64_t turn = 0;
 
 	for (size_t i = 0; i < s->queues; i++) {
-		struct mq_allotment *const allotment = &s->plan[i];
-		const struct mq_queue_id queue = allotment->queue;
+		struct mq_assignment *const assignment = &s->plan[i];
+		const struct mq_queue_id queue = assignment->queue;
 
 		if (i == 0 ||
 		    queue.generation != s->plan[i - 1].queue.generation)
 			count = list_readers(s, queue.generation, readers,
 			    &turn);
-		for (uint32_t j = 0; j < count && !allotment->dealt; j++) {
+		for (uint32_t j = 0; j < count && !assignment->round_robin;
+		     j++) {
 			const uint32_t reader =
 			    readers[(turn + queue.number + j) % count];
 
-			if ((allotment->dealt = wants(s, reader, queue)))
-				allotment->heir = reader;
+			if ((assignment->round_robin = wants(s, reader, queue)))
+				assignment->assignee = reader;
 		}
 	}
 }
@@ -158,19 +163,20 @@ assign_round_robin(const struct balancer *s, uint32_t *readers)
 /* Assign the queue to the least loaded member that wants it, if that member's
  * load is below bound.  Returns whether it did. */
 static bool
-assign_to_least_loaded(const struct balancer *s, struct mq_allotment *allotment,
-    size_t bound)
+assign_to_least_loaded(const struct balancer *s,
+    struct mq_assignment *assignment, size_t bound)
 {
 	uint32_t least = MQ_NOBODY;
 
 	for (uint32_t i = 0; i < s->members; i++) {
-		if (s->loads[i].load < bound && wants(s, i, allotment->queue)) {
+		if (s->loads[i].load < bound &&
+		    wants(s, i, assignment->queue)) {
 			least = i;
 			bound = s->loads[i].load;
 		}
 	}
 	if (least != MQ_NOBODY)
-		assign(s, allotment, least);
+		assign(s, assignment, least);
 	return least != MQ_NOBODY;
 }
 
@@ -207,11 +213,12 @@ even_out(const struct balancer *s)
 		bool given = false;
 
 		while (!given && member_load->untried > 0) {
-			struct mq_allotment *const allotment =
+			struct mq_assignment *const assignment =
 			    &s->plan[--member_load->untried];
 
-			given = allotment->heir == giver && !allotment->dealt &&
-			    assign_to_least_loaded(s, allotment,
+			given = assignment->assignee == giver &&
+			    !assignment->round_robin &&
+			    assign_to_least_loaded(s, assignment,
 				member_load->load - 1);
 		}
 		moved |= given;
@@ -220,30 +227,31 @@ even_out(const struct balancer *s)
 }
 
 int
-mq_balance(const struct mq_roster *roster, struct mq_buf *plan,
+mq_balance(const struct mq_members *member_list, struct mq_buf *plan,
     struct mq_error *e)
 {
-	struct balancer s = { roster,
-		.members = (uint32_t)mq_roster_size(roster) };
+	struct balancer s = { member_list,
+		.members = (uint32_t)mq_members_count(member_list) };
 	uint32_t *readers;
 
-	if (list_queues(roster, plan, e) == -1)
+	if (list_queues(member_list, plan, e) == -1)
 		return -1;
 	if (s.members == 0)
 		return 0;
 	if ((s.loads = calloc(s.members, sizeof(*s.loads))) == NULL ||
 	    (readers = calloc(s.members, sizeof(*readers))) == NULL) {
 		free(s.loads);
-		return mq_fail(e, ENOMEM, "balance group %s", roster->group);
+		return mq_fail(e, ENOMEM, "balance group %s",
+		    member_list->group);
 	}
-	s.plan = MQ_BUF_ITEMS(plan, struct mq_allotment);
-	s.queues = MQ_BUF_COUNT(plan, struct mq_allotment);
+	s.plan = MQ_BUF_ITEMS(plan, struct mq_assignment);
+	s.queues = MQ_BUF_COUNT(plan, struct mq_assignment);
 	assign_round_robin(&s, readers);
 	free(readers);
 	for (size_t i = 0; i < s.queues; i++)
 		keep_with_owner(&s, &s.plan[i]);
 	for (size_t i = 0; i < s.queues; i++)
-		if (s.plan[i].heir == MQ_NOBODY)
+		if (s.plan[i].assignee == MQ_NOBODY)
 			(void)assign_to_least_loaded(&s, &s.plan[i], SIZE_MAX);
 	/* This loop ends, because each move lowers the sum of the squares of
 	 * the loads. */

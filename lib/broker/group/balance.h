@@ -18,22 +18,22 @@
 #define MQ_NOBODY UINT32_MAX
 
 /* The assignment of one queue.  Members are indexes into the member list. */
-struct mq_allotment {
+struct mq_assignment {
 	struct mq_queue_id queue;
-	uint32_t owner; /* the current owner, or MQ_NOBODY */
-	uint32_t heir;	/* the member that should own it */
+	uint32_t owner;	   /* the current owner, or MQ_NOBODY */
+	uint32_t assignee; /* the member that should own it */
 	/* The queue was assigned round-robin, and is not moved to even out
 	 * loads. */
-	bool dealt;
+	bool round_robin;
 };
 
-/* Fill plan with a struct mq_allotment for each queue that some member
+/* Fill plan with a struct mq_assignment for each queue that some member
  * wants. */
-int mq_balance(const struct mq_roster *roster, struct mq_buf *plan,
+int mq_balance(const struct mq_members *member_list, struct mq_buf *plan,
     struct mq_error *e);
 
 /* Find a queue in the plan.  Returns NULL if no member wants it. */
-struct mq_allotment *mq_allotment_of(const struct mq_buf *plan,
+struct mq_assignment *mq_assignment_find(const struct mq_buf *plan,
     struct mq_queue_id queue);
 
 #endif

@@ -87,36 +87,37 @@ lower_bound(const struct mq_cursor *cursors, size_t count,
 
 bool
 mq_cursors_next(const struct mq_cursors *cursors, uint64_t generation,
-    struct mq_reading *reading)
+    struct mq_group_cursors *group_cursors)
 {
 	const struct mq_cursor *const all = MQ_BUF_ITEMS(&cursors->list,
 	    struct mq_cursor);
 	const size_t count = MQ_BUF_COUNT(&cursors->list, struct mq_cursor);
 	struct mq_cursor wanted = { { generation, 0 }, .group = "" };
-	const size_t first = reading->cursors == NULL ?
+	const size_t first = group_cursors->cursors == NULL ?
 	    lower_bound(all, count, &wanted) :
-	    (size_t)(reading->cursors - all) + reading->count;
+	    (size_t)(group_cursors->cursors - all) + group_cursors->count;
 
 	if (first == count || all[first].queue.generation != generation)
 		return false;
 	wanted.group = all[first].group;
 	wanted.queue.number = UINT32_MAX;
-	*reading = (struct mq_reading){ all + first,
+	*group_cursors = (struct mq_group_cursors){ all + first,
 		lower_bound(all + first, count - first, &wanted) };
 	return true;
 }
 
 uint64_t
-mq_reading_offset(const struct mq_reading *reading, uint32_t queue)
+mq_group_cursors_offset(const struct mq_group_cursors *group_cursors,
+    uint32_t queue)
 {
-	struct mq_cursor wanted = reading->cursors[0];
+	struct mq_cursor wanted = group_cursors->cursors[0];
 	size_t at;
 
 	wanted.queue.number = queue;
-	at = lower_bound(reading->cursors, reading->count, &wanted);
-	return at < reading->count &&
-		reading->cursors[at].queue.number == queue ?
-	    reading->cursors[at].offset :
+	at = lower_bound(group_cursors->cursors, group_cursors->count, &wanted);
+	return at < group_cursors->count &&
+		group_cursors->cursors[at].queue.number == queue ?
+	    group_cursors->cursors[at].offset :
 	    0;
 }
 

@@ -34,7 +34,7 @@ int mq_group_check(struct mq_store *store, const char *group,
 
 /* One group's cursors in one topic.  A group that has no cursor in a queue,
  * such as one added since it last read, is at the start of that queue. */
-struct mq_reading {
+struct mq_group_cursors {
 	const struct mq_cursor *cursors;
 	size_t count;
 };
@@ -42,9 +42,11 @@ struct mq_reading {
 /* Advance *reading, which starts as all zeros, to the next group that reads the
  * topic.  Returns false after the last. */
 bool mq_cursors_next(const struct mq_cursors *cursors, uint64_t generation,
-    struct mq_reading *reading);
+    struct mq_group_cursors *group_cursors);
+
 /* Returns the group's cursor in a queue, or 0 if it has none. */
-uint64_t mq_reading_offset(const struct mq_reading *reading, uint32_t queue);
+uint64_t mq_group_cursors_offset(const struct mq_group_cursors *group_cursors,
+    uint32_t queue);
 
 /* Load only the cursors of one topic.  This is for build functions. */
 int mq_cursors_load_of(struct mq_cursors *cursors, struct mq_state *state,

@@ -4,10 +4,10 @@
 #include "store/state/records.h"
 
 int
-mq_group_cursor(const struct mq_consumer *c, const struct mq_source *source,
+mq_group_cursor(const struct mq_consumer *c, const struct mq_source *reader,
     uint64_t *offset, struct mq_error *e)
 {
-	return mq_state_get_cursor(&c->store->state, source->queue.id,
+	return mq_state_get_cursor(&c->store->state, reader->queue.id,
 	    mq_bytes_of(c->options.group), offset, e);
 }
 
@@ -30,11 +30,11 @@ add_cursors_frame(struct mq_consumer *c, struct mq_error *e)
  * from is the offset at which the filter began to apply in this queue.  A frame
  * has only one such offset, so a different one starts a new frame. */
 static int
-add_cursor(struct mq_consumer *c, const struct mq_source *source,
+add_cursor(struct mq_consumer *c, const struct mq_source *reader,
     uint64_t offset, uint64_t from, struct mq_error *e)
 {
-	struct mq_cursor_record cursor = { mq_bytes_of(source->queue.topic),
-		source->queue.id, offset };
+	struct mq_cursor_record cursor = { mq_bytes_of(reader->queue.topic),
+		reader->queue.id, offset };
 	struct mq_topic_state topic;
 	struct mq_queue_state queue;
 
@@ -68,18 +68,18 @@ build_join(struct mq_store *store, void *arg, struct mq_error *e)
 
 	old.position = 0;
 	mq_buf_clear(&c->cursors);
-	for (size_t i = c->unplaced; i < mq_consumer_sources(c); i++) {
-		const struct mq_source *const source = mq_consumer_source(c, i);
+	for (size_t i = c->unplaced; i < mq_consumer_reader_count(c); i++) {
+		const struct mq_source *const reader = mq_consumer_source(c, i);
 		const int found = mq_filtered_cursor_load(store,
-		    source->queue.id, mq_bytes_of(c->options.group), &old, e);
+		    reader->queue.id, mq_bytes_of(c->options.group), &old, e);
 		const uint64_t offset = found == 1 ? old.offset :
-						     source->offset;
+						     reader->offset;
 
 		if (found == -1)
 			return -1;
 		if (found && (c->terms.size == 0 || old.filter.terms.size > 0))
 			continue;
-		if (add_cursor(c, source, offset, offset, e) == -1)
+		if (add_cursor(c, reader, offset, offset, e) == -1)
 			return -1;
 	}
 	return add_cursors_frame(c, e);
@@ -88,9 +88,9 @@ build_join(struct mq_store *store, void *arg, struct mq_error *e)
 int
 mq_group_join(struct mq_consumer *c, struct mq_error *e)
 {
-	const size_t count = mq_consumer_sources(c);
+	const size_t count = mq_consumer_reader_count(c);
 	struct mq_write write = { build_join, c, .producer = false };
-	struct mq_demand demand = c->demand;
+	struct mq_durability durability = c->durability;
 	size_t lacking = 0;
 	int unstored;
 
@@ -117,11 +117,11 @@ mq_group_join(struct mq_consumer *c, struct mq_error *e)
 	 * group reads any queue that is new to it from the beginning. */
 	if (lacking < count) {
 		for (size_t i = c->unplaced; i < count; i++) {
-			struct mq_source *const source = mq_consumer_source(c,
+			struct mq_source *const reader = mq_consumer_source(c,
 			    i);
 
-			source->offset = source->state.first_offset;
-			source->before_start = false;
+			reader->offset = reader->state.first_offset;
+			reader->before_start = false;
 		}
 		if (c->unplaced == 0 && c->options.start != MQ_START_OLDEST)
 			mq_notice(&c->store->observer,
@@ -135,26 +135,26 @@ mq_group_join(struct mq_consumer *c, struct mq_error *e)
 	if (mq_broker_write(c->mq, &write, e) == -1)
 		return -1;
 	if (c->options.start != MQ_START_OLDEST)
-		demand.flush = MQ_FLUSH_SYNC;
-	return mq_broker_fulfil(c->mq, demand, e);
+		durability.flush = MQ_FLUSH_SYNC;
+	return mq_broker_fulfil(c->mq, durability, e);
 }
 
 int
-mq_group_resume(struct mq_consumer *c, struct mq_source *source,
+mq_group_resume(struct mq_consumer *c, struct mq_source *reader,
     struct mq_error *e)
 {
 	uint64_t cursor;
 	const int found = c->options.group == NULL ?
 	    0 :
-	    mq_group_cursor(c, source, &cursor, e);
+	    mq_group_cursor(c, reader, &cursor, e);
 
 	if (found == -1)
 		return -1;
 	if (found == 1)
-		source->offset = cursor;
-	source->handed = source->done = source->committed = source->offset;
-	source->placed = false;
-	source->owned = true;
+		reader->offset = cursor;
+	reader->handed = reader->done = reader->committed = reader->offset;
+	reader->placed = false;
+	reader->owned = true;
 	return 0;
 }
 
@@ -169,14 +169,14 @@ mq_group_claim(struct mq_consumer *c, struct mq_error *e)
 {
 	if (mq_member_tend(c, e) == -1)
 		return -1;
-	c->member.reshared = false;
+	c->member.reassigned = false;
 	if (shares_by_queue(c) || c->owns_all)
 		return 0;
-	for (size_t i = 0; i < mq_consumer_sources(c); i++) {
-		struct mq_source *const source = mq_consumer_source(c, i);
+	for (size_t i = 0; i < mq_consumer_reader_count(c); i++) {
+		struct mq_source *const reader = mq_consumer_source(c, i);
 
-		if (!source->owned && !source->gone &&
-		    mq_group_resume(c, source, e) == -1)
+		if (!reader->owned && !reader->gone &&
+		    mq_group_resume(c, reader, e) == -1)
 			return -1;
 	}
 	c->owns_all = true;
@@ -184,35 +184,35 @@ mq_group_claim(struct mq_consumer *c, struct mq_error *e)
 }
 
 void
-mq_local_done(struct mq_consumer *c, uint32_t source, uint64_t offset)
+mq_local_done(struct mq_consumer *c, uint32_t index, uint64_t offset)
 {
-	struct mq_source *const queue = mq_consumer_source(c, source);
+	struct mq_source *const reader = mq_consumer_source(c, index);
 
-	queue->done = mq_max(queue->done, offset);
+	reader->done = mq_max(reader->done, offset);
 }
 
 static bool
-has_moved(const struct mq_source *source)
+has_moved(const struct mq_source *reader)
 {
-	return source->owned && source->done > source->committed;
+	return reader->owned && reader->done > reader->committed;
 }
 
 /* Add one queue's commit.  A member with a filter must first read the old
  * cursor, to preserve the offset at which the filter began. */
 static int
-add_commit(struct mq_consumer *c, const struct mq_source *source,
+add_commit(struct mq_consumer *c, const struct mq_source *reader,
     struct mq_filtered_cursor *old, struct mq_error *e)
 {
 	uint64_t from = 0;
 
 	if (c->terms.size > 0) {
-		if (mq_filtered_cursor_load(c->store, source->queue.id,
+		if (mq_filtered_cursor_load(c->store, reader->queue.id,
 			mq_bytes_of(c->options.group), old, e) == -1)
 			return -1;
 		from = old->filter.terms.size > 0 ? old->filter.from :
-						    source->committed;
+						    reader->committed;
 	}
-	return add_cursor(c, source, source->done, from, e);
+	return add_cursor(c, reader, reader->done, from, e);
 }
 
 int
@@ -228,13 +228,13 @@ mq_commit_stage(struct mq_consumer *c, struct mq_error *e)
 	if (mq_consumer_check_log(c, e) == -1 || mq_member_confirm(c, e) == -1)
 		return -1;
 	mq_buf_clear(&c->cursors);
-	for (size_t i = 0; i < mq_consumer_sources(c); i++) {
-		const struct mq_source *const source = mq_consumer_source(c, i);
+	for (size_t i = 0; i < mq_consumer_reader_count(c); i++) {
+		const struct mq_source *const reader = mq_consumer_source(c, i);
 
-		if (has_moved(source) &&
+		if (has_moved(reader) &&
 		    ((shares_by_queue(c) &&
-			 mq_share_check_cursor(c, source, e) == -1) ||
-			add_commit(c, source, &old, e) == -1))
+			 mq_assign_check_cursor(c, reader, e) == -1) ||
+			add_commit(c, reader, &old, e) == -1))
 			return -1;
 	}
 	return add_cursors_frame(c, e);
@@ -243,14 +243,14 @@ mq_commit_stage(struct mq_consumer *c, struct mq_error *e)
 void
 mq_commit_finish(struct mq_consumer *c)
 {
-	for (size_t i = 0; i < mq_consumer_sources(c); i++) {
-		struct mq_source *const source = mq_consumer_source(c, i);
+	for (size_t i = 0; i < mq_consumer_reader_count(c); i++) {
+		struct mq_source *const reader = mq_consumer_source(c, i);
 
-		if (!has_moved(source))
+		if (!has_moved(reader))
 			continue;
-		source->committed = source->done;
+		reader->committed = reader->done;
 		c->member.blocking_us = 0;
-		if (source->leaving && source->committed >= source->handed)
+		if (reader->leaving && reader->committed >= reader->handed)
 			c->member.stale = true;
 	}
 }
@@ -268,7 +268,7 @@ mq_local_commit(struct mq_consumer *c, struct mq_error *e)
 	struct mq_write write = { build_commit, c, .producer = false };
 	bool moved = false;
 
-	for (size_t i = 0; i < mq_consumer_sources(c); i++)
+	for (size_t i = 0; i < mq_consumer_reader_count(c); i++)
 		moved |= has_moved(mq_consumer_source(c, i));
 	if (!moved || !mq_consumer_commits(c))
 		return 0;
@@ -278,7 +278,7 @@ mq_local_commit(struct mq_consumer *c, struct mq_error *e)
 		mq_commit_finish(c);
 		/* Hand over queues now.  With a slow reader, the next fetch may
 		 * be a long time away. */
-		if (mq_broker_fulfil(c->mq, c->demand, e) == 0)
+		if (mq_broker_fulfil(c->mq, c->durability, e) == 0)
 			return mq_member_tend(c, e);
 	}
 	if (c->member.fenced.status == 0)

@@ -22,7 +22,7 @@ struct conflict {
 	char filter[400];
 	struct mq_buf other_topics; /* names, for the error message */
 
-	struct mq_reader reader;
+	struct mq_offset_reader reader;
 	uint64_t passed_over, bytes_read;
 	/* The count hit its limit, or other stores may have more. */
 	bool partial;
@@ -62,24 +62,24 @@ filter_of(const struct mq_cursor_filter *stored)
 /* Count the messages that the stored filter skipped in one queue.  A group that
  * shares by lease has also skipped some beyond its cursor. */
 static int
-count_passed_over(struct mq_consumer *c, const struct mq_source *source,
+count_passed_over(struct mq_consumer *c, const struct mq_source *queue_reader,
     const struct mq_filtered_cursor *cursor, struct conflict *conflict,
     struct mq_error *e)
 {
 	const struct mq_filter filter = filter_of(&cursor->filter);
-	struct mq_reader *const reader = &conflict->reader;
+	struct mq_offset_reader *const reader = &conflict->reader;
 	uint64_t offset = cursor->filter.from, end;
 	struct mq_message message;
-	struct mq_ledger ledger;
+	struct mq_ledger inflight;
 
-	if (mq_ledger_get(&c->store->state, source->queue.id,
-		mq_bytes_of(c->options.group), &ledger, e) == -1 ||
-	    mq_reader_turn(reader, source->queue, e) == -1)
+	if (mq_ledger_get(&c->store->state, queue_reader->queue.id,
+		mq_bytes_of(c->options.group), &inflight, e) == -1 ||
+	    mq_offset_reader_select(reader, queue_reader->queue, e) == -1)
 		return -1;
-	end = mq_max(cursor->offset, ledger.next_offset);
+	end = mq_max(cursor->offset, inflight.next_offset);
 	while (offset < end && conflict->bytes_read < COUNT_BYTES_MAX) {
-		const int rc = mq_reader_next(reader, &offset, end, &message,
-		    e);
+		const int rc = mq_offset_reader_next(reader, &offset, end,
+		    &message, e);
 
 		if (rc == -1)
 			return -1;
@@ -93,23 +93,23 @@ count_passed_over(struct mq_consumer *c, const struct mq_source *source,
 }
 
 static int
-add_conflict(struct mq_consumer *c, const struct mq_source *source,
+add_conflict(struct mq_consumer *c, const struct mq_source *queue_reader,
     const struct mq_filtered_cursor *cursor, struct conflict *conflict,
     struct mq_error *e)
 {
 	if (conflict->first == NULL) {
-		conflict->first = source;
+		conflict->first = queue_reader;
 		conflict->from = cursor->filter.from;
 		mq_filter_describe(&cursor->filter, conflict->filter,
 		    sizeof(conflict->filter));
-	} else if (source->queue.topic != conflict->last->queue.topic) {
+	} else if (queue_reader->queue.topic != conflict->last->queue.topic) {
 		mq_buf_printf(&conflict->other_topics, "%s%s",
 		    conflict->other_topics.size == 0 ? ", and the same for " :
 						       ", ",
-		    source->queue.topic);
+		    queue_reader->queue.topic);
 	}
-	conflict->last = source;
-	return count_passed_over(c, source, cursor, conflict, e);
+	conflict->last = queue_reader;
+	return count_passed_over(c, queue_reader, cursor, conflict, e);
 }
 
 static bool
@@ -130,18 +130,20 @@ static void
 advise_seek(const struct mq_consumer *c, const struct conflict *conflict,
     struct mq_error *e)
 {
-	const struct mq_source *const source = conflict->first;
+	const struct mq_source *const queue_reader = conflict->first;
 	const bool any = conflict->passed_over > 0 || conflict->partial;
-	const bool by_offset = any && source == conflict->last &&
+	const bool by_offset = any && queue_reader == conflict->last &&
 	    !reads_spread_topic(c) &&
-	    conflict->from > source->state.first_offset;
+	    conflict->from > queue_reader->state.first_offset;
 
 	mq_error_suffix(e, "; to clear it%s, run mq-group seek",
 	    any ? " and get them" : "");
 	if (c->options.queue != MQ_ANY_QUEUE ||
-	    (by_offset && mq_consumer_sources(c) > 1))
-		mq_error_suffix(e, " -q %" PRIu32, source->queue.id.number);
-	mq_error_suffix(e, " %s %s ", c->options.group, source->queue.topic);
+	    (by_offset && mq_consumer_reader_count(c) > 1))
+		mq_error_suffix(e, " -q %" PRIu32,
+		    queue_reader->queue.id.number);
+	mq_error_suffix(e, " %s %s ", c->options.group,
+	    queue_reader->queue.topic);
 	if (by_offset)
 		mq_error_suffix(e, "%" PRIu64, conflict->from);
 	else
@@ -171,7 +173,7 @@ fail_conflict(const struct mq_consumer *c, const struct conflict *conflict,
 }
 
 int
-mq_group_filter_check(struct mq_consumer *c, size_t first_source,
+mq_group_filter_check(struct mq_consumer *c, size_t first_reader,
     struct mq_error *e)
 {
 	struct conflict conflict = { 0 };
@@ -179,27 +181,30 @@ mq_group_filter_check(struct mq_consumer *c, size_t first_source,
 	bool unstored = false;
 	int rc = 0;
 
-	if (!mq_consumer_commits(c) || first_source == mq_consumer_sources(c))
+	if (!mq_consumer_commits(c) ||
+	    first_reader == mq_consumer_reader_count(c))
 		return 0;
 	cursor.position = 0;
-	mq_reader_init(&conflict.reader, c->store, c->options.group);
-	for (size_t i = first_source; rc != -1 && i < mq_consumer_sources(c);
-	     i++) {
-		const struct mq_source *const source = mq_consumer_source(c, i);
+	mq_offset_reader_init(&conflict.reader, c->store, c->options.group);
+	for (size_t i = first_reader;
+	     rc != -1 && i < mq_consumer_reader_count(c); i++) {
+		const struct mq_source *const queue_reader =
+		    mq_consumer_source(c, i);
 
-		rc = mq_filtered_cursor_load(c->store, source->queue.id,
+		rc = mq_filtered_cursor_load(c->store, queue_reader->queue.id,
 		    mq_bytes_of(c->options.group), &cursor, e);
 		if (rc == -1 || cursor.filter.terms.size == 0)
 			unstored = c->terms.size > 0;
 		else if (!mq_bytes_equal(cursor.filter.terms,
 			     mq_buf_bytes(&c->terms)))
-			rc = add_conflict(c, source, &cursor, &conflict, e);
+			rc = add_conflict(c, queue_reader, &cursor, &conflict,
+			    e);
 	}
 	if (rc != -1 && conflict.first != NULL) {
 		conflict.partial |= reads_spread_topic(c);
 		rc = fail_conflict(c, &conflict, e);
 	}
-	mq_reader_free(&conflict.reader);
+	mq_offset_reader_free(&conflict.reader);
 	mq_buf_free(&conflict.other_topics);
 	return rc == -1 ? -1 : unstored;
 }

@@ -20,16 +20,16 @@
 
 struct rebalance {
 	struct mq_consumer *consumer;
-	bool concluding;
-	struct mq_roster roster;
+	bool finishing;
+	struct mq_members member_list;
 	uint32_t self;
 	struct mq_buf plan;
 };
 
-static struct mq_roster
+static struct mq_members
 members_of(const struct mq_consumer *c)
 {
-	return (struct mq_roster){ &c->store->dir, .group = c->options.group };
+	return (struct mq_members){ &c->store->dir, .group = c->options.group };
 }
 
 static mq_word *
@@ -66,10 +66,10 @@ mq_member_begin(struct mq_consumer *c, struct mq_error *e)
 
 	if (!mq_consumer_commits(c))
 		return 0;
-	if (m->seat.id == 0)
-		m->seat.id = mq_member_new_id();
+	if (m->file.id == 0)
+		m->file.id = mq_member_new_id();
 	m->stale = true;
-	m->beat_us = mq_clock_steady_us();
+	m->heartbeat_us = mq_clock_steady_us();
 	return mq_filter_digest(&c->options.filter, &m->filter, e);
 }
 
@@ -106,13 +106,13 @@ mq_member_check_peers(const struct mq_consumer *c, struct mq_error *e)
 {
 	const struct mq_member self = { .way = c->options.way,
 		.filter = c->member.filter };
-	struct mq_roster roster = members_of(c);
-	int rc = mq_roster_read(&roster, e);
+	struct mq_members member_list = members_of(c);
+	int rc = mq_members_read(&member_list, e);
 
-	for (size_t i = 0; rc == 0 && i < mq_roster_size(&roster); i++)
-		rc = check_compatible(c, &self, mq_roster_member(&roster, i),
+	for (size_t i = 0; rc == 0 && i < mq_members_count(&member_list); i++)
+		rc = check_compatible(c, &self, mq_members_at(&member_list, i),
 		    e);
-	mq_roster_free(&roster);
+	mq_members_free(&member_list);
 	return rc;
 }
 
@@ -134,16 +134,17 @@ find_or_join(struct rebalance *r, struct mq_error *e)
 {
 	struct mq_consumer *const c = r->consumer;
 	struct mq_membership *const m = &c->member;
-	struct mq_member self = { m->seat.id, .pid = (uint64_t)c->store->pid,
+	struct mq_member self = { m->file.id, .pid = (uint64_t)c->store->pid,
 		.way = c->options.way, .filter = m->filter,
 		.stuck_us = mq_stuck_us(&c->options) };
 
-	for (r->self = 0; r->self < mq_roster_size(&r->roster); r->self++) {
+	for (r->self = 0; r->self < mq_members_count(&r->member_list);
+	     r->self++) {
 		const struct mq_member *const other =
-		    mq_roster_member(&r->roster, r->self);
+		    mq_members_at(&r->member_list, r->self);
 
 		if (other->id == self.id)
-			return mq_seat_is_held(&m->seat) ?
+			return mq_member_file_exists(&m->file) ?
 			    0 :
 			    fence_superseded(c, e);
 		if (check_compatible(c, &self, other, e) == -1)
@@ -151,11 +152,11 @@ find_or_join(struct rebalance *r, struct mq_error *e)
 		self.order = other->order + 1;
 	}
 	if (m->peers.size > 0)
-		m->truce_us = mq_clock_steady_us() + REJOIN_GRACE_US;
-	mq_buf_add(&r->roster.members, &self, sizeof(self));
-	if (mq_buf_check(&r->roster.members, e) == -1)
+		m->grace_until_us = mq_clock_steady_us() + REJOIN_GRACE_US;
+	mq_buf_add(&r->member_list.members, &self, sizeof(self));
+	if (mq_buf_check(&r->member_list.members, e) == -1)
 		return -1;
-	return mq_seat_take(&m->seat, &r->roster, e);
+	return mq_member_file_create(&m->file, &r->member_list, e);
 }
 
 /* Compute the assignment and carry out this member's part.  A member that is
@@ -168,15 +169,15 @@ share_queues(struct rebalance *r, struct mq_error *e)
 	struct mq_membership *const m = &c->member;
 	int awaits;
 
-	if (mq_share_describe(c, mq_roster_member(&r->roster, r->self), e) ==
+	if (mq_assign_describe(c, mq_members_at(&r->member_list, r->self), e) ==
 		-1 ||
-	    mq_balance(&r->roster, &r->plan, e) == -1 ||
-	    mq_share_follow(c, &r->plan, r->self, e) == -1 ||
-	    mq_peers_choose(c, &r->roster, &r->plan, r->self, e) == -1)
+	    mq_balance(&r->member_list, &r->plan, e) == -1 ||
+	    mq_assign_apply(c, &r->plan, r->self, e) == -1 ||
+	    mq_watch_choose(c, &r->member_list, &r->plan, r->self, e) == -1)
 		return -1;
-	if (!r->concluding || m->reshared)
+	if (!r->finishing || m->reassigned)
 		return 0;
-	if ((awaits = mq_share_awaits(c, e)) == -1)
+	if ((awaits = mq_assign_awaits_backlog(c, e)) == -1)
 		return -1;
 	m->awaiting = awaits == 1;
 	m->retired = awaits == 0;
@@ -188,11 +189,12 @@ write_member_file(struct rebalance *r, struct mq_error *e)
 {
 	struct mq_consumer *const c = r->consumer;
 	struct mq_membership *const m = &c->member;
-	struct mq_member *const self = mq_roster_member(&r->roster, r->self);
+	struct mq_member *const self = mq_members_at(&r->member_list, r->self);
 	int changed;
 
-	if (mq_share_describe(c, self, e) == -1 ||
-	    (changed = mq_seat_write(&m->seat, &r->roster, self, e)) == -1)
+	if (mq_assign_describe(c, self, e) == -1 ||
+	    (changed = mq_member_file_write(&m->file, &r->member_list, self,
+		 e)) == -1)
 		return -1;
 	if (changed == 1 || m->announce) {
 		++*version_word(c);
@@ -209,15 +211,15 @@ write_member_file(struct rebalance *r, struct mq_error *e)
 static int
 remove_old_file(const struct mq_consumer *c, struct mq_error *e)
 {
-	if (c->resumption == NULL || c->member.seat.fd != -1)
+	if (c->resumption == NULL || c->member.file.fd != -1)
 		return 0;
 	return mq_member_remove(&c->store->dir, c->options.group,
-	    c->member.seat.id, e);
+	    c->member.file.id, e);
 }
 
 /* Rebalance.  This is a build function in order to hold the write lock, and
  * adds no frame.  If it fails half way, the queue readers may claim more queues
- * than the member file does; mq_share_verify corrects that in the next
+ * than the member file does; mq_assign_verify corrects that in the next
  * rebalance. */
 static int
 build_rebalance(struct mq_store *store, void *arg, struct mq_error *e)
@@ -232,17 +234,17 @@ build_rebalance(struct mq_store *store, void *arg, struct mq_error *e)
 	m->version = *version_word(c);
 	m->histories = store->histories;
 	m->placed = c->unplaced;
-	r->roster = members_of(c);
+	r->member_list = members_of(c);
 	if (mq_consumer_check_log(c, e) == 0 && remove_old_file(c, e) == 0 &&
-	    mq_roster_sweep(&r->roster, e) == 0) {
-		m->announce |= r->roster.swept;
+	    mq_members_sweep(&r->member_list, e) == 0) {
+		m->announce |= r->member_list.swept;
 		m->stale = (by_queue &&
-			       mq_share_verify(c, &r->roster, e) == -1) ||
+			       mq_assign_verify(c, &r->member_list, e) == -1) ||
 		    find_or_join(r, e) == -1 ||
 		    (by_queue && share_queues(r, e) == -1) ||
 		    write_member_file(r, e) == -1;
 	}
-	mq_roster_free(&r->roster);
+	mq_members_free(&r->member_list);
 	mq_buf_free(&r->plan);
 	return m->stale ? -1 : 0;
 }
@@ -252,26 +254,26 @@ report_standby(struct mq_consumer *c)
 {
 	struct mq_membership *const m = &c->member;
 
-	for (size_t i = 0; m->shareless && !m->said_so; i++) {
-		const struct mq_source *const source = mq_consumer_source(c, i);
+	for (size_t i = 0; m->standing_by && !m->standby_reported; i++) {
+		const struct mq_source *const reader = mq_consumer_source(c, i);
 
-		if (source->gone)
+		if (reader->gone)
 			continue;
 		mq_notice(&c->store->observer,
 		    "another member of group %s is reading %s, queue %" PRIu32
 		    "; %s",
-		    c->options.group, source->queue.topic,
-		    source->queue.id.number,
+		    c->options.group, reader->queue.topic,
+		    reader->queue.id.number,
 		    c->options.follow ? "standing by" : "leaving it to them");
 		break;
 	}
-	m->said_so = m->shareless;
+	m->standby_reported = m->standing_by;
 }
 
 static int
-rebalance(struct mq_consumer *c, bool concluding, struct mq_error *e)
+rebalance(struct mq_consumer *c, bool finishing, struct mq_error *e)
 {
-	struct rebalance r = { c, .concluding = concluding };
+	struct rebalance r = { c, .finishing = finishing };
 	struct mq_write write = { build_rebalance, &r, .producer = false };
 
 	if (mq_broker_write(c->mq, &write, e) == -1)
@@ -303,7 +305,7 @@ members_changed(struct mq_consumer *c)
 	version = *version_word(c);
 	if (version == m->version && c->store->histories == m->histories)
 		return false;
-	if (c->options.way == MQ_BY_QUEUE || !mq_seat_is_held(&m->seat))
+	if (c->options.way == MQ_BY_QUEUE || !mq_member_file_exists(&m->file))
 		return true;
 	/* A member that leases does not depend on the others. */
 	m->version = version;
@@ -318,7 +320,7 @@ mq_member_tend(struct mq_consumer *c, struct mq_error *e)
 
 	if (!mq_consumer_commits(c))
 		return 0;
-	if (check_fence(m, e) == -1 || mq_peers_poll(c, e) == -1)
+	if (check_fence(m, e) == -1 || mq_watch_poll(c, e) == -1)
 		return -1;
 	if (m->stale || m->placed != c->unplaced || members_changed(c))
 		return rebalance(c, false, e);
@@ -326,17 +328,17 @@ mq_member_tend(struct mq_consumer *c, struct mq_error *e)
 }
 
 int
-mq_member_conclude(struct mq_consumer *c, struct mq_error *e)
+mq_member_finish(struct mq_consumer *c, struct mq_error *e)
 {
 	struct mq_membership *const m = &c->member;
 	int awaits;
 
 	/* A member that has no peers has already read everything. */
 	m->awaiting = false;
-	if (m->retired || mq_peers_due(c) == MQ_NEVER)
+	if (m->retired || mq_watch_due(c) == MQ_NEVER)
 		return 0;
 	if (mq_store_refresh(c->store, e) == -1 ||
-	    (awaits = mq_share_awaits(c, e)) == -1)
+	    (awaits = mq_assign_awaits_backlog(c, e)) == -1)
 		return -1;
 	m->awaiting = awaits == 1;
 	return m->awaiting ? 0 : rebalance(c, true, e);
@@ -349,7 +351,7 @@ mq_member_confirm(struct mq_consumer *c, struct mq_error *e)
 
 	if (check_fence(&c->member, e) == -1)
 		return -1;
-	if (!mq_consumer_commits(c) || mq_seat_is_held(&c->member.seat))
+	if (!mq_consumer_commits(c) || mq_member_file_exists(&c->member.file))
 		return 0;
 	return build_rebalance(c->store, &r, e);
 }
@@ -358,10 +360,10 @@ void
 mq_member_end(struct mq_consumer *c)
 {
 	struct mq_membership *const m = &c->member;
-	const struct mq_roster roster = members_of(c);
-	const bool joined = m->seat.fd != -1, alone = m->peers.size == 0;
+	const struct mq_members member_list = members_of(c);
+	const bool joined = m->file.fd != -1, alone = m->peers.size == 0;
 
-	mq_seat_leave(&m->seat, &roster);
+	mq_member_file_close(&m->file, &member_list);
 	mq_buf_free(&m->peers);
 	if (!joined)
 		return;

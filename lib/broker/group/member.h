@@ -19,8 +19,8 @@
 #define MQ_POLL_US (250 * MQ_MS)
 
 struct mq_membership {
-	/* Its file; seat.id stays the same if it rejoins. */
-	struct mq_seat seat;
+	/* Its file; file.id stays the same if it rejoins. */
+	struct mq_member_file file;
 	struct mq_filter_digest filter;
 	/* Why it has been shut out of the group, if status is not 0. */
 	struct mq_error fenced;
@@ -32,8 +32,9 @@ struct mq_membership {
 
 	bool stale; /* a rebalance is needed even if nothing seems changed */
 	/* A free queue assigned to it could not be acquired yet. */
-	bool unsettled;
-	bool reshared; /* the set of queues to read changed during this round */
+	bool acquire_pending;
+	bool reassigned; /* the set of queues to read changed during this round
+			  */
 	bool announce; /* the other members have yet to be woken for a change */
 
 	/* It has reached the end, but is waiting for a queue with a backlog
@@ -42,10 +43,10 @@ struct mq_membership {
 
 	bool retired; /* it has finished, and wants no more queues */
 	/* It has no queue assigned, and whether the observer has been told. */
-	bool shareless, said_so;
-	int64_t truce_us;  /* it acquires no queue before this time */
-	int64_t glance_us; /* when a round next checks the member list */
-	int64_t beat_us;   /* when it last sent a heartbeat */
+	bool standing_by, standby_reported;
+	int64_t grace_until_us; /* it acquires no queue before this time */
+	int64_t check_us;	/* when a round next checks the member list */
+	int64_t heartbeat_us;	/* when it last sent a heartbeat */
 
 	/* Time spent in mq_wait since the last commit, while a queue with
 	 * uncommitted messages was assigned to another member. */
@@ -69,9 +70,9 @@ int mq_member_begin(struct mq_consumer *c, struct mq_error *e);
 int mq_member_tend(struct mq_consumer *c, struct mq_error *e);
 
 /* Rebalance when there is nothing left to read and the consumer does not
- * follow.  Afterwards reshared or awaiting is set, or else the member has
+ * follow.  Afterwards reassigned or awaiting is set, or else the member has
  * finished. */
-int mq_member_conclude(struct mq_consumer *c, struct mq_error *e);
+int mq_member_finish(struct mq_consumer *c, struct mq_error *e);
 
 /* Call this under the write lock before adding frames for the group.  It
  * rejoins if the member's file is gone, and fails if the member has been
@@ -89,48 +90,49 @@ void mq_member_end(struct mq_consumer *c);
 
 /* Release each queue that another member now owns or has committed in.  If it
  * had uncommitted messages, fence this member and fail. */
-int mq_share_verify(struct mq_consumer *c, const struct mq_roster *roster,
-    struct mq_error *e);
+int mq_assign_verify(struct mq_consumer *c,
+    const struct mq_members *member_list, struct mq_error *e);
 
 /* Fence the member and fail unless the queue's cursor is where the member last
  * committed it. */
-int mq_share_check_cursor(struct mq_consumer *c, const struct mq_source *source,
-    struct mq_error *e);
+int mq_assign_check_cursor(struct mq_consumer *c,
+    const struct mq_source *reader, struct mq_error *e);
 
 /* Fill in *member with the queues that the consumer wants and owns. */
-int mq_share_describe(const struct mq_consumer *c, struct mq_member *member,
+int mq_assign_describe(const struct mq_consumer *c, struct mq_member *member,
     struct mq_error *e);
 
 /* Acquire and release queues as the plan says. self is this member's index in
  * the member list. */
-int mq_share_follow(struct mq_consumer *c, const struct mq_buf *plan,
+int mq_assign_apply(struct mq_consumer *c, const struct mq_buf *plan,
     uint32_t self, struct mq_error *e);
 
 /* Returns 1 if a queue that is assigned to the member, but not yet owned, has
  * messages to read. */
-int mq_share_awaits(struct mq_consumer *c, struct mq_error *e);
+int mq_assign_awaits_backlog(struct mq_consumer *c, struct mq_error *e);
 
 /* Whether everything that the member has fetched is committed. */
-bool mq_share_is_clear(const struct mq_consumer *c);
+bool mq_assign_all_committed(const struct mq_consumer *c);
 
 /* Record time spent asleep in mq_wait.  After its stuck time, the member gives
  * up the queues assigned to others, even with uncommitted messages. */
-void mq_share_note_idle(struct mq_consumer *c, int64_t slept_us);
+void mq_assign_count_idle(struct mq_consumer *c, int64_t slept_us);
 
 /* watch.c */
 
 /* Choose the members to watch. */
-int mq_peers_choose(struct mq_consumer *c, const struct mq_roster *roster,
+int mq_watch_choose(struct mq_consumer *c, const struct mq_members *member_list,
     const struct mq_buf *plan, uint32_t self, struct mq_error *e);
 
 /* Returns when the watched members should next be checked, or MQ_NEVER. */
-int64_t mq_peers_due(const struct mq_consumer *c);
+int64_t mq_watch_due(const struct mq_consumer *c);
+
 /* Check the watched members, if it is time to. */
-int mq_peers_poll(struct mq_consumer *c, struct mq_error *e);
+int mq_watch_poll(struct mq_consumer *c, struct mq_error *e);
 
 /* Call this before sleeping.  If the member has nothing uncommitted, it sends a
  * heartbeat and evicts any stuck members. */
-int mq_peers_idle(struct mq_consumer *c, struct mq_error *e);
+int mq_watch_idle(struct mq_consumer *c, struct mq_error *e);
 
 /* Returns a random member id. */
 uint64_t mq_member_new_id(void);

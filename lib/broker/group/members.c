@@ -15,7 +15,7 @@
 #include "base/checksum.h"
 #include "base/io.h"
 
-#define BEAT_BYTES 8
+#define HEARTBEAT_BYTES 8
 #define CHECKSUM_BYTES 4
 #define ID_DIGITS (MQ_MEMBER_ID_BITS / 4)
 #define QUEUES_MAX 65536
@@ -50,75 +50,78 @@ member_path(const char *group, uint64_t id)
 }
 
 static int
-order_spans(const void *left, const void *right)
+order_ranges(const void *left, const void *right)
 {
-	const struct mq_span *const a = left, *const b = right;
+	const struct mq_queue_range *const a = left, *const b = right;
 	const int order = mq_order(a->generation, b->generation);
 
 	return order != 0 ? order : mq_order(a->first, b->first);
 }
 
 void
-mq_spans_add(struct mq_buf *spans, struct mq_queue_id queue)
+mq_queue_ranges_add(struct mq_buf *ranges, struct mq_queue_id queue)
 {
-	const size_t count = MQ_BUF_COUNT(spans, struct mq_span);
-	const struct mq_span span = { queue.generation, queue.number, 1 };
-	struct mq_span *const last = count == 0 ?
+	const size_t count = MQ_BUF_COUNT(ranges, struct mq_queue_range);
+	const struct mq_queue_range range = { queue.generation, queue.number,
+		1 };
+	struct mq_queue_range *const last = count == 0 ?
 	    NULL :
-	    &MQ_BUF_ITEMS(spans, struct mq_span)[count - 1];
+	    &MQ_BUF_ITEMS(ranges, struct mq_queue_range)[count - 1];
 
-	if (last != NULL && last->generation == span.generation &&
-	    last->first + last->count == span.first)
+	if (last != NULL && last->generation == range.generation &&
+	    last->first + last->count == range.first)
 		last->count++;
 	else
-		mq_buf_add(spans, &span, sizeof(span));
+		mq_buf_add(ranges, &range, sizeof(range));
 }
 
 int
-mq_spans_sort(struct mq_buf *spans, struct mq_error *e)
+mq_queue_ranges_sort(struct mq_buf *ranges, struct mq_error *e)
 {
-	mq_buf_sort(spans, sizeof(struct mq_span), order_spans);
-	return mq_buf_check(spans, e);
+	mq_buf_sort(ranges, sizeof(struct mq_queue_range), order_ranges);
+	return mq_buf_check(ranges, e);
 }
 
 /* Comparison function for bsearch, in which overlapping ranges are equal. */
 static int
 overlap_order(const void *left, const void *right)
 {
-	const struct mq_span *const a = left, *const b = right;
+	const struct mq_queue_range *const a = left, *const b = right;
 
 	if (a->generation == b->generation && a->first < b->first + b->count &&
 	    b->first < a->first + a->count)
 		return 0;
-	return order_spans(a, b);
+	return order_ranges(a, b);
 }
 
 bool
-mq_spans_meet(const struct mq_buf *spans, struct mq_span span)
+mq_queue_ranges_overlap(const struct mq_buf *ranges,
+    struct mq_queue_range range)
 {
-	return mq_buf_find(spans, sizeof(span), overlap_order, &span) != NULL;
+	return mq_buf_find(ranges, sizeof(range), overlap_order, &range) !=
+	    NULL;
 }
 
 bool
-mq_spans_hold(const struct mq_buf *spans, struct mq_queue_id queue)
+mq_queue_ranges_contain(const struct mq_buf *ranges, struct mq_queue_id queue)
 {
-	return mq_spans_meet(spans,
-	    (struct mq_span){ queue.generation, queue.number, 1 });
+	return mq_queue_ranges_overlap(ranges,
+	    (struct mq_queue_range){ queue.generation, queue.number, 1 });
 }
 
 static void
-encode_spans(const struct mq_buf *spans, struct mq_buf *to)
+encode_ranges(const struct mq_buf *ranges, struct mq_buf *to)
 {
-	const size_t count = MQ_BUF_COUNT(spans, struct mq_span);
+	const size_t count = MQ_BUF_COUNT(ranges, struct mq_queue_range);
 
 	mq_buf_add_varint(to, count);
 	for (size_t i = 0; i < count; i++) {
-		const struct mq_span span = MQ_BUF_ITEMS(spans,
-		    struct mq_span)[i];
+		const struct mq_queue_range range = MQ_BUF_ITEMS(ranges,
+		    struct mq_queue_range)[i];
 
-		mq_buf_add_varint(to, span.generation);
-		mq_buf_add_varint(to, span.first);
-		mq_buf_add_varint(to, span.count);
+		mq_buf_add_varint(to, range.generation);
+		mq_buf_add_varint(to, range.first);
+		mq_buf_add_varint(to, range.count);
 	}
 }
 
@@ -128,17 +131,18 @@ encode_member(const struct mq_member *member, struct mq_buf *record)
 	const uint64_t words[] = { member->order, member->pid, member->way,
 		member->filter.key, member->filter.tags, member->filter.headers,
 		(uint64_t)member->stuck_us };
-	const struct mq_deal *const deals = MQ_BUF_ITEMS(&member->deals,
-	    struct mq_deal);
+	const struct mq_spread_topic *const spread_topics =
+	    MQ_BUF_ITEMS(&member->spread_topics, struct mq_spread_topic);
 	struct mq_buf body = { 0 };
 
 	for (size_t i = 0; i < MQ_COUNT(words); i++)
 		mq_buf_add_varint(&body, words[i]);
-	encode_spans(&member->wants, &body);
-	encode_spans(&member->owns, &body);
-	for (size_t i = 0; i < MQ_BUF_COUNT(&member->deals, *deals); i++) {
-		mq_buf_add_varint(&body, deals[i].generation);
-		mq_buf_add_varint(&body, deals[i].turn);
+	encode_ranges(&member->wants, &body);
+	encode_ranges(&member->owns, &body);
+	for (size_t i = 0;
+	     i < MQ_BUF_COUNT(&member->spread_topics, *spread_topics); i++) {
+		mq_buf_add_varint(&body, spread_topics[i].generation);
+		mq_buf_add_varint(&body, spread_topics[i].turn);
 	}
 	mq_buf_add_le(record, mq_checksum(0, mq_buf_bytes(&body)),
 	    CHECKSUM_BYTES);
@@ -148,27 +152,28 @@ encode_member(const struct mq_member *member, struct mq_buf *record)
 }
 
 static void
-decode_spans(struct mq_decoder *d, struct mq_buf *spans)
+decode_ranges(struct mq_decoder *d, struct mq_buf *ranges)
 {
-	mq_buf_clear(spans);
+	mq_buf_clear(ranges);
 	for (uint64_t left = mq_take_varint(d); left > 0 && !d->bad; left--) {
-		struct mq_span span = { .generation = mq_take_varint(d) };
+		struct mq_queue_range range = { .generation =
+						    mq_take_varint(d) };
 
-		span.first = (uint32_t)mq_take_up_to(d, QUEUES_MAX);
-		span.count = (uint32_t)mq_take_up_to(d,
-		    QUEUES_MAX - span.first);
-		mq_buf_add(spans, &span, sizeof(span));
+		range.first = (uint32_t)mq_take_up_to(d, QUEUES_MAX);
+		range.count = (uint32_t)mq_take_up_to(d,
+		    QUEUES_MAX - range.first);
+		mq_buf_add(ranges, &range, sizeof(range));
 	}
 }
 
 /* Returns false if the file is corrupt. */
 static bool
-decode_member(struct mq_bytes file, struct mq_member *member)
+decode_member(struct mq_bytes contents, struct mq_member *member)
 {
-	struct mq_decoder d = { .rest = file };
+	struct mq_decoder d = { .rest = contents };
 	uint64_t checksum;
 
-	member->beat = mq_take_le(&d, BEAT_BYTES);
+	member->heartbeat = mq_take_le(&d, HEARTBEAT_BYTES);
 	checksum = mq_take_le(&d, CHECKSUM_BYTES);
 	d.rest = mq_take_string(&d);
 	if (checksum != mq_checksum(0, d.rest))
@@ -180,14 +185,15 @@ decode_member(struct mq_bytes file, struct mq_member *member)
 	member->filter.tags = mq_take_varint(&d);
 	member->filter.headers = mq_take_varint(&d);
 	member->stuck_us = (int64_t)mq_take_up_to(&d, INT64_MAX);
-	decode_spans(&d, &member->wants);
-	decode_spans(&d, &member->owns);
-	mq_buf_clear(&member->deals);
+	decode_ranges(&d, &member->wants);
+	decode_ranges(&d, &member->owns);
+	mq_buf_clear(&member->spread_topics);
 	while (mq_decoder_more(&d)) {
-		struct mq_deal deal = { .generation = mq_take_varint(&d) };
+		struct mq_spread_topic topic = { .generation =
+						     mq_take_varint(&d) };
 
-		deal.turn = mq_take_up_to(&d, UINT32_MAX);
-		mq_buf_add(&member->deals, &deal, sizeof(deal));
+		topic.turn = mq_take_up_to(&d, UINT32_MAX);
+		mq_buf_add(&member->spread_topics, &topic, sizeof(topic));
 	}
 	return !d.bad;
 }
@@ -213,20 +219,20 @@ open_live(const struct mq_dir *dir, const char *name, int *fd,
 
 /* Read a whole file.  On failure, returns -1 and sets errno. */
 static int
-read_whole(int fd, struct mq_buf *file)
+read_whole(int fd, struct mq_buf *contents)
 {
-	mq_buf_clear(file);
+	mq_buf_clear(contents);
 	for (size_t more = READ_BYTES; more < FILE_BYTES_MAX; more *= 2) {
-		uint8_t *const room = mq_buf_room(file, more);
+		uint8_t *const room = mq_buf_room(contents, more);
 		ssize_t n;
 
 		if (room == NULL) {
 			errno = ENOMEM;
 			return -1;
 		}
-		if ((n = mq_read_at(fd, room, more, file->size)) == -1)
+		if ((n = mq_read_at(fd, room, more, contents->size)) == -1)
 			return -1;
-		file->size += (size_t)n;
+		contents->size += (size_t)n;
 		if ((size_t)n < more)
 			break;
 	}
@@ -238,35 +244,37 @@ free_member(struct mq_member *member)
 {
 	mq_buf_free(&member->wants);
 	mq_buf_free(&member->owns);
-	mq_buf_free(&member->deals);
+	mq_buf_free(&member->spread_topics);
 }
 
 /* Read a member's file into the list.  Returns 1, or 0 if the member is dead or
  * its file is corrupt. */
 static int
-add_member(struct mq_roster *roster, uint64_t id, int tries, struct mq_error *e)
+add_member(struct mq_members *member_list, uint64_t id, int tries,
+    struct mq_error *e)
 {
-	const struct path path = member_path(roster->group, id);
+	const struct path path = member_path(member_list->group, id);
 	struct mq_member member = { .id = id };
-	struct mq_buf file = { 0 };
+	struct mq_buf contents = { 0 };
 	int fd, rc;
 
-	if ((rc = open_live(roster->dir, path.text, &fd, e)) != 1)
+	if ((rc = open_live(member_list->dir, path.text, &fd, e)) != 1)
 		return rc;
 	do
-		rc = read_whole(fd, &file) == -1 ?
-		    mq_file_fail(e, roster->dir, "read", path.text) :
-		    decode_member(mq_buf_bytes(&file), &member);
+		rc = read_whole(fd, &contents) == -1 ?
+		    mq_file_fail(e, member_list->dir, "read", path.text) :
+		    decode_member(mq_buf_bytes(&contents), &member);
 	while (rc == 0 && --tries > 0);
 	mq_close_fd(&fd);
-	mq_buf_free(&file);
+	mq_buf_free(&contents);
 	if (rc == 1 &&
-	    (member.wants.failed || member.owns.failed || member.deals.failed ||
-		mq_buf_room(&roster->members, sizeof(member)) == NULL))
+	    (member.wants.failed || member.owns.failed ||
+		member.spread_topics.failed ||
+		mq_buf_room(&member_list->members, sizeof(member)) == NULL))
 		rc = mq_fail(e, ENOMEM, "read the members of group %s",
-		    roster->group);
+		    member_list->group);
 	if (rc == 1)
-		mq_buf_add(&roster->members, &member, sizeof(member));
+		mq_buf_add(&member_list->members, &member, sizeof(member));
 	else
 		free_member(&member);
 	return rc;
@@ -303,73 +311,76 @@ join_order(const void *left, const void *right)
 }
 
 static int
-load_members(struct mq_roster *roster, bool locked, struct mq_error *e)
+load_members(struct mq_members *member_list, bool locked, struct mq_error *e)
 {
 	struct mq_buf ids = { 0 };
-	int rc = list_ids(roster->dir, roster->group, &ids, e);
+	int rc = list_ids(member_list->dir, member_list->group, &ids, e);
 
-	mq_roster_free(roster);
-	roster->swept = false;
+	mq_members_free(member_list);
+	member_list->swept = false;
 	for (size_t i = 0; rc != -1 && i < MQ_BUF_COUNT(&ids, uint64_t); i++) {
 		const uint64_t id = MQ_BUF_ITEMS(&ids, uint64_t)[i];
 
-		rc = add_member(roster, id, locked ? 1 : UNLOCKED_TRIES, e);
+		rc = add_member(member_list, id, locked ? 1 : UNLOCKED_TRIES,
+		    e);
 		if (rc == 0 && locked) {
-			roster->swept = true;
-			rc = mq_member_remove(roster->dir, roster->group, id,
-			    e);
+			member_list->swept = true;
+			rc = mq_member_remove(member_list->dir,
+			    member_list->group, id, e);
 		}
 	}
 	mq_buf_free(&ids);
-	mq_buf_sort(&roster->members, sizeof(struct mq_member), join_order);
+	mq_buf_sort(&member_list->members, sizeof(struct mq_member),
+	    join_order);
 	return rc == -1 ? -1 : 0;
 }
 
 int
-mq_roster_read(struct mq_roster *roster, struct mq_error *e)
+mq_members_read(struct mq_members *member_list, struct mq_error *e)
 {
-	return load_members(roster, false, e);
+	return load_members(member_list, false, e);
 }
 
 int
-mq_roster_sweep(struct mq_roster *roster, struct mq_error *e)
+mq_members_sweep(struct mq_members *member_list, struct mq_error *e)
 {
-	return load_members(roster, true, e);
+	return load_members(member_list, true, e);
 }
 
 void
-mq_roster_free(struct mq_roster *roster)
+mq_members_free(struct mq_members *member_list)
 {
-	for (size_t i = 0; i < mq_roster_size(roster); i++)
-		free_member(mq_roster_member(roster, i));
-	mq_buf_free(&roster->members);
+	for (size_t i = 0; i < mq_members_count(member_list); i++)
+		free_member(mq_members_at(member_list, i));
+	mq_buf_free(&member_list->members);
 }
 
 int
-mq_member_lives(const struct mq_dir *dir, const char *group, uint64_t id,
-    uint64_t *beat, struct mq_error *e)
+mq_member_is_alive(const struct mq_dir *dir, const char *group, uint64_t id,
+    uint64_t *heartbeat, struct mq_error *e)
 {
 	const struct path path = member_path(group, id);
-	uint8_t bytes[BEAT_BYTES] = { 0 };
+	uint8_t bytes[HEARTBEAT_BYTES] = { 0 };
 	int fd, rc = open_live(dir, path.text, &fd, e);
 
-	if (rc == 1 && beat != NULL) {
+	if (rc == 1 && heartbeat != NULL) {
 		if (mq_read_at(fd, bytes, sizeof(bytes), 0) == -1)
 			rc = mq_file_fail(e, dir, "read", path.text);
-		*beat = mq_le_get(bytes, sizeof(bytes));
+		*heartbeat = mq_le_get(bytes, sizeof(bytes));
 	}
 	mq_close_fd(&fd);
 	return rc;
 }
 
 int
-mq_group_lives(const struct mq_dir *dir, const char *group, struct mq_error *e)
+mq_group_is_running(const struct mq_dir *dir, const char *group,
+    struct mq_error *e)
 {
 	struct mq_buf ids = { 0 };
 	int rc = list_ids(dir, group, &ids, e);
 
 	for (size_t i = 0; rc == 0 && i < MQ_BUF_COUNT(&ids, uint64_t); i++)
-		rc = mq_member_lives(dir, group,
+		rc = mq_member_is_alive(dir, group,
 		    MQ_BUF_ITEMS(&ids, uint64_t)[i], NULL, e);
 	mq_buf_free(&ids);
 	return rc;
@@ -385,84 +396,87 @@ mq_member_remove(const struct mq_dir *dir, const char *group, uint64_t id,
 }
 
 int
-mq_roster_remove(const struct mq_roster *roster, struct mq_error *e)
+mq_members_remove_all(const struct mq_members *member_list, struct mq_error *e)
 {
-	const struct path path = group_path(roster->group);
+	const struct path path = group_path(member_list->group);
 
-	return mq_file_remove(roster->dir, path.text, e);
+	return mq_file_remove(member_list->dir, path.text, e);
 }
 
 int
-mq_seat_take(struct mq_seat *seat, const struct mq_roster *roster,
-    struct mq_error *e)
+mq_member_file_create(struct mq_member_file *file,
+    const struct mq_members *member_list, struct mq_error *e)
 {
-	const struct path path = member_path(roster->group, seat->id);
+	const struct path path = member_path(member_list->group, file->id);
 	struct flock lock = { .l_type = F_WRLCK, .l_whence = SEEK_SET };
 
-	mq_close_fd(&seat->fd);
-	mq_buf_clear(&seat->record);
-	seat->fd = mq_file_open(roster->dir, path.text, O_RDWR | O_CREAT, e);
-	if (seat->fd == -1)
+	mq_close_fd(&file->fd);
+	mq_buf_clear(&file->record);
+	file->fd = mq_file_open(member_list->dir, path.text, O_RDWR | O_CREAT,
+	    e);
+	if (file->fd == -1)
 		return -1;
-	if (fcntl(seat->fd, F_OFD_SETLK, &lock) == 0)
+	if (fcntl(file->fd, F_OFD_SETLK, &lock) == 0)
 		return 0;
-	mq_close_fd(&seat->fd);
-	return mq_file_fail(e, roster->dir, "lock", path.text);
+	mq_close_fd(&file->fd);
+	return mq_file_fail(e, member_list->dir, "lock", path.text);
 }
 
 int
-mq_seat_write(struct mq_seat *seat, const struct mq_roster *roster,
-    const struct mq_member *member, struct mq_error *e)
+mq_member_file_write(struct mq_member_file *file,
+    const struct mq_members *member_list, const struct mq_member *member,
+    struct mq_error *e)
 {
-	const struct path path = member_path(roster->group, seat->id);
+	const struct path path = member_path(member_list->group, file->id);
 	struct mq_buf record = { 0 };
 	int rc;
 
 	encode_member(member, &record);
 	if ((rc = mq_buf_check(&record, e)) == 0 &&
-	    !mq_bytes_equal(mq_buf_bytes(&record), mq_buf_bytes(&seat->record)))
-		rc = mq_write_at(seat->fd, mq_buf_bytes(&record), BEAT_BYTES) ==
-			-1 ?
-		    mq_file_fail(e, roster->dir, "write", path.text) :
+	    !mq_bytes_equal(mq_buf_bytes(&record), mq_buf_bytes(&file->record)))
+		rc = mq_write_at(file->fd, mq_buf_bytes(&record),
+			 HEARTBEAT_BYTES) == -1 ?
+		    mq_file_fail(e, member_list->dir, "write", path.text) :
 		    1;
-	mq_buf_free(&seat->record);
+	mq_buf_free(&file->record);
 	if (rc == -1)
 		mq_buf_free(&record);
 	else
-		seat->record = record;
+		file->record = record;
 	return rc;
 }
 
 /* Errors are ignored.  A member that cannot write its heartbeat is evicted, and
  * finds out then. */
 void
-mq_seat_beat(const struct mq_seat *seat, uint64_t beat)
+mq_member_file_heartbeat(const struct mq_member_file *file, uint64_t heartbeat)
 {
-	uint8_t bytes[BEAT_BYTES];
+	uint8_t bytes[HEARTBEAT_BYTES];
 
-	mq_le_put(bytes, beat, sizeof(bytes));
-	(void)mq_write_at(seat->fd, mq_bytes_at(bytes, sizeof(bytes)), 0);
+	mq_le_put(bytes, heartbeat, sizeof(bytes));
+	(void)mq_write_at(file->fd, mq_bytes_at(bytes, sizeof(bytes)), 0);
 }
 
 bool
-mq_seat_is_held(const struct mq_seat *seat)
+mq_member_file_exists(const struct mq_member_file *file)
 {
 	struct statx st;
 
-	return seat->fd != -1 &&
-	    statx(seat->fd, "", AT_EMPTY_PATH, STATX_NLINK, &st) == 0 &&
+	return file->fd != -1 &&
+	    statx(file->fd, "", AT_EMPTY_PATH, STATX_NLINK, &st) == 0 &&
 	    st.stx_nlink > 0;
 }
 
 void
-mq_seat_leave(struct mq_seat *seat, const struct mq_roster *roster)
+mq_member_file_close(struct mq_member_file *file,
+    const struct mq_members *member_list)
 {
 	/* Once the file is unlocked, the next member removes it. */
 	struct mq_error ignored;
 
-	if (mq_seat_is_held(seat))
-		(void)mq_member_remove(roster->dir, roster->group, seat->id,
-		    &ignored);
-	mq_close_fd(&seat->fd);
-	mq_buf_free(&seat->record);
+	if (mq_member_file_exists(file))
+		(void)mq_member_remove(member_list->dir, member_list->group,
+		    file->id, &ignored);
+	mq_close_fd(&file->fd);
+	mq_buf_free(&file->record);
 }

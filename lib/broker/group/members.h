@@ -15,7 +15,7 @@
 #define MQ_MEMBER_ID_BITS 40
 
 /* A range of consecutive queues of one topic. */
-struct mq_span {
+struct mq_queue_range {
 	uint64_t generation;
 	uint32_t first, count;
 };
@@ -23,7 +23,7 @@ struct mq_span {
 /* A topic that is spread over broker groups, whose queues must be assigned in
  * the same way on each. turn is a hash of its name, and decides which member
  * gets the first queue. */
-struct mq_deal {
+struct mq_spread_topic {
 	uint64_t generation, turn;
 };
 
@@ -35,13 +35,13 @@ struct mq_member {
 	enum mq_way way;
 	struct mq_filter_digest filter;
 	int64_t stuck_us;
-	uint64_t beat;		   /* changes as long as it makes progress */
-	struct mq_buf wants, owns; /* struct mq_span, sorted */
-	struct mq_buf deals;	   /* struct mq_deal */
+	uint64_t heartbeat;	     /* changes as long as it makes progress */
+	struct mq_buf wants, owns;   /* struct mq_queue_range, sorted */
+	struct mq_buf spread_topics; /* struct mq_spread_topic */
 };
 
 /* The member list.  Set dir and group, and leave the rest as zeros. */
-struct mq_roster {
+struct mq_members {
 	const struct mq_dir *dir;
 	const char *group;
 	/* The live members, in the order that they joined. */
@@ -50,7 +50,7 @@ struct mq_roster {
 };
 
 /* A member's handle on its own file. */
-struct mq_seat {
+struct mq_member_file {
 	uint64_t id;
 	int fd;		      /* -1 if it has no file */
 	struct mq_buf record; /* as last written */
@@ -58,61 +58,70 @@ struct mq_seat {
 
 /* Add a queue to a list of ranges.  Queues may be added in any order; sort the
  * list after the last. */
-void mq_spans_add(struct mq_buf *spans, struct mq_queue_id queue);
-int mq_spans_sort(struct mq_buf *spans, struct mq_error *e);
+void mq_queue_ranges_add(struct mq_buf *ranges, struct mq_queue_id queue);
+int mq_queue_ranges_sort(struct mq_buf *ranges, struct mq_error *e);
 
 /* Whether a sorted list of ranges overlaps a range, or contains a queue. */
-bool mq_spans_meet(const struct mq_buf *spans, struct mq_span span);
-bool mq_spans_hold(const struct mq_buf *spans, struct mq_queue_id queue);
+bool mq_queue_ranges_overlap(const struct mq_buf *ranges,
+    struct mq_queue_range range);
+bool mq_queue_ranges_contain(const struct mq_buf *ranges,
+    struct mq_queue_id queue);
 
 static inline size_t
-mq_roster_size(const struct mq_roster *roster)
+mq_members_count(const struct mq_members *member_list)
 {
-	return MQ_BUF_COUNT(&roster->members, struct mq_member);
+	return MQ_BUF_COUNT(&member_list->members, struct mq_member);
 }
 
 static inline struct mq_member *
-mq_roster_member(const struct mq_roster *roster, size_t index)
+mq_members_at(const struct mq_members *member_list, size_t index)
 {
-	return &MQ_BUF_ITEMS(&roster->members, struct mq_member)[index];
+	return &MQ_BUF_ITEMS(&member_list->members, struct mq_member)[index];
 }
 
 /* Read the member list.  Needs neither the lock nor write access. */
-int mq_roster_read(struct mq_roster *roster, struct mq_error *e);
+int mq_members_read(struct mq_members *member_list, struct mq_error *e);
+
 /* Read the member list, and remove the files that are corrupt or whose members
  * are dead.  Needs the write lock. */
-int mq_roster_sweep(struct mq_roster *roster, struct mq_error *e);
-void mq_roster_free(struct mq_roster *roster);
+int mq_members_sweep(struct mq_members *member_list, struct mq_error *e);
+void mq_members_free(struct mq_members *member_list);
 
-/* Returns 1 if the member is alive, and sets *beat to its heartbeat unless beat
+/* Returns 1 if the member is alive, and sets *heartbeat unless that pointer
  * is NULL.  Returns 0 if it is not.  Needs no lock. */
-int mq_member_lives(const struct mq_dir *dir, const char *group, uint64_t id,
-    uint64_t *beat, struct mq_error *e);
+int mq_member_is_alive(const struct mq_dir *dir, const char *group, uint64_t id,
+    uint64_t *heartbeat, struct mq_error *e);
+
 /* Returns 1 if any member of the group is alive, otherwise 0.  Needs no
  * lock. */
-int mq_group_lives(const struct mq_dir *dir, const char *group,
+int mq_group_is_running(const struct mq_dir *dir, const char *group,
     struct mq_error *e);
 
 /* Remove one member's file. */
 int mq_member_remove(const struct mq_dir *dir, const char *group, uint64_t id,
     struct mq_error *e);
+
 /* Remove everything that the group has in run/. */
-int mq_roster_remove(const struct mq_roster *roster, struct mq_error *e);
+int mq_members_remove_all(const struct mq_members *member_list,
+    struct mq_error *e);
 
 /* Create and lock the member's file, closing any that it had open.  The caller
  * must write the file before releasing the write lock. */
-int mq_seat_take(struct mq_seat *seat, const struct mq_roster *roster,
-    struct mq_error *e);
+int mq_member_file_create(struct mq_member_file *file,
+    const struct mq_members *member_list, struct mq_error *e);
 
 /* Write the member's record.  Returns 1, or 0 if the record is unchanged. */
-int mq_seat_write(struct mq_seat *seat, const struct mq_roster *roster,
-    const struct mq_member *member, struct mq_error *e);
+int mq_member_file_write(struct mq_member_file *file,
+    const struct mq_members *member_list, const struct mq_member *member,
+    struct mq_error *e);
 
-void mq_seat_beat(const struct mq_seat *seat, uint64_t beat);
+void mq_member_file_heartbeat(const struct mq_member_file *file,
+    uint64_t heartbeat);
 
 /* Whether the member's file is open and has not been unlinked. */
-bool mq_seat_is_held(const struct mq_seat *seat);
+bool mq_member_file_exists(const struct mq_member_file *file);
 
-void mq_seat_leave(struct mq_seat *seat, const struct mq_roster *roster);
+void mq_member_file_close(struct mq_member_file *file,
+    const struct mq_members *member_list);
 
 #endif

@@ -27,24 +27,26 @@ struct seek {
  * NULL, if any member is running.  The write lock keeps new members from
  * joining. */
 static int
-check_unused(struct mq_roster *roster, const struct mq_span *queues,
-    const char *verb, struct mq_error *e)
+check_unused(struct mq_members *member_list,
+    const struct mq_queue_range *queues, const char *verb, struct mq_error *e)
 {
-	int rc = mq_roster_sweep(roster, e);
+	int rc = mq_members_sweep(member_list, e);
 
-	for (size_t i = 0; rc == 0 && i < mq_roster_size(roster); i++) {
-		const struct mq_member *const member = mq_roster_member(roster,
-		    i);
+	for (size_t i = 0; rc == 0 && i < mq_members_count(member_list); i++) {
+		const struct mq_member *const member =
+		    mq_members_at(member_list, i);
 
-		if (queues == NULL || mq_spans_meet(&member->wants, *queues) ||
-		    mq_spans_meet(&member->owns, *queues))
+		if (queues == NULL ||
+		    mq_queue_ranges_overlap(&member->wants, *queues) ||
+		    mq_queue_ranges_overlap(&member->owns, *queues))
 			rc = mq_refuse(e, EX_TEMPFAIL,
 			    "%s group %s: a member is running, and would "
 			    "overwrite the change; stop %s first",
-			    verb, roster->group,
-			    mq_process_name(roster->dir, member->pid).text);
+			    verb, member_list->group,
+			    mq_process_name(member_list->dir, member->pid)
+				.text);
 	}
-	mq_roster_free(roster);
+	mq_members_free(member_list);
 	return rc;
 }
 
@@ -76,14 +78,14 @@ choose_queues(void *arg, struct mq_error *e)
 }
 
 static int
-find_target(const struct seek *s, const struct mq_source *source,
+find_target(const struct seek *s, const struct mq_source *reader,
     uint64_t *offset, struct mq_error *e)
 {
-	const uint64_t first = source->state.first_offset;
-	const uint64_t end = source->state.next_offset;
+	const uint64_t first = reader->state.first_offset;
+	const uint64_t end = reader->state.next_offset;
 
 	if (s->options->to == MQ_SEEK_TIME)
-		return mq_source_find_time(&s->mq->store, source,
+		return mq_queue_reader_find_time(&s->mq->store, reader,
 		    s->options->time_us, offset, e);
 	if (s->options->to != MQ_SEEK_OFFSET) {
 		*offset = s->options->to == MQ_SEEK_LATEST ? end : first;
@@ -93,7 +95,7 @@ find_target(const struct seek *s, const struct mq_source *source,
 		return mq_refuse(e, EX_USAGE,
 		    "offset %" PRIu64 " is outside topic %s, queue %" PRIu32
 		    ": give one from %" PRIu64 " to %" PRIu64 "%s",
-		    *offset, source->queue.topic, source->queue.id.number,
+		    *offset, reader->queue.topic, reader->queue.id.number,
 		    first, end,
 		    *offset >= TIME_LIKE ?
 			", or a time as @SECONDS or 2026-12-25" :
@@ -106,26 +108,27 @@ plan_moves(void *arg, struct mq_error *e)
 {
 	struct seek *const s = arg;
 	struct mq_store *const store = &s->mq->store;
-	struct mq_source source = { .queue.topic = s->options->topic };
+	struct mq_source reader = { .queue.topic = s->options->topic };
 
 	if (choose_queues(s, e) == -1)
 		return -1;
-	source.queue.id = s->first;
+	reader.queue.id = s->first;
 	mq_buf_clear(s->moves);
-	for (uint32_t i = 0; i < s->count; i++, source.queue.id.number++) {
-		struct mq_move move = { .queue = source.queue.id.number };
+	for (uint32_t i = 0; i < s->count; i++, reader.queue.id.number++) {
+		struct mq_move move = { .queue = reader.queue.id.number };
 		const int found = mq_state_get_cursor(&store->state,
-		    source.queue.id, mq_bytes_of(s->options->group), &move.from,
+		    reader.queue.id, mq_bytes_of(s->options->group), &move.from,
 		    e);
 
-		if (found == -1 || mq_source_load(store, &source, e) == -1 ||
-		    find_target(s, &source, &move.to, e) == -1)
+		if (found == -1 ||
+		    mq_queue_reader_load(store, &reader, e) == -1 ||
+		    find_target(s, &reader, &move.to, e) == -1)
 			return -1;
 		if (!found)
 			move.from = MQ_NO_CURSOR;
 		else if (s->options->to == MQ_SEEK_CURRENT)
 			move.to = move.from;
-		move.end = source.state.next_offset;
+		move.end = reader.state.next_offset;
 		mq_buf_add(s->moves, &move, sizeof(move));
 	}
 	return mq_buf_check(s->moves, e);
@@ -138,11 +141,11 @@ build_seek(struct mq_store *store, void *arg, struct mq_error *e)
 {
 	struct seek *const s = arg;
 	const char *const group = s->options->group;
-	struct mq_roster roster = { &store->dir, .group = group };
+	struct mq_members member_list = { &store->dir, .group = group };
 
 	if (plan_moves(s, e) == -1 ||
-	    check_unused(&roster,
-		&(struct mq_span){
+	    check_unused(&member_list,
+		&(struct mq_queue_range){
 		    s->first.generation, s->first.number, s->count },
 		"seek", e) == -1)
 		return -1;
@@ -157,8 +160,8 @@ build_seek(struct mq_store *store, void *arg, struct mq_error *e)
 		};
 
 		if (s->options->to != MQ_SEEK_CURRENT &&
-		    mq_book_drop(store, mq_bytes_of(group), cursor.queue, e) ==
-			-1)
+		    mq_inflight_drop_queue(store, mq_bytes_of(group),
+			cursor.queue, e) == -1)
 			return -1;
 		mq_cursor_encode(&cursor, &s->body);
 	}
@@ -170,7 +173,7 @@ write_change(struct mq *mq, struct mq_write *write, struct mq_error *e)
 {
 	if (mq_broker_write(mq, write, e) == -1)
 		return -1;
-	return mq_broker_fulfil_change(mq, e);
+	return mq_broker_make_change_durable(mq, e);
 }
 
 int
@@ -194,16 +197,16 @@ mq_local_group_seek(struct mq *mq, const struct mq_seek_options *options,
 static int
 build_delete(struct mq_store *store, void *arg, struct mq_error *e)
 {
-	struct mq_roster *const roster = arg;
+	struct mq_members *const member_list = arg;
 	struct mq_buf body = { 0 };
 	int rc;
 
-	if (mq_group_check(store, roster->group, e) == -1 ||
-	    check_unused(roster, NULL, "delete", e) == -1 ||
-	    mq_roster_remove(roster, e) == -1 ||
-	    mq_books_drop(store, 0, roster->group, e) == -1)
+	if (mq_group_check(store, member_list->group, e) == -1 ||
+	    check_unused(member_list, NULL, "delete", e) == -1 ||
+	    mq_members_remove_all(member_list, e) == -1 ||
+	    mq_inflight_drop_all(store, 0, member_list->group, e) == -1)
 		return -1;
-	mq_buf_add_string(&body, mq_bytes_of(roster->group));
+	mq_buf_add_string(&body, mq_bytes_of(member_list->group));
 	rc = mq_unit_add_record(store, MQ_FRAME_UNGROUP, &body, e);
 	mq_buf_free(&body);
 	return rc;
@@ -212,8 +215,9 @@ build_delete(struct mq_store *store, void *arg, struct mq_error *e)
 int
 mq_local_group_delete(struct mq *mq, const char *group, struct mq_error *e)
 {
-	struct mq_roster roster = { &mq->store.dir, .group = group };
-	struct mq_write write = { build_delete, &roster, .frees_space = true };
+	struct mq_members member_list = { &mq->store.dir, .group = group };
+	struct mq_write write = { build_delete, &member_list,
+		.frees_space = true };
 
 	if (mq_name_check("group", group, e) == -1 ||
 	    mq_cursors_prepare(mq, e) == -1)

@@ -15,7 +15,7 @@ struct peer {
 	uint64_t id, pid;
 	int64_t stuck_us;
 	bool competes; /* it owns or is assigned a queue that we could read */
-	uint64_t beat;
+	uint64_t heartbeat;
 	int64_t silent_us; /* how long the heartbeat has been seen unchanged */
 };
 
@@ -43,11 +43,11 @@ mq_local_alive(struct mq_consumer *c)
 	struct mq_membership *const m = &c->member;
 	int64_t now_us;
 
-	if (m->seat.fd == -1 || c->options.way != MQ_BY_QUEUE ||
-	    (now_us = mq_clock_steady_us()) < m->beat_us + HEARTBEAT_US)
+	if (m->file.fd == -1 || c->options.way != MQ_BY_QUEUE ||
+	    (now_us = mq_clock_steady_us()) < m->heartbeat_us + HEARTBEAT_US)
 		return;
-	m->beat_us = now_us;
-	mq_seat_beat(&m->seat, (uint64_t)now_us);
+	m->heartbeat_us = now_us;
+	mq_member_file_heartbeat(&m->file, (uint64_t)now_us);
 }
 
 /* Returns the silence recorded so far for a member, so that a rebalance does
@@ -58,7 +58,8 @@ silence_of(const struct mq_buf *peers, const struct mq_member *member)
 	for (size_t i = 0; i < peer_count(peers); i++) {
 		const struct peer *const peer = peer_at(peers, i);
 
-		if (peer->id == member->id && peer->beat == member->beat)
+		if (peer->id == member->id &&
+		    peer->heartbeat == member->heartbeat)
 			return peer->silent_us;
 	}
 	return 0;
@@ -68,15 +69,16 @@ static void
 mark_competitors(const struct mq_consumer *c, const struct mq_buf *plan,
     const struct mq_buf *everyone)
 {
-	for (size_t i = 0; i < mq_consumer_sources(c); i++) {
-		const struct mq_allotment *const allotment =
-		    mq_allotment_of(plan, mq_consumer_source(c, i)->queue.id);
+	for (size_t i = 0; i < mq_consumer_reader_count(c); i++) {
+		const struct mq_assignment *const assignment =
+		    mq_assignment_find(plan,
+			mq_consumer_source(c, i)->queue.id);
 
-		if (allotment == NULL)
+		if (assignment == NULL)
 			continue;
-		peer_at(everyone, allotment->heir)->competes = true;
-		if (allotment->owner != MQ_NOBODY)
-			peer_at(everyone, allotment->owner)->competes = true;
+		peer_at(everyone, assignment->assignee)->competes = true;
+		if (assignment->owner != MQ_NOBODY)
+			peer_at(everyone, assignment->owner)->competes = true;
 	}
 }
 
@@ -84,19 +86,19 @@ mark_competitors(const struct mq_consumer *c, const struct mq_buf *plan,
  * there are none, watch any one other member, in order to notice when we are
  * alone. */
 int
-mq_peers_choose(struct mq_consumer *c, const struct mq_roster *roster,
+mq_watch_choose(struct mq_consumer *c, const struct mq_members *member_list,
     const struct mq_buf *plan, uint32_t self, struct mq_error *e)
 {
 	struct mq_membership *const m = &c->member;
-	const size_t count = mq_roster_size(roster);
+	const size_t count = mq_members_count(member_list);
 	struct mq_buf everyone = { 0 };
 	int rc;
 
 	for (size_t i = 0; i < count; i++) {
-		const struct mq_member *const member = mq_roster_member(roster,
-		    i);
+		const struct mq_member *const member =
+		    mq_members_at(member_list, i);
 		const struct peer peer = { member->id, member->pid,
-			member->stuck_us, false, member->beat,
+			member->stuck_us, false, member->heartbeat,
 			silence_of(&m->peers, member) };
 
 		mq_buf_add(&everyone, &peer, sizeof(peer));
@@ -121,12 +123,13 @@ mq_peers_choose(struct mq_consumer *c, const struct mq_roster *roster,
 }
 
 int64_t
-mq_peers_due(const struct mq_consumer *c)
+mq_watch_due(const struct mq_consumer *c)
 {
 	const struct mq_membership *const m = &c->member;
 
-	return m->peers.size > 0 || m->unsettled ? m->polled_us + MQ_POLL_US :
-						   MQ_NEVER;
+	return m->peers.size > 0 || m->acquire_pending ?
+	    m->polled_us + MQ_POLL_US :
+	    MQ_NEVER;
 }
 
 /* Read a peer's heartbeat and update its silence.  Returns 1 if it is alive. */
@@ -134,11 +137,12 @@ static int
 check_peer(struct mq_consumer *c, struct peer *peer, int64_t passed_us,
     struct mq_error *e)
 {
-	const uint64_t before = peer->beat;
-	const int alive = mq_member_lives(&c->store->dir, c->options.group,
-	    peer->id, &peer->beat, e);
+	const uint64_t before = peer->heartbeat;
+	const int alive = mq_member_is_alive(&c->store->dir, c->options.group,
+	    peer->id, &peer->heartbeat, e);
 
-	peer->silent_us = alive == 1 && peer->competes && peer->beat == before ?
+	peer->silent_us = alive == 1 && peer->competes &&
+		peer->heartbeat == before ?
 	    peer->silent_us + passed_us :
 	    0;
 	c->member.stale |= alive == 0;
@@ -146,17 +150,17 @@ check_peer(struct mq_consumer *c, struct peer *peer, int64_t passed_us,
 }
 
 int
-mq_peers_poll(struct mq_consumer *c, struct mq_error *e)
+mq_watch_poll(struct mq_consumer *c, struct mq_error *e)
 {
 	struct mq_membership *const m = &c->member;
 	const int64_t now_us = mq_clock_steady_us();
 	const int64_t passed_us = mq_sooner(now_us - m->polled_us,
 	    POLL_GAP_MAX_US);
 
-	if (now_us < mq_peers_due(c))
+	if (now_us < mq_watch_due(c))
 		return 0;
 	m->polled_us = now_us;
-	m->stale |= m->unsettled || !mq_seat_is_held(&m->seat);
+	m->stale |= m->acquire_pending || !mq_member_file_exists(&m->file);
 	for (size_t i = 0; i < peer_count(&m->peers); i++)
 		if (check_peer(c, peer_at(&m->peers, i), passed_us, e) == -1)
 			return -1;
@@ -208,11 +212,11 @@ evict(struct mq_consumer *c, struct peer *peer, struct mq_error *e)
 /* While messages are uncommitted, only the caller knows whether they are being
  * worked on, so sending heartbeats is left to it. */
 int
-mq_peers_idle(struct mq_consumer *c, struct mq_error *e)
+mq_watch_idle(struct mq_consumer *c, struct mq_error *e)
 {
 	const struct mq_buf *const peers = &c->member.peers;
 
-	if (peers->size == 0 || !mq_share_is_clear(c))
+	if (peers->size == 0 || !mq_assign_all_committed(c))
 		return 0;
 	mq_local_alive(c);
 	for (size_t i = 0; i < peer_count(peers); i++)

@@ -17,11 +17,11 @@ struct ack_request {
 	 * unit. */
 	size_t done, reached;
 	int64_t now_us;
-	struct mq_demand demand;
-	struct mq_book update;
+	struct mq_durability durability;
+	struct mq_inflight_update update;
 	bool readable;	   /* the caller may read the topic */
 	struct mq_run run; /* the in-flight range that was last looked up */
-	struct mq_reader reader;
+	struct mq_offset_reader reader;
 	/* Why a dead letter did not fit, if status is not 0. */
 	struct mq_error no_room;
 	size_t no_room_at; /* that outcome's index in order */
@@ -85,16 +85,16 @@ dead_letter(struct ack_request *s, const struct mq_outcome *outcome,
 
 	s->reader.group = outcome->lease.group;
 	s->reader.effort = 0;
-	if ((rc = mq_reader_turn(&s->reader, s->update.queue, e)) == 0)
-		rc = mq_reader_next(&s->reader, &offset, offset + 1, &message,
-		    e);
+	if ((rc = mq_offset_reader_select(&s->reader, s->update.queue, e)) == 0)
+		rc = mq_offset_reader_next(&s->reader, &offset, offset + 1,
+		    &message, e);
 	s->reader.effort += effort;
 	if (rc != 1)
 		return rc;
-	return mq_dead_add(s->mq, outcome->lease.group, &message,
+	return mq_dead_letter_add(s->mq, outcome->lease.group, &message,
 	    s->run.attempts,
-	    outcome->error != NULL ? outcome->error : "rejected", &s->demand,
-	    e);
+	    outcome->error != NULL ? outcome->error : "rejected",
+	    &s->durability, e);
 }
 
 static int
@@ -142,7 +142,7 @@ apply_outcome(struct ack_request *s, struct mq_outcome *outcome,
 		run.attempts -= run.attempts > 0;
 		run.until_us = 0;
 	}
-	mq_book_note(&s->update, &run);
+	mq_inflight_update_add(&s->update, &run);
 	return 0;
 }
 
@@ -161,8 +161,8 @@ apply_to_queue(struct ack_request *s, struct mq_error *e)
 					    first->generation, first->queue } };
 	struct mq_topic topic;
 
-	if (mq_book_open(&s->update, &s->mq->store, mq_bytes_of(first->group),
-		queue, e) == -1)
+	if (mq_inflight_update_open(&s->update, &s->mq->store,
+		mq_bytes_of(first->group), queue, e) == -1)
 		return -1;
 	/* Require the right to read the topic, because dead-lettering copies a
 	 * message to where the group's owner can read it. */
@@ -179,8 +179,8 @@ apply_to_queue(struct ack_request *s, struct mq_error *e)
 		return 0;
 	if (mq_topic_find(s->mq, s->update.queue.topic, &topic, e) == -1)
 		return -1;
-	mq_demand_raise(&s->demand, &topic);
-	return mq_book_close(&s->update, e);
+	mq_durability_raise(&s->durability, &topic);
+	return mq_inflight_update_close(&s->update, e);
 }
 
 static int
@@ -204,7 +204,8 @@ int
 mq_local_settle(struct mq *mq, struct mq_outcome *outcomes, size_t count,
     enum mq_flush flush, struct mq_error *e)
 {
-	struct ack_request s = { mq, .count = count, .demand.flush = flush };
+	struct ack_request s = { mq, .count = count,
+		.durability.flush = flush };
 	struct mq_write write = { build_acks, &s, .producer = false };
 	bool sorted = true;
 	int rc = 0;
@@ -222,13 +223,13 @@ mq_local_settle(struct mq *mq, struct mq_outcome *outcomes, size_t count,
 	if (!sorted)
 		qsort(s.order, count, sizeof(struct mq_outcome *),
 		    compare_outcomes);
-	mq_reader_init(&s.reader, &mq->store, NULL);
+	mq_offset_reader_init(&s.reader, &mq->store, NULL);
 	for (; rc == 0 && s.done < count; s.done = s.reached)
 		rc = mq_broker_write(mq, &write, e);
-	mq_reader_free(&s.reader);
-	mq_book_free(&s.update);
+	mq_offset_reader_free(&s.reader);
+	mq_inflight_update_free(&s.update);
 	free(s.order);
-	if (rc == -1 || mq_broker_fulfil(mq, s.demand, e) == -1)
+	if (rc == -1 || mq_broker_fulfil(mq, s.durability, e) == -1)
 		return -1;
 	if (s.no_room.status == 0)
 		return 0;

@@ -126,9 +126,9 @@ check_room(struct mq *mq, const struct mq_message *message, struct mq_error *e)
 }
 
 int
-mq_dead_add(struct mq *mq, const char *group, const struct mq_message *message,
-    uint32_t attempts, const char *error, struct mq_demand *demand,
-    struct mq_error *e)
+mq_dead_letter_add(struct mq *mq, const char *group,
+    const struct mq_message *message, uint32_t attempts, const char *error,
+    struct mq_durability *durability, struct mq_error *e)
 {
 	struct mq_message letter = *message;
 	struct mq_buf headers = { 0 };
@@ -139,9 +139,9 @@ mq_dead_add(struct mq *mq, const char *group, const struct mq_message *message,
 
 	if (mq_dead_topic(group, name, e) == -1 ||
 	    check_room(mq, message, e) == -1 ||
-	    mq_topic_add_lasting(mq, name, &topic, e) == -1)
+	    mq_topic_add_unlimited(mq, name, &topic, e) == -1)
 		return -1;
-	mq_demand_raise_unit(mq, demand, &topic);
+	mq_durability_raise_unit(mq, durability, &topic);
 	head = (struct mq_batch_head){ mq_bytes_of(name), topic.generation,
 		.queue = (uint32_t)(mq_checksum(0, message->key) %
 		    topic.settings.value[MQ_SET_QUEUES]) };
@@ -171,7 +171,7 @@ header_text(const struct mq_message *letter, enum header header,
 }
 
 bool
-mq_dead_revive(struct mq_message *letter, char topic[MQ_NAME_MAX + 1],
+mq_dead_letter_restore(struct mq_message *letter, char topic[MQ_NAME_MAX + 1],
     struct mq_buf *headers)
 {
 	char text[MQ_NAME_MAX + 1];

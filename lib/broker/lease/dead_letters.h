@@ -11,13 +11,13 @@
 int mq_dead_topic(const char *group, char name[MQ_NAME_MAX + 1],
     struct mq_error *e);
 
-/* For a build function: add a dead letter, and raise *demand to the durability
+/* For a build function: add a dead letter, and raise *durability to the level
  * that the dead-letter topic requires.  If the disk has no room, fails with
  * ENOSPC before adding anything, so the unit can continue without the
  * letter. */
-int mq_dead_add(struct mq *mq, const char *group,
+int mq_dead_letter_add(struct mq *mq, const char *group,
     const struct mq_message *message, uint32_t attempts, const char *error,
-    struct mq_demand *demand, struct mq_error *e);
+    struct mq_durability *durability, struct mq_error *e);
 
 /* For a build function: add one message as a frame.  The caller sets the head's
  * topic, generation and queue, and any options with their fields. */
@@ -27,7 +27,7 @@ int mq_unit_add_message(struct mq_store *store, struct mq_batch_head *head,
 /* Turn a dead letter back into the original message, in place.  Its topic name
  * is stored in topic, and its original headers in headers.  Returns false if
  * the letter's headers do not say where it came from. */
-bool mq_dead_revive(struct mq_message *letter, char topic[MQ_NAME_MAX + 1],
-    struct mq_buf *headers);
+bool mq_dead_letter_restore(struct mq_message *letter,
+    char topic[MQ_NAME_MAX + 1], struct mq_buf *headers);
 
 #endif

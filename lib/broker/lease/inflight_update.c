@@ -6,8 +6,9 @@
 #include "store/state/records.h"
 
 int
-mq_book_peek(struct mq_book *update, struct mq_store *store,
-    struct mq_bytes group, struct mq_queue queue, struct mq_error *e)
+mq_inflight_update_peek(struct mq_inflight_update *update,
+    struct mq_store *store, struct mq_bytes group, struct mq_queue queue,
+    struct mq_error *e)
 {
 	const int found = mq_ledger_get(&store->state, queue.id, group,
 	    &update->ledger, e);
@@ -25,16 +26,17 @@ mq_book_peek(struct mq_book *update, struct mq_store *store,
 	update->next_offset = found ? update->ledger.next_offset :
 				      update->cursor;
 	update->last = (struct mq_run){ 0 };
-	update->hurries = update->clock_moved = false;
+	update->wakes_members = update->clock_moved = false;
 	mq_buf_clear(&update->runs);
 	return 0;
 }
 
 int
-mq_book_open(struct mq_book *update, struct mq_store *store,
-    struct mq_bytes group, struct mq_queue queue, struct mq_error *e)
+mq_inflight_update_open(struct mq_inflight_update *update,
+    struct mq_store *store, struct mq_bytes group, struct mq_queue queue,
+    struct mq_error *e)
 {
-	if (mq_book_peek(update, store, group, queue, e) == -1)
+	if (mq_inflight_update_peek(update, store, group, queue, e) == -1)
 		return -1;
 	/* Adjust our copy for a clock that was set back, as applying the unit's
 	 * record will adjust the stored ranges. */
@@ -44,7 +46,7 @@ mq_book_open(struct mq_book *update, struct mq_store *store,
 }
 
 static void
-encode_last(struct mq_book *update)
+encode_last(struct mq_inflight_update *update)
 {
 	if (update->last.end > update->last.first)
 		mq_work_encode(&(struct mq_work_record){ MQ_WORK_RUN,
@@ -53,11 +55,12 @@ encode_last(struct mq_book *update)
 }
 
 void
-mq_book_note(struct mq_book *update, const struct mq_run *run)
+mq_inflight_update_add(struct mq_inflight_update *update,
+    const struct mq_run *run)
 {
 	struct mq_run *const last = &update->last;
 
-	update->hurries |= run->status == MQ_RUN_WAITING ||
+	update->wakes_members |= run->status == MQ_RUN_WAITING ||
 	    (update->exists && run->status == MQ_RUN_LEASED &&
 		run->until_us < update->ledger.first_due_us);
 	if (run->first == last->end && run->status == last->status &&
@@ -72,7 +75,7 @@ mq_book_note(struct mq_book *update, const struct mq_run *run)
 }
 
 static int
-add_runs(struct mq_book *update, struct mq_error *e)
+add_runs(struct mq_inflight_update *update, struct mq_error *e)
 {
 	const struct mq_work_record record = { MQ_WORK_LEDGER, update->group,
 		.ledger = { mq_bytes_of(update->queue.topic), update->queue.id,
@@ -113,7 +116,7 @@ mq_cursor_add(struct mq_store *store, struct mq_bytes group,
 }
 
 int
-mq_book_close(struct mq_book *update, struct mq_error *e)
+mq_inflight_update_close(struct mq_inflight_update *update, struct mq_error *e)
 {
 	struct mq_state *const state = &update->store->state;
 	struct mq_run first = { .first = update->next_offset };
@@ -128,7 +131,7 @@ mq_book_close(struct mq_book *update, struct mq_error *e)
 	/* Wake the members if something is due sooner, or if the queue has
 	 * nothing in flight any more.  Some wait for that, to lease the next
 	 * message in order or to finish. */
-	if (update->hurries || (update->exists && !left))
+	if (update->wakes_members || (update->exists && !left))
 		mq_buckets_add(&state->touched,
 		    mq_topic_bucket(mq_bytes_of(update->queue.topic)));
 	return first.first == update->cursor ?
@@ -138,31 +141,31 @@ mq_book_close(struct mq_book *update, struct mq_error *e)
 }
 
 void
-mq_book_free(struct mq_book *update)
+mq_inflight_update_free(struct mq_inflight_update *update)
 {
 	mq_buf_free(&update->runs);
 	mq_buf_free(&update->body);
 }
 
 int
-mq_book_drop(struct mq_store *store, struct mq_bytes group,
+mq_inflight_drop_queue(struct mq_store *store, struct mq_bytes group,
     struct mq_queue_id queue, struct mq_error *e)
 {
-	struct mq_book update = { 0 };
-	int rc = mq_book_open(&update, store, group,
+	struct mq_inflight_update update = { 0 };
+	int rc = mq_inflight_update_open(&update, store, group,
 	    (struct mq_queue){ .id = queue }, e);
 
 	if (rc == 0 && update.exists) {
 		update.last.end = INT64_MAX;
 		rc = add_runs(&update, e);
 	}
-	mq_book_free(&update);
+	mq_inflight_update_free(&update);
 	return rc;
 }
 
 int
-mq_books_drop(struct mq_store *store, uint64_t generation, const char *group,
-    struct mq_error *e)
+mq_inflight_drop_all(struct mq_store *store, uint64_t generation,
+    const char *group, struct mq_error *e)
 {
 	struct mq_buf keys = { 0 };
 	int rc = mq_state_list_of(&store->state, MQ_KIND_LEDGER, generation,
@@ -175,14 +178,14 @@ mq_books_drop(struct mq_store *store, uint64_t generation, const char *group,
 
 		if (group != NULL ? mq_bytes_equal(key, mq_bytes_of(group)) :
 				    queue.generation == generation)
-			rc = mq_book_drop(store, key, queue, e);
+			rc = mq_inflight_drop_queue(store, key, queue, e);
 	}
 	mq_buf_free(&keys);
 	return rc;
 }
 
 int
-mq_book_hand_over(struct mq_store *store, const char *group,
+mq_inflight_hand_over(struct mq_store *store, const char *group,
     struct mq_queue_id queue, struct mq_error *e)
 {
 	struct mq_ledger ledger;
@@ -208,5 +211,5 @@ mq_book_hand_over(struct mq_store *store, const char *group,
 	    "group %s was sharing %s by lease; queue %" PRIu32
 	    " goes on from the first message not done, so later ones may be repeated",
 	    group, ledger.topic, queue.number);
-	return mq_book_drop(store, mq_bytes_of(group), queue, e);
+	return mq_inflight_drop_queue(store, mq_bytes_of(group), queue, e);
 }

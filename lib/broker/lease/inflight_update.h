@@ -2,7 +2,8 @@
  * cursor is updated with them, and always points to the first message that is
  * not done, as retention and lag expect.
  *
- * Call mq_book_open, then mq_book_note for each change, then mq_book_close. */
+ * Call mq_inflight_update_open, then mq_inflight_update_add for each change,
+ * then mq_inflight_update_close. */
 #ifndef MQ_BROKER_LEASE_INFLIGHT_UPDATE_H
 #define MQ_BROKER_LEASE_INFLIGHT_UPDATE_H
 
@@ -10,7 +11,7 @@
 #include "store/state/work_records.h"
 
 /* An update in progress.  It starts as all zeros, and can be reused. */
-struct mq_book {
+struct mq_inflight_update {
 	struct mq_store *store;
 	struct mq_bytes group;
 	struct mq_queue queue;
@@ -26,7 +27,7 @@ struct mq_book {
 	 * it. */
 	struct mq_run last;
 	/* A change gives sleeping members something to do sooner. */
-	bool hurries;
+	bool wakes_members;
 	/* The clock was set back, which closing must record. */
 	bool clock_moved;
 	struct mq_buf runs, body;
@@ -34,35 +35,41 @@ struct mq_book {
 
 /* Read the in-flight state and the cursor, without changing them.  Needs no
  * lock. */
-int mq_book_peek(struct mq_book *update, struct mq_store *store,
-    struct mq_bytes group, struct mq_queue queue, struct mq_error *e);
+int mq_inflight_update_peek(struct mq_inflight_update *update,
+    struct mq_store *store, struct mq_bytes group, struct mq_queue queue,
+    struct mq_error *e);
 
 /* For a build function: begin an update.  If queue.topic is NULL, the name
  * comes from the stored in-flight state; if there is none of that either, the
  * caller must not record any change. */
-int mq_book_open(struct mq_book *update, struct mq_store *store,
-    struct mq_bytes group, struct mq_queue queue, struct mq_error *e);
+int mq_inflight_update_open(struct mq_inflight_update *update,
+    struct mq_store *store, struct mq_bytes group, struct mq_queue queue,
+    struct mq_error *e);
 
 /* Record the new status of a range of offsets.  The stored state does not show
- * it until mq_book_close. */
-void mq_book_note(struct mq_book *update, const struct mq_run *run);
+ * it until mq_inflight_update_close. */
+void mq_inflight_update_add(struct mq_inflight_update *update,
+    const struct mq_run *run);
+
 /* Add the frames for the recorded changes and the new cursor to the unit. */
-int mq_book_close(struct mq_book *update, struct mq_error *e);
-void mq_book_free(struct mq_book *update);
+int mq_inflight_update_close(struct mq_inflight_update *update,
+    struct mq_error *e);
+void mq_inflight_update_free(struct mq_inflight_update *update);
 
 /* For a build function: drop a group's in-flight ranges in one queue, so that
  * every message from the cursor on is new again. */
-int mq_book_drop(struct mq_store *store, struct mq_bytes group,
+int mq_inflight_drop_queue(struct mq_store *store, struct mq_bytes group,
     struct mq_queue_id queue, struct mq_error *e);
+
 /* For a build function: drop all the in-flight ranges of a group or, if group
  * is NULL, of the topic with this generation. */
-int mq_books_drop(struct mq_store *store, uint64_t generation,
+int mq_inflight_drop_all(struct mq_store *store, uint64_t generation,
     const char *group, struct mq_error *e);
 
 /* For a build function: prepare a queue that was shared by lease to be shared
  * by queue, by dropping its in-flight ranges.  Fails with EX_CONFIG if a lease
  * is still open. */
-int mq_book_hand_over(struct mq_store *store, const char *group,
+int mq_inflight_hand_over(struct mq_store *store, const char *group,
     struct mq_queue_id queue, struct mq_error *e);
 
 /* For a build function: move a group's cursor, keeping its stored filter. */

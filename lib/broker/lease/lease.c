@@ -24,25 +24,25 @@
 
 struct lease_call {
 	struct mq_consumer *c;
-	struct mq_taking *t;
+	struct mq_leasing *t;
 	size_t max_new, max_again;
 	int64_t now_us;
 
-	struct mq_source *source;
+	struct mq_source *queue_reader;
 	/* Check whether the holder of the queue's lease is alive. */
 	bool probing;
 	struct mq_run lease; /* the range to record for the leased messages */
-	/* full: the jobs' buffer has no more room. over_limit: a message is
-	 * available, but the caller asked for none of its kind. */
+	/* Whether the jobs' buffer is full; and whether a message is available
+	 * but the caller asked for none of its kind, new or retry. */
 	bool full, over_limit;
 	uint64_t dead_lettered, missed;
-	struct mq_demand demand;
+	struct mq_durability durability;
 	/* Why a dead letter did not fit, if status is not 0. */
 	struct mq_error no_room;
 };
 
 static size_t
-job_count(const struct mq_taking *t)
+job_count(const struct mq_leasing *t)
 {
 	return MQ_BUF_COUNT(&t->jobs, struct mq_job);
 }
@@ -51,7 +51,7 @@ static uint64_t
 token_of(const struct mq_consumer *c)
 {
 	return mq_consumer_id(c) << CALL_BITS |
-	    c->taking.calls % (UINT64_C(1) << CALL_BITS);
+	    c->leasing.calls % (UINT64_C(1) << CALL_BITS);
 }
 
 static bool
@@ -82,7 +82,7 @@ add_job(struct lease_call *call, const struct mq_message *message)
 	struct mq_buf *const bytes = &call->t->bytes;
 	const struct mq_consumer_options *const options = &call->c->options;
 	struct mq_job job = { *message,
-		{ options->group, call->source->queue.id.generation,
+		{ options->group, call->queue_reader->queue.id.generation,
 		    message->offset, call->lease.token, message->queue,
 		    .last = call->lease.attempts >= options->attempts,
 		    .attempt = call->lease.attempts } };
@@ -99,7 +99,7 @@ add_job(struct lease_call *call, const struct mq_message *message)
 	mq_buf_add(&call->t->jobs, &job, sizeof(job));
 	call->lease.first = message->offset;
 	call->lease.end = message->offset + 1;
-	mq_book_note(&call->t->update, &call->lease);
+	mq_inflight_update_add(&call->t->update, &call->lease);
 }
 
 static bool
@@ -115,14 +115,14 @@ static void
 mark_done(struct lease_call *call, uint64_t first, uint64_t end)
 {
 	if (first < end)
-		mq_book_note(&call->t->update,
+		mq_inflight_update_add(&call->t->update,
 		    &(struct mq_run){ first, end, .status = MQ_RUN_DONE });
 }
 
 static void
 count_missed(struct lease_call *call, uint64_t first, uint64_t end)
 {
-	end = mq_min(end, call->t->reader.source.state.first_offset);
+	end = mq_min(end, call->t->reader.queue_reader.state.first_offset);
 	call->missed += end - mq_min(first, end);
 }
 
@@ -132,12 +132,12 @@ static int
 dead_letter(struct lease_call *call, const struct mq_run *run,
     const struct mq_message *message, struct mq_error *e)
 {
-	if (mq_dead_add(call->c->mq, call->c->options.group, message,
+	if (mq_dead_letter_add(call->c->mq, call->c->options.group, message,
 		run->attempts,
 		run->status == MQ_RUN_LEASED ?
 		    "the lease ended with no answer" :
 		    "no attempt is left",
-		&call->demand, e) == -1) {
+		&call->durability, e) == -1) {
 		call->no_room = *e;
 		return mq_is_disk_full(e) ? 0 : -1;
 	}
@@ -172,8 +172,8 @@ lease_range(struct lease_call *call, const struct mq_run *run,
 		const uint64_t from = offset;
 		struct mq_message message;
 
-		if ((rc = mq_reader_next(&call->t->reader, &offset, run->end,
-			 &message, e)) == -1)
+		if ((rc = mq_offset_reader_next(&call->t->reader, &offset,
+			 run->end, &message, e)) == -1)
 			return -1;
 		count_missed(call, from, offset);
 		mark_done(call, from, offset - (uint64_t)rc);
@@ -196,7 +196,7 @@ holder_is_dead(const struct lease_call *call, const struct mq_run *run,
 
 	if (call->probing && run->status == MQ_RUN_LEASED &&
 	    holder != mq_consumer_id(call->c))
-		lives = mq_member_lives(&call->c->store->dir,
+		lives = mq_member_is_alive(&call->c->store->dir,
 		    call->c->options.group, holder, NULL, e);
 	return lives == -1 ? -1 : !lives;
 }
@@ -229,9 +229,9 @@ lease_due(struct lease_call *call, struct mq_error *e)
 static int
 lease_new(struct lease_call *call, struct mq_error *e)
 {
-	struct mq_book *const update = &call->t->update;
-	const uint64_t end = mq_min(call->source->stop_offset,
-	    call->t->reader.source.state.next_offset);
+	struct mq_inflight_update *const update = &call->t->update;
+	const uint64_t end = mq_min(call->queue_reader->stop_offset,
+	    call->t->reader.queue_reader.state.next_offset);
 	struct mq_message message;
 	int rc = 1;
 
@@ -241,8 +241,8 @@ lease_new(struct lease_call *call, struct mq_error *e)
 	call->over_limit = call->max_new == 0;
 	call->lease.attempts = 1;
 	while (has_room(call, call->max_new) &&
-	    (rc = mq_reader_next(&call->t->reader, &update->next_offset, end,
-		 &message, e)) == 1)
+	    (rc = mq_offset_reader_next(&call->t->reader, &update->next_offset,
+		 end, &message, e)) == 1)
 		add_job(call, &message);
 	return rc == -1 ? -1 : 0;
 }
@@ -252,7 +252,7 @@ build_leases(struct mq_store *store, void *arg, struct mq_error *e)
 {
 	struct lease_call *const call = arg;
 	struct mq_consumer *const c = call->c;
-	struct mq_taking *const t = call->t;
+	struct mq_leasing *const t = call->t;
 	int rc;
 
 	mq_buf_clear(&t->jobs);
@@ -267,15 +267,17 @@ build_leases(struct mq_store *store, void *arg, struct mq_error *e)
 		return mq_buf_check(&t->bytes, e);
 	if (mq_consumer_check_log(c, e) == -1 ||
 	    mq_member_confirm(c, e) == -1 ||
-	    mq_reader_turn(&t->reader, call->source->queue, e) == -1 ||
-	    mq_book_open(&t->update, store, mq_bytes_of(c->options.group),
-		call->source->queue, e) == -1)
+	    mq_offset_reader_select(&t->reader, call->queue_reader->queue, e) ==
+		-1 ||
+	    mq_inflight_update_open(&t->update, store,
+		mq_bytes_of(c->options.group), call->queue_reader->queue,
+		e) == -1)
 		return -1;
 	if ((rc = lease_due(call, e)) == 0)
 		rc = lease_new(call, e);
 	if (rc == -1 || mq_buf_check(&t->jobs, e) == -1)
 		return -1;
-	return mq_book_close(&t->update, e);
+	return mq_inflight_update_close(&t->update, e);
 }
 
 /* Returns 1 if the queue seems to have a message to lease, without taking the
@@ -284,13 +286,13 @@ static int
 may_have_jobs(struct lease_call *call, struct mq_error *e)
 {
 	struct mq_consumer *const c = call->c;
-	struct mq_source *const source = call->source;
-	struct mq_book *const update = &call->t->update;
+	struct mq_source *const queue_reader = call->queue_reader;
+	struct mq_inflight_update *const update = &call->t->update;
 	const bool in_order = c->options.way == MQ_IN_ORDER;
 
-	if (mq_book_peek(update, c->store, mq_bytes_of(c->options.group),
-		source->queue, e) == -1 ||
-	    mq_source_load(c->store, source, e) == -1)
+	if (mq_inflight_update_peek(update, c->store,
+		mq_bytes_of(c->options.group), queue_reader->queue, e) == -1 ||
+	    mq_queue_reader_load(c->store, queue_reader, e) == -1)
 		return -1;
 	call->t->pending |= update->exists && c->options.drain;
 	if (update->exists)
@@ -300,25 +302,26 @@ may_have_jobs(struct lease_call *call, struct mq_error *e)
 	if (in_order && update->ledger.leased > 0) {
 		const int64_t now_us = mq_clock_steady_us();
 
-		if ((call->probing = now_us >= source->probe_us))
-			source->probe_us = now_us + MQ_POLL_US;
-		c->due_us = mq_sooner(c->due_us, source->probe_us);
+		if ((call->probing = now_us >= queue_reader->probe_us))
+			queue_reader->probe_us = now_us + MQ_POLL_US;
+		c->due_us = mq_sooner(c->due_us, queue_reader->probe_us);
 	}
 	return call->probing || is_due(call, update->ledger.first_due_us) ||
 	    mq_ledger_is_ahead(&update->ledger, call->now_us) ||
 	    (!(in_order && update->exists) &&
-		update->next_offset <
-		    mq_min(source->stop_offset, source->state.next_offset));
+		update->next_offset < mq_min(queue_reader->stop_offset,
+					  queue_reader->state.next_offset));
 }
 
 static void
 report_losses(const struct lease_call *call)
 {
 	const struct mq_consumer *const c = call->c;
-	const struct mq_queue *const queue = &call->source->queue;
+	const struct mq_queue *const queue = &call->queue_reader->queue;
 
 	if (call->missed > 0)
-		mq_consumer_missed(c, call->source, call->missed);
+		mq_consumer_report_group_missed(c, call->queue_reader,
+		    call->missed);
 	if (call->dead_lettered > 0)
 		mq_notice(&c->store->observer,
 		    "%" PRIu64
@@ -337,23 +340,23 @@ lease_from_queue(struct lease_call *call, struct mq_error *e)
 	const uint64_t written = c->store->units;
 	int rc = 1;
 
-	call->demand = c->demand;
+	call->durability = c->durability;
 	if (mq_broker_write(c->mq, &write, e) == -1)
 		return -1;
 	call->t->dead_lettered += call->dead_lettered;
 	/* Dead letters are reported, so they must survive a power cut. */
 	if (call->dead_lettered > 0)
-		call->demand.flush = MQ_FLUSH_SYNC;
+		call->durability.flush = MQ_FLUSH_SYNC;
 	if (c->store->units == written)
 		rc = call->over_limit;
-	else if (mq_broker_fulfil(c->mq, call->demand, e) == -1)
+	else if (mq_broker_fulfil(c->mq, call->durability, e) == -1)
 		rc = -1;
 	report_losses(call);
 	return rc;
 }
 
 static void
-pass_turn(struct mq_taking *t, size_t skipped)
+pass_turn(struct mq_leasing *t, size_t skipped)
 {
 	t->turn += skipped;
 	if (skipped > 0)
@@ -382,8 +385,8 @@ static int
 lease_from_any(struct lease_call *call, struct mq_error *e)
 {
 	struct mq_consumer *const c = call->c;
-	struct mq_taking *const t = call->t;
-	const size_t count = mq_consumer_sources(c);
+	struct mq_leasing *const t = call->t;
+	const size_t count = mq_consumer_reader_count(c);
 
 	mq_buf_clear(&t->jobs);
 	t->pending = t->more_now = false;
@@ -392,8 +395,9 @@ lease_from_any(struct lease_call *call, struct mq_error *e)
 	for (size_t i = 0; i < count; i++) {
 		int rc;
 
-		call->source = mq_consumer_source(c, (t->turn + i) % count);
-		if (call->source->gone)
+		call->queue_reader = mq_consumer_source(c,
+		    (t->turn + i) % count);
+		if (call->queue_reader->gone)
 			continue;
 		if ((rc = may_have_jobs(call, e)) == 1)
 			rc = lease_from_queue(call, e);
@@ -419,28 +423,28 @@ lease_from_any(struct lease_call *call, struct mq_error *e)
 }
 
 static int
-return_leases(struct mq_consumer *c, const struct mq_source *source,
+return_leases(struct mq_consumer *c, const struct mq_source *queue_reader,
     struct mq_error *e)
 {
-	struct mq_book *const update = &c->taking.update;
+	struct mq_inflight_update *const update = &c->leasing.update;
 	struct mq_items walk;
 	struct mq_run run;
 	int rc;
 
-	if (mq_book_open(update, c->store, mq_bytes_of(c->options.group),
-		source->queue, e) == -1)
+	if (mq_inflight_update_open(update, c->store,
+		mq_bytes_of(c->options.group), queue_reader->queue, e) == -1)
 		return -1;
 	if (!update->exists)
 		return 0;
 	walk = mq_ledger_walk(&c->store->state, &update->ledger, 0);
 	while ((rc = mq_ledger_next_due(&walk, &run, e)) == 1)
 		if (run.status == MQ_RUN_LEASED && run.token == token_of(c))
-			mq_book_note(update,
+			mq_inflight_update_add(update,
 			    &(struct mq_run){ run.first, run.end,
 				MQ_RUN_WAITING,
 				.attempts = run.attempts -
 				    (run.attempts > 0) });
-	return rc == -1 ? -1 : mq_book_close(update, e);
+	return rc == -1 ? -1 : mq_inflight_update_close(update, e);
 }
 
 static int
@@ -451,7 +455,7 @@ build_returns(struct mq_store *store, void *arg, struct mq_error *e)
 	(void)store;
 	if (mq_member_confirm(c, e) == -1)
 		return -1;
-	for (size_t i = 0; i < mq_consumer_sources(c); i++)
+	for (size_t i = 0; i < mq_consumer_reader_count(c); i++)
 		if (!mq_consumer_source(c, i)->gone &&
 		    return_leases(c, mq_consumer_source(c, i), e) == -1)
 			return -1;
@@ -462,23 +466,23 @@ int
 mq_local_take_jobs(struct mq_consumer *c, size_t max_new, size_t max_again,
     const struct mq_job **jobs, struct mq_error *e)
 {
-	struct lease_call call = { c, &c->taking, max_new,
+	struct lease_call call = { c, &c->leasing, max_new,
 		.max_again = max_again };
 	struct mq_write undo = { build_returns, c, .producer = false };
 	struct mq_error ignored; /* the leases then just run out */
 	int tries = 0, rc;
 
-	mq_buf_clear(&c->taking.jobs);
+	mq_buf_clear(&c->leasing.jobs);
 	do
-		if ((rc = mq_consumer_look(c, e)) == 0)
+		if ((rc = mq_consumer_refresh(c, e)) == 0)
 			rc = lease_from_any(&call, e);
 	while (rc == -1 && mq_consumer_retry(c, &tries, e));
 	/* Return the leases if the replicas did not confirm them, so that they
 	 * do not use up an attempt. */
-	if (rc == -1 && job_count(&c->taking) > 0)
+	if (rc == -1 && job_count(&c->leasing) > 0)
 		(void)mq_broker_write(c->mq, &undo, &ignored);
-	c->taking.calls++;
-	*jobs = MQ_BUF_ITEMS(&c->taking.jobs, struct mq_job);
+	c->leasing.calls++;
+	*jobs = MQ_BUF_ITEMS(&c->leasing.jobs, struct mq_job);
 	return rc;
 }
 
@@ -488,39 +492,39 @@ mq_taking_number(struct mq_consumer *c, uint64_t number, bool repeated,
 {
 	struct mq_write write = { build_returns, c, .producer = false };
 
-	c->taking.calls = number;
+	c->leasing.calls = number;
 	return repeated ? mq_broker_write(c->mq, &write, e) : 0;
 }
 
 uint64_t
 mq_local_consumer_buried(const struct mq_consumer *c)
 {
-	return c->taking.dead_lettered;
+	return c->leasing.dead_lettered;
 }
 
 void
-mq_taking_begin(struct mq_consumer *c)
+mq_leasing_begin(struct mq_consumer *c)
 {
 	const bool endless = c->options.follow || c->options.drain;
 
-	c->taking.cutoff_us = endless ? MQ_NEVER : mq_clock_wall_us();
-	c->taking.reader.filter = &c->options.filter;
+	c->leasing.cutoff_us = endless ? MQ_NEVER : mq_clock_wall_us();
+	c->leasing.reader.filter = &c->options.filter;
 	/* Start at a random number, so that a resumed member does not repeat
 	 * its tokens. */
-	c->taking.calls = arc4random();
-	for (size_t i = 0; !endless && i < mq_consumer_sources(c); i++) {
-		struct mq_source *const source = mq_consumer_source(c, i);
+	c->leasing.calls = arc4random();
+	for (size_t i = 0; !endless && i < mq_consumer_reader_count(c); i++) {
+		struct mq_source *const queue_reader = mq_consumer_source(c, i);
 
-		source->stop_offset = mq_min(source->stop_offset,
-		    source->state.next_offset);
+		queue_reader->stop_offset = mq_min(queue_reader->stop_offset,
+		    queue_reader->state.next_offset);
 	}
 }
 
 void
-mq_taking_free(struct mq_taking *t)
+mq_leasing_free(struct mq_leasing *t)
 {
-	mq_book_free(&t->update);
-	mq_reader_free(&t->reader);
+	mq_inflight_update_free(&t->update);
+	mq_offset_reader_free(&t->reader);
 	mq_buf_free(&t->jobs);
 	mq_buf_free(&t->bytes);
 }

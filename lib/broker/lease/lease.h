@@ -6,7 +6,7 @@
 #include "broker/consume/offset_reader.h"
 #include "broker/lease/inflight_update.h"
 
-struct mq_taking {
+struct mq_leasing {
 	/* Retries that fall due after this are left for a later run. */
 	int64_t cutoff_us;
 	size_t turn; /* the queue reader to try first */
@@ -17,14 +17,14 @@ struct mq_taking {
 	bool pending;  /* the last call left messages that we may get later */
 	bool more_now; /* some of those can be handled at once */
 
-	struct mq_book update;
-	struct mq_reader reader;
+	struct mq_inflight_update update;
+	struct mq_offset_reader reader;
 	struct mq_buf jobs, bytes;
 };
 
 /* Prepare for leasing.  Call this after the consumer's first refresh. */
-void mq_taking_begin(struct mq_consumer *c);
-void mq_taking_free(struct mq_taking *t);
+void mq_leasing_begin(struct mq_consumer *c);
+void mq_leasing_free(struct mq_leasing *t);
 
 /* Set the number of the next lease call, which goes into its tokens.  If
  * repeated is set, the jobs of an earlier call with this number never reached

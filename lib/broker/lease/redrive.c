@@ -32,7 +32,7 @@ struct redrive {
 	uint64_t end;
 	uint64_t offset; /* how far the current unit has got */
 	uint64_t moved, kept;
-	struct mq_reader reader;
+	struct mq_offset_reader reader;
 	struct mq_cursors cursors;
 	/* The topic generation that cursors was loaded for, or 0. */
 	uint64_t cursors_of;
@@ -71,7 +71,7 @@ move_letter(struct redrive *r, const struct mq_message *letter,
 	struct mq_message message = *letter;
 	char name[MQ_NAME_MAX + 1];
 	struct mq_topic_state topic;
-	int found = mq_dead_revive(&message, name, &r->headers) &&
+	int found = mq_dead_letter_restore(&message, name, &r->headers) &&
 	    mq_guard_allows(&r->mq->guard, MQ_WRITE, MQ_OF_TOPIC, name);
 
 	if (mq_buf_check(&r->headers, e) == -1 ||
@@ -102,7 +102,7 @@ advance_other_groups(struct redrive *r, const struct target *target,
     struct mq_error *e)
 {
 	struct mq_store *const store = &r->mq->store;
-	struct mq_reading reading = { 0 };
+	struct mq_group_cursors group_cursors = { 0 };
 	struct mq_queue_state queue;
 	int rc = mq_state_get_queue(&store->state, target->id, &queue, e);
 
@@ -110,13 +110,14 @@ advance_other_groups(struct redrive *r, const struct target *target,
 		rc = mq_cursors_load_of(&r->cursors, &store->state,
 		    r->cursors_of = target->id.generation, e);
 	while (rc != -1 &&
-	    mq_cursors_next(&r->cursors, target->id.generation, &reading)) {
-		const char *const group = reading.cursors->group;
+	    mq_cursors_next(&r->cursors, target->id.generation,
+		&group_cursors)) {
+		const char *const group = group_cursors.cursors->group;
 
 		if (strcmp(group, r->group) != 0 &&
-		    mq_reading_offset(&reading, target->id.number) ==
-			target->end &&
-		    (rc = mq_group_lives(&store->dir, group, e)) == 0)
+		    mq_group_cursors_offset(&group_cursors,
+			target->id.number) == target->end &&
+		    (rc = mq_group_is_running(&store->dir, group, e)) == 0)
 			rc = mq_cursor_add(store, mq_bytes_of(group),
 			    (struct mq_queue){ target->topic, target->id },
 			    queue.next_offset, e);
@@ -129,19 +130,19 @@ build_redrive(struct mq_store *store, void *arg, struct mq_error *e)
 {
 	struct redrive *const r = arg;
 	struct mq_message letter;
-	int rc = mq_reader_turn(&r->reader, r->dead, e);
+	int rc = mq_offset_reader_select(&r->reader, r->dead, e);
 
 	r->moved = r->kept = r->reader.effort = r->cursors_of = 0;
 	mq_buf_clear(&r->targets);
 	if (rc == -1)
 		return -1;
-	r->offset = r->reader.source.state.first_offset;
-	r->end = mq_min(r->end, r->reader.source.state.next_offset);
+	r->offset = r->reader.queue_reader.state.first_offset;
+	r->end = mq_min(r->end, r->reader.queue_reader.state.next_offset);
 	if (r->offset >= r->end)
 		return 0;
 	while (r->moved + r->kept < UNIT_LETTERS &&
-	    (rc = mq_reader_next(&r->reader, &r->offset, r->end, &letter, e)) ==
-		1)
+	    (rc = mq_offset_reader_next(&r->reader, &r->offset, r->end, &letter,
+		 e)) == 1)
 		if (move_letter(r, &letter, e) == -1)
 			return -1;
 	if (rc == -1)
@@ -181,7 +182,8 @@ move_all(struct redrive *r, uint64_t *moved, struct mq_error *e)
 		for (r->offset = 0, r->end = UINT64_MAX; r->offset < r->end;) {
 			if (mq_broker_write(r->mq, &write, e) == -1 ||
 			    mq_broker_fulfil(r->mq,
-				(struct mq_demand){ .flush = MQ_FLUSH_ASYNC },
+				(struct mq_durability){
+				    .flush = MQ_FLUSH_ASYNC },
 				e) == -1)
 				return -1;
 			*moved += r->moved;
@@ -204,13 +206,13 @@ mq_local_group_redrive(struct mq *mq, const char *group, uint64_t *moved,
 	int rc = -1;
 
 	*moved = 0;
-	mq_reader_init(&r.reader, &mq->store, group);
+	mq_offset_reader_init(&r.reader, &mq->store, group);
 	if (mq_name_check("group", group, e) == 0 &&
 	    mq_dead_topic(group, r.name, e) == 0 &&
 	    mq_cursors_prepare(mq, e) == 0 &&
 	    mq_broker_read(mq, find_letters, &r, e) != -1)
 		rc = move_all(&r, moved, e);
-	mq_reader_free(&r.reader);
+	mq_offset_reader_free(&r.reader);
 	mq_cursors_free(&r.cursors);
 	mq_buf_free(&r.headers);
 	mq_buf_free(&r.targets);

@@ -13,9 +13,9 @@ struct atomic_commit {
 };
 
 int
-mq_producer_put_by(struct mq_producer *p, struct mq_error *e)
+mq_producer_spool(struct mq_producer *p, struct mq_error *e)
 {
-	if (mq_placed_check(p, e) == -1)
+	if (mq_producer_check_placement(p, e) == -1)
 		return -1;
 	if (p->status.pending == 0) {
 		p->spooled_generation = p->topic.generation;
@@ -40,7 +40,7 @@ build_atomic_commit(struct mq_store *store, void *arg, struct mq_error *e)
 		    atomic_commit->consumer->options.group);
 		return -1;
 	}
-	if (mq_named_check(p, &last, e) == -1 ||
+	if (mq_idempotent_check(p, &last, e) == -1 ||
 	    mq_commit_stage(atomic_commit->consumer, e) == -1 ||
 	    mq_producer_load_topic(p, e) == -1)
 		return -1;
@@ -59,17 +59,18 @@ build_atomic_commit(struct mq_store *store, void *arg, struct mq_error *e)
 		return -1;
 	return p->status.pending == 0 ?
 	    0 :
-	    mq_named_add(p, MQ_PRODUCING, p->status.pending, 0, NULL, e);
+	    mq_idempotent_add(p, MQ_PRODUCING, p->status.pending, 0, NULL, e);
 }
 
-static struct mq_demand
-demand_of(const struct atomic_commit *atomic_commit)
+static struct mq_durability
+durability_of(const struct atomic_commit *atomic_commit)
 {
-	const struct mq_demand in = atomic_commit->consumer->demand,
-			       out =
-				   mq_producer_demand(atomic_commit->producer);
+	const struct mq_durability in = atomic_commit->consumer->durability,
+				   out = mq_producer_durability(atomic_commit
+								    ->producer);
 
-	return (struct mq_demand){ (enum mq_flush)mq_max(in.flush, out.flush),
+	return (struct mq_durability){ (enum mq_flush)mq_max(in.flush,
+					   out.flush),
 		(uint32_t)mq_max(in.replicas, out.replicas) };
 }
 
@@ -84,9 +85,10 @@ mq_local_producer_commit(struct mq_producer *p, struct mq_consumer *c,
 	const uint64_t count = p->status.pending;
 
 	write.producer = count > 0;
-	write.flush_next = demand_of(&atomic_commit).flush == MQ_FLUSH_SYNC;
+	write.flush_next = durability_of(&atomic_commit).flush == MQ_FLUSH_SYNC;
 	if (rc == 0 &&
-	    (rc = mq_quorum_admit(p->mq, demand_of(&atomic_commit).replicas,
+	    (rc = mq_quorum_wait_attached(p->mq,
+		 durability_of(&atomic_commit).replicas,
 		 p->spool.filed + p->spool.recent.size, e)) == 0)
 		rc = mq_broker_write(p->mq, &write, e);
 	mq_spool_free(&p->spool);
@@ -96,7 +98,7 @@ mq_local_producer_commit(struct mq_producer *p, struct mq_consumer *c,
 	if (rc == -1)
 		return -1;
 	mq_commit_finish(c);
-	if (mq_broker_fulfil(p->mq, demand_of(&atomic_commit), e) == -1) {
+	if (mq_broker_fulfil(p->mq, durability_of(&atomic_commit), e) == -1) {
 		p->status.uncertain += count;
 		return -1;
 	}

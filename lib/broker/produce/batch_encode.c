@@ -37,7 +37,7 @@ add_frame(struct mq_plan *plan, uint32_t queue, uint64_t count,
     struct mq_bytes second)
 {
 	const size_t tags_size = plan->tags.size - tags_at;
-	const struct mq_planned planned = {
+	const struct mq_planned_frame planned = {
 		.head = { .queue = queue,
 		    .count = (uint32_t)count,
 		    .options = options | (tags_size > 0 ? MQ_BATCH_TAGGED : 0),
@@ -238,14 +238,14 @@ mq_plan_records(struct mq_plan *plan, const struct mq_routing *route,
 }
 
 static size_t
-plain_size(const struct mq_planned *planned)
+plain_size(const struct mq_planned_frame *planned)
 {
 	return planned->body.parts[0].size + planned->body.parts[1].size;
 }
 
 /* Compress a frame's body, unless that would not make it smaller. */
 static void
-compress_frame(struct mq_plan *plan, struct mq_planned *planned)
+compress_frame(struct mq_plan *plan, struct mq_planned_frame *planned)
 {
 	const struct mq_bytes *const parts = planned->body.parts;
 	const size_t size = plain_size(planned);
@@ -285,9 +285,10 @@ prepare_zstd(struct mq_plan *plan, size_t room, struct mq_error *e)
 int
 mq_plan_finish(struct mq_plan *plan, bool compress, struct mq_error *e)
 {
-	struct mq_planned *const frames = MQ_BUF_ITEMS(&plan->frames,
-	    struct mq_planned);
-	const size_t count = MQ_BUF_COUNT(&plan->frames, struct mq_planned);
+	struct mq_planned_frame *const frames = MQ_BUF_ITEMS(&plan->frames,
+	    struct mq_planned_frame);
+	const size_t count = MQ_BUF_COUNT(&plan->frames,
+	    struct mq_planned_frame);
 	size_t room = 0;
 
 	if (mq_buf_check(&plan->frames, e) == -1 ||
@@ -298,7 +299,7 @@ mq_plan_finish(struct mq_plan *plan, bool compress, struct mq_error *e)
 	if (compress && prepare_zstd(plan, room, e) == -1)
 		return -1;
 	for (size_t i = 0; i < count; i++) {
-		struct mq_planned *const planned = &frames[i];
+		struct mq_planned_frame *const planned = &frames[i];
 
 		if (compress)
 			compress_frame(plan, planned);
@@ -316,9 +317,9 @@ mq_plan_messages(const struct mq_plan *plan)
 {
 	size_t count = 0;
 
-	for (size_t i = 0; i < MQ_BUF_COUNT(&plan->frames, struct mq_planned);
-	     i++)
-		count += MQ_BUF_ITEMS(&plan->frames, struct mq_planned)[i]
+	for (size_t i = 0;
+	     i < MQ_BUF_COUNT(&plan->frames, struct mq_planned_frame); i++)
+		count += MQ_BUF_ITEMS(&plan->frames, struct mq_planned_frame)[i]
 			     .head.count;
 	return count;
 }
@@ -327,8 +328,8 @@ void
 mq_plan_ids(const struct mq_plan *plan, const struct mq_id *store_id,
     struct mq_id *ids)
 {
-	const struct mq_planned *planned = MQ_BUF_ITEMS(&plan->frames,
-	    struct mq_planned);
+	const struct mq_planned_frame *planned = MQ_BUF_ITEMS(&plan->frames,
+	    struct mq_planned_frame);
 	const uint32_t *const order = MQ_BUF_ITEMS(&plan->order, uint32_t);
 	const size_t count = mq_plan_messages(plan);
 

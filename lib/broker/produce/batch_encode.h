@@ -41,7 +41,7 @@ struct mq_routing {
 };
 
 /* One frame of a plan. */
-struct mq_planned {
+struct mq_planned_frame {
 	/* Topic, offset and tag_hashes.data are filled in later. */
 	struct mq_batch_head head;
 	size_t tags_at;
@@ -52,7 +52,7 @@ struct mq_planned {
 /* The frames for one batch.  Starts as all zeros.  The frames point into the
  * caller's text or records, which must stay valid until they are written. */
 struct mq_plan {
-	struct mq_buf frames; /* struct mq_planned */
+	struct mq_buf frames; /* struct mq_planned_frame */
 	struct mq_buf tags;
 	/* uint32_t indexes of the staged messages, in the order of the
 	 * frames. */

@@ -17,7 +17,7 @@ enum id_state {
 
 struct id_check {
 	struct mq_dedupe *dedupe;
-	const struct mq_sieve *sieve;
+	const struct mq_dedupe_batch *batch;
 	struct mq_store *store;
 	struct mq_chain_link link;
 	/* The position of the frame whose state is cached below. */
@@ -51,9 +51,9 @@ mq_dedupe_write(struct mq_dedupe *d, struct mq *mq, struct mq_write *write,
 }
 
 static uint64_t
-window_of(const struct mq_sieve *sieve)
+window_of(const struct mq_dedupe_batch *batch)
 {
-	return sieve->topic->settings.value[MQ_SET_UNIQUE_WINDOW];
+	return batch->topic->settings.value[MQ_SET_UNIQUE_WINDOW];
 }
 
 static int
@@ -86,10 +86,11 @@ check_frame(struct id_check *s, uint64_t position, struct mq_error *e)
 		return found;
 	/* If the topic's window has been shortened, apply the new length at
 	 * once. */
-	head->window_us = mq_min(head->window_us, window_of(s->sieve));
+	head->window_us = mq_min(head->window_us, window_of(s->batch));
 	if (!mq_uniques_count_at(head, s->store->unit.time_us))
 		return 0;
-	if (head->transaction != 0 && head->transaction != s->sieve->party->id)
+	if (head->transaction != 0 &&
+	    head->transaction != s->batch->txn_producer->id)
 		return check_transaction(s, e);
 	s->id_state = STORED;
 	return 0;
@@ -120,7 +121,7 @@ verify_match(struct id_check *s, struct mq_probe *probe, struct mq_error *e)
 	    &MQ_BUF_ITEMS(&d->ids, struct mq_id)[probe->number]);
 	if (s->id_state == UNDECIDED && probe->number < d->accepted) {
 		d->accepted = probe->number;
-		(void)snprintf(d->rival, sizeof(d->rival), "%.*s",
+		(void)snprintf(d->blocking_txn, sizeof(d->blocking_txn), "%.*s",
 		    MQ_BYTES_ARG(link->head.transaction_name));
 	}
 	return 0;
@@ -142,7 +143,7 @@ find_originals(struct id_check *s, struct mq_probe *probes, size_t count,
     struct mq_error *e)
 {
 	const struct mq_settings *const defaults =
-	    &s->sieve->party->mq->defaults;
+	    &s->batch->txn_producer->mq->defaults;
 	bool any = false;
 
 	if (mq_unique_index_find(s->dedupe->index, &s->link,
@@ -167,21 +168,21 @@ repeats(const struct mq_probe *probes, size_t i)
 }
 
 int
-mq_dedupe_sift(struct mq_dedupe *d, const struct mq_sieve *sieve,
+mq_dedupe_mark(struct mq_dedupe *d, const struct mq_dedupe_batch *batch,
     struct mq_error *e)
 {
 	struct mq_probe *const probes = MQ_BUF_ITEMS(&d->probes,
 	    struct mq_probe);
 	const size_t count = MQ_BUF_COUNT(&d->probes, struct mq_probe);
-	struct mq_store *const store = &sieve->party->mq->store;
+	struct mq_store *const store = &batch->txn_producer->mq->store;
 	struct mq_index_log in;
-	struct id_check s = { d, sieve, store,
-		.link = { &in, .generation = sieve->topic->generation } };
+	struct id_check s = { d, batch, store,
+		.link = { &in, .generation = batch->topic->generation } };
 	int rc;
 
-	d->accepted = sieve->count;
+	d->accepted = batch->count;
 	d->duplicates = 0;
-	if (mq_buf_room(&d->ids, sieve->count * sizeof(struct mq_id)) == NULL)
+	if (mq_buf_room(&d->ids, batch->count * sizeof(struct mq_id)) == NULL)
 		return mq_buf_check(&d->ids, e);
 	if ((rc = mq_index_log_open(&in, store, e)) == 0) {
 		in.log.heartbeat = &store->control->heartbeat;
@@ -190,12 +191,12 @@ mq_dedupe_sift(struct mq_dedupe *d, const struct mq_sieve *sieve,
 	mq_index_log_close(&in);
 	if (rc == -1)
 		return -1;
-	for (size_t i = 0; i < sieve->count; i++)
-		sieve->staged[i].dropped = i >= d->accepted;
+	for (size_t i = 0; i < batch->count; i++)
+		batch->staged[i].dropped = i >= d->accepted;
 	for (size_t i = 0; i < count; i++)
 		if (probes[i].number < d->accepted &&
 		    (probes[i].slot.position != 0 || repeats(probes, i))) {
-			sieve->staged[probes[i].number].dropped = true;
+			batch->staged[probes[i].number].dropped = true;
 			d->duplicates++;
 		}
 	/* A duplicate is acknowledged too, so our flush must cover its
@@ -205,14 +206,14 @@ mq_dedupe_sift(struct mq_dedupe *d, const struct mq_sieve *sieve,
 
 /* Add a uniques frame with the entries in d->body from start on. */
 static int
-add_uniques_frame(struct mq_dedupe *d, const struct mq_sieve *sieve,
+add_uniques_frame(struct mq_dedupe *d, const struct mq_dedupe_batch *batch,
     size_t start, struct mq_error *e)
 {
-	struct mq_store *const store = &sieve->party->mq->store;
-	struct mq_uniques_head head = { mq_bytes_of(sieve->name),
-		sieve->topic->generation, .window_us = window_of(sieve),
-		.transaction = sieve->party->id,
-		.transaction_name = mq_bytes_of(sieve->party->name) };
+	struct mq_store *const store = &batch->txn_producer->mq->store;
+	struct mq_uniques_head head = { mq_bytes_of(batch->name),
+		batch->topic->generation, .window_us = window_of(batch),
+		.transaction = batch->txn_producer->id,
+		.transaction_name = mq_bytes_of(batch->txn_producer->name) };
 	const struct mq_body body =
 	    mq_body_of(mq_bytes_at(d->body.data + start, d->body.size - start),
 		mq_bytes_of(""));
@@ -229,14 +230,14 @@ add_uniques_frame(struct mq_dedupe *d, const struct mq_sieve *sieve,
 }
 
 int
-mq_dedupe_record(struct mq_dedupe *d, const struct mq_sieve *sieve,
+mq_dedupe_record(struct mq_dedupe *d, const struct mq_dedupe_batch *batch,
     const struct mq_plan *plan, struct mq_error *e)
 {
 	const size_t full = (size_t)MQ_UNIQUES_MAX * MQ_UNIQUE_ENTRY_SIZE;
 	const struct mq_probe *const probes = MQ_BUF_ITEMS(&d->probes,
 	    struct mq_probe);
 	const size_t count = MQ_BUF_COUNT(&d->probes, struct mq_probe);
-	const struct mq_store *const store = &sieve->party->mq->store;
+	const struct mq_store *const store = &batch->txn_producer->mq->store;
 	struct mq_id *const ids = MQ_BUF_ITEMS(&d->ids, struct mq_id);
 	size_t start = 0;
 
@@ -259,11 +260,11 @@ mq_dedupe_record(struct mq_dedupe *d, const struct mq_sieve *sieve,
 		    &ids[probe->number]);
 		if (d->body.size - start < full)
 			continue;
-		if (add_uniques_frame(d, sieve, start, e) == -1)
+		if (add_uniques_frame(d, batch, start, e) == -1)
 			return -1;
 		start = d->body.size;
 	}
-	return d->body.size > start ? add_uniques_frame(d, sieve, start, e) : 0;
+	return d->body.size > start ? add_uniques_frame(d, batch, start, e) : 0;
 }
 
 int
@@ -271,7 +272,7 @@ mq_dedupe_refuse(const struct mq_dedupe *d, struct mq_error *e)
 {
 	return mq_refuse(e, EX_TEMPFAIL,
 	    "a unique id is held by the open transaction %s; try again once that is committed or aborted",
-	    d->rival);
+	    d->blocking_txn);
 }
 
 void

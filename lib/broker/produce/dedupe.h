@@ -14,19 +14,19 @@ struct mq_dedupe {
 	struct mq_buf body, fields;
 	struct mq_unique_index *index; /* set during mq_dedupe_write */
 
-	/* The result of mq_dedupe_sift: how many messages from the start of the
+	/* The result of mq_dedupe_mark: how many messages from the start of the
 	 * batch are accepted.  The batch is cut before the first message whose
 	 * id belongs to an open transaction, because that may still commit or
 	 * abort. */
 	size_t accepted;
 	size_t duplicates; /* how many of those are dropped */
 	/* The name of that open transaction. */
-	char rival[MQ_NAME_MAX + 1];
+	char blocking_txn[MQ_NAME_MAX + 1];
 };
 
 /* A batch to deduplicate, with its topic and its producer's transaction. */
-struct mq_sieve {
-	const struct mq_party *party;
+struct mq_dedupe_batch {
+	const struct mq_txn_producer *txn_producer;
 	const char *name;
 	const struct mq_topic *topic;
 	struct mq_staged *staged;
@@ -37,18 +37,19 @@ struct mq_sieve {
 void mq_dedupe_add(struct mq_dedupe *d, size_t number, struct mq_bytes unique);
 
 /* Use this in place of mq_broker_write if the build function may call
- * mq_dedupe_sift.  If the index of ids needs a long update, it does that
+ * mq_dedupe_mark.  If the index of ids needs a long update, it does that
  * without the write lock and then tries the write again. */
 int mq_dedupe_write(struct mq_dedupe *d, struct mq *mq, struct mq_write *write,
     struct mq_error *e);
 
 /* For the build function: mark the messages that must not be stored as
  * dropped. */
-int mq_dedupe_sift(struct mq_dedupe *d, const struct mq_sieve *sieve,
+int mq_dedupe_mark(struct mq_dedupe *d, const struct mq_dedupe_batch *batch,
     struct mq_error *e);
+
 /* For the build function, once the other messages are in the unit: add the
  * uniques frames, and complete d->ids. */
-int mq_dedupe_record(struct mq_dedupe *d, const struct mq_sieve *sieve,
+int mq_dedupe_record(struct mq_dedupe *d, const struct mq_dedupe_batch *batch,
     const struct mq_plan *plan, struct mq_error *e);
 
 /* Fill *e for the first message that was not accepted, and return -1. */

@@ -20,14 +20,14 @@ struct review {
 
 static int
 check_timer(struct review *r, struct mq_index_log *in,
-    const struct mq_held *held, struct mq_error *e)
+    const struct mq_held *deferred, struct mq_error *e)
 {
 	struct mq_delays *const after = &r->after;
 	struct mq_frame frame, inner;
 	struct mq_batch_head head;
 	struct mq_held stored;
 	int64_t due_us;
-	const int found = mq_index_log_at(in, held->position, &frame, e);
+	const int found = mq_index_log_at(in, deferred->position, &frame, e);
 
 	if (found != 1 || frame.type != MQ_FRAME_HELD)
 		return found;
@@ -38,16 +38,16 @@ check_timer(struct review *r, struct mq_index_log *in,
 		return 0;
 	/* This is the first review, or the clock has been ahead again since the
 	 * last one, so the delays count from now. */
-	if (held->position >= after->noticed_position) {
+	if (deferred->position >= after->noticed_position) {
 		after->noticed_us = r->now_us;
 		after->noticed_position = in->limit;
 	}
-	due_us = held->due_us - (frame.time_us - after->noticed_us);
+	due_us = deferred->due_us - (frame.time_us - after->noticed_us);
 	if (due_us > r->now_us || r->due_bytes >= UNIT_BYTES) {
 		after->review_us = mq_sooner(after->review_us, due_us);
 	} else {
-		mq_buf_add(&r->due, held, sizeof(*held));
-		r->due_bytes += held->size;
+		mq_buf_add(&r->due, deferred, sizeof(*deferred));
+		r->due_bytes += deferred->size;
 	}
 	return mq_buf_check(&r->due, e);
 }
@@ -62,7 +62,7 @@ find_due(struct review *r, struct mq_store *store, struct mq_error *e)
 	struct mq_items walk = mq_held_walk(&copy, MQ_LIST_TIMERS,
 	    r->generation);
 	struct mq_index_log in;
-	struct mq_held held;
+	struct mq_held deferred;
 	int64_t rested_us;
 	int rc = mq_index_log_open(&in, store, e);
 
@@ -72,9 +72,9 @@ find_due(struct review *r, struct mq_store *store, struct mq_error *e)
 	/* Committing prepared messages may add timers, so review again soon if
 	 * there are any. */
 	r->after.review_us = rc == 1 ? r->now_us + MQ_CLOCK_SLACK_US : MQ_NEVER;
-	while (rc != -1 && (rc = mq_held_next(&walk, &held, e)) == 1)
-		if (mq_is_future(held.due_us, r->now_us))
-			rc = check_timer(r, &in, &held, e);
+	while (rc != -1 && (rc = mq_held_next(&walk, &deferred, e)) == 1)
+		if (mq_is_future(deferred.due_us, r->now_us))
+			rc = check_timer(r, &in, &deferred, e);
 	mq_index_log_close(&in);
 	mq_state_free(&copy);
 	rested_us = r->now_us + REST_FACTOR * (mq_clock_steady_us() - start_us);

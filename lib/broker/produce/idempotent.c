@@ -33,10 +33,10 @@ add_progress_frame(struct mq_store *store, const struct mq_id *name,
 }
 
 int
-mq_named_check(struct mq_producer *p, struct mq_progress *last,
+mq_idempotent_check(struct mq_producer *p, struct mq_progress *last,
     struct mq_error *e)
 {
-	const int found = p->named ?
+	const int found = p->idempotent ?
 	    mq_progress_get(&p->mq->store.state, &p->name, last, e) :
 	    0;
 
@@ -48,14 +48,15 @@ mq_named_check(struct mq_producer *p, struct mq_progress *last,
 }
 
 int
-mq_named_add(struct mq_producer *p, enum mq_stage stage, uint64_t messages,
+mq_idempotent_add(struct mq_producer *p, enum mq_stage stage, uint64_t messages,
     uint64_t duplicates, const struct mq_id *ids, struct mq_error *e)
 {
 	const struct mq_progress progress = { stage,
 		p->status.acknowledged + messages,
-		p->status.duplicates + duplicates, .transaction = p->party.id };
+		p->status.duplicates + duplicates,
+		.transaction = p->txn_producer.id };
 
-	if (!p->named)
+	if (!p->idempotent)
 		return 0;
 	mq_buf_clear(&p->runs);
 	mq_ids_encode(ids, ids != NULL ? (size_t)messages : 0, &p->runs);
@@ -107,7 +108,7 @@ mq_named_recall(struct mq_producer *p, struct mq_error *e)
 		return -1;
 	if (p->recalled.position == 0)
 		return 0;
-	if (mq_broker_fulfil(p->mq, mq_producer_demand(p), e) == -1)
+	if (mq_broker_fulfil(p->mq, mq_producer_durability(p), e) == -1)
 		return -1;
 	p->status.acknowledged = p->recalled.messages;
 	p->status.duplicates = p->recalled.duplicates;
@@ -210,7 +211,7 @@ build_sweep(struct mq_store *store, void *arg, struct mq_error *e)
 }
 
 int
-mq_named_sweep(struct mq *mq, struct mq_error *e)
+mq_idempotent_sweep(struct mq *mq, struct mq_error *e)
 {
 	struct sweep sweep = { .store = &mq->store };
 	struct mq_write write = { build_sweep, &sweep, .producer = true,

@@ -6,7 +6,7 @@
 #include "broker/produce/producer.h"
 
 int
-mq_placed_load(struct mq_producer *p, struct mq_error *e)
+mq_producer_load_placement(struct mq_producer *p, struct mq_error *e)
 {
 	const struct mq_placement *const placement =
 	    &p->topic.settings.placement;
@@ -14,11 +14,11 @@ mq_placed_load(struct mq_producer *p, struct mq_error *e)
 	p->status.placement = placement->version;
 	if (!(p->placed |= placement->version > 0))
 		return 0;
-	p->stake = mq_stake_of(placement, placement->self,
+	p->share = mq_stake_of(placement, placement->self,
 	    mq_producer_queues(p));
 	mq_buf_clear(&p->open);
 	for (uint32_t queue = 0; queue < mq_producer_queues(p); queue++)
-		if (mq_stake_is_open(&p->stake, queue))
+		if (mq_stake_is_open(&p->share, queue))
 			mq_buf_add(&p->open, &queue, sizeof(queue));
 	return mq_buf_check(&p->open, e);
 }
@@ -35,8 +35,8 @@ fail_misplaced(const struct mq_producer *p, uint32_t queue, struct mq_error *e)
 	if (placement->version == 0)
 		mq_error_set(e, EX_TEMPFAIL, 0,
 		    "topic %s was deleted while in use; start again", topic);
-	else if (p->stake.moving &&
-	    (mq_stake_owns(&p->stake, queue) || p->open.size == 0))
+	else if (p->share.moving &&
+	    (mq_stake_owns(&p->share, queue) || p->open.size == 0))
 		mq_placement_say_moving(placement, topic, e);
 	else
 		mq_error_set(e, EX_TEMPFAIL, 0,
@@ -48,14 +48,14 @@ fail_misplaced(const struct mq_producer *p, uint32_t queue, struct mq_error *e)
 }
 
 int
-mq_placed_check(const struct mq_producer *p, struct mq_error *e)
+mq_producer_check_placement(const struct mq_producer *p, struct mq_error *e)
 {
-	const struct mq_planned *const frames = MQ_BUF_ITEMS(&p->plan.frames,
-	    struct mq_planned);
+	const struct mq_planned_frame *const frames =
+	    MQ_BUF_ITEMS(&p->plan.frames, struct mq_planned_frame);
 
 	for (size_t i = 0;
 	     p->placed && i < MQ_BUF_COUNT(&p->plan.frames, *frames); i++)
-		if (!mq_stake_is_open(&p->stake, frames[i].head.queue))
+		if (!mq_stake_is_open(&p->share, frames[i].head.queue))
 			return fail_misplaced(p, frames[i].head.queue, e);
 	return 0;
 }

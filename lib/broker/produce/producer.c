@@ -33,17 +33,17 @@ mq_producer_load_topic(struct mq_producer *p, struct mq_error *e)
 	const uint64_t generation = p->topic.generation;
 	const bool loaded = p->status.queues > 0;
 	const int found = mq_topic_find(p->mq, p->options.topic, &p->topic, e);
-	const struct mq_demand demand = mq_producer_demand(p);
+	const struct mq_durability durability = mq_producer_durability(p);
 
 	if (found == -1)
 		return -1;
 	/* While the producer was idle, the topic may have moved to another
 	 * broker group. */
-	if (p->mq->clustered && p->named)
+	if (p->mq->clustered && p->idempotent)
 		p->placed |= loaded ?
 		    !found || p->topic.generation != generation :
 		    !found && p->status.acknowledged > 0;
-	if (mq_placed_load(p, e) == -1)
+	if (mq_producer_load_placement(p, e) == -1)
 		return -1;
 	/* Report a missing topic as present if it was placed, so that it is not
 	 * created again here.  One broker group must not recreate a topic that
@@ -58,8 +58,8 @@ mq_producer_load_topic(struct mq_producer *p, struct mq_error *e)
 	p->topics_version = version;
 	p->status.max_message = (size_t)value[MQ_SET_MAX_MESSAGE];
 	p->status.queues = mq_producer_queues(p);
-	p->status.batch_bytes = demand.flush == MQ_FLUSH_SYNC ||
-		(p->named && demand.replicas > 0) ?
+	p->status.batch_bytes = durability.flush == MQ_FLUSH_SYNC ||
+		(p->idempotent && durability.replicas > 0) ?
 	    SYNC_BATCH :
 	    2 * MQ_FRAME_TARGET;
 	return 1;
@@ -93,20 +93,20 @@ build_join(struct mq_store *store, void *arg, struct mq_error *e)
 {
 	struct mq_producer *const p = arg;
 	struct mq_progress last;
-	const int found = p->named ?
+	const int found = p->idempotent ?
 	    mq_progress_get(&store->state, &p->name, &last, e) :
 	    0;
 
 	if (found == 1)
-		p->party.id = last.transaction;
+		p->txn_producer.id = last.transaction;
 	if (found == 1 && last.transaction == 0)
 		return mq_refuse(e, EX_USAGE,
 		    "the producer was opened before without a transaction");
 	if (found != 0)
 		return found == -1 ? -1 : 0;
-	return mq_party_join(&p->party, e) == -1 ?
+	return mq_txn_producer_join(&p->txn_producer, e) == -1 ?
 	    -1 :
-	    mq_named_add(p, MQ_PRODUCING, 0, 0, NULL, e);
+	    mq_idempotent_add(p, MQ_PRODUCING, 0, 0, NULL, e);
 }
 
 int
@@ -118,7 +118,7 @@ mq_local_producer_open(struct mq *mq, const struct mq_producer_options *options,
 
 int
 mq_producer_resume(struct mq *mq, const struct mq_producer_options *options,
-    const struct mq_naming *naming, struct mq_producer **opened,
+    const struct mq_naming *identity, struct mq_producer **opened,
     struct mq_error *e)
 {
 	struct mq_write join = { build_join, .producer = true };
@@ -134,17 +134,19 @@ mq_producer_resume(struct mq *mq, const struct mq_producer_options *options,
 	p->driver = mq->driver;
 	p->mq = mq;
 	p->options = *options;
-	p->party = (struct mq_party){ mq, .name = options->transaction };
+	p->txn_producer = (struct mq_txn_producer){ mq,
+		.name = options->transaction };
 	p->spool = (struct mq_spool){ &mq->store.dir, .fd = -1 };
-	if ((p->named = naming != NULL)) {
-		p->name = naming->name;
-		p->status.acknowledged = naming->acknowledged;
-		p->status.duplicates = naming->duplicates;
+	if ((p->idempotent = identity != NULL)) {
+		p->name = identity->name;
+		p->status.acknowledged = identity->acknowledged;
+		p->status.duplicates = identity->duplicates;
 	}
 	join.arg = p;
 	if (mq_local_producer_refresh(p, e) == -1 ||
-	    (p->party.name != NULL && mq_broker_write(mq, &join, e) == -1) ||
-	    (p->named && mq_named_recall(p, e) == -1)) {
+	    (p->txn_producer.name != NULL &&
+		mq_broker_write(mq, &join, e) == -1) ||
+	    (p->idempotent && mq_named_recall(p, e) == -1)) {
 		mq_local_producer_close(p);
 		return -1;
 	}
@@ -155,15 +157,15 @@ mq_producer_resume(struct mq *mq, const struct mq_producer_options *options,
 static int
 send_staged(struct mq_producer *p, struct mq_error *e)
 {
-	struct mq_load load = { .large_body = mq_bytes_of("") };
+	struct mq_producer_input input = { .large_body = mq_bytes_of("") };
 
-	return p->staged.size == 0 ? 0 : mq_producer_write(p, &load, e);
+	return p->staged.size == 0 ? 0 : mq_producer_write(p, &input, e);
 }
 
 int
 mq_local_producer_send(struct mq_producer *p, struct mq_error *e)
 {
-	return send_staged(p, e) == -1 ? -1 : mq_producer_catch_up(p, e);
+	return send_staged(p, e) == -1 ? -1 : mq_producer_wait_pending(p, e);
 }
 
 static int
@@ -171,15 +173,15 @@ build_seal(struct mq_store *store, void *arg, struct mq_error *e)
 {
 	struct mq_producer *const p = arg;
 	struct mq_progress last;
-	const int found = mq_named_check(p, &last, e);
+	const int found = mq_idempotent_check(p, &last, e);
 
 	if (found == 1 && last.stage == MQ_SEALED)
 		return mq_store_vouch(store, e);
 	if (found == -1 ||
-	    mq_party_seal(&p->party,
+	    mq_txn_producer_seal(&p->txn_producer,
 		p->status.acknowledged - p->status.duplicates, e) == -1)
 		return -1;
-	return mq_named_add(p, MQ_SEALED, 0, 0, NULL, e);
+	return mq_idempotent_add(p, MQ_SEALED, 0, 0, NULL, e);
 }
 
 int
@@ -189,11 +191,11 @@ mq_local_producer_seal(struct mq_producer *p, struct mq_error *e)
 
 	if (mq_local_producer_send(p, e) == -1)
 		return -1;
-	if (p->party.id == 0)
+	if (p->txn_producer.id == 0)
 		return 0;
 	if (mq_broker_write(p->mq, &write, e) == -1)
 		return -1;
-	return mq_broker_fulfil(p->mq, mq_producer_demand(p), e);
+	return mq_broker_fulfil(p->mq, mq_producer_durability(p), e);
 }
 
 /* Whether the client decides where each unit ends.  It must if it wants ids,
@@ -202,7 +204,7 @@ mq_local_producer_seal(struct mq_producer *p, struct mq_error *e)
 static bool
 client_ends_batches(const struct mq_producer *p)
 {
-	return p->named && p->options.keep_ids;
+	return p->idempotent && p->options.keep_ids;
 }
 
 static bool
@@ -220,7 +222,7 @@ int
 mq_local_produce(struct mq_producer *p, const struct mq_message *message,
     struct mq_error *e)
 {
-	struct mq_load large = { .large_body = message->body };
+	struct mq_producer_input large = { .large_body = message->body };
 	const bool is_large = message->body.size >= LARGE_BODY &&
 	    !client_ends_batches(p);
 	struct mq_staged staged = { .has_key = message->key.data != NULL,
@@ -265,7 +267,7 @@ int
 mq_local_produce_lines(struct mq_producer *p, struct mq_bytes text,
     uint8_t delimiter, const struct mq_message *shared, struct mq_error *e)
 {
-	struct mq_load load = {
+	struct mq_producer_input input = {
 		.text = text, .delimiter = delimiter, .shared = shared
 	};
 	const struct mq_message too_long = { .body.size = SIZE_MAX };
@@ -282,12 +284,12 @@ mq_local_produce_lines(struct mq_producer *p, struct mq_bytes text,
 		if (p->attributes.size > 0)
 			mq_buf_add_string(&p->records,
 			    mq_buf_bytes(&p->attributes));
-		if (mq_producer_write(p, &load, e) == -1)
+		if (mq_producer_write(p, &input, e) == -1)
 			return -1;
 	}
-	if (load.text.size == text.size)
+	if (input.text.size == text.size)
 		return 0;
-	return mq_producer_catch_up(p, e) == -1 ?
+	return mq_producer_wait_pending(p, e) == -1 ?
 	    -1 :
 	    mq_message_check(&too_long, p->status.max_message, e);
 }

@@ -19,14 +19,14 @@ struct mq_producer {
 	uint64_t view;
 	uint32_t topics_version;
 	/* This store's part of the topic; valid if placed is set. */
-	struct mq_stake stake;
+	struct mq_stake share;
 	struct mq_buf open; /* uint32_t: the queues that accept messages here */
 	/* The topic is, or may have been, placed on broker groups. */
 	bool placed;
-	struct mq_party party;
+	struct mq_txn_producer txn_producer;
 	/* An idempotent producer has a name, under which the log records its
 	 * progress. */
-	bool named;
+	bool idempotent;
 	struct mq_id name;
 	struct mq_progress recalled;
 
@@ -46,7 +46,7 @@ struct mq_producer {
 
 /* The input for one unit: the lines in text if shared is not NULL, and
  * otherwise the producer's staged records. */
-struct mq_load {
+struct mq_producer_input {
 	struct mq_bytes text;
 	uint8_t delimiter;
 	const struct mq_message *shared;
@@ -59,13 +59,14 @@ mq_producer_queues(const struct mq_producer *p)
 	return (uint32_t)p->topic.settings.value[MQ_SET_QUEUES];
 }
 
-static inline struct mq_demand
-mq_producer_demand(const struct mq_producer *p)
+static inline struct mq_durability
+mq_producer_durability(const struct mq_producer *p)
 {
-	struct mq_demand demand = { p->options.flush, p->options.replicas };
+	struct mq_durability durability = { p->options.flush,
+		p->options.replicas };
 
-	mq_demand_raise(&demand, &p->topic);
-	return demand;
+	mq_durability_raise(&durability, &p->topic);
+	return durability;
 }
 
 static inline bool
@@ -78,18 +79,20 @@ mq_producer_compresses(const struct mq_producer *p)
 int mq_producer_load_topic(struct mq_producer *p, struct mq_error *e);
 
 /* Update the producer from the placement of the topic that was just loaded. */
-int mq_placed_load(struct mq_producer *p, struct mq_error *e);
+int mq_producer_load_placement(struct mq_producer *p, struct mq_error *e);
+
 /* Fail with the code MQ_MISPLACED unless the placement allows this store to
  * take every frame of the plan. */
-int mq_placed_check(const struct mq_producer *p, struct mq_error *e);
+int mq_producer_check_placement(const struct mq_producer *p,
+    struct mq_error *e);
 
-/* Write the input as one unit, and start a new batch. load->text is cut before
+/* Write the input as one unit, and start a new batch. input->text is cut before
  * the first line that is too long. */
-int mq_producer_write(struct mq_producer *p, struct mq_load *load,
+int mq_producer_write(struct mq_producer *p, struct mq_producer_input *input,
     struct mq_error *e);
 
 /* Wait for the replicas to confirm the write in p->ahead, if there is one. */
-int mq_producer_catch_up(struct mq_producer *p, struct mq_error *e);
+int mq_producer_wait_pending(struct mq_producer *p, struct mq_error *e);
 
 /* An idempotent producer's name, and its progress as the client knows it.
  * Progress recorded in the log takes precedence. */
@@ -98,32 +101,35 @@ struct mq_naming {
 	uint64_t acknowledged, duplicates;
 };
 
-/* Open an idempotent producer.  With a NULL naming, this is
+/* Open an idempotent producer.  With a NULL identity, this is
  * mq_producer_open. */
 int mq_producer_resume(struct mq *mq, const struct mq_producer_options *options,
-    const struct mq_naming *naming, struct mq_producer **opened,
+    const struct mq_naming *identity, struct mq_producer **opened,
     struct mq_error *e);
 
 /* For a build function: check that the log's record of an idempotent producer
  * matches its count.  Returns 1 with the record in *last, or 0 if there is none
  * or the producer has no name.  Fails with the code MQ_OVERTAKEN if another
  * connection has written for it; mq_named_recall then catches up. */
-int mq_named_check(struct mq_producer *p, struct mq_progress *last,
+int mq_idempotent_check(struct mq_producer *p, struct mq_progress *last,
     struct mq_error *e);
+
 /* For a build function: add a frame that records the producer's progress.  Does
  * nothing for a producer without a name. */
-int mq_named_add(struct mq_producer *p, enum mq_stage stage, uint64_t messages,
-    uint64_t duplicates, const struct mq_id *ids, struct mq_error *e);
+int mq_idempotent_add(struct mq_producer *p, enum mq_stage stage,
+    uint64_t messages, uint64_t duplicates, const struct mq_id *ids,
+    struct mq_error *e);
 
 /* Load the producer's counts, and the ids of its last unit, from the log. */
 int mq_named_recall(struct mq_producer *p, struct mq_error *e);
+
 /* Remove the record of a producer that has finished.  Errors are ignored. */
 void mq_named_forget(struct mq_producer *p);
 
 /* Remove the records of producers that have been silent for a long time. */
-int mq_named_sweep(struct mq *mq, struct mq_error *e);
+int mq_idempotent_sweep(struct mq *mq, struct mq_error *e);
 
 /* Spool the planned frames until mq_producer_commit. */
-int mq_producer_put_by(struct mq_producer *p, struct mq_error *e);
+int mq_producer_spool(struct mq_producer *p, struct mq_error *e);
 
 #endif

@@ -115,7 +115,7 @@ fail_not_admitted(const struct mq *mq, uint32_t count, uint32_t wanted,
  * does not fit.  It would then never receive the later commits and expiries
  * that free its space. */
 int
-mq_quorum_admit(struct mq *mq, uint32_t replicas, uint64_t bytes,
+mq_quorum_wait_attached(struct mq *mq, uint32_t replicas, uint64_t bytes,
     struct mq_error *e)
 {
 	struct mq_store *const store = &mq->store;
@@ -214,12 +214,12 @@ fail_unconfirmed(const struct mq *mq, const struct tally *tally,
 }
 
 int
-mq_broker_confirm(struct mq *mq, struct mq_demand demand,
+mq_broker_wait_replicas(struct mq *mq, struct mq_durability durability,
     const struct mq_written *written, struct mq_error *e)
 {
 	struct mq_store *const store = &mq->store;
 	const int64_t deadline_us = mq_clock_steady_us() + store->timeout_us;
-	const bool sync = demand.flush == MQ_FLUSH_SYNC;
+	const bool sync = durability.flush == MQ_FLUSH_SYNC;
 	uint64_t histories = written->histories;
 
 	while (refresh_shared(store, e) == 0) {
@@ -231,7 +231,8 @@ mq_broker_confirm(struct mq *mq, struct mq_demand demand,
 			e) == -1 ||
 		    check_written(store, &written->frame, &histories, e) == -1)
 			return -1;
-		if (!tally.awaits_member && tally.count >= demand.replicas) {
+		if (!tally.awaits_member &&
+		    tally.count >= durability.replicas) {
 			store->promised = written->frame;
 			return 0;
 		}
@@ -241,39 +242,41 @@ mq_broker_confirm(struct mq *mq, struct mq_demand demand,
 		if ((rc = sleep_for_acks(mq, seen, deadline_us, e)) == -1)
 			return -1;
 		if (rc == 0)
-			return fail_unconfirmed(mq, &tally, demand.replicas, e);
+			return fail_unconfirmed(mq, &tally, durability.replicas,
+			    e);
 	}
 	return -1;
 }
 
 int
-mq_broker_fulfil(struct mq *mq, struct mq_demand demand, struct mq_error *e)
+mq_broker_fulfil(struct mq *mq, struct mq_durability durability,
+    struct mq_error *e)
 {
 	struct mq_store *const store = &mq->store;
 	const struct mq_written written = store->written;
 	const int mandate = mq_store_mandate(store, e);
-	const bool waits = demand.replicas > 0 || mandate != MQ_UNELECTED;
+	const bool waits = durability.replicas > 0 || mandate != MQ_UNELECTED;
 
 	if (mandate == -1)
 		return -1;
 	/* Ask the replicas to sync first, so that their disks work at the same
 	 * time as ours. */
-	if (waits && demand.flush == MQ_FLUSH_SYNC &&
+	if (waits && durability.flush == MQ_FLUSH_SYNC &&
 	    store->view == MQ_VIEW_SHARED)
 		mq_control_want_sync(store->control, written.frame.end);
-	if (mq_broker_promise(mq, demand.flush, e) == -1)
+	if (mq_broker_promise(mq, durability.flush, e) == -1)
 		return -1;
 	if (waits && written.frame.end != 0)
-		return mq_broker_confirm(mq, demand, &written, e);
+		return mq_broker_wait_replicas(mq, durability, &written, e);
 	store->promised = written.frame;
 	return 0;
 }
 
 int
-mq_broker_fulfil_change(struct mq *mq, struct mq_error *e)
+mq_broker_make_change_durable(struct mq *mq, struct mq_error *e)
 {
 	return mq_broker_fulfil(mq,
-	    (struct mq_demand){ .flush = MQ_FLUSH_SYNC }, e);
+	    (struct mq_durability){ .flush = MQ_FLUSH_SYNC }, e);
 }
 
 /* Leave out a frame that the in-sync set has not confirmed.  It was never
@@ -285,6 +288,6 @@ mq_broker_owed(struct mq *mq)
 
 	if (store->view != MQ_VIEW_SHARED || !is_elected(store) ||
 	    store->unflushed.end <= store->control->office.horizon)
-		mq->owed = store->unflushed;
-	return mq->owed;
+		mq->pending_flush = store->unflushed;
+	return mq->pending_flush;
 }

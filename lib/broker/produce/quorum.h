@@ -8,7 +8,7 @@
 
 /* Wait until this many replicas are attached and have room for this many bytes.
  * Fails with EX_TEMPFAIL after the timeout. */
-int mq_quorum_admit(struct mq *mq, uint32_t replicas, uint64_t bytes,
+int mq_quorum_wait_attached(struct mq *mq, uint32_t replicas, uint64_t bytes,
     struct mq_error *e);
 
 #endif

@@ -50,13 +50,13 @@ mq_release_begin(struct mq_release *r)
 }
 
 int
-mq_release_open(struct mq_release *r, const struct mq_held *held,
+mq_release_open(struct mq_release *r, const struct mq_held *deferred,
     struct mq_error *e)
 {
 	struct mq_frame inner;
 	struct mq_held stored;
 
-	if (mq_log_read_head(&r->log, held->position, READ_AHEAD, &r->frame,
+	if (mq_log_read_head(&r->log, deferred->position, READ_AHEAD, &r->frame,
 		e) == -1)
 		return -1;
 	if (mq_held_decode(&r->frame, &stored, &r->head, &inner, e) == -1)
@@ -67,8 +67,8 @@ mq_release_open(struct mq_release *r, const struct mq_held *held,
 		if (mq_topic_find(r->mq, r->name, &r->topic, e) == -1)
 			return -1;
 	}
-	mq_demand_raise_unit(r->mq, &r->demand, &r->topic);
-	return r->topic.generation == held->generation;
+	mq_durability_raise_unit(r->mq, &r->durability, &r->topic);
+	return r->topic.generation == deferred->generation;
 }
 
 /* The body is copied as it is, and keeps its compression and its checksum. */
@@ -112,19 +112,19 @@ build_due(struct mq_store *store, void *arg, struct mq_error *e)
 	    due->generation);
 	struct mq_work_record last = { .kind = MQ_WORK_RELEASE };
 	uint64_t frames = 0, bytes = 0;
-	struct mq_held held;
+	struct mq_held deferred;
 	int rc = 0;
 
 	mq_release_begin(r);
 	for (; frames < UNIT_FRAMES && bytes < UNIT_BYTES &&
-	     (rc = mq_held_next(&walk, &held, e)) == 1 &&
-	     held.due_us <= due->now_us;
+	     (rc = mq_held_next(&walk, &deferred, e)) == 1 &&
+	     deferred.due_us <= due->now_us;
 	     frames++) {
-		if ((rc = mq_release_open(r, &held, e)) == -1 ||
+		if ((rc = mq_release_open(r, &deferred, e)) == -1 ||
 		    (rc == 1 && mq_release_add(r, e) == -1))
 			return -1;
-		bytes += held.size;
-		last.held = held;
+		bytes += deferred.size;
+		last.held = deferred;
 	}
 	if (rc == -1 || frames == 0)
 		return rc == -1 ? -1 : 0;
@@ -144,7 +144,7 @@ mq_release_write(struct mq_release *r, struct mq *mq, struct mq_write write,
 	write.producer = write.accepted = true;
 	mq_release_init(r, mq);
 	rc = mq_broker_write(mq, &write, e);
-	if (rc == 0 && r->demand.flush != MQ_FLUSH_NONE)
+	if (rc == 0 && r->durability.flush != MQ_FLUSH_NONE)
 		rc = mq_broker_promise(mq, MQ_FLUSH_SYNC, e);
 	mq_release_free(r);
 	return rc;

@@ -18,17 +18,20 @@ struct mq_release {
 	struct mq_frame frame;
 	struct mq_topic topic; /* that frame's topic */
 	char name[MQ_NAME_MAX + 1];
-	struct mq_demand demand; /* the strictest of the topics' requirements */
+	struct mq_durability
+	    durability; /* the strictest of the topics' requirements */
 };
 
 void mq_release_init(struct mq_release *r, struct mq *mq);
 
 /* Call this at the start of the build function. */
 void mq_release_begin(struct mq_release *r);
+
 /* For the build function: read the head of a deferred frame.  Returns 1, or 0
  * if its topic has been deleted. */
-int mq_release_open(struct mq_release *r, const struct mq_held *held,
+int mq_release_open(struct mq_release *r, const struct mq_held *deferred,
     struct mq_error *e);
+
 /* For the build function: add a copy of the opened frame to its queue. */
 int mq_release_add(struct mq_release *r, struct mq_error *e);
 
@@ -49,6 +52,7 @@ int mq_release_due(struct mq *mq, uint64_t generation, bool promptly,
 
 /* Release all the due timers of every topic.  Needs a view. */
 int mq_release_each(struct mq *mq, int64_t *next_us, struct mq_error *e);
+
 /* As mq_release_each, but refreshes the view itself, and also drops the timers
  * of deleted topics. */
 int mq_release_all(struct mq *mq, struct mq_error *e);

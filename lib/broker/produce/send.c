@@ -15,7 +15,7 @@
 
 struct sending {
 	struct mq_producer *producer;
-	struct mq_load *load;
+	struct mq_producer_input *input;
 	struct mq_routing route;
 	bool rerouted; /* the topic changed after the plan was made */
 	/* Delayed messages are due, and must be released first. */
@@ -27,7 +27,7 @@ struct sending {
 };
 
 static struct mq_routing
-choose_route(struct mq_producer *p, const struct mq_load *load)
+choose_route(struct mq_producer *p, const struct mq_producer_input *input)
 {
 	struct mq_control *const control = p->mq->store.control;
 	struct mq_routing route = { mq_producer_queues(p), p->options.queue,
@@ -41,13 +41,13 @@ choose_route(struct mq_producer *p, const struct mq_load *load)
 	}
 	if (route.queues == 1)
 		route.fixed = 0;
-	if (route.fixed == MQ_ANY_QUEUE && load->shared != NULL) {
-		if (load->shared->key.data != NULL)
-			route.fixed = mq_checksum(0, load->shared->key) %
+	if (route.fixed == MQ_ANY_QUEUE && input->shared != NULL) {
+		if (input->shared->key.data != NULL)
+			route.fixed = mq_checksum(0, input->shared->key) %
 			    route.queues;
 		else
-			route.keyless = mq_lines_count(load->text,
-			    load->delimiter);
+			route.keyless = mq_lines_count(input->text,
+			    input->delimiter);
 	}
 	if (route.fixed != MQ_ANY_QUEUE || route.keyless == 0)
 		return route;
@@ -83,27 +83,28 @@ static int
 encode_batch(const struct sending *s, struct mq_error *e)
 {
 	struct mq_producer *const p = s->producer;
-	const struct mq_load *const load = s->load;
+	const struct mq_producer_input *const input = s->input;
 
-	if (load->shared != NULL)
-		mq_plan_lines(&p->plan, &s->route, load->text, load->delimiter,
-		    mq_buf_bytes(&p->records), load->shared->tag);
+	if (input->shared != NULL)
+		mq_plan_lines(&p->plan, &s->route, input->text,
+		    input->delimiter, mq_buf_bytes(&p->records),
+		    input->shared->tag);
 	else
 		mq_plan_records(&p->plan, &s->route,
 		    MQ_BUF_ITEMS(&p->staged, struct mq_staged), staged_count(p),
-		    mq_buf_bytes(&p->records), load->large_body);
+		    mq_buf_bytes(&p->records), input->large_body);
 	return mq_plan_finish(&p->plan, mq_producer_compresses(p), e);
 }
 
 static int
 route_and_encode(struct sending *s, struct mq_error *e)
 {
-	struct mq_load *const load = s->load;
+	struct mq_producer_input *const input = s->input;
 
-	if (load->shared != NULL)
-		load->text = mq_lines_within(load->text, load->delimiter,
+	if (input->shared != NULL)
+		input->text = mq_lines_within(input->text, input->delimiter,
 		    s->producer->status.max_message);
-	s->route = choose_route(s->producer, load);
+	s->route = choose_route(s->producer, input);
 	return encode_batch(s, e);
 }
 
@@ -115,7 +116,7 @@ check_route(struct sending *s, struct mq_error *e)
 	struct mq_producer *const p = s->producer;
 	const uint32_t queues = mq_producer_queues(p);
 	const size_t max_message = p->status.max_message;
-	const uint32_t replicas = mq_producer_demand(p).replicas;
+	const uint32_t replicas = mq_producer_durability(p).replicas;
 	const uint64_t placement = p->status.placement;
 	int found;
 
@@ -126,13 +127,13 @@ check_route(struct sending *s, struct mq_error *e)
 	s->rerouted |= found != 1 || mq_producer_queues(p) != queues ||
 	    p->status.placement != placement ||
 	    p->status.max_message < max_message ||
-	    mq_producer_demand(p).replicas > replicas;
+	    mq_producer_durability(p).replicas > replicas;
 	return found == -1 ? -1 : 0;
 }
 
 static int
 add_deferred(struct mq_producer *p, const struct mq_held *deferred,
-    struct mq_planned *planned, struct mq_error *e)
+    struct mq_planned_frame *planned, struct mq_error *e)
 {
 	planned->head.first_offset = p->options.delay_us > 0 &&
 		p->options.at_us == 0 ?
@@ -171,10 +172,10 @@ static int
 add_planned(struct mq_producer *p, const struct mq_held *deferred,
     struct mq_error *e)
 {
-	for (size_t i = 0; i < MQ_BUF_COUNT(&p->plan.frames, struct mq_planned);
-	     i++) {
-		struct mq_planned *const planned =
-		    &MQ_BUF_ITEMS(&p->plan.frames, struct mq_planned)[i];
+	for (size_t i = 0;
+	     i < MQ_BUF_COUNT(&p->plan.frames, struct mq_planned_frame); i++) {
+		struct mq_planned_frame *const planned =
+		    &MQ_BUF_ITEMS(&p->plan.frames, struct mq_planned_frame)[i];
 
 		planned->head.topic = mq_bytes_of(p->options.topic);
 		planned->head.generation = p->topic.generation;
@@ -205,15 +206,16 @@ add_deduplicated(struct sending *s, const struct mq_held *deferred,
 {
 	struct mq_producer *const p = s->producer;
 	struct mq_dedupe *const d = &p->dedupe;
-	const struct mq_sieve sieve = { &p->party, p->options.topic, &p->topic,
+	const struct mq_dedupe_batch batch = { &p->txn_producer,
+		p->options.topic, &p->topic,
 		MQ_BUF_ITEMS(&p->staged, struct mq_staged), staged_count(p) };
 
-	if (mq_dedupe_sift(d, &sieve, e) == -1 ||
-	    encode_without_dropped(s, d->accepted - d->duplicates < sieve.count,
+	if (mq_dedupe_mark(d, &batch, e) == -1 ||
+	    encode_without_dropped(s, d->accepted - d->duplicates < batch.count,
 		e) == -1 ||
 	    add_planned(p, deferred, e) == -1)
 		return -1;
-	return mq_dedupe_record(d, &sieve, &p->plan, e);
+	return mq_dedupe_record(d, &batch, &p->plan, e);
 }
 
 static size_t
@@ -246,7 +248,9 @@ list_ids(const struct sending *s)
 static int
 add_refusal(struct mq_producer *p, struct mq_error *e)
 {
-	return p->party.id == 0 ? mq_named_add(p, MQ_SEALED, 0, 0, NULL, e) : 0;
+	return p->txn_producer.id == 0 ?
+	    mq_idempotent_add(p, MQ_SEALED, 0, 0, NULL, e) :
+	    0;
 }
 
 static int
@@ -254,15 +258,15 @@ build_send(struct mq_store *store, void *arg, struct mq_error *e)
 {
 	struct sending *const s = arg;
 	struct mq_producer *const p = s->producer;
-	const struct mq_held deferred = { .transaction = p->party.id,
+	const struct mq_held deferred = { .transaction = p->txn_producer.id,
 		.due_us = due_time(p) };
 	struct mq_timers timers = { .first_due_us = MQ_NEVER };
 	struct mq_progress last = { .stage = MQ_PRODUCING };
 
-	if (mq_named_check(p, &last, e) == -1)
+	if (mq_idempotent_check(p, &last, e) == -1)
 		return -1;
 	s->misplaced.status = 0;
-	if (last.stage == MQ_SEALED && p->party.id == 0) {
+	if (last.stage == MQ_SEALED && p->txn_producer.id == 0) {
 		mq_error_set(e, EX_TEMPFAIL, MQ_MISPLACED,
 		    "topic %s: a queue has moved to another broker group; start again",
 		    p->options.topic);
@@ -271,7 +275,8 @@ build_send(struct mq_store *store, void *arg, struct mq_error *e)
 	if (last.stage == MQ_SEALED)
 		return mq_refuse(e, EX_USAGE, "the producer has been sealed");
 	if (check_route(s, e) == -1 ||
-	    (deferred.transaction != 0 && mq_party_check(&p->party, e) == -1) ||
+	    (deferred.transaction != 0 &&
+		mq_txn_producer_check(&p->txn_producer, e) == -1) ||
 	    (!is_deferred(&deferred) && !s->released &&
 		mq_timers_get(&store->state, p->topic.generation, &timers, e) ==
 		    -1))
@@ -279,7 +284,7 @@ build_send(struct mq_store *store, void *arg, struct mq_error *e)
 	s->must_release = timers.first_due_us <= store->unit.time_us;
 	if (s->rerouted || s->must_release)
 		return 0;
-	if (mq_placed_check(p, &s->misplaced) == -1)
+	if (mq_producer_check_placement(p, &s->misplaced) == -1)
 		return add_refusal(p, e);
 	s->deduplicated = p->dedupe.probes.size > 0 &&
 	    p->topic.settings.value[MQ_SET_UNIQUE_WINDOW] > 0;
@@ -287,7 +292,7 @@ build_send(struct mq_store *store, void *arg, struct mq_error *e)
 			      encode_without_dropped(s, false, e) == -1 ||
 		    add_planned(p, &deferred, e) == -1)
 		return -1;
-	return mq_named_add(p, MQ_PRODUCING, accepted_count(s),
+	return mq_idempotent_add(p, MQ_PRODUCING, accepted_count(s),
 	    s->deduplicated ? p->dedupe.duplicates : 0,
 	    p->options.keep_ids ? list_ids(s) : NULL, e);
 }
@@ -312,9 +317,9 @@ reports_dropped(const struct mq_producer *p)
 static int
 await_replicas(const struct mq_producer *p, struct mq_error *e)
 {
-	const struct mq_planned *const frames = MQ_BUF_ITEMS(&p->plan.frames,
-	    struct mq_planned);
-	const uint32_t replicas = mq_producer_demand(p).replicas;
+	const struct mq_planned_frame *const frames =
+	    MQ_BUF_ITEMS(&p->plan.frames, struct mq_planned_frame);
+	const uint32_t replicas = mq_producer_durability(p).replicas;
 	const struct mq_store *const store = &p->mq->store;
 	uint64_t bytes = 0;
 	int full = 1;
@@ -328,7 +333,8 @@ await_replicas(const struct mq_producer *p, struct mq_error *e)
 	 * the replicas are attached, so only check that they have room. */
 	if (p->ahead.frame.end != 0 && store->view == MQ_VIEW_SHARED)
 		full = mq_replicas_without_room(store, bytes, e);
-	return full > 0 ? mq_quorum_admit(p->mq, replicas, bytes, e) : full;
+	return full > 0 ? mq_quorum_wait_attached(p->mq, replicas, bytes, e) :
+			  full;
 }
 
 static int
@@ -357,7 +363,8 @@ write_unit(struct sending *s, struct mq_error *e)
 		    mq_buf_room(p->options.dropped,
 			mq_plan_messages(&p->plan) * sizeof(bool)) == NULL)
 			return mq_buf_check(p->options.dropped, e);
-		write.flush_next = mq_producer_demand(p).flush == MQ_FLUSH_SYNC;
+		write.flush_next = mq_producer_durability(p).flush ==
+		    MQ_FLUSH_SYNC;
 		if (mq_dedupe_write(&p->dedupe, p->mq, &write, e) == -1)
 			return -1;
 	} while (s->rerouted || s->must_release);
@@ -370,7 +377,7 @@ write_unit(struct sending *s, struct mq_error *e)
 }
 
 int
-mq_producer_catch_up(struct mq_producer *p, struct mq_error *e)
+mq_producer_wait_pending(struct mq_producer *p, struct mq_error *e)
 {
 	const struct mq_written ahead = p->ahead;
 	const uint64_t count = p->status.pending;
@@ -380,7 +387,8 @@ mq_producer_catch_up(struct mq_producer *p, struct mq_error *e)
 		return 0;
 	p->ahead.frame.end = 0;
 	p->status.pending = 0;
-	rc = mq_broker_confirm(p->mq, mq_producer_demand(p), &ahead, e);
+	rc = mq_broker_wait_replicas(p->mq, mq_producer_durability(p), &ahead,
+	    e);
 	*(rc == 0 ? &p->status.acknowledged : &p->status.uncertain) += count;
 	return rc;
 }
@@ -389,14 +397,14 @@ mq_producer_catch_up(struct mq_producer *p, struct mq_error *e)
  * batch of lines while the next is read and written.  An idempotent producer,
  * or one that keeps ids, needs each batch acknowledged before the next. */
 static bool
-runs_ahead(const struct sending *s)
+pipelines_batches(const struct sending *s)
 {
 	const struct mq_producer *const p = s->producer;
-	const struct mq_demand demand = mq_producer_demand(p);
+	const struct mq_durability durability = mq_producer_durability(p);
 
-	return demand.replicas > 0 && demand.flush != MQ_FLUSH_SYNC &&
-	    s->load->shared != NULL &&
-	    s->load->text.size >= MQ_FRAME_TARGET / 2 && !p->named &&
+	return durability.replicas > 0 && durability.flush != MQ_FLUSH_SYNC &&
+	    s->input->shared != NULL &&
+	    s->input->text.size >= MQ_FRAME_TARGET / 2 && !p->idempotent &&
 	    !p->options.keep_ids;
 }
 
@@ -418,12 +426,12 @@ acknowledge(const struct sending *s, struct mq_error *e)
 	struct mq_producer *const p = s->producer;
 	const size_t count = accepted_count(s);
 	const struct mq_written written = p->mq->store.written;
-	const struct mq_demand demand = mq_producer_demand(p);
-	const bool ahead = runs_ahead(s);
+	const struct mq_durability durability = mq_producer_durability(p);
+	const bool ahead = pipelines_batches(s);
 
-	if (mq_producer_catch_up(p, e) == -1 ||
-	    (ahead ? mq_broker_promise(p->mq, demand.flush, e) :
-		     mq_broker_fulfil(p->mq, demand, e)) == -1) {
+	if (mq_producer_wait_pending(p, e) == -1 ||
+	    (ahead ? mq_broker_promise(p->mq, durability.flush, e) :
+		     mq_broker_fulfil(p->mq, durability, e)) == -1) {
 		p->status.uncertain += count;
 		return -1;
 	}
@@ -444,9 +452,10 @@ acknowledge(const struct sending *s, struct mq_error *e)
 }
 
 static int
-send_load(struct mq_producer *p, struct mq_load *load, struct mq_error *e)
+send_input(struct mq_producer *p, struct mq_producer_input *input,
+    struct mq_error *e)
 {
-	struct sending s = { p, .load = load };
+	struct sending s = { p, .input = input };
 	struct mq_error later; /* the status counts show a failure */
 
 	if (mq_buf_check(&p->records, e) == -1 ||
@@ -456,20 +465,20 @@ send_load(struct mq_producer *p, struct mq_load *load, struct mq_error *e)
 		return -1;
 	if (p->options.atomic)
 		return route_and_encode(&s, e) == -1 ? -1 :
-						       mq_producer_put_by(p, e);
+						       mq_producer_spool(p, e);
 	if (write_unit(&s, e) == 0)
 		return acknowledge(&s, e);
 	if (e->code == MQ_IN_DOUBT)
 		p->status.uncertain += accepted_count(&s);
-	(void)mq_producer_catch_up(p, &later);
+	(void)mq_producer_wait_pending(p, &later);
 	return -1;
 }
 
 int
-mq_producer_write(struct mq_producer *p, struct mq_load *load,
+mq_producer_write(struct mq_producer *p, struct mq_producer_input *input,
     struct mq_error *e)
 {
-	const int rc = send_load(p, load, e);
+	const int rc = send_input(p, input, e);
 
 	mq_buf_clear(&p->records);
 	mq_buf_clear(&p->staged);

@@ -71,10 +71,10 @@ mq_spool_add(struct mq_spool *spool, const struct mq_plan *plan,
     struct mq_error *e)
 {
 	spool->fetcher = (struct mq_fetcher){ fetch_body, spool };
-	for (size_t i = 0; i < MQ_BUF_COUNT(&plan->frames, struct mq_planned);
-	     i++) {
-		struct mq_planned planned = MQ_BUF_ITEMS(&plan->frames,
-		    struct mq_planned)[i];
+	for (size_t i = 0;
+	     i < MQ_BUF_COUNT(&plan->frames, struct mq_planned_frame); i++) {
+		struct mq_planned_frame planned = MQ_BUF_ITEMS(&plan->frames,
+		    struct mq_planned_frame)[i];
 		const struct mq_body body = planned.body;
 
 		planned.body =
@@ -98,10 +98,10 @@ int
 mq_spool_write(struct mq_spool *spool, struct mq_store *store,
     const char *topic, uint64_t generation, struct mq_error *e)
 {
-	for (size_t i = 0; i < MQ_BUF_COUNT(&spool->frames, struct mq_planned);
-	     i++) {
-		struct mq_planned *const planned = &MQ_BUF_ITEMS(&spool->frames,
-		    struct mq_planned)[i];
+	for (size_t i = 0;
+	     i < MQ_BUF_COUNT(&spool->frames, struct mq_planned_frame); i++) {
+		struct mq_planned_frame *const planned =
+		    &MQ_BUF_ITEMS(&spool->frames, struct mq_planned_frame)[i];
 
 		planned->head.topic = mq_bytes_of(topic);
 		planned->head.generation = generation;

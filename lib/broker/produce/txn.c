@@ -42,11 +42,11 @@ add_txn_frame(struct mq_store *store, const char *name,
 }
 
 int
-mq_party_join(struct mq_party *party, struct mq_error *e)
+mq_txn_producer_join(struct mq_txn_producer *producer, struct mq_error *e)
 {
-	struct mq_store *const store = &party->mq->store;
+	struct mq_store *const store = &producer->mq->store;
 	struct mq_txn_state txn;
-	const int found = mq_txn_get(&store->state, mq_bytes_of(party->name),
+	const int found = mq_txn_get(&store->state, mq_bytes_of(producer->name),
 	    &txn, e);
 
 	if (found == -1)
@@ -55,47 +55,48 @@ mq_party_join(struct mq_party *party, struct mq_error *e)
 		txn = (struct mq_txn_state){ store->unit.end,
 			.time_us = store->unit.time_us };
 	if (txn.status != MQ_TXN_OPEN) {
-		(void)fail_decided(party->name, txn.status, e);
+		(void)fail_decided(producer->name, txn.status, e);
 		mq_error_suffix(e, "; use another name");
 		return -1;
 	}
-	party->id = txn.id;
+	producer->id = txn.id;
 	txn.unsealed++;
-	return add_txn_frame(store, party->name, &txn, e);
+	return add_txn_frame(store, producer->name, &txn, e);
 }
 
 static int
-get_joined(const struct mq_party *party, struct mq_txn_state *txn,
+get_joined(const struct mq_txn_producer *producer, struct mq_txn_state *txn,
     struct mq_error *e)
 {
-	if (mq_txn_get(&party->mq->store.state, mq_bytes_of(party->name), txn,
-		e) == -1)
+	if (mq_txn_get(&producer->mq->store.state, mq_bytes_of(producer->name),
+		txn, e) == -1)
 		return -1;
-	if (txn->id != party->id || txn->status != MQ_TXN_OPEN ||
+	if (txn->id != producer->id || txn->status != MQ_TXN_OPEN ||
 	    txn->unsealed == 0)
-		return fail_decided(party->name, MQ_TXN_ABORTED, e);
+		return fail_decided(producer->name, MQ_TXN_ABORTED, e);
 	return 0;
 }
 
 int
-mq_party_check(const struct mq_party *party, struct mq_error *e)
-{
-	struct mq_txn_state txn;
-
-	return get_joined(party, &txn, e);
-}
-
-int
-mq_party_seal(const struct mq_party *party, uint64_t messages,
+mq_txn_producer_check(const struct mq_txn_producer *producer,
     struct mq_error *e)
 {
 	struct mq_txn_state txn;
 
-	if (get_joined(party, &txn, e) == -1)
+	return get_joined(producer, &txn, e);
+}
+
+int
+mq_txn_producer_seal(const struct mq_txn_producer *producer, uint64_t messages,
+    struct mq_error *e)
+{
+	struct mq_txn_state txn;
+
+	if (get_joined(producer, &txn, e) == -1)
 		return -1;
 	txn.unsealed--;
 	txn.messages += messages;
-	return add_txn_frame(&party->mq->store, party->name, &txn, e);
+	return add_txn_frame(&producer->mq->store, producer->name, &txn, e);
 }
 
 struct decision {
@@ -107,12 +108,13 @@ struct decision {
 /* Release a prepared frame, or turn it into a timer if it also has a delay that
  * has not yet passed. */
 static int
-release_one(struct mq_release *r, struct mq_held held, struct mq_error *e)
+release_one(struct mq_release *r, struct mq_held deferred, struct mq_error *e)
 {
-	if (held.due_us <= mq_clock_wall_us())
+	if (deferred.due_us <= mq_clock_wall_us())
 		return mq_release_add(r, e);
-	held.transaction = 0;
-	mq_work_encode(&(struct mq_work_record){ MQ_WORK_HOLD, .held = held },
+	deferred.transaction = 0;
+	mq_work_encode(&(struct mq_work_record){ MQ_WORK_HOLD,
+			   .held = deferred },
 	    &r->records);
 	mq_buckets_add(&r->mq->store.state.touched,
 	    mq_topic_bucket(r->head.topic));
@@ -127,18 +129,18 @@ release_all(struct decision *d, const struct mq_txn_state *txn,
 	struct mq_items walk = mq_held_walk(&r->mq->store.state,
 	    MQ_LIST_PREPARED, txn->id);
 	uint64_t messages = 0;
-	struct mq_held held;
+	struct mq_held deferred;
 	int rc;
 
 	if (txn->unsealed > 0)
 		return mq_refuse(e, EX_DATAERR,
 		    "commit transaction %s: it is not sealed, as a producer has not reached the end of its input; wait for that, or abort if it has failed",
 		    d->name);
-	while ((rc = mq_held_next(&walk, &held, e)) == 1 &&
-	    (rc = mq_release_open(r, &held, e)) == 1) {
-		if (release_one(r, held, e) == -1)
+	while ((rc = mq_held_next(&walk, &deferred, e)) == 1 &&
+	    (rc = mq_release_open(r, &deferred, e)) == 1) {
+		if (release_one(r, deferred, e) == -1)
 			return -1;
-		messages += held.count;
+		messages += deferred.count;
 	}
 	if (rc == 0 && messages != txn->messages)
 		return mq_refuse(e, EX_DATAERR,
@@ -160,7 +162,7 @@ require_strictest(struct mq_release *r, struct mq_error *e)
 
 	while (rc != -1 && (name = mq_names_next(&names, name)) != NULL)
 		if ((rc = mq_topic_find(r->mq, name, &topic, e)) == 1)
-			mq_demand_raise(&r->demand, &topic);
+			mq_durability_raise(&r->durability, &topic);
 	mq_buf_free(&names);
 	return rc == -1 ? -1 : 0;
 }
@@ -210,8 +212,8 @@ mq_local_txn_decide(struct mq *mq, const char *name, bool commit,
 	mq_release_init(&d.release, mq);
 	rc = mq_broker_write(mq, &write, e);
 	mq_release_free(&d.release);
-	d.release.demand.flush = MQ_FLUSH_SYNC;
-	if (rc == -1 || mq_broker_fulfil(mq, d.release.demand, e) == -1)
+	d.release.durability.flush = MQ_FLUSH_SYNC;
+	if (rc == -1 || mq_broker_fulfil(mq, d.release.durability, e) == -1)
 		return -1;
 	return d.found == MQ_TXN_OPEN || d.found == d.status ?
 	    0 :
@@ -230,14 +232,14 @@ add_if_open(struct listing *l, struct mq_bytes name, struct mq_error *e)
 	struct mq_transaction open = { 0 };
 	struct mq_txn_state txn;
 	struct mq_items walk;
-	struct mq_held held;
+	struct mq_held deferred;
 	int rc = mq_txn_get(&l->copy, name, &txn, e);
 
 	if (rc == -1 || txn.status != MQ_TXN_OPEN)
 		return rc;
 	walk = mq_held_walk(&l->copy, MQ_LIST_PREPARED, txn.id);
-	while ((rc = mq_held_next(&walk, &held, e)) == 1)
-		open.messages += held.count;
+	while ((rc = mq_held_next(&walk, &deferred, e)) == 1)
+		open.messages += deferred.count;
 	memcpy(open.name, name.data, name.size);
 	open.opened_us = txn.time_us;
 	open.unsealed = txn.unsealed;

@@ -289,7 +289,7 @@ check_and_claim(struct attachment *a, struct mq_error *e)
 {
 	struct mq_store *const store = a->store;
 
-	if (mq_standing_describe(store, MQ_OF_HISTORY, &a->own, e) == -1 ||
+	if (mq_describe_store(store, MQ_OF_HISTORY, &a->own, e) == -1 ||
 	    mq_role_read(&store->dir, &a->role, e) == -1 ||
 	    check_histories(a, e) == -1 ||
 	    (!a->options->reseed && check_log(a, e) == -1) ||
@@ -301,7 +301,7 @@ check_and_claim(struct attachment *a, struct mq_error *e)
 }
 
 int
-mq_align_check(const struct mq_store *store, uint64_t ticket,
+mq_replica_check_attached(const struct mq_store *store, uint64_t ticket,
     struct mq_error *e)
 {
 	if (store->control->mirror_ticket != ticket)
@@ -477,8 +477,9 @@ try_attach(struct attachment *a, struct mq_error *e)
 }
 
 int
-mq_align(struct mq_store *store, const struct mq_mirror_options *options,
-    uint64_t *ticket, struct mq_error *e)
+mq_replica_attach(struct mq_store *store,
+    const struct mq_mirror_options *options, uint64_t *ticket,
+    struct mq_error *e)
 {
 	struct attachment a = { store, .options = options };
 	int rc = mq_store_need_write(store, e) == -1 ? -1 : try_attach(&a, e);

@@ -90,12 +90,12 @@ read_defaults(void *mq, struct mq_error *e)
 }
 
 int
-mq_mandate_look(struct mq *mq, struct mq_fitness *fitness, struct mq_error *e)
+mq_mandate_look(struct mq *mq, struct mq_fitness *candidacy, struct mq_error *e)
 {
 	struct mq_store *const store = &mq->store;
 	struct mq_description d = { 0 };
 
-	*fitness = (struct mq_fitness){ .life = 0 };
+	*candidacy = (struct mq_fitness){ .life = 0 };
 	if (refresh_trusted(store, e) == -1)
 		return -1;
 	if (store->damage.status != 0)
@@ -104,16 +104,16 @@ mq_mandate_look(struct mq *mq, struct mq_fitness *fitness, struct mq_error *e)
 		return e->code == MQ_BAD_LOG ? 0 : -1;
 	/* Read the incarnation first, so that the values below belong to it or
 	 * to a later one. */
-	fitness->life = store->control->office.life;
+	candidacy->life = store->control->office.life;
 	if (mq_local_describe(mq, MQ_OF_ROLE, &d, e) == -1 ||
 	    mq_broker_read(mq, read_defaults, mq, e) == -1)
 		return -1;
-	fitness->store_id = d.store_id;
-	fitness->term = d.term;
-	fitness->end = d.end;
-	fitness->whole = d.goal == d.end;
+	candidacy->store_id = d.store_id;
+	candidacy->term = d.term;
+	candidacy->end = d.end;
+	candidacy->whole = d.goal == d.end;
 	if (mq_mandate_is_held(d.mandate))
-		fitness->office = store->control->office.term;
+		candidacy->office = store->control->office.term;
 	return 0;
 }
 
@@ -244,8 +244,8 @@ mq_mandate_take(struct mq *mq, uint64_t term, uint64_t life,
 {
 	struct new_term t = { term, members, count };
 
-	return mq_standing_promote(mq, term,
-	    &(struct mq_elevation){ life, install_term, &t }, e);
+	return mq_promote_store(mq, term,
+	    &(struct mq_elected_promotion){ life, install_term, &t }, e);
 }
 
 void

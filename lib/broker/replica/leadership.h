@@ -21,12 +21,13 @@ struct mq_fitness {
  * seen to know the broker group before. */
 int mq_mandate_enrol(struct mq *mq, const char *broker, bool *joined,
     struct mq_error *e);
+
 /* Record in the store that etcd knows the broker group. */
 int mq_mandate_join(struct mq *mq, const char *broker, struct mq_error *e);
 
-/* Refresh the store and fill *fitness.  Unless the store is damaged, this also
- * brings mq->defaults up to date. */
-int mq_mandate_look(struct mq *mq, struct mq_fitness *fitness,
+/* Refresh the store and fill *candidacy.  Unless the store is damaged, this
+ * also brings mq->defaults up to date. */
+int mq_mandate_look(struct mq *mq, struct mq_fitness *candidacy,
     struct mq_error *e);
 
 /* Whether the store has received another primary's high watermark since it was

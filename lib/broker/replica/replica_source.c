@@ -27,7 +27,7 @@
 /* How long a new high watermark waits for frames that it can be sent with. */
 #define WATERMARK_DELAY_US (5 * MQ_MS)
 
-struct mq_shipper {
+struct mq_replica_source {
 	struct mq_shipping shipping;
 	uint64_t view; /* the view in which its segment was opened */
 	struct mq_berth berth;
@@ -74,7 +74,7 @@ check_history(struct mq *mq, struct mq_error *e)
 static int
 refresh_source(struct mq *mq, struct mq_error *e)
 {
-	struct mq_shipper *const s = mq->shipper;
+	struct mq_replica_source *const s = mq->shipper;
 
 	if (check_history(mq, e) == -1)
 		return -1;
@@ -147,9 +147,9 @@ int
 mq_local_ship_begin(struct mq *mq, const struct mq_ship_options *options,
     struct mq_error *e)
 {
-	struct mq_shipper *s;
+	struct mq_replica_source *s;
 
-	mq_shipper_close(mq);
+	mq_replica_source_close(mq);
 	if (mq_name_check("replica", options->name, e) == -1)
 		return -1;
 	if ((mq->shipper = s = calloc(1, sizeof(*s))) == NULL)
@@ -162,7 +162,7 @@ mq_local_ship_begin(struct mq *mq, const struct mq_ship_options *options,
 	    (!options->holding.full ||
 		mq_log_measure(&mq->store.dir, &s->size, e) == 0))
 		return 0;
-	mq_shipper_close(mq);
+	mq_replica_source_close(mq);
 	return -1;
 }
 
@@ -170,7 +170,7 @@ int
 mq_local_ship_ask(struct mq *mq, const struct mq_holding *holding, size_t bytes,
     int64_t wait_us, struct mq_error *e)
 {
-	struct mq_shipper *const s = mq->shipper;
+	struct mq_replica_source *const s = mq->shipper;
 
 	if (refresh_source(mq, e) == -1)
 		return -1;
@@ -200,7 +200,7 @@ release_each(void *arg, struct mq_error *e)
 static int64_t
 release_timers(struct mq *mq, struct mq_error *e)
 {
-	struct mq_shipper *const s = mq->shipper;
+	struct mq_replica_source *const s = mq->shipper;
 	const int64_t now_us = mq_clock_steady_us();
 	const uint64_t end = mq_store_end(&mq->store);
 
@@ -219,7 +219,7 @@ release_timers(struct mq *mq, struct mq_error *e)
 static bool
 wants_sync(const struct mq *mq)
 {
-	const struct mq_shipper *const s = mq->shipper;
+	const struct mq_replica_source *const s = mq->shipper;
 
 	return s->berth.slot != NULL &&
 	    mq_min(mq->store.control->sync_wanted, s->shipping.position) >
@@ -241,7 +241,7 @@ watermark_for_replica(const struct mq *mq, uint64_t *horizon,
 static int
 await_log(struct mq *mq, struct mq_error *e)
 {
-	struct mq_shipper *const s = mq->shipper;
+	struct mq_replica_source *const s = mq->shipper;
 	struct mq_store *const store = &mq->store;
 
 	while (refresh_source(mq, e) == 0) {
@@ -289,7 +289,7 @@ int
 mq_local_ship_next(struct mq *mq, struct mq_shipment *shipment,
     struct mq_error *e)
 {
-	struct mq_shipper *const s = mq->shipper;
+	struct mq_replica_source *const s = mq->shipper;
 	struct mq_store *const store = &mq->store;
 	int rc;
 
@@ -336,9 +336,9 @@ mq_shipper_segment(const struct mq *mq)
 }
 
 void
-mq_shipper_close(struct mq *mq)
+mq_replica_source_close(struct mq *mq)
 {
-	struct mq_shipper *const s = mq->shipper;
+	struct mq_replica_source *const s = mq->shipper;
 
 	if (s == NULL)
 		return;

@@ -106,7 +106,7 @@ describe_history(struct mq_store *store, struct mq_description *d,
 }
 
 int
-mq_standing_describe(struct mq_store *store, enum mq_detail detail,
+mq_describe_store(struct mq_store *store, enum mq_detail detail,
     struct mq_description *d, struct mq_error *e)
 {
 	struct mq_landmark whole;
@@ -153,7 +153,7 @@ describe(void *arg, struct mq_error *e)
 		*e = d->store->damage;
 		return -1;
 	}
-	return mq_standing_describe(d->store, d->detail, d->description, e);
+	return mq_describe_store(d->store, d->detail, d->description, e);
 }
 
 int
@@ -171,17 +171,18 @@ mq_local_describe(struct mq *mq, enum mq_detail detail,
 
 struct promotion {
 	uint64_t least_term;
-	const struct mq_elevation *elevation; /* NULL for a manual promotion */
-	uint64_t epoch_mark;		      /* of the epoch that it started */
+	const struct mq_elected_promotion
+	    *election;	     /* NULL for a manual promotion */
+	uint64_t epoch_mark; /* of the epoch that it started */
 };
 
 static int
 check_may_promote(const struct mq_store *store, const struct promotion *p,
     struct mq_error *e)
 {
-	if (p->elevation == NULL)
+	if (p->election == NULL)
 		return mq_election_need_idle(store, e);
-	if (store->control->office.life != p->elevation->life)
+	if (store->control->office.life != p->election->life)
 		return mq_refuse(e, EX_TEMPFAIL,
 		    "promote %s: it may have lost data since it was elected",
 		    store->dir.path);
@@ -239,18 +240,18 @@ become_primary(struct mq_store *store, const struct promotion *p,
 	if (check_may_promote(store, p, e) == -1 ||
 	    stop_following(store, p, e) == -1)
 		return -1;
-	if (p->elevation == NULL)
+	if (p->election == NULL)
 		return mq_election_leave(store, e);
-	return p->elevation->install(store, p->elevation->arg, e);
+	return p->election->install(store, p->election->arg, e);
 }
 
 /* Sync the new term before allowing any write in it. */
 int
-mq_standing_promote(struct mq *mq, uint64_t term,
-    const struct mq_elevation *elevation, struct mq_error *e)
+mq_promote_store(struct mq *mq, uint64_t term,
+    const struct mq_elected_promotion *election, struct mq_error *e)
 {
 	struct mq_store *const store = &mq->store;
-	struct promotion p = { term, .elevation = elevation };
+	struct promotion p = { term, .election = election };
 	struct mq_write write = { build_promotion, &p,
 		.kind = MQ_WRITE_PROMOTION };
 	int rc;
@@ -269,7 +270,7 @@ mq_standing_promote(struct mq *mq, uint64_t term,
 int
 mq_local_promote(struct mq *mq, uint64_t term, struct mq_error *e)
 {
-	return mq_standing_promote(mq, term, NULL, e);
+	return mq_promote_store(mq, term, NULL, e);
 }
 
 int

@@ -5,36 +5,38 @@
 #include "broker/broker.h"
 
 /* As mq_describe, but use the current view, even if damage has cut it short. */
-int mq_standing_describe(struct mq_store *store, enum mq_detail detail,
+int mq_describe_store(struct mq_store *store, enum mq_detail detail,
     struct mq_description *d, struct mq_error *e);
 
 /* Make the store a replica of the source in the options, and make its log a
  * prefix of the source's.  Sets *ticket, which identifies this attachment.  In
  * attach.c. */
-int mq_align(struct mq_store *store, const struct mq_mirror_options *options,
-    uint64_t *ticket, struct mq_error *e);
+int mq_replica_attach(struct mq_store *store,
+    const struct mq_mirror_options *options, uint64_t *ticket,
+    struct mq_error *e);
 
 /* Fail with MQ_START_OVER unless the ticket is still the store's current one.
  * Every write of a replica checks this, with the write lock held. */
-int mq_align_check(const struct mq_store *store, uint64_t ticket,
+int mq_replica_check_attached(const struct mq_store *store, uint64_t ticket,
     struct mq_error *e);
 
 /* For a server that sends straight from the file: make large chunks carry only
  * a size, with their bytes left in the segment.  In replica_source.c. */
 void mq_shipper_leave_bytes(struct mq *mq);
+
 /* Returns the segment that holds the last such chunk. */
 const struct mq_segment *mq_shipper_segment(const struct mq *mq);
 
 /* A promotion that mq-elect has won for this incarnation of the store. install
  * is called as the last step, under the write lock. */
-struct mq_elevation {
+struct mq_elected_promotion {
 	uint64_t life;
 	int (*install)(struct mq_store *, void *arg, struct mq_error *);
 	void *arg;
 };
 
-/* Promote the store.  With a NULL elevation, this is mq_promote. */
-int mq_standing_promote(struct mq *mq, uint64_t term,
-    const struct mq_elevation *elevation, struct mq_error *e);
+/* Promote the store.  With a NULL election, this is mq_promote. */
+int mq_promote_store(struct mq *mq, uint64_t term,
+    const struct mq_elected_promotion *election, struct mq_error *e);
 
 #endif

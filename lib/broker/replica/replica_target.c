@@ -37,7 +37,7 @@
 #define DISK_CHECK_US MQ_SECOND
 #define DISK_CHECK_BYTES (64 * MQ_MIB)
 
-struct mq_mirror {
+struct mq_replica_target {
 	char *source_name;
 	uint64_t ticket;
 	uint64_t histories;
@@ -59,7 +59,7 @@ struct mq_mirror {
 };
 
 struct storing {
-	struct mq_mirror *mirror;
+	struct mq_replica_target *mirror;
 	struct mq_verbatim verbatim;
 	struct mq_landmark whole;
 };
@@ -67,7 +67,7 @@ struct storing {
 /* Record how much of the log the replica has.  A last frame without a time is
  * padding, and is not reported. */
 static void
-set_progress(struct mq_mirror *m, const struct mq_tail_state *tail,
+set_progress(struct mq_replica_target *m, const struct mq_tail_state *tail,
     uint64_t end)
 {
 	const bool real = tail->last_time_us != 0;
@@ -83,10 +83,10 @@ set_progress(struct mq_mirror *m, const struct mq_tail_state *tail,
 static int
 build_start(struct mq_store *store, void *arg, struct mq_error *e)
 {
-	struct mq_mirror *const m = arg;
+	struct mq_replica_target *const m = arg;
 	struct mq_role role;
 
-	if (mq_align_check(store, m->ticket, e) == -1 ||
+	if (mq_replica_check_attached(store, m->ticket, e) == -1 ||
 	    mq_role_read(&store->dir, &role, e) == -1 ||
 	    mq_whole_read(&store->dir, &m->whole, e) == -1)
 		return -1;
@@ -103,9 +103,9 @@ mq_local_mirror_begin(struct mq *mq, const struct mq_mirror_options *options,
     struct mq_holding *holding, struct mq_error *e)
 {
 	struct mq_write write = { build_start, .kind = MQ_WRITE_COPY };
-	struct mq_mirror *m;
+	struct mq_replica_target *m;
 
-	mq_mirror_close(mq);
+	mq_replica_target_close(mq);
 	if ((m = calloc(1, sizeof(*m))) == NULL)
 		return mq_fail(e, errno, "copy to %s", mq->store.dir.path);
 	m->spool_fd = -1;
@@ -113,29 +113,29 @@ mq_local_mirror_begin(struct mq *mq, const struct mq_mirror_options *options,
 	write.arg = mq->mirror = m;
 	if ((m->source_name = strdup(options->source_name)) == NULL)
 		(void)mq_fail(e, errno, "copy to %s", mq->store.dir.path);
-	else if (mq_align(&mq->store, options, &m->ticket, e) == 0 &&
+	else if (mq_replica_attach(&mq->store, options, &m->ticket, e) == 0 &&
 	    mq_broker_write(mq, &write, e) == 0 &&
 	    mq_local_mirror_holding(mq, true, holding, e) == 0)
 		return 0;
-	mq_mirror_close(mq);
+	mq_replica_target_close(mq);
 	return -1;
 }
 
 static int
-check_attached(const struct mq_store *store, const struct mq_mirror *m,
+check_attached(const struct mq_store *store, const struct mq_replica_target *m,
     struct mq_error *e)
 {
 	if (store->histories != m->histories)
 		return mq_start_over(e, "%s has been recovered",
 		    store->dir.path);
-	return mq_align_check(store, m->ticket, e);
+	return mq_replica_check_attached(store, m->ticket, e);
 }
 
 static int
 build_copy(struct mq_store *store, void *arg, struct mq_error *e)
 {
 	struct storing *const s = arg;
-	struct mq_mirror *const m = s->mirror;
+	struct mq_replica_target *const m = s->mirror;
 
 	if (check_attached(store, m, e) == -1)
 		return -1;
@@ -158,7 +158,7 @@ build_nothing(struct mq_store *store, void *arg, struct mq_error *e)
 static int
 check_chunk(const struct mq *mq, struct storing *s, struct mq_error *e)
 {
-	const struct mq_mirror *const m = s->mirror;
+	const struct mq_replica_target *const m = s->mirror;
 
 	if (mq_verbatim_verify(&s->verbatim, e) == -1)
 		return -1;
@@ -210,7 +210,7 @@ static int
 store_units(struct mq *mq, const struct mq_shipment *chunk, struct mq_error *e)
 {
 	struct mq_store *const store = &mq->store;
-	struct mq_mirror *const m = mq->mirror;
+	struct mq_replica_target *const m = mq->mirror;
 	struct storing s = { m,
 		{ .position = chunk->position, .bytes = chunk->bytes },
 		chunk->whole };
@@ -242,7 +242,7 @@ static int
 spool(struct mq *mq, const struct mq_shipment *chunk, struct mq_error *e)
 {
 	const struct mq_dir *const dir = &mq->store.dir;
-	struct mq_mirror *const m = mq->mirror;
+	struct mq_replica_target *const m = mq->mirror;
 
 	if (m->spool_fd == -1) {
 		m->begun = *chunk;
@@ -263,7 +263,7 @@ spool(struct mq *mq, const struct mq_shipment *chunk, struct mq_error *e)
 static int
 store_spool(struct mq *mq, struct mq_error *e)
 {
-	struct mq_mirror *const m = mq->mirror;
+	struct mq_replica_target *const m = mq->mirror;
 	struct mq_mapping spool = { 0 };
 	int rc = mq_mapping_adopt(&spool, m->spool_fd, (size_t)m->spooled,
 	    false);
@@ -308,7 +308,7 @@ static int
 adopt_watermark(struct mq *mq, uint64_t watermark, struct mq_error *e)
 {
 	struct mq_store *const store = &mq->store;
-	const struct mq_mirror *const m = mq->mirror;
+	const struct mq_replica_target *const m = mq->mirror;
 
 	if (m->holding.life == 0)
 		return 0;
@@ -371,7 +371,7 @@ mq_local_mirror_write(struct mq *mq, const struct mq_shipment *chunk,
 		return 0;
 	if (mq->mirror != NULL && mq_is_disk_full(e))
 		handle_full_disk(mq, chunk, e);
-	mq_mirror_close(mq);
+	mq_replica_target_close(mq);
 	return -1;
 }
 
@@ -404,7 +404,7 @@ mq_local_mirror_holding(struct mq *mq, bool flush, struct mq_holding *holding,
     struct mq_error *e)
 {
 	struct mq_store *const store = &mq->store;
-	struct mq_mirror *const m = mq->mirror;
+	struct mq_replica_target *const m = mq->mirror;
 
 	if (need_target(mq, e) == -1 || mq_store_refresh(store, e) == -1 ||
 	    (flush && mq_broker_promise(mq, MQ_FLUSH_SYNC, e) == -1) ||
@@ -428,9 +428,9 @@ mq_local_mirror_holding(struct mq *mq, bool flush, struct mq_holding *holding,
 }
 
 void
-mq_mirror_close(struct mq *mq)
+mq_replica_target_close(struct mq *mq)
 {
-	struct mq_mirror *const m = mq->mirror;
+	struct mq_replica_target *const m = mq->mirror;
 
 	if (m == NULL)
 		return;

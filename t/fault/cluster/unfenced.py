@@ -21,7 +21,7 @@ PATCHES = {
         [
             (
                 "lib/broker/produce/quorum.c",
-                "if (!tally.awaits_member && tally.count >= demand.replicas)",
+                "if (!tally.awaits_member &&\n\t\t    tally.count >= durability.replicas)",
                 "if (true)",
             )
         ],
