@@ -137,8 +137,8 @@
 	    struct mq_survey *survey, struct mq_error *e), \
 	    (mq, options, survey, e)) \
 	X(p, RESULT, int, space, \
-	    (struct mq *mq, struct mq_space *space, struct mq_error *e), \
-	    (mq, space, e)) \
+	    (struct mq *mq, struct mq_space *space, \
+	    struct mq_error *e), (mq, space, e)) \
 	X(p, RESULT, int, requests, \
 	    (struct mq *mq, struct mq_buf *figures, struct mq_error *e), \
 	    (mq, figures, e)) \
