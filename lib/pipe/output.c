@@ -9,6 +9,7 @@
 #include "cli/stop.h"
 #include "pipe/output_internal.h"
 #include "pipe/rule/detach.h"
+#include "pipe/rule/detach_check.h"
 
 /* When following, end a command's batch after this many bytes even if more
  * messages are waiting. */

@@ -193,8 +193,6 @@ void mq_stage_find_traits(const struct mq_pipeline *pipeline, size_t index);
 /* Find the stages and their processes afresh, keeping their histories. */
 int mq_pipeline_scan(struct mq_pipeline *pipeline, struct mq_error *e);
 
-bool mq_pipeline_may_outlast_us(bool endless);
-
 /* Update the state of every stage, scanning first if necessary. Returns 1 if
  * all stages that matter and are not opaque were at rest at the same moment, 0
  * if not, and -1 on error. */

@@ -1,54 +1,29 @@
 /* Find the stages of a pipeline, by matching the inodes of open files among our
  * relatives in the process tree. */
-#include "pipe/rule/pipeline.h"
-
 #include <sys/stat.h>
-#include <sys/vfs.h>
 
 #include <errno.h>
 #include <fcntl.h>
-#include <linux/magic.h>
 #include <unistd.h>
 
 #include "base/io.h"
 #include "pipe/rule/detach.h"
+#include "pipe/rule/scan_internal.h"
 
 /* bash numbers the descriptors for <(...) from 63 downwards. */
 #define SUBSTITUTION_FD_MIN 50
 
 #define SEARCHES 4
 
-struct scan {
-	struct mq_pipeline *pipeline;
-	struct mq_buf before; /* struct mq_stage, from the previous scan */
-	struct mq_buf files;  /* struct mq_open_file, of the listed processes */
-	struct mq_buf listed; /* struct listing */
-	/* The process that our parent started; read on first use. */
-	struct mq_proc self;
-	dev_t pipe_device; /* the device number of unnamed pipes */
-};
-
-/* The open files of one process, cached for the length of a scan. */
-struct listing {
-	pid_t pid;
-	bool visible;
-	size_t first, end; /* its range of scan->files */
-};
-
-/* Programs that start a command and keep its standard files open. We go by
- * their names when they belong to another user, which hides their files from
- * us. */
-static const char *const wrappers[] = { "sudo", "su", "doas", "runuser",
+const char *const mq_scan_wrappers[] = { "sudo", "su", "doas", "runuser",
 	"timeout", "time", NULL };
 
-/* Return the open files of pid. The result is cached until the end of the scan
- * or a call of forget_files. */
-static struct listing
-list_files(struct scan *scan, pid_t pid)
+struct mq_scan_listing
+mq_scan_list_files(struct mq_scan *scan, pid_t pid)
 {
-	const struct listing *const all = MQ_BUF_ITEMS(&scan->listed,
-	    struct listing);
-	struct listing listing = { pid,
+	const struct mq_scan_listing *const all = MQ_BUF_ITEMS(&scan->listed,
+	    struct mq_scan_listing);
+	struct mq_scan_listing listing = { pid,
 		.first = MQ_BUF_COUNT(&scan->files, struct mq_open_file) };
 
 	for (size_t i = 0; i < MQ_BUF_COUNT(&scan->listed, *all); i++)
@@ -65,9 +40,10 @@ list_files(struct scan *scan, pid_t pid)
 }
 
 static void
-forget_files(const struct scan *scan, pid_t pid)
+forget_files(const struct mq_scan *scan, pid_t pid)
 {
-	struct listing *const all = MQ_BUF_ITEMS(&scan->listed, struct listing);
+	struct mq_scan_listing *const all = MQ_BUF_ITEMS(&scan->listed,
+	    struct mq_scan_listing);
 
 	for (size_t i = 0; i < MQ_BUF_COUNT(&scan->listed, *all); i++)
 		if (all[i].pid == pid)
@@ -75,17 +51,16 @@ forget_files(const struct scan *scan, pid_t pid)
 }
 
 static struct mq_open_file
-file_at(const struct scan *scan, size_t index)
+file_at(const struct mq_scan *scan, size_t index)
 {
 	return MQ_BUF_ITEMS(&scan->files, struct mq_open_file)[index];
 }
 
-/* Does pid have *file open for reading (or, if reading is false, for writing)?
- * If so, *file is set to its lowest such descriptor. */
-static bool
-holds(struct scan *scan, pid_t pid, bool reading, struct mq_open_file *file)
+bool
+mq_scan_holds(struct mq_scan *scan, pid_t pid, bool reading,
+    struct mq_open_file *file)
 {
-	const struct listing listing = list_files(scan, pid);
+	const struct mq_scan_listing listing = mq_scan_list_files(scan, pid);
 
 	for (size_t i = listing.first; i < listing.end; i++) {
 		const struct mq_open_file other = file_at(scan, i);
@@ -100,16 +75,16 @@ holds(struct scan *scan, pid_t pid, bool reading, struct mq_open_file *file)
 }
 
 static bool
-reads_stage(struct scan *scan, pid_t pid, size_t index)
+reads_stage(struct mq_scan *scan, pid_t pid, size_t index)
 {
-	return holds(scan, pid, true,
+	return mq_scan_holds(scan, pid, true,
 	    &mq_stage_at(scan->pipeline, index)->read_end);
 }
 
 /* Is the stage's pipe the standard input of pid? Much cheaper than reads_stage,
  * which lists all of its files. */
 static bool
-has_as_input(const struct scan *scan, pid_t pid, size_t index)
+has_as_input(const struct mq_scan *scan, pid_t pid, size_t index)
 {
 	struct mq_open_file input;
 
@@ -120,7 +95,7 @@ has_as_input(const struct scan *scan, pid_t pid, size_t index)
 
 /* Add pid and its descendants to a stage, unless pid is already known. */
 static void
-add_tree(struct scan *scan, pid_t pid, size_t index, pid_t child_to_us)
+add_tree(struct mq_scan *scan, pid_t pid, size_t index, pid_t child_to_us)
 {
 	struct mq_pipeline *const pipeline = scan->pipeline;
 	const struct mq_stage_process root = {
@@ -164,7 +139,7 @@ mark_coprocesses(const struct mq_pipeline *pipeline, size_t index,
  * Returns false if the only reader is an earlier stage's own, as when a worker
  * reads a coprocess's replies. */
 static bool
-claim_descendants(struct scan *scan, size_t index, bool *found)
+claim_descendants(struct mq_scan *scan, size_t index, bool *found)
 {
 	const struct mq_pipeline *const pipeline = scan->pipeline;
 	bool leads_back = false;
@@ -195,8 +170,9 @@ claim_descendants(struct scan *scan, size_t index, bool *found)
  * read it are appended to hidden. A process may have thousands of children
  * older than ours, so for those only standard input is checked. */
 static bool
-search_children(struct scan *scan, size_t index, const struct mq_proc *parent,
-    const struct mq_proc *ours, struct mq_buf *hidden)
+search_children(struct mq_scan *scan, size_t index,
+    const struct mq_proc *parent, const struct mq_proc *ours,
+    struct mq_buf *hidden)
 {
 	struct mq_buf children = { 0 };
 	bool younger = false, found = false;
@@ -216,7 +192,7 @@ search_children(struct scan *scan, size_t index, const struct mq_proc *parent,
 		    (younger && reads_stage(scan, pid, index))) {
 			add_tree(scan, pid, index, 0);
 			found = true;
-		} else if (younger && !list_files(scan, pid).visible) {
+		} else if (younger && !mq_scan_list_files(scan, pid).visible) {
 			mq_proc_read(pid, &child);
 			if (child.hidden && child.group == ours->group)
 				mq_buf_add(hidden, &pid, sizeof(pid));
@@ -228,7 +204,7 @@ search_children(struct scan *scan, size_t index, const struct mq_proc *parent,
 }
 
 static const struct mq_stage *
-find_old_stage(const struct scan *scan, const struct mq_stage *stage)
+find_old_stage(const struct mq_scan *scan, const struct mq_stage *stage)
 {
 	const struct mq_stage *const old = MQ_BUF_ITEMS(&scan->before,
 	    struct mq_stage);
@@ -243,7 +219,7 @@ find_old_stage(const struct scan *scan, const struct mq_stage *stage)
  * child's input, as fish does? Then it is not a reader, unless it has been seen
  * reading. */
 static bool
-has_given_away(const struct scan *scan, pid_t ancestor, size_t index)
+has_given_away(const struct mq_scan *scan, pid_t ancestor, size_t index)
 {
 	const struct mq_stage *const stage = mq_stage_at(scan->pipeline, index);
 	const struct mq_stage *const old = find_old_stage(scan, stage);
@@ -258,7 +234,7 @@ has_given_away(const struct scan *scan, pid_t ancestor, size_t index)
  * that is a function, such as its grep, in its own process. It holds both of
  * that stage's pipes meanwhile, but is not waiting for us. */
 static bool
-runs_upstream(struct scan *scan, pid_t ancestor, size_t index)
+runs_upstream(struct mq_scan *scan, pid_t ancestor, size_t index)
 {
 	struct mq_stage *const stage = mq_stage_at(scan->pipeline, index);
 
@@ -268,7 +244,7 @@ runs_upstream(struct scan *scan, pid_t ancestor, size_t index)
 
 		if (mq_stage_follows(stage, i) &&
 		    mq_process_find(scan->pipeline, ancestor) == NULL &&
-		    holds(scan, ancestor, true, &input)) {
+		    mq_scan_holds(scan, ancestor, true, &input)) {
 			stage->ancestors_copy = input;
 			return true;
 		}
@@ -276,12 +252,8 @@ runs_upstream(struct scan *scan, pid_t ancestor, size_t index)
 	return false;
 }
 
-/* Go up through our ancestors until one of them, or one of their children,
- * reads the stage. Returns true if a reader was found. Another user's process
- * shows no files, so it is assumed to be a reader if it is where the shell
- * would have put one. */
-static bool
-search_relatives(struct scan *scan, size_t index)
+bool
+mq_scan_search_relatives(struct mq_scan *scan, size_t index)
 {
 	struct mq_stage *const stage = mq_stage_at(scan->pipeline, index);
 	struct mq_proc ours = { .pid = getpid() }, ancestor;
@@ -301,7 +273,7 @@ search_relatives(struct scan *scan, size_t index)
 		mq_buf_clear(&hidden);
 		/* List the ancestor's files before its children, because it
 		 * closes a pipe after starting the reader. */
-		writes = holds(scan, ancestor.pid, false, &written) &&
+		writes = mq_scan_holds(scan, ancestor.pid, false, &written) &&
 		    !runs_upstream(scan, ancestor.pid, index);
 		found = search_children(scan, index, &ancestor, &ours, &hidden);
 		if (writes && stage->ancestors_copy.pid == 0)
@@ -320,8 +292,9 @@ search_relatives(struct scan *scan, size_t index)
 				    index, 0);
 			found = hidden.size > 0;
 		}
-		writes |= !found && !list_files(scan, ancestor.pid).visible &&
-		    mq_proc_is_named(&ancestor, wrappers);
+		writes |= !found &&
+		    !mq_scan_list_files(scan, ancestor.pid).visible &&
+		    mq_proc_is_named(&ancestor, mq_scan_wrappers);
 		/* A shell holds both ends while it starts a pipeline. */
 		scan->pipeline->unsettled |= ancestor.state ==
 			MQ_PROC_RUNNING &&
@@ -340,7 +313,7 @@ search_relatives(struct scan *scan, size_t index)
  * unnamed pipe, only within our session), and finds a shell that is about to
  * start the reader. */
 static bool
-search_everyone(struct scan *scan, size_t index)
+search_everyone(struct mq_scan *scan, size_t index)
 {
 	const bool named = mq_stage_at(scan->pipeline, index)->named;
 	const pid_t session = getsid(0);
@@ -370,15 +343,15 @@ search_everyone(struct scan *scan, size_t index)
  * standard input, but it cannot move during every search. Searches are slow, so
  * they are not repeated for a stage already known to be unseen. */
 static bool
-search_for_readers(struct scan *scan, size_t index)
+search_for_readers(struct mq_scan *scan, size_t index)
 {
 	const struct mq_stage *const stage = mq_stage_at(scan->pipeline, index);
 	const struct mq_stage *const old = find_old_stage(scan, stage);
 
 	if (old != NULL && old->kind == MQ_STAGE_UNSEEN)
-		return search_relatives(scan, index);
+		return mq_scan_search_relatives(scan, index);
 	for (int i = 0; i < SEARCHES; i++) {
-		if (search_relatives(scan, index) ||
+		if (mq_scan_search_relatives(scan, index) ||
 		    (stage->write_end.type == S_IFIFO &&
 			search_everyone(scan, index)))
 			return true;
@@ -405,11 +378,12 @@ has_lost_its_readers(const struct mq_open_file *write_end)
  * our ancestor. We recognize it because it writes to a pipe of its own, and was
  * given our pipe as its input or by name. */
 static bool
-is_filter(struct scan *scan, const struct mq_stage_process *p)
+is_filter(struct mq_scan *scan, const struct mq_stage_process *p)
 {
 	const struct mq_stage *const stage = mq_stage_at(scan->pipeline,
 	    p->stage);
-	const struct listing listing = list_files(scan, p->proc.pid);
+	const struct mq_scan_listing listing = mq_scan_list_files(scan,
+	    p->proc.pid);
 	size_t inputs = 0;
 	bool given = false, piped = false;
 
@@ -425,11 +399,8 @@ is_filter(struct scan *scan, const struct mq_stage_process *p)
 	    !mq_proc_shares_output(p->proc.pid, p->proc.parent);
 }
 
-/* Classify a stage whose readers have been found. An ancestor that is a filter
- * with a shared pipe counts as ordinary, because it exits once we have
- * detached. */
-static enum mq_stage_kind
-kind_of_readers(struct scan *scan, size_t index)
+enum mq_stage_kind
+mq_scan_kind_of_readers(struct mq_scan *scan, size_t index)
 {
 	struct mq_stage *const stage = mq_stage_at(scan->pipeline, index);
 
@@ -449,7 +420,7 @@ kind_of_readers(struct scan *scan, size_t index)
 /* Find the stage's processes and set its kind. Returns false if the pipe only
  * leads back to an earlier stage, and so is no stage at all. */
 static bool
-find_readers(struct scan *scan, size_t index)
+find_readers(struct mq_scan *scan, size_t index)
 {
 	struct mq_stage *const stage = mq_stage_at(scan->pipeline, index);
 	bool found = false;
@@ -457,7 +428,7 @@ find_readers(struct scan *scan, size_t index)
 	if (!claim_descendants(scan, index, &found))
 		return false;
 	if (found || search_for_readers(scan, index))
-		stage->kind = kind_of_readers(scan, index);
+		stage->kind = mq_scan_kind_of_readers(scan, index);
 	else if (has_lost_its_readers(&stage->write_end))
 		stage->kind = MQ_STAGE_DEAD;
 	else
@@ -465,11 +436,8 @@ find_readers(struct scan *scan, size_t index)
 	return true;
 }
 
-/* Add a stage for the pipe write_end, and return it. Returns NULL if there is
- * no room, or if the pipe is already known, in which case only upstream is
- * merged. */
-static struct mq_stage *
-add_stage(struct scan *scan, const struct mq_open_file *write_end,
+struct mq_stage *
+mq_scan_add_stage(struct mq_scan *scan, const struct mq_open_file *write_end,
     uint64_t upstream)
 {
 	struct mq_pipeline *const pipeline = scan->pipeline;
@@ -505,19 +473,20 @@ add_stage(struct scan *scan, const struct mq_open_file *write_end,
 /* Did the pipeline inherit this file, as it would a script's log or the pipes
  * of make's job server? */
 static bool
-is_inherited(struct scan *scan, struct mq_open_file file)
+is_inherited(struct mq_scan *scan, struct mq_open_file file)
 {
-	return holds(scan, getpid(), false, &file) ||
-	    holds(scan, scan->self.parent, false, &file);
+	return mq_scan_holds(scan, getpid(), false, &file) ||
+	    mq_scan_holds(scan, scan->self.parent, false, &file);
 }
 
 /* Record where a reader's results go, adding a stage for each pipe. An ancestor
  * or a threaded process may have any number of helpers, so only its standard
  * output is followed. */
 static void
-follow_outputs(struct scan *scan, const struct mq_stage_process *p)
+follow_outputs(struct mq_scan *scan, const struct mq_stage_process *p)
 {
-	const struct listing listing = list_files(scan, p->proc.pid);
+	const struct mq_scan_listing listing = mq_scan_list_files(scan,
+	    p->proc.pid);
 
 	for (size_t i = listing.first; i < listing.end; i++) {
 		const struct mq_open_file file = file_at(scan, i);
@@ -537,8 +506,8 @@ follow_outputs(struct scan *scan, const struct mq_stage_process *p)
 		} else if (is_output ||
 		    (file.type == S_IFIFO && p->proc.threads == 1 &&
 			p->child_to_us == 0 && !is_inherited(scan, file))) {
-			struct mq_stage *const next = add_stage(scan, &file,
-			    UINT64_C(1) << p->stage);
+			struct mq_stage *const next = mq_scan_add_stage(scan,
+			    &file, UINT64_C(1) << p->stage);
 			struct mq_open_file errors;
 
 			if (next != NULL && is_output)
@@ -552,7 +521,7 @@ follow_outputs(struct scan *scan, const struct mq_stage_process *p)
 /* Follow the outputs of a stage's readers. An ancestor's output is followed
  * only if the ancestor reads our own output directly. */
 static void
-follow_stage(struct scan *scan, size_t index)
+follow_stage(struct mq_scan *scan, size_t index)
 {
 	const struct mq_pipeline *const pipeline = scan->pipeline;
 	const bool ordinary = mq_stage_at(pipeline, index)->kind ==
@@ -582,7 +551,7 @@ remove_stage(struct mq_pipeline *pipeline, size_t index)
 }
 
 static int
-begin_scan(struct scan *scan, struct mq_error *e)
+begin_scan(struct mq_scan *scan, struct mq_error *e)
 {
 	struct stat st;
 	int ends[2], rc;
@@ -598,8 +567,8 @@ begin_scan(struct scan *scan, struct mq_error *e)
 	return rc;
 }
 
-static int
-end_scan(struct scan *scan, struct mq_error *e)
+int
+mq_scan_end(struct mq_scan *scan, struct mq_error *e)
 {
 	const bool failed = mq_buf_check(&scan->files, e) == -1 ||
 	    mq_buf_check(&scan->listed, e) == -1 ||
@@ -612,7 +581,7 @@ end_scan(struct scan *scan, struct mq_error *e)
 }
 
 static void
-keep_histories(const struct scan *scan)
+keep_histories(const struct mq_scan *scan)
 {
 	for (size_t i = 0; i < mq_stage_count(scan->pipeline); i++) {
 		struct mq_stage *const stage = mq_stage_at(scan->pipeline, i);
@@ -627,7 +596,7 @@ keep_histories(const struct scan *scan)
 int
 mq_pipeline_scan(struct mq_pipeline *pipeline, struct mq_error *e)
 {
-	struct scan scan = { pipeline, .before = pipeline->stages };
+	struct mq_scan scan = { pipeline, .before = pipeline->stages };
 	struct mq_open_file output;
 
 	if (begin_scan(&scan, e) == -1)
@@ -637,7 +606,7 @@ mq_pipeline_scan(struct mq_pipeline *pipeline, struct mq_error *e)
 	pipeline->stages = (struct mq_buf){ 0 };
 	mq_buf_clear(&pipeline->processes);
 	pipeline->unsettled = pipeline->truncated = false;
-	(void)add_stage(&scan, &output, 0);
+	(void)mq_scan_add_stage(&scan, &output, 0);
 	for (size_t index = 0; index < mq_stage_count(pipeline);) {
 		if (find_readers(&scan, index))
 			follow_stage(&scan, index++);
@@ -646,79 +615,5 @@ mq_pipeline_scan(struct mq_pipeline *pipeline, struct mq_error *e)
 	}
 	keep_histories(&scan);
 	mq_buf_free(&scan.before);
-	return end_scan(&scan, e);
-}
-
-/* Does pid hold the read end of our output, file? A named pipe does not count,
- * because its reader need not be the process that waits for us. */
-static bool
-is_read_by(struct scan *scan, pid_t pid, struct mq_open_file file)
-{
-	struct statfs system;
-
-	if (file.type == S_IFSOCK)
-		file.inode = mq_socket_peer(file.inode);
-	else if (fstatfs(file.fd, &system) == -1 ||
-	    system.f_type != PIPEFS_MAGIC)
-		return false;
-	return holds(scan, pid, true, &file);
-}
-
-/* Is the parent of pid polling for output, to collect it? This is the usual
- * case, and is quicker to check than a search. */
-static bool
-is_polled_for(struct scan *scan, pid_t pid, struct mq_open_file output)
-{
-	struct mq_proc proc;
-
-	mq_proc_read_brief(pid, &proc);
-	mq_proc_read(proc.parent, &proc);
-	return proc.state == MQ_PROC_POLLING && proc.threads == 1 &&
-	    output.type == S_IFIFO && holds(scan, proc.pid, true, &output);
-}
-
-static bool
-is_read_by_a_stage(struct scan *scan, const struct mq_open_file *file)
-{
-	if (add_stage(scan, file, 0) == NULL)
-		return false;
-	return (search_relatives(scan, 0) &&
-		   kind_of_readers(scan, 0) == MQ_STAGE_ORDINARY) ||
-	    scan->pipeline->unsettled;
-}
-
-/* The stages may not exist yet, so decide from what our parent holds: either
- * end of our own output, or a pipe that the last stage will inherit as its
- * output. */
-bool
-mq_pipeline_may_outlast_us(bool endless)
-{
-	/* When fish captures a function's output, the pipe is not its own
-	 * standard output. */
-	static const char *const fish[] = { "fish", NULL };
-	const pid_t pid = getppid();
-	struct mq_pipeline pipeline = { 0 };
-	struct scan scan = { .pipeline = &pipeline };
-	struct mq_open_file ours, theirs;
-	struct mq_proc parent;
-	struct mq_error ignored; /* the next scan will report the same error */
-	bool outlasts = false;
-
-	if (!mq_inherited_file(STDOUT_FILENO, &ours) || ours.type == S_IFREG)
-		return false;
-	if (!list_files(&scan, pid).visible) {
-		mq_proc_read_brief(pid, &parent);
-		outlasts = mq_proc_is_named(&parent, wrappers);
-	} else if (!endless &&
-	    (is_read_by(&scan, pid, ours) || mq_proc_runs(pid, fish))) {
-		outlasts = true;
-	} else if (holds(&scan, pid, false, &ours)) {
-		outlasts = is_read_by_a_stage(&scan, &ours);
-	} else if (!endless && mq_proc_file(pid, STDOUT_FILENO, &theirs) &&
-	    theirs.type != S_IFREG && !is_polled_for(&scan, pid, theirs)) {
-		outlasts = is_read_by_a_stage(&scan, &theirs);
-	}
-	(void)end_scan(&scan, &ignored);
-	mq_pipeline_free(&pipeline);
-	return outlasts;
+	return mq_scan_end(&scan, e);
 }
