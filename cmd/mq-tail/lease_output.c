@@ -22,7 +22,7 @@ struct run {
 	const struct mq_lease_output *options;
 	struct mq_sink sink;
 	struct mq_renewal renewal;
-	uint64_t taken;
+	uint64_t leased;
 	uint64_t batch_size;
 	int64_t quiet_since_us; /* 0 while there are messages */
 
@@ -145,7 +145,7 @@ lease_and_print_batch(struct run *run, struct mq_error *e)
 {
 	const struct mq_lease_output *const options = run->options;
 	const size_t wanted = (size_t)mq_min(run->batch_size,
-	    options->max - run->taken);
+	    options->max - run->leased);
 	const int64_t leased_us = mq_clock_steady_us();
 	const int count = mq_take_jobs(options->consumer, wanted, wanted,
 	    &run->jobs, e);
@@ -153,11 +153,11 @@ lease_and_print_batch(struct run *run, struct mq_error *e)
 
 	if (count <= 0)
 		return count;
-	if (run->taken == 0 && !mq_output_shows_receipt(options->output))
+	if (run->leased == 0 && !mq_output_shows_receipt(options->output))
 		mq_report("this output has no receipts, so nothing can be "
 			  "acknowledged; use -j, or {receipt} in -F");
 	run->job_count = (size_t)count;
-	run->taken += run->job_count;
+	run->leased += run->job_count;
 	run->quiet_since_us = 0;
 	/* Leases are renewed until the reader reaches them, and a file has no
 	 * reader. */
@@ -287,7 +287,7 @@ mq_lease_output_run(const struct mq_lease_output *options, struct mq_error *e)
 		.batch_size = 1 };
 	int rc = mq_sink_open(&run.sink, e) == -1 ? -1 : 1;
 
-	while (rc == 1 && run.taken < options->max && !mq_stop_requested())
+	while (rc == 1 && run.leased < options->max && !mq_stop_requested())
 		if ((rc = lease_and_print_batch(&run, e)) == 0 &&
 		    !mq_consumer_finished(options->consumer))
 			rc = wait_for_messages(&run, e);

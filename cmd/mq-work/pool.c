@@ -213,7 +213,7 @@ least_loaded_worker(const struct mq_pool *pool, int64_t now_us)
 static uint64_t
 attempts_left(const struct mq_pool *pool)
 {
-	return pool->max - (pool->taken - pool->shared.acks.returned);
+	return pool->max - (pool->leased - pool->shared.acks.returned);
 }
 
 /* Return how many messages to lease for w, including any to prefetch. A
@@ -269,7 +269,7 @@ lease_for_worker(struct mq_pool *pool, struct mq_worker *w, int64_t now_us)
 	int rc = count;
 
 	if (count > 0) {
-		pool->taken += (uint64_t)count;
+		pool->leased += (uint64_t)count;
 		pool->renew_us = mq_sooner(pool->renew_us,
 		    now_us + shared->acks.lease_us / 3);
 		shared->answers = 0;

@@ -21,7 +21,7 @@ struct mq_pool {
 	int stop_fd, child_fd;
 	bool stop_ready, child_ready;
 	bool polled; /* the last sleep already collected the events */
-	uint64_t taken;
+	uint64_t leased;
 	int64_t renew_us, busy_us, stopped_us;
 	bool closing;		 /* lease no more messages */
 	bool aborting;		 /* do not wait for running commands either */
