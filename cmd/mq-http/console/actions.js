@@ -1,4 +1,4 @@
-// The two changes that the console makes, each behind a dialog.
+// Redriving and seeking a group, each confirmed in a dialog.  The console changes nothing else.
 
 import { listing, object } from "./api.js";
 import { h, update } from "./dom.js";
@@ -17,9 +17,9 @@ const MOVES_SHOWN = 256;
  * @param {string} title
  * @param {import("./dom.js").Child} content
  * @param {string} verb
- * @param {() => Promise<string>} act says what it did
+ * @param {() => Promise<string>} act makes the change, and returns a message that describes it
  * @param {() => void} after
- * @returns {HTMLButtonElement} the one that confirms
+ * @returns {HTMLButtonElement} the button that confirms
  */
 function ask(title, content, verb, act, after) {
 	const outcome = h("div");
@@ -104,7 +104,7 @@ export function confirmSeek(group, topic, queues, after) {
 	const form = h("form", { class: "controls" },
 		field("Position", to), queues > 1 && field("Queue", queue), h("button", {}, "Preview"),
 		h("datalist", { id: "positions" }, ["earliest", "latest"].map(value => h("option", { value }))));
-	/** @type {import("./links.js").Query | null} what is being previewed, and alone can be confirmed */
+	/** @type {import("./links.js").Query | null} the seek being previewed; no other can be confirmed */
 	let chosen = null;
 
 	const confirm = ask(`Seek ${group} in ${topic}`, [

@@ -7,9 +7,9 @@ import { path } from "./links.js";
 /**
  * @typedef {object} Listing
  * @property {Row[]} rows
- * @property {boolean} incomplete it lacks a broker group that is down
- * @property {string} token where a reader of messages may go on from
- * @property {boolean} cut the rest was too long to read
+ * @property {boolean} incomplete rows are missing because a broker group is down
+ * @property {string} token the position from which to continue reading messages
+ * @property {boolean} cut the reply was too long, so only its start was read
  */
 
 const LISTING_BYTES_MAX = 48 << 20;
@@ -41,7 +41,7 @@ export function parse(text) {
 }
 
 /**
- * It is absolute, as fetch refuses one relative to a page whose own has a password.
+ * Build an absolute URL.  fetch refuses a relative one if the page's URL contains a password.
  *
  * @param {string[]} parts
  * @param {Query} [query]
@@ -65,7 +65,7 @@ async function request(parts, query, options) {
 
 	if (reply.ok)
 		return reply;
-	// A proxy's own refusal is not JSON.
+	// An error page from a proxy may not be JSON.
 	const refusal = await reply.json().catch(() => null);
 
 	throw new Failure(reply.status, refusal?.error ?? `HTTP status ${reply.status}`);
@@ -107,7 +107,7 @@ export async function listing(parts, query = {}, options = {}) {
 }
 
 /**
- * For catch: what does not exist is an empty listing.
+ * A handler for catch() that turns "not found" into an empty listing.
  *
  * @param {Failure} failure
  * @returns {Listing}

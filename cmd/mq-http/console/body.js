@@ -1,4 +1,4 @@
-// A message's bytes, made fit to show.
+// Formatting a message's body and key for display.
 
 import { clip, size } from "./format.js";
 
@@ -26,7 +26,7 @@ function hex(bytes) {
 }
 
 /**
- * As hexdump -C.
+ * Format bytes as hexdump -C does.
  *
  * @param {string} base64
  * @param {number} most
@@ -44,7 +44,7 @@ export function hexDump(base64, most) {
 }
 
 /**
- * Show the characters that would be unseen, or would turn the text around.
+ * Escape control characters, and those that change the direction of the text.
  *
  * @param {string} text
  */
@@ -84,7 +84,7 @@ export function isJson(text) {
 }
 
 /**
- * Only the blanks change: parsing would round long numbers and drop repeated names.
+ * Indent JSON without parsing it, which would round long numbers and drop repeated names.
  *
  * @param {string} json or the start of it
  */

@@ -77,7 +77,7 @@ export class Chart {
 			this.#pick(this.#points[Math.max(0, (at < 0 ? this.#points.length - 1 : at) + by)]);
 	}
 
-	/** The axis grows by whole minutes as the points come. */
+	/** The length of the time axis, which grows by whole minutes as points arrive. */
 	get #spanMs() {
 		const covered = this.#points.length > 0 ? this.#now - this.#points[0].time : 0;
 

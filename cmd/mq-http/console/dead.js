@@ -1,4 +1,4 @@
-// The groups that have dead letters, and the letters of one.
+// The pages that list the groups with dead letters, and one group's dead letters.
 
 import { confirmRedrive } from "./actions.js";
 import { listing, noneIfMissing } from "./api.js";

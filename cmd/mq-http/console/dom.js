@@ -108,7 +108,7 @@ function merge(parent, wanted) {
 
 /**
  * Give the parent these children, reusing the old ones so that the focus and a
- * selection survive.  One with a data-key is matched by that, not by position.
+ * selection survive.  A child with a data-key is matched by key, not by position.
  *
  * @param {HTMLElement} parent
  * @param {Child} children

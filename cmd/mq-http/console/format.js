@@ -1,4 +1,4 @@
-// Figures as people read them.
+// Formatting numbers, sizes and times for display.
 
 /** @typedef {number | bigint} Integer */
 
@@ -97,8 +97,8 @@ export function clip(text, length) {
 }
 
 /**
- * A time for the gateway, whose zone may differ: one written as the console
- * shows them is given the browser's.  Any other is left for it to read.
+ * Prepare a time for the gateway, whose zone may differ.  A time in the console's
+ * display format is taken to be in the browser's zone; any other is left unchanged.
  *
  * @param {string} text
  */

@@ -1,4 +1,4 @@
-// The list of groups, and the page of one.
+// The page that lists groups, and the page for one group.
 
 import { confirmRedrive, confirmSeek } from "./actions.js";
 import { listing } from "./api.js";
@@ -32,7 +32,7 @@ export function groupTable(page, redraw, rows, omitted) {
 		numeric("Dead letters", "dead", (dead, row) => dead ? link(count(dead), ["dead", row.group]) : "0"),
 	];
 
-	// A group that keeps up is always going from "caught up" to "reading", and must not jump about.
+	// "Caught up" and "reading" sort alike, as a healthy group alternates between them and its row would jump.
 	return longTable(page, redraw, columns.filter(column => column.field !== omitted),
 		rows.map(row => ({ ...row, state: Math.max(stateOf(row).rank, row.dead ? 2 : 1) })),
 		row => `${row.group} ${row.topic}`, { order: "-state" });

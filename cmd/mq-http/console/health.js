@@ -1,4 +1,4 @@
-// What counts as trouble.
+// The rules for when a group, broker or replica needs attention.
 
 import { count, duration, plural, size } from "./format.js";
 import { badge, groupLink, link, warning } from "./widgets.js";

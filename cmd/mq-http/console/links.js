@@ -1,5 +1,5 @@
-// Addresses.  The console's own are fragments and the gateway's are relative,
-// so both work under whatever path a proxy gives it.
+// URLs.  The console's pages are fragments and the gateway's URLs are relative,
+// so both work under any path prefix that a proxy adds.
 
 /** @typedef {Record<string, string | number | bigint | null | undefined>} Query */
 /** @typedef {{parts: string[], query: Record<string, string>}} Place */
@@ -41,7 +41,7 @@ export function here() {
 }
 
 /**
- * Note a choice in the address, for a bookmark, without opening the page anew.
+ * Record a choice in the URL, so that it can be bookmarked, without reloading the page.
  *
  * @param {Place} place
  * @param {Record<string, string>} changes
@@ -52,7 +52,7 @@ export function remember(place, changes) {
 }
 
 /**
- * Open an address, even if it is the present one.
+ * Open an address, even if it is the current one.
  *
  * @param {string} address
  */

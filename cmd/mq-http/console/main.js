@@ -1,4 +1,4 @@
-// The frame around the pages, and which page an address opens.
+// The console's entry point: the layout around the pages, and routing from URL to page.
 
 import { brokersPage } from "./brokers.js";
 import { deadGroupsPage, deadLettersPage } from "./dead.js";
@@ -62,7 +62,7 @@ function open() {
 	searchBox.value = view === searchPage ? current.query.q ?? "" : "";
 	if (!previous)
 		return;
-	// A form that has been sent is made anew, and gets its focus back.
+	// Submitting a form rebuilds the page, so restore the focus to the form.
 	((control && find(`main [name="${control}"]`)) || main).focus({ preventScroll: true });
 	scrollTo(0, 0);
 }

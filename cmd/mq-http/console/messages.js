@@ -1,7 +1,7 @@
 // Browsing a topic's messages, a page at a time.
 //
-// A page is addressed by a time, and as a whole batch shares one, also by how
-// many messages of that time to skip.  So it stays put while more arrive.
+// A page is addressed by a time and, since a whole batch has the same time, by how
+// many messages of that time to skip.  So a page does not shift when more arrive.
 
 import { listing } from "./api.js";
 import { bodyPreview, brief, keyText } from "./body.js";
@@ -27,7 +27,7 @@ export const storedColumn = { title: "Stored", show: row => link(time(row.time),
 export const bodyColumn = { title: "Body", kind: "long", show: row => h("code", {}, row.preview) };
 
 /**
- * What a table needs of a message, which is small whatever its size.
+ * A small summary of a message, with only what a table shows.
  *
  * @param {Row} message
  * @returns {Row}
@@ -98,7 +98,7 @@ export async function loadSheet(topic, query, signal) {
 	const reply = await listing(["topics", topic, "messages"], { ...filtersOf(query), ...position }, { signal });
 	const backward = "last" in position;
 
-	// What was cut off is the newest, so the page has no known place.
+	// A truncated reply lacks the newest messages, so the next page's position is unknown.
 	if (backward && reply.cut)
 		return { ...reply, rows: reply.rows.toReversed(), next: null };
 	const seen = (backward ? reply.rows.toReversed() : reply.rows).slice(0, skip + PAGE_MESSAGES);

@@ -1,4 +1,4 @@
-// A page's life: its heading, and the regions that it keeps up to date.
+// A page of the console: its heading, and the regions that it refreshes.
 
 import { h, update } from "./dom.js";
 import { problem } from "./widgets.js";
@@ -8,14 +8,14 @@ import { problem } from "./widgets.js";
 
 export const REFRESH_MS = 2000;
 
-// A slow answer lengthens the pause, so that a console takes little of a large store's time.
+// A slow answer lengthens the pause, so that the console puts little load on a large store.
 const PAUSE_FACTOR = 10, PAUSE_MAX_MS = 30000;
 
 /**
  * Run the job now, and again after each pause, except while the tab is hidden.
  *
  * @param {() => Promise<void>} job
- * @param {AbortSignal} [signal] ends it
+ * @param {AbortSignal} [signal] stops the repetition
  */
 export async function repeat(job, signal) {
 	while (!signal?.aborted) {
@@ -49,7 +49,7 @@ export class Page {
 
 	/**
 	 * @param {string} title
-	 * @param {Child} trail links to what is above it
+	 * @param {Child} trail links to the parent pages
 	 * @param {Child} actions
 	 */
 	heading(title, trail = null, actions = null) {
@@ -61,7 +61,7 @@ export class Page {
 
 	/**
 	 * A part of the page that shows what is loaded.  If loading fails, the last
-	 * good figures stay, dimmed, under the reason.
+	 * good data stays, dimmed, under the error message.
 	 *
 	 * @template T
 	 * @param {(signal: AbortSignal) => Promise<T>} load

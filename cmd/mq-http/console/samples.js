@@ -1,4 +1,4 @@
-// The gateway's /status, taken on every page so that the graphs have a past.
+// Polling the gateway's /status.  This runs on every page, so that the graphs have a history.
 
 import { object } from "./api.js";
 import { repeat } from "./page.js";
@@ -12,13 +12,13 @@ export const points = [];
 
 /** Sends "sample" after each attempt. */
 export const sampler = Object.assign(new EventTarget(), {
-	/** @type {Row | null} the last that was taken */
+	/** @type {Row | null} the latest sample */
 	status: null,
 	/** @type {Error | null} */
 	error: null,
 });
 
-/** @type {Row | null} the sample before, unless the next follows a gap */
+/** @type {Row | null} the previous sample; null after a gap */
 let previous = null;
 
 /**
@@ -60,7 +60,7 @@ function recentQuantile(status, source, share) {
 
 /** @param {Row} status */
 function recentRate(status) {
-	// A broker group that comes or goes moves the total by all that it ever stored.
+	// A broker group that comes or goes changes the total by everything that it ever stored.
 	if (!previous || status.incomplete !== previous.incomplete)
 		return null;
 	const added = Number(BigInt(status.appended) - BigInt(previous.appended));
@@ -72,7 +72,7 @@ function recentRate(status) {
 function record(status) {
 	const time = Date.now();
 
-	// The gateway keeps the totals of a large store for a while.
+	// The gateway caches the totals of a large store, so a sample may be a repeat.
 	if (status?.time === previous?.time)
 		return;
 	points.push({

@@ -1,4 +1,4 @@
-// One search for names, keys and ids.
+// The search page, which looks for topics, groups, message keys and ids at once.
 
 import { listing, noneIfMissing } from "./api.js";
 import { h } from "./dom.js";

@@ -42,7 +42,7 @@ function cell({ field, show = String, kind }, row) {
 /**
  * @param {Column[]} columns
  * @param {Row[]} rows
- * @param {(row: Row) => string} key tells a row from the others
+ * @param {(row: Row) => string} key identifies a row
  * @param {(column: Column) => Child} header
  */
 export function table(columns, rows, key,
@@ -73,7 +73,7 @@ function sorted(rows, order) {
  * @param {Column[]} columns
  * @param {Row[]} rows
  * @param {(row: Row) => string} key
- * @param {{order?: string, prefix?: string}} options the prefix tells two of a page apart
+ * @param {{order?: string, prefix?: string}} options the prefix distinguishes tables on the same page
  */
 export function longTable(page, redraw, columns, rows, key, { order = "", prefix = "" } = {}) {
 	const pages = Math.ceil(rows.length / PAGE_ROWS);
@@ -96,7 +96,7 @@ export function longTable(page, redraw, columns, rows, key, { order = "", prefix
 		return h("th", { scope: "col", class: kind, "aria-sort": direction },
 			field ? button(title, () => choose("sort", descend ? `-${field}` : field)) : title);
 	};
-	// A button that is truly disabled would drop the focus.
+	// The disabled attribute is avoided because it would make the button lose the focus.
 	/** @type {(label: string, to: number) => Child} */
 	const turn = (label, to) => to >= 1 && to <= pages ?
 		button(label, () => choose("page", String(to))) :

@@ -10,7 +10,7 @@ import { badge, button, empty, problem } from "./widgets.js";
 
 const KEPT = 200, DRAW_MS = 250;
 
-// Past either of these between two draws, it skips to the end rather than fall behind.
+// If more than this arrives between two draws, skip to the topic's end rather than fall behind.
 const BURST_MESSAGES = 2000, BURST_BYTES = 8 << 20;
 
 class Tail {
@@ -64,13 +64,13 @@ class Tail {
 		this.draw();
 	}
 
-	/** Go on from the last event, unless nobody is looking. */
+	/** Resume after the last event, unless the stream is paused or the tab is hidden. */
 	async connect() {
 		this.#close();
 		if (this.paused || document.hidden || this.signal.aborted)
 			return;
 		const attempt = this.#attempt;
-		// An EventSource tells neither why it is refused, nor its place before a first message.
+		// Make a plain request first: an EventSource reports neither why it failed nor its starting position.
 		const [end] = await Promise.allSettled([
 			listing(this.parts, { ...this.filters, last: 0, wait: 0 }, { signal: this.signal })]);
 

@@ -1,4 +1,4 @@
-// Light or dark: the system's, unless the other has been chosen in this browser.
+// The light or dark theme.  It follows the system's, unless the user chose one in this browser.
 
 const STORAGE_KEY = "mq-theme";
 const darkSystem = matchMedia("(prefers-color-scheme: dark)");

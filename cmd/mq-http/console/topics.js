@@ -1,4 +1,4 @@
-// The list of topics, and the page of one.
+// The page that lists topics, and the page for one topic.
 
 import { listing, object } from "./api.js";
 import { h } from "./dom.js";

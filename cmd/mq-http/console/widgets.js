@@ -42,7 +42,7 @@ export function warning(text) {
 /**
  * @param {string} title
  * @param {Child} [text]
- * @param {string} [command] that would fill it
+ * @param {string} [command] a shell command that would create something to show
  */
 export function empty(title, text, command) {
 	return h("div", { class: "empty" }, h("strong", {}, title), text && h("p", {}, text),
