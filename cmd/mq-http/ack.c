@@ -1,4 +1,7 @@
-/* Settling leases by their receipts.  All are parsed before any is settled. */
+/*
+ * The routes that ack, nack and extend leases, given their receipts.  All
+ * receipts are parsed before any is applied.
+ */
 #include <errno.h>
 
 #include "base/lines.h"
@@ -9,18 +12,18 @@
 
 #define RECEIPTS_MAX 10000
 #define ERROR_MAX 1000
-#define SHOWN_MAX 60 /* bytes of a malformed one */
+#define SHOWN_MAX 60 /* bytes of a malformed receipt to quote */
 
-struct settling {
-	struct mq_outcome verdict; /* for all; without a lease */
-	bool backs_off; /* each has its attempt's delay, not the verdict's */
+struct ack_request {
+	struct mq_outcome verdict; /* the template for each receipt's outcome */
+	bool backs_off; /* use each lease's backoff, not the verdict's delay */
 	enum mq_flush flush;
 	struct mq_buf outcomes;
-	struct mq_buf groups; /* the name for each, with a NUL after it */
+	struct mq_buf groups; /* each outcome's group name, NUL-terminated */
 };
 
 static int
-add_receipt(struct settling *s, struct mq_bytes text, struct mq_error *e)
+add_receipt(struct ack_request *s, struct mq_bytes text, struct mq_error *e)
 {
 	struct mq_outcome outcome = s->verdict;
 	char group[MQ_NAME_MAX + 1];
@@ -42,9 +45,10 @@ add_receipt(struct settling *s, struct mq_bytes text, struct mq_error *e)
 	    mq_buf_check(&s->groups, e);
 }
 
-/* A receipt, bare or as a JSON string, or an envelope that has one. */
+/* A line is a receipt, bare or as a JSON string, or an envelope with a
+ * receipt. */
 static int
-add_line(struct settling *s, struct mq_bytes line, struct mq_error *e)
+add_line(struct ack_request *s, struct mq_bytes line, struct mq_error *e)
 {
 	json_t *json;
 	const char *receipt;
@@ -74,7 +78,8 @@ add_line(struct settling *s, struct mq_bytes line, struct mq_error *e)
 }
 
 static int
-gather(const struct exchange *x, struct settling *s, struct mq_error *e)
+parse_receipts(const struct exchange *x, struct ack_request *s,
+    struct mq_error *e)
 {
 	struct mq_bytes rest = x->body, text;
 
@@ -93,7 +98,7 @@ gather(const struct exchange *x, struct settling *s, struct mq_error *e)
 }
 
 static int
-reply(struct exchange *x, const struct mq_outcome *all, size_t count,
+reply_outcomes(struct exchange *x, const struct mq_outcome *all, size_t count,
     struct mq_error *e)
 {
 	json_t *const stale = json_array();
@@ -129,7 +134,7 @@ reply(struct exchange *x, const struct mq_outcome *all, size_t count,
 }
 
 static int
-settle_all(struct exchange *x, struct settling *s, struct mq_error *e)
+apply_outcomes(struct exchange *x, struct ack_request *s, struct mq_error *e)
 {
 	struct mq_outcome *const all = MQ_BUF_ITEMS(&s->outcomes,
 	    struct mq_outcome);
@@ -139,34 +144,35 @@ settle_all(struct exchange *x, struct settling *s, struct mq_error *e)
 	int rc;
 
 	if (count == 0)
-		return reply(x, all, 0, e);
+		return reply_outcomes(x, all, 0, e);
 	for (size_t i = 0; i < count; i++)
 		all[i].lease.group = group = mq_names_next(&s->groups, group);
 	if (mq_pass_borrow_as(x->pass, MQ_LOAN_BRIEF, &mq, e) == -1)
 		return -1;
 	rc = mq_settle(mq, all, count, s->flush, e);
 	mq_pass_return(x->pass, mq, rc == -1 ? e : NULL);
-	return rc == -1 ? -1 : reply(x, all, count, e);
+	return rc == -1 ? -1 : reply_outcomes(x, all, count, e);
 }
 
 static int
-settle(struct exchange *x, struct mq_outcome verdict, struct mq_error *e)
+handle_receipts(struct exchange *x, struct mq_outcome verdict,
+    struct mq_error *e)
 {
-	struct asking a = { x, .e = e };
-	const char *const flush = ask_text(&a, "flush");
-	struct settling s = { .verdict = verdict,
+	struct params a = { x, .e = e };
+	const char *const flush = param_text(&a, "flush");
+	struct ack_request s = { .verdict = verdict,
 		.backs_off = verdict.verdict == MQ_RETRY &&
 		    exchange_parameter(x, "delay", 0).data == NULL,
 		.flush = mq_gateway_flush(x->pass->gateway) };
 	int rc;
 
 	if (flush != NULL)
-		ask_check(&a, "flush", mq_cli_flush(flush, &s.flush, e));
+		param_check(&a, "flush", mq_cli_flush(flush, &s.flush, e));
 	if (a.failed)
 		return -1;
 	s.verdict.punctual = true;
-	if ((rc = gather(x, &s, e)) == 0)
-		rc = settle_all(x, &s, e);
+	if ((rc = parse_receipts(x, &s, e)) == 0)
+		rc = apply_outcomes(x, &s, e);
 	mq_buf_free(&s.outcomes);
 	mq_buf_free(&s.groups);
 	return rc;
@@ -175,34 +181,34 @@ settle(struct exchange *x, struct mq_outcome verdict, struct mq_error *e)
 int
 route_ack(struct exchange *x, struct mq_error *e)
 {
-	return settle(x, (struct mq_outcome){ .verdict = MQ_ACK }, e);
+	return handle_receipts(x, (struct mq_outcome){ .verdict = MQ_ACK }, e);
 }
 
 int
 route_nack(struct exchange *x, struct mq_error *e)
 {
-	struct asking a = { x, .e = e };
-	struct mq_outcome verdict = { .error = ask_text(&a, "error") };
+	struct params a = { x, .e = e };
+	struct mq_outcome verdict = { .error = param_text(&a, "error") };
 	const struct mq_bytes error = mq_bytes_of(verdict.error);
 
 	if (verdict.error == NULL)
 		verdict.error = "refused through mq-http";
 	else if (error.size > ERROR_MAX || !mq_is_utf8(error))
-		ask_check(&a, "error",
+		param_check(&a, "error",
 		    mq_refuse(e, EX_USAGE,
 			"it must be UTF-8, of at most %d bytes", ERROR_MAX));
-	verdict.verdict = ask_flag(&a, "dead") ? MQ_DEAD : MQ_RETRY;
-	verdict.delay_us = ask_duration(&a, "delay", 0, MQ_NEVER, 0);
-	return a.failed ? -1 : settle(x, verdict, e);
+	verdict.verdict = param_flag(&a, "dead") ? MQ_DEAD : MQ_RETRY;
+	verdict.delay_us = param_duration(&a, "delay", 0, MQ_NEVER, 0);
+	return a.failed ? -1 : handle_receipts(x, verdict, e);
 }
 
 int
 route_extend(struct exchange *x, struct mq_error *e)
 {
-	struct asking a = { x, .e = e };
+	struct params a = { x, .e = e };
 	struct mq_outcome verdict = { .verdict = MQ_EXTEND };
 
-	(void)ask_needed(&a, "lease");
-	verdict.delay_us = ask_duration(&a, "lease", 0, MQ_NEVER, 0);
-	return a.failed ? -1 : settle(x, verdict, e);
+	(void)param_required(&a, "lease");
+	verdict.delay_us = param_duration(&a, "lease", 0, MQ_NEVER, 0);
+	return a.failed ? -1 : handle_receipts(x, verdict, e);
 }

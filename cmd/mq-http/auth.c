@@ -1,5 +1,6 @@
-/* Who a request is from, and whether a web page may have made a browser send
- * it.
+/*
+ * Authenticating a request, and protecting against requests that a hostile web
+ * page makes a browser send.
  */
 #include <arpa/inet.h>
 
@@ -20,7 +21,8 @@ has_users(const struct client *c)
 	return c->server->gateway.daemon.options.access != NULL;
 }
 
-/* Without users it means nothing to us, and a webhook's sender may set it. */
+/* Without an access file, Authorization is ignored, since the sender of a
+ * webhook may set it for its own purposes. */
 static const char *
 credential_of(const struct client *c)
 {
@@ -28,7 +30,8 @@ credential_of(const struct client *c)
 			      NULL;
 }
 
-/* Behind a proxy, the last request on this connection was someone else's. */
+/* The credential is compared on every request, because behind a proxy the
+ * previous request on this connection may have been another user's. */
 bool
 is_logged_in(const struct client *c)
 {
@@ -59,7 +62,8 @@ log_out(struct client *c)
 	c->credential = NULL;
 }
 
-/* Leaves the user in text, and returns the secret; NULL if it is malformed. */
+/* Split an Authorization header, leaving the user in text.  Returns the secret,
+ * or NULL if the header is malformed. */
 static const char *
 split_credential(const char *given, char text[CREDENTIAL_MAX])
 {
@@ -151,9 +155,10 @@ is_our_host(const struct client *c, const char *host)
 	return names_host(text, host);
 }
 
-/* A page can have its own name resolve to us, and is then of our origin.  The
- * browser would not give it our secrets or pass our certificate for that name;
- * but an anonymous user, or a proxy's uid, is open to it. */
+/* Defend against DNS rebinding: a page can make its own host name resolve to
+ * us, and then counts as our origin.  The browser would not send our secrets or
+ * accept our certificate for that name, but the page could act as the anonymous
+ * user or with a proxy's uid. */
 static int
 check_host(struct client *c, struct mq_error *e)
 {
@@ -171,8 +176,8 @@ check_host(struct client *c, struct mq_error *e)
 	return exchange_fail(&c->exchange, 403);
 }
 
-/* A browser that sends Sec-Fetch-Site knows best, as a proxy may change Host.
- */
+/* Sec-Fetch-Site is preferred to comparing Origin with Host, because a proxy
+ * may change Host. */
 static bool
 is_from_elsewhere(const struct exchange *x)
 {
@@ -194,7 +199,7 @@ is_from_elsewhere(const struct exchange *x)
 }
 
 int
-admit(struct client *c, struct mq_error *e)
+authenticate(struct client *c, struct mq_error *e)
 {
 	static const struct mq_pass none;
 	const struct request *const r = &c->request;

@@ -1,5 +1,8 @@
-/* Publishing a body of envelopes.  Each piece's whole lines are stored before
- * the next piece is taken, so nothing is stored after a line that fails. */
+/*
+ * Publishing a body of envelopes, one on each line.  The complete lines of each
+ * piece of the body are stored before the next piece is read, and nothing is
+ * stored after a line that fails.
+ */
 #include <inttypes.h>
 
 #include "base/lines.h"
@@ -12,27 +15,28 @@
 #define GZIP_MAGIC "\x1f\x8b"
 #define ZSTD_MAGIC "\x28\xb5\x2f\xfd"
 
-/* JSON may spell a byte as six. */
+/* JSON may need six bytes for one, as in \u0000. */
 #define ENVELOPE_MAX(body) (6 * ((body) + MQ_HEADERS_MAX + 3 * MQ_KEY_MAX))
 
 struct bulk {
 	struct client *client;
 	bool with_ids;
 	struct mq_envelope envelope;
-	struct mq_buf partial; /* a line that has yet to end */
-	size_t line_max;       /* 0 until it matters */
-	uint64_t line;	       /* the one at hand, or the one that failed */
+	struct mq_buf partial; /* an incomplete last line */
+	size_t line_max;       /* 0 until a long line makes it necessary */
+	uint64_t line;	       /* number of the current or failed line */
 
-	/* The batch.  Until it is sent, the parts' pointers only tell that they
-	 * are present: their bytes follow each other in parts. */
+	/* The batch.  The messages' bodies, keys and so on lie one after
+	 * another in parts.  Until point_at_parts runs, their pointers only
+	 * show which are present. */
 	struct mq_buf messages, lines, parts;
 	struct mq_buf headers, unique;
 
 	bool any_unique;
-	struct mq_buf dropped; /* a bool for each */
+	struct mq_buf dropped; /* a bool for each message: is it a duplicate? */
 
 	uint64_t stored, uncertain;
-	uint64_t duplicates; /* among those stored */
+	uint64_t duplicates; /* included in stored */
 	struct mq_buf ids;
 	struct mq_buf duplicate_indexes; /* uint32_t, into ids */
 };
@@ -77,8 +81,9 @@ count_stored(struct bulk *b, const struct mq_parcel *parcel)
 		b->ids.size += parcel->stored * sizeof(*parcel->ids);
 }
 
-/* The courier tells of duplicates only with ids.  All room is made first, as
- * nothing may fail between storing and counting. */
+/* The append batcher reports duplicates only if it is asked for ids.  All
+ * memory is reserved first, because nothing may fail between storing and
+ * counting. */
 static int
 make_room(struct bulk *b, struct mq_parcel *parcel, struct mq_error *e)
 {
@@ -126,8 +131,9 @@ send_batch(struct bulk *b, struct mq_error *e)
 	return 0;
 }
 
-/* The query's key and tag take the place of the envelope's, and its headers are
- * laid over the envelope's.  Its unique id is the stem of one for each. */
+/* Apply the query's parameters to one message.  The query's key, tag and
+ * headers override the envelope's.  The query's unique id becomes ID/NUMBER for
+ * a message that has none of its own. */
 static int
 apply_shared(struct bulk *b, struct mq_message *m, uint64_t number,
     struct mq_error *e)
@@ -165,10 +171,10 @@ starts_with(struct mq_bytes line, const char *magic)
 	    memcmp(line.data, magic, strlen(magic)) == 0;
 }
 
-/* For a bad line: name the mistakes that only HTTP's clients make, and HTTP's
- * parameter in place of mq-append's option. */
+/* Improve the error for a bad line: point out mistakes that are specific to
+ * HTTP clients, and name the query parameter instead of mq-append's option. */
 static void
-advise(struct mq_bytes line, struct mq_error *e)
+improve_error(struct mq_bytes line, struct mq_error *e)
 {
 	char *const hint = strstr(e->what, ": -j takes");
 
@@ -197,7 +203,7 @@ add_line(struct bulk *b, struct mq_bytes line, struct mq_error *e)
 	const int rc = mq_envelope_parse(&b->envelope, line, &m, e);
 
 	if (rc == -1 && e->status == EX_DATAERR)
-		advise(line, e);
+		improve_error(line, e);
 	if (rc != 1)
 		return rc;
 	if (b->with_ids && number > IDS_MAX) {
@@ -217,10 +223,11 @@ add_line(struct bulk *b, struct mq_bytes line, struct mq_error *e)
 	return 0;
 }
 
-/* What comes before a bad line is stored.  The query's parts can make a batch
+/* Add a line to the batch; if it is bad, store the lines before it.  The
+ * batch's size is checked here because the query's key and headers can make it
  * far larger than its lines. */
 static int
-take_line(struct bulk *b, struct mq_bytes line, struct mq_error *e)
+handle_line(struct bulk *b, struct mq_bytes line, struct mq_error *e)
 {
 	struct mq_error fault;
 
@@ -230,7 +237,7 @@ take_line(struct bulk *b, struct mq_bytes line, struct mq_error *e)
 		return -1;
 	}
 	b->line++;
-	return b->parts.size + b->messages.size >= 2 * CONDUIT_BYTES ?
+	return b->parts.size + b->messages.size >= 2 * BODY_BUFFER_BYTES ?
 	    send_batch(b, e) :
 	    0;
 }
@@ -256,13 +263,14 @@ extend_partial(struct bulk *b, struct mq_bytes more, struct mq_error *e)
 	return mq_buf_check(&b->partial, e);
 }
 
-/* A long line's memory is not kept for the rest of the body. */
+/* Handle the line collected in b->partial.  If it was long, free its memory
+ * rather than keep it for the rest of the body. */
 static int
 finish_partial(struct bulk *b, struct mq_error *e)
 {
-	const bool is_long = b->partial.size > CONDUIT_BYTES;
+	const bool is_long = b->partial.size > BODY_BUFFER_BYTES;
 
-	if (take_line(b, mq_buf_bytes(&b->partial), e) == -1 ||
+	if (handle_line(b, mq_buf_bytes(&b->partial), e) == -1 ||
 	    (is_long && send_batch(b, e) == -1))
 		return -1;
 	mq_buf_clear(&b->partial);
@@ -275,7 +283,7 @@ finish_partial(struct bulk *b, struct mq_error *e)
 }
 
 static int
-take_piece(struct bulk *b, struct mq_bytes piece, struct mq_error *e)
+handle_piece(struct bulk *b, struct mq_bytes piece, struct mq_error *e)
 {
 	struct client *const c = b->client;
 
@@ -287,9 +295,10 @@ take_piece(struct bulk *b, struct mq_bytes piece, struct mq_error *e)
 			    -1 :
 			    extend_partial(b, line, e);
 		line.size--;
-		/* A stream of events may be slow, if it is not stalled. */
+		/* Each line restarts the timeout, so a slow stream is allowed
+		 * as long as it does not stall. */
 		c->request.allowance_us = c->server->client_timeout_us;
-		if (b->partial.size == 0 ? take_line(b, line, e) == -1 :
+		if (b->partial.size == 0 ? handle_line(b, line, e) == -1 :
 					   extend_partial(b, line, e) == -1 ||
 			    finish_partial(b, e) == -1)
 			return -1;
@@ -297,19 +306,20 @@ take_piece(struct bulk *b, struct mq_bytes piece, struct mq_error *e)
 	return send_batch(b, e);
 }
 
-/* A line is held as it came, twice as it is parsed, and in the batch. */
+/* A line is in memory four times: as received, twice while it is parsed, and in
+ * the batch. */
 static int
-take_all(struct bulk *b, struct mq_error *e)
+handle_body(struct bulk *b, struct mq_error *e)
 {
 	struct exchange *const x = &b->client->exchange;
 	struct mq_bytes piece;
 
 	do {
 		if (exchange_read(x, &piece, e) == -1 ||
-		    exchange_hold(x,
+		    exchange_reserve(x,
 			4 * (b->partial.size + piece.size) + b->ids.size,
 			e) == -1 ||
-		    take_piece(b, piece, e) == -1)
+		    handle_piece(b, piece, e) == -1)
 			return -1;
 	} while (piece.size > 0);
 	return finish_partial(b, e) == -1 ? -1 : send_batch(b, e);
@@ -350,7 +360,7 @@ publish_bulk(struct client *c, bool with_ids)
 	struct bulk b = { .client = c, .with_ids = with_ids, .line = 1 };
 	struct mq_error e;
 
-	if (take_all(&b, &e) == 0) {
+	if (handle_body(&b, &e) == 0) {
 		r->status = 201;
 		r->type = JSON_TYPE;
 		mq_buf_printf(&r->reply, "{");

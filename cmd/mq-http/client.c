@@ -1,6 +1,9 @@
-/* A connection's own thread.  It hands the socket to the loop, runs the routes,
- * and otherwise keeps the time on the client.  Under TLS the loop gets one end
- * of a pair, and a second thread relays the other. */
+/*
+ * A connection's thread.  It hands the socket to the event loop, runs the
+ * routes, and enforces the client's timeouts.  With TLS, the loop gets one end
+ * of a socket pair instead, and a second thread relays between the other end
+ * and the client.
+ */
 #include "client.h"
 
 #include <sys/epoll.h>
@@ -41,19 +44,20 @@ run_route(struct client *c, struct mq_error *e)
 	struct exchange *const x = &c->exchange;
 	struct request *const r = &c->request;
 
-	if (admit(c, e) == -1 || open_cancel_fd(c, e) == -1 ||
+	if (authenticate(c, e) == -1 || open_cancel_fd(c, e) == -1 ||
 	    exchange_charge(x, r->headers.size + r->parameters.size,
 		mq_clock_steady_us() + QUOTA_WAIT_US, e) == -1 ||
-	    (r->route != &publishing &&
+	    (r->route != &publish_route &&
 		exchange_read_body(x, r->route->body_max, "this route's limit",
 		    e) == -1))
 		return -1;
 	return r->route->run(x, e);
 }
 
-/* With the lock, which it drops meanwhile. */
+/* Run the route and finish the reply.  Called with the lock, which it releases
+ * meanwhile. */
 static void
-answer(struct client *c)
+serve_request(struct client *c)
 {
 	struct server *const s = c->server;
 	struct request *const r = &c->request;
@@ -68,16 +72,16 @@ answer(struct client *c)
 	mq_buf_free(&r->decoded);
 	decoder_free(r->decoder);
 	r->decoder = NULL;
-	(void)exchange_hold(&c->exchange, 0, &e);
+	(void)exchange_reserve(&c->exchange, 0, &e);
 	if (!r->failed)
 		(void)exchange_charge(&c->exchange, r->reply.size, MQ_NEVER,
 		    &e);
 	(void)pthread_mutex_lock(&s->lock);
 	r->failed |= rc == -1 && !(r->is_head && r->stream_ended);
 	r->stream_ended = true;
-	/* libmicrohttpd takes no reply between a head and its body's end.  The
-	 * stage changes only after ours is written, as the loop shuts down the
-	 * socket of a request that is abandoned. */
+	/* libmicrohttpd accepts no reply while a body is being received, so
+	 * write it directly.  The stage changes only afterwards, because the
+	 * loop shuts down the socket of an abandoned request. */
 	if (r->length > 0 && r->body_wanted && !r->body_ended) {
 		(void)pthread_mutex_unlock(&s->lock);
 		reply_directly(r, &stream, mq_clock_steady_us() + LINGER_US);
@@ -91,8 +95,8 @@ answer(struct client *c)
 	loop_wake(c);
 }
 
-/* When to cut it off, or else to look again.  The loop only ever puts that off,
- * so it need not wake us. */
+/* When to disconnect the client, or else to check again.  The loop only ever
+ * postpones this time, so it need not wake this thread. */
 static int64_t
 due_us(const struct client *c, int64_t now_us)
 {
@@ -106,7 +110,7 @@ due_us(const struct client *c, int64_t now_us)
 }
 
 static void
-attend(struct client *c)
+serve_requests(struct client *c)
 {
 	struct server *const s = c->server;
 
@@ -119,7 +123,7 @@ attend(struct client *c)
 		int64_t until_us = due_us(c, now_us);
 
 		if (c->stage == WORKING) {
-			answer(c);
+			serve_request(c);
 			continue;
 		}
 		if (until_us <= now_us) {
@@ -132,8 +136,9 @@ attend(struct client *c)
 	(void)pthread_mutex_unlock(&s->lock);
 }
 
-/* To close with input unread would reset the connection, and could cost the
- * client a refusal that came before its body's end. */
+/* Discard input for a while before closing.  Closing with input unread would
+ * reset the connection, and the client could lose an error reply that was sent
+ * before its body ended. */
 static void
 linger(const struct client *c)
 {
@@ -156,7 +161,7 @@ linger(const struct client *c)
 }
 
 static void
-converse(struct server *s, const struct mq_guest *guest, int fd)
+run_connection(struct server *s, const struct mq_guest *guest, int fd)
 {
 	struct client c = { .exchange.cancel_fd = -1,
 		.server = s,
@@ -164,7 +169,7 @@ converse(struct server *s, const struct mq_guest *guest, int fd)
 		.fd = fd,
 		.change = PTHREAD_COND_INITIALIZER };
 
-	attend(&c);
+	serve_requests(&c);
 	log_out(&c);
 	request_free(&c.request);
 	mq_close_fd(&c.exchange.cancel_fd);
@@ -177,7 +182,7 @@ struct tunnel {
 	int done_fd;
 };
 
-/* A client that drops the connection is no news, so neither is a failure. */
+/* Errors are ignored, since they mean only that the client has gone. */
 static void *
 relay(void *arg)
 {
@@ -191,7 +196,7 @@ relay(void *arg)
 	return NULL;
 }
 
-/* A slow reader gets its time for what the relay still holds. */
+/* Give a slow client time to read what the relay still holds. */
 static void
 await_relay(const struct server *s, const struct mq_guest *guest, int done_fd)
 {
@@ -205,7 +210,7 @@ await_relay(const struct server *s, const struct mq_guest *guest, int done_fd)
 }
 
 static int
-converse_under_tls(struct server *s, const struct mq_guest *guest,
+run_tls_connection(struct server *s, const struct mq_guest *guest,
     struct mq_error *e)
 {
 	struct tunnel t = { &guest->stream, { -1, -1 },
@@ -218,7 +223,7 @@ converse_under_tls(struct server *s, const struct mq_guest *guest,
 		t.pair) == -1) {
 		code = errno;
 	} else if ((code = mq_thread_start(&thread, relay, &t)) == 0) {
-		converse(s, guest, t.pair[0]);
+		run_connection(s, guest, t.pair[0]);
 		await_relay(s, guest, t.done_fd);
 		mq_close_fd(&t.pair[0]);
 		(void)pthread_join(thread, NULL);
@@ -233,8 +238,8 @@ int
 client_serve(void *arg, const struct mq_guest *guest, struct mq_error *e)
 {
 	if (guest->stream.layer != NULL)
-		return converse_under_tls(arg, guest, e);
-	converse(arg, guest, guest->stream.in);
+		return run_tls_connection(arg, guest, e);
+	run_connection(arg, guest, guest->stream.in);
 	return 0;
 }
 

@@ -1,6 +1,9 @@
-/* A connection and its present request, as the loop and the connection's own
- * thread share them.  Only the loop calls libmicrohttpd on a connection; the
- * head is copied, and bodies pass through a bounded buffer each way. */
+/*
+ * A connection and its current request, which the event loop (loop.c) and the
+ * connection's thread (client.c) share.  Only the loop calls libmicrohttpd on a
+ * connection.  So the request's head (method, path and headers) is copied, and
+ * bodies pass through a bounded buffer in each direction.
+ */
 #ifndef MQ_HTTP_CLIENT_H
 #define MQ_HTTP_CLIENT_H
 
@@ -10,9 +13,9 @@
 #define JSON_TYPE "application/json"
 #define HOSTS_MAX 32
 
-/* A body up to this is read without asking whether it may be. */
+/* A body up to this size does not count against --max-buffered. */
 #define SMALL_BODY_BYTES (64 * MQ_KIB)
-#define CONDUIT_BYTES (256 * MQ_KIB)
+#define BODY_BUFFER_BYTES (256 * MQ_KIB)
 #define UNKNOWN_LENGTH UINT64_MAX
 
 struct server {
@@ -22,90 +25,92 @@ struct server {
 	int64_t client_timeout_us;
 	uint64_t max_buffered;
 
-	/* The loop's. */
+	/* Used by the loop's thread. */
 	pthread_t thread;
 	struct MHD_Daemon *daemon;
 	struct client *joining;
 	int wake_fd, stop_fd;
-	bool posted; /* a parcel, since the last dispatch */
+	bool posted; /* an append was posted since the last dispatch */
 
-	pthread_mutex_t lock; /* of what follows, and of the same in a client */
+	pthread_mutex_t lock; /* protects what follows, and parts of clients */
 	TAILQ_HEAD(, client) woken;
 	LIST_HEAD(, client) clients;
-	int64_t stop_us; /* when bodies stop being read; MQ_NEVER until told */
-	bool rung;	 /* the loop has been told to look at those woken */
+	/* When to stop reading bodies; MQ_NEVER until stopped. */
+	int64_t stop_us;
+	bool wake_pending; /* wake_fd has been signalled for the woken list */
 	bool ending;
 	uint64_t buffered;
-	struct mq_request_figures *figures; /* by route */
+	struct mq_request_figures *figures; /* one for each route */
 	size_t route_count;
 };
 
-/* Who has the request. */
+/* Who is working on the request, or being waited for. */
 enum stage {
-	AWAITED,   /* the client, which has yet to send its head */
-	GATHERING, /* the loop, which reads a small message itself */
-	POSTED,	   /* the courier */
-	WORKING,   /* the connection's thread */
-	ANSWERED,  /* the loop, to send the reply */
-	ABANDONED  /* nobody: it was answered in mid-body */
+	AWAITED,   /* waiting for the client to send a head */
+	GATHERING, /* the loop is reading a small message itself */
+	POSTED,	   /* the append batcher is storing that message */
+	WORKING,   /* the connection's thread is running the route */
+	ANSWERED,  /* the loop is sending the reply */
+	ABANDONED  /* the reply was sent before the body ended */
 };
 
 struct request {
 	int64_t began_us;
 	const struct route *route;
 	bool is_head, is_write;
-	uint64_t length; /* of the body, as it is sent */
+	uint64_t length; /* of the body as sent, before decompression */
 	enum coding coding;
 
-	/* Packed as a message's headers are, with a NUL ending each part. */
+	/* Packed like a message's headers, with a NUL after each name and
+	 * value. */
 	struct mq_buf parameters, headers;
 	struct mq_buf name;
 	struct mq_buf body;
-	struct mq_buf piece;  /* of the body, as last read */
-	int64_t allowance_us; /* for waiting on more of it */
-	uint64_t held;	      /* of the server's buffered bytes */
-	uint64_t route_bytes; /* of those, all but the decoder's */
+	struct mq_buf piece;  /* the piece of the body that was read last */
+	int64_t allowance_us; /* time left to wait for more of the body */
+	uint64_t held;	      /* bytes counted against --max-buffered */
+	uint64_t route_bytes; /* the part of held that is not the decoder's */
 
-	uint64_t received; /* of the body, as it is sent */
+	uint64_t received; /* body bytes so far, before decompression */
 
-	/* Of a compressed body. */
+	/* For a compressed body. */
 	struct decoder *decoder;
 	struct mq_bytes undecoded; /* the rest of piece */
 	struct mq_buf decoded;
 
-	/* The message that it publishes. */
+	/* The message that the request publishes. */
 	struct mq_parcel parcel;
 	struct mq_message message;
 	struct mq_buf message_tag, message_headers;
 	struct mq_id id;
-	bool dropped; /* as a duplicate */
+	bool dropped; /* the message was a duplicate */
 
 	unsigned int status;
 	const char *type;
 	struct mq_buf reply, reply_headers;
 	bool failed;
 
-	/* Under the lock. */
+	/* Protected by the server's lock. */
 	bool body_wanted, head_passed, body_ended;
 	bool streaming, stream_ended;
 	struct mq_buf inbox, outbox;
-	size_t sent; /* of the outbox */
+	size_t sent; /* bytes of the outbox already sent */
 };
 
 struct client {
-	struct exchange exchange; /* first, as routes are given it */
+	struct exchange exchange; /* must be first; see client_of */
 	struct server *server;
 	const struct mq_guest *guest;
 	int fd; /* the socket, or under TLS our end of the relay */
 	struct mq_pass pass;
-	char *credential; /* that the pass is for; NULL for none */
+	char *credential; /* the Authorization header last used, or NULL */
 	struct request request;
 
-	/* Under the lock. */
+	/* Protected by the server's lock. */
 	pthread_cond_t change;
 	struct MHD_Connection *connection;
 	enum stage stage;
-	int64_t due_us; /* when it is cut off, if it is still being awaited */
+	int64_t due_us; /* when to disconnect a client that keeps us waiting */
 	bool woken, suspended, gone, closed;
 	TAILQ_ENTRY(client) woken_link;
 	LIST_ENTRY(client) link;
@@ -117,60 +122,65 @@ client_of(const struct exchange *x)
 	return mq_unconst(x);
 }
 
-/* client.c: the daemon's serve and refuse. */
+/* client.c.  The daemon's callbacks: serve a connection, or turn it away. */
 int client_serve(void *arg, const struct mq_guest *guest, struct mq_error *e);
 void client_refuse(const struct mq_stream *stream, const struct mq_error *why);
 
-/* loop.c: the gateway's start and stop. */
+/* loop.c.  The gateway's callbacks: start and stop the loop's thread. */
 int loop_start(void *arg, struct mq_error *e);
 void loop_stop(void *arg);
 
-/* With the lock: have the loop look at the client again. */
+/* Have the loop look at this client again.  Needs the server's lock. */
 void loop_wake(struct client *c);
 
-/* head.c.  Copy the head, and find the route. */
-int head_take(struct client *c, const char *method, const char *path,
+/* head.c.  Copy the request's head, check it, and find its route. */
+int head_parse(struct client *c, const char *method, const char *path,
     struct mq_error *e);
 const struct route *route_at(size_t index); /* NULL after the last */
 
-/* Make it ready for the next, or with the second free all of it. */
+/* request_reset prepares for the next request; request_free frees
+ * everything. */
 void request_reset(struct request *r);
 void request_free(struct request *r);
 
-/* auth.c.  The first may take a while, unless the second is true. */
-int admit(struct client *c, struct mq_error *e);
+/* auth.c.  authenticate() logs the request in and checks its origin.  It can be
+ * slow, unless is_logged_in() is true. */
+int authenticate(struct client *c, struct mq_error *e);
 bool is_logged_in(const struct client *c);
 bool could_log_in(const struct client *c);
 void log_out(struct client *c);
 
-/* exchange.c.  Read the next piece of the body, decompressed, which is good
- * until the next call; it is empty at the end. */
+/* exchange.c.  Read the next piece of the body, decompressed.  The piece is
+ * valid until the next call, and is empty at the end of the body. */
 int exchange_read(struct exchange *x, struct mq_bytes *piece,
     struct mq_error *e);
 
-/* Read it all, or fail with 413 and the name of the limit. */
+/* Read the whole body into x->body.  If it is larger than max, fail with status
+ * 413 and a message that names the limit. */
 int exchange_read_body(struct exchange *x, size_t max, const char *limit,
     struct mq_error *e);
 
-/* Say how much memory the body takes now; it fails if there is no room. */
-int exchange_hold(struct exchange *x, uint64_t bytes, struct mq_error *e);
+/* Declare how much memory the body now uses.  Fails if that would exceed
+ * --max-buffered. */
+int exchange_reserve(struct exchange *x, uint64_t bytes, struct mq_error *e);
 
-/* Pay the user's quota and wait until that is earned; or fail with 429 if the
- * debt already reaches past the deadline. */
+/* Charge bytes to the user's quota, and wait until the quota allows them.
+ * Fails with status 429 if earlier charges already reach past the deadline. */
 int exchange_charge(struct exchange *x, uint64_t bytes, int64_t deadline_us,
     struct mq_error *e);
 
-/* reply.c.  Make the error the reply.  Fields may be added to its object before
- * the second is called. */
+/* reply.c.  Turn an error into a JSON reply.  To add fields to the object,
+ * append them between reply_begin_error and reply_end_error. */
 void reply_begin_error(struct client *c, const struct mq_error *e);
 void reply_end_error(struct client *c);
 void reply_error(struct client *c, const struct mq_error *e);
 
-/* Pass each header of the reply to add. */
+/* Call add for each header of the reply. */
 typedef bool header_fn(void *arg, const char *name, const char *value);
 bool reply_headers(const struct request *r, header_fn *add, void *arg);
 
-/* Where libmicrohttpd cannot: write the reply, which ends the connection. */
+/* Write the reply straight to the stream, for cases where libmicrohttpd cannot
+ * send it.  The connection must be closed afterwards. */
 void reply_directly(const struct request *r, const struct mq_stream *stream,
     int64_t deadline_us);
 

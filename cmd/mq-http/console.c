@@ -1,10 +1,14 @@
-/* The console is part of the program, so the two are always of one version. */
+/*
+ * The console's files are embedded in the program, so that the two are always
+ * of the same version.
+ */
 #include "console.h"
 
 #include "base/text.h"
 #include "embed.h"
 
-/* Nothing inline, nothing from elsewhere, no markup from strings, no frames. */
+/* The Content-Security-Policy: no inline code, no other origins, no HTML built
+ * from strings, and no framing. */
 #define POLICY                                                      \
 	"default-src 'none'; script-src 'self'; style-src 'self'; " \
 	"img-src 'self'; connect-src 'self'; base-uri 'none'; "     \

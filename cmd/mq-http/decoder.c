@@ -8,7 +8,8 @@
 #include <zstd.h>
 #include <zstd_errors.h>
 
-/* The output grows by this much, so that a small body takes little memory. */
+/* The output grows in steps of this size, so a small body uses little
+ * memory. */
 #define STEP_BYTES (32 * MQ_KIB)
 
 /* RFC 9659 limits the window of zstd in HTTP to 8 MiB. */
@@ -20,13 +21,13 @@
 
 struct decoder {
 	enum coding coding;
-	bool at_end;	/* of a gzip member, a deflate stream or a zstd frame */
+	bool at_end;	/* at the end of a gzip member, stream or zstd frame */
 	bool inflating; /* zlib has been initialized */
 	z_stream zlib;
 	ZSTD_DCtx *zstd;
 };
 
-/* An enum coding indexes its usual name. */
+/* The first entries are in the order of enum coding, which indexes them. */
 static const struct {
 	const char *name;
 	enum coding coding;
@@ -39,7 +40,7 @@ static const struct {
 };
 
 static int
-take_coding(const char *name, size_t size, enum coding *coding,
+parse_one_coding(const char *name, size_t size, enum coding *coding,
     struct mq_error *e)
 {
 	size_t i = 0;
@@ -71,7 +72,7 @@ coding_parse(const char *list, enum coding *coding, struct mq_error *e)
 	while (*(list += strspn(list, separators)) != '\0') {
 		const size_t size = strcspn(list, separators);
 
-		if (take_coding(list, size, coding, e) == -1)
+		if (parse_one_coding(list, size, coding, e) == -1)
 			return -1;
 		list += size;
 	}
@@ -121,8 +122,9 @@ refuse_stream(const struct decoder *d, const char *reason, struct mq_error *e)
 	    codings[d->coding].name, reason);
 }
 
-/* HTTP's deflate has zlib's header, but some clients send the bare stream.  No
- * compressor starts a bare one with the byte that names zlib's method. */
+/* HTTP's deflate has a zlib header, but some clients send a raw stream.  The
+ * first byte tells them apart: no compressor starts a raw stream with the value
+ * that names zlib's method. */
 static int
 window_bits(enum coding coding, uint8_t first)
 {
@@ -189,7 +191,7 @@ run_zstd(struct decoder *d, ZSTD_inBuffer *in, ZSTD_outBuffer *out,
 	}
 }
 
-/* Output that leaves room to spare shows that the library holds no more. */
+/* The library has no more output buffered once it leaves part of out unused. */
 int
 decoder_run(struct decoder *d, struct mq_bytes *input, struct mq_buf *output,
     size_t max, struct mq_error *e)

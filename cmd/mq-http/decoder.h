@@ -1,4 +1,4 @@
-/* Decompressing a request's body, by its Content-Encoding. */
+/* Decompressing a request's body according to its Content-Encoding. */
 #ifndef MQ_HTTP_DECODER_H
 #define MQ_HTTP_DECODER_H
 
@@ -14,25 +14,25 @@ enum coding {
 	CODING_ZSTD
 };
 
-/* Take the list in one Content-Encoding header into *coding, which starts as
- * CODING_IDENTITY.  It fails for an unknown coding, and for a second one. */
+/* Parse one Content-Encoding header into *coding, which the caller initializes
+ * to CODING_IDENTITY.  Fails on an unknown coding, or on more than one. */
 int coding_parse(const char *list, enum coding *coding, struct mq_error *e);
 
 struct decoder;
 
-/* NULL on failure.  The coding is not CODING_IDENTITY. */
+/* Returns NULL on failure.  The coding must not be CODING_IDENTITY. */
 struct decoder *decoder_new(enum coding coding, struct mq_error *e);
 void decoder_free(struct decoder *d);
 
-/* Take bytes off *input, and add what they decode to, until output holds max
- * bytes or more input is needed.  Bad input is EX_DATAERR. */
+/* Consume *input and append the decoded bytes to output, until output holds max
+ * bytes or more input is needed.  Invalid input fails with EX_DATAERR. */
 int decoder_run(struct decoder *d, struct mq_bytes *input,
     struct mq_buf *output, size_t max, struct mq_error *e);
 
-/* At the end of the input: fail with EX_DATAERR if the stream is cut short. */
+/* Call at the end of the input.  Fails with EX_DATAERR if it was truncated. */
 int decoder_finish(const struct decoder *d, struct mq_error *e);
 
-/* The memory that it takes now. */
+/* The memory that the decoder currently uses. */
 size_t decoder_bytes(const struct decoder *d);
 
 #endif

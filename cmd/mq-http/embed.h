@@ -1,10 +1,12 @@
-/* Files of the source tree as parts of the program.  The compiler does not
- * report them as dependencies, so the Makefile must name them. */
+/*
+ * Embedding files of the source tree in the program.  The compiler does not
+ * report these files as dependencies, so the Makefile must list them.
+ */
 #ifndef MQ_HTTP_EMBED_H
 #define MQ_HTTP_EMBED_H
 
-/* At file scope: define the string name, which holds the text file at path,
- * given from the top of the tree. */
+/* Define a string, name, that holds the text file at path, which is relative to
+ * the top of the tree.  Use at file scope. */
 #define EMBED(name, path)                         \
 	__asm__(".pushsection .rodata\n"          \
 		".global " #name "\n"             \

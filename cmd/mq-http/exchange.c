@@ -1,4 +1,7 @@
-/* A request as a route sees it, from the connection's thread. */
+/*
+ * Reading a request and writing its reply from the connection's thread; see
+ * exchange.h and client.h.
+ */
 #include <errno.h>
 #include <strings.h>
 
@@ -6,14 +9,15 @@
 #include "base/thread.h"
 #include "client.h"
 
-/* Each byte of a body earns so much waiting for the next: 1 KiB a second. */
+/* Each byte of a body adds this much to the time allowed for the rest, which
+ * sets a minimum rate of 1 KiB a second. */
 #define EARNED_US_PER_BYTE (MQ_SECOND / 1024)
 
-/* A compressed body is decoded in pieces of this size.  One that fits in a
- * piece has passed its checksum before any of it is used. */
+/* A compressed body is decoded in pieces of this size.  A body that fits in one
+ * piece has its checksum verified before any of it is used. */
 #define DECODED_BYTES MQ_MIB
 
-/* A compressor adds far less than this to what it cannot compress. */
+/* A generous bound on the compressed size of incompressible data. */
 #define COMPRESSED_MAX(size) ((size) + (size) / 8 + SMALL_BODY_BYTES)
 
 struct mq_bytes
@@ -43,7 +47,8 @@ exchange_header(const struct exchange *x, const char *wanted)
 	return NULL;
 }
 
-/* A byte that could end the header, or is not ASCII, is written as %XX. */
+/* Control characters, which could end the header, and non-ASCII bytes are
+ * written as %XX. */
 void
 exchange_add_header(struct exchange *x, const char *name, const char *value)
 {
@@ -58,7 +63,7 @@ exchange_add_header(struct exchange *x, const char *name, const char *value)
 	mq_buf_add(&text, "", 1);
 	if (text.failed)
 		headers->failed = true;
-	else if (text.size > 1) /* libmicrohttpd refuses an empty one */
+	else if (text.size > 1) /* libmicrohttpd refuses an empty value */
 		mq_header_add(headers, mq_bytes_at(name, strlen(name) + 1),
 		    mq_buf_bytes(&text));
 	mq_buf_free(&text);
@@ -101,9 +106,10 @@ exchange_charge(struct exchange *x, uint64_t bytes, int64_t deadline_us,
 	return 0;
 }
 
-/* One alone is let past the limit, or the largest messages never would be. */
+/* A request may exceed the limit if no other holds memory.  Otherwise the
+ * largest messages could never be published. */
 int
-exchange_hold(struct exchange *x, uint64_t bytes, struct mq_error *e)
+exchange_reserve(struct exchange *x, uint64_t bytes, struct mq_error *e)
 {
 	struct server *const s = client_of(x)->server;
 	struct request *const r = &client_of(x)->request;
@@ -132,7 +138,7 @@ exchange_hold(struct exchange *x, uint64_t bytes, struct mq_error *e)
 	    "too many large bodies are under way: --max-buffered is %s", limit);
 }
 
-/* With the lock. */
+/* Wait for the loop to put more of the body in the inbox.  Needs the lock. */
 static int
 await_piece(struct client *c, struct mq_error *e)
 {
@@ -206,8 +212,9 @@ receive_piece(struct exchange *x, struct mq_bytes *piece, struct mq_error *e)
 	return exchange_charge(x, piece->size, MQ_NEVER, e);
 }
 
-/* A client that sends chunks may be following a stream, so its pieces are not
- * held back.  The decoder may yet hold output when its input is used up. */
+/* Decode up to one piece.  A chunked body may be a live stream, so its output
+ * is returned without waiting for a full piece.  The decoder runs first because
+ * it may hold output even when its input is used up. */
 static int
 decode_piece(struct exchange *x, uint64_t sent_max, struct mq_error *e)
 {
@@ -216,7 +223,7 @@ decode_piece(struct exchange *x, uint64_t sent_max, struct mq_error *e)
 	for (;;) {
 		if (decoder_run(r->decoder, &r->undecoded, &r->decoded,
 			DECODED_BYTES, e) == -1 ||
-		    exchange_hold(x, r->route_bytes, e) == -1)
+		    exchange_reserve(x, r->route_bytes, e) == -1)
 			return -1;
 		if (r->decoded.size == DECODED_BYTES ||
 		    r->received > sent_max ||
@@ -229,7 +236,8 @@ decode_piece(struct exchange *x, uint64_t sent_max, struct mq_error *e)
 	}
 }
 
-/* The decoded bytes count against the quota too: they are what is stored. */
+/* The quota is charged for the decompressed size, since that is what is
+ * stored. */
 static int
 read_piece(struct exchange *x, uint64_t sent_max, struct mq_bytes *piece,
     struct mq_error *e)
@@ -245,7 +253,8 @@ read_piece(struct exchange *x, uint64_t sent_max, struct mq_bytes *piece,
 		r->undecoded = mq_bytes_of("");
 	}
 	mq_buf_clear(&r->decoded);
-	/* What has been received may take long to decode. */
+	/* Input already received may take long to decode, so check for a stop
+	 * or a lost client between pieces. */
 	if ((r->undecoded.size > 0 && check_running(client_of(x), e) == -1) ||
 	    decode_piece(x, sent_max, e) == -1)
 		return -1;
@@ -283,7 +292,7 @@ exchange_read_body(struct exchange *x, size_t max, const char *limit,
 		}
 		if (piece.size > max - r->body.size)
 			break;
-		if (exchange_hold(x, r->body.size + piece.size, e) == -1)
+		if (exchange_reserve(x, r->body.size + piece.size, e) == -1)
 			return -1;
 		mq_buf_add_bytes(&r->body, piece);
 	}
@@ -313,7 +322,8 @@ exchange_reply(struct exchange *x, unsigned int status, const char *type,
 	return 0;
 }
 
-/* For HEAD the route is made to give up, and the reply waits until it has. */
+/* For HEAD this fails, so that the route stops.  The reply is sent once the
+ * route has returned. */
 int
 exchange_stream(struct exchange *x, const char *type, struct mq_error *e)
 {
@@ -338,7 +348,7 @@ write_piece(struct client *c, struct mq_bytes piece, struct mq_error *e)
 	int rc;
 
 	(void)pthread_mutex_lock(&c->server->lock);
-	while (r->outbox.size >= CONDUIT_BYTES && !c->gone)
+	while (r->outbox.size >= BODY_BUFFER_BYTES && !c->gone)
 		(void)pthread_cond_wait(&c->change, &c->server->lock);
 	if (c->gone || r->is_head) {
 		rc = refuse_gone(e);
@@ -358,7 +368,7 @@ exchange_write(struct exchange *x, struct mq_bytes bytes, struct mq_error *e)
 
 	while (mq_decoder_more(&rest)) {
 		const struct mq_bytes piece = mq_take(&rest,
-		    mq_min(rest.rest.size, CONDUIT_BYTES));
+		    mq_min(rest.rest.size, BODY_BUFFER_BYTES));
 
 		if (exchange_charge(x, piece.size, MQ_NEVER, e) == -1 ||
 		    write_piece(client_of(x), piece, e) == -1)
@@ -367,7 +377,7 @@ exchange_write(struct exchange *x, struct mq_bytes bytes, struct mq_error *e)
 	return 0;
 }
 
-/* Such as "GET topics/-/messages", to fit. */
+/* A route's name in statistics, shortened to fit: "GET topics/-/messages". */
 static void
 name_route(const struct route *route, char name[MQ_REQUEST_NAME_SIZE])
 {
@@ -380,7 +390,7 @@ name_route(const struct route *route, char name[MQ_REQUEST_NAME_SIZE])
 }
 
 int
-exchange_figures(const struct exchange *x, struct mq_buf *figures,
+exchange_stats(const struct exchange *x, struct mq_buf *figures,
     struct mq_error *e)
 {
 	struct server *const s = client_of(x)->server;

@@ -1,5 +1,7 @@
-/* One request and its reply, as a route sees them.  A route runs in its
- * connection's own thread, and may wait. */
+/*
+ * An exchange is one request and its reply, as a route sees them.  A route runs
+ * in its connection's thread, and may block.
+ */
 #ifndef MQ_HTTP_EXCHANGE_H
 #define MQ_HTTP_EXCHANGE_H
 
@@ -7,56 +9,61 @@
 
 struct exchange {
 	const struct mq_pass *pass;
-	const char *name;     /* what the route's {name} stands for, decoded */
-	struct mq_bytes body; /* whole, and within the route's limit */
-	int cancel_fd; /* readable once the client has gone, or we stop */
+	const char *name;     /* the path's {name}, percent-decoded */
+	struct mq_bytes body; /* the whole body, within the route's limit */
+	/* Readable once the client has gone or we are stopping. */
+	int cancel_fd;
 };
 
-/* It returns 0 having replied.  On failure the error becomes the reply; or if a
- * stream has begun, it is broken off so that the client can tell. */
-typedef int route_fn(struct exchange *, struct mq_error *);
+/* A route returns 0 after replying.  If it fails, the error becomes the reply;
+ * or, if streaming has begun, the stream is broken off so that the client can
+ * tell. */
+typedef int route_fn(struct exchange *x, struct mq_error *e);
 
 struct route {
 	const char *method, *path; /* such as "/topics/{name}" */
-	const char *parameters;	   /* of the query, with blanks between */
+	const char *parameters;	   /* allowed in the query; blank-separated */
 	size_t body_max;
 	route_fn *run;
-	bool open; /* it needs no login, and has no pass */
+	bool open; /* needs no login; the exchange has no user */
 };
 
-/* publish.c.  It reads its own body. */
-extern const struct route publishing;
+/* publish.c.  Unlike the other routes, this one reads the body itself. */
+extern const struct route publish_route;
 
-/* routes.c.  It is ended by one with no method. */
+/* routes.c.  The table ends with a route whose method is NULL. */
 extern const struct route routes[];
 
-/* The index-th value of a query's parameter, decoded; absent if there is none,
- * and empty if it has no "=".  A NUL follows it, and it may hold one. */
+/* The index-th value of a query parameter, decoded.  It is absent if there is
+ * no such value, and empty if the parameter has no "=".  The value is followed
+ * by a NUL, and may also contain one. */
 struct mq_bytes exchange_parameter(const struct exchange *x, const char *wanted,
     size_t index);
 
-/* In any letter case.  NULL if the request has none. */
+/* The value of a request header, or NULL.  The name's letter case is
+ * ignored. */
 const char *exchange_header(const struct exchange *x, const char *wanted);
 
-/* For the reply, before it begins. */
+/* Add a header to the reply.  Call this before the reply begins. */
 void exchange_add_header(struct exchange *x, const char *name,
     const char *value);
 
-/* Reply with the whole body, whose memory it takes. */
+/* Reply with a complete body.  Takes over the buffer's memory. */
 int exchange_reply(struct exchange *x, unsigned int status, const char *type,
     struct mq_buf *body, struct mq_error *e);
 
-/* Or begin a reply of status 200, and write its parts.  A write waits while the
- * client is slow, and fails once it has gone. */
+/* Begin a streamed reply with status 200, and write its parts.  A write blocks
+ * while the client is slow, and fails once the client has gone. */
 int exchange_stream(struct exchange *x, const char *type, struct mq_error *e);
 int exchange_write(struct exchange *x, struct mq_bytes bytes,
     struct mq_error *e);
 
-/* For a failure that is to be told with another status than its own. */
+/* Override the HTTP status with which an error is reported.  Returns -1. */
 int exchange_fail(struct exchange *x, unsigned int status);
 
-/* The counts and times of this gateway's requests, by route, as mq_requests. */
-int exchange_figures(const struct exchange *x, struct mq_buf *figures,
+/* Get the counts and times of this gateway's requests for each route, in the
+ * form that mq_requests uses. */
+int exchange_stats(const struct exchange *x, struct mq_buf *figures,
     struct mq_error *e);
 
 #endif

@@ -1,4 +1,4 @@
-/* Listing, showing and moving groups. */
+/* The routes that list, show, seek, redrive and delete groups. */
 #include "base/text.h"
 #include "params.h"
 #include "report/group_rows.h"
@@ -6,12 +6,12 @@
 #include "routes.h"
 
 static int
-list(struct exchange *x, struct mq *mq, struct mq_error *e)
+list_groups(struct exchange *x, struct mq *mq, struct mq_error *e)
 {
 	static const struct mq_survey_options everything;
-	struct asking a = { x, .e = e };
-	const char *const match = ask_pattern(&a, "match");
-	const uint64_t max = ask_number(&a, "max", 1, INT64_MAX, UINT64_MAX);
+	struct params a = { x, .e = e };
+	const char *const match = param_pattern(&a, "match");
+	const uint64_t max = param_number(&a, "max", 1, INT64_MAX, UINT64_MAX);
 	struct mq_survey survey = { 0 };
 	struct mq_error missing = { 0 };
 	struct mq_buf rows = { 0 };
@@ -27,7 +27,7 @@ list(struct exchange *x, struct mq *mq, struct mq_error *e)
 			if (match == NULL ||
 			    mq_glob_matches(match, lags[i].group))
 				lags[kept++] = lags[i];
-		tell_count(x, "MQ-Total", kept);
+		add_count_header(x, "MQ-Total", kept);
 		survey.lags.size = (size_t)mq_min(kept, max) * sizeof(*lags);
 		mq_add_groups(&survey, true, NULL, &rows);
 	}
@@ -36,7 +36,7 @@ list(struct exchange *x, struct mq *mq, struct mq_error *e)
 }
 
 static int
-show(struct exchange *x, struct mq *mq, struct mq_error *e)
+show_group(struct exchange *x, struct mq *mq, struct mq_error *e)
 {
 	struct mq_error missing = { 0 };
 	struct mq_buf rows = { 0 };
@@ -55,17 +55,17 @@ parse_position(const char *text, void *options, struct mq_error *e)
 static int
 seek(struct exchange *x, struct mq *mq, struct mq_error *e)
 {
-	struct asking a = { x, .e = e };
+	struct params a = { x, .e = e };
 	struct mq_seek_options options = { x->name,
-		.topic = ask_needed(&a, "topic") };
-	const char *const to = ask_needed(&a, "to");
+		.topic = param_required(&a, "topic") };
+	const char *const to = param_required(&a, "to");
 	struct mq_buf rows = { 0 };
 
 	if (to != NULL)
-		ask_check(&a, "to",
+		param_check(&a, "to",
 		    parse_query_time(to, parse_position, &options, e));
-	options.queue = ask_queue(&a);
-	options.dry_run = ask_flag(&a, "dry-run");
+	options.queue = param_queue(&a);
+	options.dry_run = param_flag(&a, "dry-run");
 	if (a.failed || mq_name_check("topic", options.topic, e) == -1)
 		return -1;
 	return reply_rows(x, mq_seek_and_add(mq, &options, true, &rows, e),
@@ -82,7 +82,7 @@ redrive(struct exchange *x, struct mq *mq, struct mq_error *e)
 }
 
 static int
-forget(struct exchange *x, struct mq *mq, struct mq_error *e)
+delete_group(struct exchange *x, struct mq *mq, struct mq_error *e)
 {
 	if (mq_group_delete(mq, x->name, e) == -1)
 		return -1;
@@ -100,7 +100,7 @@ with_group(struct exchange *x, work_fn *work, struct mq_error *e)
 int
 route_groups(struct exchange *x, struct mq_error *e)
 {
-	return with_figures(x, list, e);
+	return with_store_fail_fast(x, list_groups, e);
 }
 
 int
@@ -108,7 +108,7 @@ route_group(struct exchange *x, struct mq_error *e)
 {
 	return mq_name_check("group", x->name, e) == -1 ?
 	    -1 :
-	    with_figures(x, show, e);
+	    with_store_fail_fast(x, show_group, e);
 }
 
 int
@@ -126,5 +126,5 @@ route_redrive(struct exchange *x, struct mq_error *e)
 int
 route_group_delete(struct exchange *x, struct mq_error *e)
 {
-	return with_group(x, forget, e);
+	return with_group(x, delete_group, e);
 }

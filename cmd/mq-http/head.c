@@ -1,4 +1,6 @@
-/* The head of a request: its copy, its route, and what can be refused at sight.
+/*
+ * A request's head (method, path and headers): copying it, finding its route,
+ * and refusing what is invalid before the body is read.
  */
 #include <ctype.h>
 #include <microhttpd.h>
@@ -8,13 +10,13 @@
 
 #define NAME_MARK "{name}"
 #define CODING_HEADER MHD_HTTP_HEADER_CONTENT_ENCODING
-#define KEPT_BYTES (4 * MQ_KIB) /* of each buffer, between requests */
+#define KEPT_BYTES (4 * MQ_KIB) /* buffer capacity kept between requests */
 
 const struct route *
 route_at(size_t index)
 {
 	if (index == 0)
-		return &publishing;
+		return &publish_route;
 	return routes[index - 1].method != NULL ? &routes[index - 1] : NULL;
 }
 
@@ -57,7 +59,7 @@ request_free(struct request *r)
 	reset(r, 0);
 }
 
-/* With a NUL after it, which is counted. */
+/* Percent-decode text into a buffer.  The result includes a final NUL. */
 static struct mq_bytes
 decoded(struct mq_buf *to, struct mq_bytes text)
 {
@@ -70,7 +72,7 @@ decoded(struct mq_buf *to, struct mq_bytes text)
 	return mq_buf_bytes(to);
 }
 
-/* libmicrohttpd leaves blanks after a value, which are no part of it. */
+/* Trailing blanks are not part of a value, but libmicrohttpd leaves them in. */
 static void
 add_header(struct request *r, const char *name, const char *value, size_t size)
 {
@@ -105,11 +107,11 @@ copy_value(void *arg, enum MHD_ValueKind kind, const char *name,
 	return MHD_YES;
 }
 
-/* Reduce a target such as http://host/health to its path.  Its authority
- * overrules the Host header (RFC 9112, section 3.2.2), so it is added as one
- * before the client's headers are: the first of a name is the one used. */
+/* Reduce a target such as http://host/health to its path.  Its host overrides
+ * the Host header (RFC 9112, section 3.2.2), so it is added as a Host header
+ * before the client's headers: the first header with a name is the one used. */
 static int
-take_authority(struct request *r, const char **target, struct mq_error *e)
+parse_authority(struct request *r, const char **target, struct mq_error *e)
 {
 	const char *authority = mq_after_scheme(*target, "http://");
 	size_t size;
@@ -127,9 +129,10 @@ take_authority(struct request *r, const char **target, struct mq_error *e)
 	return 0;
 }
 
-/* A proxy might take a body of doubtful length to end elsewhere than we do. */
+/* Refuse a body whose length is ambiguous.  A proxy might disagree with us on
+ * where it ends, which allows request smuggling. */
 static int
-take_length(struct request *r, struct mq_error *e)
+parse_length(struct request *r, struct mq_error *e)
 {
 	struct mq_bytes rest = mq_buf_bytes(&r->headers), name, value;
 	size_t count = 0;
@@ -157,15 +160,16 @@ take_length(struct request *r, struct mq_error *e)
 	    "give one Content-Length, or Transfer-Encoding: chunked");
 }
 
-/* A client may send the header with every request, also those with no body.
- * But an empty message is not what a compressor makes of anything. */
+/* Content-Encoding is ignored if there is no body, as a client may send it with
+ * every request.  Publishing is the exception: an empty body is not valid
+ * compressed data, and must not be stored as an empty message. */
 static int
-take_coding(struct client *c, struct mq_error *e)
+parse_coding(struct client *c, struct mq_error *e)
 {
 	struct request *const r = &c->request;
 	struct mq_bytes rest = mq_buf_bytes(&r->headers), name, value;
 
-	if (r->length == 0 && r->route != &publishing)
+	if (r->length == 0 && r->route != &publish_route)
 		return 0;
 	while (mq_header_next(&rest, &name, &value))
 		if (name.size == sizeof(CODING_HEADER) &&
@@ -270,11 +274,11 @@ check_parameters(const struct request *r, struct mq_error *e)
 }
 
 int
-head_take(struct client *c, const char *method, const char *path,
+head_parse(struct client *c, const char *method, const char *path,
     struct mq_error *e)
 {
 	struct request *const r = &c->request;
-	const int taken = take_authority(r, &path, e);
+	const int taken = parse_authority(r, &path, e);
 
 	r->began_us = mq_clock_steady_us();
 	r->allowance_us = c->server->client_timeout_us;
@@ -282,10 +286,10 @@ head_take(struct client *c, const char *method, const char *path,
 	r->is_write = !r->is_head && strcmp(method, "GET") != 0;
 	(void)MHD_get_connection_values(c->connection,
 	    MHD_HEADER_KIND | MHD_GET_ARGUMENT_KIND, copy_value, r);
-	if (take_length(r, e) == -1 || taken == -1 ||
+	if (parse_length(r, e) == -1 || taken == -1 ||
 	    mq_buf_check(&r->headers, e) == -1 ||
 	    mq_buf_check(&r->parameters, e) == -1 ||
-	    find_route(c, method, path, e) == -1 || take_coding(c, e) == -1)
+	    find_route(c, method, path, e) == -1 || parse_coding(c, e) == -1)
 		return -1;
 	return check_parameters(r, e);
 }

@@ -1,6 +1,8 @@
-/* The one thread that drives libmicrohttpd.  It never waits for anything but
- * events: a request is suspended while the courier or the connection's thread
- * has it.  To be woken for nothing is harmless, as each callback looks afresh.
+/*
+ * The event loop: the one thread that drives libmicrohttpd.  It blocks only in
+ * poll(2).  A request is suspended while the append batcher or the connection's
+ * thread works on it.  Spurious wake-ups are harmless, because each callback
+ * checks the state again.
  */
 #include <sys/eventfd.h>
 
@@ -14,10 +16,12 @@
 #include "base/thread.h"
 #include "publish.h"
 
-/* For a head, and for reading.  It is cleared after every request. */
+/* libmicrohttpd's memory for a connection's head and input.  It is cleared
+ * after every request. */
 #define CONNECTION_BYTES (32 * MQ_KIB)
 
-/* For bodies under way at a stop; within the time that the crew allows. */
+/* How long bodies in progress may continue after a stop.  This must be less
+ * than the time that the daemon waits for client threads. */
 #define GRACE_US (2 * MQ_SECOND)
 
 static void
@@ -33,7 +37,7 @@ unlock(struct server *s)
 }
 
 static void
-tell(struct client *c)
+signal_client(struct client *c)
 {
 	(void)pthread_cond_signal(&c->change);
 }
@@ -47,13 +51,13 @@ list_woken(struct client *c)
 	c->woken = true;
 }
 
-/* If so, the caller must. */
+/* Returns true if the caller must now write to wake_fd. */
 static bool
-needs_ringing(struct server *s)
+needs_wake(struct server *s)
 {
-	if (s->rung || TAILQ_EMPTY(&s->woken))
+	if (s->wake_pending || TAILQ_EMPTY(&s->woken))
 		return false;
-	s->rung = true;
+	s->wake_pending = true;
 	return true;
 }
 
@@ -61,7 +65,7 @@ void
 loop_wake(struct client *c)
 {
 	list_woken(c);
-	if (needs_ringing(c->server))
+	if (needs_wake(c->server))
 		(void)eventfd_write(c->server->wake_fd, 1);
 }
 
@@ -94,7 +98,7 @@ read_stream(void *arg, uint64_t position, char *to, size_t size)
 		n = (ssize_t)size;
 		if ((r->sent += size) == r->outbox.size) {
 			r->sent = r->outbox.size = 0;
-			tell(c);
+			signal_client(c);
 		}
 	} else if (r->stream_ended) {
 		n = r->failed ? MHD_CONTENT_READER_END_WITH_ERROR :
@@ -112,7 +116,7 @@ add_header(void *response, const char *name, const char *value)
 	return MHD_add_response_header(response, name, value) == MHD_YES;
 }
 
-/* Without the lock, as queueing may call back. */
+/* Call without the lock, because MHD_queue_response may call back. */
 static enum MHD_Result
 queue_reply(struct client *c, bool is_last)
 {
@@ -133,21 +137,22 @@ queue_reply(struct client *c, bool is_last)
 	return result;
 }
 
-/* The loop is rung once for a batch, and not while it would meet the lock. */
+/* Called when a message has been stored.  The loop is woken once for a whole
+ * batch, and after unlocking, so that it does not block on the lock. */
 static void
-delivered(struct mq_parcel *parcel, const struct mq_error *failure)
+on_stored(struct mq_parcel *parcel, const struct mq_error *failure)
 {
 	struct client *const c = parcel->arg;
 	struct server *const s = c->server;
-	bool rings;
+	bool must_wake;
 
-	publish_answer(c, failure);
+	publish_reply(c, failure);
 	lock(s);
 	c->stage = ANSWERED;
 	list_woken(c);
-	rings = !parcel->more && needs_ringing(s);
+	must_wake = !parcel->more && needs_wake(s);
 	unlock(s);
-	if (rings)
+	if (must_wake)
 		(void)eventfd_write(s->wake_fd, 1);
 }
 
@@ -157,23 +162,23 @@ post(struct client *c)
 	struct request *const r = &c->request;
 
 	r->message.body = mq_buf_bytes(&r->inbox);
-	r->parcel.done = delivered;
+	r->parcel.done = on_stored;
 	r->parcel.arg = c;
 	c->server->posted = true;
 	mq_courier_post(c->server->gateway.courier, &r->parcel);
 }
 
 static void
-begin(struct client *c, const char *method, const char *path)
+begin_request(struct client *c, const char *method, const char *path)
 {
 	struct request *const r = &c->request;
 	enum stage stage = WORKING;
 	struct mq_error e;
-	int rc = head_take(c, method, path, &e);
+	int rc = head_parse(c, method, path, &e);
 
 	if (rc == 0 && publish_is_quick(c)) {
 		stage = GATHERING;
-		rc = admit(c, &e) == -1 ? -1 : publish_prepare(c, &e);
+		rc = authenticate(c, &e) == -1 ? -1 : publish_prepare(c, &e);
 	}
 	if (rc == -1) {
 		reply_error(c, &e);
@@ -183,24 +188,25 @@ begin(struct client *c, const char *method, const char *path)
 	await_client(c, stage, r->began_us);
 	r->body_wanted = r->length == 0 || stage == GATHERING;
 	if (stage == WORKING)
-		tell(c);
+		signal_client(c);
 	unlock(c->server);
 }
 
-/* Having been suspended, it may be called again, and must then take nothing. */
+/* Move body data to the inbox.  libmicrohttpd may call again after the
+ * connection was suspended, and no data may be consumed then. */
 static enum MHD_Result
 receive(struct client *c, const char *data, size_t *size)
 {
 	struct request *const r = &c->request;
 
-	if (c->suspended || r->inbox.size >= CONDUIT_BYTES) {
+	if (c->suspended || r->inbox.size >= BODY_BUFFER_BYTES) {
 		suspend(c);
 		return MHD_YES;
 	}
 	mq_buf_add(&r->inbox, data, *size);
 	*size = 0;
 	if (c->stage == WORKING)
-		tell(c);
+		signal_client(c);
 	return r->inbox.failed ? MHD_NO : MHD_YES;
 }
 
@@ -210,8 +216,9 @@ enum step {
 	REPLY
 };
 
-/* A call without data comes after the head, until one returns unsuspended; and
- * then after the body.  A reply to the first kind ends the connection. */
+/* Handle a callback that has no data.  Such calls come after the head, until
+ * one returns without suspending, and again after the body.  Replying to a call
+ * of the first kind closes the connection. */
 static enum step
 advance(struct client *c)
 {
@@ -224,7 +231,7 @@ advance(struct client *c)
 	if (r->head_passed && !r->body_ended) {
 		r->body_ended = true;
 		if (c->stage == WORKING)
-			tell(c);
+			signal_client(c);
 	}
 	if (c->stage == ANSWERED ||
 	    (c->stage == WORKING && r->streaming && !r->is_head))
@@ -252,7 +259,7 @@ handle(void *arg, struct MHD_Connection *connection, const char *path,
 		*context = c = MHD_get_connection_info(connection,
 		    MHD_CONNECTION_INFO_SOCKET_CONTEXT)
 				   ->socket_context;
-		begin(c, method, path);
+		begin_request(c, method, path);
 	}
 	lock(s);
 	if (c->stage == ABANDONED)
@@ -269,7 +276,8 @@ handle(void *arg, struct MHD_Connection *connection, const char *path,
 }
 
 static void
-count(struct server *s, const struct request *r, int64_t taken_us, bool failed)
+count_request(struct server *s, const struct request *r, int64_t taken_us,
+    bool failed)
 {
 	struct mq_request_figures *f;
 	unsigned int bucket = 0;
@@ -287,9 +295,10 @@ count(struct server *s, const struct request *r, int64_t taken_us, bool failed)
 	f->buckets[bucket]++;
 }
 
-/* If the thread still has the request, the connection is about to close. */
+/* libmicrohttpd has finished with a request.  If the connection's thread is
+ * still working on it, the connection is about to close. */
 static void
-completed(void *arg, struct MHD_Connection *connection, void **context,
+on_completed(void *arg, struct MHD_Connection *connection, void **context,
     enum MHD_RequestTerminationCode code)
 {
 	struct server *const s = arg;
@@ -302,34 +311,35 @@ completed(void *arg, struct MHD_Connection *connection, void **context,
 		return;
 	lock(s);
 	if (c->stage == WORKING) {
-		count(s, &c->request, now_us - c->request.began_us,
+		count_request(s, &c->request, now_us - c->request.began_us,
 		    !c->request.streaming);
 		c->gone = true;
-		tell(c);
+		signal_client(c);
 	} else {
-		count(s, &c->request, now_us - c->request.began_us,
+		count_request(s, &c->request, now_us - c->request.began_us,
 		    c->request.failed || c->stage != ANSWERED);
 		if (c->stage != ABANDONED)
 			request_reset(&c->request);
 		await_client(c, AWAITED, now_us);
 		if (s->stop_us != MQ_NEVER)
-			tell(c);
+			signal_client(c);
 	}
 	unlock(s);
 }
 
-/* With the lock.  After this, the client may be freed at any moment. */
+/* Tell the connection's thread that the loop is done with the client, which may
+ * then be freed at any moment.  Needs the lock. */
 static void
-let_go(struct client *c)
+release_client(struct client *c)
 {
 	if (c->woken)
 		TAILQ_REMOVE(&c->server->woken, c, woken_link);
 	c->gone = c->closed = true;
-	tell(c);
+	signal_client(c);
 }
 
 static void
-notice_connection(void *arg, struct MHD_Connection *connection, void **context,
+on_connection(void *arg, struct MHD_Connection *connection, void **context,
     enum MHD_ConnectionNotificationCode code)
 {
 	struct server *const s = arg;
@@ -340,14 +350,15 @@ notice_connection(void *arg, struct MHD_Connection *connection, void **context,
 		s->joining->connection = connection;
 		s->joining = NULL;
 	} else {
-		let_go(*context);
+		release_client(*context);
 	}
 	unlock(s);
 }
 
-/* With the lock, which it drops meanwhile. */
+/* Give a new connection to libmicrohttpd.  Called with the lock, which it
+ * releases meanwhile. */
 static void
-join(struct server *s, struct client *c)
+add_connection(struct server *s, struct client *c)
 {
 	static const struct sockaddr_in nobody = { .sin_family = AF_INET };
 	const int fd = fcntl(c->fd, F_DUPFD_CLOEXEC, 0);
@@ -361,12 +372,13 @@ join(struct server *s, struct client *c)
 		    (const struct sockaddr *)&nobody, sizeof(nobody));
 	lock(s);
 	if (s->joining != NULL)
-		let_go(c);
+		release_client(c);
 }
 
-/* Returns false once the loop is to end. */
+/* Add or resume the clients on the woken list.  Returns false if the loop
+ * should end. */
 static bool
-attend(struct server *s, bool told_to_stop)
+handle_woken(struct server *s, bool told_to_stop)
 {
 	struct client *c;
 	bool ending;
@@ -376,18 +388,18 @@ attend(struct server *s, bool told_to_stop)
 		TAILQ_REMOVE(&s->woken, c, woken_link);
 		c->woken = false;
 		if (c->connection == NULL) {
-			join(s, c);
+			add_connection(s, c);
 		} else {
 			c->suspended = false;
 			MHD_resume_connection(c->connection);
 		}
 	}
-	s->rung = false;
+	s->wake_pending = false;
 	if (told_to_stop) {
 		s->stop_us = mq_clock_steady_us() + GRACE_US;
 		for (c = LIST_FIRST(&s->clients); c != NULL;
 		     c = LIST_NEXT(c, link))
-			tell(c);
+			signal_client(c);
 	}
 	ending = s->ending;
 	unlock(s);
@@ -395,7 +407,7 @@ attend(struct server *s, bool told_to_stop)
 }
 
 static int
-patience_ms(struct server *s)
+timeout_ms(struct server *s)
 {
 	MHD_UNSIGNED_LONG_LONG ms;
 
@@ -417,21 +429,22 @@ run(void *arg)
 	};
 	eventfd_t wakes;
 
-	while (attend(s, fds[2].revents != 0)) {
+	while (handle_woken(s, fds[2].revents != 0)) {
 		(void)MHD_run(s->daemon);
 		if (s->posted)
 			mq_courier_dispatch(s->gateway.courier);
 		s->posted = false;
 		fds[1].revents = fds[2].revents = 0;
 		fds[2].fd = s->stop_us == MQ_NEVER ? s->stop_fd : -1;
-		if (poll(fds, MQ_COUNT(fds), patience_ms(s)) > 0 &&
+		if (poll(fds, MQ_COUNT(fds), timeout_ms(s)) > 0 &&
 		    fds[1].revents != 0)
 			(void)eventfd_read(s->wake_fd, &wakes);
 	}
 	return NULL;
 }
 
-/* Decoding is left until the path is split, and sizes can be kept. */
+/* Stop libmicrohttpd from percent-decoding.  head.c decodes after splitting the
+ * path, and keeps sizes so that a NUL is not lost. */
 static size_t
 keep_escapes(void *arg, struct MHD_Connection *connection, char *text)
 {
@@ -440,7 +453,7 @@ keep_escapes(void *arg, struct MHD_Connection *connection, char *text)
 	return strlen(text);
 }
 
-/* The courier may yet ring, so wake_fd is left to the end of the process. */
+/* wake_fd stays open, because the append batcher may still write to it. */
 static void
 release(struct server *s)
 {
@@ -451,15 +464,16 @@ release(struct server *s)
 }
 
 /* From version 0.9.77-7, MHD_add_connection only queues the connection unless
- * it is promised a single thread, and we need its callback before it returns.
- */
+ * it is promised a single thread, and we need its callback before it
+ * returns. */
 #if MHD_VERSION >= 0x00097707
 #define SINGLE_THREAD MHD_USE_NO_THREAD_SAFETY
 #else
 #define SINGLE_THREAD MHD_NO_FLAG
 #endif
 
-/* Its own timeout is for clients that do not read; ours come first. */
+/* libmicrohttpd's timeout is for clients that do not read.  It is a little
+ * longer than ours, so that ours expire first. */
 static struct MHD_Daemon *
 start_daemon(struct server *s)
 {
@@ -467,8 +481,8 @@ start_daemon(struct server *s)
 
 	return MHD_start_daemon(MHD_USE_EPOLL | MHD_USE_NO_LISTEN_SOCKET |
 		MHD_ALLOW_SUSPEND_RESUME | SINGLE_THREAD,
-	    0, NULL, NULL, handle, s, MHD_OPTION_NOTIFY_COMPLETED, completed, s,
-	    MHD_OPTION_NOTIFY_CONNECTION, notice_connection, s,
+	    0, NULL, NULL, handle, s, MHD_OPTION_NOTIFY_COMPLETED, on_completed,
+	    s, MHD_OPTION_NOTIFY_CONNECTION, on_connection, s,
 	    MHD_OPTION_UNESCAPE_CALLBACK, keep_escapes, NULL,
 	    MHD_OPTION_CONNECTION_MEMORY_LIMIT, CONNECTION_BYTES,
 	    MHD_OPTION_CONNECTION_LIMIT, UINT_MAX,

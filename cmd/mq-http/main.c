@@ -21,7 +21,7 @@ static const struct mq_option options[] = {
 };
 
 static int
-take_host(struct server *s, const char *name, struct mq_error *e)
+parse_host(struct server *s, const char *name, struct mq_error *e)
 {
 	struct mq_endpoint endpoint;
 
@@ -32,13 +32,13 @@ take_host(struct server *s, const char *name, struct mq_error *e)
 }
 
 static int
-take(void *arg, int key, const char *value, struct mq_error *e)
+parse_option(void *arg, int key, const char *value, struct mq_error *e)
 {
 	struct server *const s = arg;
 
 	switch (key) {
 	case HOST:
-		return take_host(s, value, e);
+		return parse_host(s, value, e);
 	case CLIENT_TIMEOUT:
 		return mq_period_parse(value, &s->client_timeout_us, e);
 	case BUFFERED:
@@ -50,8 +50,8 @@ take(void *arg, int key, const char *value, struct mq_error *e)
 }
 
 static const struct mq_program program = { "mq-http",
-	"[options] [-l ADDRESS]...", "Offer a store over HTTP.", options, take,
-	false };
+	"[options] [-l ADDRESS]...", "Offer a store over HTTP.", options,
+	parse_option, false };
 
 int
 main(int argc, char **argv)

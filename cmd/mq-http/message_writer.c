@@ -4,11 +4,11 @@
 
 #include "base/io.h"
 
-#define HELD_MAX MQ_MIB
+#define BUFFER_MAX MQ_MIB
 #define PART_BYTES (64 * MQ_KIB)
 
 int
-check_wanted(const struct exchange *x, struct mq_error *e)
+check_cancelled(const struct exchange *x, struct mq_error *e)
 {
 	struct pollfd cancel = { .fd = x->cancel_fd, .events = POLLIN };
 
@@ -21,7 +21,7 @@ check_wanted(const struct exchange *x, struct mq_error *e)
 }
 
 int
-await_news(struct mq *mq, struct mq_consumer *consumer, int64_t deadline_us,
+await_messages(struct mq *mq, struct mq_consumer *consumer, int64_t deadline_us,
     struct mq_error *e)
 {
 	if (mq_clock_steady_us() >= mq_flush_due(mq) && mq_flush(mq, e) == -1)
@@ -30,13 +30,14 @@ await_news(struct mq *mq, struct mq_consumer *consumer, int64_t deadline_us,
 }
 
 static int
-begin(const struct spout *s, struct mq_error *e)
+begin(const struct message_writer *s, struct mq_error *e)
 {
 	return s->begin == NULL ? 0 : s->begin(s->arg, e);
 }
 
 static int
-pour(struct spout *s, struct mq_bytes bytes, struct mq_error *e)
+write_stream(struct message_writer *s, struct mq_bytes bytes,
+    struct mq_error *e)
 {
 	if (!s->streaming &&
 	    (begin(s, e) == -1 ||
@@ -47,29 +48,29 @@ pour(struct spout *s, struct mq_bytes bytes, struct mq_error *e)
 }
 
 int
-spout_flush(struct spout *s, struct mq_error *e)
+writer_flush(struct message_writer *s, struct mq_error *e)
 {
-	const struct mq_bytes held = mq_buf_bytes(&s->held);
+	const struct mq_bytes buffer = mq_buf_bytes(&s->buffer);
 
-	mq_buf_clear(&s->held);
-	return pour(s, held, e);
+	mq_buf_clear(&s->buffer);
+	return write_stream(s, buffer, e);
 }
 
 int
-spout_add(struct spout *s, struct mq_bytes bytes, struct mq_error *e)
+writer_add(struct message_writer *s, struct mq_bytes bytes, struct mq_error *e)
 {
-	if (s->held.size + bytes.size >
-		(s->streaming ? PART_BYTES : HELD_MAX) &&
-	    spout_flush(s, e) == -1)
+	if (s->buffer.size + bytes.size >
+		(s->streaming ? PART_BYTES : BUFFER_MAX) &&
+	    writer_flush(s, e) == -1)
 		return -1;
 	if (s->streaming && bytes.size > PART_BYTES)
-		return pour(s, bytes, e);
-	mq_buf_add_bytes(&s->held, bytes);
-	return mq_buf_check(&s->held, e);
+		return write_stream(s, bytes, e);
+	mq_buf_add_bytes(&s->buffer, bytes);
+	return mq_buf_check(&s->buffer, e);
 }
 
 int
-spout_add_message(struct spout *s, const struct mq_message *message,
+writer_add_message(struct message_writer *s, const struct mq_message *message,
     struct mq_error *e)
 {
 	struct mq_bytes text, end;
@@ -79,28 +80,28 @@ spout_add_message(struct spout *s, const struct mq_message *message,
 	do
 		if ((more = mq_output_format(&s->output, message, &text, &end,
 			 e)) == -1 ||
-		    spout_add(s, text, e) == -1)
+		    writer_add(s, text, e) == -1)
 			return -1;
 	while (more);
 	return 0;
 }
 
 int
-spout_finish(struct spout *s, struct mq_error *e)
+writer_finish(struct message_writer *s, struct mq_error *e)
 {
-	struct mq_buf whole = s->held;
+	struct mq_buf whole = s->buffer;
 
 	if (s->streaming)
-		return spout_flush(s, e);
+		return writer_flush(s, e);
 	if (begin(s, e) == -1)
 		return -1;
-	s->held = (struct mq_buf){ 0 };
+	s->buffer = (struct mq_buf){ 0 };
 	return exchange_reply(s->exchange, 200, s->type, &whole, e);
 }
 
 void
-spout_free(struct spout *s)
+writer_free(struct message_writer *s)
 {
-	mq_buf_free(&s->held);
+	mq_buf_free(&s->buffer);
 	mq_output_free(&s->output);
 }

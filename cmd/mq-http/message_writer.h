@@ -1,43 +1,48 @@
-/* A reply of messages.  One that is short goes whole, so that a failure can
- * still be its status; a longer one is streamed. */
+/*
+ * Writing a reply that consists of messages.  A short reply is buffered and
+ * sent whole, so that a failure can still set its status.  A longer one is
+ * streamed.
+ */
 #ifndef MQ_HTTP_MESSAGE_WRITER_H
 #define MQ_HTTP_MESSAGE_WRITER_H
 
 #include "cli/output_format.h"
 #include "exchange.h"
 
-/* All zeros but for the first four. */
-struct spout {
+/* The caller sets the first four fields, and zeroes the rest. */
+struct message_writer {
 	struct exchange *exchange;
 	const char *type;
 
-	/* If set, it is called just before the headers go out. */
-	int (*begin)(void *arg, struct mq_error *);
+	/* If not NULL, called just before the headers are sent. */
+	int (*begin)(void *arg, struct mq_error *e);
 	void *arg;
 
 	bool streaming;
-	struct mq_buf held;
+	struct mq_buf buffer;
 	struct mq_output output;
 };
 
-int spout_add(struct spout *s, struct mq_bytes bytes, struct mq_error *e);
-
-/* Its envelope, and a newline. */
-int spout_add_message(struct spout *s, const struct mq_message *message,
+int writer_add(struct message_writer *s, struct mq_bytes bytes,
     struct mq_error *e);
 
-/* Send what is held, as part of a stream; or as the end of the reply. */
-int spout_flush(struct spout *s, struct mq_error *e);
-int spout_finish(struct spout *s, struct mq_error *e);
+/* Add a message's envelope and a newline. */
+int writer_add_message(struct message_writer *s,
+    const struct mq_message *message, struct mq_error *e);
 
-void spout_free(struct spout *s);
+/* Send what is buffered.  writer_flush starts or continues a stream, and
+ * writer_finish ends the reply. */
+int writer_flush(struct message_writer *s, struct mq_error *e);
+int writer_finish(struct message_writer *s, struct mq_error *e);
+
+void writer_free(struct message_writer *s);
 
 /* Fails if the client has gone or we are stopping. */
-int check_wanted(const struct exchange *x, struct mq_error *e);
+int check_cancelled(const struct exchange *x, struct mq_error *e);
 
-/* After a fetch or a take found nothing, wait for news until the deadline.
+/* Wait for new messages until the deadline, after a fetch or lease found none.
  * Returns 1 if the client has gone or we are stopping. */
-int await_news(struct mq *mq, struct mq_consumer *consumer, int64_t deadline_us,
-    struct mq_error *e);
+int await_messages(struct mq *mq, struct mq_consumer *consumer,
+    int64_t deadline_us, struct mq_error *e);
 
 #endif

@@ -10,11 +10,11 @@
 #include "base/timestamp.h"
 #include "cli/cli.h"
 
-/* No spelling of a time is longer. */
+/* No valid time is longer than this. */
 #define TIME_TEXT_MAX 128
 
 void
-ask_check(struct asking *a, const char *name, int rc)
+param_check(struct params *a, const char *name, int rc)
 {
 	if (rc != -1)
 		return;
@@ -23,90 +23,93 @@ ask_check(struct asking *a, const char *name, int rc)
 }
 
 static struct mq_bytes
-only_value(struct asking *a, const char *name)
+only_value(struct params *a, const char *name)
 {
 	if (!a->failed && exchange_parameter(a->exchange, name, 1).data != NULL)
-		ask_check(a, name,
+		param_check(a, name,
 		    mq_refuse(a->e, EX_USAGE, "it is given more than once"));
 	return a->failed ? mq_bytes_of(NULL) :
 			   exchange_parameter(a->exchange, name, 0);
 }
 
 static const char *
-text_of(struct asking *a, const char *name, struct mq_bytes value)
+text_of(struct params *a, const char *name, struct mq_bytes value)
 {
 	if (!a->failed && value.size > 0 &&
 	    memchr(value.data, '\0', value.size) != NULL)
-		ask_check(a, name, mq_refuse(a->e, EX_USAGE, "it holds a NUL"));
+		param_check(a, name,
+		    mq_refuse(a->e, EX_USAGE, "it holds a NUL"));
 	return a->failed ? NULL : (const char *)value.data;
 }
 
 const char *
-ask_text(struct asking *a, const char *name)
+param_text(struct params *a, const char *name)
 {
 	return text_of(a, name, only_value(a, name));
 }
 
 const char *
-ask_needed(struct asking *a, const char *name)
+param_required(struct params *a, const char *name)
 {
-	const char *const text = ask_text(a, name);
+	const char *const text = param_text(a, name);
 
 	if (text == NULL && !a->failed)
-		ask_check(a, name, mq_refuse(a->e, EX_USAGE, "it is missing"));
+		param_check(a, name,
+		    mq_refuse(a->e, EX_USAGE, "it is missing"));
 	return text;
 }
 
 bool
-ask_flag(struct asking *a, const char *name)
+param_flag(struct params *a, const char *name)
 {
 	static const char *const words[] = { "no", "false", "off", "0", "yes",
 		"true", "on", "1", "" };
-	const char *const text = ask_text(a, name);
+	const char *const text = param_text(a, name);
 
 	if (text == NULL)
 		return false;
 	for (size_t i = 0; i < MQ_COUNT(words); i++)
 		if (strcasecmp(text, words[i]) == 0)
 			return i >= 4;
-	ask_check(a, name,
+	param_check(a, name,
 	    mq_refuse(a->e, EX_USAGE, "\"%s\" is neither yes nor no", text));
 	return false;
 }
 
 uint64_t
-ask_number(struct asking *a, const char *name, uint64_t min, uint64_t max,
+param_number(struct params *a, const char *name, uint64_t min, uint64_t max,
     uint64_t number)
 {
-	const char *const text = ask_text(a, name);
+	const char *const text = param_text(a, name);
 
 	if (text != NULL)
-		ask_check(a, name,
+		param_check(a, name,
 		    mq_number_parse(text, min, max, &number, a->e));
 	return number;
 }
 
 int64_t
-ask_duration(struct asking *a, const char *name, int64_t min_us, int64_t max_us,
-    int64_t us)
+param_duration(struct params *a, const char *name, int64_t min_us,
+    int64_t max_us, int64_t us)
 {
-	const char *const text = ask_text(a, name);
+	const char *const text = param_text(a, name);
 	char bound[MQ_UNITS_TEXT_SIZE];
 
 	if (text == NULL)
 		return us;
-	ask_check(a, name, mq_duration_parse(text, &us, a->e));
+	param_check(a, name, mq_duration_parse(text, &us, a->e));
 	if (a->failed || (us >= min_us && us <= max_us))
 		return us;
 	mq_duration_format(us < min_us ? min_us : max_us, bound);
-	ask_check(a, name,
+	param_check(a, name,
 	    mq_refuse(a->e, EX_USAGE, "it must be at %s %s",
 		us < min_us ? "least" : "most", bound));
 	return 0;
 }
 
-/* A + starts a span after "now", or a zone after a time of day.  Anywhere else
- * it could give a meaning to a mistake, as in "2026-01-01 10". */
+/* Could this blank have been a +?  A + starts an offset after "now", or a zone
+ * after a time of day.  Elsewhere it could make a mistake valid, as in
+ * "2026-01-01 10". */
 static bool
 may_be_plus(const char *text, size_t at)
 {
@@ -122,34 +125,35 @@ may_be_plus(const char *text, size_t at)
 	return false;
 }
 
-/* A blank before the first digit is tried as a + first: "+1h" is not "1h". */
+/* A leading blank before a digit is tried as + first, because "+1h" and "1h"
+ * mean different things. */
 int
 parse_query_time(const char *text, time_parse_fn *parse, void *result,
     struct mq_error *e)
 {
 	const size_t size = strlen(text);
-	char mended[TIME_TEXT_MAX + 1];
+	char fixed[TIME_TEXT_MAX + 1];
 	struct mq_error ignored;
 
 	if (size > TIME_TEXT_MAX)
 		return parse(text, result, e);
-	memcpy(mended, text, size + 1);
+	memcpy(fixed, text, size + 1);
 	if (text[0] == ' ' && isdigit((uint8_t)text[1])) {
-		mended[0] = '+';
-		if (parse(mended, result, e) == 0)
+		fixed[0] = '+';
+		if (parse(fixed, result, e) == 0)
 			return 0;
 		if (strpbrk(text, "-:/") == NULL)
 			return -1;
-		mended[0] = ' ';
+		fixed[0] = ' ';
 	}
 	if (parse(text, result, e) == 0)
 		return 0;
 	for (size_t at = size; at-- > 0;)
 		if (may_be_plus(text, at)) {
-			mended[at] = '+';
-			if (parse(mended, result, &ignored) == 0)
+			fixed[at] = '+';
+			if (parse(fixed, result, &ignored) == 0)
 				return 0;
-			mended[at] = ' ';
+			fixed[at] = ' ';
 		}
 	return -1;
 }
@@ -161,39 +165,39 @@ parse_time(const char *text, void *us, struct mq_error *e)
 }
 
 int64_t
-ask_time(struct asking *a, const char *name, int64_t us)
+param_time(struct params *a, const char *name, int64_t us)
 {
-	const char *const text = ask_text(a, name);
+	const char *const text = param_text(a, name);
 
 	if (text != NULL)
-		ask_check(a, name,
+		param_check(a, name,
 		    parse_query_time(text, parse_time, &us, a->e));
 	return us;
 }
 
 uint32_t
-ask_queue(struct asking *a)
+param_queue(struct params *a)
 {
-	const char *const text = ask_text(a, "queue");
+	const char *const text = param_text(a, "queue");
 	uint32_t queue = MQ_ANY_QUEUE;
 
 	if (text != NULL)
-		ask_check(a, "queue", mq_cli_queue(text, &queue, a->e));
+		param_check(a, "queue", mq_cli_queue(text, &queue, a->e));
 	return queue;
 }
 
 const char *
-ask_pattern(struct asking *a, const char *name)
+param_pattern(struct params *a, const char *name)
 {
-	const char *const text = ask_text(a, name);
+	const char *const text = param_text(a, name);
 
 	if (text != NULL)
-		ask_check(a, name, mq_topic_pattern_check(text, a->e));
+		param_check(a, name, mq_topic_pattern_check(text, a->e));
 	return text;
 }
 
 static struct mq_bytes
-ask_each(struct asking *a, const char *name, __typeof__(mq_cli_tags) *add,
+param_each(struct params *a, const char *name, __typeof__(mq_cli_tags) *add,
     struct mq_buf *packed)
 {
 	const char *text;
@@ -202,18 +206,18 @@ ask_each(struct asking *a, const char *name, __typeof__(mq_cli_tags) *add,
 	     (text = text_of(a, name,
 		  exchange_parameter(a->exchange, name, i))) != NULL;
 	     i++)
-		ask_check(a, name, add(packed, text, a->e));
+		param_check(a, name, add(packed, text, a->e));
 	return mq_buf_bytes(packed);
 }
 
 struct mq_filter
-ask_filter(struct asking *a, struct mq_buf *tags, struct mq_buf *headers)
+param_filter(struct params *a, struct mq_buf *tags, struct mq_buf *headers)
 {
 	struct mq_filter filter;
 
 	filter.key = only_value(a, "key");
-	filter.tags = ask_each(a, "tag", mq_cli_tags, tags);
-	filter.headers = ask_each(a, "header", mq_cli_header, headers);
+	filter.tags = param_each(a, "tag", mq_cli_tags, tags);
+	filter.headers = param_each(a, "header", mq_cli_header, headers);
 	return filter;
 }
 
@@ -238,13 +242,13 @@ with_store(struct exchange *x, work_fn *work, struct mq_error *e)
 }
 
 int
-with_figures(struct exchange *x, work_fn *work, struct mq_error *e)
+with_store_fail_fast(struct exchange *x, work_fn *work, struct mq_error *e)
 {
 	return with_loan(x, MQ_LOAN_HASTY, work, e);
 }
 
 void
-tell_count(struct exchange *x, const char *header, uint64_t count)
+add_count_header(struct exchange *x, const char *header, uint64_t count)
 {
 	char text[MQ_UNITS_TEXT_SIZE];
 
@@ -253,7 +257,7 @@ tell_count(struct exchange *x, const char *header, uint64_t count)
 }
 
 void
-tell_missing(struct exchange *x, const struct mq_error *missing)
+add_incomplete_header(struct exchange *x, const struct mq_error *missing)
 {
 	struct mq_buf text = { 0 };
 
@@ -274,7 +278,7 @@ reply_rows(struct exchange *x, int rc, struct mq_buf *rows,
 		mq_buf_free(rows);
 		return -1;
 	}
-	tell_missing(x, missing);
+	add_incomplete_header(x, missing);
 	return exchange_reply(x, 200, TYPE_ROWS, rows, e);
 }
 

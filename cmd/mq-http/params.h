@@ -1,4 +1,7 @@
-/* What the routes share: their parameters, a handle, and replies of rows. */
+/*
+ * Helpers for routes: parsing query parameters, borrowing a handle on the
+ * store, and replying with JSON.
+ */
 #ifndef MQ_HTTP_PARAMS_H
 #define MQ_HTTP_PARAMS_H
 
@@ -12,64 +15,68 @@
 #define JOINED_LINES_HINT \
 	"curl -d removes a file's line ends, so use --data-binary"
 
-/* Of a long poll. */
+/* The longest wait of a long poll. */
 #define WAIT_MAX_US (300 * MQ_SECOND)
 
-/* Reads a request's parameters.  The first that is bad sets failed and fills
- * the error, so a route tests once, after its last. */
-struct asking {
+/* A reader of query parameters.  The first bad parameter sets failed and fills
+ * the error, so a route need only check once, after reading them all. */
+struct params {
 	const struct exchange *exchange;
 	struct mq_error *e;
 	bool failed;
 };
 
-/* Each returns the fallback, or NULL or false, if the parameter is absent. */
-const char *ask_text(struct asking *a, const char *name);
-const char *ask_needed(struct asking *a, const char *name);
-bool ask_flag(struct asking *a, const char *name);
-uint64_t ask_number(struct asking *a, const char *name, uint64_t min,
+/* If the parameter is absent, these return their last argument, or NULL, false
+ * or MQ_ANY_QUEUE.  For param_required, absence is a failure. */
+const char *param_text(struct params *a, const char *name);
+const char *param_required(struct params *a, const char *name);
+bool param_flag(struct params *a, const char *name);
+uint64_t param_number(struct params *a, const char *name, uint64_t min,
     uint64_t max, uint64_t number);
-int64_t ask_duration(struct asking *a, const char *name, int64_t min_us,
+int64_t param_duration(struct params *a, const char *name, int64_t min_us,
     int64_t max_us, int64_t us);
-int64_t ask_time(struct asking *a, const char *name, int64_t us);
-uint32_t ask_queue(struct asking *a);
+int64_t param_time(struct params *a, const char *name, int64_t us);
+uint32_t param_queue(struct params *a);
 
-/* The same for a name or a glob, which is checked. */
-const char *ask_pattern(struct asking *a, const char *name);
+/* Like param_text, but check that the value is a valid name or glob. */
+const char *param_pattern(struct params *a, const char *name);
 
-/* From key, tag and header.  The caller frees the two buffers. */
-struct mq_filter ask_filter(struct asking *a, struct mq_buf *tags,
+/* Build a filter from the parameters key, tag and header.  The caller frees the
+ * two buffers. */
+struct mq_filter param_filter(struct params *a, struct mq_buf *tags,
     struct mq_buf *headers);
 
-/* Parse a parameter that may be a time.  In a query a + that was not escaped
- * has become a blank, which is taken for a + again where only that fits. */
+/* Parse a parameter that may be a time.  An unescaped + in a query arrives as a
+ * blank, so a blank is read as + where only that makes sense. */
 typedef int time_parse_fn(const char *text, void *result, struct mq_error *e);
 int parse_query_time(const char *text, time_parse_fn *parse, void *result,
     struct mq_error *e);
 
-/* Note the outcome of parsing that parameter. */
-void ask_check(struct asking *a, const char *name, int rc);
+/* Record the result of parsing a parameter.  If rc is -1, the parameter's name
+ * is put before the error. */
+void param_check(struct params *a, const char *name, int rc);
 
-/* Run the work with a handle that has the user's rights.  The second is for
- * work that only looks, and does not wait for a failover. */
-typedef int work_fn(struct exchange *, struct mq *, struct mq_error *);
+/* Call work with a handle that has the user's rights.  with_store_fail_fast is
+ * for read-only work, and does not wait for a failover. */
+typedef int work_fn(struct exchange *x, struct mq *mq, struct mq_error *e);
 int with_store(struct exchange *x, work_fn *work, struct mq_error *e);
-int with_figures(struct exchange *x, work_fn *work, struct mq_error *e);
+int with_store_fail_fast(struct exchange *x, work_fn *work, struct mq_error *e);
 
-/* Reply 200 with rows, unless making them ended with an rc of -1, and free
- * them.  missing is as for mq_is_showable, or NULL. */
+/* Reply 200 with JSON Lines, unless rc, the result of making them, is -1.
+ * Frees rows either way.  missing is as for mq_is_showable, or NULL. */
 int reply_rows(struct exchange *x, int rc, struct mq_buf *rows,
     const struct mq_error *missing, struct mq_error *e);
 
-/* It takes the object, which is NULL if it could not be made. */
+/* Reply with a JSON object, and release it.  NULL is reported as out of
+ * memory. */
 int reply_object(struct exchange *x, unsigned int status, json_t *object,
     struct mq_error *e);
 
-/* The objects of JSON Lines; NULL if they cannot be had. */
+/* Parse JSON Lines into an array.  Returns NULL on failure. */
 json_t *array_of_rows(const struct mq_buf *rows);
 
-/* Add a header to the reply. */
-void tell_count(struct exchange *x, const char *header, uint64_t count);
-void tell_missing(struct exchange *x, const struct mq_error *missing);
+/* Add a header to the reply: a number, or MQ-Incomplete if missing is set. */
+void add_count_header(struct exchange *x, const char *header, uint64_t count);
+void add_incomplete_header(struct exchange *x, const struct mq_error *missing);
 
 #endif

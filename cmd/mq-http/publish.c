@@ -1,4 +1,7 @@
-/* Publishing: what the query asks for, and a body that is one message. */
+/*
+ * Publishing: parsing the query, and storing a body that is one message.
+ * bulk.c handles a body of envelopes.
+ */
 #include "publish.h"
 
 #include <ctype.h>
@@ -11,9 +14,9 @@
 
 #define HEADER_NAME_SIZE 256
 
-/* Sets *value to NULL if it is not given. */
+/* Get a parameter as a string.  Sets *value to NULL if it is absent. */
 static int
-take_text(const struct exchange *x, const char *name, size_t index,
+parse_text(const struct exchange *x, const char *name, size_t index,
     const char **value, struct mq_error *e)
 {
 	const struct mq_bytes given = exchange_parameter(x, name, index);
@@ -33,11 +36,11 @@ check_once(const struct exchange *x, const char *name, struct mq_error *e)
 }
 
 static int
-take_only(const struct exchange *x, const char *name, const char **value,
+parse_only(const struct exchange *x, const char *name, const char **value,
     struct mq_error *e)
 {
 	return check_once(x, name, e) == -1 ? -1 :
-					      take_text(x, name, 0, value, e);
+					      parse_text(x, name, 0, value, e);
 }
 
 static int
@@ -62,7 +65,7 @@ parse_option(struct mq_producer_options *o, const char *name, const char *value,
 }
 
 static int
-take_options(const struct exchange *x, struct mq_producer_options *o,
+parse_options(const struct exchange *x, struct mq_producer_options *o,
     struct mq_error *e)
 {
 	static const char *const names[] = { "queue", "flush", "replicas",
@@ -70,7 +73,7 @@ take_options(const struct exchange *x, struct mq_producer_options *o,
 	const char *value;
 
 	for (size_t i = 0; i < MQ_COUNT(names); i++) {
-		if (take_only(x, names[i], &value, e) == -1)
+		if (parse_only(x, names[i], &value, e) == -1)
 			return -1;
 		if (value != NULL &&
 		    parse_option(o, names[i], value, e) == -1) {
@@ -84,15 +87,16 @@ take_options(const struct exchange *x, struct mq_producer_options *o,
 	return 0;
 }
 
-/* From the parameter, or from the request header that another one names. */
+/* Get a key, tag or unique id: either from the parameter name, or from the
+ * request header that the parameter indirect names. */
 static int
-take_part(const struct exchange *x, const char *name, const char *indirect,
+parse_part(const struct exchange *x, const char *name, const char *indirect,
     struct mq_bytes *part, struct mq_error *e)
 {
 	const char *header;
 
 	if (check_once(x, name, e) == -1 ||
-	    take_only(x, indirect, &header, e) == -1)
+	    parse_only(x, indirect, &header, e) == -1)
 		return -1;
 	*part = exchange_parameter(x, name, 0);
 	if (header != NULL && part->data != NULL)
@@ -100,7 +104,8 @@ take_part(const struct exchange *x, const char *name, const char *indirect,
 		    name, indirect);
 	if (header == NULL)
 		return 0;
-	/* No request could have it, so every message would go without. */
+	/* No request could have a header of such a name, so the value would
+	 * silently be missing from every message. */
 	if (header[0] == '\0' || strpbrk(header, ":=, \t") != NULL)
 		return mq_refuse(e, EX_USAGE,
 		    "%s: \"%.80s\" is not the name of one header", indirect,
@@ -109,17 +114,18 @@ take_part(const struct exchange *x, const char *name, const char *indirect,
 	return 0;
 }
 
-/* The query spells a tag as a filter does, so that the same text selects it.
- * One from a header is the sender's data, and is taken as it is. */
+/* A tag in the query has the syntax of a filter, so that the same text selects
+ * it when reading.  A tag from a header is the sender's data, and is used
+ * unchanged. */
 static int
-take_tag(struct client *c, struct mq_error *e)
+parse_tag(struct client *c, struct mq_error *e)
 {
 	struct request *const r = &c->request;
 	const char *text;
 
-	if (take_part(&c->exchange, "tag", "tag-header", &r->message.tag, e) ==
+	if (parse_part(&c->exchange, "tag", "tag-header", &r->message.tag, e) ==
 		-1 ||
-	    take_text(&c->exchange, "tag", 0, &text, e) == -1)
+	    parse_text(&c->exchange, "tag", 0, &text, e) == -1)
 		return -1;
 	if (text == NULL ||
 	    mq_cli_tag(&r->message_tag, text, &r->message.tag, e) == 0)
@@ -136,7 +142,8 @@ is_secret(const char *header)
 	    strcmp(header, "cookie") == 0;
 }
 
-/* The header is in lower case.  A secret is kept only by its very name. */
+/* Does a pattern in the list match this lower-case header name?  A header that
+ * holds a secret matches only its exact name, never a glob. */
 static bool
 is_listed(const char *list, const char *header)
 {
@@ -156,7 +163,7 @@ is_listed(const char *list, const char *header)
 	return false;
 }
 
-/* Such a header would be false of the body that is stored. */
+/* Would this header describe the compressed body rather than the stored one? */
 static bool
 describes_compressed(const struct request *r, const char *header)
 {
@@ -165,7 +172,8 @@ describes_compressed(const struct request *r, const char *header)
 		strcmp(header, "content-length") == 0);
 }
 
-/* Under names in lower case, as senders and proxies differ in theirs. */
+/* Copy the listed request headers to the message.  Names are put in lower case,
+ * because senders and proxies differ in the case that they use. */
 static void
 keep_headers(struct request *r, const char *list)
 {
@@ -187,13 +195,13 @@ keep_headers(struct request *r, const char *list)
 }
 
 static int
-take_headers(struct client *c, struct mq_error *e)
+parse_headers(struct client *c, struct mq_error *e)
 {
 	struct request *const r = &c->request;
 	const char *value = "";
 
 	for (size_t i = 0; value != NULL; i++) {
-		if (take_text(&c->exchange, "header", i, &value, e) == -1)
+		if (parse_text(&c->exchange, "header", i, &value, e) == -1)
 			return -1;
 		if (value != NULL &&
 		    mq_cli_header_replace(&r->message_headers, value, e) ==
@@ -204,7 +212,7 @@ take_headers(struct client *c, struct mq_error *e)
 	}
 	value = "";
 	for (size_t i = 0; value != NULL; i++) {
-		if (take_text(&c->exchange, "keep", i, &value, e) == -1)
+		if (parse_text(&c->exchange, "keep", i, &value, e) == -1)
 			return -1;
 		if (value != NULL)
 			keep_headers(r, value);
@@ -231,7 +239,8 @@ check_parts(const struct mq_message *m, struct mq_error *e)
 		if (check_text("a header's name", name, e) == -1 ||
 		    check_text("a header's value", value, e) == -1)
 			return -1;
-	/* An unset variable would make duplicates of everything. */
+	/* An empty id usually comes from an unset shell variable, and would
+	 * make every message a duplicate. */
 	if (m->unique.data != NULL && m->unique.size == 0)
 		return mq_refuse(e, EX_USAGE, "the unique id is empty");
 	if (check_text("the tag", m->tag, e) == -1)
@@ -257,11 +266,11 @@ publish_prepare(struct client *c, struct mq_error *e)
 	};
 	if (mq_name_check("topic", x->name, e) == -1 ||
 	    mq_pass_need(x->pass, MQ_WRITE, MQ_OF_TOPIC, x->name, e) == -1 ||
-	    take_options(x, &r->parcel.options, e) == -1 ||
-	    take_part(x, "key", "key-header", &m->key, e) == -1 ||
-	    take_tag(c, e) == -1 ||
-	    take_part(x, "unique", "unique-header", &m->unique, e) == -1 ||
-	    take_headers(c, e) == -1)
+	    parse_options(x, &r->parcel.options, e) == -1 ||
+	    parse_part(x, "key", "key-header", &m->key, e) == -1 ||
+	    parse_tag(c, e) == -1 ||
+	    parse_part(x, "unique", "unique-header", &m->unique, e) == -1 ||
+	    parse_headers(c, e) == -1)
 		return -1;
 	if (m->unique.data == NULL)
 		m->unique = mq_bytes_of(exchange_header(x, "Idempotency-Key"));
@@ -273,7 +282,7 @@ publish_is_quick(const struct client *c)
 {
 	const struct exchange *const x = &c->exchange;
 
-	return c->request.route == &publishing &&
+	return c->request.route == &publish_route &&
 	    c->request.coding == CODING_IDENTITY &&
 	    c->request.length <= SMALL_BODY_BYTES && is_logged_in(c) &&
 	    (c->pass.user == NULL ||
@@ -283,9 +292,10 @@ publish_is_quick(const struct client *c)
 	    exchange_header(x, "Expect") == NULL;
 }
 
-/* All but its size has been checked, so that is what the store can refuse. */
+/* Everything but the message's size has been checked, so EX_DATAERR from the
+ * store means status 413. */
 void
-publish_answer(struct client *c, const struct mq_error *failure)
+publish_reply(struct client *c, const struct mq_error *failure)
 {
 	struct request *const r = &c->request;
 	char id[MQ_ID_TEXT_SIZE];
@@ -308,7 +318,8 @@ publish_answer(struct client *c, const struct mq_error *failure)
 	    mq_bytes_of(r->dropped ? "\",\"duplicate\":true}\n" : "\"}\n"));
 }
 
-/* A topic that is yet to be made will have the store's default. */
+/* Get the topic's max-message, or the store's default if the topic does not
+ * exist yet. */
 int
 publish_max_message(struct client *c, size_t *max, struct mq_error *e)
 {
@@ -341,7 +352,7 @@ publish_one(struct client *c, struct mq_error *e)
 		e) == -1)
 		return -1;
 	r->message.body = c->exchange.body;
-	publish_answer(c,
+	publish_reply(c,
 	    mq_courier_deliver(c->server->gateway.courier, &r->parcel, e) == 0 ?
 		NULL :
 		e);
@@ -349,11 +360,11 @@ publish_one(struct client *c, struct mq_error *e)
 }
 
 static int
-take_format(const struct exchange *x, bool *in_bulk, struct mq_error *e)
+parse_format(const struct exchange *x, bool *in_bulk, struct mq_error *e)
 {
 	const char *value;
 
-	if (take_only(x, "format", &value, e) == -1)
+	if (parse_only(x, "format", &value, e) == -1)
 		return -1;
 	*in_bulk = value != NULL && strcasecmp(value, "jsonl") == 0;
 	if (*in_bulk || value == NULL || strcasecmp(value, "raw") == 0)
@@ -367,14 +378,14 @@ take_format(const struct exchange *x, bool *in_bulk, struct mq_error *e)
 static int
 publish(struct exchange *x, struct mq_error *e)
 {
-	struct asking a = { x, .e = e };
+	struct params a = { x, .e = e };
 	bool in_bulk, with_ids;
 
 	if (publish_prepare(client_of(x), e) == -1 ||
-	    take_format(x, &in_bulk, e) == -1)
+	    parse_format(x, &in_bulk, e) == -1)
 		return -1;
 	with_ids = exchange_parameter(x, "ids", 0).data == NULL ||
-	    ask_flag(&a, "ids");
+	    param_flag(&a, "ids");
 	if (a.failed)
 		return -1;
 	if (!in_bulk && !with_ids)
@@ -385,7 +396,7 @@ publish(struct exchange *x, struct mq_error *e)
 	return 0;
 }
 
-const struct route publishing = { "POST", "/topics/{name}/messages",
+const struct route publish_route = { "POST", "/topics/{name}/messages",
 	"key tag unique header keep key-header tag-header unique-header "
 	"delay at queue flush replicas format ids",
 	0, publish, false };

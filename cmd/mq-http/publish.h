@@ -1,21 +1,27 @@
-/* POST /topics/{name}/messages, in its parts. */
+/*
+ * The route POST /topics/{name}/messages, in steps that both the loop and the
+ * connection's thread can use.
+ */
 #ifndef MQ_HTTP_PUBLISH_H
 #define MQ_HTTP_PUBLISH_H
 
 #include "client.h"
 
-/* Can the loop see to it, without waiting for anything but the courier? */
+/* Can the loop handle this request itself, without blocking?  That holds for
+ * one small, uncompressed message from a client that is already logged in. */
 bool publish_is_quick(const struct client *c);
 
-/* Check the right, and fill in the request's parcel, but for the body. */
+/* Check the user's right, and fill in the append request except for the
+ * body. */
 int publish_prepare(struct client *c, struct mq_error *e);
 
-/* Make the reply to one message, from the outcome of its parcel. */
-void publish_answer(struct client *c, const struct mq_error *failure);
+/* Build the reply for a single message.  failure is NULL if it was stored. */
+void publish_reply(struct client *c, const struct mq_error *failure);
 
 int publish_max_message(struct client *c, size_t *max, struct mq_error *e);
 
-/* After preparing: a body of envelopes.  It replies also to a failure. */
+/* bulk.c.  Publish a body of envelopes, after publish_prepare.  Builds the
+ * reply on failure too. */
 void publish_bulk(struct client *c, bool with_ids);
 
 #endif

@@ -1,4 +1,7 @@
-/* Reading a topic: all that is there, a page of it, or a stream of events. */
+/*
+ * The route that reads a topic: all of it, one page, or as a stream of
+ * server-sent events.
+ */
 #include <inttypes.h>
 #include <stdio.h>
 
@@ -11,33 +14,34 @@
 
 #define TYPE_EVENTS "text/event-stream"
 #define KEEP_ALIVE_US (15 * MQ_SECOND)
-#define RETRY_MS 1000 /* before a browser asks again in an outage */
+#define RETRY_MS 1000 /* how soon a browser reconnects in an outage */
 
-/* Between looks at the client and the clock, while a filter passes nothing. */
-#define GLANCE_BATCHES 1024
+/* Check the client and the clock after this many batches, in case a filter
+ * matches nothing for a long time. */
+#define CHECK_BATCHES 1024
 
-struct reading {
+struct read_request {
 	struct mq_consumer_options options;
 	struct mq_buf tags, headers;
 	struct token token;
-	struct spout spout;
+	struct message_writer writer;
 	bool events;
-	bool paged; /* it ends once its token has gone out */
-	bool any;   /* message has been given */
+	bool paged; /* the reply ends once its token has been sent */
+	bool any;   /* at least one message has been written */
 	uint64_t left;
-	uint64_t missed; /* expired unread, and the client has not been told */
-	int64_t deadline_us; /* of the wait, or for the next keep-alive */
+	uint64_t missed; /* messages that expired unread; not yet reported */
+	int64_t deadline_us; /* end of the wait, or the next keep-alive */
 	struct mq_consumer *consumer;
 };
 
 static void
-ask_start(struct asking *a, struct reading *r)
+param_start(struct params *a, struct read_request *r)
 {
 	struct mq_consumer_options *const o = &r->options;
-	const uint64_t last = ask_number(a, "last", 0, INT64_MAX, UINT64_MAX);
-	const uint64_t offset = ask_number(a, "offset", 0, INT64_MAX,
+	const uint64_t last = param_number(a, "last", 0, INT64_MAX, UINT64_MAX);
+	const uint64_t offset = param_number(a, "offset", 0, INT64_MAX,
 	    UINT64_MAX);
-	const int64_t since_us = ask_time(a, "since", MQ_NEVER);
+	const int64_t since_us = param_time(a, "since", MQ_NEVER);
 	const int given = (last != UINT64_MAX) + (offset != UINT64_MAX) +
 	    (since_us != MQ_NEVER);
 
@@ -46,15 +50,17 @@ ask_start(struct asking *a, struct reading *r)
 		    "give only one of last, offset and since");
 		a->failed = true;
 	}
-	/* To tail, +5 is the fifth line on.  The + arrives as a blank. */
-	if (last != UINT64_MAX && !a->failed && ask_text(a, "last")[0] == ' ')
-		ask_check(a, "last",
+	/* Refuse last=+5, which tail(1) users would expect to mean "from the
+	 * fifth".  The + arrives as a blank. */
+	if (last != UINT64_MAX && !a->failed && param_text(a, "last")[0] == ' ')
+		param_check(a, "last",
 		    mq_refuse(a->e, EX_USAGE,
 			"it counts from the end and takes no +; to count from the start, give offset"));
 	if (last != UINT64_MAX) {
 		o->start = MQ_START_LAST;
 		o->count = last;
-		/* For a broker group that is down, and so has no bookmark. */
+		/* The time is for a broker group that is down, and so gets no
+		 * bookmark. */
 		r->token.since_us = mq_clock_wall_us();
 	} else if (offset != UINT64_MAX) {
 		o->start = MQ_START_OFFSET;
@@ -65,13 +71,14 @@ ask_start(struct asking *a, struct reading *r)
 	}
 }
 
-/* A browser asks for the same URL again, so the token overrules the start. */
+/* A browser reconnects with the same URL, so a token overrides the start that
+ * the query gives. */
 static void
-ask_token(struct asking *a, struct reading *r)
+param_token(struct params *a, struct read_request *r)
 {
 	const char *const resent = exchange_header(a->exchange,
 	    "Last-Event-ID");
-	const char *text = ask_text(a, "after");
+	const char *text = param_text(a, "after");
 
 	r->paged |= text != NULL;
 	if (resent != NULL && resent[0] != '\0')
@@ -90,94 +97,97 @@ ask_token(struct asking *a, struct reading *r)
 }
 
 static bool
-ask_events(struct asking *a)
+param_events(struct params *a)
 {
 	const char *const accept = exchange_header(a->exchange, "Accept");
-	const char *const format = ask_text(a, "format");
+	const char *const format = param_text(a, "format");
 
 	if (format == NULL)
 		return accept != NULL &&
 		    strcasestr(accept, TYPE_EVENTS) != NULL;
 	if (strcasecmp(format, "sse") != 0 && strcasecmp(format, "jsonl") != 0)
-		ask_check(a, "format",
+		param_check(a, "format",
 		    mq_refuse(a->e, EX_USAGE, "it must be jsonl or sse"));
 	return strcasecmp(format, "sse") == 0;
 }
 
 static int
-prepare(struct exchange *x, struct reading *r, struct mq_error *e)
+parse_request(struct exchange *x, struct read_request *r, struct mq_error *e)
 {
 	struct mq_consumer_options *const o = &r->options;
-	struct asking a = { x, .e = e };
-	const int64_t wait_us = ask_duration(&a, "wait", 0, WAIT_MAX_US, -1);
+	struct params a = { x, .e = e };
+	const int64_t wait_us = param_duration(&a, "wait", 0, WAIT_MAX_US, -1);
 
-	r->events = ask_events(&a);
+	r->events = param_events(&a);
 	r->paged = wait_us >= 0;
-	r->left = ask_number(&a, "max", 1, INT64_MAX, UINT64_MAX);
+	r->left = param_number(&a, "max", 1, INT64_MAX, UINT64_MAX);
 	*o = (struct mq_consumer_options){ &x->name, 1,
 		.follow = r->events || wait_us > 0, .cancel_fd = x->cancel_fd,
 		.bookmarks = &r->token.bookmarks, .missed = &r->missed };
-	o->queue = ask_queue(&a);
-	o->filter = ask_filter(&a, &r->tags, &r->headers);
-	o->until_us = ask_time(&a, "until", MQ_NEVER);
-	o->group = ask_text(&a, "group");
+	o->queue = param_queue(&a);
+	o->filter = param_filter(&a, &r->tags, &r->headers);
+	o->until_us = param_time(&a, "until", MQ_NEVER);
+	o->group = param_text(&a, "group");
 	o->peek = o->group != NULL;
-	ask_start(&a, r);
-	ask_token(&a, r);
+	param_start(&a, r);
+	param_token(&a, r);
 	r->paged &= !r->events;
 	r->deadline_us = mq_clock_steady_us() +
 	    (r->events ? KEEP_ALIVE_US : wait_us);
-	r->spout.type = r->events ? TYPE_EVENTS : TYPE_ROWS;
+	r->writer.type = r->events ? TYPE_EVENTS : TYPE_ROWS;
 	return a.failed ? -1 : mq_topic_pattern_check(x->name, e);
 }
 
-/* The token already counts the message that is going out. */
+/* Add MQ-Missed and MQ-After just before the headers are sent.  The token
+ * already includes the message that is being written. */
 static int
 add_headers(void *arg, struct mq_error *e)
 {
-	struct reading *const r = arg;
+	struct read_request *const r = arg;
 	const char *text;
 
 	if (r->events)
 		return 0;
 	if (r->missed > 0)
-		tell_count(r->spout.exchange, "MQ-Missed", r->missed);
+		add_count_header(r->writer.exchange, "MQ-Missed", r->missed);
 	r->missed = 0;
 	if (!r->paged && r->consumer != NULL)
 		return 0;
 	if ((text = token_format(&r->token, e)) == NULL)
 		return -1;
-	exchange_add_header(r->spout.exchange, "MQ-After", text);
+	exchange_add_header(r->writer.exchange, "MQ-After", text);
 	return 0;
 }
 
 static int
-say(struct reading *r, const char *text, struct mq_error *e)
+write_text(struct read_request *r, const char *text, struct mq_error *e)
 {
-	return text == NULL ? -1 : spout_add(&r->spout, mq_bytes_of(text), e);
+	return text == NULL ? -1 : writer_add(&r->writer, mq_bytes_of(text), e);
 }
 
-/* The id comes after the data, so that half an event has none. */
+/* The id follows the data, so that a client that gets half an event does not
+ * resume after it. */
 static int
-end_event(struct reading *r, struct mq_error *e)
+end_event(struct read_request *r, struct mq_error *e)
 {
-	if (say(r, "id: ", e) == -1 ||
-	    say(r, token_format(&r->token, e), e) == -1)
+	if (write_text(r, "id: ", e) == -1 ||
+	    write_text(r, token_format(&r->token, e), e) == -1)
 		return -1;
-	return say(r, "\n\n", e);
+	return write_text(r, "\n\n", e);
 }
 
-/* Call this before the messages that follow a gap.  Once a reply's headers have
- * gone, only a failure can tell its client. */
+/* Report expired messages; call this before writing those that follow the gap.
+ * Once the headers of a JSON Lines reply are sent, the only way to report a gap
+ * is to fail the stream. */
 static int
-tell_missed(struct reading *r, struct mq_error *e)
+report_missed(struct read_request *r, struct mq_error *e)
 {
 	char text[64];
 
-	if (r->missed == 0 || (!r->events && !r->spout.streaming))
+	if (r->missed == 0 || (!r->events && !r->writer.streaming))
 		return 0;
 	if (!r->events)
-		return spout_flush(&r->spout, e) == -1 ?
+		return writer_flush(&r->writer, e) == -1 ?
 		    -1 :
 		    mq_refuse(e, EX_IOERR,
 			"%" PRIu64 " messages expired before they were read",
@@ -185,28 +195,29 @@ tell_missed(struct reading *r, struct mq_error *e)
 	(void)snprintf(text, sizeof(text),
 	    "event: missed\ndata: {\"missed\":%" PRIu64 "}\n\n", r->missed);
 	r->missed = 0;
-	return say(r, text, e);
+	return write_text(r, text, e);
 }
 
 static int
-keep_alive(struct reading *r, struct mq_error *e)
+keep_alive(struct read_request *r, struct mq_error *e)
 {
 	if (mq_clock_steady_us() < r->deadline_us)
 		return 0;
 	r->deadline_us = mq_clock_steady_us() + KEEP_ALIVE_US;
-	if (say(r, ": waiting\n", e) == -1 || end_event(r, e) == -1)
+	if (write_text(r, ": waiting\n", e) == -1 || end_event(r, e) == -1)
 		return -1;
-	return spout_flush(&r->spout, e);
+	return writer_flush(&r->writer, e);
 }
 
 static bool
-is_full(const struct reading *r)
+is_full(const struct read_request *r)
 {
-	return r->left == 0 || (r->paged && r->spout.streaming);
+	return r->left == 0 || (r->paged && r->writer.streaming);
 }
 
 static int
-give_batch(struct reading *r, const struct mq_batch *batch, struct mq_error *e)
+write_batch(struct read_request *r, const struct mq_batch *batch,
+    struct mq_error *e)
 {
 	struct mq_buf *const bookmarks = &r->token.bookmarks;
 	struct mq_bookmark past = batch->bookmark;
@@ -221,13 +232,14 @@ give_batch(struct reading *r, const struct mq_batch *batch, struct mq_error *e)
 		r->any = true;
 		r->left--;
 		if (mq_bookmark_put(bookmarks, &past, e) == -1 ||
-		    (r->events && say(r, "data: ", e) == -1) ||
-		    spout_add_message(&r->spout, &message, e) == -1 ||
+		    (r->events && write_text(r, "data: ", e) == -1) ||
+		    writer_add_message(&r->writer, &message, e) == -1 ||
 		    (r->events && end_event(r, e) == -1))
 			return -1;
 	}
-	/* What a filter refused need not be read again.  But a first bookmark
-	 * would put an end to a start by time that is still to come. */
+	/* Move the bookmark past messages that the filter skipped, so that they
+	 * are not read again.  But do not create a first bookmark here, as it
+	 * would override a start time that has not been reached yet. */
 	if (rc != 0 || is_full(r) ||
 	    (r->options.start == MQ_START_TIME &&
 		mq_bookmark_find(bookmarks, past.store) == NULL))
@@ -236,9 +248,9 @@ give_batch(struct reading *r, const struct mq_batch *batch, struct mq_error *e)
 	return mq_bookmark_put(bookmarks, &past, e);
 }
 
-/* Give what there is for now. */
+/* Write the messages that are available now. */
 static int
-catch_up(struct reading *r, struct mq_error *e)
+catch_up(struct read_request *r, struct mq_error *e)
 {
 	struct mq_batch batch;
 	int rc = 0;
@@ -246,16 +258,17 @@ catch_up(struct reading *r, struct mq_error *e)
 	for (size_t count = 1;
 	     !is_full(r) && (rc = mq_fetch(r->consumer, &batch, e)) == 1;
 	     count++)
-		if (tell_missed(r, e) == -1 || give_batch(r, &batch, e) == -1 ||
-		    (count % GLANCE_BATCHES == 0 &&
-			(check_wanted(r->spout.exchange, e) == -1 ||
+		if (report_missed(r, e) == -1 ||
+		    write_batch(r, &batch, e) == -1 ||
+		    (count % CHECK_BATCHES == 0 &&
+			(check_cancelled(r->writer.exchange, e) == -1 ||
 			    (r->events && keep_alive(r, e) == -1))))
 			return -1;
-	return rc == -1 ? -1 : tell_missed(r, e);
+	return rc == -1 ? -1 : report_missed(r, e);
 }
 
 static int
-give_rows(struct mq *mq, struct reading *r, struct mq_error *e)
+write_rows(struct mq *mq, struct read_request *r, struct mq_error *e)
 {
 	int rc;
 
@@ -264,42 +277,42 @@ give_rows(struct mq *mq, struct reading *r, struct mq_error *e)
 		if (r->options.follow &&
 		    (r->any || mq_clock_steady_us() >= r->deadline_us))
 			break;
-		if ((rc = await_news(mq, r->consumer,
+		if ((rc = await_messages(mq, r->consumer,
 			 r->options.follow ? r->deadline_us : MQ_NEVER, e)) !=
 		    0)
 			break;
 	}
 	if (rc == 1 && !r->options.follow)
-		return check_wanted(r->spout.exchange, e);
+		return check_cancelled(r->writer.exchange, e);
 	return rc == -1 ? -1 : 0;
 }
 
 static int
-give_events(struct mq *mq, struct reading *r, struct mq_error *e)
+write_events(struct mq *mq, struct read_request *r, struct mq_error *e)
 {
-	int rc = end_event(r, e) == -1 ? -1 : spout_flush(&r->spout, e);
+	int rc = end_event(r, e) == -1 ? -1 : writer_flush(&r->writer, e);
 
 	while (rc == 0 && (rc = catch_up(r, e)) == 0) {
 		if (is_full(r) || mq_consumer_finished(r->consumer))
-			return say(r, "event: end\ndata: {}\n\n", e);
-		if (keep_alive(r, e) == -1 || spout_flush(&r->spout, e) == -1)
+			return write_text(r, "event: end\ndata: {}\n\n", e);
+		if (keep_alive(r, e) == -1 || writer_flush(&r->writer, e) == -1)
 			return -1;
-		rc = await_news(mq, r->consumer, r->deadline_us, e);
+		rc = await_messages(mq, r->consumer, r->deadline_us, e);
 	}
 	return rc == -1 ? -1 : 0;
 }
 
 static int
-read_messages(struct mq *mq, struct reading *r, struct mq_error *e)
+read_messages(struct mq *mq, struct read_request *r, struct mq_error *e)
 {
 	int rc;
 
 	if (mq_consumer_open(mq, &r->options, &r->consumer, e) == -1)
 		return -1;
-	rc = r->events ? give_events(mq, r, e) : give_rows(mq, r, e);
+	rc = r->events ? write_events(mq, r, e) : write_rows(mq, r, e);
 	mq_consumer_close(r->consumer);
 	r->consumer = NULL;
-	return rc == -1 ? -1 : spout_finish(&r->spout, e);
+	return rc == -1 ? -1 : writer_finish(&r->writer, e);
 }
 
 static bool
@@ -309,8 +322,9 @@ is_outage(const struct mq_error *e)
 	    e->status == EX_IOERR;
 }
 
-/* A browser's EventSource gives up for good at any status but 200, and connects
- * again when a stream ends.  So *e becomes a stream with no events. */
+/* Report *e as an event stream with no events.  A browser's EventSource gives
+ * up for good on any status but 200, whereas it reconnects when a stream
+ * ends. */
 static int
 reply_retry(struct exchange *x, struct mq_error *e)
 {
@@ -328,17 +342,18 @@ reply_retry(struct exchange *x, struct mq_error *e)
 int
 route_read(struct exchange *x, struct mq_error *e)
 {
-	struct reading r = { .spout = { x, .begin = add_headers, .arg = &r } };
+	struct read_request r = { .writer = {
+				      x, .begin = add_headers, .arg = &r } };
 	struct mq *mq;
-	int rc = prepare(x, &r, e);
+	int rc = parse_request(x, &r, e);
 
 	if (rc == 0 && (rc = mq_pass_borrow(x->pass, &mq, e)) == 0) {
 		rc = read_messages(mq, &r, e);
 		mq_pass_return(x->pass, mq, rc == -1 ? e : NULL);
 	}
-	if (rc == -1 && r.events && !r.spout.streaming && is_outage(e))
+	if (rc == -1 && r.events && !r.writer.streaming && is_outage(e))
 		rc = reply_retry(x, e);
-	spout_free(&r.spout);
+	writer_free(&r.writer);
 	token_free(&r.token);
 	mq_buf_free(&r.tags);
 	mq_buf_free(&r.headers);

@@ -1,4 +1,4 @@
-/* Errors as replies, and the headers that every reply has. */
+/* Turning errors into replies, and adding the headers that every reply has. */
 #include <errno.h>
 #include <jansson.h>
 #include <microhttpd.h>
@@ -50,7 +50,8 @@ add_line(struct mq_buf *out, const char *text)
 	mq_buf_free(&line);
 }
 
-/* What the operator should know of: our own faults, and wrong secrets. */
+/* Log what the operator should know about: internal errors and wrong
+ * secrets. */
 static void
 log_failure(const struct client *c, const struct mq_error *e)
 {
@@ -132,7 +133,7 @@ print_header(void *text, const char *name, const char *value)
 	return true;
 }
 
-/* A client that has gone, or does not read, goes without. */
+/* Gives up silently if the client has gone or does not read by the deadline. */
 static void
 send_all(const struct mq_stream *s, struct mq_bytes rest, int64_t deadline_us)
 {

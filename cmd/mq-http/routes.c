@@ -1,4 +1,4 @@
-/* The table of routes.  openapi.json and mq-http(1) describe the same. */
+/* The table of routes.  Keep openapi.json and mq-http(1) in step with it. */
 #include "routes.h"
 
 #include "console.h"

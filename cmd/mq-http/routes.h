@@ -1,4 +1,4 @@
-/* The routes, by the files that have them. */
+/* The functions in the table of routes (routes.c), grouped by source file. */
 #ifndef MQ_HTTP_ROUTES_H
 #define MQ_HTTP_ROUTES_H
 

@@ -1,4 +1,7 @@
-/* How the store is doing: for the console, for Prometheus, and for a probe. */
+/*
+ * The routes that report on the store: /status and /brokers for the console,
+ * /metrics for Prometheus, and /health for probes.
+ */
 #include <errno.h>
 
 #include "base/text.h"
@@ -11,26 +14,27 @@
 
 #define TYPE_METRICS "text/plain; version=0.0.4; charset=utf-8"
 
-/* Figures that were slow to take serve every viewer for a while, so that taking
- * them has a small share of the time. */
+/* Statistics that took longer than SLOW_US to collect are cached for SHARE
+ * times as long, so that collecting them uses a small share of the time. */
 #define SLOW_US (20 * MQ_MS)
 #define SHARE 20
-#define KEPT_MAX_US (15 * MQ_SECOND)
-#define KEPT_PARTIAL_US (2 * MQ_SECOND) /* a broker group may be back soon */
+#define CACHE_MAX_US (15 * MQ_SECOND)
+#define CACHE_PARTIAL_US (2 * MQ_SECOND) /* a broker group may be back soon */
 
 #define PROBE_TIMEOUT_US (2 * MQ_SECOND)
-#define PROBE_KEPT_US MQ_SECOND
+#define PROBE_CACHE_US MQ_SECOND
 
 static const struct mq_survey_options everything;
 
-/* Taken with the gateway's rights, and summed with each user's. */
+/* The cached statistics.  They are collected with the gateway's rights, and
+ * each user's totals include only what that user may see. */
 static struct {
 	pthread_mutex_t lock;
 	int64_t good_until_us;
 	struct mq_survey survey;
 	struct mq_space space;
 	struct mq_error missing;
-} kept = { .lock = PTHREAD_MUTEX_INITIALIZER };
+} cache = { .lock = PTHREAD_MUTEX_INITIALIZER };
 
 static bool
 sees_all(const struct exchange *x)
@@ -38,7 +42,7 @@ sees_all(const struct exchange *x)
 	return mq_pass_may(x->pass, MQ_ADMIN, MQ_OF_STORE, NULL);
 }
 
-/* A command may have a secret in it. */
+/* The command of an exec: store is hidden, as it may contain a secret. */
 static const char *
 store_name(const struct exchange *x)
 {
@@ -48,28 +52,28 @@ store_name(const struct exchange *x)
 }
 
 static int
-take_afresh(struct mq_gateway *gateway, struct mq_error *e)
+refresh_cache(struct mq_gateway *gateway, struct mq_error *e)
 {
 	const int64_t start_us = mq_clock_steady_us();
 	int64_t spent_us;
 	struct mq *mq;
 	bool taken;
 
-	if (start_us < kept.good_until_us)
+	if (start_us < cache.good_until_us)
 		return 0;
 	if (mq_spares_take(gateway->spares, MQ_LOAN_HASTY, &mq, e) == -1)
 		return -1;
-	kept.missing.status = 0;
-	taken = mq_is_showable(mq_survey(mq, &everything, &kept.survey, e), e,
-		    &kept.missing) &&
-	    mq_is_showable(mq_space(mq, &kept.space, e), e, &kept.missing);
+	cache.missing.status = 0;
+	taken = mq_is_showable(mq_survey(mq, &everything, &cache.survey, e), e,
+		    &cache.missing) &&
+	    mq_is_showable(mq_space(mq, &cache.space, e), e, &cache.missing);
 	mq_gateway_return(gateway, mq, taken ? NULL : e);
 	spent_us = mq_clock_steady_us() - start_us;
 	if (taken && spent_us > SLOW_US)
-		kept.good_until_us = start_us + spent_us +
+		cache.good_until_us = start_us + spent_us +
 		    mq_sooner(SHARE * spent_us,
-			kept.missing.status == 0 ? KEPT_MAX_US :
-						   KEPT_PARTIAL_US);
+			cache.missing.status == 0 ? CACHE_MAX_US :
+						    CACHE_PARTIAL_US);
 	return taken ? 0 : -1;
 }
 
@@ -131,27 +135,29 @@ visible_string(const char *text)
 }
 
 static json_t *
-object_of_kept(const struct exchange *x)
+status_object(const struct exchange *x)
 {
-	const struct totals t = sum(x->pass, &kept.survey);
+	const struct totals t = sum(x->pass, &cache.survey);
 	const struct mq_user *const user = x->pass->user;
 	const char *const store = store_name(x);
 	char time[MQ_TIME_TEXT_SIZE];
 
-	(void)mq_time_format(kept.survey.time_us, time);
+	(void)mq_time_format(cache.survey.time_us, time);
 	return json_pack("{ss so so sb so sI sI sI sI sI sI sI sf sI sI sI}",
 	    "time", time, "store", visible_string(store), "user",
 	    visible_string(user == NULL ? NULL : mq_user_name(user)), "cluster",
 	    mq_is_cluster_url(store), "incomplete",
-	    visible_string(kept.missing.status == 0 ? NULL : kept.missing.what),
+	    visible_string(cache.missing.status == 0 ? NULL :
+						       cache.missing.what),
 	    "topics", t.topics, "groups", t.groups, "messages", t.messages,
 	    "bytes", t.bytes, "appended", t.appended, "delayed", t.delayed,
 	    "lag", t.lag, "lag_seconds", (double)t.age_us / MQ_SECOND, "dead",
-	    t.dead, "store_bytes", (json_int_t)kept.space.used_bytes,
-	    "free_bytes", (json_int_t)kept.space.free_bytes);
+	    t.dead, "store_bytes", (json_int_t)cache.space.used_bytes,
+	    "free_bytes", (json_int_t)cache.space.free_bytes);
 }
 
-/* Takes the value.  An array that lacks one is freed, and becomes NULL. */
+/* Append a value, taking over its reference.  On failure the array is freed and
+ * set to NULL. */
 static void
 append(json_t **array, json_t *value)
 {
@@ -195,7 +201,8 @@ array_of_limits(void)
 	return array;
 }
 
-/* Requests tell of all users, so they are only for one who administers all. */
+/* Request statistics cover all users, so only an administrator of the whole
+ * store sees them. */
 static int
 add_requests(struct exchange *x, json_t *status, struct mq_error *e)
 {
@@ -207,7 +214,7 @@ add_requests(struct exchange *x, json_t *status, struct mq_error *e)
 	if (sees_all(x) &&
 	    (rc = mq_pass_borrow_as(x->pass, MQ_LOAN_HASTY, &mq, e)) == 0) {
 		rc = mq_is_showable(mq_requests(mq, &theirs, e), e, &missing) ?
-		    exchange_figures(x, &ours, e) :
+		    exchange_stats(x, &ours, e) :
 		    -1;
 		mq_pass_return(x->pass, mq, rc == -1 ? e : NULL);
 	}
@@ -228,10 +235,10 @@ route_status(struct exchange *x, struct mq_error *e)
 	json_t *status = NULL;
 	int rc;
 
-	(void)pthread_mutex_lock(&kept.lock);
-	if ((rc = take_afresh(x->pass->gateway, e)) == 0)
-		status = object_of_kept(x);
-	(void)pthread_mutex_unlock(&kept.lock);
+	(void)pthread_mutex_lock(&cache.lock);
+	if ((rc = refresh_cache(x->pass->gateway, e)) == 0)
+		status = status_object(x);
+	(void)pthread_mutex_unlock(&cache.lock);
 	if (rc == 0 && add_requests(x, status, e) == 0)
 		return reply_object(x, 200, status, e);
 	json_decref(status);
@@ -245,11 +252,11 @@ brokers(struct exchange *x, struct mq *mq, struct mq_error *e)
 	struct mq_buf rows = { 0 };
 	int rc;
 
-	(void)pthread_mutex_lock(&kept.lock);
-	rc = take_afresh(x->pass->gateway, e);
-	figures.space = kept.space;
-	figures.survey.time_us = kept.survey.time_us;
-	(void)pthread_mutex_unlock(&kept.lock);
+	(void)pthread_mutex_lock(&cache.lock);
+	rc = refresh_cache(x->pass->gateway, e);
+	figures.space = cache.space;
+	figures.survey.time_us = cache.survey.time_us;
+	(void)pthread_mutex_unlock(&cache.lock);
 	if (rc == 0 && (rc = mq_standing_take(mq, &figures.standing, e)) == 0)
 		mq_add_copies(store_name(x), &figures, true, &rows);
 	mq_figures_free(&figures);
@@ -259,10 +266,11 @@ brokers(struct exchange *x, struct mq *mq, struct mq_error *e)
 int
 route_brokers(struct exchange *x, struct mq_error *e)
 {
-	return with_figures(x, brokers, e);
+	return with_store_fail_fast(x, brokers, e);
 }
 
-/* A broker group that is down must not fail the scrape that would show it. */
+/* A broker group that is down must not fail the scrape, which would report
+ * it. */
 static int
 metrics(struct exchange *x, struct mq *mq, struct mq_error *e)
 {
@@ -272,7 +280,7 @@ metrics(struct exchange *x, struct mq *mq, struct mq_error *e)
 	int rc = mq_figures_take(mq, &everything, &figures, &missing, e);
 
 	if (rc == 0 && sees_all(x))
-		rc = exchange_figures(x, &ours, e);
+		rc = exchange_stats(x, &ours, e);
 	if (rc == 0) {
 		mq_add_metrics(&figures, &text);
 		mq_add_http_metrics(&ours, &text);
@@ -284,18 +292,18 @@ metrics(struct exchange *x, struct mq *mq, struct mq_error *e)
 		mq_buf_free(&text);
 		return -1;
 	}
-	tell_missing(x, &missing);
+	add_incomplete_header(x, &missing);
 	return exchange_reply(x, 200, TYPE_METRICS, &text, e);
 }
 
 int
 route_metrics(struct exchange *x, struct mq_error *e)
 {
-	return with_figures(x, metrics, e);
+	return with_store_fail_fast(x, metrics, e);
 }
 
-/* A spare handle would wait long for a store that is lost, and would not miss a
- * directory that is gone. */
+/* The probe opens a new handle.  A pooled one would wait a long time for a lost
+ * store, and would not notice that the directory is gone. */
 static bool
 store_answers(const struct mq_gateway *gateway)
 {
@@ -312,7 +320,8 @@ store_answers(const struct mq_gateway *gateway)
 	return mq_close(mq, &e) == 0 && answers;
 }
 
-/* Anyone may ask, so one probe serves for all who do within a second. */
+/* This route needs no login, so the result is cached for a second to limit the
+ * work that anyone can cause. */
 int
 route_health(struct exchange *x, struct mq_error *e)
 {
@@ -324,7 +333,7 @@ route_health(struct exchange *x, struct mq_error *e)
 	(void)pthread_mutex_lock(&lock);
 	if (mq_clock_steady_us() >= good_until_us) {
 		answered = store_answers(&client_of(x)->server->gateway);
-		good_until_us = mq_clock_steady_us() + PROBE_KEPT_US;
+		good_until_us = mq_clock_steady_us() + PROBE_CACHE_US;
 	}
 	healthy = answered;
 	(void)pthread_mutex_unlock(&lock);

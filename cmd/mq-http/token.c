@@ -1,5 +1,7 @@
-/* In hex: a version, the time, each store with its bookmark, and a checksum
- * against a token that was cut short or mistyped. */
+/*
+ * A token is the hex encoding of a version, the start time, each store with its
+ * bookmark, and a checksum that detects truncation and typing errors.
+ */
 #include "token.h"
 
 #include "base/checksum.h"

@@ -1,4 +1,4 @@
-/* Listing, showing and changing topics. */
+/* The routes that list, show, create, change and delete topics. */
 #include <microhttpd.h>
 #include <strings.h>
 
@@ -11,17 +11,18 @@
 #include "report/topic_rows.h"
 #include "routes.h"
 
-/* A server surveys so many names at a time; for more, all is asked for. */
+/* A server accepts this many names in one request for statistics.  For more,
+ * ask for all topics. */
 #define NAMED_MAX 1000
 
-/* Leave only the names that the request asks for. */
+/* Filter the names by the parameters match, after and max. */
 static int
-choose(struct exchange *x, struct mq_buf *names, struct mq_error *e)
+filter_names(struct exchange *x, struct mq_buf *names, struct mq_error *e)
 {
-	struct asking a = { x, .e = e };
-	const char *const match = ask_pattern(&a, "match");
-	const char *const after = ask_text(&a, "after");
-	uint64_t left = ask_number(&a, "max", 1, INT64_MAX, UINT64_MAX);
+	struct params a = { x, .e = e };
+	const char *const match = param_pattern(&a, "match");
+	const char *const after = param_text(&a, "after");
+	uint64_t left = param_number(&a, "max", 1, INT64_MAX, UINT64_MAX);
 	struct mq_buf chosen = { 0 };
 	size_t total = 0;
 
@@ -37,13 +38,13 @@ choose(struct exchange *x, struct mq_buf *names, struct mq_error *e)
 			left--;
 		}
 	}
-	tell_count(x, "MQ-Total", total);
+	add_count_header(x, "MQ-Total", total);
 	mq_buf_free(names);
 	*names = chosen;
 	return mq_buf_check(names, e);
 }
 
-/* Both are sorted. */
+/* Keep only the statistics of the named topics.  Both lists must be sorted. */
 static void
 keep_named(struct mq_survey *survey, const struct mq_buf *names)
 {
@@ -62,7 +63,7 @@ keep_named(struct mq_survey *survey, const struct mq_buf *names)
 }
 
 static int
-add_figures(struct mq *mq, const struct mq_buf *names, struct mq_buf *rows,
+add_stats(struct mq *mq, const struct mq_buf *names, struct mq_buf *rows,
     struct mq_error *missing, struct mq_error *e)
 {
 	const char *list[NAMED_MAX], *name = NULL;
@@ -90,17 +91,17 @@ add_figures(struct mq *mq, const struct mq_buf *names, struct mq_buf *rows,
 static int
 list(struct exchange *x, struct mq *mq, struct mq_error *e)
 {
-	struct asking a = { x, .e = e };
-	const bool figures = ask_flag(&a, "figures");
+	struct params a = { x, .e = e };
+	const bool figures = param_flag(&a, "figures");
 	struct mq_buf names = { 0 }, rows = { 0 };
 	struct mq_error missing = { 0 };
 	int rc = -1;
 
 	if (!a.failed &&
 	    mq_is_showable(mq_topic_list(mq, &names, e), e, &missing) &&
-	    choose(x, &names, e) == 0)
+	    filter_names(x, &names, e) == 0)
 		rc = figures ?
-		    add_figures(mq, &names, &rows, &missing, e) :
+		    add_stats(mq, &names, &rows, &missing, e) :
 		    mq_add_topic_list(mq, &names, true, &rows, &missing, e);
 	mq_buf_free(&names);
 	return reply_rows(x, rc, &rows, &missing, e);
@@ -130,7 +131,7 @@ object_of_topic(const struct mq_survey *survey, const struct mq_buf *settings)
 }
 
 static int
-show(struct exchange *x, struct mq *mq, struct mq_error *e)
+show_topic(struct exchange *x, struct mq *mq, struct mq_error *e)
 {
 	const struct mq_survey_options wanted = { &x->name, .topic_count = 1 };
 	struct mq_survey survey = { 0 };
@@ -141,7 +142,7 @@ show(struct exchange *x, struct mq *mq, struct mq_error *e)
 	if (mq_name_check("topic", x->name, e) == 0 &&
 	    mq_add_settings(mq, x->name, true, &settings, e) == 0 &&
 	    mq_is_showable(mq_survey(mq, &wanted, &survey, e), e, &missing)) {
-		tell_missing(x, &missing);
+		add_incomplete_header(x, &missing);
 		if (survey.topics.size > 0)
 			rc = reply_object(x, 200,
 			    object_of_topic(&survey, &settings), e);
@@ -181,8 +182,8 @@ add_queues(const struct mq_buf *moves, const struct mq_placement *placement,
 	mq_listing_render(&listing, rows);
 }
 
-/* A seek that is only tried tells where each queue starts and ends.  Its group
- * is nobody's, so it needs the gateway's own rights. */
+/* A dry-run seek reports where each queue starts and ends.  Its group belongs
+ * to no user, so it runs with the gateway's own rights. */
 int
 route_queues(struct exchange *x, struct mq_error *e)
 {
@@ -206,7 +207,7 @@ route_queues(struct exchange *x, struct mq_error *e)
 	return reply_rows(x, rc, &rows, NULL, e);
 }
 
-/* Take KEY=VALUE from the buffer, and empty that. */
+/* Apply the KEY=VALUE in the buffer, and empty the buffer. */
 static int
 assign(struct mq_settings *settings, struct mq_buf *text, struct mq_error *e)
 {
@@ -263,7 +264,8 @@ parse_object(struct mq_bytes body, struct mq_settings *settings,
 	return rc;
 }
 
-/* A form spells a blank as +, but the name of a broker group may have a +. */
+/* A form encodes a blank as +.  The brokers setting is exempt, because a broker
+ * group's name may contain a +. */
 static int
 assign_field(struct mq_settings *settings, struct mq_bytes field,
     struct mq_buf *text, struct mq_error *e)
@@ -285,12 +287,12 @@ struct settings_text {
 	struct mq_settings *settings;
 	struct mq_buf *text;
 	struct mq_buf line;
-	size_t count; /* of lines that are not comments */
+	size_t count; /* lines that are not comments */
 };
 
 /* A line may be a whole form, with & between its fields. */
 static int
-take_line(void *arg, const struct mq_ini_entry *entry, struct mq_error *e)
+parse_line(void *arg, const struct mq_ini_entry *entry, struct mq_error *e)
 {
 	struct settings_text *const t = arg;
 	struct mq_bytes rest;
@@ -321,7 +323,7 @@ parse_lines(struct mq_bytes body, struct mq_settings *settings,
     struct mq_buf *text, struct mq_error *e)
 {
 	struct settings_text t = { settings, .text = text };
-	int rc = mq_ini_parse(body, "settings", take_line, &t, e);
+	int rc = mq_ini_parse(body, "settings", parse_line, &t, e);
 
 	mq_buf_free(&t.line);
 	if (rc == -1 && e->status == EX_CONFIG)
@@ -362,13 +364,13 @@ change(struct exchange *x, enum mq_change how, struct mq_error *e)
 int
 route_topics(struct exchange *x, struct mq_error *e)
 {
-	return with_figures(x, list, e);
+	return with_store_fail_fast(x, list, e);
 }
 
 int
 route_topic(struct exchange *x, struct mq_error *e)
 {
-	return with_figures(x, show, e);
+	return with_store_fail_fast(x, show_topic, e);
 }
 
 int
