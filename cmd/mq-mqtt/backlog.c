@@ -1,42 +1,49 @@
-/* A session that is behind reads the log by itself, a queueful at a time, until
- * it has passed all that the hub left out. */
+/*
+ * Catching up.  A session that is behind reads the log by itself, one full
+ * queue at a time, until it has passed everything that the fan-out skipped.
+ */
 #include <errno.h>
 
 #include "server.h"
 
-#define TURN_MESSAGES 65536 /* after which its client is attended to */
+#define TURN_MESSAGES                                          \
+	65536 /* read at most this many, then serve the client \
+	       */
 
 struct reading {
 	struct server *server;
 	struct session *session;
-	struct mq_buf names, topics, marks, goal, scratch;
-	struct mq_buf listed; /* the hub's marks, before the listing */
-	int64_t since_us;     /* for a broker group without a mark */
+	struct mq_buf names, topics, positions, goal, scratch;
+	/* The fan-out's positions before topics were listed. */
+	struct mq_buf listed;
+	/* Start time for a broker group with no position. */
+	int64_t since_us;
 	size_t count;
 };
 
 static bool
-wants(struct session *n, const char *topic)
+subscribes_to(struct session *n, const char *topic)
 {
 	for (struct subscription *sub = mq_map_first(&n->subscriptions);
 	     sub != NULL; sub = mq_map_next(sub))
 		if (sub->share == NULL &&
 		    (sub->topic == NULL || strcmp(sub->topic, topic) == 0))
-			return !ledger_hides(topic);
+			return !is_state_topic(topic);
 	return false;
 }
 
-/* The goal is fixed first, so that the listing has every topic before it. */
+/* Fix the goal before listing the topics, so that the list includes every topic
+ * that has a message before the goal. */
 static int
-prepare(struct reading *r, struct mq *mq, struct mq_error *e)
+prepare_read(struct reading *r, struct mq *mq, struct mq_error *e)
 {
 	struct session *const n = r->session;
 	const char *name = NULL;
 
 	server_lock(r->server);
-	marks_raise_all(&r->marks, &n->marks);
-	marks_raise_all(&r->goal, &n->missed);
-	marks_raise_all(&r->listed, &r->server->marks);
+	positions_advance_all(&r->positions, &n->positions);
+	positions_advance_all(&r->goal, &n->missed);
+	positions_advance_all(&r->listed, &r->server->positions);
 	r->since_us = mq_clock_wall_us();
 	for (struct subscription *sub = mq_map_first(&n->subscriptions);
 	     sub != NULL; sub = mq_map_next(sub))
@@ -46,51 +53,53 @@ prepare(struct reading *r, struct mq *mq, struct mq_error *e)
 		return -1;
 	server_lock(r->server);
 	while ((name = mq_names_next(&r->names, name)) != NULL)
-		if (wants(n, name))
+		if (subscribes_to(n, name))
 			mq_buf_add(&r->topics, &name, sizeof(name));
 	server_unlock(r->server);
-	r->topics.failed |= r->marks.failed || r->goal.failed ||
+	r->topics.failed |= r->positions.failed || r->goal.failed ||
 	    r->listed.failed;
 	return mq_buf_check(&r->topics, e);
 }
 
 static int
-consider(struct reading *r, const struct mq_message *m,
+queue_if_subscribed(struct reading *r, const struct mq_message *m,
     const struct mq_bookmark *place, struct mq_error *e)
 {
 	const struct mq_bytes name = mqtt_name_of(m, &r->scratch);
 	struct session *const n = r->session;
 	struct delivery offer = { 0 };
-	struct note *note;
+	struct message *message;
 	bool queued = true;
 
 	if (name.data == NULL)
 		return mq_buf_check(&r->scratch, e);
-	if ((note = note_make(name, m)) == NULL)
+	if ((message = message_make(name, m)) == NULL)
 		return mq_fail(e, errno, "read topic %s", m->topic);
-	note->place = *place;
+	message->place = *place;
 	for (struct subscription *sub = mq_map_first(&n->subscriptions);
 	     sub != NULL; sub = mq_map_next(sub))
 		if (sub->share == NULL &&
 		    mqtt_filter_matches(sub->filter, name))
-			subscription_offer(sub, note, &offer);
-	if (offer.note != NULL && (offer.qos > 0 || m->time_us >= n->joined_us))
+			subscription_offer(sub, message, &offer);
+	if (offer.message != NULL &&
+	    (offer.qos > 0 || m->time_us >= n->joined_us))
 		queued = session_queue(n, &offer);
-	note_drop(note);
+	message_unref(message);
 	return queued ? 0 : mq_fail(e, ENOMEM, "read topic %s", m->topic);
 }
 
-/* To pass such a place could be to pass a topic that the listing lacks. */
+/* Is this place beyond where the fan-out was when the topics were listed?
+ * Moving past it could skip messages of a topic that was created since. */
 static bool
 is_too_new(const struct reading *r, const struct mq_bookmark *place)
 {
 	return mq_bookmark_find(&r->listed, place->store) != NULL &&
-	    !marks_passed(&r->listed, place);
+	    !positions_passed(&r->listed, place);
 }
 
-/* Returns 1 if that is enough for now. */
+/* Queue a batch's messages.  Returns 1 if the session has enough for now. */
 static int
-take_batch(struct reading *r, struct mq_consumer *consumer,
+queue_batch(struct reading *r, struct mq_consumer *consumer,
     const struct mq_batch *batch, struct mq_error *e)
 {
 	struct session *const n = r->session;
@@ -106,25 +115,26 @@ take_batch(struct reading *r, struct mq_consumer *consumer,
 			break;
 		}
 		if (session_is_full(n) || ++r->count > TURN_MESSAGES ||
-		    (rc = consider(r, &m, &place, e)) == -1)
+		    (rc = queue_if_subscribed(r, &m, &place, e)) == -1)
 			break;
-		marks_pass(&n->marks, &place);
-		n->marks_us = m.time_us;
+		positions_advance_past(&n->positions, &place);
+		n->positions_us = m.time_us;
 	}
 	server_unlock(r->server);
 	return rc;
 }
 
-/* Returns 0 at the end of the log, or 1 before it. */
+/* Returns 0 on reaching the end of the log, 1 on stopping earlier, or -1. */
 static int
-scan(struct reading *r, struct mq *mq, struct mq_error *e)
+read_log(struct reading *r, struct mq *mq, struct mq_error *e)
 {
 	const struct mq_consumer_options options = { MQ_BUF_ITEMS(&r->topics,
 							 const char *),
 		MQ_BUF_COUNT(&r->topics, const char *), MQ_ANY_QUEUE,
 		.start = MQ_START_TIME,
 		.since_us = r->since_us - MQ_CLOCK_SLACK_US,
-		.until_us = MQ_NEVER, .cancel_fd = -1, .bookmarks = &r->marks };
+		.until_us = MQ_NEVER, .cancel_fd = -1,
+		.bookmarks = &r->positions };
 	struct mq_consumer *consumer;
 	struct mq_batch batch;
 	int rc = 0;
@@ -136,7 +146,7 @@ scan(struct reading *r, struct mq *mq, struct mq_error *e)
 	while (rc == 0 && (rc = mq_fetch(consumer, &batch, e)) != -1) {
 		if (rc == 0 && mq_consumer_finished(consumer))
 			break;
-		rc = rc == 1 ? take_batch(r, consumer, &batch, e) :
+		rc = rc == 1 ? queue_batch(r, consumer, &batch, e) :
 			       mq_wait(consumer, MQ_NEVER, e);
 	}
 	mq_consumer_close(consumer);
@@ -151,26 +161,27 @@ backlog_read(struct server *s, struct session *n, struct mq_error *e)
 	int rc;
 
 	if ((rc = mq_gateway_borrow(&s->gateway, &mq, e)) == 0) {
-		if ((rc = prepare(&r, mq, e)) == 0)
-			rc = scan(&r, mq, e);
+		if ((rc = prepare_read(&r, mq, e)) == 0)
+			rc = read_log(&r, mq, e);
 		mq_gateway_return(&s->gateway, mq, rc == -1 ? e : NULL);
 	}
 	server_lock(s);
 	if (rc == 0) {
-		marks_raise_all(&n->marks, &r.goal);
-		n->behind = !marks_reached(&n->marks, &n->missed);
-	} else if (rc == -1 && e->status == EX_CONFIG && n->marks.size > 0) {
+		positions_advance_all(&n->positions, &r.goal);
+		n->behind = !positions_reached(&n->positions, &n->missed);
+	} else if (rc == -1 && e->status == EX_CONFIG &&
+	    n->positions.size > 0) {
 		session_rewind(s, n);
 	}
 	n->reading = false;
 	n->dirty = true;
-	keeper_remind(s);
+	timers_save_soon(s);
 	if (n->is_share)
-		share_deal(n);
+		share_distribute(n);
 	server_unlock(s);
 	mq_buf_free(&r.names);
 	mq_buf_free(&r.topics);
-	mq_buf_free(&r.marks);
+	mq_buf_free(&r.positions);
 	mq_buf_free(&r.goal);
 	mq_buf_free(&r.listed);
 	mq_buf_free(&r.scratch);

@@ -1,4 +1,7 @@
-/* A connection's loop: read, store, answer, deliver. */
+/*
+ * A connection's loop: read packets, store publications, acknowledge them, and
+ * deliver messages.
+ */
 #include "client.h"
 
 #include <sys/eventfd.h>
@@ -12,12 +15,13 @@
 #include "store/reserve.h"
 
 #define CONNECT_US (10 * MQ_SECOND)
-#define FAREWELL_US MQ_SECOND
-#define TIDY_US MQ_SECOND
+#define CLOSE_US MQ_SECOND
+#define FREE_BUFFERS_US MQ_SECOND
 #define INPUT_BYTES (64 * MQ_KIB)
 #define CONNECT_MAX MQ_MIB
 
-/* Unread by a client, before it is no longer read. */
+/* Stop reading from a client that has left this many bytes of replies
+ * unread. */
 #define REPLIES_MAX MQ_MIB
 
 enum mqtt_reason
@@ -40,15 +44,15 @@ reason_of(const struct mq_error *e)
 }
 
 int
-client_need(const struct client *c, unsigned int right, struct mq_bytes name,
-    char topic[MQ_NAME_MAX + 1], struct mq_error *e)
+client_authorize(const struct client *c, unsigned int right,
+    struct mq_bytes name, char topic[MQ_NAME_MAX + 1], struct mq_error *e)
 {
 	if (!mqtt_topic_of(name, topic))
 		return mqtt_fail(e,
 		    right == MQ_READ ? MQTT_BAD_FILTER : MQTT_BAD_TOPIC,
 		    "a name's first level is longer than %d bytes, once escaped",
 		    MQ_NAME_MAX);
-	if (ledger_hides(topic))
+	if (is_state_topic(topic))
 		return mq_refuse(e, EX_NOPERM,
 		    "permission denied: topic %s is a gateway's own", topic);
 	return mq_pass_need(&c->pass, right, MQ_OF_TOPIC, topic, e);
@@ -73,39 +77,40 @@ save_if_needed(struct client *c)
 }
 
 int
-client_record(struct client *c, struct mq_error *e)
+client_write_state(struct client *c, struct mq_error *e)
 {
 	save_if_needed(c);
-	if (c->must_await && ledger_await(&c->server->ledger, e) == -1)
+	if (c->must_await && state_log_await(&c->server->state_log, e) == -1)
 		return -1;
 	c->must_await = false;
 	return 0;
 }
 
-/* A session that is only being resumed is promised nothing new.  It must be let
- * in on a full disk, as its backlog may be what fills that. */
+/* A client that only resumes its session has no new state to store.  It must be
+ * let in even on a full disk, because its backlog may be what fills the
+ * disk. */
 static int
-sync_ledger(struct client *c, struct mq_error *e)
+sync_state_log(struct client *c, struct mq_error *e)
 {
-	if (ledger_sync(&c->server->ledger, e) == -1)
+	if (state_log_sync(&c->server->state_log, e) == -1)
 		return !c->must_sync && mq_is_disk_full(e) ? 0 : -1;
 	if (c->session != NULL)
 		c->session->altered = false;
 	return 0;
 }
 
-/* A failed flush is reported only once, so the output that needed it is dropped
- * here. */
+/* A failed flush is reported only once, so the acknowledgements that depended
+ * on it must be dropped here. */
 int
-client_secure(struct client *c, struct mq_error *e)
+client_make_durable(struct client *c, struct mq_error *e)
 {
 	if (mq_deferred_flush_wait(&c->unflushed, e) == -1) {
 		c->out.size = c->cleared;
-		receipts_doubt(c);
+		receipts_mark_unstored(c);
 		return -1;
 	}
 	save_if_needed(c);
-	if ((c->must_sync || c->should_sync) && sync_ledger(c, e) == -1)
+	if ((c->must_sync || c->should_sync) && sync_state_log(c, e) == -1)
 		return -1;
 	c->must_await = c->must_sync = c->should_sync = false;
 	c->cleared = c->out.size;
@@ -113,7 +118,7 @@ client_secure(struct client *c, struct mq_error *e)
 }
 
 static int
-charge(struct client *c, size_t bytes, struct mq_error *e)
+charge_quota(struct client *c, size_t bytes, struct mq_error *e)
 {
 	return c->pass.quota == NULL ?
 	    0 :
@@ -121,7 +126,7 @@ charge(struct client *c, size_t bytes, struct mq_error *e)
 }
 
 static int
-take_packet(struct client *c, struct mq_bytes bytes, struct mq_error *e)
+handle_packet(struct client *c, struct mq_bytes bytes, struct mq_error *e)
 {
 	struct mqtt_packet p = { 0 };
 	const int rc = mqtt_parse(bytes, c->version, &p, e);
@@ -132,15 +137,15 @@ take_packet(struct client *c, struct mq_bytes bytes, struct mq_error *e)
 		return -1;
 	switch (p.type) {
 	case MQTT_CONNECT:
-		return take_connect(c, &p, e);
+		return handle_connect(c, &p, e);
 	case MQTT_PUBLISH:
-		return take_publish(c, &p, e);
+		return handle_publish(c, &p, e);
 	case MQTT_PUBREL:
-		return take_release(c, &p, e);
+		return handle_pubrel(c, &p, e);
 	case MQTT_PUBACK:
 	case MQTT_PUBREC:
 	case MQTT_PUBCOMP:
-		return take_answer(c, &p, e);
+		return handle_ack(c, &p, e);
 	default:
 		break;
 	}
@@ -148,23 +153,24 @@ take_packet(struct client *c, struct mq_bytes bytes, struct mq_error *e)
 		return -1;
 	switch (p.type) {
 	case MQTT_SUBSCRIBE:
-		return take_subscribe(c, &p, e);
+		return handle_subscribe(c, &p, e);
 	case MQTT_UNSUBSCRIBE:
-		return take_unsubscribe(c, &p, e);
+		return handle_unsubscribe(c, &p, e);
 	case MQTT_PINGREQ:
 		mqtt_add_pingresp(&c->out);
 		return 0;
 	case MQTT_DISCONNECT:
-		return take_disconnect(c, &p, e);
+		return handle_disconnect(c, &p, e);
 	default:
 		return mqtt_fail(e, MQTT_PROTOCOL_ERROR,
 		    "unexpected packet of type %d", (int)p.type);
 	}
 }
 
-/* What came before a bad packet is stored and acknowledged all the same. */
+/* Handle the complete packets in the input.  Publications that came before a
+ * bad packet are still stored and acknowledged. */
 static int
-take_packets(struct client *c, struct mq_error *e)
+handle_packets(struct client *c, struct mq_error *e)
 {
 	struct mq_decoder d = { .rest = mq_buf_bytes(&c->in) };
 	const size_t before = c->out.size;
@@ -183,18 +189,18 @@ take_packets(struct client *c, struct mq_error *e)
 			    "a packet of %zu bytes is past the limit of %" PRIu64,
 			    size, max);
 		else if (size <= d.rest.size)
-			rc = take_packet(c, mq_take(&d, size), e);
+			rc = handle_packet(c, mq_take(&d, size), e);
 	}
 	if (batch_finish(c, rc == -1 ? &later : e) == -1)
 		rc = -1;
 	if (c->session != NULL)
-		c->heard_us = mq_clock_steady_us();
+		c->last_packet_us = mq_clock_steady_us();
 	c->replies += c->out.size - before;
 	mq_buf_drop(&c->in, c->in.size - d.rest.size);
 	return rc == -1 ? -1 : 0;
 }
 
-/* A client that drops the connection is no news. */
+/* Read and handle input.  A dropped connection is not an error. */
 static int
 receive(struct client *c, struct mq_error *e)
 {
@@ -210,10 +216,11 @@ receive(struct client *c, struct mq_error *e)
 		return 0;
 	}
 	c->in.size += (size_t)got;
-	return take_packets(c, e) == -1 ? -1 : charge(c, (size_t)got, e);
+	return handle_packets(c, e) == -1 ? -1 :
+					    charge_quota(c, (size_t)got, e);
 }
 
-/* False if the client can take no more, ever. */
+/* Write as much output as possible.  False if the connection is broken. */
 static bool
 transmit(struct client *c)
 {
@@ -233,7 +240,7 @@ transmit(struct client *c)
 }
 
 static void
-tidy(struct client *c)
+free_idle_buffers(struct client *c)
 {
 	if (c->in.size == 0)
 		mq_buf_free(&c->in);
@@ -245,23 +252,25 @@ tidy(struct client *c)
 	mq_buf_free(&c->batch.messages);
 }
 
-/* Returns 1 if there is input. */
+/* Wait for input, room for output, a wake-up or a deadline; if busy, only poll.
+ * Returns 1 if there is input. */
 static int
-await(struct client *c, bool busy, struct mq_error *e)
+wait_for_events(struct client *c, bool busy, struct mq_error *e)
 {
 	const struct mq_stream *const s = &c->guest->stream;
 	const int64_t now_us = mq_clock_steady_us();
 	const bool paused = c->resume_us > now_us;
 	const bool listens = !paused && c->replies < REPLIES_MAX;
 	const bool buffered = listens && mq_stream_has_input(s);
-	const int64_t limit_us = c->patience_us == 0 ?
+	const int64_t limit_us = c->timeout_us == 0 ?
 	    MQ_NEVER :
-	    (c->resume_us > c->heard_us ? c->resume_us : c->heard_us) +
-		c->patience_us;
+	    (c->resume_us > c->last_packet_us ? c->resume_us :
+						c->last_packet_us) +
+		c->timeout_us;
 	struct pollfd fds[] = { { .fd = s->in,
 				    .events = (short)((listens ? POLLIN : 0) |
 					(c->out.size > 0 ? POLLOUT : 0)) },
-		{ .fd = c->presence.wake_fd, .events = POLLIN },
+		{ .fd = c->connection.wake_fd, .events = POLLIN },
 		{ .fd = c->guest->signal_fd, .events = POLLIN } };
 	int64_t until_us = paused ? c->resume_us : limit_us;
 	eventfd_t calls;
@@ -271,14 +280,14 @@ await(struct client *c, bool busy, struct mq_error *e)
 		until_us = mq_sooner(until_us, c->retry_us);
 	if ((c->in.size == 0 && c->in.data != NULL) ||
 	    (c->out.size == 0 && c->out.data != NULL))
-		until_us = mq_sooner(until_us, now_us + TIDY_US);
+		until_us = mq_sooner(until_us, now_us + FREE_BUFFERS_US);
 	if ((ready = mq_poll(fds, MQ_COUNT(fds),
 		 busy || buffered ? 0 : until_us)) == -1)
 		return mq_fail(e, errno, "wait for the client");
 	if (fds[2].revents != 0)
 		return mqtt_fail(e, MQTT_SHUTTING_DOWN, "stopping");
 	if (fds[1].revents != 0)
-		(void)eventfd_read(c->presence.wake_fd, &calls);
+		(void)eventfd_read(c->connection.wake_fd, &calls);
 	if (buffered || (fds[0].revents & ~POLLOUT) != 0)
 		return 1;
 	if (mq_clock_steady_us() >= limit_us)
@@ -287,16 +296,17 @@ await(struct client *c, bool busy, struct mq_error *e)
 			"no CONNECT came in time" :
 			"silent for longer than its keep-alive");
 	if (ready == 0 && !busy)
-		tidy(c);
+		free_idle_buffers(c);
 	return 0;
 }
 
 static int
-converse(struct client *c, struct mq_error *e)
+run_connection(struct client *c, struct mq_error *e)
 {
 	int more = 0, rc;
 
-	while ((rc = await(c, more == 1 && c->out.size == 0, e)) != -1) {
+	while ((rc = wait_for_events(c, more == 1 && c->out.size == 0, e)) !=
+	    -1) {
 		size_t before;
 
 		if (rc == 1 && receive(c, e) == -1)
@@ -307,10 +317,11 @@ converse(struct client *c, struct mq_error *e)
 		if ((c->session != NULL && (more = deliver(c, e)) == -1) ||
 		    mq_buf_check(&c->out, e) == -1 ||
 		    (c->out.size > before &&
-			charge(c, c->out.size - before, e) == -1) ||
-		    client_secure(c, e) == -1)
+			charge_quota(c, c->out.size - before, e) == -1) ||
+		    client_make_durable(c, e) == -1)
 			return -1;
-		/* What it sent before it went is still to be read. */
+		/* If the client has gone, discard the output but carry on: what
+		 * it sent earlier still has to be read. */
 		if (!transmit(c))
 			c->out.size = c->written = c->replies = c->cleared = 0;
 	}
@@ -318,7 +329,7 @@ converse(struct client *c, struct mq_error *e)
 }
 
 static void
-say_why(struct client *c, bool accepted, const struct mq_error *why)
+add_error_packet(struct client *c, bool accepted, const struct mq_error *why)
 {
 	const enum mqtt_reason reason = reason_of(why);
 
@@ -337,15 +348,15 @@ say_why(struct client *c, bool accepted, const struct mq_error *why)
 }
 
 static void
-part(struct client *c, const struct mq_error *why)
+close_connection(struct client *c, const struct mq_error *why)
 {
 	struct pollfd output = { .fd = c->guest->stream.out,
 		.events = POLLOUT };
 	const bool accepted = c->session != NULL;
-	struct mq_error ignored; /* then it is told nothing that is not so */
+	struct mq_error ignored; /* on failure, unsafe output is dropped */
 	int64_t deadline_us;
 
-	if (client_secure(c, &ignored) == -1 || c->out.failed)
+	if (client_make_durable(c, &ignored) == -1 || c->out.failed)
 		c->out.size = c->cleared;
 	if (accepted) {
 		server_lock(c->server);
@@ -353,8 +364,8 @@ part(struct client *c, const struct mq_error *why)
 		server_unlock(c->server);
 	}
 	if (why != NULL)
-		say_why(c, accepted, why);
-	deadline_us = mq_clock_steady_us() + FAREWELL_US;
+		add_error_packet(c, accepted, why);
+	deadline_us = mq_clock_steady_us() + CLOSE_US;
 	while (transmit(c) && c->out.size > 0 &&
 	    mq_clock_steady_us() < deadline_us &&
 	    mq_poll(&output, 1, deadline_us) == 1)
@@ -365,25 +376,27 @@ int
 client_serve(void *server, const struct mq_guest *guest, struct mq_error *e)
 {
 	struct client c = { server, guest,
-		.presence.wake_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK),
-		.patience_us = CONNECT_US, .heard_us = mq_clock_steady_us() };
+		.connection.wake_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK),
+		.timeout_us = CONNECT_US,
+		.last_packet_us = mq_clock_steady_us() };
 	int rc;
 
-	if (c.presence.wake_fd == -1)
+	if (c.connection.wake_fd == -1)
 		return mq_fail(e, errno, "serve a client");
-	rc = converse(&c, e);
-	part(&c, rc == -1 ? e : NULL);
+	rc = run_connection(&c, e);
+	close_connection(&c, rc == -1 ? e : NULL);
 	c.in.size = c.out.size = 0;
-	tidy(&c);
+	free_idle_buffers(&c);
 	for (size_t i = 0; c.aliases != NULL && i < ALIASES_MAX; i++)
 		mq_buf_free(&c.aliases[i]);
 	free(c.aliases);
 	mq_pass_close(&c.pass);
-	mq_close_fd(&c.presence.wake_fd);
+	mq_close_fd(&c.connection.wake_fd);
 	return rc == -1 && reason_of(e) != MQTT_SHUTTING_DOWN ? -1 : 0;
 }
 
-/* Its version is not known yet, and clients of both understand 3.1.1's no. */
+/* The client's version is not known yet, but clients of both versions
+ * understand a 3.1.1 refusal. */
 void
 client_refuse(const struct mq_stream *stream, const struct mq_error *why)
 {

@@ -1,5 +1,8 @@
-/* A connection, in its own thread.  These are called without the server's lock.
- * A failure with the status EX_PROTOCOL has MQTT's reason as its code. */
+/*
+ * One client's connection, served by its own thread.  Call these functions
+ * without the server's lock.  An error with the status EX_PROTOCOL has an MQTT
+ * reason as its code.
+ */
 #ifndef MQ_MQTT_CLIENT_H
 #define MQ_MQTT_CLIENT_H
 
@@ -11,7 +14,7 @@
 #define WINDOW_MAX 1024 /* messages in flight to a client */
 #define OUTPUT_BYTES (64 * MQ_KIB)
 
-/* Publications to one topic that have been read, and are yet to be stored. */
+/* Publications to one topic that have been read but not yet stored. */
 struct batch {
 	char topic[MQ_NAME_MAX + 1];
 	struct mq_buf items, text, messages;
@@ -21,76 +24,86 @@ struct client {
 	struct server *server;
 	const struct mq_guest *guest;
 	struct mq_pass pass;
-	struct presence presence;
-	struct session *session; /* NULL until it is accepted */
+	struct connection connection;
+	struct session *session; /* NULL until CONNECT is accepted */
 	uint8_t version;
 	uint32_t max_packet;
-	int64_t patience_us; /* for its next packet; 0 for no limit */
-	int64_t heard_us, resume_us, retry_us; /* on the steady clock */
+	int64_t timeout_us; /* longest wait for a packet; 0 for no limit */
+	/* On the steady clock: when the last packet came, when a quota pause
+	 * ends, and when to retry a failed read of the backlog. */
+	int64_t last_packet_us, resume_us, retry_us;
 	bool ended;
 
 	struct mq_buf in, out, scratch;
 	size_t written;
-	size_t replies;	  /* bytes of them since the output was last empty */
-	size_t cleared;	  /* output that waits for nothing to be stored */
-	bool must_save;	  /* its progress, before more is written */
-	bool must_sync;	  /* the ledger, likewise */
-	bool should_sync; /* the same, unless the disk is full */
-	bool must_await;  /* the ledger's writes, before the batch is stored */
+	size_t replies;	  /* reply bytes since the output was last empty */
+	size_t cleared;	  /* output bytes that are safe to send */
+	bool must_save;	  /* save the session's progress before sending */
+	bool must_sync;	  /* flush the state log before sending */
+	bool should_sync; /* as must_sync, but tolerate a full disk */
+	bool must_await;  /* write the state log before storing the batch */
 	struct mq_deferred_flush
-	    unflushed; /* messages that the output acknowledges */
+	    /* Messages that the output acknowledges, and that still need a
+	     * flush. */
+	    unflushed;
 	struct batch batch;
 	struct mq_buf *aliases;
-	size_t unanswered; /* flights that were sent on this connection */
+	size_t unacked; /* in-flight messages sent on this connection */
 	bool resending;
 };
 
+/* The daemon's callbacks: serve a connection to its end, or turn it away. */
 int client_serve(void *server, const struct mq_guest *guest,
     struct mq_error *e);
 void client_refuse(const struct mq_stream *stream, const struct mq_error *why);
 
-/* Write the records that the batch depends on, without waiting for a flush. */
-int client_record(struct client *c, struct mq_error *e);
+/* Write the state records that the batch depends on, without a flush. */
+int client_write_state(struct client *c, struct mq_error *e);
 
-/* Store and flush all that the output promises. */
-int client_secure(struct client *c, struct mq_error *e);
+/* Store and flush everything that the pending output acknowledges. */
+int client_make_durable(struct client *c, struct mq_error *e);
 
+/* The MQTT reason code with which to report an error. */
 enum mqtt_reason reason_of(const struct mq_error *e);
 
-/* Set the topic of a name or filter, if the client has that right to it. */
-int client_need(const struct client *c, unsigned int right,
+/* Set topic to the mq topic of an MQTT name or filter.  Fails unless the client
+ * has the given right to that topic. */
+int client_authorize(const struct client *c, unsigned int right,
     struct mq_bytes name, char topic[MQ_NAME_MAX + 1], struct mq_error *e);
 
 /* connect.c */
-int take_connect(struct client *c, const struct mqtt_packet *p,
+int handle_connect(struct client *c, const struct mqtt_packet *p,
     struct mq_error *e);
-int take_disconnect(struct client *c, const struct mqtt_packet *p,
+int handle_disconnect(struct client *c, const struct mqtt_packet *p,
     struct mq_error *e);
 
-/* publish.c.  The packet's bytes must last until the batch is stored. */
-int take_publish(struct client *c, struct mqtt_packet *p, struct mq_error *e);
-int take_release(struct client *c, const struct mqtt_packet *p,
+/* publish.c.  The batch points into a PUBLISH packet, so the packet's bytes
+ * must stay valid until the batch is stored. */
+int handle_publish(struct client *c, struct mqtt_packet *p, struct mq_error *e);
+int handle_pubrel(struct client *c, const struct mqtt_packet *p,
     struct mq_error *e);
 
 /* Store the batch and queue its acknowledgements.  batch_store leaves the flush
- * to client_secure, so that the batches of one read share it; batch_finish is
- * for the last of them. */
+ * to client_make_durable, so that all batches from one read share a flush; use
+ * batch_finish for the last batch of the read. */
 int batch_store(struct client *c, struct mq_error *e);
 int batch_finish(struct client *c, struct mq_error *e);
 
-/* After a failed flush: have each QoS 2 message stored again if it is resent.
- */
-void receipts_doubt(struct client *c);
+/* After a failed flush, mark every QoS 2 receipt as not stored, so that its
+ * message is stored again if the client resends it. */
+void receipts_mark_unstored(struct client *c);
 
 /* subscribe.c */
-int take_subscribe(struct client *c, struct mqtt_packet *p, struct mq_error *e);
-int take_unsubscribe(struct client *c, struct mqtt_packet *p,
+int handle_subscribe(struct client *c, struct mqtt_packet *p,
+    struct mq_error *e);
+int handle_unsubscribe(struct client *c, struct mqtt_packet *p,
     struct mq_error *e);
 
-/* deliver.c.  The first returns 1 if it should be called again once the output
- * has been written. */
+/* deliver.c.  deliver() adds queued messages to the output, and returns 1 if it
+ * should be called again once the output has been written.  handle_ack takes a
+ * PUBACK, PUBREC or PUBCOMP. */
 int deliver(struct client *c, struct mq_error *e);
-int take_answer(struct client *c, const struct mqtt_packet *p,
+int handle_ack(struct client *c, const struct mqtt_packet *p,
     struct mq_error *e);
 
 #endif

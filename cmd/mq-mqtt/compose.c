@@ -1,4 +1,4 @@
-/* Making the packets of packet.h that go to a client. */
+/* Encoding the packets that are sent to a client; see packet.h. */
 #include "packet.h"
 
 static size_t
@@ -31,7 +31,7 @@ add_head(struct mq_buf *out, enum mqtt_type type, uint32_t flags, size_t length)
 	mq_buf_add_varint(out, length);
 }
 
-/* The return code of 3.1.1. */
+/* The 3.1.1 CONNACK return code for an MQTT 5 reason. */
 static uint32_t
 code_of(enum mqtt_reason reason)
 {

@@ -1,4 +1,6 @@
-/* CONNECT and DISCONNECT. */
+/*
+ * Handling CONNECT and DISCONNECT: login, and starting or resuming a session.
+ */
 #include <errno.h>
 #include <stdlib.h>
 
@@ -38,25 +40,26 @@ log_in(struct client *c, const struct mqtt_connect *hello, struct mq_error *e)
 }
 
 static int
-read_will(struct client *c, const struct mqtt_message *will, struct note **note,
-    struct mq_error *e)
+read_will(struct client *c, const struct mqtt_message *will,
+    struct message **message, struct mq_error *e)
 {
 	struct mq_message m = { .body = will->payload, .key = will->topic };
 	char topic[MQ_NAME_MAX + 1];
 
 	mq_buf_clear(&c->scratch);
-	note_add_headers(&c->scratch, will, mq_bytes_of(NULL));
+	message_add_headers(&c->scratch, will, mq_bytes_of(NULL));
 	m.headers = mq_buf_bytes(&c->scratch);
-	if (client_need(c, MQ_WRITE, will->topic, topic, e) == -1 ||
+	if (client_authorize(c, MQ_WRITE, will->topic, topic, e) == -1 ||
 	    mq_buf_check(&c->scratch, e) == -1 ||
 	    mq_message_check(&m, MQ_BODY_MAX, e) == -1)
 		return -1;
-	return (*note = note_make(will->topic, &m)) == NULL ?
+	return (*message = message_make(will->topic, &m)) == NULL ?
 	    mq_fail(e, errno, "keep the will") :
 	    0;
 }
 
-/* Each user has client ids of its own. */
+/* Put the session's key, USER/CLIENT, in c->scratch.  Including the user keeps
+ * one user from taking over another's session. */
 static int
 make_key(struct client *c, struct mq_bytes id, struct mq_error *e)
 {
@@ -72,17 +75,18 @@ make_key(struct client *c, struct mq_bytes id, struct mq_error *e)
 	return mq_buf_check(&c->scratch, e);
 }
 
-/* With the lock, which it drops while another connection lets go. */
+/* Disconnect any client that is using the session, and return the session if it
+ * can be resumed.  Needs the lock, and releases it while waiting. */
 static struct session *
 take_over(struct server *s, struct mq_bytes key, bool clean)
 {
 	struct session *n;
 
 	while ((n = mq_map_find(&s->sessions, key)) != NULL &&
-	    n->presence != NULL) {
-		n->presence->ousted = true;
+	    n->connection != NULL) {
+		n->connection->taken_over = true;
 		session_wake(n);
-		(void)pthread_cond_wait(&s->departure, &s->lock);
+		(void)pthread_cond_wait(&s->disconnected, &s->lock);
 	}
 	if (n == NULL || (!clean && session_ends_us(n) > mq_clock_wall_us()))
 		return n;
@@ -90,9 +94,9 @@ take_over(struct server *s, struct mq_bytes key, bool clean)
 	return NULL;
 }
 
-/* Rights may have been taken away meanwhile. */
+/* Resume a session, dropping subscriptions that the user may no longer read. */
 static void
-resume(struct client *c, struct session *n)
+resume_session(struct client *c, struct session *n)
 {
 	struct subscription *sub, *next;
 	struct delivery *d;
@@ -107,15 +111,17 @@ resume(struct client *c, struct session *n)
 		    !mq_pass_may(&c->pass, MQ_READ, MQ_OF_TOPIC, sub->topic))
 			subscription_end(c->server, sub);
 	}
-	TAILQ_FOREACH(d, &n->flights.list, link)
+	TAILQ_FOREACH(d, &n->inflight.list, link)
 	d->sent = false;
 	c->resending = true;
 }
 
-/* With the lock.  It takes the will, and returns 1 if a session was there. */
+/* Attach the client to the session whose key is in c->scratch.  Needs the lock,
+ * and takes over the reference to the will's message.  Returns 1 if an existing
+ * session was resumed. */
 static int
-attach(struct client *c, const struct mqtt_packet *p, struct note *last_words,
-    struct mq_error *e)
+attach_session(struct client *c, const struct mqtt_packet *p,
+    struct message *will_message, struct mq_error *e)
 {
 	struct server *const s = c->server;
 	const struct mq_bytes key = mq_buf_bytes(&c->scratch);
@@ -129,24 +135,24 @@ attach(struct client *c, const struct mqtt_packet *p, struct note *last_words,
 	struct will *will = NULL;
 
 	if (!present && s->session_count >= SESSIONS_MAX) {
-		note_drop(last_words);
+		message_unref(will_message);
 		return mqtt_fail(e, MQTT_OVER_QUOTA,
 		    "there are %d sessions already", SESSIONS_MAX);
 	}
-	if (last_words != NULL &&
-	    (will = will_make(s, mq_bytes_of(NULL), last_words,
+	if (will_message != NULL &&
+	    (will = will_make(s, mq_bytes_of(NULL), will_message,
 		 mqtt_property_number(p->message.properties, MQTT_WILL_DELAY,
 		     0))) == NULL)
 		return mq_fail(e, ENOMEM, "keep the will");
 	if (present) {
-		resume(c, n);
+		resume_session(c, n);
 	} else if ((n = session_make(s, key, false)) == NULL) {
 		if (will != NULL)
 			will_end(s, will);
 		return mq_fail(e, ENOMEM, "start a session");
 	}
 	c->session = n;
-	n->presence = &c->presence;
+	n->connection = &c->connection;
 	n->joined_us = mq_clock_wall_us();
 	n->altered |= !present || n->expiry != expiry;
 	n->expiry = expiry;
@@ -167,13 +173,13 @@ add_number(struct mq_buf *out, enum mqtt_property_id id, uint32_t number)
 	    &(struct mqtt_property){ id, .number = number });
 }
 
-/* The CONNACK promises that the session and the will are stored. */
+/* Send CONNACK, but only once the session and the will are stored. */
 static int
-welcome(struct client *c, bool present, bool assigned, struct mq_error *e)
+send_connack(struct client *c, bool present, bool assigned, struct mq_error *e)
 {
 	struct server *const s = c->server;
 
-	if (client_secure(c, e) == -1) {
+	if (client_make_durable(c, e) == -1) {
 		server_lock(s);
 		if (c->session->will != NULL)
 			will_end(s, c->session->will);
@@ -197,14 +203,15 @@ welcome(struct client *c, bool present, bool assigned, struct mq_error *e)
 }
 
 int
-take_connect(struct client *c, const struct mqtt_packet *p, struct mq_error *e)
+handle_connect(struct client *c, const struct mqtt_packet *p,
+    struct mq_error *e)
 {
 	const struct mqtt_connect *const hello = &p->connect;
 	char assigned[2 * ASSIGNED_BYTES + 1];
 	uint8_t random[ASSIGNED_BYTES];
 	struct mq_bytes id = hello->client;
 	struct mqtt_property method;
-	struct note *will = NULL;
+	struct message *will = NULL;
 	int rc;
 
 	if (mqtt_property_find(p->properties, MQTT_AUTH_METHOD, &method))
@@ -224,23 +231,24 @@ take_connect(struct client *c, const struct mqtt_packet *p, struct mq_error *e)
 	if (log_in(c, hello, e) == -1 ||
 	    (hello->has_will && read_will(c, &p->message, &will, e) == -1) ||
 	    make_key(c, id, e) == -1) {
-		note_drop(will);
+		message_unref(will);
 		return -1;
 	}
-	c->patience_us = hello->keep_alive * MQ_SECOND * 3 / 2;
+	c->timeout_us = hello->keep_alive * MQ_SECOND * 3 / 2;
 	c->max_packet = mqtt_property_number(p->properties, MQTT_MAXIMUM_PACKET,
 	    MQTT_LENGTH_MAX);
-	c->presence.window = mq_min(WINDOW_MAX,
+	c->connection.window = mq_min(WINDOW_MAX,
 	    mqtt_property_number(p->properties, MQTT_RECEIVE_MAXIMUM,
 		WINDOW_MAX));
 	server_lock(c->server);
-	rc = attach(c, p, will, e);
+	rc = attach_session(c, p, will, e);
 	server_unlock(c->server);
-	return rc == -1 ? -1 : welcome(c, rc == 1, hello->client.size == 0, e);
+	return rc == -1 ? -1 :
+			  send_connack(c, rc == 1, hello->client.size == 0, e);
 }
 
 int
-take_disconnect(struct client *c, const struct mqtt_packet *p,
+handle_disconnect(struct client *c, const struct mqtt_packet *p,
     struct mq_error *e)
 {
 	struct session *const n = c->session;

@@ -1,33 +1,37 @@
-/* What a client is sent.  At QoS 2 a persistent session stores each step before
- * the packet that tells of it is written. */
+/*
+ * Sending messages to a client, and handling its acknowledgements.  At QoS 2, a
+ * persistent session stores each step before sending the packet for that step.
+ */
 #include "client.h"
 
-#define FLIGHT_BYTES MQ_MIB
+#define INFLIGHT_BYTES MQ_MIB
 #define RETRY_US (500 * MQ_MS)
 
 static bool
-may_read(const struct client *c, const struct note *note)
+may_read(const struct client *c, const struct message *message)
 {
 	char topic[MQ_NAME_MAX + 1];
 
 	return c->pass.user == NULL ||
-	    (mqtt_topic_of(note->name, topic) &&
+	    (mqtt_topic_of(message->name, topic) &&
 		mq_pass_may(&c->pass, MQ_READ, MQ_OF_TOPIC, topic));
 }
 
-/* False if it is not for this client, and counts as delivered. */
+/* Returns false if the message is forbidden, expired or too large for this
+ * client.  The message then counts as delivered. */
 static bool
 add_publish(struct client *c, const struct delivery *d, bool again,
     int64_t now_us)
 {
-	struct mqtt_message m = { d->note->name, .payload = d->note->body,
+	struct mqtt_message m = { d->message->name, .payload = d->message->body,
 		.qos = d->qos, .retain = d->retain, .duplicate = again };
 
-	if (!may_read(c, d->note) || (!again && d->note->expires_us <= now_us))
+	if (!may_read(c, d->message) ||
+	    (!again && d->message->expires_us <= now_us))
 		return false;
 	mq_buf_clear(&c->scratch);
 	if (c->version == MQTT_5) {
-		note_add_properties(d->note, now_us, &c->scratch);
+		message_add_properties(d->message, now_us, &c->scratch);
 		for (size_t i = 0; i < d->id_count; i++)
 			(void)mqtt_property_add(&c->scratch,
 			    &(struct mqtt_property){
@@ -41,51 +45,54 @@ add_publish(struct client *c, const struct delivery *d, bool again,
 	return true;
 }
 
-/* The window holds back only PUBLISH. */
+/* Resend what was in flight on the session's last connection.  The client's
+ * window limits PUBLISH packets, but not PUBREL. */
 static void
 resend(struct client *c, int64_t now_us)
 {
-	struct deliveries *const flights = &c->session->flights;
+	struct deliveries *const inflight = &c->session->inflight;
 	struct delivery *d, *next;
 
 	c->resending = false;
-	for (d = TAILQ_FIRST(&flights->list); d != NULL; d = next) {
+	for (d = TAILQ_FIRST(&inflight->list); d != NULL; d = next) {
 		next = TAILQ_NEXT(d, link);
 		if (d->sent)
 			continue;
 		if (d->received) {
 			mqtt_add_ack(&c->out, c->version, MQTT_PUBREL,
 			    d->packet_id, MQTT_SUCCESS);
-		} else if (c->unanswered >= c->presence.window) {
+		} else if (c->unacked >= c->connection.window) {
 			c->resending = true;
 			continue;
 		} else if (!add_publish(c, d, true, now_us)) {
-			deliveries_remove(flights, d);
+			deliveries_remove(inflight, d);
 			delivery_free(d);
 			continue;
 		}
 		d->sent = true;
-		c->unanswered++;
+		c->unacked++;
 	}
 }
 
-/* Ids are given in a circle, so only the oldest flight's can be in the way. */
+/* Give the delivery a packet id, or return false if no more may be in flight.
+ * Ids are assigned in rotation, so only the oldest one in flight can clash. */
 static bool
-give_id(struct client *c, struct delivery *d)
+assign_packet_id(struct client *c, struct delivery *d)
 {
 	struct session *const n = c->session;
-	const struct delivery *const oldest = TAILQ_FIRST(&n->flights.list);
+	const struct delivery *const oldest = TAILQ_FIRST(&n->inflight.list);
 	const uint16_t id = (uint16_t)(n->last_id % UINT16_MAX + 1);
 
-	if (c->unanswered >= c->presence.window ||
-	    n->flights.bytes >= FLIGHT_BYTES ||
+	if (c->unacked >= c->connection.window ||
+	    n->inflight.bytes >= INFLIGHT_BYTES ||
 	    (oldest != NULL && oldest->packet_id == id))
 		return false;
 	n->last_id = d->packet_id = id;
 	return true;
 }
 
-/* Returns true if only the room for output stopped it. */
+/* Send queued messages.  Returns true if it stopped because the output is
+ * full. */
 static bool
 send_queue(struct client *c, int64_t now_us)
 {
@@ -95,7 +102,7 @@ send_queue(struct client *c, int64_t now_us)
 	while ((d = TAILQ_FIRST(&n->queue.list)) != NULL) {
 		if (c->out.size >= OUTPUT_BYTES)
 			return true;
-		if (d->qos > 0 && !give_id(c, d))
+		if (d->qos > 0 && !assign_packet_id(c, d))
 			break;
 		deliveries_remove(&n->queue, d);
 		n->dirty = true;
@@ -104,10 +111,11 @@ send_queue(struct client *c, int64_t now_us)
 			continue;
 		}
 		d->sent = true;
-		c->unanswered++;
-		deliveries_add(&n->flights, d);
+		c->unacked++;
+		deliveries_add(&n->inflight, d);
 		if (d->qos == 2) {
-			d->share = NULL; /* no other member may have it now */
+			/* QoS 2 must not go to a second member. */
+			d->share = NULL;
 			c->must_save = true;
 		}
 	}
@@ -120,9 +128,10 @@ is_starved(const struct session *n)
 	return n->behind && !n->reading && n->queue.count == 0;
 }
 
-/* Top up from its shares, and return any session whose backlog is wanted. */
+/* Refill the session's queue from its shares.  Returns the session, or one of
+ * its shares, if that needs its backlog read; otherwise NULL. */
 static struct session *
-replenish(struct session *n)
+refill_queue(struct session *n)
 {
 	struct session *starved = is_starved(n) ? n : NULL;
 
@@ -131,7 +140,7 @@ replenish(struct session *n)
 	     sub != NULL; sub = mq_map_next(sub)) {
 		if (sub->share == NULL)
 			continue;
-		share_deal(sub->share);
+		share_distribute(sub->share);
 		if (starved == NULL && is_starved(sub->share))
 			starved = sub->share;
 	}
@@ -144,22 +153,23 @@ deliver(struct client *c, struct mq_error *e)
 	const int64_t now_us = mq_clock_wall_us(),
 		      steady_us = mq_clock_steady_us();
 	struct session *const n = c->session, *starved = NULL;
-	bool more = false, ousted;
+	bool more = false, taken_over;
 
 	server_lock(c->server);
-	c->presence.woken = false;
-	if (!(ousted = c->presence.ousted) && c->resume_us <= steady_us) {
+	c->connection.woken = false;
+	if (!(taken_over = c->connection.taken_over) &&
+	    c->resume_us <= steady_us) {
 		if (c->resending)
 			resend(c, now_us);
 		more = !c->resending && send_queue(c, now_us);
 		if (c->retry_us <= steady_us &&
-		    (starved = replenish(n)) != NULL)
+		    (starved = refill_queue(n)) != NULL)
 			starved->reading = true;
 		if (n->dirty && n->expiry > 0)
-			keeper_remind(c->server);
+			timers_save_soon(c->server);
 	}
 	server_unlock(c->server);
-	if (ousted)
+	if (taken_over)
 		return mqtt_fail(e, MQTT_TAKEN_OVER,
 		    "another connection has taken its client id");
 	if (starved != NULL && backlog_read(c->server, starved, e) == -1) {
@@ -171,7 +181,7 @@ deliver(struct client *c, struct mq_error *e)
 }
 
 int
-take_answer(struct client *c, const struct mqtt_packet *p, struct mq_error *e)
+handle_ack(struct client *c, const struct mqtt_packet *p, struct mq_error *e)
 {
 	struct session *const n = c->session;
 	const bool goes_on = p->type == MQTT_PUBREC &&
@@ -180,7 +190,7 @@ take_answer(struct client *c, const struct mqtt_packet *p, struct mq_error *e)
 	bool fits;
 
 	server_lock(c->server);
-	TAILQ_FOREACH(d, &n->flights.list, link)
+	TAILQ_FOREACH(d, &n->inflight.list, link)
 	if (d->packet_id == p->id)
 		break;
 	fits = d == NULL ||
@@ -193,13 +203,13 @@ take_answer(struct client *c, const struct mqtt_packet *p, struct mq_error *e)
 		n->dirty = true;
 		if (d->share != NULL) {
 			d->share->dirty = true;
-			keeper_remind(c->server);
+			timers_save_soon(c->server);
 		}
 		if (goes_on) {
 			d->received = c->must_save = true;
 		} else {
-			c->unanswered -= d->sent;
-			deliveries_remove(&n->flights, d);
+			c->unacked -= d->sent;
+			deliveries_remove(&n->inflight, d);
 			delivery_free(d);
 		}
 	}

@@ -1,14 +1,14 @@
 #include "direct_append.h"
 
 static void
-note_failure(struct mq_parcel *parcel, const struct mq_error *failure)
+copy_failure(struct mq_parcel *parcel, const struct mq_error *failure)
 {
 	if (failure != NULL)
 		*(struct mq_error *)parcel->arg = *failure;
 }
 
 static void
-tend_and_unlock(struct express *x, int64_t *due_us)
+maintain_and_unlock(struct direct_append *x, int64_t *due_us)
 {
 	mq_porter_tend(&x->porter);
 	*due_us = mq_porter_due(&x->porter);
@@ -16,7 +16,7 @@ tend_and_unlock(struct express *x, int64_t *due_us)
 }
 
 int
-express_deliver(struct express *x, struct mq_courier *courier,
+direct_append_submit(struct direct_append *x, struct mq_courier *courier,
     struct mq_parcel *parcel, int64_t *due_us, struct mq_error *e)
 {
 	struct mq_parcels parcels = STAILQ_HEAD_INITIALIZER(parcels);
@@ -26,25 +26,25 @@ express_deliver(struct express *x, struct mq_courier *courier,
 		return mq_courier_deliver(courier, parcel, e);
 	parcel->stored = parcel->uncertain = 0;
 	parcel->ticket.porter = NULL;
-	parcel->done = note_failure;
+	parcel->done = copy_failure;
 	parcel->arg = e;
 	STAILQ_INSERT_TAIL(&parcels, parcel, link);
 	mq_porter_carry(&x->porter, &parcels);
-	tend_and_unlock(x, due_us);
+	maintain_and_unlock(x, due_us);
 	return parcel->stored == parcel->count ? 0 : -1;
 }
 
-/* If it is in use, its user tends it. */
+/* If a client holds the lock, that client does the work when it unlocks. */
 void
-express_tend(struct express *x, int64_t *due_us)
+direct_append_maintain(struct direct_append *x, int64_t *due_us)
 {
 	*due_us = MQ_NEVER;
 	if (pthread_mutex_trylock(&x->lock) == 0)
-		tend_and_unlock(x, due_us);
+		maintain_and_unlock(x, due_us);
 }
 
 int
-express_close(struct express *x, struct mq_error *e)
+direct_append_close(struct direct_append *x, struct mq_error *e)
 {
 	int rc;
 

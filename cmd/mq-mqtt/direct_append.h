@@ -1,22 +1,26 @@
-/* Appending from the client's own thread, which spares a lone publisher two
- * hand-overs.  One client at a time does so; the rest go by the courier, and
- * are batched. */
+/*
+ * Appending from the client's own thread, which saves a lone publisher two
+ * thread switches.  Only one client at a time appends directly; the others go
+ * through the gateway's append batcher.
+ */
 #ifndef MQ_MQTT_DIRECT_APPEND_H
 #define MQ_MQTT_DIRECT_APPEND_H
 
 #include "server/append_thread.h"
 #include "server/gateway.h"
 
-struct express {
+struct direct_append {
 	pthread_mutex_t lock;
 	struct mq_porter porter;
 };
 
-/* As mq_courier_deliver.  Both set when to tend it, on the steady clock. */
-int express_deliver(struct express *x, struct mq_courier *courier,
+/* direct_append_submit stores messages as mq_courier_deliver does.
+ * direct_append_maintain does the append handle's timed work.  Both set *due_us
+ * to when direct_append_maintain is next needed, on the steady clock. */
+int direct_append_submit(struct direct_append *x, struct mq_courier *courier,
     struct mq_parcel *parcel, int64_t *due_us, struct mq_error *e);
-void express_tend(struct express *x, int64_t *due_us);
+void direct_append_maintain(struct direct_append *x, int64_t *due_us);
 
-int express_close(struct express *x, struct mq_error *e);
+int direct_append_close(struct direct_append *x, struct mq_error *e);
 
 #endif

@@ -1,5 +1,8 @@
-/* Following every topic, so that one bookmark for each broker group tells what
- * all sessions have been offered. */
+/*
+ * The fan-out thread, which queues each new message for its subscribers.  It
+ * follows every topic, so that one bookmark for each broker group says what all
+ * sessions have been offered.
+ */
 #include <errno.h>
 
 #include "base/io.h"
@@ -7,15 +10,15 @@
 #include "server.h"
 
 #define RETRY_US (500 * MQ_MS)
-#define TURN_MESSAGES 512 /* for which it keeps the lock */
+#define TURN_MESSAGES 512 /* release the lock after this many */
 
 int
-hub_find_end(struct server *s, const char *topic, struct mq_buf *marks,
+fanout_find_end(struct server *s, const char *topic, struct mq_buf *positions,
     struct mq_error *e)
 {
 	const struct mq_consumer_options options = { &topic, 1, MQ_ANY_QUEUE,
 		.start = MQ_START_LAST, .until_us = MQ_NEVER, .follow = true,
-		.cancel_fd = -1, .bookmarks = marks };
+		.cancel_fd = -1, .bookmarks = positions };
 	struct mq_consumer *consumer;
 	struct mq *mq;
 	int rc;
@@ -28,49 +31,51 @@ hub_find_end(struct server *s, const char *topic, struct mq_buf *marks,
 	return rc;
 }
 
+/* Queue a message for a session, or record that the session is behind. */
 static void
-offer(struct server *s, struct session *n, const struct note *note)
+offer(struct server *s, struct session *n, const struct message *message)
 {
-	const bool away = n->presence == NULL && !n->is_share;
+	const bool away = n->connection == NULL && !n->is_share;
 
-	if (marks_passed(&n->marks, &note->place) ||
+	if (positions_passed(&n->positions, &message->place) ||
 	    (away && n->offer.qos == 0))
 		return;
 	if (!n->behind &&
 	    (away || session_is_full(n) || !session_queue(n, &n->offer))) {
 		n->behind = true;
-		marks_raise_all(&n->marks, &s->marks);
-		n->marks_us = mq_sooner(s->marks_us, note->time_us);
+		positions_advance_all(&n->positions, &s->positions);
+		n->positions_us = mq_sooner(s->positions_us, message->time_us);
 	}
 	if (n->behind)
-		marks_pass(&n->missed, &note->place);
+		positions_advance_past(&n->missed, &message->place);
 	if (n->is_share)
-		share_deal(n);
+		share_distribute(n);
 	else if (!n->behind || n->queue.count == 0)
 		session_wake(n);
 }
 
 static int
-spread(struct server *s, struct mq_bytes name, const struct mq_message *m,
-    const struct mq_bookmark *place, struct mq_error *e)
+distribute_message(struct server *s, struct mq_bytes name,
+    const struct mq_message *m, const struct mq_bookmark *place,
+    struct mq_error *e)
 {
-	struct note *const note = note_make(name, m);
+	struct message *const message = message_make(name, m);
 
-	if (note == NULL)
+	if (message == NULL)
 		return mq_fail(e, errno, "read topic %s", m->topic);
-	note->place = *place;
-	marks_raise(&s->marks, place);
-	for (struct session *n = subscriptions_match(s, note); n != NULL;
+	message->place = *place;
+	positions_advance(&s->positions, place);
+	for (struct session *n = subscriptions_match(s, message); n != NULL;
 	     n = n->next_offered) {
-		offer(s, n, note);
-		n->offer.note = NULL;
+		offer(s, n, message);
+		n->offer.message = NULL;
 	}
-	note_drop(note);
+	message_unref(message);
 	return 0;
 }
 
 static int
-take_batch(struct server *s, struct mq_consumer *consumer,
+distribute_batch(struct server *s, struct mq_consumer *consumer,
     const struct mq_batch *batch, struct mq_buf *scratch, struct mq_error *e)
 {
 	struct mq_bookmark place = batch->bookmark;
@@ -82,7 +87,7 @@ take_batch(struct server *s, struct mq_consumer *consumer,
 		    "the store's server cannot tell a reader's place; upgrade it");
 	server_lock(s);
 	for (size_t count = 1;
-	     (rc = mq_next(consumer, &m, e)) == 1 && !ledger_hides(m.topic);
+	     (rc = mq_next(consumer, &m, e)) == 1 && !is_state_topic(m.topic);
 	     count++) {
 		const struct mq_bytes name = mqtt_name_of(&m, scratch);
 
@@ -90,11 +95,11 @@ take_batch(struct server *s, struct mq_consumer *consumer,
 		    name.data == NULL || !subscriptions_cover(s, name))
 			break;
 		place.offset = m.offset;
-		if ((rc = spread(s, name, &m, &place, e)) == -1)
+		if ((rc = distribute_message(s, name, &m, &place, e)) == -1)
 			break;
-		marks_pass(&s->marks, &place);
-		s->marks_us = m.time_us + 1;
-		keeper_remind(s);
+		positions_advance_past(&s->positions, &place);
+		s->positions_us = m.time_us + 1;
+		timers_save_soon(s);
 		if (count % TURN_MESSAGES == 0) {
 			server_unlock(s);
 			server_lock(s);
@@ -102,11 +107,12 @@ take_batch(struct server *s, struct mq_consumer *consumer,
 	}
 	place.offset = batch->next_offset;
 	if (rc != -1)
-		marks_raise(&s->marks, &place);
+		positions_advance(&s->positions, &place);
 	server_unlock(s);
 	return rc == -1 ? -1 : 0;
 }
 
+/* Returns false if the gateway is stopping. */
 static bool
 pause_until(const struct server *s, int64_t deadline_us)
 {
@@ -115,7 +121,8 @@ pause_until(const struct server *s, int64_t deadline_us)
 	return mq_poll(&stop, 1, deadline_us) != 1;
 }
 
-/* Returns 1 once the gateway is stopping. */
+/* Distribute messages until the gateway stops (returns 1) or an error
+ * occurs. */
 static int
 follow(struct server *s, struct mq *mq, struct mq_consumer *consumer,
     struct mq_error *e)
@@ -127,7 +134,7 @@ follow(struct server *s, struct mq *mq, struct mq_consumer *consumer,
 	for (size_t count = 1;
 	     rc == 0 && (rc = mq_fetch(consumer, &batch, e)) != -1; count++) {
 		if (rc == 1)
-			rc = take_batch(s, consumer, &batch, &scratch, e);
+			rc = distribute_batch(s, consumer, &batch, &scratch, e);
 		else if (mq_flush_due(mq) == MQ_NEVER ||
 		    (rc = mq_flush(mq, e)) == 0)
 			rc = mq_wait(consumer, MQ_NEVER, e);
@@ -142,10 +149,10 @@ static void
 rewind_all(struct server *s, const struct mq_error *why)
 {
 	server_lock(s);
-	if (s->marks.size > 0) {
-		ledger_doubt(&s->ledger, why);
-		keeper_remind(s);
-		mq_buf_clear(&s->marks);
+	if (s->positions.size > 0) {
+		state_log_invalidate(&s->state_log, why);
+		timers_save_soon(s);
+		mq_buf_clear(&s->positions);
 		for (struct session *n = mq_map_first(&s->sessions); n != NULL;
 		     n = mq_map_next(n))
 			session_rewind(s, n);
@@ -156,22 +163,24 @@ rewind_all(struct server *s, const struct mq_error *why)
 	server_unlock(s);
 }
 
-/* Only this thread moves the hub's marks, so it may read them freely. */
+/* Follow the log from where the fan-out stopped.  Only this thread changes
+ * s->positions, so it reads them without the lock. */
 static int
-resume(struct server *s, struct mq *mq, bool *moved, struct mq_error *e)
+resume_following(struct server *s, struct mq *mq, bool *moved,
+    struct mq_error *e)
 {
 	static const char *const all = "*";
-	struct mq_buf marks = { 0 };
+	struct mq_buf positions = { 0 };
 	const struct mq_consumer_options options = { &all, 1, MQ_ANY_QUEUE,
 		.start = MQ_START_TIME,
-		.since_us = s->marks_us - MQ_CLOCK_SLACK_US,
+		.since_us = s->positions_us - MQ_CLOCK_SLACK_US,
 		.until_us = MQ_NEVER, .follow = true, .cancel_fd = s->stop_fd,
-		.bookmarks = &marks };
+		.bookmarks = &positions };
 	struct mq_consumer *consumer;
 	int rc;
 
-	marks_raise_all(&marks, &s->marks);
-	if ((rc = mq_buf_check(&marks, e)) == 0 &&
+	positions_advance_all(&positions, &s->positions);
+	if ((rc = mq_buf_check(&positions, e)) == 0 &&
 	    (rc = mq_consumer_open(mq, &options, &consumer, e)) == 0) {
 		*moved = false;
 		rc = follow(s, mq, consumer, e);
@@ -180,49 +189,52 @@ resume(struct server *s, struct mq *mq, bool *moved, struct mq_error *e)
 		rewind_all(s, e);
 	}
 	*moved |= rc == -1 && e->code == MQ_REPLACED;
-	mq_buf_free(&marks);
+	mq_buf_free(&positions);
 	return rc;
 }
 
-/* *moved is set once the path has stopped leading to the store that was being
- * followed.  What is there afterwards may be the same log, moved or mounted
- * again; but if it lacks the end, it is a backup and not a failover. */
+/* Open the store and follow it.  *moved is set once the path no longer leads to
+ * the store that was being followed.  The path may later lead to the same log,
+ * moved or mounted again.  But if that log lacks its end, it is a restored
+ * backup rather than a failover, and the gateway must stop. */
 static int
-attend(struct server *s, bool *moved, struct mq_error *e)
+open_and_follow(struct server *s, bool *moved, struct mq_error *e)
 {
 	struct mq *mq;
 	int rc;
 
 	if (mq_gateway_borrow(&s->gateway, &mq, e) == 0) {
-		rc = resume(s, mq, moved, e);
+		rc = resume_following(s, mq, moved, e);
 		mq_gateway_return(&s->gateway, mq, rc == -1 ? e : NULL);
 		return rc;
 	}
 	if (e->code == MQ_START_OVER && !*moved) {
 		rewind_all(s, e);
 	} else if (e->code == MQ_START_OVER || e->code == MQ_REPLACED) {
-		(void)guard_fail(s, MQ_REPLACED, e);
+		(void)store_check_fail(s, MQ_REPLACED, e);
 		server_abandon(s, e);
 	}
 	return -1;
 }
 
 void *
-hub_run(void *server)
+fanout_run(void *server)
 {
 	struct server *const s = server;
 	bool moved = false;
 	struct mq_error e;
 
-	while (attend(s, &moved, &e) == -1 && !s->ledger.lost) {
-		/* What comes of a replacement is reported by the next try. */
+	while (open_and_follow(s, &moved, &e) == -1 && !s->state_log.lost) {
+		/* If the store was replaced, the next attempt reports the
+		 * outcome. */
 		if (e.code != MQ_REPLACED)
 			mq_throttle_report(s->gateway.log, "follow the store",
 			    e.what);
-		/* The ledger's handle has probably failed in the same way. */
+		/* The state log's handle has probably failed too, so have the
+		 * timer thread claim the name again. */
 		server_lock(s);
 		s->claim_us = 0;
-		(void)pthread_cond_signal(&s->chores);
+		(void)pthread_cond_signal(&s->timer_wake);
 		server_unlock(s);
 		if (!pause_until(s, mq_clock_steady_us() + RETRY_US))
 			break;

@@ -28,7 +28,7 @@ static const struct mq_option options[] = {
 };
 
 static int
-take(void *arg, int key, const char *value, struct mq_error *e)
+parse_option(void *arg, int key, const char *value, struct mq_error *e)
 {
 	struct server *const s = arg;
 
@@ -58,7 +58,7 @@ take(void *arg, int key, const char *value, struct mq_error *e)
 
 static const struct mq_program program = { "mq-mqtt",
 	"[options] [-l ADDRESS]...", "Offer a store to MQTT clients.", options,
-	take, false };
+	parse_option, false };
 
 int
 main(int argc, char **argv)
@@ -71,16 +71,16 @@ main(int argc, char **argv)
 				 .refuse = client_refuse },
 		    .start = server_start,
 		    .stop = server_stop },
-		.express = { PTHREAD_MUTEX_INITIALIZER,
+		.direct_append = { PTHREAD_MUTEX_INITIALIZER,
 		    MQ_PORTER_INITIALIZER(&s.gateway.store) },
-		.tend_us = MQ_NEVER,
+		.maintain_us = MQ_NEVER,
 		.name = "state",
 		.max_packet = MAX_PACKET,
 		.max_retained = MAX_RETAINED,
 		.lock = PTHREAD_MUTEX_INITIALIZER,
-		.departure = PTHREAD_COND_INITIALIZER,
-		.chores = PTHREAD_COND_INITIALIZER,
-		.kept = PTHREAD_COND_INITIALIZER
+		.disconnected = PTHREAD_COND_INITIALIZER,
+		.timer_wake = PTHREAD_COND_INITIALIZER,
+		.saved = PTHREAD_COND_INITIALIZER
 	};
 	struct mq_cli cli;
 	struct mq_error e;

@@ -9,7 +9,9 @@
 #include "names.h"
 
 #define OURS "mqtt-"
-#define QUOTED OURS "user-" /* before a user property that looks like ours */
+/* The prefix added to a user property whose name is empty or starts with
+ * OURS. */
+#define QUOTED OURS "user-"
 #define QOS OURS "qos"
 #define RETAIN OURS "retain"
 #define ORIGIN OURS "origin"
@@ -77,7 +79,7 @@ add_header(struct mq_buf *headers, const struct mqtt_property *p)
 }
 
 void
-note_add_headers(struct mq_buf *headers, const struct mqtt_message *m,
+message_add_headers(struct mq_buf *headers, const struct mqtt_message *m,
     struct mq_bytes origin)
 {
 	struct mq_bytes rest = m->properties;
@@ -105,18 +107,18 @@ copy(uint8_t **to, struct mq_bytes bytes)
 	return copied;
 }
 
-struct note *
-note_make(struct mq_bytes name, const struct mq_message *m)
+struct message *
+message_make(struct mq_bytes name, const struct mq_message *m)
 {
-	const size_t size = sizeof(struct note) + name.size + m->headers.size +
-	    m->body.size;
-	struct note *const n = malloc(size);
+	const size_t size = sizeof(struct message) + name.size +
+	    m->headers.size + m->body.size;
+	struct message *const n = malloc(size);
 	struct mq_bytes rest, header, value;
 	uint8_t *to;
 
 	if (n == NULL)
 		return NULL;
-	*n = (struct note){ 1, size, .time_us = m->time_us,
+	*n = (struct message){ 1, size, .time_us = m->time_us,
 		.expires_us = MQ_NEVER, .qos = 2 };
 	to = (uint8_t *)(n + 1);
 	n->name = copy(&to, name);
@@ -135,21 +137,22 @@ note_make(struct mq_bytes name, const struct mq_message *m)
 	return n;
 }
 
-struct note *
-note_hold(struct note *n)
+struct message *
+message_ref(struct message *n)
 {
-	n->holds++;
+	n->refs++;
 	return n;
 }
 
 void
-note_drop(struct note *n)
+message_unref(struct message *n)
 {
-	if (n != NULL && --n->holds == 0)
+	if (n != NULL && --n->refs == 0)
 		free(n);
 }
 
-/* False if the header stands for none.  It may point into the scratch. */
+/* Convert a header to a property, which may point into scratch.  Returns false
+ * if the header has no corresponding property. */
 static bool
 property_of(struct mq_bytes name, struct mq_bytes value, struct mq_buf *scratch,
     struct mqtt_property *p)
@@ -179,7 +182,8 @@ property_of(struct mq_bytes name, struct mq_bytes value, struct mq_buf *scratch,
 }
 
 void
-note_add_properties(const struct note *n, int64_t now_us, struct mq_buf *out)
+message_add_properties(const struct message *n, int64_t now_us,
+    struct mq_buf *out)
 {
 	struct mq_bytes rest = n->headers, name, value;
 	struct mq_buf scratch = { 0 };
@@ -205,7 +209,7 @@ note_add_properties(const struct note *n, int64_t now_us, struct mq_buf *out)
 }
 
 void
-note_encode(const struct note *n, struct mq_buf *out)
+message_encode(const struct message *n, struct mq_buf *out)
 {
 	mq_buf_add_string(out, n->name);
 	mq_buf_add_string(out, n->headers);
@@ -213,16 +217,16 @@ note_encode(const struct note *n, struct mq_buf *out)
 	mq_buf_add_varint(out, (uint64_t)n->time_us);
 }
 
-struct note *
-note_decode(struct mq_decoder *d)
+struct message *
+message_decode(struct mq_decoder *d)
 {
 	const struct mq_bytes name = mq_take_string(d);
 	struct mq_message m = { .headers = mq_take_string(d) };
-	struct note *n;
+	struct message *n;
 
 	m.body = mq_take_string(d);
 	m.time_us = (int64_t)mq_take_up_to(d, INT64_MAX / 2);
-	n = d->bad || !mqtt_is_name(name) ? NULL : note_make(name, &m);
+	n = d->bad || !mqtt_is_name(name) ? NULL : message_make(name, &m);
 	d->bad |= n == NULL;
 	return n;
 }

@@ -99,7 +99,8 @@ mqtt_filter_matches(struct mq_bytes filter, struct mq_bytes name)
 	return name.data == NULL;
 }
 
-/* A character is tried after a letter, unless it is to be the first. */
+/* May this character stay unescaped in an mq name?  The first character has
+ * stricter rules, so any other is tested after a letter. */
 static bool
 can_stay(struct mq_bytes character, bool first)
 {
@@ -171,8 +172,8 @@ add_unescaped(struct mq_buf *out, const char *topic)
 	}
 }
 
-/* Whatever is made must lead back to the topic, so no key can pass a message
- * off as another topic's. */
+/* Every name returned maps back to the message's topic, so a key cannot make a
+ * message appear to come from another topic. */
 struct mq_bytes
 mqtt_name_of(const struct mq_message *message, struct mq_buf *made)
 {

@@ -1,4 +1,8 @@
-/* MQTT's topic names and filters, and the mq topics that they stand for. */
+/*
+ * MQTT's topic names and filters, and how they map to mq topics.  The first
+ * level of a name is the mq topic and the whole name is the key: "a/b/c" is
+ * stored in topic "a" with the key "a/b/c".
+ */
 #ifndef MQ_MQTT_NAMES_H
 #define MQ_MQTT_NAMES_H
 
@@ -6,32 +10,36 @@
 
 #define MQTT_LEVELS_MAX 128
 
-/* For text: is it not empty, without wildcards, and within the levels' limit?
- */
+/* Is this a valid topic name: not empty, without wildcards, and of at most
+ * MQTT_LEVELS_MAX levels?  The caller has checked that it is valid text. */
 bool mqtt_is_name(struct mq_bytes name);
 
-/* Of $share/GROUP/FILTER set both; of another, the group is absent.  False if
- * it is not a valid filter. */
+/* Split "$share/GROUP/FILTER" into its group and filter.  For an ordinary
+ * filter, *group is absent.  Returns false if the filter is not valid. */
 bool mqtt_filter_split(struct mq_bytes text, struct mq_bytes *group,
     struct mq_bytes *filter);
 
-/* A leading wildcard does not match a leading $. */
+/* Does the filter match the name?  As MQTT requires, a leading wildcard does
+ * not match a name that starts with $. */
 bool mqtt_filter_matches(struct mq_bytes filter, struct mq_bytes name);
 
-/* Take the first level off; *rest is absent after the last. */
+/* Remove and return the first level of *rest, which becomes absent after the
+ * last level. */
 struct mq_bytes mqtt_level_next(struct mq_bytes *rest);
 
-/* Make an mq name of any text, with %XX for each byte that cannot be there and
- * for %; empty text is "%".  False if that would be too long. */
+/* Turn any text into a valid mq name, writing %XX for % and for each byte that
+ * a name cannot contain.  Empty text becomes "%".  Returns false if the result
+ * would be too long. */
 bool mqtt_escape(struct mq_bytes text, char name[MQ_NAME_MAX + 1]);
 
-/* The mq topic of a name, or of a filter that starts with no wildcard. */
+/* Set the mq topic of a name, or of a filter that does not start with a
+ * wildcard.  Returns false if the topic would be too long. */
 bool mqtt_topic_of(struct mq_bytes name, char topic[MQ_NAME_MAX + 1]);
 
-/* The name under which a stored message is published: its key, if that is a
- * name of its topic; or else the topic's level, followed by a slash and any key
- * that makes a name so.  It is the key itself, or is made in the buffer. Absent
- * if no name stands for the topic. */
+/* Return the MQTT name under which a stored message is published.  That is its
+ * key, if the key is a name that maps to the message's topic; otherwise
+ * TOPIC/KEY, or just TOPIC if that is not a valid name.  The result points to
+ * the key or into the buffer.  It is absent if no name maps to the topic. */
 struct mq_bytes mqtt_name_of(const struct mq_message *message,
     struct mq_buf *made);
 

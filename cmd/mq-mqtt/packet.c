@@ -1,4 +1,4 @@
-/* Reading a client's packets. */
+/* Parsing the packets that a client sends; see packet.h. */
 #include "packet.h"
 
 #include "names.h"
@@ -41,9 +41,9 @@ mqtt_measure(struct mq_bytes start, size_t *size, struct mq_error *e)
 	return malformed(e, "a packet's length is of more than four bytes");
 }
 
-/* A fault of the length itself is left in the decoder. */
+/* An invalid length only marks the decoder bad; mqtt_parse reports it. */
 static int
-take_properties(struct parsing *p, unsigned int type, struct mq_bytes *taken,
+parse_properties(struct parsing *p, unsigned int type, struct mq_bytes *taken,
     struct mq_error *e)
 {
 	*taken = p->version == MQTT_5 ?
@@ -53,13 +53,13 @@ take_properties(struct parsing *p, unsigned int type, struct mq_bytes *taken,
 }
 
 static int
-take_own_properties(struct parsing *p, struct mq_error *e)
+parse_own_properties(struct parsing *p, struct mq_error *e)
 {
-	return take_properties(p, p->packet->type, &p->packet->properties, e);
+	return parse_properties(p, p->packet->type, &p->packet->properties, e);
 }
 
 static int
-take_id(struct parsing *p, struct mq_error *e)
+parse_id(struct parsing *p, struct mq_error *e)
 {
 	p->packet->id = (uint16_t)mqtt_take_number(&p->in, 2);
 	if (p->packet->id == 0 && !p->in.bad)
@@ -78,7 +78,7 @@ check_name(const struct parsing *p, struct mq_error *e)
 }
 
 static int
-take_will(struct parsing *p, uint32_t flags, struct mq_error *e)
+parse_will(struct parsing *p, uint32_t flags, struct mq_error *e)
 {
 	struct mqtt_message *const will = &p->packet->message;
 
@@ -89,16 +89,17 @@ take_will(struct parsing *p, uint32_t flags, struct mq_error *e)
 		return malformed(e, "the flags of the will are impossible");
 	if (!(flags & WILL))
 		return 0;
-	if (take_properties(p, 0, &will->properties, e) == -1)
+	if (parse_properties(p, 0, &will->properties, e) == -1)
 		return -1;
 	will->topic = mqtt_take_text(&p->in);
 	will->payload = mqtt_take_bytes(&p->in);
 	return check_name(p, e);
 }
 
-/* A client of 3.1 understands the refusal of 3.1.1. */
+/* An MQTT 3.1 client ("MQIsdp") is refused in the 3.1.1 format, which it
+ * understands. */
 static int
-take_version(struct parsing *p, struct mq_error *e)
+parse_version(struct parsing *p, struct mq_error *e)
 {
 	const struct mq_bytes name = mqtt_take_bytes(&p->in);
 	const uint32_t level = mqtt_take_number(&p->in, 1);
@@ -124,7 +125,7 @@ parse_connect(struct parsing *p, struct mq_error *e)
 	struct mqtt_property property;
 	uint32_t flags;
 
-	if (take_version(p, e) == -1)
+	if (parse_version(p, e) == -1)
 		return -1;
 	flags = mqtt_take_number(&p->in, 1);
 	if ((flags & RESERVED) ||
@@ -133,10 +134,10 @@ parse_connect(struct parsing *p, struct mq_error *e)
 	c->clean = flags & CLEAN;
 	c->has_will = flags & WILL;
 	c->keep_alive = (uint16_t)mqtt_take_number(&p->in, 2);
-	if (take_own_properties(p, e) == -1)
+	if (parse_own_properties(p, e) == -1)
 		return -1;
 	c->client = mqtt_take_text(&p->in);
-	if (take_will(p, flags, e) == -1)
+	if (parse_will(p, flags, e) == -1)
 		return -1;
 	if (flags & USER)
 		c->user = mqtt_take_text(&p->in);
@@ -161,8 +162,8 @@ parse_publish(struct parsing *p, struct mq_error *e)
 	if (m->qos > 2 || (m->qos == 0 && m->duplicate))
 		return malformed(e, "the flags of PUBLISH are impossible");
 	m->topic = mqtt_take_text(&p->in);
-	if ((m->qos > 0 && take_id(p, e) == -1) ||
-	    take_own_properties(p, e) == -1)
+	if ((m->qos > 0 && parse_id(p, e) == -1) ||
+	    parse_own_properties(p, e) == -1)
 		return -1;
 	m->properties = p->packet->properties;
 	m->payload = mq_take(&p->in, p->in.rest.size);
@@ -173,14 +174,14 @@ parse_publish(struct parsing *p, struct mq_error *e)
 	return 0;
 }
 
-/* In version 5 the properties may be left out, and then the reason too. */
+/* Version 5 lets a packet omit its properties, or both them and its reason. */
 static int
 parse_reason(struct parsing *p, struct mq_error *e)
 {
 	if (p->version != MQTT_5 || !mq_decoder_more(&p->in))
 		return 0;
 	p->packet->reason = (uint8_t)mqtt_take_number(&p->in, 1);
-	return mq_decoder_more(&p->in) ? take_own_properties(p, e) : 0;
+	return mq_decoder_more(&p->in) ? parse_own_properties(p, e) : 0;
 }
 
 static int
@@ -202,7 +203,7 @@ check_options(const struct parsing *p, struct mq_bytes text, uint32_t options,
 static int
 parse_filters(struct parsing *p, struct mq_error *e)
 {
-	if (take_id(p, e) == -1 || take_own_properties(p, e) == -1)
+	if (parse_id(p, e) == -1 || parse_own_properties(p, e) == -1)
 		return -1;
 	p->packet->filters = p->in.rest;
 	if (p->in.rest.size == 0 && !p->in.bad)
@@ -245,7 +246,7 @@ parse_body(struct parsing *p, struct mq_error *e)
 	case MQTT_PUBREC:
 	case MQTT_PUBREL:
 	case MQTT_PUBCOMP:
-		return take_id(p, e) == -1 ? -1 : parse_reason(p, e);
+		return parse_id(p, e) == -1 ? -1 : parse_reason(p, e);
 	case MQTT_SUBSCRIBE:
 	case MQTT_UNSUBSCRIBE:
 		return parse_filters(p, e);
@@ -271,7 +272,7 @@ mqtt_parse(struct mq_bytes bytes, uint8_t version, struct mqtt_packet *packet,
 
 	*packet = (struct mqtt_packet){ type, .properties = mq_bytes_of("") };
 	p.flags = first & 15;
-	/* Only version 5 asks for the shortest form. */
+	/* Only version 5 requires the shortest encoding of the length. */
 	if ((version == MQTT_5 ? mqtt_take_length(&p.in) :
 				 mq_take_varint(&p.in)) != p.in.rest.size ||
 	    p.in.bad || type == 0 ||

@@ -1,5 +1,8 @@
-/* MQTT's packets, of versions 3.1.1 and 5.  Nothing here does input or output,
- * and a parsed packet points into its bytes. */
+/*
+ * Parsing (packet.c) and encoding (compose.c) of MQTT 3.1.1 and 5 packets.
+ * Nothing here does I/O.  A parsed packet points into the bytes that it was
+ * parsed from.
+ */
 #ifndef MQ_MQTT_PACKET_H
 #define MQ_MQTT_PACKET_H
 
@@ -33,9 +36,9 @@ struct mqtt_message {
 	bool retain, duplicate;
 };
 
-/* What is not given is absent. */
+/* A CONNECT.  Fields that the client left out are absent. */
 struct mqtt_connect {
-	uint8_t version; /* set as soon as it is known, also on failure */
+	uint8_t version; /* set as soon as it is known, even on failure */
 	bool clean;
 	uint16_t keep_alive;
 	struct mq_bytes client, user, password;
@@ -52,28 +55,30 @@ struct mqtt_packet {
 	struct mq_bytes filters; /* at least one, for mqtt_filter_next */
 };
 
-/* Returns 1 with the size of the whole packet that the bytes start, 0 if more
- * are needed to tell, or -1.  These two fail as mqtt_fail does. */
+/* Find the size of the packet that starts with these bytes.  Returns 1 with
+ * *size set, 0 if more bytes are needed to tell, or -1 as mqtt_fail does. */
 int mqtt_measure(struct mq_bytes start, size_t *size, struct mq_error *e);
 
-/* Parse and check one whole packet from a client.  The version is that of the
- * connection; or 0, and then it must be a CONNECT, and otherwise must not. */
+/* Parse and check one whole packet from a client; fails as mqtt_fail does.
+ * Pass the connection's version, or 0 for its first packet.  The first packet
+ * must be a CONNECT, and no later one may be. */
 int mqtt_parse(struct mq_bytes bytes, uint8_t version,
     struct mqtt_packet *packet, struct mq_error *e);
 
-/* Of a SUBSCRIBE or an UNSUBSCRIBE.  The text is UTF-8; see names.h for more.
- */
+/* One filter of a SUBSCRIBE or UNSUBSCRIBE.  The text is only known to be
+ * UTF-8; mqtt_filter_split checks its syntax. */
 struct mqtt_filter {
 	struct mq_bytes text;
 	uint8_t qos, retain_handling;
 	bool no_local, retain_as_published;
 };
 
-/* Take the first off the packet's filters; false when none is left. */
+/* Remove the first of the packet's filters.  Returns false if none is left. */
 bool mqtt_filter_next(struct mqtt_packet *packet, struct mqtt_filter *filter);
 
-/* Each adds a packet for a client of that version.  In 3.1.1 the properties are
- * left out, and reasons become what it has, if anything. */
+/* Each of these appends one packet for a client of the given version.  For
+ * 3.1.1, properties are left out, and a reason becomes the nearest return code
+ * if the packet has one. */
 void mqtt_add_connack(struct mq_buf *out, uint8_t version, bool present,
     enum mqtt_reason reason, struct mq_bytes properties);
 void mqtt_add_publish(struct mq_buf *out, uint8_t version, uint16_t id,
@@ -86,7 +91,7 @@ void mqtt_add_pingresp(struct mq_buf *out);
 void mqtt_add_disconnect(struct mq_buf *out, uint8_t version,
     enum mqtt_reason reason, struct mq_bytes properties);
 
-/* Of the packet that mqtt_add_publish would add. */
+/* The size of the packet that mqtt_add_publish would append. */
 size_t mqtt_publish_size(uint8_t version, const struct mqtt_message *m);
 
 #endif

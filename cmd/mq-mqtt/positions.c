@@ -1,7 +1,7 @@
 #include "positions.h"
 
-#define COUNT(marks) MQ_BUF_COUNT(marks, struct mq_bookmark)
-#define ITEM(marks, i) (&MQ_BUF_ITEMS(marks, struct mq_bookmark)[i])
+#define COUNT(positions) MQ_BUF_COUNT(positions, struct mq_bookmark)
+#define ITEM(positions, i) (&MQ_BUF_ITEMS(positions, struct mq_bookmark)[i])
 
 static bool
 is_before(const struct mq_bookmark *a, const struct mq_bookmark *b)
@@ -11,87 +11,92 @@ is_before(const struct mq_bookmark *a, const struct mq_bookmark *b)
 }
 
 bool
-marks_passed(const struct mq_buf *marks, const struct mq_bookmark *place)
+positions_passed(const struct mq_buf *positions,
+    const struct mq_bookmark *place)
 {
-	const struct mq_bookmark *const mark = mq_bookmark_find(marks,
+	const struct mq_bookmark *const bookmark = mq_bookmark_find(positions,
 	    place->store);
 
-	return mark != NULL && is_before(place, mark);
+	return bookmark != NULL && is_before(place, bookmark);
 }
 
 bool
-marks_reached(const struct mq_buf *marks, const struct mq_buf *goal)
+positions_reached(const struct mq_buf *positions, const struct mq_buf *goal)
 {
 	for (size_t i = 0; i < COUNT(goal); i++) {
-		const struct mq_bookmark *const mark = mq_bookmark_find(marks,
-		    ITEM(goal, i)->store);
+		const struct mq_bookmark *const bookmark =
+		    mq_bookmark_find(positions, ITEM(goal, i)->store);
 
-		if (mark == NULL || is_before(mark, ITEM(goal, i)))
+		if (bookmark == NULL || is_before(bookmark, ITEM(goal, i)))
 			return false;
 	}
 	return true;
 }
 
 static void
-move(struct mq_buf *marks, const struct mq_bookmark *place, bool on)
+move_position(struct mq_buf *positions, const struct mq_bookmark *place,
+    bool forward)
 {
-	struct mq_bookmark *const mark = mq_bookmark_find(marks, place->store);
+	struct mq_bookmark *const bookmark = mq_bookmark_find(positions,
+	    place->store);
 
-	if (mark == NULL)
-		mq_buf_add(marks, place, sizeof(*place));
-	else if (is_before(mark, place) == on)
-		*mark = *place;
+	if (bookmark == NULL)
+		mq_buf_add(positions, place, sizeof(*place));
+	else if (is_before(bookmark, place) == forward)
+		*bookmark = *place;
 }
 
 void
-marks_raise(struct mq_buf *marks, const struct mq_bookmark *place)
+positions_advance(struct mq_buf *positions, const struct mq_bookmark *place)
 {
-	move(marks, place, true);
+	move_position(positions, place, true);
 }
 
 void
-marks_lower(struct mq_buf *marks, const struct mq_bookmark *place)
+positions_lower(struct mq_buf *positions, const struct mq_bookmark *place)
 {
-	move(marks, place, false);
+	move_position(positions, place, false);
 }
 
 void
-marks_raise_all(struct mq_buf *marks, const struct mq_buf *to)
+positions_advance_all(struct mq_buf *positions, const struct mq_buf *to)
 {
 	for (size_t i = 0; i < COUNT(to); i++)
-		marks_raise(marks, ITEM(to, i));
+		positions_advance(positions, ITEM(to, i));
 }
 
 void
-marks_pass(struct mq_buf *marks, const struct mq_bookmark *place)
+positions_advance_past(struct mq_buf *positions,
+    const struct mq_bookmark *place)
 {
 	struct mq_bookmark after = *place;
 
 	after.offset++;
-	marks_raise(marks, &after);
+	positions_advance(positions, &after);
 }
 
 void
-marks_encode(const struct mq_buf *marks, struct mq_buf *out)
+positions_encode(const struct mq_buf *positions, struct mq_buf *out)
 {
-	mq_buf_add_varint(out, COUNT(marks));
-	for (size_t i = 0; i < COUNT(marks); i++) {
-		mq_buf_add_varint(out, ITEM(marks, i)->store);
-		mq_bookmark_encode(ITEM(marks, i), out);
+	mq_buf_add_varint(out, COUNT(positions));
+	for (size_t i = 0; i < COUNT(positions); i++) {
+		mq_buf_add_varint(out, ITEM(positions, i)->store);
+		mq_bookmark_encode(ITEM(positions, i), out);
 	}
-	out->failed |= marks->failed;
+	out->failed |= positions->failed;
 }
 
 void
-marks_decode(struct mq_decoder *d, struct mq_buf *marks)
+positions_decode(struct mq_decoder *d, struct mq_buf *positions)
 {
-	mq_buf_clear(marks);
+	mq_buf_clear(positions);
 	for (uint64_t left = mq_take_varint(d); left > 0 && !d->bad; left--) {
-		struct mq_bookmark mark = { .store = (uint32_t)mq_take_up_to(d,
-						UINT32_MAX) };
+		struct mq_bookmark bookmark = {
+			.store = (uint32_t)mq_take_up_to(d, UINT32_MAX)
+		};
 
-		mq_bookmark_decode(d, &mark);
-		marks_raise(marks, &mark);
+		mq_bookmark_decode(d, &bookmark);
+		positions_advance(positions, &bookmark);
 	}
-	d->bad |= marks->failed;
+	d->bad |= positions->failed;
 }

@@ -1,24 +1,34 @@
-/* Places in the log, as buffers with a bookmark for each broker group. */
+/*
+ * Positions in the log.  A cluster has one log for each broker group, so a
+ * reader's positions are a buffer with one struct mq_bookmark for each.  A
+ * "place" is the bookmark of a single message.
+ */
 #ifndef MQ_MQTT_POSITIONS_H
 #define MQ_MQTT_POSITIONS_H
 
 #include "model/bookmark.h"
 
-/* Is the message at this place before the marks? */
-bool marks_passed(const struct mq_buf *marks, const struct mq_bookmark *place);
+/* Have the positions moved past the message at this place? */
+bool positions_passed(const struct mq_buf *positions,
+    const struct mq_bookmark *place);
 
-/* Is none of them before its fellow in the goal? */
-bool marks_reached(const struct mq_buf *marks, const struct mq_buf *goal);
+/* Have the positions reached the goal in every broker group of the goal? */
+bool positions_reached(const struct mq_buf *positions,
+    const struct mq_buf *goal);
 
-/* Move on, or back, to a place, unless they are beyond it already. */
-void marks_raise(struct mq_buf *marks, const struct mq_bookmark *place);
-void marks_lower(struct mq_buf *marks, const struct mq_bookmark *place);
-void marks_raise_all(struct mq_buf *marks, const struct mq_buf *to);
+/* Move the position in the place's broker group forward (advance) or back
+ * (lower) to the place, unless it is already beyond it in that direction.  A
+ * broker group that has no position yet is given one. */
+void positions_advance(struct mq_buf *positions,
+    const struct mq_bookmark *place);
+void positions_lower(struct mq_buf *positions, const struct mq_bookmark *place);
+void positions_advance_all(struct mq_buf *positions, const struct mq_buf *to);
 
-/* Move on to just after the message at this place. */
-void marks_pass(struct mq_buf *marks, const struct mq_bookmark *place);
+/* Advance to just after the message at this place. */
+void positions_advance_past(struct mq_buf *positions,
+    const struct mq_bookmark *place);
 
-void marks_encode(const struct mq_buf *marks, struct mq_buf *out);
-void marks_decode(struct mq_decoder *d, struct mq_buf *marks);
+void positions_encode(const struct mq_buf *positions, struct mq_buf *out);
+void positions_decode(struct mq_decoder *d, struct mq_buf *positions);
 
 #endif

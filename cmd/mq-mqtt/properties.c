@@ -21,8 +21,8 @@ enum form {
 	(IN(PUBACK) | IN(PUBREC) | IN(PUBREL) | IN(PUBCOMP) | IN(DISCONNECT) | \
 	    IN(AUTH))
 
-/* The packets are those in which a client may send it.  Every byte is a flag,
- * but for the maximum QoS, which is 0 or 1 too. */
+/* For each property: its encoding, the packets in which a client may send it,
+ * and whether 0 is forbidden.  Every BYTE property must be 0 or 1. */
 static const struct {
 	enum form form;
 	unsigned int packets;
@@ -75,7 +75,7 @@ mqtt_take_number(struct mq_decoder *d, size_t width)
 	return number;
 }
 
-/* It must be as short as can be. */
+/* Decode a variable byte integer, which must have its shortest encoding. */
 uint32_t
 mqtt_take_length(struct mq_decoder *d)
 {
@@ -118,7 +118,7 @@ mqtt_add_bytes(struct mq_buf *out, struct mq_bytes bytes)
 }
 
 static void
-take_property(struct mq_decoder *d, struct mqtt_property *p)
+decode_property(struct mq_decoder *d, struct mqtt_property *p)
 {
 	const uint32_t id = mqtt_take_number(d, 1);
 	const enum form form = id < MQTT_PROPERTY_IDS ? kinds[id].form : NONE;
@@ -158,7 +158,7 @@ mqtt_properties_check(struct mq_bytes properties, unsigned int type,
 	while (mq_decoder_more(&d)) {
 		struct mqtt_property p;
 
-		take_property(&d, &p);
+		decode_property(&d, &p);
 		if (d.bad)
 			return mqtt_fail(e, MQTT_MALFORMED,
 			    "property %#04x is unknown or malformed", p.id);
@@ -188,7 +188,7 @@ mqtt_property_next(struct mq_bytes *properties, struct mqtt_property *p)
 
 	if (properties->size == 0)
 		return false;
-	take_property(&d, p);
+	decode_property(&d, p);
 	*properties = d.rest;
 	return !d.bad;
 }

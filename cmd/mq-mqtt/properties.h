@@ -1,4 +1,7 @@
-/* MQTT 5's properties and reasons, and the fields that packets are made of. */
+/*
+ * MQTT 5's properties and reason codes, and the fields that packets are made
+ * of.
+ */
 #ifndef MQ_MQTT_PROPERTIES_H
 #define MQ_MQTT_PROPERTIES_H
 
@@ -32,7 +35,7 @@ enum mqtt_reason {
 	MQTT_OVER_QUOTA = 0x97
 };
 
-/* A fault of the client's, with the reason as the error's code. */
+/* Fail because of a client's mistake.  The reason becomes the error's code. */
 #define mqtt_fail(e, reason, ...) \
 	(mq_error_set(e, EX_PROTOCOL, reason, __VA_ARGS__), mq_failed())
 
@@ -66,32 +69,33 @@ enum mqtt_property_id {
 	MQTT_PROPERTY_IDS
 };
 
-/* It has a number, or bytes, or for a user property a name too. */
+/* A property's value is a number or bytes.  A user property also has a name. */
 struct mqtt_property {
 	enum mqtt_property_id id;
 	uint32_t number;
 	struct mq_bytes name, bytes;
 };
 
-/* Fail unless a client may send these, each once and in range, in a packet of
- * that type; or with 0, in a will. */
+/* Check that a client may send these properties in a packet of this type (0 for
+ * a will), that each is in range, and that only user properties repeat. */
 int mqtt_properties_check(struct mq_bytes properties, unsigned int type,
     struct mq_error *e);
 
-/* Take the first off checked properties; false when none is left. */
+/* Remove the first of already checked properties.  False if none is left. */
 bool mqtt_property_next(struct mq_bytes *properties, struct mqtt_property *p);
 bool mqtt_property_find(struct mq_bytes properties, enum mqtt_property_id id,
     struct mqtt_property *p);
 uint32_t mqtt_property_number(struct mq_bytes properties,
     enum mqtt_property_id id, uint32_t otherwise);
 
-/* Returns false, adding nothing, if its text is not what MQTT can carry. */
+/* Append a property.  Returns false, adding nothing, if MQTT cannot carry its
+ * value. */
 bool mqtt_property_add(struct mq_buf *out, const struct mqtt_property *p);
 
-/* UTF-8 without a NUL, of at most 65535 bytes. */
+/* Is this an MQTT string: UTF-8 without a NUL, of at most 65535 bytes? */
 bool mqtt_is_text(struct mq_bytes text);
 
-/* Fields.  A fault makes the decoder bad. */
+/* Decode and encode fields.  An invalid field marks the decoder bad. */
 uint32_t mqtt_take_number(struct mq_decoder *d, size_t width);
 uint32_t mqtt_take_length(struct mq_decoder *d);
 struct mq_bytes mqtt_take_bytes(struct mq_decoder *d);

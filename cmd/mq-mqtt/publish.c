@@ -1,9 +1,11 @@
-/* What a client publishes.  All that one read brings for a topic is stored
- * together, and then acknowledged.
+/*
+ * Handling PUBLISH and PUBREL.  Consecutive messages for one topic that arrive
+ * in one read are stored as a batch, and then acknowledged.
  *
- * At QoS 2 a persistent session stores a receipt before the message, which then
- * has the receipt's serial as its unique id.  So wherever the gateway is
- * killed, the store knows the message when it is sent again. */
+ * At QoS 2, a persistent session stores a receipt before the message, and the
+ * message's unique id is made from the receipt's serial.  So at whatever point
+ * the gateway is killed, the store recognizes a resent message as a duplicate.
+ */
 #include <errno.h>
 #include <inttypes.h>
 #include <stdlib.h>
@@ -13,17 +15,19 @@
 
 #include "client.h"
 
-/* The key, the headers and the unique id follow each other in the text. */
+/* One message of a batch.  Its key, headers and unique id lie one after another
+ * in the batch's text, starting at the offset "at". */
 struct item {
 	struct mq_bytes body;
 	size_t at, key_size, headers_size, unique_size;
-	struct note *retained, *replaced; /* held, if not NULL */
+	struct message *retained, *replaced; /* references, or NULL */
 	uint16_t packet_id;
 	uint8_t qos;
 	bool refused;
 };
 
-/* Only the session's client changes them, and it does so under the lock. */
+/* Only the session's client changes the receipts, under the lock, so its thread
+ * may read them without the lock. */
 static struct receipt *
 find_receipt(const struct session *n, uint16_t packet_id)
 {
@@ -34,8 +38,9 @@ find_receipt(const struct session *n, uint16_t packet_id)
 	return NULL;
 }
 
+/* Mark a QoS 2 receipt as stored, or delete it if keep is false. */
 static void
-settle_receipt(struct client *c, uint16_t packet_id, bool keep)
+update_receipt(struct client *c, uint16_t packet_id, bool keep)
 {
 	struct session *const n = c->session;
 	struct receipt *const r = find_receipt(n, packet_id);
@@ -55,7 +60,7 @@ settle_receipt(struct client *c, uint16_t packet_id, bool keep)
 }
 
 void
-receipts_doubt(struct client *c)
+receipts_mark_unstored(struct client *c)
 {
 	struct mq_buf *const receipts = &c->session->receipts;
 
@@ -66,26 +71,27 @@ receipts_doubt(struct client *c)
 }
 
 static void
-answer(struct client *c, uint8_t qos, uint16_t packet_id,
+acknowledge(struct client *c, uint8_t qos, uint16_t packet_id,
     enum mqtt_reason reason)
 {
 	if (qos == 2)
-		settle_receipt(c, packet_id, reason == MQTT_SUCCESS);
+		update_receipt(c, packet_id, reason == MQTT_SUCCESS);
 	if (qos > 0)
 		mqtt_add_ack(&c->out, c->version,
 		    qos == 1 ? MQTT_PUBACK : MQTT_PUBREC, packet_id, reason);
 }
 
-/* 3.1.1 can only refuse by closing, as an acknowledgement would be a lie. */
+/* Refuse one message.  Version 3.1.1 has no negative acknowledgement, so above
+ * QoS 0 this returns -1 to close the connection. */
 static int
-refuse(struct client *c, uint8_t qos, uint16_t packet_id,
+refuse_message(struct client *c, uint8_t qos, uint16_t packet_id,
     const struct mq_error *why)
 {
 	if (qos > 0 && c->version != MQTT_5)
 		return -1;
 	mq_throttle_report(c->server->gateway.log, "refuse a message",
 	    why->what);
-	answer(c, qos, packet_id, reason_of(why));
+	acknowledge(c, qos, packet_id, reason_of(why));
 	return 0;
 }
 
@@ -112,9 +118,10 @@ is_refusal(const struct mq_error *e)
 	    e->status == EX_NOPERM;
 }
 
-/* From the last to the first, so that each refused one is undone in turn. */
+/* Empty the batch, undoing retained_set for refused messages.  Going backwards
+ * undoes several changes to one name in the right order. */
 static void
-clear(struct client *c)
+clear_batch(struct client *c)
 {
 	struct batch *const b = &c->batch;
 
@@ -128,8 +135,8 @@ clear(struct client *c)
 		if (item->refused)
 			retained_undo(c->server, item->retained,
 			    item->replaced);
-		note_drop(item->retained);
-		note_drop(item->replaced);
+		message_unref(item->retained);
+		message_unref(item->replaced);
 		server_unlock(c->server);
 	}
 	mq_buf_clear(&b->items);
@@ -137,7 +144,7 @@ clear(struct client *c)
 }
 
 static int
-store(struct client *c, bool defer_flush, struct mq_error *e)
+store_batch(struct client *c, bool defer_flush, struct mq_error *e)
 {
 	struct batch *const b = &c->batch;
 	struct item *const items = MQ_BUF_ITEMS(&b->items, struct item);
@@ -156,7 +163,7 @@ store(struct client *c, bool defer_flush, struct mq_error *e)
 			flush = mq_gateway_flush(&c->server->gateway);
 	}
 	if ((rc = mq_buf_check(&b->messages, e)) == 0)
-		rc = client_record(c, e);
+		rc = client_write_state(c, e);
 	for (size_t done = 0; rc == 0 && done < count;) {
 		struct mq_parcel parcel = { { b->topic, MQ_ANY_QUEUE,
 						.flush = flush },
@@ -166,29 +173,29 @@ store(struct client *c, bool defer_flush, struct mq_error *e)
 		rc = server_append(c->server, &parcel, e);
 		mq_deferred_flush_add(&c->unflushed, &parcel);
 		for (size_t i = 0; i < parcel.stored; i++, done++)
-			answer(c, items[done].qos, items[done].packet_id,
+			acknowledge(c, items[done].qos, items[done].packet_id,
 			    MQTT_SUCCESS);
 		if (rc == -1 && parcel.uncertain == 0 && is_refusal(e)) {
 			items[done].refused = true;
-			rc = refuse(c, items[done].qos, items[done].packet_id,
-			    e);
+			rc = refuse_message(c, items[done].qos,
+			    items[done].packet_id, e);
 			done++;
 		}
 	}
-	clear(c);
+	clear_batch(c);
 	return rc;
 }
 
 int
 batch_store(struct client *c, struct mq_error *e)
 {
-	return store(c, true, e);
+	return store_batch(c, true, e);
 }
 
 int
 batch_finish(struct client *c, struct mq_error *e)
 {
-	return store(c, false, e);
+	return store_batch(c, false, e);
 }
 
 static int
@@ -234,27 +241,28 @@ add_receipt(struct client *c, uint16_t packet_id, struct mq_error *e)
 	return mq_buf_check(receipts, e);
 }
 
-/* It comes before the append, so that a new subscriber gets the message in one
- * way or the other. */
+/* Set the retained message.  This comes before the append, so that a client
+ * that subscribes meanwhile gets the message either as retained or from the
+ * log. */
 static int
 retain(struct client *c, struct item *item, struct mq_error *e)
 {
 	struct mq_message m = message_of(&c->batch, item);
 	const struct retained *old;
-	struct note *note;
+	struct message *message;
 	bool kept;
 
 	m.time_us = mq_clock_wall_us();
-	if ((note = note_make(m.key, &m)) == NULL)
+	if ((message = message_make(m.key, &m)) == NULL)
 		return mq_fail(e, errno, "retain a message");
 	server_lock(c->server);
 	if ((old = mq_map_find(&c->server->retained, m.key)) != NULL)
-		item->replaced = note_hold(old->note);
-	if ((kept = retained_set(c->server, note, true))) {
-		item->retained = note;
+		item->replaced = message_ref(old->message);
+	if ((kept = retained_set(c->server, message, true))) {
+		item->retained = message;
 	} else {
-		note_drop(item->replaced);
-		note_drop(note);
+		message_unref(item->replaced);
+		message_unref(message);
 	}
 	server_unlock(c->server);
 	c->must_await = true;
@@ -274,7 +282,7 @@ add_item(struct client *c, const struct mqtt_packet *p, struct mq_error *e)
 		.packet_id = p->id, .qos = m->qos };
 
 	mq_buf_add_bytes(text, m->topic);
-	note_add_headers(text, m,
+	message_add_headers(text, m,
 	    n->no_locals > 0 ? n->entry.key : mq_bytes_of(NULL));
 	item.headers_size = text->size - item.at - item.key_size;
 	if (m->qos == 2 && n->expiry > 0) {
@@ -292,20 +300,21 @@ add_item(struct client *c, const struct mqtt_packet *p, struct mq_error *e)
 	return 0;
 }
 
-/* Acknowledgements keep their order, so the batch goes first. */
+/* Refuse a packet with the error in *e.  The batch is stored first, because
+ * acknowledgements must be sent in order. */
 static int
-turn_down(struct client *c, const struct mqtt_packet *p, struct mq_error *e)
+refuse_packet(struct client *c, const struct mqtt_packet *p, struct mq_error *e)
 {
 	const struct mq_error why = *e;
 
 	if (reason_of(&why) == MQTT_BUSY || batch_store(c, e) == -1)
 		return -1;
 	*e = why;
-	return refuse(c, p->message.qos, p->id, e);
+	return refuse_message(c, p->message.qos, p->id, e);
 }
 
 int
-take_publish(struct client *c, struct mqtt_packet *p, struct mq_error *e)
+handle_publish(struct client *c, struct mqtt_packet *p, struct mq_error *e)
 {
 	const bool once = p->message.qos == 2;
 	const bool again = once && find_receipt(c->session, p->id) != NULL;
@@ -314,8 +323,8 @@ take_publish(struct client *c, struct mqtt_packet *p, struct mq_error *e)
 
 	if (resolve_alias(c, &p->message, e) == -1)
 		return -1;
-	if (client_need(c, MQ_WRITE, p->message.topic, topic, e) == -1)
-		return turn_down(c, p, e);
+	if (client_authorize(c, MQ_WRITE, p->message.topic, topic, e) == -1)
+		return refuse_packet(c, p, e);
 	if (again || strcmp(topic, c->batch.topic) != 0) {
 		if (batch_store(c, e) == -1)
 			return -1;
@@ -323,16 +332,16 @@ take_publish(struct client *c, struct mqtt_packet *p, struct mq_error *e)
 	}
 	r = again ? find_receipt(c->session, p->id) : NULL;
 	if (r != NULL && r->stored) {
-		answer(c, 2, p->id, MQTT_SUCCESS);
+		acknowledge(c, 2, p->id, MQTT_SUCCESS);
 		return 0;
 	}
 	if (once && r == NULL && add_receipt(c, p->id, e) == -1)
 		return -1;
-	return add_item(c, p, e) == -1 ? turn_down(c, p, e) : 0;
+	return add_item(c, p, e) == -1 ? refuse_packet(c, p, e) : 0;
 }
 
 int
-take_release(struct client *c, const struct mqtt_packet *p, struct mq_error *e)
+handle_pubrel(struct client *c, const struct mqtt_packet *p, struct mq_error *e)
 {
 	const struct receipt *const r = find_receipt(c->session, p->id);
 	const enum mqtt_reason reason = r == NULL ? MQTT_ID_NOT_FOUND :
@@ -340,7 +349,7 @@ take_release(struct client *c, const struct mqtt_packet *p, struct mq_error *e)
 
 	if (r != NULL && !r->stored && batch_store(c, e) == -1)
 		return -1;
-	settle_receipt(c, p->id, false);
+	update_receipt(c, p->id, false);
 	mqtt_add_ack(&c->out, c->version, MQTT_PUBCOMP, p->id, reason);
 	return 0;
 }

@@ -1,6 +1,8 @@
-/* The ledger's records.  A session's progress is one record, so that its place
- * in the log and what it has in flight always agree.  mq-store(5) gives the
- * bytes. */
+/*
+ * Saving and restoring the records of the state log.  A session's progress is a
+ * single record, so that its position in the log always agrees with its
+ * messages in flight.  mq-store(5) gives the formats.
+ */
 #include <inttypes.h>
 #include <stdlib.h>
 
@@ -8,7 +10,8 @@
 
 #define VERSION 1
 
-/* They are restored in this order. */
+/* Kinds of record.  The kind starts the key, and records are restored in key
+ * order, so sessions exist before their progress and wills are restored. */
 enum {
 	SESSION = 'C',
 	SHARE = 'G',
@@ -18,7 +21,7 @@ enum {
 };
 
 static struct mq_buf
-begin(void)
+begin_record(void)
 {
 	struct mq_buf out = { 0 };
 
@@ -27,13 +30,13 @@ begin(void)
 }
 
 static int64_t
-take_time(struct mq_decoder *d)
+decode_time(struct mq_decoder *d)
 {
 	return (int64_t)mq_take_up_to(d, INT64_MAX / 2);
 }
 
 static void
-encode_flight(const struct delivery *f, struct mq_buf *out)
+encode_inflight(const struct delivery *f, struct mq_buf *out)
 {
 	mq_buf_add_varint(out, f->packet_id);
 	mq_buf_add_varint(out, f->qos);
@@ -42,11 +45,11 @@ encode_flight(const struct delivery *f, struct mq_buf *out)
 	mq_buf_add_varint(out, f->id_count);
 	for (size_t i = 0; i < f->id_count; i++)
 		mq_buf_add_varint(out, f->ids[i]);
-	note_encode(f->note, out);
+	message_encode(f->message, out);
 }
 
 static void
-restore_flight(struct session *n, struct mq_decoder *d)
+restore_inflight(struct session *n, struct mq_decoder *d)
 {
 	struct delivery *const f = calloc(1, sizeof(*f));
 
@@ -61,26 +64,27 @@ restore_flight(struct session *n, struct mq_decoder *d)
 	f->id_count = (uint8_t)mq_take_up_to(d, DELIVERY_IDS_MAX);
 	for (size_t i = 0; i < f->id_count; i++)
 		f->ids[i] = (uint32_t)mq_take_up_to(d, MQTT_LENGTH_MAX);
-	if ((f->note = note_decode(d)) == NULL)
+	if ((f->message = message_decode(d)) == NULL)
 		free(f);
 	else
-		deliveries_add(&n->flights, f);
+		deliveries_add(&n->inflight, f);
 }
 
 void
 save_progress(struct server *s, struct session *n)
 {
 	const size_t count = MQ_BUF_COUNT(&n->receipts, struct receipt);
-	struct mq_buf out, marks = { 0 };
+	struct mq_buf out, positions = { 0 };
 	const struct delivery *f;
 
 	n->dirty = false;
-	if (!session_lasts(n))
+	if (!session_is_persistent(n))
 		return;
-	out = begin();
-	mq_buf_add_varint(&out, (uint64_t)session_place(s, n, &marks));
-	marks_encode(&marks, &out);
-	mq_buf_free(&marks);
+	out = begin_record();
+	mq_buf_add_varint(&out,
+	    (uint64_t)session_resume_position(s, n, &positions));
+	positions_encode(&positions, &out);
+	mq_buf_free(&positions);
 	mq_buf_add_varint(&out, count);
 	for (size_t i = 0; i < count; i++) {
 		const struct receipt *const r = &MQ_BUF_ITEMS(&n->receipts,
@@ -90,13 +94,13 @@ save_progress(struct server *s, struct session *n)
 		mq_buf_add_varint(&out, r->packet_id);
 		mq_buf_add_varint(&out, r->stored);
 	}
-	TAILQ_FOREACH(f, &n->flights.list, link)
+	TAILQ_FOREACH(f, &n->inflight.list, link)
 	if (f->share == NULL)
-		encode_flight(f, &out);
-	ledger_put(&s->ledger, n->is_share ? SHARE : PROGRESS, n->entry.key,
-	    &out);
+		encode_inflight(f, &out);
+	state_log_put(&s->state_log, n->is_share ? SHARE : PROGRESS,
+	    n->entry.key, &out);
 	n->stored = true;
-	keeper_remind(s);
+	timers_save_soon(s);
 }
 
 static void
@@ -105,8 +109,8 @@ restore_progress(struct session *n, struct mq_decoder *d)
 	if (n == NULL)
 		return;
 	n->stored = true;
-	n->marks_us = take_time(d);
-	marks_decode(d, &n->marks);
+	n->positions_us = decode_time(d);
+	positions_decode(d, &n->positions);
 	for (uint64_t left = mq_take_varint(d); left > 0 && !d->bad; left--) {
 		struct receipt r = { .serial = mq_take_le(d,
 					 sizeof(r.serial)) };
@@ -117,60 +121,62 @@ restore_progress(struct session *n, struct mq_decoder *d)
 	}
 	d->bad |= n->receipts.failed;
 	while (mq_decoder_more(d))
-		restore_flight(n, d);
+		restore_inflight(n, d);
 }
 
-/* The progress goes first, or a new session might get that of an old one. */
+/* Progress is saved first.  Otherwise, after a crash, a new session could be
+ * restored with the progress of an older one that had the same key. */
 void
 save_session(struct server *s, struct session *n)
 {
 	struct mq_buf out;
 
-	if (!session_lasts(n)) {
+	if (!session_is_persistent(n)) {
 		save_end(s, n);
 		return;
 	}
 	save_progress(s, n);
 	if (n->is_share)
 		return;
-	out = begin();
+	out = begin_record();
 	mq_buf_add_varint(&out, n->expiry);
-	mq_buf_add_varint(&out, n->presence != NULL ? 0 : (uint64_t)n->left_us);
+	mq_buf_add_varint(&out,
+	    n->connection != NULL ? 0 : (uint64_t)n->left_us);
 	for (struct subscription *sub = mq_map_first(&n->subscriptions);
 	     sub != NULL; sub = mq_map_next(sub)) {
 		mq_buf_add_string(&out, sub->entry.key);
-		mq_buf_add_varint(&out, sub->terms.id);
-		mq_buf_add_varint(&out, sub->terms.qos);
-		mq_buf_add_varint(&out, sub->terms.no_local);
-		mq_buf_add_varint(&out, sub->terms.retain_as_published);
+		mq_buf_add_varint(&out, sub->options.id);
+		mq_buf_add_varint(&out, sub->options.qos);
+		mq_buf_add_varint(&out, sub->options.no_local);
+		mq_buf_add_varint(&out, sub->options.retain_as_published);
 		mq_buf_add_varint(&out, (uint64_t)sub->since_us);
-		marks_encode(&sub->since, &out);
+		positions_encode(&sub->since, &out);
 		if (sub->share != NULL)
 			save_progress(s, sub->share);
 	}
-	ledger_put(&s->ledger, SESSION, n->entry.key, &out);
+	state_log_put(&s->state_log, SESSION, n->entry.key, &out);
 }
 
 static void
 restore_subscription(struct server *s, struct session *n, struct mq_decoder *d)
 {
 	const struct mq_bytes text = mq_take_string(d);
-	struct terms terms = { .id = (uint32_t)mq_take_up_to(d,
-				   MQTT_LENGTH_MAX) };
+	struct subscription_options options = { .id = (uint32_t)mq_take_up_to(d,
+						    MQTT_LENGTH_MAX) };
 	struct subscription *sub;
 	struct mq_buf since = { 0 };
 	int64_t since_us;
 
-	terms.qos = (uint8_t)mq_take_up_to(d, 2);
-	terms.no_local = mq_take_up_to(d, 1);
-	terms.retain_as_published = mq_take_up_to(d, 1);
-	since_us = take_time(d);
-	marks_decode(d, &since);
+	options.qos = (uint8_t)mq_take_up_to(d, 2);
+	options.no_local = mq_take_up_to(d, 1);
+	options.retain_as_published = mq_take_up_to(d, 1);
+	since_us = decode_time(d);
+	positions_decode(d, &since);
 	if (d->bad || mq_map_find(&n->subscriptions, text) != NULL ||
 	    (sub = subscription_make(s, n, text, &since, since_us)) == NULL)
 		d->bad = true;
 	else
-		subscription_set(sub, terms);
+		subscription_set(sub, options);
 	mq_buf_free(&since);
 }
 
@@ -185,7 +191,7 @@ restore_session(struct server *s, struct mq_bytes key, struct mq_decoder *d)
 	}
 	n->stored = true;
 	n->expiry = (uint32_t)mq_take_up_to(d, UINT32_MAX);
-	if ((n->left_us = take_time(d)) == 0)
+	if ((n->left_us = decode_time(d)) == 0)
 		n->left_us = mq_clock_wall_us();
 	while (mq_decoder_more(d))
 		restore_subscription(s, n, d);
@@ -200,32 +206,33 @@ save_end(struct server *s, struct session *n)
 		return;
 	n->stored = false;
 	if (!n->is_share)
-		ledger_put(&s->ledger, SESSION, n->entry.key, &none);
-	ledger_put(&s->ledger, n->is_share ? SHARE : PROGRESS, n->entry.key,
-	    &none);
-	keeper_remind(s);
+		state_log_put(&s->state_log, SESSION, n->entry.key, &none);
+	state_log_put(&s->state_log, n->is_share ? SHARE : PROGRESS,
+	    n->entry.key, &none);
+	timers_save_soon(s);
 }
 
 void
-save_retained(struct server *s, struct mq_bytes name, const struct note *note)
+save_retained(struct server *s, struct mq_bytes name,
+    const struct message *message)
 {
 	struct mq_buf out = { 0 };
 
-	if (note != NULL) {
-		out = begin();
-		note_encode(note, &out);
+	if (message != NULL) {
+		out = begin_record();
+		message_encode(message, &out);
 	}
-	ledger_put(&s->ledger, RETAINED, name, &out);
-	keeper_remind(s);
+	state_log_put(&s->state_log, RETAINED, name, &out);
+	timers_save_soon(s);
 }
 
 static void
 restore_retained(struct server *s, struct mq_decoder *d)
 {
-	struct note *const note = note_decode(d);
+	struct message *const message = message_decode(d);
 
-	d->bad |= note == NULL || !retained_set(s, note, false);
-	note_drop(note);
+	d->bad |= message == NULL || !retained_set(s, message, false);
+	message_unref(message);
 }
 
 void
@@ -234,14 +241,14 @@ save_will(struct server *s, const struct will *w, bool live)
 	struct mq_buf out = { 0 };
 
 	if (live) {
-		out = begin();
+		out = begin_record();
 		mq_buf_add_string(&out,
 		    w->session == NULL ? mq_bytes_of("") :
 					 w->session->entry.key);
 		mq_buf_add_varint(&out, w->delay);
-		note_encode(w->note, &out);
+		message_encode(w->message, &out);
 	}
-	ledger_put(&s->ledger, WILL, w->entry.key, &out);
+	state_log_put(&s->state_log, WILL, w->entry.key, &out);
 }
 
 static void
@@ -249,7 +256,7 @@ restore_will(struct server *s, struct mq_bytes key, struct mq_decoder *d)
 {
 	struct session *const n = mq_map_find(&s->sessions, mq_take_string(d));
 	const uint32_t delay = (uint32_t)mq_take_up_to(d, UINT32_MAX);
-	struct will *const w = will_make(s, key, note_decode(d), delay);
+	struct will *const w = will_make(s, key, message_decode(d), delay);
 
 	if (w == NULL) {
 		d->bad = true;
@@ -275,10 +282,10 @@ save_all(void *server)
 		save_session(s, n);
 	for (r = mq_map_first(&s->retained); r != NULL; r = next) {
 		next = mq_map_next(r);
-		if (r->note->expires_us <= now_us)
+		if (r->message->expires_us <= now_us)
 			retained_drop(s, r, false);
 		else
-			save_retained(s, r->entry.key, r->note);
+			save_retained(s, r->entry.key, r->message);
 	}
 	for (struct will *w = mq_map_first(&s->wills); w != NULL;
 	     w = mq_map_next(w))
@@ -287,7 +294,7 @@ save_all(void *server)
 }
 
 static bool
-restore(struct server *s, const struct record *r)
+restore_record(struct server *s, const struct record *r)
 {
 	const struct mq_bytes key = mq_bytes_at(r->entry.key.data + 1,
 	    r->entry.key.size - 1);
@@ -318,7 +325,7 @@ fall_behind(struct server *s, struct mq_map *sessions)
 	for (struct session *n = mq_map_first(sessions); n != NULL;
 	     n = mq_map_next(n)) {
 		n->behind = true;
-		marks_raise_all(&n->missed, &s->marks);
+		positions_advance_all(&n->missed, &s->positions);
 	}
 }
 
@@ -334,11 +341,11 @@ restore_all(struct server *s, struct mq_map *records, struct mq_error *e)
 			return mq_refuse(e, EX_CONFIG,
 			    "topic %s: it has a record of version %" PRIu64
 			    ", which this mq does not know; upgrade mq",
-			    s->ledger.topic, version);
-		if (!restore(s, r))
+			    s->state_log.topic, version);
+		if (!restore_record(s, r))
 			return mq_refuse(e, EX_DATAERR,
 			    "topic %s: cannot restore the record with the key %.*s",
-			    s->ledger.topic, MQ_BYTES_ARG(r->entry.key));
+			    s->state_log.topic, MQ_BYTES_ARG(r->entry.key));
 	}
 	fall_behind(s, &s->sessions);
 	fall_behind(s, &s->shares);

@@ -1,4 +1,7 @@
-/* The retained message of each name. */
+/*
+ * Retained messages: at most one for each topic name, kept in memory and saved
+ * in the state log.
+ */
 #include "server.h"
 
 void
@@ -6,49 +9,52 @@ retained_drop(struct server *s, struct retained *r, bool save)
 {
 	if (save)
 		save_retained(s, r->entry.key, NULL);
-	s->retained_bytes -= r->note->size;
-	note_drop(r->note);
+	s->retained_bytes -= r->message->size;
+	message_unref(r->message);
 	mq_map_delete(&s->retained, r);
 }
 
 bool
-retained_set(struct server *s, struct note *note, bool save)
+retained_set(struct server *s, struct message *message, bool save)
 {
-	struct retained *r = mq_map_find(&s->retained, note->name);
+	struct retained *r = mq_map_find(&s->retained, message->name);
 	const size_t others = s->retained_bytes -
-	    (r == NULL ? 0 : r->note->size);
+	    (r == NULL ? 0 : r->message->size);
 
-	if (note->body.size == 0) {
+	if (message->body.size == 0) {
 		if (r != NULL)
 			retained_drop(s, r, save);
 		return true;
 	}
 	if ((save &&
-		others + note->size >
+		others + message->size >
 		    mq_max(s->max_retained, s->retained_bytes)) ||
 	    (r == NULL &&
-		(r = mq_map_add(&s->retained, note->name, sizeof(*r))) == NULL))
+		(r = mq_map_add(&s->retained, message->name, sizeof(*r))) ==
+		    NULL))
 		return false;
-	note_drop(r->note);
-	r->note = note_hold(note);
-	s->retained_bytes = others + note->size;
+	message_unref(r->message);
+	r->message = message_ref(message);
+	s->retained_bytes = others + message->size;
 	if (save)
-		save_retained(s, note->name, note);
+		save_retained(s, message->name, message);
 	return true;
 }
 
 void
-retained_undo(struct server *s, const struct note *note, struct note *replaced)
+retained_undo(struct server *s, const struct message *message,
+    struct message *replaced)
 {
-	struct retained *const r = mq_map_find(&s->retained, note->name);
+	struct retained *const r = mq_map_find(&s->retained, message->name);
 
-	if (r == NULL ? note->body.size > 0 : r->note != note)
+	if (r == NULL ? message->body.size > 0 : r->message != message)
 		return;
 	if ((replaced == NULL || !retained_set(s, replaced, true)) && r != NULL)
 		retained_drop(s, r, true);
 }
 
-/* What every name that matches starts with: a/# matches a, too. */
+/* The prefix of every name that the filter matches.  It excludes the last
+ * slash, because "a/#" also matches "a". */
 static struct mq_bytes
 stem_of(struct mq_bytes filter)
 {
@@ -69,14 +75,15 @@ retained_queue(struct server *s, const struct subscription *sub)
 	     r != NULL && r->entry.key.size >= stem.size &&
 	     memcmp(r->entry.key.data, stem.data, stem.size) == 0;
 	     r = next) {
-		const struct delivery d = { .note = r->note,
-			.ids = { sub->terms.id },
-			.id_count = sub->terms.id != 0,
-			.qos = (uint8_t)mq_min(sub->terms.qos, r->note->qos),
+		const struct delivery d = { .message = r->message,
+			.ids = { sub->options.id },
+			.id_count = sub->options.id != 0,
+			.qos = (uint8_t)mq_min(sub->options.qos,
+			    r->message->qos),
 			.retain = true };
 
 		next = stem.size == sub->filter.size ? NULL : mq_map_next(r);
-		if (r->note->expires_us <= now_us)
+		if (r->message->expires_us <= now_us)
 			retained_drop(s, r, true);
 		else if (mqtt_filter_matches(sub->filter, r->entry.key) &&
 		    !session_queue(sub->session, &d))

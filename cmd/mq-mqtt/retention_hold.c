@@ -1,6 +1,9 @@
-/* Keeping from mq-gc what persistent sessions have yet to get.  Each topic that
- * they subscribe to has a group, whose cursors stand at the oldest of their
- * places.  One group would not do, as it could never let go of a topic. */
+/*
+ * Retention holds, which keep mq-gc from deleting messages that persistent
+ * sessions have not yet received.  A hold is a group whose cursors stay at the
+ * oldest position of any session that subscribes to the topic.  Each topic has
+ * its own group, because a single group could never release a topic.
+ */
 #include <errno.h>
 #include <inttypes.h>
 #include <stdio.h>
@@ -8,9 +11,9 @@
 #include "base/checksum.h"
 #include "server.h"
 
-struct pin {
-	struct mq_map_entry entry; /* the topic */
-	int64_t at_us;		   /* MQ_NEVER while it has no group */
+struct hold {
+	struct mq_map_entry entry; /* keyed by topic */
+	int64_t at_us;		   /* MQ_NEVER while the topic has no group */
 	int64_t wanted_us;
 	bool exists;
 };
@@ -19,30 +22,30 @@ static void
 name_group(const struct server *s, const char *topic,
     char group[MQ_NAME_MAX + 1])
 {
-	if (snprintf(group, MQ_NAME_MAX + 1, "%.100s:%s", s->ledger.topic,
+	if (snprintf(group, MQ_NAME_MAX + 1, "%.100s:%s", s->state_log.topic,
 		topic) > MQ_NAME_MAX)
 		(void)snprintf(group, MQ_NAME_MAX + 1, "%.100s:%08" PRIx32,
-		    s->ledger.topic, mq_checksum(0, mq_bytes_of(topic)));
+		    s->state_log.topic, mq_checksum(0, mq_bytes_of(topic)));
 }
 
-static struct pin *
-pin_of(struct server *s, const char *topic)
+static struct hold *
+hold_of(struct server *s, const char *topic)
 {
-	struct pin *pin = mq_map_find(&s->pins, mq_bytes_of(topic));
+	struct hold *hold = mq_map_find(&s->holds, mq_bytes_of(topic));
 
-	if (pin == NULL &&
-	    (pin = mq_map_add(&s->pins, mq_bytes_of(topic), sizeof(*pin))) !=
+	if (hold == NULL &&
+	    (hold = mq_map_add(&s->holds, mq_bytes_of(topic), sizeof(*hold))) !=
 		NULL)
-		pin->at_us = pin->wanted_us = MQ_NEVER;
-	return pin;
+		hold->at_us = hold->wanted_us = MQ_NEVER;
+	return hold;
 }
 
 int
-pins_find(struct server *s, struct mq_error *e)
+holds_find(struct server *s, struct mq_error *e)
 {
 	const struct mq_survey_options options = { .may_be_missing = true };
 	struct mq_survey survey = { 0 };
-	int rc = mq_survey(s->ledger.mq, &options, &survey, e);
+	int rc = mq_survey(s->state_log.mq, &options, &survey, e);
 
 	if (rc == -1 && e->code == EHOSTDOWN)
 		rc = 0;
@@ -51,33 +54,34 @@ pins_find(struct server *s, struct mq_error *e)
 		const struct mq_lag *const lag = &MQ_BUF_ITEMS(&survey.lags,
 		    struct mq_lag)[i];
 		char group[MQ_NAME_MAX + 1];
-		struct pin *pin;
+		struct hold *hold;
 
 		name_group(s, lag->topic, group);
 		if (strcmp(group, lag->group) != 0)
 			continue;
-		if ((pin = pin_of(s, lag->topic)) == NULL)
+		if ((hold = hold_of(s, lag->topic)) == NULL)
 			rc = mq_fail(e, ENOMEM, "list the groups");
 		else
-			pin->at_us = -1;
+			hold->at_us = -1;
 	}
 	mq_survey_free(&survey);
 	return rc;
 }
 
-/* False if there is no memory. */
+/* Lower each hold's wanted time to what these sessions need.  Returns false if
+ * out of memory. */
 static bool
-gather(struct server *s, struct mq_map *sessions, int64_t *any_us)
+plan_for_sessions(struct server *s, struct mq_map *sessions, int64_t *any_us)
 {
 	for (struct session *n = mq_map_first(sessions); n != NULL;
 	     n = mq_map_next(n)) {
 		int64_t place_us;
-		struct pin *pin;
+		struct hold *hold;
 
-		if (!session_lasts(n))
+		if (!session_is_persistent(n))
 			continue;
 		place_us = s->full ? session_oldest_us(s, n) :
-				     session_place(s, n, NULL);
+				     session_resume_position(s, n, NULL);
 		for (struct subscription *sub = mq_map_first(&n->subscriptions);
 		     sub != NULL; sub = mq_map_next(sub)) {
 			const int64_t time_us = place_us > sub->since_us ?
@@ -88,8 +92,8 @@ gather(struct server *s, struct mq_map *sessions, int64_t *any_us)
 				continue;
 			if (sub->topic == NULL)
 				*any_us = mq_sooner(*any_us, time_us);
-			else if ((pin = pin_of(s, sub->topic)) != NULL)
-				pin->wanted_us = mq_sooner(pin->wanted_us,
+			else if ((hold = hold_of(s, sub->topic)) != NULL)
+				hold->wanted_us = mq_sooner(hold->wanted_us,
 				    time_us);
 			else
 				return false;
@@ -99,12 +103,13 @@ gather(struct server *s, struct mq_map *sessions, int64_t *any_us)
 }
 
 static int
-move(struct server *s, struct mq *mq, struct pin *pin, struct mq_error *e)
+move_hold(struct server *s, struct mq *mq, struct hold *hold,
+    struct mq_error *e)
 {
 	char group[MQ_NAME_MAX + 1];
 	const struct mq_seek_options seek = { group,
-		(const char *)pin->entry.key.data, MQ_ANY_QUEUE, MQ_SEEK_TIME,
-		.time_us = pin->wanted_us };
+		(const char *)hold->entry.key.data, MQ_ANY_QUEUE, MQ_SEEK_TIME,
+		.time_us = hold->wanted_us };
 	struct mq_seek_options trial = seek;
 	struct mq_buf moves = { 0 };
 	bool differs = false;
@@ -112,7 +117,7 @@ move(struct server *s, struct mq *mq, struct pin *pin, struct mq_error *e)
 
 	name_group(s, seek.topic, group);
 	trial.dry_run = true;
-	if (pin->wanted_us == MQ_NEVER)
+	if (hold->wanted_us == MQ_NEVER)
 		rc = mq_group_delete(mq, group, e);
 	else
 		rc = mq_group_seek(mq, &trial, &moves, e);
@@ -125,13 +130,14 @@ move(struct server *s, struct mq *mq, struct pin *pin, struct mq_error *e)
 	mq_buf_free(&moves);
 	if (rc == -1 && e->status != EX_NOINPUT)
 		return -1;
-	pin->at_us = rc == -1 ? MQ_NEVER : pin->wanted_us;
+	hold->at_us = rc == -1 ? MQ_NEVER : hold->wanted_us;
 	return 0;
 }
 
-/* What is noted as held spares later subscribers the wait. */
+/* Record whether a topic has a hold, so that later subscribers need not
+ * wait. */
 static void
-note_held(struct server *s, struct mq_bytes topic, bool held)
+set_held(struct server *s, struct mq_bytes topic, bool held)
 {
 	struct mq_map_entry *known;
 
@@ -149,57 +155,59 @@ move_all(struct server *s, struct mq *mq, int64_t any_us, struct mq_error *e)
 {
 	struct mq_buf names = { 0 };
 	const char *name = NULL;
-	struct pin *pin, *next;
+	struct hold *hold, *next;
 	int rc = mq_topic_list(mq, &names, e);
 
 	while (rc == 0 && (name = mq_names_next(&names, name)) != NULL) {
-		if (ledger_hides(name))
+		if (is_state_topic(name))
 			continue;
-		if ((pin = pin_of(s, name)) == NULL) {
+		if ((hold = hold_of(s, name)) == NULL) {
 			rc = mq_fail(e, ENOMEM, "list the topics");
 			break;
 		}
-		pin->exists = true;
+		hold->exists = true;
 		if (name[0] != '$')
-			pin->wanted_us = mq_sooner(pin->wanted_us, any_us);
+			hold->wanted_us = mq_sooner(hold->wanted_us, any_us);
 	}
 	mq_buf_free(&names);
-	for (pin = mq_map_first(&s->pins); rc == 0 && pin != NULL; pin = next) {
-		next = mq_map_next(pin);
-		if (!pin->exists)
-			pin->at_us = MQ_NEVER;
-		else if (pin->at_us != pin->wanted_us)
-			rc = move(s, mq, pin, e);
-		note_held(s, pin->entry.key, pin->at_us != MQ_NEVER);
-		if (pin->at_us == MQ_NEVER)
-			mq_map_delete(&s->pins, pin);
+	for (hold = mq_map_first(&s->holds); rc == 0 && hold != NULL;
+	     hold = next) {
+		next = mq_map_next(hold);
+		if (!hold->exists)
+			hold->at_us = MQ_NEVER;
+		else if (hold->at_us != hold->wanted_us)
+			rc = move_hold(s, mq, hold, e);
+		set_held(s, hold->entry.key, hold->at_us != MQ_NEVER);
+		if (hold->at_us == MQ_NEVER)
+			mq_map_delete(&s->holds, hold);
 	}
-	note_held(s, mq_bytes_of("*"), rc == 0 && any_us != MQ_NEVER);
+	set_held(s, mq_bytes_of("*"), rc == 0 && any_us != MQ_NEVER);
 	return rc;
 }
 
 int
-pins_plan(struct server *s, int64_t *any_us, struct mq_error *e)
+holds_plan(struct server *s, int64_t *any_us, struct mq_error *e)
 {
 	*any_us = MQ_NEVER;
-	for (struct pin *pin = mq_map_first(&s->pins); pin != NULL;
-	     pin = mq_map_next(pin)) {
-		pin->wanted_us = MQ_NEVER;
-		pin->exists = false;
+	for (struct hold *hold = mq_map_first(&s->holds); hold != NULL;
+	     hold = mq_map_next(hold)) {
+		hold->wanted_us = MQ_NEVER;
+		hold->exists = false;
 	}
-	if (!gather(s, &s->sessions, any_us) || !gather(s, &s->shares, any_us))
+	if (!plan_for_sessions(s, &s->sessions, any_us) ||
+	    !plan_for_sessions(s, &s->shares, any_us))
 		return mq_fail(e, ENOMEM, "list the sessions' topics");
 	return 0;
 }
 
 int
-pins_move(struct server *s, int64_t any_us, struct mq_error *e)
+holds_move(struct server *s, int64_t any_us, struct mq_error *e)
 {
 	struct mq *mq;
 	int rc;
 
-	if (any_us == MQ_NEVER && RB_EMPTY(&s->pins)) {
-		note_held(s, mq_bytes_of("*"), false);
+	if (any_us == MQ_NEVER && RB_EMPTY(&s->holds)) {
+		set_held(s, mq_bytes_of("*"), false);
 		return 0;
 	}
 	if (mq_gateway_borrow(&s->gateway, &mq, e) == -1)
@@ -209,10 +217,10 @@ pins_move(struct server *s, int64_t any_us, struct mq_error *e)
 	return rc;
 }
 
-/* Only a topic that exists can have a group.  The store may forbid making it.
- */
+/* Try to create the topic, as only an existing topic can have a group.  Failure
+ * is ignored, since the store may forbid creating topics. */
 static void
-create(struct server *s, const char *topic)
+create_topic(struct server *s, const char *topic)
 {
 	const struct mq_producer_options options = { topic,
 		.queue = MQ_ANY_QUEUE };
@@ -229,7 +237,7 @@ create(struct server *s, const char *topic)
 }
 
 void
-pins_await(struct server *s, const char *topic, bool may_create)
+holds_await(struct server *s, const char *topic, bool may_create)
 {
 	bool held;
 
@@ -239,8 +247,8 @@ pins_await(struct server *s, const char *topic, bool may_create)
 	if (held)
 		return;
 	if (may_create)
-		create(s, topic);
+		create_topic(s, topic);
 	server_lock(s);
-	keeper_hurry(s);
+	timers_save_now(s);
 	server_unlock(s);
 }

@@ -1,10 +1,15 @@
-/* What all clients share.  The hub's thread reads the log once for everybody,
- * and queues each message for the sessions that want it.  A session that is
- * away, or whose queue is full, is behind: it reads the log by itself, later.
- * The keeper's thread does what is due: wills, expiry and saving.
+/*
+ * The state that all clients share.
  *
- * One lock covers all of it, and is never held while waiting for the store.
- * Functions here need it unless they say otherwise.  Times are the calendar's.
+ * The fan-out thread (fanout.c) reads the log once for everybody, and queues
+ * each message for the sessions that subscribe to it.  A session that is
+ * disconnected, or whose queue is full, falls "behind": it later reads what it
+ * missed from the log by itself (backlog.c).  The timer thread (timers.c)
+ * publishes wills, expires sessions and saves state (state_log.h).
+ *
+ * One lock covers all of this state, and is never held while waiting for the
+ * store.  The functions here need the lock unless they say otherwise.  Times
+ * are wall-clock times unless they say otherwise.
  */
 #ifndef MQ_MQTT_SERVER_H
 #define MQ_MQTT_SERVER_H
@@ -16,31 +21,32 @@
 #include "state_log.h"
 
 #define SESSIONS_MAX 1000000
-#define SUBSCRIPTIONS_MAX 1024 /* of a session */
+#define SUBSCRIPTIONS_MAX 1024 /* for each session */
 #define FILTER_MAX 4096
 #define CLIENT_ID_MAX 1024
 #define DELIVERY_IDS_MAX 8
-#define FOREVER UINT32_MAX /* as a session's expiry */
+#define FOREVER UINT32_MAX /* a session expiry that means never */
 
 /* A message on its way to a session. */
 struct delivery {
 	TAILQ_ENTRY(delivery) link;
-	struct note *note;
-	struct session *share; /* that takes it back if need be; or NULL */
+	struct message *message;
+	struct session *share; /* the share to return it to; or NULL */
 	uint32_t ids[DELIVERY_IDS_MAX];
 	uint16_t packet_id;
 	uint8_t id_count, qos;
 	bool retain;
 	bool sent;     /* on this connection */
-	bool received; /* PUBREC has come */
+	bool received; /* PUBREC has arrived */
 };
 
 struct deliveries {
 	TAILQ_HEAD(delivery_list, delivery) list;
 	size_t count, bytes;
-	size_t retained_bytes; /* of those that are not from the log */
+	size_t retained_bytes; /* bytes of messages not read from the log */
 };
 
+/* A node in the tree of filters: "a/+/c" is three levels below the root. */
 struct level {
 	struct mq_map_entry entry;
 	struct level *parent;
@@ -48,118 +54,122 @@ struct level {
 	LIST_HEAD(, subscription) subscriptions;
 };
 
-struct terms {
-	uint32_t id; /* 0 for none */
+/* The options that SUBSCRIBE gives to one filter. */
+struct subscription_options {
+	uint32_t id; /* subscription identifier; 0 for none */
 	uint8_t qos;
 	bool no_local, retain_as_published;
 };
 
 struct subscription {
-	struct mq_map_entry entry; /* the text as given */
+	struct mq_map_entry entry; /* keyed by the filter as given */
 	struct mq_bytes filter;
 	char *topic; /* NULL if the filter starts with a wildcard */
 	struct session *session;
-	struct terms terms;
-	struct mq_buf since; /* the log's end when it was made */
-	int64_t since_us;    /* for a broker group that has no mark there */
+	struct subscription_options options;
+	struct mq_buf since; /* the log's end at the time of subscribing */
+	int64_t since_us;    /* used for broker groups missing from since */
 
-	/* It is at a level of the tree, or else a member of a share. */
+	/* A subscription is either at a level of the tree or a member of a
+	 * share. */
 	struct level *level;
 	struct session *share;
 	LIST_ENTRY(subscription) link;
 	TAILQ_ENTRY(subscription) turn;
 };
 
-/* A QoS 2 publication that its sender has yet to release. */
+/* A QoS 2 publication for which the client has not yet sent PUBREL. */
 struct receipt {
-	uint64_t serial; /* makes its unique id */
+	uint64_t serial; /* the message's unique id is made from this */
 	uint16_t packet_id;
 	bool stored;
 };
 
 struct will {
 	struct mq_map_entry entry;
-	struct note *note;
-	struct session *session; /* NULL once nothing can call it off */
+	struct message *message;
+	struct session *session; /* NULL once it cannot be cancelled */
 	uint32_t delay;
 	int64_t due_us;
-	bool published; /* and waits for the flush */
+	bool published; /* appended, and waiting for the flush */
 };
 
-/* A connection, as other threads see it. */
-struct presence {
+/* The part of a client's connection that other threads use. */
+struct connection {
 	int wake_fd;
-	bool woken, ousted;
+	bool woken, taken_over;
 	size_t window;
 };
 
-/* A shared subscription is one too, which deals its queue out to members. */
+/* An MQTT session.  A shared subscription ("share") is also a session, one that
+ * has no client and distributes its queue among its members. */
 struct session {
-	struct mq_map_entry
-	    entry; /* USER/CLIENT, or for a share, USER$share/... */
+	struct mq_map_entry entry; /* key: USER/CLIENT or [USER]$share/... */
 	struct mq_bytes client;
-	struct presence *presence; /* NULL while it is away */
-	uint32_t expiry;	   /* in seconds */
+	struct connection *connection; /* NULL while disconnected */
+	uint32_t expiry;	       /* in seconds */
 	int64_t joined_us, left_us;
 	struct mq_map subscriptions;
 	size_t subscription_count, no_locals, shares;
 	struct will *will;
 	bool stored, dirty;
-	bool altered; /* by its client, and that is not known to be stored */
+	bool altered; /* the client made a change that may not be stored yet */
 
-	struct deliveries queue, flights;
+	struct deliveries queue, inflight;
 	uint16_t last_id;
 	struct mq_buf receipts;
 
-	struct mq_buf marks; /* nothing before them is to be queued */
+	struct mq_buf
+	    positions; /* messages before these are not to be queued */
 
-	/* While behind: the end of what the hub left out. */
+	/* While behind: the end of the messages that the fan-out skipped. */
 	struct mq_buf missed;
 
-	int64_t marks_us;
+	int64_t positions_us;
 	bool behind, reading;
 
 	bool is_share;
 	TAILQ_HEAD(, subscription) members;
 
-	/* While a message is being matched. */
+	/* Scratch space for subscriptions_match. */
 	struct delivery offer;
 	struct session *next_offered;
 };
 
 struct retained {
 	struct mq_map_entry entry;
-	struct note *note;
+	struct message *message;
 };
 
 struct server {
 	struct mq_gateway gateway;
 	const char *name;
 	uint64_t max_packet, max_retained;
-	struct mq_id store_id; /* unless it is a cluster */
-	struct ledger ledger;
-	struct express express;
-	struct mq_error failure; /* to exit with; its status is 0 if none */
+	struct mq_id store_id; /* not set for a cluster */
+	struct state_log state_log;
+	struct direct_append direct_append;
+	struct mq_error failure; /* error to exit with; status 0 if none */
 
 	pthread_mutex_t lock;
-	pthread_cond_t departure, chores, kept;
+	pthread_cond_t disconnected, timer_wake, saved;
 	struct mq_map sessions, shares, retained, wills;
 	size_t session_count, retained_bytes;
 	struct level root;
-	struct mq_buf marks; /* the hub's */
-	int64_t marks_us;
-	int64_t due_us;		 /* of the keeper's next round */
-	_Atomic int64_t tend_us; /* the express, on the steady clock */
-	int64_t claim_us;	 /* when it next claims the gateway's name */
-	int64_t kept_us;	 /* when it last saved */
-	uint64_t begun, ended;	 /* rounds of saving */
-	struct mq_map held; /* topics, or *, whose groups are known to exist */
-	bool dirty, hurried, stopping;
-	bool full; /* the last round of saving met a full disk */
+	struct mq_buf positions; /* how far the fan-out has read */
+	int64_t positions_us;
+	int64_t due_us; /* when a will or an expiry is next due */
+	/* When direct_append_maintain is due; steady clock. */
+	_Atomic int64_t maintain_us;
+	int64_t claim_us;      /* when to claim the gateway's name again */
+	int64_t saved_us;      /* when state was last saved */
+	uint64_t begun, ended; /* counts of rounds of saving */
+	struct mq_map held; /* topics, or "*", known to have a retention hold */
+	bool dirty, save_now, stopping;
+	bool full; /* the last round of saving found the disk full */
 
 	int stop_fd;
-	pthread_t hub, keeper;
-	struct mq_map pins; /* the keeper's own */
+	pthread_t fanout_thread, timer_thread;
+	struct mq_map holds; /* used only by the timer thread */
 };
 
 static inline void
@@ -183,114 +193,132 @@ void session_end(struct server *s, struct session *n);
 void session_leave(struct server *s, struct session *n);
 void session_wake(struct session *n);
 bool session_is_full(const struct session *n);
-bool session_lasts(const struct session *n);
+/* Is the session persistent?  A share is if any of its members is. */
+bool session_is_persistent(const struct session *n);
 int64_t session_ends_us(const struct session *n);
 
-/* Queue a copy of the delivery; false if there is no memory. */
+/* Queue a copy of the delivery.  Returns false if out of memory. */
 bool session_queue(struct session *n, const struct delivery *offer);
 
-/* Set marks to where it would go on after a crash, and return the time there.
- * The marks may be NULL. */
-int64_t session_place(const struct server *s, const struct session *n,
-    struct mq_buf *marks);
+/* Find where the session would resume reading after a crash.  Sets the
+ * positions, unless they are NULL, and returns the log's time there. */
+int64_t session_resume_position(const struct server *s, const struct session *n,
+    struct mq_buf *positions);
 
-/* The time of the oldest message that its client has yet to acknowledge. */
+/* The time of the oldest message that the session's client has not
+ * acknowledged. */
 int64_t session_oldest_us(const struct server *s, const struct session *n);
 
-/* Forget places in a log whose end has been lost, and go by the time. */
+/* After the log has lost its end: forget the session's positions, so that it
+ * resumes by time. */
 void session_rewind(struct server *s, struct session *n);
 
-/* subscription.c.  The text must be valid, and new to the session. */
+/* subscription.c.  The filter text must be valid, and not already among the
+ * session's subscriptions. */
 struct subscription *subscription_make(struct server *s, struct session *n,
     struct mq_bytes text, const struct mq_buf *since, int64_t since_us);
-void subscription_set(struct subscription *sub, struct terms terms);
+void subscription_set(struct subscription *sub,
+    struct subscription_options options);
 void subscription_end(struct server *s, struct subscription *sub);
 bool filter_starts_wild(struct mq_bytes filter);
 
-/* Return the sessions that want the note, linked by next_offered, each with its
- * offer filled in.  The caller sets each offer's note back to NULL. */
-struct session *subscriptions_match(struct server *s, struct note *note);
+/* Return the sessions that subscribe to the message, linked by next_offered,
+ * each with its offer filled in.  The caller must set each offer's message back
+ * to NULL. */
+struct session *subscriptions_match(struct server *s, struct message *message);
+/* A quick test: could any filter match a name with this first level? */
 bool subscriptions_cover(struct server *s, struct mq_bytes name);
 
-/* Add what one subscription asks for to an offer of a note that matches it. */
-void subscription_offer(const struct subscription *sub, struct note *note,
+/* Merge one matching subscription's options into the offer, as a session gets a
+ * message only once however many of its filters match. */
+void subscription_offer(const struct subscription *sub, struct message *message,
     struct delivery *offer);
 
-/* share.c */
-void share_deal(struct session *share);
+/* share.c.  Move the share's queued messages to members that have room. */
+void share_distribute(struct session *share);
 
-/* Give back what a member has of one share, or for NULL of any. */
+/* Return to a share the messages that it gave to member n.  If only is NULL, do
+ * so for all of n's shares. */
 void share_take_back(struct session *n, const struct session *only);
 
-/* fanout.c and backlog.c, without the lock. */
-int hub_find_end(struct server *s, const char *topic, struct mq_buf *marks,
-    struct mq_error *e);
-void *hub_run(void *server);
+/* fanout.c and backlog.c.  Call these without the lock. */
+int fanout_find_end(struct server *s, const char *topic,
+    struct mq_buf *positions, struct mq_error *e);
+void *fanout_run(void *server);
 
-/* Queue more for a session that is behind, and whose reading the caller set. */
+/* Queue more messages from the log for a session that is behind.  The caller
+ * has set n->reading, which this clears. */
 int backlog_read(struct server *s, struct session *n, struct mq_error *e);
 
-/* guard.c, without the lock.  From the first call on, a new handle fails with
- * the code MQ_REPLACED if it is of another store, and with MQ_START_OVER if its
- * log lacks some of what the hub has read. */
-int guard_start(struct server *s, struct mq_error *e);
-int guard_fail(const struct server *s, int code, struct mq_error *e);
+/* store_check.c; call without the lock.  After store_check_start, opening a
+ * handle fails with the code MQ_REPLACED if it leads to a different store, and
+ * with MQ_START_OVER if the log lacks part of what the fan-out has read. */
+int store_check_start(struct server *s, struct mq_error *e);
+int store_check_fail(const struct server *s, int code, struct mq_error *e);
 
-/* retained.c.  An empty body clears; false if there is no room. */
-bool retained_set(struct server *s, struct note *note, bool save);
+/* retained.c.  A message with an empty body clears the name's retained message.
+ * retained_set returns false if there is no room. */
+bool retained_set(struct server *s, struct message *message, bool save);
 bool retained_queue(struct server *s, const struct subscription *sub);
 
-/* Put back what it replaced, which may be NULL, unless another has come. */
-void retained_undo(struct server *s, const struct note *note,
-    struct note *replaced);
+/* Undo retained_set by restoring the replaced message, which may be NULL.  Does
+ * nothing if a newer message has been retained since. */
+void retained_undo(struct server *s, const struct message *message,
+    struct message *replaced);
 void retained_drop(struct server *s, struct retained *r, bool save);
 
-/* will.c.  It takes the note; the key is absent for a new one. */
-struct will *will_make(struct server *s, struct mq_bytes key, struct note *note,
-    uint32_t delay);
+/* will.c.  will_make takes over the caller's reference to the message.  Pass an
+ * absent key for a new will. */
+struct will *will_make(struct server *s, struct mq_bytes key,
+    struct message *message, uint32_t delay);
 void will_end(struct server *s, struct will *w);
 void will_schedule(struct server *s, struct will *w, int64_t due_us);
+/* Detach the session's will, if any, and have it published at once. */
 void will_release(struct server *s, struct session *n);
 
-/* Publish those that are due, dropping the lock meanwhile. */
+/* Publish the wills that are due.  Releases the lock while appending. */
 void wills_publish(struct server *s);
 
-/* records.c */
+/* records.c.  Each save function queues records for the state log. */
 void save_session(struct server *s, struct session *n);
 void save_progress(struct server *s, struct session *n);
 void save_end(struct server *s, struct session *n);
 void save_retained(struct server *s, struct mq_bytes name,
-    const struct note *note);
+    const struct message *message);
 void save_will(struct server *s, const struct will *w, bool live);
-void save_all(void *server); /* without the lock */
+void save_all(void *server); /* call without the lock */
 int restore_all(struct server *s, struct mq_map *records, struct mq_error *e);
 
-/* retention_hold.c, without the lock but for pins_plan, whose places pins_move
- * takes. */
-int pins_find(struct server *s, struct mq_error *e);
-int pins_plan(struct server *s, int64_t *any_us, struct mq_error *e);
-int pins_move(struct server *s, int64_t any_us, struct mq_error *e);
+/* retention_hold.c.  holds_find loads the existing holds, holds_plan works out
+ * where they should be, and holds_move moves them there.  *any_us is the time
+ * wanted by filters that start with a wildcard.  Only holds_plan is called with
+ * the lock. */
+int holds_find(struct server *s, struct mq_error *e);
+int holds_plan(struct server *s, int64_t *any_us, struct mq_error *e);
+int holds_move(struct server *s, int64_t any_us, struct mq_error *e);
 
-/* Wait until a lasting subscription to the topic, or to *, holds it. */
-void pins_await(struct server *s, const char *topic, bool may_create);
+/* Wait for the timer thread to put a hold on the topic, or on "*", for a new
+ * persistent subscription.  Call without the lock. */
+void holds_await(struct server *s, const char *topic, bool may_create);
 
 /* timers.c */
 int server_start(void *server, struct mq_error *e);
 void server_stop(void *server);
 
-/* Without the lock; it is as mq_courier_deliver. */
+/* Append messages as mq_courier_deliver does.  Call without the lock. */
 int server_append(struct server *s, struct mq_parcel *parcel,
     struct mq_error *e);
 
-/* Without the lock: stop the gateway with this failure, and save nothing. */
+/* Stop the gateway with this error, saving nothing.  Call without the lock. */
 void server_abandon(struct server *s, const struct mq_error *why);
 
-void keeper_call(struct server *s, int64_t due_us);
+/* Have the timer thread check wills and session expiry by this time. */
+void timers_schedule(struct server *s, int64_t due_us);
 
-/* Something is to be saved, or a place has moved; there is no hurry. */
-void keeper_remind(struct server *s);
+/* Tell the timer thread that there is state to save in its next round. */
+void timers_save_soon(struct server *s);
 
-/* Have that done now, dropping the lock meanwhile. */
-void keeper_hurry(struct server *s);
+/* Start a round of saving now, and wait for it with the lock released. */
+void timers_save_now(struct server *s);
 
 #endif

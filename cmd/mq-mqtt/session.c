@@ -1,4 +1,4 @@
-/* Sessions and their queues. */
+/* Creating and ending sessions, and managing their queues of deliveries. */
 #include <sys/eventfd.h>
 
 #include <stdlib.h>
@@ -13,9 +13,9 @@ deliveries_add(struct deliveries *all, struct delivery *d)
 {
 	TAILQ_INSERT_TAIL(&all->list, d, link);
 	all->count++;
-	all->bytes += d->note->size;
-	if (d->note->place.position == 0)
-		all->retained_bytes += d->note->size;
+	all->bytes += d->message->size;
+	if (d->message->place.position == 0)
+		all->retained_bytes += d->message->size;
 }
 
 void
@@ -23,15 +23,15 @@ deliveries_remove(struct deliveries *all, struct delivery *d)
 {
 	TAILQ_REMOVE(&all->list, d, link);
 	all->count--;
-	all->bytes -= d->note->size;
-	if (d->note->place.position == 0)
-		all->retained_bytes -= d->note->size;
+	all->bytes -= d->message->size;
+	if (d->message->place.position == 0)
+		all->retained_bytes -= d->message->size;
 }
 
 void
 delivery_free(struct delivery *d)
 {
-	note_drop(d->note);
+	message_unref(d->message);
 	free(d);
 }
 
@@ -58,7 +58,7 @@ session_make(struct server *s, struct mq_bytes key, bool share)
 	(void)mqtt_level_next(&n->client);
 	n->is_share = share;
 	TAILQ_INIT(&n->queue.list);
-	TAILQ_INIT(&n->flights.list);
+	TAILQ_INIT(&n->inflight.list);
 	TAILQ_INIT(&n->members);
 	s->session_count++;
 	return n;
@@ -74,9 +74,9 @@ session_end(struct server *s, struct session *n)
 	while ((sub = mq_map_first(&n->subscriptions)) != NULL)
 		subscription_end(s, sub);
 	deliveries_free(&n->queue);
-	deliveries_free(&n->flights);
+	deliveries_free(&n->inflight);
 	mq_buf_free(&n->receipts);
-	mq_buf_free(&n->marks);
+	mq_buf_free(&n->positions);
 	mq_buf_free(&n->missed);
 	s->session_count--;
 	mq_map_delete(n->is_share ? &s->shares : &s->sessions, n);
@@ -85,9 +85,9 @@ session_end(struct server *s, struct session *n)
 void
 session_leave(struct server *s, struct session *n)
 {
-	n->presence = NULL;
+	n->connection = NULL;
 	n->left_us = mq_clock_wall_us();
-	(void)pthread_cond_broadcast(&s->departure);
+	(void)pthread_cond_broadcast(&s->disconnected);
 	share_take_back(n, NULL);
 	if (n->expiry == 0) {
 		session_end(s, n);
@@ -99,15 +99,15 @@ session_leave(struct server *s, struct session *n)
 		will_schedule(s, n->will,
 		    n->left_us + n->will->delay * MQ_SECOND);
 	save_session(s, n);
-	keeper_call(s, session_ends_us(n));
+	timers_schedule(s, session_ends_us(n));
 }
 
 void
 session_wake(struct session *n)
 {
-	if (n->presence != NULL && !n->presence->woken) {
-		n->presence->woken = true;
-		(void)eventfd_write(n->presence->wake_fd, 1);
+	if (n->connection != NULL && !n->connection->woken) {
+		n->connection->woken = true;
+		(void)eventfd_write(n->connection->wake_fd, 1);
 	}
 }
 
@@ -118,7 +118,7 @@ session_is_full(const struct session *n)
 }
 
 bool
-session_lasts(const struct session *n)
+session_is_persistent(const struct session *n)
 {
 	const struct subscription *member;
 
@@ -131,7 +131,7 @@ session_lasts(const struct session *n)
 int64_t
 session_ends_us(const struct session *n)
 {
-	return n->presence != NULL || n->expiry == FOREVER ?
+	return n->connection != NULL || n->expiry == FOREVER ?
 	    MQ_NEVER :
 	    n->left_us + n->expiry * MQ_SECOND;
 }
@@ -144,61 +144,65 @@ session_queue(struct session *n, const struct delivery *offer)
 	if (d == NULL)
 		return false;
 	*d = *offer;
-	(void)note_hold(d->note);
+	(void)message_ref(d->message);
 	deliveries_add(&n->queue, d);
 	return true;
 }
 
-/* Go back to the earliest that came through this share, or through none. */
+/* Lower the positions and the time to the earliest delivery that came through
+ * this share (or through no share, if it is NULL).  Returns the time. */
 static int64_t
-go_back(const struct deliveries *all, const struct session *share,
-    struct mq_buf *marks, int64_t time_us)
+lower_to_earliest(const struct deliveries *all, const struct session *share,
+    struct mq_buf *positions, int64_t time_us)
 {
 	const struct delivery *d;
 
 	TAILQ_FOREACH(d, &all->list, link)
 	{
-		if (d->share != share || d->note->place.position == 0)
+		if (d->share != share || d->message->place.position == 0)
 			continue;
-		if (marks != NULL)
-			marks_lower(marks, &d->note->place);
-		time_us = mq_sooner(time_us, d->note->time_us);
+		if (positions != NULL)
+			positions_lower(positions, &d->message->place);
+		time_us = mq_sooner(time_us, d->message->time_us);
 	}
 	return time_us;
 }
 
 int64_t
-session_place(const struct server *s, const struct session *n,
-    struct mq_buf *marks)
+session_resume_position(const struct server *s, const struct session *n,
+    struct mq_buf *positions)
 {
-	int64_t time_us = n->behind ? n->marks_us : s->marks_us;
+	int64_t time_us = n->behind ? n->positions_us : s->positions_us;
 	const struct subscription *member;
 
-	if (marks != NULL) {
-		marks_raise_all(marks, &n->marks);
+	if (positions != NULL) {
+		positions_advance_all(positions, &n->positions);
 		if (!n->behind)
-			marks_raise_all(marks, &s->marks);
+			positions_advance_all(positions, &s->positions);
 	}
 	TAILQ_FOREACH(member, &n->members, turn)
 	{
-		time_us = go_back(&member->session->queue, n, marks, time_us);
-		time_us = go_back(&member->session->flights, n, marks, time_us);
+		time_us = lower_to_earliest(&member->session->queue, n,
+		    positions, time_us);
+		time_us = lower_to_earliest(&member->session->inflight, n,
+		    positions, time_us);
 	}
-	return go_back(&n->queue, NULL, marks, time_us);
+	return lower_to_earliest(&n->queue, NULL, positions, time_us);
 }
 
 int64_t
 session_oldest_us(const struct server *s, const struct session *n)
 {
-	return go_back(&n->flights, NULL, NULL, session_place(s, n, NULL));
+	return lower_to_earliest(&n->inflight, NULL, NULL,
+	    session_resume_position(s, n, NULL));
 }
 
 void
 session_rewind(struct server *s, struct session *n)
 {
-	const int64_t time_us = n->behind ? n->marks_us : s->marks_us;
+	const int64_t time_us = n->behind ? n->positions_us : s->positions_us;
 
-	mq_buf_clear(&n->marks);
+	mq_buf_clear(&n->positions);
 	mq_buf_clear(&n->missed);
 	for (struct subscription *sub = mq_map_first(&n->subscriptions);
 	     sub != NULL; sub = mq_map_next(sub)) {

@@ -1,4 +1,4 @@
-/* Dealing a shared subscription's messages out to its members, in turn. */
+/* Distributing a shared subscription's messages to its members, round robin. */
 #include "server.h"
 
 static struct subscription *
@@ -10,30 +10,31 @@ next_member(struct session *share)
 	{
 		const struct session *const n = member->session;
 
-		if (n->presence != NULL && !session_is_full(n) &&
-		    n->queue.count + n->flights.count < n->presence->window)
+		if (n->connection != NULL && !session_is_full(n) &&
+		    n->queue.count + n->inflight.count < n->connection->window)
 			break;
 	}
 	return member;
 }
 
 void
-share_deal(struct session *share)
+share_distribute(struct session *share)
 {
 	struct subscription *member;
 	struct delivery *d;
 
 	while ((d = TAILQ_FIRST(&share->queue.list)) != NULL &&
 	    (member = next_member(share)) != NULL) {
-		const struct terms *const t = &member->terms;
+		const struct subscription_options *const t = &member->options;
 
 		deliveries_remove(&share->queue, d);
-		*d = (struct delivery){ .note = d->note,
+		*d = (struct delivery){ .message = d->message,
 			.share = share,
 			.ids = { t->id },
 			.id_count = t->id != 0,
-			.qos = (uint8_t)mq_min(t->qos, d->note->qos),
-			.retain = d->note->retain && t->retain_as_published };
+			.qos = (uint8_t)mq_min(t->qos, d->message->qos),
+			.retain = d->message->retain &&
+			    t->retain_as_published };
 		deliveries_add(&member->session->queue, d);
 		session_wake(member->session);
 		TAILQ_REMOVE(&share->members, member, turn);
@@ -45,7 +46,8 @@ share_deal(struct session *share)
 		session_wake(member->session);
 }
 
-/* From the last to the first, so that they keep their order at the front. */
+/* Move deliveries back to the front of their shares' queues.  Going backwards
+ * keeps them in order. */
 static void
 give_back(struct deliveries *from, const struct session *only)
 {
@@ -62,7 +64,7 @@ give_back(struct deliveries *from, const struct session *only)
 		deliveries_remove(from, d);
 		TAILQ_INSERT_HEAD(&share->queue.list, d, link);
 		share->queue.count++;
-		share->queue.bytes += d->note->size;
+		share->queue.bytes += d->message->size;
 	}
 }
 
@@ -72,15 +74,15 @@ share_take_back(struct session *n, const struct session *only)
 	struct delivery *d;
 
 	give_back(&n->queue, only);
-	if (n->presence == NULL)
-		give_back(&n->flights, only);
-	/* A client that only unsubscribes still answers for what it was sent.
-	 */
-	TAILQ_FOREACH(d, &n->flights.list, link)
+	if (n->connection == NULL)
+		give_back(&n->inflight, only);
+	/* A client that unsubscribes but stays connected must still acknowledge
+	 * the messages in flight, so they become its own. */
+	TAILQ_FOREACH(d, &n->inflight.list, link)
 	if (d->share == only)
 		d->share = NULL;
 	for (struct subscription *sub = mq_map_first(&n->subscriptions);
 	     sub != NULL; sub = mq_map_next(sub))
 		if (sub->share != NULL && (only == NULL || sub->share == only))
-			share_deal(sub->share);
+			share_distribute(sub->share);
 }

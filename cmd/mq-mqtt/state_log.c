@@ -9,14 +9,15 @@
 
 #define COPY_AFTER_BYTES (4 * MQ_MIB)
 #define RECORD_OVERHEAD 64
-#define LOOK_US (10 * MQ_MS)
-#define LOOKS_MAX 500
+#define POLL_US (10 * MQ_MS)
+#define POLLS_MAX 500
 
-/* A server takes a moment to see that a killed gateway has gone. */
+/* How long to retry a claim.  A server takes a moment to notice that a killed
+ * gateway has gone. */
 #define CLAIM_US MQ_SECOND
 #define CLAIM_PAUSE_US (100 * MQ_MS)
 
-struct posting {
+struct pending_record {
 	struct mq_parcel parcel;
 	struct mq_message message;
 	struct mq_buf value;
@@ -24,13 +25,13 @@ struct posting {
 };
 
 bool
-ledger_hides(const char *topic)
+is_state_topic(const char *topic)
 {
-	return strncmp(topic, LEDGER_PREFIX, strlen(LEDGER_PREFIX)) == 0;
+	return strncmp(topic, STATE_LOG_PREFIX, strlen(STATE_LOG_PREFIX)) == 0;
 }
 
 static int
-create(struct ledger *l, struct mq_error *e)
+create_topic(struct state_log *l, struct mq_error *e)
 {
 	struct mq_settings settings = { .given = 1U << MQ_SET_QUEUES |
 		    1U << MQ_SET_MAX_AGE | 1U << MQ_SET_MAX_SIZE |
@@ -50,9 +51,10 @@ create(struct ledger *l, struct mq_error *e)
 }
 
 void
-ledger_close(struct ledger *l)
+state_log_close(struct state_log *l)
 {
-	struct mq_error ignored; /* a lost commit only keeps more */
+	/* A lost commit only keeps old records longer. */
+	struct mq_error ignored;
 
 	if (l->member != NULL)
 		mq_consumer_close(l->member);
@@ -61,9 +63,11 @@ ledger_close(struct ledger *l)
 	l->mq = NULL;
 }
 
-/* Members must agree on their filter, and no other has ours. */
+/* Claim the gateway's name by joining its group.  A group's members must all
+ * have the same filter, and ours is a random token, so a second gateway cannot
+ * join. */
 static int
-claim(struct ledger *l, struct mq_error *e)
+claim_name(struct state_log *l, struct mq_error *e)
 {
 	const int64_t deadline_us = mq_clock_steady_us() + CLAIM_US;
 	struct mq_options store = l->gateway->store.options;
@@ -71,7 +75,7 @@ claim(struct ledger *l, struct mq_error *e)
 	store.patient = true;
 	if (mq_gateway_store_open(&l->gateway->store, &store, &l->mq, e) ==
 		-1 ||
-	    create(l, e) == -1)
+	    create_topic(l, e) == -1)
 		return -1;
 	while (mq_consumer_open(l->mq, &l->options, &l->member, e) == -1) {
 		l->member = NULL;
@@ -88,7 +92,7 @@ claim(struct ledger *l, struct mq_error *e)
 }
 
 static int
-take_record(struct ledger *l, struct mq_map *records,
+apply_record(struct state_log *l, struct mq_map *records,
     const struct mq_message *m, struct mq_error *e)
 {
 	struct record *r = mq_map_find(records, m->key);
@@ -107,7 +111,7 @@ take_record(struct ledger *l, struct mq_map *records,
 }
 
 static int
-load(struct ledger *l, struct mq_map *records, struct mq_error *e)
+load_records(struct state_log *l, struct mq_map *records, struct mq_error *e)
 {
 	struct mq_consumer_options options = l->options;
 	struct mq_consumer *reader;
@@ -127,7 +131,7 @@ load(struct ledger *l, struct mq_map *records, struct mq_error *e)
 			rc = mq_wait(reader, MQ_NEVER, e);
 		else
 			while ((rc = mq_next(reader, &message, e)) == 1 &&
-			    (rc = take_record(l, records, &message, e)) == 0)
+			    (rc = apply_record(l, records, &message, e)) == 0)
 				continue;
 	}
 	mq_consumer_close(reader);
@@ -135,25 +139,25 @@ load(struct ledger *l, struct mq_map *records, struct mq_error *e)
 }
 
 int
-ledger_open(struct ledger *l, struct mq_gateway *gateway, const char *name,
-    struct mq_map *records, struct mq_error *e)
+state_log_open(struct state_log *l, struct mq_gateway *gateway,
+    const char *name, struct mq_map *records, struct mq_error *e)
 {
-	*l = (struct ledger){ gateway, .topics = { l->topic },
+	*l = (struct state_log){ gateway, .topics = { l->topic },
 		.lock = PTHREAD_MUTEX_INITIALIZER,
 		.change = PTHREAD_COND_INITIALIZER };
-	(void)snprintf(l->topic, sizeof(l->topic), LEDGER_PREFIX "%s", name);
+	(void)snprintf(l->topic, sizeof(l->topic), STATE_LOG_PREFIX "%s", name);
 	arc4random_buf(&l->token, sizeof(l->token));
 	l->options = (struct mq_consumer_options){ l->topics, 1, MQ_ANY_QUEUE,
 		.filter.key = mq_bytes_at(&l->token, sizeof(l->token)),
 		.until_us = MQ_NEVER, .follow = true, .group = l->topic,
 		.cancel_fd = -1 };
-	return claim(l, e) == -1 ? -1 : load(l, records, e);
+	return claim_name(l, e) == -1 ? -1 : load_records(l, records, e);
 }
 
-/* Bytes count only now, or a copy would be due before the cursor can pass them.
- */
+/* Count a finished write.  Its bytes are counted now rather than when queued,
+ * or a copy could fall due before the cursor is able to move past them. */
 static void
-account(struct ledger *l, const struct posting *p,
+count_write(struct state_log *l, const struct pending_record *p,
     const struct mq_error *failure)
 {
 	(void)pthread_mutex_lock(&l->lock);
@@ -174,18 +178,18 @@ account(struct ledger *l, const struct posting *p,
 static void
 posted(struct mq_parcel *parcel, const struct mq_error *failure)
 {
-	struct posting *const p = (struct posting *)parcel;
+	struct pending_record *const p = (struct pending_record *)parcel;
 
-	account(parcel->arg, p, failure);
+	count_write(parcel->arg, p, failure);
 	mq_buf_free(&p->value);
 	free(p);
 }
 
 void
-ledger_put(struct ledger *l, char kind, struct mq_bytes name,
+state_log_put(struct state_log *l, char kind, struct mq_bytes name,
     struct mq_buf *value)
 {
-	struct posting *const p = value->failed || l->lost ?
+	struct pending_record *const p = value->failed || l->lost ?
 	    NULL :
 	    malloc(sizeof(*p) + 1 + name.size);
 	struct mq_error e;
@@ -196,7 +200,7 @@ ledger_put(struct ledger *l, char kind, struct mq_bytes name,
 	if (p == NULL) {
 		(void)mq_fail(&e, l->lost ? EBUSY : ENOMEM, "append to %s",
 		    l->topic);
-		account(l, NULL, &e);
+		count_write(l, NULL, &e);
 		mq_buf_free(value);
 		return;
 	}
@@ -214,9 +218,10 @@ ledger_put(struct ledger *l, char kind, struct mq_bytes name,
 	mq_courier_dispatch(l->gateway->courier);
 }
 
-/* With the lock.  It fails unless there have been just so many failures. */
+/* Wait for all queued records, with l->lock held.  Fails unless the count of
+ * failures then equals *failures. */
 static int
-await(struct ledger *l, const uint64_t *failures, struct mq_error *e)
+await_writes(struct state_log *l, const uint64_t *failures, struct mq_error *e)
 {
 	for (const uint64_t goal = l->posted; l->done < goal;)
 		(void)pthread_cond_wait(&l->change, &l->lock);
@@ -226,11 +231,12 @@ await(struct ledger *l, const uint64_t *failures, struct mq_error *e)
 	return -1;
 }
 
-/* With the lock, which it drops meanwhile.  Other threads need the same
- * tickets, so it works on a copy.  A failure leaves records missing until the
- * next copy of them all, and until then nobody needs the tickets. */
+/* Wait for the flush.  Needs l->lock, and releases it while waiting.  Other
+ * threads need the same flush tickets, so this works on a copy of them.  After
+ * a failure, records count as missing until the next full copy, so the tickets
+ * can be dropped. */
 static int
-flush(struct ledger *l, struct mq_error *e)
+flush(struct state_log *l, struct mq_error *e)
 {
 	struct mq_deferred_flush copy = l->unflushed;
 	int rc;
@@ -247,30 +253,30 @@ flush(struct ledger *l, struct mq_error *e)
 }
 
 int
-ledger_await(struct ledger *l, struct mq_error *e)
+state_log_await(struct state_log *l, struct mq_error *e)
 {
 	int rc;
 
 	(void)pthread_mutex_lock(&l->lock);
-	rc = await(l, &l->mended, e);
+	rc = await_writes(l, &l->repaired, e);
 	(void)pthread_mutex_unlock(&l->lock);
 	return rc;
 }
 
 int
-ledger_sync(struct ledger *l, struct mq_error *e)
+state_log_sync(struct state_log *l, struct mq_error *e)
 {
 	int rc;
 
 	(void)pthread_mutex_lock(&l->lock);
-	if ((rc = await(l, &l->mended, e)) == 0)
+	if ((rc = await_writes(l, &l->repaired, e)) == 0)
 		rc = flush(l, e);
 	(void)pthread_mutex_unlock(&l->lock);
 	return rc;
 }
 
 void
-ledger_doubt(struct ledger *l, const struct mq_error *why)
+state_log_invalidate(struct state_log *l, const struct mq_error *why)
 {
 	(void)pthread_mutex_lock(&l->lock);
 	l->failures++;
@@ -279,35 +285,36 @@ ledger_doubt(struct ledger *l, const struct mq_error *why)
 }
 
 bool
-ledger_needs_copy(struct ledger *l)
+state_log_needs_copy(struct state_log *l)
 {
 	bool needs;
 
 	(void)pthread_mutex_lock(&l->lock);
-	needs = l->failures != l->mended ||
+	needs = l->failures != l->repaired ||
 	    l->bytes > 3 * l->copy_bytes + COPY_AFTER_BYTES;
 	(void)pthread_mutex_unlock(&l->lock);
 	return needs;
 }
 
-/* An end that it finds may be that of an earlier look, and a server may be slow
- * to answer the next; so it goes on, for a while, until the offset goal. */
+/* Move the member to the end of the topic.  An end that a fetch reports may be
+ * out of date, and a server may be slow to report the new one, so keep trying
+ * for a limited time until the offset goal is reached. */
 static int
-pass_over(struct ledger *l, uint64_t goal, struct mq_error *e)
+skip_to(struct state_log *l, uint64_t goal, struct mq_error *e)
 {
 	struct mq_batch batch;
 	int rc;
 
-	if (l->member == NULL && claim(l, e) == -1)
+	if (l->member == NULL && claim_name(l, e) == -1)
 		return -1;
 	for (int ends = 0; (rc = mq_fetch(l->member, &batch, e)) != -1;) {
 		if (rc == 1) {
 			mq_done(l->member, batch.source, batch.next_offset);
 			l->passed = batch.next_offset;
 		} else if (mq_consumer_supply(l->member) != MQ_MORE &&
-		    ++ends >= 2 && (l->passed >= goal || ends >= LOOKS_MAX)) {
+		    ++ends >= 2 && (l->passed >= goal || ends >= POLLS_MAX)) {
 			return 0;
-		} else if (mq_wait(l->member, mq_clock_steady_us() + LOOK_US,
+		} else if (mq_wait(l->member, mq_clock_steady_us() + POLL_US,
 			       e) == -1) {
 			break;
 		}
@@ -316,18 +323,18 @@ pass_over(struct ledger *l, uint64_t goal, struct mq_error *e)
 }
 
 int
-ledger_hold(struct ledger *l, struct mq_error *e)
+state_log_keep_claim(struct state_log *l, struct mq_error *e)
 {
 	if (l->lost)
 		return mq_fail(e, EBUSY, "claim %s", l->topic);
-	if (pass_over(l, 0, e) == 0)
+	if (skip_to(l, 0, e) == 0)
 		return 0;
-	ledger_close(l);
+	state_log_close(l);
 	return -1;
 }
 
 static int
-pass_to_end(struct ledger *l, struct mq_error *e)
+skip_to_end(struct state_log *l, struct mq_error *e)
 {
 	const struct mq_consumer_options options = { l->topics, 1, MQ_ANY_QUEUE,
 		.start = MQ_START_LAST, .count = 1, .until_us = MQ_NEVER,
@@ -341,20 +348,20 @@ pass_to_end(struct ledger *l, struct mq_error *e)
 		mq_consumer_close(reader);
 	}
 	if (rc == 1)
-		rc = pass_over(l, last.next_offset, e);
+		rc = skip_to(l, last.next_offset, e);
 	if (rc == -1)
-		ledger_close(l);
+		state_log_close(l);
 	return rc;
 }
 
 int
-ledger_copy(struct ledger *l, void (*put_all)(void *), void *arg,
+state_log_copy(struct state_log *l, void (*put_all)(void *arg), void *arg,
     struct mq_error *e)
 {
 	uint64_t failures, before;
 	int rc;
 
-	if (ledger_hold(l, e) == -1 || pass_to_end(l, e) == -1)
+	if (state_log_keep_claim(l, e) == -1 || skip_to_end(l, e) == -1)
 		return -1;
 	(void)pthread_mutex_lock(&l->lock);
 	failures = l->failures;
@@ -362,11 +369,12 @@ ledger_copy(struct ledger *l, void (*put_all)(void *), void *arg,
 	(void)pthread_mutex_unlock(&l->lock);
 	put_all(arg);
 	(void)pthread_mutex_lock(&l->lock);
-	if ((rc = await(l, &failures, e)) == 0 && (rc = flush(l, e)) == 0)
-		l->mended = failures;
+	if ((rc = await_writes(l, &failures, e)) == 0 &&
+	    (rc = flush(l, e)) == 0)
+		l->repaired = failures;
 	l->copy_bytes = l->bytes -= before;
 	(void)pthread_mutex_unlock(&l->lock);
 	if (rc == 0 && (rc = mq_commit(l->member, e)) == -1)
-		ledger_close(l);
+		state_log_close(l);
 	return rc;
 }

@@ -1,6 +1,10 @@
-/* The topic that holds the gateway's state, as keyed records of which the last
- * counts.  A group's cursor marks where the last complete copy starts, and
- * being that group's member keeps out a second gateway of the same name. */
+/*
+ * The state log: the topic that holds the gateway's sessions, retained messages
+ * and wills.  It consists of keyed records, and the last record with each key
+ * counts.  From time to time all live records are written again, and a group's
+ * cursor marks where the last complete copy starts.  Being that group's member
+ * also keeps out a second gateway with the same name.
+ */
 #ifndef MQ_MQTT_STATE_LOG_H
 #define MQ_MQTT_STATE_LOG_H
 
@@ -8,10 +12,11 @@
 #include "server/deferred_flush.h"
 #include "server/gateway.h"
 
-/* Of every gateway's topic, none of which clients can reach. */
-#define LEDGER_PREFIX "mq-mqtt."
+/* The prefix of every gateway's state topic.  Clients cannot use such
+ * topics. */
+#define STATE_LOG_PREFIX "mq-mqtt."
 
-struct ledger {
+struct state_log {
 	struct mq_gateway *gateway;
 	char topic[MQ_NAME_MAX + 1];
 	const char *topics[1];
@@ -19,14 +24,15 @@ struct ledger {
 	struct mq_consumer_options options;
 	struct mq *mq;
 	struct mq_consumer *member;
-	uint64_t passed;   /* the offset that it has reached */
-	_Atomic bool lost; /* the name or the store, so nothing more is put */
+	uint64_t passed;   /* the offset that the member has reached */
+	_Atomic bool lost; /* the name or store is lost; write no more */
 
-	pthread_mutex_t lock; /* of what follows */
+	pthread_mutex_t lock; /* protects the fields below */
 	pthread_cond_t change;
 	uint64_t posted, done;
-	uint64_t failures, mended;  /* unequal while a record is missing */
-	uint64_t bytes, copy_bytes; /* since the last copy began, and in it */
+	uint64_t failures, repaired; /* unequal while a record may be missing */
+	/* Since the last copy began; in that copy. */
+	uint64_t bytes, copy_bytes;
 	struct mq_error failure;
 	struct mq_deferred_flush unflushed;
 };
@@ -36,32 +42,38 @@ struct record {
 	struct mq_buf value;
 };
 
-bool ledger_hides(const char *topic);
+/* Is this the state topic of any gateway? */
+bool is_state_topic(const char *topic);
 
-/* Fill records with the live ones.  Close it even on failure. */
-int ledger_open(struct ledger *l, struct mq_gateway *gateway, const char *name,
-    struct mq_map *records, struct mq_error *e);
-void ledger_close(struct ledger *l);
+/* Claim the gateway's name, and fill records with the live records.  Call
+ * state_log_close even on failure. */
+int state_log_open(struct state_log *l, struct mq_gateway *gateway,
+    const char *name, struct mq_map *records, struct mq_error *e);
+void state_log_close(struct state_log *l);
 
-/* Records are stored in the order put, under a key made of the kind and the
- * name.  It takes the value, which is empty to delete, and does not wait. */
-void ledger_put(struct ledger *l, char kind, struct mq_bytes name,
+/* Queue a record without waiting.  Its key is the kind followed by the name,
+ * and records are stored in the order queued.  Takes ownership of the value; an
+ * empty value deletes the key. */
+void state_log_put(struct state_log *l, char kind, struct mq_bytes name,
     struct mq_buf *value);
 
-/* Wait until all that has been put is in the log; or is also flushed, if
- * --flush is sync. */
-int ledger_await(struct ledger *l, struct mq_error *e);
-int ledger_sync(struct ledger *l, struct mq_error *e);
+/* Wait until every queued record is in the log.  state_log_sync also waits for
+ * the flush, if --flush is sync. */
+int state_log_await(struct state_log *l, struct mq_error *e);
+int state_log_sync(struct state_log *l, struct mq_error *e);
 
-/* The log may have lost records, so all of them need to be put again. */
-void ledger_doubt(struct ledger *l, const struct mq_error *why);
+/* Record that the log may have lost records, so that a full copy is needed. */
+void state_log_invalidate(struct state_log *l, const struct mq_error *why);
 
-/* The rest are for one thread.  Keep the name, or claim it again. */
-int ledger_hold(struct ledger *l, struct mq_error *e);
+/* Only one thread may call the functions below.  state_log_keep_claim keeps the
+ * claim on the gateway's name, or makes it again. */
+int state_log_keep_claim(struct state_log *l, struct mq_error *e);
 
-/* Have every live record put again, and let the rest expire. */
-bool ledger_needs_copy(struct ledger *l);
-int ledger_copy(struct ledger *l, void (*put_all)(void *), void *arg,
+/* state_log_copy calls put_all to write every live record again, then moves the
+ * cursor so that older records can expire.  A copy is needed after a failure,
+ * or when the topic has grown well beyond the last copy. */
+bool state_log_needs_copy(struct state_log *l);
+int state_log_copy(struct state_log *l, void (*put_all)(void *arg), void *arg,
     struct mq_error *e);
 
 #endif

@@ -1,12 +1,15 @@
-/* The sessions in memory belong to one log.  They must not be saved in, or
- * served from, another store or a backup that has taken its place. */
+/*
+ * Checking each new handle on the store.  The sessions in memory belong to one
+ * log, and must not be saved in or served from another store, or a backup, that
+ * has taken its place.
+ */
 #include "cluster/cluster.h"
 #include "log/error_codes.h"
 #include "mq_replica.h"
 #include "server.h"
 
 int
-guard_fail(const struct server *s, int code, struct mq_error *e)
+store_check_fail(const struct server *s, int code, struct mq_error *e)
 {
 	mq_error_set(e, EX_TEMPFAIL, code, "store %s %s",
 	    s->gateway.store.options.store,
@@ -26,31 +29,32 @@ read_id(struct mq *mq, struct mq_id *id, struct mq_error *e)
 	return rc;
 }
 
-/* A consumer refuses a bookmark that is not in its log. */
+/* Check that the log still contains the fan-out's positions.  Opening a
+ * consumer does that, as it refuses a bookmark that is not in its log. */
 static int
-check_marks(struct server *s, struct mq *mq, struct mq_error *e)
+check_positions(struct server *s, struct mq *mq, struct mq_error *e)
 {
-	struct mq_buf marks = { 0 };
-	const struct mq_consumer_options options = { s->ledger.topics, 1,
+	struct mq_buf positions = { 0 };
+	const struct mq_consumer_options options = { s->state_log.topics, 1,
 		MQ_ANY_QUEUE, .until_us = MQ_NEVER, .follow = true,
-		.cancel_fd = -1, .bookmarks = &marks };
+		.cancel_fd = -1, .bookmarks = &positions };
 	struct mq_consumer *consumer;
 	int rc;
 
 	server_lock(s);
-	marks_raise_all(&marks, &s->marks);
+	positions_advance_all(&positions, &s->positions);
 	server_unlock(s);
-	if ((rc = mq_buf_check(&marks, e)) == 0 &&
+	if ((rc = mq_buf_check(&positions, e)) == 0 &&
 	    (rc = mq_consumer_open(mq, &options, &consumer, e)) == 0)
 		mq_consumer_close(consumer);
 	else if (e->status == EX_CONFIG)
-		(void)guard_fail(s, MQ_START_OVER, e);
-	mq_buf_free(&marks);
+		(void)store_check_fail(s, MQ_START_OVER, e);
+	mq_buf_free(&positions);
 	return rc;
 }
 
 static int
-check(void *server, struct mq *mq, struct mq_error *e)
+check_store(void *server, struct mq *mq, struct mq_error *e)
 {
 	struct server *const s = server;
 	struct mq_id id;
@@ -58,19 +62,20 @@ check(void *server, struct mq *mq, struct mq_error *e)
 	if (read_id(mq, &id, e) == -1)
 		return -1;
 	if (memcmp(&id, &s->store_id, sizeof(id)) != 0)
-		return guard_fail(s, MQ_REPLACED, e);
-	return check_marks(s, mq, e);
+		return store_check_fail(s, MQ_REPLACED, e);
+	return check_positions(s, mq, e);
 }
 
-/* A cluster is many stores, which its name servers keep apart. */
+/* A cluster is not checked: it has many stores, and its name servers tell them
+ * apart. */
 int
-guard_start(struct server *s, struct mq_error *e)
+store_check_start(struct server *s, struct mq_error *e)
 {
 	if (mq_is_cluster_url(s->gateway.store.options.store))
 		return 0;
-	if (read_id(s->ledger.mq, &s->store_id, e) == -1)
+	if (read_id(s->state_log.mq, &s->store_id, e) == -1)
 		return -1;
-	s->gateway.store.check = check;
+	s->gateway.store.check = check_store;
 	s->gateway.store.arg = s;
 	return 0;
 }

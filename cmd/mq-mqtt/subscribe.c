@@ -1,9 +1,9 @@
-/* SUBSCRIBE and UNSUBSCRIBE. */
+/* Handling SUBSCRIBE and UNSUBSCRIBE. */
 #include <errno.h>
 
 #include "client.h"
 
-/* A queue takes retained messages past its bound, but not without end. */
+/* Retained messages may exceed a queue's usual limit, but only up to this. */
 #define RETAINED_QUEUE_MAX 1000000
 
 enum {
@@ -11,9 +11,10 @@ enum {
 	RETAINED_IF_NEW
 };
 
-/* With the lock. */
+/* Add or update a subscription, and queue its retained messages.  Needs the
+ * lock. */
 static int
-enter(struct client *c, const struct mqtt_filter *f, uint32_t id,
+add_subscription(struct client *c, const struct mqtt_filter *f, uint32_t id,
     const struct mq_buf *since, int64_t since_us, struct mq_error *e)
 {
 	struct session *const n = c->session;
@@ -28,7 +29,7 @@ enter(struct client *c, const struct mqtt_filter *f, uint32_t id,
 		return mqtt_fail(e, MQTT_OVER_QUOTA,
 		    "%d retained messages are waiting already",
 		    RETAINED_QUEUE_MAX);
-	/* The queue keeps them in memory even once they have been replaced. */
+	/* Queued retained messages use memory even after they are replaced. */
 	if (n->queue.retained_bytes > c->server->max_retained)
 		return mqtt_fail(e, MQTT_OVER_QUOTA,
 		    "the retained messages that are waiting are past --max-retained");
@@ -36,11 +37,13 @@ enter(struct client *c, const struct mqtt_filter *f, uint32_t id,
 	    (sub = subscription_make(c->server, n, f->text, since, since_us)) ==
 		NULL)
 		return mq_fail(e, ENOMEM, "subscribe");
-	n->altered |= is_new || sub->terms.id != id ||
-	    sub->terms.qos != f->qos || sub->terms.no_local != f->no_local ||
-	    sub->terms.retain_as_published != f->retain_as_published;
+	n->altered |= is_new || sub->options.id != id ||
+	    sub->options.qos != f->qos ||
+	    sub->options.no_local != f->no_local ||
+	    sub->options.retain_as_published != f->retain_as_published;
 	subscription_set(sub,
-	    (struct terms){ id, f->qos, f->no_local, f->retain_as_published });
+	    (struct subscription_options){
+		id, f->qos, f->no_local, f->retain_as_published });
 	if (sub->share == NULL &&
 	    (f->retain_handling == RETAINED_ALWAYS ||
 		(f->retain_handling == RETAINED_IF_NEW && is_new)) &&
@@ -70,23 +73,24 @@ subscribe(struct client *c, const struct mqtt_filter *f, uint32_t id,
 		    "a topic filter is longer than %d bytes", FILTER_MAX);
 	if (filter_starts_wild(filter) ?
 		mq_pass_need(&c->pass, MQ_READ, MQ_OF_TOPIC, NULL, e) == -1 :
-		client_need(c, MQ_READ, filter, topic, e) == -1)
+		client_authorize(c, MQ_READ, filter, topic, e) == -1)
 		return -1;
-	if ((rc = hub_find_end(c->server, topic, &since, e)) == 0) {
+	if ((rc = fanout_find_end(c->server, topic, &since, e)) == 0) {
 		server_lock(c->server);
-		rc = enter(c, f, id, &since, since_us, e);
+		rc = add_subscription(c, f, id, &since, since_us, e);
 		server_unlock(c->server);
 	}
 	mq_buf_free(&since);
 	if (rc == 0 && c->session->expiry > 0)
-		pins_await(c->server, topic,
+		holds_await(c->server, topic,
 		    !filter_starts_wild(filter) &&
 			mq_pass_may(&c->pass, MQ_WRITE, MQ_OF_TOPIC, topic));
 	return rc;
 }
 
 static int
-conclude(struct client *c, enum mqtt_type type, uint16_t id, struct mq_error *e)
+save_and_acknowledge(struct client *c, enum mqtt_type type, uint16_t id,
+    struct mq_error *e)
 {
 	server_lock(c->server);
 	save_session(c->server, c->session);
@@ -100,9 +104,10 @@ conclude(struct client *c, enum mqtt_type type, uint16_t id, struct mq_error *e)
 	return 0;
 }
 
-/* If the store fails, the connection ends: few clients would ask again. */
+/* A failure of the store closes the connection instead of refusing the filter,
+ * because few clients would subscribe again after a refusal. */
 int
-take_subscribe(struct client *c, struct mqtt_packet *p, struct mq_error *e)
+handle_subscribe(struct client *c, struct mqtt_packet *p, struct mq_error *e)
 {
 	const uint32_t id = mqtt_property_number(p->properties,
 	    MQTT_SUBSCRIPTION_ID, 0);
@@ -123,11 +128,11 @@ take_subscribe(struct client *c, struct mqtt_packet *p, struct mq_error *e)
 		}
 		mq_buf_add(&c->scratch, &reason, 1);
 	}
-	return conclude(c, MQTT_SUBACK, p->id, e);
+	return save_and_acknowledge(c, MQTT_SUBACK, p->id, e);
 }
 
 int
-take_unsubscribe(struct client *c, struct mqtt_packet *p, struct mq_error *e)
+handle_unsubscribe(struct client *c, struct mqtt_packet *p, struct mq_error *e)
 {
 	struct mqtt_filter f;
 
@@ -144,5 +149,5 @@ take_unsubscribe(struct client *c, struct mqtt_packet *p, struct mq_error *e)
 			subscription_end(c->server, sub);
 	}
 	server_unlock(c->server);
-	return conclude(c, MQTT_UNSUBACK, p->id, e);
+	return save_and_acknowledge(c, MQTT_UNSUBACK, p->id, e);
 }

@@ -1,4 +1,7 @@
-/* Subscriptions, in a tree of their filters' levels. */
+/*
+ * Subscriptions, kept in a tree with a node for each level of a filter, and the
+ * matching of messages against that tree.
+ */
 #include <stdlib.h>
 
 #include "server.h"
@@ -22,7 +25,7 @@ prune(struct level *level)
 }
 
 static bool
-plant(struct server *s, struct subscription *sub)
+add_to_tree(struct server *s, struct subscription *sub)
 {
 	struct level *level = &s->root;
 
@@ -44,9 +47,10 @@ plant(struct server *s, struct subscription *sub)
 	return true;
 }
 
-/* It is then to be planted, or to join a share. */
+/* Allocate a subscription.  The caller then adds it to the tree or to a
+ * share. */
 static struct subscription *
-begin(struct session *n, struct mq_bytes text, size_t filter_size,
+alloc_subscription(struct session *n, struct mq_bytes text, size_t filter_size,
     const struct mq_buf *since, int64_t since_us)
 {
 	struct subscription *const sub = mq_map_add(&n->subscriptions, text,
@@ -59,7 +63,7 @@ begin(struct session *n, struct mq_bytes text, size_t filter_size,
 	sub->filter = mq_bytes_at(sub->entry.key.data + text.size - filter_size,
 	    filter_size);
 	sub->since_us = since_us;
-	marks_raise_all(&sub->since, since);
+	positions_advance_all(&sub->since, since);
 	if (!sub->since.failed &&
 	    (filter_starts_wild(sub->filter) ||
 		(mqtt_topic_of(sub->filter, topic) &&
@@ -81,17 +85,18 @@ make_share(struct server *s, struct mq_bytes key,
 
 	if (share == NULL)
 		return NULL;
-	own = begin(share, first->filter, first->filter.size, &first->since,
-	    first->since_us);
-	if (own == NULL || !plant(s, own)) {
+	own = alloc_subscription(share, first->filter, first->filter.size,
+	    &first->since, first->since_us);
+	if (own == NULL || !add_to_tree(s, own)) {
 		session_end(s, share);
 		return NULL;
 	}
-	own->terms.qos = 2;
+	own->options.qos = 2;
 	return share;
 }
 
-/* Only members are stored, and a restart makes the share from any of them. */
+/* Give a member the share's starting position.  Only members' subscriptions are
+ * stored, and after a restart the share is rebuilt from any one of them. */
 static bool
 inherit_start(struct subscription *member, struct session *share)
 {
@@ -99,15 +104,16 @@ inherit_start(struct subscription *member, struct session *share)
 	    mq_map_first(&share->subscriptions);
 
 	mq_buf_clear(&member->since);
-	marks_raise_all(&member->since, &own->since);
+	positions_advance_all(&member->since, &own->since);
 	member->since_us = own->since_us;
 	return !member->since.failed;
 }
 
-/* Users may differ in what a leading wildcard shows them, so then each has a
- * share of its own. */
+/* Join a share, creating it if necessary.  If the filter starts with a
+ * wildcard, each user gets a separate share, as users may be allowed different
+ * topics. */
 static bool
-join(struct server *s, struct subscription *sub)
+join_share(struct server *s, struct subscription *sub)
 {
 	struct mq_bytes rest = sub->session->entry.key;
 	struct mq_buf key = { 0 };
@@ -134,20 +140,21 @@ subscription_make(struct server *s, struct session *n, struct mq_bytes text,
 	struct subscription *sub;
 
 	if (!mqtt_filter_split(text, &group, &filter) ||
-	    (sub = begin(n, text, filter.size, since, since_us)) == NULL)
+	    (sub = alloc_subscription(n, text, filter.size, since, since_us)) ==
+		NULL)
 		return NULL;
-	if (group.data != NULL ? join(s, sub) : plant(s, sub))
+	if (group.data != NULL ? join_share(s, sub) : add_to_tree(s, sub))
 		return sub;
 	subscription_end(s, sub);
 	return NULL;
 }
 
 void
-subscription_set(struct subscription *sub, struct terms terms)
+subscription_set(struct subscription *sub, struct subscription_options options)
 {
-	sub->session->no_locals += terms.no_local;
-	sub->session->no_locals -= sub->terms.no_local;
-	sub->terms = terms;
+	sub->session->no_locals += options.no_local;
+	sub->session->no_locals -= sub->options.no_local;
+	sub->options = options;
 }
 
 void
@@ -165,7 +172,7 @@ subscription_end(struct server *s, struct subscription *sub)
 		if (TAILQ_EMPTY(&sub->share->members))
 			session_end(s, sub->share);
 	}
-	n->no_locals -= sub->terms.no_local;
+	n->no_locals -= sub->options.no_local;
 	n->subscription_count--;
 	mq_buf_free(&sub->since);
 	free(sub->topic);
@@ -173,33 +180,34 @@ subscription_end(struct server *s, struct subscription *sub)
 }
 
 static bool
-is_earlier(const struct subscription *sub, const struct note *note)
+is_earlier(const struct subscription *sub, const struct message *message)
 {
-	if (mq_bookmark_find(&sub->since, note->place.store) != NULL)
-		return marks_passed(&sub->since, &note->place);
-	return note->time_us < sub->since_us - MQ_CLOCK_SLACK_US;
+	if (mq_bookmark_find(&sub->since, message->place.store) != NULL)
+		return positions_passed(&sub->since, &message->place);
+	return message->time_us < sub->since_us - MQ_CLOCK_SLACK_US;
 }
 
 void
-subscription_offer(const struct subscription *sub, struct note *note,
+subscription_offer(const struct subscription *sub, struct message *message,
     struct delivery *offer)
 {
-	const struct terms *const t = &sub->terms;
+	const struct subscription_options *const t = &sub->options;
 
-	if (is_earlier(sub, note) ||
-	    (t->no_local && note->origin.data != NULL &&
-		mq_bytes_equal(note->origin, sub->session->entry.key)))
+	if (is_earlier(sub, message) ||
+	    (t->no_local && message->origin.data != NULL &&
+		mq_bytes_equal(message->origin, sub->session->entry.key)))
 		return;
-	if (offer->note == NULL)
-		*offer = (struct delivery){ .note = note };
-	offer->qos = (uint8_t)mq_max(offer->qos, mq_min(t->qos, note->qos));
-	offer->retain |= note->retain && t->retain_as_published;
+	if (offer->message == NULL)
+		*offer = (struct delivery){ .message = message };
+	offer->qos = (uint8_t)mq_max(offer->qos, mq_min(t->qos, message->qos));
+	offer->retain |= message->retain && t->retain_as_published;
 	if (t->id != 0 && offer->id_count < DELIVERY_IDS_MAX)
 		offer->ids[offer->id_count++] = t->id;
 }
 
 static void
-collect(const struct level *level, struct note *note, struct session **found)
+collect(const struct level *level, struct message *message,
+    struct session **found)
 {
 	const struct subscription *sub;
 
@@ -208,19 +216,20 @@ collect(const struct level *level, struct note *note, struct session **found)
 	LIST_FOREACH(sub, &level->subscriptions, link)
 	{
 		struct session *const n = sub->session;
-		const bool listed = n->offer.note != NULL;
+		const bool listed = n->offer.message != NULL;
 
-		subscription_offer(sub, note, &n->offer);
-		if (!listed && n->offer.note != NULL) {
+		subscription_offer(sub, message, &n->offer);
+		if (!listed && n->offer.message != NULL) {
 			n->next_offered = *found;
 			*found = n;
 		}
 	}
 }
 
-/* Each level of the name leaves at most one branch for later. */
+/* A depth-first search.  Each level of the name leaves at most one branch on
+ * the stack, which bounds the stack's size. */
 struct session *
-subscriptions_match(struct server *s, struct note *note)
+subscriptions_match(struct server *s, struct message *message)
 {
 	struct branch {
 		struct level *level;
@@ -228,18 +237,18 @@ subscriptions_match(struct server *s, struct note *note)
 	} branches[MQTT_LEVELS_MAX + 2];
 	struct session *found = NULL;
 
-	branches[0] = (struct branch){ &s->root, note->name };
+	branches[0] = (struct branch){ &s->root, message->name };
 	for (size_t count = 1; count > 0;) {
 		struct branch b = branches[--count];
 		struct mq_map *const children = &b.level->children;
 		const bool wild = b.level != &s->root ||
-		    note->name.data[0] != '$';
+		    message->name.data[0] != '$';
 
 		if (wild)
-			collect(mq_map_find(children, mq_bytes_of("#")), note,
-			    &found);
+			collect(mq_map_find(children, mq_bytes_of("#")),
+			    message, &found);
 		if (b.rest.data == NULL) {
-			collect(b.level, note, &found);
+			collect(b.level, message, &found);
 			continue;
 		}
 		if ((b.level = mq_map_find(children,

@@ -1,4 +1,7 @@
-/* Starting and stopping, and the thread that does what is due meanwhile. */
+/*
+ * Starting and stopping the server, and the timer thread, which saves state,
+ * expires sessions, publishes wills and keeps the claim on the gateway's name.
+ */
 #include <sys/eventfd.h>
 
 #include <errno.h>
@@ -14,20 +17,20 @@
 
 #define SAVE_EVERY_US (500 * MQ_MS)
 
-/* A server that restarts forgets who has the name. */
+/* The claim is repeated because a server that restarts forgets who has it. */
 #define CLAIM_EVERY_US (2 * MQ_SECOND)
 
 int
 server_append(struct server *s, struct mq_parcel *parcel, struct mq_error *e)
 {
 	int64_t due_us;
-	const int rc = express_deliver(&s->express, s->gateway.courier, parcel,
-	    &due_us, e);
+	const int rc = direct_append_submit(&s->direct_append,
+	    s->gateway.courier, parcel, &due_us, e);
 
-	if (due_us < s->tend_us) {
+	if (due_us < s->maintain_us) {
 		server_lock(s);
-		s->tend_us = mq_sooner(s->tend_us, due_us);
-		(void)pthread_cond_signal(&s->chores);
+		s->maintain_us = mq_sooner(s->maintain_us, due_us);
+		(void)pthread_cond_signal(&s->timer_wake);
 		server_unlock(s);
 	}
 	return rc;
@@ -39,41 +42,41 @@ server_abandon(struct server *s, const struct mq_error *why)
 	server_lock(s);
 	if (s->failure.status == 0)
 		s->failure = *why;
-	s->ledger.lost = true;
+	s->state_log.lost = true;
 	server_unlock(s);
 	(void)kill(getpid(), SIGTERM);
 }
 
 void
-keeper_call(struct server *s, int64_t due_us)
+timers_schedule(struct server *s, int64_t due_us)
 {
 	if (due_us < s->due_us) {
 		s->due_us = due_us;
-		(void)pthread_cond_signal(&s->chores);
+		(void)pthread_cond_signal(&s->timer_wake);
 	}
 }
 
 void
-keeper_remind(struct server *s)
+timers_save_soon(struct server *s)
 {
 	if (!s->dirty) {
 		s->dirty = true;
-		(void)pthread_cond_signal(&s->chores);
+		(void)pthread_cond_signal(&s->timer_wake);
 	}
 }
 
 void
-keeper_hurry(struct server *s)
+timers_save_now(struct server *s)
 {
-	s->hurried = true;
-	(void)pthread_cond_signal(&s->chores);
+	s->save_now = true;
+	(void)pthread_cond_signal(&s->timer_wake);
 	for (const uint64_t round = s->begun + 1;
 	     s->ended < round && !s->stopping;)
-		(void)pthread_cond_wait(&s->kept, &s->lock);
+		(void)pthread_cond_wait(&s->saved, &s->lock);
 }
 
 static void
-expire(struct server *s)
+expire_sessions(struct server *s)
 {
 	const int64_t now_us = mq_clock_wall_us();
 	struct session *n, *next;
@@ -83,7 +86,7 @@ expire(struct server *s)
 		if (session_ends_us(n) <= now_us)
 			session_end(s, n);
 		else
-			keeper_call(s, session_ends_us(n));
+			timers_schedule(s, session_ends_us(n));
 	}
 }
 
@@ -96,12 +99,13 @@ save_dirty(struct server *s, struct mq_map *sessions)
 			save_progress(s, n);
 }
 
-/* It drops the lock meanwhile.  The pins move only once what is in flight is
- * stored, as they do not cover that; and only to the places of that moment.
- * On a full disk nothing can be stored until they move, so then they are made
- * to cover what is in flight. */
+/* One round of saving; releases the lock while it waits for the store.
+ * Retention holds do not cover messages in flight, so they move only after
+ * those are saved, and only to the positions planned before saving.  On a full
+ * disk nothing can be saved until the holds move, so then they are planned to
+ * cover messages in flight too. */
 static void
-keep(struct server *s)
+save_state(struct server *s)
 {
 	const bool was_full = s->full;
 	struct mq_error e, unplanned;
@@ -111,111 +115,115 @@ keep(struct server *s)
 
 	save_dirty(s, &s->sessions);
 	save_dirty(s, &s->shares);
-	planned = pins_plan(s, &any_us, &unplanned);
-	s->dirty = s->hurried = false;
+	planned = holds_plan(s, &any_us, &unplanned);
+	s->dirty = s->save_now = false;
 	s->begun++;
 	server_unlock(s);
-	rc = ledger_sync(&s->ledger, &e);
-	if (ledger_needs_copy(&s->ledger))
-		rc = ledger_copy(&s->ledger, save_all, s, &e);
+	rc = state_log_sync(&s->state_log, &e);
+	if (state_log_needs_copy(&s->state_log))
+		rc = state_log_copy(&s->state_log, save_all, s, &e);
 	full = rc == -1 && mq_is_disk_full(&e);
 	if (full && was_full)
 		rc = 0;
 	if (rc == 0 && (rc = planned) == -1)
 		e = unplanned;
 	if (rc == 0)
-		rc = pins_move(s, any_us, &e);
-	/* The hub reports what comes of a change of store. */
+		rc = holds_move(s, any_us, &e);
+	/* The fan-out thread reports a replaced or truncated store. */
 	if (rc == -1 && e.code != MQ_REPLACED && e.code != MQ_START_OVER)
 		mq_throttle_report(s->gateway.log, "save the sessions", e.what);
 	server_lock(s);
 	s->dirty |= rc == -1 || full;
 	s->full = full;
-	s->kept_us = mq_clock_steady_us();
+	s->saved_us = mq_clock_steady_us();
 	s->ended++;
-	(void)pthread_cond_broadcast(&s->kept);
+	(void)pthread_cond_broadcast(&s->saved);
 }
 
-/* Both drop the lock meanwhile. */
+/* Run direct_append_maintain with the lock released. */
 static void
-tend(struct server *s)
+maintain_direct_append(struct server *s)
 {
 	int64_t due_us;
 
-	s->tend_us = MQ_NEVER;
+	s->maintain_us = MQ_NEVER;
 	server_unlock(s);
-	express_tend(&s->express, &due_us);
+	direct_append_maintain(&s->direct_append, &due_us);
 	server_lock(s);
-	s->tend_us = mq_sooner(s->tend_us, due_us);
+	s->maintain_us = mq_sooner(s->maintain_us, due_us);
 }
 
-/* A claim on a local store lasts, unless the hub has met a failure. */
+/* Renew the claim on the gateway's name, with the lock released.  A claim on a
+ * local store needs renewing only after a failure. */
 static void
-keep_name(struct server *s)
+renew_claim(struct server *s)
 {
 	struct mq_error e;
 	int rc;
 
 	s->claim_us = MQ_NEVER;
 	server_unlock(s);
-	if ((rc = ledger_hold(&s->ledger, &e)) == -1 && s->ledger.lost)
+	if ((rc = state_log_keep_claim(&s->state_log, &e)) == -1 &&
+	    s->state_log.lost)
 		server_abandon(s, &e);
 	server_lock(s);
-	if (!s->ledger.lost &&
+	if (!s->state_log.lost &&
 	    (rc == -1 || mq_is_url(s->gateway.store.options.store)))
 		s->claim_us = mq_sooner(s->claim_us,
 		    mq_clock_steady_us() + CLAIM_EVERY_US);
 }
 
 static void *
-keeper_run(void *server)
+timers_run(void *server)
 {
 	struct server *const s = server;
 
 	server_lock(s);
 	while (!s->stopping) {
-		const int64_t save_us = s->dirty ? s->kept_us + SAVE_EVERY_US :
+		const int64_t save_us = s->dirty ? s->saved_us + SAVE_EVERY_US :
 						   MQ_NEVER;
 
-		if (s->tend_us <= mq_clock_steady_us()) {
-			tend(s);
+		if (s->maintain_us <= mq_clock_steady_us()) {
+			maintain_direct_append(s);
 		} else if (s->claim_us <= mq_clock_steady_us()) {
-			keep_name(s);
+			renew_claim(s);
 		} else if (s->due_us <= mq_clock_wall_us()) {
 			s->due_us = MQ_NEVER;
-			expire(s);
+			expire_sessions(s);
 			wills_publish(s);
-		} else if (s->hurried || save_us <= mq_clock_steady_us()) {
-			keep(s);
+		} else if (s->save_now || save_us <= mq_clock_steady_us()) {
+			save_state(s);
 		} else {
-			(void)mq_thread_wait(&s->chores, &s->lock,
+			(void)mq_thread_wait(&s->timer_wake, &s->lock,
 			    mq_sooner(mq_sooner(save_us,
-					  mq_sooner(s->tend_us, s->claim_us)),
+					  mq_sooner(s->maintain_us,
+					      s->claim_us)),
 				s->due_us == MQ_NEVER ?
 				    MQ_NEVER :
 				    mq_clock_steady_at(s->due_us)));
 		}
 	}
-	if (!s->ledger.lost) {
+	if (!s->state_log.lost) {
 		wills_publish(s);
-		keep(s);
+		save_state(s);
 	}
 	server_unlock(s);
 	return NULL;
 }
 
 static int
-load(struct server *s, struct mq_error *e)
+load_state(struct server *s, struct mq_error *e)
 {
 	struct mq_map records = { 0 };
 	struct record *r;
 	int rc = 0;
 
-	s->marks_us = mq_clock_wall_us();
-	if (ledger_open(&s->ledger, &s->gateway, s->name, &records, e) == -1 ||
-	    hub_find_end(s, "*", &s->marks, e) == -1 ||
-	    guard_start(s, e) == -1 || restore_all(s, &records, e) == -1 ||
-	    pins_find(s, e) == -1)
+	s->positions_us = mq_clock_wall_us();
+	if (state_log_open(&s->state_log, &s->gateway, s->name, &records, e) ==
+		-1 ||
+	    fanout_find_end(s, "*", &s->positions, e) == -1 ||
+	    store_check_start(s, e) == -1 ||
+	    restore_all(s, &records, e) == -1 || holds_find(s, e) == -1)
 		rc = -1;
 	while ((r = mq_map_first(&records)) != NULL) {
 		mq_buf_free(&r->value);
@@ -225,10 +233,10 @@ load(struct server *s, struct mq_error *e)
 }
 
 static void
-stop_hub(struct server *s)
+stop_fanout(struct server *s)
 {
 	(void)eventfd_write(s->stop_fd, 1);
-	(void)pthread_join(s->hub, NULL);
+	(void)pthread_join(s->fanout_thread, NULL);
 }
 
 int
@@ -241,33 +249,36 @@ server_start(void *server, struct mq_error *e)
 		return mq_fail(e, errno, "start");
 	s->dirty = true;
 	s->claim_us = mq_is_url(s->gateway.store.options.store) ? 0 : MQ_NEVER;
-	if (load(s, e) == 0) {
-		if ((code = mq_thread_start(&s->hub, hub_run, s)) == 0) {
-			if ((code = mq_thread_start(&s->keeper, keeper_run,
-				 s)) == 0)
+	if (load_state(s, e) == 0) {
+		if ((code = mq_thread_start(&s->fanout_thread, fanout_run,
+			 s)) == 0) {
+			if ((code = mq_thread_start(&s->timer_thread,
+				 timers_run, s)) == 0)
 				return 0;
-			stop_hub(s);
+			stop_fanout(s);
 		}
 		(void)mq_fail(e, code, "start");
 	}
-	ledger_close(&s->ledger);
+	state_log_close(&s->state_log);
 	return -1;
 }
 
-/* The state is left in memory, where a client that would not end may use it. */
+/* The state is not freed, because a client thread that has not ended may still
+ * use it. */
 void
 server_stop(void *server)
 {
 	struct server *const s = server;
 	struct mq_error e;
 
-	stop_hub(s);
+	stop_fanout(s);
 	server_lock(s);
 	s->stopping = true;
-	(void)pthread_cond_signal(&s->chores);
+	(void)pthread_cond_signal(&s->timer_wake);
 	server_unlock(s);
-	(void)pthread_join(s->keeper, NULL);
-	if (express_close(&s->express, &e) == -1 && s->failure.status == 0)
+	(void)pthread_join(s->timer_thread, NULL);
+	if (direct_append_close(&s->direct_append, &e) == -1 &&
+	    s->failure.status == 0)
 		s->failure = e;
-	ledger_close(&s->ledger);
+	state_log_close(&s->state_log);
 }

@@ -1,5 +1,7 @@
-/* Wills.  Each is stored from its CONNECT until it is published or called off,
- * so a gateway that was killed publishes them when it is back. */
+/*
+ * Wills.  A will is stored from its CONNECT until it is published or cancelled,
+ * so a gateway that was killed publishes its wills when it restarts.
+ */
 #include <errno.h>
 
 #include <bsd/stdlib.h>
@@ -11,7 +13,7 @@
 #define RETRY_US MQ_SECOND
 
 struct will *
-will_make(struct server *s, struct mq_bytes key, struct note *note,
+will_make(struct server *s, struct mq_bytes key, struct message *message,
     uint32_t delay)
 {
 	char text[2 * KEY_BYTES + 1];
@@ -23,12 +25,12 @@ will_make(struct server *s, struct mq_bytes key, struct note *note,
 		mq_hex_format(mq_bytes_at(random, sizeof(random)), text);
 		key = mq_bytes_of(text);
 	}
-	if (note == NULL ||
+	if (message == NULL ||
 	    (w = mq_map_add(&s->wills, key, sizeof(*w))) == NULL) {
-		note_drop(note);
+		message_unref(message);
 		return NULL;
 	}
-	w->note = note;
+	w->message = message;
 	w->delay = delay;
 	w->due_us = MQ_NEVER;
 	return w;
@@ -40,16 +42,16 @@ will_end(struct server *s, struct will *w)
 	if (w->session != NULL)
 		w->session->will = NULL;
 	save_will(s, w, false);
-	note_drop(w->note);
+	message_unref(w->message);
 	mq_map_delete(&s->wills, w);
-	keeper_remind(s);
+	timers_save_soon(s);
 }
 
 void
 will_schedule(struct server *s, struct will *w, int64_t due_us)
 {
 	w->due_us = due_us;
-	keeper_call(s, due_us);
+	timers_schedule(s, due_us);
 }
 
 void
@@ -66,9 +68,10 @@ static int
 publish(struct server *s, const struct will *w,
     struct mq_deferred_flush *unflushed, struct mq_error *e)
 {
-	const struct mq_message m = { w->note->body, w->note->name,
-		.headers = w->note->headers,
-		.unique = w->note->qos == 2 ? w->entry.key : mq_bytes_of(NULL),
+	const struct mq_message m = { w->message->body, w->message->name,
+		.headers = w->message->headers,
+		.unique = w->message->qos == 2 ? w->entry.key :
+						 mq_bytes_of(NULL),
 		.time_us = mq_clock_wall_us() };
 	char topic[MQ_NAME_MAX + 1];
 	struct mq_parcel parcel = {
@@ -79,15 +82,15 @@ publish(struct server *s, const struct will *w,
 
 	if (!mqtt_topic_of(m.key, topic))
 		return mq_refuse(e, EX_DATAERR, "its name is too long");
-	if (w->note->retain) {
-		struct note *const note = note_make(m.key, &m);
+	if (w->message->retain) {
+		struct message *const message = message_make(m.key, &m);
 
-		if (note == NULL)
+		if (message == NULL)
 			return mq_fail(e, errno, "retain it");
-		if (!retained_set(s, note, true))
+		if (!retained_set(s, message, true))
 			mq_throttle_report(s->gateway.log, "retain a will",
 			    "past --max-retained");
-		note_drop(note);
+		message_unref(message);
 	}
 	server_unlock(s);
 	rc = mq_courier_deliver(s->gateway.courier, &parcel, e);
@@ -120,7 +123,8 @@ end_published(struct server *s, struct mq_deferred_flush *unflushed)
 	}
 }
 
-/* Nobody else ends a will that has no session, so it outlasts the unlocking. */
+/* No other thread ends a will that has no session, so w stays valid while
+ * publish() releases the lock. */
 void
 wills_publish(struct server *s)
 {
@@ -132,7 +136,7 @@ wills_publish(struct server *s)
 
 	for (w = mq_map_first(&s->wills); w != NULL; w = next) {
 		if (w->due_us > now_us) {
-			keeper_call(s, w->due_us);
+			timers_schedule(s, w->due_us);
 			next = mq_map_next(w);
 			continue;
 		}
