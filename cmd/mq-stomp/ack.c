@@ -1,33 +1,37 @@
-/* ACK and NACK.  The header ack is the message's id, a dash, and the number of
- * the subscription. */
+/*
+ * Handling ACK and NACK.  The value of a MESSAGE's ack header is the message's
+ * id, a dash, and the number of the subscription.
+ */
 #include "subscription.h"
 
-/* The first that is unanswered, as the same message may have come again. */
-static struct held *
-find_held(const struct subscription *sub, const struct mq_id *id)
+/* Find the first unacknowledged delivery with this id.  There may be several,
+ * as a message can be redelivered. */
+static struct inflight *
+find_inflight(const struct subscription *sub, const struct mq_id *id)
 {
-	struct held *const all = MQ_BUF_ITEMS(&sub->held, struct held);
+	struct inflight *const all = MQ_BUF_ITEMS(&sub->inflight,
+	    struct inflight);
 
 	if (sub->mode == AUTO)
 		return NULL;
-	for (size_t i = 0; i < MQ_BUF_COUNT(&sub->held, *all); i++)
-		if (!all[i].answered &&
-		    memcmp(&all[i].id, id, sizeof(*id)) == 0)
+	for (size_t i = 0; i < MQ_BUF_COUNT(&sub->inflight, *all); i++)
+		if (!all[i].acked && memcmp(&all[i].id, id, sizeof(*id)) == 0)
 			return &all[i];
 	return NULL;
 }
 
-/* With the lock.  The number 0 stands for any subscription. */
-static struct held *
-locate(const struct session *s, const struct answer *a,
+/* Find the message that an ack refers to, and its subscription.  Needs the
+ * lock.  The subscription number 0 matches any subscription. */
+static struct inflight *
+find_target(const struct session *s, const struct ack *a,
     struct subscription **sub)
 {
-	struct held *held;
+	struct inflight *inflight;
 
-	LIST_FOREACH(*sub, &s->subscriptions, link)
+	LIST_FOREACH(*sub, &s->subscriptions, entry)
 	if ((a->number == 0 || a->number == (*sub)->number) &&
-	    (held = find_held(*sub, &a->id)) != NULL)
-		return held;
+	    (inflight = find_inflight(*sub, &a->id)) != NULL)
+		return inflight;
 	return NULL;
 }
 
@@ -40,23 +44,24 @@ number_by_id(const struct session *s, const struct frame *f, uint64_t *number,
 
 	if (frame_need(f, "subscription", &id, e) == -1)
 		return -1;
-	*number = UINT64_MAX; /* it has ended */
-	LIST_FOREACH(sub, &s->subscriptions, link)
+	*number = UINT64_MAX; /* matches nothing: the subscription has ended */
+	LIST_FOREACH(sub, &s->subscriptions, entry)
 	if (strcmp(sub->id, id) == 0)
 		*number = sub->number;
 	return 0;
 }
 
-/* Programs written for 1.1 give the message-id under 1.2 as well. */
+/* A bare message id is accepted in 1.2 too, because programs written for 1.1
+ * send that. */
 int
-answer_of(struct session *s, const struct frame *f, struct answer *a,
+ack_parse(struct session *s, const struct frame *f, struct ack *a,
     struct mq_error *e)
 {
 	const bool old = s->parser.version == STOMP_1_1;
 	bool requeue = true;
 	const char *text;
 
-	*a = (struct answer){ .verdict = MQ_ACK };
+	*a = (struct ack){ .verdict = MQ_ACK };
 	if (f->command == NACK) {
 		if (frame_flag(f, "requeue", &requeue, e) == -1)
 			return -1;
@@ -79,66 +84,67 @@ answer_of(struct session *s, const struct frame *f, struct answer *a,
 }
 
 bool
-answer_applies(struct session *s, const struct answer *a)
+ack_applies(struct session *s, const struct ack *a)
 {
 	struct subscription *sub;
 	bool applies;
 
-	(void)pthread_mutex_lock(&s->link.lock);
-	applies = locate(s, a, &sub) != NULL;
-	(void)pthread_mutex_unlock(&s->link.lock);
+	(void)pthread_mutex_lock(&s->connection.lock);
+	applies = find_target(s, a, &sub) != NULL;
+	(void)pthread_mutex_unlock(&s->connection.lock);
 	return applies;
 }
 
 static void
-wake(struct subscription *sub, bool has_receipt)
+wake_thread(struct subscription *sub, bool has_receipt)
 {
-	if (!sub->has_answers)
-		feed_wake(sub);
-	sub->has_answers = true;
+	if (!sub->has_acks)
+		subscription_thread_wake(sub);
+	sub->has_acks = true;
 	sub->must_flush |= has_receipt;
-	sub->settled = sub->ended;
+	sub->caught_up = sub->ended;
 }
 
 static void
-mark(struct subscription *sub, struct held *last, enum mq_verdict verdict)
+mark_acked(struct subscription *sub, struct inflight *last,
+    enum mq_verdict verdict)
 {
-	struct held *held = sub->mode == CUMULATIVE ?
-	    MQ_BUF_ITEMS(&sub->held, struct held) :
+	struct inflight *inflight = sub->mode == CUMULATIVE ?
+	    MQ_BUF_ITEMS(&sub->inflight, struct inflight) :
 	    last;
 
-	for (; held <= last; held++)
-		if (!held->answered) {
-			held->answered = true;
-			held->verdict = verdict;
+	for (; inflight <= last; inflight++)
+		if (!inflight->acked) {
+			inflight->acked = true;
+			inflight->verdict = verdict;
 		}
 }
 
-/* A message that is not held may have been answered before without a receipt,
- * so a receipt for it waits for every subscription's flush. */
+/* A message that is not in flight may have been acknowledged earlier without a
+ * receipt, so a receipt for it has to wait for every subscription's flush. */
 void
-answer_give(struct session *s, const struct answer *a, bool has_receipt)
+ack_submit(struct session *s, const struct ack *a, bool has_receipt)
 {
 	struct subscription *sub;
-	struct held *held;
+	struct inflight *inflight;
 
-	(void)pthread_mutex_lock(&s->link.lock);
-	if ((held = locate(s, a, &sub)) != NULL) {
-		mark(sub, held, a->verdict);
-		wake(sub, has_receipt);
+	(void)pthread_mutex_lock(&s->connection.lock);
+	if ((inflight = find_target(s, a, &sub)) != NULL) {
+		mark_acked(sub, inflight, a->verdict);
+		wake_thread(sub, has_receipt);
 	} else if (has_receipt) {
-		LIST_FOREACH(sub, &s->subscriptions, link)
-		wake(sub, true);
+		LIST_FOREACH(sub, &s->subscriptions, entry)
+		wake_thread(sub, true);
 	}
-	(void)pthread_mutex_unlock(&s->link.lock);
+	(void)pthread_mutex_unlock(&s->connection.lock);
 }
 
 int
-answers_await(struct session *s, struct mq_error *e)
+acks_await(struct session *s, struct mq_error *e)
 {
 	struct subscription *sub;
 
-	LIST_FOREACH(sub, &s->subscriptions, link)
-	link_await(&s->link, &sub->settled);
-	return link_check(&s->link, e);
+	LIST_FOREACH(sub, &s->subscriptions, entry)
+	connection_await(&s->connection, &sub->caught_up);
+	return connection_check(&s->connection, e);
 }

@@ -1,6 +1,8 @@
-/* The store's transactions.  Their names are random, and no client's
- * choice, so they are made with the gateway's own rights; the user's right to
- * each topic was checked at its SEND. */
+/*
+ * Committing SENDs as a transaction of the store.  The client does not choose
+ * that transaction's name, which is random, so it runs with the gateway's own
+ * rights.  The user's right to each topic was checked at SEND.
+ */
 #include <sys/eventfd.h>
 
 #include <errno.h>
@@ -28,7 +30,8 @@ compare_producers(const struct send *a, const struct send *b)
 	    mq_order((uint64_t)a->delay_us, (uint64_t)b->delay_us);
 }
 
-/* They lie in one buffer, in the order sent. */
+/* Sort by producer, and then in the order sent.  All sends point into one
+ * buffer, so their addresses give that order. */
 static int
 compare_sends(const void *left, const void *right)
 {
@@ -39,10 +42,12 @@ compare_sends(const void *left, const void *right)
 			    mq_order((uintptr_t)a->topic, (uintptr_t)b->topic);
 }
 
-/* The first producer is left in *first, to be sealed after all the others.  So
- * a store that loses any part, as in a failover, refuses to commit the rest. */
+/* Write sends that have the same topic and delay through one producer.  The
+ * first producer is left open in *first, to be sealed after all the others.
+ * That way, a store that loses any part, as in a failover, refuses to commit
+ * the rest. */
 static int
-prepare_alike(struct mq *mq, const char *name, const struct send *sends,
+prepare_batch(struct mq *mq, const char *name, const struct send *sends,
     size_t count, struct mq_producer **first, struct mq_error *e)
 {
 	const struct mq_producer_options options = { sends->topic, MQ_ANY_QUEUE,
@@ -85,7 +90,7 @@ prepare(struct mq *mq, const char *name, struct mq_bytes packed,
 		for (end = i + 1; end < count &&
 		     compare_producers(&sends[i], &sends[end]) == 0;)
 			end++;
-		rc = prepare_alike(mq, name, &sends[i], end - i, &first, e);
+		rc = prepare_batch(mq, name, &sends[i], end - i, &first, e);
 	}
 	if (first != NULL) {
 		if (rc == 0)
@@ -101,7 +106,7 @@ commit_sends(struct mq_gateway *gateway, struct mq_bytes sends,
     struct mq_error *e)
 {
 	char name[sizeof(PREFIX) + MQ_ID_TEXT_SIZE] = PREFIX;
-	struct mq_error ignored; /* the sweeper comes to it */
+	struct mq_error ignored; /* the sweeper will abort it later */
 	struct mq_id random;
 	struct mq *mq;
 	bool prepared;
@@ -121,7 +126,8 @@ commit_sends(struct mq_gateway *gateway, struct mq_bytes sends,
 	return rc;
 }
 
-/* If one is another gateway's, and only slow, its client gets an ERROR. */
+/* Abort old transactions that any mq-stomp left open.  If one belongs to a
+ * gateway that is only slow, its client gets an ERROR. */
 static int
 abort_orphans(struct mq *mq, struct mq_error *e)
 {

@@ -1,4 +1,4 @@
-#include "link.h"
+#include "connection.h"
 
 #include <sys/eventfd.h>
 #include <sys/socket.h>
@@ -24,15 +24,16 @@ buffer_reset(struct mq_buf *b)
 }
 
 int
-link_open(struct link *l, const struct mq_guest *guest, struct mq_error *e)
+connection_open(struct connection *l, const struct mq_guest *guest,
+    struct mq_error *e)
 {
-	*l = (struct link){ guest, .lock = PTHREAD_MUTEX_INITIALIZER,
+	*l = (struct connection){ guest, .lock = PTHREAD_MUTEX_INITIALIZER,
 		.wake_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK) };
 	return l->wake_fd == -1 ? mq_fail(e, errno, "serve a client") : 0;
 }
 
 void
-link_close(struct link *l)
+connection_close(struct connection *l)
 {
 	mq_close_fd(&l->wake_fd);
 	mq_buf_free(&l->in);
@@ -41,61 +42,63 @@ link_close(struct link *l)
 }
 
 bool
-link_has_room(const struct link *l)
+connection_has_room(const struct connection *l)
 {
-	return !l->deaf && l->out.size < OUT_BYTES;
+	return !l->write_closed && l->out.size < OUT_BYTES;
 }
 
 void
-link_wake(struct link *l)
+connection_wake(struct connection *l)
 {
 	(void)eventfd_write(l->wake_fd, 1);
 }
 
-/* With frames missing, nothing that follows them may be sent. */
+/* If memory runs out, frames are lost, so nothing after them may be sent. */
 void
-link_queue(struct link *l, const struct mq_buf *frames)
+connection_queue(struct connection *l, const struct mq_buf *frames)
 {
 	l->queued += frames->size;
-	if (l->deaf)
+	if (l->write_closed)
 		return;
 	mq_buf_add_bytes(&l->out, mq_buf_bytes(frames));
 	if (mq_buf_check(frames, &l->failure) == -1 ||
 	    mq_buf_check(&l->out, &l->failure) == -1)
-		l->deaf = true;
+		l->write_closed = true;
 }
 
 void
-link_reply(struct link *l, const struct mq_buf *frames)
+connection_reply(struct connection *l, const struct mq_buf *frames)
 {
 	(void)pthread_mutex_lock(&l->lock);
-	link_queue(l, frames);
-	l->replies += l->deaf ? 0 : frames->size;
+	connection_queue(l, frames);
+	l->replies += l->write_closed ? 0 : frames->size;
 	(void)pthread_mutex_unlock(&l->lock);
 }
 
 static void
-charge(struct link *l, size_t bytes)
+charge_quota(struct connection *l, size_t bytes)
 {
-	struct mq_error ignored; /* with no deadline there is no refusal */
+	struct mq_error ignored; /* cannot fail without a deadline */
 
 	(void)mq_quota_charge(l->quota, bytes, MQ_NEVER, &l->resume_us,
 	    &ignored);
 }
 
-/* Having sent all, choose what is next.  Returns when to look again. */
+/* Once l->sending is written, refill it with queued output or a heart-beat.
+ * Returns the time at which to try again. */
 static int64_t
-refill(struct link *l, int64_t now_us)
+refill(struct connection *l, int64_t now_us)
 {
-	const int64_t beat_us = l->beat_us > 0 ? l->said_us + l->beat_us :
-						 MQ_NEVER;
-	bool deaf;
+	const int64_t heartbeat_us = l->heartbeat_us > 0 ?
+	    l->last_write_us + l->heartbeat_us :
+	    MQ_NEVER;
+	bool write_closed;
 
 	buffer_reset(&l->sending);
 	(void)pthread_mutex_lock(&l->lock);
-	deaf = l->deaf;
-	l->written += l->beating || deaf ? 0 : l->sent;
-	if (!deaf && l->out.size > 0 && now_us >= l->resume_us) {
+	write_closed = l->write_closed;
+	l->written += l->is_heartbeat || write_closed ? 0 : l->sent;
+	if (!write_closed && l->out.size > 0 && now_us >= l->resume_us) {
 		const struct mq_buf empty = l->sending;
 
 		l->sending = l->out;
@@ -106,29 +109,31 @@ refill(struct link *l, int64_t now_us)
 		l->progress(l->arg);
 	(void)pthread_mutex_unlock(&l->lock);
 	l->sent = 0;
-	l->beating = !deaf && l->sending.size == 0 && now_us >= beat_us;
-	if (l->beating)
+	l->is_heartbeat = !write_closed && l->sending.size == 0 &&
+	    now_us >= heartbeat_us;
+	if (l->is_heartbeat)
 		mq_buf_add(&l->sending, "\n", 1);
 	else if (l->sending.size > 0)
-		charge(l, l->sending.size);
-	return deaf ?
+		charge_quota(l, l->sending.size);
+	return write_closed ?
 	    MQ_NEVER :
-	    mq_sooner(beat_us, l->resume_us > now_us ? l->resume_us : MQ_NEVER);
+	    mq_sooner(heartbeat_us,
+		l->resume_us > now_us ? l->resume_us : MQ_NEVER);
 }
 
-/* What the client has sent is still read after this. */
+/* Give up on writing.  The client's remaining input is still read. */
 static void
-go_deaf(struct link *l)
+close_output(struct connection *l)
 {
 	(void)pthread_mutex_lock(&l->lock);
-	l->deaf = true;
+	l->write_closed = true;
 	(void)pthread_mutex_unlock(&l->lock);
 	l->sending.size = l->sent = l->replies = 0;
 }
 
-/* It writes once, so that the input has its turn.  Returns as refill does. */
+/* Write only once, so that reading gets a turn.  Returns when to try again. */
 static int64_t
-send_some(struct link *l)
+send_some(struct connection *l)
 {
 	const struct mq_stream *const s = &l->guest->stream;
 	const int64_t now_us = mq_clock_steady_us();
@@ -141,10 +146,10 @@ send_some(struct link *l)
 	n = mq_stream_write(s, l->sending.data + l->sent, size);
 	if (n == -1) {
 		if (errno != EAGAIN && errno != EINTR)
-			go_deaf(l);
+			close_output(l);
 		return MQ_NEVER;
 	}
-	l->said_us = now_us;
+	l->last_write_us = now_us;
 	l->sent += (size_t)n;
 	return l->sent == l->sending.size ? refill(l, now_us) : MQ_NEVER;
 }
@@ -157,9 +162,10 @@ enum {
 	EVENTS
 };
 
-/* Returns a bit for each event. */
+/* Wait for events until the deadline.  Returns a bit for each that occurred. */
 static unsigned int
-rest(struct link *l, int64_t deadline_us, bool reading, bool stoppable)
+wait_for_events(struct connection *l, int64_t deadline_us, bool reading,
+    bool stoppable)
 {
 	const struct mq_stream *const s = &l->guest->stream;
 	struct pollfd fds[EVENTS] = { { l->wake_fd, POLLIN, 0 },
@@ -178,9 +184,10 @@ rest(struct link *l, int64_t deadline_us, bool reading, bool stoppable)
 	return events;
 }
 
-/* Returns as read(2) does.  TLS gives a record at a time. */
+/* Read into l->in, returning as read(2) does.  TLS returns one record for each
+ * read, so it is read repeatedly. */
 static ssize_t
-receive(struct link *l)
+receive(struct connection *l)
 {
 	const struct mq_stream *const s = &l->guest->stream;
 	uint8_t *const room = mq_buf_room(&l->in, READ_BYTES);
@@ -198,13 +205,13 @@ receive(struct link *l)
 	if (size == 0)
 		return n;
 	l->in.size += size;
-	l->heard_us = mq_clock_steady_us();
-	charge(l, size);
+	l->last_read_us = mq_clock_steady_us();
+	charge_quota(l, size);
 	return (ssize_t)size;
 }
 
 int
-link_check(struct link *l, struct mq_error *e)
+connection_check(struct connection *l, struct mq_error *e)
 {
 	bool failed;
 
@@ -216,21 +223,22 @@ link_check(struct link *l, struct mq_error *e)
 }
 
 static int
-give_up(int code, const char *why, struct mq_error *e)
+fail_with_code(int code, const char *why, struct mq_error *e)
 {
 	mq_error_set(e, EX_TEMPFAIL, code, "%s", why);
 	return -1;
 }
 
-/* A client is silent only if we have listened, and found nothing. */
+/* The heart-beat timeout applies only while we are reading, not while a quota
+ * or unread replies have paused the input. */
 int
-link_read(struct link *l, int64_t deadline_us, struct mq_error *e)
+connection_read(struct connection *l, int64_t deadline_us, struct mq_error *e)
 {
-	const int64_t silent_us = l->patience_us > 0 ?
-	    l->heard_us + l->patience_us :
+	const int64_t silent_us = l->timeout_us > 0 ?
+	    l->last_read_us + l->timeout_us :
 	    MQ_NEVER;
 
-	while (link_check(l, e) == 0) {
+	while (connection_check(l, e) == 0) {
 		int64_t due_us = mq_sooner(send_some(l), deadline_us);
 		const int64_t now_us = mq_clock_steady_us();
 		const bool paused = now_us < l->resume_us;
@@ -239,16 +247,18 @@ link_read(struct link *l, int64_t deadline_us, struct mq_error *e)
 		ssize_t n;
 
 		if (now_us >= deadline_us)
-			return give_up(ETIMEDOUT, "no CONNECT came in time", e);
+			return fail_with_code(ETIMEDOUT,
+			    "no CONNECT came in time", e);
 		if (paused || reading)
 			due_us = mq_sooner(due_us,
 			    paused ? l->resume_us : silent_us);
-		events = rest(l, due_us, reading, true);
+		events = wait_for_events(l, due_us, reading, true);
 		if (events & 1U << STOPPING)
-			return give_up(ESHUTDOWN, "the gateway is stopping", e);
+			return fail_with_code(ESHUTDOWN,
+			    "the gateway is stopping", e);
 		if (!(events & 1U << READABLE)) {
 			if (reading && now_us >= silent_us)
-				return give_up(ETIMEDOUT,
+				return fail_with_code(ETIMEDOUT,
 				    "the client's heart-beats have stopped", e);
 		} else if ((n = receive(l)) >= 0) {
 			return n > 0;
@@ -260,7 +270,7 @@ link_read(struct link *l, int64_t deadline_us, struct mq_error *e)
 }
 
 void
-link_await(struct link *l, const bool *done)
+connection_await(struct connection *l, const bool *done)
 {
 	for (;;) {
 		const int64_t due_us = send_some(l);
@@ -271,13 +281,13 @@ link_await(struct link *l, const bool *done)
 		(void)pthread_mutex_unlock(&l->lock);
 		if (is_done)
 			return;
-		(void)rest(l, due_us, false, false);
+		(void)wait_for_events(l, due_us, false, false);
 	}
 }
 
-struct errand {
-	struct link *link;
-	int (*task)(void *, struct mq_error *);
+struct task_run {
+	struct connection *connection;
+	int (*task)(void *arg, struct mq_error *e);
 	void *arg;
 	struct mq_error *e;
 	int rc;
@@ -285,36 +295,37 @@ struct errand {
 };
 
 static void *
-run_errand(void *arg)
+run_task(void *arg)
 {
-	struct errand *const r = arg;
+	struct task_run *const r = arg;
 
 	r->rc = r->task(r->arg, r->e);
-	(void)pthread_mutex_lock(&r->link->lock);
+	(void)pthread_mutex_lock(&r->connection->lock);
 	r->done = true;
-	link_wake(r->link);
-	(void)pthread_mutex_unlock(&r->link->lock);
+	connection_wake(r->connection);
+	(void)pthread_mutex_unlock(&r->connection->lock);
 	return NULL;
 }
 
 int
-link_run(struct link *l, int (*task)(void *, struct mq_error *), void *arg,
-    struct mq_error *e)
+connection_run(struct connection *l, int (*task)(void *arg, struct mq_error *e),
+    void *arg, struct mq_error *e)
 {
-	struct errand r = { l, task, arg, .e = e };
+	struct task_run r = { l, task, arg, .e = e };
 	pthread_t thread;
-	const int code = mq_thread_start(&thread, run_errand, &r);
+	const int code = mq_thread_start(&thread, run_task, &r);
 
 	if (code != 0)
 		return mq_fail(e, code, "start a thread");
-	link_await(l, &r.done);
+	connection_await(l, &r.done);
 	(void)pthread_join(thread, NULL);
 	return r.rc;
 }
 
-/* The debt of a quota stays with the user, so what is queued need not wait. */
+/* Quota pauses are ignored here.  The bytes are still charged to the user, so
+ * the next connection waits for them. */
 void
-link_drain(struct link *l)
+connection_drain(struct connection *l)
 {
 	const int64_t deadline_us = mq_clock_steady_us() + DRAIN_US;
 	uint64_t wanted;
@@ -327,17 +338,17 @@ link_drain(struct link *l)
 		l->resume_us = 0;
 		(void)send_some(l);
 		(void)pthread_mutex_lock(&l->lock);
-		over = l->deaf || l->written >= wanted;
+		over = l->write_closed || l->written >= wanted;
 		(void)pthread_mutex_unlock(&l->lock);
 		if (!over && l->sending.size > 0)
-			(void)rest(l, deadline_us, false, false);
+			(void)wait_for_events(l, deadline_us, false, false);
 	} while (!over && mq_clock_steady_us() < deadline_us);
 }
 
-/* To close with a heart-beat unread would reset the connection, and could cost
- * the client its last receipt. */
+/* Closing with a heart-beat unread would reset the connection, and the client
+ * could lose its last receipt. */
 void
-link_linger(struct link *l)
+connection_linger(struct connection *l)
 {
 	const struct mq_stream *const s = &l->guest->stream;
 	const int64_t deadline_us = mq_clock_steady_us() + DRAIN_US;
@@ -346,7 +357,8 @@ link_linger(struct link *l)
 	    (s->layer != NULL ? mq_tls_shutdown(s) :
 				shutdown(s->out, SHUT_WR)) == -1)
 		return;
-	while (!(rest(l, deadline_us, true, true) & 1U << STOPPING) &&
+	while (!(wait_for_events(l, deadline_us, true, true) &
+		   1U << STOPPING) &&
 	    mq_clock_steady_us() < deadline_us) {
 		ssize_t n;
 

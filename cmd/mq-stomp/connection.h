@@ -1,67 +1,75 @@
-/* A client's bytes, both ways, with heart-beats and quotas.  Only the
- * connection's thread touches the stream.  It leaves whatever may be slow to
- * other threads, and keeps the output moving while it waits for them. */
-#ifndef STOMP_LINK_H
-#define STOMP_LINK_H
+/*
+ * A client's connection: buffered input and output, heart-beats and quotas.
+ * Only the connection's thread touches the stream.  It gives slow work to other
+ * threads, and keeps sending output while it waits for them.
+ */
+#ifndef STOMP_CONNECTION_H
+#define STOMP_CONNECTION_H
 
 #include "server/login.h"
 
-struct link {
+struct connection {
 	const struct mq_guest *guest;
 	struct mq_quota *quota;
 	int wake_fd;
-	int64_t beat_us;     /* the longest that we are silent; or 0 */
-	int64_t patience_us; /* and that the client may be */
-	int64_t said_us, heard_us, resume_us;
+	/* Send a heart-beat after this long; 0 for never. */
+	int64_t heartbeat_us;
+	/* Drop a client silent for this long; 0 for never. */
+	int64_t timeout_us;
+	int64_t last_write_us, last_read_us, resume_us;
 	struct mq_buf in;
 	struct mq_buf sending;
-	size_t sent;	/* of that */
-	bool beating;	/* it is only a heart-beat */
-	size_t replies; /* bytes of out that this thread has added */
+	size_t sent;	   /* bytes of sending that have been written */
+	bool is_heartbeat; /* sending holds only a heart-beat */
+	size_t replies;	   /* bytes of out that the connection's thread added */
 
-	/* It is called with the lock, when output has moved. */
+	/* Called with the lock held whenever output has made progress. */
 	void (*progress)(void *arg);
 	void *arg;
 
-	pthread_mutex_t lock; /* for the rest, and for the subscriptions */
+	pthread_mutex_t lock; /* protects the rest, and the subscriptions */
 	struct mq_buf out;
-	uint64_t queued, written; /* bytes, in all */
-	bool deaf;		  /* no more can be written */
-	struct mq_error failure;  /* of another thread, if it has a status */
+	uint64_t queued, written; /* total bytes so far */
+	bool write_closed;	  /* nothing more can be written */
+	struct mq_error failure;  /* another thread's error, if status is set */
 };
 
-int link_open(struct link *l, const struct mq_guest *guest, struct mq_error *e);
-void link_close(struct link *l);
+int connection_open(struct connection *l, const struct mq_guest *guest,
+    struct mq_error *e);
+void connection_close(struct connection *l);
 
-/* From any thread, with the lock. */
-bool link_has_room(const struct link *l);
-void link_queue(struct link *l, const struct mq_buf *frames);
-void link_wake(struct link *l);
+/* Any thread may call these, with the lock held. */
+bool connection_has_room(const struct connection *l);
+void connection_queue(struct connection *l, const struct mq_buf *frames);
+void connection_wake(struct connection *l);
 
-/* The rest are for the connection's thread, without the lock. */
-void link_reply(struct link *l, const struct mq_buf *frames);
+/* Only the connection's thread may call the rest, without the lock. */
+void connection_reply(struct connection *l, const struct mq_buf *frames);
 
-/* Fail if another thread has. */
-int link_check(struct link *l, struct mq_error *e);
+/* Fail if another thread has recorded a failure. */
+int connection_check(struct connection *l, struct mq_error *e);
 
-/* Add to the input.  Returns 1, or 0 at its end.  It fails with the code
- * ESHUTDOWN if the gateway is stopping, and ETIMEDOUT at the deadline. */
-int link_read(struct link *l, int64_t deadline_us, struct mq_error *e);
-
-/* Until *done, which is set with the lock and then link_wake. */
-void link_await(struct link *l, const bool *done);
-
-/* Run a task in a thread of its own, and wait for it. */
-int link_run(struct link *l, int (*task)(void *, struct mq_error *), void *arg,
+/* Read more into the input buffer.  Returns 1, or 0 at end of input.  Fails
+ * with the code ESHUTDOWN if the gateway is stopping, and with ETIMEDOUT at the
+ * deadline or when the client's heart-beats stop. */
+int connection_read(struct connection *l, int64_t deadline_us,
     struct mq_error *e);
 
-/* Give the client a little while to take what has been queued. */
-void link_drain(struct link *l);
+/* Keep sending output until *done is true.  The other thread sets *done under
+ * the lock, and then calls connection_wake. */
+void connection_await(struct connection *l, const bool *done);
 
-/* End the output, and give it as long to hang up. */
-void link_linger(struct link *l);
+/* Run a task in a new thread, and keep sending output until it ends. */
+int connection_run(struct connection *l,
+    int (*task)(void *arg, struct mq_error *e), void *arg, struct mq_error *e);
 
-/* Empty a buffer, and let go of it if some large frame has stretched it. */
+/* Send the queued output, waiting a short time at most. */
+void connection_drain(struct connection *l);
+
+/* Shut down the output, and wait a short time for the client to close. */
+void connection_linger(struct connection *l);
+
+/* Empty a buffer, freeing its memory if a large frame has made it grow. */
 void buffer_reset(struct mq_buf *b);
 
 #endif

@@ -1,14 +1,18 @@
-/* Durable subscriptions, each a consumer group.  Whoever may read a group can
- * empty it, and so may also make and delete one of these. */
+/*
+ * Durable subscriptions, each of which is a consumer group.  The right to read
+ * a group is enough to create or delete one, since a reader could empty the
+ * group anyway.
+ */
 #include <bsd/string.h>
 
 #include "base/text.h"
 #include "subscription.h"
 
-/* A group's name leaves room for that of its dead letters. */
+/* Leave room in the name for the suffix of the group's dead letters. */
 #define GROUP_MAX (MQ_NAME_MAX - sizeof(".dead") + 1)
 
-/* With the dot escaped too, no two subscriptions share a name. */
+/* Append a dot and the escaped text.  Dots in the text are escaped too, so that
+ * two different subscriptions never get the same name. */
 static void
 add_part(struct mq_buf *name, const char *text)
 {
@@ -22,8 +26,8 @@ add_part(struct mq_buf *name, const char *text)
 }
 
 static int
-compose(const struct session *s, const struct frame *f, const char *topic,
-    struct mq_buf *group, struct mq_error *e)
+compose_group_name(const struct session *s, const struct frame *f,
+    const char *topic, struct mq_buf *group, struct mq_error *e)
 {
 	const char *name = frame_header(f, "activemq.subscriptionName");
 	bool durable = false, persistent = false;
@@ -60,7 +64,7 @@ durable_name(const struct session *s, const struct frame *f, const char *topic,
     char group[MQ_NAME_MAX + 1], struct mq_error *e)
 {
 	struct mq_buf name = { 0 };
-	const int rc = compose(s, f, topic, &name, e);
+	const int rc = compose_group_name(s, f, topic, &name, e);
 
 	if (rc == 0)
 		(void)strlcpy(group, (const char *)name.data, MQ_NAME_MAX + 1);
@@ -86,7 +90,8 @@ seek_end(struct mq *mq, const struct subscription *sub, bool dry_run,
 	return rc;
 }
 
-/* Without a topic there could be no cursor to remember the subscription by. */
+/* A subscription is remembered as a cursor, and a cursor needs its topic to
+ * exist. */
 static int
 create_topic(struct mq *mq, const char *topic, struct mq_error *e)
 {
@@ -101,14 +106,15 @@ create_topic(struct mq *mq, const char *topic, struct mq_error *e)
 }
 
 static int
-place(struct mq *mq, const struct subscription *sub, struct mq_error *e)
+start_at_end(struct mq *mq, const struct subscription *sub, struct mq_error *e)
 {
 	struct mq_error later;
 	int rc = seek_end(mq, sub, true, e);
 
 	if (rc == -1 && e->status == EX_NOINPUT)
 		rc = create_topic(mq, sub->topic, e);
-	/* It is refused if another client has got there first. */
+	/* The seek is refused if another client has started the group first,
+	 * which is as good as success. */
 	if (rc == 0 && (rc = seek_end(mq, sub, false, e)) == -1 &&
 	    e->status == EX_TEMPFAIL && seek_end(mq, sub, true, &later) == 1)
 		rc = 0;
@@ -126,7 +132,7 @@ durable_begin(const struct subscription *sub, struct mq_error *e)
 	    mq_pass_need(pass, MQ_READ, MQ_OF_GROUP, sub->group, e) == -1 ||
 	    mq_gateway_borrow(pass->gateway, &mq, e) == -1)
 		return -1;
-	rc = place(mq, sub, e);
+	rc = start_at_end(mq, sub, e);
 	mq_gateway_return(pass->gateway, mq, rc == -1 ? e : NULL);
 	return rc;
 }
@@ -157,5 +163,5 @@ durable_delete(struct session *s, const char *group, struct mq_error *e)
 
 	if (mq_pass_need(&s->pass, MQ_READ, MQ_OF_GROUP, group, e) == -1)
 		return -1;
-	return link_run(&s->link, delete_group, &d, e);
+	return connection_run(&s->connection, delete_group, &d, e);
 }

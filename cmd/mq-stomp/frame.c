@@ -92,14 +92,14 @@ frame_need(const struct frame *f, const char *name, const char **value,
 }
 
 static void
-note_fault(struct parser *p, const char *fault)
+record_fault(struct parser *p, const char *fault)
 {
 	if (p->fault == NULL)
 		p->fault = fault;
 }
 
 static void
-take_command(struct parser *p, struct mq_bytes line)
+parse_command(struct parser *p, struct mq_bytes line)
 {
 	p->frame.has_extension = false;
 	p->frame.command = mq_bytes_equal(line, mq_bytes_of("STOMP")) ?
@@ -109,11 +109,11 @@ take_command(struct parser *p, struct mq_bytes line)
 		if (mq_bytes_equal(line, mq_bytes_of(commands[i])))
 			p->frame.command = (enum command)i;
 	if (p->frame.command == UNKNOWN)
-		note_fault(p, "the command is not one of STOMP's");
+		record_fault(p, "the command is not one of STOMP's");
 	p->stage = AT_HEADER;
 }
 
-/* 0 if the version has no such escape. */
+/* The byte for a backslash and this letter; 0 if that escape is undefined. */
 static uint8_t
 unescaped(enum version version, uint8_t letter)
 {
@@ -131,7 +131,8 @@ unescaped(enum version version, uint8_t letter)
 	}
 }
 
-/* Returns what follows the NUL that it ends with, or NULL. */
+/* Unescape text and add a NUL.  Returns the address after the NUL, or NULL for
+ * an undefined escape.  CONNECT frames have no escapes. */
 static uint8_t *
 decode(const struct parser *p, struct mq_bytes text, uint8_t *to)
 {
@@ -149,7 +150,7 @@ decode(const struct parser *p, struct mq_bytes text, uint8_t *to)
 }
 
 static void
-take_header(struct parser *p, struct mq_bytes line)
+parse_header(struct parser *p, struct mq_bytes line)
 {
 	const uint8_t *const colon = memchr(line.data, ':', line.size);
 	const size_t size = colon == NULL ? 0 : (size_t)(colon - line.data);
@@ -159,16 +160,16 @@ take_header(struct parser *p, struct mq_bytes line)
 	p->frame.has_extension |=
 	    frame_is_extension(mq_bytes_at(line.data, size));
 	if (room == NULL)
-		note_fault(p, "there is no memory for its headers");
+		record_fault(p, "there is no memory for its headers");
 	else if (size == 0)
-		note_fault(p, "a header is not NAME:VALUE");
+		record_fault(p, "a header is not NAME:VALUE");
 	else if (!mq_is_utf8(line))
-		note_fault(p, "a header is not UTF-8");
+		record_fault(p, "a header is not UTF-8");
 	else if ((end = decode(p, mq_bytes_at(line.data, size), room)) ==
 		NULL ||
 	    (end = decode(p, mq_bytes_at(colon + 1, line.size - size - 1),
 		 end)) == NULL)
-		note_fault(p, "a header has an undefined escape");
+		record_fault(p, "a header has an undefined escape");
 	else if (find_header(&p->frame, (const char *)room, strcmp) == NULL)
 		p->frame.headers.size += (size_t)(end - room);
 }
@@ -221,9 +222,10 @@ consume(struct parser *p, struct mq_bytes *input, size_t size)
 	p->scanned = 0;
 }
 
-/* Returns 1 with a line, without its LF. */
+/* Remove one line from the input.  Returns 1 with the line, without its LF, or
+ * 0 if the line is incomplete. */
 static int
-take_line(struct parser *p, struct mq_bytes *input, struct mq_bytes *line,
+next_line(struct parser *p, struct mq_bytes *input, struct mq_bytes *line,
     struct mq_error *e)
 {
 	const size_t most = (size_t)mq_min(input->size, FRAME_LINE_MAX + 1);
@@ -244,9 +246,10 @@ take_line(struct parser *p, struct mq_bytes *input, struct mq_bytes *line,
 	return 1;
 }
 
-/* In 1.1 a CR is data, unless the command shows that lines end with one. */
+/* In 1.1 a final CR is data, unless the frame's command line also ended in
+ * CR. */
 static int
-read_line(struct parser *p, struct mq_bytes line, struct mq_error *e)
+parse_line(struct parser *p, struct mq_bytes line, struct mq_error *e)
 {
 	const bool has_cr = line.size > 0 && line.data[line.size - 1] == '\r';
 
@@ -261,17 +264,17 @@ read_line(struct parser *p, struct mq_bytes line, struct mq_error *e)
 	if (line.size == 0)
 		return p->stage == AT_HEADER ? end_head(p, e) : 0;
 	if (p->stage == AT_COMMAND)
-		take_command(p, line);
+		parse_command(p, line);
 	else if (++p->lines > FRAME_HEADERS_MAX)
 		return mq_refuse(e, EX_DATAERR,
 		    "the frame has more than %d headers", FRAME_HEADERS_MAX);
 	else
-		take_header(p, line);
+		parse_header(p, line);
 	return 0;
 }
 
 static int
-take_body(struct parser *p, struct mq_bytes *input, struct mq_error *e)
+parse_body(struct parser *p, struct mq_bytes *input, struct mq_error *e)
 {
 	if (!p->counted) {
 		const uint8_t *const end = memchr(input->data + p->scanned,
@@ -300,14 +303,14 @@ frame_parse(struct parser *p, struct mq_bytes *input, struct mq_error *e)
 		mq_buf_clear(&p->frame.headers);
 	while (p->stage != AT_BODY) {
 		struct mq_bytes line;
-		const int rc = take_line(p, input, &line, e);
+		const int rc = next_line(p, input, &line, e);
 
 		if (rc != 1)
 			return rc;
-		if (read_line(p, line, e) == -1)
+		if (parse_line(p, line, e) == -1)
 			return -1;
 	}
-	return take_body(p, input, e);
+	return parse_body(p, input, e);
 }
 
 static const char *

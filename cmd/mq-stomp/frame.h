@@ -1,4 +1,6 @@
-/* The frames of STOMP 1.1 and 1.2, as bytes. */
+/*
+ * Parsing and encoding the frames of STOMP 1.1 and 1.2.  Nothing here does I/O.
+ */
 #ifndef STOMP_FRAME_H
 #define STOMP_FRAME_H
 
@@ -30,12 +32,14 @@ enum command {
 struct frame {
 	enum command command;
 	struct mq_buf headers; /* names and values, a NUL after each */
-	struct mq_bytes body;  /* in the input */
-	bool has_extension;    /* among its headers, which spares most SENDs a
-				  search */
+	struct mq_bytes body;  /* points into the input */
+	/* Some header is an extension (see frame_is_extension).  Knowing this
+	 * saves most SENDs a search. */
+	bool has_extension;
 };
 
-/* Set version and body_max, at any time between frames; the rest is zeros. */
+/* Start with a zeroed parser.  The caller sets version and body_max, and may
+ * change them between frames. */
 struct parser {
 	enum version version;
 	size_t body_max;
@@ -48,49 +52,55 @@ struct parser {
 	} stage;
 	bool crlf, counted;
 	size_t lines, head_size, length;
-	size_t scanned;	   /* of the input, with no end found */
-	const char *fault; /* told at the head's end, as a receipt may follow */
+	size_t scanned; /* input bytes searched without finding an end */
+	/* The first syntax error.  It is reported only after the last header,
+	 * so that the ERROR can name the frame's receipt. */
+	const char *fault;
 };
 
-/* Take what it can off the input; the rest must be given again, with more.
- * Returns 1 with a frame, good until the next call, or 0.  After a failure the
- * frame has the headers that could be read. */
+/* Consume as much of *input as possible; pass what is left again when more has
+ * arrived.  Returns 1 with p->frame, which is valid until the next call, or 0
+ * if more input is needed.  After a failure, the frame has the headers that
+ * could be read. */
 int frame_parse(struct parser *p, struct mq_bytes *input, struct mq_error *e);
 
-/* Is it one of this gateway's or ActiveMQ's: mq-* or AMQ_*, in any case? */
+/* Is this header an extension of ours or ActiveMQ's: mq-* or AMQ_*, in any
+ * letter case? */
 bool frame_is_extension(struct mq_bytes name);
 
-/* NULL if it has none.  Of repeated headers, only the first is kept.  A name in
- * another letter case will do, except where it could be a header of the user's
- * message: in SEND, only an extension is found so. */
+/* Return a header's value, or NULL.  If a header is repeated, the first counts.
+ * Letter case is ignored, except for a SEND's headers other than extensions,
+ * which could belong to the user's message.  frame_need fails if the header is
+ * missing. */
 const char *frame_header(const struct frame *f, const char *wanted);
 int frame_need(const struct frame *f, const char *name, const char **value,
     struct mq_error *e);
 
-/* Leaves *flag alone if the header is absent or empty.  Anything but true or
- * false, yes or no, on or off, or 1 or 0 is refused. */
+/* Parse a boolean header: true or false, yes or no, on or off, 1 or 0.  Leaves
+ * *flag unchanged if the header is absent or empty. */
 int frame_flag(const struct frame *f, const char *name, bool *flag,
     struct mq_error *e);
 
-/* Is the text this word, but for letter case and blanks around it? */
+/* Does the text equal the word, ignoring letter case and surrounding blanks? */
 bool frame_is_word(const char *text, const char *word);
 
-/* Start with *name NULL.  False after the last. */
+/* Iterate over the headers, starting with *name NULL.  False after the last. */
 bool frame_next_header(const struct frame *f, const char **name,
     const char **value);
 
-/* No version can escape a NUL, which becomes U+FFFD. */
+/* Append an escaped header.  STOMP cannot escape a NUL, so that becomes
+ * U+FFFD. */
 void frame_add_header(struct mq_buf *to, enum version version,
     struct mq_bytes name, struct mq_bytes value);
 
-/* Nothing, if the value is NULL. */
+/* Append a header, unless the value is NULL. */
 void frame_add_text(struct mq_buf *to, enum version version, const char *name,
     const char *value);
 
-/* Its length, and all that follows the headers. */
+/* Append content-length, the blank line, the body and the frame's final NUL. */
 void frame_add_body(struct mq_buf *to, struct mq_bytes body);
 
-/* Nothing, if the id is NULL. */
+/* Append a RECEIPT frame, unless the id is NULL. */
 void frame_add_receipt(struct mq_buf *to, enum version version, const char *id);
 void frame_add_error(struct mq_buf *to, enum version version,
     const char *receipt, const char *what);

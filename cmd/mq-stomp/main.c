@@ -33,7 +33,7 @@ static const struct mq_option options[] = {
 };
 
 static int
-take(void *arg, int key, const char *value, struct mq_error *e)
+parse_option(void *arg, int key, const char *value, struct mq_error *e)
 {
 	struct server *const s = arg;
 
@@ -68,7 +68,7 @@ take(void *arg, int key, const char *value, struct mq_error *e)
 
 static const struct mq_program program = { "mq-stomp",
 	"[options] [-l ADDRESS]...", "Offer a store to STOMP clients.", options,
-	take, false };
+	parse_option, false };
 
 int
 main(int argc, char **argv)

@@ -8,8 +8,9 @@
 
 #define DELAY_MAX_MS (UINT64_C(36500) * 24 * 3600 * 1000)
 
-/* These are the protocol's or ours.  A client's are not stored, and a stored
- * one is not passed on, so that no producer can forge them. */
+/* Is this header defined by STOMP or by the gateway?  Such headers are neither
+ * stored from a client nor passed on from a stored message, so a producer
+ * cannot forge them. */
 static bool
 is_reserved(struct mq_bytes name)
 {
@@ -51,7 +52,8 @@ destination_of(const struct frame *f, struct destination *d, struct mq_error *e)
 	return mq_name_check("topic", d->topic, e);
 }
 
-/* To ignore another broker's schedule would deliver the message at once. */
+/* Refuse other brokers' scheduling headers.  Ignoring them would deliver the
+ * message at once. */
 static int
 refuse_schedule(const char *name, struct mq_error *e)
 {
@@ -69,7 +71,7 @@ refuse_schedule(const char *name, struct mq_error *e)
 }
 
 static int
-take_delay(const struct frame *f, int64_t *delay_us, struct mq_error *e)
+parse_delay(const struct frame *f, int64_t *delay_us, struct mq_error *e)
 {
 	const char *name = "mq-delay", *text;
 	uint64_t ms = 0;
@@ -112,10 +114,11 @@ send_of(const struct frame *f, struct send *s, struct mq_buf *scratch,
 	if (scratch->size > 0)
 		s->message.headers = mq_buf_bytes(scratch);
 	return mq_buf_check(scratch, e) == -1 ? -1 :
-						take_delay(f, &s->delay_us, e);
+						parse_delay(f, &s->delay_us, e);
 }
 
-/* The NUL tells an empty part from an absent one, and ends a string. */
+/* Each part ends with a NUL, which distinguishes an empty part from an absent
+ * one and lets the part be used as a string. */
 static void
 pack(struct mq_buf *to, struct mq_bytes part)
 {

@@ -1,4 +1,7 @@
-/* Between STOMP's destinations and headers, and mq's topics and messages. */
+/*
+ * The mapping between STOMP's destinations and headers and mq's topics and
+ * messages.
+ */
 #ifndef STOMP_MAPPING_H
 #define STOMP_MAPPING_H
 
@@ -7,13 +10,14 @@
 
 struct destination {
 	bool is_queue;
-	const char *topic; /* in the frame */
+	const char *topic; /* points into the frame */
 };
 
 int destination_of(const struct frame *f, struct destination *d,
     struct mq_error *e);
 
-/* A SEND.  It borrows all its bytes. */
+/* A parsed SEND.  It points into the frame, or into a buffer of packed
+ * sends. */
 struct send {
 	const char *topic;
 	int64_t delay_us;
@@ -21,15 +25,17 @@ struct send {
 	struct mq_message message;
 };
 
-/* Its headers are kept in scratch. */
+/* Parse a SEND frame.  The message's headers are built in scratch. */
 int send_of(const struct frame *f, struct send *s, struct mq_buf *scratch,
     struct mq_error *e);
 
-/* To keep sends, in a buffer; and to take the first off what was kept. */
+/* send_pack appends a copy of a send to a buffer, so that it outlives its
+ * frame.  send_unpack decodes the next one, or returns false at the end. */
 void send_pack(struct mq_buf *to, const struct send *s);
 bool send_unpack(struct mq_decoder *d, struct send *s);
 
-/* The headers that are the message's own, and its body. */
+/* Append the rest of a MESSAGE frame: the message's own headers and its
+ * body. */
 void message_add(struct mq_buf *to, enum version version,
     const struct mq_message *m);
 

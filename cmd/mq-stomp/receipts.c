@@ -1,5 +1,8 @@
-/* RECEIPTs gather until the input pauses, so that pipelined frames share one
- * flush.  Each promises every SEND before it, also those without a receipt. */
+/*
+ * RECEIPT frames.  They are collected until the input pauses, so that pipelined
+ * frames share one flush.  A receipt confirms every earlier SEND, including
+ * those that asked for no receipt.
+ */
 #include "subscription.h"
 
 void
@@ -23,9 +26,9 @@ static int
 await_flushes(struct session *s, struct mq_error *e)
 {
 	if (s->unflushed.count > 0 &&
-	    link_run(&s->link, flush_sends, &s->unflushed, e) == -1)
+	    connection_run(&s->connection, flush_sends, &s->unflushed, e) == -1)
 		return -1;
-	return s->awaits_answers ? answers_await(s, e) : 0;
+	return s->awaits_acks ? acks_await(s, e) : 0;
 }
 
 int
@@ -42,11 +45,11 @@ receipts_send(struct session *s, struct mq_error *e)
 	    (rc = await_flushes(s, e)) == 0) {
 		while ((id = mq_names_next(&ids, id)) != NULL)
 			frame_add_receipt(&frames, s->parser.version, id);
-		link_reply(&s->link, &frames);
+		connection_reply(&s->connection, &frames);
 	} else {
-		session_tell(s, mq_names_next(&ids, NULL), e);
+		session_send_error(s, mq_names_next(&ids, NULL), e);
 	}
-	s->awaits_answers = false;
+	s->awaits_acks = false;
 	mq_buf_free(&frames);
 	mq_buf_free(&ids);
 	return rc;

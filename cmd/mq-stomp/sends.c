@@ -1,48 +1,51 @@
-/* One parcel is out at a time, so nothing that a client sent after a SEND that
- * failed is stored by a later one. */
+/*
+ * Storing SENDs in batches.  A session has only one append request outstanding,
+ * so nothing that the client sent after a failed SEND is stored.
+ */
 #include "session.h"
 
-struct posting {
-	struct link *link;
+struct pending_append {
+	struct connection *connection;
 	struct mq_error *e;
 	bool failed, done;
 };
 
 static void
-sign(struct mq_parcel *parcel, const struct mq_error *failure)
+on_stored(struct mq_parcel *parcel, const struct mq_error *failure)
 {
-	struct posting *const p = parcel->arg;
-	struct link *const link = p->link;
+	struct pending_append *const p = parcel->arg;
+	struct connection *const connection = p->connection;
 
-	(void)pthread_mutex_lock(&link->lock);
+	(void)pthread_mutex_lock(&connection->lock);
 	if ((p->failed = failure != NULL))
 		*p->e = *failure;
 	p->done = true;
-	link_wake(link);
-	(void)pthread_mutex_unlock(&link->lock);
+	connection_wake(connection);
+	(void)pthread_mutex_unlock(&connection->lock);
 }
 
 static int
-deliver(struct session *s, struct mq_parcel *parcel, struct mq_error *e)
+append_and_wait(struct session *s, struct mq_parcel *parcel, struct mq_error *e)
 {
 	struct mq_courier *const courier = s->server->gateway.courier;
-	struct posting posting = { &s->link, .e = e };
+	struct pending_append pending_append = { &s->connection, .e = e };
 
-	parcel->done = sign;
-	parcel->arg = &posting;
+	parcel->done = on_stored;
+	parcel->arg = &pending_append;
 	mq_courier_post(courier, parcel);
 	mq_courier_dispatch(courier);
-	link_await(&s->link, &posting.done);
+	connection_await(&s->connection, &pending_append.done);
 	parcel->arg = NULL;
 	mq_deferred_flush_add(&s->unflushed, parcel);
-	if (posting.failed && parcel->uncertain > 0)
+	if (pending_append.failed && parcel->uncertain > 0)
 		mq_error_suffix(e, "; it may have been stored all the same");
-	return posting.failed ? -1 : 0;
+	return pending_append.failed ? -1 : 0;
 }
 
-/* The failure is NULL if all are stored. */
+/* Add receipts for the stored sends.  If failure is not NULL, report it for the
+ * first send that was not stored. */
 static void
-answer(struct session *s, size_t stored, const struct mq_error *failure)
+report_results(struct session *s, size_t stored, const struct mq_error *failure)
 {
 	struct mq_decoder d = { .rest = mq_buf_bytes(&s->sends) };
 	struct send send;
@@ -50,14 +53,14 @@ answer(struct session *s, size_t stored, const struct mq_error *failure)
 	for (size_t i = 0; i < stored && send_unpack(&d, &send); i++)
 		receipts_add(s, send.receipt);
 	if (failure != NULL)
-		session_tell(s, send_unpack(&d, &send) ? send.receipt : NULL,
-		    failure);
+		session_send_error(s,
+		    send_unpack(&d, &send) ? send.receipt : NULL, failure);
 }
 
-/* The last SENDs of the input are flushed as they are written if a receipt is
- * waiting, which is quicker than a flush of its own. */
+/* If these are the last SENDs of the input and one needs a receipt, flush as
+ * part of the write, which is faster than a separate flush. */
 static int
-store(struct session *s, bool last, struct mq_error *e)
+store_sends(struct session *s, bool last, struct mq_error *e)
 {
 	struct mq_decoder d = { .rest = mq_buf_bytes(&s->sends) };
 	struct mq_parcel parcel = {
@@ -81,8 +84,8 @@ store(struct session *s, bool last, struct mq_error *e)
 	parcel.messages = MQ_BUF_ITEMS(&messages, struct mq_message);
 	parcel.count = MQ_BUF_COUNT(&messages, struct mq_message);
 	if ((rc = mq_buf_check(&messages, e)) == 0)
-		rc = deliver(s, &parcel, e);
-	answer(s, parcel.stored, rc == -1 ? e : NULL);
+		rc = append_and_wait(s, &parcel, e);
+	report_results(s, parcel.stored, rc == -1 ? e : NULL);
 	mq_buf_free(&messages);
 	buffer_reset(&s->sends);
 	return rc;
@@ -91,13 +94,13 @@ store(struct session *s, bool last, struct mq_error *e)
 int
 sends_store(struct session *s, struct mq_error *e)
 {
-	return store(s, false, e);
+	return store_sends(s, false, e);
 }
 
 int
 sends_finish(struct session *s, struct mq_error *e)
 {
-	return store(s, true, e);
+	return store_sends(s, true, e);
 }
 
 int

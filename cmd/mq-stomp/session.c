@@ -1,4 +1,4 @@
-/* A connection's own thread: it takes the frames in order. */
+/* A connection's thread, which handles the client's frames in order. */
 #include <errno.h>
 #include <inttypes.h>
 #include <stdlib.h>
@@ -9,12 +9,12 @@
 #include "base/text.h"
 #include "transaction.h"
 
-#define GREETING_US (10 * MQ_SECOND)
-#define BEAT_MIN_MS 100
-#define BEAT_SLACK_US MQ_SECOND
+#define CONNECT_US (10 * MQ_SECOND)
+#define HEARTBEAT_MIN_MS 100
+#define HEARTBEAT_SLACK_US MQ_SECOND
 
 static bool
-lists(const char *list, const char *wanted)
+list_contains(const char *list, const char *wanted)
 {
 	while (list != NULL) {
 		const size_t size = strcspn(list, ",");
@@ -27,9 +27,10 @@ lists(const char *list, const char *wanted)
 	return false;
 }
 
-/* How often the client can send one, and how often it wants one. */
+/* Parse CONNECT's heart-beat header: how often the client can send heart-beats,
+ * and how often it wants them. */
 static int
-parse_beats(const char *text, uint64_t ms[2], struct mq_error *e)
+parse_heartbeats(const char *text, uint64_t ms[2], struct mq_error *e)
 {
 	char copy[64], *second = copy;
 	const char *first;
@@ -40,16 +41,18 @@ parse_beats(const char *text, uint64_t ms[2], struct mq_error *e)
 	    mq_number_parse(second + strspn(second, " "), 0, UINT32_MAX, &ms[1],
 		e) == 0) {
 		for (size_t i = 0; i < 2; i++)
-			ms[i] = ms[i] == 0 ? 0 : mq_max(ms[i], BEAT_MIN_MS);
+			ms[i] = ms[i] == 0 ? 0 :
+					     mq_max(ms[i], HEARTBEAT_MIN_MS);
 		return 0;
 	}
 	return mq_refuse(e, EX_PROTOCOL,
 	    "heart-beat must be two numbers of milliseconds, as in 10000,10000");
 }
 
-/* Some clients send these headers empty when they have nothing to say. */
+/* Treat an empty header as absent, since some clients send unused ones
+ * empty. */
 static const char *
-given(const struct frame *f, const char *name)
+nonempty_header(const struct frame *f, const char *name)
 {
 	const char *const text = frame_header(f, name);
 
@@ -57,44 +60,45 @@ given(const struct frame *f, const char *name)
 }
 
 static int
-greet(struct session *s, const struct frame *f, struct mq_error *e)
+handle_connect(struct session *s, const struct frame *f, struct mq_error *e)
 {
 	const char *const versions = frame_header(f, "accept-version");
-	const char *const beats = given(f, "heart-beat");
-	const char *const client_id = given(f, "client-id");
-	const bool latest = lists(versions, "1.2");
+	const char *const heartbeats = nonempty_header(f, "heart-beat");
+	const char *const client_id = nonempty_header(f, "client-id");
+	const bool latest = list_contains(versions, "1.2");
 	uint64_t ms[2] = { 0, 0 };
 
-	if (!latest && !lists(versions, "1.1"))
+	if (!latest && !list_contains(versions, "1.1"))
 		return mq_refuse(e, EX_PROTOCOL,
 		    "accept-version must offer STOMP 1.1 or 1.2");
 	s->parser.version = latest ? STOMP_1_2 : STOMP_1_1;
-	if ((beats != NULL && parse_beats(beats, ms, e) == -1) ||
-	    mq_pass_open(&s->pass, &s->server->gateway, s->link.guest,
-		given(f, "login"), given(f, "passcode"), e) == -1)
+	if ((heartbeats != NULL && parse_heartbeats(heartbeats, ms, e) == -1) ||
+	    mq_pass_open(&s->pass, &s->server->gateway, s->connection.guest,
+		nonempty_header(f, "login"), nonempty_header(f, "passcode"),
+		e) == -1)
 		return -1;
 	if (client_id != NULL && (s->client_id = strdup(client_id)) == NULL)
 		return mq_fail(e, errno, "serve a client");
 	s->stage = CONNECTED;
-	s->link.said_us = mq_clock_steady_us();
+	s->connection.last_write_us = mq_clock_steady_us();
 	s->parser.body_max = (size_t)s->server->max_body;
-	s->link.quota = s->pass.quota;
+	s->connection.quota = s->pass.quota;
 	if (ms[0] > 0)
-		s->link.patience_us = 2 * (int64_t)ms[0] * MQ_MS +
-		    BEAT_SLACK_US;
-	s->link.beat_us = (int64_t)ms[1] * MQ_MS / 2;
+		s->connection.timeout_us = 2 * (int64_t)ms[0] * MQ_MS +
+		    HEARTBEAT_SLACK_US;
+	s->connection.heartbeat_us = (int64_t)ms[1] * MQ_MS / 2;
 	mq_buf_clear(&s->scratch);
 	mq_buf_printf(&s->scratch,
 	    "CONNECTED\nversion:%s\nserver:mq/" MQ_VERSION
 	    "\nheart-beat:%" PRIu64 ",%" PRIu64 "\n\n%c",
 	    latest ? "1.2" : "1.1", ms[1], ms[0], '\0');
-	link_reply(&s->link, &s->scratch);
+	connection_reply(&s->connection, &s->scratch);
 	return 0;
 }
 
-/* Returns 1 if it waits to be stored, and gets its receipt then. */
+/* Returns 1 if the SEND was added to the batch, which will add its receipt. */
 static int
-take_send(struct session *s, const struct frame *f, struct mq_error *e)
+handle_send(struct session *s, const struct frame *f, struct mq_error *e)
 {
 	struct send send;
 
@@ -108,33 +112,34 @@ take_send(struct session *s, const struct frame *f, struct mq_error *e)
 }
 
 static int
-take_answer(struct session *s, const struct frame *f, struct mq_error *e)
+handle_ack(struct session *s, const struct frame *f, struct mq_error *e)
 {
 	const bool has_receipt = frame_header(f, "receipt") != NULL;
-	struct answer answer;
+	struct ack ack;
 
-	if (answer_of(s, f, &answer, e) == -1)
+	if (ack_parse(s, f, &ack, e) == -1)
 		return -1;
 	if (frame_header(f, "transaction") != NULL)
-		return transaction_add_answer(s, f, &answer, e);
-	answer_give(s, &answer, has_receipt);
-	s->awaits_answers |= has_receipt;
+		return transaction_add_ack(s, f, &ack, e);
+	ack_submit(s, &ack, has_receipt);
+	s->awaits_acks |= has_receipt;
 	return 0;
 }
 
-/* Returns as take_send does. */
+/* Returns 0, or 1 if the frame's receipt will be added later, or -1. */
 static int
-obey(struct session *s, const struct frame *f, struct mq_error *e)
+dispatch_frame(struct session *s, const struct frame *f, struct mq_error *e)
 {
-	if (s->stage == GREETING)
+	if (s->stage == CONNECTING)
 		return f->command == CONNECT ?
-		    greet(s, f, e) :
+		    handle_connect(s, f, e) :
 		    mq_refuse(e, EX_PROTOCOL, "CONNECT must come first");
 	if (f->command == SEND)
-		return take_send(s, f, e);
+		return handle_send(s, f, e);
 	if (sends_store(s, e) == -1)
 		return -1;
-	/* These can wait long for the store, and no earlier receipt should. */
+	/* These commands can wait a long time for the store, so send earlier
+	 * receipts first. */
 	if ((f->command == SUBSCRIBE || f->command == UNSUBSCRIBE ||
 		f->command == DISCONNECT) &&
 	    receipts_send(s, e) == -1)
@@ -146,7 +151,7 @@ obey(struct session *s, const struct frame *f, struct mq_error *e)
 		return unsubscribe(s, f, e);
 	case ACK:
 	case NACK:
-		return take_answer(s, f, e);
+		return handle_ack(s, f, e);
 	case BEGIN:
 		return transaction_begin(s, f, e);
 	case COMMIT:
@@ -161,48 +166,50 @@ obey(struct session *s, const struct frame *f, struct mq_error *e)
 }
 
 void
-session_tell(struct session *s, const char *receipt, const struct mq_error *e)
+session_send_error(struct session *s, const char *receipt,
+    const struct mq_error *e)
 {
 	struct mq_buf frame = { 0 };
-	struct mq_error unflushed; /* then that has been told instead */
+	struct mq_error unflushed; /* receipts_send reports this itself */
 
-	if (s->told || receipts_send(s, &unflushed) == -1)
+	if (s->error_sent || receipts_send(s, &unflushed) == -1)
 		return;
-	s->told = true;
+	s->error_sent = true;
 	subscriptions_halt(s);
 	frame_add_error(&frame, s->parser.version, receipt, e->what);
-	link_reply(&s->link, &frame);
+	connection_reply(&s->connection, &frame);
 	mq_buf_free(&frame);
 }
 
 static int
-take_frame(struct session *s, const struct frame *f, struct mq_error *e)
+handle_frame(struct session *s, const struct frame *f, struct mq_error *e)
 {
-	const int rc = obey(s, f, e);
+	const int rc = dispatch_frame(s, f, e);
 
 	if (rc == 0 && f->command != CONNECT)
 		receipts_add(s, frame_header(f, "receipt"));
 	return rc == -1 ? -1 : 0;
 }
 
-/* The SENDs before a frame that fails are stored all the same. */
+/* Handle all complete frames.  SENDs before a failing frame are still
+ * stored. */
 static int
-take_input(struct session *s, struct mq_error *e)
+handle_input(struct session *s, struct mq_error *e)
 {
 	const struct frame *const f = &s->parser.frame;
-	struct mq_buf *const in = &s->link.in;
+	struct mq_buf *const in = &s->connection.in;
 	struct mq_bytes input = mq_buf_bytes(in);
 	int rc;
 
 	while ((rc = frame_parse(&s->parser, &input, e)) == 1 &&
-	    (rc = take_frame(s, f, e)) == 0 && s->stage != DISCONNECTED)
+	    (rc = handle_frame(s, f, e)) == 0 && s->stage != DISCONNECTED)
 		continue;
-	if (rc == -1 && s->stage == GREETING && f->command == SEND)
+	if (rc == -1 && s->stage == CONNECTING && f->command == SEND)
 		(void)mq_refuse(e, EX_PROTOCOL, "CONNECT must come first");
 	if (sends_finish(s, e) == -1 || receipts_send(s, e) == -1)
 		return -1;
 	if (rc == -1)
-		session_tell(s, frame_header(f, "receipt"), e);
+		session_send_error(s, frame_header(f, "receipt"), e);
 	if (input.size == 0)
 		buffer_reset(in);
 	else if (input.size < in->size)
@@ -211,19 +218,20 @@ take_input(struct session *s, struct mq_error *e)
 }
 
 static int
-converse(struct session *s, struct mq_error *e)
+run_session(struct session *s, struct mq_error *e)
 {
-	const int64_t greeted_us = mq_clock_steady_us() + GREETING_US;
+	const int64_t deadline_us = mq_clock_steady_us() + CONNECT_US;
 	int rc;
 
-	while ((rc = link_read(&s->link,
-		    s->stage == GREETING ? greeted_us : MQ_NEVER, e)) == 1)
-		if ((rc = take_input(s, e)) == -1 || s->stage == DISCONNECTED)
+	while ((rc = connection_read(&s->connection,
+		    s->stage == CONNECTING ? deadline_us : MQ_NEVER, e)) == 1)
+		if ((rc = handle_input(s, e)) == -1 || s->stage == DISCONNECTED)
 			return rc;
 	if (rc == 0 && s->parser.stage != AT_COMMAND)
 		rc = mq_refuse(e, EX_PROTOCOL, "the input ends within a frame");
 	if (rc == -1)
-		session_tell(s, frame_header(&s->parser.frame, "receipt"), e);
+		session_send_error(s, frame_header(&s->parser.frame, "receipt"),
+		    e);
 	return rc;
 }
 
@@ -235,22 +243,22 @@ session_serve(void *server, const struct mq_guest *guest, struct mq_error *e)
 	bool stopping;
 	int rc;
 
-	if (link_open(&s.link, guest, e) == -1) {
+	if (connection_open(&s.connection, guest, e) == -1) {
 		session_refuse(&guest->stream, e);
 		return -1;
 	}
-	s.link.progress = subscriptions_note_progress;
-	s.link.arg = &s;
-	rc = converse(&s, e);
+	s.connection.progress = subscriptions_on_output;
+	s.connection.arg = &s;
+	rc = run_session(&s, e);
 	stopping = rc == -1 && e->code == ESHUTDOWN;
 	transactions_abort(&s);
 	if (subscriptions_end(&s, !stopping, rc == -1 ? &later : e) == -1)
 		rc = -1;
-	s.link.beat_us = 0;
-	link_drain(&s.link);
+	s.connection.heartbeat_us = 0;
+	connection_drain(&s.connection);
 	if (rc == 0)
-		link_linger(&s.link);
-	link_close(&s.link);
+		connection_linger(&s.connection);
+	connection_close(&s.connection);
 	mq_pass_close(&s.pass);
 	mq_buf_free(&s.parser.frame.headers);
 	mq_buf_free(&s.scratch);

@@ -1,8 +1,11 @@
-/* The gateway, and one client of it.  Any failure ends the session. */
+/*
+ * The gateway's settings, and one client's session.  Any failure ends the
+ * session with an ERROR frame.
+ */
 #ifndef STOMP_SESSION_H
 #define STOMP_SESSION_H
 
-#include "link.h"
+#include "connection.h"
 #include "mapping.h"
 #include "server/deferred_flush.h"
 
@@ -18,26 +21,27 @@ struct server {
 
 struct session {
 	struct server *server;
-	struct link link;
+	struct connection connection;
 	struct parser parser;
 	struct mq_pass pass;
 	enum {
-		GREETING,
+		CONNECTING,
 		CONNECTED,
 		DISCONNECTED
 	} stage;
 	struct mq_buf scratch;
-	bool told; /* its ERROR is queued */
+	bool error_sent; /* an ERROR frame has been queued */
 
-	struct mq_buf sends; /* packed; all for one producer, and not stored */
-	struct mq_deferred_flush unflushed; /* SENDs that are stored */
-	struct mq_buf
-	    receipts; /* the ids of those not yet sent, a NUL after each */
-	bool awaits_answers; /* one of them is for an ACK or a NACK */
+	/* Packed SENDs that are not stored yet, all with the same topic and
+	 * delay. */
+	struct mq_buf sends;
+	struct mq_deferred_flush unflushed; /* stored SENDs that need a flush */
+	struct mq_buf receipts; /* ids of RECEIPTs to send, a NUL after each */
+	bool awaits_acks; /* one of those receipts is for an ACK or NACK */
 
 	LIST_HEAD(, subscription) subscriptions;
 	size_t subscription_count;
-	uint64_t last_number; /* of a subscription */
+	uint64_t last_number; /* the last number given to a subscription */
 	char *client_id;      /* or NULL */
 
 	LIST_HEAD(, transaction) transactions;
@@ -48,20 +52,22 @@ int session_serve(void *server, const struct mq_guest *guest,
     struct mq_error *e);
 void session_refuse(const struct mq_stream *stream, const struct mq_error *why);
 
-/* Queue the RECEIPTs that are due and the ERROR, unless an ERROR has been.  The
- * receipt may be NULL. */
-void session_tell(struct session *s, const char *receipt,
+/* Queue the pending RECEIPTs and then an ERROR frame, unless an ERROR has
+ * already been queued.  The receipt may be NULL. */
+void session_send_error(struct session *s, const char *receipt,
     const struct mq_error *e);
 
-/* sends.c: SENDs gather until another frame comes, or the input pauses.  They
- * are then stored, and their receipts are added.  sends_store leaves the flush
- * to receipts_send; sends_finish is for the end of the input. */
+/* sends.c.  SENDs are collected until another kind of frame arrives or the
+ * input pauses.  They are then stored together, and their receipts are added.
+ * sends_store leaves the flush to receipts_send; use sends_finish when the
+ * input is used up. */
 int sends_add(struct session *s, const struct send *send, struct mq_error *e);
 int sends_store(struct session *s, struct mq_error *e);
 int sends_finish(struct session *s, struct mq_error *e);
 
-/* receipts.c.  The id may be NULL.  Sending waits until all that they promise
- * is flushed; if that fails, the client gets ERROR instead. */
+/* receipts.c.  receipts_add ignores a NULL id.  receipts_send waits until
+ * everything that the receipts acknowledge is flushed; if the flush fails, the
+ * client gets an ERROR instead. */
 void receipts_add(struct session *s, const char *id);
 int receipts_send(struct session *s, struct mq_error *e);
 

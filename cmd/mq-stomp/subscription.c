@@ -1,4 +1,4 @@
-/* SUBSCRIBE and UNSUBSCRIBE. */
+/* Handling SUBSCRIBE and UNSUBSCRIBE. */
 #include "subscription.h"
 
 #include <sys/eventfd.h>
@@ -16,25 +16,25 @@
 #include "cli/cli.h"
 #include "model/level_wildcard.h"
 
-#define SUBSCRIPTIONS_MAX 128 /* of a connection */
+#define SUBSCRIPTIONS_MAX 128 /* for each connection */
 #define PREFETCH 100
 #define PREFETCH_AUTO 1000
 #define PREFETCH_MAX 10000
 #define QUEUE_GROUP "stomp"
 
 static struct subscription *
-find(const struct session *s, const char *id)
+find_subscription(const struct session *s, const char *id)
 {
 	struct subscription *sub;
 
-	LIST_FOREACH(sub, &s->subscriptions, link)
+	LIST_FOREACH(sub, &s->subscriptions, entry)
 	if (strcmp(sub->id, id) == 0)
 		break;
 	return sub;
 }
 
 static int
-take_mode(struct subscription *sub, const struct frame *f, struct mq_error *e)
+parse_mode(struct subscription *sub, const struct frame *f, struct mq_error *e)
 {
 	const char *const text = frame_header(f, "ack");
 
@@ -51,7 +51,7 @@ take_mode(struct subscription *sub, const struct frame *f, struct mq_error *e)
 }
 
 static int
-take_prefetch(struct subscription *sub, const struct frame *f,
+parse_prefetch(struct subscription *sub, const struct frame *f,
     struct mq_error *e)
 {
 	const char *name = "prefetch-count", *text = frame_header(f, name);
@@ -69,7 +69,8 @@ take_prefetch(struct subscription *sub, const struct frame *f,
 	return 0;
 }
 
-/* To ignore these would deliver, or consume, what the client did not want. */
+/* Refuse other brokers' options.  Ignoring them would deliver or consume
+ * messages that the client did not want. */
 static int
 refuse_unsupported(const struct frame *f, struct mq_error *e)
 {
@@ -93,8 +94,8 @@ refuse_unsupported(const struct frame *f, struct mq_error *e)
 	return 0;
 }
 
-/* A misspelt filter or group would consume messages that are meant for others.
- */
+/* Refuse unknown mq-* headers: a misspelt filter or group would consume
+ * messages meant for others. */
 static int
 refuse_misspelt(const struct frame *f, struct mq_error *e)
 {
@@ -112,7 +113,8 @@ refuse_misspelt(const struct frame *f, struct mq_error *e)
 }
 
 static int
-take_filter(struct subscription *sub, const struct frame *f, struct mq_error *e)
+parse_filter(struct subscription *sub, const struct frame *f,
+    struct mq_error *e)
 {
 	const char *const tags = frame_header(f, "mq-tag");
 	const char *const key = frame_header(f, "mq-key");
@@ -124,9 +126,10 @@ take_filter(struct subscription *sub, const struct frame *f, struct mq_error *e)
 	return mq_buf_check(&sub->key, e);
 }
 
-/* What a group's filter leaves out is done, for all who share the group. */
+/* Choose the subscription's group.  A filter needs a group of its own, because
+ * messages that it skips count as consumed for the whole group. */
 static int
-take_group(struct subscription *sub, const struct frame *f, bool is_queue,
+parse_group(struct subscription *sub, const struct frame *f, bool is_queue,
     struct mq_error *e)
 {
 	const char *group = frame_header(f, "mq-group");
@@ -150,8 +153,8 @@ take_group(struct subscription *sub, const struct frame *f, bool is_queue,
 }
 
 static int
-describe(struct subscription *sub, const struct frame *f, const char *id,
-    struct mq_error *e)
+parse_subscription(struct subscription *sub, const struct frame *f,
+    const char *id, struct mq_error *e)
 {
 	const enum version version = sub->version;
 	struct destination d;
@@ -163,9 +166,9 @@ describe(struct subscription *sub, const struct frame *f, const char *id,
 		return mq_refuse(e, EX_USAGE,
 		    "wildcards are not supported; subscribe to each topic");
 	if (refuse_unsupported(f, e) == -1 || refuse_misspelt(f, e) == -1 ||
-	    take_mode(sub, f, e) == -1 || take_prefetch(sub, f, e) == -1 ||
-	    take_filter(sub, f, e) == -1 ||
-	    take_group(sub, f, d.is_queue, e) == -1)
+	    parse_mode(sub, f, e) == -1 || parse_prefetch(sub, f, e) == -1 ||
+	    parse_filter(sub, f, e) == -1 ||
+	    parse_group(sub, f, d.is_queue, e) == -1)
 		return -1;
 	mq_buf_add_bytes(&sub->head, mq_bytes_of("MESSAGE\n"));
 	frame_add_text(&sub->head, version, "subscription", id);
@@ -178,21 +181,21 @@ describe(struct subscription *sub, const struct frame *f, const char *id,
 }
 
 static void
-discard(struct subscription *sub)
+free_subscription(struct subscription *sub)
 {
 	sub->session->server->subscriptions--;
 	mq_close_fd(&sub->wake_fd);
 	mq_buf_free(&sub->tags);
 	mq_buf_free(&sub->key);
 	mq_buf_free(&sub->head);
-	mq_buf_free(&sub->held);
+	mq_buf_free(&sub->inflight);
 	free(sub->id);
 	free(sub);
 }
 
 static int
-start(struct subscription *sub, const struct frame *f, const char *id,
-    struct mq_error *e)
+start_subscription(struct subscription *sub, const struct frame *f,
+    const char *id, struct mq_error *e)
 {
 	struct server *const server = sub->session->server;
 	int code;
@@ -201,9 +204,9 @@ start(struct subscription *sub, const struct frame *f, const char *id,
 		return mq_refuse(e, EX_TEMPFAIL,
 		    "the gateway has its limit of %" PRIu64 " subscriptions",
 		    server->max_subscriptions);
-	if (describe(sub, f, id, e) == -1)
+	if (parse_subscription(sub, f, id, e) == -1)
 		return -1;
-	code = mq_thread_start(&sub->thread, feed_run, sub);
+	code = mq_thread_start(&sub->thread, subscription_thread_run, sub);
 	return code == 0 ? 0 : mq_fail(e, code, "subscribe");
 }
 
@@ -215,7 +218,7 @@ subscribe(struct session *s, const struct frame *f, struct mq_error *e)
 
 	if (frame_need(f, "id", &id, e) == -1)
 		return -1;
-	if (find(s, id) != NULL)
+	if (find_subscription(s, id) != NULL)
 		return mq_refuse(e, EX_USAGE,
 		    "subscription \"%.200s\" already exists", id);
 	if (s->subscription_count == SUBSCRIPTIONS_MAX)
@@ -226,48 +229,50 @@ subscribe(struct session *s, const struct frame *f, struct mq_error *e)
 		return mq_fail(e, errno, "subscribe");
 	*sub = (struct subscription){ s, .number = ++s->last_number,
 		.version = s->parser.version, .wake_fd = -1 };
-	if (start(sub, f, id, e) == -1) {
-		discard(sub);
+	if (start_subscription(sub, f, id, e) == -1) {
+		free_subscription(sub);
 		return -1;
 	}
-	LIST_INSERT_HEAD(&s->subscriptions, sub, link);
+	LIST_INSERT_HEAD(&s->subscriptions, sub, entry);
 	s->subscription_count++;
-	link_await(&s->link, &sub->settled);
-	return link_check(&s->link, e);
+	connection_await(&s->connection, &sub->caught_up);
+	return connection_check(&s->connection, e);
 }
 
-/* Of one subscription, or of all for NULL.  What is queued in the mode auto is
- * written first, or it would be both delivered and given back. */
+/* End one subscription, or all if only is NULL.  In auto mode, queued messages
+ * are written first, or they would be both delivered and returned to the
+ * group. */
 static void
-end(struct session *s, const struct subscription *only, bool abandoned)
+end_subscriptions(struct session *s, const struct subscription *only,
+    bool abandoned)
 {
 	struct subscription *sub, *next;
 	bool drains = false;
 
-	(void)pthread_mutex_lock(&s->link.lock);
-	LIST_FOREACH(sub, &s->subscriptions, link)
+	(void)pthread_mutex_lock(&s->connection.lock);
+	LIST_FOREACH(sub, &s->subscriptions, entry)
 	if (only == NULL || sub == only) {
 		sub->stage = HALTED;
 		sub->abandoned = abandoned;
-		drains |= sub->mode == AUTO && sub->held.size > 0;
+		drains |= sub->mode == AUTO && sub->inflight.size > 0;
 	}
-	(void)pthread_mutex_unlock(&s->link.lock);
+	(void)pthread_mutex_unlock(&s->connection.lock);
 	if (drains)
-		link_drain(&s->link);
-	(void)pthread_mutex_lock(&s->link.lock);
-	LIST_FOREACH(sub, &s->subscriptions, link)
+		connection_drain(&s->connection);
+	(void)pthread_mutex_lock(&s->connection.lock);
+	LIST_FOREACH(sub, &s->subscriptions, entry)
 	if (sub->stage == HALTED) {
 		sub->stage = ENDING;
-		feed_wake(sub);
+		subscription_thread_wake(sub);
 	}
-	(void)pthread_mutex_unlock(&s->link.lock);
-	LIST_FOREACH_SAFE(sub, &s->subscriptions, link, next)
+	(void)pthread_mutex_unlock(&s->connection.lock);
+	LIST_FOREACH_SAFE(sub, &s->subscriptions, entry, next)
 	if (sub->stage == ENDING) {
-		link_await(&s->link, &sub->ended);
+		connection_await(&s->connection, &sub->ended);
 		(void)pthread_join(sub->thread, NULL);
-		LIST_REMOVE(sub, link);
+		LIST_REMOVE(sub, entry);
 		s->subscription_count--;
-		discard(sub);
+		free_subscription(sub);
 	}
 }
 
@@ -276,17 +281,17 @@ subscriptions_halt(struct session *s)
 {
 	struct subscription *sub;
 
-	(void)pthread_mutex_lock(&s->link.lock);
-	LIST_FOREACH(sub, &s->subscriptions, link)
+	(void)pthread_mutex_lock(&s->connection.lock);
+	LIST_FOREACH(sub, &s->subscriptions, entry)
 	sub->stage = HALTED;
-	(void)pthread_mutex_unlock(&s->link.lock);
+	(void)pthread_mutex_unlock(&s->connection.lock);
 }
 
 int
 subscriptions_end(struct session *s, bool abandoned, struct mq_error *e)
 {
-	end(s, NULL, abandoned);
-	return link_check(&s->link, e);
+	end_subscriptions(s, NULL, abandoned);
+	return connection_check(&s->connection, e);
 }
 
 int
@@ -299,7 +304,7 @@ unsubscribe(struct session *s, const struct frame *f, struct mq_error *e)
 
 	if (frame_need(f, "id", &id, e) == -1)
 		return -1;
-	if ((sub = find(s, id)) != NULL)
+	if ((sub = find_subscription(s, id)) != NULL)
 		d = (struct destination){
 			sub->group[0] != '\0' && !sub->durable, sub->topic
 		};
@@ -312,21 +317,21 @@ unsubscribe(struct session *s, const struct frame *f, struct mq_error *e)
 		return mq_refuse(e, EX_USAGE,
 		    "there is no subscription \"%.200s\"", id);
 	if (sub != NULL)
-		end(s, sub, false);
-	if (link_check(&s->link, e) == -1)
+		end_subscriptions(s, sub, false);
+	if (connection_check(&s->connection, e) == -1)
 		return -1;
 	return group[0] == '\0' ? 0 : durable_delete(s, group, e);
 }
 
 void
-subscriptions_note_progress(void *arg)
+subscriptions_on_output(void *arg)
 {
 	const struct session *const s = arg;
 	struct subscription *sub;
 
-	LIST_FOREACH(sub, &s->subscriptions, link)
+	LIST_FOREACH(sub, &s->subscriptions, entry)
 	if (sub->watches_output) {
 		sub->watches_output = false;
-		feed_wake(sub);
+		subscription_thread_wake(sub);
 	}
 }

@@ -1,5 +1,7 @@
-/* A subscription.  Its own thread, in subscription_thread.c, does all that
- * needs the store. */
+/*
+ * Subscriptions.  Each has its own thread (subscription_thread.c), which does
+ * all the work that needs the store.
+ */
 #ifndef STOMP_SUBSCRIPTION_H
 #define STOMP_SUBSCRIPTION_H
 
@@ -11,50 +13,50 @@ enum ack_mode {
 	INDIVIDUAL
 };
 
-/* A message that is on its way to the client, or that awaits its answer. */
-struct held {
+/* A message that is being sent to the client, or is waiting for ACK or NACK. */
+struct inflight {
 	struct mq_id id;
 	struct mq_lease lease; /* only in a group */
 	uint32_t attempt;
-	uint64_t end; /* of its frame, in the link's output */
-	bool answered;
+	uint64_t end; /* where its frame ends in the connection's output */
+	bool acked;
 	enum mq_verdict verdict;
 };
 
 struct subscription {
 	struct session *session;
-	LIST_ENTRY(subscription) link;
-	uint64_t number; /* within the session; never used again */
+	LIST_ENTRY(subscription) entry;
+	uint64_t number; /* unique within the session; never reused */
 	char *id;
 	char topic[MQ_NAME_MAX + 1];
-	char group[MQ_NAME_MAX + 1]; /* empty for plain fan-out */
+	char group[MQ_NAME_MAX + 1]; /* empty for a non-durable /topic/ */
 	bool durable;
 	enum version version;
 	enum ack_mode mode;
 	size_t prefetch;
 	struct mq_buf tags, key;
 	bool has_key;
-	struct mq_buf head; /* what each MESSAGE starts with */
+	struct mq_buf head; /* the start of every MESSAGE frame */
 	pthread_t thread;
 	int wake_fd;
 
-	/* The rest is under the link's lock. */
-	struct mq_buf held; /* struct held, in the order sent */
+	/* The connection's lock protects the remaining fields. */
+	struct mq_buf inflight; /* struct inflight, in the order sent */
 	enum {
-		FEEDING,
-		HALTED, /* it queues no more */
+		RUNNING,
+		HALTED, /* queues no more messages */
 		ENDING
 	} stage;
-	bool abandoned;	     /* the client went without a word */
-	bool watches_output; /* wake it when that moves */
-	bool has_answers;    /* that the thread has not seen */
-	bool must_flush;     /* a RECEIPT waits for them */
-	bool settled;	     /* it is open, with all answers stored; or ended */
+	bool abandoned;	     /* the client left without DISCONNECT */
+	bool watches_output; /* wake the thread when output is written */
+	bool has_acks;	     /* there are acks that the thread has not seen */
+	bool must_flush;     /* a RECEIPT waits for the acks to be flushed */
+	bool caught_up;	     /* open with all acks stored, or ended */
 	bool ended;
 };
 
 /* An ACK or a NACK. */
-struct answer {
+struct ack {
 	uint64_t number; /* of the subscription */
 	struct mq_id id;
 	enum mq_verdict verdict;
@@ -64,33 +66,35 @@ int subscribe(struct session *s, const struct frame *f, struct mq_error *e);
 int unsubscribe(struct session *s, const struct frame *f, struct mq_error *e);
 int subscriptions_end(struct session *s, bool abandoned, struct mq_error *e);
 
-/* Have them queue no more messages. */
+/* Stop all of the session's subscriptions from queueing more messages. */
 void subscriptions_halt(struct session *s);
 
-/* For the link. */
-void subscriptions_note_progress(void *arg);
+/* The connection's progress callback: wake threads that wait for output. */
+void subscriptions_on_output(void *arg);
 
-/* ack.c.  One for a message that is not held does nothing. */
-int answer_of(struct session *s, const struct frame *f, struct answer *a,
+/* ack.c.  An ack for a message that is not in flight has no effect; ack_applies
+ * tells whether it is.  ack_submit passes the ack to the subscription's
+ * thread. */
+int ack_parse(struct session *s, const struct frame *f, struct ack *a,
     struct mq_error *e);
-bool answer_applies(struct session *s, const struct answer *a);
-void answer_give(struct session *s, const struct answer *a, bool has_receipt);
+bool ack_applies(struct session *s, const struct ack *a);
+void ack_submit(struct session *s, const struct ack *a, bool has_receipt);
 
-/* Wait until those that have been given are stored, and those with a receipt
- * flushed. */
-int answers_await(struct session *s, struct mq_error *e);
+/* Wait until the submitted acks are stored, and flushed if they have a
+ * receipt. */
+int acks_await(struct session *s, struct mq_error *e);
 
-/* durable.c.  The group that the frame names; empty if it names none.  The
- * topic is NULL if it is not known. */
+/* durable.c.  Set group to the group of the durable subscription that the frame
+ * names, or to "" if it names none.  Pass a NULL topic if it is not known. */
 int durable_name(const struct session *s, const struct frame *f,
     const char *topic, char group[MQ_NAME_MAX + 1], struct mq_error *e);
 
-/* Have the group start at the topic's end, unless it has a place there. */
+/* Start the group at the topic's end, unless it already has a cursor there. */
 int durable_begin(const struct subscription *sub, struct mq_error *e);
 int durable_delete(struct session *s, const char *group, struct mq_error *e);
 
 /* subscription_thread.c */
-void *feed_run(void *arg);
-void feed_wake(const struct subscription *sub);
+void *subscription_thread_run(void *arg);
+void subscription_thread_wake(const struct subscription *sub);
 
 #endif

@@ -1,6 +1,9 @@
-/* A subscription's thread.  It reads only while the link has room, so a slow
- * client's backlog stays in the store; and it never waits for the client, so
- * leases are renewed whatever that does. */
+/*
+ * A subscription's thread, which reads messages and stores acks.  It reads only
+ * while the connection has room for output, so a slow client's backlog stays in
+ * the store.  It never blocks on the client, so leases are renewed whatever the
+ * client does.
+ */
 #include <sys/eventfd.h>
 
 #include <errno.h>
@@ -9,38 +12,39 @@
 #include "base/io.h"
 #include "subscription.h"
 
-#define RENEWALS 3 /* in the length of a lease */
+#define RENEWALS 3 /* for each lease period */
 #define FRAMES_BYTES (64 * MQ_KIB)
 
-struct feed {
+struct subscription_thread {
 	struct subscription *sub;
-	struct link *link;
+	struct connection *connection;
 	const struct server *server;
 	bool leases;
 	const char *topic;
 	struct mq_consumer_options options;
 	struct mq_buf bookmarks;
-	uint64_t missed; /* expired unread, and the client has not been told */
+	uint64_t missed; /* messages that expired unread; not yet reported */
 	struct mq *mq;
 	struct mq_consumer *consumer;
 	bool in_batch;
 	int64_t renew_us;
-	struct mq_buf frames, fresh; /* to be queued; struct held for them */
+	/* Frames to queue; their struct inflight. */
+	struct mq_buf frames, fresh;
 	struct mq_buf outcomes;
 
-	/* As of the last review. */
-	size_t room; /* for so many more messages */
+	/* Set by review_inflight. */
+	size_t room; /* how many more messages may be sent */
 	bool ending;
 };
 
 void
-feed_wake(const struct subscription *sub)
+subscription_thread_wake(const struct subscription *sub)
 {
 	(void)eventfd_write(sub->wake_fd, 1);
 }
 
 static int
-open_feed(struct feed *f, struct mq_error *e)
+open_consumer(struct subscription_thread *f, struct mq_error *e)
 {
 	const struct subscription *const sub = f->sub;
 	struct mq_consumer_options *const o = &f->options;
@@ -69,10 +73,10 @@ open_feed(struct feed *f, struct mq_error *e)
 }
 
 static void
-note(struct feed *f, const struct held *held, enum mq_verdict verdict,
-    int64_t delay_us, const char *error)
+add_outcome(struct subscription_thread *f, const struct inflight *inflight,
+    enum mq_verdict verdict, int64_t delay_us, const char *error)
 {
-	struct mq_outcome outcome = { held->lease, verdict, delay_us,
+	struct mq_outcome outcome = { inflight->lease, verdict, delay_us,
 		.error = error };
 
 	outcome.lease.group = f->sub->group;
@@ -81,56 +85,61 @@ note(struct feed *f, const struct held *held, enum mq_verdict verdict,
 }
 
 static void
-note_answer(struct feed *f, const struct held *held)
+add_ack_outcome(struct subscription_thread *f, const struct inflight *inflight)
 {
-	const bool retries = f->leases && held->verdict == MQ_RETRY;
+	const bool retries = f->leases && inflight->verdict == MQ_RETRY;
 
-	note(f, held, held->verdict,
-	    retries ? mq_backoff_us(f->server->backoff_us, held->attempt) : 0,
-	    held->verdict == MQ_ACK ? NULL : "NACK from a STOMP client");
+	add_outcome(f, inflight, inflight->verdict,
+	    retries ? mq_backoff_us(f->server->backoff_us, inflight->attempt) :
+		      0,
+	    inflight->verdict == MQ_ACK ? NULL : "NACK from a STOMP client");
 }
 
-/* A message that kills its clients must run out of attempts, but those that
- * were only prefetched behind it must not die with it. */
+/* Return a message that was in flight when the subscription ended.  A message
+ * that crashes its clients must eventually run out of attempts, but messages
+ * that were only prefetched behind it must not be dead-lettered with it. */
 static void
-note_unanswered(struct feed *f, const struct held *held, bool oldest)
+add_unacked_outcome(struct subscription_thread *f,
+    const struct inflight *inflight, bool oldest)
 {
 	if (f->sub->abandoned && f->sub->mode != AUTO &&
-	    (oldest || !held->lease.last))
-		note(f, held, MQ_RETRY, 0,
+	    (oldest || !inflight->lease.last))
+		add_outcome(f, inflight, MQ_RETRY, 0,
 		    "the STOMP client went away with no answer");
 	else
-		note(f, held, MQ_RETURN, 0, NULL);
+		add_outcome(f, inflight, MQ_RETURN, 0, NULL);
 }
 
-/* With the lock: turn what is held into outcomes, and see what may be done. */
+/* Turn acks and due renewals into outcomes for the store, and work out how many
+ * more messages may be sent.  Needs the lock. */
 static void
-review(struct feed *f, bool renewing)
+review_inflight(struct subscription_thread *f, bool renewing)
 {
 	struct subscription *const sub = f->sub;
-	struct held *const all = MQ_BUF_ITEMS(&sub->held, struct held);
+	struct inflight *const all = MQ_BUF_ITEMS(&sub->inflight,
+	    struct inflight);
 	size_t kept = 0;
 
-	for (size_t i = 0; i < MQ_BUF_COUNT(&sub->held, *all); i++) {
-		if (all[i].answered) {
-			note_answer(f, &all[i]);
+	for (size_t i = 0; i < MQ_BUF_COUNT(&sub->inflight, *all); i++) {
+		if (all[i].acked) {
+			add_ack_outcome(f, &all[i]);
 		} else if (sub->mode == AUTO &&
-		    all[i].end <= f->link->written) {
-			note(f, &all[i], MQ_ACK, 0, NULL);
+		    all[i].end <= f->connection->written) {
+			add_outcome(f, &all[i], MQ_ACK, 0, NULL);
 		} else {
 			if (f->ending)
-				note_unanswered(f, &all[i], kept == 0);
+				add_unacked_outcome(f, &all[i], kept == 0);
 			else if (renewing)
-				note(f, &all[i], MQ_EXTEND, f->server->lease_us,
-				    NULL);
+				add_outcome(f, &all[i], MQ_EXTEND,
+				    f->server->lease_us, NULL);
 			all[kept++] = all[i];
 		}
 	}
-	sub->held.size = f->ending ? 0 : kept * sizeof(*all);
-	sub->has_answers = false;
-	sub->watches_output = !link_has_room(f->link) ||
+	sub->inflight.size = f->ending ? 0 : kept * sizeof(*all);
+	sub->has_acks = false;
+	sub->watches_output = !connection_has_room(f->connection) ||
 	    (sub->mode == AUTO && kept > 0);
-	f->room = sub->stage == FEEDING && link_has_room(f->link) ?
+	f->room = sub->stage == RUNNING && connection_has_room(f->connection) ?
 	    sub->prefetch - kept :
 	    0;
 	if (kept == 0)
@@ -138,7 +147,7 @@ review(struct feed *f, bool renewing)
 }
 
 static int
-settle(struct feed *f, struct mq_error *e)
+store_outcomes(struct subscription_thread *f, struct mq_error *e)
 {
 	struct subscription *const sub = f->sub;
 	const int64_t now_us = mq_clock_steady_us();
@@ -148,15 +157,15 @@ settle(struct feed *f, struct mq_error *e)
 	if (renewing)
 		f->renew_us = now_us + f->server->lease_us / RENEWALS;
 	mq_buf_clear(&f->outcomes);
-	(void)pthread_mutex_lock(&f->link->lock);
+	(void)pthread_mutex_lock(&f->connection->lock);
 	f->ending |= sub->stage == ENDING;
-	/* The RECEIPT of UNSUBSCRIBE or DISCONNECT covers the answers before
-	 * it. */
+	/* The RECEIPT for UNSUBSCRIBE or DISCONNECT confirms all earlier
+	 * acks. */
 	if (sub->must_flush || f->ending)
 		flush = mq_gateway_flush(&f->server->gateway);
 	sub->must_flush = false;
-	review(f, renewing);
-	(void)pthread_mutex_unlock(&f->link->lock);
+	review_inflight(f, renewing);
+	(void)pthread_mutex_unlock(&f->connection->lock);
 	if (mq_buf_check(&f->outcomes, e) == -1 ||
 	    (f->outcomes.size > 0 &&
 		mq_settle(f->mq, MQ_BUF_ITEMS(&f->outcomes, struct mq_outcome),
@@ -168,13 +177,13 @@ settle(struct feed *f, struct mq_error *e)
 	    0;
 }
 
-/* The lease is NULL outside a group. */
+/* Add a MESSAGE frame.  The lease is NULL if the subscription has no group. */
 static void
-add_message(struct feed *f, const struct mq_message *message,
+add_message(struct subscription_thread *f, const struct mq_message *message,
     const struct mq_lease *lease)
 {
 	const struct subscription *const sub = f->sub;
-	struct held held = { message->id, .attempt = message->attempt };
+	struct inflight inflight = { message->id, .attempt = message->attempt };
 	char id[MQ_ID_TEXT_SIZE];
 
 	mq_id_format(&message->id, id);
@@ -187,16 +196,17 @@ add_message(struct feed *f, const struct mq_message *message,
 		mq_buf_printf(&f->frames, "mq-missed:%" PRIu64 "\n", f->missed);
 	f->missed = 0;
 	message_add(&f->frames, sub->version, message);
-	held.end = f->frames.size;
+	inflight.end = f->frames.size;
 	if (lease != NULL)
-		held.lease = *lease;
+		inflight.lease = *lease;
 	if (lease != NULL || sub->mode != AUTO)
-		mq_buf_add(&f->fresh, &held, sizeof(held));
+		mq_buf_add(&f->fresh, &inflight, sizeof(inflight));
 }
 
-/* These two return 1 if there may be more at once. */
+/* lease_messages and fetch_messages return 1 if more may be available at
+ * once. */
 static int
-take_jobs(struct feed *f, struct mq_error *e)
+lease_messages(struct subscription_thread *f, struct mq_error *e)
 {
 	const struct mq_job *jobs;
 	const int count = mq_take_jobs(f->consumer, f->room, f->room, &jobs, e);
@@ -210,7 +220,7 @@ take_jobs(struct feed *f, struct mq_error *e)
 }
 
 static int
-fetch(struct feed *f, struct mq_error *e)
+fetch_messages(struct subscription_thread *f, struct mq_error *e)
 {
 	struct mq_message message;
 	struct mq_batch batch;
@@ -226,12 +236,13 @@ fetch(struct feed *f, struct mq_error *e)
 	return rc == -1 ? -1 : 1;
 }
 
-/* What was taken while the subscription was being ended goes back unseen. */
+/* Queue the new frames on the connection.  If the subscription is being ended,
+ * their messages are returned to the group unsent instead. */
 static int
-hand_over(struct feed *f, struct mq_error *e)
+queue_frames(struct subscription_thread *f, struct mq_error *e)
 {
 	struct subscription *const sub = f->sub;
-	struct held *const fresh = MQ_BUF_ITEMS(&f->fresh, struct held);
+	struct inflight *const fresh = MQ_BUF_ITEMS(&f->fresh, struct inflight);
 	int rc;
 
 	if (mq_buf_check(&f->frames, e) == -1 ||
@@ -239,25 +250,26 @@ hand_over(struct feed *f, struct mq_error *e)
 		return -1;
 	if (f->frames.size == 0)
 		return 0;
-	(void)pthread_mutex_lock(&f->link->lock);
+	(void)pthread_mutex_lock(&f->connection->lock);
 	for (size_t i = 0; i < MQ_BUF_COUNT(&f->fresh, *fresh); i++) {
-		fresh[i].end += f->link->queued;
-		fresh[i].answered = sub->stage != FEEDING;
+		fresh[i].end += f->connection->queued;
+		fresh[i].acked = sub->stage != RUNNING;
 		fresh[i].verdict = MQ_RETURN;
 	}
-	mq_buf_add_bytes(&sub->held, mq_buf_bytes(&f->fresh));
-	if ((rc = mq_buf_check(&sub->held, e)) == 0 && sub->stage == FEEDING) {
-		link_queue(f->link, &f->frames);
-		link_wake(f->link);
+	mq_buf_add_bytes(&sub->inflight, mq_buf_bytes(&f->fresh));
+	if ((rc = mq_buf_check(&sub->inflight, e)) == 0 &&
+	    sub->stage == RUNNING) {
+		connection_queue(f->connection, &f->frames);
+		connection_wake(f->connection);
 	}
-	(void)pthread_mutex_unlock(&f->link->lock);
+	(void)pthread_mutex_unlock(&f->connection->lock);
 	buffer_reset(&f->frames);
 	mq_buf_clear(&f->fresh);
 	return rc;
 }
 
 static int
-advance(struct feed *f, struct mq_error *e)
+read_or_wait(struct subscription_thread *f, struct mq_error *e)
 {
 	struct pollfd wake = { .fd = f->sub->wake_fd, .events = POLLIN };
 	int64_t due_us;
@@ -266,9 +278,9 @@ advance(struct feed *f, struct mq_error *e)
 
 	mq_alive(f->consumer);
 	if (f->room > 0)
-		rc = f->leases ? take_jobs(f, e) : fetch(f, e);
+		rc = f->leases ? lease_messages(f, e) : fetch_messages(f, e);
 	if (rc != 0)
-		return rc == -1 ? -1 : hand_over(f, e);
+		return rc == -1 ? -1 : queue_frames(f, e);
 	due_us = mq_sooner(f->renew_us, mq_flush_due(f->mq));
 	if (f->room > 0)
 		rc = mq_wait(f->consumer, due_us, e);
@@ -279,35 +291,37 @@ advance(struct feed *f, struct mq_error *e)
 	return rc == -1 ? -1 : 0;
 }
 
-/* The failure may be NULL. */
+/* Tell the connection's thread that this one has caught up, or has ended.  The
+ * failure may be NULL. */
 static void
-report(struct feed *f, bool ended, const struct mq_error *failure)
+report_state(struct subscription_thread *f, bool ended,
+    const struct mq_error *failure)
 {
 	struct subscription *const sub = f->sub;
 
-	(void)pthread_mutex_lock(&f->link->lock);
-	if (failure != NULL && f->link->failure.status == 0)
-		f->link->failure = *failure;
-	if (ended || (!sub->settled && !sub->has_answers)) {
-		sub->settled = true;
+	(void)pthread_mutex_lock(&f->connection->lock);
+	if (failure != NULL && f->connection->failure.status == 0)
+		f->connection->failure = *failure;
+	if (ended || (!sub->caught_up && !sub->has_acks)) {
+		sub->caught_up = true;
 		sub->ended = ended;
-		link_wake(f->link);
+		connection_wake(f->connection);
 	}
-	(void)pthread_mutex_unlock(&f->link->lock);
+	(void)pthread_mutex_unlock(&f->connection->lock);
 }
 
 static int
-follow(struct feed *f, struct mq_error *e)
+follow(struct subscription_thread *f, struct mq_error *e)
 {
-	struct mq_error ignored; /* the leases then run out */
+	struct mq_error ignored; /* on failure the leases expire */
 
-	while (settle(f, e) == 0) {
+	while (store_outcomes(f, e) == 0) {
 		if (f->ending)
 			return 0;
-		report(f, false, NULL);
-		if (advance(f, e) == -1) {
+		report_state(f, false, NULL);
+		if (read_or_wait(f, e) == -1) {
 			f->ending = true;
-			(void)settle(f, &ignored);
+			(void)store_outcomes(f, &ignored);
 			break;
 		}
 	}
@@ -315,13 +329,14 @@ follow(struct feed *f, struct mq_error *e)
 }
 
 void *
-feed_run(void *arg)
+subscription_thread_run(void *arg)
 {
 	struct subscription *const sub = arg;
-	struct feed f = { sub, &sub->session->link, sub->session->server,
-		sub->group[0] != '\0', sub->topic, .renew_us = MQ_NEVER };
+	struct subscription_thread f = { sub, &sub->session->connection,
+		sub->session->server, sub->group[0] != '\0', sub->topic,
+		.renew_us = MQ_NEVER };
 	struct mq_error e;
-	int rc = open_feed(&f, &e);
+	int rc = open_consumer(&f, &e);
 
 	if (rc == 0) {
 		rc = follow(&f, &e);
@@ -332,6 +347,6 @@ feed_run(void *arg)
 	mq_buf_free(&f.frames);
 	mq_buf_free(&f.fresh);
 	mq_buf_free(&f.outcomes);
-	report(&f, true, rc == -1 ? &e : NULL);
+	report_state(&f, true, rc == -1 ? &e : NULL);
 	return NULL;
 }

@@ -6,11 +6,11 @@
 #define TRANSACTIONS_MAX 64
 
 struct transaction {
-	LIST_ENTRY(transaction) link;
-	struct mq_buf sends;   /* packed */
-	struct mq_buf answers; /* struct answer */
+	LIST_ENTRY(transaction) entry;
+	struct mq_buf sends; /* see send_pack */
+	struct mq_buf acks;  /* struct ack */
 	struct mq_gateway *gateway;
-	size_t bytes; /* that it has been charged */
+	size_t bytes; /* counted against --max-transaction */
 	char name[];
 };
 
@@ -19,15 +19,15 @@ find(const struct session *s, const char *name)
 {
 	struct transaction *t;
 
-	LIST_FOREACH(t, &s->transactions, link)
+	LIST_FOREACH(t, &s->transactions, entry)
 	if (strcmp(t->name, name) == 0)
 		break;
 	return t;
 }
 
 static int
-need(const struct session *s, const struct frame *f, struct transaction **t,
-    struct mq_error *e)
+need_transaction(const struct session *s, const struct frame *f,
+    struct transaction **t, struct mq_error *e)
 {
 	const char *name;
 
@@ -58,12 +58,13 @@ transaction_begin(struct session *s, const struct frame *f, struct mq_error *e)
 		return mq_fail(e, errno, "begin a transaction");
 	memcpy(t->name, name, strlen(name) + 1);
 	t->gateway = &s->server->gateway;
-	LIST_INSERT_HEAD(&s->transactions, t, link);
+	LIST_INSERT_HEAD(&s->transactions, t, entry);
 	s->transaction_count++;
 	return 0;
 }
 
-/* After an addition.  Each send will need a struct send for its commit. */
+/* Count bytes just added to a transaction against the limit.  For a SEND, they
+ * include the struct send that the commit will need. */
 static int
 charge(struct session *s, struct transaction *t, size_t bytes,
     struct mq_error *e)
@@ -74,7 +75,7 @@ charge(struct session *s, struct transaction *t, size_t bytes,
 	if ((s->transaction_bytes += bytes) <= s->server->max_transaction)
 		return mq_buf_check(&t->sends, e) == -1 ?
 		    -1 :
-		    mq_buf_check(&t->answers, e);
+		    mq_buf_check(&t->acks, e);
 	mq_size_format(s->server->max_transaction, limit);
 	return mq_refuse(e, EX_DATAERR,
 	    "the open transactions are larger than the limit of %s", limit);
@@ -87,7 +88,7 @@ transaction_add_send(struct session *s, const struct frame *f,
 	struct transaction *t;
 	size_t before;
 
-	if (need(s, f, &t, e) == -1)
+	if (need_transaction(s, f, &t, e) == -1)
 		return -1;
 	before = t->sends.size;
 	send_pack(&t->sends, send);
@@ -95,27 +96,27 @@ transaction_add_send(struct session *s, const struct frame *f,
 }
 
 int
-transaction_add_answer(struct session *s, const struct frame *f,
-    const struct answer *answer, struct mq_error *e)
+transaction_add_ack(struct session *s, const struct frame *f,
+    const struct ack *ack, struct mq_error *e)
 {
 	struct transaction *t;
 
-	if (need(s, f, &t, e) == -1)
+	if (need_transaction(s, f, &t, e) == -1)
 		return -1;
-	if (!answer_applies(s, answer))
+	if (!ack_applies(s, ack))
 		return 0;
-	mq_buf_add(&t->answers, answer, sizeof(*answer));
-	return charge(s, t, sizeof(*answer), e);
+	mq_buf_add(&t->acks, ack, sizeof(*ack));
+	return charge(s, t, sizeof(*ack), e);
 }
 
 static void
-discard(struct session *s, struct transaction *t)
+free_transaction(struct session *s, struct transaction *t)
 {
-	LIST_REMOVE(t, link);
+	LIST_REMOVE(t, entry);
 	s->transaction_count--;
 	s->transaction_bytes -= t->bytes;
 	mq_buf_free(&t->sends);
-	mq_buf_free(&t->answers);
+	mq_buf_free(&t->acks);
 	free(t);
 }
 
@@ -127,25 +128,26 @@ store_sends(void *arg, struct mq_error *e)
 	return commit_sends(t->gateway, mq_buf_bytes(&t->sends), e);
 }
 
-/* In this order, a crash in between repeats work and loses none. */
+/* The SENDs are committed before the acks, so that a crash in between repeats
+ * work rather than losing it. */
 static int
-carry_out(struct session *s, struct transaction *t, bool has_receipt,
+commit_transaction(struct session *s, struct transaction *t, bool has_receipt,
     struct mq_error *e)
 {
-	const struct answer *const answers = MQ_BUF_ITEMS(&t->answers,
-	    struct answer);
-	const size_t count = MQ_BUF_COUNT(&t->answers, *answers);
+	const struct ack *const acks = MQ_BUF_ITEMS(&t->acks, struct ack);
+	const size_t count = MQ_BUF_COUNT(&t->acks, *acks);
 
 	for (size_t i = 0; i < count; i++)
-		if (!answer_applies(s, &answers[i]))
+		if (!ack_applies(s, &acks[i]))
 			return mq_refuse(e, EX_DATAERR,
 			    "transaction \"%.200s\" is aborted: a message that it answers is no longer held",
 			    t->name);
-	if (t->sends.size > 0 && link_run(&s->link, store_sends, t, e) == -1)
+	if (t->sends.size > 0 &&
+	    connection_run(&s->connection, store_sends, t, e) == -1)
 		return -1;
 	for (size_t i = 0; i < count; i++)
-		answer_give(s, &answers[i], has_receipt);
-	if (count == 0 || answers_await(s, e) == 0)
+		ack_submit(s, &acks[i], has_receipt);
+	if (count == 0 || acks_await(s, e) == 0)
 		return 0;
 	if (t->sends.size > 0)
 		mq_error_suffix(e, "; the transaction's SENDs are committed");
@@ -159,11 +161,12 @@ transaction_end(struct session *s, const struct frame *f, bool commit,
 	struct transaction *t;
 	int rc;
 
-	if (need(s, f, &t, e) == -1)
+	if (need_transaction(s, f, &t, e) == -1)
 		return -1;
-	rc = commit ? carry_out(s, t, frame_header(f, "receipt") != NULL, e) :
-		      0;
-	discard(s, t);
+	rc = commit ?
+	    commit_transaction(s, t, frame_header(f, "receipt") != NULL, e) :
+	    0;
+	free_transaction(s, t);
 	return rc;
 }
 
@@ -172,6 +175,6 @@ transactions_abort(struct session *s)
 {
 	struct transaction *t, *next;
 
-	LIST_FOREACH_SAFE(t, &s->transactions, link, next)
-	discard(s, t);
+	LIST_FOREACH_SAFE(t, &s->transactions, entry, next)
+	free_transaction(s, t);
 }
