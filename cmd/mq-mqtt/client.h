@@ -42,10 +42,9 @@ struct client {
 	bool must_sync;	  /* flush the state log before sending */
 	bool should_sync; /* as must_sync, but tolerate a full disk */
 	bool must_await;  /* write the state log before storing the batch */
-	struct mq_deferred_flush
-	    /* Messages that the output acknowledges, and that still need a
-	     * flush. */
-	    unflushed;
+	/* Messages that the output acknowledges, and that still need a
+	 * flush. */
+	struct mq_deferred_flush unflushed;
 	struct batch batch;
 	struct mq_buf *aliases;
 	size_t unacked; /* in-flight messages sent on this connection */
