@@ -54,7 +54,7 @@ static const struct mq_option options[] = {
 	{ 0 },
 };
 
-struct job {
+struct append_job {
 	struct mq_producer_options producer;
 	struct mq_input input;
 	bool delay_given, at_given, flush_given, verbose, sealed;
@@ -63,7 +63,7 @@ struct job {
 static int
 parse_option(void *arg, int key, const char *value, struct mq_error *e)
 {
-	struct job *const job = arg;
+	struct append_job *const job = arg;
 	struct mq_input *const input = &job->input;
 
 	switch (key) {
@@ -154,7 +154,7 @@ check_files(const struct mq_cli *cli, struct mq_error *e)
 }
 
 static int
-append(const struct mq_cli *cli, struct job *job, struct mq_error *e)
+append(const struct mq_cli *cli, struct append_job *job, struct mq_error *e)
 {
 	struct mq_input *const input = &job->input;
 	int rc = mq_open_writer(input->mq, &job->producer, &input->producer, e);
@@ -202,7 +202,7 @@ report_counts(const struct mq_producer_status *status)
 /* Flush what was stored. If rc is -1 or the flush fails, add the number of
  * stored messages to the error. */
 static int
-flush_and_report(const struct job *job, int rc, struct mq_error *e)
+flush_and_report(const struct append_job *job, int rc, struct mq_error *e)
 {
 	const struct mq_input *const input = &job->input;
 	struct mq_producer_status status = { 0 };
@@ -238,8 +238,8 @@ flush_and_report(const struct job *job, int rc, struct mq_error *e)
 int
 main(int argc, char **argv)
 {
-	struct job job = { .producer = { .queue = MQ_ANY_QUEUE,
-			       .flush = MQ_FLUSH_ASYNC } };
+	struct append_job job = { .producer = { .queue = MQ_ANY_QUEUE,
+				      .flush = MQ_FLUSH_ASYNC } };
 	struct mq_input *const input = &job.input;
 	struct mq_cli cli;
 	struct mq_error e;

@@ -25,7 +25,7 @@ static const struct mq_option options[] = {
 	{ 0 },
 };
 
-struct job {
+struct gc_job {
 	struct mq_gc_options gc;
 	bool verbose, json;
 };
@@ -42,17 +42,17 @@ set_fallback(struct mq_settings *settings, enum mq_setting setting,
 static int
 parse_option(void *arg, int key, const char *value, struct mq_error *e)
 {
-	struct job *const job = arg;
+	struct gc_job *const job = arg;
 
 	switch (key) {
 	case MAX_AGE:
-		return set_fallback(&job->gc.stand_ins, MQ_SET_MAX_AGE, value,
+		return set_fallback(&job->gc.fallbacks, MQ_SET_MAX_AGE, value,
 		    e);
 	case MAX_SIZE:
-		return set_fallback(&job->gc.stand_ins, MQ_SET_MAX_SIZE, value,
+		return set_fallback(&job->gc.fallbacks, MQ_SET_MAX_SIZE, value,
 		    e);
 	case DROP_UNREAD:
-		return set_fallback(&job->gc.stand_ins, MQ_SET_UNREAD, "drop",
+		return set_fallback(&job->gc.fallbacks, MQ_SET_UNREAD, "drop",
 		    e);
 	case PACK_AFTER:
 		return mq_duration_parse(value, &job->gc.pack_after_us, e);
@@ -70,7 +70,7 @@ static const struct mq_program program = { "mq-gc", "[options]",
 	options, parse_option, false };
 
 static int
-print_report(const struct job *job, const struct mq_gc_report *report,
+print_report(const struct gc_job *job, const struct mq_gc_report *report,
     struct mq_error *e)
 {
 	static const char *const columns[] = { "topic", "expired", "bytes" };
@@ -100,7 +100,7 @@ print_report(const struct job *job, const struct mq_gc_report *report,
 int
 main(int argc, char **argv)
 {
-	struct job job = { .gc.pack_after_us = MQ_NEVER };
+	struct gc_job job = { .gc.pack_after_us = MQ_NEVER };
 	struct mq_gc_report report = { 0 };
 	struct mq *mq = NULL;
 	struct mq_cli cli;

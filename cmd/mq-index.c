@@ -13,14 +13,14 @@ static const struct mq_option options[] = {
 	{ 0 },
 };
 
-struct job {
+struct index_job {
 	bool follow, rebuild;
 };
 
 static int
 parse_option(void *arg, int key, const char *value, struct mq_error *e)
 {
-	struct job *const job = arg;
+	struct index_job *const job = arg;
 
 	(void)value;
 	(void)e;
@@ -36,7 +36,7 @@ static const struct mq_program program = { "mq-index", "[options]",
 int
 main(int argc, char **argv)
 {
-	struct job job = { 0 };
+	struct index_job job = { 0 };
 	struct mq *mq = NULL;
 	struct mq_cli cli;
 	struct mq_error e;

@@ -24,7 +24,7 @@ static const struct mq_option options[] = {
 	{ 0 },
 };
 
-struct job {
+struct query_job {
 	struct mq_query_options find;
 	bool by_id, narrowed;
 	uint64_t max;
@@ -36,7 +36,7 @@ struct job {
 static int
 parse_option(void *arg, int key, const char *value, struct mq_error *e)
 {
-	struct job *const job = arg;
+	struct query_job *const job = arg;
 
 	job->narrowed |= key == SINCE || key == UNTIL || key == 'm';
 	switch (key) {
@@ -76,7 +76,8 @@ id_of(const char *text)
 
 /* Check that the options and operands fit together. */
 static int
-check_options(const struct mq_cli *cli, struct job *job, struct mq_error *e)
+check_options(const struct mq_cli *cli, struct query_job *job,
+    struct mq_error *e)
 {
 	if (job->by_id == (job->find.key.data != NULL))
 		mq_cli_misuse("give either -k KEY or -i ID...");
@@ -98,7 +99,7 @@ check_options(const struct mq_cli *cli, struct job *job, struct mq_error *e)
 }
 
 static int
-flush_output(struct job *job, struct mq_error *e)
+flush_output(struct query_job *job, struct mq_error *e)
 {
 	const struct mq_bytes pending = mq_buf_bytes(&job->pending);
 
@@ -109,7 +110,7 @@ flush_output(struct job *job, struct mq_error *e)
 /* Print bytes. Small pieces are buffered, and large ones are written
  * directly. */
 static int
-put_bytes(struct job *job, struct mq_bytes bytes, struct mq_error *e)
+put_bytes(struct query_job *job, struct mq_bytes bytes, struct mq_error *e)
 {
 	if (job->pending.size + bytes.size > PENDING_MAX &&
 	    flush_output(job, e) == -1)
@@ -121,7 +122,7 @@ put_bytes(struct job *job, struct mq_bytes bytes, struct mq_error *e)
 }
 
 static int
-print_message(struct job *job, const struct mq_message *message,
+print_message(struct query_job *job, const struct mq_message *message,
     struct mq_error *e)
 {
 	struct mq_bytes text, end;
@@ -138,7 +139,7 @@ print_message(struct job *job, const struct mq_message *message,
 
 /* Print the messages with the key. Returns the exit code (1 if none), or -1. */
 static int
-find_key(struct job *job, struct mq_error *e)
+find_key(struct query_job *job, struct mq_error *e)
 {
 	struct mq_message message;
 	int rc = mq_query_next(job->query, &message, e);
@@ -157,7 +158,7 @@ find_key(struct job *job, struct mq_error *e)
 /* Print the messages whose ids are the operands. Returns the exit code (1 if
  * any is missing), or -1. */
 static int
-find_ids(const struct mq_cli *cli, struct job *job, struct mq_error *e)
+find_ids(const struct mq_cli *cli, struct query_job *job, struct mq_error *e)
 {
 	bool missing = false;
 
@@ -179,7 +180,7 @@ find_ids(const struct mq_cli *cli, struct job *job, struct mq_error *e)
 int
 main(int argc, char **argv)
 {
-	struct job job = {
+	struct query_job job = {
 		.find = { .since_us = INT64_MIN, .until_us = MQ_NEVER },
 		.max = UINT64_MAX,
 	};

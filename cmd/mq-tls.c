@@ -58,13 +58,13 @@ relay(const struct mq_endpoint *server, const struct mq_tls_config *config,
 {
 	int fd = mq_connect_tcp(server, deadline_us, e), rc = -1;
 	struct mq_stream tls = { .in = fd, .out = fd };
-	struct mq_loan plain;
+	struct mq_stdio_stream plain;
 
 	if (fd != -1 &&
 	    mq_tls_start(&tls, config, server->host, deadline_us, e) == 0 &&
-	    mq_borrow(&plain, STDIN_FILENO, STDOUT_FILENO, e) == 0) {
+	    mq_stdio_stream_open(&plain, STDIN_FILENO, STDOUT_FILENO, e) == 0) {
 		rc = mq_relay(&plain.stream, &tls, e);
-		mq_give_back(&plain);
+		mq_stdio_stream_restore(&plain);
 	}
 	mq_tls_end(&tls);
 	mq_close_fd(&fd);

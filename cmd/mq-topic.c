@@ -73,7 +73,7 @@ show(struct mq *mq, const char *name, bool json, struct mq_error *e)
 	return mq_print_rows(mq_add_settings(mq, name, json, &out, e), &out, e);
 }
 
-enum verb {
+enum topic_verb {
 	LIST,
 	CREATE,
 	SET,
@@ -82,7 +82,7 @@ enum verb {
 	DEFAULTS
 };
 
-static const struct mq_verb verbs[] = {
+static const struct mq_subcommand verbs[] = {
 	[LIST] = { "list", { NULL }, false },
 	[CREATE] = { "create", { "a topic" }, true },
 	[SET] = { "set", { "a topic", "KEY=VALUE" }, true },
@@ -116,7 +116,7 @@ parse_settings(const struct mq_cli *cli, size_t first, size_t count,
 static int
 run(const struct mq_cli *cli, bool json, struct mq **mq, struct mq_error *e)
 {
-	const size_t verb = mq_cli_verb(cli, verbs, MQ_COUNT(verbs));
+	const size_t verb = mq_cli_subcommand(cli, verbs, MQ_COUNT(verbs));
 	const bool named = verbs[verb].needs[0] != NULL;
 	const char *const name = named ? cli->operands[1] : "";
 	const bool changes = verb == DEFAULTS && cli->operand_count > 1;

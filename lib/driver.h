@@ -93,7 +93,7 @@
 	X(p, RESULT, int, next, \
 	    (struct mq_consumer *consumer, struct mq_message *message, \
 	    struct mq_error *e), (consumer, message, e)) \
-	X(p, RESULT, enum mq_supply, consumer_supply, \
+	X(p, RESULT, enum mq_fetch_state, consumer_fetch_state, \
 	    (const struct mq_consumer *consumer), (consumer)) \
 	X(p, RESULT, int, wait, \
 	    (struct mq_consumer *consumer, int64_t deadline_us, \
@@ -108,14 +108,14 @@
 	    (struct mq_consumer *consumer), (consumer)) \
 	X(p, CLOSE, void, consumer_close, \
 	    (struct mq_consumer *consumer), (consumer)) \
-	X(p, RESULT, int, take_jobs, \
+	X(p, RESULT, int, lease_jobs, \
 	    (struct mq_consumer *consumer, size_t max_new, \
 	    size_t max_again, const struct mq_job **jobs, \
 	    struct mq_error *e), \
 	    (consumer, max_new, max_again, jobs, e)) \
-	X(p, RESULT, uint64_t, consumer_buried, \
+	X(p, RESULT, uint64_t, consumer_dead_lettered, \
 	    (const struct mq_consumer *consumer), (consumer)) \
-	X(p, RESULT, int, settle, \
+	X(p, RESULT, int, acknowledge, \
 	    (struct mq *mq, struct mq_outcome *outcomes, size_t count, \
 	    enum mq_flush flush, struct mq_error *e), \
 	    (mq, outcomes, count, flush, e)) \
@@ -132,16 +132,16 @@
 	    (query, id, message, e)) \
 	X(p, CLOSE, void, query_close, \
 	    (struct mq_query *query), (query)) \
-	X(p, RESULT, int, survey, \
-	    (struct mq *mq, const struct mq_survey_options *options, \
-	    struct mq_survey *survey, struct mq_error *e), \
-	    (mq, options, survey, e)) \
-	X(p, RESULT, int, space, \
-	    (struct mq *mq, struct mq_space *space, \
-	    struct mq_error *e), (mq, space, e)) \
-	X(p, RESULT, int, requests, \
-	    (struct mq *mq, struct mq_buf *figures, struct mq_error *e), \
-	    (mq, figures, e)) \
+	X(p, RESULT, int, stats, \
+	    (struct mq *mq, const struct mq_stats_options *options, \
+	    struct mq_stats *stats, struct mq_error *e), \
+	    (mq, options, stats, e)) \
+	X(p, RESULT, int, disk_usage, \
+	    (struct mq *mq, struct mq_disk_usage *disk_usage, \
+	    struct mq_error *e), (mq, disk_usage, e)) \
+	X(p, RESULT, int, request_stats, \
+	    (struct mq *mq, struct mq_buf *counts, struct mq_error *e), \
+	    (mq, counts, e)) \
 	X(p, RESULT, int, brokers, \
 	    (struct mq *mq, struct mq_buf *brokers, struct mq_error *e), \
 	    (mq, brokers, e)) \
@@ -180,28 +180,28 @@
 	X(p, RESULT, int, forget_replica, \
 	    (struct mq *mq, const char *name, struct mq_error *e), \
 	    (mq, name, e)) \
-	X(p, RESULT, int, mirror_begin, \
-	    (struct mq *mq, const struct mq_mirror_options *options, \
-	    struct mq_holding *holding, struct mq_error *e), \
+	X(p, RESULT, int, replica_target_begin, \
+	    (struct mq *mq, const struct mq_replica_target_options *options, \
+	    struct mq_replica_progress *holding, struct mq_error *e), \
 	    (mq, options, holding, e)) \
-	X(p, RESULT, int, mirror_write, \
-	    (struct mq *mq, const struct mq_shipment *shipment, \
-	    struct mq_error *e), (mq, shipment, e)) \
-	X(p, RESULT, int, mirror_holding, \
-	    (struct mq *mq, bool flush, struct mq_holding *holding, \
+	X(p, RESULT, int, replica_target_write, \
+	    (struct mq *mq, const struct mq_replication_chunk *chunk, \
+	    struct mq_error *e), (mq, chunk, e)) \
+	X(p, RESULT, int, replica_target_progress, \
+	    (struct mq *mq, bool flush, struct mq_replica_progress *holding, \
 	    struct mq_error *e), (mq, flush, holding, e)) \
-	X(p, RESULT, int, ship_begin, \
-	    (struct mq *mq, const struct mq_ship_options *options, \
+	X(p, RESULT, int, replica_source_begin, \
+	    (struct mq *mq, const struct mq_replica_source_options *options, \
 	    struct mq_error *e), (mq, options, e)) \
-	X(p, RESULT, int, ship_ask, \
-	    (struct mq *mq, const struct mq_holding *holding, \
+	X(p, RESULT, int, replica_source_ask, \
+	    (struct mq *mq, const struct mq_replica_progress *holding, \
 	    size_t bytes, int64_t wait_us, struct mq_error *e), \
 	    (mq, holding, bytes, wait_us, e)) \
-	X(p, RESULT, int, ship_next, \
-	    (struct mq *mq, struct mq_shipment *shipment, \
-	    struct mq_error *e), (mq, shipment, e)) \
+	X(p, RESULT, int, replica_source_next, \
+	    (struct mq *mq, struct mq_replication_chunk *chunk, \
+	    struct mq_error *e), (mq, chunk, e)) \
 	X(p, RESULT, int, read_frames, \
-	    (struct mq *mq, const struct mq_reference *references, \
+	    (struct mq *mq, const struct mq_frame_reference *references, \
 	    size_t count, struct mq_buf *frames, struct mq_error *e), \
 	    (mq, references, count, frames, e))
 /* clang-format on */

@@ -77,12 +77,12 @@ struct mq_options {
 
 	/* A lost connection to a remote store is always retried until the
 	 * timeout.  Set this to retry the first connection too. */
-	bool patient;
+	bool retry_open;
 
 	/* In a cluster, try a broker group that is down only once, even if it
 	 * is the only one.  This is for statistics, which should not wait for a
 	 * failover. */
-	bool hasty;
+	bool fail_fast;
 };
 
 /* Open a store and set *opened to its handle.  If the store does not exist and
@@ -171,7 +171,7 @@ struct mq_producer_options {
 	 * If the producer creates its topic, the queue count and retention are
 	 * copied from there.  In a cluster, the new topic goes on the same
 	 * broker group. */
-	const char *beside;
+	const char *input_topic;
 
 	/* Optional, with keep_ids.  For each acknowledged message the producer
 	 * appends a bool, which is true if the message was dropped as a
@@ -317,11 +317,12 @@ struct mq_filter {
 
 /* How the members of a group divide the work.  All running members must use the
  * same mode and filter; a new member that differs gets EX_CONFIG. */
-enum mq_way {
+enum mq_sharing {
 	/* Each queue is read by one member; use mq_fetch and mq_commit. */
 	MQ_BY_QUEUE,
 
-	/* Any member may lease any message; use mq_take_jobs and mq_settle. */
+	/* Any member may lease any message; use mq_lease_jobs and
+	 * mq_acknowledge. */
 	MQ_BY_LEASE,
 
 	/* By lease, with at most one message of each queue leased at a time. */
@@ -351,7 +352,7 @@ struct mq_consumer_options {
 	enum mq_flush flush;
 	int cancel_fd; /* mq_wait returns while this is readable; -1 for none */
 
-	enum mq_way way;
+	enum mq_sharing sharing;
 
 	/* How long the member may go without mq_alive: at least 1 second, or 0
 	 * for the default. */
@@ -374,7 +375,7 @@ struct mq_consumer_options {
 	/* For a consumer that follows a cluster: if a broker group is down, a
 	 * commit or acknowledgement for it returns at once and is sent when the
 	 * group is back.  If any is never sent, mq_close fails. */
-	bool defers;
+	bool commit_later;
 
 	/* Optional, for a consumer that does not commit: an array of struct
 	 * mq_bookmark to resume from.  In a store that has a bookmark, the
@@ -410,7 +411,7 @@ struct mq_batch {
 	 * the delimiter, and the caller need not call mq_next. */
 	struct mq_bytes lines;
 	uint8_t delimiter;
-	struct mq_reference frame; /* with by_reference */
+	struct mq_frame_reference frame; /* with by_reference */
 	int64_t time_us; /* when it was stored; not set by a remote store */
 
 	/* The place just before the batch, if options.bookmarks is set. */
@@ -427,7 +428,7 @@ int mq_consumer_open(struct mq *mq, const struct mq_consumer_options *options,
     struct mq_consumer **opened, struct mq_error *e);
 
 /* Returns 1 with the next batch, or 0 if there is none now.  After 0,
- * mq_consumer_supply tells whether more may come. */
+ * mq_consumer_fetch_state tells whether more may come. */
 int mq_fetch(struct mq_consumer *consumer, struct mq_batch *batch,
     struct mq_error *e);
 
@@ -436,7 +437,7 @@ int mq_next(struct mq_consumer *consumer, struct mq_message *message,
     struct mq_error *e);
 
 /* Why the last fetch returned nothing. */
-enum mq_supply {
+enum mq_fetch_state {
 	/* It returned early so that the caller can do other work; fetch again,
 	 * as mq_wait will not block for long. */
 	MQ_MORE,
@@ -446,12 +447,12 @@ enum mq_supply {
 	MQ_FINISHED /* there will never be anything more to read */
 };
 
-enum mq_supply mq_consumer_supply(const struct mq_consumer *consumer);
+enum mq_fetch_state mq_consumer_fetch_state(const struct mq_consumer *consumer);
 
 static inline bool
 mq_consumer_finished(const struct mq_consumer *consumer)
 {
-	return mq_consumer_supply(consumer) == MQ_FINISHED;
+	return mq_consumer_fetch_state(consumer) == MQ_FINISHED;
 }
 
 /* After a fetch has returned nothing, sleep until there may be more to read, or
@@ -481,8 +482,8 @@ void mq_consumer_close(struct mq_consumer *consumer);
  *
  * With MQ_BY_LEASE or MQ_IN_ORDER, a consumer leases messages instead of
  * fetching them, and reports the outcome of each.  A message whose lease runs
- * out is offered again.  mq_wait and mq_consumer_supply treat mq_take_jobs as a
- * fetch. */
+ * out is offered again.  mq_wait and mq_consumer_fetch_state treat
+ * mq_lease_jobs as a fetch. */
 
 /* A leased message. */
 struct mq_job {
@@ -495,12 +496,12 @@ struct mq_job {
  * to max_again.  Otherwise it returns up to max_new new messages.  The jobs are
  * valid until the next call.  A copy of a job's lease is valid as long as the
  * consumer is open. */
-int mq_take_jobs(struct mq_consumer *consumer, size_t max_new, size_t max_again,
-    const struct mq_job **jobs, struct mq_error *e);
+int mq_lease_jobs(struct mq_consumer *consumer, size_t max_new,
+    size_t max_again, const struct mq_job **jobs, struct mq_error *e);
 
-/* Returns how many messages mq_take_jobs has dead-lettered for this consumer
+/* Returns how many messages mq_lease_jobs has dead-lettered for this consumer
  * because they had no attempts left. */
-uint64_t mq_consumer_buried(const struct mq_consumer *consumer);
+uint64_t mq_consumer_dead_lettered(const struct mq_consumer *consumer);
 
 /* What to do with a leased message. */
 enum mq_verdict {
@@ -514,10 +515,10 @@ enum mq_verdict {
 	MQ_EXTEND  /* make the lease end delay_us from now */
 };
 
-enum mq_result {
-	MQ_SETTLED, /* the verdict was applied */
-	MQ_BURIED,  /* the message is now a dead letter */
-	MQ_STALE    /* the lease was no longer held, so nothing was done */
+enum mq_ack_result {
+	MQ_APPLIED,	  /* the verdict was applied */
+	MQ_DEAD_LETTERED, /* the message is now a dead letter */
+	MQ_STALE /* the lease was no longer held, so nothing was done */
 };
 
 /* A verdict on one lease, and the result of applying it. */
@@ -530,16 +531,16 @@ struct mq_outcome {
 	/* Treat the lease as stale as soon as it has run out.  Otherwise it is
 	 * stale only once the message has been leased again, and MQ_EXTEND is a
 	 * renewal, which never shortens the lease. */
-	bool punctual;
+	bool strict_expiry;
 
-	enum mq_result result; /* set by mq_settle */
+	enum mq_ack_result result; /* set by mq_acknowledge */
 };
 
 /* Acknowledge, retry, dead-letter, return or extend leases, and set the result
  * of each outcome.  Outcomes for the same message apply in the order given.
  * The call is fastest if they are sorted by queue and offset.  A topic's flush
  * setting applies if it is stricter than flush. */
-int mq_settle(struct mq *mq, struct mq_outcome *outcomes, size_t count,
+int mq_acknowledge(struct mq *mq, struct mq_outcome *outcomes, size_t count,
     enum mq_flush flush, struct mq_error *e);
 
 /* Finding messages by key or by id. */
@@ -578,7 +579,7 @@ void mq_query_close(struct mq_query *query);
 #define MQ_RECENT_US (60 * MQ_SECOND)
 #define MQ_NO_CURSOR UINT64_MAX
 
-struct mq_survey_options {
+struct mq_stats_options {
 	const char *const *topics; /* names or globs; none means all */
 	size_t topic_count;
 	bool may_be_missing; /* a name or glob may match no topic */
@@ -589,7 +590,7 @@ struct mq_survey_options {
 };
 
 /* Statistics of one topic.  Only appended includes expired messages. */
-struct mq_topic_figures {
+struct mq_topic_stats {
 	const char *name;
 	uint32_t queues;
 	uint64_t messages;
@@ -625,37 +626,38 @@ struct mq_lag {
 	char filter[128];
 };
 
-/* The result of mq_survey.  It owns the names that its entries point to, and
+/* The result of mq_stats.  It owns the names that its entries point to, and
  * can be filled again without being freed. */
-struct mq_survey {
+struct mq_stats {
 	int64_t time_us;
-	struct mq_buf topics; /* struct mq_topic_figures, sorted by name */
+	struct mq_buf topics; /* struct mq_topic_stats, sorted by name */
 	struct mq_buf lags;   /* struct mq_lag, in mq_lag_order */
 	struct mq_buf topic_names, group_names;
 };
 
 /* Collect the statistics of topics and groups.  Free them with
- * mq_survey_free. */
-int mq_survey(struct mq *mq, const struct mq_survey_options *options,
-    struct mq_survey *survey, struct mq_error *e);
-void mq_survey_free(struct mq_survey *survey);
+ * mq_stats_free. */
+int mq_stats(struct mq *mq, const struct mq_stats_options *options,
+    struct mq_stats *stats, struct mq_error *e);
+void mq_stats_free(struct mq_stats *stats);
 
 /* Comparison functions for qsort and bsearch: topics by name, and lags by
  * group, topic and queue. */
 int mq_topic_order(const void *left, const void *right);
 int mq_lag_order(const void *left, const void *right);
 
-struct mq_space {
+struct mq_disk_usage {
 	uint64_t used_bytes; /* disk space that the store's files occupy */
 	uint64_t free_bytes; /* left on its file system for ordinary users */
 };
 
 /* Measure the store's disk usage. */
-int mq_space(struct mq *mq, struct mq_space *space, struct mq_error *e);
+int mq_disk_usage(struct mq *mq, struct mq_disk_usage *space,
+    struct mq_error *e);
 
-/* Fill figures with a struct mq_request_figures for each kind of request that
+/* Fill figures with a struct mq_request_counts for each kind of request that
  * the store's servers have handled. */
-int mq_requests(struct mq *mq, struct mq_buf *figures, struct mq_error *e);
+int mq_request_stats(struct mq *mq, struct mq_buf *counts, struct mq_error *e);
 
 /* One mq-serve of a broker group, as it last reported to the name servers. */
 struct mq_broker_node {
@@ -704,15 +706,15 @@ struct mq_seek_options {
 };
 
 /* How a seek moved the cursor in one queue, and where that queue ends. */
-struct mq_move {
+struct mq_cursor_move {
 	uint32_t queue;
 	uint64_t from; /* or MQ_NO_CURSOR */
 	uint64_t to, end;
 };
 
 /* Move a group's cursors in one topic and clear its filter in those queues,
- * creating the group if necessary.  Fills moves with a struct mq_move for each
- * queue. */
+ * creating the group if necessary.  Fills moves with a struct mq_cursor_move
+ * for each queue. */
 int mq_group_seek(struct mq *mq, const struct mq_seek_options *options,
     struct mq_buf *moves, struct mq_error *e);
 
@@ -730,7 +732,7 @@ int mq_group_redrive(struct mq *mq, const char *group, uint64_t *moved,
 
 struct mq_gc_options {
 	/* Retention for topics that do not set their own. */
-	struct mq_settings stand_ins;
+	struct mq_settings fallbacks;
 	int64_t pack_after_us; /* pack segments of this age; or MQ_NEVER */
 	bool dry_run;
 };

@@ -19,7 +19,7 @@ static const struct mq_option options[] = {
 	{ 0 },
 };
 
-struct job {
+struct ack_job {
 	struct mq_receipts receipts;
 	bool nack, delay, extend;
 };
@@ -27,7 +27,7 @@ struct job {
 static int
 parse_option(void *arg, int key, const char *value, struct mq_error *e)
 {
-	struct job *const job = arg;
+	struct ack_job *const job = arg;
 
 	job->nack |= key == NACK;
 	job->delay |= key == DELAY;
@@ -45,8 +45,10 @@ int
 main(int argc, char **argv)
 {
 	struct mq_cli cli;
-	struct job job = { .receipts = { &cli,
-			       { .verdict = MQ_ACK, .punctual = true } } };
+	struct ack_job job = {
+		.receipts = { &cli,
+		    { .verdict = MQ_ACK, .strict_expiry = true } }
+	};
 	struct mq_receipts *const receipts = &job.receipts;
 	struct mq_error e;
 	int rc;

@@ -19,7 +19,7 @@
 #define ENVELOPE_BYTES_MAX (256 * MQ_MIB)
 #define SHOWN_MAX 60 /* bytes of a malformed receipt to quote */
 
-struct batch {
+struct ack_batch {
 	struct mq_receipts *receipts;
 	const char *place; /* "line" or "operand", for errors */
 	uint64_t number;   /* of the current line or operand */
@@ -32,7 +32,7 @@ struct batch {
 };
 
 static int
-ack_batch(struct batch *batch, struct mq_error *e)
+ack_batch(struct ack_batch *batch, struct mq_error *e)
 {
 	struct mq_receipts *const r = batch->receipts;
 
@@ -41,13 +41,13 @@ ack_batch(struct batch *batch, struct mq_error *e)
 	/* Open the store only now. It may not have existed at our start, if a
 	 * follower earlier in the pipeline was waiting for it. */
 	if ((r->mq == NULL && mq_cli_open(r->cli, false, &r->mq, e) == -1) ||
-	    mq_settle(r->mq, batch->outcomes, batch->count, MQ_FLUSH_ASYNC,
+	    mq_acknowledge(r->mq, batch->outcomes, batch->count, MQ_FLUSH_ASYNC,
 		e) == -1)
 		return -1;
 	for (size_t i = 0; i < batch->count; i++) {
 		const struct mq_outcome *const outcome = &batch->outcomes[i];
 
-		r->dead_lettered += outcome->result == MQ_BURIED;
+		r->dead_lettered += outcome->result == MQ_DEAD_LETTERED;
 		if (outcome->result != MQ_STALE)
 			continue;
 		r->refused++;
@@ -117,7 +117,7 @@ parse_receipt(struct mq_bytes text, struct mq_lease *lease, char *group)
 }
 
 static int
-add_receipt(struct batch *batch, struct mq_bytes text, struct mq_error *e)
+add_receipt(struct ack_batch *batch, struct mq_bytes text, struct mq_error *e)
 {
 	struct mq_outcome *const outcome = &batch->outcomes[batch->count];
 	const char *problem;
@@ -153,7 +153,7 @@ line_limit(struct mq_bytes line)
 /* Add one line's receipt to the batch. Pretty-printed JSON stops the run with
  * one error, in place of an error for each line. */
 static int
-add_line(struct batch *batch, struct mq_bytes line, struct mq_error *e)
+add_line(struct ack_batch *batch, struct mq_bytes line, struct mq_error *e)
 {
 	if (line.size <= line_limit(line))
 		line = mq_trimmed(line);
@@ -169,20 +169,20 @@ add_line(struct batch *batch, struct mq_bytes line, struct mq_error *e)
 
 /* An operand such as "$jobs" may have several lines. */
 static int
-add_operand(struct batch *batch, const char *operand, struct mq_error *e)
+add_operand(struct ack_batch *batch, const char *operand, struct mq_error *e)
 {
 	struct mq_bytes rest = mq_trimmed(mq_bytes_of(operand));
 
 	if (rest.size == 0 || starts_with(rest, "{\n"))
 		return add_receipt(batch, rest, e);
 	while (rest.size > 0)
-		if (add_line(batch, mq_lines_take_one(&rest, '\n'), e) == -1)
+		if (add_line(batch, mq_lines_split_one(&rest, '\n'), e) == -1)
 			return -1;
 	return 0;
 }
 
 static int
-ack_operands(struct batch *batch, struct mq_error *e)
+ack_operands(struct ack_batch *batch, struct mq_error *e)
 {
 	const struct mq_cli *const cli = batch->receipts->cli;
 
@@ -197,7 +197,7 @@ ack_operands(struct batch *batch, struct mq_error *e)
  * unfinished last line there. If that is too long, keep only enough to show
  * that it is. */
 static int
-ack_lines(struct batch *batch, struct mq_buf *input, struct mq_error *e)
+ack_lines(struct ack_batch *batch, struct mq_buf *input, struct mq_error *e)
 {
 	struct mq_bytes rest = mq_buf_bytes(input);
 
@@ -205,7 +205,7 @@ ack_lines(struct batch *batch, struct mq_buf *input, struct mq_error *e)
 		   rest.size - batch->searched) != NULL) {
 		batch->searched = 0;
 		batch->number++;
-		if (add_line(batch, mq_lines_take_one(&rest, '\n'), e) == -1)
+		if (add_line(batch, mq_lines_split_one(&rest, '\n'), e) == -1)
 			return -1;
 	}
 	if (rest.size < input->size)
@@ -245,7 +245,7 @@ read_more(struct mq *mq, int stop_fd, struct mq_buf *input, struct mq_error *e)
 }
 
 static int
-ack_input(struct batch *batch, int stop_fd, struct mq_error *e)
+ack_input(struct ack_batch *batch, int stop_fd, struct mq_error *e)
 {
 	struct mq_buf input = { 0 };
 	int rc = 1;
@@ -265,7 +265,7 @@ mq_receipts_ack(struct mq_receipts *receipts, struct mq_error *e)
 {
 	const struct mq_cli *const cli = receipts->cli;
 	const int stop_fd = mq_stop_catch(e);
-	struct batch *batch;
+	struct ack_batch *batch;
 	int rc;
 
 	if (stop_fd == -1)

@@ -65,7 +65,7 @@ run_elector(struct mq_elector *elector, struct mq_replicate_child *child,
 }
 
 int
-mq_election_run(struct mq_elector_options *options, struct mq_roll *state,
+mq_election_run(struct mq_elector_options *options, struct mq_etcd_state *state,
     struct mq_error *e)
 {
 	struct mq_replicate_child child = { options->store.store, options->name,
@@ -89,16 +89,16 @@ mq_election_run(struct mq_elector_options *options, struct mq_roll *state,
 }
 
 static bool
-is_leading(const struct mq_roll *state, const struct mq_candidate *node)
+is_leading(const struct mq_etcd_state *state, const struct mq_candidate *node)
 {
-	return node != NULL && node == mq_ballot_incumbent(state) &&
-	    node->fitness.office == state->group.term;
+	return node != NULL && node == mq_candidates_incumbent(state) &&
+	    node->candidacy.leader_term == state->group.term;
 }
 
 static const char *
-problem_of(const struct mq_roll *state, const char *name)
+problem_of(const struct mq_etcd_state *state, const char *name)
 {
-	const struct mq_candidate *const node = mq_roll_node(state, name);
+	const struct mq_candidate *const node = mq_etcd_state_node(state, name);
 	const struct mq_health *const health = mq_etcd_state_health(state,
 	    name);
 
@@ -106,7 +106,7 @@ problem_of(const struct mq_roll *state, const char *name)
 		return health->problem;
 	if (node == NULL)
 		return "its mq-elect is stopped, frozen or cut off from etcd";
-	if (node->fitness.life == 0)
+	if (node->candidacy.election_incarnation == 0)
 		return MQ_DAMAGED_PROBLEM;
 	if (mq_candidate_is_rival(state, node))
 		return "it holds the data of an earlier group; see --force";
@@ -116,33 +116,33 @@ problem_of(const struct mq_roll *state, const char *name)
 }
 
 static void
-list_node(struct mq_listing *list, const struct mq_roll *state,
+list_node(struct mq_listing *list, const struct mq_etcd_state *state,
     const char *name)
 {
-	const struct mq_candidate *const node = mq_roll_node(state, name);
+	const struct mq_candidate *const node = mq_etcd_state_node(state, name);
 	const char *role = "replica";
 
 	if (node == NULL)
 		role = "down";
 	else if (node->learner)
 		role = "learner";
-	else if (node->fitness.life == 0)
+	else if (node->candidacy.election_incarnation == 0)
 		role = "damaged";
 	else if (is_leading(state, node))
 		role = "primary";
 	mq_listing_text(list, name);
 	mq_listing_text(list, role);
 	mq_listing_flag(list,
-	    node == NULL ? mq_set_find(&state->group, name) != NULL :
+	    node == NULL ? mq_in_sync_find(&state->group, name) != NULL :
 			   mq_candidate_is_intact(state, node));
 	mq_listing_number(list,
-	    node == NULL ? state->group.term : node->fitness.term);
+	    node == NULL ? state->group.term : node->candidacy.term);
 	mq_listing_text(list, node == NULL ? NULL : node->address);
 	mq_listing_text(list, problem_of(state, name));
 }
 
 int
-mq_election_show(struct mq_roll *state, bool json, struct mq_error *e)
+mq_election_show(struct mq_etcd_state *state, bool json, struct mq_error *e)
 {
 	static const char *const columns[] = { "node", "role", "in_sync",
 		"term", "address", "problem" };
@@ -158,17 +158,18 @@ mq_election_show(struct mq_roll *state, bool json, struct mq_error *e)
 	for (size_t i = 0; i < state->count; i++)
 		list_node(&list, state, state->nodes[i].name);
 	for (size_t i = 0; i < state->group.count; i++)
-		if (mq_roll_node(state, state->group.set[i].name) == NULL)
+		if (mq_etcd_state_node(state, state->group.set[i].name) == NULL)
 			list_node(&list, state, state->group.set[i].name);
 	for (size_t i = 0; i < state->health_count; i++)
-		if (mq_roll_node(state, state->health[i].name) == NULL &&
-		    mq_set_find(&state->group, state->health[i].name) == NULL)
+		if (mq_etcd_state_node(state, state->health[i].name) == NULL &&
+		    mq_in_sync_find(&state->group, state->health[i].name) ==
+			NULL)
 			list_node(&list, state, state->health[i].name);
 	if (mq_listing_print(&list, e) == -1)
 		return -1;
-	if (is_leading(state, mq_ballot_incumbent(state)))
+	if (is_leading(state, mq_candidates_incumbent(state)))
 		return 0;
-	(void)mq_ballot_allows(state, NULL, e);
+	(void)mq_candidate_may_lead(state, NULL, e);
 	mq_reportf("broker group %s has no primary: %s", state->broker,
 	    e->status != 0 ? e->what : "none has taken office yet");
 	return 1;

@@ -6,10 +6,11 @@
 
 /* Take part in elections until a signal says to stop.  This fills in the
  * options' follow, stop and arg. */
-int mq_election_run(struct mq_elector_options *options, struct mq_roll *state,
-    struct mq_error *e);
+int mq_election_run(struct mq_elector_options *options,
+    struct mq_etcd_state *state, struct mq_error *e);
 
 /* Print the group's nodes.  If there is no primary, say why and return 1. */
-int mq_election_show(struct mq_roll *state, bool json, struct mq_error *e);
+int mq_election_show(struct mq_etcd_state *state, bool json,
+    struct mq_error *e);
 
 #endif

@@ -56,7 +56,7 @@ static const struct mq_option options[] = {
 	{ 0 },
 };
 
-struct job {
+struct elect_job {
 	struct mq_etcd_options etcd;
 	struct mq_elector_options node;
 	const char *prefix, *broker, *successor;
@@ -79,7 +79,7 @@ parse_lease(const char *value, int64_t *lease_us, struct mq_error *e)
 static int
 parse_option(void *arg, int key, const char *value, struct mq_error *e)
 {
-	struct job *const job = arg;
+	struct elect_job *const job = arg;
 	const char **const texts[] = { &job->prefix, &job->etcd.ca,
 		&job->etcd.cert, &job->etcd.key, &job->etcd.user,
 		&job->etcd.password_file };
@@ -123,7 +123,7 @@ static const struct mq_program program = { "mq-elect",
 	options, parse_option, false };
 
 static void
-check_options(const struct job *job)
+check_options(const struct elect_job *job)
 {
 	const int modes = (job->node.address != NULL) + job->status +
 	    (job->successor != NULL);
@@ -145,8 +145,8 @@ check_options(const struct job *job)
 }
 
 static int
-run_mode(const struct mq_cli *cli, struct job *job, struct mq_roll *state,
-    struct mq_error *e)
+run_mode(const struct mq_cli *cli, struct elect_job *job,
+    struct mq_etcd_state *state, struct mq_error *e)
 {
 	if (job->status)
 		return mq_election_show(state, job->json, e);
@@ -165,10 +165,10 @@ run_mode(const struct mq_cli *cli, struct job *job, struct mq_roll *state,
 int
 main(int argc, char **argv)
 {
-	struct job job = { .prefix = "/mq",
+	struct elect_job job = { .prefix = "/mq",
 		.node = {
 		    .lease_us = LEASE_MIN_US, .max_lag_us = MAX_LAG_US } };
-	struct mq_roll state = { 0 };
+	struct mq_etcd_state state = { 0 };
 	struct mq_cli cli;
 	struct mq_error e;
 	int rc;

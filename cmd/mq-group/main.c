@@ -13,7 +13,7 @@ static const struct mq_option options[] = {
 	{ 0 },
 };
 
-struct job {
+struct group_job {
 	struct mq_seek_options seek;
 	bool json;
 };
@@ -21,7 +21,7 @@ struct job {
 static int
 parse_option(void *arg, int key, const char *value, struct mq_error *e)
 {
-	struct job *const job = arg;
+	struct group_job *const job = arg;
 
 	job->seek.dry_run |= key == 'n';
 	job->json |= key == 'j';
@@ -37,7 +37,7 @@ static const struct mq_program program = { "mq-group",
 	"Show and move the cursors of groups, and retry their dead letters.",
 	options, parse_option, false };
 
-enum verb {
+enum group_verb {
 	LIST,
 	SHOW,
 	SEEK,
@@ -45,7 +45,7 @@ enum verb {
 	DELETE
 };
 
-static const struct mq_verb verbs[] = {
+static const struct mq_subcommand verbs[] = {
 	[LIST] = { "list", { NULL }, false },
 	[SHOW] = { "show", { "a group" }, false },
 	[SEEK] = { "seek",
@@ -59,20 +59,20 @@ static const struct mq_verb verbs[] = {
 static int
 show(struct mq *mq, const char *group, bool json, struct mq_error *e)
 {
-	struct mq_survey stats = { 0 };
+	struct mq_stats stats = { 0 };
 	struct mq_error missing = { 0 };
 	struct mq_buf out = { 0 };
 	int rc = 0;
 
 	if (group != NULL)
 		rc = mq_add_group(mq, group, json, &out, &missing, e);
-	else if (mq_is_showable(mq_survey(mq, &(struct mq_survey_options){ 0 },
+	else if (mq_is_showable(mq_stats(mq, &(struct mq_stats_options){ 0 },
 				    &stats, e),
 		     e, &missing))
 		mq_add_groups(&stats, json, NULL, &out);
 	else
 		rc = -1;
-	mq_survey_free(&stats);
+	mq_stats_free(&stats);
 	return mq_unless_missing(mq_print_rows(rc, &out, e), &missing, e);
 }
 
@@ -104,13 +104,13 @@ suggest_topic(struct mq *mq, const struct mq_seek_options *seek,
 static void
 warn_of_typo(struct mq *mq, const struct mq_seek_options *seek)
 {
-	const struct mq_survey_options wanted = { &seek->topic,
+	const struct mq_stats_options wanted = { &seek->topic,
 		.topic_count = 1 };
-	struct mq_survey stats = { 0 };
+	struct mq_stats stats = { 0 };
 	struct mq_error ignored; /* the seek itself has succeeded */
 	const struct mq_lag *lag;
 
-	(void)mq_survey(mq, &wanted, &stats, &ignored);
+	(void)mq_stats(mq, &wanted, &stats, &ignored);
 	lag = MQ_BUF_ITEMS(&stats.lags, struct mq_lag);
 	for (size_t left = MQ_BUF_COUNT(&stats.lags, *lag); left > 0;
 	     left--, lag++)
@@ -119,20 +119,21 @@ warn_of_typo(struct mq *mq, const struct mq_seek_options *seek)
 			    seek->group, seek->topic, lag->group);
 			break;
 		}
-	mq_survey_free(&stats);
+	mq_stats_free(&stats);
 }
 
 static bool
 had_no_cursor(const struct mq_buf *moves)
 {
-	for (size_t i = 0; i < MQ_BUF_COUNT(moves, struct mq_move); i++)
-		if (MQ_BUF_ITEMS(moves, struct mq_move)[i].from != MQ_NO_CURSOR)
+	for (size_t i = 0; i < MQ_BUF_COUNT(moves, struct mq_cursor_move); i++)
+		if (MQ_BUF_ITEMS(moves, struct mq_cursor_move)[i].from !=
+		    MQ_NO_CURSOR)
 			return false;
 	return true;
 }
 
 static int
-seek(struct mq *mq, const struct job *job, struct mq_error *e)
+seek(struct mq *mq, const struct group_job *job, struct mq_error *e)
 {
 	struct mq_buf moves = { 0 }, out = { 0 };
 	const int rc = mq_group_seek(mq, &job->seek, &moves, e);
@@ -157,10 +158,10 @@ redrive(struct mq *mq, const char *group, bool json, struct mq_error *e)
 }
 
 static int
-run(const struct mq_cli *cli, struct job *job, struct mq **mq,
+run(const struct mq_cli *cli, struct group_job *job, struct mq **mq,
     struct mq_error *e)
 {
-	const size_t verb = mq_cli_verb(cli, verbs, MQ_COUNT(verbs));
+	const size_t verb = mq_cli_subcommand(cli, verbs, MQ_COUNT(verbs));
 	const char *const group = verb == LIST ? NULL : cli->operands[1];
 
 	/* If -n were ignored, "delete -n" would delete. */
@@ -189,7 +190,7 @@ run(const struct mq_cli *cli, struct job *job, struct mq **mq,
 int
 main(int argc, char **argv)
 {
-	struct job job = { .seek.queue = MQ_ANY_QUEUE };
+	struct group_job job = { .seek.queue = MQ_ANY_QUEUE };
 	struct mq *mq = NULL;
 	struct mq_cli cli;
 	struct mq_error e;

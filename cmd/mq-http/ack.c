@@ -14,7 +14,7 @@
 #define ERROR_MAX 1000
 #define SHOWN_MAX 60 /* bytes of a malformed receipt to quote */
 
-struct ack_request {
+struct http_ack_request {
 	struct mq_outcome verdict; /* the template for each receipt's outcome */
 	bool backs_off; /* use each lease's backoff, not the verdict's delay */
 	enum mq_flush flush;
@@ -23,7 +23,8 @@ struct ack_request {
 };
 
 static int
-add_receipt(struct ack_request *s, struct mq_bytes text, struct mq_error *e)
+add_receipt(struct http_ack_request *s, struct mq_bytes text,
+    struct mq_error *e)
 {
 	struct mq_outcome outcome = s->verdict;
 	char group[MQ_NAME_MAX + 1];
@@ -48,7 +49,7 @@ add_receipt(struct ack_request *s, struct mq_bytes text, struct mq_error *e)
 /* A line is a receipt, bare or as a JSON string, or an envelope with a
  * receipt. */
 static int
-add_line(struct ack_request *s, struct mq_bytes line, struct mq_error *e)
+add_line(struct http_ack_request *s, struct mq_bytes line, struct mq_error *e)
 {
 	json_t *json;
 	const char *receipt;
@@ -78,7 +79,7 @@ add_line(struct ack_request *s, struct mq_bytes line, struct mq_error *e)
 }
 
 static int
-parse_receipts(const struct exchange *x, struct ack_request *s,
+parse_receipts(const struct exchange *x, struct http_ack_request *s,
     struct mq_error *e)
 {
 	struct mq_bytes rest = x->body, text;
@@ -88,7 +89,7 @@ parse_receipts(const struct exchange *x, struct ack_request *s,
 		if (add_receipt(s, mq_trimmed(text), e) == -1)
 			return -1;
 	for (size_t number = 1; rest.size > 0; number++) {
-		text = mq_trimmed(mq_lines_take_one(&rest, '\n'));
+		text = mq_trimmed(mq_lines_split_one(&rest, '\n'));
 		if (text.size > 0 && add_line(s, text, e) == -1) {
 			mq_error_prefix(e, "line %zu", number);
 			return -1;
@@ -108,7 +109,7 @@ reply_outcomes(struct exchange *x, const struct mq_outcome *all, size_t count,
 	for (size_t i = 0; i < count; i++) {
 		char receipt[MQ_RECEIPT_SIZE];
 
-		dead += all[i].result == MQ_BURIED;
+		dead += all[i].result == MQ_DEAD_LETTERED;
 		settled += all[i].result != MQ_STALE;
 		if (all[i].result != MQ_STALE)
 			continue;
@@ -134,7 +135,8 @@ reply_outcomes(struct exchange *x, const struct mq_outcome *all, size_t count,
 }
 
 static int
-apply_outcomes(struct exchange *x, struct ack_request *s, struct mq_error *e)
+apply_outcomes(struct exchange *x, struct http_ack_request *s,
+    struct mq_error *e)
 {
 	struct mq_outcome *const all = MQ_BUF_ITEMS(&s->outcomes,
 	    struct mq_outcome);
@@ -147,10 +149,10 @@ apply_outcomes(struct exchange *x, struct ack_request *s, struct mq_error *e)
 		return reply_outcomes(x, all, 0, e);
 	for (size_t i = 0; i < count; i++)
 		all[i].lease.group = group = mq_names_next(&s->groups, group);
-	if (mq_pass_borrow_as(x->pass, MQ_LOAN_BRIEF, &mq, e) == -1)
+	if (mq_login_borrow_as(x->login, MQ_HANDLE_BRIEF, &mq, e) == -1)
 		return -1;
-	rc = mq_settle(mq, all, count, s->flush, e);
-	mq_pass_return(x->pass, mq, rc == -1 ? e : NULL);
+	rc = mq_acknowledge(mq, all, count, s->flush, e);
+	mq_login_return(x->login, mq, rc == -1 ? e : NULL);
 	return rc == -1 ? -1 : reply_outcomes(x, all, count, e);
 }
 
@@ -160,17 +162,17 @@ handle_receipts(struct exchange *x, struct mq_outcome verdict,
 {
 	struct params a = { x, .e = e };
 	const char *const flush = param_text(&a, "flush");
-	struct ack_request s = { .verdict = verdict,
+	struct http_ack_request s = { .verdict = verdict,
 		.backs_off = verdict.verdict == MQ_RETRY &&
 		    exchange_parameter(x, "delay", 0).data == NULL,
-		.flush = mq_gateway_flush(x->pass->gateway) };
+		.flush = mq_gateway_flush(x->login->gateway) };
 	int rc;
 
 	if (flush != NULL)
 		param_check(&a, "flush", mq_cli_flush(flush, &s.flush, e));
 	if (a.failed)
 		return -1;
-	s.verdict.punctual = true;
+	s.verdict.strict_expiry = true;
 	if ((rc = parse_receipts(x, &s, e)) == 0)
 		rc = apply_outcomes(x, &s, e);
 	mq_buf_free(&s.outcomes);

@@ -16,7 +16,7 @@
 #define CREDENTIAL_MAX (4 * MQ_KIB)
 
 static bool
-has_users(const struct client *c)
+has_users(const struct http_client *c)
 {
 	return c->server->gateway.daemon.options.access != NULL;
 }
@@ -24,7 +24,7 @@ has_users(const struct client *c)
 /* Without an access file, Authorization is ignored, since the sender of a
  * webhook may set it for its own purposes. */
 static const char *
-credential_of(const struct client *c)
+credential_of(const struct http_client *c)
 {
 	return has_users(c) ? exchange_header(&c->exchange, "Authorization") :
 			      NULL;
@@ -33,11 +33,11 @@ credential_of(const struct client *c)
 /* The credential is compared on every request, because behind a proxy the
  * previous request on this connection may have been another user's. */
 bool
-is_logged_in(const struct client *c)
+is_logged_in(const struct http_client *c)
 {
 	const char *const given = credential_of(c);
 
-	if (c->pass.gateway == NULL)
+	if (c->login.gateway == NULL)
 		return !has_users(c);
 	if (given == NULL || c->credential == NULL)
 		return given == c->credential;
@@ -46,16 +46,16 @@ is_logged_in(const struct client *c)
 }
 
 bool
-could_log_in(const struct client *c)
+could_log_in(const struct http_client *c)
 {
 	return has_users(c) &&
-	    (c->pass.user == NULL || mq_user_is_anonymous(c->pass.user));
+	    (c->login.user == NULL || mq_user_is_anonymous(c->login.user));
 }
 
 void
-log_out(struct client *c)
+log_out(struct http_client *c)
 {
-	mq_pass_close(&c->pass);
+	mq_login_close(&c->login);
 	if (c->credential != NULL)
 		explicit_bzero(c->credential, strlen(c->credential));
 	free(c->credential);
@@ -88,7 +88,7 @@ split_credential(const char *given, char text[CREDENTIAL_MAX])
 }
 
 static int
-log_in(struct client *c, struct mq_error *e)
+log_in(struct http_client *c, struct mq_error *e)
 {
 	const char *const given = credential_of(c);
 	const char *secret = NULL;
@@ -102,7 +102,7 @@ log_in(struct client *c, struct mq_error *e)
 	else if (given != NULL && (c->credential = strdup(given)) == NULL)
 		rc = mq_fail(e, errno, "log in");
 	else
-		rc = mq_pass_open(&c->pass, &c->server->gateway, c->guest,
+		rc = mq_login_open(&c->login, &c->server->gateway, c->guest,
 		    given != NULL ? user : NULL, secret, e);
 	explicit_bzero(user, sizeof(user));
 	if (rc == -1 && e->status == EX_TEMPFAIL)
@@ -138,9 +138,9 @@ names_host(const char *endpoint_text, const char *host)
 }
 
 static bool
-is_our_host(const struct client *c, const char *host)
+is_our_host(const struct http_client *c, const char *host)
 {
-	const struct server *const s = c->server;
+	const struct http_server *const s = c->server;
 	char text[MQ_ADDRESS_TEXT_SIZE];
 	struct mq_address own;
 
@@ -160,7 +160,7 @@ is_our_host(const struct client *c, const char *host)
  * accept our certificate for that name, but the page could act as the anonymous
  * user or with a proxy's uid. */
 static int
-check_host(struct client *c, struct mq_error *e)
+check_host(struct http_client *c, struct mq_error *e)
 {
 	const char *const host = exchange_header(&c->exchange, "Host");
 	struct mq_endpoint endpoint;
@@ -199,12 +199,12 @@ is_from_elsewhere(const struct exchange *x)
 }
 
 int
-authenticate(struct client *c, struct mq_error *e)
+authenticate(struct http_client *c, struct mq_error *e)
 {
-	static const struct mq_pass none;
-	const struct request *const r = &c->request;
+	static const struct mq_login none;
+	const struct http_request *const r = &c->request;
 
-	c->exchange.pass = &none;
+	c->exchange.login = &none;
 	if (r->is_write && is_from_elsewhere(&c->exchange)) {
 		mq_error_set(e, EX_NOPERM, 0,
 		    "a page of another origin may not write");
@@ -212,10 +212,10 @@ authenticate(struct client *c, struct mq_error *e)
 	}
 	if (r->route->open)
 		return has_users(c) ? 0 : check_host(c, e);
-	if (((c->pass.gateway == NULL || !is_logged_in(c)) &&
+	if (((c->login.gateway == NULL || !is_logged_in(c)) &&
 		log_in(c, e) == -1) ||
 	    check_host(c, e) == -1)
 		return -1;
-	c->exchange.pass = &c->pass;
+	c->exchange.login = &c->login;
 	return 0;
 }

@@ -19,7 +19,7 @@
 #define ENVELOPE_MAX(body) (6 * ((body) + MQ_HEADERS_MAX + 3 * MQ_KEY_MAX))
 
 struct bulk {
-	struct client *client;
+	struct http_client *client;
 	bool with_ids;
 	struct mq_envelope envelope;
 	struct mq_buf partial; /* an incomplete last line */
@@ -65,36 +65,36 @@ point_at_parts(struct bulk *b)
 }
 
 static void
-count_stored(struct bulk *b, const struct mq_parcel *parcel)
+count_stored(struct bulk *b, const struct mq_append_request *append)
 {
-	for (size_t i = 0; parcel->dropped != NULL && i < parcel->stored; i++) {
+	for (size_t i = 0; append->dropped != NULL && i < append->stored; i++) {
 		const uint32_t index = (uint32_t)(b->stored + i);
 
-		b->duplicates += parcel->dropped[i];
-		if (parcel->dropped[i] && b->with_ids)
+		b->duplicates += append->dropped[i];
+		if (append->dropped[i] && b->with_ids)
 			mq_buf_add(&b->duplicate_indexes, &index,
 			    sizeof(index));
 	}
-	b->stored += parcel->stored;
-	b->uncertain = parcel->uncertain;
+	b->stored += append->stored;
+	b->uncertain = append->uncertain;
 	if (b->with_ids)
-		b->ids.size += parcel->stored * sizeof(*parcel->ids);
+		b->ids.size += append->stored * sizeof(*append->ids);
 }
 
 /* The append batcher reports duplicates only if it is asked for ids.  All
  * memory is reserved first, because nothing may fail between storing and
  * counting. */
 static int
-make_room(struct bulk *b, struct mq_parcel *parcel, struct mq_error *e)
+make_room(struct bulk *b, struct mq_append_request *append, struct mq_error *e)
 {
 	if (b->with_ids || b->any_unique)
-		parcel->ids = (void *)mq_buf_room(&b->ids,
-		    parcel->count * sizeof(*parcel->ids));
+		append->ids = (void *)mq_buf_room(&b->ids,
+		    append->count * sizeof(*append->ids));
 	if (b->any_unique) {
-		parcel->dropped = (bool *)mq_buf_room(&b->dropped,
-		    parcel->count * sizeof(*parcel->dropped));
+		append->dropped = (bool *)mq_buf_room(&b->dropped,
+		    append->count * sizeof(*append->dropped));
 		(void)mq_buf_room(&b->duplicate_indexes,
-		    parcel->count * sizeof(uint32_t));
+		    append->count * sizeof(uint32_t));
 	}
 	if (mq_buf_check(&b->ids, e) == -1 ||
 	    mq_buf_check(&b->dropped, e) == -1)
@@ -105,24 +105,26 @@ make_room(struct bulk *b, struct mq_parcel *parcel, struct mq_error *e)
 static int
 send_batch(struct bulk *b, struct mq_error *e)
 {
-	struct client *const c = b->client;
-	struct mq_parcel parcel = { .options = c->request.parcel.options,
+	struct http_client *const c = b->client;
+	struct mq_append_request append = { .options =
+						c->request.append.options,
 		.messages = MQ_BUF_ITEMS(&b->messages, struct mq_message),
 		.count = MQ_BUF_COUNT(&b->messages, struct mq_message) };
 	int rc;
 
-	if (make_room(b, &parcel, e) == -1 ||
+	if (make_room(b, &append, e) == -1 ||
 	    mq_buf_check(&b->messages, e) == -1 ||
 	    mq_buf_check(&b->lines, e) == -1 ||
 	    mq_buf_check(&b->parts, e) == -1)
 		return -1;
-	if (parcel.count == 0)
+	if (append.count == 0)
 		return 0;
 	point_at_parts(b);
-	rc = mq_courier_deliver(c->server->gateway.courier, &parcel, e);
-	count_stored(b, &parcel);
+	rc = mq_append_batcher_post_and_wait(c->server->gateway.batcher,
+	    &append, e);
+	count_stored(b, &append);
 	if (rc == -1) {
-		b->line = MQ_BUF_ITEMS(&b->lines, uint64_t)[parcel.stored];
+		b->line = MQ_BUF_ITEMS(&b->lines, uint64_t)[append.stored];
 		return exchange_fail(&c->exchange,
 		    e->status == EX_DATAERR ? 413 : 0);
 	}
@@ -285,10 +287,10 @@ finish_partial(struct bulk *b, struct mq_error *e)
 static int
 handle_piece(struct bulk *b, struct mq_bytes piece, struct mq_error *e)
 {
-	struct client *const c = b->client;
+	struct http_client *const c = b->client;
 
 	while (piece.size > 0) {
-		struct mq_bytes line = mq_lines_take_one(&piece, '\n');
+		struct mq_bytes line = mq_lines_split_one(&piece, '\n');
 
 		if (line.data[line.size - 1] != '\n')
 			return send_batch(b, e) == -1 ?
@@ -354,9 +356,9 @@ add_duplicates(const struct bulk *b, struct mq_buf *out)
 }
 
 void
-publish_bulk(struct client *c, bool with_ids)
+publish_bulk(struct http_client *c, bool with_ids)
 {
-	struct request *const r = &c->request;
+	struct http_request *const r = &c->request;
 	struct bulk b = { .client = c, .with_ids = with_ids, .line = 1 };
 	struct mq_error e;
 

@@ -21,7 +21,7 @@
 #define LAST_LINGER_US (250 * MQ_MS) /* once we are stopping */
 
 static int
-open_cancel_fd(struct client *c, struct mq_error *e)
+open_cancel_fd(struct http_client *c, struct mq_error *e)
 {
 	struct epoll_event hangup = { .events = EPOLLRDHUP };
 	struct epoll_event stop = { .events = EPOLLIN };
@@ -39,10 +39,10 @@ open_cancel_fd(struct client *c, struct mq_error *e)
 }
 
 static int
-run_route(struct client *c, struct mq_error *e)
+run_route(struct http_client *c, struct mq_error *e)
 {
 	struct exchange *const x = &c->exchange;
-	struct request *const r = &c->request;
+	struct http_request *const r = &c->request;
 
 	if (authenticate(c, e) == -1 || open_cancel_fd(c, e) == -1 ||
 	    exchange_charge(x, r->headers.size + r->parameters.size,
@@ -57,10 +57,10 @@ run_route(struct client *c, struct mq_error *e)
 /* Run the route and finish the reply.  Called with the lock, which it releases
  * meanwhile. */
 static void
-serve_request(struct client *c)
+serve_request(struct http_client *c)
 {
-	struct server *const s = c->server;
-	struct request *const r = &c->request;
+	struct http_server *const s = c->server;
+	struct http_request *const r = &c->request;
 	const struct mq_stream stream = { .in = c->fd, .out = c->fd };
 	struct mq_error e;
 	int rc;
@@ -98,9 +98,9 @@ serve_request(struct client *c)
 /* When to disconnect the client, or else to check again.  The loop only ever
  * postpones this time, so it need not wake this thread. */
 static int64_t
-due_us(const struct client *c, int64_t now_us)
+due_us(const struct http_client *c, int64_t now_us)
 {
-	const struct server *const s = c->server;
+	const struct http_server *const s = c->server;
 
 	if (c->stage == POSTED || c->stage == ANSWERED)
 		return now_us + s->client_timeout_us;
@@ -110,9 +110,9 @@ due_us(const struct client *c, int64_t now_us)
 }
 
 static void
-serve_requests(struct client *c)
+serve_requests(struct http_client *c)
 {
-	struct server *const s = c->server;
+	struct http_server *const s = c->server;
 
 	(void)pthread_mutex_lock(&s->lock);
 	LIST_INSERT_HEAD(&s->clients, c, link);
@@ -140,7 +140,7 @@ serve_requests(struct client *c)
  * reset the connection, and the client could lose an error reply that was sent
  * before its body ended. */
 static void
-linger(const struct client *c)
+linger(const struct http_client *c)
 {
 	int64_t deadline_us = mq_clock_steady_us() + LINGER_US;
 	struct pollfd fds[] = { { .fd = c->fd, .events = POLLIN },
@@ -161,9 +161,10 @@ linger(const struct client *c)
 }
 
 static void
-run_connection(struct server *s, const struct mq_guest *guest, int fd)
+run_connection(struct http_server *s, const struct mq_daemon_client *guest,
+    int fd)
 {
-	struct client c = { .exchange.cancel_fd = -1,
+	struct http_client c = { .exchange.cancel_fd = -1,
 		.server = s,
 		.guest = guest,
 		.fd = fd,
@@ -198,7 +199,8 @@ relay(void *arg)
 
 /* Give a slow client time to read what the relay still holds. */
 static void
-await_relay(const struct server *s, const struct mq_guest *guest, int done_fd)
+await_relay(const struct http_server *s, const struct mq_daemon_client *guest,
+    int done_fd)
 {
 	struct pollfd fds[] = { { .fd = done_fd, .events = POLLIN },
 		{ .fd = guest->signal_fd, .events = POLLIN } };
@@ -210,7 +212,7 @@ await_relay(const struct server *s, const struct mq_guest *guest, int done_fd)
 }
 
 static int
-run_tls_connection(struct server *s, const struct mq_guest *guest,
+run_tls_connection(struct http_server *s, const struct mq_daemon_client *guest,
     struct mq_error *e)
 {
 	struct tunnel t = { &guest->stream, { -1, -1 },
@@ -235,7 +237,8 @@ run_tls_connection(struct server *s, const struct mq_guest *guest,
 }
 
 int
-client_serve(void *arg, const struct mq_guest *guest, struct mq_error *e)
+client_serve(void *arg, const struct mq_daemon_client *guest,
+    struct mq_error *e)
 {
 	if (guest->stream.layer != NULL)
 		return run_tls_connection(arg, guest, e);
@@ -246,7 +249,7 @@ client_serve(void *arg, const struct mq_guest *guest, struct mq_error *e)
 void
 client_refuse(const struct mq_stream *stream, const struct mq_error *why)
 {
-	struct client c = { 0 };
+	struct http_client c = { 0 };
 
 	reply_error(&c, why);
 	reply_directly(&c.request, stream, 0);

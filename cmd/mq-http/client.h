@@ -18,7 +18,7 @@
 #define BODY_BUFFER_BYTES (256 * MQ_KIB)
 #define UNKNOWN_LENGTH UINT64_MAX
 
-struct server {
+struct http_server {
 	struct mq_gateway gateway;
 	const char *hosts[HOSTS_MAX];
 	size_t host_count;
@@ -28,19 +28,19 @@ struct server {
 	/* Used by the loop's thread. */
 	pthread_t thread;
 	struct MHD_Daemon *daemon;
-	struct client *joining;
+	struct http_client *joining;
 	int wake_fd, stop_fd;
 	bool posted; /* an append was posted since the last dispatch */
 
 	pthread_mutex_t lock; /* protects what follows, and parts of clients */
-	TAILQ_HEAD(, client) woken;
-	LIST_HEAD(, client) clients;
+	TAILQ_HEAD(, http_client) woken;
+	LIST_HEAD(, http_client) clients;
 	/* When to stop reading bodies; MQ_NEVER until stopped. */
 	int64_t stop_us;
 	bool wake_pending; /* wake_fd has been signalled for the woken list */
 	bool ending;
 	uint64_t buffered;
-	struct mq_request_figures *figures; /* one for each route */
+	struct mq_request_counts *counts; /* one for each route */
 	size_t route_count;
 };
 
@@ -54,7 +54,7 @@ enum stage {
 	ABANDONED  /* the reply was sent before the body ended */
 };
 
-struct request {
+struct http_request {
 	int64_t began_us;
 	const struct route *route;
 	bool is_head, is_write;
@@ -79,7 +79,7 @@ struct request {
 	struct mq_buf decoded;
 
 	/* The message that the request publishes. */
-	struct mq_parcel parcel;
+	struct mq_append_request append;
 	struct mq_message message;
 	struct mq_buf message_tag, message_headers;
 	struct mq_id id;
@@ -97,14 +97,14 @@ struct request {
 	size_t sent; /* bytes of the outbox already sent */
 };
 
-struct client {
+struct http_client {
 	struct exchange exchange; /* must be first; see client_of */
-	struct server *server;
-	const struct mq_guest *guest;
+	struct http_server *server;
+	const struct mq_daemon_client *guest;
 	int fd; /* the socket, or under TLS our end of the relay */
-	struct mq_pass pass;
+	struct mq_login login;
 	char *credential; /* the Authorization header last used, or NULL */
-	struct request request;
+	struct http_request request;
 
 	/* Protected by the server's lock. */
 	pthread_cond_t change;
@@ -112,18 +112,19 @@ struct client {
 	enum stage stage;
 	int64_t due_us; /* when to disconnect a client that keeps us waiting */
 	bool woken, suspended, gone, closed;
-	TAILQ_ENTRY(client) woken_link;
-	LIST_ENTRY(client) link;
+	TAILQ_ENTRY(http_client) woken_link;
+	LIST_ENTRY(http_client) link;
 };
 
-static inline struct client *
+static inline struct http_client *
 client_of(const struct exchange *x)
 {
 	return mq_unconst(x);
 }
 
 /* client.c.  The daemon's callbacks: serve a connection, or turn it away. */
-int client_serve(void *arg, const struct mq_guest *guest, struct mq_error *e);
+int client_serve(void *arg, const struct mq_daemon_client *guest,
+    struct mq_error *e);
 void client_refuse(const struct mq_stream *stream, const struct mq_error *why);
 
 /* loop.c.  The gateway's callbacks: start and stop the loop's thread. */
@@ -131,24 +132,24 @@ int loop_start(void *arg, struct mq_error *e);
 void loop_stop(void *arg);
 
 /* Have the loop look at this client again.  Needs the server's lock. */
-void loop_wake(struct client *c);
+void loop_wake(struct http_client *c);
 
 /* head.c.  Copy the request's head, check it, and find its route. */
-int head_parse(struct client *c, const char *method, const char *path,
+int head_parse(struct http_client *c, const char *method, const char *path,
     struct mq_error *e);
 const struct route *route_at(size_t index); /* NULL after the last */
 
 /* request_reset prepares for the next request; request_free frees
  * everything. */
-void request_reset(struct request *r);
-void request_free(struct request *r);
+void request_reset(struct http_request *r);
+void request_free(struct http_request *r);
 
 /* auth.c.  authenticate() logs the request in and checks its origin.  It can be
  * slow, unless is_logged_in() is true. */
-int authenticate(struct client *c, struct mq_error *e);
-bool is_logged_in(const struct client *c);
-bool could_log_in(const struct client *c);
-void log_out(struct client *c);
+int authenticate(struct http_client *c, struct mq_error *e);
+bool is_logged_in(const struct http_client *c);
+bool could_log_in(const struct http_client *c);
+void log_out(struct http_client *c);
 
 /* exchange.c.  Read the next piece of the body, decompressed.  The piece is
  * valid until the next call, and is empty at the end of the body. */
@@ -171,17 +172,17 @@ int exchange_charge(struct exchange *x, uint64_t bytes, int64_t deadline_us,
 
 /* reply.c.  Turn an error into a JSON reply.  To add fields to the object,
  * append them between reply_begin_error and reply_end_error. */
-void reply_begin_error(struct client *c, const struct mq_error *e);
-void reply_end_error(struct client *c);
-void reply_error(struct client *c, const struct mq_error *e);
+void reply_begin_error(struct http_client *c, const struct mq_error *e);
+void reply_end_error(struct http_client *c);
+void reply_error(struct http_client *c, const struct mq_error *e);
 
 /* Call add for each header of the reply. */
 typedef bool header_fn(void *arg, const char *name, const char *value);
-bool reply_headers(const struct request *r, header_fn *add, void *arg);
+bool reply_headers(const struct http_request *r, header_fn *add, void *arg);
 
 /* Write the reply straight to the stream, for cases where libmicrohttpd cannot
  * send it.  The connection must be closed afterwards. */
-void reply_directly(const struct request *r, const struct mq_stream *stream,
-    int64_t deadline_us);
+void reply_directly(const struct http_request *r,
+    const struct mq_stream *stream, int64_t deadline_us);
 
 #endif

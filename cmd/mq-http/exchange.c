@@ -95,9 +95,9 @@ exchange_charge(struct exchange *x, uint64_t bytes, int64_t deadline_us,
 	struct pollfd cancel = { .fd = x->cancel_fd, .events = POLLIN };
 	int64_t resume_us;
 
-	if (x->pass->quota == NULL)
+	if (x->login->quota == NULL)
 		return 0;
-	if (mq_quota_charge(x->pass->quota, bytes, deadline_us, &resume_us,
+	if (mq_quota_charge(x->login->quota, bytes, deadline_us, &resume_us,
 		e) == -1)
 		return exchange_fail(x, 429);
 	if (resume_us > mq_clock_steady_us() &&
@@ -111,8 +111,8 @@ exchange_charge(struct exchange *x, uint64_t bytes, int64_t deadline_us,
 int
 exchange_reserve(struct exchange *x, uint64_t bytes, struct mq_error *e)
 {
-	struct server *const s = client_of(x)->server;
-	struct request *const r = &client_of(x)->request;
+	struct http_server *const s = client_of(x)->server;
+	struct http_request *const r = &client_of(x)->request;
 	char limit[MQ_UNITS_TEXT_SIZE];
 	uint64_t others;
 	bool fits;
@@ -140,10 +140,10 @@ exchange_reserve(struct exchange *x, uint64_t bytes, struct mq_error *e)
 
 /* Wait for the loop to put more of the body in the inbox.  Needs the lock. */
 static int
-await_piece(struct client *c, struct mq_error *e)
+await_piece(struct http_client *c, struct mq_error *e)
 {
-	struct server *const s = c->server;
-	struct request *const r = &c->request;
+	struct http_server *const s = c->server;
+	struct http_request *const r = &c->request;
 	const int64_t deadline_us = mq_clock_steady_us() + r->allowance_us;
 
 	r->body_wanted = true;
@@ -169,7 +169,7 @@ await_piece(struct client *c, struct mq_error *e)
 }
 
 static int
-check_running(struct client *c, struct mq_error *e)
+check_running(struct http_client *c, struct mq_error *e)
 {
 	int rc = 0;
 
@@ -185,8 +185,8 @@ check_running(struct client *c, struct mq_error *e)
 static int
 receive_piece(struct exchange *x, struct mq_bytes *piece, struct mq_error *e)
 {
-	struct client *const c = client_of(x);
-	struct request *const r = &c->request;
+	struct http_client *const c = client_of(x);
+	struct http_request *const r = &c->request;
 	struct mq_buf spare;
 	int rc;
 
@@ -218,7 +218,7 @@ receive_piece(struct exchange *x, struct mq_bytes *piece, struct mq_error *e)
 static int
 decode_piece(struct exchange *x, uint64_t sent_max, struct mq_error *e)
 {
-	struct request *const r = &client_of(x)->request;
+	struct http_request *const r = &client_of(x)->request;
 
 	for (;;) {
 		if (decoder_run(r->decoder, &r->undecoded, &r->decoded,
@@ -242,7 +242,7 @@ static int
 read_piece(struct exchange *x, uint64_t sent_max, struct mq_bytes *piece,
     struct mq_error *e)
 {
-	struct request *const r = &client_of(x)->request;
+	struct http_request *const r = &client_of(x)->request;
 	const uint64_t before = r->received;
 
 	if (r->coding == CODING_IDENTITY)
@@ -274,7 +274,7 @@ int
 exchange_read_body(struct exchange *x, size_t max, const char *limit,
     struct mq_error *e)
 {
-	struct request *const r = &client_of(x)->request;
+	struct http_request *const r = &client_of(x)->request;
 	const uint64_t sent_max = r->coding == CODING_IDENTITY ?
 	    max :
 	    COMPRESSED_MAX((uint64_t)max);
@@ -309,7 +309,7 @@ int
 exchange_reply(struct exchange *x, unsigned int status, const char *type,
     struct mq_buf *body, struct mq_error *e)
 {
-	struct request *const r = &client_of(x)->request;
+	struct http_request *const r = &client_of(x)->request;
 
 	mq_buf_free(&r->reply);
 	r->reply = *body;
@@ -327,8 +327,8 @@ exchange_reply(struct exchange *x, unsigned int status, const char *type,
 int
 exchange_stream(struct exchange *x, const char *type, struct mq_error *e)
 {
-	struct client *const c = client_of(x);
-	struct request *const r = &c->request;
+	struct http_client *const c = client_of(x);
+	struct http_request *const r = &c->request;
 
 	(void)pthread_mutex_lock(&c->server->lock);
 	r->status = 200;
@@ -342,9 +342,9 @@ exchange_stream(struct exchange *x, const char *type, struct mq_error *e)
 }
 
 static int
-write_piece(struct client *c, struct mq_bytes piece, struct mq_error *e)
+write_piece(struct http_client *c, struct mq_bytes piece, struct mq_error *e)
 {
-	struct request *const r = &c->request;
+	struct http_request *const r = &c->request;
 	int rc;
 
 	(void)pthread_mutex_lock(&c->server->lock);
@@ -367,7 +367,7 @@ exchange_write(struct exchange *x, struct mq_bytes bytes, struct mq_error *e)
 	struct mq_decoder rest = { .rest = bytes };
 
 	while (mq_decoder_more(&rest)) {
-		const struct mq_bytes piece = mq_take(&rest,
+		const struct mq_bytes piece = mq_decode_bytes(&rest,
 		    mq_min(rest.rest.size, BODY_BUFFER_BYTES));
 
 		if (exchange_charge(x, piece.size, MQ_NEVER, e) == -1 ||
@@ -390,23 +390,23 @@ name_route(const struct route *route, char name[MQ_REQUEST_NAME_SIZE])
 }
 
 int
-exchange_stats(const struct exchange *x, struct mq_buf *figures,
+exchange_stats(const struct exchange *x, struct mq_buf *counts,
     struct mq_error *e)
 {
-	struct server *const s = client_of(x)->server;
+	struct http_server *const s = client_of(x)->server;
 
-	mq_buf_clear(figures);
+	mq_buf_clear(counts);
 	(void)pthread_mutex_lock(&s->lock);
 	for (size_t i = 0; i <= s->route_count; i++) {
-		struct mq_request_figures f = s->figures[i];
+		struct mq_request_counts f = s->counts[i];
 
 		if (i < s->route_count)
 			name_route(route_at(i), f.name);
 		else
 			(void)snprintf(f.name, sizeof(f.name), "other");
 		if (f.count > 0)
-			mq_buf_add(figures, &f, sizeof(f));
+			mq_buf_add(counts, &f, sizeof(f));
 	}
 	(void)pthread_mutex_unlock(&s->lock);
-	return mq_buf_check(figures, e);
+	return mq_buf_check(counts, e);
 }

@@ -8,7 +8,7 @@
 #include "server/login.h"
 
 struct exchange {
-	const struct mq_pass *pass;
+	const struct mq_login *login;
 	const char *name;     /* the path's {name}, percent-decoded */
 	struct mq_bytes body; /* the whole body, within the route's limit */
 	/* Readable once the client has gone or we are stopping. */
@@ -62,8 +62,8 @@ int exchange_write(struct exchange *x, struct mq_bytes bytes,
 int exchange_fail(struct exchange *x, unsigned int status);
 
 /* Get the counts and times of this gateway's requests for each route, in the
- * form that mq_requests uses. */
-int exchange_stats(const struct exchange *x, struct mq_buf *figures,
+ * form that mq_request_stats uses. */
+int exchange_stats(const struct exchange *x, struct mq_buf *counts,
     struct mq_error *e);
 
 #endif

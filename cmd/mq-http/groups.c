@@ -8,30 +8,30 @@
 static int
 list_groups(struct exchange *x, struct mq *mq, struct mq_error *e)
 {
-	static const struct mq_survey_options everything;
+	static const struct mq_stats_options everything;
 	struct params a = { x, .e = e };
 	const char *const match = param_pattern(&a, "match");
 	const uint64_t max = param_number(&a, "max", 1, INT64_MAX, UINT64_MAX);
-	struct mq_survey survey = { 0 };
+	struct mq_stats stats = { 0 };
 	struct mq_error missing = { 0 };
 	struct mq_buf rows = { 0 };
 	const bool surveyed = !a.failed &&
-	    mq_is_showable(mq_survey(mq, &everything, &survey, e), e, &missing);
+	    mq_is_showable(mq_stats(mq, &everything, &stats, e), e, &missing);
 
 	if (surveyed) {
-		struct mq_lag *const lags = MQ_BUF_ITEMS(&survey.lags,
+		struct mq_lag *const lags = MQ_BUF_ITEMS(&stats.lags,
 		    struct mq_lag);
 		size_t kept = 0;
 
-		for (size_t i = 0; i < MQ_BUF_COUNT(&survey.lags, *lags); i++)
+		for (size_t i = 0; i < MQ_BUF_COUNT(&stats.lags, *lags); i++)
 			if (match == NULL ||
 			    mq_glob_matches(match, lags[i].group))
 				lags[kept++] = lags[i];
 		add_count_header(x, "MQ-Total", kept);
-		survey.lags.size = (size_t)mq_min(kept, max) * sizeof(*lags);
-		mq_add_groups(&survey, true, NULL, &rows);
+		stats.lags.size = (size_t)mq_min(kept, max) * sizeof(*lags);
+		mq_add_groups(&stats, true, NULL, &rows);
 	}
-	mq_survey_free(&survey);
+	mq_stats_free(&stats);
 	return reply_rows(x, surveyed ? 0 : -1, &rows, &missing, e);
 }
 

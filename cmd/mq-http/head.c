@@ -30,31 +30,32 @@ recycled(struct mq_buf *buf, size_t kept)
 }
 
 static void
-reset(struct request *r, size_t kept)
+reset(struct http_request *r, size_t kept)
 {
 	decoder_free(r->decoder);
-	*r = (struct request){ .parameters = recycled(&r->parameters, kept),
-		.headers = recycled(&r->headers, kept),
-		.name = recycled(&r->name, kept),
-		.body = recycled(&r->body, kept),
-		.piece = recycled(&r->piece, kept),
-		.decoded = recycled(&r->decoded, kept),
-		.message_tag = recycled(&r->message_tag, kept),
-		.message_headers = recycled(&r->message_headers, kept),
-		.reply = recycled(&r->reply, kept),
-		.reply_headers = recycled(&r->reply_headers, kept),
-		.inbox = recycled(&r->inbox, kept),
-		.outbox = recycled(&r->outbox, kept) };
+	*r =
+	    (struct http_request){ .parameters = recycled(&r->parameters, kept),
+		    .headers = recycled(&r->headers, kept),
+		    .name = recycled(&r->name, kept),
+		    .body = recycled(&r->body, kept),
+		    .piece = recycled(&r->piece, kept),
+		    .decoded = recycled(&r->decoded, kept),
+		    .message_tag = recycled(&r->message_tag, kept),
+		    .message_headers = recycled(&r->message_headers, kept),
+		    .reply = recycled(&r->reply, kept),
+		    .reply_headers = recycled(&r->reply_headers, kept),
+		    .inbox = recycled(&r->inbox, kept),
+		    .outbox = recycled(&r->outbox, kept) };
 }
 
 void
-request_reset(struct request *r)
+request_reset(struct http_request *r)
 {
 	reset(r, KEPT_BYTES);
 }
 
 void
-request_free(struct request *r)
+request_free(struct http_request *r)
 {
 	reset(r, 0);
 }
@@ -74,7 +75,8 @@ decoded(struct mq_buf *to, struct mq_bytes text)
 
 /* Trailing blanks are not part of a value, but libmicrohttpd leaves them in. */
 static void
-add_header(struct request *r, const char *name, const char *value, size_t size)
+add_header(struct http_request *r, const char *name, const char *value,
+    size_t size)
 {
 	while (size > 0 && isblank((uint8_t)value[size - 1]))
 		size--;
@@ -88,7 +90,7 @@ static enum MHD_Result
 copy_value(void *arg, enum MHD_ValueKind kind, const char *name,
     const char *value)
 {
-	struct request *const r = arg;
+	struct http_request *const r = arg;
 
 	if (value == NULL)
 		value = "";
@@ -111,7 +113,7 @@ copy_value(void *arg, enum MHD_ValueKind kind, const char *name,
  * the Host header (RFC 9112, section 3.2.2), so it is added as a Host header
  * before the client's headers: the first header with a name is the one used. */
 static int
-parse_authority(struct request *r, const char **target, struct mq_error *e)
+parse_authority(struct http_request *r, const char **target, struct mq_error *e)
 {
 	const char *authority = mq_after_scheme(*target, "http://");
 	size_t size;
@@ -132,7 +134,7 @@ parse_authority(struct request *r, const char **target, struct mq_error *e)
 /* Refuse a body whose length is ambiguous.  A proxy might disagree with us on
  * where it ends, which allows request smuggling. */
 static int
-parse_length(struct request *r, struct mq_error *e)
+parse_length(struct http_request *r, struct mq_error *e)
 {
 	struct mq_bytes rest = mq_buf_bytes(&r->headers), name, value;
 	size_t count = 0;
@@ -164,9 +166,9 @@ parse_length(struct request *r, struct mq_error *e)
  * every request.  Publishing is the exception: an empty body is not valid
  * compressed data, and must not be stored as an empty message. */
 static int
-parse_coding(struct client *c, struct mq_error *e)
+parse_coding(struct http_client *c, struct mq_error *e)
 {
-	struct request *const r = &c->request;
+	struct http_request *const r = &c->request;
 	struct mq_bytes rest = mq_buf_bytes(&r->headers), name, value;
 
 	if (r->length == 0 && r->route != &publish_route)
@@ -197,7 +199,7 @@ matches(const char *pattern, const char *path, struct mq_bytes *name)
 }
 
 static int
-refuse_route(struct client *c, const char *method, const char *path,
+refuse_route(struct http_client *c, const char *method, const char *path,
     struct mq_error *e)
 {
 	const struct route *route;
@@ -223,10 +225,10 @@ refuse_route(struct client *c, const char *method, const char *path,
 }
 
 static int
-find_route(struct client *c, const char *method, const char *path,
+find_route(struct http_client *c, const char *method, const char *path,
     struct mq_error *e)
 {
-	struct request *const r = &c->request;
+	struct http_request *const r = &c->request;
 	struct mq_bytes name;
 
 	for (size_t i = 0; (r->route = route_at(i)) != NULL; i++)
@@ -257,7 +259,7 @@ has_word(const char *words, struct mq_bytes word)
 }
 
 static int
-check_parameters(const struct request *r, struct mq_error *e)
+check_parameters(const struct http_request *r, struct mq_error *e)
 {
 	const char *const known = r->route->parameters != NULL ?
 	    r->route->parameters :
@@ -274,10 +276,10 @@ check_parameters(const struct request *r, struct mq_error *e)
 }
 
 int
-head_parse(struct client *c, const char *method, const char *path,
+head_parse(struct http_client *c, const char *method, const char *path,
     struct mq_error *e)
 {
-	struct request *const r = &c->request;
+	struct http_request *const r = &c->request;
 	const int taken = parse_authority(r, &path, e);
 
 	r->began_us = mq_clock_steady_us();

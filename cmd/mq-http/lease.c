@@ -31,7 +31,7 @@ parse_request(struct exchange *x, struct lease_request *l, struct mq_error *e)
 
 	*o = (struct mq_consumer_options){ &l->topic, 1, .until_us = MQ_NEVER,
 		.follow = wait_us > 0, .group = x->name,
-		.cancel_fd = x->cancel_fd, .way = MQ_BY_LEASE };
+		.cancel_fd = x->cancel_fd, .sharing = MQ_BY_LEASE };
 	(void)param_required(&a, "topic");
 	l->topic = param_pattern(&a, "topic");
 	l->left = (size_t)param_number(&a, "max", 1, JOBS_MAX, 1);
@@ -50,7 +50,7 @@ lease_batch(struct lease_request *l, struct mq_consumer *consumer,
     struct mq_error *e)
 {
 	const struct mq_job *jobs;
-	const int count = mq_take_jobs(consumer, l->left, l->left, &jobs, e);
+	const int count = mq_lease_jobs(consumer, l->left, l->left, &jobs, e);
 
 	for (int i = 0; i < count; i++) {
 		struct mq_outcome outcome = { jobs[i].lease,
@@ -83,7 +83,7 @@ lease_messages(struct mq *mq, struct lease_request *l,
 
 		if (count == -1)
 			return -1;
-		if (count > 0 || mq_consumer_supply(consumer) == MQ_MORE)
+		if (count > 0 || mq_consumer_fetch_state(consumer) == MQ_MORE)
 			continue;
 		if (l->returns.size > 0 || mq_consumer_finished(consumer) ||
 		    mq_clock_steady_us() >= l->deadline_us)
@@ -102,7 +102,7 @@ return_leases(struct mq *mq, const struct lease_request *l)
 	struct mq_error e;
 
 	if (l->returns.size > 0 &&
-	    mq_settle(mq, MQ_BUF_ITEMS(&l->returns, struct mq_outcome),
+	    mq_acknowledge(mq, MQ_BUF_ITEMS(&l->returns, struct mq_outcome),
 		MQ_BUF_COUNT(&l->returns, struct mq_outcome), MQ_FLUSH_NONE,
 		&e) == -1)
 		mq_reportf("group %s: leases are left to run out: %s",

@@ -25,25 +25,25 @@
 #define GRACE_US (2 * MQ_SECOND)
 
 static void
-lock(struct server *s)
+lock(struct http_server *s)
 {
 	(void)pthread_mutex_lock(&s->lock);
 }
 
 static void
-unlock(struct server *s)
+unlock(struct http_server *s)
 {
 	(void)pthread_mutex_unlock(&s->lock);
 }
 
 static void
-signal_client(struct client *c)
+signal_client(struct http_client *c)
 {
 	(void)pthread_cond_signal(&c->change);
 }
 
 static void
-list_woken(struct client *c)
+list_woken(struct http_client *c)
 {
 	if (c->woken || (c->connection != NULL && !c->suspended) || c->closed)
 		return;
@@ -53,7 +53,7 @@ list_woken(struct client *c)
 
 /* Returns true if the caller must now write to wake_fd. */
 static bool
-needs_wake(struct server *s)
+needs_wake(struct http_server *s)
 {
 	if (s->wake_pending || TAILQ_EMPTY(&s->woken))
 		return false;
@@ -62,7 +62,7 @@ needs_wake(struct server *s)
 }
 
 void
-loop_wake(struct client *c)
+loop_wake(struct http_client *c)
 {
 	list_woken(c);
 	if (needs_wake(c->server))
@@ -70,7 +70,7 @@ loop_wake(struct client *c)
 }
 
 static void
-suspend(struct client *c)
+suspend(struct http_client *c)
 {
 	if (!c->suspended)
 		MHD_suspend_connection(c->connection);
@@ -78,7 +78,7 @@ suspend(struct client *c)
 }
 
 static void
-await_client(struct client *c, enum stage stage, int64_t now_us)
+await_client(struct http_client *c, enum stage stage, int64_t now_us)
 {
 	c->stage = stage;
 	c->due_us = now_us + c->server->client_timeout_us;
@@ -87,8 +87,8 @@ await_client(struct client *c, enum stage stage, int64_t now_us)
 static ssize_t
 read_stream(void *arg, uint64_t position, char *to, size_t size)
 {
-	struct client *const c = arg;
-	struct request *const r = &c->request;
+	struct http_client *const c = arg;
+	struct http_request *const r = &c->request;
 	ssize_t n = 0;
 
 	(void)position;
@@ -118,9 +118,9 @@ add_header(void *response, const char *name, const char *value)
 
 /* Call without the lock, because MHD_queue_response may call back. */
 static enum MHD_Result
-queue_reply(struct client *c, bool is_last)
+queue_reply(struct http_client *c, bool is_last)
 {
-	struct request *const r = &c->request;
+	struct http_request *const r = &c->request;
 	struct MHD_Response *const response = r->streaming ?
 	    MHD_create_response_from_callback(MHD_SIZE_UNKNOWN,
 		CONNECTION_BYTES, read_stream, c, NULL) :
@@ -140,38 +140,38 @@ queue_reply(struct client *c, bool is_last)
 /* Called when a message has been stored.  The loop is woken once for a whole
  * batch, and after unlocking, so that it does not block on the lock. */
 static void
-on_stored(struct mq_parcel *parcel, const struct mq_error *failure)
+on_stored(struct mq_append_request *append, const struct mq_error *failure)
 {
-	struct client *const c = parcel->arg;
-	struct server *const s = c->server;
+	struct http_client *const c = append->arg;
+	struct http_server *const s = c->server;
 	bool must_wake;
 
 	publish_reply(c, failure);
 	lock(s);
 	c->stage = ANSWERED;
 	list_woken(c);
-	must_wake = !parcel->more && needs_wake(s);
+	must_wake = !append->more && needs_wake(s);
 	unlock(s);
 	if (must_wake)
 		(void)eventfd_write(s->wake_fd, 1);
 }
 
 static void
-post(struct client *c)
+post(struct http_client *c)
 {
-	struct request *const r = &c->request;
+	struct http_request *const r = &c->request;
 
 	r->message.body = mq_buf_bytes(&r->inbox);
-	r->parcel.done = on_stored;
-	r->parcel.arg = c;
+	r->append.done = on_stored;
+	r->append.arg = c;
 	c->server->posted = true;
-	mq_courier_post(c->server->gateway.courier, &r->parcel);
+	mq_append_batcher_post(c->server->gateway.batcher, &r->append);
 }
 
 static void
-begin_request(struct client *c, const char *method, const char *path)
+begin_request(struct http_client *c, const char *method, const char *path)
 {
-	struct request *const r = &c->request;
+	struct http_request *const r = &c->request;
 	enum stage stage = WORKING;
 	struct mq_error e;
 	int rc = head_parse(c, method, path, &e);
@@ -195,9 +195,9 @@ begin_request(struct client *c, const char *method, const char *path)
 /* Move body data to the inbox.  libmicrohttpd may call again after the
  * connection was suspended, and no data may be consumed then. */
 static enum MHD_Result
-receive(struct client *c, const char *data, size_t *size)
+receive(struct http_client *c, const char *data, size_t *size)
 {
-	struct request *const r = &c->request;
+	struct http_request *const r = &c->request;
 
 	if (c->suspended || r->inbox.size >= BODY_BUFFER_BYTES) {
 		suspend(c);
@@ -220,9 +220,9 @@ enum step {
  * one returns without suspending, and again after the body.  Replying to a call
  * of the first kind closes the connection. */
 static enum step
-advance(struct client *c)
+advance(struct http_client *c)
 {
-	struct request *const r = &c->request;
+	struct http_request *const r = &c->request;
 
 	if (!r->head_passed && r->body_wanted) {
 		r->head_passed = true;
@@ -248,10 +248,10 @@ handle(void *arg, struct MHD_Connection *connection, const char *path,
     const char *method, const char *version, const char *data, size_t *size,
     void **context)
 {
-	struct server *const s = arg;
+	struct http_server *const s = arg;
 	enum MHD_Result result = MHD_YES;
 	enum step step = NOTHING;
-	struct client *c = *context;
+	struct http_client *c = *context;
 	bool stopping;
 
 	(void)version;
@@ -276,10 +276,10 @@ handle(void *arg, struct MHD_Connection *connection, const char *path,
 }
 
 static void
-count_request(struct server *s, const struct request *r, int64_t taken_us,
-    bool failed)
+count_request(struct http_server *s, const struct http_request *r,
+    int64_t taken_us, bool failed)
 {
-	struct mq_request_figures *f;
+	struct mq_request_counts *f;
 	unsigned int bucket = 0;
 	size_t index = 0;
 
@@ -288,7 +288,7 @@ count_request(struct server *s, const struct request *r, int64_t taken_us,
 	while (bucket < MQ_TIME_BUCKETS - 1 &&
 	    taken_us > mq_bucket_limit_us(bucket))
 		bucket++;
-	f = &s->figures[index];
+	f = &s->counts[index];
 	f->count++;
 	f->failures += failed;
 	f->total_us += (uint64_t)taken_us;
@@ -301,8 +301,8 @@ static void
 on_completed(void *arg, struct MHD_Connection *connection, void **context,
     enum MHD_RequestTerminationCode code)
 {
-	struct server *const s = arg;
-	struct client *const c = *context;
+	struct http_server *const s = arg;
+	struct http_client *const c = *context;
 	const int64_t now_us = mq_clock_steady_us();
 
 	(void)connection;
@@ -330,7 +330,7 @@ on_completed(void *arg, struct MHD_Connection *connection, void **context,
 /* Tell the connection's thread that the loop is done with the client, which may
  * then be freed at any moment.  Needs the lock. */
 static void
-release_client(struct client *c)
+release_client(struct http_client *c)
 {
 	if (c->woken)
 		TAILQ_REMOVE(&c->server->woken, c, woken_link);
@@ -342,7 +342,7 @@ static void
 on_connection(void *arg, struct MHD_Connection *connection, void **context,
     enum MHD_ConnectionNotificationCode code)
 {
-	struct server *const s = arg;
+	struct http_server *const s = arg;
 
 	lock(s);
 	if (code == MHD_CONNECTION_NOTIFY_STARTED) {
@@ -358,7 +358,7 @@ on_connection(void *arg, struct MHD_Connection *connection, void **context,
 /* Give a new connection to libmicrohttpd.  Called with the lock, which it
  * releases meanwhile. */
 static void
-add_connection(struct server *s, struct client *c)
+add_connection(struct http_server *s, struct http_client *c)
 {
 	static const struct sockaddr_in nobody = { .sin_family = AF_INET };
 	const int fd = fcntl(c->fd, F_DUPFD_CLOEXEC, 0);
@@ -378,9 +378,9 @@ add_connection(struct server *s, struct client *c)
 /* Add or resume the clients on the woken list.  Returns false if the loop
  * should end. */
 static bool
-handle_woken(struct server *s, bool told_to_stop)
+handle_woken(struct http_server *s, bool told_to_stop)
 {
-	struct client *c;
+	struct http_client *c;
 	bool ending;
 
 	lock(s);
@@ -407,7 +407,7 @@ handle_woken(struct server *s, bool told_to_stop)
 }
 
 static int
-timeout_ms(struct server *s)
+timeout_ms(struct http_server *s)
 {
 	MHD_UNSIGNED_LONG_LONG ms;
 
@@ -419,7 +419,7 @@ timeout_ms(struct server *s)
 static void *
 run(void *arg)
 {
-	struct server *const s = arg;
+	struct http_server *const s = arg;
 	struct pollfd fds[] = {
 		{ MHD_get_daemon_info(s->daemon, MHD_DAEMON_INFO_EPOLL_FD)
 			->epoll_fd,
@@ -432,7 +432,7 @@ run(void *arg)
 	while (handle_woken(s, fds[2].revents != 0)) {
 		(void)MHD_run(s->daemon);
 		if (s->posted)
-			mq_courier_dispatch(s->gateway.courier);
+			mq_append_batcher_dispatch(s->gateway.batcher);
 		s->posted = false;
 		fds[1].revents = fds[2].revents = 0;
 		fds[2].fd = s->stop_us == MQ_NEVER ? s->stop_fd : -1;
@@ -455,12 +455,12 @@ keep_escapes(void *arg, struct MHD_Connection *connection, char *text)
 
 /* wake_fd stays open, because the append batcher may still write to it. */
 static void
-release(struct server *s)
+release(struct http_server *s)
 {
 	if (s->daemon != NULL)
 		MHD_stop_daemon(s->daemon);
 	mq_close_fd(&s->stop_fd);
-	free(s->figures);
+	free(s->counts);
 }
 
 /* From version 0.9.77-7, MHD_add_connection only queues the connection unless
@@ -475,7 +475,7 @@ release(struct server *s)
 /* libmicrohttpd's timeout is for clients that do not read.  It is a little
  * longer than ours, so that ours expire first. */
 static struct MHD_Daemon *
-start_daemon(struct server *s)
+start_daemon(struct http_server *s)
 {
 	const uint64_t seconds = (uint64_t)(s->client_timeout_us / MQ_SECOND);
 
@@ -493,7 +493,7 @@ start_daemon(struct server *s)
 int
 loop_start(void *arg, struct mq_error *e)
 {
-	struct server *const s = arg;
+	struct http_server *const s = arg;
 	int code;
 
 	s->lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
@@ -503,7 +503,7 @@ loop_start(void *arg, struct mq_error *e)
 	while (route_at(s->route_count) != NULL)
 		s->route_count++;
 	if ((s->wake_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)) == -1 ||
-	    (s->figures = calloc(s->route_count + 1, sizeof(*s->figures))) ==
+	    (s->counts = calloc(s->route_count + 1, sizeof(*s->counts))) ==
 		NULL ||
 	    (s->daemon = start_daemon(s)) == NULL)
 		code = errno;
@@ -516,7 +516,7 @@ loop_start(void *arg, struct mq_error *e)
 void
 loop_stop(void *arg)
 {
-	struct server *const s = arg;
+	struct http_server *const s = arg;
 
 	lock(s);
 	s->ending = true;

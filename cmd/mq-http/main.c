@@ -21,7 +21,7 @@ static const struct mq_option options[] = {
 };
 
 static int
-parse_host(struct server *s, const char *name, struct mq_error *e)
+parse_host(struct http_server *s, const char *name, struct mq_error *e)
 {
 	struct mq_endpoint endpoint;
 
@@ -34,7 +34,7 @@ parse_host(struct server *s, const char *name, struct mq_error *e)
 static int
 parse_option(void *arg, int key, const char *value, struct mq_error *e)
 {
-	struct server *const s = arg;
+	struct http_server *const s = arg;
 
 	switch (key) {
 	case HOST:
@@ -56,11 +56,11 @@ static const struct mq_program program = { "mq-http",
 int
 main(int argc, char **argv)
 {
-	struct server s = { .gateway = { .daemon = { .arg = &s,
-					     .serve = client_serve,
-					     .refuse = client_refuse },
-				.start = loop_start,
-				.stop = loop_stop },
+	struct http_server s = { .gateway = { .daemon = { .arg = &s,
+						  .serve = client_serve,
+						  .refuse = client_refuse },
+				     .start = loop_start,
+				     .stop = loop_stop },
 		.client_timeout_us = CLIENT_TIMEOUT_US,
 		.max_buffered = MAX_BUFFERED };
 	struct mq_cli cli;

@@ -222,29 +222,29 @@ param_filter(struct params *a, struct mq_buf *tags, struct mq_buf *headers)
 }
 
 static int
-with_loan(struct exchange *x, enum mq_loan loan, work_fn *work,
+with_loan(struct exchange *x, enum mq_handle_kind loan, work_fn *work,
     struct mq_error *e)
 {
 	struct mq *mq;
 	int rc;
 
-	if (mq_pass_borrow_as(x->pass, loan, &mq, e) == -1)
+	if (mq_login_borrow_as(x->login, loan, &mq, e) == -1)
 		return -1;
 	rc = work(x, mq, e);
-	mq_pass_return(x->pass, mq, rc == -1 ? e : NULL);
+	mq_login_return(x->login, mq, rc == -1 ? e : NULL);
 	return rc;
 }
 
 int
 with_store(struct exchange *x, work_fn *work, struct mq_error *e)
 {
-	return with_loan(x, MQ_LOAN_PLAIN, work, e);
+	return with_loan(x, MQ_HANDLE_PLAIN, work, e);
 }
 
 int
 with_store_fail_fast(struct exchange *x, work_fn *work, struct mq_error *e)
 {
-	return with_loan(x, MQ_LOAN_HASTY, work, e);
+	return with_loan(x, MQ_HANDLE_FAIL_FAST, work, e);
 }
 
 void
@@ -263,7 +263,7 @@ add_incomplete_header(struct exchange *x, const struct mq_error *missing)
 
 	if (missing == NULL || missing->status == 0)
 		return;
-	mq_buf_add_visible(&text, mq_bytes_of(missing->what));
+	mq_buf_add_escaped(&text, mq_bytes_of(missing->what));
 	mq_buf_add(&text, "", 1);
 	exchange_add_header(x, "MQ-Incomplete",
 	    text.failed ? "yes" : (const char *)text.data);
@@ -307,7 +307,7 @@ array_of_rows(const struct mq_buf *rows)
 	json_t *const array = rows->failed ? NULL : json_array();
 
 	for (struct mq_bytes rest = mq_buf_bytes(rows); rest.size > 0;) {
-		const struct mq_bytes row = mq_lines_take_one(&rest, '\n');
+		const struct mq_bytes row = mq_lines_split_one(&rest, '\n');
 
 		if (json_array_append_new(array,
 			json_loadb((const char *)row.data, row.size, 0,

@@ -118,9 +118,9 @@ parse_part(const struct exchange *x, const char *name, const char *indirect,
  * it when reading.  A tag from a header is the sender's data, and is used
  * unchanged. */
 static int
-parse_tag(struct client *c, struct mq_error *e)
+parse_tag(struct http_client *c, struct mq_error *e)
 {
-	struct request *const r = &c->request;
+	struct http_request *const r = &c->request;
 	const char *text;
 
 	if (parse_part(&c->exchange, "tag", "tag-header", &r->message.tag, e) ==
@@ -165,7 +165,7 @@ is_listed(const char *list, const char *header)
 
 /* Would this header describe the compressed body rather than the stored one? */
 static bool
-describes_compressed(const struct request *r, const char *header)
+describes_compressed(const struct http_request *r, const char *header)
 {
 	return r->coding != CODING_IDENTITY &&
 	    (strcmp(header, "content-encoding") == 0 ||
@@ -175,7 +175,7 @@ describes_compressed(const struct request *r, const char *header)
 /* Copy the listed request headers to the message.  Names are put in lower case,
  * because senders and proxies differ in the case that they use. */
 static void
-keep_headers(struct request *r, const char *list)
+keep_headers(struct http_request *r, const char *list)
 {
 	struct mq_bytes rest = mq_buf_bytes(&r->headers), name, value;
 	char lower[HEADER_NAME_SIZE];
@@ -195,9 +195,9 @@ keep_headers(struct request *r, const char *list)
 }
 
 static int
-parse_headers(struct client *c, struct mq_error *e)
+parse_headers(struct http_client *c, struct mq_error *e)
 {
-	struct request *const r = &c->request;
+	struct http_request *const r = &c->request;
 	const char *value = "";
 
 	for (size_t i = 0; value != NULL; i++) {
@@ -249,13 +249,13 @@ check_parts(const struct mq_message *m, struct mq_error *e)
 }
 
 int
-publish_prepare(struct client *c, struct mq_error *e)
+publish_prepare(struct http_client *c, struct mq_error *e)
 {
 	const struct exchange *const x = &c->exchange;
-	struct request *const r = &c->request;
+	struct http_request *const r = &c->request;
 	struct mq_message *const m = &r->message;
 
-	r->parcel = (struct mq_parcel){
+	r->append = (struct mq_append_request){
 		.options = { .topic = x->name,
 		    .queue = MQ_ANY_QUEUE,
 		    .flush = mq_gateway_flush(&c->server->gateway) },
@@ -265,8 +265,8 @@ publish_prepare(struct client *c, struct mq_error *e)
 		.dropped = &r->dropped
 	};
 	if (mq_name_check("topic", x->name, e) == -1 ||
-	    mq_pass_need(x->pass, MQ_WRITE, MQ_OF_TOPIC, x->name, e) == -1 ||
-	    parse_options(x, &r->parcel.options, e) == -1 ||
+	    mq_login_need(x->login, MQ_WRITE, MQ_OF_TOPIC, x->name, e) == -1 ||
+	    parse_options(x, &r->append.options, e) == -1 ||
 	    parse_part(x, "key", "key-header", &m->key, e) == -1 ||
 	    parse_tag(c, e) == -1 ||
 	    parse_part(x, "unique", "unique-header", &m->unique, e) == -1 ||
@@ -278,15 +278,15 @@ publish_prepare(struct client *c, struct mq_error *e)
 }
 
 bool
-publish_is_quick(const struct client *c)
+publish_is_quick(const struct http_client *c)
 {
 	const struct exchange *const x = &c->exchange;
 
 	return c->request.route == &publish_route &&
 	    c->request.coding == CODING_IDENTITY &&
 	    c->request.length <= SMALL_BODY_BYTES && is_logged_in(c) &&
-	    (c->pass.user == NULL ||
-		mq_user_limits(c->pass.user).bytes_per_second == 0) &&
+	    (c->login.user == NULL ||
+		mq_user_limits(c->login.user).bytes_per_second == 0) &&
 	    exchange_parameter(x, "format", 0).data == NULL &&
 	    exchange_parameter(x, "ids", 0).data == NULL &&
 	    exchange_header(x, "Expect") == NULL;
@@ -295,9 +295,9 @@ publish_is_quick(const struct client *c)
 /* Everything but the message's size has been checked, so EX_DATAERR from the
  * store means status 413. */
 void
-publish_reply(struct client *c, const struct mq_error *failure)
+publish_reply(struct http_client *c, const struct mq_error *failure)
 {
-	struct request *const r = &c->request;
+	struct http_request *const r = &c->request;
 	char id[MQ_ID_TEXT_SIZE];
 
 	if (failure != NULL) {
@@ -305,7 +305,7 @@ publish_reply(struct client *c, const struct mq_error *failure)
 			(void)exchange_fail(&c->exchange, 413);
 		reply_begin_error(c, failure);
 		mq_buf_printf(&r->reply, ",\"stored\":0,\"uncertain\":%zu",
-		    r->parcel.uncertain);
+		    r->append.uncertain);
 		reply_end_error(c);
 		return;
 	}
@@ -321,7 +321,7 @@ publish_reply(struct client *c, const struct mq_error *failure)
 /* Get the topic's max-message, or the store's default if the topic does not
  * exist yet. */
 int
-publish_max_message(struct client *c, size_t *max, struct mq_error *e)
+publish_max_message(struct http_client *c, size_t *max, struct mq_error *e)
 {
 	struct mq_gateway *const gateway = &c->server->gateway;
 	struct mq_settings settings;
@@ -342,9 +342,9 @@ publish_max_message(struct client *c, size_t *max, struct mq_error *e)
 }
 
 static int
-publish_one(struct client *c, struct mq_error *e)
+publish_one(struct http_client *c, struct mq_error *e)
 {
-	struct request *const r = &c->request;
+	struct http_request *const r = &c->request;
 	size_t max;
 
 	if (publish_max_message(c, &max, e) == -1 ||
@@ -353,7 +353,8 @@ publish_one(struct client *c, struct mq_error *e)
 		return -1;
 	r->message.body = c->exchange.body;
 	publish_reply(c,
-	    mq_courier_deliver(c->server->gateway.courier, &r->parcel, e) == 0 ?
+	    mq_append_batcher_post_and_wait(c->server->gateway.batcher,
+		&r->append, e) == 0 ?
 		NULL :
 		e);
 	return 0;

@@ -331,10 +331,10 @@ reply_retry(struct exchange *x, struct mq_error *e)
 	struct mq_buf body = { 0 };
 
 	if (e->status == EX_IOERR)
-		mq_throttle_report(client_of(x)->server->gateway.log, x->name,
+		mq_log_limit_report(client_of(x)->server->gateway.log, x->name,
 		    e->what);
 	mq_buf_printf(&body, ": ");
-	mq_buf_add_visible(&body, mq_bytes_of(e->what));
+	mq_buf_add_escaped(&body, mq_bytes_of(e->what));
 	mq_buf_printf(&body, "\nretry: %d\n\n", RETRY_MS);
 	return exchange_reply(x, 200, TYPE_EVENTS, &body, e);
 }
@@ -347,9 +347,9 @@ route_read(struct exchange *x, struct mq_error *e)
 	struct mq *mq;
 	int rc = parse_request(x, &r, e);
 
-	if (rc == 0 && (rc = mq_pass_borrow(x->pass, &mq, e)) == 0) {
+	if (rc == 0 && (rc = mq_login_borrow(x->login, &mq, e)) == 0) {
 		rc = read_messages(mq, &r, e);
-		mq_pass_return(x->pass, mq, rc == -1 ? e : NULL);
+		mq_login_return(x->login, mq, rc == -1 ? e : NULL);
 	}
 	if (rc == -1 && r.events && !r.writer.streaming && is_outage(e))
 		rc = reply_retry(x, e);

@@ -11,7 +11,7 @@
 #include "client.h"
 
 static unsigned int
-status_of(const struct client *c, const struct mq_error *e)
+status_of(const struct http_client *c, const struct mq_error *e)
 {
 	switch (e->status) {
 	case EX_USAGE:
@@ -39,7 +39,7 @@ add_line(struct mq_buf *out, const char *text)
 	json_t *string;
 	char *quoted;
 
-	mq_buf_add_visible(&line, mq_bytes_of(text));
+	mq_buf_add_escaped(&line, mq_bytes_of(text));
 	string = json_stringn((const char *)mq_buf_bytes(&line).data,
 	    line.size);
 	quoted = json_dumps(string, JSON_ENCODE_ANY);
@@ -53,7 +53,7 @@ add_line(struct mq_buf *out, const char *text)
 /* Log what the operator should know about: internal errors and wrong
  * secrets. */
 static void
-log_failure(const struct client *c, const struct mq_error *e)
+log_failure(const struct http_client *c, const struct mq_error *e)
 {
 	char who[MQ_ADDRESS_TEXT_SIZE] = "local client";
 	struct mq_address peer;
@@ -65,13 +65,13 @@ log_failure(const struct client *c, const struct mq_error *e)
 	if (mq_address_of_peer(&peer, c->guest->stream.in) == 0 &&
 	    peer.any.sa_family != AF_UNIX)
 		mq_address_format(&peer, who);
-	mq_throttle_report(c->server->gateway.log, who, e->what);
+	mq_log_limit_report(c->server->gateway.log, who, e->what);
 }
 
 void
-reply_begin_error(struct client *c, const struct mq_error *e)
+reply_begin_error(struct http_client *c, const struct mq_error *e)
 {
-	struct request *const r = &c->request;
+	struct http_request *const r = &c->request;
 
 	if (r->status < MHD_HTTP_BAD_REQUEST)
 		r->status = status_of(c, e);
@@ -95,20 +95,20 @@ reply_begin_error(struct client *c, const struct mq_error *e)
 }
 
 void
-reply_end_error(struct client *c)
+reply_end_error(struct http_client *c)
 {
 	mq_buf_printf(&c->request.reply, "}\n");
 }
 
 void
-reply_error(struct client *c, const struct mq_error *e)
+reply_error(struct http_client *c, const struct mq_error *e)
 {
 	reply_begin_error(c, e);
 	reply_end_error(c);
 }
 
 bool
-reply_headers(const struct request *r, header_fn *add, void *arg)
+reply_headers(const struct http_request *r, header_fn *add, void *arg)
 {
 	struct mq_bytes rest = mq_buf_bytes(&r->reply_headers), name, value;
 	bool may_cache = false;
@@ -151,7 +151,7 @@ send_all(const struct mq_stream *s, struct mq_bytes rest, int64_t deadline_us)
 }
 
 void
-reply_directly(const struct request *r, const struct mq_stream *stream,
+reply_directly(const struct http_request *r, const struct mq_stream *stream,
     int64_t deadline_us)
 {
 	struct mq_buf text = { 0 };

@@ -24,29 +24,29 @@
 #define PROBE_TIMEOUT_US (2 * MQ_SECOND)
 #define PROBE_CACHE_US MQ_SECOND
 
-static const struct mq_survey_options everything;
+static const struct mq_stats_options everything;
 
 /* The cached statistics.  They are collected with the gateway's rights, and
  * each user's totals include only what that user may see. */
 static struct {
 	pthread_mutex_t lock;
 	int64_t good_until_us;
-	struct mq_survey survey;
-	struct mq_space space;
+	struct mq_stats stats;
+	struct mq_disk_usage space;
 	struct mq_error missing;
 } cache = { .lock = PTHREAD_MUTEX_INITIALIZER };
 
 static bool
 sees_all(const struct exchange *x)
 {
-	return mq_pass_may(x->pass, MQ_ADMIN, MQ_OF_STORE, NULL);
+	return mq_login_may(x->login, MQ_ADMIN, MQ_OF_STORE, NULL);
 }
 
 /* The command of an exec: store is hidden, as it may contain a secret. */
 static const char *
 store_name(const struct exchange *x)
 {
-	const char *const store = x->pass->gateway->store.options.store;
+	const char *const store = x->login->gateway->store.options.store;
 
 	return strncmp(store, "exec:", strlen("exec:")) == 0 ? "exec:" : store;
 }
@@ -61,12 +61,14 @@ refresh_cache(struct mq_gateway *gateway, struct mq_error *e)
 
 	if (start_us < cache.good_until_us)
 		return 0;
-	if (mq_spares_take(gateway->spares, MQ_LOAN_HASTY, &mq, e) == -1)
+	if (mq_handle_pool_get(gateway->handle_pool, MQ_HANDLE_FAIL_FAST, &mq,
+		e) == -1)
 		return -1;
 	cache.missing.status = 0;
-	taken = mq_is_showable(mq_survey(mq, &everything, &cache.survey, e), e,
+	taken = mq_is_showable(mq_stats(mq, &everything, &cache.stats, e), e,
 		    &cache.missing) &&
-	    mq_is_showable(mq_space(mq, &cache.space, e), e, &cache.missing);
+	    mq_is_showable(mq_disk_usage(mq, &cache.space, e), e,
+		&cache.missing);
 	mq_gateway_return(gateway, mq, taken ? NULL : e);
 	spent_us = mq_clock_steady_us() - start_us;
 	if (taken && spent_us > SLOW_US)
@@ -84,17 +86,17 @@ struct totals {
 };
 
 static struct totals
-sum(const struct mq_pass *pass, const struct mq_survey *survey)
+sum(const struct mq_login *login, const struct mq_stats *stats)
 {
-	const struct mq_topic_figures *const topics =
-	    MQ_BUF_ITEMS(&survey->topics, struct mq_topic_figures);
-	const struct mq_lag *const lags = MQ_BUF_ITEMS(&survey->lags,
+	const struct mq_topic_stats *const topics = MQ_BUF_ITEMS(&stats->topics,
+	    struct mq_topic_stats);
+	const struct mq_lag *const lags = MQ_BUF_ITEMS(&stats->lags,
 	    struct mq_lag);
 	struct totals t = { 0 };
 	const char *group = "";
 
-	for (size_t i = 0; i < MQ_BUF_COUNT(&survey->topics, *topics); i++) {
-		if (!mq_pass_may(pass, MQ_ANY_RIGHT, MQ_OF_TOPIC,
+	for (size_t i = 0; i < MQ_BUF_COUNT(&stats->topics, *topics); i++) {
+		if (!mq_login_may(login, MQ_ANY_RIGHT, MQ_OF_TOPIC,
 			topics[i].name))
 			continue;
 		t.topics++;
@@ -103,10 +105,10 @@ sum(const struct mq_pass *pass, const struct mq_survey *survey)
 		t.appended += (json_int_t)topics[i].appended;
 		t.delayed += (json_int_t)topics[i].delayed;
 	}
-	for (size_t i = 0; i < MQ_BUF_COUNT(&survey->lags, *lags); i++) {
-		if (!mq_pass_may(pass, MQ_ANY_RIGHT, MQ_OF_TOPIC,
+	for (size_t i = 0; i < MQ_BUF_COUNT(&stats->lags, *lags); i++) {
+		if (!mq_login_may(login, MQ_ANY_RIGHT, MQ_OF_TOPIC,
 			lags[i].topic) ||
-		    !mq_pass_may(pass, MQ_READ, MQ_OF_GROUP, lags[i].group))
+		    !mq_login_may(login, MQ_READ, MQ_OF_GROUP, lags[i].group))
 			continue;
 		if (strcmp(group, lags[i].group) != 0) {
 			t.groups++;
@@ -128,7 +130,7 @@ visible_string(const char *text)
 
 	if (text == NULL)
 		return json_null();
-	mq_buf_add_visible(&visible, mq_bytes_of(text));
+	mq_buf_add_escaped(&visible, mq_bytes_of(text));
 	string = json_stringn((const char *)visible.data, visible.size);
 	mq_buf_free(&visible);
 	return string;
@@ -137,12 +139,12 @@ visible_string(const char *text)
 static json_t *
 status_object(const struct exchange *x)
 {
-	const struct totals t = sum(x->pass, &cache.survey);
-	const struct mq_user *const user = x->pass->user;
+	const struct totals t = sum(x->login, &cache.stats);
+	const struct mq_user *const user = x->login->user;
 	const char *const store = store_name(x);
 	char time[MQ_TIME_TEXT_SIZE];
 
-	(void)mq_time_format(cache.survey.time_us, time);
+	(void)mq_time_format(cache.stats.time_us, time);
 	return json_pack("{ss so so sb so sI sI sI sI sI sI sI sf sI sI sI}",
 	    "time", time, "store", visible_string(store), "user",
 	    visible_string(user == NULL ? NULL : mq_user_name(user)), "cluster",
@@ -170,8 +172,8 @@ append(json_t **array, json_t *value)
 static json_t *
 array_of_requests(const struct mq_buf *requests)
 {
-	const struct mq_request_figures *const kinds = MQ_BUF_ITEMS(requests,
-	    struct mq_request_figures);
+	const struct mq_request_counts *const kinds = MQ_BUF_ITEMS(requests,
+	    struct mq_request_counts);
 	json_t *array = json_array();
 
 	for (size_t i = 0; i < MQ_BUF_COUNT(requests, *kinds); i++) {
@@ -212,11 +214,13 @@ add_requests(struct exchange *x, json_t *status, struct mq_error *e)
 	int rc = 0;
 
 	if (sees_all(x) &&
-	    (rc = mq_pass_borrow_as(x->pass, MQ_LOAN_HASTY, &mq, e)) == 0) {
-		rc = mq_is_showable(mq_requests(mq, &theirs, e), e, &missing) ?
+	    (rc = mq_login_borrow_as(x->login, MQ_HANDLE_FAIL_FAST, &mq, e)) ==
+		0) {
+		rc = mq_is_showable(mq_request_stats(mq, &theirs, e), e,
+			 &missing) ?
 		    exchange_stats(x, &ours, e) :
 		    -1;
-		mq_pass_return(x->pass, mq, rc == -1 ? e : NULL);
+		mq_login_return(x->login, mq, rc == -1 ? e : NULL);
 	}
 	if (rc == 0 &&
 	    json_object_update_new(status,
@@ -236,7 +240,7 @@ route_status(struct exchange *x, struct mq_error *e)
 	int rc;
 
 	(void)pthread_mutex_lock(&cache.lock);
-	if ((rc = refresh_cache(x->pass->gateway, e)) == 0)
+	if ((rc = refresh_cache(x->login->gateway, e)) == 0)
 		status = status_object(x);
 	(void)pthread_mutex_unlock(&cache.lock);
 	if (rc == 0 && add_requests(x, status, e) == 0)
@@ -248,18 +252,20 @@ route_status(struct exchange *x, struct mq_error *e)
 static int
 brokers(struct exchange *x, struct mq *mq, struct mq_error *e)
 {
-	struct mq_figures figures = { 0 };
+	struct mq_store_stats store_stats = { 0 };
 	struct mq_buf rows = { 0 };
 	int rc;
 
 	(void)pthread_mutex_lock(&cache.lock);
-	rc = refresh_cache(x->pass->gateway, e);
-	figures.space = cache.space;
-	figures.survey.time_us = cache.survey.time_us;
+	rc = refresh_cache(x->login->gateway, e);
+	store_stats.space = cache.space;
+	store_stats.stats.time_us = cache.stats.time_us;
 	(void)pthread_mutex_unlock(&cache.lock);
-	if (rc == 0 && (rc = mq_standing_take(mq, &figures.standing, e)) == 0)
-		mq_add_copies(store_name(x), &figures, true, &rows);
-	mq_figures_free(&figures);
+	if (rc == 0 &&
+	    (rc = mq_replication_status_collect(mq, &store_stats.standing,
+		 e)) == 0)
+		mq_add_store_status(store_name(x), &store_stats, true, &rows);
+	mq_store_stats_free(&store_stats);
 	return reply_rows(x, rc, &rows, NULL, e);
 }
 
@@ -274,19 +280,20 @@ route_brokers(struct exchange *x, struct mq_error *e)
 static int
 metrics(struct exchange *x, struct mq *mq, struct mq_error *e)
 {
-	struct mq_figures figures = { 0 };
+	struct mq_store_stats store_stats = { 0 };
 	struct mq_error missing = { 0 };
 	struct mq_buf ours = { 0 }, text = { 0 };
-	int rc = mq_figures_take(mq, &everything, &figures, &missing, e);
+	int rc = mq_store_stats_collect(mq, &everything, &store_stats, &missing,
+	    e);
 
 	if (rc == 0 && sees_all(x))
 		rc = exchange_stats(x, &ours, e);
 	if (rc == 0) {
-		mq_add_metrics(&figures, &text);
+		mq_add_metrics(&store_stats, &text);
 		mq_add_http_metrics(&ours, &text);
 		rc = mq_buf_check(&text, e);
 	}
-	mq_figures_free(&figures);
+	mq_store_stats_free(&store_stats);
 	mq_buf_free(&ours);
 	if (rc == -1) {
 		mq_buf_free(&text);
@@ -308,7 +315,7 @@ static bool
 store_answers(const struct mq_gateway *gateway)
 {
 	const struct mq_options options = { gateway->store.options.store,
-		.timeout_us = PROBE_TIMEOUT_US, .hasty = true };
+		.timeout_us = PROBE_TIMEOUT_US, .fail_fast = true };
 	struct mq_settings defaults;
 	struct mq_error e;
 	struct mq *mq;

@@ -32,13 +32,13 @@ token_parse(struct token *token, const char *text, struct mq_error *e)
 	d.rest = mq_bytes_at(bytes, hex.size / 2 - CHECKSUM_BYTES);
 	if (mq_checksum(0, d.rest) !=
 		mq_le_get(bytes + d.rest.size, CHECKSUM_BYTES) ||
-	    (version = mq_take_up_to(&d, VERSION)) == 0)
+	    (version = mq_decode_up_to(&d, VERSION)) == 0)
 		return refuse(e);
-	token->since_us = (int64_t)mq_take_up_to(&d, INT64_MAX);
+	token->since_us = (int64_t)mq_decode_up_to(&d, INT64_MAX);
 	while (mq_decoder_more(&d)) {
 		struct mq_bookmark bookmark = { 0 };
 
-		bookmark.store = (uint32_t)mq_take_up_to(&d, UINT32_MAX);
+		bookmark.store = (uint32_t)mq_decode_up_to(&d, UINT32_MAX);
 		mq_bookmark_decode(&d, &bookmark);
 		if (version > 1)
 			mq_bookmark_decode_count(&d, &bookmark);

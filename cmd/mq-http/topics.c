@@ -46,20 +46,20 @@ filter_names(struct exchange *x, struct mq_buf *names, struct mq_error *e)
 
 /* Keep only the statistics of the named topics.  Both lists must be sorted. */
 static void
-keep_named(struct mq_survey *survey, const struct mq_buf *names)
+keep_named(struct mq_stats *stats, const struct mq_buf *names)
 {
-	struct mq_topic_figures *const all = MQ_BUF_ITEMS(&survey->topics,
-	    struct mq_topic_figures);
+	struct mq_topic_stats *const all = MQ_BUF_ITEMS(&stats->topics,
+	    struct mq_topic_stats);
 	const char *name = mq_names_next(names, NULL);
 	size_t kept = 0;
 
-	for (size_t i = 0; i < MQ_BUF_COUNT(&survey->topics, *all); i++) {
+	for (size_t i = 0; i < MQ_BUF_COUNT(&stats->topics, *all); i++) {
 		while (name != NULL && strcmp(name, all[i].name) < 0)
 			name = mq_names_next(names, name);
 		if (name != NULL && strcmp(name, all[i].name) == 0)
 			all[kept++] = all[i];
 	}
-	survey->topics.size = kept * sizeof(*all);
+	stats->topics.size = kept * sizeof(*all);
 }
 
 static int
@@ -67,8 +67,8 @@ add_stats(struct mq *mq, const struct mq_buf *names, struct mq_buf *rows,
     struct mq_error *missing, struct mq_error *e)
 {
 	const char *list[NAMED_MAX], *name = NULL;
-	struct mq_survey_options wanted = { list, .may_be_missing = true };
-	struct mq_survey survey = { 0 };
+	struct mq_stats_options wanted = { list, .may_be_missing = true };
+	struct mq_stats stats = { 0 };
 	bool surveyed;
 
 	if (names->size == 0)
@@ -78,13 +78,12 @@ add_stats(struct mq *mq, const struct mq_buf *names, struct mq_buf *rows,
 		list[wanted.topic_count++] = name;
 	if (name != NULL)
 		wanted.topic_count = 0;
-	surveyed = mq_is_showable(mq_survey(mq, &wanted, &survey, e), e,
-	    missing);
+	surveyed = mq_is_showable(mq_stats(mq, &wanted, &stats, e), e, missing);
 	if (surveyed) {
-		keep_named(&survey, names);
-		mq_add_topics(&survey, true, NULL, rows);
+		keep_named(&stats, names);
+		mq_add_topics(&stats, true, NULL, rows);
 	}
-	mq_survey_free(&survey);
+	mq_stats_free(&stats);
 	return surveyed ? 0 : -1;
 }
 
@@ -92,7 +91,7 @@ static int
 list(struct exchange *x, struct mq *mq, struct mq_error *e)
 {
 	struct params a = { x, .e = e };
-	const bool figures = param_flag(&a, "figures");
+	const bool counts = param_flag(&a, "figures");
 	struct mq_buf names = { 0 }, rows = { 0 };
 	struct mq_error missing = { 0 };
 	int rc = -1;
@@ -100,7 +99,7 @@ list(struct exchange *x, struct mq *mq, struct mq_error *e)
 	if (!a.failed &&
 	    mq_is_showable(mq_topic_list(mq, &names, e), e, &missing) &&
 	    filter_names(x, &names, e) == 0)
-		rc = figures ?
+		rc = counts ?
 		    add_stats(mq, &names, &rows, &missing, e) :
 		    mq_add_topic_list(mq, &names, true, &rows, &missing, e);
 	mq_buf_free(&names);
@@ -108,14 +107,14 @@ list(struct exchange *x, struct mq *mq, struct mq_error *e)
 }
 
 static json_t *
-object_of_topic(const struct mq_survey *survey, const struct mq_buf *settings)
+object_of_topic(const struct mq_stats *stats, const struct mq_buf *settings)
 {
-	struct mq_buf figures = { 0 }, groups = { 0 };
+	struct mq_buf listing = { 0 }, groups = { 0 };
 	json_t *rows, *topic;
 
-	mq_add_topics(survey, true, NULL, &figures);
-	mq_add_groups(survey, true, NULL, &groups);
-	rows = array_of_rows(&figures);
+	mq_add_topics(stats, true, NULL, &listing);
+	mq_add_groups(stats, true, NULL, &groups);
+	rows = array_of_rows(&listing);
 	topic = json_incref(json_array_get(rows, 0));
 	if (json_object_set_new(topic, "settings", array_of_rows(settings)) ==
 		-1 ||
@@ -125,7 +124,7 @@ object_of_topic(const struct mq_survey *survey, const struct mq_buf *settings)
 		topic = NULL;
 	}
 	json_decref(rows);
-	mq_buf_free(&figures);
+	mq_buf_free(&listing);
 	mq_buf_free(&groups);
 	return topic;
 }
@@ -133,24 +132,24 @@ object_of_topic(const struct mq_survey *survey, const struct mq_buf *settings)
 static int
 show_topic(struct exchange *x, struct mq *mq, struct mq_error *e)
 {
-	const struct mq_survey_options wanted = { &x->name, .topic_count = 1 };
-	struct mq_survey survey = { 0 };
+	const struct mq_stats_options wanted = { &x->name, .topic_count = 1 };
+	struct mq_stats stats = { 0 };
 	struct mq_buf settings = { 0 };
 	struct mq_error missing = { 0 };
 	int rc = -1;
 
 	if (mq_name_check("topic", x->name, e) == 0 &&
 	    mq_add_settings(mq, x->name, true, &settings, e) == 0 &&
-	    mq_is_showable(mq_survey(mq, &wanted, &survey, e), e, &missing)) {
+	    mq_is_showable(mq_stats(mq, &wanted, &stats, e), e, &missing)) {
 		add_incomplete_header(x, &missing);
-		if (survey.topics.size > 0)
+		if (stats.topics.size > 0)
 			rc = reply_object(x, 200,
-			    object_of_topic(&survey, &settings), e);
+			    object_of_topic(&stats, &settings), e);
 		else if (mq_unless_missing(0, &missing, e) == 0)
 			mq_error_set(e, EX_NOINPUT, 0,
 			    "topic %s: no such topic", x->name);
 	}
-	mq_survey_free(&survey);
+	mq_stats_free(&stats);
 	mq_buf_free(&settings);
 	return rc;
 }
@@ -163,7 +162,8 @@ add_queues(const struct mq_buf *moves, const struct mq_placement *placement,
 		"messages", "broker" };
 	struct mq_listing listing = { columns, MQ_COUNT(columns),
 		.json = true };
-	const struct mq_move *const all = MQ_BUF_ITEMS(moves, struct mq_move);
+	const struct mq_cursor_move *const all = MQ_BUF_ITEMS(moves,
+	    struct mq_cursor_move);
 
 	for (size_t i = 0; i < MQ_BUF_COUNT(moves, *all); i++) {
 		char home[MQ_NAME_MAX + 1];
@@ -195,14 +195,14 @@ route_queues(struct exchange *x, struct mq_error *e)
 	int rc;
 
 	if (mq_name_check("topic", x->name, e) == -1 ||
-	    mq_pass_need(x->pass, MQ_ANY_RIGHT, MQ_OF_TOPIC, x->name, e) ==
+	    mq_login_need(x->login, MQ_ANY_RIGHT, MQ_OF_TOPIC, x->name, e) ==
 		-1 ||
-	    mq_gateway_borrow(x->pass->gateway, &mq, e) == -1)
+	    mq_gateway_borrow(x->login->gateway, &mq, e) == -1)
 		return -1;
 	if ((rc = mq_topic_settings(mq, x->name, &settings, e)) == 0 &&
 	    (rc = mq_group_seek(mq, &seek, &moves, e)) == 0)
 		add_queues(&moves, &settings.placement, &rows);
-	mq_gateway_return(x->pass->gateway, mq, rc == -1 ? e : NULL);
+	mq_gateway_return(x->login->gateway, mq, rc == -1 ? e : NULL);
 	mq_buf_free(&moves);
 	return reply_rows(x, rc, &rows, NULL, e);
 }
@@ -306,7 +306,7 @@ parse_line(void *arg, const struct mq_ini_entry *entry, struct mq_error *e)
 	if (mq_buf_check(&t->line, e) == -1)
 		return -1;
 	for (rest = mq_buf_bytes(&t->line); rest.size > 0;) {
-		struct mq_bytes field = mq_lines_take_one(&rest, '&');
+		struct mq_bytes field = mq_lines_split_one(&rest, '&');
 
 		field.size -= field.data[field.size - 1] == '&';
 		if ((field = mq_trimmed(field)).size > 0 &&
@@ -351,10 +351,10 @@ change(struct exchange *x, enum mq_change how, struct mq_error *e)
 	    parse_object(body, &settings, &text, e) :
 	    parse_lines(x->body, &settings, &text, e);
 	mq_buf_free(&text);
-	if (rc == -1 || mq_pass_borrow(x->pass, &mq, e) == -1)
+	if (rc == -1 || mq_login_borrow(x->login, &mq, e) == -1)
 		return -1;
 	rc = mq_topic_change(mq, how, x->name, &settings, e);
-	mq_pass_return(x->pass, mq, rc == -1 ? e : NULL);
+	mq_login_return(x->login, mq, rc == -1 ? e : NULL);
 	if (rc == -1)
 		return -1;
 	return reply_object(x, how == MQ_TOPIC_CREATE ? 201 : 200,

@@ -11,8 +11,8 @@
 	       */
 
 struct reading {
-	struct server *server;
-	struct session *session;
+	struct mqtt_server *server;
+	struct mqtt_session *session;
 	struct mq_buf names, topics, positions, goal, scratch;
 	/* The fan-out's positions before topics were listed. */
 	struct mq_buf listed;
@@ -22,9 +22,9 @@ struct reading {
 };
 
 static bool
-subscribes_to(struct session *n, const char *topic)
+subscribes_to(struct mqtt_session *n, const char *topic)
 {
-	for (struct subscription *sub = mq_map_first(&n->subscriptions);
+	for (struct mqtt_subscription *sub = mq_map_first(&n->subscriptions);
 	     sub != NULL; sub = mq_map_next(sub))
 		if (sub->share == NULL &&
 		    (sub->topic == NULL || strcmp(sub->topic, topic) == 0))
@@ -37,7 +37,7 @@ subscribes_to(struct session *n, const char *topic)
 static int
 prepare_read(struct reading *r, struct mq *mq, struct mq_error *e)
 {
-	struct session *const n = r->session;
+	struct mqtt_session *const n = r->session;
 	const char *name = NULL;
 
 	server_lock(r->server);
@@ -45,7 +45,7 @@ prepare_read(struct reading *r, struct mq *mq, struct mq_error *e)
 	positions_advance_all(&r->goal, &n->missed);
 	positions_advance_all(&r->listed, &r->server->positions);
 	r->since_us = mq_clock_wall_us();
-	for (struct subscription *sub = mq_map_first(&n->subscriptions);
+	for (struct mqtt_subscription *sub = mq_map_first(&n->subscriptions);
 	     sub != NULL; sub = mq_map_next(sub))
 		r->since_us = mq_sooner(r->since_us, sub->since_us);
 	server_unlock(r->server);
@@ -66,7 +66,7 @@ queue_if_subscribed(struct reading *r, const struct mq_message *m,
     const struct mq_bookmark *place, struct mq_error *e)
 {
 	const struct mq_bytes name = mqtt_name_of(m, &r->scratch);
-	struct session *const n = r->session;
+	struct mqtt_session *const n = r->session;
 	struct delivery offer = { 0 };
 	struct message *message;
 	bool queued = true;
@@ -76,7 +76,7 @@ queue_if_subscribed(struct reading *r, const struct mq_message *m,
 	if ((message = message_make(name, m)) == NULL)
 		return mq_fail(e, errno, "read topic %s", m->topic);
 	message->place = *place;
-	for (struct subscription *sub = mq_map_first(&n->subscriptions);
+	for (struct mqtt_subscription *sub = mq_map_first(&n->subscriptions);
 	     sub != NULL; sub = mq_map_next(sub))
 		if (sub->share == NULL &&
 		    mqtt_filter_matches(sub->filter, name))
@@ -102,7 +102,7 @@ static int
 queue_batch(struct reading *r, struct mq_consumer *consumer,
     const struct mq_batch *batch, struct mq_error *e)
 {
-	struct session *const n = r->session;
+	struct mqtt_session *const n = r->session;
 	struct mq_bookmark place = batch->bookmark;
 	struct mq_message m;
 	int rc;
@@ -154,7 +154,7 @@ read_log(struct reading *r, struct mq *mq, struct mq_error *e)
 }
 
 int
-backlog_read(struct server *s, struct session *n, struct mq_error *e)
+backlog_read(struct mqtt_server *s, struct mqtt_session *n, struct mq_error *e)
 {
 	struct reading r = { .server = s, .session = n };
 	struct mq *mq;

@@ -44,7 +44,7 @@ reason_of(const struct mq_error *e)
 }
 
 int
-client_authorize(const struct client *c, unsigned int right,
+client_authorize(const struct mqtt_client *c, unsigned int right,
     struct mq_bytes name, char topic[MQ_NAME_MAX + 1], struct mq_error *e)
 {
 	if (!mqtt_topic_of(name, topic))
@@ -55,18 +55,19 @@ client_authorize(const struct client *c, unsigned int right,
 	if (is_state_topic(topic))
 		return mq_refuse(e, EX_NOPERM,
 		    "permission denied: topic %s is a gateway's own", topic);
-	return mq_pass_need(&c->pass, right, MQ_OF_TOPIC, topic, e);
+	return mq_login_need(&c->login, right, MQ_OF_TOPIC, topic, e);
 }
 
 static void
-save_if_needed(struct client *c)
+save_if_needed(struct mqtt_client *c)
 {
-	struct session *const n = c->session;
+	struct mqtt_session *const n = c->session;
 
 	if (c->must_save && n != NULL && n->expiry > 0) {
 		server_lock(c->server);
 		save_progress(c->server, n);
-		for (struct subscription *sub = mq_map_first(&n->subscriptions);
+		for (struct mqtt_subscription *sub =
+			 mq_map_first(&n->subscriptions);
 		     n->shares > 0 && sub != NULL; sub = mq_map_next(sub))
 			if (sub->share != NULL)
 				save_progress(c->server, sub->share);
@@ -77,7 +78,7 @@ save_if_needed(struct client *c)
 }
 
 int
-client_write_state(struct client *c, struct mq_error *e)
+client_write_state(struct mqtt_client *c, struct mq_error *e)
 {
 	save_if_needed(c);
 	if (c->must_await && state_log_await(&c->server->state_log, e) == -1)
@@ -90,7 +91,7 @@ client_write_state(struct client *c, struct mq_error *e)
  * let in even on a full disk, because its backlog may be what fills the
  * disk. */
 static int
-sync_state_log(struct client *c, struct mq_error *e)
+sync_state_log(struct mqtt_client *c, struct mq_error *e)
 {
 	if (state_log_sync(&c->server->state_log, e) == -1)
 		return !c->must_sync && mq_is_disk_full(e) ? 0 : -1;
@@ -102,7 +103,7 @@ sync_state_log(struct client *c, struct mq_error *e)
 /* A failed flush is reported only once, so the acknowledgements that depended
  * on it must be dropped here. */
 int
-client_make_durable(struct client *c, struct mq_error *e)
+client_make_durable(struct mqtt_client *c, struct mq_error *e)
 {
 	if (mq_deferred_flush_wait(&c->unflushed, e) == -1) {
 		c->out.size = c->cleared;
@@ -118,15 +119,15 @@ client_make_durable(struct client *c, struct mq_error *e)
 }
 
 static int
-charge_quota(struct client *c, size_t bytes, struct mq_error *e)
+charge_quota(struct mqtt_client *c, size_t bytes, struct mq_error *e)
 {
-	return c->pass.quota == NULL ?
+	return c->login.quota == NULL ?
 	    0 :
-	    mq_quota_charge(c->pass.quota, bytes, MQ_NEVER, &c->resume_us, e);
+	    mq_quota_charge(c->login.quota, bytes, MQ_NEVER, &c->resume_us, e);
 }
 
 static int
-handle_packet(struct client *c, struct mq_bytes bytes, struct mq_error *e)
+handle_packet(struct mqtt_client *c, struct mq_bytes bytes, struct mq_error *e)
 {
 	struct mqtt_packet p = { 0 };
 	const int rc = mqtt_parse(bytes, c->version, &p, e);
@@ -170,7 +171,7 @@ handle_packet(struct client *c, struct mq_bytes bytes, struct mq_error *e)
 /* Handle the complete packets in the input.  Publications that came before a
  * bad packet are still stored and acknowledged. */
 static int
-handle_packets(struct client *c, struct mq_error *e)
+handle_packets(struct mqtt_client *c, struct mq_error *e)
 {
 	struct mq_decoder d = { .rest = mq_buf_bytes(&c->in) };
 	const size_t before = c->out.size;
@@ -189,7 +190,7 @@ handle_packets(struct client *c, struct mq_error *e)
 			    "a packet of %zu bytes is past the limit of %" PRIu64,
 			    size, max);
 		else if (size <= d.rest.size)
-			rc = handle_packet(c, mq_take(&d, size), e);
+			rc = handle_packet(c, mq_decode_bytes(&d, size), e);
 	}
 	if (batch_finish(c, rc == -1 ? &later : e) == -1)
 		rc = -1;
@@ -202,7 +203,7 @@ handle_packets(struct client *c, struct mq_error *e)
 
 /* Read and handle input.  A dropped connection is not an error. */
 static int
-receive(struct client *c, struct mq_error *e)
+receive(struct mqtt_client *c, struct mq_error *e)
 {
 	const struct mq_stream *const s = &c->guest->stream;
 	uint8_t *const room = mq_buf_room(&c->in, INPUT_BYTES);
@@ -222,7 +223,7 @@ receive(struct client *c, struct mq_error *e)
 
 /* Write as much output as possible.  False if the connection is broken. */
 static bool
-transmit(struct client *c)
+transmit(struct mqtt_client *c)
 {
 	const struct mq_stream *const s = &c->guest->stream;
 
@@ -240,7 +241,7 @@ transmit(struct client *c)
 }
 
 static void
-free_idle_buffers(struct client *c)
+free_idle_buffers(struct mqtt_client *c)
 {
 	if (c->in.size == 0)
 		mq_buf_free(&c->in);
@@ -255,7 +256,7 @@ free_idle_buffers(struct client *c)
 /* Wait for input, room for output, a wake-up or a deadline; if busy, only poll.
  * Returns 1 if there is input. */
 static int
-wait_for_events(struct client *c, bool busy, struct mq_error *e)
+wait_for_events(struct mqtt_client *c, bool busy, struct mq_error *e)
 {
 	const struct mq_stream *const s = &c->guest->stream;
 	const int64_t now_us = mq_clock_steady_us();
@@ -301,7 +302,7 @@ wait_for_events(struct client *c, bool busy, struct mq_error *e)
 }
 
 static int
-run_connection(struct client *c, struct mq_error *e)
+run_connection(struct mqtt_client *c, struct mq_error *e)
 {
 	int more = 0, rc;
 
@@ -329,7 +330,8 @@ run_connection(struct client *c, struct mq_error *e)
 }
 
 static void
-add_error_packet(struct client *c, bool accepted, const struct mq_error *why)
+add_error_packet(struct mqtt_client *c, bool accepted,
+    const struct mq_error *why)
 {
 	const enum mqtt_reason reason = reason_of(why);
 
@@ -348,7 +350,7 @@ add_error_packet(struct client *c, bool accepted, const struct mq_error *why)
 }
 
 static void
-close_connection(struct client *c, const struct mq_error *why)
+close_connection(struct mqtt_client *c, const struct mq_error *why)
 {
 	struct pollfd output = { .fd = c->guest->stream.out,
 		.events = POLLOUT };
@@ -373,9 +375,10 @@ close_connection(struct client *c, const struct mq_error *why)
 }
 
 int
-client_serve(void *server, const struct mq_guest *guest, struct mq_error *e)
+client_serve(void *server, const struct mq_daemon_client *guest,
+    struct mq_error *e)
 {
-	struct client c = { server, guest,
+	struct mqtt_client c = { server, guest,
 		.connection.wake_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK),
 		.timeout_us = CONNECT_US,
 		.last_packet_us = mq_clock_steady_us() };
@@ -390,7 +393,7 @@ client_serve(void *server, const struct mq_guest *guest, struct mq_error *e)
 	for (size_t i = 0; c.aliases != NULL && i < ALIASES_MAX; i++)
 		mq_buf_free(&c.aliases[i]);
 	free(c.aliases);
-	mq_pass_close(&c.pass);
+	mq_login_close(&c.login);
 	mq_close_fd(&c.connection.wake_fd);
 	return rc == -1 && reason_of(e) != MQTT_SHUTTING_DOWN ? -1 : 0;
 }
@@ -400,8 +403,8 @@ client_serve(void *server, const struct mq_guest *guest, struct mq_error *e)
 void
 client_refuse(const struct mq_stream *stream, const struct mq_error *why)
 {
-	const struct mq_guest guest = { .stream = *stream };
-	struct client c = { .guest = &guest };
+	const struct mq_daemon_client guest = { .stream = *stream };
+	struct mqtt_client c = { .guest = &guest };
 
 	mqtt_add_connack(&c.out, MQTT_3_1_1, false,
 	    why->status == EX_NOPERM ? MQTT_NOT_AUTHORIZED : MQTT_UNAVAILABLE,

@@ -12,14 +12,16 @@
 #define ASSIGNED_BYTES 10
 
 static int
-log_in(struct client *c, const struct mqtt_connect *hello, struct mq_error *e)
+log_in(struct mqtt_client *c, const struct mqtt_connect *hello,
+    struct mq_error *e)
 {
 	struct mq_gateway *const gateway = &c->server->gateway;
 	struct mq_buf text = { 0 };
 	int rc;
 
 	if (gateway->daemon.options.access == NULL)
-		return mq_pass_open(&c->pass, gateway, c->guest, NULL, NULL, e);
+		return mq_login_open(&c->login, gateway, c->guest, NULL, NULL,
+		    e);
 	if (hello->password.size > 0 &&
 	    memchr(hello->password.data, '\0', hello->password.size) != NULL)
 		return mqtt_fail(e, MQTT_BAD_LOGIN,
@@ -29,7 +31,7 @@ log_in(struct client *c, const struct mqtt_connect *hello, struct mq_error *e)
 	mq_buf_add_bytes(&text, hello->password);
 	mq_buf_add(&text, "", 1);
 	if ((rc = mq_buf_check(&text, e)) == 0)
-		rc = mq_pass_open(&c->pass, gateway, c->guest,
+		rc = mq_login_open(&c->login, gateway, c->guest,
 		    hello->user.size == 0 ? NULL : (const char *)text.data,
 		    hello->password.size == 0 ?
 			NULL :
@@ -40,7 +42,7 @@ log_in(struct client *c, const struct mqtt_connect *hello, struct mq_error *e)
 }
 
 static int
-read_will(struct client *c, const struct mqtt_message *will,
+read_will(struct mqtt_client *c, const struct mqtt_message *will,
     struct message **message, struct mq_error *e)
 {
 	struct mq_message m = { .body = will->payload, .key = will->topic };
@@ -61,12 +63,12 @@ read_will(struct client *c, const struct mqtt_message *will,
 /* Put the session's key, USER/CLIENT, in c->scratch.  Including the user keeps
  * one user from taking over another's session. */
 static int
-make_key(struct client *c, struct mq_bytes id, struct mq_error *e)
+make_key(struct mqtt_client *c, struct mq_bytes id, struct mq_error *e)
 {
 	char user[MQ_NAME_MAX + 1] = "";
 
-	if (c->pass.user != NULL &&
-	    !mqtt_escape(mq_bytes_of(mq_user_name(c->pass.user)), user))
+	if (c->login.user != NULL &&
+	    !mqtt_escape(mq_bytes_of(mq_user_name(c->login.user)), user))
 		return mqtt_fail(e, MQTT_BAD_LOGIN,
 		    "the user's name is too long");
 	mq_buf_clear(&c->scratch);
@@ -77,10 +79,10 @@ make_key(struct client *c, struct mq_bytes id, struct mq_error *e)
 
 /* Disconnect any client that is using the session, and return the session if it
  * can be resumed.  Needs the lock, and releases it while waiting. */
-static struct session *
-take_over(struct server *s, struct mq_bytes key, bool clean)
+static struct mqtt_session *
+take_over(struct mqtt_server *s, struct mq_bytes key, bool clean)
 {
-	struct session *n;
+	struct mqtt_session *n;
 
 	while ((n = mq_map_find(&s->sessions, key)) != NULL &&
 	    n->connection != NULL) {
@@ -96,9 +98,9 @@ take_over(struct server *s, struct mq_bytes key, bool clean)
 
 /* Resume a session, dropping subscriptions that the user may no longer read. */
 static void
-resume_session(struct client *c, struct session *n)
+resume_session(struct mqtt_client *c, struct mqtt_session *n)
 {
-	struct subscription *sub, *next;
+	struct mqtt_subscription *sub, *next;
 	struct delivery *d;
 
 	if (n->will != NULL && n->will->due_us <= mq_clock_wall_us())
@@ -108,7 +110,7 @@ resume_session(struct client *c, struct session *n)
 	for (sub = mq_map_first(&n->subscriptions); sub != NULL; sub = next) {
 		next = mq_map_next(sub);
 		if (sub->topic != NULL &&
-		    !mq_pass_may(&c->pass, MQ_READ, MQ_OF_TOPIC, sub->topic))
+		    !mq_login_may(&c->login, MQ_READ, MQ_OF_TOPIC, sub->topic))
 			subscription_end(c->server, sub);
 	}
 	TAILQ_FOREACH(d, &n->inflight.list, link)
@@ -120,14 +122,14 @@ resume_session(struct client *c, struct session *n)
  * and takes over the reference to the will's message.  Returns 1 if an existing
  * session was resumed. */
 static int
-attach_session(struct client *c, const struct mqtt_packet *p,
+attach_session(struct mqtt_client *c, const struct mqtt_packet *p,
     struct message *will_message, struct mq_error *e)
 {
-	struct server *const s = c->server;
+	struct mqtt_server *const s = c->server;
 	const struct mq_bytes key = mq_buf_bytes(&c->scratch);
-	const struct session *const old = mq_map_find(&s->sessions, key);
+	const struct mqtt_session *const old = mq_map_find(&s->sessions, key);
 	const bool stored = old != NULL && old->stored;
-	struct session *n = take_over(s, key, p->connect.clean);
+	struct mqtt_session *n = take_over(s, key, p->connect.clean);
 	const bool present = n != NULL;
 	const uint32_t expiry = mqtt_property_number(p->properties,
 	    MQTT_SESSION_EXPIRY,
@@ -175,9 +177,10 @@ add_number(struct mq_buf *out, enum mqtt_property_id id, uint32_t number)
 
 /* Send CONNACK, but only once the session and the will are stored. */
 static int
-send_connack(struct client *c, bool present, bool assigned, struct mq_error *e)
+send_connack(struct mqtt_client *c, bool present, bool assigned,
+    struct mq_error *e)
 {
-	struct server *const s = c->server;
+	struct mqtt_server *const s = c->server;
 
 	if (client_make_durable(c, e) == -1) {
 		server_lock(s);
@@ -203,7 +206,7 @@ send_connack(struct client *c, bool present, bool assigned, struct mq_error *e)
 }
 
 int
-handle_connect(struct client *c, const struct mqtt_packet *p,
+handle_connect(struct mqtt_client *c, const struct mqtt_packet *p,
     struct mq_error *e)
 {
 	const struct mqtt_connect *const hello = &p->connect;
@@ -248,10 +251,10 @@ handle_connect(struct client *c, const struct mqtt_packet *p,
 }
 
 int
-handle_disconnect(struct client *c, const struct mqtt_packet *p,
+handle_disconnect(struct mqtt_client *c, const struct mqtt_packet *p,
     struct mq_error *e)
 {
-	struct session *const n = c->session;
+	struct mqtt_session *const n = c->session;
 	const uint32_t expiry = mqtt_property_number(p->properties,
 	    MQTT_SESSION_EXPIRY, n->expiry);
 

@@ -8,19 +8,19 @@
 #define RETRY_US (500 * MQ_MS)
 
 static bool
-may_read(const struct client *c, const struct message *message)
+may_read(const struct mqtt_client *c, const struct message *message)
 {
 	char topic[MQ_NAME_MAX + 1];
 
-	return c->pass.user == NULL ||
+	return c->login.user == NULL ||
 	    (mqtt_topic_of(message->name, topic) &&
-		mq_pass_may(&c->pass, MQ_READ, MQ_OF_TOPIC, topic));
+		mq_login_may(&c->login, MQ_READ, MQ_OF_TOPIC, topic));
 }
 
 /* Returns false if the message is forbidden, expired or too large for this
  * client.  The message then counts as delivered. */
 static bool
-add_publish(struct client *c, const struct delivery *d, bool again,
+add_publish(struct mqtt_client *c, const struct delivery *d, bool again,
     int64_t now_us)
 {
 	struct mqtt_message m = { d->message->name, .payload = d->message->body,
@@ -48,7 +48,7 @@ add_publish(struct client *c, const struct delivery *d, bool again,
 /* Resend what was in flight on the session's last connection.  The client's
  * window limits PUBLISH packets, but not PUBREL. */
 static void
-resend(struct client *c, int64_t now_us)
+resend(struct mqtt_client *c, int64_t now_us)
 {
 	struct deliveries *const inflight = &c->session->inflight;
 	struct delivery *d, *next;
@@ -77,9 +77,9 @@ resend(struct client *c, int64_t now_us)
 /* Give the delivery a packet id, or return false if no more may be in flight.
  * Ids are assigned in rotation, so only the oldest one in flight can clash. */
 static bool
-assign_packet_id(struct client *c, struct delivery *d)
+assign_packet_id(struct mqtt_client *c, struct delivery *d)
 {
-	struct session *const n = c->session;
+	struct mqtt_session *const n = c->session;
 	const struct delivery *const oldest = TAILQ_FIRST(&n->inflight.list);
 	const uint16_t id = (uint16_t)(n->last_id % UINT16_MAX + 1);
 
@@ -94,9 +94,9 @@ assign_packet_id(struct client *c, struct delivery *d)
 /* Send queued messages.  Returns true if it stopped because the output is
  * full. */
 static bool
-send_queue(struct client *c, int64_t now_us)
+send_queue(struct mqtt_client *c, int64_t now_us)
 {
-	struct session *const n = c->session;
+	struct mqtt_session *const n = c->session;
 	struct delivery *d;
 
 	while ((d = TAILQ_FIRST(&n->queue.list)) != NULL) {
@@ -123,19 +123,19 @@ send_queue(struct client *c, int64_t now_us)
 }
 
 static bool
-is_starved(const struct session *n)
+is_starved(const struct mqtt_session *n)
 {
 	return n->behind && !n->reading && n->queue.count == 0;
 }
 
 /* Refill the session's queue from its shares.  Returns the session, or one of
  * its shares, if that needs its backlog read; otherwise NULL. */
-static struct session *
-refill_queue(struct session *n)
+static struct mqtt_session *
+refill_queue(struct mqtt_session *n)
 {
-	struct session *starved = is_starved(n) ? n : NULL;
+	struct mqtt_session *starved = is_starved(n) ? n : NULL;
 
-	for (struct subscription *sub =
+	for (struct mqtt_subscription *sub =
 		 n->shares > 0 ? mq_map_first(&n->subscriptions) : NULL;
 	     sub != NULL; sub = mq_map_next(sub)) {
 		if (sub->share == NULL)
@@ -148,11 +148,11 @@ refill_queue(struct session *n)
 }
 
 int
-deliver(struct client *c, struct mq_error *e)
+deliver(struct mqtt_client *c, struct mq_error *e)
 {
 	const int64_t now_us = mq_clock_wall_us(),
 		      steady_us = mq_clock_steady_us();
-	struct session *const n = c->session, *starved = NULL;
+	struct mqtt_session *const n = c->session, *starved = NULL;
 	bool more = false, taken_over;
 
 	server_lock(c->server);
@@ -173,7 +173,7 @@ deliver(struct client *c, struct mq_error *e)
 		return mqtt_fail(e, MQTT_TAKEN_OVER,
 		    "another connection has taken its client id");
 	if (starved != NULL && backlog_read(c->server, starved, e) == -1) {
-		mq_throttle_report(c->server->gateway.log, "read a backlog",
+		mq_log_limit_report(c->server->gateway.log, "read a backlog",
 		    e->what);
 		c->retry_us = mq_clock_steady_us() + RETRY_US;
 	}
@@ -181,9 +181,10 @@ deliver(struct client *c, struct mq_error *e)
 }
 
 int
-handle_ack(struct client *c, const struct mqtt_packet *p, struct mq_error *e)
+handle_ack(struct mqtt_client *c, const struct mqtt_packet *p,
+    struct mq_error *e)
 {
-	struct session *const n = c->session;
+	struct mqtt_session *const n = c->session;
 	const bool goes_on = p->type == MQTT_PUBREC &&
 	    p->reason < MQTT_UNSPECIFIED;
 	struct delivery *d;

@@ -1,37 +1,37 @@
 #include "direct_append.h"
 
 static void
-copy_failure(struct mq_parcel *parcel, const struct mq_error *failure)
+copy_failure(struct mq_append_request *append, const struct mq_error *failure)
 {
 	if (failure != NULL)
-		*(struct mq_error *)parcel->arg = *failure;
+		*(struct mq_error *)append->arg = *failure;
 }
 
 static void
 maintain_and_unlock(struct direct_append *x, int64_t *due_us)
 {
-	mq_porter_tend(&x->porter);
-	*due_us = mq_porter_due(&x->porter);
+	mq_append_thread_flush_if_due(&x->append_thread);
+	*due_us = mq_append_thread_due(&x->append_thread);
 	(void)pthread_mutex_unlock(&x->lock);
 }
 
 int
-direct_append_submit(struct direct_append *x, struct mq_courier *courier,
-    struct mq_parcel *parcel, int64_t *due_us, struct mq_error *e)
+direct_append_submit(struct direct_append *x, struct mq_append_batcher *batcher,
+    struct mq_append_request *append, int64_t *due_us, struct mq_error *e)
 {
-	struct mq_parcels parcels = STAILQ_HEAD_INITIALIZER(parcels);
+	struct mq_append_requests parcels = STAILQ_HEAD_INITIALIZER(parcels);
 
 	*due_us = MQ_NEVER;
 	if (pthread_mutex_trylock(&x->lock) != 0)
-		return mq_courier_deliver(courier, parcel, e);
-	parcel->stored = parcel->uncertain = 0;
-	parcel->ticket.porter = NULL;
-	parcel->done = copy_failure;
-	parcel->arg = e;
-	STAILQ_INSERT_TAIL(&parcels, parcel, link);
-	mq_porter_carry(&x->porter, &parcels);
+		return mq_append_batcher_post_and_wait(batcher, append, e);
+	append->stored = append->uncertain = 0;
+	append->ticket.append_thread = NULL;
+	append->done = copy_failure;
+	append->arg = e;
+	STAILQ_INSERT_TAIL(&parcels, append, link);
+	mq_append_thread_store(&x->append_thread, &parcels);
 	maintain_and_unlock(x, due_us);
-	return parcel->stored == parcel->count ? 0 : -1;
+	return append->stored == append->count ? 0 : -1;
 }
 
 /* If a client holds the lock, that client does the work when it unlocks. */
@@ -51,7 +51,7 @@ direct_append_close(struct direct_append *x, struct mq_error *e)
 	if (pthread_mutex_trylock(&x->lock) != 0)
 		return mq_refuse(e, EX_TEMPFAIL,
 		    "a client is still waiting for the store");
-	rc = mq_porter_close(&x->porter, e);
+	rc = mq_append_thread_close(&x->append_thread, e);
 	(void)pthread_mutex_unlock(&x->lock);
 	return rc;
 }

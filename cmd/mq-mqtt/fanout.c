@@ -13,8 +13,8 @@
 #define TURN_MESSAGES 512 /* release the lock after this many */
 
 int
-fanout_find_end(struct server *s, const char *topic, struct mq_buf *positions,
-    struct mq_error *e)
+fanout_find_end(struct mqtt_server *s, const char *topic,
+    struct mq_buf *positions, struct mq_error *e)
 {
 	const struct mq_consumer_options options = { &topic, 1, MQ_ANY_QUEUE,
 		.start = MQ_START_LAST, .until_us = MQ_NEVER, .follow = true,
@@ -33,7 +33,8 @@ fanout_find_end(struct server *s, const char *topic, struct mq_buf *positions,
 
 /* Queue a message for a session, or record that the session is behind. */
 static void
-offer(struct server *s, struct session *n, const struct message *message)
+offer(struct mqtt_server *s, struct mqtt_session *n,
+    const struct message *message)
 {
 	const bool away = n->connection == NULL && !n->is_share;
 
@@ -55,7 +56,7 @@ offer(struct server *s, struct session *n, const struct message *message)
 }
 
 static int
-distribute_message(struct server *s, struct mq_bytes name,
+distribute_message(struct mqtt_server *s, struct mq_bytes name,
     const struct mq_message *m, const struct mq_bookmark *place,
     struct mq_error *e)
 {
@@ -65,8 +66,8 @@ distribute_message(struct server *s, struct mq_bytes name,
 		return mq_fail(e, errno, "read topic %s", m->topic);
 	message->place = *place;
 	positions_advance(&s->positions, place);
-	for (struct session *n = subscriptions_match(s, message); n != NULL;
-	     n = n->next_offered) {
+	for (struct mqtt_session *n = subscriptions_match(s, message);
+	     n != NULL; n = n->next_offered) {
 		offer(s, n, message);
 		n->offer.message = NULL;
 	}
@@ -75,7 +76,7 @@ distribute_message(struct server *s, struct mq_bytes name,
 }
 
 static int
-distribute_batch(struct server *s, struct mq_consumer *consumer,
+distribute_batch(struct mqtt_server *s, struct mq_consumer *consumer,
     const struct mq_batch *batch, struct mq_buf *scratch, struct mq_error *e)
 {
 	struct mq_bookmark place = batch->bookmark;
@@ -114,7 +115,7 @@ distribute_batch(struct server *s, struct mq_consumer *consumer,
 
 /* Returns false if the gateway is stopping. */
 static bool
-pause_until(const struct server *s, int64_t deadline_us)
+pause_until(const struct mqtt_server *s, int64_t deadline_us)
 {
 	struct pollfd stop = { .fd = s->stop_fd, .events = POLLIN };
 
@@ -124,7 +125,7 @@ pause_until(const struct server *s, int64_t deadline_us)
 /* Distribute messages until the gateway stops (returns 1) or an error
  * occurs. */
 static int
-follow(struct server *s, struct mq *mq, struct mq_consumer *consumer,
+follow(struct mqtt_server *s, struct mq *mq, struct mq_consumer *consumer,
     struct mq_error *e)
 {
 	struct mq_buf scratch = { 0 };
@@ -146,18 +147,18 @@ follow(struct server *s, struct mq *mq, struct mq_consumer *consumer,
 }
 
 static void
-rewind_all(struct server *s, const struct mq_error *why)
+rewind_all(struct mqtt_server *s, const struct mq_error *why)
 {
 	server_lock(s);
 	if (s->positions.size > 0) {
 		state_log_invalidate(&s->state_log, why);
 		timers_save_soon(s);
 		mq_buf_clear(&s->positions);
-		for (struct session *n = mq_map_first(&s->sessions); n != NULL;
-		     n = mq_map_next(n))
+		for (struct mqtt_session *n = mq_map_first(&s->sessions);
+		     n != NULL; n = mq_map_next(n))
 			session_rewind(s, n);
-		for (struct session *n = mq_map_first(&s->shares); n != NULL;
-		     n = mq_map_next(n))
+		for (struct mqtt_session *n = mq_map_first(&s->shares);
+		     n != NULL; n = mq_map_next(n))
 			session_rewind(s, n);
 	}
 	server_unlock(s);
@@ -166,7 +167,7 @@ rewind_all(struct server *s, const struct mq_error *why)
 /* Follow the log from where the fan-out stopped.  Only this thread changes
  * s->positions, so it reads them without the lock. */
 static int
-resume_following(struct server *s, struct mq *mq, bool *moved,
+resume_following(struct mqtt_server *s, struct mq *mq, bool *moved,
     struct mq_error *e)
 {
 	static const char *const all = "*";
@@ -198,7 +199,7 @@ resume_following(struct server *s, struct mq *mq, bool *moved,
  * moved or mounted again.  But if that log lacks its end, it is a restored
  * backup rather than a failover, and the gateway must stop. */
 static int
-open_and_follow(struct server *s, bool *moved, struct mq_error *e)
+open_and_follow(struct mqtt_server *s, bool *moved, struct mq_error *e)
 {
 	struct mq *mq;
 	int rc;
@@ -220,7 +221,7 @@ open_and_follow(struct server *s, bool *moved, struct mq_error *e)
 void *
 fanout_run(void *server)
 {
-	struct server *const s = server;
+	struct mqtt_server *const s = server;
 	bool moved = false;
 	struct mq_error e;
 
@@ -228,7 +229,7 @@ fanout_run(void *server)
 		/* If the store was replaced, the next attempt reports the
 		 * outcome. */
 		if (e.code != MQ_REPLACED)
-			mq_throttle_report(s->gateway.log, "follow the store",
+			mq_log_limit_report(s->gateway.log, "follow the store",
 			    e.what);
 		/* The state log's handle has probably failed too, so have the
 		 * timer thread claim the name again. */

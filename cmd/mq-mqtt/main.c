@@ -17,7 +17,7 @@ enum {
 static const struct mq_option options[] = {
 	MQ_LISTEN_OPTION,
 	MQ_GATEWAY_FLUSH_OPTION,
-	MQ_GATE_OPTIONS_UP_TO("16384"),
+	MQ_HANDSHAKE_OPTIONS_UP_TO("16384"),
 	MQ_IDLE_EXIT_OPTION,
 	{ NAME, "name", "NAME",
 	    "keep state in topic mq-mqtt.NAME (default state)" },
@@ -30,7 +30,7 @@ static const struct mq_option options[] = {
 static int
 parse_option(void *arg, int key, const char *value, struct mq_error *e)
 {
-	struct server *const s = arg;
+	struct mqtt_server *const s = arg;
 
 	switch (key) {
 	case NAME:
@@ -63,7 +63,7 @@ static const struct mq_program program = { "mq-mqtt",
 int
 main(int argc, char **argv)
 {
-	static struct server s = {
+	static struct mqtt_server s = {
 		.gateway = { .daemon = { .options.max_connections =
 					     MAX_CONNECTIONS,
 				 .arg = &s,
@@ -72,7 +72,7 @@ main(int argc, char **argv)
 		    .start = server_start,
 		    .stop = server_stop },
 		.direct_append = { PTHREAD_MUTEX_INITIALIZER,
-		    MQ_PORTER_INITIALIZER(&s.gateway.store) },
+		    MQ_APPEND_THREAD_INITIALIZER(&s.gateway.store) },
 		.maintain_us = MQ_NEVER,
 		.name = "state",
 		.max_packet = MAX_PACKET,

@@ -220,12 +220,12 @@ message_encode(const struct message *n, struct mq_buf *out)
 struct message *
 message_decode(struct mq_decoder *d)
 {
-	const struct mq_bytes name = mq_take_string(d);
-	struct mq_message m = { .headers = mq_take_string(d) };
+	const struct mq_bytes name = mq_decode_string(d);
+	struct mq_message m = { .headers = mq_decode_string(d) };
 	struct message *n;
 
-	m.body = mq_take_string(d);
-	m.time_us = (int64_t)mq_take_up_to(d, INT64_MAX / 2);
+	m.body = mq_decode_string(d);
+	m.time_us = (int64_t)mq_decode_up_to(d, INT64_MAX / 2);
 	n = d->bad || !mqtt_is_name(name) ? NULL : message_make(name, &m);
 	d->bad |= n == NULL;
 	return n;

@@ -109,7 +109,7 @@ can_stay(struct mq_bytes character, bool first)
 	if (character.size >= sizeof(trial) || character.data[0] == '%')
 		return false;
 	memcpy(trial + 1, character.data, character.size);
-	return mq_name_fault(first ?
+	return mq_name_problem(first ?
 		       character :
 		       mq_bytes_at(trial, character.size + 1)) == NULL;
 }
@@ -117,7 +117,7 @@ can_stay(struct mq_bytes character, bool first)
 bool
 mqtt_escape(struct mq_bytes text, char name[MQ_NAME_MAX + 1])
 {
-	const bool plain = !has(text, '%') && mq_name_fault(text) == NULL;
+	const bool plain = !has(text, '%') && mq_name_problem(text) == NULL;
 	size_t size = 0;
 
 	memcpy(name, "%", sizeof("%"));

@@ -47,7 +47,7 @@ parse_properties(struct parsing *p, unsigned int type, struct mq_bytes *taken,
     struct mq_error *e)
 {
 	*taken = p->version == MQTT_5 ?
-	    mq_take(&p->in, mqtt_take_length(&p->in)) :
+	    mq_decode_bytes(&p->in, mqtt_take_length(&p->in)) :
 	    mq_bytes_of("");
 	return mqtt_properties_check(*taken, type, e);
 }
@@ -166,7 +166,7 @@ parse_publish(struct parsing *p, struct mq_error *e)
 	    parse_own_properties(p, e) == -1)
 		return -1;
 	m->properties = p->packet->properties;
-	m->payload = mq_take(&p->in, p->in.rest.size);
+	m->payload = mq_decode_bytes(&p->in, p->in.rest.size);
 	if (m->topic.size > 0 || p->in.bad)
 		return check_name(p, e);
 	if (mqtt_property_number(m->properties, MQTT_ALIAS, 0) == 0)
@@ -274,7 +274,7 @@ mqtt_parse(struct mq_bytes bytes, uint8_t version, struct mqtt_packet *packet,
 	p.flags = first & 15;
 	/* Only version 5 requires the shortest encoding of the length. */
 	if ((version == MQTT_5 ? mqtt_take_length(&p.in) :
-				 mq_take_varint(&p.in)) != p.in.rest.size ||
+				 mq_decode_varint(&p.in)) != p.in.rest.size ||
 	    p.in.bad || type == 0 ||
 	    (type != MQTT_PUBLISH && p.flags != (flagged ? 2 : 0)))
 		return malformed(e, "a packet's fixed header is malformed");

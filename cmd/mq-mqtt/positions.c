@@ -90,9 +90,9 @@ void
 positions_decode(struct mq_decoder *d, struct mq_buf *positions)
 {
 	mq_buf_clear(positions);
-	for (uint64_t left = mq_take_varint(d); left > 0 && !d->bad; left--) {
+	for (uint64_t left = mq_decode_varint(d); left > 0 && !d->bad; left--) {
 		struct mq_bookmark bookmark = {
-			.store = (uint32_t)mq_take_up_to(d, UINT32_MAX)
+			.store = (uint32_t)mq_decode_up_to(d, UINT32_MAX)
 		};
 
 		mq_bookmark_decode(d, &bookmark);

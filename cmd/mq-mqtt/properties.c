@@ -3,7 +3,7 @@
 #include "base/text.h"
 #include "packet.h"
 
-enum form {
+enum mqtt_form {
 	NONE,
 	BYTE,
 	TWO_BYTES,
@@ -24,7 +24,7 @@ enum form {
 /* For each property: its encoding, the packets in which a client may send it,
  * and whether 0 is forbidden.  Every BYTE property must be 0 or 1. */
 static const struct {
-	enum form form;
+	enum mqtt_form form;
 	unsigned int packets;
 	bool positive;
 } kinds[MQTT_PROPERTY_IDS] = {
@@ -67,7 +67,7 @@ mqtt_is_text(struct mq_bytes text)
 uint32_t
 mqtt_take_number(struct mq_decoder *d, size_t width)
 {
-	const struct mq_bytes field = mq_take(d, width);
+	const struct mq_bytes field = mq_decode_bytes(d, width);
 	uint32_t number = 0;
 
 	for (size_t i = 0; i < field.size; i++)
@@ -80,7 +80,7 @@ uint32_t
 mqtt_take_length(struct mq_decoder *d)
 {
 	const size_t before = d->rest.size;
-	const uint64_t length = mq_take_up_to(d, MQTT_LENGTH_MAX);
+	const uint64_t length = mq_decode_up_to(d, MQTT_LENGTH_MAX);
 	uint8_t shortest[MQ_VARINT_MAX];
 
 	d->bad |= before - d->rest.size != mq_varint_put(shortest, length);
@@ -90,7 +90,7 @@ mqtt_take_length(struct mq_decoder *d)
 struct mq_bytes
 mqtt_take_bytes(struct mq_decoder *d)
 {
-	return mq_take(d, mqtt_take_number(d, 2));
+	return mq_decode_bytes(d, mqtt_take_number(d, 2));
 }
 
 struct mq_bytes
@@ -121,7 +121,8 @@ static void
 decode_property(struct mq_decoder *d, struct mqtt_property *p)
 {
 	const uint32_t id = mqtt_take_number(d, 1);
-	const enum form form = id < MQTT_PROPERTY_IDS ? kinds[id].form : NONE;
+	const enum mqtt_form form = id < MQTT_PROPERTY_IDS ? kinds[id].form :
+							     NONE;
 
 	*p = (struct mqtt_property){ .id = (enum mqtt_property_id)id };
 	if (form == PAIR)
@@ -215,7 +216,7 @@ mqtt_property_number(struct mq_bytes properties, enum mqtt_property_id id,
 bool
 mqtt_property_add(struct mq_buf *out, const struct mqtt_property *p)
 {
-	const enum form form = kinds[p->id].form;
+	const enum mqtt_form form = kinds[p->id].form;
 
 	if (!is_in_range(p) || !mqtt_is_text(p->name) ||
 	    (form == BINARY ? p->bytes.size > UINT16_MAX :

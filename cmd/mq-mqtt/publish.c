@@ -29,7 +29,7 @@ struct item {
 /* Only the session's client changes the receipts, under the lock, so its thread
  * may read them without the lock. */
 static struct receipt *
-find_receipt(const struct session *n, uint16_t packet_id)
+find_receipt(const struct mqtt_session *n, uint16_t packet_id)
 {
 	for (size_t i = 0; i < MQ_BUF_COUNT(&n->receipts, struct receipt); i++)
 		if (MQ_BUF_ITEMS(&n->receipts, struct receipt)[i].packet_id ==
@@ -40,9 +40,9 @@ find_receipt(const struct session *n, uint16_t packet_id)
 
 /* Mark a QoS 2 receipt as stored, or delete it if keep is false. */
 static void
-update_receipt(struct client *c, uint16_t packet_id, bool keep)
+update_receipt(struct mqtt_client *c, uint16_t packet_id, bool keep)
 {
-	struct session *const n = c->session;
+	struct mqtt_session *const n = c->session;
 	struct receipt *const r = find_receipt(n, packet_id);
 
 	if (r == NULL)
@@ -60,7 +60,7 @@ update_receipt(struct client *c, uint16_t packet_id, bool keep)
 }
 
 void
-receipts_mark_unstored(struct client *c)
+receipts_mark_unstored(struct mqtt_client *c)
 {
 	struct mq_buf *const receipts = &c->session->receipts;
 
@@ -71,7 +71,7 @@ receipts_mark_unstored(struct client *c)
 }
 
 static void
-acknowledge(struct client *c, uint8_t qos, uint16_t packet_id,
+acknowledge(struct mqtt_client *c, uint8_t qos, uint16_t packet_id,
     enum mqtt_reason reason)
 {
 	if (qos == 2)
@@ -84,19 +84,19 @@ acknowledge(struct client *c, uint8_t qos, uint16_t packet_id,
 /* Refuse one message.  Version 3.1.1 has no negative acknowledgement, so above
  * QoS 0 this returns -1 to close the connection. */
 static int
-refuse_message(struct client *c, uint8_t qos, uint16_t packet_id,
+refuse_message(struct mqtt_client *c, uint8_t qos, uint16_t packet_id,
     const struct mq_error *why)
 {
 	if (qos > 0 && c->version != MQTT_5)
 		return -1;
-	mq_throttle_report(c->server->gateway.log, "refuse a message",
+	mq_log_limit_report(c->server->gateway.log, "refuse a message",
 	    why->what);
 	acknowledge(c, qos, packet_id, reason_of(why));
 	return 0;
 }
 
 static struct mq_message
-message_of(const struct batch *b, const struct item *item)
+message_of(const struct mqtt_batch *b, const struct item *item)
 {
 	const uint8_t *const key = b->text.data + item->at;
 	const uint8_t *const headers = key + item->key_size;
@@ -121,9 +121,9 @@ is_refusal(const struct mq_error *e)
 /* Empty the batch, undoing retained_set for refused messages.  Going backwards
  * undoes several changes to one name in the right order. */
 static void
-clear_batch(struct client *c)
+clear_batch(struct mqtt_client *c)
 {
-	struct batch *const b = &c->batch;
+	struct mqtt_batch *const b = &c->batch;
 
 	for (size_t i = MQ_BUF_COUNT(&b->items, struct item); i-- > 0;) {
 		const struct item *const item = &MQ_BUF_ITEMS(&b->items,
@@ -144,9 +144,9 @@ clear_batch(struct client *c)
 }
 
 static int
-store_batch(struct client *c, bool defer_flush, struct mq_error *e)
+store_batch(struct mqtt_client *c, bool defer_flush, struct mq_error *e)
 {
-	struct batch *const b = &c->batch;
+	struct mqtt_batch *const b = &c->batch;
 	struct item *const items = MQ_BUF_ITEMS(&b->items, struct item);
 	const size_t count = MQ_BUF_COUNT(&b->items, struct item);
 	enum mq_flush flush = mq_gateway_background_flush(&c->server->gateway);
@@ -165,17 +165,17 @@ store_batch(struct client *c, bool defer_flush, struct mq_error *e)
 	if ((rc = mq_buf_check(&b->messages, e)) == 0)
 		rc = client_write_state(c, e);
 	for (size_t done = 0; rc == 0 && done < count;) {
-		struct mq_parcel parcel = { { b->topic, MQ_ANY_QUEUE,
-						.flush = flush },
+		struct mq_append_request append = { { b->topic, MQ_ANY_QUEUE,
+							.flush = flush },
 			MQ_BUF_ITEMS(&b->messages, struct mq_message) + done,
 			.count = count - done, .defer_flush = defer_flush };
 
-		rc = server_append(c->server, &parcel, e);
-		mq_deferred_flush_add(&c->unflushed, &parcel);
-		for (size_t i = 0; i < parcel.stored; i++, done++)
+		rc = server_append(c->server, &append, e);
+		mq_deferred_flush_add(&c->unflushed, &append);
+		for (size_t i = 0; i < append.stored; i++, done++)
 			acknowledge(c, items[done].qos, items[done].packet_id,
 			    MQTT_SUCCESS);
-		if (rc == -1 && parcel.uncertain == 0 && is_refusal(e)) {
+		if (rc == -1 && append.uncertain == 0 && is_refusal(e)) {
 			items[done].refused = true;
 			rc = refuse_message(c, items[done].qos,
 			    items[done].packet_id, e);
@@ -187,19 +187,19 @@ store_batch(struct client *c, bool defer_flush, struct mq_error *e)
 }
 
 int
-batch_store(struct client *c, struct mq_error *e)
+batch_store(struct mqtt_client *c, struct mq_error *e)
 {
 	return store_batch(c, true, e);
 }
 
 int
-batch_finish(struct client *c, struct mq_error *e)
+batch_finish(struct mqtt_client *c, struct mq_error *e)
 {
 	return store_batch(c, false, e);
 }
 
 static int
-resolve_alias(struct client *c, struct mqtt_message *m, struct mq_error *e)
+resolve_alias(struct mqtt_client *c, struct mqtt_message *m, struct mq_error *e)
 {
 	struct mqtt_property alias;
 	struct mq_buf *name;
@@ -225,7 +225,7 @@ resolve_alias(struct client *c, struct mqtt_message *m, struct mq_error *e)
 }
 
 static int
-add_receipt(struct client *c, uint16_t packet_id, struct mq_error *e)
+add_receipt(struct mqtt_client *c, uint16_t packet_id, struct mq_error *e)
 {
 	struct mq_buf *const receipts = &c->session->receipts;
 	struct receipt r = { .packet_id = packet_id };
@@ -245,7 +245,7 @@ add_receipt(struct client *c, uint16_t packet_id, struct mq_error *e)
  * that subscribes meanwhile gets the message either as retained or from the
  * log. */
 static int
-retain(struct client *c, struct item *item, struct mq_error *e)
+retain(struct mqtt_client *c, struct item *item, struct mq_error *e)
 {
 	struct mq_message m = message_of(&c->batch, item);
 	const struct retained *old;
@@ -273,10 +273,10 @@ retain(struct client *c, struct item *item, struct mq_error *e)
 }
 
 static int
-add_item(struct client *c, const struct mqtt_packet *p, struct mq_error *e)
+add_item(struct mqtt_client *c, const struct mqtt_packet *p, struct mq_error *e)
 {
 	const struct mqtt_message *const m = &p->message;
-	const struct session *const n = c->session;
+	const struct mqtt_session *const n = c->session;
 	struct mq_buf *const text = &c->batch.text;
 	struct item item = { m->payload, text->size, m->topic.size,
 		.packet_id = p->id, .qos = m->qos };
@@ -303,7 +303,8 @@ add_item(struct client *c, const struct mqtt_packet *p, struct mq_error *e)
 /* Refuse a packet with the error in *e.  The batch is stored first, because
  * acknowledgements must be sent in order. */
 static int
-refuse_packet(struct client *c, const struct mqtt_packet *p, struct mq_error *e)
+refuse_packet(struct mqtt_client *c, const struct mqtt_packet *p,
+    struct mq_error *e)
 {
 	const struct mq_error why = *e;
 
@@ -314,7 +315,7 @@ refuse_packet(struct client *c, const struct mqtt_packet *p, struct mq_error *e)
 }
 
 int
-handle_publish(struct client *c, struct mqtt_packet *p, struct mq_error *e)
+handle_publish(struct mqtt_client *c, struct mqtt_packet *p, struct mq_error *e)
 {
 	const bool once = p->message.qos == 2;
 	const bool again = once && find_receipt(c->session, p->id) != NULL;
@@ -341,7 +342,8 @@ handle_publish(struct client *c, struct mqtt_packet *p, struct mq_error *e)
 }
 
 int
-handle_pubrel(struct client *c, const struct mqtt_packet *p, struct mq_error *e)
+handle_pubrel(struct mqtt_client *c, const struct mqtt_packet *p,
+    struct mq_error *e)
 {
 	const struct receipt *const r = find_receipt(c->session, p->id);
 	const enum mqtt_reason reason = r == NULL ? MQTT_ID_NOT_FOUND :

@@ -32,7 +32,7 @@ begin_record(void)
 static int64_t
 decode_time(struct mq_decoder *d)
 {
-	return (int64_t)mq_take_up_to(d, INT64_MAX / 2);
+	return (int64_t)mq_decode_up_to(d, INT64_MAX / 2);
 }
 
 static void
@@ -49,7 +49,7 @@ encode_inflight(const struct delivery *f, struct mq_buf *out)
 }
 
 static void
-restore_inflight(struct session *n, struct mq_decoder *d)
+restore_inflight(struct mqtt_session *n, struct mq_decoder *d)
 {
 	struct delivery *const f = calloc(1, sizeof(*f));
 
@@ -57,13 +57,13 @@ restore_inflight(struct session *n, struct mq_decoder *d)
 		d->bad = true;
 		return;
 	}
-	n->last_id = f->packet_id = (uint16_t)mq_take_up_to(d, UINT16_MAX);
-	f->qos = (uint8_t)mq_take_up_to(d, 2);
-	f->retain = mq_take_up_to(d, 1);
-	f->received = mq_take_up_to(d, 1);
-	f->id_count = (uint8_t)mq_take_up_to(d, DELIVERY_IDS_MAX);
+	n->last_id = f->packet_id = (uint16_t)mq_decode_up_to(d, UINT16_MAX);
+	f->qos = (uint8_t)mq_decode_up_to(d, 2);
+	f->retain = mq_decode_up_to(d, 1);
+	f->received = mq_decode_up_to(d, 1);
+	f->id_count = (uint8_t)mq_decode_up_to(d, DELIVERY_IDS_MAX);
 	for (size_t i = 0; i < f->id_count; i++)
-		f->ids[i] = (uint32_t)mq_take_up_to(d, MQTT_LENGTH_MAX);
+		f->ids[i] = (uint32_t)mq_decode_up_to(d, MQTT_LENGTH_MAX);
 	if ((f->message = message_decode(d)) == NULL)
 		free(f);
 	else
@@ -71,7 +71,7 @@ restore_inflight(struct session *n, struct mq_decoder *d)
 }
 
 void
-save_progress(struct server *s, struct session *n)
+save_progress(struct mqtt_server *s, struct mqtt_session *n)
 {
 	const size_t count = MQ_BUF_COUNT(&n->receipts, struct receipt);
 	struct mq_buf out, positions = { 0 };
@@ -104,19 +104,19 @@ save_progress(struct server *s, struct session *n)
 }
 
 static void
-restore_progress(struct session *n, struct mq_decoder *d)
+restore_progress(struct mqtt_session *n, struct mq_decoder *d)
 {
 	if (n == NULL)
 		return;
 	n->stored = true;
 	n->positions_us = decode_time(d);
 	positions_decode(d, &n->positions);
-	for (uint64_t left = mq_take_varint(d); left > 0 && !d->bad; left--) {
-		struct receipt r = { .serial = mq_take_le(d,
+	for (uint64_t left = mq_decode_varint(d); left > 0 && !d->bad; left--) {
+		struct receipt r = { .serial = mq_decode_le(d,
 					 sizeof(r.serial)) };
 
-		r.packet_id = (uint16_t)mq_take_up_to(d, UINT16_MAX);
-		r.stored = mq_take_up_to(d, 1);
+		r.packet_id = (uint16_t)mq_decode_up_to(d, UINT16_MAX);
+		r.stored = mq_decode_up_to(d, 1);
 		mq_buf_add(&n->receipts, &r, sizeof(r));
 	}
 	d->bad |= n->receipts.failed;
@@ -127,7 +127,7 @@ restore_progress(struct session *n, struct mq_decoder *d)
 /* Progress is saved first.  Otherwise, after a crash, a new session could be
  * restored with the progress of an older one that had the same key. */
 void
-save_session(struct server *s, struct session *n)
+save_session(struct mqtt_server *s, struct mqtt_session *n)
 {
 	struct mq_buf out;
 
@@ -142,7 +142,7 @@ save_session(struct server *s, struct session *n)
 	mq_buf_add_varint(&out, n->expiry);
 	mq_buf_add_varint(&out,
 	    n->connection != NULL ? 0 : (uint64_t)n->left_us);
-	for (struct subscription *sub = mq_map_first(&n->subscriptions);
+	for (struct mqtt_subscription *sub = mq_map_first(&n->subscriptions);
 	     sub != NULL; sub = mq_map_next(sub)) {
 		mq_buf_add_string(&out, sub->entry.key);
 		mq_buf_add_varint(&out, sub->options.id);
@@ -158,18 +158,20 @@ save_session(struct server *s, struct session *n)
 }
 
 static void
-restore_subscription(struct server *s, struct session *n, struct mq_decoder *d)
+restore_subscription(struct mqtt_server *s, struct mqtt_session *n,
+    struct mq_decoder *d)
 {
-	const struct mq_bytes text = mq_take_string(d);
-	struct subscription_options options = { .id = (uint32_t)mq_take_up_to(d,
-						    MQTT_LENGTH_MAX) };
-	struct subscription *sub;
+	const struct mq_bytes text = mq_decode_string(d);
+	struct subscription_options options = {
+		.id = (uint32_t)mq_decode_up_to(d, MQTT_LENGTH_MAX)
+	};
+	struct mqtt_subscription *sub;
 	struct mq_buf since = { 0 };
 	int64_t since_us;
 
-	options.qos = (uint8_t)mq_take_up_to(d, 2);
-	options.no_local = mq_take_up_to(d, 1);
-	options.retain_as_published = mq_take_up_to(d, 1);
+	options.qos = (uint8_t)mq_decode_up_to(d, 2);
+	options.no_local = mq_decode_up_to(d, 1);
+	options.retain_as_published = mq_decode_up_to(d, 1);
 	since_us = decode_time(d);
 	positions_decode(d, &since);
 	if (d->bad || mq_map_find(&n->subscriptions, text) != NULL ||
@@ -181,16 +183,17 @@ restore_subscription(struct server *s, struct session *n, struct mq_decoder *d)
 }
 
 static void
-restore_session(struct server *s, struct mq_bytes key, struct mq_decoder *d)
+restore_session(struct mqtt_server *s, struct mq_bytes key,
+    struct mq_decoder *d)
 {
-	struct session *const n = session_make(s, key, false);
+	struct mqtt_session *const n = session_make(s, key, false);
 
 	if (n == NULL) {
 		d->bad = true;
 		return;
 	}
 	n->stored = true;
-	n->expiry = (uint32_t)mq_take_up_to(d, UINT32_MAX);
+	n->expiry = (uint32_t)mq_decode_up_to(d, UINT32_MAX);
 	if ((n->left_us = decode_time(d)) == 0)
 		n->left_us = mq_clock_wall_us();
 	while (mq_decoder_more(d))
@@ -198,7 +201,7 @@ restore_session(struct server *s, struct mq_bytes key, struct mq_decoder *d)
 }
 
 void
-save_end(struct server *s, struct session *n)
+save_end(struct mqtt_server *s, struct mqtt_session *n)
 {
 	struct mq_buf none = { 0 };
 
@@ -213,7 +216,7 @@ save_end(struct server *s, struct session *n)
 }
 
 void
-save_retained(struct server *s, struct mq_bytes name,
+save_retained(struct mqtt_server *s, struct mq_bytes name,
     const struct message *message)
 {
 	struct mq_buf out = { 0 };
@@ -227,7 +230,7 @@ save_retained(struct server *s, struct mq_bytes name,
 }
 
 static void
-restore_retained(struct server *s, struct mq_decoder *d)
+restore_retained(struct mqtt_server *s, struct mq_decoder *d)
 {
 	struct message *const message = message_decode(d);
 
@@ -236,7 +239,7 @@ restore_retained(struct server *s, struct mq_decoder *d)
 }
 
 void
-save_will(struct server *s, const struct will *w, bool live)
+save_will(struct mqtt_server *s, const struct will *w, bool live)
 {
 	struct mq_buf out = { 0 };
 
@@ -252,10 +255,11 @@ save_will(struct server *s, const struct will *w, bool live)
 }
 
 static void
-restore_will(struct server *s, struct mq_bytes key, struct mq_decoder *d)
+restore_will(struct mqtt_server *s, struct mq_bytes key, struct mq_decoder *d)
 {
-	struct session *const n = mq_map_find(&s->sessions, mq_take_string(d));
-	const uint32_t delay = (uint32_t)mq_take_up_to(d, UINT32_MAX);
+	struct mqtt_session *const n = mq_map_find(&s->sessions,
+	    mq_decode_string(d));
+	const uint32_t delay = (uint32_t)mq_decode_up_to(d, UINT32_MAX);
 	struct will *const w = will_make(s, key, message_decode(d), delay);
 
 	if (w == NULL) {
@@ -272,12 +276,12 @@ restore_will(struct server *s, struct mq_bytes key, struct mq_decoder *d)
 void
 save_all(void *server)
 {
-	struct server *const s = server;
+	struct mqtt_server *const s = server;
 	const int64_t now_us = mq_clock_wall_us();
 	struct retained *r, *next;
 
 	server_lock(s);
-	for (struct session *n = mq_map_first(&s->sessions); n != NULL;
+	for (struct mqtt_session *n = mq_map_first(&s->sessions); n != NULL;
 	     n = mq_map_next(n))
 		save_session(s, n);
 	for (r = mq_map_first(&s->retained); r != NULL; r = next) {
@@ -294,14 +298,14 @@ save_all(void *server)
 }
 
 static bool
-restore_record(struct server *s, const struct record *r)
+restore_record(struct mqtt_server *s, const struct record *r)
 {
 	const struct mq_bytes key = mq_bytes_at(r->entry.key.data + 1,
 	    r->entry.key.size - 1);
 	const uint8_t kind = r->entry.key.data[0];
 	struct mq_decoder d = { .rest = mq_buf_bytes(&r->value) };
 
-	if (mq_take_varint(&d) != VERSION)
+	if (mq_decode_varint(&d) != VERSION)
 		return false;
 	if (kind == SESSION)
 		restore_session(s, key, &d);
@@ -320,9 +324,9 @@ restore_record(struct server *s, const struct record *r)
 }
 
 static void
-fall_behind(struct server *s, struct mq_map *sessions)
+fall_behind(struct mqtt_server *s, struct mq_map *sessions)
 {
-	for (struct session *n = mq_map_first(sessions); n != NULL;
+	for (struct mqtt_session *n = mq_map_first(sessions); n != NULL;
 	     n = mq_map_next(n)) {
 		n->behind = true;
 		positions_advance_all(&n->missed, &s->positions);
@@ -330,12 +334,12 @@ fall_behind(struct server *s, struct mq_map *sessions)
 }
 
 int
-restore_all(struct server *s, struct mq_map *records, struct mq_error *e)
+restore_all(struct mqtt_server *s, struct mq_map *records, struct mq_error *e)
 {
 	for (struct record *r = mq_map_first(records); r != NULL;
 	     r = mq_map_next(r)) {
 		struct mq_decoder d = { .rest = mq_buf_bytes(&r->value) };
-		const uint64_t version = mq_take_varint(&d);
+		const uint64_t version = mq_decode_varint(&d);
 
 		if (version > VERSION)
 			return mq_refuse(e, EX_CONFIG,

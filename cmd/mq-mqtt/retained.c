@@ -5,7 +5,7 @@
 #include "server.h"
 
 void
-retained_drop(struct server *s, struct retained *r, bool save)
+retained_drop(struct mqtt_server *s, struct retained *r, bool save)
 {
 	if (save)
 		save_retained(s, r->entry.key, NULL);
@@ -15,7 +15,7 @@ retained_drop(struct server *s, struct retained *r, bool save)
 }
 
 bool
-retained_set(struct server *s, struct message *message, bool save)
+retained_set(struct mqtt_server *s, struct message *message, bool save)
 {
 	struct retained *r = mq_map_find(&s->retained, message->name);
 	const size_t others = s->retained_bytes -
@@ -42,7 +42,7 @@ retained_set(struct server *s, struct message *message, bool save)
 }
 
 void
-retained_undo(struct server *s, const struct message *message,
+retained_undo(struct mqtt_server *s, const struct message *message,
     struct message *replaced)
 {
 	struct retained *const r = mq_map_find(&s->retained, message->name);
@@ -65,7 +65,7 @@ stem_of(struct mq_bytes filter)
 }
 
 bool
-retained_queue(struct server *s, const struct subscription *sub)
+retained_queue(struct mqtt_server *s, const struct mqtt_subscription *sub)
 {
 	const struct mq_bytes stem = stem_of(sub->filter);
 	const int64_t now_us = mq_clock_wall_us();

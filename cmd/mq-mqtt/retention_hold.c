@@ -19,7 +19,7 @@ struct hold {
 };
 
 static void
-name_group(const struct server *s, const char *topic,
+name_group(const struct mqtt_server *s, const char *topic,
     char group[MQ_NAME_MAX + 1])
 {
 	if (snprintf(group, MQ_NAME_MAX + 1, "%.100s:%s", s->state_log.topic,
@@ -29,7 +29,7 @@ name_group(const struct server *s, const char *topic,
 }
 
 static struct hold *
-hold_of(struct server *s, const char *topic)
+hold_of(struct mqtt_server *s, const char *topic)
 {
 	struct hold *hold = mq_map_find(&s->holds, mq_bytes_of(topic));
 
@@ -41,17 +41,17 @@ hold_of(struct server *s, const char *topic)
 }
 
 int
-holds_find(struct server *s, struct mq_error *e)
+holds_find(struct mqtt_server *s, struct mq_error *e)
 {
-	const struct mq_survey_options options = { .may_be_missing = true };
-	struct mq_survey survey = { 0 };
-	int rc = mq_survey(s->state_log.mq, &options, &survey, e);
+	const struct mq_stats_options options = { .may_be_missing = true };
+	struct mq_stats stats = { 0 };
+	int rc = mq_stats(s->state_log.mq, &options, &stats, e);
 
 	if (rc == -1 && e->code == EHOSTDOWN)
 		rc = 0;
 	for (size_t i = 0;
-	     rc == 0 && i < MQ_BUF_COUNT(&survey.lags, struct mq_lag); i++) {
-		const struct mq_lag *const lag = &MQ_BUF_ITEMS(&survey.lags,
+	     rc == 0 && i < MQ_BUF_COUNT(&stats.lags, struct mq_lag); i++) {
+		const struct mq_lag *const lag = &MQ_BUF_ITEMS(&stats.lags,
 		    struct mq_lag)[i];
 		char group[MQ_NAME_MAX + 1];
 		struct hold *hold;
@@ -64,16 +64,17 @@ holds_find(struct server *s, struct mq_error *e)
 		else
 			hold->at_us = -1;
 	}
-	mq_survey_free(&survey);
+	mq_stats_free(&stats);
 	return rc;
 }
 
 /* Lower each hold's wanted time to what these sessions need.  Returns false if
  * out of memory. */
 static bool
-plan_for_sessions(struct server *s, struct mq_map *sessions, int64_t *any_us)
+plan_for_sessions(struct mqtt_server *s, struct mq_map *sessions,
+    int64_t *any_us)
 {
-	for (struct session *n = mq_map_first(sessions); n != NULL;
+	for (struct mqtt_session *n = mq_map_first(sessions); n != NULL;
 	     n = mq_map_next(n)) {
 		int64_t place_us;
 		struct hold *hold;
@@ -82,7 +83,8 @@ plan_for_sessions(struct server *s, struct mq_map *sessions, int64_t *any_us)
 			continue;
 		place_us = s->full ? session_oldest_us(s, n) :
 				     session_resume_position(s, n, NULL);
-		for (struct subscription *sub = mq_map_first(&n->subscriptions);
+		for (struct mqtt_subscription *sub =
+			 mq_map_first(&n->subscriptions);
 		     sub != NULL; sub = mq_map_next(sub)) {
 			const int64_t time_us = place_us > sub->since_us ?
 			    place_us :
@@ -103,7 +105,7 @@ plan_for_sessions(struct server *s, struct mq_map *sessions, int64_t *any_us)
 }
 
 static int
-move_hold(struct server *s, struct mq *mq, struct hold *hold,
+move_hold(struct mqtt_server *s, struct mq *mq, struct hold *hold,
     struct mq_error *e)
 {
 	char group[MQ_NAME_MAX + 1];
@@ -121,10 +123,11 @@ move_hold(struct server *s, struct mq *mq, struct hold *hold,
 		rc = mq_group_delete(mq, group, e);
 	else
 		rc = mq_group_seek(mq, &trial, &moves, e);
-	for (size_t i = 0; rc == 0 && i < MQ_BUF_COUNT(&moves, struct mq_move);
-	     i++)
-		differs |= MQ_BUF_ITEMS(&moves, struct mq_move)[i].from !=
-		    MQ_BUF_ITEMS(&moves, struct mq_move)[i].to;
+	for (size_t i = 0;
+	     rc == 0 && i < MQ_BUF_COUNT(&moves, struct mq_cursor_move); i++)
+		differs |=
+		    MQ_BUF_ITEMS(&moves, struct mq_cursor_move)[i].from !=
+		    MQ_BUF_ITEMS(&moves, struct mq_cursor_move)[i].to;
 	if (differs)
 		rc = mq_group_seek(mq, &seek, &moves, e);
 	mq_buf_free(&moves);
@@ -137,7 +140,7 @@ move_hold(struct server *s, struct mq *mq, struct hold *hold,
 /* Record whether a topic has a hold, so that later subscribers need not
  * wait. */
 static void
-set_held(struct server *s, struct mq_bytes topic, bool held)
+set_held(struct mqtt_server *s, struct mq_bytes topic, bool held)
 {
 	struct mq_map_entry *known;
 
@@ -151,7 +154,8 @@ set_held(struct server *s, struct mq_bytes topic, bool held)
 }
 
 static int
-move_all(struct server *s, struct mq *mq, int64_t any_us, struct mq_error *e)
+move_all(struct mqtt_server *s, struct mq *mq, int64_t any_us,
+    struct mq_error *e)
 {
 	struct mq_buf names = { 0 };
 	const char *name = NULL;
@@ -186,7 +190,7 @@ move_all(struct server *s, struct mq *mq, int64_t any_us, struct mq_error *e)
 }
 
 int
-holds_plan(struct server *s, int64_t *any_us, struct mq_error *e)
+holds_plan(struct mqtt_server *s, int64_t *any_us, struct mq_error *e)
 {
 	*any_us = MQ_NEVER;
 	for (struct hold *hold = mq_map_first(&s->holds); hold != NULL;
@@ -201,7 +205,7 @@ holds_plan(struct server *s, int64_t *any_us, struct mq_error *e)
 }
 
 int
-holds_move(struct server *s, int64_t any_us, struct mq_error *e)
+holds_move(struct mqtt_server *s, int64_t any_us, struct mq_error *e)
 {
 	struct mq *mq;
 	int rc;
@@ -220,7 +224,7 @@ holds_move(struct server *s, int64_t any_us, struct mq_error *e)
 /* Try to create the topic, as only an existing topic can have a group.  Failure
  * is ignored, since the store may forbid creating topics. */
 static void
-create_topic(struct server *s, const char *topic)
+create_topic(struct mqtt_server *s, const char *topic)
 {
 	const struct mq_producer_options options = { topic,
 		.queue = MQ_ANY_QUEUE };
@@ -237,7 +241,7 @@ create_topic(struct server *s, const char *topic)
 }
 
 void
-holds_await(struct server *s, const char *topic, bool may_create)
+holds_await(struct mqtt_server *s, const char *topic, bool may_create)
 {
 	bool held;
 

@@ -31,7 +31,7 @@
 struct delivery {
 	TAILQ_ENTRY(delivery) link;
 	struct message *message;
-	struct session *share; /* the share to return it to; or NULL */
+	struct mqtt_session *share; /* the share to return it to; or NULL */
 	uint32_t ids[DELIVERY_IDS_MAX];
 	uint16_t packet_id;
 	uint8_t id_count, qos;
@@ -51,7 +51,7 @@ struct level {
 	struct mq_map_entry entry;
 	struct level *parent;
 	struct mq_map children;
-	LIST_HEAD(, subscription) subscriptions;
+	LIST_HEAD(, mqtt_subscription) subscriptions;
 };
 
 /* The options that SUBSCRIBE gives to one filter. */
@@ -61,11 +61,11 @@ struct subscription_options {
 	bool no_local, retain_as_published;
 };
 
-struct subscription {
+struct mqtt_subscription {
 	struct mq_map_entry entry; /* keyed by the filter as given */
 	struct mq_bytes filter;
 	char *topic; /* NULL if the filter starts with a wildcard */
-	struct session *session;
+	struct mqtt_session *session;
 	struct subscription_options options;
 	struct mq_buf since; /* the log's end at the time of subscribing */
 	int64_t since_us;    /* used for broker groups missing from since */
@@ -73,9 +73,9 @@ struct subscription {
 	/* A subscription is either at a level of the tree or a member of a
 	 * share. */
 	struct level *level;
-	struct session *share;
-	LIST_ENTRY(subscription) link;
-	TAILQ_ENTRY(subscription) turn;
+	struct mqtt_session *share;
+	LIST_ENTRY(mqtt_subscription) link;
+	TAILQ_ENTRY(mqtt_subscription) turn;
 };
 
 /* A QoS 2 publication for which the client has not yet sent PUBREL. */
@@ -88,14 +88,14 @@ struct receipt {
 struct will {
 	struct mq_map_entry entry;
 	struct message *message;
-	struct session *session; /* NULL once it cannot be cancelled */
+	struct mqtt_session *session; /* NULL once it cannot be cancelled */
 	uint32_t delay;
 	int64_t due_us;
 	bool published; /* appended, and waiting for the flush */
 };
 
 /* The part of a client's connection that other threads use. */
-struct connection {
+struct mqtt_connection {
 	int wake_fd;
 	bool woken, taken_over;
 	size_t window;
@@ -103,11 +103,11 @@ struct connection {
 
 /* An MQTT session.  A shared subscription ("share") is also a session, one that
  * has no client and distributes its queue among its members. */
-struct session {
+struct mqtt_session {
 	struct mq_map_entry entry; /* key: USER/CLIENT or [USER]$share/... */
 	struct mq_bytes client;
-	struct connection *connection; /* NULL while disconnected */
-	uint32_t expiry;	       /* in seconds */
+	struct mqtt_connection *connection; /* NULL while disconnected */
+	uint32_t expiry;		    /* in seconds */
 	int64_t joined_us, left_us;
 	struct mq_map subscriptions;
 	size_t subscription_count, no_locals, shares;
@@ -129,11 +129,11 @@ struct session {
 	bool behind, reading;
 
 	bool is_share;
-	TAILQ_HEAD(, subscription) members;
+	TAILQ_HEAD(, mqtt_subscription) members;
 
 	/* Scratch space for subscriptions_match. */
 	struct delivery offer;
-	struct session *next_offered;
+	struct mqtt_session *next_offered;
 };
 
 struct retained {
@@ -141,7 +141,7 @@ struct retained {
 	struct message *message;
 };
 
-struct server {
+struct mqtt_server {
 	struct mq_gateway gateway;
 	const char *name;
 	uint64_t max_packet, max_retained;
@@ -173,13 +173,13 @@ struct server {
 };
 
 static inline void
-server_lock(struct server *s)
+server_lock(struct mqtt_server *s)
 {
 	(void)pthread_mutex_lock(&s->lock);
 }
 
 static inline void
-server_unlock(struct server *s)
+server_unlock(struct mqtt_server *s)
 {
 	(void)pthread_mutex_unlock(&s->lock);
 }
@@ -188,137 +188,144 @@ server_unlock(struct server *s)
 void deliveries_add(struct deliveries *all, struct delivery *d);
 void deliveries_remove(struct deliveries *all, struct delivery *d);
 void delivery_free(struct delivery *d);
-struct session *session_make(struct server *s, struct mq_bytes key, bool share);
-void session_end(struct server *s, struct session *n);
-void session_leave(struct server *s, struct session *n);
-void session_wake(struct session *n);
-bool session_is_full(const struct session *n);
+struct mqtt_session *session_make(struct mqtt_server *s, struct mq_bytes key,
+    bool share);
+void session_end(struct mqtt_server *s, struct mqtt_session *n);
+void session_leave(struct mqtt_server *s, struct mqtt_session *n);
+void session_wake(struct mqtt_session *n);
+bool session_is_full(const struct mqtt_session *n);
 /* Is the session persistent?  A share is if any of its members is. */
-bool session_is_persistent(const struct session *n);
-int64_t session_ends_us(const struct session *n);
+bool session_is_persistent(const struct mqtt_session *n);
+int64_t session_ends_us(const struct mqtt_session *n);
 
 /* Queue a copy of the delivery.  Returns false if out of memory. */
-bool session_queue(struct session *n, const struct delivery *offer);
+bool session_queue(struct mqtt_session *n, const struct delivery *offer);
 
 /* Find where the session would resume reading after a crash.  Sets the
  * positions, unless they are NULL, and returns the log's time there. */
-int64_t session_resume_position(const struct server *s, const struct session *n,
-    struct mq_buf *positions);
+int64_t session_resume_position(const struct mqtt_server *s,
+    const struct mqtt_session *n, struct mq_buf *positions);
 
 /* The time of the oldest message that the session's client has not
  * acknowledged. */
-int64_t session_oldest_us(const struct server *s, const struct session *n);
+int64_t session_oldest_us(const struct mqtt_server *s,
+    const struct mqtt_session *n);
 
 /* After the log has lost its end: forget the session's positions, so that it
  * resumes by time. */
-void session_rewind(struct server *s, struct session *n);
+void session_rewind(struct mqtt_server *s, struct mqtt_session *n);
 
 /* subscription.c.  The filter text must be valid, and not already among the
  * session's subscriptions. */
-struct subscription *subscription_make(struct server *s, struct session *n,
-    struct mq_bytes text, const struct mq_buf *since, int64_t since_us);
-void subscription_set(struct subscription *sub,
+struct mqtt_subscription *subscription_make(struct mqtt_server *s,
+    struct mqtt_session *n, struct mq_bytes text, const struct mq_buf *since,
+    int64_t since_us);
+void subscription_set(struct mqtt_subscription *sub,
     struct subscription_options options);
-void subscription_end(struct server *s, struct subscription *sub);
+void subscription_end(struct mqtt_server *s, struct mqtt_subscription *sub);
 bool filter_starts_wild(struct mq_bytes filter);
 
 /* Return the sessions that subscribe to the message, linked by next_offered,
  * each with its offer filled in.  The caller must set each offer's message back
  * to NULL. */
-struct session *subscriptions_match(struct server *s, struct message *message);
+struct mqtt_session *subscriptions_match(struct mqtt_server *s,
+    struct message *message);
 /* A quick test: could any filter match a name with this first level? */
-bool subscriptions_cover(struct server *s, struct mq_bytes name);
+bool subscriptions_cover(struct mqtt_server *s, struct mq_bytes name);
 
 /* Merge one matching subscription's options into the offer, as a session gets a
  * message only once however many of its filters match. */
-void subscription_offer(const struct subscription *sub, struct message *message,
-    struct delivery *offer);
+void subscription_offer(const struct mqtt_subscription *sub,
+    struct message *message, struct delivery *offer);
 
 /* share.c.  Move the share's queued messages to members that have room. */
-void share_distribute(struct session *share);
+void share_distribute(struct mqtt_session *share);
 
 /* Return to a share the messages that it gave to member n.  If only is NULL, do
  * so for all of n's shares. */
-void share_take_back(struct session *n, const struct session *only);
+void share_take_back(struct mqtt_session *n, const struct mqtt_session *only);
 
 /* fanout.c and backlog.c.  Call these without the lock. */
-int fanout_find_end(struct server *s, const char *topic,
+int fanout_find_end(struct mqtt_server *s, const char *topic,
     struct mq_buf *positions, struct mq_error *e);
 void *fanout_run(void *server);
 
 /* Queue more messages from the log for a session that is behind.  The caller
  * has set n->reading, which this clears. */
-int backlog_read(struct server *s, struct session *n, struct mq_error *e);
+int backlog_read(struct mqtt_server *s, struct mqtt_session *n,
+    struct mq_error *e);
 
 /* store_check.c; call without the lock.  After store_check_start, opening a
  * handle fails with the code MQ_REPLACED if it leads to a different store, and
  * with MQ_START_OVER if the log lacks part of what the fan-out has read. */
-int store_check_start(struct server *s, struct mq_error *e);
-int store_check_fail(const struct server *s, int code, struct mq_error *e);
+int store_check_start(struct mqtt_server *s, struct mq_error *e);
+int store_check_fail(const struct mqtt_server *s, int code, struct mq_error *e);
 
 /* retained.c.  A message with an empty body clears the name's retained message.
  * retained_set returns false if there is no room. */
-bool retained_set(struct server *s, struct message *message, bool save);
-bool retained_queue(struct server *s, const struct subscription *sub);
+bool retained_set(struct mqtt_server *s, struct message *message, bool save);
+bool retained_queue(struct mqtt_server *s, const struct mqtt_subscription *sub);
 
 /* Undo retained_set by restoring the replaced message, which may be NULL.  Does
  * nothing if a newer message has been retained since. */
-void retained_undo(struct server *s, const struct message *message,
+void retained_undo(struct mqtt_server *s, const struct message *message,
     struct message *replaced);
-void retained_drop(struct server *s, struct retained *r, bool save);
+void retained_drop(struct mqtt_server *s, struct retained *r, bool save);
 
 /* will.c.  will_make takes over the caller's reference to the message.  Pass an
  * absent key for a new will. */
-struct will *will_make(struct server *s, struct mq_bytes key,
+struct will *will_make(struct mqtt_server *s, struct mq_bytes key,
     struct message *message, uint32_t delay);
-void will_end(struct server *s, struct will *w);
-void will_schedule(struct server *s, struct will *w, int64_t due_us);
+void will_end(struct mqtt_server *s, struct will *w);
+void will_schedule(struct mqtt_server *s, struct will *w, int64_t due_us);
 /* Detach the session's will, if any, and have it published at once. */
-void will_release(struct server *s, struct session *n);
+void will_release(struct mqtt_server *s, struct mqtt_session *n);
 
 /* Publish the wills that are due.  Releases the lock while appending. */
-void wills_publish(struct server *s);
+void wills_publish(struct mqtt_server *s);
 
 /* records.c.  Each save function queues records for the state log. */
-void save_session(struct server *s, struct session *n);
-void save_progress(struct server *s, struct session *n);
-void save_end(struct server *s, struct session *n);
-void save_retained(struct server *s, struct mq_bytes name,
+void save_session(struct mqtt_server *s, struct mqtt_session *n);
+void save_progress(struct mqtt_server *s, struct mqtt_session *n);
+void save_end(struct mqtt_server *s, struct mqtt_session *n);
+void save_retained(struct mqtt_server *s, struct mq_bytes name,
     const struct message *message);
-void save_will(struct server *s, const struct will *w, bool live);
+void save_will(struct mqtt_server *s, const struct will *w, bool live);
 void save_all(void *server); /* call without the lock */
-int restore_all(struct server *s, struct mq_map *records, struct mq_error *e);
+int restore_all(struct mqtt_server *s, struct mq_map *records,
+    struct mq_error *e);
 
 /* retention_hold.c.  holds_find loads the existing holds, holds_plan works out
  * where they should be, and holds_move moves them there.  *any_us is the time
  * wanted by filters that start with a wildcard.  Only holds_plan is called with
  * the lock. */
-int holds_find(struct server *s, struct mq_error *e);
-int holds_plan(struct server *s, int64_t *any_us, struct mq_error *e);
-int holds_move(struct server *s, int64_t any_us, struct mq_error *e);
+int holds_find(struct mqtt_server *s, struct mq_error *e);
+int holds_plan(struct mqtt_server *s, int64_t *any_us, struct mq_error *e);
+int holds_move(struct mqtt_server *s, int64_t any_us, struct mq_error *e);
 
 /* Wait for the timer thread to put a hold on the topic, or on "*", for a new
  * persistent subscription.  Call without the lock. */
-void holds_await(struct server *s, const char *topic, bool may_create);
+void holds_await(struct mqtt_server *s, const char *topic, bool may_create);
 
 /* timers.c */
 int server_start(void *server, struct mq_error *e);
 void server_stop(void *server);
 
-/* Append messages as mq_courier_deliver does.  Call without the lock. */
-int server_append(struct server *s, struct mq_parcel *parcel,
+/* Append messages as mq_append_batcher_post_and_wait does.  Call without the
+ * lock. */
+int server_append(struct mqtt_server *s, struct mq_append_request *append,
     struct mq_error *e);
 
 /* Stop the gateway with this error, saving nothing.  Call without the lock. */
-void server_abandon(struct server *s, const struct mq_error *why);
+void server_abandon(struct mqtt_server *s, const struct mq_error *why);
 
 /* Have the timer thread check wills and session expiry by this time. */
-void timers_schedule(struct server *s, int64_t due_us);
+void timers_schedule(struct mqtt_server *s, int64_t due_us);
 
 /* Tell the timer thread that there is state to save in its next round. */
-void timers_save_soon(struct server *s);
+void timers_save_soon(struct mqtt_server *s);
 
 /* Start a round of saving now, and wait for it with the lock released. */
-void timers_save_now(struct server *s);
+void timers_save_now(struct mqtt_server *s);
 
 #endif

@@ -46,11 +46,11 @@ deliveries_free(struct deliveries *all)
 	}
 }
 
-struct session *
-session_make(struct server *s, struct mq_bytes key, bool share)
+struct mqtt_session *
+session_make(struct mqtt_server *s, struct mq_bytes key, bool share)
 {
-	struct session *const n = mq_map_add(share ? &s->shares : &s->sessions,
-	    key, sizeof(*n));
+	struct mqtt_session *const n =
+	    mq_map_add(share ? &s->shares : &s->sessions, key, sizeof(*n));
 
 	if (n == NULL)
 		return NULL;
@@ -65,9 +65,9 @@ session_make(struct server *s, struct mq_bytes key, bool share)
 }
 
 void
-session_end(struct server *s, struct session *n)
+session_end(struct mqtt_server *s, struct mqtt_session *n)
 {
-	struct subscription *sub;
+	struct mqtt_subscription *sub;
 
 	will_release(s, n);
 	save_end(s, n);
@@ -83,7 +83,7 @@ session_end(struct server *s, struct session *n)
 }
 
 void
-session_leave(struct server *s, struct session *n)
+session_leave(struct mqtt_server *s, struct mqtt_session *n)
 {
 	n->connection = NULL;
 	n->left_us = mq_clock_wall_us();
@@ -103,7 +103,7 @@ session_leave(struct server *s, struct session *n)
 }
 
 void
-session_wake(struct session *n)
+session_wake(struct mqtt_session *n)
 {
 	if (n->connection != NULL && !n->connection->woken) {
 		n->connection->woken = true;
@@ -112,15 +112,15 @@ session_wake(struct session *n)
 }
 
 bool
-session_is_full(const struct session *n)
+session_is_full(const struct mqtt_session *n)
 {
 	return n->queue.count >= QUEUE_MAX || n->queue.bytes >= QUEUE_BYTES;
 }
 
 bool
-session_is_persistent(const struct session *n)
+session_is_persistent(const struct mqtt_session *n)
 {
-	const struct subscription *member;
+	const struct mqtt_subscription *member;
 
 	TAILQ_FOREACH(member, &n->members, turn)
 	if (member->session->expiry > 0)
@@ -129,7 +129,7 @@ session_is_persistent(const struct session *n)
 }
 
 int64_t
-session_ends_us(const struct session *n)
+session_ends_us(const struct mqtt_session *n)
 {
 	return n->connection != NULL || n->expiry == FOREVER ?
 	    MQ_NEVER :
@@ -137,7 +137,7 @@ session_ends_us(const struct session *n)
 }
 
 bool
-session_queue(struct session *n, const struct delivery *offer)
+session_queue(struct mqtt_session *n, const struct delivery *offer)
 {
 	struct delivery *const d = malloc(sizeof(*d));
 
@@ -152,8 +152,8 @@ session_queue(struct session *n, const struct delivery *offer)
 /* Lower the positions and the time to the earliest delivery that came through
  * this share (or through no share, if it is NULL).  Returns the time. */
 static int64_t
-lower_to_earliest(const struct deliveries *all, const struct session *share,
-    struct mq_buf *positions, int64_t time_us)
+lower_to_earliest(const struct deliveries *all,
+    const struct mqtt_session *share, struct mq_buf *positions, int64_t time_us)
 {
 	const struct delivery *d;
 
@@ -169,11 +169,11 @@ lower_to_earliest(const struct deliveries *all, const struct session *share,
 }
 
 int64_t
-session_resume_position(const struct server *s, const struct session *n,
-    struct mq_buf *positions)
+session_resume_position(const struct mqtt_server *s,
+    const struct mqtt_session *n, struct mq_buf *positions)
 {
 	int64_t time_us = n->behind ? n->positions_us : s->positions_us;
-	const struct subscription *member;
+	const struct mqtt_subscription *member;
 
 	if (positions != NULL) {
 		positions_advance_all(positions, &n->positions);
@@ -191,20 +191,20 @@ session_resume_position(const struct server *s, const struct session *n,
 }
 
 int64_t
-session_oldest_us(const struct server *s, const struct session *n)
+session_oldest_us(const struct mqtt_server *s, const struct mqtt_session *n)
 {
 	return lower_to_earliest(&n->inflight, NULL, NULL,
 	    session_resume_position(s, n, NULL));
 }
 
 void
-session_rewind(struct server *s, struct session *n)
+session_rewind(struct mqtt_server *s, struct mqtt_session *n)
 {
 	const int64_t time_us = n->behind ? n->positions_us : s->positions_us;
 
 	mq_buf_clear(&n->positions);
 	mq_buf_clear(&n->missed);
-	for (struct subscription *sub = mq_map_first(&n->subscriptions);
+	for (struct mqtt_subscription *sub = mq_map_first(&n->subscriptions);
 	     sub != NULL; sub = mq_map_next(sub)) {
 		mq_buf_clear(&sub->since);
 		if (sub->since_us < time_us)

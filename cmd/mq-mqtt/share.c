@@ -1,14 +1,14 @@
 /* Distributing a shared subscription's messages to its members, round robin. */
 #include "server.h"
 
-static struct subscription *
-next_member(struct session *share)
+static struct mqtt_subscription *
+next_member(struct mqtt_session *share)
 {
-	struct subscription *member;
+	struct mqtt_subscription *member;
 
 	TAILQ_FOREACH(member, &share->members, turn)
 	{
-		const struct session *const n = member->session;
+		const struct mqtt_session *const n = member->session;
 
 		if (n->connection != NULL && !session_is_full(n) &&
 		    n->queue.count + n->inflight.count < n->connection->window)
@@ -18,9 +18,9 @@ next_member(struct session *share)
 }
 
 void
-share_distribute(struct session *share)
+share_distribute(struct mqtt_session *share)
 {
-	struct subscription *member;
+	struct mqtt_subscription *member;
 	struct delivery *d;
 
 	while ((d = TAILQ_FIRST(&share->queue.list)) != NULL &&
@@ -49,13 +49,13 @@ share_distribute(struct session *share)
 /* Move deliveries back to the front of their shares' queues.  Going backwards
  * keeps them in order. */
 static void
-give_back(struct deliveries *from, const struct session *only)
+give_back(struct deliveries *from, const struct mqtt_session *only)
 {
 	struct delivery *d, *previous;
 
 	for (d = TAILQ_LAST(&from->list, delivery_list); d != NULL;
 	     d = previous) {
-		struct session *const share = d->share;
+		struct mqtt_session *const share = d->share;
 
 		previous = TAILQ_PREV(d, delivery_list, link);
 		if (share == NULL || (only != NULL && share != only))
@@ -69,7 +69,7 @@ give_back(struct deliveries *from, const struct session *only)
 }
 
 void
-share_take_back(struct session *n, const struct session *only)
+share_take_back(struct mqtt_session *n, const struct mqtt_session *only)
 {
 	struct delivery *d;
 
@@ -81,7 +81,7 @@ share_take_back(struct session *n, const struct session *only)
 	TAILQ_FOREACH(d, &n->inflight.list, link)
 	if (d->share == only)
 		d->share = NULL;
-	for (struct subscription *sub = mq_map_first(&n->subscriptions);
+	for (struct mqtt_subscription *sub = mq_map_first(&n->subscriptions);
 	     sub != NULL; sub = mq_map_next(sub))
 		if (sub->share != NULL && (only == NULL || sub->share == only))
 			share_distribute(sub->share);

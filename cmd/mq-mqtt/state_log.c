@@ -18,7 +18,7 @@
 #define CLAIM_PAUSE_US (100 * MQ_MS)
 
 struct pending_record {
-	struct mq_parcel parcel;
+	struct mq_append_request append;
 	struct mq_message message;
 	struct mq_buf value;
 	uint8_t key[];
@@ -72,7 +72,7 @@ claim_name(struct state_log *l, struct mq_error *e)
 	const int64_t deadline_us = mq_clock_steady_us() + CLAIM_US;
 	struct mq_options store = l->gateway->store.options;
 
-	store.patient = true;
+	store.retry_open = true;
 	if (mq_gateway_store_open(&l->gateway->store, &store, &l->mq, e) ==
 		-1 ||
 	    create_topic(l, e) == -1)
@@ -165,7 +165,7 @@ count_write(struct state_log *l, const struct pending_record *p,
 	if (p != NULL) {
 		l->bytes += p->message.key.size + p->value.size +
 		    RECORD_OVERHEAD;
-		mq_deferred_flush_add(&l->unflushed, &p->parcel);
+		mq_deferred_flush_add(&l->unflushed, &p->append);
 	}
 	if (failure != NULL) {
 		l->failures++;
@@ -176,11 +176,11 @@ count_write(struct state_log *l, const struct pending_record *p,
 }
 
 static void
-posted(struct mq_parcel *parcel, const struct mq_error *failure)
+posted(struct mq_append_request *append, const struct mq_error *failure)
 {
-	struct pending_record *const p = (struct pending_record *)parcel;
+	struct pending_record *const p = (struct pending_record *)append;
 
-	count_write(parcel->arg, p, failure);
+	count_write(append->arg, p, failure);
 	mq_buf_free(&p->value);
 	free(p);
 }
@@ -210,12 +210,12 @@ state_log_put(struct state_log *l, char kind, struct mq_bytes name,
 	*value = (struct mq_buf){ 0 };
 	p->message = (struct mq_message){ .body = mq_buf_bytes(&p->value),
 		.key = mq_bytes_at(p->key, 1 + name.size) };
-	p->parcel = (struct mq_parcel){
+	p->append = (struct mq_append_request){
 		{ .topic = l->topic, .flush = mq_gateway_flush(l->gateway) },
 		&p->message, 1, .done = posted, .arg = l, .defer_flush = true
 	};
-	mq_courier_post(l->gateway->courier, &p->parcel);
-	mq_courier_dispatch(l->gateway->courier);
+	mq_append_batcher_post(l->gateway->batcher, &p->append);
+	mq_append_batcher_dispatch(l->gateway->batcher);
 }
 
 /* Wait for all queued records, with l->lock held.  Fails unless the count of
@@ -311,7 +311,7 @@ skip_to(struct state_log *l, uint64_t goal, struct mq_error *e)
 		if (rc == 1) {
 			mq_done(l->member, batch.source, batch.next_offset);
 			l->passed = batch.next_offset;
-		} else if (mq_consumer_supply(l->member) != MQ_MORE &&
+		} else if (mq_consumer_fetch_state(l->member) != MQ_MORE &&
 		    ++ends >= 2 && (l->passed >= goal || ends >= POLLS_MAX)) {
 			return 0;
 		} else if (mq_wait(l->member, mq_clock_steady_us() + POLL_US,

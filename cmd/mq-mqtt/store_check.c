@@ -9,7 +9,7 @@
 #include "server.h"
 
 int
-store_check_fail(const struct server *s, int code, struct mq_error *e)
+store_check_fail(const struct mqtt_server *s, int code, struct mq_error *e)
 {
 	mq_error_set(e, EX_TEMPFAIL, code, "store %s %s",
 	    s->gateway.store.options.store,
@@ -32,7 +32,7 @@ read_id(struct mq *mq, struct mq_id *id, struct mq_error *e)
 /* Check that the log still contains the fan-out's positions.  Opening a
  * consumer does that, as it refuses a bookmark that is not in its log. */
 static int
-check_positions(struct server *s, struct mq *mq, struct mq_error *e)
+check_positions(struct mqtt_server *s, struct mq *mq, struct mq_error *e)
 {
 	struct mq_buf positions = { 0 };
 	const struct mq_consumer_options options = { s->state_log.topics, 1,
@@ -56,7 +56,7 @@ check_positions(struct server *s, struct mq *mq, struct mq_error *e)
 static int
 check_store(void *server, struct mq *mq, struct mq_error *e)
 {
-	struct server *const s = server;
+	struct mqtt_server *const s = server;
 	struct mq_id id;
 
 	if (read_id(mq, &id, e) == -1)
@@ -69,7 +69,7 @@ check_store(void *server, struct mq *mq, struct mq_error *e)
 /* A cluster is not checked: it has many stores, and its name servers tell them
  * apart. */
 int
-store_check_start(struct server *s, struct mq_error *e)
+store_check_start(struct mqtt_server *s, struct mq_error *e)
 {
 	if (mq_is_cluster_url(s->gateway.store.options.store))
 		return 0;

@@ -14,11 +14,12 @@ enum {
 /* Add or update a subscription, and queue its retained messages.  Needs the
  * lock. */
 static int
-add_subscription(struct client *c, const struct mqtt_filter *f, uint32_t id,
-    const struct mq_buf *since, int64_t since_us, struct mq_error *e)
+add_subscription(struct mqtt_client *c, const struct mqtt_filter *f,
+    uint32_t id, const struct mq_buf *since, int64_t since_us,
+    struct mq_error *e)
 {
-	struct session *const n = c->session;
-	struct subscription *sub = mq_map_find(&n->subscriptions, f->text);
+	struct mqtt_session *const n = c->session;
+	struct mqtt_subscription *sub = mq_map_find(&n->subscriptions, f->text);
 	const bool is_new = sub == NULL;
 
 	if (is_new && n->subscription_count >= SUBSCRIPTIONS_MAX)
@@ -53,7 +54,7 @@ add_subscription(struct client *c, const struct mqtt_filter *f, uint32_t id,
 }
 
 static int
-subscribe(struct client *c, const struct mqtt_filter *f, uint32_t id,
+subscribe(struct mqtt_client *c, const struct mqtt_filter *f, uint32_t id,
     struct mq_error *e)
 {
 	const int64_t since_us = mq_clock_wall_us();
@@ -72,7 +73,7 @@ subscribe(struct client *c, const struct mqtt_filter *f, uint32_t id,
 		return mqtt_fail(e, MQTT_BAD_FILTER,
 		    "a topic filter is longer than %d bytes", FILTER_MAX);
 	if (filter_starts_wild(filter) ?
-		mq_pass_need(&c->pass, MQ_READ, MQ_OF_TOPIC, NULL, e) == -1 :
+		mq_login_need(&c->login, MQ_READ, MQ_OF_TOPIC, NULL, e) == -1 :
 		client_authorize(c, MQ_READ, filter, topic, e) == -1)
 		return -1;
 	if ((rc = fanout_find_end(c->server, topic, &since, e)) == 0) {
@@ -84,12 +85,12 @@ subscribe(struct client *c, const struct mqtt_filter *f, uint32_t id,
 	if (rc == 0 && c->session->expiry > 0)
 		holds_await(c->server, topic,
 		    !filter_starts_wild(filter) &&
-			mq_pass_may(&c->pass, MQ_WRITE, MQ_OF_TOPIC, topic));
+			mq_login_may(&c->login, MQ_WRITE, MQ_OF_TOPIC, topic));
 	return rc;
 }
 
 static int
-save_and_acknowledge(struct client *c, enum mqtt_type type, uint16_t id,
+save_and_acknowledge(struct mqtt_client *c, enum mqtt_type type, uint16_t id,
     struct mq_error *e)
 {
 	server_lock(c->server);
@@ -107,7 +108,8 @@ save_and_acknowledge(struct client *c, enum mqtt_type type, uint16_t id,
 /* A failure of the store closes the connection instead of refusing the filter,
  * because few clients would subscribe again after a refusal. */
 int
-handle_subscribe(struct client *c, struct mqtt_packet *p, struct mq_error *e)
+handle_subscribe(struct mqtt_client *c, struct mqtt_packet *p,
+    struct mq_error *e)
 {
 	const uint32_t id = mqtt_property_number(p->properties,
 	    MQTT_SUBSCRIPTION_ID, 0);
@@ -123,7 +125,7 @@ handle_subscribe(struct client *c, struct mqtt_packet *p, struct mq_error *e)
 			    reason != MQTT_BAD_FILTER &&
 			    reason != MQTT_OVER_QUOTA)
 				return -1;
-			mq_throttle_report(c->server->gateway.log,
+			mq_log_limit_report(c->server->gateway.log,
 			    "refuse a subscription", e->what);
 		}
 		mq_buf_add(&c->scratch, &reason, 1);
@@ -132,14 +134,15 @@ handle_subscribe(struct client *c, struct mqtt_packet *p, struct mq_error *e)
 }
 
 int
-handle_unsubscribe(struct client *c, struct mqtt_packet *p, struct mq_error *e)
+handle_unsubscribe(struct mqtt_client *c, struct mqtt_packet *p,
+    struct mq_error *e)
 {
 	struct mqtt_filter f;
 
 	mq_buf_clear(&c->scratch);
 	server_lock(c->server);
 	while (mqtt_filter_next(p, &f)) {
-		struct subscription *const sub =
+		struct mqtt_subscription *const sub =
 		    mq_map_find(&c->session->subscriptions, f.text);
 
 		mq_buf_add_le(&c->scratch,

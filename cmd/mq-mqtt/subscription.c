@@ -25,7 +25,7 @@ prune(struct level *level)
 }
 
 static bool
-add_to_tree(struct server *s, struct subscription *sub)
+add_to_tree(struct mqtt_server *s, struct mqtt_subscription *sub)
 {
 	struct level *level = &s->root;
 
@@ -49,12 +49,12 @@ add_to_tree(struct server *s, struct subscription *sub)
 
 /* Allocate a subscription.  The caller then adds it to the tree or to a
  * share. */
-static struct subscription *
-alloc_subscription(struct session *n, struct mq_bytes text, size_t filter_size,
-    const struct mq_buf *since, int64_t since_us)
+static struct mqtt_subscription *
+alloc_subscription(struct mqtt_session *n, struct mq_bytes text,
+    size_t filter_size, const struct mq_buf *since, int64_t since_us)
 {
-	struct subscription *const sub = mq_map_add(&n->subscriptions, text,
-	    sizeof(*sub));
+	struct mqtt_subscription *const sub = mq_map_add(&n->subscriptions,
+	    text, sizeof(*sub));
 	char topic[MQ_NAME_MAX + 1];
 
 	if (sub == NULL)
@@ -76,12 +76,12 @@ alloc_subscription(struct session *n, struct mq_bytes text, size_t filter_size,
 	return NULL;
 }
 
-static struct session *
-make_share(struct server *s, struct mq_bytes key,
-    const struct subscription *first)
+static struct mqtt_session *
+make_share(struct mqtt_server *s, struct mq_bytes key,
+    const struct mqtt_subscription *first)
 {
-	struct session *const share = session_make(s, key, true);
-	struct subscription *own;
+	struct mqtt_session *const share = session_make(s, key, true);
+	struct mqtt_subscription *own;
 
 	if (share == NULL)
 		return NULL;
@@ -98,9 +98,9 @@ make_share(struct server *s, struct mq_bytes key,
 /* Give a member the share's starting position.  Only members' subscriptions are
  * stored, and after a restart the share is rebuilt from any one of them. */
 static bool
-inherit_start(struct subscription *member, struct session *share)
+inherit_start(struct mqtt_subscription *member, struct mqtt_session *share)
 {
-	const struct subscription *const own =
+	const struct mqtt_subscription *const own =
 	    mq_map_first(&share->subscriptions);
 
 	mq_buf_clear(&member->since);
@@ -113,7 +113,7 @@ inherit_start(struct subscription *member, struct session *share)
  * wildcard, each user gets a separate share, as users may be allowed different
  * topics. */
 static bool
-join_share(struct server *s, struct subscription *sub)
+join_share(struct mqtt_server *s, struct mqtt_subscription *sub)
 {
 	struct mq_bytes rest = sub->session->entry.key;
 	struct mq_buf key = { 0 };
@@ -132,12 +132,12 @@ join_share(struct server *s, struct subscription *sub)
 	return inherit_start(sub, sub->share);
 }
 
-struct subscription *
-subscription_make(struct server *s, struct session *n, struct mq_bytes text,
-    const struct mq_buf *since, int64_t since_us)
+struct mqtt_subscription *
+subscription_make(struct mqtt_server *s, struct mqtt_session *n,
+    struct mq_bytes text, const struct mq_buf *since, int64_t since_us)
 {
 	struct mq_bytes group, filter;
-	struct subscription *sub;
+	struct mqtt_subscription *sub;
 
 	if (!mqtt_filter_split(text, &group, &filter) ||
 	    (sub = alloc_subscription(n, text, filter.size, since, since_us)) ==
@@ -150,7 +150,8 @@ subscription_make(struct server *s, struct session *n, struct mq_bytes text,
 }
 
 void
-subscription_set(struct subscription *sub, struct subscription_options options)
+subscription_set(struct mqtt_subscription *sub,
+    struct subscription_options options)
 {
 	sub->session->no_locals += options.no_local;
 	sub->session->no_locals -= sub->options.no_local;
@@ -158,9 +159,9 @@ subscription_set(struct subscription *sub, struct subscription_options options)
 }
 
 void
-subscription_end(struct server *s, struct subscription *sub)
+subscription_end(struct mqtt_server *s, struct mqtt_subscription *sub)
 {
-	struct session *const n = sub->session;
+	struct mqtt_session *const n = sub->session;
 
 	if (sub->level != NULL) {
 		LIST_REMOVE(sub, link);
@@ -180,7 +181,7 @@ subscription_end(struct server *s, struct subscription *sub)
 }
 
 static bool
-is_earlier(const struct subscription *sub, const struct message *message)
+is_earlier(const struct mqtt_subscription *sub, const struct message *message)
 {
 	if (mq_bookmark_find(&sub->since, message->place.store) != NULL)
 		return positions_passed(&sub->since, &message->place);
@@ -188,7 +189,7 @@ is_earlier(const struct subscription *sub, const struct message *message)
 }
 
 void
-subscription_offer(const struct subscription *sub, struct message *message,
+subscription_offer(const struct mqtt_subscription *sub, struct message *message,
     struct delivery *offer)
 {
 	const struct subscription_options *const t = &sub->options;
@@ -207,15 +208,15 @@ subscription_offer(const struct subscription *sub, struct message *message,
 
 static void
 collect(const struct level *level, struct message *message,
-    struct session **found)
+    struct mqtt_session **found)
 {
-	const struct subscription *sub;
+	const struct mqtt_subscription *sub;
 
 	if (level == NULL)
 		return;
 	LIST_FOREACH(sub, &level->subscriptions, link)
 	{
-		struct session *const n = sub->session;
+		struct mqtt_session *const n = sub->session;
 		const bool listed = n->offer.message != NULL;
 
 		subscription_offer(sub, message, &n->offer);
@@ -228,14 +229,14 @@ collect(const struct level *level, struct message *message,
 
 /* A depth-first search.  Each level of the name leaves at most one branch on
  * the stack, which bounds the stack's size. */
-struct session *
-subscriptions_match(struct server *s, struct message *message)
+struct mqtt_session *
+subscriptions_match(struct mqtt_server *s, struct message *message)
 {
 	struct branch {
 		struct level *level;
 		struct mq_bytes rest;
 	} branches[MQTT_LEVELS_MAX + 2];
-	struct session *found = NULL;
+	struct mqtt_session *found = NULL;
 
 	branches[0] = (struct branch){ &s->root, message->name };
 	for (size_t count = 1; count > 0;) {
@@ -262,7 +263,7 @@ subscriptions_match(struct server *s, struct message *message)
 }
 
 bool
-subscriptions_cover(struct server *s, struct mq_bytes name)
+subscriptions_cover(struct mqtt_server *s, struct mq_bytes name)
 {
 	struct mq_map *const first = &s->root.children;
 

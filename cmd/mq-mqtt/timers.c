@@ -21,11 +21,12 @@
 #define CLAIM_EVERY_US (2 * MQ_SECOND)
 
 int
-server_append(struct server *s, struct mq_parcel *parcel, struct mq_error *e)
+server_append(struct mqtt_server *s, struct mq_append_request *append,
+    struct mq_error *e)
 {
 	int64_t due_us;
 	const int rc = direct_append_submit(&s->direct_append,
-	    s->gateway.courier, parcel, &due_us, e);
+	    s->gateway.batcher, append, &due_us, e);
 
 	if (due_us < s->maintain_us) {
 		server_lock(s);
@@ -37,7 +38,7 @@ server_append(struct server *s, struct mq_parcel *parcel, struct mq_error *e)
 }
 
 void
-server_abandon(struct server *s, const struct mq_error *why)
+server_abandon(struct mqtt_server *s, const struct mq_error *why)
 {
 	server_lock(s);
 	if (s->failure.status == 0)
@@ -48,7 +49,7 @@ server_abandon(struct server *s, const struct mq_error *why)
 }
 
 void
-timers_schedule(struct server *s, int64_t due_us)
+timers_schedule(struct mqtt_server *s, int64_t due_us)
 {
 	if (due_us < s->due_us) {
 		s->due_us = due_us;
@@ -57,7 +58,7 @@ timers_schedule(struct server *s, int64_t due_us)
 }
 
 void
-timers_save_soon(struct server *s)
+timers_save_soon(struct mqtt_server *s)
 {
 	if (!s->dirty) {
 		s->dirty = true;
@@ -66,7 +67,7 @@ timers_save_soon(struct server *s)
 }
 
 void
-timers_save_now(struct server *s)
+timers_save_now(struct mqtt_server *s)
 {
 	s->save_now = true;
 	(void)pthread_cond_signal(&s->timer_wake);
@@ -76,10 +77,10 @@ timers_save_now(struct server *s)
 }
 
 static void
-expire_sessions(struct server *s)
+expire_sessions(struct mqtt_server *s)
 {
 	const int64_t now_us = mq_clock_wall_us();
-	struct session *n, *next;
+	struct mqtt_session *n, *next;
 
 	for (n = mq_map_first(&s->sessions); n != NULL; n = next) {
 		next = mq_map_next(n);
@@ -91,9 +92,9 @@ expire_sessions(struct server *s)
 }
 
 static void
-save_dirty(struct server *s, struct mq_map *sessions)
+save_dirty(struct mqtt_server *s, struct mq_map *sessions)
 {
-	for (struct session *n = mq_map_first(sessions); n != NULL;
+	for (struct mqtt_session *n = mq_map_first(sessions); n != NULL;
 	     n = mq_map_next(n))
 		if (n->dirty)
 			save_progress(s, n);
@@ -105,7 +106,7 @@ save_dirty(struct server *s, struct mq_map *sessions)
  * disk nothing can be saved until the holds move, so then they are planned to
  * cover messages in flight too. */
 static void
-save_state(struct server *s)
+save_state(struct mqtt_server *s)
 {
 	const bool was_full = s->full;
 	struct mq_error e, unplanned;
@@ -131,7 +132,8 @@ save_state(struct server *s)
 		rc = holds_move(s, any_us, &e);
 	/* The fan-out thread reports a replaced or truncated store. */
 	if (rc == -1 && e.code != MQ_REPLACED && e.code != MQ_START_OVER)
-		mq_throttle_report(s->gateway.log, "save the sessions", e.what);
+		mq_log_limit_report(s->gateway.log, "save the sessions",
+		    e.what);
 	server_lock(s);
 	s->dirty |= rc == -1 || full;
 	s->full = full;
@@ -142,7 +144,7 @@ save_state(struct server *s)
 
 /* Run direct_append_maintain with the lock released. */
 static void
-maintain_direct_append(struct server *s)
+maintain_direct_append(struct mqtt_server *s)
 {
 	int64_t due_us;
 
@@ -156,7 +158,7 @@ maintain_direct_append(struct server *s)
 /* Renew the claim on the gateway's name, with the lock released.  A claim on a
  * local store needs renewing only after a failure. */
 static void
-renew_claim(struct server *s)
+renew_claim(struct mqtt_server *s)
 {
 	struct mq_error e;
 	int rc;
@@ -176,7 +178,7 @@ renew_claim(struct server *s)
 static void *
 timers_run(void *server)
 {
-	struct server *const s = server;
+	struct mqtt_server *const s = server;
 
 	server_lock(s);
 	while (!s->stopping) {
@@ -212,7 +214,7 @@ timers_run(void *server)
 }
 
 static int
-load_state(struct server *s, struct mq_error *e)
+load_state(struct mqtt_server *s, struct mq_error *e)
 {
 	struct mq_map records = { 0 };
 	struct record *r;
@@ -233,7 +235,7 @@ load_state(struct server *s, struct mq_error *e)
 }
 
 static void
-stop_fanout(struct server *s)
+stop_fanout(struct mqtt_server *s)
 {
 	(void)eventfd_write(s->stop_fd, 1);
 	(void)pthread_join(s->fanout_thread, NULL);
@@ -242,7 +244,7 @@ stop_fanout(struct server *s)
 int
 server_start(void *server, struct mq_error *e)
 {
-	struct server *const s = server;
+	struct mqtt_server *const s = server;
 	int code;
 
 	if ((s->stop_fd = eventfd(0, EFD_CLOEXEC)) == -1)
@@ -268,7 +270,7 @@ server_start(void *server, struct mq_error *e)
 void
 server_stop(void *server)
 {
-	struct server *const s = server;
+	struct mqtt_server *const s = server;
 	struct mq_error e;
 
 	stop_fanout(s);

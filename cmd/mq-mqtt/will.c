@@ -13,7 +13,7 @@
 #define RETRY_US MQ_SECOND
 
 struct will *
-will_make(struct server *s, struct mq_bytes key, struct message *message,
+will_make(struct mqtt_server *s, struct mq_bytes key, struct message *message,
     uint32_t delay)
 {
 	char text[2 * KEY_BYTES + 1];
@@ -37,7 +37,7 @@ will_make(struct server *s, struct mq_bytes key, struct message *message,
 }
 
 void
-will_end(struct server *s, struct will *w)
+will_end(struct mqtt_server *s, struct will *w)
 {
 	if (w->session != NULL)
 		w->session->will = NULL;
@@ -48,14 +48,14 @@ will_end(struct server *s, struct will *w)
 }
 
 void
-will_schedule(struct server *s, struct will *w, int64_t due_us)
+will_schedule(struct mqtt_server *s, struct will *w, int64_t due_us)
 {
 	w->due_us = due_us;
 	timers_schedule(s, due_us);
 }
 
 void
-will_release(struct server *s, struct session *n)
+will_release(struct mqtt_server *s, struct mqtt_session *n)
 {
 	if (n->will == NULL)
 		return;
@@ -65,7 +65,7 @@ will_release(struct server *s, struct session *n)
 }
 
 static int
-publish(struct server *s, const struct will *w,
+publish(struct mqtt_server *s, const struct will *w,
     struct mq_deferred_flush *unflushed, struct mq_error *e)
 {
 	const struct mq_message m = { w->message->body, w->message->name,
@@ -74,7 +74,7 @@ publish(struct server *s, const struct will *w,
 						 mq_bytes_of(NULL),
 		.time_us = mq_clock_wall_us() };
 	char topic[MQ_NAME_MAX + 1];
-	struct mq_parcel parcel = {
+	struct mq_append_request append = {
 		{ topic, MQ_ANY_QUEUE, .flush = mq_gateway_flush(&s->gateway) },
 		&m, .count = 1, .defer_flush = true
 	};
@@ -88,20 +88,20 @@ publish(struct server *s, const struct will *w,
 		if (message == NULL)
 			return mq_fail(e, errno, "retain it");
 		if (!retained_set(s, message, true))
-			mq_throttle_report(s->gateway.log, "retain a will",
+			mq_log_limit_report(s->gateway.log, "retain a will",
 			    "past --max-retained");
 		message_unref(message);
 	}
 	server_unlock(s);
-	rc = mq_courier_deliver(s->gateway.courier, &parcel, e);
-	mq_deferred_flush_add(unflushed, &parcel);
+	rc = mq_append_batcher_post_and_wait(s->gateway.batcher, &append, e);
+	mq_deferred_flush_add(unflushed, &append);
 	server_lock(s);
 	return rc;
 }
 
 /* A will's record is deleted only once its message is flushed. */
 static void
-end_published(struct server *s, struct mq_deferred_flush *unflushed)
+end_published(struct mqtt_server *s, struct mq_deferred_flush *unflushed)
 {
 	struct will *w, *next;
 	struct mq_error e;
@@ -109,7 +109,7 @@ end_published(struct server *s, struct mq_deferred_flush *unflushed)
 
 	server_unlock(s);
 	if ((rc = mq_deferred_flush_wait(unflushed, &e)) == -1)
-		mq_throttle_report(s->gateway.log, "publish a will", e.what);
+		mq_log_limit_report(s->gateway.log, "publish a will", e.what);
 	server_lock(s);
 	for (w = mq_map_first(&s->wills); w != NULL; w = next) {
 		next = mq_map_next(w);
@@ -126,7 +126,7 @@ end_published(struct server *s, struct mq_deferred_flush *unflushed)
 /* No other thread ends a will that has no session, so w stays valid while
  * publish() releases the lock. */
 void
-wills_publish(struct server *s)
+wills_publish(struct mqtt_server *s)
 {
 	const int64_t now_us = mq_clock_wall_us();
 	struct mq_deferred_flush unflushed = { 0 };
@@ -144,7 +144,7 @@ wills_publish(struct server *s)
 			w->session->will = NULL;
 		w->session = NULL;
 		if (publish(s, w, &unflushed, &e) == -1) {
-			mq_throttle_report(s->gateway.log, "publish a will",
+			mq_log_limit_report(s->gateway.log, "publish a will",
 			    e.what);
 			if (e.status != EX_DATAERR && e.status != EX_NOINPUT &&
 			    e.status != EX_NOPERM) {

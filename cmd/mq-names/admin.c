@@ -13,7 +13,7 @@
 #define NEXT_US (100 * MQ_MS)
 
 static void
-add_node(struct mq_listing *listing, const struct mq_dossier *entry,
+add_node(struct mq_listing *listing, const struct mq_route_entry *entry,
     size_t index)
 {
 	const struct mq_node *const node = mq_node_at(&entry->route, index);
@@ -42,7 +42,7 @@ add_node(struct mq_listing *listing, const struct mq_dossier *entry,
 }
 
 static int
-print_nodes(const struct mq_atlas *table, bool json, struct mq_error *e)
+print_nodes(const struct mq_route_table *table, bool json, struct mq_error *e)
 {
 	static const char *const columns[] = { "broker", "address", "state",
 		"term", "epoch", "position", "topics", "queues", "store" };
@@ -50,11 +50,11 @@ print_nodes(const struct mq_atlas *table, bool json, struct mq_error *e)
 		.json = json };
 	size_t rows = 0;
 
-	for (size_t i = 0; i < mq_atlas_count(table); i++)
+	for (size_t i = 0; i < mq_route_table_count(table); i++)
 		for (size_t j = 0;
-		     j < mq_node_count(&mq_atlas_at(table, i)->route);
+		     j < mq_node_count(&mq_route_table_at(table, i)->route);
 		     j++, rows++)
-			add_node(&listing, mq_atlas_at(table, i), j);
+			add_node(&listing, mq_route_table_at(table, i), j);
 	return mq_listing_print(&listing, e) == -1 ? -1 : rows == 0;
 }
 
@@ -71,8 +71,9 @@ print_holders(struct mq_buf *holders, bool json, struct mq_error *e)
 	static const char *const columns[] = { "broker", "topics", "queues" };
 	struct mq_listing listing = { columns, MQ_COUNT(columns),
 		.json = json };
-	struct mq_holder *const all = MQ_BUF_ITEMS(holders, struct mq_holder);
-	const size_t count = MQ_BUF_COUNT(holders, struct mq_holder);
+	struct mq_topic_holder *const all = MQ_BUF_ITEMS(holders,
+	    struct mq_topic_holder);
+	const size_t count = MQ_BUF_COUNT(holders, struct mq_topic_holder);
 
 	if (count == 0)
 		return 1;
@@ -152,10 +153,10 @@ mq_names_admin_forget(const struct mq_name_servers *servers, const char *broker,
 
 	(void)mq_code_name(&out, broker);
 	for (size_t i = 0; i < servers->count; i++) {
-		struct mq_name_link link = { servers->urls[i], servers->cluster,
-			.timeout_us = timeout_us };
+		struct mq_names_connection link = { servers->urls[i],
+			servers->cluster, .timeout_us = timeout_us };
 
-		if (mq_name_link_call(&link, MQ_RETIRE, &fields,
+		if (mq_names_connection_call(&link, MQ_RETIRE, &fields,
 			rc == 0 ? e : &later) == -1)
 			rc = -1;
 		mq_names_connection_close(&link);

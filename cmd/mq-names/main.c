@@ -25,7 +25,7 @@ static const struct mq_option options[] = {
 	{ 0 },
 };
 
-struct job {
+struct names_job {
 	struct mq_cli cli;
 	struct mq_daemon daemon;
 	struct mq_registry *registry;
@@ -37,7 +37,7 @@ struct job {
 static int
 parse_option(void *arg, int key, const char *value, struct mq_error *e)
 {
-	struct job *const job = arg;
+	struct names_job *const job = arg;
 
 	switch (key) {
 	case LIST:
@@ -68,12 +68,13 @@ static const struct mq_program program = { "mq-names",
 	parse_option, false };
 
 static int
-serve_client(void *arg, const struct mq_guest *client, struct mq_error *e)
+serve_client(void *arg, const struct mq_daemon_client *client,
+    struct mq_error *e)
 {
-	const struct job *const job = arg;
+	const struct names_job *const job = arg;
 	const struct mq_service service = { .access = client->access,
 		.signal_fd = client->signal_fd,
-		.greeting_fd = client->greeting_fd };
+		.hello_fd = client->hello_fd };
 
 	if (job->registry == NULL)
 		return mq_refuse(e, EX_CONFIG,
@@ -85,7 +86,7 @@ serve_client(void *arg, const struct mq_guest *client, struct mq_error *e)
 static int
 open_registry(void *arg, const struct mq_listener *first, struct mq_error *e)
 {
-	struct job *const job = arg;
+	struct names_job *const job = arg;
 
 	(void)first;
 	return mq_registry_open(&job->registry, job->warm_up_us,
@@ -93,7 +94,7 @@ open_registry(void *arg, const struct mq_listener *first, struct mq_error *e)
 }
 
 static int
-run_daemon(struct job *job, struct mq_error *e)
+run_daemon(struct names_job *job, struct mq_error *e)
 {
 	int rc;
 
@@ -110,7 +111,7 @@ run_daemon(struct job *job, struct mq_error *e)
 }
 
 static int
-run_client(const struct job *job, struct mq_error *e)
+run_client(const struct names_job *job, struct mq_error *e)
 {
 	const struct mq_cli *const cli = &job->cli;
 	struct mq_name_servers servers;
@@ -135,11 +136,11 @@ run_client(const struct job *job, struct mq_error *e)
 int
 main(int argc, char **argv)
 {
-	struct job job = { .daemon = { .arg = &job,
-			       .serve = serve_client,
-			       .refuse = mq_session_refuse,
-			       .prepare = open_registry },
-		.warm_up_us = 2 * MQ_BEAT_US };
+	struct names_job job = { .daemon = { .arg = &job,
+				     .serve = serve_client,
+				     .refuse = mq_session_refuse,
+				     .prepare = open_registry },
+		.warm_up_us = 2 * MQ_HEARTBEAT_INTERVAL_US };
 	struct mq_error e;
 
 	/* mq-names has no store, so it must not fail for lack of a default

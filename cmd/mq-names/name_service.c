@@ -80,7 +80,7 @@ serve_hello(struct name_session *s, struct mq_codec *c,
     const struct mq_claim *known, struct mq_error *e)
 {
 	const struct mq_access *const access = s->service->access;
-	int greeting_fd = s->service->greeting_fd;
+	int hello_fd = s->service->hello_fd;
 	struct mq_codec out = mq_encoder(&s->reply);
 	struct mq_claim claim = *known;
 	struct mq_hello hello = { 0 };
@@ -99,7 +99,7 @@ serve_hello(struct name_session *s, struct mq_codec *c,
 		return -1;
 	s->ending = false;
 	s->got_hello = true;
-	mq_close_fd(&greeting_fd);
+	mq_close_fd(&hello_fd);
 	mq_code_id(&out, &(struct mq_id){ 0 });
 	return put_reply(s, MQ_RESULT, e) == -1 ? -1 : MQ_PROTOCOL_VERSION;
 }
@@ -107,13 +107,13 @@ serve_hello(struct name_session *s, struct mq_codec *c,
 static int
 serve_register(struct name_session *s, struct mq_codec *c, struct mq_error *e)
 {
-	struct mq_beat heartbeat = { 0 };
+	struct mq_heartbeat heartbeat = { 0 };
 	int rc;
 
-	mq_code_beat(c, &heartbeat);
+	mq_code_heartbeat(c, &heartbeat);
 	if (check_fields(s, c, e) == -1 || need_admin(s, e) == -1)
 		return -1;
-	rc = mq_registry_hear(s->registry, &heartbeat, s->ticket,
+	rc = mq_registry_heartbeat(s->registry, &heartbeat, s->ticket,
 	    mq_clock_steady_us(), e);
 	if (rc != -1)
 		(void)strlcpy(s->broker, heartbeat.broker, sizeof(s->broker));
@@ -127,15 +127,15 @@ serve_routes(struct name_session *s, struct mq_codec *c, struct mq_error *e)
 {
 	const uint64_t known = mq_code_u64(c, 0);
 	struct mq_codec out = mq_encoder(&s->reply);
-	struct mq_atlas table = { 0 };
+	struct mq_route_table table = { 0 };
 	int rc = check_fields(s, c, e);
 
 	if (rc == 0 &&
 	    (rc = mq_registry_read(s->registry, &table, mq_clock_steady_us(),
 		 e)) == 0 &&
 	    mq_code_u64(&out, mq_route_table_digest(&table)) != known)
-		mq_code_atlas(&out, &table, true);
-	mq_atlas_free(&table);
+		mq_code_route_table(&out, &table, true);
+	mq_route_table_free(&table);
 	return rc == -1 ? -1 : put_reply(s, MQ_RESULT, e);
 }
 
@@ -143,7 +143,7 @@ static int
 serve_holders(struct name_session *s, struct mq_codec *c, struct mq_error *e)
 {
 	const char *const topic = mq_code_name(c, NULL);
-	const struct mq_guard rights = { allows, s->user };
+	const struct mq_rights_check rights = { allows, s->user };
 	struct mq_codec out = mq_encoder(&s->reply);
 	struct mq_buf holders = { 0 };
 	int rc;
@@ -153,9 +153,10 @@ serve_holders(struct name_session *s, struct mq_codec *c, struct mq_error *e)
 		return -1;
 	rc = mq_registry_holders(s->registry, topic, &rights, &holders,
 	    mq_clock_steady_us(), e);
-	for (size_t i = 0; i < MQ_BUF_COUNT(&holders, struct mq_holder); i++)
+	for (size_t i = 0; i < MQ_BUF_COUNT(&holders, struct mq_topic_holder);
+	     i++)
 		mq_code_holder(&out,
-		    &MQ_BUF_ITEMS(&holders, struct mq_holder)[i]);
+		    &MQ_BUF_ITEMS(&holders, struct mq_topic_holder)[i]);
 	mq_buf_free(&holders);
 	return rc == -1 ? -1 : put_reply(s, MQ_RESULT, e);
 }
@@ -255,13 +256,13 @@ static int
 await_request(struct name_session *s, struct mq_error *e)
 {
 	const int64_t deadline_us = mq_clock_steady_us() +
-	    (s->got_hello ? REQUEST_TIMEOUT_US : MQ_GREETING_US);
+	    (s->got_hello ? REQUEST_TIMEOUT_US : MQ_HELLO_TIMEOUT_US);
 
 	while (check_request_head(s, e) == 0) {
 		const bool begun = mq_wire_unread(&s->wire).size > 0;
 		int rc;
 
-		if (mq_wire_take(&s->wire, &s->request))
+		if (mq_wire_next_packet(&s->wire, &s->request))
 			return 1;
 		if (mq_clock_steady_us() >= deadline_us)
 			return s->got_hello && !begun ?
@@ -269,7 +270,7 @@ await_request(struct name_session *s, struct mq_error *e)
 			    mq_fail(e, ETIMEDOUT, "wait for the client");
 		if ((rc = mq_wire_read(&s->wire, s->service->signal_fd,
 			 deadline_us, e)) == -1)
-			return e->code == MQ_LINK_LOST && !begun ? 0 : -1;
+			return e->code == MQ_CONNECTION_LOST && !begun ? 0 : -1;
 		if (rc == 0 && (s->stopped = is_told_to_stop(s)))
 			return 0;
 	}
@@ -301,5 +302,5 @@ mq_name_service_run(const struct mq_service *service,
 	mq_wire_free(&s.wire);
 	/* A lost connection is no error: a client that has had its answer from
 	 * another name server does not wait for ours. */
-	return rc == -1 && e->code == MQ_LINK_LOST ? 0 : rc;
+	return rc == -1 && e->code == MQ_CONNECTION_LOST ? 0 : rc;
 }

@@ -237,7 +237,7 @@ leader_of(const struct mq_registry *r, const struct group *g, int64_t now_us)
 }
 
 static bool
-is_later_store(const struct group *g, const struct mq_beat *heartbeat)
+is_later_store(const struct group *g, const struct mq_heartbeat *heartbeat)
 {
 	return g->written && heartbeat->node.term > g->term &&
 	    heartbeat->node.end > 0 &&
@@ -246,7 +246,7 @@ is_later_store(const struct group *g, const struct mq_beat *heartbeat)
 
 static void
 record_copied_store(const struct mq_registry *r, struct group *g,
-    const struct mq_beat *heartbeat)
+    const struct mq_heartbeat *heartbeat)
 {
 	if (heartbeat->node.primary || !is_later_store(g, heartbeat))
 		return;
@@ -263,7 +263,7 @@ record_copied_store(const struct mq_registry *r, struct group *g,
  * replicated that store. */
 static bool
 is_displaced(const struct mq_registry *r, const struct group *g,
-    const struct mq_beat *heartbeat, int64_t now_us)
+    const struct mq_heartbeat *heartbeat, int64_t now_us)
 {
 	if (!heartbeat->node.primary || !is_later_store(g, heartbeat))
 		return false;
@@ -284,7 +284,7 @@ is_displaced(const struct mq_registry *r, const struct group *g,
  * that name would receive its keys. */
 static int
 check_store(const struct mq_registry *r, const struct group *own,
-    const struct mq_beat *heartbeat, int64_t now_us, struct mq_error *e)
+    const struct mq_heartbeat *heartbeat, int64_t now_us, struct mq_error *e)
 {
 	char id[2 * MQ_ID_SIZE + 1];
 
@@ -347,7 +347,7 @@ drop_absent(const struct mq_registry *r, struct group *g, int64_t now_us)
  * lose some of its topics.  Returns 1 if the node must send its list. */
 static int
 update_list(const struct mq_registry *r, struct group *g,
-    const struct mq_beat *heartbeat, const struct mq_holder *counts,
+    const struct mq_heartbeat *heartbeat, const struct mq_topic_holder *counts,
     struct mq_error *e)
 {
 	const struct mq_node *const node = &heartbeat->node;
@@ -375,8 +375,8 @@ update_list(const struct mq_registry *r, struct group *g,
 }
 
 static int
-apply_heartbeat(struct mq_registry *r, const struct mq_beat *heartbeat,
-    uint64_t ticket, const struct mq_holder *counts, int64_t now_us,
+apply_heartbeat(struct mq_registry *r, const struct mq_heartbeat *heartbeat,
+    uint64_t ticket, const struct mq_topic_holder *counts, int64_t now_us,
     struct mq_error *e)
 {
 	struct group *g = find_group(r, heartbeat->broker);
@@ -413,10 +413,11 @@ apply_heartbeat(struct mq_registry *r, const struct mq_beat *heartbeat,
 }
 
 int
-mq_registry_hear(struct mq_registry *r, const struct mq_beat *heartbeat,
-    uint64_t ticket, int64_t now_us, struct mq_error *e)
+mq_registry_heartbeat(struct mq_registry *r,
+    const struct mq_heartbeat *heartbeat, uint64_t ticket, int64_t now_us,
+    struct mq_error *e)
 {
-	struct mq_holder counts = { .topics = 0 };
+	struct mq_topic_holder counts = { .topics = 0 };
 	int rc;
 
 	if (mq_name_check("broker", heartbeat->broker, e) == -1)
@@ -484,15 +485,15 @@ mq_registry_retire(struct mq_registry *r, const char *broker, int64_t now_us,
 
 static void
 add_route_entry(const struct mq_registry *r, const struct group *g,
-    struct mq_atlas *table, int64_t now_us)
+    struct mq_route_table *table, int64_t now_us)
 {
-	struct mq_dossier entry = { .route.store_id = g->store_id,
+	struct mq_route_entry entry = { .route.store_id = g->store_id,
 		.term = g->term,
 		.retired = is_retired(g, now_us),
 		.listed = g->digest != 0,
 		.topics = g->topics,
 		.queues = g->queues };
-	struct mq_dossier *added;
+	struct mq_route_entry *added;
 
 	memcpy(entry.route.broker, g->broker, sizeof(g->broker));
 	if ((added = mq_route_table_add(table, &entry)) == NULL ||
@@ -508,8 +509,8 @@ add_route_entry(const struct mq_registry *r, const struct group *g,
 }
 
 int
-mq_registry_read(struct mq_registry *r, struct mq_atlas *table, int64_t now_us,
-    struct mq_error *e)
+mq_registry_read(struct mq_registry *r, struct mq_route_table *table,
+    int64_t now_us, struct mq_error *e)
 {
 	if (lock_to_read(r, now_us, e) == -1)
 		return -1;
@@ -543,7 +544,7 @@ copy_lines(const struct mq_registry *r, const struct group *g,
  * match.  Returns 1, or 0 if the index is past the end. */
 static int
 copy_group_topics(struct mq_registry *r, size_t index, const char *topic,
-    struct mq_holder *holder, struct mq_buf *lines, int64_t now_us,
+    struct mq_topic_holder *holder, struct mq_buf *lines, int64_t now_us,
     struct mq_error *e)
 {
 	const struct group *const g = &r->table->groups[index];
@@ -562,14 +563,14 @@ copy_group_topics(struct mq_registry *r, size_t index, const char *topic,
 /* Matching a glob can be slow, so it is done on a copy, with no lock held. */
 int
 mq_registry_holders(struct mq_registry *r, const char *topic,
-    const struct mq_guard *rights, struct mq_buf *holders, int64_t now_us,
-    struct mq_error *e)
+    const struct mq_rights_check *rights, struct mq_buf *holders,
+    int64_t now_us, struct mq_error *e)
 {
 	struct mq_buf lines = { 0 };
 	int rc = 1;
 
 	for (size_t i = 0; rc == 1 && i < MQ_BROKERS_MAX; i++) {
-		struct mq_holder holder = { .topics = 0 };
+		struct mq_topic_holder holder = { .topics = 0 };
 
 		if ((rc = copy_group_topics(r, i, topic, &holder, &lines,
 			 now_us, e)) == 1)

@@ -21,8 +21,9 @@ void mq_registry_close(struct mq_registry *r);
 
 /* Record a heartbeat.  The ticket identifies the connection.  Returns 1 if the
  * node should send its list of topics, and otherwise 0. */
-int mq_registry_hear(struct mq_registry *r, const struct mq_beat *heartbeat,
-    uint64_t ticket, int64_t now_us, struct mq_error *e);
+int mq_registry_heartbeat(struct mq_registry *r,
+    const struct mq_heartbeat *heartbeat, uint64_t ticket, int64_t now_us,
+    struct mq_error *e);
 
 /* Record that a connection has ended, which makes its node silent at once. */
 void mq_registry_disconnect(struct mq_registry *r, const char *broker,
@@ -33,12 +34,12 @@ void mq_registry_disconnect(struct mq_registry *r, const char *broker,
 int mq_registry_retire(struct mq_registry *r, const char *broker,
     int64_t now_us, struct mq_error *e);
 
-/* Read all routes, or the broker groups that hold a topic (struct mq_holder).
- * The table or buffer passed in must be empty. */
-int mq_registry_read(struct mq_registry *r, struct mq_atlas *table,
+/* Read all routes, or the broker groups that hold a topic (struct
+ * mq_topic_holder). The table or buffer passed in must be empty. */
+int mq_registry_read(struct mq_registry *r, struct mq_route_table *table,
     int64_t now_us, struct mq_error *e);
 int mq_registry_holders(struct mq_registry *r, const char *topic,
-    const struct mq_guard *rights, struct mq_buf *holders, int64_t now_us,
-    struct mq_error *e);
+    const struct mq_rights_check *rights, struct mq_buf *holders,
+    int64_t now_us, struct mq_error *e);
 
 #endif

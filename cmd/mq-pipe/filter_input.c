@@ -59,7 +59,7 @@ add_message(struct mq_filter_input *in, const struct mq_message *message,
 		return rc;
 	return mq_refuse(e, EX_DATAERR,
 	    "%s, queue %" PRIu32 ", offset %" PRIu64 ": %s", message->topic,
-	    message->queue, message->offset, mq_line_fault(output));
+	    message->queue, message->offset, mq_line_problem(output));
 }
 
 static bool

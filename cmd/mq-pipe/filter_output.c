@@ -6,7 +6,7 @@
 bool
 mq_filter_output_has_input(const struct mq_filter_output *out)
 {
-	const char *const from = out->options.beside, *name = NULL;
+	const char *const from = out->options.input_topic, *name = NULL;
 	struct mq_error ignored; /* the consumer will report the same error */
 	struct mq_settings settings;
 	struct mq_buf names = { 0 };

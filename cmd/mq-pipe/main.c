@@ -33,7 +33,7 @@ static const struct mq_option options[] = {
 	{ 0 },
 };
 
-struct job {
+struct pipe_job {
 	struct mq_consumer_options from;
 	struct mq_filter_input to_filter;
 	struct mq_filter_output to;
@@ -44,7 +44,7 @@ struct job {
 static int
 parse_option(void *arg, int key, const char *value, struct mq_error *e)
 {
-	struct job *const job = arg;
+	struct pipe_job *const job = arg;
 
 	switch (key) {
 	case 'g':
@@ -86,7 +86,8 @@ static const struct mq_program program = { "mq-pipe",
 
 /* Check that the options and operands fit together, and complete the job. */
 static int
-check_options(const struct mq_cli *cli, struct job *job, struct mq_error *e)
+check_options(const struct mq_cli *cli, struct pipe_job *job,
+    struct mq_error *e)
 {
 	struct mq_command filter;
 	const char *from, *to;
@@ -112,14 +113,14 @@ check_options(const struct mq_cli *cli, struct job *job, struct mq_error *e)
 	job->from.topic_count = 1;
 	job->from.flush = job->to.options.flush;
 	job->to.options.topic = to;
-	job->to.options.beside = from;
+	job->to.options.input_topic = from;
 	job->loop.command = cli->command;
 	job->loop.follow = job->from.follow;
 	return 0;
 }
 
 static int
-run(const struct mq_cli *cli, struct job *job, struct mq_error *e)
+run(const struct mq_cli *cli, struct pipe_job *job, struct mq_error *e)
 {
 	struct mq_output_loop *const loop = &job->loop;
 	struct mq_input *const from_filter = &job->from_filter;
@@ -127,8 +128,8 @@ run(const struct mq_cli *cli, struct job *job, struct mq_error *e)
 
 	if ((job->from.cancel_fd = mq_stop_catch(e)) == -1)
 		return -1;
-	if ((rc = mq_await_store(cli, &job->from, loop->idle_us, &loop->mq,
-		 e)) != 1)
+	if ((rc = mq_open_wait(cli, &job->from, loop->idle_us, &loop->mq, e)) !=
+	    1)
 		return rc;
 	/* Open the consumer first, so that a misspelt FROM does not create
 	 * TO. */
@@ -151,7 +152,7 @@ run(const struct mq_cli *cli, struct job *job, struct mq_error *e)
 int
 main(int argc, char **argv)
 {
-	struct job job = {
+	struct pipe_job job = {
 		.from = { .queue = MQ_ANY_QUEUE, .until_us = MQ_NEVER },
 		.to_filter = { &job.loop, .output = &job.to },
 		.to.options = { .queue = MQ_ANY_QUEUE,

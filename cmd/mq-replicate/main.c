@@ -35,7 +35,7 @@ static const struct mq_option options[] = {
 	{ 0 },
 };
 
-struct job {
+struct replicate_job {
 	struct mq_replication copy;
 	bool copies; /* an option that applies only to copying was given */
 	bool promote;
@@ -70,7 +70,7 @@ check_primary(const char *store, struct mq_error *e)
 static int
 parse_option(void *arg, int key, const char *value, struct mq_error *e)
 {
-	struct job *const job = arg;
+	struct replicate_job *const job = arg;
 
 	job->copies |= key != PROMOTE && key != FORGET;
 	job->copy.follow |= key == 'f';
@@ -97,7 +97,7 @@ static const struct mq_program program = { "mq-replicate",
 	options, parse_option, false };
 
 static int
-copy(const struct mq_cli *cli, struct job *job, struct mq_error *e)
+copy(const struct mq_cli *cli, struct replicate_job *job, struct mq_error *e)
 {
 	struct mq_replication *const copy = &job->copy;
 
@@ -129,8 +129,8 @@ copy(const struct mq_cli *cli, struct job *job, struct mq_error *e)
 }
 
 static int
-promote_or_forget(struct mq_cli *cli, const struct job *job, struct mq **mq,
-    struct mq_error *e)
+promote_or_forget(struct mq_cli *cli, const struct replicate_job *job,
+    struct mq **mq, struct mq_error *e)
 {
 	if (job->copies || (job->promote && job->forget != NULL))
 		mq_cli_misuse("--promote and --forget each go alone");
@@ -147,7 +147,7 @@ promote_or_forget(struct mq_cli *cli, const struct job *job, struct mq **mq,
 int
 main(int argc, char **argv)
 {
-	struct job job = { 0 };
+	struct replicate_job job = { 0 };
 	struct mq *mq = NULL;
 	struct mq_cli cli;
 	struct mq_error e;

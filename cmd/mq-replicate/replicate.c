@@ -33,7 +33,7 @@ struct copying {
 	uint64_t token;
 	struct mq *from, *to;
 	struct mq_description source, target; /* as this attempt found them */
-	struct mq_holding holding;
+	struct mq_replica_progress holding;
 	uint64_t start;	  /* the position at which the progress line starts */
 	int64_t flush_us; /* when to flush the replica next */
 	int64_t watch_us; /* when to check the source's role next */
@@ -78,7 +78,7 @@ name_replica(const struct mq_description *d, char name[MQ_NAME_MAX + 1])
 	room = MQ_NAME_MAX - strlen(name);
 	path += strlen(path) > room ? strlen(path) - room : path[0] == '/';
 	(void)strlcat(name, path, MQ_NAME_MAX + 1);
-	mq_name_make(name);
+	mq_name_sanitize(name);
 }
 
 /* Return the location of FROM as the replica's users can reach it.  An exec:
@@ -111,7 +111,7 @@ leaves_no_primary(const struct copying *c)
 }
 
 static void
-name_primary(const struct copying *c, struct mq_mirror_options *options,
+name_primary(const struct copying *c, struct mq_replica_target_options *options,
     struct naming *n)
 {
 	mq_host_name(n->host);
@@ -183,11 +183,11 @@ may_skip(const struct copying *c, struct mq_error *e)
 static int
 attach_replica(struct copying *c, struct mq_error *e)
 {
-	struct mq_mirror_options target_options = { &c->source,
+	struct mq_replica_target_options target_options = { &c->source,
 		c->job.from.store, .token = c->token, .demote = c->job.demote,
 		.reseed = c->job.reseed, .term = c->job.term };
 	struct naming n;
-	struct mq_ship_options source_options = { c->name,
+	struct mq_replica_source_options source_options = { c->name,
 		.follows = c->job.follow, .cancel_fd = c->job.stop_fd };
 	int skips, automatic = 0;
 
@@ -206,7 +206,8 @@ attach_replica(struct copying *c, struct mq_error *e)
 	c->unknown = !skips;
 	target_options.reseed |= target_options.automatic = automatic;
 	name_primary(c, &target_options, &n);
-	if (mq_mirror_begin(c->to, &target_options, &c->holding, e) == -1)
+	if (mq_replica_target_begin(c->to, &target_options, &c->holding, e) ==
+	    -1)
 		return -1;
 	if (leaves_no_primary(c))
 		mq_notice(&c->job.from.observer,
@@ -220,7 +221,7 @@ attach_replica(struct copying *c, struct mq_error *e)
 	c->repair.wants_reseed = false;
 	c->holding.full |= c->repair.stopped_full && !target_options.reseed;
 	source_options.holding = c->holding;
-	return mq_ship_begin(c->from, &source_options, e);
+	return mq_replica_source_begin(c->from, &source_options, e);
 }
 
 /* Start over if the source's role or primary has changed.  The replica records
@@ -284,22 +285,22 @@ copy_round(struct copying *c, struct mq_error *e)
 		c->flush_us < now_us ?
 	    0 :
 	    mq_sooner(c->flush_us - now_us, idle_time(c));
-	struct mq_shipment chunk;
+	struct mq_replication_chunk chunk;
 	int rc;
 
-	if (mq_ship_ask(c->from, &c->holding, MQ_PULL_BYTES_MAX, wait_us, e) ==
-	    -1)
+	if (mq_replica_source_ask(c->from, &c->holding, MQ_PULL_BYTES_MAX,
+		wait_us, e) == -1)
 		return -1;
-	while ((rc = mq_ship_next(c->from, &chunk, e)) == 1) {
+	while ((rc = mq_replica_source_next(c->from, &chunk, e)) == 1) {
 		mq_self_repair_filter_chunk(&c->repair, &chunk);
-		if (mq_mirror_write(c->to, &chunk, e) == -1)
+		if (mq_replica_target_write(c->to, &chunk, e) == -1)
 			return -1;
 		show_progress(c, chunk.position);
 	}
 	now_us = mq_clock_steady_us();
 	if (rc == -1 ||
-	    mq_mirror_holding(c->to, now_us >= c->flush_us, &c->holding, e) ==
-		-1)
+	    mq_replica_target_progress(c->to, now_us >= c->flush_us,
+		&c->holding, e) == -1)
 		return -1;
 	if (c->holding.flushed == c->holding.held)
 		c->flush_us = MQ_NEVER;
@@ -314,12 +315,12 @@ copy_round(struct copying *c, struct mq_error *e)
 static int
 finish_copy(struct copying *c, bool stopped, struct mq_error *e)
 {
-	struct mq_shipment none;
+	struct mq_replication_chunk none;
 
-	if (mq_mirror_holding(c->to, true, &c->holding, e) == -1)
+	if (mq_replica_target_progress(c->to, true, &c->holding, e) == -1)
 		return -1;
-	if (mq_ship_ask(c->from, &c->holding, 0, 0, e) == -1 ||
-	    mq_ship_next(c->from, &none, e) == -1)
+	if (mq_replica_source_ask(c->from, &c->holding, 0, 0, e) == -1 ||
+	    mq_replica_source_next(c->from, &none, e) == -1)
 		return stopped ? 0 : -1;
 	return 0;
 }
@@ -397,7 +398,7 @@ should_retry(struct copying *c, const struct mq_error *e)
 	c->repair.stopped_full |= e->code == ENOSPC;
 	if (!c->job.follow)
 		return c->begun &&
-		    (e->code == MQ_LINK_LOST ||
+		    (e->code == MQ_CONNECTION_LOST ||
 			(e->code == ENOSPC && !was_full));
 	return e->status == EX_UNAVAILABLE || e->status == EX_TEMPFAIL ||
 	    e->code == ENOENT;

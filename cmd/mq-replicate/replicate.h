@@ -19,7 +19,7 @@ struct mq_replication {
 	/* Apply only until the replica is first attached. */
 	bool demote, reseed;
 
-	uint64_t term; /* as in mq_mirror_options */
+	uint64_t term; /* as in mq_replica_target_options */
 	int stop_fd;   /* when readable, flush and return; or -1 */
 };
 

@@ -77,7 +77,7 @@ mq_self_repair_prepare(struct mq_self_repair *repair, struct mq *from,
  * until the source has shrunk by an eighth. */
 void
 mq_self_repair_filter_chunk(struct mq_self_repair *repair,
-    struct mq_shipment *chunk)
+    struct mq_replication_chunk *chunk)
 {
 	const uint64_t failed = repair->reseeded_bytes;
 
@@ -91,7 +91,7 @@ mq_self_repair_filter_chunk(struct mq_self_repair *repair,
 int
 mq_self_repair_after_round(struct mq_self_repair *repair,
     const struct mq_description *source, struct mq *to,
-    const struct mq_holding *holding, bool idle, struct mq_error *e)
+    const struct mq_replica_progress *holding, bool idle, struct mq_error *e)
 {
 	int damaged;
 

@@ -31,12 +31,12 @@ int mq_self_repair_prepare(struct mq_self_repair *repair, struct mq *from,
  * is told the size of the source's log, so this removes the size from the chunk
  * when no reseed is wanted. */
 void mq_self_repair_filter_chunk(struct mq_self_repair *repair,
-    struct mq_shipment *chunk);
+    struct mq_replication_chunk *chunk);
 
 /* Call after each round; idle means that the round copied nothing.  Fails with
  * MQ_START_OVER if the replica needs a reseed. */
 int mq_self_repair_after_round(struct mq_self_repair *repair,
     const struct mq_description *source, struct mq *to,
-    const struct mq_holding *holding, bool idle, struct mq_error *e);
+    const struct mq_replica_progress *holding, bool idle, struct mq_error *e);
 
 #endif

@@ -30,14 +30,14 @@ struct shared {
 	/* Counts of the polls, and of those that found a change. */
 	uint64_t polls, changes;
 
-	struct mq_beat heartbeat;
+	struct mq_heartbeat heartbeat;
 	struct mq_buf list;
 };
 
 /* The thread for one name server. */
 struct sender {
 	struct shared *shared;
-	struct mq_name_link link;
+	struct mq_names_connection link;
 	struct mq_buf fields;
 	uint64_t polls, changes; /* the shared counts, as last seen and sent */
 	int64_t due_us;
@@ -106,17 +106,17 @@ send_heartbeat(struct sender *c, bool with_list, struct mq_error *e)
 {
 	struct shared *const b = c->shared;
 	struct mq_codec out = mq_encoder(&c->fields);
-	struct mq_beat heartbeat;
+	struct mq_heartbeat heartbeat;
 	int rc;
 
 	(void)pthread_mutex_lock(&b->lock);
 	heartbeat = b->heartbeat;
 	if (with_list && heartbeat.digest != 0)
 		heartbeat.list = mq_buf_bytes(&b->list);
-	mq_code_beat(&out, &heartbeat);
+	mq_code_heartbeat(&out, &heartbeat);
 	c->changes = b->changes;
 	(void)pthread_mutex_unlock(&b->lock);
-	rc = mq_name_link_call(&c->link, MQ_REGISTER, &c->fields, e);
+	rc = mq_names_connection_call(&c->link, MQ_REGISTER, &c->fields, e);
 	if (with_list)
 		mq_buf_free(&c->fields);
 	return rc;
@@ -139,7 +139,8 @@ update_name_server(struct sender *c)
 		mq_notice(observer, "registered with %s", c->link.url);
 	c->last_error = rc == -1 ? e.status : 0;
 	c->due_us = mq_clock_steady_us() - POLL_US / 2 +
-	    (c->last_error == EX_UNAVAILABLE ? RETRY_US : MQ_BEAT_US);
+	    (c->last_error == EX_UNAVAILABLE ? RETRY_US :
+					       MQ_HEARTBEAT_INTERVAL_US);
 }
 
 /* Send a heartbeat when the state has changed or one is due.  Also send one
@@ -161,7 +162,8 @@ run_sender(void *arg)
 		changed = c->changes != b->changes;
 		(void)pthread_mutex_unlock(&b->lock);
 		if (changed || mq_clock_steady_us() >= c->due_us ||
-		    (c->last_error == 0 && !mq_name_link_is_up(&c->link)))
+		    (c->last_error == 0 &&
+			!mq_names_connection_is_up(&c->link)))
 			update_name_server(c);
 	}
 	return NULL;
@@ -205,7 +207,7 @@ static void
 share_state(struct shared *b, struct poller *l, bool relisted, bool read_only)
 {
 	const struct mq_description *const d = &l->description;
-	const bool primary = mq_takes_writes(d) && !read_only;
+	const bool primary = mq_accepts_writes(d) && !read_only;
 	struct mq_node *const node = &b->heartbeat.node;
 
 	(void)pthread_mutex_lock(&b->lock);
@@ -270,7 +272,8 @@ mq_heartbeat_run(const struct mq_heartbeat_config *r,
 		failing = rc == -1;
 		if (mq_poll(NULL, 0,
 			mq_clock_steady_us() +
-			    (failing ? MQ_BEAT_US : POLL_US)) == -1)
+			    (failing ? MQ_HEARTBEAT_INTERVAL_US : POLL_US)) ==
+		    -1)
 			return mq_fail(e, errno, "wait");
 	}
 }

@@ -22,7 +22,7 @@ static const struct mq_option options[] = {
 	{ 0 },
 };
 
-struct job {
+struct serve_job {
 	struct mq_cli cli;
 	struct mq_daemon daemon;
 	bool read_only;
@@ -33,7 +33,7 @@ struct job {
 static int
 parse_option(void *arg, int key, const char *value, struct mq_error *e)
 {
-	struct job *const job = arg;
+	struct serve_job *const job = arg;
 
 	switch (key) {
 	case READ_ONLY:
@@ -57,16 +57,16 @@ static const struct mq_program program = { "mq-serve",
 	"Offer a store to clients elsewhere.", options, parse_option, false };
 
 static int
-serve(void *arg, const struct mq_guest *guest, struct mq_error *e)
+serve(void *arg, const struct mq_daemon_client *guest, struct mq_error *e)
 {
-	const struct job *const job = arg;
+	const struct serve_job *const job = arg;
 	const struct mq_service service = { .store = job->cli.store,
 		.clustered = job->heartbeat.broker != NULL,
 		.read_only = job->read_only,
 		.access = guest->access,
 		.access_path = job->daemon.options.access,
 		.signal_fd = guest->signal_fd,
-		.greeting_fd = guest->greeting_fd };
+		.hello_fd = guest->hello_fd };
 
 	return mq_session_run(&service, &guest->stream, &guest->claim, e);
 }
@@ -77,7 +77,7 @@ serve(void *arg, const struct mq_guest *guest, struct mq_error *e)
 static int
 prepare(void *arg, const struct mq_listener *first, struct mq_error *e)
 {
-	struct job *const job = arg;
+	struct serve_job *const job = arg;
 	struct mq *mq;
 
 	if (job->heartbeat.broker != NULL &&
@@ -93,7 +93,7 @@ prepare(void *arg, const struct mq_listener *first, struct mq_error *e)
 static int
 keep_indexed(void *arg, struct mq_error *e)
 {
-	const struct job *const job = arg;
+	const struct serve_job *const job = arg;
 	struct mq *mq;
 
 	if (mq_cli_open(&job->cli, false, &mq, e) == -1)
@@ -104,14 +104,14 @@ keep_indexed(void *arg, struct mq_error *e)
 static int
 keep_registered(void *arg, struct mq_error *e)
 {
-	const struct job *const job = arg;
+	const struct serve_job *const job = arg;
 	const struct mq_options store = mq_cli_options(&job->cli, false);
 
 	return mq_heartbeat_run(&job->heartbeat, &store, job->read_only, e);
 }
 
 static void
-check_registration(const struct job *job)
+check_registration(const struct serve_job *job)
 {
 	const bool has_names = job->heartbeat.servers.count > 0;
 
@@ -126,10 +126,10 @@ check_registration(const struct job *job)
 int
 main(int argc, char **argv)
 {
-	struct job job = { .daemon = { .arg = &job,
-			       .serve = serve,
-			       .refuse = mq_session_refuse,
-			       .prepare = prepare } };
+	struct serve_job job = { .daemon = { .arg = &job,
+				     .serve = serve,
+				     .refuse = mq_session_refuse,
+				     .prepare = prepare } };
 	struct mq_error e;
 
 	mq_cli_parse(&job.cli, &program, argc, argv, &job);

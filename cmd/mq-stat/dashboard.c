@@ -22,9 +22,9 @@ struct dashboard {
 	const struct mq_dashboard_options *watch;
 	struct mq_screen screen;
 	struct mq_trends trends;
-	struct mq_space space;
+	struct mq_disk_usage space;
 	int64_t space_due_us;
-	struct mq_standing replication;
+	struct mq_replication_status replication;
 	/* If its status is set, a broker group is down. */
 	struct mq_error missing;
 	bool topics_had_work, lags_had_work;
@@ -130,9 +130,9 @@ static void
 add_topic(struct dashboard *d, struct mq_listing *listing, size_t row,
     const struct mq_trend *trend)
 {
-	const struct mq_survey *const stats = &d->trends.stats;
-	const struct mq_topic_figures *const topic =
-	    &MQ_BUF_ITEMS(&stats->topics, struct mq_topic_figures)[row];
+	const struct mq_stats *const stats = &d->trends.stats;
+	const struct mq_topic_stats *const topic = &MQ_BUF_ITEMS(&stats->topics,
+	    struct mq_topic_stats)[row];
 
 	add_name(d, listing, "", topic->name, 1);
 	mq_listing_number(listing, topic->queues);
@@ -167,10 +167,10 @@ add_lag(struct dashboard *d, struct mq_listing *listing, size_t row,
 }
 
 static bool
-topics_have_work(const struct mq_survey *stats)
+topics_have_work(const struct mq_stats *stats)
 {
-	const struct mq_topic_figures *const topics =
-	    MQ_BUF_ITEMS(&stats->topics, struct mq_topic_figures);
+	const struct mq_topic_stats *const topics = MQ_BUF_ITEMS(&stats->topics,
+	    struct mq_topic_stats);
 
 	for (size_t i = 0; i < MQ_BUF_COUNT(&stats->topics, *topics); i++)
 		if (topics[i].delayed > 0)
@@ -179,7 +179,7 @@ topics_have_work(const struct mq_survey *stats)
 }
 
 static bool
-lags_have_work(const struct mq_survey *stats)
+lags_have_work(const struct mq_stats *stats)
 {
 	const struct mq_lag *const lags = MQ_BUF_ITEMS(&stats->lags,
 	    struct mq_lag);
@@ -255,7 +255,7 @@ add_title(struct dashboard *d)
 	mq_buf_printf(&d->text, "%s used, %s free  ",
 	    mq_human_size(d->space.used_bytes).text,
 	    mq_human_size(d->space.free_bytes).text);
-	mq_buf_add_visible(&d->text, mq_bytes_of(d->watch->store));
+	mq_buf_add_escaped(&d->text, mq_bytes_of(d->watch->store));
 	mq_buf_printf(&d->text, "%s\n",
 	    d->screen.has_keys ? "  (q quits)" : "");
 }
@@ -267,12 +267,12 @@ add_role(struct dashboard *d)
 
 	mq_buf_printf(&d->text, "epoch %" PRIu64 ", term %" PRIu64 ", %s",
 	    own->epoch, own->term, mq_role_name(own->replica));
-	if (own->mandate != MQ_UNELECTED && !own->replica)
+	if (own->leadership != MQ_UNELECTED && !own->replica)
 		mq_buf_printf(&d->text, " (mandate: %s)",
-		    mq_mandate_name(own->mandate));
+		    mq_leadership_state_name(own->leadership));
 	if (own->replica && own->primary[0] != '\0') {
 		mq_buf_printf(&d->text, " of ");
-		mq_buf_add_visible(&d->text, mq_bytes_of(own->primary));
+		mq_buf_add_escaped(&d->text, mq_bytes_of(own->primary));
 	}
 	mq_buf_add(&d->text, "\n", 1);
 }
@@ -330,7 +330,7 @@ add_brokers(struct dashboard *d, size_t lines)
 
 	if (lacks) {
 		mq_buf_printf(&d->text, "! ");
-		mq_buf_add_visible(&d->text, mq_bytes_of(d->missing.what));
+		mq_buf_add_escaped(&d->text, mq_bytes_of(d->missing.what));
 		mq_buf_add(&d->text, "\n", 1);
 	}
 	if (count > lines)
@@ -382,21 +382,22 @@ draw(struct dashboard *d, struct mq_error *e)
 static int
 refresh(struct dashboard *d, struct mq *mq, struct mq_error *e)
 {
-	struct mq_survey_options options = d->watch->stats;
+	struct mq_stats_options options = d->watch->stats;
 
 	options.may_be_missing = d->trends.taken_us != 0;
 	d->missing.status = 0;
 	if (!mq_is_showable(mq_trends_update(&d->trends, mq, &options, e), e,
 		&d->missing) ||
-	    mq_standing_take(mq, &d->replication, e) == -1)
+	    mq_replication_status_collect(mq, &d->replication, e) == -1)
 		return -1;
 	d->topics_had_work |= topics_have_work(&d->trends.stats);
 	d->lags_had_work |= lags_have_work(&d->trends.stats);
 	if (d->trends.taken_us < d->space_due_us)
 		return 0;
 	d->space_due_us = d->trends.taken_us + SPACE_EVERY_US;
-	return mq_is_showable(mq_space(mq, &d->space, e), e, &d->missing) ? 0 :
-									    -1;
+	return mq_is_showable(mq_disk_usage(mq, &d->space, e), e, &d->missing) ?
+	    0 :
+	    -1;
 }
 
 static int
@@ -429,7 +430,7 @@ mq_dashboard(struct mq *mq, const struct mq_dashboard_options *watch,
 		mq_screen_close(&d.screen);
 	}
 	mq_trends_free(&d.trends);
-	mq_standing_free(&d.replication);
+	mq_replication_status_free(&d.replication);
 	mq_buf_free(&d.text);
 	mq_buf_free(&d.name);
 	mq_buf_free(&d.chosen);

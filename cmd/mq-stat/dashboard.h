@@ -7,7 +7,7 @@
 
 struct mq_dashboard_options {
 	const char *store;
-	struct mq_survey_options stats;
+	struct mq_stats_options stats;
 	struct mq_lag_limit limit;
 	int64_t interval_us;
 };

@@ -25,7 +25,7 @@ mq_lag_exceeds(const struct mq_lag *lag, const struct mq_lag_limit *limit)
 }
 
 bool
-mq_report_laggards(const struct mq_survey *stats,
+mq_report_laggards(const struct mq_stats *stats,
     const struct mq_lag_limit *limit)
 {
 	bool any = false;

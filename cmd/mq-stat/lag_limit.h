@@ -17,7 +17,7 @@ bool mq_lag_exceeds(const struct mq_lag *lag, const struct mq_lag_limit *limit);
 
 /* Print a line on standard error for each group and topic over the limit.
  * Returns true if there were any. */
-bool mq_report_laggards(const struct mq_survey *stats,
+bool mq_report_laggards(const struct mq_stats *stats,
     const struct mq_lag_limit *limit);
 
 #endif

@@ -31,7 +31,7 @@ static const struct mq_option options[] = {
 	{ 0 },
 };
 
-struct job {
+struct stat_job {
 	struct mq_dashboard_options watch;
 	bool json, prometheus, watching;
 };
@@ -39,7 +39,7 @@ struct job {
 static int
 parse_option(void *arg, int key, const char *value, struct mq_error *e)
 {
-	struct job *const job = arg;
+	struct stat_job *const job = arg;
 
 	job->json |= key == 'j';
 	job->prometheus |= key == PROMETHEUS;
@@ -62,27 +62,27 @@ static const struct mq_program program = { "mq-stat", "[options] [TOPIC...]",
 /* Print the statistics. Returns 1 if a group is too far behind, else 0 or
  * -1. */
 static int
-print_once(struct mq *mq, const struct job *job, struct mq_error *e)
+print_once(struct mq *mq, const struct stat_job *job, struct mq_error *e)
 {
-	struct mq_figures store_stats = { 0 };
+	struct mq_store_stats store_stats = { 0 };
 	struct mq_error missing = { 0 };
-	int rc = mq_figures_take(mq, &job->watch.stats, &store_stats, &missing,
-	    e);
+	int rc = mq_store_stats_collect(mq, &job->watch.stats, &store_stats,
+	    &missing, e);
 
 	if (rc == 0)
 		rc = job->prometheus ? mq_print_metrics(&store_stats, e) :
 				       mq_print_store(job->watch.store,
 					   &store_stats, job->json, e);
 	if (rc == 0)
-		rc = mq_report_laggards(&store_stats.survey, &job->watch.limit);
-	mq_figures_free(&store_stats);
+		rc = mq_report_laggards(&store_stats.stats, &job->watch.limit);
+	mq_store_stats_free(&store_stats);
 	return mq_unless_missing(rc, &missing, e);
 }
 
 /* --watch without the live view: print at every interval, until an error or a
  * signal. */
 static int
-print_repeatedly(struct mq *mq, struct job *job, struct mq_error *e)
+print_repeatedly(struct mq *mq, struct stat_job *job, struct mq_error *e)
 {
 	for (;;) {
 		const int64_t due_us = mq_clock_steady_us() +
@@ -102,7 +102,7 @@ print_repeatedly(struct mq *mq, struct job *job, struct mq_error *e)
 }
 
 static int
-run(const struct mq_cli *cli, struct job *job, struct mq **mq,
+run(const struct mq_cli *cli, struct stat_job *job, struct mq **mq,
     struct mq_error *e)
 {
 	if (job->json && job->prometheus)
@@ -125,8 +125,8 @@ run(const struct mq_cli *cli, struct job *job, struct mq **mq,
 int
 main(int argc, char **argv)
 {
-	struct job job = { .watch = { .interval_us = MQ_SECOND,
-			       .limit = { UINT64_MAX, MQ_NEVER } } };
+	struct stat_job job = { .watch = { .interval_us = MQ_SECOND,
+				    .limit = { UINT64_MAX, MQ_NEVER } } };
 	struct mq *mq = NULL;
 	struct mq_cli cli;
 	struct mq_error e;

@@ -42,13 +42,13 @@ add_sample(struct mq_trend *trend, double sample)
 static void
 follow_topics(const struct mq_trends *last, struct mq_trends *next)
 {
-	const struct mq_topic_figures *const topics =
-	    MQ_BUF_ITEMS(&next->stats.topics, struct mq_topic_figures);
+	const struct mq_topic_stats *const topics =
+	    MQ_BUF_ITEMS(&next->stats.topics, struct mq_topic_stats);
 
 	for (size_t i = 0; i < MQ_BUF_COUNT(&next->stats.topics, *topics);
 	     i++) {
 		struct mq_trend trend = { .rate = mq_recent_rate(&topics[i]) };
-		const struct mq_topic_figures *const old =
+		const struct mq_topic_stats *const old =
 		    find_previous(&topics[i], sizeof(*old), mq_topic_order,
 			&last->stats.topics, &last->topics, &trend);
 
@@ -83,10 +83,10 @@ follow_lags(const struct mq_trends *last, struct mq_trends *next)
 
 int
 mq_trends_update(struct mq_trends *trends, struct mq *mq,
-    const struct mq_survey_options *options, struct mq_error *e)
+    const struct mq_stats_options *options, struct mq_error *e)
 {
 	struct mq_trends next = { .taken_us = mq_clock_steady_us() };
-	const int whole = mq_survey(mq, options, &next.stats, e);
+	const int whole = mq_stats(mq, options, &next.stats, e);
 	const int rc = whole == -1 && e->code != EHOSTDOWN ? -1 : 0;
 
 	if (rc == 0) {
@@ -106,7 +106,7 @@ mq_trends_update(struct mq_trends *trends, struct mq *mq,
 void
 mq_trends_free(struct mq_trends *trends)
 {
-	mq_survey_free(&trends->stats);
+	mq_stats_free(&trends->stats);
 	mq_buf_free(&trends->topics);
 	mq_buf_free(&trends->lags);
 }

@@ -17,7 +17,7 @@ struct mq_trend {
 
 /* The latest statistics with their trends. Starts zeroed. */
 struct mq_trends {
-	struct mq_survey stats;
+	struct mq_stats stats;
 	int64_t taken_us; /* on the steady clock */
 	/* Struct mq_trend for each row of the statistics. */
 	struct mq_buf topics, lags;
@@ -26,7 +26,7 @@ struct mq_trends {
 /* Fetch new statistics and extend the trends. If a broker group is down, keeps
  * the partial result but fails with EHOSTDOWN. */
 int mq_trends_update(struct mq_trends *trends, struct mq *mq,
-    const struct mq_survey_options *options, struct mq_error *e);
+    const struct mq_stats_options *options, struct mq_error *e);
 void mq_trends_free(struct mq_trends *trends);
 
 /* Draw a bar for each sample, the latest on the right, scaled to the

@@ -7,7 +7,7 @@
 /* Find the first unacknowledged delivery with this id.  There may be several,
  * as a message can be redelivered. */
 static struct inflight *
-find_inflight(const struct subscription *sub, const struct mq_id *id)
+find_inflight(const struct stomp_subscription *sub, const struct mq_id *id)
 {
 	struct inflight *const all = MQ_BUF_ITEMS(&sub->inflight,
 	    struct inflight);
@@ -23,8 +23,8 @@ find_inflight(const struct subscription *sub, const struct mq_id *id)
 /* Find the message that an ack refers to, and its subscription.  Needs the
  * lock.  The subscription number 0 matches any subscription. */
 static struct inflight *
-find_target(const struct session *s, const struct ack *a,
-    struct subscription **sub)
+find_target(const struct stomp_session *s, const struct ack *a,
+    struct stomp_subscription **sub)
 {
 	struct inflight *inflight;
 
@@ -36,10 +36,10 @@ find_target(const struct session *s, const struct ack *a,
 }
 
 static int
-number_by_id(const struct session *s, const struct frame *f, uint64_t *number,
-    struct mq_error *e)
+number_by_id(const struct stomp_session *s, const struct frame *f,
+    uint64_t *number, struct mq_error *e)
 {
-	const struct subscription *sub;
+	const struct stomp_subscription *sub;
 	const char *id;
 
 	if (frame_need(f, "subscription", &id, e) == -1)
@@ -54,7 +54,7 @@ number_by_id(const struct session *s, const struct frame *f, uint64_t *number,
 /* A bare message id is accepted in 1.2 too, because programs written for 1.1
  * send that. */
 int
-ack_parse(struct session *s, const struct frame *f, struct ack *a,
+ack_parse(struct stomp_session *s, const struct frame *f, struct ack *a,
     struct mq_error *e)
 {
 	const bool old = s->parser.version == STOMP_1_1;
@@ -84,9 +84,9 @@ ack_parse(struct session *s, const struct frame *f, struct ack *a,
 }
 
 bool
-ack_applies(struct session *s, const struct ack *a)
+ack_applies(struct stomp_session *s, const struct ack *a)
 {
-	struct subscription *sub;
+	struct stomp_subscription *sub;
 	bool applies;
 
 	(void)pthread_mutex_lock(&s->connection.lock);
@@ -96,7 +96,7 @@ ack_applies(struct session *s, const struct ack *a)
 }
 
 static void
-wake_thread(struct subscription *sub, bool has_receipt)
+wake_thread(struct stomp_subscription *sub, bool has_receipt)
 {
 	if (!sub->has_acks)
 		subscription_thread_wake(sub);
@@ -106,7 +106,7 @@ wake_thread(struct subscription *sub, bool has_receipt)
 }
 
 static void
-mark_acked(struct subscription *sub, struct inflight *last,
+mark_acked(struct stomp_subscription *sub, struct inflight *last,
     enum mq_verdict verdict)
 {
 	struct inflight *inflight = sub->mode == CUMULATIVE ?
@@ -123,9 +123,9 @@ mark_acked(struct subscription *sub, struct inflight *last,
 /* A message that is not in flight may have been acknowledged earlier without a
  * receipt, so a receipt for it has to wait for every subscription's flush. */
 void
-ack_submit(struct session *s, const struct ack *a, bool has_receipt)
+ack_submit(struct stomp_session *s, const struct ack *a, bool has_receipt)
 {
-	struct subscription *sub;
+	struct stomp_subscription *sub;
 	struct inflight *inflight;
 
 	(void)pthread_mutex_lock(&s->connection.lock);
@@ -140,9 +140,9 @@ ack_submit(struct session *s, const struct ack *a, bool has_receipt)
 }
 
 int
-acks_await(struct session *s, struct mq_error *e)
+acks_await(struct stomp_session *s, struct mq_error *e)
 {
-	struct subscription *sub;
+	struct stomp_subscription *sub;
 
 	LIST_FOREACH(sub, &s->subscriptions, entry)
 	connection_await(&s->connection, &sub->caught_up);

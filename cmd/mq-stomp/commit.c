@@ -150,7 +150,7 @@ abort_orphans(struct mq *mq, struct mq_error *e)
 static void *
 sweep(void *arg)
 {
-	struct server *const s = arg;
+	struct stomp_server *const s = arg;
 	struct pollfd stop = { .fd = s->sweeper_stop_fd, .events = POLLIN };
 	int last = 0;
 
@@ -174,7 +174,7 @@ sweep(void *arg)
 int
 sweeper_start(void *arg, struct mq_error *e)
 {
-	struct server *const s = arg;
+	struct stomp_server *const s = arg;
 	int code;
 
 	if ((s->sweeper_stop_fd = eventfd(0, EFD_CLOEXEC)) == -1)
@@ -188,7 +188,7 @@ sweeper_start(void *arg, struct mq_error *e)
 void
 sweeper_stop(void *arg)
 {
-	struct server *const s = arg;
+	struct stomp_server *const s = arg;
 
 	(void)eventfd_write(s->sweeper_stop_fd, 1);
 	(void)pthread_join(s->sweeper, NULL);

@@ -24,16 +24,17 @@ buffer_reset(struct mq_buf *b)
 }
 
 int
-connection_open(struct connection *l, const struct mq_guest *guest,
-    struct mq_error *e)
+connection_open(struct stomp_connection *l,
+    const struct mq_daemon_client *guest, struct mq_error *e)
 {
-	*l = (struct connection){ guest, .lock = PTHREAD_MUTEX_INITIALIZER,
+	*l = (struct stomp_connection){ guest,
+		.lock = PTHREAD_MUTEX_INITIALIZER,
 		.wake_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK) };
 	return l->wake_fd == -1 ? mq_fail(e, errno, "serve a client") : 0;
 }
 
 void
-connection_close(struct connection *l)
+connection_close(struct stomp_connection *l)
 {
 	mq_close_fd(&l->wake_fd);
 	mq_buf_free(&l->in);
@@ -42,20 +43,20 @@ connection_close(struct connection *l)
 }
 
 bool
-connection_has_room(const struct connection *l)
+connection_has_room(const struct stomp_connection *l)
 {
 	return !l->write_closed && l->out.size < OUT_BYTES;
 }
 
 void
-connection_wake(struct connection *l)
+connection_wake(struct stomp_connection *l)
 {
 	(void)eventfd_write(l->wake_fd, 1);
 }
 
 /* If memory runs out, frames are lost, so nothing after them may be sent. */
 void
-connection_queue(struct connection *l, const struct mq_buf *frames)
+connection_queue(struct stomp_connection *l, const struct mq_buf *frames)
 {
 	l->queued += frames->size;
 	if (l->write_closed)
@@ -67,7 +68,7 @@ connection_queue(struct connection *l, const struct mq_buf *frames)
 }
 
 void
-connection_reply(struct connection *l, const struct mq_buf *frames)
+connection_reply(struct stomp_connection *l, const struct mq_buf *frames)
 {
 	(void)pthread_mutex_lock(&l->lock);
 	connection_queue(l, frames);
@@ -76,7 +77,7 @@ connection_reply(struct connection *l, const struct mq_buf *frames)
 }
 
 static void
-charge_quota(struct connection *l, size_t bytes)
+charge_quota(struct stomp_connection *l, size_t bytes)
 {
 	struct mq_error ignored; /* cannot fail without a deadline */
 
@@ -87,7 +88,7 @@ charge_quota(struct connection *l, size_t bytes)
 /* Once l->sending is written, refill it with queued output or a heart-beat.
  * Returns the time at which to try again. */
 static int64_t
-refill(struct connection *l, int64_t now_us)
+refill(struct stomp_connection *l, int64_t now_us)
 {
 	const int64_t heartbeat_us = l->heartbeat_us > 0 ?
 	    l->last_write_us + l->heartbeat_us :
@@ -123,7 +124,7 @@ refill(struct connection *l, int64_t now_us)
 
 /* Give up on writing.  The client's remaining input is still read. */
 static void
-close_output(struct connection *l)
+close_output(struct stomp_connection *l)
 {
 	(void)pthread_mutex_lock(&l->lock);
 	l->write_closed = true;
@@ -133,7 +134,7 @@ close_output(struct connection *l)
 
 /* Write only once, so that reading gets a turn.  Returns when to try again. */
 static int64_t
-send_some(struct connection *l)
+send_some(struct stomp_connection *l)
 {
 	const struct mq_stream *const s = &l->guest->stream;
 	const int64_t now_us = mq_clock_steady_us();
@@ -164,7 +165,7 @@ enum {
 
 /* Wait for events until the deadline.  Returns a bit for each that occurred. */
 static unsigned int
-wait_for_events(struct connection *l, int64_t deadline_us, bool reading,
+wait_for_events(struct stomp_connection *l, int64_t deadline_us, bool reading,
     bool stoppable)
 {
 	const struct mq_stream *const s = &l->guest->stream;
@@ -187,7 +188,7 @@ wait_for_events(struct connection *l, int64_t deadline_us, bool reading,
 /* Read into l->in, returning as read(2) does.  TLS returns one record for each
  * read, so it is read repeatedly. */
 static ssize_t
-receive(struct connection *l)
+receive(struct stomp_connection *l)
 {
 	const struct mq_stream *const s = &l->guest->stream;
 	uint8_t *const room = mq_buf_room(&l->in, READ_BYTES);
@@ -211,7 +212,7 @@ receive(struct connection *l)
 }
 
 int
-connection_check(struct connection *l, struct mq_error *e)
+connection_check(struct stomp_connection *l, struct mq_error *e)
 {
 	bool failed;
 
@@ -232,7 +233,8 @@ fail_with_code(int code, const char *why, struct mq_error *e)
 /* The heart-beat timeout applies only while we are reading, not while a quota
  * or unread replies have paused the input. */
 int
-connection_read(struct connection *l, int64_t deadline_us, struct mq_error *e)
+connection_read(struct stomp_connection *l, int64_t deadline_us,
+    struct mq_error *e)
 {
 	const int64_t silent_us = l->timeout_us > 0 ?
 	    l->last_read_us + l->timeout_us :
@@ -270,7 +272,7 @@ connection_read(struct connection *l, int64_t deadline_us, struct mq_error *e)
 }
 
 void
-connection_await(struct connection *l, const bool *done)
+connection_await(struct stomp_connection *l, const bool *done)
 {
 	for (;;) {
 		const int64_t due_us = send_some(l);
@@ -286,7 +288,7 @@ connection_await(struct connection *l, const bool *done)
 }
 
 struct task_run {
-	struct connection *connection;
+	struct stomp_connection *connection;
 	int (*task)(void *arg, struct mq_error *e);
 	void *arg;
 	struct mq_error *e;
@@ -308,8 +310,8 @@ run_task(void *arg)
 }
 
 int
-connection_run(struct connection *l, int (*task)(void *arg, struct mq_error *e),
-    void *arg, struct mq_error *e)
+connection_run(struct stomp_connection *l,
+    int (*task)(void *arg, struct mq_error *e), void *arg, struct mq_error *e)
 {
 	struct task_run r = { l, task, arg, .e = e };
 	pthread_t thread;
@@ -325,7 +327,7 @@ connection_run(struct connection *l, int (*task)(void *arg, struct mq_error *e),
 /* Quota pauses are ignored here.  The bytes are still charged to the user, so
  * the next connection waits for them. */
 void
-connection_drain(struct connection *l)
+connection_drain(struct stomp_connection *l)
 {
 	const int64_t deadline_us = mq_clock_steady_us() + DRAIN_US;
 	uint64_t wanted;
@@ -348,7 +350,7 @@ connection_drain(struct connection *l)
 /* Closing with a heart-beat unread would reset the connection, and the client
  * could lose its last receipt. */
 void
-connection_linger(struct connection *l)
+connection_linger(struct stomp_connection *l)
 {
 	const struct mq_stream *const s = &l->guest->stream;
 	const int64_t deadline_us = mq_clock_steady_us() + DRAIN_US;

@@ -26,7 +26,7 @@ add_part(struct mq_buf *name, const char *text)
 }
 
 static int
-compose_group_name(const struct session *s, const struct frame *f,
+compose_group_name(const struct stomp_session *s, const struct frame *f,
     const char *topic, struct mq_buf *group, struct mq_error *e)
 {
 	const char *name = frame_header(f, "activemq.subscriptionName");
@@ -60,8 +60,8 @@ compose_group_name(const struct session *s, const struct frame *f,
 }
 
 int
-durable_name(const struct session *s, const struct frame *f, const char *topic,
-    char group[MQ_NAME_MAX + 1], struct mq_error *e)
+durable_name(const struct stomp_session *s, const struct frame *f,
+    const char *topic, char group[MQ_NAME_MAX + 1], struct mq_error *e)
 {
 	struct mq_buf name = { 0 };
 	const int rc = compose_group_name(s, f, topic, &name, e);
@@ -74,7 +74,7 @@ durable_name(const struct session *s, const struct frame *f, const char *topic,
 
 /* Returns 1 if the group had a cursor in the topic. */
 static int
-seek_end(struct mq *mq, const struct subscription *sub, bool dry_run,
+seek_end(struct mq *mq, const struct stomp_subscription *sub, bool dry_run,
     struct mq_error *e)
 {
 	const struct mq_seek_options options = { sub->group, sub->topic,
@@ -82,9 +82,9 @@ seek_end(struct mq *mq, const struct subscription *sub, bool dry_run,
 	struct mq_buf moves = { 0 };
 	int rc = mq_group_seek(mq, &options, &moves, e);
 
-	for (size_t i = 0; rc == 0 && i < MQ_BUF_COUNT(&moves, struct mq_move);
-	     i++)
-		rc = MQ_BUF_ITEMS(&moves, struct mq_move)[i].from !=
+	for (size_t i = 0;
+	     rc == 0 && i < MQ_BUF_COUNT(&moves, struct mq_cursor_move); i++)
+		rc = MQ_BUF_ITEMS(&moves, struct mq_cursor_move)[i].from !=
 		    MQ_NO_CURSOR;
 	mq_buf_free(&moves);
 	return rc;
@@ -106,7 +106,8 @@ create_topic(struct mq *mq, const char *topic, struct mq_error *e)
 }
 
 static int
-start_at_end(struct mq *mq, const struct subscription *sub, struct mq_error *e)
+start_at_end(struct mq *mq, const struct stomp_subscription *sub,
+    struct mq_error *e)
 {
 	struct mq_error later;
 	int rc = seek_end(mq, sub, true, e);
@@ -122,18 +123,18 @@ start_at_end(struct mq *mq, const struct subscription *sub, struct mq_error *e)
 }
 
 int
-durable_begin(const struct subscription *sub, struct mq_error *e)
+durable_begin(const struct stomp_subscription *sub, struct mq_error *e)
 {
-	const struct mq_pass *const pass = &sub->session->pass;
+	const struct mq_login *const login = &sub->session->login;
 	struct mq *mq;
 	int rc;
 
-	if (mq_pass_need(pass, MQ_READ, MQ_OF_TOPIC, sub->topic, e) == -1 ||
-	    mq_pass_need(pass, MQ_READ, MQ_OF_GROUP, sub->group, e) == -1 ||
-	    mq_gateway_borrow(pass->gateway, &mq, e) == -1)
+	if (mq_login_need(login, MQ_READ, MQ_OF_TOPIC, sub->topic, e) == -1 ||
+	    mq_login_need(login, MQ_READ, MQ_OF_GROUP, sub->group, e) == -1 ||
+	    mq_gateway_borrow(login->gateway, &mq, e) == -1)
 		return -1;
 	rc = start_at_end(mq, sub, e);
-	mq_gateway_return(pass->gateway, mq, rc == -1 ? e : NULL);
+	mq_gateway_return(login->gateway, mq, rc == -1 ? e : NULL);
 	return rc;
 }
 
@@ -157,11 +158,11 @@ delete_group(void *arg, struct mq_error *e)
 }
 
 int
-durable_delete(struct session *s, const char *group, struct mq_error *e)
+durable_delete(struct stomp_session *s, const char *group, struct mq_error *e)
 {
 	struct deletion d = { &s->server->gateway, group };
 
-	if (mq_pass_need(&s->pass, MQ_READ, MQ_OF_GROUP, group, e) == -1)
+	if (mq_login_need(&s->login, MQ_READ, MQ_OF_GROUP, group, e) == -1)
 		return -1;
 	return connection_run(&s->connection, delete_group, &d, e);
 }

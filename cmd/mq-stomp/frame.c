@@ -92,14 +92,14 @@ frame_need(const struct frame *f, const char *name, const char **value,
 }
 
 static void
-record_fault(struct parser *p, const char *fault)
+record_fault(struct stomp_parser *p, const char *fault)
 {
 	if (p->fault == NULL)
 		p->fault = fault;
 }
 
 static void
-parse_command(struct parser *p, struct mq_bytes line)
+parse_command(struct stomp_parser *p, struct mq_bytes line)
 {
 	p->frame.has_extension = false;
 	p->frame.command = mq_bytes_equal(line, mq_bytes_of("STOMP")) ?
@@ -134,7 +134,7 @@ unescaped(enum version version, uint8_t letter)
 /* Unescape text and add a NUL.  Returns the address after the NUL, or NULL for
  * an undefined escape.  CONNECT frames have no escapes. */
 static uint8_t *
-decode(const struct parser *p, struct mq_bytes text, uint8_t *to)
+decode(const struct stomp_parser *p, struct mq_bytes text, uint8_t *to)
 {
 	for (size_t i = 0; i < text.size; i++) {
 		uint8_t byte = text.data[i];
@@ -150,7 +150,7 @@ decode(const struct parser *p, struct mq_bytes text, uint8_t *to)
 }
 
 static void
-parse_header(struct parser *p, struct mq_bytes line)
+parse_header(struct stomp_parser *p, struct mq_bytes line)
 {
 	const uint8_t *const colon = memchr(line.data, ':', line.size);
 	const size_t size = colon == NULL ? 0 : (size_t)(colon - line.data);
@@ -191,7 +191,7 @@ too_long(const char *what, size_t limit, struct mq_error *e)
 }
 
 static int
-check_body(const struct parser *p, uint64_t size, struct mq_error *e)
+check_body(const struct stomp_parser *p, uint64_t size, struct mq_error *e)
 {
 	if (size > 0 && p->frame.command != SEND)
 		return malformed("only SEND may have a body", e);
@@ -199,7 +199,7 @@ check_body(const struct parser *p, uint64_t size, struct mq_error *e)
 }
 
 static int
-end_head(struct parser *p, struct mq_error *e)
+end_head(struct stomp_parser *p, struct mq_error *e)
 {
 	const char *const text = frame_header(&p->frame, "content-length");
 	uint64_t length = 0;
@@ -215,7 +215,7 @@ end_head(struct parser *p, struct mq_error *e)
 }
 
 static void
-consume(struct parser *p, struct mq_bytes *input, size_t size)
+consume(struct stomp_parser *p, struct mq_bytes *input, size_t size)
 {
 	input->data += size;
 	input->size -= size;
@@ -225,7 +225,7 @@ consume(struct parser *p, struct mq_bytes *input, size_t size)
 /* Remove one line from the input.  Returns 1 with the line, without its LF, or
  * 0 if the line is incomplete. */
 static int
-next_line(struct parser *p, struct mq_bytes *input, struct mq_bytes *line,
+next_line(struct stomp_parser *p, struct mq_bytes *input, struct mq_bytes *line,
     struct mq_error *e)
 {
 	const size_t most = (size_t)mq_min(input->size, FRAME_LINE_MAX + 1);
@@ -249,7 +249,7 @@ next_line(struct parser *p, struct mq_bytes *input, struct mq_bytes *line,
 /* In 1.1 a final CR is data, unless the frame's command line also ended in
  * CR. */
 static int
-parse_line(struct parser *p, struct mq_bytes line, struct mq_error *e)
+parse_line(struct stomp_parser *p, struct mq_bytes line, struct mq_error *e)
 {
 	const bool has_cr = line.size > 0 && line.data[line.size - 1] == '\r';
 
@@ -274,7 +274,7 @@ parse_line(struct parser *p, struct mq_bytes line, struct mq_error *e)
 }
 
 static int
-parse_body(struct parser *p, struct mq_bytes *input, struct mq_error *e)
+parse_body(struct stomp_parser *p, struct mq_bytes *input, struct mq_error *e)
 {
 	if (!p->counted) {
 		const uint8_t *const end = memchr(input->data + p->scanned,
@@ -297,7 +297,7 @@ parse_body(struct parser *p, struct mq_bytes *input, struct mq_error *e)
 }
 
 int
-frame_parse(struct parser *p, struct mq_bytes *input, struct mq_error *e)
+frame_parse(struct stomp_parser *p, struct mq_bytes *input, struct mq_error *e)
 {
 	if (p->stage == AT_COMMAND)
 		mq_buf_clear(&p->frame.headers);
@@ -392,7 +392,7 @@ frame_add_error(struct mq_buf *to, enum version version, const char *receipt,
 {
 	struct mq_buf text = { 0 };
 
-	mq_buf_add_visible(&text, mq_bytes_of(what));
+	mq_buf_add_escaped(&text, mq_bytes_of(what));
 	mq_buf_add_bytes(to,
 	    mq_bytes_of("ERROR\nversion:1.1,1.2\ncontent-type:text/plain\n"));
 	frame_add_text(to, version, "receipt-id", receipt);

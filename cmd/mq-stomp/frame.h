@@ -40,7 +40,7 @@ struct frame {
 
 /* Start with a zeroed parser.  The caller sets version and body_max, and may
  * change them between frames. */
-struct parser {
+struct stomp_parser {
 	enum version version;
 	size_t body_max;
 	struct frame frame;
@@ -62,7 +62,8 @@ struct parser {
  * arrived.  Returns 1 with p->frame, which is valid until the next call, or 0
  * if more input is needed.  After a failure, the frame has the headers that
  * could be read. */
-int frame_parse(struct parser *p, struct mq_bytes *input, struct mq_error *e);
+int frame_parse(struct stomp_parser *p, struct mq_bytes *input,
+    struct mq_error *e);
 
 /* Is this header an extension of ours or ActiveMQ's: mq-* or AMQ_*, in any
  * letter case? */

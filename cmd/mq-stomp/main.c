@@ -35,7 +35,7 @@ static const struct mq_option options[] = {
 static int
 parse_option(void *arg, int key, const char *value, struct mq_error *e)
 {
-	struct server *const s = arg;
+	struct stomp_server *const s = arg;
 
 	switch (key) {
 	case ATTEMPTS:
@@ -73,11 +73,11 @@ static const struct mq_program program = { "mq-stomp",
 int
 main(int argc, char **argv)
 {
-	struct server s = { .gateway = { .daemon = { .arg = &s,
-					     .serve = session_serve,
-					     .refuse = session_refuse },
-				.start = sweeper_start,
-				.stop = sweeper_stop },
+	struct stomp_server s = { .gateway = { .daemon = { .arg = &s,
+						   .serve = session_serve,
+						   .refuse = session_refuse },
+				      .start = sweeper_start,
+				      .stop = sweeper_stop },
 		.max_body = MAX_BODY,
 		.max_transaction = MAX_TRANSACTION,
 		.max_subscriptions = MAX_SUBSCRIPTIONS,

@@ -132,7 +132,7 @@ pack(struct mq_buf *to, struct mq_bytes part)
 static struct mq_bytes
 unpack(struct mq_decoder *d)
 {
-	const struct mq_bytes part = mq_take_string(d);
+	const struct mq_bytes part = mq_decode_string(d);
 
 	return part.size == 0 ? mq_bytes_of(NULL) :
 				mq_bytes_at(part.data, part.size - 1);
@@ -157,7 +157,7 @@ send_unpack(struct mq_decoder *d, struct send *s)
 	if (!mq_decoder_more(d))
 		return false;
 	*s = (struct send){ .topic = (const char *)unpack(d).data };
-	s->delay_us = (int64_t)mq_take_varint(d);
+	s->delay_us = (int64_t)mq_decode_varint(d);
 	s->receipt = (const char *)unpack(d).data;
 	s->message.key = unpack(d);
 	s->message.tag = unpack(d);

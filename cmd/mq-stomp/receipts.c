@@ -6,7 +6,7 @@
 #include "subscription.h"
 
 void
-receipts_add(struct session *s, const char *id)
+receipts_add(struct stomp_session *s, const char *id)
 {
 	if (id != NULL)
 		mq_buf_add(&s->receipts, id, strlen(id) + 1);
@@ -23,7 +23,7 @@ flush_sends(void *unflushed, struct mq_error *e)
 }
 
 static int
-await_flushes(struct session *s, struct mq_error *e)
+await_flushes(struct stomp_session *s, struct mq_error *e)
 {
 	if (s->unflushed.count > 0 &&
 	    connection_run(&s->connection, flush_sends, &s->unflushed, e) == -1)
@@ -32,7 +32,7 @@ await_flushes(struct session *s, struct mq_error *e)
 }
 
 int
-receipts_send(struct session *s, struct mq_error *e)
+receipts_send(struct stomp_session *s, struct mq_error *e)
 {
 	struct mq_buf ids = s->receipts, frames = { 0 };
 	const char *id = NULL;

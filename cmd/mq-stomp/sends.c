@@ -5,16 +5,16 @@
 #include "session.h"
 
 struct pending_append {
-	struct connection *connection;
+	struct stomp_connection *connection;
 	struct mq_error *e;
 	bool failed, done;
 };
 
 static void
-on_stored(struct mq_parcel *parcel, const struct mq_error *failure)
+on_stored(struct mq_append_request *append, const struct mq_error *failure)
 {
-	struct pending_append *const p = parcel->arg;
-	struct connection *const connection = p->connection;
+	struct pending_append *const p = append->arg;
+	struct stomp_connection *const connection = p->connection;
 
 	(void)pthread_mutex_lock(&connection->lock);
 	if ((p->failed = failure != NULL))
@@ -25,19 +25,20 @@ on_stored(struct mq_parcel *parcel, const struct mq_error *failure)
 }
 
 static int
-append_and_wait(struct session *s, struct mq_parcel *parcel, struct mq_error *e)
+append_and_wait(struct stomp_session *s, struct mq_append_request *append,
+    struct mq_error *e)
 {
-	struct mq_courier *const courier = s->server->gateway.courier;
+	struct mq_append_batcher *const batcher = s->server->gateway.batcher;
 	struct pending_append pending_append = { &s->connection, .e = e };
 
-	parcel->done = on_stored;
-	parcel->arg = &pending_append;
-	mq_courier_post(courier, parcel);
-	mq_courier_dispatch(courier);
+	append->done = on_stored;
+	append->arg = &pending_append;
+	mq_append_batcher_post(batcher, append);
+	mq_append_batcher_dispatch(batcher);
 	connection_await(&s->connection, &pending_append.done);
-	parcel->arg = NULL;
-	mq_deferred_flush_add(&s->unflushed, parcel);
-	if (pending_append.failed && parcel->uncertain > 0)
+	append->arg = NULL;
+	mq_deferred_flush_add(&s->unflushed, append);
+	if (pending_append.failed && append->uncertain > 0)
 		mq_error_suffix(e, "; it may have been stored all the same");
 	return pending_append.failed ? -1 : 0;
 }
@@ -45,7 +46,8 @@ append_and_wait(struct session *s, struct mq_parcel *parcel, struct mq_error *e)
 /* Add receipts for the stored sends.  If failure is not NULL, report it for the
  * first send that was not stored. */
 static void
-report_results(struct session *s, size_t stored, const struct mq_error *failure)
+report_results(struct stomp_session *s, size_t stored,
+    const struct mq_error *failure)
 {
 	struct mq_decoder d = { .rest = mq_buf_bytes(&s->sends) };
 	struct send send;
@@ -60,10 +62,10 @@ report_results(struct session *s, size_t stored, const struct mq_error *failure)
 /* If these are the last SENDs of the input and one needs a receipt, flush as
  * part of the write, which is faster than a separate flush. */
 static int
-store_sends(struct session *s, bool last, struct mq_error *e)
+store_sends(struct stomp_session *s, bool last, struct mq_error *e)
 {
 	struct mq_decoder d = { .rest = mq_buf_bytes(&s->sends) };
-	struct mq_parcel parcel = {
+	struct mq_append_request append = {
 		.options = { .queue = MQ_ANY_QUEUE,
 		    .flush = mq_gateway_flush(&s->server->gateway) },
 		.defer_flush = true
@@ -75,36 +77,36 @@ store_sends(struct session *s, bool last, struct mq_error *e)
 	if (s->sends.size == 0)
 		return 0;
 	while (send_unpack(&d, &send)) {
-		parcel.options.topic = send.topic;
-		parcel.options.delay_us = send.delay_us;
+		append.options.topic = send.topic;
+		append.options.delay_us = send.delay_us;
 		if (last && send.receipt != NULL)
-			parcel.defer_flush = false;
+			append.defer_flush = false;
 		mq_buf_add(&messages, &send.message, sizeof(send.message));
 	}
-	parcel.messages = MQ_BUF_ITEMS(&messages, struct mq_message);
-	parcel.count = MQ_BUF_COUNT(&messages, struct mq_message);
+	append.messages = MQ_BUF_ITEMS(&messages, struct mq_message);
+	append.count = MQ_BUF_COUNT(&messages, struct mq_message);
 	if ((rc = mq_buf_check(&messages, e)) == 0)
-		rc = append_and_wait(s, &parcel, e);
-	report_results(s, parcel.stored, rc == -1 ? e : NULL);
+		rc = append_and_wait(s, &append, e);
+	report_results(s, append.stored, rc == -1 ? e : NULL);
 	mq_buf_free(&messages);
 	buffer_reset(&s->sends);
 	return rc;
 }
 
 int
-sends_store(struct session *s, struct mq_error *e)
+sends_store(struct stomp_session *s, struct mq_error *e)
 {
 	return store_sends(s, false, e);
 }
 
 int
-sends_finish(struct session *s, struct mq_error *e)
+sends_finish(struct stomp_session *s, struct mq_error *e)
 {
 	return store_sends(s, true, e);
 }
 
 int
-sends_add(struct session *s, const struct send *send, struct mq_error *e)
+sends_add(struct stomp_session *s, const struct send *send, struct mq_error *e)
 {
 	struct mq_decoder d = { .rest = mq_buf_bytes(&s->sends) };
 	struct send first;

@@ -60,7 +60,8 @@ nonempty_header(const struct frame *f, const char *name)
 }
 
 static int
-handle_connect(struct session *s, const struct frame *f, struct mq_error *e)
+handle_connect(struct stomp_session *s, const struct frame *f,
+    struct mq_error *e)
 {
 	const char *const versions = frame_header(f, "accept-version");
 	const char *const heartbeats = nonempty_header(f, "heart-beat");
@@ -73,7 +74,7 @@ handle_connect(struct session *s, const struct frame *f, struct mq_error *e)
 		    "accept-version must offer STOMP 1.1 or 1.2");
 	s->parser.version = latest ? STOMP_1_2 : STOMP_1_1;
 	if ((heartbeats != NULL && parse_heartbeats(heartbeats, ms, e) == -1) ||
-	    mq_pass_open(&s->pass, &s->server->gateway, s->connection.guest,
+	    mq_login_open(&s->login, &s->server->gateway, s->connection.guest,
 		nonempty_header(f, "login"), nonempty_header(f, "passcode"),
 		e) == -1)
 		return -1;
@@ -82,7 +83,7 @@ handle_connect(struct session *s, const struct frame *f, struct mq_error *e)
 	s->stage = CONNECTED;
 	s->connection.last_write_us = mq_clock_steady_us();
 	s->parser.body_max = (size_t)s->server->max_body;
-	s->connection.quota = s->pass.quota;
+	s->connection.quota = s->login.quota;
 	if (ms[0] > 0)
 		s->connection.timeout_us = 2 * (int64_t)ms[0] * MQ_MS +
 		    HEARTBEAT_SLACK_US;
@@ -98,12 +99,13 @@ handle_connect(struct session *s, const struct frame *f, struct mq_error *e)
 
 /* Returns 1 if the SEND was added to the batch, which will add its receipt. */
 static int
-handle_send(struct session *s, const struct frame *f, struct mq_error *e)
+handle_send(struct stomp_session *s, const struct frame *f, struct mq_error *e)
 {
 	struct send send;
 
 	if (send_of(f, &send, &s->scratch, e) == -1 ||
-	    mq_pass_need(&s->pass, MQ_WRITE, MQ_OF_TOPIC, send.topic, e) == -1)
+	    mq_login_need(&s->login, MQ_WRITE, MQ_OF_TOPIC, send.topic, e) ==
+		-1)
 		return -1;
 	if (frame_header(f, "transaction") == NULL)
 		return sends_add(s, &send, e) == -1 ? -1 : 1;
@@ -112,7 +114,7 @@ handle_send(struct session *s, const struct frame *f, struct mq_error *e)
 }
 
 static int
-handle_ack(struct session *s, const struct frame *f, struct mq_error *e)
+handle_ack(struct stomp_session *s, const struct frame *f, struct mq_error *e)
 {
 	const bool has_receipt = frame_header(f, "receipt") != NULL;
 	struct ack ack;
@@ -128,7 +130,8 @@ handle_ack(struct session *s, const struct frame *f, struct mq_error *e)
 
 /* Returns 0, or 1 if the frame's receipt will be added later, or -1. */
 static int
-dispatch_frame(struct session *s, const struct frame *f, struct mq_error *e)
+dispatch_frame(struct stomp_session *s, const struct frame *f,
+    struct mq_error *e)
 {
 	if (s->stage == CONNECTING)
 		return f->command == CONNECT ?
@@ -166,7 +169,7 @@ dispatch_frame(struct session *s, const struct frame *f, struct mq_error *e)
 }
 
 void
-session_send_error(struct session *s, const char *receipt,
+session_send_error(struct stomp_session *s, const char *receipt,
     const struct mq_error *e)
 {
 	struct mq_buf frame = { 0 };
@@ -182,7 +185,7 @@ session_send_error(struct session *s, const char *receipt,
 }
 
 static int
-handle_frame(struct session *s, const struct frame *f, struct mq_error *e)
+handle_frame(struct stomp_session *s, const struct frame *f, struct mq_error *e)
 {
 	const int rc = dispatch_frame(s, f, e);
 
@@ -194,7 +197,7 @@ handle_frame(struct session *s, const struct frame *f, struct mq_error *e)
 /* Handle all complete frames.  SENDs before a failing frame are still
  * stored. */
 static int
-handle_input(struct session *s, struct mq_error *e)
+handle_input(struct stomp_session *s, struct mq_error *e)
 {
 	const struct frame *const f = &s->parser.frame;
 	struct mq_buf *const in = &s->connection.in;
@@ -218,7 +221,7 @@ handle_input(struct session *s, struct mq_error *e)
 }
 
 static int
-run_session(struct session *s, struct mq_error *e)
+run_session(struct stomp_session *s, struct mq_error *e)
 {
 	const int64_t deadline_us = mq_clock_steady_us() + CONNECT_US;
 	int rc;
@@ -236,9 +239,10 @@ run_session(struct session *s, struct mq_error *e)
 }
 
 int
-session_serve(void *server, const struct mq_guest *guest, struct mq_error *e)
+session_serve(void *server, const struct mq_daemon_client *guest,
+    struct mq_error *e)
 {
-	struct session s = { .server = server };
+	struct stomp_session s = { .server = server };
 	struct mq_error later;
 	bool stopping;
 	int rc;
@@ -259,7 +263,7 @@ session_serve(void *server, const struct mq_guest *guest, struct mq_error *e)
 	if (rc == 0)
 		connection_linger(&s.connection);
 	connection_close(&s.connection);
-	mq_pass_close(&s.pass);
+	mq_login_close(&s.login);
 	mq_buf_free(&s.parser.frame.headers);
 	mq_buf_free(&s.scratch);
 	mq_buf_free(&s.sends);

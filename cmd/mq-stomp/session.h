@@ -9,7 +9,7 @@
 #include "mapping.h"
 #include "server/deferred_flush.h"
 
-struct server {
+struct stomp_server {
 	struct mq_gateway gateway;
 	uint64_t max_body, max_transaction, max_subscriptions, attempts;
 	int64_t lease_us, backoff_us;
@@ -19,11 +19,11 @@ struct server {
 	int sweeper_stop_fd;
 };
 
-struct session {
-	struct server *server;
-	struct connection connection;
-	struct parser parser;
-	struct mq_pass pass;
+struct stomp_session {
+	struct stomp_server *server;
+	struct stomp_connection connection;
+	struct stomp_parser parser;
+	struct mq_login login;
 	enum {
 		CONNECTING,
 		CONNECTED,
@@ -39,7 +39,7 @@ struct session {
 	struct mq_buf receipts; /* ids of RECEIPTs to send, a NUL after each */
 	bool awaits_acks; /* one of those receipts is for an ACK or NACK */
 
-	LIST_HEAD(, subscription) subscriptions;
+	LIST_HEAD(, stomp_subscription) subscriptions;
 	size_t subscription_count;
 	uint64_t last_number; /* the last number given to a subscription */
 	char *client_id;      /* or NULL */
@@ -48,27 +48,28 @@ struct session {
 	size_t transaction_count, transaction_bytes;
 };
 
-int session_serve(void *server, const struct mq_guest *guest,
+int session_serve(void *server, const struct mq_daemon_client *guest,
     struct mq_error *e);
 void session_refuse(const struct mq_stream *stream, const struct mq_error *why);
 
 /* Queue the pending RECEIPTs and then an ERROR frame, unless an ERROR has
  * already been queued.  The receipt may be NULL. */
-void session_send_error(struct session *s, const char *receipt,
+void session_send_error(struct stomp_session *s, const char *receipt,
     const struct mq_error *e);
 
 /* sends.c.  SENDs are collected until another kind of frame arrives or the
  * input pauses.  They are then stored together, and their receipts are added.
  * sends_store leaves the flush to receipts_send; use sends_finish when the
  * input is used up. */
-int sends_add(struct session *s, const struct send *send, struct mq_error *e);
-int sends_store(struct session *s, struct mq_error *e);
-int sends_finish(struct session *s, struct mq_error *e);
+int sends_add(struct stomp_session *s, const struct send *send,
+    struct mq_error *e);
+int sends_store(struct stomp_session *s, struct mq_error *e);
+int sends_finish(struct stomp_session *s, struct mq_error *e);
 
 /* receipts.c.  receipts_add ignores a NULL id.  receipts_send waits until
  * everything that the receipts acknowledge is flushed; if the flush fails, the
  * client gets an ERROR instead. */
-void receipts_add(struct session *s, const char *id);
-int receipts_send(struct session *s, struct mq_error *e);
+void receipts_add(struct stomp_session *s, const char *id);
+int receipts_send(struct stomp_session *s, struct mq_error *e);
 
 #endif

@@ -22,10 +22,10 @@
 #define PREFETCH_MAX 10000
 #define QUEUE_GROUP "stomp"
 
-static struct subscription *
-find_subscription(const struct session *s, const char *id)
+static struct stomp_subscription *
+find_subscription(const struct stomp_session *s, const char *id)
 {
-	struct subscription *sub;
+	struct stomp_subscription *sub;
 
 	LIST_FOREACH(sub, &s->subscriptions, entry)
 	if (strcmp(sub->id, id) == 0)
@@ -34,7 +34,8 @@ find_subscription(const struct session *s, const char *id)
 }
 
 static int
-parse_mode(struct subscription *sub, const struct frame *f, struct mq_error *e)
+parse_mode(struct stomp_subscription *sub, const struct frame *f,
+    struct mq_error *e)
 {
 	const char *const text = frame_header(f, "ack");
 
@@ -51,7 +52,7 @@ parse_mode(struct subscription *sub, const struct frame *f, struct mq_error *e)
 }
 
 static int
-parse_prefetch(struct subscription *sub, const struct frame *f,
+parse_prefetch(struct stomp_subscription *sub, const struct frame *f,
     struct mq_error *e)
 {
 	const char *name = "prefetch-count", *text = frame_header(f, name);
@@ -113,7 +114,7 @@ refuse_misspelt(const struct frame *f, struct mq_error *e)
 }
 
 static int
-parse_filter(struct subscription *sub, const struct frame *f,
+parse_filter(struct stomp_subscription *sub, const struct frame *f,
     struct mq_error *e)
 {
 	const char *const tags = frame_header(f, "mq-tag");
@@ -129,8 +130,8 @@ parse_filter(struct subscription *sub, const struct frame *f,
 /* Choose the subscription's group.  A filter needs a group of its own, because
  * messages that it skips count as consumed for the whole group. */
 static int
-parse_group(struct subscription *sub, const struct frame *f, bool is_queue,
-    struct mq_error *e)
+parse_group(struct stomp_subscription *sub, const struct frame *f,
+    bool is_queue, struct mq_error *e)
 {
 	const char *group = frame_header(f, "mq-group");
 
@@ -153,7 +154,7 @@ parse_group(struct subscription *sub, const struct frame *f, bool is_queue,
 }
 
 static int
-parse_subscription(struct subscription *sub, const struct frame *f,
+parse_subscription(struct stomp_subscription *sub, const struct frame *f,
     const char *id, struct mq_error *e)
 {
 	const enum version version = sub->version;
@@ -181,7 +182,7 @@ parse_subscription(struct subscription *sub, const struct frame *f,
 }
 
 static void
-free_subscription(struct subscription *sub)
+free_subscription(struct stomp_subscription *sub)
 {
 	sub->session->server->subscriptions--;
 	mq_close_fd(&sub->wake_fd);
@@ -194,10 +195,10 @@ free_subscription(struct subscription *sub)
 }
 
 static int
-start_subscription(struct subscription *sub, const struct frame *f,
+start_subscription(struct stomp_subscription *sub, const struct frame *f,
     const char *id, struct mq_error *e)
 {
-	struct server *const server = sub->session->server;
+	struct stomp_server *const server = sub->session->server;
 	int code;
 
 	if (++server->subscriptions > server->max_subscriptions)
@@ -211,9 +212,9 @@ start_subscription(struct subscription *sub, const struct frame *f,
 }
 
 int
-subscribe(struct session *s, const struct frame *f, struct mq_error *e)
+subscribe(struct stomp_session *s, const struct frame *f, struct mq_error *e)
 {
-	struct subscription *sub;
+	struct stomp_subscription *sub;
 	const char *id;
 
 	if (frame_need(f, "id", &id, e) == -1)
@@ -227,7 +228,7 @@ subscribe(struct session *s, const struct frame *f, struct mq_error *e)
 		    SUBSCRIPTIONS_MAX);
 	if ((sub = malloc(sizeof(*sub))) == NULL)
 		return mq_fail(e, errno, "subscribe");
-	*sub = (struct subscription){ s, .number = ++s->last_number,
+	*sub = (struct stomp_subscription){ s, .number = ++s->last_number,
 		.version = s->parser.version, .wake_fd = -1 };
 	if (start_subscription(sub, f, id, e) == -1) {
 		free_subscription(sub);
@@ -243,10 +244,10 @@ subscribe(struct session *s, const struct frame *f, struct mq_error *e)
  * are written first, or they would be both delivered and returned to the
  * group. */
 static void
-end_subscriptions(struct session *s, const struct subscription *only,
-    bool abandoned)
+end_subscriptions(struct stomp_session *s,
+    const struct stomp_subscription *only, bool abandoned)
 {
-	struct subscription *sub, *next;
+	struct stomp_subscription *sub, *next;
 	bool drains = false;
 
 	(void)pthread_mutex_lock(&s->connection.lock);
@@ -277,9 +278,9 @@ end_subscriptions(struct session *s, const struct subscription *only,
 }
 
 void
-subscriptions_halt(struct session *s)
+subscriptions_halt(struct stomp_session *s)
 {
-	struct subscription *sub;
+	struct stomp_subscription *sub;
 
 	(void)pthread_mutex_lock(&s->connection.lock);
 	LIST_FOREACH(sub, &s->subscriptions, entry)
@@ -288,18 +289,18 @@ subscriptions_halt(struct session *s)
 }
 
 int
-subscriptions_end(struct session *s, bool abandoned, struct mq_error *e)
+subscriptions_end(struct stomp_session *s, bool abandoned, struct mq_error *e)
 {
 	end_subscriptions(s, NULL, abandoned);
 	return connection_check(&s->connection, e);
 }
 
 int
-unsubscribe(struct session *s, const struct frame *f, struct mq_error *e)
+unsubscribe(struct stomp_session *s, const struct frame *f, struct mq_error *e)
 {
 	char group[MQ_NAME_MAX + 1] = "";
 	struct destination d = { .topic = NULL };
-	struct subscription *sub;
+	struct stomp_subscription *sub;
 	const char *id;
 
 	if (frame_need(f, "id", &id, e) == -1)
@@ -326,8 +327,8 @@ unsubscribe(struct session *s, const struct frame *f, struct mq_error *e)
 void
 subscriptions_on_output(void *arg)
 {
-	const struct session *const s = arg;
-	struct subscription *sub;
+	const struct stomp_session *const s = arg;
+	struct stomp_subscription *sub;
 
 	LIST_FOREACH(sub, &s->subscriptions, entry)
 	if (sub->watches_output) {

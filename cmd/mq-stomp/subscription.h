@@ -23,9 +23,9 @@ struct inflight {
 	enum mq_verdict verdict;
 };
 
-struct subscription {
-	struct session *session;
-	LIST_ENTRY(subscription) entry;
+struct stomp_subscription {
+	struct stomp_session *session;
+	LIST_ENTRY(stomp_subscription) entry;
 	uint64_t number; /* unique within the session; never reused */
 	char *id;
 	char topic[MQ_NAME_MAX + 1];
@@ -62,12 +62,15 @@ struct ack {
 	enum mq_verdict verdict;
 };
 
-int subscribe(struct session *s, const struct frame *f, struct mq_error *e);
-int unsubscribe(struct session *s, const struct frame *f, struct mq_error *e);
-int subscriptions_end(struct session *s, bool abandoned, struct mq_error *e);
+int subscribe(struct stomp_session *s, const struct frame *f,
+    struct mq_error *e);
+int unsubscribe(struct stomp_session *s, const struct frame *f,
+    struct mq_error *e);
+int subscriptions_end(struct stomp_session *s, bool abandoned,
+    struct mq_error *e);
 
 /* Stop all of the session's subscriptions from queueing more messages. */
-void subscriptions_halt(struct session *s);
+void subscriptions_halt(struct stomp_session *s);
 
 /* The connection's progress callback: wake threads that wait for output. */
 void subscriptions_on_output(void *arg);
@@ -75,26 +78,27 @@ void subscriptions_on_output(void *arg);
 /* ack.c.  An ack for a message that is not in flight has no effect; ack_applies
  * tells whether it is.  ack_submit passes the ack to the subscription's
  * thread. */
-int ack_parse(struct session *s, const struct frame *f, struct ack *a,
+int ack_parse(struct stomp_session *s, const struct frame *f, struct ack *a,
     struct mq_error *e);
-bool ack_applies(struct session *s, const struct ack *a);
-void ack_submit(struct session *s, const struct ack *a, bool has_receipt);
+bool ack_applies(struct stomp_session *s, const struct ack *a);
+void ack_submit(struct stomp_session *s, const struct ack *a, bool has_receipt);
 
 /* Wait until the submitted acks are stored, and flushed if they have a
  * receipt. */
-int acks_await(struct session *s, struct mq_error *e);
+int acks_await(struct stomp_session *s, struct mq_error *e);
 
 /* durable.c.  Set group to the group of the durable subscription that the frame
  * names, or to "" if it names none.  Pass a NULL topic if it is not known. */
-int durable_name(const struct session *s, const struct frame *f,
+int durable_name(const struct stomp_session *s, const struct frame *f,
     const char *topic, char group[MQ_NAME_MAX + 1], struct mq_error *e);
 
 /* Start the group at the topic's end, unless it already has a cursor there. */
-int durable_begin(const struct subscription *sub, struct mq_error *e);
-int durable_delete(struct session *s, const char *group, struct mq_error *e);
+int durable_begin(const struct stomp_subscription *sub, struct mq_error *e);
+int durable_delete(struct stomp_session *s, const char *group,
+    struct mq_error *e);
 
 /* subscription_thread.c */
 void *subscription_thread_run(void *arg);
-void subscription_thread_wake(const struct subscription *sub);
+void subscription_thread_wake(const struct stomp_subscription *sub);
 
 #endif

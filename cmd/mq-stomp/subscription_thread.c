@@ -16,9 +16,9 @@
 #define FRAMES_BYTES (64 * MQ_KIB)
 
 struct subscription_thread {
-	struct subscription *sub;
-	struct connection *connection;
-	const struct server *server;
+	struct stomp_subscription *sub;
+	struct stomp_connection *connection;
+	const struct stomp_server *server;
 	bool leases;
 	const char *topic;
 	struct mq_consumer_options options;
@@ -38,7 +38,7 @@ struct subscription_thread {
 };
 
 void
-subscription_thread_wake(const struct subscription *sub)
+subscription_thread_wake(const struct stomp_subscription *sub)
 {
 	(void)eventfd_write(sub->wake_fd, 1);
 }
@@ -46,7 +46,7 @@ subscription_thread_wake(const struct subscription *sub)
 static int
 open_consumer(struct subscription_thread *f, struct mq_error *e)
 {
-	const struct subscription *const sub = f->sub;
+	const struct stomp_subscription *const sub = f->sub;
 	struct mq_consumer_options *const o = &f->options;
 
 	*o = (struct mq_consumer_options){ &f->topic, 1, MQ_ANY_QUEUE,
@@ -58,7 +58,7 @@ open_consumer(struct subscription_thread *f, struct mq_error *e)
 		o->filter.tags = mq_buf_bytes(&sub->tags);
 	if (f->leases) {
 		o->group = sub->group;
-		o->way = MQ_BY_LEASE;
+		o->sharing = MQ_BY_LEASE;
 		o->lease_us = f->server->lease_us;
 		o->attempts = (uint32_t)f->server->attempts;
 	} else {
@@ -67,7 +67,7 @@ open_consumer(struct subscription_thread *f, struct mq_error *e)
 		o->missed = &f->missed;
 	}
 	if ((sub->durable && durable_begin(sub, e) == -1) ||
-	    mq_pass_borrow(&sub->session->pass, &f->mq, e) == -1)
+	    mq_login_borrow(&sub->session->login, &f->mq, e) == -1)
 		return -1;
 	return mq_consumer_open(f->mq, o, &f->consumer, e);
 }
@@ -115,7 +115,7 @@ add_unacked_outcome(struct subscription_thread *f,
 static void
 review_inflight(struct subscription_thread *f, bool renewing)
 {
-	struct subscription *const sub = f->sub;
+	struct stomp_subscription *const sub = f->sub;
 	struct inflight *const all = MQ_BUF_ITEMS(&sub->inflight,
 	    struct inflight);
 	size_t kept = 0;
@@ -149,7 +149,7 @@ review_inflight(struct subscription_thread *f, bool renewing)
 static int
 store_outcomes(struct subscription_thread *f, struct mq_error *e)
 {
-	struct subscription *const sub = f->sub;
+	struct stomp_subscription *const sub = f->sub;
 	const int64_t now_us = mq_clock_steady_us();
 	const bool renewing = now_us >= f->renew_us;
 	enum mq_flush flush = mq_gateway_background_flush(&f->server->gateway);
@@ -168,7 +168,8 @@ store_outcomes(struct subscription_thread *f, struct mq_error *e)
 	(void)pthread_mutex_unlock(&f->connection->lock);
 	if (mq_buf_check(&f->outcomes, e) == -1 ||
 	    (f->outcomes.size > 0 &&
-		mq_settle(f->mq, MQ_BUF_ITEMS(&f->outcomes, struct mq_outcome),
+		mq_acknowledge(f->mq,
+		    MQ_BUF_ITEMS(&f->outcomes, struct mq_outcome),
 		    MQ_BUF_COUNT(&f->outcomes, struct mq_outcome), flush,
 		    e) == -1))
 		return -1;
@@ -182,7 +183,7 @@ static void
 add_message(struct subscription_thread *f, const struct mq_message *message,
     const struct mq_lease *lease)
 {
-	const struct subscription *const sub = f->sub;
+	const struct stomp_subscription *const sub = f->sub;
 	struct inflight inflight = { message->id, .attempt = message->attempt };
 	char id[MQ_ID_TEXT_SIZE];
 
@@ -209,7 +210,8 @@ static int
 lease_messages(struct subscription_thread *f, struct mq_error *e)
 {
 	const struct mq_job *jobs;
-	const int count = mq_take_jobs(f->consumer, f->room, f->room, &jobs, e);
+	const int count = mq_lease_jobs(f->consumer, f->room, f->room, &jobs,
+	    e);
 
 	for (int i = 0; i < count; i++)
 		add_message(f, &jobs[i].message, &jobs[i].lease);
@@ -241,7 +243,7 @@ fetch_messages(struct subscription_thread *f, struct mq_error *e)
 static int
 queue_frames(struct subscription_thread *f, struct mq_error *e)
 {
-	struct subscription *const sub = f->sub;
+	struct stomp_subscription *const sub = f->sub;
 	struct inflight *const fresh = MQ_BUF_ITEMS(&f->fresh, struct inflight);
 	int rc;
 
@@ -297,7 +299,7 @@ static void
 report_state(struct subscription_thread *f, bool ended,
     const struct mq_error *failure)
 {
-	struct subscription *const sub = f->sub;
+	struct stomp_subscription *const sub = f->sub;
 
 	(void)pthread_mutex_lock(&f->connection->lock);
 	if (failure != NULL && f->connection->failure.status == 0)
@@ -331,7 +333,7 @@ follow(struct subscription_thread *f, struct mq_error *e)
 void *
 subscription_thread_run(void *arg)
 {
-	struct subscription *const sub = arg;
+	struct stomp_subscription *const sub = arg;
 	struct subscription_thread f = { sub, &sub->session->connection,
 		sub->session->server, sub->group[0] != '\0', sub->topic,
 		.renew_us = MQ_NEVER };
@@ -342,7 +344,7 @@ subscription_thread_run(void *arg)
 		rc = follow(&f, &e);
 		mq_consumer_close(f.consumer);
 	}
-	mq_pass_return(&sub->session->pass, f.mq, rc == -1 ? &e : NULL);
+	mq_login_return(&sub->session->login, f.mq, rc == -1 ? &e : NULL);
 	mq_buf_free(&f.bookmarks);
 	mq_buf_free(&f.frames);
 	mq_buf_free(&f.fresh);

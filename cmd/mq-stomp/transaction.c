@@ -15,7 +15,7 @@ struct transaction {
 };
 
 static struct transaction *
-find(const struct session *s, const char *name)
+find(const struct stomp_session *s, const char *name)
 {
 	struct transaction *t;
 
@@ -26,7 +26,7 @@ find(const struct session *s, const char *name)
 }
 
 static int
-need_transaction(const struct session *s, const struct frame *f,
+need_transaction(const struct stomp_session *s, const struct frame *f,
     struct transaction **t, struct mq_error *e)
 {
 	const char *name;
@@ -40,7 +40,8 @@ need_transaction(const struct session *s, const struct frame *f,
 }
 
 int
-transaction_begin(struct session *s, const struct frame *f, struct mq_error *e)
+transaction_begin(struct stomp_session *s, const struct frame *f,
+    struct mq_error *e)
 {
 	struct transaction *t;
 	const char *name;
@@ -66,7 +67,7 @@ transaction_begin(struct session *s, const struct frame *f, struct mq_error *e)
 /* Count bytes just added to a transaction against the limit.  For a SEND, they
  * include the struct send that the commit will need. */
 static int
-charge(struct session *s, struct transaction *t, size_t bytes,
+charge(struct stomp_session *s, struct transaction *t, size_t bytes,
     struct mq_error *e)
 {
 	char limit[MQ_UNITS_TEXT_SIZE];
@@ -82,7 +83,7 @@ charge(struct session *s, struct transaction *t, size_t bytes,
 }
 
 int
-transaction_add_send(struct session *s, const struct frame *f,
+transaction_add_send(struct stomp_session *s, const struct frame *f,
     const struct send *send, struct mq_error *e)
 {
 	struct transaction *t;
@@ -96,7 +97,7 @@ transaction_add_send(struct session *s, const struct frame *f,
 }
 
 int
-transaction_add_ack(struct session *s, const struct frame *f,
+transaction_add_ack(struct stomp_session *s, const struct frame *f,
     const struct ack *ack, struct mq_error *e)
 {
 	struct transaction *t;
@@ -110,7 +111,7 @@ transaction_add_ack(struct session *s, const struct frame *f,
 }
 
 static void
-free_transaction(struct session *s, struct transaction *t)
+free_transaction(struct stomp_session *s, struct transaction *t)
 {
 	LIST_REMOVE(t, entry);
 	s->transaction_count--;
@@ -131,8 +132,8 @@ store_sends(void *arg, struct mq_error *e)
 /* The SENDs are committed before the acks, so that a crash in between repeats
  * work rather than losing it. */
 static int
-commit_transaction(struct session *s, struct transaction *t, bool has_receipt,
-    struct mq_error *e)
+commit_transaction(struct stomp_session *s, struct transaction *t,
+    bool has_receipt, struct mq_error *e)
 {
 	const struct ack *const acks = MQ_BUF_ITEMS(&t->acks, struct ack);
 	const size_t count = MQ_BUF_COUNT(&t->acks, *acks);
@@ -155,7 +156,7 @@ commit_transaction(struct session *s, struct transaction *t, bool has_receipt,
 }
 
 int
-transaction_end(struct session *s, const struct frame *f, bool commit,
+transaction_end(struct stomp_session *s, const struct frame *f, bool commit,
     struct mq_error *e)
 {
 	struct transaction *t;
@@ -171,7 +172,7 @@ transaction_end(struct session *s, const struct frame *f, bool commit,
 }
 
 void
-transactions_abort(struct session *s)
+transactions_abort(struct stomp_session *s)
 {
 	struct transaction *t, *next;
 

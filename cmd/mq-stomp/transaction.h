@@ -8,16 +8,16 @@
 #include "subscription.h"
 
 /* Each of these finds the transaction's name in the frame's header. */
-int transaction_begin(struct session *s, const struct frame *f,
+int transaction_begin(struct stomp_session *s, const struct frame *f,
     struct mq_error *e);
-int transaction_add_send(struct session *s, const struct frame *f,
+int transaction_add_send(struct stomp_session *s, const struct frame *f,
     const struct send *send, struct mq_error *e);
-int transaction_add_ack(struct session *s, const struct frame *f,
+int transaction_add_ack(struct stomp_session *s, const struct frame *f,
     const struct ack *ack, struct mq_error *e);
-int transaction_end(struct session *s, const struct frame *f, bool commit,
+int transaction_end(struct stomp_session *s, const struct frame *f, bool commit,
     struct mq_error *e);
 
-void transactions_abort(struct session *s);
+void transactions_abort(struct stomp_session *s);
 
 /* commit.c.  Store packed sends atomically: all of them or none. */
 int commit_sends(struct mq_gateway *gateway, struct mq_bytes sends,

@@ -130,7 +130,7 @@ return_undelivered(struct run *run, int code, struct mq_error *e)
 			mq_buf_add(&outcomes, &outcome, sizeof(outcome));
 	}
 	if ((rc = mq_buf_check(&outcomes, e)) == 0 && outcomes.size > 0)
-		rc = mq_settle(run->options->mq,
+		rc = mq_acknowledge(run->options->mq,
 		    MQ_BUF_ITEMS(&outcomes, struct mq_outcome),
 		    MQ_BUF_COUNT(&outcomes, struct mq_outcome),
 		    run->options->flush, e);
@@ -147,7 +147,7 @@ lease_and_print_batch(struct run *run, struct mq_error *e)
 	const size_t wanted = (size_t)mq_min(run->batch_size,
 	    options->max - run->leased);
 	const int64_t leased_us = mq_clock_steady_us();
-	const int count = mq_take_jobs(options->consumer, wanted, wanted,
+	const int count = mq_lease_jobs(options->consumer, wanted, wanted,
 	    &run->jobs, e);
 	struct mq_error later;
 
@@ -188,7 +188,7 @@ wait_for_messages(struct run *run, struct mq_error *e)
 	if (run->quiet_since_us == 0)
 		run->quiet_since_us = now_us;
 	if (options->idle_us != MQ_NEVER &&
-	    mq_consumer_supply(options->consumer) != MQ_MORE &&
+	    mq_consumer_fetch_state(options->consumer) != MQ_MORE &&
 	    now_us >= (deadline_us = run->quiet_since_us + options->idle_us))
 		return 0;
 	if (renew_and_flush_if_due(run, e) == -1 ||

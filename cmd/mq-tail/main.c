@@ -59,7 +59,7 @@ static const struct mq_option options[] = {
 	{ 0 },
 };
 
-struct job {
+struct tail_job {
 	struct mq_consumer_options read;
 	struct mq_output_loop loop;
 	struct mq_buf tags, headers;
@@ -79,7 +79,7 @@ set_start(struct mq_consumer_options *read, enum mq_start start)
 static int
 parse_option(void *arg, int key, const char *value, struct mq_error *e)
 {
-	struct job *const job = arg;
+	struct tail_job *const job = arg;
 	struct mq_consumer_options *const read = &job->read;
 	struct mq_output_loop *const loop = &job->loop;
 
@@ -127,7 +127,7 @@ parse_option(void *arg, int key, const char *value, struct mq_error *e)
 	case STUCK:
 		return mq_period_parse(value, &read->stuck_us, e);
 	case LEASE:
-		read->way = MQ_BY_LEASE;
+		read->sharing = MQ_BY_LEASE;
 		return mq_period_parse(value, &read->lease_us, e);
 	case ATTEMPTS:
 		return mq_number_parse(value, 1, MQ_ATTEMPTS_MAX,
@@ -149,7 +149,7 @@ static const struct mq_program program = { "mq-tail",
 	parse_option, true };
 
 static void
-check_lease_options(const struct mq_cli *cli, struct job *job)
+check_lease_options(const struct mq_cli *cli, struct tail_job *job)
 {
 	struct mq_consumer_options *const read = &job->read;
 
@@ -167,14 +167,15 @@ check_lease_options(const struct mq_cli *cli, struct job *job)
 
 /* Check that the options and operands fit together, and complete the job. */
 static int
-check_options(const struct mq_cli *cli, struct job *job, struct mq_error *e)
+check_options(const struct mq_cli *cli, struct tail_job *job,
+    struct mq_error *e)
 {
 	struct mq_consumer_options *const read = &job->read;
 	struct mq_output_loop *const loop = &job->loop;
 
 	if (cli->operand_count == 0)
 		mq_cli_misuse("name a topic");
-	if (read->way == MQ_BY_LEASE)
+	if (read->sharing == MQ_BY_LEASE)
 		check_lease_options(cli, job);
 	else if (job->attempts > 0)
 		mq_cli_misuse("--attempts needs --lease");
@@ -197,7 +198,7 @@ check_options(const struct mq_cli *cli, struct job *job, struct mq_error *e)
 	 * the messages twice. */
 	if (job->at_most_once && !job->flush_given)
 		read->flush = MQ_FLUSH_SYNC;
-	read->defers = !job->at_most_once;
+	read->commit_later = !job->at_most_once;
 	loop->command = cli->command;
 	loop->follow = read->follow;
 	if (mq_options_commit(read))
@@ -207,7 +208,7 @@ check_options(const struct mq_cli *cli, struct job *job, struct mq_error *e)
 }
 
 static int
-print_leases(struct job *job, struct mq_error *e)
+print_leases(struct tail_job *job, struct mq_error *e)
 {
 	struct mq_output_loop *const loop = &job->loop;
 	const struct mq_lease_output leases = { .mq = loop->mq,
@@ -222,13 +223,13 @@ print_leases(struct job *job, struct mq_error *e)
 }
 
 static int
-tail(const struct mq_cli *cli, struct job *job, struct mq_error *e)
+tail(const struct mq_cli *cli, struct tail_job *job, struct mq_error *e)
 {
 	struct mq_output_loop *const loop = &job->loop;
 	int stop_fd = -1, rc;
 
 	if (loop->commits == MQ_COMMIT_PROVEN && cli->command == NULL &&
-	    job->read.way == MQ_BY_QUEUE &&
+	    job->read.sharing == MQ_BY_QUEUE &&
 	    mq_output_prepare_pipeline(loop, e) == -1)
 		return -1;
 	if (job->read.group != NULL &&
@@ -240,14 +241,14 @@ tail(const struct mq_cli *cli, struct job *job, struct mq_error *e)
 	    (job->read.follow &&
 		(job->read.cancel_fd = mq_output_cancel_fd(stop_fd, e)) == -1))
 		return -1;
-	if ((rc = mq_await_store(cli, &job->read, loop->idle_us, &loop->mq,
-		 e)) != 1)
+	if ((rc = mq_open_wait(cli, &job->read, loop->idle_us, &loop->mq, e)) !=
+	    1)
 		return rc;
 	if (mq_open_reader(cli, &job->read, &loop->mq, &loop->consumer, e) ==
 	    -1)
 		return -1;
-	rc = job->read.way == MQ_BY_LEASE ? print_leases(job, e) :
-					    mq_output_run(loop, e);
+	rc = job->read.sharing == MQ_BY_LEASE ? print_leases(job, e) :
+						mq_output_run(loop, e);
 	mq_consumer_close(loop->consumer);
 	if (rc == 0 && job->missed > 0)
 		return mq_refuse(e, EX_IOERR,
@@ -260,7 +261,7 @@ tail(const struct mq_cli *cli, struct job *job, struct mq_error *e)
 int
 main(int argc, char **argv)
 {
-	struct job job = {
+	struct tail_job job = {
 		.read = { .queue = MQ_ANY_QUEUE,
 		    .until_us = MQ_NEVER,
 		    .cancel_fd = -1 },

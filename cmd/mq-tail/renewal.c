@@ -78,7 +78,7 @@ extend_leases(struct mq_renewal *r, size_t first, int64_t now_us,
 		outcomes[i] = (struct mq_outcome){ all[i].lease, MQ_EXTEND,
 			.delay_us = all[i].until_us - now_us };
 	}
-	return mq_settle(r->mq, outcomes, count, r->flush, e);
+	return mq_acknowledge(r->mq, outcomes, count, r->flush, e);
 }
 
 int

@@ -15,7 +15,7 @@ static const struct mq_option options[] = {
 	{ 0 },
 };
 
-struct job {
+struct txn_job {
 	int64_t older_us;
 	const char *glob;
 	bool older_given, json;
@@ -24,7 +24,7 @@ struct job {
 static int
 parse_option(void *arg, int key, const char *value, struct mq_error *e)
 {
-	struct job *const job = arg;
+	struct txn_job *const job = arg;
 
 	job->json |= key == 'j';
 	job->older_given |= key == OLDER;
@@ -39,14 +39,14 @@ static const struct mq_program program = { "mq-txn",
 	"Decide the transactions that mq-append --txn has prepared.", options,
 	parse_option, true };
 
-enum verb {
+enum txn_verb {
 	LIST,
 	COMMIT,
 	ABORT,
 	RESOLVE
 };
 
-static const struct mq_verb verbs[] = {
+static const struct mq_subcommand verbs[] = {
 	[LIST] = { "list", { NULL }, true },
 	[COMMIT] = { "commit", { "a transaction" }, false },
 	[ABORT] = { "abort", { "a transaction" }, false },
@@ -84,7 +84,7 @@ list(const struct mq_transaction *txns, size_t count, bool json,
 /* Select the open transactions that match the glob and --older. List them or,
  * if command is not NULL, resolve them. */
 static int
-list_or_resolve(struct mq *mq, const struct job *job, char **command,
+list_or_resolve(struct mq *mq, const struct txn_job *job, char **command,
     struct mq_error *e)
 {
 	struct mq_buf open = { 0 };
@@ -111,10 +111,10 @@ list_or_resolve(struct mq *mq, const struct job *job, char **command,
 }
 
 static int
-run(const struct mq_cli *cli, struct job *job, struct mq **mq,
+run(const struct mq_cli *cli, struct txn_job *job, struct mq **mq,
     struct mq_error *e)
 {
-	const size_t verb = mq_cli_verb(cli, verbs, MQ_COUNT(verbs));
+	const size_t verb = mq_cli_subcommand(cli, verbs, MQ_COUNT(verbs));
 	const bool decides = verb == COMMIT || verb == ABORT;
 
 	if (verb == RESOLVE && cli->command == NULL)
@@ -138,7 +138,7 @@ run(const struct mq_cli *cli, struct job *job, struct mq **mq,
 int
 main(int argc, char **argv)
 {
-	struct job job = { 0 };
+	struct txn_job job = { 0 };
 	struct mq *mq = NULL;
 	struct mq_cli cli;
 	struct mq_error e;

@@ -197,7 +197,7 @@ mq_access_remove(struct mq_access_edit *edit, struct mq_error *e)
 		return -1;
 	for (head = between(edit->before.data, place.section.data);
 	     head.size > 0;) {
-		const struct mq_bytes line = mq_lines_take_one(&head, '\n');
+		const struct mq_bytes line = mq_lines_split_one(&head, '\n');
 
 		if (head.size > 0 || mq_trimmed(line).size > 0)
 			mq_buf_add_bytes(&edit->after, line);

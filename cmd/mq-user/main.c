@@ -16,28 +16,28 @@ static const struct mq_option options[] = {
 	{ 0 },
 };
 
-enum verb {
+enum user_verb {
 	LIST,
 	ADD,
 	RENEW,
 	REMOVE
 };
 
-static const struct mq_verb verbs[] = {
+static const struct mq_subcommand verbs[] = {
 	[LIST] = { "list", { "an access file" }, false },
 	[ADD] = { "add", { "an access file", "a user" }, true },
 	[RENEW] = { "renew", { "an access file", "a user" }, false },
 	[REMOVE] = { "remove", { "an access file", "a user" }, false },
 };
 
-struct job {
+struct user_job {
 	bool no_secret, json;
 };
 
 static int
 parse_option(void *arg, int key, const char *value, struct mq_error *e)
 {
-	struct job *const job = arg;
+	struct user_job *const job = arg;
 
 	(void)value;
 	(void)e;
@@ -68,8 +68,8 @@ list(const char *path, bool json, struct mq_error *e)
 }
 
 static int
-apply(const struct mq_cli *cli, enum verb verb, struct mq_access_edit *edit,
-    struct mq_error *e)
+apply(const struct mq_cli *cli, enum user_verb verb,
+    struct mq_access_edit *edit, struct mq_error *e)
 {
 	if (verb == ADD)
 		return mq_access_add(edit, cli->operands + 3,
@@ -80,8 +80,8 @@ apply(const struct mq_cli *cli, enum verb verb, struct mq_access_edit *edit,
 
 /* Add, renew or remove a user.  secret is the new secret, or NULL. */
 static int
-change(const struct mq_cli *cli, enum verb verb, const struct mq_secret *secret,
-    struct mq_error *e)
+change(const struct mq_cli *cli, enum user_verb verb,
+    const struct mq_secret *secret, struct mq_error *e)
 {
 	struct mq_access_edit edit = { .path = cli->operands[1],
 		.user = cli->operands[2],
@@ -112,9 +112,10 @@ out:
 }
 
 static int
-run(const struct mq_cli *cli, const struct job *job, struct mq_error *e)
+run(const struct mq_cli *cli, const struct user_job *job, struct mq_error *e)
 {
-	const enum verb verb = mq_cli_verb(cli, verbs, MQ_COUNT(verbs));
+	const enum user_verb verb = mq_cli_subcommand(cli, verbs,
+	    MQ_COUNT(verbs));
 	struct mq_secret secret;
 
 	if (job->no_secret && verb != ADD)
@@ -134,7 +135,7 @@ run(const struct mq_cli *cli, const struct job *job, struct mq_error *e)
 int
 main(int argc, char **argv)
 {
-	struct job job = { 0 };
+	struct user_job job = { 0 };
 	struct mq_cli cli;
 	struct mq_error e;
 

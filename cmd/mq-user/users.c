@@ -35,7 +35,7 @@ add_proofs(struct mq_listing *listing, const struct mq_user *user)
 		mq_buf_printf(&words, " uid=%ju", (uintmax_t)user->uid);
 	if (user->certificate != NULL) {
 		mq_buf_printf(&words, " certificate=");
-		mq_buf_add_visible(&words, mq_bytes_of(user->certificate));
+		mq_buf_add_escaped(&words, mq_bytes_of(user->certificate));
 	}
 	if (user->anonymous)
 		mq_buf_printf(&words, " anonymous");

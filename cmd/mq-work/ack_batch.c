@@ -89,7 +89,7 @@ static void
 report_failure(const struct mq_ack_batch *acks,
     const struct mq_outcome *outcome, const struct context *context)
 {
-	const bool dead_lettered = outcome->result == MQ_BURIED;
+	const bool dead_lettered = outcome->result == MQ_DEAD_LETTERED;
 	char delay[MQ_UNITS_TEXT_SIZE];
 
 	mq_duration_format(mq_backoff_least_us(acks->backoff_us,
@@ -134,7 +134,7 @@ report_outcomes(struct mq_ack_batch *acks, const struct mq_outcome *outcomes,
 			if (contexts[i].lost != NULL)
 				*contexts[i].lost = true;
 		} else if (outcomes[i].error != NULL) {
-			acks->dead += outcomes[i].result == MQ_BURIED;
+			acks->dead += outcomes[i].result == MQ_DEAD_LETTERED;
 			report_failure(acks, &outcomes[i], &contexts[i]);
 		}
 	}
@@ -147,7 +147,7 @@ static bool
 any_dead_lettered(const struct mq_outcome *outcomes, size_t count)
 {
 	for (size_t i = 0; i < count; i++)
-		if (outcomes[i].result == MQ_BURIED)
+		if (outcomes[i].result == MQ_DEAD_LETTERED)
 			return true;
 	return false;
 }
@@ -161,7 +161,7 @@ mq_ack_batch_store(struct mq_ack_batch *acks, struct mq_error *e)
 	int rc = mq_buf_check(&acks->outcomes, e);
 
 	if (rc == 0 && count > 0)
-		rc = mq_settle(acks->mq, outcomes, count, acks->flush, e);
+		rc = mq_acknowledge(acks->mq, outcomes, count, acks->flush, e);
 	/* We are about to report the dead letters, so they must survive a power
 	 * cut. */
 	if (rc == 0 && acks->flush == MQ_FLUSH_ASYNC &&

@@ -8,7 +8,7 @@
 #include "mq.h"
 
 /* What we keep of a leased message. A struct mq_job itself is valid only until
- * the next mq_take_jobs. */
+ * the next mq_lease_jobs. */
 struct mq_task {
 	struct mq_lease lease;
 	const char *topic;

@@ -115,7 +115,7 @@ parse_option(void *arg, int key, const char *value, struct mq_error *e)
 		pool->size = (size_t)number;
 		return rc;
 	case ORDERED:
-		read->way = MQ_IN_ORDER;
+		read->sharing = MQ_IN_ORDER;
 		return 0;
 	case TIMEOUT:
 		return parse_at_least(value, MQ_MS, &shared->timeout_us, e);
@@ -181,7 +181,7 @@ check_options(const struct mq_cli *cli, struct work *work, struct mq_error *e)
 	read->filter.tags = mq_buf_bytes(&work->tags);
 	read->filter.headers = mq_buf_bytes(&work->headers);
 	read->follow = work->forever || pool->idle_us != MQ_NEVER;
-	read->defers = true;
+	read->commit_later = true;
 	read->drain = !read->follow;
 	pool->shared.window = mq_max(pool->shared.window, 1);
 	pool->shared.acks.flush = read->flush;
@@ -197,7 +197,7 @@ run(const struct mq_cli *cli, struct work *work, struct mq_error *e)
 	int rc;
 
 	if ((rc = mq_pool_open(pool, cli->command, e)) == 0)
-		rc = mq_await_store(cli, &work->read, pool->idle_us,
+		rc = mq_open_wait(cli, &work->read, pool->idle_us,
 		    &pool->shared.acks.mq, e);
 	work->read.cancel_fd = pool->shared.epoll_fd;
 	if (rc == 1 &&
@@ -218,7 +218,7 @@ main(int argc, char **argv)
 		    .cancel_fd = -1,
 		    .until_us = MQ_NEVER,
 		    .flush = MQ_FLUSH_ASYNC,
-		    .way = MQ_BY_LEASE,
+		    .sharing = MQ_BY_LEASE,
 		    .lease_us = LEASE_US,
 		    .attempts = ATTEMPTS_DEFAULT },
 		.pool = { .shared = { .timeout_us = MQ_NEVER,

@@ -264,7 +264,7 @@ lease_for_worker(struct mq_pool *pool, struct mq_worker *w, int64_t now_us)
 	struct mq_worker_shared *const shared = &pool->shared;
 	const struct mq_job *jobs;
 	struct mq_error e;
-	const int count = mq_take_jobs(pool->consumer,
+	const int count = mq_lease_jobs(pool->consumer,
 	    lease_count(pool, w, now_us), 1, &jobs, &e);
 	int rc = count;
 
@@ -336,7 +336,7 @@ static int
 await_messages(struct mq_pool *pool, int64_t now_us, struct mq_error *e)
 {
 	const bool busy = has_work(pool) ||
-	    mq_consumer_supply(pool->consumer) == MQ_MORE;
+	    mq_consumer_fetch_state(pool->consumer) == MQ_MORE;
 	const int64_t quit_us = busy || pool->idle_us == MQ_NEVER ?
 	    MQ_NEVER :
 	    pool->busy_us + pool->idle_us;
@@ -420,7 +420,8 @@ mq_pool_run(struct mq_pool *pool, struct mq_error *e)
 	if (mq_ack_batch_store(acks, e) == -1)
 		record_failure(pool, e);
 	if (pool->failure.status == 0)
-		return acks->dead + mq_consumer_buried(pool->consumer) > 0;
+		return acks->dead + mq_consumer_dead_lettered(pool->consumer) >
+		    0;
 	*e = pool->failure;
 	return -1;
 }

@@ -26,7 +26,7 @@ add_job(struct mq_prefetch *prefetch, struct mq_ack_batch *acks,
 	if (rc == 1)
 		mq_buf_add(&prefetch->tasks, task, sizeof(*task));
 	else if (rc == 0)
-		mq_ack_batch_add(acks, task, MQ_DEAD, mq_line_fault(output));
+		mq_ack_batch_add(acks, task, MQ_DEAD, mq_line_problem(output));
 	return rc;
 }
 

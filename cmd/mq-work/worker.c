@@ -157,7 +157,7 @@ end_process(struct mq_worker *w, int64_t now_us)
 static const char *
 escaped(struct mq_buf *text, struct mq_bytes bytes)
 {
-	mq_buf_add_visible(text, bytes);
+	mq_buf_add_escaped(text, bytes);
 	mq_buf_add(text, "", 1);
 	return text->failed ? "?" : (const char *)text->data;
 }
@@ -492,7 +492,7 @@ mq_worker_update(struct mq_worker *w, int64_t now_us, struct mq_error *e)
 		find_cause(w, now_us);
 	else if (!process->ending)
 		check_deadlines(w, now_us);
-	if (!mq_process_tend(process, now_us))
+	if (!mq_process_check_ended(process, now_us))
 		return 0;
 	*process = (struct mq_process){ 0 };
 	return w->shared->coprocess ? finish_coprocess(w, now_us, e) :

@@ -151,11 +151,11 @@ mq_access_identify(const struct mq_access *access, const struct mq_claim *claim,
 {
 	const struct mq_user *user;
 
-	if (is_given(claim->vouched)) {
-		if ((user = mq_access_find(access, claim->vouched)) == NULL)
+	if (is_given(claim->forced_user)) {
+		if ((user = mq_access_find(access, claim->forced_user)) == NULL)
 			mq_error_set(e, EX_NOPERM, 0,
 			    "log in: the access file has no user %s",
-			    claim->vouched);
+			    claim->forced_user);
 		return user;
 	}
 	if (is_given(claim->secret))

@@ -15,7 +15,8 @@ struct mq_user;
 /* The evidence of who a client is.  Any part may be absent. */
 struct mq_claim {
 	const char *user, *secret; /* from the client's hello */
-	const char *vouched; /* the user named on the server's command line */
+	const char
+	    *forced_user; /* the user named on the server's command line */
 	const char *certificate; /* the name in a verified certificate */
 	bool has_uid;		 /* uid is that of a Unix socket's peer */
 	uid_t uid;

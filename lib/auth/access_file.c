@@ -21,7 +21,7 @@
 #define SEPARATORS " \t,"
 
 /* The parser's state. */
-struct parser {
+struct access_file_parser {
 	struct mq_access *access;
 	struct mq_user *user; /* of this section; NULL before any */
 	unsigned int seen;    /* a bit for each of keys[] in this section */
@@ -39,7 +39,7 @@ copy_string(char **to, const char *text, struct mq_error *e)
 /* Fail if rival, another user, already has this uid, certificate or anonymous
  * login. */
 static int
-check_unclaimed(const struct parser *r, const struct mq_user *other,
+check_unclaimed(const struct access_file_parser *r, const struct mq_user *other,
     struct mq_error *e)
 {
 	if (other != NULL)
@@ -49,7 +49,7 @@ check_unclaimed(const struct parser *r, const struct mq_user *other,
 }
 
 static int
-set_secret(struct parser *r, struct mq_error *e)
+set_secret(struct access_file_parser *r, struct mq_error *e)
 {
 	if (!mq_is_hash(r->entry.value))
 		return mq_refuse(e, EX_CONFIG,
@@ -59,7 +59,7 @@ set_secret(struct parser *r, struct mq_error *e)
 }
 
 static int
-set_uid(struct parser *r, struct mq_error *e)
+set_uid(struct access_file_parser *r, struct mq_error *e)
 {
 	const char *const value = r->entry.value;
 	const struct passwd *login;
@@ -83,7 +83,7 @@ set_uid(struct parser *r, struct mq_error *e)
 }
 
 static int
-set_certificate(struct parser *r, struct mq_error *e)
+set_certificate(struct access_file_parser *r, struct mq_error *e)
 {
 	if (strcasestr(r->entry.value, "CN=") != NULL ||
 	    strcasestr(r->entry.value, "CN =") != NULL)
@@ -96,7 +96,7 @@ set_certificate(struct parser *r, struct mq_error *e)
 }
 
 static int
-set_anonymous(struct parser *r, struct mq_error *e)
+set_anonymous(struct access_file_parser *r, struct mq_error *e)
 {
 	const struct mq_user *const other = mq_access_anonymous(r->access);
 
@@ -151,7 +151,7 @@ glob_fault(const char *glob)
 			name[size++] = *glob;
 		else if (*glob != '*' || size == 0)
 			name[size++] = 'x';
-	return mq_name_fault(mq_bytes_at(name, size));
+	return mq_name_problem(mq_bytes_at(name, size));
 }
 
 static bool
@@ -181,7 +181,8 @@ add_pattern(struct mq_user *user, enum mq_right right, const char *pattern,
 }
 
 static int
-add_patterns(struct parser *r, enum mq_right right, struct mq_error *e)
+add_patterns(struct access_file_parser *r, enum mq_right right,
+    struct mq_error *e)
 {
 	char *words, *rest;
 	int rc = 0;
@@ -196,25 +197,25 @@ add_patterns(struct parser *r, enum mq_right right, struct mq_error *e)
 }
 
 static int
-add_read(struct parser *r, struct mq_error *e)
+add_read(struct access_file_parser *r, struct mq_error *e)
 {
 	return add_patterns(r, MQ_READ, e);
 }
 
 static int
-add_write(struct parser *r, struct mq_error *e)
+add_write(struct access_file_parser *r, struct mq_error *e)
 {
 	return add_patterns(r, MQ_WRITE, e);
 }
 
 static int
-add_admin(struct parser *r, struct mq_error *e)
+add_admin(struct access_file_parser *r, struct mq_error *e)
 {
 	return add_patterns(r, MQ_ADMIN, e);
 }
 
 static int
-add_prefix(struct parser *r, struct mq_error *e)
+add_prefix(struct access_file_parser *r, struct mq_error *e)
 {
 	const char *const prefix = r->entry.value;
 	char glob[MQ_NAME_MAX + 2];
@@ -233,7 +234,7 @@ add_prefix(struct parser *r, struct mq_error *e)
 }
 
 static int
-set_rate(struct parser *r, struct mq_error *e)
+set_rate(struct access_file_parser *r, struct mq_error *e)
 {
 	uint64_t *const rate = &r->user->limits.bytes_per_second;
 
@@ -246,7 +247,7 @@ set_rate(struct parser *r, struct mq_error *e)
 }
 
 static int
-set_connections(struct parser *r, struct mq_error *e)
+set_connections(struct access_file_parser *r, struct mq_error *e)
 {
 	uint64_t count;
 
@@ -259,7 +260,7 @@ set_connections(struct parser *r, struct mq_error *e)
 
 static const struct {
 	const char *name;
-	int (*parse)(struct parser *, struct mq_error *);
+	int (*parse)(struct access_file_parser *, struct mq_error *);
 	bool repeats;
 } keys[] = {
 	{ "secret", set_secret, false },
@@ -275,7 +276,7 @@ static const struct {
 };
 
 static int
-parse_key(struct parser *r, struct mq_error *e)
+parse_key(struct access_file_parser *r, struct mq_error *e)
 {
 	const char *const key = r->entry.key;
 	size_t i = 0;
@@ -304,7 +305,7 @@ parse_key(struct parser *r, struct mq_error *e)
 }
 
 static int
-parse_heading(struct parser *r, struct mq_error *e)
+parse_heading(struct access_file_parser *r, struct mq_error *e)
 {
 	const char *const name = r->entry.section;
 	struct mq_buf *const users = &r->access->users;
@@ -330,7 +331,7 @@ parse_heading(struct parser *r, struct mq_error *e)
 static int
 parse_entry(void *arg, const struct mq_ini_entry *entry, struct mq_error *e)
 {
-	struct parser *const r = arg;
+	struct access_file_parser *const r = arg;
 
 	r->entry = *entry;
 	return entry->key == NULL ? parse_heading(r, e) : parse_key(r, e);
@@ -340,7 +341,8 @@ int
 mq_access_parse(struct mq_access **access, struct mq_bytes text,
     const char *path, struct mq_error *e)
 {
-	struct parser r = { .access = calloc(1, sizeof(*r.access)) };
+	struct access_file_parser r = { .access = calloc(1,
+					    sizeof(*r.access)) };
 
 	if (r.access == NULL)
 		return mq_fail(e, errno, "parse the access file");

@@ -120,7 +120,7 @@ struct mq_decoder {
 };
 
 static inline struct mq_bytes
-mq_take(struct mq_decoder *d, uint64_t size)
+mq_decode_bytes(struct mq_decoder *d, uint64_t size)
 {
 	const struct mq_bytes taken = { d->rest.data, (size_t)size };
 
@@ -134,20 +134,20 @@ mq_take(struct mq_decoder *d, uint64_t size)
 }
 
 static inline uint64_t
-mq_take_le(struct mq_decoder *d, size_t width)
+mq_decode_le(struct mq_decoder *d, size_t width)
 {
-	const struct mq_bytes field = mq_take(d, width);
+	const struct mq_bytes field = mq_decode_bytes(d, width);
 
 	return d->bad ? 0 : mq_le_get(field.data, width);
 }
 
 static inline uint64_t
-mq_take_varint(struct mq_decoder *d)
+mq_decode_varint(struct mq_decoder *d)
 {
 	uint64_t value = 0;
 
 	for (unsigned int shift = 0; shift < 64; shift += 7) {
-		const uint64_t byte = mq_take_le(d, 1);
+		const uint64_t byte = mq_decode_le(d, 1);
 
 		value |= (byte & 0x7f) << shift;
 		if (byte < 0x80)
@@ -159,9 +159,9 @@ mq_take_varint(struct mq_decoder *d)
 
 /* Decode a varint, and treat a value above max as malformed. */
 static inline uint64_t
-mq_take_up_to(struct mq_decoder *d, uint64_t max)
+mq_decode_up_to(struct mq_decoder *d, uint64_t max)
 {
-	const uint64_t value = mq_take_varint(d);
+	const uint64_t value = mq_decode_varint(d);
 
 	d->bad |= value > max;
 	return d->bad ? 0 : value;
@@ -169,9 +169,9 @@ mq_take_up_to(struct mq_decoder *d, uint64_t max)
 
 /* Decode a string: a varint length, and then that many bytes. */
 static inline struct mq_bytes
-mq_take_string(struct mq_decoder *d)
+mq_decode_string(struct mq_decoder *d)
 {
-	return mq_take(d, mq_take_varint(d));
+	return mq_decode_bytes(d, mq_decode_varint(d));
 }
 
 static inline bool

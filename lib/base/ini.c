@@ -9,7 +9,7 @@
 
 #define KEY_SIZE 32 /* longer than any known key */
 
-struct parser {
+struct ini_parser {
 	struct mq_bytes line;
 	char section[MQ_INI_LINE_MAX];
 	mq_ini_fn *fn;
@@ -50,7 +50,7 @@ has_comment(struct mq_bytes line)
 }
 
 static int
-parse_heading(struct parser *p, struct mq_bytes line)
+parse_heading(struct ini_parser *p, struct mq_bytes line)
 {
 	const struct mq_ini_entry entry = { p->section, NULL, NULL, p->line };
 	struct mq_bytes name;
@@ -74,7 +74,7 @@ is_quoted(const char *value)
 
 /* The first '=' or ':' ends the key, so a value may contain either. */
 static int
-parse_key(struct parser *p, struct mq_bytes line)
+parse_key(struct ini_parser *p, struct mq_bytes line)
 {
 	char text[MQ_INI_LINE_MAX], lower[KEY_SIZE] = "";
 	struct mq_ini_entry entry = { p->section, lower, NULL, p->line };
@@ -100,7 +100,7 @@ parse_key(struct parser *p, struct mq_bytes line)
 }
 
 static int
-parse_line(struct parser *p)
+parse_line(struct ini_parser *p)
 {
 	const struct mq_bytes line = mq_trimmed(p->line);
 
@@ -126,10 +126,10 @@ int
 mq_ini_parse(struct mq_bytes text, const char *path, mq_ini_fn *fn, void *arg,
     struct mq_error *e)
 {
-	struct parser p = { .fn = fn, .arg = arg, .e = e };
+	struct ini_parser p = { .fn = fn, .arg = arg, .e = e };
 
 	for (int number = 1; text.size > 0; number++) {
-		p.line = mq_lines_take_one(&text, '\n');
+		p.line = mq_lines_split_one(&text, '\n');
 		if (parse_line(&p) == 0)
 			continue;
 		if (e->code != ENOMEM)

@@ -32,13 +32,13 @@ mq_lines_count(struct mq_bytes text, uint8_t delimiter)
 }
 
 struct mq_bytes
-mq_lines_take(struct mq_bytes *text, uint8_t delimiter, uint64_t *count)
+mq_lines_split(struct mq_bytes *text, uint8_t delimiter, uint64_t *count)
 {
 	struct mq_bytes taken = { text->data, 0 };
 	uint64_t n = 0;
 
 	for (; n < *count && text->size > 0; n++)
-		taken.size += mq_lines_take_one(text, delimiter).size;
+		taken.size += mq_lines_split_one(text, delimiter).size;
 	*count = n;
 	return taken;
 }
@@ -49,7 +49,7 @@ mq_lines_within(struct mq_bytes text, uint8_t delimiter, size_t max)
 	struct mq_bytes rest = text;
 
 	while (rest.size > max + 1) {
-		const struct mq_bytes line = mq_lines_take_one(&rest,
+		const struct mq_bytes line = mq_lines_split_one(&rest,
 		    delimiter);
 
 		if (line.size > max + 1)

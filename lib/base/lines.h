@@ -10,7 +10,7 @@ size_t mq_lines_count(struct mq_bytes text, uint8_t delimiter);
 /* Remove the first line from *text and return it, with its delimiter.  If there
  * is no delimiter, the whole text is the line. */
 static inline struct mq_bytes
-mq_lines_take_one(struct mq_bytes *text, uint8_t delimiter)
+mq_lines_split_one(struct mq_bytes *text, uint8_t delimiter)
 {
 	const uint8_t *const end = memchr(text->data, delimiter, text->size);
 	const struct mq_bytes line = { text->data,
@@ -23,7 +23,7 @@ mq_lines_take_one(struct mq_bytes *text, uint8_t delimiter)
 
 /* Remove up to *count lines from *text and return them as one span.  Sets
  * *count to the number removed. */
-struct mq_bytes mq_lines_take(struct mq_bytes *text, uint8_t delimiter,
+struct mq_bytes mq_lines_split(struct mq_bytes *text, uint8_t delimiter,
     uint64_t *count);
 
 /* The lines that come before the first line longer than max bytes, not counting

@@ -56,7 +56,7 @@ static uint32_t
 decode_character(struct mq_decoder *d)
 {
 	const struct mq_bytes all = d->rest;
-	const uint32_t lead = (uint32_t)mq_take_le(d, 1);
+	const uint32_t lead = (uint32_t)mq_decode_le(d, 1);
 	const size_t size = lead >= 0xf0 ? 4 : lead >= 0xe0 ? 3 : 2;
 	uint32_t c = lead & (0x7fU >> size);
 
@@ -66,7 +66,7 @@ decode_character(struct mq_decoder *d)
 	    !mq_is_utf8(mq_bytes_at(all.data, size)))
 		return ILL_FORMED;
 	for (size_t i = 1; i < size; i++)
-		c = c << 6 | ((uint32_t)mq_take_le(d, 1) & 0x3f);
+		c = c << 6 | ((uint32_t)mq_decode_le(d, 1) & 0x3f);
 	return c;
 }
 
@@ -108,7 +108,7 @@ mq_trimmed(struct mq_bytes text)
 }
 
 const char *
-mq_name_fault(struct mq_bytes name)
+mq_name_problem(struct mq_bytes name)
 {
 	struct mq_decoder d = { .rest = name };
 
@@ -145,7 +145,7 @@ mq_name_is_safe(struct mq_bytes name)
 int
 mq_name_check(const char *kind, const char *name, struct mq_error *e)
 {
-	const char *const fault = mq_name_fault(mq_bytes_of(name));
+	const char *const fault = mq_name_problem(mq_bytes_of(name));
 
 	/* The name is cut so that a huge one leaves room for the reason. */
 	if (fault != NULL)
@@ -165,7 +165,7 @@ add_escape(struct mq_buf *b, uint8_t byte)
 }
 
 void
-mq_buf_add_visible(struct mq_buf *b, struct mq_bytes text)
+mq_buf_add_escaped(struct mq_buf *b, struct mq_bytes text)
 {
 	struct mq_decoder d = { .rest = text };
 
@@ -182,7 +182,7 @@ mq_buf_add_visible(struct mq_buf *b, struct mq_bytes text)
 }
 
 void
-mq_name_make(char *name)
+mq_name_sanitize(char *name)
 {
 	for (char *at = name; *at != '\0'; at++)
 		if (*at <= ' ' || *at > '~' || strchr("/*?[,", *at) != NULL)

@@ -34,7 +34,7 @@ struct mq_bytes mq_trimmed(struct mq_bytes text);
 
 /* Says why this is not a valid name for a topic, group or transaction, or
  * returns NULL if it is valid. */
-const char *mq_name_fault(struct mq_bytes name);
+const char *mq_name_problem(struct mq_bytes name);
 
 /* Is the name safe to use as a file name?  A topic's name becomes part of a
  * path, so names read from a log must pass this check. */
@@ -46,7 +46,7 @@ int mq_name_check(const char *kind, const char *name, struct mq_error *e);
 
 /* Turn non-empty text into a valid name, in place.  Each forbidden or non-ASCII
  * byte becomes "-", and then a leading "-" or "." becomes "_". */
-void mq_name_make(char *name);
+void mq_name_sanitize(char *name);
 
 bool mq_is_glob(const char *text);
 
@@ -57,7 +57,7 @@ bool mq_glob_matches(const char *glob, const char *name);
 /* Add the text with its control characters and invalid UTF-8 as backslash
  * escapes, so that it stays on one line and cannot send commands to a
  * terminal. */
-void mq_buf_add_visible(struct mq_buf *b, struct mq_bytes text);
+void mq_buf_add_escaped(struct mq_buf *b, struct mq_bytes text);
 
 /* Write two lower-case hex digits for each byte, and then a NUL. */
 void mq_hex_format(struct mq_bytes bytes, char *text);

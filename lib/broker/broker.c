@@ -71,14 +71,14 @@ mq_local_close(struct mq *mq, struct mq_error *e)
 	mq_replica_source_close(mq);
 	mq_replica_target_close(mq);
 	if ((rc = mq_local_flush(mq, e)) == 0)
-		rc = mq_store_upkeep(&mq->store, e);
+		rc = mq_store_checkpoint(&mq->store, e);
 	mq_store_close(&mq->store);
 	free(mq);
 	return rc;
 }
 
 int
-mq_broker_promise(struct mq *mq, enum mq_flush flush, struct mq_error *e)
+mq_broker_require_flush(struct mq *mq, enum mq_flush flush, struct mq_error *e)
 {
 	int64_t now_us;
 
@@ -106,7 +106,8 @@ mq_broker_read(struct mq *mq, int (*read)(void *, struct mq_error *), void *arg,
 		 * zeros, so the result may be wrong. */
 		if (mq->store.control_file.failure == EIO)
 			rc = mq_dir_check_mappings(&mq->store.dir, e);
-	} while (rc == -1 && mq_store_heal(&mq->store, &tries, e));
+	} while (rc == -1 &&
+	    mq_store_recover_from_error(&mq->store, &tries, e));
 	return rc;
 }
 
@@ -138,7 +139,7 @@ mq_broker_write(struct mq *mq, struct mq_write *write, struct mq_error *e)
 	write->min_free_bytes = mq->defaults.value[MQ_SET_MIN_FREE];
 	if (mq_store_write(&mq->store, write, e) == 0)
 		return 0;
-	(void)mq_election_note_failure(&mq->store, e);
+	(void)mq_election_record_failure(&mq->store, e);
 	return -1;
 }
 

@@ -28,11 +28,11 @@ struct mq {
 	const struct mq_driver *driver;
 	/* Checks rights to topics and groups that the caller did not name, such
 	 * as the matches of a glob. */
-	struct mq_guard guard;
+	struct mq_rights_check rights_check;
 	bool clustered; /* the store is served as a node of a broker group */
 	struct mq_store store;
 	int64_t flush_due_us;
-	struct mq_witness pending_flush;
+	struct mq_frame_marker pending_flush;
 	/* The store's defaults with every value filled in, and the view and
 	 * topics version that they were read in. */
 	struct mq_settings defaults;
@@ -47,8 +47,8 @@ struct mq {
 	/* Store.histories plus 1, as of the last description of the history; 0
 	 * before that. */
 	uint64_t described;
-	struct mq_replica_source *shipper;
-	struct mq_replica_target *mirror;
+	struct mq_replica_source *replica_source;
+	struct mq_replica_target *replica_target;
 };
 
 /* A topic and its effective settings. */
@@ -68,7 +68,8 @@ int mq_broker_write(struct mq *mq, struct mq_write *write, struct mq_error *e);
 
 /* Flush the handle's writes now for MQ_FLUSH_SYNC, or set the time of the next
  * flush for MQ_FLUSH_ASYNC.  Does not wait for replicas. */
-int mq_broker_promise(struct mq *mq, enum mq_flush flush, struct mq_error *e);
+int mq_broker_require_flush(struct mq *mq, enum mq_flush flush,
+    struct mq_error *e);
 
 /* How durable a write must be before it is acknowledged. */
 struct mq_durability {
@@ -99,7 +100,7 @@ mq_durability_raise_unit(struct mq *mq, struct mq_durability *durability,
 
 /* After a write: flush it or schedule its flush, and wait until the required
  * replicas and any in-sync set have it.  In produce/quorum.c. */
-int mq_broker_fulfil(struct mq *mq, struct mq_durability durability,
+int mq_broker_make_durable(struct mq *mq, struct mq_durability durability,
     struct mq_error *e);
 
 /* Wait until the required replicas and any in-sync set have the given write.
@@ -107,12 +108,12 @@ int mq_broker_fulfil(struct mq *mq, struct mq_durability durability,
 int mq_broker_wait_replicas(struct mq *mq, struct mq_durability durability,
     const struct mq_written *written, struct mq_error *e);
 
-/* As mq_broker_fulfil, for a change to settings or to a group.  Such a change
- * is always synced, and waits for no replicas except an in-sync set. */
+/* As mq_broker_make_durable, for a change to settings or to a group.  Such a
+ * change is always synced, and waits for no replicas except an in-sync set. */
 int mq_broker_make_change_durable(struct mq *mq, struct mq_error *e);
 
 /* Returns the last frame that has been acknowledged but not yet flushed. */
-struct mq_witness mq_broker_owed(struct mq *mq);
+struct mq_frame_marker mq_broker_pending_flush(struct mq *mq);
 
 /* Fail, naming the primary, if the store is a replica. */
 int mq_broker_need_primary(struct mq *mq, struct mq_error *e);

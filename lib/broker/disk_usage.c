@@ -1,5 +1,5 @@
-/* mq_space for a local store: its disk usage, as du(1) counts it, and the free
- * space. */
+/* mq_disk_usage for a local store: its disk usage, as du(1) counts it, and the
+ * free space. */
 #include <sys/stat.h>
 #include <sys/statvfs.h>
 
@@ -43,7 +43,8 @@ add_usage(int parent_fd, const char *name, uint64_t *bytes)
 }
 
 int
-mq_local_space(struct mq *mq, struct mq_space *space, struct mq_error *e)
+mq_local_disk_usage(struct mq *mq, struct mq_disk_usage *space,
+    struct mq_error *e)
 {
 	const struct mq_dir *const dir = &mq->store.dir;
 	uint64_t used_bytes = 0;
@@ -52,7 +53,7 @@ mq_local_space(struct mq *mq, struct mq_space *space, struct mq_error *e)
 	if (fstatvfs(dir->fd, &fs) == -1 ||
 	    add_usage(dir->fd, ".", &used_bytes) == -1)
 		return mq_fail(e, errno, "measure %s", dir->path);
-	*space = (struct mq_space){ used_bytes,
+	*space = (struct mq_disk_usage){ used_bytes,
 		(uint64_t)fs.f_bavail * fs.f_frsize };
 	return 0;
 }

@@ -16,8 +16,8 @@ mq_growth_check_deferred(struct mq *mq, const char *name, uint64_t generation,
 		    "their order; wait until they are due, or use a new topic",
 		    name);
 	if (found == 0 &&
-	    (found = mq_held_has_prepared(&mq->store.state, generation, e)) ==
-		1)
+	    (found = mq_deferred_has_prepared(&mq->store.state, generation,
+		 e)) == 1)
 		return mq_refuse(e, EX_TEMPFAIL,
 		    "add queues to %s: it has prepared messages, which would lose "
 		    "their order; commit or abort their transaction first (mq-txn "
@@ -32,8 +32,8 @@ static int
 refuse_backlog(const struct mq *mq, const char *name, const char *group,
     struct mq_error *e)
 {
-	const bool visible = mq_guard_allows(&mq->guard, MQ_READ, MQ_OF_GROUP,
-	    group);
+	const bool visible = mq_rights_allow(&mq->rights_check, MQ_READ,
+	    MQ_OF_GROUP, group);
 
 	return mq_refuse(e, EX_TEMPFAIL,
 	    "add queues to %s: %s%s has a backlog, which would lose its order; "

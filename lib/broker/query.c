@@ -78,8 +78,9 @@ await_watermark(struct mq_query *q, struct mq_error *e)
 	struct mq_store *const store = &q->mq->store;
 
 	while (q->watermark == 0)
-		if (mq_horizon_need(store, store->written.frame.end, e) == -1 ||
-		    mq_horizon_get(store, &q->watermark, e) == -1)
+		if (mq_high_watermark_require(store, store->written.frame.end,
+			e) == -1 ||
+		    mq_high_watermark_get(store, &q->watermark, e) == -1)
 			return -1;
 	return 0;
 }
@@ -124,7 +125,8 @@ is_wanted(struct mq_query *q, const struct mq_batch_head *head,
 	struct mq_gaps gaps;
 	int tries = 0, found;
 
-	if (!mq_guard_allows(&q->mq->guard, MQ_READ, MQ_OF_TOPIC, q->topic))
+	if (!mq_rights_allow(&q->mq->rights_check, MQ_READ, MQ_OF_TOPIC,
+		q->topic))
 		return 0;
 	if (q->options.topic != NULL &&
 	    mq_buf_find(&q->generations, sizeof(uint64_t), mq_compare_u64,
@@ -134,7 +136,7 @@ is_wanted(struct mq_query *q, const struct mq_batch_head *head,
 		found = mq_gaps_get(store, &store->state, id, &gaps, e) == -1 ?
 		    -1 :
 		    mq_state_get_queue(&store->state, id, &queue, e);
-	while (found == -1 && mq_store_heal(store, &tries, e));
+	while (found == -1 && mq_store_recover_from_error(store, &tries, e));
 	if (found != 1)
 		return found;
 	q->first_offset = queue.first_offset;

@@ -15,8 +15,8 @@
 
 struct collector {
 	struct mq *mq;
-	const struct mq_survey_options *options;
-	struct mq_survey *stats;
+	const struct mq_stats_options *options;
+	struct mq_stats *stats;
 	struct mq_cursors cursors;
 	struct mq_state *copy; /* made only if in-flight ranges must be read */
 	struct mq_filtered_cursor *cursor; /* the last one loaded */
@@ -25,7 +25,7 @@ struct collector {
 /* Returns 1 with the entry of the first message at or after offset.  Returns 0
  * if there is none, for example because a repair lost the messages. */
 static int
-entry_at(struct mq_store *store, const struct mq_source *reader,
+entry_at(struct mq_store *store, const struct mq_queue_reader *reader,
     uint64_t offset, uint64_t *index, struct mq_entry *entry,
     struct mq_error *e)
 {
@@ -41,7 +41,7 @@ entry_at(struct mq_store *store, const struct mq_source *reader,
 /* Set *bytes to the size of the queue's unexpired frames.  After a replay, the
  * state's total may still include expired entries. */
 static int
-live_bytes(struct mq_store *store, const struct mq_source *reader,
+live_bytes(struct mq_store *store, const struct mq_queue_reader *reader,
     uint64_t first_live, uint64_t *bytes, struct mq_error *e)
 {
 	struct mq_entries dead = { &store->queues, &store->state,
@@ -56,8 +56,8 @@ live_bytes(struct mq_store *store, const struct mq_source *reader,
 }
 
 static int
-add_queue(const struct collector *s, const struct mq_source *reader,
-    struct mq_topic_figures *topic, struct mq_error *e)
+add_queue(const struct collector *s, const struct mq_queue_reader *reader,
+    struct mq_topic_stats *topic, struct mq_error *e)
 {
 	struct mq_store *const store = &s->mq->store;
 	const struct mq_queue_state *const state = &reader->state;
@@ -97,17 +97,17 @@ static int
 count_expired_leases(const struct collector *s, struct mq_queue_id queue,
     struct mq_bytes group, uint64_t *lapsed, struct mq_error *e)
 {
-	struct mq_ledger inflight;
+	struct mq_inflight inflight;
 	struct mq_items walk;
 	struct mq_run run;
 	int rc;
 
 	if ((s->copy->staged.base == NULL &&
 		mq_store_copy_state(&s->mq->store, s->copy, e) == -1) ||
-	    (rc = mq_ledger_get(s->copy, queue, group, &inflight, e)) == -1)
+	    (rc = mq_inflight_get(s->copy, queue, group, &inflight, e)) == -1)
 		return -1;
-	walk = mq_ledger_walk(s->copy, &inflight, 0);
-	while (rc == 1 && (rc = mq_ledger_next_due(&walk, &run, e)) == 1 &&
+	walk = mq_inflight_walk(s->copy, &inflight, 0);
+	while (rc == 1 && (rc = mq_inflight_next_due(&walk, &run, e)) == 1 &&
 	    run.until_us <= s->stats->time_us)
 		if (run.status == MQ_RUN_LEASED)
 			*lapsed += run.end - run.first;
@@ -121,10 +121,10 @@ add_inflight(const struct collector *s, struct mq_queue_id queue,
     struct mq_lag *lag, uint64_t *unoffered, struct mq_error *e)
 {
 	const struct mq_bytes group = mq_bytes_of(lag->group);
-	struct mq_ledger inflight;
+	struct mq_inflight inflight;
 	uint64_t lapsed = 0;
 
-	if (mq_ledger_get(&s->mq->store.state, queue, group, &inflight, e) ==
+	if (mq_inflight_get(&s->mq->store.state, queue, group, &inflight, e) ==
 		-1 ||
 	    (inflight.leased > 0 &&
 		inflight.first_due_us <= s->stats->time_us &&
@@ -157,7 +157,7 @@ add_filter(const struct collector *s, struct mq_queue_id queue,
 }
 
 static int
-add_lag(const struct collector *s, const struct mq_source *reader,
+add_lag(const struct collector *s, const struct mq_queue_reader *reader,
     struct mq_lag *lag, struct mq_error *e)
 {
 	struct mq_store *const store = &s->mq->store;
@@ -206,7 +206,7 @@ begin_lags(const struct collector *s, const struct mq_queue *queue,
 			MQ_NO_CURSOR, .generation = queue->id.generation };
 
 		if ((only == NULL || strcmp(only, lag.group) == 0) &&
-		    mq_guard_allows(&s->mq->guard, MQ_READ, MQ_OF_GROUP,
+		    mq_rights_allow(&s->mq->rights_check, MQ_READ, MQ_OF_GROUP,
 			lag.group))
 			mq_buf_add(&s->stats->lags, &lag, sizeof(lag));
 	}
@@ -220,9 +220,9 @@ collect_topic(const struct collector *s, const char *name, struct mq_error *e)
 {
 	const struct mq_buf *const lags = &s->stats->lags;
 	const bool with_topics = s->options->group == NULL;
-	struct mq_topic_figures topic = { name, .oldest_us = MQ_NEVER,
+	struct mq_topic_stats topic = { name, .oldest_us = MQ_NEVER,
 		.newest_us = MQ_NEVER };
-	struct mq_source reader = { .queue.topic = name };
+	struct mq_queue_reader reader = { .queue.topic = name };
 	struct mq_queue_id *const id = &reader.queue.id;
 	struct mq_topic_state state;
 	struct mq_timers timers;
@@ -267,7 +267,7 @@ count_dead(struct mq_state *state, const char *group, uint64_t *dead,
 	struct mq_queue_state queue;
 
 	*dead = 0;
-	if (mq_dead_topic(group, name, e) == -1)
+	if (mq_dead_letter_topic(group, name, e) == -1)
 		return 0; /* the name is too long to have dead letters */
 	if (mq_state_get_topic(state, mq_bytes_of(name), &topic, e) == -1)
 		return -1;
@@ -301,7 +301,7 @@ finish_lags(const struct collector *s, struct mq_error *e)
 }
 
 static bool
-is_wanted(const struct mq_survey_options *options, const char *name)
+is_wanted(const struct mq_stats_options *options, const char *name)
 {
 	for (size_t i = 0; i < options->topic_count; i++)
 		if (mq_glob_matches(options->topics[i], name))
@@ -329,7 +329,7 @@ static int
 collect_topics(void *arg, struct mq_error *e)
 {
 	struct collector *const s = arg;
-	struct mq_survey *const stats = s->stats;
+	struct mq_stats *const stats = s->stats;
 	const char *name = NULL;
 
 	/* Fail on damage, or statistics of part of the log would look like
@@ -357,7 +357,7 @@ collect_topics(void *arg, struct mq_error *e)
 int
 mq_topic_order(const void *left, const void *right)
 {
-	const struct mq_topic_figures *const a = left, *const b = right;
+	const struct mq_topic_stats *const a = left, *const b = right;
 
 	return strcmp(a->name, b->name);
 }
@@ -411,8 +411,8 @@ count_members(const struct mq_dir *dir, struct mq_lag *lags, size_t count,
 }
 
 int
-mq_local_survey(struct mq *mq, const struct mq_survey_options *options,
-    struct mq_survey *stats, struct mq_error *e)
+mq_local_stats(struct mq *mq, const struct mq_stats_options *options,
+    struct mq_stats *stats, struct mq_error *e)
 {
 	struct mq_state copy = { 0 };
 	struct mq_filtered_cursor cursor;
@@ -441,7 +441,7 @@ mq_local_survey(struct mq *mq, const struct mq_survey_options *options,
 }
 
 void
-mq_survey_free(struct mq_survey *stats)
+mq_stats_free(struct mq_stats *stats)
 {
 	mq_buf_free(&stats->topics);
 	mq_buf_free(&stats->lags);

@@ -26,7 +26,7 @@ mq_defaults_load(struct mq *mq, struct mq_error *e)
 {
 	const uint32_t version = mq_topics_version(mq);
 	struct mq_topic_state state;
-	int mandate;
+	int leadership;
 
 	if (mq->defaults_view == mq->store.views &&
 	    mq->defaults_version == version)
@@ -36,9 +36,9 @@ mq_defaults_load(struct mq *mq, struct mq_error *e)
 		return -1;
 	mq_settings_decode(&mq->defaults, state.settings);
 	mq_settings_complete(&mq->defaults, NULL);
-	if ((mandate = mq_store_mandate(&mq->store, e)) == -1)
+	if ((leadership = mq_store_leadership(&mq->store, e)) == -1)
 		return -1;
-	if (mandate != MQ_UNELECTED &&
+	if (leadership != MQ_UNELECTED &&
 	    !mq_setting_given(&mq->defaults, MQ_SET_REPLICAS))
 		mq->defaults.value[MQ_SET_REPLICAS] = 1;
 	mq->defaults_view = mq->store.views;
@@ -98,19 +98,20 @@ mq_topic_names(struct mq *mq, unsigned int rights, struct mq_buf *names,
 
 	mq_buf_clear(names);
 	while (rc == 0 && mq_decoder_more(&d)) {
-		const struct mq_bytes name = mq_take_string(&d);
+		const struct mq_bytes name = mq_decode_string(&d);
 		char text[MQ_NAME_MAX + 1] = "";
 
 		memcpy(text, name.data, name.size);
 		if (name.size > 0 &&
-		    mq_guard_allows(&mq->guard, rights, MQ_OF_TOPIC, text))
+		    mq_rights_allow(&mq->rights_check, rights, MQ_OF_TOPIC,
+			text))
 			mq_buf_add(names, text, name.size + 1);
 	}
 	mq_buf_free(&keys);
 	return rc == -1 ? -1 : mq_buf_check(names, e);
 }
 
-struct request {
+struct broker_topic_request {
 	struct mq *mq;
 	const char *name;
 	enum mq_change change;
@@ -125,7 +126,7 @@ struct request {
 static int
 read_names(void *arg, struct mq_error *e)
 {
-	const struct request *const r = arg;
+	const struct broker_topic_request *const r = arg;
 
 	if (r->mq->store.damage.status != 0)
 		return mq_topic_missing(r->mq, "", e);
@@ -135,7 +136,7 @@ read_names(void *arg, struct mq_error *e)
 int
 mq_local_topic_list(struct mq *mq, struct mq_buf *names, struct mq_error *e)
 {
-	struct request r = { .mq = mq, .names = names };
+	struct broker_topic_request r = { .mq = mq, .names = names };
 
 	return mq_broker_read(mq, read_names, &r, e);
 }
@@ -143,7 +144,7 @@ mq_local_topic_list(struct mq *mq, struct mq_buf *names, struct mq_error *e)
 static int
 read_settings(void *arg, struct mq_error *e)
 {
-	const struct request *const r = arg;
+	const struct broker_topic_request *const r = arg;
 	struct mq_topic topic;
 	const int found = mq_topic_find(r->mq, r->name, &topic, e);
 
@@ -159,7 +160,9 @@ int
 mq_local_topic_settings(struct mq *mq, const char *name,
     struct mq_settings *settings, struct mq_error *e)
 {
-	struct request r = { .mq = mq, .name = name, .settings = settings };
+	struct broker_topic_request r = {
+		.mq = mq, .name = name, .settings = settings
+	};
 
 	return mq_broker_read(mq, read_settings, &r, e);
 }
@@ -225,7 +228,7 @@ mq_topic_add_unlimited(struct mq *mq, const char *name, struct mq_topic *topic,
 /* Creating a topic again is not an error if it already has the given
  * settings. */
 static int
-check_same(const struct request *r, const struct mq_topic *topic,
+check_same(const struct broker_topic_request *r, const struct mq_topic *topic,
     struct mq_error *e)
 {
 	for (enum mq_setting i = 0; i < MQ_SETTINGS; i++)
@@ -256,8 +259,8 @@ changes_nothing(const struct mq_settings *wanted, const struct mq_settings *own)
  * version, the second to arrive is rejected.  The code is then MQ_MISPLACED if
  * this store already has that placement or a later one. */
 static int
-check_placement(const struct request *r, const struct mq_topic *topic,
-    bool found, struct mq_error *e)
+check_placement(const struct broker_topic_request *r,
+    const struct mq_topic *topic, bool found, struct mq_error *e)
 {
 	const struct mq_placement *const own = &topic->settings.placement;
 	const struct mq_placement *const wanted = &r->wanted->placement;
@@ -291,7 +294,7 @@ check_placement(const struct request *r, const struct mq_topic *topic,
  * for the backlog on every broker group.  The code MQ_MISPLACED lets a later
  * move skip an interrupted one that this store rejects. */
 static int
-check_growth(const struct request *r, const struct mq_topic *topic,
+check_growth(const struct broker_topic_request *r, const struct mq_topic *topic,
     uint64_t before, struct mq_error *e)
 {
 	const struct mq_placement *const placement = &r->wanted->placement;
@@ -317,7 +320,7 @@ check_growth(const struct request *r, const struct mq_topic *topic,
 static int
 build_change(struct mq_store *store, void *arg, struct mq_error *e)
 {
-	struct request *const r = arg;
+	struct broker_topic_request *const r = arg;
 	const bool is_defaults = r->name[0] == '\0';
 	struct mq_topic topic;
 	const int found = mq_topic_find(r->mq, r->name, &topic, e);
@@ -332,7 +335,7 @@ build_change(struct mq_store *store, void *arg, struct mq_error *e)
 			return -1;
 		/* The topic's creator may not have flushed it, so our flush
 		 * must cover it. */
-		return r->implicit ? 0 : mq_store_vouch(store, e);
+		return r->implicit ? 0 : mq_store_require_flush(store, e);
 	}
 	if (!found && !is_defaults && r->change != MQ_TOPIC_CREATE)
 		return mq_topic_missing(r->mq, r->name, e);
@@ -367,7 +370,8 @@ int
 mq_local_topic_change(struct mq *mq, enum mq_change change, const char *name,
     const struct mq_settings *settings, struct mq_error *e)
 {
-	struct request r = { mq, name, change, .wanted = settings };
+	struct broker_topic_request r = { mq, name, change,
+		.wanted = settings };
 	struct mq_write write = { build_change, &r,
 		.frees_space = change != MQ_TOPIC_CREATE };
 
@@ -392,7 +396,8 @@ int
 mq_topic_ensure(struct mq *mq, const char *name, struct mq_error *e)
 {
 	static const struct mq_settings none;
-	struct request r = { mq, name, MQ_TOPIC_CREATE, true, .wanted = &none };
+	struct broker_topic_request r = { mq, name, MQ_TOPIC_CREATE, true,
+		.wanted = &none };
 	struct mq_write write = { build_change, &r, .producer = true };
 
 	return mq_broker_write(mq, &write, e);

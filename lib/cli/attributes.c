@@ -105,9 +105,9 @@ mq_cli_tag(struct mq_buf *packed, const char *text, struct mq_bytes *tag,
 	if (mq_cli_tags(packed, text, e) == -1)
 		return -1;
 	tags.rest = mq_buf_bytes(packed);
-	*tag = mq_take_string(&tags);
+	*tag = mq_decode_string(&tags);
 	while (mq_decoder_more(&tags))
-		if (!mq_bytes_equal(mq_take_string(&tags), *tag))
+		if (!mq_bytes_equal(mq_decode_string(&tags), *tag))
 			return mq_refuse(e, EX_USAGE,
 			    "a message has only one tag; put more in headers, "
 			    "or write \\, for a comma in the tag");

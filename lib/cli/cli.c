@@ -32,7 +32,7 @@ static const struct mq_option common[] = {
 	{ 0 },
 };
 
-struct parser {
+struct cli_parser {
 	const struct mq_option *all[OPTIONS_MAX];
 	struct option names[OPTIONS_MAX + 1];
 	char letters[2 * OPTIONS_MAX + 3];
@@ -89,7 +89,7 @@ print_and_exit(const struct mq_buf *text)
 }
 
 static _Noreturn void
-help(const struct mq_program *program, const struct parser *parser)
+help(const struct mq_program *program, const struct cli_parser *parser)
 {
 	static struct mq_buf text;
 	const char *label = "usage:";
@@ -132,7 +132,7 @@ version(const struct mq_program *program)
 /* Is there a long option with this name?  Any "=VALUE" after the name is
  * ignored. */
 static bool
-has_option(const struct parser *parser, const char *name)
+has_option(const struct cli_parser *parser, const char *name)
 {
 	for (size_t i = 0; i < parser->count; i++)
 		if (mq_bytes_equal(mq_bytes_of(parser->all[i]->name),
@@ -142,7 +142,7 @@ has_option(const struct parser *parser, const char *name)
 }
 
 static void
-add_options(struct parser *parser, const struct mq_option *option)
+add_options(struct cli_parser *parser, const struct mq_option *option)
 {
 	for (; option->name != NULL && parser->count < OPTIONS_MAX; option++) {
 		char *letter = strchr(parser->letters, '\0');
@@ -196,7 +196,8 @@ default_store(void)
 static _Noreturn void
 refuse_unknown(const char *option)
 {
-	const char *const advice = mq_habit_of_option(mq_report_name(), option);
+	const char *const advice = mq_foreign_option_advice(mq_report_name(),
+	    option);
 
 	mq_cli_misuse("unknown option %s%s%s", option,
 	    advice != NULL ? ": " : "", advice != NULL ? advice : "");
@@ -205,7 +206,7 @@ refuse_unknown(const char *option)
 /* Refuse a long option written with one dash.  getopt would read -tag as -t ag,
  * and -json as -j -s on. */
 static void
-check_dashes(const struct parser *parser, const char *word)
+check_dashes(const struct cli_parser *parser, const char *word)
 {
 	char doubled[64];
 
@@ -215,14 +216,14 @@ check_dashes(const struct parser *parser, const char *word)
 	    (int)strcspn(word, "="), word);
 	if (has_option(parser, word + 1))
 		mq_cli_misuse("%s needs two dashes: %s", doubled + 1, doubled);
-	if (mq_habit_of_option(mq_report_name(), doubled) != NULL)
+	if (mq_foreign_option_advice(mq_report_name(), doubled) != NULL)
 		refuse_unknown(doubled);
 }
 
 /* Is the word one or more of the program's options, as -j, -fj, -n5 and --json
  * are?  Other words that start with a dash may well be keys. */
 static bool
-is_option(const struct parser *parser, const char *word)
+is_option(const struct cli_parser *parser, const char *word)
 {
 	if (word[0] != '-' || word[1] == '\0')
 		return false;
@@ -250,7 +251,7 @@ is_single(const struct mq_option *option)
 
 /* Refuse a value in optarg that was probably meant as something else. */
 static void
-check_value(struct parser *parser, size_t index, char *const *words)
+check_value(struct cli_parser *parser, size_t index, char *const *words)
 {
 	const struct mq_option *const option = parser->all[index];
 	const char *const earlier = parser->values[index];
@@ -277,7 +278,7 @@ check_foreign_value(const struct mq_option *option, const char *value)
 {
 	const char *const advice = value == NULL ?
 	    NULL :
-	    mq_habit_of_value(mq_report_name(), option->name, value);
+	    mq_foreign_value_advice(mq_report_name(), option->name, value);
 
 	if (advice != NULL)
 		mq_cli_misuse("--%s '%.80s': %s", option->name, value, advice);
@@ -296,7 +297,7 @@ operand_after(char *const *words, char *const *unread)
 /* The index in parser->all of the option that getopt found in the word.  Exits
  * if the option is unknown. */
 static size_t
-find_option(const struct parser *parser, int key, const char *word)
+find_option(const struct cli_parser *parser, int key, const char *word)
 {
 	const bool is_long = word[1] == '-';
 	char name[64];
@@ -321,7 +322,7 @@ find_option(const struct parser *parser, int key, const char *word)
  * option, and unread is the part that getopt has not finished with. */
 static void
 handle_option(struct mq_cli *cli, const struct mq_program *program,
-    struct parser *parser, int key, char *const *words, char *const *unread,
+    struct cli_parser *parser, int key, char *const *words, char *const *unread,
     void *arg)
 {
 	const size_t index = find_option(parser, key, words[0]);
@@ -358,7 +359,7 @@ void
 mq_cli_parse(struct mq_cli *cli, const struct mq_program *program, int argc,
     char **argv, void *arg)
 {
-	struct parser parser = { .letters = "-:" };
+	struct cli_parser parser = { .letters = "-:" };
 	size_t count = 0;
 
 	occupy_standard_files();
@@ -402,7 +403,7 @@ mq_cli_options(const struct mq_cli *cli, bool create)
 {
 	return (struct mq_options){ cli->store, create, cli->timeout_us,
 		{ mq_report, mq_report_progress },
-		.patient = cli->timeout_given };
+		.retry_open = cli->timeout_given };
 }
 
 int

@@ -42,7 +42,7 @@ mq_report(const char *text)
 	struct mq_buf line = { 0 };
 
 	mq_buf_printf(&line, "%s%s: ", progress_shown ? ERASE_LINE : "", name);
-	mq_buf_add_visible(&line, mq_bytes_of(text));
+	mq_buf_add_escaped(&line, mq_bytes_of(text));
 	mq_buf_add(&line, "\n", 1);
 	write_stderr(line.failed ? mq_bytes_of("mq: out of memory\n") :
 				   mq_buf_bytes(&line));

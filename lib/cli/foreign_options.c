@@ -120,14 +120,15 @@ find_advice(const struct foreign_usage *usages, size_t count,
 }
 
 const char *
-mq_habit_of_option(const char *program, const char *option)
+mq_foreign_option_advice(const char *program, const char *option)
 {
 	return find_advice(unknown_options, MQ_COUNT(unknown_options), program,
 	    option, "");
 }
 
 const char *
-mq_habit_of_value(const char *program, const char *option, const char *value)
+mq_foreign_value_advice(const char *program, const char *option,
+    const char *value)
 {
 	return find_advice(misread_values, MQ_COUNT(misread_values), program,
 	    option, value);

@@ -40,7 +40,7 @@ mq_line_add(struct mq_buf *lines, struct mq_output *output,
 }
 
 const char *
-mq_line_fault(const struct mq_output *output)
+mq_line_problem(const struct mq_output *output)
 {
 	return output->form == '0' ?
 	    "the body holds a NUL, which needs -j" :

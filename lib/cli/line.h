@@ -11,6 +11,6 @@ int mq_line_add(struct mq_buf *lines, struct mq_output *output,
     const struct mq_message *message, struct mq_error *e);
 
 /* The error message, with advice, for when mq_line_add returns 0. */
-const char *mq_line_fault(const struct mq_output *output);
+const char *mq_line_problem(const struct mq_output *output);
 
 #endif

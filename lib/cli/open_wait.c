@@ -66,7 +66,7 @@ mq_report_missing_topics(const struct mq_cli *cli, struct mq *mq,
 {
 	const struct mq_options quick = { .store = cli->store,
 		.timeout_us = CLUSTER_LOOKUP_US,
-		.hasty = true };
+		.fail_fast = true };
 	struct mq_error ignored; /* the consumer will report it */
 	struct mq *own;
 
@@ -84,7 +84,7 @@ mq_report_missing_topics(const struct mq_cli *cli, struct mq *mq,
 }
 
 int
-mq_await_store(const struct mq_cli *cli, struct mq_consumer_options *read,
+mq_open_wait(const struct mq_cli *cli, struct mq_consumer_options *read,
     int64_t idle_us, struct mq **mq, struct mq_error *e)
 {
 	const int64_t start_us = mq_clock_steady_us();

@@ -8,7 +8,7 @@
 /* Returns 1 with the store open, or 0 if the wait ended because of a stop
  * signal, read->until_us or idle_us.  Fails with the code EPIPE if anything but
  * a stop signal makes read->cancel_fd readable. */
-int mq_await_store(const struct mq_cli *cli, struct mq_consumer_options *read,
+int mq_open_wait(const struct mq_cli *cli, struct mq_consumer_options *read,
     int64_t idle_us, struct mq **mq, struct mq_error *e);
 
 /* Open a consumer on the store.  If a group is to read from a replica, *mq is

@@ -78,11 +78,11 @@ format_part(struct mq_output *output, const struct mq_message *message,
 	}
 	if (!output->under_way) {
 		output->unprinted = message->body;
-		if (mq_bulky_begin(message, &output->base64, &output->text,
-			e) == -1)
+		if (mq_envelope_large_begin(message, &output->base64,
+			&output->text, e) == -1)
 			return -1;
 	}
-	rc = mq_bulky_continue(&output->unprinted, output->base64,
+	rc = mq_envelope_large_continue(&output->unprinted, output->base64,
 	    &output->text, e);
 	return rc == -1 ? -1 : output->unprinted.size > 0;
 }
@@ -118,7 +118,7 @@ mq_output_format(struct mq_output *output, const struct mq_message *message,
 		return 1;
 	}
 	mq_buf_clear(&output->text);
-	if (message->body.size >= MQ_BULKY_BYTES)
+	if (message->body.size >= MQ_ENVELOPE_LARGE_BYTES)
 		rc = format_part(output, message, e);
 	else if (output->form == 'j')
 		rc = mq_envelope_format(message, &output->text, e);

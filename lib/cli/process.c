@@ -94,7 +94,7 @@ mq_process_kill(struct mq_process *process)
 }
 
 bool
-mq_process_tend(struct mq_process *process, int64_t now_us)
+mq_process_check_ended(struct mq_process *process, int64_t now_us)
 {
 	if (!process->ending || process->kill_us == MQ_NEVER)
 		return process->reaped;

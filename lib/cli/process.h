@@ -40,15 +40,15 @@ int mq_process_start(struct mq_process *process,
     const struct mq_command *command, char *const *environment, int input,
     int output, struct mq_error *e);
 
-/* Send SIGTERM to the process group.  mq_process_tend follows it with SIGKILL
- * at kill_us, a steady-clock time. */
+/* Send SIGTERM to the process group.  mq_process_check_ended follows it with
+ * SIGKILL at kill_us, a steady-clock time. */
 void mq_process_end(struct mq_process *process, int64_t kill_us);
 void mq_process_kill(struct mq_process *process);
 
 /* Send SIGKILL if it is due.  Returns true once the process has been reaped
  * and, if it was being ended, the rest of its group has exited or been
  * killed. */
-bool mq_process_tend(struct mq_process *process, int64_t now_us);
+bool mq_process_check_ended(struct mq_process *process, int64_t now_us);
 
 /* Describe how a reaped process ended, such as "exit status 3". */
 void mq_process_describe(const struct mq_process *process, char *text,

@@ -4,11 +4,12 @@
 #include <fcntl.h>
 
 int
-mq_borrow(struct mq_loan *loan, int in, int out, struct mq_error *e)
+mq_stdio_stream_open(struct mq_stdio_stream *loan, int in, int out,
+    struct mq_error *e)
 {
 	/* Read both modes before changing either, because the two descriptors
 	 * may share one open file. */
-	*loan = (struct mq_loan){ .stream = { .in = in, .out = out } };
+	*loan = (struct mq_stdio_stream){ .stream = { .in = in, .out = out } };
 	if ((loan->in_flags = fcntl(in, F_GETFL)) == -1 ||
 	    (loan->out_flags = fcntl(out, F_GETFL)) == -1)
 		return mq_fail(e, errno, "examine the connection");
@@ -16,12 +17,12 @@ mq_borrow(struct mq_loan *loan, int in, int out, struct mq_error *e)
 	    fcntl(out, F_SETFL, loan->out_flags | O_NONBLOCK) == 0)
 		return 0;
 	mq_error_set_errno(e, errno, "make the connection non-blocking");
-	mq_give_back(loan);
+	mq_stdio_stream_restore(loan);
 	return -1;
 }
 
 void
-mq_give_back(const struct mq_loan *loan)
+mq_stdio_stream_restore(const struct mq_stdio_stream *loan)
 {
 	(void)fcntl(loan->stream.in, F_SETFL, loan->in_flags);
 	(void)fcntl(loan->stream.out, F_SETFL, loan->out_flags);

@@ -3,7 +3,7 @@
 #include <strings.h>
 
 static _Noreturn void
-refuse_missing_subcommand(const struct mq_verb *verbs, size_t count)
+refuse_missing_subcommand(const struct mq_subcommand *verbs, size_t count)
 {
 	static struct mq_buf text;
 
@@ -14,7 +14,7 @@ refuse_missing_subcommand(const struct mq_verb *verbs, size_t count)
 }
 
 static void
-check_operands(const struct mq_cli *cli, const struct mq_verb *verb)
+check_operands(const struct mq_cli *cli, const struct mq_subcommand *verb)
 {
 	size_t i = 0;
 
@@ -27,7 +27,8 @@ check_operands(const struct mq_cli *cli, const struct mq_verb *verb)
 }
 
 size_t
-mq_cli_verb(const struct mq_cli *cli, const struct mq_verb *verbs, size_t count)
+mq_cli_subcommand(const struct mq_cli *cli, const struct mq_subcommand *verbs,
+    size_t count)
 {
 	if (cli->operand_count == 0)
 		refuse_missing_subcommand(verbs, count);

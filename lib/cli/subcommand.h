@@ -5,7 +5,7 @@
 
 #include "cli/cli.h"
 
-struct mq_verb {
+struct mq_subcommand {
 	const char *name;
 	const char *needs[3]; /* names of the required operands, for errors */
 	bool takes_more;
@@ -13,7 +13,7 @@ struct mq_verb {
 
 /* Returns the index of the subcommand that was given, after checking its number
  * of operands.  Exits on a usage error. */
-size_t mq_cli_verb(const struct mq_cli *cli, const struct mq_verb *verbs,
-    size_t count);
+size_t mq_cli_subcommand(const struct mq_cli *cli,
+    const struct mq_subcommand *verbs, size_t count);
 
 #endif

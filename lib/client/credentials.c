@@ -15,7 +15,7 @@
 
 /* The parser's state.  It checks every section, not only the wanted one, so
  * that a mistake is noticed as soon as it is made. */
-struct parser {
+struct credentials_parser {
 	const char *path, *url;
 	struct mq_credentials *wanted, other;
 	struct mq_credentials *section; /* wanted or &other */
@@ -65,7 +65,7 @@ set_path(char to[PATH_MAX], const char *file, const struct mq_ini_entry *entry,
 }
 
 static int
-parse_key(struct parser *r, const struct mq_ini_entry *entry,
+parse_key(struct credentials_parser *r, const struct mq_ini_entry *entry,
     struct mq_error *e)
 {
 	struct mq_credentials *const c = r->section;
@@ -126,7 +126,7 @@ is_same_store(const char *heading, const char *url)
 }
 
 static int
-parse_heading(struct parser *r, const char *url, struct mq_error *e)
+parse_heading(struct credentials_parser *r, const char *url, struct mq_error *e)
 {
 	r->seen = 0;
 	r->section = &r->other;
@@ -146,7 +146,7 @@ parse_heading(struct parser *r, const char *url, struct mq_error *e)
 static int
 parse_entry(void *arg, const struct mq_ini_entry *entry, struct mq_error *e)
 {
-	struct parser *const r = arg;
+	struct credentials_parser *const r = arg;
 
 	if (entry->key == NULL)
 		return parse_heading(r, entry->section, e);
@@ -161,7 +161,7 @@ parse_entry(void *arg, const struct mq_ini_entry *entry, struct mq_error *e)
 
 /* Check the file's permissions, and that the chosen settings go together. */
 static int
-check_file(const struct parser *r, int fd, struct mq_error *e)
+check_file(const struct credentials_parser *r, int fd, struct mq_error *e)
 {
 	const struct mq_credentials *const c = r->wanted;
 	struct stat st;
@@ -189,8 +189,8 @@ check_file(const struct parser *r, int fd, struct mq_error *e)
 
 /* Parse the file, keeping the defaults at its top and the section for url. */
 static int
-parse_for_url(struct parser *r, const struct mq_buf *text, const char *url,
-    struct mq_error *e)
+parse_for_url(struct credentials_parser *r, const struct mq_buf *text,
+    const char *url, struct mq_error *e)
 {
 	*r->wanted = (struct mq_credentials){ 0 };
 	r->url = url;
@@ -203,7 +203,8 @@ int
 mq_credentials_load(struct mq_credentials *c, const char *url,
     const char *cluster, struct mq_error *e)
 {
-	struct parser r = { .path = getenv("MQ_CREDENTIALS"), .wanted = c };
+	struct credentials_parser r = { .path = getenv("MQ_CREDENTIALS"),
+		.wanted = c };
 	struct mq_buf text = { 0 };
 	int fd, rc = -1;
 

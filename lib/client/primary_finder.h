@@ -7,7 +7,7 @@
 #include "model/replica.h"
 
 /* A candidate for primary: its address, and what its hello must confirm. */
-struct mq_lead {
+struct mq_primary_candidate {
 	char address[MQ_LOCATION_SIZE];
 	struct mq_id store_id;
 	uint64_t term; /* the lowest term to accept */
@@ -17,28 +17,29 @@ struct mq_lead {
 };
 
 /* None of these functions blocks. */
-struct mq_guide {
+struct mq_primary_finder {
 	/* Choose the next node to try, or return -1 if there is none now.  With
 	 * hurried the caller has other work, so attempts are made rarer and
 	 * shorter. */
-	int (*next)(struct mq_guide *, bool hurried, struct mq_lead *,
-	    struct mq_error *);
+	int (*next)(struct mq_primary_finder *, bool fail_fast,
+	    struct mq_primary_candidate *, struct mq_error *);
 
 	/* Report on the last candidate: the failure, or NULL and the term of
 	 * the primary that was reached.  Returns true if another node should be
 	 * tried at once. */
-	bool (*tried)(struct mq_guide *, const struct mq_error *failure,
-	    uint64_t term);
+	bool (*tried)(struct mq_primary_finder *,
+	    const struct mq_error *failure, uint64_t term);
 
 	/* Fail if the connected node has been replaced as primary.  Otherwise
 	 * set when to check again. */
-	int (*look)(struct mq_guide *, int64_t *again_us, struct mq_error *);
+	int (*look)(struct mq_primary_finder *, int64_t *again_us,
+	    struct mq_error *);
 
 	/* Add what is known about the broker group to the final error
 	 * message. */
-	void (*give_up)(struct mq_guide *, struct mq_error *);
+	void (*give_up)(struct mq_primary_finder *, struct mq_error *);
 
-	void (*close)(struct mq_guide *);
+	void (*close)(struct mq_primary_finder *);
 };
 
 #endif

@@ -26,13 +26,13 @@ awaited_at(const struct mq_remote *r, size_t index)
 }
 
 void
-mq_remote_hang_up(struct mq_remote *r, struct mq_error *why)
+mq_remote_disconnect(struct mq_remote *r, struct mq_error *why)
 {
 	if (r->link.stream.in == -1)
 		return;
-	if (mq_hang_up(&r->link, r->options.store, why) && why != NULL &&
-	    why->status == EX_UNAVAILABLE)
-		why->code = MQ_LINK_LOST;
+	if (mq_connection_close(&r->link, r->options.store, why) &&
+	    why != NULL && why->status == EX_UNAVAILABLE)
+		why->code = MQ_CONNECTION_LOST;
 	mq_wire_free(&r->wire);
 	mq_buf_clear(&r->awaited);
 	r->greeted = false;
@@ -43,10 +43,10 @@ mq_remote_hang_up(struct mq_remote *r, struct mq_error *why)
 int
 mq_remote_fail(struct mq_remote *r, struct mq_error *e)
 {
-	if (e->code == MQ_LINK_LOST)
+	if (e->code == MQ_CONNECTION_LOST)
 		mq_error_prefix(e, "%s", r->options.store);
-	mq_remote_hang_up(r, e->code == MQ_LINK_LOST ? e : NULL);
-	if (e->code != MQ_LINK_LOST)
+	mq_remote_disconnect(r, e->code == MQ_CONNECTION_LOST ? e : NULL);
+	if (e->code != MQ_CONNECTION_LOST)
 		r->failed = *e;
 	return -1;
 }
@@ -67,17 +67,17 @@ mq_remote_verify(struct mq_remote *r, const struct mq_codec *c,
 }
 
 int
-mq_remote_silent(struct mq_remote *r, struct mq_error *e)
+mq_remote_fail_silent(struct mq_remote *r, struct mq_error *e)
 {
-	mq_error_set(e, EX_UNAVAILABLE, MQ_LINK_LOST,
+	mq_error_set(e, EX_UNAVAILABLE, MQ_CONNECTION_LOST,
 	    "the server does not answer");
 	if (r->cluster != NULL)
-		mq_link_abandon(&r->link);
+		mq_connection_abandon(&r->link);
 	return mq_remote_fail(r, e);
 }
 
 int
-mq_remote_late(const struct mq_remote *r, struct mq_error *e)
+mq_remote_fail_late(const struct mq_remote *r, struct mq_error *e)
 {
 	mq_error_set(e, EX_TEMPFAIL, MQ_LATE,
 	    "%s: the server is slow to answer", r->options.store);
@@ -90,7 +90,7 @@ check_connection(const struct mq_remote *r, struct mq_error *e)
 	if (r->failed.status != 0)
 		*e = r->failed;
 	else if (r->link.stream.in == -1)
-		mq_error_set(e, EX_UNAVAILABLE, MQ_LINK_LOST,
+		mq_error_set(e, EX_UNAVAILABLE, MQ_CONNECTION_LOST,
 		    "%s: the connection was lost", r->options.store);
 	else
 		return 0;
@@ -136,30 +136,33 @@ reply_limit(enum mq_packet_type type)
 }
 
 int
-mq_remote_send(struct mq_remote *r, const struct mq_ask *ask,
+mq_remote_send(struct mq_remote *r, const struct mq_remote_request *request,
     struct mq_error *e)
 {
-	const struct awaited awaited = { ask->on_reply, ask->owner, ask->type,
-		false };
-	const size_t more = ask->rest[0].size + ask->rest[1].size;
+	const struct awaited awaited = { request->on_reply, request->owner,
+		request->type, false };
+	const size_t more = request->rest[0].size + request->rest[1].size;
 
-	if (check_connection(r, e) == -1 || mq_buf_check(ask->fields, e) == -1)
+	if (check_connection(r, e) == -1 ||
+	    mq_buf_check(request->fields, e) == -1)
 		return -1;
-	if (ask->type != MQ_APPEND &&
-	    ask->fields->size + more >= MQ_REQUEST_MAX)
+	if (request->type != MQ_APPEND &&
+	    request->fields->size + more >= MQ_REQUEST_MAX)
 		return mq_refuse(e, EX_USAGE,
 		    "%s: the request is larger than the limit of 8 MiB",
 		    r->options.store);
 	mq_buf_add(&r->awaited, &awaited, sizeof(awaited));
-	mq_wire_put(&r->wire, ask->type, mq_buf_bytes(ask->fields), more);
+	mq_wire_put(&r->wire, request->type, mq_buf_bytes(request->fields),
+	    more);
 	if (mq_buf_check(&r->awaited, e) == 0 &&
-	    mq_wire_write(&r->wire, ask->rest[0], e) == 0 &&
-	    mq_wire_write(&r->wire, ask->rest[1], e) == 0)
+	    mq_wire_write(&r->wire, request->rest[0], e) == 0 &&
+	    mq_wire_write(&r->wire, request->rest[1], e) == 0)
 		return 0;
 	/* A server that refused the connection may have sent its reason before
 	 * closing.  Ignore the failed write, so that the caller reads it. */
-	return e->code == MQ_LINK_LOST && !r->greeted ? 0 :
-							mq_remote_fail(r, e);
+	return e->code == MQ_CONNECTION_LOST && !r->greeted ?
+	    0 :
+	    mq_remote_fail(r, e);
 }
 
 int
@@ -191,7 +194,7 @@ static bool
 counts_toward_limit(const struct mq_remote *r, uint8_t type)
 {
 	return !r->greeted || mq_remote_awaited(r) == 0 ||
-	    (type == MQ_NOTICE && !mq_is_upkeep(awaited_at(r, 0)->type));
+	    (type == MQ_NOTICE && !mq_is_maintenance(awaited_at(r, 0)->type));
 }
 
 /* Handle a packet that belongs to no reply: a ping, a notice or a progress
@@ -217,7 +220,7 @@ handle_side_packet(struct mq_remote *r, const struct mq_packet *packet,
 	if (packet->type == MQ_NOTICE)
 		mq_notice(&r->options.observer, "%s", text);
 	else if (done <= total && total > 0 &&
-	    mq_name_fault(mq_bytes_of(text)) == NULL)
+	    mq_name_problem(mq_bytes_of(text)) == NULL)
 		mq_progress(&r->options.observer, text, done, total);
 	return 0;
 }
@@ -228,8 +231,8 @@ static int
 leave_node(struct mq_remote *r, struct mq_error *e)
 {
 	*e = r->end.error;
-	e->code = MQ_LINK_LOST;
-	mq_link_abandon(&r->link);
+	e->code = MQ_CONNECTION_LOST;
+	mq_connection_abandon(&r->link);
 	return mq_remote_fail(r, e);
 }
 
@@ -246,9 +249,9 @@ expects_failover(struct mq_remote *r)
 
 	if (!r->greeted)
 		return true;
-	if (outage->last_us == 0 || outage->term != r->lead.term ||
+	if (outage->last_us == 0 || outage->term != r->candidate.term ||
 	    (now_us - outage->last_us) / 2 > timeout_us)
-		*outage = (struct mq_remote_outage){ r->lead.term,
+		*outage = (struct mq_remote_outage){ r->candidate.term,
 			.first_us = now_us };
 	outage->last_us = now_us;
 	return now_us - outage->first_us < timeout_us / 4 * 3;
@@ -267,7 +270,7 @@ handle_packet(struct mq_remote *r, struct mq_packet *packet, struct mq_error *e)
 		mq_code_end(&in, &r->end);
 		if (mq_remote_verify(r, &in, e) == -1)
 			return -1;
-		if (r->guide != NULL && r->end.error.status != 0 &&
+		if (r->finder != NULL && r->end.error.status != 0 &&
 		    (r->end.error.code == MQ_NOT_PRIMARY ||
 			(r->end.node_failed && expects_failover(r))))
 			return leave_node(r, e);
@@ -304,7 +307,7 @@ not_a_server(struct mq_remote *r, struct mq_error *e)
 	struct mq_buf shown = { 0 };
 
 	start.size = (size_t)mq_min(start.size, SHOWN_BYTES);
-	mq_buf_add_visible(&shown, start);
+	mq_buf_add_escaped(&shown, start);
 	mq_error_set(e, EX_UNAVAILABLE, 0,
 	    "%s: that is no mq server: it says \"%.*s\"", r->options.store,
 	    MQ_BYTES_ARG(mq_buf_bytes(&shown)));
@@ -340,7 +343,7 @@ mq_remote_poll(struct mq_remote *r, int cancel_fd, int64_t deadline_us,
 	if (check_connection(r, e) == -1)
 		return -1;
 	while (rc == 1 && check_packet_header(r, e) == 0) {
-		if (mq_wire_take(&r->wire, &packet))
+		if (mq_wire_next_packet(&r->wire, &packet))
 			return handle_packet(r, &packet, e) == -1 ? -1 : 1;
 		if ((rc = mq_wire_read(&r->wire, cancel_fd, deadline_us, e)) ==
 		    -1)
@@ -350,7 +353,7 @@ mq_remote_poll(struct mq_remote *r, int cancel_fd, int64_t deadline_us,
 }
 
 int
-mq_remote_catch_up(struct mq_remote *r, struct mq_error *e)
+mq_remote_poll_all(struct mq_remote *r, struct mq_error *e)
 {
 	int rc;
 
@@ -368,19 +371,20 @@ mq_remote_receive(struct mq_remote *r, struct mq_error *e)
 	uint64_t traffic = r->wire.traffic;
 	int64_t deadline_us = first_us;
 	int rc;
-	const int64_t late_us = r->hurry_us != 0 ? r->hurry_us : MQ_NEVER;
+	const int64_t late_us = r->fail_fast_us != 0 ? r->fail_fast_us :
+						       MQ_NEVER;
 
 	while ((rc = mq_remote_poll(r, -1, mq_sooner(deadline_us, late_us),
 		    e)) == 0) {
 		if (mq_clock_steady_us() >= late_us)
-			return mq_remote_late(r, e);
+			return mq_remote_fail_late(r, e);
 		if (r->wire.traffic != traffic && r->greeted)
 			deadline_us = mq_sooner(mq_clock_steady_us() +
 				r->wire.patience_us,
 			    first_us +
 				(int64_t)mq_wire_unread(&r->wire).size * MQ_MS);
 		if (mq_clock_steady_us() >= deadline_us)
-			return mq_remote_silent(r, e);
+			return mq_remote_fail_silent(r, e);
 		traffic = r->wire.traffic;
 	}
 	return rc == -1 ? -1 : 0;
@@ -414,10 +418,11 @@ mq_remote_await(struct mq_remote *r, size_t behind, struct mq_error *e)
 }
 
 int
-mq_remote_call(struct mq_remote *r, const struct mq_ask *ask,
+mq_remote_call(struct mq_remote *r, const struct mq_remote_request *request,
     struct mq_error *e)
 {
-	return mq_remote_send(r, ask, e) == -1 ? -1 : mq_remote_await(r, 0, e);
+	return mq_remote_send(r, request, e) == -1 ? -1 :
+						     mq_remote_await(r, 0, e);
 }
 
 void

@@ -26,15 +26,15 @@ struct mq_remote_replication {
 	bool cancels; /* cancel_fd may end the wait for it */
 	int cancel_fd;
 	bool arrived; /* shipment holds a chunk of its reply */
-	struct mq_shipment shipment;
+	struct mq_replication_chunk chunk;
 	size_t applies;		 /* APPLY requests still pending */
 	struct mq_error failure; /* the first, if status is not 0 */
 };
 
 /* The pending FRAMES requests of remote_frames.c. */
 struct mq_remote_frames {
-	struct mq_buf asked;   /* struct mq_reference: the frames to come */
-	size_t pieces;	       /* how many requests they are in */
+	struct mq_buf asked; /* struct mq_frame_reference: the frames to come */
+	size_t pieces;	     /* how many requests they are in */
 	int64_t read_ahead_us; /* read ahead if called again before this */
 };
 
@@ -49,7 +49,8 @@ struct mq_remote {
 	struct mq_options options; /* the URL is our own copy */
 	int64_t patience_us;	   /* how long the server may be silent */
 	struct mq_id store_id;
-	struct mq_witness unflushed; /* the last write still to be flushed */
+	struct mq_frame_marker
+	    unflushed; /* the last write still to be flushed */
 
 	/* If its status is not 0, the error that every operation now
 	 * returns. */
@@ -57,17 +58,17 @@ struct mq_remote {
 
 	/* If not 0, operations fail fast: they do not reconnect, and a wait for
 	 * a reply fails at this time with the code MQ_LATE. */
-	int64_t hurry_us;
+	int64_t fail_fast_us;
 
 	const char *cluster; /* the URL of the server's cluster, or NULL */
 
 	/* If not NULL, it chooses the node to connect to, and options.store
 	 * points to that candidate's address. */
-	struct mq_guide *guide;
-	struct mq_lead lead;
+	struct mq_primary_finder *finder;
+	struct mq_primary_candidate candidate;
 	struct mq_remote_outage outage;
 
-	struct mq_link link;
+	struct mq_connection link;
 	struct mq_wire wire;
 	uint64_t connection; /* increases at each disconnection */
 
@@ -107,7 +108,7 @@ mq_remote_of(struct mq *mq)
 void mq_remote_discard_replies(struct mq_remote *r, const void *owner);
 
 /* A request to send. */
-struct mq_ask {
+struct mq_remote_request {
 	enum mq_packet_type type;
 	const struct mq_buf *fields;
 
@@ -119,13 +120,13 @@ struct mq_ask {
 };
 
 /* Send a request without waiting for its reply.  This and the functions below
- * fail with the code MQ_LINK_LOST if reconnecting may help. */
-int mq_remote_send(struct mq_remote *r, const struct mq_ask *ask,
+ * fail with the code MQ_CONNECTION_LOST if reconnecting may help. */
+int mq_remote_send(struct mq_remote *r, const struct mq_remote_request *request,
     struct mq_error *e);
 
 /* Send a request and wait for its END.  Returns the END's value, or -1 with the
  * server's error. */
-int mq_remote_call(struct mq_remote *r, const struct mq_ask *ask,
+int mq_remote_call(struct mq_remote *r, const struct mq_remote_request *request,
     struct mq_error *e);
 
 /* Pass the next packet to its request's callback and return 1.  Returns 0 if
@@ -139,7 +140,7 @@ int mq_remote_receive(struct mq_remote *r, struct mq_error *e);
 
 /* Handle every packet that has arrived, without waiting.  This also detects a
  * connection that was lost while idle. */
-int mq_remote_catch_up(struct mq_remote *r, struct mq_error *e);
+int mq_remote_poll_all(struct mq_remote *r, struct mq_error *e);
 
 /* Wait until every pending request has its END. */
 int mq_remote_drain(struct mq_remote *r, struct mq_error *e);
@@ -170,23 +171,23 @@ int mq_remote_verify(struct mq_remote *r, const struct mq_codec *c,
 
 /* Close the connection.  If why is not NULL and the subprocess that carried the
  * connection failed, *why becomes the subprocess's error. */
-void mq_remote_hang_up(struct mq_remote *r, struct mq_error *why);
+void mq_remote_disconnect(struct mq_remote *r, struct mq_error *why);
 
-/* Close the connection because of *e.  Unless its code is MQ_LINK_LOST, all
- * later operations fail with it too.  Returns -1. */
+/* Close the connection because of *e.  Unless its code is MQ_CONNECTION_LOST,
+ * all later operations fail with it too.  Returns -1. */
 int mq_remote_fail(struct mq_remote *r, struct mq_error *e);
 
 /* Treat a server that does not answer as a lost connection.  Returns -1. */
-int mq_remote_silent(struct mq_remote *r, struct mq_error *e);
+int mq_remote_fail_silent(struct mq_remote *r, struct mq_error *e);
 
 /* Fail with the code MQ_LATE, and keep the connection. */
-int mq_remote_late(const struct mq_remote *r, struct mq_error *e);
+int mq_remote_fail_late(const struct mq_remote *r, struct mq_error *e);
 
 /* remote_connect.c: create a remote store that is not connected yet.  The
  * string cluster must outlive it.  It owns the primary finder, which may be
  * NULL, and closes that even on failure. */
 struct mq_remote *mq_remote_make(const struct mq_options *options,
-    const char *cluster, struct mq_guide *guide, struct mq_error *e);
+    const char *cluster, struct mq_primary_finder *finder, struct mq_error *e);
 
 /* Connect for the first time, retrying for as long as the options allow. */
 int mq_remote_connect(struct mq_remote *r, struct mq_error *e);
@@ -212,11 +213,11 @@ int mq_remote_reconnect_or_cancel(struct mq_remote *r, int cancel_fd,
  * primary finder the attempt is quick, so it can be made in a loop.  A caller
  * that polls the descriptor itself must call mq_remote_poll by the time
  * wire.watch_us, or it would not notice a failover. */
-bool mq_remote_try_mending(struct mq_remote *r);
+bool mq_remote_try_reconnecting(struct mq_remote *r);
 
 /* mq_remote_call for a request that is safe to repeat: after a lost connection,
  * reconnect and send it again. */
-int mq_remote_call_retrying(struct mq_remote *r, const struct mq_ask *ask,
-    struct mq_error *e);
+int mq_remote_call_retrying(struct mq_remote *r,
+    const struct mq_remote_request *request, struct mq_error *e);
 
 #endif

@@ -22,14 +22,15 @@ enum {
 /* A connection that was lost while idle is made again first, since nothing can
  * have been sent on it. */
 static int
-call_once(struct mq_remote *r, const struct mq_ask *ask, struct mq_error *e)
+call_once(struct mq_remote *r, const struct mq_remote_request *request,
+    struct mq_error *e)
 {
 	int64_t deadline_us = 0;
 
-	if (mq_remote_catch_up(r, e) == -1 &&
+	if (mq_remote_poll_all(r, e) == -1 &&
 	    !mq_remote_reconnect(r, &deadline_us, e))
 		return -1;
-	return mq_remote_call(r, ask, e);
+	return mq_remote_call(r, request, e);
 }
 
 /* Send the request that begin() started, and return its value or -1.  Its
@@ -39,11 +40,12 @@ call(struct mq *mq, enum mq_packet_type type, unsigned int flags,
     struct mq_error *e)
 {
 	struct mq_remote *const r = mq_remote_of(mq);
-	const struct mq_ask ask = { type, .fields = &r->request };
-	const int rc = flags & ONCE ? call_once(r, &ask, e) :
-				      mq_remote_call_retrying(r, &ask, e);
+	const struct mq_remote_request request = { type,
+		.fields = &r->request };
+	const int rc = flags & ONCE ? call_once(r, &request, e) :
+				      mq_remote_call_retrying(r, &request, e);
 
-	if (rc == -1 && (flags & CHANGES) && e->code == MQ_LINK_LOST)
+	if (rc == -1 && (flags & CHANGES) && e->code == MQ_CONNECTION_LOST)
 		mq_error_suffix(e, "; outcome unknown");
 	return rc;
 }
@@ -118,40 +120,42 @@ mq_remote_topic_list(struct mq *mq, struct mq_buf *names, struct mq_error *e)
 }
 
 int
-mq_remote_survey(struct mq *mq, const struct mq_survey_options *options,
-    struct mq_survey *survey, struct mq_error *e)
+mq_remote_stats(struct mq *mq, const struct mq_stats_options *options,
+    struct mq_stats *stats, struct mq_error *e)
 {
-	struct mq_survey_options wanted = *options;
+	struct mq_stats_options wanted = *options;
 	struct mq_codec out = begin(mq);
 
-	mq_code_survey(&out, &wanted, NULL);
+	mq_code_stats_options(&out, &wanted, NULL);
 	if (call(mq, MQ_SURVEY, 0, e) == -1)
 		return -1;
-	mq_buf_clear(&survey->topics);
-	mq_buf_clear(&survey->lags);
-	mq_code_stats(result(mq), survey);
-	mq_remote_move_result(mq_remote_of(mq), &survey->topic_names);
-	return mq_buf_check(&survey->topics, e) == -1 ?
+	mq_buf_clear(&stats->topics);
+	mq_buf_clear(&stats->lags);
+	mq_code_stats(result(mq), stats);
+	mq_remote_move_result(mq_remote_of(mq), &stats->topic_names);
+	return mq_buf_check(&stats->topics, e) == -1 ?
 	    -1 :
-	    finish(mq, &survey->lags, e);
+	    finish(mq, &stats->lags, e);
 }
 
 int
-mq_remote_space(struct mq *mq, struct mq_space *space, struct mq_error *e)
+mq_remote_disk_usage(struct mq *mq, struct mq_disk_usage *space,
+    struct mq_error *e)
 {
 	(void)begin(mq);
 	if (call(mq, MQ_SPACE, 0, e) == -1)
 		return -1;
-	*space = (struct mq_space){ 0 };
+	*space = (struct mq_disk_usage){ 0 };
 	mq_code_space(result(mq), space);
 	return finish(mq, NULL, e);
 }
 
 int
-mq_remote_requests(struct mq *mq, struct mq_buf *stats, struct mq_error *e)
+mq_remote_request_stats(struct mq *mq, struct mq_buf *stats, struct mq_error *e)
 {
 	(void)begin(mq);
-	return call_for_list(mq, MQ_REQUESTS, 0, mq_code_requests, stats, e);
+	return call_for_list(mq, MQ_REQUESTS, 0, mq_code_request_stats, stats,
+	    e);
 }
 
 int
@@ -256,7 +260,7 @@ mq_remote_dump(struct mq *mq, mq_line_fn *emit, void *arg, struct mq_error *e)
 
 	(void)begin(mq);
 	damaged = call_once(mq_remote_of(mq),
-	    &(struct mq_ask){ MQ_DUMP, &mq_remote_of(mq)->request,
+	    &(struct mq_remote_request){ MQ_DUMP, &mq_remote_of(mq)->request,
 		.on_reply = on_dump_line, .owner = &dump_output },
 	    e);
 	return damaged == -1 ? -1 : damaged > 0;

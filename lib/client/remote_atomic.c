@@ -14,7 +14,7 @@ spool_failed(struct mq_error *e)
 }
 
 int
-mq_atomic_spool(struct mq_sender *p, struct mq_error *e)
+mq_atomic_spool(struct mq_remote_producer *p, struct mq_error *e)
 {
 	struct mq_outgoing *const batch = &p->next;
 	const size_t size = batch->body.size + batch->borrowed.size;
@@ -35,7 +35,7 @@ mq_atomic_spool(struct mq_sender *p, struct mq_error *e)
 
 /* Returns 1 with the next batch from the spool, or 0. */
 static int
-read_spooled(struct mq_sender *p, struct mq_error *e)
+read_spooled(struct mq_remote_producer *p, struct mq_error *e)
 {
 	struct mq_outgoing *const batch = &p->next;
 	size_t size;
@@ -53,7 +53,7 @@ read_spooled(struct mq_sender *p, struct mq_error *e)
 /* Reopen the producer on the same connection, to learn how many of its messages
  * are stored now. */
 static int
-reopen_producer(struct mq_sender *p, struct mq_error *e)
+reopen_producer(struct mq_remote_producer *p, struct mq_error *e)
 {
 	mq_remote_handle_close(&p->handle, false);
 	return mq_remote_handle_open(&p->handle, e);
@@ -64,8 +64,8 @@ reopen_producer(struct mq_sender *p, struct mq_error *e)
  * step until the consumer is reopened, and reopening then fails as if another
  * member had committed. */
 static int
-open_consumer(struct mq_sender *p, struct mq_consumer *consumer, bool in_doubt,
-    struct mq_error *e)
+open_consumer(struct mq_remote_producer *p, struct mq_consumer *consumer,
+    bool in_doubt, struct mq_error *e)
 {
 	struct mq_error refusal;
 
@@ -85,8 +85,8 @@ open_consumer(struct mq_sender *p, struct mq_consumer *consumer, bool in_doubt,
  * was lost, the server's count of the producer's messages tells whether it was
  * stored.  A step with no output is only a commit. */
 static int
-try_step(struct mq_sender *p, struct mq_consumer *consumer, bool has_output,
-    bool *asked, struct mq_error *e)
+try_step(struct mq_remote_producer *p, struct mq_consumer *consumer,
+    bool has_output, bool *asked, struct mq_error *e)
 {
 	struct mq_codec out;
 	int rc = 0;
@@ -114,7 +114,7 @@ try_step(struct mq_sender *p, struct mq_consumer *consumer, bool has_output,
 }
 
 void
-mq_atomic_drop(struct mq_sender *p)
+mq_atomic_drop(struct mq_remote_producer *p)
 {
 	if (p->spool != NULL)
 		(void)fclose(p->spool); /* the contents are not needed */
@@ -122,7 +122,7 @@ mq_atomic_drop(struct mq_sender *p)
 }
 
 int
-mq_atomic_store(struct mq_sender *p, struct mq_consumer *consumer,
+mq_atomic_store(struct mq_remote_producer *p, struct mq_consumer *consumer,
     struct mq_error *e)
 {
 	const bool has_output = p->status.pending > 0;
@@ -136,7 +136,7 @@ mq_atomic_store(struct mq_sender *p, struct mq_consumer *consumer,
 		    -1;
 	if (rc == 0)
 		mq_remote_committed(consumer);
-	else if (asked && e->code == MQ_LINK_LOST)
+	else if (asked && e->code == MQ_CONNECTION_LOST)
 		p->offered = p->status.acknowledged + p->status.pending;
 	return rc;
 }

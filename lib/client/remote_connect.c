@@ -47,8 +47,8 @@ encode_hello(struct mq_remote *r, bool first, struct mq_buf *fields,
 {
 	struct mq_hello hello = { MQ_PROTOCOL_VERSION, MQ_PROTOCOL_VERSION,
 		first && r->options.create, r->options.timeout_us,
-		.unflushed = r->unflushed, .primary = r->guide != NULL,
-		.term = r->lead.term };
+		.unflushed = r->unflushed, .primary = r->finder != NULL,
+		.term = r->candidate.term };
 	struct mq_codec out = mq_encoder(fields);
 	struct mq_credentials credentials;
 	int rc = mq_credentials_load(&credentials, r->options.store, r->cluster,
@@ -81,7 +81,8 @@ exchange_hellos(struct mq_remote *r, bool first, struct mq_error *e)
 
 	if (version == 0)
 		version = mq_remote_call(r,
-		    &(struct mq_ask){ MQ_HELLO, .fields = &fields }, e);
+		    &(struct mq_remote_request){ MQ_HELLO, .fields = &fields },
+		    e);
 	freezero(fields.data, fields.size);
 	if (version == -1)
 		return -1;
@@ -92,13 +93,13 @@ exchange_hellos(struct mq_remote *r, bool first, struct mq_error *e)
 		return mq_remote_fail(r, e);
 	}
 	mq_code_id(&r->in, &store_id);
-	if (r->guide != NULL)
-		r->lead.term = mq_code_u64(&r->in, 0);
+	if (r->finder != NULL)
+		r->candidate.term = mq_code_u64(&r->in, 0);
 	r->in.in.bad |= version != MQ_PROTOCOL_VERSION;
 	if (mq_remote_verify(r, &r->in, e) == -1)
 		return -1;
-	if (r->guide != NULL &&
-	    memcmp(&store_id, &r->lead.store_id, sizeof(store_id)) != 0)
+	if (r->finder != NULL &&
+	    memcmp(&store_id, &r->candidate.store_id, sizeof(store_id)) != 0)
 		return mq_refuse(e, EX_UNAVAILABLE,
 		    "%s: it serves another store", r->options.store);
 	if (!first && memcmp(&store_id, &r->store_id, sizeof(store_id)) != 0) {
@@ -119,10 +120,10 @@ watch_primary(void *remote, int64_t *due_us, struct mq_error *e)
 {
 	struct mq_remote *const r = remote;
 
-	if (r->guide->look(r->guide, due_us, e) == 0)
+	if (r->finder->look(r->finder, due_us, e) == 0)
 		return 0;
-	e->code = MQ_LINK_LOST;
-	mq_link_abandon(&r->link);
+	e->code = MQ_CONNECTION_LOST;
+	mq_connection_abandon(&r->link);
 	return -1;
 }
 
@@ -132,14 +133,14 @@ connect_within(struct mq_remote *r, bool first, int64_t dial_us,
 {
 	if (mq_dial(&r->link, r->options.store, r->cluster,
 		mq_clock_steady_us() + dial_us, e) == -1) {
-		e->code = e->status == EX_UNAVAILABLE ? MQ_LINK_LOST : 0;
+		e->code = e->status == EX_UNAVAILABLE ? MQ_CONNECTION_LOST : 0;
 		return -1;
 	}
 	r->wire = (struct mq_wire){ r->link.stream, hello_us, .duplex = true,
-		.watch = r->guide != NULL ? watch_primary : NULL,
+		.watch = r->finder != NULL ? watch_primary : NULL,
 		.watcher = r };
 	if (exchange_hellos(r, first, e) == -1) {
-		mq_remote_hang_up(r, NULL);
+		mq_remote_disconnect(r, NULL);
 		return -1;
 	}
 	r->wire.patience_us = r->patience_us;
@@ -158,21 +159,21 @@ connect_to_primary(struct mq_remote *r, unsigned int attempt_flags,
 
 	while (again) {
 		again = false;
-		if ((rc = r->guide->next(r->guide, attempt_flags & SINGLE_TRY,
-			 &r->lead, e)) == 0) {
+		if ((rc = r->finder->next(r->finder, attempt_flags & SINGLE_TRY,
+			 &r->candidate, e)) == 0) {
 			const int64_t hello_us = mq_sooner(left_us,
-			    r->lead.patience_us);
+			    r->candidate.patience_us);
 
 			rc = connect_within(r, attempt_flags & FIRST,
 			    mq_sooner(hello_us, FINDER_DIAL_US), hello_us, e);
-			again = r->guide->tried(r->guide, rc == -1 ? e : NULL,
-			    r->lead.term);
+			again = r->finder->tried(r->finder, rc == -1 ? e : NULL,
+			    r->candidate.term);
 		}
 		if (rc == 0 ||
 		    (e->status != EX_UNAVAILABLE && e->status != EX_NOINPUT &&
-			e->code != MQ_LINK_LOST))
+			e->code != MQ_CONNECTION_LOST))
 			break;
-		e->code = MQ_LINK_LOST;
+		e->code = MQ_CONNECTION_LOST;
 		r->failed.status = 0;
 	}
 	return rc;
@@ -191,7 +192,7 @@ connect_once(struct mq_remote *r, unsigned int attempt_flags,
 	    deadline_us - now_us :
 	    PATIENCE_MIN_US;
 
-	if (r->guide != NULL)
+	if (r->finder != NULL)
 		return connect_to_primary(r, attempt_flags, left_us, e);
 	return connect_within(r, first, left_us,
 	    may_prompt ? PROMPT_US : left_us, e);
@@ -200,8 +201,8 @@ connect_once(struct mq_remote *r, unsigned int attempt_flags,
 static void
 explain_failure(struct mq_remote *r, struct mq_error *e)
 {
-	if (r->guide != NULL && e->code == MQ_LINK_LOST)
-		r->guide->give_up(r->guide, e);
+	if (r->finder != NULL && e->code == MQ_CONNECTION_LOST)
+		r->finder->give_up(r->finder, e);
 }
 
 /* Try to connect until last_try_us, with growing pauses.  Returns 1 once
@@ -214,8 +215,8 @@ connect_retrying(struct mq_remote *r, bool first, int64_t deadline_us,
     int64_t last_try_us, int cancel_fd, struct mq_error *e)
 {
 	struct pollfd cancel = { .fd = cancel_fd, .events = POLLIN };
-	const int64_t longest_us = r->guide != NULL ? FINDER_PAUSE_MAX_US :
-						      PAUSE_MAX_US;
+	const int64_t longest_us = r->finder != NULL ? FINDER_PAUSE_MAX_US :
+						       PAUSE_MAX_US;
 
 	/* A primary that has just failed a request still accepts a hello, so
 	 * pause first, or we would retry in a tight loop. */
@@ -228,7 +229,7 @@ connect_retrying(struct mq_remote *r, bool first, int64_t deadline_us,
 	     connect_once(r, first ? FIRST : 0, deadline_us, e) == -1;
 	     pause_us = mq_sooner(2 * pause_us, longest_us)) {
 		const int64_t now_us = mq_clock_steady_us();
-		const bool transient = e->code == MQ_LINK_LOST ||
+		const bool transient = e->code == MQ_CONNECTION_LOST ||
 		    (e->status == EX_TEMPFAIL && !first);
 
 		if (!transient || r->failed.status != 0 ||
@@ -250,8 +251,8 @@ mq_remote_reconnect_or_cancel(struct mq_remote *r, int cancel_fd,
 	const int64_t now_us = mq_clock_steady_us();
 	int rc = -1;
 
-	if (e->code != MQ_LINK_LOST || r->failed.status != 0 ||
-	    r->hurry_us != 0)
+	if (e->code != MQ_CONNECTION_LOST || r->failed.status != 0 ||
+	    r->fail_fast_us != 0)
 		return -1;
 	if (*deadline_us == 0)
 		*deadline_us = now_us + r->options.timeout_us;
@@ -273,25 +274,25 @@ mq_remote_reconnect(struct mq_remote *r, int64_t *deadline_us,
 }
 
 bool
-mq_remote_try_mending(struct mq_remote *r)
+mq_remote_try_reconnecting(struct mq_remote *r)
 {
 	struct mq_error ignored;
 
 	return r->failed.status == 0 &&
 	    (r->greeted ||
-		(r->hurry_us == 0 &&
+		(r->fail_fast_us == 0 &&
 		    connect_once(r, SINGLE_TRY, 0, &ignored) == 0));
 }
 
 int
-mq_remote_call_retrying(struct mq_remote *r, const struct mq_ask *ask,
-    struct mq_error *e)
+mq_remote_call_retrying(struct mq_remote *r,
+    const struct mq_remote_request *request, struct mq_error *e)
 {
 	int64_t deadline_us = 0;
 	int rc;
 
 	do
-		rc = mq_remote_call(r, ask, e);
+		rc = mq_remote_call(r, request, e);
 	while (rc == -1 && mq_remote_reconnect(r, &deadline_us, e));
 	return rc;
 }
@@ -314,7 +315,7 @@ mq_remote_flush(struct mq *mq, struct mq_error *e)
 	if (r->unflushed.end == 0)
 		return 0;
 	return mq_remote_call_retrying(r,
-	    &(struct mq_ask){ MQ_FLUSH, .fields = &nothing }, e);
+	    &(struct mq_remote_request){ MQ_FLUSH, .fields = &nothing }, e);
 }
 
 /* Closing waits for the pending replies, so that the next command finds this
@@ -327,20 +328,20 @@ mq_remote_close(struct mq *mq, struct mq_error *e)
 	struct mq_error ignored;
 
 	if (r->frames.pieces > 0)
-		r->hurry_us = mq_clock_steady_us() + UNWANTED_US;
+		r->fail_fast_us = mq_clock_steady_us() + UNWANTED_US;
 	(void)mq_remote_drain(r, &ignored);
 	/* A replica accepts another source only after this session has ended,
 	 * so wait for the server to close its side. */
 	if (r->copy.pushing && r->link.stream.in != -1)
 		mq_linger(r->link.stream.in, r->link.stream.out,
 		    mq_sooner(r->patience_us, MQ_SECOND));
-	mq_remote_hang_up(r, NULL);
+	mq_remote_disconnect(r, NULL);
 	mq_buf_free(&r->awaited);
 	mq_buf_free(&r->frames.asked);
 	mq_buf_free(&r->request);
 	mq_buf_free(&r->result);
-	if (r->guide != NULL)
-		r->guide->close(r->guide);
+	if (r->finder != NULL)
+		r->finder->close(r->finder);
 	else
 		free(mq_unconst(r->options.store));
 	free(r);
@@ -349,7 +350,7 @@ mq_remote_close(struct mq *mq, struct mq_error *e)
 
 struct mq_remote *
 mq_remote_make(const struct mq_options *options, const char *cluster,
-    struct mq_guide *guide, struct mq_error *e)
+    struct mq_primary_finder *finder, struct mq_error *e)
 {
 	struct mq_remote *const r = calloc(1, sizeof(*r));
 
@@ -358,16 +359,16 @@ mq_remote_make(const struct mq_options *options, const char *cluster,
 			options->timeout_us > PATIENCE_MIN_US ?
 			    options->timeout_us :
 			    PATIENCE_MIN_US,
-			.cluster = cluster, .guide = guide,
+			.cluster = cluster, .finder = finder,
 			.link.stream.in = -1, .connection = 1 };
-		r->options.store = guide != NULL ? r->lead.address :
-						   strdup(options->store);
+		r->options.store = finder != NULL ? r->candidate.address :
+						    strdup(options->store);
 		if (r->options.store != NULL)
 			return r;
 	}
 	(void)mq_fail(e, errno, "open store %s", options->store);
-	if (guide != NULL)
-		guide->close(guide);
+	if (finder != NULL)
+		finder->close(finder);
 	free(r);
 	return NULL;
 }
@@ -380,7 +381,7 @@ mq_remote_connect(struct mq_remote *r, struct mq_error *e)
 
 	if (connect_retrying(r, true, now_us + timeout_us,
 		now_us +
-		    (r->options.patient ?
+		    (r->options.retry_open ?
 			    timeout_us :
 			    mq_sooner(timeout_us, FIRST_TRIES_US)),
 		-1, e) == 1)

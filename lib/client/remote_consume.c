@@ -47,7 +47,7 @@ intern_topic(struct mq_remote_consumer *c, const char *name)
  * earlier connection, we keep our own place and ignore the server's. */
 static int
 add_reader(struct mq_remote_consumer *c, const char *topic,
-    const struct mq_place *place, struct mq_error *e)
+    const struct mq_resume_position *place, struct mq_error *e)
 {
 	const struct known *const known = mq_buf_find(&c->known, sizeof(*known),
 	    mq_queue_order, &place->queue);
@@ -129,7 +129,7 @@ mq_remote_on_place(void *owner, struct mq_packet *packet,
 	decode_resumption(c, &in);
 	while (mq_code_more(&in)) {
 		const char *const topic = mq_code_name(&in, NULL);
-		struct mq_place place = { 0 };
+		struct mq_resume_position place = { 0 };
 
 		mq_code_place(&in, &place);
 		in.in.bad |= strlen(topic) > MQ_NAME_MAX ||
@@ -149,7 +149,7 @@ list_places(struct mq_remote_consumer *c, struct mq_codec *out,
     struct mq_error *e)
 {
 	const bool by_cursor = mq_options_commit(&c->options) &&
-	    c->options.way == MQ_BY_QUEUE;
+	    c->options.sharing == MQ_BY_QUEUE;
 
 	mq_code_resumption(out, &c->resumption);
 	mq_buf_clear(&c->known);
@@ -260,7 +260,7 @@ mq_remote_commit(struct mq_consumer *consumer, struct mq_error *e)
 			rc = mq_remote_handle_call(&c->handle, MQ_COMMIT, NULL,
 			    e);
 		}
-		if (rc == -1 && e->code == MQ_LINK_LOST && !has_moved(c))
+		if (rc == -1 && e->code == MQ_CONNECTION_LOST && !has_moved(c))
 			return 0;
 	} while (rc == -1 && mq_remote_reconnect(r, &deadline_us, e));
 	if (rc == -1)
@@ -299,7 +299,7 @@ mq_remote_alive(struct mq_consumer *consumer)
 {
 	struct mq_remote_consumer *const c = mq_remote_consumer_of(consumer);
 	struct mq_remote *const r = c->handle.remote;
-	const struct mq_ask ask = { MQ_ALIVE, &r->request,
+	const struct mq_remote_request request = { MQ_ALIVE, &r->request,
 		.on_reply = on_alive_reply, .owner = c };
 	const int64_t late_us = mq_clock_steady_us() - c->alive_us;
 	struct mq_error e; /* the next fetch or commit reports it */
@@ -307,13 +307,13 @@ mq_remote_alive(struct mq_consumer *consumer)
 	if (!mq_options_commit(&c->options) || late_us < 0 ||
 	    c->fenced.status != 0)
 		return;
-	(void)mq_remote_catch_up(r, &e);
-	if (mq_remote_try_mending(r)) {
+	(void)mq_remote_poll_all(r, &e);
+	if (mq_remote_try_reconnecting(r)) {
 		if (mq_remote_handle_open(&c->handle, &e) == 0) {
 			(void)mq_remote_handle_begin(&c->handle);
 			(void)(late_us < mq_stuck_us(&c->options) / 2 ?
-				mq_remote_send(r, &ask, &e) :
-				mq_remote_call(r, &ask, &e));
+				mq_remote_send(r, &request, &e) :
+				mq_remote_call(r, &request, &e));
 		} else {
 			record_fencing(c, &e);
 		}
@@ -321,8 +321,8 @@ mq_remote_alive(struct mq_consumer *consumer)
 	c->alive_us = mq_clock_steady_us() + ALIVE_US;
 }
 
-enum mq_supply
-mq_remote_consumer_supply(const struct mq_consumer *consumer)
+enum mq_fetch_state
+mq_remote_consumer_fetch_state(const struct mq_consumer *consumer)
 {
 	return mq_remote_consumer_of(consumer)->supply;
 }

@@ -11,7 +11,8 @@
 /* A queue reader: the consumer's place in one queue. */
 struct mq_remote_reader {
 	const char *topic;
-	struct mq_place place; /* its offset follows all batches received */
+	struct mq_resume_position
+	    place; /* its offset follows all batches received */
 
 	/* The caller has finished with the messages before this offset. */
 	uint64_t done;
@@ -26,7 +27,7 @@ struct mq_arrival {
 
 	struct mq_packet packet;   /* the fields after the span */
 	struct mq_batch_span span; /* source is our index, not the server's */
-	struct mq_reference frame; /* for a REFERENCE packet */
+	struct mq_frame_reference frame; /* for a REFERENCE packet */
 	struct mq_bookmark bookmark;
 	uint64_t missed; /* messages that expired just before it */
 };
@@ -65,7 +66,7 @@ struct mq_remote_consumer {
 	 * silence means a lost connection; otherwise 0. */
 	int64_t waiting_us;
 
-	enum mq_supply supply;
+	enum mq_fetch_state supply;
 
 	/* If its status is not 0, the error to return after the arrivals. */
 	struct mq_error failure;
@@ -87,7 +88,7 @@ struct mq_remote_consumer {
 
 	/* The number of the last lease request, and the count of messages that
 	 * were dead-lettered. */
-	uint64_t lease_number, buried;
+	uint64_t lease_number, dead_lettered;
 
 	/* The reply to the last lease request was lost, so the next request
 	 * asks the server to return those leases. */
@@ -134,20 +135,20 @@ struct mq_remote_consumer *mq_remote_consumer_make(struct mq_remote *r,
     const struct mq_consumer_options *options, uint64_t member,
     struct mq_error *e);
 
-enum mq_prospect {
+enum mq_peek_result {
 	MQ_NO_BATCH, /* the consumer has caught up, or finished */
 	MQ_BATCH_DUE,
 	MQ_BATCH_HERE
 };
 
 /* Tell what a fetch would find, going by the packets handled so far.  If that
- * is not known, send a FETCH without waiting.  Returns an enum mq_prospect, or
- * -1. */
-int mq_remote_prospect(struct mq_remote_consumer *c, struct mq_error *e);
+ * is not known, send a FETCH without waiting.  Returns an enum mq_peek_result,
+ * or -1. */
+int mq_remote_peek(struct mq_remote_consumer *c, struct mq_error *e);
 
 /* Send a request that the server answers when there are new messages, unless
  * one is pending already. */
-int mq_remote_arm(struct mq_remote_consumer *c, struct mq_error *e);
+int mq_remote_start_wait(struct mq_remote_consumer *c, struct mq_error *e);
 
 /* A received batch that the caller has yet to fetch, the next being index 0.
  * Returns NULL past the last. */

@@ -46,7 +46,7 @@ add_arrival(struct mq_remote_consumer *c, struct mq_packet *packet,
 	in.in.bad |= arrival.span.source >=
 		MQ_BUF_COUNT(&c->numbers, uint32_t) ||
 	    arrival.span.first_offset >= arrival.span.next_offset ||
-	    c->options.way != MQ_BY_QUEUE;
+	    c->options.sharing != MQ_BY_QUEUE;
 	if (mq_remote_verify(r, &in, e) == -1)
 		return -1;
 	/* A fetch's last batch may exceed the budget, but no more may
@@ -94,9 +94,10 @@ on_fetch_reply(void *owner, struct mq_packet *packet, const struct mq_end *end,
 		    mq_remote_on_place(c, packet, NULL, e);
 	c->asking = false;
 	c->failure = end->error;
-	if (c->options.way == MQ_BY_QUEUE) {
+	if (c->options.sharing == MQ_BY_QUEUE) {
 		c->answered = true;
-		c->supply = (enum mq_supply)mq_min(end->value, MQ_FINISHED);
+		c->supply = (enum mq_fetch_state)mq_min(end->value,
+		    MQ_FINISHED);
 	}
 	return 0;
 }
@@ -107,7 +108,7 @@ static int
 send_fetch(struct mq_remote_consumer *c, int64_t wait_us, struct mq_error *e)
 {
 	struct mq_remote *const r = c->handle.remote;
-	const bool fetches = c->options.way == MQ_BY_QUEUE;
+	const bool fetches = c->options.sharing == MQ_BY_QUEUE;
 	const enum mq_packet_type fetch = c->refers ? MQ_REFER : MQ_FETCH;
 	struct mq_codec out = mq_remote_handle_begin(&c->handle);
 
@@ -125,7 +126,7 @@ send_fetch(struct mq_remote_consumer *c, int64_t wait_us, struct mq_error *e)
 	c->waiting_us = wait_us == 0 ? 0 :
 				       c->asked_us + wait_us + r->patience_us;
 	return mq_remote_send(r,
-	    &(struct mq_ask){ fetches ? fetch : MQ_WAIT, &r->request,
+	    &(struct mq_remote_request){ fetches ? fetch : MQ_WAIT, &r->request,
 		.on_reply = on_fetch_reply, .owner = c },
 	    e);
 }
@@ -189,8 +190,8 @@ static void
 report_damage_to_server(struct mq_remote_consumer *c,
     const struct mq_frame *frame)
 {
-	const struct mq_reference reference = { frame->position, frame->size,
-		frame->epoch_mark };
+	const struct mq_frame_reference reference = { frame->position,
+		frame->size, frame->epoch_mark };
 	struct mq_error ignored; /* the damage is the error to report */
 	struct mq_buf frames = { 0 };
 
@@ -341,7 +342,7 @@ try_waiting(struct mq_remote_consumer *c, int64_t deadline_us,
 		    c->waiting_us < now_us + r->patience_us)
 			c->waiting_us = now_us + r->patience_us;
 		if (rc == 0 && now_us >= c->waiting_us)
-			return mq_remote_silent(r, e);
+			return mq_remote_fail_silent(r, e);
 		if (rc == 0 && now_us >= deadline_us)
 			break;
 	}
@@ -356,11 +357,11 @@ mq_remote_wait(struct mq_consumer *consumer, int64_t deadline_us,
 	const int rc = try_waiting(mq_remote_consumer_of(consumer), deadline_us,
 	    e);
 
-	return rc == -1 && e->code == MQ_LINK_LOST ? 0 : rc;
+	return rc == -1 && e->code == MQ_CONNECTION_LOST ? 0 : rc;
 }
 
 int
-mq_remote_prospect(struct mq_remote_consumer *c, struct mq_error *e)
+mq_remote_peek(struct mq_remote_consumer *c, struct mq_error *e)
 {
 	if (arrival_count(c) > 0)
 		return MQ_BATCH_HERE;
@@ -377,7 +378,7 @@ mq_remote_prospect(struct mq_remote_consumer *c, struct mq_error *e)
 }
 
 int
-mq_remote_arm(struct mq_remote_consumer *c, struct mq_error *e)
+mq_remote_start_wait(struct mq_remote_consumer *c, struct mq_error *e)
 {
 	return c->asking ? 0 : send_fetch(c, POLL_US, e);
 }

@@ -15,7 +15,7 @@
 /* Returns how many of the references fill one piece, or 0 if all of them
  * together do not. */
 static size_t
-piece_length(const struct mq_reference *references, size_t count)
+piece_length(const struct mq_frame_reference *references, size_t count)
 {
 	size_t bytes = 0;
 
@@ -26,13 +26,13 @@ piece_length(const struct mq_reference *references, size_t count)
 }
 
 static int
-request_piece(struct mq_remote *r, const struct mq_reference *references,
+request_piece(struct mq_remote *r, const struct mq_frame_reference *references,
     size_t count, struct mq_error *e)
 {
 	struct mq_codec out = mq_encoder(&r->request);
 
 	for (size_t i = 0; i < count; i++) {
-		struct mq_reference reference = references[i];
+		struct mq_frame_reference reference = references[i];
 
 		mq_code_reference(&out, &reference);
 	}
@@ -41,13 +41,13 @@ request_piece(struct mq_remote *r, const struct mq_reference *references,
 	if (mq_buf_check(&r->frames.asked, e) == -1)
 		return -1;
 	return mq_remote_send(r,
-	    &(struct mq_ask){ MQ_FRAMES, .fields = &r->request }, e);
+	    &(struct mq_remote_request){ MQ_FRAMES, .fields = &r->request }, e);
 }
 
 /* Are the pending requests for the first of these references? */
 static bool
-are_requested(const struct mq_remote *r, const struct mq_reference *references,
-    size_t count)
+are_requested(const struct mq_remote *r,
+    const struct mq_frame_reference *references, size_t count)
 {
 	const struct mq_buf *const asked = &r->frames.asked;
 
@@ -60,7 +60,7 @@ are_requested(const struct mq_remote *r, const struct mq_reference *references,
 /* Read the first piece, with up to depth pieces requested.  Returns how many of
  * its frames are in r->in. */
 static int
-read_piece(struct mq_remote *r, const struct mq_reference *references,
+read_piece(struct mq_remote *r, const struct mq_frame_reference *references,
     size_t count, size_t depth, struct mq_error *e)
 {
 	struct mq_remote_frames *const f = &r->frames;
@@ -88,8 +88,9 @@ read_piece(struct mq_remote *r, const struct mq_reference *references,
 }
 
 int
-mq_remote_read_frames(struct mq *mq, const struct mq_reference *references,
-    size_t count, struct mq_buf *frames, struct mq_error *e)
+mq_remote_read_frames(struct mq *mq,
+    const struct mq_frame_reference *references, size_t count,
+    struct mq_buf *frames, struct mq_error *e)
 {
 	struct mq_remote *const r = mq_remote_of(mq);
 	/* Do not read ahead while a handle is open: its calls would consume the

@@ -59,7 +59,7 @@ mq_remote_handle_call(struct mq_remote_handle *h, enum mq_packet_type type,
     mq_reply_fn *on_reply, struct mq_error *e)
 {
 	return mq_remote_call(h->remote,
-	    &(struct mq_ask){
+	    &(struct mq_remote_request){
 		type, &h->remote->request, .on_reply = on_reply, .owner = h },
 	    e);
 }
@@ -74,7 +74,8 @@ mq_remote_handle_close(struct mq_remote_handle *h, bool forget)
 	(void)mq_code_bool(&out, forget);
 	if (mq_remote_handle_is_open(h))
 		(void)mq_remote_send(h->remote,
-		    &(struct mq_ask){ MQ_CLOSE, .fields = &h->remote->request },
+		    &(struct mq_remote_request){
+			MQ_CLOSE, .fields = &h->remote->request },
 		    &ignored);
 	h->connection = 0;
 }

@@ -23,7 +23,7 @@ request_leases(struct mq_remote_consumer *c, size_t max_new, size_t max_again,
 }
 
 int
-mq_remote_take_jobs(struct mq_consumer *consumer, size_t max_new,
+mq_remote_lease_jobs(struct mq_consumer *consumer, size_t max_new,
     size_t max_again, const struct mq_job **jobs, struct mq_error *e)
 {
 	struct mq_remote_consumer *const c = mq_remote_consumer_of(consumer);
@@ -38,7 +38,7 @@ mq_remote_take_jobs(struct mq_consumer *consumer, size_t max_new,
 		    c->lease_reply_lost, e)) == -1) {
 		int reconnected;
 
-		c->lease_reply_lost |= e->code == MQ_LINK_LOST ||
+		c->lease_reply_lost |= e->code == MQ_CONNECTION_LOST ||
 		    e->code == MQ_LATE;
 		if ((reconnected = mq_remote_reconnect_or_cancel(r,
 			 c->options.cancel_fd, &deadline_us, e)) != 1)
@@ -48,8 +48,8 @@ mq_remote_take_jobs(struct mq_consumer *consumer, size_t max_new,
 	/* Forget the error of an earlier wait: if it still applied, the lease
 	 * request would have failed too. */
 	c->failure.status = 0;
-	c->supply = (enum mq_supply)mq_min((uint64_t)supply, MQ_FINISHED);
-	c->buried += mq_code_u64(&r->in, 0);
+	c->supply = (enum mq_fetch_state)mq_min((uint64_t)supply, MQ_FINISHED);
+	c->dead_lettered += mq_code_u64(&r->in, 0);
 	mq_buf_clear(&c->jobs);
 	while (mq_code_more(&r->in)) {
 		struct mq_job job = { .lease.group = c->options.group };
@@ -71,9 +71,9 @@ mq_remote_take_jobs(struct mq_consumer *consumer, size_t max_new,
 }
 
 uint64_t
-mq_remote_consumer_buried(const struct mq_consumer *consumer)
+mq_remote_consumer_dead_lettered(const struct mq_consumer *consumer)
 {
-	return mq_remote_consumer_of(consumer)->buried;
+	return mq_remote_consumer_of(consumer)->dead_lettered;
 }
 
 /* Send as many of the outcomes as fit in one request, and return how many that
@@ -98,14 +98,15 @@ acknowledge_some(struct mq_remote *r, struct mq_buf *fields,
 		    n > 0 ? outcomes[n - 1].lease.group : NULL);
 	}
 	if (mq_remote_call_retrying(r,
-		&(struct mq_ask){ MQ_SETTLE, .fields = fields }, e) == -1) {
-		if (e->code == MQ_LINK_LOST)
+		&(struct mq_remote_request){ MQ_SETTLE, .fields = fields },
+		e) == -1) {
+		if (e->code == MQ_CONNECTION_LOST)
 			mq_error_suffix(e, "; outcome unknown");
 		return -1;
 	}
 	for (size_t i = 0; i < n; i++) {
-		outcomes[i].result = (enum mq_result)mq_code_up_to(&r->in, 0,
-		    MQ_STALE);
+		outcomes[i].result = (enum mq_ack_result)mq_code_up_to(&r->in,
+		    0, MQ_STALE);
 		stale |= outcomes[i].result == MQ_STALE;
 	}
 	if (stale && r->connection != connection)
@@ -116,7 +117,7 @@ acknowledge_some(struct mq_remote *r, struct mq_buf *fields,
 }
 
 int
-mq_remote_settle(struct mq *mq, struct mq_outcome *outcomes, size_t count,
+mq_remote_acknowledge(struct mq *mq, struct mq_outcome *outcomes, size_t count,
     enum mq_flush flush, struct mq_error *e)
 {
 	struct mq_buf fields = { 0 };

@@ -18,7 +18,7 @@
 
 /* Compress the batch, unless that would not make it smaller. */
 static void
-compress(struct mq_sender *p, struct mq_outgoing *batch)
+compress(struct mq_remote_producer *p, struct mq_outgoing *batch)
 {
 	const struct mq_buf plain = batch->body;
 	uint8_t *room;
@@ -37,7 +37,7 @@ compress(struct mq_sender *p, struct mq_outgoing *batch)
 }
 
 static int
-dispatch(struct mq_sender *p, bool waits, struct mq_error *e)
+dispatch(struct mq_remote_producer *p, bool waits, struct mq_error *e)
 {
 	struct mq_outgoing *const batch = &p->next;
 
@@ -63,26 +63,26 @@ dispatch(struct mq_sender *p, bool waits, struct mq_error *e)
  * the caller's memory, or if ids are wanted: after a lost connection the server
  * knows the ids of only the last batch that it stored. */
 static int
-submit(struct mq_sender *p, struct mq_error *e)
+submit(struct mq_remote_producer *p, struct mq_error *e)
 {
 	return dispatch(p, p->next.borrowed.size > 0 || p->options.keep_ids, e);
 }
 
 int
-mq_sender_push(struct mq_sender *p, struct mq_error *e)
+mq_remote_producer_push(struct mq_remote_producer *p, struct mq_error *e)
 {
 	struct mq_error ignored; /* a later send reconnects */
 
 	if (p->sent > 0)
-		(void)mq_remote_catch_up(p->handle.remote, &ignored);
+		(void)mq_remote_poll_all(p->handle.remote, &ignored);
 	return dispatch(p, false, e);
 }
 
 /* The server may have stored the start of the first returned batch, so messages
  * that are acknowledged are skipped. */
 int
-mq_sender_take_back(struct mq_sender *p, struct mq_message *message,
-    struct mq_error *e)
+mq_remote_producer_next_returned(struct mq_remote_producer *p,
+    struct mq_message *message, struct mq_error *e)
 {
 	const struct mq_outgoing *const batches = MQ_BUF_ITEMS(&p->returned,
 	    struct mq_outgoing);
@@ -119,7 +119,7 @@ mq_sender_take_back(struct mq_sender *p, struct mq_message *message,
 int
 mq_remote_producer_send(struct mq_producer *producer, struct mq_error *e)
 {
-	struct mq_sender *const p = mq_sender_of(producer);
+	struct mq_remote_producer *const p = mq_remote_producer_of(producer);
 
 	if (submit(p, e) == -1)
 		return -1;
@@ -131,7 +131,7 @@ mq_remote_producer_send(struct mq_producer *producer, struct mq_error *e)
 /* Send a STATUS or a SEAL, whose one field is the count of messages so far,
  * reconnecting if necessary. */
 static int
-call_with_count(struct mq_sender *p, enum mq_packet_type type,
+call_with_count(struct mq_remote_producer *p, enum mq_packet_type type,
     struct mq_error *e)
 {
 	struct mq_remote_handle *const h = &p->handle;
@@ -143,7 +143,7 @@ call_with_count(struct mq_sender *p, enum mq_packet_type type,
 			struct mq_codec out = mq_remote_handle_begin(h);
 
 			(void)mq_code_u64(&out, p->status.acknowledged);
-			if ((rc = mq_remote_catch_up(h->remote, e)) == 0) {
+			if ((rc = mq_remote_poll_all(h->remote, e)) == 0) {
 				p->sealing |= type == MQ_SEAL;
 				rc = mq_remote_handle_call(h, type,
 				    mq_window_on_status, e);
@@ -156,7 +156,7 @@ call_with_count(struct mq_sender *p, enum mq_packet_type type,
 int
 mq_remote_producer_refresh(struct mq_producer *producer, struct mq_error *e)
 {
-	struct mq_sender *const p = mq_sender_of(producer);
+	struct mq_remote_producer *const p = mq_remote_producer_of(producer);
 
 	return mq_window_count(p) > 0 &&
 		mq_window_send_retrying(p, 0, e) == -1 ?
@@ -167,14 +167,14 @@ mq_remote_producer_refresh(struct mq_producer *producer, struct mq_error *e)
 int
 mq_remote_producer_seal(struct mq_producer *producer, struct mq_error *e)
 {
-	struct mq_sender *const p = mq_sender_of(producer);
+	struct mq_remote_producer *const p = mq_remote_producer_of(producer);
 
 	if (mq_remote_producer_send(producer, e) == -1)
 		return -1;
 	if (p->options.transaction == NULL ||
 	    call_with_count(p, MQ_SEAL, e) == 0)
 		return 0;
-	if (e->code == MQ_LINK_LOST && p->sealing) {
+	if (e->code == MQ_CONNECTION_LOST && p->sealing) {
 		mq_error_suffix(e,
 		    "; outcome unknown: the transaction may be sealed");
 		e->code = EINPROGRESS;
@@ -186,7 +186,7 @@ int
 mq_remote_produce(struct mq_producer *producer,
     const struct mq_message *message, struct mq_error *e)
 {
-	struct mq_sender *const p = mq_sender_of(producer);
+	struct mq_remote_producer *const p = mq_remote_producer_of(producer);
 	struct mq_outgoing *const batch = &p->next;
 
 	if (message->body.size > p->status.max_message &&
@@ -230,7 +230,7 @@ split_off_lines(struct mq_bytes *text, uint8_t delimiter, uint64_t *count)
 	*count = mq_lines_count(lines, delimiter);
 	if (*count == 0 || *count > MQ_APPEND_MESSAGES_MAX) {
 		*count = *count == 0 ? 1 : MQ_APPEND_MESSAGES_MAX;
-		return mq_lines_take(text, delimiter, count);
+		return mq_lines_split(text, delimiter, count);
 	}
 	*text = mq_bytes_at(text->data + lines.size, text->size - lines.size);
 	return lines;
@@ -241,7 +241,7 @@ mq_remote_produce_lines(struct mq_producer *producer, struct mq_bytes text,
     uint8_t delimiter, const struct mq_message *shared, struct mq_error *e)
 {
 	static const struct mq_message too_long = { .body.size = SIZE_MAX };
-	struct mq_sender *const p = mq_sender_of(producer);
+	struct mq_remote_producer *const p = mq_remote_producer_of(producer);
 	struct mq_bytes rest = mq_lines_within(text, delimiter,
 	    p->status.max_message);
 	struct mq_outgoing *const batch = &p->next;
@@ -287,7 +287,7 @@ int
 mq_remote_producer_commit(struct mq_producer *producer,
     struct mq_consumer *consumer, struct mq_error *e)
 {
-	struct mq_sender *const p = mq_sender_of(producer);
+	struct mq_remote_producer *const p = mq_remote_producer_of(producer);
 	const int rc = submit(p, e) == -1 ? -1 :
 					    mq_atomic_store(p, consumer, e);
 
@@ -299,7 +299,7 @@ size_t
 mq_remote_producer_take_ids(struct mq_producer *producer,
     const struct mq_id **ids)
 {
-	struct mq_sender *const p = mq_sender_of(producer);
+	struct mq_remote_producer *const p = mq_remote_producer_of(producer);
 	const size_t count = MQ_BUF_COUNT(&p->ids, struct mq_id);
 
 	*ids = MQ_BUF_ITEMS(&p->ids, struct mq_id);
@@ -310,7 +310,7 @@ mq_remote_producer_take_ids(struct mq_producer *producer,
 const struct mq_producer_status *
 mq_remote_producer_status(const struct mq_producer *producer)
 {
-	return &mq_sender_of(mq_unconst(producer))->status;
+	return &mq_remote_producer_of(mq_unconst(producer))->status;
 }
 
 /* The server may forget its count of our messages only if we never reconnected.
@@ -319,7 +319,7 @@ mq_remote_producer_status(const struct mq_producer *producer)
 void
 mq_remote_producer_close(struct mq_producer *producer)
 {
-	struct mq_sender *const p = mq_sender_of(producer);
+	struct mq_remote_producer *const p = mq_remote_producer_of(producer);
 
 	mq_window_drop(p);
 	mq_atomic_drop(p);
@@ -343,7 +343,7 @@ mq_remote_producer_open(struct mq *mq,
     struct mq_error *e)
 {
 	char action[sizeof(e->what)];
-	struct mq_sender *p;
+	struct mq_remote_producer *p;
 
 	(void)snprintf(action, sizeof(action), "open topic %s", options->topic);
 	if ((p = mq_remote_handle_new(mq_remote_of(mq), sizeof(*p),

@@ -21,7 +21,7 @@ struct mq_outgoing {
 	struct mq_bytes borrowed; /* the rest, in the caller's memory */
 };
 
-struct mq_sender {
+struct mq_remote_producer {
 	struct mq_remote_handle handle;
 
 	/* How often the handle has been opened. */
@@ -62,14 +62,14 @@ struct mq_sender {
 	struct mq_unpacker unpacker;
 };
 
-static inline struct mq_sender *
-mq_sender_of(struct mq_producer *p)
+static inline struct mq_remote_producer *
+mq_remote_producer_of(struct mq_producer *p)
 {
-	return (struct mq_sender *)(void *)p;
+	return (struct mq_remote_producer *)(void *)p;
 }
 
 static inline bool
-mq_sender_is_returning(const struct mq_sender *p)
+mq_remote_producer_is_returning(const struct mq_remote_producer *p)
 {
 	return p->returns && p->refused.status != 0 &&
 	    p->refused.code == MQ_MISPLACED;
@@ -77,26 +77,26 @@ mq_sender_is_returning(const struct mq_sender *p)
 
 /* How many messages the producer has been given. */
 static inline uint64_t
-mq_sender_count(const struct mq_sender *p)
+mq_remote_producer_count(const struct mq_remote_producer *p)
 {
 	return p->status.acknowledged + p->status.pending + p->next.head.count;
 }
 
 /* Send the batch being gathered, and handle the acknowledgements that have
  * arrived.  With keep_ids, the next call must be mq_producer_send. */
-int mq_sender_push(struct mq_sender *p, struct mq_error *e);
+int mq_remote_producer_push(struct mq_remote_producer *p, struct mq_error *e);
 
 /* After mq_producer_send, get the next returned message, which must exist.  It
  * is valid until the next call. */
-int mq_sender_take_back(struct mq_sender *p, struct mq_message *message,
-    struct mq_error *e);
+int mq_remote_producer_next_returned(struct mq_remote_producer *p,
+    struct mq_message *message, struct mq_error *e);
 
 /* remote_window.c: count, or drop, the unacknowledged batches. */
-size_t mq_window_count(const struct mq_sender *p);
-void mq_window_drop(struct mq_sender *p);
+size_t mq_window_count(const struct mq_remote_producer *p);
+void mq_window_drop(struct mq_remote_producer *p);
 
 /* Move p->next into the window, and start an empty batch. */
-int mq_window_add(struct mq_sender *p, struct mq_error *e);
+int mq_window_add(struct mq_remote_producer *p, struct mq_error *e);
 
 /* Open the producer at the server, and drop from the window the batches that
  * the server already has. */
@@ -107,25 +107,26 @@ mq_reply_fn mq_window_on_status;
 
 /* Send the window's unsent batches, and wait until at most this many bytes are
  * unacknowledged. */
-int mq_window_send(struct mq_sender *p, size_t bytes, struct mq_error *e);
+int mq_window_send(struct mq_remote_producer *p, size_t bytes,
+    struct mq_error *e);
 
 /* Call mq_window_send, reconnecting as necessary.  On failure the window is
  * dropped. */
-int mq_window_send_retrying(struct mq_sender *p, size_t bytes,
+int mq_window_send_retrying(struct mq_remote_producer *p, size_t bytes,
     struct mq_error *e);
 
 /* Drop the window after the failure *e.  Messages that may have been stored are
  * counted as uncertain.  Returns -1. */
-int mq_window_give_up(struct mq_sender *p, struct mq_error *e);
+int mq_window_give_up(struct mq_remote_producer *p, struct mq_error *e);
 
 /* remote_atomic.c: move p->next to the spool file. */
-int mq_atomic_spool(struct mq_sender *p, struct mq_error *e);
+int mq_atomic_spool(struct mq_remote_producer *p, struct mq_error *e);
 
 /* Store the spooled batches and the consumer's commit as one unit. */
-int mq_atomic_store(struct mq_sender *p, struct mq_consumer *consumer,
+int mq_atomic_store(struct mq_remote_producer *p, struct mq_consumer *consumer,
     struct mq_error *e);
 
 /* Delete the spool file. */
-void mq_atomic_drop(struct mq_sender *p);
+void mq_atomic_drop(struct mq_remote_producer *p);
 
 #endif

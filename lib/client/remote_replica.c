@@ -12,7 +12,7 @@ static int
 call(struct mq_remote *r, enum mq_packet_type type, struct mq_error *e)
 {
 	return mq_remote_call(r,
-	    &(struct mq_ask){ type, .fields = &r->request }, e);
+	    &(struct mq_remote_request){ type, .fields = &r->request }, e);
 }
 
 int
@@ -26,15 +26,15 @@ mq_remote_forget_replica(struct mq *mq, const char *name, struct mq_error *e)
 }
 
 int
-mq_remote_ship_begin(struct mq *mq, const struct mq_ship_options *options,
-    struct mq_error *e)
+mq_remote_replica_source_begin(struct mq *mq,
+    const struct mq_replica_source_options *options, struct mq_error *e)
 {
 	struct mq_remote *const r = mq_remote_of(mq);
 	struct mq_codec out = mq_encoder(&r->request);
-	struct mq_ship_options sent = *options;
+	struct mq_replica_source_options sent = *options;
 
 	r->copy.cancel_fd = options->cancel_fd;
-	mq_code_ship(&out, &sent);
+	mq_code_replica_source_options(&out, &sent);
 	return call(r, MQ_SHIP, e);
 }
 
@@ -53,27 +53,28 @@ on_pull_reply(void *owner, struct mq_packet *packet, const struct mq_end *end,
 		return 0;
 	}
 	in = mq_decoder_of(packet->fields);
-	mq_code_shipment(&in, &r->copy.shipment);
+	mq_code_chunk(&in, &r->copy.chunk);
 	in.in.bad |= packet->type != MQ_SHIPMENT;
 	r->copy.arrived = true;
 	return mq_remote_verify(r, &in, e);
 }
 
 int
-mq_remote_ship_ask(struct mq *mq, const struct mq_holding *holding,
-    size_t bytes, int64_t wait_us, struct mq_error *e)
+mq_remote_replica_source_ask(struct mq *mq,
+    const struct mq_replica_progress *holding, size_t bytes, int64_t wait_us,
+    struct mq_error *e)
 {
 	struct mq_remote *const r = mq_remote_of(mq);
 	struct mq_codec out = mq_encoder(&r->request);
-	struct mq_holding sent = *holding;
+	struct mq_replica_progress sent = *holding;
 
-	mq_code_holding(&out, &sent);
+	mq_code_replica_progress(&out, &sent);
 	(void)mq_code_u64(&out, bytes);
 	(void)mq_code_duration(&out, wait_us);
 	r->copy.pulling = true;
 	r->copy.cancels = bytes > 0;
 	return mq_remote_send(r,
-	    &(struct mq_ask){
+	    &(struct mq_remote_request){
 		MQ_PULL, &r->request, .on_reply = on_pull_reply, .owner = r },
 	    e);
 }
@@ -91,7 +92,7 @@ replication_failure(struct mq_remote *r, struct mq_error *e)
  * After a cancellation we disconnect and do not wait for the rest of the
  * reply. */
 int
-mq_remote_ship_next(struct mq *mq, struct mq_shipment *shipment,
+mq_remote_replica_source_next(struct mq *mq, struct mq_replication_chunk *chunk,
     struct mq_error *e)
 {
 	struct mq_remote *const r = mq_remote_of(mq);
@@ -107,42 +108,43 @@ mq_remote_ship_next(struct mq *mq, struct mq_shipment *shipment,
 		if (rc == -1)
 			return -1;
 		if (rc == 0 && mq_poll(&cancel, 1, 0) == 1) {
-			mq_remote_hang_up(r, NULL);
+			mq_remote_disconnect(r, NULL);
 			r->copy.pulling = false;
 		} else if (rc == 0 && r->wire.traffic == traffic &&
 		    mq_clock_steady_us() >= deadline_us) {
-			return mq_remote_silent(r, e);
+			return mq_remote_fail_silent(r, e);
 		}
 	}
-	*shipment = r->copy.shipment;
+	*chunk = r->copy.chunk;
 	return r->copy.arrived ? 1 : replication_failure(r, e);
 }
 
 static int
 call_for_progress(struct mq_remote *r, enum mq_packet_type type,
-    struct mq_holding *holding, struct mq_error *e)
+    struct mq_replica_progress *holding, struct mq_error *e)
 {
 	const int rc = call(r, type, e);
 
 	/* If an earlier APPLY failed, report that, since it is the cause. */
 	if (replication_failure(r, e) == -1 || rc == -1)
 		return -1;
-	*holding = (struct mq_holding){ 0 };
-	mq_code_holding(&r->in, holding);
+	*holding = (struct mq_replica_progress){ 0 };
+	mq_code_replica_progress(&r->in, holding);
 	return mq_remote_verify(r, &r->in, e);
 }
 
 int
-mq_remote_mirror_begin(struct mq *mq, const struct mq_mirror_options *options,
-    struct mq_holding *holding, struct mq_error *e)
+mq_remote_replica_target_begin(struct mq *mq,
+    const struct mq_replica_target_options *options,
+    struct mq_replica_progress *holding, struct mq_error *e)
 {
 	struct mq_remote *const r = mq_remote_of(mq);
 	struct mq_codec out = mq_encoder(&r->request);
-	struct mq_mirror_options sent = *options;
+	struct mq_replica_target_options sent = *options;
 	struct mq_description source = *options->source;
 
 	r->copy = (struct mq_remote_replication){ .pushing = true };
-	mq_code_mirror(&out, &sent);
+	mq_code_replica_target_options(&out, &sent);
 	mq_code_description(&out, &source);
 	return call_for_progress(r, MQ_MIRROR, holding, e);
 }
@@ -163,18 +165,18 @@ on_apply_reply(void *owner, struct mq_packet *packet, const struct mq_end *end,
 }
 
 int
-mq_remote_mirror_write(struct mq *mq, const struct mq_shipment *shipment,
-    struct mq_error *e)
+mq_remote_replica_target_write(struct mq *mq,
+    const struct mq_replication_chunk *chunk, struct mq_error *e)
 {
 	struct mq_remote *const r = mq_remote_of(mq);
 	struct mq_codec out = mq_encoder(&r->request);
-	struct mq_shipment sent = *shipment;
+	struct mq_replication_chunk sent = *chunk;
 
-	mq_code_shipment(&out, &sent);
+	mq_code_chunk(&out, &sent);
 	r->copy.applies++;
 	if (mq_remote_send(r,
-		&(struct mq_ask){ MQ_APPLY, &r->request, { shipment->bytes },
-		    on_apply_reply, r },
+		&(struct mq_remote_request){ MQ_APPLY, &r->request,
+		    { chunk->bytes }, on_apply_reply, r },
 		e) == -1)
 		return -1;
 	while (r->copy.applies > APPLIES_MAX)
@@ -184,8 +186,8 @@ mq_remote_mirror_write(struct mq *mq, const struct mq_shipment *shipment,
 }
 
 int
-mq_remote_mirror_holding(struct mq *mq, bool flush, struct mq_holding *holding,
-    struct mq_error *e)
+mq_remote_replica_target_progress(struct mq *mq, bool flush,
+    struct mq_replica_progress *holding, struct mq_error *e)
 {
 	struct mq_remote *const r = mq_remote_of(mq);
 	struct mq_codec out = mq_encoder(&r->request);

@@ -6,19 +6,19 @@
 #define WINDOW_BATCHES 256
 
 size_t
-mq_window_count(const struct mq_sender *p)
+mq_window_count(const struct mq_remote_producer *p)
 {
 	return MQ_BUF_COUNT(&p->window, struct mq_outgoing);
 }
 
 static struct mq_outgoing *
-window_at(const struct mq_sender *p, size_t index)
+window_at(const struct mq_remote_producer *p, size_t index)
 {
 	return &MQ_BUF_ITEMS(&p->window, struct mq_outgoing)[index];
 }
 
 static void
-return_batch(struct mq_sender *p, struct mq_outgoing *batch)
+return_batch(struct mq_remote_producer *p, struct mq_outgoing *batch)
 {
 	mq_buf_add_bytes(&batch->body, batch->borrowed);
 	batch->borrowed = mq_bytes_of(NULL);
@@ -29,12 +29,12 @@ return_batch(struct mq_sender *p, struct mq_outgoing *batch)
 }
 
 static void
-drop_oldest(struct mq_sender *p)
+drop_oldest(struct mq_remote_producer *p)
 {
 	struct mq_outgoing *const batch = window_at(p, 0);
 
 	p->window_bytes -= batch->body.size + batch->borrowed.size;
-	if (mq_sender_is_returning(p))
+	if (mq_remote_producer_is_returning(p))
 		return_batch(p, batch);
 	mq_buf_free(&p->spare);
 	p->spare = batch->body;
@@ -43,7 +43,7 @@ drop_oldest(struct mq_sender *p)
 }
 
 void
-mq_window_drop(struct mq_sender *p)
+mq_window_drop(struct mq_remote_producer *p)
 {
 	while (mq_window_count(p) > 0)
 		drop_oldest(p);
@@ -53,7 +53,7 @@ mq_window_drop(struct mq_sender *p)
  * server sends the ids of the last messages stored, which may start with some
  * that we already have. */
 static int
-decode_ids(struct mq_sender *p, struct mq_codec *in, uint64_t wanted,
+decode_ids(struct mq_remote_producer *p, struct mq_codec *in, uint64_t wanted,
     struct mq_error *e)
 {
 	const size_t known = p->ids.size,
@@ -95,7 +95,7 @@ compare_newest(const void *left, const void *right)
  * every older original in the log, and a repeat within the batch has the id of
  * a message before it. */
 static int
-add_dropped(struct mq_sender *p, size_t count, uint64_t duplicates,
+add_dropped(struct mq_remote_producer *p, size_t count, uint64_t duplicates,
     struct mq_error *e)
 {
 	const struct mq_id *const ids = MQ_BUF_ITEMS(&p->ids, struct mq_id) +
@@ -132,7 +132,8 @@ add_dropped(struct mq_sender *p, size_t count, uint64_t duplicates,
 }
 
 static int
-decode_status(struct mq_sender *p, struct mq_packet *packet, struct mq_error *e)
+decode_status(struct mq_remote_producer *p, struct mq_packet *packet,
+    struct mq_error *e)
 {
 	struct mq_codec in = mq_decoder_of(packet->fields);
 	struct mq_producer_status status = { 0 };
@@ -171,7 +172,7 @@ static int
 on_append_reply(void *owner, struct mq_packet *packet, const struct mq_end *end,
     struct mq_error *e)
 {
-	struct mq_sender *const p = owner;
+	struct mq_remote_producer *const p = owner;
 	const struct mq_append *head;
 
 	if (mq_window_count(p) == 0)
@@ -192,7 +193,7 @@ on_append_reply(void *owner, struct mq_packet *packet, const struct mq_end *end,
 int
 mq_window_open(void *owner, struct mq_codec out, struct mq_error *e)
 {
-	struct mq_sender *const p = owner;
+	struct mq_remote_producer *const p = owner;
 	struct mq_producer_options options = p->options;
 
 	/* Requiring replicas uses a separate request type, so that an older
@@ -200,7 +201,7 @@ mq_window_open(void *owner, struct mq_codec out, struct mq_error *e)
 	if (options.replicas > 0)
 		(void)mq_code_u32(&out, options.replicas);
 	mq_code_naming(&out,
-	    &(struct mq_naming){
+	    &(struct mq_producer_identity){
 		p->name, p->status.acknowledged, p->status.duplicates });
 	mq_code_producer(&out, &options);
 	p->openings++;
@@ -222,13 +223,15 @@ mq_window_open(void *owner, struct mq_codec out, struct mq_error *e)
 }
 
 static int
-send_batch(struct mq_sender *p, struct mq_outgoing *batch, struct mq_error *e)
+send_batch(struct mq_remote_producer *p, struct mq_outgoing *batch,
+    struct mq_error *e)
 {
 	struct mq_codec out = mq_remote_handle_begin(&p->handle);
 
 	mq_code_append(&out, &batch->head);
 	if (mq_remote_send(p->handle.remote,
-		&(struct mq_ask){ MQ_APPEND, &p->handle.remote->request,
+		&(struct mq_remote_request){ MQ_APPEND,
+		    &p->handle.remote->request,
 		    { mq_buf_bytes(&batch->body), batch->borrowed },
 		    on_append_reply, p },
 		e) == -1)
@@ -242,14 +245,14 @@ send_batch(struct mq_sender *p, struct mq_outgoing *batch, struct mq_error *e)
 /* After refusing one batch the server refuses all later ones, so we stop
  * sending and only collect the replies. */
 int
-mq_window_send(struct mq_sender *p, size_t bytes, struct mq_error *e)
+mq_window_send(struct mq_remote_producer *p, size_t bytes, struct mq_error *e)
 {
 	int rc = mq_remote_handle_open(&p->handle, e);
 
 	/* Detect a connection that was lost while idle before sending on it, or
 	 * we could not tell whether the batch was stored. */
 	if (rc == 0 && p->sent == 0)
-		rc = mq_remote_catch_up(p->handle.remote, e);
+		rc = mq_remote_poll_all(p->handle.remote, e);
 	for (;
 	     rc == 0 && p->refused.status == 0 && p->sent < mq_window_count(p);
 	     p->sent++)
@@ -270,7 +273,7 @@ mq_window_send(struct mq_sender *p, size_t bytes, struct mq_error *e)
 }
 
 int
-mq_window_give_up(struct mq_sender *p, struct mq_error *e)
+mq_window_give_up(struct mq_remote_producer *p, struct mq_error *e)
 {
 	const uint64_t maybe_stored = p->refused.status == 0 ?
 	    p->offered :
@@ -289,26 +292,28 @@ mq_window_give_up(struct mq_sender *p, struct mq_error *e)
 }
 
 int
-mq_window_send_retrying(struct mq_sender *p, size_t bytes, struct mq_error *e)
+mq_window_send_retrying(struct mq_remote_producer *p, size_t bytes,
+    struct mq_error *e)
 {
 	uint64_t acknowledged = p->status.acknowledged;
 	int64_t deadline_us = 0;
 
-	while (!mq_sender_is_returning(p) &&
-	    mq_window_send(p, bytes, e) == -1 && !mq_sender_is_returning(p)) {
+	while (!mq_remote_producer_is_returning(p) &&
+	    mq_window_send(p, bytes, e) == -1 &&
+	    !mq_remote_producer_is_returning(p)) {
 		if (p->status.acknowledged > acknowledged)
 			deadline_us = 0;
 		acknowledged = p->status.acknowledged;
 		if (!mq_remote_reconnect(p->handle.remote, &deadline_us, e))
 			return mq_window_give_up(p, e);
 	}
-	if (mq_sender_is_returning(p))
+	if (mq_remote_producer_is_returning(p))
 		mq_window_drop(p);
 	return 0;
 }
 
 int
-mq_window_add(struct mq_sender *p, struct mq_error *e)
+mq_window_add(struct mq_remote_producer *p, struct mq_error *e)
 {
 	mq_buf_add(&p->window, &p->next, sizeof(p->next));
 	if (mq_buf_check(&p->window, e) == -1)

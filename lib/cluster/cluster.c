@@ -97,7 +97,7 @@ mq_broker_group_is_down(const struct mq_broker_group *broker_group,
 {
 	if (e->code == EHOSTDOWN)
 		return true;
-	if (e->code != MQ_LINK_LOST)
+	if (e->code != MQ_CONNECTION_LOST)
 		return false;
 	if (strstr(e->what, "broker group ") == NULL)
 		mq_error_prefix(e, "broker group %s", broker_group->broker);
@@ -123,7 +123,7 @@ clear_lost_connection(const struct mq_broker_group *broker_group)
 {
 	struct mq_remote *const r = mq_remote_of(broker_group->mq);
 
-	if (r->failed.code == MQ_LINK_LOST)
+	if (r->failed.code == MQ_CONNECTION_LOST)
 		r->failed = (struct mq_error){ 0 };
 	return r;
 }
@@ -154,12 +154,12 @@ mq_broker_group_try_connect(struct mq_cluster *c,
 		if (mq_routes_try_connect(c->routes, broker_group->broker,
 			&c->options, &broker_group->mq, e) == 0)
 			return 0;
-	} else if (mq_remote_catch_up(r = clear_lost_connection(broker_group),
+	} else if (mq_remote_poll_all(r = clear_lost_connection(broker_group),
 		       e) == 0 ||
-	    mq_remote_try_mending(r)) {
+	    mq_remote_try_reconnecting(r)) {
 		return 0;
 	}
-	if (e->code == MQ_LINK_LOST)
+	if (e->code == MQ_CONNECTION_LOST)
 		mq_error_set(e, EX_TEMPFAIL, EHOSTDOWN,
 		    "broker group %s is down", broker_group->broker);
 	return -1;
@@ -177,7 +177,7 @@ connect_with_retries(struct mq_cluster *c, struct mq_broker_group *broker_group,
 	int rc;
 
 	while ((rc = mq_broker_group_try_connect(c, broker_group, e)) == -1 &&
-	    e->code == EHOSTDOWN && !c->options.hasty &&
+	    e->code == EHOSTDOWN && !c->options.fail_fast &&
 	    !broker_group->missed && mq_broker_group_is_live(c, broker_group) &&
 	    mq_clock_steady_us() < deadline_us)
 		(void)mq_poll(NULL, 0, mq_clock_steady_us() + PAUSE_US);
@@ -191,7 +191,8 @@ mq_broker_groups_visit(struct mq_cluster *c, const struct mq_buf *broker_groups,
 {
 	/* With only one broker group there is nothing else to do, so wait for a
 	 * failover. */
-	const bool alone = mq_routes_count(c->routes) == 1 && !c->options.hasty;
+	const bool alone = mq_routes_count(c->routes) == 1 &&
+	    !c->options.fail_fast;
 	struct mq_error down = { 0 };
 
 	for (size_t i = 0; i < mq_broker_groups_count(broker_groups); i++) {

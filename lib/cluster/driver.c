@@ -130,8 +130,9 @@ mq_cluster_forget_replica(struct mq *mq, const char *name, struct mq_error *e)
 }
 
 int
-mq_cluster_mirror_begin(struct mq *mq, const struct mq_mirror_options *options,
-    struct mq_holding *holding, struct mq_error *e)
+mq_cluster_replica_target_begin(struct mq *mq,
+    const struct mq_replica_target_options *options,
+    struct mq_replica_progress *holding, struct mq_error *e)
 {
 	(void)options;
 	(void)holding;
@@ -139,16 +140,16 @@ mq_cluster_mirror_begin(struct mq *mq, const struct mq_mirror_options *options,
 }
 
 int
-mq_cluster_mirror_write(struct mq *mq, const struct mq_shipment *chunk,
-    struct mq_error *e)
+mq_cluster_replica_target_write(struct mq *mq,
+    const struct mq_replication_chunk *chunk, struct mq_error *e)
 {
 	(void)chunk;
 	return refuse_replication(mq, e);
 }
 
 int
-mq_cluster_mirror_holding(struct mq *mq, bool flush, struct mq_holding *holding,
-    struct mq_error *e)
+mq_cluster_replica_target_progress(struct mq *mq, bool flush,
+    struct mq_replica_progress *holding, struct mq_error *e)
 {
 	(void)flush;
 	(void)holding;
@@ -156,16 +157,17 @@ mq_cluster_mirror_holding(struct mq *mq, bool flush, struct mq_holding *holding,
 }
 
 int
-mq_cluster_ship_begin(struct mq *mq, const struct mq_ship_options *options,
-    struct mq_error *e)
+mq_cluster_replica_source_begin(struct mq *mq,
+    const struct mq_replica_source_options *options, struct mq_error *e)
 {
 	(void)options;
 	return refuse_replication(mq, e);
 }
 
 int
-mq_cluster_ship_ask(struct mq *mq, const struct mq_holding *holding,
-    size_t bytes, int64_t wait_us, struct mq_error *e)
+mq_cluster_replica_source_ask(struct mq *mq,
+    const struct mq_replica_progress *holding, size_t bytes, int64_t wait_us,
+    struct mq_error *e)
 {
 	(void)holding;
 	(void)bytes;
@@ -174,16 +176,17 @@ mq_cluster_ship_ask(struct mq *mq, const struct mq_holding *holding,
 }
 
 int
-mq_cluster_ship_next(struct mq *mq, struct mq_shipment *chunk,
-    struct mq_error *e)
+mq_cluster_replica_source_next(struct mq *mq,
+    struct mq_replication_chunk *chunk, struct mq_error *e)
 {
 	(void)chunk;
 	return refuse_replication(mq, e);
 }
 
 int
-mq_cluster_read_frames(struct mq *mq, const struct mq_reference *references,
-    size_t count, struct mq_buf *frames, struct mq_error *e)
+mq_cluster_read_frames(struct mq *mq,
+    const struct mq_frame_reference *references, size_t count,
+    struct mq_buf *frames, struct mq_error *e)
 {
 	(void)references;
 	(void)count;

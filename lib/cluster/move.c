@@ -35,7 +35,7 @@ struct move {
 
 	uint32_t queues; /* the target number of queues */
 	char brokers[MQ_BROKERS_SIZE];
-	struct mq_survey *stats_list; /* one for each broker group */
+	struct mq_stats *stats_list; /* one for each broker group */
 };
 
 static int
@@ -190,17 +190,17 @@ collect_stats(void *arg, struct mq_broker_group *broker_group,
     struct mq_error *e)
 {
 	struct move *const m = arg;
-	const struct mq_survey_options options = { &m->topic, 1,
+	const struct mq_stats_options options = { &m->topic, 1,
 		.by_queue = true };
 	size_t index = 0;
 
 	while (mq_broker_groups_at(&m->broker_groups, index) != broker_group)
 		index++;
-	return mq_survey(broker_group->mq, &options, &m->stats_list[index], e);
+	return mq_stats(broker_group->mq, &options, &m->stats_list[index], e);
 }
 
 static bool
-has_group(const struct mq_survey *stats, const struct mq_lag *lag)
+has_group(const struct mq_stats *stats, const struct mq_lag *lag)
 {
 	return mq_buf_find(&stats->lags, sizeof(*lag), mq_lag_order, lag) !=
 	    NULL;
@@ -211,7 +211,7 @@ has_group(const struct mq_survey *stats, const struct mq_lag *lag)
  * new one, and no messages would be retained for it.  Returns 1 if an active
  * member prevents this; that member is about to create the cursors itself. */
 static int
-copy_consumer_groups(struct move *m, size_t to, const struct mq_survey *from,
+copy_consumer_groups(struct move *m, size_t to, const struct mq_stats *from,
     struct mq_error *e)
 {
 	const struct mq_lag *const lags = MQ_BUF_ITEMS(&from->lags,
@@ -310,7 +310,7 @@ await_consumers(struct move *m, int64_t deadline_us, struct mq_error *e)
 		pause_us = mq_sooner(2 * pause_us, PAUSE_MAX_US);
 	}
 	for (size_t i = 0; i < count; i++)
-		mq_survey_free(&m->stats_list[i]);
+		mq_stats_free(&m->stats_list[i]);
 	free(m->stats_list);
 	return rc == 0 ? 0 : -1;
 }
@@ -389,7 +389,7 @@ change_topic(struct move *m, const struct mq_settings *wanted,
 	/* Refuse other changes during a move, which would overwrite them with
 	 * the settings that it began with. */
 	if (!places && placement->next_queues > 0) {
-		mq_placement_say_moving(placement, m->topic, e);
+		mq_placement_moving_error(placement, m->topic, e);
 		return -1;
 	}
 	mq_buf_add_bytes(&before, mq_buf_bytes(&m->broker_groups));

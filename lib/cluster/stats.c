@@ -6,16 +6,16 @@
 #include "cluster/placement.h"
 
 struct stats_collector {
-	struct mq_survey_options options;
+	struct mq_stats_options options;
 
-	/* One struct mq_survey for each broker group.  They own the names. */
+	/* One struct mq_stats for each broker group.  They own the names. */
 	struct mq_buf stats_list;
 
 	/* One struct mq_lag for each consumer group and broker group with dead
 	 * letters. */
 	struct mq_buf dead;
 
-	struct mq_survey *sum;
+	struct mq_stats *sum;
 };
 
 /* Adjust the rows for queues that this broker group does not own.  Every copy
@@ -23,11 +23,11 @@ struct stats_collector {
  * left in it, and its offsets would mislead. */
 static int
 adjust_foreign_queues(struct mq_broker_group *broker_group,
-    struct mq_survey *stats, struct mq_error *e)
+    struct mq_stats *stats, struct mq_error *e)
 {
 	struct mq_lag *const lags = MQ_BUF_ITEMS(&stats->lags, struct mq_lag);
 	struct mq_settings settings = { 0 };
-	struct mq_stake share = { 0 };
+	struct mq_placement_share share = { 0 };
 	size_t kept = 0;
 
 	for (size_t i = 0; i < MQ_BUF_COUNT(&stats->lags, *lags); i++) {
@@ -38,10 +38,11 @@ adjust_foreign_queues(struct mq_broker_group *broker_group,
 				&settings, e) == -1 &&
 			    e->status != EX_NOINPUT)
 				return -1;
-			share = mq_stake_of(&settings.placement,
+			share = mq_placement_share_of(&settings.placement,
 			    broker_group->broker, 0);
 		}
-		if (share.count > 0 && !mq_stake_owns(&share, lag.queue)) {
+		if (share.count > 0 &&
+		    !mq_placement_share_owns(&share, lag.queue)) {
 			if (lag.messages == 0)
 				continue;
 			lag.cursor = MQ_NO_CURSOR;
@@ -54,7 +55,7 @@ adjust_foreign_queues(struct mq_broker_group *broker_group,
 }
 
 static void
-record_dead_letters(struct stats_collector *s, const struct mq_survey *stats)
+record_dead_letters(struct stats_collector *s, const struct mq_stats *stats)
 {
 	const struct mq_lag *const lags = MQ_BUF_ITEMS(&stats->lags,
 	    struct mq_lag);
@@ -70,15 +71,15 @@ collect_stats(void *arg, struct mq_broker_group *broker_group,
     struct mq_error *e)
 {
 	struct stats_collector *const s = arg;
-	struct mq_survey *const own =
-	    (struct mq_survey *)(void *)mq_buf_room(&s->stats_list,
+	struct mq_stats *const own =
+	    (struct mq_stats *)(void *)mq_buf_room(&s->stats_list,
 		sizeof(*own));
 
 	if (own == NULL)
 		return mq_buf_check(&s->stats_list, e);
-	*own = (struct mq_survey){ 0 };
+	*own = (struct mq_stats){ 0 };
 	s->stats_list.size += sizeof(*own);
-	if (mq_survey(broker_group->mq, &s->options, own, e) == -1)
+	if (mq_stats(broker_group->mq, &s->options, own, e) == -1)
 		return e->status == EX_NOINPUT ? 0 : -1;
 	record_dead_letters(s, own);
 	if (s->options.by_queue &&
@@ -111,8 +112,8 @@ mq_rows_fold(struct mq_buf *rows, size_t size, mq_order_fn *order,
 static void
 add_topic(void *into, const void *row)
 {
-	struct mq_topic_figures *const sum = into;
-	const struct mq_topic_figures *const topic = row;
+	struct mq_topic_stats *const sum = into;
+	const struct mq_topic_stats *const topic = row;
 
 	sum->queues = (uint32_t)mq_max(sum->queues, topic->queues);
 	sum->messages += topic->messages;
@@ -173,10 +174,10 @@ keep_name(struct mq_buf *names, const char *name)
 static int
 add_up(struct stats_collector *s, struct mq_error *e)
 {
-	struct mq_survey *const sum = s->sum;
+	struct mq_stats *const sum = s->sum;
 	struct mq_buf *const names = &sum->topic_names;
-	struct mq_topic_figures *const topics = MQ_BUF_ITEMS(&sum->topics,
-	    struct mq_topic_figures);
+	struct mq_topic_stats *const topics = MQ_BUF_ITEMS(&sum->topics,
+	    struct mq_topic_stats);
 	struct mq_lag *const lags = MQ_BUF_ITEMS(&sum->lags, struct mq_lag);
 	size_t size = 0;
 
@@ -202,11 +203,11 @@ add_up(struct stats_collector *s, struct mq_error *e)
 
 static int
 check_present(const struct mq_cluster *c,
-    const struct mq_survey_options *options, const struct mq_survey *sum,
+    const struct mq_stats_options *options, const struct mq_stats *sum,
     struct mq_error *e)
 {
-	const struct mq_topic_figures *const topics = MQ_BUF_ITEMS(&sum->topics,
-	    struct mq_topic_figures);
+	const struct mq_topic_stats *const topics = MQ_BUF_ITEMS(&sum->topics,
+	    struct mq_topic_stats);
 	const size_t count = MQ_BUF_COUNT(&sum->topics, *topics);
 
 	if (options->group != NULL)
@@ -228,8 +229,8 @@ check_present(const struct mq_cluster *c,
 }
 
 int
-mq_cluster_survey(struct mq *mq, const struct mq_survey_options *options,
-    struct mq_survey *stats, struct mq_error *e)
+mq_cluster_stats(struct mq *mq, const struct mq_stats_options *options,
+    struct mq_stats *stats, struct mq_error *e)
 {
 	struct mq_cluster *const c = mq_cluster_of(mq);
 	struct stats_collector s = { *options, .sum = stats };
@@ -245,10 +246,9 @@ mq_cluster_survey(struct mq *mq, const struct mq_survey_options *options,
 		mq_buf_clear(&stats->lags);
 		rc = -1;
 	}
-	for (size_t i = 0; i < MQ_BUF_COUNT(&s.stats_list, struct mq_survey);
+	for (size_t i = 0; i < MQ_BUF_COUNT(&s.stats_list, struct mq_stats);
 	     i++)
-		mq_survey_free(&MQ_BUF_ITEMS(&s.stats_list,
-		    struct mq_survey)[i]);
+		mq_stats_free(&MQ_BUF_ITEMS(&s.stats_list, struct mq_stats)[i]);
 	mq_buf_free(&s.stats_list);
 	mq_buf_free(&s.dead);
 	return rc == -1 ? -1 : check_present(c, options, stats, e);
@@ -257,10 +257,10 @@ mq_cluster_survey(struct mq *mq, const struct mq_survey_options *options,
 static int
 add_space(void *arg, struct mq_broker_group *broker_group, struct mq_error *e)
 {
-	struct mq_space *const sum = arg;
-	struct mq_space own;
+	struct mq_disk_usage *const sum = arg;
+	struct mq_disk_usage own;
 
-	if (mq_space(broker_group->mq, &own, e) == -1)
+	if (mq_disk_usage(broker_group->mq, &own, e) == -1)
 		return -1;
 	sum->used_bytes += own.used_bytes;
 	sum->free_bytes += own.free_bytes;
@@ -268,9 +268,10 @@ add_space(void *arg, struct mq_broker_group *broker_group, struct mq_error *e)
 }
 
 int
-mq_cluster_space(struct mq *mq, struct mq_space *space, struct mq_error *e)
+mq_cluster_disk_usage(struct mq *mq, struct mq_disk_usage *space,
+    struct mq_error *e)
 {
-	*space = (struct mq_space){ 0 };
+	*space = (struct mq_disk_usage){ 0 };
 	return mq_cluster_visit(mq_cluster_of(mq), add_space, space, e);
 }
 
@@ -279,7 +280,7 @@ list_requests(void *arg, struct mq_broker_group *broker_group,
     struct mq_error *e)
 {
 	struct mq_buf own = { 0 };
-	const int rc = mq_requests(broker_group->mq, &own, e);
+	const int rc = mq_request_stats(broker_group->mq, &own, e);
 
 	if (rc == 0)
 		mq_buf_add_bytes(arg, mq_buf_bytes(&own));
@@ -290,7 +291,7 @@ list_requests(void *arg, struct mq_broker_group *broker_group,
 static int
 request_order(const void *left, const void *right)
 {
-	const struct mq_request_figures *const a = left, *const b = right;
+	const struct mq_request_counts *const a = left, *const b = right;
 
 	return strcmp(a->name, b->name);
 }
@@ -298,8 +299,8 @@ request_order(const void *left, const void *right)
 static void
 add_request(void *into, const void *row)
 {
-	struct mq_request_figures *const sum = into;
-	const struct mq_request_figures *const kind = row;
+	struct mq_request_counts *const sum = into;
+	const struct mq_request_counts *const kind = row;
 
 	sum->count += kind->count;
 	sum->failures += kind->failures;
@@ -309,13 +310,14 @@ add_request(void *into, const void *row)
 }
 
 int
-mq_cluster_requests(struct mq *mq, struct mq_buf *stats, struct mq_error *e)
+mq_cluster_request_stats(struct mq *mq, struct mq_buf *stats,
+    struct mq_error *e)
 {
 	int rc;
 
 	mq_buf_clear(stats);
 	rc = mq_cluster_visit(mq_cluster_of(mq), list_requests, stats, e);
-	mq_rows_fold(stats, sizeof(struct mq_request_figures), request_order,
+	mq_rows_fold(stats, sizeof(struct mq_request_counts), request_order,
 	    add_request);
 	return rc;
 }

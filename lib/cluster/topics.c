@@ -157,7 +157,8 @@ struct cluster_seek {
  * queue's current broker group.  Unread messages on a former one are added to
  * the end. */
 static void
-add_move(struct mq_move *sum, const struct mq_move *move, bool at_home)
+add_move(struct mq_cursor_move *sum, const struct mq_cursor_move *move,
+    bool at_home)
 {
 	sum->end += move->end - (at_home ? 0 : move->to);
 	if (!at_home)
@@ -172,24 +173,25 @@ seek_broker_group(void *arg, struct mq_broker_group *broker_group,
 {
 	struct cluster_seek *const s = arg;
 	const struct mq_placement *const placement = &s->settings->placement;
-	const struct mq_stake share = mq_stake_of(placement,
+	const struct mq_placement_share share = mq_placement_share_of(placement,
 	    broker_group->broker, 0);
-	const struct mq_move *own;
+	const struct mq_cursor_move *own;
 
 	if (mq_group_seek(broker_group->mq, s->options, &s->own, e) == -1)
 		return -1;
-	own = MQ_BUF_ITEMS(&s->own, struct mq_move);
+	own = MQ_BUF_ITEMS(&s->own, struct mq_cursor_move);
 	for (size_t i = 0; i < MQ_BUF_COUNT(&s->own, *own); i++) {
 		if (i == MQ_BUF_COUNT(s->moves, *own))
 			mq_buf_add(s->moves,
-			    &(struct mq_move){
+			    &(struct mq_cursor_move){
 				own[i].queue, .from = MQ_NO_CURSOR },
 			    sizeof(*own));
 		if (mq_buf_check(s->moves, e) == -1)
 			return -1;
-		add_move(&MQ_BUF_ITEMS(s->moves, struct mq_move)[i], &own[i],
+		add_move(&MQ_BUF_ITEMS(s->moves, struct mq_cursor_move)[i],
+		    &own[i],
 		    placement->version == 0 ||
-			mq_stake_owns(&share, own[i].queue));
+			mq_placement_share_owns(&share, own[i].queue));
 	}
 	return 0;
 }

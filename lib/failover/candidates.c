@@ -5,15 +5,15 @@
 #include "cluster/route/route_table.h"
 
 bool
-mq_candidate_is_intact(const struct mq_roll *state,
+mq_candidate_is_intact(const struct mq_etcd_state *state,
     const struct mq_candidate *node)
 {
-	const struct mq_set_entry *const entry = node == NULL ?
+	const struct mq_in_sync_entry *const entry = node == NULL ?
 	    NULL :
-	    mq_set_find(&state->group, node->name);
+	    mq_in_sync_find(&state->group, node->name);
 
-	return entry != NULL && entry->life != 0 &&
-	    entry->life == node->fitness.life;
+	return entry != NULL && entry->election_incarnation != 0 &&
+	    entry->election_incarnation == node->candidacy.election_incarnation;
 }
 
 static bool
@@ -23,30 +23,31 @@ is_willing(const struct mq_candidate *node)
 }
 
 bool
-mq_candidate_is_eligible(const struct mq_roll *state,
+mq_candidate_is_eligible(const struct mq_etcd_state *state,
     const struct mq_candidate *node)
 {
 	return mq_candidate_is_intact(state, node) && is_willing(node);
 }
 
 const struct mq_candidate *
-mq_ballot_incumbent(const struct mq_roll *state)
+mq_candidates_incumbent(const struct mq_etcd_state *state)
 {
-	const struct mq_candidate *const node = mq_roll_node(state,
+	const struct mq_candidate *const node = mq_etcd_state_node(state,
 	    state->group.primary);
 
 	return mq_candidate_is_eligible(state, node) ? node : NULL;
 }
 
 static enum mq_health_level
-level_of(const struct mq_roll *state, const struct mq_candidate *node)
+level_of(const struct mq_etcd_state *state, const struct mq_candidate *node)
 {
 	return mq_etcd_state_health(state, node->name)->level;
 }
 
 /* Is the node eligible, with no other eligible node in better health? */
 static bool
-is_healthiest(const struct mq_roll *state, const struct mq_candidate *node)
+is_healthiest(const struct mq_etcd_state *state,
+    const struct mq_candidate *node)
 {
 	if (!mq_candidate_is_eligible(state, node))
 		return false;
@@ -58,7 +59,7 @@ is_healthiest(const struct mq_roll *state, const struct mq_candidate *node)
 }
 
 static size_t
-count_members_with_room(const struct mq_roll *state)
+count_members_with_room(const struct mq_etcd_state *state)
 {
 	size_t count = 0;
 
@@ -72,7 +73,7 @@ count_members_with_room(const struct mq_roll *state)
  * is replaced only if the group could then accept writes, and only by a node
  * with much more space, because disks of equal size fill up together. */
 bool
-mq_ballot_may_replace(const struct mq_roll *state,
+mq_candidate_may_replace(const struct mq_etcd_state *state,
     const struct mq_candidate *node, bool needs_replica, bool overdue)
 {
 	const struct mq_health *const primary = mq_etcd_state_health(state,
@@ -92,27 +93,27 @@ mq_ballot_may_replace(const struct mq_roll *state,
 }
 
 bool
-mq_candidate_is_foreign(const struct mq_roll *state,
+mq_candidate_is_foreign(const struct mq_etcd_state *state,
     const struct mq_candidate *node)
 {
-	return state->group.revision != 0 && node->fitness.end > 0 &&
-	    !mq_same_store(&node->fitness.store_id, &state->group.store_id);
+	return state->group.revision != 0 && node->candidacy.end > 0 &&
+	    !mq_same_store(&node->candidacy.store_id, &state->group.store_id);
 }
 
 bool
-mq_candidate_is_rival(const struct mq_roll *state,
+mq_candidate_is_rival(const struct mq_etcd_state *state,
     const struct mq_candidate *node)
 {
-	return state->group.revision != 0 && node->fitness.term > 0 &&
-	    !mq_same_store(&node->fitness.store_id, &state->group.store_id);
+	return state->group.revision != 0 && node->candidacy.term > 0 &&
+	    !mq_same_store(&node->candidacy.store_id, &state->group.store_id);
 }
 
 const struct mq_candidate *
-mq_candidates_rival(const struct mq_roll *state)
+mq_candidates_rival(const struct mq_etcd_state *state)
 {
 	for (size_t i = 0; i < state->count; i++)
 		if (mq_candidate_is_rival(state, &state->nodes[i]) &&
-		    !mq_same_store(&state->nodes[i].fitness.store_id,
+		    !mq_same_store(&state->nodes[i].candidacy.store_id,
 			&state->group.replaced_id))
 			return &state->nodes[i];
 	return NULL;
@@ -120,23 +121,25 @@ mq_candidates_rival(const struct mq_roll *state)
 
 /* Does the node have a complete log that could be the group's? */
 static bool
-has_usable_log(const struct mq_roll *state, const struct mq_candidate *node)
+has_usable_log(const struct mq_etcd_state *state,
+    const struct mq_candidate *node)
 {
-	return node->fitness.life != 0 && node->fitness.whole &&
+	return node->candidacy.election_incarnation != 0 &&
+	    node->candidacy.whole &&
 	    (state->group.revision == 0 ?
 		    !node->learner :
-		    memcmp(&node->fitness.store_id, &state->group.store_id,
+		    memcmp(&node->candidacy.store_id, &state->group.store_id,
 			sizeof(struct mq_id)) == 0);
 }
 
 static bool
-is_ahead(const struct mq_roll *state, const struct mq_candidate *a,
+is_ahead(const struct mq_etcd_state *state, const struct mq_candidate *a,
     const struct mq_candidate *b)
 {
-	if (a->fitness.term != b->fitness.term)
-		return a->fitness.term > b->fitness.term;
-	if (a->fitness.end != b->fitness.end)
-		return a->fitness.end > b->fitness.end;
+	if (a->candidacy.term != b->candidacy.term)
+		return a->candidacy.term > b->candidacy.term;
+	if (a->candidacy.end != b->candidacy.end)
+		return a->candidacy.end > b->candidacy.end;
 	if (is_willing(a) != is_willing(b))
 		return is_willing(a);
 	if (level_of(state, a) != level_of(state, b))
@@ -148,7 +151,7 @@ is_ahead(const struct mq_roll *state, const struct mq_candidate *a,
  * nodes if the group has no record yet.  Returns NULL if one of them has not
  * yet reported its log, or if none has a usable log. */
 static const struct mq_candidate *
-find_longest(const struct mq_roll *state, struct mq_error *why)
+find_longest(const struct mq_etcd_state *state, struct mq_error *why)
 {
 	const struct mq_candidate *best = NULL;
 
@@ -156,7 +159,7 @@ find_longest(const struct mq_roll *state, struct mq_error *why)
 		const struct mq_candidate *const node = &state->nodes[i];
 
 		if (state->group.revision != 0 &&
-		    mq_set_find(&state->group, node->name) == NULL)
+		    mq_in_sync_find(&state->group, node->name) == NULL)
 			continue;
 		if (node->at_rest_for != state->group.revision)
 			return NULL;
@@ -173,12 +176,12 @@ find_longest(const struct mq_roll *state, struct mq_error *why)
 /* Is every member running and known to have possibly lost data?  If not, one of
  * them may hold writes that the others lack, and *why names it. */
 static bool
-have_all_lost_data(const struct mq_roll *state, struct mq_error *why)
+have_all_lost_data(const struct mq_etcd_state *state, struct mq_error *why)
 {
 	for (size_t i = 0; i < state->group.count; i++) {
 		const char *const name = state->group.set[i].name;
-		const struct mq_candidate *const node = mq_roll_node(state,
-		    name);
+		const struct mq_candidate *const node =
+		    mq_etcd_state_node(state, name);
 
 		if (node == NULL || mq_candidate_is_intact(state, node)) {
 			(void)mq_refuse(why, EX_TEMPFAIL,
@@ -194,8 +197,8 @@ have_all_lost_data(const struct mq_roll *state, struct mq_error *why)
 }
 
 bool
-mq_ballot_allows(const struct mq_roll *state, const struct mq_candidate *node,
-    struct mq_error *why)
+mq_candidate_may_lead(const struct mq_etcd_state *state,
+    const struct mq_candidate *node, struct mq_error *why)
 {
 	const struct mq_candidate *const rival = mq_candidates_rival(state);
 
@@ -216,18 +219,19 @@ mq_ballot_allows(const struct mq_roll *state, const struct mq_candidate *node,
 
 /* The other members stay in the in-sync set until the winner has flushed its
  * log. */
-struct mq_record_of_group
-mq_ballot_result(const struct mq_roll *state, const struct mq_candidate *node)
+struct mq_group_record
+mq_candidate_next_record(const struct mq_etcd_state *state,
+    const struct mq_candidate *node)
 {
-	struct mq_record_of_group next = state->group;
+	struct mq_group_record next = state->group;
 
 	for (size_t i = 0; i < state->count; i++)
 		next.term = mq_max(next.term,
-		    mq_max(state->nodes[i].fitness.term,
-			state->nodes[i].fitness.office));
+		    mq_max(state->nodes[i].candidacy.term,
+			state->nodes[i].candidacy.leader_term));
 	next.term++;
-	next.store_id = node->fitness.store_id;
+	next.store_id = node->candidacy.store_id;
 	(void)strlcpy(next.primary, node->name, sizeof(next.primary));
-	mq_set_put(&next, node->name, node->fitness.life);
+	mq_in_sync_put(&next, node->name, node->candidacy.election_incarnation);
 	return next;
 }

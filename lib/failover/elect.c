@@ -34,12 +34,12 @@
 
 struct mq_elector {
 	struct mq_elector_options options;
-	struct mq_roll *state;
+	struct mq_etcd_state *state;
 	struct mq *mq; /* NULL after a failure */
 	struct mq_mount mount;
 	struct mq_monitor *monitor;
 	bool joined, leaving;
-	struct mq_fitness fitness;
+	struct mq_candidacy candidacy;
 	struct mq_candidate self;
 	struct mq_leader leader;
 	uint64_t followed;     /* the term being followed, or 0 */
@@ -73,11 +73,11 @@ int
 mq_elector_pause(struct mq_elector *el, struct mq_error *e)
 {
 	const bool held = el->followed != 0 && el->mq != NULL &&
-	    mq_mandate_hold_flushes(el->mq);
+	    mq_leadership_block_flushes(el->mq);
 	const int rc = el->options.stop(el->options.arg, e);
 
 	if (held)
-		mq_mandate_release_flushes(el->mq);
+		mq_leadership_unblock_flushes(el->mq);
 	return rc;
 }
 
@@ -112,7 +112,7 @@ open_store(struct mq_elector *el, struct mq_error *e)
 		return -1;
 	}
 	if (mq_local_open(&el->mq, &el->options.store, e) == 0 &&
-	    mq_mandate_enrol(el->mq, el->state->broker, &el->joined, e) == 0)
+	    mq_leadership_enrol(el->mq, el->state->broker, &el->joined, e) == 0)
 		return 0;
 	close_store(el);
 	return -1;
@@ -122,8 +122,9 @@ static int
 inspect_store(struct mq_elector *el, struct mq_error *e)
 {
 	if (open_store(el, e) == 0 &&
-	    mq_mandate_look(el->mq, &el->fitness, e) == 0 &&
-	    (el->fitness.office == 0 || mq_mandate_tend(el->mq, e) == 0))
+	    mq_leadership_refresh(el->mq, &el->candidacy, e) == 0 &&
+	    (el->candidacy.leader_term == 0 ||
+		mq_leadership_advance(el->mq, e) == 0))
 		return 0;
 	close_store(el);
 	return -1;
@@ -135,17 +136,17 @@ inspect_store(struct mq_elector *el, struct mq_error *e)
 static int
 register_self(struct mq_elector *el, struct mq_error *e)
 {
-	const struct mq_candidate *const known = mq_roll_node(el->state,
+	const struct mq_candidate *const known = mq_etcd_state_node(el->state,
 	    el->self.name);
 	const bool at_rest = el->followed == 0 &&
-	    (el->fitness.office == 0 || el->state->group.revision == 0);
+	    (el->candidacy.leader_term == 0 || el->state->group.revision == 0);
 	/* Abstain if the group is empty and a rival has the earlier data.  An
 	 * empty primary would tell clients that their topics are gone. */
-	const int yields = el->fitness.life != 0 &&
+	const int yields = el->candidacy.election_incarnation != 0 &&
 		mq_candidates_rival(el->state) != NULL &&
-		mq_same_store(&el->fitness.store_id,
+		mq_same_store(&el->candidacy.store_id,
 		    &el->state->group.store_id) ?
-	    mq_mandate_is_blank(el->mq, e) :
+	    mq_leadership_store_is_empty(el->mq, e) :
 	    0;
 
 	if (yields == -1)
@@ -153,16 +154,17 @@ register_self(struct mq_elector *el, struct mq_error *e)
 	/* Another lease holds our name.  If the key is our own from before a
 	 * restart, it has our incarnation or is about to expire. */
 	if (known != NULL && known->lease.id != el->self.lease.id &&
-	    known->fitness.life != el->fitness.life)
+	    known->candidacy.election_incarnation !=
+		el->candidacy.election_incarnation)
 		return mq_refuse(e, EX_TEMPFAIL,
 		    "waiting for another node named %s to go", el->self.name);
-	el->self.fitness = el->fitness;
+	el->self.candidacy = el->candidacy;
 	el->self.abstains = yields || mq_clock_steady_us() < el->abstain_us;
 	el->self.at_rest_for = at_rest ? el->state->group.revision : -1;
 	/* A store that is not the group's does not grow, so its end is always
 	 * given. --status needs that to tell it from an empty store. */
 	if (!at_rest && !mq_candidate_is_foreign(el->state, &el->self))
-		el->self.fitness.end = 0;
+		el->self.candidacy.end = 0;
 	return mq_etcd_state_put_node(el->state, &el->self, e);
 }
 
@@ -171,7 +173,7 @@ register_self(struct mq_elector *el, struct mq_error *e)
 static int
 run_for_primary(struct mq_elector *el, struct mq_error *e)
 {
-	const struct mq_record_of_group next = mq_ballot_result(el->state,
+	const struct mq_group_record next = mq_candidate_next_record(el->state,
 	    &el->self);
 
 	return mq_etcd_state_swap(el->state, &next, e) == -1 ? -1 : 1;
@@ -190,17 +192,17 @@ init_leader(struct mq_elector *el, int64_t doubtful_revision)
 static int
 start_leading(struct mq_elector *el, struct mq_error *e)
 {
-	const struct mq_record_of_group *const group = &el->state->group;
+	const struct mq_group_record *const group = &el->state->group;
 	const char *others[MQ_SET_MAX];
 	size_t count = 0;
 
 	for (size_t i = 0; i < group->count; i++)
 		if (strcmp(group->set[i].name, el->self.name) != 0)
 			others[count++] = group->set[i].name;
-	if (mq_mandate_has_followed(el->mq))
+	if (mq_leadership_has_followed(el->mq))
 		el->leader.resigned = false;
-	if (mq_mandate_take(el->mq, group->term, el->fitness.life, others,
-		count, e) == -1) {
+	if (mq_leadership_begin(el->mq, group->term,
+		el->candidacy.election_incarnation, others, count, e) == -1) {
 		el->abstain_us = mq_clock_steady_us() + el->options.lease_us;
 		return -1;
 	}
@@ -213,15 +215,16 @@ start_leading(struct mq_elector *el, struct mq_error *e)
 static int
 act_as_primary(struct mq_elector *el, struct mq_error *e)
 {
-	const struct mq_record_of_group *const group = &el->state->group;
+	const struct mq_group_record *const group = &el->state->group;
 
 	if (el->followed != 0)
 		return follow(el, NULL, e) == -1 ? -1 : 1;
 	/* A node starts leading a given term only once.  If it has lost the
 	 * leadership since, it must be elected for a new term. */
-	if (el->fitness.office != group->term)
-		return el->fitness.term < group->term ? start_leading(el, e) :
-							run_for_primary(el, e);
+	if (el->candidacy.leader_term != group->term)
+		return el->candidacy.term < group->term ?
+		    start_leading(el, e) :
+		    run_for_primary(el, e);
 	/* An earlier mq-elect may have sent a swap that etcd has yet to
 	 * apply. */
 	if (el->leader.term != group->term)
@@ -233,18 +236,18 @@ act_as_primary(struct mq_elector *el, struct mq_error *e)
 static int
 fill_vacancy(struct mq_elector *el, struct mq_error *e)
 {
-	const struct mq_roll *const state = el->state;
-	const struct mq_candidate *const self = mq_roll_node(state,
+	const struct mq_etcd_state *const state = el->state;
+	const struct mq_candidate *const self = mq_etcd_state_node(state,
 	    el->self.name);
 
 	if (el->leaving)
 		return 0;
-	if (mq_ballot_allows(state, self, e))
+	if (mq_candidate_may_lead(state, self, e))
 		return run_for_primary(el, e);
 	/* Stop replicating, because the members' logs can be compared only
 	 * while they are not growing. */
 	if (el->followed != 0 &&
-	    mq_set_find(&state->group, self->name) != NULL &&
+	    mq_in_sync_find(&state->group, self->name) != NULL &&
 	    !mq_candidate_is_intact(state, self))
 		return follow(el, NULL, e) == -1 ? -1 : 1;
 	if (e->status == 0)
@@ -265,7 +268,7 @@ found_group(struct mq_elector *el, struct mq_error *e)
 		    el->state->broker);
 	el->found_us = mq_sooner(el->found_us, now_us + FOUNDING_US);
 	for (size_t i = 0; i < el->state->count; i++)
-		if (el->state->nodes[i].fitness.office != 0)
+		if (el->state->nodes[i].candidacy.leader_term != 0)
 			return 0;
 	return now_us < el->found_us ? 0 : fill_vacancy(el, e);
 }
@@ -274,7 +277,7 @@ static int
 set_log_aside(struct mq_elector *el, struct mq_error *e)
 {
 	return follow(el, NULL, e) == -1 ||
-		mq_mandate_set_aside(el->mq, e) == -1 ?
+		mq_leadership_set_log_aside(el->mq, e) == -1 ?
 	    -1 :
 	    1;
 }
@@ -285,14 +288,15 @@ static int
 follow_or_replace(struct mq_elector *el, const struct mq_candidate *primary,
     struct mq_error *e)
 {
-	const struct mq_roll *const state = el->state;
+	const struct mq_etcd_state *const state = el->state;
 	const int64_t now_us = mq_clock_steady_us();
 
 	if (el->failing_term != state->group.term ||
 	    mq_etcd_state_health(state, primary->name)->level < MQ_UNSERVED)
 		el->overdue_us = now_us + OVERDUE_LEASES * el->options.lease_us;
 	el->failing_term = state->group.term;
-	if (mq_ballot_may_replace(state, mq_roll_node(state, el->self.name),
+	if (mq_candidate_may_replace(state,
+		mq_etcd_state_node(state, el->self.name),
 		el->mq->defaults.value[MQ_SET_REPLICAS] > 0,
 		now_us > el->overdue_us)) {
 		mq_notice(observer_of(el), "taking over from %s: %s",
@@ -300,7 +304,7 @@ follow_or_replace(struct mq_elector *el, const struct mq_candidate *primary,
 		    mq_etcd_state_health(state, primary->name)->problem);
 		return run_for_primary(el, e);
 	}
-	return primary->fitness.office == state->group.term ?
+	return primary->candidacy.leader_term == state->group.term ?
 	    follow(el, primary, e) :
 	    0;
 }
@@ -308,24 +312,25 @@ follow_or_replace(struct mq_elector *el, const struct mq_candidate *primary,
 static int
 choose_action(struct mq_elector *el, struct mq_error *e)
 {
-	const struct mq_roll *const state = el->state;
-	const struct mq_candidate *const primary = mq_ballot_incumbent(state);
+	const struct mq_etcd_state *const state = el->state;
+	const struct mq_candidate *const primary =
+	    mq_candidates_incumbent(state);
 
 	if (state->group.revision == 0)
 		return found_group(el, e);
-	if (!el->joined && mq_mandate_join(el->mq, state->broker, e) == -1)
+	if (!el->joined && mq_leadership_join(el->mq, state->broker, e) == -1)
 		return -1;
 	el->joined = true;
-	if (el->fitness.office != 0 &&
-	    (el->fitness.office != state->group.term || primary == NULL ||
-		strcmp(primary->name, el->self.name) != 0)) {
-		mq_mandate_drop(el->mq);
+	if (el->candidacy.leader_term != 0 &&
+	    (el->candidacy.leader_term != state->group.term ||
+		primary == NULL || strcmp(primary->name, el->self.name) != 0)) {
+		mq_leadership_end(el->mq);
 		mq_notice(observer_of(el), "no longer the primary");
 		return 1;
 	}
-	if (el->fitness.end > 0 &&
-	    mq_same_store(&el->fitness.store_id, &state->group.replaced_id) &&
-	    !mq_same_store(&el->fitness.store_id, &state->group.store_id))
+	if (el->candidacy.end > 0 &&
+	    mq_same_store(&el->candidacy.store_id, &state->group.replaced_id) &&
+	    !mq_same_store(&el->candidacy.store_id, &state->group.store_id))
 		return set_log_aside(el, e);
 	if (primary == NULL)
 		return fill_vacancy(el, e);
@@ -345,7 +350,7 @@ run_step(struct mq_elector *el, struct mq_error *e)
 
 	if (inspect_store(el, e) == -1)
 		return -1;
-	if (el->fitness.life != 0)
+	if (el->candidacy.election_incarnation != 0)
 		mq_monitor_set_min_free(el->monitor,
 		    el->mq->defaults.value[MQ_SET_MIN_FREE]);
 	if (now_us >= el->renew_us) {
@@ -360,7 +365,7 @@ run_step(struct mq_elector *el, struct mq_error *e)
 	if (mq_etcd_state_read(el->state, e) == -1)
 		return -1;
 	mq_monitor_read(el->monitor, &health);
-	mq_roll_set_health(el->state, el->self.name, &health);
+	mq_etcd_state_set_health(el->state, el->self.name, &health);
 	if (el->state->group.revision != el->revision)
 		el->hurry_us = now_us + HURRY_FOR_US;
 	el->revision = el->state->group.revision;
@@ -409,7 +414,7 @@ mq_elector_reload(struct mq_elector *el)
 
 int
 mq_elector_open(struct mq_elector **opened,
-    const struct mq_elector_options *options, struct mq_roll *state,
+    const struct mq_elector_options *options, struct mq_etcd_state *state,
     struct mq_error *e)
 {
 	struct mq_elector *const el = calloc(1, sizeof(*el));
@@ -441,7 +446,7 @@ mq_elector_close(struct mq_elector *el, struct mq_error *e)
 	int rc;
 
 	el->leaving = true;
-	if (el->fitness.office != 0)
+	if (el->candidacy.leader_term != 0)
 		(void)run_steps(el, &ignored);
 	rc = follow(el, NULL, e);
 	if (el->self.lease.id != 0)

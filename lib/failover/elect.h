@@ -25,7 +25,7 @@ struct mq_elector_options {
 struct mq_elector;
 
 int mq_elector_open(struct mq_elector **opened,
-    const struct mq_elector_options *options, struct mq_roll *state,
+    const struct mq_elector_options *options, struct mq_etcd_state *state,
     struct mq_error *e);
 
 /* Do the work that is due, and return when to call again, on the steady clock.

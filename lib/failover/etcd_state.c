@@ -21,7 +21,7 @@ static const char *const level_names[] = { [MQ_HEALTHY] = "healthy",
 	[MQ_FAILED] = "failed" };
 
 static const char *
-key_of(const struct mq_roll *state, const char *first, const char *second,
+key_of(const struct mq_etcd_state *state, const char *first, const char *second,
     char key[KEY_SIZE])
 {
 	(void)snprintf(key, KEY_SIZE, "%s/%s/%s%s", state->prefix,
@@ -32,9 +32,9 @@ key_of(const struct mq_roll *state, const char *first, const char *second,
 /* An incarnation is stored as a hex string, since 64 bits do not fit in a JSON
  * number. */
 static json_t *
-incarnation_to_json(uint64_t life)
+incarnation_to_json(uint64_t election_incarnation)
 {
-	return json_sprintf("%016" PRIx64, life);
+	return json_sprintf("%016" PRIx64, election_incarnation);
 }
 
 static json_t *
@@ -50,15 +50,15 @@ static bool
 parse_name(char name[MQ_NAME_MAX + 1], const char *text)
 {
 	(void)strlcpy(name, text, MQ_NAME_MAX + 1);
-	return mq_name_fault(mq_bytes_of(text)) == NULL;
+	return mq_name_problem(mq_bytes_of(text)) == NULL;
 }
 
 static bool
-parse_group(struct mq_record_of_group *group, json_t *value)
+parse_group(struct mq_group_record *group, json_t *value)
 {
 	const char *primary, *store, *name, *replaced = NULL;
 	json_int_t version, term;
-	json_t *set, *life;
+	json_t *set, *election_incarnation;
 
 	if (json_unpack(value, "{sI, sI, ss, ss, so, s?s}", "version", &version,
 		"term", &term, "store", &store, "primary", &primary, "set",
@@ -67,28 +67,32 @@ parse_group(struct mq_record_of_group *group, json_t *value)
 	    json_object_size(set) > MQ_SET_MAX)
 		return false;
 	group->term = (uint64_t)term;
-	json_object_foreach(set, name, life)
+	json_object_foreach(set, name, election_incarnation)
 	{
-		struct mq_set_entry *const entry = &group->set[group->count++];
+		struct mq_in_sync_entry *const entry =
+		    &group->set[group->count++];
 
-		if (!parse_name(entry->name, name) || !json_is_string(life))
+		if (!parse_name(entry->name, name) ||
+		    !json_is_string(election_incarnation))
 			return false;
-		entry->life = strtoull(json_string_value(life), NULL, 16);
+		entry->election_incarnation =
+		    strtoull(json_string_value(election_incarnation), NULL, 16);
 	}
 	return parse_name(group->primary, primary) &&
 	    mq_id_parse(store, &group->store_id) &&
 	    (replaced == NULL || mq_id_parse(replaced, &group->replaced_id)) &&
-	    mq_set_find(group, primary) != NULL;
+	    mq_in_sync_find(group, primary) != NULL;
 }
 
 static json_t *
-group_to_json(const struct mq_record_of_group *group)
+group_to_json(const struct mq_group_record *group)
 {
 	json_t *set = json_object();
 
 	for (size_t i = 0; set != NULL && i < group->count; i++)
 		if (json_object_set_new(set, group->set[i].name,
-			incarnation_to_json(group->set[i].life)) == -1) {
+			incarnation_to_json(group->set[i]
+						.election_incarnation)) == -1) {
 			json_decref(set);
 			set = NULL;
 		}
@@ -101,28 +105,30 @@ group_to_json(const struct mq_record_of_group *group)
 static bool
 parse_node(struct mq_candidate *node, const char *name, json_t *value)
 {
-	const char *address, *store, *life;
-	json_int_t office, term, end, at_rest_for, ttl = 0;
+	const char *address, *store, *election_incarnation;
+	json_int_t leader_term, term, end, at_rest_for, ttl = 0;
 	int learner, abstains, whole;
 
 	if (json_unpack(value, "{ss, ss, ss, sb, sb, sb, sI, sI, sI, sI, s?I}",
-		"address", &address, "store", &store, "life", &life, "learner",
-		&learner, "abstains", &abstains, "whole", &whole, "office",
-		&office, "term", &term, "end", &end, "at_rest_for",
-		&at_rest_for, "ttl", &ttl) == -1 ||
+		"address", &address, "store", &store, "life",
+		&election_incarnation, "learner", &learner, "abstains",
+		&abstains, "whole", &whole, "office", &leader_term, "term",
+		&term, "end", &end, "at_rest_for", &at_rest_for, "ttl",
+		&ttl) == -1 ||
 	    ttl > INT32_MAX || ttl < 0)
 		return false;
 	*node = (struct mq_candidate){ .learner = learner,
 		.abstains = abstains,
-		.fitness = { .life = strtoull(life, NULL, 16),
+		.candidacy = { .election_incarnation =
+				   strtoull(election_incarnation, NULL, 16),
 		    .term = (uint64_t)term,
 		    .end = (uint64_t)end,
 		    .whole = whole,
-		    .office = (uint64_t)office },
+		    .leader_term = (uint64_t)leader_term },
 		.at_rest_for = at_rest_for,
 		.lease.seconds = ttl };
 	return parse_name(node->name, name) && term >= 0 &&
-	    mq_id_parse(store, &node->fitness.store_id) &&
+	    mq_id_parse(store, &node->candidacy.store_id) &&
 	    strlcpy(node->address, address, sizeof(node->address)) <
 	    sizeof(node->address);
 }
@@ -130,21 +136,22 @@ parse_node(struct mq_candidate *node, const char *name, json_t *value)
 static json_t *
 node_to_json(const struct mq_candidate *node)
 {
-	const struct mq_fitness *const f = &node->fitness;
+	const struct mq_candidacy *const f = &node->candidacy;
 
 	return json_pack("{ss, so, so, sb, sb, sb, sI, sI, sI, sI, sI}",
 	    "address", node->address, "store", id_to_json(&f->store_id), "life",
-	    incarnation_to_json(f->life), "learner", node->learner, "abstains",
-	    node->abstains, "whole", f->whole, "office", (json_int_t)f->office,
-	    "term", (json_int_t)f->term, "end", (json_int_t)f->end,
-	    "at_rest_for", (json_int_t)node->at_rest_for, "ttl",
+	    incarnation_to_json(f->election_incarnation), "learner",
+	    node->learner, "abstains", node->abstains, "whole", f->whole,
+	    "office", (json_int_t)f->leader_term, "term", (json_int_t)f->term,
+	    "end", (json_int_t)f->end, "at_rest_for",
+	    (json_int_t)node->at_rest_for, "ttl",
 	    (json_int_t)node->lease.seconds);
 }
 
 /* Parse a key under "health/".  An unknown level, from a later release, counts
  * as the worst. */
 static void
-parse_health(struct mq_roll *state, const char *key, json_t *value)
+parse_health(struct mq_etcd_state *state, const char *key, json_t *value)
 {
 	struct mq_health health = { MQ_HEALTHY };
 	char name[MQ_NAME_MAX + 1];
@@ -160,7 +167,7 @@ parse_health(struct mq_roll *state, const char *key, json_t *value)
 		health.level++;
 	mq_health_set(&health, health.level, problem);
 	health.room = (uint64_t)room;
-	mq_roll_set_health(state, name, &health);
+	mq_etcd_state_set_health(state, name, &health);
 }
 
 /* Parse one key.  A node's key that cannot be parsed is treated as absent, but
@@ -168,7 +175,7 @@ parse_health(struct mq_roll *state, const char *key, json_t *value)
 static int
 parse_entry(void *arg, const struct mq_etcd_entry *entry, struct mq_error *e)
 {
-	struct mq_roll *const state = arg;
+	struct mq_etcd_state *const state = arg;
 	const char *const wish =
 	    json_string_value(json_object_get(entry->value, "primary"));
 
@@ -193,11 +200,11 @@ parse_entry(void *arg, const struct mq_etcd_entry *entry, struct mq_error *e)
 }
 
 int
-mq_etcd_state_read(struct mq_roll *state, struct mq_error *e)
+mq_etcd_state_read(struct mq_etcd_state *state, struct mq_error *e)
 {
 	char prefix[KEY_SIZE];
 
-	state->group = (struct mq_record_of_group){ .revision = 0 };
+	state->group = (struct mq_group_record){ .revision = 0 };
 	state->count = state->health_count = 0;
 	state->wish[0] = '\0';
 	return mq_etcd_list(state->etcd, key_of(state, "", "", prefix),
@@ -205,8 +212,8 @@ mq_etcd_state_read(struct mq_roll *state, struct mq_error *e)
 }
 
 int
-mq_etcd_state_swap(const struct mq_roll *state,
-    const struct mq_record_of_group *group, struct mq_error *e)
+mq_etcd_state_swap(const struct mq_etcd_state *state,
+    const struct mq_group_record *group, struct mq_error *e)
 {
 	json_t *const value = group_to_json(group);
 	char key[KEY_SIZE];
@@ -218,10 +225,10 @@ mq_etcd_state_swap(const struct mq_roll *state,
 }
 
 int
-mq_etcd_state_put_node(const struct mq_roll *state,
+mq_etcd_state_put_node(const struct mq_etcd_state *state,
     const struct mq_candidate *node, struct mq_error *e)
 {
-	const struct mq_candidate *const known = mq_roll_node(state,
+	const struct mq_candidate *const known = mq_etcd_state_node(state,
 	    node->name);
 	json_t *const before = known != NULL ? node_to_json(known) : NULL;
 	json_t *const value = node_to_json(node);
@@ -245,7 +252,7 @@ mq_etcd_state_put_node(const struct mq_roll *state,
 }
 
 int
-mq_etcd_state_put_wish(const struct mq_roll *state, const char *node,
+mq_etcd_state_put_wish(const struct mq_etcd_state *state, const char *node,
     int64_t lease, struct mq_error *e)
 {
 	json_t *const value = json_pack("{ss}", "primary", node);
@@ -258,7 +265,7 @@ mq_etcd_state_put_wish(const struct mq_roll *state, const char *node,
 }
 
 int
-mq_etcd_state_put_health(const struct mq_roll *state, const char *name,
+mq_etcd_state_put_health(const struct mq_etcd_state *state, const char *name,
     const struct mq_health *health, int64_t lease, struct mq_error *e)
 {
 	json_t *const value = json_pack("{ss, ss, sI}", "level",
@@ -274,7 +281,7 @@ mq_etcd_state_put_health(const struct mq_roll *state, const char *name,
 
 /* Return the index of the node's entry, or health_count if there is none. */
 static size_t
-find_health(const struct mq_roll *state, const char *name)
+find_health(const struct mq_etcd_state *state, const char *name)
 {
 	size_t i = 0;
 
@@ -285,7 +292,7 @@ find_health(const struct mq_roll *state, const char *name)
 }
 
 const struct mq_health *
-mq_etcd_state_health(const struct mq_roll *state, const char *name)
+mq_etcd_state_health(const struct mq_etcd_state *state, const char *name)
 {
 	static const struct mq_health healthy = { MQ_HEALTHY };
 	const size_t i = find_health(state, name);
@@ -294,7 +301,7 @@ mq_etcd_state_health(const struct mq_roll *state, const char *name)
 }
 
 void
-mq_roll_set_health(struct mq_roll *state, const char *name,
+mq_etcd_state_set_health(struct mq_etcd_state *state, const char *name,
     const struct mq_health *health)
 {
 	const size_t i = find_health(state, name);
@@ -308,7 +315,7 @@ mq_roll_set_health(struct mq_roll *state, const char *name,
 }
 
 const struct mq_candidate *
-mq_roll_node(const struct mq_roll *state, const char *name)
+mq_etcd_state_node(const struct mq_etcd_state *state, const char *name)
 {
 	for (size_t i = 0; i < state->count; i++)
 		if (strcmp(state->nodes[i].name, name) == 0)
@@ -316,8 +323,8 @@ mq_roll_node(const struct mq_roll *state, const char *name)
 	return NULL;
 }
 
-const struct mq_set_entry *
-mq_set_find(const struct mq_record_of_group *group, const char *name)
+const struct mq_in_sync_entry *
+mq_in_sync_find(const struct mq_group_record *group, const char *name)
 {
 	for (size_t i = 0; i < group->count; i++)
 		if (strcmp(group->set[i].name, name) == 0)
@@ -326,20 +333,22 @@ mq_set_find(const struct mq_record_of_group *group, const char *name)
 }
 
 void
-mq_in_sync_remove(struct mq_record_of_group *group, const char *name)
+mq_in_sync_remove(struct mq_group_record *group, const char *name)
 {
-	const struct mq_set_entry *const entry = mq_set_find(group, name);
+	const struct mq_in_sync_entry *const entry = mq_in_sync_find(group,
+	    name);
 
 	if (entry != NULL)
 		group->set[entry - group->set] = group->set[--group->count];
 }
 
 void
-mq_set_put(struct mq_record_of_group *group, const char *name, uint64_t life)
+mq_in_sync_put(struct mq_group_record *group, const char *name,
+    uint64_t election_incarnation)
 {
 	mq_in_sync_remove(group, name);
 	if (group->count == MQ_SET_MAX)
 		return;
 	(void)strlcpy(group->set[group->count].name, name, MQ_NAME_MAX + 1);
-	group->set[group->count++].life = life;
+	group->set[group->count++].election_incarnation = election_incarnation;
 }

@@ -25,9 +25,9 @@
 struct turn {
 	struct mq_leader *leader;
 	struct mq_store *store;
-	const struct mq_roll *state;
+	const struct mq_etcd_state *state;
 	int64_t now_us;
-	struct mq_record_of_group next;
+	struct mq_group_record next;
 	bool changed;
 };
 
@@ -40,7 +40,7 @@ is_primary(const struct turn *t, const char *name)
 static bool
 is_member(const struct turn *t, const char *name)
 {
-	return mq_set_find(&t->state->group, name) != NULL;
+	return mq_in_sync_find(&t->state->group, name) != NULL;
 }
 
 static enum mq_health_level
@@ -61,24 +61,26 @@ swap_record(struct turn *t, struct mq_error *e)
 static int
 apply_recorded_set(const struct turn *t, struct mq_error *e)
 {
-	const struct mq_record_of_group *const group = &t->state->group;
-	const struct mq_office *const office = &t->store->control->office;
+	const struct mq_group_record *const group = &t->state->group;
+	const struct mq_election_state *const election =
+	    &t->store->control->election;
 	struct mq *const mq = t->leader->mq;
 
 	for (size_t i = 0; i < group->count; i++)
 		if (!is_primary(t, group->set[i].name) &&
-		    mq_mandate_place(mq, group->set[i].name, MQ_RECORDED, e) ==
-			-1)
+		    mq_leadership_set_member_state(mq, group->set[i].name,
+			MQ_RECORDED, e) == -1)
 			return -1;
 	for (size_t i = 0; i < MQ_REPLICAS_MAX; i++) {
-		const struct mq_set_member *const member = &office->members[i];
+		const struct mq_set_member *const member =
+		    &election->members[i];
 
-		if (member->standing == MQ_OUTSIDE ||
-		    is_member(t, member->name))
+		if (member->status == MQ_OUTSIDE || is_member(t, member->name))
 			continue;
-		if ((member->standing == MQ_RECORDED ||
-			mq_roll_node(t->state, member->name) == NULL) &&
-		    mq_mandate_place(mq, member->name, MQ_OUTSIDE, e) == -1)
+		if ((member->status == MQ_RECORDED ||
+			mq_etcd_state_node(t->state, member->name) == NULL) &&
+		    mq_leadership_set_member_state(mq, member->name, MQ_OUTSIDE,
+			e) == -1)
 			return -1;
 	}
 	return 0;
@@ -108,7 +110,7 @@ update_watch_list(struct turn *t)
 
 	for (size_t i = r->count; i-- > 0;)
 		if (!is_member(t, r->watches[i].name) &&
-		    mq_roll_node(t->state, r->watches[i].name) == NULL)
+		    mq_etcd_state_node(t->state, r->watches[i].name) == NULL)
 			r->watches[i] = r->watches[--r->count];
 	for (size_t i = 0; i < t->state->group.count; i++)
 		start_watch(t, t->state->group.set[i].name);
@@ -127,18 +129,18 @@ update_progress(const struct turn *t, struct mq_replica_watch *w)
 	const uint64_t end = mq_store_end(t->store);
 	const bool heard = reports != 0 && reports != w->reports;
 	const bool outside = !is_member(t, w->name) &&
-	    mq_mandate_standing(t->leader->mq, w->name) == MQ_OUTSIDE;
+	    mq_leadership_member_state(t->leader->mq, w->name) == MQ_OUTSIDE;
 	const bool late = w->goal < end &&
 	    t->now_us - w->goal_us > JOIN_MIN_US &&
 	    t->now_us - w->goal_us > t->leader->max_lag_us / 2;
-	struct mq_holding holding;
+	struct mq_replica_progress holding;
 	bool met;
 
-	mq_replica_holding(t->store, w->name, &holding);
+	mq_replica_get_progress(t->store, w->name, &holding);
 	if (heard)
 		w->heard_us = t->now_us;
 	w->reports = reports;
-	met = mq_horizon_allowed(t->store->control, &holding) >= w->goal;
+	met = mq_high_watermark_allowed(t->store->control, &holding) >= w->goal;
 	w->keeps_up = met && !late;
 	if (met || (late && outside && heard)) {
 		w->goal = end;
@@ -151,7 +153,8 @@ update_progress(const struct turn *t, struct mq_replica_watch *w)
 static const char *
 reason_to_drop(const struct turn *t, const struct mq_replica_watch *w)
 {
-	const struct mq_candidate *const node = mq_roll_node(t->state, w->name);
+	const struct mq_candidate *const node = mq_etcd_state_node(t->state,
+	    w->name);
 	const struct mq_health *const health = mq_etcd_state_health(t->state,
 	    w->name);
 	const bool cannot_copy = health->level > MQ_SUSPECT &&
@@ -176,20 +179,23 @@ reason_to_drop(const struct turn *t, const struct mq_replica_watch *w)
 static void
 record_when_ready(struct turn *t, struct mq_replica_watch *w)
 {
-	const struct mq_set_entry *const entry = mq_set_find(&t->next, w->name);
-	struct mq_holding holding;
+	const struct mq_in_sync_entry *const entry = mq_in_sync_find(&t->next,
+	    w->name);
+	struct mq_replica_progress holding;
 
-	mq_replica_holding(t->store, w->name, &holding);
-	if (holding.life == 0 || (entry != NULL && entry->life == holding.life))
+	mq_replica_get_progress(t->store, w->name, &holding);
+	if (holding.election_incarnation == 0 ||
+	    (entry != NULL &&
+		entry->election_incarnation == holding.election_incarnation))
 		return;
-	if (w->join_incarnation != holding.life) {
-		w->join_incarnation = holding.life;
+	if (w->join_incarnation != holding.election_incarnation) {
+		w->join_incarnation = holding.election_incarnation;
 		w->join_goal = mq_store_end(t->store);
 		mq_control_want_sync(t->store->control, w->join_goal);
 	}
 	if (holding.flushed < w->join_goal)
 		return;
-	mq_set_put(&t->next, w->name, holding.life);
+	mq_in_sync_put(&t->next, w->name, holding.election_incarnation);
 	t->changed = true;
 	mq_notice(&t->store->observer, "%s is in sync", w->name);
 }
@@ -200,7 +206,7 @@ count_awaited(const struct turn *t)
 	size_t count = 0;
 
 	for (size_t i = 0; i < MQ_REPLICAS_MAX; i++)
-		count += t->store->control->office.members[i].standing !=
+		count += t->store->control->election.members[i].status !=
 		    MQ_OUTSIDE;
 	return count;
 }
@@ -213,18 +219,20 @@ update_non_member(struct turn *t, struct mq_replica_watch *w,
 {
 	struct mq *const mq = t->leader->mq;
 
-	if (mq_mandate_standing(mq, w->name) == MQ_OUTSIDE) {
+	if (mq_leadership_member_state(mq, w->name) == MQ_OUTSIDE) {
 		w->join_incarnation = 0;
 		if (!w->keeps_up || reason_to_drop(t, w) != NULL ||
 		    t->now_us < w->barred_us ||
 		    count_awaited(t) == MQ_REPLICAS_MAX ||
 		    mq_replica_is_attached(t->store, w->name, e) != 1)
 			return 0;
-		if (mq_mandate_place(mq, w->name, MQ_AWAITED, e) == -1)
+		if (mq_leadership_set_member_state(mq, w->name, MQ_AWAITED,
+			e) == -1)
 			return -1;
 	} else if (reason_to_drop(t, w) != NULL) {
 		w->barred_us = t->now_us + t->leader->max_lag_us;
-		return mq_mandate_place(mq, w->name, MQ_OUTSIDE, e);
+		return mq_leadership_set_member_state(mq, w->name, MQ_OUTSIDE,
+		    e);
 	}
 	record_when_ready(t, w);
 	return 0;
@@ -261,8 +269,8 @@ find_unheard(const struct turn *t, bool proven)
 
 	for (size_t i = 0; i < t->leader->count; i++) {
 		const struct mq_replica_watch *const w = &t->leader->watches[i];
-		const struct mq_candidate *const node = mq_roll_node(t->state,
-		    w->name);
+		const struct mq_candidate *const node =
+		    mq_etcd_state_node(t->state, w->name);
 
 		if (mq_candidate_is_eligible(t->state, node) &&
 		    level_of(t, w->name) == MQ_HEALTHY &&
@@ -286,9 +294,10 @@ may_be_alone(const struct turn *t, struct mq_error *e)
 	const struct mq_leader *const r = t->leader;
 	int needs;
 
-	if (!mq_mandate_is_confirmed(r->mq))
+	if (!mq_leadership_is_confirmed(r->mq))
 		return r->resigned || find_unheard(t, false) == NULL;
-	return (needs = mq_mandate_needs_replica(r->mq, e)) == -1 ? -1 : !needs;
+	return (needs = mq_leadership_needs_replica(r->mq, e)) == -1 ? -1 :
+								       !needs;
 }
 
 /* Is the member in good standing, and heard from just now?  If the fault is on
@@ -313,7 +322,8 @@ is_needed_as_successor(const struct turn *t, const char *name)
 
 	return (own == MQ_SUSPECT || own >= MQ_UNSERVED) &&
 	    level_of(t, name) == MQ_HEALTHY &&
-	    mq_candidate_is_eligible(t->state, mq_roll_node(t->state, name));
+	    mq_candidate_is_eligible(t->state,
+		mq_etcd_state_node(t->state, name));
 }
 
 /* Remove the members that are failing from the next record. */
@@ -325,8 +335,8 @@ drop_failing(struct turn *t, struct mq_error *e)
 	int may;
 
 	for (size_t i = 0; i < r->count; i++)
-		any_responsive |= mq_set_find(&t->next, r->watches[i].name) !=
-			NULL &&
+		any_responsive |= mq_in_sync_find(&t->next,
+				      r->watches[i].name) != NULL &&
 		    is_responsive(t, &r->watches[i]);
 	may = any_responsive || t->state->group.count == 1;
 	if (!may && (may = may_be_alone(t, e)) == -1)
@@ -368,8 +378,8 @@ choose_successor(const struct turn *t, bool leaving)
 		    NULL;
 	for (size_t i = 0; i < r->count; i++) {
 		const struct mq_replica_watch *const w = &r->watches[i];
-		const struct mq_candidate *const node = mq_roll_node(t->state,
-		    w->name);
+		const struct mq_candidate *const node =
+		    mq_etcd_state_node(t->state, w->name);
 		const bool wished = strcmp(t->state->wish, w->name) == 0 &&
 		    level_of(t, w->name) <=
 			level_of(t, t->state->group.primary);
@@ -391,13 +401,13 @@ static int
 hand_over(struct turn *t, const struct mq_candidate *successor,
     struct mq_error *e)
 {
-	if (mq_mandate_admit(t->leader->mq, false, e) == -1 ||
-	    mq_horizon_await(t->store, mq_store_end(t->store),
+	if (mq_leadership_allow_writes(t->leader->mq, false, e) == -1 ||
+	    mq_high_watermark_wait(t->store, mq_store_end(t->store),
 		t->now_us + DRAIN_US, e) == -1)
 		return -1;
 	mq_notice(&t->store->observer, "handing over to %s", successor->name);
 	t->leader->resigned = t->leader->stranded_us != 0;
-	t->next = mq_ballot_result(t->state, successor);
+	t->next = mq_candidate_next_record(t->state, successor);
 	return swap_record(t, e);
 }
 
@@ -430,5 +440,5 @@ mq_leader_turn(struct mq_leader *r, bool leaving, struct mq_error *e)
 		return swap_record(&t, e);
 	if ((successor = choose_successor(&t, leaving)) != NULL)
 		return hand_over(&t, successor, e);
-	return mq_mandate_admit(r->mq, true, e);
+	return mq_leadership_allow_writes(r->mq, true, e);
 }

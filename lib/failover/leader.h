@@ -27,7 +27,7 @@ struct mq_replica_watch {
 /* At the start of a term, set the fields up to resigned, and zero the rest. */
 struct mq_leader {
 	struct mq *mq;
-	struct mq_roll *state;
+	struct mq_etcd_state *state;
 	int64_t max_lag_us, lease_us; /* the lease is as granted by etcd */
 	uint64_t term;
 

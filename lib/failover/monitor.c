@@ -71,7 +71,7 @@ struct mq_monitor {
 	pthread_t publisher;
 	bool has_publisher;
 	const struct mq_elector_options *options;
-	struct mq_roll state;
+	struct mq_etcd_state state;
 	struct mq_etcd_lease lease;
 	int64_t renew_us;
 	struct mq_health published, logged;
@@ -279,7 +279,7 @@ start_probers(struct mq_monitor *m)
 
 int
 mq_monitor_start(struct mq_monitor **started,
-    const struct mq_elector_options *options, const struct mq_roll *state,
+    const struct mq_elector_options *options, const struct mq_etcd_state *state,
     struct mq_error *e)
 {
 	struct mq_monitor *const m = malloc(sizeof(*m));

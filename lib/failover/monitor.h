@@ -13,7 +13,7 @@ struct mq_monitor;
  * lease.  The options, and the state's prefix and broker, must stay valid until
  * the monitor is stopped. */
 int mq_monitor_start(struct mq_monitor **started,
-    const struct mq_elector_options *options, const struct mq_roll *state,
+    const struct mq_elector_options *options, const struct mq_etcd_state *state,
     struct mq_error *e);
 
 /* Stop without waiting for the probes.  The last thread to end frees the

@@ -131,7 +131,7 @@ mq_probe_store(struct mq_probe_state *probe, struct mq_health *health)
 
 	if (!open_store(&store, probe, health))
 		return true;
-	if (mq_election_take_failure(&store.dir, &probe->failure))
+	if (mq_election_collect_failure(&store.dir, &probe->failure))
 		probe->failure_until_us = now_us +
 		    FAILURE_LEASES * probe->lease_us;
 	if ((damaged = mq_damage_is_marked(&store.dir, &e)) == -1 ||

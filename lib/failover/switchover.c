@@ -11,7 +11,7 @@
 #define WISH_SECONDS 2
 
 struct switchover {
-	struct mq_roll *state;
+	struct mq_etcd_state *state;
 	const char *name;
 	bool force;
 	struct mq_etcd_lease lease;
@@ -21,15 +21,15 @@ static int
 appoint(const struct switchover *s, const struct mq_candidate *node,
     struct mq_error *e)
 {
-	struct mq_record_of_group next = mq_ballot_result(s->state, node);
+	struct mq_group_record next = mq_candidate_next_record(s->state, node);
 
-	if (node->fitness.life == 0 || !node->fitness.whole)
+	if (node->candidacy.election_incarnation == 0 || !node->candidacy.whole)
 		return mq_refuse(e, EX_CONFIG,
 		    "its log is damaged, or not yet whole");
 	if (mq_candidate_is_rival(s->state, node))
 		next.replaced_id = s->state->group.store_id;
 	next.count = 0;
-	mq_set_put(&next, node->name, node->fitness.life);
+	mq_in_sync_put(&next, node->name, node->candidacy.election_incarnation);
 	return mq_etcd_state_swap(s->state, &next, e) == -1 ? -1 : 0;
 }
 
@@ -38,14 +38,14 @@ appoint(const struct switchover *s, const struct mq_candidate *node,
 static int
 advance_switchover(struct switchover *s, struct mq_error *e)
 {
-	const struct mq_roll *const state = s->state;
+	const struct mq_etcd_state *const state = s->state;
 	const struct mq_candidate *node, *primary;
 	const struct mq_health *health;
 	const char *awaited = "the primary has not handed over";
 
 	if (mq_etcd_state_read(s->state, e) == -1)
 		return -1;
-	if ((node = mq_roll_node(state, s->name)) == NULL)
+	if ((node = mq_etcd_state_node(state, s->name)) == NULL)
 		return mq_refuse(e, EX_NOINPUT,
 		    "no such node of %s is running; --status lists them",
 		    state->broker);
@@ -53,8 +53,8 @@ advance_switchover(struct switchover *s, struct mq_error *e)
 	if (node->learner)
 		return mq_refuse(e, EX_CONFIG,
 		    "it is a learner; start its mq-elect without --learner");
-	if ((primary = mq_ballot_incumbent(state)) == node) {
-		if (node->fitness.office == state->group.term)
+	if ((primary = mq_candidates_incumbent(state)) == node) {
+		if (node->candidacy.leader_term == state->group.term)
 			return 1;
 		awaited = "it has been elected, but has not taken office";
 	} else if (primary == NULL || mq_candidate_is_rival(state, node)) {
@@ -81,7 +81,7 @@ advance_switchover(struct switchover *s, struct mq_error *e)
 }
 
 int
-mq_switch_over(struct mq_roll *state, const char *node, bool force,
+mq_switch_over(struct mq_etcd_state *state, const char *node, bool force,
     int64_t timeout_us, struct mq_error *e)
 {
 	const int64_t deadline_us = mq_clock_steady_us() + timeout_us;

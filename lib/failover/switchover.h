@@ -9,7 +9,7 @@
  * With force, if the group has no primary or the node is a rival (see
  * candidates.h), appoint the node even though it may lack acknowledged
  * writes. */
-int mq_switch_over(struct mq_roll *state, const char *node, bool force,
+int mq_switch_over(struct mq_etcd_state *state, const char *node, bool force,
     int64_t timeout_us, struct mq_error *e);
 
 #endif

@@ -11,12 +11,13 @@ enum mq_fault {
 	MQ_BAD_LOG = -1,     /* no intact frame where one was expected */
 	MQ_IN_DOUBT = -20,   /* a write failed, but may have been stored */
 	MQ_BAD_UNIQUES = -2, /* a table of unique ids must be rebuilt */
-	/* After the next three, call mq_store_heal and try again. */
+	/* After the next three, call mq_store_recover_from_error and try again.
+	 */
 	MQ_MOVED = -3,	   /* another process is changing the derived files */
 	MQ_BAD_TABLE = -4, /* the state table is damaged */
 	MQ_BAD_QUEUE = -5, /* a consume queue is damaged */
 
-	MQ_OVERTAKEN =
+	MQ_PRODUCER_FENCED =
 	    -6, /* another process wrote as the same idempotent producer */
 	MQ_NOT_PRIMARY = -7,
 	MQ_START_OVER =

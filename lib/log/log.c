@@ -107,7 +107,7 @@ fill_window(struct mq_log *log, uint64_t position, size_t size,
 
 	mq_buf_clear(&log->window);
 	log->window_start = position;
-	mq_log_beat(log);
+	mq_log_heartbeat(log);
 	if (segment->fd == -1 || position < segment->base ||
 	    position >= segment->limit) {
 		const uint64_t base = mq_log_base_of(log, position);
@@ -315,7 +315,7 @@ mq_log_read_body(struct mq_log *log, size_t ahead, struct mq_frame *frame,
 }
 
 int
-mq_log_holds(struct mq_log *log, uint64_t position, uint32_t head_checksum,
+mq_log_has_frame(struct mq_log *log, uint64_t position, uint32_t head_checksum,
     struct mq_error *e)
 {
 	struct mq_frame frame;
@@ -332,12 +332,12 @@ mq_log_holds(struct mq_log *log, uint64_t position, uint32_t head_checksum,
 }
 
 int
-mq_log_kept(struct mq_log *log, const struct mq_witness *witness,
+mq_log_has_or_packed(struct mq_log *log, const struct mq_frame_marker *marker,
     struct mq_error *e)
 {
-	const int held = witness->end == 0 ?
+	const int held = marker->end == 0 ?
 	    1 :
-	    mq_log_holds(log, witness->position, witness->head_checksum, e);
+	    mq_log_has_frame(log, marker->position, marker->head_checksum, e);
 
 	/* Only flushed frames are packed, and those are never truncated. */
 	return held == 0 && log->reading.fd != -1 && log->reading.packed ? 1 :

@@ -25,7 +25,7 @@ struct mq_segment {
  * whether the log has been truncated before it.  If position equals end, this
  * identifies only an epoch, and head_checksum holds the epoch's mark.
  */
-struct mq_witness {
+struct mq_frame_marker {
 	uint64_t position;
 	uint64_t end; /* 0 if this refers to nothing */
 	uint32_t head_checksum;
@@ -101,16 +101,16 @@ int mq_log_read_body(struct mq_log *log, size_t ahead, struct mq_frame *frame,
 /*
  * Returns 1 if the frame with this head checksum is still at position, else 0.
  */
-int mq_log_holds(struct mq_log *log, uint64_t position, uint32_t head_checksum,
-    struct mq_error *e);
+int mq_log_has_frame(struct mq_log *log, uint64_t position,
+    uint32_t head_checksum, struct mq_error *e);
 
 /*
- * Like mq_log_holds, but also returns 1 if the frame's position is now in a
+ * Like mq_log_has_frame, but also returns 1 if the frame's position is now in a
  * packed segment, which may have dropped it as garbage.  See also
- * mq_history_keeps.
+ * mq_history_contains.
  */
-int mq_log_kept(struct mq_log *log, const struct mq_witness *witness,
-    struct mq_error *e);
+int mq_log_has_or_packed(struct mq_log *log,
+    const struct mq_frame_marker *marker, struct mq_error *e);
 /* Fail with MQ_BAD_LOG, giving the position and the reason. */
 
 int mq_log_damaged(const struct mq_log *log, uint64_t position, const char *why,

@@ -80,7 +80,7 @@ each_segment(struct mq_log *log, uint64_t from, int (*act)(int),
 	     rc == 0 && i < MQ_BUF_COUNT(&log->bases, uint64_t); i++) {
 		const uint64_t base = MQ_BUF_ITEMS(&log->bases, uint64_t)[i];
 
-		mq_log_beat(log);
+		mq_log_heartbeat(log);
 		/* A missing segment was packed, and packing synced it. */
 		if (mq_segment_open_either(log, &segment, base, e) == -1)
 			rc = e->code == ENOENT &&

@@ -122,7 +122,8 @@ register_mapping(struct mq_mapping *mapping)
 }
 
 int
-mq_mapping_adopt(struct mq_mapping *mapping, int fd, size_t size, bool writable)
+mq_mapping_from_fd(struct mq_mapping *mapping, int fd, size_t size,
+    bool writable)
 {
 	void *const base = mmap(NULL, size,
 	    PROT_READ | (writable ? PROT_WRITE : 0), MAP_SHARED, fd, 0);
@@ -154,7 +155,7 @@ mq_mapping_open(struct mq_mapping *mapping, const struct mq_dir *dir,
 		mq_close_fd(&fd);
 		return size == -1 ? mq_file_fail(e, dir, "map", name) : 0;
 	}
-	if (mq_mapping_adopt(mapping, fd, (size_t)size, writable) == -1)
+	if (mq_mapping_from_fd(mapping, fd, (size_t)size, writable) == -1)
 		return mq_file_fail(e, dir, "map", name);
 	return 1;
 }
@@ -171,7 +172,7 @@ mq_mapping_share(struct mq_mapping *mapping, const struct mq_dir *dir,
 	mq_file_write_in_place(fd);
 	if ((errno = posix_fallocate(fd, 0, (off_t)size)) != 0)
 		mq_close_fd(&fd);
-	if (fd == -1 || mq_mapping_adopt(mapping, fd, size, true) == -1)
+	if (fd == -1 || mq_mapping_from_fd(mapping, fd, size, true) == -1)
 		return mq_file_fail(e, dir, "map", name);
 	return 0;
 }

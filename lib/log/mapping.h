@@ -34,7 +34,7 @@ struct mq_mapping {
  * Map the first size bytes of fd.  The mapping takes over fd, which is closed
  * on failure.  Returns -1 and sets errno on failure.
  */
-int mq_mapping_adopt(struct mq_mapping *mapping, int fd, size_t size,
+int mq_mapping_from_fd(struct mq_mapping *mapping, int fd, size_t size,
     bool writable);
 
 /* Map a whole file.  Returns 1, or 0 if it is missing or shorter than least. */

@@ -50,27 +50,27 @@ mq_batch_head_decode(struct mq_batch_head *head, const struct mq_frame *frame,
 	struct mq_decoder d = { .rest = frame->fields };
 	uint64_t queue, count;
 
-	*head = (struct mq_batch_head){ .topic = mq_take_string(&d) };
-	head->generation = mq_take_varint(&d);
-	queue = mq_take_varint(&d);
-	head->first_offset = mq_take_varint(&d);
-	count = mq_take_varint(&d);
-	head->options = mq_take_varint(&d);
+	*head = (struct mq_batch_head){ .topic = mq_decode_string(&d) };
+	head->generation = mq_decode_varint(&d);
+	queue = mq_decode_varint(&d);
+	head->first_offset = mq_decode_varint(&d);
+	count = mq_decode_varint(&d);
+	head->options = mq_decode_varint(&d);
 	if (head->options & MQ_BATCH_UNKNOWN)
 		return mq_refuse(e, EX_CONFIG,
 		    "the frame at position %" PRIu64 " has options %#" PRIx64
 		    ", which this mq does not know; upgrade mq",
 		    frame->position, head->options);
 	if (head->options & MQ_BATCH_ZSTD)
-		head->plain_size = mq_take_varint(&d);
+		head->plain_size = mq_decode_varint(&d);
 	if (head->options & MQ_BATCH_TAGGED)
-		head->tag_hashes = mq_take_string(&d);
+		head->tag_hashes = mq_decode_string(&d);
 	if (head->options & MQ_BATCH_PRIVATE) {
-		head->group = mq_take_string(&d);
+		head->group = mq_decode_string(&d);
 		d.bad |= !mq_name_is_safe(head->group);
 	}
 	if (head->options & MQ_BATCH_MOVED)
-		mq_take_id(&d, &head->origin);
+		mq_decode_id(&d, &head->origin);
 	if (d.bad || head->topic.size == 0 || head->topic.size > MQ_NAME_MAX ||
 	    queue >= MQ_QUEUES_MAX || count == 0 ||
 	    count > MQ_FRAME_MESSAGES_MAX - mq_id_index(&head->origin) ||
@@ -114,8 +114,8 @@ decode_attributes(struct mq_bytes attributes, struct mq_message *message)
 	struct mq_decoder d = { .rest = attributes };
 
 	while (mq_decoder_more(&d)) {
-		const uint64_t kind = mq_take_varint(&d);
-		const struct mq_bytes value = mq_take_string(&d);
+		const uint64_t kind = mq_decode_varint(&d);
+		const struct mq_bytes value = mq_decode_string(&d);
 
 		switch (kind) {
 		case ATTRIBUTE_KEY:
@@ -202,7 +202,7 @@ mq_unpack_body(struct mq_unpacker *u, struct mq_error *e)
 	if ((u->head.options & MQ_BATCH_ZSTD) && decompress(u, e) == -1)
 		return -1;
 	if ((u->head.options & MQ_BATCH_SHARED) &&
-	    !decode_attributes(mq_take_string(&u->rest), &u->shared))
+	    !decode_attributes(mq_decode_string(&u->rest), &u->shared))
 		u->rest.bad = true;
 	return u->rest.bad ? mq_frame_malformed(frame, e) : 0;
 }
@@ -217,19 +217,19 @@ parse_line(struct mq_decoder *d, int delimiter, struct mq_message *message)
 		d->bad = true;
 		return;
 	}
-	message->body = mq_take(d, (size_t)(end - d->rest.data));
-	(void)mq_take(d, 1);
+	message->body = mq_decode_bytes(d, (size_t)(end - d->rest.data));
+	(void)mq_decode_bytes(d, 1);
 }
 
 static void
 parse_record(struct mq_decoder *d, struct mq_message *message)
 {
-	const uint64_t code = mq_take_varint(d);
+	const uint64_t code = mq_decode_varint(d);
 
-	if ((code & 1) && !decode_attributes(mq_take_string(d), message))
+	if ((code & 1) && !decode_attributes(mq_decode_string(d), message))
 		d->bad = true;
 	if (code >> 1 != 0)
-		message->body = mq_take(d, (code >> 1) - 1);
+		message->body = mq_decode_bytes(d, (code >> 1) - 1);
 }
 
 int
@@ -263,7 +263,7 @@ mq_unpack_skip(struct mq_unpacker *u, uint64_t count, struct mq_bytes *lines,
 				return mq_frame_malformed(&u->frame, e);
 		return 0;
 	}
-	(void)mq_lines_take(&u->rest.rest, (uint8_t)u->delimiter, &count);
+	(void)mq_lines_split(&u->rest.rest, (uint8_t)u->delimiter, &count);
 	u->index = (uint32_t)count;
 	*lines = u->rest.rest;
 	if (lines->size == 0 || lines->data[lines->size - 1] != u->delimiter)

@@ -118,7 +118,7 @@ mq_log_next_base(const struct mq_log *log, uint64_t position)
 }
 
 void
-mq_log_beat(const struct mq_log *log)
+mq_log_heartbeat(const struct mq_log *log)
 {
 	if (log->heartbeat != NULL)
 		(*log->heartbeat)++;

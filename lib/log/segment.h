@@ -25,6 +25,6 @@ int mq_segment_fail(const struct mq_log *log, const char *verb,
 size_t mq_segments_up_to(const struct mq_log *log, uint64_t position);
 /* Show the processes that wait for our lock that we are making progress. */
 
-void mq_log_beat(const struct mq_log *log);
+void mq_log_heartbeat(const struct mq_log *log);
 
 #endif

@@ -34,9 +34,9 @@ mq_bookmark_encode(const struct mq_bookmark *bookmark, struct mq_buf *out)
 void
 mq_bookmark_decode(struct mq_decoder *d, struct mq_bookmark *bookmark)
 {
-	bookmark->position = mq_take_up_to(d, INT64_MAX);
-	bookmark->epoch_mark = (uint32_t)mq_take_up_to(d, UINT32_MAX);
-	bookmark->offset = mq_take_up_to(d, INT64_MAX);
+	bookmark->position = mq_decode_up_to(d, INT64_MAX);
+	bookmark->epoch_mark = (uint32_t)mq_decode_up_to(d, UINT32_MAX);
+	bookmark->offset = mq_decode_up_to(d, INT64_MAX);
 }
 
 void
@@ -49,6 +49,6 @@ mq_bookmark_encode_count(const struct mq_bookmark *bookmark, struct mq_buf *out)
 void
 mq_bookmark_decode_count(struct mq_decoder *d, struct mq_bookmark *bookmark)
 {
-	bookmark->scope = (uint32_t)mq_take_up_to(d, UINT32_MAX);
-	bookmark->others = mq_take_varint(d);
+	bookmark->scope = (uint32_t)mq_decode_up_to(d, UINT32_MAX);
+	bookmark->others = mq_decode_varint(d);
 }

@@ -60,16 +60,17 @@ mq_receipt_parse(struct mq_bytes text, struct mq_lease *lease,
 	if (mq_le_get(bytes + d.rest.size, CHECKSUM_SIZE) !=
 	    mq_checksum(0, d.rest))
 		return false;
-	flags = mq_take_varint(&d);
-	attempt = flags & NAMES_ATTEMPT ? mq_take_varint(&d) : !(flags & LAST);
-	lease->store = flags & NAMES_STORE ? mq_take_le(&d, 8) : 0;
-	lease->generation = mq_take_varint(&d);
-	queue = mq_take_varint(&d);
-	lease->offset = mq_take_varint(&d);
-	lease->token = mq_take_le(&d, 8);
+	flags = mq_decode_varint(&d);
+	attempt = flags & NAMES_ATTEMPT ? mq_decode_varint(&d) :
+					  !(flags & LAST);
+	lease->store = flags & NAMES_STORE ? mq_decode_le(&d, 8) : 0;
+	lease->generation = mq_decode_varint(&d);
+	queue = mq_decode_varint(&d);
+	lease->offset = mq_decode_varint(&d);
+	lease->token = mq_decode_le(&d, 8);
 	if (d.bad || flags > (LAST | NAMES_STORE | NAMES_ATTEMPT) ||
 	    attempt > MQ_ATTEMPTS_MAX || queue > UINT16_MAX ||
-	    lease->offset > INT64_MAX || mq_name_fault(d.rest) != NULL)
+	    lease->offset > INT64_MAX || mq_name_problem(d.rest) != NULL)
 		return false;
 	lease->last = flags & LAST;
 	lease->attempt = (uint32_t)attempt;

@@ -19,9 +19,9 @@ mq_id_parse(const char *text, struct mq_id *id)
 }
 
 void
-mq_take_id(struct mq_decoder *d, struct mq_id *id)
+mq_decode_id(struct mq_decoder *d, struct mq_id *id)
 {
-	const struct mq_bytes bytes = mq_take(d, MQ_ID_SIZE);
+	const struct mq_bytes bytes = mq_decode_bytes(d, MQ_ID_SIZE);
 
 	*id = (struct mq_id){ 0 };
 	memcpy(id->bytes, bytes.data, bytes.size);
@@ -41,8 +41,8 @@ mq_header_next(struct mq_bytes *headers, struct mq_bytes *name,
 {
 	struct mq_decoder d = { .rest = *headers };
 
-	*name = mq_take_string(&d);
-	*value = mq_take_string(&d);
+	*name = mq_decode_string(&d);
+	*value = mq_decode_string(&d);
 	if (!d.bad)
 		*headers = d.rest;
 	return !d.bad;

@@ -49,7 +49,7 @@ void mq_id_format(const struct mq_id *id, char text[MQ_ID_TEXT_SIZE]);
  * digits. */
 bool mq_id_parse(const char *text, struct mq_id *id);
 
-void mq_take_id(struct mq_decoder *d, struct mq_id *id);
+void mq_decode_id(struct mq_decoder *d, struct mq_id *id);
 
 /* Headers are packed as pairs of length-prefixed strings.  This adds one
  * pair. */

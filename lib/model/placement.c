@@ -22,7 +22,7 @@ split_name(const char **list)
 static int
 parse_name(struct mq_bytes text, char name[MQ_NAME_MAX + 1], struct mq_error *e)
 {
-	const char *const fault = mq_name_fault(text);
+	const char *const fault = mq_name_problem(text);
 
 	if (fault != NULL)
 		return mq_refuse(e, EX_USAGE, "broker group \"%.*s\": %s",
@@ -123,7 +123,8 @@ split_number(const char **text, uint64_t max, uint64_t *number,
 }
 
 int
-mq_placement_take(struct mq_placement *p, const char *line, struct mq_error *e)
+mq_placement_decode_line(struct mq_placement *p, const char *line,
+    struct mq_error *e)
 {
 	const char *value;
 	uint64_t queues;
@@ -158,10 +159,12 @@ mq_placement_encode(const struct mq_placement *p, struct mq_buf *out)
 		    p->next_brokers);
 }
 
-struct mq_stake
-mq_stake_of(const struct mq_placement *p, const char *broker, uint32_t queues)
+struct mq_placement_share
+mq_placement_share_of(const struct mq_placement *p, const char *broker,
+    uint32_t queues)
 {
-	return (struct mq_stake){ mq_brokers_index(p->brokers, broker),
+	return (struct mq_placement_share){ mq_brokers_index(p->brokers,
+						broker),
 		mq_brokers_count(p->brokers),
 		mq_brokers_index(p->next_brokers, broker),
 		mq_brokers_count(p->next_brokers), p->next_queues > 0,
@@ -169,7 +172,7 @@ mq_stake_of(const struct mq_placement *p, const char *broker, uint32_t queues)
 }
 
 void
-mq_placement_say_moving(const struct mq_placement *p, const char *topic,
+mq_placement_moving_error(const struct mq_placement *p, const char *topic,
     struct mq_error *e)
 {
 	mq_error_set(e, EX_TEMPFAIL, 0,

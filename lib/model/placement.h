@@ -44,23 +44,23 @@ bool mq_placement_equal(const struct mq_placement *a,
 
 /* Parse one line written by mq_placement_encode.  Returns 1 on success, 0 if
  * the line is not about placement, or -1. */
-int mq_placement_take(struct mq_placement *p, const char *line,
+int mq_placement_decode_line(struct mq_placement *p, const char *line,
     struct mq_error *e);
 void mq_placement_encode(const struct mq_placement *p, struct mq_buf *out);
 
 /* One broker group's share of a placement: its index and the number of groups,
  * now and after the move.  "growing" means that the move changes the number of
  * queues. */
-struct mq_stake {
+struct mq_placement_share {
 	uint32_t index, count, next_index, next_count;
 	bool moving, growing;
 };
 
-struct mq_stake mq_stake_of(const struct mq_placement *p, const char *broker,
-    uint32_t queues);
+struct mq_placement_share mq_placement_share_of(const struct mq_placement *p,
+    const char *broker, uint32_t queues);
 
 static inline bool
-mq_stake_owns(const struct mq_stake *stake, uint32_t queue)
+mq_placement_share_owns(const struct mq_placement_share *stake, uint32_t queue)
 {
 	return stake->count > 0 && queue % stake->count == stake->index;
 }
@@ -68,16 +68,17 @@ mq_stake_owns(const struct mq_stake *stake, uint32_t queue)
 /* May the broker group append to the queue?  It must own the queue, and any
  * move in progress must leave the queue's keys where they are. */
 static inline bool
-mq_stake_is_open(const struct mq_stake *stake, uint32_t queue)
+mq_placement_share_is_open(const struct mq_placement_share *stake,
+    uint32_t queue)
 {
-	return mq_stake_owns(stake, queue) &&
+	return mq_placement_share_owns(stake, queue) &&
 	    (!stake->moving ||
 		(!stake->growing &&
 		    queue % stake->next_count == stake->next_index));
 }
 
 /* Set the error that a producer gets for a queue that a move has closed. */
-void mq_placement_say_moving(const struct mq_placement *p, const char *topic,
+void mq_placement_moving_error(const struct mq_placement *p, const char *topic,
     struct mq_error *e);
 
 #endif

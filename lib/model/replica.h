@@ -26,11 +26,11 @@ struct mq_replica {
 };
 
 /* A store's leadership state, which mq-elect sets. */
-enum mq_mandate {
+enum mq_leadership_state {
 	MQ_UNELECTED, /* not managed by mq-elect */
-	MQ_NO_MANDATE,
+	MQ_NOT_LEADER,
 	MQ_HANDING_OVER, /* still primary, but refuses new writes */
-	MQ_IN_OFFICE
+	MQ_LEADER
 };
 
 /* How much mq_describe fills in. */
@@ -54,8 +54,9 @@ struct mq_description {
 	bool resting; /* no write since a copy or a reboot */
 	uint64_t epoch, term, end;
 	uint64_t goal; /* the end that an initial copy must reach; else end */
-	enum mq_mandate mandate;
-	uint64_t horizon; /* high watermark: readers see the log up to here */
+	enum mq_leadership_state leadership;
+	uint64_t
+	    high_watermark; /* high watermark: readers see the log up to here */
 
 	struct mq_buf replicas; /* struct mq_replica, sorted by name */
 	struct mq_buf epochs;	/* struct mq_epoch, in order */
@@ -63,21 +64,21 @@ struct mq_description {
 };
 
 static inline bool
-mq_takes_writes(const struct mq_description *d)
+mq_accepts_writes(const struct mq_description *d)
 {
 	return !d->replica &&
-	    (d->mandate == MQ_UNELECTED || d->mandate == MQ_IN_OFFICE);
+	    (d->leadership == MQ_UNELECTED || d->leadership == MQ_LEADER);
 }
 
 /* A position in a log, with the epoch mark of the frame before it.  The mark
  * tells apart logs whose histories have forked. */
-struct mq_landmark {
+struct mq_log_point {
 	uint64_t position;
 	uint32_t epoch_mark;
 };
 
 /* A replica's report of how much of the log it has. */
-struct mq_holding {
+struct mq_replica_progress {
 	uint64_t held, flushed;
 	bool whole;   /* has reached the minimum end, so can be promoted */
 	bool full;    /* its disk has less than min-free left */
@@ -94,32 +95,33 @@ struct mq_holding {
 
 	/* Under mq-elect, the replica's incarnation: a number that changes
 	 * whenever the replica may have lost part of its log.  Otherwise 0. */
-	uint64_t life;
+	uint64_t election_incarnation;
 };
 
 /* A replication chunk: the bytes of the log from a position on, without the
  * bodies of padding frames. */
-struct mq_shipment {
+struct mq_replication_chunk {
 	uint64_t position;
 	struct mq_bytes bytes;
 	bool more; /* ends inside a unit, which the next chunk continues */
 	bool starts_segment;
 	bool sync;	     /* a writer is waiting for its flush */
 	uint64_t source_end; /* the end of the sender's log */
-	uint64_t horizon;    /* high watermark under mq-elect; 0 if unknown */
+	uint64_t
+	    high_watermark; /* high watermark under mq-elect; 0 if unknown */
 	/* The minimum end that the chunk's padding requires, if any. */
-	struct mq_landmark whole;
+	struct mq_log_point whole;
 
 	/* In the first chunk sent to a replica whose disk is full, the space
 	 * that a copy of the whole log needs.  Otherwise 0. */
 	uint64_t log_bytes;
 };
 
-#define MQ_SHIPMENT_MAX (4 * MQ_MIB)
+#define MQ_REPLICATION_CHUNK_MAX (4 * MQ_MIB)
 
 /* Identifies a messages frame, so that it can be read from any copy of the
  * log. */
-struct mq_reference {
+struct mq_frame_reference {
 	uint64_t position;
 	uint32_t size; /* 0 for none */
 	uint32_t epoch_mark;

@@ -20,7 +20,7 @@ mq_bucket_limit_us(unsigned int bucket)
 
 /* Statistics for one kind of request, since the store's run/ directory was
  * created. */
-struct mq_request_figures {
+struct mq_request_counts {
 	char name[MQ_REQUEST_NAME_SIZE];
 	uint64_t count, failures, total_us;
 	uint64_t buckets[MQ_TIME_BUCKETS];

@@ -22,7 +22,7 @@ enum mq_realm {
 };
 
 /* A rights check.  A zeroed struct allows everything. */
-struct mq_guard {
+struct mq_rights_check {
 	bool (*allows)(const void *arg, unsigned int rights, enum mq_realm,
 	    const char *name);
 	const void *arg;
@@ -30,11 +30,11 @@ struct mq_guard {
 
 /* True if the user has at least one of the rights. */
 static inline bool
-mq_guard_allows(const struct mq_guard *guard, unsigned int rights,
+mq_rights_allow(const struct mq_rights_check *check, unsigned int rights,
     enum mq_realm realm, const char *name)
 {
-	return guard->allows == NULL ||
-	    guard->allows(guard->arg, rights, realm, name);
+	return check->allows == NULL ||
+	    check->allows(check->arg, rights, realm, name);
 }
 
 #endif

@@ -13,7 +13,7 @@
 #define HOUR (3600 * (uint64_t)MQ_SECOND)
 #define VALUE_MAX 8192
 
-enum kind {
+enum settings_kind {
 	WORD,
 	NUMBER,
 	SIZE,
@@ -46,7 +46,7 @@ static const struct word autos[] = { { "auto", MQ_AUTO }, { 0 } };
 
 static const struct rule {
 	const char *name;
-	enum kind kind;
+	enum settings_kind kind;
 	const struct word *words;
 	const char *forms;
 	uint64_t min, max, built_in;
@@ -319,7 +319,7 @@ mq_settings_parse(struct mq_settings *settings, const char *text, size_t count,
 {
 	for (struct mq_bytes rest = mq_bytes_of(text); rest.size > 0;) {
 		const struct mq_bytes line =
-		    mq_trimmed(mq_lines_take_one(&rest, '\n'));
+		    mq_trimmed(mq_lines_split_one(&rest, '\n'));
 
 		if (memchr(line.data, '\r', line.size) != NULL)
 			return mq_refuse(e, EX_USAGE,
@@ -332,10 +332,11 @@ mq_settings_parse(struct mq_settings *settings, const char *text, size_t count,
 }
 
 int
-mq_settings_take(struct mq_settings *settings, const char *line, size_t count,
-    struct mq_error *e)
+mq_settings_decode_line(struct mq_settings *settings, const char *line,
+    size_t count, struct mq_error *e)
 {
-	const int taken = mq_placement_take(&settings->placement, line, e);
+	const int taken = mq_placement_decode_line(&settings->placement, line,
+	    e);
 
 	if (taken != 0)
 		return taken == -1 ? -1 : 0;
@@ -390,7 +391,8 @@ mq_settings_decode(struct mq_settings *settings, const char *text)
 		const size_t size = strcspn(text, "\n");
 
 		(void)snprintf(line, sizeof(line), "%.*s", (int)size, text);
-		(void)mq_settings_take(settings, line, MQ_SETTINGS, &ignored);
+		(void)mq_settings_decode_line(settings, line, MQ_SETTINGS,
+		    &ignored);
 		text += size + (text[size] != '\0');
 	}
 }

@@ -65,7 +65,7 @@ int mq_settings_assign(struct mq_settings *settings, const char *text,
 
 /* Like mq_settings_assign, for a line written by mq_settings_encode, which may
  * also have the placement's internal keys. */
-int mq_settings_take(struct mq_settings *settings, const char *line,
+int mq_settings_decode_line(struct mq_settings *settings, const char *line,
     size_t count, struct mq_error *e);
 
 /* Parse lines of KEY=VALUE as people write them in a file.  Comments, blank

@@ -88,7 +88,7 @@ store_one(struct mq_input *input, struct mq_bytes text, struct mq_error *e)
 	int rc = 1;
 
 	if (input->framing == MQ_IN_JSON)
-		rc = mq_bulky_parse(&input->envelope,
+		rc = mq_envelope_large_parse(&input->envelope,
 		    input->buffer.data + (text.data - input->buffer.data),
 		    text.size, &message, e);
 	if (rc == 1 && (rc = mq_input_apply_options(input, &message, e)) == 0) {
@@ -115,7 +115,7 @@ store_lines(struct mq_input *input, struct mq_bytes text, struct mq_error *e)
 	    input->shared.unique.data != NULL;
 
 	while (text.size > 0 && one_by_one) {
-		struct mq_bytes line = mq_lines_take_one(&text, delimiter);
+		struct mq_bytes line = mq_lines_split_one(&text, delimiter);
 
 		line.size--;
 		if (store_one(input, line, e) == -1)
@@ -128,7 +128,7 @@ store_lines(struct mq_input *input, struct mq_bytes text, struct mq_error *e)
 		int rc;
 
 		if (count > 0)
-			lines = mq_lines_take(&text, delimiter, &count);
+			lines = mq_lines_split(&text, delimiter, &count);
 		else
 			text.size = 0;
 		rc = mq_produce_lines(input->producer, lines, delimiter,

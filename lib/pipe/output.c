@@ -151,7 +151,7 @@ split_off_lines(const struct mq_output_loop *loop, struct mq_bytes *rest,
 
 	if (*count > messages_allowed(loop)) {
 		*count = messages_allowed(loop);
-		lines = mq_lines_take(&lines, delimiter, count);
+		lines = mq_lines_split(&lines, delimiter, count);
 	}
 	if (mq_follows_pipe_rule(loop) && *count > 1) {
 		const uint64_t room = mq_pipe_rule_room(&loop->rule);
@@ -162,7 +162,7 @@ split_off_lines(const struct mq_output_loop *loop, struct mq_bytes *rest,
 			struct mq_bytes beyond = { lines.data + room - 1,
 				lines.size - room + 1 };
 
-			(void)mq_lines_take_one(&beyond, delimiter);
+			(void)mq_lines_split_one(&beyond, delimiter);
 			lines.size -= beyond.size;
 			*count = mq_lines_count(lines, delimiter);
 		}

@@ -13,10 +13,10 @@ add_primary(struct mq_listing *listing, const struct mq_description *d)
 		in_sync += replicas[i].in_sync;
 	mq_listing_number(listing, d->term);
 	mq_listing_number(listing, d->end);
-	if (d->mandate == MQ_UNELECTED)
+	if (d->leadership == MQ_UNELECTED)
 		return;
-	mq_listing_text(listing, mq_mandate_name(d->mandate));
-	mq_listing_number(listing, d->horizon);
+	mq_listing_text(listing, mq_leadership_state_name(d->leadership));
+	mq_listing_number(listing, d->high_watermark);
 	mq_listing_number(listing, in_sync);
 }
 

@@ -37,10 +37,10 @@ add_work(struct mq_listing *listing, const struct mq_lag *lag)
 
 /* The last column is the filter, which is shown only if some row has one. */
 static bool
-has_filters(const struct mq_survey *survey)
+has_filters(const struct mq_stats *stats)
 {
-	for (size_t i = 0; i < MQ_BUF_COUNT(&survey->lags, struct mq_lag); i++)
-		if (MQ_BUF_ITEMS(&survey->lags, struct mq_lag)[i].filter[0] !=
+	for (size_t i = 0; i < MQ_BUF_COUNT(&stats->lags, struct mq_lag); i++)
+		if (MQ_BUF_ITEMS(&stats->lags, struct mq_lag)[i].filter[0] !=
 		    '\0')
 			return true;
 	return false;
@@ -53,19 +53,18 @@ add_filter(struct mq_listing *listing, const struct mq_lag *lag)
 }
 
 void
-mq_add_groups(const struct mq_survey *survey, bool json, const char *type,
+mq_add_groups(const struct mq_stats *stats, bool json, const char *type,
     struct mq_buf *out)
 {
 	const char *const columns[] = { "group", "topic", "lag",
 		age_column(json), "members", "leases", "retries", "dead",
 		"filter" };
-	const bool filters = has_filters(survey);
+	const bool filters = has_filters(stats);
 	struct mq_listing listing = { columns, MQ_COUNT(columns) - !filters,
 		json, .type = type };
 
-	for (size_t i = 0; i < MQ_BUF_COUNT(&survey->lags, struct mq_lag);
-	     i++) {
-		const struct mq_lag *const lag = &MQ_BUF_ITEMS(&survey->lags,
+	for (size_t i = 0; i < MQ_BUF_COUNT(&stats->lags, struct mq_lag); i++) {
+		const struct mq_lag *const lag = &MQ_BUF_ITEMS(&stats->lags,
 		    struct mq_lag)[i];
 
 		mq_listing_text(&listing, lag->group);
@@ -82,7 +81,7 @@ mq_add_groups(const struct mq_survey *survey, bool json, const char *type,
 
 /* How many of the group's members read the topic that the queue belongs to. */
 static uint32_t
-members_of(const struct mq_survey *by_topic, const struct mq_lag *queue)
+members_of(const struct mq_stats *by_topic, const struct mq_lag *queue)
 {
 	const struct mq_lag *topic;
 	struct mq_lag key = *queue;
@@ -95,19 +94,18 @@ members_of(const struct mq_survey *by_topic, const struct mq_lag *queue)
 /* by_topic supplies the number of members, which the statistics by queue
  * lack. */
 static void
-add_cursors(const struct mq_survey *survey, const struct mq_survey *by_topic,
+add_cursors(const struct mq_stats *stats, const struct mq_stats *by_topic,
     bool json, struct mq_buf *out)
 {
 	const char *const columns[] = { "topic", "queue", "cursor", "end",
 		"lag", age_column(json), "held", "members", "leases", "retries",
 		"dead", "filter" };
-	const bool filters = has_filters(survey);
+	const bool filters = has_filters(stats);
 	struct mq_listing listing = { columns, MQ_COUNT(columns) - !filters,
 		.json = json };
 
-	for (size_t i = 0; i < MQ_BUF_COUNT(&survey->lags, struct mq_lag);
-	     i++) {
-		const struct mq_lag *const lag = &MQ_BUF_ITEMS(&survey->lags,
+	for (size_t i = 0; i < MQ_BUF_COUNT(&stats->lags, struct mq_lag); i++) {
+		const struct mq_lag *const lag = &MQ_BUF_ITEMS(&stats->lags,
 		    struct mq_lag)[i];
 
 		mq_listing_text(&listing, lag->topic);
@@ -129,18 +127,18 @@ int
 mq_add_group(struct mq *mq, const char *group, bool json, struct mq_buf *out,
     struct mq_error *missing, struct mq_error *e)
 {
-	struct mq_survey_options wanted = { .group = group };
-	struct mq_survey topics = { 0 }, queues = { 0 };
-	bool surveyed = mq_is_showable(mq_survey(mq, &wanted, &topics, e), e,
+	struct mq_stats_options wanted = { .group = group };
+	struct mq_stats topics = { 0 }, queues = { 0 };
+	bool surveyed = mq_is_showable(mq_stats(mq, &wanted, &topics, e), e,
 	    missing);
 
 	wanted.by_queue = true;
 	surveyed = surveyed &&
-	    mq_is_showable(mq_survey(mq, &wanted, &queues, e), e, missing);
+	    mq_is_showable(mq_stats(mq, &wanted, &queues, e), e, missing);
 	if (surveyed)
 		add_cursors(&queues, &topics, json, out);
-	mq_survey_free(&topics);
-	mq_survey_free(&queues);
+	mq_stats_free(&topics);
+	mq_stats_free(&queues);
 	return surveyed ? 0 : -1;
 }
 
@@ -178,9 +176,10 @@ mq_add_moves(const char *topic, const struct mq_buf *moves, bool json,
 	struct mq_listing listing = { columns, MQ_COUNT(columns),
 		.json = json };
 
-	for (size_t i = 0; i < MQ_BUF_COUNT(moves, struct mq_move); i++) {
-		const struct mq_move *const move = &MQ_BUF_ITEMS(moves,
-		    struct mq_move)[i];
+	for (size_t i = 0; i < MQ_BUF_COUNT(moves, struct mq_cursor_move);
+	     i++) {
+		const struct mq_cursor_move *const move = &MQ_BUF_ITEMS(moves,
+		    struct mq_cursor_move)[i];
 
 		mq_listing_text(&listing, topic);
 		mq_listing_number(&listing, move->queue);

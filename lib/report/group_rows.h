@@ -7,7 +7,7 @@
 
 /* A row for each group and topic.  type is the "type" member of each JSON
  * object, or NULL for none. */
-void mq_add_groups(const struct mq_survey *survey, bool json, const char *type,
+void mq_add_groups(const struct mq_stats *stats, bool json, const char *type,
     struct mq_buf *out);
 
 /* A row for each queue that the group reads.  For missing, see mq_is_showable
@@ -21,7 +21,7 @@ int mq_redrive_and_add(struct mq *mq, const char *group, bool json,
 int mq_seek_and_add(struct mq *mq, const struct mq_seek_options *seek,
     bool json, struct mq_buf *out, struct mq_error *e);
 
-/* A row for each struct mq_move of a seek. */
+/* A row for each struct mq_cursor_move of a seek. */
 void mq_add_moves(const char *topic, const struct mq_buf *moves, bool json,
     struct mq_buf *out);
 

@@ -48,7 +48,7 @@ next_column(const struct mq_listing *listing, size_t column)
 static void
 add_cell(struct mq_listing *listing, const char *text, bool numeric)
 {
-	mq_buf_add_visible(&listing->text, mq_bytes_of(text));
+	mq_buf_add_escaped(&listing->text, mq_bytes_of(text));
 	mq_buf_add(&listing->text, "", 1);
 	listing->numeric[listing->column] |= numeric;
 	listing->column = next_column(listing, listing->column);

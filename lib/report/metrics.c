@@ -5,7 +5,7 @@
 
 #include "base/text.h"
 
-enum form {
+enum metrics_form {
 	COUNT,	     /* uint64_t */
 	SMALL_COUNT, /* uint32_t */
 	SECONDS,     /* int64_t of microseconds; MQ_NEVER has no sample */
@@ -16,13 +16,13 @@ enum form {
  * that end in _total are counters, and the rest are gauges. */
 struct metric {
 	const char *name, *help;
-	enum form form;
+	enum metrics_form form;
 	size_t at;
 };
 
-#define TOPIC(member) offsetof(struct mq_topic_figures, member)
+#define TOPIC(member) offsetof(struct mq_topic_stats, member)
 #define LAG(member) offsetof(struct mq_lag, member)
-#define SPACE(member) offsetof(struct mq_space, member)
+#define SPACE(member) offsetof(struct mq_disk_usage, member)
 #define STATUS(member) offsetof(struct mq_description, member)
 #define REPLICA(member) offsetof(struct replica_row, member)
 #define BROKER(member) offsetof(struct broker_row, member)
@@ -35,7 +35,7 @@ struct replica_row {
 };
 
 struct broker_row {
-	uint64_t up, term, end, in_office, horizon;
+	uint64_t up, term, end, in_office, high_watermark;
 };
 
 struct node_row {
@@ -104,7 +104,7 @@ static const struct metric in_sync_metric = { "mq_replica_in_sync",
 	"1 while writes wait for the replica.", COUNT, REPLICA(in_sync) };
 
 static const struct metric high_watermark_metric = { "mq_store_horizon_bytes",
-	"How much of the log readers see.", COUNT, STATUS(horizon) };
+	"How much of the log readers see.", COUNT, STATUS(high_watermark) };
 
 /* A broker group that is down has only the first of these metrics.  One that is
  * not under mq-elect has the first three. */
@@ -117,7 +117,7 @@ static const struct metric broker_metrics[] = {
 	{ "mq_broker_in_office", "1 while its primary has a mandate to write.",
 	    COUNT, BROKER(in_office) },
 	{ "mq_broker_horizon_bytes", "How much of its log readers see.", COUNT,
-	    BROKER(horizon) },
+	    BROKER(high_watermark) },
 };
 
 static const struct metric node_metrics[] = {
@@ -227,7 +227,7 @@ add_sample(struct mq_buf *out, const struct metric *metric, const void *row,
  * of a bucket, or NULL. */
 static void
 begin_request_sample(struct mq_buf *out, const char *name,
-    const struct mq_request_figures *kind, const char *limit)
+    const struct mq_request_counts *kind, const char *limit)
 {
 	mq_buf_printf(out, "%s", name);
 	add_label(out, '{', "request", kind->name);
@@ -238,7 +238,7 @@ begin_request_sample(struct mq_buf *out, const char *name,
 
 static void
 add_histogram(struct mq_buf *out, const struct family *names,
-    const struct mq_request_figures *kind)
+    const struct mq_request_counts *kind)
 {
 	uint64_t count = 0;
 
@@ -262,8 +262,8 @@ static void
 add_requests(struct mq_buf *out, const struct family *names,
     const struct mq_buf *requests)
 {
-	const struct mq_request_figures *const kinds = MQ_BUF_ITEMS(requests,
-	    struct mq_request_figures);
+	const struct mq_request_counts *const kinds = MQ_BUF_ITEMS(requests,
+	    struct mq_request_counts);
 	const size_t count = MQ_BUF_COUNT(requests, *kinds);
 
 	if (count == 0)
@@ -311,9 +311,9 @@ add_election(struct mq_buf *out, const struct mq_description *d)
 {
 	add_typed_heading(out, MANDATE, "1 for what mq-elect allows the store.",
 	    "gauge");
-	for (enum mq_mandate m = MQ_NO_MANDATE; m <= MQ_IN_OFFICE; m++)
+	for (enum mq_leadership_state m = MQ_NOT_LEADER; m <= MQ_LEADER; m++)
 		mq_buf_printf(out, MANDATE "{mandate=\"%s\"} %d\n",
-		    mq_mandate_name(m), d->mandate == m);
+		    mq_leadership_state_name(m), d->leadership == m);
 	add_heading(out, &high_watermark_metric);
 	add_sample(out, &high_watermark_metric, d, (struct labels){ 0 });
 	add_heading(out, &in_sync_metric);
@@ -326,12 +326,12 @@ add_broker_sample(struct mq_buf *out, size_t metric,
 {
 	const struct mq_description *const d = &broker->primary;
 	const struct broker_row row = { broker->up, d->term, d->end,
-		d->mandate == MQ_IN_OFFICE, d->horizon };
+		d->leadership == MQ_LEADER, d->high_watermark };
 
 	if (metric == 0 ||
 	    (broker->up &&
 		(broker_metrics[metric].at < BROKER(in_office) ||
-		    d->mandate != MQ_UNELECTED)))
+		    d->leadership != MQ_UNELECTED)))
 		add_sample(out, &broker_metrics[metric], &row,
 		    (struct labels){ .broker = broker->name });
 }
@@ -350,7 +350,7 @@ add_node_samples(struct mq_buf *out, const struct metric *metric,
 			!nodes[i].silent, nodes[i].term, nodes[i].end };
 
 		mq_buf_clear(&text);
-		mq_buf_add_visible(&text, mq_bytes_of(nodes[i].address));
+		mq_buf_add_escaped(&text, mq_bytes_of(nodes[i].address));
 		mq_buf_add(&text, "", 1);
 		if (!(out->failed |= text.failed))
 			add_sample(out, metric, &row,
@@ -381,7 +381,7 @@ add_cluster(struct mq_buf *out, const struct mq_broker *all, size_t count)
 	}
 	add_heading(out, &in_sync_metric);
 	for (size_t i = 0; i < count; i++)
-		if (all[i].primary.mandate != MQ_UNELECTED)
+		if (all[i].primary.leadership != MQ_UNELECTED)
 			add_replica_samples(out, &in_sync_metric, all[i].name,
 			    &all[i].primary);
 }
@@ -392,7 +392,7 @@ add_primary(struct mq_buf *out, const char *location)
 {
 	struct mq_buf text = { 0 };
 
-	mq_buf_add_visible(&text, mq_bytes_of(location));
+	mq_buf_add_escaped(&text, mq_bytes_of(location));
 	mq_buf_add(&text, "", 1);
 	out->failed |= text.failed;
 	add_typed_heading(out, PRIMARY, "Where this replica sends writers.",
@@ -421,47 +421,47 @@ add_replication(struct mq_buf *out, const struct mq_description *d)
 		add_sample(out, &status_metrics[m], d, (struct labels){ 0 });
 	}
 	add_replicas(out, d);
-	if (d->mandate != MQ_UNELECTED)
+	if (d->leadership != MQ_UNELECTED)
 		add_election(out, d);
 }
 
 void
-mq_add_metrics(const struct mq_figures *figures, struct mq_buf *out)
+mq_add_metrics(const struct mq_store_stats *store_stats, struct mq_buf *out)
 {
-	const struct mq_survey *const survey = &figures->survey;
-	const struct mq_topic_figures *const topics =
-	    MQ_BUF_ITEMS(&survey->topics, struct mq_topic_figures);
-	const struct mq_lag *const lags = MQ_BUF_ITEMS(&survey->lags,
+	const struct mq_stats *const stats = &store_stats->stats;
+	const struct mq_topic_stats *const topics = MQ_BUF_ITEMS(&stats->topics,
+	    struct mq_topic_stats);
+	const struct mq_lag *const lags = MQ_BUF_ITEMS(&stats->lags,
 	    struct mq_lag);
-	const struct mq_buf *const brokers = &figures->standing.brokers;
+	const struct mq_buf *const brokers = &store_stats->standing.brokers;
 
 	for (size_t m = 0; m < MQ_COUNT(topic_metrics); m++) {
 		add_heading(out, &topic_metrics[m]);
-		for (size_t i = 0; i < MQ_BUF_COUNT(&survey->topics, *topics);
+		for (size_t i = 0; i < MQ_BUF_COUNT(&stats->topics, *topics);
 		     i++)
 			add_sample(out, &topic_metrics[m], &topics[i],
 			    (struct labels){ .topic = topics[i].name });
 	}
 	for (size_t m = 0; m < MQ_COUNT(lag_metrics); m++) {
 		add_heading(out, &lag_metrics[m]);
-		for (size_t i = 0; i < MQ_BUF_COUNT(&survey->lags, *lags); i++)
+		for (size_t i = 0; i < MQ_BUF_COUNT(&stats->lags, *lags); i++)
 			add_sample(out, &lag_metrics[m], &lags[i],
 			    (struct labels){ .group = lags[i].group,
 				.topic = lags[i].topic });
 	}
 	add_heading(out, &dead_metric);
-	for (size_t i = 0; i < MQ_BUF_COUNT(&survey->lags, *lags); i++)
+	for (size_t i = 0; i < MQ_BUF_COUNT(&stats->lags, *lags); i++)
 		if (i == 0 || strcmp(lags[i].group, lags[i - 1].group) != 0)
 			add_sample(out, &dead_metric, &lags[i],
 			    (struct labels){ .group = lags[i].group });
-	add_requests(out, &store_family, &figures->requests);
+	add_requests(out, &store_family, &store_stats->requests);
 	for (size_t m = 0; m < MQ_COUNT(space_metrics); m++) {
 		add_heading(out, &space_metrics[m]);
-		add_sample(out, &space_metrics[m], &figures->space,
+		add_sample(out, &space_metrics[m], &store_stats->space,
 		    (struct labels){ 0 });
 	}
-	if (figures->standing.known)
-		add_replication(out, &figures->standing.description);
+	if (store_stats->standing.known)
+		add_replication(out, &store_stats->standing.description);
 	if (brokers->size > 0)
 		add_cluster(out, MQ_BUF_ITEMS(brokers, struct mq_broker),
 		    MQ_BUF_COUNT(brokers, struct mq_broker));
@@ -474,10 +474,10 @@ mq_add_http_metrics(const struct mq_buf *requests, struct mq_buf *out)
 }
 
 int
-mq_print_metrics(const struct mq_figures *figures, struct mq_error *e)
+mq_print_metrics(const struct mq_store_stats *store_stats, struct mq_error *e)
 {
 	struct mq_buf out = { 0 };
 
-	mq_add_metrics(figures, &out);
+	mq_add_metrics(store_stats, &out);
 	return mq_print_rows(0, &out, e);
 }

@@ -4,12 +4,14 @@
 
 #include "report/stats.h"
 
-void mq_add_metrics(const struct mq_figures *figures, struct mq_buf *out);
+void mq_add_metrics(const struct mq_store_stats *store_stats,
+    struct mq_buf *out);
 
 /* Add the metrics of mq-http's own requests, from an array of struct
- * mq_request_figures. */
+ * mq_request_counts. */
 void mq_add_http_metrics(const struct mq_buf *requests, struct mq_buf *out);
 
-int mq_print_metrics(const struct mq_figures *figures, struct mq_error *e);
+int mq_print_metrics(const struct mq_store_stats *store_stats,
+    struct mq_error *e);
 
 #endif

@@ -6,7 +6,7 @@
 #include "report/group_rows.h"
 
 void
-mq_add_topics(const struct mq_survey *survey, bool json, const char *type,
+mq_add_topics(const struct mq_stats *stats, bool json, const char *type,
     struct mq_buf *out)
 {
 	static const char *const columns[] = { "topic", "queues", "messages",
@@ -15,9 +15,9 @@ mq_add_topics(const struct mq_survey *survey, bool json, const char *type,
 		.type = type };
 
 	for (size_t i = 0;
-	     i < MQ_BUF_COUNT(&survey->topics, struct mq_topic_figures); i++) {
-		const struct mq_topic_figures *const topic =
-		    &MQ_BUF_ITEMS(&survey->topics, struct mq_topic_figures)[i];
+	     i < MQ_BUF_COUNT(&stats->topics, struct mq_topic_stats); i++) {
+		const struct mq_topic_stats *const topic =
+		    &MQ_BUF_ITEMS(&stats->topics, struct mq_topic_stats)[i];
 
 		mq_listing_text(&listing, topic->name);
 		mq_listing_number(&listing, topic->queues);
@@ -34,7 +34,7 @@ mq_add_topics(const struct mq_survey *survey, bool json, const char *type,
 /* Estimate a quantile, assuming that the times in each bucket are evenly
  * spread.  The last bucket has no upper limit, so its lower limit is used. */
 static int64_t
-quantile_us(const struct mq_request_figures *kind, double share)
+quantile_us(const struct mq_request_counts *kind, double share)
 {
 	double rank = share * (double)kind->count;
 	int64_t from_us = 0;
@@ -61,8 +61,8 @@ add_requests(const struct mq_buf *requests, bool json, struct mq_buf *out)
 		json ? "total_seconds" : "total" };
 	struct mq_listing listing = { columns, MQ_COUNT(columns), json,
 		.type = "request" };
-	const struct mq_request_figures *const kinds = MQ_BUF_ITEMS(requests,
-	    struct mq_request_figures);
+	const struct mq_request_counts *const kinds = MQ_BUF_ITEMS(requests,
+	    struct mq_request_counts);
 
 	for (size_t i = 0; i < MQ_BUF_COUNT(requests, *kinds); i++) {
 		mq_listing_text(&listing, kinds[i].name);
@@ -76,8 +76,8 @@ add_requests(const struct mq_buf *requests, bool json, struct mq_buf *out)
 }
 
 int
-mq_standing_take(struct mq *mq, struct mq_standing *standing,
-    struct mq_error *e)
+mq_replication_status_collect(struct mq *mq,
+    struct mq_replication_status *standing, struct mq_error *e)
 {
 	mq_brokers_free(&standing->brokers);
 	standing->known = mq_describe(mq, MQ_OF_REPLICAS,
@@ -89,18 +89,18 @@ mq_standing_take(struct mq *mq, struct mq_standing *standing,
 }
 
 void
-mq_standing_free(struct mq_standing *standing)
+mq_replication_status_free(struct mq_replication_status *standing)
 {
 	mq_description_free(&standing->description);
 	mq_brokers_free(&standing->brokers);
 }
 
 const char *
-mq_mandate_name(enum mq_mandate mandate)
+mq_leadership_state_name(enum mq_leadership_state leadership)
 {
-	if (mandate == MQ_IN_OFFICE)
+	if (leadership == MQ_LEADER)
 		return "in-office";
-	return mandate == MQ_HANDING_OVER ? "handing-over" : "none";
+	return leadership == MQ_HANDING_OVER ? "handing-over" : "none";
 }
 
 void
@@ -114,7 +114,7 @@ mq_add_replica(struct mq_listing *listing, const struct mq_description *d,
 	mq_listing_flag(listing, replica->attached);
 	mq_listing_size(listing, mq_replica_lag_bytes(d, replica));
 	mq_listing_age(listing, replica->lag_us);
-	if (d->mandate != MQ_UNELECTED)
+	if (d->leadership != MQ_UNELECTED)
 		mq_listing_flag(listing, replica->in_sync);
 }
 
@@ -123,7 +123,7 @@ add_replicas(const struct mq_description *d, bool json, struct mq_buf *out)
 {
 	const char *const columns[] = { MQ_REPLICA_COLUMNS(json) };
 	struct mq_listing listing = { columns,
-		MQ_COUNT(columns) - (d->mandate == MQ_UNELECTED), json,
+		MQ_COUNT(columns) - (d->leadership == MQ_UNELECTED), json,
 		.type = "replica" };
 
 	for (size_t i = 0; i < MQ_BUF_COUNT(&d->replicas, struct mq_replica);
@@ -137,7 +137,7 @@ mq_add_location(struct mq_listing *listing, const char *location)
 {
 	struct mq_buf text = { 0 };
 
-	mq_buf_add_visible(&text, mq_bytes_of(location));
+	mq_buf_add_escaped(&text, mq_bytes_of(location));
 	mq_buf_add(&text, "", 1);
 	listing->text.failed |= text.failed;
 	mq_listing_text(listing, text.failed ? NULL : (const char *)text.data);
@@ -151,7 +151,7 @@ mq_add_location(struct mq_listing *listing, const char *location)
 static size_t
 role_columns(const struct mq_description *d)
 {
-	return ROLE_COLUMN_COUNT - (d->mandate == MQ_UNELECTED ? 2 : 0);
+	return ROLE_COLUMN_COUNT - (d->leadership == MQ_UNELECTED ? 2 : 0);
 }
 
 static void
@@ -165,10 +165,10 @@ add_role_cells(struct mq_listing *listing, const struct mq_description *d)
 		mq_add_location(listing, d->primary);
 	else
 		mq_listing_text(listing, NULL);
-	if (d->mandate == MQ_UNELECTED)
+	if (d->leadership == MQ_UNELECTED)
 		return;
-	mq_listing_text(listing, mq_mandate_name(d->mandate));
-	mq_listing_number(listing, d->horizon);
+	mq_listing_text(listing, mq_leadership_state_name(d->leadership));
+	mq_listing_number(listing, d->high_watermark);
 }
 
 static void
@@ -203,71 +203,74 @@ add_replication(const struct mq_description *d, bool json, struct mq_buf *out)
 /* In JSON, the store's row includes its role.  In tables the role has a table
  * of its own, so that this one has the same columns for every store. */
 static void
-add_store(const char *store, const struct mq_figures *figures, bool json,
-    struct mq_buf *out)
+add_store(const char *store, const struct mq_store_stats *store_stats,
+    bool json, struct mq_buf *out)
 {
 	const char *const columns[] = { "store", "bytes",
 		json ? "free_bytes" : "free", "time", ROLE_COLUMNS };
-	const bool with_role = json && figures->standing.known;
+	const bool with_role = json && store_stats->standing.known;
 	struct mq_listing listing = { columns,
 		MQ_COUNT(columns) - ROLE_COLUMN_COUNT +
-		    (with_role ? role_columns(&figures->standing.description) :
-				 0),
+		    (with_role ?
+			    role_columns(&store_stats->standing.description) :
+			    0),
 		json, .type = "store" };
 
 	mq_add_location(&listing, store);
-	mq_listing_size(&listing, figures->space.used_bytes);
-	mq_listing_size(&listing, figures->space.free_bytes);
-	mq_listing_time(&listing, figures->survey.time_us);
+	mq_listing_size(&listing, store_stats->space.used_bytes);
+	mq_listing_size(&listing, store_stats->space.free_bytes);
+	mq_listing_time(&listing, store_stats->stats.time_us);
 	if (with_role)
-		add_role_cells(&listing, &figures->standing.description);
+		add_role_cells(&listing, &store_stats->standing.description);
 	mq_listing_render(&listing, out);
 }
 
 void
-mq_add_copies(const char *store, const struct mq_figures *figures, bool json,
-    struct mq_buf *out)
+mq_add_store_status(const char *store, const struct mq_store_stats *store_stats,
+    bool json, struct mq_buf *out)
 {
-	if (mq_is_replicated(&figures->standing))
-		add_replication(&figures->standing.description, json, out);
-	add_cluster(&figures->standing.brokers, json, out);
-	add_store(store, figures, json, out);
+	if (mq_is_replicated(&store_stats->standing))
+		add_replication(&store_stats->standing.description, json, out);
+	add_cluster(&store_stats->standing.brokers, json, out);
+	add_store(store, store_stats, json, out);
 }
 
 int
-mq_figures_take(struct mq *mq, const struct mq_survey_options *wanted,
-    struct mq_figures *figures, struct mq_error *missing, struct mq_error *e)
+mq_store_stats_collect(struct mq *mq, const struct mq_stats_options *wanted,
+    struct mq_store_stats *store_stats, struct mq_error *missing,
+    struct mq_error *e)
 {
-	if (!mq_is_showable(mq_survey(mq, wanted, &figures->survey, e), e,
+	if (!mq_is_showable(mq_stats(mq, wanted, &store_stats->stats, e), e,
 		missing) ||
-	    !mq_is_showable(mq_requests(mq, &figures->requests, e), e,
+	    !mq_is_showable(mq_request_stats(mq, &store_stats->requests, e), e,
 		missing) ||
-	    !mq_is_showable(mq_space(mq, &figures->space, e), e, missing))
+	    !mq_is_showable(mq_disk_usage(mq, &store_stats->space, e), e,
+		missing))
 		return -1;
-	return mq_standing_take(mq, &figures->standing, e);
+	return mq_replication_status_collect(mq, &store_stats->standing, e);
 }
 
 void
-mq_figures_free(struct mq_figures *figures)
+mq_store_stats_free(struct mq_store_stats *store_stats)
 {
-	mq_survey_free(&figures->survey);
-	mq_buf_free(&figures->requests);
-	mq_standing_free(&figures->standing);
+	mq_stats_free(&store_stats->stats);
+	mq_buf_free(&store_stats->requests);
+	mq_replication_status_free(&store_stats->standing);
 }
 
 int
-mq_print_store(const char *store, const struct mq_figures *figures, bool json,
-    struct mq_error *e)
+mq_print_store(const char *store, const struct mq_store_stats *store_stats,
+    bool json, struct mq_error *e)
 {
-	const struct mq_survey *const survey = &figures->survey;
+	const struct mq_stats *const stats = &store_stats->stats;
 	struct mq_buf out = { 0 };
 
-	mq_add_topics(survey, json, "topic", &out);
-	mq_buf_add(&out, "\n", !json && survey->topics.size > 0);
-	mq_add_groups(survey, json, "group", &out);
-	mq_buf_add(&out, "\n", !json && survey->lags.size > 0);
-	add_requests(&figures->requests, json, &out);
-	mq_buf_add(&out, "\n", !json && figures->requests.size > 0);
-	mq_add_copies(store, figures, json, &out);
+	mq_add_topics(stats, json, "topic", &out);
+	mq_buf_add(&out, "\n", !json && stats->topics.size > 0);
+	mq_add_groups(stats, json, "group", &out);
+	mq_buf_add(&out, "\n", !json && stats->lags.size > 0);
+	add_requests(&store_stats->requests, json, &out);
+	mq_buf_add(&out, "\n", !json && store_stats->requests.size > 0);
+	mq_add_store_status(store, store_stats, json, &out);
 	return mq_print_rows(0, &out, e);
 }

@@ -8,33 +8,33 @@
 
 /* Messages per second over the last MQ_RECENT_US. */
 static inline double
-mq_recent_rate(const struct mq_topic_figures *topic)
+mq_recent_rate(const struct mq_topic_stats *topic)
 {
 	return (double)topic->recent * MQ_SECOND / MQ_RECENT_US;
 }
 
 /* The replication status of a store, or the broker groups of a cluster.  Zero
  * this before the first use. */
-struct mq_standing {
+struct mq_replication_status {
 	bool known; /* is description set? An old server has none */
 	struct mq_description description;
 	struct mq_buf brokers; /* struct mq_broker */
 };
 
-int mq_standing_take(struct mq *mq, struct mq_standing *standing,
-    struct mq_error *e);
-void mq_standing_free(struct mq_standing *standing);
+int mq_replication_status_collect(struct mq *mq,
+    struct mq_replication_status *standing, struct mq_error *e);
+void mq_replication_status_free(struct mq_replication_status *standing);
 
 /* Is the store a replica, does it have replicas, was it ever promoted, or is it
  * under mq-elect? */
 static inline bool
-mq_is_replicated(const struct mq_standing *standing)
+mq_is_replicated(const struct mq_replication_status *standing)
 {
 	const struct mq_description *const d = &standing->description;
 
 	return standing->known &&
 	    (d->replica || d->term > 0 || d->replicas.size > 0 ||
-		d->mandate != MQ_UNELECTED);
+		d->leadership != MQ_UNELECTED);
 }
 
 static inline const char *
@@ -50,7 +50,7 @@ mq_replica_lag_bytes(const struct mq_description *d,
 	return d->end - mq_min(replica->held, d->end);
 }
 
-const char *mq_mandate_name(enum mq_mandate mandate);
+const char *mq_leadership_state_name(enum mq_leadership_state leadership);
 
 /* The columns that describe a replica.  mq_add_replica fills in the last one
  * only under mq-elect. */
@@ -65,29 +65,30 @@ void mq_add_replica(struct mq_listing *listing, const struct mq_description *d,
 void mq_add_location(struct mq_listing *listing, const char *location);
 
 /* All that mq-stat shows. */
-struct mq_figures {
-	struct mq_survey survey;
-	struct mq_buf requests; /* struct mq_request_figures */
-	struct mq_space space;
-	struct mq_standing standing;
+struct mq_store_stats {
+	struct mq_stats stats;
+	struct mq_buf requests; /* struct mq_request_counts */
+	struct mq_disk_usage space;
+	struct mq_replication_status standing;
 };
 
 /* Collect the statistics.  For missing, see mq_is_showable in listing.h. */
-int mq_figures_take(struct mq *mq, const struct mq_survey_options *wanted,
-    struct mq_figures *figures, struct mq_error *missing, struct mq_error *e);
-void mq_figures_free(struct mq_figures *figures);
+int mq_store_stats_collect(struct mq *mq, const struct mq_stats_options *wanted,
+    struct mq_store_stats *store_stats, struct mq_error *missing,
+    struct mq_error *e);
+void mq_store_stats_free(struct mq_store_stats *store_stats);
 
-int mq_print_store(const char *store, const struct mq_figures *figures,
+int mq_print_store(const char *store, const struct mq_store_stats *store_stats,
     bool json, struct mq_error *e);
 
 /* Add the final tables of mq_print_store: the replicas, the broker groups and
  * the store. */
-void mq_add_copies(const char *store, const struct mq_figures *figures,
-    bool json, struct mq_buf *out);
+void mq_add_store_status(const char *store,
+    const struct mq_store_stats *store_stats, bool json, struct mq_buf *out);
 
 /* Add a row for each topic.  type is the "type" member of each JSON object, or
  * NULL for none. */
-void mq_add_topics(const struct mq_survey *survey, bool json, const char *type,
+void mq_add_topics(const struct mq_stats *stats, bool json, const char *type,
     struct mq_buf *out);
 
 #endif

@@ -107,7 +107,7 @@ log_failure(const struct acceptor *a, const struct mq_address *peer,
 {
 	char who[MQ_ADDRESS_TEXT_SIZE];
 
-	mq_throttle_report(a->log, name_client(peer, who), e->what);
+	mq_log_limit_report(a->log, name_client(peer, who), e->what);
 }
 
 static size_t
@@ -136,7 +136,7 @@ give_to_process(struct acceptor *a, struct mq_new_connection *arrival,
 	struct mq_error e;
 	const pid_t pid = spawn(a,
 	    arrival->refusal != NULL ? MQ_REFUSING : MQ_SERVING,
-	    &arrival->greeting_fd, &e);
+	    &arrival->hello_fd, &e);
 
 	if (pid == -1)
 		refuse_client(a, arrival, peer, &e);
@@ -194,12 +194,12 @@ accept_one(struct acceptor *a, const struct mq_listener *listener)
 						       .out = fd },
 		.family = listener->address.any.sa_family,
 		.tls = listener->tls,
-		.greeting_fd = -1 };
+		.hello_fd = -1 };
 
 	if (fd != -1) {
 		dispatch_client(a, arrival, &peer);
 	} else if (errno != EAGAIN && errno != EINTR && errno != ECONNABORTED) {
-		mq_throttle_report(a->log, "accept", strerror(errno));
+		mq_log_limit_report(a->log, "accept", strerror(errno));
 		a->resume_us = mq_clock_steady_us() + SHORTAGE_US;
 	}
 }
@@ -240,7 +240,7 @@ clear_stalled_lobby(struct acceptor *a, int64_t now_us)
 	if (a->children.seated < MQ_LOBBY_SEATS)
 		return MQ_NEVER;
 	if (now_us >= a->children.moved_us + LOBBY_STALL_US) {
-		mq_throttle_report(a->log, "making room",
+		mq_log_limit_report(a->log, "making room",
 		    "dropped the clients that have not said who they are");
 		mq_lobby_clear(&a->children);
 	}
@@ -288,7 +288,7 @@ reap_children(struct acceptor *a)
 			continue;
 		(void)snprintf(who, sizeof(who), "%s process %d died",
 		    role_names[child_exit.role], (int)child_exit.pid);
-		mq_throttle_report(a->log, who,
+		mq_log_limit_report(a->log, who,
 		    strsignal(WTERMSIG(child_exit.status)));
 	}
 }

@@ -14,20 +14,20 @@
 
 struct topic_queue {
 	struct mq_map_entry entry; /* the key is the topic */
-	struct mq_parcels requests;
+	struct mq_append_requests requests;
 	STAILQ_ENTRY(topic_queue) link;
 };
 
 struct worker {
-	struct mq_courier *courier;
-	struct mq_porter append_thread;
+	struct mq_append_batcher *batcher;
+	struct mq_append_thread append_thread;
 	pthread_t thread;
 	pthread_cond_t wake;
 	bool idle;
 	LIST_ENTRY(worker) link;
 };
 
-struct mq_courier {
+struct mq_append_batcher {
 	pthread_mutex_t lock;
 	struct mq_map topic_queues;
 	STAILQ_HEAD(, topic_queue) waiting; /* topics that need a thread */
@@ -46,7 +46,7 @@ static void *run_worker(void *);
 /* Wake or start a thread if a topic is waiting.  If none is available, a busy
  * thread gets to the topic eventually. */
 static void
-wake_thread(struct mq_courier *c)
+wake_thread(struct mq_append_batcher *c)
 {
 	struct worker *w = LIST_FIRST(&c->idle);
 
@@ -71,13 +71,13 @@ wake_thread(struct mq_courier *c)
 static void
 drain_topic_queue(struct worker *w, struct topic_queue *queue)
 {
-	struct mq_courier *const c = w->courier;
-	struct mq_parcels requests = STAILQ_HEAD_INITIALIZER(requests);
+	struct mq_append_batcher *const c = w->batcher;
+	struct mq_append_requests requests = STAILQ_HEAD_INITIALIZER(requests);
 
 	STAILQ_CONCAT(&requests, &queue->requests);
 	(void)pthread_mutex_unlock(&c->lock);
-	mq_porter_carry(&w->append_thread, &requests);
-	mq_porter_tend(&w->append_thread);
+	mq_append_thread_store(&w->append_thread, &requests);
+	mq_append_thread_flush_if_due(&w->append_thread);
 	(void)pthread_mutex_lock(&c->lock);
 	if (!STAILQ_EMPTY(&queue->requests)) {
 		STAILQ_INSERT_TAIL(&c->waiting, queue, link);
@@ -91,8 +91,8 @@ drain_topic_queue(struct worker *w, struct topic_queue *queue)
 static void
 wait_for_work(struct worker *w)
 {
-	struct mq_courier *const c = w->courier;
-	const int64_t due_us = mq_porter_due(&w->append_thread);
+	struct mq_append_batcher *const c = w->batcher;
+	const int64_t due_us = mq_append_thread_due(&w->append_thread);
 	int code = 0;
 
 	w->idle = true;
@@ -105,7 +105,7 @@ wait_for_work(struct worker *w)
 	}
 	LIST_REMOVE(w, link);
 	(void)pthread_mutex_unlock(&c->lock);
-	mq_porter_tend(&w->append_thread);
+	mq_append_thread_flush_if_due(&w->append_thread);
 	(void)pthread_mutex_lock(&c->lock);
 }
 
@@ -113,7 +113,7 @@ static void *
 run_worker(void *arg)
 {
 	struct worker *const w = arg;
-	struct mq_courier *const c = w->courier;
+	struct mq_append_batcher *const c = w->batcher;
 	struct topic_queue *queue;
 
 	(void)pthread_mutex_lock(&c->lock);
@@ -132,20 +132,20 @@ run_worker(void *arg)
 }
 
 int
-mq_append_batcher_open(struct mq_courier **opened,
+mq_append_batcher_open(struct mq_append_batcher **opened,
     struct mq_gateway_store *store, struct mq_error *e)
 {
-	struct mq_courier *const c = malloc(sizeof(*c));
+	struct mq_append_batcher *const c = malloc(sizeof(*c));
 	int code;
 
 	if (c == NULL)
 		return mq_fail(e, errno, "start appending");
-	*c = (struct mq_courier){ PTHREAD_MUTEX_INITIALIZER, .waking = 1,
+	*c = (struct mq_append_batcher){ PTHREAD_MUTEX_INITIALIZER, .waking = 1,
 		.count = 1 };
 	STAILQ_INIT(&c->waiting);
 	for (size_t i = 0; i < MQ_APPEND_THREADS_MAX; i++)
 		c->workers[i] = (struct worker){ c,
-			MQ_PORTER_INITIALIZER(store),
+			MQ_APPEND_THREAD_INITIALIZER(store),
 			.wake = PTHREAD_COND_INITIALIZER };
 	if ((code = mq_thread_start(&c->workers[0].thread, run_worker,
 		 c->workers)) != 0) {
@@ -157,7 +157,7 @@ mq_append_batcher_open(struct mq_courier **opened,
 }
 
 int
-mq_append_batcher_close(struct mq_courier *c, struct mq_error *e)
+mq_append_batcher_close(struct mq_append_batcher *c, struct mq_error *e)
 {
 	int rc = 0;
 
@@ -170,7 +170,8 @@ mq_append_batcher_close(struct mq_courier *c, struct mq_error *e)
 	(void)pthread_mutex_unlock(&c->lock);
 	for (size_t i = 0; i < c->count; i++) {
 		(void)pthread_join(c->workers[i].thread, NULL);
-		if (mq_porter_close(&c->workers[i].append_thread, e) == -1)
+		if (mq_append_thread_close(&c->workers[i].append_thread, e) ==
+		    -1)
 			rc = -1;
 	}
 	free(c);
@@ -178,7 +179,7 @@ mq_append_batcher_close(struct mq_courier *c, struct mq_error *e)
 }
 
 static struct topic_queue *
-find_topic_queue(struct mq_courier *c, const char *topic)
+find_topic_queue(struct mq_append_batcher *c, const char *topic)
 {
 	struct topic_queue *queue = mq_map_find(&c->topic_queues,
 	    mq_bytes_of(topic));
@@ -194,14 +195,15 @@ find_topic_queue(struct mq_courier *c, const char *topic)
 }
 
 void
-mq_courier_post(struct mq_courier *c, struct mq_parcel *request)
+mq_append_batcher_post(struct mq_append_batcher *c,
+    struct mq_append_request *request)
 {
 	struct mq_error e;
 	struct topic_queue *queue;
 
 	request->stored = request->uncertain = 0;
 	request->more = false;
-	request->ticket.porter = NULL;
+	request->ticket.append_thread = NULL;
 	if (mq_name_check("topic", request->options.topic, &e) == -1) {
 		request->done(request, &e);
 		return;
@@ -218,7 +220,7 @@ mq_courier_post(struct mq_courier *c, struct mq_parcel *request)
 }
 
 void
-mq_courier_dispatch(struct mq_courier *c)
+mq_append_batcher_dispatch(struct mq_append_batcher *c)
 {
 	(void)pthread_mutex_lock(&c->lock);
 	wake_thread(c);
@@ -232,7 +234,8 @@ struct completion {
 };
 
 static void
-signal_completion(struct mq_parcel *request, const struct mq_error *failure)
+signal_completion(struct mq_append_request *request,
+    const struct mq_error *failure)
 {
 	struct completion *const completion = request->arg;
 
@@ -244,8 +247,8 @@ signal_completion(struct mq_parcel *request, const struct mq_error *failure)
 }
 
 int
-mq_courier_deliver(struct mq_courier *c, struct mq_parcel *request,
-    struct mq_error *e)
+mq_append_batcher_post_and_wait(struct mq_append_batcher *c,
+    struct mq_append_request *request, struct mq_error *e)
 {
 	struct completion completion = { .e = e };
 
@@ -254,8 +257,8 @@ mq_courier_deliver(struct mq_courier *c, struct mq_parcel *request,
 		    request->options.topic);
 	request->done = signal_completion;
 	request->arg = &completion;
-	mq_courier_post(c, request);
-	mq_courier_dispatch(c);
+	mq_append_batcher_post(c, request);
+	mq_append_batcher_dispatch(c);
 	while (sem_wait(&completion.finished) == -1)
 		continue; /* only a signal can make it fail */
 	(void)sem_destroy(&completion.finished);

@@ -14,14 +14,14 @@
 /* Identifies the flush that an append request still needs; see
  * deferred_flush.h. */
 struct mq_flush_ticket {
-	struct mq_porter *porter; /* NULL if no flush is needed */
-	uint64_t serial;	  /* the number of that thread's write */
+	struct mq_append_thread *append_thread; /* NULL if no flush is needed */
+	uint64_t serial;   /* the number of that thread's write */
 	uint64_t failures; /* the thread's failed flushes before the write */
 };
 
 /* A request to append messages.  The request and all that it points to belong
  * to the caller, and must stay valid until done is called. */
-struct mq_parcel {
+struct mq_append_request {
 	struct mq_producer_options options; /* no transaction, and not atomic */
 	const struct mq_message *messages;
 	size_t count;
@@ -33,7 +33,7 @@ struct mq_parcel {
 	/* Called once, from an append thread, and must not block.  The error is
 	 * NULL if every message was stored, and is valid only during the
 	 * call. */
-	void (*done)(struct mq_parcel *, const struct mq_error *);
+	void (*done)(struct mq_append_request *, const struct mq_error *);
 	void *arg;
 
 	/* Result: this many messages, from the first, are acknowledged. */
@@ -51,27 +51,28 @@ struct mq_parcel {
 	 * request, so that it can put off waking its thread. */
 	bool more;
 
-	STAILQ_ENTRY(mq_parcel) link;
+	STAILQ_ENTRY(mq_append_request) link;
 };
 
-struct mq_courier;
+struct mq_append_batcher;
 
 /* The store must outlive the batcher.  Closing stores the requests that are
  * still queued. */
-int mq_append_batcher_open(struct mq_courier **opened,
+int mq_append_batcher_open(struct mq_append_batcher **opened,
     struct mq_gateway_store *store, struct mq_error *e);
-int mq_append_batcher_close(struct mq_courier *c, struct mq_error *e);
+int mq_append_batcher_close(struct mq_append_batcher *c, struct mq_error *e);
 
 /* Queue a request, from any thread.  A topic's requests are stored in the order
  * posted, and one that fails does not stop the next.  Work may not start until
- * mq_courier_dispatch, so post all available requests first.  If posting fails,
- * done is called at once. */
-void mq_courier_post(struct mq_courier *c, struct mq_parcel *request);
-void mq_courier_dispatch(struct mq_courier *c);
+ * mq_append_batcher_dispatch, so post all available requests first.  If posting
+ * fails, done is called at once. */
+void mq_append_batcher_post(struct mq_append_batcher *c,
+    struct mq_append_request *request);
+void mq_append_batcher_dispatch(struct mq_append_batcher *c);
 
 /* Post a request, dispatch, and wait for the result.  This sets done and
  * arg. */
-int mq_courier_deliver(struct mq_courier *c, struct mq_parcel *request,
-    struct mq_error *e);
+int mq_append_batcher_post_and_wait(struct mq_append_batcher *c,
+    struct mq_append_request *request, struct mq_error *e);
 
 #endif

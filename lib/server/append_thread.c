@@ -24,7 +24,7 @@ struct mq_cached_producer {
 };
 
 static void
-close_producer(struct mq_porter *p, size_t index)
+close_producer(struct mq_append_thread *p, size_t index)
 {
 	const size_t last = --p->count;
 
@@ -37,7 +37,7 @@ close_producer(struct mq_porter *p, size_t index)
 
 /* Record the result of a flush for the holders of tickets.  Returns rc. */
 static int
-record_flush(struct mq_porter *p, int rc, const struct mq_error *e)
+record_flush(struct mq_append_thread *p, int rc, const struct mq_error *e)
 {
 	if (rc == -1 && p->flushed < p->serial) {
 		p->failure = *e;
@@ -48,7 +48,7 @@ record_flush(struct mq_porter *p, int rc, const struct mq_error *e)
 }
 
 static int
-close_store(struct mq_porter *p, struct mq_error *e)
+close_store(struct mq_append_thread *p, struct mq_error *e)
 {
 	struct mq *const mq = p->mq;
 
@@ -59,7 +59,7 @@ close_store(struct mq_porter *p, struct mq_error *e)
 }
 
 int
-mq_porter_close(struct mq_porter *p, struct mq_error *e)
+mq_append_thread_close(struct mq_append_thread *p, struct mq_error *e)
 {
 	int rc;
 
@@ -70,7 +70,7 @@ mq_porter_close(struct mq_porter *p, struct mq_error *e)
 }
 
 static void
-close_and_report(struct mq_porter *p)
+close_and_report(struct mq_append_thread *p)
 {
 	struct mq_error e;
 
@@ -79,7 +79,7 @@ close_and_report(struct mq_porter *p)
 }
 
 static void
-flush_store(struct mq_porter *p)
+flush_store(struct mq_append_thread *p)
 {
 	struct mq_error e; /* closing fails too, and reports it */
 
@@ -92,7 +92,7 @@ flush_store(struct mq_porter *p)
 int
 mq_append_thread_flush(const struct mq_flush_ticket *ticket, struct mq_error *e)
 {
-	struct mq_porter *const p = ticket->porter;
+	struct mq_append_thread *const p = ticket->append_thread;
 	bool failed;
 
 	if (p->flushed >= ticket->serial && p->failures == ticket->failures)
@@ -107,7 +107,7 @@ mq_append_thread_flush(const struct mq_flush_ticket *ticket, struct mq_error *e)
 }
 
 static int64_t
-next_due(const struct mq_porter *p)
+next_due(const struct mq_append_thread *p)
 {
 	return p->mq == NULL ?
 	    MQ_NEVER :
@@ -117,13 +117,13 @@ next_due(const struct mq_porter *p)
 }
 
 int64_t
-mq_porter_due(const struct mq_porter *p)
+mq_append_thread_due(const struct mq_append_thread *p)
 {
 	return p->due_us;
 }
 
 void
-mq_porter_tend(struct mq_porter *p)
+mq_append_thread_flush_if_due(struct mq_append_thread *p)
 {
 	const int64_t now_us = mq_clock_steady_us();
 
@@ -142,7 +142,7 @@ mq_porter_tend(struct mq_porter *p)
 }
 
 static struct mq_producer_options
-options_of(const struct mq_parcel *request)
+options_of(const struct mq_append_request *request)
 {
 	struct mq_producer_options options = request->options;
 
@@ -162,8 +162,8 @@ are_alike(const struct mq_producer_options *a,
 }
 
 static int
-add_producer(struct mq_porter *p, const struct mq_producer_options *options,
-    struct mq_error *e)
+add_producer(struct mq_append_thread *p,
+    const struct mq_producer_options *options, struct mq_error *e)
 {
 	struct mq_cached_producer *cached;
 
@@ -191,8 +191,8 @@ add_producer(struct mq_porter *p, const struct mq_producer_options *options,
 /* Find or open a producer with these options, and move it to the front of the
  * cache. */
 static int
-choose_producer(struct mq_porter *p, const struct mq_producer_options *options,
-    struct mq_error *e)
+choose_producer(struct mq_append_thread *p,
+    const struct mq_producer_options *options, struct mq_error *e)
 {
 	struct mq_cached_producer *chosen;
 	size_t index = 0;
@@ -220,7 +220,7 @@ struct append_batch {
 	struct mq_flush_ticket ticket;
 	struct mq_producer *producer;
 	struct mq_buf *dropped;
-	struct mq_parcels requests;
+	struct mq_append_requests requests;
 	uint64_t before; /* the producer's acknowledged count at the start */
 };
 
@@ -228,9 +228,10 @@ struct append_batch {
  * only in flush level go together, at the highest level.  Otherwise clients
  * that alternate between two levels would each pay for a flush. */
 static void
-plan_batch(struct append_batch *batch, const struct mq_parcels *requests)
+plan_batch(struct append_batch *batch,
+    const struct mq_append_requests *requests)
 {
-	const struct mq_parcel *request;
+	const struct mq_append_request *request;
 
 	batch->options = options_of(STAILQ_FIRST(requests));
 	batch->deferred = true;
@@ -254,7 +255,7 @@ plan_batch(struct append_batch *batch, const struct mq_parcels *requests)
  * waits for no replica, because mq_flush does not wait for the replicas' disks.
  * If that cannot be determined, the answer is no. */
 static bool
-may_defer(struct mq_porter *p, struct mq_cached_producer *cached)
+may_defer(struct mq_append_thread *p, struct mq_cached_producer *cached)
 {
 	const int64_t now_us = mq_clock_steady_us();
 	struct mq_description store = { 0 };
@@ -267,14 +268,15 @@ may_defer(struct mq_porter *p, struct mq_cached_producer *cached)
 					   &topic, &ignored) == 0 &&
 		    topic.value[MQ_SET_REPLICAS] == 0 &&
 		    mq_describe(p->mq, MQ_OF_ROLE, &store, &ignored) == 0 &&
-		    store.mandate == MQ_UNELECTED;
+		    store.leadership == MQ_UNELECTED;
 		mq_description_free(&store);
 	}
 	return cached->unreplicated;
 }
 
 static int
-open_batch(struct mq_porter *p, struct append_batch *batch, struct mq_error *e)
+open_batch(struct mq_append_thread *p, struct append_batch *batch,
+    struct mq_error *e)
 {
 	struct mq_producer_options async = batch->options;
 
@@ -286,7 +288,7 @@ open_batch(struct mq_porter *p, struct append_batch *batch, struct mq_error *e)
 			batch->ticket = (struct mq_flush_ticket){ p,
 				++p->serial, p->failures };
 	}
-	if (batch->ticket.porter == NULL &&
+	if (batch->ticket.append_thread == NULL &&
 	    choose_producer(p, &batch->options, e) == -1)
 		return -1;
 	batch->producer = p->producers[0]->producer;
@@ -299,11 +301,11 @@ open_batch(struct mq_porter *p, struct append_batch *batch, struct mq_error *e)
 /* Give the batch's messages to the producer and send them.  A refused message
  * ends the batch, so that it does not fail other clients' requests. */
 static int
-send_batch(struct append_batch *batch, struct mq_parcels *rest,
+send_batch(struct append_batch *batch, struct mq_append_requests *rest,
     struct mq_error *e)
 {
 	for (size_t taken = 0; taken < batch->count; taken++) {
-		struct mq_parcel *const request = STAILQ_FIRST(rest);
+		struct mq_append_request *const request = STAILQ_FIRST(rest);
 
 		STAILQ_REMOVE_HEAD(rest, link);
 		STAILQ_INSERT_TAIL(&batch->requests, request, link);
@@ -321,7 +323,7 @@ send_batch(struct append_batch *batch, struct mq_parcels *rest,
  * each.  If a message was refused only when the batch was sent, the requests
  * behind it have not been stored, and go back to be retried. */
 static void
-complete_requests(struct append_batch *batch, struct mq_parcels *rest,
+complete_requests(struct append_batch *batch, struct mq_append_requests *rest,
     const struct mq_error *failure)
 {
 	const struct mq_producer_status *const status =
@@ -330,7 +332,7 @@ complete_requests(struct append_batch *batch, struct mq_parcels *rest,
 	uint64_t uncertain = status->uncertain + status->pending;
 	const bool *dropped = MQ_BUF_ITEMS(batch->dropped, bool);
 	const struct mq_id *ids;
-	struct mq_parcel *request;
+	struct mq_append_request *request;
 	struct mq_error doubt;
 	size_t known;
 
@@ -383,10 +385,11 @@ complete_requests(struct append_batch *batch, struct mq_parcels *rest,
  * only the first.  Any other fails them all, since each would meet the same
  * error after a timeout of its own. */
 static void
-fail_requests(struct mq_parcels *requests, const struct mq_error *failure)
+fail_requests(struct mq_append_requests *requests,
+    const struct mq_error *failure)
 {
 	const bool all = failure->status != EX_USAGE;
-	struct mq_parcel *request;
+	struct mq_append_request *request;
 
 	do {
 		if ((request = STAILQ_FIRST(requests)) == NULL)
@@ -417,7 +420,8 @@ met_old_store(const struct append_batch *batch, const struct mq_error *e)
 }
 
 void
-mq_porter_carry(struct mq_porter *p, struct mq_parcels *requests)
+mq_append_thread_store(struct mq_append_thread *p,
+    struct mq_append_requests *requests)
 {
 	struct mq_error e;
 

@@ -9,11 +9,11 @@
 
 #define MQ_CACHED_PRODUCERS 32
 
-STAILQ_HEAD(mq_parcels, mq_parcel);
+STAILQ_HEAD(mq_append_requests, mq_append_request);
 
 /* Used by one thread at a time, except that any thread may call
  * mq_append_thread_flush. */
-struct mq_porter {
+struct mq_append_thread {
 	struct mq_gateway_store *store;
 	int64_t due_us;
 	_Atomic uint64_t flushed; /* the last serial that is on disk */
@@ -32,26 +32,28 @@ struct mq_porter {
 	    *producers[MQ_CACHED_PRODUCERS]; /* most recently used first */
 };
 
-#define MQ_PORTER_INITIALIZER(served)                  \
+#define MQ_APPEND_THREAD_INITIALIZER(served)           \
 	{                                              \
 		.store = (served), .due_us = MQ_NEVER, \
 		.lock = PTHREAD_MUTEX_INITIALIZER      \
 	}
 
 /* Store the requests in order, and call done for each. */
-void mq_porter_carry(struct mq_porter *p, struct mq_parcels *requests);
+void mq_append_thread_store(struct mq_append_thread *p,
+    struct mq_append_requests *requests);
 
-/* mq_porter_tend flushes the handle when a flush is due or after a short idle
- * time, and closes it after a long one.  Failures go to the observer.
- * mq_porter_due returns when to call it, on the steady clock. */
-int64_t mq_porter_due(const struct mq_porter *p);
-void mq_porter_tend(struct mq_porter *p);
+/* mq_append_thread_flush_if_due flushes the handle when a flush is due or after
+ * a short idle time, and closes it after a long one.  Failures go to the
+ * observer. mq_append_thread_due returns when to call it, on the steady clock.
+ */
+int64_t mq_append_thread_due(const struct mq_append_thread *p);
+void mq_append_thread_flush_if_due(struct mq_append_thread *p);
 
 /* Wait until the ticket's write is on disk.  Fails if any deferred flush of
  * that append thread has failed since the write. */
 int mq_append_thread_flush(const struct mq_flush_ticket *ticket,
     struct mq_error *e);
 
-int mq_porter_close(struct mq_porter *p, struct mq_error *e);
+int mq_append_thread_close(struct mq_append_thread *p, struct mq_error *e);
 
 #endif

@@ -154,7 +154,7 @@ consumer_open(struct mq *mq, const struct mq_consumer_options *options,
 }
 
 static int
-settle(struct mq *mq, struct mq_outcome *outcomes, size_t count,
+acknowledge(struct mq *mq, struct mq_outcome *outcomes, size_t count,
     enum mq_flush level, struct mq_error *e)
 {
 	const struct authorized *const g = authorized_of(mq);
@@ -162,7 +162,7 @@ settle(struct mq *mq, struct mq_outcome *outcomes, size_t count,
 	for (size_t i = 0; i < count; i++)
 		if (need_group(g, MQ_READ, outcomes[i].lease.group, e) == -1)
 			return -1;
-	return mq_settle(g->inner, outcomes, count, level, e);
+	return mq_acknowledge(g->inner, outcomes, count, level, e);
 }
 
 static int
@@ -221,32 +221,32 @@ query_close(struct mq_query *query)
 }
 
 static void
-filter_stats(const struct mq_user *user, struct mq_survey *survey)
+filter_stats(const struct mq_user *user, struct mq_stats *stats)
 {
-	struct mq_topic_figures *const topics = MQ_BUF_ITEMS(&survey->topics,
-	    struct mq_topic_figures);
-	struct mq_lag *const lags = MQ_BUF_ITEMS(&survey->lags, struct mq_lag);
+	struct mq_topic_stats *const topics = MQ_BUF_ITEMS(&stats->topics,
+	    struct mq_topic_stats);
+	struct mq_lag *const lags = MQ_BUF_ITEMS(&stats->lags, struct mq_lag);
 	size_t kept = 0;
 
-	for (size_t i = 0; i < MQ_BUF_COUNT(&survey->topics, *topics); i++)
+	for (size_t i = 0; i < MQ_BUF_COUNT(&stats->topics, *topics); i++)
 		if (mq_user_may(user, MQ_ANY_RIGHT, MQ_OF_TOPIC,
 			topics[i].name))
 			topics[kept++] = topics[i];
-	survey->topics.size = kept * sizeof(*topics);
+	stats->topics.size = kept * sizeof(*topics);
 	kept = 0;
-	for (size_t i = 0; i < MQ_BUF_COUNT(&survey->lags, *lags); i++)
+	for (size_t i = 0; i < MQ_BUF_COUNT(&stats->lags, *lags); i++)
 		if (mq_user_may(user, MQ_ANY_RIGHT, MQ_OF_TOPIC,
 			lags[i].topic) &&
 		    mq_user_may(user, MQ_READ, MQ_OF_GROUP, lags[i].group))
 			lags[kept++] = lags[i];
-	survey->lags.size = kept * sizeof(*lags);
+	stats->lags.size = kept * sizeof(*lags);
 }
 
 /* The results are filtered even after a failure, since a cluster fills in what
  * it can. */
 static int
-survey(struct mq *mq, const struct mq_survey_options *options,
-    struct mq_survey *found, struct mq_error *e)
+stats(struct mq *mq, const struct mq_stats_options *options,
+    struct mq_stats *found, struct mq_error *e)
 {
 	const struct authorized *const g = authorized_of(mq);
 	int rc;
@@ -255,20 +255,20 @@ survey(struct mq *mq, const struct mq_survey_options *options,
 		e) == -1 ||
 	    need_group(g, MQ_READ, options->group, e) == -1)
 		return -1;
-	rc = mq_survey(g->inner, options, found, e);
+	rc = mq_stats(g->inner, options, found, e);
 	filter_stats(g->user, found);
 	return rc;
 }
 
 static int
-space(struct mq *mq, struct mq_space *found, struct mq_error *e)
+disk_usage(struct mq *mq, struct mq_disk_usage *found, struct mq_error *e)
 {
-	return mq_space(authorized_of(mq)->inner, found, e);
+	return mq_disk_usage(authorized_of(mq)->inner, found, e);
 }
 
 /* Request statistics cover all users, so a restricted user gets none. */
 static int
-requests(struct mq *mq, struct mq_buf *stats, struct mq_error *e)
+request_stats(struct mq *mq, struct mq_buf *stats, struct mq_error *e)
 {
 	(void)mq;
 	(void)e;
@@ -330,7 +330,7 @@ group_redrive(struct mq *mq, const char *group, uint64_t *moved,
 
 	*moved = 0;
 	if (need_group(g, MQ_ADMIN, group, e) == -1 ||
-	    mq_dead_topic(group, dead, e) == -1 ||
+	    mq_dead_letter_topic(group, dead, e) == -1 ||
 	    mq_user_need(g->user, MQ_READ, MQ_OF_TOPIC, dead, e) == -1)
 		return -1;
 	if (!is_local(g))
@@ -350,14 +350,14 @@ static const struct mq_driver driver = { .flush_due = flush_due,
 	.producer_open = producer_open,
 	.txn_decide = txn_decide,
 	.consumer_open = consumer_open,
-	.settle = settle,
+	.acknowledge = acknowledge,
 	.query_open = query_open,
 	.query_next = query_next,
 	.query_id = query_id,
 	.query_close = query_close,
-	.survey = survey,
-	.space = space,
-	.requests = requests,
+	.stats = stats,
+	.disk_usage = disk_usage,
+	.request_stats = request_stats,
 	.brokers = brokers,
 	.group_seek = group_seek,
 	.group_delete = group_delete,
@@ -381,7 +381,7 @@ mq_authorized_open(struct mq **opened, struct mq *inner,
 		return mq_fail(e, errno, "open the store");
 	*g = (struct authorized){ &driver, inner, user };
 	if (is_local(g))
-		inner->guard = (struct mq_guard){ allows, user };
+		inner->rights_check = (struct mq_rights_check){ allows, user };
 	*opened = (void *)g;
 	return 0;
 }
@@ -393,7 +393,7 @@ mq_authorized_unwrap(struct mq *mq)
 	struct mq *const inner = g->inner;
 
 	if (is_local(g))
-		inner->guard = (struct mq_guard){ NULL };
+		inner->rights_check = (struct mq_rights_check){ NULL };
 	free(g);
 	return inner;
 }

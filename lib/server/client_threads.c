@@ -89,7 +89,7 @@ run_client_thread(void *arg)
 
 	if (mq_handshake_and_serve(&client_thread->handshake,
 		&client_thread->arrival, &e) == -1)
-		mq_throttle_report(threads->log, client_thread->who, e.what);
+		mq_log_limit_report(threads->log, client_thread->who, e.what);
 	(void)pthread_mutex_lock(&threads->lock);
 	mq_close_fd(&client_thread->arrival.stream.in);
 	LIST_REMOVE(client_thread, link);

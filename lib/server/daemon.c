@@ -38,9 +38,9 @@ static int
 serve_one(struct mq_handshake *handshake, int in, int out, struct mq_error *e)
 {
 	struct mq_new_connection arrival = { .family = AF_UNSPEC,
-		.greeting_fd = -1 };
+		.hello_fd = -1 };
 	struct mq_address own;
-	struct mq_loan stdio;
+	struct mq_stdio_stream stdio;
 	int rc;
 
 	if (was_accepted(in, &own)) {
@@ -57,12 +57,12 @@ serve_one(struct mq_handshake *handshake, int in, int out, struct mq_error *e)
 	/* The exit of a child inherited from a shell must not be mistaken for a
 	 * signal to stop. */
 	(void)signal(SIGCHLD, SIG_IGN);
-	if (mq_borrow(&stdio, in, out, e) == -1)
+	if (mq_stdio_stream_open(&stdio, in, out, e) == -1)
 		return -1;
 	arrival.stream = stdio.stream;
 	(void)sd_notify(0, "READY=1");
 	rc = mq_handshake_and_serve(handshake, &arrival, e);
-	mq_give_back(&stdio);
+	mq_stdio_stream_restore(&stdio);
 	return rc;
 }
 

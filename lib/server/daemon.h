@@ -9,12 +9,12 @@
 #include "wire/listen.h"
 
 /* A connected client, as seen by the process or thread that serves it. */
-struct mq_guest {
+struct mq_daemon_client {
 	struct mq_stream stream;
 	struct mq_claim claim; /* its identity according to the transport */
 	const struct mq_access *access; /* NULL without an access file */
-	int signal_fd;	 /* SIGHUP means reload; any other signal means stop */
-	int greeting_fd; /* close it once the client is identified; or -1 */
+	int signal_fd; /* SIGHUP means reload; any other signal means stop */
+	int hello_fd;  /* close it once the client is identified; or -1 */
 	struct mq_client_thread
 
 	    /* Set instead of access in a threaded daemon; see client_threads.h.
@@ -32,7 +32,8 @@ struct mq_daemon {
 
 	const char *directory; /* of the store; NULL if the store is remote */
 
-	int (*serve)(void *arg, const struct mq_guest *, struct mq_error *);
+	int (*serve)(void *arg, const struct mq_daemon_client *,
+	    struct mq_error *);
 	/* Called instead of serve, to tell a client why it is refused.  Must
 	 * not block. */
 	void (*refuse)(const struct mq_stream *, const struct mq_error *);

@@ -32,8 +32,8 @@ enum {
 	{ MQ_KEY_FLUSH, "flush", "LEVEL", \
 	    "none, async or sync (the default)" }
 
-#define MQ_HANDSHAKE_OPTIONS MQ_GATE_OPTIONS_UP_TO("4096")
-#define MQ_GATE_OPTIONS_UP_TO(connections) \
+#define MQ_HANDSHAKE_OPTIONS MQ_HANDSHAKE_OPTIONS_UP_TO("4096")
+#define MQ_HANDSHAKE_OPTIONS_UP_TO(connections) \
 	{ MQ_KEY_ACCESS, "access", "FILE", "the users and their rights" }, \
 	{ MQ_KEY_TLS_CERT, "tls-cert", "FILE", \
 	    "speak TLS, with this certificate" }, \

@@ -9,14 +9,14 @@
  * last one's serial. */
 void
 mq_deferred_flush_add(struct mq_deferred_flush *set,
-    const struct mq_parcel *request)
+    const struct mq_append_request *request)
 {
 	const struct mq_flush_ticket *const ticket = &request->ticket;
 
-	if (ticket->porter == NULL)
+	if (ticket->append_thread == NULL)
 		return;
 	for (size_t i = 0; i < set->count; i++)
-		if (set->tickets[i].porter == ticket->porter) {
+		if (set->tickets[i].append_thread == ticket->append_thread) {
 			set->tickets[i].serial = ticket->serial;
 			return;
 		}

@@ -15,7 +15,7 @@ struct mq_deferred_flush {
 };
 
 void mq_deferred_flush_add(struct mq_deferred_flush *set,
-    const struct mq_parcel *request);
+    const struct mq_append_request *request);
 
 /* Flush everything that was added, and empty the set.  After a failure, any of
  * those messages may be lost. */

@@ -16,7 +16,7 @@
 int
 mq_gateway_borrow(struct mq_gateway *g, struct mq **mq, struct mq_error *e)
 {
-	return mq_spares_take(g->spares, MQ_LOAN_PLAIN, mq, e);
+	return mq_handle_pool_get(g->handle_pool, MQ_HANDLE_PLAIN, mq, e);
 }
 
 /* Might this error have left the handle unusable?  EX_NOPERM counts, since a
@@ -35,9 +35,9 @@ mq_gateway_return(struct mq_gateway *g, struct mq *mq,
 	struct mq_error e;
 
 	if (failure != NULL && failure->code == MQ_REPLACED)
-		mq_handle_pool_clear(g->spares);
+		mq_handle_pool_clear(g->handle_pool);
 	if (mq != NULL && !breaks_handle(failure))
-		mq_handle_pool_put(g->spares, mq);
+		mq_handle_pool_put(g->handle_pool, mq);
 	else if (mq_close(mq, &e) == -1)
 		mq_report(e.what);
 }
@@ -103,9 +103,9 @@ start_and_serve(struct mq_gateway *g, struct mq_error *e)
 	    mq_store_privacy_check(g->store.options.store, e) == -1)
 		return -1;
 	if (mq_log_limit_open(&g->log, e) == -1 ||
-	    mq_handle_pool_open(&g->spares, &g->store, e) == -1 ||
+	    mq_handle_pool_open(&g->handle_pool, &g->store, e) == -1 ||
 	    try_store(g, e) == -1 || open_quotas(g, e) == -1 ||
-	    mq_append_batcher_open(&g->courier, &g->store, e) == -1 ||
+	    mq_append_batcher_open(&g->batcher, &g->store, e) == -1 ||
 	    (g->start != NULL && g->start(g->daemon.arg, e) == -1))
 		return -1;
 	rc = mq_daemon_run(&g->daemon, e);
@@ -128,9 +128,9 @@ mq_gateway_run(struct mq_gateway *g, const struct mq_cli *cli,
 	g->store.options = mq_cli_options(cli, true);
 	g->store.options.observer.progress = NULL;
 	rc = start_and_serve(g, e);
-	if (mq_append_batcher_close(g->courier, rc == -1 ? &later : e) == -1)
+	if (mq_append_batcher_close(g->batcher, rc == -1 ? &later : e) == -1)
 		rc = -1;
-	if (mq_handle_pool_close(g->spares, rc == -1 ? &later : e) == -1)
+	if (mq_handle_pool_close(g->handle_pool, rc == -1 ? &later : e) == -1)
 		rc = -1;
 	close_quotas(g);
 	mq_log_limit_close(g->log);

@@ -27,8 +27,8 @@ struct mq_gateway {
 	void (*stop)(void *arg);
 
 	struct mq_gateway_store store;
-	struct mq_courier *courier;
-	struct mq_handle_pool *spares;
+	struct mq_append_batcher *batcher;
+	struct mq_handle_pool *handle_pool;
 	struct mq_log_limit *log;
 
 	/* A temporary directory for quotas, if the store is remote. */

@@ -32,7 +32,7 @@ struct mq_handle_pool {
 
 	pthread_mutex_t lock; /* protects the fields below */
 	pthread_cond_t change;
-	struct idle_list plain, hasty;
+	struct idle_list plain, fail_fast;
 	int64_t waking_us; /* when the thread wakes next */
 	bool closing;
 };
@@ -60,8 +60,8 @@ static void
 add_idle(struct mq_handle_pool *s, struct mq *mq, int64_t due_us)
 {
 	struct idle_list *const list = s->cluster &&
-		mq_cluster_of(mq)->options.hasty ?
-	    &s->hasty :
+		mq_cluster_of(mq)->options.fail_fast ?
+	    &s->fail_fast :
 	    &s->plain;
 
 	(void)pthread_mutex_lock(&s->lock);
@@ -177,7 +177,7 @@ mq_handle_pool_close(struct mq_handle_pool *s, struct mq_error *e)
 	(void)pthread_cond_signal(&s->change);
 	(void)pthread_mutex_unlock(&s->lock);
 	(void)pthread_join(s->thread, NULL);
-	rc = close_idle_list(&s->hasty, e);
+	rc = close_idle_list(&s->fail_fast, e);
 	if (close_idle_list(&s->plain, e) == -1)
 		rc = -1;
 	free(s);
@@ -198,19 +198,19 @@ choose_idle(struct idle_list *list, bool brief)
 }
 
 int
-mq_spares_take(struct mq_handle_pool *s, enum mq_loan kind, struct mq **mq,
-    struct mq_error *e)
+mq_handle_pool_get(struct mq_handle_pool *s, enum mq_handle_kind kind,
+    struct mq **mq, struct mq_error *e)
 {
 	struct mq_options options = s->store->options;
 
-	if (kind == MQ_LOAN_HASTY && s->cluster) {
-		options.hasty = true;
+	if (kind == MQ_HANDLE_FAIL_FAST && s->cluster) {
+		options.fail_fast = true;
 		options.timeout_us = mq_sooner(options.timeout_us,
 		    FAIL_FAST_TIMEOUT_US);
 	}
 	(void)pthread_mutex_lock(&s->lock);
-	*mq = choose_idle(options.hasty ? &s->hasty : &s->plain,
-	    kind == MQ_LOAN_BRIEF);
+	*mq = choose_idle(options.fail_fast ? &s->fail_fast : &s->plain,
+	    kind == MQ_HANDLE_BRIEF);
 	(void)pthread_mutex_unlock(&s->lock);
 	return *mq != NULL ? 0 :
 			     mq_gateway_store_open(s->store, &options, mq, e);
@@ -231,8 +231,8 @@ mq_handle_pool_clear(struct mq_handle_pool *s)
 
 	(void)pthread_mutex_lock(&s->lock);
 	lists[0] = s->plain;
-	lists[1] = s->hasty;
-	s->plain.count = s->hasty.count = 0;
+	lists[1] = s->fail_fast;
+	s->plain.count = s->fail_fast.count = 0;
 	(void)pthread_mutex_unlock(&s->lock);
 	for (size_t i = 0; i < MQ_COUNT(lists); i++)
 		while (lists[i].count > 0)

@@ -15,18 +15,18 @@
 #define MQ_IDLE_CLOSE_US (10 * MQ_SECOND)
 
 /* The kind of handle that a borrower needs. */
-enum mq_loan {
+enum mq_handle_kind {
 	/* It has no flush pending, so the borrower may sleep while holding
 	 * it. */
-	MQ_LOAN_PLAIN,
+	MQ_HANDLE_PLAIN,
 
 	/* It may have a flush pending, so return it without waiting for
 	 * anything. */
-	MQ_LOAN_BRIEF,
+	MQ_HANDLE_BRIEF,
 
-	/* Like MQ_LOAN_PLAIN, but in a cluster it does not wait for a broker
+	/* Like MQ_HANDLE_PLAIN, but in a cluster it does not wait for a broker
 	 * group that is down.  For statistics. */
-	MQ_LOAN_HASTY
+	MQ_HANDLE_FAIL_FAST
 };
 
 struct mq_handle_pool;
@@ -38,8 +38,8 @@ int mq_handle_pool_close(struct mq_handle_pool *s, struct mq_error *e);
 
 /* Get a handle from the pool or put one back, from any thread.  If a later
  * flush of the handle fails, the observer is told. */
-int mq_spares_take(struct mq_handle_pool *s, enum mq_loan kind, struct mq **mq,
-    struct mq_error *e);
+int mq_handle_pool_get(struct mq_handle_pool *s, enum mq_handle_kind kind,
+    struct mq **mq, struct mq_error *e);
 void mq_handle_pool_put(struct mq_handle_pool *s, struct mq *mq);
 
 /* Close every idle handle, for example when the store has been replaced. */

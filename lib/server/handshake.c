@@ -135,7 +135,8 @@ mq_handshake_close(struct mq_handshake *handshake)
 }
 
 static int
-examine_socket(struct mq_guest *client, sa_family_t family, struct mq_error *e)
+examine_socket(struct mq_daemon_client *client, sa_family_t family,
+    struct mq_error *e)
 {
 	const int fd = client->stream.in;
 	struct ucred peer;
@@ -155,7 +156,7 @@ examine_socket(struct mq_guest *client, sa_family_t family, struct mq_error *e)
 /* During the TLS handshake there is no work to finish, so a stop signal may
  * simply kill the process. */
 static int
-start_tls(const struct mq_handshake *handshake, struct mq_guest *client,
+start_tls(const struct mq_handshake *handshake, struct mq_daemon_client *client,
     struct mq_error *e)
 {
 	const bool alone = client->client_thread == NULL;
@@ -164,7 +165,7 @@ start_tls(const struct mq_handshake *handshake, struct mq_guest *client,
 	if (alone)
 		mq_handshake_set_killable(true);
 	rc = mq_tls_start(&client->stream, handshake->tls, NULL,
-	    mq_clock_steady_us() + MQ_GREETING_US, e);
+	    mq_clock_steady_us() + MQ_HELLO_TIMEOUT_US, e);
 	if (alone)
 		mq_handshake_set_killable(false);
 	if (rc == 0)
@@ -174,7 +175,7 @@ start_tls(const struct mq_handshake *handshake, struct mq_guest *client,
 
 static int
 serve_or_refuse(const struct mq_handshake *handshake,
-    const struct mq_new_connection *arrival, struct mq_guest *client,
+    const struct mq_new_connection *arrival, struct mq_daemon_client *client,
     struct mq_error *e)
 {
 	const struct mq_daemon *const daemon = handshake->daemon;
@@ -193,11 +194,11 @@ int
 mq_handshake_and_serve(const struct mq_handshake *handshake,
     const struct mq_new_connection *arrival, struct mq_error *e)
 {
-	struct mq_guest client = { .stream = arrival->stream,
-		.claim.vouched = handshake->daemon->options.user,
+	struct mq_daemon_client client = { .stream = arrival->stream,
+		.claim.forced_user = handshake->daemon->options.user,
 		.access = handshake->access,
 		.signal_fd = handshake->signal_fd,
-		.greeting_fd = arrival->greeting_fd,
+		.hello_fd = arrival->hello_fd,
 		.client_thread = arrival->client_thread };
 	const int rc = serve_or_refuse(handshake, arrival, &client, e);
 

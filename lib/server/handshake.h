@@ -26,7 +26,7 @@ struct mq_new_connection {
 	sa_family_t family;
 
 	bool tls;
-	int greeting_fd;		/* see struct mq_guest; or -1 */
+	int hello_fd;			/* see struct mq_daemon_client; or -1 */
 	const struct mq_error *refusal; /* why to refuse it; NULL to serve it */
 	struct mq_client_thread
 	    *client_thread; /* NULL if it has its own process */

@@ -59,7 +59,7 @@ report_dropped(struct mq_log_limit *t)
 }
 
 void
-mq_throttle_report(struct mq_log_limit *t, const char *who, const char *what)
+mq_log_limit_report(struct mq_log_limit *t, const char *who, const char *what)
 {
 	if (!reserve_line(t)) {
 		t->dropped++;

@@ -6,7 +6,7 @@
 /* The directory is opened for each login, as the store may have been replaced
  * since the last. */
 static int
-open_quota(struct mq_pass *login, struct mq_error *e)
+open_quota(struct mq_login *login, struct mq_error *e)
 {
 	const struct mq_gateway *const g = login->gateway;
 	struct mq_limits limits = { 0 };
@@ -29,36 +29,36 @@ open_quota(struct mq_pass *login, struct mq_error *e)
 }
 
 int
-mq_pass_open(struct mq_pass *login, struct mq_gateway *gateway,
-    const struct mq_guest *client, const char *user, const char *secret,
+mq_login_open(struct mq_login *login, struct mq_gateway *gateway,
+    const struct mq_daemon_client *client, const char *user, const char *secret,
     struct mq_error *e)
 {
 	struct mq_claim claim = client->claim;
 
-	*login = (struct mq_pass){ .gateway = gateway };
+	*login = (struct mq_login){ .gateway = gateway };
 	claim.user = user;
 	claim.secret = secret;
 	if (mq_client_thread_identify(client->client_thread, &claim,
 		&login->access, &login->user, e) == 0 &&
 	    open_quota(login, e) == 0)
 		return 0;
-	mq_pass_close(login);
+	mq_login_close(login);
 	return -1;
 }
 
 void
-mq_pass_close(struct mq_pass *login)
+mq_login_close(struct mq_login *login)
 {
 	if (login->quota != NULL) {
 		mq_quota_close(login->quota);
 		mq_dir_close(&login->quota_dir);
 	}
 	mq_access_free(login->access);
-	*login = (struct mq_pass){ NULL };
+	*login = (struct mq_login){ NULL };
 }
 
 bool
-mq_pass_may(const struct mq_pass *login, unsigned int rights,
+mq_login_may(const struct mq_login *login, unsigned int rights,
     enum mq_realm realm, const char *name)
 {
 	return login->gateway != NULL &&
@@ -67,7 +67,7 @@ mq_pass_may(const struct mq_pass *login, unsigned int rights,
 }
 
 int
-mq_pass_need(const struct mq_pass *login, unsigned int rights,
+mq_login_need(const struct mq_login *login, unsigned int rights,
     enum mq_realm realm, const char *name, struct mq_error *e)
 {
 	if (login->gateway == NULL)
@@ -79,24 +79,26 @@ mq_pass_need(const struct mq_pass *login, unsigned int rights,
 }
 
 static bool
-is_restricted(const struct mq_pass *login)
+is_restricted(const struct mq_login *login)
 {
-	return !mq_pass_may(login, MQ_ADMIN, MQ_OF_STORE, NULL);
+	return !mq_login_may(login, MQ_ADMIN, MQ_OF_STORE, NULL);
 }
 
 int
-mq_pass_borrow(const struct mq_pass *login, struct mq **mq, struct mq_error *e)
+mq_login_borrow(const struct mq_login *login, struct mq **mq,
+    struct mq_error *e)
 {
-	return mq_pass_borrow_as(login, MQ_LOAN_PLAIN, mq, e);
+	return mq_login_borrow_as(login, MQ_HANDLE_PLAIN, mq, e);
 }
 
 int
-mq_pass_borrow_as(const struct mq_pass *login, enum mq_loan kind,
+mq_login_borrow_as(const struct mq_login *login, enum mq_handle_kind kind,
     struct mq **mq, struct mq_error *e)
 {
 	struct mq *inner;
 
-	if (mq_spares_take(login->gateway->spares, kind, &inner, e) == -1)
+	if (mq_handle_pool_get(login->gateway->handle_pool, kind, &inner, e) ==
+	    -1)
 		return -1;
 	*mq = inner;
 	if (!is_restricted(login) ||
@@ -108,7 +110,7 @@ mq_pass_borrow_as(const struct mq_pass *login, enum mq_loan kind,
 }
 
 void
-mq_pass_return(const struct mq_pass *login, struct mq *mq,
+mq_login_return(const struct mq_login *login, struct mq *mq,
     const struct mq_error *failure)
 {
 	if (mq != NULL)

@@ -8,7 +8,7 @@
 #include "server/gateway.h"
 
 /* All zeros means not logged in. */
-struct mq_pass {
+struct mq_login {
 	struct mq_gateway *gateway;
 	struct mq_access *access;
 	const struct mq_user *user; /* NULL without an access file */
@@ -20,25 +20,25 @@ struct mq_pass {
  * NULL.  The login counts against the user's limit on connections.  Fails with
  * EX_NOPERM or EX_TEMPFAIL if refused.  The client is disconnected if a reload
  * changes the user of its latest login. */
-int mq_pass_open(struct mq_pass *login, struct mq_gateway *gateway,
-    const struct mq_guest *client, const char *user, const char *secret,
+int mq_login_open(struct mq_login *login, struct mq_gateway *gateway,
+    const struct mq_daemon_client *client, const char *user, const char *secret,
     struct mq_error *e);
-void mq_pass_close(struct mq_pass *login);
+void mq_login_close(struct mq_login *login);
 
 /* Check a right, for operations that do not go through a borrowed handle, such
  * as an append request. */
-bool mq_pass_may(const struct mq_pass *login, unsigned int rights,
+bool mq_login_may(const struct mq_login *login, unsigned int rights,
     enum mq_realm realm, const char *name);
-int mq_pass_need(const struct mq_pass *login, unsigned int rights,
+int mq_login_need(const struct mq_login *login, unsigned int rights,
     enum mq_realm realm, const char *name, struct mq_error *e);
 
 /* Like mq_gateway_borrow, but the handle has only the user's rights; see
  * authorize.h. */
-int mq_pass_borrow(const struct mq_pass *login, struct mq **mq,
+int mq_login_borrow(const struct mq_login *login, struct mq **mq,
     struct mq_error *e);
-int mq_pass_borrow_as(const struct mq_pass *login, enum mq_loan kind,
+int mq_login_borrow_as(const struct mq_login *login, enum mq_handle_kind kind,
     struct mq **mq, struct mq_error *e);
-void mq_pass_return(const struct mq_pass *login, struct mq *mq,
+void mq_login_return(const struct mq_login *login, struct mq *mq,
     const struct mq_error *failure);
 
 #endif

@@ -54,7 +54,7 @@ mq_topic_bucket(struct mq_bytes topic)
 }
 
 mq_word *
-mq_control_roster(struct mq_control *control, struct mq_bytes group)
+mq_control_member_changes(struct mq_control *control, struct mq_bytes group)
 {
 	return &control->member_changes[mq_checksum(0, group) % MQ_BUCKETS];
 }
@@ -105,15 +105,15 @@ void
 mq_control_want_sync(struct mq_control *control, uint64_t end)
 {
 	if (mq_position_raise(&control->sync_wanted, end))
-		mq_control_wake_shippers(control);
+		mq_control_wake_replica_sources(control);
 }
 
 void
-mq_control_wake_shippers(struct mq_control *control)
+mq_control_wake_replica_sources(struct mq_control *control)
 {
 	control->log_news++;
-	if (control->shippers_asleep &&
-	    atomic_exchange(&control->shippers_asleep, 0))
+	if (control->replica_sources_asleep &&
+	    atomic_exchange(&control->replica_sources_asleep, 0))
 		mq_futex_wake(&control->log_news, INT_MAX, UINT32_MAX);
 }
 
@@ -126,7 +126,7 @@ mq_control_announce(struct mq_control *control, const struct mq_buckets *set)
 {
 	uint32_t bits = 0;
 
-	mq_control_wake_shippers(control);
+	mq_control_wake_replica_sources(control);
 	for (uint32_t bucket = next_bucket(set, 0); bucket < MQ_BUCKETS;
 	     bucket = next_bucket(set, bucket + 1)) {
 		control->news[bucket]++;

@@ -42,7 +42,7 @@ struct mq_replica_slot {
 	_Atomic uint64_t held, flushed;
 
 	/* The replica's election incarnation; 0 if it is not under mq-elect. */
-	_Atomic uint64_t life;
+	_Atomic uint64_t election_incarnation;
 
 	/* The store's incarnation for which the positions hold. */
 	mq_word incarnation;
@@ -53,14 +53,14 @@ struct mq_replica_slot {
 };
 
 /* Whether a replica is in the in-sync set. */
-enum mq_set_standing {
+enum mq_set_status {
 	MQ_OUTSIDE,
 	MQ_AWAITED, /* writers wait for it, but etcd may not list it yet */
 	MQ_RECORDED /* etcd lists it */
 };
 
 struct mq_set_member {
-	mq_word standing; /* name is written only while this is MQ_OUTSIDE */
+	mq_word status; /* name is written only while this is MQ_OUTSIDE */
 	char name[MQ_NAME_MAX + 1];
 };
 
@@ -68,13 +68,13 @@ struct mq_set_member {
  * The store's election state; see replica/election.h and
  * replica/high_watermark.h.
  */
-struct mq_office {
-	mq_word mandate;
+struct mq_election_state {
+	mq_word leadership;
 	/* Election incarnation: changed whenever frames may have been lost. */
-	_Atomic uint64_t life;
+	_Atomic uint64_t election_incarnation;
 	/* term_start is the position just after the term's epoch frame */
 	_Atomic uint64_t term, term_start;
-	_Atomic uint64_t horizon;
+	_Atomic uint64_t high_watermark;
 	/* Every in-sync member has flushed up to here. */
 	_Atomic uint64_t durable;
 	_Atomic uint64_t pending_wakeups[MQ_BUCKETS / 64];
@@ -101,9 +101,9 @@ struct mq_control {
 	mq_word reserve_spent;
 	mq_word role; /* cached by replica/role.c */
 	/* Identifies the replica target that may append frames. */
-	_Atomic uint64_t mirror_ticket;
+	_Atomic uint64_t replica_target_ticket;
 	/* Identifies the program that the target serves. */
-	_Atomic uint64_t mirror_token;
+	_Atomic uint64_t replica_target_token;
 	/* Consume queue entries added since the snapshot. */
 	_Atomic uint64_t entries;
 
@@ -131,7 +131,7 @@ struct mq_control {
 	 * Two futexes, each with a flag that a process sets before sleeping on
 	 * it, so that wakers can skip the system call when nobody sleeps.
 	 */
-	mq_word log_news, shippers_asleep;
+	mq_word log_news, replica_sources_asleep;
 	mq_word acks, writers_asleep;
 	/* Replicas are asked to flush up to this position. */
 	_Atomic uint64_t sync_wanted;
@@ -141,7 +141,7 @@ struct mq_control {
 	mq_word rotors[MQ_BUCKETS];
 	/* Incremented when a group's members change. */
 	mq_word member_changes[MQ_BUCKETS];
-	struct mq_office office;
+	struct mq_election_state election;
 	struct mq_replica_slot slots[MQ_SLOTS];
 
 	/*
@@ -179,7 +179,8 @@ uint32_t mq_topic_bucket(struct mq_bytes topic);
  * The counter of membership changes for a group.  Groups that hash to the same
  * bucket share one.
  */
-mq_word *mq_control_roster(struct mq_control *control, struct mq_bytes group);
+mq_word *mq_control_member_changes(struct mq_control *control,
+    struct mq_bytes group);
 
 /* A set of topic buckets. */
 struct mq_buckets {
@@ -205,7 +206,7 @@ void mq_control_wake_writers(struct mq_control *control);
 void mq_control_want_sync(struct mq_control *control, uint64_t end);
 
 /* Wake any replica sources that are waiting for the log to grow. */
-void mq_control_wake_shippers(struct mq_control *control);
+void mq_control_wake_replica_sources(struct mq_control *control);
 
 /*
  * Wake the replica sources, and the consumers of the topics in these buckets.

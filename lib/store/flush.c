@@ -107,7 +107,7 @@ static int
 flush_to(struct mq_store *store, uint64_t position, struct mq_error *e)
 {
 	struct mq_control *const control = store->control;
-	struct mq_patience wait = { 0 };
+	struct mq_lock_waiter wait = { 0 };
 
 	while (!needs_recovery(store)) {
 		int rc;
@@ -144,7 +144,7 @@ recover(struct mq_store *store, struct mq_error *e)
 }
 
 int
-mq_store_vouch(struct mq_store *store, struct mq_error *e)
+mq_store_require_flush(struct mq_store *store, struct mq_error *e)
 {
 	struct mq_tail_state tail;
 
@@ -153,7 +153,7 @@ mq_store_vouch(struct mq_store *store, struct mq_error *e)
 	 */
 	if (mq_state_get_tail(&store->state, &tail, e) == -1)
 		return -1;
-	store->unflushed = (struct mq_witness){ tail.last_position,
+	store->unflushed = (struct mq_frame_marker){ tail.last_position,
 		store->control->end, (uint32_t)tail.last_checksum,
 		(uint32_t)tail.epoch_mark };
 	store->written = (struct mq_written){ store->unflushed,
@@ -162,17 +162,17 @@ mq_store_vouch(struct mq_store *store, struct mq_error *e)
 }
 
 int
-mq_store_adopt(struct mq_store *store, const struct mq_witness *witness,
-    struct mq_error *e)
+mq_store_adopt_unflushed(struct mq_store *store,
+    const struct mq_frame_marker *marker, struct mq_error *e)
 {
 	/*
 	 * Taking a new view checks that store->unflushed is still in the log.
 	 */
-	store->promised = store->unflushed = *witness;
+	store->acknowledged = store->unflushed = *marker;
 	mq_view_detach(store);
 	if (mq_store_refresh(store, e) == -1)
 		return -1;
-	store->unflushed.end = mq_min(witness->end, mq_store_end(store));
+	store->unflushed.end = mq_min(marker->end, mq_store_end(store));
 	if (store->lost.status == 0)
 		return 0;
 	*e = store->lost;
@@ -214,7 +214,7 @@ mq_store_flush(struct mq_store *store, struct mq_error *e)
 	if (now_us < store->next_checkpoint_us)
 		return 0;
 	store->next_checkpoint_us = 0;
-	return mq_store_upkeep(store, e);
+	return mq_store_checkpoint(store, e);
 }
 
 int
@@ -248,7 +248,7 @@ mq_store_snapshot(struct mq_store *store, struct mq_error *e)
 }
 
 int
-mq_store_upkeep(struct mq_store *store, struct mq_error *e)
+mq_store_checkpoint(struct mq_store *store, struct mq_error *e)
 {
 	int tries = 0;
 
@@ -260,7 +260,7 @@ mq_store_upkeep(struct mq_store *store, struct mq_error *e)
 			/* A snapshot is optional, so skip it on a full disk. */
 			if (e->status == EX_TEMPFAIL)
 				break;
-			if (!mq_store_heal(store, &tries, e))
+			if (!mq_store_recover_from_error(store, &tries, e))
 				return -1;
 		}
 	return mq_checkpoint_sync(store, e);

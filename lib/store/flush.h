@@ -15,14 +15,14 @@ int mq_store_flush(struct mq_store *store, struct mq_error *e);
  * Make the next mq_store_flush cover everything committed so far, as if this
  * handle had written it.  The caller holds the write lock.
  */
-int mq_store_vouch(struct mq_store *store, struct mq_error *e);
+int mq_store_require_flush(struct mq_store *store, struct mq_error *e);
 
 /*
  * Take over the duty to flush a frame that another process wrote and
  * acknowledged.  Fails if the frame is no longer in the log.
  */
-int mq_store_adopt(struct mq_store *store, const struct mq_witness *witness,
-    struct mq_error *e);
+int mq_store_adopt_unflushed(struct mq_store *store,
+    const struct mq_frame_marker *marker, struct mq_error *e);
 
 /*
  * Hint that a flush will follow.  Once several megabytes are pending, this
@@ -34,7 +34,7 @@ void mq_store_flush_soon(struct mq_store *store);
  * Shorten the next recovery: sync the checkpoint, and save a snapshot if one is
  * due.  mq_store_flush does this once a second; call it after the last flush.
  */
-int mq_store_upkeep(struct mq_store *store, struct mq_error *e);
+int mq_store_checkpoint(struct mq_store *store, struct mq_error *e);
 
 /*
  * Copy the state, and flush the log up to the copy's position, whoever wrote

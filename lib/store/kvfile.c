@@ -9,8 +9,8 @@
 #define FILE_BYTES_MAX (4 * MQ_KIB)
 
 int
-mq_note_read(const struct mq_dir *dir, const char *name, mq_note_fn *on_line,
-    void *arg, struct mq_error *e)
+mq_kvfile_read(const struct mq_dir *dir, const char *name,
+    mq_kvfile_line_fn *on_line, void *arg, struct mq_error *e)
 {
 	int fd = mq_file_open(dir, name, O_RDONLY, e);
 	char text[FILE_BYTES_MAX], *rest = text;
@@ -33,7 +33,7 @@ mq_note_read(const struct mq_dir *dir, const char *name, mq_note_fn *on_line,
 }
 
 int
-mq_note_write(const struct mq_dir *dir, const char *name, const char *text,
+mq_kvfile_write(const struct mq_dir *dir, const char *name, const char *text,
     struct mq_error *e)
 {
 	/*

@@ -8,16 +8,16 @@
 
 #include "log/dir.h"
 
-typedef void mq_note_fn(void *arg, const char *key, const char *value);
+typedef void mq_kvfile_line_fn(void *arg, const char *key, const char *value);
 
 /*
  * Call the function for each line.  Returns 1, or 0 if the file does not exist.
  */
-int mq_note_read(const struct mq_dir *dir, const char *name,
-    mq_note_fn *on_line, void *arg, struct mq_error *e);
+int mq_kvfile_read(const struct mq_dir *dir, const char *name,
+    mq_kvfile_line_fn *on_line, void *arg, struct mq_error *e);
 
 /* Durably replace the file's content, or remove the file if text is NULL. */
-int mq_note_write(const struct mq_dir *dir, const char *name, const char *text,
-    struct mq_error *e);
+int mq_kvfile_write(const struct mq_dir *dir, const char *name,
+    const char *text, struct mq_error *e);
 
 #endif

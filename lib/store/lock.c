@@ -128,8 +128,8 @@ restore_signals(struct mq_store *store)
 }
 
 int
-mq_lock_try(struct mq_store *store, enum mq_lock lock, struct mq_patience *wait,
-    struct mq_error *e)
+mq_lock_try(struct mq_store *store, enum mq_lock lock,
+    struct mq_lock_waiter *wait, struct mq_error *e)
 {
 	struct flock ours = lock_range(lock, F_WRLCK, store->pid);
 	int rc = 0;
@@ -238,7 +238,7 @@ spin_until_released(const struct mq_control *control, uint32_t round,
 
 int
 mq_lock_wait(struct mq_store *store, enum mq_lock lock,
-    struct mq_patience *wait, struct mq_error *e)
+    struct mq_lock_waiter *wait, struct mq_error *e)
 {
 	const int64_t now_us = mq_clock_steady_us();
 	struct mq_control *control;
@@ -269,9 +269,9 @@ mq_lock_wait(struct mq_store *store, enum mq_lock lock,
 }
 
 int
-mq_lock_take(struct mq_store *store, enum mq_lock lock, struct mq_error *e)
+mq_lock_acquire(struct mq_store *store, enum mq_lock lock, struct mq_error *e)
 {
-	struct mq_patience wait = { 0 };
+	struct mq_lock_waiter wait = { 0 };
 	int rc = mq_lock_try(store, lock, NULL, e);
 
 	if (rc != 0)
@@ -312,7 +312,7 @@ mq_lock_release(struct mq_store *store, enum mq_lock lock)
 }
 
 void
-mq_lock_give_way(const struct mq_store *store)
+mq_lock_yield(const struct mq_store *store)
 {
 	if (store->control != NULL &&
 	    store->control->waiters[MQ_LOCK_WRITE] > 0)
@@ -321,7 +321,7 @@ mq_lock_give_way(const struct mq_store *store)
 
 void
 mq_lock_decline(struct mq_store *store, enum mq_lock lock,
-    const struct mq_patience *wait)
+    const struct mq_lock_waiter *wait)
 {
 	struct mq_control *const control = store->control;
 
@@ -330,11 +330,11 @@ mq_lock_decline(struct mq_store *store, enum mq_lock lock,
 }
 
 int
-mq_lock_take_rest(struct mq_store *store, struct mq_error *e)
+mq_lock_acquire_rest(struct mq_store *store, struct mq_error *e)
 {
-	if (mq_lock_take(store, MQ_LOCK_SNAPSHOT, e) == -1)
+	if (mq_lock_acquire(store, MQ_LOCK_SNAPSHOT, e) == -1)
 		return -1;
-	if (mq_lock_take(store, MQ_LOCK_FLUSH, e) == 0)
+	if (mq_lock_acquire(store, MQ_LOCK_FLUSH, e) == 0)
 		return 0;
 	mq_lock_release(store, MQ_LOCK_SNAPSHOT);
 	return -1;

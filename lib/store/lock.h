@@ -19,7 +19,7 @@ enum mq_lock {
 };
 
 /* The state of one wait for a lock.  Initialize with zeros. */
-struct mq_patience {
+struct mq_lock_waiter {
 	uint32_t releases;
 	uint32_t heartbeat;
 	int64_t deadline_us;
@@ -35,28 +35,29 @@ struct mq_patience {
  * wait may be NULL if the caller will not call mq_lock_wait.
  */
 int mq_lock_try(struct mq_store *store, enum mq_lock lock,
-    struct mq_patience *wait, struct mq_error *e);
+    struct mq_lock_waiter *wait, struct mq_error *e);
 
 /*
  * Sleep until it is worth trying the lock again.  Fails, naming the holder,
  * once the holder has made no progress for the store's timeout.
  */
 int mq_lock_wait(struct mq_store *store, enum mq_lock lock,
-    struct mq_patience *wait, struct mq_error *e);
+    struct mq_lock_waiter *wait, struct mq_error *e);
 
 /*
  * Call this on finding that the lock is not needed after all.  If we were woken
  * to take it next, this wakes another waiter instead.
  */
 void mq_lock_decline(struct mq_store *store, enum mq_lock lock,
-    const struct mq_patience *wait);
+    const struct mq_lock_waiter *wait);
 
-int mq_lock_take(struct mq_store *store, enum mq_lock lock, struct mq_error *e);
+int mq_lock_acquire(struct mq_store *store, enum mq_lock lock,
+    struct mq_error *e);
 void mq_lock_release(struct mq_store *store, enum mq_lock lock);
 
 /* Call this between the writes of a long job.  A writer that has just been
  * woken would otherwise find the write lock taken again every time. */
-void mq_lock_give_way(const struct mq_store *store);
+void mq_lock_yield(const struct mq_store *store);
 
 /* Returns 1 if another handle holds the lock, else 0. */
 int mq_lock_is_held(const struct mq_store *store, enum mq_lock lock,
@@ -76,7 +77,7 @@ struct mq_process_name mq_process_name(const struct mq_dir *dir, uint64_t pid);
  * With the write lock held, take or release the snapshot and flush locks too,
  * for work that must have the store to itself.
  */
-int mq_lock_take_rest(struct mq_store *store, struct mq_error *e);
+int mq_lock_acquire_rest(struct mq_store *store, struct mq_error *e);
 void mq_lock_release_rest(struct mq_store *store);
 
 /*
@@ -85,10 +86,10 @@ void mq_lock_release_rest(struct mq_store *store);
  * time.  These are the ways to take it.
  */
 enum mq_layout {
-	MQ_LAYOUT_READ,	  /* shared */
-	MQ_LAYOUT_ALONE,  /* exclusive */
-	MQ_LAYOUT_TRY,	  /* exclusive, without waiting */
-	MQ_LAYOUT_REBUILD /* shared, but excludes other rebuilds */
+	MQ_LAYOUT_READ,	     /* shared */
+	MQ_LAYOUT_EXCLUSIVE, /* exclusive */
+	MQ_LAYOUT_TRY,	     /* exclusive, without waiting */
+	MQ_LAYOUT_REBUILD    /* shared, but excludes other rebuilds */
 };
 
 /* Returns 1 if we got the layout lock.  Only MQ_LAYOUT_TRY can return 0. */
@@ -102,7 +103,7 @@ void mq_layout_unlock(const struct mq_store *store);
  * it.
  */
 enum {
-	MQ_PRESENCE_MIRROR,
+	MQ_PRESENCE_REPLICA_TARGET,
 	MQ_PRESENCE_ELECT,
 	MQ_PRESENCE_SLOTS /* plus the number of a replica slot */
 };

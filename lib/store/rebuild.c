@@ -53,7 +53,8 @@ replay_committed(struct mq_store *store, struct draft *draft,
 		mq_progress(&store->observer, "replaying", draft->scan.position,
 		    end);
 		if (mq_scan_next(&draft->scan, &frame, e) == -1 ||
-		    mq_derive(&draft->state, &draft->tail, &frame, e) == -1 ||
+		    mq_apply_frame(&draft->state, &draft->tail, &frame, e) ==
+			-1 ||
 		    (draft->state.entries.size >= MQ_REPLAY_PENDING_MAX &&
 			write_entries(store, draft, e) == -1))
 			return -1;

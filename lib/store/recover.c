@@ -72,7 +72,7 @@ mq_recover_is_tear(const struct mq_scan *scan, uint64_t floor, bool sealed,
 }
 
 static int
-start_replay(struct replay *r, enum mq_depth depth, struct mq_error *e)
+start_replay(struct replay *r, enum mq_recovery_depth depth, struct mq_error *e)
 {
 	struct mq_store *const store = r->store;
 	struct mq_state *const state = &store->state;
@@ -122,7 +122,7 @@ replay(struct replay *r, struct mq_error *e)
 	int tear;
 
 	while (mq_scan_next(&r->scan, &frame, &stop) == 0) {
-		if (mq_derive(state, &r->tail, &frame, e) == -1)
+		if (mq_apply_frame(state, &r->tail, &frame, e) == -1)
 			return -1;
 		r->frames++;
 		if (r->queues != NULL &&
@@ -154,7 +154,7 @@ finish_table(struct replay *r, struct mq_error *e)
 }
 
 int
-mq_recover_privately(struct mq_store *store, enum mq_depth depth,
+mq_recover_privately(struct mq_store *store, enum mq_recovery_depth depth,
     struct mq_error *e)
 {
 	struct replay r = { .store = store };
@@ -314,7 +314,7 @@ install_state(struct replay *r, struct mq_error *e)
 		return -1;
 	if ((r->start == 0 &&
 		install_queues(store, r->partial_replay != NULL, e) == -1) ||
-	    (cut = mq_log_cut(store, &r->scan, &segment, e)) == -1)
+	    (cut = mq_log_truncate_at_scan(store, &r->scan, &segment, e)) == -1)
 		return -1;
 	if (r->start > 0 && (cut || control->end > end) &&
 	    mq_queues_visit(&store->state, trim_queue, &store->queues, e) == -1)
@@ -344,7 +344,7 @@ install_state(struct replay *r, struct mq_error *e)
 }
 
 static int
-rebuild(struct mq_store *store, enum mq_depth depth,
+rebuild(struct mq_store *store, enum mq_recovery_depth depth,
     struct mq_state *partial_replay, struct mq_error *e)
 {
 	struct replay r = { .store = store,
@@ -393,13 +393,13 @@ rebuild(struct mq_store *store, enum mq_depth depth,
 }
 
 static int
-recover_locked(struct mq_store *store, enum mq_depth depth,
+recover_locked(struct mq_store *store, enum mq_recovery_depth depth,
     struct mq_state *partial_replay, struct mq_error *e)
 {
 	uint32_t step = 0;
 	int rc = rebuild(store, depth, partial_replay, e);
 
-	while (rc == -1 && mq_reserve_yield(store, &step, e))
+	while (rc == -1 && mq_reserve_release_more(store, &step, e))
 		rc = rebuild(store, depth, NULL, e);
 	if (rc == 0 && (rc = mq_view_attach(store, e)) == 0)
 		rc = mq_refuse(e, EX_TEMPFAIL,
@@ -411,19 +411,19 @@ recover_locked(struct mq_store *store, enum mq_depth depth,
 }
 
 int
-mq_recover_locked(struct mq_store *store, enum mq_depth depth,
+mq_recover_locked(struct mq_store *store, enum mq_recovery_depth depth,
     struct mq_error *e)
 {
 	return recover_locked(store, depth, NULL, e);
 }
 
 static int
-recover(struct mq_store *store, enum mq_depth depth,
+recover(struct mq_store *store, enum mq_recovery_depth depth,
     struct mq_state *partial_replay, struct mq_error *e)
 {
 	int rc;
 
-	if (mq_lock_take_rest(store, e) == -1)
+	if (mq_lock_acquire_rest(store, e) == -1)
 		return -1;
 	rc = recover_locked(store, depth, partial_replay, e);
 	mq_lock_release_rest(store);
@@ -431,7 +431,8 @@ recover(struct mq_store *store, enum mq_depth depth,
 }
 
 int
-mq_recover(struct mq_store *store, enum mq_depth depth, struct mq_error *e)
+mq_recover(struct mq_store *store, enum mq_recovery_depth depth,
+    struct mq_error *e)
 {
 	return recover(store, depth, NULL, e);
 }
@@ -457,7 +458,7 @@ mq_recover_drop_unit(struct mq_store *store, struct mq_error *e)
 		control->ready = 0;
 		return 0;
 	}
-	if (mq_store_drop_unpublished(store, e) == -1)
+	if (mq_store_drop_uncommitted(store, e) == -1)
 		return -1;
 	if (mq_queues_visit(&store->state, trim_queue, &store->queues, e) == -1)
 		return e->code == MQ_BAD_TABLE ? 0 : -1;

@@ -15,7 +15,7 @@
 /* A replay writes out its pending consume queue entries at this many bytes. */
 #define MQ_REPLAY_PENDING_MAX (2 * MQ_MIB)
 
-enum mq_depth {
+enum mq_recovery_depth {
 	MQ_IF_NEEDED,	  /* nothing is known to be wrong */
 	MQ_FROM_SNAPSHOT, /* rebuild the state table */
 	MQ_FROM_START,	  /* rebuild the consume queues too */
@@ -26,7 +26,8 @@ enum mq_depth {
  * Recover the store.  The caller holds the write lock.  Leaves the handle with
  * the shared view on success, and with no view on failure.
  */
-int mq_recover(struct mq_store *store, enum mq_depth depth, struct mq_error *e);
+int mq_recover(struct mq_store *store, enum mq_recovery_depth depth,
+    struct mq_error *e);
 
 /*
  * Like mq_recover with MQ_VERIFYING, but continue from a replay of the start of
@@ -39,7 +40,7 @@ int mq_recover_from(struct mq_store *store, struct mq_state *draft,
 /*
  * Like mq_recover, for a caller that also holds the snapshot and flush locks.
  */
-int mq_recover_locked(struct mq_store *store, enum mq_depth depth,
+int mq_recover_locked(struct mq_store *store, enum mq_recovery_depth depth,
     struct mq_error *e);
 
 /*
@@ -52,7 +53,7 @@ int mq_recover_drop_unit(struct mq_store *store, struct mq_error *e);
  * Build a private view by replaying the log into memory; no file is changed.
  * If the log is damaged, the view ends there and store->damage is set.
  */
-int mq_recover_privately(struct mq_store *store, enum mq_depth depth,
+int mq_recover_privately(struct mq_store *store, enum mq_recovery_depth depth,
     struct mq_error *e);
 
 /*

@@ -15,7 +15,7 @@
  * The counters of one kind of request.  There is no separate count: it is the
  * sum of the buckets, so the two cannot disagree.
  */
-struct kind {
+struct request_stats_kind {
 	mq_word named;
 	char name[MQ_REQUEST_NAME_SIZE];
 	_Atomic uint64_t failures, total_us;
@@ -24,7 +24,7 @@ struct kind {
 
 struct page {
 	mq_word layout;
-	struct kind kinds[MQ_TRAFFIC_KINDS];
+	struct request_stats_kind kinds[MQ_REQUEST_KINDS];
 };
 
 #define LAYOUT (0x52510000U + (uint32_t)sizeof(struct page))
@@ -34,7 +34,7 @@ struct page {
  * an earlier attempt to create it may have failed.
  */
 static void
-reopen_if_needed(struct mq_traffic *traffic)
+reopen_if_needed(struct mq_request_counters *traffic)
 {
 	struct mq_error ignored;
 	struct page *page;
@@ -55,9 +55,10 @@ reopen_if_needed(struct mq_traffic *traffic)
 }
 
 void
-mq_traffic_open(struct mq_traffic *traffic, const struct mq_dir *dir)
+mq_request_counters_open(struct mq_request_counters *traffic,
+    const struct mq_dir *dir)
 {
-	*traffic = (struct mq_traffic){ .dir = dir };
+	*traffic = (struct mq_request_counters){ .dir = dir };
 	reopen_if_needed(traffic);
 }
 
@@ -72,13 +73,13 @@ bucket_of(int64_t taken_us)
 }
 
 void
-mq_traffic_note(struct mq_traffic *traffic, unsigned int kind, const char *name,
-    int64_t taken_us, bool failed)
+mq_request_counters_add(struct mq_request_counters *traffic, unsigned int kind,
+    const char *name, int64_t taken_us, bool failed)
 {
 	struct page *page;
-	struct kind *k;
+	struct request_stats_kind *k;
 
-	if (traffic->dir == NULL || kind >= MQ_TRAFFIC_KINDS)
+	if (traffic->dir == NULL || kind >= MQ_REQUEST_KINDS)
 		return;
 	if (mq_clock_steady_us() >= traffic->review_us)
 		reopen_if_needed(traffic);
@@ -97,7 +98,7 @@ mq_traffic_note(struct mq_traffic *traffic, unsigned int kind, const char *name,
 }
 
 void
-mq_traffic_close(struct mq_traffic *traffic)
+mq_request_counters_close(struct mq_request_counters *traffic)
 {
 	mq_mapping_close(&traffic->file);
 	traffic->dir = NULL;
@@ -108,9 +109,9 @@ mq_traffic_close(struct mq_traffic *traffic)
  * so that failures never exceed the count.
  */
 static void
-add_stats(const struct kind *k, struct mq_buf *stats)
+add_stats(const struct request_stats_kind *k, struct mq_buf *stats)
 {
-	struct mq_request_figures f = { .failures = k->failures };
+	struct mq_request_counts f = { .failures = k->failures };
 
 	f.total_us = k->total_us;
 	for (size_t i = 0; i < MQ_TIME_BUCKETS; i++) {
@@ -123,7 +124,7 @@ add_stats(const struct kind *k, struct mq_buf *stats)
 }
 
 int
-mq_traffic_read(const struct mq_dir *dir, struct mq_buf *stats,
+mq_request_counters_read(const struct mq_dir *dir, struct mq_buf *stats,
     struct mq_error *e)
 {
 	struct mq_mapping file = { 0 };
@@ -135,7 +136,7 @@ mq_traffic_read(const struct mq_dir *dir, struct mq_buf *stats,
 	if (rc != 1)
 		return rc;
 	page = file.base;
-	for (size_t i = 0; i < MQ_TRAFFIC_KINDS && page->layout == LAYOUT; i++)
+	for (size_t i = 0; i < MQ_REQUEST_KINDS && page->layout == LAYOUT; i++)
 		if (page->kinds[i].named != 0)
 			add_stats(&page->kinds[i], stats);
 	mq_mapping_close(&file);

@@ -525,7 +525,7 @@ use_spare_as_draft(const struct mq_dir *dir, const char *name, uint32_t kept)
 }
 
 bool
-mq_reserve_take(const struct mq_dir *dir, const char *name)
+mq_reserve_use_spare(const struct mq_dir *dir, const char *name)
 {
 	return use_spare(dir, name, 0);
 }
@@ -542,7 +542,7 @@ mq_reserve_replace(const struct mq_dir *dir, const char *name,
 }
 
 bool
-mq_reserve_yield(struct mq_store *store, uint32_t *step,
+mq_reserve_release_more(struct mq_store *store, uint32_t *step,
     const struct mq_error *e)
 {
 	enum {
@@ -565,11 +565,11 @@ mq_reserve_yield(struct mq_store *store, uint32_t *step,
 }
 
 bool
-mq_reserve_take_pack(struct mq_store *store, const char *name)
+mq_reserve_use_pack_spare(struct mq_store *store, const char *name)
 {
 	mark_spent(store);
 	return move_spare(&store->dir, PACK_FILE, name) ||
-	    mq_reserve_take(&store->dir, name);
+	    mq_reserve_use_spare(&store->dir, name);
 }
 
 void

@@ -70,7 +70,7 @@ bool mq_reserve_spend(struct mq_store *store, const struct mq_error *e);
  * Rename a spare file, which holds zeros, to name.  False if there is none
  * left.
  */
-bool mq_reserve_take(const struct mq_dir *dir, const char *name);
+bool mq_reserve_use_spare(const struct mq_dir *dir, const char *name);
 
 /*
  * Replace a small file durably.  On a full disk, use a spare file as the draft,
@@ -84,7 +84,7 @@ int mq_reserve_replace(const struct mq_dir *dir, const char *name,
  * *step must start at 0.  If *e is a full disk, each call gives up more of the
  * reserve.  Returns true while another attempt is worthwhile.
  */
-bool mq_reserve_yield(struct mq_store *store, uint32_t *step,
+bool mq_reserve_release_more(struct mq_store *store, uint32_t *step,
     const struct mq_error *e);
 
 /* The remaining functions also need the layout lock. */
@@ -92,7 +92,7 @@ bool mq_reserve_yield(struct mq_store *store, uint32_t *step,
 /*
  * Rename the spare file for packing to name.  The file's content is arbitrary.
  */
-bool mq_reserve_take_pack(struct mq_store *store, const char *name);
+bool mq_reserve_use_pack_spare(struct mq_store *store, const char *name);
 
 /*
  * Keep a file that is no longer needed as the spare for packing, if it is

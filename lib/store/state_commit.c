@@ -25,7 +25,7 @@ replace_table(struct mq_store *store, struct mq_table *copy, struct mq_error *e)
 }
 
 int
-mq_publish_prepare(struct mq_store *store, struct mq_error *e)
+mq_state_commit_prepare(struct mq_store *store, struct mq_error *e)
 {
 	struct mq_state *const state = &store->state;
 	struct mq_room room = { 0 },
@@ -76,7 +76,7 @@ mq_store_compact(struct mq_store *store, struct mq_error *e)
 }
 
 int
-mq_publish(struct mq_store *store, bool epoch_due, struct mq_error *e)
+mq_state_commit(struct mq_store *store, bool epoch_due, struct mq_error *e)
 {
 	struct mq_control *const control = store->control;
 	struct mq_state *const state = &store->state;

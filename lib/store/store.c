@@ -72,11 +72,11 @@ mq_store_need_write(const struct mq_store *store, struct mq_error *e)
 }
 
 static int
-is_still_in_log(struct mq_store *store, const struct mq_witness *witness,
+is_still_in_log(struct mq_store *store, const struct mq_frame_marker *marker,
     struct mq_error *e)
 {
-	return mq_history_keeps(&store->state, &store->log, mq_store_end(store),
-	    witness, e);
+	return mq_history_contains(&store->state, &store->log,
+	    mq_store_end(store), marker, e);
 }
 
 /*
@@ -87,13 +87,13 @@ is_still_in_log(struct mq_store *store, const struct mq_witness *witness,
 static int
 check_unflushed(struct mq_store *store, struct mq_error *e)
 {
-	int mandate, kept = is_still_in_log(store, &store->unflushed, e);
+	int leadership, kept = is_still_in_log(store, &store->unflushed, e);
 
 	if (kept != 0)
 		return kept == -1 ? -1 : 0;
-	if ((mandate = mq_store_mandate(store, e)) == -1 ||
-	    (mandate != MQ_UNELECTED &&
-		(kept = is_still_in_log(store, &store->promised, e)) == -1))
+	if ((leadership = mq_store_leadership(store, e)) == -1 ||
+	    (leadership != MQ_UNELECTED &&
+		(kept = is_still_in_log(store, &store->acknowledged, e)) == -1))
 		return -1;
 	if (kept == 1)
 		mq_error_set(&store->lost, EX_TEMPFAIL, MQ_NOT_PRIMARY,
@@ -139,7 +139,7 @@ int
 mq_store_lock(struct mq_store *store, struct mq_error *e)
 {
 	if (mq_store_need_write(store, e) == -1 ||
-	    mq_lock_take(store, MQ_LOCK_WRITE, e) == -1)
+	    mq_lock_acquire(store, MQ_LOCK_WRITE, e) == -1)
 		return -1;
 	if (recover_if_needed(store, e) == 0 &&
 	    mq_dir_check_mappings(&store->dir, e) == 0)
@@ -189,7 +189,7 @@ attach_unlocked(struct mq_store *store, struct mq_error *e)
  * can.
  */
 static int
-recover_for_reading(struct mq_store *store, enum mq_depth depth,
+recover_for_reading(struct mq_store *store, enum mq_recovery_depth depth,
     struct mq_error *e)
 {
 	const uint32_t seen = store->incarnation;
@@ -210,7 +210,7 @@ recover_for_reading(struct mq_store *store, enum mq_depth depth,
 int
 mq_store_refresh(struct mq_store *store, struct mq_error *e)
 {
-	struct mq_patience wait = { 0 };
+	struct mq_lock_waiter wait = { 0 };
 	int rc;
 
 	if (mq_view_is_current(store))
@@ -237,7 +237,8 @@ mq_store_refresh(struct mq_store *store, struct mq_error *e)
 }
 
 bool
-mq_store_heal(struct mq_store *store, int *tries, struct mq_error *e)
+mq_store_recover_from_error(struct mq_store *store, int *tries,
+    struct mq_error *e)
 {
 	enum {
 		MOVES_MAX = 100,

@@ -35,12 +35,12 @@ struct mq_unit {
 	bool fetches; /* some frame's body has a fetcher */
 
 	/* If not NULL, raw frames from a primary, written instead of frames. */
-	const struct mq_verbatim *verbatim;
+	const struct mq_raw_frames *raw_frames;
 };
 
 /* The last frame that this handle wrote, and store->histories at that time. */
 struct mq_written {
-	struct mq_witness frame;
+	struct mq_frame_marker frame;
 	uint64_t histories;
 };
 
@@ -91,8 +91,9 @@ struct mq_store {
 	uint64_t admitted_end;
 
 	struct mq_written written;
-	struct mq_witness promised;  /* the last frame acknowledged */
-	struct mq_witness unflushed; /* the last frame, until it is flushed */
+	struct mq_frame_marker acknowledged; /* the last frame acknowledged */
+	struct mq_frame_marker
+	    unflushed; /* the last frame, until it is flushed */
 	/* If its status is set, why that frame will never be durable. */
 	struct mq_error lost;
 	uint64_t
@@ -100,7 +101,7 @@ struct mq_store {
 	int checkpoint_fd;
 	bool checkpoint_unsynced;
 	int64_t next_checkpoint_us; /* when a flush should next call
-				       mq_store_upkeep */
+				       mq_store_checkpoint */
 };
 
 /*
@@ -138,7 +139,8 @@ void mq_store_unlock(struct mq_store *store);
  * changed, recover or reload them and return true: the caller should then try
  * again.  *tries must start at 0, and limits the number of retries.
  */
-bool mq_store_heal(struct mq_store *store, int *tries, struct mq_error *e);
+bool mq_store_recover_from_error(struct mq_store *store, int *tries,
+    struct mq_error *e);
 
 /* Make a consistent private copy of the whole state table in copy->staged. */
 int mq_store_copy_state(struct mq_store *store, struct mq_state *copy,

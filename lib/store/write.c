@@ -88,7 +88,7 @@ add_frame(struct mq_store *store, enum mq_frame_type type,
 		.epoch_mark = (uint32_t)unit->tail.epoch_mark,
 		.fields = fields,
 		.body = body->parts[0] };
-	if (mq_derive(&store->state, &unit->tail, &staged.frame, e) == -1)
+	if (mq_apply_frame(&store->state, &unit->tail, &staged.frame, e) == -1)
 		return -1;
 	if (placed != NULL)
 		*placed = staged.frame;
@@ -188,7 +188,7 @@ begin_unit(struct mq_store *store, const struct mq_write *write,
 	mq_buf_clear(&unit->heads);
 	unit->synced = write->flush_next;
 	unit->fetches = false;
-	unit->verbatim = NULL;
+	unit->raw_frames = NULL;
 	unit->end = store->control->end;
 	if (mq_state_get_tail(&store->state, &unit->tail, e) == -1)
 		return -1;
@@ -338,8 +338,9 @@ write_log(struct mq_store *store, uint64_t start, struct mq_error *e)
 {
 	const struct mq_buf *const parts = &store->unit.parts;
 
-	if (store->unit.verbatim != NULL)
-		return mq_verbatim_write(&store->log, store->unit.verbatim, e);
+	if (store->unit.raw_frames != NULL)
+		return mq_raw_frames_write(&store->log, store->unit.raw_frames,
+		    e);
 	if (store->unit.fetches)
 		return write_with_fetchers(store, start, e);
 	return mq_log_write(&store->log, start,
@@ -355,7 +356,7 @@ write_log(struct mq_store *store, uint64_t start, struct mq_error *e)
 static void
 announce_to_in_sync_set(struct mq_store *store, const struct mq_write *write)
 {
-	mq_horizon_expect(store->control, &store->state.touched);
+	mq_high_watermark_wake_later(store->control, &store->state.touched);
 	if (store->unit.synced && write->kind == MQ_WRITE_OWN)
 		(void)mq_position_raise(&store->control->sync_wanted,
 		    store->unit.end);
@@ -379,7 +380,7 @@ create_segment(struct mq_store *store, const char *name, bool from_spare,
 		store->state.table_version = ++control->table_version;
 		control->reserve_spent = 1;
 		mq_log_close(&store->log);
-		if (!mq_reserve_take(&store->dir, name))
+		if (!mq_reserve_use_spare(&store->dir, name))
 			return mq_fail(e, ENOSPC, "create %s/%s",
 			    store->dir.path, name);
 	}
@@ -439,7 +440,7 @@ check_space(struct mq_store *store, const struct mq_write *write, uint64_t size,
 }
 
 int
-mq_store_drop_unpublished(struct mq_store *store, struct mq_error *e)
+mq_store_drop_uncommitted(struct mq_store *store, struct mq_error *e)
 {
 	struct mq_control *const control = store->control;
 
@@ -471,7 +472,7 @@ undo_write(struct mq_store *store, struct mq_error *e)
 {
 	struct mq_error ignored; /* the lock's next holder tries again */
 
-	if (mq_store_drop_unpublished(store, &ignored) == -1)
+	if (mq_store_drop_uncommitted(store, &ignored) == -1)
 		return fail_in_doubt(e);
 	store->control->writing = 0;
 	return -1;
@@ -484,8 +485,8 @@ write_unit(struct mq_store *store, const struct mq_write *write,
 	struct mq_control *const control = store->control;
 	struct mq_unit *const unit = &store->unit;
 	const uint64_t start = control->end;
-	const uint64_t size = unit->verbatim != NULL ?
-	    unit->verbatim->bytes.size :
+	const uint64_t size = unit->raw_frames != NULL ?
+	    unit->raw_frames->bytes.size :
 	    unit->end - start;
 	const size_t table_size = store->state.shared.size;
 	struct mq_error ignored;
@@ -498,7 +499,7 @@ write_unit(struct mq_store *store, const struct mq_write *write,
 	control->writing = 1;
 	control->entries += MQ_BUF_COUNT(&store->state.entries,
 	    struct mq_pending);
-	if (mq_publish_prepare(store, e) == -1) {
+	if (mq_state_commit_prepare(store, e) == -1) {
 		control->writing = 0;
 		return -1;
 	}
@@ -516,16 +517,16 @@ write_unit(struct mq_store *store, const struct mq_write *write,
 	    mq_reserve_admit(store, PREALLOCATE_BYTES, write->min_free_bytes,
 		&ignored) == 0)
 		preallocate(store, unit->end);
-	if (control->office.mandate != MQ_UNELECTED)
+	if (control->election.leadership != MQ_UNELECTED)
 		announce_to_in_sync_set(store, write);
 	/*
 	 * After copied frames, a write of the store's own diverges from the
 	 * source's history, so it must start a new epoch.
 	 */
-	if (mq_publish(store, write->kind >= MQ_WRITE_COPY, e) == -1)
+	if (mq_state_commit(store, write->kind >= MQ_WRITE_COPY, e) == -1)
 		return fail_in_doubt(e);
 	store->units++;
-	store->unflushed = (struct mq_witness){ unit->tail.last_position,
+	store->unflushed = (struct mq_frame_marker){ unit->tail.last_position,
 		unit->end, (uint32_t)unit->tail.last_checksum,
 		(uint32_t)unit->tail.epoch_mark };
 	store->written = (struct mq_written){ store->unflushed,
@@ -590,13 +591,13 @@ require_whole_log(struct mq_store *store, const struct mq_write *write,
 {
 	struct mq_tail_state tail;
 
-	if (store->control->office.mandate == MQ_UNELECTED ||
+	if (store->control->election.leadership == MQ_UNELECTED ||
 	    write->kind != MQ_WRITE_OWN)
 		return 0;
 	mq_state_clear(&store->state);
 	if (mq_state_get_tail(&store->state, &tail, e) == -1)
 		return -1;
-	store->written.frame = (struct mq_witness){ tail.last_position,
+	store->written.frame = (struct mq_frame_marker){ tail.last_position,
 		store->control->end, (uint32_t)tail.last_checksum,
 		(uint32_t)tail.epoch_mark };
 	store->written.histories = store->histories;
@@ -650,7 +651,8 @@ retry_with_spares(struct mq_store *store, const struct mq_write *write,
 			(void)start_segment(store, true, &ignored);
 		if (write_locked(store, write, e) == 0)
 			return 0;
-	} while (lacks_room(store, e) && mq_reserve_yield(store, &step, e));
+	} while (lacks_room(store, e) &&
+	    mq_reserve_release_more(store, &step, e));
 	return -1;
 }
 
@@ -740,15 +742,15 @@ mq_store_write(struct mq_store *store, const struct mq_write *write,
 		rc = write_once(store, write, &touched, e);
 		mq_store_unlock(store);
 	} while (rc == -1 &&
-	    (mq_store_heal(store, &tries, e) ||
+	    (mq_store_recover_from_error(store, &tries, e) ||
 		try_make_room(store, write, &reclaims, e)));
 	if (rc == -1)
 		return -1;
-	if (store->control->office.mandate == MQ_UNELECTED) {
+	if (store->control->election.leadership == MQ_UNELECTED) {
 		mq_control_announce(store->control, &touched);
 	} else {
-		mq_control_wake_shippers(store->control);
-		mq_horizon_advance(store);
+		mq_control_wake_replica_sources(store->control);
+		mq_high_watermark_advance(store);
 	}
 	return 0;
 }

@@ -90,7 +90,7 @@ int mq_store_write_locked(struct mq_store *store, const struct mq_write *write,
  * Durably truncate the log to its committed end.  The caller holds the write
  * lock and has selected the last segment.
  */
-int mq_store_drop_unpublished(struct mq_store *store, struct mq_error *e);
+int mq_store_drop_uncommitted(struct mq_store *store, struct mq_error *e);
 
 struct mq_body mq_body_of(struct mq_bytes first, struct mq_bytes second);
 

@@ -14,8 +14,8 @@ int
 mq_csv_check_delimiter(struct mq_bytes text, uint8_t delimiter,
     struct mq_error *e)
 {
-	const struct mq_bytes first = mq_lines_take_one(&text, '\n');
-	const struct mq_bytes second = mq_lines_take_one(&text, '\n');
+	const struct mq_bytes first = mq_lines_split_one(&text, '\n');
+	const struct mq_bytes second = mq_lines_split_one(&text, '\n');
 	const size_t quotes = mq_lines_count(first, '"');
 
 	/* A line that is a single quoted cell, or that starts one, may contain

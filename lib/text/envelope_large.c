@@ -11,8 +11,8 @@
 #define PIECE_BYTES (192 * MQ_KIB) /* a whole number of base64 groups */
 #define LINE_END "\"}\n"
 
-/* Find the first string in the line that has at least MQ_BULKY_BYTES.  *start
- * and *end exclude its quotes. */
+/* Find the first string in the line that has at least MQ_ENVELOPE_LARGE_BYTES.
+ * *start and *end exclude its quotes. */
 static bool
 find_large_string(const uint8_t *line, size_t size, size_t *start, size_t *end)
 {
@@ -22,7 +22,7 @@ find_large_string(const uint8_t *line, size_t size, size_t *start, size_t *end)
 		if (inside && line[at] == '\\') {
 			at++;
 		} else if (line[at] == '"') {
-			if (inside && at - *start >= MQ_BULKY_BYTES) {
+			if (inside && at - *start >= MQ_ENVELOPE_LARGE_BYTES) {
 				*end = at;
 				return true;
 			}
@@ -116,7 +116,7 @@ has_value(const json_t *object, const char *name, const char *value)
 }
 
 int
-mq_bulky_parse(struct mq_envelope *v, uint8_t *line, size_t size,
+mq_envelope_large_parse(struct mq_envelope *v, uint8_t *line, size_t size,
     struct mq_message *m, struct mq_error *e)
 {
 	/* Replaces the large string while jansson parses the rest, and then
@@ -128,7 +128,7 @@ mq_bulky_parse(struct mq_envelope *v, uint8_t *line, size_t size,
 	struct mq_id random;
 	int rc;
 
-	if (size < MQ_BULKY_BYTES ||
+	if (size < MQ_ENVELOPE_LARGE_BYTES ||
 	    !find_large_string(line, size, &start, &end))
 		return mq_envelope_parse(v, mq_bytes_at(line, size), m, e);
 	arc4random_buf(&random, sizeof(random));
@@ -155,7 +155,7 @@ mq_bulky_parse(struct mq_envelope *v, uint8_t *line, size_t size,
 }
 
 int
-mq_bulky_begin(const struct mq_message *message, bool *base64,
+mq_envelope_large_begin(const struct mq_message *message, bool *base64,
     struct mq_buf *out, struct mq_error *e)
 {
 	struct mq_message stand_in = *message;
@@ -190,8 +190,8 @@ add_escaped(struct mq_bytes text, struct mq_buf *out, struct mq_error *e)
 }
 
 int
-mq_bulky_continue(struct mq_bytes *body, bool base64, struct mq_buf *out,
-    struct mq_error *e)
+mq_envelope_large_continue(struct mq_bytes *body, bool base64,
+    struct mq_buf *out, struct mq_error *e)
 {
 	struct mq_bytes piece = { body->data,
 		(size_t)mq_min(body->size, PIECE_BYTES) };

@@ -146,7 +146,8 @@ mq_path_check_lines(struct mq_path *path, struct mq_bytes text,
     struct mq_error *e)
 {
 	struct mq_bytes rest = text = mq_trimmed(text);
-	const struct mq_bytes line = mq_trimmed(mq_lines_take_one(&rest, '\n'));
+	const struct mq_bytes line =
+	    mq_trimmed(mq_lines_split_one(&rest, '\n'));
 
 	if (scan(path, line, e) == -1)
 		return -1;

@@ -9,7 +9,7 @@
 
 #define LETTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ"
 
-enum kind {
+enum template_kind {
 	TOPIC,
 	QUEUE,
 	OFFSET,
@@ -47,7 +47,7 @@ static const char *const field_names[TEXT] = {
 };
 
 struct part {
-	enum kind kind;
+	enum template_kind kind;
 	struct mq_bytes text; /* the text of TEXT, or the name of a HEADER */
 };
 
@@ -58,10 +58,10 @@ struct mq_template {
 };
 
 /* The field with this name, in any case; TEXT if there is none. */
-static enum kind
+static enum template_kind
 kind_of(const char *name, size_t size)
 {
-	enum kind kind = TOPIC;
+	enum template_kind kind = TOPIC;
 
 	while (kind < TEXT &&
 	    (strlen(field_names[kind]) != size ||
@@ -74,7 +74,7 @@ static void
 suffix_fields(struct mq_error *e)
 {
 	mq_error_suffix(e, "; write \\{ for a brace, or one of");
-	for (enum kind kind = TOPIC; kind < TEXT; kind++)
+	for (enum template_kind kind = TOPIC; kind < TEXT; kind++)
 		mq_error_suffix(e, " {%s%s}", field_names[kind],
 		    kind == HEADER ? ".NAME" : "");
 }
@@ -121,7 +121,7 @@ parse_brace(const char *s, struct part *part, struct mq_error *e)
 	const bool dotted = name_size > 0 && name[name_size] == '.';
 	const size_t size = dotted ? strcspn(name, "{}") : name_size;
 	const bool closed = size > 0 && name[size] == '}';
-	const enum kind kind = kind_of(name, name_size);
+	const enum template_kind kind = kind_of(name, name_size);
 
 	if (is_padded_field(name)) {
 		mq_error_set(e, EX_USAGE, 0,
@@ -201,7 +201,7 @@ last_byte(const struct mq_template *t)
 }
 
 static bool
-has_field(const struct mq_template *t, enum kind kind)
+has_field(const struct mq_template *t, enum template_kind kind)
 {
 	for (size_t i = 0; i < MQ_BUF_COUNT(&t->parts, struct part); i++)
 		if (MQ_BUF_ITEMS(&t->parts, struct part)[i].kind == kind)

@@ -24,7 +24,7 @@ uint64_t
 mq_code_up_to(struct mq_codec *c, uint64_t value, uint64_t max)
 {
 	if (c->out == NULL)
-		return mq_take_up_to(&c->in, max);
+		return mq_decode_up_to(&c->in, max);
 	mq_buf_add_varint(c->out, value);
 	return value;
 }
@@ -77,7 +77,7 @@ mq_code_bytes(struct mq_codec *c, struct mq_bytes bytes)
 
 	if (c->out == NULL)
 		return code == 0 ? mq_bytes_of(NULL) :
-				   mq_take(&c->in, code - 1);
+				   mq_decode_bytes(&c->in, code - 1);
 	mq_buf_add_bytes(c->out, bytes);
 	return bytes;
 }
@@ -114,15 +114,15 @@ void
 mq_code_id(struct mq_codec *c, struct mq_id *id)
 {
 	if (c->out == NULL)
-		mq_take_id(&c->in, id);
+		mq_decode_id(&c->in, id);
 	else
 		mq_buf_add(c->out, id->bytes, MQ_ID_SIZE);
 }
 
 void
-mq_code_witness(struct mq_codec *c, struct mq_witness *witness)
+mq_code_witness(struct mq_codec *c, struct mq_frame_marker *witness)
 {
-	struct mq_witness by_epoch = { witness->end, witness->end,
+	struct mq_frame_marker by_epoch = { witness->end, witness->end,
 		.head_checksum = witness->epoch_mark };
 
 	/* Identify the write by its epoch, not by its frame, which cannot be
@@ -138,7 +138,7 @@ void
 mq_code_room(struct mq_codec *c)
 {
 	if (c->out == NULL)
-		(void)mq_take_string(&c->in);
+		(void)mq_decode_string(&c->in);
 	else
 		mq_buf_add_varint(c->out, 0);
 }
@@ -149,9 +149,9 @@ mq_code_room_with(struct mq_codec *c, uint64_t value)
 	uint8_t bytes[MQ_VARINT_MAX];
 
 	if (c->out == NULL) {
-		struct mq_decoder room = { .rest = mq_take_string(&c->in) };
+		struct mq_decoder room = { .rest = mq_decode_string(&c->in) };
 
-		return mq_decoder_more(&room) ? mq_take_varint(&room) : 0;
+		return mq_decoder_more(&room) ? mq_decode_varint(&room) : 0;
 	}
 	mq_buf_add_string(c->out,
 	    mq_bytes_at(bytes, value == 0 ? 0 : mq_varint_put(bytes, value)));
@@ -192,13 +192,13 @@ encode_settings(struct mq_codec *c, const struct mq_settings *settings)
 }
 
 int
-mq_settings_take_lines(struct mq_settings *settings, char *text, size_t count,
+mq_settings_parse_lines(struct mq_settings *settings, char *text, size_t count,
     struct mq_error *e)
 {
 	*settings = (struct mq_settings){ 0 };
 	while (text != NULL && text[0] != '\0')
-		if (mq_settings_take(settings, strsep(&text, "\n"), count, e) ==
-		    -1)
+		if (mq_settings_decode_line(settings, strsep(&text, "\n"),
+			count, e) == -1)
 			return -1;
 	return 0;
 }
@@ -216,6 +216,6 @@ mq_code_settings(struct mq_codec *c, struct mq_settings *settings, size_t count)
 	text = mq_unconst(mq_code_name(c, NULL));
 	if (count == 0)
 		mq_settings_decode(settings, text);
-	else if (mq_settings_take_lines(settings, text, count, &ignored) == -1)
+	else if (mq_settings_parse_lines(settings, text, count, &ignored) == -1)
 		c->in.bad = true;
 }

@@ -42,7 +42,7 @@ struct mq_bytes mq_code_bytes(struct mq_codec *c, struct mq_bytes bytes);
 const char *mq_code_text(struct mq_codec *c, const char *text);
 const char *mq_code_name(struct mq_codec *c, const char *name);
 void mq_code_id(struct mq_codec *c, struct mq_id *id);
-void mq_code_witness(struct mq_codec *c, struct mq_witness *witness);
+void mq_code_witness(struct mq_codec *c, struct mq_frame_marker *witness);
 
 /* The "room" of mq-protocol(7): a string at the end of a record, where later
  * versions can add fields.  This writes it empty, or skips it. */
@@ -70,7 +70,7 @@ struct mq_hello {
 	const char *user, *secret;
 
 	/* The last unflushed write of a lost connection. */
-	struct mq_witness unflushed;
+	struct mq_frame_marker unflushed;
 
 	/* Refuse the client unless the server is the primary, in this term or a
 	 * later one. */
@@ -81,7 +81,7 @@ struct mq_hello {
 struct mq_end {
 	struct mq_error error; /* its status is 0 for success */
 	uint64_t value;
-	struct mq_witness unflushed;
+	struct mq_frame_marker unflushed;
 	bool node_failed; /* the node is at fault; expect a failover */
 };
 
@@ -101,7 +101,7 @@ struct mq_batch_span {
 
 void mq_code_hello(struct mq_codec *c, struct mq_hello *hello);
 void mq_code_end(struct mq_codec *c, struct mq_end *end);
-void mq_code_naming(struct mq_codec *c, struct mq_naming *naming);
+void mq_code_naming(struct mq_codec *c, struct mq_producer_identity *naming);
 void mq_code_producer(struct mq_codec *c, struct mq_producer_options *o);
 void mq_code_append(struct mq_codec *c, struct mq_append *append);
 void mq_code_status(struct mq_codec *c, struct mq_producer_status *status);
@@ -111,7 +111,7 @@ void mq_code_status(struct mq_codec *c, struct mq_producer_status *status);
 void mq_code_consumer(struct mq_codec *c, struct mq_consumer_options *o,
     struct mq_buf *topics);
 void mq_code_resumption(struct mq_codec *c, struct mq_resumption *r);
-void mq_code_place(struct mq_codec *c, struct mq_place *place);
+void mq_code_place(struct mq_codec *c, struct mq_resume_position *place);
 void mq_code_span(struct mq_codec *c, struct mq_batch_span *span);
 
 /* In a list, a topic or group is sent only when it differs from the previous
@@ -123,10 +123,10 @@ void mq_code_outcome(struct mq_codec *c, struct mq_outcome *o,
     const char *group);
 
 void mq_code_query(struct mq_codec *c, struct mq_query_options *o);
-void mq_code_survey(struct mq_codec *c, struct mq_survey_options *o,
+void mq_code_stats_options(struct mq_codec *c, struct mq_stats_options *o,
     struct mq_buf *topics);
-void mq_code_stats(struct mq_codec *c, struct mq_survey *stats);
-void mq_code_space(struct mq_codec *c, struct mq_space *space);
+void mq_code_stats(struct mq_codec *c, struct mq_stats *stats);
+void mq_code_space(struct mq_codec *c, struct mq_disk_usage *space);
 void mq_code_seek(struct mq_codec *c, struct mq_seek_options *o);
 void mq_code_gc(struct mq_codec *c, struct mq_gc_options *o);
 void mq_code_gc_report(struct mq_codec *c, struct mq_gc_report *report);
@@ -134,7 +134,7 @@ void mq_code_gc_report(struct mq_codec *c, struct mq_gc_report *report);
 /* A list that fills the rest of a packet.  Reading appends to the buffer. */
 typedef void mq_code_list_fn(struct mq_codec *c, struct mq_buf *list);
 
-mq_code_list_fn mq_code_topic_names, mq_code_requests, mq_code_moves,
+mq_code_list_fn mq_code_topic_names, mq_code_request_stats, mq_code_moves,
     mq_code_transactions;
 
 /* Settings are sent as text, and so get the same checks as a user's input.
@@ -145,16 +145,20 @@ void mq_code_settings(struct mq_codec *c, struct mq_settings *settings,
 
 /* Parse settings in the text form of mq_code_settings, modifying the text.
  * Unlike the decoder, this says why a setting is refused. */
-int mq_settings_take_lines(struct mq_settings *settings, char *text,
+int mq_settings_parse_lines(struct mq_settings *settings, char *text,
     size_t count, struct mq_error *e);
 
-/* replica_records.c.  mq_code_mirror leaves out o->source, and encoding a chunk
- * leaves out its bytes: the caller sends those next. */
+/* replica_records.c.  mq_code_replica_target_options leaves out o->source, and
+ * encoding a chunk leaves out its bytes: the caller sends those next. */
 void mq_code_description(struct mq_codec *c, struct mq_description *d);
-void mq_code_mirror(struct mq_codec *c, struct mq_mirror_options *o);
-void mq_code_holding(struct mq_codec *c, struct mq_holding *holding);
-void mq_code_ship(struct mq_codec *c, struct mq_ship_options *o);
-void mq_code_shipment(struct mq_codec *c, struct mq_shipment *s);
-void mq_code_reference(struct mq_codec *c, struct mq_reference *reference);
+void mq_code_replica_target_options(struct mq_codec *c,
+    struct mq_replica_target_options *o);
+void mq_code_replica_progress(struct mq_codec *c,
+    struct mq_replica_progress *holding);
+void mq_code_replica_source_options(struct mq_codec *c,
+    struct mq_replica_source_options *o);
+void mq_code_chunk(struct mq_codec *c, struct mq_replication_chunk *s);
+void mq_code_reference(struct mq_codec *c,
+    struct mq_frame_reference *reference);
 
 #endif

@@ -24,7 +24,7 @@
 static int
 connection_lost(const char *why, struct mq_error *e)
 {
-	mq_error_set(e, EX_UNAVAILABLE, MQ_LINK_LOST, "%s", why);
+	mq_error_set(e, EX_UNAVAILABLE, MQ_CONNECTION_LOST, "%s", why);
 	return -1;
 }
 
@@ -48,7 +48,7 @@ mq_wire_peek(const struct mq_wire *w, size_t *size, uint8_t *type)
 }
 
 bool
-mq_wire_take(struct mq_wire *w, struct mq_packet *packet)
+mq_wire_next_packet(struct mq_wire *w, struct mq_packet *packet)
 {
 	const struct mq_bytes unread = mq_wire_unread(w);
 	size_t size;

@@ -42,7 +42,7 @@ int mq_wire_peek(const struct mq_wire *w, size_t *size, uint8_t *type);
 
 /* Consume the next packet if all of it has been received.  It is valid until
  * the next read. */
-bool mq_wire_take(struct mq_wire *w, struct mq_packet *packet);
+bool mq_wire_next_packet(struct mq_wire *w, struct mq_packet *packet);
 
 /* Move the packet just consumed into *owner, replacing its contents, so that
  * the packet stays valid after the next read. */

@@ -105,7 +105,7 @@ enum mq_packet_type {
 
 /* Is it a maintenance request: GC, CHECK, DUMP or INDEX? */
 static inline bool
-mq_is_upkeep(uint8_t type)
+mq_is_maintenance(uint8_t type)
 {
 	return type >= MQ_GC && type <= MQ_INDEX;
 }
@@ -116,7 +116,7 @@ mq_is_upkeep(uint8_t type)
 
 /* A code for struct mq_error: the connection has closed, failed or timed
  * out. */
-#define MQ_LINK_LOST (-16)
+#define MQ_CONNECTION_LOST (-16)
 
 /* A code for struct mq_error: a fail-fast call stopped waiting.  The connection
  * is still open and the reply is still to come. */

@@ -82,7 +82,7 @@ code_queue(struct mq_codec *c, uint32_t queue)
 }
 
 void
-mq_code_naming(struct mq_codec *c, struct mq_naming *naming)
+mq_code_naming(struct mq_codec *c, struct mq_producer_identity *naming)
 {
 	mq_code_id(c, &naming->name);
 	naming->acknowledged = mq_code_up_to(c, naming->acknowledged,
@@ -112,7 +112,7 @@ mq_code_producer(struct mq_codec *c, struct mq_producer_options *o)
 		return;
 	o->keyless_queue = mq_code_u32(c, o->keyless_queue);
 	if (c->out != NULL || mq_decoder_more(&c->in))
-		o->beside = mq_code_text(c, o->beside);
+		o->input_topic = mq_code_text(c, o->input_topic);
 }
 
 void
@@ -143,7 +143,7 @@ code_placement(struct mq_codec *c, uint64_t version)
 			mq_buf_add_le(c->out, version, sizeof(version));
 		return version;
 	}
-	room = mq_take_string(&c->in);
+	room = mq_decode_string(&c->in);
 	return room.size < sizeof(version) ?
 	    0 :
 	    mq_le_get(room.data, sizeof(version));
@@ -190,7 +190,7 @@ code_bookmark(struct mq_codec *c, struct mq_consumer_options *o)
 		mq_buf_free(&room);
 		return;
 	}
-	in.rest = mq_take_string(&c->in);
+	in.rest = mq_decode_string(&c->in);
 	if (in.rest.size == 0) {
 		o->bookmarks = NULL;
 		return;
@@ -222,15 +222,16 @@ mq_code_consumer(struct mq_codec *c, struct mq_consumer_options *o,
 	o->group = mq_code_text(c, o->group);
 	o->peek = mq_code_bool(c, o->peek);
 	o->flush = mq_code_flush(c, o->flush);
-	o->way = (enum mq_way)mq_code_up_to(c, o->way, MQ_IN_ORDER);
+	o->sharing = (enum mq_sharing)mq_code_up_to(c, o->sharing, MQ_IN_ORDER);
 	o->stuck_us = mq_code_duration(c, o->stuck_us);
 	o->lease_us = mq_code_duration(c, o->lease_us);
 	o->attempts = (uint32_t)mq_code_up_to(c, o->attempts, MQ_ATTEMPTS_MAX);
 	o->drain = mq_code_bool(c, o->drain);
 	code_bookmark(c, o);
 	c->in.bad |= o->topic_count == 0 ||
-	    (o->way == MQ_BY_QUEUE ? o->drain :
-				     !mq_options_commit(o) || o->attempts == 0);
+	    (o->sharing == MQ_BY_QUEUE ?
+		    o->drain :
+		    !mq_options_commit(o) || o->attempts == 0);
 }
 
 void
@@ -245,7 +246,7 @@ mq_code_resumption(struct mq_codec *c, struct mq_resumption *r)
 }
 
 void
-mq_code_place(struct mq_codec *c, struct mq_place *place)
+mq_code_place(struct mq_codec *c, struct mq_resume_position *place)
 {
 	place->queue.generation = mq_code_u64(c, place->queue.generation);
 	place->queue.number = (uint32_t)mq_code_up_to(c, place->queue.number,
@@ -330,7 +331,7 @@ mq_code_outcome(struct mq_codec *c, struct mq_outcome *o, const char *group)
 	o->verdict = (enum mq_verdict)mq_code_up_to(c, o->verdict, MQ_EXTEND);
 	o->delay_us = mq_code_duration(c, o->delay_us);
 	o->error = mq_code_text(c, o->error);
-	o->punctual = mq_code_bool(c, o->punctual);
+	o->strict_expiry = mq_code_bool(c, o->strict_expiry);
 	mq_code_room(c);
 }
 
@@ -357,7 +358,7 @@ mq_code_topic_names(struct mq_codec *c, struct mq_buf *names)
 }
 
 void
-mq_code_survey(struct mq_codec *c, struct mq_survey_options *o,
+mq_code_stats_options(struct mq_codec *c, struct mq_stats_options *o,
     struct mq_buf *topics)
 {
 	mq_code_names(c, &o->topics, &o->topic_count, topics);
@@ -383,7 +384,7 @@ list_item(struct mq_codec *c, struct mq_buf *list, size_t i, size_t size)
 }
 
 static void
-code_topic(struct mq_codec *c, struct mq_topic_figures *t)
+code_topic(struct mq_codec *c, struct mq_topic_stats *t)
 {
 	t->name = mq_code_name(c, t->name);
 	t->queues = mq_code_u32(c, t->queues);
@@ -413,9 +414,9 @@ code_filter_text(struct mq_codec *c, char *text, size_t size)
 		mq_buf_free(&buf);
 		return;
 	}
-	room.rest = mq_take_string(&c->in);
+	room.rest = mq_decode_string(&c->in);
 	if (mq_decoder_more(&room)) {
-		const struct mq_bytes given = mq_take_string(&room);
+		const struct mq_bytes given = mq_decode_string(&room);
 
 		if (!room.bad && given.size < size && mq_is_utf8(given))
 			(void)snprintf(text, size, "%.*s", MQ_BYTES_ARG(given));
@@ -441,9 +442,9 @@ code_lag(struct mq_codec *c, struct mq_lag *lag)
 }
 
 void
-mq_code_stats(struct mq_codec *c, struct mq_survey *stats)
+mq_code_stats(struct mq_codec *c, struct mq_stats *stats)
 {
-	struct mq_topic_figures *topic;
+	struct mq_topic_stats *topic;
 	struct mq_lag *lag;
 	uint64_t left;
 
@@ -460,26 +461,25 @@ mq_code_stats(struct mq_codec *c, struct mq_survey *stats)
 }
 
 void
-mq_code_space(struct mq_codec *c, struct mq_space *space)
+mq_code_space(struct mq_codec *c, struct mq_disk_usage *space)
 {
 	space->used_bytes = mq_code_u64(c, space->used_bytes);
 	space->free_bytes = mq_code_u64(c, space->free_bytes);
 }
 
 void
-mq_code_requests(struct mq_codec *c, struct mq_buf *list)
+mq_code_request_stats(struct mq_codec *c, struct mq_buf *list)
 {
-	struct mq_request_figures *figures;
+	struct mq_request_counts *counts;
 
 	for (size_t n = 0;
-	     (figures = list_item(c, list, n, sizeof(*figures))) != NULL; n++) {
-		mq_code_array(c, figures->name, sizeof(figures->name));
-		figures->count = mq_code_u64(c, figures->count);
-		figures->failures = mq_code_u64(c, figures->failures);
-		figures->total_us = mq_code_u64(c, figures->total_us);
+	     (counts = list_item(c, list, n, sizeof(*counts))) != NULL; n++) {
+		mq_code_array(c, counts->name, sizeof(counts->name));
+		counts->count = mq_code_u64(c, counts->count);
+		counts->failures = mq_code_u64(c, counts->failures);
+		counts->total_us = mq_code_u64(c, counts->total_us);
 		for (size_t i = 0; i < MQ_TIME_BUCKETS; i++)
-			figures->buckets[i] = mq_code_u64(c,
-			    figures->buckets[i]);
+			counts->buckets[i] = mq_code_u64(c, counts->buckets[i]);
 		mq_code_room(c);
 	}
 }
@@ -507,7 +507,7 @@ mq_code_seek(struct mq_codec *c, struct mq_seek_options *o)
 void
 mq_code_moves(struct mq_codec *c, struct mq_buf *list)
 {
-	struct mq_move *move;
+	struct mq_cursor_move *move;
 
 	for (size_t n = 0;
 	     (move = list_item(c, list, n, sizeof(*move))) != NULL; n++) {
@@ -537,7 +537,7 @@ mq_code_transactions(struct mq_codec *c, struct mq_buf *list)
 void
 mq_code_gc(struct mq_codec *c, struct mq_gc_options *o)
 {
-	mq_code_settings(c, &o->stand_ins, MQ_TOPIC_SETTINGS);
+	mq_code_settings(c, &o->fallbacks, MQ_TOPIC_SETTINGS);
 	o->pack_after_us = mq_code_bool(c, o->pack_after_us != MQ_NEVER) ?
 	    mq_code_duration(c, o->pack_after_us) :
 	    MQ_NEVER;

@@ -84,9 +84,9 @@ mq_code_description(struct mq_codec *c, struct mq_description *d)
 	d->term = mq_code_u64(c, d->term);
 	d->end = code_position(c, d->end);
 	d->goal = code_position(c, d->goal);
-	d->mandate = (enum mq_mandate)mq_code_up_to(c, d->mandate,
-	    MQ_IN_OFFICE);
-	d->horizon = code_position(c, d->horizon);
+	d->leadership = (enum mq_leadership_state)mq_code_up_to(c,
+	    d->leadership, MQ_LEADER);
+	d->high_watermark = code_position(c, d->high_watermark);
 	count = code_list(c, &d->replicas, sizeof(struct mq_replica));
 	for (size_t i = 0; i < count; i++)
 		code_replica(c,
@@ -103,7 +103,8 @@ mq_code_description(struct mq_codec *c, struct mq_description *d)
 }
 
 void
-mq_code_mirror(struct mq_codec *c, struct mq_mirror_options *o)
+mq_code_replica_target_options(struct mq_codec *c,
+    struct mq_replica_target_options *o)
 {
 	o->source_name = mq_code_name(c, o->source_name);
 	o->primary = mq_code_name(c, o->primary);
@@ -115,7 +116,8 @@ mq_code_mirror(struct mq_codec *c, struct mq_mirror_options *o)
 }
 
 void
-mq_code_holding(struct mq_codec *c, struct mq_holding *holding)
+mq_code_replica_progress(struct mq_codec *c,
+    struct mq_replica_progress *holding)
 {
 	holding->held = code_position(c, holding->held);
 	holding->flushed = mq_code_up_to(c, holding->flushed, holding->held);
@@ -123,28 +125,30 @@ mq_code_holding(struct mq_codec *c, struct mq_holding *holding)
 	holding->last_position = mq_code_up_to(c, holding->last_position,
 	    holding->held);
 	holding->last_checksum = mq_code_u32(c, holding->last_checksum);
-	holding->life = mq_code_u64(c, holding->life);
+	holding->election_incarnation = mq_code_u64(c,
+	    holding->election_incarnation);
 	holding->room_kib = code_room_flags(c, &holding->full,
 	    &holding->damaged, holding->room_kib);
 }
 
 void
-mq_code_ship(struct mq_codec *c, struct mq_ship_options *o)
+mq_code_replica_source_options(struct mq_codec *c,
+    struct mq_replica_source_options *o)
 {
 	o->name = mq_code_name(c, o->name);
 	o->follows = mq_code_bool(c, o->follows);
-	mq_code_holding(c, &o->holding);
+	mq_code_replica_progress(c, &o->holding);
 }
 
 void
-mq_code_shipment(struct mq_codec *c, struct mq_shipment *s)
+mq_code_chunk(struct mq_codec *c, struct mq_replication_chunk *s)
 {
 	s->position = code_position(c, s->position);
 	s->more = mq_code_bool(c, s->more);
 	s->starts_segment = mq_code_bool(c, s->starts_segment);
 	s->sync = mq_code_bool(c, s->sync);
 	s->source_end = code_position(c, s->source_end);
-	s->horizon = code_position(c, s->horizon);
+	s->high_watermark = code_position(c, s->high_watermark);
 	s->whole.position = code_position(c, s->whole.position);
 	s->whole.epoch_mark = mq_code_u32(c, s->whole.epoch_mark);
 	s->log_bytes = mq_code_room_with(c, s->log_bytes);
@@ -153,7 +157,7 @@ mq_code_shipment(struct mq_codec *c, struct mq_shipment *s)
 }
 
 void
-mq_code_reference(struct mq_codec *c, struct mq_reference *reference)
+mq_code_reference(struct mq_codec *c, struct mq_frame_reference *reference)
 {
 	reference->position = code_position(c, reference->position);
 	reference->size = (uint32_t)mq_code_up_to(c, reference->size,

@@ -107,7 +107,7 @@ deliver_late(struct mq_wire *old)
 	if (mq_wire_write(old, mq_bytes_of(""), &e) == 0 &&
 	    shutdown(old->stream.out, SHUT_WR) == 0)
 		while (mq_wire_read(old, -1, deadline_us, &e) == 1)
-			while (mq_wire_take(old, &packet))
+			while (mq_wire_next_packet(old, &packet))
 				continue;
 	shut(old);
 }
@@ -121,7 +121,7 @@ relay(struct proxy *p, struct mq_wire *from, struct mq_wire *to)
 
 	if (mq_wire_read(from, -1, 0, &e) == -1)
 		return false;
-	while (mq_wire_take(from, &packet)) {
+	while (mq_wire_next_packet(from, &packet)) {
 		if (packet.type < MQ_PING && ++p->seen == p->victim) {
 			strike(p, &packet);
 			return false;

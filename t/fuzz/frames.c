@@ -12,11 +12,11 @@ read_messages(const struct mq_frame *frame, struct mq_unpacker *u)
 	struct mq_frame inner = *frame;
 	struct mq_message message;
 	struct mq_bytes lines;
-	struct mq_held held;
+	struct mq_deferred held;
 	struct mq_error e;
 
 	if ((frame->type == MQ_FRAME_HELD ?
-		    mq_held_decode(frame, &held, &u->head, &inner, &e) :
+		    mq_deferred_decode(frame, &held, &u->head, &inner, &e) :
 		    mq_batch_head_decode(&u->head, frame, &e)) == -1 ||
 	    u->head.plain_size > MQ_MIB ||
 	    mq_unpack_start(u, &inner, &store_id, &e) == -1 ||
@@ -52,7 +52,7 @@ LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 			frame.body = mq_bytes_at(copy +
 				mq_frame_head_size(&frame),
 			    n - mq_frame_head_size(&frame));
-			rc = mq_derive(&state, &tail, &frame, &e);
+			rc = mq_apply_frame(&state, &tail, &frame, &e);
 			if (mq_frame_has_messages(&frame))
 				read_messages(&frame, &unpacker);
 		}

@@ -50,7 +50,7 @@ mend_packets(struct mq_bytes input, struct mq_wire *to,
 	struct mq_packet packet;
 
 	mq_buf_add_bytes(&from.in, input);
-	while (mq_wire_take(&from, &packet))
+	while (mq_wire_next_packet(&from, &packet))
 		mend(&packet, to);
 	mq_buf_add_bytes(&to->out, mq_wire_unread(&from));
 	mq_wire_free(&from);

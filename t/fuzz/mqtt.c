@@ -14,7 +14,7 @@ check_name(struct mq_bytes name)
 
 	if (name.size == 0 || !mqtt_topic_of(name, topic))
 		return;
-	require(mq_name_fault(mq_bytes_of(topic)) == NULL, "a bad escape");
+	require(mq_name_problem(mq_bytes_of(topic)) == NULL, "a bad escape");
 	require(mq_bytes_equal(mqtt_name_of(&message, &made), name),
 	    "a name is changed");
 	require(mqtt_filter_matches(name, name), "a name misses itself");
@@ -80,7 +80,7 @@ LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 		struct mqtt_packet packet;
 
 		require(copy != NULL, "out of memory");
-		memcpy(copy, mq_take(&in, length).data, length);
+		memcpy(copy, mq_decode_bytes(&in, length).data, length);
 		if (mqtt_parse(mq_bytes_at(copy, length), version, &packet,
 			&e) == 0) {
 			if (packet.type == MQTT_CONNECT)

@@ -15,8 +15,7 @@ static struct mq_error e;
 static void
 serve(struct mq_registry *registry, struct mq_bytes input)
 {
-	const struct mq_service service = { .signal_fd = -1,
-		.greeting_fd = -1 };
+	const struct mq_service service = { .signal_fd = -1, .hello_fd = -1 };
 	struct mq_stream stream = { memfd_create("client", 0),
 		.out = open("/dev/null", O_WRONLY) };
 
@@ -29,24 +28,25 @@ serve(struct mq_registry *registry, struct mq_bytes input)
 }
 
 static void
-merge(struct mq_atlas *known, struct mq_buf *fields, bool is_sound)
+merge(struct mq_route_table *known, struct mq_buf *fields, bool is_sound)
 {
 	struct mq_codec in = mq_decoder_of(mq_buf_bytes(fields));
-	struct mq_atlas answer = { 0 };
-	const struct mq_atlas *const answers[] = { &answer };
+	struct mq_route_table answer = { 0 };
+	const struct mq_route_table *const answers[] = { &answer };
 
-	mq_code_atlas(&in, &answer, true);
+	mq_code_route_table(&in, &answer, true);
 	require(!in.in.bad || !is_sound,
 	    "a client refuses the server's answer");
-	require(in.in.bad || mq_atlas_merge(known, answers, 1, 0, &e) == 0,
+	require(in.in.bad ||
+		mq_route_table_merge(known, answers, 1, 0, &e) == 0,
 	    "cannot merge");
-	mq_atlas_free(&answer);
+	mq_route_table_free(&answer);
 }
 
 int
 LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
-	struct mq_atlas told = { 0 }, known = { 0 };
+	struct mq_route_table told = { 0 }, known = { 0 };
 	struct mq_buf fields = { 0 };
 	struct mq_codec out = mq_encoder(&fields);
 	struct mq_registry *registry;
@@ -54,13 +54,13 @@ LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 	require(mq_registry_open(&registry, 0, 0, &e) == 0, "no registry");
 	serve(registry, mq_bytes_at(data, size));
 	require(mq_registry_read(registry, &told, 0, &e) == 0, "cannot read");
-	mq_code_atlas(&out, &told, true);
+	mq_code_route_table(&out, &told, true);
 	merge(&known, &fields, true);
 	mq_buf_clear(&fields);
 	mq_buf_add(&fields, data, size);
 	merge(&known, &fields, false);
-	mq_atlas_free(&told);
-	mq_atlas_free(&known);
+	mq_route_table_free(&told);
+	mq_route_table_free(&known);
 	mq_buf_free(&fields);
 	mq_registry_close(registry);
 	return 0;

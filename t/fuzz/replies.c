@@ -17,14 +17,14 @@ static struct mq_wire server;
 static int connections;
 static struct mq_error e;
 
-int real_dial(struct mq_link *, const char *, const char *, int64_t,
+int real_dial(struct mq_connection *, const char *, const char *, int64_t,
     struct mq_error *) __asm__("__real_mq_dial");
-int fake_dial(struct mq_link *, const char *, const char *, int64_t,
+int fake_dial(struct mq_connection *, const char *, const char *, int64_t,
     struct mq_error *) __asm__("__wrap_mq_dial");
 
 /* A second connection hears the same again, and there is no third. */
 int
-fake_dial(struct mq_link *link, const char *url, const char *cluster,
+fake_dial(struct mq_connection *link, const char *url, const char *cluster,
     int64_t deadline_us, struct mq_error *failure)
 {
 	const struct mq_bytes said = mq_buf_bytes(&server.out);
@@ -33,9 +33,10 @@ fake_dial(struct mq_link *link, const char *url, const char *cluster,
 		return real_dial(link, url, cluster, deadline_us, failure);
 	if (++connections > 2)
 		return mq_refuse(failure, EX_CONFIG, "no more");
-	*link = (struct mq_link){ { memfd_create("server", 0),
-				      .out = open("/dev/null", O_WRONLY) },
-		.helper_errors = -1 };
+	*link =
+	    (struct mq_connection){ { memfd_create("server", 0),
+					.out = open("/dev/null", O_WRONLY) },
+		    .helper_errors = -1 };
 	require(pwrite(link->stream.in, said.data, said.size, 0) ==
 		(ssize_t)said.size,
 	    "cannot write the input");
@@ -123,14 +124,14 @@ work(struct mq *mq)
 {
 	struct mq_consumer *const c = consume(mq,
 	    (struct mq_consumer_options){ .group = "w",
-		.way = MQ_BY_LEASE,
+		.sharing = MQ_BY_LEASE,
 		.lease_us = MQ_SECOND,
 		.attempts = 2 });
 	struct mq_outcome outcomes[MQ_EXTEND + 1];
 	const struct mq_job *jobs;
 	const int count = c == NULL ?
 	    0 :
-	    mq_take_jobs(c, MQ_COUNT(outcomes), 1, &jobs, &e);
+	    mq_lease_jobs(c, MQ_COUNT(outcomes), 1, &jobs, &e);
 
 	for (int i = 0; i < count; i++) {
 		touch_message(&jobs[i].message);
@@ -138,7 +139,8 @@ work(struct mq *mq)
 			(enum mq_verdict)i, .error = "why" };
 	}
 	if (count > 0)
-		(void)mq_settle(mq, outcomes, (size_t)count, MQ_FLUSH_NONE, &e);
+		(void)mq_acknowledge(mq, outcomes, (size_t)count, MQ_FLUSH_NONE,
+		    &e);
 	mq_consumer_close(c);
 }
 
@@ -227,19 +229,19 @@ query(struct mq *mq)
 static void
 list(struct mq *mq)
 {
-	struct mq_survey survey = { 0 };
+	struct mq_stats stats = { 0 };
 	struct mq_settings settings;
 	struct mq_buf found = { 0 };
-	struct mq_space space;
+	struct mq_disk_usage space;
 
-	(void)mq_survey(mq, &(struct mq_survey_options){ .by_queue = true },
-	    &survey, &e);
+	(void)mq_stats(mq, &(struct mq_stats_options){ .by_queue = true },
+	    &stats, &e);
 	(void)mq_topic_list(mq, &found, &e);
 	(void)mq_topic_settings(mq, "t", &settings, &e);
 	(void)mq_txn_list(mq, &found, &e);
-	(void)mq_requests(mq, &found, &e);
-	(void)mq_space(mq, &space, &e);
-	mq_survey_free(&survey);
+	(void)mq_request_stats(mq, &found, &e);
+	(void)mq_disk_usage(mq, &space, &e);
+	mq_stats_free(&stats);
 	mq_buf_free(&found);
 }
 
@@ -296,17 +298,17 @@ describe(struct mq *mq)
 static void
 pull_into(struct mq *mq, struct mq_description *d, struct mq_buf *log)
 {
-	const struct mq_ship_options options = { "r", .follows = true,
+	const struct mq_replica_source_options options = { "r", .follows = true,
 		.cancel_fd = -1 };
-	struct mq_shipment shipment;
+	struct mq_replication_chunk chunk;
 
 	if (mq_describe(mq, MQ_OF_HISTORY, d, &e) == -1 ||
-	    mq_ship_begin(mq, &options, &e) == -1 ||
-	    mq_ship_ask(mq, &options.holding, MQ_MIB, 0, &e) == -1)
+	    mq_replica_source_begin(mq, &options, &e) == -1 ||
+	    mq_replica_source_ask(mq, &options.holding, MQ_MIB, 0, &e) == -1)
 		return;
-	for (int i = 0; i < ROUNDS_MAX && mq_ship_next(mq, &shipment, &e) == 1;
-	     i++)
-		mq_buf_add_bytes(log, shipment.bytes);
+	for (int i = 0;
+	     i < ROUNDS_MAX && mq_replica_source_next(mq, &chunk, &e) == 1; i++)
+		mq_buf_add_bytes(log, chunk.bytes);
 }
 
 /* The store is shipped, made to look like another's replica, given its own log
@@ -315,21 +317,22 @@ static void
 replicate(struct mq *mq)
 {
 	struct mq_description d = { 0 };
-	const struct mq_mirror_options options = { &d, "s", "/p", "h",
+	const struct mq_replica_target_options options = { &d, "s", "/p", "h",
 		.demote = true, .reseed = true };
-	struct mq_holding holding;
+	struct mq_replica_progress holding;
 	struct mq_buf log = { 0 };
 
 	pull_into(mq, &d, &log);
 	describe(mq);
 	(void)mq_forget_replica(mq, "r", &e);
 	d.instance++;
-	if (log.size > 0 && mq_mirror_begin(mq, &options, &holding, &e) == 0 &&
-	    mq_mirror_write(mq,
-		&(struct mq_shipment){
+	if (log.size > 0 &&
+	    mq_replica_target_begin(mq, &options, &holding, &e) == 0 &&
+	    mq_replica_target_write(mq,
+		&(struct mq_replication_chunk){
 		    .bytes = mq_buf_bytes(&log), .source_end = log.size },
 		&e) == 0)
-		(void)mq_mirror_holding(mq, true, &holding, &e);
+		(void)mq_replica_target_progress(mq, true, &holding, &e);
 	(void)mq_promote(mq, 0, &e);
 	mq_description_free(&d);
 	mq_buf_free(&log);
@@ -340,7 +343,7 @@ refer(struct mq *mq)
 {
 	struct mq_consumer *const c = consume(mq,
 	    (struct mq_consumer_options){ .group = "r", .by_reference = true });
-	struct mq_reference references[ROUNDS_MAX];
+	struct mq_frame_reference references[ROUNDS_MAX];
 	struct mq_buf frames = { 0 };
 	struct mq_batch batch;
 	size_t count = 0;

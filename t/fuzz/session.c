@@ -70,14 +70,14 @@ static void
 mend_shipment(const struct mq_packet *packet)
 {
 	struct mq_codec in = mq_decoder_of(packet->fields);
-	struct mq_shipment shipment = { 0 };
+	struct mq_replication_chunk chunk = { 0 };
 	size_t size = 1;
 
 	given_frames = true;
-	mq_code_shipment(&in, &shipment);
-	for (size_t at = 0; size > 0 && at < shipment.bytes.size; at += size)
-		size = mend_frame(mq_unconst(shipment.bytes.data + at),
-		    shipment.bytes.size - at);
+	mq_code_chunk(&in, &chunk);
+	for (size_t at = 0; size > 0 && at < chunk.bytes.size; at += size)
+		size = mend_frame(mq_unconst(chunk.bytes.data + at),
+		    chunk.bytes.size - at);
 }
 
 static void
@@ -126,7 +126,7 @@ int
 LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
 	const struct mq_service service = { "store", .signal_fd = -1,
-		.greeting_fd = -1 };
+		.hello_fd = -1 };
 	struct mq_stream stream = { .out = open("/dev/null", O_WRONLY) };
 	struct mq_wire client = { 0 };
 	struct mq_error e;

@@ -8,7 +8,7 @@
 static void
 check_writing(const struct frame *f, enum version version)
 {
-	struct parser p = { version, .body_max = BODY_MAX };
+	struct stomp_parser p = { version, .body_max = BODY_MAX };
 	const char *name = NULL, *value = NULL;
 	struct mq_buf text = { 0 };
 	struct mq_bytes input;
@@ -56,7 +56,7 @@ check_keeping(const struct frame *f)
 static uint32_t
 read_all(struct mq_bytes all, enum version version, size_t step)
 {
-	struct parser p = { version, .body_max = BODY_MAX };
+	struct stomp_parser p = { version, .body_max = BODY_MAX };
 	struct mq_bytes input = { all.data, 0 };
 	struct mq_error e;
 	uint32_t sum = 0;

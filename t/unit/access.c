@@ -88,8 +88,11 @@ identifies(void **state)
 		{ { .certificate = "b.example", .has_uid = true, .uid = 7 },
 		    "bob" },
 		{ { .certificate = "bob" }, "guest" },
-		{ { .vouched = "bob", .user = "ann", .secret = "x" }, "bob" },
-		{ { .vouched = "eve", .user = "ann", .secret = secret.text },
+		{ { .forced_user = "bob", .user = "ann", .secret = "x" },
+		    "bob" },
+		{ { .forced_user = "eve",
+		      .user = "ann",
+		      .secret = secret.text },
 		    "" },
 	};
 
@@ -204,20 +207,20 @@ divides_the_rate_without_its_file(void **state)
 static void
 counts_requests(void **state)
 {
-	const struct mq_request_figures *kind;
+	const struct mq_request_counts *kind;
 	struct mq_buf figures = { 0 };
-	struct mq_traffic a, b;
+	struct mq_request_counters a, b;
 
 	(void)state;
-	mq_traffic_open(&a, &dir);
-	mq_traffic_open(&b, &dir);
-	mq_traffic_note(&a, 3, "fetch", 16, false);
-	mq_traffic_note(&b, 3, "fetch", 17, true);
-	mq_traffic_note(&a, 3, "fetch", HOUR, false);
-	mq_traffic_note(&a, MQ_TRAFFIC_KINDS, "none", 1, false);
-	assert_int_equal(mq_traffic_read(&dir, &figures, &e), 0);
+	mq_request_counters_open(&a, &dir);
+	mq_request_counters_open(&b, &dir);
+	mq_request_counters_add(&a, 3, "fetch", 16, false);
+	mq_request_counters_add(&b, 3, "fetch", 17, true);
+	mq_request_counters_add(&a, 3, "fetch", HOUR, false);
+	mq_request_counters_add(&a, MQ_REQUEST_KINDS, "none", 1, false);
+	assert_int_equal(mq_request_counters_read(&dir, &figures, &e), 0);
 	assert_int_equal(figures.size, sizeof(*kind));
-	kind = MQ_BUF_ITEMS(&figures, struct mq_request_figures);
+	kind = MQ_BUF_ITEMS(&figures, struct mq_request_counts);
 	assert_string_equal(kind->name, "fetch");
 	assert_int_equal(kind->count, 3);
 	assert_int_equal(kind->failures, 1);
@@ -228,14 +231,14 @@ counts_requests(void **state)
 
 	assert_int_equal(mq_file_remove(&dir, "run", &e), 0);
 	a.review_us = 0;
-	mq_traffic_note(&a, 3, "fetch", 1, false);
-	assert_int_equal(mq_traffic_read(&dir, &figures, &e), 0);
+	mq_request_counters_add(&a, 3, "fetch", 1, false);
+	assert_int_equal(mq_request_counters_read(&dir, &figures, &e), 0);
 	assert_int_equal(figures.size, sizeof(*kind));
-	assert_int_equal(MQ_BUF_ITEMS(&figures, struct mq_request_figures)
+	assert_int_equal(MQ_BUF_ITEMS(&figures, struct mq_request_counts)
 			     ->count,
 	    1);
-	mq_traffic_close(&a);
-	mq_traffic_close(&b);
+	mq_request_counters_close(&a);
+	mq_request_counters_close(&b);
 	mq_buf_free(&figures);
 }
 

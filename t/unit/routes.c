@@ -18,7 +18,7 @@
 #define DAY (24 * 3600 * MQ_SECOND)
 
 static struct mq_registry *one, *other;
-static struct mq_atlas known, answers[2];
+static struct mq_route_table known, answers[2];
 static int64_t now_us;
 static struct mq_error e;
 
@@ -37,18 +37,18 @@ tear_down(void **state)
 	(void)state;
 	mq_registry_close(one);
 	mq_registry_close(other);
-	mq_atlas_free(&known);
-	mq_atlas_free(&answers[0]);
-	mq_atlas_free(&answers[1]);
+	mq_route_table_free(&known);
+	mq_route_table_free(&answers[0]);
+	mq_route_table_free(&answers[1]);
 	return 0;
 }
 
 /* Of a node whose store's id is its group's name. */
-static struct mq_beat
+static struct mq_heartbeat
 beat_of(const char *broker, int port, bool primary, uint64_t term,
     const char *topics)
 {
-	struct mq_beat beat = { broker,
+	struct mq_heartbeat beat = { broker,
 		.node = { .primary = primary, .term = term, .end = 100 },
 		.digest = mq_list_digest(mq_bytes_of(topics)),
 		.list = mq_bytes_of(topics) };
@@ -60,17 +60,17 @@ beat_of(const char *broker, int port, bool primary, uint64_t term,
 }
 
 static int
-hear(struct mq_registry *r, struct mq_beat beat)
+hear(struct mq_registry *r, struct mq_heartbeat beat)
 {
-	return mq_registry_hear(r, &beat, 1, now_us, &e);
+	return mq_registry_heartbeat(r, &beat, 1, now_us, &e);
 }
 
-static const struct mq_atlas *
+static const struct mq_route_table *
 ask(struct mq_registry *r)
 {
-	struct mq_atlas *const answer = &answers[r == other];
+	struct mq_route_table *const answer = &answers[r == other];
 
-	mq_atlas_free(answer);
+	mq_route_table_free(answer);
 	assert_int_equal(mq_registry_read(r, answer, now_us, &e), 0);
 	return answer;
 }
@@ -79,19 +79,20 @@ ask(struct mq_registry *r)
 static void
 learn(struct mq_registry *first, struct mq_registry *second)
 {
-	const struct mq_atlas *const both[] = { ask(first),
+	const struct mq_route_table *const both[] = { ask(first),
 		second != NULL ? ask(second) : NULL };
 
-	assert_int_equal(mq_atlas_merge(&known, both, second != NULL ? 2 : 1,
-			     now_us, &e),
+	assert_int_equal(mq_route_table_merge(&known, both,
+			     second != NULL ? 2 : 1, now_us, &e),
 	    0);
 }
 
 /* The port of the primary, or "none". */
 static const char *
-primary_of(const struct mq_atlas *atlas, const char *broker)
+primary_of(const struct mq_route_table *atlas, const char *broker)
 {
-	const struct mq_dossier *const group = mq_atlas_find(atlas, broker);
+	const struct mq_route_entry *const group = mq_route_table_find(atlas,
+	    broker);
 
 	if (group == NULL || group->retired)
 		return "gone";
@@ -106,11 +107,13 @@ count_topics(struct mq_registry *r, const char *topic)
 	struct mq_buf found = { 0 };
 	uint64_t count = 0;
 
-	assert_int_equal(mq_registry_holders(r, topic, &(struct mq_guard){ 0 },
-			     &found, now_us, &e),
+	assert_int_equal(mq_registry_holders(r, topic,
+			     &(struct mq_rights_check){ 0 }, &found, now_us,
+			     &e),
 	    0);
-	for (size_t i = 0; i < MQ_BUF_COUNT(&found, struct mq_holder); i++)
-		count += MQ_BUF_ITEMS(&found, struct mq_holder)[i].topics;
+	for (size_t i = 0; i < MQ_BUF_COUNT(&found, struct mq_topic_holder);
+	     i++)
+		count += MQ_BUF_ITEMS(&found, struct mq_topic_holder)[i].topics;
 	mq_buf_free(&found);
 	return count;
 }
@@ -133,7 +136,7 @@ ranks_by_term_and_then_by_life(void **state)
 static void
 keeps_topics_from_a_replica_that_is_behind(void **state)
 {
-	struct mq_beat behind = beat_of("a", 2, false, 1, "");
+	struct mq_heartbeat behind = beat_of("a", 2, false, 1, "");
 
 	(void)state;
 	behind.node.end--;
@@ -146,7 +149,7 @@ keeps_topics_from_a_replica_that_is_behind(void **state)
 static void
 wants_a_list_only_when_it_has_changed(void **state)
 {
-	struct mq_beat bare = beat_of("a", 1, true, 1, "t 1\n");
+	struct mq_heartbeat bare = beat_of("a", 1, true, 1, "t 1\n");
 
 	(void)state;
 	bare.list = mq_bytes_of(NULL);
@@ -232,7 +235,7 @@ static void
 outlives_a_process_that_is_killed(void **state)
 {
 	struct mq_buf lists[2] = { { 0 } };
-	struct mq_beat beats[2];
+	struct mq_heartbeat beats[2];
 
 	(void)state;
 	for (int i = 0; i < 2; i++) {
@@ -253,9 +256,9 @@ outlives_a_process_that_is_killed(void **state)
 		assert_int_equal(kill(pid, SIGKILL), 0);
 		assert_int_equal(waitpid(pid, NULL, 0), pid);
 		assert_int_equal(count_topics(one, "*"),
-		    10000 * mq_atlas_count(ask(one)));
-		assert_true(mq_atlas_count(ask(one)) == 0 ||
-		    mq_atlas_at(ask(one), 0)->topics == 10000);
+		    10000 * mq_route_table_count(ask(one)));
+		assert_true(mq_route_table_count(ask(one)) == 0 ||
+		    mq_route_table_at(ask(one), 0)->topics == 10000);
 	}
 	mq_buf_free(&lists[0]);
 	mq_buf_free(&lists[1]);
@@ -278,7 +281,7 @@ takes_no_ignorance_for_a_fact(void **state)
 	learn(other, NULL);
 	assert_string_equal(primary_of(&known, "a"), "none");
 	assert_string_equal(primary_of(&known, "b"), "none");
-	assert_int_equal(mq_atlas_find(&known, "a")->term, 2);
+	assert_int_equal(mq_route_table_find(&known, "a")->term, 2);
 	now_us += DAY;
 	assert_int_equal(hear(other, beat_of("a", 1, true, 1, "t 1\n")), 0);
 	learn(other, NULL);
@@ -289,7 +292,7 @@ takes_no_ignorance_for_a_fact(void **state)
 static void
 changes_stores_only_on_good_authority(void **state)
 {
-	struct mq_beat stray = beat_of("a", 2, true, 0, "");
+	struct mq_heartbeat stray = beat_of("a", 2, true, 0, "");
 
 	(void)state;
 	stray.store_id.bytes[1] = 1;
@@ -310,18 +313,19 @@ gets_through(const char *address, bool local)
 {
 	struct mq_buf fields = { 0 };
 	struct mq_codec c = mq_encoder(&fields);
-	struct mq_atlas heard = { 0 };
+	struct mq_route_table heard = { 0 };
 	bool taken;
 
 	assert_int_equal(hear(one, beat_of("a", 1, true, 1, "")), 0);
-	(void)snprintf(mq_node_at(&mq_atlas_at(ask(one), 0)->route, 0)->address,
+	(void)snprintf(mq_node_at(&mq_route_table_at(ask(one), 0)->route, 0)
+			   ->address,
 	    MQ_LOCATION_SIZE, "%s", address);
-	mq_code_atlas(&c, &answers[0], true);
+	mq_code_route_table(&c, &answers[0], true);
 	c = mq_decoder_of(mq_buf_bytes(&fields));
-	mq_code_atlas(&c, &heard, local);
+	mq_code_route_table(&c, &heard, local);
 	assert_false(c.in.bad);
-	taken = mq_node_count(&mq_atlas_at(&heard, 0)->route) == 1;
-	mq_atlas_free(&heard);
+	taken = mq_node_count(&mq_route_table_at(&heard, 0)->route) == 1;
+	mq_route_table_free(&heard);
 	mq_buf_free(&fields);
 	return taken;
 }

@@ -70,11 +70,11 @@ judges_names(void **state)
 		assert_int_equal(e.status, EX_USAGE);
 	}
 	for (size_t i = 0; i < MQ_COUNT(ill_formed); i++)
-		assert_non_null(mq_name_fault(mq_bytes_of(ill_formed[i])));
-	assert_non_null(mq_name_fault(mq_bytes_at("a\0b", 3)));
+		assert_non_null(mq_name_problem(mq_bytes_of(ill_formed[i])));
+	assert_non_null(mq_name_problem(mq_bytes_at("a\0b", 3)));
 	memset(name, 'a', sizeof(name));
-	assert_null(mq_name_fault(mq_bytes_at(name, MQ_NAME_MAX)));
-	assert_non_null(mq_name_fault(mq_bytes_at(name, MQ_NAME_MAX + 1)));
+	assert_null(mq_name_problem(mq_bytes_at(name, MQ_NAME_MAX)));
+	assert_non_null(mq_name_problem(mq_bytes_at(name, MQ_NAME_MAX + 1)));
 }
 
 static void
@@ -82,7 +82,7 @@ assert_shown(struct mq_bytes text, const char *want)
 {
 	struct mq_buf b = { 0 };
 
-	mq_buf_add_visible(&b, text);
+	mq_buf_add_escaped(&b, text);
 	mq_buf_add(&b, "", 1);
 	assert_string_equal((const char *)b.data, want);
 	mq_buf_free(&b);
@@ -114,7 +114,7 @@ shows_any_lone_byte_as_printable_ascii(void **state)
 		const uint8_t byte = (uint8_t)i;
 
 		mq_buf_clear(&b);
-		mq_buf_add_visible(&b, mq_bytes_at(&byte, 1));
+		mq_buf_add_escaped(&b, mq_bytes_at(&byte, 1));
 		assert_in_range(b.size, 1, 4);
 		for (size_t at = 0; at < b.size; at++)
 			assert_in_range(b.data[at], ' ', '~');

@@ -262,7 +262,7 @@ check_ledger(struct mq_queue_id queue, const struct mq_run model[OFFSETS])
 	uint64_t counts[MQ_RUN_WAITING + 1] = { 0 }, by_offset = 0, by_time = 0;
 	int64_t first_due_us = MQ_NEVER, last_us = 0;
 	struct mq_run run = { 0 };
-	struct mq_ledger ledger;
+	struct mq_inflight ledger;
 	struct mq_items walk;
 
 	for (size_t i = 0; i < OFFSETS; i++) {
@@ -271,21 +271,21 @@ check_ledger(struct mq_queue_id queue, const struct mq_run model[OFFSETS])
 			first_due_us = mq_sooner(first_due_us,
 			    model[i].until_us);
 	}
-	assert_int_equal(mq_ledger_get(&state, queue, mq_bytes_of("g"), &ledger,
-			     &error),
+	assert_int_equal(mq_inflight_get(&state, queue, mq_bytes_of("g"),
+			     &ledger, &error),
 	    counts[MQ_RUN_DONE] < OFFSETS);
 	assert_int_equal(ledger.leased, counts[MQ_RUN_LEASED]);
 	assert_int_equal(ledger.waiting, counts[MQ_RUN_WAITING]);
 	assert_int_equal(ledger.first_due_us, first_due_us);
 
 	for (uint64_t at = 0;
-	     mq_ledger_find(&state, &ledger, at, &run, &error) == 1;
+	     mq_inflight_find(&state, &ledger, at, &run, &error) == 1;
 	     at = run.end) {
 		assert_true(run.first >= at);
 		by_offset += check_run(&run, model);
 	}
-	walk = mq_ledger_walk(&state, &ledger, 0);
-	for (; mq_ledger_next_due(&walk, &run, &error) == 1;
+	walk = mq_inflight_walk(&state, &ledger, 0);
+	for (; mq_inflight_next_due(&walk, &run, &error) == 1;
 	     last_us = run.until_us) {
 		assert_true(run.until_us >= last_us);
 		by_time += check_run(&run, model);
@@ -310,14 +310,14 @@ static void
 set_run(struct mq_queue_id queue, struct mq_run model[OFFSETS],
     struct mq_run run)
 {
-	struct mq_ledger ledger;
+	struct mq_inflight ledger;
 
-	if (mq_ledger_get(&state, queue, mq_bytes_of("g"), &ledger, &error) ==
+	if (mq_inflight_get(&state, queue, mq_bytes_of("g"), &ledger, &error) ==
 	    0)
 		ledger.id = 1 + queue.number;
-	assert_int_equal(mq_ledger_set(&state, &ledger, &run, &error), 0);
-	assert_int_equal(mq_ledger_put(&state, queue, mq_bytes_of("g"), &ledger,
-			     &error),
+	assert_int_equal(mq_inflight_set(&state, &ledger, &run, &error), 0);
+	assert_int_equal(mq_inflight_put(&state, queue, mq_bytes_of("g"),
+			     &ledger, &error),
 	    0);
 	for (uint64_t i = run.first; i < mq_min(run.end, OFFSETS); i++)
 		model[i] = run;
@@ -357,7 +357,7 @@ ledgers_are_filled_at_once(void **unused)
 		/* So that later ledgers go in among the items of earlier ones.
 		 */
 		const struct mq_queue_id queue = { 7, n * 3 % 4 };
-		struct mq_ledger ledger = { .id = 1 + queue.number };
+		struct mq_inflight ledger = { .id = 1 + queue.number };
 
 		for (uint32_t i = 0; i < OFFSETS; i++) {
 			runs[i] = random_run();
@@ -370,11 +370,11 @@ ledgers_are_filled_at_once(void **unused)
 			     at++)
 				models[queue.number][at] = runs[i];
 		}
-		assert_int_equal(mq_ledger_set_all(&state, &ledger, runs,
+		assert_int_equal(mq_inflight_set_all(&state, &ledger, runs,
 				     OFFSETS, &error),
 		    0);
-		assert_int_equal(mq_ledger_put(&state, queue, mq_bytes_of("g"),
-				     &ledger, &error),
+		assert_int_equal(mq_inflight_put(&state, queue,
+				     mq_bytes_of("g"), &ledger, &error),
 		    0);
 	}
 	for (uint32_t n = 0; n < MQ_COUNT(models); n++)

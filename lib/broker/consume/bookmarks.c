@@ -14,7 +14,7 @@ own_bookmark(const struct mq_consumer *c)
 
 int
 mq_bookmark_at(struct mq_consumer *c, uint64_t position,
-    const struct mq_source *reader, uint64_t offset,
+    const struct mq_queue_reader *reader, uint64_t offset,
     struct mq_bookmark *bookmark, struct mq_error *e)
 {
 	*bookmark = (struct mq_bookmark){ c->options.bookmark_store,
@@ -71,7 +71,7 @@ check_bookmark(struct mq_consumer *c, const struct mq_bookmark *bookmark,
 }
 
 static int
-skip_read(struct mq_consumer *c, struct mq_source *reader,
+skip_read(struct mq_consumer *c, struct mq_queue_reader *reader,
     const struct mq_bookmark *bookmark, struct mq_error *e)
 {
 	uint64_t low, high, offset;
@@ -101,7 +101,7 @@ skip_read(struct mq_consumer *c, struct mq_source *reader,
 	 * its own offset shows how many expired unread. */
 	if (offset > reader->state.first_offset)
 		reader->offset = mq_max(reader->offset, offset);
-	reader->handed = reader->done = reader->committed = reader->offset;
+	reader->fetched = reader->done = reader->committed = reader->offset;
 	reader->placed = false;
 	return 0;
 }
@@ -117,7 +117,8 @@ count_missed(struct mq_consumer *c, const struct mq_bookmark *bookmark)
 	uint64_t sum = 0, most = 0;
 
 	for (size_t i = 0; i < mq_consumer_reader_count(c); i++) {
-		const struct mq_source *const reader = mq_consumer_source(c, i);
+		const struct mq_queue_reader *const reader =
+		    mq_consumer_reader(c, i);
 
 		sum += reader->offset;
 		if (reader->offset == reader->state.first_offset &&
@@ -127,7 +128,7 @@ count_missed(struct mq_consumer *c, const struct mq_bookmark *bookmark)
 	if (sum > before && most > 0)
 		mq_consumer_report_missed(c,
 		    mq_consumer_reader_count(c) == 1 ?
-			mq_consumer_source(c, 0) :
+			mq_consumer_reader(c, 0) :
 			NULL,
 		    mq_min(sum - before, most));
 }
@@ -143,7 +144,7 @@ mq_bookmark_place(struct mq_consumer *c, struct mq_error *e)
 	if (check_bookmark(c, bookmark, e) == -1)
 		return -1;
 	for (size_t i = 0; i < mq_consumer_reader_count(c); i++)
-		if (skip_read(c, mq_consumer_source(c, i), bookmark, e) == -1)
+		if (skip_read(c, mq_consumer_reader(c, i), bookmark, e) == -1)
 			return -1;
 	if (c->scope != 0 && c->scope == bookmark->scope &&
 	    (c->resumption == NULL || c->resumption->limit == 0))
@@ -157,8 +158,8 @@ mq_bookmark_start(struct mq_consumer *c, struct mq_error *e)
 	const struct mq_heap_item *const first = MQ_BUF_ITEMS(&c->heap,
 	    struct mq_heap_item);
 	const bool any = c->heap.size > 0;
-	const struct mq_source *const reader = any ?
-	    mq_consumer_source(c, first->index) :
+	const struct mq_queue_reader *const reader = any ?
+	    mq_consumer_reader(c, first->index) :
 	    NULL;
 	struct mq_bookmark start;
 

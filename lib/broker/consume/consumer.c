@@ -26,7 +26,7 @@
 
 void
 mq_consumer_report_group_missed(const struct mq_consumer *c,
-    const struct mq_source *reader, uint64_t count)
+    const struct mq_queue_reader *reader, uint64_t count)
 {
 	mq_notice(&c->store->observer,
 	    "group %s missed %" PRIu64 " message%s of %s, queue %" PRIu32
@@ -36,8 +36,8 @@ mq_consumer_report_group_missed(const struct mq_consumer *c,
 }
 
 void
-mq_consumer_report_missed(struct mq_consumer *c, const struct mq_source *reader,
-    uint64_t count)
+mq_consumer_report_missed(struct mq_consumer *c,
+    const struct mq_queue_reader *reader, uint64_t count)
 {
 	char place[MQ_NAME_MAX + 32] = " since the last read";
 
@@ -57,7 +57,7 @@ mq_consumer_report_missed(struct mq_consumer *c, const struct mq_source *reader,
  * read. */
 static uint64_t
 count_expired_unread(const struct mq_consumer *c,
-    const struct mq_source *reader)
+    const struct mq_queue_reader *reader)
 {
 	const uint64_t end = mq_min(reader->state.first_offset,
 	    mq_min(reader->stop_offset, reader->end_offset));
@@ -68,7 +68,7 @@ count_expired_unread(const struct mq_consumer *c,
 }
 
 static void
-report_gap(const struct mq_consumer *c, const struct mq_source *reader,
+report_gap(const struct mq_consumer *c, const struct mq_queue_reader *reader,
     uint64_t first_offset)
 {
 	if (c->options.group != NULL && first_offset > reader->offset)
@@ -79,7 +79,7 @@ report_gap(const struct mq_consumer *c, const struct mq_source *reader,
 static void
 skip_expired(struct mq_consumer *c, uint32_t index)
 {
-	struct mq_source *const reader = mq_consumer_source(c, index);
+	struct mq_queue_reader *const reader = mq_consumer_reader(c, index);
 	const uint64_t first_offset = reader->state.first_offset;
 
 	if (reader->offset >= first_offset)
@@ -96,7 +96,8 @@ skip_expired(struct mq_consumer *c, uint32_t index)
 /* Tell a consumer without a group about a gap that has opened ahead of it, and
  * move it past the gap. */
 static void
-pass_gap(struct mq_consumer *c, struct mq_source *reader, uint64_t next_offset)
+pass_gap(struct mq_consumer *c, struct mq_queue_reader *reader,
+    uint64_t next_offset)
 {
 	const uint64_t end = mq_min(next_offset,
 	    mq_min(reader->stop_offset, reader->end_offset));
@@ -113,7 +114,7 @@ pass_gap(struct mq_consumer *c, struct mq_source *reader, uint64_t next_offset)
 static int
 push_reader(struct mq_consumer *c, uint32_t index, struct mq_error *e)
 {
-	struct mq_source *const reader = mq_consumer_source(c, index);
+	struct mq_queue_reader *const reader = mq_consumer_reader(c, index);
 	const size_t burst = ENTRIES_KEPT / mq_consumer_reader_count(c) + 1;
 	int rc = 0;
 
@@ -141,7 +142,7 @@ begin_round(struct mq_consumer *c, struct mq_error *e)
 	c->refill = NO_SOURCE;
 	c->offset_sum = 0;
 	for (uint32_t i = 0; i < mq_consumer_reader_count(c); i++) {
-		struct mq_source *const reader = mq_consumer_source(c, i);
+		struct mq_queue_reader *const reader = mq_consumer_reader(c, i);
 
 		if (mq_queue_reader_is_active(reader) &&
 		    (mq_queue_reader_load(c->store, reader, e) == -1 ||
@@ -158,7 +159,7 @@ begin_round(struct mq_consumer *c, struct mq_error *e)
 /* Returns how many bytes to read to get the queue's next frame together with
  * the frames that closely follow it. */
 static size_t
-read_ahead(const struct mq_consumer *c, const struct mq_source *reader)
+read_ahead(const struct mq_consumer *c, const struct mq_queue_reader *reader)
 {
 	const struct mq_entry *const first = &reader->entries[reader->at];
 	uint64_t end = first->position + first->size;
@@ -182,7 +183,7 @@ read_ahead(const struct mq_consumer *c, const struct mq_source *reader)
 /* Read only the head of the next frame.  A server sends the frame to its client
  * without unpacking it. */
 static int
-find_frame(struct mq_consumer *c, const struct mq_source *reader,
+find_frame(struct mq_consumer *c, const struct mq_queue_reader *reader,
     struct mq_error *e)
 {
 	const struct mq_entry *const entry = &reader->entries[reader->at];
@@ -196,7 +197,7 @@ find_frame(struct mq_consumer *c, const struct mq_source *reader,
 /* Read the next frame, and position the unpacker at the batch's first
  * message. */
 static int
-open_batch(struct mq_consumer *c, const struct mq_source *reader,
+open_batch(struct mq_consumer *c, const struct mq_queue_reader *reader,
     struct mq_batch *batch, struct mq_error *e)
 {
 	const bool leaves = c->leaves_frames &&
@@ -204,7 +205,7 @@ open_batch(struct mq_consumer *c, const struct mq_source *reader,
 	struct mq_unpacker *const u = &c->unpacker;
 
 	if ((leaves ? find_frame(c, reader, e) :
-		      mq_source_unpack(c->store, reader,
+		      mq_queue_reader_unpack(c->store, reader,
 			  &reader->entries[reader->at], &c->log,
 			  read_ahead(c, reader), u, e)) == -1)
 		return -1;
@@ -234,7 +235,7 @@ set_frame_reference(struct mq_consumer *c, const struct mq_entry *entry,
 /* Returns 1 with the queue's next frame as the batch, or 0 if the queue has
  * reached the end of the requested time range. */
 static int
-next_batch(struct mq_consumer *c, struct mq_source *reader,
+next_batch(struct mq_consumer *c, struct mq_queue_reader *reader,
     struct mq_batch *batch, struct mq_error *e)
 {
 	const struct mq_entry *const entry = &reader->entries[reader->at];
@@ -265,7 +266,7 @@ next_batch(struct mq_consumer *c, struct mq_source *reader,
 	c->offset_sum -= reader->offset;
 	mq_queue_reader_advance(reader);
 	c->offset_sum += reader->offset;
-	reader->handed = batch->next_offset;
+	reader->fetched = batch->next_offset;
 	return 1;
 }
 
@@ -280,7 +281,8 @@ check_members_in_round(struct mq_consumer *c, struct mq_error *e)
 	if (!c->member.stale && now_us < c->member.check_us)
 		return 0;
 	c->member.check_us = now_us + MEMBER_CHECK_US;
-	return mq_store_refresh(c->store, e) == -1 ? -1 : mq_member_tend(c, e);
+	return mq_store_refresh(c->store, e) == -1 ? -1 :
+						     mq_member_update(c, e);
 }
 
 static int
@@ -304,7 +306,7 @@ fetch(struct mq_consumer *c, struct mq_batch *batch, struct mq_error *e)
 	c->refill = NO_SOURCE;
 	while (rc == 0 && mq_heap_pop(&c->heap, &top)) {
 		*batch = (struct mq_batch){ .source = top.index };
-		rc = next_batch(c, mq_consumer_source(c, top.index), batch, e);
+		rc = next_batch(c, mq_consumer_reader(c, top.index), batch, e);
 		if (rc == 1)
 			c->refill = top.index;
 	}
@@ -331,7 +333,7 @@ mq_consumer_retry(struct mq_consumer *c, int *tries, struct mq_error *e)
 	    (e->code == MQ_BAD_QUEUE || e->code == MQ_BAD_LOG) &&
 	    c->store->damage.status == 0)
 		e->code = MQ_MOVED;
-	return mq_store_heal(c->store, tries, e);
+	return mq_store_recover_from_error(c->store, tries, e);
 }
 
 static bool
@@ -380,8 +382,8 @@ mq_local_next(struct mq_consumer *c, struct mq_message *message,
 	return rc;
 }
 
-enum mq_supply
-mq_local_consumer_supply(const struct mq_consumer *c)
+enum mq_fetch_state
+mq_local_consumer_fetch_state(const struct mq_consumer *c)
 {
 	if (c->leasing.more_now)
 		return MQ_MORE;
@@ -403,7 +405,7 @@ mq_consumer_resume(struct mq *mq, const struct mq_consumer_options *options,
     struct mq_error *e)
 {
 	struct mq_consumer *const c = calloc(1, sizeof(*c));
-	const bool leases = options->way != MQ_BY_QUEUE;
+	const bool leases = options->sharing != MQ_BY_QUEUE;
 	char dead[MQ_NAME_MAX + 1];
 	int tries = 0, rc;
 
@@ -429,7 +431,7 @@ mq_consumer_resume(struct mq *mq, const struct mq_consumer_options *options,
 	if (rc == 0 && mq_consumer_commits(c))
 		rc = mq_broker_need_primary(mq, e);
 	if (rc == 0 && leases)
-		rc = mq_dead_topic(options->group, dead, e);
+		rc = mq_dead_letter_topic(options->group, dead, e);
 	if (rc == 0)
 		rc = mq_group_filter_begin(c, e);
 	if (rc == 0 && resumption != NULL)

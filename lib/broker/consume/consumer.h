@@ -42,8 +42,8 @@ struct mq_consumer {
 	bool owns_all; /* all queues found by the last mq_subscribe are owned */
 
 	struct mq_buf subscriptions; /* struct mq_subscription, by name */
-	/* A struct mq_source for each queue. */
-	struct mq_buf sources;
+	/* A struct mq_queue_reader for each queue. */
+	struct mq_buf readers;
 	/* Index of the first reader with no start offset yet. */
 	size_t unplaced;
 	/* Wake-up buckets of all the topics that it might read. */
@@ -56,7 +56,7 @@ struct mq_consumer {
 	/* The last frame before limit, used to detect a truncation of the log.
 	 * If limit is the high watermark, this is an empty range whose checksum
 	 * field holds the epoch mark. */
-	struct mq_witness seen;
+	struct mq_frame_marker seen;
 	struct mq_buf heap;
 	uint32_t refill; /* the reader last taken off the heap */
 	bool in_round;
@@ -94,16 +94,16 @@ struct mq_consumer {
 	int64_t due_us; /* steady time at which a wait must end, or MQ_NEVER */
 };
 
-static inline struct mq_source *
-mq_consumer_source(const struct mq_consumer *c, size_t index)
+static inline struct mq_queue_reader *
+mq_consumer_reader(const struct mq_consumer *c, size_t index)
 {
-	return &MQ_BUF_ITEMS(&c->sources, struct mq_source)[index];
+	return &MQ_BUF_ITEMS(&c->readers, struct mq_queue_reader)[index];
 }
 
 static inline size_t
 mq_consumer_reader_count(const struct mq_consumer *c)
 {
-	return MQ_BUF_COUNT(&c->sources, struct mq_source);
+	return MQ_BUF_COUNT(&c->readers, struct mq_queue_reader);
 }
 
 static inline bool
@@ -130,13 +130,13 @@ bool mq_consumer_retry(struct mq_consumer *c, int *tries, struct mq_error *e);
 
 /* Tell the observer that the group missed messages because they expired. */
 void mq_consumer_report_group_missed(const struct mq_consumer *c,
-    const struct mq_source *reader, uint64_t count);
+    const struct mq_queue_reader *reader, uint64_t count);
 
 /* Tell the observer that a consumer without a group missed messages because
  * they expired, and add them to its count.  reader is NULL if they may have
  * been in several queues. */
 void mq_consumer_report_missed(struct mq_consumer *c,
-    const struct mq_source *reader, uint64_t count);
+    const struct mq_queue_reader *reader, uint64_t count);
 
 /* Fail if a recovery has cut frames that the consumer has seen from the log. */
 int mq_consumer_check_log(struct mq_consumer *c, struct mq_error *e);
@@ -168,7 +168,7 @@ int mq_bookmark_start(struct mq_consumer *c, struct mq_error *e);
 /* Make the bookmark that lies just before a message, given its frame's
  * position, its queue and its offset.  If reader is NULL, offset must be 0. */
 int mq_bookmark_at(struct mq_consumer *c, uint64_t position,
-    const struct mq_source *reader, uint64_t offset,
+    const struct mq_queue_reader *reader, uint64_t offset,
     struct mq_bookmark *bookmark, struct mq_error *e);
 
 /* Encode the consumer's filter into c->terms.  In group/group_filter.c. */
@@ -185,12 +185,12 @@ int mq_group_filter_check(struct mq_consumer *c, size_t first_reader,
 int mq_group_join(struct mq_consumer *c, struct mq_error *e);
 
 /* Returns 1 with the group's cursor in the queue, or 0 if it has none. */
-int mq_group_cursor(const struct mq_consumer *c, const struct mq_source *reader,
-    uint64_t *offset, struct mq_error *e);
+int mq_group_cursor(const struct mq_consumer *c,
+    const struct mq_queue_reader *reader, uint64_t *offset, struct mq_error *e);
 
 /* Mark the queue as owned, and move its reader to the group's cursor if there
  * is one. */
-int mq_group_resume(struct mq_consumer *c, struct mq_source *reader,
+int mq_group_resume(struct mq_consumer *c, struct mq_queue_reader *reader,
     struct mq_error *e);
 
 /* Take ownership of the consumer's queues: those assigned to it if it is a

@@ -34,7 +34,7 @@ mq_consumer_check_log(struct mq_consumer *c, struct mq_error *e)
 	int held = 1;
 
 	if (c->histories != c->store->histories)
-		held = mq_history_keeps(&c->store->state, &c->store->log,
+		held = mq_history_contains(&c->store->state, &c->store->log,
 		    mq_store_end(c->store), &c->seen, e);
 	if (held == 0)
 		return mq_refuse(e, EX_TEMPFAIL,
@@ -55,7 +55,7 @@ adopt_view(struct mq_consumer *c, struct mq_error *e)
 		return -1;
 	mq_log_close(&c->log);
 	for (size_t i = 0; i < mq_consumer_reader_count(c); i++)
-		mq_consumer_source(c, i)->placed = false;
+		mq_consumer_reader(c, i)->placed = false;
 	if (c->store->view == MQ_VIEW_SHARED &&
 	    mq_log_read_last(&c->log, c->store->control->segment, e) == -1 &&
 	    e->code != ENOENT)
@@ -78,7 +78,7 @@ limit_to_watermark(struct mq_consumer *c, uint64_t watermark,
 	if (mq_consumer_mark_at(c, watermark - 1, &mark, e) == -1)
 		return -1;
 	c->limit = watermark;
-	c->seen = (struct mq_witness){ watermark, watermark,
+	c->seen = (struct mq_frame_marker){ watermark, watermark,
 		.head_checksum = mark };
 	return 0;
 }
@@ -92,12 +92,12 @@ update_limit(struct mq_consumer *c, struct mq_error *e)
 	c->past_until = c->options.until_us != MQ_NEVER &&
 	    mq_clock_wall_us() > c->options.until_us;
 	if (mq_state_get_tail(&c->store->state, &tail, e) == -1 ||
-	    mq_horizon_get(c->store, &watermark, e) == -1)
+	    mq_high_watermark_get(c->store, &watermark, e) == -1)
 		return -1;
 	if (watermark <= tail.last_position)
 		return limit_to_watermark(c, watermark, e);
 	c->limit = tail.last_position + 1;
-	c->seen = (struct mq_witness){ tail.last_position, c->limit,
+	c->seen = (struct mq_frame_marker){ tail.last_position, c->limit,
 		(uint32_t)tail.last_checksum, (uint32_t)tail.epoch_mark };
 	if (tail.last_checksum == 0 && tail.last_position == 0)
 		c->seen.end = 0; /* an empty log */
@@ -126,7 +126,8 @@ release_timers(struct mq_consumer *c, struct mq_error *e)
 		rc = some == -1 ? -1 : 1;
 	}
 	if (rc != -1 && released && !c->options.follow)
-		rc = mq_horizon_await(c->store, c->store->written.frame.end,
+		rc = mq_high_watermark_wait(c->store,
+		    c->store->written.frame.end,
 		    mq_clock_steady_us() + RELEASE_WAIT_US, e);
 	if (rc != -1 && view != c->store->views)
 		return mq_fault(e, MQ_MOVED, "the derived files keep changing");
@@ -146,7 +147,7 @@ mq_consumer_refresh(struct mq_consumer *c, struct mq_error *e)
 	bool new_view;
 
 	if ((c->started ? mq_store_refresh(c->store, e) :
-			  mq_horizon_need(c->store, 0, e)) == -1)
+			  mq_high_watermark_require(c->store, 0, e)) == -1)
 		return -1;
 	new_view = c->view != c->store->views;
 	c->due_us = MQ_NEVER;

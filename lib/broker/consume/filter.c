@@ -29,7 +29,7 @@ mq_filter_passes(const struct mq_filter *filter,
 	if (filter->key.data != NULL && !same_value(message->key, filter->key))
 		return false;
 	while (!tagged && mq_decoder_more(&tags))
-		tagged = same_value(message->tag, mq_take_string(&tags));
+		tagged = same_value(message->tag, mq_decode_string(&tags));
 	while (tagged && headers.size > 0 &&
 	    mq_header_next(&headers, &name, &value))
 		if (!same_value(mq_header_find(message->headers, name), value))
@@ -44,7 +44,7 @@ mq_filter_may_pass(const struct mq_filter *filter, const struct mq_entry *entry)
 
 	while (mq_decoder_more(&tags)) {
 		const uint64_t bits =
-		    mq_tag_bits(mq_checksum(0, mq_take_string(&tags)));
+		    mq_tag_bits(mq_checksum(0, mq_decode_string(&tags)));
 
 		if ((entry->tags & bits) == bits)
 			return true;
@@ -60,7 +60,7 @@ parse_term(struct mq_decoder *d, int strings)
 	struct mq_bytes term = d->rest;
 
 	for (int i = 0; i < strings; i++)
-		(void)mq_take_string(d);
+		(void)mq_decode_string(d);
 	term.size -= d->rest.size;
 	return term;
 }
@@ -186,11 +186,11 @@ add_word(struct mq_buf *out, struct mq_bytes word)
 	    (inner = memchr(word.data, '\'', word.size)) != NULL) {
 		const size_t size = (size_t)(inner - word.data);
 
-		mq_buf_add_visible(out, mq_bytes_at(word.data, size));
+		mq_buf_add_escaped(out, mq_bytes_at(word.data, size));
 		mq_buf_printf(out, "'\\''");
 		word = mq_bytes_at(inner + 1, word.size - size - 1);
 	}
-	mq_buf_add_visible(out, word);
+	mq_buf_add_escaped(out, word);
 	mq_buf_printf(out, "%s", quote);
 }
 
@@ -202,7 +202,7 @@ add_options(const struct mq_cursor_filter *filter, struct mq_buf *out)
 
 	for (const char *before = "-t "; mq_decoder_more(&tags); before = ",") {
 		mq_buf_printf(out, "%s", before);
-		add_word(out, mq_take_string(&tags));
+		add_word(out, mq_decode_string(&tags));
 	}
 	if (filter->key.data != NULL) {
 		mq_buf_printf(out, "%s-k ", out->size > 0 ? " " : "");

@@ -10,7 +10,7 @@
 
 struct frame_request {
 	struct mq *mq;
-	const struct mq_reference *references;
+	const struct mq_frame_reference *references;
 	size_t count;
 	struct mq_buf *frames;
 };
@@ -24,7 +24,7 @@ may_read(const struct mq *mq, const struct mq_frame *frame, struct mq_error *e)
 	if (mq_batch_head_decode(&head, frame, e) == -1)
 		return -1;
 	(void)snprintf(topic, sizeof(topic), "%.*s", MQ_BYTES_ARG(head.topic));
-	return mq_guard_allows(&mq->guard, MQ_READ, MQ_OF_TOPIC, topic);
+	return mq_rights_allow(&mq->rights_check, MQ_READ, MQ_OF_TOPIC, topic);
 }
 
 /* Append the referenced frame, and return 1; or return 0 if this log lacks it
@@ -32,7 +32,7 @@ may_read(const struct mq *mq, const struct mq_frame *frame, struct mq_error *e)
  * same frame in every copy of the log. */
 static int
 add_frame(const struct frame_request *s, struct mq_index_log *in,
-    const struct mq_reference *reference, struct mq_error *e)
+    const struct mq_frame_reference *reference, struct mq_error *e)
 {
 	struct mq_frame frame;
 	int rc;
@@ -70,7 +70,7 @@ read_frames(void *arg, struct mq_error *e)
 }
 
 int
-mq_local_read_frames(struct mq *mq, const struct mq_reference *references,
+mq_local_read_frames(struct mq *mq, const struct mq_frame_reference *references,
     size_t count, struct mq_buf *frames, struct mq_error *e)
 {
 	struct frame_request s = { mq, references, count, frames };

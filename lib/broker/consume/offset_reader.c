@@ -19,7 +19,7 @@ int
 mq_offset_reader_select(struct mq_offset_reader *r, struct mq_queue queue,
     struct mq_error *e)
 {
-	struct mq_source *const queue_reader = &r->queue_reader;
+	struct mq_queue_reader *const queue_reader = &r->queue_reader;
 	/* Use only the committed state: entries that the current unit has added
 	 * are not in the consume queue's files yet. */
 	struct mq_state committed = { r->store->state.shared,
@@ -56,7 +56,7 @@ static int
 find_entry(struct mq_offset_reader *r, uint64_t offset,
     const struct mq_entry **entry, struct mq_error *e)
 {
-	struct mq_source *const queue_reader = &r->queue_reader;
+	struct mq_queue_reader *const queue_reader = &r->queue_reader;
 	int rc;
 
 	while (queue_reader->placed && queue_reader->at < queue_reader->have &&
@@ -91,8 +91,8 @@ enter_frame(struct mq_offset_reader *r, uint64_t *offset, uint64_t end,
 		return found == -1 ? -1 : 0;
 	}
 	if (r->filter == NULL || mq_filter_may_pass(r->filter, entry)) {
-		if (mq_source_unpack(r->store, &r->queue_reader, entry, &r->log,
-			entry->size, &r->unpacker, e) == -1)
+		if (mq_queue_reader_unpack(r->store, &r->queue_reader, entry,
+			&r->log, entry->size, &r->unpacker, e) == -1)
 			return -1;
 		r->effort += entry->size;
 		r->unpacking = mq_batch_is_for(&r->unpacker.head, r->group);

@@ -15,7 +15,7 @@ struct mq_offset_reader {
 	uint64_t effort; /* roughly the bytes read; the caller may reset it */
 
 	uint64_t view;
-	struct mq_source queue_reader;
+	struct mq_queue_reader queue_reader;
 	struct mq_log log;
 	struct mq_unpacker unpacker;
 	bool unpacking;

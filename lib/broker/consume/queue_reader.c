@@ -9,7 +9,7 @@
 #include "store/view.h"
 
 int
-mq_queue_reader_load(struct mq_store *store, struct mq_source *reader,
+mq_queue_reader_load(struct mq_store *store, struct mq_queue_reader *reader,
     struct mq_error *e)
 {
 	return mq_state_get_queue(&store->state, reader->queue.id,
@@ -19,8 +19,9 @@ mq_queue_reader_load(struct mq_store *store, struct mq_source *reader,
 }
 
 int
-mq_queue_reader_entry(struct mq_store *store, const struct mq_source *reader,
-    uint64_t index, struct mq_entry *entry, struct mq_error *e)
+mq_queue_reader_entry(struct mq_store *store,
+    const struct mq_queue_reader *reader, uint64_t index,
+    struct mq_entry *entry, struct mq_error *e)
 {
 	return mq_queue_read(&store->queues, &store->state, &reader->queue,
 		   index, 1, entry, e) == -1 ?
@@ -38,7 +39,7 @@ struct goal {
 /* Binary search of the entries from *low up to high.  Sets *low and *found to
  * the first that meets the goal.  If none does, sets *low to high. */
 static int
-search_entries(struct mq_store *store, const struct mq_source *reader,
+search_entries(struct mq_store *store, const struct mq_queue_reader *reader,
     struct goal goal, uint64_t *low, uint64_t high, struct mq_entry *found,
     struct mq_error *e)
 {
@@ -63,7 +64,7 @@ search_entries(struct mq_store *store, const struct mq_source *reader,
 
 int
 mq_queue_reader_find_offset(struct mq_store *store,
-    const struct mq_source *reader, uint64_t offset, uint64_t *index,
+    const struct mq_queue_reader *reader, uint64_t offset, uint64_t *index,
     struct mq_error *e)
 {
 	const struct mq_queue_state *const state = &reader->state;
@@ -85,7 +86,7 @@ mq_queue_reader_find_offset(struct mq_store *store,
  * in the future if a later run shows that the clock was wrong. */
 int
 mq_queue_reader_find_time(struct mq_store *store,
-    const struct mq_source *reader, int64_t time_us, uint64_t *offset,
+    const struct mq_queue_reader *reader, int64_t time_us, uint64_t *offset,
     struct mq_error *e)
 {
 	const struct mq_queue_state *const state = &reader->state;
@@ -117,7 +118,7 @@ mq_queue_reader_find_time(struct mq_store *store,
 
 int
 mq_queue_reader_measure_gaps(struct mq_store *store,
-    const struct mq_source *reader, uint64_t offset, uint64_t *messages,
+    const struct mq_queue_reader *reader, uint64_t offset, uint64_t *messages,
     uint64_t *bytes, struct mq_error *e)
 {
 	struct mq_entries entries = { &store->queues, &store->state,
@@ -146,8 +147,8 @@ mq_queue_reader_measure_gaps(struct mq_store *store,
 /* Read up to burst entries, starting at reader->index.  Returns 1, or 0 at the
  * end of the queue. */
 static int
-read_entries(struct mq_store *store, struct mq_source *reader, size_t burst,
-    struct mq_error *e)
+read_entries(struct mq_store *store, struct mq_queue_reader *reader,
+    size_t burst, struct mq_error *e)
 {
 	int count;
 
@@ -182,7 +183,7 @@ read_entries(struct mq_store *store, struct mq_source *reader, size_t burst,
 /* Discard the cached entries from the first one that lies in a gap.  If none is
  * left, move the index past the gap. */
 static int
-stop_at_gap(struct mq_store *store, struct mq_source *reader,
+stop_at_gap(struct mq_store *store, struct mq_queue_reader *reader,
     struct mq_error *e)
 {
 	const size_t count = reader->have;
@@ -213,7 +214,7 @@ stop_at_gap(struct mq_store *store, struct mq_source *reader,
 }
 
 int
-mq_queue_reader_peek(struct mq_store *store, struct mq_source *reader,
+mq_queue_reader_peek(struct mq_store *store, struct mq_queue_reader *reader,
     size_t burst, struct mq_error *e)
 {
 	if (!reader->placed || reader->index < reader->state.first_entry) {
@@ -237,7 +238,7 @@ mq_queue_reader_peek(struct mq_store *store, struct mq_source *reader,
 }
 
 int
-mq_queue_reader_read_head(const struct mq_source *reader,
+mq_queue_reader_read_head(const struct mq_queue_reader *reader,
     const struct mq_entry *entry, struct mq_log *log, size_t ahead,
     struct mq_frame *frame, struct mq_batch_head *head, struct mq_error *e)
 {
@@ -256,9 +257,10 @@ mq_queue_reader_read_head(const struct mq_source *reader,
 }
 
 int
-mq_source_unpack(struct mq_store *store, const struct mq_source *reader,
-    const struct mq_entry *entry, struct mq_log *log, size_t ahead,
-    struct mq_unpacker *unpacker, struct mq_error *e)
+mq_queue_reader_unpack(struct mq_store *store,
+    const struct mq_queue_reader *reader, const struct mq_entry *entry,
+    struct mq_log *log, size_t ahead, struct mq_unpacker *unpacker,
+    struct mq_error *e)
 {
 	struct mq_frame frame;
 
@@ -270,7 +272,7 @@ mq_source_unpack(struct mq_store *store, const struct mq_source *reader,
 }
 
 void
-mq_queue_reader_advance(struct mq_source *reader)
+mq_queue_reader_advance(struct mq_queue_reader *reader)
 {
 	const struct mq_entry *const entry = &reader->entries[reader->at++];
 

@@ -7,7 +7,7 @@
 #include "log/messages.h"
 #include "store/store.h"
 
-struct mq_source {
+struct mq_queue_reader {
 	struct mq_queue queue;
 	struct mq_queue_state state; /* as of the last mq_queue_reader_load */
 	uint64_t offset;	     /* the next message to read */
@@ -31,61 +31,62 @@ struct mq_source {
 	bool leaving;	      /* owned, but assigned to another member */
 	bool coming;	      /* assigned to this member, but not yet owned */
 	bool gone;	      /* the topic was deleted */
-	uint64_t handed;      /* the end of the last batch fetched */
+	uint64_t fetched;     /* the end of the last batch fetched */
 	/* The offset given to mq_done, and the offset last committed. */
 	uint64_t done, committed;
 };
 
 static inline bool
-mq_queue_reader_is_active(const struct mq_source *reader)
+mq_queue_reader_is_active(const struct mq_queue_reader *reader)
 {
 	return reader->owned && !reader->leaving && !reader->gone;
 }
 
 /* Reload reader->state from the store. */
-int mq_queue_reader_load(struct mq_store *store, struct mq_source *reader,
+int mq_queue_reader_load(struct mq_store *store, struct mq_queue_reader *reader,
     struct mq_error *e);
 
 /* Read one entry of the consume queue, bypassing the cache. */
 int mq_queue_reader_entry(struct mq_store *store,
-    const struct mq_source *reader, uint64_t index, struct mq_entry *entry,
-    struct mq_error *e);
+    const struct mq_queue_reader *reader, uint64_t index,
+    struct mq_entry *entry, struct mq_error *e);
 
 /* Set *index to the first entry that has a message at or after offset. */
 int mq_queue_reader_find_offset(struct mq_store *store,
-    const struct mq_source *reader, uint64_t offset, uint64_t *index,
+    const struct mq_queue_reader *reader, uint64_t offset, uint64_t *index,
     struct mq_error *e);
 
 /* Set *offset to the first message stored at or after time_us, or to the end of
  * the queue if there is none. */
 int mq_queue_reader_find_time(struct mq_store *store,
-    const struct mq_source *reader, int64_t time_us, uint64_t *offset,
+    const struct mq_queue_reader *reader, int64_t time_us, uint64_t *offset,
     struct mq_error *e);
 
 /* Count the messages from offset on that lie in gaps, and the frame bytes of
  * the entries that the consume queue still has for them. */
 int mq_queue_reader_measure_gaps(struct mq_store *store,
-    const struct mq_source *reader, uint64_t offset, uint64_t *messages,
+    const struct mq_queue_reader *reader, uint64_t offset, uint64_t *messages,
     uint64_t *bytes, struct mq_error *e);
 
 /* Returns 1 with the next entry that is not in a gap in entries[at], reading up
  * to burst entries if necessary.  Returns 0 at the end of the queue as of the
  * last mq_queue_reader_load. */
-int mq_queue_reader_peek(struct mq_store *store, struct mq_source *reader,
+int mq_queue_reader_peek(struct mq_store *store, struct mq_queue_reader *reader,
     size_t burst, struct mq_error *e);
 
 /* Read the head of an entry's frame from log, and check that it matches the
  * entry. ahead is the number of bytes to read ahead. */
-int mq_queue_reader_read_head(const struct mq_source *reader,
+int mq_queue_reader_read_head(const struct mq_queue_reader *reader,
     const struct mq_entry *entry, struct mq_log *log, size_t ahead,
     struct mq_frame *frame, struct mq_batch_head *head, struct mq_error *e);
 
 /* Read the whole of an entry's frame, and start the unpacker on it. */
-int mq_source_unpack(struct mq_store *store, const struct mq_source *reader,
-    const struct mq_entry *entry, struct mq_log *log, size_t ahead,
-    struct mq_unpacker *unpacker, struct mq_error *e);
+int mq_queue_reader_unpack(struct mq_store *store,
+    const struct mq_queue_reader *reader, const struct mq_entry *entry,
+    struct mq_log *log, size_t ahead, struct mq_unpacker *unpacker,
+    struct mq_error *e);
 
 /* Move past the entry that mq_queue_reader_peek found. */
-void mq_queue_reader_advance(struct mq_source *reader);
+void mq_queue_reader_advance(struct mq_queue_reader *reader);
 
 #endif

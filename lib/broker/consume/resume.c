@@ -18,14 +18,14 @@ mq_resumption_of(const struct mq_consumer *c)
 
 /* For an owned queue, report the committed offset.  A fetch may have moved the
  * read offset since the reader was placed, but no commit has happened yet. */
-struct mq_place
-mq_place_of(const struct mq_source *reader)
+struct mq_resume_position
+mq_resume_position_of(const struct mq_queue_reader *reader)
 {
 	const uint64_t start = reader->owned ? reader->committed :
 					       reader->offset;
 
-	return (struct mq_place){ reader->queue.id, start, reader->stop_offset,
-		reader->before_start, .committed = start };
+	return (struct mq_resume_position){ reader->queue.id, start,
+		reader->stop_offset, reader->before_start, .committed = start };
 }
 
 /* The process that served this member before may still be running.  Removing
@@ -41,7 +41,7 @@ mq_resume_begin(struct mq_consumer *c, struct mq_resumption *resumption,
 		c->member.file.id = resumption->member;
 	if (resumption->limit == 0)
 		return 0;
-	mq_buf_sort(&resumption->places, sizeof(struct mq_place),
+	mq_buf_sort(&resumption->places, sizeof(struct mq_resume_position),
 	    mq_queue_order);
 	/* Read from the start of any queue that the consumer had not seen. */
 	if (c->options.start != MQ_START_TIME || mq_consumer_commits(c))
@@ -50,7 +50,7 @@ mq_resume_begin(struct mq_consumer *c, struct mq_resumption *resumption,
 	c->histories = c->store->histories - 1; /* so that the log is checked */
 	if (!mq_consumer_commits(c) || resumption->member == 0)
 		return 0;
-	if (resumption->has_peers || c->options.way == MQ_IN_ORDER)
+	if (resumption->has_peers || c->options.sharing == MQ_IN_ORDER)
 		c->member.grace_until_us = mq_clock_steady_us() +
 		    REJOIN_GRACE_US;
 	if (mq_store_lock(c->store, e) == -1)
@@ -65,18 +65,18 @@ mq_resume_begin(struct mq_consumer *c, struct mq_resumption *resumption,
  * that follows fences the member if another member has taken the queue or moved
  * its cursor. */
 static int
-resume_reader(struct mq_consumer *c, struct mq_source *reader,
-    const struct mq_place *place, struct mq_error *e)
+resume_reader(struct mq_consumer *c, struct mq_queue_reader *reader,
+    const struct mq_resume_position *place, struct mq_error *e)
 {
 	uint64_t cursor = 0;
 
 	reader->stop_offset = place->stop_offset;
-	if (c->options.way != MQ_BY_QUEUE)
+	if (c->options.sharing != MQ_BY_QUEUE)
 		return 0;
 	if (mq_consumer_commits(c) &&
 	    mq_group_cursor(c, reader, &cursor, e) == -1)
 		return -1;
-	reader->offset = reader->handed = mq_min(place->offset,
+	reader->offset = reader->fetched = mq_min(place->offset,
 	    mq_consumer_commits(c) ? reader->state.next_offset : UINT64_MAX);
 	reader->done = reader->committed = cursor != 0 &&
 		cursor == place->doubtful ?
@@ -99,9 +99,10 @@ mq_resume_place(struct mq_consumer *c, struct mq_error *e)
 		c->limit = c->resumption->limit;
 	for (size_t i = 0; places->size > 0 && i < mq_consumer_reader_count(c);
 	     i++) {
-		struct mq_source *const reader = mq_consumer_source(c, i);
-		const struct mq_place *const place = mq_buf_find(places,
-		    sizeof(*place), mq_queue_order, &reader->queue.id);
+		struct mq_queue_reader *const reader = mq_consumer_reader(c, i);
+		const struct mq_resume_position *const place =
+		    mq_buf_find(places, sizeof(*place), mq_queue_order,
+			&reader->queue.id);
 
 		reader->probe_us = c->member.grace_until_us;
 		if (place != NULL && resume_reader(c, reader, place, e) == -1)

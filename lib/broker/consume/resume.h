@@ -7,7 +7,7 @@
 #include "broker/group/members.h"
 
 /* The consumer's position in one queue. */
-struct mq_place {
+struct mq_resume_position {
 	struct mq_queue_id queue;
 	uint64_t offset, stop_offset;
 	bool before_start;
@@ -21,7 +21,7 @@ struct mq_resumption {
 	bool has_peers;
 	/* 0 if reading had not begun, in which case only member is used. */
 	uint64_t limit;
-	struct mq_witness seen;
+	struct mq_frame_marker seen;
 	/* Messages that expired unread on this handle, to be reported to the
 	 * client. */
 	uint64_t missed;
@@ -34,10 +34,12 @@ int mq_consumer_resume(struct mq *mq, const struct mq_consumer_options *options,
     struct mq_resumption *resumption, struct mq_consumer **opened,
     struct mq_error *e);
 
-/* Return the state that a client needs in order to resume later.  mq_place_of
- * is for a queue reader that has just been given its start. */
+/* Return the state that a client needs in order to resume later.
+ * mq_resume_position_of is for a queue reader that has just been given its
+ * start. */
 struct mq_resumption mq_resumption_of(const struct mq_consumer *c);
-struct mq_place mq_place_of(const struct mq_source *reader);
+struct mq_resume_position mq_resume_position_of(const struct mq_queue_reader
+	*reader);
 
 /* The two steps of resuming.  Call them before the first refresh, and once the
  * queue readers have start offsets. */

@@ -11,7 +11,7 @@
  * frame, counting only those that pass the filter, and subtract them from
  * *wanted. */
 static int
-step_back(struct mq_consumer *c, struct mq_source *reader,
+step_back(struct mq_consumer *c, struct mq_queue_reader *reader,
     const struct mq_entry *entry, uint64_t *wanted, struct mq_error *e)
 {
 	const uint64_t first = mq_max(entry->first_offset,
@@ -32,8 +32,8 @@ step_back(struct mq_consumer *c, struct mq_source *reader,
 	}
 	if (!mq_filter_may_pass(&c->options.filter, entry))
 		return 0;
-	rc = mq_source_unpack(c->store, reader, entry, &c->log, entry->size,
-	    &c->unpacker, e);
+	rc = mq_queue_reader_unpack(c->store, reader, entry, &c->log,
+	    entry->size, &c->unpacker, e);
 	while (rc != -1 &&
 	    (rc = mq_unpack_next(&c->unpacker, &message, e)) == 1)
 		if (message.offset >= first &&
@@ -55,7 +55,7 @@ static int
 push_previous(struct mq_consumer *c, uint32_t which, struct mq_entry *entries,
     struct mq_error *e)
 {
-	struct mq_source *const reader = mq_consumer_source(c, which);
+	struct mq_queue_reader *const reader = mq_consumer_reader(c, which);
 	const struct mq_gap *gap;
 	struct mq_gaps gaps;
 
@@ -101,7 +101,7 @@ place_last(struct mq_consumer *c, struct mq_error *e)
 
 	mq_buf_clear(&c->heap);
 	for (uint32_t i = 0; rc == 0 && i < mq_consumer_reader_count(c); i++) {
-		struct mq_source *const reader = mq_consumer_source(c, i);
+		struct mq_queue_reader *const reader = mq_consumer_reader(c, i);
 
 		reader->offset = mq_min(reader->stop_offset,
 		    reader->state.next_offset);
@@ -111,7 +111,7 @@ place_last(struct mq_consumer *c, struct mq_error *e)
 			rc = push_previous(c, i, entries, e);
 	}
 	while (rc == 0 && mq_heap_pop(&c->heap, &top)) {
-		struct mq_source *const reader = mq_consumer_source(c,
+		struct mq_queue_reader *const reader = mq_consumer_reader(c,
 		    top.index);
 		const struct mq_entry *const entry = &entries[top.index];
 
@@ -132,7 +132,7 @@ place_last(struct mq_consumer *c, struct mq_error *e)
  * may still replace them, so their times are checked only when they are
  * read. */
 static int
-stay_within_limit(struct mq_consumer *c, struct mq_source *reader,
+stay_within_limit(struct mq_consumer *c, struct mq_queue_reader *reader,
     struct mq_error *e)
 {
 	for (uint64_t index = reader->state.next_entry;
@@ -151,7 +151,7 @@ stay_within_limit(struct mq_consumer *c, struct mq_source *reader,
 }
 
 static int
-place_reader(struct mq_consumer *c, struct mq_source *reader,
+place_reader(struct mq_consumer *c, struct mq_queue_reader *reader,
     struct mq_error *e)
 {
 	const struct mq_consumer_options *const options = &c->options;
@@ -193,7 +193,7 @@ int
 mq_start_place(struct mq_consumer *c, struct mq_error *e)
 {
 	for (size_t i = c->unplaced; i < mq_consumer_reader_count(c); i++)
-		if (place_reader(c, mq_consumer_source(c, i), e) == -1)
+		if (place_reader(c, mq_consumer_reader(c, i), e) == -1)
 			return -1;
 	/* A queue that appears after opening is read from its start, as all its
 	 * messages are new. */

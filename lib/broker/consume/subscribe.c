@@ -15,8 +15,8 @@ leases_own_dead_letters(const struct mq_consumer *c, const char *topic)
 	char dead[MQ_NAME_MAX + 1];
 	struct mq_error ignored; /* opening rejects such a group later */
 
-	return c->options.way != MQ_BY_QUEUE &&
-	    mq_dead_topic(c->options.group, dead, &ignored) == 0 &&
+	return c->options.sharing != MQ_BY_QUEUE &&
+	    mq_dead_letter_topic(c->options.group, dead, &ignored) == 0 &&
 	    strcmp(topic, dead) == 0;
 }
 
@@ -122,16 +122,16 @@ subscribe_to(struct mq_consumer *c, const char *name, struct mq_error *e)
 	}
 	mq_durability_raise(&c->durability, &topic);
 	for (; subscription->queues < queues; subscription->queues++) {
-		const struct mq_source reader = {
+		const struct mq_queue_reader reader = {
 			.queue = { subscription->name,
 			    { topic.generation, subscription->queues } },
 			.stop_offset = UINT64_MAX,
 		};
 
 		if (only == MQ_ANY_QUEUE || only == subscription->queues)
-			mq_buf_add(&c->sources, &reader, sizeof(reader));
+			mq_buf_add(&c->readers, &reader, sizeof(reader));
 	}
-	return mq_buf_check(&c->sources, e) == -1 ? -1 : 1;
+	return mq_buf_check(&c->readers, e) == -1 ? -1 : 1;
 }
 
 /* Subscribe to every topic that matches.  Returns 1, or 0 if none does. */
@@ -157,7 +157,7 @@ mark_gone(struct mq_consumer *c, struct mq_error *e)
 	const char *name = NULL;
 
 	for (size_t i = 0; i < mq_consumer_reader_count(c); i++) {
-		struct mq_source *const reader = mq_consumer_source(c, i);
+		struct mq_queue_reader *const reader = mq_consumer_reader(c, i);
 
 		if (reader->queue.topic != name &&
 		    mq_state_get_topic(&c->store->state,
@@ -202,7 +202,7 @@ mq_subscribe_free(struct mq_consumer *c)
 		free(MQ_BUF_ITEMS(&c->subscriptions, struct mq_subscription)[i]
 			 .name);
 	for (size_t i = 0; i < mq_consumer_reader_count(c); i++)
-		free(mq_consumer_source(c, i)->entries);
+		free(mq_consumer_reader(c, i)->entries);
 	mq_buf_free(&c->subscriptions);
-	mq_buf_free(&c->sources);
+	mq_buf_free(&c->readers);
 }

@@ -22,7 +22,8 @@ missed_wakeup(struct mq_consumer *c)
 
 	if (!mq_view_is_current(c->store))
 		return true;
-	c->waker.progress = control->sequence + control->office.horizon;
+	c->waker.progress = control->sequence +
+	    control->election.high_watermark;
 	return c->waker.progress != before;
 }
 

@@ -10,7 +10,7 @@ int
 mq_timers_discard_some(struct mq_store *store, uint64_t generation,
     struct mq_error *e)
 {
-	struct mq_items walk = mq_held_walk(&store->state, MQ_LIST_TIMERS,
+	struct mq_items walk = mq_deferred_walk(&store->state, MQ_LIST_TIMERS,
 	    generation);
 	struct mq_work_record last = { .kind = MQ_WORK_RELEASE };
 	struct mq_buf body = { 0 };
@@ -18,12 +18,12 @@ mq_timers_discard_some(struct mq_store *store, uint64_t generation,
 	int rc = 0;
 
 	while (count < UNIT_TIMERS &&
-	    (rc = mq_held_next(&walk, &last.held, e)) == 1)
+	    (rc = mq_deferred_next(&walk, &last.held, e)) == 1)
 		count++;
 	if (rc == -1 || count == 0)
 		return rc;
 	if (rc == 0)
-		last.held = (struct mq_held){ UINT64_MAX, generation,
+		last.held = (struct mq_deferred){ UINT64_MAX, generation,
 			.due_us = MQ_NEVER };
 	mq_work_encode(&last, &body);
 	rc = mq_unit_add_record(store, MQ_FRAME_WORK, &body, e);
@@ -70,7 +70,7 @@ mq_timers_discard(struct mq *mq, uint64_t generation, struct mq_error *e)
 
 	while ((rc = mq_broker_read(mq, has_timers, &d, e)) == 1 &&
 	    (rc = mq_broker_write(mq, &write, e)) == 0)
-		mq_lock_give_way(&mq->store);
+		mq_lock_yield(&mq->store);
 	return rc == -1 && e->status != EX_TEMPFAIL ? -1 : 0;
 }
 
@@ -85,7 +85,7 @@ list_generations(struct mq_state *state, struct mq_buf *generations,
 	while (rc != -1 && mq_decoder_more(&d)) {
 		struct mq_topic_state topic;
 
-		rc = mq_state_get_topic(state, mq_take_string(&d), &topic, e);
+		rc = mq_state_get_topic(state, mq_decode_string(&d), &topic, e);
 		mq_buf_add(generations, &topic.generation, sizeof(uint64_t));
 	}
 	mq_buf_free(&names);
@@ -112,7 +112,7 @@ mq_timers_discard_orphans(struct mq *mq, struct mq_error *e)
 		rc = list_generations(state, &live, e);
 	for (d.rest = mq_buf_bytes(&keys); rc == 0 && mq_decoder_more(&d) &&
 	     mq->store.histories == histories;) {
-		struct mq_bytes key = mq_take_string(&d);
+		struct mq_bytes key = mq_decode_string(&d);
 		const uint64_t generation = mq_key_number(&key);
 
 		if (mq_buf_find(&live, sizeof(generation), mq_compare_u64,

@@ -18,12 +18,12 @@ is_leased(struct mq_state *state, const struct mq_cursors *cursors,
     struct mq_queue_id queue, struct mq_error *e)
 {
 	struct mq_group_cursors group_cursors = { 0 };
-	struct mq_ledger inflight;
+	struct mq_inflight inflight;
 	int found = 0;
 
 	while (found == 0 &&
 	    mq_cursors_next(cursors, queue.generation, &group_cursors))
-		found = mq_ledger_get(state, queue,
+		found = mq_inflight_get(state, queue,
 		    mq_bytes_of(group_cursors.cursors->group), &inflight, e);
 	return found;
 }
@@ -41,16 +41,16 @@ find_undone(struct mq_state *state, const struct mq_cursors *cursors,
 	while (mq_cursors_next(cursors, queue.generation, &group_cursors)) {
 		const struct mq_bytes group =
 		    mq_bytes_of(group_cursors.cursors->group);
-		struct mq_ledger inflight;
+		struct mq_inflight inflight;
 		struct mq_run run;
 		uint64_t first = 0;
-		int found = mq_ledger_get(state, queue, group, &inflight, e);
+		int found = mq_inflight_get(state, queue, group, &inflight, e);
 
 		if (found == 0) {
 			found = mq_state_get_cursor(state, queue, group, &first,
 			    e);
 		} else if (found == 1) {
-			found = mq_ledger_find(state, &inflight, offset, &run,
+			found = mq_inflight_find(state, &inflight, offset, &run,
 			    e);
 			first = found == 1 ? run.first : inflight.next_offset;
 		}
@@ -90,7 +90,7 @@ add_old_gaps(struct mq_buf *list, const struct mq_gaps *old, size_t *next,
  * learn the queue's next offset. */
 static int
 find_gaps(struct mq_gap_plan *plan, struct mq_store *store,
-    const struct mq_source *reader, const struct mq_cursors *cursors,
+    const struct mq_queue_reader *reader, const struct mq_cursors *cursors,
     struct mq_gap_bounds bounds, struct mq_gap_change *change,
     struct mq_error *e)
 {
@@ -136,7 +136,7 @@ find_gaps(struct mq_gap_plan *plan, struct mq_store *store,
 
 int
 mq_gap_plan_add(struct mq_gap_plan *plan, struct mq_store *store,
-    const struct mq_source *reader, const struct mq_cursors *cursors,
+    const struct mq_queue_reader *reader, const struct mq_cursors *cursors,
     struct mq_gap_bounds bounds, struct mq_error *e)
 {
 	struct mq_gap_change change = { .queue = reader->queue.id };

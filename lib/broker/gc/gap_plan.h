@@ -35,7 +35,7 @@ struct mq_gap_bounds {
 
 /* Plan a change if every group has finished any frame within the bounds. */
 int mq_gap_plan_add(struct mq_gap_plan *plan, struct mq_store *store,
-    const struct mq_source *reader, const struct mq_cursors *cursors,
+    const struct mq_queue_reader *reader, const struct mq_cursors *cursors,
     struct mq_gap_bounds bounds, struct mq_error *e);
 
 /* If the plan changes the queue's gaps, set *gaps to the new list. */

@@ -81,9 +81,9 @@ plan_expiries(void *arg, struct mq_error *e)
 	    mq_cursors_load(&gc->cursors, &mq->store.state, e) == -1 ||
 	    mq_replicas_list(&mq->store, &gc->replicas, e) == -1)
 		return -1;
-	holders.replica = mq_replicas_last(&gc->replicas);
+	holders.replica = mq_replicas_slowest(&gc->replicas);
 	while ((name = mq_names_next(&gc->names, name)) != NULL) {
-		struct mq_settings stand_ins = gc->options->stand_ins;
+		struct mq_settings fallbacks = gc->options->fallbacks;
 		size_t next = expiry_count(gc);
 		struct mq_topic topic;
 		int rc = gc->replica ? 1 : has_settings(&mq->store, name, e);
@@ -91,8 +91,8 @@ plan_expiries(void *arg, struct mq_error *e)
 		if (rc == 1 && (rc = mq_topic_find(mq, name, &topic, e)) == 1) {
 			gc->unique_window_us = mq_max(gc->unique_window_us,
 			    topic.settings.value[MQ_SET_UNIQUE_WINDOW]);
-			stand_ins.given &= ~topic.settings.given;
-			mq_settings_apply(&topic.settings, &stand_ins);
+			fallbacks.given &= ~topic.settings.given;
+			mq_settings_apply(&topic.settings, &fallbacks);
 			rc = gc->replica ?
 			    mq_retention_follow(mq, name, &topic, &gc->expiries,
 				e) :
@@ -204,10 +204,10 @@ build_following(struct mq_store *store, void *arg, struct mq_error *e)
 static bool
 drops_unread(const struct gc *gc)
 {
-	const struct mq_settings *const stand_ins = &gc->options->stand_ins;
+	const struct mq_settings *const fallbacks = &gc->options->fallbacks;
 
-	return mq_setting_given(stand_ins, MQ_SET_UNREAD) &&
-	    stand_ins->value[MQ_SET_UNREAD] == MQ_UNREAD_DROP;
+	return mq_setting_given(fallbacks, MQ_SET_UNREAD) &&
+	    fallbacks->value[MQ_SET_UNREAD] == MQ_UNREAD_DROP;
 }
 
 /* Forget the replicas that lack expired frames, because packing keeps every
@@ -271,16 +271,17 @@ apply_planned_gaps(void *plan_expiries, struct mq_queue_id queue,
 static int
 estimate_reclaim(struct gc *gc, struct mq_reclaim *reclaim, struct mq_error *e)
 {
-	struct mq_census census = { .foresee = apply_planned_gaps,
+	struct mq_liveness liveness = { .adjust_gaps = apply_planned_gaps,
 		.arg = &gc->gaps };
-	int rc = mq_store_copy_state(&gc->mq->store, &census.state, e);
+	int rc = mq_store_copy_state(&gc->mq->store, &liveness.state, e);
 
 	set_reclaim_options(gc, reclaim);
 	for (size_t i = 0; rc == 0 && i < expiry_count(gc); i++)
-		rc = move_head(&census.state, expiry_at(gc, i), e);
-	if (rc == 0 && (rc = mq_census_take(&gc->mq->store, &census, e)) == 0)
-		mq_reclaim_estimate(&census, reclaim);
-	mq_census_free(&census);
+		rc = move_head(&liveness.state, expiry_at(gc, i), e);
+	if (rc == 0 &&
+	    (rc = mq_liveness_count(&gc->mq->store, &liveness, e)) == 0)
+		mq_reclaim_estimate(&liveness, reclaim);
+	mq_liveness_free(&liveness);
 	return rc;
 }
 
@@ -297,7 +298,7 @@ plan_dry_run(struct gc *gc, struct mq_reclaim *reclaim, struct mq_error *e)
 	do
 		if ((rc = mq_broker_read(gc->mq, plan_expiries, gc, e)) == 0)
 			rc = estimate_reclaim(gc, reclaim, e);
-	while (rc == -1 && mq_store_heal(store, &tries, e));
+	while (rc == -1 && mq_store_recover_from_error(store, &tries, e));
 	mq_layout_unlock(store);
 	return rc;
 }

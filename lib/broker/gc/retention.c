@@ -17,7 +17,7 @@ struct plan {
 	const struct mq_cursors *cursors;
 	const struct mq_replica *replica;
 	struct mq_gap_plan *gaps;
-	struct mq_source *sources;
+	struct mq_queue_reader *readers;
 	uint32_t count;
 	uint64_t uncopied; /* messages kept only for the replica */
 	bool ageless;	   /* the topic has no group, and no max-age was set */
@@ -63,7 +63,7 @@ date_future(struct mq_store *store, const struct mq_queue_state *queue,
 /* Move *offset past the future-dated messages at the end of a queue, if their
  * expiry frame is older than since_us and all earlier messages have expired. */
 static int
-skip_future(struct mq_store *store, const struct mq_source *reader,
+skip_future(struct mq_store *store, const struct mq_queue_reader *reader,
     int64_t since_us, uint64_t *offset, struct mq_error *e)
 {
 	struct mq_entry entry;
@@ -87,7 +87,7 @@ skip_future(struct mq_store *store, const struct mq_source *reader,
  * stored while the clock was far ahead expire together with the message after
  * them, which is really younger. */
 static int
-find_young(struct mq_store *store, const struct mq_source *reader,
+find_young(struct mq_store *store, const struct mq_queue_reader *reader,
     int64_t since_us, uint64_t *offset, struct mq_error *e)
 {
 	uint64_t index;
@@ -111,7 +111,8 @@ find_young(struct mq_store *store, const struct mq_source *reader,
 }
 
 static int
-apply_age(const struct plan *plan, struct mq_source *reader, struct mq_error *e)
+apply_age(const struct plan *plan, struct mq_queue_reader *reader,
+    struct mq_error *e)
 {
 	const uint64_t age = plan->settings[MQ_SET_MAX_AGE];
 	uint64_t offset = 0;
@@ -136,7 +137,7 @@ apply_age(const struct plan *plan, struct mq_source *reader, struct mq_error *e)
 /* Fill in the rest of an expiry whose to_offset is set.  First lower to_offset,
  * so that no frame at or after the position awaited expires. */
 static int
-measure_expiry(struct mq_store *store, const struct mq_source *reader,
+measure_expiry(struct mq_store *store, const struct mq_queue_reader *reader,
     uint64_t awaited, struct mq_expiry *expiry, struct mq_error *e)
 {
 	struct mq_entries entries = { &store->queues, &store->state,
@@ -177,7 +178,7 @@ static int
 push_queue(const struct plan *plan, uint32_t which, struct mq_buf *heap,
     struct mq_error *e)
 {
-	struct mq_source *const reader = &plan->sources[which];
+	struct mq_queue_reader *const reader = &plan->readers[which];
 	const int rc = mq_queue_reader_peek(plan->store, reader,
 	    (size_t)mq_min(ENTRIES_KEPT / plan->count + 1, 256), e);
 
@@ -200,25 +201,26 @@ apply_size(const struct plan *plan, struct mq_error *e)
 	int rc = 0;
 
 	for (uint32_t i = 0; i < plan->count; i++)
-		total += plan->sources[i].state.bytes;
+		total += plan->readers[i].state.bytes;
 	if (total <= limit)
 		return 0;
 	for (uint32_t i = 0; rc == 0 && i < plan->count; i++) {
 		struct mq_expiry aged = { .to_offset =
-					      plan->sources[i].offset };
+					      plan->readers[i].offset };
 
-		rc = measure_expiry(plan->store, &plan->sources[i], UINT64_MAX,
+		rc = measure_expiry(plan->store, &plan->readers[i], UINT64_MAX,
 		    &aged, e);
 		if (rc == 0)
 			rc = mq_queue_reader_measure_gaps(plan->store,
-			    &plan->sources[i], aged.to_offset,
+			    &plan->readers[i], aged.to_offset,
 			    &aged.gap_messages, &aged.gap_bytes, e);
 		total -= mq_min(aged.bytes + aged.gap_bytes, total);
 		if (rc == 0)
 			rc = push_queue(plan, i, &heap, e);
 	}
 	while (rc == 0 && total > limit && mq_heap_pop(&heap, &top)) {
-		struct mq_source *const reader = &plan->sources[top.index];
+		struct mq_queue_reader *const reader =
+		    &plan->readers[top.index];
 
 		total -= reader->entries[reader->at].size;
 		mq_queue_reader_advance(reader);
@@ -231,7 +233,7 @@ apply_size(const struct plan *plan, struct mq_error *e)
 static int
 report_lagging_groups(const struct plan *plan, struct mq_error *e)
 {
-	const struct mq_queue *const first = &plan->sources[0].queue;
+	const struct mq_queue *const first = &plan->readers[0].queue;
 	struct mq_group_cursors group_cursors = { 0 };
 
 	while (mq_cursors_next(plan->cursors, first->id.generation,
@@ -239,8 +241,8 @@ report_lagging_groups(const struct plan *plan, struct mq_error *e)
 		uint64_t unread = 0;
 
 		for (uint32_t i = 0; i < plan->count; i++) {
-			const struct mq_source *const reader =
-			    &plan->sources[i];
+			const struct mq_queue_reader *const reader =
+			    &plan->readers[i];
 			const uint64_t from =
 			    mq_max(mq_group_cursors_offset(&group_cursors, i),
 				reader->state.first_offset);
@@ -285,12 +287,12 @@ static int
 report_ageless(const struct plan *plan, struct mq_error *e)
 {
 	const uint64_t age = plan->settings[MQ_SET_MAX_AGE];
-	const char *const topic = plan->sources[0].queue.topic;
+	const char *const topic = plan->readers[0].queue.topic;
 	char text[MQ_UNITS_TEXT_SIZE];
 	uint64_t old = 0;
 
 	for (uint32_t i = 0; i < plan->count; i++) {
-		const struct mq_source *const reader = &plan->sources[i];
+		const struct mq_queue_reader *const reader = &plan->readers[i];
 		uint64_t young;
 
 		if (find_young(plan->store, reader,
@@ -309,7 +311,7 @@ report_ageless(const struct plan *plan, struct mq_error *e)
 }
 
 static int
-add_expiry(struct plan *plan, const struct mq_source *reader,
+add_expiry(struct plan *plan, const struct mq_queue_reader *reader,
     struct mq_buf *expiries, struct mq_error *e)
 {
 	struct mq_expiry expiry = { .spares_unread =
@@ -355,8 +357,9 @@ mq_retention_follow(struct mq *mq, const char *name,
     const struct mq_topic *topic, struct mq_buf *expiries, struct mq_error *e)
 {
 	for (uint32_t i = 0; i < topic->settings.value[MQ_SET_QUEUES]; i++) {
-		struct mq_source reader = { .queue = { name,
-						{ topic->generation, i } } };
+		struct mq_queue_reader reader = {
+			.queue = { name, { topic->generation, i } }
+		};
 		struct mq_expiry expiry = { 0 };
 
 		if (mq_queue_reader_load(&mq->store, &reader, e) == -1)
@@ -383,17 +386,17 @@ mq_retention_plan(struct mq *mq, const char *name, const struct mq_topic *topic,
 		.ageless = is_ageless(mq, topic, holders->cursors) };
 	int rc = 0;
 
-	if ((plan.sources = calloc(plan.count, sizeof(*plan.sources))) == NULL)
+	if ((plan.readers = calloc(plan.count, sizeof(*plan.readers))) == NULL)
 		return mq_fail(e, errno, "examine topic %s", name);
 	for (uint32_t i = 0; rc == 0 && i < plan.count; i++) {
-		plan.sources[i].queue = (struct mq_queue){ name,
+		plan.readers[i].queue = (struct mq_queue){ name,
 			{ topic->generation, i } };
-		rc = apply_age(&plan, &plan.sources[i], e);
+		rc = apply_age(&plan, &plan.readers[i], e);
 	}
 	if (rc == 0)
 		rc = apply_size(&plan, e);
 	for (uint32_t i = 0; rc == 0 && i < plan.count; i++)
-		rc = add_expiry(&plan, &plan.sources[i], expiries, e);
+		rc = add_expiry(&plan, &plan.readers[i], expiries, e);
 	if (rc == 0 && plan.settings[MQ_SET_UNREAD] == MQ_UNREAD_KEEP)
 		rc = report_lagging_groups(&plan, e);
 	if (rc == 0 && plan.ageless)
@@ -405,7 +408,7 @@ mq_retention_plan(struct mq *mq, const char *name, const struct mq_topic *topic,
 		    name, plan.uncopied, plan.uncopied == 1 ? "" : "s",
 		    plan.replica->name);
 	for (uint32_t i = 0; i < plan.count; i++)
-		free(plan.sources[i].entries);
-	free(plan.sources);
+		free(plan.readers[i].entries);
+	free(plan.readers);
 	return rc;
 }

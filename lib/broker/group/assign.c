@@ -8,13 +8,13 @@
 #include "broker/consume/consumer.h"
 
 static bool
-has_uncommitted(const struct mq_source *reader)
+has_uncommitted(const struct mq_queue_reader *reader)
 {
-	return reader->owned && reader->handed > reader->committed;
+	return reader->owned && reader->fetched > reader->committed;
 }
 
 static bool
-is_wanted(const struct mq_consumer *c, const struct mq_source *reader)
+is_wanted(const struct mq_consumer *c, const struct mq_queue_reader *reader)
 {
 	return c->member.retired ? mq_queue_reader_is_active(reader) :
 				   !reader->gone;
@@ -24,7 +24,7 @@ is_wanted(const struct mq_consumer *c, const struct mq_source *reader)
  * under the write lock, so the previous owner's last commit is visible.  If the
  * queue is left unowned, the next poll tries again. */
 static int
-acquire_queue(struct mq_consumer *c, struct mq_source *reader,
+acquire_queue(struct mq_consumer *c, struct mq_queue_reader *reader,
     struct mq_error *e)
 {
 	if (mq_clock_steady_us() < c->member.grace_until_us)
@@ -36,14 +36,14 @@ acquire_queue(struct mq_consumer *c, struct mq_source *reader,
 }
 
 static void
-release_queue(struct mq_source *reader)
+release_queue(struct mq_queue_reader *reader)
 {
 	reader->owned = reader->leaving = false;
 	reader->done = reader->committed;
 }
 
 static int
-fence_member(struct mq_consumer *c, const struct mq_source *reader,
+fence_member(struct mq_consumer *c, const struct mq_queue_reader *reader,
     struct mq_error *e)
 {
 	mq_error_set(&c->member.fenced, EX_TEMPFAIL, ESTALE,
@@ -59,7 +59,7 @@ fence_member(struct mq_consumer *c, const struct mq_source *reader,
 /* Returns 1 if someone else has moved the group's cursor.  A missing cursor
  * does not count, since cursors are deleted with their topic. */
 static int
-cursor_moved(const struct mq_consumer *c, const struct mq_source *reader,
+cursor_moved(const struct mq_consumer *c, const struct mq_queue_reader *reader,
     struct mq_error *e)
 {
 	uint64_t cursor;
@@ -69,8 +69,8 @@ cursor_moved(const struct mq_consumer *c, const struct mq_source *reader,
 }
 
 int
-mq_assign_check_cursor(struct mq_consumer *c, const struct mq_source *reader,
-    struct mq_error *e)
+mq_assign_check_cursor(struct mq_consumer *c,
+    const struct mq_queue_reader *reader, struct mq_error *e)
 {
 	const int moved = cursor_moved(c, reader, e);
 
@@ -97,7 +97,7 @@ mq_assign_verify(struct mq_consumer *c, const struct mq_members *member_list,
     struct mq_error *e)
 {
 	for (size_t i = 0; i < mq_consumer_reader_count(c); i++) {
-		struct mq_source *const reader = mq_consumer_source(c, i);
+		struct mq_queue_reader *const reader = mq_consumer_reader(c, i);
 		int lost;
 
 		if (!reader->owned || reader->gone)
@@ -142,11 +142,12 @@ mq_assign_describe(const struct mq_consumer *c, struct mq_member *member,
 	mq_buf_clear(&member->wants);
 	mq_buf_clear(&member->owns);
 	for (size_t i = 0; i < mq_consumer_reader_count(c); i++) {
-		const struct mq_source *const reader = mq_consumer_source(c, i);
+		const struct mq_queue_reader *const reader =
+		    mq_consumer_reader(c, i);
 
 		if (is_wanted(c, reader))
 			mq_queue_ranges_add(&member->wants, reader->queue.id);
-		if (c->options.way == MQ_BY_QUEUE && reader->owned &&
+		if (c->options.sharing == MQ_BY_QUEUE && reader->owned &&
 		    !reader->gone)
 			mq_queue_ranges_add(&member->owns, reader->queue.id);
 	}
@@ -165,7 +166,7 @@ mq_assign_apply(struct mq_consumer *c, const struct mq_buf *plan, uint32_t self,
 
 	m->acquire_pending = false;
 	for (size_t i = 0; i < c->unplaced; i++) {
-		struct mq_source *const reader = mq_consumer_source(c, i);
+		struct mq_queue_reader *const reader = mq_consumer_reader(c, i);
 		const struct mq_assignment *const assignment =
 		    mq_assignment_find(plan, reader->queue.id);
 		const bool due = assignment != NULL &&
@@ -193,7 +194,7 @@ int
 mq_assign_awaits_backlog(struct mq_consumer *c, struct mq_error *e)
 {
 	for (size_t i = 0; i < mq_consumer_reader_count(c); i++) {
-		struct mq_source *const reader = mq_consumer_source(c, i);
+		struct mq_queue_reader *const reader = mq_consumer_reader(c, i);
 		uint64_t cursor;
 
 		if (!reader->coming || reader->gone)
@@ -212,13 +213,13 @@ bool
 mq_assign_all_committed(const struct mq_consumer *c)
 {
 	for (size_t i = 0; i < mq_consumer_reader_count(c); i++)
-		if (has_uncommitted(mq_consumer_source(c, i)))
+		if (has_uncommitted(mq_consumer_reader(c, i)))
 			return false;
 	return true;
 }
 
 static bool
-blocks_handover(const struct mq_source *reader)
+blocks_handover(const struct mq_queue_reader *reader)
 {
 	return reader->leaving && has_uncommitted(reader);
 }
@@ -226,13 +227,13 @@ blocks_handover(const struct mq_source *reader)
 /* Give up the uncommitted messages of a queue.  The next rebalance releases the
  * queue, and its new owner starts at the cursor. */
 static void
-abandon_queue(struct mq_consumer *c, struct mq_source *reader)
+abandon_queue(struct mq_consumer *c, struct mq_queue_reader *reader)
 {
 	mq_notice(&c->store->observer,
 	    "group %s: leaving %s, queue %" PRIu32
 	    " to another member, which repeats what was not committed",
 	    c->options.group, reader->queue.topic, reader->queue.id.number);
-	reader->handed = reader->done = reader->committed;
+	reader->fetched = reader->done = reader->committed;
 	c->member.stale = c->member.abandoned = true;
 }
 
@@ -248,12 +249,12 @@ mq_assign_count_idle(struct mq_consumer *c, int64_t slept_us)
 	bool blocks = false;
 
 	for (size_t i = 0; i < mq_consumer_reader_count(c); i++)
-		blocks |= blocks_handover(mq_consumer_source(c, i));
+		blocks |= blocks_handover(mq_consumer_reader(c, i));
 	m->blocking_us = blocks ? m->blocking_us + slept_us : 0;
 	if (m->blocking_us < stuck_us ||
 	    mq_clock_steady_us() - m->heartbeat_us > stuck_us - MQ_POLL_US)
 		return;
 	for (size_t i = 0; i < mq_consumer_reader_count(c); i++)
-		if (blocks_handover(mq_consumer_source(c, i)))
-			abandon_queue(c, mq_consumer_source(c, i));
+		if (blocks_handover(mq_consumer_reader(c, i)))
+			abandon_queue(c, mq_consumer_reader(c, i));
 }

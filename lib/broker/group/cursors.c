@@ -52,7 +52,7 @@ mq_cursors_load_of(struct mq_cursors *cursors, struct mq_state *state,
 	if (rc == 0 && mq_buf_room(&cursors->names, keys.size) == NULL)
 		rc = mq_buf_check(&cursors->names, e);
 	while (rc != -1 && mq_decoder_more(&d)) {
-		struct mq_bytes group = mq_take_string(&d);
+		struct mq_bytes group = mq_decode_string(&d);
 		struct mq_cursor cursor = { mq_key_queue(&group),
 			.group = (const char *)cursors->names.data +
 			    cursors->names.size };
@@ -138,7 +138,7 @@ mq_group_check(struct mq_store *store, const char *group, struct mq_error *e)
 	bool found = false;
 
 	while (rc == 0 && !found && mq_decoder_more(&d)) {
-		struct mq_bytes key = mq_take_string(&d);
+		struct mq_bytes key = mq_decode_string(&d);
 
 		(void)mq_key_queue(&key);
 		found = mq_bytes_equal(key, mq_bytes_of(group));

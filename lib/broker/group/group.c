@@ -4,8 +4,8 @@
 #include "store/state/records.h"
 
 int
-mq_group_cursor(const struct mq_consumer *c, const struct mq_source *reader,
-    uint64_t *offset, struct mq_error *e)
+mq_group_cursor(const struct mq_consumer *c,
+    const struct mq_queue_reader *reader, uint64_t *offset, struct mq_error *e)
 {
 	return mq_state_get_cursor(&c->store->state, reader->queue.id,
 	    mq_bytes_of(c->options.group), offset, e);
@@ -30,7 +30,7 @@ add_cursors_frame(struct mq_consumer *c, struct mq_error *e)
  * from is the offset at which the filter began to apply in this queue.  A frame
  * has only one such offset, so a different one starts a new frame. */
 static int
-add_cursor(struct mq_consumer *c, const struct mq_source *reader,
+add_cursor(struct mq_consumer *c, const struct mq_queue_reader *reader,
     uint64_t offset, uint64_t from, struct mq_error *e)
 {
 	struct mq_cursor_record cursor = { mq_bytes_of(reader->queue.topic),
@@ -69,7 +69,8 @@ build_join(struct mq_store *store, void *arg, struct mq_error *e)
 	old.position = 0;
 	mq_buf_clear(&c->cursors);
 	for (size_t i = c->unplaced; i < mq_consumer_reader_count(c); i++) {
-		const struct mq_source *const reader = mq_consumer_source(c, i);
+		const struct mq_queue_reader *const reader =
+		    mq_consumer_reader(c, i);
 		const int found = mq_filtered_cursor_load(store,
 		    reader->queue.id, mq_bytes_of(c->options.group), &old, e);
 		const uint64_t offset = found == 1 ? old.offset :
@@ -100,7 +101,7 @@ mq_group_join(struct mq_consumer *c, struct mq_error *e)
 		return -1;
 	for (size_t i = c->unplaced; i < count; i++) {
 		uint64_t offset;
-		const int found = mq_group_cursor(c, mq_consumer_source(c, i),
+		const int found = mq_group_cursor(c, mq_consumer_reader(c, i),
 		    &offset, e);
 
 		if (found == -1)
@@ -111,14 +112,14 @@ mq_group_join(struct mq_consumer *c, struct mq_error *e)
 	 * rejected writes nothing and reports only the rejection. */
 	if (!c->started &&
 	    (lacking > 0 || unstored || c->options.start != MQ_START_OLDEST) &&
-	    mq_member_tend(c, e) == -1)
+	    mq_member_update(c, e) == -1)
 		return -1;
 	/* The start option applies only when a group first reads.  An existing
 	 * group reads any queue that is new to it from the beginning. */
 	if (lacking < count) {
 		for (size_t i = c->unplaced; i < count; i++) {
-			struct mq_source *const reader = mq_consumer_source(c,
-			    i);
+			struct mq_queue_reader *const reader =
+			    mq_consumer_reader(c, i);
 
 			reader->offset = reader->state.first_offset;
 			reader->before_start = false;
@@ -136,11 +137,11 @@ mq_group_join(struct mq_consumer *c, struct mq_error *e)
 		return -1;
 	if (c->options.start != MQ_START_OLDEST)
 		durability.flush = MQ_FLUSH_SYNC;
-	return mq_broker_fulfil(c->mq, durability, e);
+	return mq_broker_make_durable(c->mq, durability, e);
 }
 
 int
-mq_group_resume(struct mq_consumer *c, struct mq_source *reader,
+mq_group_resume(struct mq_consumer *c, struct mq_queue_reader *reader,
     struct mq_error *e)
 {
 	uint64_t cursor;
@@ -152,7 +153,7 @@ mq_group_resume(struct mq_consumer *c, struct mq_source *reader,
 		return -1;
 	if (found == 1)
 		reader->offset = cursor;
-	reader->handed = reader->done = reader->committed = reader->offset;
+	reader->fetched = reader->done = reader->committed = reader->offset;
 	reader->placed = false;
 	reader->owned = true;
 	return 0;
@@ -161,19 +162,19 @@ mq_group_resume(struct mq_consumer *c, struct mq_source *reader,
 static bool
 shares_by_queue(const struct mq_consumer *c)
 {
-	return mq_consumer_commits(c) && c->options.way == MQ_BY_QUEUE;
+	return mq_consumer_commits(c) && c->options.sharing == MQ_BY_QUEUE;
 }
 
 int
 mq_group_claim(struct mq_consumer *c, struct mq_error *e)
 {
-	if (mq_member_tend(c, e) == -1)
+	if (mq_member_update(c, e) == -1)
 		return -1;
 	c->member.reassigned = false;
 	if (shares_by_queue(c) || c->owns_all)
 		return 0;
 	for (size_t i = 0; i < mq_consumer_reader_count(c); i++) {
-		struct mq_source *const reader = mq_consumer_source(c, i);
+		struct mq_queue_reader *const reader = mq_consumer_reader(c, i);
 
 		if (!reader->owned && !reader->gone &&
 		    mq_group_resume(c, reader, e) == -1)
@@ -186,13 +187,13 @@ mq_group_claim(struct mq_consumer *c, struct mq_error *e)
 void
 mq_local_done(struct mq_consumer *c, uint32_t index, uint64_t offset)
 {
-	struct mq_source *const reader = mq_consumer_source(c, index);
+	struct mq_queue_reader *const reader = mq_consumer_reader(c, index);
 
 	reader->done = mq_max(reader->done, offset);
 }
 
 static bool
-has_moved(const struct mq_source *reader)
+has_moved(const struct mq_queue_reader *reader)
 {
 	return reader->owned && reader->done > reader->committed;
 }
@@ -200,7 +201,7 @@ has_moved(const struct mq_source *reader)
 /* Add one queue's commit.  A member with a filter must first read the old
  * cursor, to preserve the offset at which the filter began. */
 static int
-add_commit(struct mq_consumer *c, const struct mq_source *reader,
+add_commit(struct mq_consumer *c, const struct mq_queue_reader *reader,
     struct mq_filtered_cursor *old, struct mq_error *e)
 {
 	uint64_t from = 0;
@@ -229,7 +230,8 @@ mq_commit_stage(struct mq_consumer *c, struct mq_error *e)
 		return -1;
 	mq_buf_clear(&c->cursors);
 	for (size_t i = 0; i < mq_consumer_reader_count(c); i++) {
-		const struct mq_source *const reader = mq_consumer_source(c, i);
+		const struct mq_queue_reader *const reader =
+		    mq_consumer_reader(c, i);
 
 		if (has_moved(reader) &&
 		    ((shares_by_queue(c) &&
@@ -244,13 +246,13 @@ void
 mq_commit_finish(struct mq_consumer *c)
 {
 	for (size_t i = 0; i < mq_consumer_reader_count(c); i++) {
-		struct mq_source *const reader = mq_consumer_source(c, i);
+		struct mq_queue_reader *const reader = mq_consumer_reader(c, i);
 
 		if (!has_moved(reader))
 			continue;
 		reader->committed = reader->done;
 		c->member.blocking_us = 0;
-		if (reader->leaving && reader->committed >= reader->handed)
+		if (reader->leaving && reader->committed >= reader->fetched)
 			c->member.stale = true;
 	}
 }
@@ -269,7 +271,7 @@ mq_local_commit(struct mq_consumer *c, struct mq_error *e)
 	bool moved = false;
 
 	for (size_t i = 0; i < mq_consumer_reader_count(c); i++)
-		moved |= has_moved(mq_consumer_source(c, i));
+		moved |= has_moved(mq_consumer_reader(c, i));
 	if (!moved || !mq_consumer_commits(c))
 		return 0;
 	if (mq_broker_write(c->mq, &write, e) == 0) {
@@ -278,8 +280,8 @@ mq_local_commit(struct mq_consumer *c, struct mq_error *e)
 		mq_commit_finish(c);
 		/* Hand over queues now.  With a slow reader, the next fetch may
 		 * be a long time away. */
-		if (mq_broker_fulfil(c->mq, c->durability, e) == 0)
-			return mq_member_tend(c, e);
+		if (mq_broker_make_durable(c->mq, c->durability, e) == 0)
+			return mq_member_update(c, e);
 	}
 	if (c->member.fenced.status == 0)
 		mq_error_prefix(e, "commit group %s", c->options.group);

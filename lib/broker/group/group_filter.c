@@ -17,7 +17,7 @@
 
 /* The queues whose stored filter differs from the consumer's. */
 struct conflict {
-	const struct mq_source *first, *last;
+	const struct mq_queue_reader *first, *last;
 	uint64_t from; /* where the filter began in the first queue */
 	char filter[400];
 	struct mq_buf other_topics; /* names, for the error message */
@@ -62,7 +62,8 @@ filter_of(const struct mq_cursor_filter *stored)
 /* Count the messages that the stored filter skipped in one queue.  A group that
  * shares by lease has also skipped some beyond its cursor. */
 static int
-count_passed_over(struct mq_consumer *c, const struct mq_source *queue_reader,
+count_passed_over(struct mq_consumer *c,
+    const struct mq_queue_reader *queue_reader,
     const struct mq_filtered_cursor *cursor, struct conflict *conflict,
     struct mq_error *e)
 {
@@ -70,9 +71,9 @@ count_passed_over(struct mq_consumer *c, const struct mq_source *queue_reader,
 	struct mq_offset_reader *const reader = &conflict->reader;
 	uint64_t offset = cursor->filter.from, end;
 	struct mq_message message;
-	struct mq_ledger inflight;
+	struct mq_inflight inflight;
 
-	if (mq_ledger_get(&c->store->state, queue_reader->queue.id,
+	if (mq_inflight_get(&c->store->state, queue_reader->queue.id,
 		mq_bytes_of(c->options.group), &inflight, e) == -1 ||
 	    mq_offset_reader_select(reader, queue_reader->queue, e) == -1)
 		return -1;
@@ -93,7 +94,7 @@ count_passed_over(struct mq_consumer *c, const struct mq_source *queue_reader,
 }
 
 static int
-add_conflict(struct mq_consumer *c, const struct mq_source *queue_reader,
+add_conflict(struct mq_consumer *c, const struct mq_queue_reader *queue_reader,
     const struct mq_filtered_cursor *cursor, struct conflict *conflict,
     struct mq_error *e)
 {
@@ -130,7 +131,7 @@ static void
 advise_seek(const struct mq_consumer *c, const struct conflict *conflict,
     struct mq_error *e)
 {
-	const struct mq_source *const queue_reader = conflict->first;
+	const struct mq_queue_reader *const queue_reader = conflict->first;
 	const bool any = conflict->passed_over > 0 || conflict->partial;
 	const bool by_offset = any && queue_reader == conflict->last &&
 	    !reads_spread_topic(c) &&
@@ -188,8 +189,8 @@ mq_group_filter_check(struct mq_consumer *c, size_t first_reader,
 	mq_offset_reader_init(&conflict.reader, c->store, c->options.group);
 	for (size_t i = first_reader;
 	     rc != -1 && i < mq_consumer_reader_count(c); i++) {
-		const struct mq_source *const queue_reader =
-		    mq_consumer_source(c, i);
+		const struct mq_queue_reader *const queue_reader =
+		    mq_consumer_reader(c, i);
 
 		rc = mq_filtered_cursor_load(c->store, queue_reader->queue.id,
 		    mq_bytes_of(c->options.group), &cursor, e);

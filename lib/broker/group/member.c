@@ -35,7 +35,7 @@ members_of(const struct mq_consumer *c)
 static mq_word *
 version_word(const struct mq_consumer *c)
 {
-	return mq_control_roster(c->store->control,
+	return mq_control_member_changes(c->store->control,
 	    mq_bytes_of(c->options.group));
 }
 
@@ -87,12 +87,12 @@ check_compatible(const struct mq_consumer *c, const struct mq_member *ours,
 	const char *const part = mq_digest_difference(&ours->filter,
 	    &theirs->filter);
 
-	if (ours->way != theirs->way)
+	if (ours->sharing != theirs->sharing)
 		return mq_refuse(e, EX_CONFIG,
 		    "join group %s: %s shares it %s, not %s; "
 		    "stop that, or use another group",
 		    group, mq_process_name(dir, theirs->pid).text,
-		    modes[theirs->way], modes[ours->way]);
+		    modes[theirs->sharing], modes[ours->sharing]);
 	if (part != NULL)
 		return mq_refuse(e, EX_CONFIG,
 		    "join group %s: %s reads it with a "
@@ -104,7 +104,7 @@ check_compatible(const struct mq_consumer *c, const struct mq_member *ours,
 int
 mq_member_check_peers(const struct mq_consumer *c, struct mq_error *e)
 {
-	const struct mq_member self = { .way = c->options.way,
+	const struct mq_member self = { .sharing = c->options.sharing,
 		.filter = c->member.filter };
 	struct mq_members member_list = members_of(c);
 	int rc = mq_members_read(&member_list, e);
@@ -135,7 +135,7 @@ find_or_join(struct rebalance *r, struct mq_error *e)
 	struct mq_consumer *const c = r->consumer;
 	struct mq_membership *const m = &c->member;
 	struct mq_member self = { m->file.id, .pid = (uint64_t)c->store->pid,
-		.way = c->options.way, .filter = m->filter,
+		.sharing = c->options.sharing, .filter = m->filter,
 		.stuck_us = mq_stuck_us(&c->options) };
 
 	for (r->self = 0; r->self < mq_members_count(&r->member_list);
@@ -227,7 +227,7 @@ build_rebalance(struct mq_store *store, void *arg, struct mq_error *e)
 	struct rebalance *const r = arg;
 	struct mq_consumer *const c = r->consumer;
 	struct mq_membership *const m = &c->member;
-	const bool by_queue = c->options.way == MQ_BY_QUEUE;
+	const bool by_queue = c->options.sharing == MQ_BY_QUEUE;
 
 	m->stale = true;
 	/* Read this first, because members leave without taking the lock. */
@@ -255,7 +255,8 @@ report_standby(struct mq_consumer *c)
 	struct mq_membership *const m = &c->member;
 
 	for (size_t i = 0; m->standing_by && !m->standby_reported; i++) {
-		const struct mq_source *const reader = mq_consumer_source(c, i);
+		const struct mq_queue_reader *const reader =
+		    mq_consumer_reader(c, i);
 
 		if (reader->gone)
 			continue;
@@ -305,7 +306,8 @@ members_changed(struct mq_consumer *c)
 	version = *version_word(c);
 	if (version == m->version && c->store->histories == m->histories)
 		return false;
-	if (c->options.way == MQ_BY_QUEUE || !mq_member_file_exists(&m->file))
+	if (c->options.sharing == MQ_BY_QUEUE ||
+	    !mq_member_file_exists(&m->file))
 		return true;
 	/* A member that leases does not depend on the others. */
 	m->version = version;
@@ -314,7 +316,7 @@ members_changed(struct mq_consumer *c)
 }
 
 int
-mq_member_tend(struct mq_consumer *c, struct mq_error *e)
+mq_member_update(struct mq_consumer *c, struct mq_error *e)
 {
 	const struct mq_membership *const m = &c->member;
 

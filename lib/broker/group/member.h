@@ -67,7 +67,7 @@ int mq_member_begin(struct mq_consumer *c, struct mq_error *e);
 
 /* Join the group, or rebalance if anything has changed.  Needs a current view.
  * Only queues whose readers have a start offset are acquired. */
-int mq_member_tend(struct mq_consumer *c, struct mq_error *e);
+int mq_member_update(struct mq_consumer *c, struct mq_error *e);
 
 /* Rebalance when there is nothing left to read and the consumer does not
  * follow.  Afterwards reassigned or awaiting is set, or else the member has
@@ -96,7 +96,7 @@ int mq_assign_verify(struct mq_consumer *c,
 /* Fence the member and fail unless the queue's cursor is where the member last
  * committed it. */
 int mq_assign_check_cursor(struct mq_consumer *c,
-    const struct mq_source *reader, struct mq_error *e);
+    const struct mq_queue_reader *reader, struct mq_error *e);
 
 /* Fill in *member with the queues that the consumer wants and owns. */
 int mq_assign_describe(const struct mq_consumer *c, struct mq_member *member,

@@ -26,23 +26,23 @@
  * many times. */
 #define UNLOCKED_TRIES 3
 
-struct path {
+struct members_path {
 	char text[MQ_PATH_SIZE];
 };
 
-static struct path
+static struct members_path
 group_path(const char *group)
 {
-	struct path path;
+	struct members_path path;
 
 	(void)snprintf(path.text, sizeof(path.text), "run/groups/%s", group);
 	return path;
 }
 
-static struct path
+static struct members_path
 member_path(const char *group, uint64_t id)
 {
-	struct path path;
+	struct members_path path;
 
 	(void)snprintf(path.text, sizeof(path.text), "run/groups/%s/%0*" PRIx64,
 	    group, ID_DIGITS, id);
@@ -128,7 +128,7 @@ encode_ranges(const struct mq_buf *ranges, struct mq_buf *to)
 static void
 encode_member(const struct mq_member *member, struct mq_buf *record)
 {
-	const uint64_t words[] = { member->order, member->pid, member->way,
+	const uint64_t words[] = { member->order, member->pid, member->sharing,
 		member->filter.key, member->filter.tags, member->filter.headers,
 		(uint64_t)member->stuck_us };
 	const struct mq_spread_topic *const spread_topics =
@@ -155,12 +155,12 @@ static void
 decode_ranges(struct mq_decoder *d, struct mq_buf *ranges)
 {
 	mq_buf_clear(ranges);
-	for (uint64_t left = mq_take_varint(d); left > 0 && !d->bad; left--) {
+	for (uint64_t left = mq_decode_varint(d); left > 0 && !d->bad; left--) {
 		struct mq_queue_range range = { .generation =
-						    mq_take_varint(d) };
+						    mq_decode_varint(d) };
 
-		range.first = (uint32_t)mq_take_up_to(d, QUEUES_MAX);
-		range.count = (uint32_t)mq_take_up_to(d,
+		range.first = (uint32_t)mq_decode_up_to(d, QUEUES_MAX);
+		range.count = (uint32_t)mq_decode_up_to(d,
 		    QUEUES_MAX - range.first);
 		mq_buf_add(ranges, &range, sizeof(range));
 	}
@@ -173,26 +173,26 @@ decode_member(struct mq_bytes contents, struct mq_member *member)
 	struct mq_decoder d = { .rest = contents };
 	uint64_t checksum;
 
-	member->heartbeat = mq_take_le(&d, HEARTBEAT_BYTES);
-	checksum = mq_take_le(&d, CHECKSUM_BYTES);
-	d.rest = mq_take_string(&d);
+	member->heartbeat = mq_decode_le(&d, HEARTBEAT_BYTES);
+	checksum = mq_decode_le(&d, CHECKSUM_BYTES);
+	d.rest = mq_decode_string(&d);
 	if (checksum != mq_checksum(0, d.rest))
 		return false;
-	member->order = mq_take_varint(&d);
-	member->pid = mq_take_varint(&d);
-	member->way = (enum mq_way)mq_take_up_to(&d, MQ_IN_ORDER);
-	member->filter.key = mq_take_varint(&d);
-	member->filter.tags = mq_take_varint(&d);
-	member->filter.headers = mq_take_varint(&d);
-	member->stuck_us = (int64_t)mq_take_up_to(&d, INT64_MAX);
+	member->order = mq_decode_varint(&d);
+	member->pid = mq_decode_varint(&d);
+	member->sharing = (enum mq_sharing)mq_decode_up_to(&d, MQ_IN_ORDER);
+	member->filter.key = mq_decode_varint(&d);
+	member->filter.tags = mq_decode_varint(&d);
+	member->filter.headers = mq_decode_varint(&d);
+	member->stuck_us = (int64_t)mq_decode_up_to(&d, INT64_MAX);
 	decode_ranges(&d, &member->wants);
 	decode_ranges(&d, &member->owns);
 	mq_buf_clear(&member->spread_topics);
 	while (mq_decoder_more(&d)) {
 		struct mq_spread_topic topic = { .generation =
-						     mq_take_varint(&d) };
+						     mq_decode_varint(&d) };
 
-		topic.turn = mq_take_up_to(&d, UINT32_MAX);
+		topic.turn = mq_decode_up_to(&d, UINT32_MAX);
 		mq_buf_add(&member->spread_topics, &topic, sizeof(topic));
 	}
 	return !d.bad;
@@ -253,7 +253,7 @@ static int
 add_member(struct mq_members *member_list, uint64_t id, int tries,
     struct mq_error *e)
 {
-	const struct path path = member_path(member_list->group, id);
+	const struct members_path path = member_path(member_list->group, id);
 	struct mq_member member = { .id = id };
 	struct mq_buf contents = { 0 };
 	int fd, rc;
@@ -285,7 +285,7 @@ static int
 list_ids(const struct mq_dir *dir, const char *group, struct mq_buf *ids,
     struct mq_error *e)
 {
-	const struct path path = group_path(group);
+	const struct members_path path = group_path(group);
 	struct mq_buf names = { 0 };
 	const char *name = NULL;
 	const int rc = mq_dir_list(dir, path.text, &names, e);
@@ -359,7 +359,7 @@ int
 mq_member_is_alive(const struct mq_dir *dir, const char *group, uint64_t id,
     uint64_t *heartbeat, struct mq_error *e)
 {
-	const struct path path = member_path(group, id);
+	const struct members_path path = member_path(group, id);
 	uint8_t bytes[HEARTBEAT_BYTES] = { 0 };
 	int fd, rc = open_live(dir, path.text, &fd, e);
 
@@ -390,7 +390,7 @@ int
 mq_member_remove(const struct mq_dir *dir, const char *group, uint64_t id,
     struct mq_error *e)
 {
-	const struct path path = member_path(group, id);
+	const struct members_path path = member_path(group, id);
 
 	return mq_file_remove(dir, path.text, e);
 }
@@ -398,7 +398,7 @@ mq_member_remove(const struct mq_dir *dir, const char *group, uint64_t id,
 int
 mq_members_remove_all(const struct mq_members *member_list, struct mq_error *e)
 {
-	const struct path path = group_path(member_list->group);
+	const struct members_path path = group_path(member_list->group);
 
 	return mq_file_remove(member_list->dir, path.text, e);
 }
@@ -407,7 +407,8 @@ int
 mq_member_file_create(struct mq_member_file *file,
     const struct mq_members *member_list, struct mq_error *e)
 {
-	const struct path path = member_path(member_list->group, file->id);
+	const struct members_path path = member_path(member_list->group,
+	    file->id);
 	struct flock lock = { .l_type = F_WRLCK, .l_whence = SEEK_SET };
 
 	mq_close_fd(&file->fd);
@@ -427,7 +428,8 @@ mq_member_file_write(struct mq_member_file *file,
     const struct mq_members *member_list, const struct mq_member *member,
     struct mq_error *e)
 {
-	const struct path path = member_path(member_list->group, file->id);
+	const struct members_path path = member_path(member_list->group,
+	    file->id);
 	struct mq_buf record = { 0 };
 	int rc;
 

@@ -32,7 +32,7 @@ struct mq_member {
 	uint64_t id;	/* never 0 */
 	uint64_t order; /* its place in the order of joining */
 	uint64_t pid;
-	enum mq_way way;
+	enum mq_sharing sharing;
 	struct mq_filter_digest filter;
 	int64_t stuck_us;
 	uint64_t heartbeat;	     /* changes as long as it makes progress */

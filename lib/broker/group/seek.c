@@ -78,7 +78,7 @@ choose_queues(void *arg, struct mq_error *e)
 }
 
 static int
-find_target(const struct seek *s, const struct mq_source *reader,
+find_target(const struct seek *s, const struct mq_queue_reader *reader,
     uint64_t *offset, struct mq_error *e)
 {
 	const uint64_t first = reader->state.first_offset;
@@ -108,14 +108,15 @@ plan_moves(void *arg, struct mq_error *e)
 {
 	struct seek *const s = arg;
 	struct mq_store *const store = &s->mq->store;
-	struct mq_source reader = { .queue.topic = s->options->topic };
+	struct mq_queue_reader reader = { .queue.topic = s->options->topic };
 
 	if (choose_queues(s, e) == -1)
 		return -1;
 	reader.queue.id = s->first;
 	mq_buf_clear(s->moves);
 	for (uint32_t i = 0; i < s->count; i++, reader.queue.id.number++) {
-		struct mq_move move = { .queue = reader.queue.id.number };
+		struct mq_cursor_move move = { .queue =
+						   reader.queue.id.number };
 		const int found = mq_state_get_cursor(&store->state,
 		    reader.queue.id, mq_bytes_of(s->options->group), &move.from,
 		    e);
@@ -152,8 +153,8 @@ build_seek(struct mq_store *store, void *arg, struct mq_error *e)
 	mq_buf_clear(&s->body);
 	mq_buf_add_string(&s->body, mq_bytes_of(group));
 	for (uint32_t i = 0; i < s->count; i++) {
-		const struct mq_move *const move = &MQ_BUF_ITEMS(s->moves,
-		    struct mq_move)[i];
+		const struct mq_cursor_move *const move =
+		    &MQ_BUF_ITEMS(s->moves, struct mq_cursor_move)[i];
 		const struct mq_cursor_record cursor = {
 			mq_bytes_of(s->options->topic),
 			{ s->first.generation, move->queue }, move->to

@@ -43,7 +43,7 @@ mq_local_alive(struct mq_consumer *c)
 	struct mq_membership *const m = &c->member;
 	int64_t now_us;
 
-	if (m->file.fd == -1 || c->options.way != MQ_BY_QUEUE ||
+	if (m->file.fd == -1 || c->options.sharing != MQ_BY_QUEUE ||
 	    (now_us = mq_clock_steady_us()) < m->heartbeat_us + HEARTBEAT_US)
 		return;
 	m->heartbeat_us = now_us;
@@ -72,7 +72,7 @@ mark_competitors(const struct mq_consumer *c, const struct mq_buf *plan,
 	for (size_t i = 0; i < mq_consumer_reader_count(c); i++) {
 		const struct mq_assignment *const assignment =
 		    mq_assignment_find(plan,
-			mq_consumer_source(c, i)->queue.id);
+			mq_consumer_reader(c, i)->queue.id);
 
 		if (assignment == NULL)
 			continue;

@@ -1,4 +1,4 @@
-/* mq_settle for a local store: acknowledging, retrying, dead-lettering,
+/* mq_acknowledge for a local store: acknowledging, retrying, dead-lettering,
  * returning and extending leases. */
 #include <errno.h>
 #include <stdlib.h>
@@ -8,7 +8,7 @@
 #include "broker/lease/inflight_update.h"
 #include "store/reserve.h"
 
-struct ack_request {
+struct ack_ack_request {
 	struct mq *mq;
 	/* Sorted by queue, group and offset, and then in the order given. */
 	struct mq_outcome **order;
@@ -52,7 +52,7 @@ compare_outcomes(const void *left, const void *right)
 /* Returns 1 if the lease is still held, with s->run set to the in-flight range
  * that contains it.  Otherwise returns 0. */
 static int
-lease_is_held(struct ack_request *s, const struct mq_outcome *outcome,
+lease_is_held(struct ack_ack_request *s, const struct mq_outcome *outcome,
     struct mq_error *e)
 {
 	const struct mq_lease *const lease = &outcome->lease;
@@ -63,19 +63,19 @@ lease_is_held(struct ack_request *s, const struct mq_outcome *outcome,
 	if (lease->offset >= run->end || lease->offset < run->first) {
 		run = &s->run;
 		if (lease->offset >= run->end &&
-		    mq_ledger_find(&s->mq->store.state, &s->update.ledger,
+		    mq_inflight_find(&s->mq->store.state, &s->update.inflight,
 			lease->offset, &s->run, e) == -1)
 			return -1;
 	}
 	return lease->offset >= run->first && lease->offset < run->end &&
 	    run->status == MQ_RUN_LEASED && run->token == lease->token &&
-	    (!outcome->punctual || run->until_us > s->now_us);
+	    (!outcome->strict_expiry || run->until_us > s->now_us);
 }
 
 /* Copy the message to the dead-letter topic.  If it has expired meanwhile,
  * there is nothing to copy. */
 static int
-dead_letter(struct ack_request *s, const struct mq_outcome *outcome,
+dead_letter(struct ack_ack_request *s, const struct mq_outcome *outcome,
     struct mq_error *e)
 {
 	const uint64_t effort = s->reader.effort;
@@ -98,7 +98,7 @@ dead_letter(struct ack_request *s, const struct mq_outcome *outcome,
 }
 
 static int
-apply_outcome(struct ack_request *s, struct mq_outcome *outcome,
+apply_outcome(struct ack_ack_request *s, struct mq_outcome *outcome,
     struct mq_error *e)
 {
 	const uint64_t offset = outcome->lease.offset;
@@ -106,13 +106,13 @@ apply_outcome(struct ack_request *s, struct mq_outcome *outcome,
 	struct mq_run run = { offset, offset + 1, MQ_RUN_WAITING,
 		s->run.attempts, .until_us = s->now_us + outcome->delay_us };
 
-	outcome->result = held == 1 ? MQ_SETTLED : MQ_STALE;
+	outcome->result = held == 1 ? MQ_APPLIED : MQ_STALE;
 	if (held != 1)
 		return held;
 	if (outcome->verdict == MQ_DEAD ||
 	    (outcome->verdict == MQ_RETRY && outcome->lease.last)) {
 		if (dead_letter(s, outcome, e) == 0) {
-			outcome->result = MQ_BURIED;
+			outcome->result = MQ_DEAD_LETTERED;
 		} else if (!mq_is_disk_full(e)) {
 			return -1;
 		} else if (!outcome->lease.last) {
@@ -125,18 +125,18 @@ apply_outcome(struct ack_request *s, struct mq_outcome *outcome,
 			return 0;
 		} else {
 			/* The message has no attempts left, so a later
-			 * mq_take_jobs will dead-letter it. */
+			 * mq_lease_jobs will dead-letter it. */
 			run.until_us = s->now_us;
 		}
 	}
-	if (outcome->verdict == MQ_ACK || outcome->result == MQ_BURIED) {
+	if (outcome->verdict == MQ_ACK || outcome->result == MQ_DEAD_LETTERED) {
 		run = (struct mq_run){ offset, offset + 1,
 			.status = MQ_RUN_DONE };
 	} else if (outcome->verdict == MQ_EXTEND) {
 		run.status = MQ_RUN_LEASED;
 		run.token = outcome->lease.token;
 		/* A renewal must not undo a longer mq-ack --extend. */
-		if (!outcome->punctual && s->run.until_us > run.until_us)
+		if (!outcome->strict_expiry && s->run.until_us > run.until_us)
 			run.until_us = s->run.until_us;
 	} else if (outcome->verdict == MQ_RETURN) {
 		run.attempts -= run.attempts > 0;
@@ -147,14 +147,14 @@ apply_outcome(struct ack_request *s, struct mq_outcome *outcome,
 }
 
 static bool
-has_more(const struct ack_request *s)
+has_more(const struct ack_ack_request *s)
 {
 	return s->reached < s->count && s->reader.effort < MQ_EFFORT_MAX;
 }
 
 /* Apply the next outcomes that are for the same group and queue. */
 static int
-apply_to_queue(struct ack_request *s, struct mq_error *e)
+apply_to_queue(struct ack_ack_request *s, struct mq_error *e)
 {
 	const struct mq_lease *const first = &s->order[s->reached]->lease;
 	const struct mq_queue queue = { .id = {
@@ -167,7 +167,7 @@ apply_to_queue(struct ack_request *s, struct mq_error *e)
 	/* Require the right to read the topic, because dead-lettering copies a
 	 * message to where the group's owner can read it. */
 	s->readable = !s->update.exists ||
-	    mq_guard_allows(&s->mq->guard, MQ_READ, MQ_OF_TOPIC,
+	    mq_rights_allow(&s->mq->rights_check, MQ_READ, MQ_OF_TOPIC,
 		s->update.queue.topic);
 	s->run = (struct mq_run){ 0 };
 	for (; has_more(s) &&
@@ -186,7 +186,7 @@ apply_to_queue(struct ack_request *s, struct mq_error *e)
 static int
 build_acks(struct mq_store *store, void *arg, struct mq_error *e)
 {
-	struct ack_request *const s = arg;
+	struct ack_ack_request *const s = arg;
 
 	(void)store;
 	s->now_us = mq_clock_wall_us();
@@ -201,10 +201,10 @@ build_acks(struct mq_store *store, void *arg, struct mq_error *e)
 }
 
 int
-mq_local_settle(struct mq *mq, struct mq_outcome *outcomes, size_t count,
+mq_local_acknowledge(struct mq *mq, struct mq_outcome *outcomes, size_t count,
     enum mq_flush flush, struct mq_error *e)
 {
-	struct ack_request s = { mq, .count = count,
+	struct ack_ack_request s = { mq, .count = count,
 		.durability.flush = flush };
 	struct mq_write write = { build_acks, &s, .producer = false };
 	bool sorted = true;
@@ -229,7 +229,7 @@ mq_local_settle(struct mq *mq, struct mq_outcome *outcomes, size_t count,
 	mq_offset_reader_free(&s.reader);
 	mq_inflight_update_free(&s.update);
 	free(s.order);
-	if (rc == -1 || mq_broker_fulfil(mq, s.durability, e) == -1)
+	if (rc == -1 || mq_broker_make_durable(mq, s.durability, e) == -1)
 		return -1;
 	if (s.no_room.status == 0)
 		return 0;

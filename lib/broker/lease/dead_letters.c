@@ -25,7 +25,8 @@ static const char *const header_names[HEADERS] = { "mq-origin-topic",
 	"mq-error" };
 
 int
-mq_dead_topic(const char *group, char name[MQ_NAME_MAX + 1], struct mq_error *e)
+mq_dead_letter_topic(const char *group, char name[MQ_NAME_MAX + 1],
+    struct mq_error *e)
 {
 	if (snprintf(name, MQ_NAME_MAX + 1, "%s" SUFFIX, group) <= MQ_NAME_MAX)
 		return 0;
@@ -69,7 +70,7 @@ add_origin(const struct mq_message *message, uint32_t attempts,
 
 	mq_id_format(&message->id, id);
 	/* The error may be a command's output, but a header must be UTF-8. */
-	mq_buf_add_visible(&visible,
+	mq_buf_add_escaped(&visible,
 	    mq_bytes_at(error, strnlen(error, ERROR_MAX)));
 	mq_header_add(headers, mq_bytes_of(header_names[TOPIC]),
 	    mq_bytes_of(message->topic));
@@ -137,7 +138,7 @@ mq_dead_letter_add(struct mq *mq, const char *group,
 	struct mq_topic topic;
 	int rc;
 
-	if (mq_dead_topic(group, name, e) == -1 ||
+	if (mq_dead_letter_topic(group, name, e) == -1 ||
 	    check_room(mq, message, e) == -1 ||
 	    mq_topic_add_unlimited(mq, name, &topic, e) == -1)
 		return -1;
@@ -164,7 +165,7 @@ header_text(const struct mq_message *letter, enum header header,
 	    mq_bytes_of(header_names[header]));
 
 	text[0] = '\0';
-	if (value.data != NULL && mq_name_fault(value) == NULL)
+	if (value.data != NULL && mq_name_problem(value) == NULL)
 		(void)snprintf(text, MQ_NAME_MAX + 1, "%.*s",
 		    MQ_BYTES_ARG(value));
 	return text;

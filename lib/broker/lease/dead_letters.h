@@ -8,7 +8,7 @@
 
 /* Make the name of a group's dead-letter topic.  Fails if it would be too
  * long. */
-int mq_dead_topic(const char *group, char name[MQ_NAME_MAX + 1],
+int mq_dead_letter_topic(const char *group, char name[MQ_NAME_MAX + 1],
     struct mq_error *e);
 
 /* For a build function: add a dead letter, and raise *durability to the level

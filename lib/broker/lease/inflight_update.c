@@ -10,8 +10,8 @@ mq_inflight_update_peek(struct mq_inflight_update *update,
     struct mq_store *store, struct mq_bytes group, struct mq_queue queue,
     struct mq_error *e)
 {
-	const int found = mq_ledger_get(&store->state, queue.id, group,
-	    &update->ledger, e);
+	const int found = mq_inflight_get(&store->state, queue.id, group,
+	    &update->inflight, e);
 
 	if (found == -1 ||
 	    mq_state_get_cursor(&store->state, queue.id, group, &update->cursor,
@@ -21,9 +21,9 @@ mq_inflight_update_peek(struct mq_inflight_update *update,
 	update->group = group;
 	update->queue = queue;
 	if (queue.topic == NULL)
-		update->queue.topic = update->ledger.topic;
+		update->queue.topic = update->inflight.topic;
 	update->exists = found;
-	update->next_offset = found ? update->ledger.next_offset :
+	update->next_offset = found ? update->inflight.next_offset :
 				      update->cursor;
 	update->last = (struct mq_run){ 0 };
 	update->wakes_members = update->clock_moved = false;
@@ -40,7 +40,7 @@ mq_inflight_update_open(struct mq_inflight_update *update,
 		return -1;
 	/* Adjust our copy for a clock that was set back, as applying the unit's
 	 * record will adjust the stored ranges. */
-	update->clock_moved = mq_ledger_follow_clock(&update->ledger,
+	update->clock_moved = mq_inflight_follow_clock(&update->inflight,
 	    store->unit.time_us);
 	return 0;
 }
@@ -62,7 +62,7 @@ mq_inflight_update_add(struct mq_inflight_update *update,
 
 	update->wakes_members |= run->status == MQ_RUN_WAITING ||
 	    (update->exists && run->status == MQ_RUN_LEASED &&
-		run->until_us < update->ledger.first_due_us);
+		run->until_us < update->inflight.first_due_us);
 	if (run->first == last->end && run->status == last->status &&
 	    run->attempts == last->attempts &&
 	    run->until_us == last->until_us && run->token == last->token &&
@@ -78,15 +78,15 @@ static int
 add_runs(struct mq_inflight_update *update, struct mq_error *e)
 {
 	const struct mq_work_record record = { MQ_WORK_LEDGER, update->group,
-		.ledger = { mq_bytes_of(update->queue.topic), update->queue.id,
-		    update->next_offset } };
+		.inflight = { mq_bytes_of(update->queue.topic),
+		    update->queue.id, update->next_offset } };
 
 	encode_last(update);
 	if (mq_buf_check(&update->runs, e) == -1)
 		return -1;
 	if (update->runs.size == 0 && !update->clock_moved &&
 	    (!update->exists ||
-		update->next_offset == update->ledger.next_offset))
+		update->next_offset == update->inflight.next_offset))
 		return 0;
 	mq_buf_clear(&update->body);
 	mq_work_encode(&record, &update->body);
@@ -120,13 +120,13 @@ mq_inflight_update_close(struct mq_inflight_update *update, struct mq_error *e)
 {
 	struct mq_state *const state = &update->store->state;
 	struct mq_run first = { .first = update->next_offset };
-	struct mq_ledger now;
+	struct mq_inflight now;
 	int left;
 
 	if (add_runs(update, e) == -1 ||
-	    mq_ledger_get(state, update->queue.id, update->group, &now, e) ==
+	    mq_inflight_get(state, update->queue.id, update->group, &now, e) ==
 		-1 ||
-	    (left = mq_ledger_find(state, &now, 0, &first, e)) == -1)
+	    (left = mq_inflight_find(state, &now, 0, &first, e)) == -1)
 		return -1;
 	/* Wake the members if something is due sooner, or if the queue has
 	 * nothing in flight any more.  Some wait for that, to lease the next
@@ -168,12 +168,12 @@ mq_inflight_drop_all(struct mq_store *store, uint64_t generation,
     const char *group, struct mq_error *e)
 {
 	struct mq_buf keys = { 0 };
-	int rc = mq_state_list_of(&store->state, MQ_KIND_LEDGER, generation,
+	int rc = mq_state_list_of(&store->state, MQ_KIND_INFLIGHT, generation,
 	    &keys, e);
 	struct mq_decoder d = { .rest = mq_buf_bytes(&keys) };
 
 	while (rc == 0 && mq_decoder_more(&d)) {
-		struct mq_bytes key = mq_take_string(&d);
+		struct mq_bytes key = mq_decode_string(&d);
 		const struct mq_queue_id queue = mq_key_queue(&key);
 
 		if (group != NULL ? mq_bytes_equal(key, mq_bytes_of(group)) :
@@ -188,28 +188,28 @@ int
 mq_inflight_hand_over(struct mq_store *store, const char *group,
     struct mq_queue_id queue, struct mq_error *e)
 {
-	struct mq_ledger ledger;
+	struct mq_inflight inflight;
 	struct mq_items walk;
 	struct mq_run run;
-	int rc = mq_ledger_get(&store->state, queue, mq_bytes_of(group),
-	    &ledger, e);
+	int rc = mq_inflight_get(&store->state, queue, mq_bytes_of(group),
+	    &inflight, e);
 
 	if (rc != 1)
 		return rc;
 	/* A lease made under a clock that was far ahead does not count, or it
 	 * would keep the reader out until that time. */
-	walk = mq_ledger_walk(&store->state, &ledger, mq_clock_wall_us());
-	while ((rc = mq_ledger_next_due(&walk, &run, e)) == 1)
+	walk = mq_inflight_walk(&store->state, &inflight, mq_clock_wall_us());
+	while ((rc = mq_inflight_next_due(&walk, &run, e)) == 1)
 		if (run.status == MQ_RUN_LEASED &&
-		    !mq_ledger_is_ahead(&ledger, store->unit.time_us))
+		    !mq_inflight_is_ahead(&inflight, store->unit.time_us))
 			return mq_refuse(e, EX_CONFIG,
 			    "group %s shares %s by lease, and some leases are open; read it by lease too, or wait until they end",
-			    group, ledger.topic);
+			    group, inflight.topic);
 	if (rc == -1)
 		return -1;
 	mq_notice(&store->observer,
 	    "group %s was sharing %s by lease; queue %" PRIu32
 	    " goes on from the first message not done, so later ones may be repeated",
-	    group, ledger.topic, queue.number);
+	    group, inflight.topic, queue.number);
 	return mq_inflight_drop_queue(store, mq_bytes_of(group), queue, e);
 }

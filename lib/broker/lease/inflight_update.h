@@ -15,7 +15,7 @@ struct mq_inflight_update {
 	struct mq_store *store;
 	struct mq_bytes group;
 	struct mq_queue queue;
-	struct mq_ledger ledger; /* as it was when the update was opened */
+	struct mq_inflight inflight; /* as it was when the update was opened */
 	bool exists;
 	uint64_t cursor;
 

@@ -1,4 +1,4 @@
-/* mq_take_jobs for a local store.  Each call leases from one queue, in one
+/* mq_lease_jobs for a local store.  Each call leases from one queue, in one
  * unit, and the queues take turns.  An attempt is counted here, before the
  * worker sees the message, so a message that kills its worker runs out of
  * attempts like any other. */
@@ -28,7 +28,7 @@ struct lease_call {
 	size_t max_new, max_again;
 	int64_t now_us;
 
-	struct mq_source *queue_reader;
+	struct mq_queue_reader *queue_reader;
 	/* Check whether the holder of the queue's lease is alive. */
 	bool probing;
 	struct mq_run lease; /* the range to record for the leased messages */
@@ -105,7 +105,7 @@ add_job(struct lease_call *call, const struct mq_message *message)
 static bool
 has_room(const struct lease_call *call, size_t max)
 {
-	if (call->c->options.way == MQ_IN_ORDER)
+	if (call->c->options.sharing == MQ_IN_ORDER)
 		max = max > 0;
 	return !call->full && job_count(call->t) < mq_min(max, JOBS_MAX) &&
 	    call->dead_lettered < DEAD_LETTERS_MAX;
@@ -207,13 +207,13 @@ holder_is_dead(const struct lease_call *call, const struct mq_run *run,
 static int
 lease_due(struct lease_call *call, struct mq_error *e)
 {
-	const struct mq_ledger *const ledger = &call->t->update.ledger;
-	struct mq_items walk = mq_ledger_walk(&call->c->store->state, ledger,
-	    0);
+	const struct mq_inflight *const inflight = &call->t->update.inflight;
+	struct mq_items walk = mq_inflight_walk(&call->c->store->state,
+	    inflight, 0);
 	struct mq_run run;
 	int rc = call->t->update.exists, any = 0;
 
-	while (rc == 1 && (rc = mq_ledger_next_due(&walk, &run, e)) == 1) {
+	while (rc == 1 && (rc = mq_inflight_next_due(&walk, &run, e)) == 1) {
 		if (!is_due(call, run.until_us) &&
 		    (rc = holder_is_dead(call, &run, e)) != 1)
 			break;
@@ -235,7 +235,7 @@ lease_new(struct lease_call *call, struct mq_error *e)
 	struct mq_message message;
 	int rc = 1;
 
-	if (call->c->options.way == MQ_IN_ORDER && update->exists)
+	if (call->c->options.sharing == MQ_IN_ORDER && update->exists)
 		return 0;
 	count_missed(call, update->next_offset, end);
 	call->over_limit = call->max_new == 0;
@@ -286,9 +286,9 @@ static int
 may_have_jobs(struct lease_call *call, struct mq_error *e)
 {
 	struct mq_consumer *const c = call->c;
-	struct mq_source *const queue_reader = call->queue_reader;
+	struct mq_queue_reader *const queue_reader = call->queue_reader;
 	struct mq_inflight_update *const update = &call->t->update;
-	const bool in_order = c->options.way == MQ_IN_ORDER;
+	const bool in_order = c->options.sharing == MQ_IN_ORDER;
 
 	if (mq_inflight_update_peek(update, c->store,
 		mq_bytes_of(c->options.group), queue_reader->queue, e) == -1 ||
@@ -297,17 +297,17 @@ may_have_jobs(struct lease_call *call, struct mq_error *e)
 	call->t->pending |= update->exists && c->options.drain;
 	if (update->exists)
 		c->due_us = mq_sooner(c->due_us,
-		    mq_clock_steady_at(update->ledger.first_due_us));
+		    mq_clock_steady_at(update->inflight.first_due_us));
 	call->probing = false;
-	if (in_order && update->ledger.leased > 0) {
+	if (in_order && update->inflight.leased > 0) {
 		const int64_t now_us = mq_clock_steady_us();
 
 		if ((call->probing = now_us >= queue_reader->probe_us))
 			queue_reader->probe_us = now_us + MQ_POLL_US;
 		c->due_us = mq_sooner(c->due_us, queue_reader->probe_us);
 	}
-	return call->probing || is_due(call, update->ledger.first_due_us) ||
-	    mq_ledger_is_ahead(&update->ledger, call->now_us) ||
+	return call->probing || is_due(call, update->inflight.first_due_us) ||
+	    mq_inflight_is_ahead(&update->inflight, call->now_us) ||
 	    (!(in_order && update->exists) &&
 		update->next_offset < mq_min(queue_reader->stop_offset,
 					  queue_reader->state.next_offset));
@@ -349,7 +349,7 @@ lease_from_queue(struct lease_call *call, struct mq_error *e)
 		call->durability.flush = MQ_FLUSH_SYNC;
 	if (c->store->units == written)
 		rc = call->over_limit;
-	else if (mq_broker_fulfil(c->mq, call->durability, e) == -1)
+	else if (mq_broker_make_durable(c->mq, call->durability, e) == -1)
 		rc = -1;
 	report_losses(call);
 	return rc;
@@ -395,7 +395,7 @@ lease_from_any(struct lease_call *call, struct mq_error *e)
 	for (size_t i = 0; i < count; i++) {
 		int rc;
 
-		call->queue_reader = mq_consumer_source(c,
+		call->queue_reader = mq_consumer_reader(c,
 		    (t->turn + i) % count);
 		if (call->queue_reader->gone)
 			continue;
@@ -423,7 +423,7 @@ lease_from_any(struct lease_call *call, struct mq_error *e)
 }
 
 static int
-return_leases(struct mq_consumer *c, const struct mq_source *queue_reader,
+return_leases(struct mq_consumer *c, const struct mq_queue_reader *queue_reader,
     struct mq_error *e)
 {
 	struct mq_inflight_update *const update = &c->leasing.update;
@@ -436,8 +436,8 @@ return_leases(struct mq_consumer *c, const struct mq_source *queue_reader,
 		return -1;
 	if (!update->exists)
 		return 0;
-	walk = mq_ledger_walk(&c->store->state, &update->ledger, 0);
-	while ((rc = mq_ledger_next_due(&walk, &run, e)) == 1)
+	walk = mq_inflight_walk(&c->store->state, &update->inflight, 0);
+	while ((rc = mq_inflight_next_due(&walk, &run, e)) == 1)
 		if (run.status == MQ_RUN_LEASED && run.token == token_of(c))
 			mq_inflight_update_add(update,
 			    &(struct mq_run){ run.first, run.end,
@@ -456,14 +456,14 @@ build_returns(struct mq_store *store, void *arg, struct mq_error *e)
 	if (mq_member_confirm(c, e) == -1)
 		return -1;
 	for (size_t i = 0; i < mq_consumer_reader_count(c); i++)
-		if (!mq_consumer_source(c, i)->gone &&
-		    return_leases(c, mq_consumer_source(c, i), e) == -1)
+		if (!mq_consumer_reader(c, i)->gone &&
+		    return_leases(c, mq_consumer_reader(c, i), e) == -1)
 			return -1;
 	return 0;
 }
 
 int
-mq_local_take_jobs(struct mq_consumer *c, size_t max_new, size_t max_again,
+mq_local_lease_jobs(struct mq_consumer *c, size_t max_new, size_t max_again,
     const struct mq_job **jobs, struct mq_error *e)
 {
 	struct lease_call call = { c, &c->leasing, max_new,
@@ -487,8 +487,8 @@ mq_local_take_jobs(struct mq_consumer *c, size_t max_new, size_t max_again,
 }
 
 int
-mq_taking_number(struct mq_consumer *c, uint64_t number, bool repeated,
-    struct mq_error *e)
+mq_leasing_set_call_number(struct mq_consumer *c, uint64_t number,
+    bool repeated, struct mq_error *e)
 {
 	struct mq_write write = { build_returns, c, .producer = false };
 
@@ -497,7 +497,7 @@ mq_taking_number(struct mq_consumer *c, uint64_t number, bool repeated,
 }
 
 uint64_t
-mq_local_consumer_buried(const struct mq_consumer *c)
+mq_local_consumer_dead_lettered(const struct mq_consumer *c)
 {
 	return c->leasing.dead_lettered;
 }
@@ -513,7 +513,8 @@ mq_leasing_begin(struct mq_consumer *c)
 	 * its tokens. */
 	c->leasing.calls = arc4random();
 	for (size_t i = 0; !endless && i < mq_consumer_reader_count(c); i++) {
-		struct mq_source *const queue_reader = mq_consumer_source(c, i);
+		struct mq_queue_reader *const queue_reader =
+		    mq_consumer_reader(c, i);
 
 		queue_reader->stop_offset = mq_min(queue_reader->stop_offset,
 		    queue_reader->state.next_offset);

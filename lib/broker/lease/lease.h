@@ -29,7 +29,7 @@ void mq_leasing_free(struct mq_leasing *t);
 /* Set the number of the next lease call, which goes into its tokens.  If
  * repeated is set, the jobs of an earlier call with this number never reached
  * the client, and are first returned as untried. */
-int mq_taking_number(struct mq_consumer *c, uint64_t number, bool repeated,
-    struct mq_error *e);
+int mq_leasing_set_call_number(struct mq_consumer *c, uint64_t number,
+    bool repeated, struct mq_error *e);
 
 #endif

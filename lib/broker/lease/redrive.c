@@ -72,7 +72,7 @@ move_letter(struct redrive *r, const struct mq_message *letter,
 	char name[MQ_NAME_MAX + 1];
 	struct mq_topic_state topic;
 	int found = mq_dead_letter_restore(&message, name, &r->headers) &&
-	    mq_guard_allows(&r->mq->guard, MQ_WRITE, MQ_OF_TOPIC, name);
+	    mq_rights_allow(&r->mq->rights_check, MQ_WRITE, MQ_OF_TOPIC, name);
 
 	if (mq_buf_check(&r->headers, e) == -1 ||
 	    (found &&
@@ -181,14 +181,14 @@ move_all(struct redrive *r, uint64_t *moved, struct mq_error *e)
 	for (; r->dead.id.number < r->queues; r->dead.id.number++)
 		for (r->offset = 0, r->end = UINT64_MAX; r->offset < r->end;) {
 			if (mq_broker_write(r->mq, &write, e) == -1 ||
-			    mq_broker_fulfil(r->mq,
+			    mq_broker_make_durable(r->mq,
 				(struct mq_durability){
 				    .flush = MQ_FLUSH_ASYNC },
 				e) == -1)
 				return -1;
 			*moved += r->moved;
 			kept += r->kept;
-			mq_lock_give_way(&r->mq->store);
+			mq_lock_yield(&r->mq->store);
 		}
 	if (kept > 0)
 		mq_notice(&r->mq->store.observer,
@@ -208,7 +208,7 @@ mq_local_group_redrive(struct mq *mq, const char *group, uint64_t *moved,
 	*moved = 0;
 	mq_offset_reader_init(&r.reader, &mq->store, group);
 	if (mq_name_check("group", group, e) == 0 &&
-	    mq_dead_topic(group, r.name, e) == 0 &&
+	    mq_dead_letter_topic(group, r.name, e) == 0 &&
 	    mq_cursors_prepare(mq, e) == 0 &&
 	    mq_broker_read(mq, find_letters, &r, e) != -1)
 		rc = move_all(&r, moved, e);

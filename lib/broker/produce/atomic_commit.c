@@ -30,7 +30,7 @@ build_atomic_commit(struct mq_store *store, void *arg, struct mq_error *e)
 {
 	const struct atomic_commit *const atomic_commit = arg;
 	struct mq_producer *const p = atomic_commit->producer;
-	struct mq_progress last;
+	struct mq_producer_sequence last;
 
 	/* The consumer gave up a queue.  Its new owner will read the same
 	 * input, and would store this output a second time. */
@@ -98,10 +98,11 @@ mq_local_producer_commit(struct mq_producer *p, struct mq_consumer *c,
 	if (rc == -1)
 		return -1;
 	mq_commit_finish(c);
-	if (mq_broker_fulfil(p->mq, durability_of(&atomic_commit), e) == -1) {
+	if (mq_broker_make_durable(p->mq, durability_of(&atomic_commit), e) ==
+	    -1) {
 		p->status.uncertain += count;
 		return -1;
 	}
 	p->status.acknowledged += count;
-	return mq_member_tend(c, e);
+	return mq_member_update(c, e);
 }

@@ -61,12 +61,12 @@ split_frame(struct mq_bytes *text, uint8_t delimiter, uint64_t *count)
 			text->size - MQ_FRAME_TARGET };
 
 		taken.size = MQ_FRAME_TARGET +
-		    mq_lines_take_one(&rest, delimiter).size;
+		    mq_lines_split_one(&rest, delimiter).size;
 	}
 	*count = mq_lines_count(taken, delimiter);
 	if (*count > MQ_FRAME_MESSAGES_MAX) {
 		*count = MQ_FRAME_MESSAGES_MAX;
-		return mq_lines_take(text, delimiter, count);
+		return mq_lines_split(text, delimiter, count);
 	}
 	text->data += taken.size;
 	text->size -= taken.size;
@@ -92,7 +92,7 @@ mq_plan_lines(struct mq_plan *plan, const struct mq_routing *route,
 		if (queue == MQ_ANY_QUEUE) {
 			count = route->keyless / route->shares +
 			    (share < route->keyless % route->shares);
-			lines = mq_lines_take(&text, delimiter, &count);
+			lines = mq_lines_split(&text, delimiter, &count);
 			queue = queue_of_share(route, share);
 		} else {
 			text.size = 0;

@@ -201,7 +201,7 @@ mq_dedupe_mark(struct mq_dedupe *d, const struct mq_dedupe_batch *batch,
 		}
 	/* A duplicate is acknowledged too, so our flush must cover its
 	 * original, which its own writer may not have flushed. */
-	return d->duplicates > 0 ? mq_store_vouch(store, e) : 0;
+	return d->duplicates > 0 ? mq_store_require_flush(store, e) : 0;
 }
 
 /* Add a uniques frame with the entries in d->body from start on. */

@@ -14,26 +14,27 @@ struct review {
 	uint64_t generation;
 	int64_t now_us;
 	struct mq_delays before, after;
-	struct mq_buf due; /* struct mq_held, in the order of the timer list */
+	struct mq_buf
+	    due; /* struct mq_deferred, in the order of the timer list */
 	uint64_t due_bytes;
 };
 
 static int
 check_timer(struct review *r, struct mq_index_log *in,
-    const struct mq_held *deferred, struct mq_error *e)
+    const struct mq_deferred *deferred, struct mq_error *e)
 {
 	struct mq_delays *const after = &r->after;
 	struct mq_frame frame, inner;
 	struct mq_batch_head head;
-	struct mq_held stored;
+	struct mq_deferred stored;
 	int64_t due_us;
 	const int found = mq_index_log_at(in, deferred->position, &frame, e);
 
 	if (found != 1 || frame.type != MQ_FRAME_HELD)
 		return found;
-	if (mq_held_decode(&frame, &stored, &head, &inner, e) == -1)
+	if (mq_deferred_decode(&frame, &stored, &head, &inner, e) == -1)
 		return -1;
-	if (head.first_offset != MQ_HELD_RELATIVE ||
+	if (head.first_offset != MQ_DEFERRED_RELATIVE ||
 	    !mq_is_future(frame.time_us, r->now_us))
 		return 0;
 	/* This is the first review, or the clock has been ahead again since the
@@ -59,20 +60,20 @@ find_due(struct review *r, struct mq_store *store, struct mq_error *e)
 {
 	const int64_t start_us = mq_clock_steady_us();
 	struct mq_state copy = { 0 };
-	struct mq_items walk = mq_held_walk(&copy, MQ_LIST_TIMERS,
+	struct mq_items walk = mq_deferred_walk(&copy, MQ_LIST_TIMERS,
 	    r->generation);
 	struct mq_index_log in;
-	struct mq_held deferred;
+	struct mq_deferred deferred;
 	int64_t rested_us;
 	int rc = mq_index_log_open(&in, store, e);
 
 	if (rc == 0 && (rc = mq_store_copy_state(store, &copy, e)) == 0)
-		rc = mq_held_has_prepared(&copy, r->generation, e);
+		rc = mq_deferred_has_prepared(&copy, r->generation, e);
 	in.limit = mq_table_position(&copy.staged);
 	/* Committing prepared messages may add timers, so review again soon if
 	 * there are any. */
 	r->after.review_us = rc == 1 ? r->now_us + MQ_CLOCK_SLACK_US : MQ_NEVER;
-	while (rc != -1 && (rc = mq_held_next(&walk, &deferred, e)) == 1)
+	while (rc != -1 && (rc = mq_deferred_next(&walk, &deferred, e)) == 1)
 		if (mq_is_future(deferred.due_us, r->now_us))
 			rc = check_timer(r, &in, &deferred, e);
 	mq_index_log_close(&in);
@@ -86,7 +87,7 @@ find_due(struct review *r, struct mq_store *store, struct mq_error *e)
 }
 
 static bool
-is_before(const struct mq_held *a, const struct mq_held *b)
+is_before(const struct mq_deferred *a, const struct mq_deferred *b)
 {
 	return a->due_us < b->due_us ||
 	    (a->due_us == b->due_us && a->position < b->position);
@@ -97,17 +98,18 @@ is_before(const struct mq_held *a, const struct mq_held *b)
 static int
 add_due(struct review *r, struct mq_state *state, struct mq_error *e)
 {
-	const struct mq_held *due = MQ_BUF_ITEMS(&r->due, struct mq_held);
-	const struct mq_held *const last =
-	    &due[MQ_BUF_COUNT(&r->due, struct mq_held) - 1];
-	struct mq_items walk = mq_held_walk(state, MQ_LIST_TIMERS,
+	const struct mq_deferred *due = MQ_BUF_ITEMS(&r->due,
+	    struct mq_deferred);
+	const struct mq_deferred *const last =
+	    &due[MQ_BUF_COUNT(&r->due, struct mq_deferred) - 1];
+	struct mq_items walk = mq_deferred_walk(state, MQ_LIST_TIMERS,
 	    r->generation);
 	struct mq_work_record record = { MQ_WORK_RELEASE, .held = *last };
 	int rc;
 
 	mq_work_encode(&record, &r->release.records);
 	record.kind = MQ_WORK_HOLD;
-	while ((rc = mq_held_next(&walk, &record.held, e)) == 1 &&
+	while ((rc = mq_deferred_next(&walk, &record.held, e)) == 1 &&
 	    !is_before(last, &record.held)) {
 		while (is_before(due, &record.held))
 			due++;

@@ -17,7 +17,7 @@
 
 static int
 add_progress_frame(struct mq_store *store, const struct mq_id *name,
-    const struct mq_progress *progress, const struct mq_buf *ids,
+    const struct mq_producer_sequence *progress, const struct mq_buf *ids,
     struct mq_error *e)
 {
 	const struct mq_body body = mq_body_of(mq_buf_bytes(ids),
@@ -25,7 +25,7 @@ add_progress_frame(struct mq_store *store, const struct mq_id *name,
 	struct mq_buf *const fields = &store->unit.fields;
 
 	mq_buf_clear(fields);
-	mq_progress_encode(name, progress, fields);
+	mq_producer_sequence_encode(name, progress, fields);
 	if (mq_buf_check(fields, e) == -1 || mq_buf_check(ids, e) == -1)
 		return -1;
 	return mq_unit_add(store, MQ_FRAME_PROGRESS, mq_buf_bytes(fields),
@@ -33,25 +33,26 @@ add_progress_frame(struct mq_store *store, const struct mq_id *name,
 }
 
 int
-mq_idempotent_check(struct mq_producer *p, struct mq_progress *last,
+mq_idempotent_check(struct mq_producer *p, struct mq_producer_sequence *last,
     struct mq_error *e)
 {
 	const int found = p->idempotent ?
-	    mq_progress_get(&p->mq->store.state, &p->name, last, e) :
+	    mq_producer_sequence_get(&p->mq->store.state, &p->name, last, e) :
 	    0;
 
 	if (found != 1 || last->messages == p->status.acknowledged)
 		return found;
-	mq_error_set(e, EX_TEMPFAIL, MQ_OVERTAKEN,
+	mq_error_set(e, EX_TEMPFAIL, MQ_PRODUCER_FENCED,
 	    "another connection has written for this producer");
 	return -1;
 }
 
 int
-mq_idempotent_add(struct mq_producer *p, enum mq_stage stage, uint64_t messages,
-    uint64_t duplicates, const struct mq_id *ids, struct mq_error *e)
+mq_idempotent_add(struct mq_producer *p, enum mq_producer_stage stage,
+    uint64_t messages, uint64_t duplicates, const struct mq_id *ids,
+    struct mq_error *e)
 {
-	const struct mq_progress progress = { stage,
+	const struct mq_producer_sequence progress = { stage,
 		p->status.acknowledged + messages,
 		p->status.duplicates + duplicates,
 		.transaction = p->txn_producer.id };
@@ -89,18 +90,18 @@ static int
 build_recall(struct mq_store *store, void *arg, struct mq_error *e)
 {
 	struct mq_producer *const p = arg;
-	const int found = mq_progress_get(&store->state, &p->name, &p->recalled,
-	    e);
+	const int found = mq_producer_sequence_get(&store->state, &p->name,
+	    &p->recalled, e);
 
 	if (found != 1)
 		return found;
 	if (p->options.keep_ids && read_ids(p, p->recalled.position, e) == -1)
 		return -1;
-	return mq_store_vouch(store, e);
+	return mq_store_require_flush(store, e);
 }
 
 int
-mq_named_recall(struct mq_producer *p, struct mq_error *e)
+mq_idempotent_load(struct mq_producer *p, struct mq_error *e)
 {
 	struct mq_write write = { build_recall, p, .producer = false };
 
@@ -108,7 +109,7 @@ mq_named_recall(struct mq_producer *p, struct mq_error *e)
 		return -1;
 	if (p->recalled.position == 0)
 		return 0;
-	if (mq_broker_fulfil(p->mq, mq_producer_durability(p), e) == -1)
+	if (mq_broker_make_durable(p->mq, mq_producer_durability(p), e) == -1)
 		return -1;
 	p->status.acknowledged = p->recalled.messages;
 	p->status.duplicates = p->recalled.duplicates;
@@ -122,15 +123,17 @@ add_forgetting(struct mq_store *store, const struct mq_id *name,
 	static const struct mq_buf no_ids;
 
 	return add_progress_frame(store, name,
-	    &(struct mq_progress){ .stage = MQ_FORGOTTEN }, &no_ids, e);
+	    &(struct mq_producer_sequence){ .stage = MQ_FORGOTTEN }, &no_ids,
+	    e);
 }
 
 static int
 build_forget(struct mq_store *store, void *arg, struct mq_error *e)
 {
 	const struct mq_producer *const p = arg;
-	struct mq_progress last;
-	const int found = mq_progress_get(&store->state, &p->name, &last, e);
+	struct mq_producer_sequence last;
+	const int found = mq_producer_sequence_get(&store->state, &p->name,
+	    &last, e);
 
 	return found == 1 ? add_forgetting(store, &p->name, e) : found;
 }
@@ -138,9 +141,9 @@ build_forget(struct mq_store *store, void *arg, struct mq_error *e)
 /* The client has no need to wait for this frame to be flushed, so
  * store.unflushed is left as it was. */
 void
-mq_named_forget(struct mq_producer *p)
+mq_idempotent_forget(struct mq_producer *p)
 {
-	const struct mq_witness unflushed = p->mq->store.unflushed;
+	const struct mq_frame_marker unflushed = p->mq->store.unflushed;
 	struct mq_write write = { build_forget, p, .producer = true,
 		.accepted = true };
 	struct mq_error ignored; /* mq-gc then forgets it later */
@@ -161,8 +164,8 @@ static int
 is_silent(struct mq_state *state, const struct mq_id *name, int64_t now_us,
     struct mq_error *e)
 {
-	struct mq_progress last;
-	const int found = mq_progress_get(state, name, &last, e);
+	struct mq_producer_sequence last;
+	const int found = mq_producer_sequence_get(state, name, &last, e);
 
 	if (found != 1)
 		return found;
@@ -185,7 +188,8 @@ find_silent(void *arg, struct mq_error *e)
 	while (rc != -1 && mq_decoder_more(&d)) {
 		struct mq_id name;
 
-		mq_take_id(&(struct mq_decoder){ .rest = mq_take_string(&d) },
+		mq_decode_id(&(struct mq_decoder){ .rest =
+						       mq_decode_string(&d) },
 		    &name);
 		if ((rc = is_silent(state, &name, now_us, e)) == 1)
 			mq_buf_add(&sweep->names, &name, sizeof(name));
@@ -226,7 +230,7 @@ mq_idempotent_sweep(struct mq *mq, struct mq_error *e)
 		rc = mq_broker_write(mq, &write, e);
 		if ((sweep.first = sweep.end) == count)
 			break;
-		mq_lock_give_way(&mq->store);
+		mq_lock_yield(&mq->store);
 	}
 	mq_buf_free(&sweep.names);
 	return rc == -1 && e->status != EX_TEMPFAIL ? -1 : 0;

@@ -49,7 +49,7 @@ add_topic(struct search *s, const char *name, struct mq_error *e)
 	struct mq_topic topic;
 	int found;
 
-	if (!mq_guard_allows(&s->mq->guard, MQ_READ, MQ_OF_TOPIC, name))
+	if (!mq_rights_allow(&s->mq->rights_check, MQ_READ, MQ_OF_TOPIC, name))
 		return 0;
 	if ((found = mq_topic_find(s->mq, name, &topic, e)) != 1)
 		return found;

@@ -14,11 +14,11 @@ mq_producer_load_placement(struct mq_producer *p, struct mq_error *e)
 	p->status.placement = placement->version;
 	if (!(p->placed |= placement->version > 0))
 		return 0;
-	p->share = mq_stake_of(placement, placement->self,
+	p->share = mq_placement_share_of(placement, placement->self,
 	    mq_producer_queues(p));
 	mq_buf_clear(&p->open);
 	for (uint32_t queue = 0; queue < mq_producer_queues(p); queue++)
-		if (mq_stake_is_open(&p->share, queue))
+		if (mq_placement_share_is_open(&p->share, queue))
 			mq_buf_add(&p->open, &queue, sizeof(queue));
 	return mq_buf_check(&p->open, e);
 }
@@ -36,8 +36,8 @@ fail_misplaced(const struct mq_producer *p, uint32_t queue, struct mq_error *e)
 		mq_error_set(e, EX_TEMPFAIL, 0,
 		    "topic %s was deleted while in use; start again", topic);
 	else if (p->share.moving &&
-	    (mq_stake_owns(&p->share, queue) || p->open.size == 0))
-		mq_placement_say_moving(placement, topic, e);
+	    (mq_placement_share_owns(&p->share, queue) || p->open.size == 0))
+		mq_placement_moving_error(placement, topic, e);
 	else
 		mq_error_set(e, EX_TEMPFAIL, 0,
 		    "topic %s: queue %" PRIu32
@@ -55,7 +55,8 @@ mq_producer_check_placement(const struct mq_producer *p, struct mq_error *e)
 
 	for (size_t i = 0;
 	     p->placed && i < MQ_BUF_COUNT(&p->plan.frames, *frames); i++)
-		if (!mq_stake_is_open(&p->share, frames[i].head.queue))
+		if (!mq_placement_share_is_open(&p->share,
+			frames[i].head.queue))
 			return fail_misplaced(p, frames[i].head.queue, e);
 	return 0;
 }

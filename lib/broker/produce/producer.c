@@ -78,8 +78,8 @@ mq_local_producer_refresh(struct mq_producer *p, struct mq_error *e)
 
 	while ((found = mq_broker_read(p->mq, load_topic, p, e)) == 0)
 		if (mq_topic_ensure_like(p->mq, p->options.topic,
-			p->options.beside, e) == -1 ||
-		    mq_broker_promise(p->mq,
+			p->options.input_topic, e) == -1 ||
+		    mq_broker_require_flush(p->mq,
 			(enum mq_flush)mq_min(p->options.flush, MQ_FLUSH_ASYNC),
 			e) == -1)
 			return -1;
@@ -92,9 +92,9 @@ static int
 build_join(struct mq_store *store, void *arg, struct mq_error *e)
 {
 	struct mq_producer *const p = arg;
-	struct mq_progress last;
+	struct mq_producer_sequence last;
 	const int found = p->idempotent ?
-	    mq_progress_get(&store->state, &p->name, &last, e) :
+	    mq_producer_sequence_get(&store->state, &p->name, &last, e) :
 	    0;
 
 	if (found == 1)
@@ -118,7 +118,7 @@ mq_local_producer_open(struct mq *mq, const struct mq_producer_options *options,
 
 int
 mq_producer_resume(struct mq *mq, const struct mq_producer_options *options,
-    const struct mq_naming *identity, struct mq_producer **opened,
+    const struct mq_producer_identity *identity, struct mq_producer **opened,
     struct mq_error *e)
 {
 	struct mq_write join = { build_join, .producer = true };
@@ -146,7 +146,7 @@ mq_producer_resume(struct mq *mq, const struct mq_producer_options *options,
 	if (mq_local_producer_refresh(p, e) == -1 ||
 	    (p->txn_producer.name != NULL &&
 		mq_broker_write(mq, &join, e) == -1) ||
-	    (p->idempotent && mq_named_recall(p, e) == -1)) {
+	    (p->idempotent && mq_idempotent_load(p, e) == -1)) {
 		mq_local_producer_close(p);
 		return -1;
 	}
@@ -172,11 +172,11 @@ static int
 build_seal(struct mq_store *store, void *arg, struct mq_error *e)
 {
 	struct mq_producer *const p = arg;
-	struct mq_progress last;
+	struct mq_producer_sequence last;
 	const int found = mq_idempotent_check(p, &last, e);
 
 	if (found == 1 && last.stage == MQ_SEALED)
-		return mq_store_vouch(store, e);
+		return mq_store_require_flush(store, e);
 	if (found == -1 ||
 	    mq_txn_producer_seal(&p->txn_producer,
 		p->status.acknowledged - p->status.duplicates, e) == -1)
@@ -195,7 +195,7 @@ mq_local_producer_seal(struct mq_producer *p, struct mq_error *e)
 		return 0;
 	if (mq_broker_write(p->mq, &write, e) == -1)
 		return -1;
-	return mq_broker_fulfil(p->mq, mq_producer_durability(p), e);
+	return mq_broker_make_durable(p->mq, mq_producer_durability(p), e);
 }
 
 /* Whether the client decides where each unit ends.  It must if it wants ids,

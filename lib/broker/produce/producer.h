@@ -19,7 +19,7 @@ struct mq_producer {
 	uint64_t view;
 	uint32_t topics_version;
 	/* This store's part of the topic; valid if placed is set. */
-	struct mq_stake share;
+	struct mq_placement_share share;
 	struct mq_buf open; /* uint32_t: the queues that accept messages here */
 	/* The topic is, or may have been, placed on broker groups. */
 	bool placed;
@@ -28,7 +28,7 @@ struct mq_producer {
 	 * progress. */
 	bool idempotent;
 	struct mq_id name;
-	struct mq_progress recalled;
+	struct mq_producer_sequence recalled;
 
 	/* The batch being gathered. */
 	struct mq_buf records, staged;
@@ -96,7 +96,7 @@ int mq_producer_wait_pending(struct mq_producer *p, struct mq_error *e);
 
 /* An idempotent producer's name, and its progress as the client knows it.
  * Progress recorded in the log takes precedence. */
-struct mq_naming {
+struct mq_producer_identity {
 	struct mq_id name;
 	uint64_t acknowledged, duplicates;
 };
@@ -104,27 +104,27 @@ struct mq_naming {
 /* Open an idempotent producer.  With a NULL identity, this is
  * mq_producer_open. */
 int mq_producer_resume(struct mq *mq, const struct mq_producer_options *options,
-    const struct mq_naming *identity, struct mq_producer **opened,
+    const struct mq_producer_identity *identity, struct mq_producer **opened,
     struct mq_error *e);
 
 /* For a build function: check that the log's record of an idempotent producer
  * matches its count.  Returns 1 with the record in *last, or 0 if there is none
- * or the producer has no name.  Fails with the code MQ_OVERTAKEN if another
- * connection has written for it; mq_named_recall then catches up. */
-int mq_idempotent_check(struct mq_producer *p, struct mq_progress *last,
-    struct mq_error *e);
+ * or the producer has no name.  Fails with the code MQ_PRODUCER_FENCED if
+ * another connection has written for it; mq_idempotent_load then catches up. */
+int mq_idempotent_check(struct mq_producer *p,
+    struct mq_producer_sequence *last, struct mq_error *e);
 
 /* For a build function: add a frame that records the producer's progress.  Does
  * nothing for a producer without a name. */
-int mq_idempotent_add(struct mq_producer *p, enum mq_stage stage,
+int mq_idempotent_add(struct mq_producer *p, enum mq_producer_stage stage,
     uint64_t messages, uint64_t duplicates, const struct mq_id *ids,
     struct mq_error *e);
 
 /* Load the producer's counts, and the ids of its last unit, from the log. */
-int mq_named_recall(struct mq_producer *p, struct mq_error *e);
+int mq_idempotent_load(struct mq_producer *p, struct mq_error *e);
 
 /* Remove the record of a producer that has finished.  Errors are ignored. */
-void mq_named_forget(struct mq_producer *p);
+void mq_idempotent_forget(struct mq_producer *p);
 
 /* Remove the records of producers that have been silent for a long time. */
 int mq_idempotent_sweep(struct mq *mq, struct mq_error *e);

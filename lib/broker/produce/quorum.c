@@ -53,7 +53,7 @@ refresh_shared(struct mq_store *store, struct mq_error *e)
 static bool
 is_elected(const struct mq_store *store)
 {
-	return store->control->office.mandate != MQ_UNELECTED;
+	return store->control->election.leadership != MQ_UNELECTED;
 }
 
 /* Count the members of the in-sync set that are known to be recorded in etcd.
@@ -67,8 +67,8 @@ count_members(const struct mq_store *store, bool attached, uint64_t bytes,
 
 	for (size_t i = 0; i < MQ_REPLICAS_MAX; i++) {
 		const struct mq_set_member *const member =
-		    &store->control->office.members[i];
-		int counts = member->standing == MQ_RECORDED;
+		    &store->control->election.members[i];
+		int counts = member->status == MQ_RECORDED;
 
 		if (counts && attached &&
 		    (counts = mq_replica_is_attached(store, member->name, e)) ==
@@ -147,12 +147,12 @@ mq_quorum_wait_attached(struct mq *mq, uint32_t replicas, uint64_t bytes,
  * alone do not prove that they have it, as they may have filled that range from
  * another history. */
 static int
-check_written(struct mq_store *store, const struct mq_witness *written,
+check_written(struct mq_store *store, const struct mq_frame_marker *written,
     uint64_t *histories, struct mq_error *e)
 {
 	const int kept = *histories == store->histories ?
 	    1 :
-	    mq_history_keeps(&store->state, &store->log, mq_store_end(store),
+	    mq_history_contains(&store->state, &store->log, mq_store_end(store),
 		written, e);
 
 	*histories = store->histories;
@@ -174,15 +174,17 @@ static int
 tally_in_sync_set(struct mq_store *store, uint64_t end, bool sync,
     struct tally *tally, struct mq_error *e)
 {
-	const struct mq_office *const office = &store->control->office;
+	const struct mq_election_state *const election =
+	    &store->control->election;
 
-	mq_horizon_advance(store);
-	tally->awaits_member = office->horizon < end ||
-	    (sync && office->durable < end);
+	mq_high_watermark_advance(store);
+	tally->awaits_member = election->high_watermark < end ||
+	    (sync && election->durable < end);
 	tally->count = (uint32_t)count_members(store, false, 0, e);
-	tally->awaits_member |= office->term_start == 0 ||
+	tally->awaits_member |= election->term_start == 0 ||
 	    store->control->incarnation != store->incarnation;
-	return !tally->awaits_member || mq_mandate_is_held(office->mandate) ?
+	return !tally->awaits_member ||
+		mq_leadership_is_held(election->leadership) ?
 	    0 :
 	    mq_store_need_primary(store, e);
 }
@@ -233,7 +235,7 @@ mq_broker_wait_replicas(struct mq *mq, struct mq_durability durability,
 			return -1;
 		if (!tally.awaits_member &&
 		    tally.count >= durability.replicas) {
-			store->promised = written->frame;
+			store->acknowledged = written->frame;
 			return 0;
 		}
 		if (sync)
@@ -249,45 +251,46 @@ mq_broker_wait_replicas(struct mq *mq, struct mq_durability durability,
 }
 
 int
-mq_broker_fulfil(struct mq *mq, struct mq_durability durability,
+mq_broker_make_durable(struct mq *mq, struct mq_durability durability,
     struct mq_error *e)
 {
 	struct mq_store *const store = &mq->store;
 	const struct mq_written written = store->written;
-	const int mandate = mq_store_mandate(store, e);
-	const bool waits = durability.replicas > 0 || mandate != MQ_UNELECTED;
+	const int leadership = mq_store_leadership(store, e);
+	const bool waits = durability.replicas > 0 ||
+	    leadership != MQ_UNELECTED;
 
-	if (mandate == -1)
+	if (leadership == -1)
 		return -1;
 	/* Ask the replicas to sync first, so that their disks work at the same
 	 * time as ours. */
 	if (waits && durability.flush == MQ_FLUSH_SYNC &&
 	    store->view == MQ_VIEW_SHARED)
 		mq_control_want_sync(store->control, written.frame.end);
-	if (mq_broker_promise(mq, durability.flush, e) == -1)
+	if (mq_broker_require_flush(mq, durability.flush, e) == -1)
 		return -1;
 	if (waits && written.frame.end != 0)
 		return mq_broker_wait_replicas(mq, durability, &written, e);
-	store->promised = written.frame;
+	store->acknowledged = written.frame;
 	return 0;
 }
 
 int
 mq_broker_make_change_durable(struct mq *mq, struct mq_error *e)
 {
-	return mq_broker_fulfil(mq,
+	return mq_broker_make_durable(mq,
 	    (struct mq_durability){ .flush = MQ_FLUSH_SYNC }, e);
 }
 
 /* Leave out a frame that the in-sync set has not confirmed.  It was never
  * acknowledged, so a failover may lose it. */
-struct mq_witness
-mq_broker_owed(struct mq *mq)
+struct mq_frame_marker
+mq_broker_pending_flush(struct mq *mq)
 {
 	const struct mq_store *const store = &mq->store;
 
 	if (store->view != MQ_VIEW_SHARED || !is_elected(store) ||
-	    store->unflushed.end <= store->control->office.horizon)
+	    store->unflushed.end <= store->control->election.high_watermark)
 		mq->pending_flush = store->unflushed;
 	return mq->pending_flush;
 }

@@ -50,16 +50,16 @@ mq_release_begin(struct mq_release *r)
 }
 
 int
-mq_release_open(struct mq_release *r, const struct mq_held *deferred,
+mq_release_open(struct mq_release *r, const struct mq_deferred *deferred,
     struct mq_error *e)
 {
 	struct mq_frame inner;
-	struct mq_held stored;
+	struct mq_deferred stored;
 
 	if (mq_log_read_head(&r->log, deferred->position, READ_AHEAD, &r->frame,
 		e) == -1)
 		return -1;
-	if (mq_held_decode(&r->frame, &stored, &r->head, &inner, e) == -1)
+	if (mq_deferred_decode(&r->frame, &stored, &r->head, &inner, e) == -1)
 		return -1;
 	if (!mq_bytes_equal(r->head.topic, mq_bytes_of(r->name))) {
 		(void)snprintf(r->name, sizeof(r->name), "%.*s",
@@ -108,16 +108,16 @@ build_due(struct mq_store *store, void *arg, struct mq_error *e)
 {
 	struct due *const due = arg;
 	struct mq_release *const r = &due->release;
-	struct mq_items walk = mq_held_walk(&store->state, MQ_LIST_TIMERS,
+	struct mq_items walk = mq_deferred_walk(&store->state, MQ_LIST_TIMERS,
 	    due->generation);
 	struct mq_work_record last = { .kind = MQ_WORK_RELEASE };
 	uint64_t frames = 0, bytes = 0;
-	struct mq_held deferred;
+	struct mq_deferred deferred;
 	int rc = 0;
 
 	mq_release_begin(r);
 	for (; frames < UNIT_FRAMES && bytes < UNIT_BYTES &&
-	     (rc = mq_held_next(&walk, &deferred, e)) == 1 &&
+	     (rc = mq_deferred_next(&walk, &deferred, e)) == 1 &&
 	     deferred.due_us <= due->now_us;
 	     frames++) {
 		if ((rc = mq_release_open(r, &deferred, e)) == -1 ||
@@ -145,7 +145,7 @@ mq_release_write(struct mq_release *r, struct mq *mq, struct mq_write write,
 	mq_release_init(r, mq);
 	rc = mq_broker_write(mq, &write, e);
 	if (rc == 0 && r->durability.flush != MQ_FLUSH_NONE)
-		rc = mq_broker_promise(mq, MQ_FLUSH_SYNC, e);
+		rc = mq_broker_require_flush(mq, MQ_FLUSH_SYNC, e);
 	mq_release_free(r);
 	return rc;
 }
@@ -225,7 +225,7 @@ mq_release_due(struct mq *mq, uint64_t generation, bool promptly,
 			break;
 		}
 		if (released)
-			mq_lock_give_way(&mq->store);
+			mq_lock_yield(&mq->store);
 		if (release_some(mq, generation, now_us, e) == -1)
 			return postpone_after_error(mq, next_us, e) == -1 ?
 			    -1 :
@@ -253,7 +253,7 @@ mq_release_each(struct mq *mq, int64_t *next_us, struct mq_error *e)
 		rc = mq_state_list(&mq->store.state, MQ_KIND_TIMERS, &keys, e);
 	d.rest = mq_buf_bytes(&keys);
 	while (rc != -1 && mq_decoder_more(&d)) {
-		struct mq_bytes key = mq_take_string(&d);
+		struct mq_bytes key = mq_decode_string(&d);
 
 		rc = mq_release_due(mq, mq_key_number(&key), false, next_us, e);
 	}

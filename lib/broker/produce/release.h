@@ -29,7 +29,7 @@ void mq_release_begin(struct mq_release *r);
 
 /* For the build function: read the head of a deferred frame.  Returns 1, or 0
  * if its topic has been deleted. */
-int mq_release_open(struct mq_release *r, const struct mq_held *deferred,
+int mq_release_open(struct mq_release *r, const struct mq_deferred *deferred,
     struct mq_error *e);
 
 /* For the build function: add a copy of the opened frame to its queue. */

@@ -132,15 +132,15 @@ check_route(struct sending *s, struct mq_error *e)
 }
 
 static int
-add_deferred(struct mq_producer *p, const struct mq_held *deferred,
+add_deferred(struct mq_producer *p, const struct mq_deferred *deferred,
     struct mq_planned_frame *planned, struct mq_error *e)
 {
 	planned->head.first_offset = p->options.delay_us > 0 &&
 		p->options.at_us == 0 ?
-	    MQ_HELD_RELATIVE :
+	    MQ_DEFERRED_RELATIVE :
 	    0;
 	mq_buf_clear(&p->fields);
-	mq_held_head_encode(deferred, &p->fields);
+	mq_deferred_head_encode(deferred, &p->fields);
 	mq_batch_head_encode(&planned->head, &p->fields);
 	if (mq_buf_check(&p->fields, e) == -1)
 		return -1;
@@ -163,13 +163,13 @@ due_time(const struct mq_producer *p)
 }
 
 static bool
-is_deferred(const struct mq_held *deferred)
+is_deferred(const struct mq_deferred *deferred)
 {
 	return deferred->transaction != 0 || deferred->due_us != 0;
 }
 
 static int
-add_planned(struct mq_producer *p, const struct mq_held *deferred,
+add_planned(struct mq_producer *p, const struct mq_deferred *deferred,
     struct mq_error *e)
 {
 	for (size_t i = 0;
@@ -201,7 +201,7 @@ encode_without_dropped(struct sending *s, bool thinned, struct mq_error *e)
 }
 
 static int
-add_deduplicated(struct sending *s, const struct mq_held *deferred,
+add_deduplicated(struct sending *s, const struct mq_deferred *deferred,
     struct mq_error *e)
 {
 	struct mq_producer *const p = s->producer;
@@ -258,10 +258,10 @@ build_send(struct mq_store *store, void *arg, struct mq_error *e)
 {
 	struct sending *const s = arg;
 	struct mq_producer *const p = s->producer;
-	const struct mq_held deferred = { .transaction = p->txn_producer.id,
+	const struct mq_deferred deferred = { .transaction = p->txn_producer.id,
 		.due_us = due_time(p) };
 	struct mq_timers timers = { .first_due_us = MQ_NEVER };
-	struct mq_progress last = { .stage = MQ_PRODUCING };
+	struct mq_producer_sequence last = { .stage = MQ_PRODUCING };
 
 	if (mq_idempotent_check(p, &last, e) == -1)
 		return -1;
@@ -342,7 +342,7 @@ write_unit(struct sending *s, struct mq_error *e)
 {
 	struct mq_producer *const p = s->producer;
 	struct mq_write write = { build_send, s, .producer = true };
-	const struct mq_witness unflushed = p->mq->store.unflushed;
+	const struct mq_frame_marker unflushed = p->mq->store.unflushed;
 
 	do {
 		if ((s->rerouted && mq_local_producer_refresh(p, e) == -1) ||
@@ -430,8 +430,8 @@ acknowledge(const struct sending *s, struct mq_error *e)
 	const bool ahead = pipelines_batches(s);
 
 	if (mq_producer_wait_pending(p, e) == -1 ||
-	    (ahead ? mq_broker_promise(p->mq, durability.flush, e) :
-		     mq_broker_fulfil(p->mq, durability, e)) == -1) {
+	    (ahead ? mq_broker_require_flush(p->mq, durability.flush, e) :
+		     mq_broker_make_durable(p->mq, durability, e)) == -1) {
 		p->status.uncertain += count;
 		return -1;
 	}

@@ -108,7 +108,8 @@ struct decision {
 /* Release a prepared frame, or turn it into a timer if it also has a delay that
  * has not yet passed. */
 static int
-release_one(struct mq_release *r, struct mq_held deferred, struct mq_error *e)
+release_one(struct mq_release *r, struct mq_deferred deferred,
+    struct mq_error *e)
 {
 	if (deferred.due_us <= mq_clock_wall_us())
 		return mq_release_add(r, e);
@@ -126,17 +127,17 @@ release_all(struct decision *d, const struct mq_txn_state *txn,
     struct mq_error *e)
 {
 	struct mq_release *const r = &d->release;
-	struct mq_items walk = mq_held_walk(&r->mq->store.state,
+	struct mq_items walk = mq_deferred_walk(&r->mq->store.state,
 	    MQ_LIST_PREPARED, txn->id);
 	uint64_t messages = 0;
-	struct mq_held deferred;
+	struct mq_deferred deferred;
 	int rc;
 
 	if (txn->unsealed > 0)
 		return mq_refuse(e, EX_DATAERR,
 		    "commit transaction %s: it is not sealed, as a producer has not reached the end of its input; wait for that, or abort if it has failed",
 		    d->name);
-	while ((rc = mq_held_next(&walk, &deferred, e)) == 1 &&
+	while ((rc = mq_deferred_next(&walk, &deferred, e)) == 1 &&
 	    (rc = mq_release_open(r, &deferred, e)) == 1) {
 		if (release_one(r, deferred, e) == -1)
 			return -1;
@@ -188,7 +189,7 @@ build_decision(struct mq_store *store, void *arg, struct mq_error *e)
 	 * before flushing.  The caller will act on the outcome, so make it
 	 * durable. */
 	if ((d->found = txn.status) != MQ_TXN_OPEN)
-		return mq_store_vouch(store, e);
+		return mq_store_require_flush(store, e);
 	mq_release_begin(&d->release);
 	if (d->status == MQ_TXN_COMMITTED && release_all(d, &txn, e) == -1)
 		return -1;
@@ -213,7 +214,8 @@ mq_local_txn_decide(struct mq *mq, const char *name, bool commit,
 	rc = mq_broker_write(mq, &write, e);
 	mq_release_free(&d.release);
 	d.release.durability.flush = MQ_FLUSH_SYNC;
-	if (rc == -1 || mq_broker_fulfil(mq, d.release.durability, e) == -1)
+	if (rc == -1 ||
+	    mq_broker_make_durable(mq, d.release.durability, e) == -1)
 		return -1;
 	return d.found == MQ_TXN_OPEN || d.found == d.status ?
 	    0 :
@@ -232,13 +234,13 @@ add_if_open(struct listing *l, struct mq_bytes name, struct mq_error *e)
 	struct mq_transaction open = { 0 };
 	struct mq_txn_state txn;
 	struct mq_items walk;
-	struct mq_held deferred;
+	struct mq_deferred deferred;
 	int rc = mq_txn_get(&l->copy, name, &txn, e);
 
 	if (rc == -1 || txn.status != MQ_TXN_OPEN)
 		return rc;
-	walk = mq_held_walk(&l->copy, MQ_LIST_PREPARED, txn.id);
-	while ((rc = mq_held_next(&walk, &deferred, e)) == 1)
+	walk = mq_deferred_walk(&l->copy, MQ_LIST_PREPARED, txn.id);
+	while ((rc = mq_deferred_next(&walk, &deferred, e)) == 1)
 		open.messages += deferred.count;
 	memcpy(open.name, name.data, name.size);
 	open.opened_us = txn.time_us;
@@ -262,7 +264,7 @@ list_open(void *arg, struct mq_error *e)
 	    mq_state_list(&l->copy, MQ_KIND_TRANSACTION, &l->names, e) == -1)
 		return -1;
 	for (d.rest = mq_buf_bytes(&l->names); mq_decoder_more(&d);)
-		if (add_if_open(l, mq_take_string(&d), e) == -1)
+		if (add_if_open(l, mq_decode_string(&d), e) == -1)
 			return -1;
 	return mq_buf_check(l->open, e);
 }

@@ -21,7 +21,7 @@
 
 struct attachment {
 	struct mq_store *store;
-	const struct mq_mirror_options *options;
+	const struct mq_replica_target_options *options;
 	struct mq_description own;
 	struct mq_role role;
 	bool damaged;
@@ -42,10 +42,11 @@ static int
 check_no_other_copier(const struct attachment *a, struct mq_error *e)
 {
 	const struct mq_control *const control = a->store->control;
-	const int taken = mq_presence_test(a->store, MQ_PRESENCE_MIRROR, e);
+	const int taken = mq_presence_test(a->store, MQ_PRESENCE_REPLICA_TARGET,
+	    e);
 
-	if (taken == 1 && control->mirror_ticket != 0 &&
-	    control->mirror_token != a->options->token)
+	if (taken == 1 && control->replica_target_ticket != 0 &&
+	    control->replica_target_token != a->options->token)
 		return mq_refuse(e, EX_TEMPFAIL,
 		    "copy to %s: another mq-replicate is doing so",
 		    a->store->dir.path);
@@ -56,13 +57,13 @@ check_no_other_copier(const struct attachment *a, struct mq_error *e)
  * replica that seems to be ahead of it must have been compared with an old
  * description. */
 static int
-check_term(const struct attachment *a, enum mq_succession divergence,
+check_term(const struct attachment *a, enum mq_divergence divergence,
     struct mq_error *e)
 {
 	const struct mq_description *const source = a->options->source;
 	const uint64_t term = a->options->term;
 
-	if (a->own.mandate == MQ_UNELECTED)
+	if (a->own.leadership == MQ_UNELECTED)
 		return fail_attach(a, e, "%s",
 		    "the target is not under mq-elect");
 	if (a->own.term > term)
@@ -71,7 +72,8 @@ check_term(const struct attachment *a, enum mq_succession divergence,
 		    " against %" PRIu64,
 		    a->own.term, term);
 	if (source->replica || source->term != term ||
-	    !mq_mandate_is_held(source->mandate) || divergence == MQ_AHEAD)
+	    !mq_leadership_is_held(source->leadership) ||
+	    divergence == MQ_AHEAD)
 		return mq_start_over(e, "%s is not in office for term %" PRIu64,
 		    a->options->source_name, term);
 	return 0;
@@ -83,7 +85,7 @@ check_histories(struct attachment *a, struct mq_error *e)
 	static const char demote[] =
 	    "; if the source is the one to keep, give --demote";
 	const struct mq_description *const source = a->options->source;
-	enum mq_succession divergence;
+	enum mq_divergence divergence;
 
 	if (source->instance == a->own.instance)
 		return fail_attach(a, e, "%s", "they are the same store");
@@ -96,9 +98,9 @@ check_histories(struct attachment *a, struct mq_error *e)
 		a->own.end = a->options->term == 0 ||
 		    a->store->log.bases.size > 0;
 	}
-	divergence = mq_succession_of(source, &a->own, &a->fork);
+	divergence = mq_divergence_of(source, &a->own, &a->fork);
 	if (a->damaged && divergence == MQ_FOLLOWS && !a->own.replica)
-		divergence = MQ_UNBEATEN;
+		divergence = MQ_STILL_PRIMARY;
 	/* A repair wrote frames of its own, so this divergence is no conflict
 	 * of histories. check_log then requires a reseed. */
 	if (a->role.repaired &&
@@ -119,11 +121,11 @@ check_histories(struct attachment *a, struct mq_error *e)
 		    a->own.term, source->term);
 	if (divergence == MQ_FOLLOWS || a->options->demote)
 		return 0;
-	if (divergence == MQ_RIVAL)
+	if (divergence == MQ_BOTH_PROMOTED)
 		return fail_attach(a, e,
 		    "both have been promoted since position %" PRIu64 "%s",
 		    a->fork, demote);
-	if (divergence == MQ_UNBEATEN)
+	if (divergence == MQ_STILL_PRIMARY)
 		return fail_attach(a, e,
 		    "the target is a primary that the source has not superseded; are FROM and TO swapped?  If not, %s",
 		    source->replica ? "promote the source, or give --demote" :
@@ -168,8 +170,8 @@ static int
 packing_stays_valid(const struct attachment *a, struct mq_error *e)
 {
 	const struct mq_description *const source = a->options->source;
-	struct mq_landmark whole;
-	int found = mq_whole_read(&a->store->dir, &whole, e);
+	struct mq_log_point whole;
+	int found = mq_min_end_read(&a->store->dir, &whole, e);
 
 	if (found == 0 && a->fork < a->own.end)
 		return (found = has_packed(&a->store->log, e)) == -1 ? -1 :
@@ -244,10 +246,10 @@ become_replica(struct attachment *a, struct mq_error *e)
 
 	role.replica = true;
 	if (a->options->term != 0)
-		a->store->control->office.mandate = MQ_NO_MANDATE;
+		a->store->control->election.leadership = MQ_NOT_LEADER;
 	if (mq_location_from(a->options->primary_host, a->options->primary,
 		role.primary, e) == -1 ||
-	    mq_presence_show(a->store, MQ_PRESENCE_MIRROR, e) == -1 ||
+	    mq_presence_show(a->store, MQ_PRESENCE_REPLICA_TARGET, e) == -1 ||
 	    (!a->role.replica && mq_replica_forget(a->store, NULL, e) == -1))
 		return -1;
 	/* Sync even if the role is unchanged: whoever last wrote the file
@@ -259,8 +261,8 @@ become_replica(struct attachment *a, struct mq_error *e)
 	if (a->options->term == 0 && mq_election_leave(a->store, e) == -1)
 		return -1;
 	a->role = role;
-	a->store->control->mirror_token = a->options->token;
-	a->store->control->mirror_ticket = a->ticket = mq_ticket_new();
+	a->store->control->replica_target_token = a->options->token;
+	a->store->control->replica_target_ticket = a->ticket = mq_ticket_new();
 	return 0;
 }
 
@@ -279,7 +281,7 @@ lock_store(struct attachment *a, struct mq_error *e)
 		return mq_start_over(e, "%s is being repaired",
 		    store->dir.path);
 	a->damaged = true;
-	return mq_lock_take(store, MQ_LOCK_WRITE, e);
+	return mq_lock_acquire(store, MQ_LOCK_WRITE, e);
 }
 
 /* Check the histories and make the store a replica.  Returns 1, or 0 if the log
@@ -304,7 +306,7 @@ int
 mq_replica_check_attached(const struct mq_store *store, uint64_t ticket,
     struct mq_error *e)
 {
-	if (store->control->mirror_ticket != ticket)
+	if (store->control->replica_target_ticket != ticket)
 		return mq_start_over(e,
 		    "%s has been promoted, or given to another mq-replicate",
 		    store->dir.path);
@@ -318,7 +320,7 @@ start_first_copy(struct attachment *a, struct mq_error *e)
 {
 	const struct mq_description *const source = a->options->source;
 
-	if (mq_store_rename(a->store, &source->store_id, e) == -1)
+	if (mq_store_set_id(a->store, &source->store_id, e) == -1)
 		return -1;
 	if (a->role.seeding == source->goal && !a->role.repaired)
 		return 0;
@@ -333,7 +335,7 @@ set_tail_aside(const struct attachment *a, struct mq_error *e)
 	struct mq_store *const store = a->store;
 	char kept[MQ_PATH_SIZE];
 
-	if (mq_store_set_aside(store, a->fork, kept, e) == -1)
+	if (mq_store_save_to_lost(store, a->fork, kept, e) == -1)
 		return -1;
 	mq_notice(&store->observer,
 	    "set aside the last %" PRIu64
@@ -379,12 +381,14 @@ set_log_aside(struct attachment *a, const char *what, struct mq_error *e)
 static int
 cut_tail(const struct attachment *a, struct mq_error *e)
 {
-	const uint64_t life = a->store->control->office.life;
+	const uint64_t election_incarnation =
+	    a->store->control->election.election_incarnation;
 
 	if (mq_store_rewind(a->store, a->fork, e) == -1)
 		return -1;
 	if (a->own.term < a->options->term)
-		a->store->control->office.life = life;
+		a->store->control->election.election_incarnation =
+		    election_incarnation;
 	return 0;
 }
 
@@ -393,7 +397,7 @@ record_last_frame(void *last, const struct mq_frame *frame, struct mq_error *e)
 {
 	(void)e;
 	if (frame->type != MQ_FRAME_PADDING)
-		*(struct mq_landmark *)last = (struct mq_landmark){
+		*(struct mq_log_point *)last = (struct mq_log_point){
 			frame->position + frame->size, frame->epoch_mark
 		};
 	return 0;
@@ -405,11 +409,12 @@ static int
 is_all_at_source(const struct attachment *a, struct mq_error *e)
 {
 	const struct mq_description *const source = a->options->source;
-	struct mq_landmark last = { 0 };
-	struct mq_walk walk = { .frame = record_last_frame, .arg = &last };
+	struct mq_log_point last = { 0 };
+	struct mq_verify_log walk = { .frame = record_last_frame,
+		.arg = &last };
 
-	if (mq_walk_of_view(&walk, a->store, e) == -1 ||
-	    mq_walk(&walk, e) == -1)
+	if (mq_verify_log_init(&walk, a->store, e) == -1 ||
+	    mq_verify_log(&walk, e) == -1)
 		return -1;
 	return last.position >= mq_max(walk.floor, 1) &&
 	    last.position <= source->end &&
@@ -478,7 +483,7 @@ try_attach(struct attachment *a, struct mq_error *e)
 
 int
 mq_replica_attach(struct mq_store *store,
-    const struct mq_mirror_options *options, uint64_t *ticket,
+    const struct mq_replica_target_options *options, uint64_t *ticket,
     struct mq_error *e)
 {
 	struct attachment a = { store, .options = options };
@@ -486,7 +491,8 @@ mq_replica_attach(struct mq_store *store,
 
 	/* Take the layout lock only if the log needs truncating, because that
 	 * waits for any packing, check or backup to finish. */
-	if (rc == 0 && (rc = mq_layout_lock(store, MQ_LAYOUT_ALONE, e)) == 1) {
+	if (rc == 0 &&
+	    (rc = mq_layout_lock(store, MQ_LAYOUT_EXCLUSIVE, e)) == 1) {
 		a.may_cut = true;
 		a.damaged = false;
 		rc = try_attach(&a, e);

@@ -44,8 +44,8 @@ is_plain_copy(const struct mq_description *source,
 	    (source->end > fork || !source->resting);
 }
 
-enum mq_succession
-mq_succession_of(const struct mq_description *source,
+enum mq_divergence
+mq_divergence_of(const struct mq_description *source,
     const struct mq_description *target, uint64_t *fork)
 {
 	const size_t shared = count_shared(source, target);
@@ -62,12 +62,12 @@ mq_succession_of(const struct mq_description *source,
 		return source->replica || target->term == term ? MQ_AHEAD :
 								 MQ_NEWER;
 	if (target->term > term)
-		return source->term > term ? MQ_RIVAL : MQ_NEWER;
+		return source->term > term ? MQ_BOTH_PROMOTED : MQ_NEWER;
 	if (source->term > term)
 		return MQ_FOLLOWS;
 	if (!target->replica)
 		return is_plain_copy(source, target, *fork) ? MQ_FOLLOWS :
-							      MQ_UNBEATEN;
+							      MQ_STILL_PRIMARY;
 	if (target->end == *fork)
 		return MQ_FOLLOWS;
 	/* The target may follow if the primary lost the tail of its log and

@@ -15,17 +15,17 @@
 #include "store/view.h"
 
 int
-mq_mandate_enrol(struct mq *mq, const char *broker, bool *joined,
+mq_leadership_enrol(struct mq *mq, const char *broker, bool *joined,
     struct mq_error *e)
 {
 	struct mq_store *const store = &mq->store;
-	struct mq_enrolment enrolment;
+	struct mq_election_file enrolment;
 	int others;
 
 	if (mq_store_need_write(store, e) == -1 ||
 	    mq_presence_show(store, MQ_PRESENCE_ELECT, e) == -1 ||
 	    (others = mq_presence_test(store, MQ_PRESENCE_ELECT, e)) == -1 ||
-	    mq_enrolment_read(&store->dir, &enrolment, e) == -1)
+	    mq_election_file_read(&store->dir, &enrolment, e) == -1)
 		return -1;
 	if (others)
 		return mq_refuse(e, EX_TEMPFAIL,
@@ -38,16 +38,16 @@ mq_mandate_enrol(struct mq *mq, const char *broker, bool *joined,
 		return 0;
 	enrolment.elected = true;
 	(void)strlcpy(enrolment.broker, broker, sizeof(enrolment.broker));
-	return mq_enrolment_write(&store->dir, &enrolment, e);
+	return mq_election_file_write(&store->dir, &enrolment, e);
 }
 
 int
-mq_mandate_join(struct mq *mq, const char *broker, struct mq_error *e)
+mq_leadership_join(struct mq *mq, const char *broker, struct mq_error *e)
 {
-	struct mq_enrolment enrolment = { true, .joined = true };
+	struct mq_election_file enrolment = { true, .joined = true };
 
 	(void)strlcpy(enrolment.broker, broker, sizeof(enrolment.broker));
-	return mq_enrolment_write(&mq->store.dir, &enrolment, e);
+	return mq_election_file_write(&mq->store.dir, &enrolment, e);
 }
 
 static int
@@ -56,7 +56,7 @@ load_enrolment(struct mq_store *store, struct mq_error *e)
 	int rc;
 
 	if (store->view == MQ_VIEW_SHARED &&
-	    store->control->office.mandate != MQ_UNELECTED)
+	    store->control->election.leadership != MQ_UNELECTED)
 		return 0;
 	if (mq_store_lock(store, e) == -1)
 		return -1;
@@ -90,12 +90,13 @@ read_defaults(void *mq, struct mq_error *e)
 }
 
 int
-mq_mandate_look(struct mq *mq, struct mq_fitness *candidacy, struct mq_error *e)
+mq_leadership_refresh(struct mq *mq, struct mq_candidacy *candidacy,
+    struct mq_error *e)
 {
 	struct mq_store *const store = &mq->store;
 	struct mq_description d = { 0 };
 
-	*candidacy = (struct mq_fitness){ .life = 0 };
+	*candidacy = (struct mq_candidacy){ .election_incarnation = 0 };
 	if (refresh_trusted(store, e) == -1)
 		return -1;
 	if (store->damage.status != 0)
@@ -104,7 +105,8 @@ mq_mandate_look(struct mq *mq, struct mq_fitness *candidacy, struct mq_error *e)
 		return e->code == MQ_BAD_LOG ? 0 : -1;
 	/* Read the incarnation first, so that the values below belong to it or
 	 * to a later one. */
-	candidacy->life = store->control->office.life;
+	candidacy->election_incarnation =
+	    store->control->election.election_incarnation;
 	if (mq_local_describe(mq, MQ_OF_ROLE, &d, e) == -1 ||
 	    mq_broker_read(mq, read_defaults, mq, e) == -1)
 		return -1;
@@ -112,19 +114,19 @@ mq_mandate_look(struct mq *mq, struct mq_fitness *candidacy, struct mq_error *e)
 	candidacy->term = d.term;
 	candidacy->end = d.end;
 	candidacy->whole = d.goal == d.end;
-	if (mq_mandate_is_held(d.mandate))
-		candidacy->office = store->control->office.term;
+	if (mq_leadership_is_held(d.leadership))
+		candidacy->leader_term = store->control->election.term;
 	return 0;
 }
 
 bool
-mq_mandate_has_followed(const struct mq *mq)
+mq_leadership_has_followed(const struct mq *mq)
 {
-	return mq->store.control->office.term_start == 0;
+	return mq->store.control->election.term_start == 0;
 }
 
 int
-mq_mandate_is_blank(struct mq *mq, struct mq_error *e)
+mq_leadership_store_is_empty(struct mq *mq, struct mq_error *e)
 {
 	struct mq_buf topics = { 0 };
 	const int rc = mq_state_list(&mq->store.state, MQ_KIND_TOPIC, &topics,
@@ -136,7 +138,7 @@ mq_mandate_is_blank(struct mq *mq, struct mq_error *e)
 }
 
 int
-mq_mandate_set_aside(struct mq *mq, struct mq_error *e)
+mq_leadership_set_log_aside(struct mq *mq, struct mq_error *e)
 {
 	struct mq_store *const store = &mq->store;
 	char kept[MQ_PATH_SIZE];
@@ -163,47 +165,47 @@ mq_mandate_set_aside(struct mq *mq, struct mq_error *e)
 }
 
 bool
-mq_mandate_hold_flushes(struct mq *mq)
+mq_leadership_block_flushes(struct mq *mq)
 {
 	struct mq_store *const store = &mq->store;
 	struct mq_error ignored; /* the store then begins a new incarnation */
 
 	return mq_view_map_control(store, &ignored) == 1 &&
-	    mq_lock_take(store, MQ_LOCK_FLUSH, &ignored) == 0;
+	    mq_lock_acquire(store, MQ_LOCK_FLUSH, &ignored) == 0;
 }
 
 void
-mq_mandate_release_flushes(struct mq *mq)
+mq_leadership_unblock_flushes(struct mq *mq)
 {
 	mq_lock_release(&mq->store, MQ_LOCK_FLUSH);
 }
 
 static struct mq_set_member *
-find_member(struct mq_office *office, const char *name)
+find_member(struct mq_election_state *election, const char *name)
 {
 	for (size_t i = 0; i < MQ_REPLICAS_MAX; i++)
-		if (office->members[i].standing != MQ_OUTSIDE &&
-		    strcmp(office->members[i].name, name) == 0)
-			return &office->members[i];
+		if (election->members[i].status != MQ_OUTSIDE &&
+		    strcmp(election->members[i].name, name) == 0)
+			return &election->members[i];
 	return NULL;
 }
 
 static int
-set_member_state(struct mq_office *office, const char *name,
-    enum mq_set_standing standing, struct mq_error *e)
+set_member_state(struct mq_election_state *election, const char *name,
+    enum mq_set_status status, struct mq_error *e)
 {
-	struct mq_set_member *member = find_member(office, name);
+	struct mq_set_member *member = find_member(election, name);
 
 	for (size_t i = 0; member == NULL && i < MQ_REPLICAS_MAX; i++)
-		if (office->members[i].standing == MQ_OUTSIDE) {
-			member = &office->members[i];
+		if (election->members[i].status == MQ_OUTSIDE) {
+			member = &election->members[i];
 			(void)strlcpy(member->name, name, sizeof(member->name));
 		}
 	if (member == NULL)
 		return mq_refuse(e, EX_CONFIG,
 		    "an in-sync set has at most %d replicas; make %s a learner",
 		    MQ_REPLICAS_MAX, name);
-	member->standing = standing;
+	member->status = status;
 	return 0;
 }
 
@@ -216,7 +218,7 @@ struct new_term {
 static int
 install_term(struct mq_store *store, void *arg, struct mq_error *e)
 {
-	struct mq_office *const office = &store->control->office;
+	struct mq_election_state *const election = &store->control->election;
 	const struct new_term *const t = arg;
 	struct mq_tail_state tail;
 
@@ -227,84 +229,86 @@ install_term(struct mq_store *store, void *arg, struct mq_error *e)
 		    "promote %s: it is already past term %" PRIu64,
 		    store->dir.path, t->term);
 	for (size_t i = 0; i < MQ_REPLICAS_MAX; i++)
-		office->members[i].standing = MQ_OUTSIDE;
+		election->members[i].status = MQ_OUTSIDE;
 	for (size_t i = 0; i < t->count; i++)
-		if (set_member_state(office, t->members[i], MQ_RECORDED, e) ==
+		if (set_member_state(election, t->members[i], MQ_RECORDED, e) ==
 		    -1)
 			return -1;
-	office->term = t->term;
-	office->term_start = store->control->end;
-	office->mandate = MQ_IN_OFFICE;
+	election->term = t->term;
+	election->term_start = store->control->end;
+	election->leadership = MQ_LEADER;
 	return 0;
 }
 
 int
-mq_mandate_take(struct mq *mq, uint64_t term, uint64_t life,
+mq_leadership_begin(struct mq *mq, uint64_t term, uint64_t election_incarnation,
     const char *const *members, size_t count, struct mq_error *e)
 {
 	struct new_term t = { term, members, count };
 
 	return mq_promote_store(mq, term,
-	    &(struct mq_elected_promotion){ life, install_term, &t }, e);
+	    &(struct mq_elected_promotion){
+		election_incarnation, install_term, &t },
+	    e);
 }
 
 void
-mq_mandate_drop(struct mq *mq)
+mq_leadership_end(struct mq *mq)
 {
-	mq->store.control->office.mandate = MQ_NO_MANDATE;
+	mq->store.control->election.leadership = MQ_NOT_LEADER;
 	mq_control_wake_writers(mq->store.control);
 }
 
 int
-mq_mandate_admit(struct mq *mq, bool writers, struct mq_error *e)
+mq_leadership_allow_writes(struct mq *mq, bool writers, struct mq_error *e)
 {
-	const uint32_t wanted = writers ? MQ_IN_OFFICE : MQ_HANDING_OVER;
+	const uint32_t wanted = writers ? MQ_LEADER : MQ_HANDING_OVER;
 	struct mq_store *const store = &mq->store;
 
-	if (store->control->office.mandate == wanted)
+	if (store->control->election.leadership == wanted)
 		return 0;
 	if (mq_store_lock(store, e) == -1)
 		return -1;
-	if (mq_mandate_is_held(store->control->office.mandate))
-		store->control->office.mandate = wanted;
+	if (mq_leadership_is_held(store->control->election.leadership))
+		store->control->election.leadership = wanted;
 	mq_store_unlock(store);
 	return 0;
 }
 
 int
-mq_mandate_place(struct mq *mq, const char *member,
-    enum mq_set_standing standing, struct mq_error *e)
+mq_leadership_set_member_state(struct mq *mq, const char *member,
+    enum mq_set_status status, struct mq_error *e)
 {
-	if (mq_mandate_standing(mq, member) == standing)
+	if (mq_leadership_member_state(mq, member) == status)
 		return 0;
-	if (set_member_state(&mq->store.control->office, member, standing, e) ==
+	if (set_member_state(&mq->store.control->election, member, status, e) ==
 	    -1)
 		return -1;
-	mq_horizon_advance(&mq->store);
+	mq_high_watermark_advance(&mq->store);
 	mq_control_wake_writers(mq->store.control);
 	return 0;
 }
 
-enum mq_set_standing
-mq_mandate_standing(const struct mq *mq, const char *member)
+enum mq_set_status
+mq_leadership_member_state(const struct mq *mq, const char *member)
 {
 	const struct mq_set_member *const found =
-	    find_member(&mq->store.control->office, member);
+	    find_member(&mq->store.control->election, member);
 
-	return found == NULL ? MQ_OUTSIDE :
-			       (enum mq_set_standing)found->standing;
+	return found == NULL ? MQ_OUTSIDE : (enum mq_set_status)found->status;
 }
 
 bool
-mq_mandate_is_confirmed(const struct mq *mq)
+mq_leadership_is_confirmed(const struct mq *mq)
 {
-	const struct mq_office *const office = &mq->store.control->office;
+	const struct mq_election_state *const election =
+	    &mq->store.control->election;
 
-	return office->horizon >= office->term_start;
+	return election->high_watermark >= election->term_start;
 }
 
 int
-mq_mandate_needs_replica(struct mq *mq, struct mq_error *e)
+mq_leadership_needs_replica(struct mq *mq, struct mq_error *e)
 {
 	if (mq_defaults_load(mq, e) == -1)
 		return -1;
@@ -312,22 +316,22 @@ mq_mandate_needs_replica(struct mq *mq, struct mq_error *e)
 }
 
 int
-mq_mandate_tend(struct mq *mq, struct mq_error *e)
+mq_leadership_advance(struct mq *mq, struct mq_error *e)
 {
 	struct mq_store *const store = &mq->store;
 	const struct mq_control *const control = store->control;
 	bool alone = true;
 	int rc;
 
-	mq_horizon_advance(store);
+	mq_high_watermark_advance(store);
 	for (size_t i = 0; i < MQ_REPLICAS_MAX; i++)
-		alone &= control->office.members[i].standing == MQ_OUTSIDE;
+		alone &= control->election.members[i].status == MQ_OUTSIDE;
 	if (!alone ||
 	    mq_min(control->sync_wanted, control->end) <= control->flushed)
 		return 0;
 	if (mq_store_lock(store, e) == -1)
 		return -1;
-	rc = mq_store_vouch(store, e);
+	rc = mq_store_require_flush(store, e);
 	mq_store_unlock(store);
 	return rc == -1 ? -1 : mq_store_flush(store, e);
 }

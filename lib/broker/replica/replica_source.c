@@ -28,12 +28,12 @@
 #define WATERMARK_DELAY_US (5 * MQ_MS)
 
 struct mq_replica_source {
-	struct mq_shipping shipping;
+	struct mq_replica_reader shipping;
 	uint64_t view; /* the view in which its segment was opened */
-	struct mq_berth berth;
+	struct mq_attachment berth;
 	struct mq_waker waker;
 	int cancel_fd;
-	struct mq_holding holding;
+	struct mq_replica_progress holding;
 	/* For the first chunk to a replica whose disk is full. */
 	struct mq_log_size size;
 
@@ -57,7 +57,7 @@ check_history(struct mq *mq, struct mq_error *e)
 {
 	struct mq_store *const store = &mq->store;
 
-	if (mq->shipper == NULL)
+	if (mq->replica_source == NULL)
 		return mq_start_over(e, "%s: no copy is under way",
 		    store->dir.path);
 	if (mq_store_refresh(store, e) == -1)
@@ -74,7 +74,7 @@ check_history(struct mq *mq, struct mq_error *e)
 static int
 refresh_source(struct mq *mq, struct mq_error *e)
 {
-	struct mq_replica_source *const s = mq->shipper;
+	struct mq_replica_source *const s = mq->replica_source;
 
 	if (check_history(mq, e) == -1)
 		return -1;
@@ -88,10 +88,10 @@ refresh_source(struct mq *mq, struct mq_error *e)
  * apart, but not if a machine was cloned or rolled back together with its
  * memory. */
 static int
-check_last_frame(struct mq_store *store, const struct mq_ship_options *options,
-    struct mq_error *e)
+check_last_frame(struct mq_store *store,
+    const struct mq_replica_source_options *options, struct mq_error *e)
 {
-	const struct mq_holding *const holding = &options->holding;
+	const struct mq_replica_progress *const holding = &options->holding;
 	struct mq_index_log in;
 	struct mq_frame frame;
 	int rc;
@@ -115,7 +115,7 @@ check_last_frame(struct mq_store *store, const struct mq_ship_options *options,
 }
 
 static int
-attach_replica(struct mq *mq, const struct mq_ship_options *options,
+attach_replica(struct mq *mq, const struct mq_replica_source_options *options,
     struct mq_error *e)
 {
 	struct mq_store *const store = &mq->store;
@@ -131,30 +131,31 @@ attach_replica(struct mq *mq, const struct mq_ship_options *options,
 	 * damaged one, it attaches again just before that frame, so look for
 	 * damage there. */
 	mq_damage_search(store, options->holding.held,
-	    options->holding.held + MQ_SHIPMENT_TARGET);
+	    options->holding.held + MQ_REPLICATION_CHUNK_TARGET);
 	if (mq_store_lock(store, e) == -1)
 		return -1;
 	if ((rc = refresh_source(mq, e)) == 0)
-		rc = mq_berth_take(&mq->shipper->berth, store, options->name,
-		    &options->holding, options->follows, e);
+		rc = mq_attachment_open(&mq->replica_source->berth, store,
+		    options->name, &options->holding, options->follows, e);
 	mq_store_unlock(store);
 	return rc == -1 ? -1 :
-			  mq_berth_enrol(&mq->shipper->berth, store,
-			      options->name, &options->holding, e);
+			  mq_attachment_register(&mq->replica_source->berth,
+			      store, options->name, &options->holding, e);
 }
 
 int
-mq_local_ship_begin(struct mq *mq, const struct mq_ship_options *options,
-    struct mq_error *e)
+mq_local_replica_source_begin(struct mq *mq,
+    const struct mq_replica_source_options *options, struct mq_error *e)
 {
 	struct mq_replica_source *s;
 
 	mq_replica_source_close(mq);
 	if (mq_name_check("replica", options->name, e) == -1)
 		return -1;
-	if ((mq->shipper = s = calloc(1, sizeof(*s))) == NULL)
+	if ((mq->replica_source = s = calloc(1, sizeof(*s))) == NULL)
 		return mq_fail(e, errno, "copy from %s", mq->store.dir.path);
-	mq_shipping_begin(&s->shipping, &mq->store, options->holding.held);
+	mq_replica_reader_begin(&s->shipping, &mq->store,
+	    options->holding.held);
 	s->cancel_fd = options->cancel_fd;
 	s->holding = options->holding;
 	s->due_us = s->watermark_due_us = MQ_NEVER;
@@ -167,10 +168,11 @@ mq_local_ship_begin(struct mq *mq, const struct mq_ship_options *options,
 }
 
 int
-mq_local_ship_ask(struct mq *mq, const struct mq_holding *holding, size_t bytes,
-    int64_t wait_us, struct mq_error *e)
+mq_local_replica_source_ask(struct mq *mq,
+    const struct mq_replica_progress *holding, size_t bytes, int64_t wait_us,
+    struct mq_error *e)
 {
-	struct mq_replica_source *const s = mq->shipper;
+	struct mq_replica_source *const s = mq->replica_source;
 
 	if (refresh_source(mq, e) == -1)
 		return -1;
@@ -182,7 +184,8 @@ mq_local_ship_ask(struct mq *mq, const struct mq_holding *holding, size_t bytes,
 	s->budget = bytes;
 	s->limit = 0;
 	s->deadline_us = mq_clock_steady_us() + wait_us;
-	return mq_berth_report(&s->berth, &mq->store, holding, bytes == 0, e);
+	return mq_attachment_report(&s->berth, &mq->store, holding, bytes == 0,
+	    e);
 }
 
 static int
@@ -190,8 +193,8 @@ release_each(void *arg, struct mq_error *e)
 {
 	struct mq *const mq = arg;
 
-	mq->shipper->due_us = MQ_NEVER;
-	return mq_release_each(mq, &mq->shipper->due_us, e);
+	mq->replica_source->due_us = MQ_NEVER;
+	return mq_release_each(mq, &mq->replica_source->due_us, e);
 }
 
 /* Release the delayed messages that are due.  Readers of the replica cannot do
@@ -200,7 +203,7 @@ release_each(void *arg, struct mq_error *e)
 static int64_t
 release_timers(struct mq *mq, struct mq_error *e)
 {
-	struct mq_replica_source *const s = mq->shipper;
+	struct mq_replica_source *const s = mq->replica_source;
 	const int64_t now_us = mq_clock_steady_us();
 	const uint64_t end = mq_store_end(&mq->store);
 
@@ -219,7 +222,7 @@ release_timers(struct mq *mq, struct mq_error *e)
 static bool
 wants_sync(const struct mq *mq)
 {
-	const struct mq_replica_source *const s = mq->shipper;
+	const struct mq_replica_source *const s = mq->replica_source;
 
 	return s->berth.slot != NULL &&
 	    mq_min(mq->store.control->sync_wanted, s->shipping.position) >
@@ -227,13 +230,13 @@ wants_sync(const struct mq *mq)
 }
 
 static int
-watermark_for_replica(const struct mq *mq, uint64_t *horizon,
+watermark_for_replica(const struct mq *mq, uint64_t *high_watermark,
     struct mq_error *e)
 {
-	*horizon = 0;
-	return mq->shipper->holding.life == 0 ?
+	*high_watermark = 0;
+	return mq->replica_source->holding.election_incarnation == 0 ?
 	    0 :
-	    mq_horizon_get(&mq->store, horizon, e);
+	    mq_high_watermark_get(&mq->store, high_watermark, e);
 }
 
 /* Wait until there are frames to send, a sync to request or a high watermark to
@@ -241,14 +244,14 @@ watermark_for_replica(const struct mq *mq, uint64_t *horizon,
 static int
 await_log(struct mq *mq, struct mq_error *e)
 {
-	struct mq_replica_source *const s = mq->shipper;
+	struct mq_replica_source *const s = mq->replica_source;
 	struct mq_store *const store = &mq->store;
 
 	while (refresh_source(mq, e) == 0) {
 		const bool wakes = s->berth.slot != NULL;
 		struct mq_sleep sleep = { .bits = UINT32_MAX,
 			.cancel_fd = s->cancel_fd };
-		uint64_t horizon;
+		uint64_t high_watermark;
 		int64_t now_us;
 		int rc;
 
@@ -263,10 +266,10 @@ await_log(struct mq *mq, struct mq_error *e)
 		if (mq_store_end(store) > s->shipping.position ||
 		    wants_sync(mq))
 			return 1;
-		if (watermark_for_replica(mq, &horizon, e) == -1)
+		if (watermark_for_replica(mq, &high_watermark, e) == -1)
 			return -1;
 		now_us = mq_clock_steady_us();
-		if (horizon > s->sent_watermark)
+		if (high_watermark > s->sent_watermark)
 			s->watermark_due_us = mq_sooner(s->watermark_due_us,
 			    now_us + WATERMARK_DELAY_US);
 		if (now_us >= s->watermark_due_us)
@@ -274,7 +277,7 @@ await_log(struct mq *mq, struct mq_error *e)
 		if (now_us >= s->deadline_us)
 			return 0;
 		if (wakes)
-			store->control->shippers_asleep = 1;
+			store->control->replica_sources_asleep = 1;
 		else
 			sleep.deadline_us = now_us + POLL_US;
 		sleep.deadline_us = mq_sooner(sleep.deadline_us,
@@ -286,10 +289,10 @@ await_log(struct mq *mq, struct mq_error *e)
 }
 
 int
-mq_local_ship_next(struct mq *mq, struct mq_shipment *shipment,
+mq_local_replica_source_next(struct mq *mq, struct mq_replication_chunk *chunk,
     struct mq_error *e)
 {
-	struct mq_replica_source *const s = mq->shipper;
+	struct mq_replica_source *const s = mq->replica_source;
 	struct mq_store *const store = &mq->store;
 	int rc;
 
@@ -300,10 +303,10 @@ mq_local_ship_next(struct mq *mq, struct mq_shipment *shipment,
 			return rc;
 		s->limit = mq_store_end(store);
 	}
-	*shipment = (struct mq_shipment){ s->shipping.position,
+	*chunk = (struct mq_replication_chunk){ s->shipping.position,
 		.bytes = mq_bytes_of("") };
 	rc = s->shipping.position < s->limit ?
-	    mq_shipping_next(&s->shipping, s->limit, shipment, e) :
+	    mq_replica_reader_next(&s->shipping, s->limit, chunk, e) :
 	    0;
 	/* Check for a recovery after reading, and before reporting a read
 	 * error, which the recovery may have caused. */
@@ -311,40 +314,40 @@ mq_local_ship_next(struct mq *mq, struct mq_shipment *shipment,
 	    watermark_for_replica(mq, &s->sent_watermark, e) == -1)
 		return -1;
 	s->watermark_due_us = MQ_NEVER;
-	shipment->horizon = mq_min(s->sent_watermark, mq_store_end(store));
-	s->budget -= (size_t)mq_min(s->budget, shipment->bytes.size);
+	chunk->high_watermark = mq_min(s->sent_watermark, mq_store_end(store));
+	s->budget -= (size_t)mq_min(s->budget, chunk->bytes.size);
 	if (s->shipping.position >= s->limit) {
 		s->budget = 0;
-		shipment->sync = wants_sync(mq);
+		chunk->sync = wants_sync(mq);
 	}
-	shipment->source_end = mq_store_end(store);
-	shipment->log_bytes = s->size.copy_bytes;
+	chunk->source_end = mq_store_end(store);
+	chunk->log_bytes = s->size.copy_bytes;
 	s->size.copy_bytes = 0;
 	return 1;
 }
 
 void
-mq_shipper_leave_bytes(struct mq *mq)
+mq_replica_source_leave_bytes(struct mq *mq)
 {
-	mq->shipper->shipping.leaves_bytes = true;
+	mq->replica_source->shipping.leaves_bytes = true;
 }
 
 const struct mq_segment *
-mq_shipper_segment(const struct mq *mq)
+mq_replica_source_segment(const struct mq *mq)
 {
-	return &mq->shipper->shipping.log.reading;
+	return &mq->replica_source->shipping.log.reading;
 }
 
 void
 mq_replica_source_close(struct mq *mq)
 {
-	struct mq_replica_source *const s = mq->shipper;
+	struct mq_replica_source *const s = mq->replica_source;
 
 	if (s == NULL)
 		return;
 	mq_waker_stop(&s->waker);
-	mq_berth_leave(&s->berth, &mq->store);
-	mq_shipping_end(&s->shipping);
+	mq_attachment_close(&s->berth, &mq->store);
+	mq_replica_reader_end(&s->shipping);
 	free(s);
-	mq->shipper = NULL;
+	mq->replica_source = NULL;
 }

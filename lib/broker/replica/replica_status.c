@@ -109,27 +109,27 @@ int
 mq_describe_store(struct mq_store *store, enum mq_detail detail,
     struct mq_description *d, struct mq_error *e)
 {
-	struct mq_landmark whole;
+	struct mq_log_point whole;
 	struct mq_tail_state tail;
 	struct mq_role role;
-	int mandate;
+	int leadership;
 
 	mq_buf_clear(&d->replicas);
 	mq_buf_clear(&d->epochs);
 	mq_buf_clear(&d->repairs);
 	/* Read the leadership before the end, so that the end belongs to this
 	 * term or a later one. */
-	if ((mandate = mq_store_mandate(store, e)) == -1)
+	if ((leadership = mq_store_leadership(store, e)) == -1)
 		return -1;
-	d->mandate = (enum mq_mandate)mandate;
+	d->leadership = (enum mq_leadership_state)leadership;
 	d->end = mq_store_end(store);
-	if (mq_horizon_get(store, &d->horizon, e) == -1 ||
+	if (mq_high_watermark_get(store, &d->high_watermark, e) == -1 ||
 	    describe_location(store, d, e) == -1 ||
 	    mq_role_read(&store->dir, &role, e) == -1 ||
-	    mq_whole_read(&store->dir, &whole, e) == -1 ||
+	    mq_min_end_read(&store->dir, &whole, e) == -1 ||
 	    mq_state_get_tail(&store->state, &tail, e) == -1)
 		return -1;
-	d->horizon = mq_min(d->horizon, d->end);
+	d->high_watermark = mq_min(d->high_watermark, d->end);
 	d->replica = role.replica;
 	memcpy(d->primary, role.primary, sizeof(d->primary));
 	d->resting = store->view != MQ_VIEW_SHARED || store->control->epoch_due;
@@ -182,7 +182,8 @@ check_may_promote(const struct mq_store *store, const struct promotion *p,
 {
 	if (p->election == NULL)
 		return mq_election_need_idle(store, e);
-	if (store->control->office.life != p->election->life)
+	if (store->control->election.election_incarnation !=
+	    p->election->election_incarnation)
 		return mq_refuse(e, EX_TEMPFAIL,
 		    "promote %s: it may have lost data since it was elected",
 		    store->dir.path);
@@ -196,10 +197,10 @@ build_promotion(struct mq_store *store, void *arg, struct mq_error *e)
 {
 	struct promotion *const p = arg;
 	const int replica = mq_store_is_replica(store, e);
-	struct mq_landmark whole;
+	struct mq_log_point whole;
 
 	if (replica == -1 || check_may_promote(store, p, e) == -1 ||
-	    mq_whole_read(&store->dir, &whole, e) == -1)
+	    mq_min_end_read(&store->dir, &whole, e) == -1)
 		return -1;
 	if (replica && store->unit.end < whole.position)
 		return mq_refuse(e, EX_CONFIG,
@@ -210,7 +211,7 @@ build_promotion(struct mq_store *store, void *arg, struct mq_error *e)
 		mq_max(store->unit.tail.term + 1, p->least_term), e) == -1)
 		return -1;
 	p->epoch_mark = store->unit.tail.epoch_mark;
-	store->control->mirror_ticket = 0;
+	store->control->replica_target_ticket = 0;
 	return 0;
 }
 
@@ -226,7 +227,7 @@ stop_following(struct mq_store *store, const struct promotion *p,
 	if (mq_state_get_tail(&store->state, &tail, e) == -1)
 		return -1;
 	if (tail.epoch_mark != p->epoch_mark ||
-	    store->control->mirror_ticket != 0)
+	    store->control->replica_target_ticket != 0)
 		return mq_refuse(e, EX_TEMPFAIL,
 		    "promote %s: another mq-replicate has changed it meanwhile",
 		    store->dir.path);
@@ -257,7 +258,7 @@ mq_promote_store(struct mq *mq, uint64_t term,
 	int rc;
 
 	if (mq_broker_write(mq, &write, e) == -1 ||
-	    mq_broker_promise(mq, MQ_FLUSH_SYNC, e) == -1 ||
+	    mq_broker_require_flush(mq, MQ_FLUSH_SYNC, e) == -1 ||
 	    mq_store_lock(store, e) == -1)
 		return -1;
 	rc = become_primary(store, &p, e);

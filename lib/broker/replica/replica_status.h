@@ -12,7 +12,7 @@ int mq_describe_store(struct mq_store *store, enum mq_detail detail,
  * prefix of the source's.  Sets *ticket, which identifies this attachment.  In
  * attach.c. */
 int mq_replica_attach(struct mq_store *store,
-    const struct mq_mirror_options *options, uint64_t *ticket,
+    const struct mq_replica_target_options *options, uint64_t *ticket,
     struct mq_error *e);
 
 /* Fail with MQ_START_OVER unless the ticket is still the store's current one.
@@ -22,15 +22,15 @@ int mq_replica_check_attached(const struct mq_store *store, uint64_t ticket,
 
 /* For a server that sends straight from the file: make large chunks carry only
  * a size, with their bytes left in the segment.  In replica_source.c. */
-void mq_shipper_leave_bytes(struct mq *mq);
+void mq_replica_source_leave_bytes(struct mq *mq);
 
 /* Returns the segment that holds the last such chunk. */
-const struct mq_segment *mq_shipper_segment(const struct mq *mq);
+const struct mq_segment *mq_replica_source_segment(const struct mq *mq);
 
 /* A promotion that mq-elect has won for this incarnation of the store. install
  * is called as the last step, under the write lock. */
 struct mq_elected_promotion {
-	uint64_t life;
+	uint64_t election_incarnation;
 	int (*install)(struct mq_store *, void *arg, struct mq_error *);
 	void *arg;
 };

@@ -42,8 +42,8 @@ struct mq_replica_target {
 	uint64_t ticket;
 	uint64_t histories;
 	uint64_t seeding;
-	struct mq_landmark whole; /* the store's minimum end */
-	struct mq_holding holding;
+	struct mq_log_point whole; /* the store's minimum end */
+	struct mq_replica_progress holding;
 	bool skips_expired;
 	bool seeded;	    /* MQ_RESEEDING_DIR has been removed */
 	int64_t check_us;   /* the time of the next check of the disk */
@@ -53,15 +53,15 @@ struct mq_replica_target {
 
 	/* A unit that has partly arrived: its first chunk, without the bytes,
 	 * which are in the temporary file. */
-	struct mq_shipment begun;
+	struct mq_replication_chunk begun;
 	int spool_fd;
 	uint64_t spooled;
 };
 
 struct storing {
-	struct mq_replica_target *mirror;
-	struct mq_verbatim verbatim;
-	struct mq_landmark whole;
+	struct mq_replica_target *replica_target;
+	struct mq_raw_frames verbatim;
+	struct mq_log_point whole;
 };
 
 /* Record how much of the log the replica has.  A last frame without a time is
@@ -88,19 +88,21 @@ build_start(struct mq_store *store, void *arg, struct mq_error *e)
 
 	if (mq_replica_check_attached(store, m->ticket, e) == -1 ||
 	    mq_role_read(&store->dir, &role, e) == -1 ||
-	    mq_whole_read(&store->dir, &m->whole, e) == -1)
+	    mq_min_end_read(&store->dir, &m->whole, e) == -1)
 		return -1;
 	m->histories = store->histories;
 	m->seeding = role.seeding;
-	if (store->control->office.mandate != MQ_UNELECTED)
-		m->holding.life = store->control->office.life;
+	if (store->control->election.leadership != MQ_UNELECTED)
+		m->holding.election_incarnation =
+		    store->control->election.election_incarnation;
 	set_progress(m, &store->unit.tail, store->unit.end);
-	return mq_store_vouch(store, e);
+	return mq_store_require_flush(store, e);
 }
 
 int
-mq_local_mirror_begin(struct mq *mq, const struct mq_mirror_options *options,
-    struct mq_holding *holding, struct mq_error *e)
+mq_local_replica_target_begin(struct mq *mq,
+    const struct mq_replica_target_options *options,
+    struct mq_replica_progress *holding, struct mq_error *e)
 {
 	struct mq_write write = { build_start, .kind = MQ_WRITE_COPY };
 	struct mq_replica_target *m;
@@ -110,12 +112,12 @@ mq_local_mirror_begin(struct mq *mq, const struct mq_mirror_options *options,
 		return mq_fail(e, errno, "copy to %s", mq->store.dir.path);
 	m->spool_fd = -1;
 	m->skips_expired = options->skips_expired;
-	write.arg = mq->mirror = m;
+	write.arg = mq->replica_target = m;
 	if ((m->source_name = strdup(options->source_name)) == NULL)
 		(void)mq_fail(e, errno, "copy to %s", mq->store.dir.path);
 	else if (mq_replica_attach(&mq->store, options, &m->ticket, e) == 0 &&
 	    mq_broker_write(mq, &write, e) == 0 &&
-	    mq_local_mirror_holding(mq, true, holding, e) == 0)
+	    mq_local_replica_target_progress(mq, true, holding, e) == 0)
 		return 0;
 	mq_replica_target_close(mq);
 	return -1;
@@ -135,16 +137,16 @@ static int
 build_copy(struct mq_store *store, void *arg, struct mq_error *e)
 {
 	struct storing *const s = arg;
-	struct mq_replica_target *const m = s->mirror;
+	struct mq_replica_target *const m = s->replica_target;
 
 	if (check_attached(store, m, e) == -1)
 		return -1;
 	if (s->verbatim.padded && s->whole.position > m->whole.position) {
-		if (mq_whole_raise(&store->dir, s->whole, e) == -1)
+		if (mq_min_end_raise(&store->dir, s->whole, e) == -1)
 			return -1;
 		m->whole = s->whole;
 	}
-	return mq_unit_add_verbatim(store, &s->verbatim, e);
+	return mq_unit_add_raw_frames(store, &s->verbatim, e);
 }
 
 static int
@@ -152,15 +154,15 @@ build_nothing(struct mq_store *store, void *arg, struct mq_error *e)
 {
 	const struct storing *const s = arg;
 
-	return check_attached(store, s->mirror, e);
+	return check_attached(store, s->replica_target, e);
 }
 
 static int
 check_chunk(const struct mq *mq, struct storing *s, struct mq_error *e)
 {
-	const struct mq_replica_target *const m = s->mirror;
+	const struct mq_replica_target *const m = s->replica_target;
 
-	if (mq_verbatim_verify(&s->verbatim, e) == -1)
+	if (mq_raw_frames_verify(&s->verbatim, e) == -1)
 		return -1;
 	if (s->verbatim.dropped == UINT64_MAX ||
 	    s->verbatim.dropped < mq_max(m->seeding, m->whole.position))
@@ -185,7 +187,7 @@ check_chunk(const struct mq *mq, struct storing *s, struct mq_error *e)
  * producers that wait for it, and keeps copying. */
 static int
 write_copy(struct mq *mq, struct mq_write *write,
-    const struct mq_verbatim *units, struct mq_error *e)
+    const struct mq_raw_frames *units, struct mq_error *e)
 {
 	struct mq_error ignored; /* report the full disk instead */
 	struct mq_disk_room room;
@@ -194,7 +196,7 @@ write_copy(struct mq *mq, struct mq_write *write,
 		return 0;
 	if (!mq_is_disk_full(e))
 		return -1;
-	mq->mirror->holding.full = true;
+	mq->replica_target->holding.full = true;
 	if (units->has_messages &&
 	    (mq_store_refresh(&mq->store, &ignored) == -1 ||
 		mq_room_measure(&mq->store, &room, &ignored) == -1 ||
@@ -207,10 +209,11 @@ write_copy(struct mq *mq, struct mq_write *write,
 }
 
 static int
-store_units(struct mq *mq, const struct mq_shipment *chunk, struct mq_error *e)
+store_units(struct mq *mq, const struct mq_replication_chunk *chunk,
+    struct mq_error *e)
 {
 	struct mq_store *const store = &mq->store;
-	struct mq_replica_target *const m = mq->mirror;
+	struct mq_replica_target *const m = mq->replica_target;
 	struct storing s = { m,
 		{ .position = chunk->position, .bytes = chunk->bytes },
 		chunk->whole };
@@ -239,10 +242,11 @@ store_units(struct mq *mq, const struct mq_shipment *chunk, struct mq_error *e)
 }
 
 static int
-spool(struct mq *mq, const struct mq_shipment *chunk, struct mq_error *e)
+spool(struct mq *mq, const struct mq_replication_chunk *chunk,
+    struct mq_error *e)
 {
 	const struct mq_dir *const dir = &mq->store.dir;
-	struct mq_replica_target *const m = mq->mirror;
+	struct mq_replica_target *const m = mq->replica_target;
 
 	if (m->spool_fd == -1) {
 		m->begun = *chunk;
@@ -263,9 +267,9 @@ spool(struct mq *mq, const struct mq_shipment *chunk, struct mq_error *e)
 static int
 store_spool(struct mq *mq, struct mq_error *e)
 {
-	struct mq_replica_target *const m = mq->mirror;
+	struct mq_replica_target *const m = mq->replica_target;
 	struct mq_mapping spool = { 0 };
-	int rc = mq_mapping_adopt(&spool, m->spool_fd, (size_t)m->spooled,
+	int rc = mq_mapping_from_fd(&spool, m->spool_fd, (size_t)m->spooled,
 	    false);
 
 	m->spool_fd = -1;
@@ -282,13 +286,14 @@ store_spool(struct mq *mq, struct mq_error *e)
 }
 
 static int
-store_chunk(struct mq *mq, const struct mq_shipment *chunk, struct mq_error *e)
+store_chunk(struct mq *mq, const struct mq_replication_chunk *chunk,
+    struct mq_error *e)
 {
 	if (chunk->log_bytes != 0)
-		mq->mirror->source_bytes = chunk->log_bytes;
+		mq->replica_target->source_bytes = chunk->log_bytes;
 	if (chunk->bytes.size == 0)
 		return 0;
-	if (!chunk->more && mq->mirror->spool_fd == -1)
+	if (!chunk->more && mq->replica_target->spool_fd == -1)
 		return store_units(mq, chunk, e);
 	if (spool(mq, chunk, e) == -1)
 		return -1;
@@ -298,7 +303,7 @@ store_chunk(struct mq *mq, const struct mq_shipment *chunk, struct mq_error *e)
 static int
 need_target(const struct mq *mq, struct mq_error *e)
 {
-	if (mq->mirror == NULL)
+	if (mq->replica_target == NULL)
 		return mq_start_over(e, "%s: no copy is under way",
 		    mq->store.dir.path);
 	return 0;
@@ -308,14 +313,14 @@ static int
 adopt_watermark(struct mq *mq, uint64_t watermark, struct mq_error *e)
 {
 	struct mq_store *const store = &mq->store;
-	const struct mq_replica_target *const m = mq->mirror;
+	const struct mq_replica_target *const m = mq->replica_target;
 
-	if (m->holding.life == 0)
+	if (m->holding.election_incarnation == 0)
 		return 0;
 	if (mq_store_refresh(store, e) == -1 ||
 	    check_attached(store, m, e) == -1)
 		return -1;
-	mq_horizon_adopt(store, mq_min(watermark, m->holding.held));
+	mq_high_watermark_set(store, mq_min(watermark, m->holding.held));
 	return 0;
 }
 
@@ -325,7 +330,7 @@ adopt_watermark(struct mq *mq, uint64_t watermark, struct mq_error *e)
 static bool
 reseed_would_fit(struct mq *mq)
 {
-	const uint64_t wanted = mq->mirror->source_bytes;
+	const uint64_t wanted = mq->replica_target->source_bytes;
 	struct mq_error ignored; /* report the full disk instead */
 	struct mq_log_size size;
 	struct mq_disk_room room;
@@ -344,32 +349,32 @@ reseed_would_fit(struct mq *mq)
  * only up to the high watermark, which would otherwise stay short of the last
  * chunk that did fit. */
 static void
-handle_full_disk(struct mq *mq, const struct mq_shipment *chunk,
+handle_full_disk(struct mq *mq, const struct mq_replication_chunk *chunk,
     struct mq_error *e)
 {
 	struct mq_error ignored; /* report the full disk instead */
 
 	e->code = ENOSPC; /* the protocol cannot express EDQUOT */
-	(void)adopt_watermark(mq, chunk->horizon, &ignored);
+	(void)adopt_watermark(mq, chunk->high_watermark, &ignored);
 	(void)mq_file_remove(&mq->store.dir, MQ_RESEEDING_DIR, &ignored);
 	if (reseed_would_fit(mq))
 		(void)mq_may_reseed(e,
 		    "copy %s to %s: No space left on device, which is full of what has expired at the source" MQ_RESEED_REMEDY,
-		    mq->mirror->source_name, mq->store.dir.path);
+		    mq->replica_target->source_name, mq->store.dir.path);
 }
 
 /* A failure ends the copy, so that chunks already sent after this one are
  * rejected. */
 int
-mq_local_mirror_write(struct mq *mq, const struct mq_shipment *chunk,
-    struct mq_error *e)
+mq_local_replica_target_write(struct mq *mq,
+    const struct mq_replication_chunk *chunk, struct mq_error *e)
 {
 	if (need_target(mq, e) == 0 && store_chunk(mq, chunk, e) == 0 &&
-	    adopt_watermark(mq, chunk->horizon, e) == 0 &&
-	    mq_broker_promise(mq, chunk->sync ? MQ_FLUSH_SYNC : MQ_FLUSH_ASYNC,
-		e) == 0)
+	    adopt_watermark(mq, chunk->high_watermark, e) == 0 &&
+	    mq_broker_require_flush(mq,
+		chunk->sync ? MQ_FLUSH_SYNC : MQ_FLUSH_ASYNC, e) == 0)
 		return 0;
-	if (mq->mirror != NULL && mq_is_disk_full(e))
+	if (mq->replica_target != NULL && mq_is_disk_full(e))
 		handle_full_disk(mq, chunk, e);
 	mq_replica_target_close(mq);
 	return -1;
@@ -379,7 +384,8 @@ static int
 check_disk(void *arg, struct mq_error *e)
 {
 	struct mq *const mq = arg;
-	struct mq_holding *const holding = &mq->mirror->holding;
+	struct mq_replica_progress *const holding =
+	    &mq->replica_target->holding;
 	const int damaged = mq_damage_is_marked(&mq->store.dir, e);
 	struct mq_disk_room room;
 
@@ -390,24 +396,24 @@ check_disk(void *arg, struct mq_error *e)
 	holding->room_kib = holding->full || room.spare_bytes >= AMPLE_BYTES ?
 	    0 :
 	    (uint32_t)((uint64_t)room.spare_bytes / MQ_KIB);
-	mq->mirror->check_us = room.spare_bytes < AMPLE_BYTES ?
+	mq->replica_target->check_us = room.spare_bytes < AMPLE_BYTES ?
 	    0 :
 	    mq_clock_steady_us() + DISK_CHECK_US;
-	mq->mirror->check_end = holding->held + DISK_CHECK_BYTES;
+	mq->replica_target->check_end = holding->held + DISK_CHECK_BYTES;
 	return 0;
 }
 
 /* Check the ticket here too.  A replica that has been promoted must stop
  * confirming writes to its former source. */
 int
-mq_local_mirror_holding(struct mq *mq, bool flush, struct mq_holding *holding,
-    struct mq_error *e)
+mq_local_replica_target_progress(struct mq *mq, bool flush,
+    struct mq_replica_progress *holding, struct mq_error *e)
 {
 	struct mq_store *const store = &mq->store;
-	struct mq_replica_target *const m = mq->mirror;
+	struct mq_replica_target *const m = mq->replica_target;
 
 	if (need_target(mq, e) == -1 || mq_store_refresh(store, e) == -1 ||
-	    (flush && mq_broker_promise(mq, MQ_FLUSH_SYNC, e) == -1) ||
+	    (flush && mq_broker_require_flush(mq, MQ_FLUSH_SYNC, e) == -1) ||
 	    ((m->holding.full || m->holding.held >= m->check_end ||
 		 mq_clock_steady_us() >= m->check_us) &&
 		mq_broker_read(mq, check_disk, mq, e) == -1) ||
@@ -418,7 +424,7 @@ mq_local_mirror_holding(struct mq *mq, bool flush, struct mq_holding *holding,
 	else if (!store->control->flush_all)
 		m->holding.flushed = mq_min(store->control->flushed,
 		    m->holding.held);
-	store->promised = store->unflushed;
+	store->acknowledged = store->unflushed;
 	*holding = m->holding;
 	if (m->seeded ||
 	    holding->flushed < mq_max(m->seeding, m->whole.position))
@@ -430,13 +436,13 @@ mq_local_mirror_holding(struct mq *mq, bool flush, struct mq_holding *holding,
 void
 mq_replica_target_close(struct mq *mq)
 {
-	struct mq_replica_target *const m = mq->mirror;
+	struct mq_replica_target *const m = mq->replica_target;
 
 	if (m == NULL)
 		return;
-	mq_presence_hide(&mq->store, MQ_PRESENCE_MIRROR);
+	mq_presence_hide(&mq->store, MQ_PRESENCE_REPLICA_TARGET);
 	mq_close_fd(&m->spool_fd);
 	free(m->source_name);
 	free(m);
-	mq->mirror = NULL;
+	mq->replica_target = NULL;
 }

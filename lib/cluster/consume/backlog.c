@@ -18,14 +18,15 @@
 			  */
 
 static size_t
-list_upcoming(void *arg, struct mq_reference references[MQ_REFERENCES_MAX])
+list_upcoming(void *arg,
+    struct mq_frame_reference references[MQ_REFERENCES_MAX])
 {
 	struct mq_remote_consumer *const c = arg;
 	const struct mq_arrival *arrival;
 	struct mq_error ignored; /* the next fetch reports a lost connection */
 	size_t count = 0;
 
-	(void)mq_remote_catch_up(c->handle.remote, &ignored);
+	(void)mq_remote_poll_all(c->handle.remote, &ignored);
 	for (size_t i = 0; count < MQ_REFERENCES_MAX &&
 	     (arrival = mq_remote_arrival(c, i)) != NULL;
 	     i++)
@@ -78,7 +79,7 @@ open_replica(struct mq_shard *shard, const struct mq_node *node)
 	shard->replica_end = node->end;
 	r = mq_remote_make(&options, cluster->options.store, NULL, &e);
 	if (r != NULL && mq_remote_try_connecting(r, &e) == 0) {
-		r->hurry_us = MQ_NEVER;
+		r->fail_fast_us = MQ_NEVER;
 		shard->replica_fetch.replica = (struct mq *)(void *)r;
 		return;
 	}

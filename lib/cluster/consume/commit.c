@@ -91,7 +91,8 @@ static bool
 must_commit(const struct mq_shard *shard)
 {
 	return shard->commit_pending &&
-	    !(shard->options.defers && mq_shards_may_skip_down(shard->owner));
+	    !(shard->options.commit_later &&
+		mq_shards_may_skip_down(shard->owner));
 }
 
 /* A failure on one shard does not keep the others from committing. */
@@ -116,7 +117,8 @@ mq_cluster_commit(struct mq_consumer *consumer, struct mq_error *e)
 			rc = -1;
 	}
 	if (rc == 0 && (rc = mq_shards_await(s, must_commit, -1, e)) == -1)
-		s->options.defers = false; /* close need not report it again */
+		s->options.commit_later =
+		    false; /* close need not report it again */
 	return rc;
 }
 

@@ -147,19 +147,19 @@ add_holders(struct mq_cluster_consumer *s, const char *topic,
 static bool
 has_stored_filter(const struct mq_shard *shard)
 {
-	const struct mq_survey_options options = { shard->options.topics,
+	const struct mq_stats_options options = { shard->options.topics,
 		shard->options.topic_count, true,
 		.group = shard->options.group };
-	struct mq_survey stats = { 0 };
+	struct mq_stats stats = { 0 };
 	struct mq_error ignored;
 	bool found = false;
 
-	if (mq_survey(shard->broker_group->mq, &options, &stats, &ignored) == 0)
+	if (mq_stats(shard->broker_group->mq, &options, &stats, &ignored) == 0)
 		for (size_t i = 0; i < MQ_BUF_COUNT(&stats.lags, struct mq_lag);
 		     i++)
 			found |= MQ_BUF_ITEMS(&stats.lags, struct mq_lag)[i]
 				     .filter[0] != '\0';
-	mq_survey_free(&stats);
+	mq_stats_free(&stats);
 	return found;
 }
 
@@ -213,7 +213,7 @@ mq_shard_free(struct mq_shard *shard)
 	/* Disconnect, or closing the store would wait for the overdue
 	 * replies. */
 	if (!mq_shard_is_up(shard) && shard->broker_group->mq != NULL)
-		mq_remote_hang_up(mq_shard_remote(shard), NULL);
+		mq_remote_disconnect(mq_shard_remote(shard), NULL);
 	mq_shard_drop_pending_acks(shard);
 	mq_replica_fetch_free(&shard->replica_fetch);
 	mq_buf_free(&shard->topics);
@@ -230,7 +230,8 @@ mq_cluster_consumer_close(struct mq_consumer *consumer)
 	struct mq_error e;
 	bool pending = false;
 
-	for (size_t i = 0; s->options.defers && i < mq_shard_count(s); i++)
+	for (size_t i = 0; s->options.commit_later && i < mq_shard_count(s);
+	     i++)
 		pending |= mq_shard_has_pending(mq_shard_at(s, i));
 	s->discover_us = MQ_NEVER;
 	if (pending && mq_shards_await(s, mq_shard_has_pending, -1, &e) == -1)
@@ -262,27 +263,27 @@ mq_cluster_consumer_open(struct mq *mq,
 		mq_cluster_consumer_close((struct mq_consumer *)(void *)s);
 		return -1;
 	}
-	if (options->defers && mq_options_commit(options))
+	if (options->commit_later && mq_options_commit(options))
 		cluster->postponing_consumer = s;
 	*opened = (struct mq_consumer *)(void *)s;
 	return 0;
 }
 
-enum mq_supply
-mq_cluster_consumer_supply(const struct mq_consumer *consumer)
+enum mq_fetch_state
+mq_cluster_consumer_fetch_state(const struct mq_consumer *consumer)
 {
 	const struct mq_cluster_consumer *const s =
 	    mq_cluster_consumer_of(consumer);
-	enum mq_supply supply = mq_shards_are_following(s) ? MQ_CAUGHT_UP :
-							     MQ_FINISHED;
+	enum mq_fetch_state supply = mq_shards_are_following(s) ? MQ_CAUGHT_UP :
+								  MQ_FINISHED;
 
 	for (size_t i = 0; i < mq_shard_count(s); i++) {
 		const struct mq_shard *const shard = mq_shard_at(s, i);
 
 		if (shard->finished)
 			continue;
-		if (s->options.way != MQ_BY_QUEUE && mq_shard_is_up(shard) &&
-		    shard->consumer->supply == MQ_MORE)
+		if (s->options.sharing != MQ_BY_QUEUE &&
+		    mq_shard_is_up(shard) && shard->consumer->supply == MQ_MORE)
 			return MQ_MORE;
 		supply = MQ_CAUGHT_UP;
 	}

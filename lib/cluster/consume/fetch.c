@@ -53,9 +53,9 @@ expect_batch(struct mq_shard *shard, struct shard_scan *o, struct mq_error *e)
 		late_us = MQ_LATE_US +
 		    (mq_wire_unread(&r->wire).size > 0 ? heard_us : since_us);
 	if (shard->owner->polled_us >= silent_us)
-		return mq_remote_silent(r, e);
+		return mq_remote_fail_silent(r, e);
 	if (shard->owner->polled_us >= late_us)
-		return mq_remote_late(r, e);
+		return mq_remote_fail_late(r, e);
 	o->due_us = mq_sooner(o->due_us, mq_sooner(silent_us, late_us));
 	return 0;
 }
@@ -66,7 +66,7 @@ scan_shard(struct mq_shard *shard, struct shard_scan *o, struct mq_error *e)
 	struct mq_remote_consumer *const c = shard->consumer;
 	int64_t time_us = 0;
 
-	switch (mq_remote_prospect(c, e)) {
+	switch (mq_remote_peek(c, e)) {
 	case MQ_BATCH_HERE:
 		if (mq_shard_count(shard->owner) > 1)
 			time_us = mq_arrival_time(mq_remote_arrival(c, 0));
@@ -134,7 +134,7 @@ arm_others(struct mq_cluster_consumer *s, struct shard_scan *o,
 		if (shard->consumer->asked_us < o->start_us - FRESH_US) {
 			shard->consumer->answered = false;
 			o->again = true;
-		} else if (mq_remote_arm(shard->consumer, e) == -1) {
+		} else if (mq_remote_start_wait(shard->consumer, e) == -1) {
 			if (mq_shard_fail(shard, e) == -1)
 				return -1;
 			o->again = true;
@@ -265,7 +265,7 @@ has_news(const struct mq_shard *shard)
 {
 	const struct mq_remote_consumer *const c = shard->consumer;
 
-	if (c->options.way != MQ_BY_QUEUE)
+	if (c->options.sharing != MQ_BY_QUEUE)
 		return !c->asking;
 	return mq_remote_arrival(c, 0) != NULL || c->failure.status != 0 ||
 	    (c->answered && c->supply != MQ_CAUGHT_UP) ||
@@ -288,7 +288,7 @@ arm_all(struct mq_cluster_consumer *s, bool slept, struct mq_error *e)
 		 * can show that it is alive. */
 		if (has_news(shard) || (slept && shard->consumer->answered))
 			return 1;
-		if (mq_remote_arm(shard->consumer, e) == -1 &&
+		if (mq_remote_start_wait(shard->consumer, e) == -1 &&
 		    mq_shard_fail(shard, e) == -1)
 			return -1;
 	}

@@ -21,7 +21,7 @@ lease_from(struct mq_shard *shard, size_t max_new, size_t max_again,
 
 	mq_shard_begin_call(shard);
 	count = mq_shard_end_call(shard,
-	    mq_take_jobs(mq_shard_inner(shard), max_new, max_again, jobs, e),
+	    mq_lease_jobs(mq_shard_inner(shard), max_new, max_again, jobs, e),
 	    e);
 	if (count == -1 || !mq_shard_is_up(shard))
 		return count;
@@ -30,7 +30,7 @@ lease_from(struct mq_shard *shard, size_t max_new, size_t max_again,
 	[i].lease.store = mark_of(&c->handle.remote->store_id);
 	shard->finished = count == 0 && c->supply == MQ_FINISHED;
 	if (count == 0 && c->supply == MQ_CAUGHT_UP &&
-	    mq_remote_arm(c, e) == -1)
+	    mq_remote_start_wait(c, e) == -1)
 		return mq_shard_fail(shard, e);
 	return count;
 }
@@ -94,7 +94,7 @@ lease_jobs(struct mq_cluster_consumer *s, size_t max_new, size_t max_again,
 }
 
 int
-mq_cluster_take_jobs(struct mq_consumer *consumer, size_t max_new,
+mq_cluster_lease_jobs(struct mq_consumer *consumer, size_t max_new,
     size_t max_again, const struct mq_job **jobs, struct mq_error *e)
 {
 	struct mq_cluster_consumer *const s = mq_cluster_consumer_of(consumer);
@@ -111,7 +111,7 @@ mq_cluster_take_jobs(struct mq_consumer *consumer, size_t max_new,
 }
 
 uint64_t
-mq_cluster_consumer_buried(const struct mq_consumer *consumer)
+mq_cluster_consumer_dead_lettered(const struct mq_consumer *consumer)
 {
 	const struct mq_cluster_consumer *const s =
 	    mq_cluster_consumer_of(consumer);
@@ -119,7 +119,7 @@ mq_cluster_consumer_buried(const struct mq_consumer *consumer)
 
 	for (size_t i = 0; i < mq_shard_count(s); i++)
 		if (mq_shard_at(s, i)->consumer != NULL)
-			count += mq_shard_at(s, i)->consumer->buried;
+			count += mq_shard_at(s, i)->consumer->dead_lettered;
 	return count;
 }
 
@@ -141,7 +141,8 @@ ack_fail_fast(struct mq_shard *shard, struct mq_outcome *outcomes, size_t count,
 {
 	mq_shard_begin_call(shard);
 	return mq_shard_end_call(shard,
-	    mq_settle(shard->broker_group->mq, outcomes, count, flush, e), e);
+	    mq_acknowledge(shard->broker_group->mq, outcomes, count, flush, e),
+	    e);
 }
 
 int
@@ -178,8 +179,8 @@ postpone_ack(struct mq_shard *shard, struct mq_outcome *outcome,
 
 	outcome->result = kept.verdict == MQ_DEAD ||
 		(kept.verdict == MQ_RETRY && kept.lease.last) ?
-	    MQ_BURIED :
-	    MQ_SETTLED;
+	    MQ_DEAD_LETTERED :
+	    MQ_APPLIED;
 	if (kept.verdict == MQ_EXTEND)
 		return 0;
 	kept.lease.group = shard->options.group;
@@ -218,7 +219,8 @@ ack_at(struct mq_cluster *cluster, struct mq_broker_group *broker_group,
 
 	if (shard == NULL) {
 		if (mq_broker_group_connect(cluster, broker_group, e) == 0 &&
-		    mq_settle(broker_group->mq, outcomes, count, flush, e) == 0)
+		    mq_acknowledge(broker_group->mq, outcomes, count, flush,
+			e) == 0)
 			return 0;
 		(void)mq_broker_group_is_down(broker_group, e);
 		return -1;
@@ -304,7 +306,7 @@ by_store(const void *left, const void *right)
 /* A failure on one broker group does not keep the outcomes for the others from
  * being stored. */
 int
-mq_cluster_settle(struct mq *mq, struct mq_outcome *outcomes, size_t count,
+mq_cluster_acknowledge(struct mq *mq, struct mq_outcome *outcomes, size_t count,
     enum mq_flush flush, struct mq_error *e)
 {
 	struct mq_outcome **const order = calloc(count + 1,

@@ -56,7 +56,8 @@ fetch_references(struct replica_consumer *s, struct mq_error *e)
 }
 
 static size_t
-list_upcoming(void *arg, struct mq_reference references[MQ_REFERENCES_MAX])
+list_upcoming(void *arg,
+    struct mq_frame_reference references[MQ_REFERENCES_MAX])
 {
 	const struct replica_consumer *const s = arg;
 	size_t count = 0;
@@ -97,12 +98,13 @@ next(struct mq_consumer *consumer, struct mq_message *message,
 	    message, e);
 }
 
-static enum mq_supply
+static enum mq_fetch_state
 get_supply(const struct mq_consumer *consumer)
 {
 	const struct replica_consumer *const s = consumer_of(consumer);
 
-	return s->next < s->count ? MQ_MORE : mq_consumer_supply(s->member);
+	return s->next < s->count ? MQ_MORE :
+				    mq_consumer_fetch_state(s->member);
 }
 
 static int
@@ -144,7 +146,7 @@ close_consumer(struct mq_consumer *consumer)
 
 static const struct mq_driver driver = { .fetch = fetch_batch,
 	.next = next,
-	.consumer_supply = get_supply,
+	.consumer_fetch_state = get_supply,
 	.wait = wait_for_batch,
 	.done = mark_done,
 	.commit = commit_cursors,
@@ -230,7 +232,7 @@ mq_consumer_open_anywhere(struct mq **mq, const struct mq_options *options,
 	s->driver = &driver;
 	s->replica_fetch.replica = *mq;
 	s->options = *wanted;
-	s->options.by_reference = wanted->way == MQ_BY_QUEUE;
+	s->options.by_reference = wanted->sharing == MQ_BY_QUEUE;
 	s->replica_fetch.options = &s->options;
 	s->replica_fetch.observer = options->observer;
 	s->round_bytes = FIRST_BYTES;

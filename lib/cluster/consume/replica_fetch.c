@@ -54,7 +54,7 @@ static int
 read_frames(struct mq_replica_fetch *r, mq_upcoming_fn *list, void *arg,
     struct mq_error *e)
 {
-	struct mq_reference references[MQ_REFERENCES_MAX];
+	struct mq_frame_reference references[MQ_REFERENCES_MAX];
 	const size_t count = list(arg, references);
 	int found = 0;
 
@@ -82,8 +82,9 @@ parse_frame(struct mq_replica_fetch *r, const struct mq_batch *batch,
 	d.bad = mq_frame_decode(&frame, d.rest, batch->frame.position) !=
 		NULL ||
 	    frame.epoch_mark != batch->frame.epoch_mark;
-	(void)mq_take(&d, mq_frame_head_size(&frame));
-	frame.body = mq_take(&d, frame.size - mq_frame_head_size(&frame));
+	(void)mq_decode_bytes(&d, mq_frame_head_size(&frame));
+	frame.body = mq_decode_bytes(&d,
+	    frame.size - mq_frame_head_size(&frame));
 	r->unread = d.rest;
 	if (!d.bad && mq_checksum(0, frame.body) == frame.body_checksum) {
 		if (mq_unpack_start(&r->unpacker, &frame, &r->store_id, e) ==

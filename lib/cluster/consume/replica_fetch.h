@@ -25,7 +25,7 @@ struct mq_replica_fetch {
 /* Callback that lists the frames of the batch being opened and of some that
  * follow it, so that they can be read together.  Returns how many. */
 typedef size_t mq_upcoming_fn(void *arg,
-    struct mq_reference[MQ_REFERENCES_MAX]);
+    struct mq_frame_reference[MQ_REFERENCES_MAX]);
 
 /* Read the batch's frame and prepare to return its messages.  Every batch that
  * the callback has listed must be opened, in order. */

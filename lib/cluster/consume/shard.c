@@ -73,8 +73,8 @@ int
 mq_shard_fail(struct mq_shard *shard, struct mq_error *e)
 {
 	if (e->code == MQ_NOT_PRIMARY)
-		mq_remote_hang_up(mq_shard_remote(shard), NULL);
-	if (e->code != MQ_LINK_LOST && e->code != MQ_NOT_PRIMARY &&
+		mq_remote_disconnect(mq_shard_remote(shard), NULL);
+	if (e->code != MQ_CONNECTION_LOST && e->code != MQ_NOT_PRIMARY &&
 	    e->code != MQ_LATE) {
 		if (mq_shard_count(shard->owner) > 1)
 			mq_error_prefix(e, "broker group %s",
@@ -93,7 +93,7 @@ mq_shard_fail(struct mq_shard *shard, struct mq_error *e)
 void
 mq_shard_begin_call(struct mq_shard *shard)
 {
-	mq_shard_remote(shard)->hurry_us = shard->owner->options.follow &&
+	mq_shard_remote(shard)->fail_fast_us = shard->owner->options.follow &&
 		mq_shard_count(shard->owner) > 1 ?
 	    mq_clock_steady_us() + shard->reply_timeout_us :
 	    MQ_NEVER;
@@ -105,11 +105,11 @@ mq_shard_end_call(struct mq_shard *shard, int rc, struct mq_error *e)
 	struct mq_remote *const r = mq_shard_remote(shard);
 
 	if (rc != -1 && shard->reply_timeout_us > MQ_LATE_US &&
-	    r->hurry_us - shard->reply_timeout_us + MQ_LATE_US >
+	    r->fail_fast_us - shard->reply_timeout_us + MQ_LATE_US >
 		mq_clock_steady_us())
 		shard->reply_timeout_us -=
 		    (shard->reply_timeout_us - MQ_LATE_US) / 8 + 1;
-	r->hurry_us = 0;
+	r->fail_fast_us = 0;
 	return rc == -1 ? mq_shard_fail(shard, e) : rc;
 }
 
@@ -171,14 +171,14 @@ mq_shard_receive(struct mq_shard *shard, struct mq_error *e)
 	const bool overdue = shard->owner->now_us >= silence_due(shard);
 
 	if (shard->consumer->handle.connection != r->connection) {
-		mq_error_set(e, EX_UNAVAILABLE, MQ_LINK_LOST,
+		mq_error_set(e, EX_UNAVAILABLE, MQ_CONNECTION_LOST,
 		    "%s: the connection was lost", r->options.store);
 		return mq_shard_fail(shard, e);
 	}
 	shard->has_input |= overdue;
 	if (read_input(shard, e) == -1 ||
 	    (overdue && mq_clock_steady_us() >= silence_due(shard) &&
-		mq_remote_silent(r, e) == -1))
+		mq_remote_fail_silent(r, e) == -1))
 		return mq_shard_fail(shard, e);
 	return 0;
 }
@@ -194,7 +194,7 @@ read_late_replies(struct mq_shard *shard, struct mq_error *e)
 	if (read_input(shard, e) == -1 ||
 	    (r->awaited.size > 0 &&
 		mq_clock_steady_us() >= shard->heard_us + r->patience_us &&
-		mq_remote_silent(r, e) == -1))
+		mq_remote_fail_silent(r, e) == -1))
 		return mq_shard_fail(shard, e);
 	return r->awaited.size == 0;
 }

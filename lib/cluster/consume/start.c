@@ -106,13 +106,13 @@ assign_topics(struct mq_cluster_consumer *s, struct mq_error *e)
 static int
 has_cursor(const struct mq_shard *shard, struct mq_error *e)
 {
-	const struct mq_survey_options options = { shard->options.topics,
+	const struct mq_stats_options options = { shard->options.topics,
 		shard->options.topic_count, true,
 		.group = shard->options.group };
-	struct mq_survey stats = { 0 };
-	const int rc = mq_survey(shard->broker_group->mq, &options, &stats, e);
+	struct mq_stats stats = { 0 };
+	const int rc = mq_stats(shard->broker_group->mq, &options, &stats, e);
 
-	mq_survey_free(&stats);
+	mq_stats_free(&stats);
 	if (rc == -1)
 		return e->status == EX_NOINPUT ? 0 : -1;
 	return 1;
@@ -169,7 +169,7 @@ probe_last(struct mq_shard *shard, struct mq_buf *batches, struct mq_error *e)
 	options.group = NULL;
 	options.bookmarks = NULL;
 	options.missed = NULL;
-	options.way = MQ_BY_QUEUE;
+	options.sharing = MQ_BY_QUEUE;
 	options.peek = options.drain = false;
 	options.cancel_fd = -1;
 	if (mq_consumer_open(shard->broker_group->mq, &options, &probe, e) ==

@@ -76,7 +76,7 @@ static bool
 is_stale(const struct mq_router *p, const struct mq_producer_shard *shard)
 {
 	return shard->sender != NULL && shard->sender->returns &&
-	    (mq_sender_is_returning(shard->sender) ||
+	    (mq_remote_producer_is_returning(shard->sender) ||
 		shard->sender->status.placement > p->version);
 }
 
@@ -94,9 +94,10 @@ static const struct mq_error *
 refusal_of(const struct mq_producer_shards *shards)
 {
 	for (uint32_t i = 0; i < shards->count; i++) {
-		const struct mq_sender *const sender = shards->all[i].sender;
+		const struct mq_remote_producer *const sender =
+		    shards->all[i].sender;
 
-		if (sender != NULL && mq_sender_is_returning(sender))
+		if (sender != NULL && mq_remote_producer_is_returning(sender))
 			return &sender->refused;
 	}
 	return NULL;
@@ -158,7 +159,7 @@ replay_one(struct mq_router *p, struct mq_producer_shard *from,
 	struct mq_message message;
 	struct mq_producer_shard *shard;
 
-	if (mq_sender_take_back(from->sender, &message, e) == -1)
+	if (mq_remote_producer_next_returned(from->sender, &message, e) == -1)
 		return -1;
 	while ((shard = mq_router_choose(p, &message, e)) == NULL)
 		if (e->code != MQ_MISPLACED || !mq_router_pause(p))
@@ -339,10 +340,10 @@ put_lines(struct mq_router *p, struct mq_bytes text, uint8_t delimiter,
 
 	if (shard == NULL)
 		return -1;
-	count = mq_sender_count(shard->sender);
+	count = mq_remote_producer_count(shard->sender);
 	rc = mq_produce_lines(mq_producer_shard_inner(shard), text, delimiter,
 	    shared, e);
-	count = rc == 0 ? mq_sender_count(shard->sender) - count :
+	count = rc == 0 ? mq_remote_producer_count(shard->sender) - count :
 			  mq_lines_count(text, delimiter);
 	mq_producer_shards_add_run(p->shards, shard, count);
 	p->totals.status.pending += count;

@@ -149,9 +149,9 @@ mq_producer_shards_carry(struct mq_producer_shards *to,
 static uint64_t
 possibly_stored(const struct mq_producer_shard *shard)
 {
-	const struct mq_sender *const sender = shard->sender;
+	const struct mq_remote_producer *const sender = shard->sender;
 
-	if (sender == NULL || mq_sender_is_returning(sender))
+	if (sender == NULL || mq_remote_producer_is_returning(sender))
 		return shard->waiting;
 	return shard->waiting + sender->status.uncertain +
 	    (sender->options.atomic ? 0 : sender->status.pending);
@@ -204,7 +204,8 @@ mq_producer_shards_push(struct mq_producer_shards *shards, struct mq_error *e)
 {
 	for (struct mq_producer_shard *shard = shards->all;
 	     shard < shards->all + shards->count; shard++)
-		if (is_working(shard) && mq_sender_push(shard->sender, e) == -1)
+		if (is_working(shard) &&
+		    mq_remote_producer_push(shard->sender, e) == -1)
 			return mq_producer_shard_fail(shard, e);
 	return 0;
 }

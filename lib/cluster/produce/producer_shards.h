@@ -10,8 +10,9 @@
 
 struct mq_producer_shard {
 	struct mq_broker_group *broker_group;
-	struct mq_sender *sender; /* the remote producer; NULL until used */
-	bool takes_keyless;	  /* it has a queue that is open */
+	struct mq_remote_producer
+	    *sender;	    /* the remote producer; NULL until used */
+	bool takes_keyless; /* it has a queue that is open */
 	bool failed;
 	int64_t retry_us; /* when a shard that was down may be tried again */
 

@@ -52,8 +52,8 @@ mq_router_pin(struct mq_router *p, struct mq_error *e)
 	    mq_txn_holders(p->cluster, p->options.transaction, &broker_groups,
 		e) == -1)
 		rc = e->code == EHOSTDOWN ? 0 : -1;
-	if (p->options.atomic && p->options.beside != NULL)
-		rc = mq_placement_holders(p->cluster, p->options.beside,
+	if (p->options.atomic && p->options.input_topic != NULL)
+		rc = mq_placement_holders(p->cluster, p->options.input_topic,
 		    &broker_groups, e);
 	if (rc == 0 && mq_broker_groups_count(&broker_groups) > 1)
 		rc = mq_router_refuse_two_logs(p,
@@ -74,11 +74,12 @@ queues_of(const struct mq_router *p)
 static bool
 has_open_queue(const struct mq_router *p, const char *broker)
 {
-	const struct mq_stake share = mq_stake_of(&p->where.settings.placement,
-	    broker, queues_of(p));
+	const struct mq_placement_share share =
+	    mq_placement_share_of(&p->where.settings.placement, broker,
+		queues_of(p));
 
 	for (uint32_t q = share.index; q < queues_of(p); q += share.count)
-		if (mq_stake_is_open(&share, q))
+		if (mq_placement_share_is_open(&share, q))
 			return true;
 	return false;
 }
@@ -112,8 +113,8 @@ map_plain(struct mq_router *p, struct mq_error *e)
 
 	if (home == NULL)
 		home = mq_topic_choose_home(p->cluster,
-		    p->options.beside != NULL ? p->options.beside :
-						p->options.topic,
+		    p->options.input_topic != NULL ? p->options.input_topic :
+						     p->options.topic,
 		    e);
 	if (home == NULL ||
 	    (shards = mq_producer_shards_new(p->cluster, home->broker, 1, e)) ==
@@ -140,7 +141,7 @@ find_placement(struct mq_router *p, bool refused, struct mq_error *e)
 		return mq_topic_copies_need_none(topic, &p->where, e) == -1;
 	if (!refused || !p->keyed || placement->next_queues == 0)
 		return 0;
-	mq_placement_say_moving(placement, topic, e);
+	mq_placement_moving_error(placement, topic, e);
 	return 1;
 }
 
@@ -169,8 +170,8 @@ mq_router_need_open(const struct mq_router *p,
 	for (uint32_t i = 0; i < shards->count; i++)
 		if (shards->all[i].takes_keyless)
 			return 0;
-	mq_placement_say_moving(&p->where.settings.placement, p->options.topic,
-	    e);
+	mq_placement_moving_error(&p->where.settings.placement,
+	    p->options.topic, e);
 	e->code = MQ_MISPLACED;
 	return -1;
 }
@@ -217,7 +218,7 @@ open_shard(struct mq_router *p, struct mq_producer_shard *shard,
 		(void)mq_broker_group_is_down(shard->broker_group, e);
 		return NULL;
 	}
-	shard->sender = mq_sender_of(producer);
+	shard->sender = mq_remote_producer_of(producer);
 	shard->sender->returns = !mq_router_is_pinned(p);
 	if (mq_router_is_pinned(p))
 		p->pin = shard->broker_group;

@@ -32,10 +32,10 @@
 #define BACKOFF_MAX_US (4 * MQ_SECOND)
 
 struct route_finder {
-	struct mq_guide finder;
+	struct mq_primary_finder finder;
 	struct mq_routes *routes;
 	char broker[MQ_NAME_MAX + 1];
-	struct mq_lead lead; /* the node tried last */
+	struct mq_primary_candidate lead; /* the node tried last */
 	bool connected, fail_fast;
 	int64_t tried_us;
 	int64_t round_us; /* time spent in this round of the nodes */
@@ -47,7 +47,7 @@ struct route_finder {
 };
 
 static struct route_finder *
-finder_of(struct mq_guide *finder)
+finder_of(struct mq_primary_finder *finder)
 {
 	return (struct route_finder *)(void *)finder;
 }
@@ -63,11 +63,11 @@ state_of(const struct route_finder *f)
 	return state;
 }
 
-static struct mq_dossier *
+static struct mq_route_entry *
 route_entry_of(const struct route_finder *f)
 {
-	struct mq_dossier *const entry = mq_atlas_find(&f->routes->known,
-	    f->broker);
+	struct mq_route_entry *const entry =
+	    mq_route_table_find(&f->routes->known, f->broker);
 
 	return entry != NULL && mq_node_count(&entry->route) > 0 ? entry : NULL;
 }
@@ -89,13 +89,13 @@ hello_timeout(const struct route_finder *f, const struct mq_route *route)
 
 /* Choose the node to try next, taking the broker group's nodes in turn. */
 static int
-next_node(struct mq_guide *finder, bool fail_fast, struct mq_lead *lead,
-    struct mq_error *e)
+next_node(struct mq_primary_finder *finder, bool fail_fast,
+    struct mq_primary_candidate *lead, struct mq_error *e)
 {
 	struct route_finder *const f = finder_of(finder);
 	struct mq_routes *const r = f->routes;
 	struct mq_connect_state *const state = state_of(f);
-	const struct mq_dossier *entry;
+	const struct mq_route_entry *entry;
 	size_t index;
 
 	if (f->connected || state->turn > 0 || route_entry_of(f) == NULL)
@@ -117,9 +117,10 @@ next_node(struct mq_guide *finder, bool fail_fast, struct mq_lead *lead,
 	index = state->turn++ % mq_node_count(&entry->route);
 	f->first_in_order = index == 0;
 	f->last_in_order = index + 1 == mq_node_count(&entry->route);
-	f->lead = (struct mq_lead){ .store_id = entry->route.store_id,
-		.term = entry->term,
-		.patience_us = hello_timeout(f, &entry->route) };
+	f->lead =
+	    (struct mq_primary_candidate){ .store_id = entry->route.store_id,
+		    .term = entry->term,
+		    .patience_us = hello_timeout(f, &entry->route) };
 	memcpy(f->lead.address, mq_node_at(&entry->route, index)->address,
 	    sizeof(f->lead.address));
 	*lead = f->lead;
@@ -131,7 +132,7 @@ next_node(struct mq_guide *finder, bool fail_fast, struct mq_lead *lead,
 static void
 record_primary(struct route_finder *f)
 {
-	struct mq_dossier *const entry = route_entry_of(f);
+	struct mq_route_entry *const entry = route_entry_of(f);
 	struct mq_node *node;
 
 	if (entry == NULL || entry->term > f->lead.term ||
@@ -154,7 +155,7 @@ record_primary(struct route_finder *f)
  * tried at once.  After a slow failure the round stops if the name servers are
  * answering, since they will report a better node. */
 static bool
-record_attempt(struct mq_guide *finder, const struct mq_error *failure,
+record_attempt(struct mq_primary_finder *finder, const struct mq_error *failure,
     uint64_t term)
 {
 	struct route_finder *const f = finder_of(finder);
@@ -192,10 +193,11 @@ record_attempt(struct mq_guide *finder, const struct mq_error *failure,
  * know less than the connected node does, but then their term is older too, so
  * stale routes never end a good connection. */
 static int
-check_primary(struct mq_guide *finder, int64_t *again_us, struct mq_error *e)
+check_primary(struct mq_primary_finder *finder, int64_t *again_us,
+    struct mq_error *e)
 {
 	const struct route_finder *const f = finder_of(finder);
-	const struct mq_dossier *entry = route_entry_of(f);
+	const struct mq_route_entry *entry = route_entry_of(f);
 	const struct mq_node *leader;
 
 	*again_us = mq_routes_poll(f->routes, WATCH_US,
@@ -215,15 +217,15 @@ check_primary(struct mq_guide *finder, int64_t *again_us, struct mq_error *e)
 
 /* Add what the routes say about the broker group to the final error. */
 static void
-explain_failure(struct mq_guide *finder, struct mq_error *e)
+explain_failure(struct mq_primary_finder *finder, struct mq_error *e)
 {
 	const struct route_finder *const f = finder_of(finder);
-	const struct mq_dossier *const entry = route_entry_of(f);
+	const struct mq_route_entry *const entry = route_entry_of(f);
 
 	if (f->failure.status != 0)
 		*e = f->failure;
 	e->status = EX_TEMPFAIL;
-	e->code = MQ_LINK_LOST;
+	e->code = MQ_CONNECTION_LOST;
 	if (entry != NULL && mq_route_is_live(&entry->route))
 		mq_error_prefix(e,
 		    "broker group %s has no primary that answers", f->broker);
@@ -244,7 +246,7 @@ explain_failure(struct mq_guide *finder, struct mq_error *e)
 }
 
 static void
-close_finder(struct mq_guide *finder)
+close_finder(struct mq_primary_finder *finder)
 {
 	free(finder_of(finder));
 }
@@ -276,7 +278,7 @@ open_primary(struct mq_routes *r, const char *broker,
     struct mq **opened, struct mq_error *e)
 {
 	const struct mq_options options = { r->servers.cluster, false,
-		given->timeout_us, given->observer, .patient = true };
+		given->timeout_us, given->observer, .retry_open = true };
 	struct mq_remote *remote;
 	struct mq_error ignored;
 	struct route_finder *f;

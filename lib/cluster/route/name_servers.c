@@ -112,7 +112,7 @@ mq_name_servers_parse(struct mq_name_servers *s, const char *list,
 }
 
 void
-mq_names_connection_close(struct mq_name_link *link)
+mq_names_connection_close(struct mq_names_connection *link)
 {
 	struct mq_error ignored;
 
@@ -123,12 +123,12 @@ mq_names_connection_close(struct mq_name_link *link)
 }
 
 bool
-mq_name_link_is_up(struct mq_name_link *link)
+mq_names_connection_is_up(struct mq_names_connection *link)
 {
 	struct mq_error ignored;
 
 	return link->remote != NULL &&
-	    mq_remote_catch_up(link->remote, &ignored) == 0;
+	    mq_remote_poll_all(link->remote, &ignored) == 0;
 }
 
 /* How long to wait for a reply.  A name server answers from memory, so a longer
@@ -139,7 +139,7 @@ mq_name_link_is_up(struct mq_name_link *link)
 /* Connect, and check that the peer is a name server.  A name server has no
  * store, so the store id in its hello is all zeros. */
 static int
-connect_link(struct mq_name_link *link, struct mq_error *e)
+connect_link(struct mq_names_connection *link, struct mq_error *e)
 {
 	static const struct mq_id none;
 	const struct mq_options options = { link->url,
@@ -163,14 +163,14 @@ connect_link(struct mq_name_link *link, struct mq_error *e)
 }
 
 int
-mq_name_link_call(struct mq_name_link *link, enum mq_packet_type type,
-    const struct mq_buf *fields, struct mq_error *e)
+mq_names_connection_call(struct mq_names_connection *link,
+    enum mq_packet_type type, const struct mq_buf *fields, struct mq_error *e)
 {
-	int rc = mq_name_link_is_up(link) ? 0 : connect_link(link, e);
+	int rc = mq_names_connection_is_up(link) ? 0 : connect_link(link, e);
 
 	if (rc == 0)
 		rc = mq_remote_call(link->remote,
-		    &(struct mq_ask){ type, .fields = fields }, e);
+		    &(struct mq_remote_request){ type, .fields = fields }, e);
 	if (rc == -1 && strstr(e->what, link->url) == NULL)
 		mq_error_prefix(e, "%s", link->url);
 	return rc;

@@ -27,7 +27,7 @@ bool mq_is_local_url(const char *url);
 
 /* A connection to one name server.  The caller sets url, cluster and
  * timeout_us, and zeroes the rest. */
-struct mq_name_link {
+struct mq_names_connection {
 	const char *url, *cluster;
 	int64_t timeout_us;
 	struct mq_remote *remote;
@@ -36,13 +36,13 @@ struct mq_name_link {
 /* Send a request, connecting first if necessary, and return the value of the
  * reply.  The reply's fields are left in link->remote->in.  An error message
  * includes the server's URL. */
-int mq_name_link_call(struct mq_name_link *link, enum mq_packet_type type,
-    const struct mq_buf *fields, struct mq_error *e);
+int mq_names_connection_call(struct mq_names_connection *link,
+    enum mq_packet_type type, const struct mq_buf *fields, struct mq_error *e);
 
 /* Is the connection still open, as far as can be told without a request? */
-bool mq_name_link_is_up(struct mq_name_link *link);
+bool mq_names_connection_is_up(struct mq_names_connection *link);
 
 /* Disconnect.  A later call connects again. */
-void mq_names_connection_close(struct mq_name_link *link);
+void mq_names_connection_close(struct mq_names_connection *link);
 
 #endif

@@ -11,7 +11,7 @@
 
 struct server_thread {
 	struct mq_names_client *names_client;
-	struct mq_name_link link; /* used only by this server's thread */
+	struct mq_names_connection link; /* used only by this server's thread */
 	bool started, asked, answered;
 	struct mq_names_question question;
 	struct mq_names_answer answer;
@@ -30,30 +30,31 @@ struct mq_names_client {
 void
 mq_names_answer_free(struct mq_names_answer *answer)
 {
-	mq_atlas_free(&answer->table);
+	mq_route_table_free(&answer->table);
 	mq_buf_free(&answer->holders);
 }
 
 static int
-ask_routes(struct mq_name_link *link, uint64_t digest, struct mq_buf *fields,
-    struct mq_names_answer *answer, struct mq_error *e)
+ask_routes(struct mq_names_connection *link, uint64_t digest,
+    struct mq_buf *fields, struct mq_names_answer *answer, struct mq_error *e)
 {
 	struct mq_codec out = mq_encoder(fields), *in;
 
 	(void)mq_code_u64(&out, digest);
-	if (mq_name_link_call(link, MQ_ROUTES, fields, e) == -1)
+	if (mq_names_connection_call(link, MQ_ROUTES, fields, e) == -1)
 		return -1;
 	in = &link->remote->in;
 	answer->digest = mq_code_u64(in, 0);
 	answer->unchanged = digest != 0 && answer->digest == digest;
 	if (!answer->unchanged)
-		mq_code_atlas(in, &answer->table, mq_is_local_url(link->url));
+		mq_code_route_table(in, &answer->table,
+		    mq_is_local_url(link->url));
 	return mq_remote_verify(link->remote, in, e);
 }
 
 static int
-ask_holders(struct mq_name_link *link, const char *topic, struct mq_buf *fields,
-    struct mq_names_answer *answer, struct mq_error *e)
+ask_holders(struct mq_names_connection *link, const char *topic,
+    struct mq_buf *fields, struct mq_names_answer *answer, struct mq_error *e)
 {
 	struct mq_codec out = mq_encoder(fields), *in;
 
@@ -61,11 +62,12 @@ ask_holders(struct mq_name_link *link, const char *topic, struct mq_buf *fields,
 	 * process that has just said which broker groups it knows. */
 	(void)mq_code_name(&out, topic);
 	if (mq_remote_call(link->remote,
-		&(struct mq_ask){ MQ_HOLDERS, .fields = fields }, e) == -1)
+		&(struct mq_remote_request){ MQ_HOLDERS, .fields = fields },
+		e) == -1)
 		return -1;
 	in = &link->remote->in;
 	for (size_t i = 0; mq_code_more(in); i++) {
-		struct mq_holder holder = { .topics = 0 };
+		struct mq_topic_holder holder = { .topics = 0 };
 
 		mq_code_holder(in, &holder);
 		in->in.bad |= i == MQ_BROKERS_MAX;
@@ -78,7 +80,7 @@ ask_holders(struct mq_name_link *link, const char *topic, struct mq_buf *fields,
 
 /* Send a question to one name server and wait for its answer. */
 static void
-ask_and_wait(struct mq_name_link *link,
+ask_and_wait(struct mq_names_connection *link,
     const struct mq_names_question *question, struct mq_names_answer *answer)
 {
 	struct mq_buf fields = { 0 };
@@ -185,8 +187,9 @@ mq_names_client_open(struct mq_names_client **opened,
 	q->servers = *servers;
 	for (size_t i = 0; i < servers->count; i++) {
 		q->threads[i].names_client = q;
-		q->threads[i].link = (struct mq_name_link){ q->servers.urls[i],
-			q->servers.cluster, .timeout_us = timeout_us };
+		q->threads[i].link =
+		    (struct mq_names_connection){ q->servers.urls[i],
+			    q->servers.cluster, .timeout_us = timeout_us };
 	}
 	*opened = q;
 	return 0;

@@ -31,8 +31,8 @@ struct mq_names_answer {
 	/* The digest matched, so the route table was not sent. */
 	bool unchanged;
 
-	struct mq_atlas table;
-	struct mq_buf holders; /* struct mq_holder */
+	struct mq_route_table table;
+	struct mq_buf holders; /* struct mq_topic_holder */
 };
 
 void mq_names_answer_free(struct mq_names_answer *answer);

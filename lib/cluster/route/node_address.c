@@ -68,6 +68,6 @@ mq_node_name(const char *url, char name[MQ_NAME_MAX + 1])
 
 	(void)snprintf(name, MQ_NAME_MAX + 1, "%.*s",
 	    (int)(strlen(rest) - (url[strlen(url) - 1] == '/')), rest);
-	mq_name_make(name);
+	mq_name_sanitize(name);
 	return name;
 }

@@ -37,7 +37,7 @@ find_path(const struct mq_routes *r, char path[PATH_MAX], const char *suffix)
 }
 
 static void
-code_client_fields(struct mq_codec *c, struct mq_dossier *entry)
+code_client_fields(struct mq_codec *c, struct mq_route_entry *entry)
 {
 	struct mq_bytes matched;
 
@@ -62,9 +62,9 @@ code_cache(struct mq_codec *c, struct mq_routes *r)
 			 servers->cluster) != 0;
 	r->preferred = (size_t)mq_code_up_to(c, r->preferred,
 	    servers->count - 1);
-	mq_code_atlas(c, &r->known, local);
-	for (size_t i = 0; i < mq_atlas_count(&r->known); i++)
-		code_client_fields(c, mq_atlas_at(&r->known, i));
+	mq_code_route_table(c, &r->known, local);
+	for (size_t i = 0; i < mq_route_table_count(&r->known); i++)
+		code_client_fields(c, mq_route_table_at(&r->known, i));
 }
 
 /* Read and verify the file.  It must belong to us and not be writable by
@@ -106,7 +106,7 @@ mq_route_cache_load(struct mq_routes *r)
 		code_cache(&in, r);
 		if (in.in.bad ||
 		    mq_route_table_check(&r->known, &ignored) == -1)
-			mq_atlas_free(&r->known);
+			mq_route_table_free(&r->known);
 	}
 	mq_close_fd(&fd);
 	mq_buf_free(&bytes);

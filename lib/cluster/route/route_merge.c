@@ -15,25 +15,26 @@
 #define CONFIRM_US (3600 * MQ_SECOND)
 
 static bool
-has_store_of(const struct mq_dossier *a, const struct mq_dossier *b)
+has_store_of(const struct mq_route_entry *a, const struct mq_route_entry *b)
 {
 	return a != NULL &&
 	    mq_same_store(&a->route.store_id, &b->route.store_id);
 }
 
 bool
-mq_route_table_is_foreign(const struct mq_atlas *known,
-    const struct mq_atlas *answer)
+mq_route_table_is_foreign(const struct mq_route_table *known,
+    const struct mq_route_table *answer)
 {
 	bool any = false;
 
-	for (size_t i = 0; i < mq_atlas_count(answer); i++) {
-		const struct mq_dossier *const reported = mq_atlas_at(answer,
-		    i);
+	for (size_t i = 0; i < mq_route_table_count(answer); i++) {
+		const struct mq_route_entry *const reported =
+		    mq_route_table_at(answer, i);
 
 		if (reported->retired)
 			continue;
-		if (has_store_of(mq_atlas_find(known, reported->route.broker),
+		if (has_store_of(mq_route_table_find(known,
+				     reported->route.broker),
 			reported))
 			return false;
 		any = true;
@@ -44,7 +45,7 @@ mq_route_table_is_foreign(const struct mq_atlas *known,
 /* Merge the nodes of two entries.  If both list a node, prefer the one with the
  * later term, and then the one in which the node is not silent. */
 static void
-add_nodes(struct mq_dossier *to, const struct mq_dossier *from)
+add_nodes(struct mq_route_entry *to, const struct mq_route_entry *from)
 {
 	for (size_t i = 0; i < mq_node_count(&from->route); i++) {
 		const struct mq_node *const node = mq_node_at(&from->route, i);
@@ -61,7 +62,7 @@ add_nodes(struct mq_dossier *to, const struct mq_dossier *from)
 }
 
 static void
-add_topics(struct mq_dossier *to, const struct mq_dossier *from)
+add_topics(struct mq_route_entry *to, const struct mq_route_entry *from)
 {
 	if (to->listed)
 		return;
@@ -75,22 +76,23 @@ add_topics(struct mq_dossier *to, const struct mq_dossier *from)
  * first, so the known store wins when name servers disagree.  Only a complete
  * answer can replace a group's store. */
 static void
-add_answer(struct mq_atlas *next, const struct mq_atlas *known,
-    const struct mq_atlas *answer, bool familiar)
+add_answer(struct mq_route_table *next, const struct mq_route_table *known,
+    const struct mq_route_table *answer, bool familiar)
 {
-	for (size_t i = 0; i < mq_atlas_count(answer); i++) {
-		const struct mq_dossier *const reported = mq_atlas_at(answer,
-		    i);
-		const struct mq_dossier *const old = mq_atlas_find(known,
-		    reported->route.broker);
-		struct mq_dossier *const entry = mq_atlas_find(next,
+	for (size_t i = 0; i < mq_route_table_count(answer); i++) {
+		const struct mq_route_entry *const reported =
+		    mq_route_table_at(answer, i);
+		const struct mq_route_entry *const old =
+		    mq_route_table_find(known, reported->route.broker);
+		struct mq_route_entry *const entry = mq_route_table_find(next,
 		    reported->route.broker);
 
 		if (reported->retired ||
 		    familiar != has_store_of(old, reported) ||
 		    (!familiar && old != NULL && !answer->complete))
 			continue;
-		if (entry == NULL && mq_atlas_count(next) < MQ_BROKERS_MAX) {
+		if (entry == NULL &&
+		    mq_route_table_count(next) < MQ_BROKERS_MAX) {
 			(void)mq_route_table_add(next, reported);
 		} else if (has_store_of(entry, reported)) {
 			add_nodes(entry, reported);
@@ -100,7 +102,8 @@ add_answer(struct mq_atlas *next, const struct mq_atlas *known,
 }
 
 static bool
-is_recent(const struct mq_dossier *entry, int64_t period_us, int64_t wall_us)
+is_recent(const struct mq_route_entry *entry, int64_t period_us,
+    int64_t wall_us)
 {
 	return entry->confirmed_us <= wall_us + MQ_CLOCK_SLACK_US &&
 	    entry->confirmed_us > wall_us - period_us;
@@ -117,8 +120,8 @@ mark_silent(struct mq_route *route, size_t first)
  * answers do not mention are kept while they might be needed to find the
  * primary. */
 static void
-keep_old_knowledge(struct mq_dossier *entry, const struct mq_dossier *old,
-    bool complete, int64_t wall_us)
+keep_old_knowledge(struct mq_route_entry *entry,
+    const struct mq_route_entry *old, bool complete, int64_t wall_us)
 {
 	const size_t mentioned = mq_node_count(&entry->route);
 	const bool behind = entry->term < old->term &&
@@ -150,12 +153,12 @@ keep_old_knowledge(struct mq_dossier *entry, const struct mq_dossier *old,
 }
 
 static bool
-is_retired(const struct mq_dossier *old, const struct mq_atlas *const *answers,
-    size_t count)
+is_retired(const struct mq_route_entry *old,
+    const struct mq_route_table *const *answers, size_t count)
 {
 	for (size_t i = 0; i < count; i++) {
-		const struct mq_dossier *const reported =
-		    mq_atlas_find(answers[i], old->route.broker);
+		const struct mq_route_entry *const reported =
+		    mq_route_table_find(answers[i], old->route.broker);
 
 		if (reported != NULL && reported->retired)
 			return true;
@@ -166,7 +169,7 @@ is_retired(const struct mq_dossier *old, const struct mq_atlas *const *answers,
 /* Clear the primary flag of nodes from earlier terms, sort the nodes, and limit
  * their number. */
 static void
-normalize_nodes(struct mq_dossier *entry)
+normalize_nodes(struct mq_route_entry *entry)
 {
 	struct mq_route *const route = &entry->route;
 
@@ -179,10 +182,11 @@ normalize_nodes(struct mq_dossier *entry)
 }
 
 int
-mq_atlas_merge(struct mq_atlas *known, const struct mq_atlas *const *answers,
-    size_t count, int64_t wall_us, struct mq_error *e)
+mq_route_table_merge(struct mq_route_table *known,
+    const struct mq_route_table *const *answers, size_t count, int64_t wall_us,
+    struct mq_error *e)
 {
-	struct mq_atlas next = { 0 };
+	struct mq_route_table next = { 0 };
 	bool complete = false, foreign;
 
 	for (size_t i = 0; i < count; i++) {
@@ -191,31 +195,32 @@ mq_atlas_merge(struct mq_atlas *known, const struct mq_atlas *const *answers,
 	}
 	for (size_t i = 0; i < count; i++)
 		add_answer(&next, known, answers[i], false);
-	for (size_t i = 0; i < mq_atlas_count(&next); i++)
-		mq_atlas_at(&next, i)->confirmed_us = wall_us;
+	for (size_t i = 0; i < mq_route_table_count(&next); i++)
+		mq_route_table_at(&next, i)->confirmed_us = wall_us;
 	foreign = complete && mq_route_table_is_foreign(known, &next);
-	for (size_t i = 0; !foreign && i < mq_atlas_count(known); i++) {
-		const struct mq_dossier *const old = mq_atlas_at(known, i);
-		struct mq_dossier *entry = mq_atlas_find(&next,
+	for (size_t i = 0; !foreign && i < mq_route_table_count(known); i++) {
+		const struct mq_route_entry *const old =
+		    mq_route_table_at(known, i);
+		struct mq_route_entry *entry = mq_route_table_find(&next,
 		    old->route.broker);
 
 		if (has_store_of(entry, old))
 			keep_old_knowledge(entry, old, complete, wall_us);
 		else if (entry == NULL && !is_retired(old, answers, count) &&
 		    (!complete || is_recent(old, MEMORY_US, wall_us)) &&
-		    mq_atlas_count(&next) < MQ_BROKERS_MAX &&
+		    mq_route_table_count(&next) < MQ_BROKERS_MAX &&
 		    (entry = mq_route_table_add(&next, old)) != NULL &&
 		    complete)
 			mark_silent(&entry->route, 0);
 	}
-	for (size_t i = 0; i < mq_atlas_count(&next); i++)
-		normalize_nodes(mq_atlas_at(&next, i));
+	for (size_t i = 0; i < mq_route_table_count(&next); i++)
+		normalize_nodes(mq_route_table_at(&next, i));
 	if (mq_route_table_check(&next, e) == -1) {
-		mq_atlas_free(&next);
+		mq_route_table_free(&next);
 		return -1;
 	}
 	next.complete = known->complete || complete;
-	mq_atlas_free(known);
+	mq_route_table_free(known);
 	*known = next;
 	return 0;
 }

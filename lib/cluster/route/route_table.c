@@ -21,10 +21,10 @@ compare_name(const void *name, const void *entry)
 	return strcmp(name, entry);
 }
 
-struct mq_dossier *
-mq_atlas_find(const struct mq_atlas *table, const char *broker)
+struct mq_route_entry *
+mq_route_table_find(const struct mq_route_table *table, const char *broker)
 {
-	return mq_buf_find(&table->entries, sizeof(struct mq_dossier),
+	return mq_buf_find(&table->entries, sizeof(struct mq_route_entry),
 	    compare_name, broker);
 }
 
@@ -70,21 +70,23 @@ copy_of(const struct mq_buf *buf)
 	return copy;
 }
 
-struct mq_dossier *
-mq_route_table_add(struct mq_atlas *table, const struct mq_dossier *entry)
+struct mq_route_entry *
+mq_route_table_add(struct mq_route_table *table,
+    const struct mq_route_entry *entry)
 {
-	size_t index = mq_atlas_count(table);
-	struct mq_dossier *added;
+	size_t index = mq_route_table_count(table);
+	struct mq_route_entry *added;
 
 	if (mq_buf_room(&table->entries, sizeof(*entry)) == NULL)
 		return NULL;
 	for (; index > 0 &&
-	     compare_name(entry->route.broker, mq_atlas_at(table, index - 1)) <
-		 0;
+	     compare_name(entry->route.broker,
+		 mq_route_table_at(table, index - 1)) < 0;
 	     index--)
-		*mq_atlas_at(table, index) = *mq_atlas_at(table, index - 1);
+		*mq_route_table_at(table, index) = *mq_route_table_at(table,
+		    index - 1);
 	table->entries.size += sizeof(*entry);
-	added = mq_atlas_at(table, index);
+	added = mq_route_table_at(table, index);
 	*added = *entry;
 	added->route.nodes = copy_of(&entry->route.nodes);
 	added->matched = copy_of(&entry->matched);
@@ -92,39 +94,40 @@ mq_route_table_add(struct mq_atlas *table, const struct mq_dossier *entry)
 }
 
 int
-mq_route_table_copy(struct mq_atlas *to, const struct mq_atlas *from,
-    struct mq_error *e)
+mq_route_table_copy(struct mq_route_table *to,
+    const struct mq_route_table *from, struct mq_error *e)
 {
-	struct mq_atlas copy = { .complete = from->complete };
+	struct mq_route_table copy = { .complete = from->complete };
 
-	for (size_t i = 0; i < mq_atlas_count(from); i++)
-		(void)mq_route_table_add(&copy, mq_atlas_at(from, i));
+	for (size_t i = 0; i < mq_route_table_count(from); i++)
+		(void)mq_route_table_add(&copy, mq_route_table_at(from, i));
 	if (mq_route_table_check(&copy, e) == -1) {
-		mq_atlas_free(&copy);
+		mq_route_table_free(&copy);
 		return -1;
 	}
-	mq_atlas_free(to);
+	mq_route_table_free(to);
 	*to = copy;
 	return 0;
 }
 
 int
-mq_route_table_check(const struct mq_atlas *table, struct mq_error *e)
+mq_route_table_check(const struct mq_route_table *table, struct mq_error *e)
 {
-	for (size_t i = 0; i < mq_atlas_count(table); i++)
-		if (mq_buf_check(&mq_atlas_at(table, i)->route.nodes, e) ==
-			-1 ||
-		    mq_buf_check(&mq_atlas_at(table, i)->matched, e) == -1)
+	for (size_t i = 0; i < mq_route_table_count(table); i++)
+		if (mq_buf_check(&mq_route_table_at(table, i)->route.nodes,
+			e) == -1 ||
+		    mq_buf_check(&mq_route_table_at(table, i)->matched, e) ==
+			-1)
 			return -1;
 	return mq_buf_check(&table->entries, e);
 }
 
 void
-mq_atlas_free(struct mq_atlas *table)
+mq_route_table_free(struct mq_route_table *table)
 {
-	for (size_t i = 0; i < mq_atlas_count(table); i++) {
-		mq_buf_free(&mq_atlas_at(table, i)->route.nodes);
-		mq_buf_free(&mq_atlas_at(table, i)->matched);
+	for (size_t i = 0; i < mq_route_table_count(table); i++) {
+		mq_buf_free(&mq_route_table_at(table, i)->route.nodes);
+		mq_buf_free(&mq_route_table_at(table, i)->matched);
 	}
 	mq_buf_free(&table->entries);
 	table->complete = false;
@@ -143,12 +146,13 @@ mq_list_digest(struct mq_bytes list)
 }
 
 uint64_t
-mq_route_table_digest(const struct mq_atlas *table)
+mq_route_table_digest(const struct mq_route_table *table)
 {
 	uint64_t sum = 1 + (uint64_t)table->complete;
 
-	for (size_t i = 0; i < mq_atlas_count(table); i++) {
-		const struct mq_dossier *const entry = mq_atlas_at(table, i);
+	for (size_t i = 0; i < mq_route_table_count(table); i++) {
+		const struct mq_route_entry *const entry =
+		    mq_route_table_at(table, i);
 		const struct mq_route *const route = &entry->route;
 		const uint64_t facts[] = { entry->term, entry->retired,
 			entry->listed, entry->topics > 0 };
@@ -173,7 +177,7 @@ static void
 code_broker(struct mq_codec *c, char name[MQ_NAME_MAX + 1])
 {
 	mq_code_array(c, name, MQ_NAME_MAX + 1);
-	c->in.bad |= mq_name_fault(mq_bytes_of(name)) != NULL;
+	c->in.bad |= mq_name_problem(mq_bytes_of(name)) != NULL;
 }
 
 static void
@@ -209,7 +213,7 @@ code_nodes(struct mq_codec *c, struct mq_route *route, bool local)
 }
 
 static void
-code_route_entry(struct mq_codec *c, struct mq_dossier *entry, bool local)
+code_route_entry(struct mq_codec *c, struct mq_route_entry *entry, bool local)
 {
 	code_broker(c, entry->route.broker);
 	mq_code_id(c, &entry->route.store_id);
@@ -223,21 +227,22 @@ code_route_entry(struct mq_codec *c, struct mq_dossier *entry, bool local)
 }
 
 void
-mq_code_atlas(struct mq_codec *c, struct mq_atlas *table, bool local)
+mq_code_route_table(struct mq_codec *c, struct mq_route_table *table,
+    bool local)
 {
 	struct mq_error ignored;
 	uint64_t count;
 
 	table->complete = mq_code_bool(c, table->complete);
-	count = mq_code_up_to(c, mq_atlas_count(table), MQ_BROKERS_MAX);
+	count = mq_code_up_to(c, mq_route_table_count(table), MQ_BROKERS_MAX);
 	for (size_t i = 0; c->out != NULL && i < count; i++)
-		code_route_entry(c, mq_atlas_at(table, i), local);
+		code_route_entry(c, mq_route_table_at(table, i), local);
 	for (size_t i = 0; c->out == NULL && i < count && !c->in.bad; i++) {
-		struct mq_dossier entry = { 0 };
+		struct mq_route_entry entry = { 0 };
 
 		code_route_entry(c, &entry, local);
 		c->in.bad |= entry.route.nodes.failed ||
-		    mq_atlas_find(table, entry.route.broker) != NULL;
+		    mq_route_table_find(table, entry.route.broker) != NULL;
 		if (!c->in.bad)
 			(void)mq_route_table_add(table, &entry);
 		mq_buf_free(&entry.route.nodes);
@@ -246,7 +251,7 @@ mq_code_atlas(struct mq_codec *c, struct mq_atlas *table, bool local)
 }
 
 void
-mq_code_beat(struct mq_codec *c, struct mq_beat *heartbeat)
+mq_code_heartbeat(struct mq_codec *c, struct mq_heartbeat *heartbeat)
 {
 	heartbeat->broker = mq_code_name(c, heartbeat->broker);
 	mq_code_id(c, &heartbeat->store_id);
@@ -256,7 +261,7 @@ mq_code_beat(struct mq_codec *c, struct mq_beat *heartbeat)
 }
 
 void
-mq_code_holder(struct mq_codec *c, struct mq_holder *holder)
+mq_code_holder(struct mq_codec *c, struct mq_topic_holder *holder)
 {
 	code_broker(c, holder->broker);
 	holder->topics = mq_code_u64(c, holder->topics);

@@ -63,7 +63,7 @@ mq_routes_changed(struct mq_routes *r)
 static void
 merge_answers(struct mq_routes *r, const struct mq_names_answer *newest)
 {
-	const struct mq_atlas *answers[MQ_NAME_SERVERS_MAX] = {
+	const struct mq_route_table *answers[MQ_NAME_SERVERS_MAX] = {
 		&newest->table
 	};
 	const int64_t wall_us = mq_clock_wall_us();
@@ -79,10 +79,11 @@ merge_answers(struct mq_routes *r, const struct mq_names_answer *newest)
 		    other->time_us > newest->time_us - FRESH_US)
 			answers[count++] = &other->table;
 	}
-	if (mq_atlas_merge(&r->known, answers, count, wall_us, &ignored) == -1)
+	if (mq_route_table_merge(&r->known, answers, count, wall_us,
+		&ignored) == -1)
 		return;
-	for (size_t i = 0; i < mq_atlas_count(&r->known); i++)
-		r->unsaved |= mq_atlas_at(&r->known, i)->confirmed_us ==
+	for (size_t i = 0; i < mq_route_table_count(&r->known); i++)
+		r->unsaved |= mq_route_table_at(&r->known, i)->confirmed_us ==
 		    wall_us;
 	mq_routes_changed(r);
 }
@@ -90,15 +91,16 @@ merge_answers(struct mq_routes *r, const struct mq_names_answer *newest)
 /* Is the answer complete, with the topics and a live primary for every broker
  * group that we know?  If not, another name server may know more. */
 static bool
-is_full(const struct mq_routes *r, const struct mq_atlas *answer)
+is_full(const struct mq_routes *r, const struct mq_route_table *answer)
 {
-	for (size_t i = 0; i < mq_atlas_count(&r->known); i++) {
-		const struct mq_dossier *const reported = mq_atlas_find(answer,
-		    mq_atlas_at(&r->known, i)->route.broker);
+	for (size_t i = 0; i < mq_route_table_count(&r->known); i++) {
+		const struct mq_route_entry *const reported =
+		    mq_route_table_find(answer,
+			mq_route_table_at(&r->known, i)->route.broker);
 
 		if (reported == NULL || !reported->listed ||
 		    !mq_route_is_live(&reported->route) ||
-		    reported->term < mq_atlas_at(&r->known, i)->term)
+		    reported->term < mq_route_table_at(&r->known, i)->term)
 			return false;
 	}
 	return answer->complete;
@@ -140,7 +142,7 @@ receive_answer(struct mq_routes *r, int64_t deadline_us)
 	}
 	if (answer.unchanged) {
 		answer.table = server_state->last.table;
-		server_state->last.table = (struct mq_atlas){ 0 };
+		server_state->last.table = (struct mq_route_table){ 0 };
 	}
 	mq_names_answer_free(&server_state->last);
 	server_state->last = answer;
@@ -344,7 +346,7 @@ fetch_first_routes(struct mq_routes *r, struct mq_error *e)
 {
 	const int64_t start_us = mq_clock_steady_us();
 	const int64_t deadline_us = start_us + r->options.timeout_us;
-	const int64_t last_try_us = r->options.patient ?
+	const int64_t last_try_us = r->options.retry_open ?
 	    deadline_us :
 	    mq_sooner(deadline_us, start_us + FIRST_TRIES_US);
 
@@ -381,10 +383,10 @@ update_shown(struct mq_routes *r, struct mq_error *e)
 		r->shown_digest = r->known_digest;
 		return 1;
 	}
-	for (size_t i = 0; i < mq_atlas_count(&r->shown); i++) {
+	for (size_t i = 0; i < mq_route_table_count(&r->shown); i++) {
 		const struct mq_route *const to = mq_routes_at(r, i);
-		const struct mq_dossier *const from = mq_atlas_find(&r->known,
-		    to->broker);
+		const struct mq_route_entry *const from =
+		    mq_route_table_find(&r->known, to->broker);
 
 		for (size_t j = 0; from != NULL && j < mq_node_count(to) &&
 		     j < mq_node_count(&from->route);
@@ -401,11 +403,12 @@ update_shown(struct mq_routes *r, struct mq_error *e)
 static bool
 can_use_cache(struct mq_routes *r, int64_t age_us)
 {
-	bool live = mq_atlas_count(&r->known) > 0;
+	bool live = mq_route_table_count(&r->known) > 0;
 
-	for (size_t i = 0; i < mq_atlas_count(&r->known); i++)
-		live &= mq_route_is_live(&mq_atlas_at(&r->known, i)->route);
-	if (!r->options.create || !live || age_us >= MQ_BEAT_US)
+	for (size_t i = 0; i < mq_route_table_count(&r->known); i++)
+		live &=
+		    mq_route_is_live(&mq_route_table_at(&r->known, i)->route);
+	if (!r->options.create || !live || age_us >= MQ_HEARTBEAT_INTERVAL_US)
 		return false;
 	r->asked_us = mq_clock_steady_us();
 	return true;
@@ -462,8 +465,8 @@ mq_routes_close(struct mq_routes *r)
 	     i++)
 		mq_names_answer_free(&r->server_states[i].last);
 	free(r->server_states);
-	mq_atlas_free(&r->known);
-	mq_atlas_free(&r->shown);
+	mq_route_table_free(&r->known);
+	mq_route_table_free(&r->shown);
 	mq_buf_free(&r->connect_states);
 	free(r);
 }
@@ -473,32 +476,33 @@ mq_routes_refresh(struct mq_routes *r, bool urgent, struct mq_error *e)
 {
 	bool in_doubt = false;
 
-	for (size_t i = 0; i < mq_atlas_count(&r->known); i++)
+	for (size_t i = 0; i < mq_route_table_count(&r->known); i++)
 		in_doubt |=
-		    !mq_route_is_live(&mq_atlas_at(&r->known, i)->route);
+		    !mq_route_is_live(&mq_route_table_at(&r->known, i)->route);
 	if (urgent && mq_clock_steady_us() >= r->consulted_us + PAUSE_US)
 		(void)mq_routes_ask_and_wait(r, NULL);
 	else
-		(void)mq_routes_poll(r, MQ_BEAT_US, in_doubt);
+		(void)mq_routes_poll(r, MQ_HEARTBEAT_INTERVAL_US, in_doubt);
 	return update_shown(r, e);
 }
 
 size_t
 mq_routes_count(const struct mq_routes *r)
 {
-	return mq_atlas_count(&r->shown);
+	return mq_route_table_count(&r->shown);
 }
 
 const struct mq_route *
 mq_routes_at(const struct mq_routes *r, size_t index)
 {
-	return &mq_atlas_at(&r->shown, index)->route;
+	return &mq_route_table_at(&r->shown, index)->route;
 }
 
 const struct mq_route *
 mq_routes_find(const struct mq_routes *r, const char *broker)
 {
-	const struct mq_dossier *const entry = mq_atlas_find(&r->shown, broker);
+	const struct mq_route_entry *const entry =
+	    mq_route_table_find(&r->shown, broker);
 
 	return entry == NULL ? NULL : &entry->route;
 }

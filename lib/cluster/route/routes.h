@@ -66,8 +66,8 @@ int mq_routes_connect(struct mq_routes *r, const char *broker,
     const struct mq_options *options, struct mq **opened, struct mq_error *e);
 
 /* Like mq_routes_connect, but makes one quick attempt, and may be called in a
- * loop.  Fails with EX_TEMPFAIL and the code MQ_LINK_LOST while the group has
- * no primary. */
+ * loop.  Fails with EX_TEMPFAIL and the code MQ_CONNECTION_LOST while the group
+ * has no primary. */
 int mq_routes_try_connect(struct mq_routes *r, const char *broker,
     const struct mq_options *options, struct mq **opened, struct mq_error *e);
 

@@ -37,7 +37,7 @@ struct mq_routes {
 
 	/* The known table changes with every answer.  Callers hold pointers
 	 * into shown, so it is updated only by mq_routes_refresh. */
-	struct mq_atlas known, shown;
+	struct mq_route_table known, shown;
 	uint64_t known_digest, shown_digest;
 	bool unsaved;
 
@@ -64,14 +64,14 @@ void mq_routes_changed(struct mq_routes *r);
 
 /* Update known from the answers, which come newest first.  Defined in
  * route_merge.c. */
-int mq_atlas_merge(struct mq_atlas *known,
-    const struct mq_atlas *const *answers, size_t count, int64_t wall_us,
+int mq_route_table_merge(struct mq_route_table *known,
+    const struct mq_route_table *const *answers, size_t count, int64_t wall_us,
     struct mq_error *e);
 
 /* Does the answer seem to be of another cluster?  That is, does it list broker
  * groups, none of which has a known store id? */
-bool mq_route_table_is_foreign(const struct mq_atlas *known,
-    const struct mq_atlas *answer);
+bool mq_route_table_is_foreign(const struct mq_route_table *known,
+    const struct mq_route_table *answer);
 
 /* The cache on disk (route_cache.c).  Errors are ignored, since the cache is
  * optional.  Loading returns the time since the file was saved or renewed, or

@@ -67,13 +67,13 @@ read_line(struct mq_bytes list, size_t *at, struct line *line)
 }
 
 bool
-mq_topic_list_check(struct mq_bytes list, struct mq_holder *all)
+mq_topic_list_check(struct mq_bytes list, struct mq_topic_holder *all)
 {
 	struct line line, before = { .name = "" };
 
 	for (size_t at = 0; at < list.size; before = line) {
 		if (!read_line(list, &at, &line) ||
-		    mq_name_fault(mq_bytes_of(line.name)) != NULL ||
+		    mq_name_problem(mq_bytes_of(line.name)) != NULL ||
 		    strcmp(before.name, line.name) >= 0)
 			return false;
 		all->topics++;
@@ -119,14 +119,14 @@ mq_topic_list_narrow(struct mq_bytes list, const char *topic)
 
 void
 mq_topic_list_match(struct mq_bytes lines, const char *topic,
-    const struct mq_guard *rights, struct mq_holder *found)
+    const struct mq_rights_check *rights, struct mq_topic_holder *found)
 {
 	const bool glob = mq_is_glob(topic);
 	struct line line;
 
 	for (size_t at = 0; at < lines.size && read_line(lines, &at, &line);)
 		if ((!glob || mq_glob_matches(topic, line.name)) &&
-		    mq_guard_allows(rights, MQ_ANY_RIGHT, MQ_OF_TOPIC,
+		    mq_rights_allow(rights, MQ_ANY_RIGHT, MQ_OF_TOPIC,
 			line.name)) {
 			found->topics++;
 			found->queues += line.queues;

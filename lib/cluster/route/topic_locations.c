@@ -15,7 +15,7 @@ enum verdict {
 };
 
 static const char *
-find_matched(const struct mq_dossier *entry, const char *topic)
+find_matched(const struct mq_route_entry *entry, const char *topic)
 {
 	const char *name = NULL;
 
@@ -28,8 +28,9 @@ find_matched(const struct mq_dossier *entry, const char *topic)
 static bool
 is_remembered(const struct mq_routes *r, const char *topic)
 {
-	for (size_t i = 0; i < mq_atlas_count(&r->known); i++)
-		if (find_matched(mq_atlas_at(&r->known, i), topic) != NULL)
+	for (size_t i = 0; i < mq_route_table_count(&r->known); i++)
+		if (find_matched(mq_route_table_at(&r->known, i), topic) !=
+		    NULL)
 			return true;
 	return false;
 }
@@ -37,7 +38,8 @@ is_remembered(const struct mq_routes *r, const char *topic)
 static void
 remember(struct mq_routes *r, const char *broker, const char *topic, bool holds)
 {
-	struct mq_dossier *const entry = mq_atlas_find(&r->known, broker);
+	struct mq_route_entry *const entry = mq_route_table_find(&r->known,
+	    broker);
 	const char *const old = entry != NULL ? find_matched(entry, topic) :
 						NULL;
 	const size_t size = strlen(topic) + 1;
@@ -69,17 +71,18 @@ verdict_of_name_servers(const struct mq_routes *r, const struct mq_route *route,
 	for (size_t i = 0; i < r->servers.count; i++) {
 		const struct mq_names_answer *const answer = mq_routes_answer(r,
 		    i, number);
-		const struct mq_dossier *const reported = answer == NULL ?
+		const struct mq_route_entry *const reported = answer == NULL ?
 		    NULL :
-		    mq_atlas_find(&answer->table, route->broker);
+		    mq_route_table_find(&answer->table, route->broker);
 
 		if (reported == NULL || !reported->listed ||
 		    !mq_same_store(&reported->route.store_id, &route->store_id))
 			continue;
 		for (size_t j = 0;
-		     j < MQ_BUF_COUNT(&answer->holders, struct mq_holder); j++)
+		     j < MQ_BUF_COUNT(&answer->holders, struct mq_topic_holder);
+		     j++)
 			if (strcmp(MQ_BUF_ITEMS(&answer->holders,
-				       struct mq_holder)[j]
+				       struct mq_topic_holder)[j]
 				       .broker,
 				route->broker) == 0)
 				return HOLDS;
@@ -117,7 +120,7 @@ static int
 find_holders(struct mq_routes *r, const char *topic, uint64_t number,
     struct mq_buf *brokers, struct mq_error *e)
 {
-	const size_t count = mq_atlas_count(&r->known);
+	const size_t count = mq_route_table_count(&r->known);
 	const bool remembered = is_remembered(r, topic) && !mq_is_glob(topic);
 	struct mq_buf names = { 0 };
 	enum verdict verdicts[MQ_BROKERS_MAX];
@@ -129,8 +132,8 @@ find_holders(struct mq_routes *r, const char *topic, uint64_t number,
 	int rc;
 
 	for (size_t i = 0; i < count; i++) {
-		const struct mq_dossier *const entry = mq_atlas_at(&r->known,
-		    i);
+		const struct mq_route_entry *const entry =
+		    mq_route_table_at(&r->known, i);
 		const bool matched = find_matched(entry, topic) != NULL;
 
 		verdicts[i] = verdict_of_name_servers(r, &entry->route, number);

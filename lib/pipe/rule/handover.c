@@ -100,7 +100,7 @@ mq_handover_begin(struct mq_handover *handover, const char *store,
 	int fd = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | SOCK_NONBLOCK,
 	    0);
 	const uint8_t may_take_over = mq_options_commit(options) &&
-	    options->way == MQ_BY_QUEUE;
+	    options->sharing == MQ_BY_QUEUE;
 	pid_t peer = 0;
 
 	*handover = (struct mq_handover){ .listener = -1 };

@@ -109,7 +109,7 @@ mq_serve_close(struct mq_session *s, struct mq_codec *c, struct mq_error *e)
 	if (handle == NULL || mq_session_check(s, c, e) == -1)
 		return -1;
 	if (forget && handle->producer != NULL)
-		mq_named_forget(handle->producer);
+		mq_idempotent_forget(handle->producer);
 	close_handle(handle);
 	return 0;
 }
@@ -125,7 +125,7 @@ mq_serve_alive(struct mq_session *s, struct mq_codec *c, struct mq_error *e)
 	mq_alive(handle->consumer);
 	if (mq_store_refresh(&s->mq->store, e) == -1)
 		return -1;
-	return mq_member_tend(handle->consumer, e);
+	return mq_member_update(handle->consumer, e);
 }
 
 void
@@ -172,7 +172,8 @@ mq_handles_limit(const struct mq_session *s)
 int64_t
 mq_handles_silence_us(const struct mq_session *s)
 {
-	int64_t silence_us = s->mq->shipper != NULL || s->mq->mirror != NULL ?
+	int64_t silence_us = s->mq->replica_source != NULL ||
+		s->mq->replica_target != NULL ?
 	    SILENCE_US :
 	    MQ_NEVER;
 

@@ -74,7 +74,7 @@ check_primary(struct mq_session *s, struct mq_hello *hello, struct mq_error *e)
 	mq_description_free(&d);
 	if (s->service->read_only)
 		why = "it is read-only";
-	else if (!mq_takes_writes(&d))
+	else if (!mq_accepts_writes(&d))
 		why = d.replica ? "it is a replica" : "it is not in office";
 	else if (d.term < hello->term)
 		why = "a later one has been promoted";
@@ -100,19 +100,19 @@ open_store(struct mq_session *s, struct mq_hello *hello,
 		return -1;
 	s->mq->clustered = s->service->clustered;
 	if (s->user != NULL) {
-		s->mq->guard = (struct mq_guard){ allows, s };
+		s->mq->rights_check = (struct mq_rights_check){ allows, s };
 		if (mq_quota_open(&s->quota, &s->mq->store.dir, s->user, e) ==
 		    -1)
 			return -1;
 	}
-	mq_traffic_open(&s->traffic, &s->mq->store.dir);
+	mq_request_counters_open(&s->traffic, &s->mq->store.dir);
 	if (hello->unflushed.end == 0)
 		return 0;
 	/* The client's previous session left a write unflushed, so this session
 	 * must flush it. */
-	if (mq_store_adopt(&s->mq->store, &hello->unflushed, e) == -1)
+	if (mq_store_adopt_unflushed(&s->mq->store, &hello->unflushed, e) == -1)
 		return -1;
-	return mq_broker_promise(s->mq, MQ_FLUSH_ASYNC, e);
+	return mq_broker_require_flush(s->mq, MQ_FLUSH_ASYNC, e);
 }
 
 int

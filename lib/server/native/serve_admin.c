@@ -62,15 +62,15 @@ mq_serve_change(struct mq_session *s, struct mq_codec *c, struct mq_error *e)
 	if (mq_session_authorize(s, c, true, MQ_ADMIN,
 		of_store ? MQ_OF_STORE : MQ_OF_TOPIC, of_store ? NULL : name,
 		e) == -1 ||
-	    mq_settings_take_lines(&settings, text,
+	    mq_settings_parse_lines(&settings, text,
 		of_store ? MQ_SETTINGS : MQ_TOPIC_SETTINGS, e) == -1)
 		return -1;
 	return mq_topic_change(s->mq, change, name, &settings, e);
 }
 
 static int
-check_stats_rights(struct mq_session *s,
-    const struct mq_survey_options *options, struct mq_error *e)
+check_stats_rights(struct mq_session *s, const struct mq_stats_options *options,
+    struct mq_error *e)
 {
 	for (size_t i = 0; i < options->topic_count; i++)
 		if (!mq_is_glob(options->topics[i]) &&
@@ -86,20 +86,20 @@ int
 mq_serve_survey(struct mq_session *s, struct mq_codec *c, struct mq_error *e)
 {
 	struct mq_codec out = mq_encoder(&s->reply);
-	struct mq_survey_options options = { 0 };
-	struct mq_survey survey = { 0 };
+	struct mq_stats_options options = { 0 };
+	struct mq_stats stats = { 0 };
 	struct mq_buf names = { 0 };
 	int rc = -1;
 
-	mq_code_survey(c, &options, &names);
+	mq_code_stats_options(c, &options, &names);
 	if (mq_session_check(s, c, e) == 0 &&
 	    mq_serve_check_globs(options.topics, options.topic_count, e) == 0 &&
 	    check_stats_rights(s, &options, e) == 0 &&
-	    mq_survey(s->mq, &options, &survey, e) == 0) {
-		mq_code_stats(&out, &survey);
+	    mq_stats(s->mq, &options, &stats, e) == 0) {
+		mq_code_stats(&out, &stats);
 		rc = mq_session_result(s, e);
 	}
-	mq_survey_free(&survey);
+	mq_stats_free(&stats);
 	mq_buf_free(&names);
 	return rc;
 }
@@ -108,10 +108,10 @@ int
 mq_serve_space(struct mq_session *s, struct mq_codec *c, struct mq_error *e)
 {
 	struct mq_codec out = mq_encoder(&s->reply);
-	struct mq_space space;
+	struct mq_disk_usage space;
 
 	(void)c;
-	if (mq_space(s->mq, &space, e) == -1)
+	if (mq_disk_usage(s->mq, &space, e) == -1)
 		return -1;
 	mq_code_space(&out, &space);
 	return mq_session_result(s, e);
@@ -124,11 +124,11 @@ mq_serve_requests(struct mq_session *s, struct mq_codec *c, struct mq_error *e)
 {
 	struct mq_buf stats = { 0 };
 	const int rc = mq_session_may(s, MQ_ANY_RIGHT, MQ_OF_STORE, NULL) ?
-	    mq_requests(s->mq, &stats, e) :
+	    mq_request_stats(s->mq, &stats, e) :
 	    0;
 
 	(void)c;
-	return send_list(s, rc, mq_code_requests, &stats, e);
+	return send_list(s, rc, mq_code_request_stats, &stats, e);
 }
 
 int
@@ -169,7 +169,7 @@ mq_serve_redrive(struct mq_session *s, struct mq_codec *c, struct mq_error *e)
 
 	if (mq_session_authorize(s, c, true, MQ_ADMIN, MQ_OF_GROUP, group, e) ==
 		-1 ||
-	    mq_dead_topic(group, dead, e) == -1 ||
+	    mq_dead_letter_topic(group, dead, e) == -1 ||
 	    mq_session_need(s, MQ_READ, MQ_OF_TOPIC, dead, e) == -1)
 		return -1;
 	rc = mq_group_redrive(s->mq, group, &moved, e);

@@ -36,9 +36,9 @@ send_place(struct mq_session *s, struct mq_handle *handle, struct mq_error *e)
 	out = mq_encoder(&s->reply);
 	mq_code_resumption(&out, &resumption);
 	for (; handle->queues_told < c->unplaced; handle->queues_told++) {
-		const struct mq_source *const source = mq_consumer_source(c,
-		    handle->queues_told);
-		struct mq_place place = mq_place_of(source);
+		const struct mq_queue_reader *const source =
+		    mq_consumer_reader(c, handle->queues_told);
+		struct mq_resume_position place = mq_resume_position_of(source);
 
 		(void)mq_code_name(&out, source->queue.topic);
 		mq_code_place(&out, &place);
@@ -81,7 +81,7 @@ check_terms(struct mq_session *s, struct mq_bytes terms, size_t strings,
 	size_t count = 0;
 
 	for (; mq_decoder_more(&d); count++)
-		(void)mq_take_string(&d);
+		(void)mq_decode_string(&d);
 	if (d.bad || count % strings != 0)
 		return mq_session_reject(s, "a filter is malformed", e);
 	if (count / strings > TERMS_MAX)
@@ -97,7 +97,7 @@ count_memory(struct mq_handle *handle)
 	const struct mq_consumer *const c = handle->consumer;
 
 	mq_handle_count_memory(handle,
-	    c->sources.size + c->log.window.size +
+	    c->readers.size + c->log.window.size +
 		(size_t)c->unpacker.head.plain_size);
 }
 
@@ -141,7 +141,7 @@ mq_serve_consumer(struct mq_session *s, struct mq_codec *c, struct mq_error *e)
 	if ((resumes = mq_code_bool(c, false)))
 		mq_code_resumption(c, &resumption);
 	while (resumes && mq_code_more(c)) {
-		struct mq_place place = { 0 };
+		struct mq_resume_position place = { 0 };
 
 		mq_code_place(c, &place);
 		mq_buf_add(&resumption.places, &place, sizeof(place));
@@ -237,7 +237,7 @@ send_batch(struct mq_session *s, struct mq_consumer *c,
 		mq_filter_is_empty(&c->options.filter));
 	struct mq_batch_span span = { batch->source, batch->first_offset,
 		batch->next_offset,
-		mq_consumer_source(c, batch->source)->committed,
+		mq_consumer_reader(c, batch->source)->committed,
 		whole ? 0 : batch->time_us };
 	struct mq_codec out = mq_encoder(&s->reply);
 	struct mq_message message;
@@ -245,7 +245,7 @@ send_batch(struct mq_session *s, struct mq_consumer *c,
 
 	mq_code_span(&out, &span);
 	if (batch->frame.size > 0) {
-		struct mq_reference reference = batch->frame;
+		struct mq_frame_reference reference = batch->frame;
 
 		*spent += BATCH_COST + reference.size;
 		mq_code_reference(&out, &reference);
@@ -296,7 +296,7 @@ decode_consumer(struct mq_session *s, struct mq_codec *c, bool by_queue,
 	    MQ_CONSUMER_HANDLE, e);
 
 	if (handle == NULL ||
-	    (handle->consumer->options.way == MQ_BY_QUEUE) == by_queue)
+	    (handle->consumer->options.sharing == MQ_BY_QUEUE) == by_queue)
 		return handle;
 	(void)mq_session_reject(s, "the consumer shares in another way", e);
 	return NULL;
@@ -390,13 +390,13 @@ mq_serve_done(struct mq_session *s, struct mq_codec *c,
 		const uint32_t number = mq_code_u32(c, 0);
 		const uint64_t offset = mq_code_u64(c, 0);
 
-		if (c->in.bad || consumer->options.way != MQ_BY_QUEUE ||
+		if (c->in.bad || consumer->options.sharing != MQ_BY_QUEUE ||
 		    number >= consumer->unplaced)
 			return mq_session_reject(s, "a commit is malformed", e);
 		/* A client cannot commit past what it has been sent. */
 		mq_done(consumer, number,
 		    mq_min(offset,
-			mq_consumer_source(consumer, number)->handed));
+			mq_consumer_reader(consumer, number)->fetched));
 	}
 	return 0;
 }
@@ -428,16 +428,17 @@ mq_serve_take(struct mq_session *s, struct mq_codec *c, struct mq_error *e)
 	    mq_handles_need_room(s, handle, e) == -1)
 		return -1;
 	if (numbered &&
-	    mq_taking_number(handle->consumer, number, repeated, e) == -1)
+	    mq_leasing_set_call_number(handle->consumer, number, repeated, e) ==
+		-1)
 		return -1;
-	dead_lettered = mq_consumer_buried(handle->consumer);
-	if ((count = mq_take_jobs(handle->consumer, max_new, max_again, &jobs,
+	dead_lettered = mq_consumer_dead_lettered(handle->consumer);
+	if ((count = mq_lease_jobs(handle->consumer, max_new, max_again, &jobs,
 		 e)) == -1 ||
 	    send_place(s, handle, e) == -1)
 		return -1;
 	out = mq_encoder(&s->reply);
 	(void)mq_code_u64(&out,
-	    mq_consumer_buried(handle->consumer) - dead_lettered);
+	    mq_consumer_dead_lettered(handle->consumer) - dead_lettered);
 	for (int i = 0; i < count; i++) {
 		struct mq_job job = jobs[i];
 
@@ -448,7 +449,7 @@ mq_serve_take(struct mq_session *s, struct mq_codec *c, struct mq_error *e)
 	mq_handle_count_memory(handle, s->reply.size);
 	if (mq_session_result(s, e) == -1)
 		return -1;
-	return (int)mq_consumer_supply(handle->consumer);
+	return (int)mq_consumer_fetch_state(handle->consumer);
 }
 
 static int
@@ -488,7 +489,7 @@ mq_serve_settle(struct mq_session *s, struct mq_codec *c, struct mq_error *e)
 		const size_t count = MQ_BUF_COUNT(&outcomes, struct mq_outcome);
 		struct mq_codec out = mq_encoder(&s->reply);
 
-		rc = mq_settle(s->mq, all, count, flush, e);
+		rc = mq_acknowledge(s->mq, all, count, flush, e);
 		for (size_t i = 0; rc == 0 && i < count; i++)
 			(void)mq_code_u64(&out, all[i].result);
 	}

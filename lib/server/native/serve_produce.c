@@ -38,7 +38,7 @@ mq_serve_producer(struct mq_session *s, struct mq_codec *c, struct mq_error *e)
 	struct mq_handle *const handle = mq_handle_decode(s, c, MQ_FREE_HANDLE,
 	    e);
 	struct mq_producer_options options = { 0 };
-	struct mq_naming naming = { 0 };
+	struct mq_producer_identity naming = { 0 };
 
 	if (handle == NULL)
 		return -1;
@@ -198,8 +198,8 @@ mq_serve_append(struct mq_session *s, struct mq_codec *c, struct mq_error *e)
 		copies_size(handle->producer, &s->unpacker));
 	do
 		rc = store_rest(handle->producer, &append, s->unpacker, e);
-	while (rc == -1 && e->code == MQ_OVERTAKEN &&
-	    mq_named_recall(handle->producer, e) == 0);
+	while (rc == -1 && e->code == MQ_PRODUCER_FENCED &&
+	    mq_idempotent_load(handle->producer, e) == 0);
 	return send_status(s, handle->producer, rc, e);
 }
 

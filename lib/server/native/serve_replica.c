@@ -3,12 +3,12 @@
 #include "server/native/session_internal.h"
 
 static int
-send_progress(struct mq_session *s, struct mq_holding *holding,
+send_progress(struct mq_session *s, struct mq_replica_progress *holding,
     struct mq_error *e)
 {
 	struct mq_codec out = mq_encoder(&s->reply);
 
-	mq_code_holding(&out, holding);
+	mq_code_replica_progress(&out, holding);
 	return mq_session_result(s, e);
 }
 
@@ -60,55 +60,58 @@ mq_serve_forget(struct mq_session *s, struct mq_codec *c, struct mq_error *e)
 int
 mq_serve_ship(struct mq_session *s, struct mq_codec *c, struct mq_error *e)
 {
-	struct mq_ship_options options = { .anonymous = s->service->read_only };
+	struct mq_replica_source_options options = {
+		.anonymous = s->service->read_only
+	};
 
-	mq_code_ship(c, &options);
+	mq_code_replica_source_options(c, &options);
 	if (mq_session_authorize_admin(s, c, false, e) == -1 ||
 	    mq_session_open_cancel_fd(s, e) == -1)
 		return -1;
 	options.cancel_fd = s->cancel_fd;
-	if (mq_ship_begin(s->mq, &options, e) == -1)
+	if (mq_replica_source_begin(s->mq, &options, e) == -1)
 		return -1;
 	if (s->sends_files)
-		mq_shipper_leave_bytes(s->mq);
+		mq_replica_source_leave_bytes(s->mq);
 	return 0;
 }
 
 static int
-send_chunk(struct mq_session *s, struct mq_shipment *shipment,
+send_chunk(struct mq_session *s, struct mq_replication_chunk *chunk,
     struct mq_error *e)
 {
-	const struct mq_segment *const segment = mq_shipper_segment(s->mq);
+	const struct mq_segment *const segment =
+	    mq_replica_source_segment(s->mq);
 	struct mq_codec out = mq_encoder(&s->reply);
 
-	mq_code_shipment(&out, shipment);
-	if (shipment->bytes.data != NULL)
-		return mq_session_send(s, MQ_SHIPMENT, shipment->bytes, e);
+	mq_code_chunk(&out, chunk);
+	if (chunk->bytes.data != NULL)
+		return mq_session_send(s, MQ_SHIPMENT, chunk->bytes, e);
 	return mq_session_send_file(s, MQ_SHIPMENT, segment->fd,
-	    shipment->position - segment->base, shipment->bytes.size, e);
+	    chunk->position - segment->base, chunk->bytes.size, e);
 }
 
 int
 mq_serve_pull(struct mq_session *s, struct mq_codec *c, struct mq_error *e)
 {
 	const int64_t start_us = mq_clock_steady_us();
-	struct mq_holding holding = { 0 };
-	struct mq_shipment shipment;
+	struct mq_replica_progress holding = { 0 };
+	struct mq_replication_chunk chunk;
 	size_t bytes;
 	int64_t wait_us;
 	int rc;
 
-	mq_code_holding(c, &holding);
+	mq_code_replica_progress(c, &holding);
 	bytes = (size_t)mq_min(mq_code_u64(c, 0), MQ_PULL_BYTES_MAX);
 	wait_us = mq_sooner(mq_code_duration(c, 0), MQ_WAIT_MAX_US);
 	if (mq_session_check(s, c, e) == -1 ||
-	    mq_ship_ask(s->mq, &holding, bytes, wait_us, e) == -1 ||
+	    mq_replica_source_ask(s->mq, &holding, bytes, wait_us, e) == -1 ||
 	    mq_session_flush(s, e) == -1)
 		return -1;
-	rc = mq_ship_next(s->mq, &shipment, e);
+	rc = mq_replica_source_next(s->mq, &chunk, e);
 	s->waited_us += mq_clock_steady_us() - start_us;
-	while (rc == 1 && (rc = send_chunk(s, &shipment, e)) == 0)
-		rc = mq_ship_next(s->mq, &shipment, e);
+	while (rc == 1 && (rc = send_chunk(s, &chunk, e)) == 0)
+		rc = mq_replica_source_next(s->mq, &chunk, e);
 	return rc;
 }
 
@@ -116,17 +119,17 @@ int
 mq_serve_mirror(struct mq_session *s, struct mq_codec *c, struct mq_error *e)
 {
 	struct mq_description source = { 0 };
-	struct mq_mirror_options options = { .source = &source };
-	struct mq_holding holding;
+	struct mq_replica_target_options options = { .source = &source };
+	struct mq_replica_progress holding;
 	int rc;
 
-	mq_code_mirror(c, &options);
+	mq_code_replica_target_options(c, &options);
 	if ((rc = mq_session_authorize_admin(s, c, true, e)) == 0) {
 		mq_code_description(c, &source);
 		rc = mq_session_check(s, c, e);
 	}
 	if (rc == 0)
-		rc = mq_mirror_begin(s->mq, &options, &holding, e);
+		rc = mq_replica_target_begin(s->mq, &options, &holding, e);
 	mq_description_free(&source);
 	s->store_id = s->mq->store.format.store_id;
 	return rc == -1 ? -1 : send_progress(s, &holding, e);
@@ -135,22 +138,22 @@ mq_serve_mirror(struct mq_session *s, struct mq_codec *c, struct mq_error *e)
 int
 mq_serve_apply(struct mq_session *s, struct mq_codec *c, struct mq_error *e)
 {
-	struct mq_shipment shipment = { 0 };
+	struct mq_replication_chunk chunk = { 0 };
 
-	mq_code_shipment(c, &shipment);
+	mq_code_chunk(c, &chunk);
 	return mq_session_check(s, c, e) == -1 ?
 	    -1 :
-	    mq_mirror_write(s->mq, &shipment, e);
+	    mq_replica_target_write(s->mq, &chunk, e);
 }
 
 int
 mq_serve_holding(struct mq_session *s, struct mq_codec *c, struct mq_error *e)
 {
 	const bool flush = mq_code_bool(c, false);
-	struct mq_holding holding;
+	struct mq_replica_progress holding;
 
 	if (mq_session_check(s, c, e) == -1 ||
-	    mq_mirror_holding(s->mq, flush, &holding, e) == -1)
+	    mq_replica_target_progress(s->mq, flush, &holding, e) == -1)
 		return -1;
 	return send_progress(s, &holding, e);
 }
@@ -158,7 +161,7 @@ mq_serve_holding(struct mq_session *s, struct mq_codec *c, struct mq_error *e)
 int
 mq_serve_frames(struct mq_session *s, struct mq_codec *c, struct mq_error *e)
 {
-	struct mq_reference references[MQ_REFERENCES_MAX] = { 0 };
+	struct mq_frame_reference references[MQ_REFERENCES_MAX] = { 0 };
 	size_t count = 0;
 	int found;
 

@@ -28,14 +28,14 @@
 
 static mq_serve_fn serve_flush;
 
-static const struct request {
+static const struct session_request {
 	const char *name;
 	mq_serve_fn *serve;
 
 	/* Whether a quota may delay it.  Requests that finish earlier work,
 	 * such as commits, are never delayed. */
 	bool metered;
-} requests[MQ_TRAFFIC_KINDS] = {
+} requests[MQ_REQUEST_KINDS] = {
 	[MQ_ALIVE] = { "alive", mq_serve_alive, false },
 	[MQ_FLUSH] = { "flush", serve_flush, false },
 	[MQ_CLOSE] = { "close", mq_serve_close, false },
@@ -224,7 +224,7 @@ pass_notice(const char *line)
 	struct mq_buf fields = { 0 };
 	struct mq_codec out = mq_encoder(&fields);
 
-	if (!mq_is_upkeep(observed->request.type) &&
+	if (!mq_is_maintenance(observed->request.type) &&
 	    ++observed->notices >= MQ_NOTICES_MAX)
 		line = "further notices are left out";
 	if (observed->notices > MQ_NOTICES_MAX)
@@ -292,7 +292,7 @@ request_deadline(const struct mq_session *s, int64_t idle_us, int64_t begun_us,
 	int64_t silence_us;
 
 	if (s->mq == NULL)
-		return idle_us + MQ_GREETING_US;
+		return idle_us + MQ_HELLO_TIMEOUT_US;
 	if (have > 0)
 		return mq_sooner(heard_us + STALL_US,
 		    begun_us + TRICKLE_US + (int64_t)have * MQ_MS);
@@ -335,14 +335,14 @@ await_request(struct mq_session *s, struct mq_error *e)
 		int64_t deadline_us, now_us;
 		int rc;
 
-		if (mq_wire_take(&s->wire, &s->request))
+		if (mq_wire_next_packet(&s->wire, &s->request))
 			return 1;
 		deadline_us = request_deadline(s, idle_us, begun_us, heard_us);
 		if (mq_session_flush(s, e) == -1)
 			return -1;
 		if ((rc = mq_wire_read(&s->wire, s->service->signal_fd,
 			 mq_sooner(deadline_us, flush_us), e)) == -1)
-			return e->code == MQ_LINK_LOST && !begun ? 0 : -1;
+			return e->code == MQ_CONNECTION_LOST && !begun ? 0 : -1;
 		now_us = mq_clock_steady_us();
 		if (rc == 1)
 			heard_us = now_us;
@@ -387,7 +387,7 @@ charge_quota(struct mq_session *s, struct mq_error *e)
 		if (mq_poll(&signals, 1,
 			mq_sooner(resume_us, mq_flush_due(s->mq))) > 0 &&
 		    is_told_to_stop(s)) {
-			mq_error_set(e, EX_UNAVAILABLE, MQ_LINK_LOST,
+			mq_error_set(e, EX_UNAVAILABLE, MQ_CONNECTION_LOST,
 			    "stopped while over quota");
 			return -1;
 		}
@@ -422,14 +422,14 @@ is_node_failure(const struct mq_session *s, const struct mq_error *failure)
 
 	if (s->mq == NULL)
 		return failure->code > 0 && failure->code != ENOENT;
-	if (mq_is_upkeep(s->request.type))
+	if (mq_is_maintenance(s->request.type))
 		return false;
-	if (mq_election_note_failure(&s->mq->store, failure))
+	if (mq_election_record_failure(&s->mq->store, failure))
 		return true;
 	return (failure->code == EBUSY || failure->code == MQ_BAD_LOG ||
 		   (failure->status == EX_NOPERM &&
 		       !s->mq->store.format.writable)) &&
-	    mq_store_mandate(&s->mq->store, &ignored) != MQ_UNELECTED;
+	    mq_store_leadership(&s->mq->store, &ignored) != MQ_UNELECTED;
 }
 
 static int
@@ -440,7 +440,7 @@ send_end(struct mq_session *s, int rc, const struct mq_error *failure,
 	struct mq_end end;
 
 	end.value = rc == -1 ? 0 : (uint64_t)rc;
-	end.unflushed = (struct mq_witness){ 0 };
+	end.unflushed = (struct mq_frame_marker){ 0 };
 	end.error.status = 0;
 	if (rc == -1)
 		end.error = *failure;
@@ -449,7 +449,7 @@ send_end(struct mq_session *s, int rc, const struct mq_error *failure,
 	 * because its source sends any lost data again. */
 	if (s->mq != NULL && mq_flush_due(s->mq) != MQ_NEVER &&
 	    s->request.type < MQ_MIRROR)
-		end.unflushed = mq_broker_owed(s->mq);
+		end.unflushed = mq_broker_pending_flush(s->mq);
 	mq_code_end(&out, &end);
 	s->notices = 0;
 	s->request.type = 0;
@@ -462,7 +462,7 @@ static int
 serve_request(struct mq_session *s, struct mq_error *e)
 {
 	const uint8_t type = s->request.type;
-	const struct request *const request =
+	const struct session_request *const request =
 	    &requests[type < MQ_COUNT(requests) ? type : 0];
 	struct mq_codec in = mq_decoder_of(s->request.fields);
 	const int64_t start_us = mq_clock_steady_us();
@@ -480,9 +480,9 @@ serve_request(struct mq_session *s, struct mq_error *e)
 	if (rc == 0)
 		rc = request->serve(s, &in, e);
 	mq_keepalive_set_busy(s, false);
-	mq_traffic_note(&s->traffic, type, request->name,
+	mq_request_counters_add(&s->traffic, type, request->name,
 	    mq_clock_steady_us() - start_us - s->waited_us, rc == -1);
-	if (rc == -1 && (s->ending || e->code == MQ_LINK_LOST))
+	if (rc == -1 && (s->ending || e->code == MQ_CONNECTION_LOST))
 		return -1;
 	return send_end(s, rc, e, e);
 }
@@ -493,7 +493,7 @@ receive_hello(struct mq_session *s, const struct mq_claim *claim,
 {
 	static const struct mq_observer observer = { pass_notice,
 		pass_progress };
-	int greeting_fd = s->service->greeting_fd;
+	int hello_fd = s->service->hello_fd;
 	struct mq_codec in;
 	int rc = await_request(s, e);
 
@@ -504,7 +504,7 @@ receive_hello(struct mq_session *s, const struct mq_claim *claim,
 		s->ending = true;
 		return -1;
 	}
-	mq_close_fd(&greeting_fd);
+	mq_close_fd(&hello_fd);
 	return send_end(s, rc, e, e) == -1 ? -1 : 1;
 }
 
@@ -536,7 +536,7 @@ mq_session_run(const struct mq_service *service, const struct mq_stream *stream,
 	if (s.ending && send_end(&s, -1, e, &later) == 0 &&
 	    mq_session_flush(&s, &later) == 0)
 		mq_linger(s.wire.stream.in, s.wire.stream.out, LINGER_US);
-	mq_traffic_close(&s.traffic);
+	mq_request_counters_close(&s.traffic);
 	if (mq_close(s.mq, rc == -1 ? &later : e) == -1)
 		rc = -1;
 	mq_close_fd(&s.cancel_fd);

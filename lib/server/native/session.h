@@ -8,7 +8,7 @@
 #include "wire/stream.h"
 
 /* How long a client has to send its hello. */
-#define MQ_GREETING_US (5 * MQ_SECOND)
+#define MQ_HELLO_TIMEOUT_US (5 * MQ_SECOND)
 
 /* The server's configuration, as a session needs it. */
 struct mq_service {
@@ -23,7 +23,7 @@ struct mq_service {
 	int signal_fd;
 
 	/* If not -1, the session closes this once the client has logged in. */
-	int greeting_fd;
+	int hello_fd;
 };
 
 /* Run a session.  claim holds what the transport knows about the client.

@@ -58,7 +58,7 @@ struct mq_session {
 	 * quota. */
 	uint64_t expanded;
 
-	struct mq_traffic traffic;
+	struct mq_request_counters traffic;
 
 	struct mq_buf handles;
 	struct mq_packet request;

@@ -24,10 +24,10 @@ check_subset(const struct mq_table *table, const struct mq_table *other,
 		    (rc = mq_table_find(other, record.key, &counterpart, e)) ==
 			-1)
 			return -1;
-		if (mq_state_lasting(&record).data != NULL &&
+		if (mq_state_comparable(&record).data != NULL &&
 		    (rc == 0 || counterpart.gone ||
-			!mq_bytes_equal(mq_state_lasting(&record),
-			    mq_state_lasting(&counterpart))))
+			!mq_bytes_equal(mq_state_comparable(&record),
+			    mq_state_comparable(&counterpart))))
 			return mq_fault(e, MQ_BAD_QUEUE,
 			    "the state table differs from the log");
 	}
@@ -82,7 +82,7 @@ check_queue(void *arg, const struct mq_queue *queue,
 		rc = mq_fault(e, MQ_BAD_QUEUE,
 		    "a consume queue of topic %s differs from the log",
 		    queue->topic);
-	return rc == -1 ? mq_census_excuse(store, queue, e) : 0;
+	return rc == -1 ? mq_liveness_ignore_deleted(store, queue, e) : 0;
 }
 
 /*
@@ -90,10 +90,10 @@ check_queue(void *arg, const struct mq_queue *queue,
  * damage.
  */
 static int
-walk_and_mark(struct mq_walk *walk, struct mq_error *e)
+walk_and_mark(struct mq_verify_log *walk, struct mq_error *e)
 {
 	const struct mq_store *const store = walk->store;
-	const int rc = mq_walk(walk, e);
+	const int rc = mq_verify_log(walk, e);
 	const bool damaged = walk->damages > 0 || (rc == -1 && e->code == EIO);
 	struct mq_error failure;
 
@@ -108,16 +108,16 @@ walk_and_mark(struct mq_walk *walk, struct mq_error *e)
 static int
 check_once(struct mq_store *store, struct mq_error *e)
 {
-	struct mq_shadow expected = { .store = store };
-	struct mq_walk walk = {
-		.frame = mq_shadow_frame, .arg = &expected, .work = "checking"
-	};
+	struct mq_check_state expected = { .store = store };
+	struct mq_verify_log walk = { .frame = mq_check_state_frame,
+		.arg = &expected,
+		.work = "checking" };
 	struct mq_state state = { 0 };
 	int rc = -1;
 
 	if (mq_store_refresh(store, e) == -1 ||
 	    mq_store_copy_state(store, &state, e) == -1 ||
-	    mq_walk_of_view(&walk, store, e) == -1)
+	    mq_verify_log_init(&walk, store, e) == -1)
 		goto out;
 	if (store->damage.status == 0)
 		walk.floor = walk.limit = mq_table_position(&state.staged);
@@ -131,7 +131,7 @@ check_once(struct mq_store *store, struct mq_error *e)
 	    check_trees(&state, &expected.state, e) == 0)
 		rc = mq_queues_visit(&state, check_queue, store, e);
 out:
-	mq_shadow_free(&expected);
+	mq_check_state_free(&expected);
 	mq_state_free(&state);
 	return rc;
 }
@@ -154,7 +154,7 @@ mq_store_check(struct mq_store *store, struct mq_error *e)
 				"mq-index --rebuild mends it");
 		if (derived && !store->format.writable)
 			rc = 1;
-		if (rc == 1 || !mq_store_heal(store, &tries, e))
+		if (rc == 1 || !mq_store_recover_from_error(store, &tries, e))
 			break;
 	}
 	mq_layout_unlock(store);

@@ -6,7 +6,7 @@
 #include "store/state/deferred.h"
 
 void
-mq_shadow_name_loss(const struct mq_shadow *check,
+mq_check_state_report_loss(const struct mq_check_state *check,
     const struct mq_batch_head *head, uint64_t first, uint64_t next)
 {
 	mq_notice(&check->store->observer,
@@ -16,7 +16,7 @@ mq_shadow_name_loss(const struct mq_shadow *check,
 }
 
 static int
-report_gap(struct mq_shadow *check, const struct mq_batch_head *head,
+report_gap(struct mq_check_state *check, const struct mq_batch_head *head,
     struct mq_error *e)
 {
 	struct mq_queue_state queue;
@@ -26,13 +26,13 @@ report_gap(struct mq_shadow *check, const struct mq_batch_head *head,
 		e) == -1)
 		return -1;
 	if (head->first_offset > queue.next_offset)
-		mq_shadow_name_loss(check, head, queue.next_offset,
+		mq_check_state_report_loss(check, head, queue.next_offset,
 		    head->first_offset);
 	return 0;
 }
 
 static int
-verify_messages(struct mq_shadow *check, const struct mq_frame *frame,
+verify_messages(struct mq_check_state *check, const struct mq_frame *frame,
     struct mq_error *e)
 {
 	struct mq_unpacker *const unpacker = &check->unpacker;
@@ -50,26 +50,27 @@ verify_messages(struct mq_shadow *check, const struct mq_frame *frame,
 }
 
 int
-mq_shadow_frame(void *arg, const struct mq_frame *frame, struct mq_error *e)
+mq_check_state_frame(void *arg, const struct mq_frame *frame,
+    struct mq_error *e)
 {
-	struct mq_shadow *const check = arg;
+	struct mq_check_state *const check = arg;
 	struct mq_frame inner = *frame;
 	struct mq_batch_head head;
-	struct mq_held deferred;
+	struct mq_deferred deferred;
 
 	if (frame->type == MQ_FRAME_HELD &&
-	    mq_held_decode(frame, &deferred, &head, &inner, e) == -1)
+	    mq_deferred_decode(frame, &deferred, &head, &inner, e) == -1)
 		return -1;
 	if (mq_frame_has_messages(frame) &&
 	    verify_messages(check, &inner, e) == -1)
 		return -1;
 	mq_buf_clear(&check->state.entries);
 	mq_buf_clear(&check->state.names);
-	return mq_derive(&check->state, &check->tail, frame, e);
+	return mq_apply_frame(&check->state, &check->tail, frame, e);
 }
 
 void
-mq_shadow_free(struct mq_shadow *check)
+mq_check_state_free(struct mq_check_state *check)
 {
 	mq_state_free(&check->state);
 	mq_unpack_free(&check->unpacker);

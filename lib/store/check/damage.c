@@ -45,7 +45,7 @@ mq_damage_clear(const struct mq_dir *dir, struct mq_error *e)
 {
 	const int marked = mq_damage_is_marked(dir, e);
 
-	return marked == 1 ? mq_note_write(dir, NAME, NULL, e) : marked;
+	return marked == 1 ? mq_kvfile_write(dir, NAME, NULL, e) : marked;
 }
 
 static int

@@ -28,7 +28,7 @@ static void
 add_name(struct mq_buf *line, const char *label, struct mq_bytes name)
 {
 	mq_buf_printf(line, " %s=", label);
-	mq_buf_add_visible(line, name);
+	mq_buf_add_escaped(line, name);
 }
 
 static void
@@ -56,12 +56,12 @@ describe_topic(struct mq_decoder *d, struct mq_buf *line)
 	mq_buf_printf(line, " generation=%" PRIu64 " queues=%" PRIu32,
 	    topic.generation, topic.queues);
 	while (topic.settings.size > 0) {
-		struct mq_bytes setting = mq_lines_take_one(&topic.settings,
+		struct mq_bytes setting = mq_lines_split_one(&topic.settings,
 		    '\n');
 
 		setting.size--;
 		mq_buf_add(line, " ", 1);
-		mq_buf_add_visible(line, setting);
+		mq_buf_add_escaped(line, setting);
 	}
 }
 
@@ -78,11 +78,11 @@ describe_filter(struct mq_bytes fields, struct mq_buf *line)
 	if (filter.key.data != NULL)
 		add_name(line, "key", filter.key);
 	for (tags.rest = filter.tags; mq_decoder_more(&tags);)
-		add_name(line, "tag", mq_take_string(&tags));
+		add_name(line, "tag", mq_decode_string(&tags));
 	while (mq_header_next(&filter.headers, &name, &value)) {
 		add_name(line, "header", name);
 		mq_buf_add(line, "=", 1);
-		mq_buf_add_visible(line, value);
+		mq_buf_add_escaped(line, value);
 	}
 }
 
@@ -94,7 +94,7 @@ describe_cursors(struct mq_decoder *d, struct mq_buf *line)
 	while (mq_decoder_more(d)) {
 		mq_cursor_decode(d, &cursor);
 		mq_buf_add(line, " ", 1);
-		mq_buf_add_visible(line, cursor.topic);
+		mq_buf_add_escaped(line, cursor.topic);
 		mq_buf_printf(line, "/%" PRIu32 "=%" PRIu64,
 		    cursor.queue.number, cursor.offset);
 	}
@@ -137,7 +137,7 @@ add_time(struct mq_buf *line, const char *label, int64_t time_us)
 }
 
 static void
-describe_deferral(const struct mq_held *held, struct mq_buf *line)
+describe_deferral(const struct mq_deferred *held, struct mq_buf *line)
 {
 	if (held->due_us != 0)
 		add_time(line, "due", held->due_us);
@@ -169,9 +169,9 @@ describe_record(const struct mq_work_record *r, struct mq_buf *line)
 		break;
 	case MQ_WORK_LEDGER:
 		add_name(line, "group", r->name);
-		add_name(line, "topic", r->ledger.topic);
+		add_name(line, "topic", r->inflight.topic);
 		mq_buf_printf(line, " queue=%" PRIu32 " next=%" PRIu64,
-		    r->ledger.queue.number, r->ledger.next_offset);
+		    r->inflight.queue.number, r->inflight.next_offset);
 		break;
 	case MQ_WORK_RUN:
 		mq_buf_printf(line, " %s=%" PRIu64 "+%" PRIu64,
@@ -210,10 +210,10 @@ describe_progress(const struct mq_frame *frame, struct mq_buf *line,
 	static const char *const stages[] = { "producing", "sealed",
 		"forgotten" };
 	char text[MQ_ID_TEXT_SIZE];
-	struct mq_progress progress;
+	struct mq_producer_sequence progress;
 	struct mq_id name;
 
-	if (mq_progress_decode(frame, &name, &progress, e) == -1)
+	if (mq_producer_sequence_decode(frame, &name, &progress, e) == -1)
 		return -1;
 	mq_id_format(&name, text);
 	mq_buf_printf(line, " %s=%s messages=%" PRIu64, stages[progress.stage],
@@ -252,7 +252,7 @@ describe_content(const struct mq_frame *frame, struct mq_buf *line,
 	struct mq_decoder d = { .rest = frame->body };
 	struct mq_work_record record;
 	struct mq_batch_head head;
-	struct mq_held held = { 0 };
+	struct mq_deferred held = { 0 };
 	struct mq_frame inner;
 	int rc = 0;
 
@@ -268,7 +268,7 @@ describe_content(const struct mq_frame *frame, struct mq_buf *line,
 	if (!mq_frame_has_messages(frame))
 		return rc;
 	if ((frame->type == MQ_FRAME_HELD ?
-		    mq_held_decode(frame, &held, &head, &inner, e) :
+		    mq_deferred_decode(frame, &held, &head, &inner, e) :
 		    mq_batch_head_decode(&head, frame, e)) == -1)
 		return -1;
 	describe_messages(&head, line);
@@ -297,7 +297,7 @@ describe_frame(void *arg, const struct mq_frame *frame, struct mq_error *e)
 	if (frame->type == MQ_FRAME_TOPIC)
 		describe_topic(&d, line);
 	if (frame->type == MQ_FRAME_CURSORS || frame->type == MQ_FRAME_UNGROUP)
-		add_name(line, "group", mq_take_string(&d));
+		add_name(line, "group", mq_decode_string(&d));
 	if (frame->type == MQ_FRAME_CURSORS)
 		describe_filter(frame->fields, line);
 	if (frame->type == MQ_FRAME_CURSORS || frame->type == MQ_FRAME_EXPIRY)
@@ -318,12 +318,13 @@ mq_store_dump(struct mq_store *store,
     struct mq_error *e)
 {
 	struct dump dump = { emit, .arg = arg };
-	struct mq_walk walk = { .frame = describe_frame, .arg = &dump };
+	struct mq_verify_log walk = { .frame = describe_frame, .arg = &dump };
 	int rc = -1;
 
 	if (mq_layout_lock(store, MQ_LAYOUT_READ, e) == 1 &&
 	    mq_store_refresh(store, e) == 0 &&
-	    mq_walk_of_view(&walk, store, e) == 0 && mq_walk(&walk, e) == 0)
+	    mq_verify_log_init(&walk, store, e) == 0 &&
+	    mq_verify_log(&walk, e) == 0)
 		rc = walk.damages > 0;
 	mq_layout_unlock(store);
 	mq_buf_free(&dump.line);

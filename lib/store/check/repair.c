@@ -26,7 +26,7 @@
 #include "store/view.h"
 
 struct repair {
-	struct mq_shadow check;
+	struct mq_check_state check;
 	struct mq_loss loss;
 	struct mq_role role;
 	uint64_t floor; /* the log is known to have reached this */
@@ -84,7 +84,8 @@ truncate_log(struct mq_store *store, uint64_t end, struct mq_error *e)
 	if (mq_checkpoint_write(store, end, e) == -1 ||
 	    mq_checkpoint_sync(store, e) == -1)
 		return -1;
-	return mq_log_cut(store, &scan, &segment, e) == -1 ? -1 : 0;
+	return mq_log_truncate_at_scan(store, &scan, &segment, e) == -1 ? -1 :
+									  0;
 }
 
 /*
@@ -93,12 +94,12 @@ truncate_log(struct mq_store *store, uint64_t end, struct mq_error *e)
  * show what was lost.
  */
 static uint8_t
-report_loss(struct mq_shadow *check, const struct mq_damage *damage)
+report_loss(struct mq_check_state *check, const struct mq_damage *damage)
 {
 	struct mq_batch_head head;
 	struct mq_error unreadable;
 	struct mq_frame frame, inner;
-	struct mq_held deferred;
+	struct mq_deferred deferred;
 
 	if (mq_log_read_head(&check->store->log, damage->start, MQ_HEAD_MAX,
 		&frame, &unreadable) == -1 ||
@@ -107,10 +108,11 @@ report_loss(struct mq_shadow *check, const struct mq_damage *damage)
 		return 0;
 	if (frame.type == MQ_FRAME_MESSAGES &&
 	    mq_batch_head_decode(&head, &frame, &unreadable) == 0)
-		mq_shadow_name_loss(check, &head, head.first_offset,
+		mq_check_state_report_loss(check, &head, head.first_offset,
 		    head.first_offset + head.count);
 	if (frame.type == MQ_FRAME_HELD &&
-	    mq_held_decode(&frame, &deferred, &head, &inner, &unreadable) == 0)
+	    mq_deferred_decode(&frame, &deferred, &head, &inner, &unreadable) ==
+		0)
 		mq_notice(&check->store->observer,
 		    "topic %.*s: %" PRIu32
 		    " delayed or prepared message%s lost, unless released before",
@@ -131,7 +133,7 @@ read_frame(void *arg, const struct mq_frame *frame, struct mq_error *e)
 	if (frame->type == MQ_FRAME_PADDING && frame->flags & MQ_FRAME_LOST &&
 	    frame->position >= r->loss.end)
 		r->loss.end = r->loss.work_end = frame->position + frame->size;
-	return mq_shadow_frame(&r->check, frame, e);
+	return mq_check_state_frame(&r->check, frame, e);
 }
 
 /*
@@ -176,7 +178,7 @@ stop_following(struct repair *r, struct mq_error *e)
 	    "%s is a replica, and will now differ from its primary; mq-replicate can --reseed or --promote it",
 	    r->check.store->dir.path);
 	if (r->check.store->control != NULL)
-		r->check.store->control->mirror_ticket = 0;
+		r->check.store->control->replica_target_ticket = 0;
 	return mq_role_write(r->check.store, &r->role, e);
 }
 
@@ -189,14 +191,14 @@ static int
 drop_min_end(const struct repair *r, uint64_t end, struct mq_error *e)
 {
 	const struct mq_dir *const dir = &r->check.store->dir;
-	struct mq_landmark min_end;
+	struct mq_log_point min_end;
 
-	if (mq_whole_read(dir, &min_end, e) == -1)
+	if (mq_min_end_read(dir, &min_end, e) == -1)
 		return -1;
 	if (min_end.position <= end ||
 	    (r->role.replica && min_end.position > r->floor))
 		return 0;
-	return mq_whole_remove(dir, e);
+	return mq_min_end_remove(dir, e);
 }
 
 static int
@@ -223,7 +225,7 @@ repair_damage(void *arg, const struct mq_damage *damage, struct mq_error *e)
 	if (stop_following(r, e) == -1 ||
 	    (last && drop_min_end(r, start, e) == -1) ||
 	    mq_file_remove(&store->dir, MQ_SNAPSHOT_FILE, e) == -1 ||
-	    mq_log_set_aside(store, start, damage->resume, name, e) == -1 ||
+	    mq_log_save_to_lost(store, start, damage->resume, name, e) == -1 ||
 	    mq_log_unpack(store, start, damage->resume, e) == -1 ||
 	    (last ? truncate_log(store, start, e) :
 		    pad_uniques(&store->log, damage, e)) == -1)
@@ -252,7 +254,7 @@ static int
 repair_locked(struct repair *r, struct mq_error *e)
 {
 	struct mq_store *const store = r->check.store;
-	struct mq_walk walk = { .store = store,
+	struct mq_verify_log walk = { .store = store,
 		.limit = UINT64_MAX,
 		.frame = read_frame,
 		.damage = repair_damage,
@@ -264,9 +266,9 @@ repair_locked(struct repair *r, struct mq_error *e)
 	if ((rc = mq_role_read(&store->dir, &r->role, e)) == 0 &&
 	    (rc = mq_recover_floor(store, &r->floor, e)) != -1) {
 		walk.floor = r->floor;
-		rc = mq_walk(&walk, e);
+		rc = mq_verify_log(&walk, e);
 	}
-	mq_shadow_free(&r->check);
+	mq_check_state_free(&r->check);
 	if (rc == -1 || mq_recover_locked(store, MQ_FROM_START, e) == -1)
 		return -1;
 	return mq_damage_clear(&store->dir, e);
@@ -281,8 +283,8 @@ mq_store_repair(struct mq_store *store, struct mq_error *e)
 	if (mq_store_need_write(store, e) == -1 ||
 	    mq_layout_lock(store, MQ_LAYOUT_READ, e) == -1)
 		return -1;
-	if ((rc = mq_lock_take(store, MQ_LOCK_WRITE, e)) == 0) {
-		if ((rc = mq_lock_take_rest(store, e)) == 0) {
+	if ((rc = mq_lock_acquire(store, MQ_LOCK_WRITE, e)) == 0) {
+		if ((rc = mq_lock_acquire_rest(store, e)) == 0) {
 			rc = repair_locked(&r, e);
 			mq_lock_release_rest(store);
 		}
@@ -291,7 +293,7 @@ mq_store_repair(struct mq_store *store, struct mq_error *e)
 		 * cursor based on incomplete in-flight ranges.
 		 */
 		if (rc == 0 && (!r.role.replica || r.role.repaired))
-			rc = mq_store_restate_intact(store, &r.loss, e);
+			rc = mq_work_snapshot_after_repair(store, &r.loss, e);
 		mq_lock_release(store, MQ_LOCK_WRITE);
 	}
 	mq_layout_unlock(store);

@@ -31,7 +31,7 @@ mq_log_copy(struct mq_log *log, uint64_t from, uint64_t to, uint64_t origin,
 }
 
 int
-mq_log_set_aside(struct mq_store *store, uint64_t from, uint64_t to,
+mq_log_save_to_lost(struct mq_store *store, uint64_t from, uint64_t to,
     char name[MQ_PATH_SIZE], struct mq_error *e)
 {
 	struct mq_error ignored;
@@ -122,7 +122,7 @@ save_stranded(struct mq_store *store, uint64_t end)
 	char name[MQ_PATH_SIZE];
 	struct mq_error e;
 
-	if (mq_log_set_aside(store, end, UINT64_MAX, name, &e) == 0)
+	if (mq_log_save_to_lost(store, end, UINT64_MAX, name, &e) == 0)
 		mq_notice(&store->observer,
 		    "%s: cut the unflushed log at a tear at position %" PRIu64
 		    "; what followed is in %s",
@@ -157,7 +157,7 @@ remove_after(struct mq_store *store, uint64_t end, struct mq_error *e)
 }
 
 int
-mq_log_cut(struct mq_store *store, const struct mq_scan *scan,
+mq_log_truncate_at_scan(struct mq_store *store, const struct mq_scan *scan,
     uint64_t *segment, struct mq_error *e)
 {
 	static const uint8_t zeros[MQ_FRAME_MIN];

@@ -19,7 +19,7 @@ int mq_log_copy(struct mq_log *log, uint64_t from, uint64_t to, uint64_t origin,
 /*
  * Save a range of the log in a new file under lost/, and set name to its name.
  */
-int mq_log_set_aside(struct mq_store *store, uint64_t from, uint64_t to,
+int mq_log_save_to_lost(struct mq_store *store, uint64_t from, uint64_t to,
     char name[MQ_PATH_SIZE], struct mq_error *e);
 
 /*
@@ -33,7 +33,7 @@ int mq_log_unpack(struct mq_store *store, uint64_t from, uint64_t to,
  * Truncate the log at scan->position, and set *segment to the base of its last
  * segment.  Returns 1 if that removed anything but preallocated zeros, else 0.
  */
-int mq_log_cut(struct mq_store *store, const struct mq_scan *scan,
+int mq_log_truncate_at_scan(struct mq_store *store, const struct mq_scan *scan,
     uint64_t *segment, struct mq_error *e);
 
 #endif

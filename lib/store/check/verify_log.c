@@ -4,7 +4,7 @@
 #include "store/recover.h"
 
 int
-mq_walk_of_view(struct mq_walk *walk, struct mq_store *store,
+mq_verify_log_init(struct mq_verify_log *walk, struct mq_store *store,
     struct mq_error *e)
 {
 	walk->store = store;
@@ -21,7 +21,7 @@ mq_walk_of_view(struct mq_walk *walk, struct mq_store *store,
  * yet.
  */
 static int
-step_over(struct mq_walk *walk, struct mq_scan *scan, bool unread,
+step_over(struct mq_verify_log *walk, struct mq_scan *scan, bool unread,
     const char *what, struct mq_error *e)
 {
 	struct mq_damage damage = { scan->position, scan->broken, UINT64_MAX,
@@ -49,7 +49,7 @@ step_over(struct mq_walk *walk, struct mq_scan *scan, bool unread,
 }
 
 int
-mq_walk(struct mq_walk *walk, struct mq_error *e)
+mq_verify_log(struct mq_verify_log *walk, struct mq_error *e)
 {
 	const struct mq_observer *const observer = &walk->store->observer;
 	struct mq_scan scan = { .log = &walk->store->log };

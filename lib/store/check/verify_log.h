@@ -13,7 +13,7 @@ struct mq_damage {
 	const char *what;
 };
 
-struct mq_walk {
+struct mq_verify_log {
 	struct mq_store *store;
 	uint64_t floor; /* from here on, a bad frame may be just a torn tail */
 	uint64_t limit;
@@ -35,9 +35,9 @@ struct mq_walk {
 /*
  * Set the walk's store, floor and limit to cover the log in the store's view.
  */
-int mq_walk_of_view(struct mq_walk *walk, struct mq_store *store,
+int mq_verify_log_init(struct mq_verify_log *walk, struct mq_store *store,
     struct mq_error *e);
 
-int mq_walk(struct mq_walk *walk, struct mq_error *e);
+int mq_verify_log(struct mq_verify_log *walk, struct mq_error *e);
 
 #endif

@@ -96,7 +96,7 @@ remove_deleted_topics(struct mq_store *store, struct mq_state *copy,
 }
 
 int
-mq_store_sweep(struct mq_store *store, const struct mq_census *liveness,
+mq_gc_derived(struct mq_store *store, const struct mq_liveness *liveness,
     struct mq_error *e)
 {
 	struct mq_state copy = { 0 };
@@ -108,7 +108,7 @@ mq_store_sweep(struct mq_store *store, const struct mq_census *liveness,
 	 * since we hold the layout lock.
 	 */
 	if (mq_file_remove(&store->dir, MQ_REBUILD_QUEUES, e) == -1 ||
-	    mq_index_sweep(store, liveness, e) == -1)
+	    mq_index_gc(store, liveness, e) == -1)
 		return -1;
 	/* Save a snapshot first: the old one may still refer to the entries. */
 	if ((rc = mq_store_flush_state(store, &copy, e)) == 0 &&
@@ -122,7 +122,7 @@ mq_store_sweep(struct mq_store *store, const struct mq_census *liveness,
 	if (rc == 0)
 		rc = remove_deleted_topics(store, &copy, e);
 	if (rc == 0)
-		rc = mq_unique_index_sweep(store, liveness, e);
+		rc = mq_unique_index_gc(store, liveness, e);
 	mq_queues_close(&store->queues);
 	mq_state_free(&copy);
 	return rc;

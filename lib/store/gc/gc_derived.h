@@ -10,7 +10,7 @@
  * Call this after packing, without the write lock.  It also saves a snapshot.
  */
 
-int mq_store_sweep(struct mq_store *store, const struct mq_census *liveness,
+int mq_gc_derived(struct mq_store *store, const struct mq_liveness *liveness,
     struct mq_error *e);
 
 #endif

@@ -20,14 +20,14 @@ struct chain {
 
 struct queue_count {
 	struct mq_store *store;
-	struct mq_census *liveness;
+	struct mq_liveness *liveness;
 	int64_t future_us;
 };
 
 static int
 compare_base(const void *item, const void *position)
 {
-	const struct mq_tally *const usage = item;
+	const struct mq_segment_usage *const usage = item;
 
 	return mq_compare_u64(&usage->base, position);
 }
@@ -35,13 +35,13 @@ compare_base(const void *item, const void *position)
 /*
  * The segment that holds position, or the first if position is before them all.
  */
-static struct mq_tally *
-segment_at(const struct mq_census *liveness, uint64_t position)
+static struct mq_segment_usage *
+segment_at(const struct mq_liveness *liveness, uint64_t position)
 {
-	struct mq_tally *const segments = MQ_BUF_ITEMS(&liveness->segments,
-	    struct mq_tally);
+	struct mq_segment_usage *const segments =
+	    MQ_BUF_ITEMS(&liveness->segments, struct mq_segment_usage);
 	const size_t begun = mq_upper_bound(segments,
-	    MQ_BUF_COUNT(&liveness->segments, struct mq_tally),
+	    MQ_BUF_COUNT(&liveness->segments, struct mq_segment_usage),
 	    sizeof(*segments), compare_base, &position);
 
 	return &segments[begun > 0 ? begun - 1 : 0];
@@ -52,7 +52,7 @@ segment_at(const struct mq_census *liveness, uint64_t position)
  * other files in that range are leftovers, and go in the hidden list.
  */
 static int
-list_segments(struct mq_store *store, struct mq_census *liveness,
+list_segments(struct mq_store *store, struct mq_liveness *liveness,
     struct mq_error *e)
 {
 	const uint64_t log_end = mq_table_position(&liveness->state.staged);
@@ -63,7 +63,8 @@ list_segments(struct mq_store *store, struct mq_census *liveness,
 		return -1;
 	for (size_t i = 0; i < MQ_BUF_COUNT(&log->bases, uint64_t); i++) {
 		const uint64_t base = MQ_BUF_ITEMS(&log->bases, uint64_t)[i];
-		struct mq_tally usage = { base, .newest_us = INT64_MIN };
+		struct mq_segment_usage usage = { base,
+			.newest_us = INT64_MIN };
 		struct stat st;
 
 		if (base > log_end)
@@ -101,7 +102,7 @@ list_segments(struct mq_store *store, struct mq_census *liveness,
 }
 
 static int
-count_pinned(struct mq_store *store, struct mq_census *liveness,
+count_pinned(struct mq_store *store, struct mq_liveness *liveness,
     struct mq_error *e)
 {
 	const uint64_t *positions;
@@ -132,13 +133,13 @@ count_pinned(struct mq_store *store, struct mq_census *liveness,
 }
 
 static int
-count_deferred(struct mq_census *liveness, struct mq_error *e)
+count_deferred(struct mq_liveness *liveness, struct mq_error *e)
 {
-	struct mq_items walk = mq_held_walk(&liveness->state, 0, 0);
-	struct mq_held deferred;
+	struct mq_items walk = mq_deferred_walk(&liveness->state, 0, 0);
+	struct mq_deferred deferred;
 	int rc;
 
-	while ((rc = mq_held_next(&walk, &deferred, e)) == 1)
+	while ((rc = mq_deferred_next(&walk, &deferred, e)) == 1)
 		segment_at(liveness, deferred.position)->live_bytes +=
 		    deferred.size;
 	return rc;
@@ -149,7 +150,7 @@ count_deferred(struct mq_census *liveness, struct mq_error *e)
  * still in effect, because the chain leads through it.
  */
 static int
-count_chain(struct mq_census *liveness, struct mq_chain_link *link,
+count_chain(struct mq_liveness *liveness, struct mq_chain_link *link,
     struct mq_error *e)
 {
 	const int64_t now_us = mq_clock_wall_us();
@@ -177,7 +178,7 @@ count_chain(struct mq_census *liveness, struct mq_chain_link *link,
 }
 
 static int
-count_chains(struct mq_store *store, struct mq_census *liveness,
+count_chains(struct mq_store *store, struct mq_liveness *liveness,
     struct mq_error *e)
 {
 	struct mq_buf keys = { 0 };
@@ -188,7 +189,7 @@ count_chains(struct mq_store *store, struct mq_census *liveness,
 	if (rc == 0)
 		rc = mq_state_list(&liveness->state, MQ_KIND_UNIQUES, &keys, e);
 	for (d.rest = mq_buf_bytes(&keys); rc == 0 && mq_decoder_more(&d);) {
-		struct mq_bytes key = mq_take_string(&d);
+		struct mq_bytes key = mq_decode_string(&d);
 		struct mq_chain_link link = { &in,
 			.generation = mq_key_number(&key) };
 
@@ -200,7 +201,8 @@ count_chains(struct mq_store *store, struct mq_census *liveness,
 }
 
 uint64_t
-mq_census_oldest_uniques(const struct mq_census *liveness, uint64_t generation)
+mq_liveness_oldest_uniques(const struct mq_liveness *liveness,
+    uint64_t generation)
 {
 	const struct chain *const chain = mq_buf_find(&liveness->chains,
 	    sizeof(*chain), mq_compare_u64, &generation);
@@ -209,7 +211,7 @@ mq_census_oldest_uniques(const struct mq_census *liveness, uint64_t generation)
 }
 
 int
-mq_census_excuse(struct mq_store *store, const struct mq_queue *queue,
+mq_liveness_ignore_deleted(struct mq_store *store, const struct mq_queue *queue,
     struct mq_error *e)
 {
 	struct mq_queue_state now;
@@ -228,7 +230,7 @@ count_queue(void *arg, const struct mq_queue *queue,
 	struct mq_entries entries = { &queue_count->store->queues,
 		&queue_count->store->state, queue, state->first_entry,
 		.end = state->next_entry };
-	struct mq_census *const liveness = queue_count->liveness;
+	struct mq_liveness *const liveness = queue_count->liveness;
 	const struct mq_gap *last = NULL;
 	const struct mq_entry *entry;
 	struct mq_gaps gaps;
@@ -237,12 +239,12 @@ count_queue(void *arg, const struct mq_queue *queue,
 	if (mq_gaps_get(queue_count->store, &liveness->state, queue->id, &gaps,
 		e) == -1)
 		return -1;
-	if (liveness->foresee != NULL)
-		liveness->foresee(liveness->arg, queue->id, &gaps);
+	if (liveness->adjust_gaps != NULL)
+		liveness->adjust_gaps(liveness->arg, queue->id, &gaps);
 	while ((rc = mq_entries_next(&entries, &entry, e)) == 1) {
 		const struct mq_gap *const gap = mq_gaps_find(&gaps,
 		    entry->first_offset, entry->count);
-		struct mq_tally *const usage = segment_at(liveness,
+		struct mq_segment_usage *const usage = segment_at(liveness,
 		    entry->position);
 
 		if (entry->first_offset + entry->count <= state->first_offset)
@@ -257,7 +259,9 @@ count_queue(void *arg, const struct mq_queue *queue,
 		    entry->time_us <= queue_count->future_us)
 			usage->newest_us = entry->time_us;
 	}
-	return rc == -1 ? mq_census_excuse(queue_count->store, queue, e) : 0;
+	return rc == -1 ?
+	    mq_liveness_ignore_deleted(queue_count->store, queue, e) :
+	    0;
 }
 
 /*
@@ -267,7 +271,7 @@ count_queue(void *arg, const struct mq_queue *queue,
  * so that it cannot keep much space from being freed.
  */
 static int
-count_later_work(struct mq_census *liveness, struct mq_error *e)
+count_later_work(struct mq_liveness *liveness, struct mq_error *e)
 {
 	struct mq_work_state work;
 	uint64_t left;
@@ -276,9 +280,11 @@ count_later_work(struct mq_census *liveness, struct mq_error *e)
 		return -1;
 	left = mq_min(work.later_bytes, work.base_bytes);
 	for (size_t i = 0;
-	     i < MQ_BUF_COUNT(&liveness->segments, struct mq_tally); i++) {
-		struct mq_tally *const usage =
-		    &MQ_BUF_ITEMS(&liveness->segments, struct mq_tally)[i];
+	     i < MQ_BUF_COUNT(&liveness->segments, struct mq_segment_usage);
+	     i++) {
+		struct mq_segment_usage *const usage =
+		    &MQ_BUF_ITEMS(&liveness->segments,
+			struct mq_segment_usage)[i];
 		const uint64_t share = mq_min(left,
 		    usage->frame_bytes -
 			mq_min(usage->live_bytes, usage->frame_bytes));
@@ -296,19 +302,21 @@ count_later_work(struct mq_census *liveness, struct mq_error *e)
  * range were counted already, so the total is capped at the segment's size.
  */
 static int
-count_kept_for_replicas(struct mq_store *store, struct mq_census *liveness,
+count_kept_for_replicas(struct mq_store *store, struct mq_liveness *liveness,
     struct mq_error *e)
 {
 	struct mq_buf replicas = { 0 };
 	const int rc = mq_replicas_list(store, &replicas, e);
-	const struct mq_replica *const last = mq_replicas_last(&replicas);
+	const struct mq_replica *const last = mq_replicas_slowest(&replicas);
 
 	liveness->awaited = last != NULL ? last->flushed : UINT64_MAX;
 	mq_buf_free(&replicas);
 	for (size_t i = 0;
-	     i < MQ_BUF_COUNT(&liveness->segments, struct mq_tally); i++) {
-		struct mq_tally *const usage =
-		    &MQ_BUF_ITEMS(&liveness->segments, struct mq_tally)[i];
+	     i < MQ_BUF_COUNT(&liveness->segments, struct mq_segment_usage);
+	     i++) {
+		struct mq_segment_usage *const usage =
+		    &MQ_BUF_ITEMS(&liveness->segments,
+			struct mq_segment_usage)[i];
 
 		if (usage->end > liveness->awaited)
 			usage->live_bytes = mq_min(usage->frame_bytes,
@@ -319,7 +327,7 @@ count_kept_for_replicas(struct mq_store *store, struct mq_census *liveness,
 }
 
 int
-mq_census_take(struct mq_store *store, struct mq_census *liveness,
+mq_liveness_count(struct mq_store *store, struct mq_liveness *liveness,
     struct mq_error *e)
 {
 	struct queue_count queue_count = { store, liveness,
@@ -344,38 +352,38 @@ mq_census_take(struct mq_store *store, struct mq_census *liveness,
 }
 
 static int
-is_work_live(struct mq_census *liveness, const struct mq_frame *frame,
+is_work_live(struct mq_liveness *liveness, const struct mq_frame *frame,
     struct mq_error *e)
 {
 	struct mq_work_state work;
 	struct mq_batch_head head;
 	struct mq_frame inner;
-	struct mq_held deferred;
+	struct mq_deferred deferred;
 
 	if (frame->type == MQ_FRAME_HELD)
-		return mq_held_decode(frame, &deferred, &head, &inner, e) ==
+		return mq_deferred_decode(frame, &deferred, &head, &inner, e) ==
 			-1 ?
 		    -1 :
-		    mq_held_waits(&liveness->state, &deferred, e);
+		    mq_deferred_is_waiting(&liveness->state, &deferred, e);
 	return mq_work_get(&liveness->state, &work, e) == -1 ?
 	    -1 :
 	    frame->position >= work.base_position;
 }
 
 static int
-are_uniques_live(const struct mq_census *liveness, const struct mq_frame *frame,
-    struct mq_error *e)
+are_uniques_live(const struct mq_liveness *liveness,
+    const struct mq_frame *frame, struct mq_error *e)
 {
 	struct mq_uniques_head head;
 
 	if (mq_uniques_head_decode(&head, frame, e) == -1)
 		return -1;
 	return frame->position >=
-	    mq_census_oldest_uniques(liveness, head.generation);
+	    mq_liveness_oldest_uniques(liveness, head.generation);
 }
 
 static int
-are_messages_live(struct mq_store *store, struct mq_census *liveness,
+are_messages_live(struct mq_store *store, struct mq_liveness *liveness,
     const struct mq_frame *frame, struct mq_error *e)
 {
 	struct mq_queue_state queue;
@@ -397,7 +405,7 @@ are_messages_live(struct mq_store *store, struct mq_census *liveness,
 }
 
 int
-mq_census_is_live(struct mq_store *store, struct mq_census *liveness,
+mq_liveness_is_live(struct mq_store *store, struct mq_liveness *liveness,
     const struct mq_frame *frame, struct mq_error *e)
 {
 	if (frame->position >= liveness->awaited ||
@@ -407,7 +415,7 @@ mq_census_is_live(struct mq_store *store, struct mq_census *liveness,
 	if (frame->type == MQ_FRAME_HELD || frame->type == MQ_FRAME_WORK)
 		return is_work_live(liveness, frame, e);
 	if (frame->type == MQ_FRAME_PROGRESS)
-		return mq_progress_is_live(&liveness->state, frame, e);
+		return mq_producer_sequence_is_live(&liveness->state, frame, e);
 	if (frame->type == MQ_FRAME_UNIQUES)
 		return are_uniques_live(liveness, frame, e);
 	/* Keep a frame of an unknown type: a later release may need it. */
@@ -417,7 +425,7 @@ mq_census_is_live(struct mq_store *store, struct mq_census *liveness,
 }
 
 void
-mq_census_free(struct mq_census *liveness)
+mq_liveness_free(struct mq_liveness *liveness)
 {
 	mq_state_free(&liveness->state);
 	mq_buf_free(&liveness->pinned);

@@ -14,7 +14,7 @@
 #include "store/state/gaps.h"
 
 /* The space used in one segment. */
-struct mq_tally {
+struct mq_segment_usage {
 	uint64_t base;
 	uint64_t end;
 	bool packed;
@@ -26,7 +26,7 @@ struct mq_tally {
 };
 
 /* The result of one pass over the state.  Initialize with zeros. */
-struct mq_census {
+struct mq_liveness {
 	struct mq_state state; /* a copy, as of the last segment's end */
 	uint64_t awaited;      /* frames from here on are kept for a replica */
 	/* Sorted positions of the frames that the state needs. */
@@ -43,7 +43,7 @@ struct mq_census {
 	 * If set, may replace a queue's gaps with those that a real run would
 	 * make.  Used by a dry run.
 	 */
-	void (*foresee)(void *arg, struct mq_queue_id queue,
+	void (*adjust_gaps)(void *arg, struct mq_queue_id queue,
 	    struct mq_gaps *gaps);
 	void *arg;
 };
@@ -52,28 +52,28 @@ struct mq_census {
  * Count the live bytes of every segment.  The caller must first put a copy of
  * the state in the struct's state field.
  */
-int mq_census_take(struct mq_store *store, struct mq_census *liveness,
+int mq_liveness_count(struct mq_store *store, struct mq_liveness *liveness,
     struct mq_error *e);
 
 /* Returns 1 if the frame is live, else 0.  Its body need not have been read. */
-int mq_census_is_live(struct mq_store *store, struct mq_census *liveness,
+int mq_liveness_is_live(struct mq_store *store, struct mq_liveness *liveness,
     const struct mq_frame *frame, struct mq_error *e);
 
 /*
  * The position of the topic's oldest uniques frame whose ids are still in
  * effect; UINT64_MAX if there is none.
  */
-uint64_t mq_census_oldest_uniques(const struct mq_census *liveness,
+uint64_t mq_liveness_oldest_uniques(const struct mq_liveness *liveness,
     uint64_t generation);
 
-void mq_census_free(struct mq_census *liveness);
+void mq_liveness_free(struct mq_liveness *liveness);
 
 /*
  * Call this after failing to read a queue listed in a copy of the state.
  * Returns 0 if the error can be ignored because the topic has been deleted
  * since (a new topic may own the files now), and otherwise -1.
  */
-int mq_census_excuse(struct mq_store *store, const struct mq_queue *queue,
-    struct mq_error *e);
+int mq_liveness_ignore_deleted(struct mq_store *store,
+    const struct mq_queue *queue, struct mq_error *e);
 
 #endif

@@ -11,15 +11,15 @@
 #include "model/replica.h"
 
 /* Returns 1, or 0 with the result zeroed if the file is missing or damaged. */
-int mq_whole_read(const struct mq_dir *dir, struct mq_landmark *min_end,
+int mq_min_end_read(const struct mq_dir *dir, struct mq_log_point *min_end,
     struct mq_error *e);
 
 /*
  * Raise the minimum end (it is never lowered), or remove the file.  Both need
  * the write lock, and are durable when they return.
  */
-int mq_whole_raise(const struct mq_dir *dir, struct mq_landmark min_end,
+int mq_min_end_raise(const struct mq_dir *dir, struct mq_log_point min_end,
     struct mq_error *e);
-int mq_whole_remove(const struct mq_dir *dir, struct mq_error *e);
+int mq_min_end_remove(const struct mq_dir *dir, struct mq_error *e);
 
 #endif

@@ -46,7 +46,7 @@
 struct gc_run {
 	struct mq_store *store;
 	struct mq_reclaim *reclaim;
-	struct mq_census liveness;
+	struct mq_liveness liveness;
 	/* Keep replaced files as room for the next packing. */
 	bool recycling;
 	bool min_end_raised;  /* done for this run; see min_end.h */
@@ -54,21 +54,21 @@ struct gc_run {
 };
 
 static uint64_t
-dead_bytes(const struct mq_tally *usage)
+dead_bytes(const struct mq_segment_usage *usage)
 {
 	return usage->frame_bytes -
 	    mq_min(usage->live_bytes, usage->frame_bytes);
 }
 
 static bool
-is_old(const struct mq_reclaim *reclaim, const struct mq_tally *usage)
+is_old(const struct mq_reclaim *reclaim, const struct mq_segment_usage *usage)
 {
 	return !usage->packed && reclaim->pack_before_us != INT64_MIN &&
 	    usage->newest_us <= reclaim->pack_before_us;
 }
 
 static bool
-is_due(const struct mq_reclaim *reclaim, const struct mq_tally *usage)
+is_due(const struct mq_reclaim *reclaim, const struct mq_segment_usage *usage)
 {
 	return is_old(reclaim, usage) ||
 	    (dead_bytes(usage) > 0 &&
@@ -77,7 +77,8 @@ is_due(const struct mq_reclaim *reclaim, const struct mq_tally *usage)
 }
 
 static bool
-is_worth_sealing(const struct mq_reclaim *reclaim, const struct mq_tally *open)
+is_worth_sealing(const struct mq_reclaim *reclaim,
+    const struct mq_segment_usage *open)
 {
 	return !reclaim->replica && is_due(reclaim, open) &&
 	    (reclaim->expired ||
@@ -87,7 +88,7 @@ is_worth_sealing(const struct mq_reclaim *reclaim, const struct mq_tally *open)
 }
 
 static bool
-is_small(const struct mq_reclaim *reclaim, const struct mq_tally *usage)
+is_small(const struct mq_reclaim *reclaim, const struct mq_segment_usage *usage)
 {
 	return (usage->packed || is_due(reclaim, usage)) &&
 	    usage->live_bytes <=
@@ -95,23 +96,25 @@ is_small(const struct mq_reclaim *reclaim, const struct mq_tally *usage)
 }
 
 static size_t
-segment_count(const struct mq_census *liveness)
+segment_count(const struct mq_liveness *liveness)
 {
-	return MQ_BUF_COUNT(&liveness->segments, struct mq_tally);
+	return MQ_BUF_COUNT(&liveness->segments, struct mq_segment_usage);
 }
 
-static struct mq_tally *
-segment_at(const struct mq_census *liveness, size_t index)
+static struct mq_segment_usage *
+segment_at(const struct mq_liveness *liveness, size_t index)
 {
-	return &MQ_BUF_ITEMS(&liveness->segments, struct mq_tally)[index];
+	return &MQ_BUF_ITEMS(&liveness->segments,
+	    struct mq_segment_usage)[index];
 }
 
 void
-mq_reclaim_estimate(const struct mq_census *liveness,
+mq_reclaim_estimate(const struct mq_liveness *liveness,
     struct mq_reclaim *reclaim)
 {
 	for (size_t i = 0; i < segment_count(liveness); i++) {
-		const struct mq_tally *const usage = segment_at(liveness, i);
+		const struct mq_segment_usage *const usage =
+		    segment_at(liveness, i);
 
 		if (i + 1 < segment_count(liveness) ?
 			!is_due(reclaim, usage) :
@@ -152,7 +155,7 @@ pad_gap_start(const struct gc_run *run, struct mq_frame *frame)
 
 static int
 copy_live(struct gc_run *run, struct mq_packer *packer,
-    const struct mq_tally *usage, struct mq_error *e)
+    const struct mq_segment_usage *usage, struct mq_error *e)
 {
 	struct mq_log *const log = &run->store->log;
 	struct mq_scan scan = { log, usage->base, .trusted = UINT64_MAX };
@@ -166,7 +169,7 @@ copy_live(struct gc_run *run, struct mq_packer *packer,
 		int live;
 
 		if (mq_scan_next(&scan, &frame, e) == -1 ||
-		    (live = mq_census_is_live(run->store, &run->liveness,
+		    (live = mq_liveness_is_live(run->store, &run->liveness,
 			 &frame, e)) == -1 ||
 		    (live && mq_log_read_body(log, 0, &frame, e) == -1) ||
 		    ((live || is_repair(&frame) ||
@@ -199,12 +202,12 @@ raise_min_end(struct gc_run *run, struct mq_error *e)
 	if (mq_state_get_tail(state, &tail, e) == -1 ||
 	    mq_store_lock(run->store, e) == -1)
 		return -1;
-	rc = mq_whole_raise(dir,
-	    (struct mq_landmark){
+	rc = mq_min_end_raise(dir,
+	    (struct mq_log_point){
 		mq_table_position(&state->staged), (uint32_t)tail.epoch_mark },
 	    e);
 	if (rc == -1 && mq_is_disk_full(e))
-		rc = mq_whole_remove(dir, e);
+		rc = mq_min_end_remove(dir, e);
 	mq_store_unlock(run->store);
 	run->min_end_raised = rc == 0;
 	return rc;
@@ -267,8 +270,8 @@ discard_segment(struct gc_run *run, uint64_t base, bool packed_too,
  * look for a position in the last file that starts at or before it.
  */
 static int
-pack_segments(struct gc_run *run, struct mq_tally *segments, size_t count,
-    struct mq_error *e)
+pack_segments(struct gc_run *run, struct mq_segment_usage *segments,
+    size_t count, struct mq_error *e)
 {
 	const struct mq_dir *const dir = &run->store->dir;
 	struct mq_packer packer;
@@ -351,7 +354,8 @@ make_readers_reopen(struct mq_store *store)
 }
 
 static int
-pack_in_reserve(struct gc_run *run, struct mq_tally *usage, struct mq_error *e)
+pack_in_reserve(struct gc_run *run, struct mq_segment_usage *usage,
+    struct mq_error *e)
 {
 	/*
 	 * The spare may be a recycled segment.  Sync its rename first, so that
@@ -361,7 +365,7 @@ pack_in_reserve(struct gc_run *run, struct mq_tally *usage, struct mq_error *e)
 	if (mq_file_sync(&run->store->dir, "commitlog", e) == -1 ||
 	    mq_store_lock(run->store, e) == -1)
 		return -1;
-	(void)mq_reserve_take_pack(run->store, MQ_PACK_DRAFT);
+	(void)mq_reserve_use_pack_spare(run->store, MQ_PACK_DRAFT);
 	mq_store_unlock(run->store);
 	return pack_segments(run, usage, 1, e);
 }
@@ -369,8 +373,10 @@ pack_in_reserve(struct gc_run *run, struct mq_tally *usage, struct mq_error *e)
 static int
 compare_larger(const void *left, const void *right)
 {
-	const struct mq_tally *const a = *(struct mq_tally *const *)left;
-	const struct mq_tally *const b = *(struct mq_tally *const *)right;
+	const struct mq_segment_usage *const a =
+	    *(struct mq_segment_usage *const *)left;
+	const struct mq_segment_usage *const b =
+	    *(struct mq_segment_usage *const *)right;
 
 	return a->disk_bytes != b->disk_bytes ?
 	    mq_order(b->disk_bytes, a->disk_bytes) :
@@ -389,17 +395,20 @@ pack_each(struct gc_run *run, struct mq_error *e)
 	int rc;
 
 	for (size_t i = 0; i + 1 < segment_count(&run->liveness); i++) {
-		struct mq_tally *const usage = segment_at(&run->liveness, i);
+		struct mq_segment_usage *const usage =
+		    segment_at(&run->liveness, i);
 
 		if (is_due(run->reclaim, usage))
-			mq_buf_add(&due, &usage, sizeof(struct mq_tally *));
+			mq_buf_add(&due, &usage,
+			    sizeof(struct mq_segment_usage *));
 	}
-	mq_buf_sort(&due, sizeof(struct mq_tally *), compare_larger);
+	mq_buf_sort(&due, sizeof(struct mq_segment_usage *), compare_larger);
 	rc = mq_buf_check(&due, e);
 	for (size_t i = 0;
-	     rc != -1 && i < MQ_BUF_COUNT(&due, struct mq_tally *); i++) {
-		struct mq_tally *const usage = MQ_BUF_ITEMS(&due,
-		    struct mq_tally *)[i];
+	     rc != -1 && i < MQ_BUF_COUNT(&due, struct mq_segment_usage *);
+	     i++) {
+		struct mq_segment_usage *const usage = MQ_BUF_ITEMS(&due,
+		    struct mq_segment_usage *)[i];
 		struct mq_error failure;
 
 		if (pack_segments(run, usage, 1, &failure) == 0 ||
@@ -488,15 +497,15 @@ count_live(struct gc_run *run, struct mq_error *e)
 	do
 		if ((rc = mq_store_flush_state(store, &run->liveness.state,
 			 e)) == 0)
-			rc = mq_census_take(store, &run->liveness, e);
-	while (rc == -1 && mq_store_heal(store, &tries, e));
+			rc = mq_liveness_count(store, &run->liveness, e);
+	while (rc == -1 && mq_store_recover_from_error(store, &tries, e));
 	return rc;
 }
 
 static int
 remove_hidden(struct gc_run *run, struct mq_error *e)
 {
-	const struct mq_census *const liveness = &run->liveness;
+	const struct mq_liveness *const liveness = &run->liveness;
 	const struct mq_dir *const dir = &run->store->dir;
 
 	/*
@@ -525,8 +534,8 @@ reclaim_locked(struct gc_run *run, struct mq_error *e)
 	const bool for_consumer = run->reclaim->for_consumer;
 	const struct mq_write seal = { build_nothing, .segment_bytes = 1,
 		.frees_space = !for_consumer, .reclaiming = true };
-	struct mq_census *const liveness = &run->liveness;
-	struct mq_landmark min_end;
+	struct mq_liveness *const liveness = &run->liveness;
+	struct mq_log_point min_end;
 	struct mq_error later; /* the first error is the one to report */
 
 	/*
@@ -542,15 +551,15 @@ reclaim_locked(struct gc_run *run, struct mq_error *e)
 		mq_reserve_begin_packing(run->store);
 	mq_store_unlock(run->store);
 	if ((!run->reclaim->replica &&
-		mq_store_restate(run->store, run->reclaim->unique_window_us,
-		    !for_consumer, e) == -1) ||
+		mq_work_snapshot_write(run->store,
+		    run->reclaim->unique_window_us, !for_consumer, e) == -1) ||
 	    count_live(run, e) == -1)
 		return -1;
 	/*
 	 * A replica that has not reached the minimum end has an incomplete
 	 * state, which cannot tell what is dead.
 	 */
-	if (mq_whole_read(&run->store->dir, &min_end, e) == -1)
+	if (mq_min_end_read(&run->store->dir, &min_end, e) == -1)
 		return -1;
 	if (run->reclaim->replica &&
 	    mq_table_position(&liveness->state.staged) < min_end.position)
@@ -564,15 +573,15 @@ reclaim_locked(struct gc_run *run, struct mq_error *e)
 	 * Wait until a failover can no longer truncate the frames that
 	 * supersede those we drop.
 	 */
-	if (mq_horizon_need_soon(run->store,
+	if (mq_high_watermark_require_soon(run->store,
 		mq_table_position(&liveness->state.staged), e) == -1 ||
 	    remove_hidden(run, e) == -1)
 		return -1;
 	if (pack_due(run, e) == 0)
-		return mq_store_sweep(run->store, liveness, e);
+		return mq_gc_derived(run->store, liveness, e);
 	/* Removing derived files may free the room that the next run needs. */
 	if (mq_is_disk_full(e))
-		(void)mq_store_sweep(run->store, liveness, &later);
+		(void)mq_gc_derived(run->store, liveness, &later);
 	return -1;
 }
 
@@ -635,6 +644,6 @@ mq_store_reclaim(struct mq_store *store, struct mq_reclaim *reclaim,
 	else if (mq_is_disk_full(e) || reclaim->for_consumer)
 		(void)renew_reserve(store, &later);
 	mq_layout_unlock(store);
-	mq_census_free(&run.liveness);
+	mq_liveness_free(&run.liveness);
 	return rc;
 }

@@ -33,7 +33,7 @@ int mq_store_reclaim(struct mq_store *store, struct mq_reclaim *reclaim,
     struct mq_error *e);
 
 /* For a dry run: fill in the results without packing anything. */
-void mq_reclaim_estimate(const struct mq_census *liveness,
+void mq_reclaim_estimate(const struct mq_liveness *liveness,
     struct mq_reclaim *reclaim);
 
 #endif

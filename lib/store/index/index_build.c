@@ -221,7 +221,7 @@ collect_entries(struct builder *b, struct mq_range gap, struct mq_error *e)
 			add_keys(b, &frame, e) == -1))
 			return -1;
 		head->range.end = frame.position + frame.size;
-		head->last = (struct mq_witness){ frame.position,
+		head->last = (struct mq_frame_marker){ frame.position,
 			head->range.end, frame.head_checksum,
 			frame.epoch_mark };
 		if (frame.epoch_mark != 0)
@@ -466,17 +466,19 @@ mq_index_update(struct mq_store *store, enum mq_index_depth depth,
  * A file without entries is always kept: it costs nothing, and saves a scan.
  */
 static bool
-has_expired(const struct mq_census *liveness, const struct mq_index_head *head)
+has_expired(const struct mq_liveness *liveness,
+    const struct mq_index_head *head)
 {
-	const struct mq_tally *const segments =
-	    MQ_BUF_ITEMS(&liveness->segments, struct mq_tally);
+	const struct mq_segment_usage *const segments =
+	    MQ_BUF_ITEMS(&liveness->segments, struct mq_segment_usage);
 	uint64_t live_bytes = 0;
 
 	if (head->count == 0 ||
 	    head->range.end > mq_table_position(&liveness->state.staged))
 		return false;
 	for (size_t i = 0;
-	     i < MQ_BUF_COUNT(&liveness->segments, struct mq_tally); i++)
+	     i < MQ_BUF_COUNT(&liveness->segments, struct mq_segment_usage);
+	     i++)
 		if (segments[i].base < head->range.end &&
 		    segments[i].end > head->base &&
 		    segments[i].newest_us != INT64_MIN)
@@ -486,7 +488,7 @@ has_expired(const struct mq_census *liveness, const struct mq_index_head *head)
 
 /* No lock is needed: an index file may be deleted at any time. */
 int
-mq_index_sweep(struct mq_store *store, const struct mq_census *liveness,
+mq_index_gc(struct mq_store *store, const struct mq_liveness *liveness,
     struct mq_error *e)
 {
 	struct mq_buf ranges = { 0 };

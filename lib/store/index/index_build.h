@@ -22,7 +22,7 @@ int mq_index_update(struct mq_store *store, enum mq_index_depth depth,
     struct mq_error *e);
 
 /* Remove the files that point to little or nothing that is still live. */
-int mq_index_sweep(struct mq_store *store, const struct mq_census *liveness,
+int mq_index_gc(struct mq_store *store, const struct mq_liveness *liveness,
     struct mq_error *e);
 
 #endif

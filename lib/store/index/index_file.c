@@ -198,18 +198,19 @@ read_head(struct mq_index_file *file, const struct mq_store *store)
 	if (mq_read_at(file->fd, bytes, sizeof(bytes), 0) !=
 	    (ssize_t)sizeof(bytes))
 		return false;
-	head->range.start = mq_take_le(&d, WORD);
-	head->range.end = head->last.end = mq_take_le(&d, WORD);
-	head->base = mq_take_le(&d, WORD);
-	head->count = mq_take_le(&d, WORD);
-	head->keyed_bytes = mq_take_le(&d, WORD);
-	head->oldest_us = (int64_t)mq_take_le(&d, WORD);
-	head->newest_us = (int64_t)mq_take_le(&d, WORD);
-	head->last.position = mq_take_le(&d, WORD);
-	head->last.head_checksum = (uint32_t)mq_take_le(&d, WORD);
-	head->epoch_mark = (uint32_t)mq_take_le(&d, WORD);
+	head->range.start = mq_decode_le(&d, WORD);
+	head->range.end = head->last.end = mq_decode_le(&d, WORD);
+	head->base = mq_decode_le(&d, WORD);
+	head->count = mq_decode_le(&d, WORD);
+	head->keyed_bytes = mq_decode_le(&d, WORD);
+	head->oldest_us = (int64_t)mq_decode_le(&d, WORD);
+	head->newest_us = (int64_t)mq_decode_le(&d, WORD);
+	head->last.position = mq_decode_le(&d, WORD);
+	head->last.head_checksum = (uint32_t)mq_decode_le(&d, WORD);
+	head->epoch_mark = (uint32_t)mq_decode_le(&d, WORD);
 	file->seed = head_checksum(store, bytes);
-	return mq_take_le(&d, WORD) == file->seed && head->count <= UINT32_MAX;
+	return mq_decode_le(&d, WORD) == file->seed &&
+	    head->count <= UINT32_MAX;
 }
 
 bool

@@ -24,7 +24,7 @@ struct mq_index_head {
 	/* Total size of the frames that have keys. */
 	uint64_t keyed_bytes;
 	int64_t oldest_us, newest_us; /* times of those frames */
-	struct mq_witness last;	      /* the last frame of the range */
+	struct mq_frame_marker last;  /* the last frame of the range */
 	/* At the range's end; 0 if it is all padding. */
 	uint32_t epoch_mark;
 };

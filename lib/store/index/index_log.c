@@ -182,7 +182,7 @@ is_of_this_log(struct mq_index_log *in, const struct mq_index_head *head)
 
 	if (head->epoch_mark == in->epoch_mark && head->range.end <= in->limit)
 		return true;
-	if (mq_log_kept(&in->log, &head->last, &ignored) != 1)
+	if (mq_log_has_or_packed(&in->log, &head->last, &ignored) != 1)
 		return false;
 	/*
 	 * The last frame may have been truncated, and its replacement packed.

@@ -224,7 +224,7 @@ mq_unique_index_update(struct mq_unique_index *index, struct mq_error *e)
  * safe: the next writer rebuilds it.
  */
 static int
-sweep_one(struct mq_store *store, const struct mq_census *liveness,
+sweep_one(struct mq_store *store, const struct mq_liveness *liveness,
     const char *name, struct mq_error *e)
 {
 	char *suffix;
@@ -236,7 +236,7 @@ sweep_one(struct mq_store *store, const struct mq_census *liveness,
 		/* Leave it to the next run. */
 		return e->code == MQ_MOVED ? 0 : -1;
 	if (strcmp(suffix, MQ_UNIQUE_SUFFIX) == 0 &&
-	    (mq_census_oldest_uniques(liveness, generation) != UINT64_MAX ||
+	    (mq_liveness_oldest_uniques(liveness, generation) != UINT64_MAX ||
 		last >= mq_table_position(&liveness->state.staged)))
 		return 0;
 	(void)snprintf(path, sizeof(path), MQ_UNIQUE_DIR "/%s", name);
@@ -244,7 +244,7 @@ sweep_one(struct mq_store *store, const struct mq_census *liveness,
 }
 
 int
-mq_unique_index_sweep(struct mq_store *store, const struct mq_census *liveness,
+mq_unique_index_gc(struct mq_store *store, const struct mq_liveness *liveness,
     struct mq_error *e)
 {
 	struct mq_buf names = { 0 };

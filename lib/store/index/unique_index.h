@@ -41,7 +41,7 @@ int mq_unique_index_find(struct mq_unique_index *index,
 int mq_unique_index_update(struct mq_unique_index *index, struct mq_error *e);
 
 /* Remove the tables in which all ids have expired.  Needs no lock. */
-int mq_unique_index_sweep(struct mq_store *store,
-    const struct mq_census *liveness, struct mq_error *e);
+int mq_unique_index_gc(struct mq_store *store,
+    const struct mq_liveness *liveness, struct mq_error *e);
 
 #endif

@@ -18,7 +18,7 @@
 static void
 parse_line(void *arg, const char *key, const char *value)
 {
-	struct mq_enrolment *const enrolment = arg;
+	struct mq_election_file *const enrolment = arg;
 
 	if (strcmp(key, "broker") == 0)
 		(void)strlcpy(enrolment->broker, value,
@@ -27,53 +27,53 @@ parse_line(void *arg, const char *key, const char *value)
 }
 
 int
-mq_enrolment_read(const struct mq_dir *dir, struct mq_enrolment *enrolment,
-    struct mq_error *e)
+mq_election_file_read(const struct mq_dir *dir,
+    struct mq_election_file *enrolment, struct mq_error *e)
 {
 	int found;
 
-	*enrolment = (struct mq_enrolment){ .elected = false };
-	found = mq_note_read(dir, NAME, parse_line, enrolment, e);
+	*enrolment = (struct mq_election_file){ .elected = false };
+	found = mq_kvfile_read(dir, NAME, parse_line, enrolment, e);
 	enrolment->elected = found == 1;
 	return found == -1 ? -1 : 0;
 }
 
 int
-mq_enrolment_write(const struct mq_dir *dir,
-    const struct mq_enrolment *enrolment, struct mq_error *e)
+mq_election_file_write(const struct mq_dir *dir,
+    const struct mq_election_file *enrolment, struct mq_error *e)
 {
 	char text[2 * MQ_NAME_MAX];
 
 	(void)snprintf(text, sizeof(text), "broker %s\n%s", enrolment->broker,
 	    enrolment->joined ? "joined\n" : "");
-	return mq_note_write(dir, NAME, enrolment->elected ? text : NULL, e);
+	return mq_kvfile_write(dir, NAME, enrolment->elected ? text : NULL, e);
 }
 
 void
 mq_election_renew(struct mq_control *control)
 {
-	struct mq_office *const office = &control->office;
+	struct mq_election_state *const election = &control->election;
 
-	office->mandate = MQ_NO_MANDATE;
-	office->life = mq_ticket_new();
-	office->term_start = UINT64_MAX;
-	office->horizon = office->durable = 0;
+	election->leadership = MQ_NOT_LEADER;
+	election->election_incarnation = mq_ticket_new();
+	election->term_start = UINT64_MAX;
+	election->high_watermark = election->durable = 0;
 }
 
 int
 mq_election_load(struct mq_store *store, struct mq_error *e)
 {
 	struct mq_control *const control = store->control;
-	struct mq_enrolment enrolment;
+	struct mq_election_file enrolment;
 
-	if (mq_enrolment_read(&store->dir, &enrolment, e) == -1)
+	if (mq_election_file_read(&store->dir, &enrolment, e) == -1)
 		return -1;
-	if (enrolment.elected == (control->office.mandate != MQ_UNELECTED))
+	if (enrolment.elected == (control->election.leadership != MQ_UNELECTED))
 		return 0;
 	if (enrolment.elected)
 		mq_election_renew(control);
 	else
-		control->office.mandate = MQ_UNELECTED;
+		control->election.leadership = MQ_UNELECTED;
 	control->topics_version++; /* the default for "replicas" changes */
 	return 0;
 }
@@ -93,14 +93,14 @@ mq_election_need_idle(const struct mq_store *store, struct mq_error *e)
 int
 mq_election_leave(struct mq_store *store, struct mq_error *e)
 {
-	struct mq_enrolment enrolment;
+	struct mq_election_file enrolment;
 
 	if (mq_election_need_idle(store, e) == -1 ||
-	    mq_enrolment_read(&store->dir, &enrolment, e) == -1)
+	    mq_election_file_read(&store->dir, &enrolment, e) == -1)
 		return -1;
 	if (enrolment.elected) {
 		enrolment.elected = false;
-		if (mq_enrolment_write(&store->dir, &enrolment, e) == -1)
+		if (mq_election_file_write(&store->dir, &enrolment, e) == -1)
 			return -1;
 		mq_notice(&store->observer, "%s is no longer under mq-elect",
 		    store->dir.path);
@@ -109,24 +109,25 @@ mq_election_leave(struct mq_store *store, struct mq_error *e)
 }
 
 int
-mq_store_mandate(const struct mq_store *store, struct mq_error *e)
+mq_store_leadership(const struct mq_store *store, struct mq_error *e)
 {
-	struct mq_enrolment enrolment;
+	struct mq_election_file enrolment;
 
 	if (store->view == MQ_VIEW_SHARED) {
-		const uint32_t mandate = store->control->office.mandate;
+		const uint32_t leadership = store->control->election.leadership;
 
 		/*
 		 * A control page that cannot be read is all zeros, which means
 		 * MQ_UNELECTED.  Believing that would let a writer skip waiting
 		 * for the in-sync set.
 		 */
-		if (mandate != MQ_UNELECTED || store->control_file.failure == 0)
-			return (int)mandate;
+		if (leadership != MQ_UNELECTED ||
+		    store->control_file.failure == 0)
+			return (int)leadership;
 	}
-	if (mq_enrolment_read(&store->dir, &enrolment, e) == -1)
+	if (mq_election_file_read(&store->dir, &enrolment, e) == -1)
 		return -1;
-	return enrolment.elected ? MQ_NO_MANDATE : MQ_UNELECTED;
+	return enrolment.elected ? MQ_NOT_LEADER : MQ_UNELECTED;
 }
 
 /* EPERM is what an immutable file gives; EUCLEAN and EBADMSG are how file
@@ -142,14 +143,14 @@ is_disk_error(const struct mq_error *e)
 }
 
 bool
-mq_election_note_failure(const struct mq_store *store,
+mq_election_record_failure(const struct mq_store *store,
     const struct mq_error *failure)
 {
 	struct mq_error ignored; /* mq-elect's probe would fail too */
 	int fd;
 
 	if (!is_disk_error(failure) ||
-	    mq_store_mandate(store, &ignored) == MQ_UNELECTED)
+	    mq_store_leadership(store, &ignored) == MQ_UNELECTED)
 		return false;
 	fd = mq_file_open(&store->dir, FAILURE_NAME,
 	    O_WRONLY | O_CREAT | O_TRUNC, &ignored);
@@ -172,12 +173,12 @@ parse_failure_line(void *failure, const char *key, const char *value)
 
 /* An empty file is left in place: its writer has not filled it yet. */
 bool
-mq_election_take_failure(const struct mq_dir *dir, struct mq_error *failure)
+mq_election_collect_failure(const struct mq_dir *dir, struct mq_error *failure)
 {
 	struct mq_error found = { .status = 0 };
 	struct mq_error ignored; /* mq-elect's probe would fail too */
 
-	(void)mq_note_read(dir, FAILURE_NAME, parse_failure_line, &found,
+	(void)mq_kvfile_read(dir, FAILURE_NAME, parse_failure_line, &found,
 	    &ignored);
 	if (found.status == 0)
 		return false;

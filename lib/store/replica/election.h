@@ -9,20 +9,20 @@
 #include "store/store.h"
 
 /* The content of the file "elected". */
-struct mq_enrolment {
+struct mq_election_file {
 	bool elected;
 	char broker[MQ_NAME_MAX + 1];
 	bool joined; /* the broker group has been seen in etcd */
 };
 
-int mq_enrolment_read(const struct mq_dir *dir, struct mq_enrolment *enrolment,
-    struct mq_error *e);
+int mq_election_file_read(const struct mq_dir *dir,
+    struct mq_election_file *enrolment, struct mq_error *e);
 
 /*
  * Durably write or remove the file.  Takes effect at the next mq_election_load.
  */
-int mq_enrolment_write(const struct mq_dir *dir,
-    const struct mq_enrolment *enrolment, struct mq_error *e);
+int mq_election_file_write(const struct mq_dir *dir,
+    const struct mq_election_file *enrolment, struct mq_error *e);
 
 /* Update the control page from the file.  The caller holds the write lock. */
 int mq_election_load(struct mq_store *store, struct mq_error *e);
@@ -45,20 +45,20 @@ int mq_election_leave(struct mq_store *store, struct mq_error *e);
  * the cause is the disk, record the error in run/failure and return true.
  * mq-elect reads it there, since its own probe of the disk might succeed.
  */
-bool mq_election_note_failure(const struct mq_store *store,
+bool mq_election_record_failure(const struct mq_store *store,
     const struct mq_error *failure);
 
 /* If run/failure holds an error, move it to *failure and return true. */
-bool mq_election_take_failure(const struct mq_dir *dir,
+bool mq_election_collect_failure(const struct mq_dir *dir,
     struct mq_error *failure);
 
-/* The store's leadership status, as an enum mq_mandate, or -1. */
-int mq_store_mandate(const struct mq_store *store, struct mq_error *e);
+/* The store's leadership status, as an enum mq_leadership_state, or -1. */
+int mq_store_leadership(const struct mq_store *store, struct mq_error *e);
 
 static inline bool
-mq_mandate_is_held(uint32_t mandate)
+mq_leadership_is_held(uint32_t leadership)
 {
-	return mandate == MQ_HANDING_OVER || mandate == MQ_IN_OFFICE;
+	return leadership == MQ_HANDING_OVER || leadership == MQ_LEADER;
 }
 
 #endif

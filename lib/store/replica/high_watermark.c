@@ -12,25 +12,26 @@
 #define POLL_US (20 * MQ_MS)
 
 int
-mq_horizon_get(const struct mq_store *store, uint64_t *horizon,
+mq_high_watermark_get(const struct mq_store *store, uint64_t *high_watermark,
     struct mq_error *e)
 {
-	const int mandate = mq_store_mandate(store, e);
+	const int leadership = mq_store_leadership(store, e);
 
-	*horizon = mandate == MQ_UNELECTED ? UINT64_MAX : 0;
-	if (mandate > MQ_UNELECTED && store->view == MQ_VIEW_SHARED) {
-		const struct mq_office *const office = &store->control->office;
-		const uint64_t reached = office->horizon;
+	*high_watermark = leadership == MQ_UNELECTED ? UINT64_MAX : 0;
+	if (leadership > MQ_UNELECTED && store->view == MQ_VIEW_SHARED) {
+		const struct mq_election_state *const election =
+		    &store->control->election;
+		const uint64_t reached = election->high_watermark;
 
-		if (reached >= office->term_start)
-			*horizon = reached;
+		if (reached >= election->term_start)
+			*high_watermark = reached;
 	}
-	return mandate == -1 ? -1 : 0;
+	return leadership == -1 ? -1 : 0;
 }
 
 int
-mq_horizon_await(struct mq_store *store, uint64_t position, int64_t deadline_us,
-    struct mq_error *e)
+mq_high_watermark_wait(struct mq_store *store, uint64_t position,
+    int64_t deadline_us, struct mq_error *e)
 {
 	while (mq_store_refresh(store, e) == 0) {
 		const bool shared = store->view == MQ_VIEW_SHARED;
@@ -38,12 +39,12 @@ mq_horizon_await(struct mq_store *store, uint64_t position, int64_t deadline_us,
 		const mq_word *const acks = shared ? &store->control->acks :
 						     &unchanging;
 		const uint32_t seen = *acks;
-		uint64_t horizon;
+		uint64_t high_watermark;
 		int64_t now_us;
 
-		if (mq_horizon_get(store, &horizon, e) == -1)
+		if (mq_high_watermark_get(store, &high_watermark, e) == -1)
 			break;
-		if (horizon > 0 && horizon >= position)
+		if (high_watermark > 0 && high_watermark >= position)
 			return 1;
 		if (store->damage.status != 0) {
 			*e = store->damage;
@@ -53,7 +54,7 @@ mq_horizon_await(struct mq_store *store, uint64_t position, int64_t deadline_us,
 			return 0;
 		if (shared && store->format.writable) {
 			store->control->writers_asleep = 1;
-			mq_horizon_advance(store);
+			mq_high_watermark_advance(store);
 		}
 		mq_futex_wait(acks, seen, UINT32_MAX,
 		    mq_sooner(deadline_us, now_us + POLL_US));
@@ -74,9 +75,10 @@ fail_unconfirmed(const struct mq_store *store, int64_t waited_us,
 }
 
 int
-mq_horizon_need(struct mq_store *store, uint64_t position, struct mq_error *e)
+mq_high_watermark_require(struct mq_store *store, uint64_t position,
+    struct mq_error *e)
 {
-	const int reached = mq_horizon_await(store, position,
+	const int reached = mq_high_watermark_wait(store, position,
 	    mq_clock_steady_us() + store->timeout_us, e);
 
 	if (reached != 0)
@@ -85,31 +87,32 @@ mq_horizon_need(struct mq_store *store, uint64_t position, struct mq_error *e)
 }
 
 int
-mq_horizon_need_soon(struct mq_store *store, uint64_t position,
+mq_high_watermark_require_soon(struct mq_store *store, uint64_t position,
     struct mq_error *e)
 {
 	const int64_t start_us = mq_clock_steady_us();
 	int64_t waited_us = 0;
-	int reached, mandate;
+	int reached, leadership;
 
 	do {
 		waited_us = mq_sooner(waited_us + MQ_SECOND, store->timeout_us);
-		if ((reached = mq_horizon_await(store, position,
+		if ((reached = mq_high_watermark_wait(store, position,
 			 start_us + waited_us, e)) != 0)
 			return reached == -1 ? -1 : 0;
-		if ((mandate = mq_store_mandate(store, e)) == -1)
+		if ((leadership = mq_store_leadership(store, e)) == -1)
 			return -1;
 	} while (waited_us < store->timeout_us &&
-	    mq_mandate_is_held((uint32_t)mandate));
+	    mq_leadership_is_held((uint32_t)leadership));
 	return fail_unconfirmed(store, waited_us, e);
 }
 
 void
-mq_horizon_expect(struct mq_control *control, const struct mq_buckets *set)
+mq_high_watermark_wake_later(struct mq_control *control,
+    const struct mq_buckets *set)
 {
 	for (size_t i = 0; i < MQ_COUNT(set->bits); i++)
 		if (set->bits[i] != 0)
-			control->office.pending_wakeups[i] |= set->bits[i];
+			control->election.pending_wakeups[i] |= set->bits[i];
 }
 
 /*
@@ -126,9 +129,9 @@ wake_readers(struct mq_control *control, bool was_unknown)
 
 	for (size_t i = 0; i < MQ_COUNT(set.bits); i++)
 		set.bits[i] =
-		    atomic_exchange(&control->office.pending_wakeups[i], 0);
-	if (control->writing || control->office.horizon < control->end)
-		mq_horizon_expect(control, &set);
+		    atomic_exchange(&control->election.pending_wakeups[i], 0);
+	if (control->writing || control->election.high_watermark < control->end)
+		mq_high_watermark_wake_later(control, &set);
 	mq_control_announce(control, was_unknown ? NULL : &set);
 }
 
@@ -137,8 +140,8 @@ wake_readers(struct mq_control *control, bool was_unknown)
  * has been read, it must survive a power cut.
  */
 uint64_t
-mq_horizon_allowed(const struct mq_control *control,
-    const struct mq_holding *holding)
+mq_high_watermark_allowed(const struct mq_control *control,
+    const struct mq_replica_progress *holding)
 {
 	return control->sync_wanted > holding->flushed ? holding->flushed :
 							 holding->held;
@@ -150,69 +153,70 @@ mq_horizon_allowed(const struct mq_control *control,
  * of that moment, so it has everything that we count.
  */
 static void
-compute_watermarks(const struct mq_store *store, uint64_t *horizon,
+compute_watermarks(const struct mq_store *store, uint64_t *high_watermark,
     uint64_t *durable)
 {
 	const struct mq_control *const control = store->control;
 	const uint64_t end = control->end;
 	bool alone = true;
 
-	*horizon = *durable = end;
+	*high_watermark = *durable = end;
 	for (size_t i = 0; i < MQ_REPLICAS_MAX; i++) {
 		const struct mq_set_member *const member =
-		    &control->office.members[i];
-		struct mq_holding holding;
+		    &control->election.members[i];
+		struct mq_replica_progress holding;
 
-		if (member->standing == MQ_OUTSIDE)
+		if (member->status == MQ_OUTSIDE)
 			continue;
 		alone = false;
-		mq_replica_holding(store, member->name, &holding);
+		mq_replica_get_progress(store, member->name, &holding);
 		*durable = mq_min(*durable, holding.flushed);
-		*horizon = mq_min(*horizon,
-		    mq_horizon_allowed(control, &holding));
+		*high_watermark = mq_min(*high_watermark,
+		    mq_high_watermark_allowed(control, &holding));
 	}
 	if (alone)
-		*horizon = mq_horizon_allowed(control,
-		    &(struct mq_holding){
+		*high_watermark = mq_high_watermark_allowed(control,
+		    &(struct mq_replica_progress){
 			end, .flushed = mq_min(end, control->flushed) });
 }
 
 void
-mq_horizon_advance(struct mq_store *store)
+mq_high_watermark_advance(struct mq_store *store)
 {
 	struct mq_control *const control = store->control;
-	struct mq_office *const office = &control->office;
-	const uint64_t term_start = office->term_start;
-	uint64_t horizon, durable;
+	struct mq_election_state *const election = &control->election;
+	const uint64_t term_start = election->term_start;
+	uint64_t high_watermark, durable;
 	bool was_unknown, moved;
 
-	if (!mq_mandate_is_held(office->mandate))
+	if (!mq_leadership_is_held(election->leadership))
 		return;
-	compute_watermarks(store, &horizon, &durable);
+	compute_watermarks(store, &high_watermark, &durable);
 	/*
 	 * Members that lack this term's epoch frame may follow another primary.
 	 */
-	if (!mq_mandate_is_held(office->mandate) ||
-	    office->term_start != term_start || horizon < term_start)
+	if (!mq_leadership_is_held(election->leadership) ||
+	    election->term_start != term_start || high_watermark < term_start)
 		return;
-	was_unknown = office->horizon < term_start;
-	moved = mq_position_raise(&office->horizon, horizon);
-	if (mq_position_raise(&office->durable, durable) || moved)
+	was_unknown = election->high_watermark < term_start;
+	moved = mq_position_raise(&election->high_watermark, high_watermark);
+	if (mq_position_raise(&election->durable, durable) || moved)
 		mq_control_wake_writers(control);
 	if (moved)
 		wake_readers(control, was_unknown);
 }
 
 void
-mq_horizon_adopt(struct mq_store *store, uint64_t horizon)
+mq_high_watermark_set(struct mq_store *store, uint64_t high_watermark)
 {
 	struct mq_control *const control = store->control;
 	bool was_unknown;
 
-	if (horizon == 0)
+	if (high_watermark == 0)
 		return;
-	was_unknown = atomic_exchange(&control->office.term_start, 0) != 0;
-	if (!mq_position_raise(&control->office.horizon, horizon) &&
+	was_unknown = atomic_exchange(&control->election.term_start, 0) != 0;
+	if (!mq_position_raise(&control->election.high_watermark,
+		high_watermark) &&
 	    !was_unknown)
 		return;
 	mq_control_wake_writers(control);

@@ -15,44 +15,44 @@
  * UINT64_MAX if the store is not under mq-elect, and 0 if it is unknown, as
  * when the in-sync set does not yet hold a new primary's epoch frame.
  */
-int mq_horizon_get(const struct mq_store *store, uint64_t *horizon,
-    struct mq_error *e);
+int mq_high_watermark_get(const struct mq_store *store,
+    uint64_t *high_watermark, struct mq_error *e);
 
 /*
  * Wait until the high watermark is known and has reached position.
- * mq_horizon_await returns 1, or 0 at the deadline.  mq_horizon_need returns 0,
- * or fails after the store's timeout.
+ * mq_high_watermark_wait returns 1, or 0 at the deadline.
+ * mq_high_watermark_require returns 0, or fails after the store's timeout.
  */
-int mq_horizon_await(struct mq_store *store, uint64_t position,
+int mq_high_watermark_wait(struct mq_store *store, uint64_t position,
     int64_t deadline_us, struct mq_error *e);
-int mq_horizon_need(struct mq_store *store, uint64_t position,
+int mq_high_watermark_require(struct mq_store *store, uint64_t position,
     struct mq_error *e);
 
 /*
- * Like mq_horizon_need, for the holder of the layout lock; it gives up within a
- * second if the store is not the leader.  The log may then have to be truncated
- * rather than confirmed, and truncating needs the layout lock.
+ * Like mq_high_watermark_require, for the holder of the layout lock; it gives
+ * up within a second if the store is not the leader.  The log may then have to
+ * be truncated rather than confirmed, and truncating needs the layout lock.
  */
-int mq_horizon_need_soon(struct mq_store *store, uint64_t position,
+int mq_high_watermark_require_soon(struct mq_store *store, uint64_t position,
     struct mq_error *e);
 
 /*
  * Record that these buckets' consumers must be woken when the high watermark
  * next moves.  Call it under the write lock, before committing a unit.
  */
-void mq_horizon_expect(struct mq_control *control,
+void mq_high_watermark_wake_later(struct mq_control *control,
     const struct mq_buckets *set);
 
 /*
- * A primary calls mq_horizon_advance after anything that may let the high
- * watermark move.  A replica calls mq_horizon_adopt with the value that its
- * source sent.  Both need the shared view.
+ * A primary calls mq_high_watermark_advance after anything that may let the
+ * high watermark move.  A replica calls mq_high_watermark_set with the value
+ * that its source sent.  Both need the shared view.
  */
-void mq_horizon_advance(struct mq_store *store);
-void mq_horizon_adopt(struct mq_store *store, uint64_t horizon);
+void mq_high_watermark_advance(struct mq_store *store);
+void mq_high_watermark_set(struct mq_store *store, uint64_t high_watermark);
 
 /* The highest watermark that one member's progress allows. */
-uint64_t mq_horizon_allowed(const struct mq_control *control,
-    const struct mq_holding *holding);
+uint64_t mq_high_watermark_allowed(const struct mq_control *control,
+    const struct mq_replica_progress *holding);
 
 #endif

@@ -18,7 +18,7 @@
 #define SPAN_MAX (UINT64_C(64) * MQ_GIB)
 
 struct chunk_builder {
-	struct mq_shipping *s;
+	struct mq_replica_reader *s;
 	uint64_t start, limit;
 	uint64_t segment;
 	bool copies; /* the bytes so far are in s->copy */
@@ -26,16 +26,16 @@ struct chunk_builder {
 };
 
 void
-mq_shipping_begin(struct mq_shipping *s, struct mq_store *store,
+mq_replica_reader_begin(struct mq_replica_reader *s, struct mq_store *store,
     uint64_t position)
 {
-	*s = (struct mq_shipping){ store, .position = position,
+	*s = (struct mq_replica_reader){ store, .position = position,
 		.frame_end = position };
 	mq_log_init(&s->log, &store->dir);
 }
 
 void
-mq_shipping_end(struct mq_shipping *s)
+mq_replica_reader_end(struct mq_replica_reader *s)
 {
 	mq_log_close(&s->log);
 	mq_buf_free(&s->copy);
@@ -49,7 +49,7 @@ chunk_size(const struct chunk_builder *l)
 }
 
 static int
-read_exactly(struct mq_shipping *s, uint64_t position, size_t size,
+read_exactly(struct mq_replica_reader *s, uint64_t position, size_t size,
     struct mq_bytes *bytes, struct mq_error *e)
 {
 	if (mq_log_read(&s->log, position, size, 0, bytes, e) == -1)
@@ -62,7 +62,7 @@ read_exactly(struct mq_shipping *s, uint64_t position, size_t size,
 }
 
 static int
-copy_bytes(struct mq_shipping *s, uint64_t position, size_t size,
+copy_bytes(struct mq_replica_reader *s, uint64_t position, size_t size,
     struct mq_error *e)
 {
 	struct mq_bytes bytes;
@@ -81,7 +81,8 @@ copy_bytes(struct mq_shipping *s, uint64_t position, size_t size,
  * a head, it covers the next padding frame too.
  */
 static int
-pad_from(struct mq_shipping *s, struct mq_frame *frame, struct mq_error *e)
+pad_from(struct mq_replica_reader *s, struct mq_frame *frame,
+    struct mq_error *e)
 {
 	struct mq_index_log in;
 	uint64_t end = s->position;
@@ -107,14 +108,14 @@ pad_from(struct mq_shipping *s, struct mq_frame *frame, struct mq_error *e)
 static int
 read_head(struct chunk_builder *l, struct mq_frame *frame, struct mq_error *e)
 {
-	struct mq_shipping *const s = l->s;
+	struct mq_replica_reader *const s = l->s;
 	const size_t ahead = (size_t)mq_min(mq_max(s->ahead, MQ_HEAD_MAX),
 	    l->limit - s->position);
 
 	if (mq_log_read_head(&s->log, s->position, ahead, frame, e) == -1)
 		return e->code == MQ_BAD_LOG ? pad_from(s, frame, e) : -1;
 	s->ahead = frame->size < SMALL_FRAME ?
-	    MQ_SHIPMENT_TARGET + SMALL_FRAME :
+	    MQ_REPLICATION_CHUNK_TARGET + SMALL_FRAME :
 	    0;
 	return 0;
 }
@@ -137,7 +138,7 @@ start_copying(struct chunk_builder *l, struct mq_error *e)
 static int
 enter_frame(struct chunk_builder *l, struct mq_error *e)
 {
-	struct mq_shipping *const s = l->s;
+	struct mq_replica_reader *const s = l->s;
 	struct mq_frame frame;
 	uint8_t head[MQ_FRAME_MIN];
 
@@ -166,7 +167,7 @@ enter_frame(struct chunk_builder *l, struct mq_error *e)
 }
 
 static bool
-is_between_units(const struct mq_shipping *s)
+is_between_units(const struct mq_replica_reader *s)
 {
 	return s->position == s->frame_end && !s->in_unit;
 }
@@ -178,20 +179,20 @@ is_between_units(const struct mq_shipping *s)
 static bool
 is_chunk_full(const struct chunk_builder *l, bool began_in_unit)
 {
-	const struct mq_shipping *const s = l->s;
+	const struct mq_replica_reader *const s = l->s;
 
-	if (chunk_size(l) + MQ_FRAME_MIN > MQ_SHIPMENT_MAX)
+	if (chunk_size(l) + MQ_FRAME_MIN > MQ_REPLICATION_CHUNK_MAX)
 		return true;
 	return is_between_units(s) &&
 	    (began_in_unit || l->sealed || s->position >= l->limit ||
-		chunk_size(l) >= MQ_SHIPMENT_TARGET - SMALL_FRAME ||
+		chunk_size(l) >= MQ_REPLICATION_CHUNK_TARGET - SMALL_FRAME ||
 		s->position - l->start >= SPAN_MAX);
 }
 
 static int
 gather_chunk(struct chunk_builder *l, struct mq_error *e)
 {
-	struct mq_shipping *const s = l->s;
+	struct mq_replica_reader *const s = l->s;
 	const bool began_in_unit = !is_between_units(s);
 
 	do {
@@ -202,7 +203,7 @@ gather_chunk(struct chunk_builder *l, struct mq_error *e)
 		    (rc = enter_frame(l, e)) != 1)
 			return rc;
 		size = (size_t)mq_min(s->frame_end - s->position,
-		    MQ_SHIPMENT_MAX - chunk_size(l));
+		    MQ_REPLICATION_CHUNK_MAX - chunk_size(l));
 		if (l->copies && copy_bytes(s, s->position, size, e) == -1)
 			return -1;
 		s->position += size;
@@ -217,11 +218,11 @@ gather_chunk(struct chunk_builder *l, struct mq_error *e)
  * padding, so in that case, or if there is no file, use the end of the log.
  */
 static int
-find_min_end(const struct chunk_builder *l, struct mq_landmark *whole,
+find_min_end(const struct chunk_builder *l, struct mq_log_point *whole,
     struct mq_error *e)
 {
 	struct mq_store *const store = l->s->store;
-	const int found = mq_whole_read(&store->dir, whole, e);
+	const int found = mq_min_end_read(&store->dir, whole, e);
 	struct mq_tail_state tail;
 	uint64_t end;
 
@@ -233,13 +234,14 @@ find_min_end(const struct chunk_builder *l, struct mq_landmark *whole,
 			return -1;
 	} while (tail.last_position >= end);
 	if (end > whole->position)
-		*whole = (struct mq_landmark){ end, (uint32_t)tail.epoch_mark };
+		*whole = (struct mq_log_point){ end,
+			(uint32_t)tail.epoch_mark };
 	return 0;
 }
 
 int
-mq_shipping_next(struct mq_shipping *s, uint64_t limit,
-    struct mq_shipment *chunk, struct mq_error *e)
+mq_replica_reader_next(struct mq_replica_reader *s, uint64_t limit,
+    struct mq_replication_chunk *chunk, struct mq_error *e)
 {
 	struct chunk_builder l = { s, s->position, limit,
 		.segment = UINT64_MAX };
@@ -254,7 +256,7 @@ mq_shipping_next(struct mq_shipping *s, uint64_t limit,
 	if (gather_chunk(&l, e) == -1 || mq_buf_check(&s->copy, e) == -1)
 		return -1;
 	size = chunk_size(&l);
-	*chunk = (struct mq_shipment){ l.start, mq_buf_bytes(&s->copy),
+	*chunk = (struct mq_replication_chunk){ l.start, mq_buf_bytes(&s->copy),
 		.more = !is_between_units(s),
 		.starts_segment = between_units && l.segment == l.start };
 	if (l.copies)

@@ -11,9 +11,9 @@
  * The usual size of a chunk: its last unit starts within this many bytes.  A
  * chunk then stays in the CPU's cache between being read and being written.
  */
-#define MQ_SHIPMENT_TARGET (256 * MQ_KIB)
+#define MQ_REPLICATION_CHUNK_TARGET (256 * MQ_KIB)
 
-struct mq_shipping {
+struct mq_replica_reader {
 	struct mq_store *store;
 	struct mq_log log;
 	uint64_t position; /* of the next byte to send */
@@ -32,17 +32,17 @@ struct mq_shipping {
 	bool leaves_bytes;
 };
 
-void mq_shipping_begin(struct mq_shipping *s, struct mq_store *store,
-    uint64_t position);
-void mq_shipping_end(struct mq_shipping *s);
+void mq_replica_reader_begin(struct mq_replica_reader *s,
+    struct mq_store *store, uint64_t position);
+void mq_replica_reader_end(struct mq_replica_reader *s);
 
 /*
  * Read the next chunk, which stops at or before limit.  limit must be the end
  * of a unit, beyond s->position.  The chunk's bytes are valid until the next
  * call.  The store must have a view.
  */
-int mq_shipping_next(struct mq_shipping *s, uint64_t limit,
-    struct mq_shipment *shipment, struct mq_error *e);
+int mq_replica_reader_next(struct mq_replica_reader *s, uint64_t limit,
+    struct mq_replication_chunk *chunk, struct mq_error *e);
 
 struct mq_log_size {
 	uint64_t disk_bytes; /* space that the segments use */

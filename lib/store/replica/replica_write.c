@@ -22,8 +22,8 @@ parse_frame(struct mq_decoder *d, uint64_t *position, struct mq_frame *frame,
 
 	if (why != NULL)
 		return fail_damaged(*position, why, e);
-	(void)mq_take(d, mq_frame_head_size(frame));
-	frame->body = mq_take(d,
+	(void)mq_decode_bytes(d, mq_frame_head_size(frame));
+	frame->body = mq_decode_bytes(d,
 	    frame->type == MQ_FRAME_PADDING ?
 		0 :
 		frame->size - mq_frame_head_size(frame));
@@ -45,7 +45,7 @@ check_frame(const struct mq_frame *frame, bool in_unit, bool sealed)
 }
 
 int
-mq_verbatim_verify(struct mq_verbatim *v, struct mq_error *e)
+mq_raw_frames_verify(struct mq_raw_frames *v, struct mq_error *e)
 {
 	struct mq_decoder d = { .rest = v->bytes };
 	bool in_unit = false;
@@ -73,7 +73,7 @@ mq_verbatim_verify(struct mq_verbatim *v, struct mq_error *e)
 }
 
 int
-mq_unit_add_verbatim(struct mq_store *store, const struct mq_verbatim *v,
+mq_unit_add_raw_frames(struct mq_store *store, const struct mq_raw_frames *v,
     struct mq_error *e)
 {
 	struct mq_unit *const unit = &store->unit;
@@ -95,11 +95,11 @@ mq_unit_add_verbatim(struct mq_store *store, const struct mq_verbatim *v,
 			return fail_damaged(frame.position,
 			    "the frame belongs to another epoch", e);
 		mark = frame.epoch_mark;
-		if (mq_derive(&store->state, &unit->tail, &frame, e) == -1)
+		if (mq_apply_frame(&store->state, &unit->tail, &frame, e) == -1)
 			return -1;
 		store->control->heartbeat++;
 	}
-	unit->verbatim = v;
+	unit->raw_frames = v;
 	return 0;
 }
 
@@ -113,7 +113,7 @@ write_run(struct mq_log *log, uint64_t position, const uint8_t *start,
 }
 
 int
-mq_verbatim_write(struct mq_log *log, const struct mq_verbatim *v,
+mq_raw_frames_write(struct mq_log *log, const struct mq_raw_frames *v,
     struct mq_error *e)
 {
 	struct mq_decoder d = { .rest = v->bytes };

@@ -99,8 +99,8 @@ choose_slot(struct mq_store *store, const char *name, struct mq_error *e)
 }
 
 static int
-save_progress(struct mq_berth *attachment, const struct mq_store *store,
-    const struct mq_holding *holding, struct mq_error *e)
+save_progress(struct mq_attachment *attachment, const struct mq_store *store,
+    const struct mq_replica_progress *holding, struct mq_error *e)
 {
 	int rc = mq_flushed_write(attachment->fd, holding->flushed);
 
@@ -128,8 +128,9 @@ find_full(void *full, const char *key, const char *value)
  * backwards.
  */
 static int
-create_file(struct mq_berth *attachment, const struct mq_store *store,
-    const char *name, const struct mq_holding *holding, struct mq_error *e)
+create_file(struct mq_attachment *attachment, const struct mq_store *store,
+    const char *name, const struct mq_replica_progress *holding,
+    struct mq_error *e)
 {
 	char path[MQ_PATH_SIZE];
 	uint64_t before;
@@ -137,8 +138,8 @@ create_file(struct mq_berth *attachment, const struct mq_store *store,
 
 	path_of(name, path);
 	if ((known = mq_flushed_read(&store->dir, path, &before, e)) == -1 ||
-	    mq_note_read(&store->dir, path, find_full, &attachment->saved_full,
-		e) == -1 ||
+	    mq_kvfile_read(&store->dir, path, find_full,
+		&attachment->saved_full, e) == -1 ||
 	    (attachment->fd = mq_file_open(&store->dir, path,
 		 O_WRONLY | O_CREAT, e)) == -1 ||
 	    save_progress(attachment, store, holding, e) == -1)
@@ -155,14 +156,14 @@ create_file(struct mq_berth *attachment, const struct mq_store *store,
 static void
 wake_writers(struct mq_store *store)
 {
-	if (store->control->office.mandate == MQ_UNELECTED)
+	if (store->control->election.leadership == MQ_UNELECTED)
 		mq_control_wake_writers(store->control);
 	else
-		mq_horizon_advance(store);
+		mq_high_watermark_advance(store);
 }
 
 static uint32_t
-encode_room(const struct mq_holding *holding)
+encode_room(const struct mq_replica_progress *holding)
 {
 	if (holding->full)
 		return FOLLOWS_FULL;
@@ -183,7 +184,8 @@ has_room(const struct mq_store *store, const struct mq_replica_slot *slot,
 }
 
 static void
-update_slot(const struct mq_berth *attachment, const struct mq_holding *holding)
+update_slot(const struct mq_attachment *attachment,
+    const struct mq_replica_progress *holding)
 {
 	struct mq_replica_slot *const slot = attachment->slot;
 
@@ -198,13 +200,13 @@ update_slot(const struct mq_berth *attachment, const struct mq_holding *holding)
 }
 
 int
-mq_berth_take(struct mq_berth *attachment, struct mq_store *store,
-    const char *name, const struct mq_holding *holding, bool follows,
+mq_attachment_open(struct mq_attachment *attachment, struct mq_store *store,
+    const char *name, const struct mq_replica_progress *holding, bool follows,
     struct mq_error *e)
 {
 	const int number = choose_slot(store, name, e);
 
-	*attachment = (struct mq_berth){ .follows = follows, .fd = -1 };
+	*attachment = (struct mq_attachment){ .follows = follows, .fd = -1 };
 	if (number == -1 ||
 	    mq_presence_show(store, MQ_PRESENCE_SLOTS + (uint32_t)number, e) ==
 		-1)
@@ -215,17 +217,18 @@ mq_berth_take(struct mq_berth *attachment, struct mq_store *store,
 	(void)strlcpy(attachment->slot->name, name,
 	    sizeof(attachment->slot->name));
 	attachment->slot->incarnation = store->incarnation;
-	attachment->slot->life = holding->life;
+	attachment->slot->election_incarnation = holding->election_incarnation;
 	update_slot(attachment, holding);
 	attachment->slot->ticket = attachment->ticket;
-	mq_horizon_advance(store);
+	mq_high_watermark_advance(store);
 	mq_control_wake_writers(store->control);
 	return 0;
 }
 
 int
-mq_berth_enrol(struct mq_berth *attachment, const struct mq_store *store,
-    const char *name, const struct mq_holding *holding, struct mq_error *e)
+mq_attachment_register(struct mq_attachment *attachment,
+    const struct mq_store *store, const char *name,
+    const struct mq_replica_progress *holding, struct mq_error *e)
 {
 	if (create_file(attachment, store, name, holding, e) == 0)
 		return 0;
@@ -243,8 +246,8 @@ mq_berth_enrol(struct mq_berth *attachment, const struct mq_store *store,
  * the error is permanent, or the two would take it from each other for ever.
  */
 static int
-fail_slot_lost(const struct mq_berth *attachment, const struct mq_store *store,
-    struct mq_error *e)
+fail_slot_lost(const struct mq_attachment *attachment,
+    const struct mq_store *store, struct mq_error *e)
 {
 	const char *const name = attachment->slot->name;
 
@@ -259,8 +262,8 @@ fail_slot_lost(const struct mq_berth *attachment, const struct mq_store *store,
 }
 
 int
-mq_berth_report(struct mq_berth *attachment, struct mq_store *store,
-    const struct mq_holding *holding, bool last, struct mq_error *e)
+mq_attachment_report(struct mq_attachment *attachment, struct mq_store *store,
+    const struct mq_replica_progress *holding, bool last, struct mq_error *e)
 {
 	if (attachment->slot == NULL)
 		return 0;
@@ -279,7 +282,8 @@ mq_berth_report(struct mq_berth *attachment, struct mq_store *store,
 }
 
 void
-mq_berth_leave(struct mq_berth *attachment, const struct mq_store *store)
+mq_attachment_close(struct mq_attachment *attachment,
+    const struct mq_store *store)
 {
 	if (attachment->slot == NULL)
 		return;
@@ -338,7 +342,7 @@ slot_of(const struct mq_store *store, const char *name)
 		const struct mq_replica_slot *const slot =
 		    &store->control->slots[i];
 
-		if (is_valid(store, slot) && slot->life != 0 &&
+		if (is_valid(store, slot) && slot->election_incarnation != 0 &&
 		    is_named(slot, name))
 			return i;
 	}
@@ -346,24 +350,25 @@ slot_of(const struct mq_store *store, const char *name)
 }
 
 void
-mq_replica_holding(const struct mq_store *store, const char *name,
-    struct mq_holding *holding)
+mq_replica_get_progress(const struct mq_store *store, const char *name,
+    struct mq_replica_progress *holding)
 {
 	const int number = slot_of(store, name);
 	const struct mq_replica_slot *slot;
 	uint64_t ticket;
 
-	*holding = (struct mq_holding){ 0 };
+	*holding = (struct mq_replica_progress){ 0 };
 	if (number == -1)
 		return;
 	slot = &store->control->slots[number];
 	ticket = slot->ticket;
-	*holding = (struct mq_holding){ slot->held, slot->flushed, slot->whole,
-		.life = slot->life };
+	*holding = (struct mq_replica_progress){ slot->held, slot->flushed,
+		slot->whole,
+		.election_incarnation = slot->election_incarnation };
 	/* The slot may have been given to another replica meanwhile. */
 	if (!is_valid(store, slot) || !is_named(slot, name) ||
 	    slot->ticket != ticket || !holding->whole)
-		*holding = (struct mq_holding){ 0 };
+		*holding = (struct mq_replica_progress){ 0 };
 }
 
 bool
@@ -445,7 +450,7 @@ describe_replica(struct mq_store *store, struct mq_replica *replica,
 
 	path_of(replica->name, path);
 	if (mq_flushed_read(&store->dir, path, &replica->flushed, e) == -1 ||
-	    mq_note_read(&store->dir, path, find_full, &full, e) == -1 ||
+	    mq_kvfile_read(&store->dir, path, find_full, &full, e) == -1 ||
 	    mq_room_measure(store, &room, e) == -1)
 		return -1;
 	replica->held = replica->flushed;
@@ -464,13 +469,13 @@ describe_replica(struct mq_store *store, struct mq_replica *replica,
 		replica->held = slot->held;
 	}
 	for (size_t i = 0; store->view == MQ_VIEW_SHARED &&
-	     mq_mandate_is_held(store->control->office.mandate) &&
+	     mq_leadership_is_held(store->control->election.leadership) &&
 	     i < MQ_REPLICAS_MAX;
 	     i++) {
 		const struct mq_set_member *const member =
-		    &store->control->office.members[i];
+		    &store->control->election.members[i];
 
-		replica->in_sync |= member->standing == MQ_RECORDED &&
+		replica->in_sync |= member->status == MQ_RECORDED &&
 		    strncmp(member->name, replica->name, MQ_NAME_MAX) == 0;
 	}
 	replica->held = mq_min(replica->held, mq_store_end(store));
@@ -502,7 +507,7 @@ mq_replicas_list(struct mq_store *store, struct mq_buf *replicas,
 	while (rc == 0 && (name = mq_names_next(&names, name)) != NULL) {
 		struct mq_replica replica = { 0 };
 
-		if (mq_name_fault(mq_bytes_of(name)) != NULL)
+		if (mq_name_problem(mq_bytes_of(name)) != NULL)
 			continue;
 		(void)strlcpy(replica.name, name, sizeof(replica.name));
 		rc = describe_replica(store, &replica, e);
@@ -514,7 +519,7 @@ mq_replicas_list(struct mq_store *store, struct mq_buf *replicas,
 }
 
 const struct mq_replica *
-mq_replicas_last(const struct mq_buf *replicas)
+mq_replicas_slowest(const struct mq_buf *replicas)
 {
 	const struct mq_replica *const all = MQ_BUF_ITEMS(replicas,
 	    struct mq_replica);

@@ -14,7 +14,7 @@
 #include "store/store.h"
 
 /* A replica source's handle on one replica's slot and file. */
-struct mq_berth {
+struct mq_attachment {
 	struct mq_replica_slot *slot; /* NULL if it has none */
 	uint32_t number;
 	uint64_t ticket;
@@ -30,25 +30,28 @@ struct mq_berth {
  * the same name.  Writers wait only for a replica that follows, not for one
  * that copies once.  The caller holds the write lock.
  */
-int mq_berth_take(struct mq_berth *attachment, struct mq_store *store,
-    const char *name, const struct mq_holding *holding, bool follows,
+int mq_attachment_open(struct mq_attachment *attachment, struct mq_store *store,
+    const char *name, const struct mq_replica_progress *holding, bool follows,
     struct mq_error *e);
 
 /*
- * Create or update the replica's file.  Call this after mq_berth_take and
+ * Create or update the replica's file.  Call this after mq_attachment_open and
  * without the write lock, because it may sync.
  */
-int mq_berth_enrol(struct mq_berth *attachment, const struct mq_store *store,
-    const char *name, const struct mq_holding *holding, struct mq_error *e);
+int mq_attachment_register(struct mq_attachment *attachment,
+    const struct mq_store *store, const char *name,
+    const struct mq_replica_progress *holding, struct mq_error *e);
 
 /*
  * Record a replica's progress.  The view must be current.  last forces the file
  * to be brought up to date.  Fails with MQ_START_OVER if the slot was taken
  * away.
  */
-int mq_berth_report(struct mq_berth *attachment, struct mq_store *store,
-    const struct mq_holding *holding, bool last, struct mq_error *e);
-void mq_berth_leave(struct mq_berth *attachment, const struct mq_store *store);
+int mq_attachment_report(struct mq_attachment *attachment,
+    struct mq_store *store, const struct mq_replica_progress *holding,
+    bool last, struct mq_error *e);
+void mq_attachment_close(struct mq_attachment *attachment,
+    const struct mq_store *store);
 
 /*
  * Count the attached, following replicas that have, or that lack, room for this
@@ -70,8 +73,8 @@ uint32_t mq_replicas_holding(const struct mq_store *store, uint64_t end,
  * Queries about one replica that is under mq-elect.  A replica that is unknown,
  * or has not reached its minimum end, is reported as holding nothing.
  */
-void mq_replica_holding(const struct mq_store *store, const char *name,
-    struct mq_holding *holding);
+void mq_replica_get_progress(const struct mq_store *store, const char *name,
+    struct mq_replica_progress *holding);
 int mq_replica_is_attached(const struct mq_store *store, const char *name,
     struct mq_error *e);
 bool mq_replica_has_room(const struct mq_store *store, const char *name,
@@ -90,7 +93,7 @@ int mq_replicas_list(struct mq_store *store, struct mq_buf *replicas,
 /*
  * The unreleased replica that has flushed the least, or NULL if there is none.
  */
-const struct mq_replica *mq_replicas_last(const struct mq_buf *replicas);
+const struct mq_replica *mq_replicas_slowest(const struct mq_buf *replicas);
 
 /*
  * Forget a replica, or all of them if name is NULL.  Returns 1 if it was known,

@@ -166,7 +166,7 @@ sync_lost(const struct mq_dir *dir, struct mq_error *e)
  * copy.
  */
 int
-mq_store_set_aside(struct mq_store *store, uint64_t from,
+mq_store_save_to_lost(struct mq_store *store, uint64_t from,
     char name[MQ_PATH_SIZE], struct mq_error *e)
 {
 	const uint64_t end = mq_store_end(store);
@@ -225,7 +225,7 @@ rewind_locked(struct mq_store *store, uint64_t end, struct mq_error *e)
 	uint32_t flushing;
 
 	if (lower_checkpoint(store, end, e) == -1 ||
-	    mq_log_cut(store, &scan, &segment, e) == -1)
+	    mq_log_truncate_at_scan(store, &scan, &segment, e) == -1)
 		return -1;
 	flushing = atomic_exchange(&store->control->flushing, 1);
 	if (mq_log_sync(&store->log, end, UINT64_MAX, e) == -1)
@@ -239,7 +239,7 @@ mq_store_rewind(struct mq_store *store, uint64_t end, struct mq_error *e)
 {
 	int rc;
 
-	if (mq_lock_take_rest(store, e) == -1)
+	if (mq_lock_acquire_rest(store, e) == -1)
 		return -1;
 	rc = rewind_locked(store, end, e);
 	mq_lock_release_rest(store);
@@ -292,7 +292,7 @@ mq_store_wipe(struct mq_store *store, const char *name, struct mq_error *e)
 {
 	int rc;
 
-	if (mq_lock_take_rest(store, e) == -1)
+	if (mq_lock_acquire_rest(store, e) == -1)
 		return -1;
 	rc = wipe_locked(store, name, e);
 	mq_lock_release_rest(store);
@@ -304,14 +304,14 @@ mq_store_wipe(struct mq_store *store, const char *name, struct mq_error *e)
  * place, because the store's locks are on it.
  */
 int
-mq_store_rename(struct mq_store *store, const struct mq_id *id,
+mq_store_set_id(struct mq_store *store, const struct mq_id *id,
     struct mq_error *e)
 {
 	const struct mq_dir *const dir = &store->dir;
 
 	if (mq_file_remove(dir, WIPED, e) == -1 ||
 	    mq_file_remove(dir, "index", e) == -1 ||
-	    mq_whole_remove(dir, e) == -1 || mq_damage_clear(dir, e) == -1)
+	    mq_min_end_remove(dir, e) == -1 || mq_damage_clear(dir, e) == -1)
 		return -1;
 	if (memcmp(id, &store->format.store_id, sizeof(*id)) == 0)
 		return 0;

@@ -14,7 +14,7 @@
  * Copy the log from a position on into a separate store under lost/, and set
  * name to that store's name.
  */
-int mq_store_set_aside(struct mq_store *store, uint64_t from,
+int mq_store_save_to_lost(struct mq_store *store, uint64_t from,
     char name[MQ_PATH_SIZE], struct mq_error *e);
 
 /*
@@ -26,7 +26,7 @@ int mq_store_rewind(struct mq_store *store, uint64_t end, struct mq_error *e);
 int mq_store_wipe(struct mq_store *store, const char *name, struct mq_error *e);
 
 /* Give a store with an empty log this id, which is that of its new source. */
-int mq_store_rename(struct mq_store *store, const struct mq_id *id,
+int mq_store_set_id(struct mq_store *store, const struct mq_id *id,
     struct mq_error *e);
 
 #endif

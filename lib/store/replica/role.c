@@ -37,7 +37,7 @@ mq_role_read(const struct mq_dir *dir, struct mq_role *role, struct mq_error *e)
 	int found;
 
 	*role = (struct mq_role){ .replica = false };
-	found = mq_note_read(dir, NAME, parse_line, role, e);
+	found = mq_kvfile_read(dir, NAME, parse_line, role, e);
 	role->replica = found == 1;
 	return found == -1 ? -1 : 0;
 }
@@ -51,7 +51,7 @@ save_role(const struct mq_dir *dir, const struct mq_role *role,
 	(void)snprintf(text, sizeof(text),
 	    "replica\nprimary %s\nseeding %" PRIu64 "\n%s", role->primary,
 	    role->seeding, role->repaired ? "repaired\n" : "");
-	return mq_note_write(dir, NAME, role->replica ? text : NULL, e);
+	return mq_kvfile_write(dir, NAME, role->replica ? text : NULL, e);
 }
 
 int
@@ -93,14 +93,14 @@ mq_store_is_replica(const struct mq_store *store, struct mq_error *e)
 static int
 need_leadership(const struct mq_store *store, struct mq_error *e)
 {
-	const int mandate = mq_store_mandate(store, e);
+	const int leadership = mq_store_leadership(store, e);
 
-	if (mandate == MQ_UNELECTED || mandate == MQ_IN_OFFICE)
+	if (leadership == MQ_UNELECTED || leadership == MQ_LEADER)
 		return 0;
-	if (mandate != -1)
+	if (leadership != -1)
 		mq_error_set(e, EX_TEMPFAIL, MQ_NOT_PRIMARY,
 		    "write to store %s: %s", store->dir.path,
-		    mandate == MQ_HANDING_OVER ?
+		    leadership == MQ_HANDING_OVER ?
 			"it is handing over to another primary" :
 			"mq-elect has not made it the primary; see mq-elect --status");
 	return -1;

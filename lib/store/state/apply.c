@@ -187,7 +187,7 @@ apply_offsets(struct mq_state *state, const struct mq_frame *frame,
 	struct mq_bytes group = { 0 };
 
 	if (frame->type == MQ_FRAME_CURSORS) {
-		group = mq_take_string(&d);
+		group = mq_decode_string(&d);
 		d.bad |= !mq_name_is_safe(group);
 	}
 	while (mq_decoder_more(&d)) {
@@ -228,7 +228,7 @@ apply_ungroup(struct mq_state *state, const struct mq_frame *frame,
     struct mq_error *e)
 {
 	struct mq_decoder d = { .rest = frame->body };
-	const struct mq_bytes group = mq_take_string(&d);
+	const struct mq_bytes group = mq_decode_string(&d);
 
 	if (d.bad || !mq_name_is_safe(group))
 		return mq_frame_malformed(frame, e);
@@ -242,13 +242,13 @@ apply_deferred(struct mq_state *state, const struct mq_frame *frame,
 	struct mq_batch_head head;
 	struct mq_frame inner;
 	struct mq_queue_state queue;
-	struct mq_held deferred;
+	struct mq_deferred deferred;
 
 	/*
 	 * Create the topic if necessary, or the message would be dropped when
 	 * due.
 	 */
-	if (mq_held_decode(frame, &deferred, &head, &inner, e) == -1 ||
+	if (mq_deferred_decode(frame, &deferred, &head, &inner, e) == -1 ||
 	    find_or_create_queue(state, head.topic,
 		(struct mq_queue_id){ head.generation, head.queue }, &queue,
 		e) == -1)
@@ -256,10 +256,10 @@ apply_deferred(struct mq_state *state, const struct mq_frame *frame,
 	/* A waiting consumer may now have to wake earlier. */
 	if (deferred.transaction == 0)
 		mq_buckets_add(&state->touched, mq_topic_bucket(head.topic));
-	if (head.first_offset == MQ_HELD_RELATIVE &&
-	    mq_delays_note(state, head.generation, frame->time_us, e) == -1)
+	if (head.first_offset == MQ_DEFERRED_RELATIVE &&
+	    mq_delays_record(state, head.generation, frame->time_us, e) == -1)
 		return -1;
-	return mq_held_add(state, &deferred, 1, e);
+	return mq_deferred_add(state, &deferred, 1, e);
 }
 
 /*
@@ -286,7 +286,7 @@ apply_uniques(struct mq_state *state, const struct mq_frame *frame,
 }
 
 int
-mq_derive(struct mq_state *state, struct mq_tail_state *tail,
+mq_apply_frame(struct mq_state *state, struct mq_tail_state *tail,
     const struct mq_frame *frame, struct mq_error *e)
 {
 	if (frame->type != MQ_FRAME_PADDING)
@@ -299,12 +299,12 @@ mq_derive(struct mq_state *state, struct mq_tail_state *tail,
 	switch (frame->type) {
 	case MQ_FRAME_PADDING:
 		return frame->flags & MQ_FRAME_LOST ?
-		    mq_repair_derive(state, frame, e) :
+		    mq_repair_apply(state, frame, e) :
 		    0;
 	case MQ_FRAME_SEAL:
 		return 0;
 	case MQ_FRAME_EPOCH:
-		return mq_epoch_derive(state, tail, frame, e);
+		return mq_epoch_apply(state, tail, frame, e);
 	case MQ_FRAME_TOPIC:
 		return apply_topic(state, frame, e);
 	case MQ_FRAME_MESSAGES:
@@ -319,9 +319,9 @@ mq_derive(struct mq_state *state, struct mq_tail_state *tail,
 	case MQ_FRAME_HELD:
 		return apply_deferred(state, frame, e);
 	case MQ_FRAME_WORK:
-		return mq_work_derive(state, frame, e);
+		return mq_work_apply(state, frame, e);
 	case MQ_FRAME_PROGRESS:
-		return mq_progress_derive(state, frame, e);
+		return mq_producer_sequence_apply(state, frame, e);
 	case MQ_FRAME_UNIQUES:
 		return apply_uniques(state, frame, e);
 	default:

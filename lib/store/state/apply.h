@@ -13,7 +13,7 @@
  * stores the tail with mq_state_put_tail after its last frame.  The body is not
  * needed if mq_frame_head_suffices.
  */
-int mq_derive(struct mq_state *state, struct mq_tail_state *tail,
+int mq_apply_frame(struct mq_state *state, struct mq_tail_state *tail,
     const struct mq_frame *frame, struct mq_error *e);
 
 #endif

@@ -540,7 +540,7 @@ mq_queues_visit(struct mq_state *state, mq_queue_visit *visit, void *arg,
 	struct mq_decoder d = { .rest = mq_buf_bytes(&names) };
 
 	while (rc != -1 && mq_decoder_more(&d)) {
-		const struct mq_bytes name = mq_take_string(&d);
+		const struct mq_bytes name = mq_decode_string(&d);
 		char text[MQ_NAME_MAX + 1];
 		struct mq_topic_state topic;
 		struct mq_queue_state value;

@@ -10,11 +10,11 @@
 static struct mq_bytes
 parse_strings(struct mq_decoder *d)
 {
-	const struct mq_bytes packed = mq_take_string(d);
+	const struct mq_bytes packed = mq_decode_string(d);
 	struct mq_decoder inner = { .rest = packed };
 
 	while (mq_decoder_more(&inner))
-		(void)mq_take_string(&inner);
+		(void)mq_decode_string(&inner);
 	d->bad |= inner.bad;
 	return packed;
 }
@@ -24,10 +24,10 @@ mq_cursor_filter_decode(struct mq_bytes fields, struct mq_cursor_filter *filter)
 {
 	struct mq_decoder head = { .rest = fields }, terms = { 0 }, key = { 0 };
 
-	filter->from = mq_take_varint(&head);
-	filter->terms = terms.rest = mq_take_string(&head);
+	filter->from = mq_decode_varint(&head);
+	filter->terms = terms.rest = mq_decode_string(&head);
 	key.rest = parse_strings(&terms);
-	filter->key = mq_decoder_more(&key) ? mq_take_string(&key) :
+	filter->key = mq_decoder_more(&key) ? mq_decode_string(&key) :
 					      mq_bytes_of(NULL);
 	filter->tags = parse_strings(&terms);
 	filter->headers = parse_strings(&terms);

@@ -4,20 +4,21 @@
 #include "store/state/records.h"
 
 void
-mq_held_head_encode(const struct mq_held *deferred, struct mq_buf *fields)
+mq_deferred_head_encode(const struct mq_deferred *deferred,
+    struct mq_buf *fields)
 {
 	mq_buf_add_varint(fields, (uint64_t)deferred->due_us);
 	mq_buf_add_varint(fields, deferred->transaction);
 }
 
 int
-mq_held_decode(const struct mq_frame *frame, struct mq_held *deferred,
+mq_deferred_decode(const struct mq_frame *frame, struct mq_deferred *deferred,
     struct mq_batch_head *head, struct mq_frame *inner, struct mq_error *e)
 {
 	struct mq_decoder d = { .rest = frame->fields };
 
-	deferred->due_us = (int64_t)mq_take_up_to(&d, INT64_MAX);
-	deferred->transaction = mq_take_up_to(&d, MQ_LIST_OWNER_MAX);
+	deferred->due_us = (int64_t)mq_decode_up_to(&d, INT64_MAX);
+	deferred->transaction = mq_decode_up_to(&d, MQ_LIST_OWNER_MAX);
 	if (d.bad)
 		return mq_frame_malformed(frame, e);
 	*inner = *frame;
@@ -35,7 +36,7 @@ mq_held_decode(const struct mq_frame *frame, struct mq_held *deferred,
 }
 
 static struct mq_item
-item_of(const struct mq_held *deferred)
+item_of(const struct mq_deferred *deferred)
 {
 	const uint64_t sizes = (uint64_t)deferred->count << 32 | deferred->size;
 
@@ -60,13 +61,13 @@ end_of(enum mq_list_kind kind, uint64_t owner)
 }
 
 struct mq_items
-mq_held_walk(struct mq_state *state, enum mq_list_kind kind, uint64_t owner)
+mq_deferred_walk(struct mq_state *state, enum mq_list_kind kind, uint64_t owner)
 {
 	return (struct mq_items){ state, .from.word[0] = mq_list(kind, owner) };
 }
 
 int
-mq_held_next(struct mq_items *items, struct mq_held *deferred,
+mq_deferred_next(struct mq_items *items, struct mq_deferred *deferred,
     struct mq_error *e)
 {
 	struct mq_item item;
@@ -78,10 +79,10 @@ mq_held_next(struct mq_items *items, struct mq_held *deferred,
 		return rc;
 	owner = word[0] & MQ_LIST_OWNER_MAX;
 	if (word[0] == mq_list(MQ_LIST_TIMERS, owner))
-		*deferred = (struct mq_held){ word[2], owner,
+		*deferred = (struct mq_deferred){ word[2], owner,
 			.due_us = (int64_t)word[1] };
 	else if (word[0] == mq_list(MQ_LIST_PREPARED, owner))
-		*deferred = (struct mq_held){ word[1], word[3], owner,
+		*deferred = (struct mq_deferred){ word[1], word[3], owner,
 			.due_us = (int64_t)word[2] };
 	else
 		return 0; /* only other kinds of list follow */
@@ -91,15 +92,15 @@ mq_held_next(struct mq_items *items, struct mq_held *deferred,
 }
 
 int
-mq_held_has_prepared(struct mq_state *state, uint64_t generation,
+mq_deferred_has_prepared(struct mq_state *state, uint64_t generation,
     struct mq_error *e)
 {
-	struct mq_items walk = mq_held_walk(state, MQ_LIST_PREPARED, 0);
-	struct mq_held deferred;
+	struct mq_items walk = mq_deferred_walk(state, MQ_LIST_PREPARED, 0);
+	struct mq_deferred deferred;
 	int rc;
 
 	walk.started = true; /* do not stop at the end of one list */
-	while ((rc = mq_held_next(&walk, &deferred, e)) == 1 &&
+	while ((rc = mq_deferred_next(&walk, &deferred, e)) == 1 &&
 	    deferred.generation != generation)
 		continue;
 	return rc;
@@ -129,8 +130,8 @@ put_timers(struct mq_state *state, uint64_t generation,
 }
 
 static int
-count_timers(struct mq_state *state, const struct mq_held *added, size_t count,
-    struct mq_error *e)
+count_timers(struct mq_state *state, const struct mq_deferred *added,
+    size_t count, struct mq_error *e)
 {
 	struct mq_timers timers;
 
@@ -143,7 +144,7 @@ count_timers(struct mq_state *state, const struct mq_held *added, size_t count,
 }
 
 int
-mq_held_add(struct mq_state *state, const struct mq_held *deferred,
+mq_deferred_add(struct mq_state *state, const struct mq_deferred *deferred,
     size_t count, struct mq_error *e)
 {
 	while (count > 0) {
@@ -184,7 +185,7 @@ mq_delays_put(struct mq_state *state, uint64_t generation,
 }
 
 int
-mq_delays_note(struct mq_state *state, uint64_t generation, int64_t time_us,
+mq_delays_record(struct mq_state *state, uint64_t generation, int64_t time_us,
     struct mq_error *e)
 {
 	struct mq_delays delays;
@@ -207,10 +208,10 @@ has_item(struct mq_state *state, struct mq_item wanted, struct mq_error *e)
 }
 
 int
-mq_held_waits(struct mq_state *state, const struct mq_held *deferred,
-    struct mq_error *e)
+mq_deferred_is_waiting(struct mq_state *state,
+    const struct mq_deferred *deferred, struct mq_error *e)
 {
-	struct mq_held committed = *deferred;
+	struct mq_deferred committed = *deferred;
 	const int found = has_item(state, item_of(deferred), e);
 
 	if (found != 0 || deferred->transaction == 0)
@@ -223,14 +224,15 @@ int
 mq_timers_remove(struct mq_state *state, uint64_t generation, int64_t due_us,
     uint64_t position, struct mq_error *e)
 {
-	struct mq_items walk = mq_held_walk(state, MQ_LIST_TIMERS, generation);
+	struct mq_items walk = mq_deferred_walk(state, MQ_LIST_TIMERS,
+	    generation);
 	struct mq_timers timers;
-	struct mq_held deferred;
+	struct mq_deferred deferred;
 	int rc = mq_timers_get(state, generation, &timers, e);
 
 	if (rc != 1)
 		return rc;
-	while ((rc = mq_held_next(&walk, &deferred, e)) == 1 &&
+	while ((rc = mq_deferred_next(&walk, &deferred, e)) == 1 &&
 	    (deferred.due_us < due_us ||
 		(deferred.due_us == due_us && deferred.position <= position)))
 		timers.messages -= deferred.count;

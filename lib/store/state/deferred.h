@@ -14,10 +14,10 @@
  * The first_offset of a deferred frame whose delay was given as a duration
  * rather than as a date.
  */
-#define MQ_HELD_RELATIVE 1
+#define MQ_DEFERRED_RELATIVE 1
 
 /* What the state records about a deferred frame. */
-struct mq_held {
+struct mq_deferred {
 	uint64_t position;
 	uint64_t generation;
 	uint64_t transaction; /* 0 if it is only delayed */
@@ -26,14 +26,16 @@ struct mq_held {
 };
 
 /* Encode the head fields that precede those of a messages frame. */
-void mq_held_head_encode(const struct mq_held *deferred, struct mq_buf *fields);
+void mq_deferred_head_encode(const struct mq_deferred *deferred,
+    struct mq_buf *fields);
 
 /*
  * Decode a deferred frame.  *inner is set to the same frame without the extra
  * head fields, so that it can be unpacked like a messages frame.
  */
-int mq_held_decode(const struct mq_frame *frame, struct mq_held *deferred,
-    struct mq_batch_head *head, struct mq_frame *inner, struct mq_error *e);
+int mq_deferred_decode(const struct mq_frame *frame,
+    struct mq_deferred *deferred, struct mq_batch_head *head,
+    struct mq_frame *inner, struct mq_error *e);
 
 /*
  * A summary of a topic's delayed messages, which can be read without the lock.
@@ -48,9 +50,9 @@ int mq_timers_get(struct mq_state *state, uint64_t generation,
 
 /*
  * Add deferred frames to the state.  This is faster if they are in the order
- * that mq_held_next returns.
+ * that mq_deferred_next returns.
  */
-int mq_held_add(struct mq_state *state, const struct mq_held *deferred,
+int mq_deferred_add(struct mq_state *state, const struct mq_deferred *deferred,
     size_t count, struct mq_error *e);
 
 /*
@@ -78,12 +80,12 @@ int mq_delays_put(struct mq_state *state, uint64_t generation,
     const struct mq_delays *delays, struct mq_error *e);
 
 /* Record that a relative delay was stored at time_us. */
-int mq_delays_note(struct mq_state *state, uint64_t generation, int64_t time_us,
-    struct mq_error *e);
+int mq_delays_record(struct mq_state *state, uint64_t generation,
+    int64_t time_us, struct mq_error *e);
 
 /* Returns 1 if the deferred frame has not been released or dropped, else 0. */
-int mq_held_waits(struct mq_state *state, const struct mq_held *deferred,
-    struct mq_error *e);
+int mq_deferred_is_waiting(struct mq_state *state,
+    const struct mq_deferred *deferred, struct mq_error *e);
 
 /*
  * Remove a topic's timers in the order in which they are due, up to and
@@ -94,17 +96,17 @@ int mq_timers_remove(struct mq_state *state, uint64_t generation,
 
 /*
  * Iterate over the deferred frames of one list, or of all lists if kind and
- * owner are 0.  mq_held_next returns 1 with the next frame, or 0 at the end.
- * Delayed frames come in order of due time, and a transaction's in the order
- * written.
+ * owner are 0.  mq_deferred_next returns 1 with the next frame, or 0 at the
+ * end. Delayed frames come in order of due time, and a transaction's in the
+ * order written.
  */
-struct mq_items mq_held_walk(struct mq_state *state, enum mq_list_kind kind,
+struct mq_items mq_deferred_walk(struct mq_state *state, enum mq_list_kind kind,
     uint64_t owner);
-int mq_held_next(struct mq_items *items, struct mq_held *deferred,
+int mq_deferred_next(struct mq_items *items, struct mq_deferred *deferred,
     struct mq_error *e);
 
 /* Returns 1 if an open transaction has a message for this topic generation. */
-int mq_held_has_prepared(struct mq_state *state, uint64_t generation,
+int mq_deferred_has_prepared(struct mq_state *state, uint64_t generation,
     struct mq_error *e);
 
 enum mq_txn_status {

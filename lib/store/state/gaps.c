@@ -29,8 +29,8 @@ mq_gaps_decode(const struct mq_frame *frame, struct mq_cursor_record *head,
 
 	mq_cursor_decode(&d, head);
 	while (mq_decoder_more(&d)) {
-		const uint64_t distance = mq_take_varint(&d);
-		const uint64_t count = mq_take_varint(&d);
+		const uint64_t distance = mq_decode_varint(&d);
+		const uint64_t count = mq_decode_varint(&d);
 
 		if (count == 0 || distance > head->offset - gap.end ||
 		    count > head->offset - gap.end - distance)

@@ -9,7 +9,7 @@ struct epoch_value {
 };
 
 int
-mq_epoch_derive(struct mq_state *state, struct mq_tail_state *tail,
+mq_epoch_apply(struct mq_state *state, struct mq_tail_state *tail,
     const struct mq_frame *frame, struct mq_error *e)
 {
 	struct mq_decoder d = { .rest = frame->body };
@@ -40,7 +40,7 @@ mark_repair(struct mq_state *state, uint64_t position, struct mq_error *e)
  * at the same position and cover more.
  */
 int
-mq_repair_derive(struct mq_state *state, const struct mq_frame *frame,
+mq_repair_apply(struct mq_state *state, const struct mq_frame *frame,
     struct mq_error *e)
 {
 	return mark_repair(state, frame->position, e) == -1 ?
@@ -58,7 +58,7 @@ list_positions(struct mq_state *state, enum mq_kind kind, uint64_t end,
 
 	mq_buf_clear(positions);
 	while (rc == 0 && mq_decoder_more(&d)) {
-		struct mq_bytes key = mq_take_string(&d);
+		struct mq_bytes key = mq_decode_string(&d);
 		const uint64_t position = mq_key_number(&key);
 
 		if (position < end)
@@ -116,21 +116,20 @@ has_mark(struct mq_state *state, uint64_t position, uint32_t mark,
 }
 
 int
-mq_history_keeps(struct mq_state *state, struct mq_log *log, uint64_t end,
-    const struct mq_witness *witness, struct mq_error *e)
+mq_history_contains(struct mq_state *state, struct mq_log *log, uint64_t end,
+    const struct mq_frame_marker *marker, struct mq_error *e)
 {
 	int kept;
 
-	if (witness->end == 0)
+	if (marker->end == 0)
 		return 1;
-	if (witness->position == witness->end)
-		return end < witness->end ? 0 :
-					    has_mark(state, witness->end - 1,
-						witness->head_checksum, e);
-	kept = mq_log_kept(log, witness, e);
+	if (marker->position == marker->end)
+		return end < marker->end ?
+		    0 :
+		    has_mark(state, marker->end - 1, marker->head_checksum, e);
+	kept = mq_log_has_or_packed(log, marker, e);
 	/* The frame may have been truncated, and its replacement packed. */
-	if (kept == 1 && log->reading.packed && witness->epoch_mark != 0)
-		return has_mark(state, witness->position, witness->epoch_mark,
-		    e);
+	if (kept == 1 && log->reading.packed && marker->epoch_mark != 0)
+		return has_mark(state, marker->position, marker->epoch_mark, e);
 	return kept;
 }

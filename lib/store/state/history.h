@@ -11,9 +11,9 @@
 #include "store/state/state.h"
 
 /* Apply an epoch frame, or a repair's padding frame, to the state. */
-int mq_epoch_derive(struct mq_state *state, struct mq_tail_state *tail,
+int mq_epoch_apply(struct mq_state *state, struct mq_tail_state *tail,
     const struct mq_frame *frame, struct mq_error *e);
-int mq_repair_derive(struct mq_state *state, const struct mq_frame *frame,
+int mq_repair_apply(struct mq_state *state, const struct mq_frame *frame,
     struct mq_error *e);
 
 /*
@@ -33,7 +33,7 @@ int mq_repairs_list(struct mq_state *state, uint64_t end,
  * has.  end is the log's current end.  A frame that has merely expired counts
  * as still there.
  */
-int mq_history_keeps(struct mq_state *state, struct mq_log *log, uint64_t end,
-    const struct mq_witness *witness, struct mq_error *e);
+int mq_history_contains(struct mq_state *state, struct mq_log *log,
+    uint64_t end, const struct mq_frame_marker *marker, struct mq_error *e);
 
 #endif

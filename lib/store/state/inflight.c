@@ -1,6 +1,6 @@
 #include "store/state/inflight.h"
 
-#define CLOCK_SIZE (sizeof(struct mq_ledger) - MQ_LEDGER_RECORD_SIZE)
+#define CLOCK_SIZE (sizeof(struct mq_inflight) - MQ_INFLIGHT_RECORD_SIZE)
 #define SKEW_MAX_US ((uint64_t)INT64_MAX)
 
 /*
@@ -9,7 +9,7 @@
  * attempts and status share the last word.
  */
 static struct mq_item
-item_of(enum mq_list_kind kind, const struct mq_ledger *inflight,
+item_of(enum mq_list_kind kind, const struct mq_inflight *inflight,
     const struct mq_run *run)
 {
 	const bool by_offset = kind == MQ_LIST_RUNS;
@@ -36,30 +36,30 @@ run_of(enum mq_list_kind kind, const struct mq_item *item, uint64_t skew_us)
 }
 
 int
-mq_ledger_get(struct mq_state *state, struct mq_queue_id queue,
-    struct mq_bytes group, struct mq_ledger *inflight, struct mq_error *e)
+mq_inflight_get(struct mq_state *state, struct mq_queue_id queue,
+    struct mq_bytes group, struct mq_inflight *inflight, struct mq_error *e)
 {
 	const int found = mq_state_get(state,
-	    mq_key_in(MQ_KIND_LEDGER, queue, group), inflight,
+	    mq_key_in(MQ_KIND_INFLIGHT, queue, group), inflight,
 	    sizeof(*inflight), e);
 
 	if (found != 1)
 		inflight->first_due_us = MQ_NEVER;
 	else if (mq_state_get(state, mq_key_in(MQ_KIND_CLOCK, queue, group),
-		     (uint8_t *)inflight + MQ_LEDGER_RECORD_SIZE, CLOCK_SIZE,
+		     (uint8_t *)inflight + MQ_INFLIGHT_RECORD_SIZE, CLOCK_SIZE,
 		     e) == -1)
 		return -1;
 	return found;
 }
 
 bool
-mq_ledger_follow_clock(struct mq_ledger *inflight, int64_t now_us)
+mq_inflight_follow_clock(struct mq_inflight *inflight, int64_t now_us)
 {
 	const uint64_t now = (uint64_t)now_us,
 		       then = (uint64_t)inflight->clock_us;
 	uint64_t skew_us = inflight->skew_us;
 
-	if (mq_ledger_is_ahead(inflight, now_us))
+	if (mq_inflight_is_ahead(inflight, now_us))
 		skew_us += mq_min(then - now, SKEW_MAX_US - skew_us);
 	else if (skew_us > 0 && now_us > inflight->clock_us &&
 	    now - then >= skew_us)
@@ -74,7 +74,7 @@ mq_ledger_follow_clock(struct mq_ledger *inflight, int64_t now_us)
 }
 
 int
-mq_ledger_find(struct mq_state *state, const struct mq_ledger *inflight,
+mq_inflight_find(struct mq_state *state, const struct mq_inflight *inflight,
     uint64_t offset, struct mq_run *run, struct mq_error *e)
 {
 	struct mq_item item = { { mq_list(MQ_LIST_RUNS, inflight->id),
@@ -89,7 +89,7 @@ mq_ledger_find(struct mq_state *state, const struct mq_ledger *inflight,
 }
 
 struct mq_items
-mq_ledger_walk(struct mq_state *state, const struct mq_ledger *inflight,
+mq_inflight_walk(struct mq_state *state, const struct mq_inflight *inflight,
     int64_t from_us)
 {
 	return (struct mq_items){ state,
@@ -99,7 +99,7 @@ mq_ledger_walk(struct mq_state *state, const struct mq_ledger *inflight,
 }
 
 int
-mq_ledger_next_due(struct mq_items *walk, struct mq_run *run,
+mq_inflight_next_due(struct mq_items *walk, struct mq_run *run,
     struct mq_error *e)
 {
 	struct mq_item item;
@@ -112,7 +112,7 @@ mq_ledger_next_due(struct mq_items *walk, struct mq_run *run,
 
 /* Add or remove the part of the run from first to end, if there is any. */
 static int
-change_part(struct mq_state *state, struct mq_ledger *inflight, bool add,
+change_part(struct mq_state *state, struct mq_inflight *inflight, bool add,
     struct mq_run run, uint64_t first, uint64_t end, struct mq_error *e)
 {
 	int (*const apply)(struct mq_state *, struct mq_item,
@@ -133,7 +133,7 @@ change_part(struct mq_state *state, struct mq_ledger *inflight, bool add,
 }
 
 static int
-remove_all_runs(struct mq_state *state, struct mq_ledger *inflight,
+remove_all_runs(struct mq_state *state, struct mq_inflight *inflight,
     struct mq_error *e)
 {
 	const struct mq_item runs = { { mq_list(MQ_LIST_RUNS, inflight->id),
@@ -149,7 +149,7 @@ remove_all_runs(struct mq_state *state, struct mq_ledger *inflight,
 }
 
 int
-mq_ledger_set(struct mq_state *state, struct mq_ledger *inflight,
+mq_inflight_set(struct mq_state *state, struct mq_inflight *inflight,
     const struct mq_run *run, struct mq_error *e)
 {
 	struct mq_run old = { .end = run->first };
@@ -159,7 +159,7 @@ mq_ledger_set(struct mq_state *state, struct mq_ledger *inflight,
 	    run->end == INT64_MAX)
 		return remove_all_runs(state, inflight, e);
 	while (old.end < run->end &&
-	    (rc = mq_ledger_find(state, inflight, old.end, &old, e)) == 1 &&
+	    (rc = mq_inflight_find(state, inflight, old.end, &old, e)) == 1 &&
 	    old.first < run->end)
 		/*
 		 * Add the parts that remain before removing the old run, or its
@@ -178,7 +178,7 @@ mq_ledger_set(struct mq_state *state, struct mq_ledger *inflight,
 }
 
 static int
-list_sorted(enum mq_list_kind kind, const struct mq_ledger *inflight,
+list_sorted(enum mq_list_kind kind, const struct mq_inflight *inflight,
     const struct mq_run *runs, size_t count, struct mq_buf *items,
     struct mq_error *e)
 {
@@ -231,7 +231,7 @@ add_items(struct mq_state *state, const struct mq_buf *items,
  * Returns 0 if they have to be set one by one.
  */
 static int
-bulk_load(struct mq_state *state, struct mq_ledger *inflight,
+bulk_load(struct mq_state *state, struct mq_inflight *inflight,
     const struct mq_run *runs, size_t count, struct mq_buf *items,
     struct mq_error *e)
 {
@@ -254,7 +254,7 @@ bulk_load(struct mq_state *state, struct mq_ledger *inflight,
 }
 
 int
-mq_ledger_set_all(struct mq_state *state, struct mq_ledger *inflight,
+mq_inflight_set_all(struct mq_state *state, struct mq_inflight *inflight,
     const struct mq_run *runs, size_t count, struct mq_error *e)
 {
 	struct mq_buf items = { 0 };
@@ -264,30 +264,31 @@ mq_ledger_set_all(struct mq_state *state, struct mq_ledger *inflight,
 
 	mq_buf_free(&items);
 	for (size_t i = 0; rc == 0 && i < count; i++)
-		rc = mq_ledger_set(state, inflight, &runs[i], e);
+		rc = mq_inflight_set(state, inflight, &runs[i], e);
 	return rc == -1 ? -1 : 0;
 }
 
 int
-mq_ledger_put(struct mq_state *state, struct mq_queue_id queue,
-    struct mq_bytes group, struct mq_ledger *inflight, struct mq_error *e)
+mq_inflight_put(struct mq_state *state, struct mq_queue_id queue,
+    struct mq_bytes group, struct mq_inflight *inflight, struct mq_error *e)
 {
-	const struct mq_key key = mq_key_in(MQ_KIND_LEDGER, queue, group);
+	const struct mq_key key = mq_key_in(MQ_KIND_INFLIGHT, queue, group);
 	const struct mq_key clock_key = mq_key_in(MQ_KIND_CLOCK, queue, group);
-	struct mq_items walk = mq_ledger_walk(state, inflight, 0);
+	struct mq_items walk = mq_inflight_walk(state, inflight, 0);
 	struct mq_run first = { 0 };
-	const int found = mq_ledger_next_due(&walk, &first, e);
+	const int found = mq_inflight_next_due(&walk, &first, e);
 
 	if (found == -1)
 		return -1;
 	if (found == 0)
-		return mq_state_remove(state, key, MQ_LEDGER_RECORD_SIZE, e) ==
-			-1 ?
+		return mq_state_remove(state, key, MQ_INFLIGHT_RECORD_SIZE,
+			   e) == -1 ?
 		    -1 :
 		    mq_state_remove(state, clock_key, CLOCK_SIZE, e);
 	inflight->first_due_us = first.until_us;
-	if (mq_state_put(state, key, inflight, MQ_LEDGER_RECORD_SIZE, e) == -1)
+	if (mq_state_put(state, key, inflight, MQ_INFLIGHT_RECORD_SIZE, e) ==
+	    -1)
 		return -1;
 	return mq_state_put(state, clock_key,
-	    (uint8_t *)inflight + MQ_LEDGER_RECORD_SIZE, CLOCK_SIZE, e);
+	    (uint8_t *)inflight + MQ_INFLIGHT_RECORD_SIZE, CLOCK_SIZE, e);
 }

@@ -35,7 +35,7 @@ struct mq_run {
  * A summary of one group's in-flight ranges in one queue.  Unlike the runs
  * themselves, it can be read without the lock.
  */
-struct mq_ledger {
+struct mq_inflight {
 	uint64_t id;
 	uint64_t next_offset; /* the first that has never been leased */
 	uint64_t leased, waiting;
@@ -52,10 +52,10 @@ struct mq_ledger {
 	uint64_t skew_us;
 };
 
-#define MQ_LEDGER_RECORD_SIZE offsetof(struct mq_ledger, clock_us)
+#define MQ_INFLIGHT_RECORD_SIZE offsetof(struct mq_inflight, clock_us)
 
 static inline bool
-mq_ledger_is_ahead(const struct mq_ledger *inflight, int64_t now_us)
+mq_inflight_is_ahead(const struct mq_inflight *inflight, int64_t now_us)
 {
 	return inflight->clock_us > 0 &&
 	    mq_is_future(inflight->clock_us, now_us);
@@ -65,37 +65,38 @@ mq_ledger_is_ahead(const struct mq_ledger *inflight, int64_t now_us)
  * Move the deadlines if the clock has jumped, and return true if it did so.
  * This changes only the struct, not the state.
  */
-bool mq_ledger_follow_clock(struct mq_ledger *inflight, int64_t now_us);
+bool mq_inflight_follow_clock(struct mq_inflight *inflight, int64_t now_us);
 
-int mq_ledger_get(struct mq_state *state, struct mq_queue_id queue,
-    struct mq_bytes group, struct mq_ledger *inflight, struct mq_error *e);
+int mq_inflight_get(struct mq_state *state, struct mq_queue_id queue,
+    struct mq_bytes group, struct mq_inflight *inflight, struct mq_error *e);
 
 /*
- * mq_ledger_set gives the run's offsets its status, replacing whatever they
- * had.  After the last such change, call mq_ledger_put to store the summary.
+ * mq_inflight_set gives the run's offsets its status, replacing whatever they
+ * had.  After the last such change, call mq_inflight_put to store the summary.
  */
-int mq_ledger_set(struct mq_state *state, struct mq_ledger *inflight,
+int mq_inflight_set(struct mq_state *state, struct mq_inflight *inflight,
     const struct mq_run *run, struct mq_error *e);
-int mq_ledger_put(struct mq_state *state, struct mq_queue_id queue,
-    struct mq_bytes group, struct mq_ledger *inflight, struct mq_error *e);
+int mq_inflight_put(struct mq_state *state, struct mq_queue_id queue,
+    struct mq_bytes group, struct mq_inflight *inflight, struct mq_error *e);
 
 /*
- * Like mq_ledger_set for each run in turn, but faster if nothing is in flight.
+ * Like mq_inflight_set for each run in turn, but faster if nothing is in
+ * flight.
  */
-int mq_ledger_set_all(struct mq_state *state, struct mq_ledger *inflight,
+int mq_inflight_set_all(struct mq_state *state, struct mq_inflight *inflight,
     const struct mq_run *runs, size_t count, struct mq_error *e);
 
 /*
- * mq_ledger_find gets the first run that ends after offset.  mq_ledger_walk
+ * mq_inflight_find gets the first run that ends after offset.  mq_inflight_walk
  * starts an iteration in order of deadline (from_us 0 for all runs), and
- * mq_ledger_next_due gets its next run.  Both getters return 1, or 0 if there
+ * mq_inflight_next_due gets its next run.  Both getters return 1, or 0 if there
  * is none.
  */
-int mq_ledger_find(struct mq_state *state, const struct mq_ledger *inflight,
+int mq_inflight_find(struct mq_state *state, const struct mq_inflight *inflight,
     uint64_t offset, struct mq_run *run, struct mq_error *e);
-int mq_ledger_next_due(struct mq_items *walk, struct mq_run *run,
+int mq_inflight_next_due(struct mq_items *walk, struct mq_run *run,
     struct mq_error *e);
-struct mq_items mq_ledger_walk(struct mq_state *state,
-    const struct mq_ledger *inflight, int64_t from_us);
+struct mq_items mq_inflight_walk(struct mq_state *state,
+    const struct mq_inflight *inflight, int64_t from_us);
 
 #endif

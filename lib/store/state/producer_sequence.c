@@ -3,8 +3,8 @@
 #include "log/messages.h"
 
 void
-mq_progress_encode(const struct mq_id *id, const struct mq_progress *progress,
-    struct mq_buf *fields)
+mq_producer_sequence_encode(const struct mq_id *id,
+    const struct mq_producer_sequence *progress, struct mq_buf *fields)
 {
 	mq_buf_add(fields, id->bytes, MQ_ID_SIZE);
 	mq_buf_add_varint(fields, progress->stage);
@@ -14,16 +14,16 @@ mq_progress_encode(const struct mq_id *id, const struct mq_progress *progress,
 }
 
 int
-mq_progress_decode(const struct mq_frame *frame, struct mq_id *id,
-    struct mq_progress *progress, struct mq_error *e)
+mq_producer_sequence_decode(const struct mq_frame *frame, struct mq_id *id,
+    struct mq_producer_sequence *progress, struct mq_error *e)
 {
 	struct mq_decoder d = { .rest = frame->fields };
 
-	mq_take_id(&d, id);
-	progress->stage = mq_take_up_to(&d, MQ_FORGOTTEN);
-	progress->messages = mq_take_up_to(&d, INT64_MAX);
-	progress->duplicates = mq_take_up_to(&d, progress->messages);
-	progress->transaction = mq_take_varint(&d);
+	mq_decode_id(&d, id);
+	progress->stage = mq_decode_up_to(&d, MQ_FORGOTTEN);
+	progress->messages = mq_decode_up_to(&d, INT64_MAX);
+	progress->duplicates = mq_decode_up_to(&d, progress->messages);
+	progress->transaction = mq_decode_varint(&d);
 	progress->position = frame->position;
 	progress->time_us = frame->time_us;
 	return d.bad ? mq_frame_malformed(frame, e) : 0;
@@ -36,20 +36,20 @@ key_of(const struct mq_id *id)
 }
 
 int
-mq_progress_get(struct mq_state *state, const struct mq_id *id,
-    struct mq_progress *progress, struct mq_error *e)
+mq_producer_sequence_get(struct mq_state *state, const struct mq_id *id,
+    struct mq_producer_sequence *progress, struct mq_error *e)
 {
 	return mq_state_get(state, key_of(id), progress, sizeof(*progress), e);
 }
 
 int
-mq_progress_derive(struct mq_state *state, const struct mq_frame *frame,
+mq_producer_sequence_apply(struct mq_state *state, const struct mq_frame *frame,
     struct mq_error *e)
 {
-	struct mq_progress progress;
+	struct mq_producer_sequence progress;
 	struct mq_id id;
 
-	if (mq_progress_decode(frame, &id, &progress, e) == -1)
+	if (mq_producer_sequence_decode(frame, &id, &progress, e) == -1)
 		return -1;
 	if (progress.stage == MQ_FORGOTTEN)
 		return mq_state_remove(state, key_of(&id), sizeof(progress), e);
@@ -57,14 +57,14 @@ mq_progress_derive(struct mq_state *state, const struct mq_frame *frame,
 }
 
 int
-mq_progress_is_live(struct mq_state *state, const struct mq_frame *frame,
-    struct mq_error *e)
+mq_producer_sequence_is_live(struct mq_state *state,
+    const struct mq_frame *frame, struct mq_error *e)
 {
-	struct mq_progress progress;
+	struct mq_producer_sequence progress;
 	struct mq_id id;
 
-	if (mq_progress_decode(frame, &id, &progress, e) == -1 ||
-	    mq_progress_get(state, &id, &progress, e) == -1)
+	if (mq_producer_sequence_decode(frame, &id, &progress, e) == -1 ||
+	    mq_producer_sequence_get(state, &id, &progress, e) == -1)
 		return -1;
 	return progress.position == frame->position;
 }
@@ -92,8 +92,8 @@ mq_ids_decode(struct mq_decoder *d, size_t max, struct mq_buf *ids)
 	while (mq_decoder_more(d)) {
 		struct mq_id id;
 
-		mq_take_id(d, &id);
-		for (uint64_t n = mq_take_up_to(d, max); n > 0; n--, max--) {
+		mq_decode_id(d, &id);
+		for (uint64_t n = mq_decode_up_to(d, max); n > 0; n--, max--) {
 			mq_buf_add(ids, &id, sizeof(id));
 			mq_id_set_index(&id, mq_id_index(&id) + 1);
 		}

@@ -14,14 +14,14 @@
 #include "log/frame.h"
 #include "store/state/state.h"
 
-enum mq_stage {
+enum mq_producer_stage {
 	MQ_PRODUCING,
 	MQ_SEALED,
 	MQ_FORGOTTEN
 };
 
 /* What the state records about one idempotent producer. */
-struct mq_progress {
+struct mq_producer_sequence {
 	uint64_t stage;
 	uint64_t messages;   /* acknowledged, or about to be */
 	uint64_t duplicates; /* how many of those were duplicates */
@@ -32,17 +32,17 @@ struct mq_progress {
 	int64_t time_us;
 };
 
-void mq_progress_encode(const struct mq_id *id,
-    const struct mq_progress *progress, struct mq_buf *fields);
-int mq_progress_decode(const struct mq_frame *frame, struct mq_id *id,
-    struct mq_progress *progress, struct mq_error *e);
+void mq_producer_sequence_encode(const struct mq_id *id,
+    const struct mq_producer_sequence *progress, struct mq_buf *fields);
+int mq_producer_sequence_decode(const struct mq_frame *frame, struct mq_id *id,
+    struct mq_producer_sequence *progress, struct mq_error *e);
 
-int mq_progress_get(struct mq_state *state, const struct mq_id *id,
-    struct mq_progress *progress, struct mq_error *e);
-int mq_progress_derive(struct mq_state *state, const struct mq_frame *frame,
-    struct mq_error *e);
-int mq_progress_is_live(struct mq_state *state, const struct mq_frame *frame,
-    struct mq_error *e);
+int mq_producer_sequence_get(struct mq_state *state, const struct mq_id *id,
+    struct mq_producer_sequence *progress, struct mq_error *e);
+int mq_producer_sequence_apply(struct mq_state *state,
+    const struct mq_frame *frame, struct mq_error *e);
+int mq_producer_sequence_is_live(struct mq_state *state,
+    const struct mq_frame *frame, struct mq_error *e);
 
 /*
  * Encode message ids as runs, each a first id and a count.  This is the frame's

@@ -16,10 +16,10 @@ mq_epoch_encode(const struct mq_epoch_record *epoch, struct mq_buf *out)
 void
 mq_epoch_decode(struct mq_decoder *d, struct mq_epoch_record *epoch)
 {
-	epoch->number = mq_take_varint(d);
-	mq_take_id(d, &epoch->id);
-	mq_take_id(d, &epoch->store_id);
-	epoch->term = mq_decoder_more(d) ? mq_take_varint(d) : 0;
+	epoch->number = mq_decode_varint(d);
+	mq_decode_id(d, &epoch->id);
+	mq_decode_id(d, &epoch->store_id);
+	epoch->term = mq_decoder_more(d) ? mq_decode_varint(d) : 0;
 }
 
 void
@@ -34,10 +34,10 @@ mq_topic_encode(const struct mq_topic_record *topic, struct mq_buf *out)
 void
 mq_topic_decode(struct mq_decoder *d, struct mq_topic_record *topic)
 {
-	topic->name = mq_take_string(d);
-	topic->generation = mq_take_varint(d);
-	topic->queues = (uint32_t)mq_take_up_to(d, MQ_QUEUES_MAX);
-	topic->settings = mq_take_string(d);
+	topic->name = mq_decode_string(d);
+	topic->generation = mq_decode_varint(d);
+	topic->queues = (uint32_t)mq_decode_up_to(d, MQ_QUEUES_MAX);
+	topic->settings = mq_decode_string(d);
 	d->bad |= (topic->name.size > 0 && !mq_name_is_safe(topic->name)) ||
 	    topic->settings.size > MQ_SETTINGS_MAX;
 }
@@ -54,9 +54,9 @@ mq_cursor_encode(const struct mq_cursor_record *cursor, struct mq_buf *out)
 void
 mq_cursor_decode(struct mq_decoder *d, struct mq_cursor_record *cursor)
 {
-	cursor->topic = mq_take_string(d);
-	cursor->queue.generation = mq_take_varint(d);
-	cursor->queue.number = (uint32_t)mq_take_up_to(d, MQ_QUEUES_MAX - 1);
-	cursor->offset = mq_take_varint(d);
+	cursor->topic = mq_decode_string(d);
+	cursor->queue.generation = mq_decode_varint(d);
+	cursor->queue.number = (uint32_t)mq_decode_up_to(d, MQ_QUEUES_MAX - 1);
+	cursor->offset = mq_decode_varint(d);
 	d->bad |= !mq_name_is_safe(cursor->topic);
 }

@@ -75,7 +75,7 @@ mq_snapshot_load(struct mq_store *store, struct mq_state *state,
 	mq_close_fd(&fd);
 	if (rc == 1)
 		rc = mq_state_get_tail(state, &tail, e) == 1 ?
-		    mq_log_holds(&store->log, tail.last_position,
+		    mq_log_has_frame(&store->log, tail.last_position,
 			(uint32_t)tail.last_checksum, e) :
 		    0;
 	if (rc != 1)

@@ -48,7 +48,7 @@ static uint64_t
 parse_big_endian(struct mq_bytes *key, size_t width)
 {
 	struct mq_decoder d = { .rest = *key };
-	const uint64_t value = __builtin_bswap64(mq_take_le(&d, width));
+	const uint64_t value = __builtin_bswap64(mq_decode_le(&d, width));
 
 	*key = d.rest;
 	return value >> 8 * (8 - width);
@@ -349,7 +349,7 @@ drop_cursors(struct mq_state *state, uint64_t generation, struct mq_bytes group,
 	struct mq_decoder d = { .rest = mq_buf_bytes(&keys) };
 
 	while (rc == 0 && mq_decoder_more(&d)) {
-		const struct mq_bytes key = mq_take_string(&d);
+		const struct mq_bytes key = mq_decode_string(&d);
 		struct mq_bytes rest = key;
 		const struct mq_queue_id queue = mq_key_queue(&rest);
 
@@ -409,16 +409,16 @@ pinned_by(const struct mq_record *record)
 	case MQ_KIND_EPOCH:
 		return __builtin_bswap64(mq_le_get(record->key.data + 1, 8));
 	case MQ_KIND_TAIL:
-		(void)mq_take(&d,
+		(void)mq_decode_bytes(&d,
 		    offsetof(struct mq_tail_state, last_position));
 		break;
 	case MQ_KIND_QUEUE:
-		(void)mq_take(&d,
+		(void)mq_decode_bytes(&d,
 		    offsetof(struct mq_queue_state, expiry_position));
 		break;
 	case MQ_KIND_TOPIC:
 	case MQ_KIND_CURSOR:
-		(void)mq_take(&d, 8);
+		(void)mq_decode_bytes(&d, 8);
 		break;
 	case MQ_KIND_GAPS:
 	case MQ_KIND_UNGROUP:
@@ -428,7 +428,7 @@ pinned_by(const struct mq_record *record)
 	default:
 		return 0;
 	}
-	return mq_take_le(&d, 8);
+	return mq_decode_le(&d, 8);
 }
 
 int
@@ -456,7 +456,7 @@ mq_state_pinned(const struct mq_state *state, struct mq_buf *positions,
 }
 
 struct mq_bytes
-mq_state_lasting(const struct mq_record *record)
+mq_state_comparable(const struct mq_record *record)
 {
 	struct mq_bytes value = record->value;
 

@@ -119,7 +119,7 @@ enum mq_kind {
 	MQ_KIND_WORK = 'W',
 	MQ_KIND_TIMERS = 'H',	   /* generation */
 	MQ_KIND_TRANSACTION = 'X', /* name */
-	MQ_KIND_LEDGER = 'G',	   /* queue id, group */
+	MQ_KIND_INFLIGHT = 'G',	   /* queue id, group */
 	MQ_KIND_ROOT = 'R',	   /* nothing; the tree's root */
 	MQ_KIND_PAGE = 'N',	   /* number of a page of the tree */
 
@@ -198,11 +198,11 @@ int mq_state_pinned(const struct mq_state *state, struct mq_buf *positions,
  * The part of a record's value on which every replay of the log must agree.
  * data is NULL if replays may even differ on whether the record exists.
  */
-struct mq_bytes mq_state_lasting(const struct mq_record *record);
+struct mq_bytes mq_state_comparable(const struct mq_record *record);
 
 /*
  * Fill keys with the sorted keys of one kind, without the kind's letter.  Read
- * them back with mq_take_string.
+ * them back with mq_decode_string.
  */
 int mq_state_list(struct mq_state *state, enum mq_kind kind,
     struct mq_buf *keys, struct mq_error *e);

@@ -18,7 +18,7 @@ struct root {
 };
 
 /* The path from the root to where an item is, or would be inserted. */
-struct path {
+struct tree_path {
 	struct mq_state *state;
 	struct root root;
 	size_t depth;
@@ -115,8 +115,8 @@ save_page(struct mq_state *state, uint64_t number, const struct mq_page *page,
  * tree gives a depth of 0.
  */
 static int
-descend(struct path *path, struct mq_state *state, const struct mq_item *item,
-    struct mq_error *e)
+descend(struct tree_path *path, struct mq_state *state,
+    const struct mq_item *item, struct mq_error *e)
 {
 	path->state = state;
 	path->depth = 0;
@@ -143,7 +143,7 @@ descend(struct path *path, struct mq_state *state, const struct mq_item *item,
 }
 
 static int
-save_root(struct path *path, struct mq_error *e)
+save_root(struct tree_path *path, struct mq_error *e)
 {
 	return mq_state_put(path->state, root_key(), &path->root,
 	    sizeof(path->root), e);
@@ -151,8 +151,8 @@ save_root(struct path *path, struct mq_error *e)
 
 /* Store a page under a free number, and set *number to that. */
 static int
-allocate_page(struct path *path, const struct mq_page *page, uint64_t *number,
-    struct mq_error *e)
+allocate_page(struct tree_path *path, const struct mq_page *page,
+    uint64_t *number, struct mq_error *e)
 {
 	struct mq_page spare;
 
@@ -182,7 +182,7 @@ insert_slot(struct mq_page *page, size_t slot, const uint64_t *words)
  * end, or descending items would get a page each.
  */
 static int
-split_page(struct path *path, struct step *step,
+split_page(struct tree_path *path, struct step *step,
     uint64_t words[MQ_ITEM_WORDS + 1], struct mq_error *e)
 {
 	struct mq_page *const left = &step->page;
@@ -206,7 +206,7 @@ split_page(struct path *path, struct step *step,
 
 /* Add a new root above the old one, if any, and insert the slot in it. */
 static int
-add_root(struct path *path, const uint64_t words[MQ_ITEM_WORDS + 1],
+add_root(struct tree_path *path, const uint64_t words[MQ_ITEM_WORDS + 1],
     struct mq_error *e)
 {
 	struct mq_page top = { 0 };
@@ -225,7 +225,7 @@ add_root(struct path *path, const uint64_t words[MQ_ITEM_WORDS + 1],
  * NULL if there is neither.
  */
 static const uint64_t *
-next_bound(struct path *path)
+next_bound(struct tree_path *path)
 {
 	for (size_t level = path->depth; level > 0; level--) {
 		struct step *const step = &path->steps[level - 1];
@@ -241,7 +241,7 @@ next_bound(struct path *path)
  * How many of the items, in ascending order, fit in the leaf at the path's end.
  */
 static size_t
-count_fitting(struct path *path, const struct mq_item *items, size_t count)
+count_fitting(struct tree_path *path, const struct mq_item *items, size_t count)
 {
 	const uint64_t *const bound = next_bound(path);
 	const size_t room = MQ_PAGE_WORDS / MQ_ITEM_WORDS -
@@ -266,7 +266,7 @@ mq_tree_add_some(struct mq_state *state, const struct mq_item *items,
     size_t count, struct mq_error *e)
 {
 	uint64_t words[MQ_ITEM_WORDS + 1] = { 0 };
-	struct path path;
+	struct tree_path path;
 	const int found = descend(&path, state, items, e);
 
 	if (found != 0)
@@ -305,7 +305,7 @@ mq_tree_add_some(struct mq_state *state, const struct mq_item *items,
 
 /* Remove count items at the path's end, freeing any pages that become empty. */
 static int
-remove_items(struct path *path, size_t count, struct mq_error *e)
+remove_items(struct tree_path *path, size_t count, struct mq_error *e)
 {
 	for (size_t level = path->depth; level > 0; level--, count = 1) {
 		struct step *const step = &path->steps[level - 1];
@@ -332,7 +332,7 @@ remove_items(struct path *path, size_t count, struct mq_error *e)
 int
 mq_tree_remove(struct mq_state *state, struct mq_item item, struct mq_error *e)
 {
-	struct path path;
+	struct tree_path path;
 	const int found = descend(&path, state, &item, e);
 
 	return found == 1 && remove_items(&path, 1, e) == -1 ? -1 : found;
@@ -344,7 +344,7 @@ mq_tree_remove_below(struct mq_state *state, struct mq_item limit,
 {
 	const struct mq_item start = { { limit.word[0] } };
 	struct mq_item first;
-	struct path path;
+	struct tree_path path;
 	int rc;
 
 	while ((rc = mq_tree_find(state, start, &first, e)) == 1 &&
@@ -403,7 +403,7 @@ mq_tree_is_used(struct mq_state *state, struct mq_error *e)
 static int
 next_leaf(struct mq_items *items, struct mq_error *e)
 {
-	struct path path;
+	struct tree_path path;
 
 	if (descend(&path, items->state, &items->from, e) == -1)
 		return -1;

@@ -43,12 +43,12 @@ mq_uniques_head_decode(struct mq_uniques_head *head,
 	const size_t body_size = frame->size - mq_frame_head_size(frame);
 	struct mq_decoder d = { .rest = frame->fields };
 
-	head->topic = mq_take_string(&d);
-	head->generation = mq_take_varint(&d);
-	head->previous = mq_take_varint(&d);
-	head->window_us = mq_take_up_to(&d, INT64_MAX);
-	head->transaction = mq_take_varint(&d);
-	head->transaction_name = mq_take_string(&d);
+	head->topic = mq_decode_string(&d);
+	head->generation = mq_decode_varint(&d);
+	head->previous = mq_decode_varint(&d);
+	head->window_us = mq_decode_up_to(&d, INT64_MAX);
+	head->transaction = mq_decode_varint(&d);
+	head->transaction_name = mq_decode_string(&d);
 	head->time_us = frame->time_us;
 	head->count = (uint32_t)(body_size / MQ_UNIQUE_ENTRY_SIZE);
 	if (d.bad || !mq_name_is_safe(head->topic) ||

@@ -25,8 +25,8 @@ mq_work_encode(const struct mq_work_record *r, struct mq_buf *body)
 		[MQ_WORK_TRANSACTION] = { 5, r->txn.id, r->txn.status,
 		    r->txn.unsealed, r->txn.messages,
 		    (uint64_t)r->txn.time_us },
-		[MQ_WORK_LEDGER] = { 3, r->ledger.queue.generation,
-		    r->ledger.queue.number, r->ledger.next_offset },
+		[MQ_WORK_LEDGER] = { 3, r->inflight.queue.generation,
+		    r->inflight.queue.number, r->inflight.next_offset },
 		[MQ_WORK_RUN] = { r->run.status == MQ_RUN_DONE ? 3 : 6,
 		    r->run.first, r->run.end - r->run.first, r->run.status,
 		    r->run.attempts,
@@ -35,7 +35,7 @@ mq_work_encode(const struct mq_work_record *r, struct mq_buf *body)
 	};
 	uint8_t bytes[FIELDS_MAX * MQ_VARINT_MAX + 2 * (2 + MQ_NAME_MAX)];
 	const struct mq_bytes names[] = { r->name,
-		r->kind == MQ_WORK_LEDGER ? r->ledger.topic :
+		r->kind == MQ_WORK_LEDGER ? r->inflight.topic :
 					    mq_bytes_of(NULL) };
 	size_t size = 0;
 
@@ -46,10 +46,10 @@ mq_work_encode(const struct mq_work_record *r, struct mq_buf *body)
 		memcpy(bytes + size, names[i].data, names[i].size);
 		size += names[i].size;
 	}
-	if (r->kind == MQ_WORK_LEDGER && r->ledger.clock_us > 0) {
+	if (r->kind == MQ_WORK_LEDGER && r->inflight.clock_us > 0) {
 		size += mq_varint_put(bytes + size,
-		    (uint64_t)r->ledger.clock_us);
-		size += mq_varint_put(bytes + size, r->ledger.skew_us);
+		    (uint64_t)r->inflight.clock_us);
+		size += mq_varint_put(bytes + size, r->inflight.skew_us);
 	}
 	mq_buf_add_varint(body, r->kind);
 	mq_buf_add_string(body, mq_bytes_at(bytes, size));
@@ -58,7 +58,7 @@ mq_work_encode(const struct mq_work_record *r, struct mq_buf *body)
 static struct mq_bytes
 parse_name(struct mq_decoder *d)
 {
-	const struct mq_bytes name = mq_take_string(d);
+	const struct mq_bytes name = mq_decode_string(d);
 
 	d->bad |= !mq_name_is_safe(name);
 	return name;
@@ -67,57 +67,58 @@ parse_name(struct mq_decoder *d)
 static void
 decode_deferred(struct mq_decoder *d, struct mq_work_record *r)
 {
-	r->held.generation = mq_take_up_to(d, MQ_LIST_OWNER_MAX);
-	r->held.due_us = (int64_t)mq_take_up_to(d, INT64_MAX);
-	r->held.position = mq_take_varint(d);
+	r->held.generation = mq_decode_up_to(d, MQ_LIST_OWNER_MAX);
+	r->held.due_us = (int64_t)mq_decode_up_to(d, INT64_MAX);
+	r->held.position = mq_decode_varint(d);
 	if (r->kind == MQ_WORK_RELEASE)
 		return;
-	r->held.transaction = mq_take_up_to(d, MQ_LIST_OWNER_MAX);
-	r->held.count = (uint32_t)mq_take_up_to(d, MQ_FRAME_MESSAGES_MAX);
-	r->held.size = (uint32_t)mq_take_up_to(d, MQ_FRAME_MAX);
+	r->held.transaction = mq_decode_up_to(d, MQ_LIST_OWNER_MAX);
+	r->held.count = (uint32_t)mq_decode_up_to(d, MQ_FRAME_MESSAGES_MAX);
+	r->held.size = (uint32_t)mq_decode_up_to(d, MQ_FRAME_MAX);
 	d->bad |= r->held.count == 0;
 }
 
 static void
 decode_txn(struct mq_decoder *d, struct mq_work_record *r)
 {
-	r->txn.id = mq_take_up_to(d, MQ_LIST_OWNER_MAX);
-	r->txn.status = mq_take_up_to(d, MQ_TXN_ABORTED);
-	r->txn.unsealed = mq_take_varint(d);
-	r->txn.messages = mq_take_varint(d);
-	r->txn.time_us = (int64_t)mq_take_varint(d);
+	r->txn.id = mq_decode_up_to(d, MQ_LIST_OWNER_MAX);
+	r->txn.status = mq_decode_up_to(d, MQ_TXN_ABORTED);
+	r->txn.unsealed = mq_decode_varint(d);
+	r->txn.messages = mq_decode_varint(d);
+	r->txn.time_us = (int64_t)mq_decode_varint(d);
 	r->name = parse_name(d);
 }
 
 static void
 decode_inflight(struct mq_decoder *d, struct mq_work_record *r)
 {
-	r->ledger.queue.generation = mq_take_varint(d);
-	r->ledger.queue.number = (uint32_t)mq_take_up_to(d, MQ_QUEUES_MAX - 1);
-	r->ledger.next_offset = mq_take_up_to(d, INT64_MAX);
+	r->inflight.queue.generation = mq_decode_varint(d);
+	r->inflight.queue.number = (uint32_t)mq_decode_up_to(d,
+	    MQ_QUEUES_MAX - 1);
+	r->inflight.next_offset = mq_decode_up_to(d, INT64_MAX);
 	r->name = parse_name(d);
-	r->ledger.topic = parse_name(d);
+	r->inflight.topic = parse_name(d);
 	if (mq_decoder_more(d)) {
 		struct mq_decoder rest = *d;
-		const uint64_t clock_us = mq_take_up_to(&rest, INT64_MAX);
-		const uint64_t skew_us = mq_take_up_to(&rest, INT64_MAX);
+		const uint64_t clock_us = mq_decode_up_to(&rest, INT64_MAX);
+		const uint64_t skew_us = mq_decode_up_to(&rest, INT64_MAX);
 
-		r->ledger.clock_us = rest.bad ? 0 : (int64_t)clock_us;
-		r->ledger.skew_us = rest.bad ? 0 : skew_us;
+		r->inflight.clock_us = rest.bad ? 0 : (int64_t)clock_us;
+		r->inflight.skew_us = rest.bad ? 0 : skew_us;
 	}
 }
 
 static void
 decode_run(struct mq_decoder *d, struct mq_run *run)
 {
-	run->first = mq_take_up_to(d, INT64_MAX);
-	run->end = run->first + mq_take_up_to(d, INT64_MAX - run->first);
-	run->status = (enum mq_run_status)mq_take_up_to(d, MQ_RUN_WAITING);
+	run->first = mq_decode_up_to(d, INT64_MAX);
+	run->end = run->first + mq_decode_up_to(d, INT64_MAX - run->first);
+	run->status = (enum mq_run_status)mq_decode_up_to(d, MQ_RUN_WAITING);
 	if (run->status == MQ_RUN_DONE)
 		return;
-	run->attempts = (uint32_t)mq_take_up_to(d, MQ_ATTEMPTS_MAX);
-	run->until_us = (int64_t)mq_take_up_to(d, INT64_MAX);
-	run->token = mq_take_varint(d);
+	run->attempts = (uint32_t)mq_decode_up_to(d, MQ_ATTEMPTS_MAX);
+	run->until_us = (int64_t)mq_decode_up_to(d, INT64_MAX);
+	run->token = mq_decode_varint(d);
 	d->bad |= run->end - run->first > UINT32_MAX;
 }
 
@@ -131,8 +132,8 @@ mq_work_next(const struct mq_frame *frame, struct mq_decoder *body,
 	do {
 		if (!mq_decoder_more(body))
 			return 0;
-		kind = mq_take_varint(body);
-		d.rest = mq_take_string(body);
+		kind = mq_decode_varint(body);
+		d.rest = mq_decode_string(body);
 		if (body->bad || kind == 0)
 			return mq_frame_malformed(frame, e);
 	} while (kind >= FIRST_IGNORABLE_KIND);
@@ -176,18 +177,18 @@ struct work_apply {
 	struct mq_work_state work;
 	/* The last MQ_WORK_LEDGER record, if its kind is set. */
 	struct mq_work_record selected;
-	struct mq_ledger ledger;
+	struct mq_inflight inflight;
 
 	/* The snapshot lists exactly the deferred frames that we have. */
 	bool keep_deferred;
 
 	/* Consecutive records of one kind, to be applied together. */
-	struct mq_buf deferred_frames; /* struct mq_held */
+	struct mq_buf deferred_frames; /* struct mq_deferred */
 	struct mq_buf runs;	       /* struct mq_run; only in a snapshot */
 };
 
 static bool
-is_same_deferred(const struct mq_held *a, const struct mq_held *b)
+is_same_deferred(const struct mq_deferred *a, const struct mq_deferred *b)
 {
 	return a->position == b->position && a->generation == b->generation &&
 	    a->transaction == b->transaction && a->due_us == b->due_us &&
@@ -204,9 +205,9 @@ static int
 can_keep_deferred(const struct work_apply *a, struct mq_decoder rest,
     struct mq_error *e)
 {
-	struct mq_items walk = mq_held_walk(a->state, 0, 0);
+	struct mq_items walk = mq_deferred_walk(a->state, 0, 0);
 	struct mq_work_record r = { 0 };
-	struct mq_held held;
+	struct mq_deferred held;
 	uint64_t deferred_frames = 0, runs = 0, room;
 	int rc;
 
@@ -217,13 +218,13 @@ can_keep_deferred(const struct work_apply *a, struct mq_decoder rest,
 			continue;
 		if (r.kind != MQ_WORK_HOLD)
 			return 0;
-		if ((rc = mq_held_next(&walk, &held, e)) != 1)
+		if ((rc = mq_deferred_next(&walk, &held, e)) != 1)
 			return rc;
 		if (!is_same_deferred(&held, &r.held))
 			return 0;
 		deferred_frames++;
 	}
-	if (rc == -1 || (rc = mq_held_next(&walk, &held, e)) == -1 ||
+	if (rc == -1 || (rc = mq_deferred_next(&walk, &held, e)) == -1 ||
 	    mq_tree_room(a->state, &room, e) == -1)
 		return -1;
 	return rc == 0 && deferred_frames > 2 * runs &&
@@ -239,8 +240,8 @@ forget_each(struct mq_state *state, enum mq_kind kind, size_t size,
 	struct mq_decoder d = { .rest = mq_buf_bytes(&keys) };
 
 	while (rc == 0 && mq_decoder_more(&d))
-		rc = mq_state_remove(state, mq_key_of(kind, mq_take_string(&d)),
-		    size, e);
+		rc = mq_state_remove(state,
+		    mq_key_of(kind, mq_decode_string(&d)), size, e);
 	mq_buf_free(&keys);
 	return rc;
 }
@@ -283,27 +284,27 @@ forget_all(struct work_apply *a, struct mq_error *e)
 	if (forget_each(state, MQ_KIND_TRANSACTION, sizeof(struct mq_txn_state),
 		e) == -1)
 		return -1;
-	return forget_each(state, MQ_KIND_LEDGER, MQ_LEDGER_RECORD_SIZE, e);
+	return forget_each(state, MQ_KIND_INFLIGHT, MQ_INFLIGHT_RECORD_SIZE, e);
 }
 
 static int
 begin_inflight(struct work_apply *a, const struct mq_work_record *r,
     struct mq_error *e)
 {
-	const int found = mq_ledger_get(a->state, r->ledger.queue, r->name,
-	    &a->ledger, e);
+	const int found = mq_inflight_get(a->state, r->inflight.queue, r->name,
+	    &a->inflight, e);
 
 	if (found == 0) {
-		a->ledger.id = ++a->work.inflight_ids;
-		memcpy(a->ledger.topic, r->ledger.topic.data,
-		    r->ledger.topic.size);
-		a->ledger.skew_us = r->ledger.skew_us;
+		a->inflight.id = ++a->work.inflight_ids;
+		memcpy(a->inflight.topic, r->inflight.topic.data,
+		    r->inflight.topic.size);
+		a->inflight.skew_us = r->inflight.skew_us;
 	}
-	if (r->ledger.clock_us > 0)
-		a->ledger.clock_us = r->ledger.clock_us;
+	if (r->inflight.clock_us > 0)
+		a->inflight.clock_us = r->inflight.clock_us;
 	else
-		(void)mq_ledger_follow_clock(&a->ledger, a->frame->time_us);
-	a->ledger.next_offset = r->ledger.next_offset;
+		(void)mq_inflight_follow_clock(&a->inflight, a->frame->time_us);
+	a->inflight.next_offset = r->inflight.next_offset;
 	a->selected = *r;
 	return found == -1 ? -1 : 0;
 }
@@ -315,13 +316,13 @@ end_inflight(struct work_apply *a, struct mq_error *e)
 		return 0;
 	a->selected.kind = 0;
 	if (mq_buf_check(&a->runs, e) == -1 ||
-	    mq_ledger_set_all(a->state, &a->ledger,
+	    mq_inflight_set_all(a->state, &a->inflight,
 		MQ_BUF_ITEMS(&a->runs, struct mq_run),
 		MQ_BUF_COUNT(&a->runs, struct mq_run), e) == -1)
 		return -1;
 	mq_buf_clear(&a->runs);
-	return mq_ledger_put(a->state, a->selected.ledger.queue,
-	    a->selected.name, &a->ledger, e);
+	return mq_inflight_put(a->state, a->selected.inflight.queue,
+	    a->selected.name, &a->inflight, e);
 }
 
 static int
@@ -329,11 +330,11 @@ set_run(struct work_apply *a, const struct mq_run *run, struct mq_error *e)
 {
 	if (a->selected.kind != MQ_WORK_LEDGER)
 		return mq_frame_malformed(a->frame, e);
-	if (run->until_us > 0 && a->selected.ledger.clock_us == 0 &&
-	    a->frame->time_us > a->ledger.clock_us)
-		a->ledger.clock_us = a->frame->time_us;
+	if (run->until_us > 0 && a->selected.inflight.clock_us == 0 &&
+	    a->frame->time_us > a->inflight.clock_us)
+		a->inflight.clock_us = a->frame->time_us;
 	if (a->work.base_position != a->frame->position)
-		return mq_ledger_set(a->state, &a->ledger, run, e);
+		return mq_inflight_set(a->state, &a->inflight, run, e);
 	mq_buf_add(&a->runs, run, sizeof(*run));
 	return 0;
 }
@@ -341,13 +342,14 @@ set_run(struct work_apply *a, const struct mq_run *run, struct mq_error *e)
 static int
 add_deferred(struct work_apply *a, struct mq_error *e)
 {
-	const size_t count = MQ_BUF_COUNT(&a->deferred_frames, struct mq_held);
+	const size_t count = MQ_BUF_COUNT(&a->deferred_frames,
+	    struct mq_deferred);
 
 	if (mq_buf_check(&a->deferred_frames, e) == -1)
 		return -1;
 	mq_buf_clear(&a->deferred_frames);
-	return mq_held_add(a->state,
-	    MQ_BUF_ITEMS(&a->deferred_frames, struct mq_held), count, e);
+	return mq_deferred_add(a->state,
+	    MQ_BUF_ITEMS(&a->deferred_frames, struct mq_deferred), count, e);
 }
 
 /*
@@ -392,7 +394,7 @@ apply_record(struct work_apply *a, const struct mq_work_record *r,
 }
 
 int
-mq_work_derive(struct mq_state *state, const struct mq_frame *frame,
+mq_work_apply(struct mq_state *state, const struct mq_frame *frame,
     struct mq_error *e)
 {
 	struct mq_decoder d = { .rest = frame->body };

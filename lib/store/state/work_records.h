@@ -28,7 +28,7 @@ struct mq_work_record {
 	struct mq_bytes name; /* of a transaction, or of a group */
 	union {
 		/* A release uses only generation, due_us and position. */
-		struct mq_held held;
+		struct mq_deferred held;
 
 		struct mq_txn_state txn;
 		struct {
@@ -37,7 +37,7 @@ struct mq_work_record {
 			uint64_t next_offset;
 			int64_t clock_us; /* only in a snapshot; 0 for none */
 			uint64_t skew_us; /* only in a snapshot */
-		} ledger;
+		} inflight;
 		struct mq_run run;
 	};
 };
@@ -58,7 +58,7 @@ struct mq_work_state {
 
 int mq_work_get(struct mq_state *state, struct mq_work_state *work,
     struct mq_error *e);
-int mq_work_derive(struct mq_state *state, const struct mq_frame *frame,
+int mq_work_apply(struct mq_state *state, const struct mq_frame *frame,
     struct mq_error *e);
 
 #endif

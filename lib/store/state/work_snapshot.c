@@ -48,7 +48,7 @@ is_intact(struct mq_index_log *in, uint64_t position, struct mq_error *e)
 }
 
 static bool
-is_orphan(const struct work_snapshot *r, const struct mq_held *held)
+is_orphan(const struct work_snapshot *r, const struct mq_deferred *held)
 {
 	return held->transaction != 0 &&
 	    mq_buf_find(&r->open, sizeof(uint64_t), mq_compare_u64,
@@ -80,13 +80,14 @@ static int
 add_deferred(struct work_snapshot *r, struct mq_error *e)
 {
 	struct mq_store *const store = r->store;
-	struct mq_items walk = mq_held_walk(&store->state, 0, 0);
+	struct mq_items walk = mq_deferred_walk(&store->state, 0, 0);
 	struct mq_work_record record = { .kind = MQ_WORK_HOLD };
 	struct mq_txn_state orphans = { .time_us = store->unit.time_us };
 	struct mq_index_log in;
 	int rc = mq_index_log_open(&in, store, e);
 
-	while (rc != -1 && (rc = mq_held_next(&walk, &record.held, e)) == 1) {
+	while (rc != -1 &&
+	    (rc = mq_deferred_next(&walk, &record.held, e)) == 1) {
 		store->control->heartbeat++;
 		if (r->loss != NULL &&
 		    (rc = is_intact(&in, record.held.position, e)) != 1) {
@@ -138,18 +139,18 @@ must_drop_inflight(struct work_snapshot *r, const struct mq_work_record *named,
 {
 	struct mq_queue_state queue;
 
-	if (mq_state_get_queue(&r->store->state, named->ledger.queue, &queue,
+	if (mq_state_get_queue(&r->store->state, named->inflight.queue, &queue,
 		e) == -1)
 		return -1;
 	if (!r->distrust_inflight &&
-	    named->ledger.next_offset <= queue.next_offset)
+	    named->inflight.next_offset <= queue.next_offset)
 		return 0;
 	r->amended = true;
 	mq_notice(&r->store->observer,
 	    "group %.*s: its leases in %.*s, queue %" PRIu32
 	    ", are void; it goes on from the first message not done, so later ones may be repeated",
-	    MQ_BYTES_ARG(named->name), MQ_BYTES_ARG(named->ledger.topic),
-	    named->ledger.queue.number);
+	    MQ_BYTES_ARG(named->name), MQ_BYTES_ARG(named->inflight.topic),
+	    named->inflight.queue.number);
 	return 1;
 }
 
@@ -158,24 +159,25 @@ add_inflight(struct work_snapshot *r, struct mq_bytes key, struct mq_error *e)
 {
 	struct mq_work_record record = { .kind = MQ_WORK_LEDGER };
 	struct mq_state *const state = &r->store->state;
-	struct mq_ledger ledger;
+	struct mq_inflight inflight;
 	struct mq_items walk;
 	int rc;
 
-	record.ledger.queue = mq_key_queue(&key);
-	if (mq_ledger_get(state, record.ledger.queue, key, &ledger, e) == -1)
+	record.inflight.queue = mq_key_queue(&key);
+	if (mq_inflight_get(state, record.inflight.queue, key, &inflight, e) ==
+	    -1)
 		return -1;
 	record.name = key;
-	record.ledger.topic = mq_bytes_of(ledger.topic);
-	record.ledger.next_offset = ledger.next_offset;
-	record.ledger.clock_us = ledger.clock_us;
-	record.ledger.skew_us = ledger.skew_us;
+	record.inflight.topic = mq_bytes_of(inflight.topic);
+	record.inflight.next_offset = inflight.next_offset;
+	record.inflight.clock_us = inflight.clock_us;
+	record.inflight.skew_us = inflight.skew_us;
 	if (r->loss != NULL && (rc = must_drop_inflight(r, &record, e)) != 0)
 		return rc == -1 ? -1 : 0;
 	mq_work_encode(&record, &r->body);
 	record = (struct mq_work_record){ .kind = MQ_WORK_RUN };
-	walk = mq_ledger_walk(state, &ledger, 0);
-	while ((rc = mq_ledger_next_due(&walk, &record.run, e)) == 1)
+	walk = mq_inflight_walk(state, &inflight, 0);
+	while ((rc = mq_inflight_next_due(&walk, &record.run, e)) == 1)
 		mq_work_encode(&record, &r->body);
 	return rc;
 }
@@ -190,7 +192,7 @@ add_each(struct work_snapshot *r, enum mq_kind kind,
 	struct mq_decoder d = { .rest = mq_buf_bytes(&keys) };
 
 	while (rc == 0 && mq_decoder_more(&d))
-		rc = add(r, mq_take_string(&d), e);
+		rc = add(r, mq_decode_string(&d), e);
 	mq_buf_free(&keys);
 	return rc;
 }
@@ -221,7 +223,7 @@ build_snapshot(struct mq_store *store, void *arg, struct mq_error *e)
 		return -1;
 	mq_buf_sort_unique(&r->open);
 	if (add_deferred(r, e) == -1 ||
-	    add_each(r, MQ_KIND_LEDGER, add_inflight, e) == -1)
+	    add_each(r, MQ_KIND_INFLIGHT, add_inflight, e) == -1)
 		return -1;
 	return r->amended ?
 	    mq_unit_add_record(store, MQ_FRAME_WORK, &r->body, e) :
@@ -229,8 +231,8 @@ build_snapshot(struct mq_store *store, void *arg, struct mq_error *e)
 }
 
 int
-mq_store_restate(struct mq_store *store, int64_t window_us, bool may_use_spares,
-    struct mq_error *e)
+mq_work_snapshot_write(struct mq_store *store, int64_t window_us,
+    bool may_use_spares, struct mq_error *e)
 {
 	struct work_snapshot r = { store, .window_us = window_us };
 	const struct mq_write write = { build_snapshot, &r, UINT64_MAX,
@@ -248,8 +250,8 @@ mq_store_restate(struct mq_store *store, int64_t window_us, bool may_use_spares,
 }
 
 int
-mq_store_restate_intact(struct mq_store *store, const struct mq_loss *loss,
-    struct mq_error *e)
+mq_work_snapshot_after_repair(struct mq_store *store,
+    const struct mq_loss *loss, struct mq_error *e)
 {
 	struct work_snapshot r = { store, .window_us = MQ_NEVER / 2,
 		.loss = loss };

@@ -12,7 +12,7 @@
  * transactions are kept for at least window_us, because their unique ids count
  * only while their outcome is known.
  */
-int mq_store_restate(struct mq_store *store, int64_t window_us,
+int mq_work_snapshot_write(struct mq_store *store, int64_t window_us,
     bool may_use_spares, struct mq_error *e);
 
 /* Where the last range that a repair replaced with padding ends, or 0. */
@@ -26,7 +26,7 @@ struct mq_loss {
  * At the end of a repair, with the write lock still held, write a work snapshot
  * that agrees with what is left of the log.  The observer is told what changed.
  */
-int mq_store_restate_intact(struct mq_store *store, const struct mq_loss *loss,
-    struct mq_error *e);
+int mq_work_snapshot_after_repair(struct mq_store *store,
+    const struct mq_loss *loss, struct mq_error *e);
 
 #endif

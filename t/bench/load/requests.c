@@ -14,7 +14,7 @@
 #include "wire/codec.h"
 
 struct client {
-	struct mq_link link;
+	struct mq_connection link;
 	struct mq_wire wire;
 	uint64_t sent;
 };
@@ -46,7 +46,7 @@ await_end(size_t i)
 	struct mq_end end = { 0 };
 
 	while (packet.type != MQ_END)
-		while (!mq_wire_take(&client->wire, &packet))
+		while (!mq_wire_next_packet(&client->wire, &packet))
 			check(mq_wire_read(&client->wire, -1, MQ_NEVER,
 			    &error));
 	in = mq_decoder_of(packet.fields);
@@ -63,7 +63,7 @@ open_client(size_t i, const char *url)
 		.timeout_us = 10 * MQ_SECOND };
 	struct mq_producer_options options = { "t", MQ_ANY_QUEUE,
 		.keep_ids = true };
-	struct mq_naming naming = { 0 };
+	struct mq_producer_identity naming = { 0 };
 	struct mq_codec out = mq_encoder(&fields);
 
 	check(mq_dial(&client->link, url, NULL, MQ_NEVER, &error));

@@ -26,15 +26,15 @@ PATCHES = {
             )
         ],
     ),
-    # Readers are woken by, and shown, what lies beyond the horizon.
+    # Readers are woken by, and shown, what lies beyond the high watermark.
     "readers": Patch(
         "vanished",
         [
             ("lib/broker/consume/consumer_refresh.c", "if (watermark <= tail.last_position)", "if (false)"),
             (
                 "lib/store/replica/high_watermark.c",
-                "\tcompute_watermarks(store, &horizon, &durable);",
-                "\tcompute_watermarks(store, &horizon, &durable);\n\twake_readers(control, false);",
+                "\tcompute_watermarks(store, &high_watermark, &durable);",
+                "\tcompute_watermarks(store, &high_watermark, &durable);\n\twake_readers(control, false);",
             ),
         ],
     ),

@@ -24,7 +24,7 @@ struct node {
 
 static unsigned short chance[3];
 static struct node nodes[NODES];
-static struct mq_roll roll;
+static struct mq_etcd_state roll;
 
 static uint32_t
 below(uint32_t bound)
@@ -42,25 +42,25 @@ static void
 make_node(struct node *n, size_t number, bool founded)
 {
 	struct mq_candidate *const c = &n->candidate;
-	struct mq_fitness *const f = &c->fitness;
+	struct mq_candidacy *const f = &c->candidacy;
 
 	*c = (struct mq_candidate){ .name = { (char)('a' + number) } };
 	c->learner = seldom();
 	c->abstains = seldom();
 	c->at_rest_for = roll.group.revision - seldom();
 	f->store_id.bytes[0] = seldom();
-	f->life = seldom() ? 0 : RECORDED_LIFE + (below(4) > 0);
+	f->election_incarnation = seldom() ? 0 : RECORDED_LIFE + (below(4) > 0);
 	f->term = below(3);
 	f->end = below(3);
 	f->whole = !seldom();
-	f->office = seldom() ? below(5) : 0;
+	f->leader_term = seldom() ? below(5) : 0;
 	n->health.level = below(2) == 0 ? MQ_HEALTHY : below(MQ_FAILED + 1);
 	n->health.room = below(8);
 	n->member = founded && (number == 0 || below(3) > 0);
 	n->running = !seldom();
-	n->intact = n->member && f->life == RECORDED_LIFE;
+	n->intact = n->member && f->election_incarnation == RECORDED_LIFE;
 	n->willing = !c->learner && !c->abstains;
-	n->claims = n->running && f->life != 0 && f->whole &&
+	n->claims = n->running && f->election_incarnation != 0 && f->whole &&
 	    (founded ? n->member && f->store_id.bytes[0] == 0 : !c->learner);
 }
 
@@ -72,19 +72,19 @@ make_roll(void)
 	const size_t first = below(NODES);
 
 	roll.count = 0;
-	roll.group = (struct mq_record_of_group){ .revision = 0 };
+	roll.group = (struct mq_group_record){ .revision = 0 };
 	if (founded)
-		roll.group = (struct mq_record_of_group){ REVISION,
-			1 + below(3), .primary = "a" };
+		roll.group = (struct mq_group_record){ REVISION, 1 + below(3),
+			.primary = "a" };
 	for (size_t i = 0; i < NODES; i++) {
 		const size_t number = (first + i) % NODES;
 		struct node *const n = &nodes[number];
 
 		make_node(n, number, founded);
 		if (n->member)
-			mq_set_put(&roll.group, n->candidate.name,
+			mq_in_sync_put(&roll.group, n->candidate.name,
 			    RECORDED_LIFE);
-		mq_roll_set_health(&roll, n->candidate.name, &n->health);
+		mq_etcd_state_set_health(&roll, n->candidate.name, &n->health);
 		if (n->running)
 			roll.nodes[roll.count++] = n->candidate;
 	}
@@ -94,7 +94,7 @@ make_roll(void)
 static uint64_t
 rank(const struct node *n)
 {
-	const struct mq_fitness *const f = &n->candidate.fitness;
+	const struct mq_candidacy *const f = &n->candidate.candidacy;
 
 	return (((f->term * 3 + f->end) * 2 + n->willing) * (MQ_FAILED + 1) +
 		   MQ_FAILED - n->health.level) *
@@ -136,22 +136,23 @@ deserves(const struct node *n)
 static void
 check_result(const struct mq_candidate *winner)
 {
-	const struct mq_record_of_group next = mq_ballot_result(&roll, winner);
+	const struct mq_group_record next = mq_candidate_next_record(&roll,
+	    winner);
 
 	assert_string_equal(next.primary, winner->name);
 	assert_true(next.term > roll.group.term);
 	for (const struct node *n = nodes; n < nodes + NODES; n++) {
-		const struct mq_fitness *const f = &n->candidate.fitness;
-		const struct mq_set_entry *const entry = mq_set_find(&next,
-		    n->candidate.name);
+		const struct mq_candidacy *const f = &n->candidate.candidacy;
+		const struct mq_in_sync_entry *const entry =
+		    mq_in_sync_find(&next, n->candidate.name);
 		const bool won = strcmp(n->candidate.name, winner->name) == 0;
 
 		assert_true(!n->running ||
-		    (next.term > f->term && next.term > f->office));
+		    (next.term > f->term && next.term > f->leader_term));
 		assert_int_equal(entry != NULL, n->member || won);
 		if (entry != NULL)
-			assert_int_equal(entry->life,
-			    won ? f->life : RECORDED_LIFE);
+			assert_int_equal(entry->election_incarnation,
+			    won ? f->election_incarnation : RECORDED_LIFE);
 	}
 }
 
@@ -166,14 +167,15 @@ just_those_who_hold_everything_may_be_elected(void **state)
 	print_message("# seed %u\n", chance[1]);
 	for (int i = 0; i < ROLLS; i++) {
 		make_roll();
-		assert_int_equal(mq_ballot_incumbent(&roll) != NULL,
+		assert_int_equal(mq_candidates_incumbent(&roll) != NULL,
 		    nodes[0].running && nodes[0].intact && nodes[0].willing);
 		for (const struct node *n = nodes; n < nodes + NODES; n++) {
 			const struct mq_candidate *const known =
-			    mq_roll_node(&roll, n->candidate.name);
+			    mq_etcd_state_node(&roll, n->candidate.name);
 			struct mq_error why;
 
-			assert_int_equal(mq_ballot_allows(&roll, known, &why),
+			assert_int_equal(mq_candidate_may_lead(&roll, known,
+					     &why),
 			    deserves(n));
 			if (!deserves(n))
 				continue;
@@ -195,16 +197,16 @@ a_sick_primary_is_replaced_only_by_a_better_member(void **state)
 	(void)state;
 	for (int i = 0; i < ROLLS; i++) {
 		make_roll();
-		if (mq_ballot_incumbent(&roll) == NULL)
+		if (mq_candidates_incumbent(&roll) == NULL)
 			continue;
 		for (const struct node *n = nodes + 1; n < nodes + NODES; n++) {
 			const bool best = n->running && n->intact &&
 			    n->willing && !is_outranked(n);
 			const bool overdue = seldom();
 
-			if (!mq_ballot_may_replace(&roll,
-				mq_roll_node(&roll, n->candidate.name), false,
-				overdue)) {
+			if (!mq_candidate_may_replace(&roll,
+				mq_etcd_state_node(&roll, n->candidate.name),
+				false, overdue)) {
 				assert_false(best &&
 				    n->health.level == MQ_HEALTHY &&
 				    primary->level > MQ_FULL);

@@ -70,15 +70,15 @@ describe(const struct store *s, struct mq_description *d)
 	}
 }
 
-static enum mq_succession
+static enum mq_divergence
 judge(const struct store *source, const struct store *target, uint64_t *fork)
 {
 	struct mq_description from, to;
-	enum mq_succession verdict;
+	enum mq_divergence verdict;
 
 	describe(source, &from);
 	describe(target, &to);
-	verdict = mq_succession_of(&from, &to, fork);
+	verdict = mq_divergence_of(&from, &to, fork);
 	mq_description_free(&from);
 	mq_description_free(&to);
 	return verdict;
@@ -107,15 +107,15 @@ is_promoted_since(const struct store *s, size_t fork)
 /* Neither has been promoted since they parted. */
 static void
 check_equals(const struct store *source, const struct store *target,
-    size_t fork, enum mq_succession verdict)
+    size_t fork, enum mq_divergence verdict)
 {
 	const bool loses = target->end > fork;
 
 	if (!target->replica && (loses || !target->resting || source->replica))
-		assert_int_equal(verdict, MQ_UNBEATEN);
+		assert_int_equal(verdict, MQ_STILL_PRIMARY);
 	else if (!target->replica) /* made with cp, or rebooted */
 		assert_int_equal(verdict,
-		    source->resting && source->end == fork ? MQ_UNBEATEN :
+		    source->resting && source->end == fork ? MQ_STILL_PRIMARY :
 							     MQ_FOLLOWS);
 	else if (!loses)
 		assert_int_equal(verdict, MQ_FOLLOWS);
@@ -134,7 +134,7 @@ check_pair(const struct store *source, const struct store *target)
 {
 	const size_t fork = common_frames(source, target);
 	uint64_t found;
-	const enum mq_succession verdict = judge(source, target, &found);
+	const enum mq_divergence verdict = judge(source, target, &found);
 
 	verdicts[verdict]++;
 	assert_int_equal(found, fork);
@@ -148,7 +148,7 @@ check_pair(const struct store *source, const struct store *target)
 	else if (!is_promoted_since(target, fork))
 		assert_int_equal(verdict, MQ_FOLLOWS);
 	else if (is_promoted_since(source, fork))
-		assert_int_equal(verdict, MQ_RIVAL);
+		assert_int_equal(verdict, MQ_BOTH_PROMOTED);
 	else if (source->replica && target->replica && source->end == fork)
 		assert_int_equal(verdict, MQ_AHEAD); /* it may yet catch up */
 	else
@@ -164,7 +164,7 @@ static void
 follow(const struct store *source, struct store *target, bool demote)
 {
 	uint64_t fork;
-	const enum mq_succession verdict = judge(source, target, &fork);
+	const enum mq_divergence verdict = judge(source, target, &fork);
 
 	if (verdict != MQ_FOLLOWS &&
 	    (!demote || verdict == MQ_FOREIGN || verdict == MQ_NEWER))
