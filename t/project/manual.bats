@@ -282,7 +282,8 @@ two_stores() {
 	((${#files[@]} > 50))
 	(cd "$root" && ls -d "${files[@]}" >/dev/null)
 	grep -rhoE --include='*.[ch]' '^mq_[a-z_]+\(|\bMQ_[A-Z_]+' "$root/lib" |
-	    tr -d '(' | sort -u >defined
+	    tr -d '(' | cat - <(grep -oE '\bmq_[a-z_]+\(' "$root/lib/mq.h" | tr -d '(') |
+	    sort -u >defined
 	{ named Fn; named Dv; } | sort >wanted
 	has_lines wanted 40
 	prints '' comm -13 defined wanted
