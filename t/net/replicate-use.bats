@@ -324,7 +324,8 @@ is_sent_on() {
 # At one of the two places, the next frames have been asked for.
 @test "a reader that ends does not wait for a frozen replica's frames" {
 	full_pipes() {
-		grep -c 'fd=1, events=POLLOUT.*Timeout' "trace.$bytes" || true
+		# It waits for room, or in a small round for the pipe to be emptied.
+		grep -cE 'fd=1, events=(POLLOUT|0).*Timeout' "trace.$bytes" || true
 	}
 	is_held_up() {
 		(($(full_pipes) >= before + 2))
