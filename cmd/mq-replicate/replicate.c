@@ -215,7 +215,7 @@ attach_replica(struct copying *c, struct mq_error *e)
 		    c->job.from.store, c->job.to.store);
 	c->job.demote = c->job.reseed = false;
 	c->begun = true;
-	c->start = c->holding.held;
+	c->start = c->holding.written;
 	c->flush_us = MQ_NEVER;
 	c->watch_us = mq_clock_steady_us() + IDLE_US;
 	c->repair.wants_reseed = false;
@@ -302,11 +302,11 @@ copy_round(struct copying *c, struct mq_error *e)
 	    mq_replica_target_progress(c->to, now_us >= c->flush_us,
 		&c->holding, e) == -1)
 		return -1;
-	if (c->holding.flushed == c->holding.held)
+	if (c->holding.flushed == c->holding.written)
 		c->flush_us = MQ_NEVER;
 	else
 		c->flush_us = mq_sooner(c->flush_us, now_us + FLUSH_US);
-	show_progress(c, c->holding.held);
+	show_progress(c, c->holding.written);
 	return 0;
 }
 
@@ -328,8 +328,8 @@ finish_copy(struct copying *c, bool stopped, struct mq_error *e)
 static bool
 is_done(const struct copying *c)
 {
-	return !c->job.follow && c->holding.held >= c->source.end &&
-	    (c->holding.whole || c->source.replica);
+	return !c->job.follow && c->holding.written >= c->source.end &&
+	    (c->holding.complete || c->source.replica);
 }
 
 static int
@@ -340,18 +340,18 @@ run_copy(struct copying *c, struct mq_error *e)
 	if (attach_replica(c, e) == -1)
 		return -1;
 	do {
-		const uint64_t before = c->holding.held;
+		const uint64_t before = c->holding.written;
 
 		if (copy_round(c, e) == -1)
 			return -1;
 		c->repair.stopped_full = false;
-		c->working |= c->job.follow || c->holding.held > before;
+		c->working |= c->job.follow || c->holding.written > before;
 		if (c->reported[0] != '\0')
 			mq_notice(&c->job.from.observer, "copying again");
 		c->reported[0] = '\0';
 		stopped = is_stopped(c, 0);
 		if (!stopped &&
-		    check_role_and_health(c, c->holding.held == before, e) ==
+		    check_role_and_health(c, c->holding.written == before, e) ==
 			-1)
 			return -1;
 	} while (!is_done(c) && !stopped);
@@ -383,11 +383,11 @@ static bool
 should_retry(struct copying *c, const struct mq_error *e)
 {
 	const bool new_damage = e->status == EX_IOERR &&
-	    c->damaged_at != c->holding.held;
+	    c->damaged_at != c->holding.written;
 	const bool was_full = c->repair.stopped_full;
 
 	if (e->status == EX_IOERR)
-		c->damaged_at = c->holding.held;
+		c->damaged_at = c->holding.written;
 	if (e->code == MQ_START_OVER || new_damage)
 		return true;
 	/* Reseeding from an elected primary is safe, since it has every

@@ -95,15 +95,15 @@ mq_self_repair_after_round(struct mq_self_repair *repair,
 {
 	int damaged;
 
-	if (holding->held >= source->end && !holding->full)
+	if (holding->written >= source->end && !holding->full)
 		repair->source_bytes = repair->reseeded_bytes = 0;
 	/* mq_gc waits for the high watermark to reach the end of the log, which
 	 * happens only after an idle round. */
 	if ((holding->full ||
 		(holding->room_kib != 0 && holding->room_kib < LOW_KIB)) &&
-	    idle && holding->held != repair->collected &&
+	    idle && holding->written != repair->collected &&
 	    mq_clock_steady_us() >= repair->gc_us + GC_PAUSE_US) {
-		repair->collected = holding->held;
+		repair->collected = holding->written;
 		collect_garbage(repair, to);
 	}
 	if (!holding->damaged || mq_clock_steady_us() < repair->reseed_us)

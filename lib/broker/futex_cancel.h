@@ -9,7 +9,7 @@
 #include "store/control.h"
 
 /* The helper thread, which starts on first use.  Initialise to all zeros. */
-struct mq_waker {
+struct mq_futex_cancel {
 	bool started;
 	pthread_t thread;
 	int cancel_fd, quit_fd;
@@ -31,8 +31,8 @@ struct mq_sleep {
 /* Sleep until the word is woken or differs from seen, the deadline passes, or
  * cancel_fd is readable.  Returns 1 in the last case, otherwise 0.  A sleep on
  * a word lasts at most MQ_RECHECK_US. */
-int mq_waker_sleep(struct mq_waker *waker, const struct mq_sleep *sleep,
-    struct mq_error *e);
-void mq_waker_stop(struct mq_waker *waker);
+int mq_futex_cancel_sleep(struct mq_futex_cancel *canceller,
+    const struct mq_sleep *sleep, struct mq_error *e);
+void mq_futex_cancel_stop(struct mq_futex_cancel *canceller);
 
 #endif

@@ -125,7 +125,7 @@ has_usable_log(const struct mq_etcd_state *state,
     const struct mq_candidate *node)
 {
 	return node->candidacy.election_incarnation != 0 &&
-	    node->candidacy.whole &&
+	    node->candidacy.complete &&
 	    (state->group.revision == 0 ?
 		    !node->learner :
 		    memcmp(&node->candidacy.store_id, &state->group.store_id,

@@ -107,12 +107,12 @@ parse_node(struct mq_candidate *node, const char *name, json_t *value)
 {
 	const char *address, *store, *election_incarnation;
 	json_int_t leader_term, term, end, at_rest_for, ttl = 0;
-	int learner, abstains, whole;
+	int learner, abstains, complete;
 
 	if (json_unpack(value, "{ss, ss, ss, sb, sb, sb, sI, sI, sI, sI, s?I}",
 		"address", &address, "store", &store, "life",
 		&election_incarnation, "learner", &learner, "abstains",
-		&abstains, "whole", &whole, "office", &leader_term, "term",
+		&abstains, "whole", &complete, "office", &leader_term, "term",
 		&term, "end", &end, "at_rest_for", &at_rest_for, "ttl",
 		&ttl) == -1 ||
 	    ttl > INT32_MAX || ttl < 0)
@@ -123,7 +123,7 @@ parse_node(struct mq_candidate *node, const char *name, json_t *value)
 				   strtoull(election_incarnation, NULL, 16),
 		    .term = (uint64_t)term,
 		    .end = (uint64_t)end,
-		    .whole = whole,
+		    .complete = complete,
 		    .leader_term = (uint64_t)leader_term },
 		.at_rest_for = at_rest_for,
 		.lease.seconds = ttl };
@@ -141,7 +141,7 @@ node_to_json(const struct mq_candidate *node)
 	return json_pack("{ss, so, so, sb, sb, sb, sI, sI, sI, sI, sI}",
 	    "address", node->address, "store", id_to_json(&f->store_id), "life",
 	    incarnation_to_json(f->election_incarnation), "learner",
-	    node->learner, "abstains", node->abstains, "whole", f->whole,
+	    node->learner, "abstains", node->abstains, "whole", f->complete,
 	    "office", (json_int_t)f->leader_term, "term", (json_int_t)f->term,
 	    "end", (json_int_t)f->end, "at_rest_for",
 	    (json_int_t)node->at_rest_for, "ttl",

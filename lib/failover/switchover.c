@@ -23,7 +23,8 @@ appoint(const struct switchover *s, const struct mq_candidate *node,
 {
 	struct mq_group_record next = mq_candidate_next_record(s->state, node);
 
-	if (node->candidacy.election_incarnation == 0 || !node->candidacy.whole)
+	if (node->candidacy.election_incarnation == 0 ||
+	    !node->candidacy.complete)
 		return mq_refuse(e, EX_CONFIG,
 		    "its log is damaged, or not yet whole");
 	if (mq_candidate_is_rival(s->state, node))

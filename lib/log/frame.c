@@ -111,7 +111,7 @@ mq_frame_type_name(uint8_t type)
 		[MQ_FRAME_CURSORS] = "cursors",
 		[MQ_FRAME_EXPIRY] = "expiry",
 		[MQ_FRAME_UNGROUP] = "ungroup",
-		[MQ_FRAME_HELD] = "held",
+		[MQ_FRAME_DEFERRED] = "held",
 		[MQ_FRAME_WORK] = "work",
 		[MQ_FRAME_UNIQUES] = "uniques",
 		[MQ_FRAME_PROGRESS] = "progress",

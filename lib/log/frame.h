@@ -23,7 +23,7 @@ enum mq_frame_type {
 	MQ_FRAME_CURSORS = 6,
 	MQ_FRAME_EXPIRY = 7,
 	MQ_FRAME_UNGROUP = 8,
-	MQ_FRAME_HELD = 9,
+	MQ_FRAME_DEFERRED = 9,
 	MQ_FRAME_WORK = 10,
 	MQ_FRAME_UNIQUES = 11,
 	MQ_FRAME_PROGRESS = 12,
@@ -60,7 +60,8 @@ mq_frame_head_size(const struct mq_frame *frame)
 static inline bool
 mq_frame_has_messages(const struct mq_frame *frame)
 {
-	return frame->type == MQ_FRAME_MESSAGES || frame->type == MQ_FRAME_HELD;
+	return frame->type == MQ_FRAME_MESSAGES ||
+	    frame->type == MQ_FRAME_DEFERRED;
 }
 
 /* Whether the head alone says what the frame does to the state. */

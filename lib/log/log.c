@@ -335,13 +335,14 @@ int
 mq_log_has_or_packed(struct mq_log *log, const struct mq_frame_marker *marker,
     struct mq_error *e)
 {
-	const int held = marker->end == 0 ?
+	const int found = marker->end == 0 ?
 	    1 :
 	    mq_log_has_frame(log, marker->position, marker->head_checksum, e);
 
 	/* Only flushed frames are packed, and those are never truncated. */
-	return held == 0 && log->reading.fd != -1 && log->reading.packed ? 1 :
-									   held;
+	return found == 0 && log->reading.fd != -1 && log->reading.packed ?
+	    1 :
+	    found;
 }
 
 int

@@ -19,8 +19,8 @@ struct mq_epoch {
 struct mq_replica {
 	char name[MQ_NAME_MAX + 1];
 	bool attached;
-	bool in_sync;		/* writes wait for it, and it can be elected */
-	uint64_t held, flushed; /* log positions: written, and synced */
+	bool in_sync; /* writes wait for it, and it can be elected */
+	uint64_t written, flushed; /* log positions: written, and synced */
 	bool released;	/* mq-gc keeps no log for it; only known locally */
 	int64_t lag_us; /* age of the first frame that it lacks */
 };
@@ -79,10 +79,10 @@ struct mq_log_point {
 
 /* A replica's report of how much of the log it has. */
 struct mq_replica_progress {
-	uint64_t held, flushed;
-	bool whole;   /* has reached the minimum end, so can be promoted */
-	bool full;    /* its disk has less than min-free left */
-	bool damaged; /* marked as damaged; see store/check/damage.h */
+	uint64_t written, flushed;
+	bool complete; /* has reached the minimum end, so can be promoted */
+	bool full;     /* its disk has less than min-free left */
+	bool damaged;  /* marked as damaged; see store/check/damage.h */
 
 	/* How much more the replica can store before it is full, or 0 if it has
 	 * plenty of room. */
@@ -110,7 +110,7 @@ struct mq_replication_chunk {
 	uint64_t
 	    high_watermark; /* high watermark under mq-elect; 0 if unknown */
 	/* The minimum end that the chunk's padding requires, if any. */
-	struct mq_log_point whole;
+	struct mq_log_point min_end;
 
 	/* In the first chunk sent to a replica whose disk is full, the space
 	 * that a copy of the whole log needs.  Otherwise 0. */

@@ -47,7 +47,7 @@ static inline uint64_t
 mq_replica_lag_bytes(const struct mq_description *d,
     const struct mq_replica *replica)
 {
-	return d->end - mq_min(replica->held, d->end);
+	return d->end - mq_min(replica->written, d->end);
 }
 
 const char *mq_leadership_state_name(enum mq_leadership_state leadership);

@@ -39,16 +39,16 @@ struct mq_replica_slot {
 	_Atomic uint64_t ticket;
 
 	/* The positions that the replica has written and flushed. */
-	_Atomic uint64_t held, flushed;
+	_Atomic uint64_t written, flushed;
 
 	/* The replica's election incarnation; 0 if it is not under mq-elect. */
 	_Atomic uint64_t election_incarnation;
 
 	/* The store's incarnation for which the positions hold. */
 	mq_word incarnation;
-	mq_word whole;	 /* it has reached its minimum end */
-	mq_word follows; /* whether it follows, and its free space */
-	mq_word reports; /* number of reports received */
+	mq_word complete; /* it has reached its minimum end */
+	mq_word follows;  /* whether it follows, and its free space */
+	mq_word reports;  /* number of reports received */
 	char name[MQ_NAME_MAX + 1];
 };
 

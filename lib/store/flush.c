@@ -89,7 +89,7 @@ flush_locked(struct mq_store *store, struct mq_error *e)
 		return -1;
 	if (sync_log(store, e) == -1) {
 		control->flush_failed = 1;
-		store->lost = *e;
+		store->flush_error = *e;
 		return -1;
 	}
 	control->flushing = 0;
@@ -173,9 +173,9 @@ mq_store_adopt_unflushed(struct mq_store *store,
 	if (mq_store_refresh(store, e) == -1)
 		return -1;
 	store->unflushed.end = mq_min(marker->end, mq_store_end(store));
-	if (store->lost.status == 0)
+	if (store->flush_error.status == 0)
 		return 0;
-	*e = store->lost;
+	*e = store->flush_error;
 	return -1;
 }
 
@@ -198,11 +198,12 @@ mq_store_flush(struct mq_store *store, struct mq_error *e)
 	int64_t now_us;
 	int rc = 0;
 
-	while (rc == 0 && store->lost.status == 0 && store->unflushed.end != 0)
+	while (rc == 0 && store->flush_error.status == 0 &&
+	    store->unflushed.end != 0)
 		if ((rc = flush_to(store, store->unflushed.end, e)) == 0)
 			rc = recover(store, e);
-	if (store->lost.status != 0) {
-		*e = store->lost;
+	if (store->flush_error.status != 0) {
+		*e = store->flush_error;
 		return -1;
 	}
 	if (rc == -1)

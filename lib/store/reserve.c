@@ -20,8 +20,8 @@
 
 #define SPARE_DIR "run/spare"
 #define PACK_FILE SPARE_DIR "/pack"
-#define SPARES 8
-#define SPARES_KEPT 4		  /* kept for the work that frees space */
+#define SPARE_FILES 8
+#define SPARE_FILES_KEPT 4	  /* kept for the work that frees space */
 #define SPARE_BYTES (16 * MQ_KIB) /* added to the state table's size */
 #define SPARE_SHARE 128
 
@@ -219,11 +219,11 @@ static int
 allocate(const struct mq_dir *dir, const char *name, uint64_t bytes,
     struct mq_error *e)
 {
-	uint64_t held;
-	const bool exists = measure_file(dir, name, &held);
+	uint64_t allocated;
+	const bool exists = measure_file(dir, name, &allocated);
 	int fd;
 
-	if (exists && held >= bytes)
+	if (exists && allocated >= bytes)
 		return 0;
 	if ((!exists && mq_file_remove(dir, name, e) == -1) ||
 	    (fd = mq_file_open(dir, name, O_WRONLY | O_CREAT, e)) == -1)
@@ -251,7 +251,7 @@ shortfall(const struct mq_dir *dir, const struct budget *b)
 	uint64_t bytes = missing_bytes(dir, CONSUMERS_FILE, b->consumers) +
 	    missing_bytes(dir, PACK_FILE, b->pack);
 
-	for (uint32_t i = 0; i < SPARES; i++)
+	for (uint32_t i = 0; i < SPARE_FILES; i++)
 		bytes += missing_bytes(dir, spare_name("file", i).text,
 		    b->spare);
 	return bytes;
@@ -266,7 +266,7 @@ refill(struct mq_store *store, const struct budget *b, struct mq_error *e)
 {
 	const struct mq_dir *const dir = &store->dir;
 
-	if (allocate_each(dir, "file", SPARES, b->spare, e) == -1 ||
+	if (allocate_each(dir, "file", SPARE_FILES, b->spare, e) == -1 ||
 	    allocate(dir, PACK_FILE, b->pack, e) == -1 ||
 	    allocate(dir, CONSUMERS_FILE, b->consumers, e) == -1 ||
 	    allocate_each(dir, "inode", CONSUMERS_INODES, 0, e) == -1)
@@ -310,8 +310,9 @@ check_space(struct mq_store *store, struct budget *b, uint64_t bytes,
 }
 
 /*
- * A consumer may use all free space, provided that the first SPARES_KEPT spare
- * files exist.  Otherwise it could use up each spare that is given to the log.
+ * A consumer may use all free space, provided that the first SPARE_FILES_KEPT
+ * spare files exist.  Otherwise it could use up each spare that is given to the
+ * log.
  */
 static int
 check_consumer_space(struct mq_store *store, struct budget *b, uint64_t bytes,
@@ -325,7 +326,7 @@ check_consumer_space(struct mq_store *store, struct budget *b, uint64_t bytes,
 	if (store->control->reserve_spent == PACKING && !write->reclaiming)
 		return -1;
 	mark_spent(store);
-	return allocate_each(dir, "file", SPARES_KEPT,
+	return allocate_each(dir, "file", SPARE_FILES_KEPT,
 	    mq_min(b->spare, SPARE_BYTES), e);
 }
 
@@ -479,7 +480,7 @@ static void
 release_extra(struct mq_store *store)
 {
 	(void)release_consumers(store);
-	for (uint32_t i = SPARES_KEPT; i < SPARES; i++)
+	for (uint32_t i = SPARE_FILES_KEPT; i < SPARE_FILES; i++)
 		(void)release_file(&store->dir, spare_name("file", i).text);
 }
 
@@ -509,7 +510,7 @@ move_spare(const struct mq_dir *dir, const char *from, const char *to)
 static bool
 use_spare(const struct mq_dir *dir, const char *name, uint32_t kept)
 {
-	for (uint32_t i = SPARES; i > kept; i--)
+	for (uint32_t i = SPARE_FILES; i > kept; i--)
 		if (move_spare(dir, spare_name("file", i - 1).text, name))
 			return true;
 	return false;
@@ -536,7 +537,8 @@ mq_reserve_replace(const struct mq_dir *dir, const char *name,
 {
 	if (mq_file_replace(dir, name, content, 0, true, e) == 0)
 		return 0;
-	if (!mq_is_disk_full(e) || !use_spare_as_draft(dir, name, SPARES_KEPT))
+	if (!mq_is_disk_full(e) ||
+	    !use_spare_as_draft(dir, name, SPARE_FILES_KEPT))
 		return -1;
 	return mq_file_replace(dir, name, content, 0, true, e);
 }
@@ -587,16 +589,16 @@ mq_reserve_recycle(struct mq_store *store, const char *name)
 static int
 trim_pack(const struct mq_dir *dir, uint64_t bytes, struct mq_error *e)
 {
-	const uint64_t held = allocated_bytes(dir, PACK_FILE);
+	const uint64_t allocated = allocated_bytes(dir, PACK_FILE);
 	uint64_t start = 0;
 	int fd, rc = 0;
 
-	if (held == 0)
+	if (allocated == 0)
 		return 0;
 	if ((fd = mq_file_open(dir, PACK_FILE, O_RDWR, e)) == -1)
 		return -1;
 	if (mq_read_at(fd, &start, sizeof(start), 0) == -1 ||
-	    (held > bytes && ftruncate(fd, (off_t)bytes) == -1))
+	    (allocated > bytes && ftruncate(fd, (off_t)bytes) == -1))
 		rc = mq_file_fail(e, dir, "trim", PACK_FILE);
 	mq_close_fd(&fd);
 	return rc == -1 ? -1 : start != 0;
@@ -636,6 +638,6 @@ mq_reserve_renew(struct mq_store *store, const char *scratch,
 	if (after.available >= shortfall(dir, &b))
 		rc = refill(store, &b, e);
 	else
-		rc = allocate_each(dir, "file", SPARES, b.spare, e);
+		rc = allocate_each(dir, "file", SPARE_FILES, b.spare, e);
 	return rc == -1 && !mq_is_disk_full(e) ? -1 : 0;
 }

@@ -96,10 +96,10 @@ check_unflushed(struct mq_store *store, struct mq_error *e)
 		(kept = is_still_in_log(store, &store->acknowledged, e)) == -1))
 		return -1;
 	if (kept == 1)
-		mq_error_set(&store->lost, EX_TEMPFAIL, MQ_NOT_PRIMARY,
+		mq_error_set(&store->flush_error, EX_TEMPFAIL, MQ_NOT_PRIMARY,
 		    MQ_CUT_UNCONFIRMED, store->dir.path);
 	else
-		mq_error_set(&store->lost, EX_IOERR, 0,
+		mq_error_set(&store->flush_error, EX_IOERR, 0,
 		    "%s: the disk lost messages that were written but not yet "
 		    "flushed",
 		    store->dir.path);

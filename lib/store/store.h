@@ -95,7 +95,7 @@ struct mq_store {
 	struct mq_frame_marker
 	    unflushed; /* the last frame, until it is flushed */
 	/* If its status is set, why that frame will never be durable. */
-	struct mq_error lost;
+	struct mq_error flush_error;
 	uint64_t
 	    writeback_end; /* writeback has been started up to this position */
 	int checkpoint_fd;

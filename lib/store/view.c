@@ -162,7 +162,8 @@ is_overwritten(const struct mq_store *store, const struct mq_identity *identity)
 
 /* Returns 1 if the page was written in the page cache that we are using. */
 static int
-is_of_this_cache(struct mq_store *store, uint64_t id, struct mq_error *e)
+is_in_current_page_cache(struct mq_store *store, uint64_t id,
+    struct mq_error *e)
 {
 	const int fd = store->control_file.fd;
 	struct flock others = in_use_lock(F_WRLCK);
@@ -209,7 +210,7 @@ mq_view_trusts_control(struct mq_store *store, struct mq_error *e)
 		return 0;
 	if (store->control_live)
 		return 1;
-	return is_of_this_cache(store,
+	return is_in_current_page_cache(store,
 	    mq_cache_id(&identity, mount, store->control_file.fd), e);
 }
 

@@ -420,7 +420,7 @@ start_segment(struct mq_store *store, bool from_spare, struct mq_error *e)
  * because mq-gc may be unable to run until it is done.
  */
 static bool
-may_use_spares(const struct mq_write *write)
+may_use_spare_files(const struct mq_write *write)
 {
 	return write->frees_space ||
 	    (write->kind != MQ_WRITE_OWN && !write->producer);
@@ -430,7 +430,7 @@ static int
 check_space(struct mq_store *store, const struct mq_write *write, uint64_t size,
     struct mq_error *e)
 {
-	const int splits = may_use_spares(write) ?
+	const int splits = may_use_spare_files(write) ?
 	    0 :
 	    mq_reserve_admit_write(store, write, size, e);
 
@@ -610,8 +610,8 @@ write_locked(struct mq_store *store, const struct mq_write *write,
 {
 	uint64_t before;
 
-	if (store->lost.status != 0) {
-		*e = store->lost;
+	if (store->flush_error.status != 0) {
+		*e = store->flush_error;
 		return -1;
 	}
 	mq_state_clear(&store->state);
@@ -640,7 +640,7 @@ lacks_room(const struct mq_store *store, const struct mq_error *e)
  * another.
  */
 static int
-retry_with_spares(struct mq_store *store, const struct mq_write *write,
+retry_with_spare_files(struct mq_store *store, const struct mq_write *write,
     struct mq_error *e)
 {
 	struct mq_error ignored; /* the full disk is the error to report */
@@ -682,8 +682,8 @@ write_once(struct mq_store *store, const struct mq_write *write,
 	int rc = write_locked(store, write, e);
 
 	if (rc == -1 && !write->producer && lacks_room(store, e))
-		rc = may_use_spares(write) ?
-		    retry_with_spares(store, write, e) :
+		rc = may_use_spare_files(write) ?
+		    retry_with_spare_files(store, write, e) :
 		    retry_with_reserve(store, write, e);
 	*touched = store->state.touched;
 	mq_state_clear(&store->state);
@@ -718,8 +718,9 @@ try_make_room(struct mq_store *store, const struct mq_write *write,
 		.for_consumer = true };
 	struct mq_error ignored; /* the full disk is the error to report */
 
-	if (write->producer || write->reclaiming || may_use_spares(write) ||
-	    !lacks_room(store, e) || *reclaims >= RECLAIMS_MAX)
+	if (write->producer || write->reclaiming ||
+	    may_use_spare_files(write) || !lacks_room(store, e) ||
+	    *reclaims >= RECLAIMS_MAX)
 		return false;
 	(void)mq_store_reclaim(store, &reclaim, &ignored);
 	/* Even if this freed nothing, another consumer may have. */

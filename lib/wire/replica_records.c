@@ -46,7 +46,7 @@ code_replica(struct mq_codec *c, struct mq_replica *replica)
 	mq_code_array(c, replica->name, sizeof(replica->name));
 	replica->attached = mq_code_bool(c, replica->attached);
 	replica->in_sync = mq_code_bool(c, replica->in_sync);
-	replica->held = code_position(c, replica->held);
+	replica->written = code_position(c, replica->written);
 	replica->flushed = code_position(c, replica->flushed);
 	replica->lag_us = mq_code_duration(c, replica->lag_us);
 	mq_code_room(c);
@@ -119,11 +119,11 @@ void
 mq_code_replica_progress(struct mq_codec *c,
     struct mq_replica_progress *holding)
 {
-	holding->held = code_position(c, holding->held);
-	holding->flushed = mq_code_up_to(c, holding->flushed, holding->held);
-	holding->whole = mq_code_bool(c, holding->whole);
+	holding->written = code_position(c, holding->written);
+	holding->flushed = mq_code_up_to(c, holding->flushed, holding->written);
+	holding->complete = mq_code_bool(c, holding->complete);
 	holding->last_position = mq_code_up_to(c, holding->last_position,
-	    holding->held);
+	    holding->written);
 	holding->last_checksum = mq_code_u32(c, holding->last_checksum);
 	holding->election_incarnation = mq_code_u64(c,
 	    holding->election_incarnation);
@@ -149,8 +149,8 @@ mq_code_chunk(struct mq_codec *c, struct mq_replication_chunk *s)
 	s->sync = mq_code_bool(c, s->sync);
 	s->source_end = code_position(c, s->source_end);
 	s->high_watermark = code_position(c, s->high_watermark);
-	s->whole.position = code_position(c, s->whole.position);
-	s->whole.epoch_mark = mq_code_u32(c, s->whole.epoch_mark);
+	s->min_end.position = code_position(c, s->min_end.position);
+	s->min_end.epoch_mark = mq_code_u32(c, s->min_end.epoch_mark);
 	s->log_bytes = mq_code_room_with(c, s->log_bytes);
 	if (c->out == NULL)
 		s->bytes = c->in.rest;

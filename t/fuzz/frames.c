@@ -12,11 +12,11 @@ read_messages(const struct mq_frame *frame, struct mq_unpacker *u)
 	struct mq_frame inner = *frame;
 	struct mq_message message;
 	struct mq_bytes lines;
-	struct mq_deferred held;
+	struct mq_deferred deferred;
 	struct mq_error e;
 
-	if ((frame->type == MQ_FRAME_HELD ?
-		    mq_deferred_decode(frame, &held, &u->head, &inner, &e) :
+	if ((frame->type == MQ_FRAME_DEFERRED ?
+		    mq_deferred_decode(frame, &deferred, &u->head, &inner, &e) :
 		    mq_batch_head_decode(&u->head, frame, &e)) == -1 ||
 	    u->head.plain_size > MQ_MIB ||
 	    mq_unpack_start(u, &inner, &store_id, &e) == -1 ||

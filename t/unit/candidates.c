@@ -52,7 +52,7 @@ make_node(struct node *n, size_t number, bool founded)
 	f->election_incarnation = seldom() ? 0 : RECORDED_LIFE + (below(4) > 0);
 	f->term = below(3);
 	f->end = below(3);
-	f->whole = !seldom();
+	f->complete = !seldom();
 	f->leader_term = seldom() ? below(5) : 0;
 	n->health.level = below(2) == 0 ? MQ_HEALTHY : below(MQ_FAILED + 1);
 	n->health.room = below(8);
@@ -60,7 +60,7 @@ make_node(struct node *n, size_t number, bool founded)
 	n->running = !seldom();
 	n->intact = n->member && f->election_incarnation == RECORDED_LIFE;
 	n->willing = !c->learner && !c->abstains;
-	n->claims = n->running && f->election_incarnation != 0 && f->whole &&
+	n->claims = n->running && f->election_incarnation != 0 && f->complete &&
 	    (founded ? n->member && f->store_id.bytes[0] == 0 : !c->learner);
 }
 

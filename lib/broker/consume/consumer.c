@@ -456,7 +456,7 @@ mq_consumer_resume(struct mq *mq, const struct mq_consumer_options *options,
 void
 mq_local_consumer_close(struct mq_consumer *c)
 {
-	mq_waker_stop(&c->waker);
+	mq_futex_cancel_stop(&c->canceller);
 	mq_member_end(c);
 	mq_leasing_free(&c->leasing);
 	mq_subscribe_free(c);

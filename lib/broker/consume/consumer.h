@@ -90,7 +90,7 @@ struct mq_consumer {
 	struct mq_buf terms;	/* the filter, encoded for a cursors frame */
 	struct mq_buf cursors;	/* body of the cursors frame being built */
 	uint64_t filtered_from; /* where the filter began, for that frame */
-	struct mq_waker waker;
+	struct mq_futex_cancel canceller;
 	int64_t due_us; /* steady time at which a wait must end, or MQ_NEVER */
 };
 

@@ -31,19 +31,19 @@ mq_consumer_mark_at(struct mq_consumer *c, uint64_t position, uint32_t *mark,
 int
 mq_consumer_check_log(struct mq_consumer *c, struct mq_error *e)
 {
-	int held = 1;
+	int found = 1;
 
 	if (c->histories != c->store->histories)
-		held = mq_history_contains(&c->store->state, &c->store->log,
+		found = mq_history_contains(&c->store->state, &c->store->log,
 		    mq_store_end(c->store), &c->seen, e);
-	if (held == 0)
+	if (found == 0)
 		return mq_refuse(e, EX_TEMPFAIL,
 		    "%s: the end of the log was cut while it was being read; "
 		    "start again",
 		    c->store->dir.path);
-	if (held == 1)
+	if (found == 1)
 		c->histories = c->store->histories;
-	return held == -1 ? -1 : 0;
+	return found == -1 ? -1 : 0;
 }
 
 /* Switch to a new view.  Whatever was cached from the old view's derived files

@@ -18,13 +18,13 @@ static bool
 missed_wakeup(struct mq_consumer *c)
 {
 	const struct mq_control *const control = c->store->control;
-	const uint64_t before = c->waker.progress;
+	const uint64_t before = c->canceller.progress;
 
 	if (!mq_view_is_current(c->store))
 		return true;
-	c->waker.progress = control->sequence +
+	c->canceller.progress = control->sequence +
 	    control->election.high_watermark;
-	return c->waker.progress != before;
+	return c->canceller.progress != before;
 }
 
 static int
@@ -48,7 +48,7 @@ sleep_until(struct mq_consumer *c, int64_t deadline_us, struct mq_error *e)
 	}
 	do {
 		recheck_us = mq_clock_steady_us() + MQ_RECHECK_US;
-		rc = mq_waker_sleep(&c->waker, &sleep, e);
+		rc = mq_futex_cancel_sleep(&c->canceller, &sleep, e);
 	} while (rc == 0 && recheck_us < deadline_us &&
 	    mq_clock_steady_us() >= recheck_us && !missed_wakeup(c));
 	return rc;

@@ -18,12 +18,12 @@ mq_timers_discard_some(struct mq_store *store, uint64_t generation,
 	int rc = 0;
 
 	while (count < UNIT_TIMERS &&
-	    (rc = mq_deferred_next(&walk, &last.held, e)) == 1)
+	    (rc = mq_deferred_next(&walk, &last.deferred, e)) == 1)
 		count++;
 	if (rc == -1 || count == 0)
 		return rc;
 	if (rc == 0)
-		last.held = (struct mq_deferred){ UINT64_MAX, generation,
+		last.deferred = (struct mq_deferred){ UINT64_MAX, generation,
 			.due_us = MQ_NEVER };
 	mq_work_encode(&last, &body);
 	rc = mq_unit_add_record(store, MQ_FRAME_WORK, &body, e);

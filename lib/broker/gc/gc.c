@@ -159,7 +159,7 @@ build_expiry(struct mq_store *store, void *arg, struct mq_error *e)
 			return -1;
 		if (!found || gc->histories != store->histories ||
 		    queue.first_offset != expiry->from_offset ||
-		    (expiry->spares_unread &&
+		    (expiry->keeps_unread &&
 			mq_unread_floor(&gc->cursors, expiry->queue) <
 			    expiry->to_offset &&
 			expiry->to_offset > expiry->from_offset)) {

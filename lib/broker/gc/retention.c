@@ -314,11 +314,11 @@ static int
 add_expiry(struct plan *plan, const struct mq_queue_reader *reader,
     struct mq_buf *expiries, struct mq_error *e)
 {
-	struct mq_expiry expiry = { .spares_unread =
-					plan->settings[MQ_SET_UNREAD] ==
-		    MQ_UNREAD_KEEP,
-		.to_offset = reader->offset };
-	const uint64_t awaited = expiry.spares_unread && plan->replica != NULL ?
+	struct mq_expiry expiry = {
+		.keeps_unread = plan->settings[MQ_SET_UNREAD] == MQ_UNREAD_KEEP,
+		.to_offset = reader->offset
+	};
+	const uint64_t awaited = expiry.keeps_unread && plan->replica != NULL ?
 	    plan->replica->flushed :
 	    UINT64_MAX;
 	uint64_t wanted;
@@ -328,7 +328,7 @@ add_expiry(struct plan *plan, const struct mq_queue_reader *reader,
 
 	if (undated == -1)
 		return -1;
-	if (expiry.spares_unread)
+	if (expiry.keeps_unread)
 		expiry.to_offset = mq_min(expiry.to_offset,
 		    mq_unread_floor(plan->cursors, reader->queue.id));
 	if (mq_gap_plan_add(plan->gaps, plan->store, reader, plan->cursors,

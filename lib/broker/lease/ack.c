@@ -8,7 +8,7 @@
 #include "broker/lease/inflight_update.h"
 #include "store/reserve.h"
 
-struct ack_ack_request {
+struct ack_request {
 	struct mq *mq;
 	/* Sorted by queue, group and offset, and then in the order given. */
 	struct mq_outcome **order;
@@ -52,7 +52,7 @@ compare_outcomes(const void *left, const void *right)
 /* Returns 1 if the lease is still held, with s->run set to the in-flight range
  * that contains it.  Otherwise returns 0. */
 static int
-lease_is_held(struct ack_ack_request *s, const struct mq_outcome *outcome,
+lease_is_held(struct ack_request *s, const struct mq_outcome *outcome,
     struct mq_error *e)
 {
 	const struct mq_lease *const lease = &outcome->lease;
@@ -75,7 +75,7 @@ lease_is_held(struct ack_ack_request *s, const struct mq_outcome *outcome,
 /* Copy the message to the dead-letter topic.  If it has expired meanwhile,
  * there is nothing to copy. */
 static int
-dead_letter(struct ack_ack_request *s, const struct mq_outcome *outcome,
+dead_letter(struct ack_request *s, const struct mq_outcome *outcome,
     struct mq_error *e)
 {
 	const uint64_t effort = s->reader.effort;
@@ -98,7 +98,7 @@ dead_letter(struct ack_ack_request *s, const struct mq_outcome *outcome,
 }
 
 static int
-apply_outcome(struct ack_ack_request *s, struct mq_outcome *outcome,
+apply_outcome(struct ack_request *s, struct mq_outcome *outcome,
     struct mq_error *e)
 {
 	const uint64_t offset = outcome->lease.offset;
@@ -147,14 +147,14 @@ apply_outcome(struct ack_ack_request *s, struct mq_outcome *outcome,
 }
 
 static bool
-has_more(const struct ack_ack_request *s)
+has_more(const struct ack_request *s)
 {
 	return s->reached < s->count && s->reader.effort < MQ_EFFORT_MAX;
 }
 
 /* Apply the next outcomes that are for the same group and queue. */
 static int
-apply_to_queue(struct ack_ack_request *s, struct mq_error *e)
+apply_to_queue(struct ack_request *s, struct mq_error *e)
 {
 	const struct mq_lease *const first = &s->order[s->reached]->lease;
 	const struct mq_queue queue = { .id = {
@@ -186,7 +186,7 @@ apply_to_queue(struct ack_ack_request *s, struct mq_error *e)
 static int
 build_acks(struct mq_store *store, void *arg, struct mq_error *e)
 {
-	struct ack_ack_request *const s = arg;
+	struct ack_request *const s = arg;
 
 	(void)store;
 	s->now_us = mq_clock_wall_us();
@@ -204,7 +204,7 @@ int
 mq_local_acknowledge(struct mq *mq, struct mq_outcome *outcomes, size_t count,
     enum mq_flush flush, struct mq_error *e)
 {
-	struct ack_ack_request s = { mq, .count = count,
+	struct ack_request s = { mq, .count = count,
 		.durability.flush = flush };
 	struct mq_write write = { build_acks, &s, .producer = false };
 	bool sorted = true;

@@ -77,7 +77,7 @@ mq_inflight_update_add(struct mq_inflight_update *update,
 static int
 add_runs(struct mq_inflight_update *update, struct mq_error *e)
 {
-	const struct mq_work_record record = { MQ_WORK_LEDGER, update->group,
+	const struct mq_work_record record = { MQ_WORK_INFLIGHT, update->group,
 		.inflight = { mq_bytes_of(update->queue.topic),
 		    update->queue.id, update->next_offset } };
 

@@ -21,8 +21,8 @@ mq_producer_spool(struct mq_producer *p, struct mq_error *e)
 		p->spooled_generation = p->topic.generation;
 		p->spooled_placement = p->status.placement;
 	}
-	p->status.pending += mq_plan_messages(&p->plan);
-	return mq_spool_add(&p->spool, &p->plan, e);
+	p->status.pending += mq_encoded_batch_count(&p->encoded);
+	return mq_spool_add(&p->spool, &p->encoded, e);
 }
 
 static int

@@ -31,8 +31,8 @@ struct mq_routing {
 	uint32_t fixed; /* the queue for all messages, or MQ_ANY_QUEUE */
 	uint32_t first; /* the turn that gets the first share */
 	uint32_t shares;
-	uint64_t keyless; /* number of messages without keys */
-	bool thinned;	  /* leave out the messages marked as dropped */
+	uint64_t keyless;   /* number of messages without keys */
+	bool skips_dropped; /* leave out the messages marked as dropped */
 
 	/* How many queues take turns to get a share, and their numbers.  If
 	 * listed is NULL, they are the queues 0 to turns - 1. */
@@ -41,7 +41,7 @@ struct mq_routing {
 };
 
 /* One frame of a plan. */
-struct mq_planned_frame {
+struct mq_encoded_frame {
 	/* Topic, offset and tag_hashes.data are filled in later. */
 	struct mq_batch_head head;
 	size_t tags_at;
@@ -51,37 +51,38 @@ struct mq_planned_frame {
 
 /* The frames for one batch.  Starts as all zeros.  The frames point into the
  * caller's text or records, which must stay valid until they are written. */
-struct mq_plan {
-	struct mq_buf frames; /* struct mq_planned_frame */
+struct mq_encoded_batch {
+	struct mq_buf frames; /* struct mq_encoded_frame */
 	struct mq_buf tags;
 	/* uint32_t indexes of the staged messages, in the order of the
 	 * frames. */
 	struct mq_buf order;
-	struct mq_buf counts, sorted, packed;
+	struct mq_buf counts, sorted, compressed;
 	struct ZSTD_CCtx_s *zstd;
 };
 
 /* Start a new plan from delimited lines. shared holds their common attributes
  * as a packed string, or is empty. */
-void mq_plan_lines(struct mq_plan *plan, const struct mq_routing *route,
-    struct mq_bytes text, uint8_t delimiter, struct mq_bytes shared,
-    struct mq_bytes tag);
+void mq_batch_encode_lines(struct mq_encoded_batch *encoded,
+    const struct mq_routing *route, struct mq_bytes text, uint8_t delimiter,
+    struct mq_bytes shared, struct mq_bytes tag);
 
 /* Start a new plan from staged messages.  If rest is not empty, there is only
  * one message, whose record is records followed by rest. */
-void mq_plan_records(struct mq_plan *plan, const struct mq_routing *route,
-    struct mq_staged *staged, size_t count, struct mq_bytes records,
-    struct mq_bytes rest);
+void mq_batch_encode_records(struct mq_encoded_batch *encoded,
+    const struct mq_routing *route, struct mq_staged *staged, size_t count,
+    struct mq_bytes records, struct mq_bytes rest);
 
 /* Compress and checksum the frames, and report any failure to allocate. */
-int mq_plan_finish(struct mq_plan *plan, bool compress, struct mq_error *e);
-size_t mq_plan_messages(const struct mq_plan *plan);
+int mq_batch_encode_finish(struct mq_encoded_batch *encoded, bool compress,
+    struct mq_error *e);
+size_t mq_encoded_batch_count(const struct mq_encoded_batch *encoded);
 
 /* Once the frames are in a unit, set ids[i] to the id of message i of the
  * batch, for each message that is in a frame. */
-void mq_plan_ids(const struct mq_plan *plan, const struct mq_id *store_id,
-    struct mq_id *ids);
+void mq_encoded_batch_ids(const struct mq_encoded_batch *encoded,
+    const struct mq_id *store_id, struct mq_id *ids);
 
-void mq_plan_free(struct mq_plan *plan);
+void mq_encoded_batch_free(struct mq_encoded_batch *encoded);
 
 #endif

@@ -231,7 +231,7 @@ add_uniques_frame(struct mq_dedupe *d, const struct mq_dedupe_batch *batch,
 
 int
 mq_dedupe_record(struct mq_dedupe *d, const struct mq_dedupe_batch *batch,
-    const struct mq_plan *plan, struct mq_error *e)
+    const struct mq_encoded_batch *encoded, struct mq_error *e)
 {
 	const size_t full = (size_t)MQ_UNIQUES_MAX * MQ_UNIQUE_ENTRY_SIZE;
 	const struct mq_probe *const probes = MQ_BUF_ITEMS(&d->probes,
@@ -246,7 +246,7 @@ mq_dedupe_record(struct mq_dedupe *d, const struct mq_dedupe_batch *batch,
 	mq_buf_clear(&d->body);
 	if (mq_buf_room(&d->body, count * MQ_UNIQUE_ENTRY_SIZE) == NULL)
 		return mq_buf_check(&d->body, e);
-	mq_plan_ids(plan, &store->format.store_id, ids);
+	mq_encoded_batch_ids(encoded, &store->format.store_id, ids);
 	for (size_t i = 0; i < count; i++) {
 		const struct mq_probe *const probe = &probes[i];
 

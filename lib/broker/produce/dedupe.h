@@ -50,7 +50,7 @@ int mq_dedupe_mark(struct mq_dedupe *d, const struct mq_dedupe_batch *batch,
 /* For the build function, once the other messages are in the unit: add the
  * uniques frames, and complete d->ids. */
 int mq_dedupe_record(struct mq_dedupe *d, const struct mq_dedupe_batch *batch,
-    const struct mq_plan *plan, struct mq_error *e);
+    const struct mq_encoded_batch *encoded, struct mq_error *e);
 
 /* Fill *e for the first message that was not accepted, and return -1. */
 int mq_dedupe_refuse(const struct mq_dedupe *d, struct mq_error *e);

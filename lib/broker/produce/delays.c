@@ -30,7 +30,7 @@ check_timer(struct review *r, struct mq_index_log *in,
 	int64_t due_us;
 	const int found = mq_index_log_at(in, deferred->position, &frame, e);
 
-	if (found != 1 || frame.type != MQ_FRAME_HELD)
+	if (found != 1 || frame.type != MQ_FRAME_DEFERRED)
 		return found;
 	if (mq_deferred_decode(&frame, &stored, &head, &inner, e) == -1)
 		return -1;
@@ -104,16 +104,16 @@ add_due(struct review *r, struct mq_state *state, struct mq_error *e)
 	    &due[MQ_BUF_COUNT(&r->due, struct mq_deferred) - 1];
 	struct mq_items walk = mq_deferred_walk(state, MQ_LIST_TIMERS,
 	    r->generation);
-	struct mq_work_record record = { MQ_WORK_RELEASE, .held = *last };
+	struct mq_work_record record = { MQ_WORK_RELEASE, .deferred = *last };
 	int rc;
 
 	mq_work_encode(&record, &r->release.records);
-	record.kind = MQ_WORK_HOLD;
-	while ((rc = mq_deferred_next(&walk, &record.held, e)) == 1 &&
-	    !is_before(last, &record.held)) {
-		while (is_before(due, &record.held))
+	record.kind = MQ_WORK_DEFER;
+	while ((rc = mq_deferred_next(&walk, &record.deferred, e)) == 1 &&
+	    !is_before(last, &record.deferred)) {
+		while (is_before(due, &record.deferred))
 			due++;
-		if (due->position != record.held.position)
+		if (due->position != record.deferred.position)
 			mq_work_encode(&record, &r->release.records);
 		else if ((rc = mq_release_open(&r->release, due, e)) == -1 ||
 		    (rc == 1 && mq_release_add(&r->release, e) == -1))

@@ -50,11 +50,11 @@ fail_misplaced(const struct mq_producer *p, uint32_t queue, struct mq_error *e)
 int
 mq_producer_check_placement(const struct mq_producer *p, struct mq_error *e)
 {
-	const struct mq_planned_frame *const frames =
-	    MQ_BUF_ITEMS(&p->plan.frames, struct mq_planned_frame);
+	const struct mq_encoded_frame *const frames =
+	    MQ_BUF_ITEMS(&p->encoded.frames, struct mq_encoded_frame);
 
 	for (size_t i = 0;
-	     p->placed && i < MQ_BUF_COUNT(&p->plan.frames, *frames); i++)
+	     p->placed && i < MQ_BUF_COUNT(&p->encoded.frames, *frames); i++)
 		if (!mq_placement_share_is_open(&p->share,
 			frames[i].head.queue))
 			return fail_misplaced(p, frames[i].head.queue, e);

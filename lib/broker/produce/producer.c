@@ -321,7 +321,7 @@ mq_local_producer_close(struct mq_producer *p)
 	mq_buf_free(&p->runs);
 	mq_buf_free(&p->open);
 	mq_dedupe_free(&p->dedupe);
-	mq_plan_free(&p->plan);
+	mq_encoded_batch_free(&p->encoded);
 	mq_spool_free(&p->spool);
 	free(p);
 }

@@ -38,7 +38,7 @@ struct mq_producer {
 	/* A write of lines that the replicas have yet to confirm, if any. */
 	struct mq_written ahead;
 
-	struct mq_plan plan;
+	struct mq_encoded_batch encoded;
 	struct mq_spool spool;
 	uint64_t spooled_generation, spooled_placement;
 	struct mq_buf attributes, fields, ids, runs;

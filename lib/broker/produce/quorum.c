@@ -163,7 +163,7 @@ check_written(struct mq_store *store, const struct mq_frame_marker *written,
 }
 
 /* How far a write has got with the replicas. */
-struct tally {
+struct quorum {
 	uint32_t count;
 	bool awaits_member;
 };
@@ -171,43 +171,43 @@ struct tally {
 /* Check a write against the in-sync set.  A high watermark that was learned
  * from another primary says nothing about this set, and does not count. */
 static int
-tally_in_sync_set(struct mq_store *store, uint64_t end, bool sync,
-    struct tally *tally, struct mq_error *e)
+count_in_sync_set(struct mq_store *store, uint64_t end, bool sync,
+    struct quorum *quorum, struct mq_error *e)
 {
 	const struct mq_election_state *const election =
 	    &store->control->election;
 
 	mq_high_watermark_advance(store);
-	tally->awaits_member = election->high_watermark < end ||
+	quorum->awaits_member = election->high_watermark < end ||
 	    (sync && election->durable < end);
-	tally->count = (uint32_t)count_members(store, false, 0, e);
-	tally->awaits_member |= election->term_start == 0 ||
+	quorum->count = (uint32_t)count_members(store, false, 0, e);
+	quorum->awaits_member |= election->term_start == 0 ||
 	    store->control->incarnation != store->incarnation;
-	return !tally->awaits_member ||
+	return !quorum->awaits_member ||
 		mq_leadership_is_held(election->leadership) ?
 	    0 :
 	    mq_store_need_primary(store, e);
 }
 
 static int
-tally_replicas(struct mq_store *store, uint64_t end, bool sync,
-    struct tally *tally, struct mq_error *e)
+count_replicas(struct mq_store *store, uint64_t end, bool sync,
+    struct quorum *quorum, struct mq_error *e)
 {
 	if (is_elected(store))
-		return tally_in_sync_set(store, end, sync, tally, e);
-	*tally =
-	    (struct tally){ .count = mq_replicas_holding(store, end, sync) };
+		return count_in_sync_set(store, end, sync, quorum, e);
+	*quorum =
+	    (struct quorum){ .count = mq_replicas_holding(store, end, sync) };
 	return mq_store_need_primary(store, e);
 }
 
 static int
-fail_unconfirmed(const struct mq *mq, const struct tally *tally,
+fail_unconfirmed(const struct mq *mq, const struct quorum *quorum,
     uint32_t wanted, struct mq_error *e)
 {
 	char waited[MQ_UNITS_TEXT_SIZE];
 
-	if (!tally->awaits_member)
-		return fail_too_few(mq, tally->count, wanted,
+	if (!quorum->awaits_member)
+		return fail_too_few(mq, quorum->count, wanted,
 		    "have confirmed what the primary has stored", e);
 	mq_duration_format(mq->store.timeout_us, waited);
 	return mq_refuse(e, EX_TEMPFAIL,
@@ -226,15 +226,15 @@ mq_broker_wait_replicas(struct mq *mq, struct mq_durability durability,
 
 	while (refresh_shared(store, e) == 0) {
 		const uint32_t seen = store->control->acks;
-		struct tally tally;
+		struct quorum quorum;
 		int rc;
 
-		if (tally_replicas(store, written->frame.end, sync, &tally,
+		if (count_replicas(store, written->frame.end, sync, &quorum,
 			e) == -1 ||
 		    check_written(store, &written->frame, &histories, e) == -1)
 			return -1;
-		if (!tally.awaits_member &&
-		    tally.count >= durability.replicas) {
+		if (!quorum.awaits_member &&
+		    quorum.count >= durability.replicas) {
 			store->acknowledged = written->frame;
 			return 0;
 		}
@@ -244,8 +244,8 @@ mq_broker_wait_replicas(struct mq *mq, struct mq_durability durability,
 		if ((rc = sleep_for_acks(mq, seen, deadline_us, e)) == -1)
 			return -1;
 		if (rc == 0)
-			return fail_unconfirmed(mq, &tally, durability.replicas,
-			    e);
+			return fail_unconfirmed(mq, &quorum,
+			    durability.replicas, e);
 	}
 	return -1;
 }

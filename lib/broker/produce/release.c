@@ -124,7 +124,7 @@ build_due(struct mq_store *store, void *arg, struct mq_error *e)
 		    (rc == 1 && mq_release_add(r, e) == -1))
 			return -1;
 		bytes += deferred.size;
-		last.held = deferred;
+		last.deferred = deferred;
 	}
 	if (rc == -1 || frames == 0)
 		return rc == -1 ? -1 : 0;

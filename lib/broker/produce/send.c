@@ -86,14 +86,15 @@ encode_batch(const struct sending *s, struct mq_error *e)
 	const struct mq_producer_input *const input = s->input;
 
 	if (input->shared != NULL)
-		mq_plan_lines(&p->plan, &s->route, input->text,
+		mq_batch_encode_lines(&p->encoded, &s->route, input->text,
 		    input->delimiter, mq_buf_bytes(&p->records),
 		    input->shared->tag);
 	else
-		mq_plan_records(&p->plan, &s->route,
+		mq_batch_encode_records(&p->encoded, &s->route,
 		    MQ_BUF_ITEMS(&p->staged, struct mq_staged), staged_count(p),
 		    mq_buf_bytes(&p->records), input->large_body);
-	return mq_plan_finish(&p->plan, mq_producer_compresses(p), e);
+	return mq_batch_encode_finish(&p->encoded, mq_producer_compresses(p),
+	    e);
 }
 
 static int
@@ -133,19 +134,20 @@ check_route(struct sending *s, struct mq_error *e)
 
 static int
 add_deferred(struct mq_producer *p, const struct mq_deferred *deferred,
-    struct mq_planned_frame *planned, struct mq_error *e)
+    struct mq_encoded_frame *encoded_frame, struct mq_error *e)
 {
-	planned->head.first_offset = p->options.delay_us > 0 &&
+	encoded_frame->head.first_offset = p->options.delay_us > 0 &&
 		p->options.at_us == 0 ?
 	    MQ_DEFERRED_RELATIVE :
 	    0;
 	mq_buf_clear(&p->fields);
 	mq_deferred_head_encode(deferred, &p->fields);
-	mq_batch_head_encode(&planned->head, &p->fields);
+	mq_batch_head_encode(&encoded_frame->head, &p->fields);
 	if (mq_buf_check(&p->fields, e) == -1)
 		return -1;
-	return mq_unit_add(&p->mq->store, MQ_FRAME_HELD,
-	    mq_buf_bytes(&p->fields), &planned->body, &planned->frame, e);
+	return mq_unit_add(&p->mq->store, MQ_FRAME_DEFERRED,
+	    mq_buf_bytes(&p->fields), &encoded_frame->body,
+	    &encoded_frame->frame, e);
 }
 
 /* Returns when the batch's messages are due, or 0 if they are not delayed. */
@@ -173,17 +175,19 @@ add_planned(struct mq_producer *p, const struct mq_deferred *deferred,
     struct mq_error *e)
 {
 	for (size_t i = 0;
-	     i < MQ_BUF_COUNT(&p->plan.frames, struct mq_planned_frame); i++) {
-		struct mq_planned_frame *const planned =
-		    &MQ_BUF_ITEMS(&p->plan.frames, struct mq_planned_frame)[i];
+	     i < MQ_BUF_COUNT(&p->encoded.frames, struct mq_encoded_frame);
+	     i++) {
+		struct mq_encoded_frame *const encoded_frame =
+		    &MQ_BUF_ITEMS(&p->encoded.frames,
+			struct mq_encoded_frame)[i];
 
-		planned->head.topic = mq_bytes_of(p->options.topic);
-		planned->head.generation = p->topic.generation;
+		encoded_frame->head.topic = mq_bytes_of(p->options.topic);
+		encoded_frame->head.generation = p->topic.generation;
 		if ((is_deferred(deferred) ?
-			    add_deferred(p, deferred, planned, e) :
-			    mq_unit_add_batch(&p->mq->store, &planned->head,
-				&planned->body, false, &planned->frame, e)) ==
-		    -1)
+			    add_deferred(p, deferred, encoded_frame, e) :
+			    mq_unit_add_batch(&p->mq->store,
+				&encoded_frame->head, &encoded_frame->body,
+				false, &encoded_frame->frame, e)) == -1)
 			return -1;
 	}
 	return 0;
@@ -192,11 +196,12 @@ add_planned(struct mq_producer *p, const struct mq_deferred *deferred,
 /* Encode the batch again if any message is to be left out, or was left out by
  * an earlier call of the build function. */
 static int
-encode_without_dropped(struct sending *s, bool thinned, struct mq_error *e)
+encode_without_dropped(struct sending *s, bool skips_dropped,
+    struct mq_error *e)
 {
-	if (!thinned && !s->route.thinned)
+	if (!skips_dropped && !s->route.skips_dropped)
 		return 0;
-	s->route.thinned = thinned;
+	s->route.skips_dropped = skips_dropped;
 	return encode_batch(s, e);
 }
 
@@ -215,14 +220,14 @@ add_deduplicated(struct sending *s, const struct mq_deferred *deferred,
 		e) == -1 ||
 	    add_planned(p, deferred, e) == -1)
 		return -1;
-	return mq_dedupe_record(d, &batch, &p->plan, e);
+	return mq_dedupe_record(d, &batch, &p->encoded, e);
 }
 
 static size_t
 accepted_count(const struct sending *s)
 {
 	return s->deduplicated ? s->producer->dedupe.accepted :
-				 mq_plan_messages(&s->producer->plan);
+				 mq_encoded_batch_count(&s->producer->encoded);
 }
 
 /* Write the batch's ids into the reserved room at the end of p->ids.  They
@@ -238,7 +243,8 @@ list_ids(const struct sending *s)
 		memcpy(ids, p->dedupe.ids.data,
 		    accepted_count(s) * sizeof(*ids));
 	else
-		mq_plan_ids(&p->plan, &p->mq->store.format.store_id, ids);
+		mq_encoded_batch_ids(&p->encoded, &p->mq->store.format.store_id,
+		    ids);
 	return ids;
 }
 
@@ -317,8 +323,8 @@ reports_dropped(const struct mq_producer *p)
 static int
 await_replicas(const struct mq_producer *p, struct mq_error *e)
 {
-	const struct mq_planned_frame *const frames =
-	    MQ_BUF_ITEMS(&p->plan.frames, struct mq_planned_frame);
+	const struct mq_encoded_frame *const frames =
+	    MQ_BUF_ITEMS(&p->encoded.frames, struct mq_encoded_frame);
 	const uint32_t replicas = mq_producer_durability(p).replicas;
 	const struct mq_store *const store = &p->mq->store;
 	uint64_t bytes = 0;
@@ -326,7 +332,7 @@ await_replicas(const struct mq_producer *p, struct mq_error *e)
 
 	if (replicas == 0)
 		return 0;
-	for (size_t i = 0; i < MQ_BUF_COUNT(&p->plan.frames, *frames); i++)
+	for (size_t i = 0; i < MQ_BUF_COUNT(&p->encoded.frames, *frames); i++)
 		bytes += frames[i].body.parts[0].size +
 		    frames[i].body.parts[1].size;
 	/* If an earlier batch is still pending, waiting for it will show that
@@ -356,12 +362,13 @@ write_unit(struct sending *s, struct mq_error *e)
 		 * fail once the messages are stored. */
 		if (p->options.keep_ids &&
 		    mq_buf_room(&p->ids,
-			mq_plan_messages(&p->plan) * sizeof(struct mq_id)) ==
-			NULL)
+			mq_encoded_batch_count(&p->encoded) *
+			    sizeof(struct mq_id)) == NULL)
 			return mq_buf_check(&p->ids, e);
 		if (reports_dropped(p) &&
 		    mq_buf_room(p->options.dropped,
-			mq_plan_messages(&p->plan) * sizeof(bool)) == NULL)
+			mq_encoded_batch_count(&p->encoded) * sizeof(bool)) ==
+			NULL)
 			return mq_buf_check(p->options.dropped, e);
 		write.flush_next = mq_producer_durability(p).flush ==
 		    MQ_FLUSH_SYNC;

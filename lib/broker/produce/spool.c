@@ -67,25 +67,26 @@ fetch_body(void *arg, uint64_t where, struct mq_bytes *bytes,
 }
 
 int
-mq_spool_add(struct mq_spool *spool, const struct mq_plan *plan,
+mq_spool_add(struct mq_spool *spool, const struct mq_encoded_batch *encoded,
     struct mq_error *e)
 {
 	spool->fetcher = (struct mq_fetcher){ fetch_body, spool };
 	for (size_t i = 0;
-	     i < MQ_BUF_COUNT(&plan->frames, struct mq_planned_frame); i++) {
-		struct mq_planned_frame planned = MQ_BUF_ITEMS(&plan->frames,
-		    struct mq_planned_frame)[i];
-		const struct mq_body body = planned.body;
+	     i < MQ_BUF_COUNT(&encoded->frames, struct mq_encoded_frame); i++) {
+		struct mq_encoded_frame encoded_frame =
+		    MQ_BUF_ITEMS(&encoded->frames, struct mq_encoded_frame)[i];
+		const struct mq_body body = encoded_frame.body;
 
-		planned.body =
+		encoded_frame.body =
 		    (struct mq_body){ .parts[0].size = body.parts[0].size +
 				body.parts[1].size,
 			    .checksum = body.checksum,
 			    .fetcher = &spool->fetcher,
 			    .where = spool->filed + spool->recent.size };
-		planned.tags_at = spool->tags.size;
-		mq_buf_add_bytes(&spool->tags, planned.head.tag_hashes);
-		mq_buf_add(&spool->frames, &planned, sizeof(planned));
+		encoded_frame.tags_at = spool->tags.size;
+		mq_buf_add_bytes(&spool->tags, encoded_frame.head.tag_hashes);
+		mq_buf_add(&spool->frames, &encoded_frame,
+		    sizeof(encoded_frame));
 		if (add_body(spool, &body, e) == -1)
 			return -1;
 	}
@@ -99,16 +100,16 @@ mq_spool_write(struct mq_spool *spool, struct mq_store *store,
     const char *topic, uint64_t generation, struct mq_error *e)
 {
 	for (size_t i = 0;
-	     i < MQ_BUF_COUNT(&spool->frames, struct mq_planned_frame); i++) {
-		struct mq_planned_frame *const planned =
-		    &MQ_BUF_ITEMS(&spool->frames, struct mq_planned_frame)[i];
+	     i < MQ_BUF_COUNT(&spool->frames, struct mq_encoded_frame); i++) {
+		struct mq_encoded_frame *const encoded_frame =
+		    &MQ_BUF_ITEMS(&spool->frames, struct mq_encoded_frame)[i];
 
-		planned->head.topic = mq_bytes_of(topic);
-		planned->head.generation = generation;
-		planned->head.tag_hashes.data =
-		    mq_buf_bytes(&spool->tags).data + planned->tags_at;
-		if (mq_unit_add_batch(store, &planned->head, &planned->body,
-			false, NULL, e) == -1)
+		encoded_frame->head.topic = mq_bytes_of(topic);
+		encoded_frame->head.generation = generation;
+		encoded_frame->head.tag_hashes.data =
+		    mq_buf_bytes(&spool->tags).data + encoded_frame->tags_at;
+		if (mq_unit_add_batch(store, &encoded_frame->head,
+			&encoded_frame->body, false, NULL, e) == -1)
 			return -1;
 	}
 	return 0;

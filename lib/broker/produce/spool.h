@@ -12,12 +12,12 @@ struct mq_spool {
 	int fd;
 	uint64_t filed; /* bytes in the file */
 	struct mq_buf recent, fetched;
-	struct mq_buf frames, tags; /* as in struct mq_plan */
+	struct mq_buf frames, tags; /* as in struct mq_encoded_batch */
 	struct mq_fetcher fetcher;
 };
 
 /* Copy the frames of a plan to the spool. */
-int mq_spool_add(struct mq_spool *spool, const struct mq_plan *plan,
+int mq_spool_add(struct mq_spool *spool, const struct mq_encoded_batch *encoded,
     struct mq_error *e);
 
 /* For a build function: add all the spooled frames to the unit. */

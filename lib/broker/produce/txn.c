@@ -114,8 +114,8 @@ release_one(struct mq_release *r, struct mq_deferred deferred,
 	if (deferred.due_us <= mq_clock_wall_us())
 		return mq_release_add(r, e);
 	deferred.transaction = 0;
-	mq_work_encode(&(struct mq_work_record){ MQ_WORK_HOLD,
-			   .held = deferred },
+	mq_work_encode(&(struct mq_work_record){ MQ_WORK_DEFER,
+			   .deferred = deferred },
 	    &r->records);
 	mq_buckets_add(&r->mq->store.state.touched,
 	    mq_topic_bucket(r->head.topic));

@@ -170,19 +170,19 @@ static int
 packing_stays_valid(const struct attachment *a, struct mq_error *e)
 {
 	const struct mq_description *const source = a->options->source;
-	struct mq_log_point whole;
-	int found = mq_min_end_read(&a->store->dir, &whole, e);
+	struct mq_log_point min_end;
+	int found = mq_min_end_read(&a->store->dir, &min_end, e);
 
 	if (found == 0 && a->fork < a->own.end)
 		return (found = has_packed(&a->store->log, e)) == -1 ? -1 :
 								       !found;
-	if (found != 1 || whole.position <= a->fork || a->own.end == 0)
+	if (found != 1 || min_end.position <= a->fork || a->own.end == 0)
 		return found == -1 ? -1 : 1;
-	if (a->fork < a->own.end || whole.position > source->goal)
+	if (a->fork < a->own.end || min_end.position > source->goal)
 		return 0;
-	return whole.position > source->end ||
-	    mq_epochs_mark(&source->epochs, whole.position - 1) ==
-	    whole.epoch_mark;
+	return min_end.position > source->end ||
+	    mq_epochs_mark(&source->epochs, min_end.position - 1) ==
+	    min_end.epoch_mark;
 }
 
 /* Returns the position of the first repair before the fork that the log of has
@@ -211,7 +211,7 @@ check_log(const struct attachment *a, struct mq_error *e)
 {
 	const struct mq_description *const source = a->options->source;
 	const uint64_t repair = first_repair(source, &a->own, a->fork);
-	int whole;
+	int valid;
 
 	if (a->damaged)
 		return mq_may_reseed(e,
@@ -224,17 +224,17 @@ check_log(const struct attachment *a, struct mq_error *e)
 		first_repair(&a->own, source, a->fork) != UINT64_MAX))
 		return fail_reseed(a, e, "%s",
 		    "the target has been repaired" MQ_RESEED_REMEDY);
-	if ((whole = packing_stays_valid(a, e)) == 0)
+	if ((valid = packing_stays_valid(a, e)) == 0)
 		return fail_reseed(a, e,
 		    "the target's log is packed by a history that the source does not share after position %" PRIu64
 			MQ_RESEED_REMEDY,
 		    a->fork);
-	if (whole == 1 && repair != UINT64_MAX)
+	if (valid == 1 && repair != UINT64_MAX)
 		return fail_reseed(a, e,
 		    "the source was repaired at position %" PRIu64
 		    ", and the target may hold what it lost; promote that, or give --reseed",
 		    repair);
-	return whole == -1 ? -1 : 0;
+	return valid == -1 ? -1 : 0;
 }
 
 /* Record that the store is a replica of the source.  A former primary forgets

@@ -113,7 +113,7 @@ mq_leadership_refresh(struct mq *mq, struct mq_candidacy *candidacy,
 	candidacy->store_id = d.store_id;
 	candidacy->term = d.term;
 	candidacy->end = d.end;
-	candidacy->whole = d.goal == d.end;
+	candidacy->complete = d.goal == d.end;
 	if (mq_leadership_is_held(d.leadership))
 		candidacy->leader_term = store->control->election.term;
 	return 0;

@@ -28,10 +28,10 @@
 #define WATERMARK_DELAY_US (5 * MQ_MS)
 
 struct mq_replica_source {
-	struct mq_replica_reader shipping;
+	struct mq_replica_reader reader;
 	uint64_t view; /* the view in which its segment was opened */
-	struct mq_attachment berth;
-	struct mq_waker waker;
+	struct mq_attachment attachment;
+	struct mq_futex_cancel canceller;
 	int cancel_fd;
 	struct mq_replica_progress holding;
 	/* For the first chunk to a replica whose disk is full. */
@@ -79,7 +79,7 @@ refresh_source(struct mq *mq, struct mq_error *e)
 	if (check_history(mq, e) == -1)
 		return -1;
 	if (s->view != mq->store.views)
-		mq_log_close(&s->shipping.log);
+		mq_log_close(&s->reader.log);
 	s->view = mq->store.views;
 	return 0;
 }
@@ -96,7 +96,7 @@ check_last_frame(struct mq_store *store,
 	struct mq_frame frame;
 	int rc;
 
-	if (holding->held > mq_store_end(store))
+	if (holding->written > mq_store_end(store))
 		return mq_refuse(e, EX_CONFIG, "replica %s is ahead of %s",
 		    options->name, store->dir.path);
 	if (holding->last_position == 0 && holding->last_checksum == 0)
@@ -130,17 +130,18 @@ attach_replica(struct mq *mq, const struct mq_replica_source_options *options,
 	/* Only the replica verifies the frames that we send.  If it got a
 	 * damaged one, it attaches again just before that frame, so look for
 	 * damage there. */
-	mq_damage_search(store, options->holding.held,
-	    options->holding.held + MQ_REPLICATION_CHUNK_TARGET);
+	mq_damage_search(store, options->holding.written,
+	    options->holding.written + MQ_REPLICATION_CHUNK_TARGET);
 	if (mq_store_lock(store, e) == -1)
 		return -1;
 	if ((rc = refresh_source(mq, e)) == 0)
-		rc = mq_attachment_open(&mq->replica_source->berth, store,
+		rc = mq_attachment_open(&mq->replica_source->attachment, store,
 		    options->name, &options->holding, options->follows, e);
 	mq_store_unlock(store);
-	return rc == -1 ? -1 :
-			  mq_attachment_register(&mq->replica_source->berth,
-			      store, options->name, &options->holding, e);
+	return rc == -1 ?
+	    -1 :
+	    mq_attachment_register(&mq->replica_source->attachment, store,
+		options->name, &options->holding, e);
 }
 
 int
@@ -154,8 +155,8 @@ mq_local_replica_source_begin(struct mq *mq,
 		return -1;
 	if ((mq->replica_source = s = calloc(1, sizeof(*s))) == NULL)
 		return mq_fail(e, errno, "copy from %s", mq->store.dir.path);
-	mq_replica_reader_begin(&s->shipping, &mq->store,
-	    options->holding.held);
+	mq_replica_reader_begin(&s->reader, &mq->store,
+	    options->holding.written);
 	s->cancel_fd = options->cancel_fd;
 	s->holding = options->holding;
 	s->due_us = s->watermark_due_us = MQ_NEVER;
@@ -176,16 +177,16 @@ mq_local_replica_source_ask(struct mq *mq,
 
 	if (refresh_source(mq, e) == -1)
 		return -1;
-	if (holding->held > s->shipping.position ||
-	    holding->flushed > holding->held)
+	if (holding->written > s->reader.position ||
+	    holding->flushed > holding->written)
 		return mq_refuse(e, EX_USAGE,
 		    "a replica claims more than it has been given");
 	s->holding = *holding;
 	s->budget = bytes;
 	s->limit = 0;
 	s->deadline_us = mq_clock_steady_us() + wait_us;
-	return mq_attachment_report(&s->berth, &mq->store, holding, bytes == 0,
-	    e);
+	return mq_attachment_report(&s->attachment, &mq->store, holding,
+	    bytes == 0, e);
 }
 
 static int
@@ -207,7 +208,7 @@ release_timers(struct mq *mq, struct mq_error *e)
 	const int64_t now_us = mq_clock_steady_us();
 	const uint64_t end = mq_store_end(&mq->store);
 
-	if (s->berth.slot == NULL)
+	if (s->attachment.slot == NULL)
 		return MQ_NEVER;
 	if (end != s->timers_end)
 		s->due_us = mq_sooner(s->due_us,
@@ -224,8 +225,8 @@ wants_sync(const struct mq *mq)
 {
 	const struct mq_replica_source *const s = mq->replica_source;
 
-	return s->berth.slot != NULL &&
-	    mq_min(mq->store.control->sync_wanted, s->shipping.position) >
+	return s->attachment.slot != NULL &&
+	    mq_min(mq->store.control->sync_wanted, s->reader.position) >
 	    s->holding.flushed;
 }
 
@@ -248,7 +249,7 @@ await_log(struct mq *mq, struct mq_error *e)
 	struct mq_store *const store = &mq->store;
 
 	while (refresh_source(mq, e) == 0) {
-		const bool wakes = s->berth.slot != NULL;
+		const bool wakes = s->attachment.slot != NULL;
 		struct mq_sleep sleep = { .bits = UINT32_MAX,
 			.cancel_fd = s->cancel_fd };
 		uint64_t high_watermark;
@@ -263,8 +264,7 @@ await_log(struct mq *mq, struct mq_error *e)
 		 * miss ends the sleep at once. */
 		if (wakes)
 			sleep.seen = *(sleep.word = &store->control->log_news);
-		if (mq_store_end(store) > s->shipping.position ||
-		    wants_sync(mq))
+		if (mq_store_end(store) > s->reader.position || wants_sync(mq))
 			return 1;
 		if (watermark_for_replica(mq, &high_watermark, e) == -1)
 			return -1;
@@ -282,7 +282,7 @@ await_log(struct mq *mq, struct mq_error *e)
 			sleep.deadline_us = now_us + POLL_US;
 		sleep.deadline_us = mq_sooner(sleep.deadline_us,
 		    mq_sooner(s->deadline_us, s->watermark_due_us));
-		if ((rc = mq_waker_sleep(&s->waker, &sleep, e)) != 0)
+		if ((rc = mq_futex_cancel_sleep(&s->canceller, &sleep, e)) != 0)
 			return rc == -1 ? -1 : 0;
 	}
 	return -1;
@@ -303,10 +303,10 @@ mq_local_replica_source_next(struct mq *mq, struct mq_replication_chunk *chunk,
 			return rc;
 		s->limit = mq_store_end(store);
 	}
-	*chunk = (struct mq_replication_chunk){ s->shipping.position,
+	*chunk = (struct mq_replication_chunk){ s->reader.position,
 		.bytes = mq_bytes_of("") };
-	rc = s->shipping.position < s->limit ?
-	    mq_replica_reader_next(&s->shipping, s->limit, chunk, e) :
+	rc = s->reader.position < s->limit ?
+	    mq_replica_reader_next(&s->reader, s->limit, chunk, e) :
 	    0;
 	/* Check for a recovery after reading, and before reporting a read
 	 * error, which the recovery may have caused. */
@@ -316,7 +316,7 @@ mq_local_replica_source_next(struct mq *mq, struct mq_replication_chunk *chunk,
 	s->watermark_due_us = MQ_NEVER;
 	chunk->high_watermark = mq_min(s->sent_watermark, mq_store_end(store));
 	s->budget -= (size_t)mq_min(s->budget, chunk->bytes.size);
-	if (s->shipping.position >= s->limit) {
+	if (s->reader.position >= s->limit) {
 		s->budget = 0;
 		chunk->sync = wants_sync(mq);
 	}
@@ -329,13 +329,13 @@ mq_local_replica_source_next(struct mq *mq, struct mq_replication_chunk *chunk,
 void
 mq_replica_source_leave_bytes(struct mq *mq)
 {
-	mq->replica_source->shipping.leaves_bytes = true;
+	mq->replica_source->reader.leaves_bytes = true;
 }
 
 const struct mq_segment *
 mq_replica_source_segment(const struct mq *mq)
 {
-	return &mq->replica_source->shipping.log.reading;
+	return &mq->replica_source->reader.log.reading;
 }
 
 void
@@ -345,9 +345,9 @@ mq_replica_source_close(struct mq *mq)
 
 	if (s == NULL)
 		return;
-	mq_waker_stop(&s->waker);
-	mq_attachment_close(&s->berth, &mq->store);
-	mq_replica_reader_end(&s->shipping);
+	mq_futex_cancel_stop(&s->canceller);
+	mq_attachment_close(&s->attachment, &mq->store);
+	mq_replica_reader_end(&s->reader);
 	free(s);
 	mq->replica_source = NULL;
 }

@@ -56,7 +56,7 @@ measure_lag(struct mq_store *store, struct mq_replica *replica,
 	struct mq_frame frame = { .type = MQ_FRAME_PADDING };
 	int rc = mq_index_log_open(&in, store, e);
 
-	for (uint64_t at = replica->held;
+	for (uint64_t at = replica->written;
 	     rc == 0 && at < in.limit && frame.type == MQ_FRAME_PADDING;
 	     at = frame.position + frame.size)
 		rc = mq_index_log_around(&in, at, &frame, e);
@@ -81,7 +81,7 @@ describe_replicas(struct mq_store *store, struct mq_description *d,
 		    struct mq_replica)[i];
 
 		rc = measure_lag(store, replica, e);
-		replica->held = mq_min(replica->held, d->end);
+		replica->written = mq_min(replica->written, d->end);
 		replica->flushed = mq_min(replica->flushed, d->end);
 	}
 	return rc;
@@ -109,7 +109,7 @@ int
 mq_describe_store(struct mq_store *store, enum mq_detail detail,
     struct mq_description *d, struct mq_error *e)
 {
-	struct mq_log_point whole;
+	struct mq_log_point min_end;
 	struct mq_tail_state tail;
 	struct mq_role role;
 	int leadership;
@@ -126,7 +126,7 @@ mq_describe_store(struct mq_store *store, enum mq_detail detail,
 	if (mq_high_watermark_get(store, &d->high_watermark, e) == -1 ||
 	    describe_location(store, d, e) == -1 ||
 	    mq_role_read(&store->dir, &role, e) == -1 ||
-	    mq_min_end_read(&store->dir, &whole, e) == -1 ||
+	    mq_min_end_read(&store->dir, &min_end, e) == -1 ||
 	    mq_state_get_tail(&store->state, &tail, e) == -1)
 		return -1;
 	d->high_watermark = mq_min(d->high_watermark, d->end);
@@ -136,7 +136,7 @@ mq_describe_store(struct mq_store *store, enum mq_detail detail,
 	d->epoch = tail.epoch;
 	d->term = tail.term;
 	d->goal = role.replica ?
-	    mq_max(d->end, mq_max(role.seeding, whole.position)) :
+	    mq_max(d->end, mq_max(role.seeding, min_end.position)) :
 	    d->end;
 	if (detail == MQ_OF_ROLE)
 		return 0;
@@ -197,16 +197,16 @@ build_promotion(struct mq_store *store, void *arg, struct mq_error *e)
 {
 	struct promotion *const p = arg;
 	const int replica = mq_store_is_replica(store, e);
-	struct mq_log_point whole;
+	struct mq_log_point min_end;
 
 	if (replica == -1 || check_may_promote(store, p, e) == -1 ||
-	    mq_min_end_read(&store->dir, &whole, e) == -1)
+	    mq_min_end_read(&store->dir, &min_end, e) == -1)
 		return -1;
-	if (replica && store->unit.end < whole.position)
+	if (replica && store->unit.end < min_end.position)
 		return mq_refuse(e, EX_CONFIG,
 		    "promote %s: it began past expired data, and its groups and timers are not whole before it has copied %" PRIu64
 		    " more bytes",
-		    store->dir.path, whole.position - store->unit.end);
+		    store->dir.path, min_end.position - store->unit.end);
 	if (mq_unit_add_epoch(store,
 		mq_max(store->unit.tail.term + 1, p->least_term), e) == -1)
 		return -1;

@@ -42,7 +42,7 @@ struct mq_replica_target {
 	uint64_t ticket;
 	uint64_t histories;
 	uint64_t seeding;
-	struct mq_log_point whole; /* the store's minimum end */
+	struct mq_log_point min_end; /* the store's minimum end */
 	struct mq_replica_progress holding;
 	bool skips_expired;
 	bool seeded;	    /* MQ_RESEEDING_DIR has been removed */
@@ -60,8 +60,8 @@ struct mq_replica_target {
 
 struct storing {
 	struct mq_replica_target *replica_target;
-	struct mq_raw_frames verbatim;
-	struct mq_log_point whole;
+	struct mq_raw_frames raw_frames;
+	struct mq_log_point min_end;
 };
 
 /* Record how much of the log the replica has.  A last frame without a time is
@@ -72,8 +72,8 @@ set_progress(struct mq_replica_target *m, const struct mq_tail_state *tail,
 {
 	const bool real = tail->last_time_us != 0;
 
-	m->holding.held = end;
-	m->holding.whole = end >= m->whole.position;
+	m->holding.written = end;
+	m->holding.complete = end >= m->min_end.position;
 	m->holding.last_position = real ? tail->last_position : 0;
 	m->holding.last_checksum = real ? (uint32_t)tail->last_checksum : 0;
 }
@@ -88,7 +88,7 @@ build_start(struct mq_store *store, void *arg, struct mq_error *e)
 
 	if (mq_replica_check_attached(store, m->ticket, e) == -1 ||
 	    mq_role_read(&store->dir, &role, e) == -1 ||
-	    mq_min_end_read(&store->dir, &m->whole, e) == -1)
+	    mq_min_end_read(&store->dir, &m->min_end, e) == -1)
 		return -1;
 	m->histories = store->histories;
 	m->seeding = role.seeding;
@@ -141,12 +141,12 @@ build_copy(struct mq_store *store, void *arg, struct mq_error *e)
 
 	if (check_attached(store, m, e) == -1)
 		return -1;
-	if (s->verbatim.padded && s->whole.position > m->whole.position) {
-		if (mq_min_end_raise(&store->dir, s->whole, e) == -1)
+	if (s->raw_frames.padded && s->min_end.position > m->min_end.position) {
+		if (mq_min_end_raise(&store->dir, s->min_end, e) == -1)
 			return -1;
-		m->whole = s->whole;
+		m->min_end = s->min_end;
 	}
-	return mq_unit_add_raw_frames(store, &s->verbatim, e);
+	return mq_unit_add_raw_frames(store, &s->raw_frames, e);
 }
 
 static int
@@ -162,22 +162,22 @@ check_chunk(const struct mq *mq, struct storing *s, struct mq_error *e)
 {
 	const struct mq_replica_target *const m = s->replica_target;
 
-	if (mq_raw_frames_verify(&s->verbatim, e) == -1)
+	if (mq_raw_frames_verify(&s->raw_frames, e) == -1)
 		return -1;
-	if (s->verbatim.dropped == UINT64_MAX ||
-	    s->verbatim.dropped < mq_max(m->seeding, m->whole.position))
+	if (s->raw_frames.dropped == UINT64_MAX ||
+	    s->raw_frames.dropped < mq_max(m->seeding, m->min_end.position))
 		return 0;
 	if (!m->skips_expired)
 		return mq_needs_reseed(e,
 		    "copy %s to %s: the target is behind retention, as the source has dropped what it had at position %" PRIu64
 			MQ_RESEED_REMEDY,
-		    m->source_name, mq->store.dir.path, s->verbatim.dropped);
+		    m->source_name, mq->store.dir.path, s->raw_frames.dropped);
 	/* Skipping is safe: the log is then like one that mq-gc has only partly
 	 * packed. */
 	mq_notice(&mq->store.observer,
 	    "%s is behind retention from position %" PRIu64
 	    ", and skips what has expired at %s",
-	    mq->store.dir.path, s->verbatim.dropped, m->source_name);
+	    mq->store.dir.path, s->raw_frames.dropped, m->source_name);
 	return 0;
 }
 
@@ -216,11 +216,11 @@ store_units(struct mq *mq, const struct mq_replication_chunk *chunk,
 	struct mq_replica_target *const m = mq->replica_target;
 	struct storing s = { m,
 		{ .position = chunk->position, .bytes = chunk->bytes },
-		chunk->whole };
+		chunk->min_end };
 	struct mq_write write = { build_copy, &s, .producer = true,
 		.flush_next = chunk->sync, .kind = MQ_WRITE_COPY };
 
-	if (chunk->position != m->holding.held)
+	if (chunk->position != m->holding.written)
 		return mq_start_over(e, "%s: a shipment is out of turn",
 		    store->dir.path);
 	write.starts_segment = chunk->starts_segment ||
@@ -228,17 +228,17 @@ store_units(struct mq *mq, const struct mq_replication_chunk *chunk,
 		chunk->position - store->log.writing.base >= SEGMENT_SPAN_MAX &&
 		store->log.writing.fd != -1);
 	if (check_chunk(mq, &s, e) == -1 ||
-	    write_copy(mq, &write, &s.verbatim, e) == -1) {
+	    write_copy(mq, &write, &s.raw_frames, e) == -1) {
 		if (e->code == MQ_BAD_LOG)
 			mq_error_prefix(e, "copy %s", m->source_name);
 		return -1;
 	}
-	set_progress(m, &store->unit.tail, s.verbatim.end);
+	set_progress(m, &store->unit.tail, s.raw_frames.end);
 	m->source_bytes = 0;
 	/* If the segment is complete, start the next one now, so that this one
 	 * can be packed. */
 	write = (struct mq_write){ build_nothing, &s, .kind = MQ_WRITE_COPY };
-	return s.verbatim.sealed ? mq_broker_write(mq, &write, e) : 0;
+	return s.raw_frames.sealed ? mq_broker_write(mq, &write, e) : 0;
 }
 
 static int
@@ -259,8 +259,8 @@ spool(struct mq *mq, const struct mq_replication_chunk *chunk,
 		return mq_fail(e, errno, "write a temporary file in %s",
 		    dir->path);
 	m->spooled += chunk->bytes.size;
-	if (chunk->whole.position > m->begun.whole.position)
-		m->begun.whole = chunk->whole;
+	if (chunk->min_end.position > m->begun.min_end.position)
+		m->begun.min_end = chunk->min_end;
 	return 0;
 }
 
@@ -320,7 +320,7 @@ adopt_watermark(struct mq *mq, uint64_t watermark, struct mq_error *e)
 	if (mq_store_refresh(store, e) == -1 ||
 	    check_attached(store, m, e) == -1)
 		return -1;
-	mq_high_watermark_set(store, mq_min(watermark, m->holding.held));
+	mq_high_watermark_set(store, mq_min(watermark, m->holding.written));
 	return 0;
 }
 
@@ -399,7 +399,7 @@ check_disk(void *arg, struct mq_error *e)
 	mq->replica_target->check_us = room.spare_bytes < AMPLE_BYTES ?
 	    0 :
 	    mq_clock_steady_us() + DISK_CHECK_US;
-	mq->replica_target->check_end = holding->held + DISK_CHECK_BYTES;
+	mq->replica_target->check_end = holding->written + DISK_CHECK_BYTES;
 	return 0;
 }
 
@@ -414,20 +414,20 @@ mq_local_replica_target_progress(struct mq *mq, bool flush,
 
 	if (need_target(mq, e) == -1 || mq_store_refresh(store, e) == -1 ||
 	    (flush && mq_broker_require_flush(mq, MQ_FLUSH_SYNC, e) == -1) ||
-	    ((m->holding.full || m->holding.held >= m->check_end ||
+	    ((m->holding.full || m->holding.written >= m->check_end ||
 		 mq_clock_steady_us() >= m->check_us) &&
 		mq_broker_read(mq, check_disk, mq, e) == -1) ||
 	    check_attached(store, m, e) == -1)
 		return -1;
 	if (store->unflushed.end == 0)
-		m->holding.flushed = m->holding.held;
+		m->holding.flushed = m->holding.written;
 	else if (!store->control->flush_all)
 		m->holding.flushed = mq_min(store->control->flushed,
-		    m->holding.held);
+		    m->holding.written);
 	store->acknowledged = store->unflushed;
 	*holding = m->holding;
 	if (m->seeded ||
-	    holding->flushed < mq_max(m->seeding, m->whole.position))
+	    holding->flushed < mq_max(m->seeding, m->min_end.position))
 		return 0;
 	m->seeded = true;
 	return mq_file_remove(&store->dir, MQ_RESEEDING_DIR, e);

@@ -58,7 +58,7 @@ mq_check_state_frame(void *arg, const struct mq_frame *frame,
 	struct mq_batch_head head;
 	struct mq_deferred deferred;
 
-	if (frame->type == MQ_FRAME_HELD &&
+	if (frame->type == MQ_FRAME_DEFERRED &&
 	    mq_deferred_decode(frame, &deferred, &head, &inner, e) == -1)
 		return -1;
 	if (mq_frame_has_messages(frame) &&

@@ -137,12 +137,13 @@ add_time(struct mq_buf *line, const char *label, int64_t time_us)
 }
 
 static void
-describe_deferral(const struct mq_deferred *held, struct mq_buf *line)
+describe_deferral(const struct mq_deferred *deferred, struct mq_buf *line)
 {
-	if (held->due_us != 0)
-		add_time(line, "due", held->due_us);
-	if (held->transaction != 0)
-		mq_buf_printf(line, " transaction=%" PRIu64, held->transaction);
+	if (deferred->due_us != 0)
+		add_time(line, "due", deferred->due_us);
+	if (deferred->transaction != 0)
+		mq_buf_printf(line, " transaction=%" PRIu64,
+		    deferred->transaction);
 }
 
 static void
@@ -152,22 +153,22 @@ describe_record(const struct mq_work_record *r, struct mq_buf *line)
 	static const char *const statuses[] = { "done", "leased", "waiting" };
 
 	switch (r->kind) {
-	case MQ_WORK_RESTATE:
+	case MQ_WORK_SNAPSHOT:
 		mq_buf_printf(line, " restate");
 		break;
-	case MQ_WORK_HOLD:
+	case MQ_WORK_DEFER:
 	case MQ_WORK_RELEASE:
 		mq_buf_printf(line, " %s=%" PRIu64,
-		    r->kind == MQ_WORK_HOLD ? "hold" : "release",
-		    r->held.position);
-		describe_deferral(&r->held, line);
+		    r->kind == MQ_WORK_DEFER ? "hold" : "release",
+		    r->deferred.position);
+		describe_deferral(&r->deferred, line);
 		break;
 	case MQ_WORK_TRANSACTION:
 		add_name(line, outcomes[r->txn.status], r->name);
 		mq_buf_printf(line, " id=%" PRIu64 " unsealed=%" PRIu64,
 		    r->txn.id, r->txn.unsealed);
 		break;
-	case MQ_WORK_LEDGER:
+	case MQ_WORK_INFLIGHT:
 		add_name(line, "group", r->name);
 		add_name(line, "topic", r->inflight.topic);
 		mq_buf_printf(line, " queue=%" PRIu32 " next=%" PRIu64,
@@ -252,7 +253,7 @@ describe_content(const struct mq_frame *frame, struct mq_buf *line,
 	struct mq_decoder d = { .rest = frame->body };
 	struct mq_work_record record;
 	struct mq_batch_head head;
-	struct mq_deferred held = { 0 };
+	struct mq_deferred deferred = { 0 };
 	struct mq_frame inner;
 	int rc = 0;
 
@@ -267,12 +268,12 @@ describe_content(const struct mq_frame *frame, struct mq_buf *line,
 		describe_record(&record, line);
 	if (!mq_frame_has_messages(frame))
 		return rc;
-	if ((frame->type == MQ_FRAME_HELD ?
-		    mq_deferred_decode(frame, &held, &head, &inner, e) :
+	if ((frame->type == MQ_FRAME_DEFERRED ?
+		    mq_deferred_decode(frame, &deferred, &head, &inner, e) :
 		    mq_batch_head_decode(&head, frame, e)) == -1)
 		return -1;
 	describe_messages(&head, line);
-	describe_deferral(&held, line);
+	describe_deferral(&deferred, line);
 	return 0;
 }
 

@@ -110,7 +110,7 @@ report_loss(struct mq_check_state *check, const struct mq_damage *damage)
 	    mq_batch_head_decode(&head, &frame, &unreadable) == 0)
 		mq_check_state_report_loss(check, &head, head.first_offset,
 		    head.first_offset + head.count);
-	if (frame.type == MQ_FRAME_HELD &&
+	if (frame.type == MQ_FRAME_DEFERRED &&
 	    mq_deferred_decode(&frame, &deferred, &head, &inner, &unreadable) ==
 		0)
 		mq_notice(&check->store->observer,

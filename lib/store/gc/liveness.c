@@ -360,7 +360,7 @@ is_work_live(struct mq_liveness *liveness, const struct mq_frame *frame,
 	struct mq_frame inner;
 	struct mq_deferred deferred;
 
-	if (frame->type == MQ_FRAME_HELD)
+	if (frame->type == MQ_FRAME_DEFERRED)
 		return mq_deferred_decode(frame, &deferred, &head, &inner, e) ==
 			-1 ?
 		    -1 :
@@ -412,7 +412,7 @@ mq_liveness_is_live(struct mq_store *store, struct mq_liveness *liveness,
 	    mq_buf_find(&liveness->pinned, sizeof(uint64_t), mq_compare_u64,
 		&frame->position) != NULL)
 		return frame->type != MQ_FRAME_PADDING;
-	if (frame->type == MQ_FRAME_HELD || frame->type == MQ_FRAME_WORK)
+	if (frame->type == MQ_FRAME_DEFERRED || frame->type == MQ_FRAME_WORK)
 		return is_work_live(liveness, frame, e);
 	if (frame->type == MQ_FRAME_PROGRESS)
 		return mq_producer_sequence_is_live(&liveness->state, frame, e);

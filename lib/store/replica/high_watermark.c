@@ -144,7 +144,7 @@ mq_high_watermark_allowed(const struct mq_control *control,
     const struct mq_replica_progress *holding)
 {
 	return control->sync_wanted > holding->flushed ? holding->flushed :
-							 holding->held;
+							 holding->written;
 }
 
 /*

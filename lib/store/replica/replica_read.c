@@ -218,11 +218,11 @@ gather_chunk(struct chunk_builder *l, struct mq_error *e)
  * padding, so in that case, or if there is no file, use the end of the log.
  */
 static int
-find_min_end(const struct chunk_builder *l, struct mq_log_point *whole,
+find_min_end(const struct chunk_builder *l, struct mq_log_point *min_end,
     struct mq_error *e)
 {
 	struct mq_store *const store = l->s->store;
-	const int found = mq_min_end_read(&store->dir, whole, e);
+	const int found = mq_min_end_read(&store->dir, min_end, e);
 	struct mq_tail_state tail;
 	uint64_t end;
 
@@ -233,8 +233,8 @@ find_min_end(const struct chunk_builder *l, struct mq_log_point *whole,
 		if (mq_state_get_tail(&store->state, &tail, e) == -1)
 			return -1;
 	} while (tail.last_position >= end);
-	if (end > whole->position)
-		*whole = (struct mq_log_point){ end,
+	if (end > min_end->position)
+		*min_end = (struct mq_log_point){ end,
 			(uint32_t)tail.epoch_mark };
 	return 0;
 }
@@ -260,7 +260,7 @@ mq_replica_reader_next(struct mq_replica_reader *s, uint64_t limit,
 		.more = !is_between_units(s),
 		.starts_segment = between_units && l.segment == l.start };
 	if (l.copies)
-		return l.padded && find_min_end(&l, &chunk->whole, e) == -1 ?
+		return l.padded && find_min_end(&l, &chunk->min_end, e) == -1 ?
 		    -1 :
 		    0;
 	if (s->leaves_bytes && size >= SMALL_FRAME && s->log.reading.fd != -1 &&

@@ -180,7 +180,7 @@ has_room(const struct mq_store *store, const struct mq_replica_slot *slot,
 
 	return follows < FOLLOWS_FULL ||
 	    store->control->end + bytes <
-	    slot->held + (uint64_t)(follows - FOLLOWS_FULL) * MQ_KIB;
+	    slot->written + (uint64_t)(follows - FOLLOWS_FULL) * MQ_KIB;
 }
 
 static void
@@ -191,11 +191,11 @@ update_slot(const struct mq_attachment *attachment,
 
 	slot->follows = attachment->follows ? encode_room(holding) :
 					      COPIES_ONCE;
-	if (!holding->whole)
-		slot->whole = 0;
-	slot->held = holding->held;
+	if (!holding->complete)
+		slot->complete = 0;
+	slot->written = holding->written;
 	slot->flushed = holding->flushed;
-	slot->whole = holding->whole;
+	slot->complete = holding->complete;
 	slot->reports++;
 }
 
@@ -362,12 +362,12 @@ mq_replica_get_progress(const struct mq_store *store, const char *name,
 		return;
 	slot = &store->control->slots[number];
 	ticket = slot->ticket;
-	*holding = (struct mq_replica_progress){ slot->held, slot->flushed,
-		slot->whole,
+	*holding = (struct mq_replica_progress){ slot->written, slot->flushed,
+		slot->complete,
 		.election_incarnation = slot->election_incarnation };
 	/* The slot may have been given to another replica meanwhile. */
 	if (!is_valid(store, slot) || !is_named(slot, name) ||
-	    slot->ticket != ticket || !holding->whole)
+	    slot->ticket != ticket || !holding->complete)
 		*holding = (struct mq_replica_progress){ 0 };
 }
 
@@ -415,8 +415,8 @@ mq_replicas_holding(const struct mq_store *store, uint64_t end, bool flushed)
 
 		tickets[i] = slot->ticket;
 		if (!is_valid(store, slot) ||
-		    (flushed ? slot->flushed : slot->held) < end ||
-		    !slot->whole || !slot->follows)
+		    (flushed ? slot->flushed : slot->written) < end ||
+		    !slot->complete || !slot->follows)
 			tickets[i] = 0;
 	}
 	for (size_t i = 0; i < MQ_SLOTS; i++)
@@ -453,7 +453,7 @@ describe_replica(struct mq_store *store, struct mq_replica *replica,
 	    mq_kvfile_read(&store->dir, path, find_full, &full, e) == -1 ||
 	    mq_room_measure(store, &room, e) == -1)
 		return -1;
-	replica->held = replica->flushed;
+	replica->written = replica->flushed;
 	for (uint32_t i = 0; store->view == MQ_VIEW_SHARED && i < MQ_SLOTS;
 	     i++) {
 		const struct mq_replica_slot *const slot =
@@ -466,7 +466,7 @@ describe_replica(struct mq_store *store, struct mq_replica *replica,
 			return -1;
 		replica->attached = attached;
 		replica->flushed = slot->flushed;
-		replica->held = slot->held;
+		replica->written = slot->written;
 	}
 	for (size_t i = 0; store->view == MQ_VIEW_SHARED &&
 	     mq_leadership_is_held(store->control->election.leadership) &&
@@ -478,8 +478,8 @@ describe_replica(struct mq_store *store, struct mq_replica *replica,
 		replica->in_sync |= member->status == MQ_RECORDED &&
 		    strncmp(member->name, replica->name, MQ_NAME_MAX) == 0;
 	}
-	replica->held = mq_min(replica->held, mq_store_end(store));
-	replica->flushed = mq_min(replica->flushed, replica->held);
+	replica->written = mq_min(replica->written, mq_store_end(store));
+	replica->flushed = mq_min(replica->flushed, replica->written);
 	replica->released = full ||
 	    lags_too_far(mq_store_end(store) - replica->flushed, &room);
 	return 0;

@@ -316,7 +316,7 @@ mq_apply_frame(struct mq_state *state, struct mq_tail_state *tail,
 		return apply_gaps(state, frame, e);
 	case MQ_FRAME_UNGROUP:
 		return apply_ungroup(state, frame, e);
-	case MQ_FRAME_HELD:
+	case MQ_FRAME_DEFERRED:
 		return apply_deferred(state, frame, e);
 	case MQ_FRAME_WORK:
 		return mq_work_apply(state, frame, e);

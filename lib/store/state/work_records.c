@@ -17,15 +17,16 @@ void
 mq_work_encode(const struct mq_work_record *r, struct mq_buf *body)
 {
 	const uint64_t fields[][FIELDS_MAX + 1] = {
-		[MQ_WORK_HOLD] = { 6, r->held.generation,
-		    (uint64_t)r->held.due_us, r->held.position,
-		    r->held.transaction, r->held.count, r->held.size },
-		[MQ_WORK_RELEASE] = { 3, r->held.generation,
-		    (uint64_t)r->held.due_us, r->held.position },
+		[MQ_WORK_DEFER] = { 6, r->deferred.generation,
+		    (uint64_t)r->deferred.due_us, r->deferred.position,
+		    r->deferred.transaction, r->deferred.count,
+		    r->deferred.size },
+		[MQ_WORK_RELEASE] = { 3, r->deferred.generation,
+		    (uint64_t)r->deferred.due_us, r->deferred.position },
 		[MQ_WORK_TRANSACTION] = { 5, r->txn.id, r->txn.status,
 		    r->txn.unsealed, r->txn.messages,
 		    (uint64_t)r->txn.time_us },
-		[MQ_WORK_LEDGER] = { 3, r->inflight.queue.generation,
+		[MQ_WORK_INFLIGHT] = { 3, r->inflight.queue.generation,
 		    r->inflight.queue.number, r->inflight.next_offset },
 		[MQ_WORK_RUN] = { r->run.status == MQ_RUN_DONE ? 3 : 6,
 		    r->run.first, r->run.end - r->run.first, r->run.status,
@@ -35,8 +36,8 @@ mq_work_encode(const struct mq_work_record *r, struct mq_buf *body)
 	};
 	uint8_t bytes[FIELDS_MAX * MQ_VARINT_MAX + 2 * (2 + MQ_NAME_MAX)];
 	const struct mq_bytes names[] = { r->name,
-		r->kind == MQ_WORK_LEDGER ? r->inflight.topic :
-					    mq_bytes_of(NULL) };
+		r->kind == MQ_WORK_INFLIGHT ? r->inflight.topic :
+					      mq_bytes_of(NULL) };
 	size_t size = 0;
 
 	for (size_t i = 1; i <= fields[r->kind][0]; i++)
@@ -46,7 +47,7 @@ mq_work_encode(const struct mq_work_record *r, struct mq_buf *body)
 		memcpy(bytes + size, names[i].data, names[i].size);
 		size += names[i].size;
 	}
-	if (r->kind == MQ_WORK_LEDGER && r->inflight.clock_us > 0) {
+	if (r->kind == MQ_WORK_INFLIGHT && r->inflight.clock_us > 0) {
 		size += mq_varint_put(bytes + size,
 		    (uint64_t)r->inflight.clock_us);
 		size += mq_varint_put(bytes + size, r->inflight.skew_us);
@@ -67,15 +68,15 @@ parse_name(struct mq_decoder *d)
 static void
 decode_deferred(struct mq_decoder *d, struct mq_work_record *r)
 {
-	r->held.generation = mq_decode_up_to(d, MQ_LIST_OWNER_MAX);
-	r->held.due_us = (int64_t)mq_decode_up_to(d, INT64_MAX);
-	r->held.position = mq_decode_varint(d);
+	r->deferred.generation = mq_decode_up_to(d, MQ_LIST_OWNER_MAX);
+	r->deferred.due_us = (int64_t)mq_decode_up_to(d, INT64_MAX);
+	r->deferred.position = mq_decode_varint(d);
 	if (r->kind == MQ_WORK_RELEASE)
 		return;
-	r->held.transaction = mq_decode_up_to(d, MQ_LIST_OWNER_MAX);
-	r->held.count = (uint32_t)mq_decode_up_to(d, MQ_FRAME_MESSAGES_MAX);
-	r->held.size = (uint32_t)mq_decode_up_to(d, MQ_FRAME_MAX);
-	d->bad |= r->held.count == 0;
+	r->deferred.transaction = mq_decode_up_to(d, MQ_LIST_OWNER_MAX);
+	r->deferred.count = (uint32_t)mq_decode_up_to(d, MQ_FRAME_MESSAGES_MAX);
+	r->deferred.size = (uint32_t)mq_decode_up_to(d, MQ_FRAME_MAX);
+	d->bad |= r->deferred.count == 0;
 }
 
 static void
@@ -145,11 +146,11 @@ mq_work_next(const struct mq_frame *frame, struct mq_decoder *body,
 		    frame->position, kind);
 	memset(r, 0, sizeof(*r));
 	r->kind = (enum mq_work_kind)kind;
-	if (kind == MQ_WORK_HOLD || kind == MQ_WORK_RELEASE)
+	if (kind == MQ_WORK_DEFER || kind == MQ_WORK_RELEASE)
 		decode_deferred(&d, r);
 	else if (kind == MQ_WORK_TRANSACTION)
 		decode_txn(&d, r);
-	else if (kind == MQ_WORK_LEDGER)
+	else if (kind == MQ_WORK_INFLIGHT)
 		decode_inflight(&d, r);
 	else if (kind == MQ_WORK_RUN)
 		decode_run(&d, &r->run);
@@ -175,7 +176,7 @@ struct work_apply {
 	const struct mq_frame *frame;
 	const struct mq_decoder *rest; /* the records not yet read */
 	struct mq_work_state work;
-	/* The last MQ_WORK_LEDGER record, if its kind is set. */
+	/* The last MQ_WORK_INFLIGHT record, if its kind is set. */
 	struct mq_work_record selected;
 	struct mq_inflight inflight;
 
@@ -207,24 +208,24 @@ can_keep_deferred(const struct work_apply *a, struct mq_decoder rest,
 {
 	struct mq_items walk = mq_deferred_walk(a->state, 0, 0);
 	struct mq_work_record r = { 0 };
-	struct mq_deferred held;
+	struct mq_deferred deferred;
 	uint64_t deferred_frames = 0, runs = 0, room;
 	int rc;
 
 	while ((rc = mq_work_next(a->frame, &rest, &r, e)) == 1) {
 		runs += r.kind == MQ_WORK_RUN;
-		if (r.kind == MQ_WORK_RUN || r.kind == MQ_WORK_LEDGER ||
+		if (r.kind == MQ_WORK_RUN || r.kind == MQ_WORK_INFLIGHT ||
 		    (r.kind == MQ_WORK_TRANSACTION && deferred_frames == 0))
 			continue;
-		if (r.kind != MQ_WORK_HOLD)
+		if (r.kind != MQ_WORK_DEFER)
 			return 0;
-		if ((rc = mq_deferred_next(&walk, &held, e)) != 1)
+		if ((rc = mq_deferred_next(&walk, &deferred, e)) != 1)
 			return rc;
-		if (!is_same_deferred(&held, &r.held))
+		if (!is_same_deferred(&deferred, &r.deferred))
 			return 0;
 		deferred_frames++;
 	}
-	if (rc == -1 || (rc = mq_deferred_next(&walk, &held, e)) == -1 ||
+	if (rc == -1 || (rc = mq_deferred_next(&walk, &deferred, e)) == -1 ||
 	    mq_tree_room(a->state, &room, e) == -1)
 		return -1;
 	return rc == 0 && deferred_frames > 2 * runs &&
@@ -312,7 +313,7 @@ begin_inflight(struct work_apply *a, const struct mq_work_record *r,
 static int
 end_inflight(struct work_apply *a, struct mq_error *e)
 {
-	if (a->selected.kind != MQ_WORK_LEDGER)
+	if (a->selected.kind != MQ_WORK_INFLIGHT)
 		return 0;
 	a->selected.kind = 0;
 	if (mq_buf_check(&a->runs, e) == -1 ||
@@ -328,7 +329,7 @@ end_inflight(struct work_apply *a, struct mq_error *e)
 static int
 set_run(struct work_apply *a, const struct mq_run *run, struct mq_error *e)
 {
-	if (a->selected.kind != MQ_WORK_LEDGER)
+	if (a->selected.kind != MQ_WORK_INFLIGHT)
 		return mq_frame_malformed(a->frame, e);
 	if (run->until_us > 0 && a->selected.inflight.clock_us == 0 &&
 	    a->frame->time_us > a->inflight.clock_us)
@@ -363,21 +364,21 @@ apply_record(struct work_apply *a, const struct mq_work_record *r,
 	if (r->kind == MQ_WORK_RUN)
 		return set_run(a, &r->run, e);
 	if (end_inflight(a, e) == -1 ||
-	    ((r->kind != MQ_WORK_HOLD ||
+	    ((r->kind != MQ_WORK_DEFER ||
 		 a->deferred_frames.size >= DEFERRED_BATCH_BYTES) &&
 		add_deferred(a, e) == -1))
 		return -1;
 	switch (r->kind) {
-	case MQ_WORK_RESTATE:
+	case MQ_WORK_SNAPSHOT:
 		return forget_all(a, e);
-	case MQ_WORK_HOLD:
+	case MQ_WORK_DEFER:
 		if (!a->keep_deferred)
-			mq_buf_add(&a->deferred_frames, &r->held,
-			    sizeof(r->held));
+			mq_buf_add(&a->deferred_frames, &r->deferred,
+			    sizeof(r->deferred));
 		return 0;
 	case MQ_WORK_RELEASE:
-		return mq_timers_remove(a->state, r->held.generation,
-		    r->held.due_us, r->held.position, e);
+		return mq_timers_remove(a->state, r->deferred.generation,
+		    r->deferred.due_us, r->deferred.position, e);
 	case MQ_WORK_TRANSACTION:
 		/*
 		 * Bypass mq_txn_put: after a rebuild it would find no prepared

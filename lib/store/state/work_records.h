@@ -14,12 +14,12 @@
 #include "store/state/inflight.h"
 
 enum mq_work_kind {
-	MQ_WORK_RESTATE = 1, /* starts a snapshot: forget everything before */
-	MQ_WORK_HOLD,
+	MQ_WORK_SNAPSHOT = 1, /* starts a snapshot: forget everything before */
+	MQ_WORK_DEFER,
 	MQ_WORK_RELEASE,
 	MQ_WORK_TRANSACTION,
 	/* Selects the group and queue for the runs that follow. */
-	MQ_WORK_LEDGER,
+	MQ_WORK_INFLIGHT,
 	MQ_WORK_RUN
 };
 
@@ -28,7 +28,7 @@ struct mq_work_record {
 	struct mq_bytes name; /* of a transaction, or of a group */
 	union {
 		/* A release uses only generation, due_us and position. */
-		struct mq_deferred held;
+		struct mq_deferred deferred;
 
 		struct mq_txn_state txn;
 		struct {

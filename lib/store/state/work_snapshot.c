@@ -42,17 +42,17 @@ is_intact(struct mq_index_log *in, uint64_t position, struct mq_error *e)
 
 	if (mq_index_log_around(in, position, &frame, e) == -1)
 		return -1;
-	if (frame.position != position || frame.type != MQ_FRAME_HELD)
+	if (frame.position != position || frame.type != MQ_FRAME_DEFERRED)
 		return 0;
 	return mq_index_log_body(in, &frame, e);
 }
 
 static bool
-is_orphan(const struct work_snapshot *r, const struct mq_deferred *held)
+is_orphan(const struct work_snapshot *r, const struct mq_deferred *deferred)
 {
-	return held->transaction != 0 &&
+	return deferred->transaction != 0 &&
 	    mq_buf_find(&r->open, sizeof(uint64_t), mq_compare_u64,
-		&held->transaction) == NULL;
+		&deferred->transaction) == NULL;
 }
 
 /*
@@ -81,28 +81,28 @@ add_deferred(struct work_snapshot *r, struct mq_error *e)
 {
 	struct mq_store *const store = r->store;
 	struct mq_items walk = mq_deferred_walk(&store->state, 0, 0);
-	struct mq_work_record record = { .kind = MQ_WORK_HOLD };
+	struct mq_work_record record = { .kind = MQ_WORK_DEFER };
 	struct mq_txn_state orphans = { .time_us = store->unit.time_us };
 	struct mq_index_log in;
 	int rc = mq_index_log_open(&in, store, e);
 
 	while (rc != -1 &&
-	    (rc = mq_deferred_next(&walk, &record.held, e)) == 1) {
+	    (rc = mq_deferred_next(&walk, &record.deferred, e)) == 1) {
 		store->control->heartbeat++;
 		if (r->loss != NULL &&
-		    (rc = is_intact(&in, record.held.position, e)) != 1) {
+		    (rc = is_intact(&in, record.deferred.position, e)) != 1) {
 			r->amended = true;
 			continue;
 		}
 		mq_work_encode(&record, &r->body);
-		if (r->loss == NULL || !is_orphan(r, &record.held))
+		if (r->loss == NULL || !is_orphan(r, &record.deferred))
 			continue;
-		if (orphans.id != record.held.transaction) {
+		if (orphans.id != record.deferred.transaction) {
 			add_orphan_transaction(r, &orphans);
-			orphans.id = record.held.transaction;
+			orphans.id = record.deferred.transaction;
 			orphans.messages = 0;
 		}
-		orphans.messages += record.held.count;
+		orphans.messages += record.deferred.count;
 	}
 	add_orphan_transaction(r, &orphans);
 	mq_index_log_close(&in);
@@ -157,7 +157,7 @@ must_drop_inflight(struct work_snapshot *r, const struct mq_work_record *named,
 static int
 add_inflight(struct work_snapshot *r, struct mq_bytes key, struct mq_error *e)
 {
-	struct mq_work_record record = { .kind = MQ_WORK_LEDGER };
+	struct mq_work_record record = { .kind = MQ_WORK_INFLIGHT };
 	struct mq_state *const state = &r->store->state;
 	struct mq_inflight inflight;
 	struct mq_items walk;
@@ -200,7 +200,7 @@ add_each(struct work_snapshot *r, enum mq_kind kind,
 static int
 build_snapshot(struct mq_store *store, void *arg, struct mq_error *e)
 {
-	const struct mq_work_record start = { .kind = MQ_WORK_RESTATE };
+	const struct mq_work_record start = { .kind = MQ_WORK_SNAPSHOT };
 	struct work_snapshot *const r = arg;
 	struct mq_work_state work;
 
@@ -232,11 +232,11 @@ build_snapshot(struct mq_store *store, void *arg, struct mq_error *e)
 
 int
 mq_work_snapshot_write(struct mq_store *store, int64_t window_us,
-    bool may_use_spares, struct mq_error *e)
+    bool may_use_spare_files, struct mq_error *e)
 {
 	struct work_snapshot r = { store, .window_us = window_us };
 	const struct mq_write write = { build_snapshot, &r, UINT64_MAX,
-		.frees_space = may_use_spares, .reclaiming = true };
+		.frees_space = may_use_spare_files, .reclaiming = true };
 	int rc = mq_store_write(store, &write, e);
 
 	if (rc == 0 && r.body.size > 0)

@@ -13,7 +13,7 @@
  * only while their outcome is known.
  */
 int mq_work_snapshot_write(struct mq_store *store, int64_t window_us,
-    bool may_use_spares, struct mq_error *e);
+    bool may_use_spare_files, struct mq_error *e);
 
 /* Where the last range that a repair replaced with padding ends, or 0. */
 struct mq_loss {
