@@ -23,13 +23,13 @@ struct http_ack_request {
 };
 
 static int
-add_receipt(struct http_ack_request *s, struct mq_bytes text,
+add_receipt(struct http_ack_request *request, struct mq_bytes text,
     struct mq_error *e)
 {
-	struct mq_outcome outcome = s->verdict;
+	struct mq_outcome outcome = request->verdict;
 	char group[MQ_NAME_MAX + 1];
 
-	if (MQ_BUF_COUNT(&s->outcomes, outcome) == RECEIPTS_MAX)
+	if (MQ_BUF_COUNT(&request->outcomes, outcome) == RECEIPTS_MAX)
 		return mq_refuse(e, EX_DATAERR,
 		    "a request may have at most %d receipts", RECEIPTS_MAX);
 	if (!mq_receipt_parse(text, &outcome.lease, group))
@@ -37,19 +37,20 @@ add_receipt(struct http_ack_request *s, struct mq_bytes text,
 		    "not a whole receipt: \"%.*s%s\"",
 		    (int)mq_min(text.size, SHOWN_MAX), (const char *)text.data,
 		    text.size > SHOWN_MAX ? "..." : "");
-	if (s->backs_off)
+	if (request->backs_off)
 		outcome.delay_us = mq_lease_backoff_us(&outcome.lease);
-	mq_buf_add(&s->outcomes, &outcome, sizeof(outcome));
-	mq_buf_add(&s->groups, group, strlen(group) + 1);
-	return mq_buf_check(&s->outcomes, e) == -1 ?
+	mq_buf_add(&request->outcomes, &outcome, sizeof(outcome));
+	mq_buf_add(&request->groups, group, strlen(group) + 1);
+	return mq_buf_check(&request->outcomes, e) == -1 ?
 	    -1 :
-	    mq_buf_check(&s->groups, e);
+	    mq_buf_check(&request->groups, e);
 }
 
 /* A line is a receipt, bare or as a JSON string, or an envelope with a
  * receipt. */
 static int
-add_line(struct http_ack_request *s, struct mq_bytes line, struct mq_error *e)
+add_line(struct http_ack_request *request, struct mq_bytes line,
+    struct mq_error *e)
 {
 	json_t *json;
 	const char *receipt;
@@ -59,7 +60,7 @@ add_line(struct http_ack_request *s, struct mq_bytes line, struct mq_error *e)
 		return mq_refuse(e, EX_DATAERR,
 		    "a JSON array: " MQ_JSON_ARRAY_ADVICE);
 	if (line.data[0] != '{' && line.data[0] != '"')
-		return add_receipt(s, line, e);
+		return add_receipt(request, line, e);
 	if (mq_json_check_structure(line, e) == -1)
 		return -1;
 	json = json_loadb((const char *)line.data, line.size,
@@ -72,25 +73,25 @@ add_line(struct http_ack_request *s, struct mq_bytes line, struct mq_error *e)
 		json_object_get(json, "receipt") :
 		json);
 	rc = receipt != NULL ?
-	    add_receipt(s, mq_bytes_of(receipt), e) :
+	    add_receipt(request, mq_bytes_of(receipt), e) :
 	    mq_refuse(e, EX_DATAERR, "not an envelope with a receipt");
 	json_decref(json);
 	return rc;
 }
 
 static int
-parse_receipts(const struct exchange *x, struct http_ack_request *s,
+parse_receipts(const struct exchange *x, struct http_ack_request *request,
     struct mq_error *e)
 {
 	struct mq_bytes rest = x->body, text;
 
 	for (size_t i = 0;
 	     (text = exchange_parameter(x, "receipt", i)).data != NULL; i++)
-		if (add_receipt(s, mq_trimmed(text), e) == -1)
+		if (add_receipt(request, mq_trimmed(text), e) == -1)
 			return -1;
 	for (size_t number = 1; rest.size > 0; number++) {
 		text = mq_trimmed(mq_lines_split_one(&rest, '\n'));
-		if (text.size > 0 && add_line(s, text, e) == -1) {
+		if (text.size > 0 && add_line(request, text, e) == -1) {
 			mq_error_prefix(e, "line %zu", number);
 			return -1;
 		}
@@ -135,12 +136,12 @@ reply_outcomes(struct exchange *x, const struct mq_outcome *all, size_t count,
 }
 
 static int
-apply_outcomes(struct exchange *x, struct http_ack_request *s,
+apply_outcomes(struct exchange *x, struct http_ack_request *request,
     struct mq_error *e)
 {
-	struct mq_outcome *const all = MQ_BUF_ITEMS(&s->outcomes,
+	struct mq_outcome *const all = MQ_BUF_ITEMS(&request->outcomes,
 	    struct mq_outcome);
-	const size_t count = MQ_BUF_COUNT(&s->outcomes, *all);
+	const size_t count = MQ_BUF_COUNT(&request->outcomes, *all);
 	const char *group = NULL;
 	struct mq *mq;
 	int rc;
@@ -148,10 +149,11 @@ apply_outcomes(struct exchange *x, struct http_ack_request *s,
 	if (count == 0)
 		return reply_outcomes(x, all, 0, e);
 	for (size_t i = 0; i < count; i++)
-		all[i].lease.group = group = mq_names_next(&s->groups, group);
+		all[i].lease.group = group = mq_names_next(&request->groups,
+		    group);
 	if (mq_login_borrow_as(x->login, MQ_HANDLE_BRIEF, &mq, e) == -1)
 		return -1;
-	rc = mq_acknowledge(mq, all, count, s->flush, e);
+	rc = mq_acknowledge(mq, all, count, request->flush, e);
 	mq_login_return(x->login, mq, rc == -1 ? e : NULL);
 	return rc == -1 ? -1 : reply_outcomes(x, all, count, e);
 }

@@ -279,7 +279,7 @@ static void
 count_request(struct http_server *s, const struct http_request *r,
     int64_t taken_us, bool failed)
 {
-	struct mq_request_counts *f;
+	struct mq_request_counts *counts;
 	unsigned int bucket = 0;
 	size_t index = 0;
 
@@ -288,11 +288,11 @@ count_request(struct http_server *s, const struct http_request *r,
 	while (bucket < MQ_TIME_BUCKETS - 1 &&
 	    taken_us > mq_bucket_limit_us(bucket))
 		bucket++;
-	f = &s->counts[index];
-	f->count++;
-	f->failures += failed;
-	f->total_us += (uint64_t)taken_us;
-	f->buckets[bucket]++;
+	counts = &s->counts[index];
+	counts->count++;
+	counts->failures += failed;
+	counts->total_us += (uint64_t)taken_us;
+	counts->buckets[bucket]++;
 }
 
 /* libmicrohttpd has finished with a request.  If the connection's thread is

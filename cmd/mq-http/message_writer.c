@@ -30,78 +30,79 @@ await_messages(struct mq *mq, struct mq_consumer *consumer, int64_t deadline_us,
 }
 
 static int
-begin(const struct message_writer *s, struct mq_error *e)
+begin(const struct message_writer *writer, struct mq_error *e)
 {
-	return s->begin == NULL ? 0 : s->begin(s->arg, e);
+	return writer->begin == NULL ? 0 : writer->begin(writer->arg, e);
 }
 
 static int
-write_stream(struct message_writer *s, struct mq_bytes bytes,
+write_stream(struct message_writer *writer, struct mq_bytes bytes,
     struct mq_error *e)
 {
-	if (!s->streaming &&
-	    (begin(s, e) == -1 ||
-		exchange_stream(s->exchange, s->type, e) == -1))
+	if (!writer->streaming &&
+	    (begin(writer, e) == -1 ||
+		exchange_stream(writer->exchange, writer->type, e) == -1))
 		return -1;
-	s->streaming = true;
-	return bytes.size == 0 ? 0 : exchange_write(s->exchange, bytes, e);
+	writer->streaming = true;
+	return bytes.size == 0 ? 0 : exchange_write(writer->exchange, bytes, e);
 }
 
 int
-writer_flush(struct message_writer *s, struct mq_error *e)
+writer_flush(struct message_writer *writer, struct mq_error *e)
 {
-	const struct mq_bytes buffer = mq_buf_bytes(&s->buffer);
+	const struct mq_bytes buffer = mq_buf_bytes(&writer->buffer);
 
-	mq_buf_clear(&s->buffer);
-	return write_stream(s, buffer, e);
+	mq_buf_clear(&writer->buffer);
+	return write_stream(writer, buffer, e);
 }
 
 int
-writer_add(struct message_writer *s, struct mq_bytes bytes, struct mq_error *e)
-{
-	if (s->buffer.size + bytes.size >
-		(s->streaming ? PART_BYTES : BUFFER_MAX) &&
-	    writer_flush(s, e) == -1)
-		return -1;
-	if (s->streaming && bytes.size > PART_BYTES)
-		return write_stream(s, bytes, e);
-	mq_buf_add_bytes(&s->buffer, bytes);
-	return mq_buf_check(&s->buffer, e);
-}
-
-int
-writer_add_message(struct message_writer *s, const struct mq_message *message,
+writer_add(struct message_writer *writer, struct mq_bytes bytes,
     struct mq_error *e)
+{
+	if (writer->buffer.size + bytes.size >
+		(writer->streaming ? PART_BYTES : BUFFER_MAX) &&
+	    writer_flush(writer, e) == -1)
+		return -1;
+	if (writer->streaming && bytes.size > PART_BYTES)
+		return write_stream(writer, bytes, e);
+	mq_buf_add_bytes(&writer->buffer, bytes);
+	return mq_buf_check(&writer->buffer, e);
+}
+
+int
+writer_add_message(struct message_writer *writer,
+    const struct mq_message *message, struct mq_error *e)
 {
 	struct mq_bytes text, end;
 	int more;
 
-	s->output.form = 'j';
+	writer->output.form = 'j';
 	do
-		if ((more = mq_output_format(&s->output, message, &text, &end,
-			 e)) == -1 ||
-		    writer_add(s, text, e) == -1)
+		if ((more = mq_output_format(&writer->output, message, &text,
+			 &end, e)) == -1 ||
+		    writer_add(writer, text, e) == -1)
 			return -1;
 	while (more);
 	return 0;
 }
 
 int
-writer_finish(struct message_writer *s, struct mq_error *e)
+writer_finish(struct message_writer *writer, struct mq_error *e)
 {
-	struct mq_buf whole = s->buffer;
+	struct mq_buf whole = writer->buffer;
 
-	if (s->streaming)
-		return writer_flush(s, e);
-	if (begin(s, e) == -1)
+	if (writer->streaming)
+		return writer_flush(writer, e);
+	if (begin(writer, e) == -1)
 		return -1;
-	s->buffer = (struct mq_buf){ 0 };
-	return exchange_reply(s->exchange, 200, s->type, &whole, e);
+	writer->buffer = (struct mq_buf){ 0 };
+	return exchange_reply(writer->exchange, 200, writer->type, &whole, e);
 }
 
 void
-writer_free(struct message_writer *s)
+writer_free(struct message_writer *writer)
 {
-	mq_buf_free(&s->buffer);
-	mq_output_free(&s->output);
+	mq_buf_free(&writer->buffer);
+	mq_output_free(&writer->output);
 }

@@ -23,19 +23,19 @@ struct message_writer {
 	struct mq_output output;
 };
 
-int writer_add(struct message_writer *s, struct mq_bytes bytes,
+int writer_add(struct message_writer *writer, struct mq_bytes bytes,
     struct mq_error *e);
 
 /* Add a message's envelope and a newline. */
-int writer_add_message(struct message_writer *s,
+int writer_add_message(struct message_writer *writer,
     const struct mq_message *message, struct mq_error *e);
 
 /* Send what is buffered.  writer_flush starts or continues a stream, and
  * writer_finish ends the reply. */
-int writer_flush(struct message_writer *s, struct mq_error *e);
-int writer_finish(struct message_writer *s, struct mq_error *e);
+int writer_flush(struct message_writer *writer, struct mq_error *e);
+int writer_finish(struct message_writer *writer, struct mq_error *e);
 
-void writer_free(struct message_writer *s);
+void writer_free(struct message_writer *writer);
 
 /* Fails if the client has gone or we are stopping. */
 int check_cancelled(const struct exchange *x, struct mq_error *e);

@@ -8,50 +8,51 @@ copy_failure(struct mq_append_request *append, const struct mq_error *failure)
 }
 
 static void
-maintain_and_unlock(struct direct_append *x, int64_t *due_us)
+maintain_and_unlock(struct direct_append *direct, int64_t *due_us)
 {
-	mq_append_thread_flush_if_due(&x->append_thread);
-	*due_us = mq_append_thread_due(&x->append_thread);
-	(void)pthread_mutex_unlock(&x->lock);
+	mq_append_thread_flush_if_due(&direct->append_thread);
+	*due_us = mq_append_thread_due(&direct->append_thread);
+	(void)pthread_mutex_unlock(&direct->lock);
 }
 
 int
-direct_append_submit(struct direct_append *x, struct mq_append_batcher *batcher,
-    struct mq_append_request *append, int64_t *due_us, struct mq_error *e)
+direct_append_submit(struct direct_append *direct,
+    struct mq_append_batcher *batcher, struct mq_append_request *append,
+    int64_t *due_us, struct mq_error *e)
 {
 	struct mq_append_requests parcels = STAILQ_HEAD_INITIALIZER(parcels);
 
 	*due_us = MQ_NEVER;
-	if (pthread_mutex_trylock(&x->lock) != 0)
+	if (pthread_mutex_trylock(&direct->lock) != 0)
 		return mq_append_batcher_post_and_wait(batcher, append, e);
 	append->stored = append->uncertain = 0;
 	append->ticket.append_thread = NULL;
 	append->done = copy_failure;
 	append->arg = e;
 	STAILQ_INSERT_TAIL(&parcels, append, link);
-	mq_append_thread_store(&x->append_thread, &parcels);
-	maintain_and_unlock(x, due_us);
+	mq_append_thread_store(&direct->append_thread, &parcels);
+	maintain_and_unlock(direct, due_us);
 	return append->stored == append->count ? 0 : -1;
 }
 
 /* If a client holds the lock, that client does the work when it unlocks. */
 void
-direct_append_maintain(struct direct_append *x, int64_t *due_us)
+direct_append_maintain(struct direct_append *direct, int64_t *due_us)
 {
 	*due_us = MQ_NEVER;
-	if (pthread_mutex_trylock(&x->lock) == 0)
-		maintain_and_unlock(x, due_us);
+	if (pthread_mutex_trylock(&direct->lock) == 0)
+		maintain_and_unlock(direct, due_us);
 }
 
 int
-direct_append_close(struct direct_append *x, struct mq_error *e)
+direct_append_close(struct direct_append *direct, struct mq_error *e)
 {
 	int rc;
 
-	if (pthread_mutex_trylock(&x->lock) != 0)
+	if (pthread_mutex_trylock(&direct->lock) != 0)
 		return mq_refuse(e, EX_TEMPFAIL,
 		    "a client is still waiting for the store");
-	rc = mq_append_thread_close(&x->append_thread, e);
-	(void)pthread_mutex_unlock(&x->lock);
+	rc = mq_append_thread_close(&direct->append_thread, e);
+	(void)pthread_mutex_unlock(&direct->lock);
 	return rc;
 }

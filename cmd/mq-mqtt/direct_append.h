@@ -17,11 +17,11 @@ struct direct_append {
 /* direct_append_submit stores messages as mq_append_batcher_post_and_wait does.
  * direct_append_maintain does the append handle's timed work.  Both set *due_us
  * to when direct_append_maintain is next needed, on the steady clock. */
-int direct_append_submit(struct direct_append *x,
+int direct_append_submit(struct direct_append *direct,
     struct mq_append_batcher *batcher, struct mq_append_request *append,
     int64_t *due_us, struct mq_error *e);
-void direct_append_maintain(struct direct_append *x, int64_t *due_us);
+void direct_append_maintain(struct direct_append *direct, int64_t *due_us);
 
-int direct_append_close(struct direct_append *x, struct mq_error *e);
+int direct_append_close(struct direct_append *direct, struct mq_error *e);
 
 #endif

@@ -112,43 +112,43 @@ message_make(struct mq_bytes name, const struct mq_message *m)
 {
 	const size_t size = sizeof(struct message) + name.size +
 	    m->headers.size + m->body.size;
-	struct message *const n = malloc(size);
+	struct message *const message = malloc(size);
 	struct mq_bytes rest, header, value;
 	uint8_t *to;
 
-	if (n == NULL)
+	if (message == NULL)
 		return NULL;
-	*n = (struct message){ 1, size, .time_us = m->time_us,
+	*message = (struct message){ 1, size, .time_us = m->time_us,
 		.expires_us = MQ_NEVER, .qos = 2 };
-	to = (uint8_t *)(n + 1);
-	n->name = copy(&to, name);
-	n->body = copy(&to, m->body);
-	rest = n->headers = copy(&to, m->headers);
+	to = (uint8_t *)(message + 1);
+	message->name = copy(&to, name);
+	message->body = copy(&to, m->body);
+	rest = message->headers = copy(&to, m->headers);
 	while (mq_header_next(&rest, &header, &value))
 		if (is(header, QOS))
-			n->qos = (uint8_t)mq_min(number_of(value, 2), 2);
+			message->qos = (uint8_t)mq_min(number_of(value, 2), 2);
 		else if (is(header, RETAIN))
-			n->retain = is(value, "1");
+			message->retain = is(value, "1");
 		else if (is(header, ORIGIN))
-			n->origin = value;
+			message->origin = value;
 		else if (is(header, EXPIRY))
-			n->expires_us = n->time_us +
+			message->expires_us = message->time_us +
 			    number_of(value, UINT32_MAX) * MQ_SECOND;
-	return n;
+	return message;
 }
 
 struct message *
-message_ref(struct message *n)
+message_ref(struct message *message)
 {
-	n->refs++;
-	return n;
+	message->refs++;
+	return message;
 }
 
 void
-message_unref(struct message *n)
+message_unref(struct message *message)
 {
-	if (n != NULL && --n->refs == 0)
-		free(n);
+	if (message != NULL && --message->refs == 0)
+		free(message);
 }
 
 /* Convert a header to a property, which may point into scratch.  Returns false
@@ -182,10 +182,10 @@ property_of(struct mq_bytes name, struct mq_bytes value, struct mq_buf *scratch,
 }
 
 void
-message_add_properties(const struct message *n, int64_t now_us,
+message_add_properties(const struct message *message, int64_t now_us,
     struct mq_buf *out)
 {
-	struct mq_bytes rest = n->headers, name, value;
+	struct mq_bytes rest = message->headers, name, value;
 	struct mq_buf scratch = { 0 };
 	struct mqtt_property p;
 	uint64_t seen = 0;
@@ -195,12 +195,12 @@ message_add_properties(const struct message *n, int64_t now_us,
 		    (p.id == MQTT_USER_PROPERTY || (seen >> p.id & 1) == 0) &&
 		    mqtt_property_add(out, &p))
 			seen |= UINT64_C(1) << p.id;
-	if (n->expires_us != MQ_NEVER) {
+	if (message->expires_us != MQ_NEVER) {
 		p = (struct mqtt_property){ .id = MQTT_MESSAGE_EXPIRY };
-		if (n->expires_us > now_us)
+		if (message->expires_us > now_us)
 			p.number = (uint32_t)mq_min(UINT32_MAX,
-			    (uint64_t)((n->expires_us - now_us + MQ_SECOND -
-					   1) /
+			    (uint64_t)((message->expires_us - now_us +
+					   MQ_SECOND - 1) /
 				MQ_SECOND));
 		(void)mqtt_property_add(out, &p);
 	}
@@ -209,12 +209,12 @@ message_add_properties(const struct message *n, int64_t now_us,
 }
 
 void
-message_encode(const struct message *n, struct mq_buf *out)
+message_encode(const struct message *message, struct mq_buf *out)
 {
-	mq_buf_add_string(out, n->name);
-	mq_buf_add_string(out, n->headers);
-	mq_buf_add_string(out, n->body);
-	mq_buf_add_varint(out, (uint64_t)n->time_us);
+	mq_buf_add_string(out, message->name);
+	mq_buf_add_string(out, message->headers);
+	mq_buf_add_string(out, message->body);
+	mq_buf_add_varint(out, (uint64_t)message->time_us);
 }
 
 struct message *
@@ -222,11 +222,11 @@ message_decode(struct mq_decoder *d)
 {
 	const struct mq_bytes name = mq_decode_string(d);
 	struct mq_message m = { .headers = mq_decode_string(d) };
-	struct message *n;
+	struct message *message;
 
 	m.body = mq_decode_string(d);
 	m.time_us = (int64_t)mq_decode_up_to(d, INT64_MAX / 2);
-	n = d->bad || !mqtt_is_name(name) ? NULL : message_make(name, &m);
-	d->bad |= n == NULL;
-	return n;
+	message = d->bad || !mqtt_is_name(name) ? NULL : message_make(name, &m);
+	d->bad |= message == NULL;
+	return message;
 }

@@ -31,17 +31,17 @@ void message_add_headers(struct mq_buf *headers, const struct mqtt_message *m,
 /* Make a message with one reference, copying the name and m's headers, body and
  * time.  Returns NULL if out of memory. */
 struct message *message_make(struct mq_bytes name, const struct mq_message *m);
-struct message *message_ref(struct message *n);
-void message_unref(struct message *n);
+struct message *message_ref(struct message *message);
+void message_unref(struct message *message);
 
 /* Add the MQTT 5 properties that the message's headers represent.  Headers that
  * MQTT cannot carry are left out. */
-void message_add_properties(const struct message *n, int64_t now_us,
+void message_add_properties(const struct message *message, int64_t now_us,
     struct mq_buf *out);
 
 /* A message as it is kept in the state log.  Decoding returns NULL and marks
  * the decoder bad on failure. */
-void message_encode(const struct message *n, struct mq_buf *out);
+void message_encode(const struct message *message, struct mq_buf *out);
 struct message *message_decode(struct mq_decoder *d);
 
 #endif

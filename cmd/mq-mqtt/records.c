@@ -36,38 +36,40 @@ decode_time(struct mq_decoder *d)
 }
 
 static void
-encode_inflight(const struct delivery *f, struct mq_buf *out)
+encode_inflight(const struct delivery *delivery, struct mq_buf *out)
 {
-	mq_buf_add_varint(out, f->packet_id);
-	mq_buf_add_varint(out, f->qos);
-	mq_buf_add_varint(out, f->retain);
-	mq_buf_add_varint(out, f->received);
-	mq_buf_add_varint(out, f->id_count);
-	for (size_t i = 0; i < f->id_count; i++)
-		mq_buf_add_varint(out, f->ids[i]);
-	message_encode(f->message, out);
+	mq_buf_add_varint(out, delivery->packet_id);
+	mq_buf_add_varint(out, delivery->qos);
+	mq_buf_add_varint(out, delivery->retain);
+	mq_buf_add_varint(out, delivery->received);
+	mq_buf_add_varint(out, delivery->id_count);
+	for (size_t i = 0; i < delivery->id_count; i++)
+		mq_buf_add_varint(out, delivery->ids[i]);
+	message_encode(delivery->message, out);
 }
 
 static void
 restore_inflight(struct mqtt_session *n, struct mq_decoder *d)
 {
-	struct delivery *const f = calloc(1, sizeof(*f));
+	struct delivery *const delivery = calloc(1, sizeof(*delivery));
 
-	if (f == NULL) {
+	if (delivery == NULL) {
 		d->bad = true;
 		return;
 	}
-	n->last_id = f->packet_id = (uint16_t)mq_decode_up_to(d, UINT16_MAX);
-	f->qos = (uint8_t)mq_decode_up_to(d, 2);
-	f->retain = mq_decode_up_to(d, 1);
-	f->received = mq_decode_up_to(d, 1);
-	f->id_count = (uint8_t)mq_decode_up_to(d, DELIVERY_IDS_MAX);
-	for (size_t i = 0; i < f->id_count; i++)
-		f->ids[i] = (uint32_t)mq_decode_up_to(d, MQTT_LENGTH_MAX);
-	if ((f->message = message_decode(d)) == NULL)
-		free(f);
+	n->last_id = delivery->packet_id = (uint16_t)mq_decode_up_to(d,
+	    UINT16_MAX);
+	delivery->qos = (uint8_t)mq_decode_up_to(d, 2);
+	delivery->retain = mq_decode_up_to(d, 1);
+	delivery->received = mq_decode_up_to(d, 1);
+	delivery->id_count = (uint8_t)mq_decode_up_to(d, DELIVERY_IDS_MAX);
+	for (size_t i = 0; i < delivery->id_count; i++)
+		delivery->ids[i] = (uint32_t)mq_decode_up_to(d,
+		    MQTT_LENGTH_MAX);
+	if ((delivery->message = message_decode(d)) == NULL)
+		free(delivery);
 	else
-		deliveries_add(&n->inflight, f);
+		deliveries_add(&n->inflight, delivery);
 }
 
 void
@@ -75,7 +77,7 @@ save_progress(struct mqtt_server *s, struct mqtt_session *n)
 {
 	const size_t count = MQ_BUF_COUNT(&n->receipts, struct receipt);
 	struct mq_buf out, positions = { 0 };
-	const struct delivery *f;
+	const struct delivery *delivery;
 
 	n->dirty = false;
 	if (!session_is_persistent(n))
@@ -94,9 +96,9 @@ save_progress(struct mqtt_server *s, struct mqtt_session *n)
 		mq_buf_add_varint(&out, r->packet_id);
 		mq_buf_add_varint(&out, r->stored);
 	}
-	TAILQ_FOREACH(f, &n->inflight.list, link)
-	if (f->share == NULL)
-		encode_inflight(f, &out);
+	TAILQ_FOREACH(delivery, &n->inflight.list, link)
+	if (delivery->share == NULL)
+		encode_inflight(delivery, &out);
 	state_log_put(&s->state_log, n->is_share ? SHARE : PROGRESS,
 	    n->entry.key, &out);
 	n->stored = true;

@@ -25,16 +25,17 @@ share_distribute(struct mqtt_session *share)
 
 	while ((d = TAILQ_FIRST(&share->queue.list)) != NULL &&
 	    (member = next_member(share)) != NULL) {
-		const struct subscription_options *const t = &member->options;
+		const struct subscription_options *const options =
+		    &member->options;
 
 		deliveries_remove(&share->queue, d);
 		*d = (struct delivery){ .message = d->message,
 			.share = share,
-			.ids = { t->id },
-			.id_count = t->id != 0,
-			.qos = (uint8_t)mq_min(t->qos, d->message->qos),
+			.ids = { options->id },
+			.id_count = options->id != 0,
+			.qos = (uint8_t)mq_min(options->qos, d->message->qos),
 			.retain = d->message->retain &&
-			    t->retain_as_published };
+			    options->retain_as_published };
 		deliveries_add(&member->session->queue, d);
 		session_wake(member->session);
 		TAILQ_REMOVE(&share->members, member, turn);

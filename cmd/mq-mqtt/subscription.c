@@ -192,18 +192,19 @@ void
 subscription_offer(const struct mqtt_subscription *sub, struct message *message,
     struct delivery *offer)
 {
-	const struct subscription_options *const t = &sub->options;
+	const struct subscription_options *const options = &sub->options;
 
 	if (is_earlier(sub, message) ||
-	    (t->no_local && message->origin.data != NULL &&
+	    (options->no_local && message->origin.data != NULL &&
 		mq_bytes_equal(message->origin, sub->session->entry.key)))
 		return;
 	if (offer->message == NULL)
 		*offer = (struct delivery){ .message = message };
-	offer->qos = (uint8_t)mq_max(offer->qos, mq_min(t->qos, message->qos));
-	offer->retain |= message->retain && t->retain_as_published;
-	if (t->id != 0 && offer->id_count < DELIVERY_IDS_MAX)
-		offer->ids[offer->id_count++] = t->id;
+	offer->qos = (uint8_t)mq_max(offer->qos,
+	    mq_min(options->qos, message->qos));
+	offer->retain |= message->retain && options->retain_as_published;
+	if (options->id != 0 && offer->id_count < DELIVERY_IDS_MAX)
+		offer->ids[offer->id_count++] = options->id;
 }
 
 static void

@@ -67,7 +67,7 @@ is_wildcard(const struct mq_address *address)
 }
 
 int
-mq_heartbeat_set_address(struct mq_heartbeat_config *r, const char *given,
+mq_heartbeat_set_address(struct mq_heartbeat_config *config, const char *given,
     const struct mq_listener *listener, struct mq_error *e)
 {
 	char url[MQ_LISTENER_URL_SIZE], path[PATH_MAX];
@@ -88,24 +88,24 @@ mq_heartbeat_set_address(struct mq_heartbeat_config *r, const char *given,
 		scheme = "unix:";
 	else if (!mq_is_url(given))
 		scheme = listener->tls ? "tls://" : "tcp://";
-	if (strlcpy(r->address, scheme, sizeof(r->address)) >=
-		sizeof(r->address) ||
-	    strlcat(r->address, given, sizeof(r->address)) >=
-		sizeof(r->address) ||
-	    !mq_is_node_address(r->address))
+	if (strlcpy(config->address, scheme, sizeof(config->address)) >=
+		sizeof(config->address) ||
+	    strlcat(config->address, given, sizeof(config->address)) >=
+		sizeof(config->address) ||
+	    !mq_is_node_address(config->address))
 		return mq_refuse(e, EX_USAGE,
 		    "--advertise: give HOST:PORT, alone or after tcp:// or tls://, or the whole path of a socket");
-	if (mq_advertised_check(r->address, e) == 0)
+	if (mq_advertised_check(config->address, e) == 0)
 		return 0;
 	mq_error_prefix(e, "--advertise");
 	return -1;
 }
 
 static int
-send_heartbeat(struct sender *c, bool with_list, struct mq_error *e)
+send_heartbeat(struct sender *sender, bool with_list, struct mq_error *e)
 {
-	struct shared *const b = c->shared;
-	struct mq_codec out = mq_encoder(&c->fields);
+	struct shared *const b = sender->shared;
+	struct mq_codec out = mq_encoder(&sender->fields);
 	struct mq_heartbeat heartbeat;
 	int rc;
 
@@ -114,33 +114,34 @@ send_heartbeat(struct sender *c, bool with_list, struct mq_error *e)
 	if (with_list && heartbeat.digest != 0)
 		heartbeat.list = mq_buf_bytes(&b->list);
 	mq_code_heartbeat(&out, &heartbeat);
-	c->changes = b->changes;
+	sender->changes = b->changes;
 	(void)pthread_mutex_unlock(&b->lock);
-	rc = mq_names_connection_call(&c->link, MQ_REGISTER, &c->fields, e);
+	rc = mq_names_connection_call(&sender->link, MQ_REGISTER,
+	    &sender->fields, e);
 	if (with_list)
-		mq_buf_free(&c->fields);
+		mq_buf_free(&sender->fields);
 	return rc;
 }
 
 /* Send a heartbeat, and again with the topic list if the name server asks for
  * that. */
 static void
-update_name_server(struct sender *c)
+update_name_server(struct sender *sender)
 {
-	const struct mq_observer *const observer = &c->shared->observer;
+	const struct mq_observer *const observer = &sender->shared->observer;
 	struct mq_error e;
-	int rc = send_heartbeat(c, false, &e);
+	int rc = send_heartbeat(sender, false, &e);
 
 	if (rc == 1)
-		rc = send_heartbeat(c, true, &e);
-	if (rc == -1 && e.status != c->last_error)
+		rc = send_heartbeat(sender, true, &e);
+	if (rc == -1 && e.status != sender->last_error)
 		mq_notice(observer, "register: %s", e.what);
-	else if (rc != -1 && c->last_error != 0)
-		mq_notice(observer, "registered with %s", c->link.url);
-	c->last_error = rc == -1 ? e.status : 0;
-	c->due_us = mq_clock_steady_us() - POLL_US / 2 +
-	    (c->last_error == EX_UNAVAILABLE ? RETRY_US :
-					       MQ_HEARTBEAT_INTERVAL_US);
+	else if (rc != -1 && sender->last_error != 0)
+		mq_notice(observer, "registered with %s", sender->link.url);
+	sender->last_error = rc == -1 ? e.status : 0;
+	sender->due_us = mq_clock_steady_us() - POLL_US / 2 +
+	    (sender->last_error == EX_UNAVAILABLE ? RETRY_US :
+						    MQ_HEARTBEAT_INTERVAL_US);
 }
 
 /* Send a heartbeat when the state has changed or one is due.  Also send one
@@ -149,22 +150,22 @@ update_name_server(struct sender *c)
 static void *
 run_sender(void *arg)
 {
-	struct sender *const c = arg;
-	struct shared *const b = c->shared;
+	struct sender *const sender = arg;
+	struct shared *const b = sender->shared;
 
 	for (;;) {
 		bool changed;
 
 		(void)pthread_mutex_lock(&b->lock);
-		while (c->polls == b->polls)
+		while (sender->polls == b->polls)
 			(void)pthread_cond_wait(&b->polled, &b->lock);
-		c->polls = b->polls;
-		changed = c->changes != b->changes;
+		sender->polls = b->polls;
+		changed = sender->changes != b->changes;
 		(void)pthread_mutex_unlock(&b->lock);
-		if (changed || mq_clock_steady_us() >= c->due_us ||
-		    (c->last_error == 0 &&
-			!mq_names_connection_is_up(&c->link)))
-			update_name_server(c);
+		if (changed || mq_clock_steady_us() >= sender->due_us ||
+		    (sender->last_error == 0 &&
+			!mq_names_connection_is_up(&sender->link)))
+			update_name_server(sender);
 	}
 	return NULL;
 }
@@ -172,30 +173,31 @@ run_sender(void *arg)
 /* Read the store's state.  Returns 1 if it rebuilt the topic list, 0 if not, or
  * -1. */
 static int
-poll_store(struct poller *l, const struct mq_options *options,
+poll_store(struct poller *poller, const struct mq_options *options,
     struct mq_error *e)
 {
 	bool was_long;
 
-	if (l->mq == NULL) {
-		l->view = 0;
-		if (mq_local_open(&l->mq, options, e) == -1)
+	if (poller->mq == NULL) {
+		poller->view = 0;
+		if (mq_local_open(&poller->mq, options, e) == -1)
 			return -1;
 	}
-	if (mq_local_describe(l->mq, MQ_OF_ROLE, &l->description, e) == -1)
+	if (mq_local_describe(poller->mq, MQ_OF_ROLE, &poller->description,
+		e) == -1)
 		return -1;
-	if (l->view == l->mq->store.views + 1 &&
-	    l->version == mq_topics_version(l->mq))
+	if (poller->view == poller->mq->store.views + 1 &&
+	    poller->version == mq_topics_version(poller->mq))
 		return 0;
-	was_long = l->view != 0 && l->digest == 0;
-	l->view = l->mq->store.views + 1;
-	l->version = mq_topics_version(l->mq);
-	if (mq_topic_list_make(l->mq, &l->list, e) == -1)
+	was_long = poller->view != 0 && poller->digest == 0;
+	poller->view = poller->mq->store.views + 1;
+	poller->version = mq_topics_version(poller->mq);
+	if (mq_topic_list_make(poller->mq, &poller->list, e) == -1)
 		return -1;
-	l->digest = l->list.size > MQ_TOPIC_LIST_MAX ?
+	poller->digest = poller->list.size > MQ_TOPIC_LIST_MAX ?
 	    0 :
-	    mq_list_digest(mq_buf_bytes(&l->list));
-	if (l->digest == 0 && !was_long)
+	    mq_list_digest(mq_buf_bytes(&poller->list));
+	if (poller->digest == 0 && !was_long)
 		mq_notice(&options->observer,
 		    "register: the topics' names take more than %zu MiB, so clients have to ask this group for them",
 		    MQ_TOPIC_LIST_MAX / MQ_MIB);
@@ -204,18 +206,19 @@ poll_store(struct poller *l, const struct mq_options *options,
 
 /* Copy the result of a poll to the shared state, and wake the senders. */
 static void
-share_state(struct shared *b, struct poller *l, bool relisted, bool read_only)
+share_state(struct shared *b, struct poller *poller, bool relisted,
+    bool read_only)
 {
-	const struct mq_description *const d = &l->description;
+	const struct mq_description *const d = &poller->description;
 	const bool primary = mq_accepts_writes(d) && !read_only;
 	struct mq_node *const node = &b->heartbeat.node;
 
 	(void)pthread_mutex_lock(&b->lock);
 	b->changes += primary != node->primary || d->term != node->term ||
-	    d->epoch != node->epoch || l->digest != b->heartbeat.digest ||
+	    d->epoch != node->epoch || poller->digest != b->heartbeat.digest ||
 	    !mq_same_store(&d->store_id, &b->heartbeat.store_id);
 	b->heartbeat.store_id = d->store_id;
-	b->heartbeat.digest = l->digest;
+	b->heartbeat.digest = poller->digest;
 	node->primary = primary;
 	node->term = d->term;
 	node->epoch = d->epoch;
@@ -223,8 +226,8 @@ share_state(struct shared *b, struct poller *l, bool relisted, bool read_only)
 	if (relisted) {
 		const struct mq_buf spare = b->list;
 
-		b->list = l->list;
-		l->list = spare;
+		b->list = poller->list;
+		poller->list = spare;
 	}
 	b->polls++;
 	(void)pthread_mutex_unlock(&b->lock);
@@ -232,7 +235,7 @@ share_state(struct shared *b, struct poller *l, bool relisted, bool read_only)
 }
 
 int
-mq_heartbeat_run(const struct mq_heartbeat_config *r,
+mq_heartbeat_run(const struct mq_heartbeat_config *config,
     const struct mq_options *options, bool read_only, struct mq_error *e)
 {
 	/* The threads outlive this call. */
@@ -243,14 +246,16 @@ mq_heartbeat_run(const struct mq_heartbeat_config *r,
 	bool failing = false;
 
 	shared.observer = options->observer;
-	shared.heartbeat.broker = r->broker;
-	memcpy(shared.heartbeat.node.address, r->address, sizeof(r->address));
-	for (size_t i = 0; i < r->servers.count; i++) {
+	shared.heartbeat.broker = config->broker;
+	memcpy(shared.heartbeat.node.address, config->address,
+	    sizeof(config->address));
+	for (size_t i = 0; i < config->servers.count; i++) {
 		pthread_t thread;
 		int code;
 
 		senders[i] = (struct sender){ &shared,
-			.link = { r->servers.urls[i], r->servers.cluster,
+			.link = { config->servers.urls[i],
+			    config->servers.cluster,
 			    .timeout_us = TIMEOUT_US } };
 		if ((code = mq_thread_start(&thread, run_sender,
 			 &senders[i])) != 0)

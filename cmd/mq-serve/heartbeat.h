@@ -15,13 +15,13 @@ struct mq_heartbeat_config {
 /* Set the address to advertise to clients.  It is given, from --advertise, with
  * the listener's scheme if it has none.  If given is NULL, it is the listener's
  * own. */
-int mq_heartbeat_set_address(struct mq_heartbeat_config *r, const char *given,
-    const struct mq_listener *listener, struct mq_error *e);
+int mq_heartbeat_set_address(struct mq_heartbeat_config *config,
+    const char *given, const struct mq_listener *listener, struct mq_error *e);
 
 /* Send heartbeats for ever.  Each problem is reported once, to the observer.
  * This returns only on failure, and the process must then exit, because threads
  * are still running.  It is safe to kill that process at any time. */
-int mq_heartbeat_run(const struct mq_heartbeat_config *r,
+int mq_heartbeat_run(const struct mq_heartbeat_config *config,
     const struct mq_options *options, bool read_only, struct mq_error *e);
 
 #endif

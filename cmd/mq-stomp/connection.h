@@ -34,40 +34,42 @@ struct stomp_connection {
 	struct mq_error failure;  /* another thread's error, if status is set */
 };
 
-int connection_open(struct stomp_connection *l,
+int connection_open(struct stomp_connection *conn,
     const struct mq_daemon_client *guest, struct mq_error *e);
-void connection_close(struct stomp_connection *l);
+void connection_close(struct stomp_connection *conn);
 
 /* Any thread may call these, with the lock held. */
-bool connection_has_room(const struct stomp_connection *l);
-void connection_queue(struct stomp_connection *l, const struct mq_buf *frames);
-void connection_wake(struct stomp_connection *l);
+bool connection_has_room(const struct stomp_connection *conn);
+void connection_queue(struct stomp_connection *conn,
+    const struct mq_buf *frames);
+void connection_wake(struct stomp_connection *conn);
 
 /* Only the connection's thread may call the rest, without the lock. */
-void connection_reply(struct stomp_connection *l, const struct mq_buf *frames);
+void connection_reply(struct stomp_connection *conn,
+    const struct mq_buf *frames);
 
 /* Fail if another thread has recorded a failure. */
-int connection_check(struct stomp_connection *l, struct mq_error *e);
+int connection_check(struct stomp_connection *conn, struct mq_error *e);
 
 /* Read more into the input buffer.  Returns 1, or 0 at end of input.  Fails
  * with the code ESHUTDOWN if the gateway is stopping, and with ETIMEDOUT at the
  * deadline or when the client's heart-beats stop. */
-int connection_read(struct stomp_connection *l, int64_t deadline_us,
+int connection_read(struct stomp_connection *conn, int64_t deadline_us,
     struct mq_error *e);
 
 /* Keep sending output until *done is true.  The other thread sets *done under
  * the lock, and then calls connection_wake. */
-void connection_await(struct stomp_connection *l, const bool *done);
+void connection_await(struct stomp_connection *conn, const bool *done);
 
 /* Run a task in a new thread, and keep sending output until it ends. */
-int connection_run(struct stomp_connection *l,
+int connection_run(struct stomp_connection *conn,
     int (*task)(void *arg, struct mq_error *e), void *arg, struct mq_error *e);
 
 /* Send the queued output, waiting a short time at most. */
-void connection_drain(struct stomp_connection *l);
+void connection_drain(struct stomp_connection *conn);
 
 /* Shut down the output, and wait a short time for the client to close. */
-void connection_linger(struct stomp_connection *l);
+void connection_linger(struct stomp_connection *conn);
 
 /* Empty a buffer, freeing its memory if a large frame has made it grow. */
 void buffer_reset(struct mq_buf *b);

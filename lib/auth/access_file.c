@@ -39,29 +39,29 @@ copy_string(char **to, const char *text, struct mq_error *e)
 /* Fail if rival, another user, already has this uid, certificate or anonymous
  * login. */
 static int
-check_unclaimed(const struct access_file_parser *r, const struct mq_user *other,
-    struct mq_error *e)
+check_unclaimed(const struct access_file_parser *parser,
+    const struct mq_user *other, struct mq_error *e)
 {
 	if (other != NULL)
 		return mq_refuse(e, EX_CONFIG, "user %s has '%s = %s' already",
-		    other->name, r->entry.key, r->entry.value);
+		    other->name, parser->entry.key, parser->entry.value);
 	return 0;
 }
 
 static int
-set_secret(struct access_file_parser *r, struct mq_error *e)
+set_secret(struct access_file_parser *parser, struct mq_error *e)
 {
-	if (!mq_is_hash(r->entry.value))
+	if (!mq_is_hash(parser->entry.value))
 		return mq_refuse(e, EX_CONFIG,
 		    "the secret is not a strong crypt(3) hash; "
 		    "mq-user and 'openssl passwd -6' make one");
-	return copy_string(&r->user->hash, r->entry.value, e);
+	return copy_string(&parser->user->hash, parser->entry.value, e);
 }
 
 static int
-set_uid(struct access_file_parser *r, struct mq_error *e)
+set_uid(struct access_file_parser *parser, struct mq_error *e)
 {
-	const char *const value = r->entry.value;
+	const char *const value = parser->entry.value;
 	const struct passwd *login;
 	uint64_t uid;
 
@@ -74,35 +74,36 @@ set_uid(struct access_file_parser *r, struct mq_error *e)
 		return mq_refuse(e, EX_CONFIG,
 		    "this machine has no login name '%s'", value);
 	}
-	if (check_unclaimed(r, mq_access_by_uid(r->access, (uid_t)uid), e) ==
-	    -1)
+	if (check_unclaimed(parser,
+		mq_access_by_uid(parser->access, (uid_t)uid), e) == -1)
 		return -1;
-	r->user->has_uid = true;
-	r->user->uid = (uid_t)uid;
+	parser->user->has_uid = true;
+	parser->user->uid = (uid_t)uid;
 	return 0;
 }
 
 static int
-set_certificate(struct access_file_parser *r, struct mq_error *e)
+set_certificate(struct access_file_parser *parser, struct mq_error *e)
 {
-	if (strcasestr(r->entry.value, "CN=") != NULL ||
-	    strcasestr(r->entry.value, "CN =") != NULL)
+	if (strcasestr(parser->entry.value, "CN=") != NULL ||
+	    strcasestr(parser->entry.value, "CN =") != NULL)
 		return mq_refuse(e, EX_CONFIG,
 		    "give only the certificate's common name: what follows 'CN='");
-	if (check_unclaimed(r,
-		mq_access_by_certificate(r->access, r->entry.value), e) == -1)
+	if (check_unclaimed(parser,
+		mq_access_by_certificate(parser->access, parser->entry.value),
+		e) == -1)
 		return -1;
-	return copy_string(&r->user->certificate, r->entry.value, e);
+	return copy_string(&parser->user->certificate, parser->entry.value, e);
 }
 
 static int
-set_anonymous(struct access_file_parser *r, struct mq_error *e)
+set_anonymous(struct access_file_parser *parser, struct mq_error *e)
 {
-	const struct mq_user *const other = mq_access_anonymous(r->access);
+	const struct mq_user *const other = mq_access_anonymous(parser->access);
 
-	if (mq_ini_flag(&r->entry, &r->user->anonymous, e) == -1)
+	if (mq_ini_flag(&parser->entry, &parser->user->anonymous, e) == -1)
 		return -1;
-	return r->user->anonymous ? check_unclaimed(r, other, e) : 0;
+	return parser->user->anonymous ? check_unclaimed(parser, other, e) : 0;
 }
 
 static int
@@ -181,43 +182,43 @@ add_pattern(struct mq_user *user, enum mq_right right, const char *pattern,
 }
 
 static int
-add_patterns(struct access_file_parser *r, enum mq_right right,
+add_patterns(struct access_file_parser *parser, enum mq_right right,
     struct mq_error *e)
 {
 	char *words, *rest;
 	int rc = 0;
 
-	if (copy_string(&words, r->entry.value, e) == -1)
+	if (copy_string(&words, parser->entry.value, e) == -1)
 		return -1;
 	for (const char *word = strtok_r(words, SEPARATORS, &rest);
 	     word != NULL && rc == 0; word = strtok_r(NULL, SEPARATORS, &rest))
-		rc = add_pattern(r->user, right, word, e);
+		rc = add_pattern(parser->user, right, word, e);
 	free(words);
 	return rc;
 }
 
 static int
-add_read(struct access_file_parser *r, struct mq_error *e)
+add_read(struct access_file_parser *parser, struct mq_error *e)
 {
-	return add_patterns(r, MQ_READ, e);
+	return add_patterns(parser, MQ_READ, e);
 }
 
 static int
-add_write(struct access_file_parser *r, struct mq_error *e)
+add_write(struct access_file_parser *parser, struct mq_error *e)
 {
-	return add_patterns(r, MQ_WRITE, e);
+	return add_patterns(parser, MQ_WRITE, e);
 }
 
 static int
-add_admin(struct access_file_parser *r, struct mq_error *e)
+add_admin(struct access_file_parser *parser, struct mq_error *e)
 {
-	return add_patterns(r, MQ_ADMIN, e);
+	return add_patterns(parser, MQ_ADMIN, e);
 }
 
 static int
-add_prefix(struct access_file_parser *r, struct mq_error *e)
+add_prefix(struct access_file_parser *parser, struct mq_error *e)
 {
-	const char *const prefix = r->entry.value;
+	const char *const prefix = parser->entry.value;
 	char glob[MQ_NAME_MAX + 2];
 
 	if (mq_name_check("prefix", prefix, e) == -1)
@@ -227,18 +228,18 @@ add_prefix(struct access_file_parser *r, struct mq_error *e)
 		return mq_refuse(e, EX_CONFIG,
 		    "a prefix must end in punctuation, as in '%s.'", prefix);
 	(void)snprintf(glob, sizeof(glob), "%s*", prefix);
-	if (add_rule(r->user, MQ_ADMIN, MQ_OF_TOPIC, glob, e) == -1 ||
-	    add_rule(r->user, MQ_ADMIN, MQ_OF_GROUP, glob, e) == -1)
+	if (add_rule(parser->user, MQ_ADMIN, MQ_OF_TOPIC, glob, e) == -1 ||
+	    add_rule(parser->user, MQ_ADMIN, MQ_OF_GROUP, glob, e) == -1)
 		return -1;
-	return add_rule(r->user, MQ_ADMIN, MQ_OF_TRANSACTION, glob, e);
+	return add_rule(parser->user, MQ_ADMIN, MQ_OF_TRANSACTION, glob, e);
 }
 
 static int
-set_rate(struct access_file_parser *r, struct mq_error *e)
+set_rate(struct access_file_parser *parser, struct mq_error *e)
 {
-	uint64_t *const rate = &r->user->limits.bytes_per_second;
+	uint64_t *const rate = &parser->user->limits.bytes_per_second;
 
-	if (mq_size_parse(r->entry.value, rate, e) == -1)
+	if (mq_size_parse(parser->entry.value, rate, e) == -1)
 		return -1;
 	if (*rate == 0)
 		return mq_refuse(e, EX_CONFIG,
@@ -247,14 +248,14 @@ set_rate(struct access_file_parser *r, struct mq_error *e)
 }
 
 static int
-set_connections(struct access_file_parser *r, struct mq_error *e)
+set_connections(struct access_file_parser *parser, struct mq_error *e)
 {
 	uint64_t count;
 
-	if (mq_number_parse(r->entry.value, 1, MQ_CONNECTIONS_MAX, &count, e) ==
-	    -1)
+	if (mq_number_parse(parser->entry.value, 1, MQ_CONNECTIONS_MAX, &count,
+		e) == -1)
 		return -1;
-	r->user->limits.connections = (uint32_t)count;
+	parser->user->limits.connections = (uint32_t)count;
 	return 0;
 }
 
@@ -276,9 +277,9 @@ static const struct {
 };
 
 static int
-parse_key(struct access_file_parser *r, struct mq_error *e)
+parse_key(struct access_file_parser *parser, struct mq_error *e)
 {
-	const char *const key = r->entry.key;
+	const char *const key = parser->entry.key;
 	size_t i = 0;
 
 	while (i < MQ_COUNT(keys) && strcmp(keys[i].name, key) != 0)
@@ -292,23 +293,23 @@ parse_key(struct access_file_parser *r, struct mq_error *e)
 			    keys[i].name);
 		return -1;
 	}
-	if (r->user == NULL)
+	if (parser->user == NULL)
 		return mq_refuse(e, EX_CONFIG, "%s comes before any [USER]",
 		    key);
-	if (r->entry.value[0] == '\0')
+	if (parser->entry.value[0] == '\0')
 		return mq_refuse(e, EX_CONFIG, "%s has no value", key);
-	if (!keys[i].repeats && (r->seen & 1U << i) != 0)
+	if (!keys[i].repeats && (parser->seen & 1U << i) != 0)
 		return mq_refuse(e, EX_CONFIG, "user %s has %s twice",
-		    r->user->name, key);
-	r->seen |= 1U << i;
-	return keys[i].parse(r, e);
+		    parser->user->name, key);
+	parser->seen |= 1U << i;
+	return keys[i].parse(parser, e);
 }
 
 static int
-parse_heading(struct access_file_parser *r, struct mq_error *e)
+parse_heading(struct access_file_parser *parser, struct mq_error *e)
 {
-	const char *const name = r->entry.section;
-	struct mq_buf *const users = &r->access->users;
+	const char *const name = parser->entry.section;
+	struct mq_buf *const users = &parser->access->users;
 
 	if (mq_name_check("user", name, e) == -1)
 		return -1;
@@ -316,25 +317,26 @@ parse_heading(struct access_file_parser *r, struct mq_error *e)
 	if (strchr("#;\"'", name[0]) != NULL)
 		return mq_refuse(e, EX_CONFIG,
 		    "a user's name cannot start with '#', ';' or a quote");
-	if (mq_access_find(r->access, name) != NULL)
+	if (mq_access_find(parser->access, name) != NULL)
 		return mq_refuse(e, EX_CONFIG, "a second section for user %s",
 		    name);
 	mq_buf_add(users, &(struct mq_user){ 0 }, sizeof(struct mq_user));
 	if (mq_buf_check(users, e) == -1)
 		return -1;
-	r->user = MQ_BUF_ITEMS(users, struct mq_user) +
+	parser->user = MQ_BUF_ITEMS(users, struct mq_user) +
 	    MQ_BUF_COUNT(users, struct mq_user) - 1;
-	r->seen = 0;
-	return copy_string(&r->user->name, name, e);
+	parser->seen = 0;
+	return copy_string(&parser->user->name, name, e);
 }
 
 static int
 parse_entry(void *arg, const struct mq_ini_entry *entry, struct mq_error *e)
 {
-	struct access_file_parser *const r = arg;
+	struct access_file_parser *const parser = arg;
 
-	r->entry = *entry;
-	return entry->key == NULL ? parse_heading(r, e) : parse_key(r, e);
+	parser->entry = *entry;
+	return entry->key == NULL ? parse_heading(parser, e) :
+				    parse_key(parser, e);
 }
 
 int

@@ -65,31 +65,31 @@ set_path(char to[PATH_MAX], const char *file, const struct mq_ini_entry *entry,
 }
 
 static int
-parse_key(struct credentials_parser *r, const struct mq_ini_entry *entry,
+parse_key(struct credentials_parser *parser, const struct mq_ini_entry *entry,
     struct mq_error *e)
 {
-	struct mq_credentials *const c = r->section;
+	struct mq_credentials *const c = parser->section;
 	enum key key = USER;
 
 	while (key < KEY_COUNT && strcmp(keys[key], entry->key) != 0)
 		key++;
-	if ((r->seen & 1U << key) != 0)
+	if ((parser->seen & 1U << key) != 0)
 		return mq_refuse(e, EX_CONFIG, "%s is given twice", entry->key);
-	r->seen |= 1U << key;
+	parser->seen |= 1U << key;
 	switch (key) {
 	case USER:
 		return set_text(c->user, sizeof(c->user), entry, e);
 	case SECRET:
-		r->has_secret |= entry->value[0] != '\0';
+		parser->has_secret |= entry->value[0] != '\0';
 		return set_text(c->secret, sizeof(c->secret), entry, e);
 	case CLEARTEXT:
 		return mq_ini_flag(entry, &c->cleartext, e);
 	case TLS_CA:
-		return set_path(c->tls_ca, r->path, entry, e);
+		return set_path(c->tls_ca, parser->path, entry, e);
 	case TLS_CERT:
-		return set_path(c->tls_cert, r->path, entry, e);
+		return set_path(c->tls_cert, parser->path, entry, e);
 	case TLS_KEY:
-		return set_path(c->tls_key, r->path, entry, e);
+		return set_path(c->tls_key, parser->path, entry, e);
 	default:
 		return mq_refuse(e, EX_CONFIG,
 		    "unknown key; the keys are user, secret, cleartext, tls-ca, "
@@ -126,77 +126,79 @@ is_same_store(const char *heading, const char *url)
 }
 
 static int
-parse_heading(struct credentials_parser *r, const char *url, struct mq_error *e)
+parse_heading(struct credentials_parser *parser, const char *url,
+    struct mq_error *e)
 {
-	r->seen = 0;
-	r->section = &r->other;
+	parser->seen = 0;
+	parser->section = &parser->other;
 	if (!mq_is_url(url))
 		return mq_refuse(e, EX_CONFIG,
 		    "a heading is a store's URL, such as [tls://HOST:PORT]");
-	if (!is_same_store(url, r->url))
+	if (!is_same_store(url, parser->url))
 		return 0;
-	if (r->matched)
+	if (parser->matched)
 		return mq_refuse(e, EX_CONFIG,
 		    "a second section for this store");
-	r->matched = true;
-	r->section = r->wanted;
+	parser->matched = true;
+	parser->section = parser->wanted;
 	return 0;
 }
 
 static int
 parse_entry(void *arg, const struct mq_ini_entry *entry, struct mq_error *e)
 {
-	struct credentials_parser *const r = arg;
+	struct credentials_parser *const parser = arg;
 
 	if (entry->key == NULL)
-		return parse_heading(r, entry->section, e);
+		return parse_heading(parser, entry->section, e);
 	/* A section that names a user must not inherit the default user's
 	 * secret from the top of the file. */
-	if (r->matched && r->section == r->wanted &&
+	if (parser->matched && parser->section == parser->wanted &&
 	    strcmp(entry->key, keys[USER]) == 0 &&
-	    (r->seen & 1U << SECRET) == 0)
-		r->wanted->secret[0] = '\0';
-	return parse_key(r, entry, e);
+	    (parser->seen & 1U << SECRET) == 0)
+		parser->wanted->secret[0] = '\0';
+	return parse_key(parser, entry, e);
 }
 
 /* Check the file's permissions, and that the chosen settings go together. */
 static int
-check_file(const struct credentials_parser *r, int fd, struct mq_error *e)
+check_file(const struct credentials_parser *parser, int fd, struct mq_error *e)
 {
-	const struct mq_credentials *const c = r->wanted;
+	const struct mq_credentials *const c = parser->wanted;
 	struct stat st;
 
 	if (fstat(fd, &st) == -1)
-		return mq_fail(e, errno, "examine %s", r->path);
-	if (r->has_secret && (st.st_mode & S_IROTH) != 0)
+		return mq_fail(e, errno, "examine %s", parser->path);
+	if (parser->has_secret && (st.st_mode & S_IROTH) != 0)
 		return mq_refuse(e, EX_CONFIG,
 		    "%s: it holds a secret and everyone can read it; "
 		    "chmod 600 it",
-		    r->path);
+		    parser->path);
 	if (S_ISREG(st.st_mode) && (st.st_mode & S_IWOTH) != 0)
 		return mq_refuse(e, EX_CONFIG,
 		    "%s: everyone can write it, and so choose whom it trusts; "
 		    "chmod 600 it",
-		    r->path);
+		    parser->path);
 	if (c->secret[0] != '\0' && c->user[0] == '\0')
 		return mq_refuse(e, EX_CONFIG, "%s: a secret needs a user",
-		    r->path);
+		    parser->path);
 	if ((c->tls_cert[0] == '\0') != (c->tls_key[0] == '\0'))
 		return mq_refuse(e, EX_CONFIG,
-		    "%s: tls-cert and tls-key go together", r->path);
+		    "%s: tls-cert and tls-key go together", parser->path);
 	return 0;
 }
 
 /* Parse the file, keeping the defaults at its top and the section for url. */
 static int
-parse_for_url(struct credentials_parser *r, const struct mq_buf *text,
+parse_for_url(struct credentials_parser *parser, const struct mq_buf *text,
     const char *url, struct mq_error *e)
 {
-	*r->wanted = (struct mq_credentials){ 0 };
-	r->url = url;
-	r->section = r->wanted;
-	r->seen = 0;
-	return mq_ini_parse(mq_buf_bytes(text), r->path, parse_entry, r, e);
+	*parser->wanted = (struct mq_credentials){ 0 };
+	parser->url = url;
+	parser->section = parser->wanted;
+	parser->seen = 0;
+	return mq_ini_parse(mq_buf_bytes(text), parser->path, parse_entry,
+	    parser, e);
 }
 
 int

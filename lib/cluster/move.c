@@ -447,16 +447,16 @@ create_again(struct move *m, const struct mq_settings *wanted,
 /* Load the topic's current settings.  A topic with no placement is treated as
  * placed on the one broker group that has it. */
 static int
-load_current(struct move *m, const struct mq_topic_copies *w,
+load_current(struct move *m, const struct mq_topic_copies *copies,
     struct mq_error *e)
 {
 	struct mq_placement *const placement = &m->settings.placement;
 
-	m->settings = w->settings;
+	m->settings = copies->settings;
 	if (placement->version == 0)
-		(void)strlcpy(placement->brokers, w->authority->broker,
+		(void)strlcpy(placement->brokers, copies->authority->broker,
 		    sizeof(placement->brokers));
-	mq_buf_add_bytes(&m->broker_groups, mq_buf_bytes(&w->found));
+	mq_buf_add_bytes(&m->broker_groups, mq_buf_bytes(&copies->found));
 	return add_broker_groups(m, placement->brokers, e) == -1 ?
 	    -1 :
 	    choose_arbiter(m, e);
@@ -464,21 +464,21 @@ load_current(struct move *m, const struct mq_topic_copies *w,
 
 int
 mq_topic_place(struct mq_cluster *c, enum mq_change kind, const char *topic,
-    const struct mq_settings *wanted, struct mq_topic_copies *w,
+    const struct mq_settings *wanted, struct mq_topic_copies *copies,
     struct mq_error *e)
 {
-	struct move m = { c, topic, .copies = &w->found };
+	struct move m = { c, topic, .copies = &copies->found };
 	struct mq_settings others = *wanted;
 	int rc;
 
 	others.given &= ~QUEUES;
 	others.cleared &= ~QUEUES;
 	others.placement.brokers[0] = '\0';
-	if (w->authority == NULL)
+	if (copies->authority == NULL)
 		rc = create_topic(&m, wanted, &others, e);
-	else if ((rc = load_current(&m, w, e)) == 0)
+	else if ((rc = load_current(&m, copies, e)) == 0)
 		rc = kind == MQ_TOPIC_CREATE ?
-		    create_again(&m, wanted, w->authority, e) :
+		    create_again(&m, wanted, copies->authority, e) :
 		    change_topic(&m, wanted, &others, e);
 	mq_buf_free(&m.broker_groups);
 	return rc;

@@ -95,17 +95,17 @@ static int
 ask_name(struct topic_search *s, struct mq_broker_group *broker_group,
     struct mq_error *e)
 {
-	struct mq_topic_copies *const w = s->where;
-	const uint64_t newest = w->settings.placement.version;
+	struct mq_topic_copies *const copies = s->where;
+	const uint64_t newest = copies->settings.placement.version;
 	struct mq_settings settings;
 
 	if (mq_topic_settings(broker_group->mq, s->topic, &settings, e) == -1)
 		return e->status == EX_NOINPUT ? 0 : -1;
 	if (settings.placement.version > newest ||
 	    (newest == 0 &&
-		scores_higher(broker_group, w->authority, s->topic))) {
-		w->authority = broker_group;
-		w->settings = settings;
+		scores_higher(broker_group, copies->authority, s->topic))) {
+		copies->authority = broker_group;
+		copies->settings = settings;
 	}
 	return 1;
 }
@@ -175,9 +175,9 @@ add_listed(struct topic_search *s, const char *list, struct mq_error *e)
 static int
 list_unreachable(struct topic_search *s, struct mq_error *e)
 {
-	struct mq_topic_copies *const w = s->where;
+	struct mq_topic_copies *const copies = s->where;
 
-	if (add_listed(s, w->settings.placement.brokers, e) == -1)
+	if (add_listed(s, copies->settings.placement.brokers, e) == -1)
 		return -1;
 	for (size_t i = 0; i < mq_broker_groups_count(&s->hinted); i++) {
 		struct mq_broker_group *const broker_group =
@@ -185,34 +185,34 @@ list_unreachable(struct topic_search *s, struct mq_error *e)
 
 		if (mq_broker_groups_contain(&s->answered, broker_group))
 			continue;
-		mq_broker_groups_add(&w->unreachable, broker_group);
-		if (w->settings.placement.version == 0 &&
-		    scores_higher(broker_group, w->authority, s->topic))
-			w->authority = broker_group;
+		mq_broker_groups_add(&copies->unreachable, broker_group);
+		if (copies->settings.placement.version == 0 &&
+		    scores_higher(broker_group, copies->authority, s->topic))
+			copies->authority = broker_group;
 	}
-	return mq_buf_check(&w->unreachable, e);
+	return mq_buf_check(&copies->unreachable, e);
 }
 
 static int
 search(struct topic_search *s, struct mq_error *e)
 {
-	struct mq_topic_copies *const w = s->where;
+	struct mq_topic_copies *const copies = s->where;
 	struct mq_buf all = { 0 };
 	int rc = -1;
 
-	mq_buf_clear(&w->found);
-	mq_buf_clear(&w->unreachable);
-	*w = (struct mq_topic_copies){ w->found,
-		.unreachable = w->unreachable };
+	mq_buf_clear(&copies->found);
+	mq_buf_clear(&copies->unreachable);
+	*copies = (struct mq_topic_copies){ copies->found,
+		.unreachable = copies->unreachable };
 	if (mq_cluster_broker_groups(s->cluster, &all, e) == 0 &&
 	    load_hints(s, e) == 0 &&
 	    (!s->stop_early || ask_each(s, &s->hinted, e) == 0) &&
-	    ((s->stop_early && w->found.size > 0) ||
+	    ((s->stop_early && copies->found.size > 0) ||
 		ask_each(s, &all, e) == 0) &&
 	    (has_enough(s) || list_unreachable(s, e) == 0) &&
 	    mq_buf_check(&s->hinted, e) == 0 &&
 	    mq_buf_check(&s->answered, e) == 0)
-		rc = mq_buf_check(&w->found, e);
+		rc = mq_buf_check(&copies->found, e);
 	mq_buf_free(&all);
 	mq_buf_free(&s->hinted);
 	mq_buf_free(&s->answered);
@@ -222,24 +222,25 @@ search(struct topic_search *s, struct mq_error *e)
 
 int
 mq_topic_search(struct mq_cluster *c, const char *topic,
-    struct mq_topic_copies *w, struct mq_error *e)
+    struct mq_topic_copies *copies, struct mq_error *e)
 {
-	return search(&(struct topic_search){ c, topic, .where = w }, e);
+	return search(&(struct topic_search){ c, topic, .where = copies }, e);
 }
 
 int
 mq_topic_locate(struct mq_cluster *c, const char *topic,
-    struct mq_topic_copies *w, struct mq_error *e)
+    struct mq_topic_copies *copies, struct mq_error *e)
 {
-	return search(&(struct topic_search){ c, topic, w, .stop_early = true },
+	return search(&(struct topic_search){ c, topic, copies,
+			  .stop_early = true },
 	    e);
 }
 
 void
-mq_topic_copies_free(struct mq_topic_copies *w)
+mq_topic_copies_free(struct mq_topic_copies *copies)
 {
-	mq_buf_free(&w->found);
-	mq_buf_free(&w->unreachable);
+	mq_buf_free(&copies->found);
+	mq_buf_free(&copies->unreachable);
 }
 
 int
@@ -251,29 +252,30 @@ mq_cluster_missing(const struct mq_cluster *c, const char *kind,
 }
 
 int
-mq_topic_copies_need_none(const char *topic, const struct mq_topic_copies *w,
-    struct mq_error *e)
+mq_topic_copies_need_none(const char *topic,
+    const struct mq_topic_copies *copies, struct mq_error *e)
 {
-	if (w->down.status == 0)
+	if (copies->down.status == 0)
 		return 0;
-	*e = w->down;
+	*e = copies->down;
 	mq_error_suffix(e, "; it may have topic %s", topic);
 	return -1;
 }
 
 int
 mq_topic_copies_need_all(const struct mq_cluster *c, const char *topic,
-    const struct mq_topic_copies *w, struct mq_error *e)
+    const struct mq_topic_copies *copies, struct mq_error *e)
 {
-	if (w->unreachable.size > 0) {
+	if (copies->unreachable.size > 0) {
 		mq_error_set(e, EX_TEMPFAIL, EHOSTDOWN,
 		    "broker group %s is down, and it has topic %s",
-		    mq_broker_groups_at(&w->unreachable, 0)->broker, topic);
+		    mq_broker_groups_at(&copies->unreachable, 0)->broker,
+		    topic);
 		return -1;
 	}
-	if (w->found.size > 0)
+	if (copies->found.size > 0)
 		return 0;
-	return mq_topic_copies_need_none(topic, w, e) == -1 ?
+	return mq_topic_copies_need_none(topic, copies, e) == -1 ?
 	    -1 :
 	    mq_cluster_missing(c, "topic", topic, e);
 }

@@ -29,20 +29,20 @@ struct mq_topic_copies {
 /* mq_topic_search asks every broker group.  mq_topic_locate asks only as many
  * as a producer needs. */
 int mq_topic_search(struct mq_cluster *c, const char *topic,
-    struct mq_topic_copies *w, struct mq_error *e);
+    struct mq_topic_copies *copies, struct mq_error *e);
 int mq_topic_locate(struct mq_cluster *c, const char *topic,
-    struct mq_topic_copies *w, struct mq_error *e);
-void mq_topic_copies_free(struct mq_topic_copies *w);
+    struct mq_topic_copies *copies, struct mq_error *e);
+void mq_topic_copies_free(struct mq_topic_copies *copies);
 
 /* Fail unless the topic exists and every broker group that has it has
  * answered. */
 int mq_topic_copies_need_all(const struct mq_cluster *c, const char *topic,
-    const struct mq_topic_copies *w, struct mq_error *e);
+    const struct mq_topic_copies *copies, struct mq_error *e);
 
 /* For a topic that was not found: fail if a broker group that is down may have
  * it. */
 int mq_topic_copies_need_none(const char *topic,
-    const struct mq_topic_copies *w, struct mq_error *e);
+    const struct mq_topic_copies *copies, struct mq_error *e);
 
 /* Choose the broker group for a new topic, and prepare it with
  * mq_defaults_inherit.  Returns NULL on failure. */
@@ -75,7 +75,7 @@ void mq_defaults_inherit(struct mq_cluster *c,
 /* Create or change a topic that has a placement, or is being given one.
  * Defined in move.c. */
 int mq_topic_place(struct mq_cluster *c, enum mq_change kind, const char *topic,
-    const struct mq_settings *wanted, struct mq_topic_copies *w,
+    const struct mq_settings *wanted, struct mq_topic_copies *copies,
     struct mq_error *e);
 
 #endif

@@ -25,21 +25,23 @@ change_copy(void *arg, struct mq_broker_group *broker_group, struct mq_error *e)
 
 static int
 change_found(struct mq_cluster *c, struct topic_request *r,
-    struct mq_topic_copies *w, struct mq_error *e)
+    struct mq_topic_copies *copies, struct mq_error *e)
 {
 	const bool is_new = r->change == MQ_TOPIC_CREATE &&
-	    w->authority == NULL;
+	    copies->authority == NULL;
 	struct mq_broker_group *home;
 
-	if ((is_new ? mq_topic_copies_need_none(r->name, w, e) :
-		      mq_topic_copies_need_all(c, r->name, w, e)) == -1)
+	if ((is_new ? mq_topic_copies_need_none(r->name, copies, e) :
+		      mq_topic_copies_need_all(c, r->name, copies, e)) == -1)
 		return -1;
 	if (r->change != MQ_TOPIC_DELETE &&
 	    (r->wanted->placement.brokers[0] != '\0' ||
-		w->settings.placement.version > 0))
-		return mq_topic_place(c, r->change, r->name, r->wanted, w, e);
+		copies->settings.placement.version > 0))
+		return mq_topic_place(c, r->change, r->name, r->wanted, copies,
+		    e);
 	if (!is_new)
-		return mq_broker_groups_visit(c, &w->found, change_copy, r, e);
+		return mq_broker_groups_visit(c, &copies->found, change_copy, r,
+		    e);
 	if ((home = mq_topic_choose_home(c, r->name, e)) == NULL)
 		return -1;
 	return mq_broker_group_call(c, home, change_copy, r, e);
@@ -200,17 +202,17 @@ seek_broker_group(void *arg, struct mq_broker_group *broker_group,
  * a meaning in just one log. */
 static int
 seek_offset(struct mq_cluster *c, struct cluster_seek *s,
-    const struct mq_topic_copies *w, struct mq_error *e)
+    const struct mq_topic_copies *copies, struct mq_error *e)
 {
 	const uint32_t queue = s->options->queue;
 	char name[MQ_NAME_MAX + 1];
 	struct mq_broker_group *home;
 
-	if (w->settings.placement.version == 0)
+	if (copies->settings.placement.version == 0)
 		return mq_refuse(e, EX_USAGE,
 		    "topic %s is on several broker groups, each with its own offsets; seek by time",
 		    s->options->topic);
-	mq_brokers_home(w->settings.placement.brokers,
+	mq_brokers_home(copies->settings.placement.brokers,
 	    queue == MQ_ANY_QUEUE ? 0 : queue, name);
 	if ((home = mq_cluster_broker_group(c, name, e)) == NULL)
 		return -1;

@@ -30,16 +30,16 @@ int mq_elector_open(struct mq_elector **opened,
 
 /* Do the work that is due, and return when to call again, on the steady clock.
  * Failures are reported to the observer and retried. */
-int64_t mq_elector_turn(struct mq_elector *el);
+int64_t mq_elector_turn(struct mq_elector *elector);
 
 /* Call options.stop, at a moment when killing the replicating process cannot
  * interrupt a flush. */
-int mq_elector_pause(struct mq_elector *el, struct mq_error *e);
+int mq_elector_pause(struct mq_elector *elector, struct mq_error *e);
 
 /* Reread the certificate and password files for etcd. */
-void mq_elector_reload(struct mq_elector *el);
+void mq_elector_reload(struct mq_elector *elector);
 
 /* Leave the group.  A primary first hands over, if a member can take over. */
-int mq_elector_close(struct mq_elector *el, struct mq_error *e);
+int mq_elector_close(struct mq_elector *elector, struct mq_error *e);
 
 #endif

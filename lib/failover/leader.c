@@ -89,29 +89,32 @@ apply_recorded_set(const struct turn *t, struct mq_error *e)
 static void
 start_watch(struct turn *t, const char *name)
 {
-	struct mq_leader *const r = t->leader;
+	struct mq_leader *const leader = t->leader;
 
-	for (size_t i = 0; i < r->count; i++)
-		if (strcmp(r->watches[i].name, name) == 0)
+	for (size_t i = 0; i < leader->count; i++)
+		if (strcmp(leader->watches[i].name, name) == 0)
 			return;
 	if (is_primary(t, name))
 		return;
-	r->watches[r->count] = (struct mq_replica_watch){ .heard_us = t->now_us,
-		.goal = mq_store_end(t->store),
-		.goal_us = t->now_us };
-	(void)strlcpy(r->watches[r->count++].name, name, MQ_NAME_MAX + 1);
+	leader->watches[leader->count] =
+	    (struct mq_replica_watch){ .heard_us = t->now_us,
+		    .goal = mq_store_end(t->store),
+		    .goal_us = t->now_us };
+	(void)strlcpy(leader->watches[leader->count++].name, name,
+	    MQ_NAME_MAX + 1);
 }
 
 /* Keep a watch for exactly those replicas that are members or are running. */
 static void
 update_watch_list(struct turn *t)
 {
-	struct mq_leader *const r = t->leader;
+	struct mq_leader *const leader = t->leader;
 
-	for (size_t i = r->count; i-- > 0;)
-		if (!is_member(t, r->watches[i].name) &&
-		    mq_etcd_state_node(t->state, r->watches[i].name) == NULL)
-			r->watches[i] = r->watches[--r->count];
+	for (size_t i = leader->count; i-- > 0;)
+		if (!is_member(t, leader->watches[i].name) &&
+		    mq_etcd_state_node(t->state, leader->watches[i].name) ==
+			NULL)
+			leader->watches[i] = leader->watches[--leader->count];
 	for (size_t i = 0; i < t->state->group.count; i++)
 		start_watch(t, t->state->group.set[i].name);
 	for (size_t i = 0; i < t->state->count; i++)
@@ -291,13 +294,14 @@ find_unheard(const struct turn *t, bool proven)
 static int
 may_be_alone(const struct turn *t, struct mq_error *e)
 {
-	const struct mq_leader *const r = t->leader;
+	const struct mq_leader *const leader = t->leader;
 	int needs;
 
-	if (!mq_leadership_is_confirmed(r->mq))
-		return r->resigned || find_unheard(t, false) == NULL;
-	return (needs = mq_leadership_needs_replica(r->mq, e)) == -1 ? -1 :
-								       !needs;
+	if (!mq_leadership_is_confirmed(leader->mq))
+		return leader->resigned || find_unheard(t, false) == NULL;
+	return (needs = mq_leadership_needs_replica(leader->mq, e)) == -1 ?
+	    -1 :
+	    !needs;
 }
 
 /* Is the member in good standing, and heard from just now?  If the fault is on
@@ -330,25 +334,25 @@ is_needed_as_successor(const struct turn *t, const char *name)
 static int
 drop_failing(struct turn *t, struct mq_error *e)
 {
-	struct mq_leader *const r = t->leader;
+	struct mq_leader *const leader = t->leader;
 	bool any_responsive = false;
 	int may;
 
-	for (size_t i = 0; i < r->count; i++)
+	for (size_t i = 0; i < leader->count; i++)
 		any_responsive |= mq_in_sync_find(&t->next,
-				      r->watches[i].name) != NULL &&
-		    is_responsive(t, &r->watches[i]);
+				      leader->watches[i].name) != NULL &&
+		    is_responsive(t, &leader->watches[i]);
 	may = any_responsive || t->state->group.count == 1;
 	if (!may && (may = may_be_alone(t, e)) == -1)
 		return -1;
-	if (!may && r->stranded_us == 0)
+	if (!may && leader->stranded_us == 0)
 		mq_notice(&t->store->observer,
 		    "no replica keeps up, so no write can be acknowledged");
-	r->stranded_us = may	? 0 :
-	    r->stranded_us != 0 ? r->stranded_us :
-				  t->now_us;
-	for (size_t i = 0; may && i < r->count; i++) {
-		struct mq_replica_watch *const w = &r->watches[i];
+	leader->stranded_us = may    ? 0 :
+	    leader->stranded_us != 0 ? leader->stranded_us :
+				       t->now_us;
+	for (size_t i = 0; may && i < leader->count; i++) {
+		struct mq_replica_watch *const w = &leader->watches[i];
 		const char *const fault = reason_to_drop(t, w);
 
 		if (fault == NULL || !is_member(t, w->name) ||
@@ -357,7 +361,7 @@ drop_failing(struct turn *t, struct mq_error *e)
 		mq_in_sync_remove(&t->next, w->name);
 		t->changed = true;
 		if (w->reports != 0 && w->heard_us == t->now_us)
-			w->barred_us = t->now_us + r->max_lag_us;
+			w->barred_us = t->now_us + leader->max_lag_us;
 		mq_notice(&t->store->observer, "%s leaves the in-sync set: %s",
 		    w->name, fault);
 	}
@@ -367,17 +371,17 @@ drop_failing(struct turn *t, struct mq_error *e)
 static const struct mq_candidate *
 choose_successor(const struct turn *t, bool leaving)
 {
-	const struct mq_leader *const r = t->leader;
+	const struct mq_leader *const leader = t->leader;
 	const struct mq_candidate *best = NULL;
 
 	/* If healthy members are running and none is heard from, the fault is
 	 * probably on this node. */
-	if (r->stranded_us != 0)
-		return t->now_us - r->stranded_us > MQ_ELECTED_IDLE_US ?
+	if (leader->stranded_us != 0)
+		return t->now_us - leader->stranded_us > MQ_ELECTED_IDLE_US ?
 		    find_unheard(t, true) :
 		    NULL;
-	for (size_t i = 0; i < r->count; i++) {
-		const struct mq_replica_watch *const w = &r->watches[i];
+	for (size_t i = 0; i < leader->count; i++) {
+		const struct mq_replica_watch *const w = &leader->watches[i];
 		const struct mq_candidate *const node =
 		    mq_etcd_state_node(t->state, w->name);
 		const bool wished = strcmp(t->state->wish, w->name) == 0 &&
@@ -412,21 +416,21 @@ hand_over(struct turn *t, const struct mq_candidate *successor,
 }
 
 int
-mq_leader_turn(struct mq_leader *r, bool leaving, struct mq_error *e)
+mq_leader_turn(struct mq_leader *leader, bool leaving, struct mq_error *e)
 {
-	struct turn t = { r, &r->mq->store, r->state, mq_clock_steady_us(),
-		.next = r->state->group };
+	struct turn t = { leader, &leader->mq->store, leader->state,
+		mq_clock_steady_us(), .next = leader->state->group };
 	const struct mq_candidate *successor;
 
 	/* A swap is in doubt.  Any successful swap ends the doubt, even one
 	 * that writes the same record, because it changes the revision. */
-	if (r->doubtful_revision == t.state->group.revision)
+	if (leader->doubtful_revision == t.state->group.revision)
 		return swap_record(&t, e);
 	if (apply_recorded_set(&t, e) == -1)
 		return -1;
 	update_watch_list(&t);
-	for (size_t i = 0; i < r->count; i++) {
-		struct mq_replica_watch *const w = &r->watches[i];
+	for (size_t i = 0; i < leader->count; i++) {
+		struct mq_replica_watch *const w = &leader->watches[i];
 
 		update_progress(&t, w);
 		if (is_member(&t, w->name))
@@ -440,5 +444,5 @@ mq_leader_turn(struct mq_leader *r, bool leaving, struct mq_error *e)
 		return swap_record(&t, e);
 	if ((successor = choose_successor(&t, leaving)) != NULL)
 		return hand_over(&t, successor, e);
-	return mq_leadership_allow_writes(r->mq, true, e);
+	return mq_leadership_allow_writes(leader->mq, true, e);
 }

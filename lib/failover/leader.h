@@ -47,6 +47,6 @@ struct mq_leader {
  * freshly read, agree that this node is the primary of the term.  With leaving,
  * hand over if possible.  Returns 1 if the group's record may have changed, or
  * 0. */
-int mq_leader_turn(struct mq_leader *r, bool leaving, struct mq_error *e);
+int mq_leader_turn(struct mq_leader *leader, bool leaving, struct mq_error *e);
 
 #endif

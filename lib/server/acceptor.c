@@ -210,19 +210,21 @@ static int64_t
 restart_task(struct acceptor *a, enum mq_child_role role,
     int (*run)(void *, struct mq_error *), int64_t now_us)
 {
-	struct background_task *const c = &a->tasks[role];
+	struct background_task *const task = &a->tasks[role];
 	struct mq_error e;
 	pid_t pid;
 
 	if (run == NULL || a->children.count[role] > 0)
 		return MQ_NEVER;
-	if (now_us < c->started_us + c->restart_us)
-		return c->started_us + c->restart_us;
-	if (c->restart_us == 0 || now_us > c->started_us + 2 * RESTART_MAX_US)
-		c->restart_us = RESTART_MIN_US;
+	if (now_us < task->started_us + task->restart_us)
+		return task->started_us + task->restart_us;
+	if (task->restart_us == 0 ||
+	    now_us > task->started_us + 2 * RESTART_MAX_US)
+		task->restart_us = RESTART_MIN_US;
 	else
-		c->restart_us = mq_sooner(2 * c->restart_us, RESTART_MAX_US);
-	c->started_us = now_us;
+		task->restart_us = mq_sooner(2 * task->restart_us,
+		    RESTART_MAX_US);
+	task->started_us = now_us;
 	if ((pid = spawn(a, role, NULL, &e)) > 0)
 		return MQ_NEVER;
 	if (pid == 0)
@@ -231,7 +233,7 @@ restart_task(struct acceptor *a, enum mq_child_role role,
 		mq_reportf("%s: %s", role_names[role], e.what);
 	if (pid == 0)
 		_exit(0);
-	return now_us + c->restart_us;
+	return now_us + task->restart_us;
 }
 
 static int64_t

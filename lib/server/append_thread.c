@@ -24,67 +24,68 @@ struct mq_cached_producer {
 };
 
 static void
-close_producer(struct mq_append_thread *p, size_t index)
+close_producer(struct mq_append_thread *appender, size_t index)
 {
-	const size_t last = --p->count;
+	const size_t last = --appender->count;
 
-	mq_producer_close(p->producers[index]->producer);
-	mq_buf_free(&p->producers[index]->dropped);
-	free(p->producers[index]);
+	mq_producer_close(appender->producers[index]->producer);
+	mq_buf_free(&appender->producers[index]->dropped);
+	free(appender->producers[index]);
 	for (; index < last; index++)
-		p->producers[index] = p->producers[index + 1];
+		appender->producers[index] = appender->producers[index + 1];
 }
 
 /* Record the result of a flush for the holders of tickets.  Returns rc. */
 static int
-record_flush(struct mq_append_thread *p, int rc, const struct mq_error *e)
+record_flush(struct mq_append_thread *appender, int rc,
+    const struct mq_error *e)
 {
-	if (rc == -1 && p->flushed < p->serial) {
-		p->failure = *e;
-		p->failures++;
+	if (rc == -1 && appender->flushed < appender->serial) {
+		appender->failure = *e;
+		appender->failures++;
 	}
-	p->flushed = p->serial;
+	appender->flushed = appender->serial;
 	return rc;
 }
 
 static int
-close_store(struct mq_append_thread *p, struct mq_error *e)
+close_store(struct mq_append_thread *appender, struct mq_error *e)
 {
-	struct mq *const mq = p->mq;
+	struct mq *const mq = appender->mq;
 
-	while (p->count > 0)
-		close_producer(p, p->count - 1);
-	p->mq = NULL;
-	return record_flush(p, mq_close(mq, e), e);
+	while (appender->count > 0)
+		close_producer(appender, appender->count - 1);
+	appender->mq = NULL;
+	return record_flush(appender, mq_close(mq, e), e);
 }
 
 int
-mq_append_thread_close(struct mq_append_thread *p, struct mq_error *e)
+mq_append_thread_close(struct mq_append_thread *appender, struct mq_error *e)
 {
 	int rc;
 
-	(void)pthread_mutex_lock(&p->lock);
-	rc = close_store(p, e);
-	(void)pthread_mutex_unlock(&p->lock);
+	(void)pthread_mutex_lock(&appender->lock);
+	rc = close_store(appender, e);
+	(void)pthread_mutex_unlock(&appender->lock);
 	return rc;
 }
 
 static void
-close_and_report(struct mq_append_thread *p)
+close_and_report(struct mq_append_thread *appender)
 {
 	struct mq_error e;
 
-	if (close_store(p, &e) == -1)
-		mq_notice(&p->store->options.observer, "%s", e.what);
+	if (close_store(appender, &e) == -1)
+		mq_notice(&appender->store->options.observer, "%s", e.what);
 }
 
 static void
-flush_store(struct mq_append_thread *p)
+flush_store(struct mq_append_thread *appender)
 {
 	struct mq_error e; /* closing fails too, and reports it */
 
-	if (record_flush(p, mq_flush(p->mq, &e), &e) == -1)
-		close_and_report(p);
+	if (record_flush(appender, mq_flush(appender->mq, &e), &e) == -1)
+		close_and_report(appender);
 }
 
 /* The append thread may be busy with another topic, so a ticket that is already
@@ -92,53 +93,55 @@ flush_store(struct mq_append_thread *p)
 int
 mq_append_thread_flush(const struct mq_flush_ticket *ticket, struct mq_error *e)
 {
-	struct mq_append_thread *const p = ticket->append_thread;
+	struct mq_append_thread *const appender = ticket->append_thread;
 	bool failed;
 
-	if (p->flushed >= ticket->serial && p->failures == ticket->failures)
+	if (appender->flushed >= ticket->serial &&
+	    appender->failures == ticket->failures)
 		return 0;
-	(void)pthread_mutex_lock(&p->lock);
-	if (p->flushed < ticket->serial)
-		flush_store(p);
-	if ((failed = p->failures != ticket->failures))
-		*e = p->failure;
-	(void)pthread_mutex_unlock(&p->lock);
+	(void)pthread_mutex_lock(&appender->lock);
+	if (appender->flushed < ticket->serial)
+		flush_store(appender);
+	if ((failed = appender->failures != ticket->failures))
+		*e = appender->failure;
+	(void)pthread_mutex_unlock(&appender->lock);
 	return failed ? -1 : 0;
 }
 
 static int64_t
-next_due(const struct mq_append_thread *p)
+next_due(const struct mq_append_thread *appender)
 {
-	return p->mq == NULL ?
+	return appender->mq == NULL ?
 	    MQ_NEVER :
-	    mq_sooner(mq_flush_due(p->mq),
-		p->used_us +
-		    (p->confirmed ? MQ_IDLE_CLOSE_US : MQ_IDLE_FLUSH_US));
+	    mq_sooner(mq_flush_due(appender->mq),
+		appender->used_us +
+		    (appender->confirmed ? MQ_IDLE_CLOSE_US :
+					   MQ_IDLE_FLUSH_US));
 }
 
 int64_t
-mq_append_thread_due(const struct mq_append_thread *p)
+mq_append_thread_due(const struct mq_append_thread *appender)
 {
-	return p->due_us;
+	return appender->due_us;
 }
 
 void
-mq_append_thread_flush_if_due(struct mq_append_thread *p)
+mq_append_thread_flush_if_due(struct mq_append_thread *appender)
 {
 	const int64_t now_us = mq_clock_steady_us();
 
-	if (now_us < p->due_us)
+	if (now_us < appender->due_us)
 		return;
-	(void)pthread_mutex_lock(&p->lock);
-	if (now_us >= next_due(p)) {
-		if (now_us >= p->used_us + MQ_IDLE_CLOSE_US)
-			close_and_report(p);
+	(void)pthread_mutex_lock(&appender->lock);
+	if (now_us >= next_due(appender)) {
+		if (now_us >= appender->used_us + MQ_IDLE_CLOSE_US)
+			close_and_report(appender);
 		else
-			flush_store(p);
-		p->confirmed = true;
+			flush_store(appender);
+		appender->confirmed = true;
 	}
-	p->due_us = next_due(p);
-	(void)pthread_mutex_unlock(&p->lock);
+	appender->due_us = next_due(appender);
+	(void)pthread_mutex_unlock(&appender->lock);
 }
 
 static struct mq_producer_options
@@ -162,53 +165,53 @@ are_alike(const struct mq_producer_options *a,
 }
 
 static int
-add_producer(struct mq_append_thread *p,
+add_producer(struct mq_append_thread *appender,
     const struct mq_producer_options *options, struct mq_error *e)
 {
 	struct mq_cached_producer *cached;
 
-	if (p->mq == NULL &&
-	    mq_gateway_store_open(p->store, &p->store->options, &p->mq, e) ==
-		-1)
+	if (appender->mq == NULL &&
+	    mq_gateway_store_open(appender->store, &appender->store->options,
+		&appender->mq, e) == -1)
 		return -1;
-	if (p->count == MQ_CACHED_PRODUCERS)
-		close_producer(p, p->count - 1);
+	if (appender->count == MQ_CACHED_PRODUCERS)
+		close_producer(appender, appender->count - 1);
 	if ((cached = calloc(1, sizeof(*cached))) == NULL)
 		return mq_fail(e, errno, "append to %s", options->topic);
 	(void)strlcpy(cached->topic, options->topic, sizeof(cached->topic));
 	cached->options = *options;
 	cached->options.topic = cached->topic;
 	cached->options.dropped = &cached->dropped;
-	if (mq_producer_open(p->mq, &cached->options, &cached->producer, e) ==
-	    -1) {
+	if (mq_producer_open(appender->mq, &cached->options, &cached->producer,
+		e) == -1) {
 		free(cached);
 		return -1;
 	}
-	p->producers[p->count++] = cached;
+	appender->producers[appender->count++] = cached;
 	return 0;
 }
 
 /* Find or open a producer with these options, and move it to the front of the
  * cache. */
 static int
-choose_producer(struct mq_append_thread *p,
+choose_producer(struct mq_append_thread *appender,
     const struct mq_producer_options *options, struct mq_error *e)
 {
 	struct mq_cached_producer *chosen;
 	size_t index = 0;
 
-	while (index < p->count &&
-	    (p->producers[index]->options.flush != options->flush ||
-		!are_alike(&p->producers[index]->options, options)))
+	while (index < appender->count &&
+	    (appender->producers[index]->options.flush != options->flush ||
+		!are_alike(&appender->producers[index]->options, options)))
 		index++;
-	if (index == p->count) {
-		if (add_producer(p, options, e) == -1)
+	if (index == appender->count) {
+		if (add_producer(appender, options, e) == -1)
 			return -1;
-		index = p->count - 1;
+		index = appender->count - 1;
 	}
-	for (chosen = p->producers[index]; index > 0; index--)
-		p->producers[index] = p->producers[index - 1];
-	p->producers[0] = chosen;
+	for (chosen = appender->producers[index]; index > 0; index--)
+		appender->producers[index] = appender->producers[index - 1];
+	appender->producers[0] = chosen;
 	return 0;
 }
 
@@ -255,7 +258,7 @@ plan_batch(struct append_batch *batch,
  * waits for no replica, because mq_flush does not wait for the replicas' disks.
  * If that cannot be determined, the answer is no. */
 static bool
-may_defer(struct mq_append_thread *p, struct mq_cached_producer *cached)
+may_defer(struct mq_append_thread *appender, struct mq_cached_producer *cached)
 {
 	const int64_t now_us = mq_clock_steady_us();
 	struct mq_description store = { 0 };
@@ -264,10 +267,12 @@ may_defer(struct mq_append_thread *p, struct mq_cached_producer *cached)
 
 	if (now_us >= cached->recheck_us) {
 		cached->recheck_us = now_us + RECHECK_US;
-		cached->unreplicated = mq_topic_settings(p->mq, cached->topic,
-					   &topic, &ignored) == 0 &&
+		cached->unreplicated = mq_topic_settings(appender->mq,
+					   cached->topic, &topic,
+					   &ignored) == 0 &&
 		    topic.value[MQ_SET_REPLICAS] == 0 &&
-		    mq_describe(p->mq, MQ_OF_ROLE, &store, &ignored) == 0 &&
+		    mq_describe(appender->mq, MQ_OF_ROLE, &store, &ignored) ==
+			0 &&
 		    store.leadership == MQ_UNELECTED;
 		mq_description_free(&store);
 	}
@@ -275,24 +280,25 @@ may_defer(struct mq_append_thread *p, struct mq_cached_producer *cached)
 }
 
 static int
-open_batch(struct mq_append_thread *p, struct append_batch *batch,
+open_batch(struct mq_append_thread *appender, struct append_batch *batch,
     struct mq_error *e)
 {
 	struct mq_producer_options async = batch->options;
 
 	async.flush = MQ_FLUSH_ASYNC;
-	if (batch->deferred && !mq_is_cluster_url(p->store->options.store)) {
-		if (choose_producer(p, &async, e) == -1)
+	if (batch->deferred &&
+	    !mq_is_cluster_url(appender->store->options.store)) {
+		if (choose_producer(appender, &async, e) == -1)
 			return -1;
-		if (may_defer(p, p->producers[0]))
-			batch->ticket = (struct mq_flush_ticket){ p,
-				++p->serial, p->failures };
+		if (may_defer(appender, appender->producers[0]))
+			batch->ticket = (struct mq_flush_ticket){ appender,
+				++appender->serial, appender->failures };
 	}
 	if (batch->ticket.append_thread == NULL &&
-	    choose_producer(p, &batch->options, e) == -1)
+	    choose_producer(appender, &batch->options, e) == -1)
 		return -1;
-	batch->producer = p->producers[0]->producer;
-	batch->dropped = &p->producers[0]->dropped;
+	batch->producer = appender->producers[0]->producer;
+	batch->dropped = &appender->producers[0]->dropped;
 	mq_buf_clear(batch->dropped);
 	batch->before = mq_producer_status(batch->producer)->acknowledged;
 	return 0;
@@ -420,21 +426,21 @@ met_old_store(const struct append_batch *batch, const struct mq_error *e)
 }
 
 void
-mq_append_thread_store(struct mq_append_thread *p,
+mq_append_thread_store(struct mq_append_thread *appender,
     struct mq_append_requests *requests)
 {
 	struct mq_error e;
 
-	(void)pthread_mutex_lock(&p->lock);
+	(void)pthread_mutex_lock(&appender->lock);
 	while (!STAILQ_EMPTY(requests)) {
 		struct append_batch batch = {
 			.requests = STAILQ_HEAD_INITIALIZER(batch.requests)
 		};
-		const bool was_open = p->mq != NULL;
+		const bool was_open = appender->mq != NULL;
 		int rc;
 
 		plan_batch(&batch, requests);
-		if ((rc = open_batch(p, &batch, &e)) == 0)
+		if ((rc = open_batch(appender, &batch, &e)) == 0)
 			rc = send_batch(&batch, requests, &e);
 		if (rc == -1 && was_open && met_old_store(&batch, &e)) {
 			STAILQ_CONCAT(&batch.requests, requests);
@@ -445,13 +451,13 @@ mq_append_thread_store(struct mq_append_thread *p,
 			complete_requests(&batch, requests,
 			    rc == -1 ? &e : NULL);
 			if (rc == -1)
-				close_producer(p, 0);
+				close_producer(appender, 0);
 		}
 		if (rc == -1 && !is_refusal(&e))
-			close_and_report(p);
+			close_and_report(appender);
 	}
-	p->used_us = mq_clock_steady_us();
-	p->confirmed = false;
-	p->due_us = next_due(p);
-	(void)pthread_mutex_unlock(&p->lock);
+	appender->used_us = mq_clock_steady_us();
+	appender->confirmed = false;
+	appender->due_us = next_due(appender);
+	(void)pthread_mutex_unlock(&appender->lock);
 }

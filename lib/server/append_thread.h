@@ -39,21 +39,22 @@ struct mq_append_thread {
 	}
 
 /* Store the requests in order, and call done for each. */
-void mq_append_thread_store(struct mq_append_thread *p,
+void mq_append_thread_store(struct mq_append_thread *appender,
     struct mq_append_requests *requests);
 
 /* mq_append_thread_flush_if_due flushes the handle when a flush is due or after
  * a short idle time, and closes it after a long one.  Failures go to the
  * observer. mq_append_thread_due returns when to call it, on the steady clock.
  */
-int64_t mq_append_thread_due(const struct mq_append_thread *p);
-void mq_append_thread_flush_if_due(struct mq_append_thread *p);
+int64_t mq_append_thread_due(const struct mq_append_thread *appender);
+void mq_append_thread_flush_if_due(struct mq_append_thread *appender);
 
 /* Wait until the ticket's write is on disk.  Fails if any deferred flush of
  * that append thread has failed since the write. */
 int mq_append_thread_flush(const struct mq_flush_ticket *ticket,
     struct mq_error *e);
 
-int mq_append_thread_close(struct mq_append_thread *p, struct mq_error *e);
+int mq_append_thread_close(struct mq_append_thread *appender,
+    struct mq_error *e);
 
 #endif

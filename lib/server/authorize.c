@@ -31,9 +31,9 @@ authorized_of(const struct mq *mq)
 }
 
 static bool
-is_local(const struct authorized *g)
+is_local(const struct authorized *wrapper)
 {
-	return g->inner->driver->close == mq_local_close;
+	return wrapper->inner->driver->close == mq_local_close;
 }
 
 static int64_t
@@ -52,38 +52,39 @@ static int
 topic_change(struct mq *mq, enum mq_change change, const char *name,
     const struct mq_settings *settings, struct mq_error *e)
 {
-	const struct authorized *const g = authorized_of(mq);
+	const struct authorized *const wrapper = authorized_of(mq);
 	const bool of_store = name[0] == '\0';
 
-	if (mq_user_need(g->user, MQ_ADMIN,
+	if (mq_user_need(wrapper->user, MQ_ADMIN,
 		of_store ? MQ_OF_STORE : MQ_OF_TOPIC, of_store ? NULL : name,
 		e) == -1)
 		return -1;
-	return mq_topic_change(g->inner, change, name, settings, e);
+	return mq_topic_change(wrapper->inner, change, name, settings, e);
 }
 
 static int
 topic_settings(struct mq *mq, const char *name, struct mq_settings *settings,
     struct mq_error *e)
 {
-	const struct authorized *const g = authorized_of(mq);
+	const struct authorized *const wrapper = authorized_of(mq);
 
 	if (name[0] != '\0' &&
-	    mq_user_need(g->user, MQ_ANY_RIGHT, MQ_OF_TOPIC, name, e) == -1)
+	    mq_user_need(wrapper->user, MQ_ANY_RIGHT, MQ_OF_TOPIC, name, e) ==
+		-1)
 		return -1;
-	return mq_topic_settings(g->inner, name, settings, e);
+	return mq_topic_settings(wrapper->inner, name, settings, e);
 }
 
 static int
 topic_list(struct mq *mq, struct mq_buf *names, struct mq_error *e)
 {
-	const struct authorized *const g = authorized_of(mq);
+	const struct authorized *const wrapper = authorized_of(mq);
 	struct mq_buf all = { 0 };
-	const int rc = mq_topic_list(g->inner, &all, e);
+	const int rc = mq_topic_list(wrapper->inner, &all, e);
 	const char *name = NULL;
 
 	while ((name = mq_names_next(&all, name)) != NULL)
-		if (mq_user_may(g->user, MQ_ANY_RIGHT, MQ_OF_TOPIC, name))
+		if (mq_user_may(wrapper->user, MQ_ANY_RIGHT, MQ_OF_TOPIC, name))
 			mq_buf_add(names, name, strlen(name) + 1);
 	mq_buf_free(&all);
 	return rc == -1 ? -1 : mq_buf_check(names, e);
@@ -93,92 +94,94 @@ static int
 producer_open(struct mq *mq, const struct mq_producer_options *options,
     struct mq_producer **opened, struct mq_error *e)
 {
-	const struct authorized *const g = authorized_of(mq);
+	const struct authorized *const wrapper = authorized_of(mq);
 
-	if (mq_user_need(g->user, MQ_WRITE, MQ_OF_TOPIC, options->topic, e) ==
-		-1 ||
+	if (mq_user_need(wrapper->user, MQ_WRITE, MQ_OF_TOPIC, options->topic,
+		e) == -1 ||
 	    (options->transaction != NULL &&
-		mq_user_need(g->user, MQ_WRITE, MQ_OF_TRANSACTION,
+		mq_user_need(wrapper->user, MQ_WRITE, MQ_OF_TRANSACTION,
 		    options->transaction, e) == -1))
 		return -1;
-	return mq_producer_open(g->inner, options, opened, e);
+	return mq_producer_open(wrapper->inner, options, opened, e);
 }
 
 static int
 txn_decide(struct mq *mq, const char *name, bool commit, struct mq_error *e)
 {
-	const struct authorized *const g = authorized_of(mq);
+	const struct authorized *const wrapper = authorized_of(mq);
 
-	if (mq_user_need(g->user, MQ_WRITE, MQ_OF_TRANSACTION, name, e) == -1)
+	if (mq_user_need(wrapper->user, MQ_WRITE, MQ_OF_TRANSACTION, name, e) ==
+	    -1)
 		return -1;
-	return mq_txn_decide(g->inner, name, commit, e);
+	return mq_txn_decide(wrapper->inner, name, commit, e);
 }
 
 static int
-need_topics(const struct authorized *g, unsigned int rights,
+need_topics(const struct authorized *wrapper, unsigned int rights,
     const char *const *topics, size_t count, struct mq_error *e)
 {
 	for (size_t i = 0; i < count; i++)
 		if (!mq_is_glob(topics[i]) &&
-		    mq_user_need(g->user, rights, MQ_OF_TOPIC, topics[i], e) ==
-			-1)
+		    mq_user_need(wrapper->user, rights, MQ_OF_TOPIC, topics[i],
+			e) == -1)
 			return -1;
 	return 0;
 }
 
 static int
-need_group(const struct authorized *g, unsigned int rights, const char *group,
-    struct mq_error *e)
+need_group(const struct authorized *wrapper, unsigned int rights,
+    const char *group, struct mq_error *e)
 {
 	return group == NULL ?
 	    0 :
-	    mq_user_need(g->user, rights, MQ_OF_GROUP, group, e);
+	    mq_user_need(wrapper->user, rights, MQ_OF_GROUP, group, e);
 }
 
 static int
 consumer_open(struct mq *mq, const struct mq_consumer_options *options,
     struct mq_consumer **opened, struct mq_error *e)
 {
-	const struct authorized *const g = authorized_of(mq);
+	const struct authorized *const wrapper = authorized_of(mq);
 
 	for (size_t i = 0; i < options->topic_count; i++)
-		if (!is_local(g) && mq_is_glob(options->topics[i]))
+		if (!is_local(wrapper) && mq_is_glob(options->topics[i]))
 			return mq_refuse(e, EX_NOPERM,
 			    "permission denied: user %s must name each topic, as the store is remote",
-			    mq_user_name(g->user));
-	if (need_topics(g, MQ_READ, options->topics, options->topic_count, e) ==
-		-1 ||
-	    need_group(g, MQ_READ, options->group, e) == -1)
+			    mq_user_name(wrapper->user));
+	if (need_topics(wrapper, MQ_READ, options->topics, options->topic_count,
+		e) == -1 ||
+	    need_group(wrapper, MQ_READ, options->group, e) == -1)
 		return -1;
-	return mq_consumer_open(g->inner, options, opened, e);
+	return mq_consumer_open(wrapper->inner, options, opened, e);
 }
 
 static int
 acknowledge(struct mq *mq, struct mq_outcome *outcomes, size_t count,
     enum mq_flush level, struct mq_error *e)
 {
-	const struct authorized *const g = authorized_of(mq);
+	const struct authorized *const wrapper = authorized_of(mq);
 
 	for (size_t i = 0; i < count; i++)
-		if (need_group(g, MQ_READ, outcomes[i].lease.group, e) == -1)
+		if (need_group(wrapper, MQ_READ, outcomes[i].lease.group, e) ==
+		    -1)
 			return -1;
-	return mq_acknowledge(g->inner, outcomes, count, level, e);
+	return mq_acknowledge(wrapper->inner, outcomes, count, level, e);
 }
 
 static int
 query_open(struct mq *mq, const struct mq_query_options *options,
     struct mq_query **opened, struct mq_error *e)
 {
-	const struct authorized *const g = authorized_of(mq);
+	const struct authorized *const wrapper = authorized_of(mq);
 	struct authorized_query *q;
 
-	if (need_topics(g, MQ_READ, &options->topic, options->topic != NULL,
-		e) == -1)
+	if (need_topics(wrapper, MQ_READ, &options->topic,
+		options->topic != NULL, e) == -1)
 		return -1;
 	if ((q = malloc(sizeof(*q))) == NULL)
 		return mq_fail(e, errno, "start a query");
-	*q = (struct authorized_query){ &driver, .user = g->user };
-	if (mq_query_open(g->inner, options, &q->inner, e) == -1) {
+	*q = (struct authorized_query){ &driver, .user = wrapper->user };
+	if (mq_query_open(wrapper->inner, options, &q->inner, e) == -1) {
 		free(q);
 		return -1;
 	}
@@ -248,15 +251,15 @@ static int
 stats(struct mq *mq, const struct mq_stats_options *options,
     struct mq_stats *found, struct mq_error *e)
 {
-	const struct authorized *const g = authorized_of(mq);
+	const struct authorized *const wrapper = authorized_of(mq);
 	int rc;
 
-	if (need_topics(g, MQ_ANY_RIGHT, options->topics, options->topic_count,
-		e) == -1 ||
-	    need_group(g, MQ_READ, options->group, e) == -1)
+	if (need_topics(wrapper, MQ_ANY_RIGHT, options->topics,
+		options->topic_count, e) == -1 ||
+	    need_group(wrapper, MQ_READ, options->group, e) == -1)
 		return -1;
-	rc = mq_stats(g->inner, options, found, e);
-	filter_stats(g->user, found);
+	rc = mq_stats(wrapper->inner, options, found, e);
+	filter_stats(wrapper->user, found);
 	return rc;
 }
 
@@ -299,24 +302,24 @@ static int
 group_seek(struct mq *mq, const struct mq_seek_options *options,
     struct mq_buf *moves, struct mq_error *e)
 {
-	const struct authorized *const g = authorized_of(mq);
+	const struct authorized *const wrapper = authorized_of(mq);
 
-	if (need_group(g, options->dry_run ? MQ_READ : MQ_ADMIN, options->group,
-		e) == -1 ||
-	    mq_user_need(g->user, MQ_READ, MQ_OF_TOPIC, options->topic, e) ==
-		-1)
+	if (need_group(wrapper, options->dry_run ? MQ_READ : MQ_ADMIN,
+		options->group, e) == -1 ||
+	    mq_user_need(wrapper->user, MQ_READ, MQ_OF_TOPIC, options->topic,
+		e) == -1)
 		return -1;
-	return mq_group_seek(g->inner, options, moves, e);
+	return mq_group_seek(wrapper->inner, options, moves, e);
 }
 
 static int
 group_delete(struct mq *mq, const char *group, struct mq_error *e)
 {
-	const struct authorized *const g = authorized_of(mq);
+	const struct authorized *const wrapper = authorized_of(mq);
 
-	return need_group(g, MQ_ADMIN, group, e) == -1 ?
+	return need_group(wrapper, MQ_ADMIN, group, e) == -1 ?
 	    -1 :
-	    mq_group_delete(g->inner, group, e);
+	    mq_group_delete(wrapper->inner, group, e);
 }
 
 /* Whoever can write a dead letter can name any topic as its origin.  Only a
@@ -325,19 +328,19 @@ static int
 group_redrive(struct mq *mq, const char *group, uint64_t *moved,
     struct mq_error *e)
 {
-	const struct authorized *const g = authorized_of(mq);
+	const struct authorized *const wrapper = authorized_of(mq);
 	char dead[MQ_NAME_MAX + 1];
 
 	*moved = 0;
-	if (need_group(g, MQ_ADMIN, group, e) == -1 ||
+	if (need_group(wrapper, MQ_ADMIN, group, e) == -1 ||
 	    mq_dead_letter_topic(group, dead, e) == -1 ||
-	    mq_user_need(g->user, MQ_READ, MQ_OF_TOPIC, dead, e) == -1)
+	    mq_user_need(wrapper->user, MQ_READ, MQ_OF_TOPIC, dead, e) == -1)
 		return -1;
-	if (!is_local(g))
+	if (!is_local(wrapper))
 		return mq_refuse(e, EX_NOPERM,
 		    "permission denied: as the store is remote, user %s can redrive only with mq-group",
-		    mq_user_name(g->user));
-	return mq_group_redrive(g->inner, group, moved, e);
+		    mq_user_name(wrapper->user));
+	return mq_group_redrive(wrapper->inner, group, moved, e);
 }
 
 /* Producers and consumers come straight from the inner store, so they need no
@@ -375,25 +378,25 @@ int
 mq_authorized_open(struct mq **opened, struct mq *inner,
     const struct mq_user *user, struct mq_error *e)
 {
-	struct authorized *const g = malloc(sizeof(*g));
+	struct authorized *const wrapper = malloc(sizeof(*wrapper));
 
-	if (g == NULL)
+	if (wrapper == NULL)
 		return mq_fail(e, errno, "open the store");
-	*g = (struct authorized){ &driver, inner, user };
-	if (is_local(g))
+	*wrapper = (struct authorized){ &driver, inner, user };
+	if (is_local(wrapper))
 		inner->rights_check = (struct mq_rights_check){ allows, user };
-	*opened = (void *)g;
+	*opened = (void *)wrapper;
 	return 0;
 }
 
 struct mq *
 mq_authorized_unwrap(struct mq *mq)
 {
-	struct authorized *const g = (void *)mq;
-	struct mq *const inner = g->inner;
+	struct authorized *const wrapper = (void *)mq;
+	struct mq *const inner = wrapper->inner;
 
-	if (is_local(g))
+	if (is_local(wrapper))
 		inner->rights_check = (struct mq_rights_check){ NULL };
-	free(g);
+	free(wrapper);
 	return inner;
 }

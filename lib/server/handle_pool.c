@@ -48,32 +48,32 @@ remove_idle(struct idle_list *list, size_t index)
 }
 
 static void
-close_and_report(const struct mq_handle_pool *s, struct mq *mq)
+close_and_report(const struct mq_handle_pool *pool, struct mq *mq)
 {
 	struct mq_error e;
 
 	if (mq_close(mq, &e) == -1)
-		mq_notice(&s->store->options.observer, "%s", e.what);
+		mq_notice(&pool->store->options.observer, "%s", e.what);
 }
 
 static void
-add_idle(struct mq_handle_pool *s, struct mq *mq, int64_t due_us)
+add_idle(struct mq_handle_pool *pool, struct mq *mq, int64_t due_us)
 {
-	struct idle_list *const list = s->cluster &&
+	struct idle_list *const list = pool->cluster &&
 		mq_cluster_of(mq)->options.fail_fast ?
-	    &s->fail_fast :
-	    &s->plain;
+	    &pool->fail_fast :
+	    &pool->plain;
 
-	(void)pthread_mutex_lock(&s->lock);
+	(void)pthread_mutex_lock(&pool->lock);
 	if (list->count < IDLE_MAX) {
 		list->handles[list->count++] = (struct idle_handle){ mq,
 			due_us };
 		mq = NULL;
-		if (due_us < s->waking_us)
-			(void)pthread_cond_signal(&s->change);
+		if (due_us < pool->waking_us)
+			(void)pthread_cond_signal(&pool->change);
 	}
-	(void)pthread_mutex_unlock(&s->lock);
-	close_and_report(s, mq);
+	(void)pthread_mutex_unlock(&pool->lock);
+	close_and_report(pool, mq);
 }
 
 static int64_t
@@ -86,16 +86,16 @@ local_due_us(const struct mq *mq)
 /* Flush or close an idle handle that is due.  A remote handle is not closed for
  * being idle, since it keeps none of the store's files open here. */
 static void
-flush_or_close(struct mq_handle_pool *s, struct mq *mq)
+flush_or_close(struct mq_handle_pool *pool, struct mq *mq)
 {
 	struct mq_error e, again;
 
-	if (!s->remote && mq_flush_due(mq) == MQ_NEVER) {
-		close_and_report(s, mq);
+	if (!pool->remote && mq_flush_due(mq) == MQ_NEVER) {
+		close_and_report(pool, mq);
 	} else if (mq_flush(mq, &e) == 0) {
-		add_idle(s, mq, s->remote ? MQ_NEVER : local_due_us(mq));
+		add_idle(pool, mq, pool->remote ? MQ_NEVER : local_due_us(mq));
 	} else {
-		mq_notice(&s->store->options.observer, "%s", e.what);
+		mq_notice(&pool->store->options.observer, "%s", e.what);
 		(void)mq_close(mq, &again);
 	}
 }
@@ -105,30 +105,30 @@ flush_or_close(struct mq_handle_pool *s, struct mq *mq)
 static void *
 run_pool_thread(void *arg)
 {
-	struct mq_handle_pool *const s = arg;
+	struct mq_handle_pool *const pool = arg;
 
-	(void)pthread_mutex_lock(&s->lock);
-	while (!s->closing) {
+	(void)pthread_mutex_lock(&pool->lock);
+	while (!pool->closing) {
 		size_t first = 0;
 		struct mq *mq;
 
-		s->waking_us = MQ_NEVER;
-		for (size_t i = 0; i < s->plain.count; i++)
-			if (s->plain.handles[i].due_us < s->waking_us) {
-				s->waking_us = s->plain.handles[i].due_us;
+		pool->waking_us = MQ_NEVER;
+		for (size_t i = 0; i < pool->plain.count; i++)
+			if (pool->plain.handles[i].due_us < pool->waking_us) {
+				pool->waking_us = pool->plain.handles[i].due_us;
 				first = i;
 			}
-		if (mq_clock_steady_us() < s->waking_us) {
-			(void)mq_thread_wait(&s->change, &s->lock,
-			    s->waking_us);
+		if (mq_clock_steady_us() < pool->waking_us) {
+			(void)mq_thread_wait(&pool->change, &pool->lock,
+			    pool->waking_us);
 			continue;
 		}
-		mq = remove_idle(&s->plain, first);
-		(void)pthread_mutex_unlock(&s->lock);
-		flush_or_close(s, mq);
-		(void)pthread_mutex_lock(&s->lock);
+		mq = remove_idle(&pool->plain, first);
+		(void)pthread_mutex_unlock(&pool->lock);
+		flush_or_close(pool, mq);
+		(void)pthread_mutex_lock(&pool->lock);
 	}
-	(void)pthread_mutex_unlock(&s->lock);
+	(void)pthread_mutex_unlock(&pool->lock);
 	return NULL;
 }
 
@@ -137,20 +137,21 @@ mq_handle_pool_open(struct mq_handle_pool **opened,
     struct mq_gateway_store *store, struct mq_error *e)
 {
 	const struct mq_options *const options = &store->options;
-	struct mq_handle_pool *const s = malloc(sizeof(*s));
+	struct mq_handle_pool *const pool = malloc(sizeof(*pool));
 	int code;
 
-	if (s == NULL)
+	if (pool == NULL)
 		return mq_fail(e, errno, "open store %s", options->store);
-	*s = (struct mq_handle_pool){ store, mq_is_url(options->store),
+	*pool = (struct mq_handle_pool){ store, mq_is_url(options->store),
 		mq_is_cluster_url(options->store),
 		.lock = PTHREAD_MUTEX_INITIALIZER,
 		.change = PTHREAD_COND_INITIALIZER };
-	if ((code = mq_thread_start(&s->thread, run_pool_thread, s)) != 0) {
-		free(s);
+	if ((code = mq_thread_start(&pool->thread, run_pool_thread, pool)) !=
+	    0) {
+		free(pool);
 		return mq_fail(e, code, "open store %s", options->store);
 	}
-	*opened = s;
+	*opened = pool;
 	return 0;
 }
 
@@ -166,21 +167,21 @@ close_idle_list(struct idle_list *list, struct mq_error *e)
 }
 
 int
-mq_handle_pool_close(struct mq_handle_pool *s, struct mq_error *e)
+mq_handle_pool_close(struct mq_handle_pool *pool, struct mq_error *e)
 {
 	int rc;
 
-	if (s == NULL)
+	if (pool == NULL)
 		return 0;
-	(void)pthread_mutex_lock(&s->lock);
-	s->closing = true;
-	(void)pthread_cond_signal(&s->change);
-	(void)pthread_mutex_unlock(&s->lock);
-	(void)pthread_join(s->thread, NULL);
-	rc = close_idle_list(&s->fail_fast, e);
-	if (close_idle_list(&s->plain, e) == -1)
+	(void)pthread_mutex_lock(&pool->lock);
+	pool->closing = true;
+	(void)pthread_cond_signal(&pool->change);
+	(void)pthread_mutex_unlock(&pool->lock);
+	(void)pthread_join(pool->thread, NULL);
+	rc = close_idle_list(&pool->fail_fast, e);
+	if (close_idle_list(&pool->plain, e) == -1)
 		rc = -1;
-	free(s);
+	free(pool);
 	return rc;
 }
 
@@ -198,43 +199,44 @@ choose_idle(struct idle_list *list, bool brief)
 }
 
 int
-mq_handle_pool_get(struct mq_handle_pool *s, enum mq_handle_kind kind,
+mq_handle_pool_get(struct mq_handle_pool *pool, enum mq_handle_kind kind,
     struct mq **mq, struct mq_error *e)
 {
-	struct mq_options options = s->store->options;
+	struct mq_options options = pool->store->options;
 
-	if (kind == MQ_HANDLE_FAIL_FAST && s->cluster) {
+	if (kind == MQ_HANDLE_FAIL_FAST && pool->cluster) {
 		options.fail_fast = true;
 		options.timeout_us = mq_sooner(options.timeout_us,
 		    FAIL_FAST_TIMEOUT_US);
 	}
-	(void)pthread_mutex_lock(&s->lock);
-	*mq = choose_idle(options.fail_fast ? &s->fail_fast : &s->plain,
+	(void)pthread_mutex_lock(&pool->lock);
+	*mq = choose_idle(options.fail_fast ? &pool->fail_fast : &pool->plain,
 	    kind == MQ_HANDLE_BRIEF);
-	(void)pthread_mutex_unlock(&s->lock);
-	return *mq != NULL ? 0 :
-			     mq_gateway_store_open(s->store, &options, mq, e);
+	(void)pthread_mutex_unlock(&pool->lock);
+	return *mq != NULL ?
+	    0 :
+	    mq_gateway_store_open(pool->store, &options, mq, e);
 }
 
 void
-mq_handle_pool_put(struct mq_handle_pool *s, struct mq *mq)
+mq_handle_pool_put(struct mq_handle_pool *pool, struct mq *mq)
 {
-	add_idle(s, mq,
-	    s->remote ? mq_clock_steady_us() + MQ_IDLE_FLUSH_US :
-			local_due_us(mq));
+	add_idle(pool, mq,
+	    pool->remote ? mq_clock_steady_us() + MQ_IDLE_FLUSH_US :
+			   local_due_us(mq));
 }
 
 void
-mq_handle_pool_clear(struct mq_handle_pool *s)
+mq_handle_pool_clear(struct mq_handle_pool *pool)
 {
 	struct idle_list lists[2];
 
-	(void)pthread_mutex_lock(&s->lock);
-	lists[0] = s->plain;
-	lists[1] = s->fail_fast;
-	s->plain.count = s->fail_fast.count = 0;
-	(void)pthread_mutex_unlock(&s->lock);
+	(void)pthread_mutex_lock(&pool->lock);
+	lists[0] = pool->plain;
+	lists[1] = pool->fail_fast;
+	pool->plain.count = pool->fail_fast.count = 0;
+	(void)pthread_mutex_unlock(&pool->lock);
 	for (size_t i = 0; i < MQ_COUNT(lists); i++)
 		while (lists[i].count > 0)
-			close_and_report(s, remove_idle(&lists[i], 0));
+			close_and_report(pool, remove_idle(&lists[i], 0));
 }

@@ -34,15 +34,15 @@ struct mq_handle_pool;
 /* The store must outlive the pool.  Closing flushes all pending writes. */
 int mq_handle_pool_open(struct mq_handle_pool **opened,
     struct mq_gateway_store *store, struct mq_error *e);
-int mq_handle_pool_close(struct mq_handle_pool *s, struct mq_error *e);
+int mq_handle_pool_close(struct mq_handle_pool *pool, struct mq_error *e);
 
 /* Get a handle from the pool or put one back, from any thread.  If a later
  * flush of the handle fails, the observer is told. */
-int mq_handle_pool_get(struct mq_handle_pool *s, enum mq_handle_kind kind,
+int mq_handle_pool_get(struct mq_handle_pool *pool, enum mq_handle_kind kind,
     struct mq **mq, struct mq_error *e);
-void mq_handle_pool_put(struct mq_handle_pool *s, struct mq *mq);
+void mq_handle_pool_put(struct mq_handle_pool *pool, struct mq *mq);
 
 /* Close every idle handle, for example when the store has been replaced. */
-void mq_handle_pool_clear(struct mq_handle_pool *s);
+void mq_handle_pool_clear(struct mq_handle_pool *pool);
 
 #endif

@@ -35,13 +35,13 @@ mq_log_limit_open(struct mq_log_limit **opened, struct mq_error *e)
 }
 
 static bool
-reserve_line(struct mq_log_limit *t)
+reserve_line(struct mq_log_limit *limit)
 {
 	const int64_t now_us = mq_clock_steady_us();
-	int64_t busy_until_us = t->busy_until_us;
+	int64_t busy_until_us = limit->busy_until_us;
 
 	while (busy_until_us < now_us + BURST_US)
-		if (atomic_compare_exchange_weak(&t->busy_until_us,
+		if (atomic_compare_exchange_weak(&limit->busy_until_us,
 			&busy_until_us,
 			(busy_until_us > now_us ? busy_until_us : now_us) +
 			    LINE_US))
@@ -50,30 +50,31 @@ reserve_line(struct mq_log_limit *t)
 }
 
 static void
-report_dropped(struct mq_log_limit *t)
+report_dropped(struct mq_log_limit *limit)
 {
-	const uint64_t count = atomic_exchange(&t->dropped, 0);
+	const uint64_t count = atomic_exchange(&limit->dropped, 0);
 
 	if (count > 0)
 		mq_reportf("%" PRIu64 " more failures were not logged", count);
 }
 
 void
-mq_log_limit_report(struct mq_log_limit *t, const char *who, const char *what)
+mq_log_limit_report(struct mq_log_limit *limit, const char *who,
+    const char *what)
 {
-	if (!reserve_line(t)) {
-		t->dropped++;
+	if (!reserve_line(limit)) {
+		limit->dropped++;
 		return;
 	}
-	report_dropped(t);
+	report_dropped(limit);
 	mq_reportf("%s: %s", who, what);
 }
 
 void
-mq_log_limit_close(struct mq_log_limit *t)
+mq_log_limit_close(struct mq_log_limit *limit)
 {
-	if (t == NULL)
+	if (limit == NULL)
 		return;
-	report_dropped(t);
-	(void)munmap(t, sizeof(*t));
+	report_dropped(limit);
+	(void)munmap(limit, sizeof(*limit));
 }

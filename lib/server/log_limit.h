@@ -11,8 +11,8 @@ int mq_log_limit_open(struct mq_log_limit **opened, struct mq_error *e);
 
 /* Log a line, unless it is over the limit.  The number of dropped lines is
  * logged before the next line, and on closing. */
-void mq_log_limit_report(struct mq_log_limit *t, const char *who,
+void mq_log_limit_report(struct mq_log_limit *limit, const char *who,
     const char *what);
-void mq_log_limit_close(struct mq_log_limit *t);
+void mq_log_limit_close(struct mq_log_limit *limit);
 
 #endif

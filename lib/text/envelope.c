@@ -109,7 +109,8 @@ load_long_integers(struct mq_bytes line, json_error_t *error)
 }
 
 static int
-load_object(struct mq_envelope *v, struct mq_bytes line, struct mq_error *e)
+load_object(struct mq_envelope *envelope, struct mq_bytes line,
+    struct mq_error *e)
 {
 	const struct mq_bytes text = mq_trimmed(line);
 	json_error_t error = { 0 };
@@ -124,13 +125,13 @@ load_object(struct mq_envelope *v, struct mq_bytes line, struct mq_error *e)
 		mq_error_suffix(e, ": " HINT);
 		return -1;
 	}
-	v->json = load(line, 0, &error);
-	if (v->json == NULL &&
+	envelope->json = load(line, 0, &error);
+	if (envelope->json == NULL &&
 	    json_error_code(&error) == json_error_numeric_overflow)
-		v->json = load_long_integers(line, &error);
-	if (json_is_object(v->json))
+		envelope->json = load_long_integers(line, &error);
+	if (json_is_object(envelope->json))
 		return 0;
-	if (v->json != NULL)
+	if (envelope->json != NULL)
 		return mq_refuse(e, EX_DATAERR, "not a JSON object: " HINT);
 	/* When an allocation fails, jansson usually leaves the error text
 	 * empty. */
@@ -233,13 +234,15 @@ parse_base64(const json_t *const fields[], enum field field,
 }
 
 static int
-parse_headers(struct mq_envelope *v, struct mq_message *m, struct mq_error *e)
+parse_headers(struct mq_envelope *envelope, struct mq_message *m,
+    struct mq_error *e)
 {
-	json_t *const object = json_object_get(v->json, field_names[HEADERS]);
+	json_t *const object = json_object_get(envelope->json,
+	    field_names[HEADERS]);
 
 	if (!json_is_object(object))
 		return refuse_type(HEADERS, "an object or null", e);
-	mq_buf_clear(&v->headers);
+	mq_buf_clear(&envelope->headers);
 	for (void *at = json_object_iter(object); at != NULL;
 	     at = json_object_iter_next(object, at)) {
 		const char *const name = json_object_iter_key(at);
@@ -254,11 +257,11 @@ parse_headers(struct mq_envelope *v, struct mq_message *m, struct mq_error *e)
 			return mq_refuse(e, EX_DATAERR,
 			    "header \"%.80s\" must be a string or an integer",
 			    name);
-		mq_header_add(&v->headers, mq_bytes_of(name), value);
+		mq_header_add(&envelope->headers, mq_bytes_of(name), value);
 	}
-	if (v->headers.size > 0)
-		m->headers = mq_buf_bytes(&v->headers);
-	return mq_buf_check(&v->headers, e);
+	if (envelope->headers.size > 0)
+		m->headers = mq_buf_bytes(&envelope->headers);
+	return mq_buf_check(&envelope->headers, e);
 }
 
 static int
@@ -291,37 +294,40 @@ parse_event_time(const json_t *value, struct mq_message *m, struct mq_error *e)
 }
 
 int
-mq_envelope_parse(struct mq_envelope *v, struct mq_bytes line,
+mq_envelope_parse(struct mq_envelope *envelope, struct mq_bytes line,
     struct mq_message *m, struct mq_error *e)
 {
 	const json_t *fields[FIELD_COUNT] = { NULL };
 
 	/* Free the previous message first, so that two large ones are never in
 	 * memory at once. */
-	json_decref(v->json);
-	v->json = NULL;
+	json_decref(envelope->json);
+	envelope->json = NULL;
 
 	line = mq_without_bom(line);
 	if (is_blank(line))
 		return 0;
-	if (mq_envelope_parse_plain(line, &v->body, m))
+	if (mq_envelope_parse_plain(line, &envelope->body, m))
 		return 1;
-	if (v->body.failed || v->body.capacity > PLAIN_KEPT_BYTES)
-		mq_buf_free(&v->body);
-	if (load_object(v, line, e) == -1 ||
-	    collect_fields(v->json, fields, e) == -1)
+	if (envelope->body.failed || envelope->body.capacity > PLAIN_KEPT_BYTES)
+		mq_buf_free(&envelope->body);
+	if (load_object(envelope, line, e) == -1 ||
+	    collect_fields(envelope->json, fields, e) == -1)
 		return -1;
 	if (fields[BODY] != NULL && !json_is_string(fields[BODY]))
 		return refuse_type(BODY, "a string or null: " HINT, e);
 	*m = (struct mq_message){ .body = bytes_of_string(fields[BODY]) };
-	if (parse_base64(fields, BODY_BASE64, &v->body, &m->body, e) == -1 ||
-	    parse_base64(fields, KEY_BASE64, &v->key, &m->key, e) == -1 ||
+	if (parse_base64(fields, BODY_BASE64, &envelope->body, &m->body, e) ==
+		-1 ||
+	    parse_base64(fields, KEY_BASE64, &envelope->key, &m->key, e) ==
+		-1 ||
 	    (fields[EVENT_TIME] != NULL &&
 		parse_event_time(fields[EVENT_TIME], m, e) == -1) ||
-	    parse_text(fields, KEY, v->key_digits, &m->key, e) == -1 ||
-	    parse_text(fields, TAG, v->tag_digits, &m->tag, e) == -1 ||
-	    parse_text(fields, UNIQUE, v->unique_digits, &m->unique, e) == -1 ||
-	    (fields[HEADERS] != NULL && parse_headers(v, m, e) == -1))
+	    parse_text(fields, KEY, envelope->key_digits, &m->key, e) == -1 ||
+	    parse_text(fields, TAG, envelope->tag_digits, &m->tag, e) == -1 ||
+	    parse_text(fields, UNIQUE, envelope->unique_digits, &m->unique,
+		e) == -1 ||
+	    (fields[HEADERS] != NULL && parse_headers(envelope, m, e) == -1))
 		return -1;
 	/* Treat an empty unique id as missing.  Otherwise all the messages that
 	 * have one would be duplicates of each other. */
@@ -331,13 +337,13 @@ mq_envelope_parse(struct mq_envelope *v, struct mq_bytes line,
 }
 
 void
-mq_envelope_free(struct mq_envelope *v)
+mq_envelope_free(struct mq_envelope *envelope)
 {
-	json_decref(v->json);
-	mq_buf_free(&v->body);
-	mq_buf_free(&v->key);
-	mq_buf_free(&v->headers);
-	*v = (struct mq_envelope){ 0 };
+	json_decref(envelope->json);
+	mq_buf_free(&envelope->body);
+	mq_buf_free(&envelope->key);
+	mq_buf_free(&envelope->headers);
+	*envelope = (struct mq_envelope){ 0 };
 }
 
 /* Takes ownership of value, even on failure.  A NULL object or value counts as

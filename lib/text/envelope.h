@@ -19,9 +19,9 @@ struct mq_envelope {
 
 /* Parse one line, given without its newline.  Returns 1 with *m valid until the
  * next call, 0 for a blank line, or -1 for bad input. */
-int mq_envelope_parse(struct mq_envelope *v, struct mq_bytes line,
+int mq_envelope_parse(struct mq_envelope *envelope, struct mq_bytes line,
     struct mq_message *m, struct mq_error *e);
-void mq_envelope_free(struct mq_envelope *v);
+void mq_envelope_free(struct mq_envelope *envelope);
 
 /* Add the message to out as one JSON object and a newline.  On failure nothing
  * is added. */

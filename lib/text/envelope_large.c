@@ -116,8 +116,8 @@ has_value(const json_t *object, const char *name, const char *value)
 }
 
 int
-mq_envelope_large_parse(struct mq_envelope *v, uint8_t *line, size_t size,
-    struct mq_message *m, struct mq_error *e)
+mq_envelope_large_parse(struct mq_envelope *envelope, uint8_t *line,
+    size_t size, struct mq_message *m, struct mq_error *e)
 {
 	/* Replaces the large string while jansson parses the rest, and then
 	 * shows which field that string belongs to.  It is also valid
@@ -130,25 +130,26 @@ mq_envelope_large_parse(struct mq_envelope *v, uint8_t *line, size_t size,
 
 	if (size < MQ_ENVELOPE_LARGE_BYTES ||
 	    !find_large_string(line, size, &start, &end))
-		return mq_envelope_parse(v, mq_bytes_at(line, size), m, e);
+		return mq_envelope_parse(envelope, mq_bytes_at(line, size), m,
+		    e);
 	arc4random_buf(&random, sizeof(random));
 	mq_id_format(&random, token);
 	mq_buf_add(&scratch, line, start);
 	mq_buf_add_bytes(&scratch, mq_bytes_of(token));
 	mq_buf_add(&scratch, line + end, size - end);
 	if ((rc = mq_buf_check(&scratch, e)) == 0)
-		rc = mq_envelope_parse(v, mq_buf_bytes(&scratch), m, e);
+		rc = mq_envelope_parse(envelope, mq_buf_bytes(&scratch), m, e);
 	if (rc == 1 &&
-	    (has_value(v->json, "body", token) ||
-		has_value(v->json, "body_base64", token))) {
+	    (has_value(envelope->json, "body", token) ||
+		has_value(envelope->json, "body_base64", token))) {
 		m->body = mq_bytes_at(line + start, end - start);
 		if (decode_string(line + start, &m->body.size, &scratch, e) ==
 			-1 ||
-		    (!has_value(v->json, "body", token) &&
+		    (!has_value(envelope->json, "body", token) &&
 			decode_base64(line + start, &m->body.size, e) == -1))
 			rc = -1;
 	} else if (rc == 1) {
-		rc = mq_envelope_parse(v, mq_bytes_at(line, size), m, e);
+		rc = mq_envelope_parse(envelope, mq_bytes_at(line, size), m, e);
 	}
 	mq_buf_free(&scratch);
 	return rc;

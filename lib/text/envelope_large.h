@@ -10,8 +10,8 @@
 
 /* Like mq_envelope_parse, but a large body is decoded in place, overwriting the
  * line. */
-int mq_envelope_large_parse(struct mq_envelope *v, uint8_t *line, size_t size,
-    struct mq_message *m, struct mq_error *e);
+int mq_envelope_large_parse(struct mq_envelope *envelope, uint8_t *line,
+    size_t size, struct mq_message *m, struct mq_error *e);
 
 /* Start printing: add the envelope to out, up to the opening quote of the body.
  * Sets *base64 if the body must be encoded. */

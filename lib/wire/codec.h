@@ -157,7 +157,7 @@ void mq_code_replica_progress(struct mq_codec *c,
     struct mq_replica_progress *holding);
 void mq_code_replica_source_options(struct mq_codec *c,
     struct mq_replica_source_options *o);
-void mq_code_chunk(struct mq_codec *c, struct mq_replication_chunk *s);
+void mq_code_chunk(struct mq_codec *c, struct mq_replication_chunk *chunk);
 void mq_code_reference(struct mq_codec *c,
     struct mq_frame_reference *reference);
 

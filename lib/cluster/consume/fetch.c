@@ -38,10 +38,12 @@ later(int64_t a_us, int64_t b_us)
  * long poll.  Fail if the reply is overdue, and otherwise record its
  * deadline. */
 static int
-expect_batch(struct mq_shard *shard, struct shard_scan *o, struct mq_error *e)
+expect_batch(struct mq_shard *shard, struct shard_scan *scan,
+    struct mq_error *e)
 {
 	struct mq_remote *const r = mq_shard_remote(shard);
-	const int64_t since_us = later(o->start_us, shard->consumer->asked_us);
+	const int64_t since_us = later(scan->start_us,
+	    shard->consumer->asked_us);
 	const int64_t heard_us = later(since_us, shard->heard_us);
 	const int64_t silent_us = heard_us + r->patience_us;
 	int64_t late_us = MQ_NEVER;
@@ -56,12 +58,12 @@ expect_batch(struct mq_shard *shard, struct shard_scan *o, struct mq_error *e)
 		return mq_remote_fail_silent(r, e);
 	if (shard->owner->polled_us >= late_us)
 		return mq_remote_fail_late(r, e);
-	o->due_us = mq_sooner(o->due_us, mq_sooner(silent_us, late_us));
+	scan->due_us = mq_sooner(scan->due_us, mq_sooner(silent_us, late_us));
 	return 0;
 }
 
 static int
-scan_shard(struct mq_shard *shard, struct shard_scan *o, struct mq_error *e)
+scan_shard(struct mq_shard *shard, struct shard_scan *scan, struct mq_error *e)
 {
 	struct mq_remote_consumer *const c = shard->consumer;
 	int64_t time_us = 0;
@@ -70,15 +72,15 @@ scan_shard(struct mq_shard *shard, struct shard_scan *o, struct mq_error *e)
 	case MQ_BATCH_HERE:
 		if (mq_shard_count(shard->owner) > 1)
 			time_us = mq_arrival_time(mq_remote_arrival(c, 0));
-		if (o->best == NULL || time_us < o->best_us) {
-			o->best = shard;
-			o->best_us = time_us;
+		if (scan->best == NULL || time_us < scan->best_us) {
+			scan->best = shard;
+			scan->best_us = time_us;
 		}
 		return 0;
 	case MQ_BATCH_DUE:
-		return expect_batch(shard, o, e);
+		return expect_batch(shard, scan, e);
 	case MQ_NO_BATCH:
-		o->armed |= c->asking;
+		scan->armed |= c->asking;
 		shard->finished = !c->asking && c->supply == MQ_FINISHED;
 		c->refers = false;
 		return 0;
@@ -94,10 +96,11 @@ is_active(const struct mq_shard *shard)
 }
 
 static int
-scan_shards(struct mq_cluster_consumer *s, struct shard_scan *o,
+scan_shards(struct mq_cluster_consumer *s, struct shard_scan *scan,
     struct mq_error *e)
 {
-	*o = (struct shard_scan){ o->start_us != 0 ? o->start_us : s->now_us,
+	*scan = (struct shard_scan){ scan->start_us != 0 ? scan->start_us :
+							   s->now_us,
 		.due_us = MQ_NEVER };
 	for (size_t i = 0; i < mq_shard_count(s); i++) {
 		struct mq_shard *const shard = mq_shard_at(s, i);
@@ -105,10 +108,11 @@ scan_shards(struct mq_cluster_consumer *s, struct shard_scan *o,
 		if (!is_active(shard))
 			continue;
 		if (mq_shard_receive(shard, e) == -1 ||
-		    (mq_shard_is_up(shard) && scan_shard(shard, o, e) == -1 &&
+		    (mq_shard_is_up(shard) &&
+			scan_shard(shard, scan, e) == -1 &&
 			mq_shard_fail(shard, e) == -1))
 			return -1;
-		o->again |= !mq_shard_is_up(shard);
+		scan->again |= !mq_shard_is_up(shard);
 	}
 	return 0;
 }
@@ -123,7 +127,7 @@ has_caught_up(const struct mq_shard *shard)
 /* Before returning one shard's batch, make sure that each shard that has caught
  * up has a long poll open. */
 static int
-arm_others(struct mq_cluster_consumer *s, struct shard_scan *o,
+arm_others(struct mq_cluster_consumer *s, struct shard_scan *scan,
     struct mq_error *e)
 {
 	for (size_t i = 0; i < mq_shard_count(s); i++) {
@@ -131,13 +135,13 @@ arm_others(struct mq_cluster_consumer *s, struct shard_scan *o,
 
 		if (!has_caught_up(shard))
 			continue;
-		if (shard->consumer->asked_us < o->start_us - FRESH_US) {
+		if (shard->consumer->asked_us < scan->start_us - FRESH_US) {
 			shard->consumer->answered = false;
-			o->again = true;
+			scan->again = true;
 		} else if (mq_remote_start_wait(shard->consumer, e) == -1) {
 			if (mq_shard_fail(shard, e) == -1)
 				return -1;
-			o->again = true;
+			scan->again = true;
 		}
 	}
 	return 0;
@@ -167,29 +171,29 @@ renumber_source(struct mq_shard *shard, struct mq_batch *batch,
 	return mq_buf_check(sources, e);
 }
 
-/* Find the shard with the next batch.  Returns 1 with it in o->best, or 0 if
+/* Find the shard with the next batch.  Returns 1 with it in scan->best, or 0 if
  * there is no batch for now. */
 static int
-choose_shard(struct mq_cluster_consumer *s, struct shard_scan *o,
+choose_shard(struct mq_cluster_consumer *s, struct shard_scan *scan,
     struct mq_error *e)
 {
 	for (;;) {
 		int rc = mq_shards_await(s, mq_shard_is_needed,
 		    s->options.cancel_fd, e);
 
-		if (rc != 0 || scan_shards(s, o, e) == -1)
+		if (rc != 0 || scan_shards(s, scan, e) == -1)
 			return rc == 1 ? 0 : -1;
-		if (o->again)
+		if (scan->again)
 			continue;
-		if (o->due_us != MQ_NEVER)
-			rc = mq_shards_poll(s, -1, o->due_us, e);
-		else if (o->armed &&
-		    s->polled_us <
-			o->start_us - (o->best != NULL ? POLL_OTHERS_US : 0))
+		if (scan->due_us != MQ_NEVER)
+			rc = mq_shards_poll(s, -1, scan->due_us, e);
+		else if (scan->armed &&
+		    s->polled_us < scan->start_us -
+			    (scan->best != NULL ? POLL_OTHERS_US : 0))
 			rc = mq_shards_poll(s, -1, 0, e);
-		else if (o->best == NULL)
+		else if (scan->best == NULL)
 			return 0;
-		else if ((rc = arm_others(s, o, e)) == 0 && !o->again)
+		else if ((rc = arm_others(s, scan, e)) == 0 && !scan->again)
 			return 1;
 		if (rc == -1)
 			return -1;
@@ -197,13 +201,13 @@ choose_shard(struct mq_cluster_consumer *s, struct shard_scan *o,
 }
 
 /* Fast path for a single shard: there is nothing to choose, and upkeep can wait
- * until the current reply has been read.  Returns 1 with o->best if a batch is
- * ready, or 0. */
+ * until the current reply has been read.  Returns 1 with scan->best if a batch
+ * is ready, or 0. */
 static int
-try_single_shard(struct mq_cluster_consumer *s, struct shard_scan *o,
+try_single_shard(struct mq_cluster_consumer *s, struct shard_scan *scan,
     struct mq_error *e)
 {
-	struct mq_shard *const shard = o->best = s->current;
+	struct mq_shard *const shard = scan->best = s->current;
 
 	if (shard == NULL || mq_shard_count(s) > 1 || s->failure.status != 0 ||
 	    !mq_shard_is_up(shard) || !shard->consumer->asking ||

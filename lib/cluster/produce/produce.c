@@ -29,62 +29,63 @@ router_of(struct mq_producer *producer)
 }
 
 static int
-collect_acks(struct mq_router *p, struct mq_error *e)
+collect_acks(struct mq_router *router, struct mq_error *e)
 {
-	const uint64_t before = p->totals.status.acknowledged;
-	const int rc = mq_producer_shards_collect(p->shards, &p->totals, e);
+	const uint64_t before = router->totals.status.acknowledged;
+	const int rc = mq_producer_shards_collect(router->shards,
+	    &router->totals, e);
 
-	if (p->totals.status.acknowledged > before)
-		p->deadline_us = 0;
+	if (router->totals.status.acknowledged > before)
+		router->deadline_us = 0;
 	return rc;
 }
 
 /* Clean up after a failure and return -1.  The other shards finish sending
  * first, so that as long a prefix of the input as possible is stored. */
 static int
-fail_producer(struct mq_router *p)
+fail_producer(struct mq_router *router)
 {
-	struct mq_producer_status *const status = &p->totals.status;
+	struct mq_producer_status *const status = &router->totals.status;
 	struct mq_error later; /* the counts reflect this failure */
 
-	if (!mq_router_is_pinned(p))
-		(void)mq_producer_shards_send(p->shards, &later);
-	(void)collect_acks(p, &later);
-	mq_producer_shards_extend_reach(p->shards, &p->totals);
-	if (p->totals.reach > status->acknowledged)
-		status->uncertain = p->totals.reach - status->acknowledged;
+	if (!mq_router_is_pinned(router))
+		(void)mq_producer_shards_send(router->shards, &later);
+	(void)collect_acks(router, &later);
+	mq_producer_shards_extend_reach(router->shards, &router->totals);
+	if (router->totals.reach > status->acknowledged)
+		status->uncertain = router->totals.reach - status->acknowledged;
 	status->pending = 0;
-	p->deadline_us = 0;
-	mq_producer_shards_reset(p->shards, mq_router_is_pinned(p));
+	router->deadline_us = 0;
+	mq_producer_shards_reset(router->shards, mq_router_is_pinned(router));
 	return -1;
 }
 
 static void
-copy_limits(struct mq_router *p, const struct mq_producer_shard *shard)
+copy_limits(struct mq_router *router, const struct mq_producer_shard *shard)
 {
 	const struct mq_producer_status *const own = &shard->sender->status;
 
-	p->totals.status.max_message = own->max_message;
-	p->totals.status.batch_bytes = own->batch_bytes;
-	p->totals.status.queues = own->queues;
-	p->totals.status.placement = own->placement;
+	router->totals.status.max_message = own->max_message;
+	router->totals.status.batch_bytes = own->batch_bytes;
+	router->totals.status.queues = own->queues;
+	router->totals.status.placement = own->placement;
 }
 
 /* Has the shard's broker refused messages as misplaced, or reported a newer
  * placement? */
 static bool
-is_stale(const struct mq_router *p, const struct mq_producer_shard *shard)
+is_stale(const struct mq_router *router, const struct mq_producer_shard *shard)
 {
 	return shard->sender != NULL && shard->sender->returns &&
 	    (mq_remote_producer_is_returning(shard->sender) ||
-		shard->sender->status.placement > p->version);
+		shard->sender->status.placement > router->version);
 }
 
 static bool
-any_stale(const struct mq_router *p)
+any_stale(const struct mq_router *router)
 {
-	for (uint32_t i = 0; i < p->shards->count; i++)
-		if (is_stale(p, &p->shards->all[i]))
+	for (uint32_t i = 0; i < router->shards->count; i++)
+		if (is_stale(router, &router->shards->all[i]))
 			return true;
 	return false;
 }
@@ -104,56 +105,57 @@ refusal_of(const struct mq_producer_shards *shards)
 }
 
 static int
-finish_shards(struct mq_router *p, struct mq_error *e)
+finish_shards(struct mq_router *router, struct mq_error *e)
 {
-	p->turn = NULL;
-	p->gathered = 0;
-	return mq_producer_shards_send(p->shards, e) == -1 ? -1 :
-							     collect_acks(p, e);
+	router->turn = NULL;
+	router->gathered = 0;
+	return mq_producer_shards_send(router->shards, e) == -1 ?
+	    -1 :
+	    collect_acks(router, e);
 }
 
 /* Send what the shards have buffered.  Returns 1 if the placement must be read
  * again. */
 static int
-end_batch(struct mq_router *p, struct mq_error *e)
+end_batch(struct mq_router *router, struct mq_error *e)
 {
-	p->turn = NULL;
-	p->gathered = 0;
-	if (p->options.keep_ids || p->shards->runs.size > RUNS_MAX ?
-		finish_shards(p, e) == -1 :
-		mq_producer_shards_push(p->shards, e) == -1 ||
-		    collect_acks(p, e) == -1)
+	router->turn = NULL;
+	router->gathered = 0;
+	if (router->options.keep_ids || router->shards->runs.size > RUNS_MAX ?
+		finish_shards(router, e) == -1 :
+		mq_producer_shards_push(router->shards, e) == -1 ||
+		    collect_acks(router, e) == -1)
 		return -1;
-	return any_stale(p);
+	return any_stale(router);
 }
 
 /* Give a message to a shard.  Returns 1 if the placement must be read again.
  * With several shards, all are sent after a batch's worth of input, so that a
  * rarely used shard does not sit on its messages. */
 static int
-put_message(struct mq_router *p, struct mq_producer_shard *shard,
+put_message(struct mq_router *router, struct mq_producer_shard *shard,
     const struct mq_message *message, struct mq_error *e)
 {
-	const uint32_t count = p->shards->count;
+	const uint32_t count = router->shards->count;
 
-	mq_producer_shards_add_run(p->shards, shard, 1);
+	mq_producer_shards_add_run(router->shards, shard, 1);
 	if (mq_remote_produce(mq_producer_shard_inner(shard), message, e) == -1)
 		return mq_producer_shard_fail(shard, e);
 	if (shard->sender->status.acknowledged != shard->acknowledged) {
-		copy_limits(p, shard);
-		if (collect_acks(p, e) == -1)
+		copy_limits(router, shard);
+		if (collect_acks(router, e) == -1)
 			return -1;
 	}
 	if (count > 1 &&
-	    (p->gathered += message->body.size + MESSAGE_BYTES) >=
-		p->totals.status.batch_bytes *
-		    (p->keyed ? mq_min(count, BATCHES_MAX) : 1))
-		return end_batch(p, e);
-	return is_stale(p, shard);
+	    (router->gathered += message->body.size + MESSAGE_BYTES) >=
+		router->totals.status.batch_bytes *
+		    (router->keyed ? mq_min(count, BATCHES_MAX) : 1))
+		return end_batch(router, e);
+	return is_stale(router, shard);
 }
 
 static int
-replay_one(struct mq_router *p, struct mq_producer_shard *from,
+replay_one(struct mq_router *router, struct mq_producer_shard *from,
     struct mq_error *e)
 {
 	struct mq_message message;
@@ -161,41 +163,42 @@ replay_one(struct mq_router *p, struct mq_producer_shard *from,
 
 	if (mq_remote_producer_next_returned(from->sender, &message, e) == -1)
 		return -1;
-	while ((shard = mq_router_choose(p, &message, e)) == NULL)
-		if (e->code != MQ_MISPLACED || !mq_router_pause(p))
+	while ((shard = mq_router_choose(router, &message, e)) == NULL)
+		if (e->code != MQ_MISPLACED || !mq_router_pause(router))
 			return -1;
-	return put_message(p, shard, &message, e) == -1 ? -1 : 0;
+	return put_message(router, shard, &message, e) == -1 ? -1 : 0;
 }
 
 /* Move the messages left in the old shards to the current ones, in their
  * original order. */
 static int
-replay(struct mq_router *p, struct mq_producer_shards *old, struct mq_error *e)
+replay(struct mq_router *router, struct mq_producer_shards *old,
+    struct mq_error *e)
 {
 	const struct mq_shard_run *const all = MQ_BUF_ITEMS(&old->runs,
 	    struct mq_shard_run);
 
 	for (size_t i = 0; i < MQ_BUF_COUNT(&old->runs, *all); i++)
-		for (uint64_t done = mq_producer_shards_carry(p->shards,
+		for (uint64_t done = mq_producer_shards_carry(router->shards,
 			 all[i].shard, all[i].count);
 		     done < all[i].count; done++)
-			if (replay_one(p, all[i].shard, e) == -1)
+			if (replay_one(router, all[i].shard, e) == -1)
 				return -1;
 	return 0;
 }
 
 static int
-replace_shards(struct mq_router *p, struct mq_error *e)
+replace_shards(struct mq_router *router, struct mq_error *e)
 {
-	struct mq_producer_shards *const old = p->shards;
+	struct mq_producer_shards *const old = router->shards;
 	const bool refused = refusal_of(old) != NULL;
 	struct mq_producer_shards *shards;
 	int rc;
 
-	while ((shards = mq_router_make_shards(p, refused, e)) != NULL &&
-	    refused && mq_router_need_open(p, shards, e) == -1) {
+	while ((shards = mq_router_make_shards(router, refused, e)) != NULL &&
+	    refused && mq_router_need_open(router, shards, e) == -1) {
 		mq_producer_shards_free(shards);
-		if (!mq_router_pause(p))
+		if (!mq_router_pause(router))
 			return -1;
 	}
 	if (shards == NULL)
@@ -204,42 +207,43 @@ replace_shards(struct mq_router *p, struct mq_error *e)
 	 * broker group may be down by now. */
 	for (uint32_t i = 0; i < old->count; i++)
 		if (old->all[i].sender != NULL)
-			p->version = mq_max(p->version,
+			router->version = mq_max(router->version,
 			    old->all[i].sender->status.placement);
-	mq_producer_shards_extend_reach(old, &p->totals);
-	p->shards = shards;
-	rc = replay(p, old, e);
+	mq_producer_shards_extend_reach(old, &router->totals);
+	router->shards = shards;
+	rc = replay(router, old, e);
 	mq_producer_shards_free(old);
 	return rc;
 }
 
 /* Read the placement and resend, until every pending message is stored. */
 static int
-reroute(struct mq_router *p, struct mq_error *e)
+reroute(struct mq_router *router, struct mq_error *e)
 {
 	const struct mq_error *refusal;
 
-	if (finish_shards(p, e) == -1)
+	if (finish_shards(router, e) == -1)
 		return -1;
 	do {
-		if (replace_shards(p, e) == -1 || finish_shards(p, e) == -1)
+		if (replace_shards(router, e) == -1 ||
+		    finish_shards(router, e) == -1)
 			return -1;
-		if ((refusal = refusal_of(p->shards)) == NULL)
+		if ((refusal = refusal_of(router->shards)) == NULL)
 			return 0;
-	} while (mq_router_pause(p));
+	} while (mq_router_pause(router));
 	*e = *refusal;
 	return -1;
 }
 
 static struct mq_producer_shard *
-choose_shard(struct mq_router *p, const struct mq_message *message,
+choose_shard(struct mq_router *router, const struct mq_message *message,
     struct mq_error *e)
 {
 	struct mq_producer_shard *shard;
 
-	while ((shard = mq_router_choose(p, message, e)) == NULL)
-		if (e->code != MQ_MISPLACED || p->pin != NULL ||
-		    !mq_router_pause(p) || reroute(p, e) == -1)
+	while ((shard = mq_router_choose(router, message, e)) == NULL)
+		if (e->code != MQ_MISPLACED || router->pin != NULL ||
+		    !mq_router_pause(router) || reroute(router, e) == -1)
 			return NULL;
 	return shard;
 }
@@ -247,50 +251,53 @@ choose_shard(struct mq_router *p, const struct mq_message *message,
 /* Finish a call whose last step returned rc: on 1 reroute, and on -1 clean
  * up. */
 static int
-finish_call(struct mq_router *p, int rc, struct mq_error *e)
+finish_call(struct mq_router *router, int rc, struct mq_error *e)
 {
-	return rc == -1 || (rc == 1 && reroute(p, e) == -1) ? fail_producer(p) :
-							      0;
+	return rc == -1 || (rc == 1 && reroute(router, e) == -1) ?
+	    fail_producer(router) :
+	    0;
 }
 
 int
 mq_cluster_producer_send(struct mq_producer *producer, struct mq_error *e)
 {
-	struct mq_router *const p = router_of(producer);
+	struct mq_router *const router = router_of(producer);
 
-	return finish_call(p, finish_shards(p, e) == -1 ? -1 : any_stale(p), e);
+	return finish_call(router,
+	    finish_shards(router, e) == -1 ? -1 : any_stale(router), e);
 }
 
 /* Return a shard for a request that any shard can make, or NULL on failure. */
 static struct mq_producer_shard *
-any_shard(struct mq_router *p, struct mq_error *e)
+any_shard(struct mq_router *router, struct mq_error *e)
 {
-	struct mq_producer_shard *const shard = choose_shard(p, &keyless, e);
+	struct mq_producer_shard *const shard = choose_shard(router, &keyless,
+	    e);
 
 	if (shard == NULL)
-		(void)fail_producer(p);
+		(void)fail_producer(router);
 	return shard;
 }
 
 int
 mq_cluster_producer_refresh(struct mq_producer *producer, struct mq_error *e)
 {
-	struct mq_router *const p = router_of(producer);
+	struct mq_router *const router = router_of(producer);
 	struct mq_producer_shard *shard;
 
 	if (mq_cluster_producer_send(producer, e) == -1 ||
-	    (shard = any_shard(p, e)) == NULL)
+	    (shard = any_shard(router, e)) == NULL)
 		return -1;
 	if (mq_producer_refresh(mq_producer_shard_inner(shard), e) == -1)
-		return finish_call(p, mq_producer_shard_fail(shard, e), e);
-	copy_limits(p, shard);
+		return finish_call(router, mq_producer_shard_fail(shard, e), e);
+	copy_limits(router, shard);
 	return 0;
 }
 
 static bool
-is_small(const struct mq_router *p, const struct mq_message *m)
+is_small(const struct mq_router *router, const struct mq_message *m)
 {
-	return m->body.size <= p->totals.status.max_message &&
+	return m->body.size <= router->totals.status.max_message &&
 	    m->key.size + m->tag.size + m->unique.size + m->headers.size <=
 	    MQ_KEY_MAX;
 }
@@ -298,43 +305,45 @@ is_small(const struct mq_router *p, const struct mq_message *m)
 /* Validate a message.  If it fails, ask the broker for the current size limit
  * and check again, since the limit may have been raised. */
 static int
-check_message(struct mq_router *p, const struct mq_message *message,
+check_message(struct mq_router *router, const struct mq_message *message,
     struct mq_error *e)
 {
-	if (mq_message_check(message, p->totals.status.max_message, e) == 0)
+	if (mq_message_check(message, router->totals.status.max_message, e) ==
+	    0)
 		return 0;
-	if (mq_cluster_producer_refresh((struct mq_producer *)(void *)p, e) ==
-	    -1)
+	if (mq_cluster_producer_refresh((struct mq_producer *)(void *)router,
+		e) == -1)
 		return -1;
-	return mq_message_check(message, p->totals.status.max_message, e);
+	return mq_message_check(message, router->totals.status.max_message, e);
 }
 
 int
 mq_cluster_produce(struct mq_producer *producer,
     const struct mq_message *message, struct mq_error *e)
 {
-	struct mq_router *const p = router_of(producer);
+	struct mq_router *const router = router_of(producer);
 	struct mq_producer_shard *shard;
 
-	if (!is_small(p, message) && check_message(p, message, e) == -1)
+	if (!is_small(router, message) &&
+	    check_message(router, message, e) == -1)
 		return -1;
 	/* Fast path: a topic with no placement should cost no more than it does
 	 * on a single server. */
-	if (p->version == 0 && p->shards->all[0].sender != NULL)
-		shard = &p->shards->all[0];
-	else if ((shard = choose_shard(p, message, e)) == NULL)
-		return fail_producer(p);
-	p->totals.status.pending++;
-	return finish_call(p, put_message(p, shard, message, e), e);
+	if (router->version == 0 && router->shards->all[0].sender != NULL)
+		shard = &router->shards->all[0];
+	else if ((shard = choose_shard(router, message, e)) == NULL)
+		return fail_producer(router);
+	router->totals.status.pending++;
+	return finish_call(router, put_message(router, shard, message, e), e);
 }
 
 /* Give the lines to one shard.  Returns 1 if the placement must be read
  * again. */
 static int
-put_lines(struct mq_router *p, struct mq_bytes text, uint8_t delimiter,
+put_lines(struct mq_router *router, struct mq_bytes text, uint8_t delimiter,
     const struct mq_message *shared, struct mq_error *e)
 {
-	struct mq_producer_shard *const shard = choose_shard(p, shared, e);
+	struct mq_producer_shard *const shard = choose_shard(router, shared, e);
 	uint64_t count;
 	int rc;
 
@@ -345,13 +354,13 @@ put_lines(struct mq_router *p, struct mq_bytes text, uint8_t delimiter,
 	    shared, e);
 	count = rc == 0 ? mq_remote_producer_count(shard->sender) - count :
 			  mq_lines_count(text, delimiter);
-	mq_producer_shards_add_run(p->shards, shard, count);
-	p->totals.status.pending += count;
-	p->turn = NULL;
+	mq_producer_shards_add_run(router->shards, shard, count);
+	router->totals.status.pending += count;
+	router->turn = NULL;
 	if (rc == -1)
 		return mq_producer_shard_fail(shard, e);
-	copy_limits(p, shard);
-	return collect_acks(p, e) == -1 ? -1 : any_stale(p);
+	copy_limits(router, shard);
+	return collect_acks(router, e) == -1 ? -1 : any_stale(router);
 }
 
 int
@@ -359,19 +368,19 @@ mq_cluster_produce_lines(struct mq_producer *producer, struct mq_bytes text,
     uint8_t delimiter, const struct mq_message *shared, struct mq_error *e)
 {
 	static const struct mq_message too_long = { .body.size = SIZE_MAX };
-	struct mq_router *const p = router_of(producer);
-	const size_t *const max = &p->totals.status.max_message;
+	struct mq_router *const router = router_of(producer);
+	const size_t *const max = &router->totals.status.max_message;
 	struct mq_bytes allowed = mq_lines_within(text, delimiter, *max);
 
-	if (check_message(p, shared, e) == -1 ||
+	if (check_message(router, shared, e) == -1 ||
 	    (allowed.size < text.size &&
 		mq_cluster_producer_refresh(producer, e) == -1))
 		return -1;
 	if (allowed.size < text.size)
 		allowed = mq_lines_within(text, delimiter, *max);
 	if (allowed.size > 0 &&
-	    finish_call(p, put_lines(p, allowed, delimiter, shared, e), e) ==
-		-1)
+	    finish_call(router,
+		put_lines(router, allowed, delimiter, shared, e), e) == -1)
 		return -1;
 	if (allowed.size == text.size)
 		return 0;
@@ -383,17 +392,17 @@ mq_cluster_produce_lines(struct mq_producer *producer, struct mq_bytes text,
 int
 mq_cluster_producer_seal(struct mq_producer *producer, struct mq_error *e)
 {
-	struct mq_router *const p = router_of(producer);
+	struct mq_router *const router = router_of(producer);
 	struct mq_producer_shard *shard;
 
 	if (mq_cluster_producer_send(producer, e) == -1)
 		return -1;
-	if (p->options.transaction == NULL)
+	if (router->options.transaction == NULL)
 		return 0;
-	if ((shard = any_shard(p, e)) == NULL)
+	if ((shard = any_shard(router, e)) == NULL)
 		return -1;
 	return mq_producer_seal(mq_producer_shard_inner(shard), e) == -1 ?
-	    finish_call(p, mq_producer_shard_fail(shard, e), e) :
+	    finish_call(router, mq_producer_shard_fail(shard, e), e) :
 	    0;
 }
 
@@ -401,23 +410,23 @@ int
 mq_cluster_producer_commit(struct mq_producer *producer,
     struct mq_consumer *consumer, struct mq_error *e)
 {
-	struct mq_router *const p = router_of(producer);
-	struct mq_producer_shard *const shard = any_shard(p, e);
+	struct mq_router *const router = router_of(producer);
+	struct mq_producer_shard *const shard = any_shard(router, e);
 	struct mq_consumer *inner;
 	struct mq_broker_group *broker_group;
 
 	if (shard == NULL)
 		return -1;
 	if (mq_shards_only_one(consumer, &broker_group, &inner, e) == -1)
-		return fail_producer(p);
+		return fail_producer(router);
 	if (broker_group != shard->broker_group)
-		return finish_call(p,
-		    mq_router_refuse_two_logs(p, broker_group,
+		return finish_call(router,
+		    mq_router_refuse_two_logs(router, broker_group,
 			shard->broker_group, e),
 		    e);
 	if (mq_producer_commit(mq_producer_shard_inner(shard), inner, e) == -1)
-		return finish_call(p, mq_producer_shard_fail(shard, e), e);
-	return collect_acks(p, e);
+		return finish_call(router, mq_producer_shard_fail(shard, e), e);
+	return collect_acks(router, e);
 }
 
 size_t
@@ -441,33 +450,34 @@ mq_cluster_producer_status(const struct mq_producer *producer)
 void
 mq_cluster_producer_close(struct mq_producer *producer)
 {
-	struct mq_router *const p = router_of(producer);
+	struct mq_router *const router = router_of(producer);
 
-	mq_producer_shards_free(p->shards);
-	mq_topic_copies_free(&p->where);
-	mq_buf_free(&p->totals.ids);
-	free(p);
+	mq_producer_shards_free(router->shards);
+	mq_topic_copies_free(&router->where);
+	mq_buf_free(&router->totals.ids);
+	free(router);
 }
 
 /* Create the shards.  If every message will go to the same shard, open that one
  * now, which creates the topic. */
 static int
-start_producer(struct mq_router *p, struct mq_error *e)
+start_producer(struct mq_router *router, struct mq_error *e)
 {
 	struct mq_producer_shard *shard;
 
-	if (mq_router_pin(p, e) == -1 ||
-	    (p->shards = mq_router_make_shards(p, false, e)) == NULL)
+	if (mq_router_pin(router, e) == -1 ||
+	    (router->shards = mq_router_make_shards(router, false, e)) == NULL)
 		return -1;
-	if (p->shards->count > 1 && p->options.queue == MQ_ANY_QUEUE)
-		return p->options.atomic ?
-		    mq_router_refuse_two_logs(p, p->shards->all[0].broker_group,
-			p->shards->all[1].broker_group, e) :
+	if (router->shards->count > 1 && router->options.queue == MQ_ANY_QUEUE)
+		return router->options.atomic ?
+		    mq_router_refuse_two_logs(router,
+			router->shards->all[0].broker_group,
+			router->shards->all[1].broker_group, e) :
 		    0;
-	if ((shard = choose_shard(p, &keyless, e)) == NULL)
+	if ((shard = choose_shard(router, &keyless, e)) == NULL)
 		return -1;
-	copy_limits(p, shard);
-	return is_stale(p, shard) ? reroute(p, e) : 0;
+	copy_limits(router, shard);
+	return is_stale(router, shard) ? reroute(router, e) : 0;
 }
 
 int
@@ -476,27 +486,27 @@ mq_cluster_producer_open(struct mq *mq,
     struct mq_error *e)
 {
 	struct mq_cluster *const c = mq_cluster_of(mq);
-	struct mq_router *p;
+	struct mq_router *router;
 
 	if (mq_name_check("topic", options->topic, e) == -1)
 		return -1;
-	if ((p = calloc(1, sizeof(*p))) == NULL)
+	if ((router = calloc(1, sizeof(*router))) == NULL)
 		return mq_fail(e, errno, "open topic %s", options->topic);
-	p->driver = c->driver;
-	p->cluster = c;
-	p->options = *options;
-	p->totals.dropped = options->dropped;
-	p->totals.status.batch_bytes = BATCH_BYTES;
+	router->driver = c->driver;
+	router->cluster = c;
+	router->options = *options;
+	router->totals.dropped = options->dropped;
+	router->totals.status.batch_bytes = BATCH_BYTES;
 	/* Producers that start the same transaction at once should choose the
 	 * same broker group. */
-	p->rotation = options->transaction != NULL ?
+	router->rotation = options->transaction != NULL ?
 	    mq_checksum(0, mq_bytes_of(options->transaction)) :
 	    arc4random();
-	if (start_producer(p, e) == -1) {
-		mq_cluster_producer_close((struct mq_producer *)(void *)p);
+	if (start_producer(router, e) == -1) {
+		mq_cluster_producer_close((struct mq_producer *)(void *)router);
 		return -1;
 	}
-	p->deadline_us = 0; /* the first message may come much later */
-	*opened = (struct mq_producer *)(void *)p;
+	router->deadline_us = 0; /* the first message may come much later */
+	*opened = (struct mq_producer *)(void *)router;
 	return 0;
 }

@@ -10,93 +10,96 @@
 #define RETRY_US MQ_SECOND
 
 bool
-mq_router_pause(struct mq_router *p)
+mq_router_pause(struct mq_router *router)
 {
 	const int64_t now_us = mq_clock_steady_us();
 
-	if (p->deadline_us == 0) {
-		p->deadline_us = now_us + p->cluster->options.timeout_us;
-		p->pause_us = PAUSE_MIN_US;
+	if (router->deadline_us == 0) {
+		router->deadline_us = now_us +
+		    router->cluster->options.timeout_us;
+		router->pause_us = PAUSE_MIN_US;
 	}
-	if (now_us >= p->deadline_us)
+	if (now_us >= router->deadline_us)
 		return false;
-	(void)mq_poll(NULL, 0, mq_sooner(now_us + p->pause_us, p->deadline_us));
-	p->pause_us = mq_sooner(2 * p->pause_us, PAUSE_MAX_US);
+	(void)mq_poll(NULL, 0,
+	    mq_sooner(now_us + router->pause_us, router->deadline_us));
+	router->pause_us = mq_sooner(2 * router->pause_us, PAUSE_MAX_US);
 	return true;
 }
 
 int
-mq_router_refuse_two_logs(const struct mq_router *p,
+mq_router_refuse_two_logs(const struct mq_router *router,
     const struct mq_broker_group *one, const struct mq_broker_group *other,
     struct mq_error *e)
 {
-	const char *const name = p->options.transaction;
+	const char *const name = router->options.transaction;
 
 	return mq_refuse(e, EX_USAGE,
 	    "topic %s: %s%s would span broker groups %s and %s, which share no log; keep its topics on one with mq-topic set TOPIC brokers=%s",
-	    p->options.topic, name != NULL ? "transaction " : "an atomic step",
+	    router->options.topic,
+	    name != NULL ? "transaction " : "an atomic step",
 	    name != NULL ? name : "", one->broker, other->broker, one->broker);
 }
 
 /* Broker groups that are down are ignored.  If one of them has a part of the
  * transaction, the commit will be refused later. */
 int
-mq_router_pin(struct mq_router *p, struct mq_error *e)
+mq_router_pin(struct mq_router *router, struct mq_error *e)
 {
 	struct mq_buf broker_groups = { 0 };
 	int rc = 0;
 
-	if (mq_routes_count(p->cluster->routes) == 1)
+	if (mq_routes_count(router->cluster->routes) == 1)
 		return 0;
-	if (p->options.transaction != NULL &&
-	    mq_txn_holders(p->cluster, p->options.transaction, &broker_groups,
-		e) == -1)
+	if (router->options.transaction != NULL &&
+	    mq_txn_holders(router->cluster, router->options.transaction,
+		&broker_groups, e) == -1)
 		rc = e->code == EHOSTDOWN ? 0 : -1;
-	if (p->options.atomic && p->options.input_topic != NULL)
-		rc = mq_placement_holders(p->cluster, p->options.input_topic,
-		    &broker_groups, e);
+	if (router->options.atomic && router->options.input_topic != NULL)
+		rc = mq_placement_holders(router->cluster,
+		    router->options.input_topic, &broker_groups, e);
 	if (rc == 0 && mq_broker_groups_count(&broker_groups) > 1)
-		rc = mq_router_refuse_two_logs(p,
+		rc = mq_router_refuse_two_logs(router,
 		    mq_broker_groups_at(&broker_groups, 0),
 		    mq_broker_groups_at(&broker_groups, 1), e);
 	if (mq_broker_groups_count(&broker_groups) == 1)
-		p->pin = mq_broker_groups_at(&broker_groups, 0);
+		router->pin = mq_broker_groups_at(&broker_groups, 0);
 	mq_buf_free(&broker_groups);
 	return rc;
 }
 
 static uint32_t
-queues_of(const struct mq_router *p)
+queues_of(const struct mq_router *router)
 {
-	return (uint32_t)p->where.settings.value[MQ_SET_QUEUES];
+	return (uint32_t)router->where.settings.value[MQ_SET_QUEUES];
 }
 
 static bool
-has_open_queue(const struct mq_router *p, const char *broker)
+has_open_queue(const struct mq_router *router, const char *broker)
 {
 	const struct mq_placement_share share =
-	    mq_placement_share_of(&p->where.settings.placement, broker,
-		queues_of(p));
+	    mq_placement_share_of(&router->where.settings.placement, broker,
+		queues_of(router));
 
-	for (uint32_t q = share.index; q < queues_of(p); q += share.count)
+	for (uint32_t q = share.index; q < queues_of(router); q += share.count)
 		if (mq_placement_share_is_open(&share, q))
 			return true;
 	return false;
 }
 
 static struct mq_producer_shards *
-map_placed(struct mq_router *p, struct mq_error *e)
+map_placed(struct mq_router *router, struct mq_error *e)
 {
-	const struct mq_settings *const settings = &p->where.settings;
+	const struct mq_settings *const settings = &router->where.settings;
 	struct mq_producer_shards *const shards =
-	    mq_producer_shards_new(p->cluster, settings->placement.brokers,
-		queues_of(p), e);
+	    mq_producer_shards_new(router->cluster, settings->placement.brokers,
+		queues_of(router), e);
 
 	for (uint32_t i = 0; shards != NULL && i < shards->count; i++)
-		shards->all[i].takes_keyless = has_open_queue(p,
+		shards->all[i].takes_keyless = has_open_queue(router,
 		    shards->all[i].broker_group->broker);
-	p->totals.status.queues = queues_of(p);
-	p->totals.status.max_message =
+	router->totals.status.queues = queues_of(router);
+	router->totals.status.max_message =
 	    (size_t)settings->value[MQ_SET_MAX_MESSAGE];
 	return shards;
 }
@@ -104,21 +107,22 @@ map_placed(struct mq_router *p, struct mq_error *e)
 /* Create the single shard of a topic that has no placement.  Opening the shard
  * creates the topic if necessary. */
 static struct mq_producer_shards *
-map_plain(struct mq_router *p, struct mq_error *e)
+map_plain(struct mq_router *router, struct mq_error *e)
 {
-	struct mq_broker_group *home = p->where.authority != NULL ?
-	    p->where.authority :
-	    p->pin;
+	struct mq_broker_group *home = router->where.authority != NULL ?
+	    router->where.authority :
+	    router->pin;
 	struct mq_producer_shards *shards;
 
 	if (home == NULL)
-		home = mq_topic_choose_home(p->cluster,
-		    p->options.input_topic != NULL ? p->options.input_topic :
-						     p->options.topic,
+		home = mq_topic_choose_home(router->cluster,
+		    router->options.input_topic != NULL ?
+			router->options.input_topic :
+			router->options.topic,
 		    e);
 	if (home == NULL ||
-	    (shards = mq_producer_shards_new(p->cluster, home->broker, 1, e)) ==
-		NULL)
+	    (shards = mq_producer_shards_new(router->cluster, home->broker, 1,
+		 e)) == NULL)
 		return NULL;
 	shards->all[0].takes_keyless = true;
 	return shards;
@@ -127,51 +131,56 @@ map_plain(struct mq_router *p, struct mq_error *e)
 /* Find the topic's placement.  Returns 1, with the reason in *e, if nothing can
  * be sent yet. */
 static int
-find_placement(struct mq_router *p, bool refused, struct mq_error *e)
+find_placement(struct mq_router *router, bool refused, struct mq_error *e)
 {
 	const struct mq_placement *const placement =
-	    &p->where.settings.placement;
-	const char *const topic = p->options.topic;
+	    &router->where.settings.placement;
+	const char *const topic = router->options.topic;
 
-	if ((p->shards == NULL ?
-		    mq_topic_locate(p->cluster, topic, &p->where, e) :
-		    mq_topic_search(p->cluster, topic, &p->where, e)) == -1)
+	if ((router->shards == NULL ?
+		    mq_topic_locate(router->cluster, topic, &router->where, e) :
+		    mq_topic_search(router->cluster, topic, &router->where,
+			e)) == -1)
 		return -1;
-	if (p->where.authority == NULL)
-		return mq_topic_copies_need_none(topic, &p->where, e) == -1;
-	if (!refused || !p->keyed || placement->next_queues == 0)
+	if (router->where.authority == NULL)
+		return mq_topic_copies_need_none(topic, &router->where, e) ==
+		    -1;
+	if (!refused || !router->keyed || placement->next_queues == 0)
 		return 0;
 	mq_placement_moving_error(placement, topic, e);
 	return 1;
 }
 
 struct mq_producer_shards *
-mq_router_make_shards(struct mq_router *p, bool refused, struct mq_error *e)
+mq_router_make_shards(struct mq_router *router, bool refused,
+    struct mq_error *e)
 {
 	int rc = 0;
 
 	/* With only one broker group, skip the lookup until that group reports
 	 * a placement. */
-	if (p->shards != NULL || mq_routes_count(p->cluster->routes) != 1)
-		while ((rc = find_placement(p, refused, e)) == 1 &&
-		    mq_router_pause(p))
+	if (router->shards != NULL ||
+	    mq_routes_count(router->cluster->routes) != 1)
+		while ((rc = find_placement(router, refused, e)) == 1 &&
+		    mq_router_pause(router))
 			continue;
 	if (rc != 0)
 		return NULL;
-	p->turn = NULL;
-	p->version = p->where.settings.placement.version;
-	return p->version > 0 ? map_placed(p, e) : map_plain(p, e);
+	router->turn = NULL;
+	router->version = router->where.settings.placement.version;
+	return router->version > 0 ? map_placed(router, e) :
+				     map_plain(router, e);
 }
 
 int
-mq_router_need_open(const struct mq_router *p,
+mq_router_need_open(const struct mq_router *router,
     const struct mq_producer_shards *shards, struct mq_error *e)
 {
 	for (uint32_t i = 0; i < shards->count; i++)
 		if (shards->all[i].takes_keyless)
 			return 0;
-	mq_placement_moving_error(&p->where.settings.placement,
-	    p->options.topic, e);
+	mq_placement_moving_error(&router->where.settings.placement,
+	    router->options.topic, e);
 	e->code = MQ_MISPLACED;
 	return -1;
 }
@@ -179,61 +188,62 @@ mq_router_need_open(const struct mq_router *p,
 /* Check that the broker group has its copy of a placed topic.  Otherwise
  * opening a producer would create the topic there, with no placement. */
 static int
-check_copy(struct mq_router *p, struct mq_broker_group *broker_group,
+check_copy(struct mq_router *router, struct mq_broker_group *broker_group,
     struct mq_error *e)
 {
 	struct mq_settings settings;
 
-	if (p->where.settings.placement.version == 0 ||
-	    mq_topic_settings(broker_group->mq, p->options.topic, &settings,
-		e) == 0)
+	if (router->where.settings.placement.version == 0 ||
+	    mq_topic_settings(broker_group->mq, router->options.topic,
+		&settings, e) == 0)
 		return 0;
 	if (e->status == EX_NOINPUT)
 		mq_error_set(e, EX_TEMPFAIL, MQ_MISPLACED,
 		    "topic %s is missing on broker group %s; if mq-topic create or delete was interrupted, run it again",
-		    p->options.topic, broker_group->broker);
+		    router->options.topic, broker_group->broker);
 	return -1;
 }
 
 static struct mq_producer_shard *
-open_shard(struct mq_router *p, struct mq_producer_shard *shard,
+open_shard(struct mq_router *router, struct mq_producer_shard *shard,
     struct mq_error *e)
 {
-	struct mq_producer_options options = p->options;
+	struct mq_producer_options options = router->options;
 	struct mq_producer *producer;
 
 	if (shard->sender != NULL)
 		return shard;
 	if (options.dropped != NULL)
 		options.dropped = &shard->dropped;
-	if (p->pin != NULL && p->pin != shard->broker_group) {
-		(void)mq_router_refuse_two_logs(p, p->pin, shard->broker_group,
-		    e);
+	if (router->pin != NULL && router->pin != shard->broker_group) {
+		(void)mq_router_refuse_two_logs(router, router->pin,
+		    shard->broker_group, e);
 		return NULL;
 	}
-	if (mq_broker_group_connect(p->cluster, shard->broker_group, e) == -1 ||
-	    check_copy(p, shard->broker_group, e) == -1 ||
+	if (mq_broker_group_connect(router->cluster, shard->broker_group, e) ==
+		-1 ||
+	    check_copy(router, shard->broker_group, e) == -1 ||
 	    mq_producer_open(shard->broker_group->mq, &options, &producer, e) ==
 		-1) {
 		(void)mq_broker_group_is_down(shard->broker_group, e);
 		return NULL;
 	}
 	shard->sender = mq_remote_producer_of(producer);
-	shard->sender->returns = !mq_router_is_pinned(p);
-	if (mq_router_is_pinned(p))
-		p->pin = shard->broker_group;
+	shard->sender->returns = !mq_router_is_pinned(router);
+	if (mq_router_is_pinned(router))
+		router->pin = shard->broker_group;
 	return shard;
 }
 
 /* Try to open a shard.  Returns 1 if it can take a batch now, or 0 with the
  * reason in *e if its broker group is down. */
 static int
-try_shard(struct mq_router *p, struct mq_producer_shard *shard,
+try_shard(struct mq_router *router, struct mq_producer_shard *shard,
     struct mq_error *e)
 {
-	if (mq_broker_group_try_connect(p->cluster, shard->broker_group, e) ==
-		0 &&
-	    open_shard(p, shard, e) != NULL)
+	if (mq_broker_group_try_connect(router->cluster, shard->broker_group,
+		e) == 0 &&
+	    open_shard(router, shard, e) != NULL)
 		return 1;
 	shard->retry_us = mq_clock_steady_us() + RETRY_US;
 	return e->code == EHOSTDOWN ? 0 : -1;
@@ -242,76 +252,79 @@ try_shard(struct mq_router *p, struct mq_producer_shard *shard,
 /* Try the shards in rotation until one can take a batch, and return 1 with it
  * in *chosen.  With only_live, skip those that seem to be down. */
 static int
-try_shards(struct mq_router *p, bool only_live,
+try_shards(struct mq_router *router, bool only_live,
     struct mq_producer_shard **chosen, struct mq_error *e)
 {
 	const int64_t now_us = mq_clock_steady_us();
-	int rc = mq_routes_refresh(p->cluster->routes, false, e) == -1 ? -1 : 0;
+	int rc = mq_routes_refresh(router->cluster->routes, false, e) == -1 ?
+	    -1 :
+	    0;
 
-	for (uint32_t i = 0; rc == 0 && i < p->shards->count; i++) {
+	for (uint32_t i = 0; rc == 0 && i < router->shards->count; i++) {
 		struct mq_producer_shard *const shard =
-		    &p->shards->all[p->rotation++ % p->shards->count];
+		    &router->shards
+			 ->all[router->rotation++ % router->shards->count];
 
 		if (shard->takes_keyless &&
 		    (!only_live ||
 			(shard->retry_us <= now_us &&
-			    mq_broker_group_is_live(p->cluster,
+			    mq_broker_group_is_live(router->cluster,
 				shard->broker_group))))
-			rc = try_shard(p, *chosen = shard, e);
+			rc = try_shard(router, *chosen = shard, e);
 	}
 	return rc;
 }
 
 static struct mq_producer_shard *
-next_in_rotation(struct mq_router *p, struct mq_error *e)
+next_in_rotation(struct mq_router *router, struct mq_error *e)
 {
 	struct mq_producer_shard *shard = NULL;
 	int rc;
 
-	if (mq_router_need_open(p, p->shards, e) == -1)
+	if (mq_router_need_open(router, router->shards, e) == -1)
 		return NULL;
-	if ((rc = try_shards(p, true, &shard, e)) == 0)
-		while ((rc = try_shards(p, false, &shard, e)) == 0 &&
-		    mq_router_pause(p))
+	if ((rc = try_shards(router, true, &shard, e)) == 0)
+		while ((rc = try_shards(router, false, &shard, e)) == 0 &&
+		    mq_router_pause(router))
 			continue;
 	return rc == 1 ? shard : NULL;
 }
 
 static struct mq_producer_shard *
-choose_keyless(struct mq_router *p, struct mq_error *e)
+choose_keyless(struct mq_router *router, struct mq_error *e)
 {
-	struct mq_producer_shards *const shards = p->shards;
+	struct mq_producer_shards *const shards = router->shards;
 
 	if (shards->count == 1 && shards->all[0].takes_keyless)
-		return open_shard(p, &shards->all[0], e);
-	if (p->pin == NULL)
-		return next_in_rotation(p, e);
+		return open_shard(router, &shards->all[0], e);
+	if (router->pin == NULL)
+		return next_in_rotation(router, e);
 	for (uint32_t i = 0; i < shards->count; i++)
-		if (shards->all[i].broker_group == p->pin)
-			return open_shard(p, &shards->all[i], e);
-	return open_shard(p, &shards->all[0], e);
+		if (shards->all[i].broker_group == router->pin)
+			return open_shard(router, &shards->all[i], e);
+	return open_shard(router, &shards->all[0], e);
 }
 
 /* A message without a key is routed by its unique id, so that duplicates reach
  * the same broker group and are detected. */
 struct mq_producer_shard *
-mq_router_choose(struct mq_router *p, const struct mq_message *message,
+mq_router_choose(struct mq_router *router, const struct mq_message *message,
     struct mq_error *e)
 {
-	struct mq_producer_shards *const shards = p->shards;
+	struct mq_producer_shards *const shards = router->shards;
 	const struct mq_bytes by = message->key.data != NULL ? message->key :
 							       message->unique;
-	uint32_t queue = p->options.queue;
+	uint32_t queue = router->options.queue;
 
 	if (queue == MQ_ANY_QUEUE && by.data == NULL) {
-		if (p->turn == NULL || p->turn->sender == NULL)
-			p->turn = choose_keyless(p, e);
-		return p->turn;
+		if (router->turn == NULL || router->turn->sender == NULL)
+			router->turn = choose_keyless(router, e);
+		return router->turn;
 	}
-	p->keyed = true;
+	router->keyed = true;
 	if (shards->count == 1)
-		return open_shard(p, &shards->all[0], e);
+		return open_shard(router, &shards->all[0], e);
 	if (queue == MQ_ANY_QUEUE)
 		queue = mq_checksum(0, by) % shards->queues;
-	return open_shard(p, &shards->all[queue % shards->count], e);
+	return open_shard(router, &shards->all[queue % shards->count], e);
 }

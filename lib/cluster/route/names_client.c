@@ -101,26 +101,26 @@ ask_and_wait(struct mq_names_connection *link,
 /* Wait for a condition variable, with the lock held.  Returns false once the
  * deadline has passed. */
 static bool
-wait_until(struct mq_names_client *q, pthread_cond_t *event,
+wait_until(struct mq_names_client *client, pthread_cond_t *event,
     int64_t deadline_us)
 {
 	return mq_clock_steady_us() < deadline_us &&
-	    mq_thread_wait(event, &q->lock, deadline_us) == 0;
+	    mq_thread_wait(event, &client->lock, deadline_us) == 0;
 }
 
 /* Drop a reference, and free the client if it was the last.  Called with the
  * lock held, which it releases. */
 static void
-unlock_and_unref(struct mq_names_client *q)
+unlock_and_unref(struct mq_names_client *client)
 {
-	const bool last = --q->users == 0;
+	const bool last = --client->users == 0;
 
-	(void)pthread_mutex_unlock(&q->lock);
+	(void)pthread_mutex_unlock(&client->lock);
 	if (!last)
 		return;
-	for (size_t i = 0; i < q->servers.count; i++)
-		mq_names_answer_free(&q->threads[i].answer);
-	free(q);
+	for (size_t i = 0; i < client->servers.count; i++)
+		mq_names_answer_free(&client->threads[i].answer);
+	free(client);
 }
 
 /* Called with the lock held, like send_question below.  Both release the lock
@@ -153,20 +153,20 @@ static void *
 run_thread(void *arg)
 {
 	struct server_thread *const a = arg;
-	struct mq_names_client *const q = a->names_client;
+	struct mq_names_client *const client = a->names_client;
 	int64_t idle_us = MQ_NEVER;
 
-	(void)pthread_mutex_lock(&q->lock);
-	while (!q->closed)
+	(void)pthread_mutex_lock(&client->lock);
+	while (!client->closed)
 		if (a->asked) {
 			send_question(a);
 			idle_us = mq_clock_steady_us() + IDLE_US;
-		} else if (!wait_until(q, &q->questions, idle_us)) {
+		} else if (!wait_until(client, &client->questions, idle_us)) {
 			disconnect(a);
 			idle_us = MQ_NEVER;
 		}
 	disconnect(a);
-	unlock_and_unref(q);
+	unlock_and_unref(client);
 	return NULL;
 }
 
@@ -175,35 +175,35 @@ mq_names_client_open(struct mq_names_client **opened,
     const struct mq_name_servers *servers, int64_t timeout_us,
     struct mq_error *e)
 {
-	struct mq_names_client *const q = calloc(1,
-	    sizeof(*q) + servers->count * sizeof(struct server_thread));
+	struct mq_names_client *const client = calloc(1,
+	    sizeof(*client) + servers->count * sizeof(struct server_thread));
 
-	if (q == NULL)
+	if (client == NULL)
 		return mq_fail(e, errno, "ask the name servers");
-	q->lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
-	q->questions = (pthread_cond_t)PTHREAD_COND_INITIALIZER;
-	q->answers = (pthread_cond_t)PTHREAD_COND_INITIALIZER;
-	q->users = 1;
-	q->servers = *servers;
+	client->lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
+	client->questions = (pthread_cond_t)PTHREAD_COND_INITIALIZER;
+	client->answers = (pthread_cond_t)PTHREAD_COND_INITIALIZER;
+	client->users = 1;
+	client->servers = *servers;
 	for (size_t i = 0; i < servers->count; i++) {
-		q->threads[i].names_client = q;
-		q->threads[i].link =
-		    (struct mq_names_connection){ q->servers.urls[i],
-			    q->servers.cluster, .timeout_us = timeout_us };
+		client->threads[i].names_client = client;
+		client->threads[i].link =
+		    (struct mq_names_connection){ client->servers.urls[i],
+			    client->servers.cluster, .timeout_us = timeout_us };
 	}
-	*opened = q;
+	*opened = client;
 	return 0;
 }
 
 void
-mq_names_client_close(struct mq_names_client *q)
+mq_names_client_close(struct mq_names_client *client)
 {
-	if (q == NULL)
+	if (client == NULL)
 		return;
-	(void)pthread_mutex_lock(&q->lock);
-	q->closed = true;
-	(void)pthread_cond_broadcast(&q->questions);
-	unlock_and_unref(q);
+	(void)pthread_mutex_lock(&client->lock);
+	client->closed = true;
+	(void)pthread_cond_broadcast(&client->questions);
+	unlock_and_unref(client);
 }
 
 static void
@@ -224,37 +224,39 @@ start_thread(struct server_thread *a)
 }
 
 void
-mq_names_client_ask(struct mq_names_client *q, size_t server,
+mq_names_client_ask(struct mq_names_client *client, size_t server,
     const struct mq_names_question *question)
 {
-	struct server_thread *const a = &q->threads[server];
+	struct server_thread *const a = &client->threads[server];
 
-	(void)pthread_mutex_lock(&q->lock);
+	(void)pthread_mutex_lock(&client->lock);
 	a->question = *question;
 	a->asked = true;
 	if (!a->started)
 		start_thread(a);
-	(void)pthread_mutex_unlock(&q->lock);
-	(void)pthread_cond_broadcast(&q->questions);
+	(void)pthread_mutex_unlock(&client->lock);
+	(void)pthread_cond_broadcast(&client->questions);
 }
 
 bool
-mq_names_client_receive(struct mq_names_client *q, int64_t deadline_us,
+mq_names_client_receive(struct mq_names_client *client, int64_t deadline_us,
     size_t *server, struct mq_names_answer *answer)
 {
 	struct server_thread *found = NULL;
 
-	(void)pthread_mutex_lock(&q->lock);
+	(void)pthread_mutex_lock(&client->lock);
 	do
-		for (size_t i = 0; found == NULL && i < q->servers.count; i++)
-			if (q->threads[i].answered)
-				found = &q->threads[ *server = i];
-	while (found == NULL && wait_until(q, &q->answers, deadline_us));
+		for (size_t i = 0; found == NULL && i < client->servers.count;
+		     i++)
+			if (client->threads[i].answered)
+				found = &client->threads[ *server = i];
+	while (found == NULL &&
+	    wait_until(client, &client->answers, deadline_us));
 	if (found != NULL) {
 		*answer = found->answer;
 		found->answer = (struct mq_names_answer){ 0 };
 		found->answered = false;
 	}
-	(void)pthread_mutex_unlock(&q->lock);
+	(void)pthread_mutex_unlock(&client->lock);
 	return found != NULL;
 }

@@ -43,16 +43,16 @@ int mq_names_client_open(struct mq_names_client **opened,
 
 /* Close the client.  This does not wait for threads that are blocked on a
  * server; the last thread to finish frees the memory. */
-void mq_names_client_close(struct mq_names_client *q);
+void mq_names_client_close(struct mq_names_client *client);
 
 /* Queue a question for a server, replacing any that has not been sent to it
  * yet. */
-void mq_names_client_ask(struct mq_names_client *q, size_t server,
+void mq_names_client_ask(struct mq_names_client *client, size_t server,
     const struct mq_names_question *question);
 
 /* Wait until the deadline for an answer from any server.  Returns false if none
  * came.  The caller frees the answer. */
-bool mq_names_client_receive(struct mq_names_client *q, int64_t deadline_us,
-    size_t *server, struct mq_names_answer *answer);
+bool mq_names_client_receive(struct mq_names_client *client,
+    int64_t deadline_us, size_t *server, struct mq_names_answer *answer);
 
 #endif

@@ -18,19 +18,19 @@ struct line {
 static int
 build_list(void *arg, struct mq_error *e)
 {
-	const struct list_args *const m = arg;
+	const struct list_args *const args = arg;
 	struct mq_buf names = { 0 };
 	struct mq_topic topic;
-	int rc = mq_topic_names(m->mq, MQ_ANY_RIGHT, &names, e);
+	int rc = mq_topic_names(args->mq, MQ_ANY_RIGHT, &names, e);
 
-	mq_buf_clear(m->list);
+	mq_buf_clear(args->list);
 	for (const char *name = NULL;
 	     rc != -1 && (name = mq_names_next(&names, name)) != NULL;)
-		if ((rc = mq_topic_find(m->mq, name, &topic, e)) == 1)
-			mq_buf_printf(m->list, "%s %" PRIu64 "\n", name,
+		if ((rc = mq_topic_find(args->mq, name, &topic, e)) == 1)
+			mq_buf_printf(args->list, "%s %" PRIu64 "\n", name,
 			    topic.settings.value[MQ_SET_QUEUES]);
 	mq_buf_free(&names);
-	return rc == -1 ? -1 : mq_buf_check(m->list, e);
+	return rc == -1 ? -1 : mq_buf_check(args->list, e);
 }
 
 int
