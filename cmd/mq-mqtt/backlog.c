@@ -22,9 +22,10 @@ struct reading {
 };
 
 static bool
-subscribes_to(struct mqtt_session *n, const char *topic)
+subscribes_to(struct mqtt_session *session, const char *topic)
 {
-	for (struct mqtt_subscription *sub = mq_map_first(&n->subscriptions);
+	for (struct mqtt_subscription *sub =
+		 mq_map_first(&session->subscriptions);
 	     sub != NULL; sub = mq_map_next(sub))
 		if (sub->share == NULL &&
 		    (sub->topic == NULL || strcmp(sub->topic, topic) == 0))
@@ -37,15 +38,16 @@ subscribes_to(struct mqtt_session *n, const char *topic)
 static int
 prepare_read(struct reading *r, struct mq *mq, struct mq_error *e)
 {
-	struct mqtt_session *const n = r->session;
+	struct mqtt_session *const session = r->session;
 	const char *name = NULL;
 
 	server_lock(r->server);
-	positions_advance_all(&r->positions, &n->positions);
-	positions_advance_all(&r->goal, &n->missed);
+	positions_advance_all(&r->positions, &session->positions);
+	positions_advance_all(&r->goal, &session->missed);
 	positions_advance_all(&r->listed, &r->server->positions);
 	r->since_us = mq_clock_wall_us();
-	for (struct mqtt_subscription *sub = mq_map_first(&n->subscriptions);
+	for (struct mqtt_subscription *sub =
+		 mq_map_first(&session->subscriptions);
 	     sub != NULL; sub = mq_map_next(sub))
 		r->since_us = mq_sooner(r->since_us, sub->since_us);
 	server_unlock(r->server);
@@ -53,7 +55,7 @@ prepare_read(struct reading *r, struct mq *mq, struct mq_error *e)
 		return -1;
 	server_lock(r->server);
 	while ((name = mq_names_next(&r->names, name)) != NULL)
-		if (subscribes_to(n, name))
+		if (subscribes_to(session, name))
 			mq_buf_add(&r->topics, &name, sizeof(name));
 	server_unlock(r->server);
 	r->topics.failed |= r->positions.failed || r->goal.failed ||
@@ -66,7 +68,7 @@ queue_if_subscribed(struct reading *r, const struct mq_message *m,
     const struct mq_bookmark *place, struct mq_error *e)
 {
 	const struct mq_bytes name = mqtt_name_of(m, &r->scratch);
-	struct mqtt_session *const n = r->session;
+	struct mqtt_session *const session = r->session;
 	struct delivery offer = { 0 };
 	struct message *message;
 	bool queued = true;
@@ -76,14 +78,15 @@ queue_if_subscribed(struct reading *r, const struct mq_message *m,
 	if ((message = message_make(name, m)) == NULL)
 		return mq_fail(e, errno, "read topic %s", m->topic);
 	message->place = *place;
-	for (struct mqtt_subscription *sub = mq_map_first(&n->subscriptions);
+	for (struct mqtt_subscription *sub =
+		 mq_map_first(&session->subscriptions);
 	     sub != NULL; sub = mq_map_next(sub))
 		if (sub->share == NULL &&
 		    mqtt_filter_matches(sub->filter, name))
 			subscription_offer(sub, message, &offer);
 	if (offer.message != NULL &&
-	    (offer.qos > 0 || m->time_us >= n->joined_us))
-		queued = session_queue(n, &offer);
+	    (offer.qos > 0 || m->time_us >= session->joined_us))
+		queued = session_queue(session, &offer);
 	message_unref(message);
 	return queued ? 0 : mq_fail(e, ENOMEM, "read topic %s", m->topic);
 }
@@ -102,7 +105,7 @@ static int
 queue_batch(struct reading *r, struct mq_consumer *consumer,
     const struct mq_batch *batch, struct mq_error *e)
 {
-	struct mqtt_session *const n = r->session;
+	struct mqtt_session *const session = r->session;
 	struct mq_bookmark place = batch->bookmark;
 	struct mq_message m;
 	int rc;
@@ -114,11 +117,11 @@ queue_batch(struct reading *r, struct mq_consumer *consumer,
 			rc = 0;
 			break;
 		}
-		if (session_is_full(n) || ++r->count > TURN_MESSAGES ||
+		if (session_is_full(session) || ++r->count > TURN_MESSAGES ||
 		    (rc = queue_if_subscribed(r, &m, &place, e)) == -1)
 			break;
-		positions_advance_past(&n->positions, &place);
-		n->positions_us = m.time_us;
+		positions_advance_past(&session->positions, &place);
+		session->positions_us = m.time_us;
 	}
 	server_unlock(r->server);
 	return rc;
@@ -154,9 +157,10 @@ read_log(struct reading *r, struct mq *mq, struct mq_error *e)
 }
 
 int
-backlog_read(struct mqtt_server *s, struct mqtt_session *n, struct mq_error *e)
+backlog_read(struct mqtt_server *s, struct mqtt_session *session,
+    struct mq_error *e)
 {
-	struct reading r = { .server = s, .session = n };
+	struct reading r = { .server = s, .session = session };
 	struct mq *mq;
 	int rc;
 
@@ -167,17 +171,18 @@ backlog_read(struct mqtt_server *s, struct mqtt_session *n, struct mq_error *e)
 	}
 	server_lock(s);
 	if (rc == 0) {
-		positions_advance_all(&n->positions, &r.goal);
-		n->behind = !positions_reached(&n->positions, &n->missed);
+		positions_advance_all(&session->positions, &r.goal);
+		session->behind = !positions_reached(&session->positions,
+		    &session->missed);
 	} else if (rc == -1 && e->status == EX_CONFIG &&
-	    n->positions.size > 0) {
-		session_rewind(s, n);
+	    session->positions.size > 0) {
+		session_rewind(s, session);
 	}
-	n->reading = false;
-	n->dirty = true;
+	session->reading = false;
+	session->dirty = true;
 	timers_save_soon(s);
-	if (n->is_share)
-		share_distribute(n);
+	if (session->is_share)
+		share_distribute(session);
 	server_unlock(s);
 	mq_buf_free(&r.names);
 	mq_buf_free(&r.topics);

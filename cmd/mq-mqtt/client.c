@@ -61,14 +61,14 @@ client_authorize(const struct mqtt_client *c, unsigned int right,
 static void
 save_if_needed(struct mqtt_client *c)
 {
-	struct mqtt_session *const n = c->session;
+	struct mqtt_session *const session = c->session;
 
-	if (c->must_save && n != NULL && n->expiry > 0) {
+	if (c->must_save && session != NULL && session->expiry > 0) {
 		server_lock(c->server);
-		save_progress(c->server, n);
+		save_progress(c->server, session);
 		for (struct mqtt_subscription *sub =
-			 mq_map_first(&n->subscriptions);
-		     n->shares > 0 && sub != NULL; sub = mq_map_next(sub))
+			 mq_map_first(&session->subscriptions);
+		     session->shares > 0 && sub != NULL; sub = mq_map_next(sub))
 			if (sub->share != NULL)
 				save_progress(c->server, sub->share);
 		server_unlock(c->server);

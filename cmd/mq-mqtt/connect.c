@@ -82,38 +82,41 @@ make_key(struct mqtt_client *c, struct mq_bytes id, struct mq_error *e)
 static struct mqtt_session *
 take_over(struct mqtt_server *s, struct mq_bytes key, bool clean)
 {
-	struct mqtt_session *n;
+	struct mqtt_session *session;
 
-	while ((n = mq_map_find(&s->sessions, key)) != NULL &&
-	    n->connection != NULL) {
-		n->connection->taken_over = true;
-		session_wake(n);
+	while ((session = mq_map_find(&s->sessions, key)) != NULL &&
+	    session->connection != NULL) {
+		session->connection->taken_over = true;
+		session_wake(session);
 		(void)pthread_cond_wait(&s->disconnected, &s->lock);
 	}
-	if (n == NULL || (!clean && session_ends_us(n) > mq_clock_wall_us()))
-		return n;
-	session_end(s, n);
+	if (session == NULL ||
+	    (!clean && session_ends_us(session) > mq_clock_wall_us()))
+		return session;
+	session_end(s, session);
 	return NULL;
 }
 
 /* Resume a session, dropping subscriptions that the user may no longer read. */
 static void
-resume_session(struct mqtt_client *c, struct mqtt_session *n)
+resume_session(struct mqtt_client *c, struct mqtt_session *session)
 {
 	struct mqtt_subscription *sub, *next;
 	struct delivery *d;
 
-	if (n->will != NULL && n->will->due_us <= mq_clock_wall_us())
-		will_release(c->server, n);
-	else if (n->will != NULL)
-		will_end(c->server, n->will);
-	for (sub = mq_map_first(&n->subscriptions); sub != NULL; sub = next) {
+	if (session->will != NULL &&
+	    session->will->due_us <= mq_clock_wall_us())
+		will_release(c->server, session);
+	else if (session->will != NULL)
+		will_end(c->server, session->will);
+	for (sub = mq_map_first(&session->subscriptions); sub != NULL;
+	     sub = next) {
 		next = mq_map_next(sub);
 		if (sub->topic != NULL &&
 		    !mq_login_may(&c->login, MQ_READ, MQ_OF_TOPIC, sub->topic))
 			subscription_end(c->server, sub);
 	}
-	TAILQ_FOREACH(d, &n->inflight.list, link)
+	TAILQ_FOREACH(d, &session->inflight.list, link)
 	d->sent = false;
 	c->resending = true;
 }
@@ -129,8 +132,8 @@ attach_session(struct mqtt_client *c, const struct mqtt_packet *p,
 	const struct mq_bytes key = mq_buf_bytes(&c->scratch);
 	const struct mqtt_session *const old = mq_map_find(&s->sessions, key);
 	const bool stored = old != NULL && old->stored;
-	struct mqtt_session *n = take_over(s, key, p->connect.clean);
-	const bool present = n != NULL;
+	struct mqtt_session *session = take_over(s, key, p->connect.clean);
+	const bool present = session != NULL;
 	const uint32_t expiry = mqtt_property_number(p->properties,
 	    MQTT_SESSION_EXPIRY,
 	    c->version == MQTT_5 || p->connect.clean ? 0 : FOREVER);
@@ -147,24 +150,24 @@ attach_session(struct mqtt_client *c, const struct mqtt_packet *p,
 		     0))) == NULL)
 		return mq_fail(e, ENOMEM, "keep the will");
 	if (present) {
-		resume_session(c, n);
-	} else if ((n = session_make(s, key, false)) == NULL) {
+		resume_session(c, session);
+	} else if ((session = session_make(s, key, false)) == NULL) {
 		if (will != NULL)
 			will_end(s, will);
 		return mq_fail(e, ENOMEM, "start a session");
 	}
-	c->session = n;
-	n->connection = &c->connection;
-	n->joined_us = mq_clock_wall_us();
-	n->altered |= !present || n->expiry != expiry;
-	n->expiry = expiry;
-	save_session(s, n);
-	if ((n->will = will) != NULL) {
-		will->session = n;
+	c->session = session;
+	session->connection = &c->connection;
+	session->joined_us = mq_clock_wall_us();
+	session->altered |= !present || session->expiry != expiry;
+	session->expiry = expiry;
+	save_session(s, session);
+	if ((session->will = will) != NULL) {
+		will->session = session;
 		save_will(s, will, true);
 	}
-	c->should_sync = stored || n->stored;
-	c->must_sync = (c->should_sync && n->altered) || will != NULL;
+	c->should_sync = stored || session->stored;
+	c->must_sync = (c->should_sync && session->altered) || will != NULL;
 	return present;
 }
 
@@ -254,17 +257,17 @@ int
 handle_disconnect(struct mqtt_client *c, const struct mqtt_packet *p,
     struct mq_error *e)
 {
-	struct mqtt_session *const n = c->session;
+	struct mqtt_session *const session = c->session;
 	const uint32_t expiry = mqtt_property_number(p->properties,
-	    MQTT_SESSION_EXPIRY, n->expiry);
+	    MQTT_SESSION_EXPIRY, session->expiry);
 
-	if (n->expiry == 0 && expiry != 0)
+	if (session->expiry == 0 && expiry != 0)
 		return mqtt_fail(e, MQTT_PROTOCOL_ERROR,
 		    "DISCONNECT cannot make a session persistent");
 	server_lock(c->server);
-	n->expiry = expiry;
-	if (n->will != NULL && p->reason == MQTT_SUCCESS)
-		will_end(c->server, n->will);
+	session->expiry = expiry;
+	if (session->will != NULL && p->reason == MQTT_SUCCESS)
+		will_end(c->server, session->will);
 	server_unlock(c->server);
 	c->ended = true;
 	return 0;

@@ -79,15 +79,16 @@ resend(struct mqtt_client *c, int64_t now_us)
 static bool
 assign_packet_id(struct mqtt_client *c, struct delivery *d)
 {
-	struct mqtt_session *const n = c->session;
-	const struct delivery *const oldest = TAILQ_FIRST(&n->inflight.list);
-	const uint16_t id = (uint16_t)(n->last_id % UINT16_MAX + 1);
+	struct mqtt_session *const session = c->session;
+	const struct delivery *const oldest =
+	    TAILQ_FIRST(&session->inflight.list);
+	const uint16_t id = (uint16_t)(session->last_id % UINT16_MAX + 1);
 
 	if (c->unacked >= c->connection.window ||
-	    n->inflight.bytes >= INFLIGHT_BYTES ||
+	    session->inflight.bytes >= INFLIGHT_BYTES ||
 	    (oldest != NULL && oldest->packet_id == id))
 		return false;
-	n->last_id = d->packet_id = id;
+	session->last_id = d->packet_id = id;
 	return true;
 }
 
@@ -96,23 +97,23 @@ assign_packet_id(struct mqtt_client *c, struct delivery *d)
 static bool
 send_queue(struct mqtt_client *c, int64_t now_us)
 {
-	struct mqtt_session *const n = c->session;
+	struct mqtt_session *const session = c->session;
 	struct delivery *d;
 
-	while ((d = TAILQ_FIRST(&n->queue.list)) != NULL) {
+	while ((d = TAILQ_FIRST(&session->queue.list)) != NULL) {
 		if (c->out.size >= OUTPUT_BYTES)
 			return true;
 		if (d->qos > 0 && !assign_packet_id(c, d))
 			break;
-		deliveries_remove(&n->queue, d);
-		n->dirty = true;
+		deliveries_remove(&session->queue, d);
+		session->dirty = true;
 		if (!add_publish(c, d, false, now_us) || d->qos == 0) {
 			delivery_free(d);
 			continue;
 		}
 		d->sent = true;
 		c->unacked++;
-		deliveries_add(&n->inflight, d);
+		deliveries_add(&session->inflight, d);
 		if (d->qos == 2) {
 			/* QoS 2 must not go to a second member. */
 			d->share = NULL;
@@ -123,20 +124,22 @@ send_queue(struct mqtt_client *c, int64_t now_us)
 }
 
 static bool
-is_starved(const struct mqtt_session *n)
+is_starved(const struct mqtt_session *session)
 {
-	return n->behind && !n->reading && n->queue.count == 0;
+	return session->behind && !session->reading &&
+	    session->queue.count == 0;
 }
 
 /* Refill the session's queue from its shares.  Returns the session, or one of
  * its shares, if that needs its backlog read; otherwise NULL. */
 static struct mqtt_session *
-refill_queue(struct mqtt_session *n)
+refill_queue(struct mqtt_session *session)
 {
-	struct mqtt_session *starved = is_starved(n) ? n : NULL;
+	struct mqtt_session *starved = is_starved(session) ? session : NULL;
 
-	for (struct mqtt_subscription *sub =
-		 n->shares > 0 ? mq_map_first(&n->subscriptions) : NULL;
+	for (struct mqtt_subscription *sub = session->shares > 0 ?
+		 mq_map_first(&session->subscriptions) :
+		 NULL;
 	     sub != NULL; sub = mq_map_next(sub)) {
 		if (sub->share == NULL)
 			continue;
@@ -152,7 +155,7 @@ deliver(struct mqtt_client *c, struct mq_error *e)
 {
 	const int64_t now_us = mq_clock_wall_us(),
 		      steady_us = mq_clock_steady_us();
-	struct mqtt_session *const n = c->session, *starved = NULL;
+	struct mqtt_session *const session = c->session, *starved = NULL;
 	bool more = false, taken_over;
 
 	server_lock(c->server);
@@ -163,9 +166,9 @@ deliver(struct mqtt_client *c, struct mq_error *e)
 			resend(c, now_us);
 		more = !c->resending && send_queue(c, now_us);
 		if (c->retry_us <= steady_us &&
-		    (starved = refill_queue(n)) != NULL)
+		    (starved = refill_queue(session)) != NULL)
 			starved->reading = true;
-		if (n->dirty && n->expiry > 0)
+		if (session->dirty && session->expiry > 0)
 			timers_save_soon(c->server);
 	}
 	server_unlock(c->server);
@@ -184,14 +187,14 @@ int
 handle_ack(struct mqtt_client *c, const struct mqtt_packet *p,
     struct mq_error *e)
 {
-	struct mqtt_session *const n = c->session;
+	struct mqtt_session *const session = c->session;
 	const bool goes_on = p->type == MQTT_PUBREC &&
 	    p->reason < MQTT_UNSPECIFIED;
 	struct delivery *d;
 	bool fits;
 
 	server_lock(c->server);
-	TAILQ_FOREACH(d, &n->inflight.list, link)
+	TAILQ_FOREACH(d, &session->inflight.list, link)
 	if (d->packet_id == p->id)
 		break;
 	fits = d == NULL ||
@@ -201,7 +204,7 @@ handle_ack(struct mqtt_client *c, const struct mqtt_packet *p,
 		mqtt_add_ack(&c->out, c->version, MQTT_PUBREL, p->id,
 		    d == NULL ? MQTT_ID_NOT_FOUND : MQTT_SUCCESS);
 	if (fits && d != NULL) {
-		n->dirty = true;
+		session->dirty = true;
 		if (d->share != NULL) {
 			d->share->dirty = true;
 			timers_save_soon(c->server);
@@ -210,7 +213,7 @@ handle_ack(struct mqtt_client *c, const struct mqtt_packet *p,
 			d->received = c->must_save = true;
 		} else {
 			c->unacked -= d->sent;
-			deliveries_remove(&n->inflight, d);
+			deliveries_remove(&session->inflight, d);
 			delivery_free(d);
 		}
 	}

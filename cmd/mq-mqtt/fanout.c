@@ -33,26 +33,28 @@ fanout_find_end(struct mqtt_server *s, const char *topic,
 
 /* Queue a message for a session, or record that the session is behind. */
 static void
-offer(struct mqtt_server *s, struct mqtt_session *n,
+offer(struct mqtt_server *s, struct mqtt_session *session,
     const struct message *message)
 {
-	const bool away = n->connection == NULL && !n->is_share;
+	const bool away = session->connection == NULL && !session->is_share;
 
-	if (positions_passed(&n->positions, &message->place) ||
-	    (away && n->offer.qos == 0))
+	if (positions_passed(&session->positions, &message->place) ||
+	    (away && session->offer.qos == 0))
 		return;
-	if (!n->behind &&
-	    (away || session_is_full(n) || !session_queue(n, &n->offer))) {
-		n->behind = true;
-		positions_advance_all(&n->positions, &s->positions);
-		n->positions_us = mq_sooner(s->positions_us, message->time_us);
+	if (!session->behind &&
+	    (away || session_is_full(session) ||
+		!session_queue(session, &session->offer))) {
+		session->behind = true;
+		positions_advance_all(&session->positions, &s->positions);
+		session->positions_us = mq_sooner(s->positions_us,
+		    message->time_us);
 	}
-	if (n->behind)
-		positions_advance_past(&n->missed, &message->place);
-	if (n->is_share)
-		share_distribute(n);
-	else if (!n->behind || n->queue.count == 0)
-		session_wake(n);
+	if (session->behind)
+		positions_advance_past(&session->missed, &message->place);
+	if (session->is_share)
+		share_distribute(session);
+	else if (!session->behind || session->queue.count == 0)
+		session_wake(session);
 }
 
 static int
@@ -66,10 +68,10 @@ distribute_message(struct mqtt_server *s, struct mq_bytes name,
 		return mq_fail(e, errno, "read topic %s", m->topic);
 	message->place = *place;
 	positions_advance(&s->positions, place);
-	for (struct mqtt_session *n = subscriptions_match(s, message);
-	     n != NULL; n = n->next_offered) {
-		offer(s, n, message);
-		n->offer.message = NULL;
+	for (struct mqtt_session *session = subscriptions_match(s, message);
+	     session != NULL; session = session->next_offered) {
+		offer(s, session, message);
+		session->offer.message = NULL;
 	}
 	message_unref(message);
 	return 0;
@@ -154,12 +156,12 @@ rewind_all(struct mqtt_server *s, const struct mq_error *why)
 		state_log_invalidate(&s->state_log, why);
 		timers_save_soon(s);
 		mq_buf_clear(&s->positions);
-		for (struct mqtt_session *n = mq_map_first(&s->sessions);
-		     n != NULL; n = mq_map_next(n))
-			session_rewind(s, n);
-		for (struct mqtt_session *n = mq_map_first(&s->shares);
-		     n != NULL; n = mq_map_next(n))
-			session_rewind(s, n);
+		for (struct mqtt_session *session = mq_map_first(&s->sessions);
+		     session != NULL; session = mq_map_next(session))
+			session_rewind(s, session);
+		for (struct mqtt_session *session = mq_map_first(&s->shares);
+		     session != NULL; session = mq_map_next(session))
+			session_rewind(s, session);
 	}
 	server_unlock(s);
 }

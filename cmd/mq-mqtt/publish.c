@@ -29,12 +29,14 @@ struct item {
 /* Only the session's client changes the receipts, under the lock, so its thread
  * may read them without the lock. */
 static struct receipt *
-find_receipt(const struct mqtt_session *n, uint16_t packet_id)
+find_receipt(const struct mqtt_session *session, uint16_t packet_id)
 {
-	for (size_t i = 0; i < MQ_BUF_COUNT(&n->receipts, struct receipt); i++)
-		if (MQ_BUF_ITEMS(&n->receipts, struct receipt)[i].packet_id ==
-		    packet_id)
-			return &MQ_BUF_ITEMS(&n->receipts, struct receipt)[i];
+	for (size_t i = 0; i < MQ_BUF_COUNT(&session->receipts, struct receipt);
+	     i++)
+		if (MQ_BUF_ITEMS(&session->receipts, struct receipt)[i]
+			.packet_id == packet_id)
+			return &MQ_BUF_ITEMS(&session->receipts,
+			    struct receipt)[i];
 	return NULL;
 }
 
@@ -42,20 +44,21 @@ find_receipt(const struct mqtt_session *n, uint16_t packet_id)
 static void
 update_receipt(struct mqtt_client *c, uint16_t packet_id, bool keep)
 {
-	struct mqtt_session *const n = c->session;
-	struct receipt *const r = find_receipt(n, packet_id);
+	struct mqtt_session *const session = c->session;
+	struct receipt *const r = find_receipt(session, packet_id);
 
 	if (r == NULL)
 		return;
 	server_lock(c->server);
 	r->stored = true;
 	if (!keep) {
-		n->receipts.size -= sizeof(*r);
-		*r = MQ_BUF_ITEMS(&n->receipts,
-		    struct receipt)[MQ_BUF_COUNT(&n->receipts, struct receipt)];
+		session->receipts.size -= sizeof(*r);
+		*r = MQ_BUF_ITEMS(&session->receipts,
+		    struct receipt)[MQ_BUF_COUNT(&session->receipts,
+		    struct receipt)];
 		c->must_save = true;
 	}
-	n->dirty = true;
+	session->dirty = true;
 	server_unlock(c->server);
 }
 
@@ -276,18 +279,18 @@ static int
 add_item(struct mqtt_client *c, const struct mqtt_packet *p, struct mq_error *e)
 {
 	const struct mqtt_message *const m = &p->message;
-	const struct mqtt_session *const n = c->session;
+	const struct mqtt_session *const session = c->session;
 	struct mq_buf *const text = &c->batch.text;
 	struct item item = { m->payload, text->size, m->topic.size,
 		.packet_id = p->id, .qos = m->qos };
 
 	mq_buf_add_bytes(text, m->topic);
 	message_add_headers(text, m,
-	    n->no_locals > 0 ? n->entry.key : mq_bytes_of(NULL));
+	    session->no_locals > 0 ? session->entry.key : mq_bytes_of(NULL));
 	item.headers_size = text->size - item.at - item.key_size;
-	if (m->qos == 2 && n->expiry > 0) {
+	if (m->qos == 2 && session->expiry > 0) {
 		mq_buf_printf(text, "mqtt-%016" PRIx64,
-		    find_receipt(n, p->id)->serial);
+		    find_receipt(session, p->id)->serial);
 		item.unique_size = text->size - item.at - item.key_size -
 		    item.headers_size;
 		c->must_save = true;

@@ -49,7 +49,7 @@ encode_inflight(const struct delivery *delivery, struct mq_buf *out)
 }
 
 static void
-restore_inflight(struct mqtt_session *n, struct mq_decoder *d)
+restore_inflight(struct mqtt_session *session, struct mq_decoder *d)
 {
 	struct delivery *const delivery = calloc(1, sizeof(*delivery));
 
@@ -57,7 +57,7 @@ restore_inflight(struct mqtt_session *n, struct mq_decoder *d)
 		d->bad = true;
 		return;
 	}
-	n->last_id = delivery->packet_id = (uint16_t)mq_decode_up_to(d,
+	session->last_id = delivery->packet_id = (uint16_t)mq_decode_up_to(d,
 	    UINT16_MAX);
 	delivery->qos = (uint8_t)mq_decode_up_to(d, 2);
 	delivery->retain = mq_decode_up_to(d, 1);
@@ -69,82 +69,83 @@ restore_inflight(struct mqtt_session *n, struct mq_decoder *d)
 	if ((delivery->message = message_decode(d)) == NULL)
 		free(delivery);
 	else
-		deliveries_add(&n->inflight, delivery);
+		deliveries_add(&session->inflight, delivery);
 }
 
 void
-save_progress(struct mqtt_server *s, struct mqtt_session *n)
+save_progress(struct mqtt_server *s, struct mqtt_session *session)
 {
-	const size_t count = MQ_BUF_COUNT(&n->receipts, struct receipt);
+	const size_t count = MQ_BUF_COUNT(&session->receipts, struct receipt);
 	struct mq_buf out, positions = { 0 };
 	const struct delivery *delivery;
 
-	n->dirty = false;
-	if (!session_is_persistent(n))
+	session->dirty = false;
+	if (!session_is_persistent(session))
 		return;
 	out = begin_record();
 	mq_buf_add_varint(&out,
-	    (uint64_t)session_resume_position(s, n, &positions));
+	    (uint64_t)session_resume_position(s, session, &positions));
 	positions_encode(&positions, &out);
 	mq_buf_free(&positions);
 	mq_buf_add_varint(&out, count);
 	for (size_t i = 0; i < count; i++) {
-		const struct receipt *const r = &MQ_BUF_ITEMS(&n->receipts,
-		    struct receipt)[i];
+		const struct receipt *const r =
+		    &MQ_BUF_ITEMS(&session->receipts, struct receipt)[i];
 
 		mq_buf_add_le(&out, r->serial, sizeof(r->serial));
 		mq_buf_add_varint(&out, r->packet_id);
 		mq_buf_add_varint(&out, r->stored);
 	}
-	TAILQ_FOREACH(delivery, &n->inflight.list, link)
+	TAILQ_FOREACH(delivery, &session->inflight.list, link)
 	if (delivery->share == NULL)
 		encode_inflight(delivery, &out);
-	state_log_put(&s->state_log, n->is_share ? SHARE : PROGRESS,
-	    n->entry.key, &out);
-	n->stored = true;
+	state_log_put(&s->state_log, session->is_share ? SHARE : PROGRESS,
+	    session->entry.key, &out);
+	session->stored = true;
 	timers_save_soon(s);
 }
 
 static void
-restore_progress(struct mqtt_session *n, struct mq_decoder *d)
+restore_progress(struct mqtt_session *session, struct mq_decoder *d)
 {
-	if (n == NULL)
+	if (session == NULL)
 		return;
-	n->stored = true;
-	n->positions_us = decode_time(d);
-	positions_decode(d, &n->positions);
+	session->stored = true;
+	session->positions_us = decode_time(d);
+	positions_decode(d, &session->positions);
 	for (uint64_t left = mq_decode_varint(d); left > 0 && !d->bad; left--) {
 		struct receipt r = { .serial = mq_decode_le(d,
 					 sizeof(r.serial)) };
 
 		r.packet_id = (uint16_t)mq_decode_up_to(d, UINT16_MAX);
 		r.stored = mq_decode_up_to(d, 1);
-		mq_buf_add(&n->receipts, &r, sizeof(r));
+		mq_buf_add(&session->receipts, &r, sizeof(r));
 	}
-	d->bad |= n->receipts.failed;
+	d->bad |= session->receipts.failed;
 	while (mq_decoder_more(d))
-		restore_inflight(n, d);
+		restore_inflight(session, d);
 }
 
 /* Progress is saved first.  Otherwise, after a crash, a new session could be
  * restored with the progress of an older one that had the same key. */
 void
-save_session(struct mqtt_server *s, struct mqtt_session *n)
+save_session(struct mqtt_server *s, struct mqtt_session *session)
 {
 	struct mq_buf out;
 
-	if (!session_is_persistent(n)) {
-		save_end(s, n);
+	if (!session_is_persistent(session)) {
+		save_end(s, session);
 		return;
 	}
-	save_progress(s, n);
-	if (n->is_share)
+	save_progress(s, session);
+	if (session->is_share)
 		return;
 	out = begin_record();
-	mq_buf_add_varint(&out, n->expiry);
+	mq_buf_add_varint(&out, session->expiry);
 	mq_buf_add_varint(&out,
-	    n->connection != NULL ? 0 : (uint64_t)n->left_us);
-	for (struct mqtt_subscription *sub = mq_map_first(&n->subscriptions);
+	    session->connection != NULL ? 0 : (uint64_t)session->left_us);
+	for (struct mqtt_subscription *sub =
+		 mq_map_first(&session->subscriptions);
 	     sub != NULL; sub = mq_map_next(sub)) {
 		mq_buf_add_string(&out, sub->entry.key);
 		mq_buf_add_varint(&out, sub->options.id);
@@ -156,11 +157,11 @@ save_session(struct mqtt_server *s, struct mqtt_session *n)
 		if (sub->share != NULL)
 			save_progress(s, sub->share);
 	}
-	state_log_put(&s->state_log, SESSION, n->entry.key, &out);
+	state_log_put(&s->state_log, SESSION, session->entry.key, &out);
 }
 
 static void
-restore_subscription(struct mqtt_server *s, struct mqtt_session *n,
+restore_subscription(struct mqtt_server *s, struct mqtt_session *session,
     struct mq_decoder *d)
 {
 	const struct mq_bytes text = mq_decode_string(d);
@@ -176,8 +177,9 @@ restore_subscription(struct mqtt_server *s, struct mqtt_session *n,
 	options.retain_as_published = mq_decode_up_to(d, 1);
 	since_us = decode_time(d);
 	positions_decode(d, &since);
-	if (d->bad || mq_map_find(&n->subscriptions, text) != NULL ||
-	    (sub = subscription_make(s, n, text, &since, since_us)) == NULL)
+	if (d->bad || mq_map_find(&session->subscriptions, text) != NULL ||
+	    (sub = subscription_make(s, session, text, &since, since_us)) ==
+		NULL)
 		d->bad = true;
 	else
 		subscription_set(sub, options);
@@ -188,32 +190,33 @@ static void
 restore_session(struct mqtt_server *s, struct mq_bytes key,
     struct mq_decoder *d)
 {
-	struct mqtt_session *const n = session_make(s, key, false);
+	struct mqtt_session *const session = session_make(s, key, false);
 
-	if (n == NULL) {
+	if (session == NULL) {
 		d->bad = true;
 		return;
 	}
-	n->stored = true;
-	n->expiry = (uint32_t)mq_decode_up_to(d, UINT32_MAX);
-	if ((n->left_us = decode_time(d)) == 0)
-		n->left_us = mq_clock_wall_us();
+	session->stored = true;
+	session->expiry = (uint32_t)mq_decode_up_to(d, UINT32_MAX);
+	if ((session->left_us = decode_time(d)) == 0)
+		session->left_us = mq_clock_wall_us();
 	while (mq_decoder_more(d))
-		restore_subscription(s, n, d);
+		restore_subscription(s, session, d);
 }
 
 void
-save_end(struct mqtt_server *s, struct mqtt_session *n)
+save_end(struct mqtt_server *s, struct mqtt_session *session)
 {
 	struct mq_buf none = { 0 };
 
-	if (!n->stored)
+	if (!session->stored)
 		return;
-	n->stored = false;
-	if (!n->is_share)
-		state_log_put(&s->state_log, SESSION, n->entry.key, &none);
-	state_log_put(&s->state_log, n->is_share ? SHARE : PROGRESS,
-	    n->entry.key, &none);
+	session->stored = false;
+	if (!session->is_share)
+		state_log_put(&s->state_log, SESSION, session->entry.key,
+		    &none);
+	state_log_put(&s->state_log, session->is_share ? SHARE : PROGRESS,
+	    session->entry.key, &none);
 	timers_save_soon(s);
 }
 
@@ -259,19 +262,19 @@ save_will(struct mqtt_server *s, const struct will *w, bool live)
 static void
 restore_will(struct mqtt_server *s, struct mq_bytes key, struct mq_decoder *d)
 {
-	struct mqtt_session *const n = mq_map_find(&s->sessions,
+	struct mqtt_session *const session = mq_map_find(&s->sessions,
 	    mq_decode_string(d));
 	const uint32_t delay = (uint32_t)mq_decode_up_to(d, UINT32_MAX);
 	struct will *const w = will_make(s, key, message_decode(d), delay);
 
 	if (w == NULL) {
 		d->bad = true;
-	} else if (n == NULL || n->will != NULL || delay == 0) {
+	} else if (session == NULL || session->will != NULL || delay == 0) {
 		w->due_us = 0;
 	} else {
-		w->due_us = n->left_us + delay * MQ_SECOND;
-		w->session = n;
-		n->will = w;
+		w->due_us = session->left_us + delay * MQ_SECOND;
+		w->session = session;
+		session->will = w;
 	}
 }
 
@@ -283,9 +286,9 @@ save_all(void *server)
 	struct retained *r, *next;
 
 	server_lock(s);
-	for (struct mqtt_session *n = mq_map_first(&s->sessions); n != NULL;
-	     n = mq_map_next(n))
-		save_session(s, n);
+	for (struct mqtt_session *session = mq_map_first(&s->sessions);
+	     session != NULL; session = mq_map_next(session))
+		save_session(s, session);
 	for (r = mq_map_first(&s->retained); r != NULL; r = next) {
 		next = mq_map_next(r);
 		if (r->message->expires_us <= now_us)
@@ -328,10 +331,10 @@ restore_record(struct mqtt_server *s, const struct record *r)
 static void
 fall_behind(struct mqtt_server *s, struct mq_map *sessions)
 {
-	for (struct mqtt_session *n = mq_map_first(sessions); n != NULL;
-	     n = mq_map_next(n)) {
-		n->behind = true;
-		positions_advance_all(&n->missed, &s->positions);
+	for (struct mqtt_session *session = mq_map_first(sessions);
+	     session != NULL; session = mq_map_next(session)) {
+		session->behind = true;
+		positions_advance_all(&session->missed, &s->positions);
 	}
 }
 

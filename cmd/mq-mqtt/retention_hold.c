@@ -74,17 +74,17 @@ static bool
 plan_for_sessions(struct mqtt_server *s, struct mq_map *sessions,
     int64_t *any_us)
 {
-	for (struct mqtt_session *n = mq_map_first(sessions); n != NULL;
-	     n = mq_map_next(n)) {
+	for (struct mqtt_session *session = mq_map_first(sessions);
+	     session != NULL; session = mq_map_next(session)) {
 		int64_t place_us;
 		struct hold *hold;
 
-		if (!session_is_persistent(n))
+		if (!session_is_persistent(session))
 			continue;
-		place_us = s->full ? session_oldest_us(s, n) :
-				     session_resume_position(s, n, NULL);
+		place_us = s->full ? session_oldest_us(s, session) :
+				     session_resume_position(s, session, NULL);
 		for (struct mqtt_subscription *sub =
-			 mq_map_first(&n->subscriptions);
+			 mq_map_first(&session->subscriptions);
 		     sub != NULL; sub = mq_map_next(sub)) {
 			const int64_t time_us = place_us > sub->since_us ?
 			    place_us :

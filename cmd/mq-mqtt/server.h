@@ -190,36 +190,36 @@ void deliveries_remove(struct deliveries *all, struct delivery *d);
 void delivery_free(struct delivery *d);
 struct mqtt_session *session_make(struct mqtt_server *s, struct mq_bytes key,
     bool share);
-void session_end(struct mqtt_server *s, struct mqtt_session *n);
-void session_leave(struct mqtt_server *s, struct mqtt_session *n);
-void session_wake(struct mqtt_session *n);
-bool session_is_full(const struct mqtt_session *n);
+void session_end(struct mqtt_server *s, struct mqtt_session *session);
+void session_leave(struct mqtt_server *s, struct mqtt_session *session);
+void session_wake(struct mqtt_session *session);
+bool session_is_full(const struct mqtt_session *session);
 /* Is the session persistent?  A share is if any of its members is. */
-bool session_is_persistent(const struct mqtt_session *n);
-int64_t session_ends_us(const struct mqtt_session *n);
+bool session_is_persistent(const struct mqtt_session *session);
+int64_t session_ends_us(const struct mqtt_session *session);
 
 /* Queue a copy of the delivery.  Returns false if out of memory. */
-bool session_queue(struct mqtt_session *n, const struct delivery *offer);
+bool session_queue(struct mqtt_session *session, const struct delivery *offer);
 
 /* Find where the session would resume reading after a crash.  Sets the
  * positions, unless they are NULL, and returns the log's time there. */
 int64_t session_resume_position(const struct mqtt_server *s,
-    const struct mqtt_session *n, struct mq_buf *positions);
+    const struct mqtt_session *session, struct mq_buf *positions);
 
 /* The time of the oldest message that the session's client has not
  * acknowledged. */
 int64_t session_oldest_us(const struct mqtt_server *s,
-    const struct mqtt_session *n);
+    const struct mqtt_session *session);
 
 /* After the log has lost its end: forget the session's positions, so that it
  * resumes by time. */
-void session_rewind(struct mqtt_server *s, struct mqtt_session *n);
+void session_rewind(struct mqtt_server *s, struct mqtt_session *session);
 
 /* subscription.c.  The filter text must be valid, and not already among the
  * session's subscriptions. */
 struct mqtt_subscription *subscription_make(struct mqtt_server *s,
-    struct mqtt_session *n, struct mq_bytes text, const struct mq_buf *since,
-    int64_t since_us);
+    struct mqtt_session *session, struct mq_bytes text,
+    const struct mq_buf *since, int64_t since_us);
 void subscription_set(struct mqtt_subscription *sub,
     struct subscription_options options);
 void subscription_end(struct mqtt_server *s, struct mqtt_subscription *sub);
@@ -243,7 +243,8 @@ void share_distribute(struct mqtt_session *share);
 
 /* Return to a share the messages that it gave to member n.  If only is NULL, do
  * so for all of n's shares. */
-void share_take_back(struct mqtt_session *n, const struct mqtt_session *only);
+void share_take_back(struct mqtt_session *session,
+    const struct mqtt_session *only);
 
 /* fanout.c and backlog.c.  Call these without the lock. */
 int fanout_find_end(struct mqtt_server *s, const char *topic,
@@ -251,8 +252,8 @@ int fanout_find_end(struct mqtt_server *s, const char *topic,
 void *fanout_run(void *server);
 
 /* Queue more messages from the log for a session that is behind.  The caller
- * has set n->reading, which this clears. */
-int backlog_read(struct mqtt_server *s, struct mqtt_session *n,
+ * has set session->reading, which this clears. */
+int backlog_read(struct mqtt_server *s, struct mqtt_session *session,
     struct mq_error *e);
 
 /* store_check.c; call without the lock.  After store_check_start, opening a
@@ -279,15 +280,15 @@ struct will *will_make(struct mqtt_server *s, struct mq_bytes key,
 void will_end(struct mqtt_server *s, struct will *w);
 void will_schedule(struct mqtt_server *s, struct will *w, int64_t due_us);
 /* Detach the session's will, if any, and have it published at once. */
-void will_release(struct mqtt_server *s, struct mqtt_session *n);
+void will_release(struct mqtt_server *s, struct mqtt_session *session);
 
 /* Publish the wills that are due.  Releases the lock while appending. */
 void wills_publish(struct mqtt_server *s);
 
 /* records.c.  Each save function queues records for the state log. */
-void save_session(struct mqtt_server *s, struct mqtt_session *n);
-void save_progress(struct mqtt_server *s, struct mqtt_session *n);
-void save_end(struct mqtt_server *s, struct mqtt_session *n);
+void save_session(struct mqtt_server *s, struct mqtt_session *session);
+void save_progress(struct mqtt_server *s, struct mqtt_session *session);
+void save_end(struct mqtt_server *s, struct mqtt_session *session);
 void save_retained(struct mqtt_server *s, struct mq_bytes name,
     const struct message *message);
 void save_will(struct mqtt_server *s, const struct will *w, bool live);

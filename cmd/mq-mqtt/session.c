@@ -49,95 +49,97 @@ deliveries_free(struct deliveries *all)
 struct mqtt_session *
 session_make(struct mqtt_server *s, struct mq_bytes key, bool share)
 {
-	struct mqtt_session *const n =
-	    mq_map_add(share ? &s->shares : &s->sessions, key, sizeof(*n));
+	struct mqtt_session *const session = mq_map_add(share ? &s->shares :
+								&s->sessions,
+	    key, sizeof(*session));
 
-	if (n == NULL)
+	if (session == NULL)
 		return NULL;
-	n->client = n->entry.key;
-	(void)mqtt_level_next(&n->client);
-	n->is_share = share;
-	TAILQ_INIT(&n->queue.list);
-	TAILQ_INIT(&n->inflight.list);
-	TAILQ_INIT(&n->members);
+	session->client = session->entry.key;
+	(void)mqtt_level_next(&session->client);
+	session->is_share = share;
+	TAILQ_INIT(&session->queue.list);
+	TAILQ_INIT(&session->inflight.list);
+	TAILQ_INIT(&session->members);
 	s->session_count++;
-	return n;
+	return session;
 }
 
 void
-session_end(struct mqtt_server *s, struct mqtt_session *n)
+session_end(struct mqtt_server *s, struct mqtt_session *session)
 {
 	struct mqtt_subscription *sub;
 
-	will_release(s, n);
-	save_end(s, n);
-	while ((sub = mq_map_first(&n->subscriptions)) != NULL)
+	will_release(s, session);
+	save_end(s, session);
+	while ((sub = mq_map_first(&session->subscriptions)) != NULL)
 		subscription_end(s, sub);
-	deliveries_free(&n->queue);
-	deliveries_free(&n->inflight);
-	mq_buf_free(&n->receipts);
-	mq_buf_free(&n->positions);
-	mq_buf_free(&n->missed);
+	deliveries_free(&session->queue);
+	deliveries_free(&session->inflight);
+	mq_buf_free(&session->receipts);
+	mq_buf_free(&session->positions);
+	mq_buf_free(&session->missed);
 	s->session_count--;
-	mq_map_delete(n->is_share ? &s->shares : &s->sessions, n);
+	mq_map_delete(session->is_share ? &s->shares : &s->sessions, session);
 }
 
 void
-session_leave(struct mqtt_server *s, struct mqtt_session *n)
+session_leave(struct mqtt_server *s, struct mqtt_session *session)
 {
-	n->connection = NULL;
-	n->left_us = mq_clock_wall_us();
+	session->connection = NULL;
+	session->left_us = mq_clock_wall_us();
 	(void)pthread_cond_broadcast(&s->disconnected);
-	share_take_back(n, NULL);
-	if (n->expiry == 0) {
-		session_end(s, n);
+	share_take_back(session, NULL);
+	if (session->expiry == 0) {
+		session_end(s, session);
 		return;
 	}
-	if (n->will != NULL && n->will->delay == 0)
-		will_release(s, n);
-	else if (n->will != NULL)
-		will_schedule(s, n->will,
-		    n->left_us + n->will->delay * MQ_SECOND);
-	save_session(s, n);
-	timers_schedule(s, session_ends_us(n));
+	if (session->will != NULL && session->will->delay == 0)
+		will_release(s, session);
+	else if (session->will != NULL)
+		will_schedule(s, session->will,
+		    session->left_us + session->will->delay * MQ_SECOND);
+	save_session(s, session);
+	timers_schedule(s, session_ends_us(session));
 }
 
 void
-session_wake(struct mqtt_session *n)
+session_wake(struct mqtt_session *session)
 {
-	if (n->connection != NULL && !n->connection->woken) {
-		n->connection->woken = true;
-		(void)eventfd_write(n->connection->wake_fd, 1);
+	if (session->connection != NULL && !session->connection->woken) {
+		session->connection->woken = true;
+		(void)eventfd_write(session->connection->wake_fd, 1);
 	}
 }
 
 bool
-session_is_full(const struct mqtt_session *n)
+session_is_full(const struct mqtt_session *session)
 {
-	return n->queue.count >= QUEUE_MAX || n->queue.bytes >= QUEUE_BYTES;
+	return session->queue.count >= QUEUE_MAX ||
+	    session->queue.bytes >= QUEUE_BYTES;
 }
 
 bool
-session_is_persistent(const struct mqtt_session *n)
+session_is_persistent(const struct mqtt_session *session)
 {
 	const struct mqtt_subscription *member;
 
-	TAILQ_FOREACH(member, &n->members, turn)
+	TAILQ_FOREACH(member, &session->members, turn)
 	if (member->session->expiry > 0)
 		return true;
-	return n->expiry > 0;
+	return session->expiry > 0;
 }
 
 int64_t
-session_ends_us(const struct mqtt_session *n)
+session_ends_us(const struct mqtt_session *session)
 {
-	return n->connection != NULL || n->expiry == FOREVER ?
+	return session->connection != NULL || session->expiry == FOREVER ?
 	    MQ_NEVER :
-	    n->left_us + n->expiry * MQ_SECOND;
+	    session->left_us + session->expiry * MQ_SECOND;
 }
 
 bool
-session_queue(struct mqtt_session *n, const struct delivery *offer)
+session_queue(struct mqtt_session *session, const struct delivery *offer)
 {
 	struct delivery *const d = malloc(sizeof(*d));
 
@@ -145,7 +147,7 @@ session_queue(struct mqtt_session *n, const struct delivery *offer)
 		return false;
 	*d = *offer;
 	(void)message_ref(d->message);
-	deliveries_add(&n->queue, d);
+	deliveries_add(&session->queue, d);
 	return true;
 }
 
@@ -170,45 +172,49 @@ lower_to_earliest(const struct deliveries *all,
 
 int64_t
 session_resume_position(const struct mqtt_server *s,
-    const struct mqtt_session *n, struct mq_buf *positions)
+    const struct mqtt_session *session, struct mq_buf *positions)
 {
-	int64_t time_us = n->behind ? n->positions_us : s->positions_us;
+	int64_t time_us = session->behind ? session->positions_us :
+					    s->positions_us;
 	const struct mqtt_subscription *member;
 
 	if (positions != NULL) {
-		positions_advance_all(positions, &n->positions);
-		if (!n->behind)
+		positions_advance_all(positions, &session->positions);
+		if (!session->behind)
 			positions_advance_all(positions, &s->positions);
 	}
-	TAILQ_FOREACH(member, &n->members, turn)
+	TAILQ_FOREACH(member, &session->members, turn)
 	{
-		time_us = lower_to_earliest(&member->session->queue, n,
+		time_us = lower_to_earliest(&member->session->queue, session,
 		    positions, time_us);
-		time_us = lower_to_earliest(&member->session->inflight, n,
+		time_us = lower_to_earliest(&member->session->inflight, session,
 		    positions, time_us);
 	}
-	return lower_to_earliest(&n->queue, NULL, positions, time_us);
+	return lower_to_earliest(&session->queue, NULL, positions, time_us);
 }
 
 int64_t
-session_oldest_us(const struct mqtt_server *s, const struct mqtt_session *n)
+session_oldest_us(const struct mqtt_server *s,
+    const struct mqtt_session *session)
 {
-	return lower_to_earliest(&n->inflight, NULL, NULL,
-	    session_resume_position(s, n, NULL));
+	return lower_to_earliest(&session->inflight, NULL, NULL,
+	    session_resume_position(s, session, NULL));
 }
 
 void
-session_rewind(struct mqtt_server *s, struct mqtt_session *n)
+session_rewind(struct mqtt_server *s, struct mqtt_session *session)
 {
-	const int64_t time_us = n->behind ? n->positions_us : s->positions_us;
+	const int64_t time_us = session->behind ? session->positions_us :
+						  s->positions_us;
 
-	mq_buf_clear(&n->positions);
-	mq_buf_clear(&n->missed);
-	for (struct mqtt_subscription *sub = mq_map_first(&n->subscriptions);
+	mq_buf_clear(&session->positions);
+	mq_buf_clear(&session->missed);
+	for (struct mqtt_subscription *sub =
+		 mq_map_first(&session->subscriptions);
 	     sub != NULL; sub = mq_map_next(sub)) {
 		mq_buf_clear(&sub->since);
 		if (sub->since_us < time_us)
 			sub->since_us = time_us;
 	}
-	save_session(s, n);
+	save_session(s, session);
 }

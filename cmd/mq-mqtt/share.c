@@ -8,10 +8,11 @@ next_member(struct mqtt_session *share)
 
 	TAILQ_FOREACH(member, &share->members, turn)
 	{
-		const struct mqtt_session *const n = member->session;
+		const struct mqtt_session *const session = member->session;
 
-		if (n->connection != NULL && !session_is_full(n) &&
-		    n->queue.count + n->inflight.count < n->connection->window)
+		if (session->connection != NULL && !session_is_full(session) &&
+		    session->queue.count + session->inflight.count <
+			session->connection->window)
 			break;
 	}
 	return member;
@@ -70,19 +71,20 @@ give_back(struct deliveries *from, const struct mqtt_session *only)
 }
 
 void
-share_take_back(struct mqtt_session *n, const struct mqtt_session *only)
+share_take_back(struct mqtt_session *session, const struct mqtt_session *only)
 {
 	struct delivery *d;
 
-	give_back(&n->queue, only);
-	if (n->connection == NULL)
-		give_back(&n->inflight, only);
+	give_back(&session->queue, only);
+	if (session->connection == NULL)
+		give_back(&session->inflight, only);
 	/* A client that unsubscribes but stays connected must still acknowledge
 	 * the messages in flight, so they become its own. */
-	TAILQ_FOREACH(d, &n->inflight.list, link)
+	TAILQ_FOREACH(d, &session->inflight.list, link)
 	if (d->share == only)
 		d->share = NULL;
-	for (struct mqtt_subscription *sub = mq_map_first(&n->subscriptions);
+	for (struct mqtt_subscription *sub =
+		 mq_map_first(&session->subscriptions);
 	     sub != NULL; sub = mq_map_next(sub))
 		if (sub->share != NULL && (only == NULL || sub->share == only))
 			share_distribute(sub->share);

@@ -18,27 +18,28 @@ add_subscription(struct mqtt_client *c, const struct mqtt_filter *f,
     uint32_t id, const struct mq_buf *since, int64_t since_us,
     struct mq_error *e)
 {
-	struct mqtt_session *const n = c->session;
-	struct mqtt_subscription *sub = mq_map_find(&n->subscriptions, f->text);
+	struct mqtt_session *const session = c->session;
+	struct mqtt_subscription *sub = mq_map_find(&session->subscriptions,
+	    f->text);
 	const bool is_new = sub == NULL;
 
-	if (is_new && n->subscription_count >= SUBSCRIPTIONS_MAX)
+	if (is_new && session->subscription_count >= SUBSCRIPTIONS_MAX)
 		return mqtt_fail(e, MQTT_OVER_QUOTA,
 		    "a session can have only %d subscriptions",
 		    SUBSCRIPTIONS_MAX);
-	if (n->queue.count >= RETAINED_QUEUE_MAX)
+	if (session->queue.count >= RETAINED_QUEUE_MAX)
 		return mqtt_fail(e, MQTT_OVER_QUOTA,
 		    "%d retained messages are waiting already",
 		    RETAINED_QUEUE_MAX);
 	/* Queued retained messages use memory even after they are replaced. */
-	if (n->queue.retained_bytes > c->server->max_retained)
+	if (session->queue.retained_bytes > c->server->max_retained)
 		return mqtt_fail(e, MQTT_OVER_QUOTA,
 		    "the retained messages that are waiting are past --max-retained");
 	if (is_new &&
-	    (sub = subscription_make(c->server, n, f->text, since, since_us)) ==
-		NULL)
+	    (sub = subscription_make(c->server, session, f->text, since,
+		 since_us)) == NULL)
 		return mq_fail(e, ENOMEM, "subscribe");
-	n->altered |= is_new || sub->options.id != id ||
+	session->altered |= is_new || sub->options.id != id ||
 	    sub->options.qos != f->qos ||
 	    sub->options.no_local != f->no_local ||
 	    sub->options.retain_as_published != f->retain_as_published;

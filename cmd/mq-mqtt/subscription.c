@@ -50,16 +50,16 @@ add_to_tree(struct mqtt_server *s, struct mqtt_subscription *sub)
 /* Allocate a subscription.  The caller then adds it to the tree or to a
  * share. */
 static struct mqtt_subscription *
-alloc_subscription(struct mqtt_session *n, struct mq_bytes text,
+alloc_subscription(struct mqtt_session *session, struct mq_bytes text,
     size_t filter_size, const struct mq_buf *since, int64_t since_us)
 {
-	struct mqtt_subscription *const sub = mq_map_add(&n->subscriptions,
-	    text, sizeof(*sub));
+	struct mqtt_subscription *const sub =
+	    mq_map_add(&session->subscriptions, text, sizeof(*sub));
 	char topic[MQ_NAME_MAX + 1];
 
 	if (sub == NULL)
 		return NULL;
-	sub->session = n;
+	sub->session = session;
 	sub->filter = mq_bytes_at(sub->entry.key.data + text.size - filter_size,
 	    filter_size);
 	sub->since_us = since_us;
@@ -68,11 +68,11 @@ alloc_subscription(struct mqtt_session *n, struct mq_bytes text,
 	    (filter_starts_wild(sub->filter) ||
 		(mqtt_topic_of(sub->filter, topic) &&
 		    (sub->topic = strdup(topic)) != NULL))) {
-		n->subscription_count++;
+		session->subscription_count++;
 		return sub;
 	}
 	mq_buf_free(&sub->since);
-	mq_map_delete(&n->subscriptions, sub);
+	mq_map_delete(&session->subscriptions, sub);
 	return NULL;
 }
 
@@ -133,15 +133,15 @@ join_share(struct mqtt_server *s, struct mqtt_subscription *sub)
 }
 
 struct mqtt_subscription *
-subscription_make(struct mqtt_server *s, struct mqtt_session *n,
+subscription_make(struct mqtt_server *s, struct mqtt_session *session,
     struct mq_bytes text, const struct mq_buf *since, int64_t since_us)
 {
 	struct mq_bytes group, filter;
 	struct mqtt_subscription *sub;
 
 	if (!mqtt_filter_split(text, &group, &filter) ||
-	    (sub = alloc_subscription(n, text, filter.size, since, since_us)) ==
-		NULL)
+	    (sub = alloc_subscription(session, text, filter.size, since,
+		 since_us)) == NULL)
 		return NULL;
 	if (group.data != NULL ? join_share(s, sub) : add_to_tree(s, sub))
 		return sub;
@@ -161,23 +161,23 @@ subscription_set(struct mqtt_subscription *sub,
 void
 subscription_end(struct mqtt_server *s, struct mqtt_subscription *sub)
 {
-	struct mqtt_session *const n = sub->session;
+	struct mqtt_session *const session = sub->session;
 
 	if (sub->level != NULL) {
 		LIST_REMOVE(sub, link);
 		prune(sub->level);
 	} else if (sub->share != NULL) {
 		TAILQ_REMOVE(&sub->share->members, sub, turn);
-		share_take_back(n, sub->share);
-		n->shares--;
+		share_take_back(session, sub->share);
+		session->shares--;
 		if (TAILQ_EMPTY(&sub->share->members))
 			session_end(s, sub->share);
 	}
-	n->no_locals -= sub->options.no_local;
-	n->subscription_count--;
+	session->no_locals -= sub->options.no_local;
+	session->subscription_count--;
 	mq_buf_free(&sub->since);
 	free(sub->topic);
-	mq_map_delete(&n->subscriptions, sub);
+	mq_map_delete(&session->subscriptions, sub);
 }
 
 static bool
@@ -217,13 +217,13 @@ collect(const struct level *level, struct message *message,
 		return;
 	LIST_FOREACH(sub, &level->subscriptions, link)
 	{
-		struct mqtt_session *const n = sub->session;
-		const bool listed = n->offer.message != NULL;
+		struct mqtt_session *const session = sub->session;
+		const bool listed = session->offer.message != NULL;
 
-		subscription_offer(sub, message, &n->offer);
-		if (!listed && n->offer.message != NULL) {
-			n->next_offered = *found;
-			*found = n;
+		subscription_offer(sub, message, &session->offer);
+		if (!listed && session->offer.message != NULL) {
+			session->next_offered = *found;
+			*found = session;
 		}
 	}
 }

@@ -80,24 +80,25 @@ static void
 expire_sessions(struct mqtt_server *s)
 {
 	const int64_t now_us = mq_clock_wall_us();
-	struct mqtt_session *n, *next;
+	struct mqtt_session *session, *next;
 
-	for (n = mq_map_first(&s->sessions); n != NULL; n = next) {
-		next = mq_map_next(n);
-		if (session_ends_us(n) <= now_us)
-			session_end(s, n);
+	for (session = mq_map_first(&s->sessions); session != NULL;
+	     session = next) {
+		next = mq_map_next(session);
+		if (session_ends_us(session) <= now_us)
+			session_end(s, session);
 		else
-			timers_schedule(s, session_ends_us(n));
+			timers_schedule(s, session_ends_us(session));
 	}
 }
 
 static void
 save_dirty(struct mqtt_server *s, struct mq_map *sessions)
 {
-	for (struct mqtt_session *n = mq_map_first(sessions); n != NULL;
-	     n = mq_map_next(n))
-		if (n->dirty)
-			save_progress(s, n);
+	for (struct mqtt_session *session = mq_map_first(sessions);
+	     session != NULL; session = mq_map_next(session))
+		if (session->dirty)
+			save_progress(s, session);
 }
 
 /* One round of saving; releases the lock while it waits for the store.

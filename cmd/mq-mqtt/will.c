@@ -55,13 +55,13 @@ will_schedule(struct mqtt_server *s, struct will *w, int64_t due_us)
 }
 
 void
-will_release(struct mqtt_server *s, struct mqtt_session *n)
+will_release(struct mqtt_server *s, struct mqtt_session *session)
 {
-	if (n->will == NULL)
+	if (session->will == NULL)
 		return;
-	n->will->session = NULL;
-	will_schedule(s, n->will, 0);
-	n->will = NULL;
+	session->will->session = NULL;
+	will_schedule(s, session->will, 0);
+	session->will = NULL;
 }
 
 static int

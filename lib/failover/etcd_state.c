@@ -136,14 +136,15 @@ parse_node(struct mq_candidate *node, const char *name, json_t *value)
 static json_t *
 node_to_json(const struct mq_candidate *node)
 {
-	const struct mq_candidacy *const f = &node->candidacy;
+	const struct mq_candidacy *const candidacy = &node->candidacy;
 
 	return json_pack("{ss, so, so, sb, sb, sb, sI, sI, sI, sI, sI}",
-	    "address", node->address, "store", id_to_json(&f->store_id), "life",
-	    incarnation_to_json(f->election_incarnation), "learner",
-	    node->learner, "abstains", node->abstains, "whole", f->complete,
-	    "office", (json_int_t)f->leader_term, "term", (json_int_t)f->term,
-	    "end", (json_int_t)f->end, "at_rest_for",
+	    "address", node->address, "store", id_to_json(&candidacy->store_id),
+	    "life", incarnation_to_json(candidacy->election_incarnation),
+	    "learner", node->learner, "abstains", node->abstains, "whole",
+	    candidacy->complete, "office", (json_int_t)candidacy->leader_term,
+	    "term", (json_int_t)candidacy->term, "end",
+	    (json_int_t)candidacy->end, "at_rest_for",
 	    (json_int_t)node->at_rest_for, "ttl",
 	    (json_int_t)node->lease.seconds);
 }

@@ -46,22 +46,23 @@ static void *run_worker(void *);
 /* Wake or start a thread if a topic is waiting.  If none is available, a busy
  * thread gets to the topic eventually. */
 static void
-wake_thread(struct mq_append_batcher *c)
+wake_thread(struct mq_append_batcher *batcher)
 {
-	struct worker *w = LIST_FIRST(&c->idle);
+	struct worker *w = LIST_FIRST(&batcher->idle);
 
-	if (c->waking > 0 || STAILQ_EMPTY(&c->waiting))
+	if (batcher->waking > 0 || STAILQ_EMPTY(&batcher->waiting))
 		return;
 	if (w != NULL) {
 		LIST_REMOVE(w, link);
 		w->idle = false;
-		c->waking++;
+		batcher->waking++;
 		(void)pthread_cond_signal(&w->wake);
-	} else if (c->count < MQ_APPEND_THREADS_MAX && !c->closing) {
-		w = &c->workers[c->count];
+	} else if (batcher->count < MQ_APPEND_THREADS_MAX &&
+	    !batcher->closing) {
+		w = &batcher->workers[batcher->count];
 		if (mq_thread_start(&w->thread, run_worker, w) == 0) {
-			c->count++;
-			c->waking++;
+			batcher->count++;
+			batcher->waking++;
 		}
 	}
 }
@@ -71,19 +72,19 @@ wake_thread(struct mq_append_batcher *c)
 static void
 drain_topic_queue(struct worker *w, struct topic_queue *queue)
 {
-	struct mq_append_batcher *const c = w->batcher;
+	struct mq_append_batcher *const batcher = w->batcher;
 	struct mq_append_requests requests = STAILQ_HEAD_INITIALIZER(requests);
 
 	STAILQ_CONCAT(&requests, &queue->requests);
-	(void)pthread_mutex_unlock(&c->lock);
+	(void)pthread_mutex_unlock(&batcher->lock);
 	mq_append_thread_store(&w->append_thread, &requests);
 	mq_append_thread_flush_if_due(&w->append_thread);
-	(void)pthread_mutex_lock(&c->lock);
+	(void)pthread_mutex_lock(&batcher->lock);
 	if (!STAILQ_EMPTY(&queue->requests)) {
-		STAILQ_INSERT_TAIL(&c->waiting, queue, link);
+		STAILQ_INSERT_TAIL(&batcher->waiting, queue, link);
 		return;
 	}
-	mq_map_delete(&c->topic_queues, queue);
+	mq_map_delete(&batcher->topic_queues, queue);
 }
 
 /* Sleep until woken, or until the thread's handle is due to be flushed or
@@ -91,43 +92,44 @@ drain_topic_queue(struct worker *w, struct topic_queue *queue)
 static void
 wait_for_work(struct worker *w)
 {
-	struct mq_append_batcher *const c = w->batcher;
+	struct mq_append_batcher *const batcher = w->batcher;
 	const int64_t due_us = mq_append_thread_due(&w->append_thread);
 	int code = 0;
 
 	w->idle = true;
-	LIST_INSERT_HEAD(&c->idle, w, link);
-	while (w->idle && !c->closing && code == 0)
-		code = mq_thread_wait(&w->wake, &c->lock, due_us);
+	LIST_INSERT_HEAD(&batcher->idle, w, link);
+	while (w->idle && !batcher->closing && code == 0)
+		code = mq_thread_wait(&w->wake, &batcher->lock, due_us);
 	if (!w->idle) {
-		c->waking--;
+		batcher->waking--;
 		return;
 	}
 	LIST_REMOVE(w, link);
-	(void)pthread_mutex_unlock(&c->lock);
+	(void)pthread_mutex_unlock(&batcher->lock);
 	mq_append_thread_flush_if_due(&w->append_thread);
-	(void)pthread_mutex_lock(&c->lock);
+	(void)pthread_mutex_lock(&batcher->lock);
 }
 
 static void *
 run_worker(void *arg)
 {
 	struct worker *const w = arg;
-	struct mq_append_batcher *const c = w->batcher;
+	struct mq_append_batcher *const batcher = w->batcher;
 	struct topic_queue *queue;
 
-	(void)pthread_mutex_lock(&c->lock);
-	c->waking--;
-	while ((queue = STAILQ_FIRST(&c->waiting)) != NULL || !c->closing) {
+	(void)pthread_mutex_lock(&batcher->lock);
+	batcher->waking--;
+	while ((queue = STAILQ_FIRST(&batcher->waiting)) != NULL ||
+	    !batcher->closing) {
 		if (queue == NULL) {
 			wait_for_work(w);
 			continue;
 		}
-		STAILQ_REMOVE_HEAD(&c->waiting, link);
-		wake_thread(c);
+		STAILQ_REMOVE_HEAD(&batcher->waiting, link);
+		wake_thread(batcher);
 		drain_topic_queue(w, queue);
 	}
-	(void)pthread_mutex_unlock(&c->lock);
+	(void)pthread_mutex_unlock(&batcher->lock);
 	return NULL;
 }
 
@@ -135,67 +137,67 @@ int
 mq_append_batcher_open(struct mq_append_batcher **opened,
     struct mq_gateway_store *store, struct mq_error *e)
 {
-	struct mq_append_batcher *const c = malloc(sizeof(*c));
+	struct mq_append_batcher *const batcher = malloc(sizeof(*batcher));
 	int code;
 
-	if (c == NULL)
+	if (batcher == NULL)
 		return mq_fail(e, errno, "start appending");
-	*c = (struct mq_append_batcher){ PTHREAD_MUTEX_INITIALIZER, .waking = 1,
-		.count = 1 };
-	STAILQ_INIT(&c->waiting);
+	*batcher = (struct mq_append_batcher){ PTHREAD_MUTEX_INITIALIZER,
+		.waking = 1, .count = 1 };
+	STAILQ_INIT(&batcher->waiting);
 	for (size_t i = 0; i < MQ_APPEND_THREADS_MAX; i++)
-		c->workers[i] = (struct worker){ c,
+		batcher->workers[i] = (struct worker){ batcher,
 			MQ_APPEND_THREAD_INITIALIZER(store),
 			.wake = PTHREAD_COND_INITIALIZER };
-	if ((code = mq_thread_start(&c->workers[0].thread, run_worker,
-		 c->workers)) != 0) {
-		free(c);
+	if ((code = mq_thread_start(&batcher->workers[0].thread, run_worker,
+		 batcher->workers)) != 0) {
+		free(batcher);
 		return mq_fail(e, code, "start appending");
 	}
-	*opened = c;
+	*opened = batcher;
 	return 0;
 }
 
 int
-mq_append_batcher_close(struct mq_append_batcher *c, struct mq_error *e)
+mq_append_batcher_close(struct mq_append_batcher *batcher, struct mq_error *e)
 {
 	int rc = 0;
 
-	if (c == NULL)
+	if (batcher == NULL)
 		return 0;
-	(void)pthread_mutex_lock(&c->lock);
-	c->closing = true;
-	for (size_t i = 0; i < c->count; i++)
-		(void)pthread_cond_signal(&c->workers[i].wake);
-	(void)pthread_mutex_unlock(&c->lock);
-	for (size_t i = 0; i < c->count; i++) {
-		(void)pthread_join(c->workers[i].thread, NULL);
-		if (mq_append_thread_close(&c->workers[i].append_thread, e) ==
-		    -1)
+	(void)pthread_mutex_lock(&batcher->lock);
+	batcher->closing = true;
+	for (size_t i = 0; i < batcher->count; i++)
+		(void)pthread_cond_signal(&batcher->workers[i].wake);
+	(void)pthread_mutex_unlock(&batcher->lock);
+	for (size_t i = 0; i < batcher->count; i++) {
+		(void)pthread_join(batcher->workers[i].thread, NULL);
+		if (mq_append_thread_close(&batcher->workers[i].append_thread,
+			e) == -1)
 			rc = -1;
 	}
-	free(c);
+	free(batcher);
 	return rc;
 }
 
 static struct topic_queue *
-find_topic_queue(struct mq_append_batcher *c, const char *topic)
+find_topic_queue(struct mq_append_batcher *batcher, const char *topic)
 {
-	struct topic_queue *queue = mq_map_find(&c->topic_queues,
+	struct topic_queue *queue = mq_map_find(&batcher->topic_queues,
 	    mq_bytes_of(topic));
 
 	if (queue != NULL)
 		return queue;
-	if ((queue = mq_map_add(&c->topic_queues, mq_bytes_of(topic),
+	if ((queue = mq_map_add(&batcher->topic_queues, mq_bytes_of(topic),
 		 sizeof(*queue))) == NULL)
 		return NULL;
 	STAILQ_INIT(&queue->requests);
-	STAILQ_INSERT_TAIL(&c->waiting, queue, link);
+	STAILQ_INSERT_TAIL(&batcher->waiting, queue, link);
 	return queue;
 }
 
 void
-mq_append_batcher_post(struct mq_append_batcher *c,
+mq_append_batcher_post(struct mq_append_batcher *batcher,
     struct mq_append_request *request)
 {
 	struct mq_error e;
@@ -208,10 +210,10 @@ mq_append_batcher_post(struct mq_append_batcher *c,
 		request->done(request, &e);
 		return;
 	}
-	(void)pthread_mutex_lock(&c->lock);
-	if ((queue = find_topic_queue(c, request->options.topic)) != NULL)
+	(void)pthread_mutex_lock(&batcher->lock);
+	if ((queue = find_topic_queue(batcher, request->options.topic)) != NULL)
 		STAILQ_INSERT_TAIL(&queue->requests, request, link);
-	(void)pthread_mutex_unlock(&c->lock);
+	(void)pthread_mutex_unlock(&batcher->lock);
 	if (queue == NULL) {
 		(void)mq_fail(&e, ENOMEM, "append to %s",
 		    request->options.topic);
@@ -220,11 +222,11 @@ mq_append_batcher_post(struct mq_append_batcher *c,
 }
 
 void
-mq_append_batcher_dispatch(struct mq_append_batcher *c)
+mq_append_batcher_dispatch(struct mq_append_batcher *batcher)
 {
-	(void)pthread_mutex_lock(&c->lock);
-	wake_thread(c);
-	(void)pthread_mutex_unlock(&c->lock);
+	(void)pthread_mutex_lock(&batcher->lock);
+	wake_thread(batcher);
+	(void)pthread_mutex_unlock(&batcher->lock);
 }
 
 struct completion {
@@ -247,7 +249,7 @@ signal_completion(struct mq_append_request *request,
 }
 
 int
-mq_append_batcher_post_and_wait(struct mq_append_batcher *c,
+mq_append_batcher_post_and_wait(struct mq_append_batcher *batcher,
     struct mq_append_request *request, struct mq_error *e)
 {
 	struct completion completion = { .e = e };
@@ -257,8 +259,8 @@ mq_append_batcher_post_and_wait(struct mq_append_batcher *c,
 		    request->options.topic);
 	request->done = signal_completion;
 	request->arg = &completion;
-	mq_append_batcher_post(c, request);
-	mq_append_batcher_dispatch(c);
+	mq_append_batcher_post(batcher, request);
+	mq_append_batcher_dispatch(batcher);
 	while (sem_wait(&completion.finished) == -1)
 		continue; /* only a signal can make it fail */
 	(void)sem_destroy(&completion.finished);

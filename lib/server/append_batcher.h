@@ -60,19 +60,20 @@ struct mq_append_batcher;
  * still queued. */
 int mq_append_batcher_open(struct mq_append_batcher **opened,
     struct mq_gateway_store *store, struct mq_error *e);
-int mq_append_batcher_close(struct mq_append_batcher *c, struct mq_error *e);
+int mq_append_batcher_close(struct mq_append_batcher *batcher,
+    struct mq_error *e);
 
 /* Queue a request, from any thread.  A topic's requests are stored in the order
  * posted, and one that fails does not stop the next.  Work may not start until
  * mq_append_batcher_dispatch, so post all available requests first.  If posting
  * fails, done is called at once. */
-void mq_append_batcher_post(struct mq_append_batcher *c,
+void mq_append_batcher_post(struct mq_append_batcher *batcher,
     struct mq_append_request *request);
-void mq_append_batcher_dispatch(struct mq_append_batcher *c);
+void mq_append_batcher_dispatch(struct mq_append_batcher *batcher);
 
 /* Post a request, dispatch, and wait for the result.  This sets done and
  * arg. */
-int mq_append_batcher_post_and_wait(struct mq_append_batcher *c,
+int mq_append_batcher_post_and_wait(struct mq_append_batcher *batcher,
     struct mq_append_request *request, struct mq_error *e);
 
 #endif

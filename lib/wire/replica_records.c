@@ -141,19 +141,19 @@ mq_code_replica_source_options(struct mq_codec *c,
 }
 
 void
-mq_code_chunk(struct mq_codec *c, struct mq_replication_chunk *s)
+mq_code_chunk(struct mq_codec *c, struct mq_replication_chunk *chunk)
 {
-	s->position = code_position(c, s->position);
-	s->more = mq_code_bool(c, s->more);
-	s->starts_segment = mq_code_bool(c, s->starts_segment);
-	s->sync = mq_code_bool(c, s->sync);
-	s->source_end = code_position(c, s->source_end);
-	s->high_watermark = code_position(c, s->high_watermark);
-	s->min_end.position = code_position(c, s->min_end.position);
-	s->min_end.epoch_mark = mq_code_u32(c, s->min_end.epoch_mark);
-	s->log_bytes = mq_code_room_with(c, s->log_bytes);
+	chunk->position = code_position(c, chunk->position);
+	chunk->more = mq_code_bool(c, chunk->more);
+	chunk->starts_segment = mq_code_bool(c, chunk->starts_segment);
+	chunk->sync = mq_code_bool(c, chunk->sync);
+	chunk->source_end = code_position(c, chunk->source_end);
+	chunk->high_watermark = code_position(c, chunk->high_watermark);
+	chunk->min_end.position = code_position(c, chunk->min_end.position);
+	chunk->min_end.epoch_mark = mq_code_u32(c, chunk->min_end.epoch_mark);
+	chunk->log_bytes = mq_code_room_with(c, chunk->log_bytes);
 	if (c->out == NULL)
-		s->bytes = c->in.rest;
+		chunk->bytes = c->in.rest;
 }
 
 void

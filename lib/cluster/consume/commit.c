@@ -8,32 +8,32 @@
 #define SWEEP_US MQ_SECOND
 
 static size_t
-source_count(const struct mq_cluster_consumer *s)
+source_count(const struct mq_cluster_consumer *consumer)
 {
-	return MQ_BUF_COUNT(&s->sources, struct mq_shard_source);
+	return MQ_BUF_COUNT(&consumer->sources, struct mq_shard_source);
 }
 
 static struct mq_shard_source *
-source_at(const struct mq_cluster_consumer *s, size_t index)
+source_at(const struct mq_cluster_consumer *consumer, size_t index)
 {
-	return &MQ_BUF_ITEMS(&s->sources, struct mq_shard_source)[index];
+	return &MQ_BUF_ITEMS(&consumer->sources, struct mq_shard_source)[index];
 }
 
 void
-mq_cluster_done(struct mq_consumer *consumer, uint32_t number, uint64_t offset)
+mq_cluster_done(struct mq_consumer *handle, uint32_t number, uint64_t offset)
 {
 	struct mq_shard_source *const source =
-	    source_at(mq_cluster_consumer_of(consumer), number);
+	    source_at(mq_cluster_consumer_of(handle), number);
 
 	source->done = mq_max(source->done, offset);
 }
 
 /* Mark everything that is done so far as due to be committed. */
 static void
-mark_done_as_due(struct mq_cluster_consumer *s)
+mark_done_as_due(struct mq_cluster_consumer *consumer)
 {
-	for (size_t i = 0; i < source_count(s); i++) {
-		struct mq_shard_source *const source = source_at(s, i);
+	for (size_t i = 0; i < source_count(consumer); i++) {
+		struct mq_shard_source *const source = source_at(consumer, i);
 
 		source->shard->commit_pending |= source->done > 0;
 		source->due = mq_max(source->due, source->done);
@@ -97,18 +97,19 @@ must_commit(const struct mq_shard *shard)
 
 /* A failure on one shard does not keep the others from committing. */
 int
-mq_cluster_commit(struct mq_consumer *consumer, struct mq_error *e)
+mq_cluster_commit(struct mq_consumer *handle, struct mq_error *e)
 {
-	struct mq_cluster_consumer *const s = mq_cluster_consumer_of(consumer);
+	struct mq_cluster_consumer *const consumer =
+	    mq_cluster_consumer_of(handle);
 	const int64_t now_us = mq_clock_steady_us();
 	struct mq_error later;
 	int rc = 0;
 
-	if (!mq_options_commit(&s->options))
+	if (!mq_options_commit(&consumer->options))
 		return 0;
-	mark_done_as_due(s);
-	for (size_t i = 0; i < mq_shard_count(s); i++) {
-		struct mq_shard *const shard = mq_shard_at(s, i);
+	mark_done_as_due(consumer);
+	for (size_t i = 0; i < mq_shard_count(consumer); i++) {
+		struct mq_shard *const shard = mq_shard_at(consumer, i);
 
 		if (mq_shard_is_up(shard) &&
 		    (shard->commit_pending ||
@@ -116,8 +117,9 @@ mq_cluster_commit(struct mq_consumer *consumer, struct mq_error *e)
 		    mq_shard_commit(shard, rc == -1 ? &later : e) == -1)
 			rc = -1;
 	}
-	if (rc == 0 && (rc = mq_shards_await(s, must_commit, -1, e)) == -1)
-		s->options.commit_later =
+	if (rc == 0 &&
+	    (rc = mq_shards_await(consumer, must_commit, -1, e)) == -1)
+		consumer->options.commit_later =
 		    false; /* close need not report it again */
 	return rc;
 }
@@ -138,26 +140,28 @@ mq_shards_flush(struct mq_cluster *cluster,
 }
 
 int
-mq_shards_only_one(struct mq_consumer *consumer,
+mq_shards_only_one(struct mq_consumer *handle,
     struct mq_broker_group **broker_group, struct mq_consumer **inner,
     struct mq_error *e)
 {
-	struct mq_cluster_consumer *const s = mq_cluster_consumer_of(consumer);
+	struct mq_cluster_consumer *const consumer =
+	    mq_cluster_consumer_of(handle);
 	struct mq_shard *shard;
 
-	if (mq_shard_count(s) == 0)
+	if (mq_shard_count(consumer) == 0)
 		return mq_refuse(e, EX_NOINPUT, "topic %s: no such topic in %s",
-		    s->options.topics[0], s->cluster->options.store);
-	if (mq_shard_count(s) > 1)
+		    consumer->options.topics[0],
+		    consumer->cluster->options.store);
+	if (mq_shard_count(consumer) > 1)
 		return mq_refuse(e, EX_USAGE,
 		    "%s is on broker groups %s and %s, and an atomic step lives in one log",
-		    s->options.topics[0],
-		    mq_shard_at(s, 0)->broker_group->broker,
-		    mq_shard_at(s, 1)->broker_group->broker);
-	if (mq_shards_await(s, mq_shard_is_needed, -1, e) == -1)
+		    consumer->options.topics[0],
+		    mq_shard_at(consumer, 0)->broker_group->broker,
+		    mq_shard_at(consumer, 1)->broker_group->broker);
+	if (mq_shards_await(consumer, mq_shard_is_needed, -1, e) == -1)
 		return -1;
-	shard = mq_shard_at(s, 0);
-	mark_done_as_due(s);
+	shard = mq_shard_at(consumer, 0);
+	mark_done_as_due(consumer);
 	forward_due_offsets(shard);
 	shard->commit_pending = false; /* the caller's atomic step commits */
 	*broker_group = shard->broker_group;

@@ -14,12 +14,12 @@
 #define DISCOVER_SHARE 20
 
 static struct mq_shard *
-find_shard(const struct mq_cluster_consumer *s,
+find_shard(const struct mq_cluster_consumer *consumer,
     const struct mq_broker_group *broker_group)
 {
-	for (size_t i = 0; i < mq_shard_count(s); i++)
-		if (mq_shard_at(s, i)->broker_group == broker_group)
-			return mq_shard_at(s, i);
+	for (size_t i = 0; i < mq_shard_count(consumer); i++)
+		if (mq_shard_at(consumer, i)->broker_group == broker_group)
+			return mq_shard_at(consumer, i);
 	return NULL;
 }
 
@@ -27,60 +27,63 @@ struct mq_shard *
 mq_shard_if_postponing(const struct mq_cluster *cluster,
     const struct mq_broker_group *broker_group)
 {
-	const struct mq_cluster_consumer *const s =
+	const struct mq_cluster_consumer *const consumer =
 	    cluster->postponing_consumer;
 
-	if (s == NULL || mq_shard_count(s) < 2 || !mq_shards_may_skip_down(s))
+	if (consumer == NULL || mq_shard_count(consumer) < 2 ||
+	    !mq_shards_may_skip_down(consumer))
 		return NULL;
-	return find_shard(s, broker_group);
+	return find_shard(consumer, broker_group);
 }
 
 /* Find or create the shard for a broker group.  A new shard starts as down, and
  * due for a connection attempt. */
 static struct mq_shard *
-shard_for(struct mq_cluster_consumer *s, struct mq_broker_group *broker_group,
-    struct mq_error *e)
+shard_for(struct mq_cluster_consumer *consumer,
+    struct mq_broker_group *broker_group, struct mq_error *e)
 {
-	struct mq_shard *shard = find_shard(s, broker_group);
+	struct mq_shard *shard = find_shard(consumer, broker_group);
 
 	if (shard != NULL)
 		return shard;
-	if (mq_buf_room(&s->shards, sizeof(struct mq_shard *)) == NULL ||
+	if (mq_buf_room(&consumer->shards, sizeof(struct mq_shard *)) == NULL ||
 	    (shard = calloc(1, sizeof(*shard))) == NULL) {
 		(void)mq_fail(e, ENOMEM, "read broker group %s",
 		    broker_group->broker);
 		return NULL;
 	}
-	*shard = (struct mq_shard){ s, broker_group, s->options,
+	*shard = (struct mq_shard){ consumer, broker_group, consumer->options,
 		.down_us = mq_clock_steady_us(), .reply_timeout_us = MQ_LATE_US,
-		.replica_fetch = { .options = &s->options,
-		    .observer = s->cluster->options.observer } };
+		.replica_fetch = { .options = &consumer->options,
+		    .observer = consumer->cluster->options.observer } };
 	shard->heard_us = shard->down_us;
 	shard->options.bookmark_store = mq_checksum(0,
 	    mq_bytes_of(broker_group->broker));
 	/* A broker group that appears after the start holds only new messages,
 	 * so read all of them. */
-	if (s->placed && shard->options.start != MQ_START_TIME)
+	if (consumer->placed && shard->options.start != MQ_START_TIME)
 		shard->options.start = MQ_START_OLDEST;
-	MQ_BUF_ITEMS(&s->shards, struct mq_shard *)[mq_shard_count(s)] = shard;
-	s->shards.size += sizeof(struct mq_shard *);
+	MQ_BUF_ITEMS(&consumer->shards, struct mq_shard *)
+	[mq_shard_count(consumer)] = shard;
+	consumer->shards.size += sizeof(struct mq_shard *);
 	return shard;
 }
 
 static int
-discover_topic(struct mq_cluster_consumer *s, const char *topic,
+discover_topic(struct mq_cluster_consumer *consumer, const char *topic,
     struct mq_error *e)
 {
 	struct mq_buf brokers = { 0 };
 	const char *broker = NULL;
-	int rc = mq_routes_holders(s->cluster->routes, topic, &brokers, e);
+	int rc = mq_routes_holders(consumer->cluster->routes, topic, &brokers,
+	    e);
 
 	while (rc != -1 && (broker = mq_names_next(&brokers, broker)) != NULL) {
 		struct mq_broker_group *const broker_group =
-		    mq_cluster_broker_group(s->cluster, broker, e);
+		    mq_cluster_broker_group(consumer->cluster, broker, e);
 
 		rc = broker_group == NULL ||
-			shard_for(s, broker_group, e) == NULL ?
+			shard_for(consumer, broker_group, e) == NULL ?
 		    -1 :
 		    0;
 	}
@@ -89,47 +92,50 @@ discover_topic(struct mq_cluster_consumer *s, const char *topic,
 }
 
 static bool
-has_all_broker_groups(const struct mq_cluster_consumer *s)
+has_all_broker_groups(const struct mq_cluster_consumer *consumer)
 {
-	const struct mq_routes *const routes = s->cluster->routes;
+	const struct mq_routes *const routes = consumer->cluster->routes;
 	size_t known = 0;
 
-	for (size_t i = 0; i < mq_shard_count(s); i++)
+	for (size_t i = 0; i < mq_shard_count(consumer); i++)
 		known += mq_routes_find(routes,
-			     mq_shard_at(s, i)->broker_group->broker) != NULL;
+			     mq_shard_at(consumer, i)->broker_group->broker) !=
+		    NULL;
 	return known == mq_routes_count(routes);
 }
 
 int
-mq_shards_discover(struct mq_cluster_consumer *s, struct mq_error *e)
+mq_shards_discover(struct mq_cluster_consumer *consumer, struct mq_error *e)
 {
-	struct mq_routes *const routes = s->cluster->routes;
+	struct mq_routes *const routes = consumer->cluster->routes;
 	const int64_t start_us = mq_clock_steady_us();
 	int rc = mq_routes_refresh(routes, false, e);
 
-	for (size_t i = 0; rc != -1 && s->options.follow &&
-	     i < s->options.topic_count && !has_all_broker_groups(s);
+	for (size_t i = 0; rc != -1 && consumer->options.follow &&
+	     i < consumer->options.topic_count &&
+	     !has_all_broker_groups(consumer);
 	     i++)
-		rc = discover_topic(s, s->options.topics[i], e);
-	s->discover_us = start_us + DISCOVER_US +
+		rc = discover_topic(consumer, consumer->options.topics[i], e);
+	consumer->discover_us = start_us + DISCOVER_US +
 	    mq_sooner(DISCOVER_SHARE * (mq_clock_steady_us() - start_us),
 		MQ_WAIT_MAX_US);
 	return rc == -1 ? -1 : 0;
 }
 
 static int
-add_holders(struct mq_cluster_consumer *s, const char *topic,
+add_holders(struct mq_cluster_consumer *consumer, const char *topic,
     struct mq_error *e)
 {
 	struct mq_buf broker_groups = { 0 };
 	int rc = mq_topic_pattern_check(topic, e);
 
 	if (rc == 0)
-		rc = mq_placement_holders(s->cluster, topic, &broker_groups, e);
+		rc = mq_placement_holders(consumer->cluster, topic,
+		    &broker_groups, e);
 	for (size_t i = 0; rc != -1 &&
 	     i < MQ_BUF_COUNT(&broker_groups, struct mq_broker_group *);
 	     i++) {
-		struct mq_shard *const shard = shard_for(s,
+		struct mq_shard *const shard = shard_for(consumer,
 		    MQ_BUF_ITEMS(&broker_groups, struct mq_broker_group *)[i],
 		    e);
 
@@ -168,13 +174,14 @@ has_stored_filter(const struct mq_shard *shard)
  * broker group that the topic has just moved to.  A member with the wrong
  * filter must be refused before that, or it would lock out the right ones. */
 static int
-attach_filtered_shards(struct mq_cluster_consumer *s, struct mq_error *e)
+attach_filtered_shards(struct mq_cluster_consumer *consumer, struct mq_error *e)
 {
-	if (mq_shard_count(s) < 2 || !mq_options_commit(&s->options) ||
-	    mq_filter_is_empty(&s->options.filter))
+	if (mq_shard_count(consumer) < 2 ||
+	    !mq_options_commit(&consumer->options) ||
+	    mq_filter_is_empty(&consumer->options.filter))
 		return 0;
-	for (size_t i = 0; i < mq_shard_count(s); i++) {
-		struct mq_shard *const shard = mq_shard_at(s, i);
+	for (size_t i = 0; i < mq_shard_count(consumer); i++) {
+		struct mq_shard *const shard = mq_shard_at(consumer, i);
 
 		if (mq_shard_is_up(shard) && has_stored_filter(shard) &&
 		    mq_shard_attach(shard, e) == -1)
@@ -184,24 +191,24 @@ attach_filtered_shards(struct mq_cluster_consumer *s, struct mq_error *e)
 }
 
 static int
-start_consumer(struct mq_cluster_consumer *s, struct mq_error *e)
+start_consumer(struct mq_cluster_consumer *consumer, struct mq_error *e)
 {
-	if (s->options.group != NULL &&
-	    mq_name_check("group", s->options.group, e) == -1)
+	if (consumer->options.group != NULL &&
+	    mq_name_check("group", consumer->options.group, e) == -1)
 		return -1;
-	for (size_t i = 0; i < s->options.topic_count; i++)
-		if (add_holders(s, s->options.topics[i], e) == -1)
+	for (size_t i = 0; i < consumer->options.topic_count; i++)
+		if (add_holders(consumer, consumer->options.topics[i], e) == -1)
 			return -1;
-	if (mq_shards_await(s, mq_shard_is_needed, s->options.cancel_fd, e) ==
-		-1 ||
-	    mq_shards_set_start(s, e) == -1)
+	if (mq_shards_await(consumer, mq_shard_is_needed,
+		consumer->options.cancel_fd, e) == -1 ||
+	    mq_shards_set_start(consumer, e) == -1)
 		return -1;
-	s->placed = true;
-	if (attach_filtered_shards(s, e) == -1)
+	consumer->placed = true;
+	if (attach_filtered_shards(consumer, e) == -1)
 		return -1;
-	for (size_t i = 0; i < mq_shard_count(s); i++)
-		if (mq_shard_is_up(mq_shard_at(s, i)) &&
-		    mq_shard_attach(mq_shard_at(s, i), e) == -1)
+	for (size_t i = 0; i < mq_shard_count(consumer); i++)
+		if (mq_shard_is_up(mq_shard_at(consumer, i)) &&
+		    mq_shard_attach(mq_shard_at(consumer, i), e) == -1)
 			return -1;
 	return 0;
 }
@@ -224,26 +231,29 @@ mq_shard_free(struct mq_shard *shard)
 /* Make a last attempt to store postponed commits and acknowledgements.  If that
  * fails, mq_close reports it. */
 void
-mq_cluster_consumer_close(struct mq_consumer *consumer)
+mq_cluster_consumer_close(struct mq_consumer *handle)
 {
-	struct mq_cluster_consumer *const s = mq_cluster_consumer_of(consumer);
+	struct mq_cluster_consumer *const consumer =
+	    mq_cluster_consumer_of(handle);
 	struct mq_error e;
 	bool pending = false;
 
-	for (size_t i = 0; s->options.commit_later && i < mq_shard_count(s);
+	for (size_t i = 0;
+	     consumer->options.commit_later && i < mq_shard_count(consumer);
 	     i++)
-		pending |= mq_shard_has_pending(mq_shard_at(s, i));
-	s->discover_us = MQ_NEVER;
-	if (pending && mq_shards_await(s, mq_shard_has_pending, -1, &e) == -1)
-		s->cluster->postponed_error = e;
-	if (s->cluster->postponing_consumer == s)
-		s->cluster->postponing_consumer = NULL;
-	for (size_t i = 0; i < mq_shard_count(s); i++)
-		mq_shard_free(mq_shard_at(s, i));
-	mq_buf_free(&s->shards);
-	mq_buf_free(&s->sources);
-	mq_buf_free(&s->fds);
-	free(s);
+		pending |= mq_shard_has_pending(mq_shard_at(consumer, i));
+	consumer->discover_us = MQ_NEVER;
+	if (pending &&
+	    mq_shards_await(consumer, mq_shard_has_pending, -1, &e) == -1)
+		consumer->cluster->postponed_error = e;
+	if (consumer->cluster->postponing_consumer == consumer)
+		consumer->cluster->postponing_consumer = NULL;
+	for (size_t i = 0; i < mq_shard_count(consumer); i++)
+		mq_shard_free(mq_shard_at(consumer, i));
+	mq_buf_free(&consumer->shards);
+	mq_buf_free(&consumer->sources);
+	mq_buf_free(&consumer->fds);
+	free(consumer);
 }
 
 int
@@ -252,37 +262,40 @@ mq_cluster_consumer_open(struct mq *mq,
     struct mq_error *e)
 {
 	struct mq_cluster *const cluster = mq_cluster_of(mq);
-	struct mq_cluster_consumer *const s = calloc(1, sizeof(*s));
+	struct mq_cluster_consumer *const consumer = calloc(1,
+	    sizeof(*consumer));
 
-	if (s == NULL)
+	if (consumer == NULL)
 		return mq_fail(e, errno, "start reading");
-	*s = (struct mq_cluster_consumer){ cluster->driver, cluster, *options,
-		mq_options_commit(options) ? mq_member_new_id() : 0,
+	*consumer = (struct mq_cluster_consumer){ cluster->driver, cluster,
+		*options, mq_options_commit(options) ? mq_member_new_id() : 0,
 		.discover_us = mq_clock_steady_us() + DISCOVER_US };
-	if (start_consumer(s, e) == -1) {
-		mq_cluster_consumer_close((struct mq_consumer *)(void *)s);
+	if (start_consumer(consumer, e) == -1) {
+		mq_cluster_consumer_close((struct mq_consumer *)(void *)
+			consumer);
 		return -1;
 	}
 	if (options->commit_later && mq_options_commit(options))
-		cluster->postponing_consumer = s;
-	*opened = (struct mq_consumer *)(void *)s;
+		cluster->postponing_consumer = consumer;
+	*opened = (struct mq_consumer *)(void *)consumer;
 	return 0;
 }
 
 enum mq_fetch_state
-mq_cluster_consumer_fetch_state(const struct mq_consumer *consumer)
+mq_cluster_consumer_fetch_state(const struct mq_consumer *handle)
 {
-	const struct mq_cluster_consumer *const s =
-	    mq_cluster_consumer_of(consumer);
-	enum mq_fetch_state supply = mq_shards_are_following(s) ? MQ_CAUGHT_UP :
-								  MQ_FINISHED;
+	const struct mq_cluster_consumer *const consumer =
+	    mq_cluster_consumer_of(handle);
+	enum mq_fetch_state supply = mq_shards_are_following(consumer) ?
+	    MQ_CAUGHT_UP :
+	    MQ_FINISHED;
 
-	for (size_t i = 0; i < mq_shard_count(s); i++) {
-		const struct mq_shard *const shard = mq_shard_at(s, i);
+	for (size_t i = 0; i < mq_shard_count(consumer); i++) {
+		const struct mq_shard *const shard = mq_shard_at(consumer, i);
 
 		if (shard->finished)
 			continue;
-		if (s->options.sharing != MQ_BY_QUEUE &&
+		if (consumer->options.sharing != MQ_BY_QUEUE &&
 		    mq_shard_is_up(shard) && shard->consumer->supply == MQ_MORE)
 			return MQ_MORE;
 		supply = MQ_CAUGHT_UP;

@@ -8,7 +8,7 @@
 /* For an atomic step: return the only broker group that the consumer reads, and
  * its remote consumer there, to which every mq_done so far has been passed.
  * Fails if the consumer reads several groups, or none. */
-int mq_shards_only_one(struct mq_consumer *consumer,
+int mq_shards_only_one(struct mq_consumer *handle,
     struct mq_broker_group **broker_group, struct mq_consumer **inner,
     struct mq_error *e);
 

@@ -96,14 +96,14 @@ is_active(const struct mq_shard *shard)
 }
 
 static int
-scan_shards(struct mq_cluster_consumer *s, struct shard_scan *scan,
+scan_shards(struct mq_cluster_consumer *consumer, struct shard_scan *scan,
     struct mq_error *e)
 {
 	*scan = (struct shard_scan){ scan->start_us != 0 ? scan->start_us :
-							   s->now_us,
+							   consumer->now_us,
 		.due_us = MQ_NEVER };
-	for (size_t i = 0; i < mq_shard_count(s); i++) {
-		struct mq_shard *const shard = mq_shard_at(s, i);
+	for (size_t i = 0; i < mq_shard_count(consumer); i++) {
+		struct mq_shard *const shard = mq_shard_at(consumer, i);
 
 		if (!is_active(shard))
 			continue;
@@ -127,11 +127,11 @@ has_caught_up(const struct mq_shard *shard)
 /* Before returning one shard's batch, make sure that each shard that has caught
  * up has a long poll open. */
 static int
-arm_others(struct mq_cluster_consumer *s, struct shard_scan *scan,
+arm_others(struct mq_cluster_consumer *consumer, struct shard_scan *scan,
     struct mq_error *e)
 {
-	for (size_t i = 0; i < mq_shard_count(s); i++) {
-		struct mq_shard *const shard = mq_shard_at(s, i);
+	for (size_t i = 0; i < mq_shard_count(consumer); i++) {
+		struct mq_shard *const shard = mq_shard_at(consumer, i);
 
 		if (!has_caught_up(shard))
 			continue;
@@ -174,26 +174,27 @@ renumber_source(struct mq_shard *shard, struct mq_batch *batch,
 /* Find the shard with the next batch.  Returns 1 with it in scan->best, or 0 if
  * there is no batch for now. */
 static int
-choose_shard(struct mq_cluster_consumer *s, struct shard_scan *scan,
+choose_shard(struct mq_cluster_consumer *consumer, struct shard_scan *scan,
     struct mq_error *e)
 {
 	for (;;) {
-		int rc = mq_shards_await(s, mq_shard_is_needed,
-		    s->options.cancel_fd, e);
+		int rc = mq_shards_await(consumer, mq_shard_is_needed,
+		    consumer->options.cancel_fd, e);
 
-		if (rc != 0 || scan_shards(s, scan, e) == -1)
+		if (rc != 0 || scan_shards(consumer, scan, e) == -1)
 			return rc == 1 ? 0 : -1;
 		if (scan->again)
 			continue;
 		if (scan->due_us != MQ_NEVER)
-			rc = mq_shards_poll(s, -1, scan->due_us, e);
+			rc = mq_shards_poll(consumer, -1, scan->due_us, e);
 		else if (scan->armed &&
-		    s->polled_us < scan->start_us -
+		    consumer->polled_us < scan->start_us -
 			    (scan->best != NULL ? POLL_OTHERS_US : 0))
-			rc = mq_shards_poll(s, -1, 0, e);
+			rc = mq_shards_poll(consumer, -1, 0, e);
 		else if (scan->best == NULL)
 			return 0;
-		else if ((rc = arm_others(s, scan, e)) == 0 && !scan->again)
+		else if ((rc = arm_others(consumer, scan, e)) == 0 &&
+		    !scan->again)
 			return 1;
 		if (rc == -1)
 			return -1;
@@ -204,14 +205,15 @@ choose_shard(struct mq_cluster_consumer *s, struct shard_scan *scan,
  * until the current reply has been read.  Returns 1 with scan->best if a batch
  * is ready, or 0. */
 static int
-try_single_shard(struct mq_cluster_consumer *s, struct shard_scan *scan,
+try_single_shard(struct mq_cluster_consumer *consumer, struct shard_scan *scan,
     struct mq_error *e)
 {
-	struct mq_shard *const shard = scan->best = s->current;
+	struct mq_shard *const shard = scan->best = consumer->current;
 
-	if (shard == NULL || mq_shard_count(s) > 1 || s->failure.status != 0 ||
-	    !mq_shard_is_up(shard) || !shard->consumer->asking ||
-	    shard->consumer->asked_us > s->now_us)
+	if (shard == NULL || mq_shard_count(consumer) > 1 ||
+	    consumer->failure.status != 0 || !mq_shard_is_up(shard) ||
+	    !shard->consumer->asking ||
+	    shard->consumer->asked_us > consumer->now_us)
 		return 0;
 	if (mq_remote_arrival(shard->consumer, 0) == NULL &&
 	    mq_remote_poll(mq_shard_remote(shard), -1, 0, e) == -1)
@@ -220,45 +222,48 @@ try_single_shard(struct mq_cluster_consumer *s, struct shard_scan *scan,
 }
 
 int
-mq_cluster_fetch(struct mq_consumer *consumer, struct mq_batch *batch,
+mq_cluster_fetch(struct mq_consumer *handle, struct mq_batch *batch,
     struct mq_error *e)
 {
-	struct mq_cluster_consumer *const s = mq_cluster_consumer_of(consumer);
+	struct mq_cluster_consumer *const consumer =
+	    mq_cluster_consumer_of(handle);
 	struct shard_scan o = { 0 };
-	int rc = try_single_shard(s, &o, e);
+	int rc = try_single_shard(consumer, &o, e);
 
-	s->current = NULL;
-	while ((rc == 1 || (rc == 0 && (rc = choose_shard(s, &o, e)) == 1)) &&
+	consumer->current = NULL;
+	while ((rc == 1 ||
+		   (rc == 0 && (rc = choose_shard(consumer, &o, e)) == 1)) &&
 	    (rc = mq_shard_fetch(o.best, batch, e)) == 0)
 		continue;
 	if (rc == 1) {
-		s->current = o.best;
-		s->current_refers = batch->frame.size > 0;
-		if (s->member != 0 && s->now_us >= s->alive_us)
-			mq_cluster_alive(consumer);
+		consumer->current = o.best;
+		consumer->current_refers = batch->frame.size > 0;
+		if (consumer->member != 0 &&
+		    consumer->now_us >= consumer->alive_us)
+			mq_cluster_alive(handle);
 		return renumber_source(o.best, batch, e) == -1 ? -1 : 1;
 	}
 	/* These shards' replies have been used, so the next fetch must ask
 	 * again. */
-	for (size_t i = 0; i < mq_shard_count(s); i++)
-		if (has_caught_up(mq_shard_at(s, i)))
-			mq_shard_at(s, i)->consumer->answered = false;
+	for (size_t i = 0; i < mq_shard_count(consumer); i++)
+		if (has_caught_up(mq_shard_at(consumer, i)))
+			mq_shard_at(consumer, i)->consumer->answered = false;
 	return rc;
 }
 
 int
-mq_cluster_next(struct mq_consumer *consumer, struct mq_message *message,
+mq_cluster_next(struct mq_consumer *handle, struct mq_message *message,
     struct mq_error *e)
 {
-	const struct mq_cluster_consumer *const s =
-	    mq_cluster_consumer_of(consumer);
+	const struct mq_cluster_consumer *const consumer =
+	    mq_cluster_consumer_of(handle);
 
-	if (s->current == NULL)
+	if (consumer->current == NULL)
 		return 0;
-	if (s->current_refers)
-		return mq_replica_fetch_next(&s->current->replica_fetch,
+	if (consumer->current_refers)
+		return mq_replica_fetch_next(&consumer->current->replica_fetch,
 		    message, e);
-	return mq_remote_next(mq_shard_inner(s->current), message, e);
+	return mq_remote_next(mq_shard_inner(consumer->current), message, e);
 }
 
 /* Does the shard have something for the caller?  For a consumer that leases, a
@@ -279,10 +284,10 @@ has_news(const struct mq_shard *shard)
 /* Returns 1 if a fetch or lease is worth trying.  Otherwise returns 0, with a
  * long poll open on every shard. */
 static int
-arm_all(struct mq_cluster_consumer *s, bool slept, struct mq_error *e)
+arm_all(struct mq_cluster_consumer *consumer, bool slept, struct mq_error *e)
 {
-	for (size_t i = 0; i < mq_shard_count(s); i++) {
-		struct mq_shard *const shard = mq_shard_at(s, i);
+	for (size_t i = 0; i < mq_shard_count(consumer); i++) {
+		struct mq_shard *const shard = mq_shard_at(consumer, i);
 
 		if (is_active(shard) && mq_shard_receive(shard, e) == -1)
 			return -1;
@@ -300,29 +305,33 @@ arm_all(struct mq_cluster_consumer *s, bool slept, struct mq_error *e)
 }
 
 int
-mq_cluster_wait(struct mq_consumer *consumer, int64_t deadline_us,
+mq_cluster_wait(struct mq_consumer *handle, int64_t deadline_us,
     struct mq_error *e)
 {
-	struct mq_cluster_consumer *const s = mq_cluster_consumer_of(consumer);
-	struct pollfd cancel = { .fd = s->options.cancel_fd, .events = POLLIN };
+	struct mq_cluster_consumer *const consumer =
+	    mq_cluster_consumer_of(handle);
+	struct pollfd cancel = { .fd = consumer->options.cancel_fd,
+		.events = POLLIN };
 	int rc;
 
-	s->waited = true;
-	if (mq_shards_are_following(s) && s->options.until_us != MQ_NEVER)
+	consumer->waited = true;
+	if (mq_shards_are_following(consumer) &&
+	    consumer->options.until_us != MQ_NEVER)
 		deadline_us = mq_sooner(deadline_us,
-		    mq_clock_steady_at(s->options.until_us + 1));
+		    mq_clock_steady_at(consumer->options.until_us + 1));
 	for (bool slept = false;; slept = true) {
-		if (mq_shards_maintain(s, e) == -1 ||
-		    (rc = arm_all(s, slept, e)) == -1 ||
+		if (mq_shards_maintain(consumer, e) == -1 ||
+		    (rc = arm_all(consumer, slept, e)) == -1 ||
 		    (rc == 0 &&
-			mq_shards_check(s, mq_shard_is_needed, e) == -1))
+			mq_shards_check(consumer, mq_shard_is_needed, e) == -1))
 			return -1;
 		if (rc == 1)
 			return !slept && cancel.fd != -1 &&
 			    mq_poll(&cancel, 1, 0) == 1;
 		if (slept && mq_clock_steady_us() >= deadline_us)
 			return 0;
-		if ((rc = mq_shards_poll(s, cancel.fd, deadline_us, e)) != 0)
+		if ((rc = mq_shards_poll(consumer, cancel.fd, deadline_us,
+			 e)) != 0)
 			return rc;
 	}
 }

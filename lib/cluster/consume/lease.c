@@ -45,17 +45,17 @@ is_dry(const struct mq_shard *shard)
 /* Ask shards for jobs in rotation until one has some.  With dry, ask those that
  * were dry before this call, and otherwise the others. */
 static int
-lease_round(struct mq_cluster_consumer *s, bool dry, size_t max_new,
+lease_round(struct mq_cluster_consumer *consumer, bool dry, size_t max_new,
     size_t max_again, const struct mq_job **jobs, struct mq_error *e)
 {
 	int count = 0;
 
-	for (size_t i = 0; count == 0 && i < mq_shard_count(s); i++) {
-		struct mq_shard *const shard = mq_shard_at(s,
-		    s->turn++ % mq_shard_count(s));
+	for (size_t i = 0; count == 0 && i < mq_shard_count(consumer); i++) {
+		struct mq_shard *const shard = mq_shard_at(consumer,
+		    consumer->turn++ % mq_shard_count(consumer));
 
 		if (mq_shard_is_up(shard) && shard->dry == dry &&
-		    !(dry && s->waited && !shard->finished))
+		    !(dry && consumer->waited && !shard->finished))
 			count = lease_from(shard, max_new, max_again, jobs, e);
 	}
 	return count;
@@ -73,53 +73,58 @@ are_all_down(const struct mq_shard *shard)
 }
 
 static int
-lease_jobs(struct mq_cluster_consumer *s, size_t max_new, size_t max_again,
-    const struct mq_job **jobs, struct mq_error *e)
+lease_jobs(struct mq_cluster_consumer *consumer, size_t max_new,
+    size_t max_again, const struct mq_job **jobs, struct mq_error *e)
 {
 	int count;
 
-	if (mq_shard_count(s) > 1 && mq_shards_poll(s, -1, 0, e) == -1)
+	if (mq_shard_count(consumer) > 1 &&
+	    mq_shards_poll(consumer, -1, 0, e) == -1)
 		return -1;
-	for (size_t i = 0; i < mq_shard_count(s); i++) {
-		struct mq_shard *const shard = mq_shard_at(s, i);
+	for (size_t i = 0; i < mq_shard_count(consumer); i++) {
+		struct mq_shard *const shard = mq_shard_at(consumer, i);
 
 		if (mq_shard_is_up(shard) && mq_shard_receive(shard, e) == -1)
 			return -1;
 		shard->dry = mq_shard_is_up(shard) && is_dry(shard);
 	}
-	if ((count = lease_round(s, false, max_new, max_again, jobs, e)) == 0)
-		count = lease_round(s, true, max_new, max_again, jobs, e);
-	s->waited = false;
+	if ((count = lease_round(consumer, false, max_new, max_again, jobs,
+		 e)) == 0)
+		count = lease_round(consumer, true, max_new, max_again, jobs,
+		    e);
+	consumer->waited = false;
 	return count;
 }
 
 int
-mq_cluster_lease_jobs(struct mq_consumer *consumer, size_t max_new,
+mq_cluster_lease_jobs(struct mq_consumer *handle, size_t max_new,
     size_t max_again, const struct mq_job **jobs, struct mq_error *e)
 {
-	struct mq_cluster_consumer *const s = mq_cluster_consumer_of(consumer);
+	struct mq_cluster_consumer *const consumer =
+	    mq_cluster_consumer_of(handle);
 	int rc;
 
 	do {
-		if ((rc = mq_shards_await(s, are_all_down, s->options.cancel_fd,
-			 e)) != 0)
+		if ((rc = mq_shards_await(consumer, are_all_down,
+			 consumer->options.cancel_fd, e)) != 0)
 			return rc == 1 ? 0 : -1;
-		rc = lease_jobs(s, max_new, max_again, jobs, e);
-	} while (rc == 0 && mq_shard_count(s) > 0 &&
-	    are_all_down(mq_shard_at(s, 0)));
-	return rc == 0 ? mq_shards_check(s, mq_shard_is_needed, e) : rc;
+		rc = lease_jobs(consumer, max_new, max_again, jobs, e);
+	} while (rc == 0 && mq_shard_count(consumer) > 0 &&
+	    are_all_down(mq_shard_at(consumer, 0)));
+	return rc == 0 ? mq_shards_check(consumer, mq_shard_is_needed, e) : rc;
 }
 
 uint64_t
-mq_cluster_consumer_dead_lettered(const struct mq_consumer *consumer)
+mq_cluster_consumer_dead_lettered(const struct mq_consumer *handle)
 {
-	const struct mq_cluster_consumer *const s =
-	    mq_cluster_consumer_of(consumer);
+	const struct mq_cluster_consumer *const consumer =
+	    mq_cluster_consumer_of(handle);
 	uint64_t count = 0;
 
-	for (size_t i = 0; i < mq_shard_count(s); i++)
-		if (mq_shard_at(s, i)->consumer != NULL)
-			count += mq_shard_at(s, i)->consumer->dead_lettered;
+	for (size_t i = 0; i < mq_shard_count(consumer); i++)
+		if (mq_shard_at(consumer, i)->consumer != NULL)
+			count +=
+			    mq_shard_at(consumer, i)->consumer->dead_lettered;
 	return count;
 }
 

@@ -31,27 +31,30 @@ struct replica_consumer {
 };
 
 static struct replica_consumer *
-consumer_of(const struct mq_consumer *consumer)
+consumer_of(const struct mq_consumer *handle)
 {
-	return mq_unconst(consumer);
+	return mq_unconst(handle);
 }
 
 static int
-fetch_references(struct replica_consumer *s, struct mq_error *e)
+fetch_references(struct replica_consumer *consumer, struct mq_error *e)
 {
 	size_t bytes = 0;
 
-	s->next = s->count = 0;
-	while (s->count < MQ_COUNT(s->batches) && bytes < s->round_bytes) {
-		const int rc = mq_fetch(s->member, &s->batches[s->count], e);
+	consumer->next = consumer->count = 0;
+	while (consumer->count < MQ_COUNT(consumer->batches) &&
+	    bytes < consumer->round_bytes) {
+		const int rc = mq_fetch(consumer->member,
+		    &consumer->batches[consumer->count], e);
 
 		if (rc != 1) {
-			s->drained = rc == 0;
+			consumer->drained = rc == 0;
 			return rc;
 		}
-		bytes += s->batches[s->count++].frame.size;
+		bytes += consumer->batches[consumer->count++].frame.size;
 	}
-	s->round_bytes = (size_t)mq_min(2 * s->round_bytes, ROUND_BYTES);
+	consumer->round_bytes = (size_t)mq_min(2 * consumer->round_bytes,
+	    ROUND_BYTES);
 	return 0;
 }
 
@@ -59,89 +62,92 @@ static size_t
 list_upcoming(void *arg,
     struct mq_frame_reference references[MQ_REFERENCES_MAX])
 {
-	const struct replica_consumer *const s = arg;
+	const struct replica_consumer *const consumer = arg;
 	size_t count = 0;
 
-	for (size_t i = s->next; i < s->count; i++)
-		if (s->batches[i].frame.size > 0)
-			references[count++] = s->batches[i].frame;
+	for (size_t i = consumer->next; i < consumer->count; i++)
+		if (consumer->batches[i].frame.size > 0)
+			references[count++] = consumer->batches[i].frame;
 	return count;
 }
 
 static int
-fetch_batch(struct mq_consumer *consumer, struct mq_batch *batch,
+fetch_batch(struct mq_consumer *handle, struct mq_batch *batch,
     struct mq_error *e)
 {
-	struct replica_consumer *const s = consumer_of(consumer);
+	struct replica_consumer *const consumer = consumer_of(handle);
 
-	s->replica_fetch.topic[0] = '\0';
-	if (s->next == s->count && !s->drained && fetch_references(s, e) == -1)
+	consumer->replica_fetch.topic[0] = '\0';
+	if (consumer->next == consumer->count && !consumer->drained &&
+	    fetch_references(consumer, e) == -1)
 		return -1;
-	if (s->next == s->count) {
-		s->drained = false;
+	if (consumer->next == consumer->count) {
+		consumer->drained = false;
 		return 0;
 	}
-	*batch = s->batches[s->next];
-	if (mq_replica_fetch_open(&s->replica_fetch, batch, list_upcoming, s,
-		e) == -1)
+	*batch = consumer->batches[consumer->next];
+	if (mq_replica_fetch_open(&consumer->replica_fetch, batch,
+		list_upcoming, consumer, e) == -1)
 		return -1;
-	s->next++;
-	mq_alive(s->member);
+	consumer->next++;
+	mq_alive(consumer->member);
 	return 1;
 }
 
 static int
-next(struct mq_consumer *consumer, struct mq_message *message,
-    struct mq_error *e)
+next(struct mq_consumer *handle, struct mq_message *message, struct mq_error *e)
 {
-	return mq_replica_fetch_next(&consumer_of(consumer)->replica_fetch,
+	return mq_replica_fetch_next(&consumer_of(handle)->replica_fetch,
 	    message, e);
 }
 
 static enum mq_fetch_state
-get_supply(const struct mq_consumer *consumer)
+get_supply(const struct mq_consumer *handle)
 {
-	const struct replica_consumer *const s = consumer_of(consumer);
+	const struct replica_consumer *const consumer = consumer_of(handle);
 
-	return s->next < s->count ? MQ_MORE :
-				    mq_consumer_fetch_state(s->member);
+	return consumer->next < consumer->count ?
+	    MQ_MORE :
+	    mq_consumer_fetch_state(consumer->member);
 }
 
 static int
-wait_for_batch(struct mq_consumer *consumer, int64_t deadline_us,
+wait_for_batch(struct mq_consumer *handle, int64_t deadline_us,
     struct mq_error *e)
 {
-	const struct replica_consumer *const s = consumer_of(consumer);
+	const struct replica_consumer *const consumer = consumer_of(handle);
 
-	return s->next < s->count ? 0 : mq_wait(s->member, deadline_us, e);
+	return consumer->next < consumer->count ?
+	    0 :
+	    mq_wait(consumer->member, deadline_us, e);
 }
 
 static void
-mark_done(struct mq_consumer *consumer, uint32_t source, uint64_t offset)
+mark_done(struct mq_consumer *handle, uint32_t source, uint64_t offset)
 {
-	mq_done(consumer_of(consumer)->member, source, offset);
+	mq_done(consumer_of(handle)->member, source, offset);
 }
 
 static int
-commit_cursors(struct mq_consumer *consumer, struct mq_error *e)
+commit_cursors(struct mq_consumer *handle, struct mq_error *e)
 {
-	return mq_commit(consumer_of(consumer)->member, e);
+	return mq_commit(consumer_of(handle)->member, e);
 }
 
 static void
-show_alive(struct mq_consumer *consumer)
+show_alive(struct mq_consumer *handle)
 {
-	mq_alive(consumer_of(consumer)->member);
+	mq_alive(consumer_of(handle)->member);
 }
 
 static void
-close_consumer(struct mq_consumer *consumer)
+close_consumer(struct mq_consumer *handle)
 {
-	struct replica_consumer *const s = consumer_of(consumer);
+	struct replica_consumer *const consumer = consumer_of(handle);
 
-	mq_consumer_close(s->member);
-	mq_replica_fetch_free(&s->replica_fetch);
-	free(s);
+	mq_consumer_close(consumer->member);
+	mq_replica_fetch_free(&consumer->replica_fetch);
+	free(consumer);
 }
 
 static const struct mq_driver driver = { .fetch = fetch_batch,
@@ -157,9 +163,9 @@ static const struct mq_driver driver = { .fetch = fetch_batch,
  * description.  An exec: URL is refused, because a location supplied by a store
  * must never run a command. */
 static int
-follow_to_primary(struct replica_consumer *s, const struct mq_options *options,
-    struct mq_description *d, char location[MQ_LOCATION_SIZE],
-    struct mq_error *e)
+follow_to_primary(struct replica_consumer *consumer,
+    const struct mq_options *options, struct mq_description *d,
+    char location[MQ_LOCATION_SIZE], struct mq_error *e)
 {
 	struct mq_options there = *options;
 	struct mq_error ignored; /* nothing was written to it */
@@ -169,15 +175,16 @@ follow_to_primary(struct replica_consumer *s, const struct mq_options *options,
 	if (location[0] == '\0' || mq_after_scheme(location, "exec:") != NULL)
 		return mq_refuse(e, EX_TEMPFAIL,
 		    "its address is not known; give mq-replicate --primary");
-	(void)mq_close(s->replica_fetch.primary, &ignored);
-	s->replica_fetch.primary = NULL;
+	(void)mq_close(consumer->replica_fetch.primary, &ignored);
+	consumer->replica_fetch.primary = NULL;
 	there.store = location;
 	there.create = false;
-	if (mq_open(&s->replica_fetch.primary, &there, e) == -1 ||
-	    mq_describe(s->replica_fetch.primary, MQ_OF_ROLE, d, e) == -1)
+	if (mq_open(&consumer->replica_fetch.primary, &there, e) == -1 ||
+	    mq_describe(consumer->replica_fetch.primary, MQ_OF_ROLE, d, e) ==
+		-1)
 		return -1;
-	if (memcmp(&d->store_id, &s->replica_fetch.store_id,
-		sizeof(s->replica_fetch.store_id)) != 0)
+	if (memcmp(&d->store_id, &consumer->replica_fetch.store_id,
+		sizeof(consumer->replica_fetch.store_id)) != 0)
 		return mq_refuse(e, EX_CONFIG,
 		    "%s is another store; give mq-replicate --primary",
 		    location);
@@ -185,19 +192,21 @@ follow_to_primary(struct replica_consumer *s, const struct mq_options *options,
 }
 
 static int
-open_primary(struct replica_consumer *s, const struct mq_options *options,
-    struct mq_description *d, struct mq_error *e)
+open_primary(struct replica_consumer *consumer,
+    const struct mq_options *options, struct mq_description *d,
+    struct mq_error *e)
 {
 	char location[MQ_LOCATION_SIZE];
 	uint64_t term;
 	int rc, hops = 0;
 
-	if (mq_describe(s->replica_fetch.replica, MQ_OF_ROLE, d, e) == -1)
+	if (mq_describe(consumer->replica_fetch.replica, MQ_OF_ROLE, d, e) ==
+	    -1)
 		return -1;
-	s->replica_fetch.store_id = d->store_id;
+	consumer->replica_fetch.store_id = d->store_id;
 	term = d->term;
 	do
-		rc = follow_to_primary(s, options, d, location, e);
+		rc = follow_to_primary(consumer, options, d, location, e);
 	while (rc == 0 && d->replica && ++hops < HOPS_MAX);
 	if (rc == 0 && d->replica)
 		rc = mq_refuse(e, EX_TEMPFAIL,
@@ -222,30 +231,30 @@ mq_consumer_open_anywhere(struct mq **mq, const struct mq_options *options,
     struct mq_error *e)
 {
 	struct mq_description description = { 0 };
-	struct replica_consumer *s;
+	struct replica_consumer *consumer;
 	int rc = mq_consumer_open(*mq, wanted, opened, e);
 
 	if (rc == 0 || e->code != MQ_NOT_PRIMARY)
 		return rc;
-	if ((s = calloc(1, sizeof(*s))) == NULL)
+	if ((consumer = calloc(1, sizeof(*consumer))) == NULL)
 		return mq_fail(e, errno, "start reading");
-	s->driver = &driver;
-	s->replica_fetch.replica = *mq;
-	s->options = *wanted;
-	s->options.by_reference = wanted->sharing == MQ_BY_QUEUE;
-	s->replica_fetch.options = &s->options;
-	s->replica_fetch.observer = options->observer;
-	s->round_bytes = FIRST_BYTES;
-	if ((rc = open_primary(s, options, &description, e)) == 0)
-		rc = mq_consumer_open(s->replica_fetch.primary, &s->options,
-		    &s->member, e);
+	consumer->driver = &driver;
+	consumer->replica_fetch.replica = *mq;
+	consumer->options = *wanted;
+	consumer->options.by_reference = wanted->sharing == MQ_BY_QUEUE;
+	consumer->replica_fetch.options = &consumer->options;
+	consumer->replica_fetch.observer = options->observer;
+	consumer->round_bytes = FIRST_BYTES;
+	if ((rc = open_primary(consumer, options, &description, e)) == 0)
+		rc = mq_consumer_open(consumer->replica_fetch.primary,
+		    &consumer->options, &consumer->member, e);
 	mq_description_free(&description);
-	*mq = s->replica_fetch.primary;
-	*opened = (struct mq_consumer *)(void *)s;
-	if (rc == 0 && s->options.by_reference)
+	*mq = consumer->replica_fetch.primary;
+	*opened = (struct mq_consumer *)(void *)consumer;
+	if (rc == 0 && consumer->options.by_reference)
 		return 0;
-	*opened = s->member;
-	s->member = NULL;
-	close_consumer((struct mq_consumer *)(void *)s);
+	*opened = consumer->member;
+	consumer->member = NULL;
+	close_consumer((struct mq_consumer *)(void *)consumer);
 	return rc;
 }

@@ -17,19 +17,19 @@
 #define ALIVE_US (100 * MQ_MS)
 
 bool
-mq_shards_are_following(const struct mq_cluster_consumer *s)
+mq_shards_are_following(const struct mq_cluster_consumer *consumer)
 {
-	return s->options.follow &&
-	    (s->options.until_us == MQ_NEVER ||
-		mq_clock_wall_us() <= s->options.until_us);
+	return consumer->options.follow &&
+	    (consumer->options.until_us == MQ_NEVER ||
+		mq_clock_wall_us() <= consumer->options.until_us);
 }
 
 bool
-mq_shards_may_skip_down(const struct mq_cluster_consumer *s)
+mq_shards_may_skip_down(const struct mq_cluster_consumer *consumer)
 {
-	for (size_t i = 0; i < mq_shard_count(s); i++)
-		if (mq_shard_is_up(mq_shard_at(s, i)))
-			return mq_shards_are_following(s);
+	for (size_t i = 0; i < mq_shard_count(consumer); i++)
+		if (mq_shard_is_up(mq_shard_at(consumer, i)))
+			return mq_shards_are_following(consumer);
 	return false;
 }
 
@@ -246,18 +246,19 @@ retry_shard(struct mq_shard *shard, struct mq_error *e)
 }
 
 int
-mq_shards_maintain(struct mq_cluster_consumer *s, struct mq_error *e)
+mq_shards_maintain(struct mq_cluster_consumer *consumer, struct mq_error *e)
 {
-	const int64_t now_us = s->now_us = mq_clock_steady_us();
+	const int64_t now_us = consumer->now_us = mq_clock_steady_us();
 
-	if (s->failure.status != 0) {
-		*e = s->failure;
+	if (consumer->failure.status != 0) {
+		*e = consumer->failure;
 		return -1;
 	}
-	if (now_us >= s->discover_us && mq_shards_discover(s, e) == -1)
+	if (now_us >= consumer->discover_us &&
+	    mq_shards_discover(consumer, e) == -1)
 		return -1;
-	for (size_t i = 0; i < mq_shard_count(s); i++) {
-		struct mq_shard *const shard = mq_shard_at(s, i);
+	for (size_t i = 0; i < mq_shard_count(consumer); i++) {
+		struct mq_shard *const shard = mq_shard_at(consumer, i);
 
 		if (mq_shard_is_up(shard) ||
 		    (now_us < shard->retry_us &&
@@ -267,7 +268,7 @@ mq_shards_maintain(struct mq_cluster_consumer *s, struct mq_error *e)
 				    mq_shard_remote(shard)->wire.watch_us))))
 			continue;
 		if (retry_shard(shard, e) == -1) {
-			s->failure = *e;
+			consumer->failure = *e;
 			return -1;
 		}
 	}
@@ -284,17 +285,17 @@ is_listened_to(const struct mq_shard *shard)
 /* Poll the shards that are down, and with all, the others too.  Returns 1 if
  * cancel_fd is readable. */
 static int
-poll_shards(struct mq_cluster_consumer *s, bool all, int cancel_fd,
+poll_shards(struct mq_cluster_consumer *consumer, bool all, int cancel_fd,
     int64_t deadline_us, struct mq_error *e)
 {
-	const size_t count = mq_shard_count(s);
-	struct pollfd *const fds = (void *)mq_buf_room(&s->fds,
+	const size_t count = mq_shard_count(consumer);
+	struct pollfd *const fds = (void *)mq_buf_room(&consumer->fds,
 	    (count + 1) * sizeof(*fds));
 
 	if (fds == NULL)
-		return mq_buf_check(&s->fds, e);
+		return mq_buf_check(&consumer->fds, e);
 	for (size_t i = 0; i < count; i++) {
-		const struct mq_shard *const shard = mq_shard_at(s, i);
+		const struct mq_shard *const shard = mq_shard_at(consumer, i);
 
 		fds[i] = (struct pollfd){ .fd = -1, .events = POLLIN };
 		if (!mq_shard_is_up(shard))
@@ -311,33 +312,33 @@ poll_shards(struct mq_cluster_consumer *s, bool all, int cancel_fd,
 			    silence_due(shard));
 	}
 	fds[count] = (struct pollfd){ .fd = cancel_fd, .events = POLLIN };
-	if (mq_poll(fds, count + 1, mq_sooner(deadline_us, s->discover_us)) ==
-	    -1)
+	if (mq_poll(fds, count + 1,
+		mq_sooner(deadline_us, consumer->discover_us)) == -1)
 		return mq_fail(e, errno, "wait for the broker groups");
 	for (size_t i = 0; i < count; i++)
-		mq_shard_at(s, i)->has_input |= fds[i].revents != 0;
+		mq_shard_at(consumer, i)->has_input |= fds[i].revents != 0;
 	if (all)
-		s->polled_us = mq_clock_steady_us();
+		consumer->polled_us = mq_clock_steady_us();
 	return fds[count].revents != 0;
 }
 
 int
-mq_shards_poll(struct mq_cluster_consumer *s, int cancel_fd,
+mq_shards_poll(struct mq_cluster_consumer *consumer, int cancel_fd,
     int64_t deadline_us, struct mq_error *e)
 {
-	return poll_shards(s, true, cancel_fd, deadline_us, e);
+	return poll_shards(consumer, true, cancel_fd, deadline_us, e);
 }
 
 int
-mq_shards_check(const struct mq_cluster_consumer *s, mq_shard_test_fn *needed,
-    struct mq_error *e)
+mq_shards_check(const struct mq_cluster_consumer *consumer,
+    mq_shard_test_fn *needed, struct mq_error *e)
 {
-	for (size_t i = 0; i < mq_shard_count(s); i++) {
-		const struct mq_shard *const shard = mq_shard_at(s, i);
+	for (size_t i = 0; i < mq_shard_count(consumer); i++) {
+		const struct mq_shard *const shard = mq_shard_at(consumer, i);
 
 		if (!mq_shard_is_up(shard) && shard->tried && needed(shard) &&
 		    mq_clock_steady_us() >=
-			shard->down_us + s->cluster->options.timeout_us)
+			shard->down_us + consumer->cluster->options.timeout_us)
 			return mq_refuse(e, EX_TEMPFAIL, "%s%s",
 			    shard->why.what,
 			    shard->commit_pending ?
@@ -350,29 +351,30 @@ mq_shards_check(const struct mq_cluster_consumer *s, mq_shard_test_fn *needed,
 }
 
 static bool
-is_needed_shard_down(const struct mq_cluster_consumer *s,
+is_needed_shard_down(const struct mq_cluster_consumer *consumer,
     mq_shard_test_fn *needed)
 {
-	for (size_t i = 0; i < mq_shard_count(s); i++)
-		if (!mq_shard_is_up(mq_shard_at(s, i)) &&
-		    needed(mq_shard_at(s, i)))
+	for (size_t i = 0; i < mq_shard_count(consumer); i++)
+		if (!mq_shard_is_up(mq_shard_at(consumer, i)) &&
+		    needed(mq_shard_at(consumer, i)))
 			return true;
 	return false;
 }
 
 int
-mq_shards_await(struct mq_cluster_consumer *s, mq_shard_test_fn *needed,
+mq_shards_await(struct mq_cluster_consumer *consumer, mq_shard_test_fn *needed,
     int cancel_fd, struct mq_error *e)
 {
-	int rc = mq_shards_maintain(s, e);
+	int rc = mq_shards_maintain(consumer, e);
 
-	while (rc == 0 && is_needed_shard_down(s, needed)) {
-		mq_cluster_alive((struct mq_consumer *)(void *)s);
-		if ((rc = mq_shards_check(s, needed, e)) == 0 &&
-		    is_needed_shard_down(s, needed))
-			rc = poll_shards(s, false, cancel_fd, MQ_NEVER, e);
+	while (rc == 0 && is_needed_shard_down(consumer, needed)) {
+		mq_cluster_alive((struct mq_consumer *)(void *)consumer);
+		if ((rc = mq_shards_check(consumer, needed, e)) == 0 &&
+		    is_needed_shard_down(consumer, needed))
+			rc = poll_shards(consumer, false, cancel_fd, MQ_NEVER,
+			    e);
 		if (rc == 0)
-			rc = mq_shards_maintain(s, e);
+			rc = mq_shards_maintain(consumer, e);
 	}
 	return rc;
 }
@@ -380,17 +382,19 @@ mq_shards_await(struct mq_cluster_consumer *s, mq_shard_test_fn *needed,
 /* This also retries the shards that are down.  A member that did not rejoin a
  * recovered broker group would lose its queues there. */
 void
-mq_cluster_alive(struct mq_consumer *consumer)
+mq_cluster_alive(struct mq_consumer *handle)
 {
-	struct mq_cluster_consumer *const s = mq_cluster_consumer_of(consumer);
+	struct mq_cluster_consumer *const consumer =
+	    mq_cluster_consumer_of(handle);
 	const int64_t now_us = mq_clock_steady_us();
 	struct mq_error e; /* the next fetch or commit reports it */
 
-	if (s->member == 0 || !s->placed || now_us < s->alive_us)
+	if (consumer->member == 0 || !consumer->placed ||
+	    now_us < consumer->alive_us)
 		return;
-	s->alive_us = now_us + ALIVE_US;
-	for (size_t i = 0; i < mq_shard_count(s); i++) {
-		struct mq_shard *const shard = mq_shard_at(s, i);
+	consumer->alive_us = now_us + ALIVE_US;
+	for (size_t i = 0; i < mq_shard_count(consumer); i++) {
+		struct mq_shard *const shard = mq_shard_at(consumer, i);
 
 		if (!mq_shard_is_up(shard))
 			continue;
@@ -398,7 +402,7 @@ mq_cluster_alive(struct mq_consumer *consumer)
 		mq_alive(mq_shard_inner(shard));
 		(void)mq_shard_end_call(shard, 0, &e);
 		if (mq_shard_receive(shard, &e) == -1)
-			s->failure = e;
+			consumer->failure = e;
 	}
-	(void)mq_shards_maintain(s, &e);
+	(void)mq_shards_maintain(consumer, &e);
 }

@@ -96,21 +96,21 @@ struct mq_cluster_consumer {
 };
 
 static inline struct mq_cluster_consumer *
-mq_cluster_consumer_of(const struct mq_consumer *consumer)
+mq_cluster_consumer_of(const struct mq_consumer *handle)
 {
-	return mq_unconst(consumer);
+	return mq_unconst(handle);
 }
 
 static inline size_t
-mq_shard_count(const struct mq_cluster_consumer *s)
+mq_shard_count(const struct mq_cluster_consumer *consumer)
 {
-	return MQ_BUF_COUNT(&s->shards, struct mq_shard *);
+	return MQ_BUF_COUNT(&consumer->shards, struct mq_shard *);
 }
 
 static inline struct mq_shard *
-mq_shard_at(const struct mq_cluster_consumer *s, size_t index)
+mq_shard_at(const struct mq_cluster_consumer *consumer, size_t index)
 {
-	return MQ_BUF_ITEMS(&s->shards, struct mq_shard *)[index];
+	return MQ_BUF_ITEMS(&consumer->shards, struct mq_shard *)[index];
 }
 
 static inline struct mq_consumer *
@@ -139,7 +139,8 @@ mq_shard_has_pending(const struct mq_shard *shard)
 
 /* Add shards for broker groups that have gained one of the consumer's topics.
  * Defined in consumer.c. */
-int mq_shards_discover(struct mq_cluster_consumer *s, struct mq_error *e);
+int mq_shards_discover(struct mq_cluster_consumer *consumer,
+    struct mq_error *e);
 
 /* Return the broker group's shard if commits and acknowledgements for it may be
  * postponed, and otherwise NULL. */
@@ -149,15 +150,16 @@ struct mq_shard *mq_shard_if_postponing(const struct mq_cluster *cluster,
 void mq_shard_free(struct mq_shard *shard);
 
 /* Give each shard its topics and its starting position.  Defined in start.c. */
-int mq_shards_set_start(struct mq_cluster_consumer *s, struct mq_error *e);
+int mq_shards_set_start(struct mq_cluster_consumer *consumer,
+    struct mq_error *e);
 
 /* The following functions are in shard.c. */
 
 /* Is the consumer following, with no end time reached yet? */
-bool mq_shards_are_following(const struct mq_cluster_consumer *s);
+bool mq_shards_are_following(const struct mq_cluster_consumer *consumer);
 
 /* May the consumer go on without the shards that are down? */
-bool mq_shards_may_skip_down(const struct mq_cluster_consumer *s);
+bool mq_shards_may_skip_down(const struct mq_cluster_consumer *consumer);
 
 /* Put these around a call on the shard's store, so that the call neither
  * reconnects nor waits long.  Pass the call's result to mq_shard_end_call.  It
@@ -178,23 +180,24 @@ int mq_shard_receive(struct mq_shard *shard, struct mq_error *e);
 
 /* Do the periodic work that is due: look for new shards, and retry those that
  * are down. */
-int mq_shards_maintain(struct mq_cluster_consumer *s, struct mq_error *e);
+int mq_shards_maintain(struct mq_cluster_consumer *consumer,
+    struct mq_error *e);
 
 /* Sleep until a connection has input, periodic work is due, or the deadline
  * passes.  Returns 1 if cancel_fd is readable. */
-int mq_shards_poll(struct mq_cluster_consumer *s, int cancel_fd,
+int mq_shards_poll(struct mq_cluster_consumer *consumer, int cancel_fd,
     int64_t deadline_us, struct mq_error *e);
 
 /* mq_shards_check fails if a needed shard has been down for longer than the
  * timeout. */
 typedef bool mq_shard_test_fn(const struct mq_shard *);
-int mq_shards_check(const struct mq_cluster_consumer *s,
+int mq_shards_check(const struct mq_cluster_consumer *consumer,
     mq_shard_test_fn *needed, struct mq_error *e);
 
 /* Wait until no needed shard is down, or fail as mq_shards_check does.  Returns
  * 1 if cancel_fd ended the wait. */
-int mq_shards_await(struct mq_cluster_consumer *s, mq_shard_test_fn *needed,
-    int cancel_fd, struct mq_error *e);
+int mq_shards_await(struct mq_cluster_consumer *consumer,
+    mq_shard_test_fn *needed, int cancel_fd, struct mq_error *e);
 
 /* Is the shard unfinished, and the consumer unable to go on without it? */
 mq_shard_test_fn mq_shard_is_needed;

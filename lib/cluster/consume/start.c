@@ -47,10 +47,10 @@ prune_topics(struct mq_shard *shard, struct mq_error *e)
 }
 
 static bool
-any_shard_has(const struct mq_cluster_consumer *s, const char *topic)
+any_shard_has(const struct mq_cluster_consumer *consumer, const char *topic)
 {
-	for (size_t i = 0; i < mq_shard_count(s); i++) {
-		const struct mq_shard *const shard = mq_shard_at(s, i);
+	for (size_t i = 0; i < mq_shard_count(consumer); i++) {
+		const struct mq_shard *const shard = mq_shard_at(consumer, i);
 
 		for (size_t j = 0; j < topic_count(shard); j++)
 			if (MQ_BUF_ITEMS(&shard->topics, const char *)[j] ==
@@ -61,43 +61,44 @@ any_shard_has(const struct mq_cluster_consumer *s, const char *topic)
 }
 
 static void
-drop_empty_shards(struct mq_cluster_consumer *s)
+drop_empty_shards(struct mq_cluster_consumer *consumer)
 {
-	struct mq_shard **const shards = MQ_BUF_ITEMS(&s->shards,
+	struct mq_shard **const shards = MQ_BUF_ITEMS(&consumer->shards,
 	    struct mq_shard *);
 	size_t kept = 0;
 
-	for (size_t i = 0; i < mq_shard_count(s); i++) {
+	for (size_t i = 0; i < mq_shard_count(consumer); i++) {
 		if (topic_count(shards[i]) > 0)
 			shards[kept++] = shards[i];
 		else
 			mq_shard_free(shards[i]);
 	}
-	s->shards.size = kept * sizeof(struct mq_shard *);
+	consumer->shards.size = kept * sizeof(struct mq_shard *);
 }
 
 /* Give each shard only the topics that it has.  This is not done with follow,
  * where every shard is asked for every topic, since it may gain one later. */
 static int
-assign_topics(struct mq_cluster_consumer *s, struct mq_error *e)
+assign_topics(struct mq_cluster_consumer *consumer, struct mq_error *e)
 {
-	for (size_t i = 0; i < mq_shard_count(s); i++) {
-		struct mq_shard *const shard = mq_shard_at(s, i);
+	for (size_t i = 0; i < mq_shard_count(consumer); i++) {
+		struct mq_shard *const shard = mq_shard_at(consumer, i);
 
 		if (mq_buf_check(&shard->topics, e) == -1 ||
-		    (mq_shard_count(s) > 1 && mq_shard_is_up(shard) &&
+		    (mq_shard_count(consumer) > 1 && mq_shard_is_up(shard) &&
 			prune_topics(shard, e) == -1))
 			return -1;
 		shard->options.topics = MQ_BUF_ITEMS(&shard->topics,
 		    const char *);
 		shard->options.topic_count = topic_count(shard);
 	}
-	drop_empty_shards(s);
-	for (size_t i = 0; i < s->options.topic_count; i++)
-		if (!any_shard_has(s, s->options.topics[i]))
+	drop_empty_shards(consumer);
+	for (size_t i = 0; i < consumer->options.topic_count; i++)
+		if (!any_shard_has(consumer, consumer->options.topics[i]))
 			return mq_refuse(e, EX_NOINPUT,
 			    "topic %s: no such topic in %s",
-			    s->options.topics[i], s->cluster->options.store);
+			    consumer->options.topics[i],
+			    consumer->cluster->options.store);
 	return 0;
 }
 
@@ -122,20 +123,20 @@ has_cursor(const struct mq_shard *shard, struct mq_error *e)
  * and return 1.  Shards where it has no cursor start at the oldest message,
  * since everything there is new to it. */
 static int
-resume_group(struct mq_cluster_consumer *s, struct mq_error *e)
+resume_group(struct mq_cluster_consumer *consumer, struct mq_error *e)
 {
 	int rc = 0;
 
-	for (size_t i = 0; rc == 0 && i < mq_shard_count(s); i++)
-		if (mq_shard_is_up(mq_shard_at(s, i)))
-			rc = has_cursor(mq_shard_at(s, i), e);
+	for (size_t i = 0; rc == 0 && i < mq_shard_count(consumer); i++)
+		if (mq_shard_is_up(mq_shard_at(consumer, i)))
+			rc = has_cursor(mq_shard_at(consumer, i), e);
 	if (rc != 1)
 		return rc;
-	for (size_t i = 0; i < mq_shard_count(s); i++)
-		mq_shard_at(s, i)->options.start = MQ_START_OLDEST;
-	mq_notice(&s->cluster->options.observer,
+	for (size_t i = 0; i < mq_shard_count(consumer); i++)
+		mq_shard_at(consumer, i)->options.start = MQ_START_OLDEST;
+	mq_notice(&consumer->cluster->options.observer,
 	    "group %s resumes at its cursor; the start given is ignored",
-	    s->options.group);
+	    consumer->options.group);
 	return 1;
 }
 
@@ -196,14 +197,14 @@ latest_first(const void *left, const void *right)
 /* To start at the last N messages, divide N among the shards by the times of
  * their newest batches. */
 static int
-divide_last_count(struct mq_cluster_consumer *s, struct mq_error *e)
+divide_last_count(struct mq_cluster_consumer *consumer, struct mq_error *e)
 {
 	struct mq_buf batches = { 0 };
-	uint64_t left = s->options.count;
+	uint64_t left = consumer->options.count;
 	int rc = 0;
 
-	for (size_t i = 0; rc == 0 && i < mq_shard_count(s); i++) {
-		struct mq_shard *const shard = mq_shard_at(s, i);
+	for (size_t i = 0; rc == 0 && i < mq_shard_count(consumer); i++) {
+		struct mq_shard *const shard = mq_shard_at(consumer, i);
 
 		if (mq_shard_is_up(shard))
 			rc = probe_last(shard, &batches, e);
@@ -223,29 +224,30 @@ divide_last_count(struct mq_cluster_consumer *s, struct mq_error *e)
 }
 
 int
-mq_shards_set_start(struct mq_cluster_consumer *s, struct mq_error *e)
+mq_shards_set_start(struct mq_cluster_consumer *consumer, struct mq_error *e)
 {
 	const int64_t now_us = mq_clock_wall_us();
 	int rc = 0;
 
-	if (!s->options.follow && assign_topics(s, e) == -1)
+	if (!consumer->options.follow && assign_topics(consumer, e) == -1)
 		return -1;
-	if (mq_shard_count(s) < 2 || s->options.start == MQ_START_OLDEST)
+	if (mq_shard_count(consumer) < 2 ||
+	    consumer->options.start == MQ_START_OLDEST)
 		return 0;
-	if (s->options.group != NULL)
-		rc = resume_group(s, e);
-	if (rc != 0 || s->options.start != MQ_START_LAST)
+	if (consumer->options.group != NULL)
+		rc = resume_group(consumer, e);
+	if (rc != 0 || consumer->options.start != MQ_START_LAST)
 		return rc == -1 ? -1 : 0;
 	/* A shard that is down starts at the present time.  Otherwise it would
 	 * skip the messages stored between its recovery and our next
 	 * attempt. */
-	for (size_t i = 0; i < mq_shard_count(s); i++) {
-		struct mq_shard *const shard = mq_shard_at(s, i);
+	for (size_t i = 0; i < mq_shard_count(consumer); i++) {
+		struct mq_shard *const shard = mq_shard_at(consumer, i);
 
 		if (!mq_shard_is_up(shard)) {
 			shard->options.start = MQ_START_TIME;
 			shard->options.since_us = now_us;
 		}
 	}
-	return s->options.count > 0 ? divide_last_count(s, e) : 0;
+	return consumer->options.count > 0 ? divide_last_count(consumer, e) : 0;
 }
