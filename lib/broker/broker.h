@@ -44,7 +44,7 @@ struct mq {
 	uint64_t private_view;
 	int64_t recover_us; /* when to try again to recover the store */
 
-	/* Store.histories plus 1, as of the last description of the history; 0
+	/* store.histories plus 1, as of the last description of the history; 0
 	 * before that. */
 	uint64_t described;
 	struct mq_replica_source *replica_source;

@@ -23,7 +23,7 @@ enum mq_frame_type {
 	MQ_FRAME_CURSORS = 6,
 	MQ_FRAME_EXPIRY = 7,
 	MQ_FRAME_UNGROUP = 8,
-	MQ_FRAME_DEFERRED = 9,
+	MQ_FRAME_DEFERRED = 9, /* "held" in mq-store(5) and in dumps */
 	MQ_FRAME_WORK = 10,
 	MQ_FRAME_UNIQUES = 11,
 	MQ_FRAME_PROGRESS = 12,

@@ -44,6 +44,8 @@ static const struct word unreads[] = { { "keep", MQ_UNREAD_KEEP },
 	{ "drop", MQ_UNREAD_DROP }, { 0 } };
 static const struct word autos[] = { { "auto", MQ_AUTO }, { 0 } };
 
+/* One row for each setting, in the order of enum mq_setting.  forms describes
+ * the valid values in an error message, and built_in is the default. */
 static const struct rule {
 	const char *name;
 	enum settings_kind kind;

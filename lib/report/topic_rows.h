@@ -1,4 +1,5 @@
-/* Listings of topics and their settings. */
+/* The listings of mq-topic: topics and their settings.  mq-stat's table of
+ * topics is in stats.c. */
 #ifndef MQ_REPORT_TOPIC_ROWS_H
 #define MQ_REPORT_TOPIC_ROWS_H
 

@@ -2,6 +2,14 @@
  * Making the log durable, with group commit.  Whoever gets the flush lock syncs
  * everything committed so far, so the writers that queued up during one sync
  * share the next.
+ *
+ * A failed sync is never retried.  The handle that made it keeps the error in
+ * store->flush_error, and fails every later write and flush.  It also sets
+ * flush_failed in the control page, which makes the next user of the store
+ * recover it (recover.c): that drops the unflushed part of the log from the
+ * page cache, reads it again, and rewrites what is intact.  Other handles then
+ * fail only if their own unflushed frames are gone (check_unflushed in
+ * store.c).
  */
 #ifndef MQ_STORE_FLUSH_H
 #define MQ_STORE_FLUSH_H

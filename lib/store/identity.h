@@ -15,7 +15,9 @@
 #include "log/dir.h"
 
 struct mq_identity {
-	char boot[40]; /* the boot id, as this process sees it */
+	/* The boot id, as this process sees it.  It is only an input to
+	 * mq_cache_id, and is never compared by itself. */
+	char boot[40];
 	uint64_t device;
 	uint64_t inode; /* of the format file */
 	/* The format file's ctime, which a copy cannot preserve. */

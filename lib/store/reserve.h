@@ -9,7 +9,9 @@
  * - Work that frees space has preallocated spare files that nothing else may
  *   use.  It renames one into place and overwrites it.  Deleting the file to
  *   release its blocks would not do: they could go to another program, or to
- *   the file system's reserve for root.
+ *   the file system's reserve for root.  A write asks for the spare files with
+ *   frees_space (write.h), and gc/reclaim.c packs a segment into a spare
+ *   file of a segment's size.
  *
  * Functions that take a store need the write lock, unless they say otherwise.
  */

@@ -80,9 +80,10 @@ is_still_in_log(struct mq_store *store, const struct mq_frame_marker *marker,
 }
 
 /*
- * Set store->lost if frames that we wrote and have yet to flush are gone from
- * the log.  A recovery may have truncated them.  So may a failover, which is
- * allowed to drop anything not acknowledged; that case gets a temporary error.
+ * Set store->flush_error if frames that we wrote and have yet to flush are gone
+ * from the log.  A recovery may have truncated them.  So may a failover, which
+ * is allowed to drop anything not acknowledged; that case gets a temporary
+ * error.
  */
 static int
 check_unflushed(struct mq_store *store, struct mq_error *e)

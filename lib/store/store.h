@@ -94,7 +94,8 @@ struct mq_store {
 	struct mq_frame_marker acknowledged; /* the last frame acknowledged */
 	struct mq_frame_marker
 	    unflushed; /* the last frame, until it is flushed */
-	/* If its status is set, why that frame will never be durable. */
+	/* If its status is set, why the unflushed frame will never be durable.
+	 * Every later write and flush of this handle fails with it. */
 	struct mq_error flush_error;
 	uint64_t
 	    writeback_end; /* writeback has been started up to this position */

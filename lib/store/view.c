@@ -160,7 +160,11 @@ is_overwritten(const struct mq_store *store, const struct mq_identity *identity)
 		    control->incarnation <= store->incarnation));
 }
 
-/* Returns 1 if the page was written in the page cache that we are using. */
+/*
+ * Returns 1 if the control page was written in the page cache that we are
+ * using, and 0 if the machine may have rebooted, or the file system been
+ * mounted afresh.  identity.h explains the three proofs.
+ */
 static int
 is_in_current_page_cache(struct mq_store *store, uint64_t id,
     struct mq_error *e)

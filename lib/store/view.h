@@ -1,6 +1,7 @@
 /*
  * Mapping the shared view (the control page and the state table), and deciding
- * whether it can be trusted.  See store.h for what a view is.
+ * whether it can be trusted, which it cannot after a reboot or a failed flush.
+ * store.h says what a view is, and identity.h how a reboot is noticed.
  */
 #ifndef MQ_STORE_VIEW_H
 #define MQ_STORE_VIEW_H

@@ -2,7 +2,8 @@
  * Appending one unit of frames to the log.  The steps are: stage the unit's
  * changes to the state, write the log, write the consume queues, and commit.
  * Other processes see nothing until the last step, and a failure or a kill
- * before it is undone by truncating the log.
+ * before it is undone by truncating the log.  A write also starts a new segment
+ * if the last one is full; see roll_segment in write.c.
  */
 #ifndef MQ_STORE_WRITE_H
 #define MQ_STORE_WRITE_H

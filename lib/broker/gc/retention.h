@@ -11,7 +11,7 @@ struct mq_expiry {
 	/* Offset of the topic's name in the caller's list of names. */
 	size_t name;
 	struct mq_queue_id queue;
-	bool keeps_unread;
+	bool keeps_unread; /* the topic has unread=keep */
 	uint64_t from_offset, to_offset;
 	/* The queue's first entry, before and after. */
 	uint64_t from_entry, first_entry;

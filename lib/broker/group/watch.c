@@ -1,6 +1,9 @@
 /* Members that share by queue watch each other, without taking any lock.  They
  * look for a member that has died, which frees its queues without waking
- * anyone, and for one whose heartbeat has stopped. */
+ * anyone, and for one whose heartbeat has stopped.  Either marks our
+ * membership as stale, and assign.c then divides the queues again.  A member
+ * without a heartbeat is first evicted, once it has been silent for its stuck
+ * time. */
 #include "base/units.h"
 #include "broker/consume/consumer.h"
 #include "store/lock.h"

@@ -1,5 +1,9 @@
 /* mq_acknowledge for a local store: acknowledging, retrying, dead-lettering,
- * returning and extending leases. */
+ * returning and extending leases.
+ *
+ * To renew a lease is to extend it (MQ_EXTEND).  The store never does that by
+ * itself: the holder must ask in time, as renew_leases in cmd/mq-work/pool.c
+ * does.  The holder also chooses a retry's delay; see model/lease.h. */
 #include <errno.h>
 #include <stdlib.h>
 

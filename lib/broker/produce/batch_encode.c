@@ -29,8 +29,8 @@ queue_of_share(const struct mq_routing *route, uint32_t share)
 	return route->listed != NULL ? route->listed[turn] : turn;
 }
 
-/* Add a frame to the plan.  Its tags are those from tags_at to the end of
- * plan->tags. */
+/* Add a frame to the batch.  Its tags are those from tags_at to the end of
+ * encoded->tags. */
 static void
 add_frame(struct mq_encoded_batch *encoded, uint32_t queue, uint64_t count,
     uint64_t options, size_t tags_at, struct mq_bytes first,
@@ -131,7 +131,7 @@ choose_queues(const struct mq_routing *route, struct mq_staged *staged,
 	}
 }
 
-/* Fill plan->order by a counting sort, which preserves the order within each
+/* Fill encoded->order by a counting sort, which preserves the order within each
  * queue.  It starts with the first share's queue, so that messages without keys
  * also keep their overall order.  Returns false if out of memory. */
 static bool
@@ -163,7 +163,7 @@ sort_by_queue(struct mq_encoded_batch *encoded, const struct mq_routing *route,
 	return true;
 }
 
-/* Remove dropped duplicates from plan->order.  Returns how many messages
+/* Remove dropped duplicates from encoded->order.  Returns how many messages
  * remain. */
 static size_t
 leave_out_dropped(struct mq_encoded_batch *encoded,

@@ -1,6 +1,6 @@
 /* Encoding a producer's batch as frames: choosing queues, splitting,
  * compressing and checksumming.  None of this needs the write lock.  The result
- * is a plan, whose frames send.c adds to a unit. */
+ * is an encoded batch, whose frames send.c adds to a unit. */
 #ifndef MQ_BROKER_PRODUCE_BATCH_ENCODE_H
 #define MQ_BROKER_PRODUCE_BATCH_ENCODE_H
 
@@ -40,7 +40,7 @@ struct mq_routing {
 	const uint32_t *listed;
 };
 
-/* One frame of a plan. */
+/* One frame of an encoded batch. */
 struct mq_encoded_frame {
 	/* Topic, offset and tag_hashes.data are filled in later. */
 	struct mq_batch_head head;
@@ -61,13 +61,13 @@ struct mq_encoded_batch {
 	struct ZSTD_CCtx_s *zstd;
 };
 
-/* Start a new plan from delimited lines. shared holds their common attributes
+/* Start a new batch from delimited lines.  shared holds their common attributes
  * as a packed string, or is empty. */
 void mq_batch_encode_lines(struct mq_encoded_batch *encoded,
     const struct mq_routing *route, struct mq_bytes text, uint8_t delimiter,
     struct mq_bytes shared, struct mq_bytes tag);
 
-/* Start a new plan from staged messages.  If rest is not empty, there is only
+/* Start a new batch from staged messages.  If rest is not empty, there is only
  * one message, whose record is records followed by rest. */
 void mq_batch_encode_records(struct mq_encoded_batch *encoded,
     const struct mq_routing *route, struct mq_staged *staged, size_t count,

@@ -82,7 +82,7 @@ int mq_producer_load_topic(struct mq_producer *p, struct mq_error *e);
 int mq_producer_load_placement(struct mq_producer *p, struct mq_error *e);
 
 /* Fail with the code MQ_MISPLACED unless the placement allows this store to
- * take every frame of the plan. */
+ * accept every frame of p->encoded. */
 int mq_producer_check_placement(const struct mq_producer *p,
     struct mq_error *e);
 
@@ -129,7 +129,7 @@ void mq_idempotent_forget(struct mq_producer *p);
 /* Remove the records of producers that have been silent for a long time. */
 int mq_idempotent_sweep(struct mq *mq, struct mq_error *e);
 
-/* Spool the planned frames until mq_producer_commit. */
+/* Spool the encoded frames until mq_producer_commit. */
 int mq_producer_spool(struct mq_producer *p, struct mq_error *e);
 
 #endif

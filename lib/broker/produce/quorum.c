@@ -164,8 +164,8 @@ check_written(struct mq_store *store, const struct mq_frame_marker *written,
 
 /* How far a write has got with the replicas. */
 struct quorum {
-	uint32_t count;
-	bool awaits_member;
+	uint32_t count;	    /* replicas that count toward the required number */
+	bool awaits_member; /* the in-sync set does not have it yet */
 };
 
 /* Check a write against the in-sync set.  A high watermark that was learned

@@ -1,6 +1,6 @@
-/* Waiting for replicas before a write.  A producer that fails at this point can
- * be sure that nothing was stored.  The waits after a write are declared in
- * broker.h. */
+/* Waiting until enough replicas are attached, and have room, before a write.  A
+ * producer that fails at this point can be sure that nothing was stored.  The
+ * waits after a write are declared in broker.h. */
 #ifndef MQ_BROKER_PRODUCE_QUORUM_H
 #define MQ_BROKER_PRODUCE_QUORUM_H
 

@@ -1,5 +1,10 @@
 /* Releasing deferred messages, delayed or prepared, by copying them into their
- * queues.  A timer is the state's record of one delayed frame. */
+ * queues.  A timer is the state's record of one delayed frame.
+ *
+ * No daemon watches the timers.  A delayed message is released by the first
+ * process with write access that needs its topic once it is due: a consumer
+ * (mq_wait wakes up for this), a producer before it appends, a query, a seek,
+ * mq-stat, mq-gc or a replica source.  txn.c releases prepared messages. */
 #ifndef MQ_BROKER_PRODUCE_RELEASE_H
 #define MQ_BROKER_PRODUCE_RELEASE_H
 

@@ -17,7 +17,7 @@ struct sending {
 	struct mq_producer *producer;
 	struct mq_producer_input *input;
 	struct mq_routing route;
-	bool rerouted; /* the topic changed after the plan was made */
+	bool rerouted; /* the topic changed after the batch was encoded */
 	/* Delayed messages are due, and must be released first. */
 	bool must_release;
 	bool released;	   /* that release has been tried */
@@ -33,8 +33,8 @@ choose_route(struct mq_producer *p, const struct mq_producer_input *input)
 	struct mq_routing route = { mq_producer_queues(p), p->options.queue,
 		.keyless = p->keyless, .turns = mq_producer_queues(p) };
 
-	/* If no queue is open here, any plan will do, since it will be
-	 * rejected. */
+	/* If no queue is open here, any routing will do, since the batch will
+	 * be rejected. */
 	if (p->open.size > 0) {
 		route.turns = (uint32_t)MQ_BUF_COUNT(&p->open, uint32_t);
 		route.listed = MQ_BUF_ITEMS(&p->open, uint32_t);
@@ -110,7 +110,7 @@ route_and_encode(struct sending *s, struct mq_error *e)
 }
 
 /* Under the lock, set s->rerouted if the topic has changed in a way that
- * invalidates the plan. */
+ * invalidates the encoded batch. */
 static int
 check_route(struct sending *s, struct mq_error *e)
 {

@@ -16,7 +16,7 @@ struct mq_spool {
 	struct mq_fetcher fetcher;
 };
 
-/* Copy the frames of a plan to the spool. */
+/* Copy the frames of an encoded batch to the spool. */
 int mq_spool_add(struct mq_spool *spool, const struct mq_encoded_batch *encoded,
     struct mq_error *e);
 

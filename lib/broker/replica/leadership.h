@@ -13,6 +13,7 @@ struct mq_candidacy {
 	 * it is damaged. */
 	uint64_t election_incarnation;
 	uint64_t term, end;
+	/* It has finished its first copy, and reached its minimum end. */
 	bool complete;
 	uint64_t leader_term; /* the term in which it is the leader, or 0 */
 };

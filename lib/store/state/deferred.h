@@ -1,8 +1,9 @@
 /*
  * Deferred messages, which wait outside any queue: delayed messages wait for
  * their time, and prepared ones for their transaction's outcome.  They are
- * stored in a "held" frame, which is like a messages frame without offsets.
- * Releasing them copies the body into a real messages frame.
+ * stored in a deferred frame ("held" in mq-store(5)), which is like a messages
+ * frame without offsets.  Releasing them copies the body into a real messages
+ * frame.
  */
 #ifndef MQ_STORE_STATE_DEFERRED_H
 #define MQ_STORE_STATE_DEFERRED_H

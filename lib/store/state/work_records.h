@@ -15,7 +15,7 @@
 
 enum mq_work_kind {
 	MQ_WORK_SNAPSHOT = 1, /* starts a snapshot: forget everything before */
-	MQ_WORK_DEFER,
+	MQ_WORK_DEFER,	      /* lists a deferred frame; "hold" in dumps */
 	MQ_WORK_RELEASE,
 	MQ_WORK_TRANSACTION,
 	/* Selects the group and queue for the runs that follow. */
