@@ -438,8 +438,8 @@ int mq_next(struct mq_consumer *consumer, struct mq_message *message,
 
 /* Why the last fetch returned nothing. */
 enum mq_fetch_state {
-	/* It returned early so that the caller can do other work; fetch again,
-	 * as mq_wait will not block for long. */
+	/* The fetch returned early so that the caller can do other work; fetch
+	 * again, as mq_wait will not block for long. */
 	MQ_MORE,
 
 	/* There is nothing to read now; call mq_wait. */
@@ -655,7 +655,7 @@ struct mq_disk_usage {
 int mq_disk_usage(struct mq *mq, struct mq_disk_usage *space,
     struct mq_error *e);
 
-/* Fill figures with a struct mq_request_counts for each kind of request that
+/* Fill counts with a struct mq_request_counts for each kind of request that
  * the store's servers have handled. */
 int mq_request_stats(struct mq *mq, struct mq_buf *counts, struct mq_error *e);
 

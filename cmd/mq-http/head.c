@@ -30,7 +30,7 @@ recycled(struct mq_buf *buf, size_t kept)
 }
 
 static void
-reset(struct http_request *r, size_t kept)
+reset_request(struct http_request *r, size_t kept)
 {
 	decoder_free(r->decoder);
 	*r =
@@ -51,13 +51,13 @@ reset(struct http_request *r, size_t kept)
 void
 request_reset(struct http_request *r)
 {
-	reset(r, KEPT_BYTES);
+	reset_request(r, KEPT_BYTES);
 }
 
 void
 request_free(struct http_request *r)
 {
-	reset(r, 0);
+	reset_request(r, 0);
 }
 
 /* Percent-decode text into a buffer.  The result includes a final NUL. */

@@ -1,4 +1,6 @@
-/* The table of routes.  Keep openapi.json and mq-http(1) in step with it. */
+/* The table of routes, except for publishing, whose route is in publish.c.
+ * exchange.h defines the columns, and routes.h declares the functions.  Keep
+ * openapi.json and mq-http(1) in step with the table. */
 #include "routes.h"
 
 #include "console.h"
@@ -19,6 +21,7 @@ route_openapi(struct exchange *x, struct mq_error *e)
 	return exchange_reply(x, 200, TYPE_JSON, &body, e);
 }
 
+/* Method, path, query parameters, largest body, function, needs no login. */
 const struct route routes[] = {
 	{ "GET", "/topics/{name}/messages",
 	    "last offset since until queue tag key header max group wait after "

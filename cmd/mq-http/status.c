@@ -86,7 +86,7 @@ struct totals {
 };
 
 static struct totals
-sum(const struct mq_login *login, const struct mq_stats *stats)
+sum_visible_stats(const struct mq_login *login, const struct mq_stats *stats)
 {
 	const struct mq_topic_stats *const topics = MQ_BUF_ITEMS(&stats->topics,
 	    struct mq_topic_stats);
@@ -139,7 +139,7 @@ visible_string(const char *text)
 static json_t *
 status_object(const struct exchange *x)
 {
-	const struct totals t = sum(x->login, &cache.stats);
+	const struct totals t = sum_visible_stats(x->login, &cache.stats);
 	const struct mq_user *const user = x->login->user;
 	const char *const store = store_name(x);
 	char time[MQ_TIME_TEXT_SIZE];

@@ -20,7 +20,7 @@ direct_append_submit(struct direct_append *direct,
     struct mq_append_batcher *batcher, struct mq_append_request *append,
     int64_t *due_us, struct mq_error *e)
 {
-	struct mq_append_requests parcels = STAILQ_HEAD_INITIALIZER(parcels);
+	struct mq_append_requests requests = STAILQ_HEAD_INITIALIZER(requests);
 
 	*due_us = MQ_NEVER;
 	if (pthread_mutex_trylock(&direct->lock) != 0)
@@ -29,8 +29,8 @@ direct_append_submit(struct direct_append *direct,
 	append->ticket.append_thread = NULL;
 	append->done = copy_failure;
 	append->arg = e;
-	STAILQ_INSERT_TAIL(&parcels, append, link);
-	mq_append_thread_store(&direct->append_thread, &parcels);
+	STAILQ_INSERT_TAIL(&requests, append, link);
+	mq_append_thread_store(&direct->append_thread, &requests);
 	maintain_and_unlock(direct, due_us);
 	return append->stored == append->count ? 0 : -1;
 }

@@ -1,4 +1,5 @@
-/* Creating and ending sessions, and managing their queues of deliveries. */
+/* Creating and ending sessions, and managing their queues of deliveries.
+ * records.c saves a persistent session in the state log (state_log.h). */
 #include <sys/eventfd.h>
 
 #include <stdlib.h>

@@ -1,6 +1,7 @@
 /*
  * The state log: the topic that holds the gateway's sessions, retained messages
- * and wills.  It consists of keyed records, and the last record with each key
+ * and wills.  The topic is mq-mqtt.NAME, where NAME is the gateway's --name.
+ * records.c encodes its keyed records, and the last record with each key
  * counts.  From time to time all live records are written again, and a group's
  * cursor marks where the last complete copy starts.  Being that group's member
  * also keeps out a second gateway with the same name.
@@ -31,7 +32,7 @@ struct state_log {
 	pthread_cond_t change;
 	uint64_t posted, done;
 	uint64_t failures, repaired; /* unequal while a record may be missing */
-	/* Since the last copy began; in that copy. */
+	/* The bytes written since the last copy began, and that copy's size. */
 	uint64_t bytes, copy_bytes;
 	struct mq_error failure;
 	struct mq_deferred_flush unflushed;

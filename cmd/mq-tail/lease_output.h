@@ -27,7 +27,7 @@ struct mq_lease_output {
  * stop signal arrives. Messages that cannot reach the reader are returned to
  * the group without using up an attempt. Fails with EPIPE if the reader has
  * gone. */
-int mq_lease_output_run(const struct mq_lease_output *output,
+int mq_lease_output_run(const struct mq_lease_output *options,
     struct mq_error *e);
 
 #endif

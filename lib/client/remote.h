@@ -25,7 +25,7 @@ struct mq_remote_replication {
 	bool pulling; /* a PULL is pending */
 	bool cancels; /* cancel_fd may end the wait for it */
 	int cancel_fd;
-	bool arrived; /* shipment holds a chunk of its reply */
+	bool arrived; /* chunk holds a chunk from the PULL's reply */
 	struct mq_replication_chunk chunk;
 	size_t applies;		 /* APPLY requests still pending */
 	struct mq_error failure; /* the first, if status is not 0 */

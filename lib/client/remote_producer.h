@@ -2,7 +2,8 @@
  * batches.  remote_window.c sends them without waiting, and keeps each in the
  * window until it is acknowledged.  The server counts the producer's messages
  * in the log, so after a lost connection it can say which batches must be sent
- * again.  remote_atomic.c adds the atomic producer. */
+ * again; the server's side of this is broker/produce/idempotent.c.
+ * remote_atomic.c adds the atomic producer. */
 #ifndef MQ_CLIENT_REMOTE_PRODUCER_H
 #define MQ_CLIENT_REMOTE_PRODUCER_H
 
@@ -51,7 +52,7 @@ struct mq_remote_producer {
 
 	/* If its status is not 0, the server's first refusal of a batch. */
 	struct mq_error refused;
-	FILE *spool; /* an atomic producer's batches, until the step */
+	FILE *spool; /* an atomic producer's batches, until it commits */
 
 	/* Set by a cluster producer.  If the server refuses a batch as
 	 * misplaced, that batch and all later ones go to returned, to be routed

@@ -1,5 +1,5 @@
 /* Sending a remote producer's batches, and sending them again after a lost
- * connection. */
+ * connection.  remote_producer.h explains why none is stored twice. */
 #include "client/remote_producer.h"
 #include "log/frame.h"
 

@@ -16,7 +16,9 @@
 #include "failover/monitor.h"
 #include "failover/mount.h"
 
-#define TURNS_A_LEASE 8
+/* A turn is one call of mq_elector_turn, which takes steps until nothing
+ * changes. */
+#define TURNS_PER_LEASE 8
 #define TURN_MAX_US MQ_SECOND
 #define HURRY_US (50 * MQ_MS)
 
@@ -421,7 +423,7 @@ mq_elector_turn(struct mq_elector *elector)
 	return now_us +
 	    (now_us < elector->hurry_us ?
 		    HURRY_US :
-		    mq_sooner(elector->options.lease_us / TURNS_A_LEASE,
+		    mq_sooner(elector->options.lease_us / TURNS_PER_LEASE,
 			TURN_MAX_US));
 }
 

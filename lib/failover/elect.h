@@ -1,4 +1,8 @@
-/* The elector: one node's part in the elections of its broker group. */
+/* The elector: one node's part in the elections of its broker group.  There is
+ * no coordinator.  Each node publishes its own health in etcd (monitor.h), and
+ * a replica decides for itself to replace a dead or unhealthy primary
+ * (candidates.h).  leader.c explains why the old primary can then acknowledge
+ * nothing more. */
 #ifndef MQ_FAILOVER_ELECT_H
 #define MQ_FAILOVER_ELECT_H
 

@@ -43,7 +43,7 @@ struct mq_candidate {
 	char address[MQ_LOCATION_SIZE];
 	bool learner;
 
-	/* It has failed to start leading, or yields to a rival. */
+	/* The node has failed to start leading, or yields to a rival. */
 	bool abstains;
 
 	/* The end of the log is reported only while the log is not growing.

@@ -11,7 +11,7 @@
 
 #include "base/thread.h"
 
-#define TICKS_A_LEASE 16
+#define TICKS_PER_LEASE 16
 
 /* A failure counts only as suspect for this many ticks.  mq-serve may be
  * restarting, and a replica whose disk fills along with ours needs time to
@@ -20,16 +20,20 @@
 
 /* A slow probe stays suspect for this many ticks, so that nodes which stall
  * together do not seem to recover one after another. */
-#define SLOW_TICKS TICKS_A_LEASE
+#define SLOW_TICKS TICKS_PER_LEASE
 
+/* The table of probes.  Keep mq_probe_store first, as mq_monitor_read takes the
+ * free space from the first result. */
 static const struct check {
 	mq_probe_fn *probe;
-	uint32_t pause_ticks;
+	uint32_t pause_ticks; /* between runs */
 
 	/* Time allowed for a result; slow after half of it. */
 	uint32_t limit_ticks;
 
 	enum mq_health_level level; /* the level once the limit has passed */
+
+	/* The problem to report after half the limit, and after all of it. */
 	const char *slow, *stalled;
 } checks[] = {
 	{ mq_probe_store, 4, 40, MQ_FAILED, "its disk is slow",
@@ -287,7 +291,7 @@ mq_monitor_start(struct mq_monitor **started,
 
 	if (m == NULL)
 		return mq_fail(e, errno, "start the health checks");
-	*m = (struct mq_monitor){ options->lease_us / TICKS_A_LEASE,
+	*m = (struct mq_monitor){ options->lease_us / TICKS_PER_LEASE,
 		.lock = PTHREAD_MUTEX_INITIALIZER,
 		.stop = PTHREAD_COND_INITIALIZER,
 		.first_run = PTHREAD_COND_INITIALIZER, .users = 1,

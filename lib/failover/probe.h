@@ -1,7 +1,7 @@
 /* The health probes, which check that a node can store and serve.  A probe
  * opens the store afresh, maps nothing and takes no lock, so it cannot hold up
  * a writer.  But it may block for ever on a hung disk, so monitor.c gives each
- * a thread. */
+ * a thread.  A new probe needs a row in the table there. */
 #ifndef MQ_FAILOVER_PROBE_H
 #define MQ_FAILOVER_PROBE_H
 
@@ -17,7 +17,8 @@ enum mq_health_level {
 	MQ_FULL,
 	MQ_DAMAGED,
 
-	/* It can replicate and store, but its mq-serve does not answer. */
+	/* The node can replicate and store, but its mq-serve does not answer.
+	 */
 	MQ_UNSERVED,
 
 	MQ_FAILED

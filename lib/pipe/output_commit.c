@@ -1,5 +1,9 @@
 /* What the output loop does between writes: commit, flush, and tell the group
- * that this member is alive. */
+ * that this member is alive.
+ *
+ * When writing to a pipe, we commit only what the pipe rule has proven
+ * (rule/pipe_rule.h). We do so every COMMIT_US, sooner while the proven output
+ * is growing fast, and at the end. */
 #include <sys/stat.h>
 
 #include <errno.h>
@@ -116,7 +120,7 @@ read_filter(struct mq_output_loop *loop, struct mq_error *e)
  * early. The pipe rule's first rounds take less than COMMIT_US together, and a
  * kill should repeat only the last of them. */
 static bool
-is_growing(const struct mq_output_loop *loop)
+is_proven_growing_fast(const struct mq_output_loop *loop)
 {
 	return mq_follows_pipe_rule(loop) &&
 	    loop->rule.proven >
@@ -142,8 +146,9 @@ mq_output_do_due_work(void *arg, struct mq_error *e)
 		mq_output_offsets_thin(&loop->offsets, loop->rule.round_start,
 		    loop->sink.written);
 	now_us = mq_clock_steady_us();
-	if ((by_sink ? now_us >= loop->commit_us || is_growing(loop) :
-		       loop->commits == MQ_COMMIT_FIRST) &&
+	if ((by_sink ?
+		    now_us >= loop->commit_us || is_proven_growing_fast(loop) :
+		    loop->commits == MQ_COMMIT_FIRST) &&
 	    mq_output_commit(loop, e) == -1)
 		return -1;
 	return now_us >= mq_flush_due(loop->mq) ? mq_flush(loop->mq, e) : 0;

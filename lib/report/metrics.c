@@ -35,7 +35,7 @@ struct replica_row {
 };
 
 struct broker_row {
-	uint64_t up, term, end, in_office, high_watermark;
+	uint64_t up, term, end, leading, high_watermark;
 };
 
 struct node_row {
@@ -115,7 +115,7 @@ static const struct metric broker_metrics[] = {
 	{ "mq_broker_position_bytes", "Where its log ends.", COUNT,
 	    BROKER(end) },
 	{ "mq_broker_in_office", "1 while its primary has a mandate to write.",
-	    COUNT, BROKER(in_office) },
+	    COUNT, BROKER(leading) },
 	{ "mq_broker_horizon_bytes", "How much of its log readers see.", COUNT,
 	    BROKER(high_watermark) },
 };
@@ -330,7 +330,7 @@ add_broker_sample(struct mq_buf *out, size_t metric,
 
 	if (metric == 0 ||
 	    (broker->up &&
-		(broker_metrics[metric].at < BROKER(in_office) ||
+		(broker_metrics[metric].at < BROKER(leading) ||
 		    d->leadership != MQ_UNELECTED)))
 		add_sample(out, &broker_metrics[metric], &row,
 		    (struct labels){ .broker = broker->name });

@@ -16,11 +16,11 @@
 
 /* The kind of handle that a borrower needs. */
 enum mq_handle_kind {
-	/* It has no flush pending, so the borrower may sleep while holding
-	 * it. */
+	/* The handle has no flush pending, so the borrower may sleep while
+	 * holding it. */
 	MQ_HANDLE_PLAIN,
 
-	/* It may have a flush pending, so return it without waiting for
+	/* The handle may have a flush pending, so return it without waiting for
 	 * anything. */
 	MQ_HANDLE_BRIEF,
 

@@ -1,6 +1,11 @@
 /* jansson writes all the JSON, and parses every envelope that the fast path in
  * envelope_plain.c does not handle.  A parsed message points into jansson's own
- * strings, so text is not copied again. */
+ * strings, so text is not copied again.
+ *
+ * To add a field, name it in field_names, print it in object_of_message, and,
+ * if it is accepted as input, read it in mq_envelope_parse.  Even a field that
+ * is only printed must be in field_names, or our own output would be refused as
+ * input.  Describe it in mq(7) and cmd/mq-http/openapi.json. */
 #include <errno.h>
 #include <jansson.h>
 #include <stdio.h>
@@ -75,7 +80,7 @@ is_blank(struct mq_bytes line)
 }
 
 static json_t *
-load(struct mq_bytes text, size_t flags, json_error_t *error)
+load_json(struct mq_bytes text, size_t flags, json_error_t *error)
 {
 	return json_loadb((const char *)text.data, text.size,
 	    LOAD_FLAGS | flags, error);
@@ -89,7 +94,7 @@ load_long_integers(struct mq_bytes line, json_error_t *error)
 	static const enum field strings[] = { BODY, BODY_BASE64, KEY_BASE64,
 		EVENT_TIME };
 	struct mq_buf text = { 0 };
-	json_t *json = load(line, JSON_DECODE_INT_AS_REAL, NULL);
+	json_t *json = load_json(line, JSON_DECODE_INT_AS_REAL, NULL);
 
 	/* A number in a field that must be a string has to stay a number, so
 	 * that the caller refuses it. */
@@ -103,7 +108,7 @@ load_long_integers(struct mq_bytes line, json_error_t *error)
 	if (text.failed)
 		*error = (json_error_t){ 0 };
 	else
-		json = load(mq_buf_bytes(&text), 0, error);
+		json = load_json(mq_buf_bytes(&text), 0, error);
 	mq_buf_free(&text);
 	return json;
 }
@@ -125,7 +130,7 @@ load_object(struct mq_envelope *envelope, struct mq_bytes line,
 		mq_error_suffix(e, ": " HINT);
 		return -1;
 	}
-	envelope->json = load(line, 0, &error);
+	envelope->json = load_json(line, 0, &error);
 	if (envelope->json == NULL &&
 	    json_error_code(&error) == json_error_numeric_overflow)
 		envelope->json = load_long_integers(line, &error);
@@ -414,7 +419,8 @@ object_of_headers(struct mq_bytes headers)
 	return object;
 }
 
-/* jansson writes the fields in the order in which they are set. */
+/* jansson writes the fields in the order in which they are set.  The body must
+ * stay last, because envelope_large.c cuts it off and prints it in pieces. */
 static json_t *
 object_of_message(const struct mq_message *m, struct mq_buf *out)
 {

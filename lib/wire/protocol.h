@@ -19,16 +19,16 @@ enum mq_packet_type {
 	MQ_APPEND,
 	MQ_STATUS,
 	MQ_SEAL,
-	MQ_STEP,
+	MQ_STEP, /* store an atomic producer's batches, and commit */
 	MQ_REPLICATED,
 
 	MQ_CONSUMER = 16,
 	MQ_FETCH,
 	MQ_COMMIT,
-	MQ_TAKE,
+	MQ_TAKE, /* lease messages */
 	MQ_WAIT,
-	MQ_SETTLE,
-	MQ_REFER,
+	MQ_SETTLE, /* acknowledge, fail or extend leases */
+	MQ_REFER,  /* like FETCH, but only say where the messages are */
 
 	MQ_QUERY = 24,
 	MQ_MATCHES,
@@ -38,11 +38,11 @@ enum mq_packet_type {
 	MQ_TOPICS = 32,
 	MQ_SETTINGS_GET,
 	MQ_CHANGE,
-	MQ_SURVEY,
+	MQ_SURVEY, /* get statistics */
 	MQ_SPACE,
 	MQ_REQUESTS,
 	MQ_SEEK,
-	MQ_UNGROUP,
+	MQ_UNGROUP, /* delete a group */
 	MQ_REDRIVE,
 	MQ_TRANSACTIONS,
 	MQ_DECIDE,
@@ -54,16 +54,16 @@ enum mq_packet_type {
 	MQ_DESCRIBE = 48,
 	MQ_PROMOTE,
 	MQ_FORGET,
-	MQ_SHIP,
-	MQ_PULL,
-	MQ_MIRROR,
+	MQ_SHIP,   /* attach a replica to the source */
+	MQ_PULL,   /* get the next chunk of the log */
+	MQ_MIRROR, /* make the store a replica */
 	MQ_APPLY,
-	MQ_HOLDING,
+	MQ_HOLDING, /* ask how much of the log a replica has */
 
 	/* To a name server. */
 	MQ_REGISTER = 64,
 	MQ_ROUTES,
-	MQ_HOLDERS,
+	MQ_HOLDERS, /* ask which broker groups have a topic */
 	MQ_RETIRE,
 
 	/* From the server. */
@@ -73,7 +73,7 @@ enum mq_packet_type {
 	MQ_FRAME,
 	MQ_MESSAGES,
 	MQ_REFERENCE,
-	MQ_SHIPMENT,
+	MQ_SHIPMENT, /* a chunk of the log */
 	MQ_BOOKMARK,
 
 	/* These belong to no reply.  A client may ignore them, and any higher

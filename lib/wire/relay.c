@@ -14,7 +14,7 @@
 #define BUFFER_BYTES (256 * MQ_KIB)
 #define RECORD_BYTES (16 * MQ_KIB) /* the most that TLS gives in one read */
 
-/* One direction. */
+/* One direction of the relay. */
 struct flow {
 	const struct mq_stream *from, *to;
 	bool input_ended; /* from has ended or failed */

@@ -1,7 +1,7 @@
 /*
  * The pipe rule of mq(7): write messages to a pipe or socket in such a way that
  * we can tell which of them the whole pipeline has finished. Those messages are
- * "proven", and only they are committed.
+ * "proven", and only they are committed; pipe/output_commit.c decides when.
  *
  * Messages are written in rounds. After each round we wait until the pipeline
  * is at rest, that is, blocked reading its input; proof.h says what that

@@ -27,7 +27,7 @@
 enum mq_stage_kind {
 	MQ_STAGE_ORDINARY, /* its processes exit at the end of their input */
 	MQ_STAGE_ANCESTOR, /* read by one of our ancestors, as in $(...) */
-	/* Its reader is invisible, e.g. outside our container. */
+	/* The pipe's reader is invisible, e.g. outside our container. */
 	MQ_STAGE_UNSEEN,
 	MQ_STAGE_DEAD /* nobody has the pipe open for reading any more */
 };
@@ -83,7 +83,7 @@ struct mq_stage {
 	bool answers;
 	bool viewer; /* only displays its input, like tail or less */
 	bool named;  /* a FIFO in the file system */
-	/* Its output is redirected to a file or device of its own. */
+	/* The stage's output is redirected to a file or device of its own. */
 	bool prints_results;
 	bool is_shell;	   /* a shell or xargs, which buffers no results */
 	bool compresses;   /* holds output back even when idle, like xz */
