@@ -129,7 +129,7 @@ pid_t
 mq_spawn(const struct mq_spawn *spawn)
 {
 	alignas(max_align_t) uint8_t stack[STACK_BYTES];
-	struct launch launch = { spawn, getpid() };
+	struct launch launch = { .spawn = spawn, .parent = getpid() };
 	sigset_t all, before;
 	pid_t pid;
 
