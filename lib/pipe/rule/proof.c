@@ -32,7 +32,7 @@ has_read(const struct mq_stage *stage)
 {
 	const struct mq_stage_history *const h = &stage->history;
 
-	/* Its counters are hidden. */
+	/* An opaque stage whose counters are hidden is assumed to have read. */
 	return stage->usage.read_bytes != h->usage.read_bytes ||
 	    (stage->read_end.type == S_IFSOCK &&
 		stage->usage.sleeps != h->usage.sleeps) ||
