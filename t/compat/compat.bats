@@ -59,8 +59,8 @@ name_server() {
 		[ATTRIBUTE_KEY]='"key":' [ATTRIBUTE_TAG]='"tag":'
 		[ATTRIBUTE_HEADERS]='"headers":' [ATTRIBUTE_UNIQUE]='"unique":'
 		[ATTRIBUTE_EVENT_TIME]='"event_time":'
-		[WORK_RESTATE]=' work restate' [WORK_HOLD]=' hold=' [WORK_RELEASE]=' release='
-		[WORK_TRANSACTION]=' work open=' [WORK_LEDGER]=' next=' [WORK_RUN]=' leased='
+		[WORK_SNAPSHOT]=' work restate' [WORK_DEFER]=' hold=' [WORK_RELEASE]=' release='
+		[WORK_TRANSACTION]=' work open=' [WORK_INFLIGHT]=' next=' [WORK_RUN]=' leased='
 	)
 
 	for enum in mq_frame_type mq_batch_option attribute mq_work_kind; do
@@ -69,6 +69,7 @@ name_server() {
 	while read -r name; do
 		case $name in
 		BATCH_UNKNOWN | BATCH_MANDATORY) ;;
+		FRAME_DEFERRED) shown "$name" '^[0-9]+ [0-9]+ [^ ]+ held\b' transcript ;;
 		FRAME_*) type=${name#*_} && shown "$name" "^[0-9]+ [0-9]+ [^ ]+ ${type,,}\\b" transcript ;;
 		*) shown "$name" "${signs[$name]-$name}" transcript ;;
 		esac
