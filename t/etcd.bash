@@ -89,7 +89,7 @@ starts() {
 # and its child.
 starts_slowed() {
 	serves "$1"
-	ASAN_OPTIONS=${ASAN_OPTIONS-}:detect_leaks=0 spawn strace -Dfqq -o /dev/null \
+	spawn "${STRACE[@]}" -Dfqq -o /dev/null \
 	    -e "trace=$2" -e "inject=$2:delay_exit=$3" ${4:+-P "$4"} \
 	    mq-elect -s "$1" --etcd "$etcd" --broker "$broker" --name "$1" \
 	    --advertise "$PWD/$1.sock" 2>>"$1.log"

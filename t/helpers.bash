@@ -8,6 +8,11 @@ for part in "${BATS_LIB_PATH%%:*}"/bats-{support,assert}/src/*.bash; do
 	source "$part"
 done
 
+# LeakSanitizer cannot work in a process that is traced or has a preload, so run
+# strace as "${STRACE[@]}".  It writes to the file "trace", unless given a -o.
+LEAKS_OFF=ASAN_OPTIONS=${ASAN_OPTIONS-}:detect_leaks=0
+STRACE=(env "$LEAKS_OFF" strace -o trace)
+
 # Bats notes the stack before every command, in case that one fails, which costs
 # more than most commands do.  Have it noted once one has failed.  That misses
 # the line of an error that ends the shell outright; "bats --trace" finds it.
@@ -266,8 +271,7 @@ at_time() {
 
 # traced CALLS COMMAND...: run it, noting those system calls in "trace".
 traced() {
-	ASAN_OPTIONS=${ASAN_OPTIONS-}:detect_leaks=0 \
-	    strace -qq -y -o trace ${MQ_REMOTE:+-f -z -e signal=none} -e trace="$1" \
+	"${STRACE[@]}" -qq -y ${MQ_REMOTE:+-f -z -e signal=none} -e trace="$1" \
 	    "${@:2}" || return
 	sed -i -E 's/^[0-9]+ +//' trace
 }

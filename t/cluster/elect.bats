@@ -78,7 +78,7 @@ runs_gateway() {
 	mq-append -s "$primary" t <<<2
 	says 75 'has not confirmed' mq-topic -s a --timeout 1ms create lax replicas=0
 	# It is stopped as it lets go of the write lock.
-	ASAN_OPTIONS=${ASAN_OPTIONS-}:detect_leaks=0 spawn strace -Dqq -o trace \
+	spawn "${STRACE[@]}" -Dqq \
 	    -P "$PWD/a/format" -e trace=fcntl -e inject=fcntl:signal=STOP:when=2 \
 	    mq-append -s a --flush sync lax <<<stale 2>errors
 	writer=$!
@@ -100,7 +100,7 @@ runs_gateway() {
 	signals KILL a b
 	mq-tail -s a --timeout 1ms lax || true # finishes what a kill has left
 	# It is stopped as it lets go of the write lock.
-	ASAN_OPTIONS=${ASAN_OPTIONS-}:detect_leaks=0 spawn strace -Dqq -o trace \
+	spawn "${STRACE[@]}" -Dqq \
 	    -P "$PWD/a/format" -e trace=fcntl -e inject=fcntl:signal=STOP:when=2 \
 	    mq-append -s a --flush none --timeout 200ms lax <<<alone
 	writer=$!

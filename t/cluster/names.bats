@@ -284,8 +284,7 @@ heartbeat() {
 	node a1
 	eventually is_listed a1 primary 2
 	mq-append --timeout 1h t <<<1
-	ASAN_OPTIONS=${ASAN_OPTIONS-}:detect_leaks=0 \
-	    prints 1 strace -fqq -o trace -e trace=connect mq-tail t
+	prints 1 "${STRACE[@]}" -fqq -e trace=connect mq-tail t
 	assert_regex "$(grep -m 1 connect trace)" "htons\(${urls[2]##*:}\)"
 	signals STOP 2
 	prints 1 mq-tail --timeout 1h t

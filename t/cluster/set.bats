@@ -189,7 +189,7 @@ swaps_late() {
 # in its flush, and then so.
 shows_once_flushed() {
 	rm -f trace
-	ASAN_OPTIONS=${ASAN_OPTIONS-}:detect_leaks=0 spawn strace -Dqq -o trace \
+	spawn "${STRACE[@]}" -Dqq \
 	    -P "$(echo "$PWD"/a/commitlog/*)" -e inject=fdatasync:signal=STOP:when=1 "${@:3}"
 	eventually grep -qs 'stopped by SIGSTOP' trace
 	stores a "${2##* }"

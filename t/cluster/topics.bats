@@ -605,7 +605,7 @@ overtaken() {
 
 	mq-topic create t queues=2 brokers=a,b
 	rm -f trace
-	ASAN_OPTIONS=${ASAN_OPTIONS-}:detect_leaks=0 spawn strace -Dqq -o trace -e trace=sendto \
+	spawn "${STRACE[@]}" -Dqq -e trace=sendto \
 	    -e "inject=sendto:signal=STOP:when=$1" mq-topic set --timeout 5m t "${@:2}" 2>error
 	changer=$! held=0 overtaker=0
 	eventually is_held_or_over "$changer"

@@ -157,8 +157,7 @@ at() {
 	mq-topic -s whole delete t
 	mq-check -s whole --dump | grep -c release >steps
 	prints 2 cat steps
-	ASAN_OPTIONS=${ASAN_OPTIONS-}:detect_leaks=0 run -137 strace -o trace \
-	    -P "$(realpath store/commitlog/* | tail -n 1)" \
+	run -137 "${STRACE[@]}" -P "$(realpath store/commitlog/* | tail -n 1)" \
 	    -e inject=pwritev:signal=KILL:when=2 mq-topic delete t
 	refuses 66 "no such topic" mq-topic show t
 	mq-gc --pack-after 0

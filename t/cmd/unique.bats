@@ -192,8 +192,7 @@ no_tables() {
 	for ((n = 1; status == 137; n++)); do
 		rm -rf store && cp -a start store && put 1 && put "$(seq 101 110)"
 		status=0
-		ASAN_OPTIONS=${ASAN_OPTIONS-}:detect_leaks=0 strace -o trace \
-		    -e "inject=pwritev:signal=KILL:when=$n" \
+		"${STRACE[@]}" -e "inject=pwritev:signal=KILL:when=$n" \
 		    mq-append --flush none -U 1 --batch 70 t lines || status=$?
 		put "$(seq 220)"
 		mq-tail t | cmp - <(seq 220)
@@ -325,7 +324,7 @@ no_tables() {
 	rm -r store/state/unique
 	seq 80000 80001 >lines
 	# It stops for good in the midst of filling the table.
-	ASAN_OPTIONS=${ASAN_OPTIONS-}:detect_leaks=0 spawn strace -D -o trace \
+	spawn "${STRACE[@]}" -D \
 	    -e inject=pwritev:signal=STOP:when=100 mq-append -U 1 t lines
 	builder=$!
 	eventually grep -qs 'stopped by SIGSTOP' trace

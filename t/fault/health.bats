@@ -79,7 +79,7 @@ term_of() {
 
 @test "a primary is replaced if only its server's writes fail" {
 	runs_names
-	serve_under=(env "$LEAKS_OFF" strace -Dfqq --seccomp-bpf -o /dev/null
+	serve_under=("${STRACE[@]}" -Dfqq --seccomp-bpf -o /dev/null
 		-P "$(pwd -P)/a/queues/t/1/00000000000000000000"
 		-e trace=pwritev -e inject=pwritev:error=EIO)
 	starts a

@@ -10,10 +10,6 @@ source "$BATS_TEST_DIRNAME/../helpers.bash"
 export FIRST_SEGMENT=commitlog/00000000000000000000
 export SYNC_CALLS=fsync,fdatasync,syncfs,sync,sync_file_range,msync
 
-# LeakSanitizer cannot work in a process that is traced or has a preload.
-LEAKS_OFF=ASAN_OPTIONS=${ASAN_OPTIONS-}:detect_leaks=0
-STRACE=(env "$LEAKS_OFF" strace -o trace)
-
 setup() {
 	fresh_store
 	mounts=() loop=

@@ -85,7 +85,7 @@ check_suspended() {
 # A follower's longest sleep is what bounds the delay, so that is what is checked.
 @test "a follower finds what a writer published before it was killed" {
 	echo first | mq-append t
-	env "$LEAKS_OFF" strace -D -o sleeps -e trace=futex,clock_gettime \
+	"${STRACE[@]}" -D -o sleeps -e trace=futex,clock_gettime \
 	    mq-tail -f t >followed 3>&- &
 	track
 	follower=$!

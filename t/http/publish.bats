@@ -22,7 +22,7 @@ last_has() {
 
 # gateway_with_flush FAULT: strace injects that at its first.
 gateway_with_flush() {
-	ASAN_OPTIONS=${ASAN_OPTIONS-}:detect_leaks=0 gateway_by strace -Dfqq -o trace \
+	gateway_by "${STRACE[@]}" -Dfqq \
 	    -P "$(echo "$PWD"/store/commitlog/*)" -e trace=fdatasync \
 	    -e inject=fdatasync:"$1":when=1 mq-http -l 127.0.0.1:0
 }
@@ -261,7 +261,7 @@ publishes_everything() {
 
 @test "a refusal is not lost to the rest of its body" {
 	mq-topic create t max-message=1k
-	ASAN_OPTIONS=${ASAN_OPTIONS-}:detect_leaks=0 gateway_by strace -Dfqq -o trace \
+	gateway_by "${STRACE[@]}" -Dfqq \
 	    -e trace=write -e inject=write:delay_enter=100000 mq-http -l 127.0.0.1:0
 	connects
 	begins $T 'Transfer-Encoding: chunked'

@@ -632,7 +632,7 @@ has_confirmed() {
 @test "with --flush async, acknowledgements share their flushes, which come by themselves" {
 	seq 51 | mq-append t
 	mq-tail -g g --lease 1h -j t | jq -r '.receipt | @uri' >receipts
-	ASAN_OPTIONS=${ASAN_OPTIONS-}:detect_leaks=0 gateway_by strace -Dfqq -o trace \
+	gateway_by "${STRACE[@]}" -Dfqq \
 	    -P "$(echo "$PWD"/store/commitlog/*)" -e trace=fdatasync \
 	    mq-http -l 127.0.0.1:0 --flush async
 	gives .settled 1 "/receipts/ack?receipt=$(head -n 1 receipts)" -X POST

@@ -217,7 +217,7 @@ is_refused() {
 on_type() {
 	local bytes=${1:6:2}${1:4:2}${1:2:2}${1:0:2}
 
-	ASAN_OPTIONS=${ASAN_OPTIONS-}:detect_leaks=0 strace -f -o ../trace -e trace=statfs \
+	"${STRACE[@]}" -f -o ../trace -e trace=statfs \
 	    -e "inject=statfs:poke_exit=@arg2=$bytes" "${@:2}"
 }
 

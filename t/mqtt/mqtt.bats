@@ -14,8 +14,7 @@ adds_user() {
 
 # gateway_traced STRACE-OPTION...: its calls go to the file "trace".
 gateway_traced() {
-	ASAN_OPTIONS=${ASAN_OPTIONS-}:detect_leaks=0 \
-	    gateway_by strace -Dfqq -o trace "$@" mq-mqtt -l 127.0.0.1:0
+	gateway_by "${STRACE[@]}" -Dfqq "$@" mq-mqtt -l 127.0.0.1:0
 }
 
 peak_kib() {

@@ -112,7 +112,7 @@ has_shrunk() {
 }
 
 @test "old records expire in a remote store too, though it is slow to answer" {
-	ASAN_OPTIONS=${ASAN_OPTIONS-}:detect_leaks=0 spawn strace -Dfqq -o /dev/null \
+	spawn "${STRACE[@]}" -Dfqq -o /dev/null \
 	    -e trace=ppoll -e inject=ppoll:delay_exit=30ms mq-serve -l unix:socket 2>serve.log
 	eventually test -S socket
 	gateway -s unix:socket

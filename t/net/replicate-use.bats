@@ -334,8 +334,7 @@ is_sent_on() {
 	copies a b
 	for bytes in 15000000 15500000; do
 		serve -s b -l "unix:$bytes"
-		ASAN_OPTIONS=${ASAN_OPTIONS-}:detect_leaks=0 spawn_piped \
-		    strace -Dqq -o "trace.$bytes" -e trace=ppoll \
+		spawn_piped "${STRACE[@]}" -Dqq -o "trace.$bytes" -e trace=ppoll \
 		    mq-tail -s "unix:$bytes" --timeout 1h -g "g$bytes" t
 		reader=$!
 		head -c "$bytes" <&8 >/dev/null

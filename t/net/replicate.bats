@@ -254,7 +254,7 @@ is_refused() {
 
 	fill 1 3000
 	segments=("$PWD"/a/commitlog/*)
-	ASAN_OPTIONS=${ASAN_OPTIONS-}:detect_leaks=0 spawn strace -Dqq -o trace \
+	spawn "${STRACE[@]}" -Dqq \
 	    -P "${segments[0]}" -e inject=pread64:signal=STOP:when=1 \
 	    mq-replicate a b 2>errors
 	eventually grep -qs 'stopped by SIGSTOP' trace
@@ -475,7 +475,7 @@ is_refused() {
 
 @test "a push has left the replica free when it ends" {
 	pair
-	ASAN_OPTIONS=${ASAN_OPTIONS-}:detect_leaks=0 spawn strace -Dfqq -o /dev/null \
+	spawn "${STRACE[@]}" -Dfqq -o /dev/null \
 	    -e trace=futex -e inject=futex:delay_enter=100ms \
 	    mq-serve -s b -l unix:socket 2>serve.log
 	eventually test -S socket
