@@ -305,8 +305,6 @@ skip_to(struct state_log *l, uint64_t goal, struct mq_error *e)
 	struct mq_batch batch;
 	int rc;
 
-	if (l->member == NULL && claim_name(l, e) == -1)
-		return -1;
 	for (int ends = 0; (rc = mq_fetch(l->member, &batch, e)) != -1;) {
 		if (rc == 1) {
 			mq_done(l->member, batch.source, batch.next_offset);
@@ -322,36 +320,47 @@ skip_to(struct state_log *l, uint64_t goal, struct mq_error *e)
 	return -1;
 }
 
-int
-state_log_keep_claim(struct state_log *l, struct mq_error *e)
-{
-	if (l->lost)
-		return mq_fail(e, EBUSY, "claim %s", l->topic);
-	if (skip_to(l, 0, e) == 0)
-		return 0;
-	state_log_close(l);
-	return -1;
-}
-
+/* Get the offset that follows the topic's last record, or 0 if it has none. */
 static int
-skip_to_end(struct state_log *l, struct mq_error *e)
+find_end(struct state_log *l, uint64_t *end, struct mq_error *e)
 {
 	const struct mq_consumer_options options = { l->topics, 1, MQ_ANY_QUEUE,
 		.start = MQ_START_LAST, .count = 1, .until_us = MQ_NEVER,
 		.cancel_fd = -1 };
 	struct mq_consumer *reader;
-	struct mq_batch last = { 0 };
-	int rc = mq_consumer_open(l->mq, &options, &reader, e);
+	struct mq_batch last;
+	int rc;
 
-	if (rc == 0) {
-		rc = mq_fetch(reader, &last, e);
-		mq_consumer_close(reader);
-	}
-	if (rc == 1)
-		rc = skip_to(l, last.next_offset, e);
-	if (rc == -1)
+	if (mq_consumer_open(l->mq, &options, &reader, e) == -1)
+		return -1;
+	rc = mq_fetch(reader, &last, e);
+	*end = rc == 1 ? last.next_offset : 0;
+	mq_consumer_close(reader);
+	return rc == -1 ? -1 : 0;
+}
+
+/* Keep the claim by fetching as the group's member, joining again if need be.
+ * With to_end, wait for the member to pass every record written so far. */
+static int
+keep_claim(struct state_log *l, bool to_end, struct mq_error *e)
+{
+	uint64_t goal = 0;
+
+	if (l->lost)
+		return mq_fail(e, EBUSY, "claim %s", l->topic);
+	if ((l->member == NULL && claim_name(l, e) == -1) ||
+	    (to_end && find_end(l, &goal, e) == -1) ||
+	    skip_to(l, goal, e) == -1) {
 		state_log_close(l);
-	return rc;
+		return -1;
+	}
+	return 0;
+}
+
+int
+state_log_keep_claim(struct state_log *l, struct mq_error *e)
+{
+	return keep_claim(l, false, e);
 }
 
 int
@@ -361,7 +370,7 @@ state_log_copy(struct state_log *l, void (*put_all)(void *arg), void *arg,
 	uint64_t failures, before;
 	int rc;
 
-	if (state_log_keep_claim(l, e) == -1 || skip_to_end(l, e) == -1)
+	if (keep_claim(l, true, e) == -1)
 		return -1;
 	(void)pthread_mutex_lock(&l->lock);
 	failures = l->failures;
