@@ -3,6 +3,7 @@
 #ifndef MQ_BASE_ERROR_H
 #define MQ_BASE_ERROR_H
 
+#include <stdint.h>
 #include <sysexits.h>
 
 #define MQ_PRINTF(format, first) \
@@ -12,6 +13,9 @@ struct mq_error {
 	int status;	 /* the exit code that fits, from sysexits.h */
 	int code;	 /* an errno, 0, or a negative code of mq's own */
 	char what[1024]; /* "what failed: why", without a newline */
+	/* Where the log is damaged.  Set only by mq_bad_log, and not sent over
+	 * the wire. */
+	uint64_t position;
 };
 
 void mq_error_set(struct mq_error *e, int status, int code, const char *format,

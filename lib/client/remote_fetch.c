@@ -217,7 +217,7 @@ open_frame(struct mq_remote_consumer *c, struct mq_batch *batch,
 	/* The server has not verified the checksum. */
 	if (mq_checksum(0, frame.body) != frame.body_checksum) {
 		report_damage_to_server(c, &frame);
-		return mq_fault(e, MQ_BAD_LOG,
+		return mq_bad_log(e, frame.position,
 		    "%s: the log is damaged at position %" PRIu64
 		    ": the frame's body fails its checksum; mq-check --repair steps over it",
 		    r->options.store, frame.position);

@@ -32,6 +32,10 @@ enum mq_fault {
 #define mq_fault(e, fault, ...) \
 	(mq_error_set(e, EX_IOERR, fault, __VA_ARGS__), mq_failed())
 
+/* Fail with MQ_BAD_LOG, and record the position for mq_damage_confirm. */
+#define mq_bad_log(e, at, ...) \
+	((e)->position = (at), mq_fault(e, MQ_BAD_LOG, __VA_ARGS__))
+
 #define mq_start_over(e, ...) \
 	(mq_error_set(e, EX_TEMPFAIL, MQ_START_OVER, __VA_ARGS__), mq_failed())
 

@@ -205,7 +205,7 @@ int
 mq_log_damaged(const struct mq_log *log, uint64_t position, const char *why,
     struct mq_error *e)
 {
-	return mq_fault(e, MQ_BAD_LOG,
+	return mq_bad_log(e, position,
 	    "%s: the log is damaged at position %" PRIu64
 	    ": %s; mq-check --repair steps over it",
 	    log->dir->path, position, why);

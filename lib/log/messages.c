@@ -17,7 +17,7 @@ enum attribute {
 int
 mq_frame_malformed(const struct mq_frame *frame, struct mq_error *e)
 {
-	return mq_fault(e, MQ_BAD_LOG,
+	return mq_bad_log(e, frame->position,
 	    "the log is damaged at position %" PRIu64
 	    ": the frame's content is malformed",
 	    frame->position);

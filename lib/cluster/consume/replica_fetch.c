@@ -94,7 +94,7 @@ parse_frame(struct mq_replica_fetch *r, const struct mq_batch *batch,
 		    batch->next_offset == head->first_offset + head->count)
 			return 0;
 	}
-	return mq_fault(e, MQ_BAD_LOG,
+	return mq_bad_log(e, batch->frame.position,
 	    "the frame at position %" PRIu64 " has come damaged",
 	    batch->frame.position);
 }

@@ -2,7 +2,6 @@
 
 #include <errno.h>
 #include <fcntl.h>
-#include <stdlib.h>
 #include <unistd.h>
 
 #include "base/io.h"
@@ -84,18 +83,15 @@ is_damaged_at(const struct mq_dir *dir, uint64_t position)
 void
 mq_damage_confirm(struct mq_store *store, const struct mq_error *seen)
 {
-	static const char words[] = " is damaged at position ";
-	const char *const found = strstr(seen->what, words);
 	struct mq_error ignored;
-	uint64_t position;
 
-	if (seen->code != MQ_BAD_LOG || found == NULL ||
-	    !store->format.writable || !mq_view_is_current(store))
+	if (seen->code != MQ_BAD_LOG || !store->format.writable ||
+	    !mq_view_is_current(store))
 		return;
-	position = strtoull(found + strlen(words), NULL, 10);
-	if ((position >= mq_store_end(store) && store->damage.status == 0) ||
+	if ((seen->position >= mq_store_end(store) &&
+		store->damage.status == 0) ||
 	    mq_damage_is_marked(&store->dir, &ignored) != 0 ||
-	    !is_damaged_at(&store->dir, position))
+	    !is_damaged_at(&store->dir, seen->position))
 		return;
 	/*
 	 * A truncation, repair or reseed may have changed the log meanwhile.

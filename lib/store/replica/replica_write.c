@@ -9,7 +9,7 @@
 static int
 fail_damaged(uint64_t position, const char *why, struct mq_error *e)
 {
-	return mq_fault(e, MQ_BAD_LOG,
+	return mq_bad_log(e, position,
 	    "its log is damaged at position %" PRIu64 ": %s", position, why);
 }
 
