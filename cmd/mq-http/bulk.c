@@ -141,7 +141,6 @@ apply_shared(struct bulk *b, struct mq_message *m, uint64_t number,
     struct mq_error *e)
 {
 	const struct mq_message *const shared = &b->client->request.message;
-	struct mq_bytes name, value;
 
 	if (shared->key.data != NULL)
 		m->key = shared->key;
@@ -155,15 +154,8 @@ apply_shared(struct bulk *b, struct mq_message *m, uint64_t number,
 		if (mq_buf_check(&b->unique, e) == -1)
 			return -1;
 	}
-	if (shared->headers.size == 0)
-		return 0;
-	mq_buf_clear(&b->headers);
-	while (mq_header_next(&m->headers, &name, &value))
-		if (mq_header_find(shared->headers, name).data == NULL)
-			mq_header_add(&b->headers, name, value);
-	mq_buf_add_bytes(&b->headers, shared->headers);
-	m->headers = mq_buf_bytes(&b->headers);
-	return mq_buf_check(&b->headers, e);
+	return mq_headers_override(&m->headers, shared->headers, &b->headers,
+	    e);
 }
 
 static bool

@@ -59,6 +59,23 @@ mq_header_find(struct mq_bytes headers, struct mq_bytes name)
 	return mq_bytes_of(NULL);
 }
 
+int
+mq_headers_override(struct mq_bytes *headers, struct mq_bytes overrides,
+    struct mq_buf *scratch, struct mq_error *e)
+{
+	struct mq_bytes name, value;
+
+	if (overrides.size == 0)
+		return 0;
+	mq_buf_clear(scratch);
+	while (mq_header_next(headers, &name, &value))
+		if (mq_header_find(overrides, name).data == NULL)
+			mq_header_add(scratch, name, value);
+	mq_buf_add_bytes(scratch, overrides);
+	*headers = mq_buf_bytes(scratch);
+	return mq_buf_check(scratch, e);
+}
+
 static int
 too_long(const char *what, size_t limit, const char *remedy, struct mq_error *e)
 {

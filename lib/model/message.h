@@ -64,4 +64,9 @@ bool mq_header_next(struct mq_bytes *headers, struct mq_bytes *name,
  * none. */
 struct mq_bytes mq_header_find(struct mq_bytes headers, struct mq_bytes name);
 
+/* Add the overrides to *headers, in place of any headers with the same names.
+ * The result may point into scratch, whose old content is lost. */
+int mq_headers_override(struct mq_bytes *headers, struct mq_bytes overrides,
+    struct mq_buf *scratch, struct mq_error *e);
+
 #endif

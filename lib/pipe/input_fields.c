@@ -28,7 +28,6 @@ apply_shared(struct mq_input *input, struct mq_message *message,
     struct mq_error *e)
 {
 	const struct mq_message *const shared = &input->shared;
-	struct mq_bytes name, value;
 
 	if (shared->key.data != NULL)
 		message->key = shared->key;
@@ -37,15 +36,8 @@ apply_shared(struct mq_input *input, struct mq_message *message,
 	if (shared->unique.data != NULL &&
 	    apply_shared_unique(input, message, e) == -1)
 		return -1;
-	if (shared->headers.size == 0)
-		return 0;
-	mq_buf_clear(&input->headers);
-	while (mq_header_next(&message->headers, &name, &value))
-		if (mq_header_find(shared->headers, name).data == NULL)
-			mq_header_add(&input->headers, name, value);
-	mq_buf_add_bytes(&input->headers, shared->headers);
-	message->headers = mq_buf_bytes(&input->headers);
-	return mq_buf_check(&input->headers, e);
+	return mq_headers_override(&message->headers, shared->headers,
+	    &input->headers, e);
 }
 
 static void
