@@ -40,8 +40,7 @@ segment_at(const struct mq_liveness *liveness, uint64_t position)
 {
 	struct mq_segment_usage *const segments =
 	    MQ_BUF_ITEMS(&liveness->segments, struct mq_segment_usage);
-	const size_t begun = mq_upper_bound(segments,
-	    MQ_BUF_COUNT(&liveness->segments, struct mq_segment_usage),
+	const size_t begun = mq_upper_bound(segments, mq_usage_count(liveness),
 	    sizeof(*segments), compare_base, &position);
 
 	return &segments[begun > 0 ? begun - 1 : 0];
@@ -279,12 +278,8 @@ count_later_work(struct mq_liveness *liveness, struct mq_error *e)
 	if (mq_work_get(&liveness->state, &work, e) == -1)
 		return -1;
 	left = mq_min(work.later_bytes, work.base_bytes);
-	for (size_t i = 0;
-	     i < MQ_BUF_COUNT(&liveness->segments, struct mq_segment_usage);
-	     i++) {
-		struct mq_segment_usage *const usage =
-		    &MQ_BUF_ITEMS(&liveness->segments,
-			struct mq_segment_usage)[i];
+	for (size_t i = 0; i < mq_usage_count(liveness); i++) {
+		struct mq_segment_usage *const usage = mq_usage_at(liveness, i);
 		const uint64_t share = mq_min(left,
 		    usage->frame_bytes -
 			mq_min(usage->live_bytes, usage->frame_bytes));
@@ -311,12 +306,8 @@ count_kept_for_replicas(struct mq_store *store, struct mq_liveness *liveness,
 
 	liveness->awaited = last != NULL ? last->flushed : UINT64_MAX;
 	mq_buf_free(&replicas);
-	for (size_t i = 0;
-	     i < MQ_BUF_COUNT(&liveness->segments, struct mq_segment_usage);
-	     i++) {
-		struct mq_segment_usage *const usage =
-		    &MQ_BUF_ITEMS(&liveness->segments,
-			struct mq_segment_usage)[i];
+	for (size_t i = 0; i < mq_usage_count(liveness); i++) {
+		struct mq_segment_usage *const usage = mq_usage_at(liveness, i);
 
 		if (usage->end > liveness->awaited)
 			usage->live_bytes = mq_min(usage->frame_bytes,

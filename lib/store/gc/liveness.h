@@ -48,6 +48,20 @@ struct mq_liveness {
 	void *arg;
 };
 
+/* The number of segments counted, and the usage of one, oldest first. */
+static inline size_t
+mq_usage_count(const struct mq_liveness *liveness)
+{
+	return MQ_BUF_COUNT(&liveness->segments, struct mq_segment_usage);
+}
+
+static inline struct mq_segment_usage *
+mq_usage_at(const struct mq_liveness *liveness, size_t index)
+{
+	return &MQ_BUF_ITEMS(&liveness->segments,
+	    struct mq_segment_usage)[index];
+}
+
 /*
  * Count the live bytes of every segment.  The caller must first put a copy of
  * the state in the struct's state field.

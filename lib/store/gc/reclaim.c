@@ -95,28 +95,15 @@ is_small(const struct mq_reclaim *reclaim, const struct mq_segment_usage *usage)
 	    mq_max(reclaim->segment_bytes / SMALL_SHARE, 4 * MQ_KIB);
 }
 
-static size_t
-segment_count(const struct mq_liveness *liveness)
-{
-	return MQ_BUF_COUNT(&liveness->segments, struct mq_segment_usage);
-}
-
-static struct mq_segment_usage *
-segment_at(const struct mq_liveness *liveness, size_t index)
-{
-	return &MQ_BUF_ITEMS(&liveness->segments,
-	    struct mq_segment_usage)[index];
-}
-
 void
 mq_reclaim_estimate(const struct mq_liveness *liveness,
     struct mq_reclaim *reclaim)
 {
-	for (size_t i = 0; i < segment_count(liveness); i++) {
+	for (size_t i = 0; i < mq_usage_count(liveness); i++) {
 		const struct mq_segment_usage *const usage =
-		    segment_at(liveness, i);
+		    mq_usage_at(liveness, i);
 
-		if (i + 1 < segment_count(liveness) ?
+		if (i + 1 < mq_usage_count(liveness) ?
 			!is_due(reclaim, usage) :
 			!is_worth_sealing(reclaim, usage))
 			continue;
@@ -304,16 +291,17 @@ static size_t
 group_size(const struct gc_run *run, size_t first)
 {
 	const struct mq_reclaim *const reclaim = run->reclaim;
-	const size_t sealed = segment_count(&run->liveness) - 1;
+	const size_t sealed = mq_usage_count(&run->liveness) - 1;
 	uint64_t live = 0;
 	size_t count = 0;
 
 	while (first + count < sealed &&
 	    live < reclaim->segment_bytes + 4 * MQ_KIB &&
-	    is_small(reclaim, segment_at(&run->liveness, first + count)))
-		live += segment_at(&run->liveness, first + count++)->live_bytes;
+	    is_small(reclaim, mq_usage_at(&run->liveness, first + count)))
+		live +=
+		    mq_usage_at(&run->liveness, first + count++)->live_bytes;
 	return count > 1 ? count :
-			   is_due(reclaim, segment_at(&run->liveness, first));
+			   is_due(reclaim, mq_usage_at(&run->liveness, first));
 }
 
 /*
@@ -324,11 +312,11 @@ pack_all(struct gc_run *run, struct mq_error *e)
 {
 	int out_of_room = 0;
 
-	for (size_t i = 0, count; i + 1 < segment_count(&run->liveness);
+	for (size_t i = 0, count; i + 1 < mq_usage_count(&run->liveness);
 	     i += (size_t)mq_max(count, 1)) {
 		count = group_size(run, i);
 		if (count == 0 ||
-		    pack_segments(run, segment_at(&run->liveness, i), count,
+		    pack_segments(run, mq_usage_at(&run->liveness, i), count,
 			e) == 0)
 			continue;
 		if (!mq_is_disk_full(e))
@@ -394,9 +382,9 @@ pack_each(struct gc_run *run, struct mq_error *e)
 	struct mq_buf due = { 0 };
 	int rc;
 
-	for (size_t i = 0; i + 1 < segment_count(&run->liveness); i++) {
+	for (size_t i = 0; i + 1 < mq_usage_count(&run->liveness); i++) {
 		struct mq_segment_usage *const usage =
-		    segment_at(&run->liveness, i);
+		    mq_usage_at(&run->liveness, i);
 
 		if (is_due(run->reclaim, usage))
 			mq_buf_add(&due, &usage,
@@ -466,9 +454,10 @@ pack_due(struct gc_run *run, struct mq_error *e)
 {
 	int rc;
 
-	for (size_t i = 0; i + 1 < segment_count(&run->liveness); i++)
-		if (is_due(run->reclaim, segment_at(&run->liveness, i)))
-			run->total += segment_at(&run->liveness, i)->live_bytes;
+	for (size_t i = 0; i + 1 < mq_usage_count(&run->liveness); i++)
+		if (is_due(run->reclaim, mq_usage_at(&run->liveness, i)))
+			run->total +=
+			    mq_usage_at(&run->liveness, i)->live_bytes;
 	if ((rc = pack_all(run, e)) == 1)
 		rc = pack_on_full_disk(run, e);
 	mq_progress(&run->store->observer, "packing", 1, 1);
@@ -520,9 +509,9 @@ remove_hidden(struct gc_run *run, struct mq_error *e)
 			MQ_BUF_ITEMS(&liveness->hidden, uint64_t)[i], true,
 			e) == -1)
 			return -1;
-	for (size_t i = 0; i < segment_count(liveness); i++)
-		if (segment_at(liveness, i)->packed &&
-		    discard_segment(run, segment_at(liveness, i)->base, false,
+	for (size_t i = 0; i < mq_usage_count(liveness); i++)
+		if (mq_usage_at(liveness, i)->packed &&
+		    discard_segment(run, mq_usage_at(liveness, i)->base, false,
 			e) == -1)
 			return -1;
 	return 0;
@@ -565,7 +554,7 @@ reclaim_locked(struct gc_run *run, struct mq_error *e)
 	    mq_table_position(&liveness->state.staged) < min_end.position)
 		return 0;
 	if (is_worth_sealing(run->reclaim,
-		segment_at(liveness, segment_count(liveness) - 1)) &&
+		mq_usage_at(liveness, mq_usage_count(liveness) - 1)) &&
 	    (mq_store_write(run->store, &seal, e) == -1 ||
 		count_live(run, e) == -1))
 		return -1;
