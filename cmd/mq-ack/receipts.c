@@ -70,13 +70,6 @@ unquoted(struct mq_bytes text)
 	return mq_bytes_at(text.data + 1, text.size - 2);
 }
 
-static bool
-starts_with(struct mq_bytes text, const char *start)
-{
-	return text.size >= strlen(start) &&
-	    memcmp(text.data, start, strlen(start)) == 0;
-}
-
 /* Parse the receipt in a JSON envelope. Returns NULL, or a description of what
  * is wrong. */
 static const char *
@@ -107,9 +100,9 @@ parse_envelope(struct mq_bytes text, struct mq_lease *lease, char *group)
 static const char *
 parse_receipt(struct mq_bytes text, struct mq_lease *lease, char *group)
 {
-	if (starts_with(text, "{"))
+	if (mq_starts_with(text, "{"))
 		return parse_envelope(text, lease, group);
-	if (starts_with(text, "["))
+	if (mq_starts_with(text, "["))
 		return "an array; " MQ_JSON_ARRAY_ADVICE;
 	return mq_receipt_parse(unquoted(text), lease, group) ?
 	    NULL :
@@ -146,8 +139,8 @@ line_limit(struct mq_bytes line)
 	const struct mq_bytes start = mq_bytes_at(line.data,
 	    mq_min(line.size, LINE_BYTES_MAX));
 
-	return starts_with(mq_trimmed(start), "{") ? ENVELOPE_BYTES_MAX :
-						     LINE_BYTES_MAX;
+	return mq_starts_with(mq_trimmed(start), "{") ? ENVELOPE_BYTES_MAX :
+							LINE_BYTES_MAX;
 }
 
 /* Add one line's receipt to the batch. Pretty-printed JSON stops the run with
@@ -173,7 +166,7 @@ add_operand(struct ack_batch *batch, const char *operand, struct mq_error *e)
 {
 	struct mq_bytes rest = mq_trimmed(mq_bytes_of(operand));
 
-	if (rest.size == 0 || starts_with(rest, "{\n"))
+	if (rest.size == 0 || mq_starts_with(rest, "{\n"))
 		return add_receipt(batch, rest, e);
 	while (rest.size > 0)
 		if (add_line(batch, mq_lines_split_one(&rest, '\n'), e) == -1)

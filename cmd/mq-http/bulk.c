@@ -158,13 +158,6 @@ apply_shared(struct bulk *b, struct mq_message *m, uint64_t number,
 	    e);
 }
 
-static bool
-starts_with(struct mq_bytes line, const char *magic)
-{
-	return line.size >= strlen(magic) &&
-	    memcmp(line.data, magic, strlen(magic)) == 0;
-}
-
 /* Improve the error for a bad line: point out mistakes that are specific to
  * HTTP clients, and name the query parameter instead of mq-append's option. */
 static void
@@ -178,10 +171,11 @@ improve_error(struct mq_bytes line, struct mq_error *e)
 		    ": format=jsonl takes envelopes such as {\"body\":\"text\"}, "
 		    "which jq -c '{body: tojson}' makes of other JSON");
 	}
-	if (starts_with(line, GZIP_MAGIC) || starts_with(line, ZSTD_MAGIC))
+	if (mq_starts_with(line, GZIP_MAGIC) ||
+	    mq_starts_with(line, ZSTD_MAGIC))
 		mq_error_set(e, EX_DATAERR, 0,
 		    "the body is compressed; send Content-Encoding: %s",
-		    starts_with(line, GZIP_MAGIC) ? "gzip" : "zstd");
+		    mq_starts_with(line, GZIP_MAGIC) ? "gzip" : "zstd");
 	else if (memmem(line.data, line.size, "}{\"", 3) != NULL)
 		mq_error_set(e, EX_DATAERR, 0,
 		    "give one envelope a line; " JOINED_LINES_HINT);

@@ -22,13 +22,6 @@
 #define CORRELATION OURS "correlation-data"
 
 static bool
-starts(struct mq_bytes text, const char *prefix)
-{
-	return text.size >= strlen(prefix) &&
-	    memcmp(text.data, prefix, strlen(prefix)) == 0;
-}
-
-static bool
 is(struct mq_bytes text, const char *word)
 {
 	return mq_bytes_equal(text, mq_bytes_of(word));
@@ -54,7 +47,7 @@ add_header(struct mq_buf *headers, const struct mqtt_property *p)
 	struct mq_buf text = { 0 };
 
 	if (p->id == MQTT_USER_PROPERTY) {
-		if (p->name.size == 0 || starts(p->name, OURS))
+		if (p->name.size == 0 || mq_starts_with(p->name, OURS))
 			mq_buf_add_bytes(&text, mq_bytes_of(QUOTED));
 		mq_buf_add_bytes(&text, p->name);
 		mq_header_add(headers, mq_buf_bytes(&text), p->bytes);
@@ -159,7 +152,7 @@ property_of(struct mq_bytes name, struct mq_bytes value, struct mq_buf *scratch,
 {
 	*p = (struct mqtt_property){ MQTT_USER_PROPERTY, .name = name,
 		.bytes = value };
-	if (starts(name, QUOTED)) {
+	if (mq_starts_with(name, QUOTED)) {
 		p->name = mq_bytes_at(name.data + strlen(QUOTED),
 		    name.size - strlen(QUOTED));
 	} else if (is(name, CONTENT_TYPE)) {
@@ -175,7 +168,7 @@ property_of(struct mq_bytes name, struct mq_bytes value, struct mq_buf *scratch,
 		    value.size / 2);
 		return p->bytes.data != NULL && p->bytes.size <= UINT16_MAX &&
 		    mq_hex_parse(value, scratch->data);
-	} else if (starts(name, OURS)) {
+	} else if (mq_starts_with(name, OURS)) {
 		return false;
 	}
 	return true;

@@ -43,6 +43,13 @@ mq_bytes_equal(struct mq_bytes a, struct mq_bytes b)
 	    (a.size == 0 || memcmp(a.data, b.data, a.size) == 0);
 }
 
+static inline bool
+mq_starts_with(struct mq_bytes text, const char *prefix)
+{
+	return text.size >= strlen(prefix) &&
+	    memcmp(text.data, prefix, strlen(prefix)) == 0;
+}
+
 /* Cast away const, for a function that only reads its argument but is not
  * declared so. */
 static inline void *
