@@ -18,6 +18,10 @@
  * other members have time to rejoin and keep theirs. */
 #define REJOIN_GRACE_US (2 * MQ_POLL_US)
 
+/* In a cluster, a follower takes no queues from a departed member for this
+ * long. See wait_after_departure. */
+#define FAILOVER_GRACE_US MQ_SECOND
+
 struct rebalance {
 	struct mq_consumer *consumer;
 	bool finishing;
@@ -159,6 +163,22 @@ find_or_join(struct rebalance *r, struct mq_error *e)
 	return mq_member_file_create(&m->file, &r->member_list, e);
 }
 
+/* In a cluster, a member that has left may have moved to a new primary, where
+ * it keeps its queues.  This node may not know yet that it has been replaced.
+ * If we took those queues here, both members would claim them at the new
+ * primary, and one would be fenced.  The wait lets our own client move first.
+ */
+static void
+wait_after_departure(struct mq_consumer *c, size_t member_count)
+{
+	struct mq_membership *const m = &c->member;
+
+	if (c->mq->clustered && c->options.follow &&
+	    member_count < m->member_count)
+		m->grace_until_us = mq_clock_steady_us() + FAILOVER_GRACE_US;
+	m->member_count = member_count;
+}
+
 /* Compute the assignment and carry out this member's part.  A member that is
  * finishing retires under the same lock as its last check for work, so that no
  * queue is assigned to a member that is about to leave. */
@@ -169,6 +189,7 @@ share_queues(struct rebalance *r, struct mq_error *e)
 	struct mq_membership *const m = &c->member;
 	int awaits;
 
+	wait_after_departure(c, mq_members_count(&r->member_list));
 	if (mq_assign_describe(c, mq_members_at(&r->member_list, r->self), e) ==
 		-1 ||
 	    mq_balance(&r->member_list, &r->plan, e) == -1 ||

@@ -45,6 +45,7 @@ struct mq_membership {
 	/* It has no queue assigned, and whether the observer has been told. */
 	bool standing_by, standby_reported;
 	int64_t grace_until_us; /* it acquires no queue before this time */
+	size_t member_count;	/* of the group, at the last rebalance */
 	int64_t check_us;	/* when a round next checks the member list */
 	int64_t heartbeat_us;	/* when it last sent a heartbeat */
 
