@@ -21,7 +21,7 @@ PATCHES = {
         [
             (
                 "lib/broker/produce/quorum.c",
-                "if (!tally.awaits_member &&\n\t\t    tally.count >= durability.replicas)",
+                "if (!quorum.awaits_member &&\n\t\t    quorum.count >= durability.replicas)",
                 "if (true)",
             )
         ],
