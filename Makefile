@@ -56,7 +56,7 @@ CORE_LIBRARIES = libc6-dev:stdio.h libbsd-dev:bsd/string.h libzstd-dev:zstd.h \
 	libcrypt-dev:crypt.h
 SERVER_LIBRARIES = libgnutls28-dev:gnutls/gnutls.h libsystemd-dev:systemd/sd-daemon.h \
 	libcurl4-gnutls-dev:curl/curl.h libmicrohttpd-dev:microhttpd.h \
-	zlib1g-dev:zlib.h
+	zlib1g-dev:zlib.h libev-dev:ev.h libwslay-dev:wslay/wslay.h
 packages-of = $(foreach l,$1,$(firstword $(subst :, ,$l)))
 headers-of = $(foreach l,$1,$(lastword $(subst :, ,$l)))
 

@@ -45,7 +45,7 @@ user_of(const char *rest)
 }
 
 static int
-use_socket(struct mq_connection *link, int fd)
+use_socket(struct mq_transport *link, int fd)
 {
 	struct mq_address peer;
 
@@ -60,7 +60,7 @@ use_socket(struct mq_connection *link, int fd)
 /* Connect through a subprocess.  That counts as confidential: ssh and mq-tls
  * encrypt, and an exec: command is the user's responsibility. */
 static int
-use_subprocess(struct mq_connection *link, const char *const *argv,
+use_subprocess(struct mq_transport *link, const char *const *argv,
     struct mq_error *e)
 {
 	link->confidential = true;
@@ -68,7 +68,7 @@ use_subprocess(struct mq_connection *link, const char *const *argv,
 }
 
 static int
-dial_exec(struct mq_connection *link, const char *command, struct mq_error *e)
+dial_exec(struct mq_transport *link, const char *command, struct mq_error *e)
 {
 	const char *const argv[] = { "sh", "-c", "--", command, NULL };
 
@@ -78,7 +78,7 @@ dial_exec(struct mq_connection *link, const char *command, struct mq_error *e)
 }
 
 static int
-dial_unix(struct mq_connection *link, const char *path, int64_t deadline_us,
+dial_unix(struct mq_transport *link, const char *path, int64_t deadline_us,
     struct mq_error *e)
 {
 	if (mq_socket_path_check(path, e) == -1)
@@ -96,7 +96,7 @@ parse_server(struct mq_endpoint *server, const char *rest, struct mq_error *e)
 }
 
 static int
-dial_tcp(struct mq_connection *link, const char *rest, int64_t deadline_us,
+dial_tcp(struct mq_transport *link, const char *rest, int64_t deadline_us,
     struct mq_error *e)
 {
 	struct mq_endpoint server;
@@ -107,7 +107,7 @@ dial_tcp(struct mq_connection *link, const char *rest, int64_t deadline_us,
 }
 
 static int
-dial_tls(struct mq_connection *link, const char *url, const char *rest,
+dial_tls(struct mq_transport *link, const char *url, const char *rest,
     const char *cluster, struct mq_error *e)
 {
 	char path[PATH_MAX];
@@ -147,7 +147,7 @@ add_remote_command(struct mq_buf *command, const char *dir, struct mq_error *e)
 /* $MQ_SSH is shell text, as $GIT_SSH_COMMAND is.  The user, host and directory
  * are passed as arguments, so the local shell never interprets them. */
 static int
-run_ssh(struct mq_connection *link, struct mq_bytes user,
+run_ssh(struct mq_transport *link, struct mq_bytes user,
     const struct mq_endpoint *server, const char *dir, struct mq_error *e)
 {
 	const char *const ssh = getenv("MQ_SSH");
@@ -175,7 +175,7 @@ run_ssh(struct mq_connection *link, struct mq_bytes user,
 }
 
 static int
-dial_ssh(struct mq_connection *link, const char *rest, struct mq_error *e)
+dial_ssh(struct mq_transport *link, const char *rest, struct mq_error *e)
 {
 	const struct mq_bytes user = user_of(rest);
 	const char *const host = user.data != NULL ? rest + user.size + 1 :
@@ -214,7 +214,7 @@ refuse_scheme(const char *url, struct mq_error *e)
 }
 
 static int
-dial(struct mq_connection *link, const char *url, const char *cluster,
+dial(struct mq_transport *link, const char *url, const char *cluster,
     int64_t deadline_us, struct mq_error *e)
 {
 	const char *rest;
@@ -238,13 +238,13 @@ dial(struct mq_connection *link, const char *url, const char *cluster,
 }
 
 int
-mq_dial(struct mq_connection *link, const char *url, const char *cluster,
+mq_dial(struct mq_transport *link, const char *url, const char *cluster,
     int64_t deadline_us, struct mq_error *e)
 {
 	const char *const at = strrchr(url, '@');
 	const char *const rest = after_any_scheme(url);
 
-	*link = (struct mq_connection){ .stream = { -1, -1 },
+	*link = (struct mq_transport){ .stream = { -1, -1 },
 		.helper_errors = -1 };
 	if (dial(link, url, cluster, deadline_us, e) == 0)
 		return 0;
@@ -258,7 +258,7 @@ mq_dial(struct mq_connection *link, const char *url, const char *cluster,
 }
 
 void
-mq_connection_abandon(struct mq_connection *link)
+mq_transport_abandon(struct mq_transport *link)
 {
 	struct mq_error ignored;
 
@@ -269,7 +269,7 @@ mq_connection_abandon(struct mq_connection *link)
 }
 
 bool
-mq_connection_close(struct mq_connection *link, const char *url,
+mq_transport_close(struct mq_transport *link, const char *url,
     struct mq_error *why)
 {
 	struct mq_error e;

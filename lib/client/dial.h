@@ -9,7 +9,7 @@
 
 /* A connection: either a socket, or a subprocess such as ssh (see
  * subprocess.h). */
-struct mq_connection {
+struct mq_transport {
 	struct mq_stream stream; /* in is -1 when disconnected */
 	bool confidential;	 /* encrypted, or within this machine */
 	pid_t helper;		 /* the subprocess; 0 for a socket */
@@ -23,18 +23,18 @@ bool mq_is_url(const char *store);
  * subprocess, and then success means only that the subprocess has started.  An
  * error names the URL without any password, and is EX_UNAVAILABLE if trying
  * again may help.  cluster is as for mq_credentials_load. */
-int mq_dial(struct mq_connection *link, const char *url, const char *cluster,
+int mq_dial(struct mq_transport *link, const char *url, const char *cluster,
     int64_t deadline_us, struct mq_error *e);
 
-/* Kill the subprocess, if any.  Call this before mq_connection_close when the
+/* Kill the subprocess, if any.  Call this before mq_transport_close when the
  * server is stuck, so as not to wait for the subprocess to exit. */
-void mq_connection_abandon(struct mq_connection *link);
+void mq_transport_abandon(struct mq_transport *link);
 
 /* Close the connection and wait for its subprocess, if any.  If that failed and
  * why is not NULL, set *why to its last line of standard error and return true.
  * The status is EX_UNAVAILABLE unless the exit code shows that trying again
  * cannot help. */
-bool mq_connection_close(struct mq_connection *link, const char *url,
+bool mq_transport_close(struct mq_transport *link, const char *url,
     struct mq_error *why);
 
 #endif

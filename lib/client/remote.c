@@ -30,7 +30,7 @@ mq_remote_disconnect(struct mq_remote *r, struct mq_error *why)
 {
 	if (r->link.stream.in == -1)
 		return;
-	if (mq_connection_close(&r->link, r->options.store, why) &&
+	if (mq_transport_close(&r->link, r->options.store, why) &&
 	    why != NULL && why->status == EX_UNAVAILABLE)
 		why->code = MQ_CONNECTION_LOST;
 	mq_wire_free(&r->wire);
@@ -72,7 +72,7 @@ mq_remote_fail_silent(struct mq_remote *r, struct mq_error *e)
 	mq_error_set(e, EX_UNAVAILABLE, MQ_CONNECTION_LOST,
 	    "the server does not answer");
 	if (r->cluster != NULL)
-		mq_connection_abandon(&r->link);
+		mq_transport_abandon(&r->link);
 	return mq_remote_fail(r, e);
 }
 
@@ -232,7 +232,7 @@ leave_node(struct mq_remote *r, struct mq_error *e)
 {
 	*e = r->end.error;
 	e->code = MQ_CONNECTION_LOST;
-	mq_connection_abandon(&r->link);
+	mq_transport_abandon(&r->link);
 	return mq_remote_fail(r, e);
 }
 

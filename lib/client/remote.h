@@ -68,7 +68,7 @@ struct mq_remote {
 	struct mq_primary_candidate candidate;
 	struct mq_remote_outage outage;
 
-	struct mq_connection link;
+	struct mq_transport link;
 	struct mq_wire wire;
 	uint64_t connection; /* increases at each disconnection */
 

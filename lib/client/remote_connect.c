@@ -123,7 +123,7 @@ watch_primary(void *remote, int64_t *due_us, struct mq_error *e)
 	if (r->finder->look(r->finder, due_us, e) == 0)
 		return 0;
 	e->code = MQ_CONNECTION_LOST;
-	mq_connection_abandon(&r->link);
+	mq_transport_abandon(&r->link);
 	return -1;
 }
 

@@ -39,7 +39,7 @@ make_pair(int *ours, int *theirs)
  * "mq-serve --stdio | pv" would make pv's output non-blocking along with its
  * own input. */
 int
-mq_subprocess_start(struct mq_connection *link, const char *const *argv,
+mq_subprocess_start(struct mq_transport *link, const char *const *argv,
     struct mq_error *e)
 {
 	int errors = memfd_create("mq-helper-errors", MFD_CLOEXEC);
@@ -166,7 +166,7 @@ check_exit(int status, int errors, struct mq_error *e)
 }
 
 int
-mq_subprocess_end(struct mq_connection *link, struct mq_error *e)
+mq_subprocess_end(struct mq_transport *link, struct mq_error *e)
 {
 	int status = 0, rc = 0;
 

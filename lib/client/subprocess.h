@@ -15,13 +15,13 @@
 #include "client/dial.h"
 
 /* Run /bin/sh with argv, which ends with NULL, and connect link to it. */
-int mq_subprocess_start(struct mq_connection *link, const char *const *argv,
+int mq_subprocess_start(struct mq_transport *link, const char *const *argv,
     struct mq_error *e);
 
 /* After closing the stream, wait for the subprocess, and kill it if it does not
  * exit soon.  If it failed by itself, returns -1 with the last line of its
  * standard error. */
-int mq_subprocess_end(struct mq_connection *link, struct mq_error *e);
+int mq_subprocess_end(struct mq_transport *link, struct mq_error *e);
 
 /* The path of the named program in the running program's directory, where it
  * will be of the same version.  If it is not there, returns name, to be

@@ -17,14 +17,14 @@ static struct mq_wire server;
 static int connections;
 static struct mq_error e;
 
-int real_dial(struct mq_connection *, const char *, const char *, int64_t,
+int real_dial(struct mq_transport *, const char *, const char *, int64_t,
     struct mq_error *) __asm__("__real_mq_dial");
-int fake_dial(struct mq_connection *, const char *, const char *, int64_t,
+int fake_dial(struct mq_transport *, const char *, const char *, int64_t,
     struct mq_error *) __asm__("__wrap_mq_dial");
 
 /* A second connection hears the same again, and there is no third. */
 int
-fake_dial(struct mq_connection *link, const char *url, const char *cluster,
+fake_dial(struct mq_transport *link, const char *url, const char *cluster,
     int64_t deadline_us, struct mq_error *failure)
 {
 	const struct mq_bytes said = mq_buf_bytes(&server.out);
@@ -33,10 +33,9 @@ fake_dial(struct mq_connection *link, const char *url, const char *cluster,
 		return real_dial(link, url, cluster, deadline_us, failure);
 	if (++connections > 2)
 		return mq_refuse(failure, EX_CONFIG, "no more");
-	*link =
-	    (struct mq_connection){ { memfd_create("server", 0),
-					.out = open("/dev/null", O_WRONLY) },
-		    .helper_errors = -1 };
+	*link = (struct mq_transport){ { memfd_create("server", 0),
+					   .out = open("/dev/null", O_WRONLY) },
+		.helper_errors = -1 };
 	require(pwrite(link->stream.in, said.data, said.size, 0) ==
 		(ssize_t)said.size,
 	    "cannot write the input");

@@ -14,7 +14,7 @@
 #include "wire/codec.h"
 
 struct client {
-	struct mq_connection link;
+	struct mq_transport link;
 	struct mq_wire wire;
 	uint64_t sent;
 };

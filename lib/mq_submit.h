@@ -1,0 +1,255 @@
+/* Operations that do not block.  The conventions of mq.h apply.
+ *
+ * A program submits operations, polls one descriptor, and collects the results:
+ *
+ *       struct mq_op op = { MQ_OP_APPEND, .append = { "orders", &message, 1 }
+ * };
+ *
+ *       mq_submit(mq, &op);
+ *       for (;;) {
+ *               while ((rc = mq_complete(mq, &done, &e)) != 0)
+ *                       finished(done, rc == -1 ? &e : NULL);
+ *               poll for reading on mq_poll_fd(mq) until mq_poll_due(mq);
+ *       }
+ *
+ * All the writes that are waiting when mq_complete is called go into the log
+ * together and share a flush, whatever their topics.  One that is refused does
+ * not affect the others.  mq_perform does one operation and waits for it.
+ *
+ * An operation, and all that it points to, belongs to the library from
+ * mq_submit until mq_complete returns it.  Fields that are left zero have their
+ * defaults. */
+#ifndef MQ_SUBMIT_H
+#define MQ_SUBMIT_H
+
+#include <bsd/sys/queue.h>
+
+#include "model/rights.h"
+#include "mq.h"
+
+enum mq_op_type {
+	/* Writes.  These can be joined into an atomic unit. */
+	MQ_OP_APPEND,
+	MQ_OP_ACK,	   /* as mq_acknowledge */
+	MQ_OP_COMMIT,	   /* as mq_commit */
+	MQ_OP_SET_CURSORS, /* for a group of which the caller is no member */
+	MQ_OP_DECIDE,	   /* as mq_txn_decide */
+
+	/* Completes once its channel's earlier writes are as durable as its
+	 * flush asks. */
+	MQ_OP_FLUSH,
+
+	/* Operations of a consumer. */
+	MQ_OP_OPEN,
+	MQ_OP_FETCH,
+	MQ_OP_LEASE,
+
+	/* Reads that need no consumer. */
+	MQ_OP_READ,
+	MQ_OP_OFFSETS
+};
+
+/* Where a message was stored.  A delayed or prepared message has no offset yet,
+ * and a duplicate has only the id of its original. */
+#define MQ_NO_OFFSET UINT64_MAX
+struct mq_appended {
+	struct mq_id id;
+	uint64_t offset; /* or MQ_NO_OFFSET */
+	uint32_t queue;
+	bool duplicate; /* it was dropped, for its unique id */
+};
+
+/* Lets a producer repeat an append whose outcome it does not know.  The store
+ * remembers the last five appends of each id.  A repeat of one of them stores
+ * nothing and gets the same results. */
+struct mq_sequence {
+	struct mq_id id; /* all zeros for an append without a sequence */
+
+	/* A higher epoch starts again at number 0.  A lower one fails with the
+	 * code MQ_PRODUCER_FENCED. */
+	uint32_t epoch;
+
+	/* How many messages the producer has appended before these.  Any other
+	 * number that is not a repeat fails with the code MQ_OUT_OF_SEQUENCE.
+	 */
+	uint64_t number;
+};
+
+/* Store messages, all of them or none.  A missing topic is created, unless the
+ * store's auto-create setting is off.  In a cluster, messages for queues on
+ * different broker groups are atomic only within each group. */
+struct mq_op_append {
+	const char *topic;
+	const struct mq_message *messages;
+	size_t count;
+
+	/* Instead of messages: each line is a body, and has the key, tag and
+	 * headers of messages[0].  count is the number of lines. */
+	struct mq_bytes lines;
+	uint8_t delimiter;
+
+	bool has_queue; /* otherwise keys choose, and the rest are spread */
+	uint32_t queue;
+	bool compress;
+
+	/* As in struct mq_producer_options. */
+	int64_t delay_us, at_us;
+	const char *transaction; /* opened if necessary, and left sealed */
+
+	struct mq_sequence sequence;
+
+	/* Optional: room for count results. */
+	struct mq_appended *results;
+};
+
+struct mq_op_ack {
+	struct mq_outcome *outcomes;
+	size_t count;
+};
+
+/* One queue, for the operations that need no consumer. */
+struct mq_queue_offsets {
+	const char *topic;
+	uint32_t queue;
+
+	/* MQ_OP_SET_CURSORS stores this, or removes the cursor if it is
+	 * MQ_NO_CURSOR.  MQ_OP_READ starts here, and advances it past what it
+	 * returns.  MQ_OP_OFFSETS sets it to the group's cursor, or without a
+	 * group to the first offset stored at or after since_us. */
+	uint64_t offset;
+	int64_t since_us;
+
+	/* MQ_OP_READ stops in this queue after so many bytes; 0 for no limit.
+	 */
+	size_t max_bytes;
+
+	/* Results of MQ_OP_READ and MQ_OP_OFFSETS.  A queue that does not exist
+	 * has the generation 0, and does not fail the operation. */
+	uint64_t generation, first, next;
+};
+
+/* For MQ_OP_SET_CURSORS, MQ_OP_READ and MQ_OP_OFFSETS.  Setting cursors may
+ * move them backwards.  It fails with EX_DATAERR for an offset past the end,
+ * and with EX_TEMPFAIL while a running member could overwrite the change. */
+struct mq_op_queues {
+	struct mq_queue_offsets *queues;
+	size_t count;
+	const char *group;
+
+	/* MQ_OP_READ returns about this many bytes in all, and at least one
+	 * message if there is any; 0 for 1 MiB. */
+	size_t max_bytes;
+
+	/* Result of MQ_OP_READ, queue by queue.  Free it with mq_op_free. */
+	const struct mq_message *messages;
+	size_t message_count;
+};
+
+struct mq_op_decide {
+	const char *transaction;
+	bool commit;
+};
+
+/* For MQ_OP_OPEN, MQ_OP_FETCH, MQ_OP_LEASE and MQ_OP_COMMIT.
+ *
+ * The calls of mq.h on a consumer from MQ_OP_OPEN never block.  mq_fetch
+ * returns only the batches that are in memory.  When it returns 0 and the
+ * consumer is not finished, submit MQ_OP_FETCH, which completes when mq_fetch
+ * is worth calling again.  Use operations in place of mq_wait, mq_commit and
+ * mq_lease_jobs.
+ *
+ * A consumer may have one operation in progress.  Meanwhile the only calls
+ * allowed on it are mq_done and mq_alive. */
+struct mq_op_consume {
+	struct mq_consumer *consumer; /* set by MQ_OP_OPEN */
+
+	/* For MQ_OP_OPEN.  cancel_fd is ignored. */
+	const struct mq_consumer_options *options;
+
+	/* For MQ_OP_LEASE, as for mq_lease_jobs.  It takes no further message
+	 * once it has max_bytes, unless that is 0. */
+	size_t max_new, max_again, max_bytes;
+	const struct mq_job *jobs;
+	size_t count;
+};
+
+/* An order among writes.  Those of one channel complete in the order submitted,
+ * and reach each queue in that order.  One that waits for replicas holds up no
+ * other channel.  A write with MQ_FLUSH_SYNC also flushes its channel's earlier
+ * writes.  A channel starts as zeros, and may be freed whenever it has no
+ * operation in progress. */
+struct mq_channel {
+	/* After a write fails, fail all later ones with the code ECANCELED. */
+	bool stops_on_failure;
+
+	struct {
+		size_t count; /* operations in progress */
+		bool failed;
+	} internal;
+};
+
+struct mq_op {
+	enum mq_op_type type;
+	union {
+		struct mq_op_append append;
+		struct mq_op_ack ack;
+		struct mq_op_queues queues;
+		struct mq_op_decide decide;
+		struct mq_op_consume consume;
+	};
+
+	/* For a write.  Its topics' settings apply if they are stricter. */
+	enum mq_flush flush;
+	uint32_t replicas;
+	struct mq_channel *channel; /* optional */
+
+	/* The next write of the same atomic unit, or NULL.  Only the first is
+	 * submitted and returned, and the fields outside the union are taken
+	 * from it.  In a cluster, a unit of several writes must lie within one
+	 * broker group, or it fails with the code EXDEV. */
+	struct mq_op *with;
+
+	/* How long MQ_OP_FETCH, MQ_OP_LEASE and MQ_OP_READ wait if there is
+	 * nothing to return: a steady time, MQ_NEVER, or 0 for not at all. */
+	int64_t deadline_us;
+	int64_t timeout_us; /* in place of the handle's, unless 0 */
+
+	/* The rights of the user for whom the caller acts.  A consumer keeps
+	 * them, and its globs match only the topics that they allow. */
+	struct mq_rights_check rights;
+
+	/* Result of a write that failed: it may be stored nevertheless. */
+	bool in_doubt;
+
+	struct {
+		TAILQ_ENTRY(mq_op) link;
+		struct mq_error *failure;
+	} internal;
+};
+
+/* Start an operation.  Even one that is invalid gets its result from
+ * mq_complete. */
+void mq_submit(struct mq *mq, struct mq_op *op);
+
+/* Do what can be done without waiting, and return one finished operation in
+ * *op: 1 if it succeeded, or -1 with its error.  Returns 0 if there is none.
+ * Call it until then, after submitting and after every poll. */
+int mq_complete(struct mq *mq, struct mq_op **op, struct mq_error *e);
+
+/* After mq_complete has returned 0, call it again once this descriptor is
+ * readable, or at this steady time.  The descriptor is the same for the life of
+ * the handle. */
+int mq_poll_fd(struct mq *mq, struct mq_error *e);
+int64_t mq_poll_due(const struct mq *mq);
+
+/* Make an operation stop waiting for messages, as if its deadline had passed.
+ * It still comes back from mq_complete.  This has no effect on a write. */
+void mq_cancel(struct mq *mq, struct mq_op *op);
+
+/* Do one operation, and wait for its result. */
+int mq_perform(struct mq *mq, struct mq_op *op, struct mq_error *e);
+
+/* Free the results of MQ_OP_READ.  Submitting the operation again does too. */
+void mq_op_free(struct mq_op *op);
+
+#endif

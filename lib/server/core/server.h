@@ -1,0 +1,138 @@
+/* The server core, on which every daemon that has clients is built.
+ *
+ * One thread runs an event loop.  In each turn it reads what clients have sent,
+ * has the protocol decode it, stores all the resulting writes together, and
+ * sends the replies that are ready.  Nothing in that thread may block.
+ *
+ *   connection.h  a client: its input, output, login and memory
+ *   request.h     operations on the store
+ *   task.h        work that must block, in a pool of threads
+ *   reader.h      a consumer that reads in order
+ *   tracker.h     leased messages on their way to subscribers
+ *
+ * A protocol is a struct mq_protocol.  It never touches a socket, a thread, a
+ * quota or a flush.  Except where task.h says otherwise, every function of the
+ * core is for the loop's thread, and calls its callbacks in that thread, never
+ * before it has returned. */
+#ifndef MQ_SERVER_CORE_SERVER_H
+#define MQ_SERVER_CORE_SERVER_H
+
+#include "mq_submit.h"
+#include "server/daemon_options.h"
+#include "wire/address.h"
+
+struct mq_server;
+struct mq_connection;
+
+struct mq_protocol {
+	/* The size of the protocol's state for a connection, which starts as
+	 * zeros; see mq_connection_state. */
+	size_t state_size;
+
+	/* The subprotocols to accept from WebSocket clients, best first, ending
+	 * with NULL; or NULL to accept no such clients. */
+	const char *const *websocket;
+
+	/* Decode and handle what has arrived, and set *used to the number of
+	 * bytes that are dealt with.  The rest is offered again when there is
+	 * more.  The bytes may be changed, and are valid only during the call.
+	 * Stop early once mq_connection_takes_input is false.  A failure is
+	 * passed to mq_connection_fail. */
+	int (*input)(struct mq_connection *c, uint8_t *data, size_t size,
+	    size_t *used, struct mq_error *e);
+
+	/* The rest are optional. */
+
+	/* A client has connected, and has finished any TLS handshake. */
+	int (*open)(struct mq_connection *c, struct mq_error *e);
+
+	/* mq_connection_has_room was false, and is true again. */
+	void (*writable)(struct mq_connection *c);
+
+	/* Nothing has been sent for the keepalive interval. */
+	void (*keepalive)(struct mq_connection *c);
+
+	/* Add to the output why the connection is about to be closed.  This is
+	 * also called, without open, for a client that is refused at once.  The
+	 * code is ESHUTDOWN if the server is stopping. */
+	void (*report)(struct mq_connection *c, const struct mq_error *why);
+
+	/* The connection is closed; why is NULL if it ended cleanly.  Close its
+	 * readers and subscribers, and stop its timers.  Its requests and tasks
+	 * still complete, and more may be submitted. */
+	void (*close)(struct mq_connection *c, const struct mq_error *why);
+
+	/* After close, when no request or task is left: free the state. */
+	void (*free)(struct mq_connection *c);
+};
+
+struct mq_server_config {
+	const struct mq_protocol *protocol;
+	struct mq_daemon_options options;
+	struct mq_options store; /* store.store is NULL if there is none */
+	bool read_only;		 /* refuse every change to the store */
+	void *arg;
+
+	/* The rest are optional. */
+
+	/* Called before the loop starts, with the address of the first listener
+	 * or NULL.  It may block, and use mq for blocking calls. */
+	int (*start)(struct mq_server *server, struct mq *mq,
+	    const struct mq_address *address, struct mq_error *e);
+
+	/* Called in a thread of the pool for each new handle on the store,
+	 * which is refused if the call fails. */
+	int (*check_store)(void *arg, struct mq *mq, struct mq_error *e);
+
+	/* Called once every connection is closed.  The loop goes on until the
+	 * last request and task have completed. */
+	void (*stop)(struct mq_server *server);
+};
+
+/* Serve until a signal, the idle limit or mq_server_stop ends it, or with
+ * --stdio until the one client is done. */
+int mq_server_run(const struct mq_server_config *config, struct mq_error *e);
+
+/* Begin to stop.  Unless why is NULL, mq_server_run fails with it. */
+void mq_server_stop(struct mq_server *server, const struct mq_error *why);
+
+const struct mq_server_config *mq_server_config(const struct mq_server *server);
+
+/* The steady time at which this turn of the loop began. */
+int64_t mq_server_now(const struct mq_server *server);
+
+/* Log a line that a client can cause, within a limit on their rate. */
+void mq_server_log(struct mq_server *server, const char *who, const char *what);
+
+/* The flush level of a gateway's write.  One that is acknowledged to a client
+ * has the level of --flush.  Any other is flushed within 500 ms, unless --flush
+ * is none. */
+enum mq_flush mq_server_flush(const struct mq_server *server,
+    bool acknowledged);
+
+/* A timer.  Set expired, and zero the rest. */
+struct mq_timer {
+	void (*expired)(struct mq_timer *timer);
+
+	int64_t due_us;
+	size_t place; /* in the server's heap, plus 1; 0 while stopped */
+};
+
+/* Call expired once, at this steady time.  MQ_NEVER stops the timer.  A time
+ * that has passed means later in this turn, before the turn's writes; or, from
+ * the timer's own callback or after those writes, in the next turn. */
+void mq_timer_set(struct mq_server *server, struct mq_timer *timer,
+    int64_t due_us);
+
+/* The struct of this type whose member the pointer points to. */
+#define MQ_CONTAINER(pointer, type, member) \
+	((type *)(void *)((char *)(pointer)-offsetof(type, member)))
+
+/* Count memory that clients make a protocol keep apart from any connection,
+ * such as a stored session, against --max-memory.  Fails with EX_TEMPFAIL if
+ * that would leave too little for connections. */
+int mq_server_reserve(struct mq_server *server, size_t bytes,
+    struct mq_error *e);
+void mq_server_release(struct mq_server *server, size_t bytes);
+
+#endif
