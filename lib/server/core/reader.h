@@ -21,7 +21,7 @@ struct mq_reader_calls {
 
 /* Start opening a consumer with the connection's rights, or with the server's
  * if c is NULL.  The options are copied, with all that they point to.  Returns
- * NULL if malloc fails. */
+ * NULL if memory is short. */
 struct mq_reader *mq_reader_open(struct mq_server *server,
     struct mq_connection *c, const struct mq_consumer_options *options,
     const struct mq_reader_calls *calls, void *arg, struct mq_error *e);
@@ -33,6 +33,11 @@ struct mq_reader *mq_reader_open(struct mq_server *server,
 int mq_reader_fetch(struct mq_reader *r, struct mq_batch *batch,
     struct mq_error *e);
 enum mq_fetch_state mq_reader_state(const struct mq_reader *r);
+
+/* In place of mq_reader_fetch and mq_next: returns 1 with the next message,
+ * which is valid until the next call, or 0 as mq_reader_fetch does. */
+int mq_reader_next(struct mq_reader *r, struct mq_message *message,
+    struct mq_error *e);
 
 /* The consumer, for mq_next, mq_done and mq_alive. */
 struct mq_consumer *mq_reader_consumer(const struct mq_reader *r);

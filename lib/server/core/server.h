@@ -17,6 +17,7 @@
 #ifndef MQ_SERVER_CORE_SERVER_H
 #define MQ_SERVER_CORE_SERVER_H
 
+#include "base/map.h"
 #include "mq_submit.h"
 #include "server/daemon_options.h"
 #include "wire/address.h"
@@ -109,6 +110,10 @@ void mq_server_log(struct mq_server *server, const char *who, const char *what);
  * is none. */
 enum mq_flush mq_server_flush(const struct mq_server *server,
     bool acknowledged);
+
+/* For tracker_member.c: a map that starts empty, and lasts as long as the
+ * server. */
+struct mq_map *mq_server_members(struct mq_server *server);
 
 /* A timer.  Set expired, and zero the rest. */
 struct mq_timer {

@@ -38,9 +38,13 @@ struct mq_subscriber_options {
 	/* The client takes over the leases, as with receipts.  They are neither
 	 * renewed nor given back, and prefetch limits their total. */
 	bool untracked;
+
+	/* The error for a dead letter whose subscriber left without a verdict.
+	 * It must last as long as the server. */
+	const char *abandoned;
 };
 
-/* Returns NULL if malloc fails. */
+/* Returns NULL if memory is short. */
 struct mq_subscriber *mq_subscriber_open(struct mq_connection *c,
     const struct mq_subscriber_options *options,
     const struct mq_subscriber_calls *calls, void *arg, struct mq_error *e);
@@ -80,7 +84,9 @@ size_t mq_subscriber_acknowledge(struct mq_subscriber *s,
 void mq_acks_free(struct mq_acks *acks);
 
 /* Close a subscriber.  Deliveries that are still in flight are offered again at
- * once, and count as an attempt.  No callback follows.  It may be called from
+ * once, and count as an attempt.  A last attempt counts only for the oldest, so
+ * that a message that crashes its clients becomes a dead letter, and those
+ * prefetched behind it do not.  No callback follows.  It may be called from
  * one, and accepts NULL. */
 void mq_subscriber_close(struct mq_subscriber *s);
 
