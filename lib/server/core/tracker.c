@@ -200,19 +200,20 @@ compact(struct mq_subscriber *s)
 static const char *
 copy_group(struct mq_acks *acks, const char *group)
 {
-	char *const *const names = MQ_BUF_ITEMS(&acks->groups, char *);
 	const size_t count = MQ_BUF_COUNT(&acks->groups, char *);
-	char *copy;
+	char **names = MQ_BUF_ITEMS(&acks->groups, char *);
 
 	if (count > 0 && strcmp(names[count - 1], group) == 0)
 		return names[count - 1];
-	if (mq_buf_room(&acks->groups, sizeof(copy)) == NULL ||
-	    (copy = strdup(group)) == NULL) {
-		acks->outcomes.failed = true;
-		return "";
+	if (mq_buf_room(&acks->groups, sizeof(*names)) != NULL) {
+		names = MQ_BUF_ITEMS(&acks->groups, char *);
+		if ((names[count] = strdup(group)) != NULL) {
+			acks->groups.size += sizeof(*names);
+			return names[count];
+		}
 	}
-	mq_buf_add(&acks->groups, &copy, sizeof(copy));
-	return copy;
+	acks->outcomes.failed = true;
+	return "";
 }
 
 void
