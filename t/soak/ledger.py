@@ -13,7 +13,7 @@ from loop import Failure
 
 MEMORY_SECONDS = 120
 ATTEMPTS = 4
-WITNESS = "witness"  # the group that reads every topic, and is never killed
+WITNESS = "witness"  # the group that reads every topic of the load, and is never killed
 
 
 @dataclass(frozen=True)

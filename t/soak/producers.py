@@ -1,4 +1,4 @@
-"""The load: streams of messages through mq-append, and transactions."""
+"""The load: streams of messages through mq-append and the gateways, and transactions."""
 
 import itertools
 import os
@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from ledger import Key, Ledger, Message
 from loop import Failure
 from services import SERVER, SHAKY_SERVER, STORE
-from stage import TIMEOUT, Script, Stage, pause
+from stage import CLIENT, TIMEOUT, Script, Stage, pause
 
 KEYS_AT_ONCE = 4
 KEY_MESSAGES = 12  # a key is then given up, so that a lookup has a short answer
@@ -30,21 +30,26 @@ class Stream:
     keyed: bool = True
     unique: bool = False
     delay: float = 0
+    gateway: str = ""
 
 
 # Those that name no level are flushed before each id, as -p has it by default.
 STREAMS = [
-    Stream("append", 0.15, "--flush async", steady=True, keyed=False),
+    Stream("append", 0.1, "--flush async", steady=True, keyed=False),
     Stream("append-remote", 0.1, store=SERVER, steady=True, unique=True),
-    Stream("keyed", 0.15, "--flush none"),
-    Stream("compressed", 0.15, "-z --flush async"),
+    Stream("keyed", 0.1, "--flush none"),
+    Stream("compressed", 0.1, "-z --flush async"),
     Stream("synced", 0.05),
     Stream("replicated", 0.05, "--replicas 1"),
     Stream("remote", 0.1, "-z --flush async", SHAKY_SERVER),
-    Stream("unique", 0.1, "--flush async", unique=True),
+    Stream("unique", 0.07, "--flush async", unique=True),
     Stream("unique-remote", 0.08, store=SERVER, unique=True),
     Stream("delayed", 0.05, delay=1.5),
     Stream("jobs", 0.02, topic="jobs"),
+    *(
+        Stream(f"to-{gateway}", 0.03, gateway=gateway, unique=not gateway.startswith("mqtt"))
+        for gateway in ("http", "http-shaky", "stomp", "stomp-shaky", "mqtt", "mqtt-shaky")
+    ),
 ]
 
 
@@ -54,7 +59,9 @@ class Author:
     def __init__(self, stage: Stage, ledger: Ledger, stream: Stream) -> None:
         self.ledger, self.stream = ledger, stream
         self.chance = stage.chance(f"messages of {stream.name}")
-        self.names = (f"{stream.name}.{n}" for n in itertools.count())
+        # The key of an MQTT message is its name, which starts with the topic.
+        prefix = f"{stream.topic}/" * stream.gateway.startswith("mqtt")
+        self.names = (f"{prefix}{stream.name}.{n}" for n in itertools.count())
         self.change_keys()
 
     def change_keys(self) -> None:
@@ -76,6 +83,8 @@ class Author:
 
     def command(self) -> list[str]:
         stream = self.stream
+        if stream.gateway:
+            return [CLIENT, "produce", stream.gateway]
         options = ["-p", "-s", stream.store, *stream.options.split(), *TIMEOUT]
         options += ["-K", "2"] * stream.keyed + ["-U", "1"] * stream.unique
         options += ["--delay", str(stream.delay)] * (stream.delay > 0)
@@ -99,7 +108,8 @@ class Appender:
         if not self.unanswered:
             raise Failure(f"{self.name} printed an id for no message: {its_id}")
         message = self.unanswered.popleft()
-        self.ledger.identify(message, its_id)
+        if its_id != "-":
+            self.ledger.identify(message, its_id)
         if not message.withheld:
             self.ledger.promise(message)
         self.answered.append(message)

@@ -8,11 +8,12 @@ from pathlib import Path
 
 from ledger import ATTEMPTS, WITNESS, Ledger, Reader
 from loop import Failure, Listener, Loop
-from stage import TIMEOUT, Program, Script, Stage
+from stage import CLIENT, TIMEOUT, Program, Script, Stage
 
 STORE, REPLICAS = "store", ("replica", "shaky-replica")
 SERVER, SHAKY_SERVER = "unix:server.socket", "unix:shaky.socket"
 WORKER = str(Path(__file__).resolve().with_name("worker"))
+RETRIES = "--attempts", str(ATTEMPTS), "--lease", "2s", "--backoff", "20ms"
 SEEN = r"{topic} {queue} {offset} {id} {time} {key} {header.mq-attempts} {body}\n"
 
 READERS = [
@@ -24,9 +25,14 @@ READERS = [
     Reader("mirror", "events", ordered=True),
     Reader("coprocess", "events", leases=True),
     Reader("window", "events", leases=True),
+    Reader("http", "events", leases=True),
+    Reader("stomp", "events", leases=True),
+    Reader("mqtt", "events", ordered=True),
+    Reader("mqtt-shaky", "events", ordered=True),
     Reader("parallel", "jobs", leases=True),
     Reader("ordered", "jobs", ordered=True, leases=True),
 ]
+MQTT_GATEWAYS = "mqtt", "mqtt-shaky"  # each has one session, of the same name
 
 
 @dataclass
@@ -66,6 +72,22 @@ def servers() -> list[Service]:
     return [
         Service("serve", serve(SERVER), steady=True),
         Service("serve-shaky", serve(SHAKY_SERVER), parent=True),
+    ]
+
+
+def gateways() -> list[Service]:
+    """The shaky ones of HTTP and STOMP reach the store through mq-serve."""
+
+    def gateway(name: str, store: str, *options: str) -> Service:
+        command = [f"mq-{name.partition('-')[0]}", "-s", store, "-l", f"unix:{name}.socket"]
+        return Service(name, [*command, *options, *TIMEOUT], steady="shaky" not in name)
+
+    return [
+        gateway("http", STORE),
+        gateway("http-shaky", SERVER),
+        gateway("stomp", STORE, *RETRIES),
+        gateway("stomp-shaky", SERVER, *RETRIES),
+        *(gateway(name, STORE, "--name", name) for name in MQTT_GATEWAYS),
     ]
 
 
@@ -111,14 +133,14 @@ def by_work(group: str, store: str) -> list[str]:
         "parallel": ["-P", "3", "jobs", "--", WORKER, "job"],
         "ordered": ["-P", "2", "--ordered", "jobs", "--", WORKER, "job"],
     }[group]
-    retries = ["--attempts", str(ATTEMPTS), "--lease", "2s", "--backoff", "20ms"]
-    return ["mq-work", "-f", "-g", group, "-s", store, *retries, *manner, group]
+    return ["mq-work", "-f", "-g", group, "-s", store, *RETRIES, *manner, group]
 
 
 def members(ledger: Ledger) -> list[Service]:
     """Those named for their group alone are the steady ones."""
     # Its reader is our event loop, which is trusted only as time passes.
-    witness = [*tail(WITNESS, STORE), "--settle", "50ms", "-F", SEEN, "*"]
+    witness = [*tail(WITNESS, STORE), "--settle", "50ms", "-F", SEEN]
+    witness += ["events", "jobs", "staged", "keepsake", "*.dead"]
     services = [Service(WITNESS, witness, steady=True, listener=lambda s: observe(ledger, s))]
     for group, form, steady_store, stores in [
         ("rule", by_rule, SERVER, [STORE, SHAKY_SERVER]),
@@ -134,6 +156,9 @@ def members(ledger: Ledger) -> list[Service]:
             services.append(Service(group, form(group, steady_store), steady=True))
         for number, store in enumerate(stores, 1):
             services.append(Service(f"{group}-{number}", form(group, store), parent=True))
+    for gateway in gateways():
+        group = gateway.name if gateway.name in MQTT_GATEWAYS else gateway.name.partition("-")[0]
+        services.append(Service(f"client-{gateway.name}", [CLIENT, "consume", gateway.name, group]))
     return services
 
 

@@ -15,8 +15,8 @@ from gauges import SAMPLES, Gauges
 from ledger import MEMORY_SECONDS, Ledger
 from loop import Failure, Loop
 from producers import STREAMS, Producer, transact
-from services import READERS, REPLICAS, STORE, Service
-from stage import PATIENCE_SECONDS, Condition, Script, Stage, pause
+from services import MQTT_GATEWAYS, READERS, REPLICAS, STORE, Service
+from stage import CLIENT, PATIENCE_SECONDS, Condition, Script, Stage, pause
 
 MAX_AGE_SECONDS = 20
 UNIQUE_WINDOW_SECONDS = 70
@@ -61,7 +61,8 @@ class Soak:
         call("mq-append", *here, "keepsake", "keepsake")
         call("mq-append", *here, "--delay", "365d", "events", "keepsake")
         # A group holds back expiry only once it has a cursor.
-        cursors = [(r.name, r.topic) for r in READERS] + [("witness", "staged")]
+        cursors = [(r.name, r.topic) for r in READERS if r.name not in MQTT_GATEWAYS]
+        cursors.append(("witness", "staged"))
         for dead in (f"{r.name}.dead" for r in READERS if r.leases):
             call("mq-topic", *here, "create", dead, kept)
             cursors.append(("witness", dead))
@@ -147,9 +148,12 @@ class Soak:
             raise Failure(f"these groups do not catch up: {', '.join(self.laggards())}")
 
     def laggards(self) -> Iterator[str]:
-        """By the pipe rule, a member is slow to commit its last message."""
+        """By the pipe rule, a member is slow to commit its last message.
+
+        The state log of mq-mqtt has a group of the same name, whose lag is the state.
+        """
         for row in map(json.loads, self.stage.call("mq-group", "-s", STORE, "-j", "list")):
-            if row["lag"] > row["members"]:
+            if row["lag"] > row["members"] and row["group"] != row["topic"]:
                 yield f"{row['group']} in {row['topic']}"
 
     def contents(self, store: str) -> dict[str, object]:
@@ -187,17 +191,21 @@ class Soak:
         return list(self.gauges.growth(records, ids, with_memory))
 
     def run(self) -> None:
-        servers = services.servers()
+        servers, gateways = services.servers(), services.gateways()
         clients = services.keepers() + services.members(self.ledger)
         try:
             self.found()
             self.raise_services(servers)
             programs = [self.stage.programs[server.name] for server in servers]
             self.stage.await_all("the servers", [lambda: all(p.last_words for p in programs)])
+            self.raise_services(gateways)
+            for name in MQTT_GATEWAYS:
+                self.stage.call(CLIENT, "subscribe", name, name)
             self.raise_services(clients)
             self.load()
             self.drain()
             self.end_services(clients)
+            self.end_services(gateways)
             self.end_services(servers)
             self.compare()
             self.ledger.close()

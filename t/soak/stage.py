@@ -20,6 +20,7 @@ PATIENCE_SECONDS = 120
 TIMEOUT = ("--timeout", "100s")  # a starved machine is not to look like a fault
 FREEZE_SECONDS = 0.4
 PRODUCERS = "mq-append", "mq-pipe", "mq-txn"
+CLIENT = str(Path(__file__).resolve().with_name("client.py"))
 ALARMS = re.compile("damaged|differ|missed|rebuilding")
 
 T = TypeVar("T")
@@ -52,6 +53,7 @@ class Program(Process):
         tied = ["setpriv", "--pdeathsig", "KILL", *command]
         super().__init__(loop, name, tied, listener, fed)
         self.produces = command[0] in PRODUCERS
+        self.gateway = command[2] if command[0] == CLIENT else ""
         self.excused: set[int] = set()
         self.doomed = self.frozen = False
 
@@ -138,6 +140,9 @@ class Stage:
         if refused and program.produces and self.disk_fills and 75 not in program.excused:
             program.excused.add(75)
             self.counts["producers refused on a full disk"] += 1
+        # MQTT cannot tell a client that the disk is full.
+        if program.gateway and (program.gateway.endswith("shaky") or self.disk_fills):
+            program.excused.add(69)
         program.judge(*statuses)
 
     def strike(self, program: Program, chance: random.Random, parent: bool = False) -> None:
