@@ -2,6 +2,7 @@
 #
 # make test-deps test    install the test tools and test; TESTS=FILE... for some
 # make test-full         the same, with the slowest suites on both builds
+# make test-threads      the suites of the servers under ThreadSanitizer
 # make test-quick        all but the slow and fault suites, without sanitizers
 # make completions       bring completions/ up to date with the programs' options
 # make lint              check format, warnings, scripts, types and manuals
@@ -60,14 +61,21 @@ $(PROMETHEUS) $(OPENSSH) $(ETCD) $(MOSQUITTO): | $(SETUP)
 	t/tools/unpack $@ $(@F)
 
 RUN_TESTS = PATH="$(abspath $(PROMETHEUS))/usr/bin:$(abspath $(ETCD))/usr/bin:$$PATH" \
-	OPENSSH_ROOT="$(abspath $(OPENSSH))" t/run -b $(BUILD)
+	OPENSSH_ROOT="$(abspath $(OPENSSH))" t/run
 
 test: test-programs fuzz-programs | $(SETUP) $(PROMETHEUS) $(OPENSSH) $(ETCD) $(MOSQUITTO)
 	$(MAKE) $(SUBMAKE) -s BUILD=$(BUILD)/sanitize $(SANITIZE) test-programs
-	@$(RUN_TESTS) -s $(BUILD)/sanitize $(TESTS)
+	@$(RUN_TESTS) -b $(BUILD) -s $(BUILD)/sanitize $(TESTS)
 
 test-full: export TEST_FULL = yes
 test-full: test
+
+THREAD_SUITES = $(wildcard $(patsubst %,t/%/*.bats,net http mqtt stomp))
+
+test-threads: | $(SETUP) $(PROMETHEUS) $(OPENSSH) $(ETCD) $(MOSQUITTO)
+	$(MAKE) $(SUBMAKE) -s BUILD=$(BUILD)/tsan CFLAGS='-O1 -g -fsanitize=thread -fno-pie' \
+		LDFLAGS='-static-libtsan -no-pie' test-programs
+	@$(RUN_TESTS) -s $(BUILD)/tsan $(or $(TESTS),$(THREAD_SUITES))
 
 # Of the cluster's suites only the election's is kept, as it depends on etcd.
 SLOW_SUITES = t/cluster/% t/console/% t/fault/% t/fuzz/% t/portable/% t/net/replicate% \
@@ -75,7 +83,7 @@ SLOW_SUITES = t/cluster/% t/console/% t/fault/% t/fuzz/% t/portable/% t/net/repl
 	$(patsubst %,t/project/%.bats,manual read-store)
 
 test-quick: test-programs | $(SETUP) $(PROMETHEUS) $(OPENSSH) $(ETCD) $(MOSQUITTO)
-	@$(RUN_TESTS) t/cluster/elect.bats \
+	@$(RUN_TESTS) -b $(BUILD) t/cluster/elect.bats \
 		$(filter-out $(SLOW_SUITES),$(wildcard t/*/*.bats t/unit/*.c))
 
 ROUNDS = 100
@@ -203,6 +211,6 @@ lint-manuals:
 	@! stdbuf -oL mandoc -Tlint $(MANUALS:%=man/%) 2>&1 </dev/null | \
 		grep -Ev 'referenced manual not found|outdated mandoc.db'
 
-.PHONY: test-deps test-programs test test-full test-quick cluster-rounds cluster-unfenced distcheck \
-	soak soak-sanitized fuzz fuzz-programs bench completions \
+.PHONY: test-deps test-programs test test-full test-threads test-quick \
+	cluster-rounds cluster-unfenced distcheck soak soak-sanitized fuzz fuzz-programs bench completions \
 	lint lint-deep lint-c lint-format lint-scripts lint-python lint-manuals
