@@ -38,6 +38,10 @@ mq_daemon_option(struct mq_daemon_options *o, int key, const char *value,
 	case MQ_KEY_PLAINTEXT:
 		o->plaintext = true;
 		return 0;
+	case MQ_KEY_HOST:
+		return mq_browser_add_host(&o->browser, value, e);
+	case MQ_KEY_ORIGIN:
+		return mq_browser_add_origin(&o->browser, value, e);
 	case MQ_KEY_FLUSH:
 		o->flush_given = true;
 		return mq_cli_flush(value, &o->flush, e);

@@ -3,6 +3,7 @@
 #define MQ_SERVER_DAEMON_OPTIONS_H
 
 #include "cli/cli.h"
+#include "server/browser.h"
 #include "wire/tls.h"
 
 #define MQ_LISTEN_MAX 32
@@ -19,6 +20,8 @@ enum {
 	MQ_KEY_FLUSH,
 	MQ_KEY_MAX_CONNECTIONS,
 	MQ_KEY_IDLE_EXIT,
+	MQ_KEY_HOST,
+	MQ_KEY_ORIGIN,
 	MQ_DAEMON_KEYS_END
 };
 
@@ -31,6 +34,12 @@ enum {
 #define MQ_GATEWAY_FLUSH_OPTION \
 	{ MQ_KEY_FLUSH, "flush", "LEVEL", \
 	    "none, async or sync (the default)" }
+#define MQ_HOST_OPTION \
+	{ MQ_KEY_HOST, "host", "NAME", "answer to this name without a login" }
+#define MQ_WEBSOCKET_OPTIONS \
+	MQ_HOST_OPTION, \
+	{ MQ_KEY_ORIGIN, "origin", "ORIGIN", \
+	    "let its web pages connect by WebSocket" }
 
 #define MQ_HANDSHAKE_OPTIONS MQ_HANDSHAKE_OPTIONS_UP_TO("4096")
 #define MQ_HANDSHAKE_OPTIONS_UP_TO(connections) \
@@ -67,6 +76,7 @@ struct mq_daemon_options {
 	enum mq_flush flush; /* before a gateway acknowledges a write */
 	uint64_t max_connections;
 	int64_t idle_exit_us;
+	struct mq_browser_options browser;
 };
 
 int mq_daemon_option(struct mq_daemon_options *o, int key, const char *value,
