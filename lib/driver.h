@@ -14,6 +14,7 @@
 #define MQ_DRIVER_H
 
 #include "mq_replica.h"
+#include "mq_submit.h"
 
 /* The table of operations.  To add one, declare it in mq.h, add a row here, and
  * implement it in each driver.  A row is
@@ -35,6 +36,9 @@
 	    (struct mq *mq, struct mq_error *e), (mq, e)) \
 	X(p, CUSTOM, int, close, \
 	    (struct mq *mq, struct mq_error *e), (mq, e)) \
+	X(p, CUSTOM, int, perform, \
+	    (struct mq *mq, struct mq_op *op, struct mq_error *e), \
+	    (mq, op, e)) \
 	X(p, RESULT, int, topic_change, \
 	    (struct mq *mq, enum mq_change change, const char *name, \
 	    const struct mq_settings *settings, struct mq_error *e), \

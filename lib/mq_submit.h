@@ -2,14 +2,14 @@
  *
  * A program submits operations, polls one descriptor, and collects the results:
  *
- *       struct mq_op op = { MQ_OP_APPEND, .append = { "orders", &message, 1 }
- * };
- *
- *       mq_submit(mq, &op);
+ *       mq_async_open(&async, &options, &e);
+ *       op.type = MQ_OP_APPEND;
+ *       op.append = (struct mq_op_append){ "orders", &message, 1 };
+ *       mq_submit(async, &op);
  *       for (;;) {
- *               while ((rc = mq_complete(mq, &done, &e)) != 0)
+ *               while ((rc = mq_complete(async, &done, &e)) != 0)
  *                       finished(done, rc == -1 ? &e : NULL);
- *               poll for reading on mq_poll_fd(mq) until mq_poll_due(mq);
+ *               poll mq_poll_fd(async) until mq_poll_due(async);
  *       }
  *
  * All the writes that are waiting when mq_complete is called go into the log
@@ -27,11 +27,16 @@
 #include "model/rights.h"
 #include "mq.h"
 
+/* The most operations in one unit, and the most queues in one operation. */
+#define MQ_UNIT_MAX 65536
+#define MQ_OP_QUEUES_MAX 65536
+
+struct mq_async;
+
 enum mq_op_type {
 	/* Writes.  These can be joined into an atomic unit. */
 	MQ_OP_APPEND,
 	MQ_OP_ACK,	   /* as mq_acknowledge */
-	MQ_OP_COMMIT,	   /* as mq_commit */
 	MQ_OP_SET_CURSORS, /* for a group of which the caller is no member */
 	MQ_OP_DECIDE,	   /* as mq_txn_decide */
 
@@ -43,6 +48,7 @@ enum mq_op_type {
 	MQ_OP_OPEN,
 	MQ_OP_FETCH,
 	MQ_OP_LEASE,
+	MQ_OP_COMMIT, /* as mq_commit */
 
 	/* Reads that need no consumer. */
 	MQ_OP_READ,
@@ -84,7 +90,8 @@ struct mq_op_append {
 	size_t count;
 
 	/* Instead of messages: each line is a body, and has the key, tag and
-	 * headers of messages[0].  count is the number of lines. */
+	 * headers of messages[0].  With results or a sequence, count must be
+	 * the number of lines; otherwise it is not used. */
 	struct mq_bytes lines;
 	uint8_t delimiter;
 
@@ -183,8 +190,10 @@ struct mq_channel {
 	bool stops_on_failure;
 
 	struct {
-		size_t count; /* operations in progress */
-		bool failed;
+		struct mq_op *first, *last; /* the operations in progress */
+
+		/* The serial number of the earliest that failed, or 0. */
+		uint64_t failed_at;
 	} internal;
 };
 
@@ -223,30 +232,48 @@ struct mq_op {
 
 	struct {
 		TAILQ_ENTRY(mq_op) link;
+		struct mq_op *next_in_channel;
+		uint64_t serial; /* counts the submissions, from 1 */
+		bool finished, cancelled;
 		struct mq_error *failure;
+		void *state;  /* the engine's, while it has the operation */
+		void *result; /* from malloc, for mq_op_free */
 	} internal;
 };
 
+/* Make a handle for operations.  This does not touch the store, which is opened
+ * when an operation needs it, and again if it is replaced or a flush fails.  A
+ * consumer of the earlier store then fails.  The options are copied.  The
+ * observer may be called in any thread. */
+int mq_async_open(struct mq_async **opened, const struct mq_options *options,
+    struct mq_error *e);
+
+/* Flush as mq_close does, and free the handle even if that fails.  No operation
+ * may be in progress, and no consumer open.  Accepts NULL. */
+int mq_async_close(struct mq_async *async, struct mq_error *e);
+
 /* Start an operation.  Even one that is invalid gets its result from
  * mq_complete. */
-void mq_submit(struct mq *mq, struct mq_op *op);
+void mq_submit(struct mq_async *async, struct mq_op *op);
 
 /* Do what can be done without waiting, and return one finished operation in
  * *op: 1 if it succeeded, or -1 with its error.  Returns 0 if there is none.
  * Call it until then, after submitting and after every poll. */
-int mq_complete(struct mq *mq, struct mq_op **op, struct mq_error *e);
+int mq_complete(struct mq_async *async, struct mq_op **op, struct mq_error *e);
 
 /* After mq_complete has returned 0, call it again once this descriptor is
  * readable, or at this steady time.  The descriptor is the same for the life of
  * the handle. */
-int mq_poll_fd(struct mq *mq, struct mq_error *e);
-int64_t mq_poll_due(const struct mq *mq);
+int mq_poll_fd(const struct mq_async *async);
+int64_t mq_poll_due(const struct mq_async *async);
 
 /* Make an operation stop waiting for messages, as if its deadline had passed.
  * It still comes back from mq_complete.  This has no effect on a write. */
-void mq_cancel(struct mq *mq, struct mq_op *op);
+void mq_cancel(struct mq_async *async, struct mq_op *op);
 
-/* Do one operation, and wait for its result. */
+/* Do one operation on a handle from mq_open, and wait for its result.  The
+ * channel is ignored.  Consumers have their own blocking calls in mq.h, so
+ * their operations are refused. */
 int mq_perform(struct mq *mq, struct mq_op *op, struct mq_error *e);
 
 /* Free the results of MQ_OP_READ.  Submitting the operation again does too. */

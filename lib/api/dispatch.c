@@ -1,6 +1,7 @@
 /* The functions of mq.h and mq_replica.h.  mq_open chooses a driver from the
  * store's name.  The others pass the call to the driver of their handle, and
  * are generated from the table in driver.h. */
+#include "async/async.h"
 #include "broker/broker.h"
 #include "client/remote.h"
 #include "cluster/cluster.h"
@@ -32,6 +33,19 @@ int
 mq_close(struct mq *mq, struct mq_error *e)
 {
 	return mq == NULL ? 0 : driver_of(mq)->close(mq, e);
+}
+
+int
+mq_perform(struct mq *mq, struct mq_op *op, struct mq_error *e)
+{
+	mq_op_free(op);
+	memset(&op->internal, 0, sizeof(op->internal));
+	op->in_doubt = false;
+	if (op->type >= MQ_OP_OPEN && op->type <= MQ_OP_COMMIT)
+		return mq_refuse(e, EX_USAGE,
+		    "a consumer's operations must be submitted");
+	return mq_op_check(op, e) == -1 ? -1 :
+					  driver_of(mq)->perform(mq, op, e);
 }
 
 /* The handle is a call's first argument.  The 0 is added because C17 does not

@@ -200,25 +200,28 @@ mq_user_may(const struct mq_user *user, unsigned int rights,
 	return false;
 }
 
+static bool
+allows(const void *user, unsigned int rights, enum mq_realm realm,
+    const char *name)
+{
+	return mq_user_may(user, rights, realm, name);
+}
+
+struct mq_rights_check
+mq_user_rights(const struct mq_user *user)
+{
+	if (user == NULL || user->is_store_admin)
+		return (struct mq_rights_check){ NULL };
+	return (struct mq_rights_check){ allows, user, user->name };
+}
+
 int
 mq_user_need(const struct mq_user *user, unsigned int rights,
     enum mq_realm realm, const char *name, struct mq_error *e)
 {
-	static const char *const realms[] = { "the store", "topic ", "group ",
-		"transaction " };
-	const char *verb = "use";
+	const struct mq_rights_check check = mq_user_rights(user);
 
-	if (mq_user_may(user, rights, realm, name))
-		return 0;
-	if (rights == MQ_READ)
-		verb = "read";
-	else if (rights == MQ_WRITE)
-		verb = "write to";
-	else if (rights == MQ_ADMIN)
-		verb = "administer";
-	return mq_refuse(e, EX_NOPERM,
-	    "permission denied: user %s may not %s %s%s", mq_user_name(user),
-	    verb, realms[realm], name != NULL ? name : "");
+	return mq_rights_need(&check, rights, realm, name, e);
 }
 
 static bool

@@ -54,6 +54,10 @@ bool mq_user_is_anonymous(const struct mq_user *user);
 bool mq_user_may(const struct mq_user *user, unsigned int rights,
     enum mq_realm realm, const char *name);
 
+/* mq_user_may as a check for the library, valid as long as the user.  It is all
+ * zeros for NULL, and for a user who may do everything. */
+struct mq_rights_check mq_user_rights(const struct mq_user *user);
+
 /* Fail with EX_NOPERM unless mq_user_may is true. */
 int mq_user_need(const struct mq_user *user, unsigned int rights,
     enum mq_realm realm, const char *name, struct mq_error *e);

@@ -103,3 +103,32 @@ mq_message_check(const struct mq_message *message, size_t max_message,
 		return too_long("set of headers", MQ_HEADERS_MAX, "", e);
 	return 0;
 }
+
+static int
+need_text(const char *what, struct mq_bytes bytes, struct mq_error *e)
+{
+	return bytes.size == 0 || mq_is_utf8(bytes) ?
+	    0 :
+	    mq_refuse(e, EX_DATAERR, "%s is not UTF-8", what);
+}
+
+int
+mq_message_check_text(const struct mq_message *message, struct mq_error *e)
+{
+	struct mq_bytes headers = message->headers, name, value;
+
+	while (headers.size > 0) {
+		if (!mq_header_next(&headers, &name, &value))
+			return mq_refuse(e, EX_DATAERR,
+			    "the headers are not pairs of strings");
+		if (need_text("a header's name", name, e) == -1 ||
+		    need_text("a header's value", value, e) == -1)
+			return -1;
+		if (memchr(name.data, '\0', name.size) != NULL)
+			return mq_refuse(e, EX_DATAERR,
+			    "a header's name has a NUL");
+	}
+	return need_text("the tag", message->tag, e) == -1 ?
+	    -1 :
+	    need_text("the unique id", message->unique, e);
+}

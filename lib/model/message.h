@@ -43,6 +43,10 @@ struct mq_message {
 int mq_message_check(const struct mq_message *message, size_t max_message,
     struct mq_error *e);
 
+/* Fails with EX_DATAERR unless the tag, the unique id and the headers are
+ * UTF-8, and no header's name has a NUL.  Readers rely on this. */
+int mq_message_check_text(const struct mq_message *message, struct mq_error *e);
+
 void mq_id_format(const struct mq_id *id, char text[MQ_ID_TEXT_SIZE]);
 
 /* Parse an id.  Returns false unless the text starts with exactly 32 hex

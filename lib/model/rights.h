@@ -7,6 +7,8 @@
 #include <stdbool.h>
 #include <stddef.h>
 
+#include "base/error.h"
+
 enum mq_right {
 	MQ_READ = 1,
 	MQ_WRITE = 2,
@@ -26,6 +28,7 @@ struct mq_rights_check {
 	bool (*allows)(const void *arg, unsigned int rights, enum mq_realm,
 	    const char *name);
 	const void *arg;
+	const char *user; /* the name, for errors */
 };
 
 /* True if the user has at least one of the rights. */
@@ -36,5 +39,9 @@ mq_rights_allow(const struct mq_rights_check *check, unsigned int rights,
 	return check->allows == NULL ||
 	    check->allows(check->arg, rights, realm, name);
 }
+
+/* Fail with EX_NOPERM unless mq_rights_allow is true. */
+int mq_rights_need(const struct mq_rights_check *check, unsigned int rights,
+    enum mq_realm realm, const char *name, struct mq_error *e);
 
 #endif

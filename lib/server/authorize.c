@@ -367,13 +367,6 @@ static const struct mq_driver driver = { .flush_due = flush_due,
 	.group_redrive = group_redrive,
 	.describe = describe };
 
-static bool
-allows(const void *user, unsigned int rights, enum mq_realm realm,
-    const char *name)
-{
-	return mq_user_may(user, rights, realm, name);
-}
-
 int
 mq_authorized_open(struct mq **opened, struct mq *inner,
     const struct mq_user *user, struct mq_error *e)
@@ -384,7 +377,7 @@ mq_authorized_open(struct mq **opened, struct mq *inner,
 		return mq_fail(e, errno, "open the store");
 	*wrapper = (struct authorized){ &driver, inner, user };
 	if (is_local(wrapper))
-		inner->rights_check = (struct mq_rights_check){ allows, user };
+		inner->rights_check = mq_user_rights(user);
 	*opened = (void *)wrapper;
 	return 0;
 }

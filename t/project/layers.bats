@@ -1,6 +1,6 @@
 # Each folder of lib includes only itself and those before it in this list.
 # "." stands for the interface: the headers that lie in lib itself.
-LAYERS='base model log store . broker wire auth client cluster failover api text cli report pipe server'
+LAYERS='base model log store . async broker wire auth client cluster failover api text cli report pipe server'
 
 # Print each include of a file in a later layer or outside lib, and each file
 # whose own folder is not in the list.

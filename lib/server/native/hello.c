@@ -100,7 +100,8 @@ open_store(struct mq_session *s, struct mq_hello *hello,
 		return -1;
 	s->mq->clustered = s->service->clustered;
 	if (s->user != NULL) {
-		s->mq->rights_check = (struct mq_rights_check){ allows, s };
+		s->mq->rights_check = (struct mq_rights_check){ allows,
+			.arg = s };
 		if (mq_quota_open(&s->quota, &s->mq->store.dir, s->user, e) ==
 		    -1)
 			return -1;
