@@ -19,6 +19,7 @@ enum {
 	MQ_KEY_PLAINTEXT,
 	MQ_KEY_FLUSH,
 	MQ_KEY_MAX_CONNECTIONS,
+	MQ_KEY_MAX_MEMORY,
 	MQ_KEY_IDLE_EXIT,
 	MQ_KEY_HOST,
 	MQ_KEY_ORIGIN,
@@ -75,6 +76,7 @@ struct mq_daemon_options {
 	bool flush_given;
 	enum mq_flush flush; /* before a gateway acknowledges a write */
 	uint64_t max_connections;
+	uint64_t max_memory;
 	int64_t idle_exit_us;
 	struct mq_browser_options browser;
 };

@@ -10,7 +10,7 @@
 #ifndef MQ_SERVER_CORE_CONNECTION_H
 #define MQ_SERVER_CORE_CONNECTION_H
 
-#include "auth/access.h"
+#include "auth/quota.h"
 #include "server/core/server.h"
 
 struct mq_server *mq_connection_server(const struct mq_connection *c);
@@ -19,6 +19,13 @@ void *mq_connection_state(struct mq_connection *c);
 /* The client's address, for the log. */
 const char *mq_connection_name(const struct mq_connection *c);
 
+/* The server's end of the socket, whose family is AF_UNSPEC if there is none.
+ */
+const struct mq_address *mq_connection_local_address(const struct mq_connection
+	*c);
+bool mq_connection_is_tls(const struct mq_connection *c);
+bool mq_connection_has_certificate(const struct mq_connection *c);
+
 /* Input. */
 
 /* False once the connection is paused or closing, is over a quota, or has too
@@ -26,7 +33,9 @@ const char *mq_connection_name(const struct mq_connection *c);
 bool mq_connection_takes_input(const struct mq_connection *c);
 
 /* Stop or resume calling the protocol's input.  On resuming, any bytes that
- * were left over are offered again. */
+ * were left over are offered again.  Neither makes a system call.  A protocol
+ * that leaves a whole packet unused must pause, or the core takes the client to
+ * have stalled within it. */
 void mq_connection_pause(struct mq_connection *c, bool paused);
 
 /* Bytes have arrived that the protocol has not used. */
@@ -60,7 +69,7 @@ void mq_connection_send_shared(struct mq_connection *c,
     struct mq_shared *shared, struct mq_bytes bytes);
 
 /* Add part of a file, with sendfile(2) where the stream allows.  The caller
- * keeps fd. */
+ * may close fd at once. */
 void mq_connection_send_file(struct mq_connection *c, int fd, uint64_t offset,
     size_t size);
 
@@ -100,8 +109,33 @@ uint64_t mq_connection_unconfirmed(const struct mq_connection *c);
 void mq_connection_set_timeouts(struct mq_connection *c, int64_t silence_us,
     int64_t keepalive_us);
 
+/* Lift the limit on how long output may be left unread, or restore it. */
+void mq_connection_allow_stall(struct mq_connection *c, bool allowed);
+
+/* Memory that the protocol keeps for the connection.  Each call sets the total,
+ * which counts against --max-memory until the connection is freed.  The second
+ * fails with EX_TEMPFAIL if an increase does not fit. */
+void mq_connection_hold(struct mq_connection *c, size_t total);
+int mq_connection_try_hold(struct mq_connection *c, size_t total,
+    struct mq_error *e);
+
+/* Lending the socket, to a library that does its own I/O. */
+
+/* From open: take the socket, which the caller then owns.  Returns -1 for TLS
+ * or a single client.  The core neither reads nor writes, and does not call
+ * report, until it has a socket again. */
+int mq_connection_lend(struct mq_connection *c);
+
+/* Give the core a descriptor for the socket again, or -1 to have it close the
+ * connection. */
+void mq_connection_take_back(struct mq_connection *c, int fd);
+
+/* Count bytes that have passed through a lent socket, as progress. */
+void mq_connection_progress(struct mq_connection *c, size_t bytes);
+
 /* Ending.  Both stop input, send the output so far, and then close.  The second
- * first calls the protocol's report, and logs the error.  Calls after the first
+ * first calls the protocol's report, and logs the error.  Later output is
+ * discarded.  Calls after the first
  * do nothing.  When the client shuts down its side, the core lets the requests
  * that write and the tasks finish before it ends the connection. */
 void mq_connection_end(struct mq_connection *c);
@@ -114,7 +148,8 @@ bool mq_connection_is_open(const struct mq_connection *c);
  * be NULL, and by what the transport knows.  Input is paused until done is
  * called, with NULL or with why the client is refused.  Every protocol must log
  * its clients in, also without an access file.  A later login replaces this
- * one.  The connection is closed if a reload changes its user. */
+ * one, and a refused one leaves the connection open, with no user.  The strings
+ * are copied.  The connection is closed if a reload changes its user. */
 void mq_connection_login(struct mq_connection *c, const char *user,
     const char *secret,
     void (*done)(struct mq_connection *c, const struct mq_error *refusal));
@@ -124,5 +159,11 @@ void mq_connection_login(struct mq_connection *c, const char *user,
  * file with mq_access_hold. */
 const struct mq_user *mq_connection_user(const struct mq_connection *c);
 struct mq_access *mq_connection_access(const struct mq_connection *c);
+
+/* For a protocol with charges_quota: after a login, count the connection
+ * against its user's limit, unless that is done.  The store must exist.  The
+ * quota is then for mq_quota_charge, and is NULL if the user has no limits. */
+int mq_connection_open_quota(struct mq_connection *c, struct mq_error *e);
+struct mq_quota *mq_connection_quota(const struct mq_connection *c);
 
 #endif

@@ -35,8 +35,6 @@ static void
 reader_free(struct mq_reader *r)
 {
 	mq_consumer_close(r->consumer);
-	if (r->request.store != NULL)
-		mq_server_store_release(r->request.store);
 	mq_consumer_copy_free(&r->copy, r->server);
 	free(r);
 }
@@ -128,13 +126,9 @@ mq_reader_open(struct mq_server *server, struct mq_connection *c,
 		return NULL;
 	}
 	*r = (struct mq_reader){ server, calls, arg,
-		.request = { .done = request_done,
-		    .connection = c,
-		    .store = mq_server_store_hold(server) },
+		.request = { .done = request_done, .connection = c },
 		.next_turn = { next_turn }, .room = { has_room } };
-	if ((r->request.store == NULL ?
-		    mq_fail(e, ENOMEM, "open a consumer") :
-		    mq_consumer_copy(&r->copy, server, options, e)) == -1) {
+	if (mq_consumer_copy(&r->copy, server, options, e) == -1) {
 		reader_free(r);
 		return NULL;
 	}

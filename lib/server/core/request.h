@@ -5,20 +5,6 @@
 
 #include "server/core/connection.h"
 
-/* The server's handle on the store.  When one can no longer be used, as after a
- * failed flush or when the store is replaced, the core opens another for new
- * requests.  Consumers stay with the handle that opened them, so their owners
- * hold a reference to it. */
-struct mq_server_store;
-
-/* Take a reference to the current handle, which may still have to be opened.
- * Returns NULL if malloc fails. */
-struct mq_server_store *mq_server_store_hold(struct mq_server *server);
-void mq_server_store_release(struct mq_server_store *store);
-
-/* The handle itself, once a request on it has succeeded. */
-struct mq *mq_server_store_handle(const struct mq_server_store *store);
-
 /* A request belongs to its caller, who usually embeds it in a larger struct. */
 struct mq_request {
 	struct mq_op op;
@@ -36,18 +22,20 @@ struct mq_request {
 	/* The memory that the caller holds for the request until it is done. */
 	size_t bytes;
 
-	struct mq_server_store *store; /* NULL for the current one */
-
 	struct {
-		struct mq_server_store *store;
+		struct mq_server *server; /* NULL unless it is in progress */
 		TAILQ_ENTRY(mq_request) link;
+		size_t bytes;
+		bool counted, submitted, cancelled;
 	} internal;
 };
 
-/* Submit a request.  This is where rights and quotas are checked. */
+/* Submit a request, with the rights of its connection's user.  A FETCH, LEASE
+ * or READ with a deadline does not count as in progress for the connection's
+ * limits, and does not delay its end. */
 void mq_request_submit(struct mq_server *server, struct mq_request *request);
 
-/* As mq_cancel. */
+/* As mq_cancel.  It does nothing to a request that is not in progress. */
 void mq_request_cancel(struct mq_request *request);
 
 #endif

@@ -20,7 +20,7 @@
 #include "base/map.h"
 #include "mq_submit.h"
 #include "server/daemon_options.h"
-#include "wire/address.h"
+#include "wire/listen.h"
 
 struct mq_server;
 struct mq_connection;
@@ -33,6 +33,26 @@ struct mq_protocol {
 	/* The subprotocols to accept from WebSocket clients, best first, ending
 	 * with NULL; or NULL to accept no such clients. */
 	const char *const *websocket;
+
+	/* The time that a client has to log in, after any TLS handshake; 0 for
+	 * 5 s. */
+	int64_t login_us;
+
+	/* How long a client may pause within a packet, or leave output unread;
+	 * 0 for 30 s.  A packet must also arrive within 10 s, and a millisecond
+	 * for each byte.  MQ_NEVER lifts these limits, and login_us too. */
+	int64_t stall_us;
+
+	/* How many clients may be connected and not logged in; 0 for as many as
+	 * --max-connections.  Further clients wait in the kernel's backlog. */
+	size_t max_unidentified;
+
+	/* The protocol opens and charges the user's quota itself; see
+	 * mq_connection_open_quota. */
+	bool charges_quota;
+
+	/* Reloading the access file closes every connection. */
+	bool closes_on_reload;
 
 	/* Decode and handle what has arrived, and set *used to the number of
 	 * bytes that are dealt with.  The rest is offered again when there is
@@ -53,14 +73,30 @@ struct mq_protocol {
 	/* Nothing has been sent for the keepalive interval. */
 	void (*keepalive)(struct mq_connection *c);
 
+	/* Bytes have arrived while input is paused. */
+	void (*input_waiting)(struct mq_connection *c);
+
+	/* The client has shut down its side.  Whole packets that it sent are
+	 * still offered.  If this is set, a paused connection stays open until
+	 * it is resumed or ended. */
+	void (*input_ended)(struct mq_connection *c);
+
+	/* The server is stopping, and the protocol should end the connection
+	 * within 3 s.  Without this, the core stops input, waits for the
+	 * requests and tasks in progress, and fails it with ESHUTDOWN. */
+	void (*stopping)(struct mq_connection *c);
+
 	/* Add to the output why the connection is about to be closed.  This is
 	 * also called, without open, for a client that is refused at once.  The
 	 * code is ESHUTDOWN if the server is stopping. */
 	void (*report)(struct mq_connection *c, const struct mq_error *why);
 
-	/* The connection is closed; why is NULL if it ended cleanly.  Close its
-	 * readers and subscribers, and stop its timers.  Its requests and tasks
-	 * still complete, and more may be submitted. */
+	/* The connection is closed; why is NULL if it ended cleanly.  Its code
+	 * is ECONNRESET or EPIPE if the peer is gone, and ESHUTDOWN after a
+	 * stop or a reload.  Close its readers and subscribers, and stop its
+	 * timers. Its counts of output can still be read.  Its requests and
+	 * tasks still complete, and more may be submitted.  This and free are
+	 * called only if the connection got as far as open. */
 	void (*close)(struct mq_connection *c, const struct mq_error *why);
 
 	/* After close, when no request or task is left: free the state. */
@@ -72,16 +108,19 @@ struct mq_server_config {
 	struct mq_daemon_options options;
 	struct mq_options store; /* store.store is NULL if there is none */
 	bool read_only;		 /* refuse every change to the store */
+	bool serves_one;	 /* --stdio and Accept=yes are supported */
 	void *arg;
 
 	/* The rest are optional. */
 
-	/* Called before the loop starts, with the address of the first listener
-	 * or NULL.  It may block, and use mq for blocking calls. */
+	/* Called before the loop starts.  It may block, and use mq for blocking
+	 * calls until it returns.  mq is NULL if there is no store or it cannot
+	 * be reached yet.  With a single client, as under --stdio, mq and first
+	 * are NULL, and the core never creates the store. */
 	int (*start)(struct mq_server *server, struct mq *mq,
-	    const struct mq_address *address, struct mq_error *e);
+	    const struct mq_listener *first, struct mq_error *e);
 
-	/* Called in a thread of the pool for each new handle on the store,
+	/* Called in a thread of the pool for each new handle for tasks,
 	 * which is refused if the call fails. */
 	int (*check_store)(void *arg, struct mq *mq, struct mq_error *e);
 
@@ -128,6 +167,21 @@ struct mq_timer {
  * the timer's own callback or after those writes, in the next turn. */
 void mq_timer_set(struct mq_server *server, struct mq_timer *timer,
     int64_t due_us);
+
+/* A descriptor to watch.  Set ready, and zero the rest. */
+struct mq_watch {
+	/* Called at the start of each turn while the descriptor is ready. */
+	void (*ready)(struct mq_watch *watch, int events);
+
+	int fd, events;
+	void *state; /* the event loop's; NULL while events is 0 */
+};
+
+/* Watch for POLLIN, POLLOUT or both.  0 stops watching, which must be done
+ * before the descriptor is closed, and cannot fail.  Otherwise returns -1 if
+ * malloc fails. */
+int mq_watch_set(struct mq_server *server, struct mq_watch *watch, int fd,
+    int events);
 
 /* The struct of this type whose member the pointer points to. */
 #define MQ_CONTAINER(pointer, type, member) \

@@ -9,6 +9,7 @@
 enum mq_task_store {
 	MQ_TASK_STORE,	   /* run gets a handle, with the connection's rights */
 	MQ_TASK_FAIL_FAST, /* such a handle, opened with fail_fast */
+	MQ_TASK_UNCHECKED, /* a handle with the server's own rights */
 	MQ_TASK_NO_STORE   /* run gets NULL */
 };
 
@@ -25,15 +26,24 @@ struct mq_task {
 	enum mq_task_store store;
 
 	/* The task may take minutes, as gc or replication does.  Such tasks
-	 * have threads of their own, up to a limit. */
+	 * have threads of their own, and past 64 fail with EX_TEMPFAIL. */
 	bool lengthy;
 
 	struct {
 		TAILQ_ENTRY(mq_task) link;
+		struct mq_server *server; /* NULL unless it is in progress */
+		struct mq_task_run *run;
+		bool is_login, cancelled;
 	} internal;
 };
 
 void mq_task_submit(struct mq_server *server, struct mq_task *task);
+
+/* Make a task's cancel descriptor readable, if the task is in progress. */
+void mq_task_cancel(struct mq_task *task);
+
+/* Close the handles that the pool keeps, as after the store was replaced. */
+void mq_task_drop_handles(struct mq_server *server);
 
 /* For run: add bytes to the connection's output.  If it has no room, wait for
  * some, or without wait drop the bytes.  Returns false once the connection is
@@ -46,7 +56,8 @@ int mq_task_cancel_fd(struct mq_task *task);
 
 /* Run a function in a thread of its own for as long as the server runs, and
  * again after a pause whenever it fails.  It should return soon after cancel_fd
- * becomes readable.  Call this from the configuration's start. */
+ * becomes readable; otherwise the process exits without it.  Call this from the
+ * configuration's start. */
 int mq_server_background(struct mq_server *server, const char *name,
     int (*run)(void *arg, int cancel_fd, struct mq_error *e), void *arg,
     struct mq_error *e);

@@ -79,8 +79,6 @@ release(struct mq_shared_member *m)
 	mq_timer_set(m->server, &m->this_turn, MQ_NEVER);
 	mq_timer_set(m->server, &m->renewal, MQ_NEVER);
 	mq_consumer_close(m->consumer);
-	if (m->request.store != NULL)
-		mq_server_store_release(m->request.store);
 	mq_consumer_copy_free(&m->copy, m->server);
 	mq_access_free(m->access);
 	free(m);
@@ -373,16 +371,12 @@ member_open(const struct mq_connection *c,
 	*m = (struct mq_shared_member){ server,
 		.access = mq_access_hold(mq_connection_access(c)),
 		.rights = { user != NULL ? user_may : NULL, user },
-		.references = 1,
-		.request = { .done = request_done,
-		    .store = mq_server_store_hold(server) },
+		.references = 1, .request = { .done = request_done },
 		.this_turn = { this_turn }, .renewal = { renew } };
 	for (int stage = 0; stage < MQ_SUBSCRIBER_STAGES; stage++)
 		TAILQ_INIT(&m->stages[stage]);
 	TAILQ_INIT(&m->demanding);
-	if ((m->request.store == NULL ?
-		    mq_fail(e, ENOMEM, "subscribe") :
-		    mq_consumer_copy(&m->copy, server, options, e)) == -1) {
+	if (mq_consumer_copy(&m->copy, server, options, e) == -1) {
 		release(m);
 		return NULL;
 	}
