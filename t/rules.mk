@@ -147,6 +147,7 @@ fuzz: all
 
 # Measuring
 
+$(BUILD)/load/clients: MQ_LIBS += -lgnutls
 $(LOADS): $(BUILD)/load/%: $(BUILD)/obj/t/bench/load/%.o $(BUILD)/obj/t/bench/wire.o \
     $(BUILD)/obj/t/bench/turns.o $(BUILD)/libmq.a
 	$(LINK) $(MQ_LIBS)

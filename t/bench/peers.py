@@ -70,14 +70,15 @@ class Peer(ABC):
         """The number of messages in the stream."""
 
     @contextmanager
-    def running(self) -> Iterator[None]:
+    def running(self) -> Iterator[int]:
+        """Gives the process id."""
         settings = unpacked(self.bench, self.scheme, self.packages)
         with self.bench.started(
             f"{settings} exec {self.command()} >out/{self.scheme}.log 2>&1"
-        ):
+        ) as server:
             wait_for(f"{self.name} to listen", lambda: is_listening(self.port))
             self.create_stream()
-            yield
+            yield server.pid
 
     @contextmanager
     def replies_to(self, request: str) -> Iterator[BinaryIO]:

@@ -111,8 +111,8 @@ open_command(struct wire *w, const char *command)
 	open_streams(w, from[0], to[1]);
 }
 
-static void
-open_socket(struct wire *w, const char *port)
+int
+connect_to(const char *port)
 {
 	struct sockaddr_in to = {
 		.sin_family = AF_INET,
@@ -124,6 +124,14 @@ open_socket(struct wire *w, const char *port)
 	if (fd == -1 || connect(fd, (struct sockaddr *)&to, sizeof(to)) == -1 ||
 	    setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &on, sizeof(on)) == -1)
 		err(1, "connect to port %s", port);
+	return fd;
+}
+
+static void
+open_socket(struct wire *w, const char *port)
+{
+	const int fd = connect_to(port);
+
 	open_streams(w, fd, fcntl(fd, F_DUPFD_CLOEXEC, 0));
 }
 

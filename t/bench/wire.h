@@ -47,6 +47,9 @@ size_t parse_count(const char *text);
 void lines_open(struct lines *lines, const char *path);
 struct span lines_next(struct lines *lines);
 
+/* Returns a socket that is connected to this port of the loopback address. */
+int connect_to(const char *port);
+
 /* The address is "redis:PORT", "nats:PORT" or "pipe:COMMAND". */
 void wire_open(struct wire *w, const char *address);
 /* Also waits for a command, which must exit 0. */

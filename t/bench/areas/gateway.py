@@ -1,23 +1,18 @@
-"""A store behind mq-http, over loopback TCP."""
+"""Bulk through a store behind mq-http, over loopback TCP."""
 
 import json
-import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
 
-from areas.net import CLIENTS, REQUESTS, redis_request_rate
 from areas.pipe import PEER_BYTES, bulk_input, peer_append_rate
-from harness import Bench, Failure, Input, expect, wait_for
-from peers import LOOPBACK, Redis, free_port, is_listening, unpacked
+from harness import Bench, Input, expect, wait_for
+from peers import LOOPBACK, Redis, free_port, is_listening
 from report import Result, Target, per_second
 
-POST_SECONDS = 2
-
 NOTES = """\
-In gateway no side flushes: mq-http has --flush none.  In http-post wrk has one
-thread, and posts the sample's first line again and again.  In http-bulk curl sends
-one body, and asks for no ids."""
+In gateway no side flushes: mq-http has --flush none.  curl sends one body, and asks
+for no ids."""
 
 
 @contextmanager
@@ -29,45 +24,6 @@ def serving(bench: Bench) -> Iterator[tuple[str, int]]:
     with bench.started(command) as server:
         wait_for("mq-http to listen", partial(is_listening, port))
         yield f"http://{LOOPBACK}:{port}/topics/t/messages", server.pid
-
-
-def post_rate(bench: Bench, lines: Input) -> float:
-    settings = unpacked(bench, "wrk", ["wrk"])
-    with serving(bench) as (url, _):
-        (bench.out / "post.lua").write_text(
-            f'wrk.method = "POST"\nwrk.body = io.open("{lines.name}"):read()\n'
-        )
-        seconds = bench.scaled(POST_SECONDS)
-        told = bench.run(
-            f"{settings} wrk -t 1 -c {CLIENTS} -d {seconds} -s out/post.lua {url}"
-        )
-    found = re.search(r"(\d+) requests in.*Requests/sec: *([\d.]+)", told, re.S)
-    if found is None or "Non-2xx" in told or "errors" in told:
-        raise Failure(f"wrk: {told}")
-    unanswered = int(bench.run("mq-tail t | wc -l")) - int(found[1])
-    if not 0 <= unanswered <= CLIENTS:
-        raise Failure(f"messages stored, less those answered: {unanswered}")
-    return float(found[2])
-
-
-def post(bench: Bench) -> Iterator[Result]:
-    """a POST for each message, from 16 clients"""
-    for sample in bench.samples:
-        lines = bench.input(sample, bench.scaled(REQUESTS // 4, least=100))
-        rates = bench.medians(
-            {
-                "mq": partial(post_rate, bench, lines),
-                Redis.name: partial(redis_request_rate, bench, lines, CLIENTS),
-            }
-        )
-        yield Result(
-            f"{CLIENTS} at once",
-            sample.label,
-            per_second,
-            rates["mq"],
-            Target(">=", 0.5),
-            (Redis.name, rates[Redis.name]),
-        )
 
 
 def envelopes_of(bench: Bench, lines: Input) -> str:
@@ -119,6 +75,5 @@ def bulk(bench: Bench) -> Iterator[Result]:
 
 
 ROWS = {
-    "http-post": post,
     "http-bulk": bulk,
 }

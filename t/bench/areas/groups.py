@@ -6,10 +6,10 @@ from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
 
-from areas.net import children, cpu_seconds, proportional_bytes
 from harness import Bench, expect, wait_for
 from peers import LOOPBACK, free_port, is_listening
 from report import Result, megabytes
+from usage import cpu_seconds, proportional_bytes
 
 ELECTED_GROUPS = 10
 NODES = 3
@@ -24,8 +24,9 @@ share = "{:.2%} of a core".format
 milliseconds = "{:.1f} ms".format
 
 
-def family(pid: int) -> list[Path]:
-    return [Path("/proc", str(pid)), *children(pid)]
+def family(pid: int) -> list[int]:
+    children = Path(f"/proc/{pid}/task/{pid}/children").read_text()
+    return [pid, *map(int, children.split())]
 
 
 def idle_costs(parts: dict[str, tuple[list[int], int]]) -> Iterator[Result]:
@@ -34,11 +35,11 @@ def idle_costs(parts: dict[str, tuple[list[int], int]]) -> Iterator[Result]:
         name: [process for pid in pids for process in family(pid)]
         for name, (pids, _) in parts.items()
     }
-    before = {name: cpu_seconds(processes) for name, processes in families.items()}
+    before = {name: sum(map(cpu_seconds, pids)) for name, pids in families.items()}
     time.sleep(WATCH_SECONDS)
     for name, processes in families.items():
         count = parts[name][1]
-        used = (cpu_seconds(processes) - before[name]) / WATCH_SECONDS
+        used = (sum(map(cpu_seconds, processes)) - before[name]) / WATCH_SECONDS
         memory = sum(map(proportional_bytes, processes))
         yield Result(name, f"{count}", share, used / count, None)
         yield Result(name, f"{count}", megabytes, memory / count, None)

@@ -1,34 +1,25 @@
-"""A store behind mq-serve, over loopback TCP."""
+"""Bulk through a store behind mq-serve, over loopback TCP."""
 
-import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
-from pathlib import Path
 
 from areas.pipe import (
     NEW_GROUPS,
     PEER_BYTES,
     bulk_input,
     fill,
-    lockstep_rate,
     peer_append_rate,
     peer_read_rate,
     read_rate,
 )
-from harness import Bench, Input, Sample, expect, wait_for
+from harness import Bench, Input, Sample, wait_for
 from peers import LOOPBACK, Nats, Redis, free_port, is_listening
 from report import Result, Target, per_second
 
-REQUESTS = 20_000
-CLIENTS = 16
-WAITERS = 1000
-WAIT_SECONDS = 5
 BULK_TARGETS = {"100B": 5, "1KiB": 3}
 
-NOTES = """\
-In net every side crosses loopback TCP, and none flushes.  In requests one process
-drives all the clients of either server, and each waits for its message's id."""
+NOTES = "In net every side crosses loopback TCP, and none flushes."
 
 
 @contextmanager
@@ -99,87 +90,7 @@ def fetch(bench: Bench) -> Iterator[Result]:
         yield from against_peers("-g | wc -l", sample, rates)
 
 
-def request_rate(bench: Bench, lines: Input, clients: int) -> float:
-    count = lines.count * clients
-    bench.new_store()
-    with serving(bench) as (url, _):
-        taken = bench.run(f"requests {url} {lines.name} {count} {clients}")
-    bench.expect_stored(count + clients)
-    return count / float(taken)
-
-
-def redis_request_rate(bench: Bench, lines: Input, clients: int) -> float:
-    bench.clear()
-    redis = Redis(bench)
-    with redis.running():
-        rate = lockstep_rate(bench, redis.address, lines, clients)
-        expect("messages in Redis", redis.stored(), (lines.count + 1) * clients)
-    return rate
-
-
-def requests(bench: Bench) -> Iterator[Result]:
-    """request and reply, from 1 and 16 clients"""
-    for sample in bench.samples:
-        for clients, each in (1, REQUESTS), (CLIENTS, REQUESTS // 4):
-            lines = bench.input(sample, bench.scaled(each, least=100))
-            rates = bench.medians(
-                {
-                    "mq": partial(request_rate, bench, lines, clients),
-                    Redis.name: partial(redis_request_rate, bench, lines, clients),
-                }
-            )
-            yield Result(
-                f"{clients} at once",
-                sample.label,
-                per_second,
-                rates["mq"],
-                Target(">=", 1),
-                (Redis.name, rates[Redis.name]),
-            )
-
-
-def children(pid: int) -> list[Path]:
-    listed = Path(f"/proc/{pid}/task/{pid}/children").read_text()
-    return [Path("/proc", child) for child in listed.split()]
-
-
-def proportional_bytes(process: Path) -> int:
-    lines = (process / "smaps_rollup").read_text().splitlines()
-    return next(int(line.split()[1]) * 1024 for line in lines if line.startswith("Pss:"))
-
-
-def cpu_seconds(processes: list[Path]) -> float:
-    tasks = (task for process in processes for task in (process / "task").iterdir())
-    return sum(int((task / "schedstat").read_text().split()[0]) for task in tasks) / 1e9
-
-
-def waiters(bench: Bench) -> Iterator[Result]:
-    """1,000 consumers that wait"""
-    count = bench.scaled(WAITERS)
-    bench.new_store()
-    bench.run("mq-append t <<<first")
-    with serving(bench) as (url, server), bench.started(
-        f"for n in {{1..{count}}}; do mq-tail -s {url} -f -g g$n t & "
-        "((n % 20)) || sleep 0.1; done; wait"
-    ) as clients:
-        assert clients.stdout is not None
-        for _ in range(count):
-            expect("message", clients.stdout.readline(), "first\n")
-        time.sleep(2 * WAIT_SECONDS)  # until the last commit has been made
-        sessions = children(server)
-        before = cpu_seconds(sessions)
-        time.sleep(4 * WAIT_SECONDS)
-        share = (cpu_seconds(sessions) - before) / (4 * WAIT_SECONDS)
-        memory = sum(map(proportional_bytes, sessions)) / count
-    kilobytes = "{:.0f} kB".format
-    yield Result("PSS of each", f"{count}", kilobytes, memory / 1e3, Target("<", 500))
-    of_a_core = "{:.1%} of a core".format
-    yield Result("CPU of all", f"{count}", of_a_core, share, Target("<=", 0))
-
-
 ROWS = {
     "send": send,
     "fetch": fetch,
-    "requests": requests,
-    "waiters": waiters,
 }
