@@ -83,6 +83,12 @@ struct mq_options {
 	 * is the only one.  This is for statistics, which should not wait for a
 	 * failover. */
 	bool fail_fast;
+
+	/* Optional: mq_open calls this with the new handle, and fails if it
+	 * does.  It lets a program that reopens its store refuse another one.
+	 * It may use the blocking calls, and may be called in any thread. */
+	int (*check)(void *arg, struct mq *mq, struct mq_error *e);
+	void *check_arg;
 };
 
 /* Open a store and set *opened to its handle.  If the store does not exist and

@@ -19,14 +19,30 @@ mq_is_cluster_url(const char *store)
 	return mq_after_scheme(store, "cluster://") != NULL;
 }
 
-int
-mq_open(struct mq **opened, const struct mq_options *options,
+static int
+open_driver(struct mq **opened, const struct mq_options *options,
     struct mq_error *e)
 {
 	if (mq_is_cluster_url(options->store))
 		return mq_cluster_open(opened, options, e);
 	return mq_is_url(options->store) ? mq_remote_open(opened, options, e) :
 					   mq_local_open(opened, options, e);
+}
+
+int
+mq_open(struct mq **opened, const struct mq_options *options,
+    struct mq_error *e)
+{
+	struct mq_error ignored; /* nothing has been written */
+
+	if (open_driver(opened, options, e) == -1)
+		return -1;
+	if (options->check == NULL ||
+	    options->check(options->check_arg, *opened, e) == 0)
+		return 0;
+	(void)mq_close(*opened, &ignored);
+	*opened = NULL;
+	return -1;
 }
 
 int
