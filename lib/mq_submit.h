@@ -24,6 +24,7 @@
 
 #include <bsd/sys/queue.h>
 
+#include "log/log.h"
 #include "model/rights.h"
 #include "mq.h"
 
@@ -101,12 +102,15 @@ struct mq_op_append {
 
 	/* As in struct mq_producer_options. */
 	int64_t delay_us, at_us;
+	bool has_keyless_queue;
+	uint32_t keyless_queue;
 	const char *transaction; /* opened if necessary, and left sealed */
 
 	struct mq_sequence sequence;
 
 	/* Optional: room for count results. */
 	struct mq_appended *results;
+	size_t duplicates; /* result: how many were dropped */
 };
 
 struct mq_op_ack {
@@ -189,11 +193,20 @@ struct mq_channel {
 	/* After a write fails, fail all later ones with the code ECANCELED. */
 	bool stops_on_failure;
 
+	/* If a directory is replaced after the channel's first operation, fail
+	 * with the code MQ_REPLACED instead of writing to the new store. */
+	bool keeps_store;
+
 	struct {
 		struct mq_op *first, *last; /* the operations in progress */
 
 		/* The serial number of the earliest that failed, or 0. */
 		uint64_t failed_at;
+
+		/* For a directory; see broker/async/channel.h. */
+		uint64_t held_at, store, history;
+		struct mq_frame_marker unflushed;
+		bool lost;
 	} internal;
 };
 
@@ -238,6 +251,10 @@ struct mq_op {
 		struct mq_error *failure;
 		void *state;  /* the engine's, while it has the operation */
 		void *result; /* from malloc, for mq_op_free */
+
+		/* After a write to a directory with MQ_FLUSH_ASYNC: its last
+		 * frame, or a later one. */
+		struct mq_frame_marker unflushed;
 	} internal;
 };
 

@@ -37,6 +37,13 @@ struct mq_async {
 	void *state;		   /* the engine's */
 	struct mq_options options; /* owns its copy of the store's name */
 
+	/* For a directory.  Once a store has been found, none is created, and a
+	 * missing one is EX_UNAVAILABLE.  The optional check is called with
+	 * each handle that the engine opens, and may refuse it. */
+	bool found;
+	int (*check)(void *arg, struct mq *mq, struct mq_error *e);
+	void *check_arg;
+
 	/* Submitted and valid, and not yet taken by the engine; oldest first.
 	 * The writes include MQ_OP_FLUSH. */
 	struct mq_ops writes, reads;

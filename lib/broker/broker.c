@@ -86,7 +86,8 @@ mq_broker_require_flush(struct mq *mq, enum mq_flush flush, struct mq_error *e)
 		return 0;
 	now_us = mq_clock_steady_us();
 	mq->flush_due_us = mq_sooner(mq->flush_due_us, now_us + ASYNC_FLUSH_US);
-	if (flush == MQ_FLUSH_SYNC || now_us >= mq->flush_due_us)
+	if (flush == MQ_FLUSH_SYNC ||
+	    (now_us >= mq->flush_due_us && !mq->store.no_wait))
 		return flush_now(mq, e);
 	mq_store_flush_soon(&mq->store);
 	return 0;

@@ -20,6 +20,7 @@ enum mq_fault {
 	MQ_PRODUCER_FENCED =
 	    -6, /* another process wrote as the same idempotent producer */
 	MQ_OUT_OF_SEQUENCE = -40, /* see struct mq_sequence */
+	MQ_WOULD_WAIT = -41,	  /* see no_wait in struct mq_store */
 	MQ_NOT_PRIMARY = -7,
 	MQ_START_OVER =
 	    -8, /* a replica and its source must be compared again */

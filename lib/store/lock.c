@@ -12,12 +12,14 @@
 #include "base/clock.h"
 #include "base/io.h"
 #include "base/units.h"
+#include "log/error_codes.h"
 #include "store/view.h"
 
 /* How often a waiter tries again, since a holder that dies wakes nobody. */
 #define RETRY_US (20 * MQ_MS)
 #define GIVE_WAY_US 200
 #define SPIN_US 10
+#define NO_WAIT_US MQ_MS
 #define YIELDS 3
 
 /*
@@ -142,6 +144,8 @@ mq_lock_try(struct mq_store *store, enum mq_lock lock,
 	if (fcntl(store->format.fd, F_OFD_SETLK, &ours) == 0) {
 		if (store->control != NULL)
 			store->log.heartbeat = &store->control->heartbeat;
+		if (store->stall.lock == (int)lock)
+			store->stall.since_us = 0;
 		return 1;
 	}
 	if (errno != EAGAIN && errno != EACCES)
@@ -176,7 +180,7 @@ mq_lock_is_held(const struct mq_store *store, enum mq_lock lock,
 
 static int
 fail_timed_out(const struct mq_store *store, enum mq_lock lock,
-    struct mq_error *e)
+    int64_t waited_us, struct mq_error *e)
 {
 	char waited[MQ_UNITS_TEXT_SIZE];
 	long holder;
@@ -184,13 +188,21 @@ fail_timed_out(const struct mq_store *store, enum mq_lock lock,
 
 	if (held != 1)
 		return held;
-	mq_duration_format(store->timeout_us, waited);
+	mq_duration_format(waited_us, waited);
 	mq_error_set(e, EX_TEMPFAIL, EBUSY,
 	    "lock %s: %s has held it for %s without progress; resume or end "
 	    "that process",
 	    store->dir.path,
 	    mq_process_name(&store->dir, (uint64_t)holder).text, waited);
 	return -1;
+}
+
+int
+mq_lock_fail_stalled(const struct mq_store *store, int64_t waited_us,
+    struct mq_error *e)
+{
+	return fail_timed_out(store, (enum mq_lock)store->stall.lock, waited_us,
+	    e);
 }
 
 /*
@@ -236,6 +248,34 @@ spin_until_released(const struct mq_control *control, uint32_t round,
 	return true;
 }
 
+/*
+ * With no_wait, a handle still waits briefly for a holder that makes progress.
+ * If it only tried now and then, a busy writer could keep it out for ever.
+ */
+static int
+limit_wait(struct mq_store *store, enum mq_lock lock,
+    struct mq_lock_waiter *wait, int64_t now_us, struct mq_error *e)
+{
+	const uint32_t progress = progress_counter(store->control, lock);
+	const bool moved = store->stall.since_us == 0 ||
+	    store->stall.lock != (int)lock || store->stall.progress != progress;
+
+	if (moved) {
+		store->stall.progress = progress;
+		store->stall.since_us = now_us;
+		store->stall.lock = (int)lock;
+	}
+	if (wait->give_up_us == 0)
+		wait->give_up_us = now_us + (moved ? NO_WAIT_US : 0);
+	if (now_us < wait->give_up_us)
+		return 0;
+	if (now_us - store->stall.since_us < store->timeout_us ||
+	    mq_lock_fail_stalled(store, store->timeout_us, e) == 0)
+		mq_error_set(e, EX_UNAVAILABLE, MQ_WOULD_WAIT,
+		    "lock %s: it is in use", store->dir.path);
+	return -1;
+}
+
 int
 mq_lock_wait(struct mq_store *store, enum mq_lock lock,
     struct mq_lock_waiter *wait, struct mq_error *e)
@@ -247,12 +287,15 @@ mq_lock_wait(struct mq_store *store, enum mq_lock lock,
 	    mq_view_map_control(store, e) == -1)
 		return -1;
 	control = store->control;
-	if (wait->deadline_us == 0 ||
+	if (store->no_wait) {
+		if (limit_wait(store, lock, wait, now_us, e) == -1)
+			return -1;
+	} else if (wait->deadline_us == 0 ||
 	    wait->heartbeat != progress_counter(control, lock)) {
 		wait->heartbeat = progress_counter(control, lock);
 		wait->deadline_us = now_us + store->timeout_us;
 	} else if (now_us >= wait->deadline_us) {
-		return fail_timed_out(store, lock, e);
+		return fail_timed_out(store, lock, store->timeout_us, e);
 	}
 	if (control == NULL || !store->format.writable) {
 		(void)mq_poll(NULL, 0, now_us + MQ_MS);
@@ -263,7 +306,8 @@ mq_lock_wait(struct mq_store *store, enum mq_lock lock,
 		return 0;
 	control->waiters[lock]++;
 	mq_futex_wait(&control->releases[lock], wait->releases,
-	    round_bit(wait->releases + wait->next_round), now_us + RETRY_US);
+	    round_bit(wait->releases + wait->next_round),
+	    store->no_wait ? wait->give_up_us : now_us + RETRY_US);
 	control->waiters[lock]--;
 	return 0;
 }

@@ -23,6 +23,7 @@ struct mq_lock_waiter {
 	uint32_t releases;
 	uint32_t heartbeat;
 	int64_t deadline_us;
+	int64_t give_up_us; /* with no_wait */
 	/*
 	 * Wait for the next flush: the current one started too early to cover
 	 * us.
@@ -43,6 +44,12 @@ int mq_lock_try(struct mq_store *store, enum mq_lock lock,
  */
 int mq_lock_wait(struct mq_store *store, enum mq_lock lock,
     struct mq_lock_waiter *wait, struct mq_error *e);
+
+/*
+ * After MQ_WOULD_WAIT: fail, naming the holder, if the lock is still held.
+ */
+int mq_lock_fail_stalled(const struct mq_store *store, int64_t waited_us,
+    struct mq_error *e);
 
 /*
  * Call this on finding that the lock is not needed after all.  If we were woken

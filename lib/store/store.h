@@ -48,6 +48,18 @@ struct mq_store {
 	struct mq_observer observer;
 	/* How long to wait for a lock whose holder makes no progress. */
 	int64_t timeout_us;
+
+	/*
+	 * For an event loop: instead of waiting more than a moment for a lock,
+	 * fail with MQ_WOULD_WAIT, or as usual once the timeout has run.
+	 */
+	bool no_wait;
+	struct {
+		uint32_t progress; /* the holder's counter */
+		int64_t since_us;  /* when it was first seen, or 0 */
+		int lock;	   /* enum mq_lock */
+	} stall;
+
 	struct mq_dir dir;
 	struct mq_format format;
 	struct mq_log log;

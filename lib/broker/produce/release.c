@@ -134,7 +134,7 @@ build_due(struct mq_store *store, void *arg, struct mq_error *e)
 
 /* A release that is lost in a crash is simply done again, so it is flushed only
  * if the topic requires that.  The flush is then immediate, because a plain
- * reader never calls mq_flush. */
+ * reader never calls mq_flush.  An event loop's handle has a thread for it. */
 int
 mq_release_write(struct mq_release *r, struct mq *mq, struct mq_write write,
     struct mq_error *e)
@@ -145,7 +145,8 @@ mq_release_write(struct mq_release *r, struct mq *mq, struct mq_write write,
 	mq_release_init(r, mq);
 	rc = mq_broker_write(mq, &write, e);
 	if (rc == 0 && r->durability.flush != MQ_FLUSH_NONE)
-		rc = mq_broker_require_flush(mq, MQ_FLUSH_SYNC, e);
+		rc = mq_broker_require_flush(mq,
+		    mq->store.no_wait ? MQ_FLUSH_ASYNC : MQ_FLUSH_SYNC, e);
 	mq_release_free(r);
 	return rc;
 }
