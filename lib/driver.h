@@ -39,6 +39,9 @@
 	X(p, CUSTOM, int, perform, \
 	    (struct mq *mq, struct mq_op *op, struct mq_error *e), \
 	    (mq, op, e)) \
+	X(p, VOID, void, set_rights, \
+	    (struct mq *mq, const struct mq_rights_check *rights), \
+	    (mq, rights)) \
 	X(p, RESULT, int, topic_change, \
 	    (struct mq *mq, enum mq_change change, const char *name, \
 	    const struct mq_settings *settings, struct mq_error *e), \

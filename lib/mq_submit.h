@@ -100,6 +100,10 @@ struct mq_op_append {
 	uint32_t queue;
 	bool compress;
 
+	/* Do not create a missing topic, but fail with the code MQ_MISPLACED.
+	 */
+	bool must_exist;
+
 	/* As in struct mq_producer_options. */
 	int64_t delay_us, at_us;
 	bool has_keyless_queue;
@@ -292,6 +296,11 @@ void mq_cancel(struct mq_async *async, struct mq_op *op);
  * channel is ignored.  Consumers have their own blocking calls in mq.h, so
  * their operations are refused. */
 int mq_perform(struct mq *mq, struct mq_op *op, struct mq_error *e);
+
+/* Make a handle from mq_open act for a user, wherever a call finds topics that
+ * the caller did not name: in a consumer's globs, and in redriving.  Call this
+ * while no consumer is open.  A zeroed check allows everything again. */
+void mq_set_rights(struct mq *mq, const struct mq_rights_check *rights);
 
 /* Free the results of MQ_OP_READ.  Submitting the operation again does too. */
 void mq_op_free(struct mq_op *op);

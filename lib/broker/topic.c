@@ -402,3 +402,9 @@ mq_topic_ensure(struct mq *mq, const char *name, struct mq_error *e)
 
 	return mq_broker_write(mq, &write, e);
 }
+
+void
+mq_local_set_rights(struct mq *mq, const struct mq_rights_check *rights)
+{
+	mq->rights_check = *rights;
+}

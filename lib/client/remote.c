@@ -35,7 +35,7 @@ mq_remote_disconnect(struct mq_remote *r, struct mq_error *why)
 		why->code = MQ_CONNECTION_LOST;
 	mq_wire_free(&r->wire);
 	mq_buf_clear(&r->awaited);
-	r->greeted = false;
+	r->greeted = r->lacks_perform = false;
 	r->side_packets = 0;
 	r->connection++;
 }
@@ -146,7 +146,7 @@ mq_remote_send(struct mq_remote *r, const struct mq_remote_request *request,
 	if (check_connection(r, e) == -1 ||
 	    mq_buf_check(request->fields, e) == -1)
 		return -1;
-	if (request->type != MQ_APPEND &&
+	if (request->type != MQ_APPEND && request->type != MQ_PERFORM &&
 	    request->fields->size + more >= MQ_REQUEST_MAX)
 		return mq_refuse(e, EX_USAGE,
 		    "%s: the request is larger than the limit of 8 MiB",

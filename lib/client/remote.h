@@ -85,6 +85,16 @@ struct mq_remote {
 	/* Which handle numbers are in use. */
 	bool handles[MQ_HANDLES_MAX];
 
+	/* What is known of the server: whether it has the PERFORM request. */
+	bool knows_perform, lacks_perform;
+
+	/* The sequences for appends that have none (struct mq_sequence), and
+	 * when all of them were last used. */
+	struct mq_buf sequences;
+	int64_t sequences_us;
+
+	struct mq_rights_check rights; /* see remote_rights.c */
+
 	struct mq_remote_replication copy;
 	struct mq_remote_frames frames;
 
@@ -182,6 +192,11 @@ int mq_remote_fail_silent(struct mq_remote *r, struct mq_error *e);
 
 /* Fail with the code MQ_LATE, and keep the connection. */
 int mq_remote_fail_late(const struct mq_remote *r, struct mq_error *e);
+
+/* remote_rights.c: encode the fields of a REDRIVE_TO in the handle's request.
+ */
+int mq_remote_encode_writable(struct mq *mq, const char *group,
+    struct mq_error *e);
 
 /* remote_connect.c: create a remote store that is not connected yet.  The
  * string cluster must outlive it.  It owns the primary finder, which may be

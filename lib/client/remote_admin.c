@@ -183,12 +183,16 @@ int
 mq_remote_group_redrive(struct mq *mq, const char *group, uint64_t *moved,
     struct mq_error *e)
 {
+	const bool confined = mq_remote_of(mq)->rights.allows != NULL;
 	struct mq_codec out = begin(mq);
 	int rc;
 
+	*moved = 0;
 	(void)mq_code_name(&out, group);
+	if (confined && mq_remote_encode_writable(mq, group, e) == -1)
+		return -1;
 	*result(mq) = mq_decoder_of(mq_bytes_of(NULL));
-	rc = call(mq, MQ_REDRIVE, CHANGES | ONCE, e);
+	rc = call(mq, confined ? MQ_REDRIVE_TO : MQ_REDRIVE, CHANGES | ONCE, e);
 	*moved = mq_code_u64(result(mq), 0);
 	return rc == -1 ? -1 : finish(mq, NULL, e);
 }

@@ -338,6 +338,7 @@ mq_remote_close(struct mq *mq, struct mq_error *e)
 	mq_remote_disconnect(r, NULL);
 	mq_buf_free(&r->awaited);
 	mq_buf_free(&r->frames.asked);
+	mq_buf_free(&r->sequences);
 	mq_buf_free(&r->request);
 	mq_buf_free(&r->result);
 	if (r->finder != NULL)

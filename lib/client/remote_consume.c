@@ -173,6 +173,13 @@ open_consumer(void *owner, struct mq_codec out, struct mq_error *e)
 	struct mq_remote_consumer *const c = owner;
 	struct mq_consumer_options options = c->options;
 
+	if (c->globs.count == 0 && mq_remote_expands_globs(c) &&
+	    mq_remote_expand_globs(c, e) == -1)
+		return -1;
+	if (c->globs.count > 0) {
+		options.topics = MQ_BUF_ITEMS(&c->globs.topics, const char *);
+		options.topic_count = c->globs.count;
+	}
 	c->resumption.missed = 0; /* each handle counts from 0 */
 	mq_code_consumer(&out, &options, NULL);
 	if (mq_code_bool(&out, c->placed || mq_options_commit(&c->options)) &&
@@ -182,6 +189,29 @@ open_consumer(void *owner, struct mq_codec out, struct mq_error *e)
 	c->asking = false;
 	return mq_remote_handle_call(&c->handle, MQ_CONSUMER,
 	    mq_remote_on_place, e);
+}
+
+/* Asking for the topics ends a long poll, so all that the old handle had to say
+ * has been received when it is closed. */
+int
+mq_remote_consumer_attach(struct mq_remote_consumer *c, struct mq_error *e)
+{
+	int changed = 0;
+
+	if (c->globs.count > 0 && mq_clock_steady_us() >= c->globs.due_us &&
+	    (changed = mq_remote_expand_globs(c, e)) == -1)
+		return -1;
+	if (changed)
+		mq_remote_handle_close(&c->handle, false);
+	return mq_remote_handle_open(&c->handle, e);
+}
+
+void
+mq_remote_set_limits(struct mq_consumer *consumer, int cancel_fd,
+    size_t lease_bytes)
+{
+	mq_remote_consumer_of(consumer)->options.cancel_fd = cancel_fd;
+	mq_remote_consumer_of(consumer)->lease_bytes = lease_bytes;
 }
 
 void
@@ -339,6 +369,8 @@ mq_remote_consumer_close(struct mq_consumer *consumer)
 	mq_buf_free(&c->readers);
 	mq_buf_free(&c->numbers);
 	mq_buf_free(&c->known);
+	mq_buf_free(&c->globs.names);
+	mq_buf_free(&c->globs.topics);
 	mq_buf_free(&c->jobs);
 	mq_buf_free(&c->jobs_reply);
 	mq_remote_handle_free(&c->handle, false);

@@ -6,7 +6,18 @@
 #define MQ_CLIENT_REMOTE_CONSUME_H
 
 #include "client/remote_handle.h"
+#include "client/remote_perform.h"
 #include "log/messages.h"
+
+/* How often a consumer that expands its own globs looks for new topics. */
+#define MQ_GLOBS_US MQ_SECOND
+
+/* The topics that the server is given in place of a consumer's own. */
+struct mq_remote_globs {
+	struct mq_buf names, topics; /* the names, and pointers to them */
+	size_t count;		     /* 0 if the server expands the globs */
+	int64_t due_us;
+};
 
 /* A queue reader: the consumer's place in one queue. */
 struct mq_remote_reader {
@@ -35,6 +46,8 @@ struct mq_arrival {
 struct mq_remote_consumer {
 	struct mq_remote_handle handle;
 	struct mq_consumer_options options;
+
+	struct mq_remote_globs globs;
 
 	/* The server has sent a PLACE packet. */
 	bool placed;
@@ -66,6 +79,9 @@ struct mq_remote_consumer {
 	 * silence means a lost connection; otherwise 0. */
 	int64_t waiting_us;
 
+	int64_t poll_us; /* how long the next long poll may last */
+	int64_t lost_us; /* since when there has been no connection, or 0 */
+
 	enum mq_fetch_state supply;
 
 	/* If its status is not 0, the error to return after the arrivals. */
@@ -93,6 +109,7 @@ struct mq_remote_consumer {
 	/* The reply to the last lease request was lost, so the next request
 	 * asks the server to return those leases. */
 	bool lease_reply_lost;
+	size_t lease_bytes; /* the limit on one lease request, or 0 */
 };
 
 static inline struct mq_remote_consumer *
@@ -125,6 +142,25 @@ void mq_remote_pass_missed(const struct mq_remote_consumer *c, uint64_t *count);
 
 /* Free all received batches and their buffers. */
 void mq_remote_drop_arrivals(struct mq_remote_consumer *c);
+
+/* remote_rights.c: must the client expand the consumer's globs?  Doing so fills
+ * c->globs, and returns 1 if the topics have changed. */
+bool mq_remote_expands_globs(const struct mq_remote_consumer *c);
+int mq_remote_expand_globs(struct mq_remote_consumer *c, struct mq_error *e);
+
+/* Open the consumer at the server unless it is open, and again if its globs
+ * have come to match other topics. */
+int mq_remote_consumer_attach(struct mq_remote_consumer *c, struct mq_error *e);
+
+/* For a program that waits without a thread.  With a cancel_fd that is always
+ * readable, a fetch or lease makes only one attempt to reconnect.  When one has
+ * found nothing, mq_remote_arm opens a long poll, fills the set, and returns an
+ * enum mq_wait_state.  It fails once the server has been down for the
+ * timeout. */
+void mq_remote_set_limits(struct mq_consumer *consumer, int cancel_fd,
+    size_t lease_bytes);
+int mq_remote_arm(struct mq_consumer *consumer, struct mq_wait_set *set,
+    struct mq_error *e);
 
 /* The rest is for the cluster consumer, which reads several stores at once and
  * must not block on any one of them. */

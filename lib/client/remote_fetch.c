@@ -13,9 +13,13 @@
 #define FIRST_BUDGET (32 * MQ_KIB)
 #define FULL_BUDGET (2 * MQ_MIB)
 
-/* The longest that one request waits at the server.  Repeating it shows each
- * side that the other is still there. */
+/* How long a request waits at the server.  Repeating it shows each side that
+ * the other is still there.  The time doubles while no messages come, up to the
+ * server's limit. */
 #define POLL_US (10 * MQ_SECOND)
+
+/* The pause between a waiting consumer's attempts to reconnect. */
+#define RECONNECT_US (100 * MQ_MS)
 
 static size_t
 arrival_count(const struct mq_remote_consumer *c)
@@ -75,7 +79,7 @@ add_arrival(struct mq_remote_consumer *c, struct mq_packet *packet,
 	mq_buf_add(&c->arrivals, &arrival, sizeof(arrival));
 	c->arrived_bytes += arrival_size(&arrival);
 	c->fetched_bytes += arrival_size(&arrival);
-	c->waiting_us = 0;
+	c->waiting_us = c->poll_us = 0;
 	return 0;
 }
 
@@ -132,6 +136,15 @@ send_fetch(struct mq_remote_consumer *c, int64_t wait_us, struct mq_error *e)
 }
 
 static int
+send_long_poll(struct mq_remote_consumer *c, struct mq_error *e)
+{
+	c->poll_us = c->poll_us == 0 ?
+	    POLL_US :
+	    mq_sooner(2 * c->poll_us, MQ_WAIT_MAX_US);
+	return send_fetch(c, c->globs.count > 0 ? MQ_GLOBS_US : c->poll_us, e);
+}
+
+static int
 report_failure(struct mq_remote_consumer *c, struct mq_error *e)
 {
 	*e = c->failure;
@@ -153,8 +166,9 @@ try_fetching(struct mq_remote_consumer *c, struct mq_error *e)
 			c->answered = false;
 			return 0;
 		}
-		if (mq_remote_handle_open(&c->handle, e) == -1 ||
-		    (!c->asking && send_fetch(c, 0, e) == -1))
+		if ((!c->asking || !mq_remote_handle_is_open(&c->handle)) &&
+		    (mq_remote_consumer_attach(c, e) == -1 ||
+			send_fetch(c, 0, e) == -1))
 			return -1;
 		if (c->waiting_us != 0 &&
 		    (rc = mq_remote_poll(c->handle.remote, -1, 0, e)) != 1)
@@ -326,7 +340,7 @@ try_waiting(struct mq_remote_consumer *c, int64_t deadline_us,
 		return mq_poll(&cancel, 1, 0) == 1;
 	if (arrival_count(c) > 0 || c->failure.status != 0)
 		return 0;
-	if (!c->asking && send_fetch(c, POLL_US, e) == -1)
+	if (mq_remote_start_wait(c, e) == -1)
 		return -1;
 	while (c->asking && c->waiting_us != 0) {
 		const uint64_t traffic = r->wire.traffic;
@@ -369,7 +383,9 @@ mq_remote_peek(struct mq_remote_consumer *c, struct mq_error *e)
 		return report_failure(c, e);
 	if (c->answered && c->supply != MQ_MORE)
 		return MQ_NO_BATCH;
-	if (!c->asking && send_fetch(c, 0, e) == -1)
+	if (!c->asking &&
+	    (mq_remote_consumer_attach(c, e) == -1 ||
+		send_fetch(c, 0, e) == -1))
 		return -1;
 	return c->waiting_us == 0 ||
 		mq_wire_unread(&c->handle.remote->wire).size > 0 ?
@@ -380,7 +396,65 @@ mq_remote_peek(struct mq_remote_consumer *c, struct mq_error *e)
 int
 mq_remote_start_wait(struct mq_remote_consumer *c, struct mq_error *e)
 {
-	return c->asking ? 0 : send_fetch(c, POLL_US, e);
+	if (c->asking)
+		return 0;
+	return mq_remote_consumer_attach(c, e) == -1 ? -1 :
+						       send_long_poll(c, e);
+}
+
+static int
+try_arming(struct mq_remote_consumer *c, struct mq_wait_set *set,
+    struct mq_error *e)
+{
+	struct mq_remote *const r = c->handle.remote;
+	const uint64_t traffic = r->wire.traffic;
+	const bool was_asking = c->asking;
+
+	if (was_asking && mq_remote_poll_all(r, e) == -1)
+		return -1;
+	if (!mq_remote_handle_is_open(&c->handle) || arrival_count(c) > 0 ||
+	    c->failure.status != 0 ||
+	    (was_asking && (!c->asking || c->waiting_us == 0)))
+		return MQ_READY;
+	if (mq_remote_start_wait(c, e) == -1)
+		return -1;
+	if (mq_clock_steady_us() >= c->waiting_us) {
+		if (r->wire.traffic == traffic &&
+		    mq_wire_unread(&r->wire).size == 0)
+			return mq_remote_fail_silent(r, e);
+		c->waiting_us = 0; /* a fetch waits for the rest, or gives up */
+		return MQ_READY;
+	}
+	mq_wait_set_add(set, r);
+	set->due_us = mq_sooner(set->due_us, c->waiting_us);
+	return MQ_WAITING;
+}
+
+int
+mq_remote_arm(struct mq_consumer *consumer, struct mq_wait_set *set,
+    struct mq_error *e)
+{
+	struct mq_remote_consumer *const c = mq_remote_consumer_of(consumer);
+	struct mq_remote *const r = c->handle.remote;
+	const int64_t now_us = mq_clock_steady_us();
+	int rc;
+
+	if (r->greeted &&
+	    ((rc = try_arming(c, set, e)) != -1 ||
+		e->code != MQ_CONNECTION_LOST)) {
+		c->lost_us = 0;
+		return rc;
+	}
+	if (c->lost_us == 0)
+		c->lost_us = now_us;
+	if (now_us - c->lost_us > r->options.timeout_us) {
+		mq_error_set(e, EX_UNAVAILABLE, MQ_CONNECTION_LOST,
+		    "%s: the connection was lost, and the server is still down",
+		    r->options.store);
+		return -1;
+	}
+	set->due_us = mq_sooner(set->due_us, now_us + RECONNECT_US);
+	return MQ_UNREACHABLE;
 }
 
 const struct mq_arrival *

@@ -11,13 +11,15 @@ request_leases(struct mq_remote_consumer *c, size_t max_new, size_t max_again,
 {
 	struct mq_codec out;
 
-	if (mq_remote_handle_open(&c->handle, e) == -1)
+	if (mq_remote_consumer_attach(c, e) == -1)
 		return -1;
 	out = mq_remote_handle_begin(&c->handle);
 	(void)mq_code_u64(&out, mq_min(max_new, UINT32_MAX));
 	(void)mq_code_u64(&out, mq_min(max_again, UINT32_MAX));
 	(void)mq_code_u64(&out, c->lease_number);
 	(void)mq_code_bool(&out, repeated);
+	if (c->lease_bytes > 0)
+		(void)mq_code_u64(&out, c->lease_bytes);
 	return mq_remote_handle_call(&c->handle, MQ_TAKE, mq_remote_on_place,
 	    e);
 }
@@ -62,6 +64,8 @@ mq_remote_lease_jobs(struct mq_consumer *consumer, size_t max_new,
 		    strlen(topic) > MQ_NAME_MAX;
 		mq_buf_add(&c->jobs, &job, sizeof(job));
 	}
+	if (count > 0)
+		c->poll_us = 0;
 	mq_remote_move_result(r, &c->jobs_reply);
 	*jobs = MQ_BUF_ITEMS(&c->jobs, struct mq_job);
 	return mq_remote_verify(r, &r->in, e) == -1 ||

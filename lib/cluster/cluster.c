@@ -139,6 +139,7 @@ mq_broker_group_connect(struct mq_cluster *c,
 		(void)mq_broker_group_is_down(broker_group, e);
 		return -1;
 	}
+	mq_set_rights(broker_group->mq, &c->rights);
 	return 0;
 }
 
@@ -153,7 +154,7 @@ mq_broker_group_try_connect(struct mq_cluster *c,
 	if (broker_group->mq == NULL) {
 		if (mq_routes_try_connect(c->routes, broker_group->broker,
 			&c->options, &broker_group->mq, e) == 0)
-			return 0;
+			return mq_broker_group_connect(c, broker_group, e);
 	} else if (mq_remote_poll_all(r = clear_lost_connection(broker_group),
 		       e) == 0 ||
 	    mq_remote_try_reconnecting(r)) {
@@ -238,4 +239,31 @@ mq_cluster_visit(struct mq_cluster *c, mq_visit_fn *visit, void *arg,
 		rc = mq_broker_groups_visit(c, &broker_groups, visit, arg, e);
 	mq_buf_free(&broker_groups);
 	return rc;
+}
+
+void
+mq_cluster_set_rights(struct mq *mq, const struct mq_rights_check *rights)
+{
+	struct mq_cluster *const c = mq_cluster_of(mq);
+
+	c->rights = *rights;
+	for (size_t i = 0; i < mq_broker_groups_count(&c->broker_groups); i++)
+		if (mq_broker_groups_at(&c->broker_groups, i)->mq != NULL)
+			mq_set_rights(mq_broker_groups_at(&c->broker_groups, i)
+					  ->mq,
+			    rights);
+}
+
+bool
+mq_cluster_has_failed(const struct mq_cluster *c)
+{
+	for (size_t i = 0; i < mq_broker_groups_count(&c->broker_groups); i++) {
+		const struct mq_broker_group *const broker_group =
+		    mq_broker_groups_at(&c->broker_groups, i);
+
+		if (broker_group->mq != NULL &&
+		    clear_lost_connection(broker_group)->failed.status != 0)
+			return true;
+	}
+	return false;
 }

@@ -7,6 +7,7 @@
 #ifndef MQ_CLUSTER_CLUSTER_H
 #define MQ_CLUSTER_CLUSTER_H
 
+#include "client/remote_perform.h"
 #include "cluster/route/routes.h"
 #include "driver.h"
 
@@ -27,6 +28,9 @@ struct mq_cluster {
 	struct mq_options options; /* owns its copy of the URL */
 	struct mq_routes *routes;
 	struct mq_buf broker_groups; /* pointers to struct mq_broker_group */
+
+	uint32_t rotation;	       /* for messages that may go anywhere */
+	struct mq_rights_check rights; /* given to each broker group's store */
 
 	/* The open consumer, if any, that may postpone its commits and
 	 * acknowledgements while a broker group is down. */
@@ -120,5 +124,12 @@ void mq_rows_fold(struct mq_buf *rows, size_t size, mq_order_fn *order,
  * placement.c. */
 int mq_placement_holders(struct mq_cluster *c, const char *topic,
     struct mq_buf *broker_groups, struct mq_error *e);
+
+/* As their namesakes for a remote store.  Defined in perform.c. */
+mq_perform_now_fn mq_cluster_perform_now;
+mq_read_wait_fn mq_cluster_start_read_wait;
+
+/* Has any broker group's store failed for good? */
+bool mq_cluster_has_failed(const struct mq_cluster *c);
 
 #endif

@@ -3,6 +3,8 @@
 #include <errno.h>
 #include <stdlib.h>
 
+#include <bsd/stdlib.h>
+
 #include "cluster/consume/consumer.h"
 
 static const struct mq_driver driver = { MQ_DRIVER_TABLE(mq_cluster_) };
@@ -87,7 +89,8 @@ mq_cluster_open(struct mq **opened, const struct mq_options *options,
 
 	if (c == NULL)
 		return mq_fail(e, errno, "open store %s", options->store);
-	*c = (struct mq_cluster){ &driver, .options = *options };
+	*c = (struct mq_cluster){ &driver, .options = *options,
+		.rotation = arc4random() };
 	if ((c->options.store = strdup(options->store)) == NULL) {
 		(void)mq_fail(e, errno, "open store %s", options->store);
 	} else if (mq_routes_open(&c->routes, &c->options, e) == 0) {

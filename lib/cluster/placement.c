@@ -86,7 +86,9 @@ ask_glob(struct topic_search *s, struct mq_broker_group *broker_group,
 	if (mq_topic_list(broker_group->mq, &s->names, e) == -1)
 		return -1;
 	while ((name = mq_names_next(&s->names, name)) != NULL)
-		if (mq_glob_matches(s->topic, name))
+		if (mq_glob_matches(s->topic, name) &&
+		    mq_rights_allow(&s->cluster->rights, MQ_READ, MQ_OF_TOPIC,
+			name))
 			return 1;
 	return 0;
 }

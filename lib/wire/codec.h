@@ -116,6 +116,8 @@ void mq_code_span(struct mq_codec *c, struct mq_batch_span *span);
 
 /* In a list, a topic or group is sent only when it differs from the previous
  * item's.  Pass the previous item's, or NULL for the first. */
+const char *mq_code_unless_same(struct mq_codec *c, const char *name,
+    const char *previous);
 void mq_code_message(struct mq_codec *c, struct mq_message *m,
     const char *topic);
 void mq_code_job(struct mq_codec *c, struct mq_job *job, const char *topic);

@@ -21,6 +21,7 @@ enum mq_packet_type {
 	MQ_SEAL,
 	MQ_STEP, /* store an atomic producer's batches, and commit */
 	MQ_REPLICATED,
+	MQ_PERFORM, /* an operation or unit of mq_submit.h */
 
 	MQ_CONSUMER = 16,
 	MQ_FETCH,
@@ -50,6 +51,7 @@ enum mq_packet_type {
 	MQ_CHECK,
 	MQ_DUMP,
 	MQ_INDEX,
+	MQ_REDRIVE_TO, /* like REDRIVE, but only to the topics given */
 
 	MQ_DESCRIBE = 48,
 	MQ_PROMOTE,
@@ -89,6 +91,7 @@ enum mq_packet_type {
 /* Limits on the size of a packet, not counting its length field. */
 #define MQ_SMALL_PACKET (4 * MQ_KIB) /* a HELLO, END or NOTICE */
 #define MQ_REQUEST_MAX (8 * MQ_MIB)
+#define MQ_PERFORM_MAX (MQ_FRAME_MAX + 16 * MQ_MIB)
 #define MQ_REPLY_MAX (MQ_FRAME_MAX + 16 * MQ_MIB)
 
 /* An APPEND may exceed its topic's max-message by this much. */

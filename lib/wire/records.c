@@ -46,7 +46,7 @@ code_cause(struct mq_codec *c, int code)
 {
 	static const int causes[] = { 0, ENOENT, ENOSPC, ESTALE, ECANCELED,
 		MQ_NOT_PRIMARY, MQ_START_OVER, MQ_MISPLACED, MQ_REPLACED,
-		MQ_MAY_RESEED };
+		MQ_MAY_RESEED, MQ_PRODUCER_FENCED, MQ_OUT_OF_SEQUENCE };
 	uint64_t cause = MQ_COUNT(causes) - 1;
 
 	while (cause > 0 && causes[cause] != code)
@@ -269,8 +269,8 @@ mq_code_span(struct mq_codec *c, struct mq_batch_span *span)
 	span->time_us = (int64_t)mq_code_room_with(c, (uint64_t)span->time_us);
 }
 
-static const char *
-code_unless_same(struct mq_codec *c, const char *name, const char *previous)
+const char *
+mq_code_unless_same(struct mq_codec *c, const char *name, const char *previous)
 {
 	const bool same = c->out != NULL && previous != NULL &&
 	    strcmp(name, previous) == 0;
@@ -287,7 +287,7 @@ code_unless_same(struct mq_codec *c, const char *name, const char *previous)
 void
 mq_code_message(struct mq_codec *c, struct mq_message *m, const char *topic)
 {
-	m->topic = code_unless_same(c, m->topic, topic);
+	m->topic = mq_code_unless_same(c, m->topic, topic);
 	m->queue = mq_code_u32(c, m->queue);
 	m->offset = mq_code_up_to(c, m->offset, INT64_MAX);
 	m->time_us = (int64_t)mq_code_u64(c, (uint64_t)m->time_us);
@@ -321,7 +321,7 @@ mq_code_outcome(struct mq_codec *c, struct mq_outcome *o, const char *group)
 {
 	struct mq_lease *const lease = &o->lease;
 
-	lease->group = code_unless_same(c, lease->group, group);
+	lease->group = mq_code_unless_same(c, lease->group, group);
 	lease->generation = mq_code_u64(c, lease->generation);
 	lease->queue = (uint32_t)mq_code_up_to(c, lease->queue,
 	    MQ_QUEUES_MAX - 1);

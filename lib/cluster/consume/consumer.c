@@ -252,7 +252,7 @@ mq_cluster_consumer_close(struct mq_consumer *handle)
 		mq_shard_free(mq_shard_at(consumer, i));
 	mq_buf_free(&consumer->shards);
 	mq_buf_free(&consumer->sources);
-	mq_buf_free(&consumer->fds);
+	mq_buf_free(&consumer->polled.fds);
 	free(consumer);
 }
 

@@ -18,4 +18,16 @@ int mq_shards_only_one(struct mq_consumer *handle,
 int mq_shards_flush(struct mq_cluster *cluster,
     struct mq_broker_group *broker_group, struct mq_error *e);
 
+/* As mq_remote_set_limits and mq_remote_arm. */
+void mq_cluster_set_limits(struct mq_consumer *handle, int cancel_fd,
+    size_t lease_bytes);
+int mq_cluster_arm(struct mq_consumer *handle, struct mq_wait_set *set,
+    struct mq_error *e);
+
+/* Find the broker group that gave a lease.  Returns 1, or 0 if the lease does
+ * not say or the group is unknown. */
+int mq_lease_broker_group(struct mq_cluster *cluster,
+    const struct mq_lease *lease, struct mq_broker_group **broker_group,
+    struct mq_error *e);
+
 #endif

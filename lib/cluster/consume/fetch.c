@@ -335,3 +335,36 @@ mq_cluster_wait(struct mq_consumer *handle, int64_t deadline_us,
 			return rc;
 	}
 }
+
+void
+mq_cluster_set_limits(struct mq_consumer *handle, int cancel_fd,
+    size_t lease_bytes)
+{
+	mq_cluster_consumer_of(handle)->options.cancel_fd = cancel_fd;
+	mq_cluster_consumer_of(handle)->lease_bytes = lease_bytes;
+}
+
+int
+mq_cluster_arm(struct mq_consumer *handle, struct mq_wait_set *set,
+    struct mq_error *e)
+{
+	struct mq_cluster_consumer *const consumer =
+	    mq_cluster_consumer_of(handle);
+	int rc;
+
+	if (mq_shards_poll(consumer, -1, 0, e) == -1 ||
+	    mq_shards_maintain(consumer, e) == -1 ||
+	    (rc = arm_all(consumer, false, e)) == -1 ||
+	    mq_shards_check(consumer, mq_shard_is_needed, e) == -1)
+		return -1;
+	if (mq_shards_any_down(consumer, mq_shard_is_needed)) {
+		mq_shards_list_waits(consumer, false, set);
+		return MQ_UNREACHABLE;
+	}
+	mq_shards_list_waits(consumer, true, set);
+	if (mq_shards_are_following(consumer) &&
+	    consumer->options.until_us != MQ_NEVER)
+		set->due_us = mq_sooner(set->due_us,
+		    mq_clock_steady_at(consumer->options.until_us + 1));
+	return rc == 1 ? MQ_READY : MQ_WAITING;
+}

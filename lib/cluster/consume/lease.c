@@ -19,6 +19,7 @@ lease_from(struct mq_shard *shard, size_t max_new, size_t max_again,
 	struct mq_remote_consumer *const c = shard->consumer;
 	int count;
 
+	c->lease_bytes = shard->owner->lease_bytes;
 	mq_shard_begin_call(shard);
 	count = mq_shard_end_call(shard,
 	    mq_lease_jobs(mq_shard_inner(shard), max_new, max_again, jobs, e),
@@ -249,6 +250,24 @@ route_marked(const struct mq_routes *routes, uint64_t mark)
 	return NULL;
 }
 
+int
+mq_lease_broker_group(struct mq_cluster *cluster, const struct mq_lease *lease,
+    struct mq_broker_group **broker_group, struct mq_error *e)
+{
+	const struct mq_route *route = route_marked(cluster->routes,
+	    lease->store);
+
+	if (lease->store != 0 && route == NULL) {
+		if (mq_routes_refresh(cluster->routes, true, e) == -1)
+			return -1;
+		route = route_marked(cluster->routes, lease->store);
+	}
+	if (route == NULL)
+		return 0;
+	*broker_group = mq_cluster_broker_group(cluster, route->broker, e);
+	return *broker_group == NULL ? -1 : 1;
+}
+
 /* Acknowledge a lease that has no mark, because it was leased directly from a
  * store, by trying each broker group.  The wrong ones just report it as
  * stale. */
@@ -276,17 +295,12 @@ ack_same_store(struct mq_cluster *cluster, struct mq_outcome *outcomes,
     size_t count, enum mq_flush flush, struct mq_error *e)
 {
 	const uint64_t mark = outcomes[0].lease.store;
-	const struct mq_route *route = route_marked(cluster->routes, mark);
 	struct mq_broker_group *broker_group;
+	const int found = mq_lease_broker_group(cluster, &outcomes[0].lease,
+	    &broker_group, e);
 
-	if (mark != 0 && route == NULL) {
-		if (mq_routes_refresh(cluster->routes, true, e) == -1)
-			return -1;
-		route = route_marked(cluster->routes, mark);
-	}
-	if (route != NULL)
-		return (broker_group = mq_cluster_broker_group(cluster,
-			    route->broker, e)) == NULL ?
+	if (found != 0)
+		return found == -1 ?
 		    -1 :
 		    ack_at(cluster, broker_group, outcomes, count, flush, e);
 	for (size_t i = 0; i < count; i++) {

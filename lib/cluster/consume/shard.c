@@ -282,38 +282,49 @@ is_listened_to(const struct mq_shard *shard)
 	    mq_shard_remote(shard)->awaited.size > 0 && !has_batch(shard);
 }
 
+void
+mq_shards_list_waits(const struct mq_cluster_consumer *consumer, bool all,
+    struct mq_wait_set *set)
+{
+	static const struct pollfd none = { .fd = -1 };
+
+	set->due_us = mq_sooner(set->due_us, consumer->discover_us);
+	for (size_t i = 0; i < mq_shard_count(consumer); i++) {
+		const struct mq_shard *const shard = mq_shard_at(consumer, i);
+		const bool up = mq_shard_is_up(shard);
+
+		if (!up)
+			set->due_us = mq_sooner(set->due_us, shard->retry_us);
+		if ((up && !all) || !is_listened_to(shard)) {
+			mq_buf_add(&set->fds, &none, sizeof(none));
+			continue;
+		}
+		mq_wait_set_add(set, mq_shard_remote(shard));
+		if (up)
+			set->due_us = mq_sooner(set->due_us,
+			    silence_due(shard));
+	}
+}
+
 /* Poll the shards that are down, and with all, the others too.  Returns 1 if
  * cancel_fd is readable. */
 static int
 poll_shards(struct mq_cluster_consumer *consumer, bool all, int cancel_fd,
     int64_t deadline_us, struct mq_error *e)
 {
+	const struct pollfd cancel = { cancel_fd, .events = POLLIN };
 	const size_t count = mq_shard_count(consumer);
-	struct pollfd *const fds = (void *)mq_buf_room(&consumer->fds,
-	    (count + 1) * sizeof(*fds));
+	struct mq_wait_set *const set = &consumer->polled;
+	struct pollfd *fds;
 
-	if (fds == NULL)
-		return mq_buf_check(&consumer->fds, e);
-	for (size_t i = 0; i < count; i++) {
-		const struct mq_shard *const shard = mq_shard_at(consumer, i);
-
-		fds[i] = (struct pollfd){ .fd = -1, .events = POLLIN };
-		if (!mq_shard_is_up(shard))
-			deadline_us = mq_sooner(deadline_us, shard->retry_us);
-		else if (!all)
-			continue;
-		if (!is_listened_to(shard))
-			continue;
-		fds[i].fd = mq_shard_remote(shard)->wire.stream.in;
-		deadline_us = mq_sooner(deadline_us,
-		    mq_shard_remote(shard)->wire.watch_us);
-		if (mq_shard_is_up(shard))
-			deadline_us = mq_sooner(deadline_us,
-			    silence_due(shard));
-	}
-	fds[count] = (struct pollfd){ .fd = cancel_fd, .events = POLLIN };
-	if (mq_poll(fds, count + 1,
-		mq_sooner(deadline_us, consumer->discover_us)) == -1)
+	mq_buf_clear(&set->fds);
+	set->due_us = deadline_us;
+	mq_shards_list_waits(consumer, all, set);
+	mq_buf_add(&set->fds, &cancel, sizeof(cancel));
+	if (mq_buf_check(&set->fds, e) == -1)
+		return -1;
+	fds = MQ_BUF_ITEMS(&set->fds, struct pollfd);
+	if (mq_poll(fds, count + 1, set->due_us) == -1)
 		return mq_fail(e, errno, "wait for the broker groups");
 	for (size_t i = 0; i < count; i++)
 		mq_shard_at(consumer, i)->has_input |= fds[i].revents != 0;
@@ -350,8 +361,8 @@ mq_shards_check(const struct mq_cluster_consumer *consumer,
 	return 0;
 }
 
-static bool
-is_needed_shard_down(const struct mq_cluster_consumer *consumer,
+bool
+mq_shards_any_down(const struct mq_cluster_consumer *consumer,
     mq_shard_test_fn *needed)
 {
 	for (size_t i = 0; i < mq_shard_count(consumer); i++)
@@ -367,10 +378,10 @@ mq_shards_await(struct mq_cluster_consumer *consumer, mq_shard_test_fn *needed,
 {
 	int rc = mq_shards_maintain(consumer, e);
 
-	while (rc == 0 && is_needed_shard_down(consumer, needed)) {
+	while (rc == 0 && mq_shards_any_down(consumer, needed)) {
 		mq_cluster_alive((struct mq_consumer *)(void *)consumer);
 		if ((rc = mq_shards_check(consumer, needed, e)) == 0 &&
-		    is_needed_shard_down(consumer, needed))
+		    mq_shards_any_down(consumer, needed))
 			rc = poll_shards(consumer, false, cancel_fd, MQ_NEVER,
 			    e);
 		if (rc == 0)

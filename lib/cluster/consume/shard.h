@@ -76,7 +76,7 @@ struct mq_cluster_consumer {
 
 	struct mq_buf shards;  /* pointers to struct mq_shard */
 	struct mq_buf sources; /* struct mq_shard_source */
-	struct mq_buf fds;
+	struct mq_wait_set polled;
 
 	/* The time of the last mq_shards_maintain, which saves reading the
 	 * clock for each batch. */
@@ -91,8 +91,9 @@ struct mq_cluster_consumer {
 	struct mq_shard *current; /* the shard of the current batch */
 	bool current_refers;
 
-	size_t turn; /* selects the shard to lease from first */
-	bool waited; /* mq_wait was called since the last lease */
+	size_t turn;	    /* selects the shard to lease from first */
+	size_t lease_bytes; /* the limit on one lease request, or 0 */
+	bool waited;	    /* mq_wait was called since the last lease */
 };
 
 static inline struct mq_cluster_consumer *
@@ -188,11 +189,19 @@ int mq_shards_maintain(struct mq_cluster_consumer *consumer,
 int mq_shards_poll(struct mq_cluster_consumer *consumer, int cancel_fd,
     int64_t deadline_us, struct mq_error *e);
 
+/* Add to the set what mq_shards_poll would wait for: a descriptor for each
+ * shard, which may be -1.  Without all, only the shards that are down count. */
+void mq_shards_list_waits(const struct mq_cluster_consumer *consumer, bool all,
+    struct mq_wait_set *set);
+
 /* mq_shards_check fails if a needed shard has been down for longer than the
  * timeout. */
 typedef bool mq_shard_test_fn(const struct mq_shard *);
 int mq_shards_check(const struct mq_cluster_consumer *consumer,
     mq_shard_test_fn *needed, struct mq_error *e);
+
+bool mq_shards_any_down(const struct mq_cluster_consumer *consumer,
+    mq_shard_test_fn *needed);
 
 /* Wait until no needed shard is down, or fail as mq_shards_check does.  Returns
  * 1 if cancel_fd ended the wait. */
