@@ -217,7 +217,7 @@
 	__typeof__(mq_##name) *(name);
 #define MQ_DRIVER_PROTOTYPE(prefix, kind, type, name, ...) \
 	__typeof__(mq_##name) prefix##name;
-#define MQ_DRIVER_ENTRY(prefix, kind, type, name, ...) prefix##name,
+#define MQ_DRIVER_ENTRY(prefix, kind, type, name, ...) .name = prefix##name,
 
 /* Declare all the functions of the driver with this prefix. */
 #define MQ_DRIVER_DECLARE(prefix)                  \
@@ -229,6 +229,9 @@
 
 struct mq_driver {
 	MQ_OPERATIONS(MQ_DRIVER_FIELD, mq_)
+
+	/* Optional. */
+	__typeof__(mq_pause) *pause;
 };
 
 #endif

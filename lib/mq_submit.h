@@ -186,6 +186,12 @@ struct mq_op_consume {
 	size_t max_new, max_again, max_bytes;
 	const struct mq_job *jobs;
 	size_t count;
+
+	/* Optional, for MQ_OP_OPEN on a directory: the consumer to resume, and
+	 * a buffer that gets its notices in place of the observer, each
+	 * followed by a NUL, for as long as it is open. */
+	struct mq_resumption *resumption;
+	struct mq_buf *notices;
 };
 
 /* An order among writes.  Those of one channel complete in the order submitted,
@@ -291,6 +297,12 @@ int64_t mq_poll_due(const struct mq_async *async);
 /* Make an operation stop waiting for messages, as if its deadline had passed.
  * It still comes back from mq_complete.  This has no effect on a write. */
 void mq_cancel(struct mq_async *async, struct mq_op *op);
+
+/* Tell a consumer from MQ_OP_OPEN that the caller stops reading for now, and no
+ * longer needs the last batch, message or jobs, whose memory may then be freed.
+ * If mq_next has returned some of a batch's messages, it may end that batch
+ * early, and the rest come in a later one. */
+void mq_pause(struct mq_consumer *consumer);
 
 /* Do one operation on a handle from mq_open, and wait for its result.  The
  * channel is ignored.  Consumers have their own blocking calls in mq.h, so

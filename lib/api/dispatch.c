@@ -64,6 +64,13 @@ mq_perform(struct mq *mq, struct mq_op *op, struct mq_error *e)
 					  driver_of(mq)->perform(mq, op, e);
 }
 
+void
+mq_pause(struct mq_consumer *consumer)
+{
+	if (driver_of(consumer)->pause != NULL)
+		driver_of(consumer)->pause(consumer);
+}
+
 /* The handle is a call's first argument.  The 0 is added because C17 does not
  * allow the variable arguments of FIRST to be empty. */
 #define FIRST(first, ...) first

@@ -75,6 +75,10 @@ mq_max(uint64_t a, uint64_t b)
 	return a > b ? a : b;
 }
 
+/* The struct of this type whose member the pointer points to. */
+#define MQ_CONTAINER(pointer, type, member) \
+	((type *)(void *)((char *)(pointer)-offsetof(type, member)))
+
 /* Returns -1, 0 or 1 as a is below, equal to or above b, as qsort expects. */
 static inline int
 mq_order(uint64_t a, uint64_t b)

@@ -8,6 +8,9 @@
 #include "base/io.h"
 
 #include <sys/socket.h>
+#include <sys/syscall.h>
+
+#include <fcntl.h>
 
 ssize_t
 mq_read_at(int fd, void *to, size_t size, uint64_t offset)
@@ -26,6 +29,43 @@ mq_read_at(int fd, void *to, size_t size, uint64_t offset)
 			return -1;
 	}
 	return (ssize_t)done;
+}
+
+/* More than was asked for is read, so that a reader of a backlog seldom has to
+ * try again. */
+void
+mq_read_soon(int fd, size_t size, uint64_t offset)
+{
+	const uint64_t ahead = mq_min((uint64_t)size * 16, 8 * MQ_MIB);
+
+	(void)posix_fadvise(fd, (off_t)offset, (off_t)mq_max(size, ahead),
+	    POSIX_FADV_WILLNEED);
+}
+
+/* Any other error, and the end of the file, are left for mq_read_at to find,
+ * since some kernels return 0 for data that is not cached.  musl has no
+ * preadv2, and the kernel takes the offset in two halves. */
+ssize_t
+mq_read_cached_at(int fd, void *to, size_t size, uint64_t offset)
+{
+	const int no_wait = 8; /* RWF_NOWAIT */
+	size_t done = 0;
+	ssize_t n = 1;
+
+	while (n > 0 && done < size) {
+		const struct iovec part = { (uint8_t *)to + done, size - done };
+
+		n = syscall(SYS_preadv2, fd, &part, 1L, (long)(offset + done),
+		    (long)((offset + done) >> 32), no_wait);
+		if (n == -1 && errno == EAGAIN) {
+			mq_read_soon(fd, size, offset);
+			errno = EAGAIN;
+			return -1;
+		}
+		done += n > 0 ? (size_t)n : 0;
+	}
+	n = mq_read_at(fd, (uint8_t *)to + done, size - done, offset + done);
+	return n == -1 ? -1 : (ssize_t)done + n;
 }
 
 int

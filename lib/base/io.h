@@ -16,6 +16,13 @@
  * the file. */
 ssize_t mq_read_at(int fd, void *to, size_t size, uint64_t offset);
 
+/* Ask the kernel to bring a range into the page cache. */
+void mq_read_soon(int fd, size_t size, uint64_t offset);
+
+/* As mq_read_at, but rather than wait for the disk, calls mq_read_soon and
+ * fails with EAGAIN, where the kernel and the file system can tell. */
+ssize_t mq_read_cached_at(int fd, void *to, size_t size, uint64_t offset);
+
 /* Write everything at the offset.  mq_writev_at modifies parts. */
 int mq_write_at(int fd, struct mq_bytes bytes, uint64_t offset);
 int mq_writev_at(int fd, struct iovec *parts, size_t count, uint64_t offset);

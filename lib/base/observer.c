@@ -12,7 +12,9 @@ mq_notice(const struct mq_observer *observer, const char *format, ...)
 	va_start(ap, format);
 	(void)vsnprintf(line, sizeof(line), format, ap);
 	va_end(ap);
-	if (observer->notice != NULL)
+	if (observer->notices != NULL)
+		mq_buf_add(observer->notices, line, strlen(line) + 1);
+	else if (observer->notice != NULL)
 		observer->notice(line);
 }
 

@@ -3,6 +3,7 @@
  *
  *   produce/  producers, transactions and delayed messages
  *   consume/  consumers: finding, merging and filtering queues
+ *   reads/    consumers and reads that do not block
  *   group/    cursors, members, and the assignment of queues to members
  *   lease/    leases, acknowledgements and dead letters
  *   gc/       retention
@@ -44,6 +45,10 @@ struct mq {
 	uint64_t private_view;
 	int64_t recover_us; /* when to try again to recover the store */
 
+	/* While this is set, mq_broker_make_durable leaves its wait here. */
+	struct mq_pending_write *pending_write;
+	struct mq_read_pool *pool; /* NULL until it is needed */
+
 	/* store.histories plus 1, as of the last description of the history; 0
 	 * before that. */
 	uint64_t described;
@@ -75,6 +80,13 @@ int mq_broker_require_flush(struct mq *mq, enum mq_flush flush,
 struct mq_durability {
 	enum mq_flush flush;
 	uint32_t replicas;
+};
+
+/* A write that its caller has yet to wait for, if pending is set. */
+struct mq_pending_write {
+	bool pending;
+	struct mq_written written;
+	struct mq_durability durability;
 };
 
 /* Raise the required durability to at least the topic's settings. */

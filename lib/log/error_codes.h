@@ -34,6 +34,11 @@ enum mq_fault {
 #define mq_fault(e, fault, ...) \
 	(mq_error_set(e, EX_IOERR, fault, __VA_ARGS__), mq_failed())
 
+/* Fail with MQ_WOULD_WAIT, for a wait that has no time limit. */
+#define mq_would_wait(e, ...)                                         \
+	(mq_error_set(e, EX_UNAVAILABLE, MQ_WOULD_WAIT, __VA_ARGS__), \
+	    mq_failed())
+
 /* Fail with MQ_BAD_LOG, and record the position for mq_damage_confirm. */
 #define mq_bad_log(e, at, ...) \
 	((e)->position = (at), mq_fault(e, MQ_BAD_LOG, __VA_ARGS__))

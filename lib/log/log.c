@@ -97,6 +97,30 @@ read_by_blocks(const struct mq_log *log, uint8_t *to, size_t size,
 	return (ssize_t)done;
 }
 
+static int
+fail_not_cached(struct mq_error *e)
+{
+	return mq_would_wait(e, "the log has to be read from the disk");
+}
+
+int
+mq_log_need_cached(struct mq_log *log, uint64_t position, size_t size,
+    struct mq_error *e)
+{
+	const struct mq_segment *const segment = &log->reading;
+	uint8_t last;
+
+	if (log->cached_only && !mq_log_has_cached(log, position, size) &&
+	    segment->fd != -1 && !segment->packed &&
+	    mq_read_cached_at(segment->fd, &last, 1,
+		position + size - 1 - segment->base) == -1 &&
+	    errno == EAGAIN) {
+		mq_read_soon(segment->fd, size, position - segment->base);
+		return fail_not_cached(e);
+	}
+	return 0;
+}
+
 /* Fill the window from the segment that, as far as we know, holds position. */
 static int
 fill_window(struct mq_log *log, uint64_t position, size_t size,
@@ -122,12 +146,16 @@ fill_window(struct mq_log *log, uint64_t position, size_t size,
 	size = (size_t)mq_min(size, segment->limit - position);
 	if (mq_buf_room(&log->window, size) == NULL)
 		return mq_buf_check(&log->window, e);
+	log->pack.cached_only = log->cached_only;
 	if (segment->packed)
 		n = mq_pack_read(&log->pack, segment->fd, log->window.data,
 		    size, position);
 	else
-		n = mq_read_at(segment->fd, log->window.data, size,
-		    position - segment->base);
+		n = (log->cached_only ? mq_read_cached_at :
+					mq_read_at)(segment->fd,
+		    log->window.data, size, position - segment->base);
+	if (n == -1 && errno == EAGAIN && log->cached_only)
+		return fail_not_cached(e);
 	if (n == -1 && errno == EIO && !segment->packed &&
 	    position + size > log->unwritten)
 		n = read_by_blocks(log, log->window.data, size,

@@ -41,6 +41,9 @@ struct mq_log {
 	struct mq_segment writing;
 	struct mq_buf window; /* cache of the bytes last read */
 	uint64_t window_start;
+	/* For bytes that are not in the page cache, ask the kernel to read them
+	 * ahead, and fail with MQ_WOULD_WAIT. */
+	bool cached_only;
 	/* From this position on, unreadable blocks read as zeros. */
 	uint64_t unwritten;
 	/*
@@ -80,6 +83,21 @@ int mq_log_read_last(struct mq_log *log, uint64_t base, struct mq_error *e);
  */
 int mq_log_read(struct mq_log *log, uint64_t position, size_t size,
     size_t ahead, struct mq_bytes *bytes, struct mq_error *e);
+
+/* Whether the window holds this range. */
+static inline bool
+mq_log_has_cached(const struct mq_log *log, uint64_t position, size_t size)
+{
+	return position >= log->window_start &&
+	    position + size <= log->window_start + log->window.size;
+}
+
+/*
+ * With cached_only, fail as a read would if a range of the segment being read
+ * seems not to be in the page cache.  Only its last byte is tried.
+ */
+int mq_log_need_cached(struct mq_log *log, uint64_t position, size_t size,
+    struct mq_error *e);
 
 /*
  * If position is in a hole of the packed segment being read, return the end of

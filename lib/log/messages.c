@@ -207,6 +207,17 @@ mq_unpack_body(struct mq_unpacker *u, struct mq_error *e)
 	return u->rest.bad ? mq_frame_malformed(frame, e) : 0;
 }
 
+void
+mq_unpack_share(struct mq_unpacker *u, const struct mq_unpacker *other)
+{
+	const struct mq_buf plain = u->plain;
+	struct ZSTD_DCtx_s *const zstd = u->zstd;
+
+	*u = *other;
+	u->plain = plain;
+	u->zstd = zstd;
+}
+
 static void
 parse_line(struct mq_decoder *d, int delimiter, struct mq_message *message)
 {

@@ -89,6 +89,12 @@ int mq_unpack_start(struct mq_unpacker *u, const struct mq_frame *frame,
 int mq_unpack_body(struct mq_unpacker *u, struct mq_error *e);
 
 /*
+ * Make u a copy of another unpacker.  Its messages point into the other's
+ * buffers, which must outlive them.
+ */
+void mq_unpack_share(struct mq_unpacker *u, const struct mq_unpacker *other);
+
+/*
  * Skip the batch's first count messages; count must be less than the total.  If
  * the body is plain lines, *lines is set to the remaining ones.  Otherwise
  * lines->data is NULL.

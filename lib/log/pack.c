@@ -123,7 +123,8 @@ read_packed(struct mq_pack *pack, int fd, size_t size, uint64_t offset)
 	mq_buf_clear(&pack->packed);
 	errno = ENOMEM;
 	if (mq_buf_room(&pack->packed, size) == NULL ||
-	    (n = mq_read_at(fd, pack->packed.data, size, offset)) == -1)
+	    (n = (pack->cached_only ? mq_read_cached_at : mq_read_at)(fd,
+		 pack->packed.data, size, offset)) == -1)
 		return -1;
 	pack->packed.size = (size_t)n;
 	return 0;
@@ -136,6 +137,7 @@ mq_pack_load(struct mq_pack *pack, int fd)
 	uint64_t count, size;
 
 	pack->end = pack->frame_bytes = pack->unpacked = 0;
+	pack->cached_only = false;
 	mq_buf_clear(&pack->chunks);
 	if (file_size < TABLES_FIXED)
 		return file_size == -1 ? -1 : 0;

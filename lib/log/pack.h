@@ -25,6 +25,7 @@ struct mq_chunk {
  * The tables of one packed segment, and a cached chunk.  Initialize with zeros.
  */
 struct mq_pack {
+	bool cached_only; /* read chunks with mq_read_cached_at */
 	/* Position where it ends; 0 if the tables are damaged. */
 	uint64_t end;
 	uint64_t frame_bytes; /* total size of its frames, without padding */

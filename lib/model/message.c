@@ -132,3 +132,44 @@ mq_message_check_text(const struct mq_message *message, struct mq_error *e)
 	    -1 :
 	    need_text("the unique id", message->unique, e);
 }
+
+#define PARTS_OF(m)                                                           \
+	{                                                                     \
+		&(m)->body, &(m)->key, &(m)->tag, &(m)->headers, &(m)->unique \
+	}
+
+size_t
+mq_message_size(const struct mq_message *message)
+{
+	const struct mq_bytes *const parts[] = PARTS_OF(message);
+	size_t size = 0;
+
+	for (size_t i = 0; i < MQ_COUNT(parts); i++)
+		size += parts[i]->size;
+	return size;
+}
+
+/* An empty part needs an address too, or it would be absent. */
+void
+mq_message_add_parts(struct mq_buf *buf, const struct mq_message *message)
+{
+	const struct mq_bytes *const parts[] = PARTS_OF(message);
+
+	if (buf->data == NULL)
+		(void)mq_buf_room(buf, 1);
+	for (size_t i = 0; i < MQ_COUNT(parts); i++)
+		if (parts[i]->size > 0)
+			mq_buf_add_bytes(buf, *parts[i]);
+}
+
+void
+mq_message_point_at(struct mq_message *message, const uint8_t **copy)
+{
+	struct mq_bytes *const parts[] = PARTS_OF(message);
+
+	for (size_t i = 0; i < MQ_COUNT(parts); i++) {
+		if (parts[i]->data != NULL)
+			parts[i]->data = *copy;
+		*copy += parts[i]->size;
+	}
+}

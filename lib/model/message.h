@@ -47,6 +47,14 @@ int mq_message_check(const struct mq_message *message, size_t max_message,
  * UTF-8, and no header's name has a NUL.  Readers rely on this. */
 int mq_message_check_text(const struct mq_message *message, struct mq_error *e);
 
+/* The size of the message's body, key, tag, headers and unique id together. */
+size_t mq_message_size(const struct mq_message *message);
+
+/* To copy messages, add the parts of each to one buffer.  Once that has stopped
+ * growing, point each message in turn at its copy, which advances *copy. */
+void mq_message_add_parts(struct mq_buf *buf, const struct mq_message *message);
+void mq_message_point_at(struct mq_message *message, const uint8_t **copy);
+
 void mq_id_format(const struct mq_id *id, char text[MQ_ID_TEXT_SIZE]);
 
 /* Parse an id.  Returns false unless the text starts with exactly 32 hex

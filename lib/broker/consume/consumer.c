@@ -14,12 +14,8 @@
 #include "broker/lease/dead_letters.h"
 #include "log/error_codes.h"
 
-#define READ_AHEAD (256 * MQ_KIB)
-/* Smaller gaps are cheaper to read than to skip. */
-#define READ_GAP (8 * MQ_KIB)
 #define NO_SOURCE UINT32_MAX
 #define ENTRIES_KEPT 65536 /* cached entries, over all the queues */
-#define REFRESHES_BEFORE_REBUILD 4
 
 /* How often to check the group's member list during a round. */
 #define MEMBER_CHECK_US (20 * MQ_MS)
@@ -156,72 +152,6 @@ begin_round(struct mq_consumer *c, struct mq_error *e)
 	return 0;
 }
 
-/* Returns how many bytes to read to get the queue's next frame together with
- * the frames that closely follow it. */
-static size_t
-read_ahead(const struct mq_consumer *c, const struct mq_queue_reader *reader)
-{
-	const struct mq_entry *const first = &reader->entries[reader->at];
-	uint64_t end = first->position + first->size;
-
-	if (first->position >= c->log.window_start &&
-	    end <= c->log.window_start + c->log.window.size)
-		return first->size;
-	for (size_t i = reader->at + 1; i < reader->have; i++) {
-		const struct mq_entry *const next = &reader->entries[i];
-
-		if (next->position - end > READ_GAP ||
-		    next->position + next->size - first->position >
-			READ_AHEAD ||
-		    !mq_filter_may_pass(&c->options.filter, next))
-			break;
-		end = next->position + next->size;
-	}
-	return (size_t)(end - first->position);
-}
-
-/* Read only the head of the next frame.  A server sends the frame to its client
- * without unpacking it. */
-static int
-find_frame(struct mq_consumer *c, const struct mq_queue_reader *reader,
-    struct mq_error *e)
-{
-	const struct mq_entry *const entry = &reader->entries[reader->at];
-	struct mq_unpacker *const u = &c->unpacker;
-
-	return mq_queue_reader_read_head(reader, entry, &c->log,
-	    entry->size < READ_GAP ? read_ahead(c, reader) : MQ_HEAD_MAX,
-	    &u->frame, &u->head, e);
-}
-
-/* Read the next frame, and position the unpacker at the batch's first
- * message. */
-static int
-open_batch(struct mq_consumer *c, const struct mq_queue_reader *reader,
-    struct mq_batch *batch, struct mq_error *e)
-{
-	const bool leaves = c->leaves_frames &&
-	    mq_filter_is_empty(&c->options.filter);
-	struct mq_unpacker *const u = &c->unpacker;
-
-	if ((leaves ? find_frame(c, reader, e) :
-		      mq_queue_reader_unpack(c->store, reader,
-			  &reader->entries[reader->at], &c->log,
-			  read_ahead(c, reader), u, e)) == -1)
-		return -1;
-	if (!mq_batch_is_for(&u->head, c->options.group) ||
-	    (!leaves && u->delimiter != -1 &&
-		!mq_filter_passes(&c->options.filter, &u->shared)))
-		return 0;
-	batch->delimiter = (uint8_t)u->delimiter;
-	if (!leaves &&
-	    mq_unpack_skip(u, batch->first_offset - u->head.first_offset,
-		&batch->lines, e) == -1)
-		return -1;
-	c->topic = reader->queue.topic;
-	return 0;
-}
-
 static int
 set_frame_reference(struct mq_consumer *c, const struct mq_entry *entry,
     struct mq_batch *batch, struct mq_error *e)
@@ -255,8 +185,9 @@ next_batch(struct mq_consumer *c, struct mq_queue_reader *reader,
 		reader->before_start = false;
 	if (!reader->before_start &&
 	    mq_filter_may_pass(&c->options.filter, entry) &&
-	    (c->options.by_reference ? set_frame_reference(c, entry, batch, e) :
-				       open_batch(c, reader, batch, e)) == -1)
+	    (c->options.by_reference ?
+		    set_frame_reference(c, entry, batch, e) :
+		    mq_consumer_open_batch(c, reader, batch, e)) == -1)
 		return -1;
 	if (c->options.bookmarks != NULL &&
 	    mq_bookmark_at(c, entry->position, reader, batch->first_offset,
@@ -285,13 +216,14 @@ check_members_in_round(struct mq_consumer *c, struct mq_error *e)
 						     mq_member_update(c, e);
 }
 
+/* With a NULL batch, only find out whether there is one. */
 static int
 fetch(struct mq_consumer *c, struct mq_batch *batch, struct mq_error *e)
 {
 	struct mq_heap_item top;
 	int rc = 0;
 
-	c->topic = NULL;
+	mq_consumer_end_batch(c);
 	if (c->in_round && mq_consumer_commits(c) &&
 	    check_members_in_round(c, e) == -1)
 		return -1;
@@ -304,7 +236,13 @@ fetch(struct mq_consumer *c, struct mq_batch *batch, struct mq_error *e)
 	if (c->refill != NO_SOURCE && push_reader(c, c->refill, e) == -1)
 		return -1;
 	c->refill = NO_SOURCE;
-	while (rc == 0 && mq_heap_pop(&c->heap, &top)) {
+	/* The group's start in a new queue must be durable before any of the
+	 * queue's messages is delivered. */
+	if (c->mq->pending_write != NULL && c->mq->pending_write->pending)
+		return mq_would_wait(e, "a write is not yet durable");
+	if (batch == NULL && c->heap.size > 0)
+		return 1;
+	while (batch != NULL && rc == 0 && mq_heap_pop(&c->heap, &top)) {
 		*batch = (struct mq_batch){ .source = top.index };
 		rc = next_batch(c, mq_consumer_reader(c, top.index), batch, e);
 		if (rc == 1)
@@ -321,19 +259,14 @@ fetch(struct mq_consumer *c, struct mq_batch *batch, struct mq_error *e)
 	return rc;
 }
 
-/* A bad queue or log may only mean that the topic was deleted or trimmed while
- * we read it.  So the first few such errors cause a refresh, and only later
- * ones a rebuild. */
 bool
 mq_consumer_retry(struct mq_consumer *c, int *tries, struct mq_error *e)
 {
 	c->in_round = false;
+	if (e->code == MQ_WOULD_WAIT)
+		return false;
 	c->topics_version--;
-	if (*tries < REFRESHES_BEFORE_REBUILD &&
-	    (e->code == MQ_BAD_QUEUE || e->code == MQ_BAD_LOG) &&
-	    c->store->damage.status == 0)
-		e->code = MQ_MOVED;
-	return mq_store_recover_from_error(c->store, tries, e);
+	return mq_queue_reader_recover(c->store, tries, e);
 }
 
 static bool
@@ -369,17 +302,9 @@ mq_local_fetch(struct mq_consumer *c, struct mq_batch *batch,
 }
 
 int
-mq_local_next(struct mq_consumer *c, struct mq_message *message,
-    struct mq_error *e)
+mq_consumer_has_batch(struct mq_consumer *c, struct mq_error *e)
 {
-	int rc = 0;
-
-	while (c->topic != NULL &&
-	    (rc = mq_unpack_next(&c->unpacker, message, e)) == 1 &&
-	    !mq_filter_passes(&c->options.filter, message))
-		continue;
-	message->topic = c->topic;
-	return rc;
+	return mq_local_fetch(c, NULL, e);
 }
 
 enum mq_fetch_state
@@ -399,62 +324,92 @@ mq_local_consumer_open(struct mq *mq, const struct mq_consumer_options *options,
 	return mq_consumer_resume(mq, options, NULL, opened, e);
 }
 
+void
+mq_consumer_init(struct mq_consumer *c, struct mq *mq,
+    const struct mq_consumer_options *options, struct mq_resumption *resumption)
+{
+	c->driver = mq->driver;
+	c->mq = mq;
+	c->store = &mq->store;
+	c->options = *options;
+	c->resumption = resumption;
+	c->durability.flush = options->flush;
+	c->member.file.fd = -1;
+	c->due_us = MQ_NEVER;
+	c->log = &c->own_log;
+	mq_log_init(&c->own_log, &mq->store.dir);
+	mq_offset_reader_init(&c->leasing.own_reader, c->store, options->group);
+	mq_bookmark_begin(c);
+}
+
+static int
+prepare(struct mq_consumer *c, struct mq_error *e)
+{
+	const char *const group = c->options.group;
+	char dead[MQ_NAME_MAX + 1];
+
+	if (mq_subscribe_begin(c, e) == -1 ||
+	    (group != NULL && mq_name_check("group", group, e) == -1))
+		return -1;
+	if (mq_consumer_commits(c) && mq_store_need_write(c->store, e) == -1) {
+		mq_error_suffix(e,
+		    "; a group needs write access, but for --peek");
+		return -1;
+	}
+	mq_buf_clear(&c->terms);
+	if ((mq_consumer_commits(c) &&
+		mq_broker_need_primary(c->mq, e) == -1) ||
+	    (c->options.sharing != MQ_BY_QUEUE &&
+		mq_dead_letter_topic(group, dead, e) == -1) ||
+	    mq_group_filter_begin(c, e) == -1 ||
+	    (c->resumption != NULL &&
+		mq_resume_begin(c, c->resumption, e) == -1))
+		return -1;
+	return mq_member_begin(c, e);
+}
+
+int
+mq_consumer_start(struct mq_consumer *c, struct mq_error *e)
+{
+	const bool leases = c->options.sharing != MQ_BY_QUEUE;
+	int tries = 0, rc;
+
+	if (!c->prepared && prepare(c, e) == -1)
+		return -1;
+	c->prepared = true;
+	do
+		if ((rc = leases ? mq_consumer_refresh(c, e) :
+				   begin_round(c, e)) == 0)
+			rc = mq_bookmark_start(c, e);
+	while (rc == -1 && mq_consumer_retry(c, &tries, e));
+	if (rc == -1)
+		return -1;
+	if (leases)
+		mq_leasing_begin(c);
+	c->resumption = NULL;
+	return 0;
+}
+
 int
 mq_consumer_resume(struct mq *mq, const struct mq_consumer_options *options,
     struct mq_resumption *resumption, struct mq_consumer **opened,
     struct mq_error *e)
 {
 	struct mq_consumer *const c = calloc(1, sizeof(*c));
-	const bool leases = options->sharing != MQ_BY_QUEUE;
-	char dead[MQ_NAME_MAX + 1];
-	int tries = 0, rc;
 
 	if (c == NULL)
 		return mq_fail(e, errno, "start reading");
-	c->driver = mq->driver;
-	c->mq = mq;
-	c->store = &mq->store;
-	c->options = *options;
-	c->durability.flush = options->flush;
-	c->member.file.fd = -1;
-	c->due_us = MQ_NEVER;
-	mq_log_init(&c->log, &mq->store.dir);
-	mq_offset_reader_init(&c->leasing.reader, c->store, options->group);
-	mq_bookmark_begin(c);
-	rc = mq_subscribe_begin(c, e);
-	if (rc == 0 && options->group != NULL)
-		rc = mq_name_check("group", options->group, e);
-	if (rc == 0 && mq_consumer_commits(c) &&
-	    (rc = mq_store_need_write(c->store, e)) == -1)
-		mq_error_suffix(e,
-		    "; a group needs write access, but for --peek");
-	if (rc == 0 && mq_consumer_commits(c))
-		rc = mq_broker_need_primary(mq, e);
-	if (rc == 0 && leases)
-		rc = mq_dead_letter_topic(options->group, dead, e);
-	if (rc == 0)
-		rc = mq_group_filter_begin(c, e);
-	if (rc == 0 && resumption != NULL)
-		rc = mq_resume_begin(c, resumption, e);
-	if (rc == 0 && (rc = mq_member_begin(c, e)) == 0)
-		do
-			if ((rc = leases ? mq_consumer_refresh(c, e) :
-					   begin_round(c, e)) == 0)
-				rc = mq_bookmark_start(c, e);
-		while (rc == -1 && mq_consumer_retry(c, &tries, e));
-	if (rc == -1) {
+	mq_consumer_init(c, mq, options, resumption);
+	if (mq_consumer_start(c, e) == -1) {
 		mq_local_consumer_close(c);
 		return -1;
 	}
-	if (leases)
-		mq_leasing_begin(c);
-	c->resumption = NULL;
 	*opened = c;
 	return 0;
 }
 
 void
-mq_local_consumer_close(struct mq_consumer *c)
+mq_consumer_end(struct mq_consumer *c)
 {
 	mq_futex_cancel_stop(&c->canceller);
 	mq_member_end(c);
@@ -464,7 +419,14 @@ mq_local_consumer_close(struct mq_consumer *c)
 	mq_buf_free(&c->terms);
 	mq_buf_free(&c->cursors);
 	mq_buf_free(&c->epochs);
-	mq_log_close(&c->log);
+	mq_log_close(&c->own_log);
+	mq_read_pool_release(&c->pooled);
 	mq_unpack_free(&c->unpacker);
+}
+
+void
+mq_local_consumer_close(struct mq_consumer *c)
+{
+	mq_consumer_end(c);
 	free(c);
 }

@@ -1,6 +1,7 @@
 /* The state of a local consumer, and the functions that its files share:
  *
  *   consumer.c          opening, and merging the queues in log order
+ *   batch.c             reading the frame of a batch
  *   consumer_refresh.c  catching up with the store before each round
  *   subscribe.c         finding the queues for topic names and globs
  *   start.c             choosing where to start and stop in each queue
@@ -15,10 +16,15 @@
 #define MQ_BROKER_CONSUME_CONSUMER_H
 
 #include "broker/broker.h"
+#include "broker/consume/read_pool.h"
 #include "broker/consume/resume.h"
 #include "broker/futex_cancel.h"
 #include "broker/group/member.h"
 #include "broker/lease/lease.h"
+
+/* An idle reader closes its files after this long, in case they have been
+ * deleted. */
+#define MQ_IDLE_US (10 * MQ_SECOND)
 
 /* A topic that the consumer reads. */
 struct mq_subscription {
@@ -33,8 +39,10 @@ struct mq_consumer {
 	struct mq *mq;
 	struct mq_store *store;
 	struct mq_consumer_options options;
+	bool prepared; /* the steps of opening before the first refresh are done
+			*/
 	bool started;
-	const struct mq_resumption *resumption; /* set only while opening */
+	struct mq_resumption *resumption; /* set only while opening */
 	/* If there is no filter, a fetch reads only the frame's head, as a
 	 * server wants. */
 	bool leaves_frames;
@@ -60,16 +68,29 @@ struct mq_consumer {
 	struct mq_buf heap;
 	uint32_t refill; /* the reader last taken off the heap */
 	bool in_round;
-	bool past_until; /* until_us had passed when the round began */
-	uint32_t news;	 /* value of the wake-up futex when the round began */
+	bool within_batch; /* mq_next last returned a message */
+	bool past_until;   /* until_us had passed when the round began */
+	uint32_t news;	   /* value of the wake-up futex when the round began */
 
-	/* The consumer has its own log reader so that a commit, which uses the
-	 * store's, does not invalidate the current batch. */
-	struct mq_log log;
+	/* The log that the current batch was read from: the consumer's own, or
+	 * one from the pool if it has that.  It is never the store's, so that a
+	 * commit does not invalidate the batch. */
+	struct mq_log *log;
+	struct mq_log own_log;
+	struct mq_read_pool *pool;
+	struct mq_pooled_log *pooled;
 
 	struct mq_unpacker unpacker;
 	/* Of the current batch; NULL if it has no messages. */
 	const char *topic;
+	/* If it has released the pooled log within a batch, that log's filled;
+	 * otherwise 0. */
+	uint64_t paused;
+
+	/* Without follow: the end of the delayed messages that it has released,
+	 * or 0, and how long it waits for the in-sync set to confirm them. */
+	uint64_t released_end;
+	int64_t confirm_by_us;
 
 	uint64_t missed; /* without a group: messages that expired unread */
 
@@ -119,6 +140,43 @@ mq_consumer_id(const struct mq_consumer *c)
 {
 	return c->member.file.id;
 }
+
+/* The two halves of opening, for a caller that keeps the consumer in memory of
+ * its own, which starts as zeros.  mq_consumer_start may be called again after
+ * MQ_WOULD_WAIT.  Call mq_consumer_end even if it fails. */
+void mq_consumer_init(struct mq_consumer *c, struct mq *mq,
+    const struct mq_consumer_options *options,
+    struct mq_resumption *resumption);
+int mq_consumer_start(struct mq_consumer *c, struct mq_error *e);
+void mq_consumer_end(struct mq_consumer *c);
+
+/* As mq_fetch, but leaves the batch for the next fetch. */
+int mq_consumer_has_batch(struct mq_consumer *c, struct mq_error *e);
+
+/* Read an entry's frame, and start c->unpacker on it. */
+int mq_consumer_unpack(struct mq_consumer *c,
+    const struct mq_queue_reader *reader, const struct mq_entry *entry,
+    struct mq_error *e);
+
+/* Read the reader's next frame, and position the unpacker at the batch's first
+ * message. */
+int mq_consumer_open_batch(struct mq_consumer *c,
+    const struct mq_queue_reader *reader, struct mq_batch *batch,
+    struct mq_error *e);
+
+/* Leave the current batch. */
+void mq_consumer_end_batch(struct mq_consumer *c);
+
+/* mq_pause, for a consumer with a pool. */
+void mq_consumer_pause(struct mq_consumer *c);
+
+/* Free the larger caches, before waiting. */
+void mq_consumer_shrink(struct mq_consumer *c);
+
+/* Call this before waiting for news.  Returns 1, and lowers *deadline_us to
+ * when the consumer has work of its own; or returns 0 if it has some now. */
+int mq_consumer_may_wait(struct mq_consumer *c, int64_t *deadline_us,
+    struct mq_error *e);
 
 /* Refresh the view, and update the consumer's limit, topics, queues and
  * membership to match.  The read position in each queue is not advanced. */

@@ -53,11 +53,12 @@ adopt_view(struct mq_consumer *c, struct mq_error *e)
 {
 	if (mq_consumer_check_log(c, e) == -1)
 		return -1;
-	mq_log_close(&c->log);
+	mq_log_close(&c->own_log);
 	for (size_t i = 0; i < mq_consumer_reader_count(c); i++)
 		mq_consumer_reader(c, i)->placed = false;
-	if (c->store->view == MQ_VIEW_SHARED &&
-	    mq_log_read_last(&c->log, c->store->control->segment, e) == -1 &&
+	if (c->store->view == MQ_VIEW_SHARED && c->pool == NULL &&
+	    mq_log_read_last(&c->own_log, c->store->control->segment, e) ==
+		-1 &&
 	    e->code != ENOENT)
 		return -1;
 	return 0;
@@ -104,6 +105,19 @@ update_limit(struct mq_consumer *c, struct mq_error *e)
 	return 0;
 }
 
+static int
+await_released(struct mq_consumer *c, struct mq_error *e)
+{
+	const int confirmed = mq_high_watermark_wait(c->store, c->released_end,
+	    c->confirm_by_us, e);
+
+	if (confirmed == 0 && mq_clock_steady_us() < c->confirm_by_us)
+		return mq_would_wait(e,
+		    "released messages are not yet confirmed");
+	c->released_end = 0;
+	return confirmed;
+}
+
 /* Release the delayed messages that are due in the consumer's topics.  A
  * follower releases only a few at a time, so that it can deliver the first
  * without waiting for the last. */
@@ -125,10 +139,14 @@ release_timers(struct mq_consumer *c, struct mq_error *e)
 		released |= some == 1;
 		rc = some == -1 ? -1 : 1;
 	}
-	if (rc != -1 && released && !c->options.follow)
-		rc = mq_high_watermark_wait(c->store,
-		    c->store->written.frame.end,
-		    mq_clock_steady_us() + RELEASE_WAIT_US, e);
+	if (released && !c->options.follow) {
+		c->released_end = c->store->written.frame.end;
+		c->confirm_by_us = mq_clock_steady_us() + RELEASE_WAIT_US;
+	}
+	if (rc != -1 && c->released_end != 0) {
+		released = true;
+		rc = await_released(c, e);
+	}
 	if (rc != -1 && view != c->store->views)
 		return mq_fault(e, MQ_MOVED, "the derived files keep changing");
 	if (rc == -1)
@@ -146,7 +164,7 @@ mq_consumer_refresh(struct mq_consumer *c, struct mq_error *e)
 	uint32_t version, bits;
 	bool new_view;
 
-	if ((c->started ? mq_store_refresh(c->store, e) :
+	if ((c->started ? mq_read_pool_refresh(c->pool, c->store, e) :
 			  mq_high_watermark_require(c->store, 0, e)) == -1)
 		return -1;
 	new_view = c->view != c->store->views;

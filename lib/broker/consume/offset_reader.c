@@ -92,7 +92,10 @@ enter_frame(struct mq_offset_reader *r, uint64_t *offset, uint64_t end,
 	}
 	if (r->filter == NULL || mq_filter_may_pass(r->filter, entry)) {
 		if (mq_queue_reader_unpack(r->store, &r->queue_reader, entry,
-			&r->log, entry->size, &r->unpacker, e) == -1)
+			&r->log,
+			mq_queue_reader_ahead(&r->queue_reader, &r->log,
+			    r->filter),
+			&r->unpacker, e) == -1)
 			return -1;
 		r->effort += entry->size;
 		r->unpacking = mq_batch_is_for(&r->unpacker.head, r->group);

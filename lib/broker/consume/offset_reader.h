@@ -1,6 +1,7 @@
-/* Reading a queue's messages by offset.  It is meant for use under the write
- * lock, when nothing can expire.  The reader keeps its position, so continuing
- * from the last offset needs no search. */
+/* Reading a queue's messages by offset.  Without the write lock, a frame may
+ * expire while it is read, which shows as MQ_BAD_LOG or MQ_BAD_QUEUE.  The
+ * reader keeps its position, so continuing from the last offset needs no
+ * search. */
 #ifndef MQ_BROKER_CONSUME_OFFSET_READER_H
 #define MQ_BROKER_CONSUME_OFFSET_READER_H
 

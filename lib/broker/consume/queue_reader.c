@@ -4,9 +4,26 @@
 #include <stdlib.h>
 
 #include "base/clock.h"
+#include "broker/consume/filter.h"
 #include "log/error_codes.h"
 #include "store/state/gaps.h"
 #include "store/view.h"
+
+#define READ_AHEAD (256 * MQ_KIB)
+#define REFRESHES_BEFORE_REBUILD 4
+
+/* A bad queue or log may only mean that the topic was deleted or trimmed while
+ * we read it.  So the first few such errors cause a refresh, and only later
+ * ones a rebuild. */
+bool
+mq_queue_reader_recover(struct mq_store *store, int *tries, struct mq_error *e)
+{
+	if (*tries < REFRESHES_BEFORE_REBUILD &&
+	    (e->code == MQ_BAD_QUEUE || e->code == MQ_BAD_LOG) &&
+	    store->damage.status == 0)
+		e->code = MQ_MOVED;
+	return mq_store_recover_from_error(store, tries, e);
+}
 
 int
 mq_queue_reader_load(struct mq_store *store, struct mq_queue_reader *reader,
@@ -29,11 +46,12 @@ mq_queue_reader_entry(struct mq_store *store,
 	    0;
 }
 
-/* A search finds the first entry that ends after offset and was stored at or
- * after time_us. */
+/* A search finds the first entry that ends after offset, and was stored at or
+ * after time_us and position. */
 struct goal {
 	uint64_t offset;
 	int64_t time_us;
+	uint64_t position;
 };
 
 /* Binary search of the entries from *low up to high.  Sets *low and *found to
@@ -52,7 +70,8 @@ search_entries(struct mq_store *store, const struct mq_queue_reader *reader,
 		    -1)
 			return -1;
 		if (entry.first_offset + entry.count > goal.offset &&
-		    entry.time_us >= goal.time_us) {
+		    entry.time_us >= goal.time_us &&
+		    entry.position >= goal.position) {
 			*found = entry;
 			high = probe;
 		} else {
@@ -70,7 +89,7 @@ mq_queue_reader_find_offset(struct mq_store *store,
 	const struct mq_queue_state *const state = &reader->state;
 	struct mq_entry found;
 	const struct goal goal = { mq_max(offset, state->first_offset),
-		INT64_MIN };
+		.time_us = INT64_MIN };
 
 	*index = goal.offset >= state->next_offset ? state->next_entry :
 						     state->first_entry;
@@ -103,8 +122,9 @@ mq_queue_reader_find_time(struct mq_store *store,
 		start = end - 1 -
 		    mq_min(entry.rising, end - 1 - state->first_entry);
 		index = start;
-		if (search_entries(store, reader, (struct goal){ 0, time_us },
-			&index, end, &entry, e) == -1)
+		if (search_entries(store, reader,
+			(struct goal){ .time_us = time_us }, &index, end,
+			&entry, e) == -1)
 			return -1;
 		if (index < end &&
 		    (entry.time_us <= future_us || time_us > future_us ||
@@ -237,23 +257,60 @@ mq_queue_reader_peek(struct mq_store *store, struct mq_queue_reader *reader,
 	return 1;
 }
 
+size_t
+mq_queue_reader_ahead(const struct mq_queue_reader *reader,
+    const struct mq_log *log, const struct mq_filter *filter)
+{
+	const struct mq_entry *const first = &reader->entries[reader->at];
+	uint64_t end = first->position + first->size;
+
+	if (mq_log_has_cached(log, first->position, first->size))
+		return first->size;
+	for (size_t i = reader->at + 1; i < reader->have; i++) {
+		const struct mq_entry *const next = &reader->entries[i];
+
+		if (next->position - end > MQ_READ_GAP ||
+		    next->position + next->size - first->position >
+			READ_AHEAD ||
+		    (filter != NULL && !mq_filter_may_pass(filter, next)))
+			break;
+		end = next->position + next->size;
+	}
+	return (size_t)(end - first->position);
+}
+
+static int
+fail_differs(const struct mq_queue_reader *reader, struct mq_error *e)
+{
+	return mq_fault(e, MQ_BAD_QUEUE,
+	    "a consume queue of topic %s differs from the log",
+	    reader->queue.topic);
+}
+
+int
+mq_queue_reader_check_head(const struct mq_queue_reader *reader,
+    const struct mq_entry *entry, const struct mq_batch_head *head,
+    struct mq_error *e)
+{
+	if (head->generation != reader->queue.id.generation ||
+	    head->queue != reader->queue.id.number ||
+	    head->first_offset != entry->first_offset)
+		return fail_differs(reader, e);
+	return 0;
+}
+
 int
 mq_queue_reader_read_head(const struct mq_queue_reader *reader,
     const struct mq_entry *entry, struct mq_log *log, size_t ahead,
     struct mq_frame *frame, struct mq_batch_head *head, struct mq_error *e)
 {
-	if (mq_log_read_head(log, entry->position, ahead, frame, e) == -1 ||
-	    (frame->type == MQ_FRAME_MESSAGES &&
-		mq_batch_head_decode(head, frame, e) == -1))
+	if (mq_log_read_head(log, entry->position, ahead, frame, e) == -1)
 		return -1;
-	if (frame->type != MQ_FRAME_MESSAGES ||
-	    head->generation != reader->queue.id.generation ||
-	    head->queue != reader->queue.id.number ||
-	    head->first_offset != entry->first_offset)
-		return mq_fault(e, MQ_BAD_QUEUE,
-		    "a consume queue of topic %s differs from the log",
-		    reader->queue.topic);
-	return 0;
+	if (frame->type != MQ_FRAME_MESSAGES)
+		return fail_differs(reader, e);
+	if (mq_batch_head_decode(head, frame, e) == -1)
+		return -1;
+	return mq_queue_reader_check_head(reader, entry, head, e);
 }
 
 int
@@ -279,4 +336,21 @@ mq_queue_reader_advance(struct mq_queue_reader *reader)
 	reader->offset = mq_max(reader->offset,
 	    entry->first_offset + entry->count);
 	reader->index++;
+}
+
+int
+mq_queue_reader_find_position(struct mq_store *store,
+    const struct mq_queue_reader *reader, uint64_t position, uint64_t *offset,
+    struct mq_error *e)
+{
+	const struct mq_queue_state *const state = &reader->state;
+	struct mq_entry found = { .first_offset = state->next_offset };
+	uint64_t index = state->first_entry;
+
+	if (search_entries(store, reader,
+		(struct goal){ 0, INT64_MIN, position }, &index,
+		state->next_entry, &found, e) == -1)
+		return -1;
+	*offset = mq_max(found.first_offset, state->first_offset);
+	return 0;
 }

@@ -5,7 +5,11 @@
 #define MQ_BROKER_CONSUME_QUEUE_READER_H
 
 #include "log/messages.h"
+#include "mq.h"
 #include "store/store.h"
+
+/* Smaller gaps between frames are cheaper to read than to skip. */
+#define MQ_READ_GAP (8 * MQ_KIB)
 
 struct mq_queue_reader {
 	struct mq_queue queue;
@@ -42,6 +46,10 @@ mq_queue_reader_is_active(const struct mq_queue_reader *reader)
 	return reader->owned && !reader->leaving && !reader->gone;
 }
 
+/* As mq_store_recover_from_error, after reading without the write lock. */
+bool mq_queue_reader_recover(struct mq_store *store, int *tries,
+    struct mq_error *e);
+
 /* Reload reader->state from the store. */
 int mq_queue_reader_load(struct mq_store *store, struct mq_queue_reader *reader,
     struct mq_error *e);
@@ -62,6 +70,11 @@ int mq_queue_reader_find_time(struct mq_store *store,
     const struct mq_queue_reader *reader, int64_t time_us, uint64_t *offset,
     struct mq_error *e);
 
+/* The same for the first message at or after a position in the log. */
+int mq_queue_reader_find_position(struct mq_store *store,
+    const struct mq_queue_reader *reader, uint64_t position, uint64_t *offset,
+    struct mq_error *e);
+
 /* Count the messages from offset on that lie in gaps, and the frame bytes of
  * the entries that the consume queue still has for them. */
 int mq_queue_reader_measure_gaps(struct mq_store *store,
@@ -73,6 +86,17 @@ int mq_queue_reader_measure_gaps(struct mq_store *store,
  * last mq_queue_reader_load. */
 int mq_queue_reader_peek(struct mq_store *store, struct mq_queue_reader *reader,
     size_t burst, struct mq_error *e);
+
+/* Returns how many bytes to read from log to get the queue's next frame
+ * together with the wanted frames that closely follow it.  filter may be NULL.
+ */
+size_t mq_queue_reader_ahead(const struct mq_queue_reader *reader,
+    const struct mq_log *log, const struct mq_filter *filter);
+
+/* Fail with MQ_BAD_QUEUE unless a batch is the one that the entry refers to. */
+int mq_queue_reader_check_head(const struct mq_queue_reader *reader,
+    const struct mq_entry *entry, const struct mq_batch_head *head,
+    struct mq_error *e);
 
 /* Read the head of an entry's frame from log, and check that it matches the
  * entry. ahead is the number of bytes to read ahead. */

@@ -32,8 +32,7 @@ step_back(struct mq_consumer *c, struct mq_queue_reader *reader,
 	}
 	if (!mq_filter_may_pass(&c->options.filter, entry))
 		return 0;
-	rc = mq_queue_reader_unpack(c->store, reader, entry, &c->log,
-	    entry->size, &c->unpacker, e);
+	rc = mq_consumer_unpack(c, reader, entry, e);
 	while (rc != -1 &&
 	    (rc = mq_unpack_next(&c->unpacker, &message, e)) == 1)
 		if (message.offset >= first &&

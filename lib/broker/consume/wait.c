@@ -7,10 +7,6 @@
  * recovers the store. */
 #define RETRY_US (200 * MQ_MS)
 
-/* An idle reader closes its files after this long, in case they have been
- * deleted. */
-#define IDLE_US (10 * MQ_SECOND)
-
 /* Whether the store has changed without waking us.  The caller refreshes after
  * every true result, so it has seen everything up to the saved progress
  * value. */
@@ -55,32 +51,44 @@ sleep_until(struct mq_consumer *c, int64_t deadline_us, struct mq_error *e)
 }
 
 int
-mq_local_wait(struct mq_consumer *c, int64_t deadline_us, struct mq_error *e)
+mq_consumer_may_wait(struct mq_consumer *c, int64_t *deadline_us,
+    struct mq_error *e)
 {
-	const int64_t now_us = mq_clock_steady_us();
-	int rc;
+	int64_t due_us = c->due_us;
 
 	if (mq_watch_idle(c, e) == -1)
 		return -1;
 	if (c->view != c->store->views || c->member.stale ||
 	    c->member.reassigned)
 		return 0; /* the last round is out of date */
-	deadline_us = mq_sooner(deadline_us,
-	    mq_sooner(c->due_us, mq_watch_due(c)));
+	due_us = mq_sooner(due_us, mq_watch_due(c));
 	if (c->options.until_us != MQ_NEVER && c->options.follow &&
 	    !c->past_until)
-		deadline_us = mq_sooner(deadline_us,
-		    now_us + 1 + c->options.until_us - mq_clock_wall_us());
-	rc = sleep_until(c,
-	    mq_sooner(deadline_us,
-		now_us +
-		    (c->store->view == MQ_VIEW_SHARED ? IDLE_US : RETRY_US)),
-	    e);
+		due_us = mq_sooner(due_us,
+		    mq_clock_steady_at(c->options.until_us + 1));
+	if (c->store->view != MQ_VIEW_SHARED)
+		due_us = mq_sooner(due_us, mq_clock_steady_us() + RETRY_US);
+	/* The wall clock may be set meanwhile. */
+	if (due_us != MQ_NEVER)
+		due_us = mq_sooner(due_us, mq_clock_steady_us() + MQ_IDLE_US);
+	*deadline_us = mq_sooner(*deadline_us, due_us);
+	return 1;
+}
+
+int
+mq_local_wait(struct mq_consumer *c, int64_t deadline_us, struct mq_error *e)
+{
+	const int64_t now_us = mq_clock_steady_us();
+	int rc = mq_consumer_may_wait(c, &deadline_us, e);
+
+	if (rc != 1)
+		return rc;
+	rc = sleep_until(c, mq_sooner(deadline_us, now_us + MQ_IDLE_US), e);
 	if (c->member.peers.size > 0)
 		mq_assign_count_idle(c, mq_clock_steady_us() - now_us);
 	/* An idle reader must not keep deleted files on the disk. */
-	if (mq_clock_steady_us() >= now_us + IDLE_US) {
-		mq_log_close(&c->log);
+	if (mq_clock_steady_us() >= now_us + MQ_IDLE_US) {
+		mq_log_close(&c->own_log);
 		mq_log_close(&c->store->log);
 		mq_queues_close(&c->store->queues);
 	}

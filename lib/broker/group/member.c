@@ -160,7 +160,8 @@ find_or_join(struct rebalance *r, struct mq_error *e)
 	mq_buf_add(&r->member_list.members, &self, sizeof(self));
 	if (mq_buf_check(&r->member_list.members, e) == -1)
 		return -1;
-	return mq_member_file_create(&m->file, &r->member_list, e);
+	return mq_member_file_create(&m->file, &r->member_list, c->pool != NULL,
+	    e);
 }
 
 /* In a cluster, a member that has left may have moved to a new primary, where
@@ -214,8 +215,7 @@ write_member_file(struct rebalance *r, struct mq_error *e)
 	int changed;
 
 	if (mq_assign_describe(c, self, e) == -1 ||
-	    (changed = mq_member_file_write(&m->file, &r->member_list, self,
-		 e)) == -1)
+	    (changed = mq_member_file_write(&m->file, self, e)) == -1)
 		return -1;
 	if (changed == 1 || m->announce) {
 		++*version_word(c);
@@ -232,7 +232,7 @@ write_member_file(struct rebalance *r, struct mq_error *e)
 static int
 remove_old_file(const struct mq_consumer *c, struct mq_error *e)
 {
-	if (c->resumption == NULL || c->member.file.fd != -1)
+	if (c->resumption == NULL || c->member.file.dir != NULL)
 		return 0;
 	return mq_member_remove(&c->store->dir, c->options.group,
 	    c->member.file.id, e);
@@ -383,10 +383,9 @@ void
 mq_member_end(struct mq_consumer *c)
 {
 	struct mq_membership *const m = &c->member;
-	const struct mq_members member_list = members_of(c);
-	const bool joined = m->file.fd != -1, alone = m->peers.size == 0;
+	const bool joined = m->file.dir != NULL, alone = m->peers.size == 0;
 
-	mq_member_file_close(&m->file, &member_list);
+	mq_member_file_close(&m->file);
 	mq_buf_free(&m->peers);
 	if (!joined)
 		return;

@@ -4,6 +4,7 @@
  * record. */
 #include "broker/group/members.h"
 
+#include <sys/mman.h>
 #include <sys/stat.h>
 
 #include <errno.h>
@@ -403,42 +404,111 @@ mq_members_remove_all(const struct mq_members *member_list, struct mq_error *e)
 	return mq_file_remove(member_list->dir, path.text, e);
 }
 
-int
-mq_member_file_create(struct mq_member_file *file,
-    const struct mq_members *member_list, struct mq_error *e)
+static void
+unlock_file(struct mq_member_file *file)
 {
+	mq_close_fd(&file->fd);
+	if (file->mapping != NULL)
+		(void)munmap(file->mapping, 1);
+	file->mapping = NULL;
+	file->dir = NULL;
+}
+
+/* A lock lasts as long as its open file description, which a mapping keeps
+ * alive as a descriptor does.  A stacked file system maps another file than it
+ * locks, so the caller must check that the lock is still there.  Returns
+ * whether the descriptor was closed. */
+static bool
+replace_with_mapping(struct mq_member_file *file)
+{
+	struct stat st;
+	void *mapping;
+
+	if (fstat(file->fd, &st) == -1 ||
+	    (mapping = mmap(NULL, 1, PROT_NONE, MAP_SHARED, file->fd, 0)) ==
+		MAP_FAILED)
+		return false;
+	/* Like a descriptor that is closed on exec, it must not keep the member
+	 * alive in a child. */
+	(void)madvise(mapping, 1, MADV_DONTFORK);
+	file->mapping = mapping;
+	file->inode = st.st_ino;
+	mq_close_fd(&file->fd);
+	return true;
+}
+
+static int
+lock_file(struct mq_member_file *file, const struct mq_members *member_list,
+    struct mq_error *e)
+{
+	const struct mq_dir *const dir = member_list->dir;
 	const struct members_path path = member_path(member_list->group,
 	    file->id);
 	struct flock lock = { .l_type = F_WRLCK, .l_whence = SEEK_SET };
 
-	mq_close_fd(&file->fd);
+	unlock_file(file);
 	mq_buf_clear(&file->record);
-	file->fd = mq_file_open(member_list->dir, path.text, O_RDWR | O_CREAT,
-	    e);
-	if (file->fd == -1)
+	if ((file->fd = mq_file_open(dir, path.text, O_RDWR | O_CREAT, e)) ==
+	    -1)
 		return -1;
-	if (fcntl(file->fd, F_OFD_SETLK, &lock) == 0)
-		return 0;
-	mq_close_fd(&file->fd);
-	return mq_file_fail(e, member_list->dir, "lock", path.text);
+	if (fcntl(file->fd, F_OFD_SETLK, &lock) == -1) {
+		mq_close_fd(&file->fd);
+		return mq_file_fail(e, dir, "lock", path.text);
+	}
+	file->dir = dir;
+	file->group = member_list->group;
+	return 0;
+}
+
+int
+mq_member_file_create(struct mq_member_file *file,
+    const struct mq_members *member_list, bool spare_descriptor,
+    struct mq_error *e)
+{
+	if (lock_file(file, member_list, e) == -1)
+		return -1;
+	if (spare_descriptor && replace_with_mapping(file) &&
+	    mq_member_is_alive(file->dir, file->group, file->id, NULL, e) != 1)
+		return lock_file(file, member_list, e);
+	return 0;
+}
+
+/* Write to the member's file.  As with a file that is open and unlinked, this
+ * has no effect if the name is gone or has become another process's. */
+static int
+write_file(const struct mq_member_file *file, struct mq_bytes bytes,
+    uint64_t offset, struct mq_error *e)
+{
+	const struct members_path path = member_path(file->group, file->id);
+	struct stat st;
+	int fd, rc;
+
+	if (file->fd != -1) {
+		rc = mq_write_at(file->fd, bytes, offset);
+	} else if ((fd = mq_file_open(file->dir, path.text, O_WRONLY, e)) ==
+	    -1) {
+		return e->code == ENOENT ? 0 : -1;
+	} else {
+		if ((rc = fstat(fd, &st)) == 0 && st.st_ino == file->inode)
+			rc = mq_write_at(fd, bytes, offset);
+		mq_close_fd(&fd);
+	}
+	return rc == -1 ? mq_file_fail(e, file->dir, "write", path.text) : 0;
 }
 
 int
 mq_member_file_write(struct mq_member_file *file,
-    const struct mq_members *member_list, const struct mq_member *member,
-    struct mq_error *e)
+    const struct mq_member *member, struct mq_error *e)
 {
-	const struct members_path path = member_path(member_list->group,
-	    file->id);
 	struct mq_buf record = { 0 };
 	int rc;
 
 	encode_member(member, &record);
 	if ((rc = mq_buf_check(&record, e)) == 0 &&
 	    !mq_bytes_equal(mq_buf_bytes(&record), mq_buf_bytes(&file->record)))
-		rc = mq_write_at(file->fd, mq_buf_bytes(&record),
-			 HEARTBEAT_BYTES) == -1 ?
-		    mq_file_fail(e, member_list->dir, "write", path.text) :
+		rc = write_file(file, mq_buf_bytes(&record), HEARTBEAT_BYTES,
+			 e) == -1 ?
+		    -1 :
 		    1;
 	mq_buf_free(&file->record);
 	if (rc == -1)
@@ -454,31 +524,40 @@ void
 mq_member_file_heartbeat(const struct mq_member_file *file, uint64_t heartbeat)
 {
 	uint8_t bytes[HEARTBEAT_BYTES];
+	struct mq_error ignored;
 
 	mq_le_put(bytes, heartbeat, sizeof(bytes));
-	(void)mq_write_at(file->fd, mq_bytes_at(bytes, sizeof(bytes)), 0);
+	(void)write_file(file, mq_bytes_at(bytes, sizeof(bytes)), 0, &ignored);
 }
 
+/* The mapping keeps the file's inode number from being reused. */
 bool
 mq_member_file_exists(const struct mq_member_file *file)
 {
+	struct members_path path;
 	struct statx st;
 
-	return file->fd != -1 &&
-	    statx(file->fd, "", AT_EMPTY_PATH, STATX_NLINK, &st) == 0 &&
-	    st.stx_nlink > 0;
+	if (file->dir == NULL)
+		return false;
+	if (file->fd != -1)
+		return statx(file->fd, "", AT_EMPTY_PATH, STATX_NLINK, &st) ==
+		    0 &&
+		    st.stx_nlink > 0;
+	path = member_path(file->group, file->id);
+	return statx(file->dir->fd, path.text, AT_SYMLINK_NOFOLLOW, STATX_INO,
+		   &st) == 0 &&
+	    st.stx_ino == file->inode;
 }
 
 void
-mq_member_file_close(struct mq_member_file *file,
-    const struct mq_members *member_list)
+mq_member_file_close(struct mq_member_file *file)
 {
 	/* Once the file is unlocked, the next member removes it. */
 	struct mq_error ignored;
 
 	if (mq_member_file_exists(file))
-		(void)mq_member_remove(member_list->dir, member_list->group,
-		    file->id, &ignored);
-	mq_close_fd(&file->fd);
+		(void)mq_member_remove(file->dir, file->group, file->id,
+		    &ignored);
+	unlock_file(file);
 	mq_buf_free(&file->record);
 }

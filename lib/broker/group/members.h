@@ -52,7 +52,14 @@ struct mq_members {
 /* A member's handle on its own file. */
 struct mq_member_file {
 	uint64_t id;
-	int fd;		      /* -1 if it has no file */
+	const struct mq_dir *dir; /* NULL if it has no file */
+	const char *group;
+
+	/* The descriptor that holds the lock.  If that is -1, a mapping of the
+	 * file holds it, and the file is opened by name for each write. */
+	int fd;
+	void *mapping;
+	uint64_t inode;
 	struct mq_buf record; /* as last written */
 };
 
@@ -106,22 +113,22 @@ int mq_members_remove_all(const struct mq_members *member_list,
     struct mq_error *e);
 
 /* Create and lock the member's file, closing any that it had open.  The caller
- * must write the file before releasing the write lock. */
+ * must write the file before releasing the write lock.  With spare_descriptor,
+ * the file is left closed if the file system allows. */
 int mq_member_file_create(struct mq_member_file *file,
-    const struct mq_members *member_list, struct mq_error *e);
+    const struct mq_members *member_list, bool spare_descriptor,
+    struct mq_error *e);
 
 /* Write the member's record.  Returns 1, or 0 if the record is unchanged. */
 int mq_member_file_write(struct mq_member_file *file,
-    const struct mq_members *member_list, const struct mq_member *member,
-    struct mq_error *e);
+    const struct mq_member *member, struct mq_error *e);
 
 void mq_member_file_heartbeat(const struct mq_member_file *file,
     uint64_t heartbeat);
 
-/* Whether the member's file is open and has not been unlinked. */
+/* Whether the member's file is locked and has not been unlinked. */
 bool mq_member_file_exists(const struct mq_member_file *file);
 
-void mq_member_file_close(struct mq_member_file *file,
-    const struct mq_members *member_list);
+void mq_member_file_close(struct mq_member_file *file);
 
 #endif

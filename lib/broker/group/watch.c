@@ -46,7 +46,7 @@ mq_local_alive(struct mq_consumer *c)
 	struct mq_membership *const m = &c->member;
 	int64_t now_us;
 
-	if (m->file.fd == -1 || c->options.sharing != MQ_BY_QUEUE ||
+	if (m->file.dir == NULL || c->options.sharing != MQ_BY_QUEUE ||
 	    (now_us = mq_clock_steady_us()) < m->heartbeat_us + HEARTBEAT_US)
 		return;
 	m->heartbeat_us = now_us;

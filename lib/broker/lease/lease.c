@@ -8,6 +8,7 @@
 
 #include "broker/consume/consumer.h"
 #include "broker/lease/dead_letters.h"
+#include "log/error_codes.h"
 #include "store/reserve.h"
 
 #define JOBS_MAX 8192
@@ -26,6 +27,7 @@ struct lease_call {
 	struct mq_consumer *c;
 	struct mq_leasing *t;
 	size_t max_new, max_again;
+	bool only_looks; /* for mq_leasing_has_jobs */
 	int64_t now_us;
 
 	struct mq_queue_reader *queue_reader;
@@ -35,6 +37,7 @@ struct lease_call {
 	/* Whether the jobs' buffer is full; and whether a message is available
 	 * but the caller asked for none of its kind, new or retry. */
 	bool full, over_limit;
+	size_t copied; /* the jobs whose parts are in the buffer */
 	uint64_t dead_lettered, missed;
 	struct mq_durability durability;
 	/* Why a dead letter did not fit, if status is not 0. */
@@ -60,22 +63,9 @@ is_due(const struct lease_call *call, int64_t until_us)
 	return until_us <= mq_sooner(call->now_us, call->t->cutoff_us);
 }
 
-/* Copy *part to the end of bytes, and point it at the copy.  The caller has
- * reserved the room, so earlier copies do not move. */
-static void
-copy_part(struct mq_buf *bytes, struct mq_bytes *part)
-{
-	const uint8_t *const copy = bytes->data + bytes->size;
-
-	if (part->data != NULL) {
-		mq_buf_add_bytes(bytes, *part);
-		part->data = copy;
-	}
-}
-
-/* Lease a message and add it to the jobs.  If it does not fit in the buffer,
- * its job points into the reader's frame, and it is the last job of this
- * call. */
+/* Lease a message and add it to the jobs.  One that exceeds JOB_BYTES is the
+ * last job of this call, and is not copied if it can stay in the frame of the
+ * consumer's own reader. */
 static void
 add_job(struct lease_call *call, const struct mq_message *message)
 {
@@ -86,20 +76,32 @@ add_job(struct lease_call *call, const struct mq_message *message)
 		    message->offset, call->lease.token, message->queue,
 		    .last = call->lease.attempts >= options->attempts,
 		    .attempt = call->lease.attempts } };
-	struct mq_bytes *const parts[] = { &job.message.body, &job.message.key,
-		&job.message.tag, &job.message.headers, &job.message.unique };
-	size_t size = 0;
+	const size_t size = bytes->size + mq_message_size(message);
 
-	for (size_t i = 0; i < MQ_COUNT(parts); i++)
-		size += parts[i]->size;
-	call->full = size > JOB_BYTES - bytes->size;
-	for (size_t i = 0; !call->full && i < MQ_COUNT(parts); i++)
-		copy_part(bytes, parts[i]);
+	call->full = size > JOB_BYTES ||
+	    (call->t->max_bytes > 0 && size >= call->t->max_bytes);
+	if (!call->full || call->c->pool != NULL) {
+		mq_message_add_parts(bytes, message);
+		call->copied++;
+	}
 	job.message.attempt = call->lease.attempts;
 	mq_buf_add(&call->t->jobs, &job, sizeof(job));
 	call->lease.first = message->offset;
 	call->lease.end = message->offset + 1;
 	mq_inflight_update_add(&call->t->update, &call->lease);
+}
+
+/* Point the jobs at their copies, once the buffer has stopped growing. */
+static void
+point_at_copies(const struct lease_call *call)
+{
+	const uint8_t *copy = call->t->bytes.data;
+
+	for (size_t i = 0; i < call->copied; i++)
+		mq_message_point_at(&MQ_BUF_ITEMS(&call->t->jobs,
+					struct mq_job)[i]
+					 .message,
+		    &copy);
 }
 
 static bool
@@ -122,7 +124,7 @@ mark_done(struct lease_call *call, uint64_t first, uint64_t end)
 static void
 count_missed(struct lease_call *call, uint64_t first, uint64_t end)
 {
-	end = mq_min(end, call->t->reader.queue_reader.state.first_offset);
+	end = mq_min(end, call->t->reader->queue_reader.state.first_offset);
 	call->missed += end - mq_min(first, end);
 }
 
@@ -172,7 +174,7 @@ lease_range(struct lease_call *call, const struct mq_run *run,
 		const uint64_t from = offset;
 		struct mq_message message;
 
-		if ((rc = mq_offset_reader_next(&call->t->reader, &offset,
+		if ((rc = mq_offset_reader_next(call->t->reader, &offset,
 			 run->end, &message, e)) == -1)
 			return -1;
 		count_missed(call, from, offset);
@@ -231,7 +233,7 @@ lease_new(struct lease_call *call, struct mq_error *e)
 {
 	struct mq_inflight_update *const update = &call->t->update;
 	const uint64_t end = mq_min(call->queue_reader->stop_offset,
-	    call->t->reader.queue_reader.state.next_offset);
+	    call->t->reader->queue_reader.state.next_offset);
 	struct mq_message message;
 	int rc = 1;
 
@@ -241,10 +243,27 @@ lease_new(struct lease_call *call, struct mq_error *e)
 	call->over_limit = call->max_new == 0;
 	call->lease.attempts = 1;
 	while (has_room(call, call->max_new) &&
-	    (rc = mq_offset_reader_next(&call->t->reader, &update->next_offset,
+	    (rc = mq_offset_reader_next(call->t->reader, &update->next_offset,
 		 end, &message, e)) == 1)
 		add_job(call, &message);
 	return rc == -1 ? -1 : 0;
+}
+
+static int
+select_reader(const struct lease_call *call, struct mq_error *e)
+{
+	struct mq_consumer *const c = call->c;
+	const struct mq_queue queue = call->queue_reader->queue;
+	struct mq_offset_reader *const reader = c->pool == NULL ?
+	    &call->t->own_reader :
+	    mq_read_pool_reader(c->pool, c->store, queue.id, c->options.group,
+		e);
+
+	if ((call->t->reader = reader) == NULL)
+		return -1;
+	reader->filter = &c->options.filter;
+	reader->effort = 0;
+	return mq_offset_reader_select(reader, queue, e);
 }
 
 static int
@@ -258,25 +277,25 @@ build_leases(struct mq_store *store, void *arg, struct mq_error *e)
 	mq_buf_clear(&t->jobs);
 	mq_buf_clear(&t->bytes);
 	call->full = call->over_limit = false;
-	call->dead_lettered = call->missed = t->reader.effort = 0;
+	call->dead_lettered = call->missed = call->copied = 0;
 	call->now_us = mq_clock_wall_us();
 	call->lease = (struct mq_run){ .status = MQ_RUN_LEASED,
 		.until_us = call->now_us + c->options.lease_us,
 		.token = token_of(c) };
-	if (mq_buf_room(&t->bytes, JOB_BYTES) == NULL)
-		return mq_buf_check(&t->bytes, e);
 	if (mq_consumer_check_log(c, e) == -1 ||
-	    mq_member_confirm(c, e) == -1 ||
-	    mq_offset_reader_select(&t->reader, call->queue_reader->queue, e) ==
-		-1 ||
+	    mq_member_confirm(c, e) == -1 || select_reader(call, e) == -1 ||
 	    mq_inflight_update_open(&t->update, store,
 		mq_bytes_of(c->options.group), call->queue_reader->queue,
 		e) == -1)
 		return -1;
 	if ((rc = lease_due(call, e)) == 0)
 		rc = lease_new(call, e);
-	if (rc == -1 || mq_buf_check(&t->jobs, e) == -1)
+	if (rc == -1 || mq_buf_check(&t->jobs, e) == -1 ||
+	    mq_buf_check(&t->bytes, e) == -1)
 		return -1;
+	point_at_copies(call);
+	if (c->pool != NULL)
+		mq_read_pool_trim(t->reader);
 	return mq_inflight_update_close(&t->update, e);
 }
 
@@ -302,7 +321,8 @@ may_have_jobs(struct lease_call *call, struct mq_error *e)
 	if (in_order && update->inflight.leased > 0) {
 		const int64_t now_us = mq_clock_steady_us();
 
-		if ((call->probing = now_us >= queue_reader->probe_us))
+		call->probing = now_us >= queue_reader->probe_us;
+		if (call->probing && !call->only_looks)
 			queue_reader->probe_us = now_us + MQ_POLL_US;
 		c->due_us = mq_sooner(c->due_us, queue_reader->probe_us);
 	}
@@ -389,7 +409,7 @@ lease_from_any(struct lease_call *call, struct mq_error *e)
 	const size_t count = mq_consumer_reader_count(c);
 
 	mq_buf_clear(&t->jobs);
-	t->pending = t->more_now = false;
+	t->pending = t->more_now = t->over_limit = false;
 	call->no_room.status = 0;
 	call->now_us = mq_clock_wall_us();
 	for (size_t i = 0; i < count; i++) {
@@ -399,7 +419,11 @@ lease_from_any(struct lease_call *call, struct mq_error *e)
 		    (t->turn + i) % count);
 		if (call->queue_reader->gone)
 			continue;
-		if ((rc = may_have_jobs(call, e)) == 1)
+		if ((rc = may_have_jobs(call, e)) == 1 && call->only_looks) {
+			t->pending = true;
+			return 1;
+		}
+		if (rc == 1)
 			rc = lease_from_queue(call, e);
 		if (rc == -1)
 			return -1;
@@ -410,6 +434,7 @@ lease_from_any(struct lease_call *call, struct mq_error *e)
 		 * its leases in between. */
 		t->pending = true;
 		t->more_now = !call->over_limit;
+		t->over_limit = call->over_limit;
 		c->due_us = call->over_limit ?
 		    mq_clock_steady_us() + MQ_POLL_US :
 		    0;
@@ -462,38 +487,77 @@ build_returns(struct mq_store *store, void *arg, struct mq_error *e)
 	return 0;
 }
 
+static int
+refresh_and_lease(struct lease_call *call, struct mq_error *e)
+{
+	int tries = 0, rc;
+
+	mq_buf_clear(&call->t->jobs);
+	do
+		if ((rc = mq_consumer_refresh(call->c, e)) == 0)
+			rc = lease_from_any(call, e);
+	while (rc == -1 && mq_consumer_retry(call->c, &tries, e));
+	return rc;
+}
+
+int
+mq_leasing_has_jobs(struct mq_consumer *c, struct mq_error *e)
+{
+	struct lease_call call = { c, &c->leasing, .only_looks = true };
+
+	return refresh_and_lease(&call, e);
+}
+
+static int
+return_call(struct mq_consumer *c, struct mq_error *e)
+{
+	struct mq_write write = { build_returns, c, .producer = false };
+
+	return mq_broker_write(c->mq, &write, e);
+}
+
+void
+mq_leasing_undo(struct mq_consumer *c)
+{
+	struct mq_error ignored; /* the leases then just run out */
+
+	if (job_count(&c->leasing) == 0)
+		return;
+	c->leasing.calls--;
+	(void)return_call(c, &ignored);
+	c->leasing.calls++;
+}
+
+/* A call that leases nothing does not use up its number, so an operation keeps
+ * one number however often it has to look. */
 int
 mq_local_lease_jobs(struct mq_consumer *c, size_t max_new, size_t max_again,
     const struct mq_job **jobs, struct mq_error *e)
 {
 	struct lease_call call = { c, &c->leasing, max_new,
 		.max_again = max_again };
-	struct mq_write undo = { build_returns, c, .producer = false };
-	struct mq_error ignored; /* the leases then just run out */
-	int tries = 0, rc;
+	int rc;
 
-	mq_buf_clear(&c->leasing.jobs);
-	do
-		if ((rc = mq_consumer_refresh(c, e)) == 0)
-			rc = lease_from_any(&call, e);
-	while (rc == -1 && mq_consumer_retry(c, &tries, e));
-	/* Return the leases if the replicas did not confirm them, so that they
-	 * do not use up an attempt. */
-	if (rc == -1 && job_count(&c->leasing) > 0)
-		(void)mq_broker_write(c->mq, &undo, &ignored);
-	c->leasing.calls++;
+	if (c->leasing.repeated && return_call(c, e) == -1)
+		return -1;
+	c->leasing.repeated = false;
+	if ((rc = refresh_and_lease(&call, e)) == -1 &&
+	    e->code == MQ_WOULD_WAIT)
+		return -1;
+	if (job_count(&c->leasing) > 0)
+		c->leasing.calls++;
+	if (rc == -1)
+		mq_leasing_undo(c);
 	*jobs = MQ_BUF_ITEMS(&c->leasing.jobs, struct mq_job);
 	return rc;
 }
 
-int
+void
 mq_leasing_set_call_number(struct mq_consumer *c, uint64_t number,
-    bool repeated, struct mq_error *e)
+    bool repeated)
 {
-	struct mq_write write = { build_returns, c, .producer = false };
-
 	c->leasing.calls = number;
-	return repeated ? mq_broker_write(c->mq, &write, e) : 0;
+	c->leasing.repeated = repeated;
 }
 
 uint64_t
@@ -508,7 +572,6 @@ mq_leasing_begin(struct mq_consumer *c)
 	const bool endless = c->options.follow || c->options.drain;
 
 	c->leasing.cutoff_us = endless ? MQ_NEVER : mq_clock_wall_us();
-	c->leasing.reader.filter = &c->options.filter;
 	/* Start at a random number, so that a resumed member does not repeat
 	 * its tokens. */
 	c->leasing.calls = arc4random();
@@ -525,7 +588,7 @@ void
 mq_leasing_free(struct mq_leasing *t)
 {
 	mq_inflight_update_free(&t->update);
-	mq_offset_reader_free(&t->reader);
+	mq_offset_reader_free(&t->own_reader);
 	mq_buf_free(&t->jobs);
 	mq_buf_free(&t->bytes);
 }

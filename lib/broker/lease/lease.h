@@ -12,13 +12,19 @@ struct mq_leasing {
 	size_t turn; /* the queue reader to try first */
 	size_t
 	    extra_turns; /* further calls for which that reader stays first */
+	size_t
+	    max_bytes; /* unless 0, a call ends once its jobs have this size */
 	uint64_t calls;
+	bool repeated; /* see mq_leasing_set_call_number */
 	uint64_t dead_lettered;
-	bool pending;  /* the last call left messages that we may get later */
-	bool more_now; /* some of those can be handled at once */
+	bool pending;	 /* the last call left messages that we may get later */
+	bool more_now;	 /* some of those can be handled at once */
+	bool over_limit; /* or they are of a kind that it was not asked for */
 
 	struct mq_inflight_update update;
-	struct mq_offset_reader reader;
+	/* The reader of the current call: own_reader, or one from the pool. */
+	struct mq_offset_reader *reader;
+	struct mq_offset_reader own_reader;
 	struct mq_buf jobs, bytes;
 };
 
@@ -26,10 +32,18 @@ struct mq_leasing {
 void mq_leasing_begin(struct mq_consumer *c);
 void mq_leasing_free(struct mq_leasing *t);
 
+/* Refresh the consumer, and return 1 if mq_lease_jobs would probably find
+ * something, or else 0.  Takes no lock for that. */
+int mq_leasing_has_jobs(struct mq_consumer *c, struct mq_error *e);
+
 /* Set the number of the next lease call, which goes into its tokens.  If
  * repeated is set, the jobs of an earlier call with this number never reached
  * the client, and are first returned as untried. */
-int mq_leasing_set_call_number(struct mq_consumer *c, uint64_t number,
-    bool repeated, struct mq_error *e);
+void mq_leasing_set_call_number(struct mq_consumer *c, uint64_t number,
+    bool repeated);
+
+/* Return the last call's leases, which could not be made durable, so that they
+ * do not use up an attempt. */
+void mq_leasing_undo(struct mq_consumer *c);
 
 #endif

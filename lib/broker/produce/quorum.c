@@ -250,6 +250,19 @@ mq_broker_wait_replicas(struct mq *mq, struct mq_durability durability,
 	return -1;
 }
 
+static void
+leave_pending(struct mq_pending_write *write, struct mq_durability durability,
+    const struct mq_written *written)
+{
+	if (write->pending) {
+		durability.flush = (enum mq_flush)mq_max(durability.flush,
+		    write->durability.flush);
+		durability.replicas = (uint32_t)mq_max(durability.replicas,
+		    write->durability.replicas);
+	}
+	*write = (struct mq_pending_write){ true, *written, durability };
+}
+
 int
 mq_broker_make_durable(struct mq *mq, struct mq_durability durability,
     struct mq_error *e)
@@ -267,6 +280,11 @@ mq_broker_make_durable(struct mq *mq, struct mq_durability durability,
 	if (waits && durability.flush == MQ_FLUSH_SYNC &&
 	    store->view == MQ_VIEW_SHARED)
 		mq_control_want_sync(store->control, written.frame.end);
+	if (mq->pending_write != NULL && written.frame.end != 0 &&
+	    (waits || durability.flush != MQ_FLUSH_NONE)) {
+		leave_pending(mq->pending_write, durability, &written);
+		return 0;
+	}
 	if (mq_broker_require_flush(mq, durability.flush, e) == -1)
 		return -1;
 	if (waits && written.frame.end != 0)

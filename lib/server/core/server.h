@@ -183,10 +183,6 @@ struct mq_watch {
 int mq_watch_set(struct mq_server *server, struct mq_watch *watch, int fd,
     int events);
 
-/* The struct of this type whose member the pointer points to. */
-#define MQ_CONTAINER(pointer, type, member) \
-	((type *)(void *)((char *)(pointer)-offsetof(type, member)))
-
 /* Count memory that clients make a protocol keep apart from any connection,
  * such as a stored session, against --max-memory.  Fails with EX_TEMPFAIL if
  * that would leave too little for connections. */

@@ -97,7 +97,7 @@ count_memory(struct mq_handle *handle)
 	const struct mq_consumer *const c = handle->consumer;
 
 	mq_handle_count_memory(handle,
-	    c->readers.size + c->log.window.size +
+	    c->readers.size + c->log->window.size +
 		(size_t)c->unpacker.head.plain_size);
 }
 
@@ -181,9 +181,9 @@ send_expanded(struct mq_session *s, struct mq_consumer *c, struct mq_error *e)
 	uint8_t bytes[MQ_HEAD_MAX];
 	int rc;
 
-	if (mq_log_read_head(&c->log, u->frame.position, u->frame.size, &frame,
+	if (mq_log_read_head(c->log, u->frame.position, u->frame.size, &frame,
 		e) == -1 ||
-	    mq_log_read_body(&c->log, 0, &frame, e) == -1 ||
+	    mq_log_read_body(c->log, 0, &frame, e) == -1 ||
 	    mq_unpack_start(u, &frame, &c->store->format.store_id, e) == -1)
 		return -1;
 	head = u->head;
@@ -206,7 +206,7 @@ static int
 send_frame(struct mq_session *s, struct mq_consumer *c, struct mq_error *e)
 {
 	const struct mq_frame *const frame = &c->unpacker.frame;
-	const struct mq_segment *const segment = &c->log.reading;
+	const struct mq_segment *const segment = &c->log->reading;
 	struct mq_bytes bytes;
 
 	if (c->unpacker.head.plain_size > MQ_EXPANSION_MAX)
@@ -215,11 +215,11 @@ send_frame(struct mq_session *s, struct mq_consumer *c, struct mq_error *e)
 	    frame->body.data == NULL && segment->fd != -1 && !segment->packed)
 		return mq_session_send_file(s, MQ_FRAME, segment->fd,
 		    frame->position - segment->base, frame->size, e);
-	if (mq_log_read(&c->log, frame->position, frame->size, 0, &bytes, e) ==
+	if (mq_log_read(c->log, frame->position, frame->size, 0, &bytes, e) ==
 	    -1)
 		return -1;
 	if (bytes.size < frame->size)
-		return mq_log_damaged(&c->log, frame->position,
+		return mq_log_damaged(c->log, frame->position,
 		    "the segment is cut short", e);
 	return mq_session_send(s, MQ_FRAME,
 	    mq_bytes_at(bytes.data, frame->size), e);
@@ -427,10 +427,8 @@ mq_serve_take(struct mq_session *s, struct mq_codec *c, struct mq_error *e)
 	if (handle == NULL || mq_session_check(s, c, e) == -1 ||
 	    mq_handles_need_room(s, handle, e) == -1)
 		return -1;
-	if (numbered &&
-	    mq_leasing_set_call_number(handle->consumer, number, repeated, e) ==
-		-1)
-		return -1;
+	if (numbered)
+		mq_leasing_set_call_number(handle->consumer, number, repeated);
 	dead_lettered = mq_consumer_dead_lettered(handle->consumer);
 	if ((count = mq_lease_jobs(handle->consumer, max_new, max_again, &jobs,
 		 e)) == -1 ||

@@ -2,6 +2,7 @@
 
 #include "base/clock.h"
 #include "base/units.h"
+#include "log/error_codes.h"
 #include "store/replica/election.h"
 #include "store/replica/replicas.h"
 
@@ -56,6 +57,8 @@ mq_high_watermark_wait(struct mq_store *store, uint64_t position,
 			store->control->writers_asleep = 1;
 			mq_high_watermark_advance(store);
 		}
+		if (store->no_wait)
+			return 0;
 		mq_futex_wait(acks, seen, UINT32_MAX,
 		    mq_sooner(deadline_us, now_us + POLL_US));
 	}
@@ -83,7 +86,10 @@ mq_high_watermark_require(struct mq_store *store, uint64_t position,
 
 	if (reached != 0)
 		return reached == -1 ? -1 : 0;
-	return fail_unconfirmed(store, store->timeout_us, e);
+	(void)fail_unconfirmed(store, store->timeout_us, e);
+	if (store->no_wait)
+		e->code = MQ_WOULD_WAIT;
+	return -1;
 }
 
 int

@@ -22,6 +22,7 @@ int mq_high_watermark_get(const struct mq_store *store,
  * Wait until the high watermark is known and has reached position.
  * mq_high_watermark_wait returns 1, or 0 at the deadline.
  * mq_high_watermark_require returns 0, or fails after the store's timeout.
+ * With no_wait they do so at once, and the failure has the code MQ_WOULD_WAIT.
  */
 int mq_high_watermark_wait(struct mq_store *store, uint64_t position,
     int64_t deadline_us, struct mq_error *e);
