@@ -78,7 +78,8 @@ struct mq_sequence {
 
 	/* How many messages the producer has appended before these.  Any other
 	 * number that is not a repeat fails with the code MQ_OUT_OF_SEQUENCE.
-	 */
+	 * Each broker group of a cluster counts by itself, so an append with a
+	 * sequence must lie within one, or it fails with the code EXDEV. */
 	uint64_t number;
 };
 
@@ -217,6 +218,10 @@ struct mq_channel {
 		uint64_t held_at, store, history;
 		struct mq_frame_marker unflushed;
 		bool lost;
+
+		/* For a server; see api/network/writes.c. */
+		uint32_t connections;
+		uint64_t written_at;
 	} internal;
 };
 
@@ -247,7 +252,8 @@ struct mq_op {
 	int64_t timeout_us; /* in place of the handle's, unless 0 */
 
 	/* The rights of the user for whom the caller acts.  A consumer keeps
-	 * them, and its globs match only the topics that they allow. */
+	 * them, and its globs match only the topics that they allow.  They may
+	 * be checked in any thread. */
 	struct mq_rights_check rights;
 
 	/* Result of a write that failed: it may be stored nevertheless. */

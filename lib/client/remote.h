@@ -88,6 +88,9 @@ struct mq_remote {
 	/* What is known of the server: whether it has the PERFORM request. */
 	bool knows_perform, lacks_perform;
 
+	/* An operation has written since the last MQ_OP_FLUSH that synced. */
+	bool may_need_flush;
+
 	/* The sequences for appends that have none (struct mq_sequence), and
 	 * when all of them were last used. */
 	struct mq_buf sequences;

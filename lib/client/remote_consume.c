@@ -187,6 +187,7 @@ open_consumer(void *owner, struct mq_codec out, struct mq_error *e)
 		return -1;
 	mq_buf_clear(&c->numbers);
 	c->asking = false;
+	c->lost_us = 0;
 	return mq_remote_handle_call(&c->handle, MQ_CONSUMER,
 	    mq_remote_on_place, e);
 }

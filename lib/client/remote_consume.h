@@ -155,12 +155,12 @@ int mq_remote_consumer_attach(struct mq_remote_consumer *c, struct mq_error *e);
 /* For a program that waits without a thread.  With a cancel_fd that is always
  * readable, a fetch or lease makes only one attempt to reconnect.  When one has
  * found nothing, mq_remote_arm opens a long poll, fills the set, and returns an
- * enum mq_wait_state.  It fails once the server has been down for the
- * timeout. */
+ * enum mq_wait_state.  Without polls it only tells whether the server can be
+ * reached.  It fails once the server has been down for the timeout. */
 void mq_remote_set_limits(struct mq_consumer *consumer, int cancel_fd,
     size_t lease_bytes);
-int mq_remote_arm(struct mq_consumer *consumer, struct mq_wait_set *set,
-    struct mq_error *e);
+int mq_remote_arm(struct mq_consumer *consumer, bool polls,
+    struct mq_wait_set *set, struct mq_error *e);
 
 /* The rest is for the cluster consumer, which reads several stores at once and
  * must not block on any one of them. */

@@ -6,6 +6,7 @@
 #include "base/lines.h"
 #include "client/remote_consume.h"
 #include "client/remote_perform.h"
+#include "log/error_codes.h"
 #include "wire/operations.h"
 
 static int
@@ -54,6 +55,18 @@ produce_all(struct mq_producer *p, const struct mq_op_append *append,
 }
 
 static int
+need_topic(struct mq *mq, const char *topic, struct mq_error *e)
+{
+	struct mq_settings settings;
+
+	if (mq_topic_settings(mq, topic, &settings, e) == 0)
+		return 0;
+	if (e->status == EX_NOINPUT)
+		e->code = MQ_MISPLACED;
+	return -1;
+}
+
+static int
 append_messages(struct mq *mq, struct mq_op *op, struct mq_error *e)
 {
 	struct mq_op_append *const append = &op->append;
@@ -71,7 +84,8 @@ append_messages(struct mq *mq, struct mq_op *op, struct mq_error *e)
 	size_t count;
 	int rc;
 
-	if (mq_producer_open(mq, &options, &p, e) == -1)
+	if ((append->must_exist && need_topic(mq, append->topic, e) == -1) ||
+	    mq_producer_open(mq, &options, &p, e) == -1)
 		return -1;
 	rc = produce_all(p, append, e);
 	status = mq_producer_status(p);

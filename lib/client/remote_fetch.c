@@ -431,7 +431,7 @@ try_arming(struct mq_remote_consumer *c, struct mq_wait_set *set,
 }
 
 int
-mq_remote_arm(struct mq_consumer *consumer, struct mq_wait_set *set,
+mq_remote_arm(struct mq_consumer *consumer, bool polls, struct mq_wait_set *set,
     struct mq_error *e)
 {
 	struct mq_remote_consumer *const c = mq_remote_consumer_of(consumer);
@@ -440,11 +440,9 @@ mq_remote_arm(struct mq_consumer *consumer, struct mq_wait_set *set,
 	int rc;
 
 	if (r->greeted &&
-	    ((rc = try_arming(c, set, e)) != -1 ||
-		e->code != MQ_CONNECTION_LOST)) {
-		c->lost_us = 0;
+	    ((rc = polls ? try_arming(c, set, e) : MQ_WAITING) != -1 ||
+		e->code != MQ_CONNECTION_LOST))
 		return rc;
-	}
 	if (c->lost_us == 0)
 		c->lost_us = now_us;
 	if (now_us - c->lost_us > r->options.timeout_us) {

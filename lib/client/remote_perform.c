@@ -155,18 +155,22 @@ has_own_request(const struct mq_op *op)
 }
 
 /* A store that has lost unflushed writes, or a replica that is promoted without
- * them, is behind the handle's sequences.  They then start afresh. */
+ * them, is behind the handle's sequences.  It does not have this write then, so
+ * the sequences can start afresh. */
 int
 mq_remote_perform_now(struct mq *mq, struct mq_op *op, struct mq_error *e)
 {
 	struct mq_remote *const r = mq_remote_of(mq);
 	int rc = -1;
 
+	r->may_need_flush |= op->type < MQ_OP_FLUSH;
 	if (has_own_request(op))
 		return mq_remote_fall_back(r, op, e);
 	if (!r->lacks_perform && (rc = send_op(r, op, e)) == -1 &&
-	    e->code == MQ_OUT_OF_SEQUENCE && !op->in_doubt)
+	    e->code == MQ_OUT_OF_SEQUENCE)
 		rc = send_op(r, op, e);
+	if (rc == 0 && op->type == MQ_OP_FLUSH && op->flush == MQ_FLUSH_SYNC)
+		r->may_need_flush = false;
 	if (r->request.capacity > KEPT_BYTES)
 		mq_buf_free(&r->request);
 	if (rc == -1 && r->lacks_perform && !op->in_doubt)
@@ -174,6 +178,19 @@ mq_remote_perform_now(struct mq *mq, struct mq_op *op, struct mq_error *e)
 	if (rc == -1 && op->in_doubt && e->code == MQ_CONNECTION_LOST)
 		mq_error_suffix(e, "; outcome unknown");
 	return rc;
+}
+
+bool
+mq_remote_settle(struct mq *mq, bool drain)
+{
+	struct mq_remote *const r = mq_remote_of(mq);
+	struct mq_error ignored; /* the next request reconnects */
+
+	if (drain)
+		(void)mq_remote_drain(r, &ignored);
+	if (r->failed.code == MQ_CONNECTION_LOST)
+		r->failed = (struct mq_error){ 0 };
+	return r->failed.status == 0;
 }
 
 void

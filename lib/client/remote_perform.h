@@ -19,6 +19,11 @@ enum mq_wait_state {
 	MQ_UNREACHABLE /* a server is down, so nothing is known */
 };
 
+/* Prepare a handle for its next user, for whom a lost server may be back.  With
+ * drain, wait for the pending replies.  Returns false if the handle has failed
+ * for good. */
+bool mq_remote_settle(struct mq *mq, bool drain);
+
 /* Add the connection to the set. */
 void mq_wait_set_add(struct mq_wait_set *set, const struct mq_remote *r);
 

@@ -255,15 +255,17 @@ mq_cluster_set_rights(struct mq *mq, const struct mq_rights_check *rights)
 }
 
 bool
-mq_cluster_has_failed(const struct mq_cluster *c)
+mq_cluster_settle(struct mq *mq, bool drain)
 {
-	for (size_t i = 0; i < mq_broker_groups_count(&c->broker_groups); i++) {
-		const struct mq_broker_group *const broker_group =
-		    mq_broker_groups_at(&c->broker_groups, i);
+	const struct mq_cluster *const c = mq_cluster_of(mq);
+	bool usable = c->postponed_error.status == 0;
 
-		if (broker_group->mq != NULL &&
-		    clear_lost_connection(broker_group)->failed.status != 0)
-			return true;
+	for (size_t i = 0; i < mq_broker_groups_count(&c->broker_groups); i++) {
+		struct mq *const store =
+		    mq_broker_groups_at(&c->broker_groups, i)->mq;
+
+		if (store != NULL && !mq_remote_settle(store, drain))
+			usable = false;
 	}
-	return false;
+	return usable;
 }

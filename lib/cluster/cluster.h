@@ -7,6 +7,7 @@
 #ifndef MQ_CLUSTER_CLUSTER_H
 #define MQ_CLUSTER_CLUSTER_H
 
+#include "base/map.h"
 #include "client/remote_perform.h"
 #include "cluster/route/routes.h"
 #include "driver.h"
@@ -29,6 +30,8 @@ struct mq_cluster {
 	struct mq_routes *routes;
 	struct mq_buf broker_groups; /* pointers to struct mq_broker_group */
 
+	struct mq_map locations; /* see perform/location.h */
+	size_t location_count;
 	uint32_t rotation;	       /* for messages that may go anywhere */
 	struct mq_rights_check rights; /* given to each broker group's store */
 
@@ -125,11 +128,7 @@ void mq_rows_fold(struct mq_buf *rows, size_t size, mq_order_fn *order,
 int mq_placement_holders(struct mq_cluster *c, const char *topic,
     struct mq_buf *broker_groups, struct mq_error *e);
 
-/* As their namesakes for a remote store.  Defined in perform.c. */
-mq_perform_now_fn mq_cluster_perform_now;
-mq_read_wait_fn mq_cluster_start_read_wait;
-
-/* Has any broker group's store failed for good? */
-bool mq_cluster_has_failed(const struct mq_cluster *c);
+/* As mq_remote_settle, for every broker group. */
+bool mq_cluster_settle(struct mq *mq, bool drain);
 
 #endif

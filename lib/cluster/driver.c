@@ -6,6 +6,7 @@
 #include <bsd/stdlib.h>
 
 #include "cluster/consume/consumer.h"
+#include "cluster/perform/location.h"
 
 static const struct mq_driver driver = { MQ_DRIVER_TABLE(mq_cluster_) };
 
@@ -73,6 +74,7 @@ mq_cluster_close(struct mq *mq, struct mq_error *e)
 	for (size_t i = 0; i < mq_broker_groups_count(&c->broker_groups); i++)
 		free(mq_broker_groups_at(&c->broker_groups, i));
 	mq_buf_free(&c->broker_groups);
+	mq_locations_forget(c);
 	if (c->routes != NULL)
 		mq_routes_close(c->routes);
 	free(mq_unconst(c->options.store));

@@ -315,3 +315,16 @@ mq_placement_holders(struct mq_cluster *c, const char *topic,
 	mq_topic_copies_free(&w);
 	return rc == -1 ? -1 : mq_buf_check(broker_groups, e);
 }
+
+bool
+mq_placement_has_open_queue(const struct mq_placement *placement,
+    const char *broker, uint32_t queues)
+{
+	const struct mq_placement_share share = mq_placement_share_of(placement,
+	    broker, queues);
+
+	for (uint32_t q = share.index; q < queues; q += share.count)
+		if (mq_placement_share_is_open(&share, q))
+			return true;
+	return false;
+}

@@ -49,6 +49,10 @@ int mq_topic_copies_need_none(const char *topic,
 struct mq_broker_group *mq_topic_choose_home(struct mq_cluster *c,
     const char *topic, struct mq_error *e);
 
+/* May the broker group append to any of a placed topic's queues? */
+bool mq_placement_has_open_queue(const struct mq_placement *placement,
+    const char *broker, uint32_t queues);
+
 /* Fail with EX_NOINPUT: the cluster has no such topic, group or transaction. */
 int mq_cluster_missing(const struct mq_cluster *c, const char *kind,
     const char *name, struct mq_error *e);

@@ -34,6 +34,27 @@ mq_append_count(const struct mq_op_append *append)
 	    mq_lines_count(append->lines, append->delimiter);
 }
 
+struct mq_op
+mq_op_copy(const struct mq_op *op)
+{
+	struct mq_op copy = { op->type, .flush = op->flush,
+		.replicas = op->replicas, .timeout_us = op->timeout_us };
+
+	/* An append is the largest member of the union. */
+	memcpy(&copy.append, &op->append, sizeof(copy.append));
+	return copy;
+}
+
+struct mq_op *
+mq_ops_join(const struct mq_buf *copies)
+{
+	struct mq_op *const parts = MQ_BUF_ITEMS(copies, struct mq_op);
+
+	for (size_t i = 1; i < MQ_BUF_COUNT(copies, *parts); i++)
+		parts[i - 1].with = &parts[i];
+	return parts;
+}
+
 /* Returns a decoder's zeroed array.  Without memory it returns NULL, and stops
  * the decoder. */
 static void *
@@ -230,11 +251,8 @@ mq_op_encode(const struct mq_op *op, int64_t wait_us,
 	(void)mq_code_bool(&o.c, wait_us > 0);
 	mq_code_room(&o.c);
 	for (; op != NULL; op = op->with) {
-		struct mq_op part = { .type = op->type };
+		struct mq_op part = mq_op_copy(op);
 
-		/* The thread that submitted the operation may be changing its
-		 * other fields. */
-		memcpy(&part.append, &op->append, sizeof(part.append));
 		if (part.type == MQ_OP_APPEND &&
 		    !mq_append_has_sequence(&part.append))
 			part.append.sequence = *sequences++;

@@ -42,6 +42,14 @@ int mq_op_decode_result(struct mq_op *op, bool failed, struct mq_codec *in,
 int mq_op_keep_messages(struct mq_op *op, size_t count, struct mq_codec *in,
     struct mq_error *e);
 
+/* A copy of what a request carries of one write or read, without the rest of
+ * its unit.  This reads none of the fields that the submitting thread may be
+ * changing. */
+struct mq_op mq_op_copy(const struct mq_op *op);
+
+/* Join an array of such copies into a unit, and return its first. */
+struct mq_op *mq_ops_join(const struct mq_buf *copies);
+
 /* How many messages an append has. */
 size_t mq_append_count(const struct mq_op_append *append);
 

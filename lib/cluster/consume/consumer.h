@@ -21,8 +21,8 @@ int mq_shards_flush(struct mq_cluster *cluster,
 /* As mq_remote_set_limits and mq_remote_arm. */
 void mq_cluster_set_limits(struct mq_consumer *handle, int cancel_fd,
     size_t lease_bytes);
-int mq_cluster_arm(struct mq_consumer *handle, struct mq_wait_set *set,
-    struct mq_error *e);
+int mq_cluster_arm(struct mq_consumer *handle, bool polls,
+    struct mq_wait_set *set, struct mq_error *e);
 
 /* Find the broker group that gave a lease.  Returns 1, or 0 if the lease does
  * not say or the group is unknown. */

@@ -345,16 +345,17 @@ mq_cluster_set_limits(struct mq_consumer *handle, int cancel_fd,
 }
 
 int
-mq_cluster_arm(struct mq_consumer *handle, struct mq_wait_set *set,
+mq_cluster_arm(struct mq_consumer *handle, bool polls, struct mq_wait_set *set,
     struct mq_error *e)
 {
 	struct mq_cluster_consumer *const consumer =
 	    mq_cluster_consumer_of(handle);
-	int rc;
+	int rc = 0;
 
-	if (mq_shards_poll(consumer, -1, 0, e) == -1 ||
-	    mq_shards_maintain(consumer, e) == -1 ||
-	    (rc = arm_all(consumer, false, e)) == -1 ||
+	if ((polls &&
+		(mq_shards_poll(consumer, -1, 0, e) == -1 ||
+		    mq_shards_maintain(consumer, e) == -1 ||
+		    (rc = arm_all(consumer, false, e)) == -1)) ||
 	    mq_shards_check(consumer, mq_shard_is_needed, e) == -1)
 		return -1;
 	if (mq_shards_any_down(consumer, mq_shard_is_needed)) {
@@ -366,5 +367,6 @@ mq_cluster_arm(struct mq_consumer *handle, struct mq_wait_set *set,
 	    consumer->options.until_us != MQ_NEVER)
 		set->due_us = mq_sooner(set->due_us,
 		    mq_clock_steady_at(consumer->options.until_us + 1));
+	consumer->waited = rc == 1;
 	return rc == 1 ? MQ_READY : MQ_WAITING;
 }

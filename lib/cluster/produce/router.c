@@ -74,19 +74,6 @@ queues_of(const struct mq_router *router)
 	return (uint32_t)router->where.settings.value[MQ_SET_QUEUES];
 }
 
-static bool
-has_open_queue(const struct mq_router *router, const char *broker)
-{
-	const struct mq_placement_share share =
-	    mq_placement_share_of(&router->where.settings.placement, broker,
-		queues_of(router));
-
-	for (uint32_t q = share.index; q < queues_of(router); q += share.count)
-		if (mq_placement_share_is_open(&share, q))
-			return true;
-	return false;
-}
-
 static struct mq_producer_shards *
 map_placed(struct mq_router *router, struct mq_error *e)
 {
@@ -96,8 +83,9 @@ map_placed(struct mq_router *router, struct mq_error *e)
 		queues_of(router), e);
 
 	for (uint32_t i = 0; shards != NULL && i < shards->count; i++)
-		shards->all[i].takes_keyless = has_open_queue(router,
-		    shards->all[i].broker_group->broker);
+		shards->all[i].takes_keyless =
+		    mq_placement_has_open_queue(&settings->placement,
+			shards->all[i].broker_group->broker, queues_of(router));
 	router->totals.status.queues = queues_of(router);
 	router->totals.status.max_message =
 	    (size_t)settings->value[MQ_SET_MAX_MESSAGE];

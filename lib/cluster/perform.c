@@ -1,9 +1,0 @@
-#include "cluster/cluster.h"
-
-int
-mq_cluster_perform(struct mq *mq, struct mq_op *op, struct mq_error *e)
-{
-	(void)mq;
-	(void)op;
-	return mq_refuse(e, EX_SOFTWARE, "operations are not built yet");
-}
