@@ -214,10 +214,9 @@ struct mq_channel {
 		/* The serial number of the earliest that failed, or 0. */
 		uint64_t failed_at;
 
-		/* For a directory; see broker/async/channel.h. */
-		uint64_t held_at, store, history;
-		struct mq_frame_marker unflushed;
-		bool lost;
+		/* For a directory; see broker/async/write_queue.c. */
+		uint64_t store, round;
+		bool held, promised;
 
 		/* For a server; see api/network/writes.c. */
 		uint32_t connections;

@@ -105,8 +105,8 @@ set_stopped(struct mq_op *op)
 	set_failure(op, &stopped);
 }
 
-static bool
-is_stopped(const struct mq_op *op)
+bool
+mq_op_is_stopped(const struct mq_op *op)
 {
 	return op->channel != NULL && op->channel->internal.failed_at != 0 &&
 	    op->channel->internal.failed_at < op->internal.serial;
@@ -122,7 +122,7 @@ advance_channel(struct mq_async *async, struct mq_channel *channel)
 	while ((op = channel->internal.first) != NULL &&
 	    op->internal.finished) {
 		channel->internal.first = op->internal.next_in_channel;
-		if (op->internal.failure == NULL && is_stopped(op)) {
+		if (op->internal.failure == NULL && mq_op_is_stopped(op)) {
 			set_stopped(op);
 			op->in_doubt = true;
 		}
@@ -144,7 +144,8 @@ mq_op_finish(struct mq_async *async, struct mq_op *op,
 		TAILQ_INSERT_TAIL(&async->finished, op, internal.link);
 		return;
 	}
-	if (failure != NULL && channel->stops_on_failure && !is_stopped(op))
+	if (failure != NULL && channel->stops_on_failure &&
+	    !mq_op_is_stopped(op))
 		channel->internal.failed_at = op->internal.serial;
 	advance_channel(async, channel);
 }
@@ -152,7 +153,7 @@ mq_op_finish(struct mq_async *async, struct mq_op *op,
 bool
 mq_op_skip_if_stopped(struct mq_async *async, struct mq_op *op)
 {
-	if (!is_stopped(op))
+	if (!mq_op_is_stopped(op))
 		return false;
 	set_stopped(op);
 	mq_op_finish(async, op, NULL);

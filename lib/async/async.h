@@ -38,11 +38,8 @@ struct mq_async {
 	struct mq_options options; /* owns its copy of the store's name */
 
 	/* For a directory.  Once a store has been found, none is created, and a
-	 * missing one is EX_UNAVAILABLE.  The optional check is called with
-	 * each handle that the engine opens, and may refuse it. */
+	 * missing one is EX_UNAVAILABLE. */
 	bool found;
-	int (*check)(void *arg, struct mq *mq, struct mq_error *e);
-	void *check_arg;
 
 	/* Submitted and valid, and not yet taken by the engine; oldest first.
 	 * The writes include MQ_OP_FLUSH. */
@@ -76,9 +73,10 @@ struct mq_op *mq_ops_take(struct mq_ops *ops);
 void mq_op_finish(struct mq_async *async, struct mq_op *op,
     const struct mq_error *failure);
 
-/* If a write is behind one that failed, in a channel that stops on failure,
- * finish it with ECANCELED and return true.  The engine calls this just before
- * it stores a write, which must be in no list. */
+/* Whether a write is behind one that failed, in a channel that stops on
+ * failure. The second call also finishes such a write with ECANCELED; it must
+ * be in no list.  The engine checks this just before it stores a write. */
+bool mq_op_is_stopped(const struct mq_op *op);
 bool mq_op_skip_if_stopped(struct mq_async *async, struct mq_op *op);
 
 /* How long the operation may still wait for messages. */

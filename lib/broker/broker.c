@@ -5,6 +5,7 @@
 #include <errno.h>
 #include <stdlib.h>
 
+#include "broker/async/turn.h"
 #include "broker/consume/read_pool.h"
 #include "store/check/check.h"
 #include "store/flush.h"
@@ -72,6 +73,7 @@ mq_local_close(struct mq *mq, struct mq_error *e)
 	mq_replica_source_close(mq);
 	mq_replica_target_close(mq);
 	mq_read_pool_free(mq->pool);
+	mq_turn_close(mq->turn);
 	if ((rc = mq_local_flush(mq, e)) == 0)
 		rc = mq_store_checkpoint(&mq->store, e);
 	mq_store_close(&mq->store);

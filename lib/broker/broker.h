@@ -54,6 +54,7 @@ struct mq {
 	uint64_t described;
 	struct mq_replica_source *replica_source;
 	struct mq_replica_target *replica_target;
+	struct mq_turn *turn; /* for mq_perform, or NULL */
 };
 
 /* A topic and its effective settings. */
@@ -89,15 +90,25 @@ struct mq_pending_write {
 	struct mq_durability durability;
 };
 
-/* Raise the required durability to at least the topic's settings. */
+/* Raise the required durability to at least another, or the topic's settings.
+ */
+static inline void
+mq_durability_join(struct mq_durability *durability, struct mq_durability other)
+{
+	durability->flush = (enum mq_flush)mq_max(durability->flush,
+	    other.flush);
+	durability->replicas = (uint32_t)mq_max(durability->replicas,
+	    other.replicas);
+}
+
 static inline void
 mq_durability_raise(struct mq_durability *durability,
     const struct mq_topic *topic)
 {
-	durability->flush = (enum mq_flush)mq_max(durability->flush,
-	    topic->settings.value[MQ_SET_FLUSH]);
-	durability->replicas = (uint32_t)mq_max(durability->replicas,
-	    topic->settings.value[MQ_SET_REPLICAS]);
+	mq_durability_join(durability,
+	    (struct mq_durability){
+		(enum mq_flush)topic->settings.value[MQ_SET_FLUSH],
+		(uint32_t)topic->settings.value[MQ_SET_REPLICAS] });
 }
 
 /* As mq_durability_raise, for a build function that adds messages to the topic.
@@ -156,8 +167,9 @@ int mq_queue_missing(const char *topic, uint32_t queue, uint64_t queues,
     struct mq_error *e);
 
 /* Create the topic with the default settings unless it exists.  Fails if it is
- * missing and auto-create is off. */
+ * missing and auto-create is off.  The second call is for a build function. */
 int mq_topic_ensure(struct mq *mq, const char *name, struct mq_error *e);
+int mq_topic_add_default(struct mq *mq, const char *name, struct mq_error *e);
 
 /* For a build function: create the topic if necessary, and make its max-age and
  * max-size unlimited unless they are set on the topic itself.  The store's

@@ -393,12 +393,29 @@ mq_local_topic_change(struct mq *mq, enum mq_change change, const char *name,
 }
 
 int
-mq_topic_ensure(struct mq *mq, const char *name, struct mq_error *e)
+mq_topic_add_default(struct mq *mq, const char *name, struct mq_error *e)
 {
 	static const struct mq_settings none;
 	struct broker_topic_request r = { mq, name, MQ_TOPIC_CREATE, true,
 		.wanted = &none };
-	struct mq_write write = { build_change, &r, .producer = true };
+
+	return build_change(&mq->store, &r, e);
+}
+
+static int
+build_default(struct mq_store *store, void *arg, struct mq_error *e)
+{
+	const struct broker_topic_request *const r = arg;
+
+	(void)store;
+	return mq_topic_add_default(r->mq, r->name, e);
+}
+
+int
+mq_topic_ensure(struct mq *mq, const char *name, struct mq_error *e)
+{
+	struct broker_topic_request r = { mq, .name = name };
+	struct mq_write write = { build_default, &r, .producer = true };
 
 	return mq_broker_write(mq, &write, e);
 }

@@ -12,8 +12,8 @@
 #define WRITE_BEHIND_BYTES (8 * MQ_MIB)
 #define YIELDS_MAX 8
 
-static bool
-needs_recovery(const struct mq_store *store)
+bool
+mq_store_needs_recovery(const struct mq_store *store)
 {
 	const struct mq_control *const control = store->control;
 
@@ -109,17 +109,17 @@ flush_to(struct mq_store *store, uint64_t position, struct mq_error *e)
 	struct mq_control *const control = store->control;
 	struct mq_lock_waiter wait = { 0 };
 
-	while (!needs_recovery(store)) {
+	while (!mq_store_needs_recovery(store)) {
 		int rc;
 
 		if (is_flushed(control, position)) {
 			mq_lock_decline(store, MQ_LOCK_FLUSH, &wait);
-			return !needs_recovery(store);
+			return !mq_store_needs_recovery(store);
 		}
 		rc = mq_lock_try(store, MQ_LOCK_FLUSH, &wait, e);
 		if (rc == 1) {
 			wait.next_round = false;
-			if (!needs_recovery(store) &&
+			if (!mq_store_needs_recovery(store) &&
 			    !is_flushed(control, position))
 				rc = flush_locked(store, e);
 			mq_lock_release(store, MQ_LOCK_FLUSH);
@@ -193,9 +193,21 @@ mq_store_flush_soon(struct mq_store *store)
 }
 
 int
+mq_store_checkpoint_if_due(struct mq_store *store, struct mq_error *e)
+{
+	const int64_t now_us = mq_clock_steady_us();
+
+	if (store->next_checkpoint_us == 0)
+		store->next_checkpoint_us = now_us + MQ_SECOND;
+	if (now_us < store->next_checkpoint_us)
+		return 0;
+	store->next_checkpoint_us = 0;
+	return mq_store_checkpoint(store, e);
+}
+
+int
 mq_store_flush(struct mq_store *store, struct mq_error *e)
 {
-	int64_t now_us;
 	int rc = 0;
 
 	while (rc == 0 && store->flush_error.status == 0 &&
@@ -209,13 +221,40 @@ mq_store_flush(struct mq_store *store, struct mq_error *e)
 	if (rc == -1)
 		return -1;
 	store->unflushed.end = 0;
-	now_us = mq_clock_steady_us();
-	if (store->next_checkpoint_us == 0)
-		store->next_checkpoint_us = now_us + MQ_SECOND;
-	if (now_us < store->next_checkpoint_us)
-		return 0;
-	store->next_checkpoint_us = 0;
-	return mq_store_checkpoint(store, e);
+	return mq_store_checkpoint_if_due(store, e);
+}
+
+/*
+ * With the last segment open, a sync needs no listing.  The file may not exist
+ * yet, and the sync reports any other error.
+ */
+static void
+select_last_segment(struct mq_store *store)
+{
+	const uint64_t base = store->control->segment;
+	struct mq_error ignored;
+	uint64_t file_end;
+
+	if (store->log.writing.fd == -1 || store->log.writing.base != base)
+		(void)mq_log_select(&store->log, base, 0, &file_end, &ignored);
+}
+
+int
+mq_store_flush_committed(struct mq_store *store, struct mq_error *e)
+{
+	int rc = 0;
+
+	mq_store_resume(store);
+	while (rc == 0) {
+		if (mq_store_needs_recovery(store) &&
+		    (mq_store_refresh(store, e) == -1 ||
+			(mq_store_needs_recovery(store) &&
+			    recover(store, e) == -1)))
+			return -1;
+		select_last_segment(store);
+		rc = flush_to(store, store->control->end, e);
+	}
+	return rc == -1 ? -1 : 0;
 }
 
 int
@@ -225,7 +264,7 @@ mq_store_flush_state(struct mq_store *store, struct mq_state *copy,
 	int rc = 0;
 
 	while (rc == 0) {
-		if (needs_recovery(store))
+		if (mq_store_needs_recovery(store))
 			rc = recover(store, e);
 		if (rc == 0)
 			rc = mq_store_copy_state(store, copy, e);

@@ -20,6 +20,18 @@
 int mq_store_flush(struct mq_store *store, struct mq_error *e);
 
 /*
+ * Return once everything that any handle has committed is on the disk.  This
+ * does not show that a given frame is: a recovery may have cut it off.
+ */
+int mq_store_flush_committed(struct mq_store *store, struct mq_error *e);
+
+/*
+ * Whether the store needs a recovery, or has had one since the view began.
+ * Makes no system call.
+ */
+bool mq_store_needs_recovery(const struct mq_store *store);
+
+/*
  * Make the next mq_store_flush cover everything committed so far, as if this
  * handle had written it.  The caller holds the write lock.
  */
@@ -40,9 +52,11 @@ void mq_store_flush_soon(struct mq_store *store);
 
 /*
  * Shorten the next recovery: sync the checkpoint, and save a snapshot if one is
- * due.  mq_store_flush does this once a second; call it after the last flush.
+ * due.  Call this after the last flush.  The second call, which mq_store_flush
+ * makes, does it only once a second.
  */
 int mq_store_checkpoint(struct mq_store *store, struct mq_error *e);
+int mq_store_checkpoint_if_due(struct mq_store *store, struct mq_error *e);
 
 /*
  * Copy the state, and flush the log up to the copy's position, whoever wrote

@@ -3,11 +3,15 @@
  *   engine.c       running the parts, and opening and reopening the store
  *   write_queue.c  the writes that wait for the lock or for replicas to attach
  *   turn.c         putting many writes into one unit of the log
+ *   appends.c      the appends among them, which it merges by topic
+ *   sequence.c     the sequences of those appends
  *   durable.c      the writes that wait for a flush or for replicas
+ *   replica_watch.c  the thread that waits for replicas to report
  *   flusher.c      the thread that opens the store and flushes it
  *
- * Everything but the threads' own functions runs in the caller's thread, on a
- * handle that never waits: a call that would fails with MQ_WOULD_WAIT. */
+ * The reads are in ../reads.  Everything but the threads' own functions runs in
+ * the caller's thread, on a handle that never waits: a call that would fails
+ * with MQ_WOULD_WAIT. */
 #ifndef MQ_BROKER_ASYNC_ENGINE_H
 #define MQ_BROKER_ASYNC_ENGINE_H
 
@@ -23,8 +27,6 @@ struct mq_opening {
 	/* If its status is set, the store was replaced or a flush failed.
 	 * Nothing may then be written through this handle. */
 	struct mq_error failure;
-
-	void *reading; /* for the reads' use */
 };
 
 /* Returns the current opening, or NULL with an error.  The code MQ_WOULD_WAIT
@@ -37,7 +39,7 @@ void mq_opening_release(struct mq_opening *opening);
 
 /* Call this with any error from the opening's handle.  If the error means that
  * the store must be opened again, it becomes opening->failure, and the engine
- * runs again soon.  Returns true if the opening has failed. */
+ * runs again soon.  Returns true if the opening has failed.  e may be NULL. */
 bool mq_opening_report(struct mq_async *async, struct mq_opening *opening,
     const struct mq_error *e);
 

@@ -1,11 +1,12 @@
 /* Seeking and deleting a group.  Both fail while a member is running, because
  * its next commit would undo the change. */
+#include "broker/group/seek.h"
+
 #include <inttypes.h>
 
 #include "base/text.h"
 #include "broker/consume/queue_reader.h"
 #include "broker/group/cursors.h"
-#include "broker/group/members.h"
 #include "broker/lease/inflight_update.h"
 #include "broker/produce/release.h"
 #include "store/lock.h"
@@ -23,29 +24,35 @@ struct seek {
 	struct mq_buf body;
 };
 
-/* Fail if a running member wants or owns any of these queues or, if queues is
- * NULL, if any member is running.  The write lock keeps new members from
- * joining. */
-static int
-check_unused(struct mq_members *member_list,
+int
+mq_members_check_unused(const struct mq_members *member_list,
     const struct mq_queue_range *queues, const char *verb, struct mq_error *e)
 {
-	int rc = mq_members_sweep(member_list, e);
-
-	for (size_t i = 0; rc == 0 && i < mq_members_count(member_list); i++) {
+	for (size_t i = 0; i < mq_members_count(member_list); i++) {
 		const struct mq_member *const member =
 		    mq_members_at(member_list, i);
 
 		if (queues == NULL ||
 		    mq_queue_ranges_overlap(&member->wants, *queues) ||
 		    mq_queue_ranges_overlap(&member->owns, *queues))
-			rc = mq_refuse(e, EX_TEMPFAIL,
+			return mq_refuse(e, EX_TEMPFAIL,
 			    "%s group %s: a member is running, and would "
 			    "overwrite the change; stop %s first",
 			    verb, member_list->group,
 			    mq_process_name(member_list->dir, member->pid)
 				.text);
 	}
+	return 0;
+}
+
+static int
+check_unused(struct mq_members *member_list,
+    const struct mq_queue_range *queues, const char *verb, struct mq_error *e)
+{
+	const int rc = mq_members_sweep(member_list, e) == -1 ?
+	    -1 :
+	    mq_members_check_unused(member_list, queues, verb, e);
+
 	mq_members_free(member_list);
 	return rc;
 }

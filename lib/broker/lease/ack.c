@@ -4,32 +4,13 @@
  * To renew a lease is to extend it (MQ_EXTEND).  The store never does that by
  * itself: the holder must ask in time, as renew_leases in cmd/mq-work/pool.c
  * does.  The holder also chooses a retry's delay; see model/lease.h. */
+#include "broker/lease/ack.h"
+
 #include <errno.h>
 #include <stdlib.h>
 
-#include "broker/consume/offset_reader.h"
 #include "broker/lease/dead_letters.h"
-#include "broker/lease/inflight_update.h"
 #include "store/reserve.h"
-
-struct ack_request {
-	struct mq *mq;
-	/* Sorted by queue, group and offset, and then in the order given. */
-	struct mq_outcome **order;
-	size_t count;
-	/* Outcomes handled by earlier units, and by those and the current
-	 * unit. */
-	size_t done, reached;
-	int64_t now_us;
-	struct mq_durability durability;
-	struct mq_inflight_update update;
-	bool readable;	   /* the caller may read the topic */
-	struct mq_run run; /* the in-flight range that was last looked up */
-	struct mq_offset_reader reader;
-	/* Why a dead letter did not fit, if status is not 0. */
-	struct mq_error no_room;
-	size_t no_room_at; /* that outcome's index in order */
-};
 
 static int
 compare_queues(const struct mq_lease *a, const struct mq_lease *b)
@@ -56,7 +37,7 @@ compare_outcomes(const void *left, const void *right)
 /* Returns 1 if the lease is still held, with s->run set to the in-flight range
  * that contains it.  Otherwise returns 0. */
 static int
-lease_is_held(struct ack_request *s, const struct mq_outcome *outcome,
+lease_is_held(struct mq_ack_request *s, const struct mq_outcome *outcome,
     struct mq_error *e)
 {
 	const struct mq_lease *const lease = &outcome->lease;
@@ -79,7 +60,7 @@ lease_is_held(struct ack_request *s, const struct mq_outcome *outcome,
 /* Copy the message to the dead-letter topic.  If it has expired meanwhile,
  * there is nothing to copy. */
 static int
-dead_letter(struct ack_request *s, const struct mq_outcome *outcome,
+dead_letter(struct mq_ack_request *s, const struct mq_outcome *outcome,
     struct mq_error *e)
 {
 	const uint64_t effort = s->reader.effort;
@@ -102,7 +83,7 @@ dead_letter(struct ack_request *s, const struct mq_outcome *outcome,
 }
 
 static int
-apply_outcome(struct ack_request *s, struct mq_outcome *outcome,
+apply_outcome(struct mq_ack_request *s, struct mq_outcome *outcome,
     struct mq_error *e)
 {
 	const uint64_t offset = outcome->lease.offset;
@@ -151,14 +132,15 @@ apply_outcome(struct ack_request *s, struct mq_outcome *outcome,
 }
 
 static bool
-has_more(const struct ack_request *s)
+has_more(const struct mq_ack_request *s)
 {
-	return s->reached < s->count && s->reader.effort < MQ_EFFORT_MAX;
+	return s->reached < s->count &&
+	    (s->whole || s->reader.effort < MQ_EFFORT_MAX);
 }
 
 /* Apply the next outcomes that are for the same group and queue. */
 static int
-apply_to_queue(struct ack_request *s, struct mq_error *e)
+apply_to_queue(struct mq_ack_request *s, struct mq_error *e)
 {
 	const struct mq_lease *const first = &s->order[s->reached]->lease;
 	const struct mq_queue queue = { .id = {
@@ -187,10 +169,10 @@ apply_to_queue(struct ack_request *s, struct mq_error *e)
 	return mq_inflight_update_close(&s->update, e);
 }
 
-static int
-build_acks(struct mq_store *store, void *arg, struct mq_error *e)
+int
+mq_ack_request_build(struct mq_store *store, void *arg, struct mq_error *e)
 {
-	struct ack_request *const s = arg;
+	struct mq_ack_request *const s = arg;
 
 	(void)store;
 	s->now_us = mq_clock_wall_us();
@@ -205,39 +187,61 @@ build_acks(struct mq_store *store, void *arg, struct mq_error *e)
 }
 
 int
+mq_ack_request_init(struct mq_ack_request *s, struct mq *mq,
+    struct mq_outcome *outcomes, size_t count, struct mq_error *e)
+{
+	bool sorted = true;
+
+	*s = (struct mq_ack_request){ mq, .count = count };
+	mq_offset_reader_init(&s->reader, &mq->store, NULL);
+	if ((s->order = calloc(count + 1, sizeof(struct mq_outcome *))) == NULL)
+		return mq_fail(e, errno, "settle leases");
+	for (size_t i = 0; i < count; i++) {
+		s->order[i] = &outcomes[i];
+		sorted = sorted &&
+		    (i == 0 ||
+			compare_outcomes(&s->order[i - 1], &s->order[i]) < 0);
+	}
+	if (!sorted)
+		qsort(s->order, count, sizeof(struct mq_outcome *),
+		    compare_outcomes);
+	return 0;
+}
+
+void
+mq_ack_request_free(struct mq_ack_request *s)
+{
+	mq_offset_reader_free(&s->reader);
+	mq_inflight_update_free(&s->update);
+	free(s->order);
+}
+
+int
+mq_ack_request_check(const struct mq_ack_request *s, struct mq_error *e)
+{
+	if (s->no_room.status == 0)
+		return 0;
+	*e = s->no_room;
+	mq_error_prefix(e, "store a dead letter");
+	return -1;
+}
+
+int
 mq_local_acknowledge(struct mq *mq, struct mq_outcome *outcomes, size_t count,
     enum mq_flush flush, struct mq_error *e)
 {
-	struct ack_request s = { mq, .count = count,
-		.durability.flush = flush };
-	struct mq_write write = { build_acks, &s, .producer = false };
-	bool sorted = true;
-	int rc = 0;
+	struct mq_ack_request s;
+	struct mq_write write = { mq_ack_request_build, &s, .producer = false };
+	int rc;
 
 	if (count == 0)
 		return 0;
-	if ((s.order = calloc(count, sizeof(struct mq_outcome *))) == NULL)
-		return mq_fail(e, errno, "settle leases");
-	for (size_t i = 0; i < count; i++) {
-		s.order[i] = &outcomes[i];
-		sorted = sorted &&
-		    (i == 0 ||
-			compare_outcomes(&s.order[i - 1], &s.order[i]) < 0);
-	}
-	if (!sorted)
-		qsort(s.order, count, sizeof(struct mq_outcome *),
-		    compare_outcomes);
-	mq_offset_reader_init(&s.reader, &mq->store, NULL);
+	rc = mq_ack_request_init(&s, mq, outcomes, count, e);
+	s.durability.flush = flush;
 	for (; rc == 0 && s.done < count; s.done = s.reached)
 		rc = mq_broker_write(mq, &write, e);
-	mq_offset_reader_free(&s.reader);
-	mq_inflight_update_free(&s.update);
-	free(s.order);
+	mq_ack_request_free(&s);
 	if (rc == -1 || mq_broker_make_durable(mq, s.durability, e) == -1)
 		return -1;
-	if (s.no_room.status == 0)
-		return 0;
-	*e = s.no_room;
-	mq_error_prefix(e, "store a dead letter");
-	return -1;
+	return mq_ack_request_check(&s, e);
 }

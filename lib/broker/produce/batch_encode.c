@@ -115,6 +115,8 @@ choose_queues(const struct mq_routing *route, struct mq_staged *staged,
 	uint32_t shares = 0;
 
 	for (size_t i = 0; i < count; i++) {
+		if (staged[i].has_queue)
+			continue;
 		if (route->fixed != MQ_ANY_QUEUE) {
 			staged[i].queue = route->fixed;
 			continue;

@@ -18,6 +18,7 @@ struct mq_staged {
 	uint32_t key_hash;
 	uint32_t tag_hash;
 	uint32_t queue;
+	bool has_queue; /* its producer has chosen the queue */
 	bool has_key;
 	bool has_tag;
 	bool dropped;

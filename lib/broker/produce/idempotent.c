@@ -15,21 +15,52 @@
 
 #define UNIT_PRODUCERS 1024
 
-static int
-add_progress_frame(struct mq_store *store, const struct mq_id *name,
-    const struct mq_producer_sequence *progress, const struct mq_buf *ids,
+int
+mq_unit_add_progress(struct mq_store *store, const struct mq_id *name,
+    const struct mq_producer_sequence *progress, const struct mq_buf *body,
     struct mq_error *e)
 {
-	const struct mq_body body = mq_body_of(mq_buf_bytes(ids),
-	    mq_bytes_of(""));
 	struct mq_buf *const fields = &store->unit.fields;
 
 	mq_buf_clear(fields);
 	mq_producer_sequence_encode(name, progress, fields);
-	if (mq_buf_check(fields, e) == -1 || mq_buf_check(ids, e) == -1)
+	if (mq_buf_check(fields, e) == -1)
 		return -1;
-	return mq_unit_add(store, MQ_FRAME_PROGRESS, mq_buf_bytes(fields),
-	    &body, NULL, e);
+	return mq_unit_add_record_with(store, MQ_FRAME_PROGRESS,
+	    mq_buf_bytes(fields), body, e);
+}
+
+int
+mq_progress_read(struct mq_store *store, uint64_t position,
+    struct mq_producer_sequence *progress, struct mq_buf *ids,
+    struct mq_buf *places, struct mq_error *e)
+{
+	struct mq_index_log in;
+	struct mq_frame frame;
+	struct mq_id name;
+	int rc = mq_index_log_open(&in, store, e);
+
+	if (rc == 0 && (rc = mq_index_log_at(&in, position, &frame, e)) == 1)
+		rc = frame.type == MQ_FRAME_PROGRESS ?
+		    mq_index_log_body(&in, &frame, e) :
+		    0;
+	if (rc == 1 &&
+	    mq_producer_sequence_decode(&frame, &name, progress, e) == -1)
+		rc = -1;
+	if (rc == 1) {
+		struct mq_decoder d = { .rest = frame.body };
+		const struct mq_bytes runs = mq_decode_bytes(&d,
+		    progress->count > 0 ? (size_t)progress->ids_size :
+					  frame.body.size);
+
+		mq_ids_decode(&(struct mq_decoder){ .rest = runs },
+		    progress->count > 0 ? (size_t)progress->count : UINT32_MAX,
+		    ids);
+		if (places != NULL)
+			mq_buf_add_bytes(places, d.rest);
+	}
+	mq_index_log_close(&in);
+	return rc == -1 || mq_buf_check(ids, e) == -1 ? -1 : rc;
 }
 
 int
@@ -61,8 +92,8 @@ mq_idempotent_add(struct mq_producer *p, enum mq_producer_stage stage,
 		return 0;
 	mq_buf_clear(&p->runs);
 	mq_ids_encode(ids, ids != NULL ? (size_t)messages : 0, &p->runs);
-	return add_progress_frame(&p->mq->store, &p->name, &progress, &p->runs,
-	    e);
+	return mq_unit_add_progress(&p->mq->store, &p->name, &progress,
+	    &p->runs, e);
 }
 
 /* Load the ids from a progress frame.  If a repair has removed the frame, they
@@ -70,18 +101,11 @@ mq_idempotent_add(struct mq_producer *p, enum mq_producer_stage stage,
 static int
 read_ids(struct mq_producer *p, uint64_t position, struct mq_error *e)
 {
-	struct mq_index_log in;
-	struct mq_frame frame;
-	int rc = mq_index_log_open(&in, &p->mq->store, e);
+	struct mq_producer_sequence progress;
 
 	mq_buf_clear(&p->ids);
-	if (rc == 0 && (rc = mq_index_log_at(&in, position, &frame, e)) == 1 &&
-	    frame.type == MQ_FRAME_PROGRESS &&
-	    (rc = mq_index_log_body(&in, &frame, e)) == 1)
-		mq_ids_decode(&(struct mq_decoder){ .rest = frame.body },
-		    UINT32_MAX, &p->ids);
-	mq_index_log_close(&in);
-	return rc == -1 ? -1 : mq_buf_check(&p->ids, e);
+	return mq_progress_read(&p->mq->store, position, &progress, &p->ids,
+	    NULL, e);
 }
 
 /* Load the recorded progress, and require a flush, since its writer may have
@@ -122,7 +146,7 @@ add_forgetting(struct mq_store *store, const struct mq_id *name,
 {
 	static const struct mq_buf no_ids;
 
-	return add_progress_frame(store, name,
+	return mq_unit_add_progress(store, name,
 	    &(struct mq_producer_sequence){ .stage = MQ_FORGOTTEN }, &no_ids,
 	    e);
 }

@@ -11,9 +11,6 @@
 #include "broker/produce/inherit.h"
 #include "store/flush.h"
 
-/* A body of this size is written from the caller's memory, without being
- * copied. */
-#define LARGE_BODY (128 * MQ_KIB)
 /* Batch size that spreads the cost of waiting for a disk or a replica. */
 #define SYNC_BATCH (2 * MQ_MIB)
 /* Batch size that spreads the cost of reading the index of unique ids. */
@@ -218,26 +215,15 @@ is_full(const struct mq_producer *p)
 		    BATCH_MEMORY / (mq_producer_compresses(p) ? 3 : 2)));
 }
 
-int
-mq_local_produce(struct mq_producer *p, const struct mq_message *message,
-    struct mq_error *e)
+void
+mq_producer_stage(struct mq_producer *p, const struct mq_message *message,
+    uint32_t queue, bool is_large)
 {
-	struct mq_producer_input large = { .large_body = message->body };
-	const bool is_large = message->body.size >= LARGE_BODY &&
-	    !client_ends_batches(p);
-	struct mq_staged staged = { .has_key = message->key.data != NULL,
+	struct mq_staged staged = { (uint32_t)p->records.size, .queue = queue,
+		.has_queue = queue != MQ_ANY_QUEUE,
+		.has_key = message->key.data != NULL,
 		.has_tag = message->tag.data != NULL };
-	int refused;
 
-	if ((p->staged.size == 0 ||
-		message->body.size > p->status.max_message) &&
-	    mq_local_producer_refresh(p, e) == -1)
-		return -1;
-	refused = mq_message_check(message, p->status.max_message, e);
-	if (((refused || is_large) && mq_local_producer_send(p, e) == -1) ||
-	    refused)
-		return -1;
-	staged.at = (uint32_t)p->records.size;
 	mq_buf_clear(&p->attributes);
 	mq_attributes_encode(message, &p->attributes);
 	p->records.failed |= p->attributes.failed;
@@ -250,12 +236,41 @@ mq_local_produce(struct mq_producer *p, const struct mq_message *message,
 		staged.key_hash = mq_checksum(0, message->key);
 	if (staged.has_tag)
 		staged.tag_hash = mq_checksum(0, message->tag);
-	p->keyless += !staged.has_key;
+	p->keyless += !staged.has_key && !staged.has_queue;
 	if (message->unique.data != NULL && !p->options.atomic)
 		mq_dedupe_add(&p->dedupe,
 		    MQ_BUF_COUNT(&p->staged, struct mq_staged),
 		    message->unique);
 	mq_buf_add(&p->staged, &staged, sizeof(staged));
+}
+
+void
+mq_producer_stage_shared(struct mq_producer *p, const struct mq_message *shared)
+{
+	mq_buf_clear(&p->attributes);
+	mq_attributes_encode(shared, &p->attributes);
+	if (p->attributes.size > 0)
+		mq_buf_add_string(&p->records, mq_buf_bytes(&p->attributes));
+}
+
+int
+mq_local_produce(struct mq_producer *p, const struct mq_message *message,
+    struct mq_error *e)
+{
+	struct mq_producer_input large = { .large_body = message->body };
+	const bool is_large = message->body.size >= MQ_LARGE_BODY &&
+	    !client_ends_batches(p);
+	int refused;
+
+	if ((p->staged.size == 0 ||
+		message->body.size > p->status.max_message) &&
+	    mq_local_producer_refresh(p, e) == -1)
+		return -1;
+	refused = mq_message_check(message, p->status.max_message, e);
+	if (((refused || is_large) && mq_local_producer_send(p, e) == -1) ||
+	    refused)
+		return -1;
+	mq_producer_stage(p, message, MQ_ANY_QUEUE, is_large);
 	if (is_large)
 		return mq_producer_write(p, &large, e);
 	return is_full(p) && !client_ends_batches(p) ?
@@ -279,11 +294,7 @@ mq_local_produce_lines(struct mq_producer *p, struct mq_bytes text,
 		mq_local_producer_refresh(p, e) == -1))
 		return -1;
 	if (text.size > 0) {
-		mq_buf_clear(&p->attributes);
-		mq_attributes_encode(shared, &p->attributes);
-		if (p->attributes.size > 0)
-			mq_buf_add_string(&p->records,
-			    mq_buf_bytes(&p->attributes));
+		mq_producer_stage_shared(p, shared);
 		if (mq_producer_write(p, &input, e) == -1)
 			return -1;
 	}
@@ -311,7 +322,7 @@ mq_local_producer_status(const struct mq_producer *p)
 }
 
 void
-mq_local_producer_close(struct mq_producer *p)
+mq_producer_free(struct mq_producer *p)
 {
 	mq_buf_free(&p->records);
 	mq_buf_free(&p->staged);
@@ -322,6 +333,12 @@ mq_local_producer_close(struct mq_producer *p)
 	mq_buf_free(&p->open);
 	mq_dedupe_free(&p->dedupe);
 	mq_encoded_batch_free(&p->encoded);
+}
+
+void
+mq_local_producer_close(struct mq_producer *p)
+{
+	mq_producer_free(p);
 	mq_spool_free(&p->spool);
 	free(p);
 }

@@ -10,6 +10,10 @@
 #include "log/error_codes.h"
 #include "store/state/producer_sequence.h"
 
+/* A body of this size is written from the caller's memory, without being
+ * copied. */
+#define MQ_LARGE_BODY (128 * MQ_KIB)
+
 struct mq_producer {
 	const struct mq_driver *driver;
 	struct mq *mq;
@@ -86,6 +90,29 @@ int mq_producer_load_placement(struct mq_producer *p, struct mq_error *e);
 int mq_producer_check_placement(const struct mq_producer *p,
     struct mq_error *e);
 
+/* Add a message to the batch, for this queue or MQ_ANY_QUEUE.  The body of a
+ * large one is left out, and must be given as the input's large_body. */
+void mq_producer_stage(struct mq_producer *p, const struct mq_message *message,
+    uint32_t queue, bool is_large);
+
+/* Begin a batch of lines that have these attributes. */
+void mq_producer_stage_shared(struct mq_producer *p,
+    const struct mq_message *shared);
+
+/* For a build function that has set p->topic and its placement: add the batch
+ * to the unit, and start a new one.  Fails unless all of it is accepted. Unless
+ * results is NULL, it gets an entry for each message.  The unit points into
+ * p->records and p->encoded, and into p->dedupe, whose index must be set. */
+int mq_producer_add_batch(struct mq_producer *p,
+    struct mq_producer_input *input, struct mq_appended *results,
+    struct mq_error *e);
+
+/* Discard the batch. */
+void mq_producer_clear(struct mq_producer *p);
+
+/* Free the producer's buffers.  It can be used again. */
+void mq_producer_free(struct mq_producer *p);
+
 /* Write the input as one unit, and start a new batch. input->text is cut before
  * the first line that is too long. */
 int mq_producer_write(struct mq_producer *p, struct mq_producer_input *input,
@@ -119,6 +146,17 @@ int mq_idempotent_check(struct mq_producer *p,
 int mq_idempotent_add(struct mq_producer *p, enum mq_producer_stage stage,
     uint64_t messages, uint64_t duplicates, const struct mq_id *ids,
     struct mq_error *e);
+
+/* For a build function: add a progress frame.  The body is copied. */
+int mq_unit_add_progress(struct mq_store *store, const struct mq_id *name,
+    const struct mq_producer_sequence *progress, const struct mq_buf *body,
+    struct mq_error *e);
+
+/* Read a progress frame, and add its ids to one buffer and the rest of its body
+ * to the other, which may be NULL.  Returns 1, or 0 if the frame is gone. */
+int mq_progress_read(struct mq_store *store, uint64_t position,
+    struct mq_producer_sequence *progress, struct mq_buf *ids,
+    struct mq_buf *places, struct mq_error *e);
 
 /* Load the producer's counts, and the ids of its last unit, from the log. */
 int mq_idempotent_load(struct mq_producer *p, struct mq_error *e);

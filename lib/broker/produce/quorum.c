@@ -10,10 +10,6 @@
 #include "store/replica/role.h"
 #include "store/state/history.h"
 
-/* The longest sleep between checks.  Nothing wakes a waiting writer when the
- * store is demoted or recovered. */
-#define RECHECK_US (100 * MQ_MS)
-
 /* Sleep until a replica reports, or flush if that is due.  Returns 1, or 0 if
  * the deadline has already passed. */
 static int
@@ -30,15 +26,14 @@ sleep_for_acks(struct mq *mq, uint32_t seen, int64_t deadline_us,
 	store->control->writers_asleep = 1;
 	mq_futex_wait(&store->control->acks, seen, UINT32_MAX,
 	    mq_sooner(mq_sooner(deadline_us, mq->flush_due_us),
-		now_us + RECHECK_US));
+		now_us + MQ_QUORUM_RECHECK_US));
 	return 1;
 }
 
-/* Refresh, and make sure that the view is shared.  A writer's view is private
- * only after a failed recovery.  Taking the lock tries the recovery again,
- * which may fail again. */
-static int
-refresh_shared(struct mq_store *store, struct mq_error *e)
+/* A writer's view is private only after a failed recovery.  Taking the lock
+ * tries the recovery again, which may fail again. */
+int
+mq_quorum_refresh(struct mq_store *store, struct mq_error *e)
 {
 	if (mq_store_refresh(store, e) == -1)
 		return -1;
@@ -83,32 +78,40 @@ count_members(const struct mq_store *store, bool attached, uint64_t bytes,
 
 static int
 fail_too_few(const struct mq *mq, uint32_t count, uint32_t wanted,
-    const char *what, struct mq_error *e)
+    int64_t waited_us, const char *what, struct mq_error *e)
 {
 	char waited[MQ_UNITS_TEXT_SIZE];
 
-	mq_duration_format(mq->store.timeout_us, waited);
+	mq_duration_format(waited_us, waited);
 	return mq_refuse(e, EX_TEMPFAIL,
 	    "write to store %s: too few replicas: after %s, %" PRIu32
 	    " of %" PRIu32 " %s",
 	    mq->store.dir.path, waited, count, wanted, what);
 }
 
-static int
-fail_not_admitted(const struct mq *mq, uint32_t count, uint32_t wanted,
-    uint64_t bytes, struct mq_error *e)
+int
+mq_quorum_fail_unattached(const struct mq *mq, uint32_t count, uint32_t wanted,
+    uint64_t bytes, int64_t waited_us, struct mq_error *e)
 {
 	const int full = mq_replicas_without_room(&mq->store, bytes, e);
 
 	if (full == -1)
 		return -1;
 	if (full > 0)
-		return fail_too_few(mq, count, wanted,
+		return fail_too_few(mq, count, wanted, waited_us,
 		    "have room: No space left on device of a replica", e);
-	return fail_too_few(mq, count, wanted,
+	return fail_too_few(mq, count, wanted, waited_us,
 	    is_elected(&mq->store) ? "are attached and in sync" :
 				     "are attached",
 	    e);
+}
+
+int
+mq_quorum_attached(const struct mq_store *store, uint64_t bytes,
+    struct mq_error *e)
+{
+	return is_elected(store) ? count_members(store, true, bytes, e) :
+				   mq_replicas_with_room(store, bytes, e);
 }
 
 /* Room is checked before writing because a replica cannot skip a write that
@@ -124,12 +127,10 @@ mq_quorum_wait_attached(struct mq *mq, uint32_t replicas, uint64_t bytes,
 	if (replicas == 0)
 		return 0;
 	deadline_us = mq_clock_steady_us() + store->timeout_us;
-	while (refresh_shared(store, e) == 0 &&
+	while (mq_quorum_refresh(store, e) == 0 &&
 	    mq_store_need_primary(store, e) == 0) {
 		const uint32_t seen = store->control->acks;
-		const int count = is_elected(store) ?
-		    count_members(store, true, bytes, e) :
-		    mq_replicas_with_room(store, bytes, e);
+		const int count = mq_quorum_attached(store, bytes, e);
 		int rc;
 
 		if (count == -1 || (uint32_t)count >= replicas)
@@ -137,8 +138,8 @@ mq_quorum_wait_attached(struct mq *mq, uint32_t replicas, uint64_t bytes,
 		if ((rc = sleep_for_acks(mq, seen, deadline_us, e)) == -1)
 			return -1;
 		if (rc == 0)
-			return fail_not_admitted(mq, (uint32_t)count, replicas,
-			    bytes, e);
+			return mq_quorum_fail_unattached(mq, (uint32_t)count,
+			    replicas, bytes, store->timeout_us, e);
 	}
 	return -1;
 }
@@ -202,17 +203,37 @@ count_replicas(struct mq_store *store, uint64_t end, bool sync,
 
 static int
 fail_unconfirmed(const struct mq *mq, const struct quorum *quorum,
-    uint32_t wanted, struct mq_error *e)
+    uint32_t wanted, int64_t waited_us, struct mq_error *e)
 {
 	char waited[MQ_UNITS_TEXT_SIZE];
 
 	if (!quorum->awaits_member)
-		return fail_too_few(mq, quorum->count, wanted,
+		return fail_too_few(mq, quorum->count, wanted, waited_us,
 		    "have confirmed what the primary has stored", e);
-	mq_duration_format(mq->store.timeout_us, waited);
+	mq_duration_format(waited_us, waited);
 	return mq_refuse(e, EX_TEMPFAIL,
 	    "write to store %s: too few replicas: after %s, the in-sync set has not confirmed what the primary has stored",
 	    mq->store.dir.path, waited);
+}
+
+int
+mq_quorum_confirmed(struct mq *mq, struct mq_durability durability,
+    struct mq_written *written, int64_t timed_out_us, struct mq_error *e)
+{
+	struct mq_store *const store = &mq->store;
+	const bool sync = durability.flush == MQ_FLUSH_SYNC;
+	struct quorum quorum;
+
+	if (count_replicas(store, written->frame.end, sync, &quorum, e) == -1 ||
+	    check_written(store, &written->frame, &written->histories, e) == -1)
+		return -1;
+	if (!quorum.awaits_member && quorum.count >= durability.replicas)
+		return 1;
+	if (sync)
+		mq_control_want_sync(store->control, written->frame.end);
+	return timed_out_us == -1 ?
+	    0 :
+	    fail_unconfirmed(mq, &quorum, durability.replicas, timed_out_us, e);
 }
 
 int
@@ -221,31 +242,20 @@ mq_broker_wait_replicas(struct mq *mq, struct mq_durability durability,
 {
 	struct mq_store *const store = &mq->store;
 	const int64_t deadline_us = mq_clock_steady_us() + store->timeout_us;
-	const bool sync = durability.flush == MQ_FLUSH_SYNC;
-	uint64_t histories = written->histories;
+	struct mq_written checked = *written;
 
-	while (refresh_shared(store, e) == 0) {
+	while (mq_quorum_refresh(store, e) == 0) {
 		const uint32_t seen = store->control->acks;
-		struct quorum quorum;
-		int rc;
+		const int rc = mq_quorum_confirmed(mq, durability, &checked,
+		    mq_clock_steady_us() < deadline_us ? -1 : store->timeout_us,
+		    e);
 
-		if (count_replicas(store, written->frame.end, sync, &quorum,
-			e) == -1 ||
-		    check_written(store, &written->frame, &histories, e) == -1)
-			return -1;
-		if (!quorum.awaits_member &&
-		    quorum.count >= durability.replicas) {
-			store->acknowledged = written->frame;
+		if (rc == 1) {
+			store->acknowledged = checked.frame;
 			return 0;
 		}
-		if (sync)
-			mq_control_want_sync(store->control,
-			    written->frame.end);
-		if ((rc = sleep_for_acks(mq, seen, deadline_us, e)) == -1)
+		if (rc == -1 || sleep_for_acks(mq, seen, deadline_us, e) == -1)
 			return -1;
-		if (rc == 0)
-			return fail_unconfirmed(mq, &quorum,
-			    durability.replicas, e);
 	}
 	return -1;
 }

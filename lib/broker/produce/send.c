@@ -61,7 +61,8 @@ choose_route(struct mq_producer *p, const struct mq_producer_input *input)
 		route.shares = (uint32_t)mq_min(route.shares, SHARES_MAX);
 	/* The counter is in the control page, so that separate short-lived
 	 * producers also take turns over the queues. */
-	mq_store_resume(&p->mq->store);
+	if (p->mq->store.locks_held == 0)
+		mq_store_resume(&p->mq->store);
 	if (p->mq->store.view == MQ_VIEW_SHARED)
 		route.first =
 		    atomic_fetch_add(&control->rotors[mq_topic_bucket(
@@ -223,6 +224,21 @@ add_deduplicated(struct sending *s, const struct mq_deferred *deferred,
 	return mq_dedupe_record(d, &batch, &p->encoded, e);
 }
 
+static int
+add_encoded(struct sending *s, const struct mq_deferred *deferred,
+    struct mq_error *e)
+{
+	struct mq_producer *const p = s->producer;
+
+	s->deduplicated = p->dedupe.probes.size > 0 &&
+	    p->topic.settings.value[MQ_SET_UNIQUE_WINDOW] > 0;
+	if (s->deduplicated)
+		return add_deduplicated(s, deferred, e);
+	return encode_without_dropped(s, false, e) == -1 ?
+	    -1 :
+	    add_planned(p, deferred, e);
+}
+
 static size_t
 accepted_count(const struct sending *s)
 {
@@ -292,11 +308,7 @@ build_send(struct mq_store *store, void *arg, struct mq_error *e)
 		return 0;
 	if (mq_producer_check_placement(p, &s->misplaced) == -1)
 		return add_refusal(p, e);
-	s->deduplicated = p->dedupe.probes.size > 0 &&
-	    p->topic.settings.value[MQ_SET_UNIQUE_WINDOW] > 0;
-	if (s->deduplicated ? add_deduplicated(s, &deferred, e) == -1 :
-			      encode_without_dropped(s, false, e) == -1 ||
-		    add_planned(p, &deferred, e) == -1)
+	if (add_encoded(s, &deferred, e) == -1)
 		return -1;
 	return mq_idempotent_add(p, MQ_PRODUCING, accepted_count(s),
 	    s->deduplicated ? p->dedupe.duplicates : 0,
@@ -459,16 +471,23 @@ acknowledge(const struct sending *s, struct mq_error *e)
 }
 
 static int
+check_buffers(const struct mq_producer *p, struct mq_error *e)
+{
+	if (mq_buf_check(&p->records, e) == -1 ||
+	    mq_buf_check(&p->staged, e) == -1 ||
+	    mq_buf_check(&p->attributes, e) == -1)
+		return -1;
+	return mq_buf_check(&p->dedupe.probes, e);
+}
+
+static int
 send_input(struct mq_producer *p, struct mq_producer_input *input,
     struct mq_error *e)
 {
 	struct sending s = { p, .input = input };
 	struct mq_error later; /* the status counts show a failure */
 
-	if (mq_buf_check(&p->records, e) == -1 ||
-	    mq_buf_check(&p->staged, e) == -1 ||
-	    mq_buf_check(&p->attributes, e) == -1 ||
-	    mq_buf_check(&p->dedupe.probes, e) == -1)
+	if (check_buffers(p, e) == -1)
 		return -1;
 	if (p->options.atomic)
 		return route_and_encode(&s, e) == -1 ? -1 :
@@ -481,15 +500,81 @@ send_input(struct mq_producer *p, struct mq_producer_input *input,
 	return -1;
 }
 
+void
+mq_producer_clear(struct mq_producer *p)
+{
+	mq_buf_clear(&p->records);
+	mq_buf_clear(&p->staged);
+	mq_buf_clear(&p->dedupe.probes);
+	p->keyless = 0;
+}
+
 int
 mq_producer_write(struct mq_producer *p, struct mq_producer_input *input,
     struct mq_error *e)
 {
 	const int rc = send_input(p, input, e);
 
-	mq_buf_clear(&p->records);
-	mq_buf_clear(&p->staged);
-	mq_buf_clear(&p->dedupe.probes);
-	p->keyless = 0;
+	mq_producer_clear(p);
+	return rc;
+}
+
+static void
+list_results(const struct sending *s, bool deferred,
+    struct mq_appended *results)
+{
+	const struct mq_producer *const p = s->producer;
+	const struct mq_encoded_frame *frame = MQ_BUF_ITEMS(&p->encoded.frames,
+	    struct mq_encoded_frame);
+	const uint32_t *const order = MQ_BUF_ITEMS(&p->encoded.order, uint32_t);
+	const size_t count = mq_encoded_batch_count(&p->encoded);
+
+	for (size_t n = 0; n < count; frame++)
+		for (uint32_t i = 0; i < frame->head.count; i++, n++) {
+			struct mq_appended *const result =
+			    &results[p->encoded.order.size > 0 ? order[n] : n];
+
+			*result =
+			    (struct mq_appended){ .queue = frame->head.queue,
+				    .offset = deferred ?
+					MQ_NO_OFFSET :
+					frame->head.first_offset + i };
+			mq_frame_id(&frame->frame,
+			    &p->mq->store.format.store_id, i, &result->id);
+		}
+	for (size_t i = 0; s->deduplicated && i < staged_count(p); i++)
+		if (MQ_BUF_ITEMS(&p->staged, struct mq_staged)[i].dropped)
+			results[i] = (struct mq_appended){
+				MQ_BUF_ITEMS(&p->dedupe.ids, struct mq_id)[i],
+				MQ_NO_OFFSET, .duplicate = true
+			};
+}
+
+static int
+add_input(struct mq_producer *p, struct mq_producer_input *input,
+    struct mq_appended *results, struct mq_error *e)
+{
+	const struct mq_deferred deferred = { .transaction = p->txn_producer.id,
+		.due_us = due_time(p) };
+	struct sending s = { p, .input = input };
+
+	if (check_buffers(p, e) == -1 || route_and_encode(&s, e) == -1 ||
+	    mq_producer_check_placement(p, e) == -1 ||
+	    add_encoded(&s, &deferred, e) == -1)
+		return -1;
+	if (s.deduplicated && p->dedupe.accepted < staged_count(p))
+		return mq_dedupe_refuse(&p->dedupe, e);
+	if (results != NULL)
+		list_results(&s, is_deferred(&deferred), results);
+	return 0;
+}
+
+int
+mq_producer_add_batch(struct mq_producer *p, struct mq_producer_input *input,
+    struct mq_appended *results, struct mq_error *e)
+{
+	const int rc = add_input(p, input, results, e);
+
+	mq_producer_clear(p);
 	return rc;
 }

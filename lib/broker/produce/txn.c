@@ -99,12 +99,6 @@ mq_txn_producer_seal(const struct mq_txn_producer *producer, uint64_t messages,
 	return add_txn_frame(&producer->mq->store, producer->name, &txn, e);
 }
 
-struct decision {
-	const char *name;
-	uint64_t status, found;
-	struct mq_release release;
-};
-
 /* Release a prepared frame, or turn it into a timer if it also has a delay that
  * has not yet passed. */
 static int
@@ -123,7 +117,7 @@ release_one(struct mq_release *r, struct mq_deferred deferred,
 }
 
 static int
-release_all(struct decision *d, const struct mq_txn_state *txn,
+release_all(struct mq_decision *d, const struct mq_txn_state *txn,
     struct mq_error *e)
 {
 	struct mq_release *const r = &d->release;
@@ -168,10 +162,10 @@ require_strictest(struct mq_release *r, struct mq_error *e)
 	return rc == -1 ? -1 : 0;
 }
 
-static int
-build_decision(struct mq_store *store, void *arg, struct mq_error *e)
+int
+mq_decision_build(struct mq_store *store, void *arg, struct mq_error *e)
 {
-	struct decision *const d = arg;
+	struct mq_decision *const d = arg;
 	struct mq_txn_state txn;
 	const int found = mq_txn_get(&store->state, mq_bytes_of(d->name), &txn,
 	    e);
@@ -198,28 +192,42 @@ build_decision(struct mq_store *store, void *arg, struct mq_error *e)
 	return add_record(store, d->name, &txn, &d->release.records, e);
 }
 
+void
+mq_decision_init(struct mq_decision *d, struct mq *mq, const char *name,
+    bool commit)
+{
+	d->name = name;
+	d->status = commit ? MQ_TXN_COMMITTED : MQ_TXN_ABORTED;
+	mq_release_init(&d->release, mq);
+	d->release.durability.flush = MQ_FLUSH_SYNC;
+}
+
+int
+mq_decision_check(const struct mq_decision *d, struct mq_error *e)
+{
+	return d->found == MQ_TXN_OPEN || d->found == d->status ?
+	    0 :
+	    fail_decided(d->name, d->found, e);
+}
+
 int
 mq_local_txn_decide(struct mq *mq, const char *name, bool commit,
     struct mq_error *e)
 {
-	struct decision d = { name,
-		.status = commit ? MQ_TXN_COMMITTED : MQ_TXN_ABORTED };
-	struct mq_write write = { build_decision, &d, .producer = commit,
+	struct mq_decision d;
+	struct mq_write write = { mq_decision_build, &d, .producer = commit,
 		.accepted = true };
 	int rc;
 
 	if (mq_name_check("transaction", name, e) == -1)
 		return -1;
-	mq_release_init(&d.release, mq);
+	mq_decision_init(&d, mq, name, commit);
 	rc = mq_broker_write(mq, &write, e);
 	mq_release_free(&d.release);
-	d.release.durability.flush = MQ_FLUSH_SYNC;
 	if (rc == -1 ||
 	    mq_broker_make_durable(mq, d.release.durability, e) == -1)
 		return -1;
-	return d.found == MQ_TXN_OPEN || d.found == d.status ?
-	    0 :
-	    fail_decided(name, d.found, e);
+	return mq_decision_check(&d, e);
 }
 
 struct listing {

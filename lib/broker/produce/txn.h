@@ -1,8 +1,8 @@
-/* A producer's part in a transaction. */
+/* A producer's part in a transaction, and the decision that ends it. */
 #ifndef MQ_BROKER_PRODUCE_TXN_H
 #define MQ_BROKER_PRODUCE_TXN_H
 
-#include "broker/broker.h"
+#include "broker/produce/release.h"
 
 /* Initialise with mq and name set. */
 struct mq_txn_producer {
@@ -24,5 +24,24 @@ int mq_txn_producer_seal(const struct mq_txn_producer *producer,
  * join. */
 int mq_txn_producer_check(const struct mq_txn_producer *producer,
     struct mq_error *e);
+
+/* A commit or an abort.  Once it is written, free its release with
+ * mq_release_free, and make the write as durable as release.durability. */
+struct mq_decision {
+	const char *name;
+	uint64_t status, found;
+	struct mq_release release;
+};
+
+void mq_decision_init(struct mq_decision *d, struct mq *mq, const char *name,
+    bool commit);
+
+/* The build function.  It reads the prepared messages from the log, so they
+ * must not be in the same unit. */
+int mq_decision_build(struct mq_store *store, void *decision,
+    struct mq_error *e);
+
+/* Fail if the transaction had already been decided the other way. */
+int mq_decision_check(const struct mq_decision *d, struct mq_error *e);
 
 #endif
