@@ -41,14 +41,14 @@ else
 MQ_LIBS = $(ARCHIVES) -lisal -lcrypt
 endif
 
-# Filters get by without these.  A daemon binds its symbols at the start, or
-# each of its children would, and copy the pages that hold them.
+# Filters get by without these.
+SERVER_LIBS = -lev -lgnutls -lsystemd
 $(BUILD)/bin/mq-tls: MQ_LIBS += -lgnutls
-$(BUILD)/bin/mq-serve $(BUILD)/bin/mq-names: MQ_LIBS += -lgnutls -lsystemd -Wl,-z,now
+$(BUILD)/bin/mq-serve $(BUILD)/bin/mq-names: MQ_LIBS += $(SERVER_LIBS)
 $(BUILD)/bin/mq-replicate: MQ_LIBS += -lsystemd
 $(BUILD)/bin/mq-elect: MQ_LIBS += -lcurl -lsystemd
-$(BUILD)/bin/mq-mqtt $(BUILD)/bin/mq-stomp: MQ_LIBS += -lgnutls -lsystemd
-$(BUILD)/bin/mq-http: MQ_LIBS += -lmicrohttpd -lz -lgnutls -lsystemd
+$(BUILD)/bin/mq-mqtt $(BUILD)/bin/mq-stomp: MQ_LIBS += $(SERVER_LIBS)
+$(BUILD)/bin/mq-http: MQ_LIBS += -lmicrohttpd -lz $(SERVER_LIBS)
 
 # Debian packages; a library is given as PACKAGE:HEADER.
 CORE_LIBRARIES = libc6-dev:stdio.h libbsd-dev:bsd/string.h libzstd-dev:zstd.h \

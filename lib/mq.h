@@ -593,6 +593,10 @@ struct mq_stats_options {
 	/* Report only this group's lags, and no topics; NULL for all. */
 	const char *group;
 	bool by_queue; /* report a lag for each queue instead of each topic */
+
+	/* Report no lags, and count the frames of delayed and prepared messages
+	 * in each topic's bytes. */
+	bool sizes;
 };
 
 /* Statistics of one topic.  Only appended includes expired messages. */

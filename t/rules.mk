@@ -135,7 +135,7 @@ $(FUZZ_BUILD)/names: $(patsubst %,$(FUZZ_BUILD)/obj/cmd/mq-names/%.o,name_servic
 $(FUZZ_BUILD)/replies: MQ_LIBS += -Wl,--wrap=mq_dial
 $(FUZZ_TARGETS:%=$(FUZZ_BUILD)/%): $(FUZZ_BUILD)/%: $(FUZZ_BUILD)/obj/t/fuzz/%.o \
 	$(FUZZED:%.c=$(FUZZ_BUILD)/obj/%.o) $(BUILD)/libmq.a
-	$(FUZZ_CC) -o $@ $(filter %.o,$^) $(BUILD)/libmq.a $(MQ_LIBS)
+	$(FUZZ_CC) -o $@ $(filter %.o,$^) $(BUILD)/libmq.a $(MQ_LIBS) $(SERVER_LIBS)
 
 fuzz-programs: $(FUZZ_TARGETS:%=$(FUZZ_BUILD)/%)
 

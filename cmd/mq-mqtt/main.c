@@ -17,7 +17,7 @@ enum {
 static const struct mq_option options[] = {
 	MQ_LISTEN_OPTION,
 	MQ_GATEWAY_FLUSH_OPTION,
-	MQ_HANDSHAKE_OPTIONS_UP_TO("16384"),
+	MQ_HANDSHAKE_OPTIONS,
 	MQ_IDLE_EXIT_OPTION,
 	{ NAME, "name", "NAME",
 	    "keep state in topic mq-mqtt.NAME (default state)" },

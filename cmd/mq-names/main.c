@@ -4,8 +4,8 @@
 #include "admin.h"
 #include "base/text.h"
 #include "base/units.h"
+#include "client/dial.h"
 #include "name_service.h"
-#include "server/daemon.h"
 
 enum {
 	WARM_UP = MQ_DAEMON_KEYS_END,
@@ -27,8 +27,7 @@ static const struct mq_option options[] = {
 
 struct names_job {
 	struct mq_cli cli;
-	struct mq_daemon daemon;
-	struct mq_registry *registry;
+	struct mq_server_config config;
 	int64_t warm_up_us;
 	bool serves, lists, json;
 	const char *topic, *forget;
@@ -57,7 +56,7 @@ parse_option(void *arg, int key, const char *value, struct mq_error *e)
 		return mq_duration_parse(value, &job->warm_up_us, e);
 	default:
 		job->serves = true;
-		return mq_daemon_option(&job->daemon.options, key, value, e);
+		return mq_daemon_option(&job->config.options, key, value, e);
 	}
 }
 
@@ -68,45 +67,24 @@ static const struct mq_program program = { "mq-names",
 	parse_option, false };
 
 static int
-serve_client(void *arg, const struct mq_daemon_client *client,
-    struct mq_error *e)
-{
-	const struct names_job *const job = arg;
-	const struct mq_service service = { .access = client->access,
-		.signal_fd = client->signal_fd,
-		.hello_fd = client->hello_fd };
-
-	if (job->registry == NULL)
-		return mq_refuse(e, EX_CONFIG,
-		    "a name server needs the listening socket: set Accept=no");
-	return mq_name_service_run(&service, job->registry, &client->stream,
-	    &client->claim, e);
-}
-
-static int
-open_registry(void *arg, const struct mq_listener *first, struct mq_error *e)
-{
-	struct names_job *const job = arg;
-
-	(void)first;
-	return mq_registry_open(&job->registry, job->warm_up_us,
-	    mq_clock_steady_us(), e);
-}
-
-static int
 run_daemon(struct names_job *job, struct mq_error *e)
 {
+	struct mq_registry *registry;
 	int rc;
 
 	if (job->cli.operand_count > 0 || job->cli.store_given)
 		mq_cli_misuse(
 		    "a cluster is named only for --list and --forget");
-	if (job->daemon.options.listen_count == 0 &&
+	if (job->config.options.listen_count == 0 &&
 	    getenv("LISTEN_FDS") == NULL)
 		mq_cli_misuse("nowhere to serve: give --listen");
-	mq_daemon_options_finish(&job->daemon.options);
-	rc = mq_daemon_run(&job->daemon, e);
-	mq_registry_close(job->registry);
+	mq_daemon_options_finish(&job->config.options);
+	if (mq_registry_open(&registry, job->warm_up_us, mq_clock_steady_us(),
+		e) == -1)
+		return -1;
+	job->config.arg = registry;
+	rc = mq_server_run(&job->config, e);
+	mq_registry_close(registry);
 	return rc;
 }
 
@@ -136,10 +114,7 @@ run_client(const struct names_job *job, struct mq_error *e)
 int
 main(int argc, char **argv)
 {
-	struct names_job job = { .daemon = { .arg = &job,
-				     .serve = serve_client,
-				     .refuse = mq_session_refuse,
-				     .prepare = open_registry },
+	struct names_job job = { .config.protocol = &mq_names_protocol,
 		.warm_up_us = 2 * MQ_HEARTBEAT_INTERVAL_US };
 	struct mq_error e;
 

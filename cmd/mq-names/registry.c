@@ -1,21 +1,11 @@
-/* The registry is one sparse file in memory: the table, followed by a slot for
- * each broker group's list of topics.  It is protected by a record lock, which
- * the kernel releases when a process dies.  If that process was changing the
- * table, the table is emptied, which for a name server is no worse than a
- * restart. */
 #include "registry.h"
 
-#include <sys/mman.h>
-
 #include <errno.h>
-#include <fcntl.h>
-#include <stdatomic.h>
+#include <pthread.h>
 #include <stdlib.h>
-#include <unistd.h>
 
 #include <bsd/string.h>
 
-#include "base/io.h"
 #include "base/text.h"
 #include "cluster/route/name_servers.h"
 #include "cluster/route/node_address.h"
@@ -46,26 +36,18 @@ struct group {
 	/* Of the log that the list was made from. */
 	uint64_t list_term, list_end;
 
-	uint64_t list_size, topics, queues;
+	struct mq_buf list;
+	uint64_t topics, queues;
 
 	size_t member_count; /* 0 once the group is retired */
 };
 
-struct shared_table {
-	atomic_bool changing;
+struct mq_registry {
+	pthread_mutex_t lock;
 	int64_t complete_us;
 	size_t group_count;
 	struct group groups[MQ_BROKERS_MAX];
 	struct member members[MQ_BROKERS_MAX][MQ_NODES_MAX];
-};
-
-#define LISTS_OFFSET ((sizeof(struct shared_table) / MQ_MIB + 1) * MQ_MIB)
-#define FILE_SIZE (LISTS_OFFSET + (uint64_t)MQ_BROKERS_MAX * MQ_TOPIC_LIST_MAX)
-
-struct mq_registry {
-	int fd;
-	struct shared_table *table;
-	int64_t warm_up_us;
 };
 
 int
@@ -76,17 +58,8 @@ mq_registry_open(struct mq_registry **opened, int64_t warm_up_us,
 
 	if (r == NULL)
 		return mq_fail(e, errno, "make the table of routes");
-	if ((r->fd = memfd_create("mq-names", MFD_CLOEXEC)) == -1 ||
-	    ftruncate(r->fd, (off_t)FILE_SIZE) == -1 ||
-	    (r->table = mmap(NULL, sizeof(*r->table), PROT_READ | PROT_WRITE,
-		 MAP_SHARED, r->fd, 0)) == MAP_FAILED) {
-		(void)mq_fail(e, errno, "make the table of routes");
-		mq_close_fd(&r->fd);
-		free(r);
-		return -1;
-	}
-	r->warm_up_us = warm_up_us;
-	r->table->complete_us = now_us + warm_up_us;
+	r->lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
+	r->complete_us = now_us + warm_up_us;
 	*opened = r;
 	return 0;
 }
@@ -94,65 +67,27 @@ mq_registry_open(struct mq_registry **opened, int64_t warm_up_us,
 void
 mq_registry_close(struct mq_registry *r)
 {
-	if (r == NULL)
-		return;
-	(void)munmap(r->table, sizeof(*r->table));
-	mq_close_fd(&r->fd);
+	for (size_t i = 0; r != NULL && i < r->group_count; i++)
+		mq_buf_free(&r->groups[i].list);
 	free(r);
 }
 
-static int
-set_lock(const struct mq_registry *r, short type)
+static void
+lock(struct mq_registry *r)
 {
-	struct flock lock = { .l_type = type };
-	int rc;
-
-	while ((rc = fcntl(r->fd, F_SETLKW, &lock)) == -1 && errno == EINTR)
-		continue;
-	return rc;
+	(void)pthread_mutex_lock(&r->lock);
 }
 
 static void
 unlock(struct mq_registry *r)
 {
-	r->table->changing = false;
-	(void)set_lock(r, F_UNLCK); /* cannot fail for the whole file */
-}
-
-static int
-lock_to_change(struct mq_registry *r, int64_t now_us, struct mq_error *e)
-{
-	if (set_lock(r, F_WRLCK) == -1)
-		return mq_fail(e, errno, "lock the table of routes");
-	if (atomic_exchange(&r->table->changing, true)) {
-		r->table->group_count = 0;
-		r->table->complete_us = now_us + r->warm_up_us;
-	}
-	return 0;
-}
-
-static int
-lock_to_read(struct mq_registry *r, int64_t now_us, struct mq_error *e)
-{
-	if (set_lock(r, F_RDLCK) == -1)
-		return mq_fail(e, errno, "lock the table of routes");
-	if (!r->table->changing)
-		return 0;
-	(void)set_lock(r, F_UNLCK);
-	return lock_to_change(r, now_us, e);
+	(void)pthread_mutex_unlock(&r->lock);
 }
 
 static struct member *
-members_of(const struct mq_registry *r, const struct group *g)
+members_of(struct mq_registry *r, const struct group *g)
 {
-	return r->table->members[g - r->table->groups];
-}
-
-static uint64_t
-list_offset(const struct mq_registry *r, const struct group *g)
-{
-	return LISTS_OFFSET +
-	    (uint64_t)(g - r->table->groups) * MQ_TOPIC_LIST_MAX;
+	return r->members[g - r->groups];
 }
 
 static bool
@@ -164,22 +99,19 @@ is_retired(const struct group *g, int64_t now_us)
 }
 
 static struct group *
-find_group(const struct mq_registry *r, const char *broker)
+find_group(struct mq_registry *r, const char *broker)
 {
-	for (size_t i = 0; i < r->table->group_count; i++)
-		if (strcmp(r->table->groups[i].broker, broker) == 0)
-			return &r->table->groups[i];
+	for (size_t i = 0; i < r->group_count; i++)
+		if (strcmp(r->groups[i].broker, broker) == 0)
+			return &r->groups[i];
 	return NULL;
 }
 
-/* Forget the group's topics.  If punching the hole fails, only memory is
- * wasted. */
 static void
-drop_list(const struct mq_registry *r, struct group *g)
+drop_list(struct group *g)
 {
-	g->digest = g->list_size = g->topics = g->queues = 0;
-	(void)fallocate(r->fd, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE,
-	    (off_t)list_offset(r, g), MQ_TOPIC_LIST_MAX);
+	g->digest = g->topics = g->queues = 0;
+	mq_buf_free(&g->list);
 }
 
 /* Reset g to an empty group with this name.  If g is NULL, use a free or
@@ -188,21 +120,19 @@ static struct group *
 reset_group(struct mq_registry *r, struct group *g, const char *broker,
     int64_t now_us, struct mq_error *e)
 {
-	struct shared_table *const t = r->table;
-
-	if (g == NULL && t->group_count < MQ_BROKERS_MAX)
-		g = &t->groups[t->group_count++];
-	for (size_t i = 0; g == NULL && i < t->group_count; i++)
-		if (is_retired(&t->groups[i], now_us))
-			g = &t->groups[i];
+	if (g == NULL && r->group_count < MQ_BROKERS_MAX)
+		g = &r->groups[r->group_count++];
+	for (size_t i = 0; g == NULL && i < r->group_count; i++)
+		if (is_retired(&r->groups[i], now_us))
+			g = &r->groups[i];
 	if (g == NULL) {
 		mq_error_set(e, EX_CONFIG, 0,
 		    "a cluster has at most %d broker groups", MQ_BROKERS_MAX);
 		return NULL;
 	}
+	drop_list(g);
 	*g = (struct group){ .member_count = 0 };
 	(void)strlcpy(g->broker, broker, sizeof(g->broker));
-	drop_list(r, g);
 	return g;
 }
 
@@ -220,7 +150,7 @@ node_of(const struct group *g, const struct member *m, int64_t now_us)
 }
 
 static const struct member *
-leader_of(const struct mq_registry *r, const struct group *g, int64_t now_us)
+leader_of(struct mq_registry *r, const struct group *g, int64_t now_us)
 {
 	const struct member *const all = members_of(r, g), *leader = all;
 	struct mq_node best = node_of(g, leader, now_us);
@@ -245,7 +175,7 @@ is_later_store(const struct group *g, const struct mq_heartbeat *heartbeat)
 }
 
 static void
-record_copied_store(const struct mq_registry *r, struct group *g,
+record_copied_store(struct mq_registry *r, struct group *g,
     const struct mq_heartbeat *heartbeat)
 {
 	if (heartbeat->node.primary || !is_later_store(g, heartbeat))
@@ -262,7 +192,7 @@ record_copied_store(const struct mq_registry *r, struct group *g,
  * Otherwise the group must have no live primary, and one of its nodes must have
  * replicated that store. */
 static bool
-is_displaced(const struct mq_registry *r, const struct group *g,
+is_displaced(struct mq_registry *r, const struct group *g,
     const struct mq_heartbeat *heartbeat, int64_t now_us)
 {
 	if (!heartbeat->node.primary || !is_later_store(g, heartbeat))
@@ -283,13 +213,13 @@ is_displaced(const struct mq_registry *r, const struct group *g,
  * another store.  A dead group keeps its name, or the first stray store to use
  * that name would receive its keys. */
 static int
-check_store(const struct mq_registry *r, const struct group *own,
+check_store(struct mq_registry *r, const struct group *own,
     const struct mq_heartbeat *heartbeat, int64_t now_us, struct mq_error *e)
 {
 	char id[2 * MQ_ID_SIZE + 1];
 
-	for (size_t i = 0; i < r->table->group_count; i++) {
-		const struct group *const g = &r->table->groups[i];
+	for (size_t i = 0; i < r->group_count; i++) {
+		const struct group *const g = &r->groups[i];
 
 		if (g != own &&
 		    mq_same_store(&g->store_id, &heartbeat->store_id) &&
@@ -312,7 +242,7 @@ check_store(const struct mq_registry *r, const struct group *own,
 /* Find or allocate the entry for a node.  In a full group, the node that has
  * been silent longest is replaced. */
 static struct member *
-member_slot(const struct mq_registry *r, struct group *g, const char *address,
+member_slot(struct mq_registry *r, struct group *g, const char *address,
     int64_t now_us, struct mq_error *e)
 {
 	struct member *const all = members_of(r, g), *oldest = all;
@@ -333,7 +263,7 @@ member_slot(const struct mq_registry *r, struct group *g, const char *address,
 }
 
 static void
-drop_absent(const struct mq_registry *r, struct group *g, int64_t now_us)
+drop_absent(struct mq_registry *r, struct group *g, int64_t now_us)
 {
 	struct member *const all = members_of(r, g);
 
@@ -346,9 +276,8 @@ drop_absent(const struct mq_registry *r, struct group *g, int64_t now_us)
  * replica.  A replica that is behind is ignored, since a dead group would then
  * lose some of its topics.  Returns 1 if the node must send its list. */
 static int
-update_list(const struct mq_registry *r, struct group *g,
-    const struct mq_heartbeat *heartbeat, const struct mq_topic_holder *counts,
-    struct mq_error *e)
+update_list(struct group *g, const struct mq_heartbeat *heartbeat,
+    const struct mq_topic_holder *counts, struct mq_error *e)
 {
 	const struct mq_node *const node = &heartbeat->node;
 
@@ -358,14 +287,13 @@ update_list(const struct mq_registry *r, struct group *g,
 	if (heartbeat->digest != g->digest) {
 		if (heartbeat->digest != 0 && heartbeat->list.data == NULL)
 			return 1;
-		drop_list(r, g);
+		drop_list(g);
 		if (heartbeat->digest == 0)
 			return 0;
-		if (mq_write_at(r->fd, heartbeat->list, list_offset(r, g)) ==
-		    -1)
-			return mq_fail(e, errno, "keep a list of topics");
+		mq_buf_add_bytes(&g->list, heartbeat->list);
+		if (mq_buf_check(&g->list, e) == -1)
+			return -1;
 		g->digest = heartbeat->digest;
-		g->list_size = heartbeat->list.size;
 		g->topics = counts->topics;
 		g->queues = counts->queues;
 	}
@@ -409,7 +337,7 @@ apply_heartbeat(struct mq_registry *r, const struct mq_heartbeat *heartbeat,
 	    mq_same_store(&m->store_id, &g->store_id);
 	if (leads && m->node.primary)
 		drop_absent(r, g, now_us);
-	return leads ? update_list(r, g, heartbeat, counts, e) : 0;
+	return leads ? update_list(g, heartbeat, counts, e) : 0;
 }
 
 int
@@ -433,24 +361,19 @@ mq_registry_heartbeat(struct mq_registry *r,
 	    !mq_topic_list_check(heartbeat->list, &counts))
 		return mq_refuse(e, EX_DATAERR,
 		    "the list of topics is malformed");
-	if (lock_to_change(r, now_us, e) == -1)
-		return -1;
+	lock(r);
 	rc = apply_heartbeat(r, heartbeat, ticket, &counts, now_us, e);
 	unlock(r);
 	return rc;
 }
 
-/* If locking fails, the node still turns silent when its heartbeat is
- * overdue. */
 void
 mq_registry_disconnect(struct mq_registry *r, const char *broker,
     uint64_t ticket, int64_t now_us)
 {
-	struct mq_error ignored;
 	struct group *g;
 
-	if (lock_to_change(r, now_us, &ignored) == -1)
-		return;
+	lock(r);
 	g = find_group(r, broker);
 	for (size_t i = 0; g != NULL && i < g->member_count; i++) {
 		struct member *const m = &members_of(r, g)[i];
@@ -468,9 +391,9 @@ mq_registry_retire(struct mq_registry *r, const char *broker, int64_t now_us,
 	struct group *g;
 	int rc = 0;
 
-	if (mq_name_check("broker", broker, e) == -1 ||
-	    lock_to_change(r, now_us, e) == -1)
+	if (mq_name_check("broker", broker, e) == -1)
 		return -1;
+	lock(r);
 	g = find_group(r, broker);
 	for (size_t i = 0; g != NULL && i < g->member_count; i++)
 		if (now_us < members_of(r, g)[i].silent_us)
@@ -484,7 +407,7 @@ mq_registry_retire(struct mq_registry *r, const char *broker, int64_t now_us,
 }
 
 static void
-add_route_entry(const struct mq_registry *r, const struct group *g,
+add_route_entry(struct mq_registry *r, const struct group *g,
     struct mq_route_table *table, int64_t now_us)
 {
 	struct mq_route_entry entry = { .route.store_id = g->store_id,
@@ -512,73 +435,53 @@ int
 mq_registry_read(struct mq_registry *r, struct mq_route_table *table,
     int64_t now_us, struct mq_error *e)
 {
-	if (lock_to_read(r, now_us, e) == -1)
-		return -1;
-	table->complete = now_us >= r->table->complete_us;
-	for (size_t i = 0; i < r->table->group_count; i++)
-		add_route_entry(r, &r->table->groups[i], table, now_us);
+	lock(r);
+	table->complete = now_us >= r->complete_us;
+	for (size_t i = 0; i < r->group_count; i++)
+		add_route_entry(r, &r->groups[i], table, now_us);
 	unlock(r);
 	return mq_route_table_check(table, e);
 }
 
-static int
-copy_lines(const struct mq_registry *r, const struct group *g,
-    const char *topic, struct mq_buf *lines, struct mq_error *e)
-{
-	const size_t size = (size_t)g->list_size;
-	void *list;
-
-	mq_buf_clear(lines);
-	if (size == 0)
-		return 0;
-	if ((list = mmap(NULL, size, PROT_READ, MAP_SHARED, r->fd,
-		 (off_t)list_offset(r, g))) == MAP_FAILED)
-		return mq_fail(e, errno, "read a list of topics");
-	mq_buf_add_bytes(lines,
-	    mq_topic_list_narrow(mq_bytes_at(list, size), topic));
-	(void)munmap(list, size);
-	return mq_buf_check(lines, e);
-}
-
 /* Copy the name of the group at this index, and the lines of its list that may
- * match.  Returns 1, or 0 if the index is past the end. */
-static int
+ * match.  Returns false if the index is past the end. */
+static bool
 copy_group_topics(struct mq_registry *r, size_t index, const char *topic,
-    struct mq_topic_holder *holder, struct mq_buf *lines, int64_t now_us,
-    struct mq_error *e)
+    struct mq_topic_holder *holder, struct mq_buf *lines)
 {
-	const struct group *const g = &r->table->groups[index];
-	int rc = 0;
+	bool exists;
 
-	if (lock_to_read(r, now_us, e) == -1)
-		return -1;
-	if (index < r->table->group_count) {
+	lock(r);
+	if ((exists = index < r->group_count)) {
+		const struct group *const g = &r->groups[index];
+
 		memcpy(holder->broker, g->broker, sizeof(g->broker));
-		rc = copy_lines(r, g, topic, lines, e) == -1 ? -1 : 1;
+		lines->size = 0;
+		mq_buf_add_bytes(lines,
+		    mq_topic_list_narrow(mq_buf_bytes(&g->list), topic));
 	}
 	unlock(r);
-	return rc;
+	return exists;
 }
 
 /* Matching a glob can be slow, so it is done on a copy, with no lock held. */
 int
 mq_registry_holders(struct mq_registry *r, const char *topic,
     const struct mq_rights_check *rights, struct mq_buf *holders,
-    int64_t now_us, struct mq_error *e)
+    struct mq_error *e)
 {
+	struct mq_topic_holder holder = { .topics = 0 };
 	struct mq_buf lines = { 0 };
-	int rc = 1;
 
-	for (size_t i = 0; rc == 1 && i < MQ_BROKERS_MAX; i++) {
-		struct mq_topic_holder holder = { .topics = 0 };
-
-		if ((rc = copy_group_topics(r, i, topic, &holder, &lines,
-			 now_us, e)) == 1)
-			mq_topic_list_match(mq_buf_bytes(&lines), topic, rights,
-			    &holder);
+	for (size_t i = 0; copy_group_topics(r, i, topic, &holder, &lines);
+	     i++) {
+		mq_topic_list_match(mq_buf_bytes(&lines), topic, rights,
+		    &holder);
 		if (holder.topics > 0)
 			mq_buf_add(holders, &holder, sizeof(holder));
+		holder = (struct mq_topic_holder){ .topics = 0 };
 	}
+	holders->failed |= lines.failed;
 	mq_buf_free(&lines);
-	return rc == -1 ? -1 : mq_buf_check(holders, e);
+	return mq_buf_check(holders, e);
 }

@@ -1,6 +1,5 @@
-/* A name server's table of broker groups, nodes and topics.  It is in memory
- * shared by all processes forked after it was opened, and it survives any of
- * them being killed at any moment.  Times are on the steady clock. */
+/* A name server's table of broker groups, nodes and topics.  Any thread may
+ * use it.  Times are on the steady clock. */
 #ifndef MQ_NAMES_REGISTRY_H
 #define MQ_NAMES_REGISTRY_H
 
@@ -40,6 +39,6 @@ int mq_registry_read(struct mq_registry *r, struct mq_route_table *table,
     int64_t now_us, struct mq_error *e);
 int mq_registry_holders(struct mq_registry *r, const char *topic,
     const struct mq_rights_check *rights, struct mq_buf *holders,
-    int64_t now_us, struct mq_error *e);
+    struct mq_error *e);
 
 #endif

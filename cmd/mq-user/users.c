@@ -58,12 +58,18 @@ add_patterns(struct mq_listing *listing, const struct mq_user *user,
 }
 
 static void
-add_limits(struct mq_listing *listing, struct mq_limits limits)
+add_size_limit(struct mq_listing *listing, uint64_t limit)
 {
-	if (limits.bytes_per_second == 0)
+	if (limit == 0)
 		mq_listing_text(listing, NULL);
 	else
-		mq_listing_size(listing, limits.bytes_per_second);
+		mq_listing_size(listing, limit);
+}
+
+static void
+add_limits(struct mq_listing *listing, struct mq_limits limits)
+{
+	add_size_limit(listing, limits.bytes_per_second);
 	if (limits.connections == 0)
 		mq_listing_text(listing, NULL);
 	else
@@ -74,7 +80,8 @@ int
 mq_print_users(const struct mq_access *access, bool json, struct mq_error *e)
 {
 	static const char *const columns[] = { "user", "proof",
-		"bytes_per_second", "connections", "read", "write", "admin" };
+		"bytes_per_second", "connections", "read", "write", "admin",
+		"stored_bytes" };
 	struct mq_listing listing = { columns, MQ_COUNT(columns),
 		.json = json };
 	const struct mq_user *const users = MQ_BUF_ITEMS(&access->users,
@@ -87,6 +94,7 @@ mq_print_users(const struct mq_access *access, bool json, struct mq_error *e)
 		add_patterns(&listing, &users[i], MQ_READ);
 		add_patterns(&listing, &users[i], MQ_WRITE);
 		add_patterns(&listing, &users[i], MQ_ADMIN);
+		add_size_limit(&listing, users[i].limits.stored_bytes);
 	}
 	return mq_listing_print(&listing, e);
 }

@@ -177,11 +177,11 @@ join_channel(struct mq_channel *channel, struct mq_op *op)
 	channel->internal.last = op;
 }
 
-void
-mq_submit(struct mq_async *async, struct mq_op *op)
+/* Returns false if the operation is finished already. */
+static bool
+begin(struct mq_async *async, struct mq_op *op)
 {
 	const bool is_write = mq_op_is_write(op);
-	struct mq_error e;
 
 	mq_op_free(op);
 	memset(&op->internal, 0, sizeof(op->internal));
@@ -189,7 +189,24 @@ mq_submit(struct mq_async *async, struct mq_op *op)
 	op->in_doubt = false;
 	if (is_write && op->channel != NULL)
 		join_channel(op->channel, op);
-	if (is_write && mq_op_skip_if_stopped(async, op))
+	return !is_write || !mq_op_skip_if_stopped(async, op);
+}
+
+void
+mq_submit_refused(struct mq_async *async, struct mq_op *op,
+    const struct mq_error *why)
+{
+	if (begin(async, op))
+		mq_op_finish(async, op, why);
+}
+
+void
+mq_submit(struct mq_async *async, struct mq_op *op)
+{
+	const bool is_write = mq_op_is_write(op);
+	struct mq_error e;
+
+	if (!begin(async, op))
 		return;
 	if (mq_op_check(op, &e) == -1)
 		mq_op_finish(async, op, &e);

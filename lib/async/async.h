@@ -62,6 +62,10 @@ extern const struct mq_engine mq_local_engine, mq_network_engine;
 int mq_async_create(struct mq_async **opened, const struct mq_engine *engine,
     const struct mq_options *options, struct mq_error *e);
 
+/* In place of mq_submit: fail the operation, in its channel's order. */
+void mq_submit_refused(struct mq_async *async, struct mq_op *op,
+    const struct mq_error *why);
+
 /* Have run called soon.  Any thread may call this. */
 void mq_async_wake(struct mq_async *async);
 

@@ -247,6 +247,7 @@ mq_user_same(const struct mq_user *a, const struct mq_user *b)
 	    a->has_uid == b->has_uid && a->uid == b->uid &&
 	    a->anonymous == b->anonymous && same_rules(&a->rules, &b->rules) &&
 	    a->limits.bytes_per_second == b->limits.bytes_per_second &&
+	    a->limits.stored_bytes == b->limits.stored_bytes &&
 	    a->limits.connections == b->limits.connections;
 }
 

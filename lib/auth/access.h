@@ -71,6 +71,7 @@ bool mq_user_same(const struct mq_user *a, const struct mq_user *b);
 /* A user's quotas. 0 means no limit. */
 struct mq_limits {
 	uint64_t bytes_per_second;
+	uint64_t stored_bytes;
 	uint32_t connections;
 };
 

@@ -235,16 +235,28 @@ add_prefix(struct access_file_parser *parser, struct mq_error *e)
 }
 
 static int
+set_size(const struct access_file_parser *parser, uint64_t *limit,
+    struct mq_error *e)
+{
+	if (mq_size_parse(parser->entry.value, limit, e) == -1)
+		return -1;
+	if (*limit == 0)
+		return mq_refuse(e, EX_CONFIG,
+		    "%s cannot be 0; leave it out for no limit",
+		    parser->entry.key);
+	return 0;
+}
+
+static int
 set_rate(struct access_file_parser *parser, struct mq_error *e)
 {
-	uint64_t *const rate = &parser->user->limits.bytes_per_second;
+	return set_size(parser, &parser->user->limits.bytes_per_second, e);
+}
 
-	if (mq_size_parse(parser->entry.value, rate, e) == -1)
-		return -1;
-	if (*rate == 0)
-		return mq_refuse(e, EX_CONFIG,
-		    "bytes-per-second cannot be 0; leave it out for no limit");
-	return 0;
+static int
+set_stored_bytes(struct access_file_parser *parser, struct mq_error *e)
+{
+	return set_size(parser, &parser->user->limits.stored_bytes, e);
 }
 
 static int
@@ -273,6 +285,7 @@ static const struct {
 	{ "admin", add_admin, true },
 	{ "prefix", add_prefix, true },
 	{ "bytes-per-second", set_rate, false },
+	{ "stored-bytes", set_stored_bytes, false },
 	{ "connections", set_connections, false },
 };
 

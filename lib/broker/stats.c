@@ -1,8 +1,10 @@
 /* Statistics of a local store's topics and groups.  They come from the state
  * table and a few entries of each consume queue.  The log is read only for the
  * groups' filters. */
+#include <errno.h>
 #include <stdlib.h>
 
+#include "base/map.h"
 #include "base/text.h"
 #include "broker/broker.h"
 #include "broker/consume/queue_reader.h"
@@ -20,7 +22,48 @@ struct collector {
 	struct mq_cursors cursors;
 	struct mq_state *copy; /* made only if in-flight ranges must be read */
 	struct mq_filtered_cursor *cursor; /* the last one loaded */
+	struct mq_map *deferred;	   /* struct deferred_bytes */
 };
+
+/* The size of a topic's deferred frames.  The key is its generation. */
+struct deferred_bytes {
+	struct mq_map_entry entry;
+	uint64_t bytes;
+};
+
+static void
+forget_deferred(struct mq_map *sizes)
+{
+	struct deferred_bytes *size;
+
+	while ((size = mq_map_first(sizes)) != NULL)
+		mq_map_delete(sizes, size);
+}
+
+static int
+measure_deferred(const struct collector *s, struct mq_error *e)
+{
+	struct mq_items walk;
+	struct mq_deferred frame;
+	int rc;
+
+	forget_deferred(s->deferred);
+	if (mq_store_copy_state(&s->mq->store, s->copy, e) == -1)
+		return -1;
+	walk = mq_deferred_walk(s->copy, 0, 0);
+	while ((rc = mq_deferred_next(&walk, &frame, e)) == 1) {
+		const struct mq_bytes key = mq_bytes_at(&frame.generation,
+		    sizeof(frame.generation));
+		struct deferred_bytes *size = mq_map_find(s->deferred, key);
+
+		if (size == NULL &&
+		    (size = mq_map_add(s->deferred, key, sizeof(*size))) ==
+			NULL)
+			return mq_fail(e, errno, "measure the topics");
+		size->bytes += frame.size;
+	}
+	return rc;
+}
 
 /* Returns 1 with the entry of the first message at or after offset.  Returns 0
  * if there is none, for example because a repair lost the messages. */
@@ -226,6 +269,7 @@ collect_topic(const struct collector *s, const char *name, struct mq_error *e)
 	struct mq_queue_id *const id = &reader.queue.id;
 	struct mq_topic_state state;
 	struct mq_timers timers;
+	const struct deferred_bytes *deferred;
 	size_t first = 0;
 	const int found = mq_state_get_topic(&s->mq->store.state,
 	    mq_bytes_of(name), &state, e);
@@ -235,6 +279,10 @@ collect_topic(const struct collector *s, const char *name, struct mq_error *e)
 	if (mq_timers_get(&s->mq->store.state, state.generation, &timers, e) ==
 	    -1)
 		return -1;
+	if ((deferred = mq_map_find(s->deferred,
+		 mq_bytes_at(&state.generation, sizeof(state.generation)))) !=
+	    NULL)
+		topic.bytes = deferred->bytes;
 	topic.delayed = timers.messages;
 	topic.queues = state.queues;
 	for (id->generation = state.generation; id->number < state.queues;
@@ -345,7 +393,9 @@ collect_topics(void *arg, struct mq_error *e)
 	mq_buf_clear(&stats->lags);
 	if (mq_topic_names(s->mq, MQ_ANY_RIGHT, &stats->topic_names, e) == -1 ||
 	    (!s->options->may_be_missing && check_present(s, e) == -1) ||
-	    mq_cursors_load(&s->cursors, &s->mq->store.state, e) == -1)
+	    (s->options->sizes ?
+		    measure_deferred(s, e) :
+		    mq_cursors_load(&s->cursors, &s->mq->store.state, e)) == -1)
 		return -1;
 	while ((name = mq_names_next(&stats->topic_names, name)) != NULL)
 		if (is_wanted(s->options, name) &&
@@ -416,8 +466,9 @@ mq_local_stats(struct mq *mq, const struct mq_stats_options *options,
 {
 	struct mq_state copy = { 0 };
 	struct mq_filtered_cursor cursor;
+	struct mq_map deferred = { 0 };
 	struct collector s = { mq, options, stats, .copy = &copy,
-		.cursor = &cursor };
+		.cursor = &cursor, .deferred = &deferred };
 	const char *const group = options->group;
 	size_t count;
 	int rc;
@@ -429,6 +480,7 @@ mq_local_stats(struct mq *mq, const struct mq_stats_options *options,
 	rc = mq_broker_read(mq, collect_topics, &s, e);
 	stats->group_names = s.cursors.names;
 	mq_buf_free(&s.cursors.list);
+	forget_deferred(&deferred);
 	mq_state_free(&copy);
 	if (rc == -1)
 		return -1;

@@ -4,7 +4,20 @@
 #include "base/text.h"
 #include "base/units.h"
 
-#define MAX_CONNECTIONS 4096
+#define MAX_CONNECTIONS 16384
+#define MAX_MEMORY (256 * MQ_MIB)
+#define LEAST_MAX_MEMORY MQ_MIB
+
+static int
+parse_max_memory(const char *text, uint64_t *bytes, struct mq_error *e)
+{
+	if (mq_size_parse(text, bytes, e) == -1)
+		return -1;
+	if (*bytes < LEAST_MAX_MEMORY)
+		return mq_refuse(e, EX_USAGE, "the least is 1M");
+	*bytes = mq_min(*bytes, SIZE_MAX / 2);
+	return 0;
+}
 
 int
 mq_daemon_option(struct mq_daemon_options *o, int key, const char *value,
@@ -48,6 +61,8 @@ mq_daemon_option(struct mq_daemon_options *o, int key, const char *value,
 	case MQ_KEY_MAX_CONNECTIONS:
 		return mq_number_parse(value, 1, MQ_CONNECTIONS_MAX,
 		    &o->max_connections, e);
+	case MQ_KEY_MAX_MEMORY:
+		return parse_max_memory(value, &o->max_memory, e);
 	default:
 		return mq_period_parse(value, &o->idle_exit_us, e);
 	}
@@ -70,4 +85,6 @@ mq_daemon_options_finish(struct mq_daemon_options *o)
 		o->flush = MQ_FLUSH_SYNC;
 	if (o->max_connections == 0)
 		o->max_connections = MAX_CONNECTIONS;
+	if (o->max_memory == 0)
+		o->max_memory = MAX_MEMORY;
 }

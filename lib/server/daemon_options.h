@@ -42,8 +42,7 @@ enum {
 	{ MQ_KEY_ORIGIN, "origin", "ORIGIN", \
 	    "let its web pages connect by WebSocket" }
 
-#define MQ_HANDSHAKE_OPTIONS MQ_HANDSHAKE_OPTIONS_UP_TO("4096")
-#define MQ_HANDSHAKE_OPTIONS_UP_TO(connections) \
+#define MQ_HANDSHAKE_OPTIONS \
 	{ MQ_KEY_ACCESS, "access", "FILE", "the users and their rights" }, \
 	{ MQ_KEY_TLS_CERT, "tls-cert", "FILE", \
 	    "speak TLS, with this certificate" }, \
@@ -53,7 +52,13 @@ enum {
 	{ MQ_KEY_PLAINTEXT, "plaintext", NULL, \
 	    "take secrets off loopback without TLS" }, \
 	{ MQ_KEY_MAX_CONNECTIONS, "max-connections", "N", \
-	    "refuse clients past so many (default " connections ")" }
+	    "refuse clients past so many (default 16384)" }, \
+	{ MQ_KEY_MAX_MEMORY, "max-memory", "SIZE", \
+	    "hold so much for all clients (default 256M)" }
+
+#define MQ_GATEWAY_OPTIONS \
+	MQ_LISTEN_OPTION, MQ_GATEWAY_FLUSH_OPTION, MQ_HANDSHAKE_OPTIONS, \
+	MQ_IDLE_EXIT_OPTION
 
 #define MQ_DAEMON_OPTIONS \
 	MQ_LISTEN_OPTION, \

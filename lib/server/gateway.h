@@ -11,10 +11,6 @@
 #include "server/handle_pool.h"
 #include "server/log_limit.h"
 
-#define MQ_GATEWAY_OPTIONS                                               \
-	MQ_LISTEN_OPTION, MQ_GATEWAY_FLUSH_OPTION, MQ_HANDSHAKE_OPTIONS, \
-	    MQ_IDLE_EXIT_OPTION
-
 /* Set the daemon's options, arg, serve and refuse, and zero the rest.  A
  * client's signal_fd becomes readable, and stays so, once the gateway is
  * stopping. */

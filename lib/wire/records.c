@@ -365,6 +365,8 @@ mq_code_stats_options(struct mq_codec *c, struct mq_stats_options *o,
 	o->may_be_missing = mq_code_bool(c, o->may_be_missing);
 	o->group = mq_code_text(c, o->group);
 	o->by_queue = mq_code_bool(c, o->by_queue);
+	if (c->out != NULL ? o->sizes : mq_code_more(c))
+		o->sizes = mq_code_bool(c, o->sizes);
 }
 
 /* Iterate over a list that fills the rest of a packet.  Writing, this returns

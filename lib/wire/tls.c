@@ -313,32 +313,17 @@ set_up(struct tls *tls, const struct mq_tls_config *config, int fd)
 	return 0;
 }
 
-/* Returns a GnuTLS code. */
 static int
-handshake(gnutls_session_t session, int fd, int64_t deadline_us)
+fail_handshake(struct mq_stream *stream, int code, struct mq_error *e)
 {
-	int code;
-
-	while ((code = gnutls_handshake(session)) < 0 &&
-	    !gnutls_error_is_fatal(code)) {
-		struct pollfd ready = { .fd = fd,
-			.events = gnutls_record_get_direction(session) == 0 ?
-			    POLLIN :
-			    POLLOUT };
-
-		if (mq_clock_steady_us() >= deadline_us)
-			return GNUTLS_E_TIMEDOUT;
-		if (mq_poll(&ready, 1, deadline_us) == -1)
-			return GNUTLS_E_PULL_ERROR;
-	}
-	if (code < 0 && code != GNUTLS_E_FATAL_ALERT_RECEIVED)
-		(void)gnutls_alert_send_appropriate(session, code);
-	return code;
+	describe(stream->state, code, e);
+	mq_tls_end(stream);
+	return -1;
 }
 
 int
-mq_tls_start(struct mq_stream *stream, const struct mq_tls_config *config,
-    const char *host, int64_t deadline_us, struct mq_error *e)
+mq_tls_begin(struct mq_stream *stream, const struct mq_tls_config *config,
+    const char *host, struct mq_error *e)
 {
 	struct tls *const tls = calloc(1, sizeof(*tls));
 	int code;
@@ -348,12 +333,44 @@ mq_tls_start(struct mq_stream *stream, const struct mq_tls_config *config,
 	tls->host = host;
 	stream->layer = &layer;
 	stream->state = tls;
-	if ((code = set_up(tls, config, stream->in)) >= 0 &&
-	    (code = handshake(tls->session, stream->in, deadline_us)) >= 0)
+	code = set_up(tls, config, stream->in);
+	return code >= 0 ? 0 : fail_handshake(stream, code, e);
+}
+
+int
+mq_tls_handshake(struct mq_stream *stream, struct mq_error *e)
+{
+	const struct tls *const tls = stream->state;
+	const int code = gnutls_handshake(tls->session);
+
+	if (code >= 0)
 		return 0;
-	describe(tls, code, e);
-	mq_tls_end(stream);
-	return -1;
+	if (!gnutls_error_is_fatal(code))
+		return gnutls_record_get_direction(tls->session) == 0 ? POLLIN :
+									POLLOUT;
+	if (code != GNUTLS_E_FATAL_ALERT_RECEIVED)
+		(void)gnutls_alert_send_appropriate(tls->session, code);
+	return fail_handshake(stream, code, e);
+}
+
+int
+mq_tls_start(struct mq_stream *stream, const struct mq_tls_config *config,
+    const char *host, int64_t deadline_us, struct mq_error *e)
+{
+	int events;
+
+	if (mq_tls_begin(stream, config, host, e) == -1)
+		return -1;
+	while ((events = mq_tls_handshake(stream, e)) > 0) {
+		struct pollfd ready = { .fd = stream->in,
+			.events = (short)events };
+
+		if (mq_clock_steady_us() >= deadline_us)
+			return fail_handshake(stream, GNUTLS_E_TIMEDOUT, e);
+		if (mq_poll(&ready, 1, deadline_us) == -1)
+			return fail_handshake(stream, GNUTLS_E_PULL_ERROR, e);
+	}
+	return events;
 }
 
 const char *

@@ -37,6 +37,13 @@ void mq_tls_config_free(struct mq_tls_config *config);
 int mq_tls_start(struct mq_stream *stream, const struct mq_tls_config *config,
     const char *host, int64_t deadline_us, struct mq_error *e);
 
+/* mq_tls_start for a caller that must not block.  After mq_tls_begin, call
+ * mq_tls_handshake until it returns 0; otherwise it returns POLLIN or POLLOUT,
+ * to wait for.  A failure of either removes the layer. */
+int mq_tls_begin(struct mq_stream *stream, const struct mq_tls_config *config,
+    const char *host, struct mq_error *e);
+int mq_tls_handshake(struct mq_stream *stream, struct mq_error *e);
+
 /* The common name in the client's verified certificate; or NULL. */
 const char *mq_tls_client_name(const struct mq_stream *stream);
 

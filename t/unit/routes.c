@@ -1,13 +1,12 @@
 /* A name server's table and a client's merging: the cases that take hours, many
  * brokers or a lying server to reach with the programs. */
-#include <sys/wait.h>
-
+#include <pthread.h>
 #include <setjmp.h>
-#include <signal.h>
 #include <stdarg.h>
 #include <stddef.h>
 #include <stdint.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <unistd.h>
 
 #include <cmocka.h>
@@ -108,8 +107,7 @@ count_topics(struct mq_registry *r, const char *topic)
 	uint64_t count = 0;
 
 	assert_int_equal(mq_registry_holders(r, topic,
-			     &(struct mq_rights_check){ 0 }, &found, now_us,
-			     &e),
+			     &(struct mq_rights_check){ 0 }, &found, &e),
 	    0);
 	for (size_t i = 0; i < MQ_BUF_COUNT(&found, struct mq_topic_holder);
 	     i++)
@@ -230,36 +228,34 @@ finds_each_of_many_topics(void **state)
 	mq_buf_free(&list);
 }
 
-/* Whenever the death comes, there is a whole list or the group is unknown. */
+static void *
+alternate(void *arg)
+{
+	const struct mq_heartbeat *const beats = arg;
+
+	for (int i = 0; i < 200; i++)
+		if (hear(one, beats[i % 2]) == -1)
+			abort();
+	return NULL;
+}
+
 static void
-outlives_a_process_that_is_killed(void **state)
+shows_whole_lists_to_another_thread(void **state)
 {
 	struct mq_buf lists[2] = { { 0 } };
 	struct mq_heartbeat beats[2];
+	pthread_t thread;
 
 	(void)state;
 	for (int i = 0; i < 2; i++) {
 		make_list(&lists[i], (char)('t' + i));
 		beats[i] = beat_of("a", 1, true, 1, (char *)lists[i].data);
 	}
-	for (useconds_t round = 0; round < 40; round++) {
-		pid_t pid;
-
-		assert_int_equal(hear(one, beats[0]), 0);
-		if ((pid = fork()) == 0)
-			for (int i = 0;; i++)
-				if (i == 100000 ||
-				    hear(one, beats[i % 2]) == -1)
-					_exit(1);
-		assert_true(pid > 0);
-		(void)usleep(100 * round);
-		assert_int_equal(kill(pid, SIGKILL), 0);
-		assert_int_equal(waitpid(pid, NULL, 0), pid);
-		assert_int_equal(count_topics(one, "*"),
-		    10000 * mq_route_table_count(ask(one)));
-		assert_true(mq_route_table_count(ask(one)) == 0 ||
-		    mq_route_table_at(ask(one), 0)->topics == 10000);
-	}
+	assert_int_equal(hear(one, beats[0]), 0);
+	assert_int_equal(pthread_create(&thread, NULL, alternate, beats), 0);
+	for (int round = 0; round < 100; round++)
+		assert_int_equal(count_topics(one, "*"), 10000);
+	assert_int_equal(pthread_join(thread, NULL), 0);
 	mq_buf_free(&lists[0]);
 	mq_buf_free(&lists[1]);
 }
@@ -357,7 +353,7 @@ main(void)
 		TEST(retires_only_an_empty_group_by_itself),
 		TEST(refuses_past_its_limits),
 		TEST(finds_each_of_many_topics),
-		TEST(outlives_a_process_that_is_killed),
+		TEST(shows_whole_lists_to_another_thread),
 		TEST(takes_no_ignorance_for_a_fact),
 		TEST(changes_stores_only_on_good_authority),
 		TEST(takes_no_address_that_runs_a_command),

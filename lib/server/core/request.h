@@ -24,9 +24,9 @@ struct mq_request {
 
 	struct {
 		struct mq_server *server; /* NULL unless it is in progress */
-		TAILQ_ENTRY(mq_request) link;
+		TAILQ_ENTRY(mq_request) link; /* while it waits for a quota */
 		size_t bytes;
-		bool counted, submitted, cancelled;
+		bool counted, submitted;
 	} internal;
 };
 

@@ -159,7 +159,8 @@ struct mq_timer {
 	void (*expired)(struct mq_timer *timer);
 
 	int64_t due_us;
-	size_t place; /* in the server's heap, plus 1; 0 while stopped */
+	bool running;
+	RB_ENTRY(mq_timer) link;
 };
 
 /* Call expired once, at this steady time.  MQ_NEVER stops the timer.  A time

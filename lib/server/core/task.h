@@ -30,7 +30,7 @@ struct mq_task {
 	bool lengthy;
 
 	struct {
-		TAILQ_ENTRY(mq_task) link;
+		TAILQ_ENTRY(mq_task) link, connection_link;
 		struct mq_server *server; /* NULL unless it is in progress */
 		struct mq_task_run *run;
 		bool is_login, cancelled;

@@ -161,7 +161,7 @@ submit_batch(struct mq_shared_member *m)
 static void
 schedule_renewal(struct mq_shared_member *m)
 {
-	if (m->renewal.place == 0)
+	if (!m->renewal.running)
 		mq_timer_set(m->server, &m->renewal,
 		    mq_server_now(m->server) +
 			m->copy.options.lease_us / RENEWALS);

@@ -8,6 +8,15 @@
 
 #define MQ_PACKET_HEAD 5 /* bytes of length and type */
 
+/* How many clients may be connected and have yet to say who they are. */
+#define MQ_UNIDENTIFIED_MAX 128
+
+#define MQ_GLOB_MAX 1024 /* bytes */
+
+/* Fail if there are too many globs among the names, or one is too long. */
+int mq_serve_check_globs(const char *const *names, size_t count,
+    struct mq_error *e);
+
 /* Returns true with the length and type of the packet that starts the input, or
  * false if they have not arrived. */
 bool mq_packet_peek(struct mq_bytes input, size_t *size, uint8_t *type);

@@ -100,7 +100,7 @@ flush(struct client *c)
 static size_t
 next_size(const struct client *c)
 {
-	return c->used == c->input.size ?
+	return c->input.data == NULL || c->used == c->input.size ?
 	    0 :
 	    protocol->measure(mq_bytes_at(c->input.data + c->used,
 		c->input.size - c->used));
