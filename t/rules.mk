@@ -43,6 +43,8 @@ SANITIZE = CFLAGS='-O1 -g -fsanitize=address,undefined -fno-sanitize-recover=all
 	LDFLAGS='-static-libasan -static-libubsan -no-pie'
 
 $(BUILD)/t/routes: $(BUILD)/obj/cmd/mq-names/registry.o
+$(BUILD)/t/server_core: $(BUILD)/libmq.a
+$(BUILD)/t/server_core: MQ_LIBS := $(BUILD)/libmq.a $(MQ_LIBS) $(SERVER_LIBS)
 $(UNIT_TESTS): $(BUILD)/t/%: $(BUILD)/obj/t/unit/%.o $(BUILD)/libmq-core.a
 	$(LINK) $(BUILD)/libmq-core.a $(MQ_LIBS) -lcmocka
 
@@ -115,6 +117,7 @@ distcheck: dist
 
 # For the short run only the decoders are compiled again; "make fuzz" takes all.
 FUZZED = $(wildcard $(addprefix lib/,wire/packet.c wire/codec.c wire/*records.c \
+	$(addprefix server/core/,connection.c input.c memory.c output.c timeouts.c) \
 	server/native/session.c server/native/handles.c server/native/serve_*.c \
 	client/remote*.c log/messages.c store/state/work_records.c store/state/apply.c \
 	cluster/route/route_table.c cluster/route/route_merge.c cluster/route/topic_list.c))

@@ -8,6 +8,10 @@ fuzz() {
 	assert_line --partial "Done $2 runs"
 }
 
+@test "core" {
+	fuzz core 500
+}
+
 @test "frames" {
 	fuzz frames 5000
 }

@@ -27,6 +27,14 @@ mq_list_add(struct mq_connection *c, enum mq_connection_list list)
 }
 
 void
+mq_list_add_first(struct mq_connection *c, enum mq_connection_list list)
+{
+	mq_list_add(c, list);
+	TAILQ_REMOVE(&c->server->lists[list], &c->links[list], entry);
+	TAILQ_INSERT_HEAD(&c->server->lists[list], &c->links[list], entry);
+}
+
+void
 mq_list_remove(struct mq_connection *c, enum mq_connection_list list)
 {
 	if (!mq_list_has(c, list))

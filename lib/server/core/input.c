@@ -63,15 +63,21 @@ mq_connection_pause(struct mq_connection *c, bool paused)
 	mq_connection_touch(c);
 }
 
+static int
+check_size(const struct mq_connection *c, size_t size, struct mq_error *e)
+{
+	if (size <= c->server->memory.limit)
+		return 0;
+	return mq_refuse(e, EX_DATAERR,
+	    "a request of %zu bytes is larger than the server's --max-memory",
+	    size);
+}
+
 int
 mq_connection_expect(struct mq_connection *c, size_t size, struct mq_error *e)
 {
-	if (size > c->server->memory.limit)
-		return mq_refuse(e, EX_DATAERR,
-		    "a request of %zu bytes is larger than the server's --max-memory",
-		    size);
 	c->input.expected = size;
-	return 0;
+	return check_size(c, size, e);
 }
 
 struct mq_shared *
@@ -192,15 +198,16 @@ make_large_room(struct mq_connection *c)
 	const size_t limit = c->server->memory.limit;
 	struct mq_error why;
 
-	if (mq_connection_expect(c, mq_max(in->expected, unused(in) + 1),
-		&why) == -1) {
+	if (check_size(c, unused(in) + 1, &why) == -1) {
 		mq_connection_fail(c, &why);
 		return false;
 	}
-	in->wanted = in->expected > unused(in) + 1 ?
-	    in->expected :
-	    mq_min(2 * unused(in), limit);
-	mq_list_add(c, MQ_LIST_AWAITS_BUFFER);
+	in->wanted = in->expected > unused(in) ? in->expected :
+						 mq_min(2 * unused(in), limit);
+	if (mq_input_is_large(in))
+		mq_list_add_first(c, MQ_LIST_AWAITS_BUFFER);
+	else
+		mq_list_add(c, MQ_LIST_AWAITS_BUFFER);
 	return mq_list_first(c->server, MQ_LIST_AWAITS_BUFFER) == c &&
 	    mq_input_take_buffer(c) && in->buffer != NULL;
 }
@@ -216,8 +223,7 @@ make_room(struct mq_connection *c, bool takes_input)
 
 	if (!takes_input)
 		ok = move_to_own(c, READ_AHEAD);
-	else if (in->buffer != NULL && in->buffer->size - in->start >= need &&
-	    in->buffer->is_large_input)
+	else if (mq_input_is_large(in) && in->buffer->size - in->start >= need)
 		ok = true;
 	else if (need > (is_spent ? SPENT_BYTES : SMALL_PACKET))
 		ok = make_large_room(c);

@@ -253,6 +253,7 @@ int mq_connection_add(struct mq_server *server,
 /* Adding a connection that is in the list does nothing, nor does removing one
  * that is not.  The last two return NULL at the end. */
 void mq_list_add(struct mq_connection *c, enum mq_connection_list list);
+void mq_list_add_first(struct mq_connection *c, enum mq_connection_list list);
 void mq_list_remove(struct mq_connection *c, enum mq_connection_list list);
 struct mq_connection *mq_list_first(const struct mq_server *server,
     enum mq_connection_list list);
@@ -288,6 +289,12 @@ void mq_timeouts_schedule(struct mq_connection *c);
 void mq_timeouts_expired(struct mq_timer *timer);
 
 /* input.c */
+
+static inline bool
+mq_input_is_large(const struct mq_input *in)
+{
+	return in->buffer != NULL && in->buffer->is_large_input;
+}
 
 /* Pass the protocol the bytes that are left over, or else read new ones. */
 void mq_input_read(struct mq_connection *c);
@@ -341,14 +348,6 @@ static inline bool
 mq_memory_is_spent(const struct mq_server *server)
 {
 	return server->memory.used >= server->memory.limit;
-}
-
-/* Is the memory spent, or is a connection waiting for some? */
-static inline bool
-mq_memory_is_short(const struct mq_server *server)
-{
-	return mq_memory_is_spent(server) ||
-	    server->list_sizes[MQ_LIST_AWAITS_BUFFER] > 0;
 }
 
 /* Reserve the fixed cost of a connection. */

@@ -20,9 +20,10 @@
 
 #define TLS_UNUSED "--tls-cert is given, but there is no TCP socket for TLS"
 
-#define ACCEPTS_MAX 64	 /* from one socket in one turn */
-#define REFUSALS_MAX 128 /* clients that are being told why they are refused \
-			  */
+#define ACCEPTS_MAX 64 /* from one socket in one turn */
+#define REFUSALS_MAX                                            \
+	128 /* clients that are being told why they are refused \
+	     */
 
 #define UNIDENTIFIED_STALL_US MQ_SECOND
 

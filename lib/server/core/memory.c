@@ -99,17 +99,22 @@ fits(const struct mq_memory *m, size_t bytes)
 	return bytes <= m->limit && m->used + bytes <= m->limit / 8 * 7;
 }
 
-/* One large packet is always let in, or a packet near the limit would wait for
- * ever. */
+/* A packet that does not fit is let in if no other large packet is on its way,
+ * since none would then free memory.  The connections that wait with part of a
+ * packet are at the front of the list. */
 bool
 mq_memory_fits_input(const struct mq_server *server, size_t bytes)
 {
-	const struct mq_connection *const first = mq_list_first(server,
-	    MQ_LIST_AWAITS_BUFFER);
-	const struct mq_shared *const own = first->input.buffer;
+	size_t waiting = 0;
 
-	return fits(&server->memory, bytes) ||
-	    server->memory.large_inputs == (own != NULL && own->is_large_input);
+	if (fits(&server->memory, bytes))
+		return true;
+	for (const struct mq_connection *c =
+		 mq_list_first(server, MQ_LIST_AWAITS_BUFFER);
+	     c != NULL && mq_input_is_large(&c->input);
+	     c = mq_list_next(c, MQ_LIST_AWAITS_BUFFER))
+		waiting++;
+	return waiting == server->memory.large_inputs;
 }
 
 void
@@ -140,7 +145,8 @@ held_for_client(const struct mq_connection *c)
 
 	if (c->stage > MQ_ENDING || c->broken)
 		return 0;
-	if (input != NULL && (c->input.is_partial || c->output.blocked))
+	if (input != NULL && c->input.wanted == 0 &&
+	    (c->input.is_partial || c->output.blocked))
 		bytes += input->size;
 	if (c->output.blocked ||
 	    (c->counted_requests == 0 && TAILQ_EMPTY(&c->tasks)))

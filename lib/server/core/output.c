@@ -10,10 +10,12 @@
 #include "base/io.h"
 #include "server/core/internal.h"
 
-/* A connection has room while less than this is unsent.  It is also its share
- * of a turn. */
-#define ROOM_BYTES (256 * MQ_KIB)
-#define SHORT_ROOM_BYTES (2 * MQ_KIB) /* while memory is short */
+/* A connection has room while less than its share is unsent.  The share shrinks
+ * with the free memory, so that it takes very many stalled clients to spend
+ * that.  It is also the connection's share of a turn. */
+#define ROOM_MAX (256 * MQ_KIB)
+#define ROOM_MIN (2 * MQ_KIB)
+#define ROOM_SHARES 256
 
 /* Fewer bytes than these are cheaper to copy than to send by reference. */
 #define SHARE_MIN (4 * MQ_KIB)
@@ -311,7 +313,10 @@ send_tail(struct mq_connection *c)
 static size_t
 room_bytes(const struct mq_connection *c)
 {
-	return mq_memory_is_short(c->server) ? SHORT_ROOM_BYTES : ROOM_BYTES;
+	const struct mq_memory *const m = &c->server->memory;
+	const size_t spare = m->limit - mq_min(m->used, m->limit);
+
+	return mq_min(mq_max(spare / ROOM_SHARES, ROOM_MIN), ROOM_MAX);
 }
 
 void
