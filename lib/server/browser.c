@@ -100,11 +100,10 @@ names_host(const char *endpoint_text, const char *host)
 
 bool
 mq_host_is_known(const struct mq_browser_options *o, const char *host,
-    int socket_fd)
+    const struct mq_address *own)
 {
 	char text[MQ_ADDRESS_TEXT_SIZE];
 	struct mq_endpoint named;
-	struct mq_address own;
 	struct mq_error ignored;
 
 	if (host == NULL)
@@ -116,8 +115,8 @@ mq_host_is_known(const struct mq_browser_options *o, const char *host,
 	for (size_t i = 0; i < o->host_count; i++)
 		if (names_host(o->hosts[i], named.host))
 			return true;
-	if (mq_address_of_socket(&own, socket_fd) == -1)
+	if (own->any.sa_family == AF_UNSPEC)
 		return false;
-	mq_address_format(&own, text);
+	mq_address_format(own, text);
 	return names_host(text, named.host);
 }

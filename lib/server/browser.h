@@ -32,14 +32,14 @@ struct mq_browser_headers {
 bool mq_is_cross_origin(const struct mq_browser_options *o,
     const struct mq_browser_headers *headers);
 
-/* Is the Host header absent, or does it name loopback, the address of the
- * socket, or a host in the options?
+/* Is the Host header absent, or does it name loopback, the server's own address
+ * on the connection, or a host in the options?
  *
  * Any other name may be DNS rebinding: a page makes its own host name resolve
  * to the server, and then has the same origin.  The browser would not send a
  * secret or accept the server's certificate for that name, but the page could
  * act as the anonymous user or with a proxy's uid. */
 bool mq_host_is_known(const struct mq_browser_options *o, const char *host,
-    int socket_fd);
+    const struct mq_address *own);
 
 #endif

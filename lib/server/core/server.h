@@ -43,6 +43,11 @@ struct mq_protocol {
 	 * for each byte.  MQ_NEVER lifts these limits, and login_us too. */
 	int64_t stall_us;
 
+	/* How long input is discarded after the last output, so that closing
+	 * does not reset a client that is still sending; 0 for 250 ms, which is
+	 * also the limit while the server is stopping. */
+	int64_t linger_us;
+
 	/* How many clients may be connected and not logged in; 0 for as many as
 	 * --max-connections.  Further clients wait in the kernel's backlog. */
 	size_t max_unidentified;

@@ -32,6 +32,15 @@ stall_limit_us(const struct mq_connection *c)
 }
 
 static int64_t
+linger_us(const struct mq_connection *c)
+{
+	const int64_t given_us = c->server->protocol->linger_us;
+
+	return given_us == 0 || c->refused || c->server->stopping ? LINGER_US :
+								    given_us;
+}
+
+static int64_t
 login_due(const struct mq_connection *c)
 {
 	const int64_t given_us = c->server->protocol->login_us;
@@ -87,7 +96,7 @@ next_due(const struct mq_connection *c)
 	if (c->stage == MQ_ENDING)
 		return output_due(c);
 	if (c->stage == MQ_LINGERING)
-		return c->stage_us + LINGER_US;
+		return c->stage_us + linger_us(c);
 	due_us = mq_sooner(login_due(c), input_due(c));
 	due_us = mq_sooner(due_us, output_due(c));
 	due_us = mq_sooner(due_us, keepalive_due(c));
