@@ -9,6 +9,9 @@
 /* After this long, a run leaves the remaining operations to the next. */
 #define RUN_US (5 * MQ_MS)
 
+/* No lease is made while jobs of this size wait to be durable. */
+#define HELD_BYTES_MAX (16 * MQ_MIB)
+
 /* Limits on the time between tries after MQ_WOULD_WAIT. */
 #define RETRY_MIN_US 200
 #define RETRY_MAX_US (20 * MQ_MS)
@@ -63,8 +66,8 @@ mq_task_enter(struct mq_read_task *t, struct mq_error *e)
 	}
 	mq->pool->cached_only = t->blocked_us == 0 ||
 	    mq_clock_steady_us() < t->blocked_us + COLD_US;
-	mq->pending_write = &t->write;
 	if (a != NULL) {
+		mq->pending_write = &t->write;
 		mq->rights_check = a->rights;
 		mq->store.observer.notices = a->notices;
 	}
@@ -236,6 +239,7 @@ write_done(struct mq_async *async, struct mq_durable_wait *wait,
 
 	(void)async;
 	t->awaits_write = false;
+	t->reads->held_bytes -= t->consumer->c.leasing.bytes.size;
 	if (failure == NULL) {
 		if (wait->durability.flush == MQ_FLUSH_ASYNC)
 			op->internal.unflushed = wait->written.frame;
@@ -262,6 +266,7 @@ await_write(struct mq_read_task *t, bool has_result)
 	leave_line(t);
 	t->write.pending = false;
 	t->awaits_write = true;
+	t->reads->held_bytes += t->consumer->c.leasing.bytes.size;
 	t->has_result = has_result;
 	t->durable = (struct mq_durable_wait){ t->write.written,
 		t->write.durability, t->op->timeout_us, .done = write_done };
@@ -350,6 +355,9 @@ run_task(struct mq_read_task *t)
 	    t->op->internal.cancelled) {
 		finish(t, NULL);
 	} else if (t->blocked_us != 0 && mq_clock_steady_us() < t->retry_us) {
+		await_retry(t);
+	} else if (t->op->type == MQ_OP_LEASE && t->reads->held_bytes >= HELD_BYTES_MAX) {
+		t->retry_us = mq_clock_steady_us() + MQ_MS;
 		await_retry(t);
 	} else if (!wait_in_line(t)) {
 		try_task(t);

@@ -52,6 +52,7 @@ struct mq_reads {
 	struct mq_async *async;
 	struct mq_opening *opening; /* held; the one whose news is watched */
 	size_t tasks;
+	size_t held_bytes; /* of the jobs whose leases are not yet durable */
 	struct mq_waiting waiting;
 	struct mq_waiters unopened; /* they wait for the store to be opened */
 	struct mq_map lines;

@@ -151,6 +151,7 @@ may_read(struct mq_reader *r)
 	else
 		return true;
 	r->state = MQ_MORE;
+	mq_pause(r->consumer);
 	return false;
 }
 
@@ -171,6 +172,7 @@ mq_reader_fetch(struct mq_reader *r, struct mq_batch *batch, struct mq_error *e)
 		return rc;
 	r->state = mq_consumer_fetch_state(r->consumer);
 	r->work = 0;
+	mq_pause(r->consumer);
 	/* With more to come the operation may complete at once, and a reader
 	 * that submitted it now could keep the loop to itself. */
 	if (r->state == MQ_MORE)
@@ -188,8 +190,11 @@ mq_reader_next(struct mq_reader *r, struct mq_message *message,
 	struct mq_batch batch;
 	int rc;
 
+	if (r->busy)
+		return 0;
 	if (r->in_batch && c != NULL && !mq_connection_has_room(c)) {
 		mq_connection_await_room(c, &r->room, true);
+		mq_pause(r->consumer);
 		return 0;
 	}
 	while (!r->in_batch || (rc = mq_next(r->consumer, message, e)) == 0) {
@@ -198,6 +203,13 @@ mq_reader_next(struct mq_reader *r, struct mq_message *message,
 		r->in_batch = true;
 	}
 	return rc;
+}
+
+void
+mq_reader_pause(struct mq_reader *r)
+{
+	if (!r->busy && r->consumer != NULL)
+		mq_pause(r->consumer);
 }
 
 enum mq_fetch_state

@@ -39,6 +39,10 @@ enum mq_fetch_state mq_reader_state(const struct mq_reader *r);
 int mq_reader_next(struct mq_reader *r, struct mq_message *message,
     struct mq_error *e);
 
+/* As mq_pause.  Call it on stopping before a call has returned 0, so that the
+ * reader holds no frame meanwhile. */
+void mq_reader_pause(struct mq_reader *r);
+
 /* The consumer, for mq_next, mq_done and mq_alive. */
 struct mq_consumer *mq_reader_consumer(const struct mq_reader *r);
 

@@ -175,9 +175,10 @@ renew(struct mq_timer *timer)
 	struct mq_subscriber *s;
 
 	for (int stage = 0; stage < MQ_SUBSCRIBER_FAILED; stage++)
-		TAILQ_FOREACH(s, &m->stages[stage], stage_link)
-	if (mq_subscriber_renew(s))
-		schedule_renewal(m);
+		for (s = TAILQ_FIRST(&m->stages[stage]); s != NULL;
+		     s = TAILQ_NEXT(s, stage_link))
+			if (mq_subscriber_renew(s))
+				schedule_renewal(m);
 }
 
 /* Leasing. */
@@ -242,7 +243,7 @@ has_backlog(const struct mq_op_consume *lease)
 	size_t bytes = 0;
 
 	for (size_t i = 0; i < lease->count; i++)
-		bytes += lease->jobs[i].message.body.size;
+		bytes += mq_message_size(&lease->jobs[i].message);
 	return lease->count == LEASE_COUNT_MAX || bytes >= LEASE_BYTES_MAX / 2;
 }
 
@@ -253,6 +254,7 @@ leased(struct mq_shared_member *m, const struct mq_op_consume *lease)
 	struct mq_subscriber *s;
 
 	divide(m, lease->jobs, lease->count, has_backlog(lease));
+	mq_pause(m->consumer);
 	if (state == MQ_MORE || (state == MQ_CAUGHT_UP && lease->count > 0))
 		return;
 	while ((s = TAILQ_FIRST(&m->stages[MQ_SUBSCRIBER_BEHIND])) != NULL &&
@@ -349,19 +351,11 @@ this_turn(struct mq_timer *timer)
 
 /* Joining and leaving. */
 
-static bool
-user_may(const void *user, unsigned int rights, enum mq_realm realm,
-    const char *name)
-{
-	return mq_user_may(user, rights, realm, name);
-}
-
 static struct mq_shared_member *
 member_open(const struct mq_connection *c,
     const struct mq_consumer_options *options, struct mq_error *e)
 {
 	struct mq_server *const server = mq_connection_server(c);
-	const struct mq_user *const user = mq_connection_user(c);
 	struct mq_shared_member *const m = malloc(sizeof(*m));
 
 	if (m == NULL) {
@@ -370,7 +364,7 @@ member_open(const struct mq_connection *c,
 	}
 	*m = (struct mq_shared_member){ server,
 		.access = mq_access_hold(mq_connection_access(c)),
-		.rights = { user != NULL ? user_may : NULL, user },
+		.rights = mq_user_rights(mq_connection_user(c)),
 		.references = 1, .request = { .done = request_done },
 		.this_turn = { this_turn }, .renewal = { renew } };
 	for (int stage = 0; stage < MQ_SUBSCRIBER_STAGES; stage++)
