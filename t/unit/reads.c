@@ -44,7 +44,8 @@ assert_ok(int rc)
 static void
 open_other_handle(void)
 {
-	const struct mq_options options = { path, true, .timeout_us = PATIENCE_US };
+	const struct mq_options options = { path, true,
+		.timeout_us = PATIENCE_US };
 
 	assert_ok(mq_open(&mq, &options, &error));
 }
@@ -104,7 +105,8 @@ produce(struct mq_producer_options options, int first, int count)
 static void
 append(const char *topic, int first, int count)
 {
-	produce((struct mq_producer_options){ topic, .flush = MQ_FLUSH_NONE }, first, count);
+	produce((struct mq_producer_options){ topic, .flush = MQ_FLUSH_NONE },
+	    first, count);
 }
 
 static int
@@ -163,9 +165,9 @@ prepare(struct client *c, const char *topic, const char *group,
     enum mq_sharing sharing)
 {
 	*c = (struct client){ topic,
-		{ &c->topic, 1, MQ_ANY_QUEUE, .until_us = MQ_NEVER, .follow = true,
-		    .group = group, .sharing = sharing, .lease_us = 3600 * MQ_SECOND,
-		    .attempts = 5 },
+		{ &c->topic, 1, MQ_ANY_QUEUE, .until_us = MQ_NEVER,
+		    .follow = true, .group = group, .sharing = sharing,
+		    .lease_us = 3600 * MQ_SECOND, .attempts = 5 },
 		.op = { MQ_OP_OPEN, .consume = { .options = &c->options } } };
 }
 
@@ -257,8 +259,9 @@ a_fetch_waits_for_its_own_topic(void **unused)
 		submit(&a, MQ_OP_FETCH, MQ_NEVER);
 		assert_none_completes();
 		append("a", i, 1);
-		assert_int_equal(
-		    mq_poll(&ready, 1, mq_clock_steady_us() + PATIENCE_US), 1);
+		assert_int_equal(mq_poll(&ready, 1,
+				     mq_clock_steady_us() + PATIENCE_US),
+		    1);
 		assert_ok(complete(&a.op));
 		assert_receives(&a, i);
 	}
@@ -324,7 +327,9 @@ other_processes_see_a_member(void **unused)
 	append("a", 0, 1);
 	open_client(&c, "a", "g", MQ_BY_QUEUE);
 	prepare(&by_lease, "a", "g", MQ_BY_LEASE);
-	assert_int_equal(mq_consumer_open(mq, &by_lease.options, &other, &error), -1);
+	assert_int_equal(mq_consumer_open(mq, &by_lease.options, &other,
+			     &error),
+	    -1);
 	assert_int_equal(error.status, EX_CONFIG);
 	mq_consumer_close(c.consumer);
 	assert_ok(mq_consumer_open(mq, &by_lease.options, &other, &error));
@@ -368,7 +373,8 @@ waiting_leases_are_served_in_turn(void **unused)
 	cancel_and_close(&clients[19]);
 	append("a", 1, 18);
 	for (int i = 1; i < 19; i++) {
-		const struct mq_op_consume *const lease = &clients[i].op.consume;
+		const struct mq_op_consume *const lease =
+		    &clients[i].op.consume;
 
 		assert_ok(complete(&clients[i].op));
 		assert_int_equal(lease->count, 1);
@@ -380,6 +386,39 @@ waiting_leases_are_served_in_turn(void **unused)
 }
 
 static void
+leases_and_commits_share_a_write(void **unused)
+{
+	struct client first, second, third, reader;
+	struct mq_op *op;
+	uint32_t sequence;
+
+	(void)unused;
+	append("a", 0, 2);
+	open_client(&first, "a", "g", MQ_BY_LEASE);
+	open_client(&second, "a", "g", MQ_BY_LEASE);
+	open_client(&third, "a", "g", MQ_BY_LEASE);
+	open_client(&reader, "a", "h", MQ_BY_QUEUE);
+	assert_receives(&reader, 0);
+	mq_done(reader.consumer, 0, 1);
+	sequence = mq->store.control->sequence;
+	submit(&first, MQ_OP_LEASE, 0);
+	submit(&reader, MQ_OP_COMMIT, 0);
+	submit(&second, MQ_OP_LEASE, 0);
+	submit(&third, MQ_OP_LEASE, 0);
+	for (int i = 0; i < 4; i++)
+		assert_ok(complete_any(&op));
+	/* A unit adds 2.  A run that is preempted may write two. */
+	assert_in_range(mq->store.control->sequence - sequence, 2, 4);
+	assert_int_equal(number_of(&first.op.consume.jobs[0].message), 0);
+	assert_int_equal(number_of(&second.op.consume.jobs[0].message), 1);
+	assert_int_equal(third.op.consume.count, 0);
+	mq_consumer_close(first.consumer);
+	mq_consumer_close(second.consumer);
+	mq_consumer_close(third.consumer);
+	mq_consumer_close(reader.consumer);
+}
+
+static void
 a_waiting_lease_gets_what_falls_due(void **unused)
 {
 	struct client c;
@@ -388,7 +427,8 @@ a_waiting_lease_gets_what_falls_due(void **unused)
 	prepare(&c, "a", "g", MQ_BY_LEASE);
 	c.options.lease_us = 20 * MQ_MS;
 	open_prepared(&c);
-	produce((struct mq_producer_options){ "a", .delay_us = 20 * MQ_MS }, 4, 1);
+	produce((struct mq_producer_options){ "a", .delay_us = 20 * MQ_MS }, 4,
+	    1);
 	for (uint32_t attempt = 1; attempt <= 2; attempt++) {
 		submit(&c, MQ_OP_LEASE, MQ_NEVER);
 		assert_ok(complete(&c.op));
@@ -412,7 +452,8 @@ a_held_lock_delays_only_what_needs_it(void **unused)
 	open_client(&reader, "a", NULL, MQ_BY_QUEUE);
 	assert_receives(&reader, 0);
 	hasty.op = (struct mq_op){ MQ_OP_LEASE,
-		.consume = { hasty.consumer, .max_new = 1 }, .timeout_us = 20 * MQ_MS };
+		.consume = { hasty.consumer, .max_new = 1 },
+		.timeout_us = 20 * MQ_MS };
 	assert_int_equal(run(&hasty.op), -1);
 	assert_int_equal(error.code, EBUSY);
 	mq_store_unlock(&mq->store);
@@ -435,14 +476,17 @@ a_lease_without_its_replica_is_returned(void **unused)
 	mq_consumer_close(c.consumer);
 	for (int replicas = 1; replicas >= 0; replicas--) {
 		settings.value[MQ_SET_REPLICAS] = (uint64_t)replicas;
-		assert_ok(mq_topic_change(mq, MQ_TOPIC_SET, "a", &settings, &error));
+		assert_ok(mq_topic_change(mq, MQ_TOPIC_SET, "a", &settings,
+		    &error));
 		open_client(&c, "a", "g", MQ_BY_LEASE);
 		c.op = (struct mq_op){ MQ_OP_LEASE,
-			.consume = { c.consumer, .max_new = 1 }, .timeout_us = 20 * MQ_MS };
+			.consume = { c.consumer, .max_new = 1 },
+			.timeout_us = 20 * MQ_MS };
 		assert_int_equal(run(&c.op), replicas == 1 ? -1 : 1);
 		assert_int_equal(c.op.consume.count, 1 - replicas);
 		if (replicas == 0)
-			assert_int_equal(c.op.consume.jobs[0].message.attempt, 1);
+			assert_int_equal(c.op.consume.jobs[0].message.attempt,
+			    1);
 		mq_consumer_close(c.consumer);
 	}
 }
@@ -463,7 +507,8 @@ a_glob_keeps_its_users_rights(void **unused)
 
 	(void)unused;
 	prepare(&confined, "*", NULL, MQ_BY_QUEUE);
-	confined.op.rights = (struct mq_rights_check){ allows_all_but, "secret", "u" };
+	confined.op.rights = (struct mq_rights_check){ allows_all_but, "secret",
+		"u" };
 	open_prepared(&confined);
 	open_client(&free, "*", NULL, MQ_BY_QUEUE);
 	append("secret", 1, 1);
@@ -491,7 +536,8 @@ a_pause_loses_and_repeats_nothing(void **unused)
 	}
 	for (int n = 0; n < 20; n += 2)
 		for (size_t i = 0; i < 2 * MQ_COUNT(clients); i++) {
-			assert_receives(&clients[i / 2], 100 * (int)(i / 2) + n + (int)(i % 2));
+			assert_receives(&clients[i / 2],
+			    100 * (int)(i / 2) + n + (int)(i % 2));
 			mq_pause(clients[i / 2].consumer);
 		}
 	for (size_t i = 0; i < MQ_COUNT(clients); i++)
@@ -504,9 +550,12 @@ a_log_that_is_not_cached_is_read(void **unused)
 	struct client c;
 
 	(void)unused;
-	produce((struct mq_producer_options){ "a", .flush = MQ_FLUSH_SYNC }, 0, 50000);
+	produce((struct mq_producer_options){ "a", .flush = MQ_FLUSH_SYNC }, 0,
+	    50000);
 	open_client(&c, "a", NULL, MQ_BY_QUEUE);
-	assert_int_equal(posix_fadvise(mq->store.log.writing.fd, 0, 0, POSIX_FADV_DONTNEED), 0);
+	assert_int_equal(posix_fadvise(mq->store.log.writing.fd, 0, 0,
+			     POSIX_FADV_DONTNEED),
+	    0);
 	for (int i = 0; i < 50000; i++)
 		assert_receives(&c, i);
 	mq_consumer_close(c.consumer);
@@ -544,9 +593,12 @@ perform(struct mq_op *op)
 static void
 check_reads(int (*execute)(struct mq_op *))
 {
-	struct mq_queue_offsets queues[] = { { "a", .offset = 2, .max_bytes = 1 },
-		{ "missing", .offset = 4 }, { "a", .queue = 9 }, { "b", .offset = 1 } };
-	struct mq_op op = { MQ_OP_READ, .queues = { queues, .count = MQ_COUNT(queues) } };
+	struct mq_queue_offsets queues[] = { { "a", .offset = 2,
+						 .max_bytes = 1 },
+		{ "missing", .offset = 4 }, { "a", .queue = 9 },
+		{ "b", .offset = 1 } };
+	struct mq_op op = { MQ_OP_READ,
+		.queues = { queues, .count = MQ_COUNT(queues) } };
 
 	append("a", 0, 5);
 	append("b", 10, 2);
@@ -562,7 +614,8 @@ check_reads(int (*execute)(struct mq_op *))
 	assert_int_equal(queues[1].generation + queues[2].generation, 0);
 	assert_int_equal(queues[3].offset, 4);
 
-	produce((struct mq_producer_options){ "b", .delay_us = 20 * MQ_MS }, 14, 1);
+	produce((struct mq_producer_options){ "b", .delay_us = 20 * MQ_MS }, 14,
+	    1);
 	op.queues = (struct mq_op_queues){ &queues[3], .count = 1 };
 	op.deadline_us = MQ_NEVER;
 	assert_ok(execute(&op));
@@ -606,6 +659,7 @@ main(void)
 		TEST(other_processes_see_a_member),
 		TEST(a_synced_commit_is_flushed_and_resumed),
 		TEST(waiting_leases_are_served_in_turn),
+		TEST(leases_and_commits_share_a_write),
 		TEST(a_waiting_lease_gets_what_falls_due),
 		TEST(a_held_lock_delays_only_what_needs_it),
 		TEST(a_lease_without_its_replica_is_returned),

@@ -261,6 +261,12 @@ int mq_group_claim(struct mq_consumer *c, struct mq_error *e);
 int mq_commit_stage(struct mq_consumer *c, struct mq_error *e);
 void mq_commit_finish(struct mq_consumer *c);
 
+/* Whether there is anything to commit. */
+bool mq_commit_is_needed(const struct mq_consumer *c);
+
+/* mq_commit_finish, and all that mq_commit does after it. */
+int mq_commit_end(struct mq_consumer *c, struct mq_error *e);
+
 /* Whether a consumer with c->stays set is remaining in its group, beside other
  * members, although it has reached the end. */
 bool mq_consumer_lingers(const struct mq_consumer *c);

@@ -61,9 +61,15 @@ search_entries(struct mq_store *store, const struct mq_queue_reader *reader,
     struct goal goal, uint64_t *low, uint64_t high, struct mq_entry *found,
     struct mq_error *e)
 {
-	/* Most readers are near the end, so try the last entry first. */
-	for (uint64_t probe = high - 1; *low < high;
-	     probe = *low + (high - *low) / 2) {
+	/* Most readers are near the end, so the first probes are there. */
+	static const uint64_t steps_back[] = { 1, 1, 8, 64 };
+
+	for (size_t step = 0; *low < high; step++) {
+		const uint64_t half = (high - *low + 1) / 2;
+		const uint64_t probe = high -
+		    (step < MQ_COUNT(steps_back) ?
+			    mq_min(steps_back[step], half) :
+			    half);
 		struct mq_entry entry;
 
 		if (mq_queue_reader_entry(store, reader, probe, &entry, e) ==

@@ -264,26 +264,43 @@ build_commit(struct mq_store *store, void *arg, struct mq_error *e)
 	return mq_commit_stage(arg, e);
 }
 
-int
-mq_local_commit(struct mq_consumer *c, struct mq_error *e)
+bool
+mq_commit_is_needed(const struct mq_consumer *c)
 {
-	struct mq_write write = { build_commit, c, .producer = false };
 	bool moved = false;
 
 	for (size_t i = 0; i < mq_consumer_reader_count(c); i++)
 		moved |= has_moved(mq_consumer_reader(c, i));
-	if (!moved || !mq_consumer_commits(c))
-		return 0;
-	if (mq_broker_write(c->mq, &write, e) == 0) {
-		/* Other processes see these cursors now, even if the flush
-		 * fails. */
-		mq_commit_finish(c);
-		/* Hand over queues now.  With a slow reader, the next fetch may
-		 * be a long time away. */
-		if (mq_broker_make_durable(c->mq, c->durability, e) == 0)
-			return mq_member_update(c, e);
-	}
+	return moved && mq_consumer_commits(c);
+}
+
+static int
+fail_commit(const struct mq_consumer *c, struct mq_error *e)
+{
 	if (c->member.fenced.status == 0)
 		mq_error_prefix(e, "commit group %s", c->options.group);
 	return -1;
+}
+
+int
+mq_commit_end(struct mq_consumer *c, struct mq_error *e)
+{
+	/* Other processes see these cursors now, even if the flush fails. */
+	mq_commit_finish(c);
+	if (mq_broker_make_durable(c->mq, c->durability, e) == -1)
+		return fail_commit(c, e);
+	/* Hand over queues now.  With a slow reader, the next fetch may be a
+	 * long time away. */
+	return mq_member_update(c, e);
+}
+
+int
+mq_local_commit(struct mq_consumer *c, struct mq_error *e)
+{
+	struct mq_write write = { build_commit, c, .producer = false };
+
+	if (!mq_commit_is_needed(c))
+		return 0;
+	return mq_broker_write(c->mq, &write, e) == -1 ? fail_commit(c, e) :
+							 mq_commit_end(c, e);
 }

@@ -23,27 +23,6 @@
  * lease call in this many low bits. */
 #define CALL_BITS (64 - MQ_MEMBER_ID_BITS)
 
-struct lease_call {
-	struct mq_consumer *c;
-	struct mq_leasing *t;
-	size_t max_new, max_again;
-	bool only_looks; /* for mq_leasing_has_jobs */
-	int64_t now_us;
-
-	struct mq_queue_reader *queue_reader;
-	/* Check whether the holder of the queue's lease is alive. */
-	bool probing;
-	struct mq_run lease; /* the range to record for the leased messages */
-	/* Whether the jobs' buffer is full; and whether a message is available
-	 * but the caller asked for none of its kind, new or retry. */
-	bool full, over_limit;
-	size_t copied; /* the jobs whose parts are in the buffer */
-	uint64_t dead_lettered, missed;
-	struct mq_durability durability;
-	/* Why a dead letter did not fit, if status is not 0. */
-	struct mq_error no_room;
-};
-
 static size_t
 job_count(const struct mq_leasing *t)
 {
@@ -58,7 +37,7 @@ token_of(const struct mq_consumer *c)
 }
 
 static bool
-is_due(const struct lease_call *call, int64_t until_us)
+is_due(const struct mq_lease_call *call, int64_t until_us)
 {
 	return until_us <= mq_sooner(call->now_us, call->t->cutoff_us);
 }
@@ -67,7 +46,7 @@ is_due(const struct lease_call *call, int64_t until_us)
  * last job of this call, and is not copied if it can stay in the frame of the
  * consumer's own reader. */
 static void
-add_job(struct lease_call *call, const struct mq_message *message)
+add_job(struct mq_lease_call *call, const struct mq_message *message)
 {
 	struct mq_buf *const bytes = &call->t->bytes;
 	const struct mq_consumer_options *const options = &call->c->options;
@@ -93,7 +72,7 @@ add_job(struct lease_call *call, const struct mq_message *message)
 
 /* Point the jobs at their copies, once the buffer has stopped growing. */
 static void
-point_at_copies(const struct lease_call *call)
+point_at_copies(const struct mq_lease_call *call)
 {
 	const uint8_t *copy = call->t->bytes.data;
 
@@ -105,7 +84,7 @@ point_at_copies(const struct lease_call *call)
 }
 
 static bool
-has_room(const struct lease_call *call, size_t max)
+has_room(const struct mq_lease_call *call, size_t max)
 {
 	if (call->c->options.sharing == MQ_IN_ORDER)
 		max = max > 0;
@@ -114,7 +93,7 @@ has_room(const struct lease_call *call, size_t max)
 }
 
 static void
-mark_done(struct lease_call *call, uint64_t first, uint64_t end)
+mark_done(struct mq_lease_call *call, uint64_t first, uint64_t end)
 {
 	if (first < end)
 		mq_inflight_update_add(&call->t->update,
@@ -122,7 +101,7 @@ mark_done(struct lease_call *call, uint64_t first, uint64_t end)
 }
 
 static void
-count_missed(struct lease_call *call, uint64_t first, uint64_t end)
+count_missed(struct mq_lease_call *call, uint64_t first, uint64_t end)
 {
 	end = mq_min(end, call->t->reader->queue_reader.state.first_offset);
 	call->missed += end - mq_min(first, end);
@@ -131,7 +110,7 @@ count_missed(struct lease_call *call, uint64_t first, uint64_t end)
 /* Dead-letter a message that has no attempts left.  If the disk has no room for
  * the dead letter, leave the message as it is. */
 static int
-dead_letter(struct lease_call *call, const struct mq_run *run,
+dead_letter(struct mq_lease_call *call, const struct mq_run *run,
     const struct mq_message *message, struct mq_error *e)
 {
 	if (mq_dead_letter_add(call->c->mq, call->c->options.group, message,
@@ -149,7 +128,7 @@ dead_letter(struct lease_call *call, const struct mq_run *run,
 }
 
 static bool
-awaits_room(const struct lease_call *call, const struct mq_run *run)
+awaits_room(const struct mq_lease_call *call, const struct mq_run *run)
 {
 	return call->no_room.status != 0 &&
 	    run->attempts >= call->c->options.attempts;
@@ -159,7 +138,7 @@ awaits_room(const struct lease_call *call, const struct mq_run *run)
  * that have expired, or that the current filter rejects, are marked as done.
  * Returns 1 if the caller should go on to the next range. */
 static int
-lease_range(struct lease_call *call, const struct mq_run *run,
+lease_range(struct mq_lease_call *call, const struct mq_run *run,
     struct mq_error *e)
 {
 	const bool spent = run->attempts >= call->c->options.attempts;
@@ -190,7 +169,7 @@ lease_range(struct lease_call *call, const struct mq_run *run,
 /* Returns 1 if the range is leased by a member that has died.  Without this
  * check, an MQ_IN_ORDER queue would be blocked until that lease ran out. */
 static int
-holder_is_dead(const struct lease_call *call, const struct mq_run *run,
+holder_is_dead(const struct mq_lease_call *call, const struct mq_run *run,
     struct mq_error *e)
 {
 	const uint64_t holder = run->token >> CALL_BITS;
@@ -207,7 +186,7 @@ holder_is_dead(const struct lease_call *call, const struct mq_run *run,
  * Messages that were returned untried count as new, so one call does not mix
  * them with messages that have failed. */
 static int
-lease_due(struct lease_call *call, struct mq_error *e)
+lease_due(struct mq_lease_call *call, struct mq_error *e)
 {
 	const struct mq_inflight *const inflight = &call->t->update.inflight;
 	struct mq_items walk = mq_inflight_walk(&call->c->store->state,
@@ -229,7 +208,7 @@ lease_due(struct lease_call *call, struct mq_error *e)
 }
 
 static int
-lease_new(struct lease_call *call, struct mq_error *e)
+lease_new(struct mq_lease_call *call, struct mq_error *e)
 {
 	struct mq_inflight_update *const update = &call->t->update;
 	const uint64_t end = mq_min(call->queue_reader->stop_offset,
@@ -250,7 +229,7 @@ lease_new(struct lease_call *call, struct mq_error *e)
 }
 
 static int
-select_reader(const struct lease_call *call, struct mq_error *e)
+select_reader(const struct mq_lease_call *call, struct mq_error *e)
 {
 	struct mq_consumer *const c = call->c;
 	const struct mq_queue queue = call->queue_reader->queue;
@@ -266,16 +245,18 @@ select_reader(const struct lease_call *call, struct mq_error *e)
 	return mq_offset_reader_select(reader, queue, e);
 }
 
-static int
-build_leases(struct mq_store *store, void *arg, struct mq_error *e)
+int
+mq_lease_stage(struct mq_store *store, void *arg, struct mq_error *e)
 {
-	struct lease_call *const call = arg;
+	const uint64_t start = store->unit.end;
+	struct mq_lease_call *const call = arg;
 	struct mq_consumer *const c = call->c;
 	struct mq_leasing *const t = call->t;
 	int rc;
 
 	mq_buf_clear(&t->jobs);
 	mq_buf_clear(&t->bytes);
+	call->durability = c->durability;
 	call->full = call->over_limit = false;
 	call->dead_lettered = call->missed = call->copied = 0;
 	call->now_us = mq_clock_wall_us();
@@ -296,13 +277,15 @@ build_leases(struct mq_store *store, void *arg, struct mq_error *e)
 	point_at_copies(call);
 	if (c->pool != NULL)
 		mq_read_pool_trim(t->reader);
-	return mq_inflight_update_close(&t->update, e);
+	rc = mq_inflight_update_close(&t->update, e);
+	call->wrote = store->unit.end != start;
+	return rc;
 }
 
 /* Returns 1 if the queue seems to have a message to lease, without taking the
  * lock.  Also lowers c->due_us to when it may next have one. */
 static int
-may_have_jobs(struct lease_call *call, struct mq_error *e)
+may_have_jobs(struct mq_lease_call *call, struct mq_error *e)
 {
 	struct mq_consumer *const c = call->c;
 	struct mq_queue_reader *const queue_reader = call->queue_reader;
@@ -334,7 +317,7 @@ may_have_jobs(struct lease_call *call, struct mq_error *e)
 }
 
 static void
-report_losses(const struct lease_call *call)
+report_losses(const struct mq_lease_call *call)
 {
 	const struct mq_consumer *const c = call->c;
 	const struct mq_queue *const queue = &call->queue_reader->queue;
@@ -348,31 +331,6 @@ report_losses(const struct lease_call *call)
 		    " message%s of %s had no attempt left, and went to %s.dead",
 		    call->dead_lettered, call->dead_lettered == 1 ? "" : "s",
 		    queue->topic, c->options.group);
-}
-
-/* Lease from one queue.  Returns 1 if the call should end here, with or without
- * jobs, or 0 if it should try the next queue. */
-static int
-lease_from_queue(struct lease_call *call, struct mq_error *e)
-{
-	struct mq_consumer *const c = call->c;
-	struct mq_write write = { build_leases, call, .producer = false };
-	const uint64_t written = c->store->units;
-	int rc = 1;
-
-	call->durability = c->durability;
-	if (mq_broker_write(c->mq, &write, e) == -1)
-		return -1;
-	call->t->dead_lettered += call->dead_lettered;
-	/* Dead letters are reported, so they must survive a power cut. */
-	if (call->dead_lettered > 0)
-		call->durability.flush = MQ_FLUSH_SYNC;
-	if (c->store->units == written)
-		rc = call->over_limit;
-	else if (mq_broker_make_durable(c->mq, call->durability, e) == -1)
-		rc = -1;
-	report_losses(call);
-	return rc;
 }
 
 static void
@@ -390,7 +348,7 @@ pass_turn(struct mq_leasing *t, size_t skipped)
 /* Handle the case that the only messages left need dead letters that do not
  * fit.  A follower tries again later, and any other consumer fails. */
 static int
-wait_for_room(const struct lease_call *call, struct mq_error *e)
+wait_for_room(const struct mq_lease_call *call, struct mq_error *e)
 {
 	if (call->c->options.follow) {
 		call->c->due_us = mq_clock_steady_us() + MQ_POLL_US;
@@ -401,50 +359,86 @@ wait_for_room(const struct lease_call *call, struct mq_error *e)
 	return -1;
 }
 
+/* Returns 1 with the next queue that seems to have a message to lease, or 0 if
+ * none is left. */
 static int
-lease_from_any(struct lease_call *call, struct mq_error *e)
+find_queue(struct mq_lease_call *call, struct mq_error *e)
 {
 	struct mq_consumer *const c = call->c;
-	struct mq_leasing *const t = call->t;
 	const size_t count = mq_consumer_reader_count(c);
 
-	mq_buf_clear(&t->jobs);
-	t->pending = t->more_now = t->over_limit = false;
-	call->no_room.status = 0;
-	call->now_us = mq_clock_wall_us();
-	for (size_t i = 0; i < count; i++) {
+	for (; call->skipped < count; call->skipped++) {
 		int rc;
 
 		call->queue_reader = mq_consumer_reader(c,
-		    (t->turn + i) % count);
-		if (call->queue_reader->gone)
-			continue;
-		if ((rc = may_have_jobs(call, e)) == 1 && call->only_looks) {
-			t->pending = true;
-			return 1;
-		}
-		if (rc == 1)
-			rc = lease_from_queue(call, e);
-		if (rc == -1)
-			return -1;
-		if (rc == 0)
-			continue;
-		/* Return even if there are no jobs.  Long runs of unwanted
-		 * messages are skipped in steps, so that the caller can renew
-		 * its leases in between. */
-		t->pending = true;
-		t->more_now = !call->over_limit;
-		t->over_limit = call->over_limit;
-		c->due_us = call->over_limit ?
-		    mq_clock_steady_us() + MQ_POLL_US :
-		    0;
-		if (call->over_limit)
-			t->turn += i;
-		else
-			pass_turn(t, i);
-		return (int)job_count(t);
+		    (call->t->turn + call->skipped) % count);
+		if (!call->queue_reader->gone &&
+		    (rc = may_have_jobs(call, e)) != 0)
+			return rc;
 	}
 	return call->no_room.status != 0 ? wait_for_room(call, e) : 0;
+}
+
+/* Refresh the consumer, and find the first queue. */
+static int
+begin_call(struct mq_lease_call *call, struct mq_error *e)
+{
+	struct mq_leasing *const t = call->t;
+
+	mq_buf_clear(&t->jobs);
+	if (mq_consumer_refresh(call->c, e) == -1)
+		return -1;
+	t->pending = t->more_now = t->over_limit = false;
+	call->no_room.status = 0;
+	call->skipped = 0;
+	call->now_us = mq_clock_wall_us();
+	return find_queue(call, e);
+}
+
+/* After the write for one queue.  Returns 1 if the call should end here, or 0
+ * if it should try the next queue.  It may end without jobs: long runs of
+ * unwanted messages are skipped in steps, so that the caller can renew its
+ * leases in between. */
+static int
+end_queue(struct mq_lease_call *call, struct mq_error *e)
+{
+	struct mq_consumer *const c = call->c;
+	struct mq_leasing *const t = call->t;
+	int rc = call->over_limit;
+
+	t->dead_lettered += call->dead_lettered;
+	/* Dead letters are reported, so they must survive a power cut. */
+	if (call->dead_lettered > 0)
+		call->durability.flush = MQ_FLUSH_SYNC;
+	if (call->wrote)
+		rc = mq_broker_make_durable(c->mq, call->durability, e) == -1 ?
+		    -1 :
+		    1;
+	report_losses(call);
+	if (rc != 1)
+		return rc;
+	t->pending = true;
+	t->more_now = !call->over_limit;
+	t->over_limit = call->over_limit;
+	c->due_us = call->over_limit ? mq_clock_steady_us() + MQ_POLL_US : 0;
+	if (call->over_limit)
+		t->turn += call->skipped;
+	else
+		pass_turn(t, call->skipped);
+	return 1;
+}
+
+static int
+lease_from_any(struct mq_lease_call *call, struct mq_error *e)
+{
+	struct mq_write write = { mq_lease_stage, call, .producer = false };
+	int rc = begin_call(call, e);
+
+	for (; rc == 1; call->skipped++, rc = find_queue(call, e))
+		if ((rc = mq_broker_write(call->c->mq, &write, e)) == -1 ||
+		    (rc = end_queue(call, e)) != 0)
+			break;
+	return rc;
 }
 
 static int
@@ -488,24 +482,25 @@ build_returns(struct mq_store *store, void *arg, struct mq_error *e)
 }
 
 static int
-refresh_and_lease(struct lease_call *call, struct mq_error *e)
+with_retries(int (*step)(struct mq_lease_call *, struct mq_error *),
+    struct mq_lease_call *call, struct mq_error *e)
 {
 	int tries = 0, rc;
 
-	mq_buf_clear(&call->t->jobs);
-	do
-		if ((rc = mq_consumer_refresh(call->c, e)) == 0)
-			rc = lease_from_any(call, e);
-	while (rc == -1 && mq_consumer_retry(call->c, &tries, e));
+	while ((rc = step(call, e)) == -1 &&
+	    mq_consumer_retry(call->c, &tries, e))
+		continue;
 	return rc;
 }
 
 int
 mq_leasing_has_jobs(struct mq_consumer *c, struct mq_error *e)
 {
-	struct lease_call call = { c, &c->leasing, .only_looks = true };
+	struct mq_lease_call call = { c, &c->leasing, .only_looks = true };
+	const int rc = with_retries(begin_call, &call, e);
 
-	return refresh_and_lease(&call, e);
+	c->leasing.pending |= rc == 1;
+	return rc;
 }
 
 static int
@@ -528,28 +523,59 @@ mq_leasing_undo(struct mq_consumer *c)
 	c->leasing.calls++;
 }
 
-/* A call that leases nothing does not use up its number, so an operation keeps
- * one number however often it has to look. */
-int
-mq_local_lease_jobs(struct mq_consumer *c, size_t max_new, size_t max_again,
-    const struct mq_job **jobs, struct mq_error *e)
+static int
+prepare_call(struct mq_lease_call *call, struct mq_consumer *c, size_t max_new,
+    size_t max_again, struct mq_error *e)
 {
-	struct lease_call call = { c, &c->leasing, max_new,
+	*call = (struct mq_lease_call){ c, &c->leasing, max_new,
 		.max_again = max_again };
-	int rc;
-
 	if (c->leasing.repeated && return_call(c, e) == -1)
 		return -1;
 	c->leasing.repeated = false;
-	if ((rc = refresh_and_lease(&call, e)) == -1 &&
-	    e->code == MQ_WOULD_WAIT)
+	return 0;
+}
+
+/* A call that leases nothing does not use up its number, so an operation keeps
+ * one number however often it has to look. */
+static int
+end_call(struct mq_consumer *c, int rc, const struct mq_job **jobs,
+    const struct mq_error *e)
+{
+	if (rc == -1 && e->code == MQ_WOULD_WAIT)
 		return -1;
 	if (job_count(&c->leasing) > 0)
 		c->leasing.calls++;
 	if (rc == -1)
 		mq_leasing_undo(c);
 	*jobs = MQ_BUF_ITEMS(&c->leasing.jobs, struct mq_job);
-	return rc;
+	return rc == -1 ? -1 : (int)job_count(&c->leasing);
+}
+
+int
+mq_local_lease_jobs(struct mq_consumer *c, size_t max_new, size_t max_again,
+    const struct mq_job **jobs, struct mq_error *e)
+{
+	struct mq_lease_call call;
+
+	if (prepare_call(&call, c, max_new, max_again, e) == -1)
+		return -1;
+	return end_call(c, with_retries(lease_from_any, &call, e), jobs, e);
+}
+
+int
+mq_lease_begin(struct mq_lease_call *call, struct mq_consumer *c,
+    size_t max_new, size_t max_again, struct mq_error *e)
+{
+	if (prepare_call(call, c, max_new, max_again, e) == -1)
+		return -1;
+	return with_retries(begin_call, call, e);
+}
+
+int
+mq_lease_end(struct mq_lease_call *call, const struct mq_job **jobs,
+    struct mq_error *e)
+{
+	return end_call(call->c, end_queue(call, e), jobs, e);
 }
 
 void

@@ -28,6 +28,30 @@ struct mq_leasing {
 	struct mq_buf jobs, bytes;
 };
 
+/* The state of one call of mq_lease_jobs. */
+struct mq_lease_call {
+	struct mq_consumer *c;
+	struct mq_leasing *t;
+	size_t max_new, max_again;
+	bool only_looks; /* for mq_leasing_has_jobs */
+	int64_t now_us;
+
+	struct mq_queue_reader *queue_reader;
+	size_t skipped; /* the queues tried before that one */
+	bool wrote;	/* it added frames to the unit */
+	/* Check whether the holder of the queue's lease is alive. */
+	bool probing;
+	struct mq_run lease; /* the range to record for the leased messages */
+	/* Whether the jobs' buffer is full; and whether a message is available
+	 * but the caller asked for none of its kind, new or retry. */
+	bool full, over_limit;
+	size_t copied; /* the jobs whose parts are in the buffer */
+	uint64_t dead_lettered, missed;
+	struct mq_durability durability;
+	/* Why a dead letter did not fit, if status is not 0. */
+	struct mq_error no_room;
+};
+
 /* Prepare for leasing.  Call this after the consumer's first refresh. */
 void mq_leasing_begin(struct mq_consumer *c);
 void mq_leasing_free(struct mq_leasing *t);
@@ -35,6 +59,17 @@ void mq_leasing_free(struct mq_leasing *t);
 /* Refresh the consumer, and return 1 if mq_lease_jobs would probably find
  * something, or else 0.  Takes no lock for that. */
 int mq_leasing_has_jobs(struct mq_consumer *c, struct mq_error *e);
+
+/* The steps of mq_lease_jobs, for leasing in a unit with other writes.
+ * mq_lease_begin returns 1 if there seems to be something to lease, and 0 if
+ * the call is over.  mq_lease_stage is a build function for the call.  Once its
+ * unit is written, and if call->wrote is set, mq_lease_end returns the call's
+ * result. Otherwise make the call again with mq_lease_jobs. */
+int mq_lease_begin(struct mq_lease_call *call, struct mq_consumer *c,
+    size_t max_new, size_t max_again, struct mq_error *e);
+int mq_lease_stage(struct mq_store *store, void *call, struct mq_error *e);
+int mq_lease_end(struct mq_lease_call *call, const struct mq_job **jobs,
+    struct mq_error *e);
 
 /* Set the number of the next lease call, which goes into its tokens.  If
  * repeated is set, the jobs of an earlier call with this number never reached

@@ -150,7 +150,7 @@ try_open(struct mq_async_consumer *a, struct mq_op_consume *op,
 		return -1;
 	mq_consumer_pause(c);
 	join_line(a);
-	return 1;
+	return MQ_TRY_DONE;
 }
 
 /* Returns 1 if the caller has something to do or to be told.  A round that
@@ -178,62 +178,116 @@ look_for_jobs(struct mq_async_consumer *a, struct mq_error *e)
 	return mq_leasing_has_jobs(&a->c, e);
 }
 
+/* Go on after a look or a lease, which found something if found is set. */
 static int
-lease(struct mq_async_consumer *a, struct mq_op_consume *op, struct mq_error *e)
-{
-	int count;
-
-	a->c.leasing.max_bytes = op->max_bytes;
-	if ((count = mq_local_lease_jobs(&a->c, op->max_new, op->max_again,
-		 &op->jobs, e)) == -1)
-		return -1;
-	op->count = (size_t)count;
-	return count > 0;
-}
-
-static int
-try_read(struct mq_async_consumer *a, struct mq_op *op, int64_t *due_us,
+end_read(struct mq_async_consumer *a, bool found, int64_t *due_us,
     struct mq_error *e)
 {
 	struct mq_consumer *const c = &a->c;
-	const bool leases = c->options.sharing != MQ_BY_QUEUE;
 	int rc;
 
-	if (op->type == MQ_OP_LEASE && !leases)
-		return mq_refuse(e, EX_USAGE,
-		    "the consumer does not share by lease");
-	if (a->idle_since_us != 0)
-		mq_assign_count_idle(c,
-		    mq_clock_steady_us() - a->idle_since_us);
-	a->idle_since_us = 0;
-	a->state = MQ_MORE;
-	if (op->type == MQ_OP_LEASE)
-		rc = lease(a, &op->consume, e);
-	else
-		rc = leases ? look_for_jobs(a, e) : look_for_batch(a, e);
-	if (rc == -1 || (rc == 1 && op->type == MQ_OP_FETCH))
-		return rc;
 	a->state = mq_local_consumer_fetch_state(c);
-	if (rc == 1 || a->state != MQ_CAUGHT_UP)
-		return 1;
+	if (found || a->state != MQ_CAUGHT_UP)
+		return MQ_TRY_DONE;
 	if ((rc = mq_consumer_may_wait(c, due_us, e)) == 0)
 		*due_us = 0;
 	if (c->member.peers.size > 0 && *due_us > 0)
 		a->idle_since_us = mq_clock_steady_us();
 	mq_consumer_pause(c);
 	mq_consumer_shrink(c);
-	return rc == -1 ? -1 : 0;
+	return rc == -1 ? -1 : MQ_TRY_WAITS;
+}
+
+static int
+try_fetch(struct mq_async_consumer *a, int64_t *due_us, struct mq_error *e)
+{
+	int rc;
+
+	if (a->idle_since_us != 0)
+		mq_assign_count_idle(&a->c,
+		    mq_clock_steady_us() - a->idle_since_us);
+	a->idle_since_us = 0;
+	a->state = MQ_MORE;
+	rc = a->c.options.sharing == MQ_BY_QUEUE ? look_for_batch(a, e) :
+						   look_for_jobs(a, e);
+	if (rc != 0)
+		return rc == -1 ? -1 : MQ_TRY_DONE;
+	return end_read(a, false, due_us, e);
+}
+
+static int
+end_lease(struct mq_async_consumer *a, int count, int64_t *due_us,
+    struct mq_error *e)
+{
+	if (count == -1)
+		return -1;
+	a->task.op->consume.count = (size_t)count;
+	return end_read(a, count > 0, due_us, e);
+}
+
+static int
+try_lease(struct mq_async_consumer *a, struct mq_shared_write *write,
+    int64_t *due_us, struct mq_error *e)
+{
+	struct mq_op_consume *const op = &a->task.op->consume;
+	struct mq_consumer *const c = &a->c;
+	int rc;
+
+	if (c->options.sharing == MQ_BY_QUEUE)
+		return mq_refuse(e, EX_USAGE,
+		    "the consumer does not share by lease");
+	a->state = MQ_MORE;
+	c->leasing.max_bytes = op->max_bytes;
+	if (write == NULL)
+		rc = mq_local_lease_jobs(c, op->max_new, op->max_again,
+		    &op->jobs, e);
+	else if ((rc = mq_lease_begin(&write->call, c, op->max_new,
+		      op->max_again, e)) == 1)
+		return MQ_TRY_WRITES;
+	return end_lease(a, rc, due_us, e);
 }
 
 int
-mq_async_consumer_try(struct mq_async_consumer *a, int64_t *due_us,
+mq_async_consumer_try(struct mq_async_consumer *a,
+    struct mq_shared_write *write, int64_t *due_us, struct mq_error *e)
+{
+	switch (a->task.op->type) {
+	case MQ_OP_OPEN:
+		return try_open(a, &a->task.op->consume, e);
+	case MQ_OP_FETCH:
+		return try_fetch(a, due_us, e);
+	case MQ_OP_LEASE:
+		return try_lease(a, write, due_us, e);
+	default:
+		if (write != NULL && mq_commit_is_needed(&a->c))
+			return MQ_TRY_WRITES;
+		return mq_local_commit(&a->c, e) == -1 ? -1 : MQ_TRY_DONE;
+	}
+}
+
+int
+mq_async_consumer_stage(struct mq_shared_write *write, struct mq_error *e)
+{
+	struct mq_consumer *const c = &write->task->consumer->c;
+
+	return write->task->op->type == MQ_OP_LEASE ?
+	    mq_lease_stage(c->store, &write->call, e) :
+	    mq_commit_stage(c, e);
+}
+
+/* If another lease of the unit took the messages, other queues may have some.
+ */
+int
+mq_async_consumer_written(struct mq_shared_write *write, int64_t *due_us,
     struct mq_error *e)
 {
+	struct mq_async_consumer *const a = write->task->consumer;
 	struct mq_op *const op = a->task.op;
 
-	if (op->type == MQ_OP_OPEN)
-		return try_open(a, &op->consume, e);
 	if (op->type == MQ_OP_COMMIT)
-		return mq_local_commit(&a->c, e) == -1 ? -1 : 1;
-	return try_read(a, op, due_us, e);
+		return mq_commit_end(&a->c, e) == -1 ? -1 : MQ_TRY_DONE;
+	if (!write->call.wrote)
+		return try_lease(a, NULL, due_us, e);
+	return end_lease(a, mq_lease_end(&write->call, &op->consume.jobs, e),
+	    due_us, e);
 }

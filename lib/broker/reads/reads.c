@@ -9,6 +9,9 @@
 /* After this long, a run leaves the remaining operations to the next. */
 #define RUN_US (5 * MQ_MS)
 
+/* A unit takes no further lease once its jobs have this size. */
+#define UNIT_JOB_BYTES (2 * MQ_MIB)
+
 /* No lease is made while jobs of this size wait to be durable. */
 #define HELD_BYTES_MAX (16 * MQ_MIB)
 
@@ -312,32 +315,109 @@ await_retry(struct mq_read_task *t)
 		    t->retry_us);
 }
 
+/* Act on the result of a try. */
 static void
-try_task(struct mq_read_task *t)
+go_on(struct mq_read_task *t, int rc, int64_t due_us, const struct mq_error *e)
 {
+	struct mq_reads *const reads = t->reads;
+
+	/* The fetch that follows may be what has to wait. */
+	if (rc == MQ_TRY_WAITS ||
+	    (rc == MQ_TRY_DONE && t->op->type != MQ_OP_FETCH))
+		t->blocked_us = 0;
+	if (rc == -1 && e->code != MQ_WOULD_WAIT)
+		finish(t, e);
+	else if (rc == MQ_TRY_WRITES)
+		reads->writes[reads->write_count++].task = t;
+	else if (t->write.pending)
+		await_write(t, rc == MQ_TRY_DONE);
+	else if (rc == -1)
+		await_retry(t);
+	else if (rc == MQ_TRY_WAITS)
+		await_news(t, due_us);
+	else
+		finish(t, NULL);
+}
+
+static void
+try_task(struct mq_read_task *t, struct mq_shared_write *write)
+{
+	int64_t due_us = mq_op_deadline(t->op);
+	struct mq_error e;
+	int rc = mq_task_enter(t, &e);
+
+	if (rc == 0 && t->consumer != NULL)
+		rc = mq_task_leave(t,
+		    mq_async_consumer_try(t->consumer, write, &due_us, &e), &e);
+	else if (rc == 0)
+		rc = mq_task_leave(t,
+		    mq_direct_read(t->opening->mq, t->op, &due_us, &e), &e);
+	go_on(t, rc, due_us, &e);
+}
+
+/* The unit that leases and commits share. */
+
+static int
+build_shared(struct mq_store *store, void *arg, struct mq_error *e)
+{
+	struct mq_reads *const reads = arg;
+	size_t bytes = 0;
+
+	(void)store;
+	for (reads->staged = 0;
+	     reads->staged < reads->write_count && bytes < UNIT_JOB_BYTES;
+	     reads->staged++) {
+		struct mq_shared_write *const write =
+		    &reads->writes[reads->staged];
+
+		if (mq_async_consumer_stage(write, e) == -1)
+			return -1;
+		bytes += write->task->consumer->c.leasing.bytes.size;
+	}
+	return 0;
+}
+
+static void
+end_shared(struct mq_shared_write *write)
+{
+	struct mq_read_task *const t = write->task;
 	int64_t due_us = mq_op_deadline(t->op);
 	struct mq_error e;
 	int rc = mq_task_enter(t, &e);
 
 	if (rc == 0)
 		rc = mq_task_leave(t,
-		    t->consumer != NULL ?
-			mq_async_consumer_try(t->consumer, &due_us, &e) :
-			mq_direct_read(t->opening->mq, t->op, &due_us, &e),
-		    &e);
-	/* The fetch that follows may be what has to wait. */
-	if (rc == 0 || (rc == 1 && t->op->type != MQ_OP_FETCH))
-		t->blocked_us = 0;
-	if (rc == -1 && e.code != MQ_WOULD_WAIT)
-		finish(t, &e);
-	else if (t->write.pending)
-		await_write(t, rc == 1);
-	else if (rc == -1)
-		await_retry(t);
-	else if (rc == 0)
-		await_news(t, due_us);
-	else
-		finish(t, NULL);
+		    mq_async_consumer_written(write, &due_us, &e), &e);
+	go_on(t, rc, due_us, &e);
+}
+
+/* If the unit is not stored, each operation makes its own, and so gets its own
+ * error. */
+static void
+write_shared(struct mq_reads *reads)
+{
+	struct mq_opening *const opening = reads->writes[0].task->opening;
+	struct mq_write write = { build_shared, reads, .producer = false };
+	const size_t count = reads->write_count;
+	struct mq_error e;
+	int rc = -1;
+
+	opening->mq->pool->cached_only = true;
+	if (opening->failure.status != 0)
+		e = opening->failure;
+	else if ((rc = mq_broker_write(opening->mq, &write, &e)) == -1)
+		(void)mq_opening_report(reads->async, opening, &e);
+	reads->write_count = 0;
+	for (size_t i = 0; i < count; i++)
+		if (rc == -1 && e.code == MQ_IN_DOUBT)
+			finish(reads->writes[i].task, &e);
+		else if (rc == -1)
+			try_task(reads->writes[i].task, NULL);
+		else if (i < reads->staged)
+			end_shared(&reads->writes[i]);
+		else
+			mq_waiting_wake(&reads->waiting,
+			    &reads->writes[i].task->waiter);
 }
 
 /* A lease that nobody waits for any more would only have to be returned. */
@@ -356,11 +436,15 @@ run_task(struct mq_read_task *t)
 		finish(t, NULL);
 	} else if (t->blocked_us != 0 && mq_clock_steady_us() < t->retry_us) {
 		await_retry(t);
-	} else if (t->op->type == MQ_OP_LEASE && t->reads->held_bytes >= HELD_BYTES_MAX) {
+	} else if (t->op->type == MQ_OP_LEASE &&
+	    t->reads->held_bytes >= HELD_BYTES_MAX) {
 		t->retry_us = mq_clock_steady_us() + MQ_MS;
 		await_retry(t);
 	} else if (!wait_in_line(t)) {
-		try_task(t);
+		try_task(t,
+		    t->blocked_us != 0 ?
+			NULL :
+			&t->reads->writes[t->reads->write_count]);
 	}
 }
 
@@ -456,14 +540,21 @@ run_ready(struct mq_reads *reads)
 {
 	const int64_t end_us = mq_clock_steady_us() + RUN_US;
 	struct mq_waiter *waiter;
+	bool late;
 
 	check_view_once(reads, true);
-	while ((waiter = mq_waiting_take(&reads->waiting)) != NULL) {
-		run_task(MQ_CONTAINER(waiter, struct mq_read_task, waiter));
+	do {
+		if ((waiter = mq_waiting_take(&reads->waiting)) != NULL)
+			run_task(MQ_CONTAINER(waiter, struct mq_read_task,
+			    waiter));
+		late = mq_clock_steady_us() >= end_us;
+		if (reads->write_count > 0 &&
+		    (late || TAILQ_EMPTY(&reads->waiting.ready) ||
+			reads->write_count == MQ_SHARED_WRITES_MAX ||
+			reads->opening->failure.status != 0))
+			write_shared(reads);
 		drop_failed_opening(reads);
-		if (mq_clock_steady_us() >= end_us)
-			break;
-	}
+	} while (!late && !TAILQ_EMPTY(&reads->waiting.ready));
 	check_view_once(reads, false);
 }
 

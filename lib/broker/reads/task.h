@@ -48,6 +48,13 @@ struct mq_async_consumer {
 	int64_t idle_since_us;	    /* when it began to wait, or 0 */
 };
 
+/* The leases and commits of a run, which share a unit of the log. */
+#define MQ_SHARED_WRITES_MAX 64
+struct mq_shared_write {
+	struct mq_read_task *task;
+	struct mq_lease_call call;
+};
+
 struct mq_reads {
 	struct mq_async *async;
 	struct mq_opening *opening; /* held; the one whose news is watched */
@@ -56,6 +63,10 @@ struct mq_reads {
 	struct mq_waiting waiting;
 	struct mq_waiters unopened; /* they wait for the store to be opened */
 	struct mq_map lines;
+
+	struct mq_shared_write writes[MQ_SHARED_WRITES_MAX];
+	size_t write_count;
+	size_t staged; /* how many of them the unit has taken */
 
 	/* When to close the files that reads have opened, or MQ_NEVER; and the
 	 * store's units when that was set. */
@@ -78,9 +89,21 @@ struct mq_async_consumer *mq_async_consumer_new(const struct mq_op *op,
     struct mq_error *e);
 void mq_async_consumer_close(struct mq_consumer *c);
 
-/* Try the consumer's operation.  Returns 1 if it has its result, or 0 if it
- * should wait for news or for *due_us, which may have been lowered. */
-int mq_async_consumer_try(struct mq_async_consumer *a, int64_t *due_us,
+/* The results of a try, apart from -1. */
+enum {
+	MQ_TRY_WAITS, /* for news, or for *due_us, which it may have lowered */
+	MQ_TRY_DONE,
+	MQ_TRY_WRITES /* it needs its part of the shared unit */
+};
+
+/* Try the consumer's operation.  With a NULL write, it makes its own unit. */
+int mq_async_consumer_try(struct mq_async_consumer *a,
+    struct mq_shared_write *write, int64_t *due_us, struct mq_error *e);
+
+/* After MQ_TRY_WRITES: add the operation to the unit, and go on with the try
+ * once that is written. */
+int mq_async_consumer_stage(struct mq_shared_write *write, struct mq_error *e);
+int mq_async_consumer_written(struct mq_shared_write *write, int64_t *due_us,
     struct mq_error *e);
 
 #endif
