@@ -357,6 +357,24 @@ a_synced_commit_is_flushed_and_resumed(void **unused)
 	mq_consumer_close(c.consumer);
 }
 
+/* The group's first cursor in the new topic is synced during the fetch. */
+static void
+a_fetch_goes_on_after_its_own_write(void **unused)
+{
+	struct client c;
+
+	(void)unused;
+	prepare(&c, "a", "g", MQ_BY_QUEUE);
+	c.options.flush = MQ_FLUSH_SYNC;
+	open_prepared(&c);
+	append("a", 6, 1);
+	submit(&c, MQ_OP_FETCH, 0);
+	assert_ok(complete(&c.op));
+	assert_int_equal(mq->store.control->flushed, mq->store.control->end);
+	assert_receives(&c, 6);
+	mq_consumer_close(c.consumer);
+}
+
 static void
 waiting_leases_are_served_in_turn(void **unused)
 {
@@ -441,26 +459,26 @@ a_waiting_lease_gets_what_falls_due(void **unused)
 static void
 a_held_lock_delays_only_what_needs_it(void **unused)
 {
-	struct client worker, hasty, reader;
+	struct client worker, impatient, reader;
 
 	(void)unused;
 	append("a", 0, 1);
 	open_client(&worker, "a", "g", MQ_BY_LEASE);
-	open_client(&hasty, "a", "h", MQ_BY_LEASE);
+	open_client(&impatient, "a", "h", MQ_BY_LEASE);
 	assert_ok(mq_store_lock(&mq->store, &error));
 	submit(&worker, MQ_OP_LEASE, 0);
 	open_client(&reader, "a", NULL, MQ_BY_QUEUE);
 	assert_receives(&reader, 0);
-	hasty.op = (struct mq_op){ MQ_OP_LEASE,
-		.consume = { hasty.consumer, .max_new = 1 },
+	impatient.op = (struct mq_op){ MQ_OP_LEASE,
+		.consume = { impatient.consumer, .max_new = 1 },
 		.timeout_us = 20 * MQ_MS };
-	assert_int_equal(run(&hasty.op), -1);
+	assert_int_equal(run(&impatient.op), -1);
 	assert_int_equal(error.code, EBUSY);
 	mq_store_unlock(&mq->store);
 	assert_ok(complete(&worker.op));
 	assert_int_equal(worker.op.consume.count, 1);
 	mq_consumer_close(worker.consumer);
-	mq_consumer_close(hasty.consumer);
+	mq_consumer_close(impatient.consumer);
 	mq_consumer_close(reader.consumer);
 }
 
@@ -658,6 +676,7 @@ main(void)
 		TEST(followers_share_a_frame_and_hold_no_descriptor),
 		TEST(other_processes_see_a_member),
 		TEST(a_synced_commit_is_flushed_and_resumed),
+		TEST(a_fetch_goes_on_after_its_own_write),
 		TEST(waiting_leases_are_served_in_turn),
 		TEST(leases_and_commits_share_a_write),
 		TEST(a_waiting_lease_gets_what_falls_due),

@@ -231,6 +231,14 @@ finish(struct mq_read_task *t, const struct mq_error *failure)
 	}
 }
 
+/* For callers outside mq_reads_run. */
+static void
+run_soon(struct mq_async *async, struct mq_read_task *t)
+{
+	mq_waiting_wake(&t->reads->waiting, &t->waiter);
+	async->due_us = 0;
+}
+
 static void
 write_done(struct mq_async *async, struct mq_durable_wait *wait,
     const struct mq_error *failure)
@@ -240,7 +248,6 @@ write_done(struct mq_async *async, struct mq_durable_wait *wait,
 	struct mq_op *const op = t->op;
 	struct mq_error e;
 
-	(void)async;
 	t->awaits_write = false;
 	t->reads->held_bytes -= t->consumer->c.leasing.bytes.size;
 	if (failure == NULL) {
@@ -249,7 +256,7 @@ write_done(struct mq_async *async, struct mq_durable_wait *wait,
 		if (t->has_result)
 			finish(t, NULL);
 		else
-			mq_waiting_wake(&t->reads->waiting, &t->waiter);
+			run_soon(async, t);
 		return;
 	}
 	e = *failure;
@@ -502,10 +509,8 @@ mq_reads_cancel(struct mq_reads *reads, struct mq_op *op)
 {
 	struct mq_read_task *const t = op->internal.state;
 
-	if (t == NULL || t->awaits_write || !may_be_cancelled(op))
-		return;
-	mq_waiting_wake(&reads->waiting, &t->waiter);
-	reads->async->due_us = 0;
+	if (t != NULL && !t->awaits_write && may_be_cancelled(op))
+		run_soon(reads->async, t);
 }
 
 static struct mq_store *
