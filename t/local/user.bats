@@ -124,6 +124,7 @@ faulty() {
 	faulty 2 'yes or no' '[a]\nanonymous = maybe'
 	faulty 2 'cannot be 0' '[a]\nbytes-per-second = 0'
 	faulty 2 '' '[a]\nconnections = 0'
+	faulty 2 'cannot be 0' '[a]\nstored-bytes = 0'
 	for secret in hunter2 '$6$hunter2' '$1$hunter2$0123456789012345678901'; do
 		faulty 2 'not a strong' "[a]\nsecret = $secret"
 		run -78 mq-user list bad

@@ -162,7 +162,7 @@ struct mq_security {
 
 struct mq_listeners;
 
-RB_HEAD(mq_timers, mq_timer);
+RB_HEAD(mq_timer_tree, mq_timer);
 
 struct mq_server {
 	const struct mq_server_config *config;
@@ -170,7 +170,7 @@ struct mq_server {
 	struct mq_event_loop *loop;
 	int64_t now_us;
 
-	struct mq_timers timers;
+	struct mq_timer_tree timers;
 	const struct mq_timer *expiring; /* whose callback is running */
 	size_t timer_count;
 
@@ -239,8 +239,8 @@ void mq_listeners_free(struct mq_listeners *l);
 
 /* timer.c */
 
-void mq_timers_run(struct mq_server *server);
-int64_t mq_timers_due(struct mq_server *server);
+void mq_timer_run_due(struct mq_server *server);
+int64_t mq_timer_first_due(struct mq_server *server);
 
 /* connection.c */
 

@@ -136,9 +136,7 @@ close_changed_users(struct mq_server *server)
 	    "the access file has changed; log in again");
 	for (struct mq_connection *c = mq_list_first(server, MQ_LIST_ALL);
 	     c != NULL; c = mq_list_next(c, MQ_LIST_ALL))
-		if (c->login.user != NULL &&
-		    (server->protocol->closes_on_reload ||
-			has_changed(server, c->login.user)))
+		if (c->login.user != NULL && has_changed(server, c->login.user))
 			mq_connection_fail(c, &why);
 }
 

@@ -126,7 +126,8 @@ finish_stopping(struct mq_server *server)
 		return false;
 	}
 	return server->list_sizes[MQ_LIST_ALL] == 0 && server->requests == 0 &&
-	    server->tasks == 0 && mq_timers_due(server) > server->now_us + 1;
+	    server->tasks == 0 &&
+	    mq_timer_first_due(server) > server->now_us + 1;
 }
 
 /* A turn. */
@@ -135,7 +136,7 @@ static int64_t
 wait_us(struct mq_server *server)
 {
 	const int64_t due_us = mq_sooner(server->requests_due_us,
-	    mq_timers_due(server));
+	    mq_timer_first_due(server));
 
 	if (server->list_sizes[MQ_LIST_READY] > 0 ||
 	    server->list_sizes[MQ_LIST_TOUCHED] > 0 ||
@@ -176,7 +177,7 @@ mq_server_turn(struct mq_server *server)
 	server->now_us = now_us > server->now_us ? now_us : server->now_us + 1;
 	server->loop->dispatch(server->loop);
 	resume_connections(server);
-	mq_timers_run(server);
+	mq_timer_run_due(server);
 	mq_requests_complete(server);
 	settle_connections(server);
 	return !server->stopping || !finish_stopping(server);

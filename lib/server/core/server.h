@@ -56,9 +56,6 @@ struct mq_protocol {
 	 * mq_connection_open_quota. */
 	bool charges_quota;
 
-	/* Reloading the access file closes every connection. */
-	bool closes_on_reload;
-
 	/* Decode and handle what has arrived, and set *used to the number of
 	 * bytes that are dealt with.  The rest is offered again when there is
 	 * more.  The bytes may be changed, and are valid only during the call.
