@@ -401,7 +401,7 @@ finish_ending(struct mq_connection *c)
 	if (c->opened && server->protocol->close != NULL)
 		server->protocol->close(c, c->failure);
 	mq_input_free(c);
-	mq_output_free(c);
+	mq_output_discard(c);
 	mq_login_close_quota(c);
 	mq_list_remove(c, MQ_LIST_UNIDENTIFIED);
 	if (!c->refused) {
@@ -432,7 +432,7 @@ free_connection(struct mq_connection *c)
 	if (c->opened && server->protocol->free != NULL)
 		server->protocol->free(c);
 	mq_connection_hold(c, 0);
-	mq_output_free(c);
+	mq_output_discard(c);
 	mq_login_free(c);
 	if (c->refused)
 		server->refusals--;

@@ -338,7 +338,7 @@ bool mq_output_has_replies_unread(const struct mq_connection *c);
 bool mq_output_is_ready(struct mq_connection *c);
 void mq_output_notify(struct mq_connection *c);
 
-void mq_output_free(struct mq_connection *c);
+void mq_output_discard(struct mq_connection *c);
 
 /* memory.c */
 

@@ -425,7 +425,7 @@ mq_output_notify(struct mq_connection *c)
 }
 
 void
-mq_output_free(struct mq_connection *c)
+mq_output_discard(struct mq_connection *c)
 {
 	remove_sent(c, SIZE_MAX);
 	free_tail(c);
