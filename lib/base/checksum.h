@@ -2,18 +2,10 @@
 #ifndef MQ_BASE_CHECKSUM_H
 #define MQ_BASE_CHECKSUM_H
 
-#include <isa-l/crc.h>
-
 #include "base/bytes.h"
 
 /* Extend the checksum "before" over more bytes, at most 2 GiB a call.  Pass 0
  * to start a new checksum. */
-static inline uint32_t
-mq_checksum(uint32_t before, struct mq_bytes bytes)
-{
-	/* ISA-L does not do CRC-32C's initial and final inversions, and its
-	 * prototype lacks const. */
-	return ~crc32_iscsi(mq_unconst(bytes.data), (int)bytes.size, ~before);
-}
+uint32_t mq_checksum(uint32_t before, struct mq_bytes bytes);
 
 #endif

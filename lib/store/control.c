@@ -40,11 +40,11 @@ mq_futex_wait(const mq_word *word, uint32_t seen, uint32_t bits,
 	    bits);
 }
 
-void
+bool
 mq_futex_wake(const mq_word *word, int count, uint32_t bits)
 {
-	(void)syscall(FUTEX_CALL, word, FUTEX_WAKE_BITSET, count, NULL, NULL,
-	    bits);
+	return syscall(FUTEX_CALL, word, FUTEX_WAKE_BITSET, count, NULL, NULL,
+		   bits) > 0;
 }
 
 uint32_t
@@ -59,9 +59,8 @@ mq_control_member_changes(struct mq_control *control, struct mq_bytes group)
 	return &control->member_changes[mq_checksum(0, group) % MQ_BUCKETS];
 }
 
-/* The set's first bucket at or after from; MQ_BUCKETS if there is none. */
-static uint32_t
-next_bucket(const struct mq_buckets *set, uint32_t from)
+uint32_t
+mq_buckets_next(const struct mq_buckets *set, uint32_t from)
 {
 	for (; set != NULL && from < MQ_BUCKETS; from += 64 - from % 64) {
 		const uint64_t rest = set->bits[from / 64] >> from % 64;
@@ -127,8 +126,8 @@ mq_control_announce(struct mq_control *control, const struct mq_buckets *set)
 	uint32_t bits = 0;
 
 	mq_control_wake_replica_sources(control);
-	for (uint32_t bucket = next_bucket(set, 0); bucket < MQ_BUCKETS;
-	     bucket = next_bucket(set, bucket + 1)) {
+	for (uint32_t bucket = mq_buckets_next(set, 0); bucket < MQ_BUCKETS;
+	     bucket = mq_buckets_next(set, bucket + 1)) {
 		control->news[bucket]++;
 		mq_futex_wake(&control->news[bucket], INT_MAX, UINT32_MAX);
 		bits |= 1U << bucket % 32;
@@ -146,8 +145,8 @@ mq_control_channel(const struct mq_control *control,
 	uint32_t count = 0, last = 0;
 
 	*bits = 0;
-	for (uint32_t bucket = next_bucket(set, 0); bucket < MQ_BUCKETS;
-	     bucket = next_bucket(set, bucket + 1)) {
+	for (uint32_t bucket = mq_buckets_next(set, 0); bucket < MQ_BUCKETS;
+	     bucket = mq_buckets_next(set, bucket + 1)) {
 		*bits |= 1U << bucket % 32;
 		last = bucket;
 		count++;

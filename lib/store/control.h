@@ -171,7 +171,9 @@ _Static_assert((sizeof(struct mq_control) - 1) / 4096 ==
  */
 void mq_futex_wait(const mq_word *word, uint32_t seen, uint32_t bits,
     int64_t deadline_us);
-void mq_futex_wake(const mq_word *word, int count, uint32_t bits);
+
+/* Returns true if it woke anybody. */
+bool mq_futex_wake(const mq_word *word, int count, uint32_t bits);
 
 uint32_t mq_topic_bucket(struct mq_bytes topic);
 
@@ -192,6 +194,9 @@ mq_buckets_add(struct mq_buckets *set, uint32_t bucket)
 {
 	set->bits[bucket / 64] |= UINT64_C(1) << bucket % 64;
 }
+
+/* The set's first bucket at or after from; MQ_BUCKETS if there is none. */
+uint32_t mq_buckets_next(const struct mq_buckets *set, uint32_t from);
 
 /* A random nonzero number, to identify the owner of a slot or a role. */
 uint64_t mq_ticket_new(void);

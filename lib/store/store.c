@@ -39,6 +39,7 @@ void
 mq_store_close(struct mq_store *store)
 {
 	mq_view_end(store);
+	mq_queues_free(&store->queues);
 	mq_buf_free(&store->unit.frames);
 	mq_buf_free(&store->unit.heads);
 	mq_buf_free(&store->unit.parts);

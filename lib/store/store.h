@@ -60,6 +60,15 @@ struct mq_store {
 		int lock;	   /* enum mq_lock */
 	} stall;
 
+	/*
+	 * Also for an event loop, which writes very often.  Having seen that
+	 * the files are in place, it trusts them until in_place_us; see view.c.
+	 * If wakeups is set, its owner must finish them; see wakeups.h.
+	 */
+	int64_t in_place_us;
+	uint64_t checked_end; /* how far the last segment's file then went */
+	struct mq_wakeups *wakeups;
+
 	struct mq_dir dir;
 	struct mq_format format;
 	struct mq_log log;

@@ -18,6 +18,13 @@
 #define CTIME_CHECK_US (10 * MQ_MS)
 
 /*
+ * How long an event loop's handle trusts that its files are in place.  Looking
+ * takes a quarter of a small write.  A store can be replaced just after any
+ * such look, so this only widens a gap that is there anyway.
+ */
+#define IN_PLACE_US 200
+
+/*
  * After this long, set the cache pattern again on closing: the kernel may have
  * evicted its pages.
  */
@@ -298,6 +305,8 @@ mq_view_detach(struct mq_store *store)
 	mq_mapping_close(&store->table_file);
 	mq_close_fd(&store->checkpoint_fd);
 	store->damage.status = 0;
+	store->in_place_us = 0;
+	store->checked_end = 0;
 	store->view = MQ_VIEW_NONE;
 	store->views++;
 }
@@ -326,9 +335,8 @@ private_is_current(struct mq_store *store)
 }
 
 static bool
-format_is_unchanged(struct mq_store *store)
+format_is_unchanged(struct mq_store *store, int64_t now_us)
 {
-	const int64_t now_us = mq_clock_steady_us();
 	uint64_t changed_ns = store->changed_ns;
 	struct mq_error ignored; /* the next refresh reports the error */
 
@@ -341,24 +349,40 @@ format_is_unchanged(struct mq_store *store)
 	return true;
 }
 
+static bool
+files_are_in_place(struct mq_store *store, int64_t now_us)
+{
+	if (now_us < store->in_place_us)
+		return store->control_file.failure == 0 &&
+		    store->table_file.failure == 0;
+	store->checked_end = 0;
+	if (!control_is_in_place(store) ||
+	    !mq_mapping_intact(&store->table_file))
+		return false;
+	if (store->no_wait)
+		store->in_place_us = now_us + IN_PLACE_US;
+	return true;
+}
+
 bool
 mq_view_is_current(struct mq_store *store)
 {
 	const struct mq_control *const control = store->control;
+	const int64_t now_us = mq_clock_steady_us();
 
-	if (store->view == MQ_VIEW_NONE || !format_is_unchanged(store))
+	if (store->view == MQ_VIEW_NONE || !format_is_unchanged(store, now_us))
 		return false;
 	if (store->view == MQ_VIEW_PRIVATE)
 		return private_is_current(store);
-	if (!control_is_in_place(store) || control->ready != MQ_CONTROL_READY ||
-	    control->flush_failed ||
+	if (!files_are_in_place(store, now_us) ||
+	    control->ready != MQ_CONTROL_READY || control->flush_failed ||
 	    control->incarnation != store->incarnation ||
 	    control->table_version != store->state.table_version ||
 	    control->identity.changed_ns != store->changed_ns ||
 	    control->end < store->seen_end)
 		return false;
 	store->seen_end = control->end;
-	return mq_mapping_intact(&store->table_file);
+	return true;
 }
 
 int

@@ -17,6 +17,7 @@
 #include "store/state/apply.h"
 #include "store/state/records.h"
 #include "store/state_commit.h"
+#include "store/wakeups.h"
 
 /*
  * Frame times do not go backwards, unless the clock is more than this far
@@ -280,6 +281,27 @@ select_segment(struct mq_store *store, uint64_t *file_end, struct mq_error *e)
 	return mq_fault(e, MQ_MOVED, "the log is shorter than it was");
 }
 
+/*
+ * As select_segment, but without looking at the file while the handle trusts
+ * it. *file_end may then be out of date, and only guides preallocation.
+ */
+static int
+select_trusted_segment(struct mq_store *store, uint64_t *file_end,
+    struct mq_error *e)
+{
+	const struct mq_segment *const segment = &store->log.writing;
+
+	*file_end = store->checked_end;
+	if (store->no_wait && store->checked_end != 0 && segment->fd != -1 &&
+	    segment->base == store->control->segment &&
+	    (!store->unit.synced || store->unit.end <= store->checked_end))
+		return 0;
+	if (select_segment(store, file_end, e) == -1)
+		return -1;
+	store->checked_end = *file_end;
+	return 0;
+}
+
 /* Write the gathered bytes followed by more, and advance *position. */
 static int
 write_gathered(struct mq_store *store, uint64_t *position,
@@ -494,7 +516,7 @@ write_unit(struct mq_store *store, const struct mq_write *write,
 
 	if (encode_heads(store, e) == -1 ||
 	    check_space(store, write, size, e) == -1 ||
-	    select_segment(store, &file_end, e) == -1)
+	    select_trusted_segment(store, &file_end, e) == -1)
 		return -1;
 	control->writing = 1;
 	control->entries += MQ_BUF_COUNT(&store->state.entries,
@@ -747,11 +769,13 @@ mq_store_write(struct mq_store *store, const struct mq_write *write,
 		try_make_room(store, write, &reclaims, e)));
 	if (rc == -1)
 		return -1;
-	if (store->control->election.leadership == MQ_UNELECTED) {
-		mq_control_announce(store->control, &touched);
-	} else {
+	if (store->control->election.leadership != MQ_UNELECTED) {
 		mq_control_wake_replica_sources(store->control);
 		mq_high_watermark_advance(store);
+	} else if (store->wakeups != NULL) {
+		mq_wakeups_announce(store->wakeups, store->control, &touched);
+	} else {
+		mq_control_announce(store->control, &touched);
 	}
 	return 0;
 }

@@ -141,6 +141,7 @@ end_flush_waits(struct mq_local *l)
 	struct mq_store *const store = &l->opening->mq->store;
 	struct mq_durable_wait *wait;
 
+	store->in_place_us = 0; /* look at the files again */
 	if (!refresh_for(l, &l->flushing, l->succeeded))
 		return;
 	l->flushed = l->succeeded;

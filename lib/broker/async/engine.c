@@ -84,12 +84,24 @@ adopt_opened(struct mq_local *l, const struct mq_flusher_news *news)
 
 		*l->opening = (struct mq_opening){ news->opened, 1,
 			.number = ++l->openings };
+		news->opened->store.wakeups = &l->wakeups;
 		l->async->found = true;
 		l->stores += dir->format_device != l->format_device ||
 		    dir->format_inode != l->format_inode;
 		l->format_device = dir->format_device;
 		l->format_inode = dir->format_inode;
 	}
+}
+
+static void
+release_opening(struct mq_local *l)
+{
+	struct mq_store *const store = &l->opening->mq->store;
+
+	mq_wakeups_finish(&l->wakeups, store->control);
+	store->wakeups = NULL;
+	mq_opening_release(l->opening);
+	l->opening = NULL;
 }
 
 static void
@@ -104,10 +116,20 @@ drop_opening(struct mq_local *l)
 	mq_durable_abandon(l, &opening->failure);
 	mq_write_queue_restart(l);
 	mq_flusher_close(&l->flusher);
-	l->opening = NULL;
 	l->idle_us = MQ_NEVER;
 	l->idle_units = 0;
-	mq_opening_release(opening);
+	release_opening(l);
+}
+
+static void
+finish_wakeups_if_due(struct mq_local *l)
+{
+	if (l->wakeups.due_us == 0)
+		return;
+	if (mq_clock_steady_us() >= l->wakeups.due_us)
+		mq_wakeups_finish(&l->wakeups, l->opening->mq->store.control);
+	else
+		mq_local_due(l, l->wakeups.due_us);
 }
 
 static void
@@ -159,6 +181,7 @@ run_engine(struct mq_async *async)
 	mq_local_due(l, mq_reads_run(l->reads));
 	if (l->opening != NULL && !has_failed(l)) {
 		mq_durable_run(l);
+		finish_wakeups_if_due(l);
 		close_files_if_idle(l);
 	}
 	if (has_failed(l))
@@ -215,7 +238,7 @@ close_engine(struct mq_async *async, struct mq_error *e)
 		rc = -1;
 	}
 	if (l->opening != NULL)
-		mq_opening_release(l->opening);
+		release_opening(l);
 	free(l);
 	return rc;
 }

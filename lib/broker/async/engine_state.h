@@ -7,6 +7,7 @@
 #include "broker/async/flusher.h"
 #include "broker/async/replica_watch.h"
 #include "broker/async/turn.h"
+#include "store/wakeups.h"
 
 #define MQ_LOSSES_KEPT 32
 
@@ -23,6 +24,8 @@ struct mq_local {
 	uint64_t format_device, format_inode; /* of the last */
 	bool is_opening;
 	struct mq_error open_failure; /* if its status is set, for this run */
+
+	struct mq_wakeups wakeups; /* of the opening */
 
 	/* When to see whether the handle has written more than so many units.
 	 */

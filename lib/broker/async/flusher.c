@@ -1,5 +1,7 @@
 #include "broker/async/flusher.h"
 
+#include <sys/resource.h>
+
 #include "base/thread.h"
 #include "broker/broker.h"
 #include "log/error_codes.h"
@@ -10,6 +12,9 @@
 
 /* An idle thread closes its segment, in case that has been deleted. */
 #define IDLE_US (10 * MQ_SECOND)
+
+/* The most consume queue files that the engine keeps open. */
+#define QUEUE_FILES_MAX 1024
 
 void
 mq_flusher_init(struct mq_flusher *f, struct mq_async *async)
@@ -77,6 +82,7 @@ open_store(struct mq_flusher *f, bool found, struct mq_error *e)
 {
 	struct mq_options options = f->async->options;
 	struct mq_error ignored;
+	struct rlimit files;
 	struct mq *mq;
 
 	options.create &= !found;
@@ -92,6 +98,9 @@ open_store(struct mq_flusher *f, bool found, struct mq_error *e)
 		(void)mq_close(mq, &ignored); /* nothing was written */
 		return NULL;
 	}
+	if (getrlimit(RLIMIT_NOFILE, &files) == 0)
+		mq_queues_enlarge(&mq->store.queues,
+		    (size_t)mq_min(files.rlim_cur / 4, QUEUE_FILES_MAX));
 	/* Do any recovery here.  The first operation meets an error again. */
 	mq->store.no_wait = true;
 	(void)mq_store_refresh(&mq->store, &ignored);

@@ -12,6 +12,7 @@
 #include "store/state/consume_queue.h"
 
 #define FILE_ENTRIES 65536
+#define PROBES 8  /* places in which an open file may be kept */
 #define BURST 256 /* entries in one read or write */
 
 /*
@@ -42,19 +43,50 @@ void
 mq_queues_init(struct mq_queues *queues, const struct mq_dir *dir,
     const char *root, bool writable)
 {
-	*queues = (struct mq_queues){ dir, root, .writable = writable };
+	*queues = (struct mq_queues){ dir, root, .writable = writable,
+		.file_count = MQ_QUEUE_FILES };
 	for (size_t i = 0; i < MQ_QUEUE_FILES; i++)
-		queues->files[i].fd = -1;
+		queues->own_files[i].fd = -1;
+}
+
+static struct mq_queue_file *
+files_of(struct mq_queues *queues)
+{
+	return queues->more_files != NULL ? queues->more_files :
+					    queues->own_files;
 }
 
 void
 mq_queues_close(struct mq_queues *queues)
 {
+	for (size_t i = 0; i < queues->file_count; i++)
+		mq_close_fd(&files_of(queues)[i].fd);
 	for (size_t i = 0; i < MQ_QUEUE_FILES; i++) {
-		mq_close_fd(&queues->files[i].fd);
 		mq_buf_free(&queues->gaps[i].list);
 		queues->gaps[i].position = 0;
 	}
+}
+
+void
+mq_queues_free(struct mq_queues *queues)
+{
+	mq_queues_close(queues);
+	free(queues->more_files);
+	queues->more_files = NULL;
+	queues->file_count = MQ_QUEUE_FILES;
+}
+
+void
+mq_queues_enlarge(struct mq_queues *queues, size_t count)
+{
+	mq_queues_free(queues);
+	if (count <= MQ_QUEUE_FILES ||
+	    (queues->more_files = calloc(count, sizeof(*queues->more_files))) ==
+		NULL)
+		return;
+	queues->file_count = count;
+	for (size_t i = 0; i < count; i++)
+		queues->more_files[i].fd = -1;
 }
 
 uint64_t
@@ -187,6 +219,29 @@ same_queue(struct mq_queue_id a, struct mq_queue_id b)
 	return a.generation == b.generation && a.number == b.number;
 }
 
+/* The place that has this queue's file, or else the one to keep it in. */
+static struct mq_queue_file *
+find_place(struct mq_queues *queues, struct mq_queue_id owner)
+{
+	const uint32_t hash =
+	    (uint32_t)(owner.generation * UINT64_C(0x9e3779b97f4a7c15) >> 32) +
+	    (shares_files(owner) ? owner.number / QUEUES_PER_FILE :
+				   owner.number);
+	struct mq_queue_file *const files = files_of(queues);
+	struct mq_queue_file *place = &files[hash % queues->file_count];
+
+	for (uint32_t i = 0; i < PROBES; i++) {
+		struct mq_queue_file *const file =
+		    &files[(hash + i) % queues->file_count];
+
+		if (file->fd != -1 && same_queue(file->queue, owner))
+			return file;
+		if (file->fd == -1 && place->fd != -1)
+			place = file;
+	}
+	return place;
+}
+
 /*
  * A descriptor for the file that holds the entry at index.  The descriptor is
  * cached, so the caller must not close it.
@@ -196,12 +251,7 @@ open_file(struct mq_queues *queues, const struct mq_queue *queue,
     uint64_t index, int flags, struct mq_error *e)
 {
 	const struct mq_queue_id owner = file_owner(queue->id);
-	const uint64_t hash =
-	    (owner.generation * UINT64_C(0x9e3779b97f4a7c15) >> 32) +
-	    (shares_files(owner) ? owner.number / QUEUES_PER_FILE :
-				   owner.number);
-	struct mq_queue_file *const file =
-	    &queues->files[hash % MQ_QUEUE_FILES];
+	struct mq_queue_file *const file = find_place(queues, owner);
 	char name[MQ_PATH_SIZE];
 
 	if (file->fd != -1 && same_queue(file->queue, owner) &&

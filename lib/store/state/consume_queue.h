@@ -46,7 +46,11 @@ struct mq_queues {
 		int fd;
 		struct mq_queue_id queue;
 		uint64_t first;
-	} files[MQ_QUEUE_FILES];
+	} own_files[MQ_QUEUE_FILES];
+
+	/* If set, a larger array that is used instead, of file_count items. */
+	struct mq_queue_file *more_files;
+	size_t file_count;
 
 	/* Decoded gaps frames, for gaps.c. */
 	struct mq_gap_cache {
@@ -58,6 +62,13 @@ struct mq_queues {
 void mq_queues_init(struct mq_queues *queues, const struct mq_dir *dir,
     const char *root, bool writable);
 void mq_queues_close(struct mq_queues *queues);
+
+/*
+ * Keep up to count files open, if memory allows, until mq_queues_free.  This is
+ * for a server, which writes to many topics in turn.
+ */
+void mq_queues_enlarge(struct mq_queues *queues, size_t count);
+void mq_queues_free(struct mq_queues *queues);
 
 /*
  * The bits that stand for a tag in an entry's Bloom filter.  A frame can
