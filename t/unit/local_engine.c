@@ -302,7 +302,7 @@ a_channel_stops_after_a_refusal(void **unused)
 	expect_bodies("t", 0, "a");
 }
 
-/* The appends cannot be merged, so each has a lookup of its own. */
+/* The last two appends cannot be merged with those before them. */
 static void
 unique_ids_hold_within_a_turn(void **unused)
 {
@@ -323,6 +323,28 @@ unique_ids_hold_within_a_turn(void **unused)
 		    sizeof(struct mq_id));
 	}
 	expect_bodies("t", 0, "abbbb");
+}
+
+static void
+unique_ids_hold_within_an_atomic_unit(void **unused)
+{
+	struct request first, second;
+
+	(void)unused;
+	prepare(&first, "t", "a")->messages[0].unique = mq_bytes_of("once");
+	prepare(&second, "t", "X")->messages[0].unique = mq_bytes_of("once");
+	first.op.with = &second.op;
+	first.op.append.transaction = "x";
+	assert_int_equal(run(&first), -1);
+	assert_non_null(strstr(first.error.what,
+	    "held by the open transaction x"));
+	first.op.append.transaction = NULL;
+	second.op.append.compress = true;
+	succeed(&first);
+	assert_true(second.results[0].duplicate);
+	assert_memory_equal(&second.results[0].id, &first.results[0].id,
+	    sizeof(struct mq_id));
+	expect_bodies("t", 0, "a");
 }
 
 static void
@@ -427,6 +449,40 @@ the_last_five_appends_can_be_repeated(void **unused)
 	assert_int_equal(mq_perform(mq, &numbered(&again, 2, 0)->op, &error),
 	    0);
 	expect_same_results(&again, &first[6]);
+}
+
+static void
+a_repeat_outlives_its_topic_and_packing(void **unused)
+{
+	const struct mq_gc_options pack_all = { .pack_after_us = 0 };
+	struct mq_settings small = { 0 };
+	struct mq_gc_report report = { 0 };
+	struct request first[5], again;
+	static const uint8_t filler[MQ_MIB];
+
+	(void)unused;
+	assert_int_equal(mq_settings_parse(&small, "segment-size=1M",
+			     MQ_SETTINGS, &error),
+	    0);
+	assert_int_equal(mq_topic_change(mq, MQ_TOPIC_SET, "", &small, &error),
+	    0);
+	for (size_t i = 0; i < MQ_COUNT(first); i++)
+		succeed(numbered(&first[i], 0, 3 * i));
+	prepare(&again, "t", "?")->messages[0].body = mq_bytes_at(filler,
+	    sizeof(filler));
+	succeed(&again);
+	append("other", "a", MQ_FLUSH_SYNC);
+	assert_int_equal(mq_topic_change(mq, MQ_TOPIC_DELETE, "t", &small,
+			     &error),
+	    0);
+	assert_int_equal(mq_gc(mq, &pack_all, &report, &error), 0);
+	assert_true(report.bytes_after < report.bytes_before / 2);
+	mq_buf_free(&report.topics);
+	for (size_t i = 0; i < MQ_COUNT(first); i++) {
+		numbered(&again, 0, 3 * i)->op.append.must_exist = true;
+		succeed(&again);
+		expect_same_results(&again, &first[i]);
+	}
 }
 
 static void
@@ -582,10 +638,12 @@ main(void)
 		TEST(a_refused_write_leaves_its_neighbours),
 		TEST(a_channel_stops_after_a_refusal),
 		TEST(unique_ids_hold_within_a_turn),
+		TEST(unique_ids_hold_within_an_atomic_unit),
 		TEST(a_transaction_is_prepared_and_decided_in_one_turn),
 		TEST(delayed_messages_that_are_due_come_first),
 		TEST(removing_a_cursor_keeps_the_others),
 		TEST(the_last_five_appends_can_be_repeated),
+		TEST(a_repeat_outlives_its_topic_and_packing),
 		TEST(a_repeat_waits_for_the_flush),
 		TEST(an_async_write_is_flushed_without_the_caller),
 		TEST(a_failed_sync_is_never_acknowledged),

@@ -33,9 +33,7 @@ struct mq_cached_topic {
 
 	uint64_t appended; /* as the acknowledged count of a producer */
 
-	/* The last builds that found no timer due, and that added unique ids.
-	 */
-	uint64_t no_timers, has_uniques;
+	uint64_t no_timers; /* the last build that found no timer due */
 
 	/* The open batch, if open is this build: indexes into taken. */
 	uint64_t open;
@@ -75,6 +73,8 @@ mq_appends_begin(struct mq_appends *a)
 	a->batched = 0;
 	a->creates = a->prepares = a->producer_used = false;
 	mq_producer_clear(&a->producer);
+	a->producer.dedupe.shares_unit = true;
+	mq_dedupe_begin_unit(&a->producer.dedupe);
 	mq_buf_clear(&a->taken);
 	free_retired(a);
 }
@@ -210,8 +210,8 @@ check_timers(struct mq_appends *a, struct mq_cached_topic *topic,
 	return 0;
 }
 
-int
-mq_appends_check(struct mq_appends *a, const struct mq_op_append *append,
+static int
+check_append(struct mq_appends *a, const struct mq_op_append *append,
     struct mq_append_needs *needs, struct mq_error *e)
 {
 	struct mq_cached_topic *const topic = find_topic(a, append, e);
@@ -230,6 +230,26 @@ mq_appends_check(struct mq_appends *a, const struct mq_op_append *append,
 	return append->delay_us > 0 || append->transaction != NULL ?
 	    0 :
 	    check_timers(a, topic, needs, e);
+}
+
+/* An append that is stored already must not be refused, even if its topic has
+ * since changed or moved.  The producer would send it elsewhere. */
+int
+mq_appends_check(struct mq_appends *a, struct mq_op_append *append,
+    struct mq_append_needs *needs, struct mq_error *e)
+{
+	struct mq_error refusal;
+	int repeated;
+
+	if (check_append(a, append, needs, e) == 0)
+		return 0;
+	if (mq_error_is_fault(e))
+		return -1;
+	refusal = *e;
+	if ((repeated = mq_sequence_repeats(&a->producer.mq->store, append,
+		 e)) == 0)
+		*e = refusal;
+	return repeated == 1 ? 0 : -1;
 }
 
 /* Give the producer new buffers in place of those that the unit points into. */
@@ -354,22 +374,6 @@ share_results(const struct mq_appends *a, const struct taken_append *t,
 	}
 }
 
-/* The lookup of unique ids reads the earlier ones from the log. */
-static int
-check_uniques(struct mq_appends *a, struct mq_cached_topic *topic,
-    struct mq_error *e)
-{
-	if (a->producer.dedupe.probes.size == 0 ||
-	    topic->value[MQ_SET_UNIQUE_WINDOW] == 0)
-		return 0;
-	if (topic->has_uniques == a->build)
-		return mq_refuse(e, EX_USAGE,
-		    "topic %s: appends with unique ids in one unit must have the same options",
-		    a->producer.options.topic);
-	topic->has_uniques = a->build;
-	return 0;
-}
-
 static int
 add_batch(struct mq_appends *a, struct mq_cached_topic *topic,
     struct mq_error *e)
@@ -389,8 +393,7 @@ add_batch(struct mq_appends *a, struct mq_cached_topic *topic,
 			return mq_buf_check(&a->results, e);
 		results = MQ_BUF_ITEMS(&a->results, struct mq_appended);
 	}
-	if (check_uniques(a, topic, e) == -1 ||
-	    mq_producer_add_batch(p, &input, results, e) == -1)
+	if (mq_producer_add_batch(p, &input, results, e) == -1)
 		return -1;
 	if (results != NULL)
 		share_results(a, first, results);
@@ -419,23 +422,22 @@ int
 mq_appends_take(struct mq_appends *a, struct mq_op_append *append,
     struct mq_error *e)
 {
-	struct mq_cached_topic *const topic = find_topic(a, append, e);
-	const struct taken_append taken = { append, topic, NONE };
 	const size_t index = taken_count(a);
-	int repeated;
+	const int repeated = mq_sequence_claim(&a->producer.mq->store, append,
+	    e);
+	struct mq_cached_topic *topic;
 
-	append->duplicates = 0;
-	if (topic == NULL ||
-	    (repeated = mq_sequence_claim(&a->producer.mq->store, append, e)) ==
-		-1)
+	if (repeated != 0)
+		return repeated == -1 ? -1 : 0;
+	if ((topic = find_topic(a, append, e)) == NULL)
 		return -1;
-	if (repeated)
-		return 0;
+	append->duplicates = 0;
 	if (topic->open == a->build &&
 	    !can_merge(taken_at(a, topic->first)->append, append) &&
 	    add_batch(a, topic, e) == -1)
 		return -1;
-	mq_buf_add(&a->taken, &taken, sizeof(taken));
+	mq_buf_add(&a->taken, &(struct taken_append){ append, topic, NONE },
+	    sizeof(struct taken_append));
 	if (mq_buf_check(&a->taken, e) == -1)
 		return -1;
 	if (topic->open == a->build)

@@ -35,12 +35,20 @@ struct mq_append_needs {
 	uint64_t release;
 };
 
+/* Whether an error is a fault of the store, which mq_store_write may mend, and
+ * not a reason to refuse one write. */
+static inline bool
+mq_error_is_fault(const struct mq_error *e)
+{
+	return e->status == EX_IOERR || e->status == EX_OSERR;
+}
+
 /* Start a unit. */
 void mq_appends_begin(struct mq_appends *a);
 
 /* Check an append against its topic, and add its needs to *needs.  This adds
  * nothing to the unit, except to create the topic. */
-int mq_appends_check(struct mq_appends *a, const struct mq_op_append *append,
+int mq_appends_check(struct mq_appends *a, struct mq_op_append *append,
     struct mq_append_needs *needs, struct mq_error *e);
 
 /* Take an append that has just been checked.  Its frames may be added later. */

@@ -106,15 +106,24 @@ repeat_from(struct mq_store *store, uint64_t position,
 	return rc;
 }
 
-static int
-find_repeat(struct mq_store *store, const struct mq_producer_sequence *last,
-    struct mq_op_append *append, struct mq_error *e)
+int
+mq_sequence_repeats(struct mq_store *store, struct mq_op_append *append,
+    struct mq_error *e)
 {
+	struct mq_producer_sequence last;
 	int rc = 0;
 
+	if (!has_sequence(append))
+		return 0;
+	if (mq_producer_sequence_get(&store->state, &append->sequence.id, &last,
+		e) == -1)
+		return -1;
+	if (append->sequence.epoch != last.epoch ||
+	    append->sequence.number >= last.messages)
+		return 0;
 	for (size_t i = 0; rc == 0 && i <= MQ_EARLIER_APPENDS; i++) {
-		const uint64_t position = i == 0 ? last->position :
-						   last->earlier[i - 1];
+		const uint64_t position = i == 0 ? last.position :
+						   last.earlier[i - 1];
 
 		if (position != 0)
 			rc = repeat_from(store, position, append, e);
@@ -153,8 +162,7 @@ mq_sequence_claim(struct mq_store *store, struct mq_op_append *append,
 		return mq_producer_sequence_put(&store->state, &sequence->id,
 		    &last, e);
 	}
-	if (sequence->number < last.messages &&
-	    (rc = find_repeat(store, &last, append, e)) != 0)
+	if ((rc = mq_sequence_repeats(store, append, e)) != 0)
 		return rc;
 	mq_error_set(e, EX_DATAERR, MQ_OUT_OF_SEQUENCE,
 	    "topic %s: the append has the sequence number %" PRIu64

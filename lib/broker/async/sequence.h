@@ -1,6 +1,6 @@
 /* The sequences of appends; see struct mq_sequence.  They are kept in the
  * progress frames of store/state/producer_sequence.h, so they reach the
- * replicas with the messages.  Both calls are for a build function, and do
+ * replicas with the messages.  These calls are for a build function, and do
  * nothing for an append that has no sequence or no messages. */
 #ifndef MQ_BROKER_ASYNC_SEQUENCE_H
 #define MQ_BROKER_ASYNC_SEQUENCE_H
@@ -11,6 +11,10 @@
  * after it.  Returns 1 if it repeats one in the log, and then sets its results.
  */
 int mq_sequence_claim(struct mq_store *store, struct mq_op_append *append,
+    struct mq_error *e);
+
+/* Returns 1 in that second case, and otherwise 0.  This changes no state. */
+int mq_sequence_repeats(struct mq_store *store, struct mq_op_append *append,
     struct mq_error *e);
 
 /* Add the frame for a claimed append, once it has its results.  Call this in

@@ -8,6 +8,7 @@
 #include "broker/group/seek.h"
 #include "broker/lease/ack.h"
 #include "broker/produce/quorum.h"
+#include "store/reserve.h"
 
 /* A unit takes no further write once it has this many, or this many bytes, so
  * that the lock is not held for long. */
@@ -170,23 +171,38 @@ has_replicas(struct mq_turn *t, const struct mq_append_needs *needs,
 	return t->attached >= (int64_t)needs->durability.replicas;
 }
 
-/* Whether the error is a fault of the store, which mq_store_write may mend. */
-static bool
-is_fault(const struct mq_error *e)
+/* Those behind it in its channel must wait until the caller has acted on this.
+ */
+static int
+refuse(struct mq_turn *t, struct mq_turn_write *w, struct mq_error *e)
 {
-	return e->status == EX_IOERR || e->status == EX_OSERR;
+	w->outcome = MQ_TURN_REFUSED;
+	t->ended = w->op->internal.next_in_channel != NULL &&
+	    w->op->channel->stops_on_failure;
+	return set_failure(w, e);
 }
 
-/* Leave a write out.  Those behind it in its channel must wait until the caller
- * has acted on that. */
-static int
-leave_out(struct mq_turn *t, struct mq_turn_write *w,
-    enum mq_turn_outcome outcome)
+static void
+hold(struct mq_turn_write *w, const struct mq_append_needs *needs)
 {
-	w->outcome = outcome;
-	t->ended = w->op->internal.next_in_channel != NULL &&
-	    (outcome == MQ_TURN_HELD || w->op->channel->stops_on_failure);
-	return 0;
+	w->outcome = MQ_TURN_HELD;
+	w->wanted = needs->durability.replicas;
+	w->bytes = needs->bytes;
+	if (w->op->channel != NULL)
+		w->op->channel->internal.held = true;
+}
+
+/* Undo the last build's holds, as its unit was not written. */
+static void
+undo_holds(const struct mq_turn *t)
+{
+	struct mq_turn_write *w = TAILQ_FIRST(t->writes);
+
+	for (size_t i = 0; i < t->count; i++, w = TAILQ_NEXT(w, link)) {
+		if (w->wanted > 0 && w->op->channel != NULL)
+			w->op->channel->internal.held = false;
+		w->wanted = 0;
+	}
 }
 
 static int
@@ -197,14 +213,12 @@ add_write(struct mq_turn *t, struct mq_turn_write *w, struct mq_error *e)
 					     op->flush, op->replicas } };
 	int admitted = 1;
 
-	for (const struct mq_op *part = op; part != NULL; part = part->with) {
+	for (struct mq_op *part = op; part != NULL; part = part->with) {
 		if (part->type != MQ_OP_APPEND)
 			continue;
 		if (mq_appends_check(&t->appends, &part->append, &needs, e) ==
 		    -1)
-			return is_fault(e) || set_failure(w, e) == -1 ?
-			    -1 :
-			    leave_out(t, w, MQ_TURN_REFUSED);
+			return mq_error_is_fault(e) ? -1 : refuse(t, w, e);
 		admitted = 0;
 	}
 	if (needs.release != 0 && !t->released) {
@@ -214,9 +228,9 @@ add_write(struct mq_turn *t, struct mq_turn_write *w, struct mq_error *e)
 		return 0;
 	}
 	if (!admitted && (admitted = has_replicas(t, &needs, e)) != 1) {
-		w->wanted = needs.durability.replicas;
-		w->bytes = needs.bytes;
-		return admitted == -1 ? -1 : leave_out(t, w, MQ_TURN_HELD);
+		if (admitted == 0)
+			hold(w, &needs);
+		return admitted;
 	}
 	mq_durability_join(&w->durability, needs.durability);
 	t->bytes += needs.bytes;
@@ -246,6 +260,7 @@ build_turn(struct mq_store *store, void *arg, struct mq_error *e)
 	struct mq_turn *const t = arg;
 	const uint64_t start = store->unit.end;
 
+	undo_holds(t);
 	free_decisions(t);
 	mq_appends_begin(&t->appends);
 	t->write.accepted = true;
@@ -295,12 +310,20 @@ is_final(const struct mq_turn *t, const struct mq_error *e)
 static int
 write_once(struct mq_turn *t, struct mq_error *e)
 {
-	t->write = (struct mq_write){ build_turn, .arg = t, .producer = true };
+	const bool appends = TAILQ_FIRST(t->writes)->op->type == MQ_OP_APPEND;
+
+	t->write = (struct mq_write){ build_turn, t, .producer = appends };
 	t->count = 0;
 	t->release = 0;
 	if (mq_dedupe_write(&t->appends.producer.dedupe, t->mq, &t->write, e) ==
-	    -1)
+	    -1) {
+		undo_holds(t);
+		/* Starting a segment failed.  The next write may be allowed
+		 * more of the disk. */
+		if (t->count == 0 && mq_is_disk_full(e))
+			t->count = 1;
 		return -1;
+	}
 	if (t->release == 0)
 		return 0;
 	t->released = true;

@@ -33,7 +33,8 @@ struct mq_turn_write {
 	 * which is to be reported once the write is durable. */
 	struct mq_error *failure;
 
-	/* If it lacks replicas: how many it wants, and for how many bytes. */
+	/* If it lacks replicas: how many it wants, and for how many bytes.  Its
+	 * channel is then marked as held. */
 	uint32_t wanted;
 	uint64_t bytes;
 

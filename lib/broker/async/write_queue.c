@@ -203,6 +203,8 @@ hold(struct mq_local *l, struct queued_write *w)
 		const int count = mq_quorum_attached(&mq->store, w->turn.bytes,
 		    &e);
 
+		if (w->turn.op->channel != NULL)
+			w->turn.op->channel->internal.held = false;
 		if (count != -1)
 			(void)mq_quorum_fail_unattached(mq, (uint32_t)count,
 			    w->turn.wanted, w->turn.bytes, timeout_of(l, w),

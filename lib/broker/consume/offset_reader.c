@@ -22,9 +22,7 @@ mq_offset_reader_select(struct mq_offset_reader *r, struct mq_queue queue,
 	struct mq_queue_reader *const queue_reader = &r->queue_reader;
 	/* Use only the committed state: entries that the current unit has added
 	 * are not in the consume queue's files yet. */
-	struct mq_state committed = { r->store->state.shared,
-		r->store->state.control,
-		.table_version = r->store->state.table_version };
+	struct mq_state committed = mq_state_committed(&r->store->state);
 
 	if (r->view != r->store->views)
 		mq_log_close(&r->log);

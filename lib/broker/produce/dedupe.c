@@ -1,5 +1,6 @@
 #include "broker/produce/dedupe.h"
 
+#include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -24,6 +25,39 @@ struct id_check {
 	uint64_t checked_position;
 	enum id_state id_state;
 };
+
+/* An id that the current unit has recorded. */
+struct unit_id {
+	struct unit_key {
+		uint64_t generation;
+		struct mq_digest digest;
+	} key;
+	struct mq_id message;
+	uint64_t transaction;
+	const char *transaction_name;
+};
+
+struct mapped_unit_id {
+	struct mq_map_entry entry;
+	struct unit_id id;
+};
+
+static struct mq_bytes
+bytes_of_key(const struct unit_key *key)
+{
+	return mq_bytes_at(key,
+	    offsetof(struct unit_key, digest) + sizeof(key->digest));
+}
+
+void
+mq_dedupe_begin_unit(struct mq_dedupe *d)
+{
+	void *item;
+
+	mq_buf_clear(&d->unit_ids);
+	while ((item = mq_map_first(&d->unit_map)) != NULL)
+		mq_map_delete(&d->unit_map, item);
+}
 
 void
 mq_dedupe_add(struct mq_dedupe *d, size_t number, struct mq_bytes unique)
@@ -96,6 +130,18 @@ check_frame(struct id_check *s, uint64_t position, struct mq_error *e)
 	return 0;
 }
 
+/* Cut the batch before a message whose id an open transaction holds. */
+static void
+block_at(struct mq_dedupe *d, const struct mq_probe *probe,
+    struct mq_bytes transaction)
+{
+	if (probe->number >= d->accepted)
+		return;
+	d->accepted = probe->number;
+	(void)snprintf(d->blocking_txn, sizeof(d->blocking_txn), "%.*s",
+	    MQ_BYTES_ARG(transaction));
+}
+
 /* Check a match from the index against the log.  The index is only a hint, and
  * no message is dropped on its evidence alone.  Sets the probe's position to 0
  * unless the log really has the id. */
@@ -119,11 +165,8 @@ verify_match(struct id_check *s, struct mq_probe *probe, struct mq_error *e)
 	mq_uniques_message(&link->frame, slot->entry,
 	    &s->store->format.store_id,
 	    &MQ_BUF_ITEMS(&d->ids, struct mq_id)[probe->number]);
-	if (s->id_state == UNDECIDED && probe->number < d->accepted) {
-		d->accepted = probe->number;
-		(void)snprintf(d->blocking_txn, sizeof(d->blocking_txn), "%.*s",
-		    MQ_BYTES_ARG(link->head.transaction_name));
-	}
+	if (s->id_state == UNDECIDED)
+		block_at(d, probe, link->head.transaction_name);
 	return 0;
 }
 
@@ -159,6 +202,57 @@ find_originals(struct id_check *s, struct mq_probe *probes, size_t count,
 	return 0;
 }
 
+static int
+map_unit_ids(struct mq_dedupe *d, struct mq_error *e)
+{
+	for (size_t i = 0; i < MQ_BUF_COUNT(&d->unit_ids, struct unit_id);
+	     i++) {
+		const struct unit_id *const id = &MQ_BUF_ITEMS(&d->unit_ids,
+		    struct unit_id)[i];
+		struct mapped_unit_id *const mapped = mq_map_add(&d->unit_map,
+		    bytes_of_key(&id->key), sizeof(*mapped));
+
+		if (mapped == NULL)
+			return mq_fail(e, ENOMEM, "look up unique ids");
+		mapped->id = *id;
+	}
+	mq_buf_clear(&d->unit_ids);
+	return 0;
+}
+
+/* Look for the originals among the unit's earlier batches. */
+static int
+find_in_unit(const struct id_check *s, struct mq_probe *probes, size_t count,
+    struct mq_error *e)
+{
+	struct mq_dedupe *const d = s->dedupe;
+	struct unit_key key = { .generation = s->batch->topic->generation };
+	uint64_t last;
+
+	if (mq_uniques_last(&s->store->state, key.generation, &last, e) == -1)
+		return -1;
+	if (last < s->store->control->end)
+		return 0;
+	if (map_unit_ids(d, e) == -1)
+		return -1;
+	for (struct mq_probe *probe = probes; probe < probes + count; probe++) {
+		const struct mapped_unit_id *found;
+
+		key.digest = probe->slot.digest;
+		if ((found = mq_map_find(&d->unit_map, bytes_of_key(&key))) ==
+		    NULL)
+			continue;
+		probe->slot.position = last;
+		MQ_BUF_ITEMS(&d->ids, struct mq_id)
+		[probe->number] = found->id.message;
+		if (found->id.transaction != 0 &&
+		    found->id.transaction != s->batch->txn_producer->id)
+			block_at(d, probe,
+			    mq_bytes_of(found->id.transaction_name));
+	}
+	return 0;
+}
+
 /* Whether an earlier message of the batch has the same id. */
 static bool
 repeats(const struct mq_probe *probes, size_t i)
@@ -189,7 +283,8 @@ mq_dedupe_mark(struct mq_dedupe *d, const struct mq_dedupe_batch *batch,
 		rc = find_originals(&s, probes, count, e);
 	}
 	mq_index_log_close(&in);
-	if (rc == -1)
+	if (rc == -1 ||
+	    (d->shares_unit && find_in_unit(&s, probes, count, e) == -1))
 		return -1;
 	for (size_t i = 0; i < batch->count; i++)
 		batch->staged[i].dropped = i >= d->accepted;
@@ -258,12 +353,21 @@ mq_dedupe_record(struct mq_dedupe *d, const struct mq_dedupe_batch *batch,
 		}
 		mq_uniques_add(&d->body, store->unit.end, &probe->slot.digest,
 		    &ids[probe->number]);
+		if (d->shares_unit)
+			mq_buf_add(&d->unit_ids,
+			    &(struct unit_id){ { batch->topic->generation,
+						   probe->slot.digest },
+				ids[probe->number], batch->txn_producer->id,
+				batch->txn_producer->name },
+			    sizeof(struct unit_id));
 		if (d->body.size - start < full)
 			continue;
 		if (add_uniques_frame(d, batch, start, e) == -1)
 			return -1;
 		start = d->body.size;
 	}
+	if (mq_buf_check(&d->unit_ids, e) == -1)
+		return -1;
 	return d->body.size > start ? add_uniques_frame(d, batch, start, e) : 0;
 }
 
@@ -278,6 +382,8 @@ mq_dedupe_refuse(const struct mq_dedupe *d, struct mq_error *e)
 void
 mq_dedupe_free(struct mq_dedupe *d)
 {
+	mq_dedupe_begin_unit(d);
+	mq_buf_free(&d->unit_ids);
 	mq_buf_free(&d->probes);
 	mq_buf_free(&d->ids);
 	mq_buf_free(&d->body);

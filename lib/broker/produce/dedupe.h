@@ -4,6 +4,7 @@
 #ifndef MQ_BROKER_PRODUCE_DEDUPE_H
 #define MQ_BROKER_PRODUCE_DEDUPE_H
 
+#include "base/map.h"
 #include "broker/produce/batch_encode.h"
 #include "broker/produce/txn.h"
 
@@ -13,6 +14,13 @@ struct mq_dedupe {
 	struct mq_buf ids;    /* struct mq_id, one for each message */
 	struct mq_buf body, fields;
 	struct mq_unique_index *index; /* set during mq_dedupe_write */
+
+	/* Set shares_unit if a unit may have several batches for one topic. The
+	 * ids that it has recorded are then listed here, since they are not in
+	 * the log yet, and are moved to the map when such a batch comes. */
+	bool shares_unit;
+	struct mq_buf unit_ids;
+	struct mq_map unit_map;
 
 	/* The result of mq_dedupe_mark: how many messages from the start of the
 	 * batch are accepted.  The batch is cut before the first message whose
@@ -51,6 +59,9 @@ int mq_dedupe_mark(struct mq_dedupe *d, const struct mq_dedupe_batch *batch,
  * uniques frames, and complete d->ids. */
 int mq_dedupe_record(struct mq_dedupe *d, const struct mq_dedupe_batch *batch,
     const struct mq_encoded_batch *encoded, struct mq_error *e);
+
+/* With shares_unit, call this at the start of each unit. */
+void mq_dedupe_begin_unit(struct mq_dedupe *d);
 
 /* Fill *e for the first message that was not accepted, and return -1. */
 int mq_dedupe_refuse(const struct mq_dedupe *d, struct mq_error *e);

@@ -219,6 +219,8 @@ describe_progress(const struct mq_frame *frame, struct mq_buf *line,
 	mq_id_format(&name, text);
 	mq_buf_printf(line, " %s=%s messages=%" PRIu64, stages[progress.stage],
 	    text, progress.messages);
+	if (progress.epoch > 0)
+		mq_buf_printf(line, " epoch=%" PRIu64, progress.epoch);
 	return 0;
 }
 

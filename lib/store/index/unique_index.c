@@ -161,14 +161,15 @@ mq_unique_index_find(struct mq_unique_index *index, struct mq_chain_link *link,
     struct mq_error *e)
 {
 	struct mq_unique_file *const file = &index->file;
+	struct mq_state committed = mq_state_committed(&link->in->store->state);
 	int rc;
 
 	file->store = link->in->store;
 	file->generation = link->generation;
 	file->min_free_bytes = min_free_bytes;
 	index->now_us = file->store->unit.time_us;
-	if (mq_uniques_last(&file->store->state, link->generation, &index->last,
-		e) == -1 ||
+	if (mq_uniques_last(&committed, link->generation, &index->last, e) ==
+		-1 ||
 	    mq_unique_file_open(file, e) == -1)
 		return -1;
 	if ((rc = mq_unique_file_lock(file, e)) == 1)

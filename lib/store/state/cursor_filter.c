@@ -66,8 +66,7 @@ mq_filtered_cursor_load(struct mq_store *store, struct mq_queue_id queue,
     struct mq_error *e)
 {
 	/* Ignore staged changes, whose frames are not in the log yet. */
-	struct mq_state committed = { store->state.shared, store->state.control,
-		.table_version = store->state.table_version };
+	struct mq_state committed = mq_state_committed(&store->state);
 	struct mq_state *const state = store->view == MQ_VIEW_SHARED ?
 	    &committed :
 	    &store->state;

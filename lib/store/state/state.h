@@ -229,6 +229,14 @@ int mq_state_index(struct mq_state *state, struct mq_error *e);
 uint64_t mq_key_number(struct mq_bytes *key);
 struct mq_queue_id mq_key_queue(struct mq_bytes *key);
 
+/* The shared state without the staged changes, for the get functions only. */
+static inline struct mq_state
+mq_state_committed(const struct mq_state *state)
+{
+	return (struct mq_state){ state->shared, state->control,
+		.table_version = state->table_version };
+}
+
 /* Discard the staged changes. */
 void mq_state_clear(struct mq_state *state);
 void mq_state_free(struct mq_state *state);
