@@ -5,6 +5,7 @@
 #include <errno.h>
 #include <ftw.h>
 #include <poll.h>
+#include <pthread.h>
 #include <setjmp.h>
 #include <stdarg.h>
 #include <stddef.h>
@@ -18,6 +19,8 @@
 #include "base/io.h"
 #include "broker/broker.h"
 #include "log/error_codes.h"
+#include "store/lock.h"
+#include "store/replica/replicas.h"
 
 #define MESSAGES_MAX 8
 #define PATIENCE_US (60 * MQ_SECOND)
@@ -555,6 +558,58 @@ closing_reports_a_failed_flush(void **unused)
 	async = NULL;
 }
 
+static atomic_int sleeper_id;
+
+static void *
+sleep_for_news(void *word)
+{
+	sleeper_id = (int)syscall(SYS_gettid);
+	mq_futex_wait(word, *(mq_word *)word, UINT32_MAX,
+	    mq_clock_steady_us() + 2 * PATIENCE_US);
+	sleeper_id = -1;
+	return NULL;
+}
+
+static bool
+is_asleep(int id)
+{
+	char name[64], line[256] = "";
+	FILE *file;
+
+	(void)snprintf(name, sizeof(name), "/proc/self/task/%d/stat", id);
+	if ((file = fopen(name, "re")) == NULL)
+		return false;
+	assert_non_null(fgets(line, sizeof(line), file));
+	assert_int_equal(fclose(file), 0);
+	return strstr(line, ") S ") != NULL;
+}
+
+static void
+a_wakeup_that_was_put_off_comes_later(void **unused)
+{
+	const int64_t deadline_us = mq_clock_steady_us() + PATIENCE_US;
+	pthread_t sleeper;
+
+	(void)unused;
+	assert_int_equal(mq_store_refresh(&mq->store, &error), 0);
+	do {
+		append("t", "a", MQ_FLUSH_NONE);
+		assert_true(mq_clock_steady_us() < deadline_us);
+	} while (mq_poll_due(async) > mq_clock_steady_us() + MQ_SECOND);
+	assert_int_equal(pthread_create(&sleeper, NULL, sleep_for_news,
+			     &mq->store.control
+				  ->news[mq_topic_bucket(mq_bytes_of("t"))]),
+	    0);
+	while (!is_asleep(sleeper_id))
+		(void)poll(NULL, 0, 1);
+	while (sleeper_id != -1) {
+		assert_true(mq_clock_steady_us() < deadline_us);
+		(void)poll(NULL, 0, 1);
+		collect();
+	}
+	assert_int_equal(pthread_join(sleeper, NULL), 0);
+}
+
 static void
 a_stuck_lock_blocks_nobody_and_times_out(void **unused)
 {
@@ -598,6 +653,88 @@ a_missing_replica_holds_up_only_its_channel(void **unused)
 	assert_non_null(strstr(lacking.error.what, "0 of 1 are attached"));
 	assert_false(lacking.op.in_doubt);
 	expect_bodies("t", 0, "abc");
+}
+
+static void
+report(struct mq_attachment *replica, uint64_t written, uint64_t flushed)
+{
+	const struct mq_replica_progress holding = {
+		.written = written, .flushed = flushed, .complete = true
+	};
+
+	assert_int_equal(mq_attachment_report(replica, &mq->store, &holding,
+			     false, &error),
+	    0);
+}
+
+static void
+a_write_waits_until_its_replica_has_it(void **unused)
+{
+	const struct mq_replica_progress nothing = { .complete = true };
+	struct mq_attachment replica = { .fd = -1 };
+	struct request synced, plain, hasty;
+	uint64_t end;
+
+	(void)unused;
+	append("t", "a", MQ_FLUSH_NONE);
+	prepare(&synced, "t", "b")->op.flush = MQ_FLUSH_SYNC;
+	synced.op.replicas = prepare(&plain, "t", "c")->op.replicas = 1;
+	submit(&synced);
+	submit(&plain);
+	collect();
+	assert_int_equal(mq_store_lock(&mq->store, &error), 0);
+	assert_int_equal(mq_attachment_open(&replica, &mq->store, "r", &nothing,
+			     true, &error),
+	    0);
+	mq_store_unlock(&mq->store);
+	assert_int_equal(mq_attachment_register(&replica, &mq->store, "r",
+			     &nothing, &error),
+	    0);
+
+	prepare(&hasty, "t", "d")->op.replicas = 1;
+	hasty.op.timeout_us = 100 * MQ_MS;
+	assert_int_equal(run(&hasty), -1);
+	assert_non_null(strstr(hasty.error.what, "0 of 1 have confirmed"));
+	assert_true(hasty.op.in_doubt);
+	append("other", "a", MQ_FLUSH_SYNC);
+	assert_int_equal(plain.rc, 0);
+
+	end = mq->store.control->end;
+	report(&replica, end, 0);
+	assert_int_equal(await(&plain), 1);
+	assert_int_equal(synced.rc, 0);
+	assert_true(mq->store.control->sync_wanted > 0);
+	report(&replica, end, end);
+	assert_int_equal(await(&synced), 1);
+	mq_attachment_close(&replica, &mq->store);
+}
+
+/* This is what a recovery finds after another process's sync has failed. */
+static void
+a_write_that_a_recovery_cuts_off_is_not_acknowledged(void **unused)
+{
+	char name[MQ_PATH_SIZE], file[sizeof(path) + MQ_PATH_SIZE];
+	struct request r;
+	uint64_t end;
+
+	(void)unused;
+	append("t", "a", MQ_FLUSH_SYNC);
+	assert_int_equal(mq_store_refresh(&mq->store, &error), 0);
+	end = mq->store.control->end;
+	assert_int_equal(mq_lock_acquire(&mq->store, MQ_LOCK_FLUSH, &error), 0);
+	prepare(&r, "t", "X")->op.flush = MQ_FLUSH_SYNC;
+	submit(&r);
+	collect();
+	assert_true(mq->store.control->end > end);
+	mq_segment_name(0, false, name);
+	(void)snprintf(file, sizeof(file), "%s/%s", path, name);
+	assert_int_equal(truncate(file, (off_t)end), 0);
+	mq->store.control->flush_failed = 1;
+	mq_lock_release(&mq->store, MQ_LOCK_FLUSH);
+	assert_int_equal(await(&r), -1);
+	assert_non_null(strstr(r.error.what, "the disk lost messages"));
+	append("t", "b", MQ_FLUSH_SYNC);
+	expect_bodies("t", 0, "ab");
 }
 
 static void
@@ -648,8 +785,11 @@ main(void)
 		TEST(an_async_write_is_flushed_without_the_caller),
 		TEST(a_failed_sync_is_never_acknowledged),
 		TEST(closing_reports_a_failed_flush),
+		TEST(a_wakeup_that_was_put_off_comes_later),
 		TEST(a_stuck_lock_blocks_nobody_and_times_out),
 		TEST(a_missing_replica_holds_up_only_its_channel),
+		TEST(a_write_waits_until_its_replica_has_it),
+		TEST(a_write_that_a_recovery_cuts_off_is_not_acknowledged),
 		TEST(a_replaced_store_is_opened_again),
 	};
 
