@@ -177,21 +177,26 @@ look_up(const struct connection *c, struct lookup *lookup)
 	}
 }
 
-/* Close a handle that has failed for good, so that the next batch opens
- * another. */
 static void
-settle(struct connection *c, uint64_t serial)
+close_handle(struct connection *c, uint64_t serial)
 {
 	struct mq_error e;
 
-	if (c->merge.mq == NULL ||
-	    c->network->driver->settle(c->merge.mq, false))
-		return;
 	if (mq_close(c->merge.mq, &e) == -1) {
 		c->loss = e;
 		c->lost_serial = serial;
 	}
 	c->merge.mq = NULL;
+}
+
+/* Close a handle that has failed for good, so that the next batch opens
+ * another. */
+static void
+settle(struct connection *c, uint64_t serial)
+{
+	if (c->merge.mq != NULL &&
+	    !c->network->driver->settle(c->merge.mq, false))
+		close_handle(c, serial);
 }
 
 static struct connection *
@@ -255,7 +260,7 @@ renew(struct connection *c)
 		    write->op->channel->keeps_store)
 			return false;
 	}
-	settle(c, c->serial);
+	close_handle(c, c->serial);
 	for (size_t i = 0; i < write_count(c); i++)
 		*write_at(c, i) = (struct mq_merged_write){ write_at(c, i)->op,
 			.after = write_at(c, i)->after };
