@@ -42,7 +42,7 @@ MQ_LIBS = $(ARCHIVES) -lisal -lcrypt
 endif
 
 # Filters get by without these.
-SERVER_LIBS = -lev -lgnutls -lsystemd
+SERVER_LIBS = -lev -lwslay -lgnutls -lsystemd
 $(BUILD)/bin/mq-tls: MQ_LIBS += -lgnutls
 $(BUILD)/bin/mq-serve $(BUILD)/bin/mq-names: MQ_LIBS += $(SERVER_LIBS)
 $(BUILD)/bin/mq-replicate: MQ_LIBS += -lsystemd

@@ -20,7 +20,7 @@ QUICK_PACKAGES = bats bats-assert bats-support libcmocka-dev strace fiu-utils \
 	xfsprogs btrfs-progs e2fsprogs faketime jq gawk python3 perl zstd zsh fish mount \
 	util-linux procps time sqlite3 iproute2 openssl openssh-client systemd \
 	ca-certificates curl mandoc mosquitto-clients python3-paho-mqtt \
-	python3-stomp man-db git mawk ksh socat bindfs nodejs acl
+	python3-stomp python3-wsproto man-db git mawk ksh socat bindfs nodejs acl
 TEST_PACKAGES = $(QUICK_PACKAGES) shellcheck clang-format clang-tidy clang \
 	libclang-rt-dev chromium chromium-driver python3-selenium mypy \
 	debootstrap
@@ -72,7 +72,7 @@ test: test-programs fuzz-programs | $(SETUP) $(PROMETHEUS) $(OPENSSH) $(ETCD) $(
 test-full: export TEST_FULL = yes
 test-full: test
 
-THREAD_SUITES = $(wildcard $(patsubst %,t/%/*.bats,net http mqtt stomp))
+THREAD_SUITES = $(wildcard $(patsubst %,t/%/*.bats,net http mqtt stomp websocket))
 
 test-threads: | $(SETUP) $(PROMETHEUS) $(OPENSSH) $(ETCD) $(MOSQUITTO)
 	$(MAKE) $(SUBMAKE) -s BUILD=$(BUILD)/tsan CFLAGS='-O1 -g -fsanitize=thread -fno-pie' \
@@ -135,6 +135,8 @@ $(FUZZ_BUILD)/obj/%.o: %.c | $(BUILD)/libraries.ok
 $(FUZZ_BUILD)/mqtt: $(patsubst %,$(FUZZ_BUILD)/obj/cmd/mq-mqtt/%.o,compose names packet properties)
 $(FUZZ_BUILD)/stomp: $(patsubst %,$(FUZZ_BUILD)/obj/cmd/mq-stomp/%.o,frame mapping)
 $(FUZZ_BUILD)/names: $(patsubst %,$(FUZZ_BUILD)/obj/cmd/mq-names/%.o,name_service registry)
+$(FUZZ_BUILD)/websocket: $(patsubst %,$(FUZZ_BUILD)/obj/lib/server/%.o,browser \
+	websocket/framing websocket/upgrade)
 $(FUZZ_BUILD)/replies: MQ_LIBS += -Wl,--wrap=mq_dial
 $(FUZZ_TARGETS:%=$(FUZZ_BUILD)/%): $(FUZZ_BUILD)/%: $(FUZZ_BUILD)/obj/t/fuzz/%.o \
 	$(FUZZED:%.c=$(FUZZ_BUILD)/obj/%.o) $(BUILD)/libmq.a

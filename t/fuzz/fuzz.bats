@@ -39,3 +39,7 @@ fuzz() {
 @test "text" {
 	fuzz text 20000
 }
+
+@test "websocket" {
+	fuzz websocket 20000
+}

@@ -144,6 +144,7 @@ mq_connection_end(struct mq_connection *c)
 	if (c->stage > MQ_OPEN)
 		return;
 	c->broken |= c->stage == MQ_HANDSHAKING || c->lent;
+	mq_websocket_end(c);
 	mq_output_seal(c);
 	if (c->stage <= MQ_OPEN) /* sealing can fail */
 		enter(c, MQ_ENDING);
@@ -283,6 +284,7 @@ mq_connection_add(struct mq_server *server, struct mq_client_stream transport,
 	c->timer.expired = mq_timeouts_expired;
 	c->read_us = c->write_us = server->now_us;
 	c->login.claim.forced_user = server->config->options.user;
+	c->websocket.decided = server->protocol->websocket == NULL;
 	TAILQ_INIT(&c->tasks);
 	mq_output_open(c);
 	mq_list_add(c, MQ_LIST_ALL);
@@ -434,6 +436,7 @@ free_connection(struct mq_connection *c)
 	mq_connection_hold(c, 0);
 	mq_output_discard(c);
 	mq_login_free(c);
+	mq_websocket_free(c);
 	if (c->refused)
 		server->refusals--;
 	else

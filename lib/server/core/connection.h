@@ -24,6 +24,7 @@ const char *mq_connection_name(const struct mq_connection *c);
 const struct mq_address *mq_connection_local_address(const struct mq_connection
 	*c);
 bool mq_connection_is_tls(const struct mq_connection *c);
+bool mq_connection_is_websocket(const struct mq_connection *c);
 bool mq_connection_has_certificate(const struct mq_connection *c);
 
 /* Input. */
@@ -64,6 +65,10 @@ struct mq_shared *mq_connection_keep_input(struct mq_connection *c);
 /* A buffer to add output to, valid until the next call on the connection. */
 struct mq_buf *mq_connection_output(struct mq_connection *c);
 
+/* Over a WebSocket, send the output since the last call as one message, which
+ * is text if it is UTF-8.  Otherwise messages are binary, and end anywhere. */
+void mq_connection_end_text(struct mq_connection *c);
+
 /* Add bytes that lie in shared.  They are copied only if they are few. */
 void mq_connection_send_shared(struct mq_connection *c,
     struct mq_shared *shared, struct mq_bytes bytes);
@@ -97,8 +102,8 @@ struct mq_output_counts {
 
 struct mq_output_counts mq_connection_counts(const struct mq_connection *c);
 
-/* How many of the written bytes the peer's system has not confirmed.  This asks
- * the kernel. */
+/* How many of the written bytes the peer's system has not confirmed; after a
+ * reset, all of them.  This asks the kernel. */
 uint64_t mq_connection_unconfirmed(const struct mq_connection *c);
 
 /* Timeouts; 0 means none.  The connection fails with the code ETIMEDOUT after

@@ -250,8 +250,10 @@ offer(struct mq_connection *c)
 			break;
 		}
 		in->expected = 0;
-		if (c->server->protocol->input(c, in->buffer->data + in->start,
-			unused(in), &used, &e) == -1) {
+		if ((c->websocket.decided ? c->server->protocol->input :
+					    mq_websocket_handshake)(c,
+			in->buffer->data + in->start, unused(in), &used,
+			&e) == -1) {
 			mq_connection_fail(c, &e);
 			break;
 		}
@@ -310,16 +312,25 @@ handle_bytes(struct mq_connection *c, size_t count)
 	in->is_partial = false;
 	c->moved += count;
 	c->read_us = c->server->now_us;
+	if (mq_connection_is_websocket(c))
+		mq_websocket_decode(c, count);
 	if (in->paused && protocol->input_waiting != NULL)
 		protocol->input_waiting(c);
 	offer(c);
 	mq_login_charge(c, count);
 }
 
+void
+mq_input_end(struct mq_connection *c)
+{
+	c->input.ended = true;
+	if (c->server->protocol->input_ended != NULL)
+		c->server->protocol->input_ended(c);
+}
+
 static void
 handle_end(struct mq_connection *c, ssize_t result)
 {
-	const struct mq_protocol *const protocol = c->server->protocol;
 	struct mq_error why;
 
 	if (result == -1 && (errno == EAGAIN || errno == EINTR))
@@ -329,9 +340,7 @@ handle_end(struct mq_connection *c, ssize_t result)
 		mq_connection_abort(c, &why);
 		return;
 	}
-	c->input.ended = true;
-	if (protocol->input_ended != NULL)
-		protocol->input_ended(c);
+	mq_input_end(c);
 }
 
 void
@@ -350,8 +359,10 @@ mq_input_read(struct mq_connection *c)
 	}
 	if (in->ended || in->wanted > 0)
 		return;
+	/* A WebSocket's pings would never fill the read-ahead. */
 	in->is_unread = !takes_input &&
-	    (unused(in) >= READ_AHEAD || in->is_partial);
+	    (unused(in) >= READ_AHEAD || in->is_partial ||
+		mq_connection_is_websocket(c));
 	if (in->is_unread || (room = make_room(c, takes_input)) == 0)
 		return;
 	n = mq_client_stream_read(&c->transport, in->buffer->data + in->end,

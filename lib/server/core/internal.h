@@ -15,6 +15,7 @@
 #include "server/core/request.h"
 #include "server/core/task.h"
 #include "server/log_limit.h"
+#include "server/websocket/websocket.h"
 
 /* In the order in which a connection passes through them. */
 enum mq_connection_stage {
@@ -117,6 +118,7 @@ struct mq_connection {
 	struct mq_input input;
 	struct mq_output output;
 	struct mq_login login;
+	struct mq_websocket websocket;
 
 	size_t requests;	 /* all that are in progress */
 	size_t counted_requests; /* those that do not wait for messages */
@@ -307,6 +309,9 @@ bool mq_input_wants_bytes(const struct mq_connection *c);
 
 /* Give the connection the large buffer for which it waits, if that fits. */
 bool mq_input_take_buffer(struct mq_connection *c);
+
+/* The client will send no more. */
+void mq_input_end(struct mq_connection *c);
 
 void mq_input_free(struct mq_connection *c);
 

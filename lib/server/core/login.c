@@ -227,8 +227,9 @@ set_user(struct mq_connection *c, const struct mq_login_attempt *a,
 		    "log in: the connection is closed");
 	} else if (a->access != NULL && a->user == NULL) {
 		*e = a->refusal;
-	} else if (c->server->protocol->charges_quota ||
-	    mq_connection_open_quota(c, e) == 0) {
+	} else if (mq_websocket_check_login(c, a->claim.secret, e) == 0 &&
+	    (c->server->protocol->charges_quota ||
+		mq_connection_open_quota(c, e) == 0)) {
 		login->rights = mq_user_rights(login->user);
 		mq_list_remove(c, MQ_LIST_UNIDENTIFIED);
 		return 0;

@@ -5,6 +5,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <poll.h>
 #include <stdlib.h>
 
 #include "base/io.h"
@@ -79,12 +80,14 @@ mq_connection_counts(const struct mq_connection *c)
 uint64_t
 mq_connection_unconfirmed(const struct mq_connection *c)
 {
+	struct pollfd reset = { .fd = c->transport.stream.out };
 	int bytes;
 
 	if (!mq_client_stream_is_socket(&c->transport))
 		return 0;
 	/* For a socket, TIOCOUTQ is SIOCOUTQ. */
-	if (ioctl(c->transport.stream.out, TIOCOUTQ, &bytes) == -1)
+	if (ioctl(c->transport.stream.out, TIOCOUTQ, &bytes) == -1 ||
+	    poll(&reset, 1, 0) == -1 || (reset.revents & POLLERR))
 		return c->output.written;
 	return mq_min((uint64_t)bytes, c->output.written);
 }
@@ -132,12 +135,20 @@ add_own_piece(struct mq_connection *c, struct mq_buf *buf)
 	*buf = (struct mq_buf){ 0 };
 }
 
-void
-mq_output_seal(struct mq_connection *c)
+/* Seal the tail, for a piece of this size to follow. */
+static void
+seal_before(struct mq_connection *c, size_t size)
 {
+	mq_websocket_frame(c, size);
 	count_additions(c);
 	add_own_piece(c, &c->output.tail);
 	count_additions(c);
+}
+
+void
+mq_output_seal(struct mq_connection *c)
+{
+	seal_before(c, 0);
 }
 
 void
@@ -145,7 +156,7 @@ mq_output_take(struct mq_connection *c, struct mq_buf *buf)
 {
 	if (buf->failed)
 		abort_with(c, ENOMEM, "send to the client");
-	mq_output_seal(c);
+	seal_before(c, buf->size);
 	add_own_piece(c, buf);
 	mq_buf_clear(buf);
 }
@@ -160,7 +171,7 @@ mq_connection_send_shared(struct mq_connection *c, struct mq_shared *shared,
 		mq_buf_add_bytes(mq_connection_output(c), bytes);
 		return;
 	}
-	mq_output_seal(c);
+	seal_before(c, bytes.size);
 	if (c->stage > MQ_OPEN || (piece = add_piece(c, bytes.size)) == NULL)
 		return;
 	piece->shared = mq_shared_hold(shared);
@@ -196,7 +207,7 @@ mq_connection_send_file(struct mq_connection *c, int fd, uint64_t offset,
 		copy_from_file(c, fd, offset, size);
 		return;
 	}
-	mq_output_seal(c);
+	seal_before(c, size);
 	if (c->stage > MQ_OPEN || (piece = add_piece(c, size)) == NULL) {
 		mq_close_fd(&copy);
 		return;
@@ -325,6 +336,7 @@ mq_output_send(struct mq_connection *c)
 	struct mq_output *const out = &c->output;
 	bool is_full;
 
+	mq_websocket_frame(c, 0);
 	count_additions(c);
 	if (!out->blocked && !c->broken && !c->lent) {
 		if (!TAILQ_EMPTY(&out->pieces))
