@@ -186,7 +186,7 @@ _mq_options() {
 	mq-replicate) echo -f --follow --demote --reseed --name= --primary= --term= --promote --forget= -s= --store= --timeout= --help --version ;;
 	mq-serve) echo -l= --listen= --stdio --user= --access= --tls-cert= --tls-key= --tls-ca= --plaintext --max-connections= --max-memory= --idle-exit= --read-only --names= --broker= --advertise= -s= --store= --timeout= --help --version ;;
 	mq-stat) echo -j --json --prometheus --watch --interval= --max-lag= -s= --store= --timeout= --help --version ;;
-	mq-stomp) echo -l= --listen= --flush= --access= --tls-cert= --tls-key= --tls-ca= --plaintext --max-connections= --max-memory= --idle-exit= --attempts= --backoff= --lease= --max-body= --max-transaction= --max-subscriptions= -s= --store= --timeout= --help --version ;;
+	mq-stomp) echo -l= --listen= --flush= --access= --tls-cert= --tls-key= --tls-ca= --plaintext --max-connections= --max-memory= --idle-exit= --host= --origin= --attempts= --backoff= --lease= --max-body= --max-transaction= --max-subscriptions= -s= --store= --timeout= --help --version ;;
 	mq-tail) echo -g= --group= -f --follow --idle= -m= --max= -n= --last= -o= --offset= --since= --until= -q= --queue= -t= --tag= -k= --key= --key-base64= -H= --header= -0 --null -w --whole -j --json -F= --format= --peek --at-most-once --settle= --stuck= --lease= --attempts= --flush= --batch= -s= --store= --timeout= --help --version ;;
 	mq-tls) echo --cluster= -s= --store= --timeout= --help --version ;;
 	mq-topic) echo -j --json -s= --store= --timeout= --help --version ;;

@@ -4,57 +4,41 @@
  */
 #include "subscription.h"
 
-/* Find the first unacknowledged delivery with this id.  There may be several,
- * as a message can be redelivered. */
-static struct inflight *
-find_inflight(const struct stomp_subscription *sub, const struct mq_id *id)
+/* Find the delivery that an ack refers to, and its subscription.  Returns its
+ * tag, or 0.  The subscription number 0 matches any subscription. */
+static uint64_t
+find_target(const struct session *s, const struct ack *a,
+    struct subscription **sub)
 {
-	struct inflight *const all = MQ_BUF_ITEMS(&sub->inflight,
-	    struct inflight);
-
-	if (sub->mode == AUTO)
-		return NULL;
-	for (size_t i = 0; i < MQ_BUF_COUNT(&sub->inflight, *all); i++)
-		if (!all[i].acked && memcmp(&all[i].id, id, sizeof(*id)) == 0)
-			return &all[i];
-	return NULL;
-}
-
-/* Find the message that an ack refers to, and its subscription.  Needs the
- * lock.  The subscription number 0 matches any subscription. */
-static struct inflight *
-find_target(const struct stomp_session *s, const struct ack *a,
-    struct stomp_subscription **sub)
-{
-	struct inflight *inflight;
+	uint64_t tag;
 
 	LIST_FOREACH(*sub, &s->subscriptions, entry)
-	if ((a->number == 0 || a->number == (*sub)->number) &&
-	    (inflight = find_inflight(*sub, &a->id)) != NULL)
-		return inflight;
-	return NULL;
+	if ((*sub)->mode != AUTO &&
+	    (a->number == 0 || a->number == (*sub)->number) &&
+	    (tag = deliveries_find(*sub, &a->id)) != 0)
+		return tag;
+	return 0;
 }
 
 static int
-number_by_id(const struct stomp_session *s, const struct frame *f,
-    uint64_t *number, struct mq_error *e)
+number_by_id(const struct session *s, const struct frame *f, uint64_t *number,
+    struct mq_error *e)
 {
-	const struct stomp_subscription *sub;
+	const struct subscription *sub;
 	const char *id;
 
 	if (frame_need(f, "subscription", &id, e) == -1)
 		return -1;
-	*number = UINT64_MAX; /* matches nothing: the subscription has ended */
-	LIST_FOREACH(sub, &s->subscriptions, entry)
-	if (strcmp(sub->id, id) == 0)
-		*number = sub->number;
+	/* If the subscription has ended, the number matches nothing. */
+	*number = (sub = subscription_find(s, id)) != NULL ? sub->number :
+							     UINT64_MAX;
 	return 0;
 }
 
 /* A bare message id is accepted in 1.2 too, because programs written for 1.1
  * send that. */
 int
-ack_parse(struct stomp_session *s, const struct frame *f, struct ack *a,
+ack_parse(struct session *s, const struct frame *f, struct ack *a,
     struct mq_error *e)
 {
 	const bool old = s->parser.version == STOMP_1_1;
@@ -84,67 +68,24 @@ ack_parse(struct stomp_session *s, const struct frame *f, struct ack *a,
 }
 
 bool
-ack_applies(struct stomp_session *s, const struct ack *a)
+ack_applies(const struct session *s, const struct ack *a)
 {
-	struct stomp_subscription *sub;
-	bool applies;
+	struct subscription *sub;
 
-	(void)pthread_mutex_lock(&s->connection.lock);
-	applies = find_target(s, a, &sub) != NULL;
-	(void)pthread_mutex_unlock(&s->connection.lock);
-	return applies;
+	return find_target(s, a, &sub) != 0;
 }
 
-static void
-wake_thread(struct stomp_subscription *sub, bool has_receipt)
-{
-	if (!sub->has_acks)
-		subscription_thread_wake(sub);
-	sub->has_acks = true;
-	sub->must_flush |= has_receipt;
-	sub->caught_up = sub->ended;
-}
-
-static void
-mark_acked(struct stomp_subscription *sub, struct inflight *last,
-    enum mq_verdict verdict)
-{
-	struct inflight *inflight = sub->mode == CUMULATIVE ?
-	    MQ_BUF_ITEMS(&sub->inflight, struct inflight) :
-	    last;
-
-	for (; inflight <= last; inflight++)
-		if (!inflight->acked) {
-			inflight->acked = true;
-			inflight->verdict = verdict;
-		}
-}
-
-/* A message that is not in flight may have been acknowledged earlier without a
- * receipt, so a receipt for it has to wait for every subscription's flush. */
 void
-ack_submit(struct stomp_session *s, const struct ack *a, bool has_receipt)
+ack_apply(struct session *s, const struct ack *a)
 {
-	struct stomp_subscription *sub;
-	struct inflight *inflight;
+	struct subscription *sub;
+	struct mq_delivery_verdict verdict = { find_target(s, a, &sub),
+		.verdict = a->verdict, .backoff_us = s->gateway->backoff_us,
+		.error = a->verdict == MQ_ACK ? NULL :
+						"NACK from a STOMP client" };
 
-	(void)pthread_mutex_lock(&s->connection.lock);
-	if ((inflight = find_target(s, a, &sub)) != NULL) {
-		mark_acked(sub, inflight, a->verdict);
-		wake_thread(sub, has_receipt);
-	} else if (has_receipt) {
-		LIST_FOREACH(sub, &s->subscriptions, entry)
-		wake_thread(sub, true);
-	}
-	(void)pthread_mutex_unlock(&s->connection.lock);
-}
-
-int
-acks_await(struct stomp_session *s, struct mq_error *e)
-{
-	struct stomp_subscription *sub;
-
-	LIST_FOREACH(sub, &s->subscriptions, entry)
-	connection_await(&s->connection, &sub->caught_up);
-	return connection_check(&s->connection, e);
+	if (verdict.tag == 0)
+		return;
+	verdict.cumulative = sub->mode == CUMULATIVE;
+	deliveries_end(sub, &verdict, &s->batch.acks);
 }

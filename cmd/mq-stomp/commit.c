@@ -1,20 +1,14 @@
 /*
- * Committing SENDs as a transaction of the store.  The client does not choose
- * that transaction's name, which is random, so it runs with the gateway's own
+ * Committing SENDs as a transaction of the store, for a COMMIT that the store
+ * does not accept as one atomic unit.  The client does not choose that
+ * transaction's name, which is random, so it runs with the gateway's own
  * rights.  The user's right to each topic was checked at SEND.
  */
-#include <sys/eventfd.h>
-
-#include <errno.h>
 #include <stdlib.h>
 
 #include <bsd/stdlib.h>
 
-#include "base/io.h"
-#include "base/text.h"
-#include "base/thread.h"
-#include "cli/diagnostics.h"
-#include "transaction.h"
+#include "session.h"
 
 #define PREFIX "stomp-commit."
 #define SWEEP_US (60 * MQ_SECOND)
@@ -102,34 +96,29 @@ prepare(struct mq *mq, const char *name, struct mq_bytes packed,
 }
 
 int
-commit_sends(struct mq_gateway *gateway, struct mq_bytes sends,
-    struct mq_error *e)
+commit_sends(struct mq *mq, struct mq_bytes sends, struct mq_error *e)
 {
 	char name[sizeof(PREFIX) + MQ_ID_TEXT_SIZE] = PREFIX;
 	struct mq_error ignored; /* the sweeper will abort it later */
 	struct mq_id random;
-	struct mq *mq;
 	bool prepared;
 	int rc;
 
 	arc4random_buf(&random, sizeof(random));
 	mq_id_format(&random, name + strlen(PREFIX));
-	if (mq_gateway_borrow(gateway, &mq, e) == -1)
-		return -1;
 	prepared = prepare(mq, name, sends, e) == 0;
 	if ((rc = prepared ? mq_txn_decide(mq, name, true, e) : -1) == -1)
 		mq_error_suffix(e, "; the transaction %s",
 		    mq_txn_decide(mq, name, false, &ignored) == 0 || !prepared ?
 			"is aborted" :
 			"may have been committed all the same");
-	mq_gateway_return(gateway, mq, rc == -1 ? e : NULL);
 	return rc;
 }
 
 /* Abort old transactions that any mq-stomp left open.  If one belongs to a
  * gateway that is only slow, its client gets an ERROR. */
 static int
-abort_orphans(struct mq *mq, struct mq_error *e)
+abort_orphans(struct mq_task *task, struct mq *mq, struct mq_error *e)
 {
 	const int64_t now_us = mq_clock_wall_us();
 	struct mq_buf open = { 0 };
@@ -137,6 +126,7 @@ abort_orphans(struct mq *mq, struct mq_error *e)
 	const struct mq_transaction *const all = MQ_BUF_ITEMS(&open,
 	    struct mq_transaction);
 
+	(void)task;
 	for (size_t i = 0; i < MQ_BUF_COUNT(&open, *all); i++)
 		if (strncmp(all[i].name, PREFIX, strlen(PREFIX)) == 0 &&
 		    (all[i].opened_us < now_us - ORPHAN_US ||
@@ -147,50 +137,46 @@ abort_orphans(struct mq *mq, struct mq_error *e)
 	return rc;
 }
 
-static void *
-sweep(void *arg)
+static void
+swept(struct mq_task *task, const struct mq_error *failure)
 {
-	struct stomp_server *const s = arg;
-	struct pollfd stop = { .fd = s->sweeper_stop_fd, .events = POLLIN };
-	int last = 0;
+	struct sweeper *const s = MQ_CONTAINER(task, struct sweeper, task);
 
-	do {
-		struct mq_error e;
-		struct mq *mq;
-		int rc;
+	if (failure != NULL && !s->failed)
+		mq_server_log(s->server, "look for unfinished commits",
+		    failure->what);
+	s->failed = failure != NULL;
+	if (!s->stopped)
+		mq_timer_set(s->server, &s->timer,
+		    mq_server_now(s->server) + SWEEP_US);
+}
 
-		if ((rc = mq_gateway_borrow(&s->gateway, &mq, &e)) == 0) {
-			rc = abort_orphans(mq, &e);
-			mq_gateway_return(&s->gateway, mq,
-			    rc == -1 ? &e : NULL);
-		}
-		if (rc == -1 && last == 0)
-			mq_reportf("look for unfinished commits: %s", e.what);
-		last = rc;
-	} while (mq_poll(&stop, 1, mq_clock_steady_us() + SWEEP_US) != 1);
-	return NULL;
+static void
+sweep(struct mq_timer *timer)
+{
+	struct sweeper *const s = MQ_CONTAINER(timer, struct sweeper, timer);
+
+	mq_task_submit(s->server, &s->task);
 }
 
 int
-sweeper_start(void *arg, struct mq_error *e)
+sweeper_start(struct mq_server *server, struct mq *mq,
+    const struct mq_listener *first, struct mq_error *e)
 {
-	struct stomp_server *const s = arg;
-	int code;
+	struct sweeper *const s = &gateway_of(server)->sweeper;
 
-	if ((s->sweeper_stop_fd = eventfd(0, EFD_CLOEXEC)) == -1)
-		code = errno;
-	else if ((code = mq_thread_start(&s->sweeper, sweep, s)) == 0)
-		return 0;
-	mq_close_fd(&s->sweeper_stop_fd);
-	return mq_fail(e, code, "start a thread");
+	(void)mq, (void)first, (void)e;
+	*s = (struct sweeper){ server, { sweep },
+		.task = { abort_orphans, swept, .store = MQ_TASK_UNCHECKED } };
+	mq_timer_set(server, &s->timer, 0);
+	return 0;
 }
 
 void
-sweeper_stop(void *arg)
+sweeper_stop(struct mq_server *server)
 {
-	struct stomp_server *const s = arg;
+	struct sweeper *const s = &gateway_of(server)->sweeper;
 
-	(void)eventfd_write(s->sweeper_stop_fd, 1);
-	(void)pthread_join(s->sweeper, NULL);
-	mq_close_fd(&s->sweeper_stop_fd);
+	s->stopped = true;
+	mq_timer_set(server, &s->timer, MQ_NEVER);
 }

@@ -1,15 +1,23 @@
 /*
  * Durable subscriptions, each of which is a consumer group.  The right to read
  * a group is enough to create or delete one, since a reader could empty the
- * group anyway.
+ * group anyway.  So those tasks run with the gateway's own rights.
  */
+#include <errno.h>
+#include <stdlib.h>
+
 #include <bsd/string.h>
 
-#include "base/text.h"
+#include "base/io.h"
 #include "subscription.h"
 
 /* Leave room in the name for the suffix of the group's dead letters. */
 #define GROUP_MAX (MQ_NAME_MAX - sizeof(".dead") + 1)
+
+/* The member of a group may take a moment to leave after its last subscriber.
+ */
+#define LEAVE_US MQ_SECOND
+#define LEAVE_POLL_US (10 * MQ_MS)
 
 /* Append a dot and the escaped text.  Dots in the text are escaped too, so that
  * two different subscriptions never get the same name. */
@@ -26,7 +34,7 @@ add_part(struct mq_buf *name, const char *text)
 }
 
 static int
-compose_group_name(const struct stomp_session *s, const struct frame *f,
+compose_group_name(const struct session *s, const struct frame *f,
     const char *topic, struct mq_buf *group, struct mq_error *e)
 {
 	const char *name = frame_header(f, "activemq.subscriptionName");
@@ -60,8 +68,8 @@ compose_group_name(const struct stomp_session *s, const struct frame *f,
 }
 
 int
-durable_name(const struct stomp_session *s, const struct frame *f,
-    const char *topic, char group[MQ_NAME_MAX + 1], struct mq_error *e)
+durable_name(const struct session *s, const struct frame *f, const char *topic,
+    char group[MQ_NAME_MAX + 1], struct mq_error *e)
 {
 	struct mq_buf name = { 0 };
 	const int rc = compose_group_name(s, f, topic, &name, e);
@@ -74,7 +82,7 @@ durable_name(const struct stomp_session *s, const struct frame *f,
 
 /* Returns 1 if the group had a cursor in the topic. */
 static int
-seek_end(struct mq *mq, const struct stomp_subscription *sub, bool dry_run,
+seek_end(struct mq *mq, const struct subscription *sub, bool dry_run,
     struct mq_error *e)
 {
 	const struct mq_seek_options options = { sub->group, sub->topic,
@@ -106,9 +114,10 @@ create_topic(struct mq *mq, const char *topic, struct mq_error *e)
 }
 
 static int
-start_at_end(struct mq *mq, const struct stomp_subscription *sub,
-    struct mq_error *e)
+start_at_end(struct mq_task *task, struct mq *mq, struct mq_error *e)
 {
+	const struct subscription *const sub = MQ_CONTAINER(task,
+	    struct subscription, task);
 	struct mq_error later;
 	int rc = seek_end(mq, sub, true, e);
 
@@ -122,47 +131,75 @@ start_at_end(struct mq *mq, const struct stomp_subscription *sub,
 	return rc == -1 ? -1 : 0;
 }
 
-int
-durable_begin(const struct stomp_subscription *sub, struct mq_error *e)
+static void
+started(struct mq_task *task, const struct mq_error *failure)
 {
-	const struct mq_login *const login = &sub->session->login;
-	struct mq *mq;
-	int rc;
+	struct subscription *const sub = MQ_CONTAINER(task, struct subscription,
+	    task);
+	struct mq_error e;
 
-	if (mq_login_need(login, MQ_READ, MQ_OF_TOPIC, sub->topic, e) == -1 ||
-	    mq_login_need(login, MQ_READ, MQ_OF_GROUP, sub->group, e) == -1 ||
-	    mq_gateway_borrow(login->gateway, &mq, e) == -1)
+	if (failure != NULL)
+		session_resume(sub->session, failure);
+	else if (mq_connection_is_open(task->connection) &&
+	    deliveries_start(sub, &e) == -1)
+		session_resume(sub->session, &e);
+}
+
+int
+durable_start(struct subscription *sub, struct mq_error *e)
+{
+	const struct session *const s = sub->session;
+	struct mq_connection *const c = s->connection;
+
+	if (session_need(s, MQ_READ, MQ_OF_TOPIC, sub->topic, e) == -1 ||
+	    session_need(s, MQ_READ, MQ_OF_GROUP, sub->group, e) == -1)
 		return -1;
-	rc = start_at_end(mq, sub, e);
-	mq_gateway_return(login->gateway, mq, rc == -1 ? e : NULL);
-	return rc;
+	sub->task = (struct mq_task){ start_at_end, started, c,
+		.store = MQ_TASK_UNCHECKED };
+	mq_task_submit(mq_connection_server(c), &sub->task);
+	return 0;
 }
 
 struct deletion {
-	struct mq_gateway *gateway;
-	const char *group;
+	struct mq_task task;
+	char group[MQ_NAME_MAX + 1];
 };
 
 static int
-delete_group(void *arg, struct mq_error *e)
+delete_group(struct mq_task *task, struct mq *mq, struct mq_error *e)
 {
-	const struct deletion *const d = arg;
-	struct mq *mq;
+	const struct deletion *const d = MQ_CONTAINER(task, struct deletion,
+	    task);
+	const int64_t deadline_us = mq_clock_steady_us() + LEAVE_US;
 	int rc;
 
-	if (mq_gateway_borrow(d->gateway, &mq, e) == -1)
-		return -1;
-	rc = mq_group_delete(mq, d->group, e);
-	mq_gateway_return(d->gateway, mq, rc == -1 ? e : NULL);
+	while ((rc = mq_group_delete(mq, d->group, e)) == -1 &&
+	    e->status == EX_TEMPFAIL && mq_clock_steady_us() < deadline_us)
+		(void)mq_poll(NULL, 0, mq_clock_steady_us() + LEAVE_POLL_US);
 	return rc == -1 && e->status != EX_NOINPUT ? -1 : 0;
 }
 
-int
-durable_delete(struct stomp_session *s, const char *group, struct mq_error *e)
+static void
+deleted(struct mq_task *task, const struct mq_error *failure)
 {
-	struct deletion d = { &s->server->gateway, group };
+	session_resume(mq_connection_state(task->connection), failure);
+	free(MQ_CONTAINER(task, struct deletion, task));
+}
 
-	if (mq_login_need(&s->login, MQ_READ, MQ_OF_GROUP, group, e) == -1)
+int
+durable_delete(struct session *s, const char *group, struct mq_error *e)
+{
+	struct mq_connection *const c = s->connection;
+	struct deletion *d;
+
+	if (session_need(s, MQ_READ, MQ_OF_GROUP, group, e) == -1)
 		return -1;
-	return connection_run(&s->connection, delete_group, &d, e);
+	if ((d = malloc(sizeof(*d))) == NULL)
+		return mq_fail(e, errno, "delete group %s", group);
+	d->task = (struct mq_task){ delete_group, deleted, c,
+		.store = MQ_TASK_UNCHECKED };
+	(void)strlcpy(d->group, group, sizeof(d->group));
+	mq_task_submit(mq_connection_server(c), &d->task);
+	s->waiting = true;
+	return 0;
 }

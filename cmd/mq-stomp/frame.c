@@ -94,23 +94,23 @@ frame_need(const struct frame *f, const char *name, const char **value,
 static void
 record_fault(struct stomp_parser *p, const char *fault)
 {
-	if (p->fault == NULL)
-		p->fault = fault;
+	if (p->at.fault == NULL)
+		p->at.fault = fault;
 }
 
 static void
 parse_command(struct stomp_parser *p, struct mq_bytes line)
 {
-	p->frame.has_extension = false;
-	p->frame.command = mq_bytes_equal(line, mq_bytes_of("STOMP")) ?
+	p->frame->has_extension = false;
+	p->frame->command = mq_bytes_equal(line, mq_bytes_of("STOMP")) ?
 	    CONNECT :
 	    UNKNOWN;
 	for (size_t i = 0; i < MQ_COUNT(commands); i++)
 		if (mq_bytes_equal(line, mq_bytes_of(commands[i])))
-			p->frame.command = (enum command)i;
-	if (p->frame.command == UNKNOWN)
+			p->frame->command = (enum command)i;
+	if (p->frame->command == UNKNOWN)
 		record_fault(p, "the command is not one of STOMP's");
-	p->stage = AT_HEADER;
+	p->at.is_send = p->frame->command == SEND;
 }
 
 /* The byte for a backslash and this letter; 0 if that escape is undefined. */
@@ -139,7 +139,7 @@ decode(const struct stomp_parser *p, struct mq_bytes text, uint8_t *to)
 	for (size_t i = 0; i < text.size; i++) {
 		uint8_t byte = text.data[i];
 
-		if (byte == '\\' && p->frame.command != CONNECT &&
+		if (byte == '\\' && p->frame->command != CONNECT &&
 		    (++i == text.size ||
 			(byte = unescaped(p->version, text.data[i])) == 0))
 			return NULL;
@@ -154,10 +154,10 @@ parse_header(struct stomp_parser *p, struct mq_bytes line)
 {
 	const uint8_t *const colon = memchr(line.data, ':', line.size);
 	const size_t size = colon == NULL ? 0 : (size_t)(colon - line.data);
-	uint8_t *const room = mq_buf_room(&p->frame.headers, line.size + 1);
+	uint8_t *const room = mq_buf_room(&p->frame->headers, line.size + 1);
 	uint8_t *end;
 
-	p->frame.has_extension |=
+	p->frame->has_extension |=
 	    frame_is_extension(mq_bytes_at(line.data, size));
 	if (room == NULL)
 		record_fault(p, "there is no memory for its headers");
@@ -170,8 +170,8 @@ parse_header(struct stomp_parser *p, struct mq_bytes line)
 	    (end = decode(p, mq_bytes_at(colon + 1, line.size - size - 1),
 		 end)) == NULL)
 		record_fault(p, "a header has an undefined escape");
-	else if (find_header(&p->frame, (const char *)room, strcmp) == NULL)
-		p->frame.headers.size += (size_t)(end - room);
+	else if (find_header(p->frame, (const char *)room, strcmp) == NULL)
+		p->frame->headers.size += (size_t)(end - room);
 }
 
 static int
@@ -193,7 +193,7 @@ too_long(const char *what, size_t limit, struct mq_error *e)
 static int
 check_body(const struct stomp_parser *p, uint64_t size, struct mq_error *e)
 {
-	if (size > 0 && p->frame.command != SEND)
+	if (size > 0 && !p->at.is_send)
 		return malformed("only SEND may have a body", e);
 	return size > p->body_max ? too_long("the body", p->body_max, e) : 0;
 }
@@ -201,116 +201,152 @@ check_body(const struct stomp_parser *p, uint64_t size, struct mq_error *e)
 static int
 end_head(struct stomp_parser *p, struct mq_error *e)
 {
-	const char *const text = frame_header(&p->frame, "content-length");
+	const char *const text = frame_header(p->frame, "content-length");
 	uint64_t length = 0;
 
-	if (p->fault != NULL)
-		return malformed(p->fault, e);
-	p->counted = text != NULL;
-	if (p->counted && mq_number_parse(text, 0, INT64_MAX, &length, e) == -1)
+	if (p->at.fault != NULL)
+		return malformed(p->at.fault, e);
+	p->at.counted = text != NULL;
+	if (p->at.counted &&
+	    mq_number_parse(text, 0, INT64_MAX, &length, e) == -1)
 		return malformed("content-length is not a number of bytes", e);
-	p->length = (size_t)length;
-	p->stage = AT_BODY;
+	p->at.length = (size_t)length;
+	p->at.stage = AT_BODY;
 	return check_body(p, length, e);
+}
+
+/* Find the next line of the frame's head.  Returns 1 with the line, without its
+ * ending, or 0 if the line is incomplete.  In 1.1 a final CR is data, unless
+ * the frame's command line also ended in CR. */
+static int
+next_line(struct stomp_parser *p, struct mq_bytes frame, struct mq_bytes *line,
+    struct mq_error *e)
+{
+	struct frame_progress *const at = &p->at;
+	const uint8_t *const start = frame.data + at->head_size;
+	const size_t most = (size_t)mq_min(frame.size - at->head_size,
+	    FRAME_LINE_MAX + 1);
+	const uint8_t *const from = start + at->scanned;
+	const uint8_t *const end = memchr(from, '\n', most - at->scanned);
+	const size_t size = end == NULL ? most : (size_t)(end - start);
+	const bool has_cr = size > 0 && start[size - 1] == '\r';
+
+	if (memchr(from, '\0', size - at->scanned) != NULL)
+		return malformed("a NUL comes before the end of the headers",
+		    e);
+	if (size > FRAME_LINE_MAX)
+		return too_long("a line", FRAME_LINE_MAX, e);
+	at->scanned = end == NULL ? size : 0;
+	if (end == NULL)
+		return 0;
+	if ((at->head_size += size + 1) > FRAME_HEAD_MAX)
+		return too_long("the set of headers", FRAME_HEAD_MAX, e);
+	if (at->stage == AT_COMMAND)
+		at->crlf = has_cr || p->version == STOMP_1_2;
+	*line = mq_bytes_at(start, size - (has_cr && at->crlf));
+	if (at->stage == AT_HEADER && line->size > 0 &&
+	    ++at->lines > FRAME_HEADERS_MAX)
+		return mq_refuse(e, EX_DATAERR,
+		    "the frame has more than %d headers", FRAME_HEADERS_MAX);
+	return 1;
+}
+
+/* Returns 1 once the body and its NUL have arrived. */
+static int
+find_body(struct stomp_parser *p, struct mq_bytes frame, struct mq_error *e)
+{
+	struct frame_progress *const at = &p->at;
+	const uint8_t *const start = frame.data + at->head_size;
+	const size_t size = frame.size - at->head_size;
+
+	if (!at->counted) {
+		const uint8_t *const end = memchr(start + at->scanned, '\0',
+		    size - at->scanned);
+
+		at->length = at->scanned = end == NULL ? size :
+							 (size_t)(end - start);
+		if (check_body(p, at->length, e) == -1)
+			return -1;
+	}
+	if (size <= at->length)
+		return 0;
+	if (start[at->length] != '\0')
+		return malformed("no NUL follows content-length bytes", e);
+	return 1;
+}
+
+/* Whether the rest of an incomplete frame's head or body, or an error, has
+ * arrived.  Only new bytes are examined, so that a frame that arrives in many
+ * pieces is not parsed many times. */
+static bool
+has_advanced(struct stomp_parser *p, struct mq_bytes frame, struct mq_error *e)
+{
+	struct mq_bytes line;
+	int rc;
+
+	if (p->at.stage == AT_BODY)
+		return find_body(p, frame, e) != 0;
+	while ((rc = next_line(p, frame, &line, e)) == 1 &&
+	    p->at.stage == AT_HEADER && line.size > 0)
+		continue;
+	return rc != 0;
 }
 
 static void
 consume(struct stomp_parser *p, struct mq_bytes *input, size_t size)
 {
-	input->data += size;
-	input->size -= size;
-	p->scanned = 0;
+	*input = mq_bytes_at(input->data + size, input->size - size);
+	p->at = (struct frame_progress){ AT_COMMAND };
 }
 
-/* Remove one line from the input.  Returns 1 with the line, without its LF, or
- * 0 if the line is incomplete. */
 static int
-next_line(struct stomp_parser *p, struct mq_bytes *input, struct mq_bytes *line,
-    struct mq_error *e)
+parse_head(struct stomp_parser *p, struct mq_bytes *input, struct mq_error *e)
 {
-	const size_t most = (size_t)mq_min(input->size, FRAME_LINE_MAX + 1);
-	const uint8_t *const from = input->data + p->scanned;
-	const uint8_t *const end = memchr(from, '\n', most - p->scanned);
-	const size_t size = end == NULL ? most : (size_t)(end - input->data);
+	struct mq_bytes line;
+	int rc;
 
-	if (memchr(from, '\0', size - p->scanned) != NULL)
-		return malformed("a NUL comes before the end of the headers",
-		    e);
-	if (size > FRAME_LINE_MAX)
-		return too_long("a line", FRAME_LINE_MAX, e);
-	p->scanned = size;
-	if (end == NULL)
-		return 0;
-	*line = mq_bytes_at(input->data, size);
-	consume(p, input, size + 1);
-	return 1;
-}
-
-/* In 1.1 a final CR is data, unless the frame's command line also ended in
- * CR. */
-static int
-parse_line(struct stomp_parser *p, struct mq_bytes line, struct mq_error *e)
-{
-	const bool has_cr = line.size > 0 && line.data[line.size - 1] == '\r';
-
-	if (p->stage == AT_COMMAND) {
-		p->crlf = has_cr || p->version == STOMP_1_2;
-		p->lines = p->head_size = 0;
+	mq_buf_clear(&p->frame->headers);
+	p->frame->command = UNKNOWN;
+	while ((rc = next_line(p, *input, &line, e)) == 1) {
+		if (p->at.stage == AT_HEADER && line.size == 0)
+			return end_head(p, e) == -1 ? -1 : 1;
+		if (p->at.stage == AT_HEADER) {
+			parse_header(p, line);
+		} else if (line.size > 0) {
+			parse_command(p, line);
+			p->at.stage = AT_HEADER;
+		} else {
+			consume(p, input, p->at.head_size);
+		}
 	}
-	if ((p->head_size += line.size + 1) > FRAME_HEAD_MAX)
-		return too_long("the set of headers", FRAME_HEAD_MAX, e);
-	if (has_cr && p->crlf)
-		line.size--;
-	if (line.size == 0)
-		return p->stage == AT_HEADER ? end_head(p, e) : 0;
-	if (p->stage == AT_COMMAND)
-		parse_command(p, line);
-	else if (++p->lines > FRAME_HEADERS_MAX)
-		return mq_refuse(e, EX_DATAERR,
-		    "the frame has more than %d headers", FRAME_HEADERS_MAX);
-	else
-		parse_header(p, line);
-	return 0;
-}
-
-static int
-parse_body(struct stomp_parser *p, struct mq_bytes *input, struct mq_error *e)
-{
-	if (!p->counted) {
-		const uint8_t *const end = memchr(input->data + p->scanned,
-		    '\0', input->size - p->scanned);
-
-		p->length = p->scanned = end == NULL ?
-		    input->size :
-		    (size_t)(end - input->data);
-		if (check_body(p, p->length, e) == -1)
-			return -1;
-	}
-	if (input->size <= p->length)
-		return 0;
-	if (input->data[p->length] != '\0')
-		return malformed("no NUL follows content-length bytes", e);
-	p->frame.body = mq_bytes_at(input->data, p->length);
-	consume(p, input, p->length + 1);
-	p->stage = AT_COMMAND;
-	return 1;
+	return rc;
 }
 
 int
 frame_parse(struct stomp_parser *p, struct mq_bytes *input, struct mq_error *e)
 {
-	if (p->stage == AT_COMMAND)
-		mq_buf_clear(&p->frame.headers);
-	while (p->stage != AT_BODY) {
-		struct mq_bytes line;
-		const int rc = next_line(p, input, &line, e);
+	int rc;
 
-		if (rc != 1)
-			return rc;
-		if (parse_line(p, line, e) == -1)
-			return -1;
+	if (p->at.head_size > 0 || p->at.scanned > 0) {
+		if (!has_advanced(p, *input, e))
+			return 0;
+		consume(p, input, 0);
 	}
-	return parse_body(p, input, e);
+	if ((rc = parse_head(p, input, e)) == 1 &&
+	    (rc = find_body(p, *input, e)) == 1) {
+		p->frame->body = mq_bytes_at(input->data + p->at.head_size,
+		    p->at.length);
+		consume(p, input, p->at.head_size + p->at.length + 1);
+	} else if (rc == -1) {
+		consume(p, input, 0);
+	}
+	return rc;
+}
+
+size_t
+frame_expected_size(const struct stomp_parser *p)
+{
+	return p->at.counted ? p->at.head_size + p->at.length + 1 : 0;
 }
 
 static const char *
@@ -368,10 +404,26 @@ frame_add_text(struct mq_buf *to, enum version version, const char *name,
 		    mq_bytes_of(value));
 }
 
+/* printf would take most of the time that a small MESSAGE needs. */
+void
+frame_add_number(struct mq_buf *to, const char *text, uint64_t number)
+{
+	char digits[sizeof("18446744073709551615")];
+	size_t first = sizeof(digits) - 1;
+
+	digits[first] = '\n';
+	do
+		digits[--first] = (char)('0' + number % 10);
+	while ((number /= 10) > 0);
+	mq_buf_add_bytes(to, mq_bytes_of(text));
+	mq_buf_add(to, digits + first, sizeof(digits) - first);
+}
+
 void
 frame_add_body(struct mq_buf *to, struct mq_bytes body)
 {
-	mq_buf_printf(to, "content-length:%zu\n\n", body.size);
+	frame_add_number(to, "content-length:", body.size);
+	mq_buf_add(to, "\n", 1);
 	mq_buf_add_bytes(to, body);
 	mq_buf_add(to, "", 1);
 }
@@ -379,8 +431,6 @@ frame_add_body(struct mq_buf *to, struct mq_bytes body)
 void
 frame_add_receipt(struct mq_buf *to, enum version version, const char *id)
 {
-	if (id == NULL)
-		return;
 	mq_buf_add_bytes(to, mq_bytes_of("RECEIPT\n"));
 	frame_add_text(to, version, "receipt-id", id);
 	mq_buf_add(to, "\n", 2);

@@ -38,32 +38,40 @@ struct frame {
 	bool has_extension;
 };
 
-/* Start with a zeroed parser.  The caller sets version and body_max, and may
- * change them between frames. */
+/* Start with a zeroed parser.  The caller sets version, body_max and frame, and
+ * may change them between frames.  Parsers may share one frame, as it holds
+ * nothing between calls. */
 struct stomp_parser {
 	enum version version;
 	size_t body_max;
-	struct frame frame;
+	struct frame *frame;
 
-	enum {
-		AT_COMMAND,
-		AT_HEADER,
-		AT_BODY
-	} stage;
-	bool crlf, counted;
-	size_t lines, head_size, length;
-	size_t scanned; /* input bytes searched without finding an end */
-	/* The first syntax error.  It is reported only after the last header,
-	 * so that the ERROR can name the frame's receipt. */
-	const char *fault;
+	/* How far an incomplete frame has been examined. */
+	struct frame_progress {
+		enum {
+			AT_COMMAND,
+			AT_HEADER,
+			AT_BODY
+		} stage;
+		bool crlf, counted, is_send;
+		size_t lines, head_size, length;
+		size_t scanned; /* bytes searched without finding an end */
+
+		/* The first syntax error.  It is reported only after the last
+		 * header, so that the ERROR can name the frame's receipt. */
+		const char *fault;
+	} at;
 };
 
-/* Consume as much of *input as possible; pass what is left again when more has
- * arrived.  Returns 1 with p->frame, which is valid until the next call, or 0
- * if more input is needed.  After a failure, the frame has the headers that
+/* Remove the first frame, and any heart-beats before it, from *input.  Returns
+ * 1 with p->frame, or 0 if the frame is incomplete; pass the rest of the input
+ * again when more has arrived.  After a failure, the frame has the headers that
  * could be read. */
 int frame_parse(struct stomp_parser *p, struct mq_bytes *input,
     struct mq_error *e);
+
+/* The size of the incomplete frame, or 0 if that is not known yet. */
+size_t frame_expected_size(const struct stomp_parser *p);
 
 /* Is this header an extension of ours or ActiveMQ's: mq-* or AMQ_*, in any
  * letter case? */
@@ -98,10 +106,12 @@ void frame_add_header(struct mq_buf *to, enum version version,
 void frame_add_text(struct mq_buf *to, enum version version, const char *name,
     const char *value);
 
+/* Append text that needs no escapes, a number in decimal, and a newline. */
+void frame_add_number(struct mq_buf *to, const char *text, uint64_t number);
+
 /* Append content-length, the blank line, the body and the frame's final NUL. */
 void frame_add_body(struct mq_buf *to, struct mq_bytes body);
 
-/* Append a RECEIPT frame, unless the id is NULL. */
 void frame_add_receipt(struct mq_buf *to, enum version version, const char *id);
 void frame_add_error(struct mq_buf *to, enum version version,
     const char *receipt, const char *what);

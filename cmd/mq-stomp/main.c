@@ -1,9 +1,9 @@
 /* mq-stomp: offer a store to STOMP clients. */
-#include "transaction.h"
+#include "session.h"
 
 #define MAX_BODY (16 * MQ_MIB)
 #define MAX_TRANSACTION (64 * MQ_MIB)
-#define MAX_SUBSCRIPTIONS 1024
+#define MAX_SUBSCRIPTIONS 65536
 #define ATTEMPTS_DEFAULT 5
 #define LEASE_US (30 * MQ_SECOND)
 #define LEASE_MIN_US (100 * MQ_MS)
@@ -19,6 +19,7 @@ enum {
 
 static const struct mq_option options[] = {
 	MQ_GATEWAY_OPTIONS,
+	MQ_WEBSOCKET_OPTIONS,
 	{ ATTEMPTS, "attempts", "N", "then move it to GROUP.dead (default 5)" },
 	{ BACKOFF, "backoff", "DURATION",
 	    "wait to retry, doubling up to 10m (default 1s)" },
@@ -28,14 +29,14 @@ static const struct mq_option options[] = {
 	{ TRANSACTION, "max-transaction", "SIZE",
 	    "memory for a client's open ones (default 64M)" },
 	{ SUBSCRIPTIONS, "max-subscriptions", "N",
-	    "of all clients together (default 1024)" },
+	    "of all clients together (default 65536)" },
 	{ 0 },
 };
 
 static int
 parse_option(void *arg, int key, const char *value, struct mq_error *e)
 {
-	struct stomp_server *const s = arg;
+	struct gateway *const s = arg;
 
 	switch (key) {
 	case ATTEMPTS:
@@ -61,8 +62,7 @@ parse_option(void *arg, int key, const char *value, struct mq_error *e)
 		return mq_number_parse(value, 0, INT32_MAX,
 		    &s->max_subscriptions, e);
 	default:
-		return mq_daemon_option(&s->gateway.daemon.options, key, value,
-		    e);
+		return mq_daemon_option(&s->config.options, key, value, e);
 	}
 }
 
@@ -73,11 +73,8 @@ static const struct mq_program program = { "mq-stomp",
 int
 main(int argc, char **argv)
 {
-	struct stomp_server s = { .gateway = { .daemon = { .arg = &s,
-						   .serve = session_serve,
-						   .refuse = session_refuse },
-				      .start = sweeper_start,
-				      .stop = sweeper_stop },
+	struct gateway s = { .config = { &stomp_protocol, .arg = &s,
+				 .start = sweeper_start, .stop = sweeper_stop },
 		.max_body = MAX_BODY,
 		.max_transaction = MAX_TRANSACTION,
 		.max_subscriptions = MAX_SUBSCRIPTIONS,
@@ -86,7 +83,14 @@ main(int argc, char **argv)
 		.backoff_us = MQ_BACKOFF_DEFAULT_US };
 	struct mq_cli cli;
 	struct mq_error e;
+	int rc;
 
 	mq_cli_parse(&cli, &program, argc, argv, &s);
-	return mq_cli_finish(NULL, mq_gateway_run(&s.gateway, &cli, &e), &e);
+	mq_cli_refuse_operands(&cli);
+	mq_daemon_options_finish(&s.config.options);
+	s.config.store = mq_cli_options(&cli, true);
+	rc = mq_server_run(&s.config, &e);
+	mq_buf_free(&s.frame.headers);
+	mq_buf_free(&s.scratch);
+	return mq_cli_finish(NULL, rc, &e);
 }

@@ -1,7 +1,6 @@
 #include "mapping.h"
 
 #include <ctype.h>
-#include <inttypes.h>
 #include <strings.h>
 
 #include "base/text.h"
@@ -98,7 +97,7 @@ send_of(const struct frame *f, struct send *s, struct mq_buf *scratch,
 
 	if (destination_of(f, &d, e) == -1)
 		return -1;
-	*s = (struct send){ d.topic, .receipt = frame_header(f, "receipt"),
+	*s = (struct send){ d.topic,
 		.message = { .body = f->body,
 		    .key = mq_bytes_of(frame_header(f, "mq-key")),
 		    .tag = mq_bytes_of(frame_header(f, "mq-tag")),
@@ -143,7 +142,6 @@ send_pack(struct mq_buf *to, const struct send *s)
 {
 	pack(to, mq_bytes_of(s->topic));
 	mq_buf_add_varint(to, (uint64_t)s->delay_us);
-	pack(to, mq_bytes_of(s->receipt));
 	pack(to, s->message.key);
 	pack(to, s->message.tag);
 	pack(to, s->message.unique);
@@ -154,11 +152,13 @@ send_pack(struct mq_buf *to, const struct send *s)
 bool
 send_unpack(struct mq_decoder *d, struct send *s)
 {
+	const uint8_t *const start = d->rest.data;
+
 	if (!mq_decoder_more(d))
 		return false;
 	*s = (struct send){ .topic = (const char *)unpack(d).data };
 	s->delay_us = (int64_t)mq_decode_varint(d);
-	s->receipt = (const char *)unpack(d).data;
+	s->producer = mq_bytes_at(start, (size_t)(d->rest.data - start));
 	s->message.key = unpack(d);
 	s->message.tag = unpack(d);
 	s->message.unique = unpack(d);
@@ -198,10 +198,13 @@ message_add(struct mq_buf *to, enum version version, const struct mq_message *m)
 {
 	struct mq_bytes headers = m->headers, name, value;
 
-	mq_buf_printf(to, "mq-time:%" PRId64 "\n", m->time_us / MQ_MS);
-	if (m->attempt > 0)
-		mq_buf_printf(to, "mq-attempt:%" PRIu32 "\nredelivered:%s\n",
-		    m->attempt, m->attempt > 1 ? "true" : "false");
+	frame_add_number(to, "mq-time:", (uint64_t)(m->time_us / MQ_MS));
+	if (m->attempt > 0) {
+		frame_add_number(to, "mq-attempt:", m->attempt);
+		mq_buf_add_bytes(to,
+		    mq_bytes_of(m->attempt > 1 ? "redelivered:true\n" :
+						 "redelivered:false\n"));
+	}
 	add_key(to, version, m->key);
 	add_part(to, version, "mq-tag", m->tag);
 	add_part(to, version, "mq-unique", m->unique);

@@ -21,8 +21,11 @@ int destination_of(const struct frame *f, struct destination *d,
 struct send {
 	const char *topic;
 	int64_t delay_us;
-	const char *receipt; /* or NULL */
 	struct mq_message message;
+
+	/* Set by send_unpack: the topic and the delay as one string of bytes.
+	 */
+	struct mq_bytes producer;
 };
 
 /* Parse a SEND frame.  The message's headers are built in scratch. */

@@ -1,13 +1,11 @@
-/* A connection's thread, which handles the client's frames in order. */
+/* The protocol's callbacks, which handle a client's frames in order. */
 #include <errno.h>
 #include <inttypes.h>
 #include <stdlib.h>
-#include <unistd.h>
 
 #include <bsd/string.h>
 
-#include "base/text.h"
-#include "transaction.h"
+#include "subscription.h"
 
 #define CONNECT_US (10 * MQ_SECOND)
 #define HEARTBEAT_MIN_MS 100
@@ -59,95 +57,179 @@ nonempty_header(const struct frame *f, const char *name)
 	return text != NULL && text[0] != '\0' ? text : NULL;
 }
 
+struct mq_buf *
+session_output(struct session *s)
+{
+	return mq_connection_output(s->connection);
+}
+
+void
+session_end_frame(struct session *s)
+{
+	mq_connection_end_text(s->connection);
+}
+
+int
+session_need(const struct session *s, enum mq_right right, enum mq_realm realm,
+    const char *name, struct mq_error *e)
+{
+	const struct mq_user *const user = mq_connection_user(s->connection);
+
+	return user == NULL ? 0 : mq_user_need(user, right, realm, name, e);
+}
+
+int
+session_reserve(struct session *s, size_t bytes, struct mq_error *e)
+{
+	if (mq_connection_try_hold(s->connection, s->bytes + bytes, e) == -1)
+		return -1;
+	s->bytes += bytes;
+	return 0;
+}
+
+void
+session_hold(struct session *s, size_t bytes)
+{
+	mq_connection_hold(s->connection, s->bytes += bytes);
+}
+
+void
+session_release(struct session *s, size_t bytes)
+{
+	mq_connection_hold(s->connection, s->bytes -= bytes);
+}
+
+static void
+send_error(struct session *s, const char *receipt, const struct mq_error *why)
+{
+	if (s->stage == FAILED)
+		return;
+	s->stage = FAILED;
+	frame_add_error(session_output(s), s->parser.version, receipt,
+	    why->what);
+	session_end_frame(s);
+}
+
+void
+session_fail(struct session *s, const char *receipt, const struct mq_error *why)
+{
+	send_error(s, receipt, why);
+	mq_connection_fail(s->connection, why);
+}
+
+/* After DISCONNECT, a subscription remains while auto_ack.c waits to see how
+ * the client closes. */
+void
+session_proceed(struct session *s)
+{
+	if (!s->waiting && s->stage != FAILED)
+		batch_store(s);
+	if (!s->waiting && s->stage == DISCONNECTED &&
+	    LIST_EMPTY(&s->subscriptions))
+		mq_connection_end(s->connection);
+	mq_connection_pause(s->connection, s->waiting || s->closing.running);
+}
+
+void
+session_resume(struct session *s, const struct mq_error *failure)
+{
+	s->waiting = false;
+	if (failure != NULL)
+		batch_fail(s, failure);
+	session_proceed(s);
+}
+
+static void
+logged_in(struct mq_connection *c, const struct mq_error *refusal)
+{
+	struct session *const s = mq_connection_state(c);
+	const int64_t sends_us = (int64_t)s->heartbeat_ms[0] * MQ_MS;
+
+	if (refusal == NULL) {
+		s->stage = CONNECTED;
+		s->parser.body_max = (size_t)s->gateway->max_body;
+		mq_connection_set_timeouts(c,
+		    sends_us > 0 ? 2 * sends_us + HEARTBEAT_SLACK_US : 0,
+		    (int64_t)s->heartbeat_ms[1] * MQ_MS / 2);
+		mq_buf_printf(session_output(s),
+		    "CONNECTED\nversion:%s\nserver:mq/" MQ_VERSION
+		    "\nheart-beat:%" PRIu64 ",%" PRIu64 "\n\n%c",
+		    s->parser.version == STOMP_1_2 ? "1.2" : "1.1",
+		    s->heartbeat_ms[1], s->heartbeat_ms[0], '\0');
+		session_end_frame(s);
+	}
+	session_resume(s, refusal);
+}
+
 static int
-handle_connect(struct stomp_session *s, const struct frame *f,
-    struct mq_error *e)
+handle_connect(struct session *s, const struct frame *f, struct mq_error *e)
 {
 	const char *const versions = frame_header(f, "accept-version");
 	const char *const heartbeats = nonempty_header(f, "heart-beat");
 	const char *const client_id = nonempty_header(f, "client-id");
 	const bool latest = list_contains(versions, "1.2");
-	uint64_t ms[2] = { 0, 0 };
 
 	if (!latest && !list_contains(versions, "1.1"))
 		return mq_refuse(e, EX_PROTOCOL,
 		    "accept-version must offer STOMP 1.1 or 1.2");
 	s->parser.version = latest ? STOMP_1_2 : STOMP_1_1;
-	if ((heartbeats != NULL && parse_heartbeats(heartbeats, ms, e) == -1) ||
-	    mq_login_open(&s->login, &s->server->gateway, s->connection.guest,
-		nonempty_header(f, "login"), nonempty_header(f, "passcode"),
-		e) == -1)
+	if (heartbeats != NULL &&
+	    parse_heartbeats(heartbeats, s->heartbeat_ms, e) == -1)
 		return -1;
-	if (client_id != NULL && (s->client_id = strdup(client_id)) == NULL)
-		return mq_fail(e, errno, "serve a client");
-	s->stage = CONNECTED;
-	s->connection.last_write_us = mq_clock_steady_us();
-	s->parser.body_max = (size_t)s->server->max_body;
-	s->connection.quota = s->login.quota;
-	if (ms[0] > 0)
-		s->connection.timeout_us = 2 * (int64_t)ms[0] * MQ_MS +
-		    HEARTBEAT_SLACK_US;
-	s->connection.heartbeat_us = (int64_t)ms[1] * MQ_MS / 2;
-	mq_buf_clear(&s->scratch);
-	mq_buf_printf(&s->scratch,
-	    "CONNECTED\nversion:%s\nserver:mq/" MQ_VERSION
-	    "\nheart-beat:%" PRIu64 ",%" PRIu64 "\n\n%c",
-	    latest ? "1.2" : "1.1", ms[1], ms[0], '\0');
-	connection_reply(&s->connection, &s->scratch);
+	if (client_id != NULL) {
+		if (session_reserve(s, strlen(client_id), e) == -1)
+			return -1;
+		if ((s->client_id = strdup(client_id)) == NULL)
+			return mq_fail(e, errno, "serve a client");
+	}
+	s->waiting = true;
+	mq_connection_login(s->connection, nonempty_header(f, "login"),
+	    nonempty_header(f, "passcode"), logged_in);
 	return 0;
 }
 
-/* Returns 1 if the SEND was added to the batch, which will add its receipt. */
 static int
-handle_send(struct stomp_session *s, const struct frame *f, struct mq_error *e)
+handle_send(struct session *s, const struct frame *f, struct mq_error *e)
 {
 	struct send send;
 
-	if (send_of(f, &send, &s->scratch, e) == -1 ||
-	    mq_login_need(&s->login, MQ_WRITE, MQ_OF_TOPIC, send.topic, e) ==
-		-1)
+	if (send_of(f, &send, &s->gateway->scratch, e) == -1)
 		return -1;
-	if (frame_header(f, "transaction") == NULL)
-		return sends_add(s, &send, e) == -1 ? -1 : 1;
-	return sends_store(s, e) == -1 ? -1 :
-					 transaction_add_send(s, f, &send, e);
+	if (frame_header(f, "transaction") != NULL)
+		return transaction_add_send(s, f, &send, e);
+	send_pack(&s->batch.sends, &send);
+	return 0;
 }
 
 static int
-handle_ack(struct stomp_session *s, const struct frame *f, struct mq_error *e)
+handle_ack(struct session *s, const struct frame *f, struct mq_error *e)
 {
-	const bool has_receipt = frame_header(f, "receipt") != NULL;
 	struct ack ack;
 
 	if (ack_parse(s, f, &ack, e) == -1)
 		return -1;
 	if (frame_header(f, "transaction") != NULL)
 		return transaction_add_ack(s, f, &ack, e);
-	ack_submit(s, &ack, has_receipt);
-	s->awaits_acks |= has_receipt;
+	ack_apply(s, &ack);
 	return 0;
 }
 
-/* Returns 0, or 1 if the frame's receipt will be added later, or -1. */
-static int
-dispatch_frame(struct stomp_session *s, const struct frame *f,
-    struct mq_error *e)
+static void
+handle_disconnect(struct session *s, const struct frame *f)
 {
-	if (s->stage == CONNECTING)
-		return f->command == CONNECT ?
-		    handle_connect(s, f, e) :
-		    mq_refuse(e, EX_PROTOCOL, "CONNECT must come first");
-	if (f->command == SEND)
-		return handle_send(s, f, e);
-	if (sends_store(s, e) == -1)
-		return -1;
-	/* These commands can wait a long time for the store, so send earlier
-	 * receipts first. */
-	if ((f->command == SUBSCRIBE || f->command == UNSUBSCRIBE ||
-		f->command == DISCONNECT) &&
-	    receipts_send(s, e) == -1)
-		return -1;
+	struct subscription *sub, *next;
+
+	s->stage = DISCONNECTED;
+	LIST_FOREACH_SAFE(sub, &s->subscriptions, entry, next)
+	subscription_end(sub, frame_header(f, "receipt") != NULL);
+}
+
+static int
+dispatch(struct session *s, const struct frame *f, struct mq_error *e)
+{
 	switch (f->command) {
+	case SEND:
+		return handle_send(s, f, e);
 	case SUBSCRIBE:
 		return subscribe(s, f, e);
 	case UNSUBSCRIBE:
@@ -159,129 +241,155 @@ dispatch_frame(struct stomp_session *s, const struct frame *f,
 		return transaction_begin(s, f, e);
 	case COMMIT:
 	case ABORT:
-		return transaction_end(s, f, f->command == COMMIT, e);
+		return transaction_end(s, f, e);
 	case DISCONNECT:
-		s->stage = DISCONNECTED;
-		return subscriptions_end(s, false, e);
+		handle_disconnect(s, f);
+		return 0;
 	default:
 		return mq_refuse(e, EX_PROTOCOL, "already connected");
 	}
 }
 
-void
-session_send_error(struct stomp_session *s, const char *receipt,
-    const struct mq_error *e)
-{
-	struct mq_buf frame = { 0 };
-	struct mq_error unflushed; /* receipts_send reports this itself */
-
-	if (s->error_sent || receipts_send(s, &unflushed) == -1)
-		return;
-	s->error_sent = true;
-	subscriptions_halt(s);
-	frame_add_error(&frame, s->parser.version, receipt, e->what);
-	connection_reply(&s->connection, &frame);
-	mq_buf_free(&frame);
-}
-
+/* Returns 1 if the frame is handled, or 0 if it must wait for the batch. */
 static int
-handle_frame(struct stomp_session *s, const struct frame *f, struct mq_error *e)
+handle_frame(struct session *s, const struct frame *f, struct mq_error *e)
 {
-	const int rc = dispatch_frame(s, f, e);
-
-	if (rc == 0 && f->command != CONNECT)
-		receipts_add(s, frame_header(f, "receipt"));
-	return rc == -1 ? -1 : 0;
-}
-
-/* Handle all complete frames.  SENDs before a failing frame are still
- * stored. */
-static int
-handle_input(struct stomp_session *s, struct mq_error *e)
-{
-	const struct frame *const f = &s->parser.frame;
-	struct mq_buf *const in = &s->connection.in;
-	struct mq_bytes input = mq_buf_bytes(in);
-	int rc;
-
-	while ((rc = frame_parse(&s->parser, &input, e)) == 1 &&
-	    (rc = handle_frame(s, f, e)) == 0 && s->stage != DISCONNECTED)
-		continue;
-	if (rc == -1 && s->stage == CONNECTING && f->command == SEND)
-		(void)mq_refuse(e, EX_PROTOCOL, "CONNECT must come first");
-	if (sends_finish(s, e) == -1 || receipts_send(s, e) == -1)
+	if (s->stage == CONNECTING)
+		return handle_connect(s, f, e) == -1 ? -1 : 1;
+	if (!batch_is_empty(s) &&
+	    (f->command == SUBSCRIBE || f->command == UNSUBSCRIBE ||
+		f->command == COMMIT || f->command == DISCONNECT))
+		return 0;
+	if (dispatch(s, f, e) == -1)
 		return -1;
-	if (rc == -1)
-		session_send_error(s, frame_header(f, "receipt"), e);
-	if (input.size == 0)
-		buffer_reset(in);
-	else if (input.size < in->size)
-		mq_buf_drop(in, in->size - input.size);
-	return rc;
+	batch_end_frame(s, frame_header(f, "receipt"));
+	if (f->command == COMMIT)
+		batch_commit(s);
+	return 1;
 }
 
+/* Returns as frame_parse does. */
 static int
-run_session(struct stomp_session *s, struct mq_error *e)
+next_frame(struct session *s, struct mq_bytes *input, struct mq_error *e)
 {
-	const int64_t deadline_us = mq_clock_steady_us() + CONNECT_US;
-	int rc;
+	const int rc = frame_parse(&s->parser, input, e);
+	const enum command command = s->parser.frame->command;
 
-	while ((rc = connection_read(&s->connection,
-		    s->stage == CONNECTING ? deadline_us : MQ_NEVER, e)) == 1)
-		if ((rc = handle_input(s, e)) == -1 || s->stage == DISCONNECTED)
-			return rc;
-	if (rc == 0 && s->parser.stage != AT_COMMAND)
-		rc = mq_refuse(e, EX_PROTOCOL, "the input ends within a frame");
-	if (rc == -1)
-		session_send_error(s, frame_header(&s->parser.frame, "receipt"),
-		    e);
+	if (rc == 0 && frame_expected_size(&s->parser) > 0)
+		return mq_connection_expect(s->connection,
+		    frame_expected_size(&s->parser), e);
+	if (rc != 0 && s->stage == CONNECTING && command != CONNECT &&
+	    command != UNKNOWN)
+		return mq_refuse(e, EX_PROTOCOL, "CONNECT must come first");
 	return rc;
 }
 
-int
-session_serve(void *server, const struct mq_daemon_client *guest,
+/* A frame that fails, or has to wait for the batch, stays in the input.  It is
+ * handled again when the frames before it have taken effect. */
+static int
+input(struct mq_connection *c, uint8_t *data, size_t size, size_t *used,
     struct mq_error *e)
 {
-	struct stomp_session s = { .server = server };
-	struct mq_error later;
-	bool stopping;
-	int rc;
+	struct session *const s = mq_connection_state(c);
+	const struct frame *const f = s->parser.frame;
+	struct mq_bytes rest = { data, size };
 
-	if (connection_open(&s.connection, guest, e) == -1) {
-		session_refuse(&guest->stream, e);
-		return -1;
+	while (!s->waiting && s->stage <= CONNECTED &&
+	    mq_connection_takes_input(c)) {
+		struct mq_bytes after = rest;
+		const int rc = next_frame(s, &after, e);
+		const bool incomplete = rc == 0;
+
+		if (incomplete || (rc == 1 && handle_frame(s, f, e) == 1))
+			rest = after;
+		else if (!batch_is_empty(s))
+			batch_store(s);
+		else
+			session_fail(s, frame_header(f, "receipt"), e);
+		if (incomplete)
+			break;
 	}
-	s.connection.progress = subscriptions_on_output;
-	s.connection.arg = &s;
-	rc = run_session(&s, e);
-	stopping = rc == -1 && e->code == ESHUTDOWN;
-	transactions_abort(&s);
-	if (subscriptions_end(&s, !stopping, rc == -1 ? &later : e) == -1)
-		rc = -1;
-	s.connection.heartbeat_us = 0;
-	connection_drain(&s.connection);
-	if (rc == 0)
-		connection_linger(&s.connection);
-	connection_close(&s.connection);
-	mq_login_close(&s.login);
-	mq_buf_free(&s.parser.frame.headers);
-	mq_buf_free(&s.scratch);
-	mq_buf_free(&s.sends);
-	mq_buf_free(&s.receipts);
-	free(s.client_id);
-	return stopping ? 0 : rc;
+	*used = s->stage == DISCONNECTED ? size : size - rest.size;
+	session_proceed(s);
+	return 0;
 }
 
-void
-session_refuse(const struct mq_stream *stream, const struct mq_error *why)
+static int
+open_session(struct mq_connection *c, struct mq_error *e)
 {
-	struct mq_buf frame = { 0 };
+	struct session *const s = mq_connection_state(c);
 
-	frame_add_error(&frame, STOMP_1_2, NULL, why->what);
-	if (!frame.failed)
-		(void)(stream->layer != NULL ?
-			stream->layer->write(stream->state, frame.data,
-			    frame.size) :
-			write(stream->out, frame.data, frame.size));
-	mq_buf_free(&frame);
+	(void)e;
+	s->connection = c;
+	s->gateway = gateway_of(mq_connection_server(c));
+	s->parser.frame = &s->gateway->frame;
+	/* A slow client's backlog stays in the store, so it may take its time.
+	 */
+	mq_connection_allow_stall(c, true);
+	return 0;
 }
+
+static void
+send_heartbeat(struct mq_connection *c)
+{
+	struct session *const s = mq_connection_state(c);
+
+	mq_buf_add(session_output(s), "\n", 1);
+	session_end_frame(s);
+}
+
+static void
+input_ended(struct mq_connection *c)
+{
+	struct session *const s = mq_connection_state(c);
+
+	s->input_ended = true;
+	auto_ack_input_ended(s);
+}
+
+static void
+report(struct mq_connection *c, const struct mq_error *why)
+{
+	struct session *const s = mq_connection_state(c);
+	struct mq_error e = *why;
+
+	s->connection = c; /* a client that is refused at once is not opened */
+	if (why->code == ETIMEDOUT && s->stage == CONNECTING)
+		(void)mq_refuse(&e, why->status, "no CONNECT came in time");
+	else if (why->code == ETIMEDOUT && !mq_connection_has_input(c))
+		(void)mq_refuse(&e, why->status,
+		    "the client's heart-beats have stopped");
+	send_error(s, NULL, &e);
+}
+
+static void
+close_session(struct mq_connection *c, const struct mq_error *why)
+{
+	struct session *const s = mq_connection_state(c);
+	struct subscription *sub;
+
+	mq_timer_set(mq_connection_server(c), &s->closing, MQ_NEVER);
+	transactions_abort(s);
+	LIST_FOREACH(sub, &s->subscriptions, entry)
+	deliveries_close(sub, why);
+}
+
+static void
+free_session(struct mq_connection *c)
+{
+	struct session *const s = mq_connection_state(c);
+	struct subscription *sub, *next;
+
+	LIST_FOREACH_SAFE(sub, &s->subscriptions, entry, next)
+	subscription_free(sub);
+	batch_clear(s);
+	free(s->client_id);
+}
+
+static const char *const subprotocols[] = { "v12.stomp", "v11.stomp", NULL };
+
+const struct mq_protocol stomp_protocol = { sizeof(struct session),
+	subprotocols, .login_us = CONNECT_US, .input = input,
+	.open = open_session, .keepalive = send_heartbeat,
+	.input_ended = input_ended, .report = report, .close = close_session,
+	.free = free_session };

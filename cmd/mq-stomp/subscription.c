@@ -1,8 +1,6 @@
 /* Handling SUBSCRIBE and UNSUBSCRIBE. */
 #include "subscription.h"
 
-#include <sys/eventfd.h>
-
 #include <errno.h>
 #include <inttypes.h>
 #include <stdlib.h>
@@ -10,9 +8,6 @@
 
 #include <bsd/string.h>
 
-#include "base/io.h"
-#include "base/text.h"
-#include "base/thread.h"
 #include "cli/cli.h"
 #include "model/level_wildcard.h"
 
@@ -22,20 +17,19 @@
 #define PREFETCH_MAX 10000
 #define QUEUE_GROUP "stomp"
 
-static struct stomp_subscription *
-find_subscription(const struct stomp_session *s, const char *id)
+struct subscription *
+subscription_find(const struct session *s, const char *id)
 {
-	struct stomp_subscription *sub;
+	struct subscription *sub;
 
 	LIST_FOREACH(sub, &s->subscriptions, entry)
-	if (strcmp(sub->id, id) == 0)
+	if (!sub->ended && strcmp(sub->id, id) == 0)
 		break;
 	return sub;
 }
 
 static int
-parse_mode(struct stomp_subscription *sub, const struct frame *f,
-    struct mq_error *e)
+parse_mode(struct subscription *sub, const struct frame *f, struct mq_error *e)
 {
 	const char *const text = frame_header(f, "ack");
 
@@ -52,7 +46,7 @@ parse_mode(struct stomp_subscription *sub, const struct frame *f,
 }
 
 static int
-parse_prefetch(struct stomp_subscription *sub, const struct frame *f,
+parse_prefetch(struct subscription *sub, const struct frame *f,
     struct mq_error *e)
 {
 	const char *name = "prefetch-count", *text = frame_header(f, name);
@@ -114,7 +108,7 @@ refuse_misspelt(const struct frame *f, struct mq_error *e)
 }
 
 static int
-parse_filter(struct stomp_subscription *sub, const struct frame *f,
+parse_filter(struct subscription *sub, const struct frame *f,
     struct mq_error *e)
 {
 	const char *const tags = frame_header(f, "mq-tag");
@@ -130,8 +124,8 @@ parse_filter(struct stomp_subscription *sub, const struct frame *f,
 /* Choose the subscription's group.  A filter needs a group of its own, because
  * messages that it skips count as consumed for the whole group. */
 static int
-parse_group(struct stomp_subscription *sub, const struct frame *f,
-    bool is_queue, struct mq_error *e)
+parse_group(struct subscription *sub, const struct frame *f, bool is_queue,
+    struct mq_error *e)
 {
 	const char *group = frame_header(f, "mq-group");
 
@@ -154,10 +148,10 @@ parse_group(struct stomp_subscription *sub, const struct frame *f,
 }
 
 static int
-parse_subscription(struct stomp_subscription *sub, const struct frame *f,
+parse_subscription(struct subscription *sub, const struct frame *f,
     const char *id, struct mq_error *e)
 {
-	const enum version version = sub->version;
+	const enum version version = sub->session->parser.version;
 	struct destination d;
 
 	if (destination_of(f, &d, e) == -1)
@@ -175,137 +169,101 @@ parse_subscription(struct stomp_subscription *sub, const struct frame *f,
 	frame_add_text(&sub->head, version, "subscription", id);
 	frame_add_text(&sub->head, version, "destination",
 	    frame_header(f, "destination"));
-	if ((sub->id = strdup(id)) == NULL ||
-	    (sub->wake_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)) == -1)
-		return mq_fail(e, errno, "subscribe");
 	return mq_buf_check(&sub->head, e);
 }
 
+/* Stop counting the subscription against the limits on their number. */
 static void
-free_subscription(struct stomp_subscription *sub)
+retire(struct subscription *sub)
 {
-	sub->session->server->subscriptions--;
-	mq_close_fd(&sub->wake_fd);
+	if (!sub->ended) {
+		sub->session->subscription_count--;
+		sub->session->gateway->subscription_count--;
+	}
+	sub->ended = true;
+}
+
+void
+subscription_free(struct subscription *sub)
+{
+	retire(sub);
+	deliveries_stop(sub);
+	session_release(sub->session, sub->bytes);
+	LIST_REMOVE(sub, entry);
 	mq_buf_free(&sub->tags);
 	mq_buf_free(&sub->key);
 	mq_buf_free(&sub->head);
-	mq_buf_free(&sub->inflight);
-	free(sub->id);
 	free(sub);
 }
 
-static int
-start_subscription(struct stomp_subscription *sub, const struct frame *f,
-    const char *id, struct mq_error *e)
-{
-	struct stomp_server *const server = sub->session->server;
-	int code;
-
-	if (++server->subscriptions > server->max_subscriptions)
-		return mq_refuse(e, EX_TEMPFAIL,
-		    "the gateway has its limit of %" PRIu64 " subscriptions",
-		    server->max_subscriptions);
-	if (parse_subscription(sub, f, id, e) == -1)
-		return -1;
-	code = mq_thread_start(&sub->thread, subscription_thread_run, sub);
-	return code == 0 ? 0 : mq_fail(e, code, "subscribe");
-}
-
 int
-subscribe(struct stomp_session *s, const struct frame *f, struct mq_error *e)
+subscribe(struct session *s, const struct frame *f, struct mq_error *e)
 {
-	struct stomp_subscription *sub;
+	struct gateway *const g = s->gateway;
+	struct subscription *sub;
 	const char *id;
+	size_t bytes;
 
 	if (frame_need(f, "id", &id, e) == -1)
 		return -1;
-	if (find_subscription(s, id) != NULL)
+	if (subscription_find(s, id) != NULL)
 		return mq_refuse(e, EX_USAGE,
 		    "subscription \"%.200s\" already exists", id);
 	if (s->subscription_count == SUBSCRIPTIONS_MAX)
 		return mq_refuse(e, EX_USAGE,
 		    "a connection may have at most %d subscriptions",
 		    SUBSCRIPTIONS_MAX);
-	if ((sub = malloc(sizeof(*sub))) == NULL)
+	if (g->subscription_count == g->max_subscriptions)
+		return mq_refuse(e, EX_TEMPFAIL,
+		    "the gateway has its limit of %" PRIu64 " subscriptions",
+		    g->max_subscriptions);
+	bytes = sizeof(*sub) + strlen(id) + 1;
+	if ((sub = calloc(1, bytes)) == NULL)
 		return mq_fail(e, errno, "subscribe");
-	*sub = (struct stomp_subscription){ s, .number = ++s->last_number,
-		.version = s->parser.version, .wake_fd = -1 };
-	if (start_subscription(sub, f, id, e) == -1) {
-		free_subscription(sub);
-		return -1;
-	}
+	sub->session = s;
+	sub->number = ++s->last_number;
+	memcpy(sub->id, id, strlen(id) + 1);
 	LIST_INSERT_HEAD(&s->subscriptions, sub, entry);
 	s->subscription_count++;
-	connection_await(&s->connection, &sub->caught_up);
-	return connection_check(&s->connection, e);
+	g->subscription_count++;
+	if (parse_subscription(sub, f, id, e) == -1)
+		return -1;
+	bytes += sub->tags.capacity + sub->key.capacity + sub->head.capacity;
+	if (session_reserve(s, bytes, e) == -1)
+		return -1;
+	sub->bytes = bytes;
+	s->waiting = true;
+	return sub->durable ? durable_start(sub, e) : deliveries_start(sub, e);
 }
 
-/* End one subscription, or all if only is NULL.  In auto mode, queued messages
- * are written first, or they would be both delivered and returned to the
- * group. */
-static void
-end_subscriptions(struct stomp_session *s,
-    const struct stomp_subscription *only, bool abandoned)
-{
-	struct stomp_subscription *sub, *next;
-	bool drains = false;
-
-	(void)pthread_mutex_lock(&s->connection.lock);
-	LIST_FOREACH(sub, &s->subscriptions, entry)
-	if (only == NULL || sub == only) {
-		sub->stage = HALTED;
-		sub->abandoned = abandoned;
-		drains |= sub->mode == AUTO && sub->inflight.size > 0;
-	}
-	(void)pthread_mutex_unlock(&s->connection.lock);
-	if (drains)
-		connection_drain(&s->connection);
-	(void)pthread_mutex_lock(&s->connection.lock);
-	LIST_FOREACH(sub, &s->subscriptions, entry)
-	if (sub->stage == HALTED) {
-		sub->stage = ENDING;
-		subscription_thread_wake(sub);
-	}
-	(void)pthread_mutex_unlock(&s->connection.lock);
-	LIST_FOREACH_SAFE(sub, &s->subscriptions, entry, next)
-	if (sub->stage == ENDING) {
-		connection_await(&s->connection, &sub->ended);
-		(void)pthread_join(sub->thread, NULL);
-		LIST_REMOVE(sub, entry);
-		s->subscription_count--;
-		free_subscription(sub);
-	}
-}
-
+/* A client that waits for a receipt reads every message before it.  Otherwise
+ * ack:auto has yet to find out which ones it reads. */
 void
-subscriptions_halt(struct stomp_session *s)
+subscription_end(struct subscription *sub, bool has_receipt)
 {
-	struct stomp_subscription *sub;
+	const struct mq_delivery_verdict all = { UINT64_MAX, true,
+		.verdict = sub->mode == AUTO ? MQ_ACK : MQ_RETURN };
 
-	(void)pthread_mutex_lock(&s->connection.lock);
-	LIST_FOREACH(sub, &s->subscriptions, entry)
-	sub->stage = HALTED;
-	(void)pthread_mutex_unlock(&s->connection.lock);
+	retire(sub);
+	if (sub->mode == AUTO && sub->deliveries.count > 0 && !has_receipt) {
+		mq_subscriber_set_prefetch(sub->subscriber, 0);
+		return;
+	}
+	deliveries_end(sub, &all, &sub->session->batch.acks);
+	subscription_free(sub);
 }
 
 int
-subscriptions_end(struct stomp_session *s, bool abandoned, struct mq_error *e)
-{
-	end_subscriptions(s, NULL, abandoned);
-	return connection_check(&s->connection, e);
-}
-
-int
-unsubscribe(struct stomp_session *s, const struct frame *f, struct mq_error *e)
+unsubscribe(struct session *s, const struct frame *f, struct mq_error *e)
 {
 	char group[MQ_NAME_MAX + 1] = "";
 	struct destination d = { .topic = NULL };
-	struct stomp_subscription *sub;
+	struct subscription *sub;
 	const char *id;
 
 	if (frame_need(f, "id", &id, e) == -1)
 		return -1;
-	if ((sub = find_subscription(s, id)) != NULL)
+	if ((sub = subscription_find(s, id)) != NULL)
 		d = (struct destination){
 			sub->group[0] != '\0' && !sub->durable, sub->topic
 		};
@@ -317,22 +275,10 @@ unsubscribe(struct stomp_session *s, const struct frame *f, struct mq_error *e)
 	if (sub == NULL && group[0] == '\0')
 		return mq_refuse(e, EX_USAGE,
 		    "there is no subscription \"%.200s\"", id);
-	if (sub != NULL)
-		end_subscriptions(s, sub, false);
-	if (connection_check(&s->connection, e) == -1)
+	if (group[0] != '\0' && durable_delete(s, group, e) == -1)
 		return -1;
-	return group[0] == '\0' ? 0 : durable_delete(s, group, e);
-}
-
-void
-subscriptions_on_output(void *arg)
-{
-	const struct stomp_session *const s = arg;
-	struct stomp_subscription *sub;
-
-	LIST_FOREACH(sub, &s->subscriptions, entry)
-	if (sub->watches_output) {
-		sub->watches_output = false;
-		subscription_thread_wake(sub);
-	}
+	if (sub != NULL)
+		subscription_end(sub,
+		    group[0] != '\0' || frame_header(f, "receipt") != NULL);
+	return 0;
 }

@@ -8,7 +8,8 @@
 static void
 check_writing(const struct frame *f, enum version version)
 {
-	struct stomp_parser p = { version, .body_max = BODY_MAX };
+	struct frame again = { .command = UNKNOWN };
+	struct stomp_parser p = { version, BODY_MAX, .frame = &again };
 	const char *name = NULL, *value = NULL;
 	struct mq_buf text = { 0 };
 	struct mq_bytes input;
@@ -21,14 +22,15 @@ check_writing(const struct frame *f, enum version version)
 	input = mq_buf_bytes(&text);
 	if (frame_parse(&p, &input, &e) == 1)
 		require(input.size == 0 &&
-			mq_bytes_equal(p.frame.body, f->body) &&
-			p.frame.headers.size >= f->headers.size &&
+			mq_bytes_equal(again.body, f->body) &&
+			again.headers.size >= f->headers.size &&
 			mq_bytes_equal(mq_buf_bytes(&f->headers),
-			    mq_bytes_at(p.frame.headers.data, f->headers.size)),
+			    mq_bytes_at(again.headers.data, f->headers.size)),
 		    "a frame is changed");
 	else /* the added header may be one too many */
-		require(p.lines > FRAME_HEADERS_MAX, "a frame is refused");
-	mq_buf_free(&p.frame.headers);
+		require(strstr(e.what, "more than 256") != NULL,
+		    "a frame is refused");
+	mq_buf_free(&again.headers);
 	mq_buf_free(&text);
 }
 
@@ -56,7 +58,8 @@ check_keeping(const struct frame *f)
 static uint32_t
 read_all(struct mq_bytes all, enum version version, size_t step)
 {
-	struct stomp_parser p = { version, .body_max = BODY_MAX };
+	struct frame frame = { .command = UNKNOWN };
+	struct stomp_parser p = { version, BODY_MAX, .frame = &frame };
 	struct mq_bytes input = { all.data, 0 };
 	struct mq_error e;
 	uint32_t sum = 0;
@@ -65,17 +68,22 @@ read_all(struct mq_bytes all, enum version version, size_t step)
 	for (size_t left = all.size; rc == 0 && left > 0; left -= step) {
 		step = (size_t)mq_min(step, left);
 		input.size += step;
+		/* Other sessions use the frame between the pieces. */
+		mq_buf_clear(&frame.headers);
+		frame.command = UNKNOWN;
+		if (input.size < frame_expected_size(&p))
+			continue;
 		while ((rc = frame_parse(&p, &input, &e)) == 1) {
-			sum = mq_checksum(sum + p.frame.command,
-			    mq_buf_bytes(&p.frame.headers));
-			sum = mq_checksum(sum, p.frame.body);
-			if (p.frame.command == SEND) {
-				check_writing(&p.frame, version);
-				check_keeping(&p.frame);
+			sum = mq_checksum(sum + frame.command,
+			    mq_buf_bytes(&frame.headers));
+			sum = mq_checksum(sum, frame.body);
+			if (frame.command == SEND) {
+				check_writing(&frame, version);
+				check_keeping(&frame);
 			}
 		}
 	}
-	mq_buf_free(&p.frame.headers);
+	mq_buf_free(&frame.headers);
 	return sum + (rc == -1);
 }
 

@@ -4,6 +4,7 @@ import os
 import queue
 import socket
 import subprocess
+import time
 
 import stomp
 
@@ -23,6 +24,13 @@ def sh(command):
 
 def same(found, wanted):
     assert found == wanted, f"{found!r:.500} is not {wanted!r:.500}"
+
+
+def until(condition):
+    deadline = time.monotonic() + WAIT
+    while not condition():
+        assert time.monotonic() < deadline, "it did not happen"
+        time.sleep(0.05)
 
 
 class Client(stomp.ConnectionListener):

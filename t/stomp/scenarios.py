@@ -7,7 +7,7 @@ import ssl
 import sys
 
 import stomp
-from clients import WAIT, Client, Raw, address, same, sh
+from clients import WAIT, Client, Raw, address, same, sh, until
 
 ONE = {"ack": "client-individual"}
 NAMED = {"activemq.subscriptionName": "a.b"}
@@ -217,7 +217,7 @@ def bad_input():
         (b"CONNECT\n\n\0", b"1.1 or 1.2"),
         (b"CONNECT\naccept-version:1.2\nheart-beat:1\n\n\0", b"two numbers"),
         (b"SEND\ndestination:/queue/t\n\nx\0", b"CONNECT must come first"),
-        (b"GET / HTTP/1.1\r\n\r\n", b"not one of"),
+        (b"POST / HTTP/1.1\r\n\r\n", b"not one of"),
     ):
         r = Raw(None)
         r.send(frame)
@@ -284,6 +284,110 @@ def slow_subscriber():
     assert "MQ_SANITIZED" in os.environ or int(peak) < 30000, peak
     for _ in range(1600):
         slow.hears(b"MESSAGE")
+
+
+def unfinished(topic):
+    return len(sh(f"mq-tail -g stomp --peek {topic}"))
+
+
+def auto_subscriber(topic):
+    """It has read about 300 bytes of its messages, and left the rest in the socket."""
+    r = Raw()
+    r.send(b"SUBSCRIBE\nid:1\ndestination:/queue/%s\n\n\0" % topic.encode())
+    assert r.socket.recv(300).startswith(b"MESSAGE")
+    return r
+
+
+def auto_drops():
+    for topic, last in (("a", b""), ("b", b"DISCONNECT\n\n\0"), ("c", b"UNSUBSCRIBE\nid:1\n\n\0"),
+                        ("shutdown", b"")):
+        sh(f"seq 5000 | mq-append {topic}")
+        r = auto_subscriber(topic)
+        if topic == "shutdown":
+            r.socket.shutdown(socket.SHUT_WR)
+            select.select([], [], [], 0.01)  # the gateway sees the end before the reset
+        if last:
+            r.send(b"SEND\ndestination:/queue/seen\n\n%s\0%s" % (topic.encode(), last))
+            until(lambda: topic in sh("mq-tail seen || true"))
+        r.close()
+        r = Raw()
+        r.send(b"SUBSCRIBE\nid:1\ndestination:/queue/%s\n\n\0" % topic.encode())
+        same(sorted(int(r.hears(b"MESSAGE")[1]) for _ in range(5000)), list(range(1, 5001)))
+        r.close()
+        until(lambda: unfinished(topic) == 0)
+
+
+def auto_waits():
+    """A client that keeps up has its messages acknowledged, but not one that has stalled."""
+    sh("seq 5000 | mq-append stalled")
+    stalled = auto_subscriber("stalled")
+    c = Client()
+    c.do("send", "/queue/read", "x")
+    c.do("subscribe", "/queue/read", "1")
+    c.takes("x")
+    until(lambda: unfinished("read") == 0)
+    same(unfinished("stalled"), 5000)
+    stalled.close()
+
+
+def bounded_memory():
+    hog, frame = Raw(), b"SEND\ndestination:/queue/t\ntransaction:t\nreceipt:r\n\n%s\0"
+    hog.send(b"BEGIN\ntransaction:t\n\n\0")
+    for _ in range(160):
+        hog.send(frame % (b"x" * 100000))
+        if hog.file.peek(1).startswith(b"ERROR"):
+            break
+        hog.hears(b"RECEIPT")
+    hog.is_refused(b"memory", b"receipt-id:r")
+    hog = Raw()
+    for i in range(128):
+        hog.send(b"SUBSCRIBE\nid:%060000d\ndestination:/topic/t\nreceipt:r\n\n\0" % i)
+        if hog.file.peek(1).startswith(b"ERROR"):
+            break
+        hog.hears(b"RECEIPT")
+    hog.is_refused(b"memory", b"receipt-id:r")
+    Client().do("send", "/queue/t", "ok")
+
+
+def refused_in_pipeline():
+    """Frames before a refused one take effect, and those after it do not."""
+    sh("mq-topic create small max-message=2; seq 2 | mq-append work")
+    r = Raw()
+    r.send(b"SUBSCRIBE\nid:1\ndestination:/queue/work\nack:client-individual\n\n\0")
+    acks = [b"ACK\nid:%s\n\n\0" % line[4:] for _ in range(2)
+            for line in r.hears(b"MESSAGE")[0] if line.startswith(b"ack:")]
+    send = b"SEND\ndestination:/queue/%s\nreceipt:%s\n\n%s\0"
+    sends = [send % (topic, body, body) for topic, body in (
+        (b"other", b"1"), (b"small", b"2"), (b"small", b"long"), (b"other", b"4"))]
+    r.send(b"".join([sends[0], acks[0], *sends[1:], acks[1]]))
+    r.hears(b"RECEIPT", b"receipt-id:1")
+    r.hears(b"RECEIPT", b"receipt-id:2")
+    r.is_refused(b"max-message", b"receipt-id:long")
+    same(sh("mq-tail other small; mq-tail -g stomp --peek work"), ["1", "2", "2"])
+    c = Client()
+    c.do("subscribe", "/queue/work", "1")
+    c.takes("2")
+
+
+def across_groups():
+    r, send = Raw(), b"SEND\ndestination:/queue/%s\nreceipt:%s\n\n%s\0"
+    sends = (b"on-a", b"1"), (b"on-b", b"2"), (b"both", b"3"), (b"both", b"4"), (b"both", b"large")
+    r.send(b"".join(send % (topic, body, body) for topic, body in sends))
+    for _, body in sends[:-1]:
+        r.hears(b"RECEIPT", b"receipt-id:" + body)
+    r.is_refused(b"max-message", b"receipt-id:large")
+    c = Client()
+    c.do("subscribe", "/queue/on-a", "1", **ONE)
+    c.do("begin", "x")
+    c.ack(c.takes("1")[0], transaction="x")
+    c.do("send", "/queue/on-b", "5", transaction="x")
+    c.do("commit", "x")
+    same(unfinished("on-a"), 0)
+    c.do("begin", "y")
+    for topic in "on-a", "on-b":
+        c.do("send", "/queue/" + topic, "no", transaction="y")
+    c.refused("is aborted", "commit", "y")
+    same(sorted(sh("mq-tail on-a on-b both")), list("12345"))
 
 
 def failed_flush():

@@ -90,17 +90,37 @@ has_no_transaction() {
 	stops_cleanly
 }
 
+@test "with ack:auto, a client that drops consumes nothing that it has left unread" {
+	gateway
+	plays auto_drops auto_waits
+	stops_cleanly
+}
+
+@test "transactions and subscriptions count against --max-memory" {
+	gateway --max-memory 8m
+	plays bounded_memory
+	stops_cleanly
+}
+
+@test "a pipeline is stored up to the frame that is refused" {
+	gateway --lease 1h
+	plays refused_in_pipeline
+	stops_cleanly
+}
+
 @test "on a sync topic there is no RECEIPT without the flush, even with --flush none" {
 	faulty error=EIO --flush none
 	plays failed_flush
 }
 
-@test "what a kill leaves of a commit is unseen, and is aborted once it is old" {
+@test "a kill in the flush of a commit leaves all of it" {
 	faulty signal=KILL
 	plays killed_in_commit
-	prints '' mq-tail a safe
-	run -1 has_no_transaction 'stomp-commit.*'
-	export MQ_STORE=$PWD/older
+	prints 'x y' mq-tail a safe
+	has_no_transaction 'stomp-commit.*'
+}
+
+@test "what is left of a commit in two steps is aborted once it is old" {
 	for name in stomp-commit.old other; do
 		at_time '2020-01-01 00:00:00' mq-append --txn "$name" t <<<x
 	done
