@@ -1,11 +1,13 @@
 /* The input is a script for simulated clients of the server core: they connect,
  * send, stall, read and leave, while time passes.  Afterwards a new client must
  * still be served. */
+#define CLIENTS 7
+
 #include "../unit/simulation.h"
 #include "fuzz.h"
 
 #define LIMIT MQ_MIB
-#define ACTORS 6
+#define ACTORS (CLIENTS - 1)
 
 /* Sizes are spread evenly over their orders of magnitude, up to 480 KiB. */
 static size_t

@@ -14,7 +14,9 @@
 #include "base/io.h"
 #include "server/core/internal.h"
 
+#ifndef CLIENTS
 #define CLIENTS 64
+#endif
 #define FIRST_FD 100000 /* the clients' descriptors are only numbers */
 #define HEAD 9
 

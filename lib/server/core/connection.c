@@ -368,7 +368,7 @@ static void
 end_if_finished(struct mq_connection *c)
 {
 	const struct mq_protocol *const protocol = c->server->protocol;
-	const struct mq_input *const in = &c->input;
+	const struct mq_input_state *const in = &c->input;
 	struct mq_error why;
 
 	if (is_working(c))

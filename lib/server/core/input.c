@@ -22,7 +22,7 @@
 #define REQUEST_BYTES_MAX (8 * MQ_MIB)
 
 static size_t
-unused(const struct mq_input *in)
+unused(const struct mq_input_state *in)
 {
 	return in->end - in->start;
 }
@@ -93,7 +93,7 @@ mq_connection_keep_input(struct mq_connection *c)
 /* Buffers. */
 
 static void
-drop_buffer(struct mq_input *in)
+drop_buffer(struct mq_input_state *in)
 {
 	mq_shared_release(in->buffer);
 	in->buffer = NULL;
@@ -102,7 +102,7 @@ drop_buffer(struct mq_input *in)
 
 /* Move the unused bytes into a buffer, whose reference the connection takes. */
 static void
-move_to(struct mq_input *in, struct mq_shared *buffer, size_t start)
+move_to(struct mq_input_state *in, struct mq_shared *buffer, size_t start)
 {
 	const size_t size = unused(in);
 
@@ -163,7 +163,7 @@ move_to_scratch(struct mq_connection *c)
 static void
 trim_buffer(struct mq_connection *c)
 {
-	struct mq_input *const in = &c->input;
+	struct mq_input_state *const in = &c->input;
 
 	if (unused(in) == 0)
 		drop_buffer(in);
@@ -175,7 +175,7 @@ trim_buffer(struct mq_connection *c)
 bool
 mq_input_take_buffer(struct mq_connection *c)
 {
-	struct mq_input *const in = &c->input;
+	struct mq_input_state *const in = &c->input;
 
 	if (!mq_memory_fits_input(c->server, in->wanted))
 		return false;
@@ -194,7 +194,7 @@ mq_input_take_buffer(struct mq_connection *c)
 static bool
 make_large_room(struct mq_connection *c)
 {
-	struct mq_input *const in = &c->input;
+	struct mq_input_state *const in = &c->input;
 	const size_t limit = c->server->memory.limit;
 	struct mq_error why;
 
@@ -216,7 +216,7 @@ make_large_room(struct mq_connection *c)
 static size_t
 make_room(struct mq_connection *c, bool takes_input)
 {
-	struct mq_input *const in = &c->input;
+	struct mq_input_state *const in = &c->input;
 	const bool is_spent = mq_memory_is_spent(c->server);
 	const size_t need = mq_max(in->expected, unused(in) + 1);
 	bool ok;
@@ -238,7 +238,7 @@ make_room(struct mq_connection *c, bool takes_input)
 static void
 offer(struct mq_connection *c)
 {
-	struct mq_input *const in = &c->input;
+	struct mq_input_state *const in = &c->input;
 	struct mq_error e;
 
 	while (unused(in) > 0 && !in->is_partial &&
@@ -268,7 +268,7 @@ offer(struct mq_connection *c)
 bool
 mq_input_wants_bytes(const struct mq_connection *c)
 {
-	const struct mq_input *const in = &c->input;
+	const struct mq_input_state *const in = &c->input;
 
 	if (c->stage != MQ_OPEN || c->lent || in->ended || in->wanted > 0)
 		return false;
@@ -278,7 +278,7 @@ mq_input_wants_bytes(const struct mq_connection *c)
 bool
 mq_input_is_ready(const struct mq_connection *c)
 {
-	const struct mq_input *const in = &c->input;
+	const struct mq_input_state *const in = &c->input;
 
 	if (unused(in) > 0 && !in->is_partial)
 		return mq_connection_takes_input(c);
@@ -304,7 +304,7 @@ static void
 handle_bytes(struct mq_connection *c, size_t count)
 {
 	const struct mq_protocol *const protocol = c->server->protocol;
-	struct mq_input *const in = &c->input;
+	struct mq_input_state *const in = &c->input;
 
 	if (unused(in) == 0)
 		in->packet_us = c->server->now_us;
@@ -346,7 +346,7 @@ handle_end(struct mq_connection *c, ssize_t result)
 void
 mq_input_read(struct mq_connection *c)
 {
-	struct mq_input *const in = &c->input;
+	struct mq_input_state *const in = &c->input;
 	const bool takes_input = mq_connection_takes_input(c);
 	size_t room;
 	ssize_t n;

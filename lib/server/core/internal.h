@@ -52,7 +52,7 @@ struct mq_shared {
 	bool is_large_input;
 };
 
-struct mq_input {
+struct mq_input_state {
 	/* The bytes from start to end are unused.  buffer is NULL if there are
 	 * none. */
 	struct mq_shared *buffer;
@@ -68,7 +68,7 @@ struct mq_input {
 	bool reading; /* the core takes input, as of the last settling */
 };
 
-struct mq_output {
+struct mq_output_state {
 	/* What is unsent: the pieces, and then the tail. */
 	struct mq_output_pieces pieces;
 	struct mq_buf tail;
@@ -115,8 +115,8 @@ struct mq_connection {
 	struct mq_watch watch, output_watch;
 	struct mq_timer timer;
 
-	struct mq_input input;
-	struct mq_output output;
+	struct mq_input_state input;
+	struct mq_output_state output;
 	struct mq_login login;
 	struct mq_websocket websocket;
 
@@ -293,7 +293,7 @@ void mq_timeouts_expired(struct mq_timer *timer);
 /* input.c */
 
 static inline bool
-mq_input_is_large(const struct mq_input *in)
+mq_input_is_large(const struct mq_input_state *in)
 {
 	return in->buffer != NULL && in->buffer->is_large_input;
 }
@@ -320,7 +320,7 @@ void mq_input_free(struct mq_connection *c);
 static inline uint64_t
 mq_output_unsent(const struct mq_connection *c)
 {
-	const struct mq_output *const out = &c->output;
+	const struct mq_output_state *const out = &c->output;
 
 	return out->before_tail + (c->stage <= MQ_OPEN ? out->tail.size : 0) -
 	    out->written;

@@ -57,7 +57,7 @@ abort_with(struct mq_connection *c, int code, const char *action)
 static void
 count_additions(struct mq_connection *c)
 {
-	struct mq_output *const out = &c->output;
+	struct mq_output_state *const out = &c->output;
 	const uint64_t added = mq_connection_counts(c).added;
 
 	c->server->memory.used += out->tail.capacity - out->tail_counted;
@@ -305,7 +305,7 @@ note_write(struct mq_connection *c, ssize_t n)
 static void
 send_tail(struct mq_connection *c)
 {
-	struct mq_output *const out = &c->output;
+	struct mq_output_state *const out = &c->output;
 	struct iovec part = { out->tail.data, out->tail.size };
 	size_t sent;
 
@@ -333,7 +333,7 @@ room_bytes(const struct mq_connection *c)
 void
 mq_output_send(struct mq_connection *c)
 {
-	struct mq_output *const out = &c->output;
+	struct mq_output_state *const out = &c->output;
 	bool is_full;
 
 	mq_websocket_frame(c, 0);
@@ -418,7 +418,7 @@ mq_output_is_ready(struct mq_connection *c)
 void
 mq_output_notify(struct mq_connection *c)
 {
-	struct mq_output *const out = &c->output;
+	struct mq_output_state *const out = &c->output;
 	struct mq_room_waiter *waiter;
 	size_t count = 0;
 

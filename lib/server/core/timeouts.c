@@ -54,7 +54,7 @@ login_due(const struct mq_connection *c)
 static int64_t
 input_due(const struct mq_connection *c)
 {
-	const struct mq_input *const in = &c->input;
+	const struct mq_input_state *const in = &c->input;
 	const int64_t stall_us = stall_limit_us(c);
 	int64_t due_us = after(c->read_us, c->silence_us);
 
@@ -109,7 +109,7 @@ next_due(const struct mq_connection *c)
 void
 mq_timeouts_schedule(struct mq_connection *c)
 {
-	struct mq_input *const in = &c->input;
+	struct mq_input_state *const in = &c->input;
 	const bool reading = mq_connection_takes_input(c) && !in->ended &&
 	    !c->lent && in->wanted == 0;
 	int64_t due_us;

@@ -84,7 +84,7 @@ mq_websocket_end(struct mq_connection *c)
 void
 mq_websocket_decode(struct mq_connection *c, size_t size)
 {
-	struct mq_input *const in = &c->input;
+	struct mq_input_state *const in = &c->input;
 	struct mq_error e;
 	int rc;
 
