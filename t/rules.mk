@@ -43,8 +43,8 @@ SANITIZE = CFLAGS='-O1 -g -fsanitize=address,undefined -fno-sanitize-recover=all
 	LDFLAGS='-static-libasan -static-libubsan -no-pie'
 
 $(BUILD)/t/routes: $(BUILD)/obj/cmd/mq-names/registry.o
-$(BUILD)/t/server_core: $(BUILD)/libmq.a
-$(BUILD)/t/server_core: MQ_LIBS := $(BUILD)/libmq.a $(MQ_LIBS) $(SERVER_LIBS)
+$(BUILD)/t/server_core $(BUILD)/t/tracker: $(BUILD)/libmq.a
+$(BUILD)/t/server_core $(BUILD)/t/tracker: MQ_LIBS := $(BUILD)/libmq.a $(MQ_LIBS) $(SERVER_LIBS)
 $(UNIT_TESTS): $(BUILD)/t/%: $(BUILD)/obj/t/unit/%.o $(BUILD)/libmq-core.a
 	$(LINK) $(BUILD)/libmq-core.a $(MQ_LIBS) -lcmocka
 

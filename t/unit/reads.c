@@ -3,7 +3,6 @@
 #include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
-#include <ftw.h>
 #include <setjmp.h>
 #include <stdarg.h>
 #include <stddef.h>
@@ -17,9 +16,7 @@
 #include "base/io.h"
 #include "broker/consume/read_pool.h"
 #include "log/error_codes.h"
-#include "mq_submit.h"
-
-#define PATIENCE_US (30 * MQ_SECOND)
+#include "scratch_store.h"
 
 /* A consumer, with its options and its one operation. */
 struct client {
@@ -29,49 +26,16 @@ struct client {
 	struct mq_op op;
 };
 
-static char root[256], path[300];
-static struct mq *mq;
 static struct mq_async *async;
-static struct mq_error error;
-
-static void
-assert_ok(int rc)
-{
-	if (rc == -1)
-		fail_msg("%s", error.what);
-}
-
-static void
-open_other_handle(void)
-{
-	const struct mq_options options = { path, true,
-		.timeout_us = PATIENCE_US };
-
-	assert_ok(mq_open(&mq, &options, &error));
-}
 
 static int
 set_up(void **unused)
 {
-	const char *const tmp = getenv("TMPDIR");
 	const struct mq_options options = { path, .timeout_us = PATIENCE_US };
 
 	(void)unused;
-	(void)snprintf(root, sizeof(root), "%s/mq-reads.XXXXXX",
-	    tmp != NULL ? tmp : "/tmp");
-	assert_non_null(mkdtemp(root));
-	(void)snprintf(path, sizeof(path), "%s/store", root);
-	open_other_handle();
+	create_store();
 	return mq_async_open(&async, &options, &error);
-}
-
-static int
-remove_file(const char *name, const struct stat *st, int type, struct FTW *ftw)
-{
-	(void)st;
-	(void)type;
-	(void)ftw;
-	return remove(name);
 }
 
 static int
@@ -79,43 +43,7 @@ tear_down(void **unused)
 {
 	(void)unused;
 	assert_ok(mq_async_close(async, &error));
-	assert_ok(mq_close(mq, &error));
-	return nftw(root, remove_file, 16, FTW_DEPTH | FTW_PHYS);
-}
-
-/* Store the numbers from first on, as one batch. */
-static void
-produce(struct mq_producer_options options, int first, int count)
-{
-	struct mq_producer *producer;
-
-	assert_ok(mq_producer_open(mq, &options, &producer, &error));
-	for (int i = first; i < first + count; i++) {
-		char body[16];
-		struct mq_message message = { .key = mq_bytes_of("") };
-
-		(void)snprintf(body, sizeof(body), "%d", i);
-		message.body = mq_bytes_of(body);
-		assert_ok(mq_produce(producer, &message, &error));
-	}
-	assert_ok(mq_producer_send(producer, &error));
-	mq_producer_close(producer);
-}
-
-static void
-append(const char *topic, int first, int count)
-{
-	produce((struct mq_producer_options){ topic, .flush = MQ_FLUSH_NONE },
-	    first, count);
-}
-
-static int
-number_of(const struct mq_message *message)
-{
-	char body[16];
-
-	(void)snprintf(body, sizeof(body), "%.*s", MQ_BYTES_ARG(message->body));
-	return (int)strtol(body, NULL, 10);
+	return remove_store();
 }
 
 /* Wait for the next operation to complete, and return its result. */
@@ -403,6 +331,23 @@ waiting_leases_are_served_in_turn(void **unused)
 	}
 }
 
+/* A member that leases reads only a sample of the others' files. */
+static void
+a_large_group_refuses_another_way_of_sharing(void **unused)
+{
+	static struct client clients[50];
+	struct client other;
+
+	(void)unused;
+	for (size_t i = 0; i < MQ_COUNT(clients); i++)
+		open_client(&clients[i], "a", "g", MQ_BY_LEASE);
+	prepare(&other, "a", "g", MQ_IN_ORDER);
+	assert_int_equal(run(&other.op), -1);
+	assert_int_equal(error.status, EX_CONFIG);
+	for (size_t i = 0; i < MQ_COUNT(clients); i++)
+		mq_consumer_close(clients[i].consumer);
+}
+
 static void
 leases_and_commits_share_a_write(void **unused)
 {
@@ -678,6 +623,7 @@ main(void)
 		TEST(a_synced_commit_is_flushed_and_resumed),
 		TEST(a_fetch_goes_on_after_its_own_write),
 		TEST(waiting_leases_are_served_in_turn),
+		TEST(a_large_group_refuses_another_way_of_sharing),
 		TEST(leases_and_commits_share_a_write),
 		TEST(a_waiting_lease_gets_what_falls_due),
 		TEST(a_held_lock_delays_only_what_needs_it),

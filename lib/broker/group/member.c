@@ -257,7 +257,9 @@ build_rebalance(struct mq_store *store, void *arg, struct mq_error *e)
 	m->placed = c->unplaced;
 	r->member_list = members_of(c);
 	if (mq_consumer_check_log(c, e) == 0 && remove_old_file(c, e) == 0 &&
-	    mq_members_sweep(&r->member_list, e) == 0) {
+	    (by_queue ? mq_members_sweep(&r->member_list, e) :
+			mq_members_sweep_sample(&r->member_list, m->file.id,
+			    e)) == 0) {
 		m->announce |= r->member_list.swept;
 		m->stale = (by_queue &&
 			       mq_assign_verify(c, &r->member_list, e) == -1) ||

@@ -25,6 +25,7 @@
 
 /* A reader without the lock may see a half-written record, so it tries this
  * many times. */
+#define SAMPLE 32
 #define UNLOCKED_TRIES 3
 
 struct members_path {
@@ -311,17 +312,25 @@ join_order(const void *left, const void *right)
 	return order != 0 ? order : mq_order(a->id, b->id);
 }
 
+/* Unless joiner is 0, read its file and a sample of the others.  The id is
+ * random, so starting from it samples every file in time. */
 static int
-load_members(struct mq_members *member_list, bool locked, struct mq_error *e)
+load_members(struct mq_members *member_list, bool locked, uint64_t joiner,
+    struct mq_error *e)
 {
 	struct mq_buf ids = { 0 };
 	int rc = list_ids(member_list->dir, member_list->group, &ids, e);
+	const size_t count = MQ_BUF_COUNT(&ids, uint64_t);
 
 	mq_members_free(member_list);
 	member_list->swept = false;
-	for (size_t i = 0; rc != -1 && i < MQ_BUF_COUNT(&ids, uint64_t); i++) {
-		const uint64_t id = MQ_BUF_ITEMS(&ids, uint64_t)[i];
+	for (size_t i = 0; rc != -1 && i < count; i++) {
+		const uint64_t id = MQ_BUF_ITEMS(&ids,
+		    uint64_t)[(joiner + i) % count];
 
+		if (joiner != 0 && id != joiner &&
+		    mq_members_count(member_list) >= SAMPLE)
+			continue;
 		rc = add_member(member_list, id, locked ? 1 : UNLOCKED_TRIES,
 		    e);
 		if (rc == 0 && locked) {
@@ -339,13 +348,20 @@ load_members(struct mq_members *member_list, bool locked, struct mq_error *e)
 int
 mq_members_read(struct mq_members *member_list, struct mq_error *e)
 {
-	return load_members(member_list, false, e);
+	return load_members(member_list, false, 0, e);
 }
 
 int
 mq_members_sweep(struct mq_members *member_list, struct mq_error *e)
 {
-	return load_members(member_list, true, e);
+	return load_members(member_list, true, 0, e);
+}
+
+int
+mq_members_sweep_sample(struct mq_members *member_list, uint64_t joiner,
+    struct mq_error *e)
+{
+	return load_members(member_list, true, joiner, e);
 }
 
 void

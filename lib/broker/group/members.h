@@ -92,6 +92,12 @@ int mq_members_read(struct mq_members *member_list, struct mq_error *e);
 /* Read the member list, and remove the files that are corrupt or whose members
  * are dead.  Needs the write lock. */
 int mq_members_sweep(struct mq_members *member_list, struct mq_error *e);
+
+/* As mq_members_sweep, for a member that leases.  It needs the others only to
+ * compare itself with, and they all agree, so a few of them are enough. */
+int mq_members_sweep_sample(struct mq_members *member_list, uint64_t joiner,
+    struct mq_error *e);
+
 void mq_members_free(struct mq_members *member_list);
 
 /* Returns 1 if the member is alive, and sets *heartbeat unless that pointer
