@@ -99,6 +99,12 @@ fits(const struct mq_memory *m, size_t bytes)
 	return bytes <= m->limit && m->used + bytes <= m->limit / 8 * 7;
 }
 
+bool
+mq_server_has_memory(const struct mq_server *server, size_t bytes)
+{
+	return fits(&server->memory, bytes);
+}
+
 /* A packet that does not fit is let in if no other large packet is on its way,
  * since none would then free memory.  The connections that wait with part of a
  * packet are at the front of the list. */

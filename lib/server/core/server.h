@@ -193,4 +193,8 @@ int mq_server_reserve(struct mq_server *server, size_t bytes,
     struct mq_error *e);
 void mq_server_release(struct mq_server *server, size_t bytes);
 
+/* Would so many more bytes fit beside all that is counted now?  This is for
+ * memory that a protocol can do without, such as a cache. */
+bool mq_server_has_memory(const struct mq_server *server, size_t bytes);
+
 #endif
