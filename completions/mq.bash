@@ -179,7 +179,7 @@ _mq_options() {
 	mq-group) echo -q= --queue= -n --dry-run -j --json -s= --store= --timeout= --help --version ;;
 	mq-http) echo -l= --listen= --flush= --access= --tls-cert= --tls-key= --tls-ca= --plaintext --max-connections= --max-memory= --idle-exit= --host= --client-timeout= --max-buffered= -s= --store= --timeout= --help --version ;;
 	mq-index) echo -f --follow --rebuild -s= --store= --timeout= --help --version ;;
-	mq-mqtt) echo -l= --listen= --flush= --access= --tls-cert= --tls-key= --tls-ca= --plaintext --max-connections= --max-memory= --idle-exit= --name= --max-packet= --max-retained= -s= --store= --timeout= --help --version ;;
+	mq-mqtt) echo -l= --listen= --flush= --access= --tls-cert= --tls-key= --tls-ca= --plaintext --max-connections= --max-memory= --idle-exit= --host= --origin= --name= --max-packet= --max-retained= -s= --store= --timeout= --help --version ;;
 	mq-names) echo -l= --listen= --access= --tls-cert= --tls-key= --tls-ca= --plaintext --max-connections= --max-memory= --warm-up= --list -t= --topic= -j --json --forget= -s= --store= --timeout= --help --version ;;
 	mq-pipe) echo -g= --group= -f --follow --idle= --batch= --stuck= --flush= --replicas= -0 --null -j --json -k= --key= -t= --tag= -K= --key-from= -T= --tag-from= -d= --delimiter= -H= --header= -z --compress -s= --store= --timeout= --help --version ;;
 	mq-query) echo -k= --key= --key-base64= -i --id --since= --until= -m= --max= -0 --null -w --whole -j --json -F= --format= -s= --store= --timeout= --help --version ;;

@@ -27,6 +27,12 @@ stops_cleanly() {
 	ends_with 0 "$gateway" || fail "$(<mqtt.log)"
 }
 
+# peaks_below MEGABYTES: the gateway has never had so much in memory.
+peaks_below() {
+	[[ ${MQ_SANITIZED-} ]] ||
+	    assert [ "$(awk '/^VmHWM/ { print $2 }' "/proc/$gateway/status")" -lt "${1}000" ]
+}
+
 # Sets port.
 runs_mosquitto() {
 	local root=$MQ_BUILD/peers/mosquitto

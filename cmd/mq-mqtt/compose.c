@@ -83,7 +83,7 @@ mqtt_publish_size(uint8_t version, const struct mqtt_message *m)
 }
 
 void
-mqtt_add_publish(struct mq_buf *out, uint8_t version, uint16_t id,
+mqtt_add_publish_head(struct mq_buf *out, uint8_t version, uint16_t id,
     const struct mqtt_message *m)
 {
 	add_head(out, MQTT_PUBLISH,
@@ -94,7 +94,6 @@ mqtt_add_publish(struct mq_buf *out, uint8_t version, uint16_t id,
 	if (m->qos > 0)
 		mqtt_add_number(out, id, 2);
 	add_properties(out, version, m->properties);
-	mq_buf_add_bytes(out, m->payload);
 }
 
 void

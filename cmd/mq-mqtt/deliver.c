@@ -5,68 +5,92 @@
 #include "client.h"
 
 #define INFLIGHT_BYTES MQ_MIB
-#define RETRY_US (500 * MQ_MS)
 
 static bool
 may_read(const struct mqtt_client *c, const struct message *message)
 {
+	const struct mq_user *const user = mq_connection_user(c->connection);
 	char topic[MQ_NAME_MAX + 1];
 
-	return c->login.user == NULL ||
+	return user == NULL ||
 	    (mqtt_topic_of(message->name, topic) &&
-		mq_login_may(&c->login, MQ_READ, MQ_OF_TOPIC, topic));
+		mq_user_may(user, MQ_READ, MQ_OF_TOPIC, topic));
 }
 
-/* Returns false if the message is forbidden, expired or too large for this
- * client.  The message then counts as delivered. */
+/* Returns false if the message is gone, forbidden, expired or too large for
+ * this client.  The message then counts as delivered. */
 static bool
-add_publish(struct mqtt_client *c, const struct delivery *d, bool again,
-    int64_t now_us)
+send_publish(struct mqtt_client *c, const struct delivery *d)
 {
-	struct mqtt_message m = { d->message->name, .payload = d->message->body,
-		.qos = d->qos, .retain = d->retain, .duplicate = again };
+	const struct message *const message = d->message;
+	const int64_t now_us = message->expires_us == MQ_NEVER ?
+	    0 :
+	    mq_clock_wall_us();
+	struct mq_buf *const properties = &c->server->scratch;
+	struct mqtt_message m = { message->name, .payload = message->body,
+		.qos = d->qos, .retain = d->retain, .duplicate = d->duplicate };
+	struct mq_buf *out;
 
-	if (!may_read(c, d->message) ||
-	    (!again && d->message->expires_us <= now_us))
+	if (message->gone || !may_read(c, message) ||
+	    (!d->duplicate && message->expires_us <= now_us))
 		return false;
-	mq_buf_clear(&c->scratch);
+	mq_buf_clear(properties);
 	if (c->version == MQTT_5) {
-		message_add_properties(d->message, now_us, &c->scratch);
+		message_add_properties(message, now_us, properties);
 		for (size_t i = 0; i < d->id_count; i++)
-			(void)mqtt_property_add(&c->scratch,
+			(void)mqtt_property_add(properties,
 			    &(struct mqtt_property){
 				MQTT_SUBSCRIPTION_ID, .number = d->ids[i] });
 	}
-	m.properties = mq_buf_bytes(&c->scratch);
+	m.properties = mq_buf_bytes(properties);
 	if (mqtt_publish_size(c->version, &m) > c->max_packet)
 		return false;
-	c->out.failed |= c->scratch.failed;
-	mqtt_add_publish(&c->out, c->version, d->packet_id, &m);
+	out = mq_connection_output(c->connection);
+	out->failed |= properties->failed;
+	mqtt_add_publish_head(out, c->version, d->packet_id, &m);
+	mq_connection_send_shared(c->connection, message->shared, m.payload);
 	return true;
 }
 
-/* Resend what was in flight on the session's last connection.  The client's
+/* Is there room for the message, and is it in memory?  If not, the client is
+ * woken later. */
+static bool
+can_send(struct mqtt_client *c, const struct delivery *d)
+{
+	if (!mq_connection_has_room(c->connection))
+		return false;
+	if (message_needs_loading(d->message))
+		backlog_request(c->session);
+	return !message_needs_loading(d->message);
+}
+
+/* Send what is in flight and has not gone out on this connection.  The client's
  * window limits PUBLISH packets, but not PUBREL. */
 static void
-resend(struct mqtt_client *c, int64_t now_us)
+send_unsent(struct mqtt_client *c)
 {
 	struct deliveries *const inflight = &c->session->inflight;
 	struct delivery *d, *next;
 
-	c->resending = false;
+	c->has_unsent = false;
 	for (d = TAILQ_FIRST(&inflight->list); d != NULL; d = next) {
 		next = TAILQ_NEXT(d, link);
 		if (d->sent)
 			continue;
+		/* The client may hold the packet id of a message that has
+		 * expired, and would drop the next one that has that id. */
+		d->received |= d->message->gone && d->qos == 2;
 		if (d->received) {
-			mqtt_add_ack(&c->out, c->version, MQTT_PUBREL,
-			    d->packet_id, MQTT_SUCCESS);
-		} else if (c->unacked >= c->connection.window) {
-			c->resending = true;
+			mqtt_add_ack(mq_connection_output(c->connection),
+			    c->version, MQTT_PUBREL, d->packet_id,
+			    MQTT_SUCCESS);
+		} else if (c->has_unsent || c->unacked >= c->window ||
+		    !can_send(c, d)) {
+			c->has_unsent = true;
 			continue;
-		} else if (!add_publish(c, d, true, now_us)) {
-			deliveries_remove(inflight, d);
-			delivery_free(d);
+		} else if (!send_publish(c, d)) {
+			delivery_drop(inflight, d);
+			session_changed(c->session);
 			continue;
 		}
 		d->sent = true;
@@ -74,113 +98,132 @@ resend(struct mqtt_client *c, int64_t now_us)
 	}
 }
 
-/* Give the delivery a packet id, or return false if no more may be in flight.
- * Ids are assigned in rotation, so only the oldest one in flight can clash. */
+/* May another message be in flight?  Packet ids are assigned in rotation, so
+ * only the oldest one in flight can clash. */
 static bool
-assign_packet_id(struct mqtt_client *c, struct delivery *d)
+has_window(struct mqtt_client *c)
 {
-	struct mqtt_session *const session = c->session;
-	const struct delivery *const oldest =
-	    TAILQ_FIRST(&session->inflight.list);
-	const uint16_t id = (uint16_t)(session->last_id % UINT16_MAX + 1);
+	const struct mqtt_session *const session = c->session;
+	const struct deliveries *const inflight = &session->inflight;
 
-	if (c->unacked >= c->connection.window ||
-	    session->inflight.bytes >= INFLIGHT_BYTES ||
-	    (oldest != NULL && oldest->packet_id == id))
-		return false;
-	session->last_id = d->packet_id = id;
-	return true;
+	return inflight->count == 0 ||
+	    (inflight->count < memory_window(c->server, c->window) &&
+		inflight->bytes < INFLIGHT_BYTES &&
+		TAILQ_FIRST(&inflight->list)->packet_id !=
+		    session->last_id % UINT16_MAX + 1);
 }
 
-/* Send queued messages.  Returns true if it stopped because the output is
- * full. */
-static bool
-send_queue(struct mqtt_client *c, int64_t now_us)
+/* Send queued messages.  Those that must be saved first, and any behind them,
+ * are only put in flight. */
+static void
+send_queue(struct mqtt_client *c)
 {
 	struct mqtt_session *const session = c->session;
 	struct delivery *d;
 
-	while ((d = TAILQ_FIRST(&session->queue.list)) != NULL) {
-		if (c->out.size >= OUTPUT_BYTES)
-			return true;
-		if (d->qos > 0 && !assign_packet_id(c, d))
-			break;
-		deliveries_remove(&session->queue, d);
-		session->dirty = true;
-		if (!add_publish(c, d, false, now_us) || d->qos == 0) {
-			delivery_free(d);
+	while ((d = TAILQ_FIRST(&session->queue.list)) != NULL &&
+	    (d->qos > 0 ? has_window(c) : !c->has_unsent) && can_send(c, d)) {
+		if (d->qos > 0)
+			session->last_id = d->packet_id =
+			    (uint16_t)(session->last_id % UINT16_MAX + 1);
+		c->has_unsent |= d->qos == 2 && session->expiry > 0 &&
+		    !d->message->gone;
+		if (!c->has_unsent && (!send_publish(c, d) || d->qos == 0)) {
+			delivery_drop(&session->queue, d);
 			continue;
 		}
-		d->sent = true;
-		c->unacked++;
-		deliveries_add(&session->inflight, d);
-		if (d->qos == 2) {
-			/* QoS 2 must not go to a second member. */
+		d->sent = !c->has_unsent;
+		c->unacked += d->sent;
+		/* QoS 2 must not go to a second member. */
+		if (d->qos == 2)
 			d->share = NULL;
-			c->must_save = true;
-		}
+		deliveries_remove(&session->queue, d);
+		deliveries_add(&session->inflight, d);
+		delivery_pin(d);
 	}
-	return false;
 }
 
-static bool
-is_starved(const struct mqtt_session *session)
+void
+client_save(struct mqtt_client *c)
 {
-	return session->behind && !session->reading &&
-	    session->queue.count == 0;
+	struct mqtt_session *const session = c->session;
+
+	save_progress(session);
+	for (struct mqtt_subscription *sub =
+		 mq_map_first(&session->subscriptions);
+	     session->shares > 0 && sub != NULL; sub = mq_map_next(sub))
+		if (sub->share != NULL)
+			save_progress(sub->share);
 }
 
-/* Refill the session's queue from its shares.  Returns the session, or one of
- * its shares, if that needs its backlog read; otherwise NULL. */
-static struct mqtt_session *
-refill_queue(struct mqtt_session *session)
+static void
+saved(struct waiter *w, const struct mq_error *failure)
 {
-	struct mqtt_session *starved = is_starved(session) ? session : NULL;
+	struct mqtt_client *const c = MQ_CONTAINER(w, struct mqtt_client,
+	    saving);
 
-	for (struct mqtt_subscription *sub = session->shares > 0 ?
-		 mq_map_first(&session->subscriptions) :
-		 NULL;
-	     sub != NULL; sub = mq_map_next(sub)) {
-		if (sub->share == NULL)
-			continue;
-		share_distribute(sub->share);
-		if (starved == NULL && is_starved(sub->share))
-			starved = sub->share;
-	}
-	return starved;
+	if (failure != NULL)
+		client_end(c, failure);
+	else
+		deliver_soon(c, true);
 }
 
-int
-deliver(struct mqtt_client *c, struct mq_error *e)
+/* Nothing goes out before CONNACK, or between a SUBSCRIBE and its SUBACK. */
+void
+deliver(struct mqtt_client *c)
 {
-	const int64_t now_us = mq_clock_wall_us(),
-		      steady_us = mq_clock_steady_us();
-	struct mqtt_session *const session = c->session, *starved = NULL;
-	bool more = false, taken_over;
+	struct mqtt_session *const session = c->session;
+	size_t queued;
 
-	server_lock(c->server);
-	c->connection.woken = false;
-	if (!(taken_over = c->connection.taken_over) &&
-	    c->resume_us <= steady_us) {
-		if (c->resending)
-			resend(c, now_us);
-		more = !c->resending && send_queue(c, now_us);
-		if (c->retry_us <= steady_us &&
-		    (starved = refill_queue(session)) != NULL)
-			starved->reading = true;
-		if (session->dirty && session->expiry > 0)
-			timers_save_soon(c->server);
+	deliver_soon(c, false);
+	if (session == NULL || !c->accepted || c->saving.done != NULL ||
+	    (c->batch != NULL && c->batch->filters != NULL))
+		return;
+	if (c->has_unsent)
+		send_unsent(c);
+	if (c->has_unsent)
+		return;
+	queued = session->queue.count;
+	send_queue(c);
+	if (session->queue.count < queued) {
+		session_changed(session);
+		session_list(session, CACHING, false);
+		session_list(session, CACHING, true);
 	}
-	server_unlock(c->server);
-	if (taken_over)
-		return mqtt_fail(e, MQTT_TAKEN_OVER,
-		    "another connection has taken its client id");
-	if (starved != NULL && backlog_read(c->server, starved, e) == -1) {
-		mq_log_limit_report(c->server->gateway.log, "read a backlog",
-		    e->what);
-		c->retry_us = mq_clock_steady_us() + RETRY_US;
+	shares_distribute(session);
+	if (c->has_unsent) {
+		client_save(c);
+		state_log_await(c->server, &c->saving, true, saved);
+	} else if (session->behind && session->queue.count == 0 &&
+	    has_window(c) && mq_connection_has_room(c->connection)) {
+		backlog_request(session);
 	}
-	return more || starved != NULL;
+}
+
+void
+deliver_soon(struct mqtt_client *c, bool woken)
+{
+	struct mqtt_server *const s = c->server;
+
+	if (woken == c->woken)
+		return;
+	c->woken = woken;
+	if (woken)
+		TAILQ_INSERT_TAIL(&s->woken, c, link);
+	else
+		TAILQ_REMOVE(&s->woken, c, link);
+	if (TAILQ_FIRST(&s->woken) == (woken ? c : NULL))
+		mq_timer_set(s->core, &s->deliver_timer, woken ? 0 : MQ_NEVER);
+}
+
+void
+deliver_all(struct mq_timer *deliver_timer)
+{
+	struct mqtt_server *const s = MQ_CONTAINER(deliver_timer,
+	    struct mqtt_server, deliver_timer);
+
+	while (!TAILQ_EMPTY(&s->woken))
+		deliver(TAILQ_FIRST(&s->woken));
 }
 
 int
@@ -190,36 +233,31 @@ handle_ack(struct mqtt_client *c, const struct mqtt_packet *p,
 	struct mqtt_session *const session = c->session;
 	const bool goes_on = p->type == MQTT_PUBREC &&
 	    p->reason < MQTT_UNSPECIFIED;
-	struct delivery *d;
-	bool fits;
+	struct delivery *d = TAILQ_FIRST(&session->inflight.list);
 
-	server_lock(c->server);
-	TAILQ_FOREACH(d, &session->inflight.list, link)
-	if (d->packet_id == p->id)
-		break;
-	fits = d == NULL ||
-	    ((p->type == MQTT_PUBACK) == (d->qos == 1) &&
-		(p->type != MQTT_PUBCOMP || d->received));
-	if (fits && goes_on)
-		mqtt_add_ack(&c->out, c->version, MQTT_PUBREL, p->id,
+	while (d != NULL && d->packet_id != p->id)
+		d = TAILQ_NEXT(d, link);
+	if (d != NULL &&
+	    ((p->type == MQTT_PUBACK) != (d->qos == 1) ||
+		(p->type == MQTT_PUBCOMP && !d->received)))
+		return mqtt_fail(e, MQTT_PROTOCOL_ERROR,
+		    "the acknowledgement of packet %u does not fit its QoS",
+		    p->id);
+	if (goes_on)
+		batch_add_reply(c->batch, MQTT_PUBREL, p->id,
 		    d == NULL ? MQTT_ID_NOT_FOUND : MQTT_SUCCESS);
-	if (fits && d != NULL) {
-		session->dirty = true;
-		if (d->share != NULL) {
-			d->share->dirty = true;
-			timers_save_soon(c->server);
-		}
-		if (goes_on) {
-			d->received = c->must_save = true;
-		} else {
-			c->unacked -= d->sent;
-			deliveries_remove(&session->inflight, d);
-			delivery_free(d);
-		}
+	if (d == NULL)
+		return 0;
+	session_changed(session);
+	if (d->share != NULL)
+		session_changed(d->share);
+	if (goes_on) {
+		/* The batch sends the PUBREL, once this is saved. */
+		c->unacked += !d->sent;
+		d->sent = d->received = c->batch->must_save = true;
+	} else {
+		c->unacked -= d->sent;
+		delivery_drop(&session->inflight, d);
 	}
-	server_unlock(c->server);
-	return fits ?
-	    0 :
-	    mqtt_fail(e, MQTT_PROTOCOL_ERROR,
-		"the acknowledgement of packet %u does not fit its QoS", p->id);
+	return 0;
 }

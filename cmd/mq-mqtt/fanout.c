@@ -1,246 +1,355 @@
 /*
- * The fan-out thread, which queues each new message for its subscribers.  It
- * follows every topic, so that one bookmark for each broker group says what all
- * sessions have been offered.
+ * The fan-out, which queues each new message for its subscribers.  One reader
+ * follows all the subscribed topics, so that one bookmark for each broker group
+ * says what all sessions have been offered.
+ *
+ * When the topics change, the reader is replaced.  Its positions move only as
+ * it reads, so they may be far behind the log's end, and the next reader would
+ * go through a new topic's history.  A task therefore first moves them up to
+ * the earliest message that is unread in the old topics.
  */
 #include <errno.h>
 
-#include "base/io.h"
-#include "log/error_codes.h"
 #include "server.h"
 
-#define RETRY_US (500 * MQ_MS)
-#define TURN_MESSAGES 512 /* release the lock after this many */
+/* With more topics than this, one glob is cheaper than naming them. */
+#define NAMED_TOPICS_MAX 1024
 
-int
-fanout_find_end(struct mqtt_server *s, const char *topic,
-    struct mq_buf *positions, struct mq_error *e)
+/* Other work gets a turn after so many messages and offers. */
+#define WORK_PER_TURN 16384
+
+/* How long a topic is still read after its last subscription has ended. */
+#define LINGER_US MQ_SECOND
+
+struct topic {
+	struct mq_map_entry entry;
+	size_t subscriptions;
+	bool is_read;
+};
+
+#define SERVER_OF(pointer, member) \
+	MQ_CONTAINER(pointer, struct mqtt_server, fanout.member)
+
+static struct topic *
+find_topic(struct mqtt_server *s, const char *name)
 {
-	const struct mq_consumer_options options = { &topic, 1, MQ_ANY_QUEUE,
-		.start = MQ_START_LAST, .until_us = MQ_NEVER, .follow = true,
-		.cancel_fd = -1, .bookmarks = positions };
-	struct mq_consumer *consumer;
-	struct mq *mq;
-	int rc;
+	return mq_map_find(&s->fanout.topics, mq_bytes_of(name));
+}
 
-	if (mq_gateway_borrow(&s->gateway, &mq, e) == -1)
-		return -1;
-	if ((rc = mq_consumer_open(mq, &options, &consumer, e)) == 0)
-		mq_consumer_close(consumer);
-	mq_gateway_return(&s->gateway, mq, rc == -1 ? e : NULL);
-	return rc;
+const char *
+fanout_add(struct mqtt_server *s, const char *name)
+{
+	struct topic *topic = find_topic(s, name);
+
+	if (topic == NULL &&
+	    (topic = mq_map_add(&s->fanout.topics, mq_bytes_of(name),
+		 sizeof(*topic))) == NULL)
+		return NULL;
+	topic->subscriptions++;
+	return (const char *)topic->entry.key.data;
+}
+
+void
+fanout_remove(struct mqtt_server *s, const char *name)
+{
+	struct fanout *const f = &s->fanout;
+	struct topic *const topic = find_topic(s, name);
+
+	if (--topic->subscriptions > 0)
+		return;
+	f->needs_all = false;
+	if (!topic->is_read)
+		mq_map_delete(&f->topics, topic);
+	if (!f->restart.running && !s->stopping)
+		mq_timer_set(s->core, &f->restart,
+		    mq_server_now(s->core) + LINGER_US);
+}
+
+bool
+fanout_reads(struct mqtt_server *s, const char *name)
+{
+	const struct topic *const topic = find_topic(s, name);
+
+	return s->fanout.reader != NULL &&
+	    (s->fanout.reads_all || (topic != NULL && topic->is_read));
+}
+
+/* A reader is not replaced before it has had a turn, so that a stream of new
+ * subscriptions cannot stop the deliveries. */
+void
+fanout_await(struct mqtt_server *s, struct waiter *w, waiter_fn *done)
+{
+	struct fanout *const f = &s->fanout;
+
+	waiters_add(&f->waiters, w, done);
+	if (f->reader == NULL || f->is_open)
+		mq_timer_set(s->core, &f->restart, 0);
 }
 
 /* Queue a message for a session, or record that the session is behind. */
 static void
-offer(struct mqtt_server *s, struct mqtt_session *session,
-    const struct message *message)
+offer(struct mqtt_session *session, const struct message *message)
 {
-	const bool away = session->connection == NULL && !session->is_share;
+	const bool away = session->client == NULL && !session->is_share;
 
 	if (positions_passed(&session->positions, &message->place) ||
 	    (away && session->offer.qos == 0))
 		return;
 	if (!session->behind &&
 	    (away || session_is_full(session) ||
-		!session_queue(session, &session->offer))) {
-		session->behind = true;
-		positions_advance_all(&session->positions, &s->positions);
-		session->positions_us = mq_sooner(s->positions_us,
+		!session_queue(session, &session->queue, &session->offer))) {
+		session_fall_behind(session);
+		session->positions_us = mq_sooner(session->positions_us,
 		    message->time_us);
 	}
 	if (session->behind)
 		positions_advance_past(&session->missed, &message->place);
-	if (session->is_share)
-		share_distribute(session);
-	else if (!session->behind || session->queue.count == 0)
+	if (!session->behind || session->queue.count == 0)
 		session_wake(session);
 }
 
-static int
-distribute_message(struct mqtt_server *s, struct mq_bytes name,
-    const struct mq_message *m, const struct mq_bookmark *place,
-    struct mq_error *e)
+/* Returns the number of sessions that were offered the message. */
+static size_t
+distribute(struct mqtt_server *s, struct mq_bytes name,
+    const struct mq_message *m, const struct mq_bookmark *place)
 {
-	struct message *const message = message_make(name, m);
+	struct message view;
+	size_t count = 0;
 
-	if (message == NULL)
-		return mq_fail(e, errno, "read topic %s", m->topic);
-	message->place = *place;
-	positions_advance(&s->positions, place);
-	for (struct mqtt_session *session = subscriptions_match(s, message);
-	     session != NULL; session = session->next_offered) {
-		offer(s, session, message);
+	message_view(&view, s, name, m, place);
+	for (struct mqtt_session *session = subscriptions_match(s, &view);
+	     session != NULL; session = session->next_offered, count++) {
+		offer(session, &view);
 		session->offer.message = NULL;
 	}
-	message_unref(message);
-	return 0;
+	message_unref(&view);
+	return count;
 }
 
+/* Go on through the batch, until its end or the end of the turn. */
 static int
-distribute_batch(struct mqtt_server *s, struct mq_consumer *consumer,
-    const struct mq_batch *batch, struct mq_buf *scratch, struct mq_error *e)
+distribute_batch(struct mqtt_server *s, size_t *work, struct mq_error *e)
 {
-	struct mq_bookmark place = batch->bookmark;
+	struct fanout *const f = &s->fanout;
+	struct mq_consumer *const consumer = mq_reader_consumer(f->reader);
+	struct mq_bookmark place = f->batch.bookmark;
 	struct mq_message m;
 	int rc;
 
 	if (place.position == 0)
 		return mq_refuse(e, EX_PROTOCOL,
 		    "the store's server cannot tell a reader's place; upgrade it");
-	server_lock(s);
-	for (size_t count = 1;
-	     (rc = mq_next(consumer, &m, e)) == 1 && !is_state_topic(m.topic);
-	     count++) {
-		const struct mq_bytes name = mqtt_name_of(&m, scratch);
+	while ((rc = mq_next(consumer, &m, e)) == 1) {
+		struct mq_bytes name;
 
-		if ((rc = mq_buf_check(scratch, e)) == -1 ||
-		    name.data == NULL || !subscriptions_cover(s, name))
+		if (!f->in_batch && f->reads_all &&
+		    (is_state_topic(m.topic) ||
+			(find_topic(s, m.topic) == NULL &&
+			    find_topic(s, ANY_TOPIC) == NULL)))
 			break;
-		place.offset = m.offset;
-		if ((rc = distribute_message(s, name, &m, &place, e)) == -1)
+		name = mqtt_name_of(&m, &s->scratch);
+		if (name.data == NULL) {
+			rc = mq_buf_check(&s->scratch, e);
 			break;
-		positions_advance_past(&s->positions, &place);
-		s->positions_us = m.time_us + 1;
-		timers_save_soon(s);
-		if (count % TURN_MESSAGES == 0) {
-			server_unlock(s);
-			server_lock(s);
 		}
+		place.offset = m.offset;
+		if (!f->in_batch) {
+			positions_advance(&f->positions, &place);
+			round_soon(s);
+		}
+		f->in_batch = true;
+		*work += 1 + distribute(s, name, &m, &place);
+		positions_advance_past(&f->positions, &place);
+		f->positions_us = m.time_us + 1;
+		memory_trim(s);
+		if (*work >= WORK_PER_TURN)
+			return 0;
 	}
-	place.offset = batch->next_offset;
+	f->in_batch = false;
+	place.offset = f->batch.next_offset;
 	if (rc != -1)
-		positions_advance(&s->positions, &place);
-	server_unlock(s);
+		positions_advance(&f->positions, &place);
 	return rc == -1 ? -1 : 0;
 }
 
-/* Returns false if the gateway is stopping. */
-static bool
-pause_until(const struct mqtt_server *s, int64_t deadline_us)
+static void
+close_reader(struct mqtt_server *s, int64_t restart_us)
 {
-	struct pollfd stop = { .fd = s->stop_fd, .events = POLLIN };
+	struct fanout *const f = &s->fanout;
 
-	return mq_poll(&stop, 1, deadline_us) != 1;
-}
-
-/* Distribute messages until the gateway stops (returns 1) or an error
- * occurs. */
-static int
-follow(struct mqtt_server *s, struct mq *mq, struct mq_consumer *consumer,
-    struct mq_error *e)
-{
-	struct mq_buf scratch = { 0 };
-	struct mq_batch batch;
-	int rc = 0;
-
-	for (size_t count = 1;
-	     rc == 0 && (rc = mq_fetch(consumer, &batch, e)) != -1; count++) {
-		if (rc == 1)
-			rc = distribute_batch(s, consumer, &batch, &scratch, e);
-		else if (mq_flush_due(mq) == MQ_NEVER ||
-		    (rc = mq_flush(mq, e)) == 0)
-			rc = mq_wait(consumer, MQ_NEVER, e);
-		if (rc == 0 && count % TURN_MESSAGES == 0)
-			rc = !pause_until(s, 0);
-	}
-	mq_buf_free(&scratch);
-	return rc;
+	mq_reader_close(f->reader);
+	f->reader = NULL;
+	f->is_open = f->in_batch = false;
+	mq_timer_set(s->core, &f->next_turn, MQ_NEVER);
+	mq_timer_set(s->core, &f->restart, s->stopping ? MQ_NEVER : restart_us);
 }
 
 static void
-rewind_all(struct mqtt_server *s, const struct mq_error *why)
-{
-	server_lock(s);
-	if (s->positions.size > 0) {
-		state_log_invalidate(&s->state_log, why);
-		timers_save_soon(s);
-		mq_buf_clear(&s->positions);
-		for (struct mqtt_session *session = mq_map_first(&s->sessions);
-		     session != NULL; session = mq_map_next(session))
-			session_rewind(s, session);
-		for (struct mqtt_session *session = mq_map_first(&s->shares);
-		     session != NULL; session = mq_map_next(session))
-			session_rewind(s, session);
-	}
-	server_unlock(s);
-}
-
-/* Follow the log from where the fan-out stopped.  Only this thread changes
- * s->positions, so it reads them without the lock. */
-static int
-resume_following(struct mqtt_server *s, struct mq *mq, bool *moved,
-    struct mq_error *e)
-{
-	static const char *const all = "*";
-	struct mq_buf positions = { 0 };
-	const struct mq_consumer_options options = { &all, 1, MQ_ANY_QUEUE,
-		.start = MQ_START_TIME,
-		.since_us = s->positions_us - MQ_CLOCK_SLACK_US,
-		.until_us = MQ_NEVER, .follow = true, .cancel_fd = s->stop_fd,
-		.bookmarks = &positions };
-	struct mq_consumer *consumer;
-	int rc;
-
-	positions_advance_all(&positions, &s->positions);
-	if ((rc = mq_buf_check(&positions, e)) == 0 &&
-	    (rc = mq_consumer_open(mq, &options, &consumer, e)) == 0) {
-		*moved = false;
-		rc = follow(s, mq, consumer, e);
-		mq_consumer_close(consumer);
-	} else if (e->status == EX_CONFIG) {
-		rewind_all(s, e);
-	}
-	*moved |= rc == -1 && e->code == MQ_REPLACED;
-	mq_buf_free(&positions);
-	return rc;
-}
-
-/* Open the store and follow it.  *moved is set once the path no longer leads to
- * the store that was being followed.  The path may later lead to the same log,
- * moved or mounted again.  But if that log lacks its end, it is a restored
- * backup rather than a failover, and the gateway must stop. */
-static int
-open_and_follow(struct mqtt_server *s, bool *moved, struct mq_error *e)
-{
-	struct mq *mq;
-	int rc;
-
-	if (mq_gateway_borrow(&s->gateway, &mq, e) == 0) {
-		rc = resume_following(s, mq, moved, e);
-		mq_gateway_return(&s->gateway, mq, rc == -1 ? e : NULL);
-		return rc;
-	}
-	if (e->code == MQ_START_OVER && !*moved) {
-		rewind_all(s, e);
-	} else if (e->code == MQ_START_OVER || e->code == MQ_REPLACED) {
-		(void)store_check_fail(s, MQ_REPLACED, e);
-		server_abandon(s, e);
-	}
-	return -1;
-}
-
-void *
-fanout_run(void *server)
+failed(void *server, const struct mq_error *why)
 {
 	struct mqtt_server *const s = server;
-	bool moved = false;
+
+	s->fanout.needs_all |= why->status == EX_NOPERM;
+	if (why->status == EX_CONFIG && !s->fanout.is_open &&
+	    s->fanout.positions.size > 0)
+		fanout_rewind(s, why);
+	round_check_store(s, why);
+	close_reader(s, mq_server_now(s->core) + RETRY_US);
+}
+
+static void
+ready(void *server)
+{
+	struct mqtt_server *const s = server;
+	struct fanout *const f = &s->fanout;
+	struct mq_error e;
+	size_t work = 0;
+	int rc = 0;
+
+	if (!f->is_open && !LIST_EMPTY(&f->waiters))
+		mq_timer_set(s->core, &f->restart, 0);
+	f->is_open = true;
+	while (rc == 0 && work < WORK_PER_TURN &&
+	    (f->in_batch ||
+		(rc = mq_reader_fetch(f->reader, &f->batch, &e)) == 1))
+		rc = distribute_batch(s, &work, &e);
+	store_check_note(s, &f->positions);
+	deliver_all(&s->deliver_timer);
+	if (rc == -1)
+		failed(s, &e);
+	else if (work >= WORK_PER_TURN)
+		mq_timer_set(s->core, &f->next_turn,
+		    mq_server_now(s->core) + 1);
+}
+
+static void
+next_turn(struct mq_timer *timer)
+{
+	ready(SERVER_OF(timer, next_turn));
+}
+
+/* With no subscriptions the reader still notices if the store is replaced. */
+static void
+open_reader(struct mqtt_server *s)
+{
+	static const struct mq_reader_calls calls = { ready, .failed = failed };
+	struct fanout *const f = &s->fanout;
+	const char *names[NAMED_TOPICS_MAX] = { NO_TOPIC };
+	struct mq_consumer_options options = { names, 0, MQ_ANY_QUEUE,
+		.start = MQ_START_TIME,
+		.since_us = f->positions_us - MQ_CLOCK_SLACK_US,
+		.until_us = MQ_NEVER, .follow = true, .cancel_fd = -1,
+		.bookmarks = &f->positions };
+	struct topic *topic, *next;
 	struct mq_error e;
 
-	while (open_and_follow(s, &moved, &e) == -1 && !s->state_log.lost) {
-		/* If the store was replaced, the next attempt reports the
-		 * outcome. */
-		if (e.code != MQ_REPLACED)
-			mq_log_limit_report(s->gateway.log, "follow the store",
-			    e.what);
-		/* The state log's handle has probably failed too, so have the
-		 * timer thread claim the name again. */
-		server_lock(s);
-		s->claim_us = 0;
-		(void)pthread_cond_signal(&s->timer_wake);
-		server_unlock(s);
-		if (!pause_until(s, mq_clock_steady_us() + RETRY_US))
-			break;
+	f->reads_all = false;
+	for (topic = mq_map_first(&f->topics); topic != NULL; topic = next) {
+		const char *const name = (const char *)topic->entry.key.data;
+
+		next = mq_map_next(topic);
+		if (!(topic->is_read = topic->subscriptions > 0))
+			mq_map_delete(&f->topics, topic);
+		else if (is_any_topic(name) || f->needs_all ||
+		    options.topic_count == NAMED_TOPICS_MAX)
+			f->reads_all = true;
+		else
+			names[options.topic_count++] = name;
 	}
-	return NULL;
+	if (f->reads_all)
+		names[0] = ANY_TOPIC;
+	if (f->reads_all || options.topic_count == 0)
+		options.topic_count = 1;
+	if ((f->reader = mq_reader_open(s->core, NULL, &options, &calls, s,
+		 &e)) == NULL)
+		failed(s, &e);
+}
+
+static int
+note_unread(void *unread, struct mq_consumer *consumer,
+    const struct mq_batch *batch, struct mq_error *e)
+{
+	(void)consumer;
+	positions_lower(unread, &batch->bookmark);
+	return mq_buf_check(unread, e) == -1 ? -1 :
+					       positions_are_single(unread);
+}
+
+static int
+find_unread(struct mq_task *task, struct mq *mq, struct mq_error *e)
+{
+	struct fanout *const f = MQ_CONTAINER(task, struct fanout, task);
+
+	return log_probe(mq, NO_TOPIC, &f->unread, e) == -1 ||
+		scan_run(&f->scan, mq, note_unread, &f->unread, e) == -1 ?
+	    -1 :
+	    0;
+}
+
+/* After a failure the reader starts from the old positions, and reports the
+ * failure if it lasts. */
+static void
+found_unread(struct mq_task *task, const struct mq_error *failure)
+{
+	struct mqtt_server *const s = SERVER_OF(task, task);
+	struct fanout *const f = &s->fanout;
+
+	if (failure == NULL)
+		positions_advance_all(&f->positions, &f->unread);
+	scan_free(&f->scan);
+	mq_buf_free(&f->unread);
+	waiters_finish(&f->waiters, NULL);
+	f->skipping = false;
+	if (!s->stopping)
+		open_reader(s);
+}
+
+static void
+restart(struct mq_timer *timer)
+{
+	struct mqtt_server *const s = SERVER_OF(timer, restart);
+	struct fanout *const f = &s->fanout;
+
+	if (f->skipping)
+		return;
+	close_reader(s, MQ_NEVER);
+	for (struct topic *topic = mq_map_first(&f->topics); topic != NULL;
+	     topic = mq_map_next(topic))
+		if (topic->subscriptions > 0)
+			scan_add(&f->scan, (const char *)topic->entry.key.data);
+	positions_advance_all(&f->scan.positions, &f->positions);
+	f->scan.since_us = f->positions_us;
+	f->skipping = true;
+	mq_task_submit(s->core, &f->task);
+}
+
+void
+fanout_start(struct mqtt_server *s)
+{
+	s->fanout.next_turn.expired = next_turn;
+	s->fanout.restart.expired = restart;
+	s->fanout.task = (struct mq_task){ find_unread, found_unread,
+		.store = MQ_TASK_FAIL_FAST };
+	open_reader(s);
+}
+
+void
+fanout_stop(struct mqtt_server *s)
+{
+	close_reader(s, MQ_NEVER);
+}
+
+void
+fanout_rewind(struct mqtt_server *s, const struct mq_error *why)
+{
+	struct mq_map *const maps[] = { &s->sessions, &s->shares };
+
+	close_reader(s, 0);
+	state_log_invalidate(s, why);
+	store_check_note(s, NULL);
+	mq_buf_clear(&s->fanout.positions);
+	for (size_t i = 0; i < MQ_COUNT(maps); i++)
+		for (struct mqtt_session *session = mq_map_first(maps[i]);
+		     session != NULL; session = mq_map_next(session))
+			session_rewind(session);
 }

@@ -4,9 +4,15 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "base/clock.h"
-#include "base/text.h"
-#include "names.h"
+#include "server.h"
+
+/* Sessions that read a message of this size separately share one copy. */
+#define LARGE_BYTES (4 * MQ_KIB)
+
+struct large {
+	struct mq_map_entry entry; /* keyed by the message's id */
+	struct message *message;
+};
 
 #define OURS "mqtt-"
 /* The prefix added to a user property whose name is empty or starts with
@@ -100,48 +106,125 @@ copy(uint8_t **to, struct mq_bytes bytes)
 	return copied;
 }
 
-struct message *
-message_make(struct mq_bytes name, const struct mq_message *m)
+void
+message_view(struct message *view, struct mqtt_server *s, struct mq_bytes name,
+    const struct mq_message *m, const struct mq_bookmark *place)
 {
-	const size_t size = sizeof(struct message) + name.size +
-	    m->headers.size + m->body.size;
-	struct message *const message = malloc(size);
-	struct mq_bytes rest, header, value;
-	uint8_t *to;
+	struct mq_bytes rest = m->headers, header, value;
 
-	if (message == NULL)
-		return NULL;
-	*message = (struct message){ 1, size, .time_us = m->time_us,
-		.expires_us = MQ_NEVER, .qos = 2 };
-	to = (uint8_t *)(message + 1);
-	message->name = copy(&to, name);
-	message->body = copy(&to, m->body);
-	rest = message->headers = copy(&to, m->headers);
+	*view = (struct message){ s,
+		.size = sizeof(*view) + name.size + m->headers.size +
+		    m->body.size,
+		.name = name, .headers = m->headers, .body = m->body,
+		.time_us = m->time_us, .expires_us = MQ_NEVER, .qos = 2,
+		.logged = place != NULL, .id = m->id };
+	if (place != NULL)
+		view->place = *place;
 	while (mq_header_next(&rest, &header, &value))
 		if (is(header, QOS))
-			message->qos = (uint8_t)mq_min(number_of(value, 2), 2);
+			view->qos = (uint8_t)mq_min(number_of(value, 2), 2);
 		else if (is(header, RETAIN))
-			message->retain = is(value, "1");
+			view->retain = is(value, "1");
 		else if (is(header, ORIGIN))
-			message->origin = value;
+			view->origin = value;
 		else if (is(header, EXPIRY))
-			message->expires_us = message->time_us +
+			view->expires_us = m->time_us +
 			    number_of(value, UINT32_MAX) * MQ_SECOND;
+}
+
+static struct large *
+find_large(const struct message *m)
+{
+	return m->logged && m->size >= LARGE_BYTES ?
+	    mq_map_find(&m->server->large, mq_bytes_at(&m->id, sizeof(m->id))) :
+	    NULL;
+}
+
+/* Only a view is matched against subscriptions, so a copy needs no origin. */
+static struct message *
+copy_view(const struct message *view)
+{
+	struct mqtt_server *const s = view->server;
+	struct large *large = find_large(view);
+	struct mq_shared *shared;
+	struct message *m;
+	uint8_t *to;
+
+	if (large != NULL) {
+		if (view->place.position != 0)
+			large->message->place = view->place;
+		large->message->refs++;
+		return large->message;
+	}
+	if ((shared = mq_shared_new(s->core, view->size, &to)) == NULL)
+		return NULL;
+	m = memcpy(to, view, sizeof(*m));
+	m->refs = 1;
+	m->shared = shared;
+	m->origin = mq_bytes_of(NULL);
+	to += sizeof(*m);
+	m->name = copy(&to, view->name);
+	m->headers = copy(&to, view->headers);
+	m->body = copy(&to, view->body);
+	*(m->logged ? &s->cached : &s->kept) += m->size;
+	if (m->logged && m->size >= LARGE_BYTES &&
+	    (large = mq_map_add(&s->large, mq_bytes_at(&m->id, sizeof(m->id)),
+		 sizeof(*large))) != NULL)
+		large->message = m;
+	return m;
+}
+
+struct message *
+message_keep(struct message *message)
+{
+	if (message->refs == 0 && message->kept == NULL)
+		message->kept = copy_view(message);
+	if (message->refs == 0)
+		message = message->kept;
+	if (message != NULL)
+		message->refs++;
 	return message;
 }
 
 struct message *
-message_ref(struct message *message)
+message_make(struct mqtt_server *s, const struct mq_message *m)
 {
-	message->refs++;
-	return message;
+	struct message view;
+
+	message_view(&view, s, m->key, m, NULL);
+	return copy_view(&view);
+}
+
+struct message *
+message_reference(const struct message *m)
+{
+	struct message *const reference = malloc(sizeof(*reference));
+
+	if (reference != NULL)
+		*reference = (struct message){ m->server, 1, m->size,
+			.time_us = m->time_us, .expires_us = MQ_NEVER,
+			.qos = m->qos, .retain = m->retain, .logged = true,
+			.gone = m->gone, .id = m->id, .place = m->place };
+	return reference;
 }
 
 void
-message_unref(struct message *message)
+message_unref(struct message *m)
 {
-	if (message != NULL && --message->refs == 0)
-		free(message);
+	struct large *large;
+
+	if (m != NULL && m->refs == 0)
+		m = m->kept;
+	if (m == NULL || --m->refs > 0)
+		return;
+	if (m->shared == NULL) {
+		free(m);
+		return;
+	}
+	if ((large = find_large(m)) != NULL && large->message == m)
+		mq_map_delete(&m->server->large, large);
+	*(m->logged ? &m->server->cached : &m->server->kept) -= m->size;
+	mq_shared_release(m->shared);
 }
 
 /* Convert a header to a property, which may point into scratch.  Returns false
@@ -211,15 +294,15 @@ message_encode(const struct message *message, struct mq_buf *out)
 }
 
 struct message *
-message_decode(struct mq_decoder *d)
+message_decode(struct mqtt_server *s, struct mq_decoder *d)
 {
-	const struct mq_bytes name = mq_decode_string(d);
-	struct mq_message m = { .headers = mq_decode_string(d) };
+	struct mq_message m = { .key = mq_decode_string(d) };
 	struct message *message;
 
+	m.headers = mq_decode_string(d);
 	m.body = mq_decode_string(d);
 	m.time_us = (int64_t)mq_decode_up_to(d, INT64_MAX / 2);
-	message = d->bad || !mqtt_is_name(name) ? NULL : message_make(name, &m);
+	message = d->bad || !mqtt_is_name(m.key) ? NULL : message_make(s, &m);
 	d->bad |= message == NULL;
 	return message;
 }

@@ -145,7 +145,12 @@ mqtt_escape(struct mq_bytes text, char name[MQ_NAME_MAX + 1])
 bool
 mqtt_topic_of(struct mq_bytes name, char topic[MQ_NAME_MAX + 1])
 {
-	return mqtt_escape(mqtt_level_next(&name), topic);
+	const struct mq_bytes level = mqtt_level_next(&name);
+
+	if (!is(level, "+") && !is(level, "#"))
+		return mqtt_escape(level, topic);
+	memcpy(topic, ANY_TOPIC, sizeof(ANY_TOPIC));
+	return true;
 }
 
 static bool

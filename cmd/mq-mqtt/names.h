@@ -10,6 +10,24 @@
 
 #define MQTT_LEVELS_MAX 128
 
+/* The topic of a filter that starts with a wildcard. */
+#define ANY_TOPIC "*"
+
+/* The prefix of every gateway's own topic, which clients cannot use. */
+#define STATE_LOG_PREFIX "mq-mqtt."
+
+static inline bool
+is_any_topic(const char *topic)
+{
+	return topic[0] == ANY_TOPIC[0];
+}
+
+static inline bool
+is_state_topic(const char *topic)
+{
+	return strncmp(topic, STATE_LOG_PREFIX, strlen(STATE_LOG_PREFIX)) == 0;
+}
+
 /* Is this a valid topic name: not empty, without wildcards, and of at most
  * MQTT_LEVELS_MAX levels?  The caller has checked that it is valid text. */
 bool mqtt_is_name(struct mq_bytes name);
@@ -32,8 +50,8 @@ struct mq_bytes mqtt_level_next(struct mq_bytes *rest);
  * would be too long. */
 bool mqtt_escape(struct mq_bytes text, char name[MQ_NAME_MAX + 1]);
 
-/* Set the mq topic of a name, or of a filter that does not start with a
- * wildcard.  Returns false if the topic would be too long. */
+/* Set the mq topic of a name or a filter.  Returns false if the topic would be
+ * too long. */
 bool mqtt_topic_of(struct mq_bytes name, char topic[MQ_NAME_MAX + 1]);
 
 /* Return the MQTT name under which a stored message is published.  That is its

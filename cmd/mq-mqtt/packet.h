@@ -81,8 +81,6 @@ bool mqtt_filter_next(struct mqtt_packet *packet, struct mqtt_filter *filter);
  * if the packet has one. */
 void mqtt_add_connack(struct mq_buf *out, uint8_t version, bool present,
     enum mqtt_reason reason, struct mq_bytes properties);
-void mqtt_add_publish(struct mq_buf *out, uint8_t version, uint16_t id,
-    const struct mqtt_message *m);
 void mqtt_add_ack(struct mq_buf *out, uint8_t version, enum mqtt_type type,
     uint16_t id, enum mqtt_reason reason);
 void mqtt_add_suback(struct mq_buf *out, uint8_t version, enum mqtt_type type,
@@ -91,7 +89,9 @@ void mqtt_add_pingresp(struct mq_buf *out);
 void mqtt_add_disconnect(struct mq_buf *out, uint8_t version,
     enum mqtt_reason reason, struct mq_bytes properties);
 
-/* The size of the packet that mqtt_add_publish would append. */
+/* Append all of a PUBLISH but its payload, or find the whole packet's size. */
+void mqtt_add_publish_head(struct mq_buf *out, uint8_t version, uint16_t id,
+    const struct mqtt_message *m);
 size_t mqtt_publish_size(uint8_t version, const struct mqtt_message *m);
 
 #endif

@@ -75,6 +75,12 @@ positions_advance_past(struct mq_buf *positions,
 	positions_advance(positions, &after);
 }
 
+bool
+positions_are_single(const struct mq_buf *positions)
+{
+	return COUNT(positions) == 1;
+}
+
 void
 positions_encode(const struct mq_buf *positions, struct mq_buf *out)
 {

@@ -28,6 +28,9 @@ void positions_advance_all(struct mq_buf *positions, const struct mq_buf *to);
 void positions_advance_past(struct mq_buf *positions,
     const struct mq_bookmark *place);
 
+/* Is there only one log, so that its order is the order of reading? */
+bool positions_are_single(const struct mq_buf *positions);
+
 void positions_encode(const struct mq_buf *positions, struct mq_buf *out);
 void positions_decode(struct mq_decoder *d, struct mq_buf *positions);
 

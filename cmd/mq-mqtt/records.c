@@ -3,15 +3,25 @@
  * single record, so that its position in the log always agrees with its
  * messages in flight.  mq-store(5) gives the formats.
  */
+#include <errno.h>
 #include <inttypes.h>
-#include <stdlib.h>
 
 #include "server.h"
 
+/* Progress has version 2 if it has messages in flight, and otherwise version 1,
+ * like every other record. */
 #define VERSION 1
+#define REFERRING_VERSION 2
 
-/* Kinds of record.  The kind starts the key, and records are restored in key
- * order, so sessions exist before their progress and wills are restored. */
+/* How a record of version 2 names a message in flight. */
+enum {
+	BY_COPY,
+	BY_ID,
+	BY_RETAINED_NAME,
+	GONE
+};
+
+/* Kinds of record.  The kind starts the key. */
 enum {
 	SESSION = 'C',
 	SHARE = 'G',
@@ -20,12 +30,17 @@ enum {
 	WILL = 'W'
 };
 
+struct record {
+	struct mq_map_entry entry;
+	struct mq_buf value;
+};
+
 static struct mq_buf
-begin_record(void)
+begin_record(uint64_t version)
 {
 	struct mq_buf out = { 0 };
 
-	mq_buf_add_varint(&out, VERSION);
+	mq_buf_add_varint(&out, version);
 	return out;
 }
 
@@ -38,6 +53,12 @@ decode_time(struct mq_decoder *d)
 static void
 encode_inflight(const struct delivery *delivery, struct mq_buf *out)
 {
+	const struct message *const m = delivery->message;
+	const uint64_t form = m->gone || delivery->received ? GONE :
+	    m->logged					    ? BY_ID :
+	    m->copied					    ? BY_COPY :
+							      BY_RETAINED_NAME;
+
 	mq_buf_add_varint(out, delivery->packet_id);
 	mq_buf_add_varint(out, delivery->qos);
 	mq_buf_add_varint(out, delivery->retain);
@@ -45,46 +66,75 @@ encode_inflight(const struct delivery *delivery, struct mq_buf *out)
 	mq_buf_add_varint(out, delivery->id_count);
 	for (size_t i = 0; i < delivery->id_count; i++)
 		mq_buf_add_varint(out, delivery->ids[i]);
-	message_encode(delivery->message, out);
+	mq_buf_add_varint(out, form);
+	if (form == BY_COPY)
+		message_encode(m, out);
+	else if (form == BY_ID)
+		mq_buf_add(out, &m->id, sizeof(m->id));
+	else if (form == BY_RETAINED_NAME)
+		mq_buf_add_string(out, m->name);
+	if (form == BY_ID || form == BY_RETAINED_NAME)
+		mq_buf_add_varint(out, (uint64_t)m->time_us);
+}
+
+/* A retained message that has been replaced is gone. */
+static struct message *
+decode_inflight(struct mqtt_server *s, uint64_t form, struct mq_decoder *d)
+{
+	struct message m = { s, .gone = form != BY_ID }, *copy;
+	const struct retained *r = NULL;
+
+	if (form == BY_COPY) {
+		if ((copy = message_decode(s, d)) != NULL)
+			copy->copied = true;
+		return copy;
+	}
+	if (form == BY_ID)
+		mq_decode_id(d, &m.id);
+	else if (form == BY_RETAINED_NAME)
+		r = mq_map_find(&s->retained, mq_decode_string(d));
+	if (form != GONE)
+		m.time_us = decode_time(d);
+	return r != NULL && r->message->time_us == m.time_us ?
+	    message_keep(r->message) :
+	    message_reference(&m);
 }
 
 static void
-restore_inflight(struct mqtt_session *session, struct mq_decoder *d)
+restore_inflight(struct mqtt_session *session, uint64_t version,
+    struct mq_decoder *d)
 {
-	struct delivery *const delivery = calloc(1, sizeof(*delivery));
+	struct delivery delivery = { 0 };
 
-	if (delivery == NULL) {
-		d->bad = true;
-		return;
-	}
-	session->last_id = delivery->packet_id = (uint16_t)mq_decode_up_to(d,
+	session->last_id = delivery.packet_id = (uint16_t)mq_decode_up_to(d,
 	    UINT16_MAX);
-	delivery->qos = (uint8_t)mq_decode_up_to(d, 2);
-	delivery->retain = mq_decode_up_to(d, 1);
-	delivery->received = mq_decode_up_to(d, 1);
-	delivery->id_count = (uint8_t)mq_decode_up_to(d, DELIVERY_IDS_MAX);
-	for (size_t i = 0; i < delivery->id_count; i++)
-		delivery->ids[i] = (uint32_t)mq_decode_up_to(d,
-		    MQTT_LENGTH_MAX);
-	if ((delivery->message = message_decode(d)) == NULL)
-		free(delivery);
-	else
-		deliveries_add(&session->inflight, delivery);
+	delivery.qos = (uint8_t)mq_decode_up_to(d, 2);
+	delivery.retain = mq_decode_up_to(d, 1);
+	delivery.received = mq_decode_up_to(d, 1);
+	delivery.id_count = (uint8_t)mq_decode_up_to(d, DELIVERY_IDS_MAX);
+	for (size_t i = 0; i < delivery.id_count; i++)
+		delivery.ids[i] = (uint32_t)mq_decode_up_to(d, MQTT_LENGTH_MAX);
+	delivery.message = decode_inflight(session->server,
+	    version == VERSION ? BY_COPY : mq_decode_up_to(d, GONE), d);
+	d->bad |= delivery.message == NULL ||
+	    !session_queue(session, &session->inflight, &delivery);
+	message_unref(delivery.message);
 }
 
 void
-save_progress(struct mqtt_server *s, struct mqtt_session *session)
+save_progress(struct mqtt_session *session)
 {
 	const size_t count = MQ_BUF_COUNT(&session->receipts, struct receipt);
 	struct mq_buf out, positions = { 0 };
 	const struct delivery *delivery;
 
-	session->dirty = false;
+	session_list(session, UNSAVED, false);
 	if (!session_is_persistent(session))
 		return;
-	out = begin_record();
+	out = begin_record(session->inflight.count > 0 ? REFERRING_VERSION :
+							 VERSION);
 	mq_buf_add_varint(&out,
-	    (uint64_t)session_resume_position(s, session, &positions));
+	    (uint64_t)session_resume_position(session, &positions));
 	positions_encode(&positions, &out);
 	mq_buf_free(&positions);
 	mq_buf_add_varint(&out, count);
@@ -99,14 +149,14 @@ save_progress(struct mqtt_server *s, struct mqtt_session *session)
 	TAILQ_FOREACH(delivery, &session->inflight.list, link)
 	if (delivery->share == NULL)
 		encode_inflight(delivery, &out);
-	state_log_put(&s->state_log, session->is_share ? SHARE : PROGRESS,
+	state_log_put(session->server, session->is_share ? SHARE : PROGRESS,
 	    session->entry.key, &out);
 	session->stored = true;
-	timers_save_soon(s);
 }
 
 static void
-restore_progress(struct mqtt_session *session, struct mq_decoder *d)
+restore_progress(struct mqtt_session *session, uint64_t version,
+    struct mq_decoder *d)
 {
 	if (session == NULL)
 		return;
@@ -122,28 +172,29 @@ restore_progress(struct mqtt_session *session, struct mq_decoder *d)
 		mq_buf_add(&session->receipts, &r, sizeof(r));
 	}
 	d->bad |= session->receipts.failed;
+	memory_keep(session->server, (ssize_t)session->receipts.capacity);
 	while (mq_decoder_more(d))
-		restore_inflight(session, d);
+		restore_inflight(session, version, d);
 }
 
 /* Progress is saved first.  Otherwise, after a crash, a new session could be
  * restored with the progress of an older one that had the same key. */
 void
-save_session(struct mqtt_server *s, struct mqtt_session *session)
+save_session(struct mqtt_session *session)
 {
 	struct mq_buf out;
 
 	if (!session_is_persistent(session)) {
-		save_end(s, session);
+		save_end(session);
 		return;
 	}
-	save_progress(s, session);
+	save_progress(session);
 	if (session->is_share)
 		return;
-	out = begin_record();
+	out = begin_record(VERSION);
 	mq_buf_add_varint(&out, session->expiry);
 	mq_buf_add_varint(&out,
-	    session->connection != NULL ? 0 : (uint64_t)session->left_us);
+	    session->client != NULL ? 0 : (uint64_t)session->left_us);
 	for (struct mqtt_subscription *sub =
 		 mq_map_first(&session->subscriptions);
 	     sub != NULL; sub = mq_map_next(sub)) {
@@ -155,14 +206,13 @@ save_session(struct mqtt_server *s, struct mqtt_session *session)
 		mq_buf_add_varint(&out, (uint64_t)sub->since_us);
 		positions_encode(&sub->since, &out);
 		if (sub->share != NULL)
-			save_progress(s, sub->share);
+			save_progress(sub->share);
 	}
-	state_log_put(&s->state_log, SESSION, session->entry.key, &out);
+	state_log_put(session->server, SESSION, session->entry.key, &out);
 }
 
 static void
-restore_subscription(struct mqtt_server *s, struct mqtt_session *session,
-    struct mq_decoder *d)
+restore_subscription(struct mqtt_session *session, struct mq_decoder *d)
 {
 	const struct mq_bytes text = mq_decode_string(d);
 	struct subscription_options options = {
@@ -178,8 +228,7 @@ restore_subscription(struct mqtt_server *s, struct mqtt_session *session,
 	since_us = decode_time(d);
 	positions_decode(d, &since);
 	if (d->bad || mq_map_find(&session->subscriptions, text) != NULL ||
-	    (sub = subscription_make(s, session, text, &since, since_us)) ==
-		NULL)
+	    (sub = subscription_make(session, text, &since, since_us)) == NULL)
 		d->bad = true;
 	else
 		subscription_set(sub, options);
@@ -201,11 +250,12 @@ restore_session(struct mqtt_server *s, struct mq_bytes key,
 	if ((session->left_us = decode_time(d)) == 0)
 		session->left_us = mq_clock_wall_us();
 	while (mq_decoder_more(d))
-		restore_subscription(s, session, d);
+		restore_subscription(session, d);
+	session_schedule_expiry(session);
 }
 
 void
-save_end(struct mqtt_server *s, struct mqtt_session *session)
+save_end(struct mqtt_session *session)
 {
 	struct mq_buf none = { 0 };
 
@@ -213,11 +263,10 @@ save_end(struct mqtt_server *s, struct mqtt_session *session)
 		return;
 	session->stored = false;
 	if (!session->is_share)
-		state_log_put(&s->state_log, SESSION, session->entry.key,
+		state_log_put(session->server, SESSION, session->entry.key,
 		    &none);
-	state_log_put(&s->state_log, session->is_share ? SHARE : PROGRESS,
+	state_log_put(session->server, session->is_share ? SHARE : PROGRESS,
 	    session->entry.key, &none);
-	timers_save_soon(s);
 }
 
 void
@@ -227,36 +276,36 @@ save_retained(struct mqtt_server *s, struct mq_bytes name,
 	struct mq_buf out = { 0 };
 
 	if (message != NULL) {
-		out = begin_record();
+		out = begin_record(VERSION);
 		message_encode(message, &out);
 	}
-	state_log_put(&s->state_log, RETAINED, name, &out);
-	timers_save_soon(s);
+	state_log_put(s, RETAINED, name, &out);
 }
 
 static void
 restore_retained(struct mqtt_server *s, struct mq_decoder *d)
 {
-	struct message *const message = message_decode(d);
+	struct message *const message = message_decode(s, d);
+	struct mq_error e;
 
-	d->bad |= message == NULL || !retained_set(s, message, false);
+	d->bad |= message == NULL || retained_set(message, false, &e) == -1;
 	message_unref(message);
 }
 
 void
-save_will(struct mqtt_server *s, const struct will *w, bool live)
+save_will(const struct will *w, bool live)
 {
 	struct mq_buf out = { 0 };
 
 	if (live) {
-		out = begin_record();
+		out = begin_record(VERSION);
 		mq_buf_add_string(&out,
 		    w->session == NULL ? mq_bytes_of("") :
 					 w->session->entry.key);
 		mq_buf_add_varint(&out, w->delay);
 		message_encode(w->message, &out);
 	}
-	state_log_put(&s->state_log, WILL, w->entry.key, &out);
+	state_log_put(w->message->server, WILL, w->entry.key, &out);
 }
 
 static void
@@ -265,98 +314,156 @@ restore_will(struct mqtt_server *s, struct mq_bytes key, struct mq_decoder *d)
 	struct mqtt_session *const session = mq_map_find(&s->sessions,
 	    mq_decode_string(d));
 	const uint32_t delay = (uint32_t)mq_decode_up_to(d, UINT32_MAX);
-	struct will *const w = will_make(s, key, message_decode(d), delay);
+	struct will *const w = will_make(key, message_decode(s, d), delay);
 
 	if (w == NULL) {
 		d->bad = true;
-	} else if (session == NULL || session->will != NULL || delay == 0) {
-		w->due_us = 0;
-	} else {
-		w->due_us = session->left_us + delay * MQ_SECOND;
+		return;
+	}
+	if (session != NULL && session->will == NULL && delay > 0) {
 		w->session = session;
 		session->will = w;
 	}
+	will_schedule(w);
 }
 
-void
-save_all(void *server)
+/* The place is a byte that counts the maps that are done, and then the least
+ * key that is not. */
+bool
+save_next(struct mqtt_server *s, struct mq_buf *place)
 {
-	struct mqtt_server *const s = server;
-	const int64_t now_us = mq_clock_wall_us();
-	struct retained *r, *next;
+	struct mq_map *const maps[] = { &s->sessions, &s->retained, &s->wills };
+	uint8_t i = place->size > 0 ? place->data[0] : 0;
+	struct mq_map_entry *entry = place->size == 0 ?
+	    mq_map_first(maps[0]) :
+	    mq_map_from(maps[i], mq_bytes_at(place->data + 1, place->size - 1));
+	struct retained *r;
+	struct mq_error e;
 
-	server_lock(s);
-	for (struct mqtt_session *session = mq_map_first(&s->sessions);
-	     session != NULL; session = mq_map_next(session))
-		save_session(s, session);
-	for (r = mq_map_first(&s->retained); r != NULL; r = next) {
-		next = mq_map_next(r);
-		if (r->message->expires_us <= now_us)
-			retained_drop(s, r, false);
-		else
-			save_retained(s, r->entry.key, r->message);
+	while (entry == NULL && ++i < MQ_COUNT(maps))
+		entry = mq_map_first(maps[i]);
+	if (entry == NULL)
+		return false;
+	mq_buf_clear(place);
+	mq_buf_add(place, &i, 1);
+	mq_buf_add(place, entry->key.data, entry->key.size + 1);
+	if (mq_buf_check(place, &e) == -1) {
+		state_log_invalidate(s, &e);
+		return false;
 	}
-	for (struct will *w = mq_map_first(&s->wills); w != NULL;
-	     w = mq_map_next(w))
-		save_will(s, w, true);
-	server_unlock(s);
+	if (maps[i] == &s->sessions)
+		save_session((struct mqtt_session *)entry);
+	else if (maps[i] == &s->wills)
+		save_will((struct will *)entry, true);
+	else if ((r = (void *)entry)->message->expires_us <= mq_clock_wall_us())
+		retained_drop(r, false);
+	else
+		save_retained(s, r->entry.key, r->message);
+	return true;
 }
 
-static bool
-restore_record(struct mqtt_server *s, const struct record *r)
+static int
+restore_record(struct mqtt_server *s, const struct record *r,
+    struct mq_error *e)
 {
 	const struct mq_bytes key = mq_bytes_at(r->entry.key.data + 1,
 	    r->entry.key.size - 1);
 	const uint8_t kind = r->entry.key.data[0];
 	struct mq_decoder d = { .rest = mq_buf_bytes(&r->value) };
+	const uint64_t version = mq_decode_varint(&d);
 
-	if (mq_decode_varint(&d) != VERSION)
-		return false;
+	if (version > (kind == PROGRESS ? REFERRING_VERSION : VERSION))
+		return mq_refuse(e, EX_CONFIG,
+		    "topic %s: it has a record of version %" PRIu64
+		    ", which this mq does not know; upgrade mq",
+		    s->state_log.topic, version);
 	if (kind == SESSION)
 		restore_session(s, key, &d);
-	else if (kind == SHARE || kind == PROGRESS)
-		restore_progress(mq_map_find(kind == SHARE ? &s->shares :
-							     &s->sessions,
-				     key),
-		    &d);
+	else if (kind == SHARE)
+		restore_progress(mq_map_find(&s->shares, key), version, &d);
+	else if (kind == PROGRESS)
+		restore_progress(mq_map_find(&s->sessions, key), version, &d);
 	else if (kind == RETAINED)
 		restore_retained(s, &d);
 	else if (kind == WILL)
 		restore_will(s, key, &d);
 	else
-		return false;
-	return !d.bad;
+		d.bad = true;
+	return version > 0 && !d.bad ?
+	    0 :
+	    mq_refuse(e, EX_DATAERR,
+		"topic %s: cannot restore the record with the key %.*s",
+		s->state_log.topic, MQ_BYTES_ARG(r->entry.key));
 }
+
+struct loading {
+	struct mq_map records; /* the last with each key */
+	struct state_log *log;
+};
 
 static void
-fall_behind(struct mqtt_server *s, struct mq_map *sessions)
+record_free(struct loading *l, struct record *r)
 {
-	for (struct mqtt_session *session = mq_map_first(sessions);
-	     session != NULL; session = mq_map_next(session)) {
-		session->behind = true;
-		positions_advance_all(&session->missed, &s->positions);
-	}
+	mq_buf_free(&r->value);
+	mq_map_delete(&l->records, r);
 }
 
-int
-restore_all(struct mqtt_server *s, struct mq_map *records, struct mq_error *e)
+static int
+load_batch(void *arg, struct mq_consumer *consumer,
+    const struct mq_batch *batch, struct mq_error *e)
 {
-	for (struct record *r = mq_map_first(records); r != NULL;
-	     r = mq_map_next(r)) {
-		struct mq_decoder d = { .rest = mq_buf_bytes(&r->value) };
-		const uint64_t version = mq_decode_varint(&d);
+	struct loading *const l = arg;
+	struct mq_message m;
+	struct record *r;
+	int rc;
 
-		if (version > VERSION)
-			return mq_refuse(e, EX_CONFIG,
-			    "topic %s: it has a record of version %" PRIu64
-			    ", which this mq does not know; upgrade mq",
-			    s->state_log.topic, version);
-		if (!restore_record(s, r))
-			return mq_refuse(e, EX_DATAERR,
-			    "topic %s: cannot restore the record with the key %.*s",
-			    s->state_log.topic, MQ_BYTES_ARG(r->entry.key));
+	(void)batch;
+	while ((rc = mq_next(consumer, &m, e)) == 1) {
+		l->log->bytes += m.key.size + m.body.size + RECORD_OVERHEAD;
+		if ((r = mq_map_find(&l->records, m.key)) != NULL)
+			record_free(l, r);
+		if (m.key.size == 0 || m.body.size == 0)
+			continue;
+		if ((r = mq_map_add(&l->records, m.key, sizeof(*r))) == NULL)
+			return mq_fail(e, errno, "read %s", l->log->topic);
+		mq_buf_add_bytes(&r->value, m.body);
+		if (mq_buf_check(&r->value, e) == -1)
+			return -1;
 	}
-	fall_behind(s, &s->sessions);
-	fall_behind(s, &s->shares);
-	return 0;
+	return rc;
+}
+
+/* Progress refers to retained messages, so those come first.  The rest are in
+ * the order of their keys, which puts sessions before their progress and
+ * wills. */
+int
+restore_all(struct mqtt_server *s, struct mq_error *e)
+{
+	struct mq_map *const maps[] = { &s->sessions, &s->shares };
+	struct mq_consumer_options options = s->claim.options;
+	struct loading l = { .log = &s->state_log };
+	struct record *r;
+	int rc;
+
+	options.filter.key = mq_bytes_of(NULL);
+	options.peek = true;
+	options.follow = false;
+	rc = log_read(s->claim.mq, &options, load_batch, &l, e);
+	while (!RB_EMPTY(&l.records)) {
+		r = mq_map_from(&l.records,
+		    mq_bytes_at(&(char){ RETAINED }, 1));
+		if (r == NULL || r->entry.key.data[0] != RETAINED)
+			r = mq_map_first(&l.records);
+		if (rc == 0)
+			rc = restore_record(s, r, e);
+		record_free(&l, r);
+	}
+	for (size_t i = 0; i < MQ_COUNT(maps); i++)
+		for (struct mqtt_session *session = mq_map_first(maps[i]);
+		     session != NULL; session = mq_map_next(session)) {
+			session->behind = true;
+			positions_advance_all(&session->missed,
+			    &s->fanout.positions);
+		}
+	return rc;
 }

@@ -12,7 +12,7 @@
 #include "server.h"
 
 struct hold {
-	struct mq_map_entry entry; /* keyed by topic */
+	struct mq_map_entry entry; /* keyed by topic, or by ANY_TOPIC */
 	int64_t at_us;		   /* MQ_NEVER while the topic has no group */
 	int64_t wanted_us;
 	bool exists;
@@ -41,11 +41,11 @@ hold_of(struct mqtt_server *s, const char *topic)
 }
 
 int
-holds_find(struct mqtt_server *s, struct mq_error *e)
+holds_find(struct mqtt_server *s, struct mq *mq, struct mq_error *e)
 {
 	const struct mq_stats_options options = { .may_be_missing = true };
 	struct mq_stats stats = { 0 };
-	int rc = mq_stats(s->state_log.mq, &options, &stats, e);
+	int rc = mq_stats(mq, &options, &stats, e);
 
 	if (rc == -1 && e->code == EHOSTDOWN)
 		rc = 0;
@@ -68,38 +68,25 @@ holds_find(struct mqtt_server *s, struct mq_error *e)
 	return rc;
 }
 
-/* Lower each hold's wanted time to what these sessions need.  Returns false if
+/* Lower the holds of the session's topics to what it needs.  A member of a
+ * share needs that topic only for its own messages in flight.  Returns false if
  * out of memory. */
 static bool
-plan_for_sessions(struct mqtt_server *s, struct mq_map *sessions,
-    int64_t *any_us)
+plan_for_session(struct mqtt_session *session)
 {
-	for (struct mqtt_session *session = mq_map_first(sessions);
-	     session != NULL; session = mq_map_next(session)) {
-		int64_t place_us;
+	const int64_t oldest_us = session_oldest_us(session);
+
+	for (struct mqtt_subscription *sub =
+		 mq_map_first(&session->subscriptions);
+	     sub != NULL; sub = mq_map_next(sub)) {
 		struct hold *hold;
 
-		if (!session_is_persistent(session))
+		if (sub->share != NULL && session->inflight.count == 0)
 			continue;
-		place_us = s->full ? session_oldest_us(s, session) :
-				     session_resume_position(s, session, NULL);
-		for (struct mqtt_subscription *sub =
-			 mq_map_first(&session->subscriptions);
-		     sub != NULL; sub = mq_map_next(sub)) {
-			const int64_t time_us = place_us > sub->since_us ?
-			    place_us :
-			    sub->since_us;
-
-			if (sub->share != NULL)
-				continue;
-			if (sub->topic == NULL)
-				*any_us = mq_sooner(*any_us, time_us);
-			else if ((hold = hold_of(s, sub->topic)) != NULL)
-				hold->wanted_us = mq_sooner(hold->wanted_us,
-				    time_us);
-			else
-				return false;
-		}
+		if ((hold = hold_of(session->server, sub->topic)) == NULL)
+			return false;
+		hold->wanted_us = mq_sooner(hold->wanted_us,
+		    oldest_us > sub->since_us ? oldest_us : sub->since_us);
 	}
 	return true;
 }
@@ -137,122 +124,75 @@ move_hold(struct mqtt_server *s, struct mq *mq, struct hold *hold,
 	return 0;
 }
 
-/* Record whether a topic has a hold, so that later subscribers need not
- * wait. */
-static void
-set_held(struct mqtt_server *s, struct mq_bytes topic, bool held)
+/* A filter that starts with a wildcard holds every topic that it can match. */
+int
+holds_move(struct mqtt_server *s, struct mq *mq, struct mq_error *e)
 {
-	struct mq_map_entry *known;
-
-	server_lock(s);
-	known = mq_map_find(&s->held, topic);
-	if (held && known == NULL)
-		(void)mq_map_add(&s->held, topic, sizeof(*known));
-	else if (!held && known != NULL)
-		mq_map_delete(&s->held, known);
-	server_unlock(s);
-}
-
-static int
-move_all(struct mqtt_server *s, struct mq *mq, int64_t any_us,
-    struct mq_error *e)
-{
+	struct hold *const any = mq_map_find(&s->holds, mq_bytes_of(ANY_TOPIC));
 	struct mq_buf names = { 0 };
 	const char *name = NULL;
 	struct hold *hold, *next;
 	int rc = mq_topic_list(mq, &names, e);
 
 	while (rc == 0 && (name = mq_names_next(&names, name)) != NULL) {
-		if (is_state_topic(name))
-			continue;
-		if ((hold = hold_of(s, name)) == NULL) {
+		const bool matches = any != NULL && name[0] != '$' &&
+		    !is_state_topic(name);
+
+		hold = matches ? hold_of(s, name) :
+				 mq_map_find(&s->holds, mq_bytes_of(name));
+		if (hold != NULL)
+			hold->exists = true;
+		if (matches && hold != NULL)
+			hold->wanted_us = mq_sooner(hold->wanted_us,
+			    any->wanted_us);
+		else if (matches)
 			rc = mq_fail(e, ENOMEM, "list the topics");
-			break;
-		}
-		hold->exists = true;
-		if (name[0] != '$')
-			hold->wanted_us = mq_sooner(hold->wanted_us, any_us);
 	}
 	mq_buf_free(&names);
 	for (hold = mq_map_first(&s->holds); rc == 0 && hold != NULL;
 	     hold = next) {
 		next = mq_map_next(hold);
+		if (hold == any)
+			continue;
 		if (!hold->exists)
 			hold->at_us = MQ_NEVER;
 		else if (hold->at_us != hold->wanted_us)
 			rc = move_hold(s, mq, hold, e);
-		set_held(s, hold->entry.key, hold->at_us != MQ_NEVER);
 		if (hold->at_us == MQ_NEVER)
 			mq_map_delete(&s->holds, hold);
 	}
-	set_held(s, mq_bytes_of("*"), rc == 0 && any_us != MQ_NEVER);
+	if (any != NULL)
+		any->at_us = rc == 0 ? any->wanted_us : MQ_NEVER;
+	if (any != NULL && any->at_us == MQ_NEVER)
+		mq_map_delete(&s->holds, any);
 	return rc;
 }
 
 int
-holds_plan(struct mqtt_server *s, int64_t *any_us, struct mq_error *e)
+holds_plan(struct mqtt_server *s, struct mq_error *e)
 {
-	*any_us = MQ_NEVER;
+	struct mq_map *const maps[] = { &s->sessions, &s->shares };
+
 	for (struct hold *hold = mq_map_first(&s->holds); hold != NULL;
 	     hold = mq_map_next(hold)) {
 		hold->wanted_us = MQ_NEVER;
 		hold->exists = false;
 	}
-	if (!plan_for_sessions(s, &s->sessions, any_us) ||
-	    !plan_for_sessions(s, &s->shares, any_us))
-		return mq_fail(e, ENOMEM, "list the sessions' topics");
+	for (size_t i = 0; i < MQ_COUNT(maps); i++)
+		for (struct mqtt_session *session = mq_map_first(maps[i]);
+		     session != NULL; session = mq_map_next(session))
+			if (session_is_persistent(session) &&
+			    !plan_for_session(session))
+				return mq_fail(e, ENOMEM,
+				    "list the sessions' topics");
 	return 0;
 }
 
-int
-holds_move(struct mqtt_server *s, int64_t any_us, struct mq_error *e)
+bool
+holds_cover(struct mqtt_server *s, const char *topic)
 {
-	struct mq *mq;
-	int rc;
+	const struct hold *const hold = mq_map_find(&s->holds,
+	    mq_bytes_of(topic));
 
-	if (any_us == MQ_NEVER && RB_EMPTY(&s->holds)) {
-		set_held(s, mq_bytes_of("*"), false);
-		return 0;
-	}
-	if (mq_gateway_borrow(&s->gateway, &mq, e) == -1)
-		return -1;
-	rc = move_all(s, mq, any_us, e);
-	mq_gateway_return(&s->gateway, mq, rc == -1 ? e : NULL);
-	return rc;
-}
-
-/* Try to create the topic, as only an existing topic can have a group.  Failure
- * is ignored, since the store may forbid creating topics. */
-static void
-create_topic(struct mqtt_server *s, const char *topic)
-{
-	const struct mq_producer_options options = { topic,
-		.queue = MQ_ANY_QUEUE };
-	struct mq_producer *producer;
-	struct mq_error e;
-	struct mq *mq;
-	int rc;
-
-	if (mq_gateway_borrow(&s->gateway, &mq, &e) == -1)
-		return;
-	if ((rc = mq_producer_open(mq, &options, &producer, &e)) == 0)
-		mq_producer_close(producer);
-	mq_gateway_return(&s->gateway, mq, rc == -1 ? &e : NULL);
-}
-
-void
-holds_await(struct mqtt_server *s, const char *topic, bool may_create)
-{
-	bool held;
-
-	server_lock(s);
-	held = mq_map_find(&s->held, mq_bytes_of(topic)) != NULL;
-	server_unlock(s);
-	if (held)
-		return;
-	if (may_create)
-		create_topic(s, topic);
-	server_lock(s);
-	timers_save_now(s);
-	server_unlock(s);
+	return hold != NULL && hold->at_us != MQ_NEVER;
 }

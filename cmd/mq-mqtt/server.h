@@ -1,332 +1,293 @@
 /*
  * The state that all clients share.
  *
- * The fan-out thread (fanout.c) reads the log once for everybody, and queues
- * each message for the sessions that subscribe to it.  A session that is
- * disconnected, or whose queue is full, falls "behind": it later reads what it
- * missed from the log by itself (backlog.c).  The timer thread (timers.c)
- * publishes wills, expires sessions and saves state (state_log.h).
+ * The fan-out (fanout.c) reads the subscribed topics once for everybody, and
+ * queues each message for its sessions.  A session that is disconnected, or
+ * whose queue is full, falls "behind": it later reads what it missed from the
+ * log by itself (backlog.c).  Persistent sessions, retained messages and wills
+ * are records (records.c) in a topic called the state log (state_log.c).
  *
- * One lock covers all of this state, and is never held while waiting for the
- * store.  The functions here need the lock unless they say otherwise.  Times
- * are wall-clock times unless they say otherwise.
+ * All of this belongs to the loop's thread.  A task uses only its own struct
+ * and the functions that take a struct mq.
  */
 #ifndef MQ_MQTT_SERVER_H
 #define MQ_MQTT_SERVER_H
 
-#include "direct_append.h"
-#include "message.h"
-#include "names.h"
-#include "positions.h"
-#include "state_log.h"
+#include <pthread.h>
 
-#define SESSIONS_MAX 1000000
-#define SUBSCRIPTIONS_MAX 1024 /* for each session */
-#define FILTER_MAX 4096
-#define CLIENT_ID_MAX 1024
-#define DELIVERY_IDS_MAX 8
-#define FOREVER UINT32_MAX /* a session expiry that means never */
+#include "server/core/reader.h"
+#include "server/core/request.h"
+#include "server/core/task.h"
+#include "session.h"
+#include "waiter.h"
 
-/* A message on its way to a session. */
-struct delivery {
-	TAILQ_ENTRY(delivery) link;
-	struct message *message;
-	struct mqtt_session *share; /* the share to return it to; or NULL */
-	uint32_t ids[DELIVERY_IDS_MAX];
-	uint16_t packet_id;
-	uint8_t id_count, qos;
-	bool retain;
-	bool sent;     /* on this connection */
-	bool received; /* PUBREC has arrived */
+#define RETRY_US (500 * MQ_MS)
+
+/* A glob that matches no topic which clients can use. */
+#define NO_TOPIC STATE_LOG_PREFIX ":*"
+
+/* A read of some topics, from these positions to the present end. */
+struct scan {
+	struct mq_map topics; /* bare entries; may include ANY_TOPIC */
+	struct mq_buf positions;
+	int64_t since_us; /* for a broker group that has no position */
+	bool failed;	  /* for lack of memory */
 };
 
-struct deliveries {
-	TAILQ_HEAD(delivery_list, delivery) list;
-	size_t count, bytes;
-	size_t retained_bytes; /* bytes of messages not read from the log */
-};
-
-/* A node in the tree of filters: "a/+/c" is three levels below the root. */
-struct level {
-	struct mq_map_entry entry;
-	struct level *parent;
-	struct mq_map children;
-	LIST_HEAD(, mqtt_subscription) subscriptions;
-};
-
-/* The options that SUBSCRIBE gives to one filter. */
-struct subscription_options {
-	uint32_t id; /* subscription identifier; 0 for none */
-	uint8_t qos;
-	bool no_local, retain_as_published;
-};
-
-struct mqtt_subscription {
-	struct mq_map_entry entry; /* keyed by the filter as given */
-	struct mq_bytes filter;
-	char *topic; /* NULL if the filter starts with a wildcard */
-	struct mqtt_session *session;
-	struct subscription_options options;
-	struct mq_buf since; /* the log's end at the time of subscribing */
-	int64_t since_us;    /* used for broker groups missing from since */
-
-	/* A subscription is either at a level of the tree or a member of a
-	 * share. */
-	struct level *level;
-	struct mqtt_session *share;
-	LIST_ENTRY(mqtt_subscription) link;
-	TAILQ_ENTRY(mqtt_subscription) turn;
-};
-
-/* A QoS 2 publication for which the client has not yet sent PUBREL. */
-struct receipt {
-	uint64_t serial; /* the message's unique id is made from this */
-	uint16_t packet_id;
-	bool stored;
-};
-
-struct will {
-	struct mq_map_entry entry;
-	struct message *message;
-	struct mqtt_session *session; /* NULL once it cannot be cancelled */
-	uint32_t delay;
-	int64_t due_us;
-	bool published; /* appended, and waiting for the flush */
-};
-
-/* The part of a client's connection that other threads use. */
-struct mqtt_connection {
-	int wake_fd;
-	bool woken, taken_over;
-	size_t window;
-};
-
-/* An MQTT session.  A shared subscription ("share") is also a session, one that
- * has no client and distributes its queue among its members. */
-struct mqtt_session {
-	struct mq_map_entry entry; /* key: USER/CLIENT or [USER]$share/... */
-	struct mq_bytes client;
-	struct mqtt_connection *connection; /* NULL while disconnected */
-	uint32_t expiry;		    /* in seconds */
-	int64_t joined_us, left_us;
-	struct mq_map subscriptions;
-	size_t subscription_count, no_locals, shares;
-	struct will *will;
-	bool stored, dirty;
-	bool altered; /* the client made a change that may not be stored yet */
-
-	struct deliveries queue, inflight;
-	uint16_t last_id;
-	struct mq_buf receipts;
-
-	struct mq_buf
-	    positions; /* messages before these are not to be queued */
-
-	/* While behind: the end of the messages that the fan-out skipped. */
-	struct mq_buf missed;
-
+struct fanout {
+	/* Every message before these positions, in a subscribed topic, has been
+	 * offered to its sessions. */
+	struct mq_buf positions;
 	int64_t positions_us;
-	bool behind, reading;
 
-	bool is_share;
-	TAILQ_HEAD(, mqtt_subscription) members;
+	struct mq_map topics; /* those subscribed to, and those being read */
+	struct mq_reader *reader;
+	bool is_open, reads_all;
+	bool needs_all; /* the store refuses to read some topic by name */
+	struct mq_timer next_turn, restart;
+	struct waiters waiters;
 
-	/* Scratch space for subscriptions_match. */
-	struct delivery offer;
-	struct mqtt_session *next_offered;
+	struct mq_batch batch;
+	bool in_batch;
+
+	/* Between two readers, the task finds how far the positions can move
+	 * without passing a message. */
+	struct mq_task task;
+	struct scan scan;
+	struct mq_buf unread;
+	bool skipping;
 };
 
+#define RECORD_OVERHEAD 64 /* about what a record takes in the log */
+
+struct state_log {
+	char topic[MQ_NAME_MAX + 1];
+
+	/* The records and the waiters of the next write, and of the one in
+	 * progress. */
+	struct state_write {
+		struct mq_buf records;
+		struct waiters waiters;
+		bool sync;
+	} writes[2], *next, *current;
+	struct mq_buf messages;
+	struct mq_request request;
+	struct mq_channel channel;
+	struct mq_timer timer;
+	bool unflushed;
+
+	uint64_t failures, repaired; /* unequal while a record may be missing */
+	struct mq_error failure;
+
+	/* The bytes written since the last copy began, and that copy's size. */
+	uint64_t bytes, copy_bytes;
+	uint64_t queued_bytes; /* since the start */
+};
+
+/* The gateway's membership of the state log's group.  It keeps out a second
+ * gateway with the same name, and its cursor marks the last complete copy. */
+struct claim {
+	struct mq_options store;
+	const char *topics[1];
+	uint64_t token;
+	struct mq_consumer_options options;
+	struct mq *mq;
+	struct mq_consumer *member;
+	uint64_t passed; /* the offset that the member has reached */
+	bool taken;	 /* by another gateway */
+};
+
+/* What a new handle on the store must find.  Any thread may open one. */
+struct store_check {
+	pthread_mutex_t lock;
+	_Atomic bool has_id; /* false for a cluster */
+	struct mq_id id;
+	struct mq_buf seen; /* the furthest positions that are in use */
+};
+
+struct mqtt_server {
+	struct mq_server *core;
+	const char *name;
+	uint64_t max_packet, max_retained, max_memory;
+
+	struct mq_map sessions, shares, retained, wills;
+	struct mq_map large; /* large messages from the log, by id */
+	struct sessions lists[SESSION_LISTS];
+	size_t session_count, retained_bytes, backlog_reads;
+	struct level root;
+	size_t kept, cached, unshared, reserved, overdrawn; /* see memory.c */
+
+	TAILQ_HEAD(, mqtt_client) woken; /* these may have something to send */
+	struct mq_timer deliver_timer;
+	struct batch *spare_batch;
+	struct mq_buf scratch;
+
+	struct fanout fanout;
+	struct state_log state_log;
+	struct claim claim;
+	struct store_check check;
+	struct save_round *round;
+	struct mq_map holds;
+
+	bool stopping;
+	bool abandoned; /* the name or the store is lost, so write no more */
+};
+
+/* Will the store refuse the same message again? */
+static inline bool
+is_refusal(const struct mq_error *e)
+{
+	return e->status == EX_DATAERR || e->status == EX_NOINPUT ||
+	    e->status == EX_NOPERM || e->status == EX_USAGE;
+}
+
+/* memory.c.  Count bytes that must be kept, or that the log has too.  A
+ * negative number releases them. */
+void memory_keep(struct mqtt_server *s, ssize_t bytes);
+void memory_cache(struct mqtt_server *s, ssize_t bytes);
+
+/* Fail with MQTT_OVER_QUOTA unless so much more may be kept.  What is lasting
+ * stays after its client has gone, and has a lower limit. */
+int memory_admit(struct mqtt_server *s, size_t bytes, bool lasting,
+    struct mq_error *e);
+
+/* How many messages a client with this window may have in flight now. */
+size_t memory_window(const struct mqtt_server *s, size_t window);
+
+/* Evict sessions' messages until the rest fit. */
+void memory_trim(struct mqtt_server *s);
+
+/* log_read.c.  Call take for each batch until it returns nonzero, and return
+ * that, or 0 at the end. */
+typedef int batch_fn(void *arg, struct mq_consumer *consumer,
+    const struct mq_batch *batch, struct mq_error *e);
+int log_read(struct mq *mq, const struct mq_consumer_options *options,
+    batch_fn *take, void *arg, struct mq_error *e);
+int scan_run(struct scan *scan, struct mq *mq, batch_fn *take, void *arg,
+    struct mq_error *e);
+void scan_add(struct scan *scan, const char *topic);
+void scan_free(struct scan *scan);
+
+/* Open a consumer of the topic at the positions, which fails with EX_CONFIG
+ * unless they are in the log.  Empty positions are set to the log's end. */
+int log_probe(struct mq *mq, const char *topic, struct mq_buf *positions,
+    struct mq_error *e);
+
+/* fanout.c */
+void fanout_start(struct mqtt_server *s);
+void fanout_stop(struct mqtt_server *s);
+
+/* Count a subscription to a topic, and return a copy of its name that lasts
+ * until fanout_remove, or NULL.  Once the fan-out has started, fanout_reads
+ * must be true, or this must be called from the callback of fanout_await. */
+const char *fanout_add(struct mqtt_server *s, const char *topic);
+void fanout_remove(struct mqtt_server *s, const char *topic);
+bool fanout_reads(struct mqtt_server *s, const char *topic);
+void fanout_await(struct mqtt_server *s, struct waiter *w, waiter_fn *done);
+
+/* The log has lost its end, so forget all positions and go on by time. */
+void fanout_rewind(struct mqtt_server *s, const struct mq_error *why);
+
+/* deliver.c.  Send what is queued for the clients that have been woken. */
+void deliver_all(struct mq_timer *deliver_timer);
+
+/* retained.c.  A message with an empty body clears the name's retained message.
+ * With save, retained_set fails if there is no room. */
 struct retained {
 	struct mq_map_entry entry;
 	struct message *message;
 };
 
-struct mqtt_server {
-	struct mq_gateway gateway;
-	const char *name;
-	uint64_t max_packet, max_retained;
-	struct mq_id store_id; /* not set for a cluster */
-	struct state_log state_log;
-	struct direct_append direct_append;
-	struct mq_error failure; /* error to exit with; status 0 if none */
-
-	pthread_mutex_t lock;
-	pthread_cond_t disconnected, timer_wake, saved;
-	struct mq_map sessions, shares, retained, wills;
-	size_t session_count, retained_bytes;
-	struct level root;
-	struct mq_buf positions; /* how far the fan-out has read */
-	int64_t positions_us;
-	int64_t due_us; /* when a will or an expiry is next due */
-	/* When direct_append_maintain is due; steady clock. */
-	_Atomic int64_t maintain_us;
-	int64_t claim_us;      /* when to claim the gateway's name again */
-	int64_t saved_us;      /* when state was last saved */
-	uint64_t begun, ended; /* counts of rounds of saving */
-	struct mq_map held; /* topics, or "*", known to have a retention hold */
-	bool dirty, save_now, stopping;
-	bool full; /* the last round of saving found the disk full */
-
-	int stop_fd;
-	pthread_t fanout_thread, timer_thread;
-	struct mq_map holds; /* used only by the timer thread */
-};
-
-static inline void
-server_lock(struct mqtt_server *s)
-{
-	(void)pthread_mutex_lock(&s->lock);
-}
-
-static inline void
-server_unlock(struct mqtt_server *s)
-{
-	(void)pthread_mutex_unlock(&s->lock);
-}
-
-/* session.c */
-void deliveries_add(struct deliveries *all, struct delivery *d);
-void deliveries_remove(struct deliveries *all, struct delivery *d);
-void delivery_free(struct delivery *d);
-struct mqtt_session *session_make(struct mqtt_server *s, struct mq_bytes key,
-    bool share);
-void session_end(struct mqtt_server *s, struct mqtt_session *session);
-void session_leave(struct mqtt_server *s, struct mqtt_session *session);
-void session_wake(struct mqtt_session *session);
-bool session_is_full(const struct mqtt_session *session);
-/* Is the session persistent?  A share is if any of its members is. */
-bool session_is_persistent(const struct mqtt_session *session);
-int64_t session_ends_us(const struct mqtt_session *session);
-
-/* Queue a copy of the delivery.  Returns false if out of memory. */
-bool session_queue(struct mqtt_session *session, const struct delivery *offer);
-
-/* Find where the session would resume reading after a crash.  Sets the
- * positions, unless they are NULL, and returns the log's time there. */
-int64_t session_resume_position(const struct mqtt_server *s,
-    const struct mqtt_session *session, struct mq_buf *positions);
-
-/* The time of the oldest message that the session's client has not
- * acknowledged. */
-int64_t session_oldest_us(const struct mqtt_server *s,
-    const struct mqtt_session *session);
-
-/* After the log has lost its end: forget the session's positions, so that it
- * resumes by time. */
-void session_rewind(struct mqtt_server *s, struct mqtt_session *session);
-
-/* subscription.c.  The filter text must be valid, and not already among the
- * session's subscriptions. */
-struct mqtt_subscription *subscription_make(struct mqtt_server *s,
-    struct mqtt_session *session, struct mq_bytes text,
-    const struct mq_buf *since, int64_t since_us);
-void subscription_set(struct mqtt_subscription *sub,
-    struct subscription_options options);
-void subscription_end(struct mqtt_server *s, struct mqtt_subscription *sub);
-bool filter_starts_wild(struct mq_bytes filter);
-
-/* Return the sessions that subscribe to the message, linked by next_offered,
- * each with its offer filled in.  The caller must set each offer's message back
- * to NULL. */
-struct mqtt_session *subscriptions_match(struct mqtt_server *s,
-    struct message *message);
-/* A quick test: could any filter match a name with this first level? */
-bool subscriptions_cover(struct mqtt_server *s, struct mq_bytes name);
-
-/* Merge one matching subscription's options into the offer, as a session gets a
- * message only once however many of its filters match. */
-void subscription_offer(const struct mqtt_subscription *sub,
-    struct message *message, struct delivery *offer);
-
-/* share.c.  Move the share's queued messages to members that have room. */
-void share_distribute(struct mqtt_session *share);
-
-/* Return to a share the messages that it gave to member n.  If only is NULL, do
- * so for all of n's shares. */
-void share_take_back(struct mqtt_session *session,
-    const struct mqtt_session *only);
-
-/* fanout.c and backlog.c.  Call these without the lock. */
-int fanout_find_end(struct mqtt_server *s, const char *topic,
-    struct mq_buf *positions, struct mq_error *e);
-void *fanout_run(void *server);
-
-/* Queue more messages from the log for a session that is behind.  The caller
- * has set session->reading, which this clears. */
-int backlog_read(struct mqtt_server *s, struct mqtt_session *session,
-    struct mq_error *e);
-
-/* store_check.c; call without the lock.  After store_check_start, opening a
- * handle fails with the code MQ_REPLACED if it leads to a different store, and
- * with MQ_START_OVER if the log lacks part of what the fan-out has read. */
-int store_check_start(struct mqtt_server *s, struct mq_error *e);
-int store_check_fail(const struct mqtt_server *s, int code, struct mq_error *e);
-
-/* retained.c.  A message with an empty body clears the name's retained message.
- * retained_set returns false if there is no room. */
-bool retained_set(struct mqtt_server *s, struct message *message, bool save);
-bool retained_queue(struct mqtt_server *s, const struct mqtt_subscription *sub);
+int retained_set(struct message *message, bool save, struct mq_error *e);
+void retained_drop(struct retained *r, bool save);
 
 /* Undo retained_set by restoring the replaced message, which may be NULL.  Does
  * nothing if a newer message has been retained since. */
-void retained_undo(struct mqtt_server *s, const struct message *message,
-    struct message *replaced);
-void retained_drop(struct mqtt_server *s, struct retained *r, bool save);
+void retained_undo(const struct message *message, struct message *replaced);
 
-/* will.c.  will_make takes over the caller's reference to the message.  Pass an
- * absent key for a new will. */
-struct will *will_make(struct mqtt_server *s, struct mq_bytes key,
-    struct message *message, uint32_t delay);
-void will_end(struct mqtt_server *s, struct will *w);
-void will_schedule(struct mqtt_server *s, struct will *w, int64_t due_us);
-/* Detach the session's will, if any, and have it published at once. */
-void will_release(struct mqtt_server *s, struct mqtt_session *session);
+/* Fill found with the struct message * that match the filter, and return how
+ * many were examined. */
+size_t retained_find(struct mqtt_server *s, struct mq_bytes filter,
+    struct mq_buf *found);
 
-/* Publish the wills that are due.  Releases the lock while appending. */
-void wills_publish(struct mqtt_server *s);
+/* state_log.c.  Queue a record, whose key is the kind followed by the name.
+ * Records are stored in the order queued.  This frees the value; an empty one
+ * deletes the key. */
+void state_log_init(struct mqtt_server *s);
+void state_log_put(struct mqtt_server *s, char kind, struct mq_bytes name,
+    struct mq_buf *value);
+
+/* Call done, perhaps at once, when every queued record is in the log, and with
+ * sync as durable as --flush asks.  It fails while a record may be missing. */
+void state_log_await(struct mqtt_server *s, struct waiter *w, bool sync,
+    waiter_fn *done);
+
+/* Record that the log may have lost records, so that a full copy is needed. */
+void state_log_invalidate(struct mqtt_server *s, const struct mq_error *why);
+
+/* claim.c.  All of these block.  claim_open claims the name, again if need be,
+ * and claim_close must follow even if it fails. */
+void claim_init(struct claim *c, const struct mq_options *store,
+    const char *topic);
+int claim_open(struct claim *c, struct mq_error *e);
+void claim_close(struct claim *c);
+
+/* Fetch as the member, which shows that it still is one.  With to_end, pass
+ * every record written so far, so that a commit lets them expire. */
+int claim_renew(struct claim *c, bool to_end, struct mq_error *e);
+
+/* store_check.c.  The check for struct mq_options.  It fails with the code
+ * MQ_REPLACED for another store, and with MQ_START_OVER for a log that lacks
+ * the positions seen. */
+int store_check(void *server, struct mq *mq, struct mq_error *e);
+int store_check_start(struct mqtt_server *s, struct mq *mq, struct mq_error *e);
+int store_check_fail(const struct mqtt_server *s, int code, struct mq_error *e);
+
+/* Check only the positions seen.  With advance, add the log's end to them. */
+int store_check_positions(struct mqtt_server *s, struct mq *mq, bool advance,
+    struct mq_error *e);
+
+/* Add to the positions seen, or forget them all if positions is NULL. */
+void store_check_note(struct mqtt_server *s, const struct mq_buf *positions);
 
 /* records.c.  Each save function queues records for the state log. */
-void save_session(struct mqtt_server *s, struct mqtt_session *session);
-void save_progress(struct mqtt_server *s, struct mqtt_session *session);
-void save_end(struct mqtt_server *s, struct mqtt_session *session);
+void save_session(struct mqtt_session *session);
+void save_progress(struct mqtt_session *session);
+void save_end(struct mqtt_session *session);
 void save_retained(struct mqtt_server *s, struct mq_bytes name,
     const struct message *message);
-void save_will(struct mqtt_server *s, const struct will *w, bool live);
-void save_all(void *server); /* call without the lock */
-int restore_all(struct mqtt_server *s, struct mq_map *records,
-    struct mq_error *e);
+void save_will(const struct will *w, bool live);
+
+/* Save the live item that follows the key in *place, which starts empty, and
+ * update that.  Returns false if there is none. */
+bool save_next(struct mqtt_server *s, struct mq_buf *place);
+
+/* Read the state log through the claim's handle. */
+int restore_all(struct mqtt_server *s, struct mq_error *e);
 
 /* retention_hold.c.  holds_find loads the existing holds, holds_plan works out
- * where they should be, and holds_move moves them there.  *any_us is the time
- * wanted by filters that start with a wildcard.  Only holds_plan is called with
- * the lock. */
-int holds_find(struct mqtt_server *s, struct mq_error *e);
-int holds_plan(struct mqtt_server *s, int64_t *any_us, struct mq_error *e);
-int holds_move(struct mqtt_server *s, int64_t any_us, struct mq_error *e);
+ * where they should be, and holds_move moves them there. */
+int holds_find(struct mqtt_server *s, struct mq *mq, struct mq_error *e);
+int holds_plan(struct mqtt_server *s, struct mq_error *e);
+int holds_move(struct mqtt_server *s, struct mq *mq, struct mq_error *e);
+bool holds_cover(struct mqtt_server *s, const char *topic);
 
-/* Wait for the timer thread to put a hold on the topic, or on "*", for a new
- * persistent subscription.  Call without the lock. */
-void holds_await(struct mqtt_server *s, const char *topic, bool may_create);
+/* save_round.c.  Have a round of saving begin within half a second; or begin
+ * one now, and call done after it. */
+int round_start(struct mqtt_server *s, struct mq_error *e);
+void round_soon(struct mqtt_server *s);
+void round_await(struct mqtt_server *s, struct waiter *w, waiter_fn *done);
 
-/* timers.c */
-int server_start(void *server, struct mq_error *e);
-void server_stop(void *server);
+/* A record has been queued. */
+void round_note_write(struct mqtt_server *s);
 
-/* Append messages as mq_append_batcher_post_and_wait does.  Call without the
- * lock. */
-int server_append(struct mqtt_server *s, struct mq_append_request *append,
-    struct mq_error *e);
+/* Is the topic known to have a retention hold? */
+bool round_has_held(struct mqtt_server *s, const char *topic);
 
-/* Stop the gateway with this error, saving nothing.  Call without the lock. */
-void server_abandon(struct mqtt_server *s, const struct mq_error *why);
+/* A read has failed, so check the claim and the store. */
+void round_check_store(struct mqtt_server *s, const struct mq_error *why);
 
-/* Have the timer thread check wills and session expiry by this time. */
-void timers_schedule(struct mqtt_server *s, int64_t due_us);
-
-/* Tell the timer thread that there is state to save in its next round. */
-void timers_save_soon(struct mqtt_server *s);
-
-/* Start a round of saving now, and wait for it with the lock released. */
-void timers_save_now(struct mqtt_server *s);
+/* Save for the last time. */
+void round_stop(struct mqtt_server *s);
 
 #endif

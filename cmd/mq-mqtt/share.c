@@ -1,5 +1,5 @@
 /* Distributing a shared subscription's messages to its members, round robin. */
-#include "server.h"
+#include "client.h"
 
 static struct mqtt_subscription *
 next_member(struct mqtt_session *share)
@@ -10,9 +10,9 @@ next_member(struct mqtt_session *share)
 	{
 		const struct mqtt_session *const session = member->session;
 
-		if (session->connection != NULL && !session_is_full(session) &&
+		if (session->client != NULL && !session_is_full(session) &&
 		    session->queue.count + session->inflight.count <
-			session->connection->window)
+			memory_window(share->server, session->client->window))
 			break;
 	}
 	return member;
@@ -30,7 +30,9 @@ share_distribute(struct mqtt_session *share)
 		    &member->options;
 
 		deliveries_remove(&share->queue, d);
+		delivery_pin(d);
 		*d = (struct delivery){ .message = d->message,
+			.pinned = true,
 			.share = share,
 			.ids = { options->id },
 			.id_count = options->id != 0,
@@ -38,14 +40,25 @@ share_distribute(struct mqtt_session *share)
 			.retain = d->message->retain &&
 			    options->retain_as_published };
 		deliveries_add(&member->session->queue, d);
+		session_list(member->session, CACHING, true);
 		session_wake(member->session);
 		TAILQ_REMOVE(&share->members, member, turn);
 		TAILQ_INSERT_TAIL(&share->members, member, turn);
-		share->dirty = true;
+		session_changed(share);
 	}
-	if (d == NULL && share->behind && !share->reading &&
-	    (member = next_member(share)) != NULL)
-		session_wake(member->session);
+	if (d == NULL && share->behind && next_member(share) != NULL)
+		backlog_request(share);
+}
+
+void
+shares_distribute(struct mqtt_session *session)
+{
+	for (struct mqtt_subscription *sub = session->shares > 0 ?
+		 mq_map_first(&session->subscriptions) :
+		 NULL;
+	     sub != NULL; sub = mq_map_next(sub))
+		if (sub->share != NULL)
+			share_distribute(sub->share);
 }
 
 /* Move deliveries back to the front of their shares' queues.  Going backwards
@@ -67,6 +80,7 @@ give_back(struct deliveries *from, const struct mqtt_session *only)
 		TAILQ_INSERT_HEAD(&share->queue.list, d, link);
 		share->queue.count++;
 		share->queue.bytes += d->message->size;
+		session_list(share, CACHING, true);
 	}
 }
 
@@ -76,16 +90,12 @@ share_take_back(struct mqtt_session *session, const struct mqtt_session *only)
 	struct delivery *d;
 
 	give_back(&session->queue, only);
-	if (session->connection == NULL)
+	if (session->client == NULL)
 		give_back(&session->inflight, only);
 	/* A client that unsubscribes but stays connected must still acknowledge
 	 * the messages in flight, so they become its own. */
 	TAILQ_FOREACH(d, &session->inflight.list, link)
 	if (d->share == only)
 		d->share = NULL;
-	for (struct mqtt_subscription *sub =
-		 mq_map_first(&session->subscriptions);
-	     sub != NULL; sub = mq_map_next(sub))
-		if (sub->share != NULL && (only == NULL || sub->share == only))
-			share_distribute(sub->share);
+	shares_distribute(session);
 }

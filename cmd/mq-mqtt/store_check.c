@@ -11,8 +11,7 @@
 int
 store_check_fail(const struct mqtt_server *s, int code, struct mq_error *e)
 {
-	mq_error_set(e, EX_TEMPFAIL, code, "store %s %s",
-	    s->gateway.store.options.store,
+	mq_error_set(e, EX_TEMPFAIL, code, "store %s %s", s->claim.store.store,
 	    code == MQ_REPLACED ? "was replaced while in use; start again" :
 				  "has lost the end of its log");
 	return -1;
@@ -29,53 +28,63 @@ read_id(struct mq *mq, struct mq_id *id, struct mq_error *e)
 	return rc;
 }
 
-/* Check that the log still contains the fan-out's positions.  Opening a
- * consumer does that, as it refuses a bookmark that is not in its log. */
-static int
-check_positions(struct mqtt_server *s, struct mq *mq, struct mq_error *e)
+void
+store_check_note(struct mqtt_server *s, const struct mq_buf *positions)
+{
+	(void)pthread_mutex_lock(&s->check.lock);
+	if (positions != NULL)
+		positions_advance_all(&s->check.seen, positions);
+	else
+		mq_buf_clear(&s->check.seen);
+	(void)pthread_mutex_unlock(&s->check.lock);
+}
+
+int
+store_check_positions(struct mqtt_server *s, struct mq *mq, bool advance,
+    struct mq_error *e)
 {
 	struct mq_buf positions = { 0 };
-	const struct mq_consumer_options options = { s->state_log.topics, 1,
-		MQ_ANY_QUEUE, .until_us = MQ_NEVER, .follow = true,
-		.cancel_fd = -1, .bookmarks = &positions };
-	struct mq_consumer *consumer;
 	int rc;
 
-	server_lock(s);
-	positions_advance_all(&positions, &s->positions);
-	server_unlock(s);
-	if ((rc = mq_buf_check(&positions, e)) == 0 &&
-	    (rc = mq_consumer_open(mq, &options, &consumer, e)) == 0)
-		mq_consumer_close(consumer);
-	else if (e->status == EX_CONFIG)
+	(void)pthread_mutex_lock(&s->check.lock);
+	positions_advance_all(&positions, &s->check.seen);
+	(void)pthread_mutex_unlock(&s->check.lock);
+	if ((rc = log_probe(mq, NO_TOPIC, &positions, e)) == -1 &&
+	    e->status == EX_CONFIG)
 		(void)store_check_fail(s, MQ_START_OVER, e);
+	mq_buf_clear(&positions);
+	if (rc == 0 && advance &&
+	    (rc = log_probe(mq, NO_TOPIC, &positions, e)) == 0)
+		store_check_note(s, &positions);
 	mq_buf_free(&positions);
 	return rc;
 }
 
-static int
-check_store(void *server, struct mq *mq, struct mq_error *e)
+int
+store_check(void *server, struct mq *mq, struct mq_error *e)
 {
 	struct mqtt_server *const s = server;
 	struct mq_id id;
 
+	if (!s->check.has_id)
+		return 0;
 	if (read_id(mq, &id, e) == -1)
 		return -1;
-	if (memcmp(&id, &s->store_id, sizeof(id)) != 0)
+	if (memcmp(&id, &s->check.id, sizeof(id)) != 0)
 		return store_check_fail(s, MQ_REPLACED, e);
-	return check_positions(s, mq, e);
+	return store_check_positions(s, mq, false, e);
 }
 
 /* A cluster is not checked: it has many stores, and its name servers tell them
  * apart. */
 int
-store_check_start(struct mqtt_server *s, struct mq_error *e)
+store_check_start(struct mqtt_server *s, struct mq *mq, struct mq_error *e)
 {
-	if (mq_is_cluster_url(s->gateway.store.options.store))
+	store_check_note(s, &s->fanout.positions);
+	if (mq_is_cluster_url(s->claim.store.store))
 		return 0;
-	if (read_id(s->state_log.mq, &s->store_id, e) == -1)
+	if (read_id(mq, &s->check.id, e) == -1)
 		return -1;
-	s->gateway.store.check = check_store;
-	s->gateway.store.arg = s;
+	s->check.has_id = true;
 	return 0;
 }

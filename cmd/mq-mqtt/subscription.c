@@ -2,14 +2,23 @@
  * Subscriptions, kept in a tree with a node for each level of a filter, and the
  * matching of messages against that tree.
  */
-#include <stdlib.h>
-
 #include "server.h"
 
-bool
-filter_starts_wild(struct mq_bytes filter)
+/* The positions, the topic's entry in the fan-out, and malloc's overhead. */
+#define SUBSCRIPTION_EXTRA_BYTES 512
+#define LEVEL_EXTRA_BYTES 24
+
+size_t
+subscription_size(struct mq_bytes text)
 {
-	return filter.data[0] == '+' || filter.data[0] == '#';
+	size_t size = sizeof(struct mqtt_subscription) + 2 * text.size +
+	    SUBSCRIPTION_EXTRA_BYTES;
+
+	while (text.data != NULL) {
+		(void)mqtt_level_next(&text);
+		size += sizeof(struct level) + LEVEL_EXTRA_BYTES;
+	}
+	return size;
 }
 
 static void
@@ -25,9 +34,9 @@ prune(struct level *level)
 }
 
 static bool
-add_to_tree(struct mqtt_server *s, struct mqtt_subscription *sub)
+add_to_tree(struct mqtt_subscription *sub)
 {
-	struct level *level = &s->root;
+	struct level *level = &sub->session->server->root;
 
 	for (struct mq_bytes rest = sub->filter; rest.data != NULL;) {
 		const struct mq_bytes word = mqtt_level_next(&rest);
@@ -64,10 +73,9 @@ alloc_subscription(struct mqtt_session *session, struct mq_bytes text,
 	    filter_size);
 	sub->since_us = since_us;
 	positions_advance_all(&sub->since, since);
-	if (!sub->since.failed &&
-	    (filter_starts_wild(sub->filter) ||
-		(mqtt_topic_of(sub->filter, topic) &&
-		    (sub->topic = strdup(topic)) != NULL))) {
+	if (!sub->since.failed && mqtt_topic_of(sub->filter, topic) &&
+	    (sub->topic = fanout_add(session->server, topic)) != NULL) {
+		memory_keep(session->server, (ssize_t)subscription_size(text));
 		session->subscription_count++;
 		return sub;
 	}
@@ -87,8 +95,8 @@ make_share(struct mqtt_server *s, struct mq_bytes key,
 		return NULL;
 	own = alloc_subscription(share, first->filter, first->filter.size,
 	    &first->since, first->since_us);
-	if (own == NULL || !add_to_tree(s, own)) {
-		session_end(s, share);
+	if (own == NULL || !add_to_tree(own)) {
+		session_end(share);
 		return NULL;
 	}
 	own->options.qos = 2;
@@ -113,12 +121,13 @@ inherit_start(struct mqtt_subscription *member, struct mqtt_session *share)
  * wildcard, each user gets a separate share, as users may be allowed different
  * topics. */
 static bool
-join_share(struct mqtt_server *s, struct mqtt_subscription *sub)
+join_share(struct mqtt_subscription *sub)
 {
+	struct mqtt_server *const s = sub->session->server;
 	struct mq_bytes rest = sub->session->entry.key;
 	struct mq_buf key = { 0 };
 
-	if (sub->topic == NULL)
+	if (is_any_topic(sub->topic))
 		mq_buf_add_bytes(&key, mqtt_level_next(&rest));
 	mq_buf_add_bytes(&key, sub->entry.key);
 	if (!key.failed &&
@@ -133,8 +142,8 @@ join_share(struct mqtt_server *s, struct mqtt_subscription *sub)
 }
 
 struct mqtt_subscription *
-subscription_make(struct mqtt_server *s, struct mqtt_session *session,
-    struct mq_bytes text, const struct mq_buf *since, int64_t since_us)
+subscription_make(struct mqtt_session *session, struct mq_bytes text,
+    const struct mq_buf *since, int64_t since_us)
 {
 	struct mq_bytes group, filter;
 	struct mqtt_subscription *sub;
@@ -143,9 +152,9 @@ subscription_make(struct mqtt_server *s, struct mqtt_session *session,
 	    (sub = alloc_subscription(session, text, filter.size, since,
 		 since_us)) == NULL)
 		return NULL;
-	if (group.data != NULL ? join_share(s, sub) : add_to_tree(s, sub))
+	if (group.data != NULL ? join_share(sub) : add_to_tree(sub))
 		return sub;
-	subscription_end(s, sub);
+	subscription_end(sub);
 	return NULL;
 }
 
@@ -159,7 +168,7 @@ subscription_set(struct mqtt_subscription *sub,
 }
 
 void
-subscription_end(struct mqtt_server *s, struct mqtt_subscription *sub)
+subscription_end(struct mqtt_subscription *sub)
 {
 	struct mqtt_session *const session = sub->session;
 
@@ -171,21 +180,30 @@ subscription_end(struct mqtt_server *s, struct mqtt_subscription *sub)
 		share_take_back(session, sub->share);
 		session->shares--;
 		if (TAILQ_EMPTY(&sub->share->members))
-			session_end(s, sub->share);
+			session_end(sub->share);
 	}
 	session->no_locals -= sub->options.no_local;
 	session->subscription_count--;
 	mq_buf_free(&sub->since);
-	free(sub->topic);
+	fanout_remove(session->server, sub->topic);
+	memory_keep(session->server,
+	    -(ssize_t)subscription_size(sub->entry.key));
 	mq_map_delete(&session->subscriptions, sub);
 }
 
+/* A position means nothing in a log that has since lost its end, so a message
+ * of another epoch is judged by its time too. */
 static bool
 is_earlier(const struct mqtt_subscription *sub, const struct message *message)
 {
-	if (mq_bookmark_find(&sub->since, message->place.store) != NULL)
-		return positions_passed(&sub->since, &message->place);
-	return message->time_us < sub->since_us - MQ_CLOCK_SLACK_US;
+	const struct mq_bookmark *const since = mq_bookmark_find(&sub->since,
+	    message->place.store);
+
+	if (since == NULL)
+		return message->time_us < sub->since_us - MQ_CLOCK_SLACK_US;
+	return positions_passed(&sub->since, &message->place) &&
+	    (since->epoch_mark == message->place.epoch_mark ||
+		message->time_us < sub->since_us);
 }
 
 void
@@ -261,14 +279,4 @@ subscriptions_match(struct mqtt_server *s, struct message *message)
 			branches[count++] = b;
 	}
 	return found;
-}
-
-bool
-subscriptions_cover(struct mqtt_server *s, struct mq_bytes name)
-{
-	struct mq_map *const first = &s->root.children;
-
-	return mq_map_find(first, mqtt_level_next(&name)) != NULL ||
-	    mq_map_find(first, mq_bytes_of("#")) != NULL ||
-	    mq_map_find(first, mq_bytes_of("+")) != NULL;
 }

@@ -1,20 +1,33 @@
 /*
- * Wills.  A will is stored from its CONNECT until it is published or cancelled,
- * so a gateway that was killed publishes its wills when it restarts.
+ * Wills.  A will is stored from its CONNECT until its message is flushed or it
+ * is cancelled, so a gateway that was killed publishes its wills when it
+ * restarts.
  */
 #include <errno.h>
+#include <stdlib.h>
 
 #include <bsd/stdlib.h>
 
-#include "base/text.h"
 #include "server.h"
 
 #define KEY_BYTES 12
-#define RETRY_US MQ_SECOND
+
+/* A will with what it takes to append it, so that that cannot fail. */
+struct whole_will {
+	struct will will;
+	struct mq_request request;
+	struct mq_message message;
+	char topic[MQ_NAME_MAX + 1];
+};
+
+static void
+due(struct mq_timer *timer)
+{
+	will_publish(MQ_CONTAINER(timer, struct will, timer));
+}
 
 struct will *
-will_make(struct mqtt_server *s, struct mq_bytes key, struct message *message,
-    uint32_t delay)
+will_make(struct mq_bytes key, struct message *message, uint32_t delay)
 {
 	char text[2 * KEY_BYTES + 1];
 	uint8_t random[KEY_BYTES];
@@ -26,137 +39,104 @@ will_make(struct mqtt_server *s, struct mq_bytes key, struct message *message,
 		key = mq_bytes_of(text);
 	}
 	if (message == NULL ||
-	    (w = mq_map_add(&s->wills, key, sizeof(*w))) == NULL) {
+	    (w = mq_map_add(&message->server->wills, key,
+		 sizeof(struct whole_will))) == NULL) {
 		message_unref(message);
 		return NULL;
 	}
 	w->message = message;
 	w->delay = delay;
-	w->due_us = MQ_NEVER;
+	w->timer.expired = due;
+	memory_keep(message->server, sizeof(struct whole_will));
 	return w;
 }
 
-void
-will_end(struct mqtt_server *s, struct will *w)
+static void
+detach(struct will *w)
 {
 	if (w->session != NULL)
 		w->session->will = NULL;
-	save_will(s, w, false);
+	w->session = NULL;
+	mq_timer_set(w->message->server->core, &w->timer, MQ_NEVER);
+}
+
+void
+will_end(struct will *w)
+{
+	struct mqtt_server *const s = w->message->server;
+
+	detach(w);
+	save_will(w, false);
+	memory_keep(s, -(ssize_t)sizeof(struct whole_will));
 	message_unref(w->message);
 	mq_map_delete(&s->wills, w);
-	timers_save_soon(s);
 }
 
 void
-will_schedule(struct mqtt_server *s, struct will *w, int64_t due_us)
+will_schedule(struct will *w)
 {
-	w->due_us = due_us;
-	timers_schedule(s, due_us);
+	mq_timer_set(w->message->server->core, &w->timer,
+	    w->session == NULL ?
+		0 :
+		mq_clock_steady_at(w->session->left_us + w->delay * MQ_SECOND));
 }
 
-void
-will_release(struct mqtt_server *s, struct mqtt_session *session)
+static void
+published(struct mq_request *request, const struct mq_error *failure)
 {
-	if (session->will == NULL)
+	struct will *const w =
+	    &MQ_CONTAINER(request, struct whole_will, request)->will;
+	struct mqtt_server *const s = w->message->server;
+
+	if (failure != NULL)
+		mq_server_log(s->core, "publish a will", failure->what);
+	if (failure == NULL || is_refusal(failure))
+		will_end(w);
+	else if (!s->stopping)
+		mq_timer_set(s->core, &w->timer,
+		    mq_server_now(s->core) + 2 * RETRY_US);
+}
+
+static void
+retain(struct mqtt_server *s, const struct mq_message *m)
+{
+	struct message *const message = message_make(s, m);
+	struct mq_error e;
+
+	if (message == NULL)
+		(void)mq_fail(&e, ENOMEM, "keep it");
+	if (message == NULL || retained_set(message, true, &e) == -1)
+		mq_server_log(s->core, "retain a will", e.what);
+	message_unref(message);
+}
+
+/* A name that is too long leaves the topic empty, and the store refuses it. */
+void
+will_publish(struct will *w)
+{
+	struct whole_will *const whole = (struct whole_will *)w;
+	struct mqtt_server *s;
+
+	if (w == NULL)
 		return;
-	session->will->session = NULL;
-	will_schedule(s, session->will, 0);
-	session->will = NULL;
-}
-
-static int
-publish(struct mqtt_server *s, const struct will *w,
-    struct mq_deferred_flush *unflushed, struct mq_error *e)
-{
-	const struct mq_message m = { w->message->body, w->message->name,
-		.headers = w->message->headers,
+	s = w->message->server;
+	detach(w);
+	if (s->abandoned)
+		return;
+	whole->message = (struct mq_message){ w->message->body,
+		w->message->name, .headers = w->message->headers,
 		.unique = w->message->qos == 2 ? w->entry.key :
 						 mq_bytes_of(NULL),
 		.time_us = mq_clock_wall_us() };
-	char topic[MQ_NAME_MAX + 1];
-	struct mq_append_request append = {
-		{ topic, MQ_ANY_QUEUE, .flush = mq_gateway_flush(&s->gateway) },
-		&m, .count = 1, .defer_flush = true
+	if (!mqtt_topic_of(w->message->name, whole->topic))
+		whole->topic[0] = '\0';
+	if (w->message->retain)
+		retain(s, &whole->message);
+	whole->request = (struct mq_request){
+		{ MQ_OP_APPEND,
+		    .append = { whole->topic, &whole->message, .count = 1 },
+		    .flush = mq_server_flush(s->core, true) },
+		.done = published
 	};
-	int rc;
-
-	if (!mqtt_topic_of(m.key, topic))
-		return mq_refuse(e, EX_DATAERR, "its name is too long");
-	if (w->message->retain) {
-		struct message *const message = message_make(m.key, &m);
-
-		if (message == NULL)
-			return mq_fail(e, errno, "retain it");
-		if (!retained_set(s, message, true))
-			mq_log_limit_report(s->gateway.log, "retain a will",
-			    "past --max-retained");
-		message_unref(message);
-	}
-	server_unlock(s);
-	rc = mq_append_batcher_post_and_wait(s->gateway.batcher, &append, e);
-	mq_deferred_flush_add(unflushed, &append);
-	server_lock(s);
-	return rc;
-}
-
-/* A will's record is deleted only once its message is flushed. */
-static void
-end_published(struct mqtt_server *s, struct mq_deferred_flush *unflushed)
-{
-	struct will *w, *next;
-	struct mq_error e;
-	int rc;
-
-	server_unlock(s);
-	if ((rc = mq_deferred_flush_wait(unflushed, &e)) == -1)
-		mq_log_limit_report(s->gateway.log, "publish a will", e.what);
-	server_lock(s);
-	for (w = mq_map_first(&s->wills); w != NULL; w = next) {
-		next = mq_map_next(w);
-		if (!w->published)
-			continue;
-		w->published = false;
-		if (rc == 0)
-			will_end(s, w);
-		else
-			will_schedule(s, w, mq_clock_wall_us() + RETRY_US);
-	}
-}
-
-/* No other thread ends a will that has no session, so w stays valid while
- * publish() releases the lock. */
-void
-wills_publish(struct mqtt_server *s)
-{
-	const int64_t now_us = mq_clock_wall_us();
-	struct mq_deferred_flush unflushed = { 0 };
-	bool any = false;
-	struct will *w, *next;
-	struct mq_error e;
-
-	for (w = mq_map_first(&s->wills); w != NULL; w = next) {
-		if (w->due_us > now_us) {
-			timers_schedule(s, w->due_us);
-			next = mq_map_next(w);
-			continue;
-		}
-		if (w->session != NULL)
-			w->session->will = NULL;
-		w->session = NULL;
-		if (publish(s, w, &unflushed, &e) == -1) {
-			mq_log_limit_report(s->gateway.log, "publish a will",
-			    e.what);
-			if (e.status != EX_DATAERR && e.status != EX_NOINPUT &&
-			    e.status != EX_NOPERM) {
-				will_schedule(s, w,
-				    mq_clock_wall_us() + RETRY_US);
-				next = s->stopping ? NULL : mq_map_next(w);
-				continue;
-			}
-		}
-		next = mq_map_next(w);
-		any = w->published = true;
-	}
-	if (any)
-		end_published(s, &unflushed);
+	mq_request_submit(s->core, &whole->request);
 }

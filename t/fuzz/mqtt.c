@@ -39,7 +39,8 @@ check_publish(const struct mqtt_packet *packet, uint8_t version)
 		require(mqtt_property_add(&properties, &property),
 		    "a property is refused");
 	message.properties = mq_buf_bytes(&properties);
-	mqtt_add_publish(&bytes, version, packet->id, &message);
+	mqtt_add_publish_head(&bytes, version, packet->id, &message);
+	mq_buf_add_bytes(&bytes, message.payload);
 	require(bytes.size == mqtt_publish_size(version, &message) &&
 		mqtt_parse(mq_buf_bytes(&bytes), version, &again, &e) == 0 &&
 		again.id == packet->id && again.message.qos == message.qos &&

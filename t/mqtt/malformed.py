@@ -50,7 +50,7 @@ def refused(
 
 
 refused("publish_first", lambda r: r.publish_packet("t", b"x"), first=True)
-refused("http", lambda r: b"GET / HTTP/1.1\r\nHost: localhost\r\n\r\n" * 3, first=True)
+refused("http", lambda r: b"PUT / HTTP/1.1\r\nHost: localhost\r\n\r\n" * 3, first=True)
 refused("reserved_connect_flag", lambda r: r.connect_packet("", flags=0x01), first=True)
 refused("will_qos_3", lambda r: r.connect_packet("", will="t", flags=0x18), first=True)
 refused("missing_user", lambda r: r.connect_packet("", flags=0x80), first=True)

@@ -17,10 +17,6 @@ gateway_traced() {
 	gateway_by "${STRACE[@]}" -Dfqq "$@" mq-mqtt -l 127.0.0.1:0
 }
 
-peak_kib() {
-	awk '/^VmHWM/ { print $2 }' "/proc/$gateway/status"
-}
-
 @test "the first level is the topic, and the whole name is the key" {
 	gateway
 	pub -t farm/a/temp -m 21
@@ -232,7 +228,7 @@ peak_kib() {
 	pub -t flood/x -m end
 	collects reader 4001 -F %l | uniq -c >sizes
 	assert_equal "$(xargs <sizes)" '4000 25000 1 3'
-	[[ ${MQ_SANITIZED-} ]] || assert [ "$(peak_kib)" -lt 50000 ]
+	peaks_below 50
 	kill -USR1 "$deaf"
 	takes 100000000
 	stops_cleanly

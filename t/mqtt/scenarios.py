@@ -15,6 +15,7 @@ import malformed  # noqa: F401
 import sessions  # noqa: F401
 import version5  # noqa: F401
 from stage import SCENARIOS, Scenario, Stage
+from stock import Client
 
 AT_ONCE = 12
 
@@ -39,7 +40,9 @@ def main() -> int:
     parser.add_argument("port", type=int)
     parser.add_argument("pattern", nargs="?", default="", help="only names that match")
     parser.add_argument("--mosquitto", action="store_true", help="allow its departures")
+    parser.add_argument("--websocket", action="store_true", help="for paho's clients")
     options = parser.parse_args()
+    Client.transport = "websockets" if options.websocket else "tcp"
 
     chosen = [s for s in SCENARIOS if re.search(options.pattern, s.name)]
     failed = 0

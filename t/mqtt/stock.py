@@ -32,6 +32,8 @@ def number(code: Any) -> int:
 
 
 class Client:
+    transport = "tcp"
+
     def __init__(
         self,
         port: int,
@@ -57,6 +59,7 @@ class Client:
             client_id=name,
             clean_session=clean if version == V3 else None,
             protocol=version,
+            transport=self.transport,
             reconnect_on_failure=False,
         )
         self.paho.on_connect = self.on_connect
@@ -73,7 +76,7 @@ class Client:
             self.paho.connect(LOOPBACK, port, clean_start=clean, properties=wanted)
         else:
             self.paho.connect(LOOPBACK, port)
-        self.socket = self.paho.socket()
+        self.socket = getattr(self.paho.socket(), "_socket", self.paho.socket())
         self.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         self.paho.loop_start()
         self.wait("CONNACK", lambda: self.code is not None)
