@@ -1,6 +1,6 @@
 /* Asking name servers without blocking.  Each name server gets a thread,
  * started at its first question, because even resolving its host name may
- * block. */
+ * block.  All the clients in a process share that thread and its connection. */
 #ifndef MQ_CLUSTER_ROUTE_NAMES_CLIENT_H
 #define MQ_CLUSTER_ROUTE_NAMES_CLIENT_H
 
@@ -42,7 +42,7 @@ int mq_names_client_open(struct mq_names_client **opened,
     struct mq_error *e);
 
 /* Close the client.  This does not wait for threads that are blocked on a
- * server; the last thread to finish frees the memory. */
+ * server. */
 void mq_names_client_close(struct mq_names_client *client);
 
 /* Queue a question for a server, replacing any that has not been sent to it
