@@ -24,13 +24,16 @@
  * The first parameter is the handle.  The kind says which function
  * api/dispatch.c generates:
  *
- *   RESULT  calls the driver and returns its result
+ *   RESULT  calls the driver and returns its result, or fails with *e
+ *   GET     likewise, for a call that only looks at the handle and cannot fail
  *   VOID    calls the driver
  *   CLOSE   calls the driver unless the handle is NULL
- *   CUSTOM  none; the function is written by hand */
+ *   CUSTOM  none; the function is written by hand
+ *
+ * Only a GET reaches the driver if the handle was inherited through fork. */
 /* clang-format off */
 #define MQ_OPERATIONS(X, p) \
-	X(p, RESULT, int64_t, flush_due, \
+	X(p, GET, int64_t, flush_due, \
 	    (const struct mq *mq), (mq)) \
 	X(p, RESULT, int, flush, \
 	    (struct mq *mq, struct mq_error *e), (mq, e)) \
@@ -60,14 +63,14 @@
 	X(p, RESULT, int, producer_refresh, \
 	    (struct mq_producer *producer, struct mq_error *e), \
 	    (producer, e)) \
-	X(p, RESULT, int, produce, \
+	X(p, CUSTOM, int, produce, \
 	    (struct mq_producer *producer, \
 	    const struct mq_message *message, struct mq_error *e), \
 	    (producer, message, e)) \
 	X(p, RESULT, int, producer_send, \
 	    (struct mq_producer *producer, struct mq_error *e), \
 	    (producer, e)) \
-	X(p, RESULT, int, produce_lines, \
+	X(p, CUSTOM, int, produce_lines, \
 	    (struct mq_producer *producer, struct mq_bytes text, \
 	    uint8_t delimiter, const struct mq_message *shared, \
 	    struct mq_error *e), (producer, text, delimiter, shared, e)) \
@@ -77,10 +80,10 @@
 	X(p, RESULT, int, producer_commit, \
 	    (struct mq_producer *producer, struct mq_consumer *consumer, \
 	    struct mq_error *e), (producer, consumer, e)) \
-	X(p, RESULT, size_t, producer_take_ids, \
+	X(p, GET, size_t, producer_take_ids, \
 	    (struct mq_producer *producer, const struct mq_id **ids), \
 	    (producer, ids)) \
-	X(p, RESULT, const struct mq_producer_status *, producer_status, \
+	X(p, GET, const struct mq_producer_status *, producer_status, \
 	    (const struct mq_producer *producer), (producer)) \
 	X(p, CLOSE, void, producer_close, \
 	    (struct mq_producer *producer), (producer)) \
@@ -100,7 +103,7 @@
 	X(p, RESULT, int, next, \
 	    (struct mq_consumer *consumer, struct mq_message *message, \
 	    struct mq_error *e), (consumer, message, e)) \
-	X(p, RESULT, enum mq_fetch_state, consumer_fetch_state, \
+	X(p, GET, enum mq_fetch_state, consumer_fetch_state, \
 	    (const struct mq_consumer *consumer), (consumer)) \
 	X(p, RESULT, int, wait, \
 	    (struct mq_consumer *consumer, int64_t deadline_us, \
@@ -120,7 +123,7 @@
 	    size_t max_again, const struct mq_job **jobs, \
 	    struct mq_error *e), \
 	    (consumer, max_new, max_again, jobs, e)) \
-	X(p, RESULT, uint64_t, consumer_dead_lettered, \
+	X(p, GET, uint64_t, consumer_dead_lettered, \
 	    (const struct mq_consumer *consumer), (consumer)) \
 	X(p, RESULT, int, acknowledge, \
 	    (struct mq *mq, struct mq_outcome *outcomes, size_t count, \
@@ -229,6 +232,7 @@
 
 struct mq_driver {
 	MQ_OPERATIONS(MQ_DRIVER_FIELD, mq_)
+	unsigned int forks; /* see async/fork_guard.h */
 
 	/* Optional. */
 	__typeof__(mq_pause) *pause;

@@ -35,9 +35,10 @@
  * Threads.  A handle, with everything opened from it, may be used by one thread
  * at a time.  The observer is the only code of the caller's that may run while
  * the store is locked.  A child of fork must open its own handle, because an
- * inherited one shares its parent's file locks.  A local store is mapped into
- * memory, and the library catches SIGBUS to survive a full disk, so a thread
- * that uses a handle must not block that signal.
+ * inherited one shares its parent's file locks and connections.  Calls on it
+ * fail with the code ECHILD or do nothing, and closing it frees nothing.  A
+ * local store is mapped into memory, and the library catches SIGBUS to survive
+ * a full disk, so a thread that uses a handle must not block that signal.
  *
  * Times are in microseconds.  Deadlines are on the steady clock of
  * base/clock.h, and the times of messages are on the wall clock.

@@ -6,6 +6,8 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "async/fork_guard.h"
+
 /* The failure of an operation whose own error could not be copied. */
 static struct mq_error no_memory = { EX_OSERR, ENOMEM,
 	.what = "report an operation's error: out of memory" };
@@ -23,10 +25,13 @@ mq_async_create(struct mq_async **opened, const struct mq_engine *engine,
     const struct mq_options *options, struct mq_error *e)
 {
 	const size_t name_size = strlen(options->store) + 1;
-	struct mq_async *const async = calloc(1, sizeof(*async) + name_size);
+	struct mq_async *async;
 
-	if (async == NULL)
+	if (mq_forks_watch(e) == -1)
+		return -1;
+	if ((async = calloc(1, sizeof(*async) + name_size)) == NULL)
 		return mq_fail(e, errno, "open the store");
+	async->forks = mq_forks;
 	async->engine = engine;
 	async->options = *options;
 	async->options.store = memcpy(async + 1, options->store, name_size);
@@ -52,6 +57,8 @@ mq_async_close(struct mq_async *async, struct mq_error *e)
 
 	if (async == NULL)
 		return 0;
+	if (mq_is_inherited(async->forks))
+		return mq_refuse_inherited(e);
 	rc = async->engine->close(async, e);
 	free_async(async);
 	return rc;
@@ -187,6 +194,16 @@ begin(struct mq_async *async, struct mq_op *op)
 	memset(&op->internal, 0, sizeof(op->internal));
 	op->internal.serial = ++async->serial;
 	op->in_doubt = false;
+	/* This bypasses the channel, whose earlier writes are the parent's. */
+	if (mq_is_inherited(async->forks)) {
+		struct mq_error e;
+
+		(void)mq_refuse_inherited(&e);
+		set_failure(op, &e);
+		op->internal.finished = true;
+		TAILQ_INSERT_TAIL(&async->finished, op, internal.link);
+		return false;
+	}
 	if (is_write && op->channel != NULL)
 		join_channel(op->channel, op);
 	return !is_write || !mq_op_skip_if_stopped(async, op);
@@ -215,12 +232,24 @@ mq_submit(struct mq_async *async, struct mq_op *op)
 		    internal.link);
 }
 
+static int
+claim_consumer(struct mq_op *op, struct mq_error *e)
+{
+	struct mq_consumer *const consumer = op->consume.consumer;
+
+	if (mq_handle_claim(consumer, e) == 0)
+		return 1;
+	mq_consumer_close(consumer);
+	op->consume.consumer = NULL;
+	return -1;
+}
+
 int
 mq_complete(struct mq_async *async, struct mq_op **op, struct mq_error *e)
 {
 	struct mq_error *failure;
 
-	if (TAILQ_EMPTY(&async->finished)) {
+	if (TAILQ_EMPTY(&async->finished) && !mq_is_inherited(async->forks)) {
 		clear_wake(async);
 		async->taken = async->serial;
 		async->engine->run(async);
@@ -228,7 +257,7 @@ mq_complete(struct mq_async *async, struct mq_op **op, struct mq_error *e)
 	if ((*op = mq_ops_take(&async->finished)) == NULL)
 		return 0;
 	if ((failure = (*op)->internal.failure) == NULL)
-		return 1;
+		return (*op)->type == MQ_OP_OPEN ? claim_consumer(*op, e) : 1;
 	*e = *failure;
 	if (failure != &no_memory)
 		free(failure);
@@ -252,7 +281,7 @@ void
 mq_cancel(struct mq_async *async, struct mq_op *op)
 {
 	if (mq_op_is_write(op) || op->internal.serial == 0 ||
-	    op->internal.finished)
+	    op->internal.finished || mq_is_inherited(async->forks))
 		return;
 	op->internal.cancelled = true;
 	if (op->internal.serial <= async->taken)

@@ -48,7 +48,8 @@ struct mq_async {
 	uint64_t serial; /* of the last submitted */
 	uint64_t taken;	 /* serial, as of the last run */
 
-	int64_t due_us; /* when run must be called again, or MQ_NEVER */
+	unsigned int forks; /* see fork_guard.h */
+	int64_t due_us;	    /* when run must be called again, or MQ_NEVER */
 
 	/* An eventfd, which is also poll_fd unless the engine's open replaces
 	 * that with an epoll descriptor of its own that includes it. */

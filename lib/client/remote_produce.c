@@ -189,13 +189,6 @@ mq_remote_produce(struct mq_producer *producer,
 	struct mq_remote_producer *const p = mq_remote_producer_of(producer);
 	struct mq_outgoing *const batch = &p->next;
 
-	if (message->body.size > p->status.max_message &&
-	    mq_remote_producer_refresh(producer, e) == -1)
-		return -1;
-	if (mq_message_check(message, p->status.max_message, e) == -1) {
-		(void)mq_remote_producer_send(producer, e);
-		return -1;
-	}
 	mq_buf_clear(&p->attributes);
 	mq_attributes_encode(message, &p->attributes);
 	if (batch->body.size + p->attributes.size + message->body.size >
@@ -240,25 +233,15 @@ int
 mq_remote_produce_lines(struct mq_producer *producer, struct mq_bytes text,
     uint8_t delimiter, const struct mq_message *shared, struct mq_error *e)
 {
-	static const struct mq_message too_long = { .body.size = SIZE_MAX };
 	struct mq_remote_producer *const p = mq_remote_producer_of(producer);
-	struct mq_bytes rest = mq_lines_within(text, delimiter,
-	    p->status.max_message);
 	struct mq_outgoing *const batch = &p->next;
-	bool whole;
 
-	if (submit(p, e) == -1 ||
-	    mq_message_check(shared, p->status.max_message, e) == -1 ||
-	    (rest.size < text.size &&
-		mq_remote_producer_refresh(producer, e) == -1))
+	if (submit(p, e) == -1)
 		return -1;
-	if (rest.size < text.size)
-		rest = mq_lines_within(text, delimiter, p->status.max_message);
-	whole = rest.size == text.size;
 	mq_buf_clear(&p->attributes);
 	mq_attributes_encode(shared, &p->attributes);
-	while (rest.size > 0) {
-		const struct mq_bytes lines = split_off_lines(&rest, delimiter,
+	while (text.size > 0) {
+		const struct mq_bytes lines = split_off_lines(&text, delimiter,
 		    &batch->head.count);
 
 		batch->head.options = delimiter == '\0' ? MQ_BATCH_NULS :
@@ -276,11 +259,7 @@ mq_remote_produce_lines(struct mq_producer *producer, struct mq_bytes text,
 		if (submit(p, e) == -1)
 			return -1;
 	}
-	if (whole)
-		return 0;
-	if (mq_remote_producer_send(producer, e) == 0)
-		(void)mq_message_check(&too_long, p->status.max_message, e);
-	return -1;
+	return 0;
 }
 
 int

@@ -260,15 +260,14 @@ mq_local_produce(struct mq_producer *p, const struct mq_message *message,
 	struct mq_producer_input large = { .large_body = message->body };
 	const bool is_large = message->body.size >= MQ_LARGE_BODY &&
 	    !client_ends_batches(p);
-	int refused;
 
-	if ((p->staged.size == 0 ||
-		message->body.size > p->status.max_message) &&
-	    mq_local_producer_refresh(p, e) == -1)
+	/* The caller has checked the message, but the topic's limit may have
+	 * been lowered since. */
+	if (p->staged.size == 0 &&
+	    (mq_local_producer_refresh(p, e) == -1 ||
+		mq_message_check(message, p->status.max_message, e) == -1))
 		return -1;
-	refused = mq_message_check(message, p->status.max_message, e);
-	if (((refused || is_large) && mq_local_producer_send(p, e) == -1) ||
-	    refused)
+	if (is_large && mq_local_producer_send(p, e) == -1)
 		return -1;
 	mq_producer_stage(p, message, MQ_ANY_QUEUE, is_large);
 	if (is_large)
@@ -287,11 +286,7 @@ mq_local_produce_lines(struct mq_producer *p, struct mq_bytes text,
 	};
 	const struct mq_message too_long = { .body.size = SIZE_MAX };
 
-	if (send_staged(p, e) == -1 ||
-	    mq_message_check(shared, p->status.max_message, e) == -1 ||
-	    (mq_lines_within(text, delimiter, p->status.max_message).size <
-		    text.size &&
-		mq_local_producer_refresh(p, e) == -1))
+	if (send_staged(p, e) == -1)
 		return -1;
 	if (text.size > 0) {
 		mq_producer_stage_shared(p, shared);

@@ -6,6 +6,7 @@
 #include <errno.h>
 #include <stdlib.h>
 
+#include "async/fork_guard.h"
 #include "cluster/consume/replica_fetch.h"
 #include "driver.h"
 #include "log/error_codes.h"
@@ -245,7 +246,8 @@ mq_consumer_open_anywhere(struct mq **mq, const struct mq_options *options,
 	consumer->replica_fetch.options = &consumer->options;
 	consumer->replica_fetch.observer = options->observer;
 	consumer->round_bytes = FIRST_BYTES;
-	if ((rc = open_primary(consumer, options, &description, e)) == 0)
+	if ((rc = open_primary(consumer, options, &description, e)) == 0 &&
+	    (rc = mq_handle_claim(consumer, e)) == 0)
 		rc = mq_consumer_open(consumer->replica_fetch.primary,
 		    &consumer->options, &consumer->member, e);
 	mq_description_free(&description);

@@ -294,29 +294,6 @@ mq_cluster_producer_refresh(struct mq_producer *producer, struct mq_error *e)
 	return 0;
 }
 
-static bool
-is_small(const struct mq_router *router, const struct mq_message *m)
-{
-	return m->body.size <= router->totals.status.max_message &&
-	    m->key.size + m->tag.size + m->unique.size + m->headers.size <=
-	    MQ_KEY_MAX;
-}
-
-/* Validate a message.  If it fails, ask the broker for the current size limit
- * and check again, since the limit may have been raised. */
-static int
-check_message(struct mq_router *router, const struct mq_message *message,
-    struct mq_error *e)
-{
-	if (mq_message_check(message, router->totals.status.max_message, e) ==
-	    0)
-		return 0;
-	if (mq_cluster_producer_refresh((struct mq_producer *)(void *)router,
-		e) == -1)
-		return -1;
-	return mq_message_check(message, router->totals.status.max_message, e);
-}
-
 int
 mq_cluster_produce(struct mq_producer *producer,
     const struct mq_message *message, struct mq_error *e)
@@ -324,9 +301,6 @@ mq_cluster_produce(struct mq_producer *producer,
 	struct mq_router *const router = router_of(producer);
 	struct mq_producer_shard *shard;
 
-	if (!is_small(router, message) &&
-	    check_message(router, message, e) == -1)
-		return -1;
 	/* Fast path: a topic with no placement should cost no more than it does
 	 * on a single server. */
 	if (router->version == 0 && router->shards->all[0].sender != NULL)
@@ -350,8 +324,8 @@ put_lines(struct mq_router *router, struct mq_bytes text, uint8_t delimiter,
 	if (shard == NULL)
 		return -1;
 	count = mq_remote_producer_count(shard->sender);
-	rc = mq_produce_lines(mq_producer_shard_inner(shard), text, delimiter,
-	    shared, e);
+	rc = mq_remote_produce_lines(mq_producer_shard_inner(shard), text,
+	    delimiter, shared, e);
 	count = rc == 0 ? mq_remote_producer_count(shard->sender) - count :
 			  mq_lines_count(text, delimiter);
 	mq_producer_shards_add_run(router->shards, shard, count);
@@ -367,26 +341,12 @@ int
 mq_cluster_produce_lines(struct mq_producer *producer, struct mq_bytes text,
     uint8_t delimiter, const struct mq_message *shared, struct mq_error *e)
 {
-	static const struct mq_message too_long = { .body.size = SIZE_MAX };
 	struct mq_router *const router = router_of(producer);
-	const size_t *const max = &router->totals.status.max_message;
-	struct mq_bytes allowed = mq_lines_within(text, delimiter, *max);
 
-	if (check_message(router, shared, e) == -1 ||
-	    (allowed.size < text.size &&
-		mq_cluster_producer_refresh(producer, e) == -1))
-		return -1;
-	if (allowed.size < text.size)
-		allowed = mq_lines_within(text, delimiter, *max);
-	if (allowed.size > 0 &&
-	    finish_call(router,
-		put_lines(router, allowed, delimiter, shared, e), e) == -1)
-		return -1;
-	if (allowed.size == text.size)
-		return 0;
-	return mq_cluster_producer_send(producer, e) == -1 ?
-	    -1 :
-	    mq_message_check(&too_long, *max, e);
+	return text.size == 0 ?
+	    0 :
+	    finish_call(router, put_lines(router, text, delimiter, shared, e),
+		e);
 }
 
 int
