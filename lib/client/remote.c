@@ -399,9 +399,18 @@ drain_to(struct mq_remote *r, size_t left, struct mq_error *e)
 	return 0;
 }
 
+/* A PERFORM is left pending only as a long poll, which any request ends. */
 int
 mq_remote_drain(struct mq_remote *r, struct mq_error *e)
 {
+	static const struct mq_buf nothing;
+	const size_t count = mq_remote_awaited(r);
+
+	if (count > 0 && awaited_at(r, count - 1)->type == MQ_PERFORM &&
+	    mq_remote_send(r,
+		&(struct mq_remote_request){ MQ_FLUSH, .fields = &nothing },
+		e) == -1)
+		return -1;
 	return drain_to(r, 0, e);
 }
 

@@ -196,6 +196,11 @@ int mq_remote_fail_silent(struct mq_remote *r, struct mq_error *e);
 /* Fail with the code MQ_LATE, and keep the connection. */
 int mq_remote_fail_late(const struct mq_remote *r, struct mq_error *e);
 
+/* remote_fallback.c: fail with the code ENOTSUP, because the server is too old
+ * to do what is named. */
+int mq_remote_unsupported(const struct mq_remote *r, const char *what,
+    struct mq_error *e);
+
 /* remote_rights.c: encode the fields of a REDRIVE_TO in the handle's request.
  */
 int mq_remote_encode_writable(struct mq *mq, const char *group,

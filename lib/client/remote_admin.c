@@ -193,6 +193,10 @@ mq_remote_group_redrive(struct mq *mq, const char *group, uint64_t *moved,
 		return -1;
 	*result(mq) = mq_decoder_of(mq_bytes_of(NULL));
 	rc = call(mq, confined ? MQ_REDRIVE_TO : MQ_REDRIVE, CHANGES | ONCE, e);
+	if (rc == -1 && confined && e->status == EX_CONFIG &&
+	    !mq_code_more(result(mq)))
+		return mq_remote_unsupported(mq_remote_of(mq),
+		    "redrive for a confined user", e);
 	*moved = mq_code_u64(result(mq), 0);
 	return rc == -1 ? -1 : finish(mq, NULL, e);
 }

@@ -2,6 +2,7 @@
  * know PERFORM.  Those requests cannot make a unit, take a sequence from the
  * caller, or tell where a message was stored. */
 #include <errno.h>
+#include <inttypes.h>
 
 #include "base/lines.h"
 #include "client/remote_consume.h"
@@ -9,8 +10,9 @@
 #include "log/error_codes.h"
 #include "wire/operations.h"
 
-static int
-unsupported(const struct mq_remote *r, const char *what, struct mq_error *e)
+int
+mq_remote_unsupported(const struct mq_remote *r, const char *what,
+    struct mq_error *e)
 {
 	mq_error_set(e, EX_CONFIG, ENOTSUP,
 	    "%s: the server is too old to %s; upgrade it", r->options.store,
@@ -185,20 +187,46 @@ find_offsets(struct mq *mq, const struct mq_op_queues *all, struct mq_error *e)
 	return 0;
 }
 
+/* Each cursor takes a request of its own, so all are checked beforehand. */
+static int
+check_cursor(struct mq *mq, struct mq_queue_offsets q, struct mq_error *e)
+{
+	int found;
+
+	if (q.offset == MQ_NO_CURSOR)
+		return mq_remote_unsupported(mq_remote_of(mq),
+		    "remove a cursor", e);
+	if ((found = find_ends(mq, &q, e)) == 0)
+		return mq_refuse(e, EX_NOINPUT,
+		    "topic %s: no such topic, or no queue %" PRIu32, q.topic,
+		    q.queue);
+	if (found == 1 && q.offset > q.next)
+		return mq_refuse(e, EX_DATAERR,
+		    "topic %s, queue %" PRIu32 ": offset %" PRIu64
+		    " is past the end",
+		    q.topic, q.queue, q.offset);
+	return found;
+}
+
 static int
 set_cursors(struct mq *mq, struct mq_op *op, struct mq_error *e)
 {
 	const struct mq_op_queues *const all = &op->queues;
 
 	for (size_t i = 0; i < all->count; i++)
-		if (all->queues[i].offset == MQ_NO_CURSOR)
-			return unsupported(mq_remote_of(mq), "remove a cursor",
-			    e);
-	for (size_t i = 0; i < all->count; i++)
-		if (seek(mq, all->group, &all->queues[i], false, e) == -1) {
+		if (check_cursor(mq, all->queues[i], e) == -1)
+			return -1;
+	for (size_t i = 0; i < all->count; i++) {
+		struct mq_queue_offsets q = all->queues[i];
+		const int found = find_ends(mq, &q, e);
+
+		/* SEEK refuses an offset whose message has expired. */
+		q.offset = mq_max(q.offset, q.first);
+		if (found == -1 || seek(mq, all->group, &q, false, e) == -1) {
 			op->in_doubt = i > 0 || e->code == MQ_CONNECTION_LOST;
 			return -1;
 		}
+	}
 	return 0;
 }
 
@@ -237,11 +265,15 @@ read_queues(struct mq *mq, struct mq_op *op, struct mq_error *e)
 	const size_t total = all->max_bytes != 0 ? all->max_bytes : MQ_MIB;
 	struct mq_buf messages = { 0 };
 	struct mq_codec out = mq_encoder(&messages), in;
+	struct mq_buf advanced = { 0 }; /* a failure must not skip messages */
 	size_t count = 0;
-	int rc = 0;
+	int rc;
 
+	mq_buf_add(&advanced, all->queues, all->count * sizeof(*all->queues));
+	rc = mq_buf_check(&advanced, e);
 	for (size_t i = 0; rc != -1 && i < all->count; i++) {
-		struct mq_queue_offsets *const q = &all->queues[i];
+		struct mq_queue_offsets *const q = &MQ_BUF_ITEMS(&advanced,
+		    struct mq_queue_offsets)[i];
 		const size_t limit = q->max_bytes == 0 || q->max_bytes > total ?
 		    total :
 		    (size_t)mq_min(total, messages.size + q->max_bytes);
@@ -254,6 +286,9 @@ read_queues(struct mq *mq, struct mq_op *op, struct mq_error *e)
 	in = mq_decoder_of(mq_buf_bytes(&messages));
 	if (rc != -1 && (rc = mq_buf_check(&messages, e)) == 0)
 		rc = mq_op_keep_messages(op, count, &in, e);
+	if (rc == 0 && advanced.size > 0)
+		memcpy(all->queues, advanced.data, advanced.size);
+	mq_buf_free(&advanced);
 	mq_buf_free(&messages);
 	return rc;
 }
@@ -266,11 +301,12 @@ mq_remote_fall_back(struct mq_remote *r, struct mq_op *op, struct mq_error *e)
 	int rc;
 
 	if (op->with != NULL)
-		return unsupported(r, "store several writes as one unit", e);
+		return mq_remote_unsupported(r,
+		    "store several writes as one unit", e);
 	switch (op->type) {
 	case MQ_OP_APPEND:
 		return mq_append_has_sequence(&op->append) ?
-		    unsupported(r, "check a producer's sequence", e) :
+		    mq_remote_unsupported(r, "check a producer's sequence", e) :
 		    append_messages(mq, op, e);
 	case MQ_OP_SET_CURSORS:
 		return set_cursors(mq, op, e);

@@ -49,6 +49,13 @@ mq_batch_copies_are_empty(const struct mq_batch_copies *copies)
 	return copies->next == MQ_BUF_COUNT(&copies->heads, struct head);
 }
 
+bool
+mq_batch_copies_are_read(const struct mq_batch_copies *copies)
+{
+	return mq_batch_copies_are_empty(copies) &&
+	    !mq_code_more(&copies->messages) && copies->lines.size == 0;
+}
+
 int
 mq_batch_copies_fetch(struct mq_batch_copies *copies, struct mq_batch *batch,
     uint64_t *missed)

@@ -28,6 +28,9 @@ int mq_batch_copies_add(struct mq_batch_copies *copies,
 bool mq_batch_copies_are_full(const struct mq_batch_copies *copies);
 bool mq_batch_copies_are_empty(const struct mq_batch_copies *copies);
 
+/* Is it empty, with nothing left of the current batch either? */
+bool mq_batch_copies_are_read(const struct mq_batch_copies *copies);
+
 /* As mq_fetch and mq_next.  Fetching adds to *missed, unless that is NULL, and
  * frees the memory when it finds no batch left. */
 int mq_batch_copies_fetch(struct mq_batch_copies *copies,

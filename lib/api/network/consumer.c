@@ -437,6 +437,17 @@ consumer_done(struct mq_consumer *handle, uint32_t source, uint64_t offset)
 	[source] = mq_max(MQ_BUF_ITEMS(done, uint64_t)[source], offset);
 }
 
+/* The batches that have not been fetched stay, since the store has counted them
+ * as delivered. */
+static void
+consumer_pause(struct mq_consumer *handle)
+{
+	struct consumer *const c = consumer_of(handle);
+
+	if (c->session.op == NULL && mq_batch_copies_are_read(&c->batches))
+		mq_batch_copies_free(&c->batches);
+}
+
 static uint64_t
 consumer_dead_lettered(const struct mq_consumer *handle)
 {
@@ -488,7 +499,8 @@ static const struct mq_driver driver = { .fetch = consumer_fetch,
 	.alive = consumer_alive,
 	.consumer_close = consumer_close,
 	.lease_jobs = consumer_lease,
-	.consumer_dead_lettered = consumer_dead_lettered };
+	.consumer_dead_lettered = consumer_dead_lettered,
+	.pause = consumer_pause };
 
 static struct consumer *
 make_consumer(struct mq_network *n, const struct mq_op *op, struct mq_error *e)

@@ -74,6 +74,8 @@ send_share(struct mq_cluster *c, struct mq_op *op, struct spread *s,
 			s->messages[count++] = *message;
 		}
 	}
+	if (chosen == NULL)
+		return 0;
 	share.append.messages = s->messages;
 	share.append.count = count;
 	share.append.results = append->results != NULL ? s->results : NULL;
@@ -210,12 +212,24 @@ try_writing(struct mq_cluster *c, struct mq_op *op, struct spread *s,
 		return -1;
 	if (to.spans)
 		return send_divided(c, op, s, e);
-	if (op->type == MQ_OP_APPEND && op->append.must_exist && to.creates &&
-	    op->with == NULL)
-		return mq_cluster_missing(c, "topic", op->append.topic, e);
 	return (broker_group = prepare_home(c, op, &to, e)) == NULL ?
 	    -1 :
 	    send_whole(c, op, broker_group, e);
+}
+
+/* Is a topic missing that the write may not create?  Waiting is no use then. */
+static bool
+lacks_topic(struct mq_cluster *c, const struct mq_op *op)
+{
+	const struct mq_location *location;
+	struct mq_error ignored; /* the next attempt meets it again */
+
+	for (; op != NULL; op = op->with)
+		if (op->type == MQ_OP_APPEND && op->append.must_exist &&
+		    mq_location_find(c, op->append.topic, &location,
+			&ignored) == 0)
+			return true;
+	return false;
 }
 
 static int
@@ -230,6 +244,7 @@ write_retrying(struct mq_cluster *c, struct mq_op *op, struct mq_error *e)
 	c->rotation++;
 	while ((rc = try_writing(c, op, &s, e)) == -1 &&
 	    e->code == MQ_MISPLACED && !op->in_doubt &&
+	    (pause_us == 0 || !lacks_topic(c, op)) &&
 	    (pause_us == 0 || mq_clock_steady_us() < deadline_us)) {
 		(void)mq_poll(NULL, 0,
 		    mq_sooner(mq_clock_steady_us() + pause_us, deadline_us));
