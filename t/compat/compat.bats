@@ -78,7 +78,7 @@ name_server() {
 
 @test "the recordings have every type of packet, and the page has no other" {
 	members mq_packet_type | sed 's/_GET$//' | sort >names
-	sed -nE 's/^\.It [0-9]+ ([A-Z]+)$/\1/p' "$root/man/mq-protocol.7" | sort | diff names -
+	sed -nE 's/^\.It [0-9]+ ([A-Z_]+)$/\1/p' "$root/man/mq-protocol.7" | sort | diff names -
 	while read -r name; do
 		[[ $name == PING || $name == PROGRESS ]] || shown "$name" "^[CS] $name " recording
 	done <names

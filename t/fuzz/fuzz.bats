@@ -24,6 +24,10 @@ fuzz() {
 	fuzz names 3000
 }
 
+@test "operations" {
+	fuzz operations 20000
+}
+
 @test "replies" {
 	fuzz replies 3000
 }

@@ -9,6 +9,7 @@
 #include "base/io.h"
 #include "client/dial.h"
 #include "fuzz.h"
+#include "mq_submit.h"
 
 #define ROUNDS_MAX 64
 
@@ -356,6 +357,36 @@ refer(struct mq *mq)
 }
 
 static void
+perform(struct mq *mq)
+{
+	const struct mq_message sent[] = { { .body = mq_bytes_of("a") },
+		{ .unique = mq_bytes_of("u") } };
+	struct mq_appended results[MQ_COUNT(sent)];
+	struct mq_queue_offsets queues[] = { { .topic = "t" },
+		{ "u", .queue = 1 } };
+	const struct mq_op_queues chosen = { queues, MQ_COUNT(queues),
+		.group = "o" };
+	struct mq_op cursors = { MQ_OP_SET_CURSORS, .queues = chosen };
+	const struct mq_op_append both = { "t", sent, MQ_COUNT(sent),
+		.results = results };
+	struct mq_op read = { MQ_OP_READ, .queues = chosen };
+
+	(void)mq_perform(mq,
+	    &(struct mq_op){ MQ_OP_APPEND, .append = both, .with = &cursors },
+	    &e);
+	(void)mq_perform(mq, &(struct mq_op){ MQ_OP_APPEND, .append = both },
+	    &e);
+	if (mq_perform(mq, &read, &e) == 0)
+		for (size_t i = 0; i < read.queues.message_count; i++)
+			touch_message(&read.queues.messages[i]);
+	mq_op_free(&read);
+	(void)mq_perform(mq, &(struct mq_op){ MQ_OP_OFFSETS, .queues = chosen },
+	    &e);
+	(void)mq_perform(mq,
+	    &(struct mq_op){ MQ_OP_FLUSH, .flush = MQ_FLUSH_SYNC }, &e);
+}
+
+static void
 mend(const struct mq_packet *packet, struct mq_wire *to)
 {
 	struct mq_codec in = mq_decoder_of(packet->fields);
@@ -371,7 +402,8 @@ int
 LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
 	static void (*const tasks[])(struct mq *) = { tail, filter, work,
-		append, step, query, list, administer, replicate, refer };
+		append, step, query, list, administer, replicate, refer,
+		perform };
 	const char *const store = getenv("MQ_STORE");
 	const struct mq_options options = { store != NULL ? store : "unix:fake",
 		.timeout_us = 30 * MQ_SECOND };
