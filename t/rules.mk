@@ -51,7 +51,10 @@ $(UNIT_TESTS): $(BUILD)/t/%: $(BUILD)/obj/t/unit/%.o $(BUILD)/libmq-core.a
 $(FAULT_HELPERS): $(BUILD)/t/%: $(BUILD)/obj/t/fault/%.o $(BUILD)/libmq.a
 	$(LINK) $(MQ_LIBS)
 
-test-programs: $(PROGRAMS) $(UNIT_TESTS) $(FAULT_HELPERS)
+$(BUILD)/t/conformance: $(patsubst %.c,$(BUILD)/obj/%.o,$(wildcard t/submit/*.c)) $(BUILD)/libmq.a
+	$(LINK) $(MQ_LIBS) -lcmocka
+
+test-programs: $(PROGRAMS) $(UNIT_TESTS) $(FAULT_HELPERS) $(BUILD)/t/conformance
 
 # These are unpacked: installing the packages would start servers.
 PROMETHEUS = $(BUILD)/peers/prometheus
@@ -72,7 +75,7 @@ test: test-programs fuzz-programs | $(SETUP) $(PROMETHEUS) $(OPENSSH) $(ETCD) $(
 test-full: export TEST_FULL = yes
 test-full: test
 
-THREAD_SUITES = $(wildcard $(patsubst %,t/%/*.bats,net http mqtt stomp websocket))
+THREAD_SUITES = $(wildcard $(patsubst %,t/%/*.bats,net http mqtt stomp websocket submit))
 
 test-threads: | $(SETUP) $(PROMETHEUS) $(OPENSSH) $(ETCD) $(MOSQUITTO)
 	$(MAKE) $(SUBMAKE) -s BUILD=$(BUILD)/tsan CFLAGS='-O1 -g -fsanitize=thread -fno-pie' \
@@ -116,7 +119,7 @@ distcheck: dist
 # Fuzzing
 
 # For the short run only the decoders are compiled again; "make fuzz" takes all.
-FUZZED = $(wildcard $(addprefix lib/,wire/packet.c wire/codec.c wire/*records.c \
+FUZZED = $(wildcard $(addprefix lib/,wire/packet.c wire/codec.c wire/operations.c wire/*records.c \
 	$(addprefix server/core/,connection.c input.c memory.c output.c timeouts.c) \
 	server/native/session.c server/native/handles.c server/native/serve_*.c \
 	client/remote*.c log/messages.c store/state/work_records.c store/state/apply.c \
