@@ -236,6 +236,7 @@ struct mq_driver {
 
 	/* Optional. */
 	__typeof__(mq_pause) *pause;
+	__typeof__(mq_consumer_memory) *consumer_memory;
 };
 
 #endif

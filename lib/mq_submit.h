@@ -309,6 +309,10 @@ void mq_cancel(struct mq_async *async, struct mq_op *op);
  * early, and the rest come in a later one. */
 void mq_pause(struct mq_consumer *consumer);
 
+/* Roughly the bytes that a consumer from MQ_OP_OPEN keeps for its queues, or 0
+ * if that is not known. */
+size_t mq_consumer_memory(const struct mq_consumer *consumer);
+
 /* Do one operation on a handle from mq_open, and wait for its result.  The
  * channel is ignored.  Consumers have their own blocking calls in mq.h, so
  * their operations are refused. */

@@ -158,6 +158,16 @@ mq_produce_lines(struct mq_producer *producer, struct mq_bytes text,
 	return refuse_message(producer, e);
 }
 
+size_t
+mq_consumer_memory(const struct mq_consumer *consumer)
+{
+	const struct mq_driver *const driver = driver_of(consumer);
+
+	return driver->consumer_memory != NULL ?
+	    driver->consumer_memory(consumer) :
+	    0;
+}
+
 /* The handle is a call's first argument.  The 0 is added because C17 does not
  * allow the variable arguments of FIRST to be empty. */
 #define FIRST(first, ...) first

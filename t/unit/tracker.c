@@ -308,6 +308,24 @@ a_waiting_reader_commits_before_it_closes(void **unused)
 	assert_int_equal(lag().messages, 1);
 }
 
+static void
+a_readers_queues_count_as_memory(void **unused)
+{
+	struct mq_settings settings = { .given = 1U << MQ_SET_QUEUES,
+		.value[MQ_SET_QUEUES] = 1000 };
+	struct receiver r;
+
+	(void)unused;
+	assert_ok(mq_topic_change(mq, MQ_TOPIC_CREATE, topic, &settings,
+	    &error));
+	append(topic, 0, 1);
+	connect_receiver(&r, 0);
+	start_reading(&r, NULL);
+	RUN_UNTIL(r.count == 1);
+	assert_true(sim.server.memory.reserved > 200 * MQ_KIB);
+	mq_reader_close(r.reader);
+}
+
 #define TEST(name) cmocka_unit_test_setup_teardown(name, set_up, tear_down)
 
 int
@@ -318,6 +336,7 @@ main(void)
 		TEST(only_the_oldest_abandoned_delivery_becomes_a_dead_letter),
 		TEST(a_subscriber_without_room_is_passed_over),
 		TEST(a_slow_reader_gets_each_message_once),
+		TEST(a_readers_queues_count_as_memory),
 		TEST(a_waiting_reader_commits_before_it_closes),
 	};
 

@@ -5,9 +5,6 @@
 #include "broker/consume/consumer.h"
 #include "broker/consume/filter.h"
 
-/* An idle consumer keeps a cache of entries that is no larger than this. */
-#define IDLE_ENTRIES 4
-
 static int
 choose_log(struct mq_consumer *c, const struct mq_entry *entry, bool may_share,
     struct mq_error *e)
@@ -176,7 +173,7 @@ mq_consumer_shrink(struct mq_consumer *c)
 	for (size_t i = 0; i < mq_consumer_reader_count(c); i++) {
 		struct mq_queue_reader *const reader = mq_consumer_reader(c, i);
 
-		if (reader->capacity <= IDLE_ENTRIES)
+		if (reader->capacity <= MQ_IDLE_ENTRIES)
 			continue;
 		/* The round's heap refers to the entries that are unread. */
 		c->in_round &= reader->at == reader->have;
@@ -184,4 +181,13 @@ mq_consumer_shrink(struct mq_consumer *c)
 		reader->entries = NULL;
 		reader->at = reader->have = reader->capacity = 0;
 	}
+}
+
+size_t
+mq_local_consumer_memory(const struct mq_consumer *c)
+{
+	return c->readers.capacity + c->subscriptions.capacity +
+	    c->heap.capacity +
+	    mq_consumer_reader_count(c) * MQ_IDLE_ENTRIES *
+	    sizeof(struct mq_entry);
 }

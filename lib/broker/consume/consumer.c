@@ -15,7 +15,10 @@
 #include "log/error_codes.h"
 
 #define NO_SOURCE UINT32_MAX
-#define ENTRIES_KEPT 65536 /* cached entries, over all the queues */
+
+/* Cached entries, over all the queues of a consumer, or of a pool's consumers.
+ */
+#define ENTRIES_KEPT 65536
 
 /* How often to check the group's member list during a round. */
 #define MEMBER_CHECK_US (20 * MQ_MS)
@@ -111,7 +114,10 @@ static int
 push_reader(struct mq_consumer *c, uint32_t index, struct mq_error *e)
 {
 	struct mq_queue_reader *const reader = mq_consumer_reader(c, index);
-	const size_t burst = ENTRIES_KEPT / mq_consumer_reader_count(c) + 1;
+	const size_t burst = ENTRIES_KEPT /
+		(c->pool != NULL ? c->pool->consumers : 1) /
+		mq_consumer_reader_count(c) +
+	    MQ_IDLE_ENTRIES;
 	int rc = 0;
 
 	skip_expired(c, index);

@@ -26,6 +26,9 @@
  * deleted. */
 #define MQ_IDLE_US (10 * MQ_SECOND)
 
+/* A consumer may always cache this many entries of each queue. */
+#define MQ_IDLE_ENTRIES 4
+
 /* A topic that the consumer reads. */
 struct mq_subscription {
 	char *name;
@@ -169,6 +172,8 @@ void mq_consumer_end_batch(struct mq_consumer *c);
 
 /* mq_pause, for a consumer with a pool. */
 void mq_consumer_pause(struct mq_consumer *c);
+
+size_t mq_local_consumer_memory(const struct mq_consumer *c);
 
 /* Free the larger caches, before waiting. */
 void mq_consumer_shrink(struct mq_consumer *c);

@@ -33,6 +33,7 @@ struct mq_read_pool {
 	struct mq_pooled_log *logs[MQ_POOL_LOGS];
 	struct mq_pooled_reader *readers[MQ_POOL_READERS];
 	uint64_t uses;
+	size_t consumers;
 
 	/* Fail with MQ_WOULD_WAIT rather than wait for the disk. */
 	bool cached_only;

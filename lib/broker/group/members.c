@@ -10,6 +10,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
+#include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -420,12 +421,18 @@ mq_members_remove_all(const struct mq_members *member_list, struct mq_error *e)
 	return mq_file_remove(member_list->dir, path.text, e);
 }
 
+/* A process may have 65,530 mappings by default, and malloc needs some. */
+#define MAPPINGS_MAX 32768
+static atomic_uint mappings;
+
 static void
 unlock_file(struct mq_member_file *file)
 {
 	mq_close_fd(&file->fd);
-	if (file->mapping != NULL)
+	if (file->mapping != NULL) {
 		(void)munmap(file->mapping, 1);
+		mappings--;
+	}
 	file->mapping = NULL;
 	file->dir = NULL;
 }
@@ -440,13 +447,14 @@ replace_with_mapping(struct mq_member_file *file)
 	struct stat st;
 	void *mapping;
 
-	if (fstat(file->fd, &st) == -1 ||
+	if (mappings >= MAPPINGS_MAX || fstat(file->fd, &st) == -1 ||
 	    (mapping = mmap(NULL, 1, PROT_NONE, MAP_SHARED, file->fd, 0)) ==
 		MAP_FAILED)
 		return false;
 	/* Like a descriptor that is closed on exec, it must not keep the member
 	 * alive in a child. */
 	(void)madvise(mapping, 1, MADV_DONTFORK);
+	mappings++;
 	file->mapping = mapping;
 	file->inode = st.st_ino;
 	mq_close_fd(&file->fd);

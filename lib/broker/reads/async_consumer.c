@@ -71,7 +71,8 @@ static const struct mq_driver driver = { .fetch = async_fetch,
 	.consumer_close = mq_async_consumer_close,
 	.lease_jobs = refuse_lease,
 	.consumer_dead_lettered = mq_local_consumer_dead_lettered,
-	.pause = mq_consumer_pause };
+	.pause = mq_consumer_pause,
+	.consumer_memory = mq_local_consumer_memory };
 
 struct mq_async_consumer *
 mq_async_consumer_new(const struct mq_op *op, struct mq_error *e)
@@ -96,8 +97,10 @@ mq_async_consumer_close(struct mq_consumer *c)
 
 	if (a->line != NULL && --a->line->consumers == 0)
 		mq_map_delete(&a->task.reads->lines, a->line);
-	if (c->mq != NULL)
+	if (c->mq != NULL) {
+		c->pool->consumers--;
 		mq_consumer_end(c);
+	}
 	if (a->task.opening != NULL)
 		mq_opening_release(a->task.opening);
 	free(a);
@@ -145,6 +148,7 @@ try_open(struct mq_async_consumer *a, struct mq_op_consume *op,
 		mq_consumer_init(c, mq, op->options, op->resumption);
 		c->driver = &driver;
 		c->pool = mq->pool;
+		c->pool->consumers++;
 	}
 	if (mq_consumer_start(c, e) == -1)
 		return -1;

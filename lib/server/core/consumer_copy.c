@@ -3,8 +3,8 @@
 #include <errno.h>
 #include <stdlib.h>
 
-/* What an idle consumer and its owner take, beyond the options. */
-#define CONSUMER_BYTES (6 * MQ_KIB)
+/* What an idle consumer and its owner take, beyond options and queues. */
+#define CONSUMER_BYTES (5 * MQ_KIB)
 
 static size_t
 string_size(const char *string)
@@ -67,6 +67,21 @@ mq_consumer_copy(struct mq_consumer_copy *copy, struct mq_server *server,
 		mq_buf_add_bytes(o->bookmarks,
 		    mq_buf_bytes(options->bookmarks));
 	return mq_buf_check(o->bookmarks, e);
+}
+
+int
+mq_consumer_copy_count(struct mq_consumer_copy *copy, struct mq_server *server,
+    const struct mq_consumer *consumer, struct mq_error *e)
+{
+	const size_t bytes = mq_consumer_memory(consumer);
+
+	if (bytes <= copy->for_queues)
+		return 0;
+	if (mq_server_reserve(server, bytes - copy->for_queues, e) == -1)
+		return -1;
+	copy->reserved += bytes - copy->for_queues;
+	copy->for_queues = bytes;
+	return 0;
 }
 
 void

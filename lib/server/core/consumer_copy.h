@@ -12,6 +12,7 @@ struct mq_consumer_copy {
 	uint64_t missed;
 	void *memory;
 	size_t reserved;
+	size_t for_queues; /* the part of that for the consumer's queues */
 };
 
 /* Copy the options, and count them and their consumer against --max-memory.
@@ -20,5 +21,10 @@ int mq_consumer_copy(struct mq_consumer_copy *copy, struct mq_server *server,
     const struct mq_consumer_options *options, struct mq_error *e);
 void mq_consumer_copy_free(struct mq_consumer_copy *copy,
     struct mq_server *server);
+
+/* Count any queues that the consumer has gained. */
+int mq_consumer_copy_count(struct mq_consumer_copy *copy,
+    struct mq_server *server, const struct mq_consumer *consumer,
+    struct mq_error *e);
 
 #endif

@@ -72,6 +72,7 @@ request_done(struct mq_request *request, const struct mq_error *failure)
 {
 	struct mq_reader *const r = MQ_CONTAINER(request, struct mq_reader,
 	    request);
+	struct mq_error e;
 
 	r->busy = false;
 	if (failure == NULL)
@@ -85,6 +86,10 @@ request_done(struct mq_request *request, const struct mq_error *failure)
 		reader_free(r);
 	} else if (failure != NULL) {
 		r->calls->failed(r->arg, failure);
+	} else if (request->connection != NULL &&
+	    mq_consumer_copy_count(&r->copy, r->server, r->consumer, &e) ==
+		-1) {
+		r->calls->failed(r->arg, &e);
 	} else if (request->op.type == MQ_OP_COMMIT &&
 	    r->calls->committed != NULL) {
 		if (r->state != MQ_FINISHED)

@@ -269,6 +269,7 @@ request_done(struct mq_request *request, const struct mq_error *failure)
 {
 	struct mq_shared_member *const m = MQ_CONTAINER(request,
 	    struct mq_shared_member, request);
+	struct mq_error e;
 
 	m->busy = false;
 	if (failure != NULL)
@@ -277,6 +278,9 @@ request_done(struct mq_request *request, const struct mq_error *failure)
 		m->consumer = request->op.consume.consumer;
 	else
 		leased(m, &request->op.consume);
+	if (failure == NULL &&
+	    mq_consumer_copy_count(&m->copy, m->server, m->consumer, &e) == -1)
+		fail(m, &e);
 	if (m->subscribers > 0)
 		mq_timer_set(m->server, &m->this_turn, 0);
 	else
