@@ -454,6 +454,7 @@ const struct mq_protocol mqtt_protocol = {
 	.state_size = sizeof(struct mqtt_client),
 	.websocket = (const char *const[]){ "mqtt", NULL },
 	.login_us = CONNECT_US,
+	.reads_after_reset = true,
 	.input = input,
 	.open = opened,
 	.writable = writable,

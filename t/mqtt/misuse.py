@@ -1,9 +1,10 @@
 """Clients that ask too much of the gateway.  Each prints what it observed."""
 
 import signal
+import socket
 import sys
 
-from raw import PUBACK, PUBLISH, Raw, packet
+from raw import DISCONNECT, PINGREQ, PUBACK, PUBLISH, Raw, packet
 from stock import V3, V5
 
 RETAIN = 0x01
@@ -48,6 +49,21 @@ def resumes(port: int, name: str) -> None:
         print(raw.delivery().payload.decode(), flush=True)
 
 
+def hurries(port: int, count: int) -> None:
+    """Each says DISCONNECT behind a PUBLISH, and closes with a reply unread."""
+    for n in range(count):
+        raw = Raw(port, V3).connect(f"c{n}", will="wills")
+        raw.send(packet(PINGREQ))
+        raw.socket.recv(1, socket.MSG_PEEK)
+        raw.send(
+            raw.publish_packet("t", b"x", 1),
+            raw.subscribe_packet("other"),
+            raw.publish_packet("last", b"x"),
+            packet(DISCONNECT),
+        )
+        raw.close()
+
+
 def namesakes(port: int, *logins: str) -> None:
     """Users with one client id each publish, and want none of their own back."""
     clients = {}
@@ -75,6 +91,8 @@ if __name__ == "__main__":
         deaf(int(sys.argv[2]), sys.argv[3], int(sys.argv[4]))
     elif sys.argv[1] == "hoards":
         hoards(int(sys.argv[2]), int(sys.argv[3]))
+    elif sys.argv[1] == "hurries":
+        hurries(int(sys.argv[2]), int(sys.argv[3]))
     elif sys.argv[1] == "joins":
         joins(int(sys.argv[2]), sys.argv[3], sys.argv[4])
     elif sys.argv[1] == "namesakes":

@@ -26,6 +26,14 @@ load ../mqtt
 	stops_cleanly
 }
 
+@test "what a client sent before it reset the connection still counts" {
+	gateway
+	client misuse hurries "$port" 10
+	eventually holds last 10
+	stops_cleanly
+	run ! mq-tail wills
+}
+
 # Each request to the server is held up, so appends come between any two.
 @test "a leading wildcard misses no topic that is made as its backlog is opened" {
 	fresh_cluster

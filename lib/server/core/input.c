@@ -335,7 +335,8 @@ handle_end(struct mq_connection *c, ssize_t result)
 
 	if (result == -1 && (errno == EAGAIN || errno == EINTR))
 		return;
-	if (result == -1) {
+	if (result == -1 &&
+	    (errno != ECONNRESET || !c->server->protocol->reads_after_reset)) {
 		mq_client_stream_explain(&c->transport, "read from", &why);
 		mq_connection_abort(c, &why);
 		return;

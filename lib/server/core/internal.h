@@ -84,6 +84,7 @@ struct mq_output_state {
 	bool wants_room; /* the protocol's writable is due */
 	bool blocked;	 /* the stream takes no more for now */
 	bool was_full;
+	bool was_reset; /* see reads_after_reset in struct mq_protocol */
 	bool may_stall;
 };
 

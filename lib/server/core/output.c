@@ -256,7 +256,25 @@ remove_sent(struct mq_connection *c, size_t size)
 	}
 }
 
-/* Returns as write(2) does. */
+/* This and write_pieces return as write(2) does. */
+static ssize_t
+write_parts(struct mq_connection *c, struct iovec *parts, size_t count,
+    bool more)
+{
+	ssize_t n;
+
+	if (!c->output.was_reset) {
+		n = mq_client_stream_write(&c->transport, parts, count, more);
+		if (n != -1 || (errno != EPIPE && errno != ECONNRESET) ||
+		    !c->server->protocol->reads_after_reset)
+			return n;
+		c->output.was_reset = true;
+	}
+	for (n = 0; count > 0; count--)
+		n += (ssize_t)parts[count - 1].iov_len;
+	return n;
+}
+
 static ssize_t
 write_pieces(struct mq_connection *c)
 {
@@ -276,8 +294,7 @@ write_pieces(struct mq_connection *c)
 	     piece = TAILQ_NEXT(piece, link))
 		parts[count++] = (struct iovec){ mq_unconst(piece->data),
 			piece->size };
-	return mq_client_stream_write(&c->transport, parts, count,
-	    piece != NULL);
+	return write_parts(c, parts, count, piece != NULL);
 }
 
 /* Returns how many bytes a write has sent. */
@@ -310,8 +327,7 @@ send_tail(struct mq_connection *c)
 	size_t sent;
 
 	c->write_us = c->server->now_us;
-	sent = note_write(c,
-	    mq_client_stream_write(&c->transport, &part, 1, false));
+	sent = note_write(c, write_parts(c, &part, 1, false));
 	if (sent == out->tail.size) {
 		out->before_tail += sent;
 		free_tail(c);
@@ -370,7 +386,7 @@ mq_output_has_replies_unread(const struct mq_connection *c)
 static bool
 has_room(struct mq_connection *c)
 {
-	if (c->stage != MQ_OPEN)
+	if (c->stage != MQ_OPEN || c->output.was_reset)
 		return false;
 	count_additions(c);
 	if (mq_output_unsent(c) >= room_bytes(c) ||

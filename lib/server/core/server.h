@@ -56,6 +56,10 @@ struct mq_protocol {
 	 * mq_connection_open_quota. */
 	bool charges_quota;
 
+	/* If a client resets the connection, discard the output, but still pass
+	 * on the input that came before. */
+	bool reads_after_reset;
+
 	/* Decode and handle what has arrived, and set *used to the number of
 	 * bytes that are dealt with.  The rest is offered again when there is
 	 * more.  The bytes may be changed, and are valid only during the call.
