@@ -35,6 +35,22 @@ mq_store_open(struct mq_store *store, const char *path, bool create,
 	return 0;
 }
 
+int
+mq_store_open_again(struct mq_store *store, const struct mq_store *first,
+    struct mq_error *e)
+{
+	*store = (struct mq_store){ first->observer,
+		.timeout_us = first->timeout_us };
+	store->observer.notices = NULL;
+	if (mq_store_open(store, first->dir.path, false, e) == -1)
+		return -1;
+	if (store->dir.format_device == first->dir.format_device &&
+	    store->dir.format_inode == first->dir.format_inode)
+		return 0;
+	mq_store_close(store);
+	return mq_dir_fail_replaced(&first->dir, e);
+}
+
 void
 mq_store_close(struct mq_store *store)
 {

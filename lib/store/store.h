@@ -135,6 +135,13 @@ int mq_store_open(struct mq_store *store, const char *path, bool create,
 void mq_store_close(struct mq_store *store);
 
 /*
+ * Open a second handle on the same store, for another thread.  Fails with
+ * MQ_REPLACED if the path now leads to a different one.
+ */
+int mq_store_open_again(struct mq_store *store, const struct mq_store *first,
+    struct mq_error *e);
+
+/*
  * Make sure that the view is valid and current, before reading.  Takes no lock
  * unless the store needs a recovery.
  */

@@ -1,9 +1,12 @@
 /* The writes of the engine for a directory: merging, refusals, sequences, and
  * what happens when a sync fails, the lock is stuck or replicas are missing. */
+#include <sys/file.h>
 #include <sys/syscall.h>
 
 #include <errno.h>
+#include <fcntl.h>
 #include <ftw.h>
+#include <glob.h>
 #include <poll.h>
 #include <pthread.h>
 #include <setjmp.h>
@@ -19,6 +22,7 @@
 #include "base/io.h"
 #include "broker/broker.h"
 #include "log/error_codes.h"
+#include "store/index/unique_file.h"
 #include "store/lock.h"
 #include "store/replica/replicas.h"
 
@@ -348,6 +352,32 @@ unique_ids_hold_within_an_atomic_unit(void **unused)
 	assert_memory_equal(&second.results[0].id, &first.results[0].id,
 	    sizeof(struct mq_id));
 	expect_bodies("t", 0, "a");
+}
+
+static void
+a_busy_table_of_unique_ids_holds_up_only_its_appends(void **unused)
+{
+	char pattern[sizeof(path) + 64];
+	struct request r;
+	glob_t tables;
+	int fd;
+
+	(void)unused;
+	prepare(&r, "t", "a")->messages[0].unique = mq_bytes_of("once");
+	succeed(&r);
+	(void)snprintf(pattern, sizeof(pattern),
+	    "%s/" MQ_UNIQUE_DIR "/*" MQ_UNIQUE_SUFFIX, path);
+	assert_int_equal(glob(pattern, 0, NULL, &tables), 0);
+	fd = open(tables.gl_pathv[0], O_RDONLY | O_CLOEXEC);
+	globfree(&tables);
+	assert_int_equal(flock(fd, LOCK_EX), 0);
+	submit(&r);
+	append("t", "b", MQ_FLUSH_NONE);
+	assert_int_equal(r.rc, 0);
+	assert_int_equal(close(fd), 0);
+	assert_int_equal(await(&r), 1);
+	assert_true(r.results[0].duplicate);
+	expect_bodies("t", 0, "ab");
 }
 
 static void
@@ -776,6 +806,7 @@ main(void)
 		TEST(a_channel_stops_after_a_refusal),
 		TEST(unique_ids_hold_within_a_turn),
 		TEST(unique_ids_hold_within_an_atomic_unit),
+		TEST(a_busy_table_of_unique_ids_holds_up_only_its_appends),
 		TEST(a_transaction_is_prepared_and_decided_in_one_turn),
 		TEST(delayed_messages_that_are_due_come_first),
 		TEST(removing_a_cursor_keeps_the_others),

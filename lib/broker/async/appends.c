@@ -35,6 +35,11 @@ struct mq_cached_topic {
 
 	uint64_t no_timers; /* the last build that found no timer due */
 
+	/* a->writes plus 1, as of when its table of unique ids was last not
+	 * ready. */
+	uint64_t put_off;
+	bool index_failed;
+
 	/* The open batch, if open is this build: indexes into taken. */
 	uint64_t open;
 	size_t first, last;
@@ -210,6 +215,15 @@ check_timers(struct mq_appends *a, struct mq_cached_topic *topic,
 	return 0;
 }
 
+static bool
+has_unique_ids(const struct mq_op_append *append)
+{
+	for (size_t i = 0; !is_lines(append) && i < append->count; i++)
+		if (append->messages[i].unique.data != NULL)
+			return true;
+	return false;
+}
+
 static int
 check_append(struct mq_appends *a, const struct mq_op_append *append,
     struct mq_append_needs *needs, struct mq_error *e)
@@ -221,6 +235,14 @@ check_append(struct mq_appends *a, const struct mq_op_append *append,
 	if (append->has_queue && append->queue >= topic->value[MQ_SET_QUEUES])
 		return mq_queue_missing(append->topic, append->queue,
 		    topic->value[MQ_SET_QUEUES], e);
+	if (topic->put_off == a->writes + 1 && has_unique_ids(append)) {
+		needs->awaits_index = true;
+		if (topic->index_failed) {
+			*e = a->index_failure;
+			e->status = EX_TEMPFAIL;
+			return -1;
+		}
+	}
 	mq_durability_join(&needs->durability,
 	    (struct mq_durability){ (enum mq_flush)topic->value[MQ_SET_FLUSH],
 		(uint32_t)topic->value[MQ_SET_REPLICAS] });
@@ -385,6 +407,7 @@ add_batch(struct mq_appends *a, struct mq_cached_topic *topic,
 	size_t count;
 
 	topic->open = 0;
+	a->batch_topic = topic;
 	if (prepare_producer(a, first, e) == -1)
 		return -1;
 	if ((count = stage_batch(a, first, &input)) > 0) {
@@ -476,6 +499,14 @@ mq_appends_end(struct mq_appends *a, struct mq_error *e)
 	return 0;
 }
 
+void
+mq_appends_put_off(struct mq_appends *a, const struct mq_error *failure)
+{
+	a->batch_topic->put_off = a->writes + 1;
+	if ((a->batch_topic->index_failed = failure != NULL))
+		a->index_failure = *failure;
+}
+
 static void
 forget_topics(struct mq_appends *a)
 {
@@ -503,6 +534,7 @@ mq_appends_trim(struct mq_appends *a)
 {
 	const struct mq_producer *const p = &a->producer;
 
+	a->writes++;
 	free_retired(a);
 	if (a->topic_count > CACHED_TOPICS_MAX)
 		forget_topics(a);

@@ -1,6 +1,6 @@
 /* The appends of one unit.  Those to one topic are merged into a batch where
  * their options allow, so that they share frames and consume queue entries.
- * Everything but mq_appends_trim and mq_appends_free is for a build function.
+ * All but the last three calls are for a build function.
  */
 #ifndef MQ_BROKER_ASYNC_APPENDS_H
 #define MQ_BROKER_ASYNC_APPENDS_H
@@ -17,7 +17,12 @@ struct mq_appends {
 	struct mq_map topics; /* a cache of their settings */
 	size_t topic_count;
 	struct mq_cached_topic *last_topic;
+	struct mq_cached_topic *batch_topic; /* of the last batch added */
 
+	/* Why the last put off topic has no index, if its status is set. */
+	struct mq_error index_failure;
+
+	uint64_t writes;     /* counts the calls of mq_appends_trim */
 	uint64_t build;	     /* counts the calls of mq_appends_begin */
 	struct mq_buf taken; /* the appends, in order */
 	size_t batched;	     /* how many of those have no batch open */
@@ -33,6 +38,8 @@ struct mq_append_needs {
 
 	/* The generation of a topic whose delayed messages are due, or 0. */
 	uint64_t release;
+
+	bool awaits_index; /* see mq_appends_put_off */
 };
 
 /* Whether an error is a fault of the store, which mq_store_write may mend, and
@@ -60,6 +67,11 @@ int mq_appends_add_batches(struct mq_appends *a, struct mq_error *e);
 
 /* End the unit: add those messages, and the appends' sequences. */
 int mq_appends_end(struct mq_appends *a, struct mq_error *e);
+
+/* After MQ_UNIQUES_LATE: until mq_appends_trim, appends with unique ids to that
+ * batch's topic have to wait or, if failure is not NULL, are refused with it.
+ */
+void mq_appends_put_off(struct mq_appends *a, const struct mq_error *failure);
 
 /* Call this after the write, to free what is not worth keeping. */
 void mq_appends_trim(struct mq_appends *a);

@@ -7,6 +7,7 @@
  *   sequence.c     the sequences of those appends
  *   durable.c      the writes that wait for a flush or for replicas
  *   replica_watch.c  the thread that waits for replicas to report
+ *   indexer.c      the thread for long updates of the tables of unique ids
  *   flusher.c      the thread that opens the store and flushes it
  *
  * The reads are in ../reads.  Everything but the threads' own functions runs in

@@ -33,7 +33,7 @@ struct mq_local {
 	uint64_t idle_units;
 
 	/* For write_queue.c: the writes that have yet to be checked against the
-	 * opening, that are next for the log, and that lack replicas. */
+	 * opening, that are next for the log, and that are held. */
 	struct mq_turn_writes arrived, ready, held;
 	int64_t retry_ready_us, retry_held_us;
 

@@ -58,22 +58,6 @@ close_store(struct mq_flusher *f)
 	f->store_is_open = false;
 }
 
-static int
-open_own_store(struct mq_flusher *f, const struct mq_store *other,
-    struct mq_error *e)
-{
-	f->store = (struct mq_store){ other->observer,
-		.timeout_us = other->timeout_us };
-	if (mq_store_open(&f->store, f->async->options.store, false, e) == -1)
-		return -1;
-	f->store_is_open = true;
-	if (f->store.dir.format_device == other->dir.format_device &&
-	    f->store.dir.format_inode == other->dir.format_inode)
-		return 0;
-	close_store(f);
-	return mq_dir_fail_replaced(&other->dir, e);
-}
-
 /* A store that has gone missing may be on an unmounted disk, or about to be
  * renamed into place.  A store created meanwhile would accept messages that are
  * later hidden, or would block the rename. */
@@ -94,10 +78,11 @@ open_store(struct mq_flusher *f, bool found, struct mq_error *e)
 			e->status = EX_UNAVAILABLE;
 		return NULL;
 	}
-	if (open_own_store(f, &mq->store, e) == -1) {
+	if (mq_store_open_again(&f->store, &mq->store, e) == -1) {
 		(void)mq_close(mq, &ignored); /* nothing was written */
 		return NULL;
 	}
+	f->store_is_open = true;
 	if (getrlimit(RLIMIT_NOFILE, &files) == 0)
 		mq_queues_enlarge(&mq->store.queues,
 		    (size_t)mq_min(files.rlim_cur / 4, QUEUE_FILES_MAX));

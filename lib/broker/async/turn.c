@@ -5,6 +5,7 @@
 
 #include "async/async.h"
 #include "broker/async/appends.h"
+#include "broker/async/indexer.h"
 #include "broker/group/seek.h"
 #include "broker/lease/ack.h"
 #include "broker/produce/quorum.h"
@@ -24,6 +25,7 @@ struct kept_decision {
 struct mq_turn {
 	struct mq *mq;
 	struct mq_appends appends;
+	struct mq_indexer indexer;
 	struct kept_decision *decisions;
 	size_t limit; /* on the writes in the next unit */
 
@@ -186,7 +188,8 @@ static void
 hold(struct mq_turn_write *w, const struct mq_append_needs *needs)
 {
 	w->outcome = MQ_TURN_HELD;
-	w->wanted = needs->durability.replicas;
+	w->holds = true;
+	w->wanted = needs->awaits_index ? 0 : needs->durability.replicas;
 	w->bytes = needs->bytes;
 	if (w->op->channel != NULL)
 		w->op->channel->internal.held = true;
@@ -199,9 +202,9 @@ undo_holds(const struct mq_turn *t)
 	struct mq_turn_write *w = TAILQ_FIRST(t->writes);
 
 	for (size_t i = 0; i < t->count; i++, w = TAILQ_NEXT(w, link)) {
-		if (w->wanted > 0 && w->op->channel != NULL)
+		if (w->holds && w->op->channel != NULL)
 			w->op->channel->internal.held = false;
-		w->wanted = 0;
+		w->holds = false;
 	}
 }
 
@@ -227,7 +230,8 @@ add_write(struct mq_turn *t, struct mq_turn_write *w, struct mq_error *e)
 		t->ended = true;
 		return 0;
 	}
-	if (!admitted && (admitted = has_replicas(t, &needs, e)) != 1) {
+	if (needs.awaits_index ||
+	    (!admitted && (admitted = has_replicas(t, &needs, e)) != 1)) {
 		if (admitted == 0)
 			hold(w, &needs);
 		return admitted;
@@ -245,7 +249,7 @@ static void
 reset_write(struct mq_turn_write *w)
 {
 	w->outcome = MQ_TURN_STORED;
-	w->wanted = 0;
+	w->holds = false;
 	if (w->acks_done == 0)
 		w->durability = (struct mq_durability){ 0 };
 	if (!w->keeps_failure) {
@@ -307,6 +311,25 @@ is_final(const struct mq_turn *t, const struct mq_error *e)
 	    e->code == MQ_REPLACED || e->code == MQ_WOULD_WAIT;
 }
 
+/* As mq_dedupe_write, but an event loop leaves the long work to a thread. */
+static int
+write_unit(struct mq_turn *t, struct mq_error *e)
+{
+	struct mq_dedupe *const dedupe = &t->appends.producer.dedupe;
+	struct mq_unique_index index;
+	int rc;
+
+	if (!t->mq->store.no_wait)
+		return mq_dedupe_write(dedupe, t->mq, &t->write, e);
+	dedupe->index = &index;
+	while ((rc = mq_broker_write(t->mq, &t->write, e)) == -1 &&
+	    e->code == MQ_UNIQUES_LATE)
+		mq_appends_put_off(&t->appends,
+		    mq_indexer_offer(&t->indexer, &index, e) == -1 ? e : NULL);
+	dedupe->index = NULL;
+	return rc;
+}
+
 static int
 write_once(struct mq_turn *t, struct mq_error *e)
 {
@@ -315,8 +338,7 @@ write_once(struct mq_turn *t, struct mq_error *e)
 	t->write = (struct mq_write){ build_turn, t, .producer = appends };
 	t->count = 0;
 	t->release = 0;
-	if (mq_dedupe_write(&t->appends.producer.dedupe, t->mq, &t->write, e) ==
-	    -1) {
+	if (write_unit(t, e) == -1) {
 		undo_holds(t);
 		/* Starting a segment failed.  The next write may be allowed
 		 * more of the disk. */
@@ -375,7 +397,9 @@ mq_turn_write(struct mq *mq, struct mq_turn_writes *writes, size_t *count,
 void
 mq_turn_close(struct mq_turn *turn)
 {
-	if (turn != NULL)
-		mq_appends_free(&turn->appends);
+	if (turn == NULL)
+		return;
+	mq_indexer_end(&turn->indexer);
+	mq_appends_free(&turn->appends);
 	free(turn);
 }

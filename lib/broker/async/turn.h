@@ -15,8 +15,8 @@
 enum mq_turn_outcome {
 	MQ_TURN_STORED,
 	MQ_TURN_REFUSED,
-	MQ_TURN_STOPPED, /* see mq_op_is_stopped */
-	MQ_TURN_HELD, /* it, or one before it in its channel, lacks replicas */
+	MQ_TURN_STOPPED,   /* see mq_op_is_stopped */
+	MQ_TURN_HELD,	   /* it must be tried again later */
 	MQ_TURN_UNFINISHED /* some of its acknowledgements need another unit */
 };
 
@@ -33,8 +33,10 @@ struct mq_turn_write {
 	 * which is to be reported once the write is durable. */
 	struct mq_error *failure;
 
-	/* If it lacks replicas: how many it wants, and for how many bytes.  Its
-	 * channel is then marked as held. */
+	/* Whether it is held on its own account, and has marked its channel as
+	 * held.  It lacks so many replicas with room for so many bytes or, if
+	 * wanted is 0, its topic's table of unique ids is being updated. */
+	bool holds;
 	uint32_t wanted;
 	uint64_t bytes;
 

@@ -20,8 +20,9 @@
 #define RETRY_LEAST_US 200
 #define RETRY_MOST_US (20 * MQ_MS)
 
-/* How often to see whether the missing replicas have attached. */
-#define RETRY_HELD_US (20 * MQ_MS)
+/* How often to try the held writes again, if they lack replicas or an index. */
+#define RETRY_REPLICAS_US (20 * MQ_MS)
+#define RETRY_INDEX_US (2 * MQ_MS)
 
 struct queued_write {
 	struct mq_turn_write turn; /* first, as the lists are of these */
@@ -199,7 +200,8 @@ hold(struct mq_local *l, struct queued_write *w)
 
 	if (w->held_us == 0)
 		w->held_us = now_us;
-	if (w->turn.wanted > 0 && now_us - w->held_us >= timeout_of(l, w)) {
+	if (w->turn.holds && w->turn.wanted > 0 &&
+	    now_us - w->held_us >= timeout_of(l, w)) {
 		const int count = mq_quorum_attached(&mq->store, w->turn.bytes,
 		    &e);
 
@@ -215,7 +217,10 @@ hold(struct mq_local *l, struct queued_write *w)
 	if (w->turn.op->channel != NULL)
 		w->turn.op->channel->internal.held = true;
 	if (TAILQ_EMPTY(&l->held))
-		l->retry_held_us = now_us + RETRY_HELD_US;
+		l->retry_held_us = now_us + RETRY_REPLICAS_US;
+	if (w->turn.holds && w->turn.wanted == 0)
+		l->retry_held_us = mq_sooner(l->retry_held_us,
+		    now_us + RETRY_INDEX_US);
 	TAILQ_INSERT_TAIL(&l->held, &w->turn, link);
 }
 
