@@ -166,7 +166,7 @@ sweeper_start(struct mq_server *server, struct mq *mq,
 	struct sweeper *const s = &gateway_of(server)->sweeper;
 
 	(void)mq, (void)first, (void)e;
-	*s = (struct sweeper){ server, { sweep },
+	*s = (struct sweeper){ server, { .expired = sweep },
 		.task = { abort_orphans, swept, .store = MQ_TASK_UNCHECKED } };
 	mq_timer_set(server, &s->timer, 0);
 	return 0;
