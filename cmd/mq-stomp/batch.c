@@ -10,6 +10,11 @@
 
 #include "session.h"
 
+/* A read of this much suggests that more input has already arrived, which a
+ * batch takes too until it has BATCH_BYTES. */
+#define BUSY_BYTES (16 * MQ_KIB)
+#define BATCH_BYTES (512 * MQ_KIB)
+
 /* The sizes of a batch's arrays after a frame. */
 struct frame_end {
 	size_t sends, outcomes, receipts;
@@ -87,6 +92,13 @@ batch_clear(struct session *s)
 	*b = (struct batch){ .extent = ALL_FRAMES };
 }
 
+static size_t
+batch_size(const struct batch *b)
+{
+	return b->sends.size + b->acks.outcomes.size + b->receipts.size +
+	    frame_count(b) * sizeof(struct send);
+}
+
 static void
 submit(struct session *s, const struct mq_op *op, enum mq_flush flush,
     void (*done)(struct mq_request *, const struct mq_error *))
@@ -94,8 +106,7 @@ submit(struct session *s, const struct mq_op *op, enum mq_flush flush,
 	struct batch *const b = &s->batch;
 
 	b->request = (struct mq_request){ *op, done, s->connection,
-		.bytes = b->sends.size + b->acks.outcomes.size +
-		    b->receipts.size + frame_count(b) * sizeof(struct send) };
+		.bytes = batch_size(b) - mq_min(b->bytes, batch_size(b)) };
 	b->request.op.flush = flush;
 	b->request.op.channel = &s->channel;
 	s->waiting = true;
@@ -368,9 +379,36 @@ batch_store(struct session *s)
 {
 	struct mq_error e;
 
+	mq_timer_set(mq_connection_server(s->connection), &s->gathering, MQ_NEVER);
 	while (!s->waiting && s->stage != FAILED && !batch_is_empty(s))
 		if (store_next(s, &e) == -1)
 			batch_fail(s, &e);
+}
+
+static void
+stop_gathering(struct mq_timer *timer)
+{
+	session_proceed(MQ_CONTAINER(timer, struct session, gathering));
+}
+
+/* The next turn starts at once, so this never waits for the client. */
+bool
+batch_gather(struct session *s, size_t input_bytes)
+{
+	struct mq_server *const server = mq_connection_server(s->connection);
+	struct batch *const b = &s->batch;
+	struct mq_error ignored; /* the batch is then stored */
+
+	if (input_bytes == 0)
+		return s->gathering.running;
+	if (input_bytes < BUSY_BYTES || s->waiting || s->stage != CONNECTED ||
+	    s->input_ended || batch_is_empty(s) || batch_size(b) >= BATCH_BYTES ||
+	    session_reserve(s, batch_size(b) - b->bytes, &ignored) == -1)
+		return false;
+	b->bytes = batch_size(b);
+	s->gathering.expired = stop_gathering;
+	mq_timer_set(server, &s->gathering, mq_server_now(server) + 1);
+	return true;
 }
 
 void

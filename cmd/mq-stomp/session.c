@@ -310,7 +310,8 @@ input(struct mq_connection *c, uint8_t *data, size_t size, size_t *used,
 			break;
 	}
 	*used = s->stage == DISCONNECTED ? size : size - rest.size;
-	session_proceed(s);
+	if (!batch_gather(s, *used))
+		session_proceed(s);
 	return 0;
 }
 
@@ -369,6 +370,10 @@ close_session(struct mq_connection *c, const struct mq_error *why)
 	struct subscription *sub;
 
 	mq_timer_set(mq_connection_server(c), &s->closing, MQ_NEVER);
+	if (s->gathering.running) {
+		s->stage = DISCONNECTED;
+		batch_store(s);
+	}
 	transactions_abort(s);
 	LIST_FOREACH(sub, &s->subscriptions, entry)
 	deliveries_close(sub, why);

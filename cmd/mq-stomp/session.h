@@ -88,6 +88,7 @@ struct session {
 	char *client_id; /* or NULL */
 
 	struct batch batch;
+	struct mq_timer gathering; /* stores the batch; see batch_gather */
 	struct mq_channel channel;
 	bool unflushed; /* a write has been stored without a receipt */
 
@@ -137,6 +138,10 @@ bool batch_is_empty(const struct session *s);
  * batch_commit stores all of its SENDs or none. */
 void batch_store(struct session *s);
 void batch_commit(struct session *s);
+
+/* After so many bytes of input, leave the batch open for the next turn's input
+ * if that is worth it.  Returns whether it is open. */
+bool batch_gather(struct session *s, size_t input_bytes);
 
 /* Fail the session, naming the first receipt that is owed. */
 void batch_fail(struct session *s, const struct mq_error *why);
