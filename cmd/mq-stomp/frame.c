@@ -10,15 +10,6 @@ static const char *const commands[] = { "CONNECT", "SEND", "SUBSCRIBE",
 	"DISCONNECT" };
 
 bool
-frame_next_header(const struct frame *f, const char **name, const char **value)
-{
-	*name = mq_names_next(&f->headers, *name == NULL ? NULL : *value);
-	if (*name != NULL)
-		*value = *name + strlen(*name) + 1;
-	return *name != NULL;
-}
-
-bool
 frame_is_extension(struct mq_bytes name)
 {
 	const char *const text = (const char *)name.data;
@@ -29,29 +20,28 @@ frame_is_extension(struct mq_bytes name)
 }
 
 static const char *
-find_header(const struct frame *f, const char *wanted,
-    int (*compare)(const char *, const char *))
+find_header(const struct frame *f, struct mq_bytes wanted, bool any_case)
 {
-	const char *name = NULL, *value = NULL;
+	for (size_t i = 0; i < f->header_count; i++) {
+		const struct mq_bytes name = frame_name(f, i);
 
-	while (frame_next_header(f, &name, &value))
-		if (compare(name, wanted) == 0)
-			return value;
+		if (name.size == wanted.size &&
+		    (any_case ? strcasecmp((const char *)name.data, (const char *)wanted.data) :
+				memcmp(name.data, wanted.data, name.size)) == 0)
+			return (const char *)frame_value(f, i).data;
+	}
 	return NULL;
 }
 
 const char *
 frame_header(const struct frame *f, const char *wanted)
 {
-	const char *exact;
+	const struct mq_bytes name = mq_bytes_of(wanted);
+	const char *const exact = find_header(f, name, false);
 
-	if (f->command == SEND && !frame_is_extension(mq_bytes_of(wanted)))
-		return find_header(f, wanted, strcmp);
-	if (f->command == SEND && !f->has_extension)
-		return NULL;
-	if ((exact = find_header(f, wanted, strcmp)) != NULL)
-		return exact;
-	return find_header(f, wanted, strcasecmp);
+	return exact != NULL || (f->command == SEND && !frame_is_extension(name)) ?
+	    exact :
+	    find_header(f, name, true);
 }
 
 bool
@@ -105,7 +95,7 @@ parse_command(struct stomp_parser *p, struct mq_bytes line)
 	p->frame->command = mq_bytes_equal(line, mq_bytes_of("STOMP")) ?
 	    CONNECT :
 	    UNKNOWN;
-	for (size_t i = 0; i < MQ_COUNT(commands); i++)
+	for (size_t i = 0; i < UNKNOWN && p->frame->command == UNKNOWN; i++)
 		if (mq_bytes_equal(line, mq_bytes_of(commands[i])))
 			p->frame->command = (enum command)i;
 	if (p->frame->command == UNKNOWN)
@@ -149,29 +139,43 @@ decode(const struct stomp_parser *p, struct mq_bytes text, uint8_t *to)
 	return to;
 }
 
+/* Keep the header that has been decoded after the others, unless it repeats one.
+ * next_line has limited their number. */
+static void
+keep_header(struct frame *f, const uint8_t *value, const uint8_t *end)
+{
+	const uint8_t *const start = f->headers.data + f->headers.size;
+	const struct mq_bytes name = { start, (size_t)(value - start) - 1 };
+
+	if (find_header(f, name, false) != NULL)
+		return;
+	f->has_extension |= frame_is_extension(name);
+	f->headers.size = (size_t)(end - f->headers.data);
+	f->ends[2 * f->header_count] = (uint32_t)(value - f->headers.data);
+	f->ends[2 * f->header_count++ + 1] = (uint32_t)f->headers.size;
+}
+
 static void
 parse_header(struct stomp_parser *p, struct mq_bytes line)
 {
 	const uint8_t *const colon = memchr(line.data, ':', line.size);
 	const size_t size = colon == NULL ? 0 : (size_t)(colon - line.data);
 	uint8_t *const room = mq_buf_room(&p->frame->headers, line.size + 1);
-	uint8_t *end;
+	uint8_t *value, *end;
 
-	p->frame->has_extension |=
-	    frame_is_extension(mq_bytes_at(line.data, size));
 	if (room == NULL)
 		record_fault(p, "there is no memory for its headers");
 	else if (size == 0)
 		record_fault(p, "a header is not NAME:VALUE");
 	else if (!mq_is_utf8(line))
 		record_fault(p, "a header is not UTF-8");
-	else if ((end = decode(p, mq_bytes_at(line.data, size), room)) ==
+	else if ((value = decode(p, mq_bytes_at(line.data, size), room)) ==
 		NULL ||
 	    (end = decode(p, mq_bytes_at(colon + 1, line.size - size - 1),
-		 end)) == NULL)
+		 value)) == NULL)
 		record_fault(p, "a header has an undefined escape");
-	else if (find_header(p->frame, (const char *)room, strcmp) == NULL)
-		p->frame->headers.size += (size_t)(end - room);
+	else
+		keep_header(p->frame, value, end);
 }
 
 static int
@@ -306,6 +310,7 @@ parse_head(struct stomp_parser *p, struct mq_bytes *input, struct mq_error *e)
 	int rc;
 
 	mq_buf_clear(&p->frame->headers);
+	p->frame->header_count = 0;
 	p->frame->command = UNKNOWN;
 	while ((rc = next_line(p, *input, &line, e)) == 1) {
 		if (p->at.stage == AT_HEADER && line.size == 0)

@@ -33,6 +33,11 @@ struct frame {
 	enum command command;
 	struct mq_buf headers; /* names and values, a NUL after each */
 	struct mq_bytes body;  /* points into the input */
+
+	/* Where each name and each value ends in headers, after its NUL. */
+	uint32_t ends[2 * FRAME_HEADERS_MAX];
+	size_t header_count;
+
 	/* Some header is an extension (see frame_is_extension).  Knowing this
 	 * saves most SENDs a search. */
 	bool has_extension;
@@ -93,9 +98,22 @@ int frame_flag(const struct frame *f, const char *name, bool *flag,
 /* Does the text equal the word, ignoring letter case and surrounding blanks? */
 bool frame_is_word(const char *text, const char *word);
 
-/* Iterate over the headers, starting with *name NULL.  False after the last. */
-bool frame_next_header(const struct frame *f, const char **name,
-    const char **value);
+/* The name or the value of the header with this index.  A NUL follows it. */
+static inline struct mq_bytes
+frame_name(const struct frame *f, size_t index)
+{
+	const size_t start = index == 0 ? 0 : f->ends[2 * index - 1];
+
+	return mq_bytes_at(f->headers.data + start, f->ends[2 * index] - start - 1);
+}
+
+static inline struct mq_bytes
+frame_value(const struct frame *f, size_t index)
+{
+	const size_t start = f->ends[2 * index];
+
+	return mq_bytes_at(f->headers.data + start, f->ends[2 * index + 1] - start - 1);
+}
 
 /* Append an escaped header.  STOMP cannot escape a NUL, so that becomes
  * U+FFFD. */

@@ -92,28 +92,31 @@ int
 send_of(const struct frame *f, struct send *s, struct mq_buf *scratch,
     struct mq_error *e)
 {
-	const char *name = NULL, *value = NULL;
 	struct destination d;
 
 	if (destination_of(f, &d, e) == -1)
 		return -1;
-	*s = (struct send){ d.topic,
-		.message = { .body = f->body,
-		    .key = mq_bytes_of(frame_header(f, "mq-key")),
-		    .tag = mq_bytes_of(frame_header(f, "mq-tag")),
-		    .unique = mq_bytes_of(frame_header(f, "mq-unique")) } };
+	*s = (struct send){ d.topic, .message.body = f->body };
 	mq_buf_clear(scratch);
-	while (frame_next_header(f, &name, &value)) {
-		if (refuse_schedule(name, e) == -1)
+	for (size_t i = 0; i < f->header_count; i++) {
+		const struct mq_bytes name = frame_name(f, i);
+
+		if (is_reserved(name))
+			continue;
+		if (refuse_schedule((const char *)name.data, e) == -1)
 			return -1;
-		if (!is_reserved(mq_bytes_of(name)))
-			mq_header_add(scratch, mq_bytes_of(name),
-			    mq_bytes_of(value));
+		mq_header_add(scratch, name, frame_value(f, i));
 	}
 	if (scratch->size > 0)
 		s->message.headers = mq_buf_bytes(scratch);
-	return mq_buf_check(scratch, e) == -1 ? -1 :
-						parse_delay(f, &s->delay_us, e);
+	if (mq_buf_check(scratch, e) == -1)
+		return -1;
+	if (!f->has_extension)
+		return 0;
+	s->message.key = mq_bytes_of(frame_header(f, "mq-key"));
+	s->message.tag = mq_bytes_of(frame_header(f, "mq-tag"));
+	s->message.unique = mq_bytes_of(frame_header(f, "mq-unique"));
+	return parse_delay(f, &s->delay_us, e);
 }
 
 /* Each part ends with a NUL, which distinguishes an empty part from an absent

@@ -94,9 +94,9 @@ refuse_unsupported(const struct frame *f, struct mq_error *e)
 static int
 refuse_misspelt(const struct frame *f, struct mq_error *e)
 {
-	const char *name = NULL, *value = NULL;
+	for (size_t i = 0; i < f->header_count; i++) {
+		const char *const name = (const char *)frame_name(f, i).data;
 
-	while (frame_next_header(f, &name, &value))
 		if (strncasecmp(name, "mq-", 3) == 0 &&
 		    strcasecmp(name, "mq-tag") != 0 &&
 		    strcasecmp(name, "mq-key") != 0 &&
@@ -104,6 +104,7 @@ refuse_misspelt(const struct frame *f, struct mq_error *e)
 			return mq_refuse(e, EX_USAGE,
 			    "SUBSCRIBE has no header \"%.200s\"; it has mq-tag, mq-key and mq-group",
 			    name);
+	}
 	return 0;
 }
 

@@ -10,14 +10,13 @@ check_writing(const struct frame *f, enum version version)
 {
 	struct frame again = { .command = UNKNOWN };
 	struct stomp_parser p = { version, BODY_MAX, .frame = &again };
-	const char *name = NULL, *value = NULL;
 	struct mq_buf text = { 0 };
 	struct mq_bytes input;
 	struct mq_error e;
 
 	mq_buf_add_bytes(&text, mq_bytes_of("SEND\n"));
-	while (frame_next_header(f, &name, &value))
-		frame_add_text(&text, version, name, value);
+	for (size_t i = 0; i < f->header_count; i++)
+		frame_add_header(&text, version, frame_name(f, i), frame_value(f, i));
 	frame_add_body(&text, f->body);
 	input = mq_buf_bytes(&text);
 	if (frame_parse(&p, &input, &e) == 1)
@@ -70,6 +69,7 @@ read_all(struct mq_bytes all, enum version version, size_t step)
 		input.size += step;
 		/* Other sessions use the frame between the pieces. */
 		mq_buf_clear(&frame.headers);
+		frame.header_count = 0;
 		frame.command = UNKNOWN;
 		if (input.size < frame_expected_size(&p))
 			continue;
