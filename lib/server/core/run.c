@@ -4,6 +4,7 @@
 
 #include <errno.h>
 #include <inttypes.h>
+#include <malloc.h>
 #include <signal.h>
 #include <systemd/sd-daemon.h>
 
@@ -43,6 +44,17 @@ raise_descriptor_limit(void)
 		return;
 	limit.rlim_cur = limit.rlim_max;
 	(void)setrlimit(RLIMIT_NOFILE, &limit);
+}
+
+/* Each turn frees its buffers.  By default glibc would return them to the
+ * kernel, and the next turn's page faults would cost more than its copying. */
+static void
+keep_freed_memory(void)
+{
+#ifdef M_TRIM_THRESHOLD
+	(void)mallopt(M_MMAP_THRESHOLD, 4 * MQ_MIB);
+	(void)mallopt(M_TRIM_THRESHOLD, 8 * MQ_MIB);
+#endif
 }
 
 static void
@@ -137,6 +149,7 @@ mq_server_run(const struct mq_server_config *config, struct mq_error *e)
 	int rc;
 
 	raise_descriptor_limit();
+	keep_freed_memory();
 	if (signal_fd == -1 || mq_event_loop_open(&loop, e) == -1) {
 		mq_close_fd(&signal_fd);
 		return -1;
