@@ -139,7 +139,7 @@ $(FUZZ_BUILD)/mqtt: $(patsubst %,$(FUZZ_BUILD)/obj/cmd/mq-mqtt/%.o,compose names
 $(FUZZ_BUILD)/stomp: $(patsubst %,$(FUZZ_BUILD)/obj/cmd/mq-stomp/%.o,frame mapping)
 $(FUZZ_BUILD)/names: $(patsubst %,$(FUZZ_BUILD)/obj/cmd/mq-names/%.o,name_service registry)
 $(FUZZ_BUILD)/websocket: $(patsubst %,$(FUZZ_BUILD)/obj/lib/server/%.o,browser \
-	websocket/framing websocket/upgrade)
+	websocket/framing websocket/upgrade websocket/websocket)
 $(FUZZ_BUILD)/replies: MQ_LIBS += -Wl,--wrap=mq_dial
 $(FUZZ_TARGETS:%=$(FUZZ_BUILD)/%): $(FUZZ_BUILD)/%: $(FUZZ_BUILD)/obj/t/fuzz/%.o \
 	$(FUZZED:%.c=$(FUZZ_BUILD)/obj/%.o) $(BUILD)/libmq.a

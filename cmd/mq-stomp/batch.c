@@ -379,7 +379,8 @@ batch_store(struct session *s)
 {
 	struct mq_error e;
 
-	mq_timer_set(mq_connection_server(s->connection), &s->gathering, MQ_NEVER);
+	mq_timer_set(mq_connection_server(s->connection), &s->gathering,
+	    MQ_NEVER);
 	while (!s->waiting && s->stage != FAILED && !batch_is_empty(s))
 		if (store_next(s, &e) == -1)
 			batch_fail(s, &e);
@@ -402,7 +403,8 @@ batch_gather(struct session *s, size_t input_bytes)
 	if (input_bytes == 0)
 		return s->gathering.running;
 	if (input_bytes < BUSY_BYTES || s->waiting || s->stage != CONNECTED ||
-	    s->input_ended || batch_is_empty(s) || batch_size(b) >= BATCH_BYTES ||
+	    s->input_ended || batch_is_empty(s) ||
+	    batch_size(b) >= BATCH_BYTES ||
 	    session_reserve(s, batch_size(b) - b->bytes, &ignored) == -1)
 		return false;
 	b->bytes = batch_size(b);

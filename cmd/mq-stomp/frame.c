@@ -26,7 +26,8 @@ find_header(const struct frame *f, struct mq_bytes wanted, bool any_case)
 		const struct mq_bytes name = frame_name(f, i);
 
 		if (name.size == wanted.size &&
-		    (any_case ? strcasecmp((const char *)name.data, (const char *)wanted.data) :
+		    (any_case ? strcasecmp((const char *)name.data,
+				    (const char *)wanted.data) :
 				memcmp(name.data, wanted.data, name.size)) == 0)
 			return (const char *)frame_value(f, i).data;
 	}
@@ -39,7 +40,8 @@ frame_header(const struct frame *f, const char *wanted)
 	const struct mq_bytes name = mq_bytes_of(wanted);
 	const char *const exact = find_header(f, name, false);
 
-	return exact != NULL || (f->command == SEND && !frame_is_extension(name)) ?
+	return exact != NULL ||
+		(f->command == SEND && !frame_is_extension(name)) ?
 	    exact :
 	    find_header(f, name, true);
 }
@@ -139,8 +141,8 @@ decode(const struct stomp_parser *p, struct mq_bytes text, uint8_t *to)
 	return to;
 }
 
-/* Keep the header that has been decoded after the others, unless it repeats one.
- * next_line has limited their number. */
+/* Keep the header that has been decoded after the others, unless it repeats
+ * one. next_line has limited their number. */
 static void
 keep_header(struct frame *f, const uint8_t *value, const uint8_t *end)
 {

@@ -104,7 +104,8 @@ frame_name(const struct frame *f, size_t index)
 {
 	const size_t start = index == 0 ? 0 : f->ends[2 * index - 1];
 
-	return mq_bytes_at(f->headers.data + start, f->ends[2 * index] - start - 1);
+	return mq_bytes_at(f->headers.data + start,
+	    f->ends[2 * index] - start - 1);
 }
 
 static inline struct mq_bytes
@@ -112,7 +113,8 @@ frame_value(const struct frame *f, size_t index)
 {
 	const size_t start = f->ends[2 * index];
 
-	return mq_bytes_at(f->headers.data + start, f->ends[2 * index + 1] - start - 1);
+	return mq_bytes_at(f->headers.data + start,
+	    f->ends[2 * index + 1] - start - 1);
 }
 
 /* Append an escaped header.  STOMP cannot escape a NUL, so that becomes

@@ -45,5 +45,5 @@ fuzz() {
 }
 
 @test "websocket" {
-	fuzz websocket 20000
+	fuzz websocket 10000
 }

@@ -16,7 +16,8 @@ check_writing(const struct frame *f, enum version version)
 
 	mq_buf_add_bytes(&text, mq_bytes_of("SEND\n"));
 	for (size_t i = 0; i < f->header_count; i++)
-		frame_add_header(&text, version, frame_name(f, i), frame_value(f, i));
+		frame_add_header(&text, version, frame_name(f, i),
+		    frame_value(f, i));
 	frame_add_body(&text, f->body);
 	input = mq_buf_bytes(&text);
 	if (frame_parse(&p, &input, &e) == 1)

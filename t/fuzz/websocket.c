@@ -1,16 +1,17 @@
 /* The input is what a WebSocket client sends: its request, and then its frames.
  * A reply must not be split by anything in the request, and the frames must
- * mean the same in whatever pieces they come. */
-#include "fuzz.h"
+ * mean the same in whatever pieces they come.  A server then gets it all. */
+#include "serve.h"
 #include "server/websocket/framing.h"
 #include "server/websocket/upgrade.h"
+
+static const char *const subprotocols[] = { "best", "other", NULL };
+static const struct mq_browser_options options = { { "mq.example" },
+	{ "https://app.example" }, 1, 1 };
 
 static void
 check_request(struct mq_bytes request)
 {
-	static const char *const subprotocols[] = { "best", "other", NULL };
-	static const struct mq_browser_options options = { { "mq.example" },
-		{ "https://app.example" }, 1, 1 };
 	char *const text = malloc(request.size);
 	struct mq_buf reply = { 0 };
 	struct mq_upgrade u;
@@ -82,9 +83,27 @@ check_frames(struct mq_bytes frames, size_t step)
 	mq_buf_free(&pieces);
 }
 
+/* Send each line back as a message of its own. */
+static int
+echo(struct mq_connection *c, uint8_t *data, size_t size, size_t *used,
+    struct mq_error *e)
+{
+	const uint8_t *const end = memchr(data, '\n', size);
+
+	if (data[0] == '!')
+		return mq_refuse(e, EX_PROTOCOL, "the client asked to fail");
+	*used = end == NULL ? 0 : (size_t)(end - data) + 1;
+	mq_buf_add(mq_connection_output(c), data, *used);
+	if (data[0] != '-')
+		mq_connection_end_text(c);
+	return 0;
+}
+
 int
 LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
+	static const struct mq_protocol protocol = { .websocket = subprotocols,
+		.input = echo };
 	const uint8_t *const end = size > 1 ?
 	    memmem(data + 1, size - 1, "\r\n\r\n", 4) :
 	    NULL;
@@ -94,6 +113,9 @@ LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 		check_request(mq_bytes_at(data + 1, head - 1));
 		check_frames(mq_bytes_at(data + head, size - head),
 		    data[0] + 1U);
+		serve_input((struct mq_server_config){ &protocol,
+				.options.browser = options },
+		    mq_bytes_at(data + 1, size - 1));
 	}
 	return 0;
 }

@@ -4,6 +4,7 @@ import select
 import signal
 import socket
 import ssl
+import struct
 import sys
 
 import stomp
@@ -209,6 +210,13 @@ def framing():
            b"DISCONNECT\nreceipt:bye\n\n\0")
     r.hears(b"RECEIPT", b"receipt-id:bye")
     same(sh("mq-tail p"), [str(i) for i in range(5000)])
+    r, large = Raw(), b"SEND\ndestination:/queue/large\nreceipt:r\n\n%s\0" % (b"x" * 20000)
+    r.send(large + large[:100])  # a batch does not wait for the rest of a frame
+    r.hears(b"RECEIPT")
+    r.send(large[100:] + large[:100])
+    r.socket.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+    r.close()
+    until(lambda: len(sh("mq-tail large")) == 2)
 
 
 def bad_input():

@@ -232,7 +232,8 @@ set_user(struct mq_connection *c, const struct mq_login_attempt *a,
 		mq_connection_open_quota(c, e) == 0)) {
 		login->rights = mq_user_rights(login->user);
 		mq_list_remove(c, MQ_LIST_UNIDENTIFIED);
-		/* Or it would wake an idle server at the time limit to log in. */
+		/* Or it would wake an idle server at the time limit to log in.
+		 */
 		mq_timer_set(c->server, &c->timer, MQ_NEVER);
 		return 0;
 	}
