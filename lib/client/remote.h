@@ -201,7 +201,10 @@ int mq_remote_fail_late(const struct mq_remote *r, struct mq_error *e);
 int mq_remote_unsupported(const struct mq_remote *r, const char *what,
     struct mq_error *e);
 
-/* remote_rights.c: encode the fields of a REDRIVE_TO in the handle's request.
+/* remote_rights.c: does the handle act for a user who lacks some right? */
+bool mq_remote_is_confined(const struct mq_remote *r);
+
+/* Encode the fields of a REDRIVE_TO in the handle's request.
  */
 int mq_remote_encode_writable(struct mq *mq, const char *group,
     struct mq_error *e);

@@ -183,7 +183,7 @@ int
 mq_remote_group_redrive(struct mq *mq, const char *group, uint64_t *moved,
     struct mq_error *e)
 {
-	const bool confined = mq_remote_of(mq)->rights.allows != NULL;
+	const bool confined = mq_remote_is_confined(mq_remote_of(mq));
 	struct mq_codec out = begin(mq);
 	int rc;
 

@@ -14,6 +14,12 @@ mq_remote_set_rights(struct mq *mq, const struct mq_rights_check *rights)
 	mq_remote_of(mq)->rights = *rights;
 }
 
+bool
+mq_remote_is_confined(const struct mq_remote *r)
+{
+	return !mq_rights_allow(&r->rights, MQ_ADMIN, MQ_OF_STORE, NULL);
+}
+
 static void
 add_name(struct mq_buf *names, const char *name)
 {
@@ -77,9 +83,9 @@ expand_glob(const struct mq_remote_consumer *c, const char *glob,
 bool
 mq_remote_expands_globs(const struct mq_remote_consumer *c)
 {
-	for (size_t i = 0; c->handle.remote->rights.allows != NULL &&
-	     i < c->options.topic_count;
-	     i++)
+	if (!mq_remote_is_confined(c->handle.remote))
+		return false;
+	for (size_t i = 0; i < c->options.topic_count; i++)
 		if (mq_is_glob(c->options.topics[i]))
 			return true;
 	return false;

@@ -24,7 +24,7 @@ allows_mine(const void *arg, unsigned int rights, enum mq_realm realm,
 	(void)arg;
 	(void)rights;
 	(void)realm;
-	return strstr(name, "mine") != NULL;
+	return name != NULL && strstr(name, "mine") != NULL;
 }
 
 const struct mq_rights_check confined = { allows_mine, .user = "ann" };

@@ -56,7 +56,7 @@ int mq_network_connect(struct mq_network *n, struct mq **mq, bool patient,
     struct mq_error *e);
 
 /* writes.c.  mq_network_write takes a write, and mq_network_send_writes hands
- * those that it can to the pool. */
+ * those that it can to the pool, and sets async->due_us. */
 int mq_network_writes_open(struct mq_network *n, struct mq_error *e);
 int mq_network_writes_close(struct mq_network *n, struct mq_error *e);
 void mq_network_write(struct mq_network *n, struct mq_op *op);
@@ -66,7 +66,7 @@ void mq_network_send_writes(struct mq_network *n);
 void mq_network_read(struct mq_network *n, struct mq_op *op);
 void mq_network_cancel(struct mq_network *n, struct mq_op *op);
 
-/* Resume the sessions that have input or are due, and set async->due_us. */
+/* Resume the sessions that have input or are due, and lower async->due_us. */
 void mq_network_poll(struct mq_network *n);
 
 /* Is a member of this group leaving it? */

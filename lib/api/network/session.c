@@ -285,7 +285,6 @@ mq_network_poll(struct mq_network *n)
 	int64_t now_us;
 	int count;
 
-	n->async->due_us = MQ_NEVER;
 	if (RB_EMPTY(&n->parked))
 		return;
 	count = epoll_wait(n->epoll_fd, events, EVENTS_MAX, 0);
@@ -305,5 +304,5 @@ mq_network_poll(struct mq_network *n)
 		else
 			expire(first->session);
 	if (first != NULL)
-		n->async->due_us = first->due_us;
+		n->async->due_us = mq_sooner(n->async->due_us, first->due_us);
 }

@@ -23,6 +23,11 @@
 #define BATCH_BYTES (2 * MQ_MIB)
 #define MESSAGE_BYTES 16 /* for the encoding of a message or an outcome */
 
+/* A server flushes async writes by itself, but says so only in a later reply.  A
+ * connection that is idle for this long asks, so that a loss is reported soon
+ * and closing need not reach the server. */
+#define CONFIRM_US MQ_SECOND
+
 #define TOPICS_MAX 65536
 #define TOPIC_US (10 * MQ_SECOND) /* how long a topic's lane is believed */
 
@@ -54,6 +59,8 @@ struct connection {
 	struct mq_merge merge; /* has the handle */
 	bool sending;	       /* it has a batch */
 	bool busy;	       /* that, or another one's batch is flushing it */
+
+	int64_t confirm_us; /* when to confirm the flush, or MQ_NEVER */
 
 	/* The batch. */
 	struct mq_buf writes; /* struct mq_merged_write */
@@ -403,6 +410,7 @@ finish_batch(struct mq_pool_job *job, const struct mq_error *failure)
 		if ((c->flushes | bit_of(c)) & 1U << i)
 			connection_at(n, i)->busy = false;
 	c->sending = false;
+	c->confirm_us = mq_clock_steady_us() + CONFIRM_US;
 	n->writes_changed = true;
 }
 
@@ -573,6 +581,8 @@ send_batch(struct connection *c, struct mq_op *op, struct mq_op *next)
 		if ((c->flushes | bit_of(c)) & 1U << i)
 			connection_at(n, i)->busy = true;
 	c->sending = true;
+	c->job.run = run_batch;
+	c->job.done = finish_batch;
 	mq_pool_add(&n->pool, &c->job);
 }
 
@@ -664,12 +674,58 @@ send_one(struct mq_network *n)
 	return false;
 }
 
+static int
+run_confirmation(struct mq_pool_job *job, struct mq_error *e)
+{
+	struct connection *const c = (struct connection *)(void *)job;
+	const int rc = c->merge.mq == NULL ? 0 : mq_flush(c->merge.mq, e);
+
+	settle(c, c->serial);
+	return rc;
+}
+
+static void
+finish_confirmation(struct mq_pool_job *job, const struct mq_error *failure)
+{
+	struct connection *const c = (struct connection *)(void *)job;
+
+	if (failure != NULL)
+		mq_notice(&c->network->async->options.observer,
+		    "the last writes may not have been flushed: %s", failure->what);
+	c->busy = false;
+	c->network->writes_changed = true;
+}
+
+static int64_t
+confirm_flushes(const struct mq_network *n)
+{
+	int64_t due_us = MQ_NEVER;
+
+	for (size_t i = 0; i < MQ_POOL_SHARE; i++) {
+		struct connection *const c = connection_at(n, i);
+
+		if (c->busy || c->confirm_us == MQ_NEVER)
+			continue;
+		if (mq_clock_steady_us() < c->confirm_us) {
+			due_us = mq_sooner(due_us, c->confirm_us);
+			continue;
+		}
+		c->confirm_us = MQ_NEVER;
+		c->busy = true;
+		c->job.run = run_confirmation;
+		c->job.done = finish_confirmation;
+		mq_pool_add(&c->network->pool, &c->job);
+	}
+	return due_us;
+}
+
 void
 mq_network_send_writes(struct mq_network *n)
 {
 	while (n->writes_changed && send_one(n))
 		continue;
 	n->writes_changed = false;
+	n->async->due_us = confirm_flushes(n);
 }
 
 void
@@ -715,8 +771,8 @@ mq_network_writes_open(struct mq_network *n, struct mq_error *e)
 	for (size_t i = 0; i < MQ_POOL_SHARE; i++) {
 		struct connection *const c = connection_at(n, i);
 
-		c->job = (struct mq_pool_job){ run_batch, finish_batch,
-			.writes = true };
+		c->job.writes = true;
+		c->confirm_us = MQ_NEVER;
 		c->merge.network = c->network = n;
 		failed |= !mq_buf_grow(&c->writes,
 		    sizeof(struct mq_merged_write));
