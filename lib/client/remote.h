@@ -88,6 +88,9 @@ struct mq_remote {
 	/* What is known of the server: whether it has the PERFORM request. */
 	bool knows_perform, lacks_perform;
 
+	/* Read ahead less, as one of a server's many consumers. */
+	bool reads_less;
+
 	/* An operation has written since the last MQ_OP_FLUSH that synced. */
 	bool may_need_flush;
 

@@ -213,6 +213,7 @@ mq_remote_set_limits(struct mq_consumer *consumer, int cancel_fd,
 {
 	mq_remote_consumer_of(consumer)->options.cancel_fd = cancel_fd;
 	mq_remote_consumer_of(consumer)->lease_bytes = lease_bytes;
+	mq_remote_consumer_of(consumer)->handle.remote->reads_less = true;
 }
 
 void

@@ -152,7 +152,8 @@ int mq_remote_expand_globs(struct mq_remote_consumer *c, struct mq_error *e);
  * have come to match other topics. */
 int mq_remote_consumer_attach(struct mq_remote_consumer *c, struct mq_error *e);
 
-/* For a program that waits without a thread.  With a cancel_fd that is always
+/* For a program that has many consumers, which therefore read ahead less, and
+ * that waits without a thread.  With a cancel_fd that is always
  * readable, a fetch or lease makes only one attempt to reconnect.  When one has
  * found nothing, mq_remote_arm opens a long poll, fills the set, and returns an
  * enum mq_wait_state.  Without polls it only tells whether the server can be

@@ -12,6 +12,7 @@
  * because the caller may want only one message. */
 #define FIRST_BUDGET (32 * MQ_KIB)
 #define FULL_BUDGET (2 * MQ_MIB)
+#define SMALL_BUDGET (256 * MQ_KIB) /* with reads_less */
 
 /* How long a request waits at the server.  Repeating it shows each side that
  * the other is still there.  The time doubles while no messages come, up to the
@@ -118,7 +119,7 @@ send_fetch(struct mq_remote_consumer *c, int64_t wait_us, struct mq_error *e)
 
 	c->budget =
 	    (size_t)mq_min(mq_max(FIRST_BUDGET, c->budget + c->fetched_bytes),
-		FULL_BUDGET);
+		r->reads_less ? SMALL_BUDGET : FULL_BUDGET);
 	if (fetches)
 		(void)mq_code_u64(&out, c->budget);
 	(void)mq_code_duration(&out, wait_us);

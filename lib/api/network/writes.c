@@ -23,7 +23,7 @@
 #define BATCH_BYTES (2 * MQ_MIB)
 #define MESSAGE_BYTES 16 /* for the encoding of a message or an outcome */
 
-/* A server flushes async writes by itself, but says so only in a later reply.  A
+/* A server flushes async writes by itself, but says so only in a later reply. A
  * connection that is idle for this long asks, so that a loss is reported soon
  * and closing need not reach the server. */
 #define CONFIRM_US MQ_SECOND
@@ -691,7 +691,8 @@ finish_confirmation(struct mq_pool_job *job, const struct mq_error *failure)
 
 	if (failure != NULL)
 		mq_notice(&c->network->async->options.observer,
-		    "the last writes may not have been flushed: %s", failure->what);
+		    "the last writes may not have been flushed: %s",
+		    failure->what);
 	c->busy = false;
 	c->network->writes_changed = true;
 }

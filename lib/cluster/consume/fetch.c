@@ -340,8 +340,16 @@ void
 mq_cluster_set_limits(struct mq_consumer *handle, int cancel_fd,
     size_t lease_bytes)
 {
-	mq_cluster_consumer_of(handle)->options.cancel_fd = cancel_fd;
-	mq_cluster_consumer_of(handle)->lease_bytes = lease_bytes;
+	struct mq_cluster_consumer *const consumer =
+	    mq_cluster_consumer_of(handle);
+
+	consumer->options.cancel_fd = cancel_fd;
+	for (size_t i = 0; i < mq_shard_count(consumer); i++)
+		if (mq_shard_at(consumer, i)->consumer != NULL)
+			mq_remote_set_limits(
+			    mq_shard_inner(mq_shard_at(consumer, i)), -1,
+			    lease_bytes);
+	consumer->lease_bytes = lease_bytes;
 }
 
 int
