@@ -35,11 +35,13 @@ guess_errno(const struct mq_mapping *mapping)
 {
 	struct stat st;
 
-	if (fstat(mapping->fd, &st) == 0 && (size_t)st.st_size < mapping->size)
+	if (fstat(mapping->fd, &st) == 0 &&
+	    (uint64_t)st.st_size < mapping->offset + mapping->size)
 		return TRUNCATED;
 	if (!mapping->writable || mapping->failure != 0)
 		return EIO;
-	if (fallocate(mapping->fd, FALLOC_FL_KEEP_SIZE, 0, 1) == -1 &&
+	if (fallocate(mapping->fd, FALLOC_FL_KEEP_SIZE, (off_t)mapping->offset,
+		1) == -1 &&
 	    errno != EOPNOTSUPP)
 		return errno;
 	return ENOSPC;
@@ -53,7 +55,7 @@ make_private(struct mq_mapping *mapping, int failure)
 	return atomic_exchange(&mapping->failure, failure) != 0 ||
 	    mmap(mapping->base, mapping->size, PROT_READ | PROT_WRITE,
 		MAP_PRIVATE | MAP_FIXED | MAP_NORESERVE, mapping->fd,
-		0) != MAP_FAILED;
+		(off_t)mapping->offset) != MAP_FAILED;
 }
 
 /*
@@ -121,23 +123,43 @@ register_mapping(struct mq_mapping *mapping)
 	(void)pthread_mutex_unlock(&list_lock);
 }
 
-int
-mq_mapping_from_fd(struct mq_mapping *mapping, int fd, size_t size,
+static int
+map_range(struct mq_mapping *mapping, int fd, uint64_t offset, size_t size,
     bool writable)
 {
 	void *const base = mmap(NULL, size,
-	    PROT_READ | (writable ? PROT_WRITE : 0), MAP_SHARED, fd, 0);
+	    PROT_READ | (writable ? PROT_WRITE : 0), MAP_SHARED, fd,
+	    (off_t)offset);
 
-	if (base == MAP_FAILED) {
-		mq_close_fd(&fd);
+	if (base == MAP_FAILED)
 		return -1;
-	}
 	mq_mapping_close(mapping);
 	mapping->fd = fd;
 	mapping->base = base;
 	mapping->size = size;
+	mapping->offset = offset;
 	mapping->writable = writable;
 	register_mapping(mapping);
+	return 0;
+}
+
+int
+mq_mapping_from_fd(struct mq_mapping *mapping, int fd, size_t size,
+    bool writable)
+{
+	if (map_range(mapping, fd, 0, size, writable) == 0)
+		return 0;
+	mq_close_fd(&fd);
+	return -1;
+}
+
+int
+mq_mapping_of_part(struct mq_mapping *mapping, int fd, uint64_t offset,
+    size_t size)
+{
+	if (map_range(mapping, fd, offset, size, true) == -1)
+		return -1;
+	mapping->borrows_fd = true;
 	return 0;
 }
 
@@ -187,7 +209,9 @@ mq_mapping_close(struct mq_mapping *mapping)
 		mapping->next->link = mapping->link;
 	(void)pthread_mutex_unlock(&list_lock);
 	(void)munmap(mapping->base, mapping->size);
-	mq_close_fd(&mapping->fd);
+	if (!mapping->borrows_fd)
+		mq_close_fd(&mapping->fd);
+	mapping->borrows_fd = false;
 	mapping->base = NULL;
 	mapping->failure = 0;
 }

@@ -23,6 +23,8 @@ struct mq_mapping {
 	int fd;
 	void *base; /* NULL when there is none */
 	size_t size;
+	uint64_t offset; /* of base in the file */
+	bool borrows_fd;
 	bool writable;
 	_Atomic int failure; /* errno that made it private, or 0 */
 	/* If not NULL, made private together with this mapping. */
@@ -36,6 +38,13 @@ struct mq_mapping {
  */
 int mq_mapping_from_fd(struct mq_mapping *mapping, int fd, size_t size,
     bool writable);
+
+/*
+ * Map size bytes from offset on for writing.  fd stays the caller's, and must
+ * outlast the mapping.  Returns -1 and sets errno on failure.
+ */
+int mq_mapping_of_part(struct mq_mapping *mapping, int fd, uint64_t offset,
+    size_t size);
 
 /* Map a whole file.  Returns 1, or 0 if it is missing or shorter than least. */
 int mq_mapping_open(struct mq_mapping *mapping, const struct mq_dir *dir,

@@ -10,6 +10,7 @@
 #include <poll.h>
 #include <pthread.h>
 #include <setjmp.h>
+#include <signal.h>
 #include <stdarg.h>
 #include <stddef.h>
 #include <stdint.h>
@@ -44,6 +45,9 @@ static struct mq *mq; /* a second handle */
 static struct mq_error error;
 static atomic_int failing_syncs, checks;
 static atomic_bool syncs_stall;
+
+/* The library's handler for SIGBUS, which cmocka replaces. */
+static struct sigaction library_action;
 
 /* This replaces the C library's. */
 int
@@ -640,6 +644,25 @@ a_wakeup_that_was_put_off_comes_later(void **unused)
 	assert_int_equal(pthread_join(sleeper, NULL), 0);
 }
 
+/* The engine writes a busy consume queue through a mapping. */
+static void
+a_truncated_consume_queue_loses_nothing(void **unused)
+{
+	char file[sizeof(path) + 64];
+
+	(void)unused;
+	assert_int_equal(sigaction(SIGBUS, &library_action, NULL), 0);
+	for (int i = 0; i < 8; i++)
+		append("t", "a", MQ_FLUSH_NONE);
+	expect_bodies("t", 0, "aaaaaaaa");
+	(void)snprintf(file, sizeof(file), "%s/queues/t/0/%020d", path, 0);
+	assert_int_equal(truncate(file, 0), 0);
+	append("t", "b", MQ_FLUSH_NONE);
+	assert_int_equal(mq_close(mq, &error), 0);
+	assert_int_equal(mq_open(&mq, &options, &error), 0);
+	expect_bodies("t", 0, "aaaaaaaab");
+}
+
 static void
 a_stuck_lock_blocks_nobody_and_times_out(void **unused)
 {
@@ -817,6 +840,7 @@ main(void)
 		TEST(a_failed_sync_is_never_acknowledged),
 		TEST(closing_reports_a_failed_flush),
 		TEST(a_wakeup_that_was_put_off_comes_later),
+		TEST(a_truncated_consume_queue_loses_nothing),
 		TEST(a_stuck_lock_blocks_nobody_and_times_out),
 		TEST(a_missing_replica_holds_up_only_its_channel),
 		TEST(a_write_waits_until_its_replica_has_it),
@@ -824,5 +848,10 @@ main(void)
 		TEST(a_replaced_store_is_opened_again),
 	};
 
+	if (open_store(NULL) != 0 ||
+	    mq_store_refresh(&mq->store, &error) == -1 ||
+	    sigaction(SIGBUS, NULL, &library_action) == -1 ||
+	    close_store(NULL) != 0)
+		return 1;
 	return cmocka_run_group_tests(tests, NULL, NULL);
 }

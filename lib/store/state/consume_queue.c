@@ -26,6 +26,17 @@
 #define BLOCK 4096
 #define BLOCK_ENTRIES (BLOCK / ENTRY_SIZE)
 
+/* A file's last page is mapped after this many small writes to it. */
+#define WRITES_BEFORE_MAPPING 3
+#define SMALL_WRITE 1024
+
+struct mq_queue_tail {
+	struct mq_mapping page;
+	uint32_t writes;
+};
+
+static const uint8_t blank[BLOCK];
+
 enum {
 	AT_FIRST_OFFSET = 0,
 	AT_POSITION = 8,
@@ -56,11 +67,24 @@ files_of(struct mq_queues *queues)
 					    queues->own_files;
 }
 
+static void
+close_file(struct mq_queues *queues, struct mq_queue_file *file)
+{
+	if (file->fd != -1 && queues->tails != NULL) {
+		struct mq_queue_tail *const tail =
+		    &queues->tails[file - queues->more_files];
+
+		mq_mapping_close(&tail->page);
+		tail->writes = 0;
+	}
+	mq_close_fd(&file->fd);
+}
+
 void
 mq_queues_close(struct mq_queues *queues)
 {
 	for (size_t i = 0; i < queues->file_count; i++)
-		mq_close_fd(&files_of(queues)[i].fd);
+		close_file(queues, &files_of(queues)[i]);
 	for (size_t i = 0; i < MQ_QUEUE_FILES; i++) {
 		mq_buf_free(&queues->gaps[i].list);
 		queues->gaps[i].position = 0;
@@ -72,7 +96,9 @@ mq_queues_free(struct mq_queues *queues)
 {
 	mq_queues_close(queues);
 	free(queues->more_files);
+	free(queues->tails);
 	queues->more_files = NULL;
+	queues->tails = NULL;
 	queues->file_count = MQ_QUEUE_FILES;
 }
 
@@ -84,6 +110,7 @@ mq_queues_enlarge(struct mq_queues *queues, size_t count)
 	    (queues->more_files = calloc(count, sizeof(*queues->more_files))) ==
 		NULL)
 		return;
+	queues->tails = calloc(count, sizeof(*queues->tails));
 	queues->file_count = count;
 	for (size_t i = 0; i < count; i++)
 		queues->more_files[i].fd = -1;
@@ -257,7 +284,7 @@ open_file(struct mq_queues *queues, const struct mq_queue *queue,
 	if (file->fd != -1 && same_queue(file->queue, owner) &&
 	    file->first == file_start(index))
 		return file->fd;
-	mq_close_fd(&file->fd);
+	close_file(queues, file);
 	file_name(queues, queue, index, name);
 	file->fd = mq_file_open(queues->dir, name,
 	    flags | (queues->writable ? O_RDWR : O_RDONLY), e);
@@ -285,6 +312,51 @@ mq_pending_sort(struct mq_state *state)
 	    compare_pending);
 }
 
+/*
+ * Map the page in which the next entry starts.  The file must cover all of it,
+ * and what follows the last entry is ignored.  After a failure, writes just
+ * stay system calls.
+ */
+static void
+map_tail(struct mq_queue_tail *tail, int fd, uint64_t end)
+{
+	tail->writes = 0;
+	if (sysconf(_SC_PAGESIZE) == BLOCK &&
+	    end < FILE_ENTRIES * (uint64_t)ENTRY_SIZE &&
+	    mq_write_at(fd, mq_bytes_at(blank, BLOCK - end % BLOCK), end) == 0)
+		(void)mq_mapping_of_part(&tail->page, fd, end - end % BLOCK,
+		    BLOCK);
+}
+
+/* Write a queue's last entries to its open file.  Returns as mq_write_at. */
+static int
+write_entries(struct mq_queues *queues, struct mq_queue_id queue, int fd,
+    struct mq_bytes bytes, uint64_t offset)
+{
+	struct mq_queue_tail *tail;
+	struct mq_mapping *page;
+
+	if (queues->tails == NULL || shares_files(queue))
+		return mq_write_at(fd, bytes, offset);
+	tail = &queues->tails[find_place(queues, queue) - queues->more_files];
+	page = &tail->page;
+	if (page->base != NULL && offset >= page->offset &&
+	    offset + bytes.size <= page->offset + page->size) {
+		memcpy((uint8_t *)page->base + (offset - page->offset),
+		    bytes.data, bytes.size);
+		atomic_signal_fence(memory_order_seq_cst);
+		if (page->failure == 0)
+			return 0;
+	}
+	mq_mapping_close(page);
+	if (mq_write_at(fd, bytes, offset) == -1)
+		return -1;
+	if (bytes.size <= SMALL_WRITE &&
+	    ++tail->writes >= WRITES_BEFORE_MAPPING)
+		map_tail(tail, fd, offset + bytes.size);
+	return 0;
+}
+
 int
 mq_queues_write(struct mq_queues *queues, struct mq_state *state,
     struct mq_error *e)
@@ -310,7 +382,8 @@ mq_queues_write(struct mq_queues *queues, struct mq_state *state,
 		     same_queue(pending[i + n].queue, queue.id);
 		     n++)
 			encode_entry(bytes + n * ENTRY_SIZE, &pending[i + n]);
-		if (mq_write_at(fd, mq_bytes_at(bytes, n * ENTRY_SIZE),
+		if (write_entries(queues, queue.id, fd,
+			mq_bytes_at(bytes, n * ENTRY_SIZE),
 			extent.offset) == -1)
 			return file_fail(queues, "write", &queue, index, e);
 	}
@@ -397,8 +470,6 @@ mq_entries_next(struct mq_entries *entries, const struct mq_entry **entry,
 	*entry = &entries->burst[entries->at++];
 	return 1;
 }
-
-static const uint8_t blank[BLOCK];
 
 /*
  * For a shared file: the number of bytes from this entry to the end of its
@@ -574,6 +645,9 @@ mq_queue_trim(struct mq_queues *queues, const struct mq_queue *queue,
 		mq_queues_close(queues);
 		return mq_file_remove(queues->dir, name, e);
 	}
+	/* The file will no longer cover its mapped page. */
+	if (queues->tails != NULL)
+		close_file(queues, find_place(queues, queue->id));
 	if ((fd = open_file(queues, queue, index, 0, e)) == -1)
 		return e->code == ENOENT ? 0 : -1;
 	if (lseek(fd, 0, SEEK_END) > size && ftruncate(fd, size) == -1)

@@ -48,8 +48,12 @@ struct mq_queues {
 		uint64_t first;
 	} own_files[MQ_QUEUE_FILES];
 
-	/* If set, a larger array that is used instead, of file_count items. */
+	/*
+	 * If set, a larger array that is used instead, of file_count items, and
+	 * one with the tail of each of those files.
+	 */
 	struct mq_queue_file *more_files;
+	struct mq_queue_tail *tails;
 	size_t file_count;
 
 	/* Decoded gaps frames, for gaps.c. */
@@ -65,7 +69,9 @@ void mq_queues_close(struct mq_queues *queues);
 
 /*
  * Keep up to count files open, if memory allows, until mq_queues_free.  This is
- * for a server, which writes to many topics in turn.
+ * for a server, which writes a few entries at a time to many topics in turn.
+ * The last page of a busy file is then also mapped, which saves a system call
+ * for each write.
  */
 void mq_queues_enlarge(struct mq_queues *queues, size_t count);
 void mq_queues_free(struct mq_queues *queues);
