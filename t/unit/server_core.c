@@ -250,6 +250,25 @@ stalled_readers_give_way(void **state)
 }
 
 static void
+a_reader_does_not_queue_behind_stalled_ones(void **state)
+{
+	struct client *const good = log_in(0);
+
+	(void)state;
+	for (size_t i = 1; i < CLIENTS; i++) {
+		struct client *const c = log_in(i);
+
+		c->window = 0;
+		sim_send(c, STREAM, 100 * MQ_MIB, 0);
+	}
+	sim.message_bytes = 2 * MQ_MIB;
+	sim_run(0);
+	sim_send(good, STREAM, 1, 0);
+	sim_run(3 * MQ_SECOND);
+	assert_int_equal(good->received, 1);
+}
+
+static void
 refuses_a_packet_that_could_never_fit(void **state)
 {
 	struct client *const known = log_in(0), *const unknown = log_in(1);
@@ -281,6 +300,7 @@ main(void)
 		TEST(stalled_uploads_of_unknown_size_give_way),
 		TEST(uploads_that_do_not_fit_together_take_turns),
 		TEST(stalled_readers_give_way),
+		TEST(a_reader_does_not_queue_behind_stalled_ones),
 		TEST(refuses_a_packet_that_could_never_fit),
 	};
 

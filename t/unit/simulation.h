@@ -68,7 +68,7 @@ static struct {
 	struct client clients[CLIENTS], *connecting;
 	struct mq_watch *pool_watch;
 	int64_t now_us, until_us;
-	size_t most_used;
+	size_t message_bytes, most_used;
 	bool busy, running;
 } sim;
 
@@ -125,7 +125,7 @@ stream(struct mq_connection *c)
 	struct session *const s = mq_connection_state(c);
 
 	while (s->to_stream > 0 && mq_connection_has_room(c)) {
-		const size_t size = mq_min(s->to_stream, 10000);
+		const size_t size = mq_min(s->to_stream, sim.message_bytes);
 
 		add_pattern(mq_connection_output(c), &s->written, size);
 		s->to_stream -= size;
@@ -429,6 +429,7 @@ sim_start(size_t max_memory)
 	sim.loop = (struct mq_event_loop){ loop_watch, loop_wait,
 		loop_dispatch };
 	sim.now_us = MQ_SECOND;
+	sim.message_bytes = 10000;
 	sim.config = (struct mq_server_config){ &protocol,
 		.options.max_memory = max_memory };
 	mq_daemon_options_finish(&sim.config.options);
