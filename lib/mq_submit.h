@@ -81,6 +81,11 @@ struct mq_sequence {
 	 * Each broker group of a cluster counts by itself, so an append with a
 	 * sequence must lie within one, or it fails with the code EXDEV. */
 	uint64_t number;
+
+	/* For a directory, with the epoch 0: record only the count and the last
+	 * ids, as a blocking producer does.  A repeat is then out of sequence.
+	 */
+	bool counts_only;
 };
 
 /* Store messages, all of them or none.  A missing topic is created, unless the
@@ -104,6 +109,10 @@ struct mq_op_append {
 	/* Do not create a missing topic, but fail with the code MQ_MISPLACED.
 	 */
 	bool must_exist;
+
+	/* Optional, for a directory: also fail with that code if the topic's
+	 * generation, settings or placement differ from these. */
+	const struct mq_topic *expected;
 
 	/* As in struct mq_producer_options. */
 	int64_t delay_us, at_us;
@@ -193,6 +202,10 @@ struct mq_op_consume {
 	 * followed by a NUL, for as long as it is open. */
 	struct mq_resumption *resumption;
 	struct mq_buf *notices;
+
+	/* Optional, for MQ_OP_COMMIT on a directory: an atomic producer, whose
+	 * messages are stored in the same unit. */
+	struct mq_producer *producer;
 };
 
 /* An order among writes.  Those of one channel complete in the order submitted,

@@ -142,14 +142,32 @@ has_ended() {
 	! read -r stat 2>/dev/null <"/proc/$1/stat" || [[ ${stat##*) } == Z* ]]
 }
 
-# is_waiting PID: a follower is asleep on the store's futex.
+# is_polling PID: it waits for its descriptors, and none of its threads is at work.
+is_polling() {
+	[[ $(<"/proc/$1/wchan") == *poll* ]] &&
+	    ! grep -qs '^State:.[^S]' "/proc/$1/task/"*/status
+}
+
+# waits_for SERVER CLIENT: neither has anything to do, so the client is in a long
+# poll.  It is looked at twice, in case its answer came in between.
+waits_for() {
+	is_polling "$2" && is_polling "$1" && is_polling "$2"
+}
+
+# is_waiting PID: a follower is asleep on the store's futex, or in a long poll.
 is_waiting() {
-	local pid=$1
+	local pid
 
 	if [[ ${MQ_REMOTE-} ]]; then
-		pid=$(server_of "$1") && [[ $(<"/proc/$1/wchan") == *poll* ]] || return
+		pid=$(server_of "$1") && waits_for "$pid" "$1"
+	else
+		[[ $(<"/proc/$1/wchan") == *futex* ]]
 	fi
-	[[ $(<"/proc/$pid/wchan") == *futex* ]]
+}
+
+# sockets_of PID: name the sockets that it has opened.
+sockets_of() {
+	find "/proc/$1/fd" -lname 'socket:*' ! -name '[012]' -printf '%l\n' 2>/dev/null | sort
 }
 
 # spawn COMMAND...: start it in the background, with signals as they are at a

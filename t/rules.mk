@@ -121,7 +121,7 @@ distcheck: dist
 # For the short run only the decoders are compiled again; "make fuzz" takes all.
 FUZZED = $(wildcard $(addprefix lib/,wire/packet.c wire/codec.c wire/operations.c wire/*records.c \
 	$(addprefix server/core/,connection.c input.c memory.c output.c timeouts.c) \
-	server/native/session.c server/native/handles.c server/native/serve_*.c \
+	server/native/*.c \
 	client/remote*.c log/messages.c store/state/work_records.c store/state/apply.c \
 	cluster/route/route_table.c cluster/route/route_merge.c cluster/route/topic_list.c))
 FUZZ_BUILD = $(BUILD)/fuzz

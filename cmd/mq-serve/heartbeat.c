@@ -1,21 +1,23 @@
-/* The main thread polls the store.  Each name server has a sender thread of its
- * own, so that a slow one does not delay the others.  A heartbeat is sent only
- * after a successful poll, so a node whose store hangs or fails stops sending
- * them. */
+/* One background function polls the store.  Each name server has another, its
+ * sender, so that a slow one does not delay the others.  A heartbeat is sent
+ * only after a successful poll, so a node whose store hangs or fails stops
+ * sending them. */
 #include "heartbeat.h"
 
 #include <errno.h>
 #include <limits.h>
+#include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
 
 #include <bsd/string.h>
 
 #include "base/io.h"
-#include "base/thread.h"
+
 #include "broker/broker.h"
 #include "cluster/route/node_address.h"
 #include "cluster/route/topic_list.h"
+#include "server/core/task.h"
 
 #define POLL_US (100 * MQ_MS)
 #define RETRY_US (200 * MQ_MS)	   /* after a name server was not reached */
@@ -23,12 +25,14 @@
 
 /* The store's latest state, which the threads share under the lock. */
 struct shared {
-	struct mq_observer observer;
+	struct mq_options options;
+	bool read_only;
 	pthread_mutex_t lock;
 	pthread_cond_t polled;
 
 	/* Counts of the polls, and of those that found a change. */
 	uint64_t polls, changes;
+	bool stopping;
 
 	struct mq_heartbeat heartbeat;
 	struct mq_buf list;
@@ -128,7 +132,8 @@ send_heartbeat(struct sender *sender, bool with_list, struct mq_error *e)
 static void
 update_name_server(struct sender *sender)
 {
-	const struct mq_observer *const observer = &sender->shared->observer;
+	const struct mq_observer *const observer =
+	    &sender->shared->options.observer;
 	struct mq_error e;
 	int rc = send_heartbeat(sender, false, &e);
 
@@ -147,27 +152,31 @@ update_name_server(struct sender *sender)
 /* Send a heartbeat when the state has changed or one is due.  Also send one
  * when the name server has disconnected, since it may have restarted with no
  * state. */
-static void *
-run_sender(void *arg)
+static int
+run_sender(void *arg, int cancel_fd, struct mq_error *e)
 {
 	struct sender *const sender = arg;
 	struct shared *const b = sender->shared;
 
+	(void)cancel_fd;
+	(void)e;
 	for (;;) {
-		bool changed;
+		bool changed, stopping;
 
 		(void)pthread_mutex_lock(&b->lock);
-		while (sender->polls == b->polls)
+		while (sender->polls == b->polls && !b->stopping)
 			(void)pthread_cond_wait(&b->polled, &b->lock);
 		sender->polls = b->polls;
 		changed = sender->changes != b->changes;
+		stopping = b->stopping;
 		(void)pthread_mutex_unlock(&b->lock);
+		if (stopping)
+			return 0;
 		if (changed || mq_clock_steady_us() >= sender->due_us ||
 		    (sender->last_error == 0 &&
 			!mq_names_connection_is_up(&sender->link)))
 			update_name_server(sender);
 	}
-	return NULL;
 }
 
 /* Read the store's state.  Returns 1 if it rebuilt the topic list, 0 if not, or
@@ -206,11 +215,10 @@ poll_store(struct poller *poller, const struct mq_options *options,
 
 /* Copy the result of a poll to the shared state, and wake the senders. */
 static void
-share_state(struct shared *b, struct poller *poller, bool relisted,
-    bool read_only)
+share_state(struct shared *b, struct poller *poller, bool relisted)
 {
 	const struct mq_description *const d = &poller->description;
-	const bool primary = mq_accepts_writes(d) && !read_only;
+	const bool primary = mq_accepts_writes(d) && !b->read_only;
 	struct mq_node *const node = &b->heartbeat.node;
 
 	(void)pthread_mutex_lock(&b->lock);
@@ -234,51 +242,73 @@ share_state(struct shared *b, struct poller *poller, bool relisted,
 	(void)pthread_cond_broadcast(&b->polled);
 }
 
-int
-mq_heartbeat_run(const struct mq_heartbeat_config *config,
-    const struct mq_options *options, bool read_only, struct mq_error *e)
+static void
+close_store(struct poller *poller)
 {
-	/* The threads outlive this call. */
+	struct mq_error ignored; /* nothing was written */
+
+	(void)mq_close(poller->mq, &ignored);
+	poller->mq = NULL;
+}
+
+static int
+run_poller(void *arg, int cancel_fd, struct mq_error *e)
+{
+	struct shared *const b = arg;
+	struct pollfd cancel = { .fd = cancel_fd, .events = POLLIN };
+	struct poller poller = { 0 };
+	bool failing = false;
+	int rc;
+
+	do {
+		if ((rc = poll_store(&poller, &b->options, e)) != -1) {
+			share_state(b, &poller, rc == 1);
+		} else {
+			if (!failing)
+				mq_notice(&b->options.observer, "register: %s",
+				    e->what);
+			close_store(&poller);
+		}
+		failing = rc == -1;
+	} while ((rc = mq_poll(&cancel, 1,
+		      mq_clock_steady_us() +
+			  (failing ? MQ_HEARTBEAT_INTERVAL_US : POLL_US))) ==
+	    0);
+	if (rc == -1)
+		(void)mq_fail(e, errno, "wait");
+	close_store(&poller);
+	mq_description_free(&poller.description);
+	mq_buf_free(&poller.list);
+	(void)pthread_mutex_lock(&b->lock);
+	b->stopping = rc != -1;
+	(void)pthread_mutex_unlock(&b->lock);
+	(void)pthread_cond_broadcast(&b->polled);
+	return rc == -1 ? -1 : 0;
+}
+
+int
+mq_heartbeat_start(const struct mq_heartbeat_config *config,
+    struct mq_server *server, struct mq_error *e)
+{
+	/* The threads may outlive the server. */
 	static struct shared shared = { .lock = PTHREAD_MUTEX_INITIALIZER,
 		.polled = PTHREAD_COND_INITIALIZER };
 	static struct sender senders[MQ_NAME_SERVERS_MAX];
-	struct poller poller = { 0 };
-	bool failing = false;
 
-	shared.observer = options->observer;
+	shared.options = mq_server_config(server)->store;
+	shared.options.create = false;
+	shared.read_only = mq_server_config(server)->read_only;
 	shared.heartbeat.broker = config->broker;
 	memcpy(shared.heartbeat.node.address, config->address,
 	    sizeof(config->address));
 	for (size_t i = 0; i < config->servers.count; i++) {
-		pthread_t thread;
-		int code;
-
 		senders[i] = (struct sender){ &shared,
 			.link = { config->servers.urls[i],
 			    config->servers.cluster,
 			    .timeout_us = TIMEOUT_US } };
-		if ((code = mq_thread_start(&thread, run_sender,
-			 &senders[i])) != 0)
-			return mq_fail(e, code, "start a thread");
+		if (mq_server_background(server, "register", run_sender,
+			&senders[i], e) == -1)
+			return -1;
 	}
-	for (;;) {
-		const int rc = poll_store(&poller, options, e);
-
-		if (rc != -1) {
-			share_state(&shared, &poller, rc == 1, read_only);
-		} else {
-			if (!failing)
-				mq_notice(&shared.observer, "register: %s",
-				    e->what);
-			if (poller.mq != NULL)
-				(void)mq_local_close(poller.mq, e);
-			poller.mq = NULL;
-		}
-		failing = rc == -1;
-		if (mq_poll(NULL, 0,
-			mq_clock_steady_us() +
-			    (failing ? MQ_HEARTBEAT_INTERVAL_US : POLL_US)) ==
-		    -1)
-			return mq_fail(e, errno, "wait");
-	}
+	return mq_server_background(server, "register", run_poller, &shared, e);
 }

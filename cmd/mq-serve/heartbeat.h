@@ -4,7 +4,7 @@
 #define MQ_SERVE_HEARTBEAT_H
 
 #include "cluster/route/name_servers.h"
-#include "wire/listen.h"
+#include "server/core/server.h"
 
 struct mq_heartbeat_config {
 	struct mq_name_servers servers;
@@ -18,10 +18,10 @@ struct mq_heartbeat_config {
 int mq_heartbeat_set_address(struct mq_heartbeat_config *config,
     const char *given, const struct mq_listener *listener, struct mq_error *e);
 
-/* Send heartbeats for ever.  Each problem is reported once, to the observer.
- * This returns only on failure, and the process must then exit, because threads
- * are still running.  It is safe to kill that process at any time. */
-int mq_heartbeat_run(const struct mq_heartbeat_config *config,
-    const struct mq_options *options, bool read_only, struct mq_error *e);
+/* Send heartbeats in the background for as long as the server runs.  Each
+ * problem is reported once, to the store's observer.  Call this only once, with
+ * a config that lasts as long as the process. */
+int mq_heartbeat_start(const struct mq_heartbeat_config *config,
+    struct mq_server *server, struct mq_error *e);
 
 #endif

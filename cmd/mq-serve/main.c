@@ -2,9 +2,8 @@
 #include "base/text.h"
 #include "client/dial.h"
 #include "heartbeat.h"
-#include "server/daemon.h"
+#include "server/core/task.h"
 #include "server/native/session.h"
-#include "server/store_privacy.h"
 
 enum {
 	READ_ONLY = MQ_DAEMON_KEYS_END,
@@ -24,8 +23,8 @@ static const struct mq_option options[] = {
 
 struct serve_job {
 	struct mq_cli cli;
-	struct mq_daemon daemon;
-	bool read_only;
+	struct mq_server_config config;
+	struct mq_service service;
 	const char *advertise;
 	struct mq_heartbeat_config heartbeat;
 };
@@ -37,7 +36,7 @@ parse_option(void *arg, int key, const char *value, struct mq_error *e)
 
 	switch (key) {
 	case READ_ONLY:
-		job->read_only = true;
+		job->config.read_only = true;
 		return 0;
 	case NAMES:
 		return mq_name_servers_parse(&job->heartbeat.servers, value, e);
@@ -48,7 +47,7 @@ parse_option(void *arg, int key, const char *value, struct mq_error *e)
 		job->advertise = value;
 		return 0;
 	default:
-		return mq_daemon_option(&job->daemon.options, key, value, e);
+		return mq_daemon_option(&job->config.options, key, value, e);
 	}
 }
 
@@ -56,58 +55,50 @@ static const struct mq_program program = { "mq-serve",
 	"[options] [-l ADDRESS]...\n[options] --stdio",
 	"Offer a store to clients elsewhere.", options, parse_option, false };
 
+/* Keep the key index up to date.  The process may exit at any point in that. */
 static int
-serve(void *arg, const struct mq_daemon_client *guest, struct mq_error *e)
+keep_indexed(void *arg, int cancel_fd, struct mq_error *e)
 {
 	const struct serve_job *const job = arg;
-	const struct mq_service service = { .store = job->cli.store,
-		.clustered = job->heartbeat.broker != NULL,
-		.read_only = job->read_only,
-		.access = guest->access,
-		.access_path = job->daemon.options.access,
-		.signal_fd = guest->signal_fd,
-		.hello_fd = guest->hello_fd };
-
-	return mq_session_run(&service, &guest->stream, &guest->claim, e);
-}
-
-/* Before serving, check that the store opens, creating it if necessary.  It is
- * closed again, because forked sessions that shared the handle would share its
- * locks. */
-static int
-prepare(void *arg, const struct mq_listener *first, struct mq_error *e)
-{
-	struct serve_job *const job = arg;
+	struct mq_error ignored; /* the first failure is the one to log */
 	struct mq *mq;
 
-	if (job->heartbeat.broker != NULL &&
-	    mq_heartbeat_set_address(&job->heartbeat, job->advertise, first,
-		e) == -1)
-		return -1;
-	if (mq_cli_open(&job->cli, !job->read_only, &mq, e) == -1)
-		return -1;
-	return mq_close(mq, e);
-}
-
-/* The background job that keeps the key index up to date. */
-static int
-keep_indexed(void *arg, struct mq_error *e)
-{
-	const struct serve_job *const job = arg;
-	struct mq *mq;
-
+	(void)cancel_fd;
 	if (mq_cli_open(&job->cli, false, &mq, e) == -1)
 		return -1;
-	return mq_index_follow(mq, e);
+	(void)mq_index_follow(mq, e);
+	(void)mq_close(mq, &ignored);
+	return -1;
 }
 
 static int
-keep_registered(void *arg, struct mq_error *e)
+set_address(void *service, const struct mq_listener *first, struct mq_error *e)
 {
-	const struct serve_job *const job = arg;
-	const struct mq_options store = mq_cli_options(&job->cli, false);
+	struct serve_job *const job = MQ_CONTAINER(service, struct serve_job,
+	    service);
 
-	return mq_heartbeat_run(&job->heartbeat, &store, job->read_only, e);
+	return job->heartbeat.broker == NULL ?
+	    0 :
+	    mq_heartbeat_set_address(&job->heartbeat, job->advertise, first, e);
+}
+
+static int
+start(struct mq_server *server, struct mq *mq, const struct mq_listener *first,
+    struct mq_error *e)
+{
+	struct serve_job *const job =
+	    MQ_CONTAINER(mq_server_config(server)->arg, struct serve_job,
+		service);
+
+	(void)mq;
+	if (first == NULL)
+		return 0;
+	if (job->heartbeat.broker != NULL &&
+	    mq_heartbeat_start(&job->heartbeat, server, e) == -1)
+		return -1;
+	return job->config.read_only ?
+	    0 :
+	    mq_server_background(server, "housekeeping", keep_indexed, job, e);
 }
 
 static void
@@ -119,32 +110,30 @@ check_registration(const struct serve_job *job)
 		mq_cli_misuse("--names and --broker need each other");
 	if (job->advertise != NULL && !has_names)
 		mq_cli_misuse("--advertise needs --names and --broker");
-	if (has_names && job->daemon.options.stdio)
+	if (has_names && job->config.options.stdio)
 		mq_cli_misuse("--stdio and --names exclude each other");
 }
 
 int
 main(int argc, char **argv)
 {
-	struct serve_job job = { .daemon = { .arg = &job,
-				     .serve = serve,
-				     .refuse = mq_session_refuse,
-				     .prepare = prepare } };
+	/* Background threads may outlive this function. */
+	static struct serve_job job = { .config = { &mq_native_protocol,
+					    .serves_one = true,
+					    .arg = &job.service, .start = start,
+					    .check_listener = set_address } };
 	struct mq_error e;
 
 	mq_cli_parse(&job.cli, &program, argc, argv, &job);
 	mq_cli_refuse_operands(&job.cli);
-	mq_daemon_options_finish(&job.daemon.options);
+	mq_daemon_options_finish(&job.config.options);
 	if (mq_is_url(job.cli.store))
 		mq_cli_misuse("the store to serve must be a directory");
 	check_registration(&job);
-	job.daemon.directory = job.cli.store;
-	if (job.daemon.options.access != NULL &&
-	    mq_store_privacy_check(job.cli.store, &e) == -1)
-		return mq_cli_finish(NULL, -1, &e);
-	if (job.heartbeat.broker != NULL)
-		job.daemon.keep_registered = keep_registered;
-	if (!job.read_only)
-		job.daemon.keep_house = keep_indexed;
-	return mq_cli_finish(NULL, mq_daemon_run(&job.daemon, &e), &e);
+	job.config.store = mq_cli_options(&job.cli, !job.config.read_only);
+	job.config.store.check = mq_service_adopt;
+	job.config.store.check_arg = &job.service;
+	job.service.clustered = job.heartbeat.broker != NULL;
+	TAILQ_INIT(&job.service.writers);
+	return mq_cli_finish(NULL, mq_server_run(&job.config, &e), &e);
 }

@@ -6,7 +6,6 @@
 #include <signal.h>
 
 #include "base/io.h"
-#include "server/native/session.h"
 
 #define LINGER_US (250 * MQ_MS)
 
@@ -165,7 +164,7 @@ start_tls(const struct mq_handshake *handshake, struct mq_daemon_client *client,
 	if (alone)
 		mq_handshake_set_killable(true);
 	rc = mq_tls_start(&client->stream, handshake->tls, NULL,
-	    mq_clock_steady_us() + MQ_HELLO_TIMEOUT_US, e);
+	    mq_clock_steady_us() + 5 * MQ_SECOND, e);
 	if (alone)
 		mq_handshake_set_killable(false);
 	if (rc == 0)

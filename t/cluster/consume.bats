@@ -57,14 +57,9 @@ shares_are() {
 	[[ $(tail -n 6 all | sort | uniq -c | awk '{ print $1 }' | xargs) == "$1" ]]
 }
 
-# read_by NODE: the bytes that the node's sessions have read or sent from files.
+# read_by NODE: the bytes that the node's event loop has read or sent from files.
 read_by() {
-	local pid=${pids[$1]} sessions session
-
-	read -ra sessions <"/proc/$pid/task/$pid/children" || true
-	for session in "${sessions[@]}"; do
-		cat "/proc/$session/io" 2>/dev/null || true
-	done | awk '$1 == "rchar:" { sum += $2 } END { print sum + 0 }'
+	awk '$1 == "rchar:" { print $2 }' "/proc/${pids[$1]}/task/${pids[$1]}/io"
 }
 
 @test "history is merged by store time, and starts and filters are as for one store" {

@@ -259,14 +259,23 @@ kills_group() {
 	MQ_STORE=$(setting t brokers)1 holds t 1001
 }
 
+# shellcheck disable=SC2030 # each test has its own nodes
 @test "a connection that was given up cannot store what has gone elsewhere" {
-	groups a b
+	groups b
+	# The node is reached through a relay, with a process for each connection.
+	spawn "$BATS_TEST_DIRNAME/../tools/relay" "$PWD/relay" "$PWD/a1.sock"
+	relay=$!
+	eventually test -S relay
+	urls[a1]=unix:$PWD/a1.sock
+	node a1 --advertise "$PWD/relay"
+	urls[a1]=unix:$PWD/relay
+	eventually is_listed a1 primary
 	mq-topic create t brokers=a
 	spawn_fed mq-append -p --timeout 1s t >ids
 	producer=$!
 	echo 1 >&7
 	eventually has_lines ids 1
-	session=$(children_of "${pids[a1]}" mq-serve | tail -n 1)
+	session=$(children_of "$relay" relay | tail -n 1)
 	track "$session"
 	kill -STOP "$session"
 	mq-topic set t brokers=b

@@ -384,13 +384,9 @@ through() {
 	    'exec mq-replicate $(echo "$*" | sed "s/@/$MQ_STORE/")' - "${@:3}" 4>seen
 }
 
-# Of the server's children, only a session has a socket.
+# The server's only socket is the one that it listens on.
 has_no_session() {
-	local child
-
-	for child in $(children_of "$server" mq-serve); do
-		[[ $(readlink "/proc/$child/fd/"*) != *socket:* ]] || return
-	done
+	(($(sockets_of "$server" | wc -l) == 1)) && is_polling "$server"
 }
 
 # at_each_packet FAULT ARGUMENT...: the server's store is made again each time.

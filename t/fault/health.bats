@@ -98,16 +98,11 @@ term_of() {
 }
 
 @test "a frozen server is replaced, and not by a node whose server is dead" {
-	local child
-
 	max_lag=1m forms_with_writer a b c
 	kill -KILL "${serve_pid[b]}"
 	eventually has_problem b 'mq-serve'
 	says 75 'switch to b: mq-serve' elect --switch-to b --timeout 500ms
 	kill -STOP "${serve_pid[a]}"
-	for child in $(children_of "${serve_pid[a]}" mq-serve); do
-		kill -STOP "$child" 2>/dev/null || true # a probe's session is brief
-	done
 	carries_on
 	has_primary c
 	eventually has_problem a 'mq-serve does not answer|write lock'

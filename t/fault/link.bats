@@ -39,7 +39,6 @@ kill_all() {
 	eventually have_ended "$@"
 }
 
-# The listener and its sessions.
 # A process shows as ended while another of its threads still holds its socket.
 has_no_threads() {
 	local tasks=("/proc/$1/task/"*)
@@ -81,12 +80,17 @@ start_exec() {
 	url="exec:exec mq-serve --stdio -s store"
 }
 
-listener_and_sessions() {
+servers() {
 	family "$server"
 }
 
 helpers() {
 	pgrep -P "$appender,$follower"
+}
+
+# serve_both PID...: they are a server for each client, or one with two clients.
+serve_both() {
+	(($(ps -o comm= -p "$*" | grep -cx mq-serve) >= 2 || $(sockets_of "$1" | wc -l) >= 3))
 }
 
 # has_printed FILE LINE: the follower has, or never will.
@@ -114,7 +118,7 @@ million() {
 		echo $first >&7
 		eventually has_printed followed $first
 		mapfile -t victims < <("$list")
-		(($(ps -o comm= -p "${victims[*]}" | grep -cx mq-serve) >= 2))
+		serve_both "${victims[@]}"
 		spawn mq-tail --idle 30s -o $first -m $((1 + RANDOM)) t >/dev/null
 		trigger=$!
 		tail -n +2 "part.$round" >&7 3>&- &
@@ -143,23 +147,23 @@ million() {
 }
 
 @test "a million lines outlast a server that keeps being killed: unix" {
-	million start_unix listener_and_sessions
+	million start_unix servers
 }
 
 @test "a million lines outlast a server that keeps being killed: tcp" {
-	million start_tcp listener_and_sessions
+	million start_tcp servers
 }
 
 @test "a million lines outlast a server that keeps being killed: tls" {
 	authority ca
 	certificate server ca subjectAltName=IP:127.0.0.1
 	keys=$PWD trusts ca
-	million start_tls listener_and_sessions
+	million start_tls servers
 }
 
 @test "a million lines outlast a server that keeps being killed: ssh" {
 	prepares_sshd restrict
-	million start_ssh listener_and_sessions
+	million start_ssh servers
 }
 
 @test "a million lines outlast a server that keeps being killed: exec" {
@@ -353,11 +357,15 @@ has_members() {
 	[[ $(mq-group -j list | jq .members) == "$1" ]]
 }
 
-# So many sessions, by default one, are asleep in a fetch.  The process that
-# keeps the index sleeps in the same way.
-# shellcheck disable=SC2009 # pgrep cannot tell where
+# is_served_waiting PID...: those clients are in a long poll, at a server that
+# has a connection for each.
 is_served_waiting() {
-	(($(ps -o wchan:32= --ppid "$server" | grep -c futex) > ${1:-1}))
+	local pid
+
+	(($(sockets_of "$server" | wc -l) > $#)) || return
+	for pid; do
+		waits_for "$server" "$(children_of "$pid" mq-tail || echo "$pid")" || return
+	done
 }
 
 @test "a power cut that takes acknowledged messages is not a success" {
@@ -366,7 +374,7 @@ is_served_waiting() {
 	# A server that is killed at its first sync has flushed nothing.
 	start_writer --flush async --timeout 30s t -s "exec:test -e cut && exec mq-serve --stdio
 	    test -e trace && exit 69
-	    exec ${STRACE[*]} -e trace=fdatasync -e inject=fdatasync:signal=KILL mq-serve --stdio"
+	    exec ${STRACE[*]} -f -e trace=fdatasync -e inject=fdatasync:signal=KILL mq-serve --stdio"
 	send lost
 	eventually grep -q SIGKILL trace
 	cut_power
@@ -416,7 +424,7 @@ has_ended_or_printed() {
 	mq-append t <<<kept
 	start_writer --flush async --timeout 30s t -s "exec:test -e cut && exec mq-serve --stdio
 	    test -e trace && exit 69
-	    exec ${STRACE[*]} -e trace=fdatasync -e inject=fdatasync:signal=KILL mq-serve --stdio"
+	    exec ${STRACE[*]} -f -e trace=fdatasync -e inject=fdatasync:signal=KILL mq-serve --stdio"
 	send lost
 	eventually grep -q SIGKILL trace
 	cut_power
@@ -431,7 +439,7 @@ has_ended_or_printed() {
 	make_disk
 	mq-append t <<<kept
 	start_writer --flush async --timeout 30s t -s "exec:test -e trace && exec mq-serve --stdio
-	    exec ${STRACE[*]} -e trace=fdatasync -e inject=fdatasync:signal=KILL mq-serve --stdio"
+	    exec ${STRACE[*]} -f -e trace=fdatasync -e inject=fdatasync:signal=KILL mq-serve --stdio"
 	send saved
 	eventually grep -q SIGKILL trace
 	finish_writer
@@ -474,7 +482,7 @@ has_ended_or_printed() {
 		members+=($!)
 	done
 	eventually has_members 2
-	eventually is_served_waiting 2
+	eventually is_served_waiting "${members[@]}"
 	seq 100 | mq-append t
 	eventually test -s one -a -s two
 	kill_server
@@ -493,7 +501,7 @@ has_ended_or_printed() {
 	append_wide 1 20 --batch 4
 	start_unix
 	follow out -s "$url" -n 0
-	eventually is_served_waiting
+	eventually is_served_waiting $!
 	start_writer --flush async -s "$url" t
 	send one
 	eventually has_lines out 1
@@ -537,7 +545,7 @@ has_ended_or_printed() {
 	eventually lags g t 0
 	eventually has_lines out 4
 	# Its answer comes after that to the commit.
-	eventually is_served_waiting
+	eventually is_served_waiting "$follower"
 	kill_server
 	mq-group seek g t earliest
 	start_unix
@@ -553,7 +561,7 @@ has_ended_or_printed() {
 		follower=$!
 		eventually has_lines out 1
 		[[ -z $group ]] || eventually lags g t 0
-		eventually is_served_waiting
+		eventually is_served_waiting "$follower"
 		kill_server
 		kill -TERM "$follower"
 		ends_with 143 "$follower"

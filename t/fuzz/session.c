@@ -1,6 +1,5 @@
 /* The input is all that a client says.  Each is served from a fresh copy of the
  * store in "pattern", which must be sound afterwards. */
-#include <sys/socket.h>
 #include <sys/stat.h>
 
 #include <fcntl.h>
@@ -9,13 +8,10 @@
 #include <unistd.h>
 
 #include "base/io.h"
-#include "fuzz.h"
+#include "serve.h"
 #include "server/native/session.h"
 
 #define SEGMENT "commitlog/00000000000000000000"
-
-/* It must fit in a socket's buffer. */
-#define INPUT_MAX (64 * MQ_KIB)
 
 /* A replica trusts its source with what the checksums cover. */
 static bool given_frames;
@@ -46,7 +42,7 @@ remove_one(const char *path, const struct stat *st, int type, struct FTW *at)
 static void
 copy(const char *from, const char *to)
 {
-	static char bytes[INPUT_MAX];
+	static char bytes[64 * MQ_KIB];
 	int in = open(from, O_RDONLY), out = creat(to, 0600);
 	const ssize_t n = read(in, bytes, sizeof(bytes));
 
@@ -125,28 +121,19 @@ check_store(void)
 int
 LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
-	const struct mq_service service = { "store", .signal_fd = -1,
-		.hello_fd = -1 };
-	struct mq_stream stream = { .out = open("/dev/null", O_WRONLY) };
+	struct mq_service service = {
+		.writers = TAILQ_HEAD_INITIALIZER(service.writers)
+	};
 	struct mq_wire client = { 0 };
-	struct mq_error e;
-	int ends[2];
 
-	require(socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0, ends) == 0,
-	    "cannot make sockets");
 	given_frames = false;
-	stream.in = ends[0];
-	client.stream.out = ends[1];
-	mend_packets(mq_bytes_at(data, (size_t)mq_min(size, INPUT_MAX)),
-	    &client, mend);
-	mq_wire_push(&client);
-	mq_wire_free(&client);
-	mq_close_fd(&ends[1]);
-
+	mend_packets(mq_bytes_at(data, size), &client, mend);
 	renew_store();
-	(void)mq_session_run(&service, &stream, &(struct mq_claim){ 0 }, &e);
-	mq_close_fd(&stream.in);
-	mq_close_fd(&stream.out);
+	serve_input((struct mq_server_config){ &mq_native_protocol,
+			.store = { "store", .timeout_us = MQ_SECOND },
+			.arg = &service },
+	    mq_buf_bytes(&client.out));
+	mq_wire_free(&client);
 	check_store();
 	return 0;
 }

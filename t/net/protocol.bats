@@ -26,7 +26,6 @@ serve() {
 }
 
 restart() {
-	pkill -KILL -P "$server" || true
 	kill -KILL "$server"
 	wait "$server" || true
 	serve
@@ -206,8 +205,8 @@ has_members() {
 @test "handles cannot pile up memory" {
 	mq-topic defaults compress=yes
 	watched
-	answers <<<"heavy:$(printf ' 0%.0s' {1..14}) 75 the connection's other handles hold too much memory; close some"
-	unharmed 160
+	answers <<<"heavy:$(printf ' 0%.0s' {1..15})"
+	unharmed 96
 }
 
 @test "what a batch expands to counts against a quota" {

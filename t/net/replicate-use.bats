@@ -340,10 +340,9 @@ is_sent_on() {
 		head -c "$bytes" <&8 >/dev/null
 		before=$(full_pipes)
 		eventually is_held_up
-		mapfile -t sessions < <(children_of "$server" mq-serve)
-		kill -STOP "${sessions[@]}"
+		kill -STOP "$server"
 		exec 8<&-
 		eventually has_ended "$reader"
-		kill -CONT "${sessions[@]}"
+		kill -CONT "$server"
 	done
 }

@@ -323,12 +323,12 @@ lasts() {
 
 @test "SIGHUP ends the sessions of changed users, and only those" {
 	serve
+	follow acme
+	sockets_of "$server" >before
 	follow reader
 	removed=$!
 	follow member
 	renewed=$!
-	follow acme
-	session=$(pgrep -nP "$server")
 	mq-user remove access reader
 	mq-user renew access member >/dev/null
 	kill -HUP "$server"
@@ -336,7 +336,7 @@ lasts() {
 	ends_with 77 "$renewed"
 	mq-append acme.t <<<more
 	eventually has_lines acme.out 2
-	run ! has_ended "$session"
+	sockets_of "$server" | diff before -
 	prints 'of-acme of-acme' cat reader.out member.out
 
 	echo nonsense >>access

@@ -40,9 +40,9 @@ follow() {
 	eventually has_lines followed 1
 }
 
-# has_children N: the server has just so many.
-has_children() {
-	(($(pgrep -cP "$server") == $1))
+# has_clients N: the server has just so many connections.
+has_clients() {
+	(($(sockets_of "$server" | wc -l) == $(grep -c 'listening on' log) + $1))
 }
 
 # own_network: make one, with 192.0.2.1 for an address that is not loopback.
@@ -227,11 +227,13 @@ activates() {
 }
 
 @test "--read-only serves, refuses changes and keeps no house" {
-	seq 2 | mq-append t
+	seq 2 | mq-append -k key t
 	serve -l sock --read-only
 	prints '1 2' mq-tail -s "$url" t
 	refuses 77 'read-only' mq-append -s "$url" t <<<3
-	eventually has_children 0
+	kill "$server"
+	ends_with 0 "$server"
+	run ! compgen -G 'store/index/*[0-9]*'
 }
 
 @test "a Unix socket tells who is there, and a pair of sockets does not" {
@@ -259,15 +261,11 @@ activates() {
 	refuses 77 . mq-tail -s "$url" t
 }
 
-@test "SIGTERM ends every process, and removes the socket" {
+@test "SIGTERM ends a server that has a waiting client, and removes the socket" {
 	serve -l sock
 	follow "$url"
-	mapfile -t children < <(pgrep -P "$server")
 	kill -TERM "$server"
 	ends_with 0 "$server"
-	for child in "${children[@]}"; do
-		has_ended "$child"
-	done
 	assert [ ! -e sock ]
 	assert_equal "$(wc -l <log)" 1
 }
@@ -275,15 +273,9 @@ activates() {
 @test "sessions end with a killed server, and their clients find the next" {
 	serve -l 127.0.0.1:0
 	follow "$url"
-	mapfile -t children < <(pgrep -P "$server")
-	kill -STOP "${children[@]}"
 	kill -KILL "$server"
 	eventually has_ended "$server"
 	serve -l "$url"
-	kill -CONT "${children[@]}"
-	for child in "${children[@]}"; do
-		eventually has_ended "$child"
-	done
 	mq-append t <<<second
 	eventually has_lines followed 2
 }
@@ -308,7 +300,7 @@ activates() {
 	refuses 75 'too many connections' mq-tail -s "$(sed -n '2s/.* on //p' log)" --timeout 0.5 t
 	eventually logs 'local client: too many connections'
 	kill "$follower"
-	eventually has_children 1
+	eventually has_clients 0
 	prints first mq-tail -s unix:sock t
 }
 
@@ -327,25 +319,27 @@ activates() {
 	serve -l sock
 	perl -MIO::Socket::UNIX -e 'for (1 .. 150) { $s = IO::Socket::UNIX->new("sock") or die;
 	    print $s "GET / HTTP/1.0\r\n\r\n"; 1 while <$s> }'
-	eventually has_children 1
+	eventually has_clients 0
 	kill "$server"
 	ends_with 0 "$server"
 	logs 'more failures were not logged'
 	assert_equal "$(awk '/local client/ { n++ } /not logged/ { n += $2 } END { print n }' log)" 150
 }
 
-@test "the housekeeper indexes and releases, and is replaced if it dies" {
+@test "the housekeeper indexes and releases, and starts again if it fails" {
 	serve -l sock
-	eventually has_children 1
-	kill -KILL "$(pgrep -P "$server")"
-	eventually logs 'housekeeping process [0-9]+ died: Killed'
+	mq-append -k key t <<<first
+	eventually compgen -G 'store/index/*[0-9]*'
+	mv store old
+	mq-topic create t
+	eventually logs 'housekeeping.*replaced'
 	mq-append -k key t <<<now
 	eventually compgen -G 'store/index/*[0-9]*'
 	mq-append --delay 300ms t <<<later
 	# A dump, unlike a reader, releases nothing itself.
 	has_two_batches() { (($(mq-check --dump | grep -c ' messages ') == 2)); }
 	eventually has_two_batches
-	eventually is_waiting "$(pgrep -P "$server")"
+	eventually is_polling "$server"
 }
 
 # shellcheck disable=SC2016 # perl expands it

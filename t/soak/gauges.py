@@ -9,7 +9,6 @@ from itertools import pairwise
 from pathlib import Path
 from statistics import median_low
 
-from stage import children_of
 
 SAMPLES = 300
 JUDGED_SECONDS = 240  # a third of this outlasts every retention in the store
@@ -96,11 +95,6 @@ class Gauges:
         self.pids: dict[str, int] = {}
         self.series: dict[str, dict[str, list[int]]] = defaultdict(lambda: defaultdict(list))
         self.file = file.open("w", buffering=1)
-
-    def watch_children(self, name: str) -> None:
-        """Those that do not last, as sessions of clients that are killed, drop out."""
-        for number, pid in enumerate(children_of(self.pids[name]), 1):
-            self.pids[f"{name} child {number}"] = pid
 
     def sample(self, now: float) -> None:
         readings = {store: of_store(store) for store in self.stores}

@@ -71,7 +71,7 @@ def servers() -> list[Service]:
 
     return [
         Service("serve", serve(SERVER), steady=True),
-        Service("serve-shaky", serve(SHAKY_SERVER), parent=True),
+        Service("serve-shaky", serve(SHAKY_SERVER)),
     ]
 
 

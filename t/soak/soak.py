@@ -102,7 +102,6 @@ class Soak:
         steady += [stream.name for stream in STREAMS if stream.steady]
         self.gauges.pids = {name: self.stage.programs[name].child.pid for name in steady}
         yield lambda: all(p.has_succeeded for p in self.producers)
-        self.gauges.watch_children("serve")
         while True:
             self.gauges.sample(self.loop.now())
             rested = pause(max(self.seconds / SAMPLES, 1))

@@ -73,7 +73,7 @@ class Program(Process):
         self.child.send_signal(SIGKILL)
 
     def kill_child(self, chance: random.Random) -> None:
-        """Its command, job, filter or session, which it may well outlive."""
+        """Its command, job or filter, which it may well outlive."""
         if self.status is None and (children := children_of(self.child.pid)):
             self.excused |= {-SIGPIPE, 128 + SIGKILL}
             with suppress(ProcessLookupError):

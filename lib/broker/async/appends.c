@@ -224,6 +224,16 @@ has_unique_ids(const struct mq_op_append *append)
 	return false;
 }
 
+static bool
+is_unchanged(const struct mq_cached_topic *topic, const struct mq_topic *known)
+{
+	return topic->generation == known->generation &&
+	    memcmp(topic->value, known->settings.value, sizeof(topic->value)) ==
+	    0 &&
+	    (topic->placement != NULL ? topic->placement->version : 0) ==
+	    known->settings.placement.version;
+}
+
 static int
 check_append(struct mq_appends *a, const struct mq_op_append *append,
     struct mq_append_needs *needs, struct mq_error *e)
@@ -232,6 +242,8 @@ check_append(struct mq_appends *a, const struct mq_op_append *append,
 
 	if (topic == NULL)
 		return -1;
+	if (append->expected != NULL && !is_unchanged(topic, append->expected))
+		return fail_not_here(append->topic, e);
 	if (append->has_queue && append->queue >= topic->value[MQ_SET_QUEUES])
 		return mq_queue_missing(append->topic, append->queue,
 		    topic->value[MQ_SET_QUEUES], e);
@@ -249,7 +261,8 @@ check_append(struct mq_appends *a, const struct mq_op_append *append,
 	if (check_sizes(append, (size_t)topic->value[MQ_SET_MAX_MESSAGE],
 		&needs->bytes, e) == -1)
 		return -1;
-	return append->delay_us > 0 || append->transaction != NULL ?
+	return append->delay_us > 0 || append->transaction != NULL ||
+		(append->at_us != 0 && append->at_us > mq_clock_wall_us()) ?
 	    0 :
 	    check_timers(a, topic, needs, e);
 }

@@ -171,6 +171,23 @@ mq_sequence_claim(struct mq_store *store, struct mq_op_append *append,
 	return -1;
 }
 
+/* Add what is needed to answer a repeat.  body has the ids. */
+static void
+describe_append(const struct mq_op_append *append,
+    const struct mq_producer_sequence *last, struct mq_producer_sequence *next,
+    struct mq_buf *body)
+{
+	next->epoch = append->sequence.epoch;
+	next->count = append->count;
+	next->dropped = append->duplicates;
+	next->ids_size = body->size;
+	next->earlier[0] = last->position;
+	memcpy(next->earlier + 1, last->earlier,
+	    sizeof(next->earlier) - sizeof(*next->earlier));
+	if (append->results != NULL)
+		encode_places(append->results, append->count, body);
+}
+
 int
 mq_sequence_record(struct mq_store *store, const struct mq_op_append *append,
     struct mq_buf *body, struct mq_error *e)
@@ -188,17 +205,12 @@ mq_sequence_record(struct mq_store *store, const struct mq_op_append *append,
 	next = (struct mq_producer_sequence){ MQ_PRODUCING,
 		sequence->number + append->count,
 		last.duplicates + append->duplicates,
-		.position = store->unit.end, .epoch = sequence->epoch,
-		.count = append->count, .dropped = append->duplicates,
-		.earlier = { last.position } };
-	memcpy(next.earlier + 1, last.earlier,
-	    sizeof(next.earlier) - sizeof(*next.earlier));
+		.position = store->unit.end };
 	mq_buf_clear(body);
-	if (append->results != NULL) {
+	if (append->results != NULL)
 		mq_ids_encode_strided(&append->results->id, append->count,
 		    sizeof(*append->results), body);
-		next.ids_size = body->size;
-		encode_places(append->results, append->count, body);
-	}
+	if (!sequence->counts_only)
+		describe_append(append, &last, &next, body);
 	return mq_unit_add_progress(store, &sequence->id, &next, body, e);
 }

@@ -91,6 +91,8 @@ mq_local_producer_commit(struct mq_producer *p, struct mq_consumer *c,
 		 durability_of(&atomic_commit).replicas,
 		 p->spool.filed + p->spool.recent.size, e)) == 0)
 		rc = mq_broker_write(p->mq, &write, e);
+	if (rc == -1 && e->code == MQ_WOULD_WAIT)
+		return -1; /* the caller tries again */
 	mq_spool_free(&p->spool);
 	p->status.pending = 0;
 	if (rc == -1 && e->code == MQ_IN_DOUBT)

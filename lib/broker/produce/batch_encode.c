@@ -352,6 +352,15 @@ mq_encoded_batch_ids(const struct mq_encoded_batch *encoded,
 			    &ids[encoded->order.size > 0 ? order[n] : n]);
 }
 
+size_t
+mq_encoded_batch_memory(const struct mq_encoded_batch *encoded)
+{
+	return encoded->frames.capacity + encoded->tags.capacity +
+	    encoded->order.capacity + encoded->counts.capacity +
+	    encoded->sorted.capacity + encoded->compressed.capacity +
+	    ZSTD_sizeof_CCtx(encoded->zstd);
+}
+
 void
 mq_encoded_batch_free(struct mq_encoded_batch *encoded)
 {

@@ -84,6 +84,7 @@ size_t mq_encoded_batch_count(const struct mq_encoded_batch *encoded);
 void mq_encoded_batch_ids(const struct mq_encoded_batch *encoded,
     const struct mq_id *store_id, struct mq_id *ids);
 
+size_t mq_encoded_batch_memory(const struct mq_encoded_batch *encoded);
 void mq_encoded_batch_free(struct mq_encoded_batch *encoded);
 
 #endif

@@ -374,9 +374,10 @@ mq_dedupe_record(struct mq_dedupe *d, const struct mq_dedupe_batch *batch,
 int
 mq_dedupe_refuse(const struct mq_dedupe *d, struct mq_error *e)
 {
-	return mq_refuse(e, EX_TEMPFAIL,
+	mq_error_set(e, EX_TEMPFAIL, EAGAIN,
 	    "a unique id is held by the open transaction %s; try again once that is committed or aborted",
 	    d->blocking_txn);
+	return -1;
 }
 
 void

@@ -63,7 +63,7 @@ int mq_dedupe_record(struct mq_dedupe *d, const struct mq_dedupe_batch *batch,
 /* With shares_unit, call this at the start of each unit. */
 void mq_dedupe_begin_unit(struct mq_dedupe *d);
 
-/* Fill *e for the first message that was not accepted, and return -1. */
+/* Fail with the code EAGAIN, for the first message that was not accepted. */
 int mq_dedupe_refuse(const struct mq_dedupe *d, struct mq_error *e);
 
 void mq_dedupe_free(struct mq_dedupe *d);

@@ -317,7 +317,25 @@ mq_local_producer_status(const struct mq_producer *p)
 }
 
 void
-mq_producer_free(struct mq_producer *p)
+mq_producer_move(struct mq_producer *p, struct mq *mq)
+{
+	p->mq = p->txn_producer.mq = mq;
+	p->spool.dir = &mq->store.dir;
+	p->view = UINT64_MAX; /* each handle counts its own views */
+}
+
+size_t
+mq_producer_buffer_bytes(const struct mq_producer *p)
+{
+	return p->records.capacity + p->staged.capacity +
+	    p->attributes.capacity + p->fields.capacity + p->ids.capacity +
+	    p->runs.capacity + p->dedupe.probes.capacity +
+	    p->dedupe.ids.capacity + p->dedupe.body.capacity +
+	    mq_encoded_batch_memory(&p->encoded);
+}
+
+void
+mq_producer_free_buffers(struct mq_producer *p)
 {
 	mq_buf_free(&p->records);
 	mq_buf_free(&p->staged);
@@ -325,9 +343,15 @@ mq_producer_free(struct mq_producer *p)
 	mq_buf_free(&p->fields);
 	mq_buf_free(&p->ids);
 	mq_buf_free(&p->runs);
-	mq_buf_free(&p->open);
 	mq_dedupe_free(&p->dedupe);
 	mq_encoded_batch_free(&p->encoded);
+}
+
+void
+mq_producer_free(struct mq_producer *p)
+{
+	mq_producer_free_buffers(p);
+	mq_buf_free(&p->open);
 }
 
 void

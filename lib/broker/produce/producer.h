@@ -134,6 +134,15 @@ int mq_producer_resume(struct mq *mq, const struct mq_producer_options *options,
     const struct mq_producer_identity *identity, struct mq_producer **opened,
     struct mq_error *e);
 
+/* Continue with another handle on the same store.  The previous one may have
+ * been closed. */
+void mq_producer_move(struct mq_producer *p, struct mq *mq);
+
+/* Between batches: the size of the buffers that are kept only for speed, and
+ * freeing them. */
+size_t mq_producer_buffer_bytes(const struct mq_producer *p);
+void mq_producer_free_buffers(struct mq_producer *p);
+
 /* For a build function: check that the log's record of an idempotent producer
  * matches its count.  Returns 1 with the record in *last, or 0 if there is none
  * or the producer has no name.  Fails with the code MQ_PRODUCER_FENCED if

@@ -4,6 +4,7 @@
 
 #include <inttypes.h>
 
+#include "log/error_codes.h"
 #include "store/replica/election.h"
 #include "store/replica/high_watermark.h"
 #include "store/replica/replicas.h"
@@ -135,6 +136,12 @@ mq_quorum_wait_attached(struct mq *mq, uint32_t replicas, uint64_t bytes,
 
 		if (count == -1 || (uint32_t)count >= replicas)
 			return count == -1 ? -1 : 0;
+		if (store->no_wait) {
+			(void)mq_quorum_fail_unattached(mq, (uint32_t)count,
+			    replicas, bytes, store->timeout_us, e);
+			e->code = MQ_WOULD_WAIT;
+			return -1;
+		}
 		if ((rc = sleep_for_acks(mq, seen, deadline_us, e)) == -1)
 			return -1;
 		if (rc == 0)

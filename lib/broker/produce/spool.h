@@ -24,6 +24,13 @@ int mq_spool_add(struct mq_spool *spool, const struct mq_encoded_batch *encoded,
 int mq_spool_write(struct mq_spool *spool, struct mq_store *store,
     const char *topic, uint64_t generation, struct mq_error *e);
 
+static inline size_t
+mq_spool_memory(const struct mq_spool *spool)
+{
+	return spool->recent.capacity + spool->fetched.capacity +
+	    spool->frames.capacity + spool->tags.capacity;
+}
+
 /* Free the spool, leaving it empty and ready for reuse. */
 void mq_spool_free(struct mq_spool *spool);
 

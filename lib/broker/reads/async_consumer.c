@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <stdlib.h>
 
+#include "broker/produce/producer.h"
 #include "broker/reads/task.h"
 #include "log/error_codes.h"
 
@@ -205,6 +206,8 @@ end_read(struct mq_async_consumer *a, bool found, int64_t *due_us,
 static int
 try_fetch(struct mq_async_consumer *a, int64_t *due_us, struct mq_error *e)
 {
+	const size_t queues = a->c.unplaced;
+	const bool had_peers = a->c.member.peers.size > 0;
 	int rc;
 
 	if (a->idle_since_us != 0)
@@ -216,6 +219,12 @@ try_fetch(struct mq_async_consumer *a, int64_t *due_us, struct mq_error *e)
 						   look_for_jobs(a, e);
 	if (rc != 0)
 		return rc == -1 ? -1 : MQ_TRY_DONE;
+	/* A caller that takes the notices passes these changes on too. */
+	if (a->notices != NULL &&
+	    (a->notices->size > 0 || a->c.unplaced != queues ||
+		(a->c.options.sharing == MQ_BY_QUEUE &&
+		    (a->c.member.peers.size > 0) != had_peers)))
+		return end_read(a, true, due_us, e);
 	return end_read(a, false, due_us, e);
 }
 
@@ -251,6 +260,23 @@ try_lease(struct mq_async_consumer *a, struct mq_shared_write *write,
 	return end_lease(a, rc, due_us, e);
 }
 
+static int
+try_commit(struct mq_async_consumer *a, const struct mq_shared_write *write,
+    struct mq_error *e)
+{
+	struct mq_producer *const p = a->task.op->consume.producer;
+
+	if (p != NULL) {
+		mq_producer_move(p, a->c.mq);
+		return mq_local_producer_commit(p, &a->c, e) == -1 ?
+		    -1 :
+		    MQ_TRY_DONE;
+	}
+	if (write != NULL && mq_commit_is_needed(&a->c))
+		return MQ_TRY_WRITES;
+	return mq_local_commit(&a->c, e) == -1 ? -1 : MQ_TRY_DONE;
+}
+
 int
 mq_async_consumer_try(struct mq_async_consumer *a,
     struct mq_shared_write *write, int64_t *due_us, struct mq_error *e)
@@ -263,9 +289,7 @@ mq_async_consumer_try(struct mq_async_consumer *a,
 	case MQ_OP_LEASE:
 		return try_lease(a, write, due_us, e);
 	default:
-		if (write != NULL && mq_commit_is_needed(&a->c))
-			return MQ_TRY_WRITES;
-		return mq_local_commit(&a->c, e) == -1 ? -1 : MQ_TRY_DONE;
+		return try_commit(a, write, e);
 	}
 }
 

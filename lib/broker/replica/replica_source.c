@@ -332,6 +332,12 @@ mq_replica_source_leave_bytes(struct mq *mq)
 	mq->replica_source->reader.leaves_bytes = true;
 }
 
+bool
+mq_replica_source_has_more(const struct mq *mq)
+{
+	return mq->replica_source->budget > 0;
+}
+
 const struct mq_segment *
 mq_replica_source_segment(const struct mq *mq)
 {

@@ -39,4 +39,7 @@ struct mq_elected_promotion {
 int mq_promote_store(struct mq *mq, uint64_t term,
     const struct mq_elected_promotion *election, struct mq_error *e);
 
+/* Whether mq_replica_source_next has another chunk for this request. */
+bool mq_replica_source_has_more(const struct mq *mq);
+
 #endif

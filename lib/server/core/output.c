@@ -53,6 +53,15 @@ abort_with(struct mq_connection *c, int code, const char *action)
 	mq_connection_abort(c, &why);
 }
 
+static void
+count_tail(struct mq_connection *c)
+{
+	struct mq_output_state *const out = &c->output;
+
+	c->server->memory.used += out->tail.capacity - out->tail_counted;
+	out->tail_counted = out->tail.capacity;
+}
+
 /* Count what has been added against the memory and the user's quota. */
 static void
 count_additions(struct mq_connection *c)
@@ -60,8 +69,7 @@ count_additions(struct mq_connection *c)
 	struct mq_output_state *const out = &c->output;
 	const uint64_t added = mq_connection_counts(c).added;
 
-	c->server->memory.used += out->tail.capacity - out->tail_counted;
-	out->tail_counted = out->tail.capacity;
+	count_tail(c);
 	if (added > out->charged)
 		mq_login_charge(c, added - out->charged);
 	out->charged = added;
@@ -97,6 +105,8 @@ mq_connection_unconfirmed(const struct mq_connection *c)
 struct mq_buf *
 mq_connection_output(struct mq_connection *c)
 {
+	/* Other connections must see a large reply within this turn. */
+	count_tail(c);
 	mq_connection_touch(c);
 	if (c->stage > MQ_OPEN)
 		mq_buf_clear(&c->output.tail);

@@ -22,6 +22,10 @@ struct mq_request {
 	/* The memory that the caller holds for the request until it is done. */
 	size_t bytes;
 
+	/* For a write: bytes that the caller will store by other means if it
+	 * succeeds.  They count against the user's limit on stored bytes. */
+	uint64_t stores_later;
+
 	struct {
 		struct mq_server *server; /* NULL unless it is in progress */
 		TAILQ_ENTRY(mq_request) link; /* while it waits for a quota */

@@ -249,6 +249,9 @@ mq_server_start(struct mq_server *server, const struct mq_listener *first,
 	struct mq_error later;
 	int rc = 0;
 
+	if (first != NULL && config->check_listener != NULL &&
+	    config->check_listener(config->arg, first, e) == -1)
+		return -1;
 	stores->found = server->serves_one = first == NULL;
 	if (config->store.store != NULL) {
 		if (first != NULL)

@@ -133,6 +133,10 @@ struct mq_server_config {
 	/* Called once every connection is closed.  The loop goes on until the
 	 * last request and task have completed. */
 	void (*stop)(struct mq_server *server);
+
+	/* Called with the first listener, before the store is created. */
+	int (*check_listener)(void *arg, const struct mq_listener *first,
+	    struct mq_error *e);
 };
 
 /* Serve until a signal, the idle limit or mq_server_stop ends it, or with

@@ -40,11 +40,11 @@ bytes_of_append(const struct mq_op_append *append)
 }
 
 static uint64_t
-bytes_of_unit(const struct mq_op *op)
+bytes_of_request(const struct mq_request *request)
 {
-	uint64_t bytes = 0;
+	uint64_t bytes = request->stores_later;
 
-	for (; op != NULL; op = op->with)
+	for (const struct mq_op *op = &request->op; op != NULL; op = op->with)
 		if (op->type == MQ_OP_APPEND)
 			bytes += mq_max(bytes_of_append(&op->append), 1);
 	return bytes;
@@ -78,7 +78,7 @@ decide(struct mq_storage_quota *q, struct mq_request *request)
 	const struct mq_user *const user = request->connection->login.user;
 	const uint64_t limit = user == NULL ? 0 :
 					      mq_user_limits(user).stored_bytes;
-	const uint64_t bytes = bytes_of_unit(&request->op);
+	const uint64_t bytes = bytes_of_request(request);
 	char text[MQ_UNITS_TEXT_SIZE];
 	struct mq_error why;
 
@@ -169,7 +169,7 @@ mq_storage_quota_submit(struct mq_request *request)
 		mq_request_forward(request, &why);
 		return;
 	}
-	appends = bytes_of_unit(&request->op) > 0;
+	appends = bytes_of_request(request) > 0;
 	if (!TAILQ_EMPTY(&q->waiting) || !decide(q, request))
 		TAILQ_INSERT_TAIL(&q->waiting, request, internal.link);
 	if (appends && !q->is_measuring &&

@@ -1,8 +1,14 @@
 #include "server/native/framing.h"
 
 #include <errno.h>
+#include <inttypes.h>
+
+#include "base/text.h"
 
 #define LENGTH_SIZE (MQ_PACKET_HEAD - 1)
+
+/* Each glob is tried on every topic. */
+#define GLOBS_MAX 1024
 
 bool
 mq_packet_peek(struct mq_bytes input, size_t *size, uint8_t *type)
@@ -27,6 +33,31 @@ mq_packet_check_first(size_t size, uint8_t type, struct mq_error *e)
 	if (type != MQ_HELLO || size == 0 || size > MQ_SMALL_PACKET)
 		return mq_packet_reject(
 		    "it does not begin with a hello; this is an mq server", e);
+	return 0;
+}
+
+int
+mq_hello_check(const struct mq_hello *hello, struct mq_error *e)
+{
+	if (hello->oldest > MQ_PROTOCOL_VERSION ||
+	    hello->newest < MQ_PROTOCOL_VERSION)
+		return mq_refuse(e, EX_CONFIG,
+		    "the client speaks protocol versions %" PRIu64
+		    " to %" PRIu64
+		    ", and the server only %d; upgrade the older",
+		    hello->oldest, hello->newest, MQ_PROTOCOL_VERSION);
+	return 0;
+}
+
+int
+mq_serve_check_globs(const char *const *names, size_t count, struct mq_error *e)
+{
+	for (size_t i = 0, globs = 0; i < count; i++)
+		if (strlen(names[i]) > MQ_GLOB_MAX ||
+		    (mq_is_glob(names[i]) && ++globs > GLOBS_MAX))
+			return mq_refuse(e, EX_USAGE,
+			    "a server takes at most %d topic patterns, of %d bytes each",
+			    GLOBS_MAX, MQ_GLOB_MAX);
 	return 0;
 }
 

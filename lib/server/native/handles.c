@@ -1,4 +1,8 @@
-/* A session's producers, consumers and queries, by the client's numbers. */
+/* A session's producers, consumers and queries, by the client's numbers, and
+ * the memory that they hold. */
+#include <errno.h>
+#include <stdlib.h>
+
 #include "broker/consume/consumer.h"
 #include "broker/produce/producer.h"
 #include "server/native/session_internal.h"
@@ -7,19 +11,32 @@
  * have its queues.  The limit also applies to a client that is replicating. */
 #define SILENCE_US (30 * MQ_SECOND)
 
-/* The limit on the handles' memory; see mq_handles_need_room. */
-#define MEMORY_MAX (64 * MQ_MIB)
+/* Estimates of what the session's handle on the store takes, without and with
+ * replication. */
+#define STORE_BYTES (32 * MQ_KIB)
+#define REPLICATION_BYTES (4 * MQ_MIB)
+
+/* Buffers of up to this size in all are not worth freeing. */
+#define SMALL_BUFFERS (2 * MQ_KIB)
+
+/* Buffers beyond this size in all are freed as soon as the call ends. */
+#define KEPT_BUFFERS (16 * MQ_MIB)
+
+/* How long a request waits for memory, and how often it looks. */
+#define MEMORY_WAIT_US (10 * MQ_SECOND)
+#define MEMORY_RETRY_US (20 * MQ_MS)
 
 static size_t
 handle_count(const struct mq_session *s)
 {
-	return MQ_BUF_COUNT(&s->handles, struct mq_handle);
+	return MQ_BUF_COUNT(&s->handles, struct mq_handle *);
 }
 
+/* A consumer keeps pointers into its handle, so handles never move. */
 static struct mq_handle *
 handle_at(const struct mq_session *s, size_t number)
 {
-	return &MQ_BUF_ITEMS(&s->handles, struct mq_handle)[number];
+	return MQ_BUF_ITEMS(&s->handles, struct mq_handle *)[number];
 }
 
 static enum mq_handle_kind
@@ -33,17 +50,24 @@ kind_of(const struct mq_handle *handle)
 }
 
 static struct mq_handle *
-find_handle(struct mq_session *s, struct mq_codec *c, struct mq_error *e)
+find_handle(struct mq_session *s, struct mq_codec *c, size_t *number,
+    struct mq_error *e)
 {
-	static const struct mq_handle blank;
-	const size_t number = (size_t)mq_code_up_to(c, 0, MQ_HANDLES_MAX - 1);
-
-	while (handle_count(s) <= number && !s->handles.failed)
-		mq_buf_add(&s->handles, &blank, sizeof(blank));
-	if (mq_session_check(s, c, e) == -1 ||
-	    mq_buf_check(&s->handles, e) == -1)
+	*number = (size_t)mq_code_up_to(c, 0, MQ_HANDLES_MAX - 1);
+	if (mq_session_check(s, c, e) == -1)
 		return NULL;
-	return handle_at(s, number);
+	while (handle_count(s) <= *number) {
+		struct mq_handle **const slot = (void *)mq_buf_room(&s->handles,
+		    sizeof(struct mq_handle *));
+
+		if (slot == NULL ||
+		    (*slot = calloc(1, sizeof(**slot))) == NULL) {
+			(void)mq_fail(e, ENOMEM, "open a handle");
+			return NULL;
+		}
+		s->handles.size += sizeof(struct mq_handle *);
+	}
+	return handle_at(s, *number);
 }
 
 /* Copy the rest of the request into the handle.  The total of these copies is
@@ -73,13 +97,13 @@ struct mq_handle *
 mq_handle_decode(struct mq_session *s, struct mq_codec *c,
     enum mq_handle_kind kind, struct mq_error *e)
 {
-	struct mq_handle *const handle = find_handle(s, c, e);
+	size_t number;
+	struct mq_handle *const handle = find_handle(s, c, &number, e);
 
 	if (handle == NULL)
 		return NULL;
 	if (kind_of(handle) != kind) {
-		mq_error_set(e, EX_USAGE, 0, "handle %td is %s",
-		    handle - handle_at(s, 0),
+		mq_error_set(e, EX_USAGE, 0, "handle %zu is %s", number,
 		    kind == MQ_FREE_HANDLE ? "in use" : "not open for that");
 		return NULL;
 	}
@@ -89,71 +113,154 @@ mq_handle_decode(struct mq_session *s, struct mq_codec *c,
 }
 
 static void
-close_handle(struct mq_handle *handle)
+close_handle(struct mq_session *s, struct mq_handle *handle)
 {
+	mq_wait_queue_leave(s, handle);
 	mq_producer_close(handle->producer);
 	mq_consumer_close(handle->consumer);
 	mq_query_close(handle->query);
 	mq_buf_free(&handle->request);
 	mq_buf_free(&handle->topics);
 	mq_buf_free(&handle->bookmarks);
+	mq_buf_free(&handle->notices);
 	*handle = (struct mq_handle){ 0 };
+}
+
+static int
+close_query(struct mq_session *s, struct mq_codec *c, struct mq_error *e)
+{
+	(void)c;
+	(void)e;
+	close_handle(s, s->call.handle);
+	return 0;
+}
+
+/* If the count could not be removed, mq-gc does that later. */
+static int
+producer_forgotten(struct mq_session *s, int rc, struct mq_error *e)
+{
+	(void)rc;
+	(void)e;
+	close_handle(s, s->call.handle);
+	return 0;
 }
 
 int
 mq_serve_close(struct mq_session *s, struct mq_codec *c, struct mq_error *e)
 {
-	struct mq_handle *const handle = find_handle(s, c, e);
+	size_t number;
+	struct mq_handle *const handle = find_handle(s, c, &number, e);
 	const bool forget = mq_code_bool(c, false);
 
 	if (handle == NULL || mq_session_check(s, c, e) == -1)
 		return -1;
+	s->call.handle = handle;
 	if (forget && handle->producer != NULL)
-		mq_idempotent_forget(handle->producer);
-	close_handle(handle);
+		return mq_blocking_run(s, mq_serve_forget_producer,
+		    MQ_WRITING_TASK, producer_forgotten);
+	if (handle->query != NULL)
+		return mq_blocking_run(s, close_query, MQ_SHORT_TASK, NULL);
+	close_handle(s, handle);
 	return 0;
-}
-
-int
-mq_serve_alive(struct mq_session *s, struct mq_codec *c, struct mq_error *e)
-{
-	const struct mq_handle *const handle = mq_handle_decode(s, c,
-	    MQ_CONSUMER_HANDLE, e);
-
-	if (handle == NULL)
-		return -1;
-	mq_alive(handle->consumer);
-	if (mq_store_refresh(&s->mq->store, e) == -1)
-		return -1;
-	return mq_member_update(handle->consumer, e);
 }
 
 void
 mq_handles_free(struct mq_session *s)
 {
-	for (size_t i = 0; i < handle_count(s); i++)
-		close_handle(handle_at(s, i));
+	for (size_t i = 0; i < handle_count(s); i++) {
+		close_handle(s, handle_at(s, i));
+		free(handle_at(s, i));
+	}
 	mq_buf_free(&s->handles);
 }
 
-/* The largest of the other handles is not counted, so that one consumer and one
- * producer can always pass on a message of any size. */
-int
-mq_handles_need_room(const struct mq_session *s, const struct mq_handle *handle,
-    struct mq_error *e)
+bool
+mq_handles_have_query(const struct mq_session *s)
 {
-	uint64_t sum = 0, largest = 0;
+	for (size_t i = 0; i < handle_count(s); i++)
+		if (handle_at(s, i)->query != NULL)
+			return true;
+	return false;
+}
+
+/* The bytes that mq_handles_trim would free. */
+static size_t
+buffer_bytes(const struct mq_session *s)
+{
+	size_t bytes = s->reply.capacity + s->items.capacity +
+	    s->unpacker.plain.capacity + s->blocking.output.capacity;
+
+	for (size_t i = 0; i < handle_count(s); i++)
+		if (handle_at(s, i)->producer != NULL)
+			bytes +=
+			    mq_producer_buffer_bytes(handle_at(s, i)->producer);
+	return bytes;
+}
+
+/* The bytes that the session needs for as long as its handles are open. */
+static size_t
+needed_bytes(const struct mq_session *s)
+{
+	size_t bytes = (s->blocking.is_open ? STORE_BYTES : 0) +
+	    (s->blocking.replicates ? REPLICATION_BYTES : 0);
 
 	for (size_t i = 0; i < handle_count(s); i++) {
-		if (handle_at(s, i) == handle)
-			continue;
-		sum += handle_at(s, i)->memory;
-		largest = mq_max(largest, handle_at(s, i)->memory);
+		const struct mq_handle *const handle = handle_at(s, i);
+
+		bytes += sizeof(*handle) + handle->request.capacity +
+		    handle->topics.capacity + handle->memory;
+		if (handle->producer != NULL)
+			bytes += sizeof(*handle->producer) +
+			    mq_spool_memory(&handle->producer->spool);
 	}
-	if (sum - largest > MEMORY_MAX)
-		return mq_refuse(e, EX_TEMPFAIL,
-		    "the connection's other handles hold too much memory; close some");
-	return 0;
+	return bytes;
+}
+
+void
+mq_handles_trim(struct mq_session *s)
+{
+	mq_buf_free(&s->reply);
+	mq_buf_free(&s->items);
+	mq_buf_free(&s->blocking.output);
+	mq_unpack_free(&s->unpacker);
+	for (size_t i = 0; i < handle_count(s); i++)
+		if (handle_at(s, i)->producer != NULL)
+			mq_producer_free_buffers(handle_at(s, i)->producer);
+	s->has_buffers = false;
+	mq_connection_hold(s->connection, needed_bytes(s));
+}
+
+void
+mq_handles_count_memory(struct mq_session *s)
+{
+	const size_t buffers = buffer_bytes(s);
+	struct mq_error ignored; /* the buffers are freed instead */
+
+	s->has_buffers = buffers > SMALL_BUFFERS;
+	if (buffers > KEPT_BUFFERS ||
+	    mq_connection_try_hold(s->connection, needed_bytes(s) + buffers,
+		&ignored) == -1)
+		mq_handles_trim(s);
+}
+
+/* A refusal makes the core close the clients that hold memory and make no
+ * progress, so it is worth trying again.  The amount is capped so that it can
+ * fit beside the request itself. */
+int
+mq_handles_await_memory(struct mq_session *s, size_t more, mq_step_fn *again,
+    struct mq_error *e)
+{
+	const int64_t now_us = mq_server_now(s->server);
+
+	more = (size_t)mq_min(more, s->config->options.max_memory / 4);
+	if (mq_connection_try_hold(s->connection,
+		needed_bytes(s) + buffer_bytes(s) + more, e) == 0)
+		return 0;
+	if (now_us >=
+	    s->call.start_us + mq_sooner(s->timeout_us, MEMORY_WAIT_US))
+		return -1;
+	mq_handles_trim(s);
+	return mq_session_sleep(s, now_us + MEMORY_RETRY_US, again, e);
 }
 
 size_t
@@ -172,10 +279,7 @@ mq_handles_limit(const struct mq_session *s)
 int64_t
 mq_handles_silence_us(const struct mq_session *s)
 {
-	int64_t silence_us = s->mq->replica_source != NULL ||
-		s->mq->replica_target != NULL ?
-	    SILENCE_US :
-	    MQ_NEVER;
+	int64_t silence_us = s->blocking.replicates ? SILENCE_US : MQ_NEVER;
 
 	for (size_t i = 0; i < handle_count(s); i++) {
 		const struct mq_consumer *const c = handle_at(s, i)->consumer;

@@ -1,8 +1,12 @@
 /* Serving the requests that need no handle: topics, groups, transactions,
  * statistics and maintenance.  The client's side is client/remote_admin.c. */
+#include <stdlib.h>
+
 #include "base/text.h"
 #include "broker/lease/dead_letters.h"
 #include "server/native/session_internal.h"
+
+#define DUMP_BYTES (64 * MQ_KIB) /* gathered for one write */
 
 /* Send the list as the result, unless rc is -1, and free it. */
 static int
@@ -158,10 +162,38 @@ mq_serve_ungroup(struct mq_session *s, struct mq_codec *c, struct mq_error *e)
 	    mq_group_delete(s->mq, group, e);
 }
 
-int
-mq_serve_redrive(struct mq_session *s, struct mq_codec *c, struct mq_error *e)
+/* The rights for a REDRIVE_TO: the client's own, but writing only to the topics
+ * that it has listed. */
+struct targets {
+	const struct mq_rights_check *rights;
+	const char **topics; /* sorted */
+	size_t count;
+};
+
+static int
+compare_names(const void *a, const void *b)
 {
-	const char *const group = mq_code_name(c, NULL);
+	return strcmp(*(const char *const *)a, *(const char *const *)b);
+}
+
+static bool
+allows_target(const void *arg, unsigned int rights, enum mq_realm realm,
+    const char *name)
+{
+	const struct targets *const t = arg;
+
+	if (realm == MQ_OF_TOPIC &&
+	    (t->count == 0 ||
+		bsearch((const void *)&name, (const void *)t->topics, t->count,
+		    sizeof(name), compare_names) == NULL))
+		rights &= ~(unsigned int)MQ_WRITE;
+	return rights != 0 && mq_rights_allow(t->rights, rights, realm, name);
+}
+
+static int
+redrive(struct mq_session *s, const struct mq_codec *c, const char *group,
+    struct mq_error *e)
+{
 	struct mq_codec out = mq_encoder(&s->reply);
 	char dead[MQ_NAME_MAX + 1];
 	uint64_t moved;
@@ -175,6 +207,35 @@ mq_serve_redrive(struct mq_session *s, struct mq_codec *c, struct mq_error *e)
 	rc = mq_group_redrive(s->mq, group, &moved, e);
 	(void)mq_code_u64(&out, moved);
 	return mq_session_result_anyway(s, rc, e);
+}
+
+int
+mq_serve_redrive(struct mq_session *s, struct mq_codec *c, struct mq_error *e)
+{
+	return redrive(s, c, mq_code_name(c, NULL), e);
+}
+
+int
+mq_serve_redrive_to(struct mq_session *s, struct mq_codec *c,
+    struct mq_error *e)
+{
+	const char *const group = mq_code_name(c, NULL);
+	struct targets targets = { .rights = &s->rights };
+	struct mq_buf names = { 0 };
+	const char *const *decoded;
+	int rc;
+
+	mq_code_names(c, &decoded, &targets.count, &names);
+	targets.topics = MQ_BUF_ITEMS(&names, const char *);
+	if (!c->in.bad && targets.count > 0)
+		qsort((void *)targets.topics, targets.count,
+		    sizeof(*targets.topics), compare_names);
+	s->mq->rights_check = (struct mq_rights_check){ allows_target, &targets,
+		s->rights.user };
+	rc = redrive(s, c, group, e);
+	s->mq->rights_check = s->rights;
+	mq_buf_free(&names);
+	return rc;
 }
 
 int
@@ -202,10 +263,13 @@ mq_serve_decide(struct mq_session *s, struct mq_codec *c, struct mq_error *e)
 	const char *const name = mq_code_name(c, NULL);
 	const bool commit = mq_code_bool(c, false);
 
-	return mq_session_authorize(s, c, true, MQ_WRITE, MQ_OF_TRANSACTION,
-		   name, e) == -1 ?
-	    -1 :
-	    mq_txn_decide(s->mq, name, commit, e);
+	if (mq_session_authorize(s, c, true, MQ_WRITE, MQ_OF_TRANSACTION, name,
+		e) == -1 ||
+	    mq_session_check_path(s, e) == -1)
+		return -1;
+	s->request.op = (struct mq_op){ MQ_OP_DECIDE,
+		.decide = { name, commit }, .flush = MQ_FLUSH_SYNC };
+	return mq_session_submit(s, NULL);
 }
 
 int
@@ -241,25 +305,18 @@ send_line(void *session, struct mq_bytes line, struct mq_error *e)
 	struct mq_session *const s = session;
 
 	mq_buf_clear(&s->reply);
-	return mq_session_send(s, MQ_RESULT, line, e);
+	if (mq_session_send(s, MQ_RESULT, line, e) == -1)
+		return -1;
+	return s->blocking.output.size < DUMP_BYTES ? 0 :
+						      mq_blocking_push(s, e);
 }
 
-/* A dump has no write timeout, because it cannot be resumed and its reader may
- * well be a pager. */
 int
 mq_serve_dump(struct mq_session *s, struct mq_codec *c, struct mq_error *e)
 {
-	const int64_t patience_us = s->wire.patience_us;
-	int rc;
-
-	if (mq_session_authorize_admin(s, c, false, e) == -1)
-		return -1;
-	s->wire.patience_us = MQ_NEVER;
-	if ((rc = mq_dump(s->mq, send_line, s, e)) != -1 &&
-	    mq_session_flush(s, e) == -1)
-		rc = -1;
-	s->wire.patience_us = patience_us;
-	return rc;
+	return mq_session_authorize_admin(s, c, false, e) == -1 ?
+	    -1 :
+	    mq_dump(s->mq, send_line, s, e);
 }
 
 int

@@ -5,6 +5,9 @@
 
 #define MATCHES_BYTES (256 * MQ_KIB)
 
+/* What a query holds, beyond the frame of the largest message that it found. */
+#define QUERY_BYTES (64 * MQ_KIB)
+
 int
 mq_serve_query(struct mq_session *s, struct mq_codec *c, struct mq_error *e)
 {
@@ -22,6 +25,7 @@ mq_serve_query(struct mq_session *s, struct mq_codec *c, struct mq_error *e)
 		mq_session_need(s, MQ_READ, MQ_OF_TOPIC, options.topic, e) ==
 		    -1))
 		return -1;
+	handle->memory = QUERY_BYTES;
 	return mq_query_open(s->mq, &options, &handle->query, e);
 }
 
@@ -36,14 +40,14 @@ mq_serve_matches(struct mq_session *s, struct mq_codec *c, struct mq_error *e)
 	struct mq_message message;
 	int rc = 1;
 
-	if (handle == NULL || mq_session_check(s, c, e) == -1 ||
-	    mq_handles_need_room(s, handle, e) == -1)
+	if (handle == NULL || mq_session_check(s, c, e) == -1)
 		return -1;
 	for (; left > 0 && s->reply.size < MATCHES_BYTES &&
 	     (rc = mq_query_next(handle->query, &message, e)) == 1;
 	     left--)
 		mq_code_message(&out, &message, NULL);
-	mq_handle_count_memory(handle, s->reply.size);
+	handle->memory = (size_t)mq_max(handle->memory,
+	    QUERY_BYTES + s->reply.size);
 	if (mq_session_result_anyway(s, rc, e) == -1)
 		return -1;
 	return rc == 1 ? MQ_MORE : MQ_FINISHED;
@@ -63,11 +67,11 @@ mq_serve_lookup(struct mq_session *s, struct mq_codec *c, struct mq_error *e)
 		return -1;
 	mq_code_id(c, &id);
 	if (mq_session_check(s, c, e) == -1 ||
-	    mq_handles_need_room(s, handle, e) == -1 ||
 	    (found = mq_query_id(handle->query, &id, &message, e)) == -1)
 		return -1;
 	if (found)
 		mq_code_message(&out, &message, NULL);
-	mq_handle_count_memory(handle, s->reply.size);
+	handle->memory = (size_t)mq_max(handle->memory,
+	    QUERY_BYTES + s->reply.size);
 	return mq_session_result(s, e);
 }

@@ -1,4 +1,9 @@
 /* Serving replication, with this store as the source or as the target. */
+#include <sys/eventfd.h>
+
+#include <errno.h>
+#include <stdlib.h>
+
 #include "broker/replica/replica_status.h"
 #include "server/native/session_internal.h"
 
@@ -60,19 +65,19 @@ mq_serve_forget(struct mq_session *s, struct mq_codec *c, struct mq_error *e)
 int
 mq_serve_ship(struct mq_session *s, struct mq_codec *c, struct mq_error *e)
 {
-	struct mq_replica_source_options options = {
-		.anonymous = s->service->read_only
-	};
+	struct mq_replica_source_options options = { .anonymous =
+							 s->config->read_only };
 
 	mq_code_replica_source_options(c, &options);
-	if (mq_session_authorize_admin(s, c, false, e) == -1 ||
-	    mq_session_open_cancel_fd(s, e) == -1)
+	if (mq_session_authorize_admin(s, c, false, e) == -1)
 		return -1;
+	if (s->cancel_fd == -1 &&
+	    (s->cancel_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)) == -1)
+		return mq_fail(e, errno, "watch the connection");
 	options.cancel_fd = s->cancel_fd;
 	if (mq_replica_source_begin(s->mq, &options, e) == -1)
 		return -1;
-	if (s->sends_files)
-		mq_replica_source_leave_bytes(s->mq);
+	mq_replica_source_leave_bytes(s->mq);
 	return 0;
 }
 
@@ -91,28 +96,80 @@ send_chunk(struct mq_session *s, struct mq_replication_chunk *chunk,
 	    chunk->position - segment->base, chunk->bytes.size, e);
 }
 
+/* The state of a PULL's call.  Each task reads one chunk, which the loop's
+ * thread then sends. */
+struct pull {
+	struct mq_replica_progress holding;
+	size_t bytes;
+	int64_t wait_us;
+	bool asked;
+	struct mq_replication_chunk chunk;
+};
+
+static int
+read_chunk(struct mq_session *s, struct mq_codec *c, struct mq_error *e)
+{
+	struct pull *const pull = s->call.state;
+	const int64_t start_us = mq_clock_steady_us();
+	int rc;
+
+	(void)c;
+	if (!pull->asked &&
+	    mq_replica_source_ask(s->mq, &pull->holding, pull->bytes,
+		pull->wait_us, e) == -1)
+		return -1;
+	rc = mq_replica_source_next(s->mq, &pull->chunk, e);
+	if (!pull->asked)
+		s->call.waited_us += mq_clock_steady_us() - start_us;
+	pull->asked = true;
+	return rc;
+}
+
+static mq_step_fn chunk_read;
+
+static int
+pull_more(struct mq_session *s, int rc, struct mq_error *e)
+{
+	if (rc == -1)
+		return -1;
+	if (!mq_connection_has_room(s->connection))
+		return mq_session_await_room(s, pull_more, e);
+	return mq_blocking_run(s, read_chunk, MQ_LENGTHY_TASK, chunk_read);
+}
+
+static int
+chunk_read(struct mq_session *s, int rc, struct mq_error *e)
+{
+	struct pull *const pull = s->call.state;
+
+	if (rc != 1)
+		return rc;
+	if (send_chunk(s, &pull->chunk, e) == -1)
+		return -1;
+	return mq_replica_source_has_more(s->mq) ? pull_more(s, 0, e) : 0;
+}
+
+/* The first task does not wait for room, because writers are waiting for the
+ * acknowledgement that it passes on. */
 int
 mq_serve_pull(struct mq_session *s, struct mq_codec *c, struct mq_error *e)
 {
-	const int64_t start_us = mq_clock_steady_us();
-	struct mq_replica_progress holding = { 0 };
-	struct mq_replication_chunk chunk;
-	size_t bytes;
-	int64_t wait_us;
-	int rc;
+	struct pull *const pull = calloc(1, sizeof(*pull));
+	eventfd_t count;
 
-	mq_code_replica_progress(c, &holding);
-	bytes = (size_t)mq_min(mq_code_u64(c, 0), MQ_PULL_BYTES_MAX);
-	wait_us = mq_sooner(mq_code_duration(c, 0), MQ_WAIT_MAX_US);
-	if (mq_session_check(s, c, e) == -1 ||
-	    mq_replica_source_ask(s->mq, &holding, bytes, wait_us, e) == -1 ||
-	    mq_session_flush(s, e) == -1)
+	if ((s->call.state = pull) == NULL)
+		return mq_fail(e, errno, "send the log");
+	mq_code_replica_progress(c, &pull->holding);
+	pull->bytes = (size_t)mq_min(mq_code_u64(c, 0), MQ_PULL_BYTES_MAX);
+	pull->wait_us = mq_sooner(mq_code_duration(c, 0), MQ_WAIT_MAX_US);
+	if (mq_session_check(s, c, e) == -1)
 		return -1;
-	rc = mq_replica_source_next(s->mq, &chunk, e);
-	s->waited_us += mq_clock_steady_us() - start_us;
-	while (rc == 1 && (rc = send_chunk(s, &chunk, e)) == 0)
-		rc = mq_replica_source_next(s->mq, &chunk, e);
-	return rc;
+	if (!mq_session_may_wait(s, MQ_NEVER))
+		pull->wait_us = 0;
+	/* Undo the cancellation of an earlier PULL, if there was one. */
+	if (s->cancel_fd != -1)
+		(void)eventfd_read(s->cancel_fd, &count);
+	return mq_blocking_run(s, read_chunk, MQ_LENGTHY_TASK, chunk_read);
 }
 
 int
