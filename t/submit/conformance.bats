@@ -1,0 +1,39 @@
+# One set of cases for lib/mq_submit.h, against each kind of store.
+# shellcheck disable=SC2154 # cluster.bash sets them
+
+load ../helpers
+load ../cluster
+
+setup() {
+	fresh_cluster
+}
+
+# conforms KIND
+conforms() {
+	run -0 env CMOCKA_MESSAGE_OUTPUT=STDOUT "$MQ_BUILD/t/conformance" "$1"
+	assert_line --regexp '^\[ +OK \] a_child_of_fork_is_refused$'
+}
+
+@test "a directory conforms" {
+	conforms directory
+	prints "" mq-check
+}
+
+@test "a server conforms" {
+	starts server mq-serve
+	MQ_STORE=${urls[server]} conforms server
+	prints "" mq-check
+}
+
+@test "a cluster conforms" {
+	name_servers 1
+	broker_group a
+	broker_group b
+	conforms cluster
+}
+
+@test "a server without PERFORM does what it can, and refuses the rest" {
+	starts server mq-serve
+	MQ_STORE="exec:$BATS_TEST_DIRNAME/hide-requests | socat - ${urls[server]/tcp:\/\//TCP:}" \
+	    conforms old-server
+}
