@@ -120,3 +120,21 @@ has_shrunk() {
 	eventually has_shrunk 15
 	stops_cleanly
 }
+
+@test "a topic that the gateway itself may not read does not stop the others" {
+	gateway
+	subscribes sleeper farm -t vault
+	stops_cleanly
+	chmod 700 "$MQ_STORE"
+	printf '%s\n' '[gateway]' "uid = $EUID" 'admin = mq-mqtt.* group/mq-mqtt.* farm ready' >access
+	spawn mq-serve -l unix:socket --access access 2>serve.log
+	eventually test -S socket
+	gateway -s unix:socket
+	follows -t farm
+	pub -t farm -m 1
+	takes 1
+	run sub -d -t vault -E
+	assert_output --partial 'Subscribed (mid: 1): 128'
+	prints 1 collects sleeper 1
+	stops_cleanly
+}
