@@ -9,7 +9,7 @@
 #include <errno.h>
 #include <stdlib.h>
 
-#include "server.h"
+#include "client.h"
 
 #define READS_MAX 2
 
@@ -218,6 +218,8 @@ done(struct mq_task *task, const struct mq_error *failure)
 	struct backlog_read *const r = MQ_CONTAINER(task, struct backlog_read,
 	    task);
 	struct mqtt_server *const s = r->server;
+	struct mqtt_client *const c = r->session == NULL ? NULL :
+							   r->session->client;
 	struct mq_error e;
 
 	if (r->session != NULL && failure == NULL && take_messages(r, &e) == -1)
@@ -239,6 +241,13 @@ done(struct mq_task *task, const struct mq_error *failure)
 	else
 		finish(&r->retry);
 	s->backlog_reads--;
+	/* The client had room when the read began.  If the message itself has
+	 * spent the memory, it would be evicted and read again for ever. */
+	if (c != NULL) {
+		c->has_credit = failure == NULL;
+		deliver(c);
+		c->has_credit = false;
+	}
 	deliver_all(&s->deliver_timer);
 	memory_trim(s);
 	start_reads(s);
@@ -254,13 +263,16 @@ list_references(const struct deliveries *all, struct mq_buf *ids)
 		mq_buf_add(ids, &d->message->id, sizeof(d->message->id));
 }
 
-/* Returns false if the session no longer needs anything. */
+/* Returns false if the session needs nothing, or will ask again. */
 static bool
 prepare(struct backlog_read *r)
 {
 	struct mqtt_session *const session = r->session;
 
 	if (!session->is_share) {
+		if (session->client == NULL ||
+		    !mq_connection_has_room(session->client->connection))
+			return false;
 		list_references(&session->inflight, &r->ids);
 		list_references(&session->queue, &r->ids);
 	}

@@ -71,6 +71,7 @@ struct mqtt_client {
 	bool has_unsent;	/* some in flight have yet to be sent on it */
 	struct waiter saving;	/* they wait for the session's progress */
 	bool woken;
+	bool has_credit; /* it may send one message without having room */
 	TAILQ_ENTRY(mqtt_client) link;
 };
 

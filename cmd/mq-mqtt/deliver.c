@@ -57,8 +57,9 @@ send_publish(struct mqtt_client *c, const struct delivery *d)
 static bool
 can_send(struct mqtt_client *c, const struct delivery *d)
 {
-	if (!mq_connection_has_room(c->connection))
+	if (!c->has_credit && !mq_connection_has_room(c->connection))
 		return false;
+	c->has_credit = false;
 	if (message_needs_loading(d->message))
 		backlog_request(c->session);
 	return !message_needs_loading(d->message);

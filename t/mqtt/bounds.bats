@@ -72,6 +72,17 @@ has_saved() {
 	stops_cleanly
 }
 
+@test "a message that is larger than --max-memory is still delivered" {
+	gateway --max-memory 2M
+	subscribes plain t -q 2
+	subscribes member "\$share/g/t"
+	head -c 3M /dev/urandom >large
+	mq-append -w t <large
+	collects plain 1 -N -W 20 | cmp - large
+	collects member 1 -N -W 20 | cmp - large
+	stops_cleanly
+}
+
 @test "retained messages and stored sessions leave memory for other clients" {
 	gateway --max-memory 4M
 	client bounds fill "$port" >refusals
