@@ -3,7 +3,7 @@
 #include <limits.h>
 
 #define PERIOD_US (10 * MQ_MS)
-#define IN_USE_US (10 * MQ_SECOND)
+#define IN_USE_US (100 * MQ_MS)
 
 static void
 wake_now(struct mq_wakeups *w, const struct mq_control *control, uint32_t i,
