@@ -550,6 +550,30 @@ an_async_write_is_flushed_without_the_caller(void **unused)
 }
 
 static void
+async_writes_wait_once_their_flush_is_overdue(void **unused)
+{
+	const int64_t deadline_us = mq_clock_steady_us() + PATIENCE_US;
+	struct request r;
+
+	(void)unused;
+	append("t", "a", MQ_FLUSH_SYNC);
+	syncs_stall = true;
+	append("t", "b", MQ_FLUSH_ASYNC);
+	do {
+		assert_true(mq_clock_steady_us() < deadline_us);
+		(void)poll(NULL, 0, 10);
+		prepare(&r, "t", "c")->op.flush = MQ_FLUSH_ASYNC;
+		submit(&r);
+		collect();
+	} while (r.rc == 1);
+	assert_int_equal(r.rc, 0);
+	syncs_stall = false;
+	assert_int_equal(await(&r), 1);
+	assert_int_equal(mq_store_refresh(&mq->store, &error), 0);
+	assert_int_equal(mq->store.control->flushed, mq->store.control->end);
+}
+
+static void
 a_failed_sync_is_never_acknowledged(void **unused)
 {
 	struct mq_channel early = { 0 }, late = { 0 };
@@ -837,6 +861,7 @@ main(void)
 		TEST(a_repeat_outlives_its_topic_and_packing),
 		TEST(a_repeat_waits_for_the_flush),
 		TEST(an_async_write_is_flushed_without_the_caller),
+		TEST(async_writes_wait_once_their_flush_is_overdue),
 		TEST(a_failed_sync_is_never_acknowledged),
 		TEST(closing_reports_a_failed_flush),
 		TEST(a_wakeup_that_was_put_off_comes_later),

@@ -10,6 +10,9 @@
 
 #define RETRY_US (5 * MQ_MS)
 
+/* How long MQ_FLUSH_ASYNC allows a write to stay unflushed. */
+#define PROMISE_US (500 * MQ_MS)
+
 static struct mq_durable_wait *
 take_first(struct mq_durable_waits *waits, uint64_t last_round)
 {
@@ -78,6 +81,30 @@ await_replicas(struct mq_local *l, struct mq_durable_wait *wait)
 	}
 }
 
+/* Promise a flush in this round, unless an earlier promise is overdue.  Writes
+ * must then wait for the disk, or a power cut could lose any number of them. */
+static bool
+promise_flush(struct mq_local *l, uint64_t round)
+{
+	struct mq_promise *const first = &l->promises[0],
+				 *const second = &l->promises[1];
+	const int64_t now_us = mq_clock_steady_us();
+
+	if (first->round <= l->flushed) {
+		*first = second->round > l->flushed ?
+		    *second :
+		    (struct mq_promise){ round, now_us };
+		second->round = 0;
+	}
+	if (now_us - first->since_us > PROMISE_US)
+		return false;
+	if (round > first->round && second->round == 0)
+		second->since_us = now_us;
+	if (round > first->round)
+		second->round = round;
+	return true;
+}
+
 void
 mq_durable_await(struct mq_async *async, struct mq_opening *opening,
     struct mq_durable_wait *wait)
@@ -89,6 +116,9 @@ mq_durable_await(struct mq_async *async, struct mq_opening *opening,
 	wait->round = mq_flusher_next_round(&l->flusher);
 	if (opening->failure.status != 0) {
 		wait->done(async, wait, &opening->failure);
+	} else if (wait->durability.flush == MQ_FLUSH_ASYNC &&
+	    !promise_flush(l, wait->round)) {
+		TAILQ_INSERT_TAIL(&l->flushing, wait, link);
 	} else if (wait->durability.flush == MQ_FLUSH_SYNC) {
 		/* Their disks can then work at the same time as ours. */
 		if (store->view == MQ_VIEW_SHARED &&

@@ -52,6 +52,13 @@ struct mq_local {
 	 * is known to have still held this opening's frames. */
 	uint64_t succeeded, flushed;
 
+	/* When the first write with MQ_FLUSH_ASYNC was acknowledged that awaits
+	 * the round in progress, and the first that awaits a later one. */
+	struct mq_promise {
+		uint64_t round;
+		int64_t since_us;
+	} promises[2];
+
 	/* The rounds whose writes may be lost: those after the first number, up
 	 * to the second.  The oldest ranges are merged. */
 	uint64_t losses[MQ_LOSSES_KEPT][2];
