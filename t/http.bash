@@ -87,3 +87,8 @@ is_dropped() {
 	IFS= read -r -t 30 -u 9 line 2>/dev/null || code=$?
 	[[ $code == 1 && -z $line ]] || fail "still open, or heard: $line"
 }
+
+# has_members COUNT: some group has so many.
+has_members() {
+	[[ $(mq-group list -j) == *"\"members\":$1,"* ]]
+}

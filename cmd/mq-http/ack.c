@@ -17,7 +17,6 @@
 struct http_ack_request {
 	struct mq_outcome verdict; /* the template for each receipt's outcome */
 	bool backs_off; /* use each lease's backoff, not the verdict's delay */
-	enum mq_flush flush;
 	struct mq_buf outcomes;
 	struct mq_buf groups; /* each outcome's group name, NUL-terminated */
 };
@@ -80,11 +79,12 @@ add_line(struct http_ack_request *request, struct mq_bytes line,
 }
 
 static int
-parse_receipts(const struct exchange *x, struct http_ack_request *request,
-    struct mq_error *e)
+parse_receipts(struct exchange *x, struct mq *mq, struct mq_error *e)
 {
+	struct http_ack_request *const request = x->state;
 	struct mq_bytes rest = x->body, text;
 
+	(void)mq;
 	for (size_t i = 0;
 	     (text = exchange_parameter(x, "receipt", i)).data != NULL; i++)
 		if (add_receipt(request, mq_trimmed(text), e) == -1)
@@ -100,9 +100,10 @@ parse_receipts(const struct exchange *x, struct http_ack_request *request,
 }
 
 static int
-reply_outcomes(struct exchange *x, const struct mq_outcome *all, size_t count,
-    struct mq_error *e)
+reply_outcomes(struct exchange *x, struct mq_error *e)
 {
+	const struct mq_outcome *const all = x->request.op.ack.outcomes;
+	const size_t count = x->request.op.ack.count;
 	json_t *const stale = json_array();
 	json_int_t dead = 0, settled = 0;
 	bool whole = true;
@@ -135,51 +136,64 @@ reply_outcomes(struct exchange *x, const struct mq_outcome *all, size_t count,
 	    e);
 }
 
-static int
-apply_outcomes(struct exchange *x, struct http_ack_request *request,
-    struct mq_error *e)
+static void
+applied(struct mq_request *request, const struct mq_error *failure)
 {
+	exchange_resume(MQ_CONTAINER(request, struct exchange, request),
+	    reply_outcomes, failure);
+}
+
+static int
+apply_outcomes(struct exchange *x, struct mq_error *e)
+{
+	struct http_ack_request *const request = x->state;
 	struct mq_outcome *const all = MQ_BUF_ITEMS(&request->outcomes,
 	    struct mq_outcome);
 	const size_t count = MQ_BUF_COUNT(&request->outcomes, *all);
 	const char *group = NULL;
-	struct mq *mq;
-	int rc;
 
+	x->request.op.ack = (struct mq_op_ack){ all, count };
 	if (count == 0)
-		return reply_outcomes(x, all, 0, e);
+		return reply_outcomes(x, e);
 	for (size_t i = 0; i < count; i++)
 		all[i].lease.group = group = mq_names_next(&request->groups,
 		    group);
-	if (mq_login_borrow_as(x->login, MQ_HANDLE_BRIEF, &mq, e) == -1)
-		return -1;
-	rc = mq_acknowledge(mq, all, count, request->flush, e);
-	mq_login_return(x->login, mq, rc == -1 ? e : NULL);
-	return rc == -1 ? -1 : reply_outcomes(x, all, count, e);
+	x->request.bytes = request->outcomes.size + request->groups.size;
+	return exchange_submit(x, applied);
+}
+
+static void
+ack_free(struct exchange *x)
+{
+	struct http_ack_request *const request = x->state;
+
+	mq_buf_free(&request->outcomes);
+	mq_buf_free(&request->groups);
 }
 
 static int
 handle_receipts(struct exchange *x, struct mq_outcome verdict,
     struct mq_error *e)
 {
+	static const struct state_type type = { sizeof(struct http_ack_request),
+		.free = ack_free };
 	struct params a = { x, .e = e };
 	const char *const flush = param_text(&a, "flush");
-	struct http_ack_request s = { .verdict = verdict,
-		.backs_off = verdict.verdict == MQ_RETRY &&
-		    exchange_parameter(x, "delay", 0).data == NULL,
-		.flush = mq_gateway_flush(x->login->gateway) };
-	int rc;
+	struct mq_op *const op = &x->request.op;
+	struct http_ack_request *request;
 
+	*op = (struct mq_op){ MQ_OP_ACK,
+		.flush = mq_server_flush(x->server, true) };
 	if (flush != NULL)
-		param_check(&a, "flush", mq_cli_flush(flush, &s.flush, e));
-	if (a.failed)
+		param_check(&a, "flush", mq_cli_flush(flush, &op->flush, e));
+	if (a.failed || (request = exchange_state(x, &type, e)) == NULL)
 		return -1;
-	s.verdict.strict_expiry = true;
-	if ((rc = parse_receipts(x, &s, e)) == 0)
-		rc = apply_outcomes(x, &s, e);
-	mq_buf_free(&s.outcomes);
-	mq_buf_free(&s.groups);
-	return rc;
+	request->verdict = verdict;
+	request->verdict.strict_expiry = true;
+	request->backs_off = verdict.verdict == MQ_RETRY &&
+	    exchange_parameter(x, "delay", 0).data == NULL;
+	return exchange_compute(x, x->body.size, parse_receipts, apply_outcomes,
+	    e);
 }
 
 int

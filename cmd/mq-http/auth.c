@@ -2,13 +2,10 @@
  * Authenticating a request, and protecting against requests that a hostile web
  * page makes a browser send.
  */
-#include <arpa/inet.h>
-
 #include <errno.h>
 #include <gnutls/gnutls.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <strings.h>
 
 #include "base/base64.h"
 #include "client.h"
@@ -18,7 +15,7 @@
 static bool
 has_users(const struct http_client *c)
 {
-	return c->server->gateway.daemon.options.access != NULL;
+	return c->server->config.options.access != NULL;
 }
 
 /* Without an access file, Authorization is ignored, since the sender of a
@@ -32,13 +29,13 @@ credential_of(const struct http_client *c)
 
 /* The credential is compared on every request, because behind a proxy the
  * previous request on this connection may have been another user's. */
-bool
+static bool
 is_logged_in(const struct http_client *c)
 {
 	const char *const given = credential_of(c);
 
-	if (c->login.gateway == NULL)
-		return !has_users(c);
+	if (!c->logged_in)
+		return false;
 	if (given == NULL || c->credential == NULL)
 		return given == c->credential;
 	return strlen(given) == strlen(c->credential) &&
@@ -49,13 +46,15 @@ bool
 could_log_in(const struct http_client *c)
 {
 	return has_users(c) &&
-	    (c->login.user == NULL || mq_user_is_anonymous(c->login.user));
+	    (!c->logged_in ||
+		mq_user_is_anonymous(mq_connection_user(c->exchange
+							    .connection)));
 }
 
 void
 log_out(struct http_client *c)
 {
-	mq_login_close(&c->login);
+	c->logged_in = false;
 	if (c->credential != NULL)
 		explicit_bzero(c->credential, strlen(c->credential));
 	free(c->credential);
@@ -87,13 +86,49 @@ split_credential(const char *given, char text[CREDENTIAL_MAX])
 	return colon[1] != '\0' ? colon + 1 : NULL;
 }
 
+/* A page that uses DNS rebinding has neither a secret nor a certificate. */
+static int
+check_host(struct exchange *x, struct mq_error *e)
+{
+	const struct http_client *const c = client_of(x);
+	const char *const host = exchange_header(x, "Host");
+
+	if (c->credential != NULL ||
+	    mq_connection_has_certificate(x->connection) ||
+	    mq_host_is_known(&c->server->config.options.browser, host,
+		mq_connection_local_address(x->connection)))
+		return exchange_start(x, e);
+	mq_error_set(e, EX_NOPERM, 0,
+	    "unknown host \"%.200s\": %sgive it to mq-http with --host", host,
+	    has_users(c) ? "log in with a secret, or " : "");
+	return exchange_fail(x, 403);
+}
+
+static void
+logged_in(struct mq_connection *connection, const struct mq_error *refusal)
+{
+	struct http_client *const c = mq_connection_state(connection);
+	struct mq_error e;
+
+	if (refusal != NULL)
+		e = *refusal;
+	else if (mq_connection_open_quota(connection, &e) == 0)
+		c->logged_in = true;
+	if (!c->logged_in && e.status == EX_TEMPFAIL)
+		(void)exchange_fail(&c->exchange, 429);
+	if (!c->logged_in && e.status == EX_NOPERM && c->credential == NULL)
+		mq_error_set(&e, EX_NOPERM, 0,
+		    "log in: a user and a secret are needed");
+	exchange_resume(&c->exchange, check_host, c->logged_in ? NULL : &e);
+}
+
 static int
 log_in(struct http_client *c, struct mq_error *e)
 {
 	const char *const given = credential_of(c);
 	const char *secret = NULL;
 	char user[CREDENTIAL_MAX];
-	int rc;
+	int rc = 0;
 
 	log_out(c);
 	if (given != NULL && (secret = split_credential(given, user)) == NULL)
@@ -102,120 +137,35 @@ log_in(struct http_client *c, struct mq_error *e)
 	else if (given != NULL && (c->credential = strdup(given)) == NULL)
 		rc = mq_fail(e, errno, "log in");
 	else
-		rc = mq_login_open(&c->login, &c->server->gateway, c->guest,
-		    given != NULL ? user : NULL, secret, e);
+		mq_connection_login(c->exchange.connection,
+		    given != NULL ? user : NULL, secret, logged_in);
 	explicit_bzero(user, sizeof(user));
-	if (rc == -1 && e->status == EX_TEMPFAIL)
-		return exchange_fail(&c->exchange, 429);
-	if (rc == -1 && e->status == EX_NOPERM && given == NULL)
-		return mq_refuse(e, EX_NOPERM,
-		    "log in: a user and a secret are needed");
 	return rc;
 }
 
 static bool
-is_loopback(const char *host)
-{
-	struct mq_address a = { .any.sa_family = AF_INET };
-
-	if (inet_pton(AF_INET, host, &a.ipv4.sin_addr) != 1) {
-		a.any.sa_family = AF_INET6;
-		if (inet_pton(AF_INET6, host, &a.ipv6.sin6_addr) != 1)
-			return strcasecmp(host, "localhost") == 0;
-	}
-	return mq_address_is_local(&a);
-}
-
-static bool
-names_host(const char *endpoint_text, const char *host)
-{
-	struct mq_endpoint endpoint;
-	struct mq_error ignored;
-
-	return mq_endpoint_parse(&endpoint, mq_bytes_of(endpoint_text),
-		   &ignored) == 0 &&
-	    strcasecmp(endpoint.host, host) == 0;
-}
-
-static bool
-is_our_host(const struct http_client *c, const char *host)
-{
-	const struct http_server *const s = c->server;
-	char text[MQ_ADDRESS_TEXT_SIZE];
-	struct mq_address own;
-
-	if (is_loopback(host))
-		return true;
-	for (size_t i = 0; i < s->host_count; i++)
-		if (names_host(s->hosts[i], host))
-			return true;
-	if (mq_address_of_socket(&own, c->guest->stream.in) == -1)
-		return false;
-	mq_address_format(&own, text);
-	return names_host(text, host);
-}
-
-/* Defend against DNS rebinding: a page can make its own host name resolve to
- * us, and then counts as our origin.  The browser would not send our secrets or
- * accept our certificate for that name, but the page could act as the anonymous
- * user or with a proxy's uid. */
-static int
-check_host(struct http_client *c, struct mq_error *e)
-{
-	const char *const host = exchange_header(&c->exchange, "Host");
-	struct mq_endpoint endpoint;
-
-	if (host == NULL || c->credential != NULL ||
-	    c->guest->claim.certificate != NULL ||
-	    (mq_endpoint_parse(&endpoint, mq_bytes_of(host), e) == 0 &&
-		is_our_host(c, endpoint.host)))
-		return 0;
-	mq_error_set(e, EX_NOPERM, 0,
-	    "unknown host \"%.200s\": %sgive it to mq-http with --host", host,
-	    has_users(c) ? "log in with a secret, or " : "");
-	return exchange_fail(&c->exchange, 403);
-}
-
-/* Sec-Fetch-Site is preferred to comparing Origin with Host, because a proxy
- * may change Host. */
-static bool
 is_from_elsewhere(const struct exchange *x)
 {
-	const char *const site = exchange_header(x, "Sec-Fetch-Site");
-	const char *const origin = exchange_header(x, "Origin");
-	const char *host, *authority;
+	const struct mq_browser_headers headers = { exchange_header(x, "Host"),
+		exchange_header(x, "Origin"),
+		exchange_header(x, "Sec-Fetch-Site"),
+		mq_connection_is_tls(x->connection) };
 
-	if (site != NULL)
-		return strcasecmp(site, "same-origin") != 0 &&
-		    strcasecmp(site, "none") != 0;
-	if (origin == NULL)
-		return false;
-	if ((authority = mq_after_scheme(origin, "https://")) == NULL &&
-	    client_of(x)->guest->stream.layer == NULL)
-		authority = mq_after_scheme(origin, "http://");
-	host = exchange_header(x, "Host");
-	return host == NULL || authority == NULL ||
-	    strcasecmp(authority, host) != 0;
+	return mq_is_cross_origin(&client_of(x)->server->config.options.browser,
+	    &headers);
 }
 
 int
-authenticate(struct http_client *c, struct mq_error *e)
+authenticate(struct exchange *x, struct mq_error *e)
 {
-	static const struct mq_login none;
-	const struct http_request *const r = &c->request;
+	struct http_client *const c = client_of(x);
 
-	c->exchange.login = &none;
-	if (r->is_write && is_from_elsewhere(&c->exchange)) {
+	if (x->is_write && is_from_elsewhere(x)) {
 		mq_error_set(e, EX_NOPERM, 0,
 		    "a page of another origin may not write");
-		return exchange_fail(&c->exchange, 403);
+		return exchange_fail(x, 403);
 	}
-	if (r->route->open)
-		return has_users(c) ? 0 : check_host(c, e);
-	if (((c->login.gateway == NULL || !is_logged_in(c)) &&
-		log_in(c, e) == -1) ||
-	    check_host(c, e) == -1)
-		return -1;
-	c->exchange.login = &c->login;
-	return 0;
+	if (x->route->open)
+		return has_users(c) ? exchange_start(x, e) : check_host(x, e);
+	return is_logged_in(c) ? check_host(x, e) : log_in(c, e);
 }

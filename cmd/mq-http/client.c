@@ -1,257 +1,251 @@
 /*
- * A connection's thread.  It hands the socket to the event loop, runs the
- * routes, and enforces the client's timeouts.  With TLS, the loop gets one end
- * of a socket pair instead, and a second thread relays between the other end
- * and the client.
+ * A client's connection, as a protocol of the server core.
+ *
+ * libmicrohttpd does its own I/O, so the core lends it the socket.  With TLS it
+ * gets one end of a socket pair instead, and the plain bytes are relayed here.
+ *
+ * The core takes the connection back for a streamed reply, so that a stream
+ * does not keep libmicrohttpd's memory; for a reply in the middle of a body,
+ * which libmicrohttpd cannot send; and to close it.
  */
 #include "client.h"
 
-#include <sys/epoll.h>
-#include <sys/eventfd.h>
-
 #include <errno.h>
-#include <stdlib.h>
+#include <fcntl.h>
+#include <poll.h>
+#include <unistd.h>
 
 #include "base/io.h"
-#include "base/thread.h"
-#include "wire/relay.h"
 
-#define QUOTA_WAIT_US (5 * MQ_SECOND)
+#define RELAY_BYTES (64 * MQ_KIB)
 #define LINGER_US (5 * MQ_SECOND)
-#define LAST_LINGER_US (250 * MQ_MS) /* once we are stopping */
 
-static int
-open_cancel_fd(struct http_client *c, struct mq_error *e)
-{
-	struct epoll_event hangup = { .events = EPOLLRDHUP };
-	struct epoll_event stop = { .events = EPOLLIN };
-	int *const fd = &c->exchange.cancel_fd;
+/* How long bodies in progress may continue after a stop.  This must be less
+ * than the time that the core allows a connection. */
+#define GRACE_US (2 * MQ_SECOND)
 
-	if (*fd != -1 ||
-	    ((*fd = epoll_create1(EPOLL_CLOEXEC)) != -1 &&
-		epoll_ctl(*fd, EPOLL_CTL_ADD, c->fd, &hangup) == 0 &&
-		epoll_ctl(*fd, EPOLL_CTL_ADD, c->guest->signal_fd, &stop) == 0))
-		return 0;
-	mq_error_set(e, EX_TEMPFAIL, errno, "watch the client: %s",
-	    strerror(errno));
-	mq_close_fd(fd);
-	return -1;
-}
+/* Relaying. */
 
-static int
-run_route(struct http_client *c, struct mq_error *e)
-{
-	struct exchange *const x = &c->exchange;
-	struct http_request *const r = &c->request;
-
-	if (authenticate(c, e) == -1 || open_cancel_fd(c, e) == -1 ||
-	    exchange_charge(x, r->headers.size + r->parameters.size,
-		mq_clock_steady_us() + QUOTA_WAIT_US, e) == -1 ||
-	    (r->route != &publish_route &&
-		exchange_read_body(x, r->route->body_max, "this route's limit",
-		    e) == -1))
-		return -1;
-	return r->route->run(x, e);
-}
-
-/* Run the route and finish the reply.  Called with the lock, which it releases
- * meanwhile. */
 static void
-serve_request(struct http_client *c)
+update_relay(struct http_client *c)
 {
-	struct http_server *const s = c->server;
-	struct http_request *const r = &c->request;
-	const struct mq_stream stream = { .in = c->fd, .out = c->fd };
 	struct mq_error e;
-	int rc;
 
-	(void)pthread_mutex_unlock(&s->lock);
-	if ((rc = run_route(c, &e)) == -1 && !r->streaming)
-		reply_error(c, &e);
-	mq_buf_free(&r->body);
-	mq_buf_free(&r->decoded);
-	decoder_free(r->decoder);
-	r->decoder = NULL;
-	(void)exchange_reserve(&c->exchange, 0, &e);
-	if (!r->failed)
-		(void)exchange_charge(&c->exchange, r->reply.size, MQ_NEVER,
-		    &e);
-	(void)pthread_mutex_lock(&s->lock);
-	r->failed |= rc == -1 && !(r->is_head && r->stream_ended);
-	r->stream_ended = true;
-	/* libmicrohttpd accepts no reply while a body is being received, so
-	 * write it directly.  The stage changes only afterwards, because the
-	 * loop shuts down the socket of an abandoned request. */
-	if (r->length > 0 && r->body_wanted && !r->body_ended) {
-		(void)pthread_mutex_unlock(&s->lock);
-		reply_directly(r, &stream, mq_clock_steady_us() + LINGER_US);
-		(void)shutdown(c->fd, SHUT_WR);
-		(void)pthread_mutex_lock(&s->lock);
-		c->stage = ABANDONED;
-		c->due_us = mq_clock_steady_us() + LINGER_US;
-	} else {
-		c->stage = ANSWERED;
-	}
-	loop_wake(c);
-}
-
-/* When to disconnect the client, or else to check again.  The loop only ever
- * postpones this time, so it need not wake this thread. */
-static int64_t
-due_us(const struct http_client *c, int64_t now_us)
-{
-	const struct http_server *const s = c->server;
-
-	if (c->stage == POSTED || c->stage == ANSWERED)
-		return now_us + s->client_timeout_us;
-	if (c->stage == AWAITED && s->stop_us != MQ_NEVER)
-		return now_us;
-	return mq_sooner(c->due_us, s->stop_us);
-}
-
-static void
-serve_requests(struct http_client *c)
-{
-	struct http_server *const s = c->server;
-
-	(void)pthread_mutex_lock(&s->lock);
-	LIST_INSERT_HEAD(&s->clients, c, link);
-	c->due_us = mq_clock_steady_us() + s->client_timeout_us;
-	loop_wake(c);
-	while (!c->closed || c->stage == WORKING) {
-		const int64_t now_us = mq_clock_steady_us();
-		int64_t until_us = due_us(c, now_us);
-
-		if (c->stage == WORKING) {
-			serve_request(c);
-			continue;
-		}
-		if (until_us <= now_us) {
-			(void)shutdown(c->fd, SHUT_RDWR);
-			until_us = MQ_NEVER;
-		}
-		(void)mq_thread_wait(&c->change, &s->lock, until_us);
-	}
-	LIST_REMOVE(c, link);
-	(void)pthread_mutex_unlock(&s->lock);
-}
-
-/* Discard input for a while before closing.  Closing with input unread would
- * reset the connection, and the client could lose an error reply that was sent
- * before its body ended. */
-static void
-linger(const struct http_client *c)
-{
-	int64_t deadline_us = mq_clock_steady_us() + LINGER_US;
-	struct pollfd fds[] = { { .fd = c->fd, .events = POLLIN },
-		{ .fd = c->guest->signal_fd, .events = POLLIN } };
-	uint8_t unwanted[16 * MQ_KIB];
-
-	(void)shutdown(c->fd, SHUT_WR);
-	while (mq_clock_steady_us() < deadline_us &&
-	    mq_poll(fds, MQ_COUNT(fds), deadline_us) > 0) {
-		if (fds[0].revents != 0 &&
-		    recv(c->fd, unwanted, sizeof(unwanted), 0) <= 0)
-			break;
-		if (fds[1].revents != 0) {
-			fds[1].fd = -1;
-			deadline_us = mq_clock_steady_us() + LAST_LINGER_US;
-		}
+	if (c->relay_fd == -1)
+		return;
+	/* Pausing keeps the connection open after the end of its input. */
+	mq_connection_pause(c->exchange.connection,
+	    c->relay_full || c->relay_ended);
+	if (c->relay_ended)
+		(void)shutdown(c->relay_fd, SHUT_WR);
+	if (mq_watch_set(c->exchange.server, &c->relay, c->relay_fd,
+		(c->output_full ? 0 : POLLIN) |
+		    (c->relay_full ? POLLOUT : 0)) == -1) {
+		(void)mq_fail(&e, ENOMEM, "relay");
+		mq_connection_fail(c->exchange.connection, &e);
 	}
 }
 
+/* Move what libmicrohttpd has written to the output.  Returns false if there
+ * was nothing. */
+static bool
+relay_output(struct http_client *c)
+{
+	uint8_t data[RELAY_BYTES];
+	const ssize_t n = read(c->relay_fd, data, sizeof(data));
+
+	if (n > 0)
+		mq_buf_add(mq_connection_output(c->exchange.connection), data,
+		    (size_t)n);
+	return n > 0;
+}
+
 static void
-run_connection(struct http_server *s, const struct mq_daemon_client *guest,
-    int fd)
+on_relay(struct mq_watch *w, int events)
 {
-	struct http_client c = { .exchange.cancel_fd = -1,
-		.server = s,
-		.guest = guest,
-		.fd = fd,
-		.change = PTHREAD_COND_INITIALIZER };
+	struct http_client *const c = MQ_CONTAINER(w, struct http_client,
+	    relay);
+	struct mq_connection *const connection = c->exchange.connection;
+	const struct mq_output_counts counts = mq_connection_counts(connection);
 
-	serve_requests(&c);
-	log_out(&c);
-	request_free(&c.request);
-	mq_close_fd(&c.exchange.cancel_fd);
-	linger(&c);
+	if ((events & POLLIN) != 0) {
+		c->output_full = counts.added > counts.written &&
+		    !mq_connection_has_room(connection);
+		if (!c->output_full)
+			(void)relay_output(c);
+	}
+	if ((events & POLLOUT) != 0)
+		c->relay_full = false;
+	update_relay(c);
 }
 
-struct tunnel {
-	const struct mq_stream *tls;
-	int pair[2]; /* ours, and the relay's */
-	int done_fd;
-};
-
-/* Errors are ignored, since they mean only that the client has gone. */
-static void *
-relay(void *arg)
-{
-	const struct tunnel *const t = arg;
-	const struct mq_stream plain = { .in = t->pair[1], .out = t->pair[1] };
-	struct mq_error ignored;
-
-	(void)mq_relay(&plain, t->tls, &ignored);
-	(void)shutdown(t->pair[1], SHUT_RDWR);
-	(void)eventfd_write(t->done_fd, 1);
-	return NULL;
-}
-
-/* Give a slow client time to read what the relay still holds. */
 static void
-await_relay(const struct http_server *s, const struct mq_daemon_client *guest,
-    int done_fd)
+on_writable(struct mq_connection *connection)
 {
-	struct pollfd fds[] = { { .fd = done_fd, .events = POLLIN },
-		{ .fd = guest->signal_fd, .events = POLLIN } };
+	struct http_client *const c = mq_connection_state(connection);
 
-	(void)mq_poll(fds, MQ_COUNT(fds),
-	    mq_clock_steady_us() + s->client_timeout_us);
-	if (mq_poll(fds, 1, mq_clock_steady_us() + LAST_LINGER_US) != 1)
-		(void)shutdown(guest->stream.in, SHUT_RDWR);
+	c->output_full = false;
+	update_relay(c);
 }
 
+/* Input is discarded once libmicrohttpd is done with the connection. */
 static int
-run_tls_connection(struct http_server *s, const struct mq_daemon_client *guest,
-    struct mq_error *e)
+on_input(struct mq_connection *connection, uint8_t *data, size_t size,
+    size_t *used, struct mq_error *e)
 {
-	struct tunnel t = { &guest->stream, { -1, -1 },
-		eventfd(0, EFD_CLOEXEC) };
-	pthread_t thread;
-	int code;
+	struct http_client *const c = mq_connection_state(connection);
+	ssize_t n;
 
-	if (t.done_fd == -1 ||
-	    socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0,
-		t.pair) == -1) {
-		code = errno;
-	} else if ((code = mq_thread_start(&thread, relay, &t)) == 0) {
-		run_connection(s, guest, t.pair[0]);
-		await_relay(s, guest, t.done_fd);
-		mq_close_fd(&t.pair[0]);
-		(void)pthread_join(thread, NULL);
-	}
-	mq_close_fd(&t.pair[0]);
-	mq_close_fd(&t.pair[1]);
-	mq_close_fd(&t.done_fd);
-	return code == 0 ? 0 : mq_fail(e, code, "relay");
-}
-
-int
-client_serve(void *arg, const struct mq_daemon_client *guest,
-    struct mq_error *e)
-{
-	if (guest->stream.layer != NULL)
-		return run_tls_connection(arg, guest, e);
-	run_connection(arg, guest, guest->stream.in);
+	*used = size;
+	if (c->relay_fd == -1)
+		return 0;
+	n = send(c->relay_fd, data, size, MSG_NOSIGNAL);
+	if (n == -1 && errno != EAGAIN && errno != EPIPE)
+		return mq_fail(e, errno, "relay");
+	if (n >= 0 || errno == EAGAIN)
+		*used = n >= 0 ? (size_t)n : 0;
+	c->relay_full = *used < size;
+	c->relay_ended = c->input_ended && !c->relay_full;
+	update_relay(c);
+	server_wake(c);
 	return 0;
 }
 
-void
-client_refuse(const struct mq_stream *stream, const struct mq_error *why)
+/* A request that is still in the relay is served, as on a plain socket. */
+static void
+on_input_ended(struct mq_connection *connection)
 {
-	struct http_client c = { 0 };
+	struct http_client *const c = mq_connection_state(connection);
 
-	reply_error(&c, why);
-	reply_directly(&c.request, stream, 0);
-	request_free(&c.request);
+	c->input_ended = true;
+	c->relay_ended = !mq_connection_has_input(connection);
+	if (c->relay_fd == -1)
+		client_end(c);
+	update_relay(c);
 }
+
+/* Opening and closing. */
+
+static void
+leave_library(struct http_client *c)
+{
+	(void)server_watch(c, false);
+	if (c->library != NULL)
+		server_detach(c);
+	if (c->context == NULL)
+		mq_close_fd(&c->fd);
+	c->fd = -1;
+	(void)mq_watch_set(c->exchange.server, &c->relay, -1, 0);
+	mq_close_fd(&c->relay_fd);
+	exchange_hold(&c->exchange, FOR_LIBRARY, 0);
+}
+
+void
+client_take_back(struct http_client *c)
+{
+	struct mq_connection *const connection = c->exchange.connection;
+
+	if (c->relay_fd != -1) {
+		while (relay_output(c))
+			continue;
+		mq_connection_pause(connection, false);
+	} else if (c->fd != -1) {
+		mq_connection_take_back(connection,
+		    fcntl(c->fd, F_DUPFD_CLOEXEC, 0));
+	}
+	leave_library(c);
+}
+
+void
+client_end(struct http_client *c)
+{
+	exchange_close(&c->exchange);
+	client_take_back(c);
+	mq_connection_end(c->exchange.connection);
+}
+
+static int
+on_open(struct mq_connection *connection, struct mq_error *e)
+{
+	struct http_client *const c = mq_connection_state(connection);
+	struct mq_server *const server = mq_connection_server(connection);
+	int pair[2] = { -1, -1 };
+
+	*c = (struct http_client){ { server, .connection = connection },
+		mq_server_config(server)->arg, .fd = -1, .relay_fd = -1,
+		.relay = { .ready = on_relay },
+		.timer = { .expired = exchange_expired },
+		.room = { .writable = exchange_room } };
+	if ((pair[0] = mq_connection_lend(connection)) == -1 &&
+	    socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0,
+		pair) == -1)
+		return mq_fail(e, errno, "accept a client");
+	c->fd = pair[0];
+	c->relay_fd = pair[1];
+	if (server_watch(c, true) == -1)
+		return mq_fail(e, errno, "accept a client");
+	update_relay(c);
+	exchange_await_request(&c->exchange);
+	return 0;
+}
+
+/* Only a client that is refused at once is told why.  Later, the words could
+ * land inside a reply. */
+static void
+on_report(struct mq_connection *connection, const struct mq_error *why)
+{
+	const struct http_client *const opened =
+	    mq_connection_state(connection);
+	struct http_client c = { .exchange = { mq_connection_server(connection),
+				     .connection = connection } };
+
+	if (opened->context != NULL)
+		return;
+	c.exchange.status = 503;
+	reply_begin_error(&c.exchange, why);
+	reply_end_error(&c.exchange);
+	reply_directly(&c.exchange);
+	mq_buf_free(&c.exchange.reply);
+	mq_buf_free(&c.exchange.reply_headers);
+}
+
+static void
+on_stopping(struct mq_connection *connection)
+{
+	struct http_client *const c = mq_connection_state(connection);
+	struct http_server *const s = c->server;
+
+	s->stop_us = mq_sooner(s->stop_us, mq_server_now(s->core) + GRACE_US);
+	if (c->expired != NULL)
+		(void)exchange_wait(&c->exchange, 0, c->expired);
+}
+
+static void
+on_close(struct mq_connection *connection, const struct mq_error *why)
+{
+	struct http_client *const c = mq_connection_state(connection);
+
+	(void)why;
+	exchange_close(&c->exchange);
+	mq_timer_set(c->exchange.server, &c->timer, MQ_NEVER);
+	if (c->library != NULL)
+		(void)shutdown(c->fd, SHUT_RDWR);
+	leave_library(c);
+}
+
+static void
+on_free(struct mq_connection *connection)
+{
+	struct http_client *const c = mq_connection_state(connection);
+
+	exchange_free(&c->exchange);
+	log_out(c);
+}
+
+/* A client need never log in, as /health shows.  The time for each request's
+ * head is limited instead. */
+const struct mq_protocol client_protocol = { sizeof(struct http_client),
+	.login_us = MQ_NEVER, .linger_us = LINGER_US, .charges_quota = true,
+	.input = on_input, .open = on_open, .writable = on_writable,
+	.input_ended = on_input_ended, .stopping = on_stopping,
+	.report = on_report, .close = on_close, .free = on_free };

@@ -6,6 +6,6 @@
 
 /* The page needs a login, so that the browser asks for one at once.  The files
  * that it loads reveal nothing about the store, and need no login. */
-route_fn console_page, console_file;
+step_fn console_page, console_file;
 
 #endif

@@ -1,412 +1,415 @@
-/*
- * Reading a request and writing its reply from the connection's thread; see
- * exchange.h and client.h.
- */
+/* The course of an exchange: running its steps, their waits, and its end. */
 #include <errno.h>
-#include <strings.h>
+#include <stdlib.h>
 
-#include "base/io.h"
-#include "base/thread.h"
 #include "client.h"
+#include "counts.h"
 
-/* Each byte of a body adds this much to the time allowed for the rest, which
- * sets a minimum rate of 1 KiB a second. */
-#define EARNED_US_PER_BYTE (MQ_SECOND / 1024)
+#define QUOTA_WAIT_US (5 * MQ_SECOND)
+#define KEPT_BYTES MQ_KIB /* buffer capacity kept between requests */
 
-/* A compressed body is decoded in pieces of this size.  A body that fits in one
- * piece has its checksum verified before any of it is used. */
-#define DECODED_BYTES MQ_MIB
+/* Work on up to so many bytes is quicker than handing it to a thread. */
+#define QUICK_BYTES (8 * MQ_KIB)
 
-/* A generous bound on the compressed size of incompressible data. */
-#define COMPRESSED_MAX(size) ((size) + (size) / 8 + SMALL_BODY_BYTES)
+/* A request may have this much however short memory is, so that consumers can
+ * always acknowledge. */
+#define ASSURED_BYTES (8 * MQ_KIB)
 
-struct mq_bytes
-exchange_parameter(const struct exchange *x, const char *wanted, size_t index)
+/* Memory. */
+
+static size_t
+memory_of(const struct exchange *x)
 {
-	struct mq_bytes rest = mq_buf_bytes(&client_of(x)->request.parameters);
-	struct mq_bytes name, value;
+	size_t total = 0;
 
-	while (mq_header_next(&rest, &name, &value))
-		if (strcmp((const char *)name.data, wanted) == 0 &&
-		    index-- == 0)
-			return mq_bytes_at(value.data, value.size - 1);
-	return mq_bytes_of(NULL);
+	for (size_t use = 0; use < MEMORY_USES; use++)
+		total += x->memory[use];
+	return total;
 }
 
-const char *
-exchange_header(const struct exchange *x, const char *wanted)
-{
-	struct mq_bytes rest = mq_buf_bytes(&client_of(x)->request.headers);
-	const size_t size = strlen(wanted) + 1;
-	struct mq_bytes name, value;
-
-	while (mq_header_next(&rest, &name, &value))
-		if (name.size == size &&
-		    strcasecmp((const char *)name.data, wanted) == 0)
-			return (const char *)value.data;
-	return NULL;
-}
-
-/* Control characters, which could end the header, and non-ASCII bytes are
- * written as %XX. */
 void
-exchange_add_header(struct exchange *x, const char *name, const char *value)
+exchange_hold(struct exchange *x, enum memory_use use, size_t bytes)
 {
-	struct mq_buf *const headers = &client_of(x)->request.reply_headers;
-	struct mq_buf text = { 0 };
-
-	for (const uint8_t *at = (const uint8_t *)value; *at != '\0'; at++)
-		if (*at < ' ' || *at > '~')
-			mq_buf_printf(&text, "%%%02X", *at);
-		else
-			mq_buf_add(&text, at, 1);
-	mq_buf_add(&text, "", 1);
-	if (text.failed)
-		headers->failed = true;
-	else if (text.size > 1) /* libmicrohttpd refuses an empty value */
-		mq_header_add(headers, mq_bytes_at(name, strlen(name) + 1),
-		    mq_buf_bytes(&text));
-	mq_buf_free(&text);
+	x->memory[use] = bytes;
+	mq_connection_hold(x->connection, memory_of(x));
 }
 
 int
-exchange_fail(struct exchange *x, unsigned int status)
+exchange_try_hold(struct exchange *x, enum memory_use use, size_t bytes,
+    struct mq_error *e)
 {
-	client_of(x)->request.status = status;
-	return -1;
+	const size_t total = memory_of(x) - x->memory[use] + bytes;
+
+	if (total - x->memory[FOR_LIBRARY] > ASSURED_BYTES &&
+	    mq_connection_try_hold(x->connection, total, e) == -1)
+		return -1;
+	exchange_hold(x, use, bytes);
+	return 0;
+}
+
+struct mq_buf
+recycled(struct mq_buf *buf, size_t kept)
+{
+	if (buf->capacity > kept)
+		mq_buf_free(buf);
+	mq_buf_clear(buf);
+	return *buf;
+}
+
+void *
+exchange_state(struct exchange *x, const struct state_type *type,
+    struct mq_error *e)
+{
+	if ((x->state = calloc(1, type->size)) == NULL) {
+		(void)mq_fail(e, errno, "serve the request");
+		return NULL;
+	}
+	x->state_type = type;
+	exchange_hold(x, FOR_HEAD, x->memory[FOR_HEAD] + type->size);
+	if (type->close != NULL)
+		(void)server_watch(client_of(x), true);
+	return x->state;
+}
+
+/* Beginning and ending. */
+
+static void
+stop_waiting(struct exchange *x)
+{
+	struct http_client *const c = client_of(x);
+
+	c->expired = NULL;
+	if (c->room.waiting)
+		mq_connection_await_room(x->connection, &c->room, false);
+}
+
+/* A stream that its client leaves has not failed. */
+void
+exchange_close(struct exchange *x)
+{
+	stop_waiting(x);
+	if (x->closed)
+		return;
+	x->closed = true;
+	(void)server_watch(client_of(x), false);
+	if (x->in_task)
+		mq_task_cancel(&x->task);
+	if (x->state != NULL && x->state_type->close != NULL)
+		x->state_type->close(x);
+	if (x->began_us != 0)
+		counts_add(x->route, mq_clock_steady_us() - x->began_us,
+		    x->answered || x->streaming ? x->failed : true);
+}
+
+static void
+free_state(struct exchange *x)
+{
+	if (x->state != NULL && x->state_type->free != NULL)
+		x->state_type->free(x);
+	free(x->state);
+	x->state = NULL;
+}
+
+static void
+reset(struct exchange *x, size_t kept)
+{
+	free_state(x);
+	body_release(x, kept);
+	*x = (struct exchange){ x->server, x->connection,
+		.parameters = recycled(&x->parameters, kept),
+		.headers = recycled(&x->headers, kept),
+		.name_text = recycled(&x->name_text, kept),
+		.value_text = recycled(&x->value_text, kept),
+		.upload = { .inbox = x->upload.inbox,
+		    .taken = x->upload.taken },
+		.reply = recycled(&x->reply, kept),
+		.memory[FOR_LIBRARY] = x->memory[FOR_LIBRARY],
+		.reply_headers = recycled(&x->reply_headers, 0),
+		.message_tag = recycled(&x->message_tag, 0),
+		.message_headers = recycled(&x->message_headers, 0) };
+}
+
+void
+exchange_free(struct exchange *x)
+{
+	reset(x, 0);
 }
 
 static int
-refuse_gone(struct mq_error *e)
+drop(struct exchange *x, struct mq_error *e)
 {
-	return mq_refuse(e, EX_UNAVAILABLE, "the client has gone");
+	(void)e;
+	client_end(client_of(x));
+	return 0;
+}
+
+void
+exchange_await_request(struct exchange *x)
+{
+	reset(x, KEPT_BYTES);
+	exchange_hold(x, FOR_HEAD, 0);
+	(void)exchange_wait(x,
+	    exchange_is_stopping(x) ? 0 :
+				      mq_server_now(x->server) +
+		    client_of(x)->server->client_timeout_us,
+	    drop);
+}
+
+/* libmicrohttpd accepts no reply while it is receiving a body. */
+static void
+answer(struct exchange *x)
+{
+	struct http_client *const c = client_of(x);
+
+	x->answered = true;
+	exchange_close(x);
+	free_state(x);
+	body_release(x, KEPT_BYTES);
+	x->memory[FOR_INBOX] = x->memory[FOR_BODY] = 0;
+	exchange_hold(x, FOR_REPLY, x->reply.size);
+	if (c->library != NULL &&
+	    (x->length == 0 || !c->head_passed || x->upload.ended)) {
+		server_wake(c);
+		return;
+	}
+	client_take_back(c);
+	if (!x->streaming || !x->failed)
+		reply_directly(x);
+	client_end(c);
+}
+
+static bool
+is_over_quota(const struct exchange *x)
+{
+	return x->quota != NULL && x->resume_us > mq_clock_steady_us();
 }
 
 static int
+await_answer(struct exchange *x, struct mq_error *e)
+{
+	(void)e;
+	if (!is_over_quota(x) || x->failed || x->streaming ||
+	    exchange_is_stopping(x)) {
+		answer(x);
+		return 0;
+	}
+	exchange_hold(x, FOR_REPLY, x->reply.size);
+	(void)server_watch(client_of(x), true);
+	return exchange_wait(x, x->resume_us, await_answer);
+}
+
+static void
+fail(struct exchange *x, struct mq_error *e)
+{
+	x->failed = !(x->streaming && x->is_head);
+	if (x->streaming ||
+	    (x->state != NULL && x->state_type->failed != NULL &&
+		x->state_type->failed(x, e) == 0))
+		return;
+	reply_begin_error(x, e);
+	reply_end_error(x);
+}
+
+/* A reply to a write is never refused for its size, since the write is done. */
+void
+exchange_resume(struct exchange *x, step_fn *step,
+    const struct mq_error *failure)
+{
+	struct mq_error e;
+	int rc = 0;
+
+	if (x->closed)
+		return;
+	stop_waiting(x);
+	if (failure != NULL)
+		e = *failure;
+	else if (step != NULL)
+		rc = step(x, &e);
+	if (failure == NULL && rc == 0 &&
+	    (x->closed || x->in_task || !x->replied || step == await_answer))
+		return;
+	if (failure != NULL || rc == -1 ||
+	    (!x->is_write &&
+		exchange_try_hold(x, FOR_REPLY, x->reply.size, &e) == -1))
+		fail(x, &e);
+	if (!(x->failed |= x->status >= 400))
+		exchange_charge(x, x->reply.size);
+	(void)await_answer(x, &e);
+}
+
+static int
+run_work(struct exchange *x, struct mq_error *e)
+{
+	(void)e;
+	return exchange_task(x, x->route->store, x->route->work, NULL);
+}
+
+static int
+run_route(struct exchange *x, struct mq_error *e)
+{
+	if (x->route == &publish_route)
+		return x->route->run(x, e);
+	return body_read_whole(x, x->route->body_max, "this route's limit",
+	    x->route->run != NULL ? x->route->run : run_work, e);
+}
+
+int
+exchange_start(struct exchange *x, struct mq_error *e)
+{
+	if (!x->route->open)
+		x->quota = mq_connection_quota(x->connection);
+	if (x->quota != NULL &&
+	    mq_quota_charge(x->quota, x->headers.size + x->parameters.size,
+		mq_server_now(x->server) + QUOTA_WAIT_US, &x->resume_us,
+		e) == -1)
+		return exchange_fail(x, 429);
+	return exchange_throttle(x, run_route, e);
+}
+
+/* Tasks and requests. */
+
+static int
+run_task(struct mq_task *task, struct mq *mq, struct mq_error *e)
+{
+	struct exchange *const x = MQ_CONTAINER(task, struct exchange, task);
+
+	return x->work(x, mq, e);
+}
+
+static void
+task_done(struct mq_task *task, const struct mq_error *failure)
+{
+	struct exchange *const x = MQ_CONTAINER(task, struct exchange, task);
+
+	x->in_task = false;
+	exchange_resume(x, x->then, failure);
+}
+
+int
+exchange_task(struct exchange *x, enum mq_task_store store, work_fn *work,
+    step_fn *then)
+{
+	x->work = work;
+	x->then = then;
+	x->in_task = true;
+	x->task = (struct mq_task){ run_task, task_done, x->connection, store,
+		.lengthy = x->streaming };
+	mq_task_submit(x->server, &x->task);
+	return 0;
+}
+
+int
+exchange_compute(struct exchange *x, size_t size, work_fn *work, step_fn *then,
+    struct mq_error *e)
+{
+	if (size > QUICK_BYTES)
+		return exchange_task(x, MQ_TASK_NO_STORE, work, then);
+	return work(x, NULL, e) == -1 ? -1 : then(x, e);
+}
+
+int
+exchange_submit(struct exchange *x,
+    void (*done)(struct mq_request *request, const struct mq_error *failure))
+{
+	x->request.done = done;
+	x->request.connection = x->connection;
+	mq_request_submit(x->server, &x->request);
+	return 0;
+}
+
+/* Waiting. */
+
+/* Each request puts the time off, so the timer is left alone and set again when
+ * it expires. */
+int
+exchange_wait(struct exchange *x, int64_t due_us, step_fn *then)
+{
+	struct http_client *const c = client_of(x);
+
+	c->due_us = due_us;
+	c->expired = then;
+	if (!c->timer.running || due_us < c->timer.due_us)
+		mq_timer_set(x->server, &c->timer, due_us);
+	return 0;
+}
+
+void
+exchange_expired(struct mq_timer *timer)
+{
+	struct http_client *const c = MQ_CONTAINER(timer, struct http_client,
+	    timer);
+
+	if (c->expired == NULL)
+		return;
+	if (c->due_us > mq_server_now(c->exchange.server))
+		mq_timer_set(c->exchange.server, timer, c->due_us);
+	else
+		exchange_resume(&c->exchange, c->expired, NULL);
+}
+
+bool
+exchange_is_stopping(const struct exchange *x)
+{
+	return client_of(x)->server->stop_us != MQ_NEVER;
+}
+
+int
 refuse_stopping(struct mq_error *e)
 {
 	return mq_refuse(e, EX_UNAVAILABLE, "the gateway is stopping");
 }
 
-int
-exchange_charge(struct exchange *x, uint64_t bytes, int64_t deadline_us,
-    struct mq_error *e)
+/* Without a deadline, charging cannot fail. */
+void
+exchange_charge(struct exchange *x, uint64_t bytes)
 {
-	struct pollfd cancel = { .fd = x->cancel_fd, .events = POLLIN };
-	int64_t resume_us;
+	struct mq_error ignored;
 
-	if (x->login->quota == NULL)
-		return 0;
-	if (mq_quota_charge(x->login->quota, bytes, deadline_us, &resume_us,
-		e) == -1)
-		return exchange_fail(x, 429);
-	if (resume_us > mq_clock_steady_us() &&
-	    mq_poll(&cancel, 1, resume_us) != 0)
+	if (x->quota != NULL)
+		(void)mq_quota_charge(x->quota, bytes, MQ_NEVER, &x->resume_us,
+		    &ignored);
+}
+
+static int
+await_quota(struct exchange *x, struct mq_error *e)
+{
+	if (!is_over_quota(x))
+		return x->then(x, e);
+	if (exchange_is_stopping(x))
 		return mq_refuse(e, EX_UNAVAILABLE, "stopped while over quota");
+	(void)server_watch(client_of(x), true);
+	return exchange_wait(x, x->resume_us, await_quota);
+}
+
+int
+exchange_throttle(struct exchange *x, step_fn *then, struct mq_error *e)
+{
+	x->then = then;
+	return await_quota(x, e);
+}
+
+bool
+exchange_has_room(struct exchange *x)
+{
+	return !x->streaming ||
+	    (!is_over_quota(x) && mq_connection_has_room(x->connection));
+}
+
+int
+exchange_await_room(struct exchange *x, step_fn *then, struct mq_error *e)
+{
+	x->then = then;
+	if (is_over_quota(x))
+		return await_quota(x, e);
+	mq_connection_await_room(x->connection, &client_of(x)->room, true);
 	return 0;
 }
 
-/* A request may exceed the limit if no other holds memory.  Otherwise the
- * largest messages could never be published. */
-int
-exchange_reserve(struct exchange *x, uint64_t bytes, struct mq_error *e)
+void
+exchange_room(struct mq_room_waiter *waiter)
 {
-	struct http_server *const s = client_of(x)->server;
-	struct http_request *const r = &client_of(x)->request;
-	char limit[MQ_UNITS_TEXT_SIZE];
-	uint64_t others;
-	bool fits;
+	struct exchange *const x =
+	    &MQ_CONTAINER(waiter, struct http_client, room)->exchange;
 
-	r->route_bytes = bytes;
-	if (r->decoder != NULL)
-		bytes += decoder_bytes(r->decoder) + r->decoded.size;
-	if (bytes <= SMALL_BODY_BYTES && r->held == 0)
-		return 0;
-	(void)pthread_mutex_lock(&s->lock);
-	others = s->buffered - r->held;
-	fits = bytes <= r->held || others == 0 ||
-	    others + bytes <= s->max_buffered;
-	if (fits) {
-		r->held = bytes;
-		s->buffered = others + bytes;
-	}
-	(void)pthread_mutex_unlock(&s->lock);
-	if (fits)
-		return 0;
-	mq_size_format(s->max_buffered, limit);
-	return mq_refuse(e, EX_TEMPFAIL,
-	    "too many large bodies are under way: --max-buffered is %s", limit);
-}
-
-/* Wait for the loop to put more of the body in the inbox.  Needs the lock. */
-static int
-await_piece(struct http_client *c, struct mq_error *e)
-{
-	struct http_server *const s = c->server;
-	struct http_request *const r = &c->request;
-	const int64_t deadline_us = mq_clock_steady_us() + r->allowance_us;
-
-	r->body_wanted = true;
-	for (;;) {
-		const int64_t now_us = mq_clock_steady_us();
-
-		r->allowance_us = deadline_us - now_us;
-		if (now_us >= s->stop_us && !r->body_ended)
-			return refuse_stopping(e);
-		if (r->inbox.size > 0 || r->body_ended)
-			return 0;
-		if (c->gone)
-			return refuse_gone(e);
-		if (now_us >= deadline_us) {
-			mq_error_set(e, EX_TEMPFAIL, 0,
-			    "the body comes too slowly");
-			return exchange_fail(&c->exchange, 408);
-		}
-		loop_wake(c);
-		(void)mq_thread_wait(&c->change, &s->lock,
-		    mq_sooner(deadline_us, s->stop_us));
-	}
-}
-
-static int
-check_running(struct http_client *c, struct mq_error *e)
-{
-	int rc = 0;
-
-	(void)pthread_mutex_lock(&c->server->lock);
-	if (mq_clock_steady_us() >= c->server->stop_us)
-		rc = refuse_stopping(e);
-	else if (c->gone)
-		rc = refuse_gone(e);
-	(void)pthread_mutex_unlock(&c->server->lock);
-	return rc;
-}
-
-static int
-receive_piece(struct exchange *x, struct mq_bytes *piece, struct mq_error *e)
-{
-	struct http_client *const c = client_of(x);
-	struct http_request *const r = &c->request;
-	struct mq_buf spare;
-	int rc;
-
-	*piece = mq_bytes_of("");
-	if (r->length == 0)
-		return 0;
-	mq_buf_clear(&r->piece);
-	spare = r->piece;
-	(void)pthread_mutex_lock(&c->server->lock);
-	if ((rc = await_piece(c, e)) == 0) {
-		r->piece = r->inbox;
-		r->inbox = spare;
-		if (!r->body_ended)
-			loop_wake(c);
-	}
-	(void)pthread_mutex_unlock(&c->server->lock);
-	if (rc == -1 || mq_buf_check(&r->piece, e) == -1)
-		return -1;
-	*piece = mq_buf_bytes(&r->piece);
-	r->received += piece->size;
-	r->allowance_us = mq_sooner(c->server->client_timeout_us,
-	    r->allowance_us + (int64_t)piece->size * EARNED_US_PER_BYTE);
-	return exchange_charge(x, piece->size, MQ_NEVER, e);
-}
-
-/* Decode up to one piece.  A chunked body may be a live stream, so its output
- * is returned without waiting for a full piece.  The decoder runs first because
- * it may hold output even when its input is used up. */
-static int
-decode_piece(struct exchange *x, uint64_t sent_max, struct mq_error *e)
-{
-	struct http_request *const r = &client_of(x)->request;
-
-	for (;;) {
-		if (decoder_run(r->decoder, &r->undecoded, &r->decoded,
-			DECODED_BYTES, e) == -1 ||
-		    exchange_reserve(x, r->route_bytes, e) == -1)
-			return -1;
-		if (r->decoded.size == DECODED_BYTES ||
-		    r->received > sent_max ||
-		    (r->decoded.size > 0 && r->length == UNKNOWN_LENGTH))
-			return 0;
-		if (receive_piece(x, &r->undecoded, e) == -1)
-			return -1;
-		if (r->undecoded.size == 0)
-			return decoder_finish(r->decoder, e);
-	}
-}
-
-/* The quota is charged for the decompressed size, since that is what is
- * stored. */
-static int
-read_piece(struct exchange *x, uint64_t sent_max, struct mq_bytes *piece,
-    struct mq_error *e)
-{
-	struct http_request *const r = &client_of(x)->request;
-	const uint64_t before = r->received;
-
-	if (r->coding == CODING_IDENTITY)
-		return receive_piece(x, piece, e);
-	if (r->decoder == NULL) {
-		if ((r->decoder = decoder_new(r->coding, e)) == NULL)
-			return -1;
-		r->undecoded = mq_bytes_of("");
-	}
-	mq_buf_clear(&r->decoded);
-	/* Input already received may take long to decode, so check for a stop
-	 * or a lost client between pieces. */
-	if ((r->undecoded.size > 0 && check_running(client_of(x), e) == -1) ||
-	    decode_piece(x, sent_max, e) == -1)
-		return -1;
-	*piece = mq_buf_bytes(&r->decoded);
-	return exchange_charge(x,
-	    piece->size - mq_min(piece->size, r->received - before), MQ_NEVER,
-	    e);
-}
-
-int
-exchange_read(struct exchange *x, struct mq_bytes *piece, struct mq_error *e)
-{
-	return read_piece(x, UINT64_MAX, piece, e);
-}
-
-int
-exchange_read_body(struct exchange *x, size_t max, const char *limit,
-    struct mq_error *e)
-{
-	struct http_request *const r = &client_of(x)->request;
-	const uint64_t sent_max = r->coding == CODING_IDENTITY ?
-	    max :
-	    COMPRESSED_MAX((uint64_t)max);
-	char size[MQ_UNITS_TEXT_SIZE];
-	struct mq_bytes piece;
-
-	while (r->length <= sent_max || r->length == UNKNOWN_LENGTH) {
-		if (read_piece(x, sent_max, &piece, e) == -1)
-			return -1;
-		if (r->received > sent_max)
-			break;
-		if (piece.size == 0) {
-			x->body = mq_buf_bytes(&r->body);
-			return mq_buf_check(&r->body, e);
-		}
-		if (piece.size > max - r->body.size)
-			break;
-		if (exchange_reserve(x, r->body.size + piece.size, e) == -1)
-			return -1;
-		mq_buf_add_bytes(&r->body, piece);
-	}
-	if (max == 0)
-		return mq_refuse(e, EX_USAGE,
-		    "this route takes no body; put its parameters in the query");
-	mq_size_format(max, size);
-	mq_error_set(e, EX_DATAERR, 0, "the %sbody is larger than %s of %s",
-	    r->coding == CODING_IDENTITY ? "" : "decompressed ", limit, size);
-	return exchange_fail(x, 413);
-}
-
-int
-exchange_reply(struct exchange *x, unsigned int status, const char *type,
-    struct mq_buf *body, struct mq_error *e)
-{
-	struct http_request *const r = &client_of(x)->request;
-
-	mq_buf_free(&r->reply);
-	r->reply = *body;
-	*body = (struct mq_buf){ 0 };
-	if (mq_buf_check(&r->reply, e) == -1)
-		return -1;
-	r->status = status;
-	r->type = type;
-	r->failed = status >= 400;
-	return 0;
-}
-
-/* For HEAD this fails, so that the route stops.  The reply is sent once the
- * route has returned. */
-int
-exchange_stream(struct exchange *x, const char *type, struct mq_error *e)
-{
-	struct http_client *const c = client_of(x);
-	struct http_request *const r = &c->request;
-
-	(void)pthread_mutex_lock(&c->server->lock);
-	r->status = 200;
-	r->type = type;
-	r->streaming = true;
-	r->stream_ended = r->is_head;
-	if (!r->is_head)
-		loop_wake(c);
-	(void)pthread_mutex_unlock(&c->server->lock);
-	return r->is_head ? mq_refuse(e, EX_USAGE, "HEAD has no body") : 0;
-}
-
-static int
-write_piece(struct http_client *c, struct mq_bytes piece, struct mq_error *e)
-{
-	struct http_request *const r = &c->request;
-	int rc;
-
-	(void)pthread_mutex_lock(&c->server->lock);
-	while (r->outbox.size >= BODY_BUFFER_BYTES && !c->gone)
-		(void)pthread_cond_wait(&c->change, &c->server->lock);
-	if (c->gone || r->is_head) {
-		rc = refuse_gone(e);
-	} else {
-		mq_buf_add_bytes(&r->outbox, piece);
-		rc = mq_buf_check(&r->outbox, e);
-		loop_wake(c);
-	}
-	(void)pthread_mutex_unlock(&c->server->lock);
-	return rc;
-}
-
-int
-exchange_write(struct exchange *x, struct mq_bytes bytes, struct mq_error *e)
-{
-	struct mq_decoder rest = { .rest = bytes };
-
-	while (mq_decoder_more(&rest)) {
-		const struct mq_bytes piece = mq_decode_bytes(&rest,
-		    mq_min(rest.rest.size, BODY_BUFFER_BYTES));
-
-		if (exchange_charge(x, piece.size, MQ_NEVER, e) == -1 ||
-		    write_piece(client_of(x), piece, e) == -1)
-			return -1;
-	}
-	return 0;
-}
-
-/* A route's name in statistics, shortened to fit: "GET topics/-/messages". */
-static void
-name_route(const struct route *route, char name[MQ_REQUEST_NAME_SIZE])
-{
-	const char *const path = route->path + (route->path[1] != '\0');
-	const char *const after = strchr(path, '}');
-
-	(void)snprintf(name, MQ_REQUEST_NAME_SIZE, "%s %.*s%s%s", route->method,
-	    (int)strcspn(path, "{"), path, after != NULL ? "-" : "",
-	    after != NULL ? after + 1 : "");
-}
-
-int
-exchange_stats(const struct exchange *x, struct mq_buf *counts,
-    struct mq_error *e)
-{
-	struct http_server *const s = client_of(x)->server;
-
-	mq_buf_clear(counts);
-	(void)pthread_mutex_lock(&s->lock);
-	for (size_t i = 0; i <= s->route_count; i++) {
-		struct mq_request_counts f = s->counts[i];
-
-		if (i < s->route_count)
-			name_route(route_at(i), f.name);
-		else
-			(void)snprintf(f.name, sizeof(f.name), "other");
-		if (f.count > 0)
-			mq_buf_add(counts, &f, sizeof(f));
-	}
-	(void)pthread_mutex_unlock(&s->lock);
-	return mq_buf_check(counts, e);
+	exchange_resume(x, x->then, NULL);
 }

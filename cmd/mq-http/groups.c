@@ -5,8 +5,8 @@
 #include "report/stats.h"
 #include "routes.h"
 
-static int
-list_groups(struct exchange *x, struct mq *mq, struct mq_error *e)
+int
+route_groups(struct exchange *x, struct mq *mq, struct mq_error *e)
 {
 	static const struct mq_stats_options everything;
 	struct params a = { x, .e = e };
@@ -35,12 +35,14 @@ list_groups(struct exchange *x, struct mq *mq, struct mq_error *e)
 	return reply_rows(x, surveyed ? 0 : -1, &rows, &missing, e);
 }
 
-static int
-show_group(struct exchange *x, struct mq *mq, struct mq_error *e)
+int
+route_group(struct exchange *x, struct mq *mq, struct mq_error *e)
 {
 	struct mq_error missing = { 0 };
 	struct mq_buf rows = { 0 };
 
+	if (mq_name_check("group", x->name, e) == -1)
+		return -1;
 	return reply_rows(x,
 	    mq_add_group(mq, x->name, true, &rows, &missing, e), &rows,
 	    &missing, e);
@@ -52,8 +54,8 @@ parse_position(const char *text, void *options, struct mq_error *e)
 	return mq_seek_parse(text, options, e);
 }
 
-static int
-seek(struct exchange *x, struct mq *mq, struct mq_error *e)
+int
+route_seek(struct exchange *x, struct mq *mq, struct mq_error *e)
 {
 	struct params a = { x, .e = e };
 	struct mq_seek_options options = { x->name,
@@ -66,65 +68,29 @@ seek(struct exchange *x, struct mq *mq, struct mq_error *e)
 		    parse_query_time(to, parse_position, &options, e));
 	options.queue = param_queue(&a);
 	options.dry_run = param_flag(&a, "dry-run");
-	if (a.failed || mq_name_check("topic", options.topic, e) == -1)
+	if (a.failed || mq_name_check("group", x->name, e) == -1 ||
+	    mq_name_check("topic", options.topic, e) == -1)
 		return -1;
 	return reply_rows(x, mq_seek_and_add(mq, &options, true, &rows, e),
 	    &rows, NULL, e);
 }
 
-static int
-redrive(struct exchange *x, struct mq *mq, struct mq_error *e)
+int
+route_redrive(struct exchange *x, struct mq *mq, struct mq_error *e)
 {
 	struct mq_buf rows = { 0 };
 
+	if (mq_name_check("group", x->name, e) == -1)
+		return -1;
 	return reply_rows(x, mq_redrive_and_add(mq, x->name, true, &rows, e),
 	    &rows, NULL, e);
 }
 
-static int
-delete_group(struct exchange *x, struct mq *mq, struct mq_error *e)
+int
+route_group_delete(struct exchange *x, struct mq *mq, struct mq_error *e)
 {
-	if (mq_group_delete(mq, x->name, e) == -1)
+	if (mq_name_check("group", x->name, e) == -1 ||
+	    mq_group_delete(mq, x->name, e) == -1)
 		return -1;
 	return reply_object(x, 200, json_pack("{ss}", "group", x->name), e);
-}
-
-static int
-with_group(struct exchange *x, work_fn *work, struct mq_error *e)
-{
-	return mq_name_check("group", x->name, e) == -1 ?
-	    -1 :
-	    with_store(x, work, e);
-}
-
-int
-route_groups(struct exchange *x, struct mq_error *e)
-{
-	return with_store_fail_fast(x, list_groups, e);
-}
-
-int
-route_group(struct exchange *x, struct mq_error *e)
-{
-	return mq_name_check("group", x->name, e) == -1 ?
-	    -1 :
-	    with_store_fail_fast(x, show_group, e);
-}
-
-int
-route_seek(struct exchange *x, struct mq_error *e)
-{
-	return with_group(x, seek, e);
-}
-
-int
-route_redrive(struct exchange *x, struct mq_error *e)
-{
-	return with_group(x, redrive, e);
-}
-
-int
-route_group_delete(struct exchange *x, struct mq_error *e)
-{
-	return with_group(x, delete_group, e);
 }

@@ -10,7 +10,9 @@
 
 #define NAME_MARK "{name}"
 #define CODING_HEADER MHD_HTTP_HEADER_CONTENT_ENCODING
-#define KEPT_BYTES (4 * MQ_KIB) /* buffer capacity kept between requests */
+
+/* A route may copy all of the head into a message, a filter or a token. */
+#define HEAD_COPIES 4
 
 const struct route *
 route_at(size_t index)
@@ -20,44 +22,31 @@ route_at(size_t index)
 	return routes[index - 1].method != NULL ? &routes[index - 1] : NULL;
 }
 
-static struct mq_buf
-recycled(struct mq_buf *buf, size_t kept)
+struct mq_bytes
+exchange_parameter(const struct exchange *x, const char *wanted, size_t index)
 {
-	if (buf->capacity > kept)
-		mq_buf_free(buf);
-	mq_buf_clear(buf);
-	return *buf;
+	struct mq_bytes rest = mq_buf_bytes(&x->parameters);
+	struct mq_bytes name, value;
+
+	while (mq_header_next(&rest, &name, &value))
+		if (strcmp((const char *)name.data, wanted) == 0 &&
+		    index-- == 0)
+			return mq_bytes_at(value.data, value.size - 1);
+	return mq_bytes_of(NULL);
 }
 
-static void
-reset_request(struct http_request *r, size_t kept)
+const char *
+exchange_header(const struct exchange *x, const char *wanted)
 {
-	decoder_free(r->decoder);
-	*r =
-	    (struct http_request){ .parameters = recycled(&r->parameters, kept),
-		    .headers = recycled(&r->headers, kept),
-		    .name = recycled(&r->name, kept),
-		    .body = recycled(&r->body, kept),
-		    .piece = recycled(&r->piece, kept),
-		    .decoded = recycled(&r->decoded, kept),
-		    .message_tag = recycled(&r->message_tag, kept),
-		    .message_headers = recycled(&r->message_headers, kept),
-		    .reply = recycled(&r->reply, kept),
-		    .reply_headers = recycled(&r->reply_headers, kept),
-		    .inbox = recycled(&r->inbox, kept),
-		    .outbox = recycled(&r->outbox, kept) };
-}
+	struct mq_bytes rest = mq_buf_bytes(&x->headers);
+	const size_t size = strlen(wanted) + 1;
+	struct mq_bytes name, value;
 
-void
-request_reset(struct http_request *r)
-{
-	reset_request(r, KEPT_BYTES);
-}
-
-void
-request_free(struct http_request *r)
-{
-	reset_request(r, 0);
+	while (mq_header_next(&rest, &name, &value))
+		if (name.size == size &&
+		    strcasecmp((const char *)name.data, wanted) == 0)
+			return (const char *)value.data;
+	return NULL;
 }
 
 /* Percent-decode text into a buffer.  The result includes a final NUL. */
@@ -75,36 +64,37 @@ decoded(struct mq_buf *to, struct mq_bytes text)
 
 /* Trailing blanks are not part of a value, but libmicrohttpd leaves them in. */
 static void
-add_header(struct http_request *r, const char *name, const char *value,
-    size_t size)
+add_header(struct exchange *x, const char *name, const char *value, size_t size)
 {
 	while (size > 0 && isblank((uint8_t)value[size - 1]))
 		size--;
-	mq_buf_add_string(&r->headers, mq_bytes_at(name, strlen(name) + 1));
-	mq_buf_add_varint(&r->headers, size + 1);
-	mq_buf_add(&r->headers, value, size);
-	mq_buf_add(&r->headers, "", 1);
+	mq_buf_add_string(&x->headers, mq_bytes_at(name, strlen(name) + 1));
+	mq_buf_add_varint(&x->headers, size + 1);
+	mq_buf_add(&x->headers, value, size);
+	mq_buf_add(&x->headers, "", 1);
 }
 
 static enum MHD_Result
 copy_value(void *arg, enum MHD_ValueKind kind, const char *name,
     const char *value)
 {
-	struct http_request *const r = arg;
+	struct exchange *const x = arg;
 
 	if (value == NULL)
 		value = "";
 	if (kind == MHD_HEADER_KIND) {
-		add_header(r, name, value, strlen(value));
+		add_header(x, name, value, strlen(value));
 	} else if (name[0] != '\0' || value[0] != '\0') {
-		const struct mq_bytes key = decoded(&r->name,
+		const struct mq_bytes key = decoded(&x->name_text,
 		    mq_bytes_of(name));
 
-		for (size_t i = 0; i < r->name.size; i++)
-			r->name.data[i] = (uint8_t)tolower(r->name.data[i]);
-		mq_header_add(&r->parameters, key,
-		    decoded(&r->piece, mq_bytes_of(value)));
-		r->parameters.failed |= r->name.failed || r->piece.failed;
+		for (size_t i = 0; i < x->name_text.size; i++)
+			x->name_text.data[i] =
+			    (uint8_t)tolower(x->name_text.data[i]);
+		mq_header_add(&x->parameters, key,
+		    decoded(&x->value_text, mq_bytes_of(value)));
+		x->parameters.failed |= x->name_text.failed ||
+		    x->value_text.failed;
 	}
 	return MHD_YES;
 }
@@ -113,7 +103,7 @@ copy_value(void *arg, enum MHD_ValueKind kind, const char *name,
  * the Host header (RFC 9112, section 3.2.2), so it is added as a Host header
  * before the client's headers: the first header with a name is the one used. */
 static int
-parse_authority(struct http_request *r, const char **target, struct mq_error *e)
+parse_authority(struct exchange *x, const char **target, struct mq_error *e)
 {
 	const char *authority = mq_after_scheme(*target, "http://");
 	size_t size;
@@ -126,7 +116,7 @@ parse_authority(struct http_request *r, const char **target, struct mq_error *e)
 	    memchr(authority, '@', size) != NULL)
 		return mq_refuse(e, EX_USAGE,
 		    "a URL as the target must have a host, and no user");
-	add_header(r, MHD_HTTP_HEADER_HOST, authority, size);
+	add_header(x, MHD_HTTP_HEADER_HOST, authority, size);
 	*target = authority[size] != '\0' ? authority + size : "/";
 	return 0;
 }
@@ -134,9 +124,9 @@ parse_authority(struct http_request *r, const char **target, struct mq_error *e)
 /* Refuse a body whose length is ambiguous.  A proxy might disagree with us on
  * where it ends, which allows request smuggling. */
 static int
-parse_length(struct http_request *r, struct mq_error *e)
+parse_length(struct exchange *x, struct mq_error *e)
 {
-	struct mq_bytes rest = mq_buf_bytes(&r->headers), name, value;
+	struct mq_bytes rest = mq_buf_bytes(&x->headers), name, value;
 	size_t count = 0;
 	bool known = true;
 
@@ -145,19 +135,19 @@ parse_length(struct http_request *r, struct mq_error *e)
 
 		if (strcasecmp((const char *)name.data, "Content-Length") ==
 		    0) {
-			known &= mq_number_parse(text, 0, INT64_MAX, &r->length,
+			known &= mq_number_parse(text, 0, INT64_MAX, &x->length,
 				     e) == 0;
 			count++;
 		} else if (strcasecmp((const char *)name.data,
 			       "Transfer-Encoding") == 0) {
 			known &= strcasecmp(text, "chunked") == 0;
-			r->length = UNKNOWN_LENGTH;
+			x->length = UNKNOWN_LENGTH;
 			count++;
 		}
 	}
 	if (known && count <= 1)
 		return 0;
-	r->length = UNKNOWN_LENGTH;
+	x->length = UNKNOWN_LENGTH;
 	return mq_refuse(e, EX_USAGE,
 	    "give one Content-Length, or Transfer-Encoding: chunked");
 }
@@ -166,18 +156,17 @@ parse_length(struct http_request *r, struct mq_error *e)
  * every request.  Publishing is the exception: an empty body is not valid
  * compressed data, and must not be stored as an empty message. */
 static int
-parse_coding(struct http_client *c, struct mq_error *e)
+parse_coding(struct exchange *x, struct mq_error *e)
 {
-	struct http_request *const r = &c->request;
-	struct mq_bytes rest = mq_buf_bytes(&r->headers), name, value;
+	struct mq_bytes rest = mq_buf_bytes(&x->headers), name, value;
 
-	if (r->length == 0 && r->route != &publish_route)
+	if (x->length == 0 && x->route != &publish_route)
 		return 0;
 	while (mq_header_next(&rest, &name, &value))
 		if (name.size == sizeof(CODING_HEADER) &&
 		    strcasecmp((const char *)name.data, CODING_HEADER) == 0 &&
-		    coding_parse((const char *)value.data, &r->coding, e) == -1)
-			return exchange_fail(&c->exchange,
+		    coding_parse((const char *)value.data, &x->coding, e) == -1)
+			return exchange_fail(x,
 			    MHD_HTTP_UNSUPPORTED_MEDIA_TYPE);
 	return 0;
 }
@@ -199,7 +188,7 @@ matches(const char *pattern, const char *path, struct mq_bytes *name)
 }
 
 static int
-refuse_route(struct http_client *c, const char *method, const char *path,
+refuse_route(struct exchange *x, const char *method, const char *path,
     struct mq_error *e)
 {
 	const struct route *route;
@@ -218,31 +207,29 @@ refuse_route(struct http_client *c, const char *method, const char *path,
 	    MQ_BYTES_ARG(mq_buf_bytes(&allowed)), method);
 	mq_buf_add(&allowed, "", 1);
 	if (!allowed.failed)
-		exchange_add_header(&c->exchange, "Allow",
-		    (const char *)allowed.data);
+		exchange_add_header(x, "Allow", (const char *)allowed.data);
 	mq_buf_free(&allowed);
-	return exchange_fail(&c->exchange, MHD_HTTP_METHOD_NOT_ALLOWED);
+	return exchange_fail(x, MHD_HTTP_METHOD_NOT_ALLOWED);
 }
 
 static int
-find_route(struct http_client *c, const char *method, const char *path,
+find_route(struct exchange *x, const char *method, const char *path,
     struct mq_error *e)
 {
-	struct http_request *const r = &c->request;
 	struct mq_bytes name;
 
-	for (size_t i = 0; (r->route = route_at(i)) != NULL; i++)
-		if (strcmp(r->route->method, r->is_head ? "GET" : method) ==
+	for (size_t i = 0; (x->route = route_at(i)) != NULL; i++)
+		if (strcmp(x->route->method, x->is_head ? "GET" : method) ==
 			0 &&
-		    matches(r->route->path, path, &name))
+		    matches(x->route->path, path, &name))
 			break;
-	if (r->route == NULL)
-		return refuse_route(c, method, path, e);
-	name = decoded(&r->name, name);
-	c->exchange.name = (const char *)name.data;
-	if (strlen(c->exchange.name) + 1 != name.size)
+	if (x->route == NULL)
+		return refuse_route(x, method, path, e);
+	name = decoded(&x->name_text, name);
+	x->name = (const char *)name.data;
+	if (strlen(x->name) + 1 != name.size)
 		return mq_refuse(e, EX_USAGE, "the name has a NUL in it");
-	return mq_buf_check(&r->name, e);
+	return mq_buf_check(&x->name_text, e);
 }
 
 static bool
@@ -259,12 +246,12 @@ has_word(const char *words, struct mq_bytes word)
 }
 
 static int
-check_parameters(const struct http_request *r, struct mq_error *e)
+check_parameters(const struct exchange *x, struct mq_error *e)
 {
-	const char *const known = r->route->parameters != NULL ?
-	    r->route->parameters :
+	const char *const known = x->route->parameters != NULL ?
+	    x->route->parameters :
 	    "";
-	struct mq_bytes rest = mq_buf_bytes(&r->parameters), name, value;
+	struct mq_bytes rest = mq_buf_bytes(&x->parameters), name, value;
 
 	while (mq_header_next(&rest, &name, &value))
 		if (!has_word(known, mq_bytes_at(name.data, name.size - 1)))
@@ -276,22 +263,23 @@ check_parameters(const struct http_request *r, struct mq_error *e)
 }
 
 int
-head_parse(struct http_client *c, const char *method, const char *path,
+head_parse(struct exchange *x, const char *method, const char *path,
     struct mq_error *e)
 {
-	struct http_request *const r = &c->request;
-	const int taken = parse_authority(r, &path, e);
+	const int taken = parse_authority(x, &path, e);
 
-	r->began_us = mq_clock_steady_us();
-	r->allowance_us = c->server->client_timeout_us;
-	r->is_head = strcmp(method, "HEAD") == 0;
-	r->is_write = !r->is_head && strcmp(method, "GET") != 0;
-	(void)MHD_get_connection_values(c->connection,
-	    MHD_HEADER_KIND | MHD_GET_ARGUMENT_KIND, copy_value, r);
-	if (parse_length(r, e) == -1 || taken == -1 ||
-	    mq_buf_check(&r->headers, e) == -1 ||
-	    mq_buf_check(&r->parameters, e) == -1 ||
-	    find_route(c, method, path, e) == -1 || parse_coding(c, e) == -1)
+	x->is_head = strcmp(method, "HEAD") == 0;
+	x->is_write = !x->is_head && strcmp(method, "GET") != 0;
+	(void)MHD_get_connection_values(client_of(x)->library,
+	    MHD_HEADER_KIND | MHD_GET_ARGUMENT_KIND, copy_value, x);
+	if (parse_length(x, e) == -1 || taken == -1 ||
+	    mq_buf_check(&x->headers, e) == -1 ||
+	    mq_buf_check(&x->parameters, e) == -1 ||
+	    find_route(x, method, path, e) == -1 || parse_coding(x, e) == -1 ||
+	    exchange_try_hold(x, FOR_HEAD,
+		HEAD_COPIES *
+		    (x->headers.size + x->parameters.size + x->name_text.size),
+		e) == -1)
 		return -1;
-	return check_parameters(r, e);
+	return check_parameters(x, e);
 }

@@ -9,20 +9,20 @@
 #include "cli/output_format.h"
 #include "exchange.h"
 
-/* The caller sets the first four fields, and zeroes the rest. */
+/* A reply is streamed once it is a little longer than this. */
+#define PAGE_BYTES MQ_MIB
+
+/* The caller sets the first three fields, and zeroes the rest. */
 struct message_writer {
 	struct exchange *exchange;
 	const char *type;
+	step_fn *begin; /* optional: called just before the headers are sent */
 
-	/* If not NULL, called just before the headers are sent. */
-	int (*begin)(void *arg, struct mq_error *e);
-	void *arg;
-
-	bool streaming;
 	struct mq_buf buffer;
 	struct mq_output output;
 };
 
+/* A task cannot begin a stream, so until there is one it only buffers. */
 int writer_add(struct message_writer *writer, struct mq_bytes bytes,
     struct mq_error *e);
 
@@ -35,14 +35,10 @@ int writer_add_message(struct message_writer *writer,
 int writer_flush(struct message_writer *writer, struct mq_error *e);
 int writer_finish(struct message_writer *writer, struct mq_error *e);
 
+/* Before a wait: send what a stream has buffered, free what can be freed, and
+ * count the rest against --max-memory. */
+int writer_pause(struct message_writer *writer, struct mq_error *e);
+
 void writer_free(struct message_writer *writer);
-
-/* Fails if the client has gone or we are stopping. */
-int check_cancelled(const struct exchange *x, struct mq_error *e);
-
-/* Wait for new messages until the deadline, after a fetch or lease found none.
- * Returns 1 if the client has gone or we are stopping. */
-int await_messages(struct mq *mq, struct mq_consumer *consumer,
-    int64_t deadline_us, struct mq_error *e);
 
 #endif

@@ -221,32 +221,6 @@ param_filter(struct params *a, struct mq_buf *tags, struct mq_buf *headers)
 	return filter;
 }
 
-static int
-with_loan(struct exchange *x, enum mq_handle_kind loan, work_fn *work,
-    struct mq_error *e)
-{
-	struct mq *mq;
-	int rc;
-
-	if (mq_login_borrow_as(x->login, loan, &mq, e) == -1)
-		return -1;
-	rc = work(x, mq, e);
-	mq_login_return(x->login, mq, rc == -1 ? e : NULL);
-	return rc;
-}
-
-int
-with_store(struct exchange *x, work_fn *work, struct mq_error *e)
-{
-	return with_loan(x, MQ_HANDLE_PLAIN, work, e);
-}
-
-int
-with_store_fail_fast(struct exchange *x, work_fn *work, struct mq_error *e)
-{
-	return with_loan(x, MQ_HANDLE_FAIL_FAST, work, e);
-}
-
 void
 add_count_header(struct exchange *x, const char *header, uint64_t count)
 {

@@ -1,6 +1,5 @@
 /*
- * Helpers for routes: parsing query parameters, borrowing a handle on the
- * store, and replying with JSON.
+ * Helpers for routes: parsing query parameters, and replying with JSON.
  */
 #ifndef MQ_HTTP_PARAMS_H
 #define MQ_HTTP_PARAMS_H
@@ -9,7 +8,6 @@
 
 #include "exchange.h"
 
-#define TYPE_JSON "application/json"
 #define TYPE_ROWS "application/x-ndjson"
 
 #define JOINED_LINES_HINT \
@@ -55,12 +53,6 @@ int parse_query_time(const char *text, time_parse_fn *parse, void *result,
 /* Record the result of parsing a parameter.  If rc is -1, the parameter's name
  * is put before the error. */
 void param_check(struct params *a, const char *name, int rc);
-
-/* Call work with a handle that has the user's rights.  with_store_fail_fast is
- * for read-only work, and does not wait for a failover. */
-typedef int work_fn(struct exchange *x, struct mq *mq, struct mq_error *e);
-int with_store(struct exchange *x, work_fn *work, struct mq_error *e);
-int with_store_fail_fast(struct exchange *x, work_fn *work, struct mq_error *e);
 
 /* Reply 200 with JSON Lines, unless rc, the result of making them, is -1.
  * Frees rows either way.  missing is as for mq_is_showable, or NULL. */

@@ -50,23 +50,22 @@ parse_due_time(const char *text, void *us, struct mq_error *e)
 }
 
 static int
-parse_option(struct mq_producer_options *o, const char *name, const char *value,
+parse_option(struct mq_op *op, const char *name, const char *value,
     struct mq_error *e)
 {
 	if (strcmp(name, "queue") == 0)
-		return mq_cli_queue(value, &o->queue, e);
+		return mq_cli_queue(value, &op->append.queue, e);
 	if (strcmp(name, "flush") == 0)
-		return mq_cli_flush(value, &o->flush, e);
+		return mq_cli_flush(value, &op->flush, e);
 	if (strcmp(name, "replicas") == 0)
-		return mq_cli_replicas(value, &o->replicas, e);
+		return mq_cli_replicas(value, &op->replicas, e);
 	if (strcmp(name, "delay") == 0)
-		return mq_delay_parse(value, "at=", &o->delay_us, e);
-	return parse_query_time(value, parse_due_time, &o->at_us, e);
+		return mq_delay_parse(value, "at=", &op->append.delay_us, e);
+	return parse_query_time(value, parse_due_time, &op->append.at_us, e);
 }
 
 static int
-parse_options(const struct exchange *x, struct mq_producer_options *o,
-    struct mq_error *e)
+parse_options(const struct exchange *x, struct mq_op *op, struct mq_error *e)
 {
 	static const char *const names[] = { "queue", "flush", "replicas",
 		"delay", "at" };
@@ -76,7 +75,7 @@ parse_options(const struct exchange *x, struct mq_producer_options *o,
 		if (parse_only(x, names[i], &value, e) == -1)
 			return -1;
 		if (value != NULL &&
-		    parse_option(o, names[i], value, e) == -1) {
+		    parse_option(op, names[i], value, e) == -1) {
 			mq_error_prefix(e, "%s", names[i]);
 			return -1;
 		}
@@ -84,6 +83,7 @@ parse_options(const struct exchange *x, struct mq_producer_options *o,
 	if (exchange_parameter(x, "delay", 0).data != NULL &&
 	    exchange_parameter(x, "at", 0).data != NULL)
 		return mq_refuse(e, EX_USAGE, "give only one of delay and at");
+	op->append.has_queue = exchange_parameter(x, "queue", 0).data != NULL;
 	return 0;
 }
 
@@ -118,17 +118,15 @@ parse_part(const struct exchange *x, const char *name, const char *indirect,
  * it when reading.  A tag from a header is the sender's data, and is used
  * unchanged. */
 static int
-parse_tag(struct http_client *c, struct mq_error *e)
+parse_tag(struct exchange *x, struct mq_error *e)
 {
-	struct http_request *const r = &c->request;
 	const char *text;
 
-	if (parse_part(&c->exchange, "tag", "tag-header", &r->message.tag, e) ==
-		-1 ||
-	    parse_text(&c->exchange, "tag", 0, &text, e) == -1)
+	if (parse_part(x, "tag", "tag-header", &x->message.tag, e) == -1 ||
+	    parse_text(x, "tag", 0, &text, e) == -1)
 		return -1;
 	if (text == NULL ||
-	    mq_cli_tag(&r->message_tag, text, &r->message.tag, e) == 0)
+	    mq_cli_tag(&x->message_tag, text, &x->message.tag, e) == 0)
 		return 0;
 	mq_error_prefix(e, "tag");
 	return -1;
@@ -165,9 +163,9 @@ is_listed(const char *list, const char *header)
 
 /* Would this header describe the compressed body rather than the stored one? */
 static bool
-describes_compressed(const struct http_request *r, const char *header)
+describes_compressed(const struct exchange *x, const char *header)
 {
-	return r->coding != CODING_IDENTITY &&
+	return x->coding != CODING_IDENTITY &&
 	    (strcmp(header, "content-encoding") == 0 ||
 		strcmp(header, "content-length") == 0);
 }
@@ -175,9 +173,9 @@ describes_compressed(const struct http_request *r, const char *header)
 /* Copy the listed request headers to the message.  Names are put in lower case,
  * because senders and proxies differ in the case that they use. */
 static void
-keep_headers(struct http_request *r, const char *list)
+keep_headers(struct exchange *x, const char *list)
 {
-	struct mq_bytes rest = mq_buf_bytes(&r->headers), name, value;
+	struct mq_bytes rest = mq_buf_bytes(&x->headers), name, value;
 	char lower[HEADER_NAME_SIZE];
 
 	while (mq_header_next(&rest, &name, &value)) {
@@ -185,26 +183,25 @@ keep_headers(struct http_request *r, const char *list)
 			continue;
 		for (size_t i = 0; i < name.size; i++)
 			lower[i] = (char)tolower(name.data[i]);
-		if (is_listed(list, lower) && !describes_compressed(r, lower) &&
-		    mq_header_find(mq_buf_bytes(&r->message_headers),
+		if (is_listed(list, lower) && !describes_compressed(x, lower) &&
+		    mq_header_find(mq_buf_bytes(&x->message_headers),
 			mq_bytes_of(lower))
 			    .data == NULL)
-			mq_header_add(&r->message_headers, mq_bytes_of(lower),
+			mq_header_add(&x->message_headers, mq_bytes_of(lower),
 			    mq_bytes_at(value.data, value.size - 1));
 	}
 }
 
 static int
-parse_headers(struct http_client *c, struct mq_error *e)
+parse_headers(struct exchange *x, struct mq_error *e)
 {
-	struct http_request *const r = &c->request;
 	const char *value = "";
 
 	for (size_t i = 0; value != NULL; i++) {
-		if (parse_text(&c->exchange, "header", i, &value, e) == -1)
+		if (parse_text(x, "header", i, &value, e) == -1)
 			return -1;
 		if (value != NULL &&
-		    mq_cli_header_replace(&r->message_headers, value, e) ==
+		    mq_cli_header_replace(&x->message_headers, value, e) ==
 			-1) {
 			mq_error_prefix(e, "header");
 			return -1;
@@ -212,14 +209,14 @@ parse_headers(struct http_client *c, struct mq_error *e)
 	}
 	value = "";
 	for (size_t i = 0; value != NULL; i++) {
-		if (parse_text(&c->exchange, "keep", i, &value, e) == -1)
+		if (parse_text(x, "keep", i, &value, e) == -1)
 			return -1;
 		if (value != NULL)
-			keep_headers(r, value);
+			keep_headers(x, value);
 	}
-	if (r->message_headers.size > 0)
-		r->message.headers = mq_buf_bytes(&r->message_headers);
-	return mq_buf_check(&r->message_headers, e);
+	if (x->message_headers.size > 0)
+		x->message.headers = mq_buf_bytes(&x->message_headers);
+	return mq_buf_check(&x->message_headers, e);
 }
 
 static int
@@ -248,116 +245,104 @@ check_parts(const struct mq_message *m, struct mq_error *e)
 	return check_text("the unique id", m->unique, e);
 }
 
-int
-publish_prepare(struct http_client *c, struct mq_error *e)
+/* Fill in the append and its message, except for the body. */
+static int
+prepare(struct exchange *x, struct mq_error *e)
 {
-	const struct exchange *const x = &c->exchange;
-	struct http_request *const r = &c->request;
-	struct mq_message *const m = &r->message;
+	struct mq_message *const m = &x->message;
 
-	r->append = (struct mq_append_request){
-		.options = { .topic = x->name,
-		    .queue = MQ_ANY_QUEUE,
-		    .flush = mq_gateway_flush(&c->server->gateway) },
-		.messages = m,
-		.count = 1,
-		.ids = &r->id,
-		.dropped = &r->dropped
-	};
-	if (mq_name_check("topic", x->name, e) == -1 ||
-	    mq_login_need(x->login, MQ_WRITE, MQ_OF_TOPIC, x->name, e) == -1 ||
-	    parse_options(x, &r->append.options, e) == -1 ||
-	    parse_part(x, "key", "key-header", &m->key, e) == -1 ||
-	    parse_tag(c, e) == -1 ||
-	    parse_part(x, "unique", "unique-header", &m->unique, e) == -1 ||
-	    parse_headers(c, e) == -1)
+	x->request.op = (struct mq_op){ MQ_OP_APPEND,
+		.append = { x->name, m, 1, .results = &x->appended },
+		.flush = mq_server_flush(x->server, true) };
+	if (mq_name_check("topic", x->name, e) == -1)
+		return -1;
+	if (x->parameters.size > 0 &&
+	    (parse_options(x, &x->request.op, e) == -1 ||
+		parse_part(x, "key", "key-header", &m->key, e) == -1 ||
+		parse_tag(x, e) == -1 ||
+		parse_part(x, "unique", "unique-header", &m->unique, e) == -1 ||
+		parse_headers(x, e) == -1))
 		return -1;
 	if (m->unique.data == NULL)
 		m->unique = mq_bytes_of(exchange_header(x, "Idempotency-Key"));
 	return check_parts(m, e);
 }
 
-bool
-publish_is_quick(const struct http_client *c)
+static int
+reply_stored(struct exchange *x, struct mq_error *e)
 {
-	const struct exchange *const x = &c->exchange;
+	char id[MQ_ID_TEXT_SIZE];
 
-	return c->request.route == &publish_route &&
-	    c->request.coding == CODING_IDENTITY &&
-	    c->request.length <= SMALL_BODY_BYTES && is_logged_in(c) &&
-	    (c->login.user == NULL ||
-		mq_user_limits(c->login.user).bytes_per_second == 0) &&
-	    exchange_parameter(x, "format", 0).data == NULL &&
-	    exchange_parameter(x, "ids", 0).data == NULL &&
-	    exchange_header(x, "Expect") == NULL;
+	(void)e;
+	mq_id_format(&x->appended.id, id);
+	x->status = 201;
+	x->type = TYPE_JSON;
+	x->replied = true;
+	mq_buf_add_bytes(&x->reply, mq_bytes_of("{\"id\":\""));
+	mq_buf_add(&x->reply, id, sizeof(id) - 1);
+	mq_buf_add_bytes(&x->reply,
+	    mq_bytes_of(x->appended.duplicate ? "\",\"duplicate\":true}\n" :
+						"\"}\n"));
+	return 0;
 }
 
 /* Everything but the message's size has been checked, so EX_DATAERR from the
  * store means status 413. */
-void
-publish_reply(struct http_client *c, const struct mq_error *failure)
+static void
+stored(struct mq_request *request, const struct mq_error *failure)
 {
-	struct http_request *const r = &c->request;
-	char id[MQ_ID_TEXT_SIZE];
+	struct exchange *const x = MQ_CONTAINER(request, struct exchange,
+	    request);
 
 	if (failure != NULL) {
-		if (failure->status == EX_DATAERR)
-			(void)exchange_fail(&c->exchange, 413);
-		reply_begin_error(c, failure);
-		mq_buf_printf(&r->reply, ",\"stored\":0,\"uncertain\":%zu",
-		    r->append.uncertain);
-		reply_end_error(c);
-		return;
+		(void)exchange_fail(x, failure->status == EX_DATAERR ? 413 : 0);
+		reply_begin_error(x, failure);
+		mq_buf_printf(&x->reply, ",\"stored\":0,\"uncertain\":%d",
+		    request->op.in_doubt);
+		reply_end_error(x);
 	}
-	mq_id_format(&r->id, id);
-	r->status = 201;
-	r->type = JSON_TYPE;
-	mq_buf_add_bytes(&r->reply, mq_bytes_of("{\"id\":\""));
-	mq_buf_add_bytes(&r->reply, mq_bytes_of(id));
-	mq_buf_add_bytes(&r->reply,
-	    mq_bytes_of(r->dropped ? "\",\"duplicate\":true}\n" : "\"}\n"));
+	exchange_resume(x, failure == NULL ? reply_stored : NULL, NULL);
 }
 
-/* Get the topic's max-message, or the store's default if the topic does not
- * exist yet. */
-int
-publish_max_message(struct http_client *c, size_t *max, struct mq_error *e)
+static int
+store(struct exchange *x, struct mq_error *e)
 {
-	struct mq_gateway *const gateway = &c->server->gateway;
-	struct mq_settings settings;
-	struct mq *mq;
-	int rc;
+	(void)e;
+	x->message.body = x->body;
+	return exchange_submit(x, stored);
+}
 
-	if (mq_gateway_borrow(gateway, &mq, e) == -1)
+int
+publish_get_limit(struct exchange *x, struct mq *mq, struct mq_error *e)
+{
+	struct mq_settings settings;
+
+	if (mq_topic_settings(mq, x->name, &settings, e) == -1 &&
+	    (e->status != EX_NOINPUT ||
+		mq_topic_settings(mq, "", &settings, e) == -1))
 		return -1;
-	if ((rc = mq_topic_settings(mq, c->exchange.name, &settings, e)) ==
-		-1 &&
-	    e->status == EX_NOINPUT)
-		rc = mq_topic_settings(mq, "", &settings, e);
-	mq_gateway_return(gateway, mq, rc == -1 ? e : NULL);
-	if (rc == -1)
-		return -1;
-	*max = (size_t)settings.value[MQ_SET_MAX_MESSAGE];
+	x->max_message = (size_t)settings.value[MQ_SET_MAX_MESSAGE];
 	return 0;
 }
 
 static int
-publish_one(struct http_client *c, struct mq_error *e)
+read_message(struct exchange *x, struct mq_error *e)
 {
-	struct http_request *const r = &c->request;
-	size_t max;
+	return body_read_whole(x, x->max_message, "the topic's max-message",
+	    store, e);
+}
 
-	if (publish_max_message(c, &max, e) == -1 ||
-	    exchange_read_body(&c->exchange, max, "the topic's max-message",
-		e) == -1)
-		return -1;
-	r->message.body = c->exchange.body;
-	publish_reply(c,
-	    mq_append_batcher_post_and_wait(c->server->gateway.batcher,
-		&r->append, e) == 0 ?
-		NULL :
-		e);
-	return 0;
+/* The store judges the size of a small message, which saves asking for the
+ * limit.  But a client that sends Expect wants to know before it sends. */
+static int
+publish_one(struct exchange *x, struct mq_error *e)
+{
+	if (x->coding != CODING_IDENTITY || x->length > SMALL_BODY_BYTES ||
+	    exchange_header(x, "Expect") != NULL)
+		return exchange_task(x, MQ_TASK_STORE, publish_get_limit,
+		    read_message);
+	x->max_message = SMALL_BODY_BYTES;
+	return read_message(x, e);
 }
 
 static int
@@ -382,8 +367,7 @@ publish(struct exchange *x, struct mq_error *e)
 	struct params a = { x, .e = e };
 	bool in_bulk, with_ids;
 
-	if (publish_prepare(client_of(x), e) == -1 ||
-	    parse_format(x, &in_bulk, e) == -1)
+	if (prepare(x, e) == -1 || parse_format(x, &in_bulk, e) == -1)
 		return -1;
 	with_ids = exchange_parameter(x, "ids", 0).data == NULL ||
 	    param_flag(&a, "ids");
@@ -391,13 +375,10 @@ publish(struct exchange *x, struct mq_error *e)
 		return -1;
 	if (!in_bulk && !with_ids)
 		return mq_refuse(e, EX_USAGE, "ids=no needs format=jsonl");
-	if (!in_bulk)
-		return publish_one(client_of(x), e);
-	publish_bulk(client_of(x), with_ids);
-	return 0;
+	return in_bulk ? publish_bulk(x, with_ids, e) : publish_one(x, e);
 }
 
 const struct route publish_route = { "POST", "/topics/{name}/messages",
 	"key tag unique header keep key-header tag-header unique-header "
 	"delay at queue flush replicas format ids",
-	0, publish, false };
+	0, .run = publish };

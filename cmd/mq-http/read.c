@@ -6,19 +6,15 @@
 #include <stdio.h>
 
 #include "base/text.h"
-#include "client.h"
 #include "message_writer.h"
 #include "params.h"
 #include "routes.h"
+#include "server/core/reader.h"
 #include "token.h"
 
 #define TYPE_EVENTS "text/event-stream"
 #define KEEP_ALIVE_US (15 * MQ_SECOND)
 #define RETRY_MS 1000 /* how soon a browser reconnects in an outage */
-
-/* Check the client and the clock after this many batches, in case a filter
- * matches nothing for a long time. */
-#define CHECK_BATCHES 1024
 
 struct read_request {
 	struct mq_consumer_options options;
@@ -28,10 +24,16 @@ struct read_request {
 	bool events;
 	bool paged; /* the reply ends once its token has been sent */
 	bool any;   /* at least one message has been written */
+	bool ending;
 	uint64_t left;
-	uint64_t missed; /* messages that expired unread; not yet reported */
+	uint64_t missed;     /* messages that expired unread */
+	uint64_t reported;   /* how many of those the client knows of */
 	int64_t deadline_us; /* end of the wait, or the next keep-alive */
-	struct mq_consumer *consumer;
+
+	struct mq_reader *reader;
+	struct mq_batch batch;
+	bool in_batch;
+	bool paused; /* the batch may therefore end early */
 };
 
 static void
@@ -122,7 +124,7 @@ parse_request(struct exchange *x, struct read_request *r, struct mq_error *e)
 	r->paged = wait_us >= 0;
 	r->left = param_number(&a, "max", 1, INT64_MAX, UINT64_MAX);
 	*o = (struct mq_consumer_options){ &x->name, 1,
-		.follow = r->events || wait_us > 0, .cancel_fd = x->cancel_fd,
+		.follow = r->events || wait_us > 0, .cancel_fd = -1,
 		.bookmarks = &r->token.bookmarks, .missed = &r->missed };
 	o->queue = param_queue(&a);
 	o->filter = param_filter(&a, &r->tags, &r->headers);
@@ -132,7 +134,7 @@ parse_request(struct exchange *x, struct read_request *r, struct mq_error *e)
 	param_start(&a, r);
 	param_token(&a, r);
 	r->paged &= !r->events;
-	r->deadline_us = mq_clock_steady_us() +
+	r->deadline_us = mq_server_now(x->server) +
 	    (r->events ? KEEP_ALIVE_US : wait_us);
 	r->writer.type = r->events ? TYPE_EVENTS : TYPE_ROWS;
 	return a.failed ? -1 : mq_topic_pattern_check(x->name, e);
@@ -141,21 +143,21 @@ parse_request(struct exchange *x, struct read_request *r, struct mq_error *e)
 /* Add MQ-Missed and MQ-After just before the headers are sent.  The token
  * already includes the message that is being written. */
 static int
-add_headers(void *arg, struct mq_error *e)
+add_headers(struct exchange *x, struct mq_error *e)
 {
-	struct read_request *const r = arg;
+	struct read_request *const r = x->state;
 	const char *text;
 
 	if (r->events)
 		return 0;
 	if (r->missed > 0)
-		add_count_header(r->writer.exchange, "MQ-Missed", r->missed);
-	r->missed = 0;
-	if (!r->paged && r->consumer != NULL)
+		add_count_header(x, "MQ-Missed", r->missed);
+	r->reported = r->missed;
+	if (!r->paged && !r->ending)
 		return 0;
 	if ((text = token_format(&r->token, e)) == NULL)
 		return -1;
-	exchange_add_header(r->writer.exchange, "MQ-After", text);
+	exchange_add_header(x, "MQ-After", text);
 	return 0;
 }
 
@@ -183,136 +185,195 @@ static int
 report_missed(struct read_request *r, struct mq_error *e)
 {
 	char text[64];
+	uint64_t count;
 
-	if (r->missed == 0 || (!r->events && !r->writer.streaming))
+	r->missed = *mq_reader_options(r->reader)->missed;
+	count = r->missed - r->reported;
+	if (count == 0 || !r->writer.exchange->streaming)
 		return 0;
 	if (!r->events)
 		return writer_flush(&r->writer, e) == -1 ?
 		    -1 :
 		    mq_refuse(e, EX_IOERR,
 			"%" PRIu64 " messages expired before they were read",
-			r->missed);
+			count);
 	(void)snprintf(text, sizeof(text),
-	    "event: missed\ndata: {\"missed\":%" PRIu64 "}\n\n", r->missed);
-	r->missed = 0;
+	    "event: missed\ndata: {\"missed\":%" PRIu64 "}\n\n", count);
+	r->reported = r->missed;
 	return write_text(r, text, e);
 }
 
+/* The consumer makes a bookmark where it starts in each store. */
 static int
-keep_alive(struct read_request *r, struct mq_error *e)
+add_starts(struct read_request *r, struct mq_error *e)
 {
-	if (mq_clock_steady_us() < r->deadline_us)
-		return 0;
-	r->deadline_us = mq_clock_steady_us() + KEEP_ALIVE_US;
-	if (write_text(r, ": waiting\n", e) == -1 || end_event(r, e) == -1)
-		return -1;
-	return writer_flush(&r->writer, e);
+	const struct mq_buf *const starts =
+	    mq_reader_options(r->reader)->bookmarks;
+	const struct mq_bookmark *const all = MQ_BUF_ITEMS(starts,
+	    struct mq_bookmark);
+
+	for (size_t i = 0; i < MQ_BUF_COUNT(starts, *all); i++)
+		if (mq_bookmark_find(&r->token.bookmarks, all[i].store) ==
+			NULL &&
+		    mq_bookmark_put(&r->token.bookmarks, &all[i], e) == -1)
+			return -1;
+	return 0;
 }
 
 static bool
 is_full(const struct read_request *r)
 {
-	return r->left == 0 || (r->paged && r->writer.streaming);
+	return r->left == 0 ||
+	    (r->paged &&
+		(r->writer.exchange->streaming ||
+		    r->writer.buffer.size > PAGE_BYTES));
 }
 
 static int
-write_batch(struct read_request *r, const struct mq_batch *batch,
-    struct mq_error *e)
+move_bookmark(struct read_request *r, uint64_t offset, struct mq_error *e)
 {
-	struct mq_buf *const bookmarks = &r->token.bookmarks;
-	struct mq_bookmark past = batch->bookmark;
-	struct mq_message message;
-	int rc = 0;
+	struct mq_bookmark past = r->batch.bookmark;
 
-	if (past.position == 0)
+	past.offset = offset;
+	return mq_bookmark_put(&r->token.bookmarks, &past, e);
+}
+
+/* Returns 1 with a batch, or 0 until the reader calls again. */
+static int
+next_batch(struct read_request *r, struct mq_error *e)
+{
+	const int rc = mq_reader_fetch(r->reader, &r->batch, e);
+
+	if (rc == -1 || report_missed(r, e) == -1)
+		return -1;
+	if (rc == 1 && r->batch.bookmark.position == 0)
 		return mq_refuse(e, EX_CONFIG,
 		    "the store's server cannot tell a reader's place; upgrade it");
-	while (!is_full(r) && (rc = mq_next(r->consumer, &message, e)) == 1) {
-		past.offset = message.offset + 1;
+	r->in_batch = rc == 1;
+	r->paused = false;
+	return rc;
+}
+
+/* At the end of a batch, move the bookmark past messages that the filter
+ * skipped, so that they are not read again.  But do not create a first bookmark
+ * there, as it would override a start time that has not been reached yet. */
+static int
+write_next(struct read_request *r, struct mq_error *e)
+{
+	struct mq_message message;
+	const int rc = mq_next(mq_reader_consumer(r->reader), &message, e);
+
+	r->in_batch = rc == 1;
+	if (rc == 1) {
 		r->any = true;
 		r->left--;
-		if (mq_bookmark_put(bookmarks, &past, e) == -1 ||
+		if (move_bookmark(r, message.offset + 1, e) == -1 ||
 		    (r->events && write_text(r, "data: ", e) == -1) ||
-		    writer_add_message(&r->writer, &message, e) == -1 ||
-		    (r->events && end_event(r, e) == -1))
+		    writer_add_message(&r->writer, &message, e) == -1)
 			return -1;
+		return r->events ? end_event(r, e) : 0;
 	}
-	/* Move the bookmark past messages that the filter skipped, so that they
-	 * are not read again.  But do not create a first bookmark here, as it
-	 * would override a start time that has not been reached yet. */
-	if (rc != 0 || is_full(r) ||
+	if (rc == -1 || r->paused ||
 	    (r->options.start == MQ_START_TIME &&
-		mq_bookmark_find(bookmarks, past.store) == NULL))
-		return rc == -1 ? -1 : 0;
-	past.offset = batch->next_offset;
-	return mq_bookmark_put(bookmarks, &past, e);
+		mq_bookmark_find(&r->token.bookmarks,
+		    r->batch.bookmark.store) == NULL))
+		return rc;
+	return move_bookmark(r, r->batch.next_offset, e);
 }
 
-/* Write the messages that are available now. */
 static int
-catch_up(struct read_request *r, struct mq_error *e)
+finish(struct exchange *x, struct mq_error *e)
 {
-	struct mq_batch batch;
+	struct read_request *const r = x->state;
+
+	r->ending = true;
+	if (r->events &&
+	    (r->left == 0 || mq_reader_state(r->reader) == MQ_FINISHED) &&
+	    write_text(r, "event: end\ndata: {}\n\n", e) == -1)
+		return -1;
+	/* The reply may yet have to wait for the quota. */
+	mq_reader_close(r->reader);
+	r->reader = NULL;
+	return writer_finish(&r->writer, e);
+}
+
+/* Wait for the reader, or end the reply if there is no reason to. */
+static int
+await_reader(struct exchange *x, struct mq_error *e)
+{
+	struct read_request *const r = x->state;
+	const enum mq_fetch_state state = mq_reader_state(r->reader);
+	const int64_t now_us = mq_server_now(x->server);
+	const bool is_poll = r->options.follow && !r->events;
+
+	if (state == MQ_FINISHED ||
+	    (r->options.follow && exchange_is_stopping(x)) ||
+	    (is_poll && state == MQ_CAUGHT_UP && r->any) ||
+	    (is_poll && now_us >= r->deadline_us &&
+		(state == MQ_CAUGHT_UP || r->batch.bookmark.position != 0)))
+		return finish(x, e);
+	if (exchange_is_stopping(x) && state == MQ_CAUGHT_UP)
+		return refuse_stopping(e);
+	if (r->events && now_us >= r->deadline_us) {
+		r->deadline_us = now_us + KEEP_ALIVE_US;
+		if (write_text(r, ": waiting\n", e) == -1 ||
+		    end_event(r, e) == -1)
+			return -1;
+	}
+	if (writer_pause(&r->writer, e) == -1)
+		return -1;
+	return exchange_wait(x,
+	    r->options.follow && r->deadline_us > now_us ? r->deadline_us :
+							   MQ_NEVER,
+	    await_reader);
+}
+
+/* Write the messages that are available now, as long as there is room. */
+static int
+write_messages(struct exchange *x, struct mq_error *e)
+{
+	struct read_request *const r = x->state;
 	int rc = 0;
 
-	for (size_t count = 1;
-	     !is_full(r) && (rc = mq_fetch(r->consumer, &batch, e)) == 1;
-	     count++)
-		if (report_missed(r, e) == -1 ||
-		    write_batch(r, &batch, e) == -1 ||
-		    (count % CHECK_BATCHES == 0 &&
-			(check_cancelled(r->writer.exchange, e) == -1 ||
-			    (r->events && keep_alive(r, e) == -1))))
-			return -1;
-	return rc == -1 ? -1 : report_missed(r, e);
-}
-
-static int
-write_rows(struct mq *mq, struct read_request *r, struct mq_error *e)
-{
-	int rc;
-
-	while ((rc = catch_up(r, e)) == 0 && !is_full(r) &&
-	    !mq_consumer_finished(r->consumer)) {
-		if (r->options.follow &&
-		    (r->any || mq_clock_steady_us() >= r->deadline_us))
-			break;
-		if ((rc = await_messages(mq, r->consumer,
-			 r->options.follow ? r->deadline_us : MQ_NEVER, e)) !=
-		    0)
-			break;
+	while (rc != -1 && !is_full(r)) {
+		if (!exchange_has_room(x)) {
+			mq_reader_pause(r->reader);
+			r->paused = true;
+			return writer_pause(&r->writer, e) == -1 ?
+			    -1 :
+			    exchange_await_room(x, write_messages, e);
+		}
+		if (r->in_batch)
+			rc = write_next(r, e);
+		else if ((rc = next_batch(r, e)) == 0)
+			return await_reader(x, e);
 	}
-	if (rc == 1 && !r->options.follow)
-		return check_cancelled(r->writer.exchange, e);
-	return rc == -1 ? -1 : 0;
+	return rc == -1 ? -1 : finish(x, e);
 }
 
+/* A stream of events begins with a token, once the consumer is open. */
 static int
-write_events(struct mq *mq, struct read_request *r, struct mq_error *e)
+read_on(struct exchange *x, struct mq_error *e)
 {
-	int rc = end_event(r, e) == -1 ? -1 : writer_flush(&r->writer, e);
+	struct read_request *const r = x->state;
 
-	while (rc == 0 && (rc = catch_up(r, e)) == 0) {
-		if (is_full(r) || mq_consumer_finished(r->consumer))
-			return write_text(r, "event: end\ndata: {}\n\n", e);
-		if (keep_alive(r, e) == -1 || writer_flush(&r->writer, e) == -1)
-			return -1;
-		rc = await_messages(mq, r->consumer, r->deadline_us, e);
-	}
-	return rc == -1 ? -1 : 0;
-}
-
-static int
-read_messages(struct mq *mq, struct read_request *r, struct mq_error *e)
-{
-	int rc;
-
-	if (mq_consumer_open(mq, &r->options, &r->consumer, e) == -1)
+	if (add_starts(r, e) == -1 ||
+	    (r->events && !x->streaming &&
+		(end_event(r, e) == -1 || writer_flush(&r->writer, e) == -1)))
 		return -1;
-	rc = r->events ? write_events(mq, r, e) : write_rows(mq, r, e);
-	mq_consumer_close(r->consumer);
-	r->consumer = NULL;
-	return rc == -1 ? -1 : writer_finish(&r->writer, e);
+	return write_messages(x, e);
+}
+
+static void
+on_ready(void *x)
+{
+	exchange_resume(x, read_on, NULL);
+}
+
+static void
+on_failed(void *x, const struct mq_error *why)
+{
+	exchange_resume(x, NULL, why);
 }
 
 static bool
@@ -322,40 +383,52 @@ is_outage(const struct mq_error *e)
 	    e->status == EX_IOERR;
 }
 
-/* Report *e as an event stream with no events.  A browser's EventSource gives
- * up for good on any status but 200, whereas it reconnects when a stream
+/* Report an outage as an event stream with no events.  A browser's EventSource
+ * gives up for good on any status but 200, whereas it reconnects when a stream
  * ends. */
 static int
 reply_retry(struct exchange *x, struct mq_error *e)
 {
+	const struct read_request *const r = x->state;
 	struct mq_buf body = { 0 };
 
+	if (!r->events || !is_outage(e))
+		return -1;
 	if (e->status == EX_IOERR)
-		mq_log_limit_report(client_of(x)->server->gateway.log, x->name,
-		    e->what);
+		mq_server_log(x->server, x->name, e->what);
 	mq_buf_printf(&body, ": ");
 	mq_buf_add_escaped(&body, mq_bytes_of(e->what));
 	mq_buf_printf(&body, "\nretry: %d\n\n", RETRY_MS);
 	return exchange_reply(x, 200, TYPE_EVENTS, &body, e);
 }
 
+static void
+read_close(struct exchange *x)
+{
+	struct read_request *const r = x->state;
+
+	mq_reader_close(r->reader);
+	writer_free(&r->writer);
+	token_free(&r->token);
+	mq_buf_free(&r->tags);
+	mq_buf_free(&r->headers);
+}
+
 int
 route_read(struct exchange *x, struct mq_error *e)
 {
-	struct read_request r = { .writer = {
-				      x, .begin = add_headers, .arg = &r } };
-	struct mq *mq;
-	int rc = parse_request(x, &r, e);
+	static const struct state_type type = { sizeof(struct read_request),
+		reply_retry, .close = read_close };
+	static const struct mq_reader_calls calls = { on_ready,
+		.failed = on_failed };
+	struct read_request *const r = exchange_state(x, &type, e);
 
-	if (rc == 0 && (rc = mq_login_borrow(x->login, &mq, e)) == 0) {
-		rc = read_messages(mq, &r, e);
-		mq_login_return(x->login, mq, rc == -1 ? e : NULL);
-	}
-	if (rc == -1 && r.events && !r.writer.streaming && is_outage(e))
-		rc = reply_retry(x, e);
-	writer_free(&r.writer);
-	token_free(&r.token);
-	mq_buf_free(&r.tags);
-	mq_buf_free(&r.headers);
-	return rc;
+	if (r == NULL)
+		return -1;
+	r->writer = (struct message_writer){ x, .begin = add_headers };
+	if (parse_request(x, r, e) == -1)
+		return -1;
+	r->reader = mq_reader_open(x->server, x->connection, &r->options,
+	    &calls, x, e);
+	return r->reader == NULL ? -1 : 0;
 }

@@ -21,48 +21,52 @@ route_openapi(struct exchange *x, struct mq_error *e)
 	return exchange_reply(x, 200, TYPE_JSON, &body, e);
 }
 
-/* Method, path, query parameters, largest body, function, needs no login. */
+/* A listing does not wait for a broker group that is down. */
+#define LISTING(function) .work = (function), .store = MQ_TASK_FAIL_FAST
+
+/* Method, path, query parameters, largest body, function. */
 const struct route routes[] = {
 	{ "GET", "/topics/{name}/messages",
 	    "last offset since until queue tag key header max group wait after "
 	    "format",
-	    0, route_read, false },
-	{ "GET", "/messages", "key topic since until max", 0, route_find_key,
-	    false },
-	{ "GET", "/messages/{name}", "format", 0, route_find_id, false },
+	    0, .run = route_read },
+	{ "GET", "/messages", "key topic since until max", 0,
+	    .run = route_find_key },
+	{ "GET", "/messages/{name}", "format", 0, .run = route_find_id },
 
 	{ "POST", "/groups/{name}/lease",
 	    "topic max lease wait attempts queue tag key header", 0,
-	    route_lease, false },
-	{ "POST", "/receipts/ack", "receipt flush", RECEIPTS_BYTES, route_ack,
-	    false },
+	    .run = route_lease },
+	{ "POST", "/receipts/ack", "receipt flush", RECEIPTS_BYTES,
+	    .run = route_ack },
 	{ "POST", "/receipts/nack", "receipt delay dead error flush",
-	    RECEIPTS_BYTES, route_nack, false },
+	    RECEIPTS_BYTES, .run = route_nack },
 	{ "POST", "/receipts/extend", "receipt lease flush", RECEIPTS_BYTES,
-	    route_extend, false },
+	    .run = route_extend },
 
-	{ "GET", "/topics", "match after max figures", 0, route_topics, false },
-	{ "GET", "/topics/{name}", "", 0, route_topic, false },
-	{ "PUT", "/topics/{name}", "", SETTINGS_BYTES, route_topic_create,
-	    false },
-	{ "PATCH", "/topics/{name}", "", SETTINGS_BYTES, route_topic_set,
-	    false },
-	{ "DELETE", "/topics/{name}", "", 0, route_topic_delete, false },
-	{ "GET", "/topics/{name}/queues", "", 0, route_queues, false },
+	{ "GET", "/topics", "match after max figures", 0,
+	    LISTING(route_topics) },
+	{ "GET", "/topics/{name}", "", 0, LISTING(route_topic) },
+	{ "PUT", "/topics/{name}", "", SETTINGS_BYTES,
+	    .work = route_topic_create },
+	{ "PATCH", "/topics/{name}", "", SETTINGS_BYTES,
+	    .work = route_topic_set },
+	{ "DELETE", "/topics/{name}", "", 0, .work = route_topic_delete },
+	{ "GET", "/topics/{name}/queues", "", 0, .run = route_queues },
 
-	{ "GET", "/groups", "match max", 0, route_groups, false },
-	{ "GET", "/groups/{name}", "", 0, route_group, false },
-	{ "DELETE", "/groups/{name}", "", 0, route_group_delete, false },
+	{ "GET", "/groups", "match max", 0, LISTING(route_groups) },
+	{ "GET", "/groups/{name}", "", 0, LISTING(route_group) },
+	{ "DELETE", "/groups/{name}", "", 0, .work = route_group_delete },
 	{ "POST", "/groups/{name}/seek", "topic to queue dry-run", 0,
-	    route_seek, false },
-	{ "POST", "/groups/{name}/redrive", "", 0, route_redrive, false },
+	    .work = route_seek },
+	{ "POST", "/groups/{name}/redrive", "", 0, .work = route_redrive },
 
-	{ "GET", "/brokers", "", 0, route_brokers, false },
-	{ "GET", "/status", "", 0, route_status, false },
-	{ "GET", "/metrics", "", 0, route_metrics, false },
-	{ "GET", "/health", "", 0, route_health, true },
-	{ "GET", "/openapi.json", "", 0, route_openapi, true },
-	{ "GET", "/", "", 0, console_page, false },
-	{ "GET", "/console/{name}", "", 0, console_file, true },
+	{ "GET", "/brokers", "", 0, .run = route_brokers },
+	{ "GET", "/status", "", 0, .run = route_status },
+	{ "GET", "/metrics", "", 0, .run = route_metrics },
+	{ "GET", "/health", "", 0, .run = route_health, .open = true },
+	{ "GET", "/openapi.json", "", 0, .run = route_openapi, .open = true },
+	{ "GET", "/", "", 0, .run = console_page },
+	{ "GET", "/console/{name}", "", 0, .run = console_file, .open = true },
 	{ 0 },
 };

@@ -5,20 +5,21 @@
 #include "exchange.h"
 
 /* read.c and lookup.c */
-route_fn route_read, route_find_key, route_find_id;
+step_fn route_read, route_find_key, route_find_id;
 
 /* lease.c and ack.c */
-route_fn route_lease, route_ack, route_nack, route_extend;
+step_fn route_lease, route_ack, route_nack, route_extend;
 
 /* topics.c */
-route_fn route_topics, route_topic, route_queues, route_topic_create,
-    route_topic_set, route_topic_delete;
+work_fn route_topics, route_topic, route_topic_create, route_topic_set,
+    route_topic_delete;
+step_fn route_queues;
 
 /* groups.c */
-route_fn route_groups, route_group, route_seek, route_redrive,
+work_fn route_groups, route_group, route_seek, route_redrive,
     route_group_delete;
 
 /* status.c */
-route_fn route_status, route_brokers, route_metrics, route_health;
+step_fn route_status, route_brokers, route_metrics, route_health;
 
 #endif

@@ -6,11 +6,12 @@
 
 #include "base/text.h"
 #include "base/timestamp.h"
-#include "client.h"
 #include "cluster/cluster.h"
+#include "counts.h"
 #include "params.h"
 #include "report/metrics.h"
 #include "routes.h"
+#include "shared_task.h"
 
 #define TYPE_METRICS "text/plain; version=0.0.4; charset=utf-8"
 
@@ -28,56 +29,70 @@ static const struct mq_stats_options everything;
 
 /* The cached statistics.  They are collected with the gateway's rights, and
  * each user's totals include only what that user may see. */
-static struct {
-	pthread_mutex_t lock;
-	int64_t good_until_us;
+static struct snapshot {
 	struct mq_stats stats;
 	struct mq_disk_usage space;
 	struct mq_error missing;
-} cache = { .lock = PTHREAD_MUTEX_INITIALIZER };
+} cache, collected;
 
+static bool
+may(const struct exchange *x, unsigned int rights, enum mq_realm realm,
+    const char *name)
+{
+	const struct mq_user *const user = mq_connection_user(x->connection);
+
+	return user == NULL || mq_user_may(user, rights, realm, name);
+}
+
+/* Request statistics cover all users, so only an administrator of the whole
+ * store sees them. */
 static bool
 sees_all(const struct exchange *x)
 {
-	return mq_login_may(x->login, MQ_ADMIN, MQ_OF_STORE, NULL);
+	return may(x, MQ_ADMIN, MQ_OF_STORE, NULL);
 }
 
 /* The command of an exec: store is hidden, as it may contain a secret. */
 static const char *
 store_name(const struct exchange *x)
 {
-	const char *const store = x->login->gateway->store.options.store;
+	const char *const store = mq_server_config(x->server)->store.store;
 
 	return strncmp(store, "exec:", strlen("exec:")) == 0 ? "exec:" : store;
 }
 
 static int
-refresh_cache(struct mq_gateway *gateway, struct mq_error *e)
+collect(struct mq_task *task, struct mq *mq, struct mq_error *e)
 {
-	const int64_t start_us = mq_clock_steady_us();
-	int64_t spent_us;
-	struct mq *mq;
-	bool taken;
+	struct snapshot *const s = &collected;
 
-	if (start_us < cache.good_until_us)
-		return 0;
-	if (mq_handle_pool_get(gateway->handle_pool, MQ_HANDLE_FAIL_FAST, &mq,
-		e) == -1)
-		return -1;
-	cache.missing.status = 0;
-	taken = mq_is_showable(mq_stats(mq, &everything, &cache.stats, e), e,
-		    &cache.missing) &&
-	    mq_is_showable(mq_disk_usage(mq, &cache.space, e), e,
-		&cache.missing);
-	mq_gateway_return(gateway, mq, taken ? NULL : e);
-	spent_us = mq_clock_steady_us() - start_us;
-	if (taken && spent_us > SLOW_US)
-		cache.good_until_us = start_us + spent_us +
-		    mq_sooner(SHARE * spent_us,
-			cache.missing.status == 0 ? CACHE_MAX_US :
-						    CACHE_PARTIAL_US);
-	return taken ? 0 : -1;
+	(void)task;
+	s->missing.status = 0;
+	return mq_is_showable(mq_stats(mq, &everything, &s->stats, e), e,
+		   &s->missing) &&
+		mq_is_showable(mq_disk_usage(mq, &s->space, e), e,
+		    &s->missing) ?
+	    0 :
+	    -1;
 }
+
+static int64_t
+fill_cache(bool failed, int64_t spent_us)
+{
+	if (failed)
+		return 0;
+	mq_stats_free(&cache.stats);
+	cache = collected;
+	collected.stats = (struct mq_stats){ 0 };
+	if (spent_us <= SLOW_US)
+		return 0;
+	return mq_sooner(SHARE * spent_us,
+	    cache.missing.status == 0 ? CACHE_MAX_US : CACHE_PARTIAL_US);
+}
+
+static struct shared_task collection = {
+	{ collect, .store = MQ_TASK_FAIL_FAST }, .finished = fill_cache
+};
 
 struct totals {
 	json_int_t topics, messages, bytes, appended, delayed;
@@ -86,7 +101,7 @@ struct totals {
 };
 
 static struct totals
-sum_visible_stats(const struct mq_login *login, const struct mq_stats *stats)
+sum_visible_stats(const struct exchange *x, const struct mq_stats *stats)
 {
 	const struct mq_topic_stats *const topics = MQ_BUF_ITEMS(&stats->topics,
 	    struct mq_topic_stats);
@@ -96,8 +111,7 @@ sum_visible_stats(const struct mq_login *login, const struct mq_stats *stats)
 	const char *group = "";
 
 	for (size_t i = 0; i < MQ_BUF_COUNT(&stats->topics, *topics); i++) {
-		if (!mq_login_may(login, MQ_ANY_RIGHT, MQ_OF_TOPIC,
-			topics[i].name))
+		if (!may(x, MQ_ANY_RIGHT, MQ_OF_TOPIC, topics[i].name))
 			continue;
 		t.topics++;
 		t.messages += (json_int_t)topics[i].messages;
@@ -106,9 +120,8 @@ sum_visible_stats(const struct mq_login *login, const struct mq_stats *stats)
 		t.delayed += (json_int_t)topics[i].delayed;
 	}
 	for (size_t i = 0; i < MQ_BUF_COUNT(&stats->lags, *lags); i++) {
-		if (!mq_login_may(login, MQ_ANY_RIGHT, MQ_OF_TOPIC,
-			lags[i].topic) ||
-		    !mq_login_may(login, MQ_READ, MQ_OF_GROUP, lags[i].group))
+		if (!may(x, MQ_ANY_RIGHT, MQ_OF_TOPIC, lags[i].topic) ||
+		    !may(x, MQ_READ, MQ_OF_GROUP, lags[i].group))
 			continue;
 		if (strcmp(group, lags[i].group) != 0) {
 			t.groups++;
@@ -139,8 +152,8 @@ visible_string(const char *text)
 static json_t *
 status_object(const struct exchange *x)
 {
-	const struct totals t = sum_visible_stats(x->login, &cache.stats);
-	const struct mq_user *const user = x->login->user;
+	const struct totals t = sum_visible_stats(x, &cache.stats);
+	const struct mq_user *const user = mq_connection_user(x->connection);
 	const char *const store = store_name(x);
 	char time[MQ_TIME_TEXT_SIZE];
 
@@ -203,76 +216,101 @@ array_of_limits(void)
 	return array;
 }
 
-/* Request statistics cover all users, so only an administrator of the whole
- * store sees them. */
-static int
-add_requests(struct exchange *x, json_t *status, struct mq_error *e)
-{
-	struct mq_buf theirs = { 0 }, ours = { 0 };
-	struct mq_error missing = { 0 };
-	struct mq *mq;
-	int rc = 0;
+/* What a route's task collects, for the loop to make the reply. */
+struct report {
+	struct shared_waiter waiter; /* must be first */
+	struct mq_store_stats store;
+	struct mq_buf requests;
+	struct mq_error missing;
+};
 
-	if (sees_all(x) &&
-	    (rc = mq_login_borrow_as(x->login, MQ_HANDLE_FAIL_FAST, &mq, e)) ==
-		0) {
-		rc = mq_is_showable(mq_request_stats(mq, &theirs, e), e,
-			 &missing) ?
-		    exchange_stats(x, &ours, e) :
-		    -1;
-		mq_login_return(x->login, mq, rc == -1 ? e : NULL);
-	}
+static void
+report_free(struct exchange *x)
+{
+	struct report *const r = x->state;
+
+	mq_store_stats_free(&r->store);
+	mq_buf_free(&r->requests);
+}
+
+static const struct state_type report_type = { sizeof(struct report),
+	.close = shared_task_leave, .free = report_free };
+
+static int
+reply_status(struct exchange *x, struct mq_error *e)
+{
+	const struct report *const r = x->state;
+	json_t *const status = status_object(x);
+	struct mq_buf ours = { 0 };
+	int rc = sees_all(x) ? counts_get(&ours, e) : 0;
+
 	if (rc == 0 &&
 	    json_object_update_new(status,
 		json_pack("{so so so}", "bucket_seconds", array_of_limits(),
-		    "requests", array_of_requests(&theirs), "gateway",
+		    "requests", array_of_requests(&r->requests), "gateway",
 		    array_of_requests(&ours))) == -1)
 		rc = mq_fail(e, ENOMEM, "make the reply");
-	mq_buf_free(&theirs);
 	mq_buf_free(&ours);
-	return rc;
-}
-
-int
-route_status(struct exchange *x, struct mq_error *e)
-{
-	json_t *status = NULL;
-	int rc;
-
-	(void)pthread_mutex_lock(&cache.lock);
-	if ((rc = refresh_cache(x->login->gateway, e)) == 0)
-		status = status_object(x);
-	(void)pthread_mutex_unlock(&cache.lock);
-	if (rc == 0 && add_requests(x, status, e) == 0)
+	if (rc == 0)
 		return reply_object(x, 200, status, e);
 	json_decref(status);
 	return -1;
 }
 
 static int
-brokers(struct exchange *x, struct mq *mq, struct mq_error *e)
+get_requests(struct exchange *x, struct mq *mq, struct mq_error *e)
 {
-	struct mq_store_stats store_stats = { 0 };
-	struct mq_buf rows = { 0 };
-	int rc;
+	struct report *const r = x->state;
 
-	(void)pthread_mutex_lock(&cache.lock);
-	rc = refresh_cache(x->login->gateway, e);
-	store_stats.space = cache.space;
-	store_stats.stats.time_us = cache.stats.time_us;
-	(void)pthread_mutex_unlock(&cache.lock);
-	if (rc == 0 &&
-	    (rc = mq_replication_status_collect(mq, &store_stats.standing,
-		 e)) == 0)
-		mq_add_store_status(store_name(x), &store_stats, true, &rows);
-	mq_store_stats_free(&store_stats);
+	return mq_is_showable(mq_request_stats(mq, &r->requests, e), e,
+		   &r->missing) ?
+	    0 :
+	    -1;
+}
+
+static int
+continue_status(struct exchange *x, struct mq_error *e)
+{
+	return sees_all(x) ?
+	    exchange_task(x, MQ_TASK_FAIL_FAST, get_requests, reply_status) :
+	    reply_status(x, e);
+}
+
+int
+route_status(struct exchange *x, struct mq_error *e)
+{
+	return shared_task_await(&collection, x, &report_type, continue_status,
+	    e);
+}
+
+static int
+list_brokers(struct exchange *x, struct mq *mq, struct mq_error *e)
+{
+	struct report *const r = x->state;
+	struct mq_buf rows = { 0 };
+	const int rc = mq_replication_status_collect(mq, &r->store.standing, e);
+
+	if (rc == 0)
+		mq_add_store_status(store_name(x), &r->store, true, &rows);
 	return reply_rows(x, rc, &rows, NULL, e);
+}
+
+static int
+continue_brokers(struct exchange *x, struct mq_error *e)
+{
+	struct report *const r = x->state;
+
+	(void)e;
+	r->store.space = cache.space;
+	r->store.stats.time_us = cache.stats.time_us;
+	return exchange_task(x, MQ_TASK_FAIL_FAST, list_brokers, NULL);
 }
 
 int
 route_brokers(struct exchange *x, struct mq_error *e)
 {
-	return with_store_fail_fast(x, brokers, e);
+	return shared_task_await(&collection, x, &report_type, continue_brokers,
+	    e);
 }
 
 /* A broker group that is down must not fail the scrape, which would report
@@ -280,72 +318,74 @@ route_brokers(struct exchange *x, struct mq_error *e)
 static int
 metrics(struct exchange *x, struct mq *mq, struct mq_error *e)
 {
-	struct mq_store_stats store_stats = { 0 };
-	struct mq_error missing = { 0 };
-	struct mq_buf ours = { 0 }, text = { 0 };
-	int rc = mq_store_stats_collect(mq, &everything, &store_stats, &missing,
-	    e);
+	struct report *const r = x->state;
+	struct mq_buf text = { 0 };
 
-	if (rc == 0 && sees_all(x))
-		rc = exchange_stats(x, &ours, e);
-	if (rc == 0) {
-		mq_add_metrics(&store_stats, &text);
-		mq_add_http_metrics(&ours, &text);
-		rc = mq_buf_check(&text, e);
-	}
-	mq_store_stats_free(&store_stats);
-	mq_buf_free(&ours);
-	if (rc == -1) {
-		mq_buf_free(&text);
+	if (mq_store_stats_collect(mq, &everything, &r->store, &r->missing,
+		e) == -1)
 		return -1;
-	}
-	add_incomplete_header(x, &missing);
+	mq_add_metrics(&r->store, &text);
+	mq_add_http_metrics(&r->requests, &text);
+	add_incomplete_header(x, &r->missing);
 	return exchange_reply(x, 200, TYPE_METRICS, &text, e);
 }
 
 int
 route_metrics(struct exchange *x, struct mq_error *e)
 {
-	return with_store_fail_fast(x, metrics, e);
+	struct report *const r = exchange_state(x, &report_type, e);
+
+	if (r == NULL || (sees_all(x) && counts_get(&r->requests, e) == -1))
+		return -1;
+	return exchange_task(x, MQ_TASK_FAIL_FAST, metrics, NULL);
 }
 
-/* The probe opens a new handle.  A pooled one would wait a long time for a lost
- * store, and would not notice that the directory is gone. */
-static bool
-store_answers(const struct mq_gateway *gateway)
+/* The probe opens a new handle.  One from the pool would wait a long time for a
+ * lost store, and would not notice that the directory is gone. */
+static int
+probe(struct mq_task *task, struct mq *unused, struct mq_error *e)
 {
-	const struct mq_options options = { gateway->store.options.store,
-		.timeout_us = PROBE_TIMEOUT_US, .fail_fast = true };
+	const struct shared_task *const shared = MQ_CONTAINER(task,
+	    struct shared_task, task);
+	const struct mq_options options = {
+		mq_server_config(shared->server)->store.store,
+		.timeout_us = PROBE_TIMEOUT_US, .fail_fast = true
+	};
 	struct mq_settings defaults;
-	struct mq_error e;
 	struct mq *mq;
-	bool answers;
 
-	if (mq_open(&mq, &options, &e) == -1)
-		return false;
-	answers = mq_topic_settings(mq, "", &defaults, &e) == 0;
-	return mq_close(mq, &e) == 0 && answers;
+	(void)unused;
+	if (mq_open(&mq, &options, e) == 0) {
+		const int rc = mq_topic_settings(mq, "", &defaults, e);
+
+		if (mq_close(mq, e) == 0 && rc == 0)
+			return 0;
+	}
+	return mq_refuse(e, EX_UNAVAILABLE, "the store does not answer");
 }
 
-/* This route needs no login, so the result is cached for a second to limit the
- * work that anyone can cause. */
+/* The route needs no login, so the result is cached to limit the work that
+ * anyone can cause. */
+static int64_t
+keep_probe(bool failed, int64_t spent_us)
+{
+	(void)failed;
+	(void)spent_us;
+	return PROBE_CACHE_US;
+}
+
+static int
+reply_healthy(struct exchange *x, struct mq_error *e)
+{
+	return reply_object(x, 200, json_pack("{sb}", "healthy", true), e);
+}
+
 int
 route_health(struct exchange *x, struct mq_error *e)
 {
-	static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-	static int64_t good_until_us;
-	static bool answered;
-	bool healthy;
+	static struct shared_task health = {
+		{ probe, .store = MQ_TASK_NO_STORE }, .finished = keep_probe
+	};
 
-	(void)pthread_mutex_lock(&lock);
-	if (mq_clock_steady_us() >= good_until_us) {
-		answered = store_answers(&client_of(x)->server->gateway);
-		good_until_us = mq_clock_steady_us() + PROBE_CACHE_US;
-	}
-	healthy = answered;
-	(void)pthread_mutex_unlock(&lock);
-	if (!healthy)
-		return mq_refuse(e, EX_UNAVAILABLE,
-		    "the store does not answer");
-	return reply_object(x, 200, json_pack("{sb}", "healthy", true), e);
+	return shared_task_await(&health, x, &report_type, reply_healthy, e);
 }

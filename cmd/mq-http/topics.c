@@ -87,8 +87,8 @@ add_stats(struct mq *mq, const struct mq_buf *names, struct mq_buf *rows,
 	return surveyed ? 0 : -1;
 }
 
-static int
-list(struct exchange *x, struct mq *mq, struct mq_error *e)
+int
+route_topics(struct exchange *x, struct mq *mq, struct mq_error *e)
 {
 	struct params a = { x, .e = e };
 	const bool counts = param_flag(&a, "figures");
@@ -129,8 +129,8 @@ object_of_topic(const struct mq_stats *stats, const struct mq_buf *settings)
 	return topic;
 }
 
-static int
-show_topic(struct exchange *x, struct mq *mq, struct mq_error *e)
+int
+route_topic(struct exchange *x, struct mq *mq, struct mq_error *e)
 {
 	const struct mq_stats_options wanted = { &x->name, .topic_count = 1 };
 	struct mq_stats stats = { 0 };
@@ -184,27 +184,46 @@ add_queues(const struct mq_buf *moves, const struct mq_placement *placement,
 
 /* A dry-run seek reports where each queue starts and ends.  Its group belongs
  * to no user, so it runs with the gateway's own rights. */
-int
-route_queues(struct exchange *x, struct mq_error *e)
+static int
+list_queues(struct exchange *x, struct mq *mq, struct mq_error *e)
 {
 	const struct mq_seek_options seek = { "mq-http", x->name, MQ_ANY_QUEUE,
 		MQ_SEEK_EARLIEST, .dry_run = true };
+	const struct mq_settings *const settings = x->state;
 	struct mq_buf moves = { 0 }, rows = { 0 };
-	struct mq_settings settings;
-	struct mq *mq;
-	int rc;
+	const int rc = mq_group_seek(mq, &seek, &moves, e);
 
-	if (mq_name_check("topic", x->name, e) == -1 ||
-	    mq_login_need(x->login, MQ_ANY_RIGHT, MQ_OF_TOPIC, x->name, e) ==
-		-1 ||
-	    mq_gateway_borrow(x->login->gateway, &mq, e) == -1)
-		return -1;
-	if ((rc = mq_topic_settings(mq, x->name, &settings, e)) == 0 &&
-	    (rc = mq_group_seek(mq, &seek, &moves, e)) == 0)
-		add_queues(&moves, &settings.placement, &rows);
-	mq_gateway_return(x->login->gateway, mq, rc == -1 ? e : NULL);
+	if (rc == 0)
+		add_queues(&moves, &settings->placement, &rows);
 	mq_buf_free(&moves);
 	return reply_rows(x, rc, &rows, NULL, e);
+}
+
+static int
+get_settings(struct exchange *x, struct mq *mq, struct mq_error *e)
+{
+	return mq_topic_settings(mq, x->name, x->state, e);
+}
+
+static int
+got_settings(struct exchange *x, struct mq_error *e)
+{
+	(void)e;
+	return exchange_task(x, MQ_TASK_UNCHECKED, list_queues, NULL);
+}
+
+/* Whoever may see the topic's settings may see its queues. */
+int
+route_queues(struct exchange *x, struct mq_error *e)
+{
+	static const struct state_type type = {
+		.size = sizeof(struct mq_settings)
+	};
+
+	if (mq_name_check("topic", x->name, e) == -1 ||
+	    exchange_state(x, &type, e) == NULL)
+		return -1;
+	return exchange_task(x, MQ_TASK_STORE, get_settings, got_settings);
 }
 
 /* Apply the KEY=VALUE in the buffer, and empty the buffer. */
@@ -337,12 +356,12 @@ parse_lines(struct mq_bytes body, struct mq_settings *settings,
 }
 
 static int
-change(struct exchange *x, enum mq_change how, struct mq_error *e)
+change(struct exchange *x, struct mq *mq, enum mq_change how,
+    struct mq_error *e)
 {
 	const struct mq_bytes body = mq_trimmed(x->body);
 	struct mq_settings settings = { 0 };
 	struct mq_buf text = { 0 };
-	struct mq *mq;
 	int rc;
 
 	if (mq_name_check("topic", x->name, e) == -1)
@@ -351,42 +370,26 @@ change(struct exchange *x, enum mq_change how, struct mq_error *e)
 	    parse_object(body, &settings, &text, e) :
 	    parse_lines(x->body, &settings, &text, e);
 	mq_buf_free(&text);
-	if (rc == -1 || mq_login_borrow(x->login, &mq, e) == -1)
-		return -1;
-	rc = mq_topic_change(mq, how, x->name, &settings, e);
-	mq_login_return(x->login, mq, rc == -1 ? e : NULL);
-	if (rc == -1)
+	if (rc == -1 || mq_topic_change(mq, how, x->name, &settings, e) == -1)
 		return -1;
 	return reply_object(x, how == MQ_TOPIC_CREATE ? 201 : 200,
 	    json_pack("{ss}", "topic", x->name), e);
 }
 
 int
-route_topics(struct exchange *x, struct mq_error *e)
+route_topic_create(struct exchange *x, struct mq *mq, struct mq_error *e)
 {
-	return with_store_fail_fast(x, list, e);
+	return change(x, mq, MQ_TOPIC_CREATE, e);
 }
 
 int
-route_topic(struct exchange *x, struct mq_error *e)
+route_topic_set(struct exchange *x, struct mq *mq, struct mq_error *e)
 {
-	return with_store_fail_fast(x, show_topic, e);
+	return change(x, mq, MQ_TOPIC_SET, e);
 }
 
 int
-route_topic_create(struct exchange *x, struct mq_error *e)
+route_topic_delete(struct exchange *x, struct mq *mq, struct mq_error *e)
 {
-	return change(x, MQ_TOPIC_CREATE, e);
-}
-
-int
-route_topic_set(struct exchange *x, struct mq_error *e)
-{
-	return change(x, MQ_TOPIC_SET, e);
-}
-
-int
-route_topic_delete(struct exchange *x, struct mq_error *e)
-{
-	return change(x, MQ_TOPIC_DELETE, e);
+	return change(x, mq, MQ_TOPIC_DELETE, e);
 }

@@ -62,17 +62,19 @@ publishes_everything() {
 }
 
 @test "a helper outlives the connection that started it" {
-	has_threads() {
-		local tasks=("/proc/$gateway/task"/*)
-
-		((${#tasks[@]} == $1))
+	count_sockets() {
+		find "/proc/$gateway/fd" -lname 'socket:*' | wc -l
+	}
+	has_sockets() {
+		(($(count_sockets) <= $1))
 	}
 	gateway -s 'exec:test -e up && echo >>starts && exec mq-serve --stdio -s store; exit 69'
-	tasks=("/proc/$gateway/task"/*)
+	sockets=$(count_sockets)
 	touch up
 	for _ in 1 2 3; do
 		fails 413 max-message $T -H 'Content-Length: 1000000000000' -d ''
-		eventually has_threads ${#tasks[@]}
+		# Two more lead to the helper.
+		eventually has_sockets $((sockets + 2))
 	done
 	assert_equal "$(wc -l <starts)" 1
 }
@@ -262,7 +264,7 @@ publishes_everything() {
 @test "a refusal is not lost to the rest of its body" {
 	mq-topic create t max-message=1k
 	gateway_by "${STRACE[@]}" -Dfqq \
-	    -e trace=write -e inject=write:delay_enter=100000 mq-http -l 127.0.0.1:0
+	    -e trace=sendto,sendmsg -e inject=sendto,sendmsg:delay_enter=100000 mq-http -l 127.0.0.1:0
 	connects
 	begins $T 'Transfer-Encoding: chunked'
 	chunk "$(printf %01025d 0)"
@@ -310,7 +312,8 @@ publishes_everything() {
 		connects
 		begins $T "Content-Length: $length"
 		trickles
-		if ((length == 1000)); then is_dropped; else hears 408; fi
+		hears 408
+		is_dropped
 	done
 	holds t 0
 }

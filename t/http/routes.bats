@@ -59,10 +59,6 @@ has_events() {
 	after=$(sed -n 's/^id: //p' events | tail -n 1)
 }
 
-has_members() {
-	[[ $(mq-group list -j) == *"\"members\":$1,"* ]]
-}
-
 @test "curl alone publishes, consumes, acknowledges and traces a message" {
 	gateway
 	all_bytes >bytes
@@ -351,9 +347,10 @@ tells_of_expiry() {
 	spawn mq-work -f -g g t -- sh -c 'cat >>worked; exec sleep 600'
 	worker=$!
 	eventually has_members 1
+	# Requests that differ are members of their own, and so can be counted.
 	for i in 1 2 3; do
 		spawn curl -q -sS --noproxy '*' -o "leased.$i" -X POST \
-		    "$base/groups/g/lease?topic=t&wait=5m"
+		    "$base/groups/g/lease?topic=t&wait=5m&lease=${i}m"
 	done
 	eventually has_members 4
 	seq 4 | mq-append t
@@ -504,13 +501,8 @@ keeps_to_rights() {
 	answers 201 /topics/acme.new -X PUT -u "$acme"
 	gives .new 0 '/groups/acme.h/seek?topic=acme.t&to=0' -X POST -u "$acme"
 	bodies of-acme '/groups/acme.h/lease?topic=acme.t' -X POST -u "$acme"
-	if [[ $1 == gateway ]]; then
-		bodies of-acme '/topics/*.t/messages' -u "$acme"
-		gives .redriven 1 /groups/acme.g/redrive -X POST -u "$acme"
-	else
-		fails 403 'must name each topic' '/topics/*.t/messages' -u "$acme"
-		fails 403 'only with mq-group' /groups/acme.g/redrive -X POST -u "$acme"
-	fi
+	bodies of-acme '/topics/*.t/messages' -u "$acme"
+	gives .redriven 1 /groups/acme.g/redrive -X POST -u "$acme"
 	bodies 'of-acme of-zed' '/topics/*.t/messages' -u "$ops"
 	stops_cleanly
 }
@@ -621,6 +613,7 @@ has_confirmed() {
 	export MQ_STORE=${urls[server]}
 	gateway --timeout 1s
 	answers 201 '/topics/t/messages?flush=async' -d x
+	eventually has_confirmed 1
 	answers 200 '/groups/g/lease?topic=t' -X POST
 	mv reply leased
 	gives .settled 1 '/receipts/ack?flush=async' --data-binary @leased

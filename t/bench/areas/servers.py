@@ -275,7 +275,7 @@ def post_seconds(bench: Bench, beside_waiter: bool) -> float:
         stack.callback(waiter.close)
         if beside_waiter:
             waiter.request("POST", "/topics/t/messages?replicas=1", b"waits")
-            wait_for("its write", lambda: bench.run("mq-tail t") == "waits\n")
+            time.sleep(0.1)  # for it to start waiting; it is not written meanwhile
         for _ in range(bench.scaled(500, least=10)):
             start = time.perf_counter()
             client.request("POST", "/topics/t/messages", b"passes")
