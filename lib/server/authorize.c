@@ -322,8 +322,8 @@ group_delete(struct mq *mq, const char *group, struct mq_error *e)
 	    mq_group_delete(wrapper->inner, group, e);
 }
 
-/* Whoever can write a dead letter can name any topic as its origin.  Only a
- * local store can check the user's right to each such topic. */
+/* Whoever can write a dead letter can name any topic as its origin.  The inner
+ * handle checks the user's right to each such topic; see mq_set_rights. */
 static int
 group_redrive(struct mq *mq, const char *group, uint64_t *moved,
     struct mq_error *e)
@@ -336,10 +336,6 @@ group_redrive(struct mq *mq, const char *group, uint64_t *moved,
 	    mq_dead_letter_topic(group, dead, e) == -1 ||
 	    mq_user_need(wrapper->user, MQ_READ, MQ_OF_TOPIC, dead, e) == -1)
 		return -1;
-	if (!is_local(wrapper))
-		return mq_refuse(e, EX_NOPERM,
-		    "permission denied: as the store is remote, user %s can redrive only with mq-group",
-		    mq_user_name(wrapper->user));
 	return mq_group_redrive(wrapper->inner, group, moved, e);
 }
 
