@@ -404,7 +404,8 @@ finish_ending(struct mq_connection *c)
 		server->protocol->close(c, c->failure);
 	mq_input_free(c);
 	mq_output_discard(c);
-	mq_login_close_quota(c);
+	if (TAILQ_EMPTY(&c->tasks)) /* which may be charging it */
+		mq_login_close_quota(c);
 	mq_list_remove(c, MQ_LIST_UNIDENTIFIED);
 	if (!c->refused) {
 		server->clients--;

@@ -273,5 +273,6 @@ mq_login_free(struct mq_connection *c)
 	for (size_t i = 0; i < MQ_BUF_COUNT(earlier, struct mq_access *); i++)
 		mq_access_free(MQ_BUF_ITEMS(earlier, struct mq_access *)[i]);
 	mq_buf_free(earlier);
+	mq_login_close_quota(c);
 	mq_access_free(c->login.access);
 }
