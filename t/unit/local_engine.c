@@ -295,6 +295,35 @@ a_refused_write_leaves_its_neighbours(void **unused)
 }
 
 static void
+consumers_still_write_beside_appends_that_lack_room(void **unused)
+{
+	struct mq_queue_offsets cursor = { "t", .offset = 1 };
+	struct mq_settings settings = { 0 };
+	struct request before, after,
+	    commit = { .op = { MQ_OP_SET_CURSORS,
+			   .queues = { &cursor, 1, .group = "g" } } };
+
+	(void)unused;
+	assert_int_equal(mq_perform(mq, &prepare(&before, "t", "a")->op,
+			     &error),
+	    0);
+	assert_int_equal(mq_settings_parse(&settings, "min-free=1000T",
+			     MQ_SETTINGS, &error),
+	    0);
+	assert_int_equal(mq_topic_change(mq, MQ_TOPIC_SET, "", &settings,
+			     &error),
+	    0);
+	submit(prepare(&before, "t", "X"));
+	submit(&commit);
+	assert_int_equal(run(prepare(&after, "t", "Y")), -1);
+	assert_int_equal(after.error.code, ENOSPC);
+	assert_int_equal(before.error.code, ENOSPC);
+	assert_false(before.op.in_doubt);
+	assert_int_equal(commit.rc, 1);
+	expect_bodies("t", 0, "a");
+}
+
+static void
 a_channel_stops_after_a_refusal(void **unused)
 {
 	struct mq_channel channel = { .stops_on_failure = true };
@@ -442,7 +471,7 @@ static struct request *
 numbered(struct request *r, uint32_t epoch, uint64_t number)
 {
 	prepare(r, "t", "abc")->op.append.sequence =
-	    (struct mq_sequence){ { { 7 } }, epoch, number };
+	    (struct mq_sequence){ { { 7 } }, epoch, .number = number };
 	r->messages[0].unique = mq_bytes_of("once");
 	r->messages[1].key = mq_bytes_of("one");
 	r->messages[2].key = mq_bytes_of("three");
@@ -850,6 +879,7 @@ main(void)
 	const struct CMUnitTest tests[] = {
 		TEST(waiting_writes_share_a_unit_and_a_sync),
 		TEST(a_refused_write_leaves_its_neighbours),
+		TEST(consumers_still_write_beside_appends_that_lack_room),
 		TEST(a_channel_stops_after_a_refusal),
 		TEST(unique_ids_hold_within_a_turn),
 		TEST(unique_ids_hold_within_an_atomic_unit),
