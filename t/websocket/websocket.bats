@@ -66,3 +66,13 @@ tls_gateway() {
 	gateway mq-stomp --origin "http://127.0.0.1:$PAGE_PORT"
 	plays chromium
 }
+
+@test "MQTT, with paho" {
+	gateway mq-mqtt
+	plays paho
+}
+
+@test "MQTT over TLS, with paho" {
+	tls_gateway mq-mqtt
+	plays paho
+}
