@@ -172,11 +172,13 @@ mq_session_sleep(struct mq_session *s, int64_t wake_us, mq_step_fn *next,
 	return await(s, MQ_AWAITS_TIME, next);
 }
 
+/* The engine ends a wait by the clock.  By the time at which the turn began,
+ * the wait would be submitted again and again until the turn ended. */
 bool
 mq_session_may_wait(const struct mq_session *s, int64_t deadline_us)
 {
 	return !s->more_input && !s->input_ended && !s->stopping &&
-	    !s->closed && mq_server_now(s->server) < deadline_us;
+	    !s->closed && mq_clock_steady_us() < deadline_us;
 }
 
 /* End the wait of a long poll or a PULL. */
