@@ -255,13 +255,13 @@ a_reader_does_not_queue_behind_stalled_ones(void **state)
 	struct client *const good = log_in(0);
 
 	(void)state;
+	sim.message_bytes = 2 * MQ_MIB;
 	for (size_t i = 1; i < CLIENTS; i++) {
 		struct client *const c = log_in(i);
 
 		c->window = 0;
 		sim_send(c, STREAM, 100 * MQ_MIB, 0);
 	}
-	sim.message_bytes = 2 * MQ_MIB;
 	sim_run(0);
 	sim_send(good, STREAM, 1, 0);
 	sim_run(3 * MQ_SECOND);
