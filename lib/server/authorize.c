@@ -1,7 +1,6 @@
-/* Names given in a call are checked here, and results are filtered.  A local
- * store is also given the rights check itself, for topics that it finds while
- * working, as when a glob matches a new one.  A remote server does not know the
- * user, so calls that would need that check are refused. */
+/* Names given in a call are checked here, and results are filtered.  The inner
+ * handle is also given the rights check itself, for topics that it finds while
+ * working, as when a glob matches a new one. */
 #include "server/authorize.h"
 
 #include <errno.h>
@@ -28,12 +27,6 @@ static const struct authorized *
 authorized_of(const struct mq *mq)
 {
 	return (const void *)mq;
-}
-
-static bool
-is_local(const struct authorized *wrapper)
-{
-	return wrapper->inner->driver->close == mq_local_close;
 }
 
 static int64_t
@@ -143,11 +136,6 @@ consumer_open(struct mq *mq, const struct mq_consumer_options *options,
 {
 	const struct authorized *const wrapper = authorized_of(mq);
 
-	for (size_t i = 0; i < options->topic_count; i++)
-		if (!is_local(wrapper) && mq_is_glob(options->topics[i]))
-			return mq_refuse(e, EX_NOPERM,
-			    "permission denied: user %s must name each topic, as the store is remote",
-			    mq_user_name(wrapper->user));
 	if (need_topics(wrapper, MQ_READ, options->topics, options->topic_count,
 		e) == -1 ||
 	    need_group(wrapper, MQ_READ, options->group, e) == -1)
@@ -368,12 +356,12 @@ mq_authorized_open(struct mq **opened, struct mq *inner,
     const struct mq_user *user, struct mq_error *e)
 {
 	struct authorized *const wrapper = malloc(sizeof(*wrapper));
+	const struct mq_rights_check rights = mq_user_rights(user);
 
 	if (wrapper == NULL)
 		return mq_fail(e, errno, "open the store");
 	*wrapper = (struct authorized){ &driver, inner, user };
-	if (is_local(wrapper))
-		inner->rights_check = mq_user_rights(user);
+	mq_set_rights(inner, &rights);
 	*opened = (void *)wrapper;
 	return 0;
 }
@@ -384,8 +372,7 @@ mq_authorized_unwrap(struct mq *mq)
 	struct authorized *const wrapper = (void *)mq;
 	struct mq *const inner = wrapper->inner;
 
-	if (is_local(wrapper))
-		inner->rights_check = (struct mq_rights_check){ NULL };
+	mq_set_rights(inner, &(struct mq_rights_check){ NULL });
 	free(wrapper);
 	return inner;
 }

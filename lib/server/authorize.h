@@ -1,8 +1,6 @@
 /* A driver that wraps a store and applies one user's rights, by the rules of
- * mq-access(5).  Gateways use it through mq_login_borrow.  Their appends, and
- * the deliveries of mq-mqtt, do not pass through it, and are checked with
- * mq_login_need or mq_login_may (login.h).  mq-serve has its own checks, in
- * native/. */
+ * mq-access(5).  The core gives it to tasks.  Requests do not pass through it,
+ * and are checked when they are submitted. */
 #ifndef MQ_SERVER_AUTHORIZE_H
 #define MQ_SERVER_AUTHORIZE_H
 

@@ -1,18 +1,20 @@
 /* A rate limit for log lines that clients can cause: a burst of 50 lines, and
- * then 5 a second.  A process and all its forked children share one limit. */
+ * then 5 a second. */
 #ifndef MQ_SERVER_LOG_LIMIT_H
 #define MQ_SERVER_LOG_LIMIT_H
 
-#include "base/error.h"
+#include <stdint.h>
 
-struct mq_log_limit;
-
-int mq_log_limit_open(struct mq_log_limit **opened, struct mq_error *e);
+/* It starts as zeros. */
+struct mq_log_limit {
+	int64_t busy_until_us; /* each line advances it */
+	uint64_t dropped;
+};
 
 /* Log a line, unless it is over the limit.  The number of dropped lines is
- * logged before the next line, and on closing. */
-void mq_log_limit_report(struct mq_log_limit *limit, const char *who,
-    const char *what);
-void mq_log_limit_close(struct mq_log_limit *limit);
+ * logged before the next line, and by mq_log_limit_finish. */
+void mq_log_limit_report(struct mq_log_limit *limit, int64_t now_us,
+    const char *who, const char *what);
+void mq_log_limit_finish(struct mq_log_limit *limit);
 
 #endif

@@ -191,7 +191,7 @@ struct mq_server {
 
 	struct mq_memory memory;
 	struct mq_security security;
-	struct mq_log_limit *log;
+	struct mq_log_limit log;
 
 	struct mq_async *async; /* NULL if there is no store */
 	struct mq_watch async_watch;

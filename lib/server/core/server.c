@@ -25,7 +25,7 @@ mq_server_now(const struct mq_server *server)
 void
 mq_server_log(struct mq_server *server, const char *who, const char *what)
 {
-	mq_log_limit_report(server->log, who, what);
+	mq_log_limit_report(&server->log, server->now_us, who, what);
 }
 
 enum mq_flush
@@ -195,8 +195,7 @@ mq_server_open(struct mq_server *server, const struct mq_server_config *config,
 	for (int list = 0; list < MQ_LISTS; list++)
 		TAILQ_INIT(&server->lists[list]);
 	mq_memory_open(server);
-	if (mq_log_limit_open(&server->log, e) == -1 ||
-	    mq_security_open(server, e) == -1)
+	if (mq_security_open(server, e) == -1)
 		return -1;
 	return mq_pool_open(server, e);
 }
@@ -280,7 +279,7 @@ mq_server_close(struct mq_server *server, struct mq_error *e)
 	mq_storage_quotas_free(server);
 	mq_shared_release(server->scratch);
 	mq_security_close(server);
-	mq_log_limit_close(server->log);
+	mq_log_limit_finish(&server->log);
 	if (!server->failed)
 		return rc;
 	*e = server->failure;

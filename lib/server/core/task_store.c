@@ -73,7 +73,6 @@ static int
 run_as(const struct mq_user *user, struct mq_task *task, struct mq *inner,
     struct mq_error *e)
 {
-	struct mq_rights_check rights;
 	struct mq *mq;
 	int rc;
 
@@ -81,11 +80,8 @@ run_as(const struct mq_user *user, struct mq_task *task, struct mq *inner,
 		return task->run(task, inner, e);
 	if (mq_authorized_open(&mq, inner, user, e) == -1)
 		return -1;
-	rights = mq_user_rights(user);
-	mq_set_rights(inner, &rights);
 	rc = task->run(task, mq, e);
 	(void)mq_authorized_unwrap(mq);
-	mq_set_rights(inner, &(struct mq_rights_check){ NULL });
 	return rc;
 }
 
