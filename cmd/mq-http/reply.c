@@ -1,4 +1,5 @@
 /* Making replies, and writing those that libmicrohttpd does not send. */
+#include <errno.h>
 #include <jansson.h>
 #include <microhttpd.h>
 #include <stdio.h>
@@ -68,7 +69,8 @@ status_of(const struct exchange *x, const struct mq_error *e)
 						    MHD_HTTP_FORBIDDEN;
 	case EX_TEMPFAIL:
 	case EX_UNAVAILABLE:
-		return MHD_HTTP_SERVICE_UNAVAILABLE;
+		return e->code == EDQUOT ? MHD_HTTP_TOO_MANY_REQUESTS :
+					   MHD_HTTP_SERVICE_UNAVAILABLE;
 	case EX_CONFIG:
 		return MHD_HTTP_CONFLICT;
 	default:

@@ -78,8 +78,8 @@ over_quota() {
 	port=$(sed -n 's/.*listening on .*://p' http.log)
 	secret=$(sed -n 's/^secret *= *//p' acme.credentials)
 	head -c 60k /dev/urandom >body
-	for status in 201 507; do
-		prints "$status" curl -s -o reply -w '%{http_code}' -u "acme:$secret" \
+	for status in 201 429; do
+		prints "$status" curl -s -o reply -w '%{http_code}\n' -u "acme:$secret" \
 		    --data-binary @body "http://127.0.0.1:$port/topics/acme.a/messages"
 	done
 	grep -q 'over quota: stored-bytes' reply
