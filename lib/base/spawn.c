@@ -19,6 +19,14 @@
 
 #define STACK_BYTES (32 * MQ_KIB)
 
+/* ThreadSanitizer takes every clone for a fork, and has the child ignore locks.
+ * This child shares our memory, so the calling thread would go on ignoring
+ * them.  glibc's other name for the function is not intercepted. */
+#ifdef __SANITIZE_THREAD__
+extern __typeof__(clone) __clone;
+#define clone __clone
+#endif
+
 struct launch {
 	const struct mq_spawn *spawn;
 	pid_t parent;
