@@ -337,6 +337,8 @@ code_appended(struct mq_codec *c, struct mq_appended *results, size_t count)
 		    c->out != NULL ? run_length(results, count) : 0, count);
 
 		c->in.bad |= n == 0;
+		if (c->out == NULL)
+			*results = (struct mq_appended){ 0 };
 		mq_code_id(c, &results->id);
 		results->queue = mq_code_u32(c, results->queue);
 		results->offset = mq_code_u64(c, results->offset + 1) - 1;

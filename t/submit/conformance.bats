@@ -33,7 +33,8 @@ conforms() {
 }
 
 @test "a server without PERFORM does what it can, and refuses the rest" {
-	starts server mq-serve
-	MQ_STORE="exec:$BATS_TEST_DIRNAME/hide-requests | socat - ${urls[server]/tcp:\/\//TCP:}" \
-	    conforms old-server
+	cp "$BATS_TEST_DIRNAME/hide-requests" .
+	spawn socat UNIX-LISTEN:old,fork,backlog=64 SYSTEM:'./hide-requests | mq-serve --stdio' 2>old.log
+	eventually test -S old
+	MQ_STORE=unix:old conforms old-server
 }
