@@ -34,7 +34,7 @@ conforms() {
 
 @test "a server without PERFORM does what it can, and refuses the rest" {
 	cp "$BATS_TEST_DIRNAME/hide-requests" .
-	spawn socat UNIX-LISTEN:old,fork,backlog=64 SYSTEM:'./hide-requests | mq-serve --stdio' 2>old.log
+	spawn socat UNIX-LISTEN:old,fork,backlog=64 SYSTEM:'./hide-requests | mq-serve --stdio',pipes 2>old.log
 	eventually test -S old
 	MQ_STORE=unix:old conforms old-server
 }
