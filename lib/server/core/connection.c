@@ -29,6 +29,8 @@ mq_list_add(struct mq_connection *c, enum mq_connection_list list)
 void
 mq_list_add_first(struct mq_connection *c, enum mq_connection_list list)
 {
+	if (mq_list_has(c, list))
+		return;
 	mq_list_add(c, list);
 	TAILQ_REMOVE(&c->server->lists[list], &c->links[list], entry);
 	TAILQ_INSERT_HEAD(&c->server->lists[list], &c->links[list], entry);
@@ -349,6 +351,8 @@ void
 mq_connection_resume(struct mq_connection *c)
 {
 	mq_connection_touch(c);
+	if (!mq_memory_is_spent(c->server))
+		mq_list_remove(c, MQ_LIST_AWAITS_MEMORY);
 	mq_login_finish(c);
 	if (mq_input_is_ready(c))
 		mq_input_read(c);

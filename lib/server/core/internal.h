@@ -83,7 +83,6 @@ struct mq_output_state {
 	TAILQ_HEAD(, mq_room_waiter) waiters;
 	bool wants_room; /* the protocol's writable is due */
 	bool blocked;	 /* the stream takes no more for now */
-	bool has_waited; /* for memory, since it last wrote */
 	bool was_full;
 	bool was_reset; /* see reads_after_reset in struct mq_protocol */
 	bool may_stall;

@@ -232,11 +232,11 @@ mq_memory_settle(struct mq_server *server)
 	while ((c = mq_list_first(server, MQ_LIST_AWAITS_BUFFER)) != NULL &&
 	    mq_input_take_buffer(c))
 		continue;
-	while (!mq_memory_is_spent(server) &&
-	    (c = mq_list_first(server, MQ_LIST_AWAITS_MEMORY)) != NULL) {
-		mq_list_remove(c, MQ_LIST_AWAITS_MEMORY);
-		mq_connection_touch(c);
-	}
+	/* Each keeps its place until its turn comes with memory still free. */
+	if (!mq_memory_is_spent(server))
+		for (c = mq_list_first(server, MQ_LIST_AWAITS_MEMORY);
+		     c != NULL; c = mq_list_next(c, MQ_LIST_AWAITS_MEMORY))
+			mq_list_add(c, MQ_LIST_READY);
 	if (!server->memory.check.running && has_waiters(server))
 		mq_timer_set(server, &server->memory.check, server->now_us);
 }

@@ -315,7 +315,6 @@ note_write(struct mq_connection *c, ssize_t n)
 
 	if (n >= 0) {
 		c->output.written += (size_t)n;
-		c->output.has_waited = false;
 		c->moved += (size_t)n;
 		c->write_us = c->server->now_us;
 		return (size_t)n;
@@ -394,18 +393,6 @@ mq_output_has_replies_unread(const struct mq_connection *c)
 
 /* Room. */
 
-/* The latest to wait is served first.  So a client that reads what it is sent
- * stays ahead of any number that have waited since they stalled. */
-static void
-await_memory(struct mq_connection *c)
-{
-	if (c->output.has_waited)
-		mq_list_add(c, MQ_LIST_AWAITS_MEMORY);
-	else
-		mq_list_add_first(c, MQ_LIST_AWAITS_MEMORY);
-	c->output.has_waited = true;
-}
-
 static bool
 has_room(struct mq_connection *c)
 {
@@ -417,7 +404,10 @@ has_room(struct mq_connection *c)
 		return false;
 	if (!mq_memory_is_spent(c->server))
 		return c->stage == MQ_OPEN;
-	await_memory(c);
+	/* The latest to wait is served first.  So a client that reads what it
+	 * is sent stays ahead of any number that have waited since they
+	 * stalled. */
+	mq_list_add_first(c, MQ_LIST_AWAITS_MEMORY);
 	return false;
 }
 
