@@ -263,7 +263,7 @@ batch_run(struct mqtt_client *c, const struct mq_error *failure)
 static int
 handle_packet(struct mqtt_client *c, struct mq_bytes bytes, struct mq_error *e)
 {
-	struct mqtt_packet p = { 0 };
+	struct mqtt_packet p;
 	const int rc = mqtt_parse(bytes, c->version, &p, e);
 
 	if (c->version == 0)

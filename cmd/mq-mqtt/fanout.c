@@ -18,6 +18,12 @@
 /* Other work gets a turn after so many messages and offers. */
 #define WORK_PER_TURN 16384
 
+/* While every turn brings more messages, distributing them is put off up to
+ * these limits, so that a subscriber gets several in one write.  A turn without
+ * any ends that at once. */
+#define YIELD_BATCHES 8
+#define YIELD_PACKETS 512
+
 /* How long a topic is still read after its last subscription has ended. */
 #define LINGER_US MQ_SECOND
 
@@ -197,15 +203,40 @@ failed(void *server, const struct mq_error *why)
 	close_reader(s, mq_server_now(s->core) + RETRY_US);
 }
 
+void
+fanout_expect(struct mqtt_server *s, size_t packets)
+{
+	s->fanout.published_us = mq_server_now(s->core);
+	s->fanout.batches++;
+	s->fanout.packets += packets;
+}
+
+/* The reader is ready in the turn that stored the messages.  Waiting for the
+ * next turn lets their acknowledgements go out first, so that publishers
+ * prepare more while these are distributed. */
 static void
 ready(void *server)
 {
 	struct mqtt_server *const s = server;
+
+	mq_timer_set(s->core, &s->fanout.next_turn, mq_server_now(s->core) + 1);
+}
+
+static void
+take_turn(struct mq_timer *timer)
+{
+	struct mqtt_server *const s = SERVER_OF(timer, next_turn);
 	struct fanout *const f = &s->fanout;
 	struct mq_error e;
 	size_t work = 0;
 	int rc = 0;
 
+	if (f->published_us == mq_server_now(s->core) &&
+	    f->batches < YIELD_BATCHES && f->packets < YIELD_PACKETS) {
+		ready(s);
+		return;
+	}
+	f->batches = f->packets = 0;
 	if (!f->is_open && !LIST_EMPTY(&f->waiters))
 		mq_timer_set(s->core, &f->restart, 0);
 	f->is_open = true;
@@ -218,14 +249,7 @@ ready(void *server)
 	if (rc == -1)
 		failed(s, &e);
 	else if (work >= WORK_PER_TURN)
-		mq_timer_set(s->core, &f->next_turn,
-		    mq_server_now(s->core) + 1);
-}
-
-static void
-next_turn(struct mq_timer *timer)
-{
-	ready(SERVER_OF(timer, next_turn));
+		ready(s);
 }
 
 /* With no subscriptions the reader still notices if the store is replaced. */
@@ -326,7 +350,7 @@ restart(struct mq_timer *timer)
 void
 fanout_start(struct mqtt_server *s)
 {
-	s->fanout.next_turn.expired = next_turn;
+	s->fanout.next_turn.expired = take_turn;
 	s->fanout.restart.expired = restart;
 	s->fanout.task = (struct mq_task){ find_unread, found_unread,
 		.store = MQ_TASK_FAIL_FAST };

@@ -157,9 +157,15 @@ static bool
 is_name_of(struct mq_bytes name, const char *topic)
 {
 	char its[MQ_NAME_MAX + 1];
+	size_t n = 0;
 
-	return mqtt_is_name(name) && mqtt_topic_of(name, its) &&
-	    strcmp(its, topic) == 0 && mqtt_is_text(name);
+	/* A topic without an escape is its own first level. */
+	while (n < name.size && topic[n] != '\0' && topic[n] != '%' &&
+	    name.data[n] == (uint8_t)topic[n])
+		n++;
+	return mqtt_is_name(name) && mqtt_is_text(name) &&
+	    ((topic[n] == '\0' && (n == name.size || name.data[n] == '/')) ||
+		(mqtt_topic_of(name, its) && strcmp(its, topic) == 0));
 }
 
 static void

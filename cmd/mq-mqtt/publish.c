@@ -174,6 +174,7 @@ publish_append(struct mqtt_client *c)
 	uint32_t first = 0;
 	struct mq_error e;
 
+	fanout_expect(c->server, ITEM_COUNT(b));
 	for (size_t i = 0; i < APPEND_COUNT(b); i++) {
 		APPENDS(b)[i].first = first;
 		first += APPENDS(b)[i].count;

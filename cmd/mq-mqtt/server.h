@@ -50,6 +50,10 @@ struct fanout {
 	struct mq_batch batch;
 	bool in_batch;
 
+	/* Since its last turn: when clients last published, and how much. */
+	int64_t published_us;
+	size_t batches, packets;
+
 	/* Between two readers, the task finds how far the positions can move
 	 * without passing a message. */
 	struct mq_task task;
@@ -184,6 +188,9 @@ const char *fanout_add(struct mqtt_server *s, const char *topic);
 void fanout_remove(struct mqtt_server *s, const char *topic);
 bool fanout_reads(struct mqtt_server *s, const char *topic);
 void fanout_await(struct mqtt_server *s, struct waiter *w, waiter_fn *done);
+
+/* A client has sent a batch with messages, of so many packets. */
+void fanout_expect(struct mqtt_server *s, size_t packets);
 
 /* The log has lost its end, so forget all positions and go on by time. */
 void fanout_rewind(struct mqtt_server *s, const struct mq_error *why);
