@@ -1,5 +1,5 @@
 # Topics over several broker groups: placement, producing, moves and figures.
-# shellcheck disable=SC2154 # cluster.bash sets them
+# shellcheck disable=SC2030,SC2031,SC2154 # cluster.bash sets them
 
 load ../helpers
 load ../cluster
@@ -259,7 +259,6 @@ kills_group() {
 	MQ_STORE=$(setting t brokers)1 holds t 1001
 }
 
-# shellcheck disable=SC2030 # each test has its own nodes
 @test "a connection that was given up cannot store what has gone elsewhere" {
 	groups b
 	# The node is reached through a relay, with a process for each connection.
