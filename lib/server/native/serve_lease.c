@@ -29,13 +29,15 @@ send_jobs(struct mq_session *s, struct mq_error *e)
 static int
 taken(struct mq_session *s, int rc, struct mq_error *e)
 {
+	const struct mq_op_consume *const lease = &s->request.op.consume;
 	struct mq_handle *const handle = s->call.handle;
 
 	mq_serve_notices(s, handle);
 	if (rc != -1)
 		rc = send_jobs(s, e);
 	mq_pause(handle->consumer);
-	mq_wait_queue_taken(handle);
+	mq_wait_queue_taken(handle,
+	    lease->count > 0 && lease->count < lease->max_new);
 	return mq_unflushed_note(s, &s->request.op.internal.unflushed, rc);
 }
 

@@ -431,7 +431,8 @@ void mq_wait_queue_leave(struct mq_session *s, struct mq_handle *handle);
 /* Carry out the long poll of a WAIT. */
 int mq_wait_queue_wait(struct mq_session *s, struct mq_error *e);
 
-/* A TAKE on this handle has been carried out. */
-void mq_wait_queue_taken(struct mq_handle *handle);
+/* A TAKE on this handle has been carried out.  took_all means that it got some
+ * messages, but fewer than it asked for. */
+void mq_wait_queue_taken(struct mq_handle *handle, bool took_all);
 
 #endif

@@ -4,12 +4,15 @@
  *
  * So consumers that would be given the same messages share a queue, and only
  * the first that waits has an operation in progress.  When that ends its WAIT,
- * the next starts an operation once the woken worker has had its TAKE. */
+ * the next starts an operation once the woken worker has had its TAKE.
+ *
+ * If a TAKE gets all that there is, its worker is expected again.  A quick one
+ * then keeps up with a stream of messages alone, and takes them in batches. */
 #include "broker/consume/consumer.h"
 #include "server/native/session_internal.h"
 
-/* How long to expect a woken worker's TAKE.  It may be far away, or frozen. */
-#define TAKE_US (2 * MQ_MS)
+/* How long to expect a worker's TAKE.  It may be busy, far away, or frozen. */
+#define TAKE_US MQ_MS
 
 struct mq_wait_queue {
 	struct mq_map_entry entry;
@@ -18,7 +21,7 @@ struct mq_wait_queue {
 
 	TAILQ_HEAD(, mq_session) waiting; /* those without an operation */
 	bool polling;			  /* one has an operation */
-	const struct mq_handle *woken;	  /* its TAKE is expected */
+	const struct mq_handle *expected; /* it should soon send a TAKE */
 	struct mq_timer timer;
 };
 
@@ -38,7 +41,7 @@ start_next(struct mq_wait_queue *q)
 {
 	struct mq_session *const s = TAILQ_FIRST(&q->waiting);
 
-	q->woken = NULL;
+	q->expected = NULL;
 	mq_timer_set(q->server, &q->timer, MQ_NEVER);
 	if (s == NULL || q->polling)
 		return;
@@ -50,6 +53,13 @@ static void
 take_overdue(struct mq_timer *timer)
 {
 	start_next(MQ_CONTAINER(timer, struct mq_wait_queue, timer));
+}
+
+static void
+expect(struct mq_wait_queue *q, const struct mq_handle *handle)
+{
+	q->expected = handle;
+	mq_timer_set(q->server, &q->timer, mq_server_now(q->server) + TAKE_US);
 }
 
 static int
@@ -64,13 +74,10 @@ poll_ended(struct mq_session *s, int rc, struct mq_error *e)
 		return rc;
 	q->polling = false;
 	if (rc == -1 || TAILQ_EMPTY(&q->waiting) ||
-	    !mq_session_may_wait(s, s->call.deadline_us)) {
+	    !mq_session_may_wait(s, s->call.deadline_us))
 		start_next(q);
-	} else {
-		q->woken = handle;
-		mq_timer_set(q->server, &q->timer,
-		    mq_server_now(q->server) + TAKE_US);
-	}
+	else
+		expect(q, handle);
 	return rc;
 }
 
@@ -88,7 +95,8 @@ mq_wait_queue_wait(struct mq_session *s, struct mq_error *e)
 {
 	struct mq_wait_queue *const q = s->call.handle->wait_queue;
 
-	if (q == NULL || (!q->polling && q->woken == NULL))
+	mq_wait_queue_taken(s->call.handle, false);
+	if (q == NULL || (!q->polling && q->expected == NULL))
 		return start_poll(s);
 	if (mq_session_sleep(s, s->call.deadline_us, stop_waiting, e) == -1)
 		return -1;
@@ -98,10 +106,14 @@ mq_wait_queue_wait(struct mq_session *s, struct mq_error *e)
 }
 
 void
-mq_wait_queue_taken(struct mq_handle *handle)
+mq_wait_queue_taken(struct mq_handle *handle, bool took_all)
 {
-	if (handle->wait_queue != NULL && handle->wait_queue->woken == handle)
-		start_next(handle->wait_queue);
+	struct mq_wait_queue *const q = handle->wait_queue;
+
+	if (q != NULL && took_all && !TAILQ_EMPTY(&q->waiting))
+		expect(q, handle);
+	else if (q != NULL && q->expected == handle)
+		start_next(q);
 }
 
 /* A consumer that neither follows nor drains stops at an end of its own, so it
@@ -137,7 +149,7 @@ mq_wait_queue_leave(struct mq_session *s, struct mq_handle *handle)
 {
 	struct mq_wait_queue *const q = handle->wait_queue;
 
-	mq_wait_queue_taken(handle);
+	mq_wait_queue_taken(handle, false);
 	if (q != NULL && --q->handles == 0)
 		mq_map_delete(&s->service->wait_queues, q);
 }
