@@ -1,8 +1,6 @@
 #include "wire/packet.h"
 
-#include <sys/sendfile.h>
 #include <sys/socket.h>
-#include <sys/stat.h>
 
 #include <errno.h>
 #include <unistd.h>
@@ -242,40 +240,6 @@ mq_wire_write(struct mq_wire *w, struct mq_bytes bytes, struct mq_error *e)
 		rc = write_all(w, mq_buf_bytes(&w->out), e);
 	mq_buf_clear(&w->out);
 	return rc == -1 ? -1 : write_all(w, bytes, e);
-}
-
-bool
-mq_wire_takes_files(const struct mq_wire *w)
-{
-	struct stat st;
-
-	return w->stream.layer == NULL && fstat(w->stream.out, &st) == 0 &&
-	    (S_ISSOCK(st.st_mode) || S_ISFIFO(st.st_mode));
-}
-
-int
-mq_wire_write_file(struct mq_wire *w, int fd, uint64_t offset, size_t size,
-    struct mq_error *e)
-{
-	const off_t end = (off_t)(offset + size);
-	off_t at = (off_t)offset;
-	int rc = mq_wire_write(w, mq_bytes_of(""), e);
-
-	while (rc == 0 && at < end)
-		rc = after_write(w,
-		    sendfile(w->stream.out, fd, &at, (size_t)(end - at)), e);
-	return rc;
-}
-
-void
-mq_wire_push(struct mq_wire *w)
-{
-	const ssize_t n = w->out.size == 0 || w->out.failed ?
-	    0 :
-	    write_some(&w->stream, mq_buf_bytes(&w->out));
-
-	if (n > 0)
-		mq_buf_drop(&w->out, (size_t)n);
 }
 
 void

@@ -66,16 +66,6 @@ void mq_wire_put(struct mq_wire *w, enum mq_packet_type type,
 /* Write the output buffer and then these bytes, waiting as necessary. */
 int mq_wire_write(struct mq_wire *w, struct mq_bytes bytes, struct mq_error *e);
 
-/* Write the output buffer and then part of a file, with sendfile(2).  The
- * stream must be one for which mq_wire_takes_files is true. */
-int mq_wire_write_file(struct mq_wire *w, int fd, uint64_t offset, size_t size,
-    struct mq_error *e);
-bool mq_wire_takes_files(const struct mq_wire *w);
-
-/* Write as much of the output buffer as possible without waiting.  A later read
- * or write reports any error. */
-void mq_wire_push(struct mq_wire *w);
-
 /* Free the buffers.  The struct can then be used with another stream. */
 void mq_wire_free(struct mq_wire *w);
 

@@ -263,8 +263,7 @@ mq_serve_decide(struct mq_session *s, struct mq_codec *c, struct mq_error *e)
 	const char *const name = mq_code_name(c, NULL);
 	const bool commit = mq_code_bool(c, false);
 
-	if (mq_session_authorize(s, c, true, MQ_WRITE, MQ_OF_TRANSACTION, name,
-		e) == -1 ||
+	if (mq_session_check(s, c, e) == -1 || mq_unflushed_check(s, e) == -1 ||
 	    mq_session_check_path(s, e) == -1)
 		return -1;
 	s->request.op = (struct mq_op){ MQ_OP_DECIDE,

@@ -117,8 +117,7 @@ mq_serve_settle(struct mq_session *s, struct mq_codec *c, struct mq_error *e)
 {
 	const enum mq_flush flush = mq_code_flush(c, MQ_FLUSH_NONE);
 
-	if (mq_session_need_writable(s, e) == -1 ||
-	    decode_outcomes(s, c, e) == -1 ||
+	if (mq_unflushed_check(s, e) == -1 || decode_outcomes(s, c, e) == -1 ||
 	    mq_session_check_channel(s, e) == -1)
 		return -1;
 	s->request.op = (struct mq_op){ MQ_OP_ACK,

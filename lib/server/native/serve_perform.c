@@ -88,9 +88,7 @@ mq_serve_perform(struct mq_session *s, struct mq_codec *c, struct mq_error *e)
 		free_operation(s);
 		return mq_session_reject(s, "a request is malformed", e);
 	}
-	if (rc == 0 && op->type < MQ_OP_FLUSH)
-		rc = mq_session_need_writable(s, e);
-	else if (rc == 0 && op->type == MQ_OP_FLUSH)
+	if (rc == 0 && op->type <= MQ_OP_FLUSH)
 		rc = mq_unflushed_check(s, e);
 	if (rc == 0)
 		rc = op->type <= MQ_OP_FLUSH ? mq_session_check_channel(s, e) :
