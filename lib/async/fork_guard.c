@@ -14,7 +14,6 @@ struct copy {
 };
 
 static _Atomic(struct copy *) copies;
-static int watch_error;
 unsigned int mq_forks = 1;
 
 static void
@@ -23,19 +22,18 @@ count_fork(void)
 	mq_forks++;
 }
 
-static void
-watch(void)
-{
-	watch_error = pthread_atfork(NULL, NULL, count_fork);
-}
-
+/* pthread_once would add a system call to the start of every filter.  If two
+ * threads race here, each fork is counted twice, which does no harm. */
 int
 mq_forks_watch(struct mq_error *e)
 {
-	static pthread_once_t once = PTHREAD_ONCE_INIT;
+	static atomic_bool watching;
+	const int code = watching ? 0 : pthread_atfork(NULL, NULL, count_fork);
 
-	(void)pthread_once(&once, watch);
-	return watch_error == 0 ? 0 : mq_fail(e, watch_error, "open the store");
+	if (code != 0)
+		return mq_fail(e, code, "open the store");
+	watching = true;
+	return 0;
 }
 
 int

@@ -21,7 +21,7 @@ PATCHES = {
         [
             (
                 "lib/broker/produce/quorum.c",
-                "if (!quorum.awaits_member &&\n\t\t    quorum.count >= durability.replicas)",
+                "if (!quorum.awaits_member && quorum.count >= durability.replicas)",
                 "if (true)",
             )
         ],
