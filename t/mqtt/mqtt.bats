@@ -271,6 +271,17 @@ gateway_traced() {
 	run -1 grep -F -- "${login[3]}" mqtt.log
 }
 
+@test "a message past the user's quota on stored bytes is not acknowledged" {
+	adds_user ann write=farm stored-bytes=10k
+	gateway --access access
+	head -c 6k /dev/zero >large
+	pub -t farm/a -f large "${login[@]}"
+	run pub -d -V 5 -t farm/a -f large "${login[@]}"
+	assert_output --partial 'Received DISCONNECT (151)'
+	refute_output --partial 'received PUBACK'
+	holds farm 1
+}
+
 @test "a leading wildcard gives only what the user may read" {
 	adds_user root 'admin=*'
 	root=("${login[@]}")
