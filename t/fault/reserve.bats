@@ -7,6 +7,8 @@ AS_NOBODY=(setpriv --reuid=65534 --regid=65534 --clear-groups)
 
 # make_small FILE-SYSTEM: put the store on one of 24M, or as small as it gets.
 # ext4 keeps a tenth for root, so the blocks that a user frees are not free.
+# So small a btrfs has 8M for metadata.  With the default size of node, some
+# kernels reserve all of that, and then refuse even a rename.
 make_small() {
 	need_root
 	[[ $1 == tmpfs ]] || command -v "mkfs.$1" >/dev/null || skip "no mkfs.$1"
@@ -14,7 +16,7 @@ make_small() {
 	tmpfs) mount_tmpfs disk 24m,nr_inodes=300 ;;
 	ext4) truncate -s 24M image && mkfs.ext4 -q -b 4096 -m 10 -N 300 image ;;
 	xfs) truncate -s 300M image && mkfs.xfs -q image ;;
-	btrfs) truncate -s 120M image && mkfs.btrfs -q -m single image >/dev/null ;;
+	btrfs) truncate -s 120M image && mkfs.btrfs -q -m single -n 4096 image >/dev/null ;;
 	esac
 	if [[ $1 != tmpfs ]]; then
 		loop=$(losetup --find --show image)
