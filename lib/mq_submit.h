@@ -229,7 +229,7 @@ struct mq_channel {
 
 		/* For a directory; see broker/async/write_queue.c. */
 		uint64_t store, round;
-		bool held, promised;
+		bool held, promised, lost;
 
 		/* For a server; see api/network/writes.c. */
 		uint32_t connections;

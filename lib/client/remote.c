@@ -274,6 +274,9 @@ handle_packet(struct mq_remote *r, struct mq_packet *packet, struct mq_error *e)
 		    (r->end.error.code == MQ_NOT_PRIMARY ||
 			(r->end.node_failed && expects_failover(r))))
 			return leave_node(r, e);
+		if (r->end.error.status != 0 &&
+		    r->end.error.code == MQ_WRITES_LOST)
+			r->loss = r->end.error;
 	}
 	/* The server is ending the session, and says why. */
 	if (mq_remote_awaited(r) == 0 && packet->type == MQ_END &&

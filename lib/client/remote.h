@@ -94,6 +94,9 @@ struct mq_remote {
 	/* An operation has written since the last MQ_OP_FLUSH that synced. */
 	bool may_need_flush;
 
+	/* If the status is not 0, the server has reported MQ_WRITES_LOST. */
+	struct mq_error loss;
+
 	/* The sequences for appends that have none (struct mq_sequence), and
 	 * when all of them were last used. */
 	struct mq_buf sequences;

@@ -312,6 +312,10 @@ mq_remote_flush(struct mq *mq, struct mq_error *e)
 	static const struct mq_buf nothing;
 	struct mq_remote *const r = mq_remote_of(mq);
 
+	if (r->loss.status != 0) {
+		*e = r->loss;
+		return -1;
+	}
 	if (r->unflushed.end == 0)
 		return 0;
 	return mq_remote_call_retrying(r,

@@ -191,7 +191,7 @@ mq_remote_settle(struct mq *mq, bool drain)
 	if (r->failed.code == MQ_CONNECTION_LOST)
 		r->failed = (struct mq_error){ 0 };
 	/* A server may report this and keep the connection. */
-	return r->failed.status == 0 &&
+	return r->failed.status == 0 && r->loss.status == 0 &&
 	    (r->end.error.status == 0 || r->end.error.code != MQ_REPLACED);
 }
 

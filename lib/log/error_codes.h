@@ -21,6 +21,9 @@ enum mq_fault {
 	    -6, /* another process wrote as the same idempotent producer */
 	MQ_OUT_OF_SEQUENCE = -40, /* see struct mq_sequence */
 	MQ_WOULD_WAIT = -41,	  /* see no_wait in struct mq_store */
+	/* A server may have lost writes that it acknowledged on this connection
+	 * before their flush, and takes no more on it. */
+	MQ_WRITES_LOST = -42,
 	MQ_NOT_PRIMARY = -7,
 	MQ_START_OVER =
 	    -8, /* a replica and its source must be compared again */

@@ -46,7 +46,8 @@ code_cause(struct mq_codec *c, int code)
 {
 	static const int causes[] = { 0, ENOENT, ENOSPC, ESTALE, ECANCELED,
 		MQ_NOT_PRIMARY, MQ_START_OVER, MQ_MISPLACED, MQ_REPLACED,
-		MQ_MAY_RESEED, MQ_PRODUCER_FENCED, MQ_OUT_OF_SEQUENCE };
+		MQ_MAY_RESEED, MQ_PRODUCER_FENCED, MQ_OUT_OF_SEQUENCE,
+		MQ_WRITES_LOST };
 	uint64_t cause = MQ_COUNT(causes) - 1;
 
 	while (cause > 0 && causes[cause] != code)

@@ -64,7 +64,8 @@ mq_merge_free(struct mq_merge *m)
 }
 
 /* Keep an error, and return its number.  Dividing a request is no use if the
- * server is down, or if each half would wait for as long as the whole did. */
+ * server is down or refuses the connection's writes, or if each half would wait
+ * for as long as the whole did. */
 static size_t
 add_failure(struct mq_merge *m, const struct mq_op *op,
     const struct mq_error *e, int64_t started_us)
@@ -77,7 +78,7 @@ add_failure(struct mq_merge *m, const struct mq_op *op,
 	mq_buf_add(&m->errors, e, sizeof(*e));
 	number = m->errors.failed ? SIZE_MAX : MQ_BUF_COUNT(&m->errors, *e);
 	if (e->code == MQ_CONNECTION_LOST || e->code == EHOSTDOWN ||
-	    e->code == MQ_REPLACED ||
+	    e->code == MQ_REPLACED || e->code == MQ_WRITES_LOST ||
 	    (e->status == EX_TEMPFAIL && timeout_us > 0 &&
 		mq_clock_steady_us() - started_us > timeout_us / 2))
 		m->outage = number;

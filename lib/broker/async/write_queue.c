@@ -7,7 +7,8 @@
  *   store     l->stores, as of its first write
  *   round     the round that covers its last write that awaited no flush
  *   promised  such a write was acknowledged with MQ_FLUSH_ASYNC
- *   held      one of its writes is in l->held, so later ones must follow it */
+ *   held      one of its writes is in l->held, so later ones must follow it
+ *   lost      a write has failed because earlier ones may have been lost */
 #include <errno.h>
 #include <stdlib.h>
 
@@ -71,6 +72,7 @@ take_loss(const struct mq_local *l, struct mq_channel *channel)
 		return false;
 	channel->internal.round = 0;
 	channel->internal.promised = false;
+	channel->internal.lost = true;
 	return true;
 }
 

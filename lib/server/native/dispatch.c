@@ -290,6 +290,8 @@ is_node_failure(const struct mq_session *s, const struct mq_error *failure)
 		return failure->code > 0 && failure->code != ENOENT;
 	if (mq_is_maintenance(s->call.type))
 		return false;
+	if (failure->code == MQ_WRITES_LOST && s->loss != NULL)
+		failure = s->loss;
 	store = &s->store->mq->store;
 	if (mq_election_record_failure(store, failure))
 		return true;

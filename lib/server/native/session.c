@@ -123,6 +123,10 @@ request_done(struct mq_request *request, const struct mq_error *failure)
 	request->stores_later = 0;
 	if (failure != NULL)
 		e = *failure;
+	/* The engine reports a loss once, but the client may have many channels
+	 * of its own behind this one. */
+	if (failure != NULL && s->channel.internal.lost && s->loss == NULL)
+		mq_unflushed_lose(s, &e);
 	mq_session_resume(s, failure != NULL ? -1 : 0, &e);
 }
 

@@ -351,6 +351,10 @@ int mq_unflushed_note(struct mq_session *s,
 int mq_unflushed_flush(struct mq_session *s, mq_step_fn *next);
 mq_step_fn mq_unflushed_flushed;
 
+/* Record that such writes may have been lost, for the reason in *e, and give *e
+ * the code MQ_WRITES_LOST. */
+void mq_unflushed_lose(struct mq_session *s, struct mq_error *e);
+
 /* Fail if a write that the client was promised has been lost. */
 int mq_unflushed_check(const struct mq_session *s, struct mq_error *e);
 

@@ -7,8 +7,18 @@
  * for the earlier ones. */
 #include <stdlib.h>
 
+#include "log/error_codes.h"
 #include "server/native/session_internal.h"
 #include "store/flush.h"
+
+/* After a failover the client has to look for the primary instead, whose hello
+ * checks the marker. */
+static void
+mark_as_loss(struct mq_error *e)
+{
+	if (e->code != MQ_NOT_PRIMARY)
+		e->code = MQ_WRITES_LOST;
+}
 
 static int
 flush_marked(struct mq_session *s, struct mq_codec *c, struct mq_error *e)
@@ -20,6 +30,16 @@ flush_marked(struct mq_session *s, struct mq_codec *c, struct mq_error *e)
 	return mq_broker_require_flush(s->mq, MQ_FLUSH_SYNC, e);
 }
 
+void
+mq_unflushed_lose(struct mq_session *s, struct mq_error *e)
+{
+	if (s->loss == NULL && (s->loss = malloc(sizeof(*s->loss))) != NULL)
+		*s->loss = *e;
+	if (s->loss == NULL)
+		s->ending = true;
+	mark_as_loss(e);
+}
+
 int
 mq_unflushed_flushed(struct mq_session *s, int rc, struct mq_error *e)
 {
@@ -27,13 +47,8 @@ mq_unflushed_flushed(struct mq_session *s, int rc, struct mq_error *e)
 		s->unflushed = s->next_unflushed;
 		return s->call.value;
 	}
-	if (s->mq != NULL && s->mq->store.flush_error.status != 0 &&
-	    s->loss == NULL) {
-		if ((s->loss = malloc(sizeof(*s->loss))) != NULL)
-			*s->loss = *e;
-		else
-			s->ending = true;
-	}
+	if (s->mq != NULL && s->mq->store.flush_error.status != 0)
+		mq_unflushed_lose(s, e);
 	return -1;
 }
 
@@ -74,6 +89,7 @@ mq_unflushed_check(const struct mq_session *s, struct mq_error *e)
 	if (s->loss == NULL)
 		return 0;
 	*e = *s->loss;
+	mark_as_loss(e);
 	return -1;
 }
 
