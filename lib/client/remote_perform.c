@@ -85,6 +85,7 @@ call_once(struct mq_remote *r, struct mq_op *op, struct mq_error *e)
 	}
 	if (rc == -1 && !mq_code_more(&r->in)) {
 		r->lacks_perform = e->status == EX_CONFIG;
+		op->in_doubt |= writes && !r->lacks_perform;
 		return -1;
 	}
 	if (mq_op_decode_result(op, rc == -1, &r->in, rc == -1 ? &later : e) ==

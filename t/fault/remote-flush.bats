@@ -7,6 +7,7 @@ load ../servers
 
 # start_performer [-b]: with a server of its own.
 start_performer() {
+	mq-topic create t queues=1 "flush=${topic_flush-async}"
 	mq-append t <<<first
 	serve -l ./socket
 	MQ_STORE=$url spawn_fed "$MQ_BUILD/t/performer" "$@" >answers
@@ -23,15 +24,16 @@ performs() {
 	assert_equal "$(tail -n "+$from" answers | paste -sd ,)" "$2"
 }
 
-break_syncs() {
+# break_calls CALLS [STRACE-OPTION...]: they fail in the server, until mend_calls.
+break_calls() {
 	((EUID == 0)) || skip "only root can attach to the server"
-	spawn "${STRACE[@]}" -f -p "$server" -e trace=fdatasync \
-	    -e inject=fdatasync:error=EIO 2>tracer.log
+	spawn "${STRACE[@]}" -f -p "$server" -e "trace=$1" "${@:2}" \
+	    -e "inject=$1:error=EIO" 2>tracer.log
 	tracer=$!
 	eventually grep -qs attached tracer.log
 }
 
-mend_syncs() {
+mend_calls() {
 	kill "$tracer"
 	eventually has_ended "$tracer"
 }
@@ -40,10 +42,10 @@ mend_syncs() {
 loses_a_write() {
 	start_performer
 	performs 'a s 0 kept' 'kept stored'
-	break_syncs
+	break_calls fdatasync
 	performs "a $1 0 lost" 'lost stored'
 	eventually logs 'Input/output error'
-	mend_syncs
+	mend_calls
 }
 
 @test "a loss that other channels' merged writes meet still reaches its own" {
@@ -61,13 +63,12 @@ loses_a_write() {
 }
 
 @test "a sync that fails for one channel fails another's earlier writes too" {
-	mq-topic create t flush=none
-	start_performer
+	topic_flush=none start_performer
 	performs 'a s 0 kept' 'kept stored'
 	performs 'a n 0 lost' 'lost stored'
-	break_syncs
+	break_calls fdatasync
 	performs 'b s 0 one' 'one in doubt'
-	mend_syncs
+	mend_calls
 	performs 'a s 0 covering' 'covering failed'
 	performs 'a s 0 again' 'again stored'
 }
@@ -75,8 +76,22 @@ loses_a_write() {
 @test "writes go on after a flush has failed" {
 	start_performer
 	performs 'a s 0 kept' 'kept stored'
-	break_syncs
+	break_calls fdatasync
 	performs 'a a 0 lost,a s 0 -' 'lost stored,- failed'
-	mend_syncs
+	mend_calls
 	performs 'b s 0 later' 'later stored'
+}
+
+@test "a write is in doubt if flushing those of the epoch before it fails" {
+	start_performer -b
+	performs 'a a 0 old' 'old stored'
+	# A writer that dies in its sync leaves the store to be recovered.
+	run -137 traced -e inject=fdatasync:signal=KILL mq-append --flush sync u <<<killed
+	performs 'a s 0 recovered' 'recovered stored'
+	# That flush has to open the store again.
+	break_calls read,pread64 -P "$(pwd -P)/store/format"
+	performs 'a a 0 new' 'new in doubt'
+	mend_calls
+	performs 'a a 0 next' 'next stored'
+	assert_holds t first old recovered new next
 }

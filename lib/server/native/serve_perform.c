@@ -22,7 +22,7 @@ free_operation(struct mq_session *s)
 /* The RESULT is sent after any failure too.  A client takes an END without one
  * to come from a server that does not know the request. */
 static int
-performed(struct mq_session *s, int rc, struct mq_error *e)
+answer(struct mq_session *s, int rc, struct mq_error *e)
 {
 	const struct mq_op *const op = &s->request.op;
 
@@ -30,7 +30,23 @@ performed(struct mq_session *s, int rc, struct mq_error *e)
 	mq_op_encode_result(op, s->call.state, rc == -1, &s->reply);
 	rc = mq_session_result_anyway(s, rc, e);
 	free_operation(s);
-	return mq_unflushed_note(s, &op->internal.unflushed, rc);
+	return rc;
+}
+
+/* The write is stored, even if flushing the earlier ones has failed. */
+static int
+flushed_earlier(struct mq_session *s, int rc, struct mq_error *e)
+{
+	s->request.op.in_doubt = rc == -1;
+	return answer(s, mq_unflushed_flushed(s, rc, e), e);
+}
+
+static int
+performed(struct mq_session *s, int rc, struct mq_error *e)
+{
+	rc = mq_unflushed_note_then(s, &s->request.op.internal.unflushed, rc,
+	    flushed_earlier);
+	return rc == MQ_PENDING ? rc : answer(s, rc, e);
 }
 
 static int

@@ -346,6 +346,11 @@ void mq_blocking_tidy(struct mq_session *s);
 int mq_unflushed_note(struct mq_session *s,
     const struct mq_frame_marker *marker, int rc);
 
+/* Likewise, but if earlier writes have to be flushed first, return MQ_PENDING
+ * and continue with next, as mq_unflushed_flush does. */
+int mq_unflushed_note_then(struct mq_session *s,
+    const struct mq_frame_marker *marker, int rc, mq_step_fn *next);
+
 /* Flush the session's writes, of which there must be some.  next must pass its
  * result through mq_unflushed_flushed.  Returns MQ_PENDING. */
 int mq_unflushed_flush(struct mq_session *s, mq_step_fn *next);

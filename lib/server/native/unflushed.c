@@ -52,15 +52,6 @@ mq_unflushed_flushed(struct mq_session *s, int rc, struct mq_error *e)
 	return -1;
 }
 
-static int
-flush_and_end(struct mq_session *s, struct mq_frame_marker next, int value)
-{
-	s->next_unflushed = next;
-	s->call.value = value;
-	return mq_blocking_run(s, flush_marked, MQ_SHORT_TASK,
-	    mq_unflushed_flushed);
-}
-
 int
 mq_unflushed_flush(struct mq_session *s, mq_step_fn *next)
 {
@@ -70,17 +61,29 @@ mq_unflushed_flush(struct mq_session *s, mq_step_fn *next)
 }
 
 int
-mq_unflushed_note(struct mq_session *s, const struct mq_frame_marker *marker,
-    int rc)
+mq_unflushed_note_then(struct mq_session *s,
+    const struct mq_frame_marker *marker, int rc, mq_step_fn *next)
 {
 	if (marker->end == 0)
 		return rc;
-	if (s->unflushed.end != 0 &&
-	    s->unflushed.epoch_mark != marker->epoch_mark)
-		return rc == -1 ? -1 : flush_and_end(s, *marker, rc);
-	if (marker->end > s->unflushed.end)
-		s->unflushed = *marker;
-	return rc;
+	if (s->unflushed.end == 0 ||
+	    s->unflushed.epoch_mark == marker->epoch_mark) {
+		if (marker->end > s->unflushed.end)
+			s->unflushed = *marker;
+		return rc;
+	}
+	if (rc == -1)
+		return -1;
+	s->next_unflushed = *marker;
+	s->call.value = rc;
+	return mq_blocking_run(s, flush_marked, MQ_SHORT_TASK, next);
+}
+
+int
+mq_unflushed_note(struct mq_session *s, const struct mq_frame_marker *marker,
+    int rc)
+{
+	return mq_unflushed_note_then(s, marker, rc, mq_unflushed_flushed);
 }
 
 int
