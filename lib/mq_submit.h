@@ -232,7 +232,7 @@ struct mq_channel {
 		bool held, promised, lost;
 
 		/* For a server; see api/network/writes.c. */
-		uint32_t connections;
+		uint32_t connections, ever_used;
 		uint64_t written_at;
 	} internal;
 };

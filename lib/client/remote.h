@@ -91,8 +91,9 @@ struct mq_remote {
 	/* Read ahead less, as one of a server's many consumers. */
 	bool reads_less;
 
-	/* An operation has written since the last MQ_OP_FLUSH that synced. */
-	bool may_need_flush;
+	/* An operation has written: ever, and since the last MQ_OP_FLUSH that
+	 * synced. */
+	bool has_written, may_need_flush;
 
 	/* If the status is not 0, the server has reported MQ_WRITES_LOST. */
 	struct mq_error loss;

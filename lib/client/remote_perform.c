@@ -164,6 +164,7 @@ mq_remote_perform_now(struct mq *mq, struct mq_op *op, struct mq_error *e)
 	struct mq_remote *const r = mq_remote_of(mq);
 	int rc = -1;
 
+	r->has_written |= op->type < MQ_OP_FLUSH;
 	r->may_need_flush |= op->type < MQ_OP_FLUSH;
 	if (has_own_request(op))
 		return mq_remote_fall_back(r, op, e);

@@ -380,6 +380,31 @@ a_missing_replica_holds_up_no_other_channel(void **state)
 	assert_true(stalled->op.in_doubt || stored(copied)[0] == '\0');
 }
 
+static void
+a_flush_waits_for_replicas(void **state)
+{
+	const char *const t = create_topic("t", "queues=1");
+	struct mq_channel channel = { 0 };
+
+	(void)state;
+	if (kind == OLD_SERVER)
+		return;
+	for (int synced = 0; synced < 2; synced++) {
+		struct call *const write = append(t, "a");
+		struct call *const plain = new_call(MQ_OP_FLUSH);
+		struct call *const flush = new_call(MQ_OP_FLUSH);
+
+		write->op.flush = MQ_FLUSH_ASYNC;
+		plain->op.flush = flush->op.flush = MQ_FLUSH_SYNC;
+		flush->op.replicas = 1;
+		flush->op.timeout_us = 100 * MQ_MS;
+		succeeds(submit_in(&channel, write));
+		if (synced)
+			succeeds(submit_in(&channel, plain));
+		fails(submit_in(&channel, flush), EX_TEMPFAIL, ANY_CODE);
+	}
+}
+
 int
 test_writes(void)
 {
@@ -398,6 +423,7 @@ test_writes(void)
 		SUBMITTED(channels_keep_their_order),
 		SUBMITTED(a_channel_can_stop_on_failure),
 		SUBMITTED(a_flush_follows_its_channel),
+		SUBMITTED(a_flush_waits_for_replicas),
 		SUBMITTED(a_missing_replica_holds_up_no_other_channel),
 	};
 

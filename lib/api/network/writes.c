@@ -240,8 +240,12 @@ flush_earlier(struct connection *c, struct mq_error *e)
 		struct connection *const used = connection_at(c->network, i);
 		int rc;
 
-		if ((c->flushes & 1U << i) == 0 || used->merge.mq == NULL)
+		if ((c->flushes & 1U << i) == 0 ||
+		    (used->merge.mq == NULL && c->flush.replicas == 0))
 			continue;
+		if (mq_network_connect(c->network, &used->merge.mq, true, e) ==
+		    -1)
+			return -1;
 		rc = c->network->driver->perform(used->merge.mq, &c->flush, e);
 		settle(used, c->serial);
 		if (rc == -1)
@@ -348,10 +352,22 @@ share_outage(const struct connection *c, const struct mq_error *e)
 	TAILQ_CONCAT(&w->ready, &rest, internal.link);
 }
 
+/* The connections whose writes op may have to wait for.  A write that has been
+ * flushed may still lack replicas. */
+static uint32_t
+connections_used(const struct mq_op *op)
+{
+	if (op->channel == NULL)
+		return 0;
+	return op->type == MQ_OP_FLUSH && op->replicas > 0 ?
+	    op->channel->internal.ever_used :
+	    op->channel->internal.connections;
+}
+
 static bool
 must_flush(const struct mq_op *op)
 {
-	return op->channel != NULL && op->channel->internal.connections != 0 &&
+	return connections_used(op) != 0 &&
 	    (op->flush == MQ_FLUSH_SYNC ||
 		(op->type == MQ_OP_FLUSH &&
 		    (op->flush != MQ_FLUSH_NONE || op->replicas > 0)));
@@ -366,6 +382,8 @@ note_write(const struct connection *c, const struct mq_op *op, bool succeeded)
 
 	if (channel == NULL)
 		return;
+	if (succeeded && op->type != MQ_OP_FLUSH)
+		channel->internal.ever_used |= bit_of(c);
 	if (succeeded && op->flush == MQ_FLUSH_SYNC) {
 		channel->internal.connections = 0;
 	} else if (succeeded && op->type != MQ_OP_FLUSH) {
@@ -478,8 +496,8 @@ connections_to_flush(const struct connection *c, const struct mq_op *op)
 	if (!must_flush(op))
 		return 0;
 	return op->type == MQ_OP_FLUSH || c->network->driver->is_cluster ?
-	    op->channel->internal.connections :
-	    op->channel->internal.connections & ~bit_of(c);
+	    connections_used(op) :
+	    connections_used(op) & ~bit_of(c);
 }
 
 static const struct mq_error *
@@ -594,9 +612,7 @@ choose_connection(const struct mq_network *n, const struct mq_op *op,
     uint32_t *taken)
 {
 	const struct lane lane = lane_of(n->writes, op);
-	const uint32_t used = op->channel != NULL ?
-	    op->channel->internal.connections :
-	    0;
+	const uint32_t used = connections_used(op);
 	struct connection *chosen = NULL;
 	size_t in_lane = 0;
 

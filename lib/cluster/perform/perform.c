@@ -262,6 +262,12 @@ write_retrying(struct mq_cluster *c, struct mq_op *op, struct mq_error *e)
 	return rc;
 }
 
+static bool
+needs_flush(const struct mq_remote *r, const struct mq_op *flush)
+{
+	return flush->replicas > 0 ? r->has_written : r->may_need_flush;
+}
+
 static int
 flush_all(struct mq_cluster *c, struct mq_op *op, struct mq_error *e)
 {
@@ -270,7 +276,7 @@ flush_all(struct mq_cluster *c, struct mq_op *op, struct mq_error *e)
 		    mq_broker_groups_at(&c->broker_groups, i);
 
 		if (broker_group->mq != NULL &&
-		    mq_remote_of(broker_group->mq)->may_need_flush &&
+		    needs_flush(mq_remote_of(broker_group->mq), op) &&
 		    mq_broker_group_perform(c, broker_group, op, e) == -1)
 			return -1;
 	}

@@ -52,7 +52,11 @@ performed(struct mq_session *s, int rc, struct mq_error *e)
 static int
 flushed(struct mq_session *s, int rc, struct mq_error *e)
 {
-	return performed(s, mq_unflushed_flushed(s, rc, e), e);
+	if (mq_unflushed_flushed(s, rc, e) == -1)
+		return answer(s, -1, e);
+	/* The engine waits for the replicas, and knows of the writes that asked
+	 * for no flush. */
+	return mq_session_submit(s, performed);
 }
 
 static int
@@ -69,13 +73,13 @@ submit(struct mq_session *s, int rc, struct mq_error *e)
 		return mq_session_await_room(s, submit, e) == -1 ?
 		    performed(s, -1, e) :
 		    MQ_PENDING;
-	if (op->type == MQ_OP_FLUSH && op->flush == MQ_FLUSH_SYNC &&
-	    s->unflushed.end != 0)
-		return mq_unflushed_flush(s, flushed);
 	if (op->type == MQ_OP_READ && mq_session_may_wait(s, op->deadline_us))
 		return mq_session_poll(s, op->deadline_us, performed);
 	op->deadline_us = 0;
 	op->channel = op->type <= MQ_OP_FLUSH ? &s->channel : NULL;
+	if (op->type == MQ_OP_FLUSH && op->flush == MQ_FLUSH_SYNC &&
+	    s->unflushed.end != 0)
+		return mq_unflushed_flush(s, flushed);
 	return mq_session_submit(s, performed);
 }
 
