@@ -405,6 +405,26 @@ a_flush_waits_for_replicas(void **state)
 	}
 }
 
+/* The repeat names a missing queue, which would refuse a new append. */
+static void
+a_repeat_is_as_durable_as_its_topic_asks(void **state)
+{
+	const char *const t = create_topic("t", "queues=1 replicas=1");
+	struct call *const repeat = numbered(t, "a", 0, 0);
+	struct call *const first = numbered(create_topic("u", "queues=1"), "a",
+	    0, 0);
+
+	(void)state;
+	if (kind == OLD_SERVER || kind == CLUSTER)
+		return;
+	first->op.append.sequence = repeat->op.append.sequence;
+	succeeds(first);
+	repeat->op.append.has_queue = true;
+	repeat->op.append.queue = 1;
+	repeat->op.timeout_us = 100 * MQ_MS;
+	fails(repeat, EX_TEMPFAIL, ANY_CODE);
+}
+
 int
 test_writes(void)
 {
@@ -419,6 +439,7 @@ test_writes(void)
 		BOTH_WAYS(held_messages_have_no_offset),
 		BOTH_WAYS(a_unit_is_atomic),
 		BOTH_WAYS(a_sequence_stores_each_append_once),
+		BOTH_WAYS(a_repeat_is_as_durable_as_its_topic_asks),
 		SUBMITTED(a_refused_write_leaves_its_neighbours),
 		SUBMITTED(channels_keep_their_order),
 		SUBMITTED(a_channel_can_stop_on_failure),

@@ -242,6 +242,10 @@ check_append(struct mq_appends *a, const struct mq_op_append *append,
 
 	if (topic == NULL)
 		return -1;
+	/* This comes first because a repeat is accepted despite a refusal. */
+	mq_durability_join(&needs->durability,
+	    (struct mq_durability){ (enum mq_flush)topic->value[MQ_SET_FLUSH],
+		(uint32_t)topic->value[MQ_SET_REPLICAS] });
 	if (append->expected != NULL && !is_unchanged(topic, append->expected))
 		return fail_not_here(append->topic, e);
 	if (append->has_queue && append->queue >= topic->value[MQ_SET_QUEUES])
@@ -255,9 +259,6 @@ check_append(struct mq_appends *a, const struct mq_op_append *append,
 			return -1;
 		}
 	}
-	mq_durability_join(&needs->durability,
-	    (struct mq_durability){ (enum mq_flush)topic->value[MQ_SET_FLUSH],
-		(uint32_t)topic->value[MQ_SET_REPLICAS] });
 	if (check_sizes(append, (size_t)topic->value[MQ_SET_MAX_MESSAGE],
 		&needs->bytes, e) == -1)
 		return -1;
