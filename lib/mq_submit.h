@@ -165,6 +165,10 @@ struct mq_op_queues {
 	 * message if there is any; 0 for 1 MiB. */
 	size_t max_bytes;
 
+	/* For a directory: MQ_OP_READ ends at the first message, but neither
+	 * returns it nor advances past it. */
+	bool only_waits;
+
 	/* Result of MQ_OP_READ, queue by queue.  Free it with mq_op_free. */
 	const struct mq_message *messages;
 	size_t message_count;

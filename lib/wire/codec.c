@@ -82,6 +82,25 @@ mq_code_bytes(struct mq_codec *c, struct mq_bytes bytes)
 	return bytes;
 }
 
+struct moved_text {
+	char *text;
+	uint8_t overwritten;
+};
+
+void
+mq_codec_undo(struct mq_buf *changes)
+{
+	const struct moved_text *const moved = MQ_BUF_ITEMS(changes,
+	    struct moved_text);
+
+	for (size_t i = 0; i < MQ_BUF_COUNT(changes, *moved); i++) {
+		memmove(moved[i].text + 1, moved[i].text,
+		    strlen(moved[i].text));
+		moved[i].text[0] = (char)moved[i].overwritten;
+	}
+	mq_buf_clear(changes);
+}
+
 /* A decoder moves the text back one byte, over its length, to make space for
  * the terminating NUL. */
 const char *
@@ -97,6 +116,11 @@ mq_code_text(struct mq_codec *c, const char *text)
 		c->in.bad = true;
 	if (bytes.data == NULL || c->in.bad)
 		return NULL;
+	if (c->changes != NULL)
+		mq_buf_add(c->changes,
+		    &(struct moved_text){
+			mq_unconst(bytes.data - 1), bytes.data[-1] },
+		    sizeof(struct moved_text));
 	moved = memmove(mq_unconst(bytes.data - 1), bytes.data, bytes.size);
 	moved[bytes.size] = '\0';
 	return moved;

@@ -13,6 +13,9 @@
 struct mq_codec {
 	struct mq_buf *out; /* NULL in a decoder */
 	struct mq_decoder in;
+
+	/* Optional: where a decoder records how it modifies its fields. */
+	struct mq_buf *changes;
 };
 
 /* An encoder that writes to out, which it clears first. */
@@ -21,6 +24,9 @@ struct mq_codec mq_encoder(struct mq_buf *out);
 /* A decoder.  The strings that it returns point into fields, which it modifies
  * to terminate them, so fields can be decoded only once. */
 struct mq_codec mq_decoder_of(struct mq_bytes fields);
+
+/* Undo a decoder's changes, so that its fields can be decoded again. */
+void mq_codec_undo(struct mq_buf *changes);
 
 static inline bool
 mq_code_more(const struct mq_codec *c)

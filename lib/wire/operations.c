@@ -83,6 +83,7 @@ mq_op_memory_free(struct mq_op_memory *memory)
 	for (size_t i = 0; i < MQ_BUF_COUNT(&memory->blocks, void *); i++)
 		free(MQ_BUF_ITEMS(&memory->blocks, void *)[i]);
 	mq_buf_free(&memory->blocks);
+	mq_buf_free(&memory->changes);
 	memory->bytes = 0;
 }
 
@@ -283,6 +284,7 @@ mq_op_decode(struct mq_op *op, struct mq_op_memory *memory,
 		return -1;
 	}
 	c->in.rest.size -= CHECKSUM_SIZE;
+	c->changes = &memory->changes;
 	op->flush = mq_code_flush(c, MQ_FLUSH_NONE);
 	op->replicas = mq_code_u32(c, 0);
 	op->timeout_us = mq_code_duration(c, 0);
@@ -294,7 +296,8 @@ mq_op_decode(struct mq_op *op, struct mq_op_memory *memory,
 		code_part(&o, part);
 	while (mq_code_more(c) &&
 	    (part = part->with = allocate(&o, 0, sizeof(*part))) != NULL);
-	if (o.exhausted)
+	memory->bytes += memory->changes.size;
+	if (o.exhausted || memory->changes.failed)
 		return mq_refuse(e, EX_TEMPFAIL,
 		    "the server has no memory for so large a request");
 	if (!c->in.bad)

@@ -8,7 +8,8 @@
 
 /* What a server holds for a decoded operation, besides the request itself. */
 struct mq_op_memory {
-	struct mq_buf blocks; /* void *, from calloc */
+	struct mq_buf blocks;  /* void *, from calloc */
+	struct mq_buf changes; /* to the request, for mq_codec_undo */
 	size_t bytes;
 
 	/* The client only waits for messages, and does not want them sent. */

@@ -98,3 +98,34 @@ has_members() {
 	prints passes mq-tail -s "$url" other
 	[[ ${MQ_SANITIZED-} ]] || assert [ "$(status_of VmHWM)" -lt $(((48 + 64) << 10)) ]
 }
+
+# crowds KIND: see t/tools/crowd.
+crowds() {
+	mq-topic create t queues=1
+	serve -l ./sock --max-memory 48M
+	spawn_fed "$BATS_TEST_DIRNAME/../tools/crowd" sock "$1" >answers
+	crowd=$!
+	eventually has_lines answers 1
+}
+
+# crowd_gets STATUS
+crowd_gets() {
+	echo >&7
+	ends_with 0 "$crowd"
+	prints "40 of status $1" tail -n +2 answers
+	[[ ${MQ_SANITIZED-} ]] || assert [ "$(status_of VmHWM)" -lt $(((48 + 64) << 10)) ]
+}
+
+@test "operations that wait for memory stay within --max-memory" {
+	crowds appends
+	crowd_gets 75
+}
+
+@test "reads that one write wakes stay within --max-memory" {
+	crowds reads
+	eventually is_polling "$server"
+	seq -f %0999.0f 4000 >lines
+	mq-append --batch 4000 t lines
+	eventually is_polling "$server"
+	crowd_gets 0
+}

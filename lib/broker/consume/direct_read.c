@@ -30,6 +30,7 @@ struct direct_read {
 	 * they are until nothing can fail. */
 	struct mq_buf offsets;
 	uint64_t room; /* bytes left for messages */
+	bool found;    /* a message that only_waits leaves out */
 };
 
 static int
@@ -117,6 +118,12 @@ read_messages(struct direct_read *r, struct mq_queue queue,
 		if ((rc = mq_offset_reader_next(reader, offset, q->next,
 			 &message, e)) != 1)
 			continue;
+		if (r->op->queues.only_waits) {
+			*offset = message.offset;
+			r->found = true;
+			r->room = 0;
+			break;
+		}
 		mq_buf_add(&r->messages, &message, sizeof(message));
 		mq_message_add_parts(&r->parts, &message);
 		size = mq_message_size(&message) + MESSAGE_BYTES;
@@ -167,6 +174,7 @@ visit_queues(struct direct_read *r, struct mq_error *e)
 	uint64_t watermark;
 
 	r->name = NULL;
+	r->found = false;
 	r->room = op->max_bytes > 0 ? op->max_bytes : DEFAULT_BYTES;
 	mq_buf_clear(&r->messages);
 	mq_buf_clear(&r->parts);
@@ -184,7 +192,7 @@ visit_queues(struct direct_read *r, struct mq_error *e)
 	}
 	/* Damage, or a state table that cannot be read, would otherwise look
 	 * like the end of a queue. */
-	if (r->messages.size == 0 && store->damage.status != 0) {
+	if (r->messages.size == 0 && !r->found && store->damage.status != 0) {
 		*e = store->damage;
 		return -1;
 	}
@@ -219,7 +227,7 @@ set_result(const struct direct_read *r, struct mq_error *e)
 	op->message_count = count;
 	for (size_t i = 0; i < MQ_BUF_COUNT(&r->offsets, uint64_t); i++)
 		op->queues[i].offset = MQ_BUF_ITEMS(&r->offsets, uint64_t)[i];
-	return count > 0 || r->op->type == MQ_OP_OFFSETS;
+	return count > 0 || r->found || r->op->type == MQ_OP_OFFSETS;
 }
 
 int

@@ -347,6 +347,7 @@ mq_call_end(struct mq_session *s, int rc, struct mq_error *e)
 	free(call->state);
 	call->state = NULL;
 	call->type = 0;
+	call->memory = 0;
 	call->polling_us = 0;
 	s->silence_us = mq_handles_silence_us(s);
 	mq_handles_count_memory(s);

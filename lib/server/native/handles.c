@@ -197,11 +197,12 @@ buffer_bytes(const struct mq_session *s)
 	return bytes;
 }
 
-/* The bytes that the session needs for as long as its handles are open. */
+/* The bytes that the session needs for its open handles and its call. */
 static size_t
 needed_bytes(const struct mq_session *s)
 {
-	size_t bytes = (s->blocking.is_open ? STORE_BYTES : 0) +
+	size_t bytes = s->call.memory +
+	    (s->blocking.is_open ? STORE_BYTES : 0) +
 	    (s->blocking.replicates ? REPLICATION_BYTES : 0);
 
 	for (size_t i = 0; i < handle_count(s); i++) {
@@ -253,11 +254,14 @@ mq_handles_await_memory(struct mq_session *s, size_t more, mq_step_fn *again,
 	const int64_t now_us = mq_server_now(s->server);
 
 	more = (size_t)mq_min(more, s->config->options.max_memory / 4);
+	s->call.memory = 0;
 	if (mq_connection_try_hold(s->connection,
-		needed_bytes(s) + buffer_bytes(s) + more, e) == 0)
+		needed_bytes(s) + buffer_bytes(s) + more, e) == 0) {
+		s->call.memory = more;
 		return 0;
-	if (now_us >=
-	    s->call.start_us + mq_sooner(s->timeout_us, MEMORY_WAIT_US))
+	}
+	if (now_us >= s->call.start_us + s->call.waited_us +
+		mq_sooner(s->timeout_us, MEMORY_WAIT_US))
 		return -1;
 	mq_handles_trim(s);
 	return mq_session_sleep(s, now_us + MEMORY_RETRY_US, again, e);

@@ -93,6 +93,7 @@ struct mq_call {
 	 * messages. */
 	int64_t start_us, waited_us;
 	size_t notices; /* how many have been sent */
+	size_t memory;	/* from mq_handles_await_memory */
 
 	/* For the steps. */
 	struct mq_handle *handle;
