@@ -120,6 +120,9 @@ void mq_code_resumption(struct mq_codec *c, struct mq_resumption *r);
 void mq_code_place(struct mq_codec *c, struct mq_resume_position *place);
 void mq_code_span(struct mq_codec *c, struct mq_batch_span *span);
 
+/* The parts of a message that its producer gives. */
+void mq_code_content(struct mq_codec *c, struct mq_message *m);
+
 /* In a list, a topic or group is sent only when it differs from the previous
  * item's.  Pass the previous item's, or NULL for the first. */
 const char *mq_code_unless_same(struct mq_codec *c, const char *name,

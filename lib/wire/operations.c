@@ -95,19 +95,6 @@ code_count(struct mq_codec *c, size_t count, size_t least_bytes)
 }
 
 static void
-code_content(struct mq_codec *c, struct mq_message *m)
-{
-	m->key = mq_code_bytes(c, m->key);
-	m->tag = mq_code_bytes(c, m->tag);
-	m->headers = mq_code_bytes(c, m->headers);
-	m->unique = mq_code_bytes(c, m->unique);
-	if ((m->has_event_time = mq_code_bool(c, m->has_event_time)))
-		m->event_time_us = (int64_t)mq_code_u64(c,
-		    (uint64_t)m->event_time_us);
-	m->body = mq_code_bytes(c, m->body);
-}
-
-static void
 code_messages(struct op_codec *o, struct mq_op_append *append)
 {
 	struct mq_codec *const c = &o->c;
@@ -130,7 +117,7 @@ code_messages(struct op_codec *o, struct mq_op_append *append)
 	for (size_t i = 0; i < count && !c->in.bad; i++) {
 		struct mq_message message = append->messages[i];
 
-		code_content(c, decoded != NULL ? &decoded[i] : &message);
+		mq_code_content(c, decoded != NULL ? &decoded[i] : &message);
 	}
 }
 

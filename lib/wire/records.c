@@ -286,13 +286,8 @@ mq_code_unless_same(struct mq_codec *c, const char *name, const char *previous)
 }
 
 void
-mq_code_message(struct mq_codec *c, struct mq_message *m, const char *topic)
+mq_code_content(struct mq_codec *c, struct mq_message *m)
 {
-	m->topic = mq_code_unless_same(c, m->topic, topic);
-	m->queue = mq_code_u32(c, m->queue);
-	m->offset = mq_code_up_to(c, m->offset, INT64_MAX);
-	m->time_us = (int64_t)mq_code_u64(c, (uint64_t)m->time_us);
-	mq_code_id(c, &m->id);
 	m->key = mq_code_bytes(c, m->key);
 	m->tag = mq_code_bytes(c, m->tag);
 	m->headers = mq_code_bytes(c, m->headers);
@@ -301,6 +296,17 @@ mq_code_message(struct mq_codec *c, struct mq_message *m, const char *topic)
 		m->event_time_us = (int64_t)mq_code_u64(c,
 		    (uint64_t)m->event_time_us);
 	m->body = mq_code_bytes(c, m->body);
+}
+
+void
+mq_code_message(struct mq_codec *c, struct mq_message *m, const char *topic)
+{
+	m->topic = mq_code_unless_same(c, m->topic, topic);
+	m->queue = mq_code_u32(c, m->queue);
+	m->offset = mq_code_up_to(c, m->offset, INT64_MAX);
+	m->time_us = (int64_t)mq_code_u64(c, (uint64_t)m->time_us);
+	mq_code_id(c, &m->id);
+	mq_code_content(c, m);
 	mq_code_room(c);
 }
 
