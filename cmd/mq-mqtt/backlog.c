@@ -122,8 +122,7 @@ resolve(struct deliveries *all, struct message *view)
 	struct message *message;
 	struct delivery *d;
 
-	TAILQ_FOREACH(d, &all->list, link)
-	{
+	TAILQ_FOREACH (d, &all->list, link) {
 		if (!message_needs_loading(d->message) ||
 		    memcmp(&d->message->id, &view->id, sizeof(view->id)) != 0)
 			continue;
@@ -258,9 +257,11 @@ list_references(const struct deliveries *all, struct mq_buf *ids)
 {
 	const struct delivery *d;
 
-	TAILQ_FOREACH(d, &all->list, link)
-	if (!d->sent && !d->received && message_needs_loading(d->message))
-		mq_buf_add(ids, &d->message->id, sizeof(d->message->id));
+	TAILQ_FOREACH (d, &all->list, link)
+		if (!d->sent && !d->received &&
+		    message_needs_loading(d->message))
+			mq_buf_add(ids, &d->message->id,
+			    sizeof(d->message->id));
 }
 
 /* Returns false if the session needs nothing, or will ask again. */

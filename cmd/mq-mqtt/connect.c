@@ -94,8 +94,7 @@ resume_session(struct mqtt_client *c, struct mqtt_session *session)
 		    client_need(c, MQ_READ, sub->topic, &ignored) == -1)
 			subscription_end(sub);
 	}
-	TAILQ_FOREACH(d, &session->inflight.list, link)
-	{
+	TAILQ_FOREACH (d, &session->inflight.list, link) {
 		d->sent = false;
 		d->duplicate = true;
 	}

@@ -146,9 +146,9 @@ save_progress(struct mqtt_session *session)
 		mq_buf_add_varint(&out, r->packet_id);
 		mq_buf_add_varint(&out, r->stored);
 	}
-	TAILQ_FOREACH(delivery, &session->inflight.list, link)
-	if (delivery->share == NULL)
-		encode_inflight(delivery, &out);
+	TAILQ_FOREACH (delivery, &session->inflight.list, link)
+		if (delivery->share == NULL)
+			encode_inflight(delivery, &out);
 	state_log_put(session->server, session->is_share ? SHARE : PROGRESS,
 	    session->entry.key, &out);
 	session->stored = true;

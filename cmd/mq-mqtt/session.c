@@ -213,9 +213,9 @@ session_is_persistent(const struct mqtt_session *session)
 {
 	const struct mqtt_subscription *member;
 
-	TAILQ_FOREACH(member, &session->members, turn)
-	if (member->session->expiry > 0)
-		return true;
+	TAILQ_FOREACH (member, &session->members, turn)
+		if (member->session->expiry > 0)
+			return true;
 	return session->expiry > 0;
 }
 
@@ -290,8 +290,7 @@ lower_to_earliest(const struct deliveries *all,
 {
 	const struct delivery *d;
 
-	TAILQ_FOREACH(d, &all->list, link)
-	{
+	TAILQ_FOREACH (d, &all->list, link) {
 		if (d->share != share || !d->message->logged || d->received ||
 		    d->message->gone)
 			continue;
@@ -316,8 +315,7 @@ session_resume_position(const struct mqtt_session *session,
 		if (!session->behind)
 			positions_advance_all(positions, &fanout->positions);
 	}
-	TAILQ_FOREACH(member, &session->members, turn)
-	{
+	TAILQ_FOREACH (member, &session->members, turn) {
 		time_us = lower_to_earliest(&member->session->queue, session,
 		    positions, time_us);
 		time_us = lower_to_earliest(&member->session->inflight, session,

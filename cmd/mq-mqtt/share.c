@@ -6,8 +6,7 @@ next_member(struct mqtt_session *share)
 {
 	struct mqtt_subscription *member;
 
-	TAILQ_FOREACH(member, &share->members, turn)
-	{
+	TAILQ_FOREACH (member, &share->members, turn) {
 		const struct mqtt_session *const session = member->session;
 
 		if (session->client != NULL && !session_is_full(session) &&
@@ -94,8 +93,8 @@ share_take_back(struct mqtt_session *session, const struct mqtt_session *only)
 		give_back(&session->inflight, only);
 	/* A client that unsubscribes but stays connected must still acknowledge
 	 * the messages in flight, so they become its own. */
-	TAILQ_FOREACH(d, &session->inflight.list, link)
-	if (d->share == only)
-		d->share = NULL;
+	TAILQ_FOREACH (d, &session->inflight.list, link)
+		if (d->share == only)
+			d->share = NULL;
 	shares_distribute(session);
 }

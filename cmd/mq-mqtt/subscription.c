@@ -233,8 +233,7 @@ collect(const struct level *level, struct message *message,
 
 	if (level == NULL)
 		return;
-	LIST_FOREACH(sub, &level->subscriptions, link)
-	{
+	LIST_FOREACH (sub, &level->subscriptions, link) {
 		struct mqtt_session *const session = sub->session;
 		const bool listed = session->offer.message != NULL;
 

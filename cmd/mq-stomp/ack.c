@@ -12,11 +12,11 @@ find_target(const struct session *s, const struct ack *a,
 {
 	uint64_t tag;
 
-	LIST_FOREACH(*sub, &s->subscriptions, entry)
-	if ((*sub)->mode != AUTO &&
-	    (a->number == 0 || a->number == (*sub)->number) &&
-	    (tag = deliveries_find(*sub, &a->id)) != 0)
-		return tag;
+	LIST_FOREACH (*sub, &s->subscriptions, entry)
+		if ((*sub)->mode != AUTO &&
+		    (a->number == 0 || a->number == (*sub)->number) &&
+		    (tag = deliveries_find(*sub, &a->id)) != 0)
+			return tag;
 	return 0;
 }
 

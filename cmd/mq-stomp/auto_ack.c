@@ -129,8 +129,7 @@ auto_ack_input_ended(struct session *s)
 	struct subscription *sub;
 
 	s->closing.expired = stop_waiting;
-	LIST_FOREACH(sub, &s->subscriptions, entry)
-	{
+	LIST_FOREACH (sub, &s->subscriptions, entry) {
 		if (sub->mode != AUTO || sub->deliveries.count == 0)
 			continue;
 		mq_subscriber_set_prefetch(sub->subscriber, 0);

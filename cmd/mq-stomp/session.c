@@ -220,8 +220,8 @@ handle_disconnect(struct session *s, const struct frame *f)
 	struct subscription *sub, *next;
 
 	s->stage = DISCONNECTED;
-	LIST_FOREACH_SAFE(sub, &s->subscriptions, entry, next)
-	subscription_end(sub, frame_header(f, "receipt") != NULL);
+	LIST_FOREACH_SAFE (sub, &s->subscriptions, entry, next)
+		subscription_end(sub, frame_header(f, "receipt") != NULL);
 }
 
 static int
@@ -375,8 +375,8 @@ close_session(struct mq_connection *c, const struct mq_error *why)
 		batch_store(s);
 	}
 	transactions_abort(s);
-	LIST_FOREACH(sub, &s->subscriptions, entry)
-	deliveries_close(sub, why);
+	LIST_FOREACH (sub, &s->subscriptions, entry)
+		deliveries_close(sub, why);
 }
 
 static void
@@ -385,8 +385,8 @@ free_session(struct mq_connection *c)
 	struct session *const s = mq_connection_state(c);
 	struct subscription *sub, *next;
 
-	LIST_FOREACH_SAFE(sub, &s->subscriptions, entry, next)
-	subscription_free(sub);
+	LIST_FOREACH_SAFE (sub, &s->subscriptions, entry, next)
+		subscription_free(sub);
 	batch_clear(s);
 	free(s->client_id);
 }

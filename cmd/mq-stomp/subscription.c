@@ -22,9 +22,9 @@ subscription_find(const struct session *s, const char *id)
 {
 	struct subscription *sub;
 
-	LIST_FOREACH(sub, &s->subscriptions, entry)
-	if (!sub->ended && strcmp(sub->id, id) == 0)
-		break;
+	LIST_FOREACH (sub, &s->subscriptions, entry)
+		if (!sub->ended && strcmp(sub->id, id) == 0)
+			break;
 	return sub;
 }
 

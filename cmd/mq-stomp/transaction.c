@@ -20,9 +20,9 @@ find(const struct session *s, const char *name)
 {
 	struct transaction *t;
 
-	LIST_FOREACH(t, &s->transactions, entry)
-	if (strcmp(t->name, name) == 0)
-		break;
+	LIST_FOREACH (t, &s->transactions, entry)
+		if (strcmp(t->name, name) == 0)
+			break;
 	return t;
 }
 
@@ -176,6 +176,6 @@ transactions_abort(struct session *s)
 {
 	struct transaction *t, *next;
 
-	LIST_FOREACH_SAFE(t, &s->transactions, entry, next)
-	free_transaction(s, t);
+	LIST_FOREACH_SAFE (t, &s->transactions, entry, next)
+		free_transaction(s, t);
 }

@@ -25,8 +25,7 @@ share_outage(struct mq_pool *pool, const struct mq_error *e, int64_t started_us)
 {
 	struct mq_pool_job *job, *next;
 
-	TAILQ_FOREACH_SAFE(job, &pool->reads, link, next)
-	{
+	TAILQ_FOREACH_SAFE (job, &pool->reads, link, next) {
 		if (job->must_run || job->queued_us > started_us)
 			continue;
 		job->error = *e;
@@ -142,8 +141,7 @@ mq_pool_collect(struct mq_pool *pool)
 	(void)pthread_mutex_lock(&pool->lock);
 	TAILQ_CONCAT(&finished, &pool->finished, link);
 	(void)pthread_mutex_unlock(&pool->lock);
-	TAILQ_FOREACH_SAFE(job, &finished, link, next)
-	{
+	TAILQ_FOREACH_SAFE (job, &finished, link, next) {
 		/* done may free the job, or add it again. */
 		struct mq_error failure;
 		const bool failed = job->error.status != 0;

@@ -206,9 +206,9 @@ mq_network_is_leaving(const struct mq_network *n, const char *group)
 {
 	const struct mq_network_session *s;
 
-	LIST_FOREACH(s, &n->leaving, leaving)
-	if (group != NULL && strcmp(s->group, group) == 0)
-		return true;
+	LIST_FOREACH (s, &n->leaving, leaving)
+		if (group != NULL && strcmp(s->group, group) == 0)
+			return true;
 	return false;
 }
 
@@ -222,11 +222,11 @@ mq_network_has_left(struct mq_network_session *s)
 	LIST_REMOVE(s, leaving);
 	n->writes_changed = true;
 	TAILQ_CONCAT(&held, &n->held, internal.link);
-	TAILQ_FOREACH_SAFE(op, &held, internal.link, next)
-	if (strcmp(op->consume.options->group, s->group) == 0)
-		mq_network_consume(n, op);
-	else
-		TAILQ_INSERT_TAIL(&n->held, op, internal.link);
+	TAILQ_FOREACH_SAFE (op, &held, internal.link, next)
+		if (strcmp(op->consume.options->group, s->group) == 0)
+			mq_network_consume(n, op);
+		else
+			TAILQ_INSERT_TAIL(&n->held, op, internal.link);
 }
 
 void

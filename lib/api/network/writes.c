@@ -665,8 +665,7 @@ send_one(struct mq_network *n)
 	uint32_t taken = busy_connections(n);
 	struct mq_op *op, *next;
 
-	TAILQ_FOREACH_SAFE(op, &n->writes->ready, internal.link, next)
-	{
+	TAILQ_FOREACH_SAFE (op, &n->writes->ready, internal.link, next) {
 		const struct mq_error *const loss = loss_of(n, op);
 		struct connection *c;
 

@@ -256,9 +256,10 @@ thread_for(const char *url, const char *cluster)
 	struct server_thread *t;
 	pthread_t thread;
 
-	LIST_FOREACH(t, &threads, others)
-	if (strcmp(t->url, url) == 0 && strcmp(t->cluster, cluster) == 0)
-		return t;
+	LIST_FOREACH (t, &threads, others)
+		if (strcmp(t->url, url) == 0 &&
+		    strcmp(t->cluster, cluster) == 0)
+			return t;
 	if ((t = calloc(1, sizeof(*t))) == NULL)
 		return NULL;
 	(void)strlcpy(t->url, url, sizeof(t->url));

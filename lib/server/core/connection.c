@@ -402,8 +402,8 @@ finish_ending(struct mq_connection *c)
 	struct mq_task *task;
 
 	enter(c, MQ_LINGERING);
-	TAILQ_FOREACH(task, &c->tasks, internal.connection_link)
-	mq_task_cancel(task);
+	TAILQ_FOREACH (task, &c->tasks, internal.connection_link)
+		mq_task_cancel(task);
 	if (c->opened && server->protocol->close != NULL)
 		server->protocol->close(c, c->failure);
 	mq_input_free(c);

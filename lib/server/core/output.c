@@ -456,8 +456,8 @@ mq_output_notify(struct mq_connection *c)
 		if (c->server->protocol->writable != NULL)
 			c->server->protocol->writable(c);
 	}
-	TAILQ_FOREACH(waiter, &out->waiters, link)
-	count++;
+	TAILQ_FOREACH (waiter, &out->waiters, link)
+		count++;
 	while (count-- > 0 && (waiter = TAILQ_FIRST(&out->waiters)) != NULL &&
 	    has_room(c)) {
 		mq_connection_await_room(c, waiter, false);

@@ -84,8 +84,8 @@ begin_stopping(struct mq_timer *timer)
 	mq_background_cancel(server);
 	for (struct mq_connection *c = mq_list_first(server, MQ_LIST_ALL);
 	     c != NULL; c = mq_list_next(c, MQ_LIST_ALL)) {
-		TAILQ_FOREACH(task, &c->tasks, internal.connection_link)
-		mq_task_cancel(task);
+		TAILQ_FOREACH (task, &c->tasks, internal.connection_link)
+			mq_task_cancel(task);
 		if (c->stage == MQ_HANDSHAKING)
 			mq_connection_end(c);
 		else if (c->stage == MQ_OPEN &&
