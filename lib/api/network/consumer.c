@@ -205,7 +205,8 @@ take_messages(struct consumer *c, struct mq_op *op, struct mq_error *e)
 
 	s->network->driver->set_limits(c->inner, s->network->ready_fd,
 	    op->consume.max_bytes);
-	if (c->polling && s->may_wait) {
+	if (c->polling && s->may_wait &&
+	    mq_batch_copies_are_empty(&c->batches)) {
 		if ((rc = arm(c, e)) == -1 || rc == MQ_WAITING) {
 			s->waits = true;
 			return rc;
