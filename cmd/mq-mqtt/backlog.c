@@ -284,6 +284,9 @@ prepare(struct backlog_read *r)
 	positions_advance_all(&r->scan.positions, &session->positions);
 	positions_advance_all(&r->goal, &session->missed);
 	positions_advance_all(&r->listed, &r->server->fanout.positions);
+	/* The fan-out may be in the middle of offering the last missed message.
+	 */
+	positions_advance_all(&r->listed, &session->missed);
 	r->scan.since_us = mq_clock_wall_us();
 	for (struct mqtt_subscription *sub =
 		 mq_map_first(&session->subscriptions);

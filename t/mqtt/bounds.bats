@@ -72,6 +72,12 @@ has_saved() {
 	stops_cleanly
 }
 
+@test "a share that is behind skips nothing that comes as it starts to catch up" {
+	gateway
+	client bounds chain "$port"
+	stops_cleanly
+}
+
 @test "a message that is larger than --max-memory is still delivered" {
 	gateway --max-memory 2M
 	subscribes plain t -q 2

@@ -110,6 +110,20 @@ def desert(port: int) -> None:
     collect(second, bodies)
 
 
+def chain(port: int) -> None:
+    """The one member of a share that is behind adds a job with each PUBACK."""
+    bodies = numbered(100, 50_000)
+    raw = Raw(port, V5).connect("worker", ReceiveMaximum=1)
+    raw.subscribe("$share/g/jobs")
+    append("jobs", bodies)
+    more = [b"more %d" % n for n in range(len(bodies))]
+    for n, body in enumerate(bodies + more):
+        job = raw.delivery()
+        assert job.payload == body, f"job {n} is {job.payload[:20]!r}"
+        added = [raw.publish_packet("jobs", new, 1, n + 1) for new in more[n : n + 1]]
+        raw.send(packet(PUBACK, short(job.identifier)), *added)
+
+
 def fill(port: int) -> None:
     """Retain messages, and then leave sessions, until each is refused."""
     raw = Raw(port, V5).connect("filler")

@@ -148,6 +148,23 @@ stops_reading_a_client_that_reads_no_replies(void **state)
 }
 
 static void
+may_stall_on_messages_but_not_on_replies(void **state)
+{
+	struct client *const c = log_in(0);
+
+	(void)state;
+	mq_connection_allow_stall(mq_list_first(&sim.server, MQ_LIST_ALL),
+	    true);
+	c->window = 0;
+	sim_send(c, STREAM, 10 * MQ_MIB, 0);
+	sim_run(100 * MQ_SECOND);
+	assert_int_equal(c->closes, 0);
+	sim_send(c, REPLY, MQ_MIB, 0);
+	sim_run(31 * MQ_SECOND);
+	assert_int_equal(c->close_code, ETIMEDOUT);
+}
+
+static void
 reads_a_client_that_is_behind_with_messages(void **state)
 {
 	struct client *const c = log_in(0);
@@ -294,6 +311,7 @@ main(void)
 		TEST(closes_clients_that_stall),
 		TEST(a_pause_does_not_count_as_silence),
 		TEST(stops_reading_a_client_that_reads_no_replies),
+		TEST(may_stall_on_messages_but_not_on_replies),
 		TEST(reads_a_client_that_is_behind_with_messages),
 		TEST(a_busy_client_does_not_delay_another),
 		TEST(stalled_uploads_give_way),

@@ -114,7 +114,8 @@ uint64_t mq_connection_unconfirmed(const struct mq_connection *c);
 void mq_connection_set_timeouts(struct mq_connection *c, int64_t silence_us,
     int64_t keepalive_us);
 
-/* Lift the limit on how long output may be left unread, or restore it. */
+/* Lift the limit on how long messages may be left unread, or restore it.  It
+ * still applies once unread replies have stopped the client's input. */
 void mq_connection_allow_stall(struct mq_connection *c, bool allowed);
 
 /* Memory that the protocol keeps for the connection.  Each call sets the total,

@@ -74,7 +74,8 @@ output_due(const struct mq_connection *c)
 	if (c->stage == MQ_ENDING)
 		return (c->write_us > c->stage_us ? c->write_us : c->stage_us) +
 		    (c->failure != NULL ? FAILED_STALL_US : STALL_US);
-	return c->output.blocked && !c->output.may_stall ?
+	return c->output.blocked &&
+		(!c->output.may_stall || mq_output_has_replies_unread(c)) ?
 	    after(c->write_us, stall_limit_us(c)) :
 	    MQ_NEVER;
 }
