@@ -102,6 +102,14 @@ try_briefly() {
 	try_briefly --shell 'zsh -f' 'TAIL | tee >(sort -n | sh-worker) >/dev/null'
 }
 
+# zsh is in this state until it has started the whole pipeline.
+@test "a branch of tee is seen while the shell still holds its pipe" {
+	seq 1000 | mq-append t
+	PATH=$WORKERS:$PATH FAIL_AT=990 run bash -c 'exec 11> >(sort -n | sh-worker)
+	    mq-tail -g g t 11>&- | tee /dev/fd/11 >/dev/null; :' 3>&-
+	prints 1 mq-tail -g g --peek -m 1 t
+}
+
 @test "stages inside stages, and other ways to connect them" {
 	try_briefly 'TAIL | sh -c "grep . | sh-worker"'
 	try_briefly 'TAIL | timeout 100 grep . | sh-worker'

@@ -13,6 +13,9 @@
 /* bash numbers the descriptors for <(...) from 63 downwards. */
 #define SUBSTITUTION_FD_MIN 50
 
+/* Shells leave the descriptors below this to the script. */
+#define PRIVATE_FD_MIN 10
+
 #define SEARCHES 4
 
 const char *const mq_scan_wrappers[] = { "sudo", "su", "doas", "runuser",
@@ -471,12 +474,15 @@ mq_scan_add_stage(struct mq_scan *scan, const struct mq_open_file *write_end,
 }
 
 /* Did the pipeline inherit this file, as it would a script's log or the pipes
- * of make's job server? */
+ * of make's job server? Not if it is a pipe on one of our parent's private
+ * descriptors: zsh keeps the pipe of >(...) there until it has started the
+ * pipeline, which on a busy machine can take longer than our whole run. */
 static bool
 is_inherited(struct mq_scan *scan, struct mq_open_file file)
 {
 	return mq_scan_holds(scan, getpid(), false, &file) ||
-	    mq_scan_holds(scan, scan->self.parent, false, &file);
+	    (mq_scan_holds(scan, scan->self.parent, false, &file) &&
+		(file.type != S_IFIFO || file.fd < PRIVATE_FD_MIN));
 }
 
 /* Record where a reader's results go, adding a stage for each pipe. An ancestor
