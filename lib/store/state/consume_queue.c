@@ -1,3 +1,5 @@
+#include <sys/resource.h>
+
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
@@ -14,6 +16,10 @@
 #define FILE_ENTRIES 65536
 #define PROBES 8  /* places in which an open file may be kept */
 #define BURST 256 /* entries in one read or write */
+
+/* By default a handle keeps open at most one in so many of the files allowed.
+ */
+#define DESCRIPTOR_SHARES 16
 
 /*
  * Creating and opening a file for each of thousands of queues costs more than
@@ -50,12 +56,27 @@ enum {
 	ENTRY_SIZE = 48
 };
 
+/*
+ * A server has several handles on its store, each with its own open files, so
+ * one handle takes only a share of the process's descriptors.
+ */
+static size_t
+default_file_count(void)
+{
+	struct rlimit files;
+
+	if (getrlimit(RLIMIT_NOFILE, &files) == -1)
+		return MQ_QUEUE_FILES;
+	return (size_t)mq_min(mq_max(files.rlim_cur / DESCRIPTOR_SHARES, 1),
+	    MQ_QUEUE_FILES);
+}
+
 void
 mq_queues_init(struct mq_queues *queues, const struct mq_dir *dir,
     const char *root, bool writable)
 {
 	*queues = (struct mq_queues){ dir, root, .writable = writable,
-		.file_count = MQ_QUEUE_FILES };
+		.file_count = default_file_count() };
 	for (size_t i = 0; i < MQ_QUEUE_FILES; i++)
 		queues->own_files[i].fd = -1;
 }
@@ -99,14 +120,14 @@ mq_queues_free(struct mq_queues *queues)
 	free(queues->tails);
 	queues->more_files = NULL;
 	queues->tails = NULL;
-	queues->file_count = MQ_QUEUE_FILES;
+	queues->file_count = default_file_count();
 }
 
 void
 mq_queues_enlarge(struct mq_queues *queues, size_t count)
 {
 	mq_queues_free(queues);
-	if (count <= MQ_QUEUE_FILES ||
+	if (count <= queues->file_count ||
 	    (queues->more_files = calloc(count, sizeof(*queues->more_files))) ==
 		NULL)
 		return;

@@ -9,7 +9,7 @@
 
 #include "store/state/state.h"
 
-#define MQ_QUEUE_FILES 64 /* how many are kept open at once */
+#define MQ_QUEUE_FILES 64 /* the most that are kept open by default */
 
 struct mq_entry {
 	uint64_t first_offset;
