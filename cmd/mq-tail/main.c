@@ -8,6 +8,8 @@
 #include "base/timestamp.h"
 #include "cli/open_wait.h"
 #include "cli/stop.h"
+#include "client/remote.h"
+#include "cluster/cluster.h"
 #include "lease_output.h"
 #include "pipe/output.h"
 
@@ -222,6 +224,15 @@ print_leases(struct tail_job *job, struct mq_error *e)
 	return mq_lease_output_run(&leases, e);
 }
 
+/* NULL for a directory or a cluster, whose name identifies the store. */
+static const struct mq_id *
+served_store_id(const struct mq_cli *cli, struct mq *mq)
+{
+	return mq_is_url(cli->store) && !mq_is_cluster_url(cli->store) ?
+	    &mq_remote_of(mq)->store_id :
+	    NULL;
+}
+
 static int
 tail(const struct mq_cli *cli, struct tail_job *job, struct mq_error *e)
 {
@@ -232,9 +243,6 @@ tail(const struct mq_cli *cli, struct tail_job *job, struct mq_error *e)
 	    job->read.sharing == MQ_BY_QUEUE &&
 	    mq_output_prepare_pipeline(loop, e) == -1)
 		return -1;
-	if (job->read.group != NULL &&
-	    mq_handover_begin(&loop->handover, cli->store, &job->read, e) == -1)
-		return -1;
 	/* With nothing to commit, stop signals need not be caught. */
 	if ((loop->commits != MQ_COMMIT_NEVER &&
 		(stop_fd = mq_stop_catch(e)) == -1) ||
@@ -244,6 +252,10 @@ tail(const struct mq_cli *cli, struct tail_job *job, struct mq_error *e)
 	if ((rc = mq_open_wait(cli, &job->read, loop->idle_us, &loop->mq, e)) !=
 	    1)
 		return rc;
+	if (job->read.group != NULL &&
+	    mq_handover_begin(&loop->handover, cli->store,
+		served_store_id(cli, loop->mq), &job->read, e) == -1)
+		return -1;
 	if (mq_open_reader(cli, &job->read, &loop->mq, &loop->consumer, e) ==
 	    -1)
 		return -1;

@@ -24,6 +24,20 @@ member() {
 	prints "" mq-tail -g g t
 }
 
+@test "a run takes over only from one on the same store, whatever its address" {
+	local address="exec:exec mq-serve --stdio -s \"\$PLACE\""
+
+	seq 1 3 | mq-append -s a t
+	seq 4 9 | mq-append -s b t
+	for place in a b a b; do
+		PLACE=$place mq-tail -s "$address" -g g -m 3 t
+	done 2>errors | sort -n >out
+	assert_equal "$(<errors)" ""
+	assert_equal "$(<out)" "$(seq 9)"
+	MQ_STORE=a eventually lags g t 0
+	MQ_STORE=b eventually lags g t 0
+}
+
 @test "a group ends by itself on an empty, a full and a drained topic" {
 	mq-topic create t
 	prints "" mq-tail -g g t

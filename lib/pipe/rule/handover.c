@@ -30,18 +30,22 @@ add_name(uint32_t checksum, const char *name)
  * layout. */
 static void
 choose_address(struct sockaddr_un *address, const char *store,
-    const struct mq_consumer_options *options)
+    const struct mq_id *store_id, const struct mq_consumer_options *options)
 {
 	char path[PATH_MAX];
+	uint32_t place = add_name(0,
+	    realpath(store, path) != NULL ? path : store);
 	uint32_t topics = 0;
 
+	if (store_id != NULL)
+		place = mq_checksum(place,
+		    mq_bytes_at(store_id, sizeof(*store_id)));
 	for (size_t i = 0; i < options->topic_count; i++)
 		topics = add_name(topics, options->topics[i]);
 	*address = (struct sockaddr_un){ .sun_family = AF_UNIX };
 	(void)snprintf(address->sun_path + 1, sizeof(address->sun_path) - 1,
 	    "mq-tail/%zu/%u/%08" PRIx32 "/%08" PRIx32 "/%08" PRIx32 "/%" PRIu32,
-	    sizeof(struct printed), (unsigned int)geteuid(),
-	    add_name(0, realpath(store, path) != NULL ? path : store),
+	    sizeof(struct printed), (unsigned int)geteuid(), place,
 	    add_name(0, options->group), topics, options->queue);
 }
 
@@ -95,7 +99,8 @@ await_exit(pid_t pid)
 
 int
 mq_handover_begin(struct mq_handover *handover, const char *store,
-    const struct mq_consumer_options *options, struct mq_error *e)
+    const struct mq_id *store_id, const struct mq_consumer_options *options,
+    struct mq_error *e)
 {
 	int fd = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | SOCK_NONBLOCK,
 	    0);
@@ -104,7 +109,7 @@ mq_handover_begin(struct mq_handover *handover, const char *store,
 	pid_t peer = 0;
 
 	*handover = (struct mq_handover){ .listener = -1 };
-	choose_address(&handover->address, store, options);
+	choose_address(&handover->address, store, store_id, options);
 	/* Nearly always, nobody is listening. */
 	if (fd != -1 &&
 	    connect(fd, (const void *)&handover->address,

@@ -40,9 +40,11 @@ struct mq_handover_call {
 
 /* Contact any earlier mq-tail, and wait for its answer. Call this before
  * joining the group. If the earlier one handed over, printed is not empty
- * afterwards. */
+ * afterwards. store_id, if not NULL, tells apart stores that have the same
+ * name: where an exec: address leads can depend on the environment. */
 int mq_handover_begin(struct mq_handover *handover, const char *store,
-    const struct mq_consumer_options *options, struct mq_error *e);
+    const struct mq_id *store_id, const struct mq_consumer_options *options,
+    struct mq_error *e);
 
 /* Return a pointer to the offset up to which the consumer's queue number source
  * has been printed. NULL until mq_handover_identify has seen one of that
