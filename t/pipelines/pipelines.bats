@@ -80,6 +80,16 @@ try_briefly() {
 	try --idle 600 'node-worker TAIL'
 }
 
+@test "a parent that waits for a lock is not taken to wait for mq-tail" {
+	echo 1 | mq-append t
+	run -1 python3 -c 'import subprocess, threading
+tail = subprocess.Popen("mq-tail -g g t".split(), stdout=subprocess.PIPE)
+tail.stdout.read()
+threading.Event().wait(1)
+raise SystemExit(1)' 3>&-
+	prints 1 mq-tail -g g --peek t
+}
+
 @test "a worker on the other side of ssh" {
 	starts_sshd restrict
 	try --idle 600 "TAIL | $MQ_SSH -p $port 127.0.0.1"' "cd $PWD; FAIL_AT=$FAIL_AT HOW=$HOW $WORKERS/sh-worker"' \

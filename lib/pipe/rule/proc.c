@@ -51,12 +51,12 @@ static const struct {
 	const char *part;
 	enum mq_proc_state state;
 } sleep_reasons[] = {
+	{ "futex", MQ_PROC_POLLING }, /* first, because of futex_do_wait */
 	{ "pipe_read", MQ_PROC_READING },
 	{ "unix_stream_data_wait", MQ_PROC_READING },
 	{ "unix_stream_read", MQ_PROC_READING }, { "do_wait", MQ_PROC_WAITING },
 	{ "sigsuspend", MQ_PROC_WAITING }, { "poll", MQ_PROC_POLLING },
-	{ "select", MQ_PROC_POLLING }, { "futex", MQ_PROC_POLLING },
-	{ "io_cqring", MQ_PROC_POLLING },
+	{ "select", MQ_PROC_POLLING }, { "io_cqring", MQ_PROC_POLLING },
 	{ "pipe_wait_readable", MQ_PROC_POLLING }, /* splice(2) */
 };
 
