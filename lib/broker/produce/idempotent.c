@@ -38,7 +38,7 @@ mq_progress_read(struct mq_store *store, uint64_t position,
 	struct mq_index_log in;
 	struct mq_frame frame;
 	struct mq_id name;
-	int rc = mq_index_log_open(&in, store, e);
+	int rc = mq_index_log_open(&in, store, e) == -1 ? -1 : 0;
 
 	if (rc == 0 && (rc = mq_index_log_at(&in, position, &frame, e)) == 1)
 		rc = frame.type == MQ_FRAME_PROGRESS ?
