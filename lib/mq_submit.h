@@ -69,7 +69,7 @@ struct mq_appended {
 /* Lets a producer repeat an append whose outcome it does not know.  The store
  * remembers the last five appends of each id.  A repeat of one of them stores
  * nothing and gets the same results. */
-struct mq_sequence {
+struct mq_sequence {	 /* NOLINT: its padding does not matter */
 	struct mq_id id; /* all zeros for an append without a sequence */
 
 	/* A higher epoch starts again at number 0.  A lower one fails with the

@@ -402,7 +402,7 @@ struct mq_options
 mq_cli_options(const struct mq_cli *cli, bool create)
 {
 	return (struct mq_options){ cli->store, create, cli->timeout_us,
-		{ mq_report, mq_report_progress },
+		{ mq_report, .progress = mq_report_progress },
 		.retry_open = cli->timeout_given };
 }
 
