@@ -70,7 +70,8 @@ int mq_queue_reader_find_time(struct mq_store *store,
     const struct mq_queue_reader *reader, int64_t time_us, uint64_t *offset,
     struct mq_error *e);
 
-/* The same for the first message at or after a position in the log. */
+/* Set *offset to the first message at or after a position in the log, or to the
+ * end of the queue if there is none. */
 int mq_queue_reader_find_position(struct mq_store *store,
     const struct mq_queue_reader *reader, uint64_t position, uint64_t *offset,
     struct mq_error *e);

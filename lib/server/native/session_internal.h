@@ -347,8 +347,9 @@ void mq_blocking_tidy(struct mq_session *s);
 int mq_unflushed_note(struct mq_session *s,
     const struct mq_frame_marker *marker, int rc);
 
-/* Likewise, but if earlier writes have to be flushed first, return MQ_PENDING
- * and continue with next, as mq_unflushed_flush does. */
+/* Record that the write at marker awaits a flush, and return rc.  If writes of
+ * an earlier epoch have to be flushed first, return MQ_PENDING instead, and
+ * continue with next. */
 int mq_unflushed_note_then(struct mq_session *s,
     const struct mq_frame_marker *marker, int rc, mq_step_fn *next);
 
